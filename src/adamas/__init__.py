@@ -1,0 +1,1 @@
+"""Deep learning that compiles a network, for its exact shapes, into fused native code."""
