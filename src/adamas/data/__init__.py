@@ -1,0 +1,1 @@
+"""Where examples come from: data sets and the readers of their files."""

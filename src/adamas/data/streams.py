@@ -1,0 +1,76 @@
+"""Reading a data set's file, gzipped or not, in bounded time and memory."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adamas.errors import AdamasError
+
+MAX_BYTES = 256 * 2**20
+"""The most that one file may unpack to. The largest published one, CIFAR-10's archive, is 176 MiB."""
+LIMIT = f"the limit of {MAX_BYTES >> 20} MiB for one file"
+
+# Python inflates into a buffer of its own, so one large read would hold everything twice.
+CHUNK_BYTES = 2**18
+
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class Stream:
+    """The unpacked bytes of a file, from first to last."""
+
+    def __init__(self, file: io.BufferedIOBase, path: Path) -> None:
+        self._file = file
+        self._path = path
+        self._position = 0
+
+    def read(self, size: int) -> bytes:
+        """The next `size` bytes, or fewer if the file ends."""
+        chunk = self._file.read(size)
+        self._position += len(chunk)
+        if self._position > MAX_BYTES:
+            raise AdamasError(f"{self._path} unpacks to more than {LIMIT}.")
+        return chunk
+
+    def fill(self, array: NDArray[np.uint8]) -> int:
+        """Read into a contiguous array until it is full or the file ends, and count the bytes."""
+        target = array.reshape(-1).data
+        filled = 0
+        while chunk := self.read(min(CHUNK_BYTES, len(target) - filled)):
+            target[filled : filled + len(chunk)] = chunk
+            filled += len(chunk)
+        return filled
+
+
+@contextmanager
+def open_stream(path: Path) -> Iterator[Stream]:
+    """Open `path`, and report any failure to read it as an `AdamasError`.
+
+    The content decides whether it is gzipped, because browsers unpack a file and keep its name.
+    Gzip's checksum is at the end: a caller must read that far to know that the bytes were intact.
+    """
+    try:
+        with path.open("rb") as file:
+            if file.peek().startswith(_GZIP_MAGIC):
+                with gzip.GzipFile(fileobj=file) as unpacked:
+                    yield Stream(unpacked, path)
+            else:
+                yield Stream(file, path)
+    except EOFError:
+        raise AdamasError(
+            f"{path} is truncated: expected a whole gzip file, but it stops before its end marker. "
+            "Download or copy it again."
+        ) from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise AdamasError(
+            f"{path} is damaged: expected an intact gzip file, but unpacking it failed ({error}). "
+            "Download or copy it again."
+        ) from None
+    except OSError as error:
+        raise AdamasError(f"Cannot read {path}: {error.strerror or error}.") from None
