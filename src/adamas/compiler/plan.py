@@ -1,0 +1,110 @@
+"""What the compiler takes, a `Computation`, and what it gives a device, a `Plan`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from adamas.compiler.target import Placement
+from adamas.graph.value import Value
+
+
+@dataclass(frozen=True)
+class Computation:
+    """One step. A run repeats it, moving on by a batch in every array that has rows."""
+
+    writes: Mapping[str, Value]
+    """The arrays that a step writes. One that is also a parameter is read as it was before the step."""
+    batch: int
+    """The most rows in a step."""
+    per_step: frozenset[str] = frozenset()
+    """Arrays with one more axis in front, of which each step reads or writes its own entry."""
+    steady: frozenset[str] = frozenset()
+    """Parameters that rarely change between runs. What depends on them alone is computed once."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A fused piece of graph. It names nothing outside itself, so equal layers share one kernel."""
+
+    slots: tuple[Value, ...]
+    """A parameter for each buffer, in the order of a launch's buffers."""
+    anchor: Value | None
+    """The one op that is not elementwise, and that decides the loop nest."""
+    stores: tuple[tuple[Value, Value], ...]
+    """Pairs of a slot and the value written to it. All have as many elements as the anchor."""
+    placement: Placement
+    rows: int
+    """The most rows in one launch."""
+
+    @property
+    def fingerprint(self) -> bytes:
+        values = [*self.slots, *(value for pair in self.stores for value in pair)]
+        return f"{self.placement.name} {self.rows} ".encode() + b"".join(value.digest for value in values)
+
+
+class Arena(Enum):
+    SHARED = "shared"
+    WORKER = "worker"
+    """Each worker has its own. It holds one block of rows, which never leaves the cache."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    home: Arena | str
+    """An arena, or the name of one of the caller's arrays."""
+    offset: int = 0
+    size: int = 0
+    row_bytes: int = 0
+    """How far a block's part lies from the start, for each row before the block."""
+    chunk_bytes: int = 0
+    """The same for each chunk before this one, in a buffer of partial sums."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    buffers: tuple[Buffer, ...]
+    name: str
+    flops: int
+    """For a full batch."""
+
+
+@dataclass(frozen=True)
+class RowLoop:
+    """Launches that take a block of rows from first to last before the next block starts."""
+
+    launches: tuple[Launch, ...]
+    block_rows: int
+    chunk_rows: int
+    sums: tuple[Buffer, ...]
+    """Partial sums. Each chunk zeroes its own first, even a chunk that a short batch leaves empty."""
+
+
+Stage = tuple[Launch | RowLoop, ...]
+"""Work that may run in any order or at once. A stage starts when the one before it has ended."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    computation: Computation
+    arrays: Mapping[str, Value]
+    """The caller's arrays that are used, each as a parameter that gives its shape and type."""
+    setup: tuple[Stage, ...]
+    """Runs before the first step, and again when the steady parameters have changed."""
+    step: tuple[Stage, ...]
+    arena_bytes: Mapping[Arena, int]
+    work: int
+    """Operations in a full step, as `LoopCost` counts them."""
+
+
+def launches(stages: tuple[Stage, ...]) -> Iterator[Launch]:
+    for stage in stages:
+        for item in stage:
+            yield from item.launches if isinstance(item, RowLoop) else [item]
+
+
+def size_in_bytes(value: Value) -> int:
+    """Of one row, if the value has rows."""
+    return value.size * np.dtype(value.dtype).itemsize

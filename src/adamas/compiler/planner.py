@@ -1,0 +1,142 @@
+"""The compiler's passes, in order."""
+
+import sys
+from dataclasses import dataclass
+
+from adamas.compiler.extract import extract, memory_of, title
+from adamas.compiler.fusion import LIGHT, Group
+from adamas.compiler.memory import Lifetime, place
+from adamas.compiler.plan import Arena, Buffer, Computation, Launch, Plan, RowLoop, Stage, size_in_bytes
+from adamas.compiler.schedule import Stages, schedule
+from adamas.compiler.target import LoopCost, Placement, Target
+from adamas.graph.value import Value, parameter
+from adamas.graph.walk import rewrite
+
+_WORK_PER_BYTE = 2
+
+
+def make_plan(computation: Computation, target: Target) -> Plan:
+    def lower(value: Value) -> Value:
+        return value if value.op in LIGHT else target.lower(value, computation.batch)
+
+    def total_partial_sums(value: Value) -> Value:
+        if value.op in LIGHT or value.op == "parameter" or target.placement(value) is not Placement.BLOCK_SUM:
+            return value
+        return Value("sum_chunks", (value,), value.shape, value.dtype)
+
+    writes = [Value("write", (v,), v.shape, v.dtype, name=name) for name, v in computation.writes.items()]
+    writes = rewrite(rewrite(writes, lower), total_partial_sums)
+    setup, step = schedule(writes, target, computation.steady - computation.writes.keys())
+    return _Planner(computation, target, setup, step).plan()
+
+
+@dataclass(frozen=True)
+class _Loop:
+    groups: list[Group]
+    block_rows: int
+    chunk_rows: int
+
+
+class _Planner:
+    def __init__(self, computation: Computation, target: Target, setup: Stages, step: Stages) -> None:
+        self.computation = computation
+        self.batch = computation.batch
+        self.target = target
+        self.stages = setup + step
+        self.setup_stages = len(setup)
+        self.loops = [self._loop(stage) for stage in self.stages]
+        self.chunks = {
+            group.first: -(-self.batch // loop.chunk_rows)
+            for loop in self.loops
+            for group in loop.groups
+            if group.placement is Placement.BLOCK_SUM
+        }
+        self.arrays: dict[str, Value] = {}
+        self.buffers: dict[Value | str, Buffer] = {}
+        self.arena_bytes = dict.fromkeys(Arena, 0)
+
+    def plan(self) -> Plan:
+        self._bind_arrays()
+        self._place_temporaries()
+        stages = tuple(map(self._stage, self.stages, self.loops))
+        split = self.setup_stages
+        work = sum(self._work(g) * self._repeats(g) for stage in self.stages[split:] for g in stage)
+        return Plan(self.computation, self.arrays, stages[:split], stages[split:], self.arena_bytes, work)
+
+    def _repeats(self, group: Group) -> int:
+        return self.batch if any(v.has_rows for v in (*group.reads, *group.results)) else 1
+
+    def _flops(self, group: Group) -> int:
+        return 0 if group.anchor is None else self.target.flops(group.anchor)
+
+    def _work(self, group: Group) -> int:
+        return self._flops(group) + _WORK_PER_BYTE * (_bytes(group, True) or _bytes(group, False))
+
+    def _loop(self, stage: list[Group]) -> _Loop:
+        groups = [group for group in stage if group.placement is not Placement.BATCH]
+        if not groups:
+            return _Loop([], self.batch, self.batch)
+        cost = LoopCost(
+            work=sum(map(self._work, groups)),
+            row_bytes=max(_bytes(group, True) for group in groups),
+            fixed_bytes=max(_bytes(group, False) for group in groups),
+            sum_bytes=sum(size_in_bytes(g.first) for g in groups if g.placement is Placement.BLOCK_SUM),
+        )
+        return _Loop(groups, *self.target.split_rows(self.batch, cost))
+
+    def _bind_arrays(self) -> None:
+        for value in (v for stage in self.stages for g in stage for v in (*g.reads, *g.results)):
+            if isinstance(name := memory_of(value), str):
+                array = parameter(name, value.shape, value.dtype)
+                if self.arrays.setdefault(name, array) != array:
+                    raise ValueError(f"{name} is used both as {self.arrays[name]} and as {array}")
+                self.buffers[name] = Buffer(name, row_bytes=size_in_bytes(value) * value.has_rows)
+
+    def _place_temporaries(self) -> None:
+        when = {group: (s, g) for s, stage in enumerate(self.stages) for g, group in enumerate(stage)}
+        last_read = {value: when[group] for group in when for value in group.reads}
+        shared: dict[Value, Lifetime] = {}
+        private: list[dict[Value, Lifetime]] = [{} for _ in self.stages]
+        for group, (stage, position) in when.items():
+            for value in group.results:
+                if value.op == "write":
+                    continue
+                last_stage, last_position = last_read[value]
+                if last_stage == stage:
+                    size = size_in_bytes(value) * self.loops[stage].block_rows
+                    private[stage][value] = Lifetime(size, position, last_position)
+                else:
+                    size = self._chunk_bytes(value) * self.chunks.get(value, 0)
+                    size = size or size_in_bytes(value) * (self.batch if value.has_rows else 1)
+                    shared[value] = Lifetime(size, stage, sys.maxsize if stage < self.setup_stages else last_stage)
+
+        offsets, self.arena_bytes[Arena.SHARED] = place(shared, self.target.guard_bytes)
+        for value, offset in offsets.items():
+            size, row_bytes = shared[value].size, size_in_bytes(value) * value.has_rows
+            self.buffers[value] = Buffer(Arena.SHARED, offset, size, row_bytes, self._chunk_bytes(value))
+        for lifetimes in private:
+            offsets, total = place(lifetimes, self.target.guard_bytes)
+            start = self.arena_bytes[Arena.WORKER] if self.target.guard_bytes else 0
+            self.arena_bytes[Arena.WORKER] = max(self.arena_bytes[Arena.WORKER], start + total)
+            for value, offset in offsets.items():
+                self.buffers[value] = Buffer(Arena.WORKER, start + offset, lifetimes[value].size)
+
+    def _chunk_bytes(self, value: Value) -> int:
+        return size_in_bytes(value) if value in self.chunks else 0
+
+    def _stage(self, stage: list[Group], loop: _Loop) -> Stage:
+        whole = tuple(self._launch(g, self.batch) for g in stage if g.placement is Placement.BATCH)
+        if not loop.groups:
+            return whole
+        inside = tuple(self._launch(group, loop.block_rows) for group in loop.groups)
+        sums = tuple(self.buffers[group.first] for group in loop.groups if group.first in self.chunks)
+        return (RowLoop(inside, loop.block_rows, loop.chunk_rows, sums), *whole)
+
+    def _launch(self, group: Group, rows: int) -> Launch:
+        kernel, memory = extract(group, rows, self.chunks)
+        buffers = tuple(self.buffers[key] for key in memory)
+        return Launch(kernel, buffers, title(group), self._flops(group) * self._repeats(group))
+
+
+def _bytes(group: Group, with_rows: bool) -> int:
+    return sum(size_in_bytes(v) for v in (*group.reads, *group.results) if v.has_rows == with_rows)

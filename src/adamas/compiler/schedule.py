@@ -1,0 +1,76 @@
+"""Ordering groups in stages, so that arrays can be updated in place."""
+
+from collections.abc import Set
+from graphlib import CycleError, TopologicalSorter
+
+from adamas.compiler.fusion import Group, fuse
+from adamas.compiler.target import Placement, Target
+from adamas.graph.value import Value
+from adamas.graph.walk import topological
+
+Stages = list[list[Group]]
+
+
+def schedule(writes: list[Value], target: Target, steady: Set[str]) -> tuple[Stages, Stages]:
+    """The stages of the setup and of a step. In a stage, the groups that run by blocks form one loop."""
+    apart: set[Value] = set()
+    while True:
+        groups = fuse(writes, target, apart)
+        producers = {result: group for group in groups for result in group.results}
+        inputs = {group: [producers[v] for v in group.reads if v in producers] for group in groups}
+        readers = _earlier_readers(groups)
+        try:
+            order = list(TopologicalSorter({g: inputs[g] + readers[g] for g in groups}).static_order())
+            break
+        except CycleError as cycle:
+            # An update cannot wait for a reader that waits for it: write it elsewhere, and copy it later.
+            stuck = {write for group in cycle.args[1] for write in group.writes}
+            if stuck <= apart:
+                raise
+            apart |= stuck
+
+    # Packing weights comes before any row, so that the rows' kernels can share one loop.
+    preparing: dict[Group, int] = {}
+    setup: set[Group] = set()
+    for group in order:
+        has_rows = any(v.has_rows for v in (group.first, *group.reads))
+        if not has_rows and not group.writes and all(g in preparing for g in inputs[group]):
+            preparing[group] = max((preparing[g] + 1 for g in inputs[group]), default=0)
+            if _parameters(group.reads) <= steady and setup.issuperset(inputs[group]):
+                setup.add(group)
+
+    levels = dict(preparing)
+    start = max(preparing.values(), default=-1) + 1
+    for group in order:
+        if group not in preparing:
+            after_inputs = (levels[g] + (not _share_loop(g, group)) for g in inputs[group])
+            levels[group] = max([start, *after_inputs, *(levels[g] + 1 for g in readers[group])])
+    return _stages([g for g in groups if g in setup], levels), _stages([g for g in groups if g not in setup], levels)
+
+
+def _parameters(values: list[Value]) -> set[str]:
+    return {value.attrs["name"] for value in values if value.op == "parameter"}
+
+
+def _earlier_readers(groups: list[Group]) -> dict[Group, list[Group]]:
+    """For each group, the groups that must read an array before it overwrites that array."""
+    writers = {write.attrs["name"]: group for group in groups for write in group.writes}
+    readers: dict[Group, list[Group]] = {group: [] for group in groups}
+    for group in groups:
+        # An epilogue reads just the element that it then writes; an anchor may read any.
+        anchor_reads = topological([group.anchor], stop=group.reads.__contains__) if group.anchor is not None else []
+        for name in sorted(_parameters(group.reads) & writers.keys()):
+            if writers[name] is not group or name in _parameters(anchor_reads):
+                readers[writers[name]].append(group)
+    return readers
+
+
+def _share_loop(producer: Group, consumer: Group) -> bool:
+    return producer.placement is Placement.BLOCK and consumer.placement is not Placement.BATCH
+
+
+def _stages(groups: list[Group], levels: dict[Group, int]) -> Stages:
+    stages: dict[int, list[Group]] = {}
+    for group in groups:
+        stages.setdefault(levels[group], []).append(group)
+    return [stages[level] for level in sorted(stages)]

@@ -1,0 +1,51 @@
+"""What the compiler needs to know about a device."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+from adamas.graph.value import Value
+
+
+class Placement(Enum):
+    BATCH = auto()
+    """The kernel sees the whole batch, and shares out its own work."""
+    BLOCK = auto()
+    """It runs in a loop over blocks of rows, and each row of its results depends on that row alone."""
+    BLOCK_SUM = auto()
+    """It runs in such a loop, and adds each block's contribution to a result that has no rows."""
+
+
+@dataclass(frozen=True)
+class LoopCost:
+    """What a loop over rows does, from which a target sizes its blocks."""
+
+    work: int
+    """Operations for each row, counting memory traffic as operations too."""
+    row_bytes: int
+    """The most bytes of one row that any kernel in it touches."""
+    fixed_bytes: int
+    """The most bytes that any kernel touches once a block, however few its rows."""
+    sum_bytes: int
+    """The bytes of partial sums that each chunk keeps."""
+
+
+class Target(Protocol):
+    @property
+    def guard_bytes(self) -> int:
+        """Bytes to leave unused round each buffer, in which case no memory is reused. For tests."""
+
+    def lower(self, value: Value, batch: int) -> Value:
+        """`value` in ops for which the device has kernels. Layouts are chosen here, as packing ops."""
+
+    def placement(self, value: Value) -> Placement:
+        """Where the kernel that starts with this lowered value runs."""
+
+    def takes_epilogue(self, value: Value) -> bool:
+        """Whether its kernel can apply elementwise ops to the result before storing it."""
+
+    def flops(self, value: Value) -> int:
+        """The textbook operation count of a lowered value: for each row, if it reads or has rows."""
+
+    def split_rows(self, batch: int, cost: LoopCost) -> tuple[int, int]:
+        """The rows in a block, and the rows in a chunk: the blocks that one worker takes at a time."""

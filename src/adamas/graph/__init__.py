@@ -1,0 +1,1 @@
+"""The op set: values, shape rules, gradients and a reference interpreter."""

@@ -1,0 +1,25 @@
+"""The counter-based random generator, written once for NumPy's uint32 arrays and for kernels."""
+
+from typing import Any, TypeVar
+
+Bits = TypeVar("Bits", bound=Any)
+
+RESOLUTION = 2**24
+"""`uniform_bits` returns integers below this, which float32 holds exactly."""
+
+_GOLDEN = 0x9E3779B9
+
+
+def mix(bits: Bits) -> Bits:
+    """Chris Wellons's public-domain `lowbias32` permutation of 32 bits."""
+    bits = (bits ^ (bits >> 16)) * 0x7FEB352D
+    bits = (bits ^ (bits >> 15)) * 0x846CA68B
+    return bits ^ (bits >> 16)
+
+
+def row_key(key: Bits, stream: int, row: Bits) -> Bits:
+    return mix(mix(key + (stream * _GOLDEN) % 2**32) ^ row)  # type: ignore[no-any-return]
+
+
+def uniform_bits(key: Bits, element: Bits) -> Bits:
+    return mix(element * _GOLDEN + key) >> 8  # type: ignore[no-any-return]

@@ -1,0 +1,53 @@
+"""Ops that the library builds on but that users do not call. Their arguments are trusted."""
+
+from adamas.graph.value import ROWS, Shape, Value, as_float
+
+
+def reshape(x: Value, shape: Shape) -> Value:
+    source = x.inputs[0] if x.op == "reshape" else x
+    return source if source.shape == shape else Value("reshape", (source,), shape, x.dtype)
+
+
+def broadcast(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else Value("broadcast", (x,), shape, x.dtype)
+
+
+def reduce(op: str, x: Value, axes: set[int]) -> Value:
+    """`sum` or `max` over `axes`, each of which keeps a length of 1.
+
+    One node reduces one run of neighbouring axes, so a kernel sees only (before, reduced, after).
+    """
+    x = as_float(x)
+    pending = sorted(axes)
+    while pending:
+        stop = pending[-1] + 1
+        start = pending.pop()
+        while pending and pending[-1] == start - 1:
+            start = pending.pop()
+        shape = (*x.shape[:start], *(1,) * (stop - start), *x.shape[stop:])
+        if shape != x.shape:
+            x = Value(op, (x,), shape, "float32", start=start, stop=stop)
+    return x
+
+
+def outer_sum(a: Value, b: Value) -> Value:
+    """`a.T @ b` over every axis but the last: the gradient of a matmul's matrix."""
+    return Value("outer_sum", (a, b), (a.shape[-1], b.shape[-1]), "float32")
+
+
+def positions(length: int) -> Value:
+    """The int32 vector 0, 1, ..., `length - 1`."""
+    return Value("positions", (), (length,), "int32")
+
+
+def gather(table: Value, indices: Value) -> Value:
+    """The rows of `table` at `indices`, which the caller has checked."""
+    return Value("gather", (table, indices), (ROWS, *table.shape[1:]), table.dtype)
+
+
+def random(key: Value, first_row: Value, shape: Shape, stream: int) -> Value:
+    """Uniform numbers in [0, 1) that depend only on the key, the stream, the row and the element.
+
+    `first_row` is the place of this batch's first row in the global batch. Both scalars are uint32.
+    """
+    return Value("random", (key, first_row), shape, "float32", stream=stream)

@@ -1,0 +1,215 @@
+"""A value is one node of a graph: an op applied to other values, with a shape known ahead of time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
+from numbers import Integral, Real
+from typing import Any, NoReturn, final
+
+from adamas.errors import AdamasError
+
+Shape = tuple[int, ...]
+
+ROWS = -1
+"""The length of a batch's first axis, which is known only when the batch runs."""
+ANY = -2
+"""The length of a table's first axis. Only `gather` reads such a table."""
+
+MAX_RANK = 8
+MAX_SIZE = 2**31 - 1
+"""The most elements in one weight, or in one row of any other value."""
+
+COMPARISONS = frozenset({"less", "less_equal", "equal"})
+ELEMENTWISE = COMPARISONS | {
+    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "where", "cast", "stop_gradient"),
+    *("negative", "abs", "sqrt", "exp", "expm1", "log", "log1p"),
+    *("relu", "elu", "tanh", "sigmoid", "softplus"),
+}
+
+
+@final
+class Value:
+    """An immutable node. Two values are equal when they compute the same thing the same way."""
+
+    __slots__ = ("attrs", "digest", "dtype", "inputs", "op", "shape")
+    __array_ufunc__ = None  # Makes `numpy.float32(2) * value` call __rmul__.
+
+    def __init__(self, op: str, inputs: Iterable[Value], shape: Shape, dtype: str, /, **attrs: Any) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.shape = shape
+        self.dtype = dtype
+        self.attrs: Mapping[str, Any] = attrs
+        if len(shape) > MAX_RANK or self.size > MAX_SIZE:
+            gigabytes = 4 * self.size / 1e9
+            raise AdamasError(
+                f"An array of shape {describe(shape)} ({gigabytes:,.1f} GB) is past the limits of "
+                f"{MAX_RANK} axes and {MAX_SIZE:,} elements in a weight or a row."
+            )
+        own = repr((op, shape, dtype, sorted(attrs.items()))).encode()
+        self.digest: bytes = blake2b(own + b"".join(v.digest for v in self.inputs), digest_size=16).digest()
+
+    @property
+    def has_rows(self) -> bool:
+        return self.shape[:1] == (ROWS,)
+
+    @property
+    def size(self) -> int:
+        """The number of elements: of one row, if the value has rows."""
+        return abs(math.prod(1 if length == ANY else length for length in self.shape))
+
+    def with_inputs(self, inputs: Iterable[Value]) -> Value:
+        """The same op on other inputs of the same shapes."""
+        inputs = tuple(inputs)
+        return self if inputs == self.inputs else Value(self.op, inputs, self.shape, self.dtype, **self.attrs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Value) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{describe(self.shape)}>"
+
+    def __bool__(self) -> NoReturn:
+        raise AdamasError("A value has no truth until the network runs. Choose with ops.where, not `if`.")
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise AdamasError("A value holds no numbers until the network runs. Use adamas.ops, not NumPy.")
+
+    def __add__(self, other: Operand) -> Value:
+        return elementwise("add", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return elementwise("add", other, self)
+
+    def __sub__(self, other: Operand) -> Value:
+        return elementwise("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return elementwise("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return elementwise("multiply", self, other)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return elementwise("multiply", other, self)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return elementwise("divide", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return elementwise("divide", other, self)
+
+    def __neg__(self) -> Value:
+        return elementwise("negative", self)
+
+    def __abs__(self) -> Value:
+        return elementwise("abs", self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return elementwise("less", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return elementwise("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return elementwise("less", other, self)
+
+    def __ge__(self, other: Operand) -> Value:
+        return elementwise("less_equal", other, self)
+
+    def __pow__(self, exponent: float) -> Value:
+        if not isinstance(exponent, Real):
+            raise AdamasError(f"An exponent must be a Python number, but is {exponent!r}.")
+        if exponent == 0.5:
+            return elementwise("sqrt", self)
+        if not float(exponent).is_integer() or exponent == 0:
+            return elementwise("exp", elementwise("log", self) * exponent) if exponent else self * 0 + 1
+        if exponent < 0:
+            return 1 / self**-exponent
+        if exponent == 1:
+            return self
+        half = self ** (exponent // 2)
+        return half * half * self if exponent % 2 else half * half
+
+    def __matmul__(self, other: Value) -> Value:
+        return matmul(self, other)
+
+
+Operand = Value | float
+
+
+def describe(shape: Shape) -> str:
+    """A shape as messages show it, such as `(rows, 28, 28)`."""
+    lengths = ["rows" if length < 0 else str(length) for length in shape]
+    return f"({', '.join(lengths)}{',' if len(shape) == 1 else ''})"
+
+
+def parameter(name: str, shape: Shape, dtype: str = "float32") -> Value:
+    """An array that is supplied, by name, when the graph runs."""
+    return Value("parameter", (), shape, dtype, name=name)
+
+
+def constant(number: float, dtype: str = "float32") -> Value:
+    return Value("constant", (), (), dtype, number=float(number) if dtype == "float32" else int(number))
+
+
+def as_value(operand: object) -> Value:
+    if isinstance(operand, Value):
+        return operand
+    if isinstance(operand, Real):
+        return constant(float(operand))
+    raise AdamasError(f"An op takes values of the network and Python numbers, but got {type(operand).__name__}.")
+
+
+def cast(x: Value, dtype: str) -> Value:
+    return x if x.dtype == dtype else Value("cast", (x,), x.shape, dtype)
+
+
+def as_float(operand: object) -> Value:
+    return cast(as_value(operand), "float32")
+
+
+def elementwise(op: str, *operands: Operand) -> Value:
+    """Apply `op` with NumPy's broadcasting. Arithmetic is float32; two int32 values compare as they are."""
+    if op == "where":
+        condition = as_value(operands[0])
+        if condition.dtype != "bool":
+            raise AdamasError("ops.where needs a comparison, such as `x > 0`, as its first argument.")
+        inputs = [condition, *map(as_float, operands[1:])]
+    elif op in COMPARISONS and all(as_value(v).dtype == "int32" for v in operands):
+        inputs = [as_value(v) for v in operands]
+    else:
+        inputs = [as_float(v) for v in operands]
+    return Value(op, inputs, broadcast_shape(inputs), "bool" if op in COMPARISONS else "float32")
+
+
+def broadcast_shape(values: list[Value]) -> Shape:
+    rank = max(len(v.shape) for v in values)
+    shape = []
+    for axis, lengths in enumerate(zip(*((1,) * (rank - len(v.shape)) + v.shape for v in values), strict=True)):
+        distinct = set(lengths) - {1}
+        if len(distinct) > 1 or (axis > 0 and ROWS in distinct):
+            shapes = " and ".join(describe(v.shape) for v in values)
+            raise AdamasError(f"The shapes {shapes} do not broadcast together.")
+        shape.append(distinct.pop() if distinct else 1)
+    return tuple(shape)
+
+
+def matmul(a: Value, b: Value, *, transposed: bool = False) -> Value:
+    """`a @ b`, or `a @ b.T`, over the last axis of `a`. `b` is a matrix without rows."""
+    a, b = as_float(a), as_float(b)
+    fits = len(a.shape) >= 2 and len(b.shape) == 2 and not b.has_rows and a.shape[-1] == b.shape[transposed]
+    if not fits:
+        raise AdamasError(
+            f"matmul needs shapes (..., k) and (k, n), but got {describe(a.shape)} and {describe(b.shape)}."
+        )
+    return Value("matmul", (a, b), (*a.shape[:-1], b.shape[not transposed]), "float32", transposed=transposed)
+
+
+def whole_numbers(numbers: Iterable[object]) -> bool:
+    return all(isinstance(n, Integral) and not isinstance(n, bool) for n in numbers)

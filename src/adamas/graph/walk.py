@@ -1,0 +1,31 @@
+"""Visiting and rewriting graphs, without recursion, so that depth is no limit."""
+
+from collections.abc import Callable, Iterable
+
+from adamas.graph.value import Value
+
+
+def topological(outputs: Iterable[Value], stop: Callable[[Value], bool] = lambda _: False) -> list[Value]:
+    """Every value that `outputs` depend on, inputs first. The inputs of a `stop` value are not visited."""
+    order: list[Value] = []
+    seen: set[Value] = set()
+    stack = [(value, False) for value in reversed(list(outputs))]
+    while stack:
+        value, inputs_done = stack.pop()
+        if inputs_done:
+            order.append(value)
+        elif value not in seen:
+            seen.add(value)
+            stack.append((value, True))
+            if not stop(value):
+                stack.extend((source, False) for source in reversed(value.inputs))
+    return order
+
+
+def rewrite(outputs: Iterable[Value], rule: Callable[[Value], Value]) -> list[Value]:
+    """Replace each value by what `rule` makes of it once its inputs have been replaced."""
+    outputs = list(outputs)
+    new: dict[Value, Value] = {}
+    for value in topological(outputs):
+        new[value] = rule(value.with_inputs(new[source] for source in value.inputs))
+    return [new[value] for value in outputs]

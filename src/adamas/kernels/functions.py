@@ -1,0 +1,100 @@
+"""Elementwise ops in the kernel language. They call no library, and each passes NaN on."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from adamas.kernels.language import Expr
+
+_LN2_HIGH = 0.693359375  # Few enough bits that its product with an exponent is exact.
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
+_SQRT_HALF_BITS = 0x3F3504F3
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = x.builder.literal(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = x.builder.fma(total, x, coefficient)
+    return total
+
+
+def _is_nan(x: Expr) -> Expr:
+    return x.builder.apply("not_equal", x, x)
+
+
+def maximum(a: Expr, b: Expr) -> Expr:
+    return a.builder.select(_is_nan(a), a, a.builder.select(a > b, a, b))
+
+
+def minimum(a: Expr, b: Expr) -> Expr:
+    return a.builder.select(_is_nan(a), a, a.builder.select(a < b, a, b))
+
+
+def relu(x: Expr) -> Expr:
+    return x.builder.select(x < 0, 0, x)
+
+
+def _exponential(x: Expr) -> tuple[Expr, Expr]:
+    """`exp(x)`, and `exp(r) - 1` for `x = n * ln 2 + r`, which is `expm1(x)` near 0."""
+    k = x.builder
+    x = k.select(x < -104, -104, x)
+    x = k.select(x > 89, 89, x)
+    rounded = k.fma(x, 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    r = k.fma(n, -_LN2_LOW, k.fma(n, -_LN2_HIGH, x))
+    small = k.fma(r * r, _polynomial(r, [1 / math.factorial(i) for i in range(2, 8)]), r)
+    # 2 ** n in two factors, since n itself can lie outside float32's exponents.
+    power = k.reinterpret(rounded, "int32") - k.reinterpret(k.literal(_ROUNDER), "int32")
+    first, second = (k.reinterpret((part + 127) << 23, "float32") for part in (power >> 1, power - (power >> 1)))
+    return k.fma(small, first, first) * second, small
+
+
+def exp(x: Expr) -> Expr:
+    return _exponential(x)[0]
+
+
+def expm1(x: Expr) -> Expr:
+    whole, small = _exponential(x)
+    return x.builder.select(abs(x) < 0.34, small, whole - 1)
+
+
+def log(x: Expr) -> Expr:
+    """From `x = 2 ** e * m` with `m` near 1, and the series of `log(m) = 2 * atanh((m - 1) / (m + 1))`."""
+    k = x.builder
+    bits = k.reinterpret(x, "int32") - _SQRT_HALF_BITS
+    e = k.convert(bits >> 23, "float32")
+    m = k.reinterpret((bits & 0x7FFFFF) + _SQRT_HALF_BITS, "float32")
+    s = (m - 1) / (m + 1)
+    result = k.fma(e, _LN2_HIGH, k.fma(e, _LN2_LOW, s * _polynomial(s * s, [2 / i for i in (1, 3, 5, 7, 9)])))
+    result = k.select(x > 0, result, k.select(x < 0, math.nan, -math.inf))
+    return k.select(x < math.inf, result, x)
+
+
+def log1p(x: Expr) -> Expr:
+    k = x.builder
+    rounded = x + 1
+    corrected = log(rounded) * (x / (rounded - 1))
+    return k.select(k.apply("equal", rounded, 1) | (x >= math.inf), x, corrected)
+
+
+def tanh(x: Expr) -> Expr:
+    k = x.builder
+    grown = expm1(2 * k.select(abs(x) > 10, 10, abs(x)))
+    size = grown / (grown + 2)
+    return k.select(x < 0, -size, size)
+
+
+def _native(op: str) -> Callable[..., Expr]:
+    return lambda *operands: operands[0].builder.apply(op, *operands)
+
+
+FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    **{op: _native(op) for op in ("add", "subtract", "multiply", "divide", "negative", "abs", "sqrt")},
+    **{op: _native(op) for op in ("less", "less_equal", "equal")},
+    **{f.__name__: f for f in (maximum, minimum, relu, exp, expm1, log, log1p, tanh)},
+    "where": lambda condition, a, b: condition.builder.select(condition, a, b),
+    "stop_gradient": lambda x: x,
+    "elu": lambda x: x.builder.select(x > 0, x, expm1(x)),
+    "sigmoid": lambda x: 1 / (1 + exp(-x)),
+    "softplus": lambda x: relu(x) + log1p(exp(-abs(x))),
+}

@@ -1,0 +1,101 @@
+"""Computing a kernel's light ops at any element: the prologues and epilogues of every family.
+
+Every value is row-major, so an element is named by one flat index, and a reshape costs nothing.
+"""
+
+import math
+from itertools import groupby
+
+from adamas.compiler.fusion import unshaped
+from adamas.compiler.plan import Kernel
+from adamas.graph import counter
+from adamas.graph.value import ELEMENTWISE, Value
+from adamas.graph.walk import topological
+from adamas.kernels.functions import FUNCTIONS
+from adamas.kernels.index import Index
+from adamas.kernels.language import Buffer, Builder, Expr, Place
+
+_Known = dict[tuple[Value, Index, int], Expr]
+
+
+class Fused:
+    def __init__(self, k: Builder, kernel: Kernel, first_row: Index) -> None:
+        self.k = k
+        self.kernel = kernel
+        self.first_row = first_row
+        self.buffers = {slot: k.buffer(slot.dtype) for slot in kernel.slots}
+
+    def buffer(self, value: Value) -> Buffer:
+        return self.buffers[unshaped(value)]
+
+    def read(self, value: Value, at: Index, lanes: int) -> Expr:
+        """`lanes` neighbouring elements of one row of `value`."""
+        return self.k.widen(self._value(value, at, lanes, {}), lanes)
+
+    def finish(self, at: Index, lanes: int, result: Expr | None = None) -> None:
+        """Given the anchor's `result` at these elements, run the epilogue and store what it makes."""
+        known: _Known = {}
+        if self.kernel.anchor is not None and result is not None:
+            known[self.kernel.anchor, at, lanes] = result
+        # Everything is read before anything is stored, since an update overwrites its own input.
+        values = [self._value(value, at, lanes, known) for _, value in self.kernel.stores]
+        for (slot, _), value in zip(self.kernel.stores, values, strict=True):
+            self.k.store(Place(self.buffers[slot], at), self.k.widen(value, lanes))
+
+    def longest_run(self) -> int:
+        """The most neighbouring elements across which no broadcast in the epilogue wraps round."""
+        stored = [value for _, value in self.kernel.stores]
+        values = topological(stored, stop=lambda value: value == self.kernel.anchor)
+        broadcasting = (v for v in values if v.op in ELEMENTWISE or v.op == "broadcast")
+        runs = (_runs(v, source) for v in broadcasting for source in v.inputs)
+        return math.gcd(stored[0].size, *(run[0][0] for run in runs if len(run) > 1))
+
+    def _value(self, value: Value, at: Index, lanes: int, known: _Known) -> Expr:
+        """The result has one lane instead where all lanes are the same."""
+        if (value, at, lanes) not in known:
+            known[value, at, lanes] = self._compute(value, at, lanes, known)
+        return known[value, at, lanes]
+
+    def _compute(self, value: Value, at: Index, lanes: int, known: _Known) -> Expr:
+        k = self.k
+        match value.op:
+            case "parameter":
+                return k.load(Place(self.buffers[value], at), lanes)
+            case "constant":
+                return k.literal(value.attrs["number"], value.dtype)
+            case "positions":
+                return k.number(at, "int32", lanes)
+            case "reshape":
+                return self._value(value.inputs[0], at, lanes, known)
+        inputs = [self._broadcast(value, source, at, lanes, known) for source in value.inputs]
+        match value.op:
+            case "broadcast":
+                return inputs[0]
+            case "cast":
+                return k.convert(inputs[0], value.dtype)
+            case "random":
+                row, element = divmod(at, value.size)
+                place = inputs[1] + k.number(self.first_row + row, "uint32")
+                key = counter.row_key(inputs[0], value.attrs["stream"], place)
+                bits = counter.uniform_bits(key, k.number(element, "uint32", lanes))
+                return k.convert(k.reinterpret(bits, "int32"), "float32") * (1 / counter.RESOLUTION)
+        return FUNCTIONS[value.op](*inputs)
+
+    def _broadcast(self, value: Value, source: Value, at: Index, lanes: int, known: _Known) -> Expr:
+        """The elements of `source` that lie under these elements of `value`."""
+        runs = _runs(value, source)
+        if len(runs) > 1 and (at % runs[0][0]).high + lanes > runs[0][0]:
+            return self.k.vector([self._broadcast(value, source, at + lane, 1, known) for lane in range(lanes)])
+        place, stride, outer = Index(0), 1, at
+        for number, (length, kept) in enumerate(runs, 1):
+            outer, coordinate = (outer, outer) if number == len(runs) else divmod(outer, length)
+            if kept:
+                place, stride = place + coordinate * stride, stride * length
+        return self._value(source, place, lanes if runs and runs[0][1] else 1, known)
+
+
+def _runs(value: Value, source: Value) -> list[tuple[int, bool]]:
+    """From the last axis on, the lengths of neighbouring axes that `source` all has, or all lacks."""
+    lengths = (1,) * (len(value.shape) - len(source.shape)) + source.shape
+    axes = [(length, own == length) for length, own in zip(value.shape, lengths, strict=True) if length != 1]
+    return [(abs(math.prod(n for n, _ in run)), kept) for kept, run in groupby(axes[::-1], lambda a: a[1])]

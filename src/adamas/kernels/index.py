@@ -1,0 +1,133 @@
+"""Integer arithmetic on loop counters, which knows its own bounds.
+
+An index is a constant plus a weighted sum of terms. Bounds let `//` and `%` cancel against the products
+that built an index, and let a generator drop a check that cannot fail.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Term:
+    op: str
+    """`symbol`; or `divide`, `remainder`, `minimum` or `same` of the operands."""
+    operands: tuple[Index, ...]
+    name: str
+    low: int
+    high: int
+    order: int = field(compare=False)
+    """Later symbols have higher orders. Sums go in this order, so that their first part leaves inner loops."""
+
+
+@dataclass(frozen=True)
+class Index:
+    constant: int
+    terms: tuple[tuple[Term, int], ...] = ()
+
+    @staticmethod
+    def of(number: Count) -> Index:
+        return number if isinstance(number, Index) else Index(number)
+
+    @staticmethod
+    def symbol(name: str, low: int, high: int, order: int) -> Index:
+        return Index(0, ((Term("symbol", (), name, low, high, order), 1),))
+
+    @property
+    def low(self) -> int:
+        return self.constant + sum(by * (term.low if by > 0 else term.high) for term, by in self.terms)
+
+    @property
+    def high(self) -> int:
+        return self.constant + sum(by * (term.high if by > 0 else term.low) for term, by in self.terms)
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.terms
+
+    def __add__(self, other: Count) -> Index:
+        if not isinstance(other, Index):
+            return Index(self.constant + other, self.terms)
+        return _sum(self.constant + other.constant, self.terms + other.terms)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Count) -> Index:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Index:
+        return self * -1 + other
+
+    def __mul__(self, by: int) -> Index:
+        return Index(self.constant * by, tuple((term, old * by) for term, old in self.terms if by))
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, divisor: int) -> Index:
+        return divmod(self, divisor)[0]
+
+    def __mod__(self, divisor: int) -> Index:
+        return divmod(self, divisor)[1]
+
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+        """Valid wherever the index is not negative."""
+        whole, rest = self._split(divisor)
+        if rest.low < 0:
+            whole, rest = Index(0), self
+        elif rest.high < divisor:
+            return whole, rest
+        for unit in sorted({math.gcd(by, divisor) for _, by in rest.terms} - {1, divisor}, reverse=True):
+            units, below = rest._split(unit)
+            if below.low >= 0 and below.high < unit:
+                quotient, remainder = divmod(units, divisor // unit)
+                return whole + quotient, remainder * unit + below
+        operands = (rest, Index(divisor))
+        quotient = _derived("divide", operands, max(rest.low, 0) // divisor, max(rest.high, 0) // divisor)
+        return whole + quotient, _derived("remainder", operands, 0, divisor - 1)
+
+    def _split(self, unit: int) -> tuple[Index, Index]:
+        """`(whole, rest)` such that the index is `whole * unit + rest`."""
+        whole = tuple((term, by // unit) for term, by in self.terms if by % unit == 0)
+        rest = tuple((term, by) for term, by in self.terms if by % unit)
+        return Index(self.constant // unit, whole), Index(self.constant % unit, rest)
+
+    def known(self, low: int, high: int) -> Index:
+        """The same number, where the generator knows tighter bounds than follow from its terms."""
+        if low <= self.low and self.high <= high:
+            return self
+        return _derived("same", (self,), max(low, self.low), min(high, self.high))
+
+
+Count = Index | int
+
+
+def minimum(a: Count, b: Count) -> Index:
+    a, b = Index.of(a), Index.of(b)
+    if (b - a).low >= 0 or (a - b).low >= 0:
+        return a if (b - a).low >= 0 else b
+    return _derived("minimum", (a, b), min(a.low, b.low), min(a.high, b.high))
+
+
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
+def round_up(number: int, unit: int) -> int:
+    return ceil_div(number, unit) * unit
+
+
+def _derived(op: str, operands: tuple[Index, ...], low: int, high: int) -> Index:
+    if low == high:
+        return Index(low)
+    order = max((term.order for operand in operands for term, _ in operand.terms), default=0)
+    return Index(0, ((Term(op, operands, "", low, high, order), 1),))
+
+
+def _sum(constant: int, terms: Iterable[tuple[Term, int]]) -> Index:
+    merged: dict[Term, int] = {}
+    for term, by in terms:
+        merged[term] = merged.get(term, 0) + by
+    return Index(constant, tuple(sorted(((t, by) for t, by in merged.items() if by), key=lambda p: p[0].order)))
