@@ -38,11 +38,15 @@ def extract(group: Group, rows: int, chunks: dict[Value, int]) -> tuple[Kernel, 
 
     stores = tuple((slots[memory_of(result)], local[result]) for result in group.results)
     has_rows = group.placement is not Placement.BATCH or any(slot.has_rows for slot in slots.values())
-    return Kernel(tuple(slots.values()), anchor, stores, group.placement, rows if has_rows else 1), list(slots)
+    return Kernel(tuple(slots.values()), anchor, stores, group.placement, rows if has_rows else 1), list(
+        slots
+    )
 
 
 def title(group: Group) -> str:
     """A name for profiles, such as `matmul+add+relu (rows, 128)`."""
-    ops = list(dict.fromkeys(value.op for value in group.members if value.op not in _UNREMARKABLE)) or ["copy"]
+    ops = list(dict.fromkeys(value.op for value in group.members if value.op not in _UNREMARKABLE)) or [
+        "copy"
+    ]
     names = "+".join(ops[:3]) + ("+..." if len(ops) > 3 else "")
     return f"{names} {describe(group.results[-1].shape)}"

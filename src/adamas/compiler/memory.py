@@ -27,7 +27,9 @@ def place(buffers: Mapping[Key, Lifetime], guard_bytes: int) -> tuple[dict[Key, 
     for key, life in sorted(buffers.items(), key=lambda item: -item[1].size):
         size = aligned(life.size + guard_bytes)
         offset = aligned(guard_bytes)
-        in_the_way = (t for t in taken if guard_bytes or (t[2].first <= life.last and life.first <= t[2].last))
+        in_the_way = (
+            t for t in taken if guard_bytes or (t[2].first <= life.last and life.first <= t[2].last)
+        )
         for start, stop, _ in sorted(in_the_way, key=lambda t: t[0]):
             if offset + size <= start:
                 break

@@ -108,7 +108,9 @@ class _Planner:
                 else:
                     size = self._chunk_bytes(value) * self.chunks.get(value, 0)
                     size = size or size_in_bytes(value) * (self.batch if value.has_rows else 1)
-                    shared[value] = Lifetime(size, stage, sys.maxsize if stage < self.setup_stages else last_stage)
+                    shared[value] = Lifetime(
+                        size, stage, sys.maxsize if stage < self.setup_stages else last_stage
+                    )
 
         offsets, self.arena_bytes[Arena.SHARED] = place(shared, self.target.guard_bytes)
         for value, offset in offsets.items():

@@ -45,7 +45,9 @@ def schedule(writes: list[Value], target: Target, steady: Set[str]) -> tuple[Sta
         if group not in preparing:
             after_inputs = (levels[g] + (not _share_loop(g, group)) for g in inputs[group])
             levels[group] = max([start, *after_inputs, *(levels[g] + 1 for g in readers[group])])
-    return _stages([g for g in groups if g in setup], levels), _stages([g for g in groups if g not in setup], levels)
+    return _stages([g for g in groups if g in setup], levels), _stages(
+        [g for g in groups if g not in setup], levels
+    )
 
 
 def _parameters(values: list[Value]) -> set[str]:
@@ -58,7 +60,9 @@ def _earlier_readers(groups: list[Group]) -> dict[Group, list[Group]]:
     readers: dict[Group, list[Group]] = {group: [] for group in groups}
     for group in groups:
         # An epilogue reads just the element that it then writes; an anchor may read any.
-        anchor_reads = topological([group.anchor], stop=group.reads.__contains__) if group.anchor is not None else []
+        anchor_reads = (
+            topological([group.anchor], stop=group.reads.__contains__) if group.anchor is not None else []
+        )
         for name in sorted(_parameters(group.reads) & writers.keys()):
             if writers[name] is not group or name in _parameters(anchor_reads):
                 readers[writers[name]].append(group)

@@ -60,7 +60,9 @@ def _compute(value: Value, shape: Shape, inputs: list[Array]) -> Any:
         case "broadcast":
             return np.broadcast_to(inputs[0], shape)
         case "sum" | "max":
-            return getattr(np, value.op)(inputs[0], tuple(range(attrs["start"], attrs["stop"])), keepdims=True)
+            return getattr(np, value.op)(
+                inputs[0], tuple(range(attrs["start"], attrs["stop"])), keepdims=True
+            )
         case "matmul":
             return inputs[0] @ (inputs[1].T if attrs["transposed"] else inputs[1])
         case "outer_sum":
@@ -84,7 +86,9 @@ def _slide(op: str, window: Window, shape: Shape, inputs: list[Array]) -> Any:
             return sum(tap @ matrix for tap, matrix in zip(_taps(first, window, 0), matrices, strict=True))
         case "conv_kernel_grad":
             axes = (0, 1, 2)
-            return np.reshape([np.tensordot(tap, last, (axes, axes)) for tap in _taps(first, window, 0)], shape)
+            return np.reshape(
+                [np.tensordot(tap, last, (axes, axes)) for tap in _taps(first, window, 0)], shape
+            )
         case "conv_input_grad":
             return _spread([first @ matrix.T for matrix in last.reshape(-1, *last.shape[2:])], window, shape)
         case "max_pool":

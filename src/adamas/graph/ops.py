@@ -155,7 +155,9 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     fits = whole_numbers(lengths) and all(n > 0 for n in lengths) and math.prod(lengths) == x.size
     if not fits or (x.has_rows and tuple(shape[:1]) != (ROWS,)):
         rows = "starts with -1 for the rows and " if x.has_rows else ""
-        raise AdamasError(f"Cannot reshape {describe(x.shape)} to {shape}: a shape {rows}keeps every element.")
+        raise AdamasError(
+            f"Cannot reshape {describe(x.shape)} to {shape}: a shape {rows}keeps every element."
+        )
     return primitives.reshape(x, tuple(map(int, shape)))
 
 
@@ -194,4 +196,8 @@ def _reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
             "Reduce each row alone, as with axis=-1: Adamas weights and averages the rows itself."
         )
     kept = primitives.reduce(op, x, axes)
-    return kept if keepdims else primitives.reshape(kept, tuple(n for a, n in enumerate(x.shape) if a not in axes))
+    return (
+        kept
+        if keepdims
+        else primitives.reshape(kept, tuple(n for a, n in enumerate(x.shape) if a not in axes))
+    )

@@ -163,7 +163,9 @@ def as_value(operand: object) -> Value:
         return operand
     if isinstance(operand, Real):
         return constant(float(operand))
-    raise AdamasError(f"An op takes values of the network and Python numbers, but got {type(operand).__name__}.")
+    raise AdamasError(
+        f"An op takes values of the network and Python numbers, but got {type(operand).__name__}."
+    )
 
 
 def cast(x: Value, dtype: str) -> Value:
@@ -191,7 +193,9 @@ def elementwise(op: str, *operands: Operand) -> Value:
 def broadcast_shape(values: list[Value]) -> Shape:
     rank = max(len(v.shape) for v in values)
     shape = []
-    for axis, lengths in enumerate(zip(*((1,) * (rank - len(v.shape)) + v.shape for v in values), strict=True)):
+    for axis, lengths in enumerate(
+        zip(*((1,) * (rank - len(v.shape)) + v.shape for v in values), strict=True)
+    ):
         distinct = set(lengths) - {1}
         if len(distinct) > 1 or (axis > 0 and ROWS in distinct):
             shapes = " and ".join(describe(v.shape) for v in values)

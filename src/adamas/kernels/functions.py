@@ -45,7 +45,9 @@ def _exponential(x: Expr) -> tuple[Expr, Expr]:
     small = k.fma(r * r, _polynomial(r, [1 / math.factorial(i) for i in range(2, 8)]), r)
     # 2 ** n in two factors, since n itself can lie outside float32's exponents.
     power = k.reinterpret(rounded, "int32") - k.reinterpret(k.literal(_ROUNDER), "int32")
-    first, second = (k.reinterpret((part + 127) << 23, "float32") for part in (power >> 1, power - (power >> 1)))
+    first, second = (
+        k.reinterpret((part + 127) << 23, "float32") for part in (power >> 1, power - (power >> 1))
+    )
     return k.fma(small, first, first) * second, small
 
 

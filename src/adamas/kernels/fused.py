@@ -85,7 +85,9 @@ class Fused:
         """The elements of `source` that lie under these elements of `value`."""
         runs = _runs(value, source)
         if len(runs) > 1 and (at % runs[0][0]).high + lanes > runs[0][0]:
-            return self.k.vector([self._broadcast(value, source, at + lane, 1, known) for lane in range(lanes)])
+            return self.k.vector(
+                [self._broadcast(value, source, at + lane, 1, known) for lane in range(lanes)]
+            )
         place, stride, outer = Index(0), 1, at
         for number, (length, kept) in enumerate(runs, 1):
             outer, coordinate = (outer, outer) if number == len(runs) else divmod(outer, length)

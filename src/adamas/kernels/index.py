@@ -130,4 +130,6 @@ def _sum(constant: int, terms: Iterable[tuple[Term, int]]) -> Index:
     merged: dict[Term, int] = {}
     for term, by in terms:
         merged[term] = merged.get(term, 0) + by
-    return Index(constant, tuple(sorted(((t, by) for t, by in merged.items() if by), key=lambda p: p[0].order)))
+    return Index(
+        constant, tuple(sorted(((t, by) for t, by in merged.items() if by), key=lambda p: p[0].order))
+    )

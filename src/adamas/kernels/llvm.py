@@ -134,7 +134,10 @@ class _Renderer:
         self.label = label
 
     def intrinsic(self, result: str, name: str, *arguments: str) -> str:
-        types = (argument[: argument.index(">") + 1] if ">" in argument else argument.split()[0] for argument in arguments)
+        types = (
+            argument[: argument.index(">") + 1] if ">" in argument else argument.split()[0]
+            for argument in arguments
+        )
         self.declarations.add(f"declare {result} @llvm.{name}({', '.join(types)})")
         return f"call {result} @llvm.{name}({', '.join(arguments)})"
 
@@ -214,7 +217,9 @@ class _Renderer:
                     stored = f"{_vector('i8', value.lanes)} {self.temporary(f'zext {stored} to ' + _vector('i8', value.lanes))}"
                 self.line(f"store {stored}, {self.address(place)}, align 1")
             case "prefetch", place:
-                self.line(self.intrinsic("void", "prefetch.p0", self.address(place), "i32 0", "i32 2", "i32 1"))
+                self.line(
+                    self.intrinsic("void", "prefetch.p0", self.address(place), "i32 0", "i32 2", "i32 1")
+                )
             case "atomic_add", place, value:
                 self.temporary(f"atomicrmw add {self.address(place)}, {_typed(value)} acq_rel")
             case "call", function, argument:

@@ -1,0 +1,3 @@
+from adamas.cli import main
+
+main()

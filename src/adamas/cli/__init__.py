@@ -1,0 +1,36 @@
+"""The `adamas` command. Progress and messages go to standard error, and results to standard output."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from adamas._version import __version__
+from adamas.cli.train import train
+from adamas.errors import AdamasError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(train)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"adamas {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train neural networks on machine code made for their exact shapes."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="adamas")
+    except AdamasError as error:
+        print(f"adamas: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,48 @@
+"""The CPU as a device. Its memory is plain NumPy arrays."""
+
+import math
+
+import numpy as np
+
+from adamas.compiler.plan import Arena, Computation
+from adamas.compiler.planner import make_plan
+from adamas.devices.base import Array, Device
+from adamas.devices.cpu import system
+from adamas.devices.cpu.machine import Machine, host
+from adamas.devices.cpu.program import CpuProgram, allocate
+from adamas.kernels.cpu.target import CpuTarget
+
+
+class CpuDevice(Device):
+    name = "cpu"
+
+    def __init__(
+        self, machine: Machine | None = None, threads: int | None = None, guard_bytes: int = 0
+    ) -> None:
+        self.machine = machine or host()
+        self.target = CpuTarget(self.machine.chip, threads or system.thread_count(), guard_bytes)
+
+    def free_bytes(self) -> int:
+        return system.free_memory()
+
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        return allocate(4 * math.prod(shape)).view(np.float32).reshape(shape)
+
+    def share(self, array: Array) -> Array:
+        return array
+
+    def write(self, memory: Array, array: Array) -> None:
+        memory[...] = array
+
+    def read(self, memory: Array) -> Array:
+        return memory
+
+    def build(self, computation: Computation) -> CpuProgram:
+        purpose = f"Running this network on batches of {computation.batch:,} rows"
+        remedy = "Use a smaller batch_size or a smaller network."
+        plan = make_plan(computation, self.target)
+        # First without the kernels' scratch, so that a hopeless plan is refused before it is compiled.
+        self.require(plan.arena_bytes[Arena.SHARED] + plan.arena_bytes[Arena.WORKER], purpose, remedy)
+        program = CpuProgram(plan, self.machine, self.target)
+        self.require(program.workspace_bytes, purpose, remedy)
+        return program

@@ -1,0 +1,102 @@
+"""LLVM: describing a processor, compiling IR for it, and loading the code."""
+
+import ctypes
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from adamas.devices.cpu.system import cache_sizes
+from adamas.errors import AdamasError
+from adamas.kernels.cpu.chip import Chip
+
+COMPILER = f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info}"
+
+
+@dataclass(frozen=True)
+class Machine:
+    triple: str
+    cpu: str
+    features: str
+    chip: Chip
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+def describe(triple: str, cpu: str, features: Mapping[str, bool], caches: Mapping[int, int]) -> Machine:
+    if triple.startswith(("aarch64", "arm64")):
+        lanes, registers = 4, 32
+    elif triple.startswith("x86_64"):
+        lanes, registers = (
+            (16, 32) if features.get("avx512f") else (8, 16) if features.get("avx") else (4, 16)
+        )
+    else:
+        raise AdamasError(f"Adamas generates code for x86-64 and 64-bit Arm, but this machine is {triple}.")
+    l1 = min(max(caches.get(1, Chip.l1_bytes), 16 << 10), 64 << 10)
+    l2 = min(max(caches.get(2, Chip.l2_bytes), 256 << 10), 2 << 20)
+    flags = ",".join(f"{'+' if present else '-'}{name}" for name, present in sorted(features.items()))
+    return Machine(triple, cpu, flags, Chip(lanes, registers, l1, l2))
+
+
+@cache
+def host() -> Machine:
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:  # Some systems do not list them, and the processor's name then implies them.
+        features = {}
+    return describe(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, cache_sizes())
+
+
+def _target_machine(machine: Machine) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(cpu=machine.cpu, features=machine.features, opt=2, jit=True)
+
+
+_shared_target_machine = cache(_target_machine)
+
+
+def _optimised(source: str, machine: Machine) -> Any:
+    target = _shared_target_machine(machine)
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple = target.triple
+    module.data_layout = str(target.target_data)
+    # The generators have vectorised and unrolled already, and higher levels only take longer.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
+    builder = llvm.create_pass_builder(target, tuning)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def compile_object(source: str, machine: Machine) -> bytes:
+    return bytes(_shared_target_machine(machine).emit_object(_optimised(source, machine)))
+
+
+def compile_assembly(source: str, machine: Machine) -> str:
+    return str(_shared_target_machine(machine).emit_assembly(_optimised(source, machine)))
+
+
+Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class LoadedCode:
+    """Object files, linked into this process for as long as this lives."""
+
+    def __init__(self, objects: Iterable[bytes], machine: Machine) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(machine))
+        for code in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        address = int(self._engine.get_function_address(symbol))
+        if not address:
+            raise RuntimeError(f"{symbol} was not linked")
+        return address

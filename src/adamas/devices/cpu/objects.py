@@ -1,0 +1,48 @@
+"""Object code for each kernel, generated and compiled only when the cache lacks it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from adamas.compiler.plan import Kernel
+from adamas.devices import cache
+from adamas.devices.cpu.machine import COMPILER, Machine, compile_object
+from adamas.kernels import llvm
+from adamas.kernels.cpu import driver
+from adamas.kernels.cpu.families import generate
+from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.language import Builder
+
+
+@dataclass(frozen=True)
+class Object:
+    symbol: str
+    code: bytes
+    tasks: int
+    scratch_bytes: list[int]
+
+
+def kernel_object(kernel: Kernel, machine: Machine) -> Object:
+    return _object(kernel.fingerprint, machine, lambda: generate(kernel, machine.chip))
+
+
+def driver_object(machine: Machine) -> Object:
+    return _object(b"driver", machine, lambda: driver.work(x86=machine.is_x86))
+
+
+def clear_object(machine: Machine) -> Object:
+    return _object(b"clear", machine, lambda: driver.clear(machine.chip.lanes))
+
+
+def _object(fingerprint: bytes, machine: Machine, write: Callable[[], Builder]) -> Object:
+    key = cache.key_for(f"{COMPILER} {machine}".encode() + fingerprint)
+    symbol = f"adamas_{key}"
+
+    def build() -> bytes:
+        k = write()
+        needs = (k.task_count, k.scratch_bytes) if isinstance(k, Frame) else (1, [])
+        code = compile_object(llvm.render(k, symbol, x86=machine.is_x86), machine)
+        return json.dumps(needs).encode() + b"\n" + code
+
+    needs, _, code = cache.fetch(key, build).partition(b"\n")
+    return Object(symbol, code, *json.loads(needs))

@@ -1,0 +1,90 @@
+"""Everything that differs between Linux, macOS and Windows."""
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from adamas.errors import AdamasError
+
+_MAX_THREADS = 1024
+
+
+def thread_count(root: Path = Path("/")) -> int:
+    """The least of the CPUs that this process may use, its container's quota, and ADAMAS_THREADS."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _control_groups(root, "cpu"):
+        quota = _numbers(group / "cpu.max") or _numbers(
+            group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
+        )
+        if len(quota) == 2 and min(quota) > 0:
+            limits.append(math.ceil(quota[0] / quota[1]))
+    if asked := os.environ.get("ADAMAS_THREADS", "").strip():
+        if not asked.isdecimal() or len(asked) > 9 or int(asked) < 1:
+            raise AdamasError(f"ADAMAS_THREADS must be a whole number of at least 1, but is {asked!r}.")
+        limits.append(int(asked))
+    return min(*limits, _MAX_THREADS)
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """The bytes that can be allocated without swapping, or all of memory where the system does not say."""
+    limits = [_total_memory()]
+    with suppress(OSError):
+        lines = (root / "proc/meminfo").read_text().splitlines()
+        limits += [int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable:")]
+    for group in _control_groups(root, "memory"):
+        limits += _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def cache_sizes() -> dict[int, int]:
+    """The bytes in each level of data cache, where the system says."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with suppress(OSError, ValueError):
+            if (folder / "type").read_text().strip() != "Instruction":
+                size = (folder / "size").read_text().strip().removesuffix("K")
+                sizes[int((folder / "level").read_text())] = int(size) << 10
+    return sizes
+
+
+@cache
+def waiting_calls() -> tuple[int, int, int]:
+    """The addresses of C functions that yield the core and that sleep, and the argument for a short sleep."""
+    if sys.platform == "win32":
+        functions, argument = (ctypes.windll.kernel32.SwitchToThread, ctypes.windll.kernel32.Sleep), 1
+    else:
+        libc = ctypes.CDLL(None)
+        functions, argument = (libc.sched_yield, libc.usleep), 50
+    give_way, sleep = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
+    return give_way, sleep, argument
+
+
+def _total_memory() -> int:
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # A MEMORYSTATUSEX, which starts with its own length.
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's Linux control groups and their ancestors, in either version's layout."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+                yield from (mount / folder for folder in (own, *own.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    try:
+        return [int(word) for file in files for word in file.read_text().split()]
+    except (OSError, ValueError):  # No such controller, or "max".
+        return []

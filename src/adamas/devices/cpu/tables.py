@@ -1,0 +1,112 @@
+"""A plan's stages as the tables that the native driver reads."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from adamas.compiler.plan import Arena, Buffer, Launch, Plan, RowLoop, Stage, size_in_bytes
+from adamas.devices.base import Array
+from adamas.kernels.cpu.driver import Argument, Call, Task
+
+
+@dataclass(frozen=True)
+class Linked:
+    """A kernel that is ready to call."""
+
+    address: int
+    tasks: int
+    scratch: tuple[Buffer, ...]
+
+
+def bases(plan: Plan) -> list[Arena | str | None]:
+    """What each base address belongs to. The first is 0, for arguments that are plain numbers."""
+    return [None, *Arena, *plan.arrays]
+
+
+class Tables:
+    def __init__(
+        self,
+        plan: Plan,
+        stages: tuple[Stage, ...],
+        link: Callable[[Launch], Linked],
+        clear: int,
+        worker_bytes: int,
+    ) -> None:
+        self._plan = plan
+        self._link = link
+        self._clear = clear
+        self._worker_bytes = worker_bytes
+        self._bases = {home: number for number, home in enumerate(bases(plan))}
+        self._tasks: list[Mapping[Task, int]] = []
+        self._calls: list[Mapping[Call, int]] = []
+        self._arguments: list[Mapping[Argument, int]] = []
+        self.launches: list[Launch | None] = []
+        """For each call, or None where it zeroes partial sums."""
+        for stage in stages:
+            ready = len(self._tasks)
+            for item in stage:
+                tasks = self._row_loop(item) if isinstance(item, RowLoop) else self._launch(item)
+                self._tasks += [{**task, Task.READY: ready, Task.NUMBER: n} for n, task in enumerate(tasks)]
+        self.tasks = _table(self._tasks, len(Task))
+        self.calls = _table(self._calls, len(Call))
+        self.arguments = _table(self._arguments, len(Argument))
+
+    def _launch(self, launch: Launch) -> list[dict[Task, int]]:
+        first = len(self._calls)
+        self._call_kernel(launch)
+        calls = {Task.FIRST_CALL: first, Task.FIRST_BLOCK_CALL: first + 1, Task.STOP_CALL: first + 1}
+        return [calls] * self._link(launch).tasks
+
+    def _row_loop(self, loop: RowLoop) -> list[dict[Task, int]]:
+        shared = {Task.BLOCK_ROWS: loop.block_rows, Task.FIRST_CALL: len(self._calls)}
+        for sums in loop.sums:
+            self._call(
+                None, self._clear, [{Argument.OFFSET: sums.chunk_bytes // 4}, self._argument(sums, True)]
+            )
+        shared[Task.FIRST_BLOCK_CALL] = len(self._calls)
+        for launch in loop.launches:
+            self._call_kernel(launch, own_sums=loop.sums)
+        shared[Task.STOP_CALL] = len(self._calls)
+        starts = range(0, self._plan.computation.batch, loop.chunk_rows)
+        return [{**shared, Task.FIRST_ROW: row, Task.STOP_ROW: row + loop.chunk_rows} for row in starts]
+
+    def _call_kernel(self, launch: Launch, own_sums: tuple[Buffer, ...] = ()) -> None:
+        linked = self._link(launch)
+        buffers = (*launch.buffers, *linked.scratch)
+        self._call(launch, linked.address, [self._argument(buffer, buffer in own_sums) for buffer in buffers])
+
+    def _call(self, launch: Launch | None, address: int, arguments: list[dict[Argument, int]]) -> None:
+        self._calls.append(
+            {
+                Call.FUNCTION: address,
+                Call.FIRST_ARGUMENT: len(self._arguments),
+                Call.ARGUMENTS: len(arguments),
+            }
+        )
+        self._arguments += arguments
+        self.launches.append(launch)
+
+    def _argument(self, buffer: Buffer, by_chunk: bool) -> dict[Argument, int]:
+        computation, per_step = self._plan.computation, 0
+        if isinstance(buffer.home, str):
+            per_step = buffer.row_bytes * computation.batch
+            if buffer.home in computation.per_step:
+                per_step = size_in_bytes(self._plan.arrays[buffer.home])
+        return {
+            Argument.BASE: self._bases[buffer.home],
+            Argument.OFFSET: buffer.offset,
+            Argument.PER_STEP: per_step,
+            Argument.PER_WORKER: self._worker_bytes if buffer.home is Arena.WORKER else 0,
+            Argument.PER_TASK: buffer.chunk_bytes if by_chunk else 0,
+            Argument.PER_ROW: buffer.row_bytes,
+        }
+
+
+def _table(
+    rows: list[Mapping[Task, int]] | list[Mapping[Call, int]] | list[Mapping[Argument, int]], width: int
+) -> Array:
+    table = np.zeros((len(rows), width), np.int64)
+    for number, row in enumerate(rows):
+        table[number, list(row)] = list(row.values())
+    return table

@@ -1,0 +1,48 @@
+"""Reading JSON that anyone may have written."""
+
+import json
+import re
+from typing import Any, TypeVar
+
+import numpy as np
+
+from adamas.errors import AdamasError
+
+Kind = TypeVar("Kind")
+
+MAX_NESTING = 16
+_KINDS = {dict: "an object", list: "a list", str: "text", int: "a whole number", float: "a number"}
+
+
+def parse(text: bytes) -> Any:
+    without_escapes = re.sub(rb"\\.", b"", text, flags=re.DOTALL)
+    characters = np.frombuffer(b"".join(without_escapes.split(b'"')[::2]), np.uint8)
+    steps = np.isin(characters, list(b"[{")).astype(np.int8) - np.isin(characters, list(b"]}"))
+    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
+        raise AdamasError(f"its metadata nests deeper than the limit of {MAX_NESTING} levels.")
+    try:
+        return json.loads(text.decode())
+    except ValueError as error:
+        raise AdamasError(f"it is damaged: its metadata is not JSON ({error}).") from None
+
+
+def field(record: object, name: str, kind: type[Kind]) -> Kind:
+    value = record.get(name) if isinstance(record, dict) else None
+    if type(value) is not kind:
+        raise AdamasError(f"{name} must be {_KINDS[kind]}, but is {repr(value)[:60]}.")
+    return value
+
+
+def list_of(record: object, name: str, kind: type[Kind], most: int) -> list[Kind]:
+    items = field(record, name, list)
+    if len(items) > most:
+        raise AdamasError(f"{name} has {len(items):,} entries, past the limit of {most:,}.")
+    return [field({f"each of {name}": item}, f"each of {name}", kind) for item in items]
+
+
+def label(record: object, name: str) -> str:
+    """Text that is safe to print."""
+    text = field(record, name, str)
+    if not text.isprintable():
+        raise AdamasError(f"{name} must be printable, but is {text[:60]!r}.")
+    return text

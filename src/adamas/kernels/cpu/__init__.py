@@ -1,0 +1,1 @@
+"""Kernels for CPUs. One generator serves every vector width, from a `Chip`."""

@@ -1,0 +1,105 @@
+"""What every CPU kernel starts from: its arguments, scratch memory, tasks and vector loops."""
+
+import math
+from collections.abc import Iterator
+
+from adamas.compiler.plan import Kernel
+from adamas.compiler.target import Placement
+from adamas.graph.value import Value
+from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.fused import Fused
+from adamas.kernels.index import Count, Index, ceil_div, minimum
+from adamas.kernels.language import Builder, View
+
+_TASK_ELEMENTS = 16384
+_MAX_ROW = 2**31
+
+
+class Frame(Builder):
+    """A kernel's arguments are (rows, first row, task), a buffer for each slot, then its scratch buffers."""
+
+    def __init__(self, kernel: Kernel, chip: Chip) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.chip = chip
+        self.rows = self.scalar(1, kernel.rows)
+        first_row = self.scalar(0, _MAX_ROW)
+        self._task = self.scalar(0, _MAX_ROW)
+        self.fused = Fused(self, kernel, first_row)
+        self.task_count = 1
+        self.scratch_bytes: list[int] = []
+
+    @property
+    def anchor(self) -> Value:
+        assert self.kernel.anchor is not None
+        return self.kernel.anchor
+
+    def input(self, number: int, shape: tuple[int, ...] | None = None) -> View:
+        value = self.anchor.inputs[number]
+        return View.dense(self.fused.buffer(value), shape or value.shape)
+
+    def output(self, shape: tuple[int, ...] | None = None) -> View:
+        """The result of an anchor that takes no epilogue."""
+        ((slot, _),) = self.kernel.stores
+        return View.dense(self.fused.buffer(slot), shape or slot.shape)
+
+    def scratch(self, *shape: int, skew: int = 0) -> View:
+        """Memory of this worker's, holding anything at first. `skew` lengthens the first axis's stride."""
+        view = View.dense(self.buffer("float32"), shape)
+        self.scratch_bytes.append(4 * shape[0] * (view.strides[0] + skew))
+        return View(view.buffer, (view.strides[0] + skew, *view.strides[1:]))
+
+    def count(self, value: Value, per_row: int) -> Index:
+        """`per_row`, times the rows of this launch if `value` has rows."""
+        return self.rows * per_row if value.has_rows else Index(per_row)
+
+    def tasks(self, *counts: int) -> list[Index]:
+        """Split the kernel into a grid of tasks that workers share, and give this task's place in it."""
+        self.task_count = math.prod(counts)
+        task = self._task.known(0, self.task_count - 1)
+        return [task // math.prod(counts[axis + 1 :]) % count for axis, count in enumerate(counts)]
+
+    def blocks(self, total: Count, size: int) -> Iterator[tuple[Index, Index]]:
+        """The start and length of each block of `size`, of which the last may be short."""
+        for block in self.range((Index.of(total) + size - 1) // size):
+            yield block * size, part(total, block * size, size)
+
+    def vectors(self, total: int, width: int = 0) -> Iterator[tuple[Index, int]]:
+        """The start and lanes of each vector in `total` elements, of which the last may be short."""
+        for _, at, lanes in self.vectors_from(Index(0), total, total, width):
+            yield at, lanes
+
+    def vectors_from(
+        self, start: Index, most: int, total: int, width: int = 0
+    ) -> Iterator[tuple[Index, Index, int]]:
+        """The same for `most` elements from `start`, as (offset from the start, position, lanes).
+
+        `start` and `most` are whole vectors, unless they take in all of `total`.
+        """
+        width = width or self.chip.lanes
+        whole = total - total % width
+        for vector in self.range(part(whole // width, start // width, ceil_div(most, width))):
+            yield vector * width, (start + vector * width).known(0, whole - width), width
+        if whole < total:
+            with self.inside((whole - start, most)):
+                yield whole - start, Index(whole), total - whole
+
+    def elements(self, value: Value, run: int, cost: int = 1) -> Iterator[tuple[Index, int]]:
+        """Vectors over all of `value` that never cross a multiple of `run`, shared out among tasks."""
+        runs = self.count(value, value.size // run)
+        if self.kernel.placement is not Placement.BATCH:
+            for outer in self.range(runs):
+                for at, lanes in self.vectors(run):
+                    yield outer * run + at, lanes
+            return
+        budget = max(_TASK_ELEMENTS // cost // self.chip.lanes, 1) * self.chip.lanes
+        runs_per_task = max(budget // run, 1)
+        group, piece = self.tasks(ceil_div(runs.high, runs_per_task), ceil_div(run, budget))
+        for outer in self.range(part(runs, group * runs_per_task, runs_per_task)):
+            for _, at, lanes in self.vectors_from(piece * budget, min(budget, run), run):
+                yield (group * runs_per_task + outer) * run + at, lanes
+
+
+def part(total: Count, start: Index, most: int) -> Index:
+    """How much of `total` lies in the `most` from `start`. It is negative past the end."""
+    return minimum(total - start, most)

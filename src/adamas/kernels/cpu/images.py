@@ -1,0 +1,37 @@
+"""Moving a block of images into and out of padded scratch memory."""
+
+from adamas.graph.value import Shape
+from adamas.graph.windows import Pair, Window
+from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.index import Count, Index
+from adamas.kernels.language import Place, View
+
+
+def clear(f: Frame, images: View, count: Count) -> None:
+    for image in f.range(count):
+        for at, lanes in f.vectors(images.strides[0]):
+            f.store(Place(images.buffer, image * images.strides[0] + at), f.literal(0, lanes=lanes))
+
+
+def padded_copy(f: Frame, images: View, shape: Shape, window: Window) -> View:
+    _, height, width, channels = shape
+    top, left = window.before
+    padded = f.scratch(f.rows.high, *window.padded((height, width)), channels)
+    clear(f, padded, f.rows)
+    for image, row in f.grid(f.rows, height):
+        for at, lanes in f.vectors(width * channels):
+            f.store(padded[image, row + top, left, at], f.load(images[image, row, 0, at], lanes))
+    return padded
+
+
+def finish_images(f: Frame, padded: View, first: Count, count: Count, before: Pair) -> None:
+    """Run the epilogue on the images, less their padding, which are the anchor's rows from `first`."""
+    _, height, width, channels = f.anchor.shape
+    for image, row, column in f.grid(count, height, width):
+        for at, lanes in f.vectors(channels):
+            result = f.load(padded[image, row + before[0], column + before[1], at], lanes)
+            f.fused.finish(flat(f.anchor.shape, image + first, row, column, at), lanes, result)
+
+
+def flat(shape: Shape, image: Index, row: Index, column: Index, channel: Index) -> Index:
+    return ((image * shape[1] + row) * shape[2] + column) * shape[3] + channel

@@ -1,0 +1,67 @@
+"""Kernels that are one plain loop nest: elementwise maps, gathers and reductions."""
+
+import math
+
+from adamas.compiler.target import Placement
+from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.functions import FUNCTIONS
+from adamas.kernels.index import Index
+from adamas.kernels.language import Expr
+
+_SUM_VECTORS = 4  # Independent sums, to hide the latency of an addition.
+
+
+def elementwise(f: Frame) -> None:
+    for at, lanes in f.elements(f.kernel.stores[0][1], f.fused.longest_run()):
+        f.fused.finish(at, lanes)
+
+
+def gather(f: Frame) -> None:
+    size = f.anchor.size
+    table, indices = f.input(0, (0, size)), f.input(1)
+    for at, lanes in f.elements(f.anchor, f.fused.longest_run()):
+        row, element = divmod(at, size)
+        f.fused.finish(at, lanes, f.load(table[f.index(f.load(indices[row])), element], lanes))
+
+
+def reduce(f: Frame) -> None:
+    """The input is seen as (before, reduced, after). Vectors lie along `after`, unless that is 1."""
+    source = f.anchor.inputs[0]
+    start, stop = f.anchor.attrs["start"], f.anchor.attrs["stop"]
+    length, after = abs(math.prod(source.shape[start:stop])), math.prod(source.shape[stop:])
+    combine = FUNCTIONS["add" if f.anchor.op == "sum" else "maximum"]
+    identity = 0 if f.anchor.op == "sum" else -math.inf
+
+    def down_columns(first: Index, count: Index, stride: int, lanes: int) -> Expr:
+        total = f.variable(f.literal(identity, lanes=lanes))
+        for step in f.range(count):
+            total.set(combine(total.get(), f.fused.read(source, first + step * stride, lanes)))
+        return total.get()
+
+    def along_row(first: Index) -> Expr:
+        totals = {n: f.variable(f.literal(identity, lanes=n)) for n in _lane_counts(length, f.chip.lanes)}
+        for at, lanes in f.vectors(length):
+            totals[lanes].set(combine(totals[lanes].get(), f.fused.read(source, first + at, lanes)))
+        whole, *rest = (f.fold(total.get(), combine) for total in totals.values())
+        return combine(whole, *rest) if rest else whole
+
+    if f.kernel.placement is Placement.BLOCK_SUM:
+        sums = f.output((after,))
+        if after == 1:
+            for row in f.range(f.rows):
+                f.add_to(sums[0], along_row(row * length))
+        else:
+            for at, lanes in f.vectors(after, _SUM_VECTORS * f.chip.lanes):
+                f.add_to(sums[at], down_columns(at, f.rows * length, after, lanes))
+        return
+
+    for at, lanes in f.elements(f.anchor, math.gcd(after, f.fused.longest_run()), cost=min(length, 64)):
+        before, inner = divmod(at, after)
+        first = before * (length * after) + inner
+        f.fused.finish(
+            at, lanes, along_row(first) if after == 1 else down_columns(first, Index(length), after, lanes)
+        )
+
+
+def _lane_counts(total: int, width: int) -> list[int]:
+    return [lanes for lanes in (width * (total >= width), total % width) if lanes]

@@ -1,0 +1,105 @@
+"""Pooling and its gradients. Each kernel visits its own result's pixels once, with vectors along channels."""
+
+import math
+from collections.abc import Iterator
+
+from adamas.graph.value import Shape
+from adamas.graph.windows import Window
+from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.images import flat
+from adamas.kernels.functions import maximum
+from adamas.kernels.index import Index, ceil_div, minimum
+from adamas.kernels.language import Expr
+
+_UNROLLED_TAPS = 9
+
+
+def _pixels(f: Frame) -> Iterator[tuple[Index, Index, Index, Index, int]]:
+    _, height, width, channels = f.anchor.shape
+    for image, row, column in f.grid(f.rows, height, width):
+        for at, lanes in f.vectors(channels):
+            yield image, row, column, at, lanes
+
+
+def _taps(
+    f: Frame, image: Index, row: Index, column: Index, at: Index, lanes: int
+) -> Iterator[tuple[Index, Expr]]:
+    """The number and the input of each tap of this window that is not padding."""
+    window: Window = f.anchor.attrs["window"]
+    _, height, width, _ = f.anchor.inputs[0].shape
+    for i, j in f.grid(*window.size, unroll=window.taps <= _UNROLLED_TAPS):
+        y, x = (
+            row * window.strides[0] + i - window.before[0],
+            column * window.strides[1] + j - window.before[1],
+        )
+        with f.inside((y, height), (x, width)):
+            yield i * window.size[1] + j, f.load(f.input(0)[image, y, x, at], lanes)
+
+
+def _covered(window: Window, images: Shape, axis: int, position: Index) -> tuple[Index, Index]:
+    """The first tap along an axis that is not padding, and the number of such taps."""
+    start = position * window.strides[axis] - window.before[axis]
+    first = minimum(start, 0) * -1
+    return first, minimum(images[axis + 1] - start, window.size[axis]) - first
+
+
+def _share(f: Frame, images: Shape, row: Index, column: Index) -> Expr:
+    """One over the number of pixels in this window."""
+    window = f.anchor.attrs["window"]
+    height, width = (_covered(window, images, axis, at)[1] for axis, at in enumerate((row, column)))
+    return 1 / (f.number(height, "float32") * f.number(width, "float32"))
+
+
+def max_pool(f: Frame) -> None:
+    for *pixel, lanes in _pixels(f):
+        best = f.variable(f.literal(-math.inf, lanes=lanes))
+        for _, value in _taps(f, *pixel, lanes):
+            best.set(maximum(value, best.get()))
+        f.fused.finish(flat(f.anchor.shape, *pixel), lanes, best.get())
+
+
+def max_pool_choice(f: Frame) -> None:
+    window, images = f.anchor.attrs["window"], f.anchor.inputs[0].shape
+    for image, row, column, at, lanes in _pixels(f):
+        first = _covered(window, images, 0, row)[0] * window.size[1] + _covered(window, images, 1, column)[0]
+        best = f.variable(f.literal(-math.inf, lanes=lanes))
+        choice = f.variable(f.widen(f.number(first, "int32"), lanes))
+        for tap, value in _taps(f, image, row, column, at, lanes):
+            better = value > best.get()
+            choice.set(f.select(better, f.number(tap, "int32"), choice.get()))
+            best.set(f.select(better, value, best.get()))
+        f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, choice.get())
+
+
+def average_pool(f: Frame) -> None:
+    for image, row, column, at, lanes in _pixels(f):
+        total = f.variable(f.literal(0, lanes=lanes))
+        for _, value in _taps(f, image, row, column, at, lanes):
+            total.set(total.get() + value)
+        mean = total.get() * _share(f, f.anchor.inputs[0].shape, row, column)
+        f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, mean)
+
+
+def pool_grad(f: Frame) -> None:
+    """Each pixel sums what it is owed by the windows that cover it."""
+    window: Window = f.anchor.attrs["window"]
+    _, height, width, _ = f.anchor.inputs[0].shape
+    reach = [ceil_div(size, stride) for size, stride in zip(window.size, window.strides, strict=True)]
+    for image, row, column, at, lanes in _pixels(f):
+        total = f.variable(f.literal(0, lanes=lanes))
+        last_row, last_i = divmod(row + window.before[0], window.strides[0])
+        last_column, last_j = divmod(column + window.before[1], window.strides[1])
+        for up, back in f.grid(*reach, unroll=math.prod(reach) <= _UNROLLED_TAPS):
+            y, i = last_row - up, last_i + up * window.strides[0]
+            x, j = last_column - back, last_j + back * window.strides[1]
+            with f.inside((y, height), (i, window.size[0]), (x, width), (j, window.size[1])):
+                owed = f.load(f.input(0)[image, y, x, at], lanes)
+                if f.anchor.op == "max_pool_grad":
+                    choice = f.convert(f.load(f.input(1)[image, y, x, at], lanes), "int32")
+                    owed = f.select(
+                        f.apply("equal", choice, f.number(i * window.size[1] + j, "int32")), owed, 0
+                    )
+                else:
+                    owed = owed * _share(f, f.anchor.shape, y, x)
+                total.set(owed if reach == [1, 1] else total.get() + owed)
+        f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, total.get())

@@ -1,0 +1,150 @@
+"""Which CPU kernel computes each op, and how rows are shared out. Only shapes and the chip decide."""
+
+import math
+from dataclasses import dataclass
+
+from adamas.compiler.plan import size_in_bytes
+from adamas.compiler.target import LoopCost, Placement
+from adamas.graph import primitives
+from adamas.graph.primitives import reshape
+from adamas.graph.value import ROWS, Shape, Value
+from adamas.graph.windows import Window
+from adamas.kernels.cpu import winograd
+from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.cpu.matmul import block_shape
+from adamas.kernels.cpu.tiles import Packed
+from adamas.kernels.index import ceil_div, round_up
+
+_POINT = Window((1, 1))
+_SUMS_OF_BLOCKS = frozenset({"small_outer_sum", "direct_kernel_grad", "winograd_kernel_grad"})
+
+WORK_TO_SHARE = 300_000
+"""The least work that is worth handing to another core."""
+_CHUNKS_PER_THREAD = 4
+_WORK_PER_SUM_BYTE = 250  # Keeps zeroing and adding up a chunk's partial sums to a few percent of its work.
+_LEAST_SPLIT_DEPTH = 512
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    chip: Chip
+    threads: int
+    guard_bytes: int = 0
+
+    def lower(self, value: Value, batch: int) -> Value:
+        if value.op in ("matmul", "outer_sum"):
+            return self._small_product(value) if self._is_small(value) else self._large_product(value, batch)
+        if value.op in ("conv", "conv_input_grad", "conv_kernel_grad"):
+            return self._convolution(value)
+        return value
+
+    def placement(self, value: Value) -> Placement:
+        if value.op in _SUMS_OF_BLOCKS or (
+            value.op == "sum" and value.inputs[0].has_rows and not value.has_rows
+        ):
+            return Placement.BLOCK_SUM
+        return Placement.BLOCK if value.has_rows and value.op != "matmul" else Placement.BATCH
+
+    def takes_epilogue(self, value: Value) -> bool:
+        return value.op != "pack" and self.placement(value) is not Placement.BLOCK_SUM
+
+    def flops(self, value: Value) -> int:
+        return int(value.attrs.get("flops", 0))
+
+    def split_rows(self, batch: int, cost: LoopCost) -> tuple[int, int]:
+        work = batch * cost.work
+        chunks = min(self.threads, work // WORK_TO_SHARE) or 1
+        if chunks == self.threads > 1:
+            # More chunks than threads let the others make up for a thread that is held up.
+            affordable = work // max(_WORK_PER_SUM_BYTE * cost.sum_bytes, 8 * WORK_TO_SHARE) // self.threads
+            chunks *= min(max(affordable, 1), _CHUNKS_PER_THREAD)
+        chunk = ceil_div(batch, chunks)
+        # A block fills half the cache. Where the weights alone overflow that, it grows to match them.
+        most = max(max(self.chip.l2_bytes // 2, cost.fixed_bytes) // max(cost.row_bytes, 1), 1)
+        return ceil_div(chunk, ceil_div(chunk, min(most, 96))), chunk
+
+    def _is_small(self, value: Value) -> bool:
+        """Whether the matrix stays in cache, or each row brings enough positions to pay for reading it."""
+        a = value.inputs[0]
+        matrix = value.inputs[1] if value.op == "matmul" else value
+        return a.has_rows and (
+            size_in_bytes(matrix) <= self.chip.l2_bytes // 4 or a.size // a.shape[-1] >= 32
+        )
+
+    def _small_product(self, value: Value) -> Value:
+        def column(x: Value) -> Shape:
+            return ROWS, x.size // x.shape[-1], 1, x.shape[-1]
+
+        a, b = value.inputs
+        if value.op == "matmul":
+            inputs, shape = (
+                (reshape(a, column(a)), self._pack(b, 1, value.attrs["transposed"])),
+                column(value),
+            )
+        else:
+            inputs, shape = (reshape(a, column(a)), reshape(b, column(b))), value.shape
+        flops = 2 * a.size * value.shape[-1]
+        return reshape(
+            Value(f"small_{value.op}", inputs, shape, "float32", window=_POINT, flops=flops), value.shape
+        )
+
+    def _large_product(self, value: Value, batch: int) -> Value:
+        a, columns = value.inputs[0], value.shape[-1]
+        rows = value.size // columns * (batch if value.has_rows else 1)
+        height, width = block_shape(self.chip, rows, columns, 1)
+        splits = 1
+        if value.op == "matmul" and self.threads > 1:
+            # A deep product with few results is shared out by depth, so that no operand is copied twice.
+            wanted = _CHUNKS_PER_THREAD * self.threads // (ceil_div(rows, height) * ceil_div(columns, width))
+            depth = a.shape[-1]
+            splits = max(min(wanted, depth // _LEAST_SPLIT_DEPTH), 1)
+            splits = ceil_div(depth, round_up(ceil_div(depth, splits), 8))
+        attrs = {
+            **value.attrs,
+            "block": block_shape(self.chip, rows, columns, ceil_div(self.threads, splits)),
+            "splits": splits,
+            "flops": 2 * a.size * columns,
+        }
+        if splits == 1:
+            return Value(value.op, value.inputs, value.shape, "float32", **attrs)
+        lines = (ROWS,) * value.has_rows + (value.size // columns,)
+        parts = Value(value.op, value.inputs, (*lines, splits, columns), "float32", **attrs)
+        return reshape(primitives.reduce("sum", parts, {len(lines)}), value.shape)
+
+    def _convolution(self, value: Value) -> Value:
+        first, second = value.inputs
+        window = value.attrs["window"]
+        output, kernel = {
+            "conv": (value, second),
+            "conv_input_grad": (first, second),
+            "conv_kernel_grad": (second, value),
+        }[value.op]
+        channels, filters = kernel.shape[2:]
+        family = "winograd" if winograd.suits(window, output.shape, channels) else "direct"
+        points = (winograd.SIDE, winograd.SIDE, channels, filters)
+        flops = 2 * output.size * window.taps * channels
+
+        def run(second: Value, shape: Shape) -> Value:
+            op = f"{family}_{value.op.removeprefix('conv_')}"
+            return Value(op, (first, second), shape, "float32", window=window, flops=flops)
+
+        def transform(x: Value, shape: Shape) -> Value:
+            return Value("winograd_transform", (x,), shape, "float32")
+
+        if value.op == "conv_kernel_grad":
+            return (
+                transform(run(second, points), value.shape)
+                if family == "winograd"
+                else run(second, value.shape)
+            )
+        backward = value.op == "conv_input_grad"
+        if family == "winograd":
+            return run(self._pack(transform(kernel, points), winograd.POINTS, backward), value.shape)
+        return run(self._pack(kernel, window.taps if backward else 1, backward), value.shape)
+
+    def _pack(self, weight: Value, matrices: int, transposed: bool) -> Value:
+        height, width = math.prod(weight.shape[:-1]) // matrices, weight.shape[-1]
+        shape = Packed.shape(self.chip, matrices, *((width, height) if transposed else (height, width)))
+        return Value(
+            "pack", (reshape(weight, (matrices, height, width)),), shape, "float32", transposed=transposed
+        )

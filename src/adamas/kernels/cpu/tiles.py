@@ -1,0 +1,177 @@
+"""The register-tiled product under every matmul and convolution, and the packed layout that it reads.
+
+A tile is a few rows by one *panel* of columns, and stays in registers while the depth goes by: each step
+loads the panel's vectors, and broadcasts one number of each row. So the left operand may lie anywhere,
+while the right one is *packed* as (panel, depth, column in the panel), to be read straight through.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
+from adamas.kernels.language import Expr, Place, View
+
+MAX_TILE_ROWS = 8  # Each row's address takes an integer register.
+_UNROLLED_DEPTH = 9
+
+
+def panel_width(chip: Chip, columns: int) -> int:
+    vectors = ceil_div(columns, chip.lanes)
+    most = 4 if chip.registers >= 32 else 3 if vectors == 3 else 2
+    return min(vectors, most) * chip.lanes
+
+
+def tile_rows(chip: Chip, panel: int, rows: int) -> int:
+    """The height of tiles that cover `rows` at the least cost, counting the rows wasted in the last."""
+    vectors = ceil_div(panel, chip.lanes)
+    most = min((chip.registers - 1 - vectors) // vectors, MAX_TILE_ROWS)
+    return min(range(most, 0, -1), key=lambda height: ceil_div(rows, height) * (max(height, most - 2) + 0.5))
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A stack of packed matrices."""
+
+    view: View
+    panel: int
+
+    @staticmethod
+    def shape(chip: Chip, matrices: int, depth: int, columns: int) -> tuple[int, int, int, int]:
+        panel = panel_width(chip, columns)
+        return matrices, ceil_div(columns, panel), depth, panel
+
+    @staticmethod
+    def of(view: View) -> "Packed":
+        return Packed(view, view.strides[2])
+
+    def at(self, matrix: Count, depth: Count, column: Index) -> Place:
+        return self.view[matrix, column // self.panel, depth, column % self.panel]
+
+
+def multiply(
+    f: Frame,
+    rows: Count,
+    columns: Count,
+    depth: Sequence[Count],
+    *,
+    left: Callable[..., Place],
+    right: Callable[..., Place],
+    result: Callable[[Index, Index], Place],
+    accumulate: bool = False,
+) -> None:
+    """`result(row, column) = sum(left(row, *step) * right(column, *step))` over the loops of `depth`.
+
+    A count known only at run time is rounded up to whole tiles: all three operands must have room for
+    `MAX_TILE_ROWS` more rows, or a whole panel, and what is computed there is junk.
+    """
+    rows, columns = Index.of(rows), Index.of(columns)
+    panel = panel_width(f.chip, columns.high)
+    height = tile_rows(f.chip, panel, rows.high)
+    unroll = math.prod(Index.of(count).high for count in depth) <= _UNROLLED_DEPTH
+
+    def tile(first_row: Index, height: int, first_column: Index, width: int) -> None:
+        vectors = [(first_column + at, min(f.chip.lanes, width - at)) for at in range(0, width, f.chip.lanes)]
+        sums = [[f.variable(f.literal(0, lanes=lanes)) for _, lanes in vectors] for _ in range(height)]
+        for step in f.grid(*depth, unroll=unroll):
+            loaded = [f.load(right(column, *step), lanes) for column, lanes in vectors]
+            for row, row_sums in enumerate(sums):
+                factor = f.load(left(first_row + row, *step))
+                for total, vector in zip(row_sums, loaded, strict=True):
+                    total.set(f.fma(factor, vector, total.get()))
+        for row, row_sums in enumerate(sums):
+            for total, (column, _) in zip(row_sums, vectors, strict=True):
+                (f.add_to if accumulate else f.store)(result(first_row + row, column), total.get())
+
+    def tiles_of_panel(first_column: Index, width: int) -> None:
+        if not rows.is_constant:
+            for number in f.range((rows + height - 1) // height):
+                tile(number * height, height, first_column, width)
+            return
+        count = ceil_div(rows.constant, height)
+        shorter, taller_count = divmod(rows.constant, count)
+        for number in f.range(taller_count):
+            tile(number * (shorter + 1), shorter + 1, first_column, width)
+        for number in f.range(count - taller_count):
+            tile(number * shorter + taller_count * (shorter + 1), shorter, first_column, width)
+
+    for number in f.range(columns // panel if columns.is_constant else (columns + panel - 1) // panel):
+        tiles_of_panel(number * panel, panel)
+    if columns.is_constant and (rest := columns.constant % panel):
+        tiles_of_panel(columns - rest, rest)
+
+
+def copy_block(
+    f: Frame,
+    rows: Count,
+    columns: Count,
+    source: Callable[[Index, Index], Place],
+    target: Callable[[Index, Index], Place],
+) -> None:
+    """Copy a block along whose rows both sides are contiguous, at least for a vector at a time."""
+    lanes, columns = f.chip.lanes, Index.of(columns)
+    for row in f.range(rows):
+        for vector in f.range(columns // lanes):
+            f.store(target(row, vector * lanes), f.load(source(row, vector * lanes), lanes))
+        for rest in f.range(columns % lanes):
+            column = columns // lanes * lanes + rest
+            f.store(target(row, column), f.load(source(row, column)))
+
+
+def transpose_block(
+    f: Frame,
+    rows: Count,
+    columns: Count,
+    source: Callable[[Index, Index], Place],
+    target: Callable[[Index, Index], Place],
+) -> None:
+    """The same where the source is contiguous down its columns, a square of registers at a time."""
+    side = min(f.chip.lanes, 8)
+    rows, columns = Index.of(rows), Index.of(columns)
+    for across, down in f.grid(columns // side, rows // side):
+        square = [f.load(source(down * side, across * side + i), side) for i in range(side)]
+        for i, vector in enumerate(_transposed(f, square)):
+            f.store(target(down * side + i, across * side), vector)
+    whole_rows, whole_columns = rows // side * side, columns // side * side
+    for rest, row in f.grid(columns % side, rows) if (columns % side).high else ():
+        f.store(target(row, whole_columns + rest), f.load(source(row, whole_columns + rest)))
+    for column, rest in f.grid(whole_columns, rows % side) if (rows % side).high else ():
+        f.store(target(whole_rows + rest, column), f.load(source(whole_rows + rest, column)))
+
+
+def _transposed(f: Frame, square: list[Expr]) -> list[Expr]:
+    """Swap the off-diagonal halves of ever smaller squares."""
+    side = len(square)
+    half = side // 2
+    while half:
+        upper = [lane - half + side if lane & half else lane for lane in range(side)]
+        lower = [lane + side if lane & half else lane + half for lane in range(side)]
+        square = [
+            f.shuffle(square[i - half], square[i], lower)
+            if i & half
+            else f.shuffle(square[i], square[i + half], upper)
+            for i in range(side)
+        ]
+        half //= 2
+    return square
+
+
+def pack(f: Frame) -> None:
+    """Pack a stack of matrices, or their transposes. The columns past the last are left as they were."""
+    matrices, _, depth, _ = f.anchor.shape
+    source, packed = f.input(0), Packed.of(f.output())
+    columns = f.anchor.inputs[0].shape[1 if f.anchor.attrs["transposed"] else 2]
+    band = round_up(ceil_div(16384, columns), 8)
+    matrix, number = f.tasks(matrices, ceil_div(depth, band))
+    start = number * band
+
+    def target(row: Index, column: Index) -> Place:
+        return packed.at(matrix, start + row, column)
+
+    count = minimum(depth - start, band)
+    if f.anchor.attrs["transposed"]:
+        transpose_block(f, count, columns, lambda row, column: source[matrix, column, start + row], target)
+    else:
+        copy_block(f, count, columns, lambda row, column: source[matrix, start + row, column], target)

@@ -1,0 +1,30 @@
+"""Activations, by name or as any function of ops."""
+
+from collections.abc import Callable
+
+from adamas.errors import AdamasError
+from adamas.graph import ops
+from adamas.graph.value import Value, as_float, describe
+from adamas.nn.arguments import one_of
+
+Activation = str | Callable[[Value], Value] | None
+
+_NAMED: dict[str, Callable[[Value], Value]] = {
+    "linear": lambda x: x,
+    **{function.__name__: function for function in (ops.relu, ops.tanh, ops.sigmoid, ops.elu, ops.softmax)},
+}
+
+
+def resolve(activation: Activation) -> Callable[[Value], Value]:
+    if callable(activation):
+        return activation
+    return one_of(
+        "activation", "linear" if activation is None else activation, _NAMED, ["a function of adamas.ops"]
+    )
+
+
+def activate(x: Value, activation: Activation) -> Value:
+    y = resolve(activation)(x)
+    if not isinstance(y, Value) or y.shape != x.shape:
+        raise AdamasError(f"An activation must return a value of shape {describe(x.shape)}, but gave {y!r}.")
+    return as_float(y)

@@ -1,0 +1,90 @@
+"""Checking the arguments of layers, optimizers and methods."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
+from typing import Any, TypeVar, cast
+
+from adamas.errors import AdamasError
+from adamas.graph.value import whole_numbers
+
+Choice = TypeVar("Choice")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Keras's arguments that Adamas lacks may still be given the value that asks for nothing. Mostly that is None.
+_KERAS_DEFAULTS: Mapping[str, object] = {
+    "amsgrad": False,
+    "data_format": "channels_last",
+    "dtype": "float32",
+    "groups": 1,
+    "initial_epoch": 0,
+    "trainable": True,
+    "use_ema": False,
+    "validation_split": 0,
+}
+_HINTS = {
+    "data_format": " Images are always channels-last.",
+    "input_dim": " Start the list of layers with Input(shape).",
+    "input_shape": " Start the list of layers with Input(shape).",
+    "lr": " It is called learning_rate.",
+    "seed": " Give the seed to the model.",
+    "validation_data": " It is called validation.",
+}
+
+
+def strict(callee: Function) -> Function:
+    """Make a class or a method refuse an argument that it lacks by name, with an AdamasError."""
+    is_class = isinstance(callee, type)
+    function = vars(callee)["__init__"] if is_class else callee
+    signature = inspect.signature(function)
+    known = list(signature.parameters)[1:]
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        for name in sorted(kwargs.keys() - known):
+            value, default = kwargs.pop(name), _KERAS_DEFAULTS.get(name)
+            if value is not None and not (isinstance(value, str | Real) and value == default):
+                raise AdamasError(
+                    f"{callee.__name__} does not support the argument {name}.{_HINTS.get(name, '')} "
+                    f"Its arguments are {', '.join(known)}."
+                )
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise
+            raise AdamasError(f"{callee.__name__}{str(error).partition('()')[2]}.") from None
+
+    if is_class:
+        callee.__init__ = checked  # type: ignore[misc]
+    return callee if is_class else cast(Function, checked)
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    if not whole_numbers([value]) or value < least:
+        raise AdamasError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    return int(value)
+
+
+def pair(name: str, value: Any) -> tuple[int, int]:
+    both = list(value) if isinstance(value, Sequence) else [value, value]
+    if len(both) != 2 or not whole_numbers(both) or min(both) < 1:
+        raise AdamasError(f"{name} must be a whole number of at least 1, or two of them, but is {value!r}.")
+    return int(both[0]), int(both[1])
+
+
+def number(name: str, value: Any, least: float = -math.inf, below: float = math.inf) -> float:
+    """A number that is finite in float32."""
+    if not isinstance(value, Real) or not (least <= float(value) < below and abs(float(value)) < 3.4e38):
+        bounds = f" of at least {least}" * math.isfinite(least) + f" and below {below}" * math.isfinite(below)
+        raise AdamasError(f"{name} must be a finite number{bounds}, but is {value!r}.")
+    return float(value)
+
+
+def one_of(kind: str, name: Any, choices: Mapping[str, Choice], others: Iterable[str] = ()) -> Choice:
+    if not isinstance(name, str) or name.lower() not in choices:
+        names = ", ".join([*(f'"{choice}"' for choice in choices), *others])
+        raise AdamasError(f"There is no {kind} {name!r}. The choices are {names}.")
+    return choices[name.lower()]

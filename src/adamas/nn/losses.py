@@ -1,0 +1,125 @@
+"""Losses. Each gives one number for each row, averaged over that row's outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from adamas.errors import AdamasError
+from adamas.graph import ops, primitives
+from adamas.graph.composites import shifted
+from adamas.graph.value import ROWS, Value, as_float, describe
+from adamas.nn.arguments import one_of
+
+LossFunction = Callable[[Value, Value], Value]
+"""From (targets, outputs), in Keras's order, to a loss for each row or each element."""
+
+
+class Targets(Enum):
+    CLASSES = auto()
+    """Integer labels, or a distribution over the last axis."""
+    BINARY = auto()
+    NUMBERS = auto()
+
+
+@dataclass(frozen=True)
+class Loss:
+    function: LossFunction
+    targets: Targets
+    name: str | None = None
+    """None for a user's function."""
+
+    def of_rows(self, targets: Value, outputs: Value) -> Value:
+        losses = self.function(targets, outputs)
+        if not isinstance(losses, Value) or not losses.has_rows:
+            raise AdamasError(
+                f"A loss must return a value of adamas.ops for each row, but returned {losses!r}."
+            )
+        return row_means(losses)
+
+    def check(self, outputs: Value) -> None:
+        """Refuse outputs that this loss cannot be meant for."""
+        if self.targets is Targets.CLASSES and (len(outputs.shape) < 2 or outputs.shape[-1] < 2):
+            raise AdamasError(
+                f"cross_entropy needs an output for each of at least two classes, but the outputs have shape "
+                f'{describe(outputs.shape)}. For one output, use loss="binary_cross_entropy".'
+            )
+        if self.targets is not Targets.NUMBERS:
+            logits(outputs, self.targets)
+
+
+def row_means(x: Value) -> Value:
+    return ops.mean(primitives.reshape(as_float(x), (ROWS, x.size)), axis=1)
+
+
+_FOLDED = {Targets.CLASSES: "softmax", Targets.BINARY: "sigmoid"}
+_KEEPS_PROBABILITIES = frozenset({"reshape", "dropout", "max_pool", "average_pool"})
+
+
+def logits(outputs: Value, targets: Targets) -> Value:
+    """The outputs before a final softmax or sigmoid, from which a loss can be computed without overflow."""
+    wanted = _FOLDED[targets]
+    last = outputs.inputs[0] if outputs.op == "reshape" else outputs
+    if last.op == wanted and (wanted == "sigmoid" or last.shape[-1] == outputs.shape[-1]):
+        return primitives.reshape(last.inputs[0], outputs.shape)
+    while last.op in _KEEPS_PROBABILITIES:
+        last = last.inputs[0]
+    if last.op == wanted:
+        raise AdamasError(
+            f"This loss needs the {wanted} to come last, but other layers follow it. Move it to the end."
+        )
+    if last.op in _FOLDED.values():
+        other = "cross_entropy" if last.op == "softmax" else "binary_cross_entropy"
+        raise AdamasError(
+            f'The network ends in a {last.op}. Use loss="{other}", or end it in "{wanted}" instead.'
+        )
+    return outputs
+
+
+def is_labels(targets: Value) -> bool:
+    """Whether the targets are class numbers, with a last axis of 1."""
+    return targets.dtype == "int32"
+
+
+def _cross_entropy(targets: Value, outputs: Value) -> Value:
+    z = shifted(logits(outputs, Targets.CLASSES))
+    normaliser = ops.log(ops.sum(ops.exp(z), axis=-1, keepdims=True))
+    if is_labels(targets):
+        chosen = ops.where(ops.equal(primitives.positions(z.shape[-1]), targets), z, 0)
+        return normaliser - ops.sum(chosen, axis=-1, keepdims=True)
+    return ops.sum(targets * (normaliser - z), axis=-1)
+
+
+def _binary_cross_entropy(targets: Value, outputs: Value) -> Value:
+    z = logits(outputs, Targets.BINARY)
+    return targets * ops.softplus(-z) + (1 - targets) * ops.softplus(z)
+
+
+def _huber(targets: Value, outputs: Value) -> Value:
+    error = abs(outputs - targets)
+    return ops.where(error <= 1, 0.5 * error * error, error - 0.5)
+
+
+_NAMED = {
+    loss.name or "": loss
+    for loss in (
+        Loss(_cross_entropy, Targets.CLASSES, "cross_entropy"),
+        Loss(_binary_cross_entropy, Targets.BINARY, "binary_cross_entropy"),
+        Loss(lambda targets, outputs: ops.square(outputs - targets), Targets.NUMBERS, "mse"),
+        Loss(lambda targets, outputs: abs(outputs - targets), Targets.NUMBERS, "mae"),
+        Loss(_huber, Targets.NUMBERS, "huber"),
+    )
+}
+_KERAS_NAMES = {
+    "categorical_crossentropy": "cross_entropy",
+    "sparse_categorical_crossentropy": "cross_entropy",
+    "binary_crossentropy": "binary_cross_entropy",
+    "mean_squared_error": "mse",
+    "mean_absolute_error": "mae",
+}
+
+
+def resolve(loss: str | LossFunction) -> Loss:
+    if callable(loss):
+        return Loss(loss, Targets.NUMBERS)
+    name = _KERAS_NAMES.get(loss, loss) if isinstance(loss, str) else loss
+    return one_of("loss", name, _NAMED, ["a function of adamas.ops"])

@@ -1,0 +1,80 @@
+"""Turning what users pass into contiguous arrays that kernels can read, or saying what is wrong with it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.graph.value import Shape, describe
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_CHECKED_AT_ONCE = 1 << 16
+
+
+def numeric(name: str, given: object) -> Array:
+    """`given` as an array of a type that kernels read. An array that is one already is not copied."""
+    if type(given) is not np.ndarray and hasattr(given, "mask") and np.ma.is_masked(given):
+        raise AdamasError(f"{name} has masked values. Fill them in, or leave their rows out.")
+    try:
+        array = np.asarray(given)
+        if array.dtype == object and not any(
+            item is None or isinstance(item, str | bytes) for item in array.flat
+        ):
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise AdamasError(f"{name} must be an array of numbers with rows of one shape: {error}") from None
+    if array.dtype.kind not in "biuf":
+        got = "text" if array.dtype.kind in "SU" else type(given).__name__ if array.ndim == 0 else array.dtype
+        raise AdamasError(f"{name} must be an array of real numbers, but holds {got}.")
+    if not array.dtype.isnative or array.dtype.char in "eg":
+        with np.errstate(over="ignore"):
+            return array.astype(np.float64 if array.dtype.itemsize > 2 else np.float32)
+    return array
+
+
+def rows_of(name: str, given: object, shape: Shape) -> tuple[Array, bool]:
+    """Contiguous rows for an input of `shape`, and whether `given` was one bare row."""
+    array, row = numeric(name, given), shape[1:]
+    spellings = [row, row[:-1]] if row[-1:] == (1,) else [row]
+    for spelling in spellings:
+        if array.ndim and array.shape[1:] == spelling:
+            return np.ascontiguousarray(array).reshape(len(array), *row), False
+        if array.shape == spelling:
+            return np.ascontiguousarray(array).reshape(1, *row), True
+    if array.shape == (0,):
+        return array.reshape(0, *row), False
+    is_channels_first = len(row) == 3 and array.shape[1:] == (row[2], *row[:2])
+    hint = " Images are channels-last: pass x.transpose(0, 2, 3, 1)." if is_channels_first else ""
+    raise AdamasError(f"{name} has shape {array.shape}, but the network takes {describe(shape)}.{hint}")
+
+
+def first_bad(array: Array, is_bad: Callable[[Array], Array]) -> tuple[int, Any] | None:
+    """The first row where `is_bad`, and the value there. Memory does not grow with the rows."""
+    step = max(_CHECKED_AT_ONCE // max(math.prod(array.shape[1:]), 1), 1)
+    for start in range(0, len(array), step):
+        block = array[start : start + step]
+        bad = is_bad(block)
+        if bad.any():
+            place = np.unravel_index(bad.argmax(), bad.shape)
+            return start + int(place[0]), block[place].tolist()
+    return None
+
+
+def is_finite(array: Array) -> bool:
+    """In float32."""
+    return (
+        array.dtype.kind != "f"
+        or not array.size
+        or bool(array.min() >= -_FLOAT32_MAX and array.max() <= _FLOAT32_MAX)
+    )
+
+
+def check_finite(name: str, array: Array) -> None:
+    if array.dtype.kind == "f" and (bad := first_bad(array, lambda block: ~(np.abs(block) <= _FLOAT32_MAX))):
+        why = ", which is too large for float32" if math.isfinite(bad[1]) else ""
+        raise AdamasError(
+            f"Row {bad[0]} of {name} holds {bad[1]}{why}. Mend that value, or leave the row out."
+        )

@@ -1,0 +1,102 @@
+"""The loop over epochs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.training.inference import Evaluation
+from adamas.training.pacing import Interruptions, Pace
+from adamas.training.report import Reporter
+from adamas.training.snapshot import Snapshot
+from adamas.training.state import Progress
+from adamas.training.trainer import Trainer
+
+
+class History(dict[str, list[float]]):
+    """A float for each epoch under `loss` and each metric's name, and under `val_loss` and so on."""
+
+    @property
+    def history(self) -> "History":
+        """Itself, where Keras keeps it."""
+        return self
+
+
+def fit(
+    trainer: Trainer, epochs: int, shuffle: bool, validation: Evaluation | None, reporter: Reporter
+) -> History:
+    state, names = trainer.state, trainer.objective.names
+    history = History({name: [] for name in (*names, *(f"val_{name}" for name in names if validation))})
+    with state.changing(), Interruptions() as interruptions, reporter:
+        with interruptions.held():
+            _adopt(trainer, shuffle)
+        snapshot, pace = Snapshot(state), Pace(trainer.batch)
+        try:
+            for _ in range(epochs):
+                order = _order(trainer, shuffle)
+                reporter.start_epoch(state.progress.rows_done)
+                for run in pace.runs(state.progress.rows_done, trainer.rows):
+                    with interruptions.held():
+                        _advance(trainer, order[run], snapshot)
+                    reporter.advance(
+                        run.stop, {n: t / run.stop for n, t in zip(names, state.progress.totals, strict=True)}
+                    )
+
+                results = {n: t / trainer.rows for n, t in zip(names, state.progress.totals, strict=True)}
+                state.progress = _next_epoch(state.progress, len(names))
+                if validation:
+                    results |= {f"val_{name}": result for name, result in validation().items()}
+                for name, result in results.items():
+                    history[name].append(result)
+                reporter.end_epoch(results)
+        finally:
+            with interruptions.held():
+                snapshot.check()
+    return history
+
+
+def _adopt(trainer: Trainer, shuffle: bool) -> None:
+    """Keep an equal optimizer's moments, and an interrupted epoch that this fit can finish."""
+    state, progress = trainer.state, trainer.state.progress
+    if trainer.optimizer != state.optimizer:
+        state.moments, state.optimizer = trainer.new_moments(), trainer.optimizer
+        progress = replace(progress, optimizer_step=0)
+    layout = (trainer.rows, trainer.batch, shuffle, trainer.objective.loss.name, trainer.objective.names)
+    if layout != progress.layout:
+        progress = replace(_next_epoch(progress, len(trainer.objective.names)), layout=layout)
+    state.progress, state.objective = progress, trainer.objective
+
+
+def _next_epoch(progress: Progress, scores: int) -> Progress:
+    return replace(
+        progress, epoch=progress.epoch + (progress.rows_done > 0), rows_done=0, totals=(0.0,) * scores
+    )
+
+
+def _order(trainer: Trainer, shuffle: bool) -> Array:
+    order = np.arange(trainer.rows, dtype=np.int64)
+    if shuffle:
+        np.random.default_rng([trainer.state.seed, 1, trainer.state.progress.epoch]).shuffle(order)
+    return order
+
+
+def _advance(trainer: Trainer, order: Array, snapshot: Snapshot) -> None:
+    state, before = trainer.state, trainer.state.progress
+    arrays, totals = trainer.arrays(order, before)
+    trainer.program.run({**state.weights, **state.moments, **arrays}, len(order))
+    state.version = object()
+    finite = np.isfinite(totals[0])
+    if not finite.all():
+        bad = int(finite.argmin())
+        snapshot.go_back(f"the loss was {totals[0, bad]} at step {before.step + bad + 1}")
+    # One step at a time, in float64, so that the sums do not depend on how the epoch was cut into runs.
+    sums = np.column_stack([before.totals, totals]).cumsum(axis=1)[:, -1]
+    steps = totals.shape[1]
+    state.progress = replace(
+        before,
+        step=before.step + steps,
+        optimizer_step=before.optimizer_step + steps,
+        rows_done=before.rows_done + len(order),
+        totals=tuple(sums.tolist()),
+    )
+    snapshot.renew_if_due()

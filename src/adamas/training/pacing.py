@@ -1,0 +1,67 @@
+"""Coming back to Python often enough for progress and Ctrl-C, and no more often."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+_SECONDS = 0.1
+
+
+class Pace:
+    """Cuts rows into runs of whole batches that take about a tenth of a second. Results do not depend on the cuts."""
+
+    def __init__(self, batch: int) -> None:
+        self._batch = batch
+        self._steps = 1
+
+    def runs(self, start: int, stop: int) -> Iterator[slice]:
+        while start < stop:
+            rows = min(self._steps * self._batch, stop - start)
+            began = time.perf_counter()
+            yield slice(start, start + rows)
+            if rows >= self._steps * self._batch:
+                fitting = self._steps * _SECONDS / max(time.perf_counter() - began, 1e-6)
+                self._steps = max(1, min(int(fitting), 16 * self._steps))
+            start += rows
+
+
+class Interruptions:
+    """While in force, SIGTERM raises SystemExit, and either it or Ctrl-C waits for a `held` block to end."""
+
+    def __init__(self) -> None:
+        self._previous: dict[int, Any] = {}
+        self._waiting: list[int] = []
+        self._holding = False
+
+    def __enter__(self) -> "Interruptions":
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                    self._previous[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self._holding:
+            self._waiting.append(number)
+        elif callable(handler := self._previous[number]):
+            handler(number, frame)
+        else:
+            raise SystemExit(128 + number)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self._holding = True
+        try:
+            yield
+        finally:
+            self._holding = False
+            while self._waiting:
+                self._handle(self._waiting.pop(0), None)

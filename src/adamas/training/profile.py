@@ -1,0 +1,71 @@
+"""Where a step's time goes, kernel by kernel."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from adamas.devices.base import Array, Memory, Program
+from adamas.errors import AdamasError
+from adamas.training.inference import predictor
+from adamas.training.state import Progress, State
+from adamas.training.steps import result_name
+from adamas.training.text import table
+from adamas.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    name: str
+    """The ops fused in it, and the shape of its result."""
+    seconds: float
+    """In one step, on all the threads together."""
+    gflops: float
+    """By the textbook operation count, which Winograd's kernels beat. 0 where nothing is multiplied and summed."""
+    share: float
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Printing it gives a table."""
+
+    kernels: tuple[KernelProfile, ...]
+    seconds: float
+    """Of one step. What the kernels' shares leave over went on waiting for other threads."""
+
+    def __repr__(self) -> str:
+        rest = max(1 - sum(kernel.share for kernel in self.kernels), 0)
+        lines = [(k.name, k.seconds, f"{k.gflops:.1f}" if k.gflops else "", k.share) for k in self.kernels]
+        lines += [("(between kernels)", rest * self.seconds, "", rest), ("step", self.seconds, "", 1)]
+        cells = [
+            (name, f"{1e3 * seconds:.3f}", speed, f"{share:.1%}") for name, seconds, speed, share in lines
+        ]
+        return table([("kernel", "ms", "GFLOP/s", "share"), *cells], text_columns=1)
+
+
+def of_training(trainer: Trainer, steps: int) -> Profile:
+    state = trainer.state
+    batch = min(trainer.batch, trainer.rows)
+    steps = steps if batch == trainer.batch else 1
+    arrays, _ = trainer.arrays(np.arange(steps * batch, dtype=np.int64) % trainer.rows, Progress())
+    copies = state.hold(state.copies(state.weights).items()) | trainer.new_moments()
+    return _measure(trainer.program, {**copies, **arrays}, steps * batch, steps)
+
+
+def of_prediction(state: State, x: Array, batch: int, steps: int) -> Profile:
+    if not len(x):
+        raise AdamasError("x has no rows.")
+    rows, steps = (steps * batch, steps) if len(x) >= batch else (len(x), 1)
+    y = np.empty((rows, *state.network.output.shape[1:]), np.float32)
+    arrays = state.weights | {"x": x[np.arange(rows) % len(x)], result_name(0): y}
+    return _measure(predictor(state, x.dtype.name, batch), arrays, rows, steps)
+
+
+def _measure(program: Program, arrays: Mapping[str, Memory], rows: int, steps: int) -> Profile:
+    program.profile(arrays, rows)  # Touches its memory for the first time.
+    times, seconds = program.profile(arrays, rows)
+    kernels = (
+        KernelProfile(k.name, k.seconds / steps, k.flops / max(k.seconds, 1e-12) / 1e9, k.seconds / seconds)
+        for k in times
+    )
+    return Profile(tuple(kernels), seconds / steps)

@@ -1,0 +1,117 @@
+"""Everything about a model that changes: weights, the optimizer's moments, and how far training has come."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from adamas.compiler.plan import Computation
+from adamas.devices.base import Array, Device, Memory, Program
+from adamas.errors import AdamasError
+from adamas.graph import counter
+from adamas.nn.network import Network
+from adamas.nn.optimizers import Optimizer
+from adamas.training.arrays import is_finite, numeric
+from adamas.training.objective import Objective
+from adamas.training.steps import name_of
+
+_MOST_PROGRAMS = 8
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int = 0
+    optimizer_step: int = 0
+    epoch: int = 0
+    rows_done: int = 0
+    """In an epoch that is under way, or that was interrupted."""
+    totals: tuple[float, ...] = ()
+    """Of each score over those rows."""
+    layout: Hashable = None
+    """What a later fit must have in common with that epoch to finish it."""
+
+
+class State:
+    def __init__(self, network: Network, seed: int, device: Device, weights: Iterable[Array]) -> None:
+        """`weights` is read only once there is known to be room for it."""
+        self.network = network
+        self.seed = seed
+        self.device = device
+        self.require(2, "Holding")
+        self.weights = self.hold(
+            zip((name_of(weight.value) for weight in network.weights), weights, strict=True)
+        )
+        self.version = object()
+        self.moments: dict[str, Memory] = {}
+        self.optimizer: Optimizer | None = None
+        self.objective: Objective | None = None
+        self.progress = Progress()
+        self._programs: dict[Hashable, Program] = {}
+        self._building = threading.Lock()
+        self._changing = threading.Lock()
+
+    def require(self, copies: int, purpose: str) -> None:
+        count = self.network.parameter_count
+        self.device.require(
+            4 * copies * count, f"{purpose} this network's {count:,} parameters", "Make it smaller."
+        )
+
+    def hold(self, arrays: Iterable[tuple[str, Array]]) -> dict[str, Memory]:
+        """Copies of float32 arrays, on the device."""
+        held = {}
+        for name, array in arrays:
+            held[name] = self.device.zeros(array.shape)
+            self.device.write(held[name], array)
+        return held
+
+    def copies(self, memory: Mapping[str, Memory]) -> dict[str, Array]:
+        return {name: self.device.read(held).copy() for name, held in memory.items()}
+
+    def program(self, key: Hashable, describe: Callable[[], Computation]) -> Program:
+        """The program that was built for `key`. Only the most recently used are kept."""
+        with self._building:
+            program = self._programs.pop(key, None) or self.device.build(describe())
+            self._programs[key] = program
+            if len(self._programs) > _MOST_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+            return program
+
+    def random_keys(self, steps: Array) -> Array:
+        key = np.random.SeedSequence([self.seed, 0]).generate_state(1)
+        return counter.mix(counter.mix(steps.astype(np.uint32)) + key)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        if not self._changing.acquire(blocking=False):
+            raise AdamasError(
+                "Another call is changing this model's weights. Wait for it, or work on a copy."
+            )
+        try:
+            yield
+        finally:
+            self.version = object()
+            self._changing.release()
+
+    def set_weights(self, given: Sequence[object]) -> None:
+        weights = self.network.weights
+        if not isinstance(given, Sequence) or len(given) != len(weights):
+            got = f"{len(given)}" if isinstance(given, Sequence) else f"a {type(given).__name__}"
+            names = ", ".join(f"{weight.name} {weight.value.shape}" for weight in weights)
+            raise AdamasError(
+                f"Expected a list of {len(weights)} arrays, but got {got}. In order, they are: {names}."
+            )
+        arrays = [numeric(weight.name, array) for weight, array in zip(weights, given, strict=True)]
+        faults = [
+            f"{weight.name} must have shape {weight.value.shape}, but has {array.shape}."
+            if array.shape != weight.value.shape
+            else f"{weight.name} holds a value that is not finite in float32."
+            for weight, array in zip(weights, arrays, strict=True)
+            if array.shape != weight.value.shape or not is_finite(array)
+        ]
+        if faults:
+            raise AdamasError(" ".join(faults))
+        with self.changing():
+            for memory, array in zip(self.weights.values(), arrays, strict=True):
+                self.device.write(memory, array)

@@ -1,0 +1,65 @@
+"""Taking a model's state off its device, for a file, another process or another device, and putting it back."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from adamas.devices.base import Array, Device
+from adamas.formats import model_file, network_json
+from adamas.nn import losses
+from adamas.nn.optimizers import Optimizer
+from adamas.training.objective import Objective
+from adamas.training.state import Progress, State
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """All of a state, in a form that pickles. A user's own loss function stays behind."""
+
+    network: dict[str, Any]
+    weights: list[Array]
+    seed: int
+    loss: str | None
+    metrics: tuple[str, ...]
+    optimizer: Optimizer | None
+    moments: dict[str, Array]
+    progress: Progress
+
+
+def _contents(state: State) -> model_file.Contents:
+    loss, metrics = (state.objective.loss.name, state.objective.metrics) if state.objective else (None, ())
+    return model_file.Contents(
+        state.network, list(state.copies(state.weights).values()), state.seed, loss, metrics
+    )
+
+
+def _state(contents: model_file.Contents, device: Device) -> State:
+    state = State(contents.network, contents.seed, device, contents.weights)
+    if contents.loss is not None:
+        state.objective = Objective(losses.resolve(contents.loss), contents.metrics)
+    return state
+
+
+def save(state: State, path: str | os.PathLike[str]) -> None:
+    model_file.write(path, _contents(state))
+
+
+def load(path: str | os.PathLike[str], device: Device) -> State:
+    return _state(model_file.read(path), device)
+
+
+def pack(state: State) -> Parcel:
+    fields = vars(_contents(state)) | {"network": network_json.to_json(state.network)}
+    return Parcel(
+        **fields, optimizer=state.optimizer, moments=state.copies(state.moments), progress=state.progress
+    )
+
+
+def unpack(parcel: Parcel, device: Device) -> State:
+    network = network_json.from_json(parcel.network)
+    state = _state(
+        model_file.Contents(network, parcel.weights, parcel.seed, parcel.loss, parcel.metrics), device
+    )
+    state.optimizer, state.progress = parcel.optimizer, parcel.progress
+    state.moments = state.hold(parcel.moments.items())
+    return state

@@ -1,0 +1,32 @@
+"""Plain-text tables, for summaries and profiles."""
+
+from collections.abc import Sequence
+
+from adamas.graph.value import describe
+from adamas.nn.network import Network, Weight
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """The first row is the heading. Columns after the text ones are numbers, and align right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            cell.ljust(n) if i < text_columns else cell.rjust(n)
+            for i, (cell, n) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
+    return "\n".join([lines[0], "-" * len(lines[0]), *lines[1:]])
+
+
+def summary(network: Network) -> str:
+    rows = [
+        ("layer", "type", "output", "parameters"),
+        (network.input_name, "Input", describe(network.input.shape), "0"),
+    ]
+    counted: set[Weight] = set()
+    for layer in network.layers:
+        count = sum(weight.value.size for weight in set(layer.weights) - counted)
+        counted.update(layer.weights)
+        rows.append((layer.name, layer.kind, describe(layer.output.shape), f"{count:,}"))
+    return table([*rows, ("total", "", "", f"{network.parameter_count:,}")], text_columns=3)
