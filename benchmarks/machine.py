@@ -1,0 +1,26 @@
+"""Facts about this machine and this process."""
+
+import os
+import platform
+from pathlib import Path
+
+
+def describe_cpu() -> str:
+    name = _proc_field("cpuinfo", "model name") or platform.processor() or platform.machine()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{name}, {cores} logical cores, {platform.system()}, Python {platform.python_version()}"
+
+
+def peak_resident_mib() -> float | None:
+    """This process's own peak, on Linux only. `ru_maxrss` will not do: a child inherits its parent's."""
+    peak = _proc_field("self/status", "VmHWM")
+    return int(peak.removesuffix(" kB")) / 1024 if peak else None
+
+
+def _proc_field(file: str, name: str) -> str | None:
+    path = Path("/proc", file)
+    for line in path.read_text().splitlines() if path.exists() else ():
+        key, _, value = line.partition(":")
+        if key.strip() == name:
+            return value.strip()
+    return None

@@ -1,0 +1,88 @@
+"""A race as text and as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from benchmarks.contenders import ADAMAS
+from benchmarks.results import LOSS_TOLERANCE, SLOW_FACTOR, Race
+
+HEADINGS = (
+    "contender",
+    "rounds",
+    "ms a step (range)",
+    "first call s",
+    "peak MiB",
+    "training loss",
+    "held-out loss",
+)
+
+
+def as_text(race: Race) -> str:
+    title = f"{race.workload} on {race.dataset}: {race.steps} steps to warm up, then {race.steps} timed"
+    versions = {name: number for runs in race.runs.values() for name, number in runs[0].versions.items()}
+    libraries = ", ".join(f"{name} {number}" for name, number in versions.items())
+    return "\n".join([title, libraries, "", *_table(race), "", *_notes(race), *_verdicts(race)])
+
+
+def as_json(race: Race) -> dict[str, Any]:
+    speedup, memory = race.speedup(), race.memory_ratio()
+    return {
+        **asdict(race),
+        "speedup": speedup and {"peer": speedup[0], **asdict(speedup[1])},
+        "memory": memory and {"peer": memory[0], "ratio": memory[1]},
+        "loss_problems": race.loss_problems(),
+        "valid": race.is_valid(),
+    }
+
+
+def _table(race: Race) -> Iterator[str]:
+    rows = [HEADINGS, *(_row(race, name) for name in race.runs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *figures in rows:
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
+
+
+def _row(race: Race, name: str) -> tuple[str, ...]:
+    peak = race.peak_mib(name)
+    return (
+        name,
+        str(len(race.runs[name])),
+        f"{race.spread(name, 'step_ms'):.2f}",
+        f"{race.spread(name, 'first_call_s').median:.2f}",
+        "unknown" if peak is None else f"{peak:.0f}",
+        f"{race.spread(name, 'training_loss').median:.4f}",
+        f"{race.spread(name, 'held_out_loss').median:.4f}",
+    )
+
+
+def _notes(race: Race) -> Iterator[str]:
+    yield "Figures are medians. The first call builds, compiles from an empty cache and warms up."
+    for name, runs in race.runs.items():
+        if len(runs) < race.rounds and name not in race.failures:
+            yield (
+                f"{name} ran {len(runs)} of {race.rounds} rounds: "
+                f"it took over {SLOW_FACTOR} times as long as the fastest peer."
+            )
+    for name, run in race.plain_malloc_runs.items():
+        yield (
+            f"{name} without the MALLOC_* variables: {run.step_ms:.2f} ms a step and {run.peak_mib:.0f} MiB; "
+            "the table has its lower peak."
+        )
+    if race.rounds < 5:
+        yield "Fewer than five rounds: too few to quote."
+
+
+def _verdicts(race: Race) -> Iterator[str]:
+    if speedup := race.speedup():
+        yield f"Speed: Adamas is {speedup[1]:.2f} times as fast as {speedup[0]}, the fastest peer."
+    if memory := race.memory_ratio():
+        yield f"Memory: Adamas peaks at {memory[1]:.2f} times the memory of {memory[0]}."
+    if problems := race.loss_problems():
+        yield from (f"LOSS CHECK FAILED, so these times are no result: {problem}." for problem in problems)
+    elif ADAMAS in race.runs and race.peers:
+        yield f"Loss: in line with the peers' (within {LOSS_TOLERANCE:.0%})."
+    else:
+        yield "Loss: not checked, as that needs both Adamas and a peer."
+    for name, reason in race.failures.items():
+        yield f"{name} FAILED with {reason}"

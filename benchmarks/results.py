@@ -1,0 +1,122 @@
+"""What a race measured, and the arithmetic that turns it into ratios and a verdict."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Self
+
+from benchmarks.contenders import ADAMAS, CONTENDERS
+
+# Frameworks shuffle and drop out differently, so their losses agree only as two seeds of one would.
+LOSS_TOLERANCE = 0.15
+LOSS_SLACK = 0.005
+
+SLOW_FACTOR = 2.5
+
+
+@dataclass(frozen=True)
+class Run:
+    """One contender's turn in one round."""
+
+    step_ms: float
+    first_call_s: float
+    peak_mib: float | None
+    training_loss: float
+    held_out_loss: float
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> Self:
+        ordered = sorted(values)
+        return cls(median(ordered), ordered[0], ordered[-1])
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.median:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
+
+
+@dataclass
+class Race:
+    workload: str
+    dataset: str
+    steps: int
+    rounds: int
+    runs: dict[str, list[Run]] = field(default_factory=dict)
+    """Each contender's runs, in the order of the rounds."""
+    plain_malloc_runs: dict[str, Run] = field(default_factory=dict)
+    """An extra run without `MALLOC_TUNING`, which can inflate memory."""
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def peers(self) -> list[str]:
+        return [name for name in self.runs if name != ADAMAS]
+
+    def spread(self, name: str, measure: str) -> Spread:
+        return Spread.of(getattr(run, measure) for run in self.runs[name])
+
+    def fastest_peer(self) -> str | None:
+        return min(self.peers, key=lambda name: self.spread(name, "step_ms").median, default=None)
+
+    def is_outpaced(self, name: str) -> bool:
+        """Whether even this peer's best round is so far behind another peer that more would be wasted."""
+        fastest = self.fastest_peer()
+        if fastest is None or name not in self.peers:
+            return False
+        return self.spread(name, "step_ms").low > SLOW_FACTOR * self.spread(fastest, "step_ms").median
+
+    def speedup(self) -> tuple[str, Spread] | None:
+        """The fastest peer, and its time over Adamas's, round by round so that drift cancels."""
+        peer = self.fastest_peer()
+        if peer is None or ADAMAS not in self.runs:
+            return None
+        rounds = zip(self.runs[peer], self.runs[ADAMAS], strict=False)
+        return peer, Spread.of(theirs.step_ms / ours.step_ms for theirs, ours in rounds)
+
+    def peak_mib(self, name: str) -> float | None:
+        """The median over rounds, or the peak without `MALLOC_TUNING` if that is lower."""
+        peaks = [run.peak_mib for run in self.runs[name] if run.peak_mib is not None]
+        if not peaks:
+            return None
+        plain = self.plain_malloc_runs.get(name)
+        return min(median(peaks), plain.peak_mib) if plain and plain.peak_mib else median(peaks)
+
+    def memory_ratio(self) -> tuple[str, float] | None:
+        """The leaner of PyTorch and Keras, and Adamas's peak over that peer's."""
+        peaks = {name: peak for name in self.runs if (peak := self.peak_mib(name))}
+        rivals = [name for name in peaks if CONTENDERS[name].sets_memory_bar]
+        if not rivals or ADAMAS not in peaks:
+            return None
+        leanest = min(rivals, key=peaks.__getitem__)
+        return leanest, peaks[ADAMAS] / peaks[leanest]
+
+    def loss_problems(self) -> list[str]:
+        """Too low is as wrong as too high: leaving out dropout would lower the training loss."""
+        if ADAMAS not in self.runs:
+            return []
+        problems = []
+        for measure, label in (("training_loss", "training"), ("held_out_loss", "held-out")):
+            broken = [
+                name
+                for name, runs in self.runs.items()
+                if not all(math.isfinite(getattr(run, measure)) for run in runs)
+            ]
+            if broken:
+                problems.append(f"the {label} loss of {' and '.join(broken)} is not finite")
+            elif self.peers:
+                ours = self.spread(ADAMAS, measure).median
+                theirs = [self.spread(name, measure).median for name in self.peers]
+                low = min(theirs) * (1 - LOSS_TOLERANCE) - LOSS_SLACK
+                high = max(theirs) * (1 + LOSS_TOLERANCE) + LOSS_SLACK
+                if not low <= ours <= high:
+                    problems.append(f"Adamas's {label} loss, {ours:.4f}, is outside {low:.4f} to {high:.4f}")
+        return problems
+
+    def is_valid(self) -> bool:
+        return not self.failures and not self.loss_problems()

@@ -1,0 +1,71 @@
+"""Measure how soon Adamas starts: each figure is the median and range over fresh processes.
+
+"import adamas" is that statement alone. "First step" runs from just before the process is started to
+the return of a `fit` of mnist_cnn on one batch of the MNIST sample, so it takes in the interpreter's
+start, imports, loading the sample, building and compiling. Cold is with an empty ADAMAS_CACHE; warm is
+with the cache that the cold process left. One untimed process goes first, to fill the operating
+system's file cache.
+"""
+
+import argparse
+import sys
+import time
+from tempfile import TemporaryDirectory
+
+from benchmarks.machine import describe_cpu
+from benchmarks.options import positive_integer
+from benchmarks.processes import ChildError, run_python
+from benchmarks.results import Spread
+
+IMPORT = """
+import time
+started = time.perf_counter()
+import adamas
+print(time.perf_counter() - started)
+"""
+
+# The wall clock is the one that every platform shares between processes.
+FIRST_STEP = """
+import time
+from adamas.data import datasets
+from benchmarks.contenders.with_adamas import AdamasTrainer
+from benchmarks.workloads import WORKLOADS
+workload = WORKLOADS["mnist_cnn"]
+(images, labels), _ = datasets.load("mnist-sample")
+AdamasTrainer(workload, seed=0).fit(images[: workload.batch_size], labels[: workload.batch_size])
+print(time.time())
+"""
+
+
+def time_first_step(cache: str) -> float:
+    started = time.time()
+    return float(run_python(["-c", FIRST_STEP], {"ADAMAS_CACHE": cache})) - started
+
+
+def measure_round() -> dict[str, float]:
+    with TemporaryDirectory() as cache:
+        return {
+            "import adamas": float(run_python(["-c", IMPORT], {"ADAMAS_CACHE": cache})),
+            "first step, cold cache": time_first_step(cache),
+            "first step, warm cache": time_first_step(cache),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.startup", description=__doc__)
+    parser.add_argument("--rounds", type=positive_integer, default=5, metavar="N", help="default: 5")
+    options = parser.parse_args()
+    print(describe_cpu(), flush=True)
+    try:
+        with TemporaryDirectory() as cache:
+            time_first_step(cache)
+        rounds = [measure_round() for _ in range(options.rounds)]
+    except ChildError as error:
+        sys.exit(f"Adamas failed with {error}")
+    print(f"Seconds, median (range) of {options.rounds} processes:")
+    for label in rounds[0]:
+        print(f"{label:<24}{Spread.of(times[label] for times in rounds):.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks import race as command
+from benchmarks import report
+from benchmarks.contenders import CONTENDERS, Contender
+from benchmarks.processes import ChildError, run_python
+from benchmarks.results import Race, Run
+from benchmarks.rows import Rows
+from benchmarks.workloads import WORKLOADS
+
+
+def stage(step_ms: dict[str, float | None], rounds: int = 3) -> tuple[Race, list[tuple[str, bool]]]:
+    """A race between stand-ins, of which those with no time crash, and the turns that they took."""
+    turns = []
+
+    def turn(name: str, seed: int, tune_malloc: bool) -> Run:
+        turns.append((name, tune_malloc))
+        if (ms := step_ms[name]) is None:
+            raise ChildError("exit status 1")
+        return Run(ms, first_call_s=1, peak_mib=100, training_loss=0.4, held_out_loss=0.2)
+
+    race = Race("mnist_cnn", "mnist", steps=30, rounds=rounds)
+    command.alternate(race, list(step_ms), turn)
+    return race, turns
+
+
+def test_contenders_alternate_and_only_peers_get_malloc_tuning():
+    _, turns = stage({"adamas": 10, "torch": 40}, rounds=2)
+    adamas, torch, plain_torch = ("adamas", False), ("torch", True), ("torch", False)
+    assert turns == [adamas, torch, torch, adamas, plain_torch]
+
+
+def test_only_a_peer_far_behind_another_peer_stops_early_and_the_report_says_so():
+    race, _ = stage({"adamas": 1, "torch": 40, "keras": 60, "jax": 400})
+    assert [len(runs) for runs in race.runs.values()] == [3, 3, 3, 1]
+    assert "jax ran 1 of 3 rounds" in report.as_text(race)
+
+
+def test_a_slow_adamas_runs_every_round():
+    race, _ = stage({"adamas": 400, "torch": 40})
+    assert len(race.runs["adamas"]) == 3
+
+
+@pytest.mark.parametrize(("peer_ms", "status"), [(40, 0), (None, 1)])
+def test_the_exit_status_tells_whether_the_race_is_valid(peer_ms, status, monkeypatch, capsys):
+    race, _ = stage({"adamas": 10, "torch": peer_ms})
+    monkeypatch.setattr(command, "race_workload", lambda *_: race)
+    assert command.main(["--peers"]) == status
+    assert ("torch FAILED" in capsys.readouterr().out) == bool(status)
+
+
+def test_a_missing_peer_is_skipped_with_its_install_command(monkeypatch, capsys):
+    monkeypatch.setitem(CONTENDERS, "jax", Contender("", ("no_such_library",), "pip install jax"))
+    assert command.installed(["jax"]) == []
+    assert "pip install jax" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [(["cifar_cnn"], "needs --data"), (["resnet"], "choose from"), (["--steps", "0"], "from 1 up")],
+)
+def test_bad_arguments_are_refused(arguments, complaint, capsys):
+    with pytest.raises(SystemExit):
+        command.parse_options(arguments)
+    assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("mnist_cnn", 1_199_882), ("mnist_mlp", 669_706), ("cifar_cnn", 1_250_858)]
+)
+def test_workloads_have_as_many_float32_weights_as_the_published_networks(name, count):
+    weights = WORKLOADS[name].initial_weights()
+    assert sum(weight.size for weight in weights) == count
+    assert all(weight.dtype == np.float32 for weight in weights)
+
+
+def test_rows_are_whole_batches_that_keep_their_labels(tmp_path):
+    split = np.arange(10, dtype=np.uint8).reshape(10, 1, 1, 1), np.arange(10)
+    Rows.draw(split, split, steps=5, batch_size=4).save(tmp_path)
+    rows = Rows.load(tmp_path)
+    assert np.bincount(rows.labels).tolist() == [2] * 10
+    assert rows.images.ravel().tolist() == rows.labels.tolist()
+    assert len(rows.held_out_labels) == 8
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_a_child_does_not_report_its_parents_peak_memory():
+    ballast = np.ones(100 << 20, np.uint8)
+    script = "from benchmarks.machine import peak_resident_mib; print(peak_resident_mib())"
+    assert 1 < float(run_python(["-c", script], {})) < ballast.nbytes >> 20
