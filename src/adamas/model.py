@@ -74,7 +74,7 @@ class Model:
         sample_weight: ArrayLike | None = None,
         negative_weights: NegativeWeights = "signed",
     ) -> dict[str, float]:
-        """The weighted mean of the loss and each metric over all rows. It prints nothing, whatever `verbose`."""
+        """The weighted mean of the loss and each metric over all rows. It never prints."""
         objective, data = self._task(x, y, loss, metrics, sample_weight, negative_weights)
         return inference.Evaluation(self._state, objective, data, batch_size)()
 
@@ -87,7 +87,7 @@ class Model:
         *,
         out: Array | None = None,
     ) -> Array:
-        """A row of outputs for each row of `x`, or a bare row for a bare row. It prints nothing, whatever `verbose`.
+        """A row of outputs for each row of `x`, or a bare row for a bare row. It never prints.
 
         A row that holds a NaN or an infinity gives NaN. Many threads may call this at once.
         """
@@ -118,7 +118,7 @@ class Model:
         batch_size: int = 32,
         steps: int = 10,
     ) -> profile.Profile:
-        """Time each kernel of a training step, or of a prediction if there is no `y`. The model does not change."""
+        """Time each kernel of a training step, or of a prediction if there is no `y`. Changes nothing."""
         state, steps = self._state, whole("steps", steps)
         if y is None:
             rows, _ = rows_of("x", x, state.network.input.shape)
@@ -157,7 +157,7 @@ class Model:
 
     @strict
     def save(self, filepath: str | os.PathLike[str]) -> None:
-        """Write the network and its weights to one safetensors file. A failure leaves an earlier file intact."""
+        """Write the model to one safetensors file. A failure leaves an earlier file intact."""
         storage.save(self._state, filepath)
 
     def __getstate__(self) -> tuple[storage.Parcel, str]:

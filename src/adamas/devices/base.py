@@ -35,7 +35,7 @@ class Program(ABC):
 
     @abstractmethod
     def profile(self, arrays: Mapping[str, Memory | Array], rows: int) -> tuple[list[KernelTime], float]:
-        """Do the same, and give the totals of each kernel in the order that they run, and the seconds in all."""
+        """Do the same, and give each kernel's totals, in the order that they run, and the seconds in all."""
 
 
 class Device(ABC):

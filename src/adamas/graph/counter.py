@@ -14,7 +14,7 @@ def mix(bits: Bits) -> Bits:
     """Chris Wellons's public-domain `lowbias32` permutation of 32 bits."""
     bits = (bits ^ (bits >> 16)) * 0x7FEB352D
     bits = (bits ^ (bits >> 15)) * 0x846CA68B
-    return bits ^ (bits >> 16)
+    return bits ^ (bits >> 16)  # type: ignore[no-any-return]
 
 
 def row_key(key: Bits, stream: int, row: Bits) -> Bits:

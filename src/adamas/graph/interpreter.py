@@ -13,7 +13,7 @@ from adamas.graph.windows import Window
 
 Array = NDArray[Any]
 
-_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(np, name)
         for name in (

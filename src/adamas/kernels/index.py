@@ -20,7 +20,7 @@ class Term:
     low: int
     high: int
     order: int = field(compare=False)
-    """Later symbols have higher orders. Sums go in this order, so that their first part leaves inner loops."""
+    """Higher for later symbols. Sums go in this order, so that their first part leaves inner loops."""
 
 
 @dataclass(frozen=True)

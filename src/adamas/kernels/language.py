@@ -44,9 +44,7 @@ class View:
 
     def __getitem__(self, indices: Count | tuple[Count, ...]) -> Place:
         indices = indices if isinstance(indices, tuple) else (indices,)
-        return Place(
-            self.buffer, sum((i * by for i, by in zip(indices, self.strides, strict=True)), Index(0))
-        )
+        return Place(self.buffer, Index.of(sum(i * by for i, by in zip(indices, self.strides, strict=True))))
 
 
 def _operator(op: str, *, swapped: bool = False) -> Callable[[Expr, Expr | float], Expr]:

@@ -6,6 +6,7 @@ written as text, which takes a fraction of the time that building it from object
 
 import struct
 from collections import ChainMap
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,10 @@ def render(k: Builder, name: str, *, x86: bool) -> str:
             'attributes #0 = { noinline nounwind "no-builtins" "min-legal-vector-width"="512" }',
         ]
     )
+
+
+def _parts(statement: Statement) -> list[Any]:
+    return [statement.op, *statement.operands]
 
 
 def _kind(dtype: str) -> int:
@@ -208,13 +213,14 @@ class _Renderer:
         self.start(end)
 
     def effect(self, statement: Statement) -> None:
-        match statement.op, *statement.operands:
+        match _parts(statement):
             case "set", variable, value:
                 self.line(f"store {_typed(value)}, ptr %{variable.name}")
             case "store", place, value:
                 stored = _typed(value)
                 if value.dtype == "bool":
-                    stored = f"{_vector('i8', value.lanes)} {self.temporary(f'zext {stored} to ' + _vector('i8', value.lanes))}"
+                    as_bytes = _vector("i8", value.lanes)
+                    stored = f"{as_bytes} {self.temporary(f'zext {stored} to {as_bytes}')}"
                 self.line(f"store {stored}, {self.address(place)}, align 1")
             case "prefetch", place:
                 self.line(
@@ -250,7 +256,7 @@ class _Renderer:
         if op in _INTRINSICS:
             suffix = "f32" if result.lanes == 1 else f"v{result.lanes}f32"
             return self.intrinsic(kind, f"{_INTRINSICS[op]}.{suffix}", *map(_typed, operands))
-        match op, *operands:
+        match _parts(statement):
             case "negative", value:
                 return f"fneg {_typed(value)}"
             case "select", *_:
@@ -282,7 +288,7 @@ class _Renderer:
 
     def rearrange(self, statement: Statement, result: Expr) -> str:
         kind = _type(result)
-        match statement.op, *statement.operands:
+        match _parts(statement):
             case ("lane_numbers",):
                 lanes = ", ".join(f"{_element(result.dtype)} {lane}" for lane in range(result.lanes))
                 return f"bitcast {kind} <{lanes}> to {kind}"

@@ -58,7 +58,7 @@ def strict(callee: Function) -> Function:
             raise AdamasError(f"{callee.__name__}{str(error).partition('()')[2]}.") from None
 
     if is_class:
-        callee.__init__ = checked  # type: ignore[misc]
+        callee.__init__ = checked  # type: ignore[method-assign]
     return callee if is_class else cast(Function, checked)
 
 

@@ -28,7 +28,7 @@ def _padded(window: Window, padding: str, x: Value) -> Window:
 @strict
 @dataclass(frozen=True, eq=False)
 class Conv2D(Layer):
-    """`activation(cross_correlate(x, kernel) + bias)`. The kernel's shape is (height, width, channels, filters)."""
+    """`activation(correlate(x, kernel) + bias)`. The kernel is (height, width, channels, filters)."""
 
     filters: int
     kernel_size: OneOrTwo

@@ -38,7 +38,7 @@ class Input:
             or min(self.shape, default=1) < 1
         ):
             raise AdamasError(
-                f"An Input's shape is one row's, in whole numbers of at least 1, such as (28, 28, 1) or (6,), "
+                f"An Input's shape is one row's, in positive whole numbers, such as (28, 28, 1) or (6,), "
                 f"but is {self.shape!r}."
             )
         if self.dtype not in (None, "float32", "uint8", np.float32, np.uint8):

@@ -20,7 +20,7 @@ def _first_largest(x: Value) -> Value:
 
 
 def accuracy(targets: Value, outputs: Value, kind: Targets) -> Value:
-    """Whether the largest output is the right one or, for yes-or-no outputs, whether each is on the right side."""
+    """Whether the largest output is the right one or, for yes-or-no outputs, whether each is right."""
     if kind is Targets.CLASSES:
         outputs = logits(outputs, kind)
     if kind is not Targets.BINARY and outputs.shape[-1] > 1:

@@ -1,5 +1,6 @@
 """Inputs, targets and sample weights, all checked before any kernel sees them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,12 @@ from adamas.nn.arguments import one_of
 from adamas.nn.losses import Loss, Targets
 from adamas.nn.network import Network
 from adamas.training.arrays import check_finite, first_bad, numeric, rows_of
+
+_NEGATIVE_WEIGHTS: dict[str, Callable[[Array], Array]] = {
+    "signed": lambda weights: weights,
+    "absolute": np.abs,
+    "drop": lambda weights: np.maximum(weights, 0),
+}
 
 
 @dataclass(frozen=True)
@@ -88,8 +95,7 @@ def _labels(y: Array, classes: int) -> Array:
 
 
 def _weights(given: object, rows: int, negative_weights: str) -> Array | None:
-    ways = {"signed": np.positive, "absolute": np.abs, "drop": lambda weights: np.maximum(weights, 0)}
-    treat = one_of("negative_weights", negative_weights, ways)
+    treat = one_of("negative_weights", negative_weights, _NEGATIVE_WEIGHTS)
     if given is None:
         return None
     weights = numeric("sample_weight", given)

@@ -62,7 +62,7 @@ def _adopt(trainer: Trainer, shuffle: bool) -> None:
         state.moments, state.optimizer = trainer.new_moments(), trainer.optimizer
         progress = replace(progress, optimizer_step=0)
     layout = (trainer.rows, trainer.batch, shuffle, trainer.objective.loss.name, trainer.objective.names)
-    if layout != progress.layout:
+    if layout != progress.layout or progress.rows_done == trainer.rows:
         progress = replace(_next_epoch(progress, len(trainer.objective.names)), layout=layout)
     state.progress, state.objective = progress, trainer.objective
 

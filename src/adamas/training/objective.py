@@ -35,7 +35,7 @@ class Objective:
 def choose(
     network: Network, last: Objective | None, loss: str | LossFunction | None, names: Sequence[str] | None
 ) -> Objective:
-    """What is not given is as in the last fit. Before any fit, a final softmax or sigmoid implies its loss."""
+    """What is not given is as in the last fit. Before that, a final softmax or sigmoid implies its loss."""
     if loss is None and last is not None:
         chosen = last.loss
     elif loss is None and network.output.op not in _IMPLIED:

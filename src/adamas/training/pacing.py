@@ -12,7 +12,7 @@ _SECONDS = 0.1
 
 
 class Pace:
-    """Cuts rows into runs of whole batches that take about a tenth of a second. Results do not depend on the cuts."""
+    """Cuts rows into runs of whole batches, of about a tenth of a second. No result depends on the cuts."""
 
     def __init__(self, batch: int) -> None:
         self._batch = batch

@@ -21,7 +21,7 @@ class KernelProfile:
     seconds: float
     """In one step, on all the threads together."""
     gflops: float
-    """By the textbook operation count, which Winograd's kernels beat. 0 where nothing is multiplied and summed."""
+    """Of matmuls and convolutions, by the textbook operation count, which Winograd's kernels beat."""
     share: float
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from adamas.errors import AdamasError
 
 _SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_FRAMES = 0.08
 
 
 class Reporter:
@@ -111,7 +112,7 @@ class _Bar(_Lines):
         self.bar.stop()
 
     def show(self, results: Mapping[str, float]) -> None:
-        if self.last_advance - self.last_line >= 0.08:
+        if self.last_advance - self.last_line >= _SECONDS_BETWEEN_FRAMES:
             status = f"{_scores({'loss': results['loss']})}  {self.speed()}"
             self.bar.update(
                 self.task, completed=self.rows_done, description=self.title(), status=status, refresh=True

@@ -1,4 +1,4 @@
-"""Taking a model's state off its device, for a file, another process or another device, and putting it back."""
+"""Taking a model's state off its device, for a file, a process or another device, and putting it back."""
 
 import os
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ def load(path: str | os.PathLike[str], device: Device) -> State:
 
 
 def pack(state: State) -> Parcel:
-    fields = vars(_contents(state)) | {"network": network_json.to_json(state.network)}
+    fields: dict[str, Any] = vars(_contents(state)) | {"network": network_json.to_json(state.network)}
     return Parcel(
         **fields, optimizer=state.optimizer, moments=state.copies(state.moments), progress=state.progress
     )

@@ -39,7 +39,7 @@ class Trainer:
         }
 
     def arrays(self, order: Array, progress: Progress) -> tuple[Mapping[str, Memory], Array]:
-        """What the program needs, beside weights and moments, to go on from `progress` over the rows in `order`.
+        """What the program needs, beside weights and moments, to go on from `progress` over `order`.
 
         Also the array, of (score, step), in which it will leave each step's totals.
         """

@@ -12,7 +12,7 @@ _growing = threading.Lock()
 
 
 def share(work: Work, threads: int) -> None:
-    """Call `work(0)` here, and `work(n)` on helper `n` as soon as it is free, which may be too late to help."""
+    """Call `work(0)` here, and `work(n)` on helper `n` once it is free, which may be too late to help."""
     if len(_inboxes) < threads - 1:
         _grow(threads - 1)
     for inbox in _inboxes[: threads - 1]:

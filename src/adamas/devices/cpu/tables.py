@@ -1,7 +1,8 @@
 """A plan's stages as the tables that the native driver reads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -103,9 +104,7 @@ class Tables:
         }
 
 
-def _table(
-    rows: list[Mapping[Task, int]] | list[Mapping[Call, int]] | list[Mapping[Argument, int]], width: int
-) -> Array:
+def _table(rows: Sequence[Mapping[Any, int]], width: int) -> Array:
     table = np.zeros((len(rows), width), np.int64)
     for number, row in enumerate(rows):
         table[number, list(row)] = list(row.values())

@@ -31,7 +31,7 @@ class Job(IntEnum):
     SLEEP = 37
     SLEEP_ARGUMENT = 38
     CLOCK_STRIDE = 39
-    """The length of each worker's row of clock ticks, or 0 to time nothing. Its last entry times the whole run."""
+    """The length of each worker's row of ticks, or 0 to time nothing. The last entry times the whole run."""
     BASES = 40
     """From here on, the addresses to which arguments are relative."""
 
@@ -171,8 +171,8 @@ class _Worker:
             Argument.PER_TASK: number,
             Argument.PER_ROW: k.number(row),
         }
-        for slot, scalar in enumerate((k.number(rows), k.number(row), number)):
-            k.store(notes[MODE_WORDS + slot], scalar)
+        for place, scalar in enumerate((k.number(rows), k.number(row), number), MODE_WORDS):
+            k.store(notes[place], scalar)
         stride = k.load(self.job[Job.CLOCK_STRIDE])
         for offset in k.range(stop - first):
             call = first + offset

@@ -51,11 +51,11 @@ def _share(f: Frame, images: Shape, row: Index, column: Index) -> Expr:
 
 
 def max_pool(f: Frame) -> None:
-    for *pixel, lanes in _pixels(f):
+    for image, row, column, at, lanes in _pixels(f):
         best = f.variable(f.literal(-math.inf, lanes=lanes))
-        for _, value in _taps(f, *pixel, lanes):
+        for _, value in _taps(f, image, row, column, at, lanes):
             best.set(maximum(value, best.get()))
-        f.fused.finish(flat(f.anchor.shape, *pixel), lanes, best.get())
+        f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, best.get())
 
 
 def max_pool_choice(f: Frame) -> None:

@@ -218,7 +218,7 @@ def kernel_grad(f: Frame) -> None:
 
 
 def transform_kernel(f: Frame) -> None:
-    """From (3, 3, channels, filters) to (6, 6, channels, filters), or a gradient from the second to the first."""
+    """From (3, 3, channels, filters) to (6, 6, channels, filters), or a gradient the other way."""
     size, _, channels, filters = f.anchor.inputs[0].shape
     source, between, side = f.input(0), _between(f), f.anchor.shape[0]
     transform = transforms.from_taps if side == SIDE else transforms.to_taps

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+import pytest
+
+import adamas as ad
+
+
+def adamas(*arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "adamas", *map(str, arguments)], capture_output=True, text=True
+    )
+
+
+def test_it_trains_the_sample_prints_the_result_and_saves_the_model(tmp_path):
+    run = adamas("train", "mnist-sample", "--epochs", 2, "--device", "cpu", "--out", tmp_path / "digits")
+    results = ad.load(tmp_path / "digits").evaluate(*ad.datasets.load("mnist-sample")[1])
+    assert run.stdout == f"test loss {results['loss']:.4f}\ntest accuracy {results['accuracy']:.4f}\n"
+    assert results["accuracy"] > 0.9
+    assert "epoch 2/2" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["mnsit"], 'The choices are "mnist-sample"'),
+        (["mnist", "--data", "no-such-folder"], "no-such-folder"),
+        (["mnist-sample", "--device", "cuda"], "CPUs only"),
+        (["mnist-sample", "--out", "no-such-folder/model"], "not a folder that you can write in"),
+        (["mnist-sample", "--out", "."], "it is a folder"),
+        (["mnist-sample", "--epochs", "0"], "--epochs"),
+    ],
+)
+def test_a_mistake_is_printed_before_training_and_without_a_traceback(arguments, message):
+    run = adamas("train", *arguments)
+    assert run.returncode != 0
+    assert message in run.stderr
+    assert (run.stdout, "Traceback" in run.stderr, "Training" in run.stderr) == ("", False, False)
+
+
+def test_it_knows_its_version():
+    assert adamas("--version").stdout == f"adamas {ad.__version__}\n"

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import adamas as ad
+from adamas.compiler.memory import Lifetime, place
+from adamas.compiler.plan import Arena, Computation, RowLoop, launches
+from adamas.compiler.planner import make_plan
+from adamas.devices.cpu.device import CpuDevice
+from adamas.graph import composites, ops, primitives
+from adamas.graph.gradients import gradients
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import ROWS, parameter
+from adamas.kernels.cpu.target import CpuTarget
+from adamas.nn.losses import resolve
+from adamas.training import steps
+from tests.support import networks
+from tests.support.guarded import CHIPS, assert_close, guarded_device
+
+TARGET = CpuTarget(CHIPS["avx2"], threads=2)
+
+
+def training_plan(model):
+    network = model._state.network
+    loss = resolve("mse").of_rows(parameter("y", network.output.shape), network.output)
+    return make_plan(steps.training(network, [loss], False, ad.Adam(), "uint8", 128), TARGET)
+
+
+def test_epilogues_and_updates_fuse_and_masks_never_reach_memory():
+    all_launches = list(launches(training_plan(networks.cnn()).step))
+    names = [launch.name for launch in all_launches]
+    assert "direct_conv+add+relu (rows, 10, 11, 32)" in names
+    (update,) = (launch for launch in all_launches if launch.name.startswith("outer_sum"))
+    homes = [update.buffers[update.kernel.slots.index(slot)].home for slot, _ in update.kernel.stores]
+    assert sorted(homes) == ["moment 0 of weight 4", "moment 1 of weight 4", "weight 4"]
+    assert not any("random" in name for name in names)
+
+
+def test_an_image_that_is_pooled_at_once_stays_in_a_workers_memory():
+    plan = training_plan(networks.cnn())
+    (convolution,) = (launch for launch in launches(plan.step) if launch.name.startswith("winograd_conv"))
+    assert convolution.buffers[-1].home is Arena.WORKER
+
+
+def test_a_small_network_goes_forward_and_back_in_one_loop():
+    plan = training_plan(networks.classifier())
+    assert [any(isinstance(item, RowLoop) for item in stage) for stage in plan.step] == [False, True, False]
+
+
+def test_inference_packs_its_weights_once():
+    plan = make_plan(steps.predicting(networks.cnn()._state.network, "uint8", 32), TARGET)
+    assert {launch.kernel.anchor.op for launch in launches(plan.setup)} == {"pack", "winograd_transform"}
+    assert not any(launch.name.startswith("pack") for launch in launches(plan.step))
+
+
+def test_equal_layers_share_their_kernels():
+    def kernels(depth):
+        model = ad.Sequential([ad.Input((16,)), *(ad.Dense(16, "relu") for _ in range(depth))])
+        return {launch.kernel for launch in launches(training_plan(model).step)}
+
+    assert len(kernels(4)) == len(kernels(12))
+
+
+@given(st.lists(st.tuples(st.integers(1, 999), st.integers(0, 5), st.integers(0, 3)), max_size=12))
+def test_buffers_that_are_alive_together_never_overlap(triples):
+    lives = {n: Lifetime(size, first, first + length) for n, (size, first, length) in enumerate(triples)}
+    offsets, total = place(lives, guard_bytes=0)
+    for moment in range(9):
+        used = np.zeros(total, int)
+        alive = [n for n, life in lives.items() if life.first <= moment <= life.last]
+        for n in alive:
+            used[offsets[n] : offsets[n] + lives[n].size] += 1
+        assert np.count_nonzero(used) == sum(lives[n].size for n in alive)
+
+
+def test_buffers_that_are_never_alive_together_share_bytes():
+    assert place({"a": Lifetime(640, 0, 1), "b": Lifetime(640, 2, 3)}, guard_bytes=0) == (
+        {"a": 0, "b": 0},
+        640,
+    )
+
+
+A, B = parameter("a", (40, 40)), parameter("b", (40, 40))
+
+
+@pytest.mark.parametrize(
+    "writes",
+    [{"a": A @ A}, {"a": A - ops.sum(A, 0), "b": B @ A}, {"a": A @ B, "b": B @ A}, {"a": B * 2, "b": A + 1}],
+    ids=["own anchor", "own reduction", "each other's anchor", "swap"],
+)
+def test_an_update_in_place_reads_only_old_values(writes):
+    arrays = {name: np.random.default_rng(ord(name)).random((40, 40), np.float32) for name in "ab"}
+    expected = interpret(list(writes.values()), arrays)
+    guarded_device().build(Computation(writes, 1)).run(arrays, 1)
+    for name, wanted in zip(writes, expected, strict=True):
+        assert_close(arrays[name], wanted)
+
+
+STEPS = [
+    lambda a, b, w: ops.tanh(a) * b,
+    lambda a, b, w: ops.sigmoid(a @ w) + b,
+    lambda a, b, w: ops.softmax(a + b),
+    lambda a, b, w: a - ops.mean(b, -1, keepdims=True),
+    lambda a, b, w: ops.elu(a) * ops.max(w, 0),
+    lambda a, b, w: composites.dropout(a, 0.5, 1) + b,
+    lambda a, b, w: primitives.reshape(ops.softmax(primitives.reshape(a, (ROWS, 4, 3))), (ROWS, 12)) * b,
+    lambda a, b, w: ops.tanh(a @ ops.tanh(w @ w)),
+]
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 9), st.integers(0, 9)), min_size=3, max_size=8)
+)
+def test_tangled_graphs_fuse_and_share_memory_without_changing_results(recipe):
+    x, w = parameter("x", (ROWS, 12)), parameter("w", (12, 12))
+    values = [x]
+    for step, first, second in recipe:
+        values.append(step(values[-1 - first % min(len(values), 2)], values[second % len(values)], w))
+    (y,) = composites.expand([values[-1]], training=True)
+    outputs = [y, *gradients(y, [x, w], x)]
+    random = np.random.default_rng(0)
+    arrays = {
+        "x": random.standard_normal((9, 12), np.float32),
+        "w": random.standard_normal((12, 12), np.float32),
+    }
+    arrays |= {"random_key": np.array(1, np.uint32), "first_row": np.array(0, np.uint32)}
+    expected = interpret(outputs, arrays, 9)
+    results = {str(number): np.empty(array.shape, np.float32) for number, array in enumerate(expected)}
+    CpuDevice().build(Computation(dict(zip(results, outputs, strict=True)), 11)).run(arrays | results, 9)
+    for actual, wanted in zip(results.values(), expected, strict=True):
+        assert_close(actual, wanted)
+
+
+def test_a_long_chain_of_elementwise_ops_is_cut_into_bounded_kernels():
+    y = x = parameter("x", (5,))
+    for _ in range(1500):
+        y = y + 1
+    arrays = {"x": np.zeros(5, np.float32), "y": np.zeros(5, np.float32), "slope": np.zeros(5, np.float32)}
+    CpuDevice().build(Computation({"y": y, "slope": gradients(y * y, [x])[0]}, 1)).run(arrays, 1)
+    assert (arrays["y"][0], arrays["slope"][0]) == (1500, 3000)

@@ -1,0 +1,213 @@
+import errno
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import adamas as ad
+from adamas.formats import model_file, vocabulary
+from adamas.graph.value import ELEMENTWISE
+from tests.support import networks, processes
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.fixture
+def path(tmp_path):
+    networks.classifier().save(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def opened(path):
+    with safetensors.safe_open(path, "np") as file:
+        return json.loads(file.metadata()["adamas"]), safetensors.numpy.load_file(path)
+
+
+def rewrite(path, change):
+    """Edit a file as a hostile or a later writer would, with a checksum that matches."""
+    metadata, tensors = opened(path)
+    change(metadata, metadata["model"]["network"], tensors)
+    metadata["sha256"] = model_file.checksum(metadata["model"], tensors)
+    safetensors.numpy.save_file(tensors, path, {"adamas": json.dumps(metadata)})
+
+
+def test_a_loaded_model_predicts_evaluates_and_saves_the_same(tmp_path, capsys):
+    model, (x, y) = networks.cnn(), networks.images()
+    model.fit(x, y, 16, metrics=["accuracy"], verbose=False)
+    model.save(tmp_path / "first")
+    loaded = ad.load(str(tmp_path / "first"), device="cpu")
+    np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
+    assert loaded.evaluate(x, y) == model.evaluate(x, y)
+    loaded.save(tmp_path / "second")
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["first", "second"]
+
+
+def test_a_loaded_model_trains_with_its_dropout_and_seed(path):
+    assert ad.load(path).fit(*networks.points(), verbose=False) == networks.classifier().fit(
+        *networks.points(), verbose=False
+    )
+
+
+def test_a_model_without_weights_round_trips(tmp_path):
+    ad.Sequential([ad.Input((2,)), ad.Rescaling(3)]).save(tmp_path / "model")
+    assert ad.load(tmp_path / "model").predict([1, 2]).tolist() == [3, 6]
+
+
+@pytest.mark.parametrize("version", range(1, model_file.VERSION + 1))
+def test_files_of_every_version_open_whole(version):
+    model = ad.load(RELEASED / f"model-v{version}.safetensors")
+    expected = json.loads((RELEASED / f"model-v{version}.json").read_text())
+    np.testing.assert_allclose(model.predict(expected["x"]), expected["predict"], rtol=1e-5)
+    assert model.evaluate(expected["x"], expected["y"]) == pytest.approx(expected["evaluate"], rel=1e-5)
+    lines = []
+    model.summary(print_fn=lines.append)
+    assert lines[0].split() == expected["summary"].split()
+
+
+def test_the_newest_kept_file_uses_every_op_and_every_op_can_be_saved():
+    nodes = opened(RELEASED / f"model-v{model_file.VERSION}.safetensors")[0]["model"]["network"]["nodes"]
+    assert {node["op"] for node in nodes} == vocabulary.OPS.keys()
+    assert {op.graph_name for op in vocabulary.OPS.values()} >= ELEMENTWISE
+
+
+def test_a_file_cut_anywhere_is_called_truncated(path):
+    data = path.read_bytes()
+    for length in [*range(12), *range(12, len(data), 29), len(data) - 1]:
+        path.write_bytes(data[:length])
+        with pytest.raises(ad.AdamasError, match="truncated"):
+            ad.load(path)
+
+
+def test_no_changed_byte_goes_unnoticed(path):
+    data = path.read_bytes()
+    for place in range(len(data)):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :])
+        with pytest.raises(ad.AdamasError, match="altered" if place > len(data) - 200 else "Cannot load"):
+            ad.load(path)
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else []
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda meta, net, tensors: meta.update(version=2),
+            "newer than this Adamas: its format is version 2",
+        ),
+        (lambda meta, net, tensors: meta.update(extra=nested(20)), "limit of 16 levels"),
+        (lambda meta, net, tensors: meta.update(extra="x" * 9_000_000), "limit of 8 MiB"),
+        (lambda meta, net, tensors: net["nodes"].extend([{}] * 20_000), "limit of 20,000"),
+        (
+            lambda meta, net, tensors: net["nodes"][0].update(op="__import__"),
+            "node 0: there is no op '__import__'",
+        ),
+        (lambda meta, net, tensors: net["nodes"][0].update(inputs=[0, 99]), "refers to number 99"),
+        (lambda meta, net, tensors: net["nodes"][0].update(inputs=[0, -1]), "refers to number -1"),
+        (lambda meta, net, tensors: net["nodes"][0].update(inputs=[0]), "takes 2 inputs"),
+        (lambda meta, net, tensors: net["inputs"][0].update(shape=[5]), r"\(rows, 5\) and \(4, 8\)"),
+        (lambda meta, net, tensors: net["inputs"][0].update(shape=[-1, 4]), "each length"),
+        (lambda meta, net, tensors: net["inputs"][0].update(shape=[2**30, 4]), "past the limits"),
+        (lambda meta, net, tensors: net.update(outputs=[1]), "a row for each input row"),
+        (lambda meta, net, tensors: net["layers"][0].update(name="\x1b[2J"), "printable"),
+        (
+            lambda meta, net, tensors: tensors.update({"dense/bias": np.zeros(7, "f4")}),
+            r"differ in .*dense/bias",
+        ),
+        (lambda meta, net, tensors: tensors.update({"dense/bias": np.zeros(8, "f8")}), "not all float32"),
+        (lambda meta, net, tensors: tensors.update({"dense/bias": np.full(8, np.nan, "f4")}), "not finite"),
+        (lambda meta, net, tensors: tensors.pop("dense/bias"), r"differ in .*dense/bias"),
+    ],
+)
+def test_metadata_is_checked_even_when_the_checksum_matches(path, change, message):
+    rewrite(path, change)
+    with pytest.raises(ad.AdamasError, match=message):
+        ad.load(path)
+
+
+def places(record):
+    if isinstance(record, dict | list):
+        for key in list(record) if isinstance(record, dict) else range(len(record)):
+            yield record, key
+            yield from places(record[key])
+
+
+@settings(max_examples=400)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([None, True, -1, 0, 1, 3, 2**31, 10**400, 0.5, "", "relu", "nan", [], [1], {}]),
+)
+def test_any_edit_of_the_metadata_is_refused_or_loads_a_model_that_saves(tmp_path_factory, place, value):
+    def change(metadata, *_):
+        everywhere = list(places(metadata["model"]))
+        record, key = everywhere[place % len(everywhere)]
+        record[key] = value
+
+    path = tmp_path_factory.getbasetemp() / "edited"
+    path.write_bytes((RELEASED / "model-v1.safetensors").read_bytes())
+    rewrite(path, change)
+    try:
+        model = ad.load(path)
+    except ad.AdamasError:
+        return
+    model.save(path)
+    assert networks.same_weights(ad.load(path), model)
+
+
+def test_a_file_past_the_size_limit_is_refused_unread(path, monkeypatch):
+    monkeypatch.setattr(model_file, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(model_file.untrusted, "parse", None)
+    with pytest.raises(ad.AdamasError, match="bytes are past the limit"):
+        ad.load(path)
+
+
+def test_other_files_are_told_apart(tmp_path):
+    (tmp_path / "zip").write_bytes(b"PK\x03\x04" + bytes(100))
+    safetensors.numpy.save_file({"a": np.ones(2)}, tmp_path / "foreign")
+    for name, message in {
+        "zip": "not a safetensors",
+        "foreign": "no Adamas network",
+        "absent": "no such file",
+        ".": "not a file",
+    }.items():
+        with pytest.raises(ad.AdamasError, match=message):
+            ad.load(tmp_path / name)
+    for name, message in {"absent/model": "No such file", ".": "not a file"}.items():
+        with pytest.raises(ad.AdamasError, match=message):
+            networks.classifier().save(tmp_path / name)
+
+
+def test_a_full_disk_leaves_the_earlier_file_and_nothing_else(path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(ad.AdamasError, match="No space left on device"):
+        networks.classifier(1).save(path)
+    assert networks.same_weights(ad.load(path), networks.classifier())
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGXFSZ"), reason="needs a file size limit")
+def test_a_kill_in_the_middle_of_a_save_leaves_the_earlier_file(path):
+    process = processes.start(f"""
+        import resource, signal
+        model = networks.classifier(1)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+        model.save({str(path)!r})
+    """)
+    process.communicate()
+    assert process.returncode == -signal.SIGXFSZ
+    assert sorted(file.stat().st_size for file in path.parent.iterdir())[0] == 500
+    assert networks.same_weights(ad.load(path), networks.classifier())

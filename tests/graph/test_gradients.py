@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from adamas.graph import composites, ops, windows
+from adamas.graph.gradients import gradients
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import ROWS, parameter
+from adamas.graph.walk import topological
+from adamas.graph.windows import Window
+from tests.support.cases import CASES, RANDOM_CASES
+
+
+@pytest.mark.parametrize("case", CASES + RANDOM_CASES, ids=str)
+def test_gradients_match_finite_differences(case):
+    rows, step = min(case.batch, 2), 1e-7
+    result, *slopes = case.graph()
+    arrays = case.arrays(rows)
+    random = np.random.default_rng(1)
+    for number, slope in enumerate(interpret(slopes, arrays, rows)):
+        direction = random.standard_normal(slope.shape)
+        ahead, behind = (
+            interpret(
+                [result], arrays | {f"p{number}": arrays[f"p{number}"].astype(float) + by * direction}, rows
+            )[0]
+            for by in (step, -step)
+        )
+        measured = ((ahead - behind) * arrays["upstream"]).sum() / (2 * step)
+        assert measured == pytest.approx((slope * direction).sum(), abs=1e-6 * np.linalg.norm(slope))
+
+
+def test_stop_gradient_and_unused_weights_give_zero():
+    a, b = parameter("a", (2,)), parameter("b", (3,))
+    slopes = interpret(gradients(a * ops.stop_gradient(a), [a, b]), {"a": [2, 3]})
+    assert [slope.tolist() for slope in slopes] == [[2, 3], [0, 0, 0]]
+
+
+def test_ties_share_a_maximums_gradient():
+    a = parameter("a", (3,))
+    of_max, of_maximum = interpret(
+        [*gradients(ops.max(a), [a]), *gradients(ops.maximum(a, 5), [a])], {"a": [5, 1, 5]}
+    )
+    assert of_max.tolist() == of_maximum.tolist() == [0.5, 0, 0.5]
+
+
+def test_moving_relu_past_a_max_pool_changes_neither_result_nor_gradient():
+    x = parameter("x", (ROWS, 6, 5, 3))
+    written = windows.pool("max_pool", ops.relu(x), Window((3, 2), (2, 1)))
+    (moved,) = composites.expand([written], training=True)
+    arrays = {"x": np.random.default_rng(0).integers(-3, 2, (2, 6, 5, 3))}
+    assert moved.op == "relu"
+    for a, b in zip(*(interpret([y, *gradients(y, [x])], arrays, 2) for y in (written, moved)), strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+def test_depth_is_no_limit():
+    y = x = parameter("x", ())
+    for _ in range(5000):
+        y = y + 1
+    assert len(topological([y])) == 5002
+    assert interpret([y, *gradients(y, [x])], {"x": 0}) == [5000, 1]

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from adamas import AdamasError, ops
+from adamas.graph import primitives
+from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import ROWS, parameter
+
+X = parameter("x", (ROWS, 3, 4))
+
+
+@pytest.mark.parametrize(
+    ("ours", "numpys"),
+    [
+        (lambda x: ops.sum(x, -1), lambda x: x.sum(-1)),
+        (lambda x: ops.mean(x, (1, 2), keepdims=True), lambda x: x.mean((1, 2), keepdims=True)),
+        (lambda x: ops.min(x, 1), lambda x: x.min(1)),
+        (lambda x: ops.reshape(x, (-1, 2, 6)), lambda x: x.reshape(-1, 2, 6)),
+        (lambda x: x**3 + x**-2 + x**0 + abs(x) ** 0.3, lambda x: x**3 + x**-2 + 1 + abs(x) ** 0.3),
+        (lambda x: np.float32(2) - 3 / x, lambda x: 2 - 3 / x),
+        (lambda x: (x > 0) * 2 + (x <= 0.5), lambda x: (x > 0) * 2 + (x <= 0.5)),
+        (lambda x: ops.clip(x, -0.2, 0.4), lambda x: x.clip(-0.2, 0.4)),
+    ],
+)
+def test_ops_mean_what_numpys_do(ours, numpys):
+    x = np.random.default_rng(0).standard_normal((2, 3, 4))
+    np.testing.assert_allclose(interpret([ours(X)], {"x": x}, 2)[0], numpys(x), strict=False, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: X + ops.sum(X, -1), r"\(rows, 3, 4\) and \(rows, 3\) do not broadcast"),
+        (lambda: ops.sum(X, (1, 2)) * ops.reshape(ops.sum(X, (1, 2)), (-1, 1)), "do not broadcast"),
+        (lambda: ops.mean(X), "would mix the rows"),
+        (lambda: ops.sum(X, 3), "no axis 3"),
+        (lambda: ops.sum(X, -4), "no axis -4"),
+        (lambda: ops.reshape(X, (-1, 5)), "keeps every element"),
+        (lambda: ops.reshape(X, (12,)), "starts with -1"),
+        (lambda: X @ parameter("w", (3, 2)), r"\(rows, 3, 4\) and \(3, 2\)"),
+        (lambda: ops.where(X, 1, 0), "needs a comparison"),
+        (lambda: X + np.ones(4), "Python numbers, but got ndarray"),
+        (lambda: np.asarray(X), "Use adamas.ops"),
+        (lambda: X if X > 0 else -X, "ops.where"),
+        (lambda: parameter("w", (2**16, 2**16)), "17.2 GB"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(AdamasError, match=message):
+        mistake()
+
+
+def draws(key, stream, rows, first_row=0):
+    value = primitives.random(RANDOM_KEY, FIRST_ROW, (ROWS, 500), stream)
+    return interpret([value], {"random_key": key, "first_row": first_row}, rows)[0]
+
+
+def test_a_rows_random_numbers_depend_only_on_its_place_in_the_global_batch():
+    np.testing.assert_array_equal(draws(1, 0, 10)[6:], draws(1, 0, 4, first_row=6))
+
+
+def test_random_numbers_are_uniform_and_unrelated_across_keys_streams_rows_and_elements():
+    base = draws(1, 0, 400)
+    assert np.histogram(base, 10, (0, 1))[0] == pytest.approx(20_000, abs=500)
+    for other in (draws(2, 0, 400), draws(1, 1, 400), draws(1, 0, 400, first_row=1), np.roll(base, 1, 1)):
+        assert abs(np.corrcoef(base.ravel(), other.ravel())[0, 1]) < 0.01

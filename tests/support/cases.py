@@ -1,0 +1,132 @@
+"""One list of op cases, for the interpreter, finite differences and every device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from adamas.graph import composites, ops, primitives, windows
+from adamas.graph.gradients import gradients
+from adamas.graph.value import ROWS, matmul, parameter
+from adamas.graph.windows import Window
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    function: object
+    shapes: tuple
+    batch: int = 3
+    positive: bool = False
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def parameters(self):
+        return [parameter(f"p{number}", shape) for number, shape in enumerate(self.shapes)]
+
+    def graph(self):
+        """The result, then the gradient of `sum(upstream * result)` for each parameter."""
+        (result,) = composites.expand([self.function(*self.parameters)], training=True)
+        return [result, *gradients(result, self.parameters, parameter("upstream", result.shape))]
+
+    def arrays(self, rows, seed=0):
+        random = np.random.default_rng(seed)
+        shapes = {f"p{number}": shape for number, shape in enumerate(self.shapes)}
+        shapes["upstream"] = self.graph()[0].shape
+        arrays = {
+            name: np.asarray(random.standard_normal([rows if n == ROWS else n for n in shape]), np.float32)
+            for name, shape in shapes.items()
+        }
+        if self.positive:
+            arrays = {name: np.abs(array) + np.float32(0.1) for name, array in arrays.items()}
+        return arrays | {"random_key": np.array(12345, np.uint32), "first_row": np.array(7, np.uint32)}
+
+
+def conv(image, channels, filters, size=(3, 3), strides=(1, 1), dilation=(1, 1), same=False, batch=3):
+    window = Window(size, strides, dilation)
+    window = window.padded_same(image) if same else window
+    name = f"conv {image}x{channels}>{filters} {size} strides {strides} dilation {dilation} {same=} {batch=}"
+    shapes = ((ROWS, *image, channels), (*size, channels, filters), (filters,))
+    return Case(name, lambda x, w, b: windows.conv(x * 0.5, w, window) + b, shapes, batch)
+
+
+def pool(op, image, channels, size, strides, same=False, batch=3):
+    window = Window(size, strides)
+    window = window.padded_same(image) if same else window
+    name = f"{op} {image}x{channels} {size} strides {strides} {same=} {batch=}"
+    return Case(name, lambda x: windows.pool(op, x, window) * 2, ((ROWS, *image, channels),), batch)
+
+
+def dense(leading, depth, units, batch):
+    shapes = ((*leading, depth), (depth, units), (units,))
+    return Case(f"dense {leading} {depth}>{units} {batch=}", lambda x, w, b: x @ w + b, shapes, batch)
+
+
+def random_window_case(seed):
+    random = np.random.default_rng([seed, 1])
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    def two(*choices):
+        return pick(*choices), pick(*choices)
+
+    batch, same = pick(1, 2, 5), pick(False, True)
+    if seed % 4 == 0:  # Enough channels for Winograd.
+        return conv(two(6, 9, 10, 13, 16), pick(23, 32, 41), pick(27, 35, 48), same=same, batch=batch)
+    size, strides, dilation = two(1, 2, 3, 4, 5), two(1, 1, 2, 3), two(1, 1, 2, 3)
+    image = tuple((n - 1) * d + pick(1, 2, 5, 12) for n, d in zip(size, dilation, strict=True))
+    if seed % 4 == 1:
+        return pool(pick("max_pool", "average_pool"), image, pick(1, 3, 8, 19), size, strides, same, batch)
+    return conv(image, pick(1, 2, 3, 7, 17), pick(1, 5, 16, 21, 70), size, strides, dilation, same, batch)
+
+
+def random_dense_case(seed):
+    random = np.random.default_rng([seed, 2])
+    depth, units, batch = (int(np.exp(random.uniform(0, np.log(most)))) for most in (3000, 700, 200))
+    return dense((ROWS,) if seed % 3 else (ROWS, int(random.integers(1, 9))), depth, units, batch)
+
+
+ROW = ((ROWS, 21),)
+CASES = [
+    Case("smooth", lambda x: ops.tanh(x) + ops.sigmoid(x) * ops.exp(x) - ops.expm1(x) * ops.softplus(x), ROW),
+    Case("kinks", lambda x: ops.relu(x) + ops.elu(x) * abs(x) - ops.clip(x, -0.5, 0.7), ROW),
+    Case("positive", lambda x: ops.log(x) + ops.log1p(x) / ops.sqrt(x) + x**1.5 + x**-3, ROW, positive=True),
+    Case("choice", lambda a, b: ops.where(a >= b, a * b, ops.minimum(a, -b)) + (a < 0), ROW * 2),
+    Case("softmax", ops.softmax, ((ROWS, 3, 11),)),
+    Case("dropout", lambda x: composites.dropout(x, 0.3, 4), ((ROWS, 5, 7),), batch=9),
+    Case("broadcasts", lambda a, b, c: a * b + c, ((ROWS, 1, 5, 1), (4, 1, 19), (ROWS, 4, 1, 1))),
+    Case("scalar weight", lambda x, scale: x * scale, ((ROWS,), ())),
+    Case(
+        "reductions",
+        lambda x: ops.max(x, (1, 3)) + ops.mean(x, (1, 3)) * ops.min(x, (3, 1)),
+        ((ROWS, 3, 9, 5),),
+    ),
+    Case("no rows", lambda a, b: ops.sum(ops.tanh(a * b), 0) + ops.max(a), ((70, 301), (301,))),
+    Case("long vector", lambda a: a * a + ops.mean(a), ((40003,),)),
+    Case(
+        "bias across a reshape",
+        lambda x, w, b: primitives.reshape(x @ w, (ROWS, 7, 3)) * b,
+        ((ROWS, 4), (4, 21), (3,)),
+    ),
+    Case("transposed matmul", lambda x, w: matmul(x, w, transposed=True), ((ROWS, 211), (203, 211)), batch=7),
+    dense((ROWS,), 1, 1, 1),
+    dense((ROWS,), 30, 64, 50),
+    dense((ROWS, 33), 5, 19, 2),
+    dense((ROWS,), 2101, 37, 13),
+    dense((ROWS, 2), 259, 301, 77),
+    dense((13,), 1100, 9, 1),
+    conv((10, 10), 1, 32),
+    conv((10, 10), 32, 32, batch=1),
+    conv((11, 9), 27, 43, same=True),
+    conv((9, 12), 3, 5, (5, 2), (2, 3), same=True),
+    conv((9, 8), 7, 1, (2, 3), dilation=(3, 2)),
+    conv((5, 4), 19, 21, (1, 1), (2, 2)),
+    pool("max_pool", (7, 9), 11, (2, 2), (2, 2)),
+    pool("max_pool", (7, 6), 1, (3, 4), (2, 1), same=True),
+    pool("max_pool", (18, 19), 2, (17, 16), (1, 2)),
+    pool("average_pool", (7, 6), 17, (3, 2), (2, 3), same=True),
+    pool("average_pool", (6, 6), 4, (6, 6), (6, 6)),
+]
+RANDOM_CASES = [*map(random_window_case, range(24)), *map(random_dense_case, range(9))]

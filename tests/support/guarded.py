@@ -1,0 +1,105 @@
+"""Running generated code so that any stray access shows.
+
+Inside the arenas, buffers lie apart, and everything starts as NaN: a stray write changes a guard byte,
+and a stray read spoils a result. The caller's arrays end at a page that cannot be touched.
+"""
+
+import ctypes
+import mmap
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+from adamas.compiler.plan import Arena, Computation, launches
+from adamas.devices.cpu.device import CpuDevice
+from adamas.devices.cpu.machine import host
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import ROWS
+from adamas.kernels.cpu.chip import Chip
+
+POISON = 0xFF
+GUARD_BYTES = 1024
+
+# LLVM splits vectors that are wider than the host's, so every generator's output runs on any host.
+CHIPS = {
+    "avx2": Chip(8, 16),
+    "avx512": Chip(16, 32, 48 << 10, 2 << 20),
+    "neon": Chip(4, 32, 64 << 10, 256 << 10),
+    "sse": Chip(4, 16, 32 << 10, 256 << 10),
+}
+
+
+def guarded_device(chip="host", threads=3):
+    machine = host() if chip == "host" else replace(host(), chip=CHIPS[chip])
+    if chip == "sse" and machine.is_x86:  # The first x86-64 had no fused multiply-add, and no more than SSE2.
+        machine = replace(machine, cpu="x86-64", features="")
+    return CpuDevice(machine, threads, GUARD_BYTES)
+
+
+def fenced(array):
+    """A copy of `array` that ends where a forbidden page starts."""
+    if sys.platform == "win32":
+        return array.copy()
+    room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
+    pages[:] = POISON
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[room:].ctypes.data), mmap.PAGESIZE, 0) == 0
+    copy = pages[room - array.nbytes : room].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def poison(program):
+    workspace = program.new_workspace()
+    workspace.shared[:] = workspace.workers[:] = POISON
+    program.idle[:] = [workspace]
+
+
+def assert_guards_intact(program):
+    (workspace,) = program.idle
+    arenas = {
+        Arena.SHARED: workspace.shared.copy()[None],
+        Arena.WORKER: workspace.workers.copy().reshape(program.threads, -1),
+    }
+    for launch in launches(program.plan.setup + program.plan.step):
+        for buffer in (*launch.buffers, *program.linked[launch.kernel].scratch):
+            if buffer.home in arenas:
+                arenas[buffer.home][:, buffer.offset : buffer.offset + buffer.size] = POISON
+    for name, arena in arenas.items():
+        assert (arena == POISON).all(), f"a kernel wrote outside its buffers in {name}"
+
+
+def build(device, outputs, batch):
+    return device.build(Computation({f"out{number}": value for number, value in enumerate(outputs)}, batch))
+
+
+def run(program, arrays, rows):
+    results = {
+        name: fenced(np.full([rows if n == ROWS else n for n in value.shape], 99, value.dtype))
+        for name, value in program.plan.computation.writes.items()
+    }
+    poison(program)
+    program.run({name: fenced(array) for name, array in arrays.items()} | results, rows)
+    assert_guards_intact(program)
+    return list(results.values())
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    """Relative to the largest element, since a sum's rounding error does not shrink with the sum."""
+    assert np.shape(actual) == np.shape(expected)
+    scale = np.abs(expected).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=False)
+
+
+def check_case(case, device):
+    """At a full batch, a short one and one row."""
+    outputs = case.graph()
+    program = build(device, outputs, case.batch)
+    for rows in {case.batch, max(case.batch * 2 // 3, 1), 1}:
+        arrays = case.arrays(rows)
+        for actual, expected in zip(
+            run(program, arrays, rows), interpret(outputs, arrays, rows), strict=True
+        ):
+            assert_close(actual, expected)
+    return program

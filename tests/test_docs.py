@@ -1,0 +1,38 @@
+import re
+
+import pytest
+
+import adamas as ad
+from tests.support.processes import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for example in EXAMPLE.findall(page.read_text("utf-8")):
+        exec(compile(example, page.name, "exec"), names)
+    assert names["ad"] is ad
+
+
+def test_links_between_pages_lead_somewhere():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    ]
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    assert {(page.parent / link).resolve() for page, link in links} >= set(PAGES[1:])
+
+
+def test_every_public_name_is_in_the_docs():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    methods = [name for name in dir(ad.Sequential) if not name.startswith("_")]
+    assert [
+        name for name in (*ad.__all__, *ad.ops.__all__, *methods) if not re.search(rf"[`.]{name}\b", text)
+    ] == []

@@ -1,0 +1,68 @@
+import signal
+
+import pytest
+
+from adamas.devices.cpu.program import CpuProgram
+from adamas.training import pacing
+from tests.support.networks import classifier, points, same_weights
+
+
+def signal_during_run(monkeypatch, number, run):
+    """As if the signal came while native code was running the given call."""
+    real_run, calls = CpuProgram.run, []
+
+    def interrupted(*arguments):
+        real_run(*arguments)
+        calls.append(None)
+        if len(calls) == run:
+            signal.raise_signal(number)
+
+    monkeypatch.setattr(pacing, "_SECONDS", 0)
+    monkeypatch.setattr(CpuProgram, "run", interrupted)
+    return calls
+
+
+@pytest.fixture(autouse=True)
+def _default_handlers():
+    """A test runner in the background may have been started with Ctrl-C ignored."""
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    yield
+    for number, handler in previous.items():
+        signal.signal(number, handler)
+
+
+@pytest.mark.parametrize(
+    ("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+)
+@pytest.mark.parametrize(("run", "epochs_left"), [(7, 2), (10, 1)], ids=["in an epoch", "in its last step"])
+def test_a_signal_stops_fit_at_once_and_a_later_fit_ends_with_the_same_bits(
+    monkeypatch, number, raised, run, epochs_left
+):
+    unbroken, broken, handler = classifier(), classifier(), signal.getsignal(number)
+    expected = unbroken.fit(*points(), 10, 3, False)["loss"]
+    calls = signal_during_run(monkeypatch, number, run)
+    with pytest.raises(raised):
+        broken.fit(*points(), 10, 3, False)
+    assert len(calls) == run
+    assert signal.getsignal(number) == handler
+    assert broken.fit(*points(), 10, epochs_left, False)["loss"] == expected[-epochs_left:]
+    assert same_weights(broken, unbroken)
+
+
+def test_a_programs_own_handler_decides_what_a_signal_does(monkeypatch):
+    seen = []
+    signal.signal(signal.SIGTERM, lambda number, _: seen.append(number))
+    signal_during_run(monkeypatch, signal.SIGTERM, 2)
+    assert len(classifier().fit(*points(), 10, 2, False)["loss"]) == 2
+    assert seen == [signal.SIGTERM]
+
+
+def test_runs_shrink_to_a_tenth_of_a_second(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(pacing.time, "perf_counter", lambda: now[0])
+    lengths = []
+    for run in pacing.Pace(10).runs(0, 2003):
+        lengths.append(run.stop - run.start)
+        now[0] += lengths[-1] / 8192
+    assert lengths == [10, 160, 810, 810, 213]
