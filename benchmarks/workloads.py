@@ -98,7 +98,7 @@ WORKLOADS = {
         dataset="mnist",
         image_shape=(28, 28, 1),
         batch_size=128,
-        default_steps=30,
+        default_steps=20,
         layers=(
             *(Conv(32), Conv(64), MaxPool(), Dropout(0.25)),
             *(Flatten(), Dense(128), Dropout(0.5), Dense(10, "softmax")),
@@ -115,7 +115,7 @@ WORKLOADS = {
         dataset="cifar10",
         image_shape=(32, 32, 3),
         batch_size=32,
-        default_steps=80,
+        default_steps=60,
         layers=(
             *(Conv(32, "same"), Conv(32), MaxPool(), Dropout(0.25)),
             *(Conv(64, "same"), Conv(64), MaxPool(), Dropout(0.25)),
