@@ -23,7 +23,7 @@ def test_it_trains_the_sample_prints_the_result_and_saves_the_model(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["mnsit"], 'The choices are "mnist-sample"'),
+        (["mnsit"], "The data sets are mnist-sample"),
         (["mnist", "--data", "no-such-folder"], "no-such-folder"),
         (["mnist-sample", "--device", "cuda"], "CPUs only"),
         (["mnist-sample", "--out", "no-such-folder/model"], "not a folder that you can write in"),

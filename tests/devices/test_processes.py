@@ -24,7 +24,10 @@ PREDICTED = "[0.0, 1.0, -1.0]"
 
 def test_importing_loads_nothing_heavy():
     heavy = "{'llvmlite', 'rich', 'typer', 'pooch', 'numpy.random'}"
-    assert output_of(f"import sys; print({heavy} & set(sys.modules))") == "set()"
+    assert (
+        output_of(f"import sys; [getattr(ad, name) for name in dir(ad)]; print({heavy} & set(sys.modules))")
+        == "set()"
+    )
 
 
 def test_eight_processes_share_a_cold_cache_and_a_ninth_compiles_nothing(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import adamas as ad
+from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
 from tests.support import guarded
 from tests.support.guarded import assert_close
@@ -143,7 +144,7 @@ def test_random_networks_match_pytorch_and_the_interpreter(torch, seed, monkeypa
     wanted.backward()
 
     named = {f"weight {number}": weight for number, weight in enumerate(model.get_weights())}
-    graph = ad.graph.composites.expand([model._state.network.output], training=False)
+    graph = expand([model._state.network.output], training=False)
     assert_close(interpret(graph, named | {"input 0": x}, rows)[0], outputs.detach().numpy(), 1e-12)
     assert_close(model.predict(x), outputs.detach().numpy())
     value, slopes = model.gradients(x, y, loss=loss, sample_weight=sample_weight)

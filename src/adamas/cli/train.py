@@ -8,10 +8,9 @@ from typing import Annotated
 import typer
 
 import adamas as ad
-from adamas.nn.arguments import one_of
 
 
-def _digit_network(seed: int, device: str) -> ad.Sequential:
+def _digit_network(seed: int, device: str) -> "ad.Sequential":
     layers = [
         ad.Rescaling(1 / 255),
         ad.Conv2D(32, 3, activation="relu"),
@@ -41,10 +40,12 @@ def train(
     out: Annotated[Path | None, typer.Option(help="Save the trained model in this file.")] = None,
 ) -> None:
     """Train a convolutional network on a data set, and print its loss and accuracy on the test rows."""
-    model = one_of("data set to train on named", dataset, _NETWORKS)(seed, device)
+    if dataset not in _NETWORKS:
+        raise ad.AdamasError(f"Cannot train on {dataset!r}. The data sets are {', '.join(_NETWORKS)}.")
+    model = _NETWORKS[dataset](seed, device)
     if out is not None:
         _check_writable(out)
-    (x, y), test = ad.datasets.load(dataset.lower(), data)
+    (x, y), test = ad.datasets.load(dataset, data)
     print(
         f"Training {model.count_params():,} parameters on {len(x):,} images, on the {model.device}.",
         file=sys.stderr,
