@@ -8,8 +8,8 @@ from typing import Any, Literal, Self, final
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adamas.devices import open_device
 from adamas.devices.base import Array
+from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.nn import optimizers
 from adamas.nn.arguments import strict, whole

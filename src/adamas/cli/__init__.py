@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from adamas._version import __version__
+from adamas.cli.devices import devices
 from adamas.cli.train import train
 from adamas.errors import AdamasError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
+app.command()(devices)
 
 
 def _print_version(wanted: bool) -> None:

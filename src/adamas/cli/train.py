@@ -36,7 +36,7 @@ def train(
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the training rows.")] = 12,
     batch_size: Annotated[int, typer.Option(min=1, help="Rows in a step.")] = 128,
     seed: Annotated[int, typer.Option(min=0, help="Decides the first weights, shuffling and dropout.")] = 0,
-    device: Annotated[str, typer.Option(help="auto or cpu.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, opencl, or one such as cuda:1.")] = "auto",
     out: Annotated[Path | None, typer.Option(help="Save the trained model in this file.")] = None,
 ) -> None:
     """Train a convolutional network on a data set, and print its loss and accuracy on the test rows."""
@@ -47,7 +47,7 @@ def train(
         _check_writable(out)
     (x, y), test = ad.datasets.load(dataset, data)
     print(
-        f"Training {model.count_params():,} parameters on {len(x):,} images, on the {model.device}.",
+        f"Training {model.count_params():,} parameters on {len(x):,} images, on {model.device}.",
         file=sys.stderr,
     )
     history = model.fit(

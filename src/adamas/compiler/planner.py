@@ -67,7 +67,7 @@ class _Planner:
         return self.batch if any(v.has_rows for v in (*group.reads, *group.results)) else 1
 
     def _flops(self, group: Group) -> int:
-        return 0 if group.anchor is None else self.target.flops(group.anchor)
+        return 0 if group.anchor is None else int(group.anchor.attrs.get("flops", 0))
 
     def _work(self, group: Group) -> int:
         return self._flops(group) + _WORK_PER_BYTE * (_bytes(group, True) or _bytes(group, False))

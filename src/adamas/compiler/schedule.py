@@ -45,9 +45,11 @@ def schedule(writes: list[Value], target: Target, steady: Set[str]) -> tuple[Sta
         if group not in preparing:
             after_inputs = (levels[g] + (not _share_loop(g, group)) for g in inputs[group])
             levels[group] = max([start, *after_inputs, *(levels[g] + 1 for g in readers[group])])
-    return _stages([g for g in groups if g in setup], levels), _stages(
-        [g for g in groups if g not in setup], levels
-    )
+    if target.defers_writes:
+        awaited = {earlier for group in groups for earlier in inputs[group] + readers[group]}
+        levels |= dict.fromkeys((g for g in groups if g not in awaited), max(levels.values()))
+    step = [group for group in groups if group not in setup]
+    return _stages([group for group in groups if group in setup], levels), _stages(step, levels)
 
 
 def _parameters(values: list[Value]) -> set[str]:

@@ -1,8 +1,9 @@
 """What the compiler needs to know about a device."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Protocol
+from typing import ClassVar
 
 from adamas.graph.value import Value
 
@@ -30,22 +31,29 @@ class LoopCost:
     """The bytes of partial sums that each chunk keeps."""
 
 
-class Target(Protocol):
-    @property
-    def guard_bytes(self) -> int:
-        """Bytes to leave unused round each buffer, in which case no memory is reused. For tests."""
+class Target(ABC):
+    """By default, every kernel sees the whole batch and takes an epilogue."""
 
+    guard_bytes: int = 0
+    """Bytes to leave unused round each buffer, in which case no memory is reused. For tests."""
+    defers_writes: ClassVar[bool] = False
+    """Whether updates wait for the last stage, where a device can launch them as one."""
+
+    @abstractmethod
     def lower(self, value: Value, batch: int) -> Value:
-        """`value` in ops for which the device has kernels. Layouts are chosen here, as packing ops."""
+        """`value` in ops for which the device has kernels. Layouts are chosen here, as packing ops.
+
+        A `flops` attribute gives the textbook operation count: for each row, if the op reads or has rows.
+        """
 
     def placement(self, value: Value) -> Placement:
         """Where the kernel that starts with this lowered value runs."""
+        return Placement.BATCH
 
     def takes_epilogue(self, value: Value) -> bool:
         """Whether its kernel can apply elementwise ops to the result before storing it."""
-
-    def flops(self, value: Value) -> int:
-        """The textbook operation count of a lowered value: for each row, if it reads or has rows."""
+        return True
 
     def split_rows(self, batch: int, cost: LoopCost) -> tuple[int, int]:
         """The rows in a block, and the rows in a chunk: the blocks that one worker takes at a time."""
+        return batch, batch

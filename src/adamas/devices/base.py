@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from adamas.compiler.plan import Computation
+from adamas.compiler.plan import Computation, Plan
 from adamas.errors import AdamasError
+from adamas.graph.value import ANY
 
 Array = NDArray[Any]
 Memory = Any
@@ -40,6 +42,10 @@ class Program(ABC):
 
 class Device(ABC):
     name: str
+    """As users write it, such as `opencl:0`."""
+    description: str
+    """The hardware and its driver. A self-test's result is kept under it."""
+    is_gpu = False
 
     @abstractmethod
     def free_bytes(self) -> int: ...
@@ -69,6 +75,25 @@ class Device(ABC):
                 f"{purpose} needs {size / 1e9:,.2f} GB, but the {self.name} device has "
                 f"{free / 1e9:,.2f} GB free. {remedy}"
             )
+
+    def require_for(self, computation: Computation, size: int) -> None:
+        purpose = f"Running this network on batches of {computation.batch:,} rows"
+        self.require(size, purpose, "Use a smaller batch_size or a smaller network.")
+
+
+def check_array(plan: Plan, name: str, array: Memory, rows: int, dtype: str) -> None:
+    """Generated code checks nothing, so no array reaches it without being what the plan takes it for."""
+    wanted, computation = plan.arrays[name], plan.computation
+    shape = wanted.shape
+    if name in computation.per_step:
+        shape = (-(-rows // computation.batch), *shape)
+    elif wanted.has_rows or shape[:1] == (ANY,):
+        shape = (rows if wanted.has_rows else array.shape[0], *shape[1:])
+    is_usable = not isinstance(array, np.ndarray) or (
+        array.flags.c_contiguous and (array.flags.writeable or name not in computation.writes)
+    )
+    if array.shape != shape or dtype != wanted.dtype or not is_usable:
+        raise ValueError(f"{name} is {dtype}{array.shape}, not a contiguous {wanted.dtype}{shape}")
 
 
 _ALWAYS_FITS = 16 << 20  # Asking how much is free takes longer than a small call.

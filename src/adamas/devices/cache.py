@@ -41,8 +41,16 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     if entry is None:
         entry = _read(key)
     if entry is None:
-        entry = build()
-        _write(key, entry)
+        return store(key, build())
+    return _remember(key, entry)
+
+
+def store(key: str, entry: bytes) -> bytes:
+    _write(key, entry)
+    return _remember(key, entry)
+
+
+def _remember(key: str, entry: bytes) -> bytes:
     with _lock:
         _recent[key] = entry
         if len(_recent) > _MOST_IN_MEMORY:

@@ -100,3 +100,5 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "sigmoid": lambda x: 1 / (1 + exp(-x)),
     "softplus": lambda x: relu(x) + log1p(exp(-abs(x))),
 }
+REDUCERS = {"sum": (FUNCTIONS["add"], 0.0), "max": (FUNCTIONS["maximum"], -math.inf)}
+"""How each reduction combines two numbers, and what it starts from."""

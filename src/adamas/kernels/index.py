@@ -7,7 +7,7 @@ that built an index, and let a generator drop a check that cannot fail.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 
@@ -87,6 +87,14 @@ class Index:
         operands = (rest, Index(divisor))
         quotient = _derived("divide", operands, max(rest.low, 0) // divisor, max(rest.high, 0) // divisor)
         return whole + quotient, _derived("remainder", operands, 0, divisor - 1)
+
+    def digits(self, lengths: Sequence[int]) -> list[Index]:
+        """The coordinates of this place in a row-major array. The first is not reduced to its length."""
+        rest, digits = self, []
+        for length in reversed(lengths[1:]):
+            rest, digit = divmod(rest, length)
+            digits.append(digit)
+        return [rest, *reversed(digits)]
 
     def _split(self, unit: int) -> tuple[Index, Index]:
         """`(whole, rest)` such that the index is `whole * unit + rest`."""

@@ -102,6 +102,11 @@ class Statement:
     result: Expr | None = None
     body: list[Statement] = field(default_factory=list)
 
+    @property
+    def parts(self) -> list[Any]:
+        """The op and then its operands, for renderers to match."""
+        return [self.op, *self.operands]
+
 
 class Builder:
     """One kernel: its integer arguments, then its buffers, and its statements."""
@@ -109,6 +114,7 @@ class Builder:
     def __init__(self) -> None:
         self.scalars: list[str] = []
         self.buffers: list[Buffer] = []
+        self.locals: list[tuple[Buffer, int]] = []
         self.variables: list[Variable] = []
         self.body: list[Statement] = []
         self._block = self.body
@@ -127,6 +133,11 @@ class Builder:
     def buffer(self, dtype: str, *, aliased: bool = False) -> Buffer:
         self.buffers.append(buffer := Buffer(self._name(), dtype, aliased))
         return buffer
+
+    def local(self, size: int) -> Buffer:
+        """float32 memory that a GPU's group of threads shares, with `do("barrier")` between their turns."""
+        self.locals.append((Buffer(self._name(), "float32"), size))
+        return self.locals[-1][0]
 
     # Statements
 

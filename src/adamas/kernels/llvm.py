@@ -6,7 +6,6 @@ written as text, which takes a fraction of the time that building it from object
 
 import struct
 from collections import ChainMap
-from typing import Any
 
 import numpy as np
 
@@ -55,10 +54,6 @@ def render(k: Builder, name: str, *, x86: bool) -> str:
             'attributes #0 = { noinline nounwind "no-builtins" "min-legal-vector-width"="512" }',
         ]
     )
-
-
-def _parts(statement: Statement) -> list[Any]:
-    return [statement.op, *statement.operands]
 
 
 def _kind(dtype: str) -> int:
@@ -213,7 +208,7 @@ class _Renderer:
         self.start(end)
 
     def effect(self, statement: Statement) -> None:
-        match _parts(statement):
+        match statement.parts:
             case "set", variable, value:
                 self.line(f"store {_typed(value)}, ptr %{variable.name}")
             case "store", place, value:
@@ -222,10 +217,6 @@ class _Renderer:
                     as_bytes = _vector("i8", value.lanes)
                     stored = f"{as_bytes} {self.temporary(f'zext {stored} to {as_bytes}')}"
                 self.line(f"store {stored}, {self.address(place)}, align 1")
-            case "prefetch", place:
-                self.line(
-                    self.intrinsic("void", "prefetch.p0", self.address(place), "i32 0", "i32 2", "i32 1")
-                )
             case "atomic_add", place, value:
                 self.temporary(f"atomicrmw add {self.address(place)}, {_typed(value)} acq_rel")
             case "call", function, argument:
@@ -256,7 +247,7 @@ class _Renderer:
         if op in _INTRINSICS:
             suffix = "f32" if result.lanes == 1 else f"v{result.lanes}f32"
             return self.intrinsic(kind, f"{_INTRINSICS[op]}.{suffix}", *map(_typed, operands))
-        match _parts(statement):
+        match statement.parts:
             case "negative", value:
                 return f"fneg {_typed(value)}"
             case "select", *_:
@@ -288,7 +279,7 @@ class _Renderer:
 
     def rearrange(self, statement: Statement, result: Expr) -> str:
         kind = _type(result)
-        match _parts(statement):
+        match statement.parts:
             case ("lane_numbers",):
                 lanes = ", ".join(f"{_element(result.dtype)} {lane}" for lane in range(result.lanes))
                 return f"bitcast {kind} <{lanes}> to {kind}"

@@ -69,7 +69,7 @@ class _Lines(Reporter):
     def show(self, results: Mapping[str, float]) -> None:
         if self.last_advance - self.last_line >= _SECONDS_BETWEEN_LINES and self.rows_done < self.rows:
             self.write(
-                f"{self.title()}  {self.rows_done / self.rows:.0%}  {_scores(results)}  {self.speed()}"
+                f"{self.title()}  {100 * self.rows_done // self.rows}%  {_scores(results)}  {self.speed()}"
             )
 
     def end_epoch(self, results: Mapping[str, float]) -> None:

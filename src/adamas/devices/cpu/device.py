@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from adamas.compiler.plan import Arena, Computation
+from adamas.compiler.plan import Computation
 from adamas.compiler.planner import make_plan
 from adamas.devices.base import Array, Device
 from adamas.devices.cpu import system
@@ -21,6 +21,8 @@ class CpuDevice(Device):
     ) -> None:
         self.machine = machine or host()
         self.target = CpuTarget(self.machine.chip, threads or system.thread_count(), guard_bytes)
+        lanes, threads = self.machine.chip.lanes, self.target.threads
+        self.description = f"{self.machine.cpu}, {lanes} lanes, {threads} thread{'s' * (threads > 1)}"
 
     def free_bytes(self) -> int:
         return system.free_memory()
@@ -38,11 +40,17 @@ class CpuDevice(Device):
         return memory
 
     def build(self, computation: Computation) -> CpuProgram:
-        purpose = f"Running this network on batches of {computation.batch:,} rows"
-        remedy = "Use a smaller batch_size or a smaller network."
         plan = make_plan(computation, self.target)
         # First without the kernels' scratch, so that a hopeless plan is refused before it is compiled.
-        self.require(plan.arena_bytes[Arena.SHARED] + plan.arena_bytes[Arena.WORKER], purpose, remedy)
+        self.require_for(computation, sum(plan.arena_bytes.values()))
         program = CpuProgram(plan, self.machine, self.target)
-        self.require(program.workspace_bytes, purpose, remedy)
+        self.require_for(computation, program.workspace_bytes)
         return program
+
+
+def count() -> int:
+    return 1
+
+
+def open(index: int) -> CpuDevice:
+    return CpuDevice()

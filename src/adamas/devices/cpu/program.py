@@ -8,12 +8,11 @@ import numpy as np
 
 from adamas.compiler.memory import ALIGNMENT, Lifetime, aligned, place
 from adamas.compiler.plan import Arena, Buffer, Launch, Plan, launches
-from adamas.devices.base import Array, KernelTime, Program
+from adamas.devices.base import Array, KernelTime, Program, check_array
 from adamas.devices.cpu import pool, system
 from adamas.devices.cpu.machine import Entry, LoadedCode, Machine
 from adamas.devices.cpu.objects import clear_object, driver_object, kernel_object
 from adamas.devices.cpu.tables import Linked, Tables
-from adamas.graph.value import ANY
 from adamas.kernels.cpu.driver import MODE_WORDS, SCALARS, Call, Job
 from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
 from adamas.kernels.index import ceil_div
@@ -99,7 +98,9 @@ class CpuProgram(Program):
         )
 
     def _run(self, arrays: Mapping[str, Array], rows: int, version: object, ticks: Array | None) -> float:
-        used = [self._checked(name, arrays[name], rows) for name in self.plan.arrays]
+        used = [arrays[name] for name in self.plan.arrays]
+        for name, array in zip(self.plan.arrays, used, strict=True):
+            check_array(self.plan, name, array, rows, array.dtype.name)
         threads = self._threads_for(rows)
         try:
             workspace = self.idle.pop()
@@ -113,24 +114,6 @@ class CpuProgram(Program):
         self._replay(self._step, memory, rows, threads, ticks)
         self.idle.append(workspace)  # Not after an interruption, when a helper may still be using it.
         return time.perf_counter() - began
-
-    def _checked(self, name: str, array: Array, rows: int) -> Array:
-        """Generated code checks nothing, so no array reaches it without being what the plan takes it for."""
-        wanted, computation = self.plan.arrays[name], self.plan.computation
-        shape = wanted.shape
-        if name in computation.per_step:
-            shape = (ceil_div(rows, computation.batch), *shape)
-        elif wanted.has_rows or shape[:1] == (ANY,):
-            shape = (rows if wanted.has_rows else len(array), *shape[1:])
-        writable = array.flags.writeable or name not in computation.writes
-        if (
-            array.shape != shape
-            or array.dtype != wanted.dtype
-            or not array.flags.c_contiguous
-            or not writable
-        ):
-            raise ValueError(f"{name} is {array.dtype}{array.shape}, not a contiguous {wanted.dtype}{shape}")
-        return array
 
     def _replay(
         self, tables: Tables, memory: list[Array], rows: int, threads: int, ticks: Array | None

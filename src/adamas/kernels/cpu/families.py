@@ -3,14 +3,15 @@
 from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
-from adamas.kernels.cpu import direct, loops, matmul, pooling, tiles, winograd
+from adamas.kernels import maps, pooling
+from adamas.kernels.cpu import direct, matmul, reduce, tiles, winograd
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.frame import Frame
 
 _GENERATORS: dict[str, Callable[[Frame], None]] = {
-    "gather": loops.gather,
-    "sum": loops.reduce,
-    "max": loops.reduce,
+    "gather": maps.gather,
+    "sum": reduce.reduce,
+    "max": reduce.reduce,
     "pack": tiles.pack,
     "matmul": matmul.matmul,
     "outer_sum": matmul.outer_sum,
@@ -23,15 +24,11 @@ _GENERATORS: dict[str, Callable[[Frame], None]] = {
     "winograd_input_grad": winograd.input_grad,
     "winograd_kernel_grad": winograd.kernel_grad,
     "winograd_transform": winograd.transform_kernel,
-    "max_pool": pooling.max_pool,
-    "max_pool_choice": pooling.max_pool_choice,
-    "max_pool_grad": pooling.pool_grad,
-    "average_pool": pooling.average_pool,
-    "average_pool_grad": pooling.pool_grad,
+    **pooling.GENERATORS,
 }
 
 
 def generate(kernel: Kernel, chip: Chip) -> Frame:
     f = Frame(kernel, chip)
-    (loops.elementwise if kernel.anchor is None else _GENERATORS[kernel.anchor.op])(f)
+    (maps.elementwise if kernel.anchor is None else _GENERATORS[kernel.anchor.op])(f)
     return f

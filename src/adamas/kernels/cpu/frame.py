@@ -7,15 +7,16 @@ from adamas.compiler.plan import Kernel
 from adamas.compiler.target import Placement
 from adamas.graph.value import Value
 from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.frame import BaseFrame, Pixel
 from adamas.kernels.fused import Fused
 from adamas.kernels.index import Count, Index, ceil_div, minimum
-from adamas.kernels.language import Builder, View
+from adamas.kernels.language import View
 
 _TASK_ELEMENTS = 16384
 _MAX_ROW = 2**31
 
 
-class Frame(Builder):
+class Frame(BaseFrame):
     """A kernel's arguments are (rows, first row, task), a buffer for each slot, then its scratch buffers."""
 
     def __init__(self, kernel: Kernel, chip: Chip) -> None:
@@ -29,15 +30,6 @@ class Frame(Builder):
         self.task_count = 1
         self.scratch_bytes: list[int] = []
 
-    @property
-    def anchor(self) -> Value:
-        assert self.kernel.anchor is not None
-        return self.kernel.anchor
-
-    def input(self, number: int, shape: tuple[int, ...] | None = None) -> View:
-        value = self.anchor.inputs[number]
-        return View.dense(self.fused.buffer(value), shape or value.shape)
-
     def output(self, shape: tuple[int, ...] | None = None) -> View:
         """The result of an anchor that takes no epilogue."""
         ((slot, _),) = self.kernel.stores
@@ -49,15 +41,10 @@ class Frame(Builder):
         self.scratch_bytes.append(4 * shape[0] * (view.strides[0] + skew))
         return View(view.buffer, (view.strides[0] + skew, *view.strides[1:]))
 
-    def count(self, value: Value, per_row: int) -> Index:
-        """`per_row`, times the rows of this launch if `value` has rows."""
-        return self.rows * per_row if value.has_rows else Index(per_row)
-
     def tasks(self, *counts: int) -> list[Index]:
         """Split the kernel into a grid of tasks that workers share, and give this task's place in it."""
         self.task_count = math.prod(counts)
-        task = self._task.known(0, self.task_count - 1)
-        return [task // math.prod(counts[axis + 1 :]) % count for axis, count in enumerate(counts)]
+        return self._task.known(0, self.task_count - 1).digits(counts)
 
     def blocks(self, total: Count, size: int) -> Iterator[tuple[Index, Index]]:
         """The start and length of each block of `size`, of which the last may be short."""
@@ -98,6 +85,12 @@ class Frame(Builder):
         for outer in self.range(part(runs, group * runs_per_task, runs_per_task)):
             for _, at, lanes in self.vectors_from(piece * budget, min(budget, run), run):
                 yield (group * runs_per_task + outer) * run + at, lanes
+
+    def pixels(self) -> Iterator[Pixel]:
+        _, height, width, channels = self.anchor.shape
+        for image, row, column in self.grid(self.rows, height, width):
+            for at, lanes in self.vectors(channels):
+                yield image, row, column, at, lanes
 
 
 def part(total: Count, start: Index, most: int) -> Index:

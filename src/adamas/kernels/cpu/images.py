@@ -3,7 +3,8 @@
 from adamas.graph.value import Shape
 from adamas.graph.windows import Pair, Window
 from adamas.kernels.cpu.frame import Frame
-from adamas.kernels.index import Count, Index
+from adamas.kernels.frame import flat
+from adamas.kernels.index import Count
 from adamas.kernels.language import Place, View
 
 
@@ -31,7 +32,3 @@ def finish_images(f: Frame, padded: View, first: Count, count: Count, before: Pa
         for at, lanes in f.vectors(channels):
             result = f.load(padded[image, row + before[0], column + before[1], at], lanes)
             f.fused.finish(flat(f.anchor.shape, image + first, row, column, at), lanes, result)
-
-
-def flat(shape: Shape, image: Index, row: Index, column: Index, channel: Index) -> Index:
-    return ((image * shape[1] + row) * shape[2] + column) * shape[3] + channel

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from adamas.compiler.plan import size_in_bytes
-from adamas.compiler.target import LoopCost, Placement
+from adamas.compiler.target import LoopCost, Placement, Target
 from adamas.graph import primitives
 from adamas.graph.primitives import reshape
 from adamas.graph.value import ROWS, Shape, Value
@@ -26,7 +26,7 @@ _LEAST_SPLIT_DEPTH = 512
 
 
 @dataclass(frozen=True)
-class CpuTarget:
+class CpuTarget(Target):
     chip: Chip
     threads: int
     guard_bytes: int = 0
@@ -47,9 +47,6 @@ class CpuTarget:
 
     def takes_epilogue(self, value: Value) -> bool:
         return value.op != "pack" and self.placement(value) is not Placement.BLOCK_SUM
-
-    def flops(self, value: Value) -> int:
-        return int(value.attrs.get("flops", 0))
 
     def split_rows(self, batch: int, cost: LoopCost) -> tuple[int, int]:
         work = batch * cost.work

@@ -13,8 +13,9 @@ from adamas.graph.value import Shape
 from adamas.graph.windows import Pair, Window
 from adamas.kernels.cpu import winograd_transforms as transforms
 from adamas.kernels.cpu.frame import Frame, part
-from adamas.kernels.cpu.images import clear, finish_images, flat
+from adamas.kernels.cpu.images import clear, finish_images
 from adamas.kernels.cpu.tiles import Packed, multiply, panel_width, tile_rows
+from adamas.kernels.frame import flat
 from adamas.kernels.index import Index, ceil_div, round_up
 from adamas.kernels.language import Expr, View
 

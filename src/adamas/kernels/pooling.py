@@ -1,12 +1,11 @@
-"""Pooling and its gradients. Each kernel visits its own result's pixels once, with vectors along channels."""
+"""Pooling and its gradients, on any device. Each pixel of a result is computed on its own."""
 
 import math
 from collections.abc import Iterator
 
 from adamas.graph.value import Shape
 from adamas.graph.windows import Window
-from adamas.kernels.cpu.frame import Frame
-from adamas.kernels.cpu.images import flat
+from adamas.kernels.frame import BaseFrame, flat
 from adamas.kernels.functions import maximum
 from adamas.kernels.index import Index, ceil_div, minimum
 from adamas.kernels.language import Expr
@@ -14,15 +13,8 @@ from adamas.kernels.language import Expr
 _UNROLLED_TAPS = 9
 
 
-def _pixels(f: Frame) -> Iterator[tuple[Index, Index, Index, Index, int]]:
-    _, height, width, channels = f.anchor.shape
-    for image, row, column in f.grid(f.rows, height, width):
-        for at, lanes in f.vectors(channels):
-            yield image, row, column, at, lanes
-
-
 def _taps(
-    f: Frame, image: Index, row: Index, column: Index, at: Index, lanes: int
+    f: BaseFrame, image: Index, row: Index, column: Index, at: Index, lanes: int
 ) -> Iterator[tuple[Index, Expr]]:
     """The number and the input of each tap of this window that is not padding."""
     window: Window = f.anchor.attrs["window"]
@@ -43,24 +35,24 @@ def _covered(window: Window, images: Shape, axis: int, position: Index) -> tuple
     return first, minimum(images[axis + 1] - start, window.size[axis]) - first
 
 
-def _share(f: Frame, images: Shape, row: Index, column: Index) -> Expr:
+def _share(f: BaseFrame, images: Shape, row: Index, column: Index) -> Expr:
     """One over the number of pixels in this window."""
     window = f.anchor.attrs["window"]
     height, width = (_covered(window, images, axis, at)[1] for axis, at in enumerate((row, column)))
     return 1 / (f.number(height, "float32") * f.number(width, "float32"))
 
 
-def max_pool(f: Frame) -> None:
-    for image, row, column, at, lanes in _pixels(f):
+def max_pool(f: BaseFrame) -> None:
+    for image, row, column, at, lanes in f.pixels():
         best = f.variable(f.literal(-math.inf, lanes=lanes))
         for _, value in _taps(f, image, row, column, at, lanes):
             best.set(maximum(value, best.get()))
         f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, best.get())
 
 
-def max_pool_choice(f: Frame) -> None:
+def max_pool_choice(f: BaseFrame) -> None:
     window, images = f.anchor.attrs["window"], f.anchor.inputs[0].shape
-    for image, row, column, at, lanes in _pixels(f):
+    for image, row, column, at, lanes in f.pixels():
         first = _covered(window, images, 0, row)[0] * window.size[1] + _covered(window, images, 1, column)[0]
         best = f.variable(f.literal(-math.inf, lanes=lanes))
         choice = f.variable(f.widen(f.number(first, "int32"), lanes))
@@ -71,8 +63,8 @@ def max_pool_choice(f: Frame) -> None:
         f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, choice.get())
 
 
-def average_pool(f: Frame) -> None:
-    for image, row, column, at, lanes in _pixels(f):
+def average_pool(f: BaseFrame) -> None:
+    for image, row, column, at, lanes in f.pixels():
         total = f.variable(f.literal(0, lanes=lanes))
         for _, value in _taps(f, image, row, column, at, lanes):
             total.set(total.get() + value)
@@ -80,12 +72,12 @@ def average_pool(f: Frame) -> None:
         f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, mean)
 
 
-def pool_grad(f: Frame) -> None:
+def pool_grad(f: BaseFrame) -> None:
     """Each pixel sums what it is owed by the windows that cover it."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, _ = f.anchor.inputs[0].shape
     reach = [ceil_div(size, stride) for size, stride in zip(window.size, window.strides, strict=True)]
-    for image, row, column, at, lanes in _pixels(f):
+    for image, row, column, at, lanes in f.pixels():
         total = f.variable(f.literal(0, lanes=lanes))
         last_row, last_i = divmod(row + window.before[0], window.strides[0])
         last_column, last_j = divmod(column + window.before[1], window.strides[1])
@@ -103,3 +95,12 @@ def pool_grad(f: Frame) -> None:
                     owed = owed * _share(f, f.anchor.shape, y, x)
                 total.set(owed if reach == [1, 1] else total.get() + owed)
         f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, total.get())
+
+
+GENERATORS = {
+    "max_pool": max_pool,
+    "max_pool_choice": max_pool_choice,
+    "max_pool_grad": pool_grad,
+    "average_pool": average_pool,
+    "average_pool_grad": pool_grad,
+}

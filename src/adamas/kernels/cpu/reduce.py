@@ -1,27 +1,14 @@
-"""Kernels that are one plain loop nest: elementwise maps, gathers and reductions."""
+"""Sums and maxima."""
 
 import math
 
 from adamas.compiler.target import Placement
 from adamas.kernels.cpu.frame import Frame
-from adamas.kernels.functions import FUNCTIONS
+from adamas.kernels.functions import REDUCERS
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr
 
 _SUM_VECTORS = 4  # Independent sums, to hide the latency of an addition.
-
-
-def elementwise(f: Frame) -> None:
-    for at, lanes in f.elements(f.kernel.stores[0][1], f.fused.longest_run()):
-        f.fused.finish(at, lanes)
-
-
-def gather(f: Frame) -> None:
-    size = f.anchor.size
-    table, indices = f.input(0, (0, size)), f.input(1)
-    for at, lanes in f.elements(f.anchor, f.fused.longest_run()):
-        row, element = divmod(at, size)
-        f.fused.finish(at, lanes, f.load(table[f.index(f.load(indices[row])), element], lanes))
 
 
 def reduce(f: Frame) -> None:
@@ -29,8 +16,7 @@ def reduce(f: Frame) -> None:
     source = f.anchor.inputs[0]
     start, stop = f.anchor.attrs["start"], f.anchor.attrs["stop"]
     length, after = abs(math.prod(source.shape[start:stop])), math.prod(source.shape[stop:])
-    combine = FUNCTIONS["add" if f.anchor.op == "sum" else "maximum"]
-    identity = 0 if f.anchor.op == "sum" else -math.inf
+    combine, identity = REDUCERS[f.anchor.op]
 
     def down_columns(first: Index, count: Index, stride: int, lanes: int) -> Expr:
         total = f.variable(f.literal(identity, lanes=lanes))

@@ -1,0 +1,42 @@
+"""`adamas devices`."""
+
+import textwrap
+from collections.abc import Iterator
+
+import typer
+
+from adamas.errors import AdamasError
+
+
+def devices() -> None:
+    """List the devices, test each against the CPU, and say how to install what is missing."""
+    from adamas.devices import choice
+
+    is_sound = True
+    for name, description, fault in (row for kind in choice.kind_names() for row in _examine(kind)):
+        print(f"{name:<10} {description}")
+        if fault is not None:
+            verdict = f"self-test FAILED: {fault}" if fault else "self-test passed"
+            print(textwrap.indent(verdict, " " * 11), flush=True)
+            is_sound &= not fault
+    print(f"{'auto':<10} chooses {choice.automatic_choice()}")
+    raise typer.Exit(0 if is_sound else 1)
+
+
+def _examine(kind_name: str) -> Iterator[tuple[str, str, str | None]]:
+    """Each device's name, description and fault, which is None if it could not be tested."""
+    from adamas.devices import choice, selftest
+
+    try:
+        kind = choice.kind_named(kind_name)
+        count = kind.count()
+    except AdamasError as error:
+        yield kind_name, f"not available. {error}", None
+        return
+    for index in range(count):
+        try:
+            device = kind.open(index)
+        except AdamasError as error:
+            yield f"{kind_name}:{index}", f"not available. {error}", None
+        else:
+            yield device.name, device.description, selftest.find_fault(device)

@@ -1,0 +1,5 @@
+from adamas.errors import AdamasError
+
+
+def count() -> int:
+    raise AdamasError("Not written.")

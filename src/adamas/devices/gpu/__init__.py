@@ -1,0 +1,1 @@
+"""What OpenCL and CUDA devices share: all but the calls to the driver, which a `Runtime` makes."""

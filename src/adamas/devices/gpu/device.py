@@ -1,0 +1,64 @@
+"""A GPU as a device."""
+
+from dataclasses import replace
+
+from adamas.compiler.plan import Computation, Plan
+from adamas.compiler.planner import make_plan
+from adamas.devices.base import Array, Device
+from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
+from adamas.devices.gpu.program import GpuProgram, arena_bytes
+from adamas.devices.gpu.records import Layout
+from adamas.devices.gpu.runtime import Runtime
+from adamas.errors import AdamasError
+from adamas.graph.value import Value
+from adamas.graph.walk import rewrite
+from adamas.kernels.gpu.limits import Limits
+from adamas.kernels.gpu.target import GpuTarget
+from adamas.kernels.gpu.tiles import ranked_tiles
+
+
+def gpu_plan(computation: Computation, limits: Limits) -> Plan:
+    def narrow(value: Value) -> Value:
+        if value.dtype == device_type(value.dtype):
+            return value
+        return Value(value.op, value.inputs, value.shape, device_type(value.dtype), **value.attrs)
+
+    writes = dict(zip(computation.writes, rewrite(computation.writes.values(), narrow), strict=True))
+    # No weight is packed here, so there is nothing to gain from a setup.
+    return make_plan(replace(computation, writes=writes, steady=frozenset()), GpuTarget(limits))
+
+
+class GpuDevice(Device):
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.name, self.description, self.is_gpu = runtime.name, runtime.description, runtime.is_gpu
+        if not ranked_tiles(runtime.limits, 1, 1, 1):
+            raise AdamasError(
+                f"{self.name} ({self.description}) is too limited for Adamas: {runtime.limits}."
+            )
+
+    def free_bytes(self) -> int:
+        with self.runtime.session():
+            return self.runtime.free_bytes()
+
+    def zeros(self, shape: tuple[int, ...]) -> DeviceArray:
+        with self.runtime.session():
+            return DeviceArray.zeros(self.runtime, shape, "float32")
+
+    def share(self, array: Array) -> Shared:
+        return Shared(array)
+
+    def write(self, memory: DeviceArray, array: Array) -> None:
+        with self.runtime.session():
+            memory.write(self.runtime, array)
+
+    def read(self, memory: DeviceArray) -> Array:
+        with self.runtime.session():
+            return memory.read(self.runtime)
+
+    def build(self, computation: Computation) -> GpuProgram:
+        plan = gpu_plan(computation, self.runtime.limits)
+        layout = Layout(plan)
+        self.require_for(computation, arena_bytes(plan, layout))
+        with self.runtime.session():
+            return GpuProgram(plan, layout, self.runtime)

@@ -1,0 +1,67 @@
+"""Arrays on a GPU, and host arrays that may be moved there."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.devices.gpu.runtime import Allocation, Runtime
+
+_PIECE_BYTES = 32 << 20
+
+
+def device_type(dtype: str) -> str:
+    """Many GPUs have no float64, so it is narrowed on its way to any."""
+    return "float32" if dtype == "float64" else dtype
+
+
+def as_bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    allocation: Allocation
+    shape: tuple[int, ...]
+    dtype: str
+
+    @staticmethod
+    def zeros(runtime: Runtime, shape: tuple[int, ...], dtype: str) -> "DeviceArray":
+        return DeviceArray(runtime.allocate(math.prod(shape) * np.dtype(dtype).itemsize), shape, dtype)
+
+    def write(self, runtime: Runtime, array: Array) -> None:
+        """A piece at a time, so that converting makes no whole copy."""
+        if array.shape != self.shape:
+            raise ValueError(f"{array.shape} written to {self.shape}")
+        elements, size = array.reshape(-1), np.dtype(self.dtype).itemsize
+        for start in range(0, array.size, _PIECE_BYTES // size):
+            piece = np.ascontiguousarray(elements[start : start + _PIECE_BYTES // size], self.dtype)
+            runtime.write(self.allocation, start * size, as_bytes(piece))
+
+    def read(self, runtime: Runtime) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        runtime.read(self.allocation, 0, as_bytes(array))
+        return array
+
+
+class Shared:
+    """A host array that a program moves to the device, once, if it fits."""
+
+    def __init__(self, host: Array) -> None:
+        self.host = host
+        self.shape = host.shape
+        self.dtype = device_type(host.dtype.name)
+        self.resident: DeviceArray | None = None
+        self.is_streamed = False
+
+    @property
+    def bytes_to_move(self) -> int:
+        return 0 if self.resident else self.host.size * np.dtype(self.dtype).itemsize
+
+    def move(self, runtime: Runtime) -> DeviceArray:
+        if self.resident is None:
+            copy = DeviceArray.zeros(runtime, self.shape, self.dtype)
+            copy.write(runtime, self.host)
+            self.resident = copy
+        return self.resident

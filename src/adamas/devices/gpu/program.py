@@ -1,0 +1,168 @@
+"""A plan, built and ready to run on a GPU."""
+
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from adamas.compiler.plan import Arena, Buffer, Plan, launches
+from adamas.devices.base import KernelTime, Memory, Program, check_array
+from adamas.devices.gpu.commands import Command, commands, module_text
+from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
+from adamas.devices.gpu.records import Layout
+from adamas.devices.gpu.rings import Piece, Rings
+from adamas.devices.gpu.runtime import Call, OutOfMemoryError, Runtime
+from adamas.devices.gpu.tuning import best_tile
+from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, source
+from adamas.kernels.gpu.transfer import UNIT_BYTES, transfer
+from adamas.kernels.index import ceil_div
+
+_DATA_SHARE = (
+    0.5  # Of the free memory. The rest is left for other programs, and for other users of the device.
+)
+
+
+class GpuProgram(Program):
+    def __init__(self, plan: Plan, layout: Layout, runtime: Runtime) -> None:
+        self.plan, self._layout, self._runtime = plan, layout, runtime
+        self._outputs_at = layout.streamed_input_bytes
+        self._temporaries_at = self._outputs_at + layout.output_bytes
+        self._in_records = {name: field.offset for name, field in layout.inputs.items()}
+        self._in_records |= {name: self._outputs_at + field.offset for name, field in layout.outputs.items()}
+        self._fixed = [n for n in plan.arrays if n not in self._in_records and n not in layout.tables]
+        self._orders = _orders(plan)
+
+        limits, dialect = runtime.limits, runtime.dialect
+        self.commands = list(commands(plan, limits, dialect, self._passing, partial(best_tile, runtime)))
+        ways = [Passing.POINTER, Passing.POINTER, Passing.OFFSET]
+        self._transfers = [
+            source([Part(transfer(limits, feeding=way), ways)], dialect) for way in (True, False)
+        ]
+        self._module = runtime.build(
+            module_text([*self._transfers, *(c.source for c in self.commands)], dialect)
+        )
+        self._arena = runtime.allocate(arena_bytes(plan, layout))
+        self._rings = Rings(runtime, layout, layout.input_bytes)
+        self._bound: list[weakref.ref[DeviceArray]] = []
+        self._step: Callable[[], None] | None = None
+
+    def _passing(self, buffer: Buffer) -> Passing:
+        if buffer.home in self._layout.tables:
+            return Passing.BOTH
+        return Passing.POINTER if buffer.home in self._fixed else Passing.OFFSET
+
+    def run(self, arrays: Mapping[str, Memory], rows: int, version: object = None) -> None:
+        with self._runtime.session():
+            resident = self._prepare(arrays, rows)
+            if self._step is None or [held() for held in self._bound] != list(resident.values()):
+                self._step = self._runtime.record(self._calls(resident))
+                self._bound = [weakref.ref(array) for array in resident.values()]
+            self._rings.run(rows, partial(self._piece, arrays, resident), self._step)
+
+    def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
+        """Kernels are timed one by one, and the whole in a second run, where they follow without a pause."""
+        with self._runtime.session():
+            resident = self._prepare(arrays, rows)
+            calls, seconds = self._calls(resident), np.zeros(len(self.commands) + 2)
+
+            def timed_step() -> None:
+                seconds[:] += [self._runtime.seconds(call) for call in calls]
+
+            self._rings.run(rows, partial(self._piece, arrays, resident), timed_step)
+            began = time.perf_counter()
+            self.run(arrays, rows)
+            elapsed = time.perf_counter() - began
+        steps = rows / self._layout.batch
+        timed = zip(self.commands, seconds[1:-1].tolist(), strict=True)
+        return [KernelTime(c.name, spent, c.flops * steps) for c, spent in timed], max(elapsed, seconds.sum())
+
+    def _prepare(self, arrays: Mapping[str, Memory], rows: int) -> dict[str, DeviceArray]:
+        """Check the arrays, and give those on the device. The tables are all there, or all streamed."""
+        for name in self.plan.arrays:
+            check_array(self.plan, name, arrays[name], rows, device_type(str(arrays[name].dtype)))
+        tables: list[Shared] = [arrays[name] for name in self._layout.tables]
+        is_streamed = not self._move(tables)
+        input_bytes = self._layout.streamed_input_bytes if is_streamed else self._layout.input_bytes
+        if self._rings.input_bytes != input_bytes:
+            self._rings, self._step = Rings(self._runtime, self._layout, input_bytes), None
+        names = self._fixed if is_streamed else [*self._fixed, *self._layout.tables]
+        return {
+            n: arrays[n].move(self._runtime) if isinstance(arrays[n], Shared) else arrays[n] for n in names
+        }
+
+    def _move(self, tables: list[Shared]) -> bool:
+        if any(table.is_streamed for table in tables):
+            return False
+        size = sum(table.bytes_to_move for table in tables)
+        try:
+            if not size or size <= _DATA_SHARE * self._runtime.free_bytes():
+                for table in tables:
+                    table.move(self._runtime)
+                return True
+        except OutOfMemoryError:
+            pass
+        for table in tables:
+            table.resident, table.is_streamed = None, True
+        return False
+
+    def _piece(
+        self, arrays: Mapping[str, Memory], resident: Mapping[str, DeviceArray], steps: slice, rows: slice
+    ) -> Piece:
+        per_step = self.plan.computation.per_step
+        inputs, outputs = (
+            {name: arrays[name][steps if name in per_step else rows] for name in fields}
+            for fields in (self._layout.inputs, self._layout.outputs)
+        )
+        for table, order in self._orders.items():
+            if table not in resident:
+                inputs[table] = arrays[table].host[arrays[order][rows]]
+                inputs[order] = np.arange(rows.stop - rows.start) % self._layout.batch
+        return inputs, outputs
+
+    def _calls(self, resident: Mapping[str, DeviceArray]) -> list[Call]:
+        rings, layout = self._rings, self._layout
+        ends = (rings.inputs, rings.input_bytes, 0), (rings.outputs, layout.output_bytes, self._outputs_at)
+        feed, drain = (
+            Call(
+                self._module,
+                kernel.name,
+                ceil_div(size // UNIT_BYTES, kernel.threads),
+                kernel.threads,
+                [self._arena, rings.control, ring],
+                [offset // OFFSET_UNIT],
+            )
+            for kernel, (ring, size, offset) in zip(self._transfers, ends, strict=True)
+        )
+        return [feed, *(self._call(command, resident) for command in self.commands), drain]
+
+    def _call(self, command: Command, resident: Mapping[str, DeviceArray]) -> Call:
+        pointers, offsets = [self._arena], []
+        in_arena = self._in_records | {name: field.offset for name, field in self._layout.tables.items()}
+        for buffer, way in command.buffers:
+            if isinstance(buffer.home, Arena):
+                pointer, offset = self._arena, self._temporaries_at + buffer.offset
+            elif buffer.home in resident:
+                pointer, offset = resident[buffer.home].allocation, 0
+            else:
+                pointer, offset = self._arena, in_arena[buffer.home]
+            pointers += [pointer] * (way is not Passing.OFFSET)
+            offsets += [offset // OFFSET_UNIT] * (way is not Passing.POINTER)
+        kernel = command.source
+        return Call(self._module, kernel.name, kernel.groups, kernel.threads, pointers, offsets)
+
+
+def arena_bytes(plan: Plan, layout: Layout) -> int:
+    return layout.streamed_input_bytes + layout.output_bytes + plan.arena_bytes[Arena.SHARED]
+
+
+def _orders(plan: Plan) -> dict[str, str]:
+    """For each table, the array of row numbers by which it is gathered."""
+    orders = {}
+    for launch in launches(plan.step):
+        kernel = launch.kernel
+        if kernel.anchor is not None and kernel.anchor.op == "gather":
+            table, order = (launch.buffers[kernel.slots.index(slot)].home for slot in kernel.anchor.inputs)
+            orders[str(table)] = str(order)
+    return orders

@@ -1,0 +1,67 @@
+"""Feeding a GPU: while it works through one half of a ring of records, the host fills the other."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.devices.gpu.memory import as_bytes
+from adamas.devices.gpu.records import Layout
+from adamas.devices.gpu.runtime import Runtime
+from adamas.kernels.gpu.transfer import UNIT_BYTES, Control
+from adamas.kernels.index import ceil_div
+
+_HALF_BYTES = 8 << 20
+_HALF_STEPS = 128
+
+Piece = tuple[Mapping[str, Array], Mapping[str, Array]]
+"""The inputs and the outputs of some steps."""
+
+
+class Rings:
+    def __init__(self, runtime: Runtime, layout: Layout, input_bytes: int) -> None:
+        self._runtime, self._layout = runtime, layout
+        self.input_bytes = input_bytes
+        widths = (input_bytes, layout.output_bytes)
+        self._half = max(1, min(_HALF_STEPS, _HALF_BYTES // max(widths)))
+        self.inputs, self.outputs = (runtime.allocate(2 * self._half * width) for width in widths)
+        self._to_send, self._received = (
+            runtime.pinned(2 * self._half * width).reshape(2, self._half, width) for width in widths
+        )
+        self._start = np.zeros(len(Control), np.int32)
+        self._start[Control.SLOTS :] = (2 * self._half, *(width // UNIT_BYTES for width in widths))
+        self.control = runtime.allocate(self._start.nbytes)
+
+    def run(self, rows: int, piece: Callable[[slice, slice], Piece], step: Callable[[], None]) -> None:
+        """`piece` gives the arrays for a range of steps and the same range of rows."""
+        runtime, layout = self._runtime, self._layout
+        under_way: deque[tuple[Callable[[], None], Array, Mapping[str, Array]]] = deque()
+
+        def collect() -> None:
+            wait, records, outputs = under_way.popleft()
+            wait()
+            layout.unpack(records, outputs)
+
+        runtime.write(self.control, 0, as_bytes(self._start))
+        try:
+            for number, first in enumerate(range(0, ceil_div(rows, layout.batch), self._half)):
+                if len(under_way) == 2:
+                    collect()
+                own_rows = min(rows - first * layout.batch, self._half * layout.batch)
+                steps, half = ceil_div(own_rows, layout.batch), number % 2
+                inputs, outputs = piece(
+                    slice(first, first + steps), slice(first * layout.batch, first * layout.batch + own_rows)
+                )
+                sent, received = self._to_send[half, :steps], self._received[half, :steps]
+                layout.pack(sent, inputs, own_rows)
+                runtime.upload(self.inputs, half * self._to_send[0].nbytes, as_bytes(sent))
+                for _ in range(steps):
+                    step()
+                wait = runtime.download(self.outputs, half * self._received[0].nbytes, as_bytes(received))
+                under_way.append((wait, received, outputs))
+            while under_way:
+                collect()
+        except KeyboardInterrupt:
+            runtime.finish()  # The next run must find the rings idle.
+            raise

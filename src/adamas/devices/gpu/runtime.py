@@ -1,0 +1,116 @@
+"""The few things that Adamas asks of a GPU's driver."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.kernels.c import Dialect
+from adamas.kernels.gpu.limits import Limits
+
+Allocation = Any
+"""Device memory, which is freed when it is dropped."""
+Module = Any
+"""Loaded kernels, which are unloaded when it is dropped."""
+
+
+class OutOfMemoryError(AdamasError):
+    """The device could not allocate. It is still usable."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One launch on a one-dimensional grid. The kernel's arguments are the pointers, then uint32 offsets."""
+
+    module: Module
+    name: str
+    groups: int
+    threads: int
+    pointers: Sequence[Allocation]
+    offsets: Sequence[int]
+
+
+class Runtime(ABC):
+    """One GPU, with two in-order queues: one computes, and one uploads meanwhile.
+
+    Every method is called inside `session`. Arrays are contiguous bytes, and offsets count bytes.
+    """
+
+    name: str
+    """As users write it, such as `cuda:0`."""
+    description: str
+    """The hardware and the driver's version. Cached choices and self-tests are kept under it."""
+    is_gpu: bool
+    limits: Limits
+    dialect: Dialect
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """The device, for this thread alone. Sessions nest."""
+        refuse_after_fork(self._process, self.name)
+        with self._lock, self._driver_calls():
+            yield
+
+    @abstractmethod
+    def _driver_calls(self) -> AbstractContextManager[None]:
+        """Make the device current, and turn the driver's errors into AdamasError or OutOfMemoryError."""
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def allocate(self, size: int) -> Allocation:
+        """Zeroed memory. If there is not enough, this raises, and not some later use of it."""
+
+    @abstractmethod
+    def pinned(self, size: int) -> Array:
+        """Host bytes that the device can copy while it computes. They live as long as any view of them."""
+
+    @abstractmethod
+    def write(self, allocation: Allocation, offset: int, array: Array) -> None:
+        """Copy after all that is queued, and wait until it is done."""
+
+    @abstractmethod
+    def read(self, allocation: Allocation, offset: int, array: Array) -> None:
+        """Likewise."""
+
+    @abstractmethod
+    def upload(self, allocation: Allocation, offset: int, pinned: Array) -> None:
+        """Queue a copy on the upload queue. What is queued to compute from now on waits for it."""
+
+    @abstractmethod
+    def download(self, allocation: Allocation, offset: int, pinned: Array) -> Callable[[], None]:
+        """Queue a copy after all that is queued to compute, and give a function that waits for it."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Wait until both queues are empty."""
+
+    @abstractmethod
+    def build(self, source: str) -> Module:
+        """Compile and load. A failure raises AdamasError with the compiler's log."""
+
+    @abstractmethod
+    def record(self, calls: Sequence[Call]) -> Callable[[], None]:
+        """A function that queues the calls in order, without waiting. It keeps no allocation alive."""
+
+    @abstractmethod
+    def seconds(self, call: Call) -> float:
+        """Run the call after all that is queued, and give its time by the device's clock."""
+
+
+def refuse_after_fork(process: int, name: str) -> None:
+    if process != os.getpid():
+        raise AdamasError(
+            f"The {name} device was opened before this process was forked, and drivers do not survive that. "
+            'Start workers with the "spawn" method, or move the model with model.to("cpu") before forking.'
+        )

@@ -1,0 +1,200 @@
+"""OpenCL devices, through pyopencl."""
+
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from adamas.devices.base import Array, Device
+from adamas.devices.gpu.device import GpuDevice
+from adamas.devices.gpu.runtime import Call, OutOfMemoryError, Runtime, refuse_after_fork
+from adamas.errors import AdamasError
+from adamas.kernels.c import OPENCL
+from adamas.kernels.gpu.limits import Limits
+
+_NO_DRIVER = (
+    "No OpenCL driver was found. Install your GPU maker's driver. "
+    "To try OpenCL on a CPU, install PoCL (on Debian and Ubuntu: apt install pocl-opencl-icd)."
+)
+
+
+def count() -> int:
+    return len(_discover()[1])
+
+
+def open(index: int) -> Device:
+    process, devices = _discover()
+    refuse_after_fork(process, "opencl")
+    return GpuDevice(_runtime(devices[index], index))
+
+
+@cache
+def _discover() -> tuple[int, list[Any]]:
+    """The process that loaded the drivers, and the devices of every platform, GPUs first."""
+    cl = _pyopencl()
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    devices = []
+    for platform in platforms:
+        try:
+            devices += [
+                device for device in platform.get_devices() if device.available and device.compiler_available
+            ]
+        except cl.Error:  # A driver whose hardware is absent.
+            continue
+    if not devices:
+        raise AdamasError(_NO_DRIVER)
+    return os.getpid(), sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def _pyopencl() -> Any:
+    try:
+        import pyopencl
+    except ImportError as error:
+        raise AdamasError(
+            f'OpenCL needs pyopencl ({error}). In a clone of Adamas: pip install ".[opencl]"'
+        ) from None
+    return pyopencl
+
+
+@cache
+def _runtime(device: Any, index: int) -> Runtime:
+    return OpenClRuntime(device, index)
+
+
+class _Allocation:
+    def __init__(self, buffer: Any, size: int) -> None:
+        self.buffer, self.size = buffer, size
+
+
+class OpenClRuntime(Runtime):
+    dialect = OPENCL
+
+    def __init__(self, device: Any, index: int) -> None:
+        super().__init__()
+        cl = self._cl = _pyopencl()
+        self._device = device
+        self.name = f"opencl:{index}"
+        self.description = f"{device.name.strip()}, {device.platform.name} {device.driver_version}"
+        self.is_gpu = bool(device.type & cl.device_type.GPU)
+        threads = min(device.max_work_group_size, device.max_work_item_sizes[0])
+        self.limits = Limits(
+            device.max_compute_units, threads, device.local_mem_size, device.max_parameter_size
+        )
+        self._allocations: weakref.WeakSet[_Allocation] = weakref.WeakSet()
+        with self.session():
+            self._context = cl.Context([device])
+            self._compute, self._uploads = cl.CommandQueue(self._context), cl.CommandQueue(self._context)
+            self._timed = cl.CommandQueue(
+                self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
+            )
+
+    @contextmanager
+    def _driver_calls(self) -> Iterator[None]:
+        try:
+            yield
+        except self._cl.Error as error:
+            raise AdamasError(f"The {self.name} device ({self.description}) failed: {error}") from None
+
+    def free_bytes(self) -> int:
+        """OpenCL does not say what other programs hold."""
+        return int(self._device.global_mem_size) - sum(allocation.size for allocation in self._allocations)
+
+    @contextmanager
+    def _allocating(self, size: int) -> Iterator[None]:
+        try:
+            yield
+        except self._cl.Error as error:
+            raise OutOfMemoryError(
+                f"The {self.name} device could not allocate {size / 1e9:,.3f} GB ({error}). It has "
+                f"{self.free_bytes() / 1e9:,.2f} GB that Adamas does not use, and allows "
+                f"{self._device.max_mem_alloc_size / 1e9:,.2f} GB in one piece. "
+                "Use a smaller batch_size or network."
+            ) from None
+
+    def allocate(self, size: int) -> _Allocation:
+        cl = self._cl
+        with self._allocating(size):
+            allocation = _Allocation(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
+            # Drivers find the memory only when it is first used.
+            cl.enqueue_fill_buffer(self._compute, allocation.buffer, np.uint8(0), 0, size).wait()
+        self._allocations.add(allocation)
+        return allocation
+
+    def pinned(self, size: int) -> Array:
+        cl = self._cl
+        with self._allocating(size):
+            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
+            flags = cl.map_flags.READ | cl.map_flags.WRITE
+            array: Array = cl.enqueue_map_buffer(self._compute, buffer, flags, 0, (size,), np.uint8)[0]
+        return array
+
+    def write(self, allocation: _Allocation, offset: int, array: Array) -> None:
+        self._cl.enqueue_copy(self._compute, allocation.buffer, array, dst_offset=offset)
+
+    def read(self, allocation: _Allocation, offset: int, array: Array) -> None:
+        self._cl.enqueue_copy(self._compute, array, allocation.buffer, src_offset=offset)
+
+    def upload(self, allocation: _Allocation, offset: int, pinned: Array) -> None:
+        # pyopencl waits for a copy when its event is dropped, so the event is kept until the next one.
+        self._sent = self._cl.enqueue_copy(
+            self._uploads, allocation.buffer, pinned, dst_offset=offset, is_blocking=False
+        )
+        self._uploads.flush()
+        self._cl.enqueue_barrier(self._compute, wait_for=[self._sent])
+
+    def download(self, allocation: _Allocation, offset: int, pinned: Array) -> Callable[[], None]:
+        received = self._cl.enqueue_copy(
+            self._compute, pinned, allocation.buffer, src_offset=offset, is_blocking=False
+        )
+        self._compute.flush()
+        wait: Callable[[], None] = received.wait
+        return wait
+
+    def finish(self) -> None:
+        self._uploads.finish()
+        self._compute.finish()
+
+    def build(self, source: str) -> Any:
+        """Drivers keep caches of their own, which know when the driver has changed."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", self._cl.CompilerWarning)
+            try:
+                return self._cl.Program(self._context, source).build(
+                    ["-cl-denorms-are-zero"], cache_dir=False
+                )
+            except self._cl.Error as error:
+                raise AdamasError(
+                    f"The driver of {self.name} ({self.description}) could not build a kernel. "
+                    f"Update it, or use another device.\n{str(error)[:2000]}"
+                ) from None
+
+    def _bound(self, call: Call) -> tuple[Any, tuple[int], tuple[int]]:
+        kernel = self._cl.Kernel(call.module, call.name)
+        for number, argument in enumerate(
+            [*(a.buffer for a in call.pointers), *map(np.uint32, call.offsets)]
+        ):
+            kernel.set_arg(number, argument)
+        return kernel, (call.groups * call.threads,), (call.threads,)
+
+    def record(self, calls: Sequence[Call]) -> Callable[[], None]:
+        bound = [self._bound(call) for call in calls]
+
+        def replay() -> None:
+            for launch in bound:
+                self._cl.enqueue_nd_range_kernel(self._compute, *launch)
+
+        return replay
+
+    def seconds(self, call: Call) -> float:
+        self.finish()
+        event = self._cl.enqueue_nd_range_kernel(self._timed, *self._bound(call))
+        event.wait()
+        return float(event.profile.end - event.profile.start) / 1e9

@@ -1,0 +1,44 @@
+"""What the generator of a plan's kernel starts from, on any device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from adamas.compiler.plan import Kernel
+from adamas.graph.value import Shape, Value
+from adamas.kernels.fused import Fused
+from adamas.kernels.index import Index
+from adamas.kernels.language import Builder, View
+
+Pixel = tuple[Index, Index, Index, Index, int]
+"""An image, a row, a column and a channel, and the lanes from that channel on."""
+
+
+class BaseFrame(Builder, ABC):
+    kernel: Kernel
+    rows: Index
+    fused: Fused
+
+    @property
+    def anchor(self) -> Value:
+        assert self.kernel.anchor is not None
+        return self.kernel.anchor
+
+    def input(self, number: int, shape: Shape | None = None) -> View:
+        value = self.anchor.inputs[number]
+        return View.dense(self.fused.buffer(value), shape or value.shape)
+
+    def count(self, value: Value, per_row: int) -> Index:
+        """`per_row`, times the rows of this launch if `value` has rows."""
+        return self.rows * per_row if value.has_rows else Index(per_row)
+
+    @abstractmethod
+    def elements(self, value: Value, run: int) -> Iterator[tuple[Index, int]]:
+        """This worker's share of the vectors in `value`, none of which crosses a multiple of `run`."""
+
+    @abstractmethod
+    def pixels(self) -> Iterator[Pixel]:
+        """The same for an anchor that is a batch of images."""
+
+
+def flat(shape: Shape, image: Index, row: Index, column: Index, channel: Index) -> Index:
+    return ((image * shape[1] + row) * shape[2] + column) * shape[3] + channel

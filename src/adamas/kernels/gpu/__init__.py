@@ -1,0 +1,1 @@
+"""Kernels for GPUs, which render to both OpenCL C and CUDA C."""

@@ -1,0 +1,53 @@
+"""The generator of each op that a GPU has a kernel for."""
+
+import math
+
+from adamas.compiler.plan import Kernel
+from adamas.kernels import maps, pooling
+from adamas.kernels.functions import REDUCERS
+from adamas.kernels.gpu.frame import GpuFrame
+from adamas.kernels.gpu.limits import Limits
+from adamas.kernels.gpu.products import PRODUCTS
+from adamas.kernels.gpu.tiles import Tile, multiply, ranked_tiles
+
+
+def tile_choices(kernel: Kernel, limits: Limits) -> list[Tile]:
+    """The tiles that the kernel could have, likeliest first, or none if it is not a product."""
+    if kernel.anchor is None or kernel.anchor.op not in PRODUCTS:
+        return []
+    left, right, _ = PRODUCTS[kernel.anchor.op](GpuFrame(kernel, limits))
+    return ranked_tiles(limits, left.extent.high, right.extent.high, kernel.anchor.attrs["splits"])
+
+
+def generate(kernel: Kernel, limits: Limits, tile: Tile | None) -> GpuFrame:
+    f = GpuFrame(kernel, limits)
+    if kernel.anchor is None:
+        maps.elementwise(f)
+    elif tile is not None:
+        multiply(f, tile, *PRODUCTS[kernel.anchor.op](f))
+    elif kernel.anchor.op in REDUCERS:
+        _reduce(f)
+    else:
+        {"gather": maps.gather, **pooling.GENERATORS}[kernel.anchor.op](f)
+    return f
+
+
+def _reduce(f: GpuFrame) -> None:
+    """From (before, reduced, after) to (before, parts, after). Part `p` takes every `parts`-th from `p` on.
+
+    So neighbouring threads read neighbouring memory, whichever axis is reduced, and need no barrier.
+    """
+    source, attrs = f.anchor.inputs[0], f.anchor.attrs
+    start, stop, parts = attrs["start"], attrs["stop"], attrs.get("parts", 1)
+    length, after = abs(math.prod(source.shape[start:stop])), math.prod(source.shape[stop:])
+    count = f.count(source, length) if start == 0 else length
+    combine, identity = REDUCERS[f.anchor.op]
+    for at, lanes in f.elements(f.anchor, math.gcd(after, f.fused.longest_run())):
+        before, part, inner = at.digits(
+            (f.count(f.anchor, f.anchor.size // (parts * after)).high, parts, after)
+        )
+        total = f.variable(f.literal(identity, lanes=lanes))
+        for step in f.range((count - part + parts - 1) // parts):
+            element = (before * length + step * parts + part) * after + inner
+            total.set(combine(total.get(), f.fused.read(source, element, lanes)))
+        f.fused.finish(at, lanes, total.get())

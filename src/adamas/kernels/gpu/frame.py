@@ -1,0 +1,66 @@
+"""What every GPU kernel starts from: a one-dimensional grid of groups of threads."""
+
+import math
+from collections.abc import Iterator
+
+from adamas.compiler.plan import Kernel
+from adamas.graph.value import Value
+from adamas.kernels.frame import BaseFrame, Pixel
+from adamas.kernels.fused import Fused
+from adamas.kernels.gpu.limits import Limits
+from adamas.kernels.index import Index, ceil_div
+from adamas.kernels.language import Builder
+
+VECTOR = 4
+_USUAL_THREADS = 256
+_MOST_GROUPS = 2**31 - 1
+
+
+class Grid(Builder):
+    """Its scalars are (rows, group, thread). Until a generator says otherwise, there is one group."""
+
+    def __init__(self, limits: Limits, most_rows: int) -> None:
+        super().__init__()
+        self.rows = self.scalar(1, most_rows)
+        self._group = self.scalar(0, _MOST_GROUPS)
+        self._thread = self.scalar(0, _MOST_GROUPS)
+        self.group_count = 1
+        self.thread_count = min(_USUAL_THREADS, limits.threads)
+
+    def groups(self, *counts: int) -> list[Index]:
+        """Make the grid this shape, and give this group's place in it."""
+        self.group_count = math.prod(counts)
+        return self._group.known(0, self.group_count - 1).digits(counts)
+
+    def threads(self, count: int) -> Index:
+        self.thread_count = count
+        return self._thread.known(0, count - 1)
+
+    def each(self, count: Index) -> Iterator[Index]:
+        """One thread for each number below `count`."""
+        (group,) = self.groups(ceil_div(count.high, self.thread_count))
+        number = group * self.thread_count + self.threads(self.thread_count)
+        with self.inside((number, count)):
+            yield number.known(0, count.high - 1)
+
+
+class GpuFrame(Grid, BaseFrame):
+    def __init__(self, kernel: Kernel, limits: Limits) -> None:
+        super().__init__(limits, kernel.rows)
+        self.kernel = kernel
+        self.fused = Fused(self, kernel, first_row=Index(0))
+
+    def elements(self, value: Value, run: int) -> Iterator[tuple[Index, int]]:
+        lanes = lanes_for(run)
+        for number in self.each(self.count(value, value.size // lanes)):
+            yield number * lanes, lanes
+
+    def pixels(self) -> Iterator[Pixel]:
+        for at, lanes in self.elements(self.anchor, self.anchor.shape[3]):
+            image, row, column, channel = at.digits((self.rows.high, *self.anchor.shape[1:]))
+            yield image, row, column, channel, lanes
+
+
+def lanes_for(run: int) -> int:
+    """Threads use vectors where runs of neighbouring elements are made of whole ones."""
+    return 1 if run % VECTOR else VECTOR

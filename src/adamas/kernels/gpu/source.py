@@ -1,0 +1,75 @@
+"""A launch's source: the signature that binds buffers, round the bodies of one kernel or of several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from hashlib import sha256
+
+from adamas.kernels import c
+from adamas.kernels.gpu.frame import Grid
+
+OFFSET_UNIT = 64
+"""Offsets are 32-bit counts of this many bytes."""
+
+
+class Passing(Enum):
+    """How a buffer reaches a kernel. OpenCL has no cheap views of a buffer, so offsets are arguments too."""
+
+    OFFSET = auto()
+    """In the arena."""
+    POINTER = auto()
+    BOTH = auto()
+
+
+@dataclass(frozen=True)
+class Part:
+    grid: Grid
+    passing: Sequence[Passing]
+    """For each of its buffers."""
+
+    @property
+    def argument_bytes(self) -> int:
+        return sum(8 * (way is not Passing.OFFSET) + 4 * (way is not Passing.POINTER) for way in self.passing)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Its arguments are the arena, every part's pointers, and every part's offsets.
+
+    The arena starts with the step's row count, as an int32.
+    """
+
+    name: str
+    text: str
+    groups: int
+    threads: int
+
+
+def source(parts: Sequence[Part], dialect: c.Dialect) -> Source:
+    """Each part takes its own range of the groups. Parts that share a launch must not use local memory."""
+    pointers, offsets, body, groups = [f"{dialect.in_global}u8* arena"], [], [], 0
+    for number, part in enumerate(parts):
+        k = part.grid
+        rows, group, thread = k.scalars
+        lines = [
+            f"const i32 {rows} = *({dialect.in_global}i32*)arena;",
+            f"const i32 {group} = {dialect.group} - {groups}, {thread} = {dialect.thread};",
+        ]
+        for buffer, way in zip(k.buffers, part.passing, strict=True):
+            name, kind = f"{buffer.name}_of_{number}", f"{dialect.in_global}{c.stored_type(buffer.dtype)}*"
+            address = "arena" if way is Passing.OFFSET else f"pointer_{name}"
+            if way is not Passing.OFFSET:
+                pointers.append(f"{dialect.in_global}u8* {address}")
+            if way is not Passing.POINTER:
+                offsets.append(f"const u32 offset_{name}")
+                address += f" + (u64)offset_{name} * {OFFSET_UNIT}"
+            lines.append(f"{kind} {dialect.restrict} {buffer.name} = ({kind})({address});")
+        lines += [dialect.local_array.format(name=buffer.name, size=size) for buffer, size in k.locals]
+        lines += c.statements(k, dialect)
+        groups += k.group_count
+        body += lines if len(parts) == 1 else [f"if ({dialect.group} < {groups}) {{", *lines, "return;", "}"]
+
+    threads = parts[0].grid.thread_count
+    rest = "\n".join([f"({', '.join(pointers + offsets)}) {{", *body, "}\n"])
+    name = f"adamas_{sha256(f'{threads} {rest}'.encode()).hexdigest()[:24]}"
+    return Source(name, f"{dialect.kernel.format(threads=threads)} {name}{rest}", groups, threads)

@@ -1,0 +1,78 @@
+"""How ops are cut up to fill a GPU. Only shapes and the device's limits decide, so sums keep their order."""
+
+import math
+from dataclasses import dataclass
+
+from adamas.compiler.fusion import REDUCTIONS
+from adamas.compiler.target import Target
+from adamas.graph.primitives import reshape
+from adamas.graph.value import ROWS, Value
+from adamas.kernels.gpu.limits import Limits
+from adamas.kernels.gpu.products import PRODUCTS
+from adamas.kernels.gpu.tiles import depth_share
+from adamas.kernels.index import ceil_div
+
+_GROUPS_PER_UNIT = 4
+_THREADS_PER_UNIT = 2048
+_USUAL_TILE = 64
+_LEAST_SPLIT_DEPTH = 128
+_LONGEST_CHAIN = 64  # The most that one thread should add up while others are idle.
+_WARP = 32
+
+
+@dataclass(frozen=True)
+class GpuTarget(Target):
+    limits: Limits
+
+    defers_writes = True
+
+    def lower(self, value: Value, batch: int) -> Value:
+        if value.op in PRODUCTS:
+            return self._product(value, batch)
+        if value.op in REDUCTIONS:
+            return self._reduction(
+                value.op, value.inputs[0], value.attrs["start"], value.attrs["stop"], batch
+            )
+        return value
+
+    def takes_epilogue(self, value: Value) -> bool:
+        # Weights' gradients are stored, so that all the updates can be one launch.
+        return value.has_rows or value.op not in PRODUCTS
+
+    def _product(self, value: Value, batch: int) -> Value:
+        """A product with too few tiles to fill the device is split by depth, and its parts added up."""
+        first, second = value.inputs
+        columns = value.shape[-1]
+        lines = value.size // columns
+        if value.op in ("outer_sum", "conv_kernel_grad"):
+            depth = second.size // columns
+            most_depth = depth * (batch if second.has_rows else 1)
+        else:
+            depth = most_depth = second.size // columns
+        rows = lines * (batch if value.has_rows else 1)
+        tiles = ceil_div(rows, _USUAL_TILE) * ceil_div(columns, _USUAL_TILE)
+        splits = max(min(_GROUPS_PER_UNIT * self.limits.units // tiles, most_depth // _LEAST_SPLIT_DEPTH), 1)
+        splits = ceil_div(most_depth, depth_share(most_depth, splits))
+
+        shape = (*(ROWS,) * value.has_rows, lines, splits, columns)
+        # The gradient of a convolution's input takes as much arithmetic as the convolution, padding aside.
+        flops = 2 * (
+            first.size * second.size // first.shape[-1]
+            if value.op == "conv_input_grad"
+            else value.size * depth
+        )
+        attrs = {**value.attrs, "result": value.shape, "splits": splits, "flops": flops}
+        parts = Value(value.op, value.inputs, shape, "float32", **attrs)
+        return reshape(self._reduction("sum", parts, len(shape) - 2, len(shape) - 1, batch), value.shape)
+
+    def _reduction(self, op: str, x: Value, start: int, stop: int, batch: int) -> Value:
+        """A long reduction with few results goes in rounds, each with enough threads."""
+        while True:
+            shape = [batch if n == ROWS else n for n in x.shape]
+            length, after = math.prod(shape[start:stop]), math.prod(shape[stop:])
+            if all(n == 1 for n in x.shape[start:stop]):
+                return x
+            wanted = _THREADS_PER_UNIT * self.limits.units * length // math.prod(shape)
+            parts = min(max(wanted, _WARP // after, 1), length // 8) if length > _LONGEST_CHAIN else 1
+            result = (*x.shape[:start], parts, *(1,) * (stop - start - 1), *x.shape[stop:])
+            x = Value(op, (x,), result, "float32", start=start, stop=stop, parts=parts)

@@ -1,0 +1,174 @@
+"""The tiled product under every matmul and convolution on a GPU.
+
+A group of threads owns a tile of the result. Slice by slice of the depth, it stages both operands in local
+memory as (depth, row or column), and each thread multiplies out its own few rows and columns in registers.
+The next slice is fetched from global memory meanwhile.
+
+Whatever the tile, each result is the same chain of fused multiply-adds in the order of the depth. So every
+tile gives the same bits, and timing may choose among them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from adamas.kernels.gpu.frame import VECTOR, GpuFrame, lanes_for
+from adamas.kernels.gpu.limits import Limits
+from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
+from adamas.kernels.language import Expr, Place, View
+
+SLICE = 16
+_PAD = VECTOR  # Spreads a transposing store over the banks of local memory, and keeps vectors aligned.
+
+Bounds = list[tuple[Index, Count]]
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    columns: int
+    thread_rows: int = VECTOR
+    thread_columns: int = VECTOR
+
+    @property
+    def threads(self) -> int:
+        return self.rows * self.columns // (self.thread_rows * self.thread_columns)
+
+    @property
+    def local_bytes(self) -> int:
+        return 4 * SLICE * (self.rows + self.columns + 2 * _PAD)
+
+
+TILES = (
+    *(
+        Tile(128, 128, 8, 8),
+        Tile(128, 64, 8, 8),
+        Tile(128, 64, 8, 4),
+        Tile(128, 32, 8, 4),
+        Tile(64, 64, 8, 4),
+    ),
+    *(Tile(64, 64), Tile(64, 32), Tile(32, 64), Tile(64, 16), Tile(32, 32), Tile(16, 32), Tile(16, 16)),
+)
+
+
+def ranked_tiles(limits: Limits, rows: int, columns: int, splits: int) -> list[Tile]:
+    """The tiles that the device can run, the likeliest to be fastest first."""
+
+    def cost(tile: Tile) -> float:
+        groups = splits * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
+        local_reads = 2 / tile.thread_rows + 2 / tile.thread_columns
+        staging = 16 / tile.rows + 16 / tile.columns
+        return ceil_div(groups, limits.units) * tile.rows * tile.columns * (1 + local_reads + staging)
+
+    fitting = (t for t in TILES if t.threads <= limits.threads and t.local_bytes <= limits.local_bytes)
+    return sorted(fitting, key=cost)
+
+
+def depth_share(depth: int, splits: int) -> int:
+    return round_up(ceil_div(depth, splits), SLICE)
+
+
+@dataclass(frozen=True)
+class Operand:
+    at: Callable[[Index, Index], tuple[Place, Bounds]]
+    """From a row (or column) and a step of the depth to an element, which is 0 unless the bounds hold."""
+    extent: Index
+    along_depth: bool
+    """Whether neighbours in memory are neighbours in the depth."""
+    run: int
+    """How many such neighbours there are at a time."""
+
+
+class _Stage:
+    """One operand's way from global memory, through registers, to local memory."""
+
+    def __init__(self, f: GpuFrame, operand: Operand, first: Index, size: int, thread: Index) -> None:
+        self.f, self.operand, self.first = f, operand, first
+        self.local = View(f.local(SLICE * (size + _PAD)), (size + _PAD, 1))
+        self.lanes = lanes_for(operand.run)
+        self.vectors = size * SLICE // self.lanes
+        self.numbers = [thread + start for start in range(0, self.vectors, f.thread_count)]
+        self.registers = [f.variable(f.literal(0, lanes=self.lanes)) for _ in self.numbers]
+        self.size = size
+
+    def _position(self, number: Index) -> tuple[Index, Index]:
+        """(row or column, step) in the slice. Neighbouring threads read neighbouring memory."""
+        element = number.known(0, self.vectors - 1) * self.lanes
+        if self.operand.along_depth:
+            return divmod(element, SLICE)
+        return element % self.size, element // self.size
+
+    def fetch(self, first_step: Index, stop: Index) -> None:
+        f = self.f
+        for number, register in zip(self.numbers, self.registers, strict=True):
+            outer, step = self._position(number)
+            outer, step = self.first + outer, first_step + step
+            place, bounds = self.operand.at(outer, step)
+            register.set(f.literal(0))
+            with f.inside((number, self.vectors), (outer, self.operand.extent), (step, stop), *bounds):
+                register.set(f.load(place, self.lanes))
+
+    def put(self) -> None:
+        f = self.f
+        for number, register in zip(self.numbers, self.registers, strict=True):
+            with f.inside((number, self.vectors)):
+                (outer, step), value = self._position(number), register.get()
+                if self.operand.along_depth:
+                    for lane in range(self.lanes):
+                        f.store(self.local[step + lane, outer], _lane(value, lane))
+                else:
+                    f.store(self.local[step, outer], value)
+
+
+def _lane(vector: Expr, lane: int) -> Expr:
+    return vector if vector.lanes == 1 else vector.builder.shuffle(vector, vector, [lane])
+
+
+def _own(place: Index, size: int, own: int) -> list[Index]:
+    """Where a thread's vectors start along one side of the tile: apart, so that threads read side by side."""
+    return [place * VECTOR + start for start in range(0, size, size * VECTOR // own)]
+
+
+def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Index) -> None:
+    """The anchor, as (rows, splits, columns), where each split sums its own share of the depth."""
+    splits, rows, columns = f.anchor.attrs["splits"], left.extent, right.extent.constant
+    share = depth_share(depth.high, splits)
+    split, down, across = f.groups(splits, ceil_div(rows.high, tile.rows), ceil_div(columns, tile.columns))
+    thread = f.threads(tile.threads)
+    top, start, first_step = down * tile.rows, across * tile.columns, split * share
+    stop = minimum(depth, first_step + share)
+
+    stages = _Stage(f, left, top, tile.rows, thread), _Stage(f, right, start, tile.columns, thread)
+    thread_row, thread_column = divmod(thread, tile.columns // tile.thread_columns)
+    own_rows = _own(thread_row, tile.rows, tile.thread_rows)
+    own_columns = _own(thread_column, tile.columns, tile.thread_columns)
+    sums = [[f.variable(f.literal(0, lanes=VECTOR)) for _ in own_columns] for _ in range(tile.thread_rows)]
+
+    # A group past the end of a short batch has no slices. All of a group's threads count the same.
+    length = minimum(minimum(depth - first_step, share), (rows - top) * share)
+    for stage in stages:
+        stage.fetch(first_step, stop)
+    for number in f.range((minimum(length * -1, 0) * -1 + SLICE - 1) // SLICE):
+        for stage in stages:
+            stage.put()
+        f.do("barrier")
+        for stage in stages:
+            stage.fetch(first_step + (number + 1) * SLICE, stop)
+        for step in f.range(SLICE):
+            factors = [f.load(stages[0].local[step, row], VECTOR) for row in own_rows]
+            vectors = [f.load(stages[1].local[step, column], VECTOR) for column in own_columns]
+            for row, row_sums in enumerate(sums):
+                factor = _lane(factors[row // VECTOR], row % VECTOR)
+                for total, vector in zip(row_sums, vectors, strict=True):
+                    total.set(f.fma(factor, vector, total.get()))
+        f.do("barrier")
+
+    lanes = lanes_for(columns)
+    for own_row, row_sums in enumerate(sums):
+        row = top + own_rows[own_row // VECTOR] + own_row % VECTOR
+        for own_column, total in zip(own_columns, row_sums, strict=True):
+            for lane in range(0, VECTOR, lanes):
+                column = start + own_column + lane
+                with f.inside((row, rows), (column, columns)):
+                    within = (column // lanes).known(0, columns // lanes - 1) * lanes
+                    result = total.get() if lanes == VECTOR else _lane(total.get(), lane)
+                    f.fused.finish((row * splits + split) * columns + within, lanes, result)

@@ -1,0 +1,48 @@
+"""The first and last kernels of every step, which make a step the same commands each time.
+
+The host leaves a *record* of inputs for each step in a ring on the device. `feed` copies the next record to
+the place that the step's kernels read, and `drain` copies their outputs to the same slot of another ring.
+The slot is counted on the device, so nothing comes from the host between steps.
+"""
+
+from enum import IntEnum
+
+from adamas.kernels.gpu.frame import VECTOR, Grid
+from adamas.kernels.gpu.limits import Limits
+from adamas.kernels.index import Index
+from adamas.kernels.language import Place, View
+
+UNIT_BYTES = 4 * VECTOR
+"""Each thread copies this much."""
+_MOST = 2**31 - 1
+
+
+class Control(IntEnum):
+    """int32 fields. Each of the two slots is read by one of the kernels and written by the other."""
+
+    FEED_SLOT = 0
+    DRAIN_SLOT = 1
+    SLOTS = 2
+    INPUT_UNITS = 3
+    OUTPUT_UNITS = 4
+
+
+def transfer(limits: Limits, *, feeding: bool) -> Grid:
+    """Its buffers are (control, ring, the step's own record). Launch it with a thread for each unit."""
+    k = Grid(limits, 1)
+    control, ring, own = View(k.buffer("int32"), (1,)), k.buffer("uint32"), k.buffer("uint32")
+    slot = k.load(control[Control.FEED_SLOT if feeding else Control.DRAIN_SLOT])
+    units = k.load(control[Control.INPUT_UNITS if feeding else Control.OUTPUT_UNITS])
+    first = k.index(k.convert(slot, "int64") * k.convert(units, "int64"), 0, 2**60)
+    for unit in k.each(k.index(units, 0, _MOST)):
+        places = Place(ring, (first + unit) * VECTOR), Place(own, unit * VECTOR)
+        k.store(places[feeding], k.load(places[not feeding], VECTOR))
+        with k.inside((unit, Index(1))):
+            if feeding:
+                k.store(control[Control.DRAIN_SLOT], slot)
+            else:
+                k.store(
+                    control[Control.FEED_SLOT],
+                    k.select(slot + 1 < k.load(control[Control.SLOTS]), slot + 1, 0),
+                )
+    return k
