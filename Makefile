@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint race
+.PHONY: demo test lint race gpu-check
 
 demo: $(VENV)/has-adamas
 	$(BIN)/adamas train mnist-sample --epochs 5
@@ -19,6 +19,13 @@ lint: $(VENV)/has-lint
 
 race: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks.race $(ARGS)
+
+# On a machine that is offline, install nothing and name a Python that has the packages:
+#     make gpu-check USE=python3
+# For a card or driver too old for CUDA 13, add CUDA=cuda12. There are no CUDA packages for macOS.
+CUDA ?= $(if $(filter Darwin,$(shell uname -s)),,cuda)
+gpu-check: $(if $(USE),,$(addprefix $(VENV)/has-,test opencl torch $(CUDA)))
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(USE),$(BIN)/python) -m benchmarks.gpu_check $(ARGS)
 
 $(VENV)/has-adamas: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from benchmarks.contenders import ADAMAS
 from benchmarks.results import LOSS_TOLERANCE, SLOW_FACTOR, Race
+from benchmarks.workloads import GPU_CHECKED_EPOCHS, GPU_CHECKED_STEPS
 
 HEADINGS = (
     "contender",
@@ -22,7 +22,10 @@ def as_text(race: Race) -> str:
     title = f"{race.workload} on {race.dataset}: {race.steps} steps to warm up, then {race.steps} timed"
     versions = {name: number for runs in race.runs.values() for name, number in runs[0].versions.items()}
     libraries = ", ".join(f"{name} {number}" for name, number in versions.items())
-    return "\n".join([title, libraries, "", *_table(race), "", *_notes(race), *_verdicts(race)])
+    notes = [*(_gpu_notes if race.on_gpus else _cpu_notes)(race)]
+    if (race.fewest_rounds if race.on_gpus else race.rounds) < 5:
+        notes.append("Fewer than five rounds: too few to quote.")
+    return "\n".join([title, libraries, "", *_table(race), "", *notes, *_verdicts(race)])
 
 
 def as_json(race: Race) -> dict[str, Any]:
@@ -30,10 +33,15 @@ def as_json(race: Race) -> dict[str, Any]:
     return {
         **asdict(race),
         "speedup": speedup and {"peer": speedup[0], **asdict(speedup[1])},
+        "ratios": [{"of": name, "against": rival, **asdict(ratio)} for name, rival, ratio in race.ratios()],
         "memory": memory and {"peer": memory[0], "ratio": memory[1]},
         "loss_problems": race.loss_problems(),
         "valid": race.is_valid(),
     }
+
+
+def ratio_lines(race: Race) -> list[str]:
+    return [f"{name} is {ratio:.2f} times as fast as {rival}" for name, rival, ratio in race.ratios()]
 
 
 def _table(race: Race) -> Iterator[str]:
@@ -56,7 +64,17 @@ def _row(race: Race, name: str) -> tuple[str, ...]:
     )
 
 
-def _notes(race: Race) -> Iterator[str]:
+def _gpu_notes(race: Race) -> Iterator[str]:
+    yield "Figures are medians. A process runs every workload, and rounds share a kernel cache."
+    steps = min(race.steps, GPU_CHECKED_STEPS)
+    yield f"Losses are means over {GPU_CHECKED_EPOCHS} epochs of {steps} steps, before the timed one."
+    for name, runs in race.runs.items():
+        yield f"{name}: {runs[0].settings}. Its first call took {runs[0].first_call_s:.1f} s in round 1."
+        if len(runs) < race.rounds and name not in race.failures:
+            yield f"CUT SHORT: there was time for {len(runs)} of {race.rounds} rounds of {name}."
+
+
+def _cpu_notes(race: Race) -> Iterator[str]:
     yield "Figures are medians. The first call builds, compiles from an empty cache and warms up."
     for name, runs in race.runs.items():
         if len(runs) < race.rounds and name not in race.failures:
@@ -69,18 +87,18 @@ def _notes(race: Race) -> Iterator[str]:
             f"{name} without the MALLOC_* variables: {run.step_ms:.2f} ms a step and {run.peak_mib:.0f} MiB; "
             "the table has its lower peak."
         )
-    if race.rounds < 5:
-        yield "Fewer than five rounds: too few to quote."
 
 
 def _verdicts(race: Race) -> Iterator[str]:
-    if speedup := race.speedup():
+    if race.on_gpus:
+        yield from (f"Speed: {line}." for line in ratio_lines(race))
+    elif speedup := race.speedup():
         yield f"Speed: Adamas is {speedup[1]:.2f} times as fast as {speedup[0]}, the fastest peer."
     if memory := race.memory_ratio():
         yield f"Memory: Adamas peaks at {memory[1]:.2f} times the memory of {memory[0]}."
     if problems := race.loss_problems():
         yield from (f"LOSS CHECK FAILED, so these times are no result: {problem}." for problem in problems)
-    elif ADAMAS in race.runs and race.peers:
+    elif race.ours and race.peers:
         yield f"Loss: in line with the peers' (within {LOSS_TOLERANCE:.0%})."
     else:
         yield "Loss: not checked, as that needs both Adamas and a peer."

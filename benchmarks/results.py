@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Self
 
-from benchmarks.contenders import ADAMAS, CONTENDERS
+from benchmarks.contenders import ADAMAS, contender_of, is_adamas
 
 # Frameworks shuffle and drop out differently, so their losses agree only as two seeds of one would.
 LOSS_TOLERANCE = 0.15
@@ -25,6 +25,7 @@ class Run:
     training_loss: float
     held_out_loss: float
     versions: dict[str, str] = field(default_factory=dict)
+    settings: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,20 @@ class Race:
     plain_malloc_runs: dict[str, Run] = field(default_factory=dict)
     """An extra run without `MALLOC_TUNING`, which can inflate memory."""
     failures: dict[str, str] = field(default_factory=dict)
+    on_gpus: bool = False
+
+    @property
+    def ours(self) -> list[str]:
+        """Adamas, once for each device that it ran on."""
+        return [name for name in self.runs if is_adamas(name)]
 
     @property
     def peers(self) -> list[str]:
-        return [name for name in self.runs if name != ADAMAS]
+        return [name for name in self.runs if not is_adamas(name)]
+
+    @property
+    def fewest_rounds(self) -> int:
+        return min(map(len, self.runs.values()), default=0)
 
     def spread(self, name: str, measure: str) -> Spread:
         return Spread.of(getattr(run, measure) for run in self.runs[name])
@@ -67,17 +78,25 @@ class Race:
     def is_outpaced(self, name: str) -> bool:
         """Whether even this peer's best round is so far behind another peer that more would be wasted."""
         fastest = self.fastest_peer()
-        if fastest is None or name not in self.peers:
+        if self.on_gpus or fastest is None or name not in self.peers:  # On GPUs, every ratio is reported.
             return False
         return self.spread(name, "step_ms").low > SLOW_FACTOR * self.spread(fastest, "step_ms").median
 
+    def ratio(self, name: str, rival: str) -> Spread:
+        """The rival's time over this contender's, round by round so that drift cancels."""
+        rounds = zip(self.runs[rival], self.runs[name], strict=False)
+        return Spread.of(theirs.step_ms / own.step_ms for theirs, own in rounds)
+
     def speedup(self) -> tuple[str, Spread] | None:
-        """The fastest peer, and its time over Adamas's, round by round so that drift cancels."""
+        """The fastest peer, and its time over Adamas's on the first device."""
         peer = self.fastest_peer()
-        if peer is None or ADAMAS not in self.runs:
-            return None
-        rounds = zip(self.runs[peer], self.runs[ADAMAS], strict=False)
-        return peer, Spread.of(theirs.step_ms / ours.step_ms for theirs, ours in rounds)
+        return (peer, self.ratio(self.ours[0], peer)) if peer and self.ours else None
+
+    def ratios(self) -> list[tuple[str, str, Spread]]:
+        """Adamas on each device against each peer, and on each further device against the first."""
+        pairs = [(name, peer) for name in self.ours for peer in self.peers]
+        pairs += [(name, self.ours[0]) for name in self.ours[1:]]
+        return [(name, rival, self.ratio(name, rival)) for name, rival in pairs]
 
     def peak_mib(self, name: str) -> float | None:
         """The median over rounds, or the peak without `MALLOC_TUNING` if that is lower."""
@@ -90,7 +109,7 @@ class Race:
     def memory_ratio(self) -> tuple[str, float] | None:
         """The leaner of PyTorch and Keras, and Adamas's peak over that peer's."""
         peaks = {name: peak for name in self.runs if (peak := self.peak_mib(name))}
-        rivals = [name for name in peaks if CONTENDERS[name].sets_memory_bar]
+        rivals = [name for name in peaks if contender_of(name).sets_memory_bar]
         if not rivals or ADAMAS not in peaks:
             return None
         leanest = min(rivals, key=peaks.__getitem__)
@@ -98,7 +117,7 @@ class Race:
 
     def loss_problems(self) -> list[str]:
         """Too low is as wrong as too high: leaving out dropout would lower the training loss."""
-        if ADAMAS not in self.runs:
+        if not self.ours:
             return []
         problems = []
         for measure, label in (("training_loss", "training"), ("held_out_loss", "held-out")):
@@ -110,12 +129,14 @@ class Race:
             if broken:
                 problems.append(f"the {label} loss of {' and '.join(broken)} is not finite")
             elif self.peers:
-                ours = self.spread(ADAMAS, measure).median
                 theirs = [self.spread(name, measure).median for name in self.peers]
                 low = min(theirs) * (1 - LOSS_TOLERANCE) - LOSS_SLACK
                 high = max(theirs) * (1 + LOSS_TOLERANCE) + LOSS_SLACK
-                if not low <= ours <= high:
-                    problems.append(f"Adamas's {label} loss, {ours:.4f}, is outside {low:.4f} to {high:.4f}")
+                problems += [
+                    f"{name.capitalize()}'s {label} loss, {ours:.4f}, is outside {low:.4f} to {high:.4f}"
+                    for name in self.ours
+                    if not low <= (ours := self.spread(name, measure).median) <= high
+                ]
         return problems
 
     def is_valid(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from benchmarks.workloads import Array
+from benchmarks.workloads import WORKLOADS, Array
 
 HELD_OUT_ROWS = 2048
 
@@ -33,6 +33,27 @@ class Rows:
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls(*(np.load(folder / f"{field.name}.npy") for field in fields(cls)))
+
+
+def tinted(split: Split) -> Split:
+    """MNIST digits padded to CIFAR-10's 32x32x3, each in a colour of its own: the same work for a network."""
+    images, labels = split
+    colours = np.random.default_rng(0).uniform(0.25, 1, (len(images), 1, 1, 3)).astype(np.float32)
+    return (np.pad(images, ((0, 0), (2, 2), (2, 2), (0, 0))) * colours).astype(np.uint8), labels
+
+
+def save_rows(name: str, data: Path | None, steps: int, folder: Path) -> str:
+    """Save a workload's rows in `folder / name`, and say what they are. Nothing is downloaded."""
+    from adamas.data import datasets
+
+    workload = WORKLOADS[name]
+    dataset = workload.dataset if data else "mnist-sample"
+    train, test = datasets.load(dataset, data)
+    if not data and workload.dataset == "cifar10":
+        train, test, dataset = tinted(train), tinted(test), "mnist-sample padded and tinted (not CIFAR-10)"
+    (folder / name).mkdir()
+    Rows.draw(train, test, steps, workload.batch_size).save(folder / name)
+    return dataset
 
 
 def _draw(split: Split, count: int) -> Split:

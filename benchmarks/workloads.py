@@ -19,6 +19,10 @@ EPSILON = 1e-7
 FILTER_SIZE = 3
 POOL_SIZE = 2
 
+GPU_TIMED_STEPS = 500
+GPU_CHECKED_STEPS = 60
+GPU_CHECKED_EPOCHS = 3
+
 
 @dataclass(frozen=True)
 class Conv:

@@ -21,6 +21,15 @@ class Trainer(Protocol):
         """The mean loss over whole batches, with dropout off."""
 
 
+class DeviceTrainer(Trainer, Protocol):
+    """One that can race on a GPU. It is then entered as `contender@device`, such as `adamas@cuda:0`."""
+
+    settings: str
+    """What a reader must know to judge its times."""
+
+    def __init__(self, workload: Workload, seed: int, device: str) -> None: ...
+
+
 @dataclass(frozen=True)
 class Contender:
     trainer: str
@@ -41,6 +50,8 @@ class Contender:
 MALLOC_TUNING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 ADAMAS = "adamas"
+TORCH_EAGER, TORCH_GRAPH = "torch-eager", "torch-graph"
+CPU_PEERS = ("torch", "torch-compile", "keras", "jax")
 DEFAULT_PEERS = ("torch", "keras", "jax")
 CONTENDERS = {
     ADAMAS: Contender("with_adamas:AdamasTrainer", ("adamas", "llvmlite"), "pip install -e ."),
@@ -65,4 +76,14 @@ CONTENDERS = {
     "jax": Contender(
         "with_jax:JaxTrainer", ("jax",), "pip install jax", {"JAX_PLATFORMS": "cpu"}, tunes_malloc=True
     ),
+    TORCH_EAGER: Contender("with_torch_gpu:EagerTrainer", ("torch",), "pip install torch==2.13.0"),
+    TORCH_GRAPH: Contender("with_torch_gpu:GraphTrainer", ("torch",), "pip install torch==2.13.0"),
 }
+
+
+def contender_of(name: str) -> Contender:
+    return CONTENDERS[name.partition("@")[0]]
+
+
+def is_adamas(name: str) -> bool:
+    return name.partition("@")[0] == ADAMAS

@@ -19,9 +19,11 @@ from benchmarks.workloads import (
 
 
 class AdamasTrainer:
-    def __init__(self, workload: Workload, seed: int) -> None:
+    settings = "strict float32; its time takes in sending the rows to the device, and computing accuracy"
+
+    def __init__(self, workload: Workload, seed: int, device: str = "cpu") -> None:
         layers = [ad.Input(workload.image_shape), ad.Rescaling(PIXEL_SCALE), *map(translate, workload.layers)]
-        self.model = ad.Sequential(layers, seed=seed, device="cpu")
+        self.model = ad.Sequential(layers, seed=seed, device=device)
         self.model.set_weights(workload.initial_weights())
         self.optimizer = ad.Adam(LEARNING_RATE, epsilon=EPSILON)
         self.batch_size = workload.batch_size

@@ -9,6 +9,7 @@ from benchmarks.contenders import CONTENDERS, Contender
 from benchmarks.processes import ChildError, run_python
 from benchmarks.results import Race, Run
 from benchmarks.rows import Rows
+from benchmarks.turns import alternate
 from benchmarks.workloads import WORKLOADS
 
 
@@ -16,14 +17,14 @@ def stage(step_ms: dict[str, float | None], rounds: int = 3) -> tuple[Race, list
     """A race between stand-ins, of which those with no time crash, and the turns that they took."""
     turns = []
 
-    def turn(name: str, seed: int, tune_malloc: bool) -> Run:
+    def turn(name: str, workloads: list[str], seed: int, tune_malloc: bool) -> dict[str, Run]:
         turns.append((name, tune_malloc))
         if (ms := step_ms[name]) is None:
             raise ChildError("exit status 1")
-        return Run(ms, first_call_s=1, peak_mib=100, training_loss=0.4, held_out_loss=0.2)
+        return {"mnist_cnn": Run(ms, first_call_s=1, peak_mib=100, training_loss=0.4, held_out_loss=0.2)}
 
     race = Race("mnist_cnn", "mnist", steps=30, rounds=rounds)
-    command.alternate(race, list(step_ms), turn)
+    alternate([race], list(step_ms), turn)
     return race, turns
 
 

@@ -1,0 +1,113 @@
+"""The stages of the check. Each returns a few words on what it found, or raises."""
+
+import argparse
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from time import monotonic
+
+from benchmarks import on_gpus, report
+from benchmarks.gpu_check.finding import Found
+from benchmarks.processes import ChildError, run_python
+from benchmarks.results import Race
+from benchmarks.workloads import WORKLOADS
+
+LEAST_ACCURACY = 0.95
+SHARED_TESTS = "tests/devices/test_every_device.py"
+PROFILED_STEPS = 10
+
+
+class StageError(Exception):
+    """A stage ran, and what it found is wrong."""
+
+
+@dataclass
+class Check:
+    """One run of the check, and what it has found so far."""
+
+    options: argparse.Namespace
+    cache: str
+    started: float = field(default_factory=monotonic)
+    devices: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+    profiles: dict[str, str] = field(default_factory=dict)
+
+    def seconds_for(self, share: float) -> float:
+        """A stage's limit: its share of the whole time, so that one that hangs leaves the others theirs."""
+        whole = 60.0 * self.options.minutes
+        return min(share * whole, self.started + whole - monotonic())
+
+    def run(self, module: Sequence[str], share: float, *, echo: bool = False, **environment: str) -> str:
+        environment |= {"ADAMAS_CACHE": self.cache, "PYTHONUNBUFFERED": "1"}
+        return run_python(["-m", *module], environment, self.seconds_for(share), echo=echo)
+
+
+def find(check: Check) -> str:
+    found = Found(**json.loads(check.run(["benchmarks.gpu_check.finding", *check.options.devices], 0.1)))
+    check.devices = found.devices
+    check.notes += found.absent
+    if found.faults:
+        raise StageError("\n".join(found.faults))
+    if not found.devices:
+        raise StageError("No GPU was found. To rehearse on a CPU's OpenCL, pass --devices opencl:0.")
+    return ", ".join(found.devices)
+
+
+def self_test(check: Check) -> str:
+    check.run(["adamas", "devices"], 0.15, echo=True)
+    return ""
+
+
+def shared_tests(check: Check) -> str:
+    workers = ["-n", "auto", "--maxprocesses", "4"] if find_spec("xdist") else []
+    chosen = ["-k", check.options.tests] if check.options.tests else []
+    pytest = ["pytest", SHARED_TESTS, "-q", "--tb=short", *workers, *chosen]
+    check.run(pytest, 0.4, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices))
+    return f"only -k {check.options.tests!r}" if chosen else ""
+
+
+def train(check: Check, device: str) -> str:
+    arguments = ["mnist-sample", "--device", device, "--epochs", str(check.options.epochs)]
+    line = check.run(["adamas", "train", *arguments], 0.2)
+    if not (accuracy := re.fullmatch(r"test accuracy ([0-9.]+)", line)):
+        raise StageError(f"Expected a test accuracy, but the last line was {line!r}.")
+    if float(accuracy[1]) < LEAST_ACCURACY:
+        raise StageError(f"{line} is under {LEAST_ACCURACY}")
+    return line
+
+
+def profile(check: Check, device: str) -> str:
+    steps = min(check.options.steps or PROFILED_STEPS, PROFILED_STEPS)
+    line = check.run(["benchmarks.gpu_check.kernel_times", device, str(steps)], 0.1)
+    check.profiles[device] = json.loads(line)
+    print(check.profiles[device])
+    return ""
+
+
+def race(check: Check) -> str:
+    """It goes last, and fits its rounds to the time that is left."""
+    options, failures = check.options, []
+    try:
+        names, skipped = on_gpus.entrants([*check.devices], options.torch_device, check.seconds_for(0.15))
+    except ChildError as error:
+        names, skipped = on_gpus.our_entrants([*check.devices]), "Skipping PyTorch, which did not start."
+        failures.append(f"PyTorch failed to start with {error}")
+    if skipped:
+        print(skipped)
+        check.notes.append(skipped)
+    data = {name: options.data.get(WORKLOADS[name].dataset) for name in options.workloads}
+    deadline = monotonic() + check.seconds_for(1) - on_gpus.OVERRUN_SECONDS
+    check.races = on_gpus.race(names, data, options.steps, options.rounds, check.cache, deadline)
+    for each in check.races:
+        print(f"\n{report.as_text(each)}")
+        problems = [*each.loss_problems(), *(f"{name} failed" for name in each.failures)]
+        failures += [f"{each.workload}: {problem}" for problem in problems]
+    if failures:
+        raise StageError("\n".join(failures))
+    rounds = min(each.fewest_rounds for each in check.races)
+    return f"{rounds} of {options.rounds} rounds" + (
+        ", CUT SHORT for time" if rounds < options.rounds else ""
+    )

@@ -1,0 +1,77 @@
+"""What the check found, as text and as JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from textwrap import indent
+from typing import Any
+
+from benchmarks import report
+from benchmarks.contenders import TORCH_EAGER
+from benchmarks.gpu_check.stages import Check
+from benchmarks.machine import describe_cpu
+from benchmarks.results import Race
+
+GOAL = 1.67
+"""Deep Diamond's published lead over Keras on mnist_cnn, on a GTX 1080 Ti."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    stage: str
+    passed: bool
+    seconds: float
+    detail: str
+
+
+def goal_reached(races: Sequence[Race]) -> dict[str, bool]:
+    """For each of Adamas's devices that has a sound result against eager PyTorch on a GPU."""
+    return {
+        name: ratio.median >= GOAL
+        for race in races
+        if race.workload == "mnist_cnn" and not race.loss_problems()
+        for name, rival, ratio in race.ratios()
+        if rival.startswith(f"{TORCH_EAGER}@cuda")
+    }
+
+
+def as_text(check: Check, outcomes: Sequence[Outcome]) -> str:
+    devices = [f"{name}: {description}" for name, description in check.devices.items()]
+    goals = [
+        f"{name} {'REACHED it' if met else 'MISSED it'}" for name, met in goal_reached(check.races).items()
+    ]
+    failed = [outcome.stage for outcome in outcomes if not outcome.passed]
+    verdict = f"FAILED ({', '.join(failed)})" if failed else "passed"
+    lines = [describe_cpu(), *devices, *check.notes, "", *map(_stage, outcomes), "", *_ratios(check.races)]
+    lines.append(
+        f"Goal, mnist_cnn at {GOAL} times eager PyTorch on a GPU: {', '.join(goals) or 'not measured'}."
+    )
+    lines.append(f"The check {verdict} in {sum(outcome.seconds for outcome in outcomes):.0f} s.")
+    return "\n".join(lines)
+
+
+def as_json(check: Check, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    return {
+        "machine": describe_cpu(),
+        "devices": check.devices,
+        "notes": check.notes,
+        "stages": [asdict(outcome) for outcome in outcomes],
+        "profiles": check.profiles,
+        "races": [report.as_json(race) for race in check.races],
+        "goal": {"ratio": GOAL, "reached": goal_reached(check.races)},
+    }
+
+
+def _stage(outcome: Outcome) -> str:
+    head = f"{outcome.stage:<18}{'passed' if outcome.passed else 'FAILED'}{outcome.seconds:>7.1f} s  "
+    return (head + indent(outcome.detail, " " * len(head)).lstrip()).rstrip()
+
+
+def _ratios(races: Sequence[Race]) -> Iterator[str]:
+    for race in races:
+        yield f"{race.workload} on {race.dataset}" + (
+            ": NO RESULT, as losses differ" * bool(race.loss_problems())
+        )
+        yield from (f"  {name} takes {race.spread(name, 'step_ms'):.3f} ms a step" for name in race.runs)
+        yield from (f"  {line}" for line in report.ratio_lines(race))
+    settings = {name: runs[0].settings for race in races for name, runs in race.runs.items()}
+    yield from (f"{name}: {text}." for name, text in settings.items())
