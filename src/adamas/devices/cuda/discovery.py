@@ -1,0 +1,90 @@
+"""Starting the driver, and finding whether it, NVRTC and a GPU suit each other."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+from adamas.devices.cuda import compiler
+from adamas.devices.cuda.bindings import INSTALL_12, CudaError, NotLoadedError, driver
+from adamas.errors import AdamasError
+from adamas.kernels.gpu.limits import Limits
+
+_ARGUMENT_BYTES = 4096  # What every architecture and driver allows.
+_NAME_BYTES = 256
+
+_NO_GPU = (
+    "The NVIDIA driver found no GPU. See what nvidia-smi lists, and that CUDA_VISIBLE_DEVICES hides none."
+)
+_REINSTALL = "Install the NVIDIA driver for your GPU, restart the machine, and see that nvidia-smi works."
+_START_FAULTS = {
+    "CUDA_ERROR_NO_DEVICE": _NO_GPU,
+    "CUDA_ERROR_NOT_INITIALIZED": (
+        "The NVIDIA driver would not start. That happens in a process that was forked from one that had "
+        'used CUDA: start workers with the "spawn" method. Otherwise, see that nvidia-smi works.'
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Started:
+    process: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    description: str
+    limits: Limits
+    architecture: str
+    """What NVRTC is to compile for."""
+
+
+@cache
+def start_driver() -> Started:
+    try:
+        driver("cuInit", 0)
+        gpus = driver("cuDeviceGetCount")
+    except NotLoadedError as error:
+        raise AdamasError(
+            f"No NVIDIA driver for CUDA 12 or later was found. If this machine has an NVIDIA GPU, "
+            f"install its driver. ({error})"
+        ) from None
+    except CudaError as error:
+        usual = f"The NVIDIA driver would not start ({error}). {_REINSTALL}"
+        raise AdamasError(_START_FAULTS.get(error.status, usual)) from None
+    if not gpus:
+        raise AdamasError(_NO_GPU)
+    return Started(os.getpid(), gpus)
+
+
+def describe(index: int) -> Gpu:
+    versions = _versions()
+    device = driver("cuDeviceGet", index)
+
+    def attribute(name: str) -> int:
+        which = getattr(driver.module.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver("cuDeviceGetAttribute", which, device))
+
+    name = driver("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")[0].decode(errors="replace").strip()
+    capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+    limits = Limits(
+        attribute("MULTIPROCESSOR_COUNT"),
+        attribute("MAX_THREADS_PER_BLOCK"),
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
+        _ARGUMENT_BYTES,
+    )
+    return Gpu(index, f"{name}, sm_{capability}, {versions}", limits, compiler.architecture_for(capability))
+
+
+def _versions() -> str:
+    """A driver loads the cubins of any NVRTC up to its own major version."""
+    supported, (major, minor) = driver("cuDriverGetVersion"), compiler.version()
+    cuda = f"CUDA {supported // 1000}.{supported % 1000 // 10}"
+    if supported // 1000 < major:
+        other_way = f", or {INSTALL_12}" if supported // 1000 == 12 else "."
+        raise AdamasError(
+            f"The NVIDIA driver supports {cuda}, which is too old for the CUDA {major} packages. "
+            f"Update the driver{other_way}"
+        )
+    return f"driver for {cuda}, NVRTC {major}.{minor}"

@@ -1,0 +1,49 @@
+"""Giving the driver's objects back once Python has dropped them.
+
+A finalizer may run at any moment: in the middle of a capture, on any thread, in a forked child, or while
+queued work still uses the object. So it only joins a queue, which the runtime empties when that is safe.
+"""
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from adamas.devices.cuda.bindings import driver
+
+
+@dataclass(frozen=True, eq=False)
+class Handle:
+    """Owns an object of the driver's. `raw` is valid only while this is held."""
+
+    raw: Any
+
+
+class Handles:
+    def __init__(self, on_drop: Callable[[], None]) -> None:
+        self._on_drop = on_drop
+        self._process = os.getpid()
+        self._dropped: deque[tuple[str, Any, object]] = deque()
+
+    def own(self, raw: Any, destructor: str, needs: object = None) -> Handle:
+        """`needs` is held until the object has been destroyed."""
+        handle = Handle(raw)
+        # At exit the driver takes everything back, and may already have shut down.
+        weakref.finalize(handle, self._drop, destructor, raw, needs).atexit = False
+        return handle
+
+    def _drop(self, destructor: str, raw: Any, needs: object) -> None:
+        if os.getpid() == self._process:
+            self._dropped.append((destructor, raw, needs))
+            self._on_drop()
+
+    def destroy_dropped(self, finish: Callable[[], None]) -> None:
+        """Call this in a session and outside any capture. `finish` waits until the device is idle."""
+        if self._dropped:
+            finish()
+        while self._dropped:
+            destructor, raw, needs = self._dropped.popleft()
+            driver(destructor, raw)
+            del needs
