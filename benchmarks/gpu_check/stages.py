@@ -81,7 +81,7 @@ def train(check: Check, device: str) -> str:
 
 def profile(check: Check, device: str) -> str:
     steps = min(check.options.steps or PROFILED_STEPS, PROFILED_STEPS)
-    line = check.run(["benchmarks.gpu_check.kernel_times", device, str(steps)], 0.1)
+    line = check.run(["benchmarks.gpu_check.kernel_times", device, str(steps)], 0.15)
     check.profiles[device] = json.loads(line)
     print(check.profiles[device])
     return ""

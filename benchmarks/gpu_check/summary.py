@@ -68,9 +68,11 @@ def _stage(outcome: Outcome) -> str:
 
 def _ratios(races: Sequence[Race]) -> Iterator[str]:
     for race in races:
-        yield f"{race.workload} on {race.dataset}" + (
-            ": NO RESULT, as losses differ" * bool(race.loss_problems())
-        )
+        yield f"{race.workload} on {race.dataset}"
+        if race.loss_problems():
+            yield "  NO RESULT: the loss check failed"
+        elif not race.peers:
+            yield "  no peer ran, so the loss is not checked"
         yield from (f"  {name} takes {race.spread(name, 'step_ms'):.3f} ms a step" for name in race.runs)
         yield from (f"  {line}" for line in report.ratio_lines(race))
     settings = {name: runs[0].settings for race in races for name, runs in race.runs.items()}
