@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from adamas import AdamasError
+from adamas.devices.choice import open_device
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -20,7 +23,17 @@ def _private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ADAMAS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
         yield
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    """The name of an OpenCL device, which need not be a GPU."""
+    try:
+        return open_device("opencl").name
+    except AdamasError as error:
+        missing(str(error))
 
 
 @pytest.fixture(scope="session")

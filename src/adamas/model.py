@@ -152,7 +152,7 @@ class Model:
 
     def to(self, device: str) -> Self:
         """Move the model, with its training state, and return it."""
-        self._state = storage.unpack(storage.pack(self._state), open_device(device))
+        self._state = storage.move(self._state, open_device(device))
         return self
 
     @strict
@@ -176,7 +176,7 @@ class Model:
         negative_weights: str,
     ) -> tuple[Objective, Examples]:
         network = self._state.network
-        objective = choose(network, self._state.objective, loss, metrics)
+        objective = choose(network, self._state.habits, loss, metrics)
         return objective, examples(network, objective.loss, x, y, weights, negative_weights)
 
     def _trainer(self, objective: Objective, optimizer: Any, data: Examples, batch_size: int) -> Trainer:

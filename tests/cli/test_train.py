@@ -25,7 +25,7 @@ def test_it_trains_the_sample_prints_the_result_and_saves_the_model(tmp_path):
     [
         (["mnsit"], "The data sets are mnist-sample"),
         (["mnist", "--data", "no-such-folder"], "no-such-folder"),
-        (["mnist-sample", "--device", "cuda"], "CPUs only"),
+        (["mnist-sample", "--device", "cuda:99"], "is not available"),
         (["mnist-sample", "--out", "no-such-folder/model"], "not a folder that you can write in"),
         (["mnist-sample", "--out", "."], "it is a folder"),
         (["mnist-sample", "--epochs", "0"], "--epochs"),

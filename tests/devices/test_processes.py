@@ -173,3 +173,38 @@ def test_a_bad_thread_limit_is_named(monkeypatch, asked):
     monkeypatch.setenv("ADAMAS_THREADS", asked)
     with pytest.raises(ad.AdamasError, match=f"ADAMAS_THREADS .* but is '{asked}'"):
         networks.classifier()
+
+
+@on_linux
+def test_a_child_forked_during_another_threads_compile_and_fit_can_train(tmp_path):
+    script = """
+        import os, signal, threading
+        from adamas.devices.cpu import objects
+        model, compiling, real = networks.classifier(), threading.Event(), objects.compile_object
+        objects.compile_object = lambda *arguments: compiling.set() or real(*arguments)
+        threading.Thread(target=model.fit, args=(*networks.points(), 8, 10**9, False), daemon=True).start()
+        for wait in (compiling.wait, lambda: [0 for _ in iter(lambda: model._state.progress.step > 0, True)]):
+            wait()
+            if os.fork() == 0:
+                signal.alarm(200)
+                os._exit(len(model.fit(*networks.points(), 8, 7, False)["loss"]))
+            print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+        os._exit(0)
+    """
+    assert output_of(script, ADAMAS_CACHE=str(tmp_path)).split() == ["7", "7"]
+
+
+@on_linux
+def test_compiling_leaks_no_memory():
+    script = """
+        import gc, mmap
+        from adamas.devices.cpu import machine
+        def use(times):
+            for _ in range(times):
+                machine.compile_object("define void @f() { ret void }", machine.host())
+            gc.collect()
+            return int(open('/proc/self/statm').read().split()[1]) * mmap.PAGESIZE / 2**20
+        before = use(100)
+        print(use(400) - before)
+    """
+    assert float(output_of(script)) < 4

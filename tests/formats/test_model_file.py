@@ -181,7 +181,11 @@ def test_other_files_are_told_apart(tmp_path):
     }.items():
         with pytest.raises(ad.AdamasError, match=message):
             ad.load(tmp_path / name)
-    for name, message in {"absent/model": "No such file", ".": "not a file"}.items():
+    for name, message in {
+        "m.onnx": "not as .onnx",
+        "absent/model": "No such file",
+        ".": "not a file",
+    }.items():
         with pytest.raises(ad.AdamasError, match=message):
             networks.classifier().save(tmp_path / name)
 

@@ -39,7 +39,7 @@ def test_ops_mean_what_numpys_do(ours, numpys):
         (lambda: ops.reshape(X, (-1, 5)), "keeps every element"),
         (lambda: ops.reshape(X, (12,)), "starts with -1"),
         (lambda: X @ parameter("w", (3, 2)), r"\(rows, 3, 4\) and \(3, 2\)"),
-        (lambda: ops.where(X, 1, 0), "needs a comparison"),
+        (lambda: ops.where(X, 1, 0), "must be a comparison"),
         (lambda: X + np.ones(4), "Python numbers, but got ndarray"),
         (lambda: np.asarray(X), "Use adamas.ops"),
         (lambda: X if X > 0 else -X, "ops.where"),

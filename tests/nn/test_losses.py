@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -109,7 +110,59 @@ def test_targets_and_losses_that_cannot_be_meant_are_refused(outputs, activation
             call(np.ones((3, outputs)), y, loss=loss)
 
 
-def test_probabilities_are_never_taken_for_logits():
-    model = ad.Sequential([ad.Input((2,)), ad.Dense(2, "softmax"), ad.Dropout(0.1)])
+@pytest.mark.parametrize("last", [ad.Dropout(0.1), ad.Rescaling(2, 1)])
+def test_probabilities_are_never_taken_for_logits(last):
+    model = ad.Sequential([ad.Input((2,)), ad.Dense(2, "softmax"), last])
     with pytest.raises(ad.AdamasError, match="softmax to come last"):
         model.fit(np.eye(2), [0, 1], loss="cross_entropy")
+
+
+def test_comparisons_in_a_users_loss_are_elementwise():
+    def masked(targets, outputs):
+        return ((targets != -999) & ~(targets == outputs) | (targets > 50)) * 1
+
+    assert identity().evaluate([1, 2, 3, 99], [-999, 2, 5, 99], loss=masked) == {"loss": 0.5}
+
+
+def test_a_fractional_power_has_a_gradient_at_zero():
+    loss, (_, slope) = identity().gradients([0, 4], [0, 0], loss=lambda _, outputs: outputs**1.5)
+    assert (loss, slope.item()) == pytest.approx((4, 1.5))
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda y, p: p / p.shape[0], "number of rows"),
+        (lambda y, p: p * (1 / ad.ops.reshape(p, (-1, 1, 1)).shape[0]), "number of rows"),
+        (lambda y, p: np.abs(y - p), "not NumPy"),
+        (lambda y, p: (y - p).mean(), "no attribute 'mean'"),
+        (lambda y, p: p[:, 0], "not subscriptable"),
+        (lambda p: p, "called with 2"),
+    ],
+)
+def test_mistakes_in_a_users_loss_are_named(loss, message):
+    with pytest.raises(ad.AdamasError, match=message):
+        identity().evaluate([1], [1], loss=loss)
+
+
+def test_a_users_loss_moves_with_the_model_and_is_asked_for_after_saving(tmp_path):
+    def loss(targets, outputs):
+        return abs(targets - outputs)
+
+    model, data = identity(2, "softmax"), ([[0, 0]], [[1, 0]])
+    model.fit(*data, loss=loss, optimizer=ad.SGD(0), metrics=["accuracy"], verbose=False)
+    assert model.to("cpu").evaluate(*data) == {"loss": 0.5, "accuracy": 1}
+    model.save(tmp_path / "model")
+    for copy in (ad.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        with pytest.raises(ad.AdamasError, match="Pass it as loss="):
+            copy.evaluate(*data)
+        assert copy.evaluate(*data, loss=loss) == {"loss": 0.5, "accuracy": 1}
+
+
+def test_a_regression_has_no_accuracy():
+    with pytest.raises(ad.AdamasError, match=r"Row 0 has target 7.*metrics=\[\]"):
+        identity().evaluate([1, 2], [7, 8], loss="mse", metrics=["accuracy"])
+
+
+def test_a_row_of_weight_zero_does_not_count_even_if_its_loss_overflows():
+    assert identity().evaluate([1, 1e20], [0, 0], loss="mse", sample_weight=[1, 0]) == {"loss": 1}

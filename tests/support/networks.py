@@ -5,9 +5,9 @@ import numpy as np
 import adamas as ad
 
 
-def classifier(seed=0):
+def classifier(seed=0, device="cpu"):
     layers = [ad.Dense(8, activation="relu"), ad.Dropout(0.2), ad.Dense(3, activation="softmax")]
-    return ad.Sequential([ad.Input((4,)), *layers], seed=seed)
+    return ad.Sequential([ad.Input((4,)), *layers], seed=seed, device=device)
 
 
 def points(rows=50, seed=0):
@@ -15,7 +15,7 @@ def points(rows=50, seed=0):
     return x, x[:, :3].argmax(axis=1)
 
 
-def cnn(seed=0):
+def cnn(seed=0, device="cpu"):
     layers = [
         ad.Rescaling(1 / 255),
         ad.Conv2D(32, 3, activation="relu"),
@@ -26,7 +26,7 @@ def cnn(seed=0):
         ad.Dense(80, activation="tanh"),
         ad.Dense(3, activation="softmax"),
     ]
-    return ad.Sequential([ad.Input((12, 13, 1)), *layers], seed=seed)
+    return ad.Sequential([ad.Input((12, 13, 1)), *layers], seed=seed, device=device)
 
 
 def images(rows=40):
@@ -34,9 +34,9 @@ def images(rows=40):
     return random.integers(0, 256, (rows, 12, 13, 1), np.uint8), random.integers(0, 3, rows)
 
 
-def identity(outputs=1, activation=None):
+def identity(outputs=1, activation=None, device="cpu"):
     """A model whose logits are its inputs."""
-    model = ad.Sequential([ad.Input((outputs,)), ad.Dense(outputs, activation)], seed=0)
+    model = ad.Sequential([ad.Input((outputs,)), ad.Dense(outputs, activation)], seed=0, device=device)
     model.set_weights([np.eye(outputs), np.zeros(outputs)])
     return model
 

@@ -1,5 +1,6 @@
 import io
 import re
+import threading
 import tracemalloc
 
 import numpy as np
@@ -242,3 +243,29 @@ def test_progress_is_a_bar_on_a_terminal(monkeypatch):
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
     classifier().fit(*points(), 25)
     assert re.search(r"epoch 1/1 .*━.*samples/s  \d+:\d\d left", terminal.getvalue())
+
+
+def test_divergence_under_a_new_optimizer_brings_back_the_old_one():
+    model, twin = classifier(), classifier()
+    for each in (model, twin):
+        each.fit(*points(), optimizer=ad.Adam(0.01), verbose=False)
+    with pytest.raises(ad.DivergenceError):
+        model.fit(*points(), epochs=3, optimizer=ad.SGD(1e30), metrics=["accuracy"], verbose=False)
+    nothing = {"resume": False, "distributed": False, "callbacks": []}
+    assert model.fit(*points(), verbose=False, **nothing) == twin.fit(*points(), verbose=False)
+
+
+def test_weights_are_never_read_half_written(monkeypatch):
+    model, real_write, seen = identity(), CpuDevice.write, []
+    reader = threading.Thread(target=lambda: seen.extend(model.get_weights()))
+
+    def write_then_let_the_reader_try(*arguments):
+        real_write(*arguments)
+        if reader.ident is None:
+            reader.start()
+            reader.join(0.2)
+
+    monkeypatch.setattr(CpuDevice, "write", write_then_let_the_reader_try)
+    model.set_weights([[[7]], [7]])
+    reader.join()
+    assert [weight.item() for weight in seen] == [7, 7]

@@ -133,7 +133,8 @@ def test_a_pickled_or_moved_model_trains_on_as_the_original_does():
 
 
 @pytest.mark.parametrize(
-    ("device", "message"), [("cuda", "CPUs only"), ("opencl:1", "CPUs only"), ("tpu", "no device 'tpu'")]
+    ("device", "message"),
+    [("cuda:99", '"cuda:99" is not available'), ("cpu:1", "only 1 of that kind"), ("tpu", "no device 'tpu'")],
 )
 def test_a_missing_device_is_never_a_silent_move_to_the_cpu(device, message):
     with pytest.raises(ad.AdamasError, match=message):

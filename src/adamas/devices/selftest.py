@@ -39,7 +39,7 @@ def _computation() -> Computation:
 def _inputs() -> tuple[dict[str, Array], Array, dict[str, Array]]:
     random = np.random.default_rng(0)
     weights = {name: 0.2 * random.standard_normal(shape, np.float32) for name, shape in _WEIGHTS.items()}
-    moving = {
+    moving: dict[str, Array] = {
         "order": random.permutation(20)[:_ROWS].astype(np.int64),
         "random_key": np.array([1, 2], np.uint32),
     }

@@ -23,6 +23,7 @@ VERSION = 1
 MAX_FILE_BYTES = 16 << 30
 MAX_HEADER_BYTES = 8 << 20
 _KEY = "adamas"
+_OTHER_FORMATS = (".c", ".h5", ".keras", ".onnx")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def write(given: str | os.PathLike[str], contents: Contents) -> None:
         # Never write what could not be read back.
         _check_sizes(len(data), int.from_bytes(data[:8], "little"))
         _contents(model, tensors)
+        if path.suffix.lower() in _OTHER_FORMATS:
+            raise AdamasError(f"a model is saved as safetensors, not as {path.suffix}. Name it .safetensors.")
         if path.exists() and not path.is_file():
             raise AdamasError("it exists, and is not a file.")
         with replacing(path) as file:
@@ -154,6 +157,8 @@ def _contents(model: Any, tensors: Mapping[str, NDArray[Any]]) -> Contents:
     seed = field(model, "seed", int)
     if not 0 <= seed < 2**64:
         raise AdamasError("its seed is out of range.")
-    loss = None if model.get("loss") is None else losses.resolve(field(model, "loss", str)).name
+    loss = model.get("loss")
+    if loss not in (None, losses.CUSTOM):
+        loss = losses.resolve(field(model, "loss", str)).name
     names = tuple(metrics.resolve(list_of(model, "metrics", str, 100)))
     return Contents(network, [tensors[weight.name] for weight in network.weights], seed, loss, names)

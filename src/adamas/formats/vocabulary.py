@@ -13,7 +13,7 @@ from typing import Any
 from adamas.errors import AdamasError
 from adamas.formats.untrusted import field, list_of
 from adamas.graph import composites, ops, windows
-from adamas.graph.value import MAX_RANK, Value, as_float, constant, elementwise
+from adamas.graph.value import MAX_RANK, Value, as_float, constant, elementwise, matmul
 from adamas.graph.windows import Window
 
 Node = Mapping[str, Any]
@@ -82,7 +82,7 @@ OPS: Mapping[str, Op] = {
     "where": _plain("where", 3),
     "to_float": _plain("cast", 1, as_float),
     "softmax": _plain("softmax", 1, ops.softmax),
-    "matmul": _plain("matmul", 2, ops.matmul),
+    "matmul": _plain("matmul", 2, matmul),
     "sum": _reduction(ops.sum),
     "max": _reduction(ops.max),
     "max_pool2d": _pool("max_pool"),
@@ -95,7 +95,7 @@ OPS: Mapping[str, Op] = {
         "reshape",
         1,
         lambda node, x: ops.reshape(x, list_of(node, "shape", int, MAX_RANK)),
-        lambda value: {"shape": list(value.shape)},
+        lambda value: {"shape": list(map(int, value.shape))},
     ),
     "dropout": Op(
         "dropout",

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from adamas.errors import AdamasError
-from adamas.graph import primitives, value
+from adamas.graph import primitives
 from adamas.graph.value import ROWS, Operand, Value, as_float, as_value, describe, elementwise, whole_numbers
 
 __all__ = [
@@ -20,7 +20,6 @@ __all__ = [
     "expm1",
     "log",
     "log1p",
-    "matmul",
     "max",
     "maximum",
     "mean",
@@ -143,11 +142,6 @@ def stop_gradient(x: Value) -> Value:
     return elementwise("stop_gradient", x)
 
 
-def matmul(a: Value, b: Value) -> Value:
-    """`a @ b`, for shapes (..., k) and (k, n)."""
-    return value.matmul(a, b)
-
-
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     """The same elements in another shape, which starts with -1 for the rows."""
     x = as_value(x)
@@ -158,7 +152,7 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
         raise AdamasError(
             f"Cannot reshape {describe(x.shape)} to {shape}: a shape {rows}keeps every element."
         )
-    return primitives.reshape(x, tuple(map(int, shape)))
+    return primitives.reshape(x, (*x.shape[: x.has_rows], *map(int, lengths)))
 
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from hashlib import blake2b
 from numbers import Integral, Real
 from typing import Any, NoReturn, final
@@ -12,10 +13,23 @@ from adamas.errors import AdamasError
 
 Shape = tuple[int, ...]
 
-ROWS = -1
+
+class _Rows(int):
+    def _refuse(self, *_: object) -> NoReturn:
+        raise AdamasError(
+            "The number of rows is not known until the network runs. Adamas averages over them itself."
+        )
+
+    __float__ = __truediv__ = __rtruediv__ = __pow__ = _refuse
+
+
+ROWS: int = _Rows(-1)
 """The length of a batch's first axis, which is known only when the batch runs."""
 ANY = -2
 """The length of a table's first axis. Only `gather` reads such a table."""
+
+IN_USER_CODE = ContextVar("in_user_code", default=False)
+"""There, `==` compares elements, as NumPy's does. Elsewhere it compares graphs."""
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 1
@@ -65,8 +79,14 @@ class Value:
         inputs = tuple(inputs)
         return self if inputs == self.inputs else Value(self.op, inputs, self.shape, self.dtype, **self.attrs)
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: Any) -> Any:
+        if IN_USER_CODE.get():
+            return elementwise("equal", self, other)
         return isinstance(other, Value) and self.digest == other.digest
+
+    def __ne__(self, other: Any) -> Any:
+        same = self == other
+        return ~same if isinstance(same, Value) else not same
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -122,13 +142,27 @@ class Value:
     def __ge__(self, other: Operand) -> Value:
         return elementwise("less_equal", other, self)
 
+    def __invert__(self) -> Value:
+        return elementwise("where", self, 0, 1) > 0
+
+    def __and__(self, other: Value) -> Value:
+        return elementwise("where", self, other, 0) > 0
+
+    def __or__(self, other: Value) -> Value:
+        return elementwise("where", self, 1, other) > 0
+
     def __pow__(self, exponent: float) -> Value:
         if not isinstance(exponent, Real):
             raise AdamasError(f"An exponent must be a Python number, but is {exponent!r}.")
-        if exponent == 0.5:
+        if float(exponent) == 0.5:
             return elementwise("sqrt", self)
-        if not float(exponent).is_integer() or exponent == 0:
-            return elementwise("exp", elementwise("log", self) * exponent) if exponent else self * 0 + 1
+        if exponent == 0:
+            return self * 0 + 1
+        if exponent > 0 and not float(exponent).is_integer():
+            # The logarithm never sees 0, where its gradient would turn the right one, 0, into NaN.
+            is_zero = elementwise("equal", self, 0)
+            logarithm = elementwise("log", elementwise("where", is_zero, 1, self))
+            return elementwise("where", is_zero, 0, elementwise("exp", logarithm * exponent))
         if exponent < 0:
             return 1 / self**-exponent
         if exponent == 1:
@@ -181,7 +215,7 @@ def elementwise(op: str, *operands: Operand) -> Value:
     if op == "where":
         condition = as_value(operands[0])
         if condition.dtype != "bool":
-            raise AdamasError("ops.where needs a comparison, such as `x > 0`, as its first argument.")
+            raise AdamasError("A condition must be a comparison, such as `x > 0`.")
         inputs = [condition, *map(as_float, operands[1:])]
     elif op in COMPARISONS and all(as_value(v).dtype == "int32" for v in operands):
         inputs = [as_value(v) for v in operands]

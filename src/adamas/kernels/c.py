@@ -186,7 +186,9 @@ class _Renderer:
         match statement.parts:
             case "loop", name, count:
                 head = f"for (i{_width(count)} {name} = 0; {name} < {self.index(count)}; {name}++)"
-                if count.is_constant and count.constant <= _MOST_UNROLLED:
+                if any(inner.op == "barrier" for inner in statement.body):
+                    self.lines.append("#pragma unroll 1")  # Unrolled, a product's slices spill registers.
+                elif count.is_constant and count.constant <= _MOST_UNROLLED:
                     self.lines.append("#pragma unroll")
                 self.nested(head, statement)
             case "if", condition:

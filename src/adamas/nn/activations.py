@@ -6,6 +6,7 @@ from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value, as_float, describe
 from adamas.nn.arguments import one_of
+from adamas.nn.tracing import trace
 
 Activation = str | Callable[[Value], Value] | None
 
@@ -24,7 +25,7 @@ def resolve(activation: Activation) -> Callable[[Value], Value]:
 
 
 def activate(x: Value, activation: Activation) -> Value:
-    y = resolve(activation)(x)
+    y = trace("activation", resolve(activation), x)
     if not isinstance(y, Value) or y.shape != x.shape:
         raise AdamasError(f"An activation must return a value of shape {describe(x.shape)}, but gave {y!r}.")
     return as_float(y)

@@ -13,13 +13,16 @@ from adamas.graph.value import whole_numbers
 Choice = TypeVar("Choice")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Keras's arguments that Adamas lacks may still be given the value that asks for nothing. Mostly that is None.
+# Arguments that Adamas lacks may still be given the value that asks for nothing. Mostly that is None.
 _KERAS_DEFAULTS: Mapping[str, object] = {
     "amsgrad": False,
+    "callbacks": [],
     "data_format": "channels_last",
+    "distributed": False,
     "dtype": "float32",
     "groups": 1,
     "initial_epoch": 0,
+    "resume": False,
     "trainable": True,
     "use_ema": False,
     "validation_split": 0,
@@ -45,7 +48,7 @@ def strict(callee: Function) -> Function:
     def checked(*args: Any, **kwargs: Any) -> Any:
         for name in sorted(kwargs.keys() - known):
             value, default = kwargs.pop(name), _KERAS_DEFAULTS.get(name)
-            if value is not None and not (isinstance(value, str | Real) and value == default):
+            if value is not None and not (isinstance(value, str | Real | list) and value == default):
                 raise AdamasError(
                     f"{callee.__name__} does not support the argument {name}.{_HINTS.get(name, '')} "
                     f"Its arguments are {', '.join(known)}."

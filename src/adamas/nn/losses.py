@@ -9,9 +9,13 @@ from adamas.graph import ops, primitives
 from adamas.graph.composites import shifted
 from adamas.graph.value import ROWS, Value, as_float, describe
 from adamas.nn.arguments import one_of
+from adamas.nn.tracing import trace
 
 LossFunction = Callable[[Value, Value], Value]
 """From (targets, outputs), in Keras's order, to a loss for each row or each element."""
+
+CUSTOM = "custom"
+"""The name of any function of a user's."""
 
 
 class Targets(Enum):
@@ -25,11 +29,10 @@ class Targets(Enum):
 class Loss:
     function: LossFunction
     targets: Targets
-    name: str | None = None
-    """None for a user's function."""
+    name: str = CUSTOM
 
     def of_rows(self, targets: Value, outputs: Value) -> Value:
-        losses = self.function(targets, outputs)
+        losses = trace("loss", self.function, targets, outputs)
         if not isinstance(losses, Value) or not losses.has_rows:
             raise AdamasError(
                 f"A loss must return a value of adamas.ops for each row, but returned {losses!r}."
@@ -61,7 +64,9 @@ def logits(outputs: Value, targets: Targets) -> Value:
     last = outputs.inputs[0] if outputs.op == "reshape" else outputs
     if last.op == wanted and (wanted == "sigmoid" or last.shape[-1] == outputs.shape[-1]):
         return primitives.reshape(last.inputs[0], outputs.shape)
-    while last.op in _KEEPS_PROBABILITIES:
+    while last.op in _KEEPS_PROBABILITIES or (
+        last.op in ("add", "multiply") and last.inputs[1].op == "constant"
+    ):
         last = last.inputs[0]
     if last.op == wanted:
         raise AdamasError(
@@ -100,7 +105,7 @@ def _huber(targets: Value, outputs: Value) -> Value:
 
 
 _NAMED = {
-    loss.name or "": loss
+    loss.name: loss
     for loss in (
         Loss(_cross_entropy, Targets.CLASSES, "cross_entropy"),
         Loss(_binary_cross_entropy, Targets.BINARY, "binary_cross_entropy"),

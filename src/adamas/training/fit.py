@@ -6,6 +6,7 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.training.inference import Evaluation
+from adamas.training.objective import Habits
 from adamas.training.pacing import Interruptions, Pace
 from adamas.training.report import Reporter
 from adamas.training.snapshot import Snapshot
@@ -28,15 +29,15 @@ def fit(
     state, names = trainer.state, trainer.objective.names
     history = History({name: [] for name in (*names, *(f"val_{name}" for name in names if validation))})
     with state.changing(), Interruptions() as interruptions, reporter:
-        with interruptions.held():
-            _adopt(trainer, shuffle)
         snapshot, pace = Snapshot(state), Pace(trainer.batch)
+        with interruptions.held(), state.whole:
+            _adopt(trainer, shuffle)
         try:
             for _ in range(epochs):
                 order = _order(trainer, shuffle)
                 reporter.start_epoch(state.progress.rows_done)
                 for run in pace.runs(state.progress.rows_done, trainer.rows):
-                    with interruptions.held():
+                    with interruptions.held(), state.whole:
                         _advance(trainer, order[run], snapshot)
                     reporter.advance(
                         run.stop, {n: t / run.stop for n, t in zip(names, state.progress.totals, strict=True)}
@@ -50,7 +51,7 @@ def fit(
                     history[name].append(result)
                 reporter.end_epoch(results)
         finally:
-            with interruptions.held():
+            with interruptions.held(), state.whole:
                 snapshot.check()
     return history
 
@@ -64,7 +65,7 @@ def _adopt(trainer: Trainer, shuffle: bool) -> None:
     layout = (trainer.rows, trainer.batch, shuffle, trainer.objective.loss.name, trainer.objective.names)
     if layout != progress.layout or progress.rows_done == trainer.rows:
         progress = replace(_next_epoch(progress, len(trainer.objective.names)), layout=layout)
-    state.progress, state.objective = progress, trainer.objective
+    state.progress, state.habits = progress, Habits.of(trainer.objective)
 
 
 def _next_epoch(progress: Progress, scores: int) -> Progress:

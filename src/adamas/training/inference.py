@@ -91,6 +91,8 @@ class Evaluation:
         scores = np.empty((len(self._names), len(self._examples)), np.float32)
         results = {result_name(number): row for number, row in enumerate(scores)}
         _run_rows(self._state, self._program, self._batch, self._examples.arrays | results)
+        if self._examples.weights is not None:
+            scores[:, self._examples.weights == 0] = 0  # Not NaN, even if such a row's loss is infinite.
         signed = (
             np.ones(scores.shape[1])
             if self._examples.weights is None

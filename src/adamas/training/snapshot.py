@@ -3,6 +3,9 @@
 import time
 from typing import NoReturn
 
+import numpy as np
+
+from adamas.devices.base import Array, Memory
 from adamas.errors import DivergenceError
 from adamas.training.arrays import is_finite
 from adamas.training.state import State
@@ -14,18 +17,28 @@ _MOST_SHARE = 0.02  # Of training time. Only for the largest networks does this 
 class Snapshot:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._memory = state.weights | state.moments
-        self._arrays = state.copies(self._memory)
-        self._progress = state.progress
+        self._arrays: dict[str, Array] = {}
+        self._take()
         self._due = time.perf_counter() + _SECONDS
+
+    @property
+    def _memory(self) -> dict[str, Memory]:
+        return self._state.weights | self._state.moments
+
+    def _take(self) -> None:
+        state = self._state
+        self._settings = state.progress, state.optimizer, state.moments, state.habits
+        for name, memory in self._memory.items():
+            array = state.device.read(memory)
+            if name not in self._arrays:
+                self._arrays[name] = np.empty_like(array)
+            self._arrays[name][...] = array
 
     def renew_if_due(self) -> None:
         began = time.perf_counter()
         if began >= self._due:
             self.check()
-            for name, memory in self._memory.items():
-                self._arrays[name][...] = self._state.device.read(memory)
-            self._progress = self._state.progress
+            self._take()
             self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)
 
     def check(self) -> None:
@@ -35,10 +48,11 @@ class Snapshot:
             )
 
     def go_back(self, why: str) -> NoReturn:
+        state = self._state
+        state.progress, state.optimizer, state.moments, state.habits = self._settings
         for name, memory in self._memory.items():
-            self._state.device.write(memory, self._arrays[name])
-        self._state.progress = self._progress
-        step = self._progress.step
+            state.device.write(memory, self._arrays[name])
+        step = state.progress.step
         raise DivergenceError(
             f"Training diverged: {why}. The weights and the optimizer are back as they were "
             f"{f'after step {step}' if step else 'before the first step'}. "

@@ -1,9 +1,10 @@
 """Everything about a model that changes: weights, the optimizer's moments, and how far training has come."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,10 +15,25 @@ from adamas.graph import counter
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
 from adamas.training.arrays import is_finite, numeric
-from adamas.training.objective import Objective
+from adamas.training.objective import Habits
 from adamas.training.steps import name_of
 
 _MOST_PROGRAMS = 8
+
+# One build at a time, so that threads do not compile the same kernels, and no fork comes during one.
+_building = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
+    )
+
+
+@dataclass(frozen=True)
+class _Locks:
+    changing: "threading.Lock" = field(default_factory=threading.Lock)
+    """Held for all of a call that changes the weights."""
+    writing: AbstractContextManager[bool] = field(default_factory=threading.RLock)
+    """Held while they are half written."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +62,10 @@ class State:
         self.version = object()
         self.moments: dict[str, Memory] = {}
         self.optimizer: Optimizer | None = None
-        self.objective: Objective | None = None
+        self.habits = Habits()
         self.progress = Progress()
         self._programs: dict[Hashable, Program] = {}
-        self._building = threading.Lock()
-        self._changing = threading.Lock()
+        self._locks: dict[int, _Locks] = {}
 
     def require(self, copies: int, purpose: str) -> None:
         count = self.network.parameter_count
@@ -66,14 +81,26 @@ class State:
             self.device.write(held[name], array)
         return held
 
+    @property
+    def _own_locks(self) -> _Locks:
+        """A child of fork starts with new ones, since the threads that held its parent's are gone."""
+        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), _Locks())
+
+    @property
+    def whole(self) -> AbstractContextManager[bool]:
+        """Inside this, no other thread is between one consistent state and the next."""
+        return self._own_locks.writing
+
     def copies(self, memory: Mapping[str, Memory]) -> dict[str, Array]:
-        return {name: self.device.read(held).copy() for name, held in memory.items()}
+        with self.whole:
+            return {name: self.device.read(held).copy() for name, held in memory.items()}
 
     def program(self, key: Hashable, describe: Callable[[], Computation]) -> Program:
-        """The program that was built for `key`. Only the most recently used are kept."""
-        with self._building:
-            program = self._programs.pop(key, None) or self.device.build(describe())
-            self._programs[key] = program
+        """The program that was built for `key`. Only the newest few are kept."""
+        if program := self._programs.get(key):
+            return program
+        with _building:
+            program = self._programs[key] = self._programs.get(key) or self.device.build(describe())
             if len(self._programs) > _MOST_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
             return program
@@ -84,7 +111,8 @@ class State:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        if not self._changing.acquire(blocking=False):
+        lock = self._own_locks.changing
+        if not lock.acquire(blocking=False):
             raise AdamasError(
                 "Another call is changing this model's weights. Wait for it, or work on a copy."
             )
@@ -92,7 +120,7 @@ class State:
             yield
         finally:
             self.version = object()
-            self._changing.release()
+            lock.release()
 
     def set_weights(self, given: Sequence[object]) -> None:
         weights = self.network.weights
@@ -112,6 +140,6 @@ class State:
         ]
         if faults:
             raise AdamasError(" ".join(faults))
-        with self.changing():
+        with self.changing(), self.whole:
             for memory, array in zip(self.weights.values(), arrays, strict=True):
                 self.device.write(memory, array)

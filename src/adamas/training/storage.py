@@ -6,9 +6,8 @@ from typing import Any
 
 from adamas.devices.base import Array, Device
 from adamas.formats import model_file, network_json
-from adamas.nn import losses
 from adamas.nn.optimizers import Optimizer
-from adamas.training.objective import Objective
+from adamas.training.objective import Habits
 from adamas.training.state import Progress, State
 
 
@@ -27,16 +26,15 @@ class Parcel:
 
 
 def _contents(state: State) -> model_file.Contents:
-    loss, metrics = (state.objective.loss.name, state.objective.metrics) if state.objective else (None, ())
+    weights = list(state.copies(state.weights).values())
     return model_file.Contents(
-        state.network, list(state.copies(state.weights).values()), state.seed, loss, metrics
+        state.network, weights, state.seed, state.habits.loss_name, state.habits.metrics
     )
 
 
 def _state(contents: model_file.Contents, device: Device) -> State:
     state = State(contents.network, contents.seed, device, contents.weights)
-    if contents.loss is not None:
-        state.objective = Objective(losses.resolve(contents.loss), contents.metrics)
+    state.habits = Habits(contents.loss, contents.metrics)
     return state
 
 
@@ -49,10 +47,10 @@ def load(path: str | os.PathLike[str], device: Device) -> State:
 
 
 def pack(state: State) -> Parcel:
-    fields: dict[str, Any] = vars(_contents(state)) | {"network": network_json.to_json(state.network)}
-    return Parcel(
-        **fields, optimizer=state.optimizer, moments=state.copies(state.moments), progress=state.progress
-    )
+    with state.whole:
+        fields: dict[str, Any] = vars(_contents(state)) | {"network": network_json.to_json(state.network)}
+        moments = state.copies(state.moments)
+        return Parcel(**fields, optimizer=state.optimizer, moments=moments, progress=state.progress)
 
 
 def unpack(parcel: Parcel, device: Device) -> State:
@@ -63,3 +61,10 @@ def unpack(parcel: Parcel, device: Device) -> State:
     state.optimizer, state.progress = parcel.optimizer, parcel.progress
     state.moments = state.hold(parcel.moments.items())
     return state
+
+
+def move(state: State, device: Device) -> State:
+    with state.changing():
+        moved = unpack(pack(state), device)
+    moved.habits = state.habits
+    return moved

@@ -156,8 +156,8 @@ def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Inde
         for step in f.range(SLICE):
             factors = [f.load(stages[0].local[step, row], VECTOR) for row in own_rows]
             vectors = [f.load(stages[1].local[step, column], VECTOR) for column in own_columns]
-            for row, row_sums in enumerate(sums):
-                factor = _lane(factors[row // VECTOR], row % VECTOR)
+            for own_row, row_sums in enumerate(sums):
+                factor = _lane(factors[own_row // VECTOR], own_row % VECTOR)
                 for total, vector in zip(row_sums, vectors, strict=True):
                     total.set(f.fma(factor, vector, total.get()))
         f.do("barrier")

@@ -1,0 +1,121 @@
+import os
+import shutil
+import subprocess
+import sys
+import types
+
+import pytest
+
+import adamas as ad
+from adamas.devices import choice
+from examples.interpreter_device.adamas_interpreter import InterpreterDevice
+from tests.support import networks
+from tests.support.processes import ROOT, output_of
+
+
+class PretendGpu(InterpreterDevice):
+    is_gpu = True
+    builds = 0
+
+    def __init__(self, name, description, is_sound):
+        self.name, self.description, self.is_sound = name, description, is_sound
+
+    def read(self, memory):
+        return memory if self.is_sound else memory * 1.001
+
+    def build(self, computation):
+        self.builds += 1
+        return super().build(computation)
+
+
+@pytest.fixture
+def with_gpus(monkeypatch, request):
+    def install(*soundness):
+        gpus = [PretendGpu(f"cuda:{i}", f"{request.node.name} {i}", s) for i, s in enumerate(soundness)]
+        monkeypatch.setitem(
+            sys.modules, "pretend", types.SimpleNamespace(count=gpus.__len__, open=gpus.__getitem__)
+        )
+        monkeypatch.setitem(choice._BUILT_IN, "cuda", "pretend")
+        monkeypatch.setattr(choice, "_TRIED_BY_AUTO", {"cuda": "numpy"})
+        return gpus
+
+    choice.automatic_choice.cache_clear()
+    yield install
+    choice.automatic_choice.cache_clear()
+
+
+def test_auto_takes_the_first_gpu_that_passes_says_so_and_tests_it_only_once(with_gpus, capsys):
+    gpus = with_gpus(False, True, True)
+    assert networks.classifier(device="auto").device == networks.classifier(device="auto").device == "cuda:1"
+    first, second = capsys.readouterr().err.splitlines()
+    assert "not using cuda:0, which failed its self-test: its results are wrong" in first
+    assert second == f"Adamas chose cuda:1 ({gpus[1].description})."
+    choice.automatic_choice.cache_clear()
+    assert choice.automatic_choice() == "cuda:1"
+    assert [gpu.builds for gpu in gpus] == [1, 1, 0]
+
+
+def test_auto_falls_back_to_the_cpu_aloud(with_gpus, capsys):
+    with_gpus(False)
+    assert networks.classifier(device="auto").device == "cpu"
+    assert capsys.readouterr().err.endswith("Adamas chose the cpu.\n")
+
+
+def test_auto_passes_over_a_device_that_is_not_a_gpu(with_gpus, capsys):
+    with_gpus(True)[0].is_gpu = False
+    assert (choice.automatic_choice(), capsys.readouterr().err) == ("cpu", "")
+
+
+def devices(**environment):
+    command = [sys.executable, "-m", "adamas", "devices"]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+def test_devices_lists_and_tests_what_it_finds(opencl):
+    run = devices()
+    lines = run.stdout.splitlines()
+    for name in ("cpu", "opencl:0"):
+        assert lines[[line.split()[0] for line in lines].index(name) + 1].strip() == "self-test passed"
+    assert (run.returncode, lines[-1].split()[:2]) == (0, ["auto", "chooses"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="hides the drivers from Linux's loader")
+def test_a_missing_driver_or_package_is_named_with_how_to_get_it(opencl, tmp_path):
+    script = """
+        import sys
+        model = networks.classifier()
+        for hidden in (None, "pyopencl"):
+            sys.modules[hidden] = None
+            try:
+                model.to("opencl")
+            except ad.AdamasError as error:
+                print(error)
+        print(model.device, networks.same_weights(model, networks.classifier()))
+    """
+    no_driver, no_package, intact = output_of(script, OCL_ICD_VENDORS=str(tmp_path)).splitlines()
+    assert "No OpenCL driver was found" in no_driver
+    assert 'pip install ".[opencl]"' in no_package
+    assert intact == "cpu True"
+
+
+def test_an_installed_package_adds_a_device(tmp_path):
+    source, site = (
+        shutil.copytree(ROOT / "examples" / "interpreter_device", tmp_path / "source"),
+        tmp_path / "site",
+    )
+    options = ["--quiet", "--no-index", "--no-build-isolation", "--target", site]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *options, source], check=True, capture_output=True
+    )
+    script = "model = networks.identity(device='interpreter'); print(model.device, model.predict([[3]]))"
+    assert output_of(script, PYTHONPATH=str(site)) == "interpreter [[3.]]"
+
+    (site / "adamas_interpreter.py").write_text("raise RuntimeError('broken')")
+    listing = devices(PYTHONPATH=str(site), OCL_ICD_VENDORS=str(tmp_path)).stdout
+    assert "interpreter not available. The package that provides interpreter" in listing
+
+
+@pytest.mark.parametrize("name", ["cuda:", "cuda:-1", "CPU", "auto:0", "", None, 0])
+def test_a_name_that_is_no_device_lists_those_that_are(name):
+    with pytest.raises(ad.AdamasError, match=r'There is no device .* "cpu", "cuda", "opencl"'):
+        networks.classifier(device=name)

@@ -1,0 +1,168 @@
+"""One list of ops and models, on every device. ADAMAS_TEST_DEVICES names the devices to test instead."""
+
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import adamas as ad
+from adamas.devices import choice
+from adamas.graph import ops, windows
+from adamas.graph.gradients import gradients
+from adamas.graph.value import ROWS, as_float, parameter
+from adamas.graph.windows import Window
+from examples.interpreter_device import adamas_interpreter
+from tests.support import networks
+from tests.support.anywhere import Compiled, check_case, check_functions
+from tests.support.cases import CASES
+from tests.support.guarded import assert_close
+
+CHOSEN = os.environ.get("ADAMAS_TEST_DEVICES")
+
+
+@pytest.fixture(params=CHOSEN.split(",") if CHOSEN else ["interpreter", "cpu", "opencl", "cuda"])
+def name(request, monkeypatch):
+    if request.param == "interpreter":
+        monkeypatch.setitem(choice._BUILT_IN, "interpreter", adamas_interpreter.__name__)
+    elif request.param == "opencl":
+        request.getfixturevalue("opencl")
+    elif request.param == "cuda" and not CHOSEN:
+        try:
+            choice.open_device("cuda")
+        except ad.AdamasError:
+            pytest.skip("there is no NVIDIA GPU")
+    return request.param
+
+
+@pytest.fixture
+def device(name):
+    return choice.open_device(name)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_results_and_gradients_match_the_interpreter(case, device):
+    check_case(case, device)
+
+
+def test_functions_are_within_a_few_ulps_over_all_of_float32(device):
+    check_functions(device)
+
+
+def test_maxima_pass_nan_on_wherever_it_is(device):
+    x = parameter("x", (ROWS, 2, 2, 1))
+    outputs = [
+        windows.pool("max_pool", x, Window((2, 2))),
+        ops.max(x, (1, 2, 3)),
+        ops.maximum(x, 5),
+        ops.minimum(-5, x),
+    ]
+    pixels = np.where(np.eye(4), np.nan, [3, 1, 4, 2]).astype(np.float32).reshape(4, 2, 2, 1)
+    for result in Compiled(device, outputs, 4)({"x": pixels}, 4):
+        assert np.isnan(result).reshape(4, -1).sum(axis=1).tolist() == [1] * 4
+
+
+def test_the_first_of_equal_maxima_takes_the_whole_gradient(device):
+    x = parameter("x", (ROWS, 2, 2, 1))
+    slopes = gradients(windows.pool("max_pool", x, Window((2, 2))), [x])
+    (slope,) = Compiled(device, slopes, 1)({"x": np.float32([1, 7, 7, 7]).reshape(1, 2, 2, 1)}, 1)
+    assert slope.ravel().tolist() == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("length", [19, 20])
+def test_every_numeric_type_converts_as_numpy_does(device, length):
+    arrays = {"bool": np.arange(length) % 3 == 0, "float64": np.linspace(-1e30, 1 / 3, length)}
+    for dtype in (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)):
+        arrays[dtype] = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, *range(length - 2)], dtype)
+    outputs = [as_float(parameter(dtype, (length,), dtype)) for dtype in arrays]
+    for result, array in zip(Compiled(device, outputs, 1)(arrays, 1), arrays.values(), strict=True):
+        np.testing.assert_array_equal(result, array.astype(np.float32))
+
+
+def regressor(device):
+    layers = [ad.Dense(33, "elu"), ad.Dropout(0.1), ad.Dense(20, "sigmoid"), ad.Dense(2)]
+    return ad.Sequential([ad.Input((4,)), *layers], seed=1, device=device)
+
+
+def weighted_curve():
+    x = networks.points(601)[0].astype(np.float64)
+    return {"x": x, "y": np.sin(x[:, :2]), "sample_weight": x[:, 3] + 1, "loss": "huber"}
+
+
+MODELS = {
+    "cnn": (
+        networks.cnn,
+        dict(zip("xy", networks.images(45), strict=True)),
+        16,
+        ad.SGD(0.02, 0.9, nesterov=True),
+    ),
+    "classifier": (networks.classifier, dict(zip("xy", networks.points(), strict=True)), 16, ad.Adam(0.01)),
+    "regressor, hundreds of steps": (regressor, weighted_curve(), 2, ad.Adam()),
+}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_with_one_seed_every_device_trains_to_the_cpus_weights(name, model):
+    make, data, batch, optimizer = MODELS[model]
+    ours, cpus = make(device=name), make(device="cpu")
+    history, expected = (
+        each.fit(**data, batch_size=batch, epochs=4, optimizer=optimizer, metrics=["accuracy"], verbose=False)
+        for each in (ours, cpus)
+    )
+    for key, values in expected.items():
+        assert history[key] == pytest.approx(values, rel=1e-4)
+    for actual, wanted in zip(ours.get_weights(), cpus.get_weights(), strict=True):
+        assert_close(actual, wanted, 1e-4)
+    assert_close(ours.predict(data["x"]), cpus.predict(data["x"]), 1e-4)
+
+
+def test_a_model_moves_between_devices_with_its_training_state(name, tmp_path):
+    moved, stayed, (x, y) = networks.classifier(), networks.classifier(), networks.points()
+    for device in (name, "cpu", name):
+        moved = pickle.loads(pickle.dumps(moved.to(device)))
+        assert moved.device.startswith(device)
+        for model in (moved, stayed):
+            model.fit(x, y, 16, optimizer=ad.Adam(0.01), metrics=["accuracy"], verbose=False)
+    moved.save(tmp_path / "model")
+    loaded = ad.load(tmp_path / "model", device=name)
+    assert loaded.evaluate(x, y) == pytest.approx(stayed.evaluate(x, y), rel=1e-5)
+    for actual, wanted in zip(
+        loaded.gradients(x, y)[1], ad.load(tmp_path / "model", "cpu").gradients(x, y)[1], strict=True
+    ):
+        assert_close(actual, wanted)
+
+
+def test_one_seed_gives_the_same_bits_in_one_fit_or_two(name):
+    whole, halves, options = (
+        networks.classifier(device=name),
+        networks.classifier(device=name),
+        {"metrics": ["accuracy"], "verbose": False},
+    )
+    whole.fit(*networks.points(), 16, 4, **options)
+    for _ in range(2):
+        halves.fit(*networks.points(), 16, 2, **options)
+    assert networks.same_weights(whole, halves)
+
+
+def test_bad_rows_and_divergence_are_handled_alike(name):
+    model = networks.identity(device=name)
+    assert np.isnan(model.predict([[1], [np.inf], [2], [np.nan]])).ravel().tolist() == [
+        False,
+        True,
+        False,
+        True,
+    ]
+    with pytest.raises(ad.DivergenceError, match="the loss was inf at step 3"):
+        model.fit([1, 2, 1e30, 3], [0] * 4, 1, loss="mse", optimizer="sgd", shuffle=False, verbose=False)
+    assert networks.same_weights(model, networks.identity())
+
+
+def test_threads_get_the_serial_results(name):
+    model, x = networks.classifier(device=name), networks.points(40_000)[0]
+    batches = [x[n : n + (1, 130, 39_000)[n % 3]] for n in range(12)]
+    with ThreadPoolExecutor(6) as threads:
+        together = list(threads.map(model.predict, batches))
+    for batch, actual in zip(batches, together, strict=True):
+        np.testing.assert_array_equal(actual, model.predict(batch))
+    assert_close(together[2], networks.classifier().predict(batches[2]))

@@ -1,0 +1,185 @@
+"""What all GPUs share, on OpenCL."""
+
+import gc
+import re
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import adamas as ad
+import adamas.model
+from adamas.devices.gpu import program, rings, tuning
+from adamas.devices.gpu.runtime import OutOfMemoryError
+from adamas.kernels.gpu.tiles import TILES
+from tests.support import cases, networks
+from tests.support.anywhere import Compiled, check_case, private_opencl
+from tests.support.processes import output_of
+
+pytestmark = pytest.mark.usefixtures("opencl")
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Models that ask for "opencl" get this one."""
+    device, real = private_opencl(), adamas.model.open_device
+    monkeypatch.setattr("adamas.model.open_device", lambda name: device if name == "opencl" else real(name))
+    return device
+
+
+@pytest.mark.parametrize("case", cases.RANDOM_CASES[::2], ids=str)
+def test_random_shapes_match_the_interpreter_when_cut_up_for_a_large_gpu(case):
+    check_case(case, private_opencl(units=132))
+
+
+def test_a_device_with_small_groups_and_little_local_memory_still_works():
+    check_case(cases.conv((11, 9), 12, 43), private_opencl(threads=32, local_bytes=4096, argument_bytes=40))
+    with pytest.raises(ad.AdamasError, match="too limited"):
+        private_opencl(threads=8)
+
+
+def test_every_tile_gives_the_same_bits(monkeypatch):
+    case = cases.conv((11, 9), 12, 20, same=True)
+    outputs, results = case.graph()[:3:2], []
+    for tile in (t for t in TILES if t.threads <= private_opencl().runtime.limits.threads):
+        monkeypatch.setattr(
+            program, "best_tile", lambda runtime, k, tile=tile: tuning.best_tile(runtime, k) and tile
+        )
+        results.append(Compiled(private_opencl(), outputs, 3)(case.arrays(3), 3))
+    assert len(results) > 1
+    assert all(networks.same_weights(result, results[0]) for result in results)
+
+
+def test_the_search_takes_the_fastest_candidate_and_remembers_it(device, monkeypatch):
+    monkeypatch.setattr(tuning, "_LEAST_FLOPS", 0)
+    timed, real = [], device.runtime.seconds
+
+    def second_is_fastest(call):
+        assert real(call) > 0
+        timed.append(call.name)
+        return 1 if list(dict.fromkeys(timed)).index(call.name) == 1 else 2
+
+    monkeypatch.setattr(device.runtime, "seconds", second_is_fastest)
+    outputs = cases.dense((cases.ROWS,), 8, 44, 70).graph()[:1]
+    tiles = [
+        tuning.best_tile(device.runtime, Compiled(device, outputs, 70).program.plan.step[0][0].kernel)
+        for _ in "12"
+    ]
+    kernel = Compiled(device, outputs, 70).program.plan.step[0][0].kernel
+    assert (len(set(timed)), len(timed)) == (3, 9)
+    assert tiles == [tuning.tile_choices(kernel, device.runtime.limits)[1]] * 2
+
+
+def training_program(model):
+    return next(program for key, program in model._state._programs.items() if key[0] == "train")
+
+
+def test_all_updates_are_one_launch_and_weight_gradients_fill_a_large_gpu(device, monkeypatch):
+    device.runtime.limits = replace(device.runtime.limits, units=132, argument_bytes=4096)
+    monkeypatch.setattr(tuning, "_CANDIDATES", 1)
+    model = networks.cnn(device="opencl")
+    model.fit(*networks.images(), 256, 0, verbose=False)
+    *earlier, last = training_program(model).commands
+
+    def moments(command):
+        return {buffer.home for buffer, _ in command.buffers if str(buffer.home).startswith("moment")}
+
+    assert (len(moments(last)), any(map(moments, earlier))) == (16, False)
+    assert [c.source.groups >= 132 for c in earlier if c.name.startswith("conv_kernel_grad")] == [True, True]
+
+
+def test_no_step_waits_on_the_host_and_arguments_are_bound_once(device, monkeypatch):
+    model, calls = networks.classifier(device="opencl"), []
+    monkeypatch.setattr("adamas.training.pacing.Pace.runs", lambda _, start, stop: [slice(start, stop)])
+    for method in ("record", "upload", "download", "finish"):
+        real = getattr(device.runtime, method)
+        monkeypatch.setattr(
+            device.runtime, method, lambda *a, m=method, real=real: calls.append(m) or real(*a)
+        )
+    model.fit(*networks.points(1600), 16, 2, metrics=["accuracy"], verbose=False)
+    assert calls == ["record", "upload", "download", "upload", "download"]
+
+
+@pytest.mark.parametrize("why", ["too large", "the allocation fails"])
+def test_data_that_does_not_fit_is_streamed_with_the_same_bits(device, monkeypatch, why):
+    (x, y), resident, streamed = networks.points(500), *(networks.classifier(device="opencl") for _ in "12")
+    x, options = (
+        x.astype(np.float64),
+        {"batch_size": 16, "epochs": 2, "metrics": ["accuracy"], "verbose": False},
+    )
+    history = resident.fit(x, y, **options)
+    monkeypatch.setattr(rings, "_HALF_STEPS", 3)
+    real = device.runtime.allocate
+
+    def allocate(size):
+        if size == 500 * 4 * 4:
+            assert why == "the allocation fails"
+            raise OutOfMemoryError
+        return real(size)
+
+    monkeypatch.setattr(device.runtime, "allocate", allocate)
+    if why == "too large":
+        monkeypatch.setattr(device.runtime, "free_bytes", lambda: 15_000)
+    assert streamed.fit(x, y, **options) == history
+    assert networks.same_weights(streamed, resident)
+    assert training_program(streamed)._rings.input_bytes > training_program(resident)._rings.input_bytes
+
+
+def test_data_leaves_the_device_after_fit_and_a_dropped_model_leaves_nothing(device):
+    free = device.free_bytes()
+    model = networks.classifier(device="opencl")
+    model.fit(*networks.points(), 16, metrics=["accuracy"], verbose=False)
+    held = device.free_bytes()
+    model.fit(*networks.points(500), 16, verbose=False)
+    gc.collect()
+    assert device.free_bytes() == held < free
+    del model
+    gc.collect()
+    assert device.free_bytes() == free
+
+
+def test_a_failed_build_is_a_clear_error_that_leaves_the_weights(device):
+    model, dialect = networks.classifier(device="opencl"), device.runtime.dialect
+    device.runtime.dialect = replace(dialect, barrier="no_such_function();")
+    with pytest.raises(ad.AdamasError, match=r"(?s)could not build a kernel.*no_such_function"):
+        model.fit(*networks.points(), 16, metrics=["accuracy"], verbose=False)
+    assert networks.same_weights(model, networks.classifier())
+    device.runtime.dialect = dialect
+    assert model.fit(*networks.points(), 16, metrics=["accuracy"], verbose=False)["loss"][0] > 0
+
+
+def test_exhausted_memory_is_a_clear_error_that_leaves_the_weights(device):
+    model = ad.Sequential([ad.Input((1,)), ad.Dense(200_000, "relu"), ad.Dense(1)], seed=0, device="opencl")
+    before = model.get_weights()
+    with pytest.raises(ad.AdamasError, match=r"needs [\d,.]+ GB, but the opencl:0 device has [\d.]+ GB free"):
+        model.fit(np.zeros(10**6), np.zeros(10**6), 10**6, loss="mse")
+    with pytest.raises(OutOfMemoryError, match=r"could not allocate 10,000.000 GB"), device.runtime.session():
+        device.runtime.allocate(10**13)
+    assert networks.same_weights(model, before)
+
+
+def test_a_profile_times_each_launch_and_changes_nothing(device):
+    model = networks.classifier(device="opencl")
+    profile = model.profile(*networks.points(), batch_size=16, steps=2, metrics=["accuracy"])
+    assert all(kernel.seconds > 0 for kernel in profile.kernels)
+    assert profile.kernels[1].gflops * 1e9 * profile.kernels[1].seconds == pytest.approx(2 * 16 * 4 * 8)
+    assert networks.same_weights(model, networks.classifier())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_after_fork_a_gpu_gives_a_clear_error():
+    script = """
+        import os
+        model = networks.classifier(device="opencl")
+        if os.fork() == 0:
+            for use in (model.get_weights, lambda: networks.classifier(device="opencl")):
+                try:
+                    use()
+                except ad.AdamasError as error:
+                    print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        print(len(model.get_weights()))
+    """
+    assert re.fullmatch(r'(.*before this process was forked.*"spawn".*\n){2}4', output_of(script))
