@@ -1,0 +1,130 @@
+"""CUDA kernels as a large GPU would be given them, and what NVRTC makes of them.
+
+The tests compile a sample. To compile all: `python -m tests.cuda.kernels sm_75 sm_90`.
+"""
+
+import re
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+import adamas as ad
+from adamas.compiler.plan import Arena, Computation, launches
+from adamas.devices.cuda import compiler
+from adamas.devices.gpu.commands import commands, module_text
+from adamas.devices.gpu.device import gpu_plan
+from adamas.devices.gpu.records import Layout
+from adamas.kernels.c import CUDA
+from adamas.kernels.gpu.families import generate, tile_choices
+from adamas.kernels.gpu.limits import Limits
+from adamas.kernels.gpu.products import PRODUCTS
+from adamas.kernels.gpu.source import Part, Passing, source
+from adamas.kernels.gpu.tiles import TILES
+from adamas.kernels.gpu.transfer import transfer
+from adamas.training import steps
+from benchmarks.contenders.with_adamas import translate
+from benchmarks.workloads import PIXEL_SCALE, WORKLOADS
+from tests.support.cases import CASES
+
+LIMITS = Limits(units=132, threads=1024, local_bytes=48 << 10, argument_bytes=4096)
+_REPORT = re.compile(
+    r"Function properties for (\w+)\s.*?(\d+) bytes stack frame, (\d+) bytes spill stores, "
+    r"(\d+) bytes spill loads.*?Used (\d+) registers",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Usage:
+    name: str
+    registers: int
+    spilled_bytes: int
+    """With the stack, which is as slow."""
+
+
+def usage(sources, architecture):
+    # Where there is a driver, NVRTC keeps a cache of its own, and what comes from there has no report.
+    options = [*compiler.options_for(architecture), "--ptxas-options=-v", "--no-cache"]
+    image, log = compiler.compile_source(module_text(sources, CUDA), options)
+    found = [Usage(name, int(used), sum(map(int, spilled))) for name, *spilled, used in _REPORT.findall(log)]
+    assert image.startswith(b"\x7fELF")
+    assert {each.name for each in found} == {each.name for each in sources}, log
+    return found
+
+
+def transfers():
+    ways = [Passing.POINTER, Passing.POINTER, Passing.OFFSET]
+    return [source([Part(transfer(LIMITS, feeding=way), ways)], CUDA) for way in (True, False)]
+
+
+def of_plan(plan, rank=0):
+    """With each product's likeliest tile, or a later one that tuning might choose."""
+    layout = Layout(plan)
+
+    def passing(buffer):
+        if buffer.home in layout.tables:
+            return Passing.BOTH
+        in_arena = isinstance(buffer.home, Arena) or buffer.home in layout.inputs | layout.outputs
+        return Passing.OFFSET if in_arena else Passing.POINTER
+
+    def tile_of(kernel):
+        return next(iter(tile_choices(kernel, LIMITS)[rank:]), None)
+
+    return [command.source for command in commands(plan, LIMITS, CUDA, passing, tile_of)]
+
+
+def case_plan(case):
+    outputs = {f"out{number}": value for number, value in enumerate(case.graph())}
+    return gpu_plan(Computation(outputs, case.batch), LIMITS)
+
+
+def training_plan(name):
+    workload = WORKLOADS[name]
+    layers = [ad.Input(workload.image_shape), ad.Rescaling(PIXEL_SCALE), *map(translate, workload.layers)]
+    model = ad.Sequential(layers, seed=0, device="cpu")
+    x, y = np.zeros((2, *workload.image_shape), np.uint8), np.arange(2)
+    objective, data = model._task(x, y, "cross_entropy", ["accuracy"], None, "signed")
+    network = model._state.network
+    scores = objective.of_rows(network, data)
+    step = steps.training(network, scores, False, ad.Adam().formula(), "uint8", workload.batch_size)
+    return gpu_plan(step, LIMITS)
+
+
+def products():
+    """For each kind of product, the one with the most arithmetic in the MNIST network's training step."""
+    by_flops = sorted(launches(training_plan("mnist_cnn").step), key=lambda launch: launch.flops)
+    found = {each.kernel.anchor.op: each.kernel for each in by_flops if tile_choices(each.kernel, LIMITS)}
+    assert set(found) == set(PRODUCTS)
+    return list(found.values())
+
+
+def tiled(kernel, tile):
+    return source([Part(generate(kernel, LIMITS, tile), [Passing.POINTER] * len(kernel.slots))], CUDA)
+
+
+def _everything():
+    yield "feed and drain", transfers()
+    yield "cases", [each for case in CASES for each in of_plan(case_plan(case))]
+    yield "tiles", [tiled(kernel, tile) for kernel in products() for tile in TILES]
+    for name in WORKLOADS:
+        plan = training_plan(name)
+        yield name, [each for rank in range(3) for each in of_plan(plan, rank)]
+
+
+def main(architectures):
+    spills = False
+    for name, sources in _everything():
+        for architecture in architectures:
+            found = usage(sources, architecture)
+            spilling = [each for each in found if each.spilled_bytes]
+            most = max(each.registers for each in found)
+            print(f"{name}, {architecture}: {len(found)} kernels, at most {most} registers", flush=True)
+            for each in spilling:
+                print(f"  spills: {each}")
+            spills |= bool(spilling)
+    return spills
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,62 @@
+"""Every kind of kernel compiles for the oldest architecture and for a recent one, and fits in registers."""
+
+from functools import cache
+
+import pytest
+
+from adamas.devices.cuda import compiler
+from adamas.kernels.gpu.source import Source
+from adamas.kernels.gpu.tiles import TILES
+from tests.cuda import kernels
+from tests.support.cases import CASES
+
+pytestmark = pytest.mark.usefixtures("nvrtc")
+
+
+@cache
+def _sample(name):
+    if name == "cases":  # Products are slow to compile, and the other samples are full of them.
+        plans = (kernels.case_plan(case) for case in CASES if not case.name.startswith(("conv", "dense")))
+        return kernels.transfers() + [each for plan in plans for each in kernels.of_plan(plan)]
+    if name == "tiles":  # Each tile once, and the one with the most registers for every product.
+        products = kernels.products()
+        pairs = [*zip(products * len(TILES), TILES, strict=False), *((each, TILES[0]) for each in products)]
+        return [kernels.tiled(*pair) for pair in pairs]
+    return kernels.of_plan(kernels.training_plan(name))
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("sample", ["cases", "tiles", "mnist_cnn"])
+def test_kernels_compile_without_spills(sample, architecture):
+    assert [each for each in kernels.usage(_sample(sample), architecture) if each.spilled_bytes] == []
+
+
+def test_a_kernel_that_spills_would_show():
+    # Room for 1,024 threads leaves each 64 registers, and this holds 100 numbers across a barrier.
+    text = """extern "C" __global__ __launch_bounds__(1024, 1) void hoard(volatile float* x) {
+        float held[100];
+        _Pragma("unroll") for (int i = 0; i < 100; i++) held[i] = x[threadIdx.x + i];
+        __syncthreads();
+        _Pragma("unroll") for (int i = 0; i < 100; i++) x[threadIdx.x + i] = held[99 - i];
+    }"""
+    (usage,) = kernels.usage([Source("hoard", text, 1, 1024)], "sm_75")
+    assert usage.spilled_bytes > 0
+
+
+def test_only_explicit_multiply_adds_are_fused_and_denormals_are_flushed():
+    source = (
+        'extern "C" __global__ void f(float* x) { x[0] = x[1] * x[2] + x[3]; x[4] = fmaf(x[5], x[6], x[7]); }'
+    )
+    ptx = compiler.cached_image(source, "compute_75")
+    assert ptx.endswith(b"\0")
+    assert (ptx.count(b"fma.rn.ftz.f32"), ptx.count(b"mul.rn.ftz.f32")) == (1, 1)
+
+
+def test_images_are_cached_by_source_architecture_and_compiler(monkeypatch):
+    built = []
+    monkeypatch.setattr(compiler, "compile_source", lambda *given: (built.append(given) or b"image", ""))
+    for source, architecture in [("a", "sm_75"), ("a", "sm_75"), ("b", "sm_75"), ("a", "sm_90")]:
+        compiler.cached_image(source, architecture)
+    monkeypatch.setattr(compiler, "version", lambda: (99, 0))
+    compiler.cached_image("a", "sm_75")
+    assert len(built) == 4

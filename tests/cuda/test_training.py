@@ -1,0 +1,95 @@
+"""The real host code, bindings and NVRTC, on the stand-in driver."""
+
+import pytest
+
+
+@pytest.mark.parametrize("streamed", [False, True], ids=["resident", "streamed"])
+def test_training_reaches_the_cpus_weights(on_standin, streamed):
+    on_standin(f"""
+        scenes.run_epochs_whole()
+        gpu.configure(reported_free={100 if streamed else -1})
+        model, reference = scenes.cnn("cuda"), scenes.cnn("cpu")
+        rows = 300 * scenes.BATCH + 1  # The ring holds 256 steps, and the last step is short.
+        scenes.assert_close(scenes.fit(model, rows), scenes.fit(reference, rows))
+        (program,) = model._state._programs.values()
+        assert (program._rings.input_bytes > program._layout.input_bytes) == {streamed}
+        scenes.assert_close(scenes.fit(model, epochs=2), scenes.fit(reference, epochs=2))
+        scenes.assert_same_weights(model, reference)
+    """)
+
+
+def test_each_step_is_one_graph_launch_and_waits_for_nothing(on_standin):
+    on_standin("""
+        scenes.run_epochs_whole()
+        model = scenes.cnn("cuda")
+        scenes.fit(model, rows=20 * scenes.BATCH, epochs=2)
+        calls = gpu.calls()
+        assert calls.count("cuStreamBeginCapture") == 1
+        first = calls.index("cuGraphLaunch")
+        assert calls[first : first + 20] == ["cuGraphLaunch"] * 20
+        assert calls.count("cuGraphLaunch") == 40
+        assert not {"cuLaunchKernel", "cuMemAlloc", "cuMemHostAlloc"} & set(calls[first:])
+    """)
+
+
+def test_a_missing_wait_between_the_streams_would_show(on_standin):
+    on_standin("""
+        model, (x, _) = scenes.cnn("cuda"), scenes.images(6)
+        expected = scenes.cnn("cpu").predict(x)
+        scenes.assert_close(model.predict(x[:3]), expected[:3])
+        gpu.configure(ignores_waits=1)
+        assert not np.allclose(model.predict(x[3:]), expected[3:])
+    """)
+
+
+def test_threads_predict_at_once_and_leave_no_context_current(on_standin):
+    on_standin("""
+        from concurrent.futures import ThreadPoolExecutor
+        from adamas.devices.cuda.bindings import driver
+
+        models, (x, _) = [scenes.cnn("cuda"), scenes.cnn("cuda")], scenes.images(24)
+
+        def predict(row):
+            result = models[row % 2].predict(x[row])
+            assert not int(driver("cuCtxGetCurrent"))
+            return result
+
+        with ThreadPoolExecutor(4) as pool:
+            scenes.assert_close(np.array(list(pool.map(predict, range(24)))), scenes.cnn("cpu").predict(x))
+    """)
+
+
+def test_training_goes_on_after_pickling_and_moving(on_standin):
+    on_standin("""
+        import pickle
+
+        model, reference = scenes.cnn("cpu"), scenes.cnn("cpu")
+        scenes.fit(reference, epochs=4)
+        scenes.fit(model)
+        scenes.fit(model.to("cuda"))
+        model = pickle.loads(pickle.dumps(model))
+        assert model.device == "cuda:0"
+        scenes.fit(model)
+        scenes.fit(model.to("cpu"))
+        scenes.assert_same_weights(model, reference)
+    """)
+
+
+def test_a_gpu_newer_than_nvrtc_is_given_ptx(on_standin):
+    on_standin("""
+        gpu.configure(capability=200)
+        x, _ = scenes.images(3)
+        scenes.assert_close(scenes.cnn("cuda").predict(x), scenes.cnn("cpu").predict(x))
+    """)
+
+
+def test_kernels_are_timed_by_events(on_standin):
+    on_standin("""
+        from adamas.devices.gpu.runtime import Call
+
+        runtime = scenes.runtime()
+        with runtime.session():
+            call = Call(runtime.build(scenes.KERNELS), "fill", 1, 4, [runtime.allocate(64)], [0])
+            assert runtime.seconds(call) == pytest.approx(1e-3)  # The stand-in's time for any kernel.
+        scenes.cnn("cuda").profile(scenes.images(3)[0], batch_size=128, steps=1)
+    """)
