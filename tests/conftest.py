@@ -54,3 +54,9 @@ def torch():
         missing("PyTorch is not installed")
     torch.set_num_threads(1)
     return torch
+
+
+@pytest.fixture
+def no_later_snapshot(monkeypatch):
+    """However slow the machine, divergence goes back to where `fit` began."""
+    monkeypatch.setattr("adamas.training.snapshot._SECONDS", float("inf"))

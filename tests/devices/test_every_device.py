@@ -145,6 +145,7 @@ def test_one_seed_gives_the_same_bits_in_one_fit_or_two(name):
     assert networks.same_weights(whole, halves)
 
 
+@pytest.mark.usefixtures("no_later_snapshot")
 def test_bad_rows_and_divergence_are_handled_alike(name):
     model = networks.identity(device=name)
     assert np.isnan(model.predict([[1], [np.inf], [2], [np.nan]])).ravel().tolist() == [

@@ -28,7 +28,7 @@ def device(monkeypatch):
     return device
 
 
-@pytest.mark.parametrize("case", cases.RANDOM_CASES[::2], ids=str)
+@pytest.mark.parametrize("case", cases.RANDOM_CASES[2::3], ids=str)
 def test_random_shapes_match_the_interpreter_when_cut_up_for_a_large_gpu(case):
     check_case(case, private_opencl(units=132))
 

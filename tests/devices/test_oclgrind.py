@@ -26,7 +26,9 @@ def oclgrind(opencl, tmp_path):
 
     def run(*arguments):
         command = [sys.executable, "-m", "tests.support.oclgrind", *arguments]
-        done = subprocess.run(command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=ROOT, env=os.environ | settings, capture_output=True, text=True, timeout=600
+        )
         return done.stdout.split(), log.read_text() + done.stderr
 
     return run

@@ -17,8 +17,7 @@ from adamas.devices.gpu.device import gpu_plan
 from adamas.devices.gpu.memory import as_bytes
 from adamas.devices.gpu.runtime import Call
 from adamas.graph.interpreter import interpret
-from adamas.kernels.gpu import families
-from adamas.kernels.gpu.frame import Grid
+from adamas.kernels.gpu import families, products
 from adamas.kernels.gpu.source import Passing
 from adamas.kernels.gpu.target import GpuTarget
 from adamas.kernels.gpu.tiles import TILES
@@ -76,7 +75,8 @@ def main(what, sabotage=None):
     if sabotage == "no barriers":
         runtime.dialect = replace(runtime.dialect, barrier="")
     if sabotage == "no bounds":
-        Grid.inside = lambda self, *bounds: np.errstate()
+        patch = products._patch
+        products._patch = lambda *arguments: (patch(*arguments)[0], [])
 
     def choices(kernel):
         return families.tile_choices(kernel, runtime.limits)

@@ -188,6 +188,7 @@ def test_a_refused_fit_leaves_the_model_as_it_was(options, message):
     assert refused.fit(x, y, verbose=False) == untouched.fit(x, y, verbose=False)
 
 
+@pytest.mark.usefixtures("no_later_snapshot")
 def test_divergence_names_the_step_and_restores_weights_and_optimizer():
     model, twin, x = identity(), identity(), np.ones(9)
     for each in (model, twin):
@@ -199,6 +200,7 @@ def test_divergence_names_the_step_and_restores_weights_and_optimizer():
     assert model.fit([1, 2], [3, 4], 1, verbose=False) == twin.fit([1, 2], [3, 4], 1, verbose=False)
 
 
+@pytest.mark.usefixtures("no_later_snapshot")
 def test_a_weight_that_overflows_in_the_last_step_is_divergence():
     model = identity()
     with pytest.raises(ad.DivergenceError, match="no longer finite after step 1"):
@@ -245,6 +247,7 @@ def test_progress_is_a_bar_on_a_terminal(monkeypatch):
     assert re.search(r"epoch 1/1 .*━.*samples/s  \d+:\d\d left", terminal.getvalue())
 
 
+@pytest.mark.usefixtures("no_later_snapshot")
 def test_divergence_under_a_new_optimizer_brings_back_the_old_one():
     model, twin = classifier(), classifier()
     for each in (model, twin):

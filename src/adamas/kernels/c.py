@@ -125,6 +125,13 @@ def _width(*indices: Index) -> int:
     return 32 if max(reaches) < 2**31 else 64
 
 
+def _unrolling(count: Index, body: list[Statement]) -> int:
+    """Left to itself, a compiler unrolls long loops until their loads take every register, or spill."""
+    if any(statement.op == "barrier" for statement in body):
+        return 1
+    return count.constant if count.is_constant and count.constant <= _MOST_UNROLLED else 4
+
+
 class _Renderer:
     def __init__(self, k: Builder, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -186,10 +193,7 @@ class _Renderer:
         match statement.parts:
             case "loop", name, count:
                 head = f"for (i{_width(count)} {name} = 0; {name} < {self.index(count)}; {name}++)"
-                if any(inner.op == "barrier" for inner in statement.body):
-                    self.lines.append("#pragma unroll 1")  # Unrolled, a product's slices spill registers.
-                elif count.is_constant and count.constant <= _MOST_UNROLLED:
-                    self.lines.append("#pragma unroll")
+                self.lines.append(f"#pragma unroll {_unrolling(count, statement.body)}")
                 self.nested(head, statement)
             case "if", condition:
                 self.nested(f"if ({_lanes(condition)[0]})", statement)

@@ -62,6 +62,6 @@ class Rings:
                 under_way.append((wait, received, outputs))
             while under_way:
                 collect()
-        except KeyboardInterrupt:
+        except BaseException:
             runtime.finish()  # The next run must find the rings idle.
             raise
