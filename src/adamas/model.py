@@ -32,6 +32,8 @@ class Model:
     """A network and its weights, on a device. `Sequential` and `load` make one."""
 
     _state: State
+    _is_automatic = False
+    """Whether the device was left to Adamas, in which case a pickle leaves it to where it is opened."""
 
     @strict
     def fit(
@@ -153,6 +155,7 @@ class Model:
     def to(self, device: str) -> Self:
         """Move the model, with its training state, and return it."""
         self._state = storage.move(self._state, open_device(device))
+        self._is_automatic = device == "auto"
         return self
 
     @strict
@@ -161,10 +164,11 @@ class Model:
         storage.save(self._state, filepath)
 
     def __getstate__(self) -> tuple[storage.Parcel, str]:
-        return storage.pack(self._state), self.device
+        return storage.pack(self._state), "auto" if self._is_automatic else self.device
 
     def __setstate__(self, pickled: tuple[storage.Parcel, str]) -> None:
         self._state = storage.unpack(pickled[0], open_device(pickled[1]))
+        self._is_automatic = pickled[1] == "auto"
 
     def _task(
         self,
@@ -216,10 +220,12 @@ class Sequential(Model):
             for number, (weight, draw) in enumerate(zip(network.weights, initializers, strict=True))
         )
         self._state = State(network, seed, open_device(device), weights)
+        self._is_automatic = device == "auto"
 
 
 def load(filepath: str | os.PathLike[str], device: str = "auto") -> Model:
     """Read a model that `save` wrote. Nothing in the file is executed."""
     model = Model()
     model._state = storage.load(filepath, open_device(device))
+    model._is_automatic = device == "auto"
     return model

@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 import adamas as ad
 from adamas.devices import choice
+from adamas.devices.base import AbsentError
 from examples.interpreter_device.adamas_interpreter import InterpreterDevice
 from tests.support import networks
 from tests.support.processes import ROOT, output_of
@@ -64,6 +66,25 @@ def test_auto_falls_back_to_the_cpu_aloud(with_gpus, capsys):
 def test_auto_passes_over_a_device_that_is_not_a_gpu(with_gpus, capsys):
     with_gpus(True)[0].is_gpu = False
     assert (choice.automatic_choice(), capsys.readouterr().err) == ("cpu", "")
+
+
+@pytest.mark.parametrize("kind", [ad.AdamasError, AbsentError])
+def test_auto_reports_a_broken_driver_but_not_an_absent_one(with_gpus, capsys, kind):
+    def count():
+        raise kind("No luck.")
+
+    with_gpus()
+    sys.modules["pretend"].count = count
+    said = "" if kind is AbsentError else "Adamas is not using cuda. No luck.\nAdamas chose the cpu.\n"
+    assert (choice.automatic_choice(), capsys.readouterr().err) == ("cpu", said)
+
+
+def test_a_pickled_model_whose_device_was_chosen_for_it_opens_where_there_is_no_gpu(with_gpus):
+    with_gpus(True)
+    pickled = pickle.dumps(model := networks.classifier(device="auto"))
+    with_gpus()
+    choice.automatic_choice.cache_clear()
+    assert (model.device, pickle.loads(pickled).device) == ("cuda:0", "cpu")
 
 
 def devices(**environment):

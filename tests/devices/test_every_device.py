@@ -9,16 +9,19 @@ import pytest
 
 import adamas as ad
 from adamas.devices import choice
+from adamas.devices.gpu.device import GpuDevice
 from adamas.graph import ops, windows
 from adamas.graph.gradients import gradients
+from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, as_float, parameter
 from adamas.graph.windows import Window
 from examples.interpreter_device import adamas_interpreter
 from tests.support import networks
 from tests.support.anywhere import Compiled, check_case, check_functions
-from tests.support.cases import CASES
+from tests.support.cases import CASES, conv
 from tests.support.guarded import assert_close
 
+WIDE = conv((11, 9), 16, 132, same=True, batch=2)
 CHOSEN = os.environ.get("ADAMAS_TEST_DEVICES")
 
 
@@ -44,6 +47,18 @@ def device(name):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_results_and_gradients_match_the_interpreter(case, device):
     check_case(case, device)
+
+
+def test_a_product_wider_than_any_tile_is_right_and_every_tile_gives_the_same_bits(device):
+    if not isinstance(device, GpuDevice):
+        check_case(WIDE, device)
+        return
+    outputs, arrays = WIDE.graph()[:3:2], WIDE.arrays(2)
+    results = [Compiled(GpuDevice(device.runtime, tile), outputs, 2)(arrays, 2) for tile in device.tiles()]
+    assert len(results) > 1
+    assert all(networks.same_weights(result, results[0]) for result in results)
+    for actual, expected in zip(results[0], interpret(outputs, arrays, 2), strict=True):
+        assert_close(actual, expected)
 
 
 def test_functions_are_within_a_few_ulps_over_all_of_float32(device):

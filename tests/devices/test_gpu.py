@@ -10,9 +10,8 @@ import pytest
 
 import adamas as ad
 import adamas.model
-from adamas.devices.gpu import program, rings, tuning
+from adamas.devices.gpu import rings, tuning
 from adamas.devices.gpu.runtime import OutOfMemoryError
-from adamas.kernels.gpu.tiles import TILES
 from tests.support import cases, networks
 from tests.support.anywhere import Compiled, check_case, private_opencl
 from tests.support.processes import output_of
@@ -39,16 +38,15 @@ def test_a_device_with_small_groups_and_little_local_memory_still_works():
         private_opencl(threads=8)
 
 
-def test_every_tile_gives_the_same_bits(monkeypatch):
-    case = cases.conv((11, 9), 12, 20, same=True)
-    outputs, results = case.graph()[:3:2], []
-    for tile in (t for t in TILES if t.threads <= private_opencl().runtime.limits.threads):
-        monkeypatch.setattr(
-            program, "best_tile", lambda runtime, k, tile=tile: tuning.best_tile(runtime, k) and tile
-        )
-        results.append(Compiled(private_opencl(), outputs, 3)(case.arrays(3), 3))
-    assert len(results) > 1
-    assert all(networks.same_weights(result, results[0]) for result in results)
+def test_a_kernel_too_heavy_for_its_group_is_built_again_with_fewer_threads(device, monkeypatch):
+    monkeypatch.setattr(device.runtime, "_most_threads", lambda _: 64)
+    check_case(cases.dense((cases.ROWS,), 4, 8, 9), device)
+    assert device.runtime.limits.threads == 64
+
+
+def test_indices_of_64_bits_give_the_same_results(device, monkeypatch):
+    monkeypatch.setattr("adamas.kernels.c._width", lambda *_: 64)
+    check_case(cases.conv((6, 5), 4, 8, strides=(2, 1), same=True), device)
 
 
 def test_the_search_takes_the_fastest_candidate_and_remembers_it(device, monkeypatch):
@@ -157,6 +155,41 @@ def test_exhausted_memory_is_a_clear_error_that_leaves_the_weights(device):
     with pytest.raises(OutOfMemoryError, match=r"could not allocate 10,000.000 GB"), device.runtime.session():
         device.runtime.allocate(10**13)
     assert networks.same_weights(model, before)
+
+
+@pytest.mark.usefixtures("no_later_snapshot")
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_device_that_fails_between_steps_leaves_the_last_snapshot(device, monkeypatch, is_lost):
+    model, twin = networks.classifier(device="opencl"), networks.classifier(device="opencl")
+    options = {"batch_size": 16, "metrics": ["accuracy"], "verbose": False}
+    for each in (model, twin):
+        each.fit(*networks.points(), **options)
+
+    def fail(*_):
+        raise ad.AdamasError("It broke.")
+
+    with monkeypatch.context() as patch:
+
+        def fail_after_the_steps(*_):
+            for method in ("write", "read") * is_lost:
+                patch.setattr(device.runtime, method, fail)
+            fail()
+
+        patch.setattr(device.runtime, "download", fail_after_the_steps)
+        with pytest.raises(
+            ad.AdamasError, match=r"It broke\. .* after step 4\." + " .* moved to the cpu" * is_lost
+        ):
+            model.fit(*networks.points(), **options)
+    assert model.device == ("cpu" if is_lost else "opencl:0")
+    assert networks.same_weights(model, twin)
+    expected = twin.fit(*networks.points(), **options)["loss"]
+    assert model.fit(*networks.points(), **options)["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_what_lives_on_the_host_is_not_charged_to_the_device(device, monkeypatch):
+    model = ad.Sequential([ad.Input((1,)), ad.Dense(1000)], seed=0, device="opencl")
+    monkeypatch.setattr(device.runtime, "free_bytes", lambda: 18 << 20)
+    assert model.predict(np.ones((6000, 1))).nbytes > device.free_bytes()
 
 
 def test_a_profile_times_each_launch_and_changes_nothing(device):

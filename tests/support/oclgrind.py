@@ -105,7 +105,7 @@ def main(what, sabotage=None):
             chosen = SMALL_CASES[6:7] if sabotage else SMALL_CASES
             reached = [run_apart(runtime, case, lambda k: next(iter(choices(k)), None)) for case in chosen]
         else:
-            case = cases.dense((cases.ROWS,), 4, 7, 6)
+            case = cases.dense((cases.ROWS,), 20, 7, 6)
             reached = [run_apart(runtime, case, lambda k, t=t: t if choices(k) else None) for t in TILES]
     print("done", *sorted(set().union(*reached)))
 

@@ -1,7 +1,7 @@
 """The boundary that every device implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.compiler.plan import Computation, Plan
+from adamas.devices.cpu import system
 from adamas.errors import AdamasError
 from adamas.graph.value import ANY
 
 Array = NDArray[Any]
 Memory = Any
 """An array that lives on a device. Only that device looks inside."""
+
+
+class AbsentError(AdamasError):
+    """There is no such hardware, driver or package here, as opposed to one that does not work."""
 
 
 @dataclass(frozen=True)
@@ -70,15 +75,23 @@ class Device(ABC):
 
     def require(self, size: int, purpose: str, remedy: str) -> None:
         """Refuse, before anything is allocated, what cannot fit."""
-        if size > _ALWAYS_FITS and size > (free := self.free_bytes()):
-            raise AdamasError(
-                f"{purpose} needs {size / 1e9:,.2f} GB, but the {self.name} device has "
-                f"{free / 1e9:,.2f} GB free. {remedy}"
-            )
+        _require(size, self.name, self.free_bytes, purpose, remedy)
 
     def require_for(self, computation: Computation, size: int) -> None:
         purpose = f"Running this network on batches of {computation.batch:,} rows"
         self.require(size, purpose, "Use a smaller batch_size or a smaller network.")
+
+
+def require_on_host(size: int, purpose: str, remedy: str) -> None:
+    _require(size, "cpu", system.free_memory, purpose, remedy)
+
+
+def _require(size: int, name: str, free_bytes: Callable[[], int], purpose: str, remedy: str) -> None:
+    if size > _ALWAYS_FITS and size > (free := free_bytes()):
+        raise AdamasError(
+            f"{purpose} needs {size / 1e9:,.2f} GB, but the {name} device has "
+            f"{free / 1e9:,.2f} GB free. {remedy}"
+        )
 
 
 def check_array(plan: Plan, name: str, array: Memory, rows: int, dtype: str) -> None:

@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Protocol
 
-from adamas.devices.base import Device
+from adamas.devices.base import AbsentError, Device
 from adamas.errors import AdamasError
 
 ENTRY_POINTS = "adamas.devices"
@@ -73,33 +73,38 @@ def open_device(name: str) -> Device:
         raise AdamasError(f'The device "{name}" is not available. {error}') from None
 
 
-def _gpus() -> Iterator[Device]:
+def _gpus() -> Iterator[Device | str]:
+    """Each real GPU, or else what is wrong with it."""
     for name, package in _TRIED_BY_AUTO.items():
         try:
             count = kind_named(name).count() if find_spec(package) else 0
-        except AdamasError:
+        except AdamasError as error:
+            yield from [f"{name}. {error}"] * (not isinstance(error, AbsentError))
             continue
         for index in range(count):
             try:
                 device = kind_named(name).open(index)
             except AdamasError as error:
-                _say(f"Adamas is not using {name}:{index}. {error}")
+                yield f"{name}:{index}. {error}"
             else:
                 yield from [device] * device.is_gpu
 
 
 @cache
 def automatic_choice() -> str:
-    """The first real GPU that passes its self-test, or else the CPU. Where there is a GPU, it says which."""
+    """The first real GPU that passes its self-test, or else the CPU. Where it finds a GPU, it says which."""
     seen = False
-    for device in _gpus():
+    for found in _gpus():
         from adamas.devices.selftest import known_fault
 
         seen = True
-        if not (fault := known_fault(device)):
-            _say(f"Adamas chose {device.name} ({device.description}).")
-            return device.name
-        _say(f"Adamas is not using {device.name}, which failed its self-test: {fault}")
+        if isinstance(found, str):
+            _say(f"Adamas is not using {found}")
+        elif fault := known_fault(found):
+            _say(f"Adamas is not using {found.name}, which failed its self-test: {fault}")
+        else:
+            _say(f"Adamas chose {found.name} ({found.description}).")
+            return found.name
     if seen:
         _say("Adamas chose the cpu.")
     return "cpu"

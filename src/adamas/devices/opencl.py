@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from adamas.devices.base import Array, Device
+from adamas.devices.base import AbsentError, Array, Device
 from adamas.devices.gpu.device import GpuDevice
-from adamas.devices.gpu.runtime import Call, OutOfMemoryError, Runtime, refuse_after_fork
+from adamas.devices.gpu.runtime import Call, GroupTooLargeError, OutOfMemoryError, Runtime, refuse_after_fork
 from adamas.errors import AdamasError
 from adamas.kernels.c import OPENCL
 from adamas.kernels.gpu.limits import Limits
@@ -50,7 +50,7 @@ def _discover() -> tuple[int, list[Any]]:
         except cl.Error:  # A driver whose hardware is absent.
             continue
     if not devices:
-        raise AdamasError(_NO_DRIVER)
+        raise AbsentError(_NO_DRIVER)
     return os.getpid(), sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
 
 
@@ -72,6 +72,7 @@ def _runtime(device: Any, index: int) -> Runtime:
 class _Allocation:
     def __init__(self, buffer: Any, size: int) -> None:
         self.buffer, self.size = buffer, size
+        self.landings: dict[int, _Allocation] = {}
 
 
 class OpenClRuntime(Runtime):
@@ -143,12 +144,22 @@ class OpenClRuntime(Runtime):
         self._cl.enqueue_copy(self._compute, array, allocation.buffer, src_offset=offset)
 
     def upload(self, allocation: _Allocation, offset: int, pinned: Array) -> None:
+        # Two queues may not use one buffer at once, even different parts of it, so each half lands apart.
+        if not allocation.landings:
+            half = allocation.size // 2
+            allocation.landings = {start: self.allocate(half) for start in (0, half)}
+        landing = allocation.landings[offset]
         # pyopencl waits for a copy when its event is dropped, so the event is kept until the next one.
-        self._sent = self._cl.enqueue_copy(
-            self._uploads, allocation.buffer, pinned, dst_offset=offset, is_blocking=False
-        )
+        self._sent = self._cl.enqueue_copy(self._uploads, landing.buffer, pinned, is_blocking=False)
         self._uploads.flush()
-        self._cl.enqueue_barrier(self._compute, wait_for=[self._sent])
+        self._cl.enqueue_copy(
+            self._compute,
+            allocation.buffer,
+            landing.buffer,
+            byte_count=pinned.nbytes,
+            dst_offset=offset,
+            wait_for=[self._sent],
+        )
 
     def download(self, allocation: _Allocation, offset: int, pinned: Array) -> Callable[[], None]:
         received = self._cl.enqueue_copy(
@@ -164,17 +175,27 @@ class OpenClRuntime(Runtime):
 
     def build(self, source: str) -> Any:
         """Drivers keep caches of their own, which know when the driver has changed."""
+        cl, device = self._cl, self._device
+        options = ["-w", "-cl-denorms-are-zero"]
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", self._cl.CompilerWarning)
+            warnings.simplefilter("ignore", cl.CompilerWarning)
             try:
-                return self._cl.Program(self._context, source).build(
-                    ["-cl-denorms-are-zero"], cache_dir=False
-                )
-            except self._cl.Error as error:
+                program = cl.Program(self._context, source).build(options, cache_dir=False)
+            except cl.Error as error:
                 raise AdamasError(
                     f"The driver of {self.name} ({self.description}) could not build a kernel. "
                     f"Update it, or use another device.\n{str(error)[:2000]}"
                 ) from None
+        for kernel in program.all_kernels():
+            wanted = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, device)[0]
+            if wanted > self._most_threads(kernel):
+                raise GroupTooLargeError(wanted)
+        return program
+
+    def _most_threads(self, kernel: Any) -> int:
+        return int(kernel.get_work_group_info(self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device))
 
     def _bound(self, call: Call) -> tuple[Any, tuple[int], tuple[int]]:
         kernel = self._cl.Kernel(call.module, call.name)

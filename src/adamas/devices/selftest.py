@@ -8,6 +8,7 @@ from adamas.compiler.plan import Computation
 from adamas.devices import cache
 from adamas.devices.base import Array, Device
 from adamas.devices.cpu.device import CpuDevice
+from adamas.devices.gpu.device import GpuDevice
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives, windows
 from adamas.graph.gradients import gradients
@@ -17,7 +18,7 @@ from adamas.graph.windows import Window
 
 _BATCH, _ROWS = 8, 13
 _TOLERANCE = 1e-4
-_WEIGHTS = {"first": (3, 3, 3, 8), "second": (3, 2, 8, 5), "dense": (45, 12)}
+_WEIGHTS = {"first": (3, 3, 3, 8), "second": (3, 2, 8, 5), "dense": (45, 132)}
 
 
 def _computation() -> Computation:
@@ -30,7 +31,7 @@ def _computation() -> Computation:
     x = windows.pool("average_pool", x, Window((2, 3)))
     (result,) = composites.expand([ops.log(ops.softmax(ops.reshape(x, (-1, 45)) @ dense))], training=True)
     updates = (
-        weight + 0.01 * slope for weight, slope in zip(weights, gradients(result, weights), strict=True)
+        weight + 0.001 * slope for weight, slope in zip(weights, gradients(result, weights), strict=True)
     )
     writes = {"result": result, **dict(zip(_WEIGHTS, updates, strict=True))}
     return Computation(writes, _BATCH, per_step=frozenset({"random_key", "first_row"}))
@@ -55,7 +56,7 @@ def _on_device(device: Device) -> dict[str, Array]:
     memory = {name: device.zeros(array.shape) for name, array in weights.items()}
     for name, array in weights.items():
         device.write(memory[name], array)
-    result = np.zeros((_ROWS, 12), np.float32)
+    result = np.zeros((_ROWS, 132), np.float32)
     device.build(_computation()).run(
         {**memory, **moving, "table": device.share(table), "result": result}, _ROWS
     )
@@ -80,7 +81,10 @@ def _key(device: Device) -> str:
 
 def _difference(device: Device) -> bytes:
     expected = _interpreted() if device.name == "cpu" else _on_device(CpuDevice())
-    for name, actual in _on_device(device).items():
+    ways = [device]
+    if isinstance(device, GpuDevice) and device.is_gpu:  # Shapes this small would take only small tiles.
+        ways.append(GpuDevice(device.runtime, device.tiles()[0]))
+    for name, actual in (result for way in ways for result in _on_device(way).items()):
         error = np.abs(actual - expected[name]).max() / np.abs(expected[name]).max()
         if not error <= _TOLERANCE:
             return f"its results are wrong, by {error:.2g} of their size.".encode()

@@ -1,10 +1,13 @@
 """The loop over epochs."""
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from adamas.devices.base import Array
+from adamas.errors import AdamasError, DivergenceError
 from adamas.training.inference import Evaluation
 from adamas.training.objective import Habits
 from adamas.training.pacing import Interruptions, Pace
@@ -28,32 +31,62 @@ def fit(
 ) -> History:
     state, names = trainer.state, trainer.objective.names
     history = History({name: [] for name in (*names, *(f"val_{name}" for name in names if validation))})
+
+    def means() -> dict[str, float]:
+        progress = state.progress
+        return {name: total / progress.rows_done for name, total in zip(names, progress.totals, strict=True)}
+
     with state.changing(), Interruptions() as interruptions, reporter:
+
+        @contextmanager
+        def unbroken() -> Iterator[None]:
+            with interruptions.held(), state.whole:
+                yield
+
         snapshot, pace = Snapshot(state), Pace(trainer.batch)
-        with interruptions.held(), state.whole:
-            _adopt(trainer, shuffle)
-        try:
+        with _protected(snapshot, unbroken):
+            with unbroken():
+                _adopt(trainer, shuffle)
             for _ in range(epochs):
                 order = _order(trainer, shuffle)
                 reporter.start_epoch(state.progress.rows_done)
                 for run in pace.runs(state.progress.rows_done, trainer.rows):
-                    with interruptions.held(), state.whole:
+                    with unbroken():
                         _advance(trainer, order[run], snapshot)
-                    reporter.advance(
-                        run.stop, {n: t / run.stop for n, t in zip(names, state.progress.totals, strict=True)}
-                    )
+                    reporter.advance(run.stop, means())
 
-                results = {n: t / trainer.rows for n, t in zip(names, state.progress.totals, strict=True)}
+                results = means()
                 state.progress = _next_epoch(state.progress, len(names))
                 if validation:
                     results |= {f"val_{name}": result for name, result in validation().items()}
                 for name, result in results.items():
                     history[name].append(result)
                 reporter.end_epoch(results)
-        finally:
-            with interruptions.held(), state.whole:
-                snapshot.check()
     return history
+
+
+@contextmanager
+def _protected(snapshot: Snapshot, unbroken: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """However the block ends, the weights are finite and belong to one step."""
+
+    def check() -> None:
+        with unbroken():
+            snapshot.check()
+
+    try:
+        try:
+            yield
+        except AdamasError:
+            raise
+        except BaseException:
+            check()
+            raise
+        check()
+    except DivergenceError:
+        raise
+    except AdamasError as error:
+        with unbroken():
+            snapshot.recover(error)
 
 
 def _adopt(trainer: Trainer, shuffle: bool) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adamas.devices.base import Array, Program
+from adamas.devices.base import Array, Program, require_on_host
 from adamas.errors import AdamasError
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
 from adamas.nn.arguments import whole
@@ -51,7 +51,7 @@ def predict(state: State, given: object, batch_size: int | None, out: Array | No
     ):
         y = np.asarray(out).reshape(shape)
     else:
-        state.device.require(
+        require_on_host(
             4 * len(x) * state.network.output.size, "The predictions", "Predict fewer rows at once."
         )
         y = np.empty(shape, np.float32)
@@ -115,7 +115,7 @@ def gradients(state: State, objective: Objective, examples: Examples) -> tuple[f
         batch,
     )
     program = state.program(("gradients", *form), lambda: steps.differentiating(network, *form))
-    state.require(2, "The gradients of")
+    state.require("Differentiating", held=1, copied=1)
     names = steps.gradient_names(network)
     sums = {
         name: device.zeros(weight.value.shape) for name, weight in zip(names, network.weights, strict=True)

@@ -6,7 +6,8 @@ from typing import NoReturn
 import numpy as np
 
 from adamas.devices.base import Array, Memory
-from adamas.errors import DivergenceError
+from adamas.devices.choice import open_device
+from adamas.errors import AdamasError, DivergenceError
 from adamas.training.arrays import is_finite
 from adamas.training.state import State
 
@@ -27,9 +28,10 @@ class Snapshot:
 
     def _take(self) -> None:
         state = self._state
+        # All is read before any is kept, so that a device that fails meanwhile leaves the last one whole.
+        arrays = {name: state.device.read(memory) for name, memory in self._memory.items()}
         self._settings = state.progress, state.optimizer, state.moments, state.habits
-        for name, memory in self._memory.items():
-            array = state.device.read(memory)
+        for name, array in arrays.items():
             if name not in self._arrays:
                 self._arrays[name] = np.empty_like(array)
             self._arrays[name][...] = array
@@ -48,13 +50,29 @@ class Snapshot:
             )
 
     def go_back(self, why: str) -> NoReturn:
+        self._restore()
+        raise DivergenceError(
+            f"Training diverged: {why}. {self._outcome()} "
+            "Lower the learning rate, or scale the inputs and targets."
+        )
+
+    def recover(self, error: AdamasError) -> NoReturn:
+        """The device failed, perhaps in the middle of a step, and perhaps for good."""
+        moved = ""
+        try:
+            self._restore()
+        except AdamasError:
+            self._state.move_to(open_device("cpu"), self._arrays)
+            moved = " The model has been moved to the cpu."
+        raise AdamasError(f"{error} {self._outcome()}{moved}") from None
+
+    def _restore(self) -> None:
         state = self._state
         state.progress, state.optimizer, state.moments, state.habits = self._settings
         for name, memory in self._memory.items():
             state.device.write(memory, self._arrays[name])
-        step = state.progress.step
-        raise DivergenceError(
-            f"Training diverged: {why}. The weights and the optimizer are back as they were "
-            f"{f'after step {step}' if step else 'before the first step'}. "
-            "Lower the learning rate, or scale the inputs and targets."
-        )
+
+    def _outcome(self) -> str:
+        step = self._state.progress.step
+        when = f"after step {step}" if step else "before the first step"
+        return f"The weights and the optimizer are back as they were {when}."

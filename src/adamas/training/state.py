@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from adamas.compiler.plan import Computation
-from adamas.devices.base import Array, Device, Memory, Program
+from adamas.devices.base import Array, Device, Memory, Program, require_on_host
 from adamas.errors import AdamasError
 from adamas.graph import counter
 from adamas.nn.network import Network
@@ -55,7 +55,7 @@ class State:
         self.network = network
         self.seed = seed
         self.device = device
-        self.require(2, "Holding")
+        self.require("Holding", held=1, copied=1)
         self.weights = self.hold(
             zip((name_of(weight.value) for weight in network.weights), weights, strict=True)
         )
@@ -67,10 +67,18 @@ class State:
         self._programs: dict[Hashable, Program] = {}
         self._locks: dict[int, _Locks] = {}
 
-    def require(self, copies: int, purpose: str) -> None:
+    def require(self, purpose: str, *, held: int, copied: int) -> None:
+        """Refuse unless this many more copies of the weights fit on the device, and on the host."""
         count = self.network.parameter_count
-        self.device.require(
-            4 * copies * count, f"{purpose} this network's {count:,} parameters", "Make it smaller."
+        words = f"{purpose} this network's {count:,} parameters", "Make it smaller."
+        require_on_host(4 * count * (copied + held * (self.device.name == "cpu")), *words)
+        self.device.require(4 * count * held, *words)
+
+    def move_to(self, device: Device, arrays: Mapping[str, Array]) -> None:
+        """Go on with these weights and moments on another device, without reading the present one."""
+        self.device, self._programs = device, {}
+        self.weights, self.moments = (
+            self.hold((n, arrays[n]) for n in old) for old in (self.weights, self.moments)
         )
 
     def hold(self, arrays: Iterable[tuple[str, Array]]) -> dict[str, Memory]:

@@ -24,8 +24,8 @@ class Trainer:
         self.state, self.objective, self.optimizer = state, objective, optimizer
         self.rows = len(examples)
         self.batch = batch_for(state.network, batch_size, self.rows)
-        # The moments, and a snapshot of them and of the weights.
-        state.require(2 * optimizer.moments + 1, "Training")
+        new_moments = optimizer.moments * (optimizer != state.optimizer)
+        state.require("Training", held=new_moments, copied=1 + optimizer.moments)  # Copied for the snapshot.
         scores = objective.of_rows(state.network, examples)
         form = (scores, examples.weights is not None, optimizer.formula(), examples.x.dtype.name, self.batch)
         self.program = state.program(("train", *form), lambda: steps.training(state.network, *form))

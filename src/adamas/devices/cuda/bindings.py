@@ -4,6 +4,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
+from adamas.devices.base import AbsentError
 from adamas.errors import AdamasError
 
 INSTALL = 'In a clone of Adamas: pip install ".[cuda]"'
@@ -37,7 +38,7 @@ class Library:
         try:
             return import_module(f"cuda.bindings.{self._name}")
         except ImportError as error:
-            raise AdamasError(f"CUDA needs the cuda-bindings package ({error}). {INSTALL}") from None
+            raise AbsentError(f"CUDA needs the cuda-bindings package ({error}). {INSTALL}") from None
 
     def __call__(self, function: str, *arguments: object) -> Any:
         """The function's result, or a list if it has none or several."""

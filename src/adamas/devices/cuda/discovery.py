@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from functools import cache
 
+from adamas.devices.base import AbsentError
 from adamas.devices.cuda import compiler
 from adamas.devices.cuda.bindings import INSTALL_12, CudaError, NotLoadedError, driver
 from adamas.errors import AdamasError
@@ -17,7 +18,6 @@ _NO_GPU = (
 )
 _REINSTALL = "Install the NVIDIA driver for your GPU, restart the machine, and see that nvidia-smi works."
 _START_FAULTS = {
-    "CUDA_ERROR_NO_DEVICE": _NO_GPU,
     "CUDA_ERROR_NOT_INITIALIZED": (
         "The NVIDIA driver would not start. That happens in a process that was forked from one that had "
         'used CUDA: start workers with the "spawn" method. Otherwise, see that nvidia-smi works.'
@@ -46,15 +46,17 @@ def start_driver() -> Started:
         driver("cuInit", 0)
         gpus = driver("cuDeviceGetCount")
     except NotLoadedError as error:
-        raise AdamasError(
+        raise AbsentError(
             f"No NVIDIA driver for CUDA 12 or later was found. If this machine has an NVIDIA GPU, "
             f"install its driver. ({error})"
         ) from None
     except CudaError as error:
+        if error.status == "CUDA_ERROR_NO_DEVICE":
+            raise AbsentError(_NO_GPU) from None
         usual = f"The NVIDIA driver would not start ({error}). {_REINSTALL}"
         raise AdamasError(_START_FAULTS.get(error.status, usual)) from None
     if not gpus:
-        raise AdamasError(_NO_GPU)
+        raise AbsentError(_NO_GPU)
     return Started(os.getpid(), gpus)
 
 

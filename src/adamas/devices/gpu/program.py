@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from adamas.compiler.plan import Arena, Buffer, Plan, launches
+from adamas.compiler.plan import Arena, Buffer, Kernel, Plan, launches
 from adamas.devices.base import KernelTime, Memory, Program, check_array
 from adamas.devices.gpu.commands import Command, commands, module_text
 from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
 from adamas.devices.gpu.records import Layout
 from adamas.devices.gpu.rings import Piece, Rings
 from adamas.devices.gpu.runtime import Call, OutOfMemoryError, Runtime
-from adamas.devices.gpu.tuning import best_tile
 from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, source
+from adamas.kernels.gpu.tiles import Tile
 from adamas.kernels.gpu.transfer import UNIT_BYTES, transfer
 from adamas.kernels.index import ceil_div
 
@@ -25,7 +25,9 @@ _DATA_SHARE = (
 
 
 class GpuProgram(Program):
-    def __init__(self, plan: Plan, layout: Layout, runtime: Runtime) -> None:
+    def __init__(
+        self, plan: Plan, layout: Layout, runtime: Runtime, tile_of: Callable[[Kernel], Tile | None]
+    ) -> None:
         self.plan, self._layout, self._runtime = plan, layout, runtime
         self._outputs_at = layout.streamed_input_bytes
         self._temporaries_at = self._outputs_at + layout.output_bytes
@@ -35,7 +37,7 @@ class GpuProgram(Program):
         self._orders = _orders(plan)
 
         limits, dialect = runtime.limits, runtime.dialect
-        self.commands = list(commands(plan, limits, dialect, self._passing, partial(best_tile, runtime)))
+        self.commands = list(commands(plan, limits, dialect, self._passing, tile_of))
         ways = [Passing.POINTER, Passing.POINTER, Passing.OFFSET]
         self._transfers = [
             source([Part(transfer(limits, feeding=way), ways)], dialect) for way in (True, False)

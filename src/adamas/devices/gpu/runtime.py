@@ -23,6 +23,14 @@ class OutOfMemoryError(AdamasError):
     """The device could not allocate. It is still usable."""
 
 
+class GroupTooLargeError(Exception):
+    """Once built, a kernel turned out to need too many registers for a group of its size."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self.threads = threads
+
+
 @dataclass(frozen=True)
 class Call:
     """One launch on a one-dimensional grid. The kernel's arguments are the pointers, then uint32 offsets."""
@@ -85,7 +93,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def upload(self, allocation: Allocation, offset: int, pinned: Array) -> None:
-        """Queue a copy on the upload queue. What is queued to compute from now on waits for it."""
+        """Queue a copy to the start of an idle half. What is queued to compute from now on waits for it."""
 
     @abstractmethod
     def download(self, allocation: Allocation, offset: int, pinned: Array) -> Callable[[], None]:
