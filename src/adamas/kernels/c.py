@@ -29,6 +29,8 @@ class Dialect:
     barrier: str
     float_suffix: str
     """Of the names of `fma`, `fabs` and `sqrt`."""
+    long_loop: str
+    """What precedes one. Left to itself, NVRTC unrolls it until its loads take every register."""
 
 
 OPENCL = Dialect(
@@ -45,6 +47,7 @@ typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
     thread="get_local_id(0)",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     float_suffix="",
+    long_loop="",  # Clang warns aloud where it cannot do as asked.
 )
 CUDA = Dialect(
     prelude="""typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
@@ -62,6 +65,7 @@ typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; type
     thread="threadIdx.x",
     barrier="__syncthreads();",
     float_suffix="f",
+    long_loop="#pragma unroll 4",
 )
 
 _OPERATORS = {
@@ -125,13 +129,6 @@ def _width(*indices: Index) -> int:
     return 32 if max(reaches) < 2**31 else 64
 
 
-def _unrolling(count: Index, body: list[Statement]) -> int:
-    """Left to itself, a compiler unrolls long loops until their loads take every register, or spill."""
-    if any(statement.op == "barrier" for statement in body):
-        return 1
-    return count.constant if count.is_constant and count.constant <= _MOST_UNROLLED else 4
-
-
 class _Renderer:
     def __init__(self, k: Builder, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -193,7 +190,11 @@ class _Renderer:
         match statement.parts:
             case "loop", name, count:
                 head = f"for (i{_width(count)} {name} = 0; {name} < {self.index(count)}; {name}++)"
-                self.lines.append(f"#pragma unroll {_unrolling(count, statement.body)}")
+                if any(inner.op == "barrier" for inner in statement.body):
+                    self.lines.append("#pragma unroll 1")  # Unrolled, a product's slices spill registers.
+                else:
+                    is_short = count.is_constant and count.constant <= _MOST_UNROLLED
+                    self.lines.append("#pragma unroll" if is_short else self.dialect.long_loop)
                 self.nested(head, statement)
             case "if", condition:
                 self.nested(f"if ({_lanes(condition)[0]})", statement)

@@ -64,7 +64,8 @@ class Snapshot:
         except AdamasError:
             self._state.move_to(open_device("cpu"), self._arrays)
             moved = " The model has been moved to the cpu."
-        raise AdamasError(f"{error} {self._outcome()}{moved}") from None
+        error.args = (f"{error} {self._outcome()}{moved}",)
+        raise error from None
 
     def _restore(self) -> None:
         state = self._state
