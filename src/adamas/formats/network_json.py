@@ -8,7 +8,7 @@ from adamas.formats.untrusted import field, label, list_of
 from adamas.formats.vocabulary import read_node, write_node
 from adamas.graph.value import MAX_RANK, Shape
 from adamas.graph.walk import topological
-from adamas.nn.network import LayerRecord, Network, Weight, input_value, weight_value
+from adamas.nn.network import LayerRecord, Network, Port, Weight, input_value, weight_value
 
 Item = TypeVar("Item")
 
@@ -26,7 +26,9 @@ def to_json(network: Network) -> dict[str, Any]:
             nodes.append(write_node(value, [numbers[source] for source in value.inputs]))
             numbers[value] = len(numbers)
     return {
-        "inputs": [{"name": network.input_name, "shape": list(network.input.shape[1:]), "dtype": "float32"}],
+        "inputs": [
+            {"name": network.inputs[0].name, "shape": list(network.input.shape[1:]), "dtype": "float32"}
+        ],
         "weights": [{"name": weight.name, "shape": list(weight.value.shape)} for weight in network.weights],
         "nodes": nodes,
         "outputs": [numbers[network.output]],
@@ -50,7 +52,7 @@ def from_json(record: object) -> Network:
         Weight(label(weight, "name"), weight_value(number, _shape(weight)))
         for number, weight in enumerate(list_of(record, "weights", dict, MAX_ENTRIES))
     )
-    values = [input_value(_shape(source)), *(weight.value for weight in weights)]
+    values = [input_value(0, _shape(source)), *(weight.value for weight in weights)]
     for number, node in enumerate(list_of(record, "nodes", dict, MAX_ENTRIES)):
         try:
             values.append(read_node(node, [_pick(values, n) for n in list_of(node, "inputs", int, MAX_RANK)]))
@@ -69,7 +71,7 @@ def from_json(record: object) -> Network:
         )
         for layer in list_of(record, "layers", dict, MAX_ENTRIES)
     )
-    return Network(label(source, "name"), values[0], output, weights, layers)
+    return Network((Port(label(source, "name"), values[0]),), (Port("output", output),), weights, layers)
 
 
 def _shape(record: object) -> Shape:

@@ -12,7 +12,7 @@ from adamas.errors import AdamasError
 from adamas.graph.value import Shape, Value, describe, whole_numbers
 from adamas.nn.arguments import strict
 from adamas.nn.initializers import Initializer, initializer
-from adamas.nn.network import LayerRecord, Network, Weight, input_value, weight_value
+from adamas.nn.network import LayerRecord, Network, Port, Weight, input_value, weight_value
 
 
 def _check_name(name: object) -> None:
@@ -98,7 +98,7 @@ def stack(layers: Sequence[Input | Layer]) -> tuple[Network, list[Initializer]]:
     initializers: dict[Weight, Initializer] = {}
     scopes = {layer: Scope(name, initializers) for layer, name in _names(rest).items()}
     records = []
-    x = source = input_value(tuple(map(int, first.shape)))
+    x = source = input_value(0, tuple(map(int, first.shape)))
     for number, layer in enumerate(rest, 1):
         scope, kind = scopes[layer], type(layer).__name__
         scope.stream = number
@@ -109,9 +109,9 @@ def stack(layers: Sequence[Input | Layer]) -> tuple[Network, list[Initializer]]:
                 f"Layer {number} ({kind} {scope.name!r}), given {describe(x.shape)}: {error}"
             ) from None
         records.append(LayerRecord(scope.name, kind, x, tuple(scope.weights.values())))
-    return Network(first.name or "input", source, x, tuple(initializers), tuple(records)), list(
-        initializers.values()
-    )
+    return Network(
+        (Port(first.name or "input", source),), (Port("output", x),), tuple(initializers), tuple(records)
+    ), list(initializers.values())
 
 
 def _names(layers: list[Layer]) -> dict[Layer, str]:

@@ -1,14 +1,36 @@
 """A network is a value that describes a model: its graph, its weights and the layers that they came from."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from adamas.graph.value import ROWS, Shape, Value, parameter
+
+
+class Role(StrEnum):
+    TRAINED = "trained"
+    SPARSE = "sparse"
+    """A table of which a step updates only the rows that it read."""
+    FIXED = "fixed"
+    """No optimizer touches it. Running statistics are such weights."""
+    HIDDEN = "hidden"
+    """The same, and `get_weights` leaves it out, since Keras has no such weight."""
 
 
 @dataclass(frozen=True)
 class Weight:
     name: str
     value: Value
+    role: Role = Role.TRAINED
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    name: str
+    value: Value
+    mask: Value | None = None
+    """For an output that is a sequence, (rows, time) booleans that are false at its padding."""
 
 
 @dataclass(frozen=True)
@@ -21,22 +43,46 @@ class LayerRecord:
 
 @dataclass(frozen=True)
 class Network:
-    input_name: str
-    input: Value
-    output: Value
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
     weights: tuple[Weight, ...]
     layers: tuple[LayerRecord, ...]
+    frozen: frozenset[str] = frozenset()
+    """The names of the layers that training leaves alone."""
+
+    @property
+    def visible(self) -> tuple[Weight, ...]:
+        """The weights that users see."""
+        return tuple(weight for weight in self.weights if weight.role is not Role.HIDDEN)
+
+    @property
+    def frozen_weights(self) -> frozenset[Weight]:
+        return frozenset(w for layer in self.layers if layer.name in self.frozen for w in layer.weights)
+
+    @property
+    def trained(self) -> tuple[Weight, ...]:
+        """The weights that an optimizer updates."""
+        frozen = self.frozen_weights
+        return tuple(w for w in self.weights if w.role in (Role.TRAINED, Role.SPARSE) and w not in frozen)
 
     @property
     def parameter_count(self) -> int:
-        return sum(weight.value.size for weight in self.weights)
+        return sum(weight.value.size for weight in self.visible)
+
+    @property
+    def input(self) -> Value:
+        return self.inputs[0].value
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0].value
 
 
 # Graphs name their parameters by number, so that no name of a user's can collide with one.
 
 
-def input_value(shape: Shape) -> Value:
-    return parameter("input 0", (ROWS, *shape))
+def input_value(number: int, shape: Shape) -> Value:
+    return parameter(f"input {number}", (ROWS, *shape))
 
 
 def weight_value(number: int, shape: Shape) -> Value:

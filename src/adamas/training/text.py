@@ -22,7 +22,7 @@ def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
 def summary(network: Network) -> str:
     rows = [
         ("layer", "type", "output", "parameters"),
-        (network.input_name, "Input", describe(network.input.shape), "0"),
+        (network.inputs[0].name, "Input", describe(network.input.shape), "0"),
     ]
     counted: set[Weight] = set()
     for layer in network.layers:
