@@ -56,6 +56,29 @@ def torch():
     return torch
 
 
+@pytest.fixture(scope="session")
+def keras(torch, tmp_path_factory):
+    """Keras 3 on PyTorch, with none of the user's settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERAS_BACKEND", "torch")
+        patch.setenv("KERAS_TORCH_DEVICE", "cpu")
+        patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
+        try:
+            import keras
+        except ImportError:
+            missing("Keras is not installed")
+    return keras
+
+
+@pytest.fixture(scope="session")
+def sklearn():
+    try:
+        import sklearn.metrics
+    except ImportError:
+        missing("scikit-learn is not installed")
+    return sklearn
+
+
 @pytest.fixture
 def no_later_snapshot(monkeypatch):
     """However slow the machine, divergence goes back to where `fit` began."""
