@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from adamas.data import datasets
     from adamas.errors import AdamasError, DivergenceError
     from adamas.graph import ops
-    from adamas.model import Sequential, load
+    from adamas.model import Model, Sequential, load
     from adamas.nn.core import Dense, Dropout, Flatten, Rescaling
     from adamas.nn.images import AveragePooling2D, Conv2D, MaxPooling2D
-    from adamas.nn.layer import Input
+    from adamas.nn.layer import Input, Layer
     from adamas.nn.optimizers import SGD, Adam
 
 __all__ = [
@@ -29,7 +29,9 @@ __all__ = [
     "Dropout",
     "Flatten",
     "Input",
+    "Layer",
     "MaxPooling2D",
+    "Model",
     "Rescaling",
     "Sequential",
     "__version__",
@@ -43,10 +45,10 @@ _HOMES = {
     "data.datasets": ["datasets"],
     "errors": ["AdamasError", "DivergenceError"],
     "graph.ops": ["ops"],
-    "model": ["Sequential", "load"],
+    "model": ["Model", "Sequential", "load"],
     "nn.core": ["Dense", "Dropout", "Flatten", "Rescaling"],
     "nn.images": ["AveragePooling2D", "Conv2D", "MaxPooling2D"],
-    "nn.layer": ["Input"],
+    "nn.layer": ["Input", "Layer"],
     "nn.optimizers": ["SGD", "Adam"],
 }
 

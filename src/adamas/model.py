@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
+from adamas.graph.value import Value
 from adamas.nn import optimizers
 from adamas.nn.arguments import strict, whole
-from adamas.nn.layer import Input, Layer, stack
+from adamas.nn.assembly import Built, Ports, assemble, stack
+from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
 from adamas.training import inference, profile, storage, text
@@ -28,12 +30,33 @@ from adamas.training.trainer import Trainer
 NegativeWeights = Literal["signed", "absolute", "drop"]
 
 
+@strict
 class Model:
-    """A network and its weights, on a device. `Sequential` and `load` make one."""
+    """The layers between some inputs and outputs, with their weights, on a device.
+
+    `seed` decides the first weights, the shuffling and dropout. Without one, each model differs.
+    """
 
     _state: State
     _is_automatic = False
     """Whether the device was left to Adamas, in which case a pickle leaves it to where it is opened."""
+
+    def __init__(
+        self, inputs: Ports, outputs: Ports, *, seed: int | None = None, device: str = "auto"
+    ) -> None:
+        self._start(assemble(inputs, outputs), seed, device)
+
+    def _start(self, built: Built, seed: int | None, device: str) -> None:
+        network, initializers = built.network, built.initializers
+        seed = secrets.randbits(63) if seed is None else whole("seed", seed, least=0)
+        if seed >= 2**64:
+            raise AdamasError(f"seed must be below 2**64, but is {seed}.")
+        weights = (
+            draw(weight.value.shape, np.random.default_rng([seed, 2, number]))
+            for number, (weight, draw) in enumerate(zip(network.weights, initializers, strict=True))
+        )
+        self._state = State(network, seed, open_device(device), weights)
+        self._is_automatic = device == "auto"
 
     @strict
     def fit(
@@ -203,29 +226,17 @@ class Model:
 @final
 @strict
 class Sequential(Model):
-    """Layers applied in turn, after an `Input`.
-
-    `seed` decides the first weights, the shuffling and dropout. Without one, each model differs.
-    """
+    """A model of layers applied in turn, after an `Input`."""
 
     def __init__(
-        self, layers: Sequence[Input | Layer], *, seed: int | None = None, device: str = "auto"
+        self, layers: Sequence[Value | Layer], *, seed: int | None = None, device: str = "auto"
     ) -> None:
-        network, initializers = stack(layers)
-        seed = secrets.randbits(63) if seed is None else whole("seed", seed, least=0)
-        if seed >= 2**64:
-            raise AdamasError(f"seed must be below 2**64, but is {seed}.")
-        weights = (
-            draw(weight.value.shape, np.random.default_rng([seed, 2, number]))
-            for number, (weight, draw) in enumerate(zip(network.weights, initializers, strict=True))
-        )
-        self._state = State(network, seed, open_device(device), weights)
-        self._is_automatic = device == "auto"
+        self._start(stack(layers), seed, device)
 
 
 def load(filepath: str | os.PathLike[str], device: str = "auto") -> Model:
     """Read a model that `save` wrote. Nothing in the file is executed."""
-    model = Model()
+    model = Model.__new__(Model)
     model._state = storage.load(filepath, open_device(device))
     model._is_automatic = device == "auto"
     return model

@@ -23,13 +23,34 @@ class _Rows(int):
     __float__ = __truediv__ = __rtruediv__ = __pow__ = _refuse
 
 
+class _Unknown(int):
+    """Whole-number arithmetic on it gives itself."""
+
+    def _absorb(self, *_: object) -> _Unknown:
+        return self
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise AdamasError(
+            "The length of the sequences is not known until the network runs. Use ops.mean, or give the "
+            "Input a length."
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __neg__ = __abs__ = _absorb
+    __float__ = __truediv__ = __rtruediv__ = __pow__ = _refuse
+
+    def __repr__(self) -> str:
+        return "None"
+
+
 ROWS: int = _Rows(-1)
 """The length of a batch's first axis, which is known only when the batch runs."""
 ANY = -2
 """The length of a table's first axis. Only `gather` reads such a table."""
+UNKNOWN: int = _Unknown(2**31)
+"""A length that follows from the data. A network is built again for each length before it is compiled."""
 
 IN_USER_CODE = ContextVar("in_user_code", default=False)
-"""There, `==` compares elements, as NumPy's does. Elsewhere it compares graphs."""
+"""There, `==` of two values compares elements, as NumPy's does. Elsewhere it compares graphs."""
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 1
@@ -56,8 +77,8 @@ class Value:
         self.shape = shape
         self.dtype = dtype
         self.attrs: Mapping[str, Any] = attrs
-        if len(shape) > MAX_RANK or self.size > MAX_SIZE:
-            gigabytes = 4 * self.size / 1e9
+        if len(shape) > MAX_RANK or (self.size > MAX_SIZE and self.size is not UNKNOWN):
+            gigabytes = 4 * int(self.size) / 1e9
             raise AdamasError(
                 f"An array of shape {describe(shape)} ({gigabytes:,.1f} GB) is past the limits of "
                 f"{MAX_RANK} axes and {MAX_SIZE:,} elements in a weight or a row."
@@ -80,7 +101,7 @@ class Value:
         return self if inputs == self.inputs else Value(self.op, inputs, self.shape, self.dtype, **self.attrs)
 
     def __eq__(self, other: Any) -> Any:
-        if IN_USER_CODE.get():
+        if IN_USER_CODE.get() or isinstance(other, Real):
             return elementwise("equal", self, other)
         return isinstance(other, Value) and self.digest == other.digest
 
@@ -195,6 +216,10 @@ def constant(number: float, dtype: str = "float32") -> Value:
 def as_value(operand: object) -> Value:
     if isinstance(operand, Value):
         return operand
+    if isinstance(operand, bool):
+        raise AdamasError(
+            f"An op got {operand}. Outside a layer, compare two values with ops.equal, not with == or !=."
+        )
     if isinstance(operand, Real):
         return constant(float(operand))
     raise AdamasError(

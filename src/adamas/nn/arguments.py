@@ -23,7 +23,6 @@ _KERAS_DEFAULTS: Mapping[str, object] = {
     "groups": 1,
     "initial_epoch": 0,
     "resume": False,
-    "trainable": True,
     "use_ema": False,
     "validation_split": 0,
 }
@@ -38,11 +37,11 @@ _HINTS = {
 
 
 def strict(callee: Function) -> Function:
-    """Make a class or a method refuse an argument that it lacks by name, with an AdamasError."""
+    """Make a class, a method or a function refuse an argument that it lacks by name, with an AdamasError."""
     is_class = isinstance(callee, type)
     function = vars(callee)["__init__"] if is_class else callee
     signature = inspect.signature(function)
-    known = list(signature.parameters)[1:]
+    known = [name for name in signature.parameters if name != "self"]
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:

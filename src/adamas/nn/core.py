@@ -8,7 +8,7 @@ from adamas.graph import composites, ops
 from adamas.graph.value import Value
 from adamas.nn.activations import Activation, activate, resolve
 from adamas.nn.arguments import number, strict, whole
-from adamas.nn.initializers import initializer
+from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
 
 
@@ -21,10 +21,10 @@ class Dense(Layer):
     units: int
     activation: Activation = None
     use_bias: bool = True
-    kernel_initializer: str = "glorot_uniform"
-    bias_initializer: str = "zeros"
+    kernel_initializer: Start = "glorot_uniform"
+    bias_initializer: Start = "zeros"
 
-    def check(self) -> None:
+    def _check(self) -> None:
         whole("units", self.units)
         resolve(self.activation)
         initializer(self.kernel_initializer)
@@ -47,11 +47,11 @@ class Dropout(Layer):
 
     rate: float
 
-    def check(self) -> None:
+    def _check(self) -> None:
         number("rate", self.rate, 0, 1)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        return composites.dropout(x, self.rate, scope.stream)
+        return composites.dropout(x, self.rate, scope._stream())
 
 
 @final
@@ -73,7 +73,7 @@ class Rescaling(Layer):
     scale: float
     offset: float = 0.0
 
-    def check(self) -> None:
+    def _check(self) -> None:
         number("scale", self.scale)
         number("offset", self.offset)
 

@@ -9,7 +9,7 @@ from adamas.graph.value import Value
 from adamas.graph.windows import Window, image_size
 from adamas.nn.activations import Activation, activate, resolve
 from adamas.nn.arguments import one_of, pair, strict, whole
-from adamas.nn.initializers import initializer
+from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
 
 OneOrTwo = int | Sequence[int]
@@ -38,15 +38,15 @@ class Conv2D(Layer):
     dilation_rate: OneOrTwo = (1, 1)
     activation: Activation = None
     use_bias: bool = True
-    kernel_initializer: str = "glorot_uniform"
-    bias_initializer: str = "zeros"
+    kernel_initializer: Start = "glorot_uniform"
+    bias_initializer: Start = "zeros"
 
     def _window(self) -> Window:
         return Window(
             *(pair(name, getattr(self, name)) for name in ("kernel_size", "strides", "dilation_rate"))
         )
 
-    def check(self) -> None:
+    def _check(self) -> None:
         whole("filters", self.filters)
         self._window()
         _is_same(self.padding)
@@ -75,7 +75,7 @@ class _Pooling(Layer):
         size = pair("pool_size", self.pool_size)
         return Window(size, size if self.strides is None else pair("strides", self.strides))
 
-    def check(self) -> None:
+    def _check(self) -> None:
         self._window()
         _is_same(self.padding)
 

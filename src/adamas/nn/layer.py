@@ -1,132 +1,226 @@
-"""What a layer is, and how a list of layers becomes a network."""
+"""What a layer is, and what calling one on values does.
 
-import re
-from abc import ABC, abstractmethod
+A call builds the layer's ops at once, and wraps each result in a `call` node. That node remembers the layer,
+its weights and the result's mask until `assemble` makes a network of them. A layer object holds no state.
+"""
+
+import itertools
+import operator
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, final
+from functools import reduce
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from adamas.errors import AdamasError
-from adamas.graph.value import Shape, Value, describe, whole_numbers
+from adamas.graph.value import (
+    ELEMENTWISE,
+    IN_USER_CODE,
+    ROWS,
+    UNKNOWN,
+    Shape,
+    Value,
+    as_float,
+    describe,
+    parameter,
+    whole_numbers,
+)
+from adamas.graph.walk import topological
 from adamas.nn.arguments import strict
-from adamas.nn.initializers import Initializer, initializer
-from adamas.nn.network import LayerRecord, Network, Port, Weight, input_value, weight_value
+from adamas.nn.initializers import Initializer, Start, initializer
+from adamas.nn.network import Role
+from adamas.nn.tracing import trace
+
+STREAMS_PER_CALL = 1 << 10
+_INPUT_TYPES = ("float32", "uint8", "int32", "int64")
+
+_serials = itertools.count()
+_building: ContextVar["Scope | None"] = ContextVar("building", default=None)
 
 
-def _check_name(name: object) -> None:
+def check_name(name: object) -> None:
     if name is not None and (not isinstance(name, str) or not name.isprintable() or not name or "/" in name):
         raise AdamasError(f'A name must be printable text without "/", but is {name!r}.')
 
 
-@final
 @strict
-@dataclass(frozen=True, eq=False)
-class Input:
-    """The shape of one row. Data of any numeric type is converted to float32 as it is read."""
-
-    shape: Sequence[int]
-    dtype: Any = field(default=None, kw_only=True)
-    name: str | None = field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        _check_name(self.name)
-        if (
-            not isinstance(self.shape, Sequence)
-            or not whole_numbers(self.shape)
-            or min(self.shape, default=1) < 1
-        ):
-            raise AdamasError(
-                f"An Input's shape is one row's, in positive whole numbers, such as (28, 28, 1) or (6,), "
-                f"but is {self.shape!r}."
-            )
-        if self.dtype not in (None, "float32", "uint8", np.float32, np.uint8):
-            raise AdamasError(f'An Input\'s dtype may be "float32" or "uint8", but is {self.dtype!r}.')
+def Input(shape: Sequence[int | None], *, dtype: Any = None, name: str | None = None) -> Value:  # noqa: N802
+    """A network's input. `shape` is one row's, and may start with None for sequences of any length."""
+    check_name(name)
+    is_open = isinstance(shape, Sequence) and len(shape) > 0 and shape[0] is None
+    known: Any = shape[is_open:] if isinstance(shape, Sequence) else [0]
+    if not whole_numbers(known) or min(known, default=1) < 1:
+        raise AdamasError(
+            f"An Input's shape is one row's, in positive whole numbers, such as (28, 28, 1) or (6,), "
+            f"but is {shape!r}. Only the first, the length of a sequence, may be None."
+        )
+    if dtype is not None and not any(dtype in (each, np.dtype(each).type) for each in _INPUT_TYPES):
+        raise AdamasError(f"An Input's dtype may be {', '.join(_INPUT_TYPES)}, but is {dtype!r}.")
+    lengths = (ROWS, *(UNKNOWN,) * is_open, *map(int, known))
+    return Value("parameter", (), lengths, "float32", name=f"given {next(_serials)}", title=name)
 
 
-@dataclass(frozen=True, eq=False)
-class Layer(ABC):
-    name: str | None = field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        _check_name(self.name)
-        try:
-            self.check()
-        except AdamasError as error:
-            raise AdamasError(f"{type(self).__name__}: {error}") from None
-
-    def check(self) -> None:  # noqa: B027 - A layer need not have arguments.
-        """Refuse bad arguments, at the line that gave them."""
-
-    @abstractmethod
-    def build(self, x: Value, scope: "Scope") -> Value: ...
+@dataclass(frozen=True)
+class Declared:
+    name: str
+    value: Value
+    start: Initializer
+    role: Role
 
 
 class Scope:
-    """What one use of a layer may ask for. A second use of the same layer gets the same weights."""
+    """What one call of a layer may ask for. Another call of the same layer gets the same weights."""
 
-    def __init__(self, name: str, initializers: dict[Weight, Initializer]) -> None:
-        self.name = name
-        self.weights: dict[str, Weight] = {}
-        self.stream = 0
-        """Tells this use's random numbers from every other's."""
-        self._initializers = initializers
+    mask: Value | None
+    """(rows, time) booleans, false where the input is padding. The result has whatever is left here."""
 
-    def weight(self, name: str, shape: Shape, start: str) -> Value:
-        shape = tuple(map(int, shape))
-        if name not in self.weights:
-            self.weights[name] = Weight(f"{self.name}/{name}", weight_value(len(self._initializers), shape))
-            self._initializers[self.weights[name]] = initializer(start)
-        value = self.weights[name].value
-        if value.shape != shape:
+    def __init__(self, layer: "Layer", mask: Value | None) -> None:
+        self.mask = mask
+        self._layer = layer
+        self._key: str = vars(layer).get("_key") or f"{id(layer)}"
+        self._serial = next(_serials)
+        self._weights: dict[str, Declared] = {}
+        self._streams = itertools.count()
+        self._parts = itertools.count()
+
+    def __repr__(self) -> str:
+        return f"<call {self._serial}>"
+
+    def weight(
+        self, name: str, shape: Sequence[int], start: Start = "glorot_uniform", *, trainable: bool = True
+    ) -> Value:
+        """A weight of this layer's. `start` is an initializer's name, a number, an array or a function."""
+        check_name("" if name is None else name)
+        return self._declare(name, shape, start, Role.TRAINED if trainable else Role.FIXED)
+
+    def _declare(self, name: str, shape: Sequence[int], start: Start, role: Role) -> Value:
+        if not isinstance(shape, Sequence) or not whole_numbers(shape) or min(shape, default=1) < 1:
+            raise AdamasError(f"The shape of {name} must be positive whole numbers, but is {shape!r}.")
+        if UNKNOWN in shape:
             raise AdamasError(
-                f"Its {name} has shape {value.shape} from an earlier use, but this one needs {shape}."
+                f"Its {name} would have shape {tuple(shape)}, which follows the length of the sequences. "
+                "Give the Input a length, or pool over time first."
             )
+        if name in self._weights:
+            raise AdamasError(f"It has two weights named {name!r}.")
+        value = parameter(f"{self._key}/{name}", tuple(map(int, shape)))
+        self._weights[name] = Declared(name, value, initializer(start, value.shape), role)
         return value
 
+    def _stream(self) -> int:
+        """Tells some random numbers from all others in the network."""
+        return self._serial * STREAMS_PER_CALL + next(self._streams)
 
-def stack(layers: Sequence[Input | Layer]) -> tuple[Network, list[Initializer]]:
-    """The network that applies `layers` in turn, and how each of its weights starts."""
-    if not isinstance(layers, Sequence) or not layers or not isinstance(first := layers[0], Input):
-        raise AdamasError("A Sequential model takes a list of layers that starts with Input(shape).")
-    rest = [layer for layer in layers[1:] if isinstance(layer, Layer)]
-    for number, layer in enumerate(layers[1:], 1):
-        if not isinstance(layer, Layer):
-            raise AdamasError(f"Item {number} of the list is not one of Adamas's layers, but {layer!r}.")
 
-    initializers: dict[Weight, Initializer] = {}
-    scopes = {layer: Scope(name, initializers) for layer, name in _names(rest).items()}
-    records = []
-    x = source = input_value(0, tuple(map(int, first.shape)))
-    for number, layer in enumerate(rest, 1):
-        scope, kind = scopes[layer], type(layer).__name__
-        scope.stream = number
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """The base of all layers. A subclass writes `build` in `adamas.ops`, and is differentiated for you."""
+
+    takes_list: ClassVar[bool] = False
+    """Whether it is called on a list of values rather than on one."""
+
+    name: str | None = field(default=None, kw_only=True)
+    trainable: bool = field(default=True, kw_only=True)
+
+    def __new__(cls, *_: object, **__: object) -> Self:
+        layer = super().__new__(cls)
+        # A layer that `build` makes is a part of the outer one, and so is shared between its calls.
+        if outer := _building.get():
+            vars(layer)["_key"] = f"{outer._key}.{next(outer._parts)}"
+        return layer
+
+    def __init_subclass__(cls) -> None:
+        if "call" in vars(cls) and "build" not in vars(cls):
+            raise AdamasError(f"{cls.__name__} has a method `call`. Here it is `build(self, x, scope)`.")
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
         try:
-            x = layer.build(x, scope)
+            self._check()
         except AdamasError as error:
+            raise AdamasError(f"{type(self).__name__}: {error}") from None
+
+    def _check(self) -> None:
+        """Refuse bad arguments, at the line that gave them."""
+
+    def build(self, x: Any, scope: Scope) -> Any:
+        """The result, or a list of results, for a value `x` whose first axis is the rows."""
+        raise AdamasError("A layer needs a method `build(self, x, scope)`.")
+
+    @strict
+    def __call__(self, inputs: Value | Sequence[Value], *, mask: Value | None = None) -> Any:
+        return self._apply(self._sources(inputs), self.takes_list, mask)
+
+    @property
+    def _title(self) -> str:
+        return type(self).__name__ + f" {self.name!r}" * bool(self.name)
+
+    def _sources(self, inputs: object) -> list[Value]:
+        given: list[Any] = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        if isinstance(inputs, list | tuple) != self.takes_list or not given or not all(map(_is_batch, given)):
+            wanted = "a list of values" if self.takes_list else "one value"
             raise AdamasError(
-                f"Layer {number} ({kind} {scope.name!r}), given {describe(x.shape)}: {error}"
-            ) from None
-        records.append(LayerRecord(scope.name, kind, x, tuple(scope.weights.values())))
-    return Network(
-        (Port(first.name or "input", source),), (Port("output", x),), tuple(initializers), tuple(records)
-    ), list(initializers.values())
+                f"{self._title} is called on {wanted} from an Input or another layer, but got "
+                f"{repr(inputs)[:80]}. To compute with arrays, make a model and call predict."
+            )
+        return given
+
+    def _apply(self, sources: list[Value], as_list: bool, mask: Value | None) -> Any:
+        tokens = IN_USER_CODE.set(False), _building.set(None)
+        try:
+            scope = Scope(self, _common_mask(sources) if mask is None else _given_mask(mask, sources[0]))
+            _building.set(scope)
+            x = list(map(as_float, sources)) if as_list else as_float(sources[0])
+            is_own = type(self).build.__module__.startswith("adamas.")
+            built = self.build(x, scope) if is_own else trace("method", self.build, x, scope)
+            results = list(built) if isinstance(built, list | tuple) else [built]
+            if not results or not all(map(_is_batch, results)):
+                raise AdamasError(f"It must return a value with a row for each row, but gave {built!r}.")
+            wrapped = [_wrap(as_float(result), sources, scope) for result in results]
+        except AdamasError as error:
+            shapes = " and ".join(describe(source.shape) for source in sources)
+            raise AdamasError(f"{self._title}, given {shapes}: {error}") from error.__cause__
+        finally:
+            IN_USER_CODE.reset(tokens[0])
+            _building.reset(tokens[1])
+        return wrapped if isinstance(built, list | tuple) else wrapped[0]
 
 
-def _names(layers: list[Layer]) -> dict[Layer, str]:
-    """Each layer's own name, or else one like Keras's: dense, dense_1, max_pooling2d."""
-    names = {layer: layer.name or "" for layer in layers}
-    taken: set[str] = set()
-    for name in filter(None, names.values()):
-        if name in taken:
-            raise AdamasError(f"Two layers are named {name!r}. Names must differ.")
-        taken.add(name)
-    counts: dict[str, int] = {}
-    for layer in names:
-        stem = re.sub("(?<=[a-z])(?=[A-Z])", "_", type(layer).__name__).lower()
-        while not names[layer]:
-            counts[stem] = counts.get(stem, -1) + 1
-            name = f"{stem}_{counts[stem]}" if counts[stem] else stem
-            names[layer] = "" if name in taken else name
-    return names
+def _is_batch(value: object) -> bool:
+    return isinstance(value, Value) and value.has_rows
+
+
+def _covers(mask: Value, shape: Shape) -> bool:
+    return len(shape) > len(mask.shape) and shape[: len(mask.shape)] == mask.shape
+
+
+def _given_mask(mask: object, x: Value) -> Value:
+    if not isinstance(mask, Value) or mask.dtype != "bool" or mask.shape != x.shape[:2] or len(x.shape) < 2:
+        raise AdamasError(f"A mask must be a comparison of shape {describe(x.shape[:2])}, but is {mask!r}.")
+    return mask
+
+
+def _wrap(result: Value, sources: list[Value], scope: Scope) -> Value:
+    """The node's inputs are the layer's, then the result, then its mask if it has one."""
+    own = mask_of(result) if result.op == "call" else scope.mask
+    masks = [own] if own is not None and _covers(own, result.shape) else []
+    inputs = (*sources, result, *masks)
+    return Value("call", inputs, result.shape, "float32", scope=scope, sources=len(sources))
+
+
+def _common_mask(values: list[Value]) -> Value | None:
+    """A step is real if it is in every value that has a mask."""
+    masks = list(dict.fromkeys(mask for mask in map(mask_of, values) if mask is not None))
+    if len({mask.shape for mask in masks}) != 1:
+        return None
+    return reduce(operator.and_, masks)
+
+
+def mask_of(value: Value) -> Value | None:
+    """That of the layer that made the value. It passes through elementwise ops outside any layer too."""
+    if value.op == "call":
+        return value.inputs[-1] if len(value.inputs) > value.attrs["sources"] + 1 else None
+    made = topological([value], stop=lambda v: v.op not in ELEMENTWISE | {"softmax"})
+    return _common_mask([v for v in made if v.op == "call" and v.shape[:-1] == value.shape[:-1]])

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 
 from adamas.errors import AdamasError
-from adamas.graph.value import IN_USER_CODE, Value
+from adamas.graph.value import IN_USER_CODE
 
 
-def trace(kind: str, function: Callable[..., object], *arguments: Value) -> object:
+def trace(kind: str, function: Callable[..., object], *arguments: object) -> object:
     token = IN_USER_CODE.set(True)
     try:
         return function(*arguments)
     except (TypeError, AttributeError, ValueError) as error:
         raise AdamasError(
             f"The {kind} {getattr(function, '__name__', function)} failed: {error}. It is called with "
-            f"{len(arguments)} of the network's values, which take operators and adamas.ops, not NumPy."
+            f"{len(arguments)} arguments, and the network's values take operators and adamas.ops, not NumPy."
         ) from error
     finally:
         IN_USER_CODE.reset(token)
