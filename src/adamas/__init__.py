@@ -13,27 +13,72 @@ if TYPE_CHECKING:
     from adamas.errors import AdamasError, DivergenceError
     from adamas.graph import ops
     from adamas.model import Model, Sequential, load
-    from adamas.nn.core import Dense, Dropout, Flatten, Rescaling
-    from adamas.nn.images import AveragePooling2D, Conv2D, MaxPooling2D
+    from adamas.nn.augmentation import RandomFlip, RandomTranslation
+    from adamas.nn.convolution import Conv1D, Conv2D, DepthwiseConv2D, ZeroPadding1D, ZeroPadding2D
+    from adamas.nn.core import Activation, Dense, Flatten, Lambda, LeakyReLU, ReLU, Rescaling, Reshape
     from adamas.nn.layer import Input, Layer
+    from adamas.nn.merging import Add, Concatenate, Multiply
+    from adamas.nn.noise import Dropout, GaussianDropout
+    from adamas.nn.normalization import BatchNormalization, LayerNormalization
     from adamas.nn.optimizers import SGD, Adam
+    from adamas.nn.pooling import (
+        AveragePooling1D,
+        AveragePooling2D,
+        GlobalAveragePooling1D,
+        GlobalAveragePooling2D,
+        GlobalMaxPooling1D,
+        GlobalMaxPooling2D,
+        MaxPooling1D,
+        MaxPooling2D,
+    )
+    from adamas.nn.recurrent import GRU, LSTM, Bidirectional, SimpleRNN
+    from adamas.nn.sequences import Embedding, Masking
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "SGD",
+    "Activation",
     "Adam",
     "AdamasError",
+    "Add",
+    "AveragePooling1D",
     "AveragePooling2D",
+    "BatchNormalization",
+    "Bidirectional",
+    "Concatenate",
+    "Conv1D",
     "Conv2D",
     "Dense",
+    "DepthwiseConv2D",
     "DivergenceError",
     "Dropout",
+    "Embedding",
     "Flatten",
+    "GaussianDropout",
+    "GlobalAveragePooling1D",
+    "GlobalAveragePooling2D",
+    "GlobalMaxPooling1D",
+    "GlobalMaxPooling2D",
     "Input",
+    "Lambda",
     "Layer",
+    "LayerNormalization",
+    "LeakyReLU",
+    "Masking",
+    "MaxPooling1D",
     "MaxPooling2D",
     "Model",
+    "Multiply",
+    "RandomFlip",
+    "RandomTranslation",
+    "ReLU",
     "Rescaling",
+    "Reshape",
     "Sequential",
+    "SimpleRNN",
+    "ZeroPadding1D",
+    "ZeroPadding2D",
     "__version__",
     "datasets",
     "load",
@@ -46,8 +91,24 @@ _HOMES = {
     "errors": ["AdamasError", "DivergenceError"],
     "graph.ops": ["ops"],
     "model": ["Model", "Sequential", "load"],
-    "nn.core": ["Dense", "Dropout", "Flatten", "Rescaling"],
-    "nn.images": ["AveragePooling2D", "Conv2D", "MaxPooling2D"],
+    "nn.augmentation": ["RandomFlip", "RandomTranslation"],
+    "nn.convolution": ["Conv1D", "Conv2D", "DepthwiseConv2D", "ZeroPadding1D", "ZeroPadding2D"],
+    "nn.core": ["Activation", "Dense", "Flatten", "Lambda", "LeakyReLU", "ReLU", "Rescaling", "Reshape"],
+    "nn.merging": ["Add", "Concatenate", "Multiply"],
+    "nn.noise": ["Dropout", "GaussianDropout"],
+    "nn.normalization": ["BatchNormalization", "LayerNormalization"],
+    "nn.pooling": [
+        "AveragePooling1D",
+        "AveragePooling2D",
+        "GlobalAveragePooling1D",
+        "GlobalAveragePooling2D",
+        "GlobalMaxPooling1D",
+        "GlobalMaxPooling2D",
+        "MaxPooling1D",
+        "MaxPooling2D",
+    ],
+    "nn.recurrent": ["GRU", "LSTM", "Bidirectional", "SimpleRNN"],
+    "nn.sequences": ["Embedding", "Masking"],
     "nn.layer": ["Input", "Layer"],
     "nn.optimizers": ["SGD", "Adam"],
 }

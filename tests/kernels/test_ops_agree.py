@@ -26,7 +26,7 @@ def test_random_shapes_match_the_interpreter(number):
 def test_the_cases_reach_every_kernel_family():
     programs = (build(guarded_device("avx2"), case.graph(), case.batch) for case in CASES)
     anchors = {launch.kernel.anchor for program in programs for launch in launches(program.plan.step)}
-    assert {anchor.op for anchor in anchors - {None}} == families._GENERATORS.keys() - {"gather"}
+    assert {anchor.op for anchor in anchors - {None}} == families._GENERATORS.keys() - {"gather", "put"}
 
 
 def test_the_guards_notice_an_overrun(monkeypatch):

@@ -89,7 +89,7 @@ def test_kerass_other_arguments_are_taken_where_they_ask_for_nothing():
             "Dense does not support the argument kernel_regularizer",
         ),
         (lambda: ad.Dense(4, input_shape=(3,)), r"input_shape. Start the list of layers with Input"),
-        (lambda: ad.Conv2D(4, 3, groups=2), "argument groups"),
+        (lambda: ad.Conv2D(4, 3, groups=3), "4 filters cannot be shared equally by 3 groups"),
         (lambda: ad.Conv2D(4, 3, data_format="channels_first"), "always channels-last"),
         (lambda: ad.Adam(lr=0.1), "It is called learning_rate"),
         (lambda: ad.Dense(), "Dense missing 1 required positional argument: 'units'"),

@@ -63,6 +63,8 @@ FUNCTIONS = [
     ops.elu,
     ops.relu,
     ops.sqrt,
+    ops.erf,
+    ops.floor,
 ]
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adamas.graph import composites, ops, primitives, windows
+from adamas.graph import batch_norm, composites, ops, primitives, recurrent, views, windows
 from adamas.graph.gradients import gradients
+from adamas.graph.recurrent import GATES, Recurrence
 from adamas.graph.value import ROWS, matmul, parameter
 from adamas.graph.windows import Window
 
@@ -63,6 +64,44 @@ def dense(leading, depth, units, batch):
     return Case(f"dense {leading} {depth}>{units} {batch=}", lambda x, w, b: x @ w + b, shapes, batch)
 
 
+def grouped(image, groups, channels, filters, size=(3, 3), strides=(1, 1), dilation=(1, 1), same=True):
+    window = Window(size, strides, dilation)
+    window = window.padded_same(image) if same else window
+    name = (
+        f"{groups} groups {image}x{channels}>{filters} {size} strides {strides} dilation {dilation} {same=}"
+    )
+    shapes = ((ROWS, *image, groups * channels), (*size, channels, groups * filters), (groups * filters,))
+    return Case(name, lambda x, w, b: windows.conv(x, w, window) + b, shapes)
+
+
+def recurrence(how, length, features, units, *, masked=False, started=False, dropped=False, batch=3):
+    """Every result takes part, so that gradients flow back through each."""
+    states, width = how.results[1:] if started else (), GATES[how.cell] * units
+
+    def function(x, kernel, recurrent_kernel, bias, *initial):
+        given = {"bias": bias, **dict(zip(states, initial, strict=True))}
+        if masked:
+            given["mask"] = x[:, :, 0] > -0.5
+        if dropped:
+            given["kept"] = composites.kept(composites.uniform(x, (units,), 1), 0.3)
+        inputs = (x, kernel * features**-0.5, recurrent_kernel * units**-0.5)
+        sequence, *finals = (recurrent.recurrent(how, result, inputs, given) for result in how.results)
+        return sequence + sum(final[:, None] for final in finals)
+
+    shapes = ((ROWS, length, features), (features, width), (units, width), how.bias_shape(units))
+    name = f"{how.cell} {length}x{features}>{units} {how.backwards=} {masked=} {started=} {dropped=} {batch=}"
+    return Case(name, function, (*shapes, *((ROWS, units),) * len(states)), batch)
+
+
+def normalized(shape, *, masked=False, batch=5):
+    def function(x, gamma, beta, mean, variance, mass):
+        masks = [x[:, :, 0] > 0.3] if masked else []
+        return batch_norm.batch_norm(x, gamma, beta, mean, variance, mass, *masks, momentum=0.9, epsilon=0.1)
+
+    shapes = ((ROWS, *shape), *(shape[-1:],) * 4, ())
+    return Case(f"batch norm {shape} {masked=}", function, shapes, batch, positive=True)
+
+
 def random_window_case(seed):
     random = np.random.default_rng([seed, 1])
 
@@ -111,6 +150,49 @@ CASES = [
         ((ROWS, 4), (4, 21), (3,)),
     ),
     Case("transposed matmul", lambda x, w: matmul(x, w, transposed=True), ((ROWS, 211), (203, 211)), batch=7),
+    Case("erf and floor", lambda x: ops.gelu(x) + ops.erf(2 * x) * ops.floor(3 * x), ROW),
+    Case(
+        "slices",
+        lambda x: ops.tanh(x)[:, 1:, ::-2, 2:19] * x[:, :-1, 1::2, 3:20] + x[:, :1, 0, None, -1:],
+        ((ROWS, 3, 4, 21),),
+    ),
+    Case(
+        "a value and its own views",
+        lambda x, w: (y := x @ w) * y[:, ::-1] + ops.transpose(y) - y[..., ::-1],
+        ((ROWS, 8, 3), (3, 8)),
+    ),
+    Case(
+        "transposes",
+        lambda x, w: ops.transpose(x, (0, 2, 1, 3)) @ ops.transpose(w),
+        ((ROWS, 3, 5, 12), (7, 12)),
+    ),
+    Case("concatenate", lambda a, b: ops.concatenate([a, b * 2, a]) + 1, ((ROWS, 2, 12), (ROWS, 2, 20))),
+    Case("many odd parts", lambda a, b: ops.concatenate([a, b] * 5, 1), ((ROWS, 1, 3), (ROWS, 2, 3))),
+    Case("pad", lambda x: ops.pad(x, [(0, 0), (2, 0), (1, 3), (4, 8)]) + 1, ((ROWS, 2, 3, 12),)),
+    Case(
+        "embedding",
+        lambda table, x: views.take(table, ops.floor(abs(x) * 9), 0) * 2,
+        ((23, 20), (ROWS, 7)),
+        5,
+    ),
+    Case(
+        "large embedding",
+        lambda table, x: views.take(table, ops.floor(x * 900), 0),
+        ((2003, 11), (ROWS, 2, 3)),
+    ),
+    Case("take along a row", lambda x, at: views.take(x, ops.floor(at * 3), 2), ((ROWS, 2, 5, 3), (ROWS, 6))),
+    normalized((19,)),
+    normalized((5, 4, 8), batch=40),
+    normalized((9, 3), masked=True),
+    recurrence(Recurrence("lstm"), 5, 3, 16, batch=37),
+    recurrence(Recurrence("lstm", backwards=True), 4, 2, 5, masked=True, started=True, dropped=True),
+    recurrence(Recurrence("gru"), 3, 4, 12, masked=True, started=True),
+    recurrence(Recurrence("gru", reset_after=False, backwards=True), 34, 1, 3),
+    recurrence(Recurrence("simple_rnn"), 1, 2, 1, started=True, batch=1),
+    grouped((6, 5), 19, 1, 1),
+    grouped((7, 8), 4, 1, 3, (2, 5), (2, 3)),
+    grouped((6, 7), 3, 4, 12, dilation=(2, 1), same=False),
+    grouped((4, 4), 2, 8, 9),
     dense((ROWS,), 1, 1, 1),
     dense((ROWS,), 30, 64, 50),
     dense((ROWS, 33), 5, 19, 2),

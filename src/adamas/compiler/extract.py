@@ -7,7 +7,7 @@ from adamas.graph import primitives
 from adamas.graph.value import Value, describe, parameter
 from adamas.graph.walk import topological
 
-_UNREMARKABLE = frozenset({"write", "cast", "stop_gradient", "broadcast"})
+_UNREMARKABLE = frozenset({"write", "cast", "stop_gradient", "broadcast", "at_time"})
 
 
 def memory_of(value: Value) -> Value | str:
@@ -21,6 +21,8 @@ def extract(group: Group, rows: int, chunks: dict[Value, int]) -> tuple[Kernel, 
     slots: dict[Value | str, Value] = {}
     for value in (*group.reads, *group.results):
         shape = (chunks[value], value.size) if value in chunks and value in group.reads else value.shape
+        if value.op == "write" and "length" in value.attrs:
+            shape = (shape[0], value.attrs["length"], *shape[1:])
         slots.setdefault(memory_of(value), parameter(str(len(slots)), shape, value.dtype))
 
     local = {value: slots[memory_of(value)] for value in group.reads}
@@ -37,7 +39,7 @@ def extract(group: Group, rows: int, chunks: dict[Value, int]) -> tuple[Kernel, 
             anchor = local[value] if value == group.anchor else anchor
 
     stores = tuple((slots[memory_of(result)], local[result]) for result in group.results)
-    has_rows = group.placement is not Placement.BATCH or any(slot.has_rows for slot in slots.values())
+    has_rows = group.placement is not Placement.BATCH or group.has_rows
     return Kernel(tuple(slots.values()), anchor, stores, group.placement, rows if has_rows else 1), list(
         slots
     )

@@ -33,7 +33,10 @@ class Kernel:
     anchor: Value | None
     """The one op that is not elementwise, and that decides the loop nest."""
     stores: tuple[tuple[Value, Value], ...]
-    """Pairs of a slot and the value written to it. All have as many elements as the anchor."""
+    """Pairs of a slot and the value written to it. All have as many elements as the anchor.
+
+    In a loop over time, a slot may be a sequence of such values.
+    """
     placement: Placement
     rows: int
     """The most rows in one launch."""
@@ -68,21 +71,30 @@ class Launch:
     buffers: tuple[Buffer, ...]
     name: str
     flops: int
-    """For a full batch."""
+    """For a full batch, at all times together."""
+
+
+@dataclass(frozen=True, eq=False)
+class TimeLoop:
+    """Stages that run again and again. Their kernels are told the time."""
+
+    before: tuple["Stage", ...]
+    stages: tuple["Stage", ...]
+    times: range
 
 
 @dataclass(frozen=True)
 class RowLoop:
     """Launches that take a block of rows from first to last before the next block starts."""
 
-    launches: tuple[Launch, ...]
+    launches: tuple[Launch | TimeLoop, ...]
     block_rows: int
     chunk_rows: int
     sums: tuple[Buffer, ...]
     """Partial sums. Each chunk zeroes its own first, even a chunk that a short batch leaves empty."""
 
 
-Stage = tuple[Launch | RowLoop, ...]
+Stage = tuple[Launch | RowLoop | TimeLoop, ...]
 """Work that may run in any order or at once. A stage starts when the one before it has ended."""
 
 
@@ -102,7 +114,12 @@ class Plan:
 def launches(stages: tuple[Stage, ...]) -> Iterator[Launch]:
     for stage in stages:
         for item in stage:
-            yield from item.launches if isinstance(item, RowLoop) else [item]
+            if isinstance(item, Launch):
+                yield item
+            else:
+                yield from launches(
+                    (item.launches,) if isinstance(item, RowLoop) else item.before + item.stages
+                )
 
 
 def size_in_bytes(value: Value) -> int:

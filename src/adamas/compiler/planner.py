@@ -1,31 +1,36 @@
 """The compiler's passes, in order."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from adamas.compiler.extract import extract, memory_of, title
-from adamas.compiler.fusion import LIGHT, Group
+from adamas.compiler.fusion import Group, unshaped
+from adamas.compiler.lowering import Inside, lowered_writes
 from adamas.compiler.memory import Lifetime, place
-from adamas.compiler.plan import Arena, Buffer, Computation, Launch, Plan, RowLoop, Stage, size_in_bytes
+from adamas.compiler.plan import (
+    Arena,
+    Buffer,
+    Computation,
+    Launch,
+    Plan,
+    RowLoop,
+    Stage,
+    TimeLoop,
+    size_in_bytes,
+)
 from adamas.compiler.schedule import Stages, schedule
 from adamas.compiler.target import LoopCost, Placement, Target
 from adamas.graph.value import Value, parameter
-from adamas.graph.walk import rewrite
 
 _WORK_PER_BYTE = 2
 
+_Key = Value | str | tuple[Group, Value | str]
+"""A value, an array, or either of those inside a loop over time."""
+
 
 def make_plan(computation: Computation, target: Target) -> Plan:
-    def lower(value: Value) -> Value:
-        return value if value.op in LIGHT else target.lower(value, computation.batch)
-
-    def total_partial_sums(value: Value) -> Value:
-        if value.op in LIGHT or value.op == "parameter" or target.placement(value) is not Placement.BLOCK_SUM:
-            return value
-        return Value("sum_chunks", (value,), value.shape, value.dtype)
-
-    writes = [Value("write", (v,), v.shape, v.dtype, name=name) for name, v in computation.writes.items()]
-    writes = rewrite(rewrite(writes, lower), total_partial_sums)
+    writes = lowered_writes(computation, target)
     setup, step = schedule(writes, target, computation.steady - computation.writes.keys())
     return _Planner(computation, target, setup, step).plan()
 
@@ -52,7 +57,16 @@ class _Planner:
             if group.placement is Placement.BLOCK_SUM
         }
         self.arrays: dict[str, Value] = {}
-        self.buffers: dict[Value | str, Buffer] = {}
+        self.buffers: dict[_Key, Buffer] = {}
+        self.insides = {
+            group: [
+                schedule(list(writes), target, set(), in_loop=True)[1]
+                for writes in (inside.before, inside.each_time)
+            ]
+            for stage in self.stages
+            for group in stage
+            if (inside := group.first.attrs.get("inside"))
+        }
         self.arena_bytes = dict.fromkeys(Arena, 0)
 
     def plan(self) -> Plan:
@@ -81,6 +95,7 @@ class _Planner:
             row_bytes=max(_bytes(group, True) for group in groups),
             fixed_bytes=max(_bytes(group, False) for group in groups),
             sum_bytes=sum(size_in_bytes(g.first) for g in groups if g.placement is Placement.BLOCK_SUM),
+            over_time=any(group.first.op == "loop" for group in groups),
         )
         return _Loop(groups, *self.target.split_rows(self.batch, cost))
 
@@ -95,49 +110,78 @@ class _Planner:
     def _place_temporaries(self) -> None:
         when = {group: (s, g) for s, stage in enumerate(self.stages) for g, group in enumerate(stage)}
         last_read = {value: when[group] for group in when for value in group.reads}
-        shared: dict[Value, Lifetime] = {}
-        private: list[dict[Value, Lifetime]] = [{} for _ in self.stages]
+        values: dict[_Key, Value] = {}
+        shared: dict[_Key, Lifetime] = {}
+        private: list[dict[_Key, Lifetime]] = [{} for _ in self.stages]
         for group, (stage, position) in when.items():
-            for value in group.results:
-                if value.op == "write":
-                    continue
-                last_stage, last_position = last_read[value]
-                if last_stage == stage:
+            own: dict[_Key, Value] = {value: value for value in group.results if value.op != "write"}
+            for key, value in (own | self._loop_temporaries(group)).items():
+                values[key] = value
+                last_stage, last_position = last_read[value] if key in own else (stage, position)
+                if last_stage == stage and group.placement is not Placement.BATCH:
                     size = size_in_bytes(value) * self.loops[stage].block_rows
-                    private[stage][value] = Lifetime(size, position, last_position)
+                    private[stage][key] = Lifetime(size, position, last_position)
                 else:
                     size = self._chunk_bytes(value) * self.chunks.get(value, 0)
                     size = size or size_in_bytes(value) * (self.batch if value.has_rows else 1)
-                    shared[value] = Lifetime(
+                    shared[key] = Lifetime(
                         size, stage, sys.maxsize if stage < self.setup_stages else last_stage
                     )
 
         offsets, self.arena_bytes[Arena.SHARED] = place(shared, self.target.guard_bytes)
-        for value, offset in offsets.items():
-            size, row_bytes = shared[value].size, size_in_bytes(value) * value.has_rows
-            self.buffers[value] = Buffer(Arena.SHARED, offset, size, row_bytes, self._chunk_bytes(value))
+        for key, offset in offsets.items():
+            value = values[key]
+            size, row_bytes = shared[key].size, size_in_bytes(value) * value.has_rows
+            self.buffers[key] = Buffer(Arena.SHARED, offset, size, row_bytes, self._chunk_bytes(value))
         for lifetimes in private:
             offsets, total = place(lifetimes, self.target.guard_bytes)
             start = self.arena_bytes[Arena.WORKER] if self.target.guard_bytes else 0
             self.arena_bytes[Arena.WORKER] = max(self.arena_bytes[Arena.WORKER], start + total)
-            for value, offset in offsets.items():
-                self.buffers[value] = Buffer(Arena.WORKER, start + offset, lifetimes[value].size)
+            for key, offset in offsets.items():
+                self.buffers[key] = Buffer(Arena.WORKER, start + offset, lifetimes[key].size)
+
+    def _loop_temporaries(self, group: Group) -> dict[_Key, Value]:
+        """What a loop over time stores that nothing outside it reads."""
+        inner = (g for stages in self.insides.get(group, []) for stage in stages for g in stage)
+        stored = {memory_of(value): value for g in inner for value in g.results}
+        return {(group, key): value for key, value in stored.items() if key not in _outside(group)}
 
     def _chunk_bytes(self, value: Value) -> int:
         return size_in_bytes(value) if value in self.chunks else 0
 
     def _stage(self, stage: list[Group], loop: _Loop) -> Stage:
-        whole = tuple(self._launch(g, self.batch) for g in stage if g.placement is Placement.BATCH)
+        whole = tuple(self._item(g, self.batch) for g in stage if g.placement is Placement.BATCH)
         if not loop.groups:
             return whole
-        inside = tuple(self._launch(group, loop.block_rows) for group in loop.groups)
+        inside = tuple(self._item(group, loop.block_rows) for group in loop.groups)
         sums = tuple(self.buffers[group.first] for group in loop.groups if group.first in self.chunks)
         return (RowLoop(inside, loop.block_rows, loop.chunk_rows, sums), *whole)
 
-    def _launch(self, group: Group, rows: int) -> Launch:
+    def _item(self, group: Group, rows: int) -> Launch | TimeLoop:
+        if group not in self.insides:
+            return self._launch(group, rows, self.buffers.__getitem__, 1)
+        attrs, outside = group.first.attrs, _outside(group)
+
+        def buffer(key: Value | str) -> Buffer:
+            return self.buffers[outside.get(key, (group, key))]
+
+        before, stages = (
+            tuple(tuple(self._launch(g, rows, buffer, attrs["length"]) for g in stage) for stage in part)
+            for part in self.insides[group]
+        )
+        return TimeLoop(before, stages, range(attrs["length"])[:: -1 if attrs["backwards"] else 1])
+
+    def _launch(self, group: Group, rows: int, buffer: Callable[[Value | str], Buffer], times: int) -> Launch:
         kernel, memory = extract(group, rows, self.chunks)
-        buffers = tuple(self.buffers[key] for key in memory)
-        return Launch(kernel, buffers, title(group), self._flops(group) * self._repeats(group))
+        flops = self._flops(group) * self._repeats(group) * times
+        return Launch(kernel, tuple(map(buffer, memory)), title(group), flops)
+
+
+def _outside(group: Group) -> dict[Value | str, _Key]:
+    """The memory behind those of a loop's arrays that are its inputs and results."""
+    inside: Inside = group.first.attrs["inside"]
+    inputs = (memory_of(unshaped(value)) for value in group.first.inputs)
+    return dict([*zip(inside.arrays, inputs, strict=True), *((v.attrs["array"], v) for v in group.results)])
 
 
 def _bytes(group: Group, with_rows: bool) -> int:

@@ -11,11 +11,13 @@ from adamas.graph.walk import topological
 Stages = list[list[Group]]
 
 
-def schedule(writes: list[Value], target: Target, steady: Set[str]) -> tuple[Stages, Stages]:
+def schedule(
+    writes: list[Value], target: Target, steady: Set[str], *, in_loop: bool = False
+) -> tuple[Stages, Stages]:
     """The stages of the setup and of a step. In a stage, the groups that run by blocks form one loop."""
     apart: set[Value] = set()
     while True:
-        groups = fuse(writes, target, apart)
+        groups = fuse(writes, target, apart, eagerly=in_loop)
         producers = {result: group for group in groups for result in group.results}
         inputs = {group: [producers[v] for v in group.reads if v in producers] for group in groups}
         readers = _earlier_readers(groups)
@@ -33,8 +35,7 @@ def schedule(writes: list[Value], target: Target, steady: Set[str]) -> tuple[Sta
     preparing: dict[Group, int] = {}
     setup: set[Group] = set()
     for group in order:
-        has_rows = any(v.has_rows for v in (group.first, *group.reads))
-        if not has_rows and not group.writes and all(g in preparing for g in inputs[group]):
+        if not group.has_rows and not group.writes and all(g in preparing for g in inputs[group]):
             preparing[group] = max((preparing[g] + 1 for g in inputs[group]), default=0)
             if _parameters(group.reads) <= steady and setup.issuperset(inputs[group]):
                 setup.add(group)
@@ -61,12 +62,12 @@ def _earlier_readers(groups: list[Group]) -> dict[Group, list[Group]]:
     writers = {write.attrs["name"]: group for group in groups for write in group.writes}
     readers: dict[Group, list[Group]] = {group: [] for group in groups}
     for group in groups:
-        # An epilogue reads just the element that it then writes; an anchor may read any.
+        # An epilogue reads just the element that it then writes; an anchor or a view may read any.
         anchor_reads = (
             topological([group.anchor], stop=group.reads.__contains__) if group.anchor is not None else []
         )
         for name in sorted(_parameters(group.reads) & writers.keys()):
-            if writers[name] is not group or name in _parameters(anchor_reads):
+            if writers[name] is not group or name in _parameters([*anchor_reads, *group.viewed]):
                 readers[writers[name]].append(group)
     return readers
 

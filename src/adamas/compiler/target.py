@@ -29,6 +29,8 @@ class LoopCost:
     """The most bytes that any kernel touches once a block, however few its rows."""
     sum_bytes: int
     """The bytes of partial sums that each chunk keeps."""
+    over_time: bool = False
+    """Whether it holds a loop over time, which reads its weights again at every time."""
 
 
 class Target(ABC):
@@ -45,6 +47,10 @@ class Target(ABC):
 
         A `flops` attribute gives the textbook operation count: for each row, if the op reads or has rows.
         """
+
+    def lower_in_loop(self, value: Value, batch: int) -> Value:
+        """The same in a loop over time, all of whose kernels must have the loop's own placement."""
+        return self.lower(value, batch)
 
     def placement(self, value: Value) -> Placement:
         """Where the kernel that starts with this lowered value runs."""

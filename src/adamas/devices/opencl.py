@@ -200,16 +200,19 @@ class OpenClRuntime(Runtime):
     def _bound(self, call: Call) -> tuple[Any, tuple[int], tuple[int]]:
         kernel = self._cl.Kernel(call.module, call.name)
         for number, argument in enumerate(
-            [*(a.buffer for a in call.pointers), *map(np.uint32, call.offsets)]
+            [*(a.buffer for a in call.pointers), *map(np.uint32, call.numbers)]
         ):
             kernel.set_arg(number, argument)
         return kernel, (call.groups * call.threads,), (call.threads,)
 
     def record(self, calls: Sequence[Call]) -> Callable[[], None]:
-        bound = [self._bound(call) for call in calls]
+        bound = {key: self._bound(call) for key, call in {id(call.offsets): call for call in calls}.items()}
+        launches = [(bound[id(c.offsets)], len(c.pointers) + len(c.offsets), c.time) for c in calls]
 
         def replay() -> None:
-            for launch in bound:
+            for launch, last, time in launches:
+                if time is not None:
+                    launch[0].set_arg(last, np.uint32(time))
                 self._cl.enqueue_nd_range_kernel(self._compute, *launch)
 
         return replay

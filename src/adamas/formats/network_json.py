@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from adamas.errors import AdamasError
-from adamas.formats.untrusted import field, label, list_of
+from adamas.formats.untrusted import field, label, list_of, optional, shape_of, shape_to_json
 from adamas.formats.vocabulary import read_node, write_node
-from adamas.graph.value import MAX_RANK, Shape
+from adamas.graph.value import MAX_RANK, UNKNOWN, Value
 from adamas.graph.walk import topological
-from adamas.nn.network import LayerRecord, Network, Port, Weight, input_value, weight_value
+from adamas.nn.arguments import one_of
+from adamas.nn.network import LayerRecord, Network, Port, Role, Weight, input_value, weight_value
 
 Item = TypeVar("Item")
 
@@ -17,27 +18,33 @@ MAX_ENTRIES = 20_000
 
 
 def to_json(network: Network) -> dict[str, Any]:
-    numbers = {
-        value: n for n, value in enumerate([network.input, *(weight.value for weight in network.weights)])
-    }
+    given = [*(port.value for port in network.inputs), *(weight.value for weight in network.weights)]
+    numbers = {value: n for n, value in enumerate(given)}
     nodes = []
-    for value in topological([*(layer.output for layer in network.layers), network.output]):
+    for value in topological(network.values):
         if value not in numbers:
             nodes.append(write_node(value, [numbers[source] for source in value.inputs]))
             numbers[value] = len(numbers)
     return {
         "inputs": [
-            {"name": network.inputs[0].name, "shape": list(network.input.shape[1:]), "dtype": "float32"}
+            {"name": port.name, "shape": shape_to_json(port.value.shape[1:]), "dtype": "float32"}
+            for port in network.inputs
         ],
-        "weights": [{"name": weight.name, "shape": list(weight.value.shape)} for weight in network.weights],
+        "weights": [
+            {"name": w.name, "shape": list(w.value.shape), "role": w.role.value} for w in network.weights
+        ],
         "nodes": nodes,
-        "outputs": [numbers[network.output]],
+        "outputs": [
+            {"name": p.name, "value": numbers[p.value], "mask": None if p.mask is None else numbers[p.mask]}
+            for p in network.outputs
+        ],
         "layers": [
             {
                 "name": layer.name,
                 "kind": layer.kind,
                 "output": numbers[layer.output],
-                "weights": [numbers[weight.value] - 1 for weight in layer.weights],
+                "weights": [numbers[weight.value] - len(network.inputs) for weight in layer.weights],
+                "frozen": layer.name in network.frozen,
             }
             for layer in network.layers
         ],
@@ -45,23 +52,28 @@ def to_json(network: Network) -> dict[str, Any]:
 
 
 def from_json(record: object) -> Network:
-    source = _only(list_of(record, "inputs", dict, MAX_ENTRIES), "input")
-    if source.get("dtype") != "float32":
-        raise AdamasError(f"an input must be float32, but is {repr(source.get('dtype'))[:60]}.")
-    weights = tuple(
-        Weight(label(weight, "name"), weight_value(number, _shape(weight)))
-        for number, weight in enumerate(list_of(record, "weights", dict, MAX_ENTRIES))
+    inputs = tuple(
+        _input(number, each) for number, each in enumerate(list_of(record, "inputs", dict, MAX_ENTRIES))
     )
-    values = [input_value(0, _shape(source)), *(weight.value for weight in weights)]
+    weights = tuple(
+        _weight(number, each) for number, each in enumerate(list_of(record, "weights", dict, MAX_ENTRIES))
+    )
+    values = [*(port.value for port in inputs), *(weight.value for weight in weights)]
     for number, node in enumerate(list_of(record, "nodes", dict, MAX_ENTRIES)):
         try:
             values.append(read_node(node, [_pick(values, n) for n in list_of(node, "inputs", int, MAX_RANK)]))
         except AdamasError as error:
             raise AdamasError(f"in node {number}: {error}") from None
 
-    output = _pick(values, _only(list_of(record, "outputs", int, MAX_ENTRIES), "output"))
-    if not output.has_rows or output.dtype != "float32":
-        raise AdamasError(f"the output must be float32 with a row for each input row, but is {output}.")
+    # In version 1, an output was only its value's number.
+    ends = [{"name": "output", "value": n} if type(n) is int else n for n in field(record, "outputs", list)]
+    outputs = tuple(
+        _output(each, values) for each in list_of({"outputs": ends}, "outputs", dict, MAX_ENTRIES)
+    )
+    for what, ports in (("input", inputs), ("output", outputs)):
+        if not ports or len({port.name for port in ports}) < len(ports):
+            raise AdamasError(f"a network has at least one {what}, and each has a name of its own.")
+    records = list_of(record, "layers", dict, MAX_ENTRIES)
     layers = tuple(
         LayerRecord(
             label(layer, "name"),
@@ -69,25 +81,40 @@ def from_json(record: object) -> Network:
             _pick(values, field(layer, "output", int)),
             tuple(_pick(weights, n) for n in list_of(layer, "weights", int, MAX_ENTRIES)),
         )
-        for layer in list_of(record, "layers", dict, MAX_ENTRIES)
+        for layer in records
     )
-    return Network((Port(label(source, "name"), values[0]),), (Port("output", output),), weights, layers)
+    frozen = frozenset(layer["name"] for layer in records if optional(layer, "frozen", bool))
+    return Network(inputs, outputs, weights, layers, frozen)
 
 
-def _shape(record: object) -> Shape:
-    shape = tuple(list_of(record, "shape", int, MAX_RANK))
-    if not all(0 < length < 2**31 for length in shape):
-        raise AdamasError(f"each length in a shape must be from 1 to {2**31 - 1:,}, but one is not.")
-    return shape
+def _input(number: int, record: dict[str, Any]) -> Port:
+    if record.get("dtype") != "float32":
+        raise AdamasError(f"an input must be float32, but is {repr(record.get('dtype'))[:60]}.")
+    if UNKNOWN in (shape := shape_of(record))[1:]:
+        raise AdamasError("only the first length of an input may be null.")
+    return Port(label(record, "name"), input_value(number, shape))
+
+
+def _weight(number: int, record: dict[str, Any]) -> Weight:
+    role = one_of(
+        "role", (optional(record, "role", str) or "trained")[:60], {role.value: role for role in Role}
+    )
+    if UNKNOWN in (shape := shape_of(record)):
+        raise AdamasError("no length of a weight may be null.")
+    return Weight(label(record, "name"), weight_value(number, shape), role)
+
+
+def _output(record: dict[str, Any], values: list[Value]) -> Port:
+    value = _pick(values, field(record, "value", int))
+    if not value.has_rows or value.dtype != "float32":
+        raise AdamasError(f"an output must be float32 with a row for each input row, but is {value}.")
+    mask = None if (number := optional(record, "mask", int)) is None else _pick(values, number)
+    if mask is not None and (mask.dtype != "bool" or len(value.shape) < 3 or mask.shape != value.shape[:2]):
+        raise AdamasError(f"{mask} cannot be the mask of the output {value}.")
+    return Port(label(record, "name"), value, mask)
 
 
 def _pick(items: Sequence[Item], number: int) -> Item:
     if not 0 <= number < len(items):
         raise AdamasError(f"it refers to number {number}, but only {len(items)} come before.")
     return items[number]
-
-
-def _only(items: list[Item], what: str) -> Item:
-    if len(items) != 1:
-        raise AdamasError(f"a network has one {what}, but this has {len(items)}.")
-    return items[0]

@@ -6,17 +6,19 @@ anything that a program could not.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from adamas.errors import AdamasError
-from adamas.formats.untrusted import field, list_of
-from adamas.graph import composites, ops, windows
-from adamas.graph.value import MAX_RANK, Value, as_float, constant, elementwise, matmul
+from adamas.formats.untrusted import field, list_of, optional, shape_of, shape_to_json
+from adamas.graph import composites, ops, primitives, views, windows
+from adamas.graph.batch_norm import batch_norm
+from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
+from adamas.graph.value import MAX_RANK, MAX_SIZE, Value, as_float, constant, elementwise, matmul
 from adamas.graph.windows import Window
 
-Node = Mapping[str, Any]
+Node = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Op:
     read: Callable[..., Value]
     """From the node and its inputs."""
     write: Callable[[Value], Node] = lambda _: {}
+    optional_inputs: int = 0
 
 
 def _plain(graph_name: str, inputs: int, function: Callable[..., Value] | None = None) -> Op:
@@ -54,11 +57,13 @@ _WINDOW_FIELDS = {
 
 def _read_window(node: Node) -> Window:
     pairs: dict[str, Any] = {own: tuple(list_of(node, name, int, 2)) for own, name in _WINDOW_FIELDS.items()}
-    return Window(**pairs)
+    return Window(**pairs, is_same=bool(optional(node, "pad_same", bool)))
 
 
 def _write_window(value: Value) -> Node:
-    return {name: list(getattr(value.attrs["window"], own)) for own, name in _WINDOW_FIELDS.items()}
+    window = value.attrs["window"]
+    node: Node = {name: list(getattr(window, own)) for own, name in _WINDOW_FIELDS.items()}
+    return node | {"pad_same": True} if window.is_same else node
 
 
 def _pool(graph_name: str) -> Op:
@@ -74,11 +79,60 @@ def _reduction(function: Callable[..., Value]) -> Op:
     )
 
 
+def _with_fields(graph_name: str, inputs: int, function: Callable[..., Value], **kinds: type) -> Op:
+    """An op whose fields are plain attributes, and keyword arguments of its `function`."""
+    return Op(
+        graph_name,
+        inputs,
+        lambda node, *sources: function(*sources, **{n: field(node, n, kind) for n, kind in kinds.items()}),
+        lambda value: {name: value.attrs[name] for name in kinds},
+    )
+
+
+def _read_slice(node: Node, x: Value) -> Value:
+    part = optional(node, "start", int), optional(node, "stop", int), field(node, "step", int)
+    return views.sliced(x, field(node, "axis", int), part)
+
+
+def _write_slice(value: Value) -> Node:
+    return {
+        "axis": value.attrs["axis"],
+        **dict(zip(("start", "stop", "step"), value.attrs["part"], strict=True)),
+    }
+
+
+def _read_positions(node: Node) -> Value:
+    if not 0 < (count := field(node, "count", int)) <= MAX_SIZE:
+        raise AdamasError(f"count must be from 1 to {MAX_SIZE:,}.")
+    return primitives.positions(count)
+
+
+def _recurrent(cell: str) -> Op:
+    kinds = {"activation": str, "recurrent_activation": str, "reset_after": bool, "backwards": bool}
+
+    def read(node: Node, *inputs: Value) -> Value:
+        how = Recurrence(cell, **{name: field(node, name, kind) for name, kind in kinds.items()})
+        names = list_of(node, "given", str, len(OPTIONAL))
+        if len(set(names) & set(OPTIONAL)) != len(names) or len(names) != len(inputs) - 3:
+            raise AdamasError(f"given must name each input after the third, from {', '.join(OPTIONAL)}.")
+        return recurrent(
+            how, field(node, "result", str), inputs[:3], dict(zip(names, inputs[3:], strict=True))
+        )
+
+    def write(value: Value) -> Node:
+        settings = {name: getattr(value.attrs["how"], name) for name in kinds}
+        return settings | {"result": value.attrs["result"], "given": list(value.attrs["given"])}
+
+    return Op(cell, 3, read, write, len(OPTIONAL))
+
+
 OPS: Mapping[str, Op] = {
     **{name: _plain(name, 2) for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
     **{name: _plain(name, 2) for name in ("less", "less_equal", "equal")},
     **{name: _plain(name, 1) for name in ("negative", "abs", "sqrt", "exp", "expm1", "log", "log1p")},
     **{name: _plain(name, 1) for name in ("relu", "elu", "tanh", "sigmoid", "softplus", "stop_gradient")},
+    **{name: _plain(name, 1) for name in ("erf", "floor")},
+    **{cell: _recurrent(cell) for cell in GATES},
     "where": _plain("where", 3),
     "to_float": _plain("cast", 1, as_float),
     "softmax": _plain("softmax", 1, ops.softmax),
@@ -94,17 +148,40 @@ OPS: Mapping[str, Op] = {
     "reshape": Op(
         "reshape",
         1,
-        lambda node, x: ops.reshape(x, list_of(node, "shape", int, MAX_RANK)),
-        lambda value: {"shape": list(map(int, value.shape))},
+        lambda node, x: ops.reshape(x, shape_of(node, least=-1)),
+        lambda value: {"shape": shape_to_json(value.shape)},
     ),
-    "dropout": Op(
-        "dropout",
+    "dropout": _with_fields("dropout", 1, composites.dropout, rate=float, stream=int),
+    "uniform": Op(
+        "uniform",
         1,
-        lambda node, x: composites.dropout(x, field(node, "rate", float), field(node, "stream", int)),
-        lambda value: {"rate": value.attrs["rate"], "stream": value.attrs["stream"]},
+        lambda node, like: composites.uniform(like, shape_of(node), field(node, "stream", int)),
+        lambda value: {"shape": shape_to_json(value.shape[1:]), "stream": value.attrs["stream"]},
+    ),
+    "if_training": _plain("if_training", 2, composites.if_training),
+    "positions": Op("positions", 0, _read_positions, lambda value: {"count": value.shape[0]}),
+    "length": _with_fields(
+        "length", 1, lambda x, axis: primitives.length(x, views.own_axis(x, axis, "measure")), axis=int
+    ),
+    "slice": Op("slice", 1, _read_slice, _write_slice),
+    "transpose": Op(
+        "transpose",
+        1,
+        lambda node, x: views.transpose(x, list_of(node, "axes", int, MAX_RANK)),
+        lambda value: {"axes": list(value.attrs["axes"])},
+    ),
+    "concatenate": replace(
+        _with_fields("concatenate", 1, lambda *xs, axis: views.concatenate(xs, axis), axis=int),
+        optional_inputs=MAX_RANK - 1,
+    ),
+    "pad": _with_fields("pad", 1, views.padded, axis=int, before=int, after=int),
+    "take": _with_fields("take", 2, views.take, axis=int),
+    "embedding": _plain("embedding", 2, composites.embedding),
+    "batch_norm": replace(
+        _with_fields("batch_norm", 6, batch_norm, momentum=float, epsilon=float), optional_inputs=1
     ),
 }
-_FILE_NAMES = {op.graph_name: name for name, op in OPS.items()}
+_FILE_NAMES = {op.graph_name: name for name, op in OPS.items()} | {"grouped_conv": "conv2d"}
 
 
 def write_node(value: Value, inputs: list[int]) -> Node:
@@ -116,6 +193,6 @@ def read_node(node: Node, inputs: list[Value]) -> Value:
     name = field(node, "op", str)
     if name not in OPS:
         raise AdamasError(f"there is no op {name[:60]!r}.")
-    if len(inputs) != OPS[name].inputs:
+    if not 0 <= len(inputs) - OPS[name].inputs <= OPS[name].optional_inputs:
         raise AdamasError(f"{name} takes {OPS[name].inputs} inputs, but has {len(inputs)}.")
     return OPS[name].read(node, *inputs)

@@ -1,15 +1,19 @@
 """Ops that a network keeps whole, for losses and files to recognise, and that expand before it runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from numbers import Real
 
 from adamas.errors import AdamasError
-from adamas.graph import counter, ops, primitives
-from adamas.graph.value import Value, as_float, parameter
+from adamas.graph import batch_norm, counter, ops, primitives, recurrent, views, windows
+from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
 from adamas.graph.walk import rewrite
 
 RANDOM_KEY = parameter("random_key", (), "uint32")
 FIRST_ROW = parameter("first_row", (), "uint32")
+
+# Few and wide groups are faster as separate convolutions, on the kernels that keep a tile in registers.
+_MOST_SEPARATE_GROUPS = 8
+_LEAST_SEPARATE_CHANNELS = 8
 
 
 def dropout(x: Value, rate: float, stream: int) -> Value:
@@ -21,6 +25,36 @@ def dropout(x: Value, rate: float, stream: int) -> Value:
     return Value("dropout", (as_float(x),), x.shape, "float32", rate=float(rate), stream=stream)
 
 
+def kept(draws: Value, rate: float) -> Value:
+    """Dropout's factors, from uniform numbers."""
+    # On the generator's grid, the threshold is the same number in float32 and in float64.
+    return ops.where(draws >= round(rate * counter.RESOLUTION) / counter.RESOLUTION, 1 / (1 - rate), 0)
+
+
+def uniform(like: Value, row: Shape, stream: int) -> Value:
+    """Numbers from 0 to below 1, new at each step of training. An unknown length in `row` is `like`'s."""
+    shape = (ROWS, *row)
+    is_open = [length is UNKNOWN for length in shape]
+    if not like.has_rows or min(row, default=1) < 1 or any(is_open[len(like.shape) :]):
+        raise AdamasError(f"Cannot draw numbers of shape {describe(shape)} for {describe(like.shape)}.")
+    shape = tuple(like.shape[axis] if is_open[axis] else length for axis, length in enumerate(shape))
+    return Value("uniform", (like,), shape, "float32", stream=stream)
+
+
+def if_training(x: Value, otherwise: Value) -> Value:
+    if not x.has_rows or otherwise.shape not in (x.shape, ()):
+        raise AdamasError(f"The shapes {describe(x.shape)} and {describe(otherwise.shape)} must be the same.")
+    return Value("if_training", (as_float(x), as_float(otherwise)), x.shape, "float32")
+
+
+def embedding(table: Value, indices: Value) -> Value:
+    """The table's rows at `indices`, which the host checks before anything runs."""
+    if table.has_rows:
+        raise AdamasError("An embedding's table must be a weight.")
+    shape = views.take(table, indices, 0).shape
+    return Value("embedding", (as_float(table), as_float(indices)), shape, "float32")
+
+
 def shifted(logits: Value) -> Value:
     """Logits less their maximum, so that `exp` cannot overflow."""
     return logits - ops.stop_gradient(ops.max(logits, axis=-1, keepdims=True))
@@ -28,22 +62,64 @@ def shifted(logits: Value) -> Value:
 
 def expand(outputs: Iterable[Value], *, training: bool) -> list[Value]:
     """The same results in primitive ops only, ready to differentiate, interpret or compile."""
+    return expand_for_training(outputs)[0] if training else rewrite(outputs, _in_inference)
+
+
+def expand_for_training(
+    outputs: Iterable[Value], frozen: Set[Value] = frozenset()
+) -> tuple[list[Value], dict[Value, Value]]:
+    """Also the new value of each running statistic. `frozen` ones are used as in inference instead."""
+    updates: dict[Value, Value] = {}
 
     def rule(value: Value) -> Value:
-        if value.op == "softmax":
+        match value.op:
+            case "dropout" if value.attrs["rate"]:
+                draws = primitives.random(RANDOM_KEY, FIRST_ROW, value.shape, value.attrs["stream"])
+                return value.inputs[0] * kept(draws, value.attrs["rate"])
+            case "uniform":
+                return primitives.random(RANDOM_KEY, FIRST_ROW, value.shape, value.attrs["stream"])
+            case "if_training":
+                return value.inputs[0]
+            case "batch_norm" if value.inputs[3] not in frozen:
+                return batch_norm.with_batch_statistics(value, updates)
+        return _in_inference(value)
+
+    return rewrite(outputs, rule), updates
+
+
+def _in_inference(value: Value) -> Value:
+    match value.op:
+        case "softmax":
             powers = ops.exp(shifted(value.inputs[0]))
             return powers / ops.sum(powers, axis=-1, keepdims=True)
-        if value.op == "dropout":
-            x, rate = value.inputs[0], value.attrs["rate"]
-            if not training or rate == 0:
-                return x
-            # On the generator's grid, the threshold is the same number in float32 and in float64.
-            threshold = round(rate * counter.RESOLUTION) / counter.RESOLUTION
-            draws = primitives.random(RANDOM_KEY, FIRST_ROW, x.shape, value.attrs["stream"])
-            return x * ops.where(draws >= threshold, 1 / (1 - rate), 0)
-        if value.op == "max_pool" and value.inputs[0].op == "relu":
+        case "dropout":
+            return value.inputs[0]
+        case "uniform":
+            return primitives.broadcast(constant(0.5), value.shape)
+        case "if_training":
+            return primitives.broadcast(value.inputs[1], value.shape)
+        case "embedding":
+            return views.take(value.inputs[0], value.inputs[1], 0)
+        case "batch_norm":
+            return batch_norm.with_running_statistics(value)
+        case op if op in recurrent.GATES:
+            return recurrent.as_scan(value)
+        case "grouped_conv":
+            return _separated(value)
+        case "max_pool" if value.inputs[0].op == "relu":
             # The same result and gradient, but the backward pass no longer needs the unpooled image.
             return ops.relu(value.with_inputs(value.inputs[0].inputs))
-        return value
+    return value
 
-    return rewrite(outputs, rule)
+
+def _separated(value: Value) -> Value:
+    x, kernel = value.inputs
+    channels, groups = kernel.shape[2], x.shape[3] // kernel.shape[2]
+    filters = kernel.shape[3] // groups
+    if groups > _MOST_SEPARATE_GROUPS or min(channels, filters) < _LEAST_SEPARATE_CHANNELS:
+        return value
+    parts = (
+        (x[..., n * channels : (n + 1) * channels], kernel[..., n * filters : (n + 1) * filters])
+        for n in range(groups)
+    )
+    return views.concatenate([windows.conv(*part, value.attrs["window"]) for part in parts])

@@ -1,30 +1,76 @@
 """Reverse-mode differentiation: gradients are more values in the same op set."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
+from itertools import pairwise
 
-from adamas.graph import ops, primitives
-from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
+from adamas.graph import ops, primitives, views
+from adamas.graph.scan_gradients import through_scan
+from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, constant, matmul
 from adamas.graph.walk import topological
 from adamas.graph.windows import max_pool_choice
+
+_FLAT = frozenset({"stop_gradient", "floor"})
 
 
 def gradients(output: Value, weights: Sequence[Value], upstream: Value | None = None) -> list[Value]:
     """The gradient of `sum(upstream * output)` with respect to each weight. `upstream` defaults to 1."""
-    order = topological([output])
+    return pull_back([(output, constant(1) if upstream is None else upstream)], weights)
+
+
+def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]) -> list[Value]:
+    """The same for several pairs of an output and its gradient."""
+    order = topological(output for output, _ in upstreams)
     varying = set(weights)
     for value in order:
-        if value.dtype == "float32" and value.op != "stop_gradient" and varying.intersection(value.inputs):
+        is_real = value.dtype == "float32" and value.op not in _FLAT
+        if is_real and varying.intersection(value.inputs):
             varying.add(value)
 
-    totals = {output: primitives.broadcast(constant(1) if upstream is None else upstream, output.shape)}
-    for value in reversed(order):
-        if value not in totals or value not in varying:
-            continue
-        for place, source in enumerate(value.inputs):
-            if source in varying:
-                part = _through(value, place, totals[value])
-                totals[source] = totals[source] + part if source in totals else part
+    totals: dict[Value, Value] = {}
+    # The gradients of a value's slices, and of a scan's results, are carried back all together.
+    waiting: defaultdict[Value, dict[Value, Value]] = defaultdict(dict)
+
+    def add(value: Value, part: Value) -> None:
+        totals[value] = totals[value] + part if value in totals else part
+
+    for output, upstream in upstreams:
+        add(output, primitives.broadcast(upstream, output.shape))
+    for value in filter(varying.__contains__, reversed(order)):
+        if value.op == "scan" and value in waiting:
+            for source, part in through_scan(value, waiting[value], varying, pull_back):
+                add(source, part)
+        elif value in waiting:
+            add(value, _through_slices(value, waiting[value]))
+        if value in totals and value.op in ("slice", "final", "history"):
+            waiting[value.inputs[0]][value] = totals[value]
+        elif value in totals:
+            for place, source in enumerate(value.inputs):
+                if source in varying:
+                    add(source, _through(value, place, totals[value]))
     return [totals.get(weight, primitives.broadcast(constant(0), weight.shape)) for weight in weights]
+
+
+def _through_slices(x: Value, upstreams: dict[Value, Value]) -> Value:
+    """Slices that split `x` without a gap, as a recurrent layer's gates do, need no zeros."""
+    slices = sorted(upstreams, key=lambda value: views.picked(value).start)
+    axis, runs = slices[0].attrs["axis"], list(map(views.picked, slices))
+    if (
+        all(value.attrs["axis"] == axis and run.step == 1 for value, run in zip(slices, runs, strict=True))
+        and all(a.stop == b.start for a, b in pairwise(runs))
+        and sum(map(len, runs)) == x.shape[axis]
+    ):
+        return views.concatenate([upstreams[value] for value in slices], axis)
+
+    def in_place(value: Value) -> Value:
+        g, axis, run = upstreams[value], value.attrs["axis"], views.picked(value)
+        if run.step < 0:
+            g, run = views.flip(g, axis), run[::-1]
+        return views.padded(g, axis, run[0], x.shape[axis] - 1 - run[-1], run.step)
+
+    return reduce(Value.__add__, map(in_place, slices))
 
 
 def _through(y: Value, place: int, g: Value) -> Value:
@@ -52,11 +98,49 @@ def _through(y: Value, place: int, g: Value) -> Value:
             return Value("conv_input_grad", (g, y.inputs[1]), x.shape, "float32", **y.attrs)
         case "conv", 1:
             return Value("conv_kernel_grad", (y.inputs[0], g), x.shape, "float32", **y.attrs)
+        case "grouped_conv", 0:
+            return Value("grouped_input_grad", (g, _swapped(y)), x.shape, "float32", **y.attrs)
+        case "grouped_conv", 1:
+            of_rows = Value("grouped_kernel_grad", (y.inputs[0], g), (ROWS, *x.shape), "float32", **y.attrs)
+            return _sum_to(of_rows, x.shape)
+        case "transpose", _:
+            return views.transpose(g, [y.attrs["axes"].index(axis) for axis in range(len(x.shape))])
+        case "concatenate", _:
+            axis = y.attrs["axis"]
+            start = sum(part.shape[axis] for part in y.inputs[:place])
+            return views.sliced(g, axis, (start, start + x.shape[axis], 1))
+        case "pad", _:
+            axis = y.attrs["axis"]
+            return views.sliced(
+                g, axis, (y.attrs["before"], y.shape[axis] - y.attrs["after"], y.attrs["step"])
+            )
+        case "take", 1:
+            return primitives.broadcast(constant(0), x.shape)
+        case "take", 0:
+            return _through_take(y, g) if x.has_rows else views.scatter_add(y.inputs[1], g, x.shape[0])
         case "max_pool", _:
             return Value("max_pool_grad", (g, max_pool_choice(x, **y.attrs)), x.shape, "float32", **y.attrs)
         case "average_pool", _:
             return Value("average_pool_grad", (g,), x.shape, "float32", **y.attrs)
     raise NotImplementedError(f"{y.op} has no gradient")
+
+
+def _swapped(conv: Value) -> Value:
+    """The kernel of a grouped convolution, with each group's channels and filters in each other's place."""
+    x, kernel = conv.inputs
+    height, width, channels, _ = kernel.shape
+    by_group = ops.reshape(kernel, (height * width, channels, x.shape[3] // channels, -1))
+    return ops.reshape(views.transpose(by_group, (0, 3, 2, 1)), (height, width, -1, x.shape[3]))
+
+
+def _through_take(y: Value, g: Value) -> Value:
+    """Each place of a row sums over all of that row's indices, of which there are few."""
+    (x, indices), axis = y.inputs, y.attrs["axis"]
+    length, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    places = ops.clip(indices, 0, length - 1)[:, None, :, None, None]
+    is_taken = ops.equal(places, primitives.positions(length)[:, None])
+    parts = ops.where(is_taken, ops.reshape(g, (ROWS, -1, indices.size, 1, after)), 0)
+    return primitives.reshape(ops.sum(parts, 2), x.shape)
 
 
 def _through_elementwise(y: Value, place: int, g: Value) -> Value:
@@ -89,6 +173,8 @@ def _through_elementwise(y: Value, place: int, g: Value) -> Value:
             return g / x
         case "log1p":
             return g / (1 + x)
+        case "erf":
+            return g * (2 / math.sqrt(math.pi)) * ops.exp(-x * x)
         case "relu":
             return ops.where(y > 0, g, 0)
         case "elu":

@@ -1,5 +1,6 @@
 """A plain NumPy interpreter in float64. It defines what each op means, and devices are tested against it."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.graph import counter
+from adamas.graph.scans import Body
 from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.walk import topological
 from adamas.graph.windows import Window
@@ -18,11 +20,12 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
         name: getattr(np, name)
         for name in (
             *("add", "subtract", "multiply", "divide", "maximum", "minimum", "less", "less_equal", "equal"),
-            *("where", "negative", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh"),
+            *("where", "negative", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "floor"),
         )
     },
     "cast": np.asarray,
     "stop_gradient": np.asarray,
+    "erf": np.vectorize(math.erf, otypes=[float]),
     "relu": lambda x: np.maximum(x, 0),
     "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -32,11 +35,14 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 
 def interpret(outputs: Sequence[Value], arguments: Mapping[str, Any], rows: int = 1) -> list[Array]:
     """Compute `outputs` for one batch of `rows` rows, given an array for each parameter's name."""
-    results: dict[Value, Array] = {}
+    results: dict[Value, Any] = {}
     with np.errstate(all="ignore"):
         for value in topological(outputs):
             if value.op == "parameter":
                 result = arguments[value.attrs["name"]]
+            elif value.op == "scan":
+                results[value] = _scan(value, [results[source] for source in value.inputs], rows)
+                continue
             else:
                 shape = tuple(rows if length == ROWS else length for length in value.shape)
                 result = _compute(value, shape, [results[source] for source in value.inputs])
@@ -44,10 +50,25 @@ def interpret(outputs: Sequence[Value], arguments: Mapping[str, Any], rows: int 
     return [results[value] for value in outputs]
 
 
-def _compute(value: Value, shape: Shape, inputs: list[Array]) -> Any:
+def _scan(value: Value, inputs: list[Array], rows: int) -> tuple[list[Array], list[Mapping[str, Array]]]:
+    """The final states, and the body's arguments at each time."""
+    body: Body = value.attrs["body"]
+    given = dict(zip(body.parameters, inputs, strict=True))
+    states, direction = inputs[: len(body.states)], -1 if value.attrs["backwards"] else 1
+    steps: list[Mapping[str, Array]] = []
+    for time in range(value.attrs["length"])[::direction]:
+        now = given | dict(zip(body.states, states, strict=True)) | {v: given[v][:, time] for v in body.items}
+        steps.append({parameter.attrs["name"]: array for parameter, array in now.items()})
+        states = interpret(body.following, steps[-1], rows)
+    return states, steps[::direction]
+
+
+def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
     attrs = value.attrs
     if value.op in _ELEMENTWISE:
         return _ELEMENTWISE[value.op](*inputs)
+    if value.op.startswith("grouped_"):
+        return _grouped(value.op, attrs["window"], shape, *inputs)
     if "window" in attrs:
         return _slide(value.op, attrs["window"], shape, inputs)
     match value.op:
@@ -75,7 +96,61 @@ def _compute(value: Value, shape: Shape, inputs: list[Array]) -> Any:
             elements = np.arange(value.size, dtype=np.uint32)
             bits = counter.uniform_bits(counter.row_key(key, attrs["stream"], rows), elements)
             return bits.reshape(shape) / counter.RESOLUTION
-    raise NotImplementedError(f"{value.op} has no meaning here: expand composites first")
+        case "final":
+            return inputs[0][0][attrs["state"]]
+        case "history":
+            return np.stack([interpret([attrs["of"].value], now, shape[0])[0] for now in inputs[0][1]], 1)
+    return _move(value.op, attrs, shape, inputs)
+
+
+def _move(op: str, attrs: Mapping[str, Any], shape: Shape, inputs: list[Array]) -> Any:
+    leading = (slice(None),) * attrs.get("axis", 0)
+    match op, inputs:
+        case "slice", [x]:
+            return x[*leading, slice(*attrs["part"])]
+        case "transpose", [x]:
+            return x.transpose(attrs["axes"])
+        case "concatenate", _:
+            return np.concatenate(inputs, attrs["axis"])
+        case "pad", [x]:
+            result = np.zeros(shape)
+            result[*leading, attrs["before"] : shape[attrs["axis"]] - attrs["after"] : attrs["step"]] = x
+            return result
+        case "take", [x, indices] if not leading:
+            return x[_places(indices, len(x))]
+        case "take", [x, indices]:
+            return [
+                row.take(_places(own, x.shape[len(leading)]), len(leading) - 1)
+                for row, own in zip(x, indices, strict=True)
+            ]
+        case "scatter_add", [indices, rows]:
+            result = np.zeros(shape)
+            np.add.at(result, _places(indices, shape[0]), rows)
+            return result
+        case "put", [table, indices, rows]:
+            result = table.copy()
+            result[_places(indices, shape[0])] = rows
+            return result
+    raise NotImplementedError(f"{op} has no meaning here: expand composites first")
+
+
+def _places(indices: Array, length: int) -> Array:
+    return np.asarray(np.nan_to_num(indices).clip(0, length - 1), int)
+
+
+def _grouped(op: str, window: Window, shape: Shape, first: Array, second: Array) -> Array:
+    """Each group as a convolution of its own."""
+    groups = first.shape[3] // (shape[3] if op == "grouped_kernel_grad" else second.shape[2])
+    own, parts = (*shape[:-1], shape[-1] // groups), []
+    for a, b in zip(np.split(first, groups, 3), np.split(second, groups, 3), strict=True):
+        if op == "grouped_conv":
+            parts.append(_slide("conv", window, own, [a, b]))
+        elif op == "grouped_input_grad":
+            parts.append(_slide("conv_input_grad", window, own, [a, b.swapaxes(2, 3)]))
+        else:
+            rows = zip(a[:, None], b[:, None], strict=True)
+            parts.append([_slide("conv_kernel_grad", window, own[1:], list(row)) for row in rows])
+    return np.concatenate(parts, -1)
 
 
 def _slide(op: str, window: Window, shape: Shape, inputs: list[Array]) -> Any:

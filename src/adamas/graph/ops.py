@@ -1,23 +1,39 @@
-"""The ops in which losses and activations are written. They follow NumPy, and are differentiated for you.
+"""The ops in which layers and losses are written. They follow NumPy, and are differentiated for you.
 
 A value's first axis is the batch. No op here mixes rows, so a row's result never depends on its batch.
 """
 
 import builtins
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from adamas.errors import AdamasError
 from adamas.graph import primitives
-from adamas.graph.value import ROWS, Operand, Value, as_float, as_value, describe, elementwise, whole_numbers
+from adamas.graph.value import (
+    ROWS,
+    UNKNOWN,
+    Operand,
+    Value,
+    as_float,
+    as_value,
+    describe,
+    elementwise,
+    whole_numbers,
+)
+from adamas.graph.views import concatenate, pad, transpose
 
 __all__ = [
     "abs",
     "clip",
+    "concatenate",
     "elu",
     "equal",
+    "erf",
     "exp",
     "expm1",
+    "floor",
+    "gelu",
+    "leaky_relu",
     "log",
     "log1p",
     "max",
@@ -25,9 +41,11 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "pad",
     "relu",
     "reshape",
     "sigmoid",
+    "silu",
     "softmax",
     "softplus",
     "sqrt",
@@ -35,6 +53,7 @@ __all__ = [
     "stop_gradient",
     "sum",
     "tanh",
+    "transpose",
     "where",
 ]
 
@@ -76,6 +95,16 @@ def log1p(x: Value) -> Value:
     return elementwise("log1p", x)
 
 
+def erf(x: Value) -> Value:
+    """The error function."""
+    return elementwise("erf", x)
+
+
+def floor(x: Value) -> Value:
+    """The whole number at or below `x`, with a gradient of 0."""
+    return elementwise("floor", x)
+
+
 def relu(x: Value) -> Value:
     """`maximum(x, 0)`, with a gradient of 0 at 0."""
     return elementwise("relu", x)
@@ -84,6 +113,24 @@ def relu(x: Value) -> Value:
 def elu(x: Value) -> Value:
     """`x` where it is positive, and `exp(x) - 1` elsewhere."""
     return elementwise("elu", x)
+
+
+def leaky_relu(x: Value, negative_slope: float = 0.2) -> Value:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    return where(as_value(x) > 0, x, negative_slope * x)
+
+
+def gelu(x: Value, approximate: bool = False) -> Value:
+    """`x` times the normal distribution's cumulative function at `x`, or its usual approximation by tanh."""
+    x = as_value(x)
+    if approximate:
+        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+def silu(x: Value) -> Value:
+    """`x * sigmoid(x)`."""
+    return sigmoid(x) * x
 
 
 def tanh(x: Value) -> Value:
@@ -143,16 +190,23 @@ def stop_gradient(x: Value) -> Value:
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    """The same elements in another shape, which starts with -1 for the rows."""
+    """The same elements in another shape, which starts with -1 for the rows. One more length may be -1."""
     x = as_value(x)
-    lengths = tuple(shape[x.has_rows :]) if isinstance(shape, Sequence) else (0,)
-    fits = whole_numbers(lengths) and all(n > 0 for n in lengths) and math.prod(lengths) == x.size
+    lengths = list(shape[x.has_rows :]) if isinstance(shape, Sequence) else [0]
+    fits = whole_numbers(lengths) and all(n > 0 or n == -1 for n in lengths) and lengths.count(-1) <= 1
+    if fits and -1 in lengths:
+        lengths[lengths.index(-1)] = x.size // -math.prod(lengths)
+    fits = fits and math.prod(lengths) == x.size
+    if fits and lengths.count(UNKNOWN) > 1:
+        # Several unknown lengths must be those of `x`, in their order.
+        known, wanted = ([n for n in each if n is not UNKNOWN] for each in (x.shape[1:], lengths))
+        fits = lengths.count(UNKNOWN) == x.shape.count(UNKNOWN) and math.prod(known) == math.prod(wanted)
     if not fits or (x.has_rows and tuple(shape[:1]) != (ROWS,)):
         rows = "starts with -1 for the rows and " if x.has_rows else ""
         raise AdamasError(
             f"Cannot reshape {describe(x.shape)} to {shape}: a shape {rows}keeps every element."
         )
-    return primitives.reshape(x, (*x.shape[: x.has_rows], *map(int, lengths)))
+    return primitives.reshape(x, (*x.shape[: x.has_rows], *(n if n is UNKNOWN else int(n) for n in lengths)))
 
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
@@ -162,8 +216,11 @@ def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The mean along `axis`."""
-    total = sum(x, axis, keepdims)
-    count = as_value(x).size // total.size
+    x, total = as_value(x), sum(x, axis, keepdims)
+    lengths = {a: x.shape[a] for a in sorted(_axes("mean", x, axis))}
+    for open_axis in (a for a, length in lengths.items() if length is UNKNOWN):
+        total = total / primitives.length(x, open_axis)
+    count = math.prod(length for length in lengths.values() if length is not UNKNOWN)
     return total if count == 1 else total * (1 / count)
 
 
@@ -177,8 +234,22 @@ def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     return -max(-as_value(x), axis, keepdims)
 
 
-def _reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
-    x = as_value(x)
+ACTIVATIONS: Mapping[str, Callable[[Value], Value]] = {
+    "linear": lambda x: x,
+    "relu": relu,
+    "tanh": tanh,
+    "sigmoid": sigmoid,
+    "elu": elu,
+    "gelu": gelu,
+    "silu": silu,
+    "swish": silu,
+    "leaky_relu": leaky_relu,
+    "softplus": softplus,
+}
+"""The elementwise ones, by Keras's names."""
+
+
+def _axes(op: str, x: Value, axis: Axes) -> set[int]:
     rank = len(x.shape)
     given = range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     if not whole_numbers(given) or builtins.max([*given, *(-a - 1 for a in given), -1]) >= rank:
@@ -189,6 +260,12 @@ def _reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
             f"A {op} over axis={axis} of shape {describe(x.shape)} would mix the rows of a batch. "
             "Reduce each row alone, as with axis=-1: Adamas weights and averages the rows itself."
         )
+    return axes
+
+
+def _reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
+    x = as_value(x)
+    axes = _axes(op, x, axis)
     kept = primitives.reduce(op, x, axes)
     return (
         kept

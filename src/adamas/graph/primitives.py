@@ -1,6 +1,6 @@
 """Ops that the library builds on but that users do not call. Their arguments are trusted."""
 
-from adamas.graph.value import ROWS, Shape, Value, as_float
+from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, constant
 
 
 def reshape(x: Value, shape: Shape) -> Value:
@@ -33,6 +33,15 @@ def reduce(op: str, x: Value, axes: set[int]) -> Value:
 def outer_sum(a: Value, b: Value) -> Value:
     """`a.T @ b` over every axis but the last: the gradient of a matmul's matrix."""
     return Value("outer_sum", (a, b), (a.shape[-1], b.shape[-1]), "float32")
+
+
+def length(x: Value, axis: int) -> Value:
+    """That of an axis, as a number, which it becomes once it is known."""
+    return (
+        Value("length", (x,), (), "float32", axis=axis)
+        if x.shape[axis] is UNKNOWN
+        else constant(x.shape[axis])
+    )
 
 
 def positions(length: int) -> Value:

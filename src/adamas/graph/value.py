@@ -59,7 +59,7 @@ MAX_SIZE = 2**31 - 1
 COMPARISONS = frozenset({"less", "less_equal", "equal"})
 ELEMENTWISE = COMPARISONS | {
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "where", "cast", "stop_gradient"),
-    *("negative", "abs", "sqrt", "exp", "expm1", "log", "log1p"),
+    *("negative", "abs", "sqrt", "exp", "expm1", "log", "log1p", "erf", "floor"),
     *("relu", "elu", "tanh", "sigmoid", "softplus"),
 }
 
@@ -101,9 +101,9 @@ class Value:
         return self if inputs == self.inputs else Value(self.op, inputs, self.shape, self.dtype, **self.attrs)
 
     def __eq__(self, other: Any) -> Any:
-        if IN_USER_CODE.get() or isinstance(other, Real):
-            return elementwise("equal", self, other)
-        return isinstance(other, Value) and self.digest == other.digest
+        if isinstance(other, Value) and not IN_USER_CODE.get():
+            return self.digest == other.digest
+        return isinstance(other, Value | Real) and elementwise("equal", self, as_value(other))
 
     def __ne__(self, other: Any) -> Any:
         same = self == other
@@ -193,6 +193,14 @@ class Value:
 
     def __matmul__(self, other: Value) -> Value:
         return matmul(self, other)
+
+    def __getitem__(self, key: object) -> Value:
+        from adamas.graph.views import subscript
+
+        return subscript(self, key)
+
+    def __iter__(self) -> NoReturn:
+        raise AdamasError("A value cannot be unpacked or looped over. Index it, as in x[:, 0].")
 
 
 Operand = Value | float

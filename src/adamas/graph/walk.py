@@ -1,6 +1,6 @@
 """Visiting and rewriting graphs, without recursion, so that depth is no limit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from adamas.graph.value import Value
 
@@ -29,3 +29,22 @@ def rewrite(outputs: Iterable[Value], rule: Callable[[Value], Value]) -> list[Va
     for value in topological(outputs):
         new[value] = rule(value.with_inputs(new[source] for source in value.inputs))
     return [new[value] for value in outputs]
+
+
+def substitute(outputs: Iterable[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    """`outputs`, computed from other values. Neither side of a replacement is looked into."""
+    outputs = list(outputs)
+    new = dict(replacements)
+    for value in topological(outputs, stop=replacements.__contains__):
+        if value not in replacements:
+            new[value] = value.with_inputs(new[source] for source in value.inputs)
+    return [new[value] for value in outputs]
+
+
+def dependents(order: Iterable[Value], sources: Iterable[Value]) -> set[Value]:
+    """`sources`, and the values in a topological `order` that are computed from any of them."""
+    found = set(sources)
+    for value in order:
+        if not found.isdisjoint(value.inputs):
+            found.add(value)
+    return found

@@ -1,10 +1,10 @@
 """Ops that slide a window over channels-last images: convolution and pooling."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from adamas.errors import AdamasError
-from adamas.graph.value import Value, as_float, describe, whole_numbers
+from adamas.graph.value import UNKNOWN, Value, as_float, describe, whole_numbers
 
 Pair = tuple[int, int]
 
@@ -21,9 +21,12 @@ class Window:
     dilation: Pair = (1, 1)
     before: Pair = (0, 0)
     after: Pair = (0, 0)
+    is_same: bool = False
+    """Whether "same" padding is still to be worked out, for an image of unknown size."""
 
     def __post_init__(self) -> None:
-        for name, pair in vars(self).items():
+        for name in ("size", "strides", "dilation", "before", "after"):
+            pair = getattr(self, name)
             least = 0 if name in ("before", "after") else 1
             if len(pair) != 2 or not whole_numbers(pair) or not all(least <= n <= MAX_REACH for n in pair):
                 raise AdamasError(
@@ -50,6 +53,8 @@ class Window:
 
     def padded_same(self, image: Pair) -> "Window":
         """This window with Keras's "same" padding, where an odd pixel goes after the image."""
+        if UNKNOWN in image:
+            return replace(self, is_same=True)
         height, width = (
             max(0, (-(-image[i] // self.strides[i]) - 1) * self.strides[i] + self.span(i) - image[i])
             for i in (0, 1)
@@ -69,6 +74,10 @@ def image_size(x: Value) -> Pair:
 
 def _slide(op: str, inputs: list[Value], window: Window, channels: int) -> Value:
     image = image_size(inputs[0])
+    window = window.padded_same(image) if window.is_same else window
+    if window.is_same:
+        height, width = ((n + stride - 1) // stride for n, stride in zip(image, window.strides, strict=True))
+        return Value(op, inputs, (inputs[0].shape[0], height, width, channels), "float32", window=window)
     if min(window.output(image)) < 1:
         raise AdamasError(
             f"A window that spans {window.span(0)}x{window.span(1)} pixels does not fit an input of shape "
@@ -81,14 +90,19 @@ def _slide(op: str, inputs: list[Value], window: Window, channels: int) -> Value
 
 
 def conv(x: Value, kernel: Value, window: Window) -> Value:
-    """Cross-correlate images with a kernel of shape (height, width, input channels, output channels)."""
+    """Cross-correlate images with a kernel of shape (height, width, input channels, output channels).
+
+    A kernel with a fraction of the input's channels makes that many groups, which share the outputs.
+    """
     image_size(x)
-    if len(kernel.shape) != 4 or kernel.shape[:3] != (*window.size, x.shape[3]):
+    fits = len(kernel.shape) == 4 and kernel.shape[:2] == window.size and x.shape[3] is not UNKNOWN
+    if not fits or x.shape[3] % kernel.shape[2] or kernel.shape[3] % (x.shape[3] // kernel.shape[2]):
         raise AdamasError(
             f"A kernel of shape {describe(kernel.shape)} does not fit a window of {window.size} "
             f"over an input of shape {describe(x.shape)}."
         )
-    return _slide("conv", [as_float(x), as_float(kernel)], window, kernel.shape[3])
+    op = "conv" if kernel.shape[2] == x.shape[3] else "grouped_conv"
+    return _slide(op, [as_float(x), as_float(kernel)], window, kernel.shape[3])
 
 
 def pool(op: str, x: Value, window: Window) -> Value:

@@ -24,7 +24,14 @@ class BaseFrame(Builder, ABC):
         return self.kernel.anchor
 
     def input(self, number: int, shape: Shape | None = None) -> View:
-        value = self.anchor.inputs[number]
+        return self._view(self.anchor.inputs[number], shape)
+
+    def output(self, shape: Shape | None = None) -> View:
+        """The result of an anchor that takes no epilogue."""
+        ((slot, _),) = self.kernel.stores
+        return self._view(slot, shape)
+
+    def _view(self, value: Value, shape: Shape | None) -> View:
         return View.dense(self.fused.buffer(value), shape or value.shape)
 
     def count(self, value: Value, per_row: int) -> Index:

@@ -9,6 +9,16 @@ _LN2_HIGH = 0.693359375  # Few enough bits that its product with an exponent is 
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
 _SQRT_HALF_BITS = 0x3F3504F3
+_ERF_OVER_X = (
+    1.12837917,
+    -0.376126298,
+    0.112836346,
+    -0.0268560689,
+    5.19295668e-3,
+    -8.05374117e-4,
+    8.00684e-5,
+)
+_LOG_ERFC = (-9.3475116e-4, -1.12470613, -0.64205563, -0.09975446, 0.020256762, -2.5588802e-3, 1.4749706e-4)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -86,6 +96,20 @@ def tanh(x: Expr) -> Expr:
     return k.select(x < 0, -size, size)
 
 
+def erf(x: Expr) -> Expr:
+    """Least-squares fits: of `erf(x) / x` in `x * x` below 1, and of `log(1 - erf(x))` from there to 4."""
+    k = x.builder
+    far = 1 - exp(_polynomial(k.select(abs(x) > 4, 4, abs(x)), _LOG_ERFC))
+    return k.select(abs(x) < 1, x * _polynomial(x * x, _ERF_OVER_X), k.select(x < 0, -far, far))
+
+
+def floor(x: Expr) -> Expr:
+    k = x.builder
+    has_fraction = abs(x) < 2**23
+    cut = k.convert(k.convert(k.select(has_fraction, x, 0), "int32"), "float32")
+    return k.select(has_fraction, k.select(cut > x, cut - 1, cut), x)
+
+
 def _native(op: str) -> Callable[..., Expr]:
     return lambda *operands: operands[0].builder.apply(op, *operands)
 
@@ -93,7 +117,7 @@ def _native(op: str) -> Callable[..., Expr]:
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{op: _native(op) for op in ("add", "subtract", "multiply", "divide", "negative", "abs", "sqrt")},
     **{op: _native(op) for op in ("less", "less_equal", "equal")},
-    **{f.__name__: f for f in (maximum, minimum, relu, exp, expm1, log, log1p, tanh)},
+    **{f.__name__: f for f in (maximum, minimum, relu, exp, expm1, log, log1p, tanh, erf, floor)},
     "where": lambda condition, a, b: condition.builder.select(condition, a, b),
     "stop_gradient": lambda x: x,
     "elu": lambda x: x.builder.select(x > 0, x, expm1(x)),

@@ -6,9 +6,9 @@ Every value is row-major, so an element is named by one flat index, and a reshap
 import math
 from itertools import groupby
 
-from adamas.compiler.fusion import unshaped
+from adamas.compiler.fusion import VIEWS, unshaped
 from adamas.compiler.plan import Kernel
-from adamas.graph import counter
+from adamas.graph import counter, views
 from adamas.graph.value import ELEMENTWISE, Value
 from adamas.graph.walk import topological
 from adamas.kernels.functions import FUNCTIONS
@@ -19,10 +19,11 @@ _Known = dict[tuple[Value, Index, int], Expr]
 
 
 class Fused:
-    def __init__(self, k: Builder, kernel: Kernel, first_row: Index) -> None:
+    def __init__(self, k: Builder, kernel: Kernel, first_row: Index, time: Index) -> None:
         self.k = k
         self.kernel = kernel
         self.first_row = first_row
+        self.time = time
         self.buffers = {slot: k.buffer(slot.dtype) for slot in kernel.slots}
 
     def buffer(self, value: Value) -> Buffer:
@@ -39,16 +40,25 @@ class Fused:
             known[self.kernel.anchor, at, lanes] = result
         # Everything is read before anything is stored, since an update overwrites its own input.
         values = [self._value(value, at, lanes, known) for _, value in self.kernel.stores]
-        for (slot, _), value in zip(self.kernel.stores, values, strict=True):
-            self.k.store(Place(self.buffers[slot], at), self.k.widen(value, lanes))
+        for (slot, stored), value in zip(self.kernel.stores, values, strict=True):
+            place = at if slot.size == stored.size else self._now(slot, at)
+            self.k.store(Place(self.buffers[slot], place), self.k.widen(value, lanes))
+
+    def _now(self, sequence: Value, at: Index) -> Index:
+        """Where an element of the present time's entry lies in its sequence."""
+        length = sequence.shape[1]
+        row, element = divmod(at, size := sequence.size // length)
+        return (row * length + self.time.known(0, length - 1)) * size + element
 
     def longest_run(self) -> int:
-        """The most neighbouring elements across which no broadcast in the epilogue wraps round."""
+        """The most neighbouring elements across which no broadcast or view in the epilogue jumps."""
         stored = [value for _, value in self.kernel.stores]
         values = topological(stored, stop=lambda value: value == self.kernel.anchor)
         broadcasting = (v for v in values if v.op in ELEMENTWISE or v.op == "broadcast")
         runs = (_runs(v, source) for v in broadcasting for source in v.inputs)
-        return math.gcd(stored[0].size, *(run[0][0] for run in runs if len(run) > 1))
+        # A view with no run at all has its lanes read one by one, which leaves the rest its vectors.
+        viewed = (run for v in values if v.op in VIEWS and (run := _view_run(v)) > 1)
+        return math.gcd(stored[0].size, *(run[0][0] for run in runs if len(run) > 1), *viewed)
 
     def _value(self, value: Value, at: Index, lanes: int, known: _Known) -> Expr:
         """The result has one lane instead where all lanes are the same."""
@@ -67,6 +77,8 @@ class Fused:
                 return k.number(at, "int32", lanes)
             case "reshape":
                 return self._value(value.inputs[0], at, lanes, known)
+        if value.op in VIEWS:
+            return self._view(value, at, lanes, known)
         inputs = [self._broadcast(value, source, at, lanes, known) for source in value.inputs]
         match value.op:
             case "broadcast":
@@ -81,6 +93,23 @@ class Fused:
                 return k.convert(k.reinterpret(bits, "int32"), "float32") * (1 / counter.RESOLUTION)
         return FUNCTIONS[value.op](*inputs)
 
+    def _view(self, value: Value, at: Index, lanes: int, known: _Known) -> Expr:
+        source, run = value.inputs[0], _view_run(value)
+        if value.op == "at_time":
+            return self._value(source, self._now(source, at), lanes, known)
+        if (at % run).high + lanes > run:
+            return self.k.vector([self._view(value, at + lane, 1, known) for lane in range(lanes)])
+        if value.op == "transpose":
+            places = dict(zip(value.attrs["axes"], at.digits(value.shape), strict=True))
+            parts = (places[axis] * math.prod(source.shape[axis + 1 :]) for axis in places)
+            return self._value(source, sum(parts, Index(0)), lanes, known)
+        axis, picked = value.attrs["axis"], views.picked(value)
+        after = math.prod(value.shape[axis + 1 :])
+        outer, within = divmod(at, len(picked) * after)
+        if picked.step != 1:
+            within = within // after * (picked.step * after) + within % after
+        return self._value(source, (outer * source.shape[axis] + picked.start) * after + within, lanes, known)
+
     def _broadcast(self, value: Value, source: Value, at: Index, lanes: int, known: _Known) -> Expr:
         """The elements of `source` that lie under these elements of `value`."""
         runs = _runs(value, source)
@@ -94,6 +123,14 @@ class Fused:
             if kept:
                 place, stride = place + coordinate * stride, stride * length
         return self._value(source, place, lanes if runs and runs[0][1] else 1, known)
+
+
+def _view_run(value: Value) -> int:
+    """How many neighbours at a time are neighbours in the view's input too."""
+    if value.op == "slice":
+        return math.prod(value.shape[value.attrs["axis"] + (views.picked(value).step != 1) :])
+    moved = [place for place, axis in enumerate(value.attrs.get("axes", ())) if place != axis]
+    return math.prod(value.shape[max(moved, default=0) + 1 :])
 
 
 def _runs(value: Value, source: Value) -> list[tuple[int, bool]]:

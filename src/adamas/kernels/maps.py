@@ -1,6 +1,10 @@
 """Kernels that compute each element of their result on its own, on any device."""
 
+import math
+
 from adamas.kernels.frame import BaseFrame
+from adamas.kernels.index import Index
+from adamas.kernels.language import Place
 
 
 def elementwise(f: BaseFrame) -> None:
@@ -14,3 +18,60 @@ def gather(f: BaseFrame) -> None:
     for at, lanes in f.elements(f.anchor, f.fused.longest_run()):
         row, element = divmod(at, size)
         f.fused.finish(at, lanes, f.load(table[f.index(f.load(indices[row])), element], lanes))
+
+
+def clamped(f: BaseFrame, place: Place, length: int) -> Index:
+    """The index that is stored there, held within a table of this length. NaN counts as 0."""
+    index = f.load(place)
+    held = f.select(index > 0, f.select(index < length, index, length - 1), 0)
+    return f.index(f.convert(held, "int32"), 0, length - 1)
+
+
+def take(f: BaseFrame) -> None:
+    (source, indices), axis = f.anchor.inputs, f.anchor.attrs["axis"]
+    before, after = math.prod(source.shape[1:axis]), math.prod(source.shape[axis + 1 :])
+    length = source.shape[axis]
+    for at, lanes in f.elements(f.anchor, math.gcd(after, f.fused.longest_run())):
+        row, outer, number, inner = at.digits((f.rows.high, before, indices.size, after))
+        index = clamped(f, f.input(1, (0, indices.size))[row, number], length)
+        place = f.input(0, (0, before, length, after))[row if source.has_rows else 0, outer, index, inner]
+        f.fused.finish(at, lanes, f.load(place, lanes))
+
+
+def put(f: BaseFrame) -> None:
+    """Only the named entries are stored. Threads that meet at one store the same bits."""
+    rows, length = f.anchor.inputs[1], f.anchor.shape[0]
+    width = f.anchor.size // length
+    for at, lanes in f.elements(rows, width):
+        number, inner = divmod(at, width)
+        index = clamped(f, f.input(0, (0,))[number], length)
+        f.fused.finish(index * width + inner, lanes, f.load(f.input(1, (0,))[at], lanes))
+
+
+def concatenate(f: BaseFrame) -> None:
+    widths = [math.prod(part.shape[f.anchor.attrs["axis"] :]) for part in f.anchor.inputs]
+    for at, lanes in f.elements(f.anchor, math.gcd(*widths, f.fused.longest_run())):
+        outer, inner = divmod(at, sum(widths))
+        result = f.variable(f.literal(0, lanes=lanes))
+        for number, width in enumerate(widths):
+            own = inner - sum(widths[:number])
+            with f.inside((own, width)):
+                result.set(f.load(f.input(number, (0, width))[outer, own], lanes))
+        f.fused.finish(at, lanes, result.get())
+
+
+def pad(f: BaseFrame) -> None:
+    attrs, shape = f.anchor.attrs, f.anchor.shape
+    axis, step = attrs["axis"], attrs["step"]
+    length, after = f.anchor.inputs[0].shape[axis], math.prod(shape[axis + 1 :])
+    together = math.gcd(attrs["before"], length, attrs["after"]) if step == 1 else 1
+    for at, lanes in f.elements(f.anchor, math.gcd(together * after, f.fused.longest_run())):
+        outer, place, inner = at.digits((0, shape[axis], after))
+        place = place - attrs["before"]
+        result = f.variable(f.literal(0, lanes=lanes))
+        with f.inside((place, (length - 1) * step + 1), (place % step, 1)):
+            result.set(f.load(f.input(0, (0, length, after))[outer, place // step, inner], lanes))
+        f.fused.finish(at, lanes, result.get())
+
+
+GENERATORS = {generator.__name__: generator for generator in (gather, take, put, concatenate, pad)}

@@ -8,15 +8,12 @@ from adamas.graph.value import Value, as_float, describe
 from adamas.nn.arguments import one_of
 from adamas.nn.tracing import trace
 
-Activation = str | Callable[[Value], Value] | None
+Choice = str | Callable[[Value], Value] | None
 
-_NAMED: dict[str, Callable[[Value], Value]] = {
-    "linear": lambda x: x,
-    **{function.__name__: function for function in (ops.relu, ops.tanh, ops.sigmoid, ops.elu, ops.softmax)},
-}
+_NAMED = {**ops.ACTIVATIONS, "softmax": ops.softmax}
 
 
-def resolve(activation: Activation) -> Callable[[Value], Value]:
+def resolve(activation: Choice) -> Callable[[Value], Value]:
     if callable(activation):
         return activation
     return one_of(
@@ -24,7 +21,7 @@ def resolve(activation: Activation) -> Callable[[Value], Value]:
     )
 
 
-def activate(x: Value, activation: Activation) -> Value:
+def activate(x: Value, activation: Choice) -> Value:
     y = trace("activation", resolve(activation), x)
     if not isinstance(y, Value) or y.shape != x.shape:
         raise AdamasError(f"An activation must return a value of shape {describe(x.shape)}, but gave {y!r}.")

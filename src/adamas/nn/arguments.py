@@ -20,14 +20,16 @@ _KERAS_DEFAULTS: Mapping[str, object] = {
     "data_format": "channels_last",
     "distributed": False,
     "dtype": "float32",
-    "groups": 1,
     "initial_epoch": 0,
     "resume": False,
+    "stateful": False,
+    "unroll": False,
     "use_ema": False,
     "validation_split": 0,
 }
 _HINTS = {
     "data_format": " Images are always channels-last.",
+    "input_length": " The Input's shape gives the length.",
     "input_dim": " Start the list of layers with Input(shape).",
     "input_shape": " Start the list of layers with Input(shape).",
     "lr": " It is called learning_rate.",

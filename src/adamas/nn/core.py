@@ -1,15 +1,18 @@
-"""Layers that do not care whether their input is an image."""
+"""Layers that do not care whether their input is an image or a sequence."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import final
+from typing import Any, final
 
 from adamas.errors import AdamasError
-from adamas.graph import composites, ops
-from adamas.graph.value import Value
-from adamas.nn.activations import Activation, activate, resolve
+from adamas.graph import ops
+from adamas.graph.value import Value, whole_numbers
+from adamas.nn import activations
+from adamas.nn.activations import activate
 from adamas.nn.arguments import number, strict, whole
 from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
+from adamas.nn.tracing import trace
 
 
 @final
@@ -19,14 +22,14 @@ class Dense(Layer):
     """`activation(x @ kernel + bias)` over the last axis. The kernel's shape is (inputs, units)."""
 
     units: int
-    activation: Activation = None
+    activation: activations.Choice = None
     use_bias: bool = True
     kernel_initializer: Start = "glorot_uniform"
     bias_initializer: Start = "zeros"
 
     def _check(self) -> None:
         whole("units", self.units)
-        resolve(self.activation)
+        activations.resolve(self.activation)
         initializer(self.kernel_initializer)
         initializer(self.bias_initializer)
 
@@ -42,16 +45,66 @@ class Dense(Layer):
 @final
 @strict
 @dataclass(frozen=True, eq=False)
-class Dropout(Layer):
-    """In training, zeroes each element with probability `rate` and divides the rest by `1 - rate`."""
+class Activation(Layer):
+    """An activation, by name or as a function of ops."""
 
-    rate: float
+    activation: activations.Choice
 
     def _check(self) -> None:
-        number("rate", self.rate, 0, 1)
+        activations.resolve(self.activation)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        return composites.dropout(x, self.rate, scope._stream())
+        return activate(x, self.activation)
+
+
+@final
+@strict
+@dataclass(frozen=True, eq=False)
+class ReLU(Layer):
+    """`maximum(x, 0)`, and no more than `max_value`."""
+
+    max_value: float | None = None
+
+    def _check(self) -> None:
+        if self.max_value is not None:
+            number("max_value", self.max_value, 0)
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        return ops.relu(x if self.max_value is None else ops.minimum(x, self.max_value))
+
+
+@final
+@strict
+@dataclass(frozen=True, eq=False)
+class LeakyReLU(Layer):
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+
+    negative_slope: float = 0.3
+
+    def _check(self) -> None:
+        number("negative_slope", self.negative_slope, 0)
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        return ops.leaky_relu(x, self.negative_slope)
+
+
+@final
+@strict
+@dataclass(frozen=True, eq=False)
+class Lambda(Layer):
+    """Any function of ops, of one value or of a list. It is saved as its ops, without its code."""
+
+    function: Callable[[Any], Value]
+
+    def _check(self) -> None:
+        if not callable(self.function):
+            raise AdamasError(f"function must be a function of adamas.ops, but is {self.function!r}.")
+
+    def _takes_list(self, is_list: bool) -> bool:
+        return is_list
+
+    def build(self, x: Value | list[Value], scope: Scope) -> object:
+        return trace("function", self.function, x)
 
 
 @final
@@ -62,6 +115,24 @@ class Flatten(Layer):
 
     def build(self, x: Value, scope: Scope) -> Value:
         return ops.reshape(x, (-1, x.size))
+
+
+@final
+@strict
+@dataclass(frozen=True, eq=False)
+class Reshape(Layer):
+    """Each row in another shape, in which one length may be -1."""
+
+    target_shape: Sequence[int]
+
+    def _check(self) -> None:
+        if not isinstance(self.target_shape, Sequence) or not whole_numbers(self.target_shape):
+            raise AdamasError(
+                f"target_shape must be whole numbers, such as (7, 7, 2), but is {self.target_shape!r}."
+            )
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        return ops.reshape(x, (-1, *self.target_shape))
 
 
 @final

@@ -151,15 +151,19 @@ class Layer:
 
     @strict
     def __call__(self, inputs: Value | Sequence[Value], *, mask: Value | None = None) -> Any:
-        return self._apply(self._sources(inputs), self.takes_list, mask)
+        return self._apply(self._sources(inputs), isinstance(inputs, list | tuple), mask)
+
+    def _takes_list(self, is_list: bool) -> bool:
+        return self.takes_list
 
     @property
     def _title(self) -> str:
         return type(self).__name__ + f" {self.name!r}" * bool(self.name)
 
     def _sources(self, inputs: object) -> list[Value]:
+        is_list = isinstance(inputs, list | tuple)
         given: list[Any] = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-        if isinstance(inputs, list | tuple) != self.takes_list or not given or not all(map(_is_batch, given)):
+        if is_list != self._takes_list(is_list) or not given or not all(map(_is_batch, given)):
             wanted = "a list of values" if self.takes_list else "one value"
             raise AdamasError(
                 f"{self._title} is called on {wanted} from an Input or another layer, but got "
@@ -170,15 +174,27 @@ class Layer:
     def _apply(self, sources: list[Value], as_list: bool, mask: Value | None) -> Any:
         tokens = IN_USER_CODE.set(False), _building.set(None)
         try:
-            scope = Scope(self, _common_mask(sources) if mask is None else _given_mask(mask, sources[0]))
+            mask = _common_mask(sources) if mask is None else _given_mask(mask, sources[0])
+            scope = Scope(self, mask)
             _building.set(scope)
             x = list(map(as_float, sources)) if as_list else as_float(sources[0])
             is_own = type(self).build.__module__.startswith("adamas.")
             built = self.build(x, scope) if is_own else trace("method", self.build, x, scope)
-            results = list(built) if isinstance(built, list | tuple) else [built]
+            results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
             if not results or not all(map(_is_batch, results)):
                 raise AdamasError(f"It must return a value with a row for each row, but gave {built!r}.")
-            wrapped = [_wrap(as_float(result), sources, scope) for result in results]
+            if scope.mask is not None and (
+                getattr(scope.mask, "dtype", "") != "bool" or len(scope.mask.shape) != 2
+            ):
+                raise AdamasError(
+                    f"A mask must be a comparison of shape (rows, time), but is {scope.mask!r}."
+                )
+            # A layer that leaves the mask alone, and ends in another layer, gives that one's.
+            inherited = [scope.mask is mask and r.op == "call" and r not in sources for r in results]
+            wrapped = [
+                _wrap(as_float(result), sources, scope, mask_of(result) if inherits else scope.mask)
+                for result, inherits in zip(results, inherited, strict=True)
+            ]
         except AdamasError as error:
             shapes = " and ".join(describe(source.shape) for source in sources)
             raise AdamasError(f"{self._title}, given {shapes}: {error}") from error.__cause__
@@ -202,10 +218,9 @@ def _given_mask(mask: object, x: Value) -> Value:
     return mask
 
 
-def _wrap(result: Value, sources: list[Value], scope: Scope) -> Value:
+def _wrap(result: Value, sources: list[Value], scope: Scope, mask: Value | None) -> Value:
     """The node's inputs are the layer's, then the result, then its mask if it has one."""
-    own = mask_of(result) if result.op == "call" else scope.mask
-    masks = [own] if own is not None and _covers(own, result.shape) else []
+    masks = [mask] if mask is not None and _covers(mask, result.shape) else []
     inputs = (*sources, result, *masks)
     return Value("call", inputs, result.shape, "float32", scope=scope, sources=len(sources))
 

@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
+from adamas.errors import AdamasError
 from adamas.graph.value import ROWS, Shape, Value, parameter
+from adamas.graph.walk import topological
+
+_MOVES = frozenset({"reshape", "slice", "transpose", "concatenate"})
 
 
 class Role(StrEnum):
@@ -49,6 +54,25 @@ class Network:
     layers: tuple[LayerRecord, ...]
     frozen: frozenset[str] = frozenset()
     """The names of the layers that training leaves alone."""
+
+    def __post_init__(self) -> None:
+        sources = {port.value for port in self.inputs}
+        for value in topological(embedding.inputs[1] for embedding in self.embeddings):
+            if value.op not in _MOVES and value not in sources:
+                raise AdamasError(
+                    f"An Embedding's indices come through a {value.op}, but they must come from an Input, "
+                    "perhaps sliced or reshaped, so that they can be checked before anything runs."
+                )
+
+    @property
+    def values(self) -> list[Value]:
+        """Those from which all the others are reached."""
+        masks = (port.mask for port in self.outputs if port.mask is not None)
+        return [*(layer.output for layer in self.layers), *(port.value for port in self.outputs), *masks]
+
+    @cached_property
+    def embeddings(self) -> list[Value]:
+        return [value for value in topological(self.values) if value.op == "embedding"]
 
     @property
     def visible(self) -> tuple[Weight, ...]:

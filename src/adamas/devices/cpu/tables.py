@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from adamas.compiler.plan import Arena, Buffer, Launch, Plan, RowLoop, Stage, size_in_bytes
+from adamas.compiler.plan import (
+    Arena,
+    Buffer,
+    Launch,
+    Plan,
+    RowLoop,
+    Stage,
+    TimeLoop,
+    launches,
+    size_in_bytes,
+)
 from adamas.devices.base import Array
 from adamas.kernels.cpu.driver import Argument, Call, Task
 
@@ -40,13 +50,14 @@ class Tables:
         self._worker_bytes = worker_bytes
         self._bases = {home: number for number, home in enumerate(bases(plan))}
         self._tasks: list[Mapping[Task, int]] = []
-        self._calls: list[Mapping[Call, int]] = []
+        self._calls: list[dict[Call, int]] = []
         self._arguments: list[Mapping[Argument, int]] = []
         self.launches: list[Launch | None] = []
         """For each call, or None where it zeroes partial sums."""
         for stage in stages:
             ready = len(self._tasks)
             for item in stage:
+                assert not isinstance(item, TimeLoop)
                 tasks = self._row_loop(item) if isinstance(item, RowLoop) else self._launch(item)
                 self._tasks += [{**task, Task.READY: ready, Task.NUMBER: n} for n, task in enumerate(tasks)]
         self.tasks = _table(self._tasks, len(Task))
@@ -66,11 +77,23 @@ class Tables:
                 None, self._clear, [{Argument.OFFSET: sums.chunk_bytes // 4}, self._argument(sums, True)]
             )
         shared[Task.FIRST_BLOCK_CALL] = len(self._calls)
-        for launch in loop.launches:
-            self._call_kernel(launch, own_sums=loop.sums)
+        for item in loop.launches:
+            if isinstance(item, TimeLoop):
+                self._time_loop(item)
+            else:
+                self._call_kernel(item, own_sums=loop.sums)
         shared[Task.STOP_CALL] = len(self._calls)
         starts = range(0, self._plan.computation.batch, loop.chunk_rows)
         return [{**shared, Task.FIRST_ROW: row, Task.STOP_ROW: row + loop.chunk_rows} for row in starts]
+
+    def _time_loop(self, loop: TimeLoop) -> None:
+        for launch in launches(loop.before):
+            self._call_kernel(launch)
+        first = len(self._calls)
+        for launch in launches(loop.stages):
+            self._call_kernel(launch)
+            self._calls[-1] |= {Call.FIRST_TIME: loop.times.start, Call.TIME_STEP: loop.times.step}
+        self._calls[-1] |= {Call.TIMES: len(loop.times), Call.LOOP_CALLS: len(self._calls) - first}
 
     def _call_kernel(self, launch: Launch, own_sums: tuple[Buffer, ...] = ()) -> None:
         linked = self._link(launch)

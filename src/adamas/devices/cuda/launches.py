@@ -17,7 +17,7 @@ class Launch:
         self._sizes = (call.groups, 1, 1, call.threads, 1, 1)
         self._arguments = [
             *(ctypes.c_uint64(int(allocation.raw)) for allocation in call.pointers),
-            *map(ctypes.c_uint32, call.offsets),
+            *map(ctypes.c_uint32, call.numbers),
         ]
         self._addresses = (ctypes.c_void_p * len(self._arguments))(*map(ctypes.addressof, self._arguments))
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
-from adamas.compiler.plan import Buffer, Kernel, Launch, Plan, launches
+from adamas.compiler.plan import Buffer, Kernel, Launch, Plan, Stage, TimeLoop
 from adamas.kernels.c import Dialect
 from adamas.kernels.gpu.families import generate
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.source import Part, Passing, Source, source
 from adamas.kernels.gpu.tiles import Tile
 
-_ARENA_ARGUMENT_BYTES = 8
+_OWN_ARGUMENT_BYTES = 12  # The arena and the time.
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Command:
     buffers: list[tuple[Buffer, Passing]]
     name: str
     flops: int
+    loop: TimeLoop | None
 
 
 def commands(
@@ -28,30 +30,47 @@ def commands(
     passing: Callable[[Buffer], Passing],
     tile_of: Callable[[Kernel], Tile | None],
 ) -> Iterator[Command]:
-    def command(members: list[tuple[Launch, Part]]) -> Command:
+    def command(members: list[tuple[Launch, Part]], loop: TimeLoop | None) -> Command:
         first = members[0][0].name
         return Command(
-            source([part for _, part in members], dialect),
+            source([part for _, part in members], dialect, in_loop=loop is not None),
             [(buffer, passing(buffer)) for launch, _ in members for buffer in launch.buffers],
             first if len(members) == 1 else f"{first} and {len(members) - 1} more",
             sum(launch.flops for launch, _ in members),
+            loop,
         )
 
-    for stage in plan.step:
-        merged: list[tuple[Launch, Part]] = []
-        for launch in launches((stage,)):
-            grid = generate(launch.kernel, limits, tile_of(launch.kernel))
-            part = Part(grid, [passing(buffer) for buffer in launch.buffers])
-            if grid.locals:
-                yield command([(launch, part)])
-                continue
-            taken = _ARENA_ARGUMENT_BYTES + sum(earlier.argument_bytes for _, earlier in merged)
-            if merged and taken + part.argument_bytes > limits.argument_bytes:
-                yield command(merged)
-                merged = []
-            merged.append((launch, part))
-        if merged:
-            yield command(merged)
+    def of_stages(stages: tuple[Stage, ...], loop: TimeLoop | None) -> Iterator[Command]:
+        for stage in stages:
+            merged: list[tuple[Launch, Part]] = []
+            for item in stage:
+                if isinstance(item, TimeLoop):
+                    yield from of_stages(item.before, None)
+                    yield from of_stages(item.stages, item)
+                    continue
+                assert isinstance(item, Launch)
+                grid = generate(item.kernel, limits, tile_of(item.kernel))
+                part = Part(grid, [passing(buffer) for buffer in item.buffers])
+                if grid.locals:
+                    yield command([(item, part)], loop)
+                    continue
+                taken = _OWN_ARGUMENT_BYTES + sum(earlier.argument_bytes for _, earlier in merged)
+                if merged and taken + part.argument_bytes > limits.argument_bytes:
+                    yield command(merged, loop)
+                    merged = []
+                merged.append((item, part))
+            if merged:
+                yield command(merged, loop)
+
+    return of_stages(plan.step, None)
+
+
+def in_order(listed: list[Command]) -> Iterator[tuple[int, int | None]]:
+    """Each launch of a step, as the number of its command and, in a loop, the time."""
+    for loop, run in groupby(range(len(listed)), lambda number: listed[number].loop):
+        numbers = list(run)
+        for time in [None] if loop is None else loop.times:
+            yield from ((number, time) for number in numbers)
 
 
 def module_text(sources: list[Source], dialect: Dialect) -> str:

@@ -3,13 +3,14 @@
 import time
 import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from adamas.compiler.plan import Arena, Buffer, Kernel, Plan, launches
 from adamas.devices.base import KernelTime, Memory, Program, check_array
-from adamas.devices.gpu.commands import Command, commands, module_text
+from adamas.devices.gpu.commands import Command, commands, in_order, module_text
 from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
 from adamas.devices.gpu.records import Layout
 from adamas.devices.gpu.rings import Piece, Rings
@@ -68,9 +69,10 @@ class GpuProgram(Program):
         with self._runtime.session():
             resident = self._prepare(arrays, rows)
             calls, seconds = self._calls(resident), np.zeros(len(self.commands) + 2)
+            owners = [0, *(number + 1 for number, _ in in_order(self.commands)), -1]
 
             def timed_step() -> None:
-                seconds[:] += [self._runtime.seconds(call) for call in calls]
+                np.add.at(seconds, owners, [self._runtime.seconds(call) for call in calls])
 
             self._rings.run(rows, partial(self._piece, arrays, resident), timed_step)
             began = time.perf_counter()
@@ -137,7 +139,8 @@ class GpuProgram(Program):
             )
             for kernel, (ring, size, offset) in zip(self._transfers, ends, strict=True)
         )
-        return [feed, *(self._call(command, resident) for command in self.commands), drain]
+        calls = [self._call(command, resident) for command in self.commands]
+        return [feed, *(replace(calls[number], time=now) for number, now in in_order(self.commands)), drain]
 
     def _call(self, command: Command, resident: Mapping[str, DeviceArray]) -> Call:
         pointers, offsets = [self._arena], []

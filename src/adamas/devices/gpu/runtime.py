@@ -33,7 +33,7 @@ class GroupTooLargeError(Exception):
 
 @dataclass(frozen=True)
 class Call:
-    """One launch on a one-dimensional grid. The kernel's arguments are the pointers, then uint32 offsets."""
+    """One launch on a one-dimensional grid. Its arguments are the pointers, then as uint32 the rest."""
 
     module: Module
     name: str
@@ -41,6 +41,12 @@ class Call:
     threads: int
     pointers: Sequence[Allocation]
     offsets: Sequence[int]
+    time: int | None = None
+    """In a loop over time, whose calls differ in nothing else, and share their `offsets` object."""
+
+    @property
+    def numbers(self) -> list[int]:
+        return [*self.offsets] if self.time is None else [*self.offsets, self.time]
 
 
 class Runtime(ABC):

@@ -29,10 +29,15 @@ def best_tile(runtime: Runtime, kernel: Kernel) -> Tile | None:
 
 def _fastest(runtime: Runtime, kernel: Kernel, tiles: list[Tile]) -> int:
     passing = [Passing.POINTER] * len(kernel.slots)
-    sources = [source([Part(generate(kernel, runtime.limits, t), passing)], runtime.dialect) for t in tiles]
+    sources = [
+        source([Part(generate(kernel, runtime.limits, t), passing)], runtime.dialect, in_loop=True)
+        for t in tiles
+    ]
     module = runtime.build(module_text(sources, runtime.dialect))
     sizes = (size_in_bytes(slot) * (kernel.rows if slot.has_rows else 1) for slot in kernel.slots)
     arena, *buffers = map(runtime.allocate, (4, *sizes))
     runtime.write(arena, 0, as_bytes(np.array(kernel.rows, np.int32)))
-    calls = [Call(module, each.name, each.groups, each.threads, [arena, *buffers], []) for each in sources]
+    calls = [
+        Call(module, each.name, each.groups, each.threads, [arena, *buffers], [], time=0) for each in sources
+    ]
     return int(np.argmin([min(runtime.seconds(call) for _ in range(_TRIES)) for call in calls]))

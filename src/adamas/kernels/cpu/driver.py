@@ -53,6 +53,12 @@ class Call(IntEnum):
     FUNCTION = 0
     FIRST_ARGUMENT = 1
     ARGUMENTS = 2
+    FIRST_TIME = 3
+    TIME_STEP = 4
+    TIMES = 5
+    """Of the loop over time that this call ends."""
+    LOOP_CALLS = 6
+    """In that loop."""
 
 
 class Argument(IntEnum):
@@ -66,8 +72,8 @@ class Argument(IntEnum):
     PER_ROW = 5
 
 
-SCALARS = 3
-"""Every kernel starts with (rows, first row, task number)."""
+SCALARS = 4
+"""Every kernel starts with (rows, first row, task number, time)."""
 MODE_WORDS = 2
 """Before a worker's arguments lie its caller's floating-point mode, and its own."""
 
@@ -174,8 +180,9 @@ class _Worker:
         for place, scalar in enumerate((k.number(rows), k.number(row), number), MODE_WORDS):
             k.store(notes[place], scalar)
         stride = k.load(self.job[Job.CLOCK_STRIDE])
-        for offset in k.range(stop - first):
-            call = first + offset
+        for call, turn in self._calls_in_order(first, stop):
+            time = k.load(self.calls[call, Call.FIRST_TIME]) + turn * k.load(self.calls[call, Call.TIME_STEP])
+            k.store(notes[MODE_WORDS + SCALARS - 1], time)
             start = self._read(self.calls[call, Call.FIRST_ARGUMENT])
             for slot in k.range(self._read(self.calls[call, Call.ARGUMENTS])):
                 base = k.load(self.job[self._read(self.arguments[start + slot, Argument.BASE]) + Job.BASES])
@@ -185,6 +192,21 @@ class _Worker:
                 k.store(notes[slot + MODE_WORDS + SCALARS], address)
             with self._timed(k.index(stride * counters[Argument.PER_WORKER]) + call):
                 k.do("call", k.load(self.calls[call, Call.FUNCTION]), notes[MODE_WORDS])
+
+    def _calls_in_order(self, first: Index, stop: Index) -> Iterator[tuple[Index, Expr]]:
+        """Each call, and how many turns of its loop over time are done."""
+        k = self.k
+        call, turn = k.variable(k.number(first)), k.variable(k.literal(0, "int64"))
+        more = k.variable(call.get() < k.number(stop))
+        with k.repeat_while(more):
+            yield (now := k.index(call.get(), 0, _BIG)), turn.get()
+            call.set(call.get() + 1)
+            times = k.load(self.calls[now, Call.TIMES])
+            with k.when(times > 0):
+                again = turn.get() + 1 < times
+                turn.set(k.select(again, turn.get() + 1, 0))
+                call.set(call.get() - k.select(again, k.load(self.calls[now, Call.LOOP_CALLS]), 0))
+            more.set(call.get() < k.number(stop))
 
     @contextmanager
     def _timed(self, column: Index) -> Iterator[None]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
-from adamas.kernels import maps, pooling
-from adamas.kernels.cpu import direct, matmul, reduce, tiles, winograd
+from adamas.kernels import grouped, maps, pooling
+from adamas.kernels.cpu import direct, matmul, reduce, scatter, tiles, winograd
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.frame import Frame
 
 _GENERATORS: dict[str, Callable[[Frame], None]] = {
-    "gather": maps.gather,
+    "scatter_add": scatter.scatter_add,
     "sum": reduce.reduce,
     "max": reduce.reduce,
     "pack": tiles.pack,
@@ -24,6 +24,8 @@ _GENERATORS: dict[str, Callable[[Frame], None]] = {
     "winograd_input_grad": winograd.input_grad,
     "winograd_kernel_grad": winograd.kernel_grad,
     "winograd_transform": winograd.transform_kernel,
+    **grouped.GENERATORS,
+    **maps.GENERATORS,
     **pooling.GENERATORS,
 }
 

@@ -17,7 +17,7 @@ _MAX_ROW = 2**31
 
 
 class Frame(BaseFrame):
-    """A kernel's arguments are (rows, first row, task), a buffer for each slot, then its scratch buffers."""
+    """A kernel's arguments are (rows, first row, task, time), a buffer for each slot, then its scratch."""
 
     def __init__(self, kernel: Kernel, chip: Chip) -> None:
         super().__init__()
@@ -26,14 +26,9 @@ class Frame(BaseFrame):
         self.rows = self.scalar(1, kernel.rows)
         first_row = self.scalar(0, _MAX_ROW)
         self._task = self.scalar(0, _MAX_ROW)
-        self.fused = Fused(self, kernel, first_row)
+        self.fused = Fused(self, kernel, first_row, time=self.scalar(0, _MAX_ROW))
         self.task_count = 1
         self.scratch_bytes: list[int] = []
-
-    def output(self, shape: tuple[int, ...] | None = None) -> View:
-        """The result of an anchor that takes no epilogue."""
-        ((slot, _),) = self.kernel.stores
-        return View.dense(self.fused.buffer(slot), shape or slot.shape)
 
     def scratch(self, *shape: int, skew: int = 0) -> View:
         """Memory of this worker's, holding anything at first. `skew` lengthens the first axis's stride."""

@@ -23,6 +23,7 @@ WORK_TO_SHARE = 300_000
 _CHUNKS_PER_THREAD = 4
 _WORK_PER_SUM_BYTE = 250  # Keeps zeroing and adding up a chunk's partial sums to a few percent of its work.
 _LEAST_SPLIT_DEPTH = 512
+_ROWS_OVER_TIME = 16  # Enough to pay for reading a recurrent kernel at every time.
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class CpuTarget(Target):
             return self._convolution(value)
         return value
 
+    def lower_in_loop(self, value: Value, batch: int) -> Value:
+        """However large the matrix, a worker takes its rows through all the times without waiting."""
+        return self._small_product(value) if value.op == "matmul" else self.lower(value, batch)
+
     def placement(self, value: Value) -> Placement:
         if value.op in _SUMS_OF_BLOCKS or (
             value.op == "sum" and value.inputs[0].has_rows and not value.has_rows
@@ -46,7 +51,8 @@ class CpuTarget(Target):
         return Placement.BLOCK if value.has_rows and value.op != "matmul" else Placement.BATCH
 
     def takes_epilogue(self, value: Value) -> bool:
-        return value.op != "pack" and self.placement(value) is not Placement.BLOCK_SUM
+        is_whole = value.op != "pack" and not value.attrs.get("touched_only")
+        return is_whole and self.placement(value) is not Placement.BLOCK_SUM
 
     def split_rows(self, batch: int, cost: LoopCost) -> tuple[int, int]:
         work = batch * cost.work
@@ -55,9 +61,10 @@ class CpuTarget(Target):
             # More chunks than threads let the others make up for a thread that is held up.
             affordable = work // max(_WORK_PER_SUM_BYTE * cost.sum_bytes, 8 * WORK_TO_SHARE) // self.threads
             chunks *= min(max(affordable, 1), _CHUNKS_PER_THREAD)
-        chunk = ceil_div(batch, chunks)
+        least = _ROWS_OVER_TIME if cost.over_time else 1
+        chunk = ceil_div(batch, min(chunks, self.threads * max(batch // (least * self.threads), 1)))
         # A block fills half the cache. Where the weights alone overflow that, it grows to match them.
-        most = max(max(self.chip.l2_bytes // 2, cost.fixed_bytes) // max(cost.row_bytes, 1), 1)
+        most = max(max(self.chip.l2_bytes // 2, cost.fixed_bytes) // max(cost.row_bytes, 1), least)
         return ceil_div(chunk, ceil_div(chunk, min(most, 96))), chunk
 
     def _is_small(self, value: Value) -> bool:

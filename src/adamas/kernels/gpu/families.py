@@ -1,14 +1,23 @@
 """The generator of each op that a GPU has a kernel for."""
 
 import math
+from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
-from adamas.kernels import maps, pooling
+from adamas.kernels import grouped, maps, pooling
 from adamas.kernels.functions import REDUCERS
 from adamas.kernels.gpu.frame import GpuFrame
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
+from adamas.kernels.gpu.scatter import scatter_add
 from adamas.kernels.gpu.tiles import Tile, multiply, ranked_tiles
+
+_GENERATORS: dict[str, Callable[[GpuFrame], None]] = {
+    "scatter_add": scatter_add,
+    **grouped.GENERATORS,
+    **maps.GENERATORS,
+    **pooling.GENERATORS,
+}
 
 
 def tile_choices(kernel: Kernel, limits: Limits) -> list[Tile]:
@@ -28,7 +37,7 @@ def generate(kernel: Kernel, limits: Limits, tile: Tile | None) -> GpuFrame:
     elif kernel.anchor.op in REDUCERS:
         _reduce(f)
     else:
-        {"gather": maps.gather, **pooling.GENERATORS}[kernel.anchor.op](f)
+        _GENERATORS[kernel.anchor.op](f)
     return f
 
 

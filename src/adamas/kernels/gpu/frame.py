@@ -17,13 +17,15 @@ _MOST_GROUPS = 2**31 - 1
 
 
 class Grid(Builder):
-    """Its scalars are (rows, group, thread). Until a generator says otherwise, there is one group."""
+    """Its scalars are (rows, group, thread, time). Until a generator says otherwise, there is one group."""
 
     def __init__(self, limits: Limits, most_rows: int) -> None:
         super().__init__()
         self.rows = self.scalar(1, most_rows)
         self._group = self.scalar(0, _MOST_GROUPS)
         self._thread = self.scalar(0, _MOST_GROUPS)
+        self.time = self.scalar(0, _MOST_GROUPS)
+        self.limits = limits
         self.group_count = 1
         self.thread_count = min(_USUAL_THREADS, limits.threads)
 
@@ -48,7 +50,7 @@ class GpuFrame(Grid, BaseFrame):
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         super().__init__(limits, kernel.rows)
         self.kernel = kernel
-        self.fused = Fused(self, kernel, first_row=Index(0))
+        self.fused = Fused(self, kernel, Index(0), self.time)
 
     def elements(self, value: Value, run: int) -> Iterator[tuple[Index, int]]:
         lanes = lanes_for(run)

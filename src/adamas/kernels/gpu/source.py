@@ -34,7 +34,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Source:
-    """Its arguments are the arena, every part's pointers, and every part's offsets.
+    """Its arguments are the arena, every part's pointers, every part's offsets, and in a loop the time.
 
     The arena starts with the step's row count, as an int32.
     """
@@ -45,15 +45,16 @@ class Source:
     threads: int
 
 
-def source(parts: Sequence[Part], dialect: c.Dialect) -> Source:
+def source(parts: Sequence[Part], dialect: c.Dialect, *, in_loop: bool = False) -> Source:
     """Each part takes its own range of the groups. Parts that share a launch must not use local memory."""
     pointers, offsets, body, groups = [f"{dialect.in_global}u8* arena"], [], [], 0
     for number, part in enumerate(parts):
         k = part.grid
-        rows, group, thread = k.scalars
+        rows, group, thread, time = k.scalars
         lines = [
             f"const i32 {rows} = *({dialect.in_global}i32*)arena;",
             f"const i32 {group} = {dialect.group} - {groups}, {thread} = {dialect.thread};",
+            *[f"const i32 {time} = time;"] * in_loop,
         ]
         for buffer, way in zip(k.buffers, part.passing, strict=True):
             name, kind = f"{buffer.name}_of_{number}", f"{dialect.in_global}{c.stored_type(buffer.dtype)}*"
@@ -70,6 +71,6 @@ def source(parts: Sequence[Part], dialect: c.Dialect) -> Source:
         body += lines if len(parts) == 1 else [f"if ({dialect.group} < {groups}) {{", *lines, "return;", "}"]
 
     threads = parts[0].grid.thread_count
-    rest = "\n".join([f"({', '.join(pointers + offsets)}) {{", *body, "}\n"])
+    rest = "\n".join([f"({', '.join(pointers + offsets + ['const u32 time'] * in_loop)}) {{", *body, "}\n"])
     name = f"adamas_{sha256(f'{threads} {rest}'.encode()).hexdigest()[:24]}"
     return Source(name, f"{dialect.kernel.format(threads=threads)} {name}{rest}", groups, threads)

@@ -1,0 +1,51 @@
+"""Building a network again for sequences of a given length, by the same shape rules as a file is read."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from adamas.errors import AdamasError
+from adamas.formats.vocabulary import read_node, write_node
+from adamas.graph import ops
+from adamas.graph.value import UNKNOWN, Shape, Value, describe
+from adamas.graph.walk import topological
+from adamas.nn.network import Network, Port, input_value
+
+
+def with_shapes(network: Network, rows: Sequence[Shape]) -> Network:
+    """`network` for inputs whose rows have these shapes, which fit its own."""
+    new = {
+        port.value: input_value(n, row)
+        for n, (port, row) in enumerate(zip(network.inputs, rows, strict=True))
+    }
+    if all(old.shape == value.shape for old, value in new.items()):
+        return network
+    try:
+        for old in topological(network.values):
+            if old not in new:
+                new[old] = _rebuilt(old, [new[source] for source in old.inputs])
+    except AdamasError as error:
+        given = " and ".join(describe(new[port.value].shape) for port in network.inputs)
+        raise AdamasError(f"The network cannot take inputs of shape {given}. {error}") from None
+
+    def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:
+        return tuple(
+            Port(port.name, new[port.value], None if port.mask is None else new[port.mask]) for port in old
+        )
+
+    layers = tuple(replace(layer, output=new[layer.output]) for layer in network.layers)
+    return replace(network, inputs=ports(network.inputs), outputs=ports(network.outputs), layers=layers)
+
+
+def _rebuilt(old: Value, inputs: list[Value]) -> Value:
+    if not any(UNKNOWN in source.shape for source in old.inputs):
+        return old.with_inputs(inputs)
+    if old.op == "reshape":
+        found = (n for n, was in zip(inputs[0].shape, old.inputs[0].shape, strict=True) if was is UNKNOWN)
+        is_one = old.shape.count(UNKNOWN) == 1
+        return ops.reshape(
+            inputs[0], [n if n is not UNKNOWN else -1 if is_one else next(found) for n in old.shape]
+        )
+    value = read_node(write_node(old, []), inputs)
+    if any(was is not UNKNOWN and was != now for was, now in zip(old.shape, value.shape, strict=True)):
+        raise AdamasError(f"They are too short for a {old.op} of shape {describe(old.shape)}.")
+    return value

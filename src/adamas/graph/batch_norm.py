@@ -1,0 +1,73 @@
+"""Batch normalization over the last axis: a composite, since training also updates its running statistics."""
+
+import math
+
+from adamas.errors import AdamasError
+from adamas.graph import ops, primitives
+from adamas.graph.value import ROWS, Value, as_float, constant, describe
+
+SETTLED = -1.0
+"""The mass of statistics that came from elsewhere, and count as if they had always been running."""
+
+
+def batch_norm(x: Value, *weights: Value, momentum: float, epsilon: float) -> Value:
+    """`weights` are gamma, beta, the running mean and variance, their mass, and perhaps a mask.
+
+    The mass is how many elements the statistics stand for, and decays with them. Dividing by it takes out the
+    bias towards their starting values, and gives a short batch no more than its share.
+    """
+    gamma, beta, mean, variance, mass, *masks = weights
+    channels = x.shape[-1:]
+    fits = (
+        x.has_rows
+        and len(x.shape) > 1
+        and {gamma.shape, beta.shape} <= {channels, ()}
+        and (mean.shape, variance.shape, mass.shape) == (channels, channels, ())
+        and all(weight.op == "parameter" for weight in (mean, variance, mass))
+        and all(m.dtype == "bool" and len(x.shape) > 2 and m.shape == x.shape[:2] for m in masks)
+    )
+    if not fits:
+        shapes = ", ".join(describe(weight.shape) for weight in weights)
+        raise AdamasError(f"Cannot normalize {describe(x.shape)} with weights of shapes {shapes}.")
+    if not 0 <= momentum < 1 or not 0 < epsilon < math.inf:
+        raise AdamasError(f"momentum {momentum} must be from 0 to below 1, and epsilon {epsilon} above 0.")
+    inputs = (as_float(x), *weights)
+    return Value("batch_norm", inputs, x.shape, "float32", momentum=float(momentum), epsilon=float(epsilon))
+
+
+def with_running_statistics(value: Value) -> Value:
+    """In inference the scale is computed once, and the rest joins the kernel that made `x`."""
+    x, gamma, beta, mean, variance, *_ = value.inputs
+    return (x - mean) * (gamma / ops.sqrt(variance + value.attrs["epsilon"])) + beta
+
+
+def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
+    """Also puts the new running statistics in `updates`, going on from any that are there."""
+    x, gamma, beta, *running = value.inputs[:6]
+    axes = set(range(len(x.shape) - 1))
+    is_real = None if len(value.inputs) == 6 else value.inputs[6][(..., *(None,) * (len(x.shape) - 2))]
+    counted = primitives.broadcast(constant(1), (ROWS,)) if is_real is None else is_real
+    count = primitives.reshape(primitives.reduce("sum", counted, set(range(len(counted.shape)))), ())
+    count = count * (x.size // x.shape[-1] // counted.size)
+
+    def average(terms: Value) -> Value:
+        total = primitives.reduce("sum", terms if is_real is None else ops.where(is_real, terms, 0), axes)
+        return primitives.reshape(total, x.shape[-1:]) / ops.maximum(count, 1)
+
+    # One element has no spread, so it is normalized by the running statistics, and leaves them alone.
+    has_spread = count > 1
+    centre = ops.stop_gradient(ops.where(has_spread, average(x), running[0]))
+    # A second pass finds what rounding left of the mean, and the mean's gradient flows through that.
+    rest = ops.where(has_spread, average(x - centre), 0)
+    spread = ops.relu(average(ops.square(x - centre)) - ops.square(ops.stop_gradient(rest)))
+    mean, variance = centre + rest, ops.where(has_spread, spread, running[1])
+    scale = gamma / ops.sqrt(variance + value.attrs["epsilon"])
+
+    old_mean, old_variance, old_mass = (updates.get(weight, weight) for weight in running)
+    momentum = value.attrs["momentum"]
+    mass = momentum * ops.where(old_mass < 0, count, old_mass) + (1 - momentum) * count
+    rate = ops.where(has_spread, (1 - momentum) * count / mass, 0)
+    updates[running[0]] = old_mean + rate * (mean - old_mean)
+    updates[running[1]] = (1 - rate) * old_variance + rate * variance
+    updates[running[2]] = ops.where(has_spread, mass, old_mass)
+    return (x - centre) * scale + (beta - rest * scale)

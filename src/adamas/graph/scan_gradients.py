@@ -1,0 +1,77 @@
+"""The gradient of a scan, which is another scan that runs the other way."""
+
+from collections.abc import Callable, Mapping, Sequence, Set
+
+from adamas.graph import primitives, scans
+from adamas.graph.scans import Body, history
+from adamas.graph.value import Value, constant, parameter
+from adamas.graph.walk import substitute, topological
+
+PullBack = Callable[[Sequence[tuple[Value, Value]], Sequence[Value]], list[Value]]
+
+
+def through_scan(
+    loop: Value, upstreams: Mapping[Value, Value], varying: Set[Value], pull_back: PullBack
+) -> list[tuple[Value, Value]]:
+    """From the gradients of a scan's finals and histories to those of its `varying` inputs.
+
+    A weight's gradient is a sum over rows and time. It is left until after the loop, as one large product.
+    """
+    body: Body = loop.attrs["body"]
+    outer = dict(zip(body.parameters, loop.inputs, strict=True))
+    of_finals = {result.attrs["state"]: g for result, g in upstreams.items() if result.op == "final"}
+    of_histories = {result.attrs["of"].value: g for result, g in upstreams.items() if result.op == "history"}
+
+    # One step's gradients, in terms of the forward body and of stand-ins for what flows back into it.
+    outputs = [*body.following, *of_histories]
+    flowing = [parameter(f"upstream {n}", value.shape) for n, value in enumerate(outputs)]
+    wanted = [p for p in (*body.items, *body.constants) if outer[p] in varying]
+    slopes = pull_back(list(zip(outputs, flowing, strict=True)), [*body.states, *wanted])
+    of_states, of_wanted = slopes[: len(body.states)], slopes[len(body.states) :]
+
+    forward = {value for value in topological(outputs) if value.op != "constant"}
+    over_rows = topological([g for g in of_wanted if not g.has_rows], stop=_sums_rows)
+    summed = [value for value in over_rows if _sums_rows(value)]
+    needed = [*(g for g in of_wanted if g.has_rows), *(source for value in summed for source in value.inputs)]
+    recorded = [value for value in dict.fromkeys(needed) if value not in forward]
+    read = topological([*of_states, *recorded], stop=forward.__contains__)
+    kept = [value for value in read if value in forward and value not in body.constants]
+    kept = kept or [body.items[0]]  # A scan takes its length from a sequence.
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        stand_ins = dict(zip([*flowing, *kept], [*states, *items], strict=True))
+        values = substitute([*of_states, *recorded], {c: outer[c] for c in body.constants} | stand_ins)
+        return values[: len(states)], values[len(states) :]
+
+    finals, histories = scans.scan(
+        step,
+        [of_finals.get(n, primitives.broadcast(constant(0), s.shape)) for n, s in enumerate(body.states)],
+        [*of_histories.values(), *(history(loop, value) for value in kept)],
+        backwards=not loop.attrs["backwards"],
+    )
+    sequences = dict(zip(recorded, histories, strict=True))
+
+    def over_time(value: Value) -> Value:
+        return history(loop, value) if value in forward else sequences[value]
+
+    def total(value: Value) -> Value:
+        if value.op == "outer_sum":
+            return primitives.outer_sum(*map(over_time, value.inputs))
+        sums = primitives.reduce("sum", over_time(value.inputs[0]), set(range(value.attrs["stop"] + 1)))
+        return primitives.reshape(sums, value.shape)
+
+    totals = {value: total(value) for value in summed}
+    results = [(outer[state], g) for state, g in zip(body.states, finals, strict=True)]
+    for source, g in zip(wanted, of_wanted, strict=True):
+        if source in body.items:
+            slope = over_time(g)
+        elif g.has_rows:
+            slope = primitives.reshape(primitives.reduce("sum", over_time(g), {1}), g.shape)
+        else:
+            (slope,) = substitute([g], totals)
+        results.append((outer[source], slope))
+    return [(source, g) for source, g in results if source in varying]
+
+
+def _sums_rows(value: Value) -> bool:
+    return not value.has_rows and any(source.has_rows for source in value.inputs)

@@ -1,0 +1,189 @@
+"""Ops that only move elements about. Their arguments are checked, and none moves one between rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from adamas.errors import AdamasError
+from adamas.graph.primitives import reshape
+from adamas.graph.value import (
+    MAX_RANK,
+    ROWS,
+    UNKNOWN,
+    Value,
+    as_float,
+    as_value,
+    describe,
+    whole_numbers,
+)
+
+Part = tuple[int | None, int | None, int]
+"""The start, stop and step of a Python slice."""
+
+MAX_TABLE_ROWS = 2**24
+"""Indices travel as float32, which holds every whole number up to here."""
+
+
+def own_axis(x: Value, axis: int, verb: str) -> int:
+    """`axis` counted from the front, if it is one of a row's."""
+    rank = len(x.shape)
+    if not whole_numbers([axis]) or not -rank <= axis < rank:
+        raise AdamasError(f"A value of shape {describe(x.shape)} has no axis {axis!r}.")
+    if x.has_rows and axis % rank == 0:
+        raise AdamasError(f"Cannot {verb} the first axis of {describe(x.shape)}: it is the rows of a batch.")
+    return int(axis % rank)
+
+
+def _resized(x: Value, axis: int, *lengths: int) -> tuple[int, ...]:
+    return *x.shape[:axis], *lengths, *x.shape[axis + 1 :]
+
+
+def picked(value: Value) -> range:
+    """The places along its axis that a `slice` takes."""
+    return range(value.inputs[0].shape[value.attrs["axis"]])[slice(*value.attrs["part"])]
+
+
+def sliced(x: Value, axis: int, part: Part) -> Value:
+    axis = own_axis(x, axis, "slice")
+    start, stop, step = part
+    ends = [end for end in (start, stop) if end is not None]
+    if not whole_numbers([*ends, step]) or not step or UNKNOWN in part:
+        raise AdamasError(f"A slice takes whole numbers and a step that is not 0, but got {part}.")
+    places = range(x.shape[axis])[start:stop:step]
+    if not places:
+        raise AdamasError(f"The slice {start}:{stop}:{step} of axis {axis} of {describe(x.shape)} is empty.")
+    if places == range(x.shape[axis]):
+        return x
+    length = len(places)
+    if x.shape[axis] is not UNKNOWN:
+        part = (places[0], places.stop if places.stop >= 0 else None, int(step))
+    elif length != len(range(2 * int(UNKNOWN))[start:stop:step]):
+        length = UNKNOWN
+    plain = tuple(None if n is None else int(n) for n in part)
+    return Value("slice", (x,), _resized(x, axis, length), x.dtype, axis=axis, part=plain)
+
+
+def flip(x: Value, axis: int) -> Value:
+    return sliced(x, axis, (None, None, -1))
+
+
+def subscript(x: Value, key: object) -> Value:
+    """NumPy's basic indexing."""
+    keys: list[Any] = list(key) if isinstance(key, tuple) else [key]
+    if not all(k is None or k is ... or isinstance(k, slice) or whole_numbers([k]) for k in keys):
+        raise AdamasError("A value is indexed with whole numbers, slices, ... and None..")
+    spare = len(x.shape) - sum(k is not None and k is not ... for k in keys)
+    if spare < 0 or keys.count(...) > 1:
+        raise AdamasError(f"The index {key} does not fit the shape {describe(x.shape)}.")
+    at = keys.index(...) if ... in keys else len(keys)
+    keys[at : at + 1] = [slice(None)] * spare
+    if x.has_rows and keys[0] != slice(None):
+        raise AdamasError(f"The first axis of {describe(x.shape)} is the rows, so an index starts with `:`.")
+
+    shape, axis = [], 0
+    for each in keys:
+        if each is None:
+            shape.append(1)
+            continue
+        if not isinstance(each, slice):
+            if not -x.shape[axis] <= each < x.shape[axis] and x.shape[axis] is not UNKNOWN:
+                raise AdamasError(f"Axis {axis} of {describe(x.shape)} has no place {each}.")
+            x = sliced(x, axis, (each, each + 1 or None, 1))
+        elif each != slice(None):
+            x = sliced(x, axis, (each.start, each.stop, 1 if each.step is None else each.step))
+        shape += [x.shape[axis]] * isinstance(each, slice)
+        axis += 1
+    return reshape(x, tuple(shape))
+
+
+def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
+    """The axes in this order, where the rows stay first. By default the others are reversed."""
+    x = as_value(x)
+    rank, rows = len(x.shape), [0] * x.has_rows
+    given = [*rows, *range(rank - 1, len(rows) - 1, -1)] if axes is None else axes
+    fits = isinstance(given, Sequence) and whole_numbers(given) and all(-rank <= a < rank for a in given)
+    order = tuple(int(a) % rank for a in given) if fits else ()
+    if not fits or sorted(order) != list(range(rank)) or list(order[: len(rows)]) != rows:
+        raise AdamasError(
+            f"Cannot transpose {describe(x.shape)} to axes {axes}: name each once"
+            + (", and the rows first." if rows else ".")
+        )
+    shape = tuple(x.shape[axis] for axis in order)
+    moved = [axis for axis in order if x.shape[axis] != 1]
+    return (
+        reshape(x, shape) if moved == sorted(moved) else Value("transpose", (x,), shape, x.dtype, axes=order)
+    )
+
+
+def concatenate(xs: Sequence[Value], axis: int = -1) -> Value:
+    """The values side by side along `axis`."""
+    if not isinstance(xs, list | tuple) or not xs:
+        raise AdamasError(f"concatenate takes a list of values, but got {xs!r}.")
+    parts = list(map(as_float, xs))
+    axis = own_axis(parts[0], axis, "concatenate along")
+    for part in parts:
+        if len(part.shape) != len(parts[0].shape) or _resized(part, axis) != _resized(parts[0], axis):
+            raise AdamasError(
+                f"The shapes {describe(parts[0].shape)} and {describe(part.shape)} differ on another axis "
+                f"than {axis}, so they cannot be concatenated along it."
+            )
+    if len(parts) > MAX_RANK:  # A kernel takes only so many buffers.
+        return concatenate(
+            [concatenate(parts[i : i + MAX_RANK], axis) for i in range(0, len(parts), MAX_RANK)], axis
+        )
+    shape = _resized(parts[0], axis, sum(part.shape[axis] for part in parts))
+    return parts[0] if len(parts) == 1 else Value("concatenate", parts, shape, "float32", axis=axis)
+
+
+def padded(x: Value, axis: int, before: int, after: int, step: int = 1) -> Value:
+    """Zeros before and after, and `step - 1` of them between neighbours."""
+    if not whole_numbers([before, after]) or not 0 <= min(before, after) <= max(before, after) < UNKNOWN:
+        raise AdamasError(f"Padding must be whole numbers of at least 0, but is {(before, after)}.")
+    if (before, after, step) == (0, 0, 1):
+        return x
+    axis, before, after = own_axis(x, axis, "pad"), int(before), int(after)
+    shape = _resized(x, axis, before + (x.shape[axis] - 1) * step + 1 + after)
+    return Value("pad", (as_float(x),), shape, "float32", axis=axis, before=before, after=after, step=step)
+
+
+def pad(x: Value, pad_width: Sequence[Sequence[int]]) -> Value:
+    """Zeros round `x`. `pad_width` has (before, after) for each axis, and (0, 0) for the rows."""
+    x = as_value(x)
+    pairs = isinstance(pad_width, Sequence) and all(
+        isinstance(p, Sequence) and len(p) == 2 for p in pad_width
+    )
+    if not pairs or len(pad_width) != len(x.shape):
+        raise AdamasError(f"Padding {describe(x.shape)} takes a pair for each axis, but got {pad_width!r}.")
+    for axis, (before, after) in enumerate(pad_width):
+        x = padded(x, axis, before, after)
+    return x
+
+
+def take(x: Value, indices: Value, axis: int) -> Value:
+    """For each row, the entries of `x` at that row's `indices`. These are whole numbers, held to the range.
+
+    `x` is a table, and `axis` is 0; or it has rows too, and `indices` has one axis beside them.
+    """
+    x, indices = as_float(x), as_float(indices)
+    axis = own_axis(x, axis, "take along")
+    if not indices.has_rows or (len(indices.shape) != 2 if x.has_rows else axis != 0):
+        raise AdamasError(
+            f"Cannot take along axis {axis} of {describe(x.shape)} at indices of {describe(indices.shape)}."
+        )
+    if x.shape[axis] > MAX_TABLE_ROWS and x.shape[axis] is not UNKNOWN:
+        raise AdamasError(f"A table of {x.shape[axis]:,} entries is past the limit of {MAX_TABLE_ROWS:,}.")
+    shape = (ROWS, *x.shape[1:axis], *indices.shape[1:], *x.shape[axis + 1 :])
+    return Value("take", (x, indices), shape, "float32", axis=axis)
+
+
+def scatter_add(indices: Value, rows: Value, length: int, *, touched_only: bool = False) -> Value:
+    """A table in which each entry is the sum of the `rows` that have its index, in their order.
+
+    With `touched_only`, the entries that no index names may hold anything.
+    """
+    shape = (length, *rows.shape[len(indices.shape) :])
+    return Value("scatter_add", (indices, rows), shape, "float32", touched_only=touched_only)
+
+
+def put(table: Value, indices: Value, rows: Value) -> Value:
+    """`table` with these entries replaced, to be written over it. Equal indices must bring equal `rows`."""
+    return Value("put", (table, indices, rows), table.shape, "float32")

@@ -1,0 +1,92 @@
+"""Convolutions of many small groups, as depthwise ones are, and their gradients, on any device.
+
+Vectors lie along the channels of the result. There is too little depth in a group for a tiled product.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+from adamas.graph.windows import Window
+from adamas.kernels.frame import BaseFrame
+from adamas.kernels.index import Index
+from adamas.kernels.language import Expr, Place
+
+_UNROLLED = 9
+_WHOLE_VECTOR = 4
+
+
+def _vectors(f: BaseFrame, per_group: int) -> Iterator[tuple[Index, int, list[Index]]]:
+    """Where they can be, a vector's lanes are all in one group."""
+    run = per_group if per_group >= _WHOLE_VECTOR else f.anchor.shape[-1]
+    for at, lanes in f.elements(f.anchor, math.gcd(run, f.fused.longest_run())):
+        yield at, lanes, at.digits((f.rows.high, *f.anchor.shape[1:]))
+
+
+def _of_groups(
+    f: BaseFrame, place: Callable[[Index], Place], first: Index, lanes: int, own: int, other: int
+) -> Expr:
+    """For each lane, its group's first element. Each group of `own` lanes reads `other` channels."""
+    if own == other == 1:
+        return f.load(place(first), lanes)
+    if (first % own).high + lanes <= own or lanes == 1:
+        return f.load(place(first // own * other))
+    return f.vector([f.load(place((first + lane) // own * other)) for lane in range(lanes)])
+
+
+def _under(window: Window, axis: int, position: Index, tap: Index) -> Index:
+    return position * window.strides[axis] + tap * window.dilation[axis] - window.before[axis]
+
+
+def conv(f: BaseFrame) -> None:
+    """Also the input's gradient, whose kernel comes with channels and filters swapped."""
+    window: Window = f.anchor.attrs["window"]
+    _, height, width, channels = f.anchor.inputs[0].shape
+    depth = f.anchor.inputs[1].shape[2]
+    own = f.anchor.shape[3] // (channels // depth)
+    for at, lanes, (image, row, column, first) in _vectors(f, own):
+        total = f.variable(f.literal(0, lanes=lanes))
+        for i, j in f.grid(*window.size, unroll=window.taps <= _UNROLLED):
+            if f.anchor.op == "grouped_conv":
+                y, x = _under(window, 0, row, i), _under(window, 1, column, j)
+                bounds = [(y, height), (x, width)]
+            else:
+                (down, across), zero = window.strides, Index(0)
+                y, x = row - _under(window, 0, zero, i), column - _under(window, 1, zero, j)
+                bounds = [(y, height * down), (x, width * across), (y % down, 1), (x % across, 1)]
+                y, x = y // down, x // across
+            with f.inside(*bounds):
+                for step in f.range(depth):
+                    pixel = _of_groups(
+                        f, lambda c: f.input(0)[image, y, x, c + step], first, lanes, own, depth
+                    )
+                    total.set(f.fma(pixel, f.load(f.input(1)[i, j, step, first], lanes), total.get()))
+        f.fused.finish(at, lanes, total.get())
+
+
+def kernel_grad(f: BaseFrame) -> None:
+    """Each row's own, which a sum over the rows then adds up."""
+    window: Window = f.anchor.attrs["window"]
+    _, height, width, channels = f.anchor.inputs[0].shape
+    _, rows, columns, filters = f.anchor.inputs[1].shape
+    depth = f.anchor.shape[3]
+    own = filters // (channels // depth)
+    for at, lanes, (image, i, j, step, first) in _vectors(f, own):
+        total = f.variable(f.literal(0, lanes=lanes))
+        for row in f.range(rows):
+            y = _under(window, 0, row, i)
+            with f.inside((y, height)):
+                line = f.variable(f.literal(0, lanes=lanes))  # Lines do not wait for each other's sums.
+                for column in f.range(columns):
+                    x = _under(window, 1, column, j)
+                    with f.inside((x, width)):
+                        pixel = _of_groups(
+                            f, lambda c: f.input(0)[image, y, x, c + step], first, lanes, own, depth
+                        )
+                        line.set(
+                            f.fma(pixel, f.load(f.input(1)[image, row, column, first], lanes), line.get())
+                        )
+                total.set(total.get() + line.get())
+        f.fused.finish(at, lanes, total.get())
+
+
+GENERATORS = {"grouped_conv": conv, "grouped_input_grad": conv, "grouped_kernel_grad": kernel_grad}
