@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from adamas.nn.merging import Add, Concatenate, Multiply
     from adamas.nn.noise import Dropout, GaussianDropout
     from adamas.nn.normalization import BatchNormalization, LayerNormalization
-    from adamas.nn.optimizers import SGD, Adam
+    from adamas.nn.optimizers import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
     from adamas.nn.pooling import (
         AveragePooling1D,
         AveragePooling2D,
@@ -32,28 +32,37 @@ if TYPE_CHECKING:
         MaxPooling2D,
     )
     from adamas.nn.recurrent import GRU, LSTM, Bidirectional, SimpleRNN
+    from adamas.nn.schedules import CosineDecay, ExponentialDecay, InverseTimeDecay, PiecewiseConstantDecay
     from adamas.nn.sequences import Embedding, Masking
+    from adamas.training.callbacks import Callback, EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
 
 __all__ = [
     "GRU",
     "LSTM",
     "SGD",
     "Activation",
+    "Adadelta",
+    "Adagrad",
     "Adam",
+    "AdamW",
     "AdamasError",
     "Add",
     "AveragePooling1D",
     "AveragePooling2D",
     "BatchNormalization",
     "Bidirectional",
+    "Callback",
     "Concatenate",
     "Conv1D",
     "Conv2D",
+    "CosineDecay",
     "Dense",
     "DepthwiseConv2D",
     "DivergenceError",
     "Dropout",
+    "EarlyStopping",
     "Embedding",
+    "ExponentialDecay",
     "Flatten",
     "GaussianDropout",
     "GlobalAveragePooling1D",
@@ -61,6 +70,7 @@ __all__ = [
     "GlobalMaxPooling1D",
     "GlobalMaxPooling2D",
     "Input",
+    "InverseTimeDecay",
     "Lambda",
     "Layer",
     "LayerNormalization",
@@ -69,10 +79,14 @@ __all__ = [
     "MaxPooling1D",
     "MaxPooling2D",
     "Model",
+    "ModelCheckpoint",
     "Multiply",
+    "PiecewiseConstantDecay",
+    "RMSprop",
     "RandomFlip",
     "RandomTranslation",
     "ReLU",
+    "ReduceLROnPlateau",
     "Rescaling",
     "Reshape",
     "Sequential",
@@ -110,7 +124,9 @@ _HOMES = {
     "nn.recurrent": ["GRU", "LSTM", "Bidirectional", "SimpleRNN"],
     "nn.sequences": ["Embedding", "Masking"],
     "nn.layer": ["Input", "Layer"],
-    "nn.optimizers": ["SGD", "Adam"],
+    "nn.optimizers": ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "RMSprop"],
+    "nn.schedules": ["CosineDecay", "ExponentialDecay", "InverseTimeDecay", "PiecewiseConstantDecay"],
+    "training.callbacks": ["Callback", "EarlyStopping", "ModelCheckpoint", "ReduceLROnPlateau"],
 }
 
 

@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, final
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,15 +18,30 @@ from adamas.nn.assembly import Built, Ports, assemble, stack
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
-from adamas.training import inference, profile, storage, text
-from adamas.training.arrays import rows_of
+from adamas.training import classes, diagnosis, inference, profile, storage, text
+from adamas.training.callbacks import Callback, prepared
+from adamas.training.course import Course, rising, with_validation
 from adamas.training.examples import Examples, examples
-from adamas.training.fit import History, fit
+from adamas.training.fit import Fit
+from adamas.training.history import History
 from adamas.training.objective import Objective, choose
+from adamas.training.ports import inputs_of
 from adamas.training.report import reporter
+from adamas.training.resuming import Checkpoints
 from adamas.training.state import State
+from adamas.training.stepper import Stepper
 from adamas.training.trainer import Trainer
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Where a model has several inputs or outputs, a list has an entry for each, and a dictionary goes by name.
+Data = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+Losses = str | LossFunction | Sequence[str | LossFunction] | Mapping[str, str | LossFunction]
+LossWeights = Sequence[float] | Mapping[str, float]
+Metrics = Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]]
+Layers = str | Layer | Iterable[str | Layer]
+File = str | os.PathLike[str]
 NegativeWeights = Literal["signed", "absolute", "drop"]
 
 
@@ -40,6 +55,10 @@ class Model:
     _state: State
     _is_automatic = False
     """Whether the device was left to Adamas, in which case a pickle leaves it to where it is opened."""
+    _layers: tuple[tuple[Layer, str], ...] = ()
+    """With their names. A model that was loaded or unpickled has only the names."""
+    stop_training = False
+    """A callback sets this to end the fit with the present epoch."""
 
     def __init__(
         self, inputs: Ports, outputs: Ports, *, seed: int | None = None, device: str = "auto"
@@ -56,106 +75,201 @@ class Model:
             for number, (weight, draw) in enumerate(zip(network.weights, initializers, strict=True))
         )
         self._state = State(network, seed, open_device(device), weights)
+        self._layers = tuple((layer, built.names[id(layer)]) for layer in built.layers)
         self._is_automatic = device == "auto"
 
     @strict
     def fit(
         self,
-        x: ArrayLike,
-        y: ArrayLike,
-        batch_size: int = 32,
+        x: Data,
+        y: Data,
+        batch_size: int | None = 32,
         epochs: int = 1,
         verbose: bool | int | str = True,
         *,
-        loss: str | LossFunction | None = None,
+        loss: Losses | None = None,
         optimizer: str | Optimizer | None = None,
-        metrics: Sequence[str] | None = None,
-        validation: Sequence[ArrayLike] | None = None,
+        metrics: Metrics | None = None,
+        loss_weights: LossWeights | None = None,
+        label_smoothing: float | None = None,
+        validation: float | Sequence[Data] | None = None,
         sample_weight: ArrayLike | None = None,
+        class_weight: Mapping[int, float] | None = None,
         negative_weights: NegativeWeights = "signed",
         shuffle: bool = True,
+        callbacks: Sequence[Callback] | None = None,
+        checkpoint: File | None = None,
+        resume: bool = False,
     ) -> History:
-        """Train for `epochs` more epochs, and give each epoch's loss and metrics.
+        """Train for `epochs` more epochs, or that many in all if resuming, and give each epoch's results.
 
-        `loss`, `optimizer` and `metrics` default to the last fit's. `validation` is `(x, y)` or
-        `(x, y, weights)`. All data is checked before the first step, so a refused call changes nothing.
+        `loss`, `optimizer` and `metrics` default to the last fit's. `validation` is a share of the rows,
+        `(x, y)` or `(x, y, weights)`. Everything is checked before the first step, so a refused call changes
+        nothing.
         """
-        epochs = whole("epochs", epochs, least=0)
-        objective, data = self._task(x, y, loss, metrics, sample_weight, negative_weights)
-        evaluation = None if validation is None else self._validation(objective, validation, negative_weights)
-        trainer = self._trainer(objective, optimizer, data, batch_size)
-        return fit(trainer, epochs, bool(shuffle), evaluation, reporter(verbose, epochs, len(data)))
+        state, epochs = self._state, whole("epochs", epochs, least=0)
+        if not isinstance(resume, bool | np.bool_ | None) or (resume and checkpoint is None):
+            raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
+        checkpoints = None if checkpoint is None else Checkpoints(checkpoint, resume, state.network)
+        habits, usual, seed = state.habits, state.optimizer, state.seed
+        if checkpoints and checkpoints.contents and checkpoints.saved:
+            habits, usual = habits or checkpoints.contents.goals, usual or checkpoints.saved.optimizer
+            seed = checkpoints.contents.seed
+
+        objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing)
+        results = rising(objective, validation is not None)
+        hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None)
+        data = examples(objective, x, y, sample_weight, negative_weights)
+        data, held_out = with_validation(objective, data, validation, negative_weights, seed)
+        data = classes.weighted(objective, data, class_weight)
+        evaluation = None if held_out is None else inference.Evaluation(state, objective, held_out)
+        stepper = self._stepper(objective, _optimizer(optimizer, usual), data, batch_size)
+        course = Course(stepper, data, evaluation, bool(shuffle), hooks)
+        if checkpoints:
+            checkpoints.agree(course)
+        return Fit(self, course, checkpoints, reporter(verbose, epochs, len(data))).run(epochs)
+
+    @strict
+    def trainer(
+        self,
+        *,
+        loss: Losses | None = None,
+        optimizer: str | Optimizer | None = None,
+        loss_weights: LossWeights | None = None,
+        label_smoothing: float | None = None,
+    ) -> Trainer:
+        """An object whose `step(x, y)` makes one update, for a loop of your own. The defaults are `fit`'s."""
+        state = self._state
+        objective = choose(state.network, state.habits, loss, None, loss_weights, label_smoothing)
+        return Trainer(lambda: self._state, objective.goals, _optimizer(optimizer, state.optimizer))
 
     @strict
     def evaluate(
         self,
-        x: ArrayLike,
-        y: ArrayLike,
+        x: Data,
+        y: Data,
         batch_size: int | None = None,
         verbose: object = False,
         *,
-        loss: str | LossFunction | None = None,
-        metrics: Sequence[str] | None = None,
+        loss: Losses | None = None,
+        metrics: Metrics | None = None,
+        loss_weights: LossWeights | None = None,
+        label_smoothing: float | None = None,
         sample_weight: ArrayLike | None = None,
         negative_weights: NegativeWeights = "signed",
-    ) -> dict[str, float]:
-        """The weighted mean of the loss and each metric over all rows. It never prints."""
-        objective, data = self._task(x, y, loss, metrics, sample_weight, negative_weights)
-        return inference.Evaluation(self._state, objective, data, batch_size)()
+    ) -> dict[str, Any]:
+        """The loss and each metric over all rows, weighted. It never prints."""
+        state = self._state
+        objective = choose(state.network, state.habits, loss, metrics, loss_weights, label_smoothing)
+        data = examples(objective, x, y, sample_weight, negative_weights)
+        return inference.Evaluation(state, objective, data, batch_size)()
 
     @strict
     def predict(
         self,
-        x: ArrayLike,
+        x: Data,
         batch_size: int | None = None,
         verbose: object = False,
         *,
-        out: Array | None = None,
-    ) -> Array:
-        """A row of outputs for each row of `x`, or a bare row for a bare row. It never prints.
+        out: Array | Sequence[Array] | Mapping[str, Array] | None = None,
+    ) -> Any:
+        """A row of outputs for each row of `x`, or a bare row for a bare row. Several outputs give a list.
 
-        A row that holds a NaN or an infinity gives NaN. Many threads may call this at once.
+        A row that holds a NaN or an infinity gives NaN. It never prints. Many threads may call it at once.
         """
-        return inference.predict(self._state, x, batch_size, out)
+        outputs = inference.predict(self._state, x, batch_size, out)
+        return outputs if len(outputs) > 1 else outputs[0]
 
     @strict
     def gradients(
         self,
-        x: ArrayLike,
-        y: ArrayLike,
+        x: Data,
+        y: Data,
         *,
-        loss: str | LossFunction | None = None,
+        loss: Losses | None = None,
+        loss_weights: LossWeights | None = None,
+        label_smoothing: float | None = None,
         sample_weight: ArrayLike | None = None,
+        class_weight: Mapping[int, float] | None = None,
         negative_weights: NegativeWeights = "signed",
     ) -> tuple[float, list[Array]]:
-        """The loss of the rows as one training batch, and its gradient for each of `get_weights()`."""
-        return inference.gradients(self._state, *self._task(x, y, loss, (), sample_weight, negative_weights))
+        """The loss of the rows as one training batch, and its gradient for each weight that is trained."""
+        state = self._state
+        objective = choose(state.network, state.habits, loss, (), loss_weights, label_smoothing)
+        data = examples(objective, x, y, sample_weight, negative_weights)
+        return inference.gradients(state, objective, classes.weighted(objective, data, class_weight))
 
     @strict
     def profile(
         self,
-        x: ArrayLike,
-        y: ArrayLike | None = None,
+        x: Data,
+        y: Data | None = None,
         *,
-        loss: str | LossFunction | None = None,
+        loss: Losses | None = None,
         optimizer: str | Optimizer | None = None,
-        metrics: Sequence[str] | None = None,
+        metrics: Metrics | None = None,
         batch_size: int = 32,
         steps: int = 10,
     ) -> profile.Profile:
         """Time each kernel of a training step, or of a prediction if there is no `y`. Changes nothing."""
         state, steps = self._state, whole("steps", steps)
         if y is None:
-            rows, _ = rows_of("x", x, state.network.input.shape)
-            return profile.of_prediction(
-                state, rows, inference.batch_for(state.network, batch_size, len(rows)), steps
-            )
-        objective, data = self._task(x, y, loss, metrics, None, "signed")
-        return profile.of_training(self._trainer(objective, optimizer, data, batch_size), steps)
+            rows, _ = inputs_of(state.network, x)
+            batch = inference.batch_for(state.network, batch_size, len(rows[0]))
+            return profile.of_prediction(state, rows, batch, steps)
+        objective = choose(state.network, state.habits, loss, metrics)
+        data = examples(objective, x, y)
+        stepper = self._stepper(objective, _optimizer(optimizer, state.optimizer), data, batch_size)
+        return profile.of_training(stepper, data, steps)
+
+    @strict
+    def plot_roc(
+        self,
+        x: Data,
+        y: ArrayLike,
+        path: File | None = None,
+        *,
+        labels: Sequence[object] | None = None,
+        sample_weight: ArrayLike | None = None,
+        output: str | None = None,
+    ) -> "Figure":
+        """Draw each class's ROC curve on these rows. The figure is saved to `path`, or else shown."""
+        return diagnosis.roc(self._state, (x, y, sample_weight), path, labels, output)
+
+    @strict
+    def plot_confusion(
+        self,
+        x: Data,
+        y: ArrayLike,
+        path: File | None = None,
+        *,
+        labels: Sequence[object] | None = None,
+        sample_weight: ArrayLike | None = None,
+        output: str | None = None,
+    ) -> "Figure":
+        """Draw the confusion matrix of these rows. The figure is saved to `path`, or else shown."""
+        return diagnosis.confusion(self._state, (x, y, sample_weight), path, labels, output)
+
+    @property
+    def learning_rate(self) -> float | None:
+        """The next step's, or None before any training. Setting it scales a schedule and keeps moments."""
+        return self._state.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._state.set_learning_rate(rate)
+
+    def freeze(self, layers: Layers) -> None:
+        """Make training leave these layers alone. Each is a layer's object or its name."""
+        self._state.set_frozen(self._layer_names(layers), True)
+
+    def unfreeze(self, layers: Layers) -> None:
+        """Let training change these layers again."""
+        self._state.set_frozen(self._layer_names(layers), False)
 
     def get_weights(self) -> list[Array]:
         """Copies of the weights, in Keras's order and layouts."""
-        return list(self._state.copies(self._state.weights).values())
+        return self._state.get_weights()
 
     def set_weights(self, weights: Sequence[ArrayLike]) -> None:
         """Replace every weight, or none if any is misshapen or not finite."""
@@ -182,7 +296,7 @@ class Model:
         return self
 
     @strict
-    def save(self, filepath: str | os.PathLike[str]) -> None:
+    def save(self, filepath: File) -> None:
         """Write the model to one safetensors file. A failure leaves an earlier file intact."""
         storage.save(self._state, filepath)
 
@@ -193,34 +307,31 @@ class Model:
         self._state = storage.unpack(pickled[0], open_device(pickled[1]))
         self._is_automatic = pickled[1] == "auto"
 
-    def _task(
-        self,
-        x: object,
-        y: object,
-        loss: Any,
-        metrics: Sequence[str] | None,
-        weights: object,
-        negative_weights: str,
-    ) -> tuple[Objective, Examples]:
-        network = self._state.network
-        objective = choose(network, self._state.habits, loss, metrics)
-        return objective, examples(network, objective.loss, x, y, weights, negative_weights)
+    def _stepper(
+        self, objective: Objective, optimizer: Optimizer, data: Examples, asked: int | None
+    ) -> Stepper:
+        batch = inference.batch_for(objective.network, 32 if asked is None else asked, len(data))
+        return Stepper(self._state, objective, optimizer, data.form, batch)
 
-    def _trainer(self, objective: Objective, optimizer: Any, data: Examples, batch_size: int) -> Trainer:
-        chosen = optimizers.resolve(self._state.optimizer or "adam" if optimizer is None else optimizer)
-        return Trainer(self._state, objective, chosen, data, 32 if batch_size is None else batch_size)
-
-    def _validation(self, objective: Objective, given: object, negative_weights: str) -> inference.Evaluation:
-        if not isinstance(given, tuple | list) or len(given) not in (2, 3):
-            raise AdamasError(
-                f"validation must be (x, y) or (x, y, weights), but is a {type(given).__name__}."
+    def _layer_names(self, layers: object) -> list[str]:
+        names = []
+        for layer in layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]:
+            name = (
+                layer
+                if isinstance(layer, str)
+                else next((n for own, n in self._layers if own is layer), None)
             )
-        x, y, weights = (*given, None)[:3]
-        try:
-            data = examples(self._state.network, objective.loss, x, y, weights, negative_weights)
-        except AdamasError as error:
-            raise AdamasError(f"In the validation data: {error}") from None
-        return inference.Evaluation(self._state, objective, data, None)
+            if name is None:
+                raise AdamasError(
+                    f"{repr(layer)[:80]} is not one of the layers that this model was made of. "
+                    "Give a layer's name, as summary() prints it."
+                )
+            names.append(name)
+        return names
+
+
+def _optimizer(given: str | Optimizer | None, usual: Optimizer | None) -> Optimizer:
+    return optimizers.resolve(usual or "adam" if given is None else given)
 
 
 @final
@@ -234,7 +345,7 @@ class Sequential(Model):
         self._start(stack(layers), seed, device)
 
 
-def load(filepath: str | os.PathLike[str], device: str = "auto") -> Model:
+def load(filepath: File, device: str = "auto") -> Model:
     """Read a model that `save` wrote. Nothing in the file is executed."""
     model = Model.__new__(Model)
     model._state = storage.load(filepath, open_device(device))

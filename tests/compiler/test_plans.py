@@ -19,12 +19,14 @@ from tests.support import networks
 from tests.support.guarded import CHIPS, assert_close, guarded_device
 
 TARGET = CpuTarget(CHIPS["avx2"], threads=2)
+BYTES = steps.Form(("uint8",))
 
 
 def training_plan(model):
     network = model._state.network
-    loss = resolve("mse").of_rows(parameter("y", network.output.shape), network.output)
-    return make_plan(steps.training(network, [loss], False, ad.Adam(), "uint8", 128), TARGET)
+    output = network.outputs[0].value
+    scores = steps.Scores((resolve("mse").of_rows(parameter("y", output.shape), output),))
+    return make_plan(steps.training(network, scores, ad.Adam(), BYTES, 128), TARGET)
 
 
 def test_epilogues_and_updates_fuse_and_masks_never_reach_memory():
@@ -49,7 +51,7 @@ def test_a_small_network_goes_forward_and_back_in_one_loop():
 
 
 def test_inference_packs_its_weights_once():
-    plan = make_plan(steps.predicting(networks.cnn()._state.network, "uint8", 32), TARGET)
+    plan = make_plan(steps.predicting(networks.cnn()._state.network, BYTES, 32), TARGET)
     assert {launch.kernel.anchor.op for launch in launches(plan.setup)} == {"pack", "winograd_transform"}
     assert not any(launch.name.startswith("pack") for launch in launches(plan.step))
 

@@ -23,6 +23,8 @@ from adamas.kernels.gpu.source import Part, Passing, source
 from adamas.kernels.gpu.tiles import TILES
 from adamas.kernels.gpu.transfer import transfer
 from adamas.training import steps
+from adamas.training.examples import examples
+from adamas.training.objective import choose
 from benchmarks.contenders.with_adamas import translate
 from benchmarks.workloads import PIXEL_SCALE, WORKLOADS
 from tests.support.cases import CASES
@@ -84,10 +86,10 @@ def training_plan(name):
     layers = [ad.Input(workload.image_shape), ad.Rescaling(PIXEL_SCALE), *map(translate, workload.layers)]
     model = ad.Sequential(layers, seed=0, device="cpu")
     x, y = np.zeros((2, *workload.image_shape), np.uint8), np.arange(2)
-    objective, data = model._task(x, y, "cross_entropy", ["accuracy"], None, "signed")
     network = model._state.network
-    scores = objective.of_rows(network, data)
-    step = steps.training(network, scores, False, ad.Adam().formula(), "uint8", workload.batch_size)
+    objective = choose(network, (), "cross_entropy", ["accuracy"])
+    form = examples(objective, x, y).form
+    step = steps.training(network, objective.scores(form), ad.Adam().formula(), form, workload.batch_size)
     return gpu_plan(step, LIMITS)
 
 

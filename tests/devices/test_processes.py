@@ -133,7 +133,7 @@ def test_a_program_refuses_an_array_that_is_not_what_it_was_built_for():
     (program,) = model._state._programs.values()
     for wrong in (x[:49], x.astype(float), np.asfortranarray(x)):
         with pytest.raises(ValueError, match="not a contiguous"):
-            program.run(model._state.weights | {"x": wrong, "result 0": np.empty((50, 3), np.float32)}, 50)
+            program.run(model._state.weights | {"x 0": wrong, "result 0": np.empty((50, 3), np.float32)}, 50)
 
 
 @pytest.mark.parametrize(

@@ -15,15 +15,27 @@ from numpy.typing import NDArray
 from adamas.errors import AdamasError
 from adamas.files import replacing
 from adamas.formats import network_json, untrusted
+from adamas.formats.destinations import as_path, check_writable
+from adamas.formats.settings_json import goals_from_json, goals_to_json
 from adamas.formats.untrusted import field, list_of
-from adamas.nn import losses, metrics
+from adamas.nn.losses import Goal
 from adamas.nn.network import Network
 
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 16 << 30
 MAX_HEADER_BYTES = 8 << 20
 _KEY = "adamas"
+_TRAINING = "/"
+"""What the names of a checkpoint's further tensors start with. No weight's does."""
 _OTHER_FORMATS = (".c", ".h5", ".keras", ".onnx")
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a checkpoint adds. Whoever uses it checks it."""
+
+    record: dict[str, Any]
+    tensors: Mapping[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -31,28 +43,51 @@ class Contents:
     network: Network
     weights: list[NDArray[Any]]
     seed: int
-    loss: str | None
-    metrics: tuple[str, ...]
+    goals: tuple[Goal, ...]
+    """The last fit's, for each output, or none."""
+    training: Training | None = None
 
 
 def checksum(model: object, tensors: Mapping[str, NDArray[Any]]) -> str:
     digest = hashlib.sha256(json.dumps(model, sort_keys=True, separators=(",", ":")).encode())
     for name in sorted(tensors):
-        digest.update(np.ascontiguousarray(tensors[name], "<f4").data)
+        array = tensors[name]
+        if name.startswith(_TRAINING):  # The network gives only the weights' names and shapes.
+            digest.update(json.dumps([name, array.itemsize, array.shape], separators=(",", ":")).encode())
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
     return digest.hexdigest()
+
+
+def destination(given: object) -> Path:
+    """Refuse, before any training, a path that `write` would refuse after it."""
+    path = _path(given)
+    check_writable(path, "model.safetensors")
+    try:
+        _check_suffix(path)
+    except AdamasError as error:
+        raise AdamasError(f"Cannot save to {path}: {error}") from None
+    return path
+
+
+def _check_suffix(path: Path) -> None:
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise AdamasError(f"a model is saved as safetensors, not as {path.suffix}. Name it .safetensors.")
 
 
 def write(given: str | os.PathLike[str], contents: Contents) -> None:
     path = _path(given)
-    model = {
+    model: dict[str, Any] = {
         "network": network_json.to_json(contents.network),
         "seed": contents.seed,
-        "loss": contents.loss,
-        "metrics": list(contents.metrics),
+        "goals": goals_to_json(contents.goals),
     }
     tensors = {
         weight.name: array for weight, array in zip(contents.network.weights, contents.weights, strict=True)
     }
+    if contents.training:
+        model["training"] = contents.training.record
+        for name, array in contents.training.tensors.items():
+            tensors[_TRAINING + name] = np.asarray(array, order="C")
     metadata = json.dumps(
         {"version": VERSION, "sha256": checksum(model, tensors), "model": model}, separators=(",", ":")
     )
@@ -61,8 +96,7 @@ def write(given: str | os.PathLike[str], contents: Contents) -> None:
         # Never write what could not be read back.
         _check_sizes(len(data), int.from_bytes(data[:8], "little"))
         _contents(model, tensors)
-        if path.suffix.lower() in _OTHER_FORMATS:
-            raise AdamasError(f"a model is saved as safetensors, not as {path.suffix}. Name it .safetensors.")
+        _check_suffix(path)
         if path.exists() and not path.is_file():
             raise AdamasError("it exists, and is not a file.")
         with replacing(path) as file:
@@ -84,15 +118,14 @@ def read(given: str | os.PathLike[str]) -> Contents:
             tensors = _tensors(file.read())
         if checksum(metadata.get("model"), tensors) != metadata.get("sha256"):
             raise AdamasError("it was altered or damaged after it was saved: its checksum does not match.")
-        return _contents(metadata.get("model"), tensors)
+        model = field(metadata, "model", dict)
+        return _contents(_from_version_1(model) if metadata["version"] == 1 else model, tensors)
     except (AdamasError, OSError) as error:
         raise AdamasError(f"Cannot load {path}: {_reason(error)}") from None
 
 
 def _path(given: object) -> Path:
-    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
-        raise AdamasError(f"Expected the path of a model file, but got {given!r}.")
-    return Path(os.path.expanduser(os.fsdecode(given)))  # noqa: PTH111 - Path.expanduser can raise.
+    return as_path(given, "a model file")
 
 
 def _reason(error: Exception) -> str:
@@ -132,8 +165,9 @@ def _metadata(file: BinaryIO) -> dict[str, Any]:
     ends = (max(list_of(tensor, "data_offsets", int, 2), default=0) for tensor in header.values())
     if size < (expected := 8 + header_size + max(ends, default=0)):
         raise AdamasError(f"it is truncated: it has {size:,} of its {expected:,} bytes.")
-    if any(tensor.get("dtype") != "F32" for tensor in header.values()):
-        raise AdamasError("it was altered: its tensors are not all float32.")
+    for name, tensor in header.items():
+        if tensor.get("dtype") not in (("F32", "F64") if name.startswith(_TRAINING) else ("F32",)):
+            raise AdamasError("it was altered: its tensors are not all float32.")
     return metadata
 
 
@@ -144,8 +178,25 @@ def _tensors(data: bytes) -> dict[str, NDArray[Any]]:
         raise AdamasError(f"it was altered or damaged: {error}.") from None
 
 
-def _contents(model: Any, tensors: Mapping[str, NDArray[Any]]) -> Contents:
+def _from_version_1(model: dict[str, Any]) -> dict[str, Any]:
+    """Its one output had a loss and metrics, with no weight and no smoothing."""
+    goal = {
+        "loss": model.get("loss"),
+        "weight": 1.0,
+        "label_smoothing": 0.0,
+        "metrics": field(model, "metrics", list),
+    }
+    goals = [] if goal["loss"] is None else [goal]
+    return {"network": model.get("network"), "seed": model.get("seed"), "goals": goals}
+
+
+def _contents(model: dict[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Contents:
     network = network_json.from_json(field(model, "network", dict))
+    training = None
+    if "training" in model:
+        further = {name[1:]: array for name, array in tensors.items() if name.startswith(_TRAINING)}
+        training = Training(field(model, "training", dict), further)
+        tensors = {name: array for name, array in tensors.items() if not name.startswith(_TRAINING)}
     described = sorted((weight.name, weight.value.shape) for weight in network.weights)
     stored = sorted((name, array.shape) for name, array in tensors.items())
     if described != stored:
@@ -157,8 +208,5 @@ def _contents(model: Any, tensors: Mapping[str, NDArray[Any]]) -> Contents:
     seed = field(model, "seed", int)
     if not 0 <= seed < 2**64:
         raise AdamasError("its seed is out of range.")
-    loss = model.get("loss")
-    if loss not in (None, losses.CUSTOM):
-        loss = losses.resolve(field(model, "loss", str)).name
-    names = tuple(metrics.resolve(list_of(model, "metrics", str, 100)))
-    return Contents(network, [tensors[weight.name] for weight in network.weights], seed, loss, names)
+    weights = [tensors[weight.name] for weight in network.weights]
+    return Contents(network, weights, seed, goals_from_json(model, len(network.outputs)), training)

@@ -16,25 +16,28 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Arguments that Adamas lacks may still be given the value that asks for nothing. Mostly that is None.
 _KERAS_DEFAULTS: Mapping[str, object] = {
     "amsgrad": False,
-    "callbacks": [],
     "data_format": "channels_last",
     "distributed": False,
     "dtype": "float32",
     "initial_epoch": 0,
-    "resume": False,
     "stateful": False,
     "unroll": False,
+    "save_freq": "epoch",
+    "save_weights_only": False,
     "use_ema": False,
     "validation_split": 0,
 }
 _HINTS = {
     "data_format": " Images are always channels-last.",
     "input_length": " The Input's shape gives the length.",
+    "initial_epoch": " Use checkpoint= with resume=True.",
     "input_dim": " Start the list of layers with Input(shape).",
     "input_shape": " Start the list of layers with Input(shape).",
     "lr": " It is called learning_rate.",
     "seed": " Give the seed to the model.",
     "validation_data": " It is called validation.",
+    "validation_split": " It is called validation.",
+    "weighted_metrics": " All metrics are weighted by sample_weight.",
 }
 
 

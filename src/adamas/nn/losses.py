@@ -1,7 +1,7 @@
 """Losses. Each gives one number for each row, averaged over that row's outputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from adamas.errors import AdamasError
@@ -31,13 +31,22 @@ class Loss:
     targets: Targets
     name: str = CUSTOM
 
-    def of_rows(self, targets: Value, outputs: Value) -> Value:
+    def of_rows(
+        self, targets: Value, outputs: Value, mask: Value | None = None, smoothing: float = 0
+    ) -> Value:
+        if smoothing:
+            targets = _smoothed(targets, outputs.shape[-1], self.targets, smoothing)
         losses = trace("loss", self.function, targets, outputs)
         if not isinstance(losses, Value) or not losses.has_rows:
             raise AdamasError(
                 f"A loss must return a value of adamas.ops for each row, but returned {losses!r}."
             )
-        return row_means(losses)
+        if mask is not None and losses.shape[:2] != mask.shape:
+            raise AdamasError(
+                f"This output is a padded sequence, so its loss must keep the time axis, as in "
+                f"{describe(mask.shape)}, but has shape {describe(losses.shape)}. Reduce only axis=-1."
+            )
+        return row_means(losses, mask)
 
     def check(self, outputs: Value) -> None:
         """Refuse outputs that this loss cannot be meant for."""
@@ -50,8 +59,33 @@ class Loss:
             logits(outputs, self.targets)
 
 
-def row_means(x: Value) -> Value:
-    return ops.mean(primitives.reshape(as_float(x), (ROWS, x.size)), axis=1)
+@dataclass(frozen=True)
+class Goal:
+    """What one output is trained for and scored by. A model remembers its last fit's."""
+
+    loss: str | LossFunction
+    """`CUSTOM` where it was a function that did not come along in a file or a pickle."""
+    weight: float = 1.0
+    label_smoothing: float = 0.0
+    metrics: tuple[str, ...] = ()
+
+    def without_code(self) -> "Goal":
+        return replace(self, loss=CUSTOM) if callable(self.loss) else self
+
+
+def row_means(x: Value, mask: Value | None = None) -> Value:
+    """With a mask, over a row's real steps only, and 0 for a row that has none."""
+    if mask is None:
+        return ops.mean(primitives.reshape(as_float(x), (ROWS, x.size)), axis=1)
+    steps = ops.mean(primitives.reshape(as_float(x), (ROWS, mask.size, x.size // mask.size)), axis=2)
+    return ops.sum(ops.where(mask, steps, 0), axis=1) / ops.maximum(ops.sum(mask, axis=1), 1)
+
+
+def _smoothed(targets: Value, width: int, kind: Targets, share: float) -> Value:
+    """`share` of each target is spread evenly over the classes."""
+    if is_labels(targets):
+        targets = ops.equal(primitives.positions(width), targets)
+    return targets * (1 - share) + share / (width if kind is Targets.CLASSES else 2)
 
 
 _FOLDED = {Targets.CLASSES: "softmax", Targets.BINARY: "sigmoid"}

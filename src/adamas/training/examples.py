@@ -7,11 +7,13 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.graph.value import Shape, describe
+from adamas.graph.value import describe
 from adamas.nn.arguments import one_of
-from adamas.nn.losses import Loss, Targets
-from adamas.nn.network import Network
-from adamas.training.arrays import check_finite, first_bad, numeric, rows_of
+from adamas.nn.losses import Targets
+from adamas.training import steps
+from adamas.training.arrays import check_finite, first_bad, numeric
+from adamas.training.objective import Head, Objective
+from adamas.training.ports import arrays_for, inputs_of, title
 
 _NEGATIVE_WEIGHTS: dict[str, Callable[[Array], Array]] = {
     "signed": lambda weights: weights,
@@ -22,73 +24,123 @@ _NEGATIVE_WEIGHTS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class Examples:
-    x: Array
-    y: Array
-    """Shaped like the outputs, or else int32 labels with a last axis of 1."""
-    weights: Array | None
-    """Scaled so that their mean absolute value is 1."""
+    x: tuple[Array, ...]
+    y: tuple[Array, ...]
+    """Each is shaped like its output, or else is int32 labels with a last axis of 1."""
+    weights: Array | None = None
+    """Each row's, in float64 and at the user's scale."""
+    class_weights: Array | None = None
+    """A further factor for each row's loss, but not for its metrics."""
+    chosen: Array | None = None
+    """The numbers of the rows that count, if not all do. So a split copies no data."""
 
     def __len__(self) -> int:
-        return len(self.x)
+        return len(self.x[0] if self.chosen is None else self.chosen)
+
+    def order(self) -> Array:
+        """A new array of the numbers of the rows that count."""
+        return np.arange(len(self), dtype=np.int64) if self.chosen is None else self.chosen.copy()
+
+    @property
+    def form(self) -> steps.Form:
+        return steps.Form(
+            tuple(array.dtype.name for array in self.x),
+            tuple((array.shape[1:], array.dtype.name) for array in self.y),
+            self.weights is not None,
+            self.class_weights is not None,
+        )
 
     @property
     def arrays(self) -> dict[str, Array]:
-        return {"x": self.x, "y": self.y} | ({} if self.weights is None else {"weights": self.weights})
+        return steps.named_inputs(self.x) | {steps.target_name(n): array for n, array in enumerate(self.y)}
+
+    def scaled_weights(self) -> dict[str, Array]:
+        """As a training step reads them: the mean absolute value of those that count is 1."""
+        named = {} if self.weights is None else {steps.name_of(steps.SAMPLE_WEIGHTS): self.weights}
+        if self.class_weights is not None:
+            both = self.class_weights * (1 if self.weights is None else self.weights)
+            named[steps.name_of(steps.LOSS_WEIGHTS)] = both
+        with np.errstate(over="ignore"):  # Only in rows that do not count.
+            return {name: (each / self.mean_size(each)).astype(np.float32) for name, each in named.items()}
+
+    def mean_size(self, weights: Array | None) -> float:
+        if weights is None:
+            return 1.0
+        if not (mean := np.abs(weights if self.chosen is None else weights[self.chosen]).mean()):
+            raise AdamasError("Every sample weight is 0, so there is nothing to average.")
+        return float(mean)
 
 
 def examples(
-    network: Network, loss: Loss, x: object, y: object, weights: object, negative_weights: str
+    objective: Objective, x: object, y: object, weights: object = None, negative_weights: str = "signed"
 ) -> Examples:
-    inputs, _ = rows_of("x", x, network.input.shape)
-    if not len(inputs):
+    network = objective.network
+    inputs, _ = inputs_of(network, x)
+    if not (rows := len(inputs[0])):
         raise AdamasError("x has no rows.")
-    targets = _targets(numeric("y", y), len(inputs), network.output.shape, loss)
-    check_finite("x", inputs)
-    return Examples(inputs, targets, _weights(weights, len(inputs), negative_weights))
+    targets = tuple(
+        _targets(title("y", head.port, network.outputs), given, rows, head)
+        for head, given in zip(objective.heads, arrays_for("y", y, network.outputs, rows), strict=True)
+    )
+    for port, array in zip(network.inputs, inputs, strict=True):
+        check_finite(title("x", port, network.inputs), array)
+    return Examples(inputs, targets, _weights(weights, rows, negative_weights))
 
 
-def _targets(y: Array, rows: int, outputs: Shape, loss: Loss) -> Array:
+def _targets(name: str, given: object, rows: int, head: Head) -> Array:
+    y, outputs, loss = numeric(name, given), head.port.value.shape, head.loss
     if y.shape[:1] != (rows,):
-        raise AdamasError(f"x has {rows} rows, but y has shape {y.shape}. Give one target for each row.")
-    row = outputs[1:]
+        raise AdamasError(f"x has {rows} rows, but {name} has shape {y.shape}. Give one target for each row.")
+    row, place = outputs[1:], "" if name == "y" else f" of {name}"
     if loss.targets is Targets.CLASSES and y.shape[1:] in (row[:-1], (*row[:-1], 1)):
-        return _labels(y, row[-1]).reshape(rows, *row[:-1], 1)
+        return _labels(place, y, row[-1]).reshape(rows, *row[:-1], 1)
     if y.shape[1:] != row and row not in ((*y.shape[1:], 1), y.shape[1:-1] if y.shape[-1] == 1 else None):
         labels = f", or {describe(outputs[:-1])} for labels" if loss.targets is Targets.CLASSES else ""
         raise AdamasError(
-            f"y has shape {y.shape}, but the network's outputs have shape {describe(outputs)}. "
-            f"Targets are never broadcast, so y must have that shape{labels}."
+            f"{name} has shape {y.shape}, but the network's outputs have shape {describe(outputs)}. "
+            f"Targets are never broadcast, so {name} must have that shape{labels}."
         )
     y = np.ascontiguousarray(y).reshape(rows, *row)
-    check_finite("y", y)
-    if loss.targets is not Targets.NUMBERS and (bad := first_bad(y, lambda block: (block < 0) | (block > 1))):
+    check_finite(name, y)
+    if (need := _need_of_shares(head)) and (bad := first_bad(y, lambda block: (block < 0) | (block > 1))):
         raise AdamasError(
-            f"Row {bad[0]} has target {bad[1]}, but {loss.name} needs targets from 0 to 1. "
-            + (
-                "Recode the two labels as 0 and 1."
-                if loss.targets is Targets.BINARY
-                else "Give one-hot rows, or one label a row."
-            )
+            f"Row {bad[0]}{place} has target {bad[1]}, but {need[0]} needs targets from 0 to 1. {need[1]}"
         )
-    if loss.targets is Targets.CLASSES and (
-        bad := first_bad(y, lambda block: abs(block.sum(-1) - 1.0) > 0.01)
-    ):
+
+    def is_no_distribution(block: Array) -> Array:
+        sums = block.sum(-1)
+        is_padding = (sums == 0) & (head.port.mask is not None)
+        return np.asarray((abs(sums - 1.0) > 0.01) & ~is_padding)
+
+    if loss.targets is Targets.CLASSES and (bad := first_bad(y, is_no_distribution)):
         raise AdamasError(
-            f"Row {bad[0]} of y sums to {sum(bad[1]):g}, but cross_entropy needs each to sum to 1. "
+            f"Row {bad[0]} of {name} sums to {sum(bad[1]):g}, but cross_entropy needs each to sum to 1. "
             'For rows with several labels, use "sigmoid" outputs and loss="binary_cross_entropy".'
         )
     return y.astype(np.float32) if y.dtype == np.int32 else y  # int32 is how steps tell labels.
 
 
-def _labels(y: Array, classes: int) -> Array:
+def _need_of_shares(head: Head) -> tuple[str, str] | None:
+    """What needs targets from 0 to 1, if anything does, and the likeliest remedy for others."""
+    if head.loss.targets is Targets.BINARY:
+        return head.loss.name, "Recode the two labels as 0 and 1."
+    if head.loss.targets is Targets.CLASSES:
+        return head.loss.name, "Give one-hot rows, or one label a row."
+    names = [name for name, metric in head.metrics.items() if metric.is_of_classes]
+    if names and not head.picks_one_class:
+        return names[0], 'For a regression, use metrics=[] or metrics=["mae"].'
+    return None
+
+
+def _labels(place: str, y: Array, classes: int) -> Array:
     if y.dtype.kind == "f" and (bad := first_bad(y, lambda block: block != np.floor(block))):
         raise AdamasError(
-            f"Row {bad[0]} has label {bad[1]}, but labels are whole numbers from 0 to {classes - 1}."
+            f"Row {bad[0]}{place} has label {bad[1]}, but labels are whole numbers from 0 to {classes - 1}."
         )
     if bad := first_bad(y, lambda block: (block < 0) | (block >= classes)):
         hint = " Do your labels start at 1?" if y.min() == 1 and y.max() == classes else ""
         raise AdamasError(
-            f"Row {bad[0]} has label {bad[1]}, but the last layer has {classes} outputs, "
+            f"Row {bad[0]}{place} has label {bad[1]}, but the last layer has {classes} outputs, "
             f"for labels 0 to {classes - 1}.{hint}"
         )
     return np.ascontiguousarray(y, np.int32)
@@ -104,7 +156,4 @@ def _weights(given: object, rows: int, negative_weights: str) -> Array | None:
             f"sample_weight has shape {weights.shape}, but x has {rows} rows. Give one weight for each."
         )
     check_finite("sample_weight", weights)
-    weights = treat(weights.reshape(rows).astype(np.float64))
-    if not (mean := np.abs(weights).mean()):
-        raise AdamasError("Every sample weight is 0, so there is nothing to average.")
-    return np.asarray(weights / mean, np.float32)
+    return treat(weights.reshape(rows).astype(np.float64))

@@ -1,136 +1,173 @@
 """The loop over epochs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from adamas.devices.base import Array
-from adamas.errors import AdamasError, DivergenceError
-from adamas.training.inference import Evaluation
-from adamas.training.objective import Habits
+from adamas.errors import DivergenceError
+from adamas.training.checkpoint import Run
+from adamas.training.course import Course
+from adamas.training.history import History
 from adamas.training.pacing import Interruptions, Pace
 from adamas.training.report import Reporter
+from adamas.training.resuming import Checkpoints
 from adamas.training.snapshot import Snapshot
 from adamas.training.state import Progress
-from adamas.training.trainer import Trainer
+from adamas.training.stepper import adopt
 
 
-class History(dict[str, list[float]]):
-    """A float for each epoch under `loss` and each metric's name, and under `val_loss` and so on."""
+class Fit:
+    """One call of `fit`. Making one changes nothing."""
 
-    @property
-    def history(self) -> "History":
-        """Itself, where Keras keeps it."""
-        return self
+    def __init__(
+        self, model: Any, course: Course, checkpoints: Checkpoints | None, reporter: Reporter
+    ) -> None:
+        """`model` is for the callbacks, and has `stop_training`."""
+        self._model, self._course, self._checkpoints, self._reporter = model, course, checkpoints, reporter
+        stepper, examples = course.stepper, course.examples
+        self._state, self._board = stepper.state, stepper.scoreboard
+        self._data = stepper.share(examples.arrays | examples.scaled_weights())
+        self._history = History({name: [] for name in course.names})
+        self._interruptions, self._pace = Interruptions(), Pace(stepper.batch)
+        self._is_settled = False
+        """Whether a checkpoint could be written now. While hooks run, some have and some have not."""
+        self._has_begun_epoch = False
 
+    def run(self, epochs: int) -> History:
+        """However it ends, the weights are finite and belong to one step."""
+        with self._state.changing(), self._interruptions, self._reporter:
+            self._snapshot = Snapshot(self._state)
+            try:
+                self._begin()
+                while len(self._history["loss"]) < epochs and not self._is_stopped():
+                    self._epoch()
+                self._check()
+                self._is_settled = False
+                last = {name: results[-1] for name, results in self._history.items() if results}
+                for callback in self._course.callbacks:
+                    callback.on_train_end(last)
+            except DivergenceError:
+                raise
+            except BaseException as error:
+                self._check()
+                if self._is_settled and isinstance(error, KeyboardInterrupt | SystemExit):
+                    self._save()
+                raise
+        return self._history
 
-def fit(
-    trainer: Trainer, epochs: int, shuffle: bool, validation: Evaluation | None, reporter: Reporter
-) -> History:
-    state, names = trainer.state, trainer.objective.names
-    history = History({name: [] for name in (*names, *(f"val_{name}" for name in names if validation))})
+    def _is_stopped(self) -> bool:
+        return bool(self._model.stop_training) and not self._has_begun_epoch
 
-    def means() -> dict[str, float]:
-        progress = state.progress
-        return {name: total / progress.rows_done for name, total in zip(names, progress.totals, strict=True)}
-
-    with state.changing(), Interruptions() as interruptions, reporter:
-
-        @contextmanager
-        def unbroken() -> Iterator[None]:
-            with interruptions.held(), state.whole:
-                yield
-
-        snapshot, pace = Snapshot(state), Pace(trainer.batch)
-        with _protected(snapshot, unbroken):
-            with unbroken():
-                _adopt(trainer, shuffle)
-            for _ in range(epochs):
-                order = _order(trainer, shuffle)
-                reporter.start_epoch(state.progress.rows_done)
-                for run in pace.runs(state.progress.rows_done, trainer.rows):
-                    with unbroken():
-                        _advance(trainer, order[run], snapshot)
-                    reporter.advance(run.stop, means())
-
-                results = means()
-                state.progress = _next_epoch(state.progress, len(names))
-                if validation:
-                    results |= {f"val_{name}": result for name, result in validation().items()}
-                for name, result in results.items():
-                    history[name].append(result)
-                reporter.end_epoch(results)
-    return history
-
-
-@contextmanager
-def _protected(snapshot: Snapshot, unbroken: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
-    """However the block ends, the weights are finite and belong to one step."""
-
-    def check() -> None:
-        with unbroken():
-            snapshot.check()
-
-    try:
-        try:
+    @contextmanager
+    def _unbroken(self) -> Iterator[None]:
+        """Neither a signal nor another thread comes in the middle, and a device's failure is undone."""
+        with self._interruptions.held(), self._state.whole, self._snapshot.guarding():
             yield
-        except AdamasError:
-            raise
-        except BaseException:
-            check()
-            raise
-        check()
-    except DivergenceError:
-        raise
-    except AdamasError as error:
-        with unbroken():
-            snapshot.recover(error)
 
+    def _check(self) -> None:
+        with self._unbroken():
+            self._snapshot.check()
 
-def _adopt(trainer: Trainer, shuffle: bool) -> None:
-    """Keep an equal optimizer's moments, and an interrupted epoch that this fit can finish."""
-    state, progress = trainer.state, trainer.state.progress
-    if trainer.optimizer != state.optimizer:
-        state.moments, state.optimizer = trainer.new_moments(), trainer.optimizer
-        progress = replace(progress, optimizer_step=0)
-    layout = (trainer.rows, trainer.batch, shuffle, trainer.objective.loss.name, trainer.objective.names)
-    if layout != progress.layout or progress.rows_done == trainer.rows:
-        progress = replace(_next_epoch(progress, len(trainer.objective.names)), layout=layout)
-    state.progress, state.habits = progress, Habits.of(trainer.objective)
+    def _begin(self) -> None:
+        state, course, checkpoints = self._state, self._course, self._checkpoints
+        with self._unbroken():
+            adopt(state, course.stepper.optimizer)
+            state.habits = course.stepper.objective.goals
+            if not course.can_finish(state.progress) or state.progress.rows_done == len(course.examples):
+                state.progress = self._next_epoch()
+        self._model.stop_training = False
+        for callback in course.callbacks:
+            callback.model, callback.state = self._model, {}
+        for callback in course.callbacks:
+            callback.on_train_begin({})
+        if checkpoints and checkpoints.saved:
+            self._resume(checkpoints)
+        elif checkpoints and checkpoints.is_new:
+            self._save()  # So that whatever stops the first epoch, a resumed fit starts from these weights.
 
+    def _resume(self, checkpoints: Checkpoints) -> None:
+        state, contents, saved = self._state, checkpoints.contents, checkpoints.saved
+        assert contents is not None
+        assert saved is not None
+        with self._unbroken():
+            state.write_weights(dict(zip(state.weights, contents.weights, strict=True)))
+            state.take_up(saved.optimizer, saved.moments, saved.progress)
+            state.seed = contents.seed
+            self._snapshot.take()
+        self._history = History(saved.run.history)
+        self._model.stop_training, self._has_begun_epoch = saved.run.is_stopped, saved.progress.rows_done > 0
+        for callback, own in zip(self._course.callbacks, saved.run.callbacks, strict=True):
+            callback.state = own
+        checkpoints.contents = checkpoints.saved = None  # They are as large as the weights and the moments.
 
-def _next_epoch(progress: Progress, scores: int) -> Progress:
-    return replace(
-        progress, epoch=progress.epoch + (progress.rows_done > 0), rows_done=0, totals=(0.0,) * scores
-    )
+    def _epoch(self) -> None:
+        state, course, epoch = self._state, self._course, len(self._history["loss"])
+        if not self._has_begun_epoch:
+            self._is_settled = not course.callbacks
+            for callback in course.callbacks:
+                callback.on_epoch_begin(epoch, {})
+        order = course.examples.order()
+        if course.shuffle:
+            np.random.default_rng([state.seed, 1, state.progress.epoch]).shuffle(order)
+        self._reporter.start_epoch(epoch, state.progress.rows_done)
+        for run in self._pace.runs(state.progress.rows_done, len(order)):
+            self._advance(order[run])
+            self._reporter.advance(run.stop, self._board.means(state.progress.totals, run.stop))
+            if self._checkpoints and self._checkpoints.is_due and run.stop < len(order):
+                self._save()
+        self._end_epoch(epoch)
 
+    def _advance(self, rows: Array) -> None:
+        state = self._state
+        with self._unbroken():
+            sums, details = self._course.stepper.run(self._data, rows, self._snapshot)
+            totals = self._board.add(state.progress.totals, sums, details, self._course.examples, rows)
+            state.progress = replace(
+                state.progress, rows_done=state.progress.rows_done + len(rows), totals=totals
+            )
+            self._snapshot.renew_if_due()
+            self._is_settled = True
 
-def _order(trainer: Trainer, shuffle: bool) -> Array:
-    order = np.arange(trainer.rows, dtype=np.int64)
-    if shuffle:
-        np.random.default_rng([trainer.state.seed, 1, trainer.state.progress.epoch]).shuffle(order)
-    return order
+    def _end_epoch(self, epoch: int) -> None:
+        state, course = self._state, self._course
+        logs = self._board.results(state.progress.totals, len(course.examples))
+        if course.validation:
+            with self._snapshot.guarding():
+                logs |= {f"val_{name}": result for name, result in course.validation().items()}
+        results = dict(logs)
+        self._reporter.end_epoch(results)
+        if course.callbacks:
+            self._check()  # A hook may keep or save the weights.
+        self._is_settled = False
+        for callback in course.callbacks:
+            callback.on_epoch_end(epoch, logs)
+        added = {
+            key: float(value)
+            for key, value in logs.items()
+            if isinstance(key, str) and isinstance(value, Real)
+        }
+        with self._interruptions.held():
+            for name, result in (added | results).items():
+                self._history.setdefault(name, []).append(result)
+            state.progress, self._has_begun_epoch = self._next_epoch(), False
+            self._save()
 
+    def _next_epoch(self) -> Progress:
+        progress = self._state.progress
+        epoch = progress.epoch + (progress.rows_done > 0)
+        return replace(
+            progress, epoch=epoch, rows_done=0, totals=self._board.start(), layout=self._course.layout
+        )
 
-def _advance(trainer: Trainer, order: Array, snapshot: Snapshot) -> None:
-    state, before = trainer.state, trainer.state.progress
-    arrays, totals = trainer.arrays(order, before)
-    trainer.program.run({**state.weights, **state.moments, **arrays}, len(order))
-    state.version = object()
-    finite = np.isfinite(totals[0])
-    if not finite.all():
-        bad = int(finite.argmin())
-        snapshot.go_back(f"the loss was {totals[0, bad]} at step {before.step + bad + 1}")
-    # One step at a time, in float64, so that the sums do not depend on how the epoch was cut into runs.
-    sums = np.column_stack([before.totals, totals]).cumsum(axis=1)[:, -1]
-    steps = totals.shape[1]
-    state.progress = replace(
-        before,
-        step=before.step + steps,
-        optimizer_step=before.optimizer_step + steps,
-        rows_done=before.rows_done + len(order),
-        totals=tuple(sums.tolist()),
-    )
-    snapshot.renew_if_due()
+    def _save(self) -> None:
+        if self._checkpoints:
+            states = [callback.state for callback in self._course.callbacks]
+            run = Run(self._checkpoints.settings, self._history, states, bool(self._model.stop_training))
+            with self._interruptions.held():
+                self._check()
+                self._checkpoints.write(self._state, run)

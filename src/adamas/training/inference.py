@@ -1,5 +1,8 @@
 """Calls that leave a model as it is: predict, evaluate and gradients."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from adamas.devices.base import Array, Program, require_on_host
@@ -8,60 +11,70 @@ from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
 from adamas.nn.arguments import whole
 from adamas.nn.network import Network
 from adamas.training import steps
-from adamas.training.arrays import rows_of
 from adamas.training.examples import Examples
 from adamas.training.objective import Objective
 from adamas.training.pacing import Pace
+from adamas.training.ports import for_each, inputs_of
+from adamas.training.scoreboard import Scoreboard, Totals
 from adamas.training.state import State
-from adamas.training.steps import name_of, result_name
+from adamas.training.steps import name_of, named_inputs, named_results
+from adamas.training.tallies import added
 
 _USUAL_BATCH = 128
 _MOST_ELEMENTS = 1 << 25
+_MOST_ROWS = 1 << 16  # In one run of an evaluation, which bounds the memory that their scores take.
 
 
 def batch_for(network: Network, asked: int | None, rows: int) -> int:
     """The batch to compile for. It does not follow the rows, unless it is large and they do not fill it."""
     if asked is None:
-        widest = max([network.input.size, *(layer.output.size for layer in network.layers)])
-        return max(1, min(_USUAL_BATCH, _MOST_ELEMENTS // widest))
+        values = [*(port.value for port in network.inputs), *(layer.output for layer in network.layers)]
+        return max(1, min(_USUAL_BATCH, _MOST_ELEMENTS // max(value.size for value in values)))
     return min(whole("batch_size", asked), max(rows, 2 * _USUAL_BATCH))
 
 
-def _run_rows(state: State, program: Program, batch: int, arrays: dict[str, Array]) -> None:
-    for run in Pace(batch).runs(0, len(arrays["x"])):
-        part = {name: array[run] for name, array in arrays.items()}
-        program.run(state.weights | part, run.stop - run.start, state.version)
+def predictor(state: State, x: tuple[Array, ...], batch: int) -> Program:
+    form = steps.Form(tuple(array.dtype.name for array in x))
+    return state.program(("predict", form, batch), lambda: steps.predicting(state.network, form, batch))
 
 
-def predictor(state: State, dtype: str, batch: int) -> Program:
-    return state.program(("predict", dtype, batch), lambda: steps.predicting(state.network, dtype, batch))
-
-
-def predict(state: State, given: object, batch_size: int | None, out: Array | None) -> Array:
-    x, is_bare = rows_of("x", given, state.network.input.shape)
-    batch = batch_for(state.network, batch_size, len(x))
-    shape = (len(x), *state.network.output.shape[1:])
+def predict(state: State, given: object, batch_size: int | None, out: Any) -> list[Array]:
+    """An array for each output."""
+    x, is_bare = inputs_of(state.network, given)
+    rows, ports = len(x[0]), state.network.outputs
+    batch = batch_for(state.network, batch_size, rows)
+    shapes = [(rows, *port.value.shape[1:]) for port in ports]
+    outs = [out] * len(ports) if out is None or len(ports) == 1 else for_each("out", out, ports)
     if out is not None:
-        _check_out(out, shape[is_bare:])
+        for number, (each, shape) in enumerate(zip(outs, shapes, strict=True)):
+            _check_out(each, shape[is_bare:])
+            if any(np.shares_memory(each, other) for other in outs[:number]):
+                raise AdamasError("Two arrays in out share memory. Give each output its own.")
+    y = [_room(each, shape, x) for each, shape in zip(outs, shapes, strict=True)]
+    if rows:
+        program, arrays = predictor(state, x, batch), named_inputs(x) | named_results(y)
+        for run in Pace(batch).runs(0, rows):
+            part = {name: array[run] for name, array in arrays.items()}
+            program.run(state.weights | part, run.stop - run.start, state.version)
+    if out is None:
+        return [array.reshape(array.shape[is_bare:]) for array in y]
+    for each, array in zip(outs, y, strict=True):
+        if not np.may_share_memory(each, array):
+            each[...] = array.reshape(each.shape)
+    return outs
+
+
+def _room(out: Array | None, shape: tuple[int, ...], x: tuple[Array, ...]) -> Array:
+    """`out` itself, if a program can write there."""
     if (
         out is not None
         and out.dtype == np.float32
         and out.flags.c_contiguous
-        and not np.may_share_memory(out, x)
+        and not any(np.may_share_memory(out, array) for array in x)
     ):
-        y = np.asarray(out).reshape(shape)
-    else:
-        require_on_host(
-            4 * len(x) * state.network.output.size, "The predictions", "Predict fewer rows at once."
-        )
-        y = np.empty(shape, np.float32)
-    if len(x):
-        _run_rows(state, predictor(state, x.dtype.name, batch), batch, {"x": x, result_name(0): y})
-    if out is None:
-        return y.reshape(shape[is_bare:])
-    if not np.may_share_memory(out, y):
-        out[...] = y.reshape(out.shape)
-    return out
+        return np.asarray(out).reshape(shape)
+    require_on_host(4 * math.prod(shape), "The predictions", "Predict fewer rows at once.")
+    return np.empty(shape, np.float32)
 
 
 def _check_out(out: object, shape: tuple[int, ...]) -> None:
@@ -79,48 +92,53 @@ class Evaluation:
     """Compiled when it is made, and run with the weights as they are at each call."""
 
     def __init__(
-        self, state: State, objective: Objective, examples: Examples, batch_size: int | None
+        self, state: State, objective: Objective, examples: Examples, batch_size: int | None = None
     ) -> None:
-        self._state, self._names, self._examples = state, objective.names, examples
-        batch = self._batch = batch_for(state.network, batch_size, len(examples))
-        scores, dtype = objective.of_rows(state.network, examples), examples.x.dtype.name
-        key = ("evaluate", scores, dtype, batch)
-        self._program = state.program(key, lambda: steps.evaluating(state.network, scores, dtype, batch))
-
-    def __call__(self) -> dict[str, float]:
-        scores = np.empty((len(self._names), len(self._examples)), np.float32)
-        results = {result_name(number): row for number, row in enumerate(scores)}
-        _run_rows(self._state, self._program, self._batch, self._examples.arrays | results)
-        if self._examples.weights is not None:
-            scores[:, self._examples.weights == 0] = 0  # Not NaN, even if such a row's loss is infinite.
-        signed = (
-            np.ones(scores.shape[1])
-            if self._examples.weights is None
-            else self._examples.weights.astype(float)
+        self._state, self._objective, self.examples = state, objective, examples
+        examples.mean_size(examples.weights)  # Refuses weights that are all 0.
+        self.scoreboard = Scoreboard(objective)
+        network, form = objective.network, steps.Form(examples.form.inputs, examples.form.targets)
+        batch = self._batch = batch_for(network, batch_size, len(examples))
+        scores = objective.scores(form)
+        self._program = state.program(
+            ("evaluate", scores, form, batch), lambda: steps.evaluating(network, scores, form, batch)
         )
-        sizes = np.abs(signed)
-        with np.errstate(all="ignore"):
-            totals = [(scores[0] * signed).sum(), *((score * sizes).sum() for score in scores[1:])]
-        return {name: float(total / sizes.sum()) for name, total in zip(self._names, totals, strict=True)}
+
+    def __call__(self) -> dict[str, Any]:
+        return self.scoreboard.results(*self.totals())
+
+    def totals(self) -> tuple[Totals, float]:
+        """With the sum of the rows' absolute weights."""
+        state, examples, board = self._state, self.examples, self.scoreboard
+        totals, weight, losses = board.start(), np.zeros(()), len(self._objective.loss_names)
+        for run in Pace(self._batch, _MOST_ROWS).runs(0, len(examples)):
+            rows, count = run if examples.chosen is None else examples.chosen[run], run.stop - run.start
+            scores, details = np.empty((len(totals.sums), count), np.float32), board.room_for_details(count)
+            part = {name: array[rows] for name, array in examples.arrays.items()}
+            self._program.run(state.weights | part | named_results([*scores, *details]), count, state.version)
+            if examples.weights is None:
+                weight = weight + count
+            else:
+                signed = examples.weights[rows]
+                scores[:, signed == 0] = 0  # Not NaN, even if such a row's loss is infinite.
+                scores = np.concatenate([scores[:losses] * signed, scores[losses:] * np.abs(signed)])
+                weight = added(weight, np.abs(signed))
+            totals = board.add(totals, scores, details, examples, rows)
+        return totals, float(weight)
 
 
 def gradients(state: State, objective: Objective, examples: Examples) -> tuple[float, list[Array]]:
     """Of all the rows as one batch, with the dropout masks that the next training step would draw."""
-    network, device, rows = state.network, state.device, len(examples)
-    batch = batch_for(network, None, rows)
-    form = (
-        objective.of_rows(network, examples)[:1],
-        examples.weights is not None,
-        examples.x.dtype.name,
-        batch,
+    network, device, rows, form = objective.network, state.device, len(examples), examples.form
+    tables = examples.arrays | examples.scaled_weights()
+    batch, loss = batch_for(network, None, rows), objective.scores(form).losses[0]
+    program = state.program(
+        ("gradients", network.frozen, loss, form, batch),
+        lambda: steps.differentiating(network, loss, form, batch),
     )
-    program = state.program(("gradients", *form), lambda: steps.differentiating(network, *form))
     state.require("Differentiating", held=1, copied=1)
-    names = steps.gradient_names(network)
-    sums = {
-        name: device.zeros(weight.value.shape) for name, weight in zip(names, network.weights, strict=True)
-    }
-    fixed = state.weights | sums | {name: device.share(array) for name, array in examples.arrays.items()}
+    sums = {name_of(value): device.zeros(value.shape) for value in map(steps.gradient_of, network.trained)}
+    fixed = state.weights | sums | {name: device.share(array) for name, array in tables.items()}
     losses = []
     for run in Pace(batch).runs(0, rows):
         first_rows = np.arange(run.start, run.stop, batch, dtype=np.uint32)
@@ -130,7 +148,6 @@ def gradients(state: State, objective: Objective, examples: Examples) -> tuple[f
             name_of(steps.ROW_SHARE): np.full(len(first_rows), 1 / rows, np.float32),
             name_of(RANDOM_KEY): state.random_keys(np.full(len(first_rows), state.progress.step)),
             name_of(FIRST_ROW): first_rows,
-            result_name(0): losses[-1],
         }
-        program.run(fixed | each_step, run.stop - run.start)
+        program.run(fixed | each_step | named_results(losses[-1:]), run.stop - run.start)
     return float(np.concatenate(losses).sum(dtype=float) / rows), list(state.copies(sums).values())

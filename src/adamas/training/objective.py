@@ -1,74 +1,156 @@
-"""A loss and metrics, applied to a network's outputs for one kind of targets."""
+"""Each output's loss and metrics: choosing them, and writing them in ops."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
 
 from adamas.errors import AdamasError
+from adamas.graph import ops
 from adamas.graph.value import ROWS, Value, as_float, parameter
 from adamas.nn import losses, metrics
-from adamas.nn.losses import Loss, LossFunction
-from adamas.nn.network import Network
-from adamas.training.arrays import first_bad
-from adamas.training.examples import Examples
+from adamas.nn.arguments import number
+from adamas.nn.losses import Goal, Loss, Targets, row_means
+from adamas.nn.metrics import Metric
+from adamas.nn.network import Network, Port
+from adamas.training.ports import for_each
+from adamas.training.steps import Form, Scores, target_name
 
 _IMPLIED = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy"}
 
 
 @dataclass(frozen=True)
-class Objective:
+class Head:
+    """An output, and its goal."""
+
+    port: Port
+    goal: Goal
     loss: Loss
-    metrics: tuple[str, ...]
+    metrics: Mapping[str, Metric]
+    """By their keys in a history."""
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return "loss", *self.metrics
+    def picks_one_class(self) -> bool:
+        return metrics.picks_one_class(self.port.value, self.loss.targets)
 
-    def of_rows(self, network: Network, examples: Examples) -> tuple[Value, ...]:
-        """Each row's loss and metrics, from the network's input and a parameter named `y`."""
-        is_a_number = self.loss.targets is losses.Targets.NUMBERS and network.output.shape[-1] <= 1
-        if self.metrics and is_a_number and (bad := first_bad(examples.y, lambda y: (y < 0) | (y > 1))):
+    @property
+    def gives_logits(self) -> bool:
+        kind = self.loss.targets
+        return kind is not Targets.NUMBERS and losses.logits(self.port.value, kind) == self.port.value
+
+    def details(self) -> list[Value]:
+        """What the host needs to tally the metrics that are not means: the outputs, and then any mask."""
+        if all(metric.of_elements for metric in self.metrics.values()):
+            return []
+        outputs, mask = self.port.value, self.port.mask
+        # Logits of rival classes rank rows only once they are normalised.
+        outputs = ops.softmax(outputs) if self.picks_one_class and self.gives_logits else outputs
+        return [outputs] if mask is None else [outputs, as_float(mask)]
+
+
+class Objective:
+    """Making one refuses goals that the network's outputs cannot be meant for."""
+
+    def __init__(self, network: Network, goals: Sequence[Goal]) -> None:
+        self.network, self.goals = network, tuple(goals)
+        is_alone = len(goals) == 1
+        self.heads = [_head(port, goal, is_alone) for port, goal in zip(network.outputs, goals, strict=True)]
+        self.loss_names = ("loss", *(f"{head.port.name}_loss" for head in self.heads if not is_alone))
+        self.metrics = {name: metric for head in self.heads for name, metric in head.metrics.items()}
+        self.mean_names = (*self.loss_names, *(name for name, m in self.metrics.items() if m.of_elements))
+        self.names = (*self.loss_names, *(name for head in self.heads for name in head.metrics))
+        keys = [*self.names, *(f"val_{name}" for name in self.names)]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise AdamasError(f"Two results would both be called {twice[0]!r}. Give an output another name.")
+
+    def scores(self, form: Form) -> Scores:
+        """From the network's inputs, and targets of this form. They are in the order of the names."""
+        own_losses, means = [], []
+        for place, (head, (shape, dtype)) in enumerate(zip(self.heads, form.targets, strict=True)):
+            y = parameter(target_name(place), (ROWS, *shape), dtype)
+            y = y if losses.is_labels(y) else as_float(y)
+            outputs, mask = head.port.value, head.port.mask
+            own_losses.append(head.loss.of_rows(y, outputs, mask, head.goal.label_smoothing))
+            means += [
+                row_means(metric.of_elements(y, outputs, head.loss.targets), mask)
+                for metric in head.metrics.values()
+                if metric.of_elements
+            ]
+        parts = zip(own_losses, self.goals, strict=True)
+        total = reduce(add, (loss if goal.weight == 1 else loss * goal.weight for loss, goal in parts))
+        details = tuple(value for head in self.heads for value in head.details())
+        return Scores((total, *own_losses)[: len(self.loss_names)], tuple(means), details)
+
+
+def _head(port: Port, goal: Goal, is_alone: bool) -> Head:
+    try:
+        if isinstance(goal.loss, str) and goal.loss == losses.CUSTOM:
             raise AdamasError(
-                f"Row {bad[0]} has target {bad[1]}, but accuracy needs targets from 0 to 1. "
-                "For a regression, use metrics=[]."
+                "This model was trained with a loss function, which was not saved with it. Pass it as loss=."
             )
-        y = parameter("y", (ROWS, *examples.y.shape[1:]), examples.y.dtype.name)
-        y = y if losses.is_labels(y) else as_float(y)
-        scores = (
-            metric(y, network.output, self.loss.targets) for metric in metrics.resolve(self.metrics).values()
-        )
-        return self.loss.of_rows(y, network.output), *scores
-
-
-@dataclass(frozen=True)
-class Habits:
-    """The last fit's loss and metrics, which later calls default to."""
-
-    loss: str | LossFunction | None = None
-    """`CUSTOM` where it was a function that did not come along in a file or a pickle."""
-    metrics: tuple[str, ...] = ()
-
-    @staticmethod
-    def of(objective: Objective) -> "Habits":
-        loss = objective.loss
-        return Habits(loss.function if loss.name == losses.CUSTOM else loss.name, objective.metrics)
-
-    @property
-    def loss_name(self) -> str | None:
-        return losses.CUSTOM if callable(self.loss) else self.loss
+        loss, named = losses.resolve(goal.loss), metrics.resolve(goal.metrics)
+        loss.check(port.value)
+        has_classes = loss.targets is Targets.CLASSES or any(m.is_of_classes for m in named.values())
+        is_over_time = port.mask is not None and port.mask.shape == port.value.shape
+        if has_classes and is_over_time and metrics.picks_one_class(port.value, loss.targets):
+            raise AdamasError("The output's last axis is time, not classes. Give it an axis for them.")
+        for name, metric in named.items():
+            if loss.targets is Targets.CLASSES and not metric.is_of_classes:
+                raise AdamasError(f'{name} compares numbers, but the targets are classes. Try "accuracy".')
+    except AdamasError as error:
+        raise error if is_alone else AdamasError(f"For the output {port.name!r}: {error}") from None
+    return Head(
+        port, goal, loss, {name if is_alone else f"{port.name}_{name}": named[name] for name in named}
+    )
 
 
 def choose(
-    network: Network, habits: Habits, loss: str | LossFunction | None, names: Sequence[str] | None
+    network: Network,
+    habits: Sequence[Goal],
+    loss: object = None,
+    metrics: object = None,
+    loss_weights: object = None,
+    label_smoothing: object = None,
 ) -> Objective:
-    """Before any fit, a final softmax or sigmoid implies its loss."""
-    if loss is None:
-        loss = habits.loss or _IMPLIED.get(network.output.op)
-    if loss is None:
-        raise AdamasError('Say which loss to use, such as loss="mse", or loss="cross_entropy" for logits.')
-    if loss is habits.loss and loss == losses.CUSTOM:
+    """What is not given is as in `habits`, the last fit's. A new loss is neither weighted nor smoothed."""
+    ports = network.outputs
+    is_several = isinstance(loss, list | tuple | Mapping)
+    own_losses = for_each("loss", loss, ports, may_omit=True) if is_several else [loss] * len(ports)
+    weights = [None] * len(ports)
+    if loss_weights is not None:
+        weights = for_each("loss_weights", loss_weights, ports, may_omit=True)
+    share = None if label_smoothing is None else number("label_smoothing", label_smoothing, 0, 1)
+    goals = []
+    for place, port in enumerate(ports):
+        habit, own = habits[place] if habits else None, own_losses[place]
+        usual = habit if habit and own is None else Goal(_named(own, port, len(ports) == 1))
+        weight = usual.weight if loss_weights is None else 1 if weights[place] is None else weights[place]
+        smoothing = share if share is not None and usual.loss in _IMPLIED.values() else usual.label_smoothing
+        names = (habit.metrics if habit else ()) if metrics is None else _metrics(metrics, ports)[place]
+        goals.append(Goal(usual.loss, number("A loss weight", weight, 0), smoothing, names))
+    if share and not any(goal.label_smoothing for goal in goals):
+        raise AdamasError('label_smoothing needs loss="cross_entropy" or "binary_cross_entropy".')
+    return Objective(network, goals)
+
+
+def _named(loss: Any, port: Port, is_alone: bool) -> str | losses.LossFunction:
+    """Without a loss, a final softmax or sigmoid implies its own."""
+    if loss is None and (loss := _IMPLIED.get(port.value.op)) is None:
+        which = "" if is_alone else f" for the output {port.name!r}"
         raise AdamasError(
-            "This model was trained with a loss function, which was not saved with it. Pass it as loss=."
+            f'Say which loss to use{which}, such as loss="mse", or loss="cross_entropy" for logits.'
         )
-    chosen = losses.resolve(loss)
-    chosen.check(network.output)
-    return Objective(chosen, tuple(metrics.resolve(habits.metrics if names is None else names)))
+    return loss if callable(loss) else losses.resolve(loss).name
+
+
+def _metrics(given: object, ports: Sequence[Port]) -> list[tuple[str, ...]]:
+    """As in Keras, a list for several outputs has an entry for each. One name alone serves them all."""
+    is_for_all = not isinstance(given, Mapping)
+    if isinstance(given, list | tuple):
+        is_flat = not any(isinstance(entry, list | tuple) for entry in given)
+        is_for_all = is_flat and (len(ports) == 1 or len(given) < 2)
+    if is_for_all:
+        return [tuple(metrics.resolve(given))] * len(ports)
+    entries = for_each("metrics", given, ports, may_omit=True)
+    return [tuple(metrics.resolve([e] if isinstance(e, str) else () if e is None else e)) for e in entries]

@@ -1,6 +1,7 @@
 """Coming back to Python often enough for progress and Ctrl-C, and no more often."""
 
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -14,8 +15,9 @@ _SECONDS = 0.1
 class Pace:
     """Cuts rows into runs of whole batches, of about a tenth of a second. No result depends on the cuts."""
 
-    def __init__(self, batch: int) -> None:
+    def __init__(self, batch: int, most_rows: int = sys.maxsize) -> None:
         self._batch = batch
+        self._most_steps = most_rows // batch
         self._steps = 1
 
     def runs(self, start: int, stop: int) -> Iterator[slice]:
@@ -25,7 +27,7 @@ class Pace:
             yield slice(start, start + rows)
             if rows >= self._steps * self._batch:
                 fitting = self._steps * _SECONDS / max(time.perf_counter() - began, 1e-6)
-                self._steps = max(1, min(int(fitting), 16 * self._steps))
+                self._steps = max(1, min(int(fitting), 16 * self._steps, self._most_steps))
             start += rows
 
 
@@ -58,10 +60,10 @@ class Interruptions:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        self._holding = True
+        was_holding, self._holding = self._holding, True
         try:
             yield
         finally:
-            self._holding = False
-            while self._waiting:
+            self._holding = was_holding
+            while self._waiting and not was_holding:
                 self._handle(self._waiting.pop(0), None)

@@ -7,11 +7,12 @@ import numpy as np
 
 from adamas.devices.base import Array, Memory, Program
 from adamas.errors import AdamasError
+from adamas.training.examples import Examples
 from adamas.training.inference import predictor
 from adamas.training.state import Progress, State
-from adamas.training.steps import result_name
+from adamas.training.stepper import Stepper
+from adamas.training.steps import named_inputs, named_results
 from adamas.training.text import table
-from adamas.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -43,22 +44,23 @@ class Profile:
         return table([("kernel", "ms", "GFLOP/s", "share"), *cells], text_columns=1)
 
 
-def of_training(trainer: Trainer, steps: int) -> Profile:
-    state = trainer.state
-    batch = min(trainer.batch, trainer.rows)
-    steps = steps if batch == trainer.batch else 1
-    arrays, _ = trainer.arrays(np.arange(steps * batch, dtype=np.int64) % trainer.rows, Progress())
-    copies = state.hold(state.copies(state.weights).items()) | trainer.new_moments()
-    return _measure(trainer.program, {**copies, **arrays}, steps * batch, steps)
+def of_training(stepper: Stepper, examples: Examples, steps: int) -> Profile:
+    state = stepper.state
+    batch = min(stepper.batch, len(examples))
+    steps = steps if batch == stepper.batch else 1
+    arrays, _, _ = stepper.arrays(np.arange(steps * batch, dtype=np.int64) % len(examples), Progress())
+    data = stepper.share(examples.arrays | examples.scaled_weights())
+    copies = state.hold(state.copies(state.weights).items()) | stepper.new_moments()
+    return _measure(stepper.program, copies | data | arrays, steps * batch, steps)
 
 
-def of_prediction(state: State, x: Array, batch: int, steps: int) -> Profile:
-    if not len(x):
+def of_prediction(state: State, x: tuple[Array, ...], batch: int, steps: int) -> Profile:
+    if not (given := len(x[0])):
         raise AdamasError("x has no rows.")
-    rows, steps = (steps * batch, steps) if len(x) >= batch else (len(x), 1)
-    y = np.empty((rows, *state.network.output.shape[1:]), np.float32)
-    arrays = state.weights | {"x": x[np.arange(rows) % len(x)], result_name(0): y}
-    return _measure(predictor(state, x.dtype.name, batch), arrays, rows, steps)
+    rows, steps = (steps * batch, steps) if given >= batch else (given, 1)
+    y = [np.empty((rows, *port.value.shape[1:]), np.float32) for port in state.network.outputs]
+    arrays = state.weights | named_inputs([each[np.arange(rows) % given] for each in x]) | named_results(y)
+    return _measure(predictor(state, x, batch), arrays, rows, steps)
 
 
 def _measure(program: Program, arrays: Mapping[str, Memory], rows: int, steps: int) -> Profile:

@@ -19,7 +19,7 @@ class Reporter:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def start_epoch(self, rows_done: int) -> None:
+    def start_epoch(self, epoch: int, rows_done: int) -> None:
         pass
 
     def advance(self, rows_done: int, results: Mapping[str, float]) -> None:
@@ -43,7 +43,7 @@ def _clock(seconds: float) -> str:
 
 
 def _scores(results: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {result:#.4g}" for name, result in results.items())
+    return "  ".join(f"{name} {result:#.4g}" for name, result in results.items() if isinstance(result, float))
 
 
 class _Lines(Reporter):
@@ -55,8 +55,8 @@ class _Lines(Reporter):
         self.began = self.last_line = self.last_advance = time.perf_counter()
         self.training_seconds = 1e-9
 
-    def start_epoch(self, rows_done: int) -> None:
-        self.epoch += 1
+    def start_epoch(self, epoch: int, rows_done: int) -> None:
+        self.epoch = epoch + 1
         self.rows_done, self.last_advance = rows_done, time.perf_counter()
 
     def advance(self, rows_done: int, results: Mapping[str, float]) -> None:

@@ -1,6 +1,8 @@
 """The last state of training that was known to be finite, to go back to if training diverges."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 import numpy as np
@@ -19,14 +21,14 @@ class Snapshot:
     def __init__(self, state: State) -> None:
         self._state = state
         self._arrays: dict[str, Array] = {}
-        self._take()
+        self.take()
         self._due = time.perf_counter() + _SECONDS
 
     @property
     def _memory(self) -> dict[str, Memory]:
         return self._state.weights | self._state.moments
 
-    def _take(self) -> None:
+    def take(self) -> None:
         state = self._state
         # All is read before any is kept, so that a device that fails meanwhile leaves the last one whole.
         arrays = {name: state.device.read(memory) for name, memory in self._memory.items()}
@@ -40,7 +42,7 @@ class Snapshot:
         began = time.perf_counter()
         if began >= self._due:
             self.check()
-            self._take()
+            self.take()
             self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)
 
     def check(self) -> None:
@@ -56,8 +58,17 @@ class Snapshot:
             "Lower the learning rate, or scale the inputs and targets."
         )
 
-    def recover(self, error: AdamasError) -> NoReturn:
-        """The device failed, perhaps in the middle of a step, and perhaps for good."""
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """An error in this block means that the device failed, perhaps in mid-step, and perhaps for good."""
+        try:
+            yield
+        except DivergenceError:
+            raise
+        except AdamasError as error:
+            self._recover(error)
+
+    def _recover(self, error: AdamasError) -> NoReturn:
         moved = ""
         try:
             self._restore()
@@ -70,6 +81,7 @@ class Snapshot:
     def _restore(self) -> None:
         state = self._state
         state.progress, state.optimizer, state.moments, state.habits = self._settings
+        state.version = object()
         for name, memory in self._memory.items():
             state.device.write(memory, self._arrays[name])
 

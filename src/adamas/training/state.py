@@ -3,8 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Device, Memory, Program, require_on_host
 from adamas.errors import AdamasError
 from adamas.graph import counter
+from adamas.nn.arguments import number
+from adamas.nn.losses import Goal
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
 from adamas.training.arrays import is_finite, numeric
-from adamas.training.objective import Habits
+from adamas.training.scoreboard import Totals
 from adamas.training.steps import name_of
 
 _MOST_PROGRAMS = 8
@@ -28,25 +31,34 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-@dataclass(frozen=True)
+@lru_cache(maxsize=16)
+def _key(seed: int) -> Array:
+    return np.random.SeedSequence([seed, 0]).generate_state(1)
+
+
+@dataclass
 class _Locks:
     changing: "threading.Lock" = field(default_factory=threading.Lock)
     """Held for all of a call that changes the weights."""
     writing: AbstractContextManager[bool] = field(default_factory=threading.RLock)
     """Held while they are half written."""
+    changer: int | None = None
+    """The thread that holds `changing`."""
 
 
 @dataclass(frozen=True)
 class Progress:
     step: int = 0
     optimizer_step: int = 0
+    rate_scale: float = 1.0
+    """What the optimizer's learning rate is multiplied by, once a callback or the user has set it."""
     epoch: int = 0
     rows_done: int = 0
     """In an epoch that is under way, or that was interrupted."""
-    totals: tuple[float, ...] = ()
-    """Of each score over those rows."""
-    layout: Hashable = None
-    """What a later fit must have in common with that epoch to finish it."""
+    totals: Totals = field(default_factory=Totals)
+    """Over those rows."""
+    layout: str = ""
+    """A digest of what a later fit must have in common with that epoch to finish it."""
 
 
 class State:
@@ -62,7 +74,8 @@ class State:
         self.version = object()
         self.moments: dict[str, Memory] = {}
         self.optimizer: Optimizer | None = None
-        self.habits = Habits()
+        self.habits: tuple[Goal, ...] = ()
+        """The last fit's goals, which later calls default to."""
         self.progress = Progress()
         self._programs: dict[Hashable, Program] = {}
         self._locks: dict[int, _Locks] = {}
@@ -80,6 +93,11 @@ class State:
         self.weights, self.moments = (
             self.hold((n, arrays[n]) for n in old) for old in (self.weights, self.moments)
         )
+
+    def take_up(self, optimizer: Optimizer | None, moments: Mapping[str, Array], progress: Progress) -> None:
+        """Go on from a training state that was kept elsewhere."""
+        self.moments = self.hold(moments.items())
+        self.optimizer, self.progress = optimizer, progress
 
     def hold(self, arrays: Iterable[tuple[str, Array]]) -> dict[str, Memory]:
         """Copies of float32 arrays, on the device."""
@@ -114,24 +132,71 @@ class State:
             return program
 
     def random_keys(self, steps: Array) -> Array:
-        key = np.random.SeedSequence([self.seed, 0]).generate_state(1)
-        return counter.mix(counter.mix(steps.astype(np.uint32)) + key)
+        return counter.mix(counter.mix(steps.astype(np.uint32)) + _key(self.seed))
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        lock = self._own_locks.changing
-        if not lock.acquire(blocking=False):
+        locks = self._own_locks
+        if not locks.changing.acquire(blocking=False):
             raise AdamasError(
-                "Another call is changing this model's weights. Wait for it, or work on a copy."
+                "A callback may set weights and the learning rate, but not train, freeze or move the model."
+                if locks.changer == threading.get_ident()
+                else "Another call is changing this model's weights. Wait for it, or work on a copy."
             )
         try:
+            locks.changer = threading.get_ident()
             yield
         finally:
+            self.version, locks.changer = object(), None
+            locks.changing.release()
+
+    def _adjusting(self) -> AbstractContextManager[None]:
+        """Like `changing`, for what a callback may do in the middle of a fit."""
+        return nullcontext() if self._own_locks.changer == threading.get_ident() else self.changing()
+
+    @property
+    def learning_rate(self) -> float | None:
+        return None if self.optimizer is None else self._scheduled_rate() * self.progress.rate_scale
+
+    def _scheduled_rate(self) -> float:
+        assert self.optimizer is not None
+        return float(self.optimizer.learning_rates(np.array([self.progress.optimizer_step]))[0])
+
+    def set_learning_rate(self, given: object) -> None:
+        rate = number("learning_rate", given, 0)
+        with self._adjusting(), self.whole:
+            if self.optimizer is None:
+                raise AdamasError(f"This model has no optimizer yet. Give fit one, such as Adam({rate}).")
+            if not (scheduled := self._scheduled_rate()) or not (scale := rate / scheduled) < 3.4e38:
+                raise AdamasError(
+                    f"The optimizer's own learning rate is {scheduled:g} at this step, "
+                    f"and cannot be scaled to {rate:g}. Give it a larger one."
+                )
+            self.progress = replace(self.progress, rate_scale=scale)
+
+    def set_frozen(self, names: Sequence[str], is_frozen: bool) -> None:
+        layers = list(dict.fromkeys(layer.name for layer in self.network.layers))
+        if unknown := [name for name in names if name not in layers]:
+            raise AdamasError(f"There is no layer {unknown[0]!r}. The layers are {', '.join(layers)}.")
+        with self.changing(), self.whole:
+            frozen = self.network.frozen
+            self.network = replace(
+                self.network, frozen=frozen.union(names) if is_frozen else frozen.difference(names)
+            )
+
+    def get_weights(self) -> list[Array]:
+        names = (name_of(weight.value) for weight in self.network.visible)
+        return list(self.copies({name: self.weights[name] for name in names}).values())
+
+    def write_weights(self, arrays: Mapping[str, Array]) -> None:
+        """Arrays that are known to fit, by their names in `weights`."""
+        with self._adjusting(), self.whole:
+            for name, array in arrays.items():
+                self.device.write(self.weights[name], array)
             self.version = object()
-            lock.release()
 
     def set_weights(self, given: Sequence[object]) -> None:
-        weights = self.network.weights
+        weights = self.network.visible
         if not isinstance(given, Sequence) or len(given) != len(weights):
             got = f"{len(given)}" if isinstance(given, Sequence) else f"a {type(given).__name__}"
             names = ", ".join(f"{weight.name} {weight.value.shape}" for weight in weights)
@@ -148,6 +213,4 @@ class State:
         ]
         if faults:
             raise AdamasError(" ".join(faults))
-        with self.changing(), self.whole:
-            for memory, array in zip(self.weights.values(), arrays, strict=True):
-                self.device.write(memory, array)
+        self.write_weights({name_of(w.value): array for w, array in zip(weights, arrays, strict=True)})

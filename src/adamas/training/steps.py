@@ -1,117 +1,183 @@
 """The computations that a model runs. Each is one whole step, from raw rows to results."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 from adamas.compiler.plan import Computation
+from adamas.devices.base import Array
 from adamas.graph import ops, primitives
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand
 from adamas.graph.gradients import gradients
-from adamas.graph.value import ANY, ROWS, Value, as_float, parameter
+from adamas.graph.value import ANY, ROWS, Shape, Value, cast, parameter
 from adamas.graph.walk import rewrite
-from adamas.nn.network import Network
+from adamas.nn.network import Network, Weight
 from adamas.nn.optimizers import Optimizer
 
 ORDER = parameter("order", (ROWS,), "int64")
 RATE = parameter("rate", ())
+DECAY = parameter("decay", ())
+"""The share of each weight that weight decay takes in this step."""
 ROW_SHARE = parameter("row_share", ())
 """One over the rows in the batch."""
-_WEIGHTS = parameter("weights", (ROWS,))
-_EACH_STEP = (RATE, ROW_SHARE, RANDOM_KEY, FIRST_ROW)
+SAMPLE_WEIGHTS = parameter("sample weights", (ROWS,))
+LOSS_WEIGHTS = parameter("loss weights", (ROWS,))
+"""Sample weights times class weights, which take their place for the loss."""
+_EACH_STEP = (RATE, DECAY, ROW_SHARE, RANDOM_KEY, FIRST_ROW)
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that a computation needs to know of its data."""
+
+    inputs: tuple[str, ...]
+    """Each input array's type."""
+    targets: tuple[tuple[Shape, str], ...] = ()
+    """For each output, the shape of one row of its targets, and their type."""
+    has_sample_weights: bool = False
+    has_class_weights: bool = False
+
+
+@dataclass(frozen=True)
+class Scores:
+    losses: tuple[Value, ...]
+    """Each has a number for each row. The first is the one to minimise."""
+    metrics: tuple[Value, ...] = ()
+    """Likewise."""
+    details: tuple[Value, ...] = ()
+    """Values with rows, which go to the host as they are."""
 
 
 def name_of(value: Value) -> str:
     return str(value.attrs["name"])
 
 
-def result_name(number: int) -> str:
+def named_inputs(arrays: Sequence[Array]) -> dict[str, Array]:
+    return {_input_name(number): array for number, array in enumerate(arrays)}
+
+
+def _input_name(number: int) -> str:
+    return f"x {number}"
+
+
+def target_name(number: int) -> str:
+    return f"y {number}"
+
+
+def named_results(arrays: Sequence[Array]) -> dict[str, Array]:
+    return {_result_name(number): array for number, array in enumerate(arrays)}
+
+
+def _result_name(number: int) -> str:
     return f"result {number}"
 
 
-def moment_names(network: Network, optimizer: Optimizer) -> list[list[str]]:
-    return [[f"moment {i} of {name_of(w.value)}" for i in range(optimizer.moments)] for w in network.weights]
+def _results(values: Sequence[Value]) -> dict[str, Value]:
+    return {_result_name(number): value for number, value in enumerate(values)}
 
 
-def _reading(
-    outputs: Sequence[Value], network: Network, dtype: str, *, shuffled: bool = False
-) -> list[Value]:
-    """`outputs`, fed from an array `x` of this type. If `shuffled`, the order picks each step's rows."""
+def moments_of(weight: Weight, optimizer: Optimizer) -> list[Value]:
+    name, shape = name_of(weight.value), weight.value.shape
+    return [parameter(f"moment {number} of {name}", shape) for number in range(optimizer.moments)]
+
+
+def gradient_of(weight: Weight) -> Value:
+    return parameter(f"gradient of {name_of(weight.value)}", weight.value.shape)
+
+
+def _reading(outputs: Sequence[Value], network: Network, form: Form, *, shuffled: bool) -> list[Value]:
+    """`outputs`, fed from arrays of the user's types. If `shuffled`, the order picks each step's rows."""
+    sources = {
+        port.value: parameter(_input_name(number), port.value.shape, dtype)
+        for number, (port, dtype) in enumerate(zip(network.inputs, form.inputs, strict=True))
+    }
 
     def rule(value: Value) -> Value:
         if value.op != "parameter" or not value.has_rows:
             return value
-        source = parameter("x", value.shape, dtype) if value == network.input else value
+        source = sources.get(value, value)
         if shuffled:
-            source = primitives.gather(
-                parameter(name_of(source), (ANY, *value.shape[1:]), source.dtype), ORDER
-            )
-        return as_float(source) if value == network.input else source
+            table = parameter(name_of(source), (ANY, *value.shape[1:]), source.dtype)
+            source = primitives.gather(table, ORDER)
+        return cast(source, value.dtype)
 
     return rewrite(outputs, rule)
 
 
-def _results(values: Sequence[Value]) -> dict[str, Value]:
-    return {result_name(number): value for number, value in enumerate(values)}
-
-
-def _inference(network: Network, outputs: Sequence[Value], dtype: str, batch: int) -> Computation:
-    results = _results(_reading(expand(outputs, training=False), network, dtype))
+def _inference(network: Network, outputs: Sequence[Value], form: Form, batch: int) -> Computation:
+    results = _results(_reading(expand(outputs, training=False), network, form, shuffled=False))
     return Computation(results, batch, steady=frozenset(name_of(weight.value) for weight in network.weights))
 
 
-def predicting(network: Network, dtype: str, batch: int) -> Computation:
-    output = network.output
-    if dtype.startswith("float"):
+def predicting(network: Network, form: Form, batch: int) -> Computation:
+    outputs = [port.value for port in network.outputs]
+    floats = [
+        p.value for p, kind in zip(network.inputs, form.inputs, strict=True) if kind.startswith("float")
+    ]
+    if floats:
         # NaN for a row with any NaN or infinity, which a tanh or a stride could otherwise hide.
-        poison = ops.sum(primitives.reshape(network.input * 0, (ROWS, network.input.size)), axis=1)
-        output = output + primitives.reshape(poison, (ROWS, *(1,) * (len(output.shape) - 1)))
-    return _inference(network, [output], dtype, batch)
+        poison = reduce(add, (ops.sum(primitives.reshape(x * 0, (ROWS, x.size)), axis=1) for x in floats))
+        outputs = [y + primitives.reshape(poison, (ROWS, *(1,) * (len(y.shape) - 1))) for y in outputs]
+    return _inference(network, outputs, form, batch)
 
 
-def evaluating(network: Network, scores: Sequence[Value], dtype: str, batch: int) -> Computation:
-    """Writes each row's loss and metrics, which the host averages in float64."""
-    return _inference(network, scores, dtype, batch)
+def evaluating(network: Network, scores: Scores, form: Form, batch: int) -> Computation:
+    """Writes each row's losses, metrics and details. The host weights and averages them in float64."""
+    return _inference(network, [*scores.losses, *scores.metrics, *scores.details], form, batch)
 
 
-def _backward(network: Network, scores: Sequence[Value], weighted: bool) -> tuple[list[Value], list[Value]]:
-    """The batch's total of each score, and the gradient of its mean loss for each weight."""
-    loss, *metrics = expand(scores, training=True)
-    if weighted:
-        loss, metrics = loss * _WEIGHTS, [metric * abs(_WEIGHTS) for metric in metrics]
-    totals = [primitives.reshape(primitives.reduce("sum", score, {0}), ()) for score in (loss, *metrics)]
-    return totals, gradients(loss, [weight.value for weight in network.weights], ROW_SHARE)
+def _forward(scores: Scores, form: Form) -> Scores:
+    """The scores as training computes them: in primitive ops, with dropout, and weighted."""
+    losses, metrics, details = (
+        expand(part, training=True) for part in (scores.losses, scores.metrics, scores.details)
+    )
+    if form.has_sample_weights or form.has_class_weights:
+        losses = [loss * (LOSS_WEIGHTS if form.has_class_weights else SAMPLE_WEIGHTS) for loss in losses]
+    if form.has_sample_weights:
+        metrics = [metric * abs(SAMPLE_WEIGHTS) for metric in metrics]
+    return Scores(tuple(losses), tuple(metrics), tuple(details))
+
+
+def _slopes(network: Network, scores: Scores) -> list[Value]:
+    """The gradient of the batch's mean loss, for each trained weight."""
+    return gradients(scores.losses[0], [weight.value for weight in network.trained], ROW_SHARE)
 
 
 def _stepping(
-    network: Network, totals: list[Value], updates: dict[str, Value], dtype: str, batch: int
+    network: Network, scores: Scores, updates: dict[str, Value], form: Form, batch: int
 ) -> Computation:
-    writes = _results(totals) | updates
-    values = _reading(list(writes.values()), network, dtype, shuffled=True)
+    """Its results are each step's total of each loss and metric, and then each row's details."""
+    totals = [
+        primitives.reshape(primitives.reduce("sum", score, {0}), ())
+        for score in (*scores.losses, *scores.metrics)
+    ]
+    writes = _results([*totals, *scores.details]) | updates
+    values = _reading(list(writes.values()), network, form, shuffled=True)
     per_step = frozenset({*map(name_of, _EACH_STEP), *_results(totals)})
     return Computation(dict(zip(writes, values, strict=True)), batch, per_step)
 
 
-def training(
-    network: Network, scores: Sequence[Value], weighted: bool, optimizer: Optimizer, dtype: str, batch: int
-) -> Computation:
-    totals, slopes = _backward(network, scores, weighted)
+def _update(weight: Weight, slope: Value, optimizer: Optimizer) -> dict[str, Value]:
+    """The new weight and its new moments, by name."""
+    moments = moments_of(weight, optimizer)
+    new = optimizer.update(optimizer.decayed(weight.value, DECAY), slope, moments, RATE)
+    return dict(zip(map(name_of, [weight.value, *moments]), new, strict=True))
+
+
+def training(network: Network, scores: Scores, optimizer: Optimizer, form: Form, batch: int) -> Computation:
+    scores = _forward(scores, form)
+    slopes = optimizer.clipped(_slopes(network, scores))
     updates: dict[str, Value] = {}
-    for weight, slope, names in zip(network.weights, slopes, moment_names(network, optimizer), strict=True):
-        moments = [parameter(name, weight.value.shape) for name in names]
-        new = optimizer.update(weight.value, slope, moments, RATE)
-        updates.update(zip([name_of(weight.value), *names], new, strict=True))
-    return _stepping(network, totals, updates, dtype, batch)
+    for weight, slope in zip(network.trained, slopes, strict=True):
+        updates |= _update(weight, slope, optimizer)
+    return _stepping(network, scores, updates, form, batch)
 
 
-def gradient_names(network: Network) -> list[str]:
-    return [f"gradient of {name_of(weight.value)}" for weight in network.weights]
-
-
-def differentiating(
-    network: Network, scores: Sequence[Value], weighted: bool, dtype: str, batch: int
-) -> Computation:
+def differentiating(network: Network, loss: Value, form: Form, batch: int) -> Computation:
     """Adds each step's gradients to the last's, so that a batch of any size takes bounded memory."""
-    totals, slopes = _backward(network, scores, weighted)
-    sums = {
-        name: parameter(name, g.shape) + g for name, g in zip(gradient_names(network), slopes, strict=True)
-    }
-    return _stepping(network, totals, sums, dtype, batch)
+    scores = _forward(Scores((loss,)), form)
+    pairs = zip(map(gradient_of, network.trained), _slopes(network, scores), strict=True)
+    return _stepping(
+        network, scores, {name_of(so_far): so_far + slope for so_far, slope in pairs}, form, batch
+    )

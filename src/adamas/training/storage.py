@@ -6,8 +6,9 @@ from typing import Any
 
 from adamas.devices.base import Array, Device
 from adamas.formats import model_file, network_json
+from adamas.nn.losses import Goal
 from adamas.nn.optimizers import Optimizer
-from adamas.training.objective import Habits
+from adamas.training import checkpoint
 from adamas.training.state import Progress, State
 
 
@@ -18,53 +19,48 @@ class Parcel:
     network: dict[str, Any]
     weights: list[Array]
     seed: int
-    loss: str | None
-    metrics: tuple[str, ...]
+    goals: tuple[Goal, ...]
     optimizer: Optimizer | None
     moments: dict[str, Array]
     progress: Progress
 
 
-def _contents(state: State) -> model_file.Contents:
-    weights = list(state.copies(state.weights).values())
-    return model_file.Contents(
-        state.network, weights, state.seed, state.habits.loss_name, state.habits.metrics
-    )
-
-
-def _state(contents: model_file.Contents, device: Device) -> State:
-    state = State(contents.network, contents.seed, device, contents.weights)
-    state.habits = Habits(contents.loss, contents.metrics)
-    return state
-
-
 def save(state: State, path: str | os.PathLike[str]) -> None:
-    model_file.write(path, _contents(state))
+    model_file.write(path, checkpoint.contents_of(state))
 
 
 def load(path: str | os.PathLike[str], device: Device) -> State:
-    return _state(model_file.read(path), device)
+    contents, saved = checkpoint.read(path)
+    state = State(contents.network, contents.seed, device, contents.weights)
+    state.habits = contents.goals
+    if saved:
+        state.take_up(saved.optimizer, saved.moments, saved.progress)
+    return state
 
 
 def pack(state: State) -> Parcel:
     with state.whole:
-        fields: dict[str, Any] = vars(_contents(state)) | {"network": network_json.to_json(state.network)}
-        moments = state.copies(state.moments)
-        return Parcel(**fields, optimizer=state.optimizer, moments=moments, progress=state.progress)
+        return Parcel(
+            network_json.to_json(state.network),
+            list(state.copies(state.weights).values()),
+            state.seed,
+            tuple(goal.without_code() for goal in state.habits),
+            state.optimizer,
+            state.copies(state.moments),
+            state.progress,
+        )
 
 
 def unpack(parcel: Parcel, device: Device) -> State:
-    network = network_json.from_json(parcel.network)
-    state = _state(
-        model_file.Contents(network, parcel.weights, parcel.seed, parcel.loss, parcel.metrics), device
-    )
-    state.optimizer, state.progress = parcel.optimizer, parcel.progress
-    state.moments = state.hold(parcel.moments.items())
+    state = State(network_json.from_json(parcel.network), parcel.seed, device, parcel.weights)
+    state.habits = parcel.goals
+    state.take_up(parcel.optimizer, parcel.moments, parcel.progress)
     return state
 
 
 def move(state: State, device: Device) -> State:
     with state.changing():
-        moved = unpack(pack(state), device)
-    moved.habits = state.habits
+        moved = State(state.network, state.seed, device, state.copies(state.weights).values())
+        moved.habits = state.habits
+        moved.take_up(state.optimizer, state.copies(state.moments), state.progress)
     return moved

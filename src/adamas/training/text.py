@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from adamas.graph.value import describe
-from adamas.nn.network import Network, Weight
+from adamas.nn.network import Network
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
@@ -22,11 +22,14 @@ def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
 def summary(network: Network) -> str:
     rows = [
         ("layer", "type", "output", "parameters"),
-        (network.inputs[0].name, "Input", describe(network.input.shape), "0"),
+        *((port.name, "Input", describe(port.value.shape), "0") for port in network.inputs),
     ]
-    counted: set[Weight] = set()
+    counted = set(network.weights) - set(network.visible)
     for layer in network.layers:
         count = sum(weight.value.size for weight in set(layer.weights) - counted)
         counted.update(layer.weights)
         rows.append((layer.name, layer.kind, describe(layer.output.shape), f"{count:,}"))
-    return table([*rows, ("total", "", "", f"{network.parameter_count:,}")], text_columns=3)
+    rows.append(("total", "", "", f"{network.parameter_count:,}"))
+    if (trained := sum(weight.value.size for weight in network.trained)) != network.parameter_count:
+        rows.append(("trained", "", "", f"{trained:,}"))
+    return table(rows, text_columns=3)

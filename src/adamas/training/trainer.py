@@ -1,59 +1,81 @@
-"""The compiled training step, bound to its data."""
+"""One update at a time, for users' own loops."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, final
 
 import numpy as np
 
-from adamas.devices.base import Array, Memory
-from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
+from adamas.devices.base import Memory
+from adamas.nn.arguments import strict
+from adamas.nn.losses import Goal
 from adamas.nn.optimizers import Optimizer
 from adamas.training import steps
-from adamas.training.examples import Examples
-from adamas.training.inference import batch_for
+from adamas.training.examples import examples
 from adamas.training.objective import Objective
+from adamas.training.snapshot import Snapshot
 from adamas.training.state import Progress, State
-from adamas.training.steps import name_of, result_name
+from adamas.training.stepper import Stepper, adopt
 
 
+@final
 class Trainer:
-    """Making one compiles, and changes nothing."""
+    """What `Model.trainer` gives. Making one makes its optimizer the model's."""
 
-    def __init__(
-        self, state: State, objective: Objective, optimizer: Optimizer, examples: Examples, batch_size: int
-    ) -> None:
-        self.state, self.objective, self.optimizer = state, objective, optimizer
-        self.rows = len(examples)
-        self.batch = batch_for(state.network, batch_size, self.rows)
-        new_moments = optimizer.moments * (optimizer != state.optimizer)
-        state.require("Training", held=new_moments, copied=1 + optimizer.moments)  # Copied for the snapshot.
-        scores = objective.of_rows(state.network, examples)
-        form = (scores, examples.weights is not None, optimizer.formula(), examples.x.dtype.name, self.batch)
-        self.program = state.program(("train", *form), lambda: steps.training(state.network, *form))
-        self._data = {name: state.device.share(array) for name, array in examples.arrays.items()}
+    def __init__(self, state: Callable[[], State], goals: tuple[Goal, ...], optimizer: Optimizer) -> None:
+        """`state` gives the model's present one, since moving a model replaces it."""
+        self._present, self._goals, self._optimizer = state, goals, optimizer
+        self._state = state()
+        self._device = self._state.device
+        self._own: tuple[dict[str, Memory], Progress] | None = None
+        self._state.require("Training", held=optimizer.moments, copied=1 + optimizer.moments)
+        with self._state.changing():
+            self._catch_up(self._state)
+        self._version = self._state.version
 
-    def new_moments(self) -> dict[str, Memory]:
-        network = self.state.network
-        named = zip(network.weights, steps.moment_names(network, self.optimizer), strict=True)
-        return {
-            name: self.state.device.zeros(weight.value.shape) for weight, names in named for name in names
-        }
+    def _catch_up(self, state: State) -> None:
+        """With whatever else has been done to the model: moving, freezing, new weights, another optimizer."""
+        is_in_place = self._own is not None and state is self._state and state.device is self._device
+        if is_in_place:
+            self._snapshot.check()  # The last step may have left weights that a new snapshot must not keep.
+        if not is_in_place or state.network is not self._objective.network:
+            self._objective: Objective = Objective(
+                state.network, [replace(g, metrics=()) for g in self._goals]
+            )
+            self._steppers: dict[steps.Form, Stepper] = {}
+        with state.whole:
+            if self._own and is_in_place and state.optimizer != self._optimizer:
+                # Trainers that take turns would otherwise wipe each other's moments at every step.
+                (state.moments, own), state.optimizer = self._own, self._optimizer
+                state.progress = replace(
+                    state.progress, optimizer_step=own.optimizer_step, rate_scale=own.rate_scale
+                )
+            adopt(state, self._optimizer)
+            state.habits = self._goals
+        self._state, self._device, self._own = state, state.device, (state.moments, state.progress)
+        self._snapshot: Snapshot = Snapshot(state)
 
-    def arrays(self, order: Array, progress: Progress) -> tuple[Mapping[str, Memory], Array]:
-        """What the program needs, beside weights and moments, to go on from `progress` over `order`.
+    @strict
+    def step(self, x: Any, y: Any, sample_weight: Any = None) -> float:
+        """Update the weights once from these rows, and give their mean loss before the update.
 
-        Also the array, of (score, step), in which it will leave each step's totals.
+        Sample weights are used as they are, since one batch does not show the data set's scale.
         """
-        starts = np.arange(0, len(order), self.batch)
-        counts = np.arange(len(starts))
-        totals = np.empty((len(self.objective.names), len(starts)), np.float32)
-        with np.errstate(over="ignore"):
-            rates = self.optimizer.rates(progress.optimizer_step + 1 + counts).astype(np.float32)
-        return {
-            **self._data,
-            name_of(steps.ORDER): order,
-            name_of(steps.RATE): rates,
-            name_of(steps.ROW_SHARE): (1 / np.minimum(len(order) - starts, self.batch)).astype(np.float32),
-            name_of(RANDOM_KEY): self.state.random_keys(progress.step + counts),
-            name_of(FIRST_ROW): np.zeros(len(starts), np.uint32),
-            **{result_name(number): row for number, row in enumerate(totals)},
-        }, totals
+        batch, state = examples(self._objective, x, y, sample_weight), self._present()
+        tables, rows, form = batch.arrays, len(batch), batch.form
+        if batch.weights is not None:
+            tables[steps.name_of(steps.SAMPLE_WEIGHTS)] = batch.weights.astype(np.float32)
+        with state.changing():
+            if state.version is not self._version:
+                self._catch_up(state)
+            stepper = self._steppers.get(form)
+            if stepper is None or stepper.batch < rows:
+                stepper = self._steppers[form] = Stepper(state, self._objective, self._optimizer, form, rows)
+            with state.whole, self._snapshot.guarding():
+                totals, _ = stepper.run(
+                    stepper.share(tables), np.arange(rows, dtype=np.int64), self._snapshot
+                )
+                self._snapshot.renew_if_due()
+            self._own = state.moments, state.progress
+        self._version = state.version
+        return float(totals[0, 0]) / rows

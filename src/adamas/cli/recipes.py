@@ -1,0 +1,42 @@
+"""The network that `adamas train` builds for each data set, and how it trains it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import adamas as ad
+
+if TYPE_CHECKING:
+    from adamas.nn.optimizers import Optimizer
+
+
+@dataclass(frozen=True)
+class Recipe:
+    image: tuple[int, int, int]
+    layers: "list[ad.Layer]"
+    optimizer: "Optimizer"
+    batch_size: int
+    epochs: int
+
+
+def _digits() -> Recipe:
+    layers = [
+        ad.Rescaling(1 / 255),
+        ad.Conv2D(32, 3, activation="relu"),
+        ad.Conv2D(64, 3, activation="relu"),
+        ad.MaxPooling2D(2),
+        ad.Dropout(0.25),
+        ad.Flatten(),
+        ad.Dense(128, activation="relu"),
+        ad.Dropout(0.5),
+        ad.Dense(10, activation="softmax"),
+    ]
+    return Recipe((28, 28, 1), layers, ad.Adam(1e-3), batch_size=128, epochs=12)
+
+
+# Functions, so that `adamas --help` does not wait for NumPy.
+RECIPES: dict[str, Callable[[], Recipe]] = {
+    "mnist-sample": _digits,
+    "mnist": _digits,
+    "fashion-mnist": _digits,
+}

@@ -1,0 +1,26 @@
+"""Checking where a file is to go before the work that fills it."""
+
+import os
+from pathlib import Path
+
+from adamas.errors import AdamasError
+
+
+def as_path(given: object, what: str) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise AdamasError(f"Expected the path of {what}, but got {given!r}.")
+    return Path(os.path.expanduser(os.fsdecode(given)))  # noqa: PTH111 - Path.expanduser can raise.
+
+
+def is_same_file(a: Path, b: Path) -> bool:
+    """Neither need exist yet."""
+    return os.path.realpath(a) == os.path.realpath(b)
+
+
+def check_writable(path: Path, example: str) -> None:
+    folder = Path(os.path.realpath(path)).parent
+    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 - Path's can raise.
+        kind = "a folder" if os.path.isdir(path) else "not a file"  # noqa: PTH112
+        raise AdamasError(f"Cannot save to {path}: it is {kind}. Give a file's name, such as {example}.")
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):  # noqa: PTH112
+        raise AdamasError(f"Cannot save to {path}: {folder} is not a folder that you can write in.")

@@ -1,0 +1,264 @@
+"""Code that `fit` calls between epochs."""
+
+import math
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, final
+
+import numpy as np
+
+from adamas.errors import AdamasError
+from adamas.formats import model_file
+from adamas.formats.destinations import as_path, is_same_file
+from adamas.nn.arguments import number, one_of, strict, whole
+from adamas.training.arrays import is_finite
+from adamas.training.state import State
+
+Logs = dict[str, Any]
+
+_HOOKS = ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end")
+_KERAS_HOOK = re.compile(r"on_(train_|test_|predict_)?(batch_)?(begin|end)")
+
+
+class Callback:
+    """Override any of the hooks. Setting `self.model.stop_training = True` ends the fit with this epoch."""
+
+    model: Any
+    """A hook may evaluate it, predict with it, save it, and set its weights or its learning rate."""
+    state: dict[str, Any]
+    """Empty when a fit begins. A checkpoint keeps it: numbers, text, None and arrays of floats."""
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        """When a fit resumes, the checkpoint's state replaces what this leaves."""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        """Epochs count from 0."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        """`logs` has the epoch's results. A number added to it goes into the history."""
+
+    def on_train_end(self, logs: Logs) -> None:
+        """With the last epoch's results. It is not called after an error or an interruption."""
+
+
+class Watcher(Callback):
+    """A callback that follows one result."""
+
+    monitor: str
+    mode: str
+    verbose: int
+
+    _START: ClassVar[Mapping[str, int | None]] = {"best": None}
+
+    def __post_init__(self) -> None:
+        one_of("mode", self.mode, dict.fromkeys(("auto", "min", "max")))
+
+    def prepare(self, held: State, rising: Mapping[str, bool]) -> None:
+        """`rising` says, of each number that an epoch gives, whether more is better."""
+        if not isinstance(self.monitor, str) or self.monitor not in rising:
+            hint = " Give fit validation=." if f"val_{next(iter(rising))}" not in rising else ""
+            raise AdamasError(
+                f"{type(self).__name__} monitors {self.monitor!r}, but this fit gives {', '.join(rising)}."
+                + hint * str(self.monitor).startswith("val_")
+            )
+        mode = self.mode.lower()
+        self._sign, self._held = 1 if mode == "max" or (mode == "auto" and rising[self.monitor]) else -1, held
+
+    def accepts(self, saved: Mapping[str, Any]) -> bool:
+        """Whether this state, from a file, is one that it could have left."""
+        best = saved.get("best", "")
+        counts = (saved.get(name) for name in self._START if name != "best")
+        return (best is None or isinstance(best, float)) and all(type(count) is int for count in counts)
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.state = dict(self._START)
+
+    def _beats(self, result: float, other: float | None, margin: float = 0) -> bool:
+        return not math.isnan(result) and (other is None or self._sign * (result - other) > margin)
+
+    def _say(self, message: str) -> None:
+        if self.verbose:
+            print(message, file=sys.stderr)
+
+
+@final
+@strict
+@dataclass(eq=False)
+class EarlyStopping(Watcher):
+    """Stops after `patience` epochs without improvement. However the fit ends, the best epoch is restored."""
+
+    monitor: str = "val_loss"
+    min_delta: float = 0
+    patience: int = 0
+    verbose: int = field(default=0, repr=False)
+    mode: str = "auto"
+    baseline: float | None = None
+    restore_best_weights: bool = True
+    start_from_epoch: int = 0
+
+    _START: ClassVar[Mapping[str, int | None]] = {"best": None, "best_epoch": 0, "wait": 0}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.min_delta, self.patience = (
+            number("min_delta", self.min_delta, 0),
+            whole("patience", self.patience, 0),
+        )
+        self.baseline = None if self.baseline is None else number("baseline", self.baseline)
+        self.start_from_epoch = whole("start_from_epoch", self.start_from_epoch, 0)
+
+    @property
+    def best_epoch(self) -> int:
+        """Of the last fit, counted from 0."""
+        return int(getattr(self, "state", self._START)["best_epoch"])  # type: ignore[arg-type]
+
+    def accepts(self, saved: Mapping[str, Any]) -> bool:
+        arrays = ((saved.get(name), memory.shape) for name, memory in self._held.weights.items())
+        return super().accepts(saved) and (
+            not self._has_weights(saved)
+            or all(
+                isinstance(array, np.ndarray | np.floating)
+                and array.shape == shape
+                and is_finite(np.asarray(array))
+                for array, shape in arrays
+            )
+        )
+
+    def _has_weights(self, state: Mapping[str, Any]) -> bool:
+        return bool(self.restore_best_weights) and state["best"] is not None
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if epoch < self.start_from_epoch:
+            return
+        state, result = self.state, logs[self.monitor]
+        state["wait"] += 1
+        if self._beats(result, state["best"], self.min_delta):
+            state.update(best=float(result), best_epoch=epoch)
+            if self.restore_best_weights:
+                state.update(self._held.copies(self._held.weights))  # With those that get_weights hides.
+            if self._beats(result, self.baseline, self.min_delta):
+                state["wait"] = 0
+        elif state["wait"] >= self.patience and epoch > 0:
+            self.model.stop_training = True
+            self._say(f"Stopping after epoch {epoch + 1}: {self.monitor} no longer improves.")
+
+    def on_train_end(self, logs: Logs) -> None:
+        if self._has_weights(self.state):
+            self._held.write_weights({name: np.asarray(self.state.pop(name)) for name in self._held.weights})
+            self._say(f"The weights are those of the best epoch, {self.best_epoch + 1}.")
+
+
+@final
+@strict
+@dataclass(eq=False)
+class ReduceLROnPlateau(Watcher):
+    """Multiplies the learning rate by `factor` after `patience` epochs without improvement."""
+
+    monitor: str = "val_loss"
+    factor: float = 0.1
+    patience: int = 10
+    verbose: int = field(default=0, repr=False)
+    mode: str = "auto"
+    min_delta: float = 1e-4
+    cooldown: int = 0
+    min_lr: float = 0.0
+
+    _START: ClassVar[Mapping[str, int | None]] = {"best": None, "wait": 0, "cooling": 0}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.factor, self.min_lr = number("factor", self.factor, 0, 1), number("min_lr", self.min_lr, 0)
+        self.patience, self.cooldown = (
+            whole("patience", self.patience, 0),
+            whole("cooldown", self.cooldown, 0),
+        )
+        self.min_delta = number("min_delta", self.min_delta, 0)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        state, result = self.state, logs[self.monitor]
+        rate = logs["learning_rate"] = self.model.learning_rate
+        if state["cooling"]:
+            state.update(cooling=state["cooling"] - 1, wait=0)
+        if self._beats(result, state["best"], self.min_delta):
+            state.update(best=float(result), wait=0)
+        elif not state["cooling"]:
+            state["wait"] += 1
+            if state["wait"] >= self.patience and rate > self.min_lr and not math.isclose(rate, self.min_lr):
+                self.model.learning_rate = lower = max(rate * self.factor, self.min_lr)
+                state.update(cooling=self.cooldown, wait=0)
+                self._say(f"The learning rate falls to {lower:.3g} after epoch {epoch + 1}.")
+
+
+@final
+@strict
+@dataclass(eq=False)
+class ModelCheckpoint(Watcher):
+    """Saves the model after each epoch, or only after one that is the best so far.
+
+    `filepath` may hold the epoch, counted from 1, and its results, as in `"{epoch:02d}-{val_loss:.3f}"`.
+    """
+
+    filepath: Any = field(repr=False)
+    monitor: str = "val_loss"
+    verbose: int = field(default=0, repr=False)
+    save_best_only: bool = False
+    mode: str = field(default="auto", kw_only=True)
+
+    def prepare(self, held: State, rising: Mapping[str, bool]) -> None:
+        if self.save_best_only:
+            super().prepare(held, rising)
+        self.first_path = model_file.destination(self._path(0, dict.fromkeys(rising, 0.0)))
+
+    def _path(self, epoch: int, logs: Logs) -> Path:
+        pattern = str(as_path(self.filepath, "a model file"))
+        try:
+            return Path(pattern.format_map(logs | {"epoch": epoch + 1}))
+        except (LookupError, ValueError, AttributeError, TypeError) as error:
+            raise AdamasError(
+                f"ModelCheckpoint cannot fill in {pattern} ({error}). "
+                f"Braces may hold epoch, {', '.join(logs)}."
+            ) from None
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if self.save_best_only:
+            if not self._beats(logs[self.monitor], self.state["best"]):
+                return
+            self.state["best"] = float(logs[self.monitor])
+        self.model.save(path := self._path(epoch, logs))
+        self._say(f"Saved epoch {epoch + 1} in {path}.")
+
+
+def prepared(
+    given: object, held: State, rising: Mapping[str, bool], checkpoint: Path | None
+) -> list[Callback]:
+    """A fit's callbacks, or an error if one of them could not work in it."""
+    if not isinstance(given, list | tuple | None):
+        raise AdamasError(f"callbacks must be a list, such as [EarlyStopping()], but is {repr(given)[:60]}.")
+    callbacks = list(given or ())
+    for place, callback in enumerate(callbacks):
+        if not isinstance(callback, Callback):
+            raise AdamasError(
+                f"Each callback must be an instance of adamas.Callback, but one is {callback!r}."
+            )
+        kind = type(callback).__name__
+        if any(callback is other for other in callbacks[:place]):
+            raise AdamasError(f"The same {kind} stands twice among the callbacks.")
+        if others := [name for name in dir(callback) if _KERAS_HOOK.fullmatch(name) and name not in _HOOKS]:
+            raise AdamasError(
+                f"{kind} has {others[0]}, which is never called. The hooks are {', '.join(_HOOKS)}. "
+                "For work between steps, write a loop with model.trainer()."
+            )
+        if isinstance(callback, Watcher):
+            callback.prepare(held, rising)
+        if (
+            isinstance(callback, ModelCheckpoint)
+            and checkpoint
+            and is_same_file(callback.first_path, checkpoint)
+        ):
+            raise AdamasError(
+                f"ModelCheckpoint and checkpoint= would both write {checkpoint}. Use two files."
+            )
+    return callbacks

@@ -1,0 +1,61 @@
+"""Running a classifier over labelled rows for a picture of its mistakes."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.nn.losses import Goal
+from adamas.training import plots
+from adamas.training.examples import examples
+from adamas.training.inference import Evaluation
+from adamas.training.objective import Objective
+from adamas.training.state import State
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def roc(
+    state: State, data: tuple[Any, Any, Any], path: plots.Destination, labels: object, output: object
+) -> "Figure":
+    plots.check(path)
+    tally, matrix = _tallied(state, data, output, "roc_auc")
+    names = plots.class_names(labels, max(tally.columns, 2))
+    with plots.drawing(path) as figure:
+        plots.roc(figure, tally.curves(matrix), names[-tally.columns :])
+    return figure
+
+
+def confusion(
+    state: State, data: tuple[Any, Any, Any], path: plots.Destination, labels: object, output: object
+) -> "Figure":
+    plots.check(path)
+    tally, matrix = _tallied(state, data, output, "confusion_matrix")
+    if (matrix := tally.confusion_matrix(matrix)).ndim > 2:
+        raise AdamasError(
+            "This output gives several labels for a row, so it has a confusion matrix for each. "
+            'Get them from evaluate(x, y, metrics=["confusion_matrix"]).'
+        )
+    names = plots.class_names(labels, len(matrix))
+    with plots.drawing(path) as figure:
+        plots.confusion(figure, matrix, names)
+    return figure
+
+
+def _tallied(state: State, data: tuple[Any, Any, Any], output: object, metric: str) -> tuple[Any, Array]:
+    """`data` is x, the one output's targets, and any sample weights."""
+    names = [port.name for port in state.network.outputs]
+    if output not in names and (output is not None or len(names) > 1):
+        raise AdamasError(f"output must be one of {', '.join(map(repr, names))}, but is {output!r}.")
+    place = 0 if output is None else names.index(str(output))
+    network = replace(state.network, outputs=(state.network.outputs[place],))
+    value = network.outputs[0].value
+    loss: Any = state.habits[place].loss if state.habits else None
+    # No loss is reported, so all that matters is whether the outputs are rival classes or yes-or-no answers.
+    if loss not in ("cross_entropy", "binary_cross_entropy"):
+        is_binary = value.op == "sigmoid" or value.shape[-1] <= 1
+        loss = "binary_cross_entropy" if is_binary else "cross_entropy"
+    objective = Objective(network, [Goal(loss, metrics=(metric,))])
+    evaluation = Evaluation(state, objective, examples(objective, *data))
+    return evaluation.scoreboard.tally(evaluation.totals()[0], metric)

@@ -1,0 +1,26 @@
+"""What `fit` gives back."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from adamas.nn.arguments import strict
+from adamas.training import plots
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class History(dict[str, list[Any]]):
+    """A result for each epoch under `loss` and each metric's name, and under `val_loss` and so on."""
+
+    @property
+    def history(self) -> "History":
+        """Itself, where Keras keeps it."""
+        return self
+
+    @strict
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Draw each result against the epochs. The figure is saved to `path`, or else shown."""
+        with plots.drawing(path) as figure:
+            plots.history(figure, self)
+        return figure

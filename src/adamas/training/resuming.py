@@ -1,0 +1,115 @@
+"""When a fit writes its checkpoint, and whether the one that it finds is its own."""
+
+import json
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from adamas.errors import AdamasError
+from adamas.formats import model_file, network_json
+from adamas.formats.settings_json import goals_to_json, settings_to_json
+from adamas.nn.network import Network
+from adamas.training import checkpoint
+from adamas.training.callbacks import Watcher
+from adamas.training.checkpoint import Run, Saved
+from adamas.training.course import DIGEST, Course, digest
+from adamas.training.state import State
+
+_SECONDS = 30.0
+_MOST_SHARE = 0.05  # Of training time, for the checkpoints inside an epoch.
+
+
+def _settings(course: Course) -> dict[str, str]:
+    """All that decides a fit's results, beside the state, under the words by which a refusal names it."""
+    stepper, data = course.stepper, course.examples
+    held_out = course.validation.examples if course.validation else None
+    objective, network = stepper.objective, stepper.objective.network
+    callbacks = (repr(c) if isinstance(c, Watcher) else type(c).__name__ for c in course.callbacks)
+    goals, validation = goals_to_json(objective.goals), "none"
+    if held_out is not None:
+        own = (*held_out.x, *held_out.y, held_out.weights) if held_out.chosen is None else ()
+        validation = digest(None, [*own, held_out.chosen])
+    # A loss function is known only by its graph.
+    is_custom = any(callable(goal.loss) for goal in objective.goals)
+    return {
+        "frozen layers": ", ".join(sorted(network.frozen)) or "none",
+        "training data": digest(None, [*data.x, *data.y]),
+        "sample weights": digest(None, [data.weights]),
+        "class weights": digest(None, [data.class_weights]),
+        "validation data": validation,
+        "batch_size": str(stepper.batch),
+        "shuffle": str(course.shuffle),
+        "loss and metrics": json.dumps(goals),
+        "loss function": digest(objective.scores(data.form).losses[0].digest.hex() if is_custom else None),
+        "optimizer": json.dumps(settings_to_json(stepper.optimizer)),
+        "callbacks": ", ".join(callbacks) or "none",
+    }
+
+
+def _described(network: Network) -> dict[str, Any]:
+    return network_json.to_json(replace(network, frozen=frozenset()))
+
+
+def _is_sound(network: Network, saved: Saved, course: Course) -> bool:
+    """Whether the state in a file is one that this fit could have left."""
+    stepper, run = course.stepper, saved.run
+    own, epochs = stepper.objective.network, len(run.history.get("loss", ()))
+    return (
+        (network.frozen, saved.optimizer) == (own.frozen, stepper.optimizer)
+        and course.can_finish(saved.progress)
+        and all(name in run.history and len(run.history[name]) == epochs for name in course.names)
+        and len(run.callbacks) == len(course.callbacks)
+        and all(
+            callback.accepts(state)
+            for callback, state in zip(course.callbacks, run.callbacks, strict=True)
+            if isinstance(callback, Watcher)
+        )
+    )
+
+
+class Checkpoints:
+    """Making one reads the file if there is one to resume, and changes nothing."""
+
+    def __init__(self, given: object, resume: object, network: Network) -> None:
+        self.path: Path = model_file.destination(given)
+        self.is_new = not os.path.exists(self.path)  # noqa: PTH110 - Path.exists can raise.
+        self.contents: model_file.Contents | None = None
+        self.saved: Saved | None = None
+        if resume and not self.is_new:
+            self.contents, self.saved = checkpoint.read(self.path)
+            if self.saved is None:
+                raise self._refusal("it is a saved model, with no training state")
+            if _described(self.contents.network) != _described(network):
+                raise self._refusal("it holds another network")
+        self.settings: dict[str, str] = {}
+        self._due = time.perf_counter() + _SECONDS
+
+    def _refusal(self, why: str) -> AdamasError:
+        return AdamasError(
+            f"Cannot resume from {self.path}: {why}. The file is unchanged. To start afresh, name another "
+            "file. To go on from its weights with other settings, load it and call fit without resume."
+        )
+
+    def agree(self, course: Course) -> None:
+        """Take this fit's settings, and refuse a checkpoint that has others."""
+        self.settings = _settings(course)
+        if self.saved is None or self.contents is None:
+            return
+        for name, now in self.settings.items():
+            if (then := self.saved.run.settings.get(name, "")) != now:
+                is_legible = not now.startswith(DIGEST) and not then.startswith(DIGEST)
+                both = f": {then[:400]} there, and {now[:400]} here" if is_legible else ""
+                raise self._refusal(f"it and this fit differ in their {name}{both}")
+        if not _is_sound(self.contents.network, self.saved, course):
+            raise self._refusal("it was altered: its training state does not fit its settings")
+
+    @property
+    def is_due(self) -> bool:
+        return time.perf_counter() >= self._due
+
+    def write(self, state: State, run: Run) -> None:
+        began = time.perf_counter()
+        checkpoint.write(self.path, state, run)
+        self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)

@@ -1,0 +1,107 @@
+"""Adding up an objective's losses and metrics over rows, as they come back from the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adamas.devices.base import Array, require_on_host
+from adamas.training.examples import Examples
+from adamas.training.objective import Head, Objective
+from adamas.training.tallies import TALLIES, Cases, Confusion, Kept, Tally, added
+
+
+@dataclass(frozen=True)
+class Totals:
+    sums: tuple[float, ...] = ()
+    """Of each loss, and each metric that is a mean."""
+    kept: tuple[Kept, ...] = ()
+    """By each tally."""
+
+
+class Scoreboard:
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self._detail_counts = [len(head.details()) for head in objective.heads]
+        self._shapes = [value.shape[1:] for head in objective.heads for value in head.details()]
+        self._sources = {
+            name: (place, _tally(head, TALLIES[metric.name][0]))
+            for place, head in enumerate(objective.heads)
+            for name, metric in head.metrics.items()
+            if not metric.of_elements
+        }
+        self._tallies = list(dict.fromkeys(self._sources.values()))
+
+    def start(self) -> Totals:
+        kept = tuple((tally.start(),) for _, tally in self._tallies)
+        return Totals((0.0,) * len(self._objective.mean_names), kept)
+
+    def fits(self, totals: Totals) -> bool:
+        """Whether totals that came from a file can be added to."""
+        counts = len(self._objective.mean_names), len(self._tallies)
+        return (len(totals.sums), len(totals.kept)) == counts and all(
+            tally.fits(kept[0]) for (_, tally), kept in zip(self._tallies, totals.kept, strict=True)
+        )
+
+    def room_for_details(self, rows: int) -> list[Array]:
+        return [np.empty((rows, *shape), np.float32) for shape in self._shapes]
+
+    def add(
+        self, totals: Totals, sums: Array, details: Sequence[Array], examples: Examples, rows: Array | slice
+    ) -> Totals:
+        """`sums` is (score, step or row), and weighted already. `details` are of `rows` of the examples."""
+        kept, cases, at = [], {}, 0
+        for place, count in enumerate(self._detail_counts):
+            if count:
+                weights = None if examples.weights is None else examples.weights[rows]
+                head = self._objective.heads[place]
+                cases[place] = _cases(head, examples.y[place][rows], weights, *details[at : at + count])
+                at += count
+        with np.errstate(all="ignore"):
+            for (place, tally), so_far in zip(self._tallies, totals.kept, strict=True):
+                kept.append(tally.add(so_far, cases[place]) if len(cases[place].weights) else so_far)
+            return Totals(tuple(added(np.array(totals.sums), sums.T).tolist()), tuple(kept))
+
+    def means(self, totals: Totals, weight: float) -> dict[str, float]:
+        """The results that are cheap enough to show as training goes."""
+        return {
+            name: each / weight for name, each in zip(self._objective.mean_names, totals.sums, strict=True)
+        }
+
+    def results(self, totals: Totals, weight: float) -> dict[str, Any]:
+        results: dict[str, Any] = self.means(totals, weight)
+        with np.errstate(all="ignore"):
+            for name in self._sources:
+                results[name] = TALLIES[self._objective.metrics[name].name][1](*self.tally(totals, name))
+        return {name: results[name] for name in self._objective.names}
+
+    def tally(self, totals: Totals, name: str) -> tuple[Any, Array]:
+        """The tally behind a metric, and its matrix."""
+        source = self._sources[name]
+        return source[1], np.concatenate(totals.kept[self._tallies.index(source)])
+
+
+def _columns(head: Head) -> int:
+    """An output's last axis, unless that is time."""
+    port = head.port
+    return port.value.shape[-1] if len(port.value.shape) > (1 if port.mask is None else 2) else 1
+
+
+def _tally(head: Head, kind: type[Tally]) -> Tally:
+    columns = _columns(head)
+    if kind is Confusion and head.picks_one_class:
+        purpose = f"A confusion matrix of {columns:,} classes"
+        require_on_host(3 * 8 * columns * columns, purpose, "Use precision, recall or f1 instead.")
+    return kind(columns, head.picks_one_class, 0 if head.gives_logits else 0.5)
+
+
+def _cases(head: Head, y: Array, weights: Array | None, outputs: Array, mask: Array | None = None) -> Cases:
+    """As for the means, the real steps of a row share its weight equally."""
+    rows, columns = len(outputs), _columns(head)
+    steps = outputs[0].size // columns
+    shares = np.ones((rows, steps)) if mask is None else np.repeat(mask, steps // mask.shape[1], axis=1)
+    sizes = np.ones(rows) if weights is None else np.abs(weights)
+    shares = (shares * (sizes / np.maximum(shares.sum(axis=1), 1))[:, None]).reshape(-1)
+    counted = slice(None) if shares.all() else shares > 0
+    return Cases(outputs.reshape(-1, columns)[counted], y.reshape(rows * steps, -1)[counted], shares[counted])
