@@ -24,8 +24,7 @@ from adamas.training.course import Course, rising, with_validation
 from adamas.training.examples import Examples, examples
 from adamas.training.fit import Fit
 from adamas.training.history import History
-from adamas.training.objective import Objective, choose
-from adamas.training.ports import inputs_of
+from adamas.training.objective import choose
 from adamas.training.report import reporter
 from adamas.training.resuming import Checkpoints
 from adamas.training.state import State
@@ -120,10 +119,10 @@ class Model:
         results = rising(objective, validation is not None)
         hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None)
         data = examples(objective, x, y, sample_weight, negative_weights)
-        data, held_out = with_validation(objective, data, validation, negative_weights, seed)
-        data = classes.weighted(objective, data, class_weight)
-        evaluation = None if held_out is None else inference.Evaluation(state, objective, held_out)
-        stepper = self._stepper(objective, _optimizer(optimizer, usual), data, batch_size)
+        data, held_out = with_validation(data, validation, negative_weights, seed)
+        data = classes.weighted(data, class_weight)
+        evaluation = None if held_out is None else inference.Evaluation(state, held_out)
+        stepper = self._stepper(_optimizer(optimizer, usual), data, batch_size)
         course = Course(stepper, data, evaluation, bool(shuffle), hooks)
         if checkpoints:
             checkpoints.agree(course)
@@ -162,7 +161,7 @@ class Model:
         state = self._state
         objective = choose(state.network, state.habits, loss, metrics, loss_weights, label_smoothing)
         data = examples(objective, x, y, sample_weight, negative_weights)
-        return inference.Evaluation(state, objective, data, batch_size)()
+        return inference.Evaluation(state, data, batch_size)()
 
     @strict
     def predict(
@@ -197,7 +196,7 @@ class Model:
         state = self._state
         objective = choose(state.network, state.habits, loss, (), loss_weights, label_smoothing)
         data = examples(objective, x, y, sample_weight, negative_weights)
-        return inference.gradients(state, objective, classes.weighted(objective, data, class_weight))
+        return inference.gradients(state, classes.weighted(data, class_weight))
 
     @strict
     def profile(
@@ -214,12 +213,10 @@ class Model:
         """Time each kernel of a training step, or of a prediction if there is no `y`. Changes nothing."""
         state, steps = self._state, whole("steps", steps)
         if y is None:
-            rows, _ = inputs_of(state.network, x)
-            batch = inference.batch_for(state.network, batch_size, len(rows[0]))
-            return profile.of_prediction(state, rows, batch, steps)
+            return profile.of_prediction(state, x, batch_size, steps)
         objective = choose(state.network, state.habits, loss, metrics)
         data = examples(objective, x, y)
-        stepper = self._stepper(objective, _optimizer(optimizer, state.optimizer), data, batch_size)
+        stepper = self._stepper(_optimizer(optimizer, state.optimizer), data, batch_size)
         return profile.of_training(stepper, data, steps)
 
     @strict
@@ -307,11 +304,9 @@ class Model:
         self._state = storage.unpack(pickled[0], open_device(pickled[1]))
         self._is_automatic = pickled[1] == "auto"
 
-    def _stepper(
-        self, objective: Objective, optimizer: Optimizer, data: Examples, asked: int | None
-    ) -> Stepper:
-        batch = inference.batch_for(objective.network, 32 if asked is None else asked, len(data))
-        return Stepper(self._state, objective, optimizer, data.form, batch)
+    def _stepper(self, optimizer: Optimizer, data: Examples, asked: int | None) -> Stepper:
+        batch = inference.batch_for(data.objective.network, 32 if asked is None else asked, len(data))
+        return Stepper(self._state, data.objective, optimizer, data.form, batch)
 
     def _layer_names(self, layers: object) -> list[str]:
         names = []

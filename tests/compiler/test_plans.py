@@ -5,13 +5,16 @@ from hypothesis import strategies as st
 
 import adamas as ad
 from adamas.compiler.memory import Lifetime, place
-from adamas.compiler.plan import Arena, Computation, RowLoop, launches
+from adamas.compiler.plan import Arena, Computation, RowLoop, TimeLoop, launches
 from adamas.compiler.planner import make_plan
 from adamas.devices.cpu.device import CpuDevice
 from adamas.graph import composites, ops, primitives
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, parameter
+from adamas.graph.walk import topological
+from adamas.kernels import llvm
+from adamas.kernels.cpu.families import generate
 from adamas.kernels.cpu.target import CpuTarget
 from adamas.nn.losses import resolve
 from adamas.training import steps
@@ -19,14 +22,17 @@ from tests.support import networks
 from tests.support.guarded import CHIPS, assert_close, guarded_device
 
 TARGET = CpuTarget(CHIPS["avx2"], threads=2)
-BYTES = steps.Form(("uint8",))
+
+
+def as_bytes(model):
+    return steps.Form(tuple((port.value.shape[1:], "uint8") for port in model._state.network.inputs))
 
 
 def training_plan(model):
     network = model._state.network
     output = network.outputs[0].value
     scores = steps.Scores((resolve("mse").of_rows(parameter("y", output.shape), output),))
-    return make_plan(steps.training(network, scores, ad.Adam(), BYTES, 128), TARGET)
+    return make_plan(steps.training(network, scores, ad.Adam(), as_bytes(model), 128), TARGET)
 
 
 def test_epilogues_and_updates_fuse_and_masks_never_reach_memory():
@@ -51,7 +57,8 @@ def test_a_small_network_goes_forward_and_back_in_one_loop():
 
 
 def test_inference_packs_its_weights_once():
-    plan = make_plan(steps.predicting(networks.cnn()._state.network, BYTES, 32), TARGET)
+    model = networks.cnn()
+    plan = make_plan(steps.predicting(model._state.network, as_bytes(model), 32), TARGET)
     assert {launch.kernel.anchor.op for launch in launches(plan.setup)} == {"pack", "winograd_transform"}
     assert not any(launch.name.startswith("pack") for launch in launches(plan.step))
 
@@ -62,6 +69,43 @@ def test_equal_layers_share_their_kernels():
         return {launch.kernel for launch in launches(training_plan(model).step)}
 
     assert len(kernels(4)) == len(kernels(12))
+
+
+def test_equal_residual_blocks_share_their_kernels():
+    def kernels(depth):
+        y = x = ad.Input((8, 8, 16))
+        for _ in range(depth):
+            y = ad.ReLU()(y + ad.BatchNormalization()(ad.Conv2D(16, 3, padding="same")(y)))
+        return {launch.kernel for launch in launches(training_plan(ad.Model(x, y)).step)}
+
+    assert len(kernels(4)) == len(kernels(12))
+
+
+@pytest.mark.parametrize("layer", [ad.LSTM, ad.GRU, ad.SimpleRNN])
+def test_a_longer_sequence_takes_no_more_code(layer):
+    def lines(length):
+        model = ad.Sequential([ad.Input((length, 5)), ad.Masking(), layer(16)])
+        frames = (generate(launch.kernel, TARGET.chip) for launch in launches(training_plan(model).step))
+        return [llvm.render(frame, "kernel", x86=True).count("\n") for frame in frames]
+
+    short, long = lines(100), lines(1000)
+    assert len(short) == len(long)
+    assert sum(long) < 1.1 * sum(short)
+
+
+def test_a_turn_of_an_lstm_is_two_kernels_forward_and_three_back():
+    plan = training_plan(ad.Sequential([ad.Input((9, 5)), ad.LSTM(16)]))
+    items = (
+        item for stage in plan.step for rows in stage if isinstance(rows, RowLoop) for item in rows.launches
+    )
+    assert [len(list(launches(item.stages))) for item in items if isinstance(item, TimeLoop)] == [2, 3]
+
+
+def test_in_inference_batch_normalization_joins_the_convolution():
+    model = ad.Sequential([ad.Input((8, 8, 4)), ad.Conv2D(16, 3), ad.BatchNormalization(), ad.ReLU()])
+    plan = make_plan(steps.predicting(model._state.network, as_bytes(model), 32), TARGET)
+    _conversion, convolution = launches(plan.step)
+    assert "sqrt" not in {value.op for value in topological(value for _, value in convolution.kernel.stores)}
 
 
 @given(st.lists(st.tuples(st.integers(1, 999), st.integers(0, 5), st.integers(0, 3)), max_size=12))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from adamas.kernels.gpu.families import _GENERATORS
 from adamas.kernels.gpu.products import PRODUCTS
-from adamas.kernels.pooling import GENERATORS
 from tests.conftest import missing
 from tests.support.processes import ROOT
 
@@ -37,7 +37,9 @@ def oclgrind(opencl, tmp_path):
 def test_no_family_of_kernels_races_or_strays(oclgrind):
     output, complaints = oclgrind("ops")
     assert complaints == ""
-    assert set(output) == {"done", "sum", "max", *PRODUCTS, *GENERATORS}
+    assert set(output) == {"done", "sum", "max", *PRODUCTS, *_GENERATORS} - {"gather", "put"}, (
+        "training has those two"
+    )
 
 
 @pytest.mark.parametrize("what", ["tiles", "training"])

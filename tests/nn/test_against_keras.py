@@ -41,6 +41,12 @@ def encoder_decoder(lib, x):
     return lib.Concatenate()([lib.LSTM(5)(sequence, initial_state=[last, carry]), last])
 
 
+def masked_stack(lib, x):
+    """Keras forgets a mask after a recurrent layer, so it is given again."""
+    sequence = lib.GRU(4, return_sequences=True)(lib.Embedding(9, 4, mask_zero=True)(x))
+    return lib.LSTM(3)(sequence, mask=x > 0)
+
+
 def both_ways(cell, shape=TOKENS, merge_mode="concat", **options):
     def network(lib, x):
         x = lib.Embedding(9, 4, mask_zero=True)(x) if shape == TOKENS else x
@@ -88,7 +94,7 @@ NETWORKS = {
     "gru that resets first": chain(SERIES, ("GRU", 4, {"reset_after": False})),
     "states handed on": (SERIES, encoder_decoder),
     "masked mean": chain(TOKENS, MASKED, ("Dense", 3), ("BatchNormalization",), ("GlobalAveragePooling1D",)),
-    "masked stack": chain(TOKENS, MASKED, ("GRU", 4, {"return_sequences": True}), ("LSTM", 3)),
+    "masked stack": (TOKENS, masked_stack),
     "masked bidirectional lstm": both_ways("LSTM"),
     "bidirectional gru, summed": both_ways("GRU", SERIES, "sum", return_sequences=True),
 }
@@ -114,6 +120,7 @@ def both_models(keras, name):
     return ours, theirs, random.standard_normal((5, *shape), np.float32)
 
 
+@pytest.mark.filterwarnings("ignore:.*destroy the mask")
 @pytest.mark.parametrize("name", NETWORKS)
 def test_outputs_and_gradients_agree(keras, torch, name):
     ours, theirs, x = both_models(keras, name)

@@ -133,7 +133,7 @@ def test_random_networks_match_pytorch_and_the_interpreter(torch, seed, monkeypa
     layers = [*random_layers(random), ad.Dense(5, final)]
     model = ad.Sequential(layers, seed=seed)
     model.set_weights([w + 0.1 * random.normal(size=w.shape) * (w.ndim == 1) for w in model.get_weights()])
-    x, y = random.standard_normal((rows, *layers[0].shape), np.float32), draw_targets(random, rows)
+    x, y = random.standard_normal((rows, *layers[0].shape[1:]), np.float32), draw_targets(random, rows)
     sample_weight = random.normal(1, 1, rows)
 
     weights = leaves(torch, model)
@@ -144,7 +144,7 @@ def test_random_networks_match_pytorch_and_the_interpreter(torch, seed, monkeypa
     wanted.backward()
 
     named = {f"weight {number}": weight for number, weight in enumerate(model.get_weights())}
-    graph = expand([model._state.network.output], training=False)
+    graph = expand([model._state.network.outputs[0].value], training=False)
     assert_close(interpret(graph, named | {"input 0": x}, rows)[0], outputs.detach().numpy(), 1e-12)
     assert_close(model.predict(x), outputs.detach().numpy())
     value, slopes = model.gradients(x, y, loss=loss, sample_weight=sample_weight)

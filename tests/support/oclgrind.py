@@ -12,7 +12,7 @@ import numpy as np
 import adamas as ad
 import adamas.model
 from adamas.compiler.plan import Computation, launches, size_in_bytes
-from adamas.devices.gpu.commands import commands, module_text
+from adamas.devices.gpu.commands import commands, in_order, module_text
 from adamas.devices.gpu.device import gpu_plan
 from adamas.devices.gpu.memory import as_bytes
 from adamas.devices.gpu.runtime import Call
@@ -33,6 +33,13 @@ SMALL_CASES = [
     cases.conv((7, 6), 3, 5, (3, 2), (2, 1), (1, 2), same=True),
     cases.pool("max_pool", (5, 4), 4, (2, 3), (2, 1), same=True),
     cases.pool("average_pool", (5, 4), 3, (3, 2), (1, 2), same=True),
+    *(
+        case
+        for case in cases.CASES
+        if case.name in ("slices", "transposes", "concatenate", "pad", "embedding")
+    ),
+    cases.recurrence(cases.Recurrence("gru", backwards=True), 3, 2, 4, masked=True),
+    cases.grouped((4, 3), 3, 2, 4, (2, 3), (2, 1)),
 ]
 
 
@@ -58,9 +65,8 @@ def run_apart(runtime, case, choose_tile):
     module = runtime.build(module_text([command.source for command in built], runtime.dialect))
     pointers = ([arena, *(memory[buffer] for buffer, _ in command.buffers)] for command in built)
     sources = (command.source for command in built)
-    runtime.record(
-        [Call(module, s.name, s.groups, s.threads, p, []) for s, p in zip(sources, pointers, strict=True)]
-    )()
+    calls = [Call(module, s.name, s.groups, s.threads, p, []) for s, p in zip(sources, pointers, strict=True)]
+    runtime.record([replace(calls[number], time=time) for number, time in in_order(built)])()
     for number, expected in enumerate(interpret(outputs, arrays, rows)):
         actual = np.empty(expected.shape, np.float32)
         runtime.read(named[f"out{number}"], 0, as_bytes(actual))

@@ -1,6 +1,5 @@
 """Building a network again for sequences of a given length, by the same shape rules as a file is read."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from adamas.errors import AdamasError
@@ -10,15 +9,25 @@ from adamas.graph.value import UNKNOWN, Shape, Value, describe
 from adamas.graph.walk import topological
 from adamas.nn.network import Network, Port, input_value
 
+_MOST_KEPT = 16
 
-def with_shapes(network: Network, rows: Sequence[Shape]) -> Network:
+
+def with_shapes(network: Network, rows: tuple[Shape, ...]) -> Network:
     """`network` for inputs whose rows have these shapes, which fit its own."""
+    if not any(UNKNOWN in port.value.shape for port in network.inputs):
+        return network
+    if (sized := network.sized.get(rows)) is None:
+        if len(network.sized) >= _MOST_KEPT:
+            network.sized.clear()
+        sized = network.sized[rows] = _sized(network, rows)
+    return sized
+
+
+def _sized(network: Network, rows: tuple[Shape, ...]) -> Network:
     new = {
         port.value: input_value(n, row)
         for n, (port, row) in enumerate(zip(network.inputs, rows, strict=True))
     }
-    if all(old.shape == value.shape for old, value in new.items()):
-        return network
     try:
         for old in topological(network.values):
             if old not in new:

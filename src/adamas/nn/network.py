@@ -74,6 +74,15 @@ class Network:
     def embeddings(self) -> list[Value]:
         return [value for value in topological(self.values) if value.op == "embedding"]
 
+    @cached_property
+    def batch_norms(self) -> list[Value]:
+        return [value for value in topological(self.values) if value.op == "batch_norm"]
+
+    @cached_property
+    def sized(self) -> dict[tuple[Shape, ...], "Network"]:
+        """If an input's length is unknown, room to keep this network as it is for the latest lengths."""
+        return {}
+
     @property
     def visible(self) -> tuple[Weight, ...]:
         """The weights that users see."""
@@ -92,14 +101,6 @@ class Network:
     @property
     def parameter_count(self) -> int:
         return sum(weight.value.size for weight in self.visible)
-
-    @property
-    def input(self) -> Value:
-        return self.inputs[0].value
-
-    @property
-    def output(self) -> Value:
-        return self.outputs[0].value
 
 
 # Graphs name their parameters by number, so that no name of a user's can collide with one.

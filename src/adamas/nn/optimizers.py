@@ -56,15 +56,16 @@ class Optimizer(Settings, ABC):
     def update(self, weight: Value, gradient: Value, moments: Sequence[Value], rate: Value) -> list[Value]:
         """The new weight, then its new moments."""
 
-    def clipped(self, gradients: Sequence[Value]) -> list[Value]:
+    def clipped(self, gradients: Sequence[tuple[Value, Value]]) -> list[Value]:
+        """Each gradient comes with the sum of its squares."""
         if self.clipvalue:
-            return [ops.clip(gradient, -self.clipvalue, self.clipvalue) for gradient in gradients]
+            return [ops.clip(gradient, -self.clipvalue, self.clipvalue) for gradient, _ in gradients]
         if self.clipnorm:
-            return [gradient * _shrinkage([gradient], self.clipnorm) for gradient in gradients]
+            return [gradient * _shrinkage(squares, self.clipnorm) for gradient, squares in gradients]
         if self.global_clipnorm and gradients:
-            factor = _shrinkage(gradients, self.global_clipnorm)
-            return [gradient * factor for gradient in gradients]
-        return list(gradients)
+            factor = _shrinkage(reduce(add, (squares for _, squares in gradients)), self.global_clipnorm)
+            return [gradient * factor for gradient, _ in gradients]
+        return [gradient for gradient, _ in gradients]
 
     def decayed(self, weight: Value, decay: Value) -> Value:
         """`decay` is the step's learning rate times `weight_decay`."""
@@ -84,11 +85,14 @@ class Optimizer(Settings, ABC):
         return replace(self, learning_rate=0.0, weight_decay=float(bool(self.weight_decay)))
 
 
-def _shrinkage(gradients: Sequence[Value], most: float) -> Value:
-    """The factor that brings the norm of all of `gradients` together down to `most`."""
+def square_sum(gradient: Value) -> Value:
     # Summing the last axis first keeps each float32 sum short, and lets threads share the work.
-    squares = (ops.sum(ops.sum(g * g, axis=-1) if g.shape else g * g) for g in gradients)
-    return most / ops.maximum(ops.sqrt(reduce(add, squares)), most)
+    return ops.sum(ops.sum(gradient * gradient, axis=-1) if gradient.shape else gradient * gradient)
+
+
+def _shrinkage(squares: Value, most: float) -> Value:
+    """The factor that brings a norm down to `most`."""
+    return most / ops.maximum(ops.sqrt(squares), most)
 
 
 def _running(mean: Value, latest: Value, rho: float) -> Value:

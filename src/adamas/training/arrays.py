@@ -8,7 +8,7 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.graph.value import Shape, describe
+from adamas.graph.value import UNKNOWN, Shape, describe
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _CHECKED_AT_ONCE = 1 << 16
@@ -25,7 +25,10 @@ def numeric(name: str, given: object) -> Array:
         ):
             array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise AdamasError(f"{name} must be an array of numbers with rows of one shape: {error}") from None
+        hint = " Pad sequences to one length." if "inhomogeneous" in str(error) else ""
+        raise AdamasError(
+            f"{name} must be an array of numbers with rows of one shape: {error}{hint}"
+        ) from None
     if array.dtype.kind not in "biuf":
         got = "text" if array.dtype.kind in "SU" else type(given).__name__ if array.ndim == 0 else array.dtype
         raise AdamasError(f"{name} must be an array of real numbers, but holds {got}.")
@@ -38,6 +41,8 @@ def numeric(name: str, given: object) -> Array:
 def rows_of(name: str, given: object, shape: Shape) -> tuple[Array, bool]:
     """Contiguous rows for an input of `shape`, and whether `given` was one bare row."""
     array, row = numeric(name, given), shape[1:]
+    if row[:1] == (UNKNOWN,):
+        row = (_length(name, array.shape, row[1:]), *row[1:])
     spellings = [row, row[:-1]] if row[-1:] == (1,) else [row]
     for spelling in spellings:
         if array.ndim and array.shape[1:] == spelling:
@@ -49,6 +54,16 @@ def rows_of(name: str, given: object, shape: Shape) -> tuple[Array, bool]:
     is_channels_first = len(row) == 3 and array.shape[1:] == (row[2], *row[:2])
     hint = " Images are channels-last: pass x.transpose(0, 2, 3, 1)." if is_channels_first else ""
     raise AdamasError(f"{name} has shape {array.shape}, but the network takes {describe(shape)}.{hint}")
+
+
+def _length(name: str, shape: Shape, step: Shape) -> int:
+    """That of the sequences in an array, if it holds any whose steps have this shape."""
+    for own in [step, step[:-1]] if step[-1:] == (1,) else [step]:
+        if len(shape) - len(own) in (1, 2) and shape[len(shape) - len(own) :] == own:
+            if not (length := shape[-len(own) - 1]):
+                raise AdamasError(f"{name} has shape {shape}, but a sequence needs at least one step.")
+            return length
+    return 1
 
 
 def first_bad(array: Array, is_bad: Callable[[Array], Array]) -> tuple[int, Any] | None:

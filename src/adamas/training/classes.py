@@ -11,7 +11,7 @@ from adamas.graph.value import whole_numbers
 from adamas.nn.arguments import number
 from adamas.nn.losses import Targets
 from adamas.training.examples import Examples
-from adamas.training.objective import Head, Objective
+from adamas.training.objective import Head
 
 
 def _classes(head: Head, y: Array) -> Array | None:
@@ -24,7 +24,7 @@ def _classes(head: Head, y: Array) -> Array | None:
     return None
 
 
-def split(objective: Objective, examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
+def split(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
     """The rows to train on and the rows held out, which are the same `share` of each class, within a row."""
     rows = len(examples)
     if not 0 < share < 1:
@@ -35,7 +35,7 @@ def split(objective: Objective, examples: Examples, share: float, seed: int) -> 
             "Change the share, or give more rows."
         )
     order = np.random.default_rng([seed, 3]).permutation(rows)
-    labelled = (each for each in map(_classes, objective.heads, examples.y) if each is not None)
+    labelled = (each for each in map(_classes, examples.objective.heads, examples.y) if each is not None)
     if (classes := next(labelled, None)) is not None:
         order = order[np.argsort(classes[order], kind="stable")]
     # Evenly spaced places, in rows that are sorted by class and shuffled within each.
@@ -46,7 +46,7 @@ def split(objective: Objective, examples: Examples, share: float, seed: int) -> 
     )
 
 
-def weighted(objective: Objective, examples: Examples, class_weight: object) -> Examples:
+def weighted(examples: Examples, class_weight: object) -> Examples:
     """Classes that `class_weight` omits have weight 1."""
     if class_weight is None:
         return examples
@@ -54,7 +54,7 @@ def weighted(objective: Objective, examples: Examples, class_weight: object) -> 
         raise AdamasError(
             f"class_weight must be a dictionary such as {{0: 1, 1: 9}}, but is {repr(class_weight)[:60]}."
         )
-    head, *others = objective.heads
+    head, *others = examples.objective.heads
     if others or (classes := _classes(head, examples.y[0])) is None:
         raise AdamasError(
             "class_weight needs one output, with a cross-entropy loss and one class for each row. "

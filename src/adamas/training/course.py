@@ -70,13 +70,13 @@ def rising(objective: Objective, has_validation: bool) -> dict[str, bool]:
 
 
 def with_validation(
-    objective: Objective, data: Examples, given: object, negative_weights: str, seed: int
+    data: Examples, given: object, negative_weights: str, seed: int
 ) -> tuple[Examples, Examples | None]:
     """The rows to train on, and those to validate on."""
     if given is None:
         return data, None
     if isinstance(given, Real):
-        data, held_out = classes.split(objective, data, float(given), seed)
+        data, held_out = classes.split(data, float(given), seed)
     elif not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise AdamasError(
             "validation must be a share of the rows, (x, y) or (x, y, weights), "
@@ -85,7 +85,7 @@ def with_validation(
     try:
         if not isinstance(given, Real):
             x, y, weights = (*given, None)[:3]
-            held_out = examples(objective, x, y, weights, negative_weights)
+            held_out = examples(data.objective, x, y, weights, negative_weights)
         held_out.mean_size(held_out.weights)
     except AdamasError as error:
         raise AdamasError(f"In the validation data: {error}") from None

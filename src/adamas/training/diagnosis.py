@@ -57,5 +57,5 @@ def _tallied(state: State, data: tuple[Any, Any, Any], output: object, metric: s
         is_binary = value.op == "sigmoid" or value.shape[-1] <= 1
         loss = "binary_cross_entropy" if is_binary else "cross_entropy"
     objective = Objective(network, [Goal(loss, metrics=(metric,))])
-    evaluation = Evaluation(state, objective, examples(objective, *data))
+    evaluation = Evaluation(state, examples(objective, *data))
     return evaluation.scoreboard.tally(evaluation.totals()[0], metric)

@@ -24,6 +24,8 @@ _NEGATIVE_WEIGHTS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class Examples:
+    objective: Objective
+    """For sequences of their length."""
     x: tuple[Array, ...]
     y: tuple[Array, ...]
     """Each is shaped like its output, or else is int32 labels with a last axis of 1."""
@@ -44,8 +46,8 @@ class Examples:
     @property
     def form(self) -> steps.Form:
         return steps.Form(
-            tuple(array.dtype.name for array in self.x),
-            tuple((array.shape[1:], array.dtype.name) for array in self.y),
+            steps.forms_of(self.x),
+            steps.forms_of(self.y),
             self.weights is not None,
             self.class_weights is not None,
         )
@@ -74,8 +76,9 @@ class Examples:
 def examples(
     objective: Objective, x: object, y: object, weights: object = None, negative_weights: str = "signed"
 ) -> Examples:
-    network = objective.network
-    inputs, _ = inputs_of(network, x)
+    network, inputs, _ = inputs_of(objective.unsized, x)
+    if network is not objective.network:
+        objective = Objective(network, objective.goals, objective.unsized)
     if not (rows := len(inputs[0])):
         raise AdamasError("x has no rows.")
     targets = tuple(
@@ -84,7 +87,7 @@ def examples(
     )
     for port, array in zip(network.inputs, inputs, strict=True):
         check_finite(title("x", port, network.inputs), array)
-    return Examples(inputs, targets, _weights(weights, rows, negative_weights))
+    return Examples(objective, inputs, targets, _weights(weights, rows, negative_weights))
 
 
 def _targets(name: str, given: object, rows: int, head: Head) -> Array:

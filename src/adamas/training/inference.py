@@ -12,7 +12,6 @@ from adamas.nn.arguments import whole
 from adamas.nn.network import Network
 from adamas.training import steps
 from adamas.training.examples import Examples
-from adamas.training.objective import Objective
 from adamas.training.pacing import Pace
 from adamas.training.ports import for_each, inputs_of
 from adamas.training.scoreboard import Scoreboard, Totals
@@ -33,16 +32,16 @@ def batch_for(network: Network, asked: int | None, rows: int) -> int:
     return min(whole("batch_size", asked), max(rows, 2 * _USUAL_BATCH))
 
 
-def predictor(state: State, x: tuple[Array, ...], batch: int) -> Program:
-    form = steps.Form(tuple(array.dtype.name for array in x))
-    return state.program(("predict", form, batch), lambda: steps.predicting(state.network, form, batch))
+def predictor(state: State, network: Network, x: tuple[Array, ...], batch: int) -> Program:
+    form = steps.Form(steps.forms_of(x))
+    return state.program(("predict", form, batch), lambda: steps.predicting(network, form, batch))
 
 
 def predict(state: State, given: object, batch_size: int | None, out: Any) -> list[Array]:
     """An array for each output."""
-    x, is_bare = inputs_of(state.network, given)
-    rows, ports = len(x[0]), state.network.outputs
-    batch = batch_for(state.network, batch_size, rows)
+    network, x, is_bare = inputs_of(state.network, given)
+    rows, ports = len(x[0]), network.outputs
+    batch = batch_for(network, batch_size, rows)
     shapes = [(rows, *port.value.shape[1:]) for port in ports]
     outs = [out] * len(ports) if out is None or len(ports) == 1 else for_each("out", out, ports)
     if out is not None:
@@ -52,7 +51,7 @@ def predict(state: State, given: object, batch_size: int | None, out: Any) -> li
                 raise AdamasError("Two arrays in out share memory. Give each output its own.")
     y = [_room(each, shape, x) for each, shape in zip(outs, shapes, strict=True)]
     if rows:
-        program, arrays = predictor(state, x, batch), named_inputs(x) | named_results(y)
+        program, arrays = predictor(state, network, x, batch), named_inputs(x) | named_results(y)
         for run in Pace(batch).runs(0, rows):
             part = {name: array[run] for name, array in arrays.items()}
             program.run(state.weights | part, run.stop - run.start, state.version)
@@ -91,9 +90,8 @@ def _check_out(out: object, shape: tuple[int, ...]) -> None:
 class Evaluation:
     """Compiled when it is made, and run with the weights as they are at each call."""
 
-    def __init__(
-        self, state: State, objective: Objective, examples: Examples, batch_size: int | None = None
-    ) -> None:
+    def __init__(self, state: State, examples: Examples, batch_size: int | None = None) -> None:
+        objective = examples.objective
         self._state, self._objective, self.examples = state, objective, examples
         examples.mean_size(examples.weights)  # Refuses weights that are all 0.
         self.scoreboard = Scoreboard(objective)
@@ -127,11 +125,14 @@ class Evaluation:
         return totals, float(weight)
 
 
-def gradients(state: State, objective: Objective, examples: Examples) -> tuple[float, list[Array]]:
+def gradients(state: State, examples: Examples) -> tuple[float, list[Array]]:
     """Of all the rows as one batch, with the dropout masks that the next training step would draw."""
+    objective = examples.objective
     network, device, rows, form = objective.network, state.device, len(examples), examples.form
     tables = examples.arrays | examples.scaled_weights()
     batch, loss = batch_for(network, None, rows), objective.scores(form).losses[0]
+    if network.batch_norms:  # Their statistics are of all the rows, which so cannot come a part at a time.
+        batch = max(batch, rows)
     program = state.program(
         ("gradients", network.frozen, loss, form, batch),
         lambda: steps.differentiating(network, loss, form, batch),

@@ -52,8 +52,9 @@ class Head:
 class Objective:
     """Making one refuses goals that the network's outputs cannot be meant for."""
 
-    def __init__(self, network: Network, goals: Sequence[Goal]) -> None:
-        self.network, self.goals = network, tuple(goals)
+    def __init__(self, network: Network, goals: Sequence[Goal], unsized: Network | None = None) -> None:
+        """`unsized` is the model's own network, if `network` is that one for sequences of some length."""
+        self.network, self.goals, self.unsized = network, tuple(goals), unsized or network
         is_alone = len(goals) == 1
         self.heads = [_head(port, goal, is_alone) for port, goal in zip(network.outputs, goals, strict=True)]
         self.loss_names = ("loss", *(f"{head.port.name}_loss" for head in self.heads if not is_alone))

@@ -7,8 +7,10 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
+from adamas.formats.lengths import with_shapes
 from adamas.nn.network import Network, Port
 from adamas.training.arrays import rows_of
+from adamas.training.indices import check_indices
 
 
 def title(stem: str, port: Port, ports: Sequence[Port]) -> str:
@@ -46,8 +48,8 @@ def arrays_for(name: str, given: object, ports: Sequence[Port], rows: int = 1) -
     return [given]
 
 
-def inputs_of(network: Network, given: object) -> tuple[tuple[Array, ...], bool]:
-    """Contiguous rows for each input, and whether they came as one bare row each."""
+def inputs_of(network: Network, given: object) -> tuple[Network, tuple[Array, ...], bool]:
+    """The network for their lengths, contiguous rows for each input, and whether each was one bare row."""
     ports = network.inputs
     found = [
         rows_of(title("x", port, ports), each, port.value.shape)
@@ -57,4 +59,7 @@ def inputs_of(network: Network, given: object) -> tuple[tuple[Array, ...], bool]
     if len({len(array) for array in arrays}) > 1:
         counts = (f"{port.name!r} has {len(array)}" for port, array in zip(ports, arrays, strict=True))
         raise AdamasError(f"Every input needs the same number of rows, but {' and '.join(counts)}.")
-    return arrays, all(is_bare for _, is_bare in found)
+    sized = with_shapes(network, tuple(array.shape[1:] for array in arrays))
+    if sized.embeddings:
+        check_indices(sized, arrays)
+    return sized, arrays, all(is_bare for _, is_bare in found)

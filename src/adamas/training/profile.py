@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adamas.devices.base import Array, Memory, Program
+from adamas.devices.base import Memory, Program
 from adamas.errors import AdamasError
 from adamas.training.examples import Examples
-from adamas.training.inference import predictor
+from adamas.training.inference import batch_for, predictor
+from adamas.training.ports import inputs_of
 from adamas.training.state import Progress, State
 from adamas.training.stepper import Stepper
 from adamas.training.steps import named_inputs, named_results
@@ -54,13 +55,15 @@ def of_training(stepper: Stepper, examples: Examples, steps: int) -> Profile:
     return _measure(stepper.program, copies | data | arrays, steps * batch, steps)
 
 
-def of_prediction(state: State, x: tuple[Array, ...], batch: int, steps: int) -> Profile:
+def of_prediction(state: State, inputs: object, batch_size: int, steps: int) -> Profile:
+    network, x, _ = inputs_of(state.network, inputs)
+    batch = batch_for(network, batch_size, len(x[0]))
     if not (given := len(x[0])):
         raise AdamasError("x has no rows.")
     rows, steps = (steps * batch, steps) if given >= batch else (given, 1)
-    y = [np.empty((rows, *port.value.shape[1:]), np.float32) for port in state.network.outputs]
+    y = [np.empty((rows, *port.value.shape[1:]), np.float32) for port in network.outputs]
     arrays = state.weights | named_inputs([each[np.arange(rows) % given] for each in x]) | named_results(y)
-    return _measure(predictor(state, x, batch), arrays, rows, steps)
+    return _measure(predictor(state, network, x, batch), arrays, rows, steps)
 
 
 def _measure(program: Program, arrays: Mapping[str, Memory], rows: int, steps: int) -> Profile:

@@ -13,6 +13,7 @@ from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Device, Memory, Program, require_on_host
 from adamas.errors import AdamasError
 from adamas.graph import counter
+from adamas.graph.batch_norm import SETTLED
 from adamas.nn.arguments import number
 from adamas.nn.losses import Goal
 from adamas.nn.network import Network
@@ -213,4 +214,16 @@ class State:
         ]
         if faults:
             raise AdamasError(" ".join(faults))
-        self.write_weights({name_of(w.value): array for w, array in zip(weights, arrays, strict=True)})
+        named = {name_of(w.value): array for w, array in zip(weights, arrays, strict=True)}
+        self.write_weights(named | self._masses(named))
+
+    def _masses(self, named: Mapping[str, Array]) -> dict[str, Array]:
+        """How much training the running statistics in `named` stand for, where they are new."""
+        masses = {}
+        for norm in self.network.batch_norms:
+            mean, variance, mass = map(name_of, norm.inputs[3:6])
+            old = self.copies({name: self.weights[name] for name in (mean, variance) if name in named})
+            if not all(np.array_equal(named[name], array) for name, array in old.items()):
+                is_untrained = not np.any(named.get(mean, 0)) and np.all(named.get(variance, 1) == 1)
+                masses[mass] = np.array(0 if is_untrained else SETTLED, np.float32)
+        return masses

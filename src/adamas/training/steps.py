@@ -8,12 +8,13 @@ from operator import add
 from adamas.compiler.plan import Computation
 from adamas.devices.base import Array
 from adamas.graph import ops, primitives
-from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand
+from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
 from adamas.graph.gradients import gradients
+from adamas.graph.sparse import Entries
 from adamas.graph.value import ANY, ROWS, Shape, Value, cast, parameter
 from adamas.graph.walk import rewrite
-from adamas.nn.network import Network, Weight
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.network import Network, Role, Weight
+from adamas.nn.optimizers import Optimizer, square_sum
 
 ORDER = parameter("order", (ROWS,), "int64")
 RATE = parameter("rate", ())
@@ -31,10 +32,10 @@ _EACH_STEP = (RATE, DECAY, ROW_SHARE, RANDOM_KEY, FIRST_ROW)
 class Form:
     """All that a computation needs to know of its data."""
 
-    inputs: tuple[str, ...]
-    """Each input array's type."""
+    inputs: tuple[tuple[Shape, str], ...]
+    """For each input, the shape of one row of its array, and its type."""
     targets: tuple[tuple[Shape, str], ...] = ()
-    """For each output, the shape of one row of its targets, and their type."""
+    """The same for each output."""
     has_sample_weights: bool = False
     has_class_weights: bool = False
 
@@ -47,6 +48,10 @@ class Scores:
     """Likewise."""
     details: tuple[Value, ...] = ()
     """Values with rows, which go to the host as they are."""
+
+
+def forms_of(arrays: Sequence[Array]) -> tuple[tuple[Shape, str], ...]:
+    return tuple((array.shape[1:], array.dtype.name) for array in arrays)
 
 
 def name_of(value: Value) -> str:
@@ -90,7 +95,7 @@ def _reading(outputs: Sequence[Value], network: Network, form: Form, *, shuffled
     """`outputs`, fed from arrays of the user's types. If `shuffled`, the order picks each step's rows."""
     sources = {
         port.value: parameter(_input_name(number), port.value.shape, dtype)
-        for number, (port, dtype) in enumerate(zip(network.inputs, form.inputs, strict=True))
+        for number, (port, (_, dtype)) in enumerate(zip(network.inputs, form.inputs, strict=True))
     }
 
     def rule(value: Value) -> Value:
@@ -113,7 +118,7 @@ def _inference(network: Network, outputs: Sequence[Value], form: Form, batch: in
 def predicting(network: Network, form: Form, batch: int) -> Computation:
     outputs = [port.value for port in network.outputs]
     floats = [
-        p.value for p, kind in zip(network.inputs, form.inputs, strict=True) if kind.startswith("float")
+        p.value for p, (_, kind) in zip(network.inputs, form.inputs, strict=True) if kind.startswith("float")
     ]
     if floats:
         # NaN for a row with any NaN or infinity, which a tanh or a stride could otherwise hide.
@@ -127,16 +132,18 @@ def evaluating(network: Network, scores: Scores, form: Form, batch: int) -> Comp
     return _inference(network, [*scores.losses, *scores.metrics, *scores.details], form, batch)
 
 
-def _forward(scores: Scores, form: Form) -> Scores:
-    """The scores as training computes them: in primitive ops, with dropout, and weighted."""
-    losses, metrics, details = (
-        expand(part, training=True) for part in (scores.losses, scores.metrics, scores.details)
-    )
+def _forward(network: Network, scores: Scores, form: Form) -> tuple[Scores, dict[str, Value]]:
+    """The scores as training computes them, in primitive ops and weighted, and the new running statistics."""
+    parts, frozen = (scores.losses, scores.metrics, scores.details), {w.value for w in network.frozen_weights}
+    values, statistics = expand_for_training([value for part in parts for value in part], frozen)
+    losses, metrics, details = ([values.pop(0) for _ in part] for part in parts)
     if form.has_sample_weights or form.has_class_weights:
         losses = [loss * (LOSS_WEIGHTS if form.has_class_weights else SAMPLE_WEIGHTS) for loss in losses]
     if form.has_sample_weights:
         metrics = [metric * abs(SAMPLE_WEIGHTS) for metric in metrics]
-    return Scores(tuple(losses), tuple(metrics), tuple(details))
+    return Scores(tuple(losses), tuple(metrics), tuple(details)), {
+        name_of(w): new for w, new in statistics.items()
+    }
 
 
 def _slopes(network: Network, scores: Scores) -> list[Value]:
@@ -158,25 +165,32 @@ def _stepping(
     return Computation(dict(zip(writes, values, strict=True)), batch, per_step)
 
 
-def _update(weight: Weight, slope: Value, optimizer: Optimizer) -> dict[str, Value]:
-    """The new weight and its new moments, by name."""
-    moments = moments_of(weight, optimizer)
-    new = optimizer.update(optimizer.decayed(weight.value, DECAY), slope, moments, RATE)
-    return dict(zip(map(name_of, [weight.value, *moments]), new, strict=True))
+def _update(weight: Weight, slope: Value, entries: Entries | None, optimizer: Optimizer) -> dict[str, Value]:
+    """The new weight and its new moments, by name. With `entries`, the slope is of those alone."""
+    arrays = [weight.value, *moments_of(weight, optimizer)]
+    own, *moments = map(entries.read, arrays) if entries else arrays
+    new = optimizer.update(optimizer.decayed(own, DECAY), slope, moments, RATE)
+    return dict(zip(map(name_of, arrays), map(entries.written, arrays, new) if entries else new, strict=True))
 
 
 def training(network: Network, scores: Scores, optimizer: Optimizer, form: Form, batch: int) -> Computation:
-    scores = _forward(scores, form)
-    slopes = optimizer.clipped(_slopes(network, scores))
-    updates: dict[str, Value] = {}
-    for weight, slope in zip(network.trained, slopes, strict=True):
-        updates |= _update(weight, slope, optimizer)
+    scores, updates = _forward(network, scores, form)
+    dense = _slopes(network, scores)
+    sparse = [
+        Entries.of(g) if w.role is Role.SPARSE else None for w, g in zip(network.trained, dense, strict=True)
+    ]
+    pairs = [
+        (own.totals, own.square_sum) if own else (g, square_sum(g))
+        for g, own in zip(dense, sparse, strict=True)
+    ]
+    for weight, slope, entries in zip(network.trained, optimizer.clipped(pairs), sparse, strict=True):
+        updates |= _update(weight, slope, entries, optimizer)
     return _stepping(network, scores, updates, form, batch)
 
 
 def differentiating(network: Network, loss: Value, form: Form, batch: int) -> Computation:
     """Adds each step's gradients to the last's, so that a batch of any size takes bounded memory."""
-    scores = _forward(Scores((loss,)), form)
+    scores, _ = _forward(network, Scores((loss,)), form)
     pairs = zip(map(gradient_of, network.trained), _slopes(network, scores), strict=True)
     return _stepping(
         network, scores, {name_of(so_far): so_far + slope for so_far, slope in pairs}, form, batch

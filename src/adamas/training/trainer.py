@@ -17,6 +17,8 @@ from adamas.training.snapshot import Snapshot
 from adamas.training.state import Progress, State
 from adamas.training.stepper import Stepper, adopt
 
+_MOST_STEPPERS = 16  # There is one for each length of sequences.
+
 
 @final
 class Trainer:
@@ -70,7 +72,9 @@ class Trainer:
                 self._catch_up(state)
             stepper = self._steppers.get(form)
             if stepper is None or stepper.batch < rows:
-                stepper = self._steppers[form] = Stepper(state, self._objective, self._optimizer, form, rows)
+                if len(self._steppers) >= _MOST_STEPPERS:
+                    del self._steppers[next(iter(self._steppers))]
+                stepper = self._steppers[form] = Stepper(state, batch.objective, self._optimizer, form, rows)
             with state.whole, self._snapshot.guarding():
                 totals, _ = stepper.run(
                     stepper.share(tables), np.arange(rows, dtype=np.int64), self._snapshot

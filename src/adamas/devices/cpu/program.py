@@ -84,7 +84,9 @@ class CpuProgram(Program):
         # The last column takes the ticks of the whole run, which turn the others into seconds.
         ticks = np.zeros((self.threads, aligned(len(self._step.launches) + 1)), np.int64)
         elapsed = self._run(arrays, rows, None, ticks)
-        seconds = ticks.sum(axis=0) / self._threads_for(rows) * elapsed / max(ticks[0, -1], 1)
+        # Any worker may have come late, the caller too, and a helper may not have left yet.
+        span = max(ticks[:, -1].max(), ticks[:, :-1].sum(axis=1).max(), 1)
+        seconds = ticks.sum(axis=0) / self._threads_for(rows) * elapsed / span
         steps = rows / self.plan.computation.batch
         timed = zip(self._step.launches, seconds.tolist(), strict=False)
         return [

@@ -1,0 +1,21 @@
+"""A convolutional network for CIFAR-10, with its images shifted and flipped as it trains."""
+
+from common import options, report
+
+import adamas as ad
+
+given = options(
+    __doc__, "a folder with CIFAR-10's binary files; else they are downloaded", 20, required=False
+)
+(x, y), (x_test, y_test) = ad.datasets.load("cifar10", given.data)
+
+layers = [ad.Rescaling(1 / 255), ad.RandomFlip("horizontal"), ad.RandomTranslation(0.1, 0.1, "nearest")]
+for filters in (32, 64):
+    layers += [ad.Conv2D(filters, 3, padding=padding, activation="relu") for padding in ("same", "valid")]
+    layers += [ad.MaxPooling2D(2), ad.Dropout(0.25)]
+layers += [ad.Flatten(), ad.Dense(512, "relu"), ad.Dropout(0.5), ad.Dense(10, "softmax")]
+model = ad.Sequential([ad.Input((32, 32, 3)), *layers], seed=given.seed, device=given.device)
+model.fit(
+    x[: given.rows], y[: given.rows], 32, given.epochs, optimizer=ad.RMSprop(1e-4), metrics=["accuracy"]
+)
+report(model.evaluate(x_test[: given.rows], y_test[: given.rows]))

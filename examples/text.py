@@ -1,0 +1,57 @@
+"""Reviews and books as arrays of numbers."""
+
+import csv
+import gzip
+import re
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+REVIEWS = "a folder with imdb_train.csv.gz and imdb_test.csv.gz, which have the columns text and label"
+BOOK = "a plain text file, such as Nietzsche's works"
+WORDS = 20_000
+_RARE = 1  # 0 is padding.
+
+
+def reviews(folder: Path, rows: int | None) -> list[tuple[list[list[int]], np.ndarray]]:
+    """The training and the test reviews, with words numbered by how common they are, and their labels."""
+    splits = []
+    for name in ("train", "test"):
+        with gzip.open(folder / f"imdb_{name}.csv.gz", "rt", encoding="utf-8", newline="") as file:
+            records = list(csv.DictReader(file))
+        records = [records[i] for i in np.random.default_rng(0).permutation(len(records))[:rows]]
+        texts = [re.findall(r"[\w']+", record["text"].lower().replace("<br />", " ")) for record in records]
+        splits.append((texts, np.array([int(record["label"]) for record in records])))
+    common = Counter(word for text in splits[0][0] for word in text).most_common(WORDS - 2)
+    numbers = {word: number for number, (word, _) in enumerate(common, 2)}
+    return [([[numbers.get(word, _RARE) for word in text] for text in texts], y) for texts, y in splits]
+
+
+def with_bigrams(
+    train: list[list[int]], test: list[list[int]]
+) -> tuple[list[list[int]], list[list[int]], int]:
+    """Each review followed by its pairs of words that occur in training, and how many tokens there are."""
+    pairs = dict.fromkeys(pair for text in train for pair in pairwise(text))
+    numbers = {pair: number for number, pair in enumerate(pairs, WORDS)}
+    train, test = (
+        [text + [numbers[pair] for pair in pairwise(text) if pair in numbers] for text in texts]
+        for texts in (train, test)
+    )
+    return train, test, WORDS + len(numbers)
+
+
+def padded(texts: list[list[int]], length: int) -> np.ndarray:
+    """The end of each text, after as many zeros as it takes."""
+    rows = np.zeros((len(texts), length), np.int32)
+    for row, text in zip(rows, texts, strict=True):
+        row[length - len(text[-length:]) :] = text[-length:]
+    return rows
+
+
+def passages(path: Path, rows: int | None) -> tuple[np.ndarray, np.ndarray, int]:
+    """40 characters from every third place on, the character after them, and the size of the alphabet."""
+    alphabet, numbers = np.unique(list(path.read_text(encoding="utf-8").lower()), return_inverse=True)
+    windows = np.lib.stride_tricks.sliding_window_view(numbers.astype(np.int32), 41)[::3][:rows]
+    return windows[:, :-1], windows[:, -1], len(alphabet)

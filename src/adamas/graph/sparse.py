@@ -1,0 +1,45 @@
+"""A table's gradient as only the entries that a batch looked up."""
+
+from dataclasses import dataclass
+
+from adamas.graph import ops, primitives, views
+from adamas.graph.value import ROWS, Value
+from adamas.graph.walk import topological
+
+
+@dataclass(frozen=True)
+class Entries:
+    indices: Value
+    """(rows, lookups), in which an index may stand many times."""
+    parts: Value
+    """What each lookup adds to the gradient."""
+    length: int
+
+    @staticmethod
+    def of(gradient: Value) -> "Entries | None":
+        """None if the table is read in any other way than by lookups."""
+        terms = [v for v in topological([gradient], stop=lambda v: v.op != "add") if v.op != "add"]
+        if any(term.op != "scatter_add" for term in terms):
+            return None
+        indices = [ops.reshape(term.inputs[0], (ROWS, -1)) for term in terms]
+        parts = [ops.reshape(term.inputs[1], (ROWS, -1, *gradient.shape[1:])) for term in terms]
+        return Entries(views.concatenate(indices, 1), views.concatenate(parts, 1), gradient.shape[0])
+
+    def read(self, table: Value) -> Value:
+        return views.take(table, self.indices, 0)
+
+    def written(self, table: Value, entries: Value) -> Value:
+        return views.put(table, self.indices, entries)
+
+    @property
+    def totals(self) -> Value:
+        """For each lookup, the whole gradient of its entry. So lookups of one entry compute one update."""
+        return self.read(views.scatter_add(self.indices, self.parts, self.length, touched_only=True))
+
+    @property
+    def square_sum(self) -> Value:
+        """Of the gradient. An entry's parts add up to its total, so each entry counts once."""
+        products = self.parts * self.totals
+        return ops.relu(
+            primitives.reshape(primitives.reduce("sum", products, set(range(len(products.shape)))), ())
+        )

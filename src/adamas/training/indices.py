@@ -1,0 +1,31 @@
+"""Checking the indices that embeddings will look up."""
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.graph.interpreter import interpret
+from adamas.nn.network import Network
+from adamas.training.steps import name_of
+
+_CHECKED_AT_ONCE = 1 << 16
+
+
+def check_indices(network: Network, x: tuple[Array, ...]) -> None:
+    """Indices are only ever the inputs' own elements, moved about, so the interpreter finds them exactly."""
+    named = {name_of(port.value): array for port, array in zip(network.inputs, x, strict=True)}
+    step = max(_CHECKED_AT_ONCE // max(port.value.size for port in network.inputs), 1)
+    for table, indices in (embedding.inputs for embedding in network.embeddings):
+        length = table.shape[0]
+        for start in range(0, len(x[0]), step):
+            block = {name: array[start : start + step] for name, array in named.items()}
+            (found,) = interpret([indices], block, min(step, len(x[0]) - start))
+            is_bad = ~((found >= 0) & (found < length) & (found == np.floor(found)))
+            if is_bad.any():
+                place = np.unravel_index(is_bad.argmax(), is_bad.shape)
+                name = next((weight.name for weight in network.weights if weight.value == table), "the table")
+                hint = " Is its input_dim one more than the largest index?" if found[place] >= length else ""
+                raise AdamasError(
+                    f"Row {start + place[0]} of x has index {found[place]:.17g}, but {name} has {length} "
+                    f"entries, for the whole numbers 0 to {length - 1}.{hint}"
+                )
