@@ -105,7 +105,34 @@ def weighted_curve():
     return {"x": x, "y": np.sin(x[:, :2]), "sample_weight": x[:, 3] + 1, "loss": "huber"}
 
 
+def residual(device):
+    images = ad.Input((12, 13, 1))
+    x = ad.RandomTranslation(0.2, 0.2)(ad.RandomFlip()(images / 255))
+    x = ad.BatchNormalization()(ad.Conv2D(8, 3, 2, use_bias=False)(x))
+    x = x + ad.DepthwiseConv2D(3, padding="same", activation="gelu")(x)
+    return ad.Model(images, ad.Dense(3, "softmax")(ad.GlobalAveragePooling2D()(x)), seed=0, device=device)
+
+
+def reader(device):
+    tokens = ad.Input((None,))
+    x = ad.GaussianDropout(0.1)(ad.Embedding(11, 4, mask_zero=True, sparse_updates=True)(tokens))
+    x = ad.Bidirectional(ad.LSTM(4, recurrent_dropout=0.2))(x)
+    return ad.Model(tokens, ad.Dense(1, "sigmoid")(x), seed=0, device=device)
+
+
+def sentences():
+    x = np.random.default_rng(0).integers(0, 11, (45, 6))
+    return {"x": x, "y": x[:, 0] > 5}
+
+
 MODELS = {
+    "residual": (
+        residual,
+        dict(zip("xy", networks.images(45), strict=True)),
+        16,
+        ad.SGD(0.1, global_clipnorm=1),
+    ),
+    "reader": (reader, sentences(), 16, ad.RMSprop(0.01)),
     "cnn": (
         networks.cnn,
         dict(zip("xy", networks.images(45), strict=True)),

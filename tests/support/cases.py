@@ -98,7 +98,7 @@ def normalized(shape, *, masked=False, batch=5):
         masks = [x[:, :, 0] > 0.3] if masked else []
         return batch_norm.batch_norm(x, gamma, beta, mean, variance, mass, *masks, momentum=0.9, epsilon=0.1)
 
-    shapes = ((ROWS, *shape), *(shape[-1:],) * 4, ())
+    shapes = ((ROWS, *shape), *(shape[-1:],) * 5)
     return Case(f"batch norm {shape} {masked=}", function, shapes, batch, positive=True)
 
 

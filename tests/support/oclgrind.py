@@ -103,6 +103,10 @@ def main(what, sabotage=None):
         for free in (10**9, 1):  # Resident, then streamed.
             runtime.free_bytes = lambda free=free: free
             model.fit(x, [0, 1, 2, 0, 1], 3, loss="cross_entropy", metrics=["accuracy"], verbose=False)
+        layers = [ad.Embedding(9, 4, sparse_updates=True), ad.LSTM(2), ad.BatchNormalization()]
+        # Lookups of one entry write the same bits, which this simulator would call a race, so these differ.
+        tokens = np.arange(9).reshape(3, 3)
+        ad.Sequential([ad.Input((3,)), *layers]).fit(tokens, np.ones((3, 2)), loss="mse", verbose=False)
         print("done")
         return
     GpuTarget.guard_bytes = 64  # So that no two values share a place in the plan.

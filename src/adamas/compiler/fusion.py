@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from adamas.compiler.plan import size_in_bytes
 from adamas.compiler.target import Placement, Target
 from adamas.graph.value import ELEMENTWISE, Value
-from adamas.graph.walk import topological
+from adamas.graph.walk import dependents, topological
 
 VIEWS = frozenset({"slice", "transpose", "at_time"})
 LIGHT = ELEMENTWISE | VIEWS | {"constant", "positions", "random", "reshape", "broadcast", "write"}
@@ -80,7 +80,10 @@ def _same_space(a: Value, b: Value) -> bool:
 
 class _Fusion:
     def __init__(self, writes: list[Value], target: Target, apart: Set[Value]) -> None:
-        self.order = [value for value in topological(writes) if value.op != "parameter"]
+        # What comes from the weights alone goes first, so that it stands between no anchor and its epilogue.
+        order = topological(writes)
+        from_rows = dependents(order, (value for value in order if value.has_rows))
+        self.order = sorted((value for value in order if value.op != "parameter"), key=from_rows.__contains__)
         self.target = target
         self.apart = apart
         self.in_memory = set(writes)

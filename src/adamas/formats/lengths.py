@@ -54,6 +54,8 @@ def _rebuilt(old: Value, inputs: list[Value]) -> Value:
         return ops.reshape(
             inputs[0], [n if n is not UNKNOWN else -1 if is_one else next(found) for n in old.shape]
         )
+    if old.op == "softmax":  # Over time, a single step is no mistake.
+        return Value(old.op, inputs, inputs[0].shape, old.dtype)
     value = read_node(write_node(old, []), inputs)
     if any(was is not UNKNOWN and was != now for was, now in zip(old.shape, value.shape, strict=True)):
         raise AdamasError(f"They are too short for a {old.op} of shape {describe(old.shape)}.")

@@ -22,7 +22,7 @@ def batch_norm(x: Value, *weights: Value, momentum: float, epsilon: float) -> Va
         x.has_rows
         and len(x.shape) > 1
         and {gamma.shape, beta.shape} <= {channels, ()}
-        and (mean.shape, variance.shape, mass.shape) == (channels, channels, ())
+        and mean.shape == variance.shape == mass.shape == channels
         and all(weight.op == "parameter" for weight in (mean, variance, mass))
         and all(m.dtype == "bool" and len(x.shape) > 2 and m.shape == x.shape[:2] for m in masks)
     )

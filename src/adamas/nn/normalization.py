@@ -42,7 +42,7 @@ class BatchNormalization(Layer):
             *_scale_and_shift(self, channels, scope),
             scope.weight("moving_mean", channels, "zeros", trainable=False),
             scope.weight("moving_variance", channels, "ones", trainable=False),
-            scope._declare("mass", (), "zeros", Role.HIDDEN),
+            scope._declare("mass", channels, "zeros", Role.HIDDEN),
         ]
         masks = [] if scope.mask is None else [scope.mask]
         return batch_norm(x, *weights, *masks, momentum=self.momentum, epsilon=self.epsilon)

@@ -225,5 +225,5 @@ class State:
             old = self.copies({name: self.weights[name] for name in (mean, variance) if name in named})
             if not all(np.array_equal(named[name], array) for name, array in old.items()):
                 is_untrained = not np.any(named.get(mean, 0)) and np.all(named.get(variance, 1) == 1)
-                masses[mass] = np.array(0 if is_untrained else SETTLED, np.float32)
+                masses[mass] = np.full(norm.shape[-1], 0 if is_untrained else SETTLED, np.float32)
         return masses

@@ -9,6 +9,7 @@ from adamas.kernels.index import Index
 from adamas.kernels.language import Expr
 
 _SUM_VECTORS = 4  # Independent sums, to hide the latency of an addition.
+_CHAIN = 128  # A longer sum goes in pieces, so that small terms do not meet a large total.
 
 
 def reduce(f: Frame) -> None:
@@ -20,6 +21,10 @@ def reduce(f: Frame) -> None:
 
     def down_columns(first: Index, count: Index, stride: int, lanes: int) -> Expr:
         total = f.variable(f.literal(identity, lanes=lanes))
+        if count.high > 2 * _CHAIN:
+            for start, own in f.blocks(count, _CHAIN):
+                total.set(combine(total.get(), down_columns(first + start * stride, own, stride, lanes)))
+            return total.get()
         for step in f.range(count):
             total.set(combine(total.get(), f.fused.read(source, first + step * stride, lanes)))
         return total.get()
