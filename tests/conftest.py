@@ -79,6 +79,14 @@ def sklearn():
     return sklearn
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_windows():
+    """A plot that is shown would wait for someone to close it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MPLBACKEND", "agg")
+        yield
+
+
 @pytest.fixture
 def no_later_snapshot(monkeypatch):
     """However slow the machine, divergence goes back to where `fit` began."""

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 import adamas as ad
+from tests.data import dataset_files
 
 
 def adamas(*arguments):
@@ -20,6 +21,28 @@ def test_it_trains_the_sample_prints_the_result_and_saves_the_model(tmp_path):
     assert "epoch 2/2" in run.stderr
 
 
+def test_cifar10_has_its_own_recipe_resumes_and_plots(tmp_path):
+    folder, checkpoint = dataset_files.write(tmp_path / "data", dataset_files.cifar_files()), tmp_path / "run"
+    command = [
+        "train",
+        "cifar10",
+        "--data",
+        folder,
+        "--device",
+        "cpu",
+        "--checkpoint",
+        checkpoint,
+        "--resume",
+    ]
+    assert "Training 1,250,858 parameters on 110 images" in adamas(*command, "--epochs", 1).stderr
+    run = adamas(*command, "--epochs", 2, "--plot", tmp_path / "history.png")
+    assert ("epoch 1/2" in run.stderr, "epoch 2/2" in run.stderr) == (False, True)
+    assert (tmp_path / "history.png").read_bytes().startswith(b"\x89PNG")
+    state = ad.load(checkpoint)._state
+    assert (state.optimizer, state.progress.step) == (ad.RMSprop(1e-4), 2 * 4)
+    assert {"RandomFlip", "RandomTranslation"} < {layer.kind for layer in state.network.layers}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -28,6 +51,9 @@ def test_it_trains_the_sample_prints_the_result_and_saves_the_model(tmp_path):
         (["mnist-sample", "--device", "cuda:99"], "is not available"),
         (["mnist-sample", "--out", "no-such-folder/model"], "not a folder that you can write in"),
         (["mnist-sample", "--out", "."], "it is a folder"),
+        (["mnist-sample", "--plot", "history.doc"], "must end in .png"),
+        (["mnist-sample", "--resume"], "--resume needs --checkpoint"),
+        (["mnist-sample", "--out", "same", "--checkpoint", "./same"], "both name same"),
         (["mnist-sample", "--epochs", "0"], "--epochs"),
     ],
 )

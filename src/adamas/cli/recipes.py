@@ -34,9 +34,32 @@ def _digits() -> Recipe:
     return Recipe((28, 28, 1), layers, ad.Adam(1e-3), batch_size=128, epochs=12)
 
 
+def _photographs() -> Recipe:
+    layers = [
+        ad.Rescaling(1 / 255),
+        ad.RandomFlip("horizontal"),
+        ad.RandomTranslation(0.1, 0.1, fill_mode="nearest"),
+    ]
+    for filters in (32, 64):
+        layers += [
+            ad.Conv2D(filters, 3, padding="same", activation="relu"),
+            ad.Conv2D(filters, 3, activation="relu"),
+            ad.MaxPooling2D(2),
+            ad.Dropout(0.25),
+        ]
+    layers += [
+        ad.Flatten(),
+        ad.Dense(512, activation="relu"),
+        ad.Dropout(0.5),
+        ad.Dense(10, activation="softmax"),
+    ]
+    return Recipe((32, 32, 3), layers, ad.RMSprop(1e-4), batch_size=32, epochs=20)
+
+
 # Functions, so that `adamas --help` does not wait for NumPy.
 RECIPES: dict[str, Callable[[], Recipe]] = {
     "mnist-sample": _digits,
     "mnist": _digits,
     "fashion-mnist": _digits,
+    "cifar10": _photographs,
 }

@@ -84,7 +84,9 @@ def pair(name: str, value: Any) -> tuple[int, int]:
 
 def number(name: str, value: Any, least: float = -math.inf, below: float = math.inf) -> float:
     """A number that is finite in float32."""
-    if not isinstance(value, Real) or not (least <= float(value) < below and abs(float(value)) < 3.4e38):
+    if not isinstance(value, Real) or not (
+        abs(cast(float, value)) < 3.4e38 and least <= float(value) < below
+    ):
         bounds = f" of at least {least}" * math.isfinite(least) + f" and below {below}" * math.isfinite(below)
         raise AdamasError(f"{name} must be a finite number{bounds}, but is {value!r}.")
     return float(value)

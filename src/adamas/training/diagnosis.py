@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.nn.losses import Goal
+from adamas.nn.losses import CUSTOM, Goal
 from adamas.training import plots
 from adamas.training.examples import examples
 from adamas.training.inference import Evaluation
@@ -21,7 +21,7 @@ def roc(
 ) -> "Figure":
     plots.check(path)
     tally, matrix = _tallied(state, data, output, "roc_auc")
-    names = plots.class_names(labels, max(tally.columns, 2))
+    names = plots.class_names(labels, max(tally.columns, 2), "class ")
     with plots.drawing(path) as figure:
         plots.roc(figure, tally.curves(matrix), names[-tally.columns :])
     return figure
@@ -51,11 +51,11 @@ def _tallied(state: State, data: tuple[Any, Any, Any], output: object, metric: s
     place = 0 if output is None else names.index(str(output))
     network = replace(state.network, outputs=(state.network.outputs[place],))
     value = network.outputs[0].value
-    loss: Any = state.habits[place].loss if state.habits else None
-    # No loss is reported, so all that matters is whether the outputs are rival classes or yes-or-no answers.
-    if loss not in ("cross_entropy", "binary_cross_entropy"):
-        is_binary = value.op == "sigmoid" or value.shape[-1] <= 1
-        loss = "binary_cross_entropy" if is_binary else "cross_entropy"
+    loss = state.habits[place].without_code().loss if state.habits else None
+    if loss is None or loss == CUSTOM:
+        # No loss is reported, so any will do that reads the outputs and the targets in the right way.
+        is_alone = value.shape[-1] <= 1
+        loss = "binary_cross_entropy" if value.op == "sigmoid" else "mse" if is_alone else "cross_entropy"
     objective = Objective(network, [Goal(loss, metrics=(metric,))])
     evaluation = Evaluation(state, examples(objective, *data))
     return evaluation.scoreboard.tally(evaluation.totals()[0], metric)

@@ -92,10 +92,6 @@ def _head(port: Port, goal: Goal, is_alone: bool) -> Head:
             )
         loss, named = losses.resolve(goal.loss), metrics.resolve(goal.metrics)
         loss.check(port.value)
-        has_classes = loss.targets is Targets.CLASSES or any(m.is_of_classes for m in named.values())
-        is_over_time = port.mask is not None and port.mask.shape == port.value.shape
-        if has_classes and is_over_time and metrics.picks_one_class(port.value, loss.targets):
-            raise AdamasError("The output's last axis is time, not classes. Give it an axis for them.")
         for name, metric in named.items():
             if loss.targets is Targets.CLASSES and not metric.is_of_classes:
                 raise AdamasError(f'{name} compares numbers, but the targets are classes. Try "accuracy".')

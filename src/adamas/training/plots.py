@@ -61,7 +61,7 @@ def drawing(given: Destination) -> Iterator["Figure"]:
         yield (figure := Figure(layout="constrained"))
         try:
             with replacing(path) as file:
-                figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+                figure.savefig(file, format=path.suffix[1:].lower(), dpi=150, bbox_inches="tight")
         except OSError as error:
             raise AdamasError(f"Cannot save {path}: {error.strerror or error}.") from None
 
@@ -110,9 +110,9 @@ def history(figure: "Figure", results: Mapping[str, Sequence[Any]]) -> None:
         _tidy(axes)
 
 
-def class_names(labels: object, count: int) -> list[str]:
+def class_names(labels: object, count: int, prefix: str = "") -> list[str]:
     if labels is None:
-        return [str(number) for number in range(count)]
+        return [f"{prefix}{number}" for number in range(count)]
     given = labels.tolist() if isinstance(labels, np.ndarray) else labels
     if not isinstance(given, list | tuple | range) or len(given) != count:
         raise AdamasError(f"labels must be a list of {count} names, one a class, but is {repr(labels)[:80]}.")
@@ -157,10 +157,10 @@ def confusion(figure: "Figure", matrix: Array, names: Sequence[str]) -> None:
     side = min(max(0.5 * count + 1.5, 4.2), 11)
     margin = 0.06 * max(map(len, names))
     figure.set_size_inches(side + 1 + margin, side + margin / 2)
+    figure.set_layout_engine("compressed")
     axes = figure.add_subplot()
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
-    bar = axes.inset_axes((1.04, 0, 0.04, 1))
-    figure.colorbar(image, cax=bar, label="share of the true class", format=PercentFormatter(1))
+    figure.colorbar(image, ax=axes, label="share of the true class", format=PercentFormatter(1))
     axes.set(title="Confusion matrix", xlabel="predicted class", ylabel="true class")
     if count <= _MOST_NAMED_CLASSES:
         is_long = max(map(len, names)) * count > 8 * side

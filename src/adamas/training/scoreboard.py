@@ -83,9 +83,7 @@ class Scoreboard:
 
 
 def _columns(head: Head) -> int:
-    """An output's last axis, unless that is time."""
-    port = head.port
-    return port.value.shape[-1] if len(port.value.shape) > (1 if port.mask is None else 2) else 1
+    return max(head.port.value.shape[-1], 1)  # An output may be one bare number for each row.
 
 
 def _tally(head: Head, kind: type[Tally]) -> Tally:
