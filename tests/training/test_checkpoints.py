@@ -134,6 +134,19 @@ def test_a_run_that_stopped_early_stays_stopped_at_its_best(path):
     assert not same_weights(first, ad.load(path))
 
 
+def test_the_best_epochs_running_statistics_come_back_after_several_restarts(path):
+    def fit(epochs, **options):
+        model = ad.Sequential([ad.Input((4,)), ad.BatchNormalization(), ad.Dense(3, "softmax")], seed=0)
+        model.fit(*points(), epochs=epochs, optimizer=ad.Adam(0.1), verbose=False, **options)
+        return model
+
+    for epochs in (2, 3, 4):
+        callbacks = [ad.EarlyStopping("loss", patience=9, mode="max")]
+        fit(epochs, callbacks=callbacks, checkpoint=path, resume=True).save(path.with_name("restored"))
+    fit(1).save(path.with_name("first"))
+    assert path.with_name("restored").read_bytes() == path.with_name("first").read_bytes()
+
+
 def frozen():
     (model := classifier()).freeze("dense")
     return model

@@ -120,9 +120,7 @@ class EarlyStopping(Watcher):
         return super().accepts(saved) and (
             not self._has_weights(saved)
             or all(
-                isinstance(array, np.ndarray | np.floating)
-                and array.shape == shape
-                and is_finite(np.asarray(array))
+                isinstance(array, np.ndarray) and array.shape == shape and is_finite(array)
                 for array, shape in arrays
             )
         )
@@ -147,7 +145,7 @@ class EarlyStopping(Watcher):
 
     def on_train_end(self, logs: Logs) -> None:
         if self._has_weights(self.state):
-            self._held.write_weights({name: np.asarray(self.state.pop(name)) for name in self._held.weights})
+            self._held.write_weights({name: self.state.pop(name) for name in self._held.weights})
             self._say(f"The weights are those of the best epoch, {self.best_epoch + 1}.")
 
 

@@ -103,6 +103,10 @@ def _packed(state: object, prefix: str, tensors: dict[str, Array]) -> dict[str, 
     return record
 
 
+def _unpacked(array: Array) -> Array | float:
+    return float(array) if array.ndim == 0 and not np.isfinite(array) else array
+
+
 def read(path: str | os.PathLike[str]) -> tuple[Contents, Saved | None]:
     """Any model file, and its training state if it is a checkpoint."""
     contents = model_file.read(path)
@@ -142,7 +146,7 @@ def _saved(network: Network, training: Training) -> Saved:
         if not all(isinstance(value, _PLAIN) for value in plain.values()):
             raise AdamasError(f"the state of callback {place} holds more than numbers and text.")
         own = [name for name in sorted(tensors) if name.startswith(f"callbacks/{place}/")]
-        callbacks.append(plain | {name.split("/", 2)[2]: tensors.pop(name)[()] for name in own})
+        callbacks.append(plain | {name.split("/", 2)[2]: _unpacked(tensors.pop(name)) for name in own})
     if tensors:
         raise AdamasError(f"nothing refers to the tensor {min(tensors)[:60]!r}.")
     if not isinstance(is_stopped := record.get("stopped"), bool):

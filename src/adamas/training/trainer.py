@@ -29,6 +29,8 @@ class Trainer:
         self._present, self._goals, self._optimizer = state, goals, optimizer
         self._state = state()
         self._device = self._state.device
+        self._steppers: dict[steps.Form, Stepper] = {}
+        self._objective = Objective(self._state.network, [replace(goal, metrics=()) for goal in goals])
         self._own: tuple[dict[str, Memory], Progress] | None = None
         self._state.require("Training", held=optimizer.moments, copied=1 + optimizer.moments)
         with self._state.changing():
@@ -36,15 +38,12 @@ class Trainer:
         self._version = self._state.version
 
     def _catch_up(self, state: State) -> None:
-        """With whatever else has been done to the model: moving, freezing, new weights, another optimizer."""
+        """With whatever else has been done to the model: a move, new weights, another optimizer."""
         is_in_place = self._own is not None and state is self._state and state.device is self._device
         if is_in_place:
             self._snapshot.check()  # The last step may have left weights that a new snapshot must not keep.
-        if not is_in_place or state.network is not self._objective.network:
-            self._objective: Objective = Objective(
-                state.network, [replace(g, metrics=()) for g in self._goals]
-            )
-            self._steppers: dict[steps.Form, Stepper] = {}
+        else:
+            self._steppers.clear()
         with state.whole:
             if self._own and is_in_place and state.optimizer != self._optimizer:
                 # Trainers that take turns would otherwise wipe each other's moments at every step.
@@ -63,7 +62,10 @@ class Trainer:
 
         Sample weights are used as they are, since one batch does not show the data set's scale.
         """
-        batch, state = examples(self._objective, x, y, sample_weight), self._present()
+        state = self._present()
+        if state.network is not self._objective.network:  # Freezing makes a new one.
+            self._objective, self._steppers = Objective(state.network, self._objective.goals), {}
+        batch = examples(self._objective, x, y, sample_weight)
         tables, rows, form = batch.arrays, len(batch), batch.form
         if batch.weights is not None:
             tables[steps.name_of(steps.SAMPLE_WEIGHTS)] = batch.weights.astype(np.float32)
