@@ -43,8 +43,14 @@ def main(arguments: list[str]) -> int:
     x, y, characters = passages(given.book, None)
     order = np.resize(np.random.default_rng(0).permutation(len(y)), (given.stretches, given.steps * BATCH))
     agree = True
-    for network, name, rate, shares in ((char_lstm, "RMSprop", 0.01, [1]), (char_two_heads, "Adam", 0.001, [1, 0.2])):
-        ours, theirs = ad.Model(*network(ad, characters), seed=0), keras.Model(*network(keras.layers, characters))
+    for network, name, rate, shares in (
+        (char_lstm, "RMSprop", 0.01, [1]),
+        (char_two_heads, "Adam", 0.001, [1, 0.2]),
+    ):
+        ours, theirs = (
+            ad.Model(*network(ad, characters), seed=0),
+            keras.Model(*network(keras.layers, characters)),
+        )
         theirs.set_weights(ours.get_weights())
         losses = {"loss": ["sparse_categorical_crossentropy"] * len(shares), "loss_weights": shares}
         theirs.compile(getattr(keras.optimizers, name)(rate), **losses)

@@ -1,4 +1,4 @@
-"""Each example trains on a few of its real rows."""
+"""Each example trains on a few rows."""
 
 import os
 import runpy
@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.data import dataset_files
 from tests.support.processes import ROOT
 
 DATA = {
@@ -23,13 +24,29 @@ DATA = {
 }
 
 
+@pytest.fixture(scope="module")
+def cifar_folder(tmp_path_factory):
+    """Files like CIFAR-10's, in which an image's brightness gives its class away."""
+    labels = np.arange(200) % 10
+    split = np.random.default_rng(0).integers(0, 25, (200, 32, 32, 3)) + 25 * labels[:, None, None, None]
+    files = dataset_files.cifar_files([(split.astype(np.uint8), labels)] * 2)
+    return dataset_files.write(tmp_path_factory.mktemp("cifar"), files)
+
+
 def test_every_example_is_tried():
     assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*DATA, "common", "text"}
 
 
 @pytest.mark.parametrize("name", DATA)
 def test_an_example_lowers_its_loss_and_reports(name, request, monkeypatch, capsys):
-    arguments = ["--rows", "200", "--epochs", "4", "--device", os.environ.get("ADAMAS_TEST_DEVICES", "cpu").split(",")[0]]
+    arguments = [
+        "--rows",
+        "200",
+        "--epochs",
+        "4",
+        "--device",
+        os.environ.get("ADAMAS_TEST_DEVICES", "cpu").split(",")[0],
+    ]
     if DATA[name] == "cifar10":
         arguments += ["--data", str(request.getfixturevalue("cifar_folder"))]
     elif DATA[name]:
@@ -38,7 +55,11 @@ def test_an_example_lowers_its_loss_and_reports(name, request, monkeypatch, caps
     monkeypatch.setattr(sys, "argv", [name, *arguments])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     printed = capsys.readouterr()
-    losses = [float(line.split()[3]) for line in printed.err.splitlines() if line.startswith("epoch") and "%" not in line]
+    losses = [
+        float(line.split()[3])
+        for line in printed.err.splitlines()
+        if line.startswith("epoch") and "%" not in line
+    ]
     assert len(losses) == 4
     assert losses[-1] < losses[0]
     assert np.isfinite([float(line.split()[1]) for line in printed.out.splitlines()] or np.nan).all()

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -60,10 +61,7 @@ def test_a_model_without_weights_round_trips(tmp_path):
     assert ad.load(tmp_path / "model").predict([1, 2]).tolist() == [3, 6]
 
 
-NOT_KEPT_YET = pytest.mark.xfail(strict=True, reason="the kept file of version 2 is still to be written")
-
-
-@pytest.mark.parametrize("version", [1, pytest.param(2, marks=NOT_KEPT_YET)])
+@pytest.mark.parametrize("version", range(1, model_file.VERSION + 1))
 def test_files_of_every_version_open_whole(version):
     model = ad.load(RELEASED / f"model-v{version}.safetensors")
     expected = json.loads((RELEASED / f"model-v{version}.json").read_text())
@@ -74,11 +72,30 @@ def test_files_of_every_version_open_whole(version):
     assert lines[0].split() == expected["summary"].split()
 
 
-@NOT_KEPT_YET
 def test_the_newest_kept_file_uses_every_op_and_every_op_can_be_saved():
     nodes = opened(RELEASED / f"model-v{model_file.VERSION}.safetensors")[0]["model"]["network"]["nodes"]
     assert {node["op"] for node in nodes} == vocabulary.OPS.keys()
     assert {op.graph_name for op in vocabulary.OPS.values()} >= ELEMENTWISE
+
+
+def test_a_kept_checkpoint_resumes_in_the_middle_of_its_epoch(tmp_path):
+    expected = json.loads((RELEASED / "checkpoint-v2.json").read_text())
+    path = shutil.copy(RELEASED / "checkpoint-v2.safetensors", tmp_path)
+    model = ad.Sequential([ad.Input((2,)), ad.BatchNormalization(), ad.Dropout(0.2), ad.Dense(1, "sigmoid")])
+    history = model.fit(
+        np.array(expected["x"]),
+        np.array(expected["y"], np.int64),
+        4,
+        4,
+        False,
+        optimizer=ad.AdamW(ad.CosineDecay(0.1, 50), clipnorm=1),
+        metrics=["accuracy", "roc_auc"],
+        validation=0.25,
+        callbacks=[ad.EarlyStopping(patience=9), ad.ReduceLROnPlateau(patience=1)],
+        checkpoint=path,
+        resume=True,
+    )
+    assert history == {name: pytest.approx(values, rel=1e-4) for name, values in expected["history"].items()}
 
 
 def test_a_file_cut_anywhere_is_called_truncated(path):

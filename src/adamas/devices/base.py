@@ -63,6 +63,10 @@ class Device(ABC):
     def share(self, array: Array) -> Memory:
         """Make a contiguous array readable by programs, without a copy if the device can."""
 
+    def lend(self, array: Array) -> Memory:
+        """The same for a table that one run reads once, and that is not worth moving."""
+        return self.share(array)
+
     @abstractmethod
     def write(self, memory: Memory, array: Array) -> None: ...
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from adamas.errors import AdamasError
 from adamas.formats.untrusted import field, label, list_of, optional, shape_of, shape_to_json
-from adamas.formats.vocabulary import read_node, write_node
+from adamas.formats.vocabulary import Node, read_node, write_node
 from adamas.graph.value import MAX_RANK, UNKNOWN, Value
 from adamas.graph.walk import topological
 from adamas.nn.arguments import one_of
@@ -49,6 +49,15 @@ def to_json(network: Network) -> dict[str, Any]:
             for layer in network.layers
         ],
     }
+
+
+def graph_to_json(output: Value) -> list[Node]:
+    """Any graph of a network's ops, in words that do not change between releases. Nothing reads it back."""
+    numbers = {value: n for n, value in enumerate(topological([output]))}
+    return [
+        {"name": v.attrs["name"]} if v.op == "parameter" else write_node(v, [numbers[s] for s in v.inputs])
+        for v in numbers
+    ]
 
 
 def from_json(record: object) -> Network:

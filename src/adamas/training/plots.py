@@ -36,7 +36,7 @@ def check(given: Destination) -> Path | None:
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise AdamasError('Plots need Matplotlib. Install it with: pip install "adamas[plot]"') from None
+        raise AdamasError('Plots need Matplotlib. In a clone of Adamas: pip install ".[plot]"') from None
     if given is None:
         return None
     path = as_path(given, "a picture")

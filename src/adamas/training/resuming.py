@@ -33,6 +33,7 @@ def _settings(course: Course) -> dict[str, str]:
         validation = digest(None, [*own, held_out.chosen])
     # A loss function is known only by its graph.
     is_custom = any(callable(goal.loss) for goal in objective.goals)
+    loss = network_json.graph_to_json(objective.scores(data.form).losses[0]) if is_custom else None
     return {
         "frozen layers": ", ".join(sorted(network.frozen)) or "none",
         "training data": digest(None, [*data.x, *data.y]),
@@ -42,7 +43,7 @@ def _settings(course: Course) -> dict[str, str]:
         "batch_size": str(stepper.batch),
         "shuffle": str(course.shuffle),
         "loss and metrics": json.dumps(goals),
-        "loss function": digest(objective.scores(data.form).losses[0].digest.hex() if is_custom else None),
+        "loss function": digest(loss),
         "optimizer": json.dumps(settings_to_json(stepper.optimizer)),
         "callbacks": ", ".join(callbacks) or "none",
     }

@@ -78,9 +78,8 @@ class Trainer:
                     del self._steppers[next(iter(self._steppers))]
                 stepper = self._steppers[form] = Stepper(state, batch.objective, self._optimizer, form, rows)
             with state.whole, self._snapshot.guarding():
-                totals, _ = stepper.run(
-                    stepper.share(tables), np.arange(rows, dtype=np.int64), self._snapshot
-                )
+                lent = {name: state.device.lend(array) for name, array in tables.items()}
+                totals, _ = stepper.run(lent, np.arange(rows, dtype=np.int64), self._snapshot)
                 self._snapshot.renew_if_due()
             self._own = state.moments, state.progress
         self._version = state.version

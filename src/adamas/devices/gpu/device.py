@@ -61,6 +61,9 @@ class GpuDevice(Device):
     def share(self, array: Array) -> Shared:
         return Shared(array)
 
+    def lend(self, array: Array) -> Shared:
+        return Shared(array, is_streamed=True)
+
     def write(self, memory: DeviceArray, array: Array) -> None:
         with self.runtime.session():
             memory.write(self.runtime, array)

@@ -48,12 +48,12 @@ class DeviceArray:
 class Shared:
     """A host array that a program moves to the device, once, if it fits."""
 
-    def __init__(self, host: Array) -> None:
+    def __init__(self, host: Array, *, is_streamed: bool = False) -> None:
         self.host = host
         self.shape = host.shape
         self.dtype = device_type(host.dtype.name)
         self.resident: DeviceArray | None = None
-        self.is_streamed = False
+        self.is_streamed = is_streamed
 
     @property
     def bytes_to_move(self) -> int:
