@@ -75,7 +75,7 @@ def test_matplotlib_is_imported_only_to_plot_and_saving_needs_no_pyplot(tmp_path
 
 def test_without_matplotlib_it_gives_the_install_command(trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ad.AdamasError, match=r'pip install "adamas\[plot\]"'):
+    with pytest.raises(ad.AdamasError, match=r'pip install "\.\[plot\]"'):
         trained[1].plot()
 
 
