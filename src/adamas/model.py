@@ -13,7 +13,7 @@ from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.nn import optimizers
-from adamas.nn.arguments import strict, whole
+from adamas.nn.arguments import refuse_unknown, strict, whole
 from adamas.nn.assembly import Built, Ports, assemble, stack
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
@@ -25,6 +25,8 @@ from adamas.training.examples import Examples, examples
 from adamas.training.fit import Fit
 from adamas.training.history import History
 from adamas.training.objective import choose
+from adamas.training.one_step import OneStep
+from adamas.training.prediction import Predictor
 from adamas.training.report import reporter
 from adamas.training.resuming import Checkpoints
 from adamas.training.state import State
@@ -73,9 +75,15 @@ class Model:
             draw(weight.value.shape, np.random.default_rng([seed, 2, number]))
             for number, (weight, draw) in enumerate(zip(network.weights, initializers, strict=True))
         )
-        self._state = State(network, seed, open_device(device), weights)
+        self._hold(State(network, seed, open_device(device), weights))
         self._layers = tuple((layer, built.names[id(layer)]) for layer in built.layers)
         self._is_automatic = device == "auto"
+
+    def _hold(self, state: State) -> None:
+        predictor = Predictor(state, state.network)
+        predictor.prepare(if_small=True)
+        self._state, self._predictor = state, predictor
+        self._one_step: OneStep | None = None
 
     @strict
     def fit(
@@ -163,7 +171,6 @@ class Model:
         data = examples(objective, x, y, sample_weight, negative_weights)
         return inference.Evaluation(state, data, batch_size)()
 
-    @strict
     def predict(
         self,
         x: Data,
@@ -171,13 +178,40 @@ class Model:
         verbose: object = False,
         *,
         out: Array | Sequence[Array] | Mapping[str, Array] | None = None,
+        **unknown: object,
     ) -> Any:
         """A row of outputs for each row of `x`, or a bare row for a bare row. Several outputs give a list.
 
         A row that holds a NaN or an infinity gives NaN. It never prints. Many threads may call it at once.
         """
-        outputs = inference.predict(self._state, x, batch_size, out)
+        # A decorator such as `strict` would cost a fifth of a tiny network's call.
+        if unknown:
+            refuse_unknown("predict", unknown, ["x", "batch_size", "verbose", "out"])
+        is_plain = batch_size is None or (type(batch_size) is int and batch_size > 0)
+        if is_plain and (y := self._predictor.quick(x, out)) is not None:
+            return y
+        outputs = self._predictor(x, batch_size, out)
         return outputs if len(outputs) > 1 else outputs[0]
+
+    def step(
+        self, x: Data, state: ArrayLike | None = None, *, out: Sequence[Any] | None = None, **unknown: object
+    ) -> tuple[Any, Array]:
+        """The output at one more time of a sequence, and the state to pass with the time after it.
+
+        `x` has no time axis. A `state` of None, or of zeros, begins a sequence. The model keeps nothing.
+        """
+        if unknown:
+            refuse_unknown("step", unknown, ["x", "state", "out"])
+        return (self._one_step or self._stepping())(x, state, out)
+
+    @strict
+    def initial_state(self, rows: int | None = None) -> Array:
+        """The zeros that `step` begins with, for a bare row unless `rows` is given. It compiles the step."""
+        return self._stepping().first_state(None if rows is None else whole("rows", rows, least=0))
+
+    def _stepping(self) -> OneStep:
+        self._one_step = self._one_step or OneStep(self._state)
+        return self._one_step
 
     @strict
     def gradients(
@@ -288,7 +322,7 @@ class Model:
 
     def to(self, device: str) -> Self:
         """Move the model, with its training state, and return it."""
-        self._state = storage.move(self._state, open_device(device))
+        self._hold(storage.move(self._state, open_device(device)))
         self._is_automatic = device == "auto"
         return self
 
@@ -301,7 +335,7 @@ class Model:
         return storage.pack(self._state), "auto" if self._is_automatic else self.device
 
     def __setstate__(self, pickled: tuple[storage.Parcel, str]) -> None:
-        self._state = storage.unpack(pickled[0], open_device(pickled[1]))
+        self._hold(storage.unpack(pickled[0], open_device(pickled[1])))
         self._is_automatic = pickled[1] == "auto"
 
     def _stepper(self, optimizer: Optimizer, data: Examples, asked: int | None) -> Stepper:
@@ -343,6 +377,6 @@ class Sequential(Model):
 def load(filepath: File, device: str = "auto") -> Model:
     """Read a model that `save` wrote. Nothing in the file is executed."""
     model = Model.__new__(Model)
-    model._state = storage.load(filepath, open_device(device))
+    model._hold(storage.load(filepath, open_device(device)))
     model._is_automatic = device == "auto"
     return model

@@ -1,8 +1,10 @@
 """The boundary that every device implements."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,9 @@ class KernelTime:
 
 class Program(ABC):
     """A built computation. Any number of threads may run it at once."""
+
+    work = sys.maxsize
+    """The operations in a full step, if the device counts them."""
 
     @abstractmethod
     def run(self, arrays: Mapping[str, Memory | Array], rows: int, version: object = None) -> None:
@@ -96,6 +101,12 @@ def _require(size: int, name: str, free_bytes: Callable[[], int], purpose: str, 
             f"{purpose} needs {size / 1e9:,.2f} GB, but the {name} device has "
             f"{free / 1e9:,.2f} GB free. {remedy}"
         )
+
+
+@lru_cache(maxsize=64)
+def type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to spell one."""
+    return dtype.name
 
 
 def check_array(plan: Plan, name: str, array: Memory, rows: int, dtype: str) -> None:

@@ -117,6 +117,7 @@ class Builder:
         self.locals: list[tuple[Buffer, int]] = []
         self.variables: list[Variable] = []
         self.body: list[Statement] = []
+        self.has_result = False
         self._block = self.body
         self._names = 0
 

@@ -1,7 +1,8 @@
 """The kernel language as LLVM IR.
 
-A kernel becomes `void name(i64* arguments)`: its scalars, then the address of each buffer. The IR is
-written as text, which takes a fraction of the time that building it from objects does.
+A kernel becomes `void name(i64* arguments)`: its scalars, then the address of each buffer. A function with a
+result becomes `i64 name(scalars)`. The IR is written as text, which takes a fraction of the time that
+building it from objects does.
 """
 
 import struct
@@ -34,10 +35,19 @@ def render(k: Builder, name: str, *, x86: bool) -> str:
     renderer = _Renderer(x86)
     for variable in k.variables:
         renderer.line(f"%{variable.name} = alloca {_type(variable)}")
+    for buffer, size in k.locals:
+        renderer.line(f"%{buffer.name} = alloca {_element(buffer.dtype)}, i64 {size}")
     renderer.block(k.body)
     types = ["i64"] * len(k.scalars) + ["ptr"] * len(k.buffers)
     formal = [f"i64 %{scalar}" for scalar in k.scalars]
     formal += [f"ptr {'' if buffer.aliased else 'noalias '}%{buffer.name}" for buffer in k.buffers]
+    ending = [
+        *sorted(renderer.declarations),
+        'attributes #0 = { noinline nounwind "no-builtins" "min-legal-vector-width"="512" }',
+    ]
+    if k.has_result:
+        head = f"define i64 @{name}({', '.join(formal)}) #0 {{"
+        return "\n".join([head, *renderer.lines, "ret i64 0\n}", *ending])
     return "\n".join(
         [
             f"define internal void @body({', '.join(formal)}) #0 {{",
@@ -50,8 +60,7 @@ def render(k: Builder, name: str, *, x86: bool) -> str:
             ),
             f"tail call void @body({', '.join(f'{kind} %a{i}' for i, kind in enumerate(types))})",
             "ret void\n}",
-            *sorted(renderer.declarations),
-            'attributes #0 = { noinline nounwind "no-builtins" "min-legal-vector-width"="512" }',
+            *ending,
         ]
     )
 
@@ -219,9 +228,13 @@ class _Renderer:
                 self.line(f"store {stored}, {self.address(place)}, align 1")
             case "atomic_add", place, value:
                 self.temporary(f"atomicrmw add {self.address(place)}, {_typed(value)} acq_rel")
-            case "call", function, argument:
-                passed = self.address(argument) if isinstance(argument, Place) else _typed(argument)
-                self.line(f"call void {self.temporary(f'inttoptr {_typed(function)} to ptr')}({passed})")
+            case "atomic_store", place, value:
+                self.line(f"store atomic {_typed(value)}, {self.address(place)} release, align 8")
+            case "memory", name, address:
+                self.line(f"%{name} = inttoptr {_typed(address)} to ptr")
+            case "return", value:
+                self.line(f"ret {_typed(value)}")
+                self.start(self.fresh())
             case ("pause",):
                 hint = ("x86.sse2.pause",) if self.x86 else ("aarch64.hint", "i32 1")
                 self.line(self.intrinsic("void", *hint))
@@ -273,6 +286,11 @@ class _Renderer:
             case "compare_and_swap", place, old, new:
                 swap = f"cmpxchg {self.address(place)}, {_typed(old)}, {_typed(new)} acq_rel acquire"
                 return f"extractvalue {{i64, i1}} {self.temporary(swap)}, 1"
+            case "address", place:
+                return f"ptrtoint {self.address(place)} to i64"
+            case "call", function, *arguments:
+                callee = self.temporary(f"inttoptr {_typed(function)} to ptr")
+                return f"call i64 {callee}({', '.join(map(_typed, arguments))})"
             case ("clock",):
                 return self.intrinsic("i64", "readcyclecounter")
         return self.rearrange(statement, result)

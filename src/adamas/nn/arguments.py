@@ -50,13 +50,8 @@ def strict(callee: Function) -> Function:
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        for name in sorted(kwargs.keys() - known):
-            value, default = kwargs.pop(name), _KERAS_DEFAULTS.get(name)
-            if value is not None and not (isinstance(value, str | Real | list) and value == default):
-                raise AdamasError(
-                    f"{callee.__name__} does not support the argument {name}.{_HINTS.get(name, '')} "
-                    f"Its arguments are {', '.join(known)}."
-                )
+        if kwargs:
+            refuse_unknown(callee.__name__, {name: kwargs.pop(name) for name in kwargs.keys() - known}, known)
         try:
             return function(*args, **kwargs)
         except TypeError as error:
@@ -67,6 +62,16 @@ def strict(callee: Function) -> Function:
     if is_class:
         callee.__init__ = checked  # type: ignore[method-assign]
     return callee if is_class else cast(Function, checked)
+
+
+def refuse_unknown(callee: str, unknown: Mapping[str, object], known: Sequence[str]) -> None:
+    for name, value in sorted(unknown.items()):
+        is_default = isinstance(value, str | Real | list) and value == _KERAS_DEFAULTS.get(name)
+        if value is not None and not is_default:
+            raise AdamasError(
+                f"{callee} does not support the argument {name}.{_HINTS.get(name, '')} "
+                f"Its arguments are {', '.join(known)}."
+            )
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:

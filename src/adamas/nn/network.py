@@ -83,6 +83,11 @@ class Network:
         """If an input's length is unknown, room to keep this network as it is for the latest lengths."""
         return {}
 
+    @cached_property
+    def largest_row(self) -> int:
+        """The most elements in a row of an input or of a layer's output."""
+        return max(value.size for value in (*(port.value for port in self.inputs), *self.values))
+
     @property
     def visible(self) -> tuple[Weight, ...]:
         """The weights that users see."""

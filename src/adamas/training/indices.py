@@ -29,3 +29,19 @@ def check_indices(network: Network, x: tuple[Array, ...]) -> None:
                     f"Row {start + place[0]} of x has index {found[place]:.17g}, but {name} has {length} "
                     f"entries, for the whole numbers 0 to {length - 1}.{hint}"
                 )
+
+
+def index_limits(network: Network) -> list[Array | None]:
+    """For each element of each input's row, the length of the shortest table that it indexes, or else 0."""
+    if not network.embeddings:
+        return [None] * len(network.inputs)
+    ends = np.cumsum([port.value.size for port in network.inputs])
+    places = {
+        name_of(port.value): np.arange(end - port.value.size, end).reshape(1, *port.value.shape[1:])
+        for port, end in zip(network.inputs, ends, strict=True)
+    }
+    limits = np.full(ends[-1], np.inf, np.float32)
+    for table, indices in (embedding.inputs for embedding in network.embeddings):
+        found = interpret([indices], places, 1)[0].astype(np.intp)
+        limits[found] = np.minimum(limits[found], table.shape[0])
+    return [part if part.any() else None for part in np.split(np.nan_to_num(limits, posinf=0), ends[:-1])]

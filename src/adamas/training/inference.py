@@ -1,25 +1,22 @@
-"""Calls that leave a model as it is: predict, evaluate and gradients."""
+"""Calls that leave a model as it is: evaluate and gradients."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from adamas.devices.base import Array, Program, require_on_host
-from adamas.errors import AdamasError
+from adamas.devices.base import Array
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
 from adamas.nn.arguments import whole
 from adamas.nn.network import Network
 from adamas.training import steps
 from adamas.training.examples import Examples
 from adamas.training.pacing import Pace
-from adamas.training.ports import for_each, inputs_of
 from adamas.training.scoreboard import Scoreboard, Totals
 from adamas.training.state import State
-from adamas.training.steps import name_of, named_inputs, named_results
+from adamas.training.steps import name_of, named_results
 from adamas.training.tallies import added
 
-_USUAL_BATCH = 128
+USUAL_BATCH = 128
 _MOST_ELEMENTS = 1 << 25
 _MOST_ROWS = 1 << 16  # In one run of an evaluation, which bounds the memory that their scores take.
 
@@ -27,64 +24,8 @@ _MOST_ROWS = 1 << 16  # In one run of an evaluation, which bounds the memory tha
 def batch_for(network: Network, asked: int | None, rows: int) -> int:
     """The batch to compile for. It does not follow the rows, unless it is large and they do not fill it."""
     if asked is None:
-        values = [*(port.value for port in network.inputs), *(layer.output for layer in network.layers)]
-        return max(1, min(_USUAL_BATCH, _MOST_ELEMENTS // max(value.size for value in values)))
-    return min(whole("batch_size", asked), max(rows, 2 * _USUAL_BATCH))
-
-
-def predictor(state: State, network: Network, x: tuple[Array, ...], batch: int) -> Program:
-    form = steps.Form(steps.forms_of(x))
-    return state.program(("predict", form, batch), lambda: steps.predicting(network, form, batch))
-
-
-def predict(state: State, given: object, batch_size: int | None, out: Any) -> list[Array]:
-    """An array for each output."""
-    network, x, is_bare = inputs_of(state.network, given)
-    rows, ports = len(x[0]), network.outputs
-    batch = batch_for(network, batch_size, rows)
-    shapes = [(rows, *port.value.shape[1:]) for port in ports]
-    outs = [out] * len(ports) if out is None or len(ports) == 1 else for_each("out", out, ports)
-    if out is not None:
-        for number, (each, shape) in enumerate(zip(outs, shapes, strict=True)):
-            _check_out(each, shape[is_bare:])
-            if any(np.shares_memory(each, other) for other in outs[:number]):
-                raise AdamasError("Two arrays in out share memory. Give each output its own.")
-    y = [_room(each, shape, x) for each, shape in zip(outs, shapes, strict=True)]
-    if rows:
-        program, arrays = predictor(state, network, x, batch), named_inputs(x) | named_results(y)
-        for run in Pace(batch).runs(0, rows):
-            part = {name: array[run] for name, array in arrays.items()}
-            program.run(state.weights | part, run.stop - run.start, state.version)
-    if out is None:
-        return [array.reshape(array.shape[is_bare:]) for array in y]
-    for each, array in zip(outs, y, strict=True):
-        if not np.may_share_memory(each, array):
-            each[...] = array.reshape(each.shape)
-    return outs
-
-
-def _room(out: Array | None, shape: tuple[int, ...], x: tuple[Array, ...]) -> Array:
-    """`out` itself, if a program can write there."""
-    if (
-        out is not None
-        and out.dtype == np.float32
-        and out.flags.c_contiguous
-        and not any(np.may_share_memory(out, array) for array in x)
-    ):
-        return np.asarray(out).reshape(shape)
-    require_on_host(4 * math.prod(shape), "The predictions", "Predict fewer rows at once.")
-    return np.empty(shape, np.float32)
-
-
-def _check_out(out: object, shape: tuple[int, ...]) -> None:
-    if not isinstance(out, np.ndarray):
-        raise AdamasError(f"out must be a NumPy array, but is a {type(out).__name__}.")
-    if out.shape != shape or out.dtype.kind != "f" or out.dtype.itemsize < 4:
-        raise AdamasError(
-            f"out must be float32 or float64 of shape {shape}, but is {out.dtype} of shape {out.shape}."
-        )
-    if not out.flags.writeable:
-        raise AdamasError("out is read-only.")
+        return max(1, min(USUAL_BATCH, _MOST_ELEMENTS // network.largest_row))
+    return min(whole("batch_size", asked), max(rows, 2 * USUAL_BATCH))
 
 
 class Evaluation:

@@ -10,15 +10,17 @@ from types import FrameType
 from typing import Any
 
 _SECONDS = 0.1
+_SURELY_QUICK = 200_000_000
 
 
 class Pace:
     """Cuts rows into runs of whole batches, of about a tenth of a second. No result depends on the cuts."""
 
-    def __init__(self, batch: int, most_rows: int = sys.maxsize) -> None:
+    def __init__(self, batch: int, most_rows: int = sys.maxsize, work: int = sys.maxsize) -> None:
+        """A step's `work`, where it is known, spares a cheap one its cautious start."""
         self._batch = batch
         self._most_steps = most_rows // batch
-        self._steps = 1
+        self._steps = max(min(_SURELY_QUICK // max(work, 1), self._most_steps), 1)
 
     def runs(self, start: int, stop: int) -> Iterator[slice]:
         while start < stop:

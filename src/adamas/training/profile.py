@@ -8,8 +8,9 @@ import numpy as np
 from adamas.devices.base import Memory, Program
 from adamas.errors import AdamasError
 from adamas.training.examples import Examples
-from adamas.training.inference import batch_for, predictor
+from adamas.training.inference import batch_for
 from adamas.training.ports import inputs_of
+from adamas.training.prediction import Predictor
 from adamas.training.state import Progress, State
 from adamas.training.stepper import Stepper
 from adamas.training.steps import named_inputs, named_results
@@ -63,7 +64,7 @@ def of_prediction(state: State, inputs: object, batch_size: int, steps: int) -> 
     rows, steps = (steps * batch, steps) if given >= batch else (given, 1)
     y = [np.empty((rows, *port.value.shape[1:]), np.float32) for port in network.outputs]
     arrays = state.weights | named_inputs([each[np.arange(rows) % given] for each in x]) | named_results(y)
-    return _measure(predictor(state, network, x, batch), arrays, rows, steps)
+    return _measure(Predictor(state, network).program(network, x, batch), arrays, rows, steps)
 
 
 def _measure(program: Program, arrays: Mapping[str, Memory], rows: int, steps: int) -> Profile:

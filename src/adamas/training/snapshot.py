@@ -81,7 +81,7 @@ class Snapshot:
     def _restore(self) -> None:
         state = self._state
         state.progress, state.optimizer, state.moments, state.habits = self._settings
-        state.version = object()
+        state.renew_version()
         for name, memory in self._memory.items():
             state.device.write(memory, self._arrays[name])
 

@@ -1,5 +1,6 @@
 """Everything about a model that changes: weights, the optimizer's moments, and how far training has come."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from adamas.training.scoreboard import Totals
 from adamas.training.steps import name_of
 
 _MOST_PROGRAMS = 8
+_versions = itertools.count()
 
 # One build at a time, so that threads do not compile the same kernels, and no fork comes during one.
 _building = threading.RLock()
@@ -72,7 +74,8 @@ class State:
         self.weights = self.hold(
             zip((name_of(weight.value) for weight in network.weights), weights, strict=True)
         )
-        self.version = object()
+        self.clock = np.array([next(_versions)], np.int64)
+        """The weights' version, where generated code can read it."""
         self.moments: dict[str, Memory] = {}
         self.optimizer: Optimizer | None = None
         self.habits: tuple[Goal, ...] = ()
@@ -80,6 +83,14 @@ class State:
         self.progress = Progress()
         self._programs: dict[Hashable, Program] = {}
         self._locks: dict[int, _Locks] = {}
+
+    @property
+    def version(self) -> int:
+        return int(self.clock[0])
+
+    def renew_version(self) -> None:
+        """Once the weights have changed, this makes whatever was derived from them stale."""
+        self.clock[0] = next(_versions)
 
     def require(self, purpose: str, *, held: int, copied: int) -> None:
         """Refuse unless this many more copies of the weights fit on the device, and on the host."""
@@ -132,6 +143,12 @@ class State:
                 del self._programs[next(iter(self._programs))]
             return program
 
+    @staticmethod
+    def built(device: Device, computation: Computation) -> Program:
+        """A program that is not kept."""
+        with _building:
+            return device.build(computation)
+
     def random_keys(self, steps: Array) -> Array:
         return counter.mix(counter.mix(steps.astype(np.uint32)) + _key(self.seed))
 
@@ -148,7 +165,8 @@ class State:
             locks.changer = threading.get_ident()
             yield
         finally:
-            self.version, locks.changer = object(), None
+            self.renew_version()
+            locks.changer = None
             locks.changing.release()
 
     def _adjusting(self) -> AbstractContextManager[None]:
@@ -194,7 +212,7 @@ class State:
         with self._adjusting(), self.whole:
             for name, array in arrays.items():
                 self.device.write(self.weights[name], array)
-            self.version = object()
+            self.renew_version()
 
     def set_weights(self, given: Sequence[object]) -> None:
         weights = self.network.visible

@@ -86,7 +86,7 @@ class Stepper:
         state, before = self.state, self.state.progress
         arrays, totals, details = self.arrays(order, before)
         self.program.run({**state.weights, **state.moments, **data, **arrays}, len(order))
-        state.version = object()
+        state.renew_version()
         finite = np.isfinite(totals[0])
         if not finite.all():
             bad = int(finite.argmin())

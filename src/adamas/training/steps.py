@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import TypeVar
 
 from adamas.compiler.plan import Computation
-from adamas.devices.base import Array
+from adamas.devices.base import Array, type_name
 from adamas.graph import ops, primitives
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
 from adamas.graph.gradients import gradients
@@ -15,6 +16,8 @@ from adamas.graph.value import ANY, ROWS, Shape, Value, cast, parameter
 from adamas.graph.walk import rewrite
 from adamas.nn.network import Network, Role, Weight
 from adamas.nn.optimizers import Optimizer, square_sum
+
+Each = TypeVar("Each")
 
 ORDER = parameter("order", (ROWS,), "int64")
 RATE = parameter("rate", ())
@@ -51,14 +54,14 @@ class Scores:
 
 
 def forms_of(arrays: Sequence[Array]) -> tuple[tuple[Shape, str], ...]:
-    return tuple((array.shape[1:], array.dtype.name) for array in arrays)
+    return tuple((array.shape[1:], type_name(array.dtype)) for array in arrays)
 
 
 def name_of(value: Value) -> str:
     return str(value.attrs["name"])
 
 
-def named_inputs(arrays: Sequence[Array]) -> dict[str, Array]:
+def named_inputs(arrays: Sequence[Each]) -> dict[str, Each]:
     return {_input_name(number): array for number, array in enumerate(arrays)}
 
 
@@ -70,16 +73,12 @@ def target_name(number: int) -> str:
     return f"y {number}"
 
 
-def named_results(arrays: Sequence[Array]) -> dict[str, Array]:
+def named_results(arrays: Sequence[Each]) -> dict[str, Each]:
     return {_result_name(number): array for number, array in enumerate(arrays)}
 
 
 def _result_name(number: int) -> str:
     return f"result {number}"
-
-
-def _results(values: Sequence[Value]) -> dict[str, Value]:
-    return {_result_name(number): value for number, value in enumerate(values)}
 
 
 def moments_of(weight: Weight, optimizer: Optimizer) -> list[Value]:
@@ -111,7 +110,7 @@ def _reading(outputs: Sequence[Value], network: Network, form: Form, *, shuffled
 
 
 def _inference(network: Network, outputs: Sequence[Value], form: Form, batch: int) -> Computation:
-    results = _results(_reading(expand(outputs, training=False), network, form, shuffled=False))
+    results = named_results(_reading(expand(outputs, training=False), network, form, shuffled=False))
     return Computation(results, batch, steady=frozenset(name_of(weight.value) for weight in network.weights))
 
 
@@ -159,9 +158,9 @@ def _stepping(
         primitives.reshape(primitives.reduce("sum", score, {0}), ())
         for score in (*scores.losses, *scores.metrics)
     ]
-    writes = _results([*totals, *scores.details]) | updates
+    writes = named_results([*totals, *scores.details]) | updates
     values = _reading(list(writes.values()), network, form, shuffled=True)
-    per_step = frozenset({*map(name_of, _EACH_STEP), *_results(totals)})
+    per_step = frozenset({*map(name_of, _EACH_STEP), *named_results(totals)})
     return Computation(dict(zip(writes, values, strict=True)), batch, per_step)
 
 

@@ -70,7 +70,7 @@ class Trainer:
         if batch.weights is not None:
             tables[steps.name_of(steps.SAMPLE_WEIGHTS)] = batch.weights.astype(np.float32)
         with state.changing():
-            if state.version is not self._version:
+            if state.version != self._version:
                 self._catch_up(state)
             stepper = self._steppers.get(form)
             if stepper is None or stepper.batch < rows:

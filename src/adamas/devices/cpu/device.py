@@ -1,6 +1,7 @@
 """The CPU as a device. Its memory is plain NumPy arrays."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class CpuDevice(Device):
         return memory
 
     def build(self, computation: Computation) -> CpuProgram:
-        plan = make_plan(computation, self.target)
+        plan = make_plan(computation, replace(self.target, lone_row=bool(computation.steady)))
         # First without the kernels' scratch, so that a hopeless plan is refused before it is compiled.
         self.require_for(computation, sum(plan.arena_bytes.values()))
         program = CpuProgram(plan, self.machine, self.target)

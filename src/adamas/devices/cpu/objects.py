@@ -23,18 +23,18 @@ class Object:
 
 
 def kernel_object(kernel: Kernel, machine: Machine) -> Object:
-    return _object(kernel.fingerprint, machine, lambda: generate(kernel, machine.chip))
+    return object_for(kernel.fingerprint, machine, lambda: generate(kernel, machine.chip))
 
 
 def driver_object(machine: Machine) -> Object:
-    return _object(b"driver", machine, lambda: driver.work(x86=machine.is_x86))
+    return object_for(b"driver", machine, lambda: driver.work(x86=machine.is_x86))
 
 
 def clear_object(machine: Machine) -> Object:
-    return _object(b"clear", machine, lambda: driver.clear(machine.chip.lanes))
+    return object_for(b"clear", machine, lambda: driver.clear(machine.chip.lanes))
 
 
-def _object(fingerprint: bytes, machine: Machine, write: Callable[[], Builder]) -> Object:
+def object_for(fingerprint: bytes, machine: Machine, write: Callable[[], Builder]) -> Object:
     key = cache.key_for(f"{COMPILER} {machine}".encode() + fingerprint)
     symbol = f"adamas_{key}"
 

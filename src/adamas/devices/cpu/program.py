@@ -8,12 +8,13 @@ import numpy as np
 
 from adamas.compiler.memory import ALIGNMENT, Lifetime, aligned, place
 from adamas.compiler.plan import Arena, Buffer, Launch, Plan, launches
-from adamas.devices.base import Array, KernelTime, Program, check_array
+from adamas.devices.base import Array, KernelTime, Program, check_array, type_name
 from adamas.devices.cpu import pool, system
+from adamas.devices.cpu.builtins import address_of
 from adamas.devices.cpu.machine import Entry, LoadedCode, Machine
 from adamas.devices.cpu.objects import clear_object, driver_object, kernel_object
 from adamas.devices.cpu.tables import Linked, Tables
-from adamas.kernels.cpu.driver import MODE_WORDS, SCALARS, Call, Job
+from adamas.kernels.cpu.driver import Job
 from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
 from adamas.kernels.index import ceil_div
 
@@ -23,7 +24,7 @@ _NEVER = object()
 def allocate(size: int) -> Array:
     """Zeroed bytes that start on a cache line."""
     raw = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
+    start = -address_of(raw) % ALIGNMENT
     return raw[start : start + size]
 
 
@@ -39,14 +40,15 @@ class Workspace:
 
 class CpuProgram(Program):
     def __init__(self, plan: Plan, machine: Machine, target: CpuTarget) -> None:
-        self.plan = plan
+        self.plan, self.work = plan, plan.work
         self.threads = target.threads
         self.idle: list[Workspace] = []
         kernels = {launch.kernel: None for launch in launches(plan.setup + plan.step)}
         objects = {kernel: kernel_object(kernel, machine) for kernel in kernels}
         driver, clear = driver_object(machine), clear_object(machine)
         self._code = LoadedCode([built.code for built in (driver, clear, *objects.values())], machine)
-        self._driver = Entry(self._code.address(driver.symbol))
+        self.driver_address = self._code.address(driver.symbol)
+        self.driver = Entry(self.driver_address)
 
         # Kernels' own scratch follows the plan's in each worker's arena.
         self.linked = {}
@@ -60,7 +62,7 @@ class CpuProgram(Program):
             self.worker_bytes = max(self.worker_bytes, start + size)
             start += size if target.guard_bytes else 0
 
-        self._setup, self._step = (
+        self.setup, self.step = (
             Tables(plan, stages, self._link, self._code.address(clear.symbol), self.worker_bytes)
             for stages in (plan.setup, plan.step)
         )
@@ -82,13 +84,13 @@ class CpuProgram(Program):
 
     def profile(self, arrays: Mapping[str, Array], rows: int) -> tuple[list[KernelTime], float]:
         # The last column takes the ticks of the whole run, which turn the others into seconds.
-        ticks = np.zeros((self.threads, aligned(len(self._step.launches) + 1)), np.int64)
+        ticks = np.zeros((self.threads, aligned(len(self.step.launches) + 1)), np.int64)
         elapsed = self._run(arrays, rows, None, ticks)
         # Any worker may have come late, the caller too, and a helper may not have left yet.
         span = max(ticks[:, -1].max(), ticks[:, :-1].sum(axis=1).max(), 1)
         seconds = ticks.sum(axis=0) / self._threads_for(rows) * elapsed / span
         steps = rows / self.plan.computation.batch
-        timed = zip(self._step.launches, seconds.tolist(), strict=False)
+        timed = zip(self.step.launches, seconds.tolist(), strict=False)
         return [
             KernelTime(launch.name, spent, launch.flops * steps) for launch, spent in timed if launch
         ], elapsed
@@ -100,60 +102,60 @@ class CpuProgram(Program):
         )
 
     def _run(self, arrays: Mapping[str, Array], rows: int, version: object, ticks: Array | None) -> float:
-        used = [arrays[name] for name in self.plan.arrays]
-        for name, array in zip(self.plan.arrays, used, strict=True):
-            check_array(self.plan, name, array, rows, array.dtype.name)
+        used = self.checked(arrays, rows)
         threads = self._threads_for(rows)
         try:
             workspace = self.idle.pop()
         except IndexError:
             workspace = self.new_workspace()
-        memory = [workspace.shared, workspace.workers, *used]
         if version is None or workspace.version != version:
-            self._replay(self._setup, memory, 1, threads, None)
+            Replay(self, self.setup, workspace, used, 1, threads).share()
             workspace.version = version
         began = time.perf_counter()
-        self._replay(self._step, memory, rows, threads, ticks)
+        Replay(self, self.step, workspace, used, rows, threads, ticks).share()
         self.idle.append(workspace)  # Not after an interruption, when a helper may still be using it.
         return time.perf_counter() - began
 
-    def _replay(
-        self, tables: Tables, memory: list[Array], rows: int, threads: int, ticks: Array | None
+    def checked(self, arrays: Mapping[str, Array], rows: int) -> list[Array]:
+        """Those that the plan uses, in its order."""
+        used = [arrays[name] for name in self.plan.arrays]
+        for name, array in zip(self.plan.arrays, used, strict=True):
+            check_array(self.plan, name, array, rows, type_name(array.dtype))
+        return used
+
+
+class Replay:
+    """The driver's arguments for one run, and all that must outlive the last helper to look at them."""
+
+    def __init__(
+        self,
+        program: CpuProgram,
+        tables: Tables,
+        workspace: Workspace,
+        arrays: list[Array],
+        rows: int,
+        threads: int,
+        ticks: Array | None = None,
     ) -> None:
-        batch = self.plan.computation.batch
-        tickets = len(tables.tasks) * ceil_div(rows, batch)
-        if not tickets:
-            return
-        job = np.zeros(Job.BASES + 1 + len(memory), np.int64)
+        batch, tasks = program.plan.computation.batch, len(tables.tasks)
+        memory = [workspace.shared, workspace.workers, *arrays]
         stride = 0 if ticks is None else ticks.shape[1]
-        job[Job.TICKETS : Job.BASES] = (
-            tickets,
-            len(tables.tasks),
-            rows,
-            batch,
-            *system.waiting_calls(),
-            stride,
+        self.job = job = np.zeros(Job.BASES + 1 + len(memory), np.int64)
+        fields = tasks * ceil_div(rows, batch), tasks, rows, batch, *system.waiting_calls(), stride
+        job[Job.TICKETS :] = [*fields, 0, *map(address_of, memory)]
+        notes = np.zeros((threads, tables.note_words), np.int64)
+        shared = list(map(address_of, (job, tables.tasks, tables.calls, tables.arguments)))
+        first, clock = address_of(notes), 0 if ticks is None else address_of(ticks)
+        self.arguments = np.array(
+            [[worker, *shared, first + worker * notes.strides[0], clock] for worker in range(threads)],
+            np.int64,
         )
-        job[Job.BASES + 1 :] = [array.ctypes.data for array in memory]
-        notes = np.zeros(
-            (threads, aligned(MODE_WORDS + SCALARS + tables.calls[:, Call.ARGUMENTS].max())), np.int64
-        )
-        pool.share(
-            _Run(self, [job, tables.tasks, tables.calls, tables.arguments], notes, ticks, memory), threads
-        )
+        """A row for each worker."""
+        self._program, self._held = program, (memory, notes, ticks)
 
+    def share(self) -> None:
+        if self.job[Job.TICKETS]:
+            pool.share(self._work, len(self.arguments))
 
-@dataclass(frozen=True)
-class _Run:
-    """One run, and everything that must outlive the last helper to look at it."""
-
-    program: CpuProgram
-    tables: list[Array]
-    notes: Array
-    ticks: Array | None
-    memory: list[Array]
-
-    def __call__(self, worker: int) -> None:
-        arrays = (*self.tables, self.notes[worker], self.notes if self.ticks is None else self.ticks)
-        arguments = np.array([worker, *(array.ctypes.data for array in arrays)], np.int64)
-        self.program._driver(arguments.ctypes.data)
+    def _work(self, worker: int) -> None:
+        self._program.driver(address_of(self.arguments) + worker * self.arguments.strides[0])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from adamas.compiler.memory import aligned
 from adamas.compiler.plan import (
     Arena,
     Buffer,
@@ -18,7 +19,7 @@ from adamas.compiler.plan import (
     size_in_bytes,
 )
 from adamas.devices.base import Array
-from adamas.kernels.cpu.driver import Argument, Call, Task
+from adamas.kernels.cpu.driver import SCALARS, Argument, Call, Task
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Tables:
         self.tasks = _table(self._tasks, len(Task))
         self.calls = _table(self._calls, len(Call))
         self.arguments = _table(self._arguments, len(Argument))
+        self.note_words = aligned(SCALARS + int(self.calls[:, Call.ARGUMENTS].max(initial=0)))
+        """The room in which a worker puts together a kernel's arguments."""
 
     def _launch(self, launch: Launch) -> list[dict[Task, int]]:
         first = len(self._calls)

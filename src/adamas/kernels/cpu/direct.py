@@ -11,7 +11,7 @@ from adamas.graph.value import Shape
 from adamas.graph.windows import Window
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.cpu.images import clear, finish_images, padded_copy
-from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, multiply
+from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, alone_or_not, multiply
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Place, View
 
@@ -61,15 +61,16 @@ def forward(f: Frame) -> None:
             line, column = divmod(minimum(pixel, pixels - 1).known(0, band * width - 1), width)
             return _under(window, images, first + line, column, (y, x), step, height)
 
-        multiply(
-            f,
-            pixels,
-            columns,
-            (window.size[0], across, run),
-            left=patch,
-            right=lambda column, y, x, step: kernel.at(0, (y * across + x) * run + step, column),
-            result=lambda pixel, column: sums[pixel, column],
-        )
+        for own in alone_or_not(f, pixels) if height * width == 1 else [pixels]:
+            multiply(
+                f,
+                own,
+                columns,
+                (window.size[0], across, run),
+                left=patch,
+                right=lambda column, y, x, step: kernel.at(0, (y * across + x) * run + step, column),
+                result=lambda pixel, column: sums[pixel, column],
+            )
         for pixel in f.range(pixels):
             for at, lanes in f.vectors(filters):
                 f.fused.finish((first * width + pixel) * filters + at, lanes, f.load(sums[pixel, at], lanes))

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+from adamas.kernels.cpu.native import BIG, Native
 from adamas.kernels.index import Index, minimum
-from adamas.kernels.language import Builder, Expr, Place, View
+from adamas.kernels.language import Builder, Expr, View
 
-_BIG = 2**40
 _SPINS = 1000
 _YIELDS = 200
 
@@ -74,14 +74,12 @@ class Argument(IntEnum):
 
 SCALARS = 4
 """Every kernel starts with (rows, first row, task number, time)."""
-MODE_WORDS = 2
-"""Before a worker's arguments lie its caller's floating-point mode, and its own."""
 
 
 def clear(lanes: int) -> Builder:
     """The kernel that zeroes partial sums."""
     k = Builder()
-    *_, count = (k.scalar(0, _BIG) for _ in range(SCALARS + 1))
+    *_, count = (k.scalar(0, BIG) for _ in range(SCALARS + 1))
     sums = View(k.buffer("float32"), (1,))
     for vector in k.range(count // lanes):
         k.store(sums[vector * lanes], k.literal(0, lanes=lanes))
@@ -98,40 +96,29 @@ class _Worker:
     """Its arguments are (worker, job, tasks, calls, arguments, notes, ticks)."""
 
     def __init__(self, x86: bool) -> None:
-        k = self.k = Builder()
-        self.worker = k.scalar(0, _BIG)
+        k = self.k = Native()
+        self.worker = k.scalar(0, BIG)
         widths = (1, len(Task), len(Call), len(Argument), 1, 1)
         self.job, self.tasks, self.calls, self.arguments, self.notes, self.ticks = (
             View(k.buffer("int64", aliased=True), (width, 1) if width > 1 else (1,)) for width in widths
         )
-        # Denormals cost a hundred cycles each on some chips, so they are flushed to zero meanwhile.
-        k.do("save_float_mode", self.notes[0])
-        k.store(self.notes[1], k.literal(0x9FC0 if x86 else 1 << 24, "int64"))
-        k.do("set_float_mode", self.notes[1])
         stride = k.load(self.job[Job.CLOCK_STRIDE])
-        with self._timed(k.index(stride * (k.number(self.worker) + 1)) - 1):
+        with k.flushing_denormals(x86=x86), self._timed(k.index(stride * (k.number(self.worker) + 1)) - 1):
             self._take_tickets()
-        k.do("set_float_mode", self.notes[0])
-
-    def _read(self, place: Place) -> Index:
-        return self.k.index(self.k.load(place), 0, _BIG)
-
-    def _counter(self, field: Job) -> Expr:
-        return self.k.emit("atomic_load", (self.job[field],), "int64", 1)
 
     def _take_tickets(self) -> None:
         k, job = self.k, self.job
         tickets, tasks = k.load(job[Job.TICKETS]), k.load(job[Job.TASKS])
         going, idle = k.variable(k.literal(1, "bool")), k.variable(k.literal(0, "int64"))
         with k.repeat_while(going):
-            ticket, done = self._counter(Job.NEXT), self._counter(Job.DONE)
+            ticket, done = k.atomic_load(job[Job.NEXT]), k.atomic_load(job[Job.DONE])
             idle.set(idle.get() + 1)
             with k.when(ticket < tickets):
                 step = ticket / tasks
                 task = k.index(ticket - step * tasks)
                 with k.when(done >= step * tasks + k.load(self.tasks[task, Task.READY])):
                     idle.set(k.literal(0, "int64"))
-                    with k.when(k.emit("compare_and_swap", (job[Job.NEXT], ticket, ticket + 1), "bool", 1)):
+                    with k.when(k.swap(job[Job.NEXT], ticket, ticket + 1)):
                         self._run_task(step, task)
                         k.do("atomic_add", job[Job.DONE], k.literal(1, "int64"))
             # Helpers leave when no ticket is left to take. The caller stays until the last is done.
@@ -147,11 +134,11 @@ class _Worker:
             function = k.select(
                 idle > _SPINS + _YIELDS, k.load(self.job[Job.SLEEP]), k.load(self.job[Job.YIELD])
             )
-            k.do("call", function, k.load(self.job[Job.SLEEP_ARGUMENT]))
+            k.call(function, k.load(self.job[Job.SLEEP_ARGUMENT]))
 
     def _run_task(self, step: Expr, task: Index) -> None:
         k = self.k
-        field = {name: self._read(self.tasks[task, name]) for name in Task}
+        field = {name: k.read(self.tasks[task, name]) for name in Task}
         batch = k.load(self.job[Job.BATCH])
         rows = minimum(k.index(k.load(self.job[Job.ROWS]) - step * batch), k.index(batch))
         number = k.number(field[Task.NUMBER])
@@ -177,21 +164,21 @@ class _Worker:
             Argument.PER_TASK: number,
             Argument.PER_ROW: k.number(row),
         }
-        for place, scalar in enumerate((k.number(rows), k.number(row), number), MODE_WORDS):
+        for place, scalar in enumerate((k.number(rows), k.number(row), number)):
             k.store(notes[place], scalar)
         stride = k.load(self.job[Job.CLOCK_STRIDE])
         for call, turn in self._calls_in_order(first, stop):
             time = k.load(self.calls[call, Call.FIRST_TIME]) + turn * k.load(self.calls[call, Call.TIME_STEP])
-            k.store(notes[MODE_WORDS + SCALARS - 1], time)
-            start = self._read(self.calls[call, Call.FIRST_ARGUMENT])
-            for slot in k.range(self._read(self.calls[call, Call.ARGUMENTS])):
-                base = k.load(self.job[self._read(self.arguments[start + slot, Argument.BASE]) + Job.BASES])
+            k.store(notes[SCALARS - 1], time)
+            start = k.read(self.calls[call, Call.FIRST_ARGUMENT])
+            for slot in k.range(k.read(self.calls[call, Call.ARGUMENTS])):
+                base = k.load(self.job[k.read(self.arguments[start + slot, Argument.BASE]) + Job.BASES])
                 address = base + k.load(self.arguments[start + slot, Argument.OFFSET])
                 for name, counter in counters.items():
                     address = address + counter * k.load(self.arguments[start + slot, name])
-                k.store(notes[slot + MODE_WORDS + SCALARS], address)
+                k.store(notes[slot + SCALARS], address)
             with self._timed(k.index(stride * counters[Argument.PER_WORKER]) + call):
-                k.do("call", k.load(self.calls[call, Call.FUNCTION]), notes[MODE_WORDS])
+                k.call(k.load(self.calls[call, Call.FUNCTION]), k.address(notes[0]))
 
     def _calls_in_order(self, first: Index, stop: Index) -> Iterator[tuple[Index, Expr]]:
         """Each call, and how many turns of its loop over time are done."""
@@ -199,7 +186,7 @@ class _Worker:
         call, turn = k.variable(k.number(first)), k.variable(k.literal(0, "int64"))
         more = k.variable(call.get() < k.number(stop))
         with k.repeat_while(more):
-            yield (now := k.index(call.get(), 0, _BIG)), turn.get()
+            yield (now := k.index(call.get(), 0, BIG)), turn.get()
             call.set(call.get() + 1)
             times = k.load(self.calls[now, Call.TIMES])
             with k.when(times > 0):

@@ -8,7 +8,15 @@ from collections.abc import Callable
 
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.frame import Frame, part
-from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, copy_block, multiply, panel_width, transpose_block
+from adamas.kernels.cpu.tiles import (
+    MAX_TILE_ROWS,
+    Packed,
+    alone_or_not,
+    copy_block,
+    multiply,
+    panel_width,
+    transpose_block,
+)
 from adamas.kernels.index import Count, Index, ceil_div, round_up
 from adamas.kernels.language import Place
 
@@ -109,23 +117,44 @@ def _product(
             lambda s, c: right_copy.at(0, s, c),
         )
 
+    def multiply_copies(first: Index, count: Count) -> None:
+        copy_operands(first, count)
+        multiply(
+            f,
+            own_rows,
+            own_columns if columns > width else width,
+            [count],
+            left=lambda row, step: left_copy[(step, row) if left_transposed else (row, step)],
+            right=lambda column, step: right_copy.at(0, step, column),
+            result=lambda row, column: sums[row, column],
+            accumulate=accumulate,
+        )
+
+    def multiply_in_place(first: Index, count: Count) -> None:
+        """One row reads each number once, so a copy would only double its time."""
+        whole, rest = divmod(columns, width)
+        for own_width, bounds in [(width, (across, whole)), (rest, (across - whole, 1))][: 1 + bool(rest)]:
+            with f.inside(bounds):
+                multiply(
+                    f,
+                    1,
+                    own_width,
+                    [count],
+                    left=lambda row, step: left(row, first + step),
+                    right=lambda column, step: right(first + step, start + column),
+                    result=lambda row, column: sums[row, column],
+                    accumulate=accumulate,
+                )
+
     with f.inside((top, rows)):
         if accumulate:
             for row in f.range(room):
                 for at, lanes in f.vectors(width):
                     f.store(sums[row, at], f.literal(0, lanes=lanes))
-        for first, count in f.blocks(own_depth, deep):
-            copy_operands(first_step + first, count)
-            multiply(
-                f,
-                own_rows,
-                own_columns if columns > width else width,
-                [count],
-                left=lambda row, step: left_copy[(step, row) if left_transposed else (row, step)],
-                right=lambda column, step: right_copy.at(0, step, column),
-                result=lambda row, column: sums[row, column],
-                accumulate=accumulate,
-            )
+        for all_rows in alone_or_not(f, rows):
+            is_alone = all_rows == Index(1) and not right_transposed
+            for first, count in f.blocks(own_depth, deep):
+                (multiply_in_place if is_alone else multiply_copies)(first_step + first, count)
         for row in f.range(own_rows):
             for offset, column, lanes in f.vectors_from(start, width, columns):
                 at = ((top + row) * splits + split) * columns + column

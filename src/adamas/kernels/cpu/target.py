@@ -31,6 +31,8 @@ class CpuTarget(Target):
     chip: Chip
     threads: int
     guard_bytes: int = 0
+    lone_row: bool = False
+    """Whether products also get code for one row alone, which is worth compiling for inference."""
 
     def lower(self, value: Value, batch: int) -> Value:
         if value.op in ("matmul", "outer_sum"):
@@ -87,10 +89,8 @@ class CpuTarget(Target):
             )
         else:
             inputs, shape = (reshape(a, column(a)), reshape(b, column(b))), value.shape
-        flops = 2 * a.size * value.shape[-1]
-        return reshape(
-            Value(f"small_{value.op}", inputs, shape, "float32", window=_POINT, flops=flops), value.shape
-        )
+        attrs = {"window": _POINT, "flops": 2 * a.size * value.shape[-1], "lone_row": self.lone_row}
+        return reshape(Value(f"small_{value.op}", inputs, shape, "float32", **attrs), value.shape)
 
     def _large_product(self, value: Value, batch: int) -> Value:
         a, columns = value.inputs[0], value.shape[-1]
@@ -107,6 +107,7 @@ class CpuTarget(Target):
             **value.attrs,
             "block": block_shape(self.chip, rows, columns, ceil_div(self.threads, splits)),
             "splits": splits,
+            "lone_row": self.lone_row,
             "flops": 2 * a.size * columns,
         }
         if splits == 1:

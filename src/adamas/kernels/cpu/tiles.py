@@ -6,7 +6,7 @@ while the right one is *packed* as (panel, depth, column in the panel), to be re
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from adamas.kernels.cpu.chip import Chip
@@ -16,6 +16,7 @@ from adamas.kernels.language import Expr, Place, View
 
 MAX_TILE_ROWS = 8  # Each row's address takes an integer register.
 _UNROLLED_DEPTH = 9
+_LONE_VECTORS = 8  # As many sums as keep the multipliers busy.
 
 
 def panel_width(chip: Chip, columns: int) -> int:
@@ -70,6 +71,8 @@ def multiply(
     rows, columns = Index.of(rows), Index.of(columns)
     panel = panel_width(f.chip, columns.high)
     height = tile_rows(f.chip, panel, rows.high)
+    if rows == Index(1) and columns.is_constant:  # Alone, a row takes several panels at once.
+        panel *= _LONE_VECTORS * f.chip.lanes // panel
     unroll = math.prod(Index.of(count).high for count in depth) <= _UNROLLED_DEPTH
 
     def tile(first_row: Index, height: int, first_column: Index, width: int) -> None:
@@ -101,6 +104,20 @@ def multiply(
         tiles_of_panel(number * panel, panel)
     if columns.is_constant and (rest := columns.constant % panel):
         tiles_of_panel(columns - rest, rest)
+
+
+def alone_or_not(f: Frame, rows: Index) -> Iterator[Index]:
+    """`rows`. In inference, a lone row gets a branch of its own, where it is the constant 1.
+
+    That spares it the rest of a tile. Each of its sums has the same order, and so the same bits.
+    """
+    if not (f.anchor.attrs.get("lone_row") and rows.low <= 1 < rows.high):
+        yield rows
+        return
+    with f.when(f.number(rows) <= 1):
+        yield Index(1)
+    with f.when(f.number(rows) > 1):
+        yield rows
 
 
 def copy_block(

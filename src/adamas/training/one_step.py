@@ -1,0 +1,57 @@
+"""One step of a model over sequences, with its state in the caller's hands."""
+
+from typing import Any
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.nn.one_step import one_step
+from adamas.training.arrays import numeric, rows_of
+from adamas.training.ports import arrays_for, for_each, title
+from adamas.training.prediction import Predictor
+from adamas.training.state import State
+
+
+class OneStep:
+    def __init__(self, state: State) -> None:
+        network = one_step(state.network)
+        self._predictor = Predictor(state, network, "step")
+        self._inputs, self._outputs = network.inputs[:-1], network.outputs[:-1]
+        self._size = network.inputs[-1].value.size
+        self._is_plain = len(self._inputs) == len(self._outputs) == 1
+        self._predictor.prepare(if_small=False)
+
+    def first_state(self, rows: int | None) -> Array:
+        return np.zeros((self._size,) if rows is None else (rows, self._size), np.float32)
+
+    def __call__(self, x: Any, state: Any, out: Any) -> tuple[Any, Array]:
+        if self._is_plain and (both := self._predictor.quick((x, state), out)) is not None:
+            return both[0], both[1]
+        given = [*arrays_for("x", x, self._inputs), state]
+        outs = None if out is None else self._outs(out)
+        results = None if self._is_plain else self._predictor.quick(given, outs)
+        *y, following = results or self._predictor(self._checked(given[:-1], state), None, outs)
+        return y if len(y) > 1 else y[0], following
+
+    def _outs(self, out: Any) -> list[Any]:
+        if not isinstance(out, list | tuple) or len(out) != 2:
+            raise AdamasError("out must be a pair: room for the output, and room for the next state.")
+        return [*(for_each("out[0]", out[0], self._outputs) if len(self._outputs) > 1 else out[:1]), out[1]]
+
+    def _checked(self, x: list[Any], state: Any) -> list[Any]:
+        try:
+            found = [
+                rows_of(title("x", port, self._inputs), each, port.value.shape)
+                for port, each in zip(self._inputs, x, strict=True)
+            ]
+        except AdamasError as error:
+            raise AdamasError(f"{error} A step's inputs have no time axis.") from None
+        first = self.first_state(None if all(is_bare for _, is_bare in found) else len(found[0][0]))
+        state = first if state is None else numeric("state", state)
+        if state.shape != first.shape:
+            raise AdamasError(
+                f"For this x, state must have shape {first.shape}, but has {state.shape}. "
+                "Pass on the state that the last step gave, or None to begin."
+            )
+        return [*x, state]
