@@ -191,6 +191,24 @@ def test_a_file_past_the_size_limit_is_refused_unread(path, monkeypatch):
         ad.load(path)
 
 
+def test_a_file_with_bytes_to_spare_or_too_large_for_memory_is_refused_unread(path, monkeypatch):
+    monkeypatch.setattr(model_file, "_tensors", None)
+    monkeypatch.setattr("adamas.devices.base._ALWAYS_FITS", 0)
+    monkeypatch.setattr("adamas.devices.cpu.system.free_memory", lambda: 100)
+    with pytest.raises(ad.AdamasError, match="reading it needs"):
+        ad.load(path)
+    os.truncate(path, 10**6)
+    with pytest.raises(ad.AdamasError, match="it has 1,000,000 bytes, but describes"):
+        ad.load(path)
+
+
+def test_a_history_of_countless_empty_entries_is_refused(tmp_path):
+    path = shutil.copy(RELEASED / "checkpoint-v2.safetensors", tmp_path)
+    rewrite(path, lambda meta, net, tensors: tensors.update({"/history/loss": np.empty((2**40, 0, 0))}))
+    with pytest.raises(ad.AdamasError, match="empty entries"):
+        ad.load(path)
+
+
 def test_other_files_are_told_apart(tmp_path):
     (tmp_path / "zip").write_bytes(b"PK\x03\x04" + bytes(100))
     safetensors.numpy.save_file({"a": np.ones(2)}, tmp_path / "foreign")

@@ -130,6 +130,15 @@ def test_an_index_out_of_range_is_refused_with_its_row(index, shown):
             call(rows)
 
 
+def test_indices_that_are_too_many_to_check_are_refused(monkeypatch):
+    monkeypatch.setattr("adamas.devices.cpu.system.free_memory", lambda: 10**9)
+    x = many = ad.Input((1,))
+    for _ in range(10):
+        many = ad.ops.concatenate([many] * 8, 1)
+    with pytest.raises(ad.AdamasError, match="Checking one row's indices needs"):
+        ad.Model(x, ad.Embedding(2, 1)(many[:, :1]), device="cpu").predict([[0]])
+
+
 def bag(sparse):
     first, second, table = ad.Input((3,)), ad.Input(()), ad.Embedding(50, 6, sparse_updates=sparse)
     y = ad.Dense(1)(ad.GlobalAveragePooling1D()(table(first)) * (1 + table(second)))

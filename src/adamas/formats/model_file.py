@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -107,13 +107,15 @@ def write(given: str | os.PathLike[str], contents: Contents) -> None:
         ) from None
 
 
-def read(given: str | os.PathLike[str]) -> Contents:
+def read(given: str | os.PathLike[str], require: Callable[[int], None]) -> Contents:
+    """`require` gets the bytes of memory that reading will take, and may refuse."""
     path = _path(given)
     try:
         if not path.is_file():
             raise AdamasError("it is not a file." if path.exists() else "there is no such file.")
         with path.open("rb") as file:
             metadata = _metadata(file)
+            require(2 * file.seek(0, os.SEEK_END))
             file.seek(0)
             tensors = _tensors(file.read())
         if checksum(metadata.get("model"), tensors) != metadata.get("sha256"):
@@ -165,6 +167,8 @@ def _metadata(file: BinaryIO) -> dict[str, Any]:
     ends = (max(list_of(tensor, "data_offsets", int, 2), default=0) for tensor in header.values())
     if size < (expected := 8 + header_size + max(ends, default=0)):
         raise AdamasError(f"it is truncated: it has {size:,} of its {expected:,} bytes.")
+    if size > expected:
+        raise AdamasError(f"it was altered or damaged: it has {size:,} bytes, but describes {expected:,}.")
     for name, tensor in header.items():
         if tensor.get("dtype") not in (("F32", "F64") if name.startswith(_TRAINING) else ("F32",)):
             raise AdamasError("it was altered: its tensors are not all float32.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adamas.devices.base import Array
+from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
 from adamas.formats import model_file
 from adamas.formats.model_file import Contents, Training
@@ -109,7 +109,7 @@ def _unpacked(array: Array) -> Array | float:
 
 def read(path: str | os.PathLike[str]) -> tuple[Contents, Saved | None]:
     """Any model file, and its training state if it is a checkpoint."""
-    contents = model_file.read(path)
+    contents = model_file.read(path, lambda size: require_on_host(size, "reading it", "Free some memory."))
     try:
         return contents, _saved(contents.network, contents.training) if contents.training else None
     except AdamasError as error:
@@ -140,19 +140,30 @@ def _saved(network: Network, training: Training) -> Saved:
     history = {}
     for name in list_of(record, "history", str, MAX_ENTRIES):
         values = take(f"history/{name}", (1, 3, 4))
+        if len(values) > values.size:  # Any number of empty entries would fit in no bytes at all.
+            raise AdamasError(f"the history of {name[:60]!r} has empty entries.")
         history[name] = values.tolist() if values.ndim == 1 else list(values)
-    callbacks = []
-    for place, plain in enumerate(list_of(record, "callbacks", dict, MAX_ENTRIES)):
-        if not all(isinstance(value, _PLAIN) for value in plain.values()):
-            raise AdamasError(f"the state of callback {place} holds more than numbers and text.")
-        own = [name for name in sorted(tensors) if name.startswith(f"callbacks/{place}/")]
-        callbacks.append(plain | {name.split("/", 2)[2]: _unpacked(tensors.pop(name)) for name in own})
+    callbacks = _callbacks(record, tensors)
     if tensors:
         raise AdamasError(f"nothing refers to the tensor {min(tensors)[:60]!r}.")
     if not isinstance(is_stopped := record.get("stopped"), bool):
         raise AdamasError("stopped must be true or false.")
     settings = {name: label(record["settings"], name) for name in field(record, "settings", dict)}
     return Saved(optimizer, moments, progress, Run(settings, history, callbacks, is_stopped))
+
+
+def _callbacks(record: dict[str, Any], tensors: dict[str, Array]) -> list[dict[str, Any]]:
+    """Each one's state, with its arrays taken out of `tensors`."""
+    states = {}
+    for place, plain in enumerate(list_of(record, "callbacks", dict, MAX_ENTRIES)):
+        if not all(isinstance(value, _PLAIN) for value in plain.values()):
+            raise AdamasError(f"the state of callback {place} holds more than numbers and text.")
+        states[str(place)] = dict(plain)
+    for name in sorted(tensors):
+        match name.split("/", 2):
+            case ["callbacks", number, key] if number in states:
+                states[number][key] = _unpacked(tensors.pop(name))
+    return list(states.values())
 
 
 def _moments(network: Network, optimizer: Optimizer, tensors: dict[str, Array]) -> dict[str, Array]:

@@ -2,21 +2,29 @@
 
 import numpy as np
 
-from adamas.devices.base import Array
+from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
 from adamas.graph.interpreter import interpret
+from adamas.graph.value import Value
+from adamas.graph.walk import topological
 from adamas.nn.network import Network
 from adamas.training.steps import name_of
 
 _CHECKED_AT_ONCE = 1 << 16
 
 
+def _room_for_a_row(indices: Value) -> int:
+    """The elements that the interpreter makes on the way to one row's indices, which must fit in memory."""
+    size = sum(value.size for value in topological([indices]))
+    require_on_host(3 * 8 * size, "Checking one row's indices", "Look up fewer.")
+    return size
+
+
 def check_indices(network: Network, x: tuple[Array, ...]) -> None:
     """Indices are only ever the inputs' own elements, moved about, so the interpreter finds them exactly."""
     named = {name_of(port.value): array for port, array in zip(network.inputs, x, strict=True)}
-    step = max(_CHECKED_AT_ONCE // max(port.value.size for port in network.inputs), 1)
     for table, indices in (embedding.inputs for embedding in network.embeddings):
-        length = table.shape[0]
+        length, step = table.shape[0], max(_CHECKED_AT_ONCE // _room_for_a_row(indices), 1)
         for start in range(0, len(x[0]), step):
             block = {name: array[start : start + step] for name, array in named.items()}
             (found,) = interpret([indices], block, min(step, len(x[0]) - start))
@@ -35,6 +43,8 @@ def index_limits(network: Network) -> list[Array | None]:
     """For each element of each input's row, the length of the shortest table that it indexes, or else 0."""
     if not network.embeddings:
         return [None] * len(network.inputs)
+    for embedding in network.embeddings:
+        _room_for_a_row(embedding.inputs[1])
     ends = np.cumsum([port.value.size for port in network.inputs])
     places = {
         name_of(port.value): np.arange(end - port.value.size, end).reshape(1, *port.value.shape[1:])

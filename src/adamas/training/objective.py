@@ -1,5 +1,6 @@
 """Each output's loss and metrics: choosing them, and writing them in ops."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -62,7 +63,7 @@ class Objective:
         self.mean_names = (*self.loss_names, *(name for name, m in self.metrics.items() if m.of_elements))
         self.names = (*self.loss_names, *(name for head in self.heads for name in head.metrics))
         keys = [*self.names, *(f"val_{name}" for name in self.names)]
-        if twice := [key for key in keys if keys.count(key) > 1]:
+        if twice := [key for key, count in Counter(keys).items() if count > 1]:
             raise AdamasError(f"Two results would both be called {twice[0]!r}. Give an output another name.")
 
     def scores(self, form: Form) -> Scores:
