@@ -32,7 +32,7 @@ def test_links_between_pages_lead_somewhere():
 
 def test_every_public_name_is_in_the_docs():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    methods = [name for name in dir(ad.Sequential) if not name.startswith("_")]
+    methods = [name for name in dir(ad.Sequential) if name[0] != "_" and hasattr(ad.Sequential, name)]
     assert [
         name for name in (*ad.__all__, *ad.ops.__all__, *methods) if not re.search(rf"[`.]{name}\b", text)
     ] == []

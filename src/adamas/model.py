@@ -13,8 +13,9 @@ from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.nn import optimizers
-from adamas.nn.arguments import refuse_unknown, strict, whole
+from adamas.nn.arguments import flag, refuse_unknown, strict, whole
 from adamas.nn.assembly import Built, Ports, assemble, stack
+from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
@@ -47,6 +48,7 @@ NegativeWeights = Literal["signed", "absolute", "drop"]
 
 
 @strict
+@with_keras_hints
 class Model:
     """The layers between some inputs and outputs, with their weights, on a device.
 
@@ -131,7 +133,7 @@ class Model:
         data = classes.weighted(data, class_weight)
         evaluation = None if held_out is None else inference.Evaluation(state, held_out)
         stepper = self._stepper(_optimizer(optimizer, usual), data, batch_size)
-        course = Course(stepper, data, evaluation, bool(shuffle), hooks)
+        course = Course(stepper, data, evaluation, flag("shuffle", shuffle), hooks)
         if checkpoints:
             checkpoints.agree(course)
         return Fit(self, course, checkpoints, reporter(verbose, epochs, len(data))).run(epochs)
@@ -290,10 +292,12 @@ class Model:
     def learning_rate(self, rate: float) -> None:
         self._state.set_learning_rate(rate)
 
+    @strict
     def freeze(self, layers: Layers) -> None:
         """Make training leave these layers alone. Each is a layer's object or its name."""
         self._state.set_frozen(self._layer_names(layers), True)
 
+    @strict
     def unfreeze(self, layers: Layers) -> None:
         """Let training change these layers again."""
         self._state.set_frozen(self._layer_names(layers), False)
@@ -302,6 +306,7 @@ class Model:
         """Copies of the weights, in Keras's order and layouts."""
         return self._state.get_weights()
 
+    @strict
     def set_weights(self, weights: Sequence[ArrayLike]) -> None:
         """Replace every weight, or none if any is misshapen or not finite."""
         self._state.set_weights(weights)
@@ -320,6 +325,7 @@ class Model:
         """The name of the device that holds the model."""
         return self._state.device.name
 
+    @strict
     def to(self, device: str) -> Self:
         """Move the model, with its training state, and return it."""
         self._hold(storage.move(self._state, open_device(device)))
@@ -374,6 +380,7 @@ class Sequential(Model):
         self._start(stack(layers), seed, device)
 
 
+@strict
 def load(filepath: File, device: str = "auto") -> Model:
     """Read a model that `save` wrote. Nothing in the file is executed."""
     model = Model.__new__(Model)

@@ -3,7 +3,7 @@ import pytest
 
 from adamas import AdamasError, ops
 from adamas.graph import primitives
-from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
+from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, parameter
 
@@ -23,6 +23,8 @@ X = parameter("x", (ROWS, 3, 4))
         (lambda x: ops.clip(x, -0.2, 0.4), lambda x: x.clip(-0.2, 0.4)),
         (lambda x: x[:, -1, None, 3:0:-2], lambda x: x[:, -1, None, 3:0:-2]),
         (lambda x: x[..., 1:99], lambda x: x[..., 1:]),
+        (lambda x: x[:, 1 :: 10**30, :: -(10**30)], lambda x: x[:, 1:2, 3:]),
+        (lambda x: ops.softmax(x, axis=1), lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True)),
         (lambda x: ops.transpose(x), lambda x: x.swapaxes(1, 2)),
         (lambda x: ops.reshape(x, (-1, -1, 2)), lambda x: x.reshape(2, 6, 2)),
         (lambda x: ops.concatenate([x, -x], 1), lambda x: np.concatenate([x, -x], 1)),
@@ -35,7 +37,8 @@ X = parameter("x", (ROWS, 3, 4))
 )
 def test_ops_mean_what_numpys_do(ours, numpys):
     x = np.random.default_rng(0).standard_normal((2, 3, 4))
-    np.testing.assert_allclose(interpret([ours(X)], {"x": x}, 2)[0], numpys(x), strict=False, rtol=1e-12)
+    (result,) = interpret(expand([ours(X)], training=False), {"x": x}, 2)
+    np.testing.assert_allclose(result, numpys(x), strict=False, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +57,10 @@ def test_ops_mean_what_numpys_do(ours, numpys):
         (lambda: X[:, ::0], "not 0"),
         (lambda: X[:, 0, 0, 0], "does not fit"),
         (lambda: X[:, [0, 1]], "indexed with whole numbers"),
+        (lambda: X[np.ones(2) :], "takes whole numbers"),
+        (lambda: X**np.nan, "finite Python number"),
+        (lambda: ops.concatenate([X, X]), "the rows of a batch"),
+        (lambda: ops.softmax(X, 0), "the rows of a batch"),
         (lambda: list(X), "cannot be unpacked"),
         (lambda: ops.transpose(X, (1, 0, 2)), "the rows first"),
         (lambda: ops.pad(X, [(1, 0), (0, 0), (0, 0)]), "the rows of a batch"),

@@ -47,6 +47,14 @@ def masked_stack(lib, x):
     return lib.LSTM(3)(sequence, mask=x > 0)
 
 
+def two_masks(merge):
+    def network(lib, x):
+        both = [lib.Embedding(9, 4, mask_zero=True)(tokens) for tokens in (x[:, 2:], x[:, :-2])]
+        return lib.GRU(3)(getattr(lib, merge)()(both))
+
+    return TOKENS, network
+
+
 def both_ways(cell, shape=TOKENS, merge_mode="concat", **options):
     def network(lib, x):
         x = lib.Embedding(9, 4, mask_zero=True)(x) if shape == TOKENS else x
@@ -95,6 +103,7 @@ NETWORKS = {
     "states handed on": (SERIES, encoder_decoder),
     "masked mean": chain(TOKENS, MASKED, ("Dense", 3), ("BatchNormalization",), ("GlobalAveragePooling1D",)),
     "masked stack": (TOKENS, masked_stack),
+    **{f"{merge} of two masks": two_masks(merge) for merge in ("Add", "Multiply", "Concatenate")},
     "masked bidirectional lstm": both_ways("LSTM"),
     "bidirectional gru, summed": both_ways("GRU", SERIES, "sum", return_sequences=True),
 }

@@ -106,6 +106,37 @@ def test_a_layer_that_is_not_trainable_is_frozen_until_it_is_thawed(tmp_path):
     assert len(model.gradients([1, 2], [1, 2], loss="mse")[1]) == 4
 
 
+class Block(ad.Layer):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.norm = ad.BatchNormalization()
+
+    def build(self, x, scope):
+        return x + Gated(2)(self.norm(x))
+
+
+def test_freezing_a_layer_freezes_those_that_it_calls(tmp_path):
+    ad.Sequential([ad.Input((2,)), Block(trainable=False), ad.Dense(2)]).save(tmp_path / "model")
+    model, x = ad.load(tmp_path / "model"), np.eye(2)
+    before = model.get_weights()
+    model.fit(x, -x, loss="mse", verbose=False)
+    assert list(map(np.array_equal, before, model.get_weights())) == [True] * 8 + [False] * 2
+    model.unfreeze("block")
+    assert len(model.gradients(x, x, loss="mse")[1]) == 7
+    model.freeze("gated")
+    assert len(model.gradients(x, x, loss="mse")[1]) == 4
+
+
+def test_a_member_of_kerass_models_is_missing_and_says_what_to_use():
+    model = ad.Sequential([ad.Input((1,))])
+    assert not hasattr(model, "compile")
+    assert "compile" not in dir(model)
+    with pytest.raises(ad.AdamasError, match="metrics= to fit"):
+        model.compile(loss="mse")
+    with pytest.raises(ad.AdamasError, match="Use freeze"):
+        model.trainable = False
+
+
 A, B, STEPS = ad.Input((3,), name="a"), ad.Input((4,)), ad.Input((5, 2))
 SHARED = ad.Dense(2)
 
@@ -140,12 +171,25 @@ def layer(build):
         (lambda: ad.RandomTranslation(2, 0), "height_factor must be a number from -1 to 1"),
         (lambda: ad.BatchNormalization(axis=1)(STEPS), "axis must be -1"),
         (lambda: ad.Embedding(3, 2, np.ones((2, 3))), r"shape \(2, 3\), but its weight has shape \(3, 2\)"),
-        (lambda: ad.Model(A, ad.Embedding(3, 2)(A * 2)), "must come from an Input"),
+        (lambda: ad.Model(A, ad.Embedding(3, 2)(A * 2)), "op multiply, but they must come from an Input"),
         (lambda: ad.Embedding(2**24 + 1, 1)(A), "past the limit"),
         (lambda: ad.Add()(A), "called on a list"),
         (lambda: ad.Dense(1)([A, B]), "called on one value"),
         (lambda: ad.Dense(1)(np.ones((2, 3))), "call predict"),
-        (lambda: ad.Dropout(0.5)(A, training=True), "does not support the argument training"),
+        (lambda: ad.Dropout(0.5)(A, training=True), "Dropout does not support the argument training"),
+        (lambda: ad.Add()(A, A), "Add takes 2 positional"),
+        (lambda: Block(width=3), "Block does not support the argument width"),
+        (lambda: setattr(Block(), "trainable", False), "Use model.freeze"),
+        (lambda: setattr(SHARED, "units", 3), "units of a Dense cannot be set"),
+        (lambda: setattr(ad.Adam(), "learning_rate", 1), "Set model.learning_rate"),
+        (lambda: ad.Dense(2, "relu", "he_normal"), "use_bias must be True or False"),
+        (lambda: ad.LSTM(2, return_sequences="False"), "return_sequences must be True or False"),
+        (lambda: ad.EarlyStopping(restore_best_weights="no"), "must be True or False"),
+        (lambda: ad.GlobalMaxPooling1D("channels_last"), "positional"),
+        (lambda: ad.RandomTranslation(0.1, 0.1, "constant", "nearest", 42), "positional"),
+        (lambda: ad.Model(A, ad.Dense(1, kernel_initializer=np.ones)(A)), "a shape and a NumPy Generator"),
+        (lambda: ad.load("model.safetensors", custom_objects={}), "needs no code"),
+        (lambda: type("Own", (ad.Layer,), {"call": print, "build": lambda self, shape: 0}), "method `call`"),
         (lambda: ad.Model(A, ad.Concatenate()([A, B])), r"Input of shape \(rows, 4\), which is not among"),
         (lambda: ad.Model([A, B], B), "No output depends on the Input a"),
         (lambda: ad.Model([A, A], A), "stands twice"),

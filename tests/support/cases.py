@@ -166,7 +166,7 @@ CASES = [
         lambda x, w: ops.transpose(x, (0, 2, 1, 3)) @ ops.transpose(w),
         ((ROWS, 3, 5, 12), (7, 12)),
     ),
-    Case("concatenate", lambda a, b: ops.concatenate([a, b * 2, a]) + 1, ((ROWS, 2, 12), (ROWS, 2, 20))),
+    Case("concatenate", lambda a, b: ops.concatenate([a, b * 2, a], -1) + 1, ((ROWS, 2, 12), (ROWS, 2, 20))),
     Case("many odd parts", lambda a, b: ops.concatenate([a, b] * 5, 1), ((ROWS, 1, 3), (ROWS, 2, 3))),
     Case("pad", lambda x: ops.pad(x, [(0, 0), (2, 0), (1, 3), (4, 8)]) + 1, ((ROWS, 2, 3, 12),)),
     Case(

@@ -67,7 +67,7 @@ def test_class_weights_train_like_sample_weights_but_leave_metrics_and_validatio
     (x, y), by_class, by_row = points(), classifier(), classifier()
     own = np.linspace(1, 2, 50)
     options = {"metrics": ["accuracy"], "validation": (x, y), "verbose": False}
-    first = by_class.fit(x, y, class_weight={0: 4, np.int64(2): 0.5}, sample_weight=own, **options)
+    first = by_class.fit(x, y, class_weight={0.0: 4, np.int64(2): 0.5}, sample_weight=own, **options)
     second = by_row.fit(x, y, sample_weight=own * np.array([4, 1, 0.5])[y], **options)
     assert same_weights(by_class, by_row)
     assert (first["loss"], first["val_loss"]) == (second["loss"], second["val_loss"])
@@ -103,6 +103,9 @@ def test_label_smoothing_is_keras_s_and_belongs_to_the_loss(keras, kind):
         ({"validation_split": 0.2}, "It is called validation"),
         ({"class_weight": "balanced"}, "must be a dictionary"),
         ({"class_weight": {3: 1}}, "the key 3, but labels are 0 to 2"),
+        ({"class_weight": {0.5: 1}}, "the key 0.5"),
+        ({"shuffle": "False"}, "shuffle must be True or False"),
+        ({"sample_weight": {"dense": [1]}}, "holds dict"),
         ({"class_weight": {"0": 1}}, "the key '0'"),
         ({"class_weight": {0: -1}}, r"class_weight\[0\] must be"),
         ({"class_weight": dict.fromkeys(range(3), 0)}, "nothing to train on"),

@@ -46,6 +46,7 @@ def to_json(network: Network) -> dict[str, Any]:
                 "weights": [numbers[weight.value] - len(network.inputs) for weight in layer.weights],
                 "frozen": layer.name in network.frozen,
             }
+            | ({"within": layer.within} if layer.within else {})
             for layer in network.layers
         ],
     }
@@ -89,6 +90,7 @@ def from_json(record: object) -> Network:
             label(layer, "kind"),
             _pick(values, field(layer, "output", int)),
             tuple(_pick(weights, n) for n in list_of(layer, "weights", int, MAX_ENTRIES)),
+            optional(layer, "within", str),
         )
         for layer in records
     )

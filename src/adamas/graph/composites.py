@@ -122,4 +122,4 @@ def _separated(value: Value) -> Value:
         (x[..., n * channels : (n + 1) * channels], kernel[..., n * filters : (n + 1) * filters])
         for n in range(groups)
     )
-    return views.concatenate([windows.conv(*part, value.attrs["window"]) for part in parts])
+    return views.concatenate([windows.conv(*part, value.attrs["window"]) for part in parts], -1)

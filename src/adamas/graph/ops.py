@@ -20,7 +20,7 @@ from adamas.graph.value import (
     elementwise,
     whole_numbers,
 )
-from adamas.graph.views import concatenate, pad, transpose
+from adamas.graph.views import concatenate, own_axis, pad, transpose
 
 __all__ = [
     "abs",
@@ -148,9 +148,13 @@ def softplus(x: Value) -> Value:
     return elementwise("softplus", x)
 
 
-def softmax(x: Value) -> Value:
-    """`exp(x) / sum(exp(x))` over the last axis."""
+def softmax(x: Value, axis: int = -1) -> Value:
+    """`exp(x) / sum(exp(x))` along `axis`."""
     x = as_float(x)
+    last = len(x.shape) - 1
+    if axis != -1 and (own := own_axis(x, axis, "take a softmax over")) != last:
+        swapped = [{own: last, last: own}.get(a, a) for a in range(last + 1)]
+        return transpose(softmax(transpose(x, swapped)), swapped)
     if not x.shape or x.shape[-1] < 2:
         raise AdamasError(
             f"A softmax over one output, as in shape {describe(x.shape)}, is always 1. For two classes use "
@@ -159,14 +163,14 @@ def softmax(x: Value) -> Value:
     return Value("softmax", (x,), x.shape, "float32")
 
 
-def maximum(a: Operand, b: Operand) -> Value:
+def maximum(x1: Operand, x2: Operand) -> Value:
     """The larger of each pair, or NaN if either is NaN. A tie shares the gradient equally."""
-    return elementwise("maximum", a, b)
+    return elementwise("maximum", x1, x2)
 
 
-def minimum(a: Operand, b: Operand) -> Value:
+def minimum(x1: Operand, x2: Operand) -> Value:
     """The smaller of each pair, or NaN if either is NaN. A tie shares the gradient equally."""
-    return elementwise("minimum", a, b)
+    return elementwise("minimum", x1, x2)
 
 
 def clip(x: Value, x_min: Operand, x_max: Operand) -> Value:
@@ -174,14 +178,14 @@ def clip(x: Value, x_min: Operand, x_max: Operand) -> Value:
     return minimum(maximum(x, x_min), x_max)
 
 
-def equal(a: Operand, b: Operand) -> Value:
+def equal(x1: Operand, x2: Operand) -> Value:
     """Whether each pair is equal. The other comparisons are the operators `<`, `<=`, `>` and `>=`."""
-    return elementwise("equal", a, b)
+    return elementwise("equal", x1, x2)
 
 
-def where(condition: Value, a: Operand, b: Operand) -> Value:
-    """`a` where the condition holds, and `b` elsewhere."""
-    return elementwise("where", condition, a, b)
+def where(condition: Value, x1: Operand, x2: Operand) -> Value:
+    """`x1` where the condition holds, and `x2` elsewhere."""
+    return elementwise("where", condition, x1, x2)
 
 
 def stop_gradient(x: Value) -> Value:

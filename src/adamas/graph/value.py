@@ -78,7 +78,7 @@ class Value:
         self.dtype = dtype
         self.attrs: Mapping[str, Any] = attrs
         if len(shape) > MAX_RANK or (self.size > MAX_SIZE and self.size is not UNKNOWN):
-            gigabytes = 4 * int(self.size) / 1e9
+            gigabytes = 4 * min(int(self.size), 10**300) / 1e9
             raise AdamasError(
                 f"An array of shape {describe(shape)} ({gigabytes:,.1f} GB) is past the limits of "
                 f"{MAX_RANK} axes and {MAX_SIZE:,} elements in a weight or a row."
@@ -173,8 +173,8 @@ class Value:
         return elementwise("where", self, 1, other) > 0
 
     def __pow__(self, exponent: float) -> Value:
-        if not isinstance(exponent, Real):
-            raise AdamasError(f"An exponent must be a Python number, but is {exponent!r}.")
+        if not isinstance(exponent, Real) or not abs(exponent) < 2**63:
+            raise AdamasError(f"An exponent must be a finite Python number, but is {exponent!r}.")
         if float(exponent) == 0.5:
             return elementwise("sqrt", self)
         if exponent == 0:

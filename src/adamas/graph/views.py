@@ -54,6 +54,8 @@ def sliced(x: Value, axis: int, part: Part) -> Value:
     if places == range(x.shape[axis]):
         return x
     length = len(places)
+    step = max(-int(UNKNOWN), min(step, int(UNKNOWN)))  # A longer one takes the same single place.
+    places = range(x.shape[axis])[start:stop:step]
     if x.shape[axis] is not UNKNOWN:
         part = (places[0], places.stop if places.stop >= 0 else None, int(step))
     elif length != len(range(2 * int(UNKNOWN))[start:stop:step]):
@@ -70,7 +72,10 @@ def subscript(x: Value, key: object) -> Value:
     """NumPy's basic indexing."""
     keys: list[Any] = list(key) if isinstance(key, tuple) else [key]
     if not all(k is None or k is ... or isinstance(k, slice) or whole_numbers([k]) for k in keys):
-        raise AdamasError("A value is indexed with whole numbers, slices, ... and None..")
+        raise AdamasError("A value is indexed with whole numbers, slices, `...` and None.")
+    ends = (end for k in keys if isinstance(k, slice) for end in (k.start, k.stop, k.step))
+    if not whole_numbers(end for end in ends if end is not None):
+        raise AdamasError(f"A slice takes whole numbers, but the index is {key}.")
     spare = len(x.shape) - sum(k is not None and k is not ... for k in keys)
     if spare < 0 or keys.count(...) > 1:
         raise AdamasError(f"The index {key} does not fit the shape {describe(x.shape)}.")
@@ -114,7 +119,7 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     )
 
 
-def concatenate(xs: Sequence[Value], axis: int = -1) -> Value:
+def concatenate(xs: Sequence[Value], axis: int = 0) -> Value:
     """The values side by side along `axis`."""
     if not isinstance(xs, list | tuple) or not xs:
         raise AdamasError(f"concatenate takes a list of values, but got {xs!r}.")

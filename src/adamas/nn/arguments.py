@@ -4,8 +4,11 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import FrozenInstanceError
 from numbers import Real
 from typing import Any, TypeVar, cast
+
+import numpy as np
 
 from adamas.errors import AdamasError
 from adamas.graph.value import whole_numbers
@@ -19,25 +22,44 @@ _KERAS_DEFAULTS: Mapping[str, object] = {
     "data_format": "channels_last",
     "distributed": False,
     "dtype": "float32",
+    "ema_momentum": 0.99,
     "initial_epoch": 0,
-    "stateful": False,
-    "unroll": False,
+    "moving_mean_initializer": "zeros",
+    "moving_variance_initializer": "ones",
+    "negative_slope": 0,
+    "overwrite": True,
+    "renorm": False,
+    "return_dict": True,
     "save_freq": "epoch",
     "save_weights_only": False,
+    "stateful": False,
+    "synchronized": False,
+    "threshold": 0,
+    "unroll": False,
+    "use_cudnn": "auto",
     "use_ema": False,
     "validation_split": 0,
+    "zero_output_for_mask": False,
 }
 _HINTS = {
+    "custom_objects": " A model file needs no code.",
     "data_format": " Images are always channels-last.",
     "input_length": " The Input's shape gives the length.",
     "initial_epoch": " Use checkpoint= with resume=True.",
     "input_dim": " Start the list of layers with Input(shape).",
     "input_shape": " Start the list of layers with Input(shape).",
+    "kernel_regularizer": " Give the optimizer weight_decay.",
     "lr": " It is called learning_rate.",
     "seed": " Give the seed to the model.",
+    "training": " Layers train in fit, and not in predict or evaluate.",
     "validation_data": " It is called validation.",
     "validation_split": " It is called validation.",
     "weighted_metrics": " All metrics are weighted by sample_weight.",
+    "weights": " Pass the array as the layer's initializer.",
+}
+_INSTEAD_OF_SETTING = {
+    "learning_rate": "Set model.learning_rate.",
+    "trainable": "Use model.freeze and model.unfreeze.",
 }
 
 
@@ -48,19 +70,23 @@ def strict(callee: Function) -> Function:
     signature = inspect.signature(function)
     known = [name for name in signature.parameters if name != "self"]
 
+    def title(args: tuple[Any, ...]) -> str:
+        return type(args[0]).__name__ if function.__name__.startswith("__") else callee.__name__
+
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         if kwargs:
-            refuse_unknown(callee.__name__, {name: kwargs.pop(name) for name in kwargs.keys() - known}, known)
+            refuse_unknown(title(args), {name: kwargs.pop(name) for name in kwargs.keys() - known}, known)
         try:
             return function(*args, **kwargs)
         except TypeError as error:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
-            raise AdamasError(f"{callee.__name__}{str(error).partition('()')[2]}.") from None
+            raise AdamasError(f"{title(args)}{str(error).partition('()')[2]}.") from None
 
     if is_class:
         callee.__init__ = checked  # type: ignore[method-assign]
+        callee.__setattr__ = _explained(callee.__setattr__)  # type: ignore[method-assign]
     return callee if is_class else cast(Function, checked)
 
 
@@ -72,6 +98,26 @@ def refuse_unknown(callee: str, unknown: Mapping[str, object], known: Sequence[s
                 f"{callee} does not support the argument {name}.{_HINTS.get(name, '')} "
                 f"Its arguments are {', '.join(known)}."
             )
+
+
+def _explained(assign: Any) -> Any:
+    """A frozen dataclass's `__setattr__`, which then says what to do instead. Any other is left as it is."""
+
+    def explained(self: object, name: str, value: object) -> None:
+        try:
+            assign(self, name, value)
+        except FrozenInstanceError:
+            instead = _INSTEAD_OF_SETTING.get(name, "Make another.")
+            raise AdamasError(f"The {name} of a {type(self).__name__} cannot be set. {instead}") from None
+
+    return explained if inspect.isfunction(assign) else assign
+
+
+def flag(name: str, value: Any) -> bool:
+    """Text, or an argument in the wrong place, would otherwise count as true."""
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise AdamasError(f"{name} must be True or False, but is {value!r}.")
+    return bool(value)
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:

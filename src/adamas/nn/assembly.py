@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from adamas.errors import AdamasError
@@ -78,6 +78,11 @@ def assemble(inputs: Ports, outputs: Ports) -> Built:
     def stem(value: Value) -> str:
         return names[value.attrs["scope"]._key] if value.op == "call" else "output"
 
+    def record(call: Value) -> LayerRecord:
+        scope: Scope = call.attrs["scope"]
+        name, within = names[scope._key], names.get(scope._outer._key) if scope._outer else None
+        return LayerRecord(name, type(scope._layer).__name__, plain[call], tuple(weights[scope._key]), within)
+
     input_names = _distinct("inputs", [(key or value.attrs["title"], "input") for key, value in sources])
     output_names = _distinct("outputs", [(key, stem(value)) for key, value in results])
     network = Network(
@@ -87,15 +92,10 @@ def assemble(inputs: Ports, outputs: Ports) -> Built:
             for name, value in zip(output_names, ends, strict=True)
         ),
         tuple(weight for own in weights.values() for weight in own),
-        tuple(
-            LayerRecord(
-                names[key], type(call.attrs["scope"]._layer).__name__, plain[call], tuple(weights[key])
-            )
-            for key, own in calls.items()
-            for call in own
-        ),
-        frozenset(names[scope._key] for scope in scopes if not scope._layer.trainable),
+        tuple(record(call) for own in calls.values() for call in own),
     )
+    frozen = network.with_parts(names[scope._key] for scope in scopes if not scope._layer.trainable)
+    network = replace(network, frozen=frozen)
     layers = tuple(scope._layer for scope in scopes)
     return Built(network, initializers, dict(zip(map(id, layers), names.values(), strict=True)), layers)
 

@@ -1,7 +1,7 @@
 """Layers that move each image at random in training, inside the step's own plan."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import final
 
 from adamas.errors import AdamasError
@@ -64,7 +64,7 @@ class RandomTranslation(Layer):
     width_factor: float | Sequence[float]
     fill_mode: str = "reflect"
     interpolation: str = "bilinear"
-    fill_value: float = 0.0
+    fill_value: float = field(default=0.0, kw_only=True)
 
     def _check(self) -> None:
         self._range("height_factor")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,12 +69,21 @@ _INITIALIZERS: dict[str, Initializer] = {
 def initializer(start: Start, shape: Shape | None = None) -> Initializer:
     """Given the weight's `shape`, an array that does not fit it is refused at once."""
     if callable(start):
-        function = start
-        return lambda shape, random: _fitted(function(shape, random), shape)
+        return partial(_drawn, start)
     if isinstance(start, str) or start is None:
         return one_of("initializer", start, _INITIALIZERS, ["a number", "an array", "a function"])
     values = _fitted(start, shape)
     return lambda *_: values
+
+
+def _drawn(function: Initializer, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
+    try:
+        values = function(shape, random)
+    except TypeError as error:
+        raise AdamasError(
+            f"An initializer failed: {error}. It is called with a shape and a NumPy Generator."
+        ) from error
+    return _fitted(values, shape)
 
 
 def _fitted(given: object, shape: Shape | None) -> NDArray[Any]:

@@ -4,11 +4,12 @@ A call builds the layer's ops at once, and wraps each result in a `call` node. T
 its weights and the result's mask until `assemble` makes a network of them. A layer object holds no state.
 """
 
+import inspect
 import itertools
 import operator
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import reduce
 from typing import Any, ClassVar, Self
 
@@ -28,7 +29,7 @@ from adamas.graph.value import (
     whole_numbers,
 )
 from adamas.graph.walk import topological
-from adamas.nn.arguments import strict
+from adamas.nn.arguments import flag, strict
 from adamas.nn.initializers import Initializer, Start, initializer
 from adamas.nn.network import Role
 from adamas.nn.tracing import trace
@@ -56,7 +57,8 @@ def Input(shape: Sequence[int | None], *, dtype: Any = None, name: str | None = 
             f"An Input's shape is one row's, in positive whole numbers, such as (28, 28, 1) or (6,), "
             f"but is {shape!r}. Only the first, the length of a sequence, may be None."
         )
-    if dtype is not None and not any(dtype in (each, np.dtype(each).type) for each in _INPUT_TYPES):
+    is_a_type = isinstance(dtype, str | type | np.dtype)
+    if dtype is not None and not (is_a_type and any(dtype in (t, np.dtype(t).type) for t in _INPUT_TYPES)):
         raise AdamasError(f"An Input's dtype may be {', '.join(_INPUT_TYPES)}, but is {dtype!r}.")
     lengths = (ROWS, *(UNKNOWN,) * is_open, *map(int, known))
     return Value("parameter", (), lengths, "float32", name=f"given {next(_serials)}", title=name)
@@ -76,8 +78,9 @@ class Scope:
     mask: Value | None
     """(rows, time) booleans, false where the input is padding. The result has whatever is left here."""
 
-    def __init__(self, layer: "Layer", mask: Value | None) -> None:
+    def __init__(self, layer: "Layer", mask: Value | None, outer: "Scope | None") -> None:
         self.mask = mask
+        self._outer = outer
         self._layer = layer
         self._key: str = vars(layer).get("_key") or f"{id(layer)}"
         self._serial = next(_serials)
@@ -114,6 +117,7 @@ class Scope:
         return self._serial * STREAMS_PER_CALL + next(self._streams)
 
 
+@strict
 @dataclass(frozen=True, eq=False)
 class Layer:
     """The base of all layers. A subclass writes `build` in `adamas.ops`, and is differentiated for you."""
@@ -132,12 +136,16 @@ class Layer:
         return layer
 
     def __init_subclass__(cls) -> None:
-        if "call" in vars(cls) and "build" not in vars(cls):
+        if "call" in vars(cls) and (
+            "build" not in vars(cls) or len(inspect.signature(cls.build).parameters) < 3
+        ):
             raise AdamasError(f"{cls.__name__} has a method `call`. Here it is `build(self, x, scope)`.")
 
     def __post_init__(self) -> None:
         check_name(self.name)
         try:
+            for name in (each.name for each in fields(self) if each.type is bool):
+                flag(name, getattr(self, name))
             self._check()
         except AdamasError as error:
             raise AdamasError(f"{type(self).__name__}: {error}") from None
@@ -172,13 +180,14 @@ class Layer:
         return given
 
     def _apply(self, sources: list[Value], as_list: bool, mask: Value | None) -> Any:
+        outer = _building.get()
         tokens = IN_USER_CODE.set(False), _building.set(None)
         try:
             mask = _common_mask(sources) if mask is None else _given_mask(mask, sources[0])
-            scope = Scope(self, mask)
+            scope = Scope(self, mask, outer)
             _building.set(scope)
             x = list(map(as_float, sources)) if as_list else as_float(sources[0])
-            is_own = type(self).build.__module__.startswith("adamas.")
+            is_own = str(type(self).build.__module__).startswith("adamas.")
             built = self.build(x, scope) if is_own else trace("method", self.build, x, scope)
             results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
             if not results or not all(map(_is_batch, results)):
@@ -226,11 +235,11 @@ def _wrap(result: Value, sources: list[Value], scope: Scope, mask: Value | None)
 
 
 def _common_mask(values: list[Value]) -> Value | None:
-    """A step is real if it is in every value that has a mask."""
+    """A step is real if it is in any value that has a mask."""
     masks = list(dict.fromkeys(mask for mask in map(mask_of, values) if mask is not None))
     if len({mask.shape for mask in masks}) != 1:
         return None
-    return reduce(operator.and_, masks)
+    return reduce(operator.or_, masks)
 
 
 def mask_of(value: Value) -> Value | None:

@@ -38,7 +38,13 @@ class Multiply(Layer):
     takes_list = True
 
     def build(self, x: list[Value], scope: Scope) -> Value:
-        return reduce(Value.__mul__, _aligned(x))
+        factors = _aligned(x)
+        for place, mask in enumerate(map(mask_of, x)):
+            # As in Keras, one factor's padding counts as 1 where another has a real step.
+            if mask is not None and mask != scope.mask and mask.shape == factors[place].shape[:2]:
+                is_real = mask[(..., *(None,) * (len(factors[place].shape) - 2))]
+                factors[place] = ops.where(is_real, factors[place], 1)
+        return reduce(Value.__mul__, factors)
 
 
 @final

@@ -1,5 +1,7 @@
 """A network is a value that describes a model: its graph, its weights and the layers that they came from."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -44,6 +46,8 @@ class LayerRecord:
     kind: str
     output: Value
     weights: tuple[Weight, ...]
+    within: str | None = None
+    """The name of the layer whose `build` made this call."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,10 @@ class Network:
 
     def __post_init__(self) -> None:
         sources = {port.value for port in self.inputs}
-        for value in topological(embedding.inputs[1] for embedding in self.embeddings):
+        for value in reversed(topological(embedding.inputs[1] for embedding in self.embeddings)):
             if value.op not in _MOVES and value not in sources:
                 raise AdamasError(
-                    f"An Embedding's indices come through a {value.op}, but they must come from an Input, "
+                    f"An Embedding's indices come from the op {value.op}, but they must come from an Input, "
                     "perhaps sliced or reshaped, so that they can be checked before anything runs."
                 )
 
@@ -92,6 +96,16 @@ class Network:
     def visible(self) -> tuple[Weight, ...]:
         """The weights that users see."""
         return tuple(weight for weight in self.weights if weight.role is not Role.HIDDEN)
+
+    def with_parts(self, names: Iterable[str]) -> frozenset[str]:
+        """These layers, and those that they call, however deep."""
+        parts = defaultdict(list)
+        for layer in self.layers:
+            parts[layer.within].append(layer.name)
+        found = list(names)
+        for name in found:
+            found += parts.pop(name, ())
+        return frozenset(found)
 
     @property
     def frozen_weights(self) -> frozenset[Weight]:

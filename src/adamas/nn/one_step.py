@@ -178,7 +178,7 @@ class _Stepper:
             Port(port.name, new[value][:, 0] if value in self.timed else new[value])
             for port, value in zip(self.whole.outputs, self.outputs, strict=True)
         ]
-        following = ops.concatenate([ops.reshape(self.after[key], (ROWS, -1)) for key in self.memories])
+        following = ops.concatenate([ops.reshape(self.after[key], (ROWS, -1)) for key in self.memories], 1)
         return Network(
             (*inputs, Port("state", state)), (*outputs, Port("state", following)), self.whole.weights, ()
         )

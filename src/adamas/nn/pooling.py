@@ -1,7 +1,7 @@
 """Pools over windows, and over a whole image or sequence."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, final
 
 from adamas.errors import AdamasError
@@ -85,7 +85,7 @@ class _GlobalPooling(Layer):
     is_mean: ClassVar[bool]
     rank: ClassVar[int]
 
-    keepdims: bool = False
+    keepdims: bool = field(default=False, kw_only=True)
 
     def build(self, x: Value, scope: Scope) -> Value:
         (check_sequence if self.rank == 1 else image_size)(x)

@@ -152,7 +152,7 @@ class GRU(_Recurrent):
 
 
 _MERGES: dict[str, Any] = {
-    "concat": ops.concatenate,
+    "concat": lambda both: ops.concatenate(both, -1),
     "sum": lambda both: reduce(Value.__add__, both),
     "mul": lambda both: reduce(Value.__mul__, both),
     "ave": lambda both: (both[0] + both[1]) * 0.5,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from adamas.errors import AdamasError
-from adamas.nn.arguments import number, strict, whole
+from adamas.nn.arguments import flag, number, strict, whole
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,7 @@ class Settings:
         self._keep(name, number(name, getattr(self, name), *bounds))
 
     def _flag(self, name: str) -> None:
-        if not isinstance(value := getattr(self, name), int | np.bool_) or value not in (0, 1):
-            raise AdamasError(f"{name} must be True or False, but is {value!r}.")
-        self._keep(name, bool(value))
+        self._keep(name, flag(name, getattr(self, name)))
 
 
 class Schedule(Settings, ABC):

@@ -20,8 +20,10 @@ def numeric(name: str, given: object) -> Array:
         raise AdamasError(f"{name} has masked values. Fill them in, or leave their rows out.")
     try:
         array = np.asarray(given)
-        if array.dtype == object and not any(
-            item is None or isinstance(item, str | bytes) for item in array.flat
+        if (
+            array.dtype == object
+            and array.ndim
+            and not any(item is None or isinstance(item, str | bytes) for item in array.flat)
         ):
             array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:

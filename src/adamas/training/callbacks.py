@@ -13,7 +13,7 @@ import numpy as np
 from adamas.errors import AdamasError
 from adamas.formats import model_file
 from adamas.formats.destinations import as_path, is_same_file
-from adamas.nn.arguments import number, one_of, strict, whole
+from adamas.nn.arguments import flag, number, one_of, strict, whole
 from adamas.training.arrays import is_finite
 from adamas.training.state import State
 
@@ -108,6 +108,7 @@ class EarlyStopping(Watcher):
             whole("patience", self.patience, 0),
         )
         self.baseline = None if self.baseline is None else number("baseline", self.baseline)
+        self.restore_best_weights = flag("restore_best_weights", self.restore_best_weights)
         self.start_from_epoch = whole("start_from_epoch", self.start_from_epoch, 0)
 
     @property
@@ -204,6 +205,10 @@ class ModelCheckpoint(Watcher):
     verbose: int = field(default=0, repr=False)
     save_best_only: bool = False
     mode: str = field(default="auto", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.save_best_only = flag("save_best_only", self.save_best_only)
 
     def prepare(self, held: State, rising: Mapping[str, bool]) -> None:
         if self.save_best_only:

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.graph.value import whole_numbers
 from adamas.nn.arguments import number
 from adamas.nn.losses import Targets
 from adamas.training.examples import Examples
@@ -62,9 +62,9 @@ def weighted(examples: Examples, class_weight: object) -> Examples:
         )
     table = np.ones(max(head.port.value.size, 2))
     for label, weight in class_weight.items():
-        if not (whole_numbers([label]) or isinstance(label, bool | np.bool_)) or not 0 <= label < len(table):
+        if not isinstance(label, Real | np.bool_) or not 0 <= float(label) < len(table) or label % 1:
             raise AdamasError(f"class_weight has the key {label!r}, but labels are 0 to {len(table) - 1}.")
-        table[int(label)] = number(f"class_weight[{label}]", weight, 0)
+        table[int(float(label))] = number(f"class_weight[{label}]", weight, 0)
     if not table[classes[examples.order()]].any():
         raise AdamasError("class_weight is 0 for the class of every row, so there is nothing to train on.")
     return replace(examples, class_weights=table[classes])

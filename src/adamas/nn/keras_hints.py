@@ -1,0 +1,40 @@
+"""Members of Keras's models that Adamas's lack. Reading or setting one says what to do instead."""
+
+from dataclasses import dataclass
+from typing import NoReturn, TypeVar
+
+from adamas.errors import AdamasError
+
+Class = TypeVar("Class", bound=type)
+
+_INSTEAD = {
+    "add": "Give Sequential the whole list of layers.",
+    "compile": "Give loss=, optimizer= and metrics= to fit.",
+    "layers": "summary() lists them, freeze takes their names, and get_weights() gives their weights.",
+    "load_weights": "Use adamas.load, or set_weights.",
+    "optimizer": "Give fit an optimizer, and read or set model.learning_rate.",
+    "save_weights": "Use save, or get_weights.",
+    "train_on_batch": "Use model.trainer().step(x, y).",
+    "trainable": "Use freeze and unfreeze.",
+}
+
+
+class _NoSuchMemberError(AdamasError, AttributeError):
+    """`hasattr` is false, as for any other missing member."""
+
+
+@dataclass(frozen=True)
+class _Lacking:
+    name: str
+
+    def __get__(self, *_: object) -> NoReturn:
+        raise _NoSuchMemberError(f"A model has no `{self.name}`. {_INSTEAD[self.name]}")
+
+    __set__ = __get__
+
+
+def with_keras_hints(model: Class) -> Class:
+    for name in _INSTEAD:
+        setattr(model, name, _Lacking(name))
+    setattr(model, "__dir__", lambda self: [n for n in object.__dir__(self) if n not in _INSTEAD])  # noqa: B010
+    return model
