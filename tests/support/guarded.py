@@ -70,6 +70,27 @@ def assert_guards_intact(program):
         assert (arena == POISON).all(), f"a kernel wrote outside its buffers in {name}"
 
 
+def watched_device(chip="host"):
+    """A guarded device for whole models: each run of each of its programs is poisoned and then checked."""
+    device = guarded_device(chip)
+    build_plainly = device.build
+
+    def build_watched(computation):
+        program = build_plainly(computation)
+        run_plainly = program.run
+
+        def run_watched(*arguments):
+            poison(program)
+            run_plainly(*arguments)
+            assert_guards_intact(program)
+
+        program.run = run_watched
+        return program
+
+    device.build = build_watched
+    return device
+
+
 def build(device, outputs, batch):
     return device.build(Computation({f"out{number}": value for number, value in enumerate(outputs)}, batch))
 
