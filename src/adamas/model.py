@@ -362,7 +362,7 @@ class Model:
                     "Give a layer's name, as summary() prints it."
                 )
             names.append(name)
-        return names
+        return sorted(self._state.network.with_parts(names))
 
 
 def _optimizer(given: str | Optimizer | None, usual: Optimizer | None) -> Optimizer:

@@ -1,5 +1,6 @@
 """Networks with branches, and layers of users' own."""
 
+import copy
 import pickle
 from dataclasses import dataclass
 
@@ -125,6 +126,22 @@ def test_freezing_a_layer_freezes_those_that_it_calls(tmp_path):
     assert len(model.gradients(x, x, loss="mse")[1]) == 7
     model.freeze("gated")
     assert len(model.gradients(x, x, loss="mse")[1]) == 4
+
+
+def test_layers_that_build_keeps_or_copies_have_weights_of_their_own():
+    class Lazy(ad.Layer):
+        kept = None
+
+        def build(self, x, scope):
+            self.kept = self.kept or ad.Dense(1, use_bias=False)
+            x = ad.Dense(1, use_bias=False)(self.kept(x))
+            return copy.copy(self.kept)(x)
+
+    lazy = Lazy()
+    model = ad.Sequential([ad.Input((1,)), lazy, lazy])
+    model.set_weights([[[2]], [[3]], [[5]]])
+    assert model.predict([1]) == 30**2
+    assert ad.Sequential([ad.Input((1,)), lazy, copy.deepcopy(lazy)]).count_params() == 6
 
 
 def test_a_member_of_kerass_models_is_missing_and_says_what_to_use():

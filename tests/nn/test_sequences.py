@@ -27,6 +27,7 @@ READERS = {
         ad.MaxPooling1D(2, 1),
         ad.GlobalAveragePooling1D(),
     ],
+    "reversed": lambda: [ad.Lambda(lambda x: x[:, ::-1, 1:]), ad.GlobalAveragePooling1D(), ad.Dense(2)],
     "maximum": lambda: [ad.Lambda(lambda x: x - 1), ad.GlobalMaxPooling1D(), ad.Dense(2)],
 }
 

@@ -28,6 +28,7 @@ from adamas.graph.value import (
     parameter,
     whole_numbers,
 )
+from adamas.graph.views import sliced
 from adamas.graph.walk import topological
 from adamas.nn.arguments import flag, strict
 from adamas.nn.initializers import Initializer, Start, initializer
@@ -82,11 +83,14 @@ class Scope:
         self.mask = mask
         self._outer = outer
         self._layer = layer
-        self._key: str = vars(layer).get("_key") or f"{id(layer)}"
+        self._made: dict[int, Layer] = outer._made if outer else {}
+        """The layers that `build` methods have made since the outermost call began, by their ids."""
+        self._called: dict[int, int] = {}
+        """For each layer that this call has called, by its id, how many others came first."""
+        self._key: str = _key_of(layer, outer)
         self._serial = next(_serials)
         self._weights: dict[str, Declared] = {}
         self._streams = itertools.count()
-        self._parts = itertools.count()
 
     def __repr__(self) -> str:
         return f"<call {self._serial}>"
@@ -130,9 +134,8 @@ class Layer:
 
     def __new__(cls, *_: object, **__: object) -> Self:
         layer = super().__new__(cls)
-        # A layer that `build` makes is a part of the outer one, and so is shared between its calls.
         if outer := _building.get():
-            vars(layer)["_key"] = f"{outer._key}.{next(outer._parts)}"
+            outer._made[id(layer)] = layer
         return layer
 
     def __init_subclass__(cls) -> None:
@@ -198,12 +201,8 @@ class Layer:
                 raise AdamasError(
                     f"A mask must be a comparison of shape (rows, time), but is {scope.mask!r}."
                 )
-            # A layer that leaves the mask alone, and ends in another layer, gives that one's.
-            inherited = [scope.mask is mask and r.op == "call" and r not in sources for r in results]
-            wrapped = [
-                _wrap(as_float(result), sources, scope, mask_of(result) if inherits else scope.mask)
-                for result, inherits in zip(results, inherited, strict=True)
-            ]
+            masks = [_carried(mask, r, sources) if scope.mask is mask else scope.mask for r in results]
+            wrapped = [_wrap(as_float(r), sources, scope, own) for r, own in zip(results, masks, strict=True)]
         except AdamasError as error:
             shapes = " and ".join(describe(source.shape) for source in sources)
             raise AdamasError(f"{self._title}, given {shapes}: {error}") from error.__cause__
@@ -211,6 +210,20 @@ class Layer:
             IN_USER_CODE.reset(tokens[0])
             _building.reset(tokens[1])
         return wrapped if isinstance(built, list | tuple) else wrapped[0]
+
+
+def _key_of(layer: Layer, outer: Scope | None) -> str:
+    """Calls with one key share weights.
+
+    A layer that `build` makes is known by its place in the outer one, and so is shared between that one's
+    calls. It keeps that key in case `build` keeps it, but a copy of it does not.
+    """
+    owner, key = vars(layer).get("_key", (None, ""))
+    if outer:
+        place = outer._called.setdefault(id(layer), len(outer._called))
+        if id(layer) in outer._made and owner != id(layer):
+            owner, key = vars(layer)["_key"] = id(layer), f"{outer._key}.{place}"
+    return str(key if owner == id(layer) else id(layer))
 
 
 def _is_batch(value: object) -> bool:
@@ -225,6 +238,18 @@ def _given_mask(mask: object, x: Value) -> Value:
     if not isinstance(mask, Value) or mask.dtype != "bool" or mask.shape != x.shape[:2] or len(x.shape) < 2:
         raise AdamasError(f"A mask must be a comparison of shape {describe(x.shape[:2])}, but is {mask!r}.")
     return mask
+
+
+def _carried(mask: Value | None, result: Value, sources: list[Value]) -> Value | None:
+    """The mask of a layer that leaves it alone. One that ends in another layer or a slice follows that."""
+    if result.op == "call" and result not in sources:
+        return mask_of(result)
+    if result.op != "slice":
+        return mask
+    mask = _carried(mask, result.inputs[0], sources)
+    if mask is None or not _covers(mask, result.inputs[0].shape):
+        return None
+    return sliced(mask, 1, result.attrs["part"]) if result.attrs["axis"] == 1 else mask
 
 
 def _wrap(result: Value, sources: list[Value], scope: Scope, mask: Value | None) -> Value:

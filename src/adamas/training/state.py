@@ -198,8 +198,10 @@ class State:
         if unknown := [name for name in names if name not in layers]:
             raise AdamasError(f"There is no layer {unknown[0]!r}. The layers are {', '.join(layers)}.")
         with self.changing(), self.whole:
-            frozen, chosen = self.network.frozen, self.network.with_parts(names)
-            self.network = replace(self.network, frozen=frozen | chosen if is_frozen else frozen - chosen)
+            frozen = self.network.frozen
+            self.network = replace(
+                self.network, frozen=frozen.union(names) if is_frozen else frozen.difference(names)
+            )
 
     def get_weights(self) -> list[Array]:
         names = (name_of(weight.value) for weight in self.network.visible)
