@@ -60,6 +60,7 @@ def test_ops_mean_what_numpys_do(ours, numpys):
         (lambda: X[np.ones(2) :], "takes whole numbers"),
         (lambda: X**np.nan, "finite Python number"),
         (lambda: ops.concatenate([X, X]), "the rows of a batch"),
+        (lambda: ops.concatenate([parameter("w", (2, 3, 4)), X]), "the rows of a batch"),
         (lambda: ops.softmax(X, 0), "the rows of a batch"),
         (lambda: list(X), "cannot be unpacked"),
         (lambda: ops.transpose(X, (1, 0, 2)), "the rows first"),

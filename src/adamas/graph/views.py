@@ -131,6 +131,7 @@ def concatenate(xs: Sequence[Value], axis: int = 0) -> Value:
                 f"The shapes {describe(parts[0].shape)} and {describe(part.shape)} differ on another axis "
                 f"than {axis}, so they cannot be concatenated along it."
             )
+        own_axis(part, axis, "concatenate along")  # It may have rows though the first has none.
     if len(parts) > MAX_RANK:  # A kernel takes only so many buffers.
         return concatenate(
             [concatenate(parts[i : i + MAX_RANK], axis) for i in range(0, len(parts), MAX_RANK)], axis
