@@ -56,6 +56,11 @@ def test_a_loaded_model_trains_with_its_dropout_and_seed(path):
     )
 
 
+def test_a_slice_with_any_step_round_trips(tmp_path):
+    ad.Model(x := ad.Input((3,)), x[:, 1 :: 10**30]).save(tmp_path / "model")
+    assert ad.load(tmp_path / "model").predict([1, 2, 3]).tolist() == [2]
+
+
 def test_a_model_without_weights_round_trips(tmp_path):
     ad.Sequential([ad.Input((2,)), ad.Rescaling(3)]).save(tmp_path / "model")
     assert ad.load(tmp_path / "model").predict([1, 2]).tolist() == [3, 6]

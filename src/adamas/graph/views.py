@@ -7,6 +7,7 @@ from adamas.errors import AdamasError
 from adamas.graph.primitives import reshape
 from adamas.graph.value import (
     MAX_RANK,
+    MAX_SIZE,
     ROWS,
     UNKNOWN,
     Value,
@@ -54,7 +55,7 @@ def sliced(x: Value, axis: int, part: Part) -> Value:
     if places == range(x.shape[axis]):
         return x
     length = len(places)
-    step = max(-int(UNKNOWN), min(step, int(UNKNOWN)))  # A longer one takes the same single place.
+    step = max(-MAX_SIZE, min(step, MAX_SIZE))  # A longer one takes the same single place.
     places = range(x.shape[axis])[start:stop:step]
     if x.shape[axis] is not UNKNOWN:
         part = (places[0], places.stop if places.stop >= 0 else None, int(step))
