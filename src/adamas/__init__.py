@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 from adamas._version import __version__
 
 if TYPE_CHECKING:
+    from adamas.arrays.products import matmul
+    from adamas.arrays.tensors import Tensor, tensor
+    from adamas.arrays.tracing import grad, jit
     from adamas.data import datasets
     from adamas.errors import AdamasError, DivergenceError
     from adamas.graph import ops
@@ -91,16 +94,24 @@ __all__ = [
     "Reshape",
     "Sequential",
     "SimpleRNN",
+    "Tensor",
     "ZeroPadding1D",
     "ZeroPadding2D",
     "__version__",
     "datasets",
+    "grad",
+    "jit",
     "load",
+    "matmul",
     "ops",
+    "tensor",
 ]
 
 # Each name is imported on first use, so that `import adamas` and `adamas --help` do not wait for NumPy.
 _HOMES = {
+    "arrays.products": ["matmul"],
+    "arrays.tensors": ["Tensor", "tensor"],
+    "arrays.tracing": ["grad", "jit"],
     "data.datasets": ["datasets"],
     "errors": ["AdamasError", "DivergenceError"],
     "graph.ops": ["ops"],

@@ -1,6 +1,5 @@
 """One list of ops and models, on every device. ADAMAS_TEST_DEVICES names the devices to test instead."""
 
-import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,24 +18,17 @@ from examples.interpreter_device import adamas_interpreter
 from tests.support import networks
 from tests.support.anywhere import Compiled, check_case, check_functions
 from tests.support.cases import CASES, conv
+from tests.support.devices import chosen_device, device_names
 from tests.support.guarded import assert_close
 
 WIDE = conv((11, 9), 16, 132, same=True, batch=2)
-CHOSEN = os.environ.get("ADAMAS_TEST_DEVICES")
 
 
-@pytest.fixture(params=CHOSEN.split(",") if CHOSEN else ["interpreter", "cpu", "opencl", "cuda"])
+@pytest.fixture(params=device_names("interpreter", "cpu", "opencl", "cuda"))
 def name(request, monkeypatch):
     if request.param == "interpreter":
         monkeypatch.setitem(choice._BUILT_IN, "interpreter", adamas_interpreter.__name__)
-    elif request.param == "opencl":
-        request.getfixturevalue("opencl")
-    elif request.param == "cuda" and not CHOSEN:
-        try:
-            choice.open_device("cuda")
-        except ad.AdamasError:
-            pytest.skip("there is no NVIDIA GPU")
-    return request.param
+    return chosen_device(request)
 
 
 @pytest.fixture

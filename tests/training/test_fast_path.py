@@ -19,6 +19,7 @@ from adamas.devices.cpu import builtins
 from adamas.devices.cpu.device import CpuDevice
 from adamas.training.prediction import Predictor
 from tests.support.guarded import assert_close, fenced
+from tests.support.layouts import layouts, view_in, whole_shape
 from tests.support.networks import cnn, images
 
 ROWS = np.random.default_rng(0).normal(size=(3000, 6)).astype(np.float32)
@@ -143,14 +144,13 @@ def test_each_index_is_checked_against_its_own_table(row, only_fast):
 def arrays(draw, shapes, dtypes):
     """Some view of memory that ends at a forbidden page."""
     shape, dtype = draw(st.sampled_from(shapes)), np.dtype(draw(st.sampled_from(dtypes)))
-    steps = [draw(st.sampled_from([1, 1, 1, 2, -1, -3])) for _ in shape]
-    order = draw(st.one_of(st.just(range(len(shape))), st.permutations(range(len(shape)))))
-    whole = [shape[axis] * abs(steps[axis]) for axis in order]
-    numbers = np.random.default_rng(draw(st.integers(0, 9))).integers(0, 100, whole).astype(dtype)
+    layout = draw(layouts(len(shape)))
+    whole = whole_shape(shape, layout)
+    numbers = np.asarray(np.random.default_rng(draw(st.integers(0, 9))).integers(0, 100, whole)).astype(dtype)
     odd = draw(st.integers(0, 1))
     memory = fenced(np.frombuffer(b"." * odd + numbers.tobytes() + b"." * odd, np.uint8))
     base = memory[odd : odd + numbers.nbytes].view(dtype).reshape(whole)
-    view = base.transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
+    view = view_in(base, layout)
     view.flags.writeable = draw(st.sampled_from([True, True, True, False]))
     return view, memory
 

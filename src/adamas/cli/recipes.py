@@ -38,7 +38,7 @@ def _photographs() -> Recipe:
     layers = [
         ad.Rescaling(1 / 255),
         ad.RandomFlip("horizontal"),
-        ad.RandomTranslation(0.1, 0.1, fill_mode="nearest"),
+        ad.RandomTranslation(0.1, 0.1, fill_mode="nearest", interpolation="nearest"),
     ]
     for filters in (32, 64):
         layers += [
@@ -53,7 +53,9 @@ def _photographs() -> Recipe:
         ad.Dropout(0.5),
         ad.Dense(10, activation="softmax"),
     ]
-    return Recipe((32, 32, 3), layers, ad.RMSprop(1e-4), batch_size=32, epochs=20)
+    # The recipe is for Keras 2.0, which shifted by whole pixels, and added 1e-8 after the root, not under it.
+    optimizer = ad.RMSprop(ad.InverseTimeDecay(1e-4, 1, 1e-6), epsilon=1e-16)
+    return Recipe((32, 32, 3), layers, optimizer, batch_size=32, epochs=20)
 
 
 # Functions, so that `adamas --help` does not wait for NumPy.

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from adamas.compiler.fusion import LIGHT
 from adamas.compiler.plan import Computation
 from adamas.compiler.target import Placement, Target
+from adamas.graph.primitives import outer_sum
 from adamas.graph.scans import Body, invariants
-from adamas.graph.value import Value, parameter
+from adamas.graph.value import Value, matmul, parameter
 from adamas.graph.walk import rewrite, substitute, topological
 
 
@@ -52,7 +53,7 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
         elif value.op == "put":  # It writes over the table, and so need not read it.
             value = Value("put", value.inputs[1:], value.shape, value.dtype)
         elif value.op not in LIGHT:
-            value = target.lower(value, computation.batch)
+            value = target.lower(_without_transposes(value), computation.batch)
         new[old] = value
 
     def total_partial_sums(value: Value) -> Value:
@@ -61,6 +62,18 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
         return Value("sum_chunks", (value,), value.shape, value.dtype)
 
     return rewrite([new[each] for each in writes], total_partial_sums)
+
+
+def _without_transposes(value: Value) -> Value:
+    """A product's kernel can read one of two matrices in either order, so that one needs no copy."""
+    if value.op != "matmul":
+        return value
+    (a, b), transposed = value.inputs, value.attrs["transposed"]
+    if b.op == "transpose":
+        b, transposed = b.inputs[0], not transposed
+    if a.op == "transpose" and len(a.shape) == 2 and not transposed:
+        return outer_sum(a.inputs[0], b)
+    return matmul(a, b, transposed=transposed)
 
 
 def _loop(scan: Value, histories: list[Value], target: Target, batch: int) -> Value:

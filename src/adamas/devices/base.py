@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from adamas.compiler.plan import Computation, Plan
 from adamas.devices.cpu import system
 from adamas.errors import AdamasError
 from adamas.graph.value import ANY
+
+if TYPE_CHECKING:
+    from adamas.devices.eager import Eager
 
 Array = NDArray[Any]
 Memory = Any
@@ -81,6 +84,10 @@ class Device(ABC):
 
     @abstractmethod
     def build(self, computation: Computation) -> Program: ...
+
+    def eager(self) -> "Eager":
+        """What runs tensors' ops. A device need not have one."""
+        raise AdamasError(f"The {self.name} device runs models, but holds no tensors.")
 
     def require(self, size: int, purpose: str, remedy: str) -> None:
         """Refuse, before anything is allocated, what cannot fit."""

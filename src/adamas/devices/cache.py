@@ -19,6 +19,9 @@ _DIGEST_BYTES = 32
 _recent: OrderedDict[str, bytes] = OrderedDict()
 _lock = threading.Lock()
 
+building = threading.RLock()
+"""One build at a time, so that threads do not compile the same kernels, and no fork comes during one."""
+
 
 @cache
 def _generator_digest() -> bytes:
@@ -95,3 +98,6 @@ def _new_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_lock)
+    os.register_at_fork(
+        before=building.acquire, after_in_parent=building.release, after_in_child=building.release
+    )

@@ -55,9 +55,14 @@ def embedding(table: Value, indices: Value) -> Value:
     return Value("embedding", (as_float(table), as_float(indices)), shape, "float32")
 
 
-def shifted(logits: Value) -> Value:
+def shifted(logits: Value, axis: int = -1) -> Value:
     """Logits less their maximum, so that `exp` cannot overflow."""
-    return logits - ops.stop_gradient(ops.max(logits, axis=-1, keepdims=True))
+    return logits - ops.stop_gradient(ops.max(logits, axis, keepdims=True))
+
+
+def spelled_out_softmax(logits: Value, axis: int = -1) -> Value:
+    powers = ops.exp(shifted(logits, axis))
+    return powers / ops.sum(powers, axis, keepdims=True)
 
 
 def expand(outputs: Iterable[Value], *, training: bool) -> list[Value]:
@@ -90,8 +95,7 @@ def expand_for_training(
 def _in_inference(value: Value) -> Value:
     match value.op:
         case "softmax":
-            powers = ops.exp(shifted(value.inputs[0]))
-            return powers / ops.sum(powers, axis=-1, keepdims=True)
+            return spelled_out_softmax(value.inputs[0])
         case "dropout":
             return value.inputs[0]
         case "uniform":

@@ -94,6 +94,8 @@ def _through(y: Value, place: int, g: Value) -> Value:
         case "matmul", 1:
             a = y.inputs[0]
             return primitives.outer_sum(g, a) if y.attrs["transposed"] else primitives.outer_sum(a, g)
+        case "outer_sum", _:
+            return matmul(y.inputs[1 - place], g, transposed=not place)
         case "conv", 0:
             return Value("conv_input_grad", (g, y.inputs[1]), x.shape, "float32", **y.attrs)
         case "conv", 1:

@@ -1,6 +1,7 @@
 """The ops in which layers and losses are written. They follow NumPy, and are differentiated for you.
 
 A value's first axis is the batch. No op here mixes rows, so a row's result never depends on its batch.
+Given tensors, an op runs at once. There, and under `jit`, no axis is special.
 """
 
 import builtins
@@ -8,7 +9,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from adamas.errors import AdamasError
-from adamas.graph import primitives
+from adamas.graph import primitives, views
+from adamas.graph.methods import Axes, for_tensors_too
 from adamas.graph.value import (
     ROWS,
     UNKNOWN,
@@ -20,7 +22,6 @@ from adamas.graph.value import (
     elementwise,
     whole_numbers,
 )
-from adamas.graph.views import concatenate, own_axis, pad, transpose
 
 __all__ = [
     "abs",
@@ -57,69 +58,85 @@ __all__ = [
     "where",
 ]
 
-Axes = int | Sequence[int] | None
+concatenate = for_tensors_too(views.concatenate)
+pad = for_tensors_too(views.pad)
+transpose = for_tensors_too(views.transpose)
 
 
+@for_tensors_too
 def abs(x: Value) -> Value:
     """`|x|`, with a gradient of 0 at 0."""
     return elementwise("abs", x)
 
 
+@for_tensors_too
 def square(x: Value) -> Value:
     """`x * x`."""
     return elementwise("multiply", x, x)
 
 
+@for_tensors_too
 def sqrt(x: Value) -> Value:
     """The square root."""
     return elementwise("sqrt", x)
 
 
+@for_tensors_too
 def exp(x: Value) -> Value:
     """`e ** x`."""
     return elementwise("exp", x)
 
 
+@for_tensors_too
 def expm1(x: Value) -> Value:
     """`exp(x) - 1`, accurate near 0."""
     return elementwise("expm1", x)
 
 
+@for_tensors_too
 def log(x: Value) -> Value:
     """The natural logarithm."""
     return elementwise("log", x)
 
 
+@for_tensors_too
 def log1p(x: Value) -> Value:
     """`log(1 + x)`, accurate near 0."""
     return elementwise("log1p", x)
 
 
+@for_tensors_too
 def erf(x: Value) -> Value:
     """The error function."""
     return elementwise("erf", x)
 
 
+@for_tensors_too
 def floor(x: Value) -> Value:
     """The whole number at or below `x`, with a gradient of 0."""
     return elementwise("floor", x)
 
 
+@for_tensors_too
 def relu(x: Value) -> Value:
     """`maximum(x, 0)`, with a gradient of 0 at 0."""
     return elementwise("relu", x)
 
 
+@for_tensors_too
 def elu(x: Value) -> Value:
     """`x` where it is positive, and `exp(x) - 1` elsewhere."""
     return elementwise("elu", x)
 
 
+@for_tensors_too
 def leaky_relu(x: Value, negative_slope: float = 0.2) -> Value:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    return where(as_value(x) > 0, x, negative_slope * x)
+    x = as_value(x)
+    return where(x > 0, x, negative_slope * x)
 
 
+@for_tensors_too
 def gelu(x: Value, approximate: bool = False) -> Value:
     """`x` times the normal distribution's cumulative function at `x`, or its usual approximation by tanh."""
     x = as_value(x)
@@ -128,31 +145,36 @@ def gelu(x: Value, approximate: bool = False) -> Value:
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
+@for_tensors_too
 def silu(x: Value) -> Value:
     """`x * sigmoid(x)`."""
     return sigmoid(x) * x
 
 
+@for_tensors_too
 def tanh(x: Value) -> Value:
     """The hyperbolic tangent."""
     return elementwise("tanh", x)
 
 
+@for_tensors_too
 def sigmoid(x: Value) -> Value:
     """`1 / (1 + exp(-x))`."""
     return elementwise("sigmoid", x)
 
 
+@for_tensors_too
 def softplus(x: Value) -> Value:
     """`log(1 + exp(x))`, without overflow."""
     return elementwise("softplus", x)
 
 
+@for_tensors_too
 def softmax(x: Value, axis: int = -1) -> Value:
     """`exp(x) / sum(exp(x))` along `axis`."""
     x = as_float(x)
     last = len(x.shape) - 1
-    if axis != -1 and (own := own_axis(x, axis, "take a softmax over")) != last:
+    if axis != -1 and (own := views.own_axis(x, axis, "take a softmax over")) != last:
         swapped = [{own: last, last: own}.get(a, a) for a in range(last + 1)]
         return transpose(softmax(transpose(x, swapped)), swapped)
     if not x.shape or x.shape[-1] < 2:
@@ -163,36 +185,43 @@ def softmax(x: Value, axis: int = -1) -> Value:
     return Value("softmax", (x,), x.shape, "float32")
 
 
+@for_tensors_too
 def maximum(x1: Operand, x2: Operand) -> Value:
     """The larger of each pair, or NaN if either is NaN. A tie shares the gradient equally."""
     return elementwise("maximum", x1, x2)
 
 
+@for_tensors_too
 def minimum(x1: Operand, x2: Operand) -> Value:
     """The smaller of each pair, or NaN if either is NaN. A tie shares the gradient equally."""
     return elementwise("minimum", x1, x2)
 
 
+@for_tensors_too
 def clip(x: Value, x_min: Operand, x_max: Operand) -> Value:
     """`x` held between the two bounds."""
     return minimum(maximum(x, x_min), x_max)
 
 
+@for_tensors_too
 def equal(x1: Operand, x2: Operand) -> Value:
     """Whether each pair is equal. The other comparisons are the operators `<`, `<=`, `>` and `>=`."""
     return elementwise("equal", x1, x2)
 
 
+@for_tensors_too
 def where(condition: Value, x1: Operand, x2: Operand) -> Value:
     """`x1` where the condition holds, and `x2` elsewhere."""
     return elementwise("where", condition, x1, x2)
 
 
+@for_tensors_too
 def stop_gradient(x: Value) -> Value:
     """`x`, treated as a constant when differentiating."""
     return elementwise("stop_gradient", x)
 
 
+@for_tensors_too
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     """The same elements in another shape, which starts with -1 for the rows. One more length may be -1."""
     x = as_value(x)
@@ -213,11 +242,13 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     return primitives.reshape(x, (*x.shape[: x.has_rows], *(n if n is UNKNOWN else int(n) for n in lengths)))
 
 
+@for_tensors_too
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The sum along `axis`."""
     return _reduce("sum", x, axis, keepdims)
 
 
+@for_tensors_too
 def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The mean along `axis`."""
     x, total = as_value(x), sum(x, axis, keepdims)
@@ -228,11 +259,13 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     return total if count == 1 else total * (1 / count)
 
 
+@for_tensors_too
 def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The largest element along `axis`. Ties share the gradient equally."""
     return _reduce("max", x, axis, keepdims)
 
 
+@for_tensors_too
 def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The smallest element along `axis`. Ties share the gradient equally."""
     return -max(-as_value(x), axis, keepdims)

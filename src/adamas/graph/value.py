@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
+from functools import partial
 from hashlib import blake2b
 from numbers import Integral, Real
 from typing import Any, NoReturn, final
 
 from adamas.errors import AdamasError
+from adamas.graph.methods import Methods
 
 Shape = tuple[int, ...]
 
@@ -51,6 +53,8 @@ UNKNOWN: int = _Unknown(2**31)
 
 IN_USER_CODE = ContextVar("in_user_code", default=False)
 """There, `==` of two values compares elements, as NumPy's does. Elsewhere it compares graphs."""
+CAPTURE: ContextVar[Callable[[object], Value] | None] = ContextVar("capture", default=None)
+"""While `jit` or `grad` traces a function, this makes a value of an array that the function uses."""
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 1
@@ -65,10 +69,11 @@ ELEMENTWISE = COMPARISONS | {
 
 
 @final
-class Value:
+class Value(Methods):
     """An immutable node. Two values are equal when they compute the same thing the same way."""
 
     __slots__ = ("attrs", "digest", "dtype", "inputs", "op", "shape")
+    shape: Shape
     __array_ufunc__ = None  # Makes `numpy.float32(2) * value` call __rmul__.
 
     def __init__(self, op: str, inputs: Iterable[Value], shape: Shape, dtype: str, /, **attrs: Any) -> None:
@@ -103,7 +108,8 @@ class Value:
     def __eq__(self, other: Any) -> Any:
         if isinstance(other, Value) and not IN_USER_CODE.get():
             return self.digest == other.digest
-        return isinstance(other, Value | Real) and elementwise("equal", self, as_value(other))
+        is_array = CAPTURE.get() is not None and hasattr(other, "__array__")
+        return (is_array or isinstance(other, Value | Real)) and elementwise("equal", self, as_value(other))
 
     def __ne__(self, other: Any) -> Any:
         same = self == other
@@ -172,13 +178,24 @@ class Value:
     def __or__(self, other: Value) -> Value:
         return elementwise("where", self, 1, other) > 0
 
-    def __pow__(self, exponent: float) -> Value:
-        if not isinstance(exponent, Real) or not abs(exponent) < 2**63:
-            raise AdamasError(f"An exponent must be a finite Python number, but is {exponent!r}.")
+    __rand__, __ror__ = __and__, __or__
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __rpow__(self, base: Operand) -> Value:
+        return power(base, self)
+
+    def __pow__(self, given: Any) -> Value:
+        if not isinstance(given, Real):
+            return power(self, given)
+        exponent: Any = given
+        if not abs(exponent) < 2**63:
+            raise AdamasError(f"An exponent must be finite, but is {exponent!r}.")
         if float(exponent) == 0.5:
             return elementwise("sqrt", self)
         if exponent == 0:
-            return self * 0 + 1
+            return elementwise("where", self > 0, 1, 1)
         if exponent > 0 and not float(exponent).is_integer():
             # The logarithm never sees 0, where its gradient would turn the right one, 0, into NaN.
             is_zero = elementwise("equal", self, 0)
@@ -192,15 +209,22 @@ class Value:
         return half * half * self if exponent % 2 else half * half
 
     def __matmul__(self, other: Value) -> Value:
-        return matmul(self, other)
+        from adamas.graph.products import product
+
+        return product(self, other)
+
+    def __rmatmul__(self, other: object) -> Value:
+        return as_value(other) @ self
 
     def __getitem__(self, key: object) -> Value:
         from adamas.graph.views import subscript
 
         return subscript(self, key)
 
-    def __iter__(self) -> NoReturn:
-        raise AdamasError("A value cannot be unpacked or looped over. Index it, as in x[:, 0].")
+    def __iter__(self) -> Iterator[Value]:
+        if self.has_rows or not self.shape:
+            raise AdamasError("A value cannot be unpacked or looped over. Index it, as in x[:, 0].")
+        return map(self.__getitem__, range(self.shape[0]))
 
 
 Operand = Value | float
@@ -230,6 +254,8 @@ def as_value(operand: object) -> Value:
         )
     if isinstance(operand, Real):
         return constant(float(operand))
+    if capture := CAPTURE.get():
+        return capture(operand)
     raise AdamasError(
         f"An op takes values of the network and Python numbers, but got {type(operand).__name__}."
     )
@@ -255,6 +281,19 @@ def elementwise(op: str, *operands: Operand) -> Value:
     else:
         inputs = [as_float(v) for v in operands]
     return Value(op, inputs, broadcast_shape(inputs), "bool" if op in COMPARISONS else "float32")
+
+
+def power(base: Operand, exponent: Operand) -> Value:
+    """For an exponent that is not known until it runs. The logarithm sees only what it is finite for."""
+    a, b = as_float(base), as_float(exponent)
+    where, equal, floor = (partial(elementwise, op) for op in ("where", "equal", "floor"))
+    is_plain = (abs(a) > 0) & (abs(a) < math.inf) & (abs(b) < math.inf)
+    size = elementwise("exp", where(is_plain, b, 0) * elementwise("log", where(is_plain, abs(a), 1)))
+    trend = where(equal(abs(a), 1) | equal(b, 0), 0, (abs(a) - 1) * b)
+    limit = where(trend > 0, math.inf, where(trend < 0, 0, where(equal(trend, 0), 1, math.nan)))
+    size = where(is_plain, size, where(equal(b, 1), abs(a), limit))
+    is_whole, is_odd = equal(floor(b), b), equal(b - 2 * floor(b / 2), 1)
+    return where(a < 0, where(is_whole | equal(a, -math.inf), where(is_odd, -size, size), math.nan), size)
 
 
 def broadcast_shape(values: list[Value]) -> Shape:

@@ -230,6 +230,10 @@ class _Renderer:
                 self.temporary(f"atomicrmw add {self.address(place)}, {_typed(value)} acq_rel")
             case "atomic_store", place, value:
                 self.line(f"store atomic {_typed(value)}, {self.address(place)} release, align 8")
+            case "prefetch", place:
+                self.line(
+                    self.intrinsic("void", "prefetch.p0", self.address(place), "i32 0", "i32 3", "i32 1")
+                )
             case "memory", name, address:
                 self.line(f"%{name} = inttoptr {_typed(address)} to ptr")
             case "return", value:

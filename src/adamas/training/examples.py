@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from adamas.arrays.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph.value import describe
 from adamas.nn.arguments import one_of
 from adamas.nn.losses import Targets
 from adamas.training import steps
-from adamas.training.arrays import check_finite, first_bad, numeric
+from adamas.training.arrays import check_finite, first_bad
 from adamas.training.objective import Head, Objective
 from adamas.training.ports import arrays_for, inputs_of, title
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from adamas.arrays.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.one_step import one_step
-from adamas.training.arrays import numeric, rows_of
+from adamas.training.arrays import rows_of
 from adamas.training.ports import arrays_for, for_each, title
 from adamas.training.prediction import Predictor
 from adamas.training.state import State

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from adamas.arrays.numbers import check_out, numeric
 from adamas.devices.base import Array, Program, require_on_host
+from adamas.devices.cache import building
 from adamas.devices.cpu import builtins
 from adamas.devices.cpu.device import CpuDevice
 from adamas.devices.cpu.gate import Way, open_gate
@@ -17,7 +19,6 @@ from adamas.graph.value import UNKNOWN, Shape
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
 from adamas.training import steps
-from adamas.training.arrays import numeric
 from adamas.training.indices import index_limits
 from adamas.training.inference import USUAL_BATCH, batch_for
 from adamas.training.pacing import Pace
@@ -75,7 +76,7 @@ class Predictor:
         outs = [out] * len(ports) if out is None or len(ports) == 1 else for_each("out", out, ports)
         if out is not None:
             for number, (each, shape) in enumerate(zip(outs, shapes, strict=True)):
-                _check_out(each, shape[is_bare:])
+                check_out(each, shape[is_bare:])
                 if any(np.shares_memory(each, other) for other in outs[:number]):
                     raise AdamasError("Two arrays in out share memory. Give each output its own.")
         y = [_room(each, shape, x) for each, shape in zip(outs, shapes, strict=True)]
@@ -131,11 +132,12 @@ class Predictor:
         if not builtins.AVAILABLE or (copy and not _is_small(network)):
             return None
         form, batch = steps.Form(tuple((row, "float32") for row in rows)), batch_for(network, None, 1)
-        program = (
-            state.built(CpuDevice(), steps.predicting(network, form, batch))
-            if copy
-            else self._program(network, form, batch)
-        )
+        with building:
+            program = (
+                CpuDevice().build(steps.predicting(network, form, batch))
+                if copy
+                else self._program(network, form, batch)
+            )
         assert isinstance(program, CpuProgram)
         inputs = [
             Way(name, *way)
@@ -197,14 +199,3 @@ def _room(out: Array | None, shape: Shape, x: tuple[Array, ...]) -> Array:
         return np.asarray(out).reshape(shape)
     require_on_host(4 * math.prod(shape), "The predictions", "Predict fewer rows at once.")
     return np.empty(shape, np.float32)
-
-
-def _check_out(out: object, shape: Shape) -> None:
-    if not isinstance(out, np.ndarray):
-        raise AdamasError(f"out must be a NumPy array, but is a {type(out).__name__}.")
-    if out.shape != shape or out.dtype.kind != "f" or out.dtype.itemsize < 4:
-        raise AdamasError(
-            f"out must be float32 or float64 of shape {shape}, but is {out.dtype} of shape {out.shape}."
-        )
-    if not out.flags.writeable:
-        raise AdamasError("out is read-only.")

@@ -10,8 +10,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from adamas.arrays.numbers import numeric
 from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Device, Memory, Program, require_on_host
+from adamas.devices.cache import building
 from adamas.errors import AdamasError
 from adamas.graph import counter
 from adamas.graph.batch_norm import SETTLED
@@ -19,19 +21,12 @@ from adamas.nn.arguments import number
 from adamas.nn.losses import Goal
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
-from adamas.training.arrays import is_finite, numeric
+from adamas.training.arrays import is_finite
 from adamas.training.scoreboard import Totals
 from adamas.training.steps import name_of
 
 _MOST_PROGRAMS = 8
 _versions = itertools.count()
-
-# One build at a time, so that threads do not compile the same kernels, and no fork comes during one.
-_building = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_building.acquire, after_in_parent=_building.release, after_in_child=_building.release
-    )
 
 
 @lru_cache(maxsize=16)
@@ -137,17 +132,11 @@ class State:
         """The program that was built for `key`. Only the newest few are kept."""
         if program := self._programs.get(key):
             return program
-        with _building:
+        with building:
             program = self._programs[key] = self._programs.get(key) or self.device.build(describe())
             if len(self._programs) > _MOST_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
             return program
-
-    @staticmethod
-    def built(device: Device, computation: Computation) -> Program:
-        """A program that is not kept."""
-        with _building:
-            return device.build(computation)
 
     def random_keys(self, steps: Array) -> Array:
         return counter.mix(counter.mix(steps.astype(np.uint32)) + _key(self.seed))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from adamas.devices.base import Array
-from adamas.devices.cpu.machine import LoadedCode, host
-from adamas.devices.cpu.objects import object_for
+from adamas.devices.cpu.machine import host
+from adamas.devices.cpu.objects import Function
 from adamas.kernels.cpu import cpython
 from adamas.kernels.cpu.cpython import Api
 from adamas.kernels.language import Builder
@@ -59,12 +59,12 @@ def table(words: Sequence[int], held: object) -> Table:
     return made
 
 
-def builtin(generator: Callable[[], Builder], own: Table) -> Callable[..., Any]:
-    """The generated function, which keeps its table alive."""
-    new = _c_function(
+def builtin(own: Table, generator: Callable[..., Builder], *settings: object) -> Callable[..., Any]:
+    """The function that `generator(*settings)` writes. It keeps its table alive."""
+    new = c_function(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
-    function: Callable[..., Any] = new(ctypes.addressof(_definition(generator)), own, None)
+    function: Callable[..., Any] = new(ctypes.addressof(_definition(generator, *settings)), own, None)
     return function
 
 
@@ -78,16 +78,20 @@ class _MethodDef(ctypes.Structure):
 
 
 @cache
-def _definition(generator: Callable[[], Builder]) -> _MethodDef:
-    built = object_for(f"builtin {generator.__name__} {cpython.DATA}".encode(), host(), generator)
-    code = LoadedCode([built.code], host())
-    definition = _MethodDef(generator.__name__.encode(), code.address(built.symbol), _METH_FASTCALL, None)
-    # A builtin does not own its definition, and may be called or freed while Python shuts down.
-    _c_function("Py_IncRef", None, ctypes.py_object)((definition, code))
+def _definition(generator: Callable[..., Builder], *settings: object) -> _MethodDef:
+    fingerprint = f"builtin {generator.__name__} {settings} {cpython.DATA}".encode()
+    function = Function(fingerprint, host(), lambda: generator(*settings))
+    definition = _MethodDef(generator.__name__.encode(), function.address, _METH_FASTCALL, None)
+    keep_for_ever((definition, function))  # A builtin does not own its definition.
     return definition
 
 
-def _c_function(name: str, result: Any, *arguments: Any) -> Any:
+def keep_for_ever(thing: object) -> None:
+    """Even while Python shuts down, and empties its modules."""
+    c_function("Py_IncRef", None, ctypes.py_object)(thing)
+
+
+def c_function(name: str, result: Any, *arguments: Any) -> Any:
     """With a prototype of its own, since other libraries set those of `ctypes.pythonapi`."""
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
@@ -95,7 +99,7 @@ def _c_function(name: str, result: Any, *arguments: Any) -> Any:
 @cache
 def _api() -> list[int]:
     core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
-    opened = _c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    opened = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     functions = opened(import_module(f"{core}._multiarray_umath")._ARRAY_API, None)
     own = {
         Api.NONE: id(None),
@@ -103,5 +107,5 @@ def _api() -> list[int]:
         Api.NEW_ARRAY: _word_at(functions + 8 * _PYARRAY_NEW).value,
     }
     return [
-        own.get(word) or ctypes.cast(_c_function(word.name, None), ctypes.c_void_p).value or 0 for word in Api
+        own.get(word) or ctypes.cast(c_function(word.name, None), ctypes.c_void_p).value or 0 for word in Api
     ]

@@ -11,6 +11,7 @@ from adamas.devices.base import Array, Device
 from adamas.devices.cpu import system
 from adamas.devices.cpu.machine import Machine, host
 from adamas.devices.cpu.program import CpuProgram, allocate
+from adamas.devices.eager import Eager
 from adamas.kernels.cpu.target import CpuTarget
 
 
@@ -47,6 +48,11 @@ class CpuDevice(Device):
         program = CpuProgram(plan, self.machine, self.target)
         self.require_for(computation, program.workspace_bytes)
         return program
+
+    def eager(self) -> Eager:
+        from adamas.devices.cpu.eager import CpuEager  # Models have no use for it.
+
+        return CpuEager(self.machine, self.target.threads)
 
 
 def count() -> int:

@@ -69,4 +69,4 @@ def open_gate(
         port[Port.LIMITS] = 0 if way.limits is None else address_of(way.limits)
         port[Port.ROWS + 1 :][: len(way.row)] = way.row
     words = [*(fields[field] for field in Gate), *ports.flat]
-    return builtin(gate, table(words, (setup, step, rooms, ways, clocks)))
+    return builtin(table(words, (setup, step, rooms, ways, clocks)), gate)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from adamas.compiler.plan import Kernel
 from adamas.devices import cache
-from adamas.devices.cpu.machine import COMPILER, Machine, compile_object
+from adamas.devices.cpu.machine import COMPILER, LoadedCode, Machine, compile_object
 from adamas.kernels import llvm
 from adamas.kernels.cpu import driver
 from adamas.kernels.cpu.families import generate
@@ -23,18 +23,28 @@ class Object:
 
 
 def kernel_object(kernel: Kernel, machine: Machine) -> Object:
-    return object_for(kernel.fingerprint, machine, lambda: generate(kernel, machine.chip))
+    return _object(kernel.fingerprint, machine, lambda: generate(kernel, machine.chip))
 
 
 def driver_object(machine: Machine) -> Object:
-    return object_for(b"driver", machine, lambda: driver.work(x86=machine.is_x86))
+    return _object(b"driver", machine, lambda: driver.work(x86=machine.is_x86))
 
 
 def clear_object(machine: Machine) -> Object:
-    return object_for(b"clear", machine, lambda: driver.clear(machine.chip.lanes))
+    return _object(b"clear", machine, lambda: driver.clear(machine.chip.lanes))
 
 
-def object_for(fingerprint: bytes, machine: Machine, write: Callable[[], Builder]) -> Object:
+class Function:
+    """One generated function, loaded for as long as this lives."""
+
+    def __init__(self, fingerprint: bytes, machine: Machine, write: Callable[[], Builder]) -> None:
+        with cache.building:
+            built = _object(fingerprint, machine, write)
+            self._code = LoadedCode([built.code], machine)
+            self.address = self._code.address(built.symbol)
+
+
+def _object(fingerprint: bytes, machine: Machine, write: Callable[[], Builder]) -> Object:
     key = cache.key_for(f"{COMPILER} {machine}".encode() + fingerprint)
     symbol = f"adamas_{key}"
 

@@ -20,6 +20,15 @@ def share(work: Work, threads: int) -> None:
     work(0)
 
 
+def nudge(work: Work, helpers: int) -> None:
+    """Have `work(n)` called on each helper `n` that has nothing else waiting."""
+    if len(_inboxes) < helpers:
+        _grow(helpers)
+    for inbox in _inboxes[: max(helpers, 0)]:
+        if inbox.empty():
+            inbox.put(work)
+
+
 def _grow(helpers: int) -> None:
     with _growing:
         while len(_inboxes) < helpers:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from adamas.compiler.plan import Computation, Kernel, Plan
 from adamas.compiler.planner import make_plan
 from adamas.devices.base import Array, Device
+from adamas.devices.eager import Eager
+from adamas.devices.gpu.eager import GpuEager
 from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
 from adamas.devices.gpu.program import GpuProgram, arena_bytes
 from adamas.devices.gpu.records import Layout
@@ -71,6 +73,9 @@ class GpuDevice(Device):
     def read(self, memory: DeviceArray) -> Array:
         with self.runtime.session():
             return memory.read(self.runtime)
+
+    def eager(self) -> Eager:
+        return GpuEager(self.runtime, self.require)
 
     def build(self, computation: Computation) -> GpuProgram:
         plan = gpu_plan(computation, self.runtime.limits)

@@ -121,6 +121,18 @@ class Runtime(ABC):
     def seconds(self, call: Call) -> float:
         """Run the call after all that is queued, and give its time by the device's clock."""
 
+    def launch(self, call: Call) -> None:
+        """Queue one call, once."""
+        self.record([call])()
+
+    def address(self, allocation: Allocation) -> int | None:
+        """Where other libraries find it, if the driver has such addresses."""
+        return None
+
+    def borrow(self, address: int, owner: object) -> Allocation:
+        """Another library's memory, once all that is queued to write it is done."""
+        raise NotImplementedError
+
 
 def refuse_after_fork(process: int, name: str) -> None:
     if process != os.getpid():

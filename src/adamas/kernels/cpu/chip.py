@@ -1,6 +1,10 @@
 """What a kernel generator needs to know about a processor."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from adamas.kernels.index import Count, Index, minimum
+from adamas.kernels.language import Builder
 
 
 @dataclass(frozen=True)
@@ -10,3 +14,12 @@ class Chip:
     registers: int
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+
+
+class ForChip(Builder):
+    chip: Chip
+
+    def blocks(self, total: Count, size: int) -> Iterator[tuple[Index, Index]]:
+        """The start and length of each block of `size`, of which the last may be short."""
+        for block in self.range((Index.of(total) + size - 1) // size):
+            yield block * size, minimum(total - block * size, size)

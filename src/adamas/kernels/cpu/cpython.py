@@ -5,13 +5,13 @@ CPython's METH_FASTCALL signature. Its `self` is an int64 array, its *table*, wh
 words, since cached code can hold no address. Only fields that NumPy 1 and 2 share are read.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
 
-from adamas.kernels.cpu.native import BIG, Native
+from adamas.kernels.cpu.native import Native
 from adamas.kernels.language import Expr
 
 _HEAD = object.__basicsize__
@@ -87,8 +87,13 @@ class Builtin(Native):
             Api.NEW_ARRAY, kind, self.convert(rank, "int32"), shape, number, null, null, zero, zero, null
         )
 
-    def each(self, count: Expr) -> Iterator[Expr]:
-        yield from map(self.number, self.range(self.index(count, 0, BIG)))
+    def extent(self, address: Expr, axes: Iterable[tuple[Expr, Expr]], item_bytes: Expr) -> tuple[Expr, Expr]:
+        """Where the memory of an array with these lengths and strides starts and stops."""
+        start, stop = address, address + item_bytes
+        for length, stride in axes:
+            reach = (length - 1) * stride
+            start, stop = start + self.select(reach < 0, reach, 0), stop + self.select(reach > 0, reach, 0)
+        return start, stop
 
     @contextmanager
     def without_gil(self, is_long: Expr) -> Iterator[None]:

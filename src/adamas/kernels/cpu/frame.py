@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from adamas.compiler.plan import Kernel
 from adamas.compiler.target import Placement
 from adamas.graph.value import Value
-from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.cpu.chip import Chip, ForChip
 from adamas.kernels.frame import BaseFrame, Pixel
 from adamas.kernels.fused import Fused
 from adamas.kernels.index import Count, Index, ceil_div, minimum
@@ -16,7 +16,7 @@ _TASK_ELEMENTS = 16384
 _MAX_ROW = 2**31
 
 
-class Frame(BaseFrame):
+class Frame(BaseFrame, ForChip):
     """A kernel's arguments are (rows, first row, task, time), a buffer for each slot, then its scratch."""
 
     def __init__(self, kernel: Kernel, chip: Chip) -> None:
@@ -40,11 +40,6 @@ class Frame(BaseFrame):
         """Split the kernel into a grid of tasks that workers share, and give this task's place in it."""
         self.task_count = math.prod(counts)
         return self._task.known(0, self.task_count - 1).digits(counts)
-
-    def blocks(self, total: Count, size: int) -> Iterator[tuple[Index, Index]]:
-        """The start and length of each block of `size`, of which the last may be short."""
-        for block in self.range((Index.of(total) + size - 1) // size):
-            yield block * size, part(total, block * size, size)
 
     def vectors(self, total: int, width: int = 0) -> Iterator[tuple[Index, int]]:
         """The start and lanes of each vector in `total` elements, of which the last may be short."""

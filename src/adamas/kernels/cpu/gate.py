@@ -228,12 +228,12 @@ class _Gate:
 
     def _extent(self, port: View) -> tuple[Expr, Expr]:
         k = self.k
-        start = stop = k.peek(k.load(port[Port.ARRAY]) + DATA)
-        for count, stride in ((self.rows.get(), Port.ROW_STRIDE), (k.load(port[Port.SIZE]), Port.STRIDE)):
-            reach = (count - 1) * k.load(port[stride])
-            start, stop = start + k.select(reach < 0, reach, 0), stop + k.select(reach > 0, reach, 0)
-        is_double = k.has_type(k.load(port[Port.TYPE]), "float64")
-        return start, stop + k.select(is_double, k.word(8), 4)
+        axes = (
+            (self.rows.get(), k.load(port[Port.ROW_STRIDE])),
+            (k.load(port[Port.SIZE]), k.load(port[Port.STRIDE])),
+        )
+        item_bytes = k.select(k.has_type(k.load(port[Port.TYPE]), "float64"), k.word(8), 4)
+        return k.extent(k.peek(k.load(port[Port.ARRAY]) + DATA), axes, item_bytes)
 
     def _write(self, port: View) -> None:
         self._copy(port, _OUTPUT_TYPES, lambda theirs, ours, _: self.k.store(theirs[0], self.k.load(ours[0])))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from adamas.kernels.cpu.chip import Chip, ForChip
 from adamas.kernels.index import Count, Index
 from adamas.kernels.language import Buffer, Builder, Expr, Place, View
 
@@ -40,6 +41,9 @@ class Native(Builder):
     def write(self, place: Place, value: Expr | Count) -> None:
         self.store(place, value if isinstance(value, Expr) else self.number(value))
 
+    def each(self, count: Expr) -> Iterator[Expr]:
+        yield from map(self.number, self.range(self.index(count, 0, BIG)))
+
     def call(self, function: Expr, *arguments: Expr) -> Expr:
         """The result of a function that has none is junk."""
         return self.emit("call", (function, *arguments), "int64", 1)
@@ -70,3 +74,13 @@ class Native(Builder):
         self.do("set_float_mode", modes[1])
         yield
         self.do("set_float_mode", modes[0])
+
+
+class Task(Native, ForChip):
+    """A function that a team runs: see `team`."""
+
+    def __init__(self, chip: Chip) -> None:
+        super().__init__()
+        self.chip = chip
+        arguments, self.task, self.scratch = (self.argument() for _ in range(3))
+        self.arguments = self.memory(arguments)

@@ -22,7 +22,7 @@ def reduce(f: Frame) -> None:
     def down_columns(first: Index, count: Index, stride: int, lanes: int) -> Expr:
         total = f.variable(f.literal(identity, lanes=lanes))
         if count.high > 2 * _CHAIN:
-            for start, own in f.blocks(count, _CHAIN):
+            for start, own in f.blocks(count, _piece(count.high)):
                 total.set(combine(total.get(), down_columns(first + start * stride, own, stride, lanes)))
             return total.get()
         for step in f.range(count):
@@ -30,11 +30,12 @@ def reduce(f: Frame) -> None:
         return total.get()
 
     def along_row(first: Index) -> Expr:
-        totals = {n: f.variable(f.literal(identity, lanes=n)) for n in _lane_counts(length, f.chip.lanes)}
-        for at, lanes in f.vectors(length):
-            totals[lanes].set(combine(totals[lanes].get(), f.fused.read(source, first + at, lanes)))
-        whole, *rest = (f.fold(total.get(), combine) for total in totals.values())
-        return combine(whole, *rest) if rest else whole
+        lanes = f.chip.lanes
+        vectors, rest = divmod(length, lanes)
+        parts = [down_columns(first, Index(vectors), lanes, lanes)] if vectors else []
+        parts += [f.fused.read(source, first + vectors * lanes, rest)] if rest else []
+        whole, *others = (f.fold(part, combine) for part in parts)
+        return combine(whole, *others) if others else whole
 
     if f.kernel.placement is Placement.BLOCK_SUM:
         sums = f.output((after,))
@@ -54,5 +55,6 @@ def reduce(f: Frame) -> None:
         )
 
 
-def _lane_counts(total: int, width: int) -> list[int]:
-    return [lanes for lanes in (width * (total >= width), total % width) if lanes]
+def _piece(count: int) -> int:
+    """The least power of `_CHAIN` that makes a short chain of a long one."""
+    return _CHAIN * _piece(count // _CHAIN) if count > 2 * _CHAIN**2 else _CHAIN

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.cpu.chip import Chip, ForChip
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
@@ -53,7 +53,7 @@ class Packed:
 
 
 def multiply(
-    f: Frame,
+    f: ForChip,
     rows: Count,
     columns: Count,
     depth: Sequence[Count],
@@ -121,7 +121,7 @@ def alone_or_not(f: Frame, rows: Index) -> Iterator[Index]:
 
 
 def copy_block(
-    f: Frame,
+    f: ForChip,
     rows: Count,
     columns: Count,
     source: Callable[[Index, Index], Place],
@@ -138,7 +138,7 @@ def copy_block(
 
 
 def transpose_block(
-    f: Frame,
+    f: ForChip,
     rows: Count,
     columns: Count,
     source: Callable[[Index, Index], Place],
@@ -158,7 +158,7 @@ def transpose_block(
         f.store(target(whole_rows + rest, column), f.load(source(whole_rows + rest, column)))
 
 
-def _transposed(f: Frame, square: list[Expr]) -> list[Expr]:
+def _transposed(f: ForChip, square: list[Expr]) -> list[Expr]:
     """Swap the off-diagonal halves of ever smaller squares."""
     side = len(square)
     half = side // 2

@@ -70,7 +70,23 @@ def source(parts: Sequence[Part], dialect: c.Dialect, *, in_loop: bool = False) 
         groups += k.group_count
         body += lines if len(parts) == 1 else [f"if ({dialect.group} < {groups}) {{", *lines, "return;", "}"]
 
-    threads = parts[0].grid.thread_count
-    rest = "\n".join([f"({', '.join(pointers + offsets + ['const u32 time'] * in_loop)}) {{", *body, "}\n"])
+    arguments = pointers + offsets + ["const u32 time"] * in_loop
+    return _named(arguments, body, dialect, groups, parts[0].grid.thread_count)
+
+
+def lone_source(k: Grid, dialect: c.Dialect) -> Source:
+    """A kernel of no plan. Its arguments are its buffers, and then any scalars beyond a grid's, as int32."""
+    _, group, thread, _, *numbers = k.scalars
+    arguments = [f"{dialect.in_global}{c.stored_type(buffer.dtype)}* {buffer.name}" for buffer in k.buffers]
+    body = [
+        f"const i32 {group} = {dialect.group}, {thread} = {dialect.thread};",
+        *(dialect.local_array.format(name=buffer.name, size=size) for buffer, size in k.locals),
+        *c.statements(k, dialect),
+    ]
+    return _named(arguments + [f"const i32 {name}" for name in numbers], body, dialect, 0, k.thread_count)
+
+
+def _named(arguments: list[str], body: list[str], dialect: c.Dialect, groups: int, threads: int) -> Source:
+    rest = "\n".join([f"({', '.join(arguments)}) {{", *body, "}\n"])
     name = f"adamas_{sha256(f'{threads} {rest}'.encode()).hexdigest()[:24]}"
     return Source(name, f"{dialect.kernel.format(threads=threads)} {name}{rest}", groups, threads)

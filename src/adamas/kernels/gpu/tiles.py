@@ -8,10 +8,10 @@ Whatever the tile, each result is the same chain of fused multiply-adds in the o
 tile gives the same bits, and timing may choose among them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from adamas.kernels.gpu.frame import VECTOR, GpuFrame, lanes_for
+from adamas.kernels.gpu.frame import VECTOR, GpuFrame, Grid, lanes_for
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
@@ -81,7 +81,7 @@ class Operand:
 class _Stage:
     """One operand's way from global memory, through registers, to local memory."""
 
-    def __init__(self, f: GpuFrame, operand: Operand, first: Index, size: int, thread: Index) -> None:
+    def __init__(self, f: Grid, operand: Operand, first: Index, size: int, thread: Index) -> None:
         self.f, self.operand, self.first = f, operand, first
         self.local = View(f.local(SLICE * (size + _PAD)), (size + _PAD, 1))
         self.lanes = lanes_for(operand.run)
@@ -133,21 +133,38 @@ def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Inde
     splits, rows, columns = f.anchor.attrs["splits"], left.extent, right.extent.constant
     share = depth_share(depth.high, splits)
     split, down, across = f.groups(splits, ceil_div(rows.high, tile.rows), ceil_div(columns, tile.columns))
-    thread = f.threads(tile.threads)
     top, start, first_step = down * tile.rows, across * tile.columns, split * share
-    stop = minimum(depth, first_step + share)
+    # A group past the end of a short batch has no slices. All of a group's threads count the same.
+    length = minimum(minimum(depth - first_step, share), (rows - top) * share)
+    steps = first_step, minimum(depth, first_step + share), minimum(length * -1, 0) * -1
+    lanes = lanes_for(columns)
+    for row, column, result in products(f, tile, (left, top), (right, start), steps, lanes):
+        within = (column // lanes).known(0, columns // lanes - 1) * lanes
+        f.fused.finish((row * splits + split) * columns + within, lanes, result)
 
-    stages = _Stage(f, left, top, tile.rows, thread), _Stage(f, right, start, tile.columns, thread)
+
+def products(
+    f: Grid,
+    tile: Tile,
+    left: tuple[Operand, Index],
+    right: tuple[Operand, Index],
+    steps: tuple[Index, Index, Index],
+    lanes: int,
+) -> Iterator[tuple[Index, Index, Expr]]:
+    """This thread's rows, columns and results, `lanes` at a time.
+
+    Each operand comes with the tile's start in it. `steps` are the depth's first, its stop and their count.
+    """
+    thread, (first_step, stop, length) = f.threads(tile.threads), steps
+    stages = _Stage(f, *left, tile.rows, thread), _Stage(f, *right, tile.columns, thread)
     thread_row, thread_column = divmod(thread, tile.columns // tile.thread_columns)
     own_rows = _own(thread_row, tile.rows, tile.thread_rows)
     own_columns = _own(thread_column, tile.columns, tile.thread_columns)
     sums = [[f.variable(f.literal(0, lanes=VECTOR)) for _ in own_columns] for _ in range(tile.thread_rows)]
 
-    # A group past the end of a short batch has no slices. All of a group's threads count the same.
-    length = minimum(minimum(depth - first_step, share), (rows - top) * share)
     for stage in stages:
         stage.fetch(first_step, stop)
-    for number in f.range((minimum(length * -1, 0) * -1 + SLICE - 1) // SLICE):
+    for number in f.range((length + SLICE - 1) // SLICE):
         for stage in stages:
             stage.put()
         f.do("barrier")
@@ -162,13 +179,10 @@ def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Inde
                     total.set(f.fma(factor, vector, total.get()))
         f.do("barrier")
 
-    lanes = lanes_for(columns)
     for own_row, row_sums in enumerate(sums):
-        row = top + own_rows[own_row // VECTOR] + own_row % VECTOR
+        row = left[1] + own_rows[own_row // VECTOR] + own_row % VECTOR
         for own_column, total in zip(own_columns, row_sums, strict=True):
             for lane in range(0, VECTOR, lanes):
-                column = start + own_column + lane
-                with f.inside((row, rows), (column, columns)):
-                    within = (column // lanes).known(0, columns // lanes - 1) * lanes
-                    result = total.get() if lanes == VECTOR else _lane(total.get(), lane)
-                    f.fused.finish((row * splits + split) * columns + within, lanes, result)
+                column = right[1] + own_column + lane
+                with f.inside((row, left[0].extent), (column, right[0].extent)):
+                    yield row, column, total.get() if lanes == VECTOR else _lane(total.get(), lane)

@@ -1,0 +1,124 @@
+"""`adamas.ops` on tensors. An elementwise op is compiled from its own definition; the rest use views."""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from adamas.arrays import views
+from adamas.arrays.tensors import Tensor, operand_on, view_on, wrap
+from adamas.arrays.workshop import Workshop
+from adamas.devices.eager import Strided
+from adamas.errors import AdamasError
+from adamas.graph.composites import spelled_out_softmax
+from adamas.graph.value import Value, as_float, whole_numbers
+
+_signature = cache(inspect.signature)
+
+
+def compute(
+    shop: Workshop, function: Callable[..., Value], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Tensor:
+    name, signature = function.__name__, _signature(function)
+    if kwargs or len(args) != len(signature.parameters):
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise AdamasError(f"ops.{name}: {error}.") from None
+        bound.apply_defaults()
+        args = bound.args
+    if name in _OTHERS:
+        return wrap(shop, _OTHERS[name](shop, *args))
+    # An op's operands have no defaults, and its settings do.
+    count = len(args) - sum(each.default is not each.empty for each in signature.parameters.values())
+    if not all(isinstance(setting, int | float | np.number | np.bool_) for setting in args[count:]):
+        raise AdamasError(f"The last argument of ops.{name} must be a number, but is {args[-1]!r}.")
+    operands = [operand_on(shop, each) for each in args[:count]]
+    return wrap(shop, shop.apply(function, operands, None, tuple(args[count:])))
+
+
+def _reduced(shop: Workshop, op: str, function: Any, x: object, axis: object, keepdims: bool) -> Strided:
+    view = view_on(shop, x)
+    axes = views.axes_of(view.shape, axis)
+    result = shop.reduce(op, function, view, axes)
+    key = tuple(None if each in axes else slice(None) for each in range(len(view.shape)))
+    return views.indexed(result, key) if keepdims else result
+
+
+def _sum(shop: Workshop, *arguments: Any) -> Strided:
+    return _reduced(shop, "sum", as_float, *arguments)
+
+
+def _mean(shop: Workshop, x: Tensor, axis: object, keepdims: bool) -> Strided:
+    total, count = _sum(shop, x, axis, keepdims), math.prod(x.shape[a] for a in views.axes_of(x.shape, axis))
+    return shop.apply(operator.truediv, [total, float(count)], total)
+
+
+def _max(shop: Workshop, *arguments: Any) -> Strided:
+    return _reduced(shop, "max", as_float, *arguments)
+
+
+def _min(shop: Workshop, *arguments: Any) -> Strided:
+    negated = _reduced(shop, "max", operator.neg, *arguments)
+    return shop.apply(operator.neg, [negated], negated)
+
+
+def _softmax(shop: Workshop, x: Any, axis: int) -> Strided:
+    return view_on(shop, spelled_out_softmax(x, axis))
+
+
+def _reshape(shop: Workshop, x: Tensor, given: object) -> Strided:
+    view = view_on(shop, x)
+    shape = views.shape_for(view, given)
+    found = views.reshaped(view, shape) or views.reshaped(shop.copy(view), shape)
+    assert found is not None
+    return found
+
+
+def _transpose(shop: Workshop, x: Tensor, axes: Sequence[int] | None) -> Strided:
+    return views.transposed(view_on(shop, x), axes)
+
+
+def _concatenate(shop: Workshop, xs: object, axis: object) -> Strided:
+    if not isinstance(xs, list | tuple) or not whole_numbers([axis]):
+        raise AdamasError("concatenate takes a list of tensors, and the number of an axis.")
+    parts = [view_on(shop, x) for x in xs]
+    (at,) = views.axes_of(parts[0].shape, axis)
+    if len({(len(part.shape), part.shape[:at], part.shape[at + 1 :]) for part in parts}) > 1:
+        shapes = " and ".join(str(part.shape) for part in parts)
+        raise AdamasError(f"The shapes {shapes} cannot be concatenated along axis {at}.")
+    shape = (*parts[0].shape[:at], sum(part.shape[at] for part in parts), *parts[0].shape[at + 1 :])
+    out, start = shop.empty(views.checked(shape)), 0
+    for part in parts:
+        shop.write(views.indexed(out, (*[slice(None)] * at, slice(start, start + part.shape[at]))), part)
+        start += part.shape[at]
+    return out
+
+
+def _pad(shop: Workshop, x: Tensor, pad_width: Any) -> Strided:
+    view = view_on(shop, x)
+    is_listed = isinstance(pad_width, Sequence) and len(pad_width) == len(view.shape)
+    if not is_listed or not all(
+        isinstance(pair, Sequence) and len(pair) == 2 and whole_numbers(pair) and min(pair) >= 0
+        for pair in pad_width
+    ):
+        raise AdamasError(
+            f"Padding {view.shape} takes a pair of whole numbers for each axis, but got {pad_width!r}."
+        )
+    axes = [
+        (int(before), length, int(after))
+        for (before, after), length in zip(pad_width, view.shape, strict=True)
+    ]
+    shop.write(out := shop.empty(views.checked(tuple(map(sum, axes)))), 0.0)
+    shop.write(views.indexed(out, tuple(slice(before, before + length) for before, length, _ in axes)), view)
+    return out
+
+
+_OTHERS: dict[str, Callable[..., Strided]] = {
+    function.__name__.removeprefix("_"): function
+    for function in (_sum, _mean, _max, _min, _softmax, _reshape, _transpose, _concatenate, _pad)
+}
