@@ -16,7 +16,7 @@ FUNCTIONS = {
     "network": lambda x, w, ops: (ops.tanh(x @ w + w[0]) ** 2).mean(),
     "transposes": lambda x, w, ops: ((x.T @ x) @ (w @ w.T)).sum() + (w.T @ x.T).max(),
     "vectors": lambda x, w, ops: x[0] @ w @ w[1] + (x @ w[:, 0]).sum(),
-    "stacks": lambda x, w, ops: (x.reshape(3, 3, 20) @ x.T.reshape(3, 20, 3)).sum(),
+    "stacks": lambda x, w, ops: (x.reshape(3, 3, 20) @ w[:, :6].T.reshape(3, 20, 2)).sum(),
     "softmax": lambda x, w, ops: (ops.softmax(x @ w, 0) * w[:9]).sum(),
     "powers": lambda x, w, ops: (abs(x[:, :7]) ** w[:9] + 2 ** w[:9]).mean(),
     "choices": lambda x, w, ops: ops.where(x > 0, x, ops.exp(x)).sum(0)[::2] @ w[::2, 0],

@@ -225,8 +225,12 @@ def tensor(array: ArrayLike, device: str | None = None, *, copy: bool = True) ->
             f"This {type(array).__name__} of {host.dtype} cannot be shared with {shop.device.name}. "
             "copy=False takes an aligned float32 or boolean array that is on that device."
         )
-    view = shop.view_of(host)
-    return wrap(shop, shop.view_of(host.copy("K")) if copy and is_shared else view)
+    if copy and (is_shared or 0 in host.strides):  # Broadcast elements each get a place of their own.
+        require_on_host(
+            host.itemsize * math.prod(views.checked(host.shape)), "This tensor", "Make it smaller."
+        )
+        host = host.copy("K")
+    return wrap(shop, shop.view_of(host))
 
 
 def wrap(shop: Workshop, view: Strided) -> Tensor:

@@ -63,6 +63,9 @@ class Workshop:
         """Of the array itself if this is the CPU and it `can_be_shared`, and else of a copy in its order."""
         views.checked(array.shape)
         if not can_be_shared(array) or (self.device.name != "cpu" and not array.flags.forc):
+            if 0 in array.strides and array.size:  # What is broadcast is converted once.
+                once = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+                return views.spread(self.view_of(once.copy("K")), array.shape)
             require_on_host(4 * array.size, "This tensor", "Make it smaller.")
             with np.errstate(over="ignore"):
                 array = array.astype(bool if array.dtype == bool else np.float32)

@@ -189,7 +189,7 @@ class Value(Methods):
     def __pow__(self, given: Any) -> Value:
         if not isinstance(given, Real):
             return power(self, given)
-        exponent: Any = given
+        exponent = given if isinstance(given, int) else float(given)
         if not abs(exponent) < 2**63:
             raise AdamasError(f"An exponent must be finite, but is {exponent!r}.")
         if float(exponent) == 0.5:
