@@ -203,6 +203,9 @@ def test_a_tensor_is_a_copy_unless_it_is_asked_to_share():
         "f4",
         "cpu",
     )
+    spread = ad.tensor(np.broadcast_to(1.0, (2, 2)))
+    spread[0] = 5
+    assert spread.numpy().tolist() == [[5, 5], [1, 1]]
     array.flags.writeable = False
     with pytest.raises(ad.AdamasError, match="read-only"):
         ad.tensor(array, copy=False)[0] = 1

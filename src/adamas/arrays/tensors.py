@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, final
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from adamas.arrays import dlpack, views
 from adamas.arrays.numbers import numeric
 from adamas.arrays.workshop import Workshop, can_be_shared, workshop_on
-from adamas.devices.base import Array
+from adamas.devices.base import Array, require_on_host
 from adamas.devices.eager import Operand, Strided
 from adamas.errors import AdamasError
 from adamas.graph import ops

@@ -1,8 +1,7 @@
 """`jit` and `grad`: a function of ops is called with stand-ins, and what it did becomes a program."""
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any
@@ -20,11 +19,11 @@ from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe, parameter, whole_numbers
-from adamas.graph.walk import substitute
+from adamas.graph.walk import substitute, topological
 from adamas.nn.tracing import trace
 
 _MOST_PROGRAMS = 32
-_GRAD_DEPTH = ContextVar("grad_depth", default=0)
+_serials = itertools.count()
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,20 +64,16 @@ def grad(
 
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         # Each stand-in is a new parameter, so that nothing else which equals it is differentiated too.
-        depth, actual = _GRAD_DEPTH.get(), []
+        serial, actual = next(_serials), []
 
         def stand_in(leaf: object) -> Value:
             actual.append(value := as_float(leaf))
-            return parameter(f"variable {depth} {len(actual)}", value.shape)
+            return parameter(f"variable {serial} {len(actual)}", value.shape)
 
         own = [
             nests.mapped(stand_in, each) if number in numbers else each for number, each in enumerate(args)
         ]
-        token = _GRAD_DEPTH.set(depth + 1)
-        try:
-            result = function(*own, **kwargs)
-        finally:
-            _GRAD_DEPTH.reset(token)
+        result = function(*own, **kwargs)
         if isinstance(result, list | tuple | dict) or result is None or as_value(result).shape != ():
             got = (
                 f"shape {describe(result.shape)}"
@@ -186,16 +181,23 @@ class _Call:
         captured: dict[str, Memory] = {}
         places, writes = itertools.count(), dict[str, Value]()
 
+        parameters, serial = list[tuple[Value, Value]](), next(_serials)
+
+        def standing_for(name: str, view: Strided) -> Value:
+            own = parameter(f"{name} of call {serial}", view.shape, view.dtype)
+            parameters.append((own, parameter(name, view.shape, view.dtype)))
+            return own
+
         def stand_in(leaf: object) -> object:
             view = self._views.get(name := f"argument {next(places)}")
-            return leaf if view is None else parameter(name, view.shape, view.dtype)
+            return leaf if view is None else standing_for(name, view)
 
         def capture(array: object) -> Value:
             view = self._view(array.numpy() if isinstance(array, Tensor) and not self._theirs else array)
             captured[name := f"captured {len(captured)}"] = self._memory(
                 self._shop.copy(view) if keep else view
             )
-            return parameter(name, view.shape, view.dtype)
+            return standing_for(name, view)
 
         def written(leaf: object) -> str | None:
             if leaf is None:
@@ -215,7 +217,7 @@ class _Call:
             CAPTURE.reset(token)
         if not writes:
             raise AdamasError(f"The function {getattr(function, '__name__', function)} gave no array.")
-        return _Traced(_program(self._shop, *writes.values()), captured, results, writes)
+        return _Traced(_program(self._shop, *_closed(writes.values(), parameters)), captured, results, writes)
 
     @outside_user_code
     def run(self, traced: _Traced) -> Any:
@@ -230,6 +232,15 @@ class _Call:
             return wrap(shop, outs[name]) if self._theirs else shop.eager.to_host(outs[name])
 
         return nests.mapped(result, traced.results)
+
+
+@outside_user_code
+def _closed(results: Iterable[Value], parameters: list[tuple[Value, Value]]) -> list[Value]:
+    """In terms of parameters that are the same for every call, once it is known that they need no others."""
+    results, known = list(results), dict(parameters)
+    if any(value.op == "parameter" and value not in known for value in topological(results)):
+        raise AdamasError("The function uses a value from another call, or from a network. Pass it arrays.")
+    return substitute(results, known)
 
 
 @outside_user_code
