@@ -45,7 +45,10 @@ def ratio_lines(race: Race) -> list[str]:
 
 
 def _table(race: Race) -> Iterator[str]:
-    rows = [HEADINGS, *(_row(race, name) for name in race.runs)]
+    return aligned([HEADINGS, *(_row(race, name) for name in race.runs)])
+
+
+def aligned(rows: list[tuple[str, ...]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *figures in rows:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])

@@ -40,6 +40,11 @@ def test_values_and_gradients_are_pytorchs_at_once_or_compiled(device, name, tor
         assert_close(found.numpy(), wanted.grad.numpy())
 
 
+def test_a_product_with_an_operand_that_is_constant(device):
+    slope = ad.grad(lambda x: (x @ W).sum())(ad.tensor(X, device))
+    assert_close(slope.numpy(), np.tile(W.sum(1), (9, 1)))
+
+
 def test_a_chain_of_elementwise_ops_is_one_kernel(monkeypatch):
     programs, build = [], tracing._program
     monkeypatch.setattr(tracing, "_program", lambda *given: programs.append(build(*given)) or programs[-1])

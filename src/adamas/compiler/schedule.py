@@ -37,7 +37,8 @@ def schedule(
     for group in order:
         if not group.has_rows and not group.writes and all(g in preparing for g in inputs[group]):
             preparing[group] = max((preparing[g] + 1 for g in inputs[group]), default=0)
-            if _parameters(group.reads) <= steady and setup.issuperset(inputs[group]):
+            # With nothing steady there is no setup, even for constants: a GPU or a loop would not run it.
+            if steady and _parameters(group.reads) <= steady and setup.issuperset(inputs[group]):
                 setup.add(group)
 
     levels = dict(preparing)

@@ -17,6 +17,7 @@ _THREADS_PER_UNIT = 2048
 _USUAL_TILE = 64
 _LEAST_SPLIT_DEPTH = 128
 _LONGEST_CHAIN = 64  # The most that one thread should add up while others are idle.
+_LONGEST_SUM = 256  # The most in any case, so that small terms do not meet a large total.
 _WARP = 32
 
 
@@ -73,6 +74,7 @@ class GpuTarget(Target):
             if all(n == 1 for n in x.shape[start:stop]):
                 return x
             wanted = _THREADS_PER_UNIT * self.limits.units * length // math.prod(shape)
-            parts = min(max(wanted, _WARP // after, 1), length // 8) if length > _LONGEST_CHAIN else 1
+            least = max(_WARP // after, ceil_div(length, _LONGEST_SUM))
+            parts = min(max(wanted, least), length // 8) if length > _LONGEST_CHAIN else 1
             result = (*x.shape[:start], parts, *(1,) * (stop - start - 1), *x.shape[stop:])
             x = Value(op, (x,), result, "float32", start=start, stop=stop, parts=parts)

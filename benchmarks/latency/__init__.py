@@ -1,0 +1,1 @@
+"""How long one `predict` takes: `python -m benchmarks.latency`."""

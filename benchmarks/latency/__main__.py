@@ -1,0 +1,3 @@
+from benchmarks.latency.command import main
+
+main()
