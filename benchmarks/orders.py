@@ -93,7 +93,7 @@ def main(arguments: list[str] | None = None) -> None:
     times: dict[str, list] = {"adamas": [], "numpy": []}
     for number in range(options.rounds):
         for library in list(times)[:: -1 if number % 2 else 1]:
-            script = f"import json, benchmarks.orders as o; print(json.dumps(o.turn({library!r}, {options.shapes})))"
+            script = f"from benchmarks.orders import turn; print(turn({library!r}, {options.shapes}))"
             try:
                 times[library].append(json.loads(run_python(["-c", script], {})))
             except ChildError as error:

@@ -52,6 +52,7 @@ def padded(texts: list[list[int]], length: int) -> np.ndarray:
 
 def passages(path: Path, rows: int | None) -> tuple[np.ndarray, np.ndarray, int]:
     """40 characters from every third place on, the character after them, and the size of the alphabet."""
-    alphabet, numbers = np.unique(list(path.read_text(encoding="utf-8").lower()), return_inverse=True)
+    book = path.read_text(encoding="utf-8", errors="replace")  # Old books are in all sorts of encodings.
+    alphabet, numbers = np.unique(list(book.lower()), return_inverse=True)
     windows = np.lib.stride_tricks.sliding_window_view(numbers.astype(np.int32), 41)[::3][:rows]
     return windows[:, :-1], windows[:, -1], len(alphabet)

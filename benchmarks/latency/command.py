@@ -57,7 +57,8 @@ def report(turns: Turns, batches: list[int]) -> Iterator[str]:
             ),
         ]
     )
-    yield f"After loading, Adamas's first call took {_microseconds(turns['adamas'], 'tiny_mlp', 'first after loading')}."
+    loaded = _microseconds(turns["adamas"], "tiny_mlp", "first after loading")
+    yield f"After loading, Adamas's first call took {loaded}."
     for peer in list(turns)[1:]:
         tight, paused = (_ratio(turns, peer, "tiny_mlp", loop, 0) for loop in ("tight", "paused"))
         yield f"Adamas is {tight:.1f} times as fast as {peer}, and {paused:.1f} with pauses."
