@@ -24,7 +24,7 @@ race: $(VENV)/has-peers
 #     make gpu-check USE=python3
 # For a card or driver too old for CUDA 13, add CUDA=cuda12. There are no CUDA packages for macOS.
 CUDA ?= $(if $(filter Darwin,$(shell uname -s)),,cuda)
-gpu-check: $(if $(USE),,$(addprefix $(VENV)/has-,test opencl torch $(CUDA)))
+gpu-check: $(if $(USE),,$(addprefix $(VENV)/has-,test opencl torch $(CUDA) $(if $(filter cuda,$(CUDA)),vendor)))
 	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(USE),$(BIN)/python) -m benchmarks.gpu_check $(ARGS)
 
 $(VENV)/has-adamas: pyproject.toml

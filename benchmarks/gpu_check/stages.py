@@ -16,7 +16,17 @@ from benchmarks.workloads import WORKLOADS
 
 LEAST_ACCURACY = 0.95
 SHARED_TESTS = "tests/devices/test_every_device.py"
+VENDOR_TESTS = "tests/cuda/test_vendor_on_gpu.py"
 PROFILED_STEPS = 10
+
+_FIND_VENDOR = """
+from adamas.devices.cuda.vendor.native import load
+try:
+    load("cudnn"), load("cublasLt")
+    print("installed")
+except (ImportError, OSError, RuntimeError):
+    print("absent")
+"""
 
 
 class StageError(Exception):
@@ -61,12 +71,23 @@ def self_test(check: Check) -> str:
     return ""
 
 
-def shared_tests(check: Check) -> str:
+def _pytest(file: str) -> list[str]:
     workers = ["-n", "auto", "--maxprocesses", "4"] if find_spec("xdist") else []
+    return ["pytest", file, "-q", "--tb=short", *workers]
+
+
+def shared_tests(check: Check) -> str:
     chosen = ["-k", check.options.tests] if check.options.tests else []
-    pytest = ["pytest", SHARED_TESTS, "-q", "--tb=short", *workers, *chosen]
-    check.run(pytest, 0.4, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices))
+    check.run([*_pytest(SHARED_TESTS), *chosen], 0.4, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices))
     return f"only -k {check.options.tests!r}" if chosen else ""
+
+
+def vendor_tests(check: Check) -> str:
+    if run_python(["-c", _FIND_VENDOR], {}, check.seconds_for(0.05)) != "installed":
+        return 'SKIPPED, for want of cuDNN or cuBLASLt: pip install ".[vendor]"'
+    device = next(name for name in check.devices if name.startswith("cuda"))
+    check.run(_pytest(VENDOR_TESTS), 0.2, echo=True, ADAMAS_TEST_DEVICES=device)
+    return ""
 
 
 def train(check: Check, device: str) -> str:

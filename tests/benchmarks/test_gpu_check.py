@@ -22,7 +22,7 @@ def machine(monkeypatch):
         "torch-eager@cuda:0": 2,
         "torch-graph@cuda:0": 0.5,
     }
-    machine.losses = {}
+    machine.losses, machine.vendor = {}, "installed"
 
     def run_python(arguments, environment, seconds, echo=False):
         line = " ".join(arguments)
@@ -34,6 +34,7 @@ def machine(monkeypatch):
             "adamas train": f"test accuracy {machine.accuracy}",
             "kernel_times": '"a table of kernels"',
             "import torch": machine.torch,
+            "cudnn": machine.vendor,
         }
         return next((answer for key, answer in answers.items() if key in line), "")
 
@@ -70,12 +71,21 @@ def test_a_sound_machine_passes_and_the_summary_has_the_card_the_ratios_and_the_
     assert "adamas@opencl:0 is 0.50 (0.50 to 0.50) times as fast as adamas@cuda:0" in text
     assert "adamas@cuda:0 REACHED it, adamas@opencl:0 MISSED it" in text
     assert list(document["profiles"]) == list(BOTH)
-    [tested] = [given["ADAMAS_TEST_DEVICES"] for line, given in machine.commands if "pytest" in line]
-    assert tested == "cuda:0,opencl:0"
+    tested = [given["ADAMAS_TEST_DEVICES"] for line, given in machine.commands if "pytest" in line]
+    assert tested == ["cuda:0,opencl:0", "cuda:0"]
+
+
+def test_without_the_vendors_libraries_their_tests_are_skipped_with_the_remedy(check, machine):
+    machine.vendor = "absent"
+    failed, text, _ = check()
+    assert not failed
+    assert 'SKIPPED, for want of cuDNN or cuBLASLt: pip install ".[vendor]"' in text
+    assert not any(stages.VENDOR_TESTS in line for line, _ in machine.commands)
 
 
 def test_the_shared_tests_are_where_the_check_looks():
     assert (ROOT / stages.SHARED_TESTS).is_file()
+    assert (ROOT / stages.VENDOR_TESTS).is_file()
 
 
 def test_no_gpu_fails_after_listing_the_devices(check, machine):
@@ -88,7 +98,12 @@ def test_no_gpu_fails_after_listing_the_devices(check, machine):
 
 @pytest.mark.parametrize(
     ("broken", "stage"),
-    [("pytest", "tests"), ("--device cuda:0", "train cuda:0"), ("import torch", "race")],
+    [
+        (stages.SHARED_TESTS, "tests"),
+        (stages.VENDOR_TESTS, "vendor"),
+        ("--device cuda:0", "train cuda:0"),
+        ("import torch", "race"),
+    ],
 )
 def test_a_failed_stage_does_not_stop_the_rest(broken, stage, check, machine):
     machine.broken = broken

@@ -27,6 +27,10 @@ class AbsentError(AdamasError):
     """There is no such hardware, driver or package here, as opposed to one that does not work."""
 
 
+class SettingError(AdamasError):
+    """The user's setting for a device cannot be met. "auto" does not go round that by taking another."""
+
+
 @dataclass(frozen=True)
 class KernelTime:
     name: str

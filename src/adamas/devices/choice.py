@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Protocol
 
-from adamas.devices.base import AbsentError, Device
+from adamas.devices.base import AbsentError, Device, SettingError
 from adamas.errors import AdamasError
 
 ENTRY_POINTS = "adamas.devices"
@@ -84,6 +84,8 @@ def _gpus() -> Iterator[Device | str]:
         for index in range(count):
             try:
                 device = kind_named(name).open(index)
+            except SettingError:
+                raise
             except AdamasError as error:
                 yield f"{name}:{index}. {error}"
             else:

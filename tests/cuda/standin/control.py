@@ -19,6 +19,7 @@ _KINDS = ("memory", "pinned_memory", "module", "event", "graph", "executable", "
 _library = ctypes.CDLL(str(_FOLDER / "libcuda.so.1"))
 _library.standin_take_trace.restype = _library.standin_take_violations.restype = ctypes.c_char_p
 _library.standin_add_kernels.restype = ctypes.c_bool
+_queued = []
 _by_nvrtc = compiler.cached_image
 
 
@@ -39,6 +40,12 @@ def violations():
 
 def live():
     return {kind: _library.standin_live(kind.encode()) for kind in _KINDS}
+
+
+def queue(stream, work):
+    """As a library would. The function runs when the stream gets to it, or whenever a graph does."""
+    _queued.append(ctypes.CFUNCTYPE(None)(work))
+    _library.standin_queue(stream, _queued[-1])
 
 
 def _by_both(source, architecture):

@@ -262,6 +262,10 @@ bool standin_add_kernels(const char* path) {
     std::lock_guard guard(lock);
     return libraries.emplace_back(dlopen(path, RTLD_NOW));
 }
+void standin_queue(Stream* stream, void (*work)()) {
+    std::lock_guard guard(lock);
+    stream->add({work, {}});
+}
 long standin_live(const char* kind) {
     std::lock_guard guard(lock);
     long count = 0;

@@ -1,9 +1,10 @@
 """NVIDIA's GPUs, through cuda-bindings and NVRTC."""
 
+import os
 import threading
 from functools import cache
 
-from adamas.devices.base import Device
+from adamas.devices.base import Device, SettingError
 from adamas.devices.cuda.discovery import describe, start_driver
 from adamas.devices.cuda.runtime import CudaRuntime
 from adamas.devices.gpu.device import GpuDevice
@@ -19,7 +20,17 @@ def count() -> int:
 def open(index: int) -> Device:
     refuse_after_fork(start_driver().process, "cuda")
     with _opening:
-        return GpuDevice(_runtime(index))
+        if not _wants_vendor():
+            return GpuDevice(_runtime(index))
+        from adamas.devices.cuda.vendor.device import VendorDevice
+
+        return VendorDevice(_runtime(index))
+
+
+def _wants_vendor() -> bool:
+    if (asked := os.environ.get("ADAMAS_VENDOR", "").strip()) not in ("", "0", "1"):
+        raise SettingError(f"ADAMAS_VENDOR must be 0 or 1, but is {asked!r}.")
+    return asked == "1"
 
 
 @cache

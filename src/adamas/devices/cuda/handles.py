@@ -13,6 +13,9 @@ from typing import Any
 
 from adamas.devices.cuda.bindings import driver
 
+Destructor = str | Callable[[Any], None]
+"""The name of one of the driver's functions, or another library's function."""
+
 
 @dataclass(frozen=True, eq=False)
 class Handle:
@@ -25,16 +28,16 @@ class Handles:
     def __init__(self, on_drop: Callable[[], None]) -> None:
         self._on_drop = on_drop
         self._process = os.getpid()
-        self._dropped: deque[tuple[str, Any, object]] = deque()
+        self._dropped: deque[tuple[Destructor, Any, object]] = deque()
 
-    def own(self, raw: Any, destructor: str, needs: object = None) -> Handle:
+    def own(self, raw: Any, destructor: Destructor, needs: object = None) -> Handle:
         """`needs` is held until the object has been destroyed."""
         handle = Handle(raw)
         # At exit the driver takes everything back, and may already have shut down.
         weakref.finalize(handle, self._drop, destructor, raw, needs).atexit = False
         return handle
 
-    def _drop(self, destructor: str, raw: Any, needs: object) -> None:
+    def _drop(self, destructor: Destructor, raw: Any, needs: object) -> None:
         if os.getpid() == self._process:
             self._dropped.append((destructor, raw, needs))
             self._on_drop()
@@ -45,5 +48,8 @@ class Handles:
             finish()
         while self._dropped:
             destructor, raw, needs = self._dropped.popleft()
-            driver(destructor, raw)
+            if isinstance(destructor, str):
+                driver(destructor, raw)
+            else:
+                destructor(raw)
             del needs

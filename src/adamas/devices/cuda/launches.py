@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from adamas.devices.cuda.bindings import CudaError, driver
-from adamas.devices.gpu.runtime import Call
+from adamas.devices.gpu.runtime import Call, Routine
 
 
 class Launch:
@@ -28,9 +28,29 @@ class Launch:
         )
 
 
+class _RoutineLaunch:
+    """Making one runs it once, since a library may load code or allocate the first time.
+
+    That changes only its result, which is a temporary.
+    """
+
+    def __init__(self, call: Call) -> None:
+        places = zip(call.pointers, call.offsets, strict=True)
+        self._queue = call.module.bind([int(allocation.raw) + offset for allocation, offset in places])
+        self._queue()
+
+    def queue(self, _: Any) -> None:
+        """The library already has the stream."""
+        self._queue()
+
+
+def prepared(call: Call) -> Launch | _RoutineLaunch:
+    return _RoutineLaunch(call) if isinstance(call.module, Routine) else Launch(call)
+
+
 def capture(calls: Sequence[Call], stream: Any) -> Any:
-    """An executable graph of the calls, in order. None of them runs now."""
-    launches = [Launch(call) for call in calls]
+    """An executable graph of the calls, in order."""
+    launches = [prepared(call) for call in calls]
     # The global mode would forbid other threads, such as PyTorch's, to allocate meanwhile.
     mode = driver.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
     try:

@@ -13,7 +13,7 @@ from adamas.devices.cuda import compiler
 from adamas.devices.cuda.bindings import CudaError, NotLoadedError, driver
 from adamas.devices.cuda.discovery import Gpu
 from adamas.devices.cuda.handles import Handle, Handles
-from adamas.devices.cuda.launches import Launch, capture
+from adamas.devices.cuda.launches import capture, prepared
 from adamas.devices.gpu.runtime import Call, OutOfMemoryError, Runtime
 from adamas.errors import AdamasError
 from adamas.kernels.c import CUDA
@@ -85,6 +85,15 @@ class CudaRuntime(Runtime):
                     pass
             finally:
                 self._lock.release()
+
+    @property
+    def stream(self) -> int:
+        """The one that computes, for a library to queue its work on."""
+        return int(self._compute)
+
+    def own(self, raw: Any, destroy: Callable[[Any], None], needs: object = None) -> Handle:
+        """A library's object, to be destroyed when it is dropped and no queued work can need it."""
+        return self._handles.own(raw, destroy, needs)
 
     def free_bytes(self) -> int:
         self._handles.destroy_dropped(self.finish)
@@ -175,7 +184,7 @@ class CudaRuntime(Runtime):
         return replay
 
     def seconds(self, call: Call) -> float:
-        launch, start, stop = Launch(call), self._event("CU_EVENT_DEFAULT"), self._event("CU_EVENT_DEFAULT")
+        start, stop, launch = self._event("CU_EVENT_DEFAULT"), self._event("CU_EVENT_DEFAULT"), prepared(call)
         driver("cuEventRecord", start.raw, self._compute)
         launch.queue(self._compute)
         driver("cuEventRecord", stop.raw, self._compute)

@@ -1,14 +1,18 @@
 """A plan's kernels as launches, with the plain kernels of each stage merged into one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from adamas.compiler.fusion import unshaped
 from adamas.compiler.plan import Buffer, Kernel, Launch, Plan, Stage, TimeLoop
+from adamas.devices.gpu.runtime import Allocation, Call, Routine, Runtime
+from adamas.graph.value import Value
 from adamas.kernels.c import Dialect
 from adamas.kernels.gpu.families import generate
 from adamas.kernels.gpu.limits import Limits
-from adamas.kernels.gpu.source import Part, Passing, Source, source
+from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, Source, source
+from adamas.kernels.gpu.stale import clear_stale_rows
 from adamas.kernels.gpu.tiles import Tile
 
 _OWN_ARGUMENT_BYTES = 12  # The arena and the time.
@@ -16,7 +20,7 @@ _OWN_ARGUMENT_BYTES = 12  # The arena and the time.
 
 @dataclass(frozen=True)
 class Command:
-    source: Source
+    source: Source | Routine
     buffers: list[tuple[Buffer, Passing]]
     name: str
     flops: int
@@ -40,6 +44,17 @@ def commands(
             loop,
         )
 
+    def of_library(launch: Launch, anchor: Value) -> Iterator[Command]:
+        kernel = launch.kernel
+        buffers = dict(zip(kernel.slots, launch.buffers, strict=True))
+        operands = [unshaped(value) for value in anchor.inputs]
+        if kernel.rows > 1 and not anchor.has_rows:  # It sums over the rows.
+            sizes = {buffers[slot]: slot.size for slot in operands}
+            part = Part(clear_stale_rows(limits, kernel.rows, [*sizes.values()]), [*map(passing, sizes)])
+            yield command([(Launch(kernel, tuple(sizes), "clear stale rows", 0), part)], None)
+        places = [(buffers[slot], Passing.BOTH) for slot in (*operands, kernel.stores[0][0])]
+        yield Command(anchor.attrs["routine"], places, anchor.attrs["title"], launch.flops, None)
+
     def of_stages(stages: tuple[Stage, ...], loop: TimeLoop | None) -> Iterator[Command]:
         for stage in stages:
             merged: list[tuple[Launch, Part]] = []
@@ -49,6 +64,9 @@ def commands(
                     yield from of_stages(item.stages, item)
                     continue
                 assert isinstance(item, Launch)
+                if (anchor := item.kernel.anchor) is not None and anchor.op == "library":
+                    yield from of_library(item, anchor)
+                    continue
                 grid = generate(item.kernel, limits, tile_of(item.kernel))
                 part = Part(grid, [passing(buffer) for buffer in item.buffers])
                 if grid.locals:
@@ -76,3 +94,25 @@ def in_order(listed: list[Command]) -> Iterator[tuple[int, int | None]]:
 def module_text(sources: list[Source], dialect: Dialect) -> str:
     """Equal kernels stand once."""
     return dialect.prelude + "".join(dict.fromkeys(each.text for each in sources))
+
+
+class Built:
+    """The loaded code of some commands and of `others`, and the workspace that their routines share."""
+
+    def __init__(self, runtime: Runtime, listed: Sequence[Command], others: Sequence[Source] = ()) -> None:
+        sources = [each.source for each in listed if isinstance(each.source, Source)]
+        self.module = runtime.build(module_text([*others, *sources], runtime.dialect))
+        sizes = [each.source.workspace_bytes for each in listed if isinstance(each.source, Routine)]
+        self._workspace = runtime.allocate(max(sizes)) if sizes else None
+
+    def call(
+        self, command: Command, arena: Allocation, place: Callable[[Buffer], tuple[Allocation, int]]
+    ) -> Call:
+        """`place` gives a buffer's allocation, and its offset there in bytes."""
+        code, places = command.source, [(*place(buffer), way) for buffer, way in command.buffers]
+        if isinstance(code, Routine):
+            allocations, starts, _ = zip(*places, strict=True)
+            return Call(code, code.name, 0, 0, [*allocations, self._workspace], [*starts, 0])
+        pointers = [pointer for pointer, _, way in places if way is not Passing.OFFSET]
+        offsets = [offset // OFFSET_UNIT for _, offset, way in places if way is not Passing.POINTER]
+        return Call(self.module, code.name, code.groups, code.threads, [arena, *pointers], offsets)

@@ -10,11 +10,11 @@ import numpy as np
 
 from adamas.compiler.plan import Arena, Buffer, Kernel, Plan, launches
 from adamas.devices.base import KernelTime, Memory, Program, check_array
-from adamas.devices.gpu.commands import Command, commands, in_order, module_text
+from adamas.devices.gpu.commands import Built, commands, in_order
 from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
 from adamas.devices.gpu.records import Layout
 from adamas.devices.gpu.rings import Piece, Rings
-from adamas.devices.gpu.runtime import Call, OutOfMemoryError, Runtime
+from adamas.devices.gpu.runtime import Allocation, Call, OutOfMemoryError, Runtime
 from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, source
 from adamas.kernels.gpu.tiles import Tile
 from adamas.kernels.gpu.transfer import UNIT_BYTES, transfer
@@ -43,9 +43,7 @@ class GpuProgram(Program):
         self._transfers = [
             source([Part(transfer(limits, feeding=way), ways)], dialect) for way in (True, False)
         ]
-        self._module = runtime.build(
-            module_text([*self._transfers, *(c.source for c in self.commands)], dialect)
-        )
+        self._built = Built(runtime, self.commands, self._transfers)
         self._arena = runtime.allocate(arena_bytes(plan, layout))
         self._rings = Rings(runtime, layout, layout.input_bytes)
         self._bound: list[weakref.ref[DeviceArray]] = []
@@ -130,7 +128,7 @@ class GpuProgram(Program):
         ends = (rings.inputs, rings.input_bytes, 0), (rings.outputs, layout.output_bytes, self._outputs_at)
         feed, drain = (
             Call(
-                self._module,
+                self._built.module,
                 kernel.name,
                 ceil_div(size // UNIT_BYTES, kernel.threads),
                 kernel.threads,
@@ -139,23 +137,18 @@ class GpuProgram(Program):
             )
             for kernel, (ring, size, offset) in zip(self._transfers, ends, strict=True)
         )
-        calls = [self._call(command, resident) for command in self.commands]
+        calls = [
+            self._built.call(each, self._arena, partial(self._place, resident)) for each in self.commands
+        ]
         return [feed, *(replace(calls[number], time=now) for number, now in in_order(self.commands)), drain]
 
-    def _call(self, command: Command, resident: Mapping[str, DeviceArray]) -> Call:
-        pointers, offsets = [self._arena], []
-        in_arena = self._in_records | {name: field.offset for name, field in self._layout.tables.items()}
-        for buffer, way in command.buffers:
-            if isinstance(buffer.home, Arena):
-                pointer, offset = self._arena, self._temporaries_at + buffer.offset
-            elif buffer.home in resident:
-                pointer, offset = resident[buffer.home].allocation, 0
-            else:
-                pointer, offset = self._arena, in_arena[buffer.home]
-            pointers += [pointer] * (way is not Passing.OFFSET)
-            offsets += [offset // OFFSET_UNIT] * (way is not Passing.POINTER)
-        kernel = command.source
-        return Call(self._module, kernel.name, kernel.groups, kernel.threads, pointers, offsets)
+    def _place(self, resident: Mapping[str, DeviceArray], buffer: Buffer) -> tuple[Allocation, int]:
+        if isinstance(buffer.home, Arena):
+            return self._arena, self._temporaries_at + buffer.offset
+        if buffer.home in resident:
+            return resident[buffer.home].allocation, 0
+        table = self._layout.tables.get(buffer.home)
+        return self._arena, self._in_records[buffer.home] if table is None else table.offset
 
 
 def arena_bytes(plan: Plan, layout: Layout) -> int:

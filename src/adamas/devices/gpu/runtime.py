@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from adamas.devices.base import Array
@@ -31,9 +31,24 @@ class GroupTooLargeError(Exception):
         self.threads = threads
 
 
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """One way in which a library computes a product, always of a full batch."""
+
+    library: str
+    name: str
+    """The same in every process, for one product, device and version of the library."""
+    workspace_bytes: int
+    bind: Callable[[Sequence[int]], Callable[[], None]] = field(repr=False)
+    """From the addresses of two operands, the result and the workspace, to a function that queues it."""
+
+
 @dataclass(frozen=True)
 class Call:
-    """One launch on a one-dimensional grid. Its arguments are the pointers, then as uint32 the rest."""
+    """One launch on a one-dimensional grid. Its arguments are the pointers, then as uint32 the rest.
+
+    If `module` is a `Routine`, there is no grid, and each pointer has an offset in bytes.
+    """
 
     module: Module
     name: str

@@ -38,7 +38,7 @@ class GpuTarget(Target):
 
     def takes_epilogue(self, value: Value) -> bool:
         # Weights' gradients are stored, so that all the updates can be one launch.
-        return value.has_rows or value.op not in (*PRODUCTS, "scatter_add")
+        return value.op != "library" and (value.has_rows or value.op not in (*PRODUCTS, "scatter_add"))
 
     def _product(self, value: Value, batch: int) -> Value:
         """A product with too few tiles to fill the device is split by depth, and its parts added up."""
