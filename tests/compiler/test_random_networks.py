@@ -33,7 +33,7 @@ OPTIMIZERS = [
 def results(model, device, x, y, seed):
     """Gradients, and then the weights and predictions after steps in place, the last of them short."""
     model = copy.deepcopy(model)
-    model._state = storage.move(model._state, device)
+    model._hold(storage.move(model._state, device))
     loss, slopes = model.gradients(x, y, loss="mse")
     history = model.fit(x, y, len(x[0]) // 2, loss="mse", optimizer=OPTIMIZERS[seed % 3], verbose=False)
     return [loss, *slopes, history["loss"], *model.get_weights(), *model.predict(x)]
@@ -59,7 +59,7 @@ def test_opencl_trains_a_random_network_as_the_interpreter_does(seed, opencl):
 def results_of_file(path, device, x):
     """Predictions and the weights after two steps, as far as they get before a refusal."""
     model, found = ad.load(path, "cpu"), []
-    model._state = storage.move(model._state, device)
+    model._hold(storage.move(model._state, device))
     with suppress(ad.AdamasError), np.errstate(all="ignore"):
         found += y if isinstance(y := model.predict(x), list) else [y]
         model.fit(

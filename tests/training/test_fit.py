@@ -101,7 +101,7 @@ def test_other_chips_and_thread_counts_train_alike_within_their_buffers(chip, th
     monkeypatch.setattr("adamas.model.open_device", lambda _: guarded.guarded_device(chip, threads))
     other, (x, y) = cnn(), images()
     other.fit(x, y, 16, 0, False, optimizer="sgd")
-    (program,) = other._state._programs.values()
+    (program,) = (program for key, program in other._state._programs.items() if key[0] == "train")
     guarded.poison(program)
     for model in (usual, other):
         model.fit(guarded.fenced(x), y, 16, 2, False, optimizer="sgd")
