@@ -57,6 +57,12 @@ def test_a_mask_follows_arithmetic_and_concatenation_and_reaches_the_loss():
     }
 
 
+def test_an_input_of_any_length_that_a_layer_ignores_is_no_obstacle():
+    inputs = [ad.Input((2,)), ad.Input((None,))]
+    model = ad.Model(inputs, ad.Lambda(lambda both: 2 * both[0])(inputs))
+    assert model.predict([[[1, 2]], [[0, 0, 0]]]).tolist() == [[2, 4]]
+
+
 def test_a_causal_convolution_never_looks_ahead():
     model = ad.Sequential([ad.Input((9, 2)), ad.Conv1D(3, 3, padding="causal", dilation_rate=2)])
     x = np.random.default_rng(0).standard_normal((9, 2))

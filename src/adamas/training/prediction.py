@@ -42,7 +42,7 @@ def _decline(x: object, out: object) -> None:
 def _is_small(network: Network) -> bool:
     if network.parameter_count > _MOST_PARAMETERS:
         return False
-    values = topological(port.value for port in network.outputs)
+    values = topological(port.value for port in (*network.inputs, *network.outputs))
     sizes = [value.size for value in values if value.has_rows]
     return len(values) <= _MOST_OPS and UNKNOWN not in sizes and max(sizes) <= _MOST_ACTIVATIONS
 
