@@ -1,9 +1,9 @@
 """Check Adamas on this machine's GPUs: the first of CUDA's and the first of OpenCL's.
 
-The stages are `adamas devices`, the op and model tests that all devices share, the tests of cuDNN and
-cuBLASLt where those are installed, training the MNIST sample to 95% accuracy, the time of each kernel of
-mnist_cnn, and the race against PyTorch that `python -m benchmarks.race --help` describes. Nothing is
-downloaded, and the kernel cache starts empty.
+The stages are `adamas devices`, the op and model tests that all devices share, those of tensors, those of
+cuDNN and cuBLASLt where those are installed, training the MNIST sample to 95% accuracy, the time of each
+kernel of mnist_cnn, and the race against PyTorch that `python -m benchmarks.race --help` describes. Nothing
+is downloaded, and the kernel cache starts empty.
 
 Every stage runs even if an earlier one has failed, and the exit status is 1 if any did. A speed below
 the goal is reported, but is no failure. Each stage is stopped at its share of `--minutes`; the race
@@ -27,7 +27,7 @@ from benchmarks.options import positive_integer
 from benchmarks.processes import ChildError
 from benchmarks.workloads import GPU_TIMED_STEPS, WORKLOADS
 
-STAGES = ("self-test", "tests", "vendor", "train", "profile", "race")
+STAGES = ("self-test", "tests", "tensors", "vendor", "train", "profile", "race")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -53,6 +53,8 @@ def plan(check: Check) -> Iterator[tuple[str, Callable[[], str]]]:
         yield "self-test", partial(stages.self_test, check)
     if "tests" in wanted and check.devices:
         yield "tests", partial(stages.shared_tests, check)
+    if "tensors" in wanted and check.devices:
+        yield "tensors", partial(stages.tensor_tests, check)
     if "vendor" in wanted and any(device.startswith("cuda") for device in check.devices):
         yield "vendor", partial(stages.vendor_tests, check)
     for name, stage in (("train", stages.train), ("profile", stages.profile)):

@@ -16,6 +16,7 @@ from benchmarks.workloads import WORKLOADS
 
 LEAST_ACCURACY = 0.95
 SHARED_TESTS = "tests/devices/test_every_device.py"
+TENSOR_TESTS = "tests/arrays"
 VENDOR_TESTS = "tests/cuda/test_vendor_on_gpu.py"
 PROFILED_STEPS = 10
 
@@ -80,6 +81,14 @@ def shared_tests(check: Check) -> str:
     chosen = ["-k", check.options.tests] if check.options.tests else []
     check.run([*_pytest(SHARED_TESTS), *chosen], 0.4, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices))
     return f"only -k {check.options.tests!r}" if chosen else ""
+
+
+def tensor_tests(check: Check) -> str:
+    chosen = check.options.tests or " or ".join(sorted({name.partition(":")[0] for name in check.devices}))
+    check.run(
+        [*_pytest(TENSOR_TESTS), "-k", chosen], 0.3, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices)
+    )
+    return f"only -k {chosen!r}" if check.options.tests else ""
 
 
 def vendor_tests(check: Check) -> str:

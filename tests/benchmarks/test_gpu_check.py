@@ -72,7 +72,7 @@ def test_a_sound_machine_passes_and_the_summary_has_the_card_the_ratios_and_the_
     assert "adamas@cuda:0 REACHED it, adamas@opencl:0 MISSED it" in text
     assert list(document["profiles"]) == list(BOTH)
     tested = [given["ADAMAS_TEST_DEVICES"] for line, given in machine.commands if "pytest" in line]
-    assert tested == ["cuda:0,opencl:0", "cuda:0"]
+    assert tested == ["cuda:0,opencl:0", "cuda:0,opencl:0", "cuda:0"]
 
 
 def test_without_the_vendors_libraries_their_tests_are_skipped_with_the_remedy(check, machine):

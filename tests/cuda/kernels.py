@@ -6,20 +6,25 @@ The tests compile a sample. To compile all: `python -m tests.cuda.kernels sm_75 
 import re
 import sys
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 import adamas as ad
+from adamas.arrays import workshop
 from adamas.compiler.plan import Arena, Computation, launches
 from adamas.devices.cuda import compiler
 from adamas.devices.gpu.commands import commands, module_text
 from adamas.devices.gpu.device import gpu_plan
 from adamas.devices.gpu.records import Layout
+from adamas.graph.value import MAX_RANK, power
 from adamas.kernels.c import CUDA
+from adamas.kernels.formulas import IDENTITIES, NUMBER
+from adamas.kernels.gpu.any_size import Mapping, Product
 from adamas.kernels.gpu.families import generate, tile_choices
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
-from adamas.kernels.gpu.source import Part, Passing, source
+from adamas.kernels.gpu.source import Part, Passing, lone_source, source
 from adamas.kernels.gpu.tiles import TILES
 from adamas.kernels.gpu.transfer import transfer
 from adamas.training import steps
@@ -105,7 +110,15 @@ def tiled(kernel, tile):
     return source([Part(generate(kernel, LIMITS, tile), [Passing.POINTER] * len(kernel.slots))], CUDA)
 
 
+def of_tensors(tiles):
+    formula = workshop.formula(power, ("float32", NUMBER))
+    maps = [Mapping(formula, 1), Mapping(formula, MAX_RANK), Mapping(IDENTITIES["float32"], 3, "sum", 1)]
+    products = [Product(tile, ways) for tile in tiles for ways in product((True, False), repeat=2)]
+    return [lone_source(kernel.generate(LIMITS), CUDA) for kernel in (*maps, *products)]
+
+
 def _everything():
+    yield "tensors", of_tensors(TILES)
     yield "feed and drain", transfers()
     yield "cases", [each for case in CASES for each in of_plan(case_plan(case))]
     yield "tiles", [tiled(kernel, tile) for kernel in products() for tile in TILES]

@@ -22,11 +22,13 @@ def _sample(name):
         products = kernels.products()
         pairs = [*zip(products * len(TILES), TILES, strict=False), *((each, TILES[0]) for each in products)]
         return [kernels.tiled(*pair) for pair in pairs]
+    if name == "tensors":
+        return kernels.of_tensors(TILES[:1])
     return kernels.of_plan(kernels.training_plan(name))
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize("sample", ["cases", "tiles", "mnist_cnn"])
+@pytest.mark.parametrize("sample", ["cases", "tiles", "tensors", "mnist_cnn"])
 def test_kernels_compile_without_spills(sample, architecture):
     assert [each for each in kernels.usage(_sample(sample), architecture) if each.spilled_bytes] == []
 

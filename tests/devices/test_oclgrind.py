@@ -23,6 +23,8 @@ def oclgrind(opencl, tmp_path):
     log = tmp_path / "log"
     settings = {"OCL_ICD_VENDORS": str(tmp_path), "OCLGRIND_LOG": str(log), "OCLGRIND_MAX_ERRORS": "20"}
     settings |= dict.fromkeys(("OCLGRIND_DATA_RACES", "OCLGRIND_UNIFORM_WRITES"), "1")
+    # The source runs as it is written. Optimised, one load was simulated although its guard was false.
+    settings["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"
 
     def run(*arguments):
         command = [sys.executable, "-m", "tests.support.oclgrind", *arguments]
@@ -42,8 +44,8 @@ def test_no_family_of_kernels_races_or_strays(oclgrind):
     )
 
 
-@pytest.mark.parametrize("what", ["tiles", "training"])
-def test_no_tile_and_no_whole_step_races_or_strays(oclgrind, what):
+@pytest.mark.parametrize("what", ["tiles", "training", "tensors"])
+def test_no_tile_no_whole_step_and_no_tensor_op_races_or_strays(oclgrind, what):
     output, complaints = oclgrind(what)
     assert (complaints, output[0]) == ("", "done")
 

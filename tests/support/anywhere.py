@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+import adamas as ad
 from adamas.devices import opencl
 from adamas.devices.gpu.device import GpuDevice
 from adamas.graph import ops
@@ -77,3 +78,19 @@ def check_functions(device):
         with np.errstate(over="ignore"):
             expected = expected.astype(np.float32)
         np.testing.assert_allclose(actual, expected, rtol=5e-7, atol=2e-38, err_msg=function.__name__)
+
+
+def check_tensors(device):
+    """A few small ops that reach every kind of eager kernel, for simulators."""
+    a = np.arange(7 * 70, dtype=np.float32).reshape(7, 70) % 9 - 4
+    for function in (
+        lambda x: 2 - x[::-1, 1::3] * x[0, :23],
+        lambda x: x.T > 0,
+        lambda x: x.sum(1),
+        lambda x: x.T.max(1),
+        lambda x: x @ x[::-2].T,
+        lambda x: x[:, :21].T @ x[:, ::-4],
+        lambda x: x @ x[3],
+    ):
+        np.testing.assert_array_equal(function(ad.tensor(a, device)).numpy(), function(a))
+    np.testing.assert_array_equal(ad.grad(lambda x: (x * x).sum())(ad.tensor(a, device)[1:]), 2 * a[1:])

@@ -1,4 +1,4 @@
-"""What runs under Oclgrind: `python -m tests.support.oclgrind ops|tiles|training [SABOTAGE]`.
+"""What runs under Oclgrind: `python -m tests.support.oclgrind ops|tiles|training|tensors [SABOTAGE]`.
 
 Oclgrind knows only whole buffers. So for ops, every value gets an allocation of its own, of just the size
 that the rows need.
@@ -22,7 +22,7 @@ from adamas.kernels.gpu.source import Passing
 from adamas.kernels.gpu.target import GpuTarget
 from adamas.kernels.gpu.tiles import TILES
 from tests.support import cases
-from tests.support.anywhere import private_opencl
+from tests.support.anywhere import check_tensors, private_opencl
 from tests.support.guarded import assert_close
 
 SMALL_CASES = [
@@ -87,6 +87,10 @@ def main(what, sabotage=None):
     def choices(kernel):
         return families.tile_choices(kernel, runtime.limits)
 
+    if what == "tensors":
+        check_tensors("opencl")
+        print("done")
+        return
     if what == "training":
         adamas.model.open_device = lambda _: device
         layers = [

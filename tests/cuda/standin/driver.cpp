@@ -89,6 +89,11 @@ void cuStreamCreate(Stream** stream, unsigned flags) {
     *stream = create<Stream>("stream");
 }
 void cuStreamSynchronize(Stream* stream) { require_no_capture(), stream_of(stream)->run_until(stream->queued); }
+void cuCtxSynchronize() {
+    require_no_capture();
+    for (auto [_, object] : objects)
+        if (object->is_live && object->kind == "stream") ((Stream*)object)->run_until(((Stream*)object)->queued);
+}
 void cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags) {
     require_no_capture();
     require(!flags, INVALID_VALUE, "flags to a wait");
@@ -226,6 +231,7 @@ const std::map<std::string, void*>& entries() {
         ENTRY(cuMemFree, CONTEXT), ENTRY(cuMemFreeHost, CONTEXT), ENTRY(cuMemsetD8Async, CONTEXT),
         ENTRY(cuMemcpyHtoDAsync, CONTEXT), ENTRY(cuMemcpyDtoHAsync, CONTEXT),
         ENTRY(cuStreamCreate, CONTEXT), ENTRY(cuStreamSynchronize, CONTEXT), ENTRY(cuStreamWaitEvent, CONTEXT),
+        ENTRY(cuCtxSynchronize, CONTEXT),
         ENTRY(cuEventCreate, CONTEXT), ENTRY(cuEventDestroy, CONTEXT), ENTRY(cuEventRecord, CONTEXT),
         ENTRY(cuEventSynchronize, CONTEXT), ENTRY(cuEventElapsedTime, CONTEXT),
         ENTRY(cuModuleLoadData, CONTEXT), ENTRY(cuModuleUnload, CONTEXT), ENTRY(cuModuleGetFunction, CONTEXT),

@@ -183,6 +183,16 @@ class CudaRuntime(Runtime):
 
         return replay
 
+    def launch(self, call: Call) -> None:
+        prepared(call).queue(self._compute)
+
+    def address(self, allocation: Handle) -> int:
+        return int(allocation.raw)
+
+    def borrow(self, address: int, owner: object) -> Handle:
+        driver("cuCtxSynchronize")
+        return self._handles.own(address, lambda _: None, needs=owner)
+
     def seconds(self, call: Call) -> float:
         start, stop, launch = self._event("CU_EVENT_DEFAULT"), self._event("CU_EVENT_DEFAULT"), prepared(call)
         driver("cuEventRecord", start.raw, self._compute)

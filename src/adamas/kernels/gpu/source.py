@@ -52,7 +52,8 @@ def source(parts: Sequence[Part], dialect: c.Dialect, *, in_loop: bool = False) 
         k = part.grid
         rows, group, thread, time = k.scalars
         lines = [
-            f"const i32 {rows} = *({dialect.in_global}i32*)arena;",
+            # The kernel that writes the count has one row, and so does not race to read it.
+            *[f"const i32 {rows} = *({dialect.in_global}i32*)arena;"] * (not k.rows.is_constant),
             f"const i32 {group} = {dialect.group} - {groups}, {thread} = {dialect.thread};",
             *[f"const i32 {time} = time;"] * in_loop,
         ]
