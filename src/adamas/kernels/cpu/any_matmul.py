@@ -151,37 +151,46 @@ class _Generator:
     def _multiply(
         self, left: _Matrix, result: _Matrix, rows: Index, depth: Index, columns: Index, is_later: Expr
     ) -> None:
-        k, strip, panel = self.k, self.sizes.strip, self.sizes.panel
+        k, strip = self.k, self.sizes.strip
         for top, height in k.blocks(rows, strip):
-            # Past the last row, a tile reads that row again.
-            lines = [
-                k.memory(left.shifted(top + minimum(n, height - 1), 0).address, "float32")
-                for n in range(strip)
-            ]
-            for start, width in k.blocks(columns, panel):
-                tile = result.shifted(top, start)
-                is_whole = k.same(k.number(height + width), strip + panel) & k.same(tile.across, 4)
-                for condition, accumulate in (
-                    (is_whole & is_later, True),
-                    (k.same(is_whole & is_later, False), False),
-                ):
-                    with k.when(condition):
-                        own = self._tile_or_spare(tile, is_whole)
-                        for row in range(strip):
-                            for column in (*range(0, panel, _LINE), panel - 1):
-                                k.do("prefetch", own.in_row(row, column))
-                        multiply(
-                            k,
-                            strip,
-                            panel,
-                            [depth],
-                            left=lambda row, step: lines[row.constant][step],
-                            right=lambda column, step: self._packed_at(step, start + column),
-                            result=own.in_row,
-                            accumulate=accumulate,
-                        )
-                with k.when(k.same(is_whole, False)):
-                    self._finish_edge(tile, height, width, is_later)
+            for tall in (*range(2, strip, 2), strip):  # The last strip gets a tile that nearly fits it.
+                with k.when(k.same(k.number(minimum((height + 1) // 2 * 2, strip)), tall)):
+                    self._strip(
+                        left.shifted(top, 0), result.shifted(top, 0), height, tall, depth, columns, is_later
+                    )
+
+    def _strip(
+        self,
+        left: _Matrix,
+        result: _Matrix,
+        rows: Index,
+        tall: int,
+        depth: Index,
+        columns: Index,
+        is_later: Expr,
+    ) -> None:
+        k, panel = self.k, self.sizes.panel
+        # Past the last row, a tile reads that row again.
+        lines = [k.memory(left.shifted(minimum(n, rows - 1), 0).address, "float32") for n in range(tall)]
+        for start, width in k.blocks(columns, panel):
+            tile = result.shifted(0, start)
+            is_whole = k.same(k.number(rows + width), tall + panel) & k.same(tile.across, 4)
+            own = self._tile_or_spare(tile, is_whole)
+            for row in range(tall):
+                for column in (*range(0, panel, _LINE), panel - 1):
+                    k.do("prefetch", own.in_row(row, column))
+            multiply(
+                k,
+                tall,
+                panel,
+                [depth],
+                left=lambda row, step: lines[row.constant][step],
+                right=lambda column, step: self._packed_at(step, start + column),
+                result=own.in_row,
+                accumulate=is_whole & is_later,
+            )
+            with k.when(k.same(is_whole, False)):
+                self._finish_edge(tile, rows, width, is_later)
 
     def _tile_or_spare(self, tile: _Matrix, is_whole: Expr) -> _Matrix:
         k = self.k

@@ -7,6 +7,7 @@ while the right one is *packed* as (panel, depth, column in the panel), to be re
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from adamas.kernels.cpu.chip import Chip, ForChip
@@ -61,7 +62,7 @@ def multiply(
     left: Callable[..., Place],
     right: Callable[..., Place],
     result: Callable[[Index, Index], Place],
-    accumulate: bool = False,
+    accumulate: bool | Expr = False,
 ) -> None:
     """`result(row, column) = sum(left(row, *step) * right(column, *step))` over the loops of `depth`.
 
@@ -84,9 +85,17 @@ def multiply(
                 factor = f.load(left(first_row + row, *step))
                 for total, vector in zip(row_sums, loaded, strict=True):
                     total.set(f.fma(factor, vector, total.get()))
-        for row, row_sums in enumerate(sums):
-            for total, (column, _) in zip(row_sums, vectors, strict=True):
-                (f.add_to if accumulate else f.store)(result(first_row + row, column), total.get())
+        totals = [
+            (result(first_row + row, column), total)
+            for row, row_sums in enumerate(sums)
+            for total, (column, _) in zip(row_sums, vectors, strict=True)
+        ]
+        if accumulate:
+            with f.when(accumulate) if isinstance(accumulate, Expr) else nullcontext():
+                for place, total in totals:
+                    total.set(f.load(place, total.lanes) + total.get())
+        for place, total in totals:
+            f.store(place, total.get())
 
     def tiles_of_panel(first_column: Index, width: int) -> None:
         if not rows.is_constant:
@@ -148,9 +157,12 @@ def transpose_block(
     side = min(f.chip.lanes, 8)
     rows, columns = Index.of(rows), Index.of(columns)
     for across, down in f.grid(columns // side, rows // side):
-        square = [f.load(source(down * side, across * side + i), side) for i in range(side)]
-        for i, vector in enumerate(_transposed(f, square)):
-            f.store(target(down * side + i, across * side), vector)
+        for top in (down * side + first for first in range(0, side, 4)):
+            # Loading each 128 bits where they belong spares the shuffles that cross them, which are slow.
+            quads = [f.load(source(top, across * side + i), 4) for i in range(side)]
+            fours = quads if side == 4 else [f.shuffle(quads[i], quads[i + 4], range(8)) for i in range(4)]
+            for i, vector in enumerate(_transposed(f, fours)):
+                f.store(target(top + i, across * side), vector)
     whole_rows, whole_columns = rows // side * side, columns // side * side
     for rest, row in f.grid(columns % side, rows) if (columns % side).high else ():
         f.store(target(row, whole_columns + rest), f.load(source(row, whole_columns + rest)))
@@ -158,21 +170,18 @@ def transpose_block(
         f.store(target(whole_rows + rest, column), f.load(source(whole_rows + rest, column)))
 
 
-def _transposed(f: ForChip, square: list[Expr]) -> list[Expr]:
-    """Swap the off-diagonal halves of ever smaller squares."""
-    side = len(square)
-    half = side // 2
-    while half:
-        upper = [lane - half + side if lane & half else lane for lane in range(side)]
-        lower = [lane + side if lane & half else lane + half for lane in range(side)]
-        square = [
-            f.shuffle(square[i - half], square[i], lower)
-            if i & half
-            else f.shuffle(square[i], square[i + half], upper)
-            for i in range(side)
-        ]
-        half //= 2
-    return square
+def _transposed(f: ForChip, four: list[Expr]) -> list[Expr]:
+    """Each square of four lanes by four vectors."""
+    lanes = four[0].lanes
+
+    def mixed(a: Expr, b: Expr, picks: tuple[int, ...]) -> Expr:
+        """Picks from 4 on are `b`'s."""
+        return f.shuffle(
+            a, b, [first + n % 4 + n // 4 * lanes for first in range(0, lanes, 4) for n in picks]
+        )
+
+    pairs = [[mixed(four[i], four[i + 1], picks) for i in (0, 2)] for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mixed(a, b, picks) for a, b in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
 
 def pack(f: Frame) -> None:
