@@ -14,6 +14,7 @@ from adamas.kernels.language import Builder, Expr, Variable, View
 
 _PAUSES_FOR_A_YIELD = 32
 _LINGERING_YIELDS = 256
+_ONE_FROM_THE_BACK = 2**32
 
 
 class Mailbox(IntEnum):
@@ -29,18 +30,21 @@ MAILBOX_WORDS = 16
 
 
 class _Job(IntEnum):
-    NEXT = 0
+    TAKEN = 0
     FUNCTION = 1
     ARGUMENTS = 2
     TASKS = 3
 
 
-def _take_tasks(k: Native, job: View, scratch: Expr, x86: bool) -> None:
-    going = k.variable(k.literal(1, "bool"))
+def _take_tasks(k: Native, job: View, scratch: Expr, *, x86: bool, leading: bool) -> None:
+    """The leader starts at the front and helpers at the back, so a repeated op finds its data in cache."""
+    going, tasks = k.variable(k.literal(1, "bool")), k.load(job[_Job.TASKS])
     with k.flushing_denormals(x86=x86), k.repeat_while(going):
-        number = k.atomic_load(job[_Job.NEXT])
-        going.set(number < k.load(job[_Job.TASKS]))
-        with k.when(going.get()), k.when(k.swap(job[_Job.NEXT], number, number + 1)):
+        taken = k.atomic_load(job[_Job.TAKEN])
+        front, back = taken & _ONE_FROM_THE_BACK - 1, taken / _ONE_FROM_THE_BACK
+        going.set(front + back < tasks)
+        number, after = (front, taken + 1) if leading else (tasks - 1 - back, taken + _ONE_FROM_THE_BACK)
+        with k.when(going.get()), k.when(k.swap(job[_Job.TAKEN], taken, after)):
             k.call(k.load(job[_Job.FUNCTION]), k.load(job[_Job.ARGUMENTS]), number, scratch)
 
 
@@ -71,7 +75,7 @@ def lead(*, x86: bool) -> Builder:
 
     for mailbox in mailboxes():
         k.swap(mailbox[Mailbox.OFFER], k.word(0), offer)
-    _take_tasks(k, job, scratch, x86)
+    _take_tasks(k, job, scratch, x86=x86, leading=True)
     for mailbox in mailboxes():
         k.swap(mailbox[Mailbox.OFFER], offer, k.word(0))
         with _watching(k, mailbox) as (found, _, going):
@@ -87,7 +91,7 @@ def linger(*, x86: bool) -> Builder:
     k.do("atomic_store", mailbox[Mailbox.IS_AWAKE], k.word(1))
     with _watching(k, mailbox) as (offer, idle, going):
         with k.when(k.differ(offer, 0)), k.when(k.swap(mailbox[Mailbox.OFFER], offer, offer + 1)):
-            _take_tasks(k, k.memory(offer), k.load(mailbox[Mailbox.SCRATCH]), x86)
+            _take_tasks(k, k.memory(offer), k.load(mailbox[Mailbox.SCRATCH]), x86=x86, leading=False)
             k.do("atomic_store", mailbox[Mailbox.OFFER], k.word(0))
             idle.set(k.word(0))
         going.set(idle.get() < _PAUSES_FOR_A_YIELD * _LINGERING_YIELDS)
