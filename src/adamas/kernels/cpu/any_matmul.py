@@ -19,6 +19,7 @@ from adamas.kernels.language import Builder, Expr, Place, View
 
 _LINE = 16  # The floats in a cache line. Strides in scratch are an odd number of lines.
 _STRIPS_IN_A_COPY = 16
+_ROWS_AHEAD = 2
 
 
 class Product(IntEnum):
@@ -90,8 +91,14 @@ class _Matrix:
 
     def copy(self, rows: Index, columns: Index, target: Callable[[Index, Index], Place]) -> None:
         k = self.k
+
+        # The runs are too short for the processor to see the next ones coming.
+        def in_row(row: Index, column: Index) -> Place:
+            k.do("prefetch", self.in_row(row + _ROWS_AHEAD, column))
+            return self.in_row(row, column)
+
         with k.when(k.same(self.across, 4)):
-            copy_block(k, rows, columns, self.in_row, target)
+            copy_block(k, rows, columns, in_row, target)
         with k.when(k.differ(self.across, 4) & k.same(self.down, 4)):
             transpose_block(k, rows, columns, self.in_column, target)
         with k.when(k.differ(self.across, 4) & k.differ(self.down, 4)):
