@@ -1,6 +1,7 @@
 """`matmul`, for NumPy's arrays and tensors in any order."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,11 @@ def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any
     return out
 
 
+@lru_cache(maxsize=1024)
 def _shape_of(a: Shape, b: Shape) -> Shape:
     if not a or not b or a[-1] != b[-2:][0]:
         raise AdamasError(f"matmul needs shapes (..., k) and (..., k, n), or (k,), but got {a} and {b}.")
-    return views.checked((*views.common_shape([a[:-2], b[:-2]]), *a[-2:-1], *b[-1:] * (len(b) > 1)))
+    return views.checked((*views.common_shape(a[:-2], b[:-2]), *a[-2:-1], *b[-1:] * (len(b) > 1)))
 
 
 def _as_matrices(a: Strided, b: Strided, out: Strided) -> tuple[Strided, Strided, Strided]:

@@ -81,6 +81,11 @@ class Tensor(Concrete):
     def device(self) -> str:
         return self._shop.device.name
 
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        memory, dtype, offset, shape, strides = self._view
+        return wrap(self._shop, Strided(memory, dtype, offset, shape[::-1], strides[::-1]))
+
     def numpy(self) -> Array:
         """On the CPU a view of the same memory, and from any other device a copy."""
         return self._shop.eager.to_host(self._view)

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -105,9 +106,8 @@ def reshaped(view: Strided, shape: Shape) -> Strided | None:
     return Strided(view.memory, view.dtype, view.offset, shape, tuple(reversed(strides)))
 
 
-def common_shape(shapes: Sequence[Shape]) -> Shape:
-    if all(shape == shapes[0] for shape in shapes):
-        return shapes[0]
+@lru_cache(maxsize=1024)
+def common_shape(*shapes: Shape) -> Shape:
     try:
         return checked(np.broadcast_shapes(*shapes))
     except ValueError:

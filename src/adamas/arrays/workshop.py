@@ -83,7 +83,7 @@ class Workshop:
         """The result has the order of the first operand that is as large."""
         own = formula(function, _types(operands), *settings)
         arrays = [x for x in operands if isinstance(x, Strided)]
-        shape = views.common_shape([x.shape for x in (arrays if out is None else [out, *arrays])])
+        shape = views.common_shape(*[x.shape for x in (arrays if out is None else [out, *arrays])])
         if out is None:
             like = next((x.strides for x in arrays if x.shape == shape), ())
             out = self.empty(shape, own.result.dtype, like)

@@ -322,4 +322,4 @@ def matmul(a: Value, b: Value, *, transposed: bool = False) -> Value:
 
 
 def whole_numbers(numbers: Iterable[object]) -> bool:
-    return all(isinstance(n, Integral) and not isinstance(n, bool) for n in numbers)
+    return all(type(n) is int or (isinstance(n, Integral) and not isinstance(n, bool)) for n in numbers)

@@ -42,7 +42,7 @@ class CpuDevice(Device):
         return memory
 
     def build(self, computation: Computation) -> CpuProgram:
-        plan = make_plan(computation, replace(self.target, lone_row=bool(computation.steady)))
+        plan = make_plan(computation, replace(self.target, few_rows=bool(computation.steady)))
         # First without the kernels' scratch, so that a hopeless plan is refused before it is compiled.
         self.require_for(computation, sum(plan.arena_bytes.values()))
         program = CpuProgram(plan, self.machine, self.target)

@@ -108,7 +108,7 @@ class CpuProgram(Program):
             workspace = self.idle.pop()
         except IndexError:
             workspace = self.new_workspace()
-        if version is None or workspace.version != version:
+        if self.plan.setup and (version is None or workspace.version != version):
             Replay(self, self.setup, workspace, used, 1, threads).share()
             workspace.version = version
         began = time.perf_counter()

@@ -31,8 +31,8 @@ class CpuTarget(Target):
     chip: Chip
     threads: int
     guard_bytes: int = 0
-    lone_row: bool = False
-    """Whether products also get code for one row alone, which is worth compiling for inference."""
+    few_rows: bool = False
+    """Whether to prepare for batches of a few rows, or of one, as inference often has."""
 
     def lower(self, value: Value, batch: int) -> Value:
         if value.op in ("matmul", "outer_sum"):
@@ -67,7 +67,9 @@ class CpuTarget(Target):
         chunk = ceil_div(batch, min(chunks, self.threads * max(batch // (least * self.threads), 1)))
         # A block fills half the cache. Where the weights alone overflow that, it grows to match them.
         most = max(max(self.chip.l2_bytes // 2, cost.fixed_bytes) // max(cost.row_bytes, 1), least)
-        return ceil_div(chunk, ceil_div(chunk, min(most, 96))), chunk
+        block = ceil_div(chunk, ceil_div(chunk, min(most, 96)))
+        # Predictions come in any number, and threads can share even a few if each block is a chunk.
+        return block, block if self.few_rows and block * cost.work >= 8 * WORK_TO_SHARE else chunk
 
     def _is_small(self, value: Value) -> bool:
         """Whether the matrix stays in cache, or each row brings enough positions to pay for reading it."""
@@ -89,7 +91,7 @@ class CpuTarget(Target):
             )
         else:
             inputs, shape = (reshape(a, column(a)), reshape(b, column(b))), value.shape
-        attrs = {"window": _POINT, "flops": 2 * a.size * value.shape[-1], "lone_row": self.lone_row}
+        attrs = {"window": _POINT, "flops": 2 * a.size * value.shape[-1], "lone_row": self.few_rows}
         return reshape(Value(f"small_{value.op}", inputs, shape, "float32", **attrs), value.shape)
 
     def _large_product(self, value: Value, batch: int) -> Value:
@@ -107,7 +109,7 @@ class CpuTarget(Target):
             **value.attrs,
             "block": block_shape(self.chip, rows, columns, ceil_div(self.threads, splits)),
             "splits": splits,
-            "lone_row": self.lone_row,
+            "lone_row": self.few_rows,
             "flops": 2 * a.size * columns,
         }
         if splits == 1:
