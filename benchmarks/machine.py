@@ -13,8 +13,12 @@ def describe_cpu() -> str:
 
 def peak_resident_mib() -> float | None:
     """This process's own peak, on Linux only. `ru_maxrss` will not do: a child inherits its parent's."""
-    peak = _proc_field("self/status", "VmHWM")
-    return int(peak.removesuffix(" kB")) / 1024 if peak else None
+    return resident_mib("VmHWM")
+
+
+def resident_mib(field: str = "VmRSS") -> float | None:
+    size = _proc_field("self/status", field)
+    return int(size.removesuffix(" kB")) / 1024 if size else None
 
 
 def _proc_field(file: str, name: str) -> str | None:

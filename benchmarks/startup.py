@@ -4,7 +4,8 @@
 the return of a `fit` of mnist_cnn on one batch of the MNIST sample, so it takes in the interpreter's
 start, imports, loading the sample, building and compiling. Cold is with an empty ADAMAS_CACHE; warm is
 with the cache that the cold process left. One untimed process goes first, to fill the operating
-system's file cache.
+system's file cache. The last two lines time building an LSTM of 64 units and compiling its training
+step, with an empty cache and no step taken, for two lengths of sequence.
 """
 
 import argparse
@@ -36,6 +37,20 @@ AdamasTrainer(workload, seed=0).fit(images[: workload.batch_size], labels[: work
 print(time.time())
 """
 
+COMPILING = """
+import sys, time, numpy as np, adamas as ad
+x = np.zeros((32, int(sys.argv[1]), 8), np.float32)
+started = time.perf_counter()
+model = ad.Sequential([ad.Input(x.shape[1:]), ad.LSTM(64), ad.Dense(1)], device="cpu")
+model.fit(x, np.zeros(32), loss="mse", epochs=0, verbose=False)
+print(time.perf_counter() - started)
+"""
+
+
+def time_compiling(length: int) -> float:
+    with TemporaryDirectory() as cache:
+        return float(run_python(["-c", COMPILING, str(length)], {"ADAMAS_CACHE": cache}))
+
 
 def time_first_step(cache: str) -> float:
     started = time.time()
@@ -48,6 +63,7 @@ def measure_round() -> dict[str, float]:
             "import adamas": float(run_python(["-c", IMPORT], {"ADAMAS_CACHE": cache})),
             "first step, cold cache": time_first_step(cache),
             "first step, warm cache": time_first_step(cache),
+            **{f"LSTM of {length:,} steps": time_compiling(length) for length in (100, 1000)},
         }
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks.contenders import CONTENDERS as TRAINERS
 from benchmarks.contenders import MALLOC_TUNING
+from benchmarks.latency import soak
 from benchmarks.latency.child import PERCENTILES
 from benchmarks.latency.contenders import CONTENDERS, NETWORKS
 from benchmarks.machine import describe_cpu
@@ -91,6 +92,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=positive_integer, default=5, help="default: 5")
     parser.add_argument("--seconds", type=float, default=3, help="for each loop; default: 3")
     parser.add_argument("--batches", type=positive_integer, nargs="+", default=list(BATCHES))
+    parser.add_argument(
+        "--calls", type=positive_integer, default=1_000_000, help="over which to watch memory"
+    )
     options = parser.parse_args(arguments)
     turns: Turns = {name: [] for name in ("adamas", *options.peers)}
     if absent := [
@@ -111,5 +115,6 @@ def main(arguments: list[str] | None = None) -> None:
             except ChildError as error:
                 sys.exit(f"{name} failed with {error}")
     print("\n".join(report(turns, options.batches)))
+    print(f"\n{soak.memory(options.calls)}\n{soak.steps()}")
     if problems := disagreements(turns):
         sys.exit("\n".join(problems))

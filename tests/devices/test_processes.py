@@ -89,13 +89,13 @@ def test_memory_is_flat_over_many_calls_and_many_models():
         model, x = networks.classifier(), networks.points(300)[0]
         def use(calls, models):
             for call in range(calls):
-                model.predict(x[: 1 + call * 37 % 300])
+                model.predict(x[: 1 + call * 37 % (7 if call % 100 else 299)])
             for _ in range(models):
                 networks.cnn().fit(*networks.images(4), verbose=False)
             gc.collect()
             return int(open('/proc/self/statm').read().split()[1]) * mmap.PAGESIZE / 2**20
         before = use(500, 10)
-        print(use(10_000, 100) - before)
+        print(use(1_000_000, 100) - before)
     """
     assert float(output_of(script)) < 4
 
