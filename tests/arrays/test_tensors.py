@@ -30,7 +30,8 @@ def test_views_are_numpys_and_copy_nothing(device, data, shape):
     x = Twins(data, shape, device)
     key = data.draw(nps.basic_indices(shape, allow_newaxis=True, max_dims=4))
     key = key if isinstance(key, tuple) else (key,)
-    array, tensor = x.array[key if ... in key else (*key, ...)].T, x.tensor[key].T
+    key = (*key, ...) if np.isscalar(x.array[key]) else key
+    array, tensor = x.array[key].T, x.tensor[key].T
     assert_same(tensor, array)
     array[...] = tensor[...] = 7
     x.assert_alike()
@@ -176,6 +177,34 @@ def test_an_update_reads_its_operand_before_it_writes(device, key):
     assert_same(tensor, array)
 
 
+def test_one_element_is_a_copy_as_in_numpy(device):
+    def shuffled(x):
+        x[0, 0], x[0, 1] = x[0, 1], x[0, 0]
+        total = x[1][0]
+        for each in x[2, :3]:
+            total += each
+        x[3, 3] += total
+        x[4] = x[None, :1]
+        return x
+
+    assert_same(shuffled(ad.tensor(X, device)), shuffled(X.copy()))
+
+
+@pytest.mark.parametrize("name", ["iadd", "isub", "imul", "itruediv"])
+def test_an_array_is_updated_in_place_by_a_tensor(device, name):
+    array, update = X.astype(float), getattr(operator, name)
+    assert update(array, ad.tensor(X[0], device)) is array
+    np.testing.assert_array_equal(array, update(X.astype(float), X[0]))
+
+
+def test_numpys_other_functions_give_arrays(device):
+    x = ad.tensor(X, device)
+    for function in (np.sin, np.prod, lambda x: np.reshape(x, -1, order="F"), lambda x: np.add.outer(x, x)):
+        found = function(x)
+        assert not isinstance(found, ad.Tensor)
+        np.testing.assert_array_equal(found, function(X))
+
+
 def test_a_new_shape_compiles_nothing(device, monkeypatch):
     def use(rows, columns):
         a = np.arange(rows * columns, dtype=np.float32).reshape(rows, columns) % 5
@@ -288,6 +317,17 @@ def test_threads_get_the_serial_results(device):
         (lambda x: x.transpose(0), "name each once"),
         (lambda x: bool(x > 0), "not one number"),
         (lambda x: ~x, "must be a comparison"),
+        (lambda x: (x > 0) & x, "must be a comparison"),
+        (lambda x: x // 2, "no //. Use ops.floor"),
+        (lambda x: 2 % x, "no %"),
+        (lambda x: (x > 0) ^ (x > 1), "Use a != b"),
+        (lambda x: x.reshape(-1, order="F"), "does not support the argument order"),
+        (lambda x: x.var(ddof="1"), "ddof must be a number"),
+        (lambda x: np.exp(x, out=x), "cannot write to a tensor"),
+        (lambda x: np.add.at(x, 0, 1), "cannot write to a tensor"),
+        (lambda x: ad.ops.exp(x.numpy()), "give it a tensor"),
+        (lambda x: ad.ops.sum(ad.Input((3,)), dim=1), "It takes x, axis, keepdims"),
+        (lambda x: ad.tensor(x, requires_grad=True), "does not support the argument requires_grad"),
         (lambda x: x + "1", "real numbers"),
         (lambda x: x[(None,) * 7], "past the limits of 8 axes"),
         (lambda x: x.reshape(-1, 1, 1, 1, 1) + np.broadcast_to(0.0, (200,) * 4), "past the limits"),

@@ -1,4 +1,5 @@
 from collections import namedtuple
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.support.layouts import assert_same
 
 RANDOM = np.random.default_rng(0)
 X, W = RANDOM.normal(size=(9, 20)).astype(np.float32), RANDOM.normal(size=(20, 7)).astype(np.float32)
+Frozen = make_dataclass("Frozen", ["array"], frozen=True)
 
 FUNCTIONS = {
     "network": lambda x, w, ops: (ops.tanh(x @ w + w[0]) ** 2).mean(),
@@ -114,6 +116,26 @@ def test_gradients_nest_without_confusing_their_variables():
     assert ad.grad(lambda a, b: a * 2, (1, 0))(1.0, 2.0) == (0, 2)
 
 
+def test_an_exponent_that_is_an_argument_has_the_right_slopes_at_zero():
+    slope = ad.grad(lambda x, p: x**p)
+    assert [slope(0.0, p) for p in (1.0, 2.0, 3.0)] == [1, 0, 0]
+    assert [ad.grad(slope)(0.0, p) for p in (1.0, 2.0, 3.0)] == [0, 2, 0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, flag: x / len(x),
+        lambda x, flag: ad.ops.where(flag, x, 0) * flag,
+        lambda x, flag: (x[0, :2] != [float(X[0, 0]), 0]) & flag,
+        lambda x, flag: ad.ops.softmax(x[:, :1]),
+        lambda x, flag: ad.ops.reshape(x, -1),
+    ],
+)
+def test_what_runs_at_once_compiles_too(function):
+    assert_close(ad.jit(function)(X, True), function(ad.tensor(X), True).numpy())
+
+
 def test_a_hessian_vector_product(torch):
     def energy(w, x, tanh):
         return (tanh(x @ w) ** 2).sum()
@@ -151,6 +173,11 @@ def test_a_compiled_function_serves_as_an_activation():
         (lambda: ad.jit(lambda x: None)(X), "gave no array"),
         (lambda: ad.jit(lambda x: "text")(X), "real numbers"),
         (lambda: ad.jit(lambda x, s: x)(X, set()), "one is a set"),
+        (lambda: ad.jit(lambda x, s: x)(X, Frozen(X)), "one is a Frozen"),
+        (lambda: ad.jit(lambda x: x % 2)(X), "no %"),
+        (lambda: ad.jit(lambda x: x.__setitem__(0, 1))(X), "cannot be changed in place"),
+        (lambda: ad.jit(lambda x: x.argmax())(X), "called with stand-ins"),
+        (lambda: ad.grad(lambda x: x, has_aux=True), "does not support the argument has_aux"),
         (lambda: ad.jit(lambda x: x)(X[:0]), "empty array"),
         (lambda: ad.jit(lambda x: ad.matmul(x, W, out=np.zeros((9, 7))))(X), "no out inside"),
         (lambda: ad.grad(lambda x: x)(X), r"one number, but it gave shape \(9, 20\)"),

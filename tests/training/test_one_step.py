@@ -133,6 +133,8 @@ def test_a_loaded_model_steps_on_a_gpu(opencl, tmp_path):
         ([ad.Conv1D(2, 3, padding="same", name="ahead"), ad.GRU(2)], "ahead changes a sequence's length"),
         ([ad.Conv1D(2, 3, 2, "causal", name="skips"), ad.GRU(2)], "skips changes a sequence's length"),
         ([ad.Lambda(lambda x: x[:, ::-1], name="flip"), ad.GRU(2)], "flip changes a sequence's length"),
+        ([ad.Lambda(lambda x: x[:, -1:], name="end"), ad.GRU(2)], "end changes a sequence's length"),
+        ([ad.Conv1D(2, TIMES, name="all"), ad.GRU(2)], "all changes a sequence's length"),
         ([ad.Lambda(lambda x: x - x[:, -1:], name="less"), ad.GRU(2)], "less starts from the end"),
         ([ad.Lambda(lambda x: x - ad.ops.mean(x, 1, True), name="less"), ad.GRU(2)], "less mixes the times"),
     ],
@@ -140,6 +142,13 @@ def test_a_loaded_model_steps_on_a_gpu(opencl, tmp_path):
 def test_a_model_that_needs_later_times_is_refused_by_the_layers_name(layers, message):
     with pytest.raises(ad.AdamasError, match=message):
         stack(*layers).step(X[:, 0])
+
+
+def test_only_the_time_axis_may_have_no_length():
+    x, context = ad.Input((None, 4)), ad.Input((None, 2))
+    y = ad.GRU(2)(x) + ad.GlobalAveragePooling1D()(context)
+    with pytest.raises(ad.AdamasError, match=r"input \(rows, None, 2\), a length is None"):
+        ad.Model([x, context], y, device="cpu").initial_state()
 
 
 def test_a_decoder_and_a_weight_for_each_time_are_refused():

@@ -1,10 +1,8 @@
 """`adamas.ops` on tensors. An elementwise op is compiled from its own definition; the rest use views."""
 
-import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,26 +13,18 @@ from adamas.arrays.workshop import Workshop
 from adamas.devices.eager import Strided
 from adamas.errors import AdamasError
 from adamas.graph.composites import spelled_out_softmax
+from adamas.graph.methods import positional
 from adamas.graph.value import Value, as_float, whole_numbers
-
-_signature = cache(inspect.signature)
 
 
 def compute(
     shop: Workshop, function: Callable[..., Value], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Tensor:
-    name, signature = function.__name__, _signature(function)
-    if kwargs or len(args) != len(signature.parameters):
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise AdamasError(f"ops.{name}: {error}.") from None
-        bound.apply_defaults()
-        args = bound.args
+    name, args = function.__name__, positional(function, args, kwargs)
     if name in _OTHERS:
         return wrap(shop, _OTHERS[name](shop, *args))
     # An op's operands have no defaults, and its settings do.
-    count = len(args) - sum(each.default is not each.empty for each in signature.parameters.values())
+    count = len(args) - len(function.__defaults__ or ())
     if not all(isinstance(setting, int | float | np.number | np.bool_) for setting in args[count:]):
         raise AdamasError(f"The last argument of ops.{name} must be a number, but is {args[-1]!r}.")
     operands = [operand_on(shop, each) for each in args[:count]]

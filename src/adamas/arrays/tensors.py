@@ -10,7 +10,7 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from adamas.arrays import dlpack, views
+from adamas.arrays import dlpack, ufuncs, views
 from adamas.arrays.numbers import numeric
 from adamas.arrays.workshop import Workshop, can_be_shared, workshop_on
 from adamas.devices.base import Array, require_on_host
@@ -19,6 +19,7 @@ from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.methods import Concrete
 from adamas.graph.value import Shape, Value, as_float, power
+from adamas.nn.arguments import strict
 
 _MOST_FIXED_EXPONENT = 16  # Each is a kernel of its own, which multiplies, and so is exact where it can be.
 
@@ -56,7 +57,7 @@ class Tensor(Concrete):
     """Made by `tensor`. Slices, transposes and, where they can be, reshapes are views of the same memory."""
 
     __slots__ = ("_shop", "_view")
-    __array_priority__ = 100  # So that `array + tensor` is a tensor.
+    __array_priority__ = 100  # A masked array or a matrix looks at this, and not at `__array_ufunc__`.
     __hash__ = None  # type: ignore[assignment]
 
     _shop: Workshop
@@ -132,6 +133,9 @@ class Tensor(Concrete):
             )
         return self.numpy().astype(dtype or self.dtype, copy=bool(copy and is_view))
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return ufuncs.apply(ufunc, method, inputs, options)
+
     def __dlpack__(self, **options: Any) -> Any:
         return dlpack.exported(self._shop, self._view, options)
 
@@ -147,10 +151,16 @@ class Tensor(Concrete):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: object) -> Tensor:
-        return wrap(self._shop, views.indexed(self._view, key))
+        view = views.indexed(self._view, key)
+        # As in NumPy, one element is a copy, so that `x[0], x[1] = x[1], x[0]` swaps them.
+        is_view = view.shape or key is ... or (isinstance(key, tuple) and ... in key)
+        return wrap(self._shop, view if is_view else self._shop.copy(view))
 
     def __setitem__(self, key: object, value: ArrayLike) -> None:
-        self._shop.write(views.indexed(self._view, key), operand_on(self._shop, value))
+        target, source = views.indexed(self._view, key), operand_on(self._shop, value)
+        while isinstance(source, Strided) and len(source.shape) > len(target.shape) and source.shape[0] == 1:
+            source = views.indexed(source, 0)
+        self._shop.write(target, source)
 
     __add__, __radd__ = _operator(operator.add), _operator(operator.add, swapped=True)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swapped=True)
@@ -212,6 +222,7 @@ class Tensor(Concrete):
         return compute(self._shop, function, args, kwargs)
 
 
+@strict
 def tensor(array: ArrayLike, device: str | None = None, *, copy: bool = True) -> Tensor:
     """A float32 copy of `array`, in its order, or a boolean one. By default it is where `array` is.
 

@@ -20,12 +20,14 @@ from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe, parameter, whole_numbers
 from adamas.graph.walk import substitute, topological
+from adamas.nn.arguments import strict
 from adamas.nn.tracing import trace
 
 _MOST_PROGRAMS = 32
 _serials = itertools.count()
 
 
+@strict
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` as fused kernels, compiled for each new set of shapes.
 
@@ -50,6 +52,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
+@strict
 def grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, with_value: bool = False
 ) -> Callable[..., Any]:
@@ -163,10 +166,14 @@ class _Call:
     def key(self) -> Hashable:
         arrays = ((name, view.shape, view.dtype) for name, view in self._views.items())
         settings = [(type(leaf), leaf) for leaf in self._leaves if not _is_array(leaf)]
-        if unhashable := [kind for kind, _ in settings if kind.__hash__ is None]:
-            raise AdamasError(
-                f"An argument is an array or a hashable setting, but one is a {unhashable[0].__name__}."
-            )
+        for kind, setting in settings:
+            try:
+                hash(setting)
+            except TypeError:
+                raise AdamasError(
+                    f"An argument is an array or a hashable setting, but one is a {kind.__name__}. "
+                    "Arrays may be nested in tuples, lists and plain dictionaries."
+                ) from None
         return self._shop, nests.outline(self._given), *arrays, *settings
 
     def _memory(self, view: Strided) -> Memory:

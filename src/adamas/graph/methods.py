@@ -1,9 +1,11 @@
 """What a graph's values and tensors have in common, so that one function of ops serves for both."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from functools import cache, wraps
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
 from adamas.errors import AdamasError
 
@@ -11,12 +13,23 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Axes = int | Sequence[int] | None
 
 
+class UnsupportedError(AdamasError, TypeError):
+    """NumPy's functions look for a TypeError, after which they use an array instead."""
+
+
+def _lacking(operator: str, instead: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object) -> NoReturn:
+        raise UnsupportedError(f"Tensors and values have no {operator}. Use {instead}.")
+
+    return refuse
+
+
 def _op(name: str, *arguments: object, **from_numpy: object) -> Any:
     """`numpy.sum(x)` and the like call the method, with more arguments that are None."""
     from adamas.graph import ops
 
     if given := [argument for argument, value in from_numpy.items() if value is not None]:
-        raise AdamasError(f"{name} does not support the argument {given[0]}.")
+        raise UnsupportedError(f"{name} does not support the argument {given[0]}.")
     return getattr(ops, name)(*arguments)
 
 
@@ -35,6 +48,12 @@ class Methods:
         @property
         def shape(self) -> tuple[int, ...]: ...
 
+    __floordiv__ = __rfloordiv__ = _lacking("//", "ops.floor(a / b)")
+    __mod__ = __rmod__ = _lacking("%", "a - b * ops.floor(a / b)")
+    __divmod__ = __rdivmod__ = _lacking("divmod", "ops.floor(a / b)")
+    __xor__ = __rxor__ = _lacking("^", "a != b")
+    __round__ = _lacking("round", "ops.floor(x + 0.5)")
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -43,11 +62,11 @@ class Methods:
     def T(self) -> Self:  # noqa: N802
         return self.transpose(*range(self.ndim)[::-1])
 
-    def transpose(self, *axes: int | Sequence[int] | None) -> Self:
-        return cast(Self, _op("transpose", self, _gathered(axes) if axes else None))
+    def transpose(self, *axes: int | Sequence[int] | None, **unknown: object) -> Self:
+        return cast(Self, _op("transpose", self, _gathered(axes) if axes else None, **unknown))
 
-    def reshape(self, *shape: int | Sequence[int]) -> Self:
-        return cast(Self, _op("reshape", self, _gathered(shape)))
+    def reshape(self, *shape: int | Sequence[int], **unknown: object) -> Self:
+        return cast(Self, _op("reshape", self, _gathered(shape), **unknown))
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False, **unknown: object) -> Self:
         return cast(Self, _op("sum", self, axis, keepdims, **unknown))
@@ -63,6 +82,8 @@ class Methods:
 
     def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False, **unknown: object) -> Self:
         """In two passes, so that a large mean does not swamp it."""
+        if not isinstance(ddof, Real):
+            raise AdamasError(f"ddof must be a number, but is {ddof!r}.")
         mean = _op("mean", self, axis, True, **unknown)
         spread = _op("mean", _op("square", self - mean), axis, keepdims)
         if ddof:
@@ -89,8 +110,32 @@ class Concrete(Methods):
         raise NotImplementedError
 
 
+_signature = cache(inspect.signature)
+
+
+def positional(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+    """All of an op's arguments in their order, with the defaults."""
+    signature = _signature(function)
+    if not kwargs and len(args) == len(signature.parameters):
+        return args
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters)
+        raise AdamasError(f"ops.{function.__name__}: {error}. It takes {takes}.") from None
+    bound.apply_defaults()
+    return bound.args
+
+
 def for_tensors_too(function: Function) -> Function:
     """Make an op run at once if it is given a tensor, and no value."""
+
+    def on_values(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except TypeError:
+            positional(function, args, kwargs)
+            raise
 
     @wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
@@ -100,7 +145,7 @@ def for_tensors_too(function: Function) -> Function:
                 if isinstance(each, Concrete):
                     first = each if first is None else first
                 elif isinstance(each, Methods):
-                    return function(*args, **kwargs)
-        return function(*args, **kwargs) if first is None else first._compute(function, args, kwargs)
+                    return on_values(args, kwargs)
+        return on_values(args, kwargs) if first is None else first._compute(function, args, kwargs)
 
     return cast(Function, op)

@@ -177,6 +177,8 @@ def softmax(x: Value, axis: int = -1) -> Value:
     if axis != -1 and (own := views.own_axis(x, axis, "take a softmax over")) != last:
         swapped = [{own: last, last: own}.get(a, a) for a in range(last + 1)]
         return transpose(softmax(transpose(x, swapped)), swapped)
+    if x.shape[-1:] == (1,) and not x.has_rows:
+        return exp(x - x)
     if not x.shape or x.shape[-1] < 2:
         raise AdamasError(
             f"A softmax over one output, as in shape {describe(x.shape)}, is always 1. For two classes use "
@@ -225,6 +227,8 @@ def stop_gradient(x: Value) -> Value:
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     """The same elements in another shape, which starts with -1 for the rows. One more length may be -1."""
     x = as_value(x)
+    if whole_numbers([shape]) and not x.has_rows:
+        shape = [shape]  # type: ignore[list-item]
     lengths = list(shape[x.has_rows :]) if isinstance(shape, Sequence) else [0]
     fits = whole_numbers(lengths) and all(n > 0 or n == -1 for n in lengths) and lengths.count(-1) <= 1
     if fits and -1 in lengths:

@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from typing import Any, NoReturn, final
 
 from adamas.errors import AdamasError
-from adamas.graph.methods import Methods
+from adamas.graph.methods import Methods, UnsupportedError
 
 Shape = tuple[int, ...]
 
@@ -108,8 +108,10 @@ class Value(Methods):
     def __eq__(self, other: Any) -> Any:
         if isinstance(other, Value) and not IN_USER_CODE.get():
             return self.digest == other.digest
-        is_array = CAPTURE.get() is not None and hasattr(other, "__array__")
-        return (is_array or isinstance(other, Value | Real)) and elementwise("equal", self, as_value(other))
+        is_array = CAPTURE.get() and (isinstance(other, list | tuple) or hasattr(other, "__array__"))
+        return bool(is_array or isinstance(other, Value | Real)) and elementwise(
+            "equal", self, as_value(other)
+        )
 
     def __ne__(self, other: Any) -> Any:
         same = self == other
@@ -173,10 +175,10 @@ class Value(Methods):
         return elementwise("where", self, 0, 1) > 0
 
     def __and__(self, other: Value) -> Value:
-        return elementwise("where", self, other, 0) > 0
+        return elementwise("where", self, _condition(other), 0) > 0
 
     def __or__(self, other: Value) -> Value:
-        return elementwise("where", self, 1, other) > 0
+        return elementwise("where", self, 1, _condition(other)) > 0
 
     __rand__, __ror__ = __and__, __or__
 
@@ -221,6 +223,14 @@ class Value(Methods):
 
         return subscript(self, key)
 
+    def __setitem__(self, *_: object) -> NoReturn:
+        raise AdamasError("A value cannot be changed in place. Make another, with ops.where or concatenate.")
+
+    def __len__(self) -> int:
+        if self.has_rows or not self.shape:
+            raise UnsupportedError(f"A value of shape {describe(self.shape)} has no known length.")
+        return self.shape[0]
+
     def __iter__(self) -> Iterator[Value]:
         if self.has_rows or not self.shape:
             raise AdamasError("A value cannot be unpacked or looped over. Index it, as in x[:, 0].")
@@ -248,17 +258,25 @@ def constant(number: float, dtype: str = "float32") -> Value:
 def as_value(operand: object) -> Value:
     if isinstance(operand, Value):
         return operand
+    if isinstance(operand, Real) and not isinstance(operand, bool):
+        return constant(float(operand))
+    if capture := CAPTURE.get():
+        return capture(operand)
     if isinstance(operand, bool):
         raise AdamasError(
             f"An op got {operand}. Outside a layer, compare two values with ops.equal, not with == or !=."
         )
-    if isinstance(operand, Real):
-        return constant(float(operand))
-    if capture := CAPTURE.get():
-        return capture(operand)
+    is_eager = hasattr(operand, "__array__") and not IN_USER_CODE.get()
+    hint = " To run an op at once, give it a tensor: see adamas.tensor." if is_eager else ""
     raise AdamasError(
-        f"An op takes values of the network and Python numbers, but got {type(operand).__name__}."
+        f"An op takes values of the network and Python numbers, but got {type(operand).__name__}.{hint}"
     )
+
+
+def _condition(operand: object) -> Value:
+    if (value := as_value(operand)).dtype != "bool":
+        raise AdamasError("A condition must be a comparison, such as `x > 0`.")
+    return value
 
 
 def cast(x: Value, dtype: str) -> Value:
@@ -272,10 +290,7 @@ def as_float(operand: object) -> Value:
 def elementwise(op: str, *operands: Operand) -> Value:
     """Apply `op` with NumPy's broadcasting. Arithmetic is float32; two int32 values compare as they are."""
     if op == "where":
-        condition = as_value(operands[0])
-        if condition.dtype != "bool":
-            raise AdamasError("A condition must be a comparison, such as `x > 0`.")
-        inputs = [condition, *map(as_float, operands[1:])]
+        inputs = [_condition(operands[0]), *map(as_float, operands[1:])]
     elif op in COMPARISONS and all(as_value(v).dtype == "int32" for v in operands):
         inputs = [as_value(v) for v in operands]
     else:
@@ -291,7 +306,9 @@ def power(base: Operand, exponent: Operand) -> Value:
     size = elementwise("exp", where(is_plain, b, 0) * elementwise("log", where(is_plain, abs(a), 1)))
     trend = where(equal(abs(a), 1) | equal(b, 0), 0, (abs(a) - 1) * b)
     limit = where(trend > 0, math.inf, where(trend < 0, 0, where(equal(trend, 0), 1, math.nan)))
-    size = where(is_plain, size, where(equal(b, 1), abs(a), limit))
+    zero = where(equal(a, 0), a, 0)  # Through it, the first two derivatives at 0 are right.
+    low = where(equal(b, 1), zero, where(equal(b, 2), zero * zero, limit))
+    size = where(is_plain, size, where(equal(a, 0), low, limit))
     is_whole, is_odd = equal(floor(b), b), equal(b - 2 * floor(b / 2), 1)
     return where(a < 0, where(is_whole | equal(a, -math.inf), where(is_odd, -size, size), math.nan), size)
 

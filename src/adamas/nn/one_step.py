@@ -14,7 +14,7 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views, windows
 from adamas.graph.composites import expand
 from adamas.graph.recurrent import GATES, recurrent
-from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, constant
+from adamas.graph.value import ELEMENTWISE, ROWS, UNKNOWN, Shape, Value, constant, describe
 from adamas.graph.walk import dependents, rewrite, topological
 from adamas.nn.network import Network, Port, input_value
 
@@ -136,6 +136,12 @@ class _Stepper:
                 ends += [value] * any(source in self.timed for source in value.inputs)
             elif value.op != "parameter" and not self._is_the_same_at_all_times(value):
                 self._refuse(value, "changes a sequence's length, or treats each time differently")
+        for port in self.whole.inputs:
+            if UNKNOWN in port.value.shape[1 + (port.value in self.timed) :]:
+                raise AdamasError(
+                    f"This model cannot take one step at a time: in the input {describe(port.value.shape)}, "
+                    "a length is None that is not the steps' time axis. Give it a number."
+                )
         late = dependents(self.order, ends)
         for value in self.order:
             if (value in self.timed or _sequences_of(value)) and not late.isdisjoint(value.inputs):
@@ -143,7 +149,7 @@ class _Stepper:
 
     def _is_the_same_at_all_times(self, value: Value) -> bool:
         if value.op not in _BROADCASTING:
-            return bool(_aligned(value)) or value.shape[1] == 1
+            return bool(_aligned(value)) or (value.op == "reshape" and value.shape[1] == 1)
         axis, others = 1 - len(value.shape), (v for v in value.inputs if v not in self.timed)
         return all(len(v.shape) < -axis or v.shape[axis] == 1 for v in others)
 
