@@ -101,6 +101,17 @@ def test_misaligned_and_broadcast_operands():
     np.testing.assert_array_equal(ad.matmul(b.T, a[0]), b.T @ a[0])
 
 
+@pytest.mark.filterwarnings("ignore:.*broadcast_array", "ignore:Numpy has detected")
+def test_an_out_that_was_broadcast_is_assigned_to_as_numpy_would():
+    a, row = np.ones((40, 600), np.float32), np.zeros(40, np.float32)
+    repeated = np.lib.stride_tricks.as_strided(row, (40, 40), (0, 4))
+    marked = np.broadcast_arrays(np.zeros((40, 40), np.float32), np.zeros((2, 1, 1)))[0][0]
+    for out in (repeated, marked):
+        assert (ad.matmul(a, a.T, out=out) == 600).all()
+    with pytest.raises(ad.AdamasError, match="broadcast array"):
+        ad.tensor(repeated, copy=False).__iadd__(1)
+
+
 def test_out_may_be_an_operand(device):
     a = RANDOM.integers(-4, 5, (40, 40)).astype(np.float32)
     array, tensor = a.copy(), ad.tensor(a, device)

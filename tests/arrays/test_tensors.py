@@ -328,6 +328,7 @@ def test_threads_get_the_serial_results(device):
         (lambda x: ad.ops.exp(x.numpy()), "give it a tensor"),
         (lambda x: ad.ops.sum(ad.Input((3,)), dim=1), "It takes x, axis, keepdims"),
         (lambda x: ad.tensor(x, requires_grad=True), "does not support the argument requires_grad"),
+        (lambda x: x / ad.ops.sqrt(2), "math.sqrt"),
         (lambda x: x + "1", "real numbers"),
         (lambda x: x[(None,) * 7], "past the limits of 8 axes"),
         (lambda x: x.reshape(-1, 1, 1, 1, 1) + np.broadcast_to(0.0, (200,) * 4), "past the limits"),

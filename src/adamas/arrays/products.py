@@ -47,7 +47,7 @@ def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any
         shop.check_out(room := view_on(shop, out), shape, "float32")
     elif out is not None:
         check_out(out, shape)
-    is_direct = isinstance(out, np.ndarray) and shop.device.name == "cpu" and can_be_shared(out)
+    is_direct = isinstance(out, np.ndarray) and shop.device.name == "cpu" and _can_hold_sums(out)
     if not isinstance(out, Tensor):
         room = layout_of(np.asarray(out)) if is_direct else shop.empty(shape)
     shop.matmul(*_as_matrices(first, second, room))
@@ -56,6 +56,11 @@ def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any
     if isinstance(out, np.ndarray) and not is_direct:
         out[...] = shop.eager.to_host(room)
     return out
+
+
+def _can_hold_sums(out: Array) -> bool:
+    """Not if it was broadcast. What `numpy.broadcast_arrays` gives is writeable only by NumPy itself."""
+    return can_be_shared(out) and 0 not in out.strides and not out.data.readonly
 
 
 @lru_cache(maxsize=1024)

@@ -105,6 +105,8 @@ class Workshop:
             )
         if not self.eager.is_writeable(out.memory):
             raise AdamasError("The tensor is read-only, as the array is that it shares.")
+        if 0 in out.strides and any(n > 1 and not by for n, by in zip(out.shape, out.strides, strict=True)):
+            raise AdamasError("The tensor shares a broadcast array, whose elements cannot differ. Copy it.")
 
     def overlap(self, a: Strided, b: Strided) -> bool:
         if a.memory is not b.memory:

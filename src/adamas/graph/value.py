@@ -266,6 +266,11 @@ def as_value(operand: object) -> Value:
         raise AdamasError(
             f"An op got {operand}. Outside a layer, compare two values with ops.equal, not with == or !=."
         )
+    if isinstance(operand, Methods) and not IN_USER_CODE.get():
+        raise AdamasError(
+            "A tensor does not mix with a value, which is what an op of Python numbers alone gives. "
+            "Write math.sqrt(2), not ops.sqrt(2)."
+        )
     is_eager = hasattr(operand, "__array__") and not IN_USER_CODE.get()
     hint = " To run an op at once, give it a tensor: see adamas.tensor." if is_eager else ""
     raise AdamasError(

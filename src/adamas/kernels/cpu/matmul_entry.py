@@ -79,6 +79,7 @@ class _Entry:
         self._require(
             k.is_writeable(self.out.get()) & k.same(out.rows, a.rows) & k.same(out.columns, b.columns)
         )
+        self._require(k.differ(out.down, 0) & k.differ(out.across, 0))  # Sums are added up in `out`.
         for operand in (a, b):
             (start, stop), (other_start, other_stop) = self._extent(out), self._extent(operand)
             self._require((stop <= other_start) | (other_stop <= start))
