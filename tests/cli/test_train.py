@@ -39,7 +39,10 @@ def test_cifar10_has_its_own_recipe_resumes_and_plots(tmp_path):
     assert ("epoch 1/2" in run.stderr, "epoch 2/2" in run.stderr) == (False, True)
     assert (tmp_path / "history.png").read_bytes().startswith(b"\x89PNG")
     state = ad.load(checkpoint)._state
-    assert (state.optimizer, state.progress.step) == (ad.RMSprop(1e-4), 2 * 4)
+    assert (state.optimizer, state.progress.step) == (
+        ad.RMSprop(ad.InverseTimeDecay(1e-4, 1, 1e-6), epsilon=1e-16),
+        2 * 4,
+    )
     assert {"RandomFlip", "RandomTranslation"} < {layer.kind for layer in state.network.layers}
 
 

@@ -58,7 +58,7 @@ def test_ops_mean_what_numpys_do(ours, numpys):
         (lambda: X[:, 0, 0, 0], "does not fit"),
         (lambda: X[:, [0, 1]], "indexed with whole numbers"),
         (lambda: X[np.ones(2) :], "takes whole numbers"),
-        (lambda: X**np.nan, "finite Python number"),
+        (lambda: X**np.nan, "must be finite"),
         (lambda: ops.concatenate([X, X]), "the rows of a batch"),
         (lambda: ops.concatenate([parameter("w", (2, 3, 4)), X]), "the rows of a batch"),
         (lambda: ops.softmax(X, 0), "the rows of a batch"),

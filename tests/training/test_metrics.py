@@ -125,7 +125,7 @@ def test_no_bit_depends_on_the_batch_size_or_on_how_time_cuts_the_rows(monkeypat
 def test_accuracy_alone_sends_no_row_to_the_host():
     model, (x, y) = identity(3, "softmax"), tied_logits(3)
     model.fit(x, y.argmax(axis=1), metrics=["accuracy"], verbose=False)
-    (program,) = model._state._programs.values()
+    (program,) = (program for key, program in model._state._programs.items() if key[0] == "train")
     assert not any(value.has_rows for value in program.plan.computation.writes.values())
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from adamas.arrays.workshop import Workshop, can_be_shared, layout_of, workshop_on
-from adamas.devices.cpu.builtins import c_function
 from adamas.devices.eager import Strided
 from adamas.errors import AdamasError
 
@@ -81,6 +80,8 @@ class _PosingAsHost:
 
 
 def _relabelled(capsule: Any, device: tuple[int, int]) -> Any:
+    from adamas.devices.cpu.builtins import c_function  # It loads LLVM.
+
     name = c_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
     opened = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     (ctypes.c_int32 * 2).from_address(opened(capsule, name) + _DEVICE_AT[name])[:] = list(device)

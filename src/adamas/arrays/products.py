@@ -12,7 +12,6 @@ from adamas.arrays.numbers import check_out
 from adamas.arrays.tensors import Tensor, shop_for, view_on, wrap
 from adamas.arrays.workshop import can_be_shared, layout_of, workshop_on
 from adamas.devices.base import Array
-from adamas.devices.cpu.eager import CpuEager
 from adamas.devices.eager import Strided
 from adamas.errors import AdamasError
 from adamas.graph.products import product
@@ -20,6 +19,8 @@ from adamas.graph.value import Shape, Value
 
 
 def _load(a: object, b: object, out: object) -> None:
+    from adamas.devices.cpu.eager import CpuEager  # It loads LLVM.
+
     global _quick
     if isinstance(a, np.ndarray) and isinstance(eager := workshop_on("cpu").eager, CpuEager):
         _quick = eager.quick_matmul

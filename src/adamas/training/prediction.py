@@ -10,10 +10,6 @@ import numpy as np
 from adamas.arrays.numbers import check_out, numeric
 from adamas.devices.base import Array, Program, require_on_host
 from adamas.devices.cache import building
-from adamas.devices.cpu import builtins
-from adamas.devices.cpu.device import CpuDevice
-from adamas.devices.cpu.gate import Way, open_gate
-from adamas.devices.cpu.program import CpuProgram
 from adamas.errors import AdamasError
 from adamas.graph.value import UNKNOWN, Shape
 from adamas.graph.walk import topological
@@ -55,7 +51,7 @@ class Predictor:
         self.quick: Callable[[Any, Any], Any] = _decline
         """From `x` and `out` to the output, or a list of several. None means: call the predictor itself."""
         self._gates: dict[tuple[Shape, ...], Gate | None] = {}
-        self._copy = None if isinstance(state.device, CpuDevice) else _HostCopy(state)
+        self._copy = None if state.device.name == "cpu" else _HostCopy(state)
 
     def prepare(self, *, if_small: bool) -> None:
         """Compile now, so that the first answer is as quick as the rest."""
@@ -128,6 +124,12 @@ class Predictor:
         return gate
 
     def _open(self, network: Network, rows: tuple[Shape, ...]) -> Gate | None:
+        # These load LLVM, which merely importing a model should not wait for.
+        from adamas.devices.cpu import builtins
+        from adamas.devices.cpu.device import CpuDevice
+        from adamas.devices.cpu.gate import Way, open_gate
+        from adamas.devices.cpu.program import CpuProgram
+
         state, copy = self._state, self._copy
         if not builtins.AVAILABLE or (copy and not _is_small(network)):
             return None
