@@ -186,6 +186,8 @@ class _Generator:
             for row in range(tall):
                 for column in (*range(0, panel, _LINE), panel - 1):
                     k.do("prefetch", own.in_row(row, column))
+                # Meanwhile the next strip comes in, a line of each row for each panel.
+                k.do("prefetch", left.in_row(row + tall, minimum(start // panel * _LINE, depth)))
             multiply(
                 k,
                 tall,

@@ -45,6 +45,8 @@ def _take_tasks(k: Native, job: View, scratch: Expr, *, x86: bool, leading: bool
         going.set(front + back < tasks)
         number, after = (front, taken + 1) if leading else (tasks - 1 - back, taken + _ONE_FROM_THE_BACK)
         with k.when(going.get()), k.when(k.swap(job[_Job.TAKEN], taken, after)):
+            # The second half is turned round, or they would end on neighbours, which share cache lines.
+            number = k.select(number < tasks / 2, number, tasks - 1 - number + tasks / 2)
             k.call(k.load(job[_Job.FUNCTION]), k.load(job[_Job.ARGUMENTS]), number, scratch)
 
 
