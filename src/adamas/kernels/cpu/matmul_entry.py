@@ -21,6 +21,8 @@ LEAST_VECTOR_WORK = 1 << 14
 _MOST_UNROUSED_WORK = 1 << 27  # A helper that is awake may be about to sleep, which would cost more here.
 _MOST_WORK_WITH_GIL = 1 << 20
 _TASKS_FOR_A_THREAD = 4
+_FLOATS_FOR_A_SHARED_LINE = 1024  # Packing as many takes as long as passing a line between distant cores.
+_LEAST_STACKED_ROWS = 32
 
 
 class Entry(IntEnum):
@@ -147,8 +149,16 @@ class _Entry:
         def parts(total: Expr, size: Expr | int) -> Expr:
             return (total + size - 1) / size
 
-        # Each task packs or reads its own share of both operands, so the longer side of a block is cut.
-        down, across = k.variable(k.word(1)), k.variable(parts(out.columns, sizes.width))
+        # Threads side by side share a cache line in every row of the result. One above the other, each packs
+        # the same columns. Where that is the dearer, the longer side of a block is cut.
+        packed = k.select(a.columns < sizes.slice, a.columns, sizes.slice) * out.columns
+        is_stacked = (out.rows * _FLOATS_FOR_A_SHARED_LINE > packed) & (
+            out.rows >= threads * _LEAST_STACKED_ROWS
+        )
+        down, across = (
+            k.variable(k.select(is_stacked, threads, 1)),
+            k.variable(parts(out.columns, sizes.width)),
+        )
         is_uneven = k.variable(k.literal(1, "bool"))
         with k.repeat_while(is_uneven):
             tasks = down.get() * across.get()
