@@ -41,8 +41,7 @@ def turn(name: str, seconds: float, batches: list[int]) -> dict[str, dict]:
                 own[label] = np.percentile(times_of(predict, x, seconds, pause), PERCENTILES).tolist()
         own["answers"] = [*predict(x).flat, *predict(rows[:16]).flat]
         for batch in batches:
-            for _ in range(2):  # A new shape makes Keras trace again, and twice.
-                predict(rows[:batch])
+            predict(rows[:batch])
             own["batches"][batch] = np.median(times_of(predict, rows[:batch], seconds / 20))
     if name == "adamas":
         found["tiny_mlp"]["first after loading"] = first_call_after_loading()

@@ -139,8 +139,9 @@ def with_torch(network: str) -> Predict:
 
 
 def with_keras(network: str) -> Predict:
-    """`predict_on_batch`, since `predict` spends tens of milliseconds on a pipeline at every call."""
+    """In a `tf.function`, since `predict` spends tens of milliseconds on a pipeline at every call."""
     import keras
+    import tensorflow as tf
 
     from benchmarks.contenders.with_keras import translate
 
@@ -150,7 +151,8 @@ def with_keras(network: str) -> Predict:
         layers = [keras.layers.Rescaling(PIXEL_SCALE), *map(translate, CNN.layers)]
     model = keras.Sequential([keras.Input(rows_for(network, 1).shape[1:]), *layers])
     model.set_weights([array for pair in weights_of(network) for array in pair])
-    return model.predict_on_batch
+    traced = tf.function(model).get_concrete_function(tf.TensorSpec(model.input_shape))
+    return lambda x: traced(tf.constant(x)).numpy()
 
 
 @dataclass(frozen=True)

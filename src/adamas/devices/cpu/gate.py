@@ -12,7 +12,7 @@ from adamas.devices.cpu.program import CpuProgram, Replay, allocate
 from adamas.graph.value import Shape
 from adamas.kernels.cpu.gate import PORT_WORDS, Gate, Port, gate
 
-_MOST_WORK = 10_000_000  # Beyond this, waking other threads pays.
+_MOST_WORK = 30_000_000  # Beyond this, waking other threads pays.
 _MOST_WORK_OF_A_ROW = 200_000_000
 _MOST_WORK_WITH_GIL = 1_000_000
 _MOST_ROOM_ELEMENTS = 1 << 16
