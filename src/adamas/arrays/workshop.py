@@ -116,12 +116,10 @@ class Workshop:
     def write(self, out: Strided, source: Operand) -> None:
         if isinstance(source, Strided):
             self.apply(same if out.dtype == "bool" else as_float, [source], out)
+        elif out.dtype == "bool":
+            self.apply(_is_positive, [float(source != 0)], out)
         else:
-            self.apply(
-                _is_positive if out.dtype == "bool" else same,
-                [float(source != 0) if out.dtype == "bool" else source],
-                out,
-            )
+            self.apply(same, [source], out)
 
     def copy(self, view: Strided, *, like: Shape = ()) -> Strided:
         return self.apply(same, [view], self.empty(view.shape, view.dtype, like))

@@ -114,9 +114,8 @@ class Predictor:
             gate = self._gates[rows]
         except KeyError:
             gate = None
-            with suppress(
-                AdamasError
-            ):  # The program for the rows that come may fit, or else will say why not.
+            # The program for the rows that come may fit, or else will say why not.
+            with suppress(AdamasError):
                 gate = self._open(network, rows)
             self._gates = dict([*self._gates.items(), (rows, gate)][-_MOST_GATES:])
         if gate:

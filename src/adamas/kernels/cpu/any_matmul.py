@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.cpu.chip import Chip, part
 from adamas.kernels.cpu.native import BIG, Task
 from adamas.kernels.cpu.tiles import copy_block, multiply, panel_width, tile_rows, transpose_block
 from adamas.kernels.index import Count, Index, minimum
@@ -126,15 +126,15 @@ class _Generator:
         top = k.index(down * given[Product.HEIGHT], 0, BIG)
         start = k.index((k.task - down * given[Product.ACROSS]) * given[Product.WIDTH], 0, BIG)
 
-        def part(total: Product, first: Index, size: Product, most: int) -> Index:
-            return minimum(k.index(given[total], 0, BIG) - first, k.index(given[size], 0, BIG)).known(1, most)
+        def share(total: Product, first: Index, size: Product, most: int) -> Index:
+            return part(k.index(given[total], 0, BIG), first, k.index(given[size], 0, BIG)).known(1, most)
 
-        rows = part(Product.ROWS, top, Product.HEIGHT, BIG)
-        columns = part(Product.COLUMNS, start, Product.WIDTH, sizes.width)
+        rows = share(Product.ROWS, top, Product.HEIGHT, BIG)
+        columns = share(Product.COLUMNS, start, Product.WIDTH, sizes.width)
         deep = given[Product.SLICE]
         for number in k.each((given[Product.DEPTH] + deep - 1) / deep):
             first = k.index(number * deep, 0, BIG)
-            depth = part(Product.DEPTH, first, Product.SLICE, sizes.slice)
+            depth = share(Product.DEPTH, first, Product.SLICE, sizes.slice)
             right.shifted(first, start).copy(depth, columns, self._packed_at)
             for row, count in k.blocks(rows, _STRIPS_IN_A_COPY * sizes.strip):
                 strips = self._with_contiguous_rows(left.shifted(top + row, first), count, depth)

@@ -22,4 +22,9 @@ class ForChip(Builder):
     def blocks(self, total: Count, size: int) -> Iterator[tuple[Index, Index]]:
         """The start and length of each block of `size`, of which the last may be short."""
         for block in self.range((Index.of(total) + size - 1) // size):
-            yield block * size, minimum(total - block * size, size)
+            yield block * size, part(total, block * size, size)
+
+
+def part(total: Count, start: Index, most: Count) -> Index:
+    """How much of `total` lies in the `most` from `start`. It is negative past the end."""
+    return minimum(total - start, most)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from adamas.compiler.plan import Kernel
 from adamas.compiler.target import Placement
 from adamas.graph.value import Value
-from adamas.kernels.cpu.chip import Chip, ForChip
+from adamas.kernels.cpu.chip import Chip, ForChip, part
 from adamas.kernels.frame import BaseFrame, Pixel
 from adamas.kernels.fused import Fused
-from adamas.kernels.index import Count, Index, ceil_div, minimum
+from adamas.kernels.index import Index, ceil_div
 from adamas.kernels.language import View
 
 _TASK_ELEMENTS = 16384
@@ -81,8 +81,3 @@ class Frame(BaseFrame, ForChip):
         for image, row, column in self.grid(self.rows, height, width):
             for at, lanes in self.vectors(channels):
                 yield image, row, column, at, lanes
-
-
-def part(total: Count, start: Index, most: int) -> Index:
-    """How much of `total` lies in the `most` from `start`. It is negative past the end."""
-    return minimum(total - start, most)

@@ -103,7 +103,7 @@ class _Gate:
             )
 
     def _leave(self) -> None:
-        self.k.do("atomic_store", self.k.table[Gate.BUSY], self.k.word(0))
+        self.k.atomic_store(self.k.table[Gate.BUSY], 0)
 
     def _require(self, condition: Expr, *, has_failed: bool = False) -> None:
         k = self.k

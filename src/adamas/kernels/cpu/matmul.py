@@ -6,8 +6,8 @@ memory, which absorbs their order and strides, and multiplies the copies; then i
 
 from collections.abc import Callable
 
-from adamas.kernels.cpu.chip import Chip
-from adamas.kernels.cpu.frame import Frame, part
+from adamas.kernels.cpu.chip import Chip, part
+from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.cpu.tiles import (
     MAX_TILE_ROWS,
     Packed,

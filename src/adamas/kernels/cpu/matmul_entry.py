@@ -96,7 +96,7 @@ class _Entry:
         with k.without_gil(is_forced | (work > _MOST_WORK_WITH_GIL)):
             k.call(lead, task, k.address(arguments[0]), tasks, scratch.get(), mailboxes, threads - 1)
         with k.when(k.count < 4):
-            k.do("atomic_store", k.table[Entry.BUSY], k.word(0))
+            k.atomic_store(k.table[Entry.BUSY], 0)
         k.returns(self.out.get())
 
     def _require(self, condition: Expr) -> None:

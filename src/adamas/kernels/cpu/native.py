@@ -61,6 +61,9 @@ class Native(Builder):
     def atomic_load(self, place: Place) -> Expr:
         return self.emit("atomic_load", (place,), "int64", 1)
 
+    def atomic_store(self, place: Place, number: int) -> None:
+        self.do("atomic_store", place, self.word(number))
+
     def swap(self, place: Place, old: Expr, new: Expr) -> Expr:
         """Whether `old` was there, in which case `new` now is."""
         return self.emit("compare_and_swap", (place, old, new), "bool", 1)

@@ -1,6 +1,7 @@
 """Adding rows into a table. Each task owns a range of the table, and reads all the indices in order."""
 
-from adamas.kernels.cpu.frame import Frame, part
+from adamas.kernels.cpu.chip import part
+from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.index import Index, ceil_div
 from adamas.kernels.maps import clamped
 

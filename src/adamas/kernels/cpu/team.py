@@ -90,13 +90,13 @@ def linger(*, x86: bool) -> Builder:
     """`linger(mailbox)` returns once no offer has come for some hundreds of microseconds."""
     k = Native()
     mailbox = k.memory(k.argument())
-    k.do("atomic_store", mailbox[Mailbox.IS_AWAKE], k.word(1))
+    k.atomic_store(mailbox[Mailbox.IS_AWAKE], 1)
     with _watching(k, mailbox) as (offer, idle, going):
         with k.when(k.differ(offer, 0)), k.when(k.swap(mailbox[Mailbox.OFFER], offer, offer + 1)):
             _take_tasks(k, k.memory(offer), k.load(mailbox[Mailbox.SCRATCH]), x86=x86, leading=False)
-            k.do("atomic_store", mailbox[Mailbox.OFFER], k.word(0))
+            k.atomic_store(mailbox[Mailbox.OFFER], 0)
             idle.set(k.word(0))
         going.set(idle.get() < _PAUSES_FOR_A_YIELD * _LINGERING_YIELDS)
-    k.do("atomic_store", mailbox[Mailbox.IS_AWAKE], k.word(0))
+    k.atomic_store(mailbox[Mailbox.IS_AWAKE], 0)
     k.returns(k.word(0))
     return k

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from adamas.graph.value import Shape
 from adamas.graph.windows import Pair, Window
 from adamas.kernels.cpu import winograd_transforms as transforms
-from adamas.kernels.cpu.frame import Frame, part
+from adamas.kernels.cpu.chip import part
+from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.cpu.images import clear, finish_images
 from adamas.kernels.cpu.tiles import Packed, multiply, panel_width, tile_rows
 from adamas.kernels.frame import flat
