@@ -1,6 +1,6 @@
 """Deep learning that compiles a network, for its exact shapes, into fused native code.
 
-The names in `__all__` are the public interface. Every submodule is private.
+The names in `__all__` are the public interface. Every submodule but `data` is private.
 """
 
 from importlib import import_module
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from adamas._version import __version__
 
 if TYPE_CHECKING:
+    from adamas import data
     from adamas.arrays.products import matmul
     from adamas.arrays.tensors import Tensor, tensor
     from adamas.arrays.tracing import grad, jit
     from adamas.data import datasets
-    from adamas.errors import AdamasError, DivergenceError
+    from adamas.errors import AdamasError, DataWarning, DivergenceError
     from adamas.graph import ops
     from adamas.model import Model, Sequential, load
     from adamas.nn.augmentation import RandomFlip, RandomTranslation
@@ -59,6 +60,7 @@ __all__ = [
     "Conv1D",
     "Conv2D",
     "CosineDecay",
+    "DataWarning",
     "Dense",
     "DepthwiseConv2D",
     "DivergenceError",
@@ -98,6 +100,7 @@ __all__ = [
     "ZeroPadding1D",
     "ZeroPadding2D",
     "__version__",
+    "data",
     "datasets",
     "grad",
     "jit",
@@ -112,8 +115,9 @@ _HOMES = {
     "arrays.products": ["matmul"],
     "arrays.tensors": ["Tensor", "tensor"],
     "arrays.tracing": ["grad", "jit"],
+    "data": ["data"],
     "data.datasets": ["datasets"],
-    "errors": ["AdamasError", "DivergenceError"],
+    "errors": ["AdamasError", "DataWarning", "DivergenceError"],
     "graph.ops": ["ops"],
     "model": ["Model", "Sequential", "load"],
     "nn.augmentation": ["RandomFlip", "RandomTranslation"],
@@ -151,6 +155,6 @@ if not TYPE_CHECKING:  # Else a type checker would take every name for valid.
         for home, names in _HOMES.items():
             if name in names:
                 module = import_module(f"adamas.{home}")
-                globals()[name] = module if home.endswith(f".{name}") else getattr(module, name)
+                globals()[name] = module if home.rpartition(".")[2] == name else getattr(module, name)
                 return globals()[name]
         raise AttributeError(f"module 'adamas' has no attribute {name!r}")

@@ -67,7 +67,8 @@ def train(
 
 def _check_files(out: Path | None, plot: Path | None, checkpoint: Path | None) -> None:
     """Better to refuse now than to lose a trained model."""
-    from adamas.formats import destinations, model_file
+    from adamas import destinations
+    from adamas.formats import model_file
     from adamas.training import plots
 
     paths = {

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adamas.destinations import as_path, check_writable
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.files import replacing
-from adamas.formats.destinations import as_path, check_writable
 from adamas.training.tallies import area
 
 if TYPE_CHECKING:

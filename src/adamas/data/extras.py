@@ -1,0 +1,21 @@
+"""Packages that only some users install."""
+
+from importlib import import_module
+from types import ModuleType
+
+from adamas.errors import AdamasError
+
+_EXTRAS = {"polars": "data", "PIL": "data", "uproot": "root", "awkward": "root"}
+
+
+def require(name: str, purpose: str) -> ModuleType:
+    """The module, or an error with the command that installs it."""
+    package = name.partition(".")[0]
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != package:
+            raise
+        raise AdamasError(
+            f'{purpose} needs {package}. In a clone of Adamas: pip install ".[{_EXTRAS[package]}]"'
+        ) from None
