@@ -1,0 +1,42 @@
+"""Tables from files of several formats and from memory, as one lazy table."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from adamas.data.extras import require
+
+if TYPE_CHECKING:
+    from adamas.data.tables.reader import read_table
+
+__all__ = ["is_table", "read_table"]
+
+_TABLE_CLASSES = {
+    ("polars", "DataFrame"),
+    ("polars", "LazyFrame"),
+    ("pandas", "DataFrame"),
+    ("pyarrow", "Table"),
+    ("pyarrow", "RecordBatch"),
+}
+
+
+def is_table(source: object) -> bool:
+    """Whether this is a path, a Polars, pandas or Arrow table, or a list of those. Imports nothing."""
+    if isinstance(source, list | tuple):
+        return bool(source) and all(map(_is_one_table, source))
+    return _is_one_table(source)
+
+
+def _is_one_table(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) or any(
+        (kind.__module__.partition(".")[0], kind.__name__) in _TABLE_CLASSES for kind in type(source).__mro__
+    )
+
+
+if not TYPE_CHECKING:
+    # Those who ask `is_table` about their arrays may have no Polars.
+    def __getattr__(name: str) -> object:
+        if name != "read_table":
+            raise AttributeError(f"module 'adamas.data.tables' has no attribute {name!r}")
+        require("polars", "Reading a table")
+        return import_module("adamas.data.tables.reader").read_table

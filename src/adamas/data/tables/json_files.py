@@ -1,0 +1,227 @@
+"""JSON Lines, and JSON lists of records. One pass finds the types, and each use is another."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import polars as pl
+
+from adamas.data.tables.casts import USUAL_MARKERS, items, wider
+from adamas.data.tables.columns import from_values, keys_of
+from adamas.data.tables.part import Part, Request, check_width, decoding, shown
+from adamas.errors import AdamasError
+
+MAX_LINE = 16 << 20
+_BLOCK = 1 << 20
+_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+@dataclass(frozen=True)
+class _Block:
+    names: list[str]
+    rows: int
+    column: Callable[[str], pl.Series]
+    line: Callable[[int], int]
+    """Of a row."""
+
+
+def json_records(path: Path, request: Request) -> Part:
+    schema: dict[str, pl.DataType] = {}
+    only_markers, markers, rows = set(), [*USUAL_MARKERS, *request.missing], 0
+    for block in _blocks(path, request):
+        rows += block.rows
+        for name in block.names:
+            known = schema.setdefault(name, pl.Null())
+            if name in request.types or (request.columns and name not in request.columns):
+                continue
+            column = block.column(name)
+            if column.dtype == pl.String and column.is_in(markers).all():
+                only_markers.add(name)
+            elif (kind := wider(known, column.dtype)) is not None:
+                schema[name] = kind
+            else:
+                row = column.is_not_null().arg_true()[0]
+                raise AdamasError(
+                    f"column {name!r} is {column.dtype} from line {block.line(row):,} on, but {known} "
+                    f"before. Read it as text with types={{{name!r}: str}}."
+                )
+        check_width(len(schema))
+    if not rows:
+        raise AdamasError("it has no records.")
+    if rows == 1 and ".json" in path.suffixes and all(kind.is_nested() for kind in schema.values()):
+        raise AdamasError('it is one object, not a list of records. From pandas, save with orient="records".')
+    schema |= {name: pl.String() for name in only_markers if schema[name] == pl.Null}
+
+    def read(columns: list[str]) -> Iterator[pl.DataFrame]:
+        for block in _blocks(path, request):
+            present, absent = set(block.names), pl.Series().extend_constant(None, block.rows)
+            yield pl.DataFrame({name: block.column(name) if name in present else absent for name in columns})
+
+    return Part({name: schema[name] for name in request.choose(schema)}, read)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(path.open("rb"))
+        for magic, opener in _OPENERS.items():
+            if file.peek(8).startswith(magic):
+                file = stack.enter_context(opener(file))
+        yield stack.enter_context(io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4])))
+
+
+def _blocks(path: Path, request: Request) -> Iterator[_Block]:
+    with decoding("JSON"), _opened(path) as file:
+        try:
+            text = file.read(_BLOCK)
+            if text.lstrip().startswith("["):
+                yield from _list_blocks(file, text, request)
+            else:
+                yield from _line_blocks(file, text, request)
+        except UnicodeDecodeError as error:
+            around = error.object[max(error.start - 12, 0) : error.end + 6]
+            raise AdamasError(f"it is not {error.encoding} text, at {around!r}. Save it as UTF-8.") from None
+
+
+def _line_blocks(file: TextIO, text: str, request: Request) -> Iterator[_Block]:
+    line = 1
+    while text:
+        text += file.readline(MAX_LINE + 1)
+        count = text.count("\n")
+        if len(text) - 2 - text.rfind("\n", 0, -1) > MAX_LINE:
+            raise _too_long(line + text.count("\n", 0, -1))
+        yield _lines(text, line, request)
+        line += count
+        text = file.read(_BLOCK)
+
+
+def _too_long(line: int) -> AdamasError:
+    return AdamasError(f"the record at line {line:,} is past the limit of {MAX_LINE:,} characters.")
+
+
+def _lines(text: str, first: int, request: Request) -> _Block:
+    def numbered() -> list[tuple[int, str]]:
+        return [(number, line) for number, line in enumerate(text.split("\n"), first) if line.strip()]
+
+    if (frame := _by_polars(text)) is not None:
+        return _Block(frame.columns, frame.height, frame.get_column, lambda row: numbered()[row][0])
+    records, lines = [], numbered()
+    for number, line in lines:
+        try:
+            records.append(_DECODER.decode(line))
+        except (ValueError, RecursionError) as error:
+            raise _invalid(error, number, "JSON Lines has one whole object on each line.") from None
+    return _records(records, [number for number, _ in lines], request)
+
+
+def _by_polars(text: str) -> pl.DataFrame | None:
+    """Several times as fast as Python's parser. None where Polars may have altered or dropped a value."""
+    data = text.encode()
+    try:
+        frame = pl.read_ndjson(data, infer_schema_length=None)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return None
+    values = frame.height * frame.width - sum(frame.null_count().row(0)) if frame.width else 0
+    if not values or data.count(b'":') != values + data.count(b":null") + data.count(b": null"):
+        return None  # A key is repeated, or objects are nested.
+    if frame.height != data.count(b"\n") + (not data.endswith(b"\n")) or re.search(rb"(?m)^\s*null", data):
+        return None
+    for column in map(items, frame):
+        if column.dtype == pl.String:
+            is_doubtful = column.str.contains(r"^(-?[0-9][0-9.eE+-]*|true|false)$|^[\[{]").any()
+        elif column.dtype == pl.Float64:
+            is_doubtful = (column.abs() >= 2**53).any()
+        else:
+            is_doubtful = column.dtype not in (pl.Int64, pl.Boolean, pl.Null)
+        if is_doubtful:
+            return None
+    return frame
+
+
+def _list_blocks(file: TextIO, text: str, request: Request) -> Iterator[_Block]:
+    at = text.index("[") + 1
+    line, counted = 1, 0
+    records: list[Any] = []
+    lines: list[int] = []
+    is_first, separator = True, ","
+    while separator == ",":
+        start = _after_space(text, at)
+        line, counted = line + text.count("\n", counted, start), start
+        if is_first and text.startswith("]", start):
+            return
+        try:
+            record, end = _DECODER.raw_decode(text, start)
+            end = _after_space(text, end)
+            if (separator := text[end : end + 1]) not in (",", "]"):
+                raise json.JSONDecodeError("Expecting ',' or ']'", text, end)
+        except (ValueError, RecursionError) as error:
+            # A record that is cut by the end of the block fails too, so read on before judging it.
+            left = text[start:]
+            if isinstance(error, json.JSONDecodeError) and len(left) <= MAX_LINE:
+                if more := file.read(max(_BLOCK, len(left))):
+                    yield _records(records, lines, request)
+                    text, at, counted, records, lines, separator = left + more, 0, 0, [], [], ","
+                    continue
+            elif isinstance(error, json.JSONDecodeError) and _may_be_cut(error):
+                raise _too_long(line) from None
+            inside = text.count("\n", start, getattr(error, "pos", start))
+            raise _invalid(error, line + inside, "Is the file whole?") from None
+        records.append(record)
+        lines.append(line)
+        at, is_first = end + 1, False
+    yield _records(records, lines, request)
+    if text[at:].strip() or any(rest.strip() for rest in iter(lambda: file.read(_BLOCK), "")):
+        raise AdamasError(f"it goes on after its list, whose last record is at line {line:,}.")
+
+
+def _may_be_cut(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - 16
+
+
+def _after_space(text: str, at: int) -> int:
+    space = _SPACE.match(text, at)
+    return space.end() if space else at
+
+
+def _invalid(error: Exception, line: int, advice: str) -> AdamasError:
+    if isinstance(error, json.JSONDecodeError):
+        near = shown(error.doc[error.pos : error.pos + 20]) if error.pos < len(error.doc) else "its end"
+        return AdamasError(f"line {line:,} is not JSON: {error.msg.removesuffix(' at')}, at {near}. {advice}")
+    reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+    return AdamasError(f"the record at line {line:,} is refused: {reason}.")
+
+
+def _records(records: list[Any], lines: Sequence[int], request: Request) -> _Block:
+    for record, line in zip(records, lines, strict=True):
+        if not isinstance(record, dict):
+            raise AdamasError(
+                f'line {line:,} should have an object, such as {{"x": 1}}, not {shown(record)}.'
+            )
+
+    def column(name: str) -> pl.Series:
+        values = [record.get(name) for record in records]
+        return from_values(name, values, request, lambda row: f"line {lines[row]:,}")
+
+    names = keys_of(records)
+    check_width(len(names))
+    return _Block(names, len(records), column, lines.__getitem__)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError(f"it has the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)

@@ -1,0 +1,113 @@
+"""Tables that are already in memory: Polars', pandas', Arrow's, dicts of columns and lists of rows."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from adamas.data.frames import frames
+from adamas.data.tables.columns import from_array, from_values, keys_of
+from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, selected, shown
+from adamas.errors import AdamasError
+
+
+def in_memory(source: Any, request: Request) -> Part:
+    if isinstance(source, pl.LazyFrame):
+        return _lazy(source, request)
+    frame = _frame(source, request)
+
+    def read(columns: list[str]) -> Iterator[pl.DataFrame]:
+        return frame[columns].iter_slices(FRAME_ROWS)
+
+    return Part(frame.schema, read)
+
+
+def _lazy(table: pl.LazyFrame, request: Request) -> Part:
+    with decoding("a valid query"):
+        schema = table.collect_schema()
+
+    def read(columns: list[str]) -> Iterator[pl.DataFrame]:
+        return frames(selected(table, columns))
+
+    return Part({name: schema[name] for name in request.choose(schema)}, read)
+
+
+def _frame(source: Any, request: Request) -> pl.DataFrame:
+    if isinstance(source, pl.DataFrame):
+        return source[request.choose(source.columns)]
+    if _is_pandas(source, "DataFrame"):
+        levels = [i for i, name in enumerate(source.index.names) if name is not None and name not in source]
+        pairs = [(source.index.names[i], source.index.get_level_values(i)) for i in levels]
+        return _from_columns([*pairs, *source.items()], request)
+    if isinstance(source, Mapping):
+        return _from_columns(list(source.items()), request)
+    if isinstance(source, list | tuple):
+        return _from_columns([(key, [row.get(key) for row in source]) for key in keys_of(source)], request)
+    with decoding("an Arrow table"):
+        return pl.DataFrame(source.select(request.choose(source.schema.names)))
+
+
+def _is_pandas(value: object, *classes: str) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, name) for name in classes))
+
+
+def _from_columns(pairs: list[tuple[object, Any]], request: Request) -> pl.DataFrame:
+    names = request.choose(str(name) for name, _ in pairs)
+    given = {str(name): values for name, values in pairs}
+    first, *others = columns = [_column(name, given[name], request) for name in names]
+    for column in others:
+        if len(column) != len(first):
+            raise AdamasError(
+                f"column {column.name!r} has {len(column):,} rows, but {first.name!r} has {len(first):,}."
+            )
+    return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def _column(name: str, values: Any, request: Request) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    if _is_pandas(values, "Series", "Index"):
+        return _from_pandas(name, values, request)
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        return pl.Series(name, values)
+    if hasattr(values, "__array__") and (array := np.asanyarray(values)).ndim:
+        if array.dtype.kind not in "OT":
+            return from_array(name, array)
+        values = array.tolist()
+    if not isinstance(values, Sequence) or isinstance(values, str | bytes):
+        raise AdamasError(
+            f"column {name!r} should be a list or an array, but is {shown(values)}. "
+            "Give a single row as a list of one dict."
+        )
+    return from_values(name, list(values), request)
+
+
+def _from_pandas(name: str, values: Any, request: Request) -> pl.Series:
+    """Without PyArrow, which Polars' own conversion needs. To pandas, NaN means missing."""
+    kind = values.dtype
+    if isinstance(kind, np.dtype) and kind.kind != "O":
+        column = from_array(name, values.to_numpy())
+        return column.fill_nan(None) if kind.kind == "f" else column
+    if zone := getattr(kind, "tz", None):
+        in_utc = from_array(name, values.array.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
+        try:
+            return in_utc.dt.convert_time_zone(str(zone))
+        except pl.exceptions.PolarsError:  # A bare offset has no name, and the instants are the same in UTC.
+            return in_utc
+    is_missing = np.asarray(values.isna())
+    if (plain := getattr(kind, "numpy_dtype", None)) is not None and plain.kind in "biuf":
+        return from_array(name, np.ma.array(values.to_numpy(plain, na_value=plain.type(0)), mask=is_missing))
+    if kind.name.startswith(("period", "interval")) or (kind.name == "category" and _has_intervals(kind)):
+        values = values.astype(str)
+    objects = values.astype(object).to_numpy(copy=True)
+    objects[is_missing] = None
+    column = from_values(name, objects.tolist(), request)
+    return column.cast(pl.String) if column.dtype == pl.Null and kind.name.startswith("str") else column
+
+
+def _has_intervals(categorical: Any) -> bool:
+    """As `pandas.cut` makes."""
+    return bool(categorical.categories.dtype.name.startswith("interval"))

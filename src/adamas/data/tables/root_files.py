@@ -1,0 +1,130 @@
+"""ROOT's TTrees and RNTuples, through uproot."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from adamas.data.extras import require
+from adamas.data.tables.columns import from_array
+from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, listed
+from adamas.errors import AdamasError, DataWarning
+
+_TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+
+
+def root(path: Path, request: Request, tree_name: str | None) -> Part:
+    require("uproot", "Reading a ROOT file")
+    require("awkward", "Reading a ROOT file")
+    with _opened(path, tree_name) as tree:
+        branches = _branches(tree)
+        kinds = {name: _type(branches[name]) for name in request.choose(branches)}
+    schema = {name: kind for name, kind in kinds.items() if kind is not None}
+    if unreadable := [name for name in kinds if name not in schema]:
+        clause = f"branches hold objects, not numbers, text or lists of those: {listed(unreadable)}"
+        if request.columns or not schema:
+            raise AdamasError(f"these {clause}.")
+        warnings.warn(f"In {path}, these skipped {clause}.", DataWarning, 2)
+
+    def read(columns: list[str]) -> Iterator[pl.DataFrame]:
+        with _opened(path, tree_name) as tree:
+            branches = _branches(tree)
+            for arrays in _ranges(tree, [branches[name] for name in columns]):
+                yield pl.DataFrame({name: _column(a) for name, a in zip(columns, arrays, strict=True)})
+
+    return Part(schema, read)
+
+
+@contextmanager
+def _opened(path: Path, name: str | None) -> Iterator[Any]:
+    import uproot
+
+    # Given a name, uproot would look in it for a URL and an object's path.
+    with decoding("a ROOT file"), path.open("rb") as file, uproot.open(file, array_cache=None) as folder:
+        if (size := path.stat().st_size) < folder.file.fEND:
+            raise AdamasError(f"it is truncated: it has {size:,} of its {folder.file.fEND:,} bytes.")
+        trees = [key for key, kind in folder.classnames(cycle=False).items() if kind in _TREES]
+        if not trees:
+            raise AdamasError("it has no TTree or RNTuple.")
+        if name is None and len(trees) > 1:
+            raise AdamasError(f"it has the trees {listed(trees)}. Choose one, as in {path.name}:{trees[0]}.")
+        if name is not None and name.strip("/").partition(";")[0] not in trees:
+            raise AdamasError(f"it has no tree {name!r}, only {listed(trees)}.")
+        yield folder[name or trees[0]]
+
+
+def _branches(tree: Any) -> dict[str, Any]:
+    """Those that hold values, each by its own name, or by its whole path where two have one name."""
+    import uproot
+
+    if not isinstance(tree, uproot.TTree):
+        return {field.name: field for field in tree.fields}
+    leaves = {path: branch for path, branch in tree.items(recursive=True) if not branch.branches}
+    names = [branch.name for branch in leaves.values()]
+    if len(set(names)) == len(names):
+        return dict(zip(names, leaves.values(), strict=True))
+    return {path if names.count(branch.name) > 1 else branch.name: branch for path, branch in leaves.items()}
+
+
+def _type(branch: Any) -> pl.DataType | None:
+    import awkward as ak
+
+    try:
+        if hasattr(branch, "interpretation"):
+            form = branch.interpretation.awkward_form(branch.file)
+        else:
+            form = branch.to_akform()[0].content(branch.name)
+        return _column(ak.Array(form.length_zero_array())).dtype
+    except Exception:  # Uproot has many classes for what it cannot interpret, with no common base.
+        return None
+
+
+def _ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
+    """The branches' arrays, for one range of entries after another."""
+    import uproot
+
+    if not tree.num_entries:
+        return
+    if not isinstance(tree, uproot.TTree):
+        for cluster in tree.cluster_summaries:
+            start = cluster.num_first_entry
+            yield [
+                field.array(entry_start=start, entry_stop=start + cluster.num_entries) for field in branches
+            ]
+        return
+    wanted = {id(branch) for branch in branches}
+    order = [id(branch) for branch in tree.itervalues(recursive=True) if id(branch) in wanted]
+    size = sum(branch.uncompressed_bytes for branch in branches)
+    step = min(max(tree.num_entries * (16 << 20) // max(size, 1), 1), FRAME_ROWS)
+    for arrays in tree.iterate(filter_branch=lambda branch: id(branch) in wanted, step_size=step, how=tuple):
+        found = dict(zip(order, arrays, strict=True))
+        yield [found[id(branch)] for branch in branches]
+
+
+def _column(array: Any) -> pl.Series:
+    """From an Awkward array, without PyArrow."""
+    import awkward as ak
+
+    kind = array.type.content
+    if isinstance(kind, ak.types.OptionType):
+        is_present = ~ak.to_numpy(ak.is_none(array))
+        places = pl.Series(np.cumsum(is_present) - 1).set(pl.Series(~is_present), None)
+        return _column(ak.drop_none(array, axis=0)).gather(places)
+    if kind.parameter("__array__") == "string":
+        return pl.Series(array.to_list(), dtype=pl.String)
+    if isinstance(kind, ak.types.NumpyType):
+        return from_array("", ak.to_numpy(array))
+    if isinstance(kind, ak.types.RecordType):
+        return pl.DataFrame({field: _column(array[field]) for field in array.fields}).to_struct()
+    if not isinstance(kind, ak.types.ListType | ak.types.RegularType):
+        raise AdamasError(f"a table cannot hold values of type {kind}.")
+    values = _column(ak.flatten(array, axis=1))
+    ends = np.cumsum(ak.to_numpy(ak.num(array, axis=1)))
+    bounds = pl.DataFrame({"start": np.concatenate([[0], ends])[:-1], "end": ends})
+    lists = bounds.select(pl.int_ranges("start", "end").list.eval(pl.lit(values).gather(pl.element())))
+    column = lists.to_series().cast(pl.List(values.dtype))
+    return column.list.to_array(kind.size) if isinstance(kind, ak.types.RegularType) else column
