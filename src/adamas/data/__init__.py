@@ -3,10 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__: list[str] = []
+if TYPE_CHECKING:
+    from adamas.data.tables import read_table
+
+__all__: list[str] = [
+    "read_table",
+]
 
 # Each name is imported on first use, since the built-in data sets need no Polars.
-_HOMES: dict[str, list[str]] = {}
+_HOMES: dict[str, list[str]] = {
+    "tables": ["read_table"],
+}
 
 
 def __dir__() -> list[str]:

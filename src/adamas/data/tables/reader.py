@@ -84,11 +84,7 @@ def read_table(
     ):
         return source.lazy()
     table = bind(sources, request, file_column)
-    return (
-        selected(table, csv.columns)
-        if csv.columns and file_column in csv.columns
-        else table
-    )
+    return selected(table, csv.columns) if csv.columns and file_column in csv.columns else table
 
 
 def _types(types: object) -> dict[str, pl.DataType]:
