@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self, final
 import numpy as np
 from numpy.typing import ArrayLike
 
+from adamas.arguments import flag, refuse_unknown, strict, whole
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.nn import optimizers
-from adamas.nn.arguments import flag, refuse_unknown, strict, whole
 from adamas.nn.assembly import Built, Ports, assemble, stack
 from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from adamas.arguments import whole_numbers
 from adamas.arrays import views
 from adamas.arrays.tensors import Tensor, operand_on, view_on, wrap
 from adamas.arrays.workshop import Workshop
@@ -14,7 +15,7 @@ from adamas.devices.eager import Strided
 from adamas.errors import AdamasError
 from adamas.graph.composites import spelled_out_softmax
 from adamas.graph.methods import positional
-from adamas.graph.value import Value, as_float, whole_numbers
+from adamas.graph.value import Value, as_float
 
 
 def compute(

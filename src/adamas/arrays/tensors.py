@@ -10,6 +10,7 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from adamas.arguments import strict
 from adamas.arrays import dlpack, ufuncs, views
 from adamas.arrays.numbers import numeric
 from adamas.arrays.workshop import Workshop, can_be_shared, workshop_on
@@ -19,7 +20,6 @@ from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.methods import Concrete
 from adamas.graph.value import Shape, Value, as_float, power
-from adamas.nn.arguments import strict
 
 _MOST_FIXED_EXPONENT = 16  # Each is a kernel of its own, which multiplies, and so is exact where it can be.
 

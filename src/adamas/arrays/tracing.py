@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from adamas.arguments import strict, whole_numbers
 from adamas.arrays import nests
 from adamas.arrays.tensors import Tensor, shop_for, view_on, wrap
 from adamas.arrays.workshop import Workshop, outside_user_code, workshop_on
@@ -18,9 +19,8 @@ from adamas.devices.eager import Strided, dense
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
-from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe, parameter, whole_numbers
+from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe, parameter
 from adamas.graph.walk import substitute, topological
-from adamas.nn.arguments import strict
 from adamas.nn.tracing import trace
 
 _MOST_PROGRAMS = 32

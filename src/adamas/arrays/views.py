@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from adamas.arguments import whole_numbers
 from adamas.devices.eager import Strided, dense
 from adamas.errors import AdamasError
-from adamas.graph.value import MAX_RANK, MAX_SIZE, Shape, whole_numbers
+from adamas.graph.value import MAX_RANK, MAX_SIZE, Shape
 
 
 class OutOfRangeError(AdamasError, IndexError):

@@ -12,14 +12,15 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from adamas import untrusted
 from adamas.destinations import as_path, check_writable
 from adamas.errors import AdamasError
 from adamas.files import replacing
-from adamas.formats import network_json, untrusted
+from adamas.formats import network_json
 from adamas.formats.settings_json import goals_from_json, goals_to_json
-from adamas.formats.untrusted import field, list_of
 from adamas.nn.losses import Goal
 from adamas.nn.network import Network
+from adamas.untrusted import field, list_of
 
 VERSION = 2
 MAX_FILE_BYTES = 16 << 30

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from adamas.arguments import one_of
 from adamas.errors import AdamasError
-from adamas.formats.untrusted import field, label, list_of, optional, shape_of, shape_to_json
+from adamas.formats.shapes_json import shape_of, shape_to_json
 from adamas.formats.vocabulary import Node, read_node, write_node
 from adamas.graph.value import MAX_RANK, UNKNOWN, Value
 from adamas.graph.walk import topological
-from adamas.nn.arguments import one_of
 from adamas.nn.network import LayerRecord, Network, Port, Role, Weight, input_value, weight_value
+from adamas.untrusted import field, label, list_of, optional
 
 Item = TypeVar("Item")
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
+from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.formats.network_json import MAX_ENTRIES
-from adamas.formats.untrusted import field, list_of
 from adamas.nn import losses, metrics
-from adamas.nn.arguments import number
 from adamas.nn.losses import Goal
 from adamas.nn.optimizers import OPTIMIZERS, Optimizer
 from adamas.nn.schedules import SCHEDULES, Settings
+from adamas.untrusted import field, list_of
 
 Kind = TypeVar("Kind", bound=Settings)
 

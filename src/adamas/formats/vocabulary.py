@@ -11,12 +11,13 @@ from functools import partial
 from typing import Any
 
 from adamas.errors import AdamasError
-from adamas.formats.untrusted import field, list_of, optional, shape_of, shape_to_json
+from adamas.formats.shapes_json import shape_of, shape_to_json
 from adamas.graph import composites, ops, primitives, views, windows
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
 from adamas.graph.value import MAX_RANK, MAX_SIZE, Value, as_float, constant, elementwise, matmul
 from adamas.graph.windows import Window
+from adamas.untrusted import field, list_of, optional
 
 Node = dict[str, Any]
 

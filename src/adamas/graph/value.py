@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import partial
 from hashlib import blake2b
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NoReturn, final
 
 from adamas.errors import AdamasError
@@ -341,7 +341,3 @@ def matmul(a: Value, b: Value, *, transposed: bool = False) -> Value:
             f"matmul needs shapes (..., k) and (k, n), but got {describe(a.shape)} and {describe(b.shape)}."
         )
     return Value("matmul", (a, b), (*a.shape[:-1], b.shape[not transposed]), "float32", transposed=transposed)
-
-
-def whole_numbers(numbers: Iterable[object]) -> bool:
-    return all(type(n) is int or (isinstance(n, Integral) and not isinstance(n, bool)) for n in numbers)

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from adamas.arguments import whole_numbers
 from adamas.errors import AdamasError
-from adamas.graph.value import UNKNOWN, Value, as_float, describe, whole_numbers
+from adamas.graph.value import UNKNOWN, Value, as_float, describe
 
 Pair = tuple[int, int]
 

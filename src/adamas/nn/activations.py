@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value, as_float, describe
-from adamas.nn.arguments import one_of
 from adamas.nn.tracing import trace
 
 Choice = str | Callable[[Value], Value] | None

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import final
 
+from adamas.arguments import number, one_of, strict
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives, views
 from adamas.graph.value import UNKNOWN, Value
 from adamas.graph.windows import image_size
-from adamas.nn.arguments import number, one_of, strict
 from adamas.nn.layer import Layer, Scope
 
 _FLIPPED_AXES = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (2, 1)}

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, final
 
+from adamas.arguments import strict, whole, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops, windows
-from adamas.graph.value import Value, whole_numbers
+from adamas.graph.value import Value
 from adamas.graph.windows import Window, image_size
 from adamas.nn import activations
 from adamas.nn.activations import activate
-from adamas.nn.arguments import strict, whole
 from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
 from adamas.nn.sliding import OneOrTwo, along_time, check_sequence, lengths, padded, padding_of

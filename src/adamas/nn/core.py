@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
+from adamas.arguments import number, strict, whole, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.value import Value, whole_numbers
+from adamas.graph.value import Value
 from adamas.nn import activations
 from adamas.nn.activations import activate
-from adamas.nn.arguments import number, strict, whole
 from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
 from adamas.nn.tracing import trace

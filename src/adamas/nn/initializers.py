@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph.value import Shape
-from adamas.nn.arguments import one_of
 
 Initializer = Callable[[Shape, "np.random.Generator"], NDArray[Any]]
 Start = str | ArrayLike | Initializer

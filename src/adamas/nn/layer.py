@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from adamas.arguments import flag, strict
 from adamas.errors import AdamasError
 from adamas.graph.value import (
     ELEMENTWISE,
@@ -30,7 +31,6 @@ from adamas.graph.value import (
 )
 from adamas.graph.views import sliced
 from adamas.graph.walk import topological
-from adamas.nn.arguments import flag, strict
 from adamas.nn.initializers import Initializer, Start, initializer
 from adamas.nn.network import Role
 from adamas.nn.tracing import trace

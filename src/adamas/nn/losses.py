@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.composites import shifted
 from adamas.graph.value import ROWS, Value, as_float, describe
-from adamas.nn.arguments import one_of
 from adamas.nn.tracing import trace
 
 LossFunction = Callable[[Value, Value], Value]

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import final
 
+from adamas.arguments import strict, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.value import Value, whole_numbers
-from adamas.nn.arguments import strict
+from adamas.graph.value import Value
 from adamas.nn.layer import Layer, Scope, mask_of
 
 

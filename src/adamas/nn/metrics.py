@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.value import Value
-from adamas.nn.arguments import one_of
 from adamas.nn.losses import Targets, is_labels, logits
 
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import final
 
+from adamas.arguments import number, strict
 from adamas.graph import composites, ops
 from adamas.graph.value import Value
-from adamas.nn.arguments import number, strict
 from adamas.nn.layer import Layer, Scope
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import final
 
+from adamas.arguments import number, strict
 from adamas.errors import AdamasError
 from adamas.graph import ops, views
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.value import Value, constant
-from adamas.nn.arguments import number, strict
 from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
 from adamas.nn.network import Role

@@ -10,10 +10,10 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import NDArray
 
+from adamas.arguments import one_of, strict
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.arguments import one_of, strict
 from adamas.nn.schedules import SCHEDULES, Schedule, Settings
 
 _TINY = 1e-37  # Less is 0 in float32, and a gradient of 0 then gives 0 / 0.

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import ClassVar, final
 
+from adamas.arguments import strict
 from adamas.errors import AdamasError
 from adamas.graph import ops, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window, image_size
-from adamas.nn.arguments import strict
 from adamas.nn.layer import Layer, Scope
 from adamas.nn.sliding import OneOrTwo, along_time, check_sequence, lengths, padded, padding_of
 

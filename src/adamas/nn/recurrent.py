@@ -7,11 +7,11 @@ from typing import Any, ClassVar, final
 
 import numpy as np
 
+from adamas.arguments import number, one_of, strict, whole
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, views
 from adamas.graph.recurrent import GATES, Recurrence, recurrent
 from adamas.graph.value import Shape, Value, constant
-from adamas.nn.arguments import number, one_of, strict, whole
 from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
 from adamas.nn.sliding import check_sequence

@@ -9,8 +9,8 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from adamas.arguments import flag, number, strict, whole
 from adamas.errors import AdamasError
-from adamas.nn.arguments import flag, number, strict, whole
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import final
 
 import numpy as np
 
+from adamas.arguments import number, strict, whole
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops
 from adamas.graph.value import Value, describe
-from adamas.nn.arguments import number, strict, whole
 from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
 from adamas.nn.network import Role

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from adamas.arguments import one_of, pair, whole
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value, describe
 from adamas.graph.windows import Pair, Window, image_size
-from adamas.nn.arguments import one_of, pair, whole
 from adamas.nn.layer import Scope
 
 OneOrTwo = int | Sequence[int]

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, final
 
 import numpy as np
 
+from adamas.arguments import flag, number, one_of, strict, whole
 from adamas.destinations import as_path, is_same_file
 from adamas.errors import AdamasError
 from adamas.formats import model_file
-from adamas.nn.arguments import flag, number, one_of, strict, whole
 from adamas.training.arrays import is_finite
 from adamas.training.state import State
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from adamas.arguments import number
 from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
 from adamas.formats import model_file
 from adamas.formats.model_file import Contents, Training
 from adamas.formats.network_json import MAX_ENTRIES
 from adamas.formats.settings_json import optimizer_from_json, settings_to_json
-from adamas.formats.untrusted import field, label, list_of
-from adamas.nn.arguments import number
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
 from adamas.training.arrays import is_finite
 from adamas.training.scoreboard import Totals
 from adamas.training.state import Progress, State
 from adamas.training.steps import moments_of, name_of
+from adamas.untrusted import field, label, list_of
 
 _COUNTS = ("step", "optimizer_step", "epoch", "rows_done")
 _PLAIN = (type(None), bool, int, float, str)

@@ -6,9 +6,9 @@ from numbers import Real
 
 import numpy as np
 
+from adamas.arguments import number
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.nn.arguments import number
 from adamas.nn.losses import Targets
 from adamas.training.examples import Examples
 from adamas.training.objective import Head

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from adamas.arguments import one_of
 from adamas.arrays.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph.value import describe
-from adamas.nn.arguments import one_of
 from adamas.nn.losses import Targets
 from adamas.training import steps
 from adamas.training.arrays import check_finite, first_bad

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from adamas.nn.arguments import strict
+from adamas.arguments import strict
 from adamas.training import plots
 
 if TYPE_CHECKING:

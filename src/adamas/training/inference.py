@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from adamas.arguments import whole
 from adamas.devices.base import Array
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
-from adamas.nn.arguments import whole
 from adamas.nn.network import Network
 from adamas.training import steps
 from adamas.training.examples import Examples

@@ -7,11 +7,11 @@ from functools import reduce
 from operator import add
 from typing import Any
 
+from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import ROWS, Value, as_float, parameter
 from adamas.nn import losses, metrics
-from adamas.nn.arguments import number
 from adamas.nn.losses import Goal, Loss, Targets, row_means
 from adamas.nn.metrics import Metric
 from adamas.nn.network import Network, Port

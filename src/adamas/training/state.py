@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from adamas.arguments import number
 from adamas.arrays.numbers import numeric
 from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Device, Memory, Program, require_on_host
@@ -17,7 +18,6 @@ from adamas.devices.cache import building
 from adamas.errors import AdamasError
 from adamas.graph import counter
 from adamas.graph.batch_norm import SETTLED
-from adamas.nn.arguments import number
 from adamas.nn.losses import Goal
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer

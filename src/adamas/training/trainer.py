@@ -6,8 +6,8 @@ from typing import Any, final
 
 import numpy as np
 
+from adamas.arguments import strict
 from adamas.devices.base import Memory
-from adamas.nn.arguments import strict
 from adamas.nn.losses import Goal
 from adamas.nn.optimizers import Optimizer
 from adamas.training import steps

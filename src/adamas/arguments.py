@@ -1,17 +1,16 @@
-"""Checking the arguments of layers, optimizers and methods."""
+"""Checking the arguments of classes, functions and methods."""
 
 import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import FrozenInstanceError
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from adamas.errors import AdamasError
-from adamas.graph.value import whole_numbers
 
 Choice = TypeVar("Choice")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -118,6 +117,10 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise AdamasError(f"{name} must be True or False, but is {value!r}.")
     return bool(value)
+
+
+def whole_numbers(numbers: Iterable[object]) -> bool:
+    return all(type(n) is int or (isinstance(n, Integral) and not isinstance(n, bool)) for n in numbers)
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
