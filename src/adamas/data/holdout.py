@@ -1,0 +1,214 @@
+"""Splitting a table into rows to train on and rows held out."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from functools import partial
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from adamas.data.frames import explained, frames
+from adamas.data.holdout_choices import held_groups, last_training_time
+from adamas.data.holdout_mask import check_share, held_rows, is_held, wanted_rows
+from adamas.errors import AdamasError
+
+Sides: TypeAlias = tuple[pl.LazyFrame, pl.LazyFrame]
+
+_ROW = "adamas: row number"
+_CHUNK = 1 << 16
+# The steps of a printed plan after which Polars may give the rows in another order at each run.
+_UNORDERED = re.compile(r"JOIN:|SORT BY|maintain_order: false|\.(unique|shuffle|sample\w*)\(")
+
+
+def split(
+    table: Any,
+    share: float = 0.2,
+    *,
+    stratify: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    seed: int = 0,
+) -> Sides:
+    """`(train, held_out)`: lazy tables that share out the rows and keep their order.
+
+    Rows are held out at random, unless one column is named. With `stratify` each class gives its share, with
+    `group` whole groups are held out, and with `time` the latest rows are.
+    """
+    check_share(share, seed)
+    options = {"stratify": stratify, "group": group, "time": time}
+    if len(given := [option for option, column in options.items() if column is not None]) > 1:
+        raise AdamasError(f"A split goes by one of stratify, group and time, but got {' and '.join(given)}.")
+    table = _lazy(table)
+    if group is not None:
+        return _by_group(table, group, share, seed)
+    if time is not None:
+        return _by_time(table, time, share)
+    return _at_random(table, stratify, share, seed)
+
+
+def folds(table: Any, k: int, *, id: str) -> list[Sides]:
+    """`(train, held_out)` for each of `k` folds. Fold `i` holds out the rows where `id % k == i`.
+
+    An id that is text counts as the first 8 bytes, big-endian, of the SHA-256 of its UTF-8.
+    """
+    if not isinstance(k, Integral) or not 2 <= int(k) < 2**31:
+        raise AdamasError(f"The number of folds must be a whole number of at least 2, but is {k!r}.")
+    table, k = _lazy(table), int(k)
+    ids = _column(table, "id", id)
+    filled: set[int] = set()
+    for chunk in _values(table, ids):
+        filled.update(_fold_numbers(chunk, k).unique())
+    if len(filled) < k:
+        empty = next(fold for fold in range(k) if fold not in filled)
+        raise AdamasError(
+            f"Fold {empty} of {k} would be empty: the values of {id!r} fall in only {len(filled)} of them. "
+            "Choose another k, or another id."
+        )
+    numbers = ids.map_batches(partial(_fold_numbers, k=k), pl.Int64, is_elementwise=True)
+    return [_sides(table, numbers == fold) for fold in range(k)]
+
+
+def _at_random(table: pl.LazyFrame, stratify: str | None, share: float, seed: int) -> Sides:
+    with explained("read the table"):
+        # Rows are chosen by position, so an order that changes would put some on both sides.
+        if _UNORDERED.search(table.explain(optimized=False)):
+            table = table.collect().lazy()
+        if stratify is None:
+            rows = table.select(pl.len()).collect(engine="streaming").item()
+
+    def one_class() -> Iterator[NDArray[np.uint8]]:
+        return (np.zeros(min(_CHUNK, rows - start), np.uint8) for start in range(0, rows, _CHUNK))
+
+    if stratify is None:
+        mask = held_rows(one_class, share, seed)
+    else:
+        mask = held_rows(partial(_class_numbers, table, _column(table, "stratify", stratify)), share, seed)
+
+    def look_up(numbers: pl.Series) -> pl.Series:
+        if len(numbers) and numbers[-1] >= 8 * len(mask):
+            raise AdamasError("The table has more rows than when it was split. Split it again.")
+        return pl.Series(is_held(mask, numbers.to_numpy()))
+
+    held = pl.col(_ROW).map_batches(look_up, pl.Boolean, is_elementwise=True)
+    train, held_out = _sides(table.with_row_index(_ROW), held)
+    return train.drop(_ROW), held_out.drop(_ROW)
+
+
+def _class_numbers(table: pl.LazyFrame, column: pl.Expr) -> Iterator[NDArray[np.int64]]:
+    """Classes are numbered as they first appear."""
+    numbers: dict[object, int] = {}
+    for chunk in _values(table, column):
+        found = chunk.unique(maintain_order=True)
+        known = [numbers.setdefault(value, len(numbers)) for value in found.to_physical()]
+        yield chunk.replace_strict(found, pl.Series(known), return_dtype=pl.Int64).to_numpy()
+
+
+def _by_group(table: pl.LazyFrame, name: str, share: float, seed: int) -> Sides:
+    column = _column(table, "group", name)
+    with explained("read the table"):
+        counted = table.select(group=column).group_by("group").len().collect(engine="streaming").sort("group")
+    if _missing(counted["group"]).any():
+        for _ in _values(table, column):  # Raises, with the row.
+            pass
+    sizes = counted["len"].cast(pl.Int64).to_numpy()
+    wanted_rows(int(sizes.sum()), share)
+    if len(sizes) < 2:
+        raise AdamasError(f"A split by group needs two groups, but {name!r} is always {counted[0, 0]!r}.")
+    return _sides(table, column.is_in(counted["group"].gather(held_groups(sizes, share, seed)).implode()))
+
+
+def _by_time(table: pl.LazyFrame, name: str, share: float) -> Sides:
+    column = _column(table, "time", name)
+    kind = table.select(column).collect_schema().dtypes()[0]
+    if not (kind.is_temporal() or kind.is_numeric()):
+        raise AdamasError(
+            f"time needs a column of dates, times or numbers, but {name!r} holds {kind}. Convert it first, "
+            f"as with table.with_columns(pl.col({name!r}).str.to_datetime(FORMAT))."
+        )
+    last = last_training_time(lambda: map(_ordinals, _values(table, column)), share)
+    if last is None:
+        raise AdamasError(
+            f"A split by time needs two different times, but {name!r} is the same in every row."
+        )
+
+    def is_later(times: pl.Series) -> pl.Series:
+        return pl.Series(_ordinals(times) > np.uint64(last))
+
+    return _sides(table, column.map_batches(is_later, pl.Boolean, is_elementwise=True))
+
+
+def _ordinals(times: pl.Series) -> NDArray[np.uint64]:
+    """Unsigned integers in the same order as the times, and equal where they are."""
+    sign = np.uint64(1 << 63)
+    if times.dtype == pl.UInt64:
+        return times.to_numpy()
+    if times.dtype.is_temporal() or (times.dtype.is_integer() and times.dtype not in (pl.Int128, pl.UInt128)):
+        return np.asarray(times.to_physical().cast(pl.Int64).to_numpy().view(np.uint64) ^ sign)
+    bits = (times.cast(pl.Float64).to_numpy() + 0.0).view(np.uint64)  # Adding 0 makes -0 into 0.
+    return np.where(bits >= sign, ~bits, bits | sign)
+
+
+def _fold_numbers(ids: pl.Series, k: int) -> pl.Series:
+    if ids.dtype == pl.String:
+        digests = (hashlib.sha256(text.encode()).digest() for text in ids.to_list())
+        return pl.Series([int.from_bytes(digest[:8]) % k for digest in digests], dtype=pl.Int64)
+    if ids.dtype in (pl.Float32, pl.Float64):
+        exact = 2 ** (24 if ids.dtype == pl.Float32 else 53)
+        if len(unfit := ids.filter((ids != ids.floor()) | (ids.abs() >= exact))):
+            raise AdamasError(
+                f"An id must be text or an exact whole number, but {ids.name!r} holds the float {unfit[0]}. "
+                "Read the column as integers or as text."
+            )
+    elif not ids.dtype.is_integer():
+        raise AdamasError(f"An id must be text or a whole number, but {ids.name!r} holds {ids.dtype}.")
+    wide = ids.dtype in (pl.UInt64, pl.Int128, pl.UInt128)
+    return ((ids if wide else ids.cast(pl.Int64)) % k).cast(pl.Int64)
+
+
+def _sides(table: pl.LazyFrame, held: pl.Expr) -> Sides:
+    return table.filter(~held), table.filter(held)
+
+
+def _lazy(table: Any) -> pl.LazyFrame:
+    if isinstance(table, pl.LazyFrame | pl.DataFrame):
+        return table.lazy()
+    from adamas.data.tables import read_table
+
+    return read_table(table)
+
+
+def _column(table: pl.LazyFrame, option: str, name: object) -> pl.Expr:
+    with explained("read the table"):
+        schema = table.collect_schema()
+    if not isinstance(name, str) or name not in schema:
+        got = repr(name) if isinstance(name, str) else f"a {type(name).__name__}"
+        names = ", ".join(schema.names()[:20]) + (", ..." if len(schema) > 20 else "")
+        raise AdamasError(f"{option} must be the name of a column ({names}), but is {got}.")
+    kind = schema[name]
+    if kind.is_nested() or kind == pl.Object:
+        raise AdamasError(f"{option} needs a column with one plain value a row, but {name!r} holds {kind}.")
+    # Polars would take a name such as "*" or "^a$" for a pattern.
+    column = pl.col(f"^{pl.escape_regex(name)}$" if name == "*" or name.startswith("^") else name)
+    # A category's code depends on what else the process has read.
+    return column.cast(pl.String) if isinstance(kind, pl.Categorical | pl.Enum) else column
+
+
+def _values(table: pl.LazyFrame, column: pl.Expr) -> Iterator[pl.Series]:
+    start = 0
+    for frame in frames(table.select(column), _CHUNK):
+        values = frame.to_series()
+        if (missing := _missing(values)).any():
+            raise AdamasError(
+                f"Row {start + missing.arg_true()[0]:,} (counting from 0) has no value for {values.name!r}, "
+                "which decides its side. Fill in the missing values, or drop those rows first."
+            )
+        yield values
+        start += len(values)
+
+
+def _missing(values: pl.Series) -> pl.Series:
+    return (values.fill_nan(None) if values.dtype.is_float() else values).is_null()

@@ -1,0 +1,191 @@
+"""One image file as pixels. A decoding process loads only this, and no NumPy, so it starts quickly."""
+
+import io
+import os
+import pickle
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from PIL import ExifTags, Image
+
+MAX_PIXELS = 80_000_000
+
+# Chosen by content, not by suffix. Pillow knows others, of which some run a program, as EPS does.
+_FORMATS = ("Png", "Jpeg", "Gif", "Bmp", "Ppm", "WebP", "Tiff", "Avif")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+# A JPEG is shrunk as it is decoded only while this many pixels are left across for each one wanted.
+_DRAFT_MARGIN = 2
+
+Size = tuple[int, int]
+"""Width, then height, as in Pillow."""
+
+
+class _RefusedError(Exception):
+    pass
+
+
+def serve() -> None:
+    """Answer the parent's requests until it closes the pipe."""
+    with suppress(EOFError):
+        while True:
+            answer = outcomes(*pickle.load(sys.stdin.buffer))
+            sys.stdout.buffer.write(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
+            sys.stdout.buffer.flush()
+
+
+def outcomes(function: str, paths: Sequence[str], arguments: tuple[Any, ...]) -> list[object]:
+    """What `function` gives for each file, or the cause of its failure."""
+    read: Any = {"read_pixels": read_pixels, "read_header": read_header}[function]
+    results = []
+    for path in paths:
+        try:
+            results.append(read(path, *arguments))
+        except Exception as error:  # Decoders raise nearly every kind for a damaged file.
+            results.append(_cause(error))
+    return results
+
+
+def read_header(path: str) -> tuple[int, int, bool]:
+    """The upright height and width, and whether the image is grey."""
+    with _opened(path) as image:
+        width, height = image.size[::-1] if _orientation(image) in _SIDEWAYS else image.size
+        if image.mode in ("P", "PA") and image.palette:
+            colours = image.getpalette() or []
+            return height, width, colours[0::3] == colours[1::3] == colours[2::3]
+        return height, width, Image.getmodebase(image.mode) == "L"
+
+
+def read_pixels(path: str, size: Size, channels: int, resize: str) -> bytes:
+    mode = "L" if channels == 1 else "RGB"
+    with _opened(path) as image:
+        extent: tuple[float, float] = image.size
+        if image.format in ("JPEG", "MPO"):
+            extent = _draft(image, size[::-1] if _orientation(image) in _SIDEWAYS else size, mode)
+        image.load()
+        orientation = _orientation(image)
+        image = _eight_bit(image, mode)
+        if orientation in _TURNS:
+            # Turning would move the partly filled last row and column of a draft to another edge.
+            image = image.transpose(_TURNS[orientation])
+            extent = image.size
+        if extent != size:
+            image = _resized(image, extent, size, resize)
+        return (image if image.mode == mode else image.convert(mode)).tobytes()
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Image.Image]:
+    status = os.stat(path)  # noqa: PTH116 (pathlib would add a tenth to a small file's time.)
+    if not stat.S_ISREG(status.st_mode):
+        raise _RefusedError("it is not a plain file")
+    if not status.st_size:
+        raise _RefusedError("the file is empty")
+    with io.BufferedReader(io.FileIO(path)) as file:
+        start = file.peek(16)[:16]
+        for name in _FORMATS:
+            if (opener := _opener(name)) and opener[1](start) is True:
+                image = opener[0](file, "")
+                break
+        else:
+            raise _RefusedError("it is not a JPEG, PNG, WebP, AVIF, GIF, BMP, TIFF or PNM file")
+        if image.width * image.height > MAX_PIXELS:
+            raise _RefusedError(
+                f"it is {image.width:,} by {image.height:,} pixels, and the limit is {MAX_PIXELS:,} in all"
+            )
+        yield image
+
+
+@cache
+def _opener(name: str) -> Any:
+    """A format's class and its test of the first bytes. `Image.open` would load every plugin to find them."""
+    with suppress(ImportError):
+        import_module(f"PIL.{name}ImagePlugin")
+    return Image.OPEN.get(name.upper())
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, _RefusedError):
+        return str(error)
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it has more pixels than the limit of {MAX_PIXELS:,}"
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to decode it"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror[0].lower() + error.strerror[1:]
+    return f"the file is damaged or cut short ({str(error).rstrip('.') or type(error).__name__})"
+
+
+def _orientation(image: Image.Image) -> int:
+    # Pillow turns a TIFF itself.
+    if image.format != "TIFF" and ("exif" in image.info or "xmp" in image.info):
+        with suppress(Exception):  # Viewers show a picture with damaged EXIF as it is stored.
+            return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def _draft(image: Image.Image, size: Size, mode: str) -> tuple[float, float]:
+    """Ask for a JPEG at a half, a quarter or an eighth if that is plenty. The picture's exact extent."""
+    drafted = image.draft(mode, (size[0] * _DRAFT_MARGIN, size[1] * _DRAFT_MARGIN))
+    return drafted[1][2:] if drafted else image.size
+
+
+def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
+    """Opaque grey or RGB, which can be resized smoothly."""
+    if image.mode[0] in "IF":
+        return _narrowed(image)
+    if image.has_transparency_data:
+        front = image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(front, mask=front)
+    if image.mode not in ("L", "RGB"):
+        image = image.convert("L" if image.mode == "1" else "RGB")
+    return image.convert("L") if image.mode != mode == "L" else image
+
+
+def _narrowed(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns most of a 16-bit image white."""
+    import numpy as np
+
+    values = np.array(image, np.float32)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
+        low, high = 0.0, 65535.0
+    else:
+        finite = np.isfinite(values)
+        low, high = float(values.min(where=finite, initial=0)), float(values.max(where=finite, initial=1))
+    if "transparency" in image.info:
+        values[values == image.info["transparency"]] = high
+    scale = 255 / (high - low)
+    values = np.nan_to_num(values, copy=False, nan=low, posinf=high, neginf=low) * scale - low * scale
+    return Image.fromarray(values.round().astype(np.uint8))
+
+
+def _resized(image: Image.Image, extent: tuple[float, float], size: Size, resize: str) -> Image.Image:
+    width, height = extent
+    scales = (size[0] / width, size[1] / height)
+    inner, left, top = size, 0.0, 0.0
+    if resize == "crop":
+        left, top = (
+            max(0, (whole - part / max(scales)) / 2) for whole, part in zip(extent, size, strict=True)
+        )
+    elif resize == "pad":
+        inner = (max(1, round(width * min(scales))), max(1, round(height * min(scales))))
+    image = image.resize(inner, Image.Resampling.BILINEAR, (left, top, width - left, height - top))
+    if inner == size:
+        return image
+    padded = Image.new(image.mode, size)
+    padded.paste(image, ((size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2))
+    return padded

@@ -1,0 +1,213 @@
+"""Listing the files of a folder, a glob or a list, with the label that a class folder gives each."""
+
+# pathlib takes several times as long for each file, and tidies the paths that a user gave.
+# ruff: noqa: PTH111, PTH112, PTH113, PTH118, PTH206, PTH207
+
+import glob
+import os
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from adamas.errors import AdamasError, DataWarning
+
+Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_TRAINING = re.compile(r"(.*[-_ ])?train(ing)?([-_ ]?(set|data|images|\d+))?", re.IGNORECASE)
+_HELD_OUT = re.compile(
+    r"(.*[-_ ])?(test(ing)?|val(id(ation)?)?|eval|dev)([-_ ]?(set|data|images|\d+))?", re.IGNORECASE
+)
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The files that are wanted. `noun` is such as "image"."""
+
+    noun: str
+    suffixes: tuple[str, ...]
+
+    def fits(self, path: str) -> bool:
+        return path.lower().endswith(self.suffixes)
+
+
+@dataclass
+class Listing:
+    kind: Kind
+    paths: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    """One for each path, or none."""
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+    """Paths, by the reason."""
+
+    def leave(self, path: str, reason: str) -> None:
+        self.left_out.setdefault(reason, []).append(path)
+
+    def wanted(self, found: Iterator[str]) -> list[str]:
+        kept = []
+        for path in found:
+            if not self.kind.fits(path):
+                self.leave(path, f"not named as {self.kind.noun} files")
+            elif shown(path) != path:
+                self.leave(path, "names that are not UTF-8, to be renamed")
+            else:
+                kept.append(path)
+        return kept
+
+    def remarks(self) -> str:
+        return " ".join(
+            f"Left out {len(paths):,} ({reason}): {_some(paths)}." for reason, paths in self.left_out.items()
+        )
+
+
+def list_files(source: Source, kind: Kind) -> Listing:
+    """Folders and globs are sorted and sifted. A file that is named outright is taken whatever its suffix."""
+    listing = Listing(kind)
+    names = names_in(source)
+    for name in names:
+        if os.path.isdir(name):
+            _add_folder(listing, name)
+        elif os.path.isfile(name):
+            if shown(name) != name:
+                raise AdamasError(f"The name {shown(name)} is not UTF-8, so no table can hold it. Rename it.")
+            listing.paths.append(name)
+        elif matched := sorted(matches(name), key=lambda path: [_in_order(p) for p in Path(path).parts]):
+            listing.paths += listing.wanted(iter(matched))
+        else:
+            raise AdamasError(f"No file or folder is called {shown(name)}, and no file matches it as a glob.")
+    if not listing.paths:
+        raise AdamasError(
+            f"Expected {kind.noun} files ({', '.join(kind.suffixes)}) in {_some(names)}, but found none. "
+            f"{listing.remarks()}".rstrip()
+        )
+    if 0 < len(listing.labels) < len(listing.paths):
+        raise AdamasError(
+            f"Only some of {_some(names)} hold class folders, so some files would have no label. "
+            "Read those separately."
+        )
+    if listing.left_out:
+        warnings.warn(listing.remarks(), DataWarning, stacklevel=3)
+    return listing
+
+
+def names_in(source: object) -> list[str]:
+    names = []
+    for part in source if isinstance(source, list | tuple) else [source]:
+        if not isinstance(part, str | os.PathLike):
+            raise AdamasError(f"Expected a path, a glob or a list of them, but got {type(part).__name__}.")
+        names.append(os.path.expanduser(os.fsdecode(part)))
+    if not names:
+        raise AdamasError("Expected a path, a glob or a list of them, but the list is empty.")
+    return names
+
+
+def matches(pattern: str) -> Iterator[str]:
+    """The files that match a glob, in no fixed order."""
+    if "\0" in pattern:
+        return
+    # glob's own ** follows links round in circles, so it is expanded here.
+    deep = re.fullmatch(r"(|.*?[/\\])\*\*(?:[/\\](.*))?", pattern)
+    if deep is None:
+        found = glob.iglob(pattern)
+        yield from (path for path in found if os.path.isfile(path) and "__MACOSX" not in path.split(os.sep))
+        return
+    for top in glob.glob(deep[1]) if deep[1] else [os.curdir]:
+        for folder, _ in folders_in(top):
+            start = folder if deep[1] else folder[2:]
+            yield from matches(os.path.join(glob.escape(start), deep[2] or "*"))
+
+
+def folders_in(top: str) -> Iterator[tuple[str, list[str]]]:
+    """Each visible folder at or beneath `top`, once, with the names of its visible files."""
+    seen = {str(above) for above in Path(top).resolve().parents}
+    for folder, inner, files in os.walk(top, followlinks=True):
+        real = os.path.realpath(folder)
+        inner[:] = [] if real in seen else sorted(name for name in inner if not _is_hidden(name))
+        if real not in seen:
+            seen.add(real)
+            yield folder, [name for name in files if not _is_hidden(name)]
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def shown(path: str) -> str:
+    """The path, with any bytes that are not UTF-8 as escapes."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _add_folder(listing: Listing, folder: str) -> None:
+    real = Path(folder).resolve()
+    above = {str(place) for place in (real, *real.parents)}
+    entries = _entries(folder)
+    inner = [entry for entry in entries if _is_folder(entry)]
+    loose = listing.wanted(_walk(listing, [entry for entry in entries if not _is_folder(entry)], above))
+    classes = {entry: listing.wanted(_walk(listing, [entry], set(above))) for entry in inner}
+    filled = [entry.name for entry, paths in classes.items() if paths]
+    if not filled:
+        listing.paths += loose
+        return
+    _refuse_splits(folder, filled)
+    for path in loose:
+        listing.leave(path, "beside the class folders, so without a label")
+    for entry, paths in classes.items():
+        if not paths:
+            listing.leave(entry.path, f"class folders with no {listing.kind.noun} file")
+        listing.paths += paths
+        # macOS stores accents apart from their letters; a label should be the same everywhere.
+        listing.labels += [unicodedata.normalize("NFC", entry.name)] * len(paths)
+
+
+def _refuse_splits(folder: str, names: list[str]) -> None:
+    training = [name for name in names if _TRAINING.fullmatch(name)]
+    held_out = [name for name in names if _HELD_OUT.fullmatch(name)]
+    splits = training + held_out
+    if (training and held_out) or len(splits) == len(names):
+        raise AdamasError(
+            f"Expected a folder for each class in {folder}, but {' and '.join(splits)} would be taken for "
+            f"classes, and look like parts of a data set. Read one part, such as "
+            f"{os.path.join(folder, splits[0])}. If they are classes, rename them."
+        )
+
+
+def _walk(listing: Listing, entries: list[os.DirEntry[str]], seen: set[str]) -> Iterator[str]:
+    waiting = entries[::-1]
+    while waiting:
+        entry = waiting.pop()
+        if _is_folder(entry):
+            if (real := os.path.realpath(entry.path)) in seen:
+                listing.leave(entry.path, "links to a folder that is already listed")
+            else:
+                seen.add(real)
+                waiting += _entries(entry.path)[::-1]
+        elif os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file():
+            yield entry.path
+        else:
+            listing.leave(entry.path, "broken links or special files")
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # A DirEntry raises for a link to itself. Asking it first spares a system call for each plain file.
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return sorted((e for e in found if not _is_hidden(e.name)), key=lambda e: _in_order(e.name))
+    except OSError as error:
+        raise AdamasError(f"Cannot read the folder {shown(folder)}: {error.strerror}.") from None
+
+
+def _in_order(name: str) -> tuple[str, str]:
+    return unicodedata.normalize("NFC", name), name
+
+
+def _some(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
+    return ", ".join(map(shown, paths[:_MOST_NAMED])) + more
