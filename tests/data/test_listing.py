@@ -41,7 +41,9 @@ def test_class_folders_give_labels_in_sorted_order_and_hidden_files_go_quietly()
 
 def test_a_flat_folder_a_glob_and_a_list_give_paths_alone():
     make("d/b.png", "d/a[1].png", "d/a1.png")
-    assert listed("d") == listed("d/*") == listed("**/*.png") == [("d/a1.png",), ("d/a[1].png",), ("d/b.png",)]
+    assert (
+        listed("d") == listed("d/*") == listed("**/*.png") == [("d/a1.png",), ("d/a[1].png",), ("d/b.png",)]
+    )
     assert listed(["d/b.png", "d/a[1].png", "d/b.png"]) == [("d/b.png",), ("d/a[1].png",), ("d/b.png",)]
 
 

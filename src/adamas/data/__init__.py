@@ -4,14 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from adamas.data.holdout import folds, split
+    from adamas.data.images import read_images
     from adamas.data.tables import read_table
 
-__all__: list[str] = [
-    "read_table",
-]
+__all__: list[str] = ["folds", "read_images", "read_table", "split"]
 
 # Each name is imported on first use, since the built-in data sets need no Polars.
 _HOMES: dict[str, list[str]] = {
+    "holdout": ["folds", "split"],
+    "images": ["read_images"],
     "tables": ["read_table"],
 }
 
