@@ -40,7 +40,10 @@ def from_frames(
                 frame = frame.head(most)
                 most -= frame.height
             frame = frame if predicate is None else frame.filter(predicate)
-            yield frame if columns is None else frame.select(columns)
+            if columns is not None:
+                # Selecting no columns would lose the number of rows, which a row index still needs.
+                frame = frame.select(columns) if columns else frame.drop(frame.columns)
+            yield frame
             if most == 0:
                 return
 
