@@ -145,7 +145,7 @@ def _ordinals(times: pl.Series) -> NDArray[np.uint64]:
     """Unsigned integers in the same order as the times, and equal where they are."""
     sign = np.uint64(1 << 63)
     if times.dtype == pl.UInt64:
-        return times.to_numpy()
+        return np.asarray(times.to_numpy())
     if times.dtype.is_temporal() or (times.dtype.is_integer() and times.dtype not in (pl.Int128, pl.UInt128)):
         return np.asarray(times.to_physical().cast(pl.Int64).to_numpy().view(np.uint64) ^ sign)
     bits = (times.cast(pl.Float64).to_numpy() + 0.0).view(np.uint64)  # Adding 0 makes -0 into 0.
