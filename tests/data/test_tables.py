@@ -277,6 +277,6 @@ print(*table.columns, *table.row(0), *table.row(1), sep="|")
 def test_pandas_needs_no_pyarrow_and_keeps_a_named_index():
     done = subprocess.run([sys.executable, "-c", PANDAS], capture_output=True, text=True)
     assert done.stdout.strip() == (
-        "id|n|x|s|c|b|7|t|bin|5|9007199254740993|0.5|a|u|True|[1]|2024-01-02 00:00:00+00:00|(0, 5]|"
+        "id|n|x|s|c|b|7|t|bin|5|9007199254740993|0.5|a|u|True|[1]|2024-01-02 00:00:00+00:00|(0.0, 5.0]|"
         "6|None|None|None|None|None|[2, 3]|None|None"
     ), done.stderr

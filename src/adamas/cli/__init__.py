@@ -7,11 +7,14 @@ import typer
 
 from adamas._version import __version__
 from adamas.cli.devices import devices
+from adamas.cli.inspect import inspect
+from adamas.cli.terminal import plain_streams, tell
 from adamas.cli.train import train
 from adamas.errors import AdamasError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
+app.command()(inspect)
 app.command()(devices)
 
 
@@ -32,7 +35,8 @@ def _options(
 
 def main() -> None:
     try:
-        app(prog_name="adamas")
+        with plain_streams():
+            app(prog_name="adamas")
     except AdamasError as error:
-        print(f"adamas: {error}", file=sys.stderr)
+        tell(str(error))
         sys.exit(1)

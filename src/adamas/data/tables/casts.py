@@ -79,6 +79,8 @@ def cast(column: pl.Series, kind: pl.DataType, may_round: bool = False) -> pl.Se
     """Refuses to lose or alter a value, except that `may_round` allows the nearest float."""
     if column.dtype == kind:
         return column
+    if column.null_count() == len(column):
+        return pl.Series(column.name, dtype=kind).extend_constant(None, len(column))
     if isinstance(column.dtype, TEXTS) and not isinstance(kind, TEXTS):
         column = without_markers(column.cast(pl.String).str.strip_chars(), USUAL_MARKERS)
     try:
@@ -99,8 +101,6 @@ def cast(column: pl.Series, kind: pl.DataType, may_round: bool = False) -> pl.Se
 
 def _converted(column: pl.Series, kind: pl.DataType) -> pl.Series:
     """With null for what does not fit."""
-    if column.null_count() == len(column):
-        return pl.Series(column.name, dtype=kind).extend_constant(None, len(column))
     if column.dtype == pl.String:
         if kind == pl.Boolean:
             truths = {"true": True, "false": False, "1": True, "0": False}

@@ -113,7 +113,10 @@ def _lines(text: str, first: int, request: Request) -> _Block:
     def numbered() -> list[tuple[int, str]]:
         return [(number, line) for number, line in enumerate(text.split("\n"), first) if line.strip()]
 
-    if (frame := _by_polars(text)) is not None:
+    frame = _by_polars(text)
+    # Polars reads 1 beside 2.5 as 1.0, which is other text.
+    texts = [name for name, kind in request.types.items() if kind == pl.String]
+    if frame is not None and all(frame.schema.get(name) != pl.Float64 for name in texts):
         return _Block(frame.columns, frame.height, frame.get_column, lambda row: numbered()[row][0])
     records, lines = [], numbered()
     for number, line in lines:

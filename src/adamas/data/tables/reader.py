@@ -138,7 +138,7 @@ def _sources(
             continue
         for number, entry in run:
             if isinstance(entry, File):
-                name, label = str(entry.path), labels[entry.path]
+                name, label = str(entry.path), labels[entry.path] + (f":{entry.tree}" if entry.tree else "")
                 with reading(name):
                     part = _file_part(entry, request, tree)
             else:

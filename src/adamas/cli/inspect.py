@@ -1,0 +1,147 @@
+"""`adamas inspect`."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from adamas import data
+from adamas.cli.reading import with_reading_flags
+from adamas.cli.terminal import printable
+from adamas.errors import AdamasError
+
+if TYPE_CHECKING:
+    from adamas.data.summary import ColumnSummary, Summary
+
+_SHOWN, _SHOWN_IN_JSON = 3, 20
+
+
+@with_reading_flags
+def inspect(
+    files: Annotated[list[str], typer.Argument(help="Tables, globs or folders, or one model file.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Show a table's columns, with their types, ranges and frequent values, or a model's layers."""
+    if any(map(_is_model, files)):
+        if len(files) > 1:
+            raise AdamasError("Inspect a model file alone. Only tables are inspected together.")
+        print(_model(files[0], as_json))
+        return
+    table = data.read_table(files, **reading)
+    from adamas.data.summary import summarize
+
+    summary = summarize(table)
+    print(_table_json(summary) if as_json else _table_text(summary))
+
+
+def _is_model(name: str) -> bool:
+    from adamas.destinations import as_path
+
+    path = as_path(name, "a table or a model")
+    if path.suffix.lower() == ".safetensors":
+        return True
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(10)[4:] == b'\0\0\0\0{"'
+    except OSError:  # The table's reader says why.
+        return False
+
+
+def _model(name: str, as_json: bool) -> str:
+    from adamas.formats import model_file
+    from adamas.training import text
+
+    network = model_file.read(name, lambda _: None).network
+    if not as_json:
+        return "\n".join(map(printable, text.summary(network).split("\n")))
+    layers = [
+        {"name": layer.name, "type": layer.kind, "output": _shape(layer.output.shape), "parameters": count}
+        for layer, count in zip(network.layers, text.parameter_counts(network), strict=True)
+    ]
+    inputs = [{"name": port.name, "shape": _shape(port.value.shape)} for port in network.inputs]
+    return json.dumps({"inputs": inputs, "layers": layers, "parameters": network.parameter_count}, indent=2)
+
+
+def _shape(shape: tuple[object, ...]) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in shape]
+
+
+def _table_json(summary: "Summary") -> str:
+    columns = [
+        {
+            "name": name,
+            "type": str(column.dtype),
+            "missing": column.missing,
+            "infinite": column.infinite,
+            "min": _plain(column.min),
+            "max": _plain(column.max),
+            "mean": _plain(column.mean),
+            "distinct": column.distinct,
+            "frequent": [{"value": _plain(v), "count": n} for v, n in column.frequent[:_SHOWN_IN_JSON]],
+            "mean_words": column.mean_words,
+            "lengths": column.lengths and asdict(column.lengths),
+        }
+        for name, column in summary.columns.items()
+    ]
+    return json.dumps({"rows": summary.rows, "columns": columns}, indent=2, allow_nan=False)
+
+
+def _plain(value: object) -> object:
+    is_plain = math.isfinite(value) if isinstance(value, float) else isinstance(value, int | str | None)
+    return value if is_plain else str(value)
+
+
+def _table_text(summary: "Summary") -> str:
+    from adamas.training.text import table
+
+    rows: list[tuple[str, ...]] = [("column", "type", "missing", "min", "max", "mean", "distinct")]
+    notes = ["frequent values", "-" * 15]
+    for name, column in summary.columns.items():
+        ranges = map(_shown, (column.min, column.max, column.mean))
+        rows.append((printable(name), _type(column), f"{column.missing:,}", *ranges, _distinct(column)))
+        notes.append(_notes(column))
+    lines = (f"{line}  {note}".rstrip() for line, note in zip(table(rows, 2).split("\n"), notes, strict=True))
+    return "\n".join(
+        [f"{_counted(summary.rows, 'row')}, {_counted(len(summary.columns), 'column')}", "", *lines]
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _type(column: "ColumnSummary") -> str:
+    name = column.dtype.base_type().__name__
+    return printable(str(column.dtype)) if name in ("List", "Array") else name
+
+
+def _distinct(column: "ColumnSummary") -> str:
+    from adamas.data.summary import MAX_DISTINCT
+
+    if column.distinct is None:
+        return f"over {MAX_DISTINCT:,}" if column.is_counted else ""
+    return f"{column.distinct:,}"
+
+
+def _notes(column: "ColumnSummary") -> str:
+    shown = [(value, n) for value, n in column.frequent[:_SHOWN] if n > 1 or isinstance(value, str)]
+    notes = [", ".join(f"{_shown(value)} ({count:,})" for value, count in shown)]
+    if column.infinite:
+        notes.append(f"{column.infinite:,} infinite")
+    if lengths := column.lengths:
+        notes.append(f"lengths {lengths.min:,} to {lengths.max:,}, mean {lengths.mean:.3g}")
+    return "; ".join(filter(None, notes))
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, str):
+        return repr(value) if len(value) <= 24 else f"{value[:21]!r}..."
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e16 else f"{value:.6g}"
+    return "" if value is None else str(value)
