@@ -8,6 +8,7 @@ import builtins
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from adamas.arguments import whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import primitives, views
 from adamas.graph.methods import Axes, for_tensors_too
@@ -20,7 +21,6 @@ from adamas.graph.value import (
     as_value,
     describe,
     elementwise,
-    whole_numbers,
 )
 
 __all__ = [

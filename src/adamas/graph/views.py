@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from adamas.arguments import whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.primitives import reshape
 from adamas.graph.value import (
@@ -14,7 +15,6 @@ from adamas.graph.value import (
     as_float,
     as_value,
     describe,
-    whole_numbers,
 )
 
 Part = tuple[int | None, int | None, int]

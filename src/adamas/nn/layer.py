@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from adamas.arguments import flag, strict
+from adamas.arguments import flag, strict, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.value import (
     ELEMENTWISE,
@@ -27,7 +27,6 @@ from adamas.graph.value import (
     as_float,
     describe,
     parameter,
-    whole_numbers,
 )
 from adamas.graph.views import sliced
 from adamas.graph.walk import topological
