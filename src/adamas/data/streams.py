@@ -50,6 +50,12 @@ class Stream:
 
 @contextmanager
 def open_stream(path: Path) -> Iterator[Stream]:
+    with open_unpacked(path) as file:
+        yield Stream(file, path)
+
+
+@contextmanager
+def open_unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
     """Open `path`, and report any failure to read it as an `AdamasError`.
 
     The content decides whether it is gzipped, because browsers unpack a file and keep its name.
@@ -59,9 +65,9 @@ def open_stream(path: Path) -> Iterator[Stream]:
         with path.open("rb") as file:
             if file.peek().startswith(_GZIP_MAGIC):
                 with gzip.GzipFile(fileobj=file) as unpacked:
-                    yield Stream(unpacked, path)
+                    yield unpacked
             else:
-                yield Stream(file, path)
+                yield file
     except EOFError:
         raise AdamasError(
             f"{path} is truncated: expected a whole gzip file, but it stops before its end marker. "

@@ -1,24 +1,139 @@
-"""Reading files into one table."""
+"""Reading files into one table: a pass over them on all threads, and then replays from the spool."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from adamas.data.csv.chunks import Chunk, Cutter, uneven
+from adamas.data.csv.columns import Column
+from adamas.data.csv.layout import Layout, layout_of
 from adamas.data.csv.options import CsvOptions
-from adamas.data.frames import explained
+from adamas.data.csv.pieces import Numbers
+from adamas.data.csv.spool import Spool
+from adamas.data.csv.text import NotUtf8Error, Text, as_windows_text, text_of
+from adamas.data.csv.verdicts import readings_of, type_of
+from adamas.data.frames import from_frames
+from adamas.devices.cpu.system import thread_count
+from adamas.errors import AdamasError, DataWarning
+
+_MOST_THREADS = 8  # More would only wait for their turn to cut a chunk.
+
+
+@dataclass(frozen=True)
+class _File:
+    layout: Layout
+    columns: dict[str, Column]
 
 
 def read_csv(paths: Sequence[Path], options: CsvOptions) -> pl.LazyFrame:
-    with explained(f"read {paths[0]}"):
-        tables = [
-            pl.read_csv(
-                path.read_bytes(),
-                separator=options.delimiter or ",",
-                has_header=options.header is not False,
-                schema_overrides=dict(options.types),
-                infer_schema_length=None,
-            )
-            for path in paths
-        ]
-        return pl.concat(table.select(options.columns or tables[0].columns) for table in tables).lazy()
+    """The rows of all the files, in order. Every cell is read and checked before this returns."""
+    if not paths:
+        raise AdamasError("Expected at least one file to read, but there is none.")
+    chunks = [Chunk() for _ in range(min(thread_count(), _MOST_THREADS))]
+    with closing(Spool()) as spool:
+        files: list[_File] = []
+        for path in paths:
+            text, first = text_of(path, options.encoding), files[0].layout if files else None
+            try:
+                files.append(_read(text, first, options, spool, chunks))
+            except NotUtf8Error:
+                text = as_windows_text(text, is_declared=options.encoding is not None)
+                files.append(_read(text, first, options, spool, chunks))
+        schema = pl.Schema({name: type_of([f.columns[name] for f in files]) for name in files[0].columns})
+        chosen = [dict(zip(schema, readings_of([*f.columns.values()], schema), strict=True)) for f in files]
+        for file in files:
+            _recover_words(file, schema, chunks)
+        spool.finish()
+
+    def replay(names: list[str] | None) -> Iterator[pl.DataFrame]:
+        for file, readings in zip(files, chosen, strict=True):
+            columns = [file.columns[name] for name in names or schema]
+            for number in sorted(columns[0].pieces):
+                yield pl.DataFrame([c.series(number, schema[c.name], readings[c.name]) for c in columns])
+
+    return from_frames(schema, replay)
+
+
+def _read(text: Text, first: Layout | None, options: CsvOptions, spool: Spool, chunks: list[Chunk]) -> _File:
+    layout = layout_of(text, options)
+    places = {name: index for index, name in enumerate(layout.names)}
+    names = options.columns or (first or layout).names
+    _require(names, layout)
+    if options.columns is None:
+        _require(layout.names, first or layout)
+    _require([name for name in options.types if first is None or name in names], layout)
+    columns = [Column(name, layout, places[name], options, spool) for name in names]
+    numeric = [column for column in columns if column.wants_numbers]
+
+    def add(chunk: Chunk) -> None:
+        for spare in range(len(layout.names), layout.width):
+            _, codes, count = chunk.words(spare, np.arange(chunk.rows), trims=True)
+            if count:
+                raise uneven(layout, chunk.offset(int(np.argmax(codes > 0)), 0), layout.width)
+        values, tallies = chunk.numbers([column.index for column in numeric], layout.decimal)
+        for number, column in enumerate(numeric):
+            column.add_numbers(chunk, values[number], tallies[number])
+        for column in columns:
+            if not column.wants_numbers:
+                column.add_words(chunk)
+
+    hollow_rows = _scan(layout, chunks, add)
+    layout.warn()
+    if hollow_rows:
+        note = f"{text.path} has rows of nothing but delimiters, which were skipped: {hollow_rows:,} in all."
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return _File(layout, {column.name: column for column in columns})
+
+
+def _require(names: Sequence[str], layout: Layout) -> None:
+    present = set(layout.names)
+    if absent := [name for name in names if name not in present]:
+        listed = ", ".join(map(repr, layout.names[:50])) + (", and more" if layout.names[50:] else "")
+        raise AdamasError(
+            f"{layout.text.path} has no column {', '.join(map(repr, absent[:10]))}. Its columns are {listed}."
+        )
+
+
+def _recover_words(file: _File, schema: pl.Schema, chunks: list[Chunk]) -> None:
+    """A column that turned out to be text needs its numbers as they were written, such as 1.50."""
+    columns = [
+        column
+        for column in file.columns.values()
+        if schema[column.name] == pl.String and any(isinstance(p, Numbers) for p in column.pieces.values())
+    ]
+
+    def add(chunk: Chunk) -> None:
+        for column in columns:
+            if isinstance(column.pieces.get(chunk.number), Numbers):
+                column.add_words(chunk, judges=False)
+
+    if columns:
+        _scan(file.layout, chunks, add)
+
+
+def _scan(layout: Layout, chunks: list[Chunk], add: Callable[[Chunk], None]) -> int:
+    """Call `add` on each chunk of the file, and count the hollow rows. Of several errors, the first wins."""
+    errors: dict[int, BaseException] = {}
+
+    def work(chunk: Chunk) -> None:
+        try:
+            while not errors and cutter.fill(chunk):
+                add(chunk)
+        except BaseException as error:  # Ctrl-C must stop the other threads too.
+            errors[chunk.number] = error
+
+    with layout.text.open() as file, ThreadPoolExecutor(len(chunks)) as pool:
+        cutter = Cutter(file, layout)
+        for chunk in chunks[1:]:
+            pool.submit(work, chunk)
+        work(chunks[0])
+        pool.shutdown()
+        if errors:
+            raise errors[min(errors)]
+    return cutter.hollow_rows

@@ -1,0 +1,63 @@
+"""A column's cells from one chunk, as they are kept in the spool."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from adamas.data.csv.readings import USUAL_MARKERS, Reading
+from adamas.data.csv.spool import Span, Spool
+from adamas.data.csv.text import decoded
+
+_EXACT_IN_FLOAT32 = 2**24
+_EXACT_POWER = 1e22
+
+
+@dataclass(frozen=True, slots=True)
+class Numbers:
+    """Short decimals take half the room, as whole float32 numbers. Dividing them gives the same bits back."""
+
+    values: Span
+    divisor: float
+    has_gaps: bool
+
+    @staticmethod
+    def keep(
+        spool: Spool, values: NDArray[np.float64], scale: float, largest: float, room: NDArray[np.float32]
+    ) -> tuple[Span, float]:
+        if scale > _EXACT_POWER or largest * scale >= _EXACT_IN_FLOAT32:
+            return spool.add(values), 1
+        return spool.add(np.multiply(values, scale, out=room)), scale
+
+    def series(self, spool: Spool, dtype: pl.DataType) -> pl.Series:
+        values = spool[self.values]
+        if values.dtype == np.float32:
+            values = np.divide(values, self.divisor, dtype=np.float64)
+        series = pl.Series(values, nan_to_null=self.has_gaps)
+        return series if dtype == pl.Float64 else series.cast(dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Words:
+    """Texts with few repeats, and for each row the number of its text from 1, or 0 for none."""
+
+    texts: Span
+    codes: Span
+
+    def series(self, spool: Spool, reading: Reading | None, markers: list[str]) -> pl.Series:
+        words = word_series(texts_of(spool[self.texts]), markers, is_text=reading is None)
+        return (words if reading is None else reading.convert(words)).gather(spool[self.codes])
+
+
+def texts_of(joined: NDArray[np.uint8]) -> list[str]:
+    return decoded(joined.tobytes()).split("\0")[:-1]
+
+
+def word_series(texts: list[str], markers: list[str], *, is_text: bool) -> pl.Series:
+    """The word for each code, or null if it is missing."""
+    words = pl.Series([None, *texts], dtype=pl.String)
+    if is_text:
+        return words.set(words.str.strip_chars(" \t").is_in(markers), None) if markers else words
+    words = words.str.strip_chars(" \t\u00a0")
+    return words.set(words.is_in([*USUAL_MARKERS, *markers]), None)

@@ -1,0 +1,167 @@
+"""A file's first rows, and the delimiter that they show."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from adamas.data.csv.options import WHITESPACE, CsvOptions, named, spelled
+from adamas.data.csv.readings import is_number
+from adamas.data.csv.text import Text, decoded
+from adamas.errors import AdamasError
+
+MAX_ROW_BYTES = 8 << 20
+MAX_COLUMNS = 50_000
+
+_SAMPLE_BYTES = 1 << 17
+_SAMPLE_ROWS = 200
+_DELIMITERS = "\t;|,"  # In a tie the earlier wins, since a later one is likelier to be inside a cell.
+
+
+@dataclass(frozen=True)
+class Row:
+    start: int
+    """In characters of the sample."""
+    stop: int
+    raw: list[str]
+
+    @cached_property
+    def cells(self) -> list[str]:
+        cells = (cell.strip(" \t") for cell in self.raw)
+        return [c[1:-1].replace('""', '"') if len(c) > 1 and c[0] == c[-1] == '"' else c for c in cells]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def is_comment(self) -> bool:
+        return self.raw[0].lstrip().startswith("#")
+
+
+def too_long(text: Text, offset: int) -> AdamasError:
+    return AdamasError(
+        f"{text.place(offset)}: the row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB. "
+        "Is a quote left open, or is the file not a table?"
+    )
+
+
+class Sample:
+    def __init__(self, text: Text, options: CsvOptions) -> None:
+        self.text = text
+        self._content, self._skipped = self._read(options.skip_lines or 0)
+        self._start = int(self._content.startswith("\ufeff"))
+        declared = re.match(r'\ufeff?"?sep=([\t -/:-@|~^])"?[;,\t]*(?:\r\n?|\n)', self._content)
+        if declared:
+            self._start = declared.end()
+        self.delimiter = options.delimiter or (declared[1] if declared else self._delimiter(options))
+        self.rows = self._rows(self.delimiter)
+        """Without blank ones."""
+        if not self.rows:
+            after = f" after the {options.skip_lines} lines that were skipped" if options.skip_lines else ""
+            raise AdamasError(f"{text.path} is empty{after}. Expected a header or rows.")
+
+    def offset(self, position: int) -> int:
+        return self._skipped + len(self._content[:position].encode())
+
+    def _read(self, skip_lines: int) -> tuple[str, int]:
+        """Whole lines, enough to get past any preamble, and the bytes skipped before them."""
+        head, skipped = b"", 0
+        with self.text.open() as file:
+            while block := file.read(max(_SAMPLE_BYTES, len(head))):
+                *lines, last = (head + block).splitlines(keepends=True)
+                dropped = sum(map(len, lines[:skip_lines]))
+                head, skipped = (head + block)[dropped:], skipped + dropped
+                lines, skip_lines = lines[skip_lines:], max(skip_lines - len(lines), 0)
+                if len(last) > MAX_ROW_BYTES:
+                    raise too_long(self.text, skipped + len(head) - len(last))
+                useful = (line for line in lines if line.strip() and not line.startswith(b"#"))
+                is_full = len(head) > 2 * MAX_ROW_BYTES or len(lines) > _SAMPLE_BYTES
+                if len(block) >= _SAMPLE_BYTES and (is_full or len(list(islice(useful, 10))) == 10):
+                    return decoded(head[: -len(last)]), skipped
+        return decoded(b"" if skip_lines else head), skipped
+
+    def _rows(self, delimiter: str) -> list[Row]:
+        rows, wanted = [], _SAMPLE_ROWS
+        for row in self._each_row(delimiter):
+            if any(cell.strip(" \t") for cell in row.raw):
+                rows.append(row)
+                wanted -= not row.is_comment
+            if not wanted:
+                break
+        return rows
+
+    def _each_row(self, delimiter: str) -> Iterator[Row]:
+        """It splits as the native scanner does. A row that is too wide ends the sample."""
+        content, at = self._content, self._start
+        marks = " \t" if delimiter == WHITESPACE else re.escape(delimiter)
+        padding = "[ ]*+" if delimiter == "\t" else "[ \t]*+"
+        cell = re.compile(rf'({padding}(?:"(?:[^"]++|"")*+")?[^{marks}\r\n]*+)([{marks}]?)')
+        while at < len(content):
+            start, raw = at, list[str]()
+            while (match := cell.match(content, at)) and len(raw) <= MAX_COLUMNS:
+                raw.append(match[1])
+                at = match.end()
+                if not match[2]:
+                    break
+            at += 2 if content.startswith("\r\n", at) else 1
+            if delimiter == WHITESPACE and len(raw) > 1 and not raw[-1].strip():
+                raw.pop()
+            yield Row(start, at, raw)
+            if len(raw) > MAX_COLUMNS:
+                return
+
+    def _delimiter(self, options: CsvOptions) -> str:
+        best, best_count, best_rows = "", 0, list[Row]()
+        for delimiter in (mark for mark in _DELIMITERS if mark in self._content):
+            rows = uncommented(self._rows(delimiter))
+            width = usual_width(rows)
+            fitting = [row for row in rows if len(row.raw) == width]
+            # A header alone shows its delimiter too, so that short rows below it are errors.
+            count = len(fitting) if width > 1 else int(bool(rows) and len(rows[0].raw) > 1)
+            if count > best_count:
+                best, best_count, best_rows = delimiter, count, rows
+        if best == "," and self._is_lone_decimal(best_rows, options):
+            return ";"
+        if self._is_aligned(best_count):
+            return WHITESPACE
+        return best or (";" if options.decimal == "," else ",")
+
+    def _is_aligned(self, rival_count: int) -> bool:
+        """Sentences have spaces too, so this takes rows of numbers, or even rows with a number in each."""
+        rows = uncommented(self._rows(WHITESPACE))
+        width = usual_width(rows)
+        fitting = [row for row in rows if len(row.raw) == width]
+        if width < 2 or len(fitting) <= rival_count:
+            return False
+        enough = any if len(fitting) == len(rows) and not rival_count else all
+        return all(enough(map(is_number, row.cells)) for row in fitting[1:] or fitting)
+
+    def _is_lone_decimal(self, rows: list[Row], options: CsvOptions) -> bool:
+        """Whether the commas are inside the numbers of a single column."""
+        body = [",".join(row.raw) for row in rows[1:]]
+        if not any("," in line for line in body) or not all(map(is_number, body)):
+            return False
+        has_title = len(rows[0].raw) == 1
+        if "," in (options.decimal, options.thousands):
+            return has_title or is_number(",".join(rows[0].raw))
+        if has_title:
+            raise AdamasError(
+                f"{self.text.place(self.offset(rows[1].start))}: the rows could be one column of numbers "
+                "with commas in them, or two columns under a title. Say which, with "
+                f"{spelled('decimal', ',')}, {spelled('thousands', ',')} or {named('delimiter')}."
+            )
+        return False
+
+
+def uncommented(rows: list[Row]) -> list[Row]:
+    """From the first row that is no comment, or all if there is none."""
+    return rows[next((number for number, row in enumerate(rows) if not row.is_comment), 0) :]
+
+
+def usual_width(rows: list[Row]) -> int:
+    """The commonest number of cells. In a tie, a single cell loses, and then the earlier wins."""
+    counts = Counter(len(row.raw) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width > 1), default=0)
