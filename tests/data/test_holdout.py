@@ -215,3 +215,9 @@ def test_a_split_that_cannot_be_made_is_refused(key, options, message):
 def test_folds_that_cannot_be_made_are_refused(ids, k, message):
     with pytest.raises(ad.AdamasError, match=message):
         ad.data.folds(numbered(ids), k, id="key")
+
+
+def test_a_file_is_split_as_its_table_is(tmp_path):
+    table = numbered(range(50))
+    table.write_parquet(tmp_path / "a.parquet")
+    assert collected(table, ad.data.split(tmp_path / "a.parquet"))[1].equals(ad.data.split(table)[1].collect())

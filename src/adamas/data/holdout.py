@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from adamas.data.frames import explained, frames
 from adamas.data.holdout_choices import held_groups, last_training_time
 from adamas.data.holdout_mask import check_share, held_rows, is_held, wanted_rows
+from adamas.data.tables import read_table
 from adamas.errors import AdamasError
 
 Sides: TypeAlias = tuple[pl.LazyFrame, pl.LazyFrame]
@@ -148,8 +149,8 @@ def _ordinals(times: pl.Series) -> NDArray[np.uint64]:
         return np.asarray(times.to_numpy())
     if times.dtype.is_temporal() or (times.dtype.is_integer() and times.dtype not in (pl.Int128, pl.UInt128)):
         return np.asarray(times.to_physical().cast(pl.Int64).to_numpy().view(np.uint64) ^ sign)
-    bits = (times.cast(pl.Float64).to_numpy() + 0.0).view(np.uint64)  # Adding 0 makes -0 into 0.
-    return np.where(bits >= sign, ~bits, bits | sign)
+    bits: NDArray[np.uint64] = (times.cast(pl.Float64).to_numpy() + 0.0).view(np.uint64)  # Adding 0 makes -0 into 0.
+    return np.asarray(np.where(bits >= sign, ~bits, bits | sign))
 
 
 def _fold_numbers(ids: pl.Series, k: int) -> pl.Series:
@@ -176,8 +177,6 @@ def _sides(table: pl.LazyFrame, held: pl.Expr) -> Sides:
 def _lazy(table: Any) -> pl.LazyFrame:
     if isinstance(table, pl.LazyFrame | pl.DataFrame):
         return table.lazy()
-    from adamas.data.tables import read_table
-
     return read_table(table)
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -47,7 +47,7 @@ class Listing:
     def leave(self, path: str, reason: str) -> None:
         self.left_out.setdefault(reason, []).append(path)
 
-    def wanted(self, found: Iterator[str]) -> list[str]:
+    def wanted(self, found: Iterable[str]) -> list[str]:
         kept = []
         for path in found:
             if not self.kind.fits(path):
@@ -58,9 +58,12 @@ class Listing:
                 kept.append(path)
         return kept
 
+    def columns(self) -> dict[str, list[str]]:
+        return {"path": self.paths} | ({"label": self.labels} if self.labels else {})
+
     def remarks(self) -> str:
         return " ".join(
-            f"Left out {len(paths):,} ({reason}): {_some(paths)}." for reason, paths in self.left_out.items()
+            f"Left out {len(paths):,} ({reason}): {some(paths)}." for reason, paths in self.left_out.items()
         )
 
 
@@ -75,18 +78,18 @@ def list_files(source: Source, kind: Kind) -> Listing:
             if shown(name) != name:
                 raise AdamasError(f"The name {shown(name)} is not UTF-8, so no table can hold it. Rename it.")
             listing.paths.append(name)
-        elif matched := sorted(matches(name), key=lambda path: [_in_order(p) for p in Path(path).parts]):
-            listing.paths += listing.wanted(iter(matched))
+        elif matched := sorted(set(matches(name)), key=lambda path: [*map(_in_order, Path(path).parts)]):
+            listing.paths += listing.wanted(matched)
         else:
             raise AdamasError(f"No file or folder is called {shown(name)}, and no file matches it as a glob.")
     if not listing.paths:
         raise AdamasError(
-            f"Expected {kind.noun} files ({', '.join(kind.suffixes)}) in {_some(names)}, but found none. "
+            f"Expected {kind.noun} files ({', '.join(kind.suffixes)}) in {some(names)}, but found none. "
             f"{listing.remarks()}".rstrip()
         )
     if 0 < len(listing.labels) < len(listing.paths):
         raise AdamasError(
-            f"Only some of {_some(names)} hold class folders, so some files would have no label. "
+            f"Only some of {some(names)} hold class folders, so some files would have no label. "
             "Read those separately."
         )
     if listing.left_out:
@@ -208,6 +211,6 @@ def _in_order(name: str) -> tuple[str, str]:
     return unicodedata.normalize("NFC", name), name
 
 
-def _some(paths: Sequence[str]) -> str:
+def some(paths: Sequence[str]) -> str:
     more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
     return ", ".join(map(shown, paths[:_MOST_NAMED])) + more

@@ -23,8 +23,7 @@ def read_images(source: Source) -> pl.LazyFrame:
 
     `source` is a folder, a file, a glob or a list of them. Stray files are left out, with a `DataWarning`.
     """
-    listing = list_files(source, _IMAGES)
-    return pl.LazyFrame({"path": listing.paths} | ({"label": listing.labels} if listing.labels else {}))
+    return pl.LazyFrame(list_files(source, _IMAGES).columns())
 
 
 def is_images(source: object) -> bool:

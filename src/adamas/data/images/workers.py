@@ -36,7 +36,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the parent to act on.
+            process_group=0,  # Ctrl-C is for the parent to act on.
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         self.requests = cast(BufferedWriter, self.process.stdin)
