@@ -132,6 +132,7 @@ def test_close_times_far_from_an_outlier_are_told_apart():
     [
         pl.Series([-4, -3, 2**62 + 1, 1, 7]),
         pl.Series([2**64 - 1, 2**64 - 2, 2**64 - 3], dtype=pl.UInt64),
+        pl.Series([2**100, 2**100 + 1, 2**100 + 2], dtype=pl.Int128),
         pl.Series([3.0, 4.0, -1.0]),
         pl.Series([0, 1, 2, 127], dtype=pl.Int8),
     ],
@@ -220,4 +221,19 @@ def test_folds_that_cannot_be_made_are_refused(ids, k, message):
 def test_a_file_is_split_as_its_table_is(tmp_path):
     table = numbered(range(50))
     table.write_parquet(tmp_path / "a.parquet")
-    assert collected(table, ad.data.split(tmp_path / "a.parquet"))[1].equals(ad.data.split(table)[1].collect())
+    assert collected(table, ad.data.split(tmp_path / "a.parquet"))[1].equals(
+        ad.data.split(table)[1].collect()
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "option"),
+    [([1, 2, 3, 4], "time"), ([1, 2, 3, 4], "group"), ([1.0, 2.0, 3.0], "id"), (list("abcdefgh"), "id")],
+)
+def test_rows_that_an_earlier_filter_drops_have_no_say(key, option):
+    whole = numbered([*key, None, *([0.5, float("nan")] if isinstance(key[0], float) else [])])
+    table = whole.lazy().filter(pl.col("row") < len(key))
+    sides = (
+        ad.data.folds(table, 2, id="key")[0] if option == "id" else ad.data.split(table, **{option: "key"})
+    )
+    collected(whole.head(len(key)), sides)

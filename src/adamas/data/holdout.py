@@ -62,6 +62,7 @@ def folds(table: Any, k: int, *, id: str) -> list[Sides]:
     ids = _column(table, "id", id)
     filled: set[int] = set()
     for chunk in _values(table, ids):
+        _check_ids(chunk)
         filled.update(_fold_numbers(chunk, k).unique())
     if len(filled) < k:
         empty = next(fold for fold in range(k) if fold not in filled)
@@ -144,19 +145,19 @@ def _by_time(table: pl.LazyFrame, name: str, share: float) -> Sides:
 
 def _ordinals(times: pl.Series) -> NDArray[np.uint64]:
     """Unsigned integers in the same order as the times, and equal where they are."""
+    times = (times.to_physical() if times.dtype.is_temporal() else times).fill_null(strategy="zero")
     sign = np.uint64(1 << 63)
     if times.dtype == pl.UInt64:
         return np.asarray(times.to_numpy())
-    if times.dtype.is_temporal() or (times.dtype.is_integer() and times.dtype not in (pl.Int128, pl.UInt128)):
-        return np.asarray(times.to_physical().cast(pl.Int64).to_numpy().view(np.uint64) ^ sign)
-    bits: NDArray[np.uint64] = (times.cast(pl.Float64).to_numpy() + 0.0).view(np.uint64)  # Adding 0 makes -0 into 0.
+    if times.dtype.is_integer() and times.dtype not in (pl.Int128, pl.UInt128):
+        return np.asarray(times.cast(pl.Int64).to_numpy().view(np.uint64) ^ sign)
+    bits: NDArray[np.uint64] = (times.cast(pl.Float64).to_numpy() + 0.0).view(
+        np.uint64
+    )  # Adding 0 makes -0 into 0.
     return np.asarray(np.where(bits >= sign, ~bits, bits | sign))
 
 
-def _fold_numbers(ids: pl.Series, k: int) -> pl.Series:
-    if ids.dtype == pl.String:
-        digests = (hashlib.sha256(text.encode()).digest() for text in ids.to_list())
-        return pl.Series([int.from_bytes(digest[:8]) % k for digest in digests], dtype=pl.Int64)
+def _check_ids(ids: pl.Series) -> None:
     if ids.dtype in (pl.Float32, pl.Float64):
         exact = 2 ** (24 if ids.dtype == pl.Float32 else 53)
         if len(unfit := ids.filter((ids != ids.floor()) | (ids.abs() >= exact))):
@@ -164,13 +165,21 @@ def _fold_numbers(ids: pl.Series, k: int) -> pl.Series:
                 f"An id must be text or an exact whole number, but {ids.name!r} holds the float {unfit[0]}. "
                 "Read the column as integers or as text."
             )
-    elif not ids.dtype.is_integer():
+    elif not (ids.dtype.is_integer() or ids.dtype == pl.String):
         raise AdamasError(f"An id must be text or a whole number, but {ids.name!r} holds {ids.dtype}.")
-    wide = ids.dtype in (pl.UInt64, pl.Int128, pl.UInt128)
-    return ((ids if wide else ids.cast(pl.Int64)) % k).cast(pl.Int64)
+
+
+def _fold_numbers(ids: pl.Series, k: int) -> pl.Series:
+    if ids.dtype == pl.String:
+        digests = (hashlib.sha256(text.encode()).digest() for text in ids.fill_null("").to_list())
+        return pl.Series([int.from_bytes(digest[:8]) % k for digest in digests], dtype=pl.Int64)
+    if ids.dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
+        ids = ids.cast(pl.Int64, strict=False)
+    return (ids % pl.Series([k], dtype=ids.dtype)).cast(pl.Int64)
 
 
 def _sides(table: pl.LazyFrame, held: pl.Expr) -> Sides:
+    """Polars may merge `held` with an earlier filter, so it must bear the values that that one drops."""
     return table.filter(~held), table.filter(held)
 
 
@@ -190,8 +199,9 @@ def _column(table: pl.LazyFrame, option: str, name: object) -> pl.Expr:
     kind = schema[name]
     if kind.is_nested() or kind == pl.Object:
         raise AdamasError(f"{option} needs a column with one plain value a row, but {name!r} holds {kind}.")
-    # Polars would take a name such as "*" or "^a$" for a pattern.
-    column = pl.col(f"^{pl.escape_regex(name)}$" if name == "*" or name.startswith("^") else name)
+    if re.fullmatch(r"\*|\^.*\$", name):
+        raise AdamasError(f"Polars takes the name {name!r} for a pattern. Rename the column.")
+    column = pl.col(name)
     # A category's code depends on what else the process has read.
     return column.cast(pl.String) if isinstance(kind, pl.Categorical | pl.Enum) else column
 
