@@ -7,14 +7,16 @@ if TYPE_CHECKING:
     from adamas.data.holdout import folds, split
     from adamas.data.images import read_images
     from adamas.data.tables import read_table
+    from adamas.data.texts import read_text
 
-__all__: list[str] = ["folds", "read_images", "read_table", "split"]
+__all__: list[str] = ["folds", "read_images", "read_table", "read_text", "split"]
 
 # Each name is imported on first use, since the built-in data sets need no Polars.
 _HOMES: dict[str, list[str]] = {
     "holdout": ["folds", "split"],
     "images": ["read_images"],
     "tables": ["read_table"],
+    "texts": ["read_text"],
 }
 
 

@@ -79,7 +79,7 @@ def read_pixels(path: str, size: Size, channels: int, resize: str) -> bytes:
         orientation = _orientation(image)
         image = _eight_bit(image, mode)
         if orientation in _TURNS:
-            # Turning would move the partly filled last row and column of a draft to another edge.
+            # Turning moves a draft's partly filled last row and column, so they now count as whole.
             image = image.transpose(_TURNS[orientation])
             extent = image.size
         if extent != size:
