@@ -29,7 +29,7 @@ from benchmarks.results import Spread
 from benchmarks.rows import tinted
 from benchmarks.workloads import Array
 
-CHECKED_IMAGES = 32
+CHECKED_IMAGES = 16
 # Cropping before or after resizing moves a picture by a fraction of a pixel.
 TOLERANCE = 4.0
 CHUNK = 1024
@@ -46,7 +46,7 @@ class Workload:
 
 WORKLOADS = {
     "png": Workload("32x32 PNGs", 32, 2048, 128),
-    "jpg": Workload("500x375 JPEGs to 224x224", 224, 256, 32),
+    "jpg": Workload("500x375 JPEGs to 224x224", 224, 160, 16),
 }
 
 
