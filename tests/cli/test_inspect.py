@@ -51,7 +51,7 @@ def test_text_stays_text_and_json_is_strict(adamas):
     assert out.count(r"[red]\x1b[2J\n") == 2
     text, x = json.loads(adamas("inspect", "a.arrow", "--json")[1], parse_constant=pytest.fail)["columns"]
     assert (text["name"], x["missing"], x["infinite"], x["max"]) == (odd, 1, 1, 1e308)
-    assert adamas("inspect", "\x1b[2J") == (1, "", "adamas: Cannot read \\x1b[2J: there is no such file.\n")
+    assert adamas("inspect", "\x1b[2J") == (1, "", "adamas: Cannot read \\x1b[2J: no file matches it.\n")
 
 
 def test_a_warning_is_a_plain_line(adamas, tmp_path):

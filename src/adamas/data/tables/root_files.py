@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from adamas.data.extras import require
 from adamas.data.tables.columns import from_array
@@ -22,7 +23,8 @@ def root(path: Path, request: Request, tree_name: str | None) -> Part:
     require("awkward", "Reading a ROOT file")
     with _opened(path, tree_name) as tree:
         branches = _branches(tree)
-        kinds = {name: _type(branches[name]) for name in request.choose(branches)}
+        record = tree.to_akform()[0] if hasattr(tree, "to_akform") else None
+        kinds = {name: _type(branches[name], record) for name in request.choose(branches)}
     schema = {name: kind for name, kind in kinds.items() if kind is not None}
     if unreadable := [name for name in kinds if name not in schema]:
         clause = f"branches hold objects, not numbers, text or lists of those: {listed(unreadable)}"
@@ -70,14 +72,12 @@ def _branches(tree: Any) -> dict[str, Any]:
     return {path if names.count(branch.name) > 1 else branch.name: branch for path, branch in leaves.items()}
 
 
-def _type(branch: Any) -> pl.DataType | None:
+def _type(branch: Any, record: Any) -> pl.DataType | None:
+    """`record` is the form of a whole RNTuple, or None for a TTree."""
     import awkward as ak
 
     try:
-        if hasattr(branch, "interpretation"):
-            form = branch.interpretation.awkward_form(branch.file)
-        else:
-            form = branch.to_akform()[0].content(branch.name)
+        form = branch.interpretation.awkward_form(branch.file) if record is None else record.content(branch.name)
         return _column(ak.Array(form.length_zero_array())).dtype
     except Exception:  # Uproot has many classes for what it cannot interpret, with no common base.
         return None
@@ -90,11 +90,11 @@ def _ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
     if not tree.num_entries:
         return
     if not isinstance(tree, uproot.TTree):
+        names = {field.name for field in branches}
         for cluster in tree.cluster_summaries:
-            start = cluster.num_first_entry
-            yield [
-                field.array(entry_start=start, entry_stop=start + cluster.num_entries) for field in branches
-            ]
+            start, stop = cluster.num_first_entry, cluster.num_first_entry + cluster.num_entries
+            arrays = tree.arrays(filter_field=lambda f: _top(f).name in names, entry_start=start, entry_stop=stop)
+            yield [arrays[field.name] for field in branches]
         return
     wanted = {id(branch) for branch in branches}
     order = [id(branch) for branch in tree.itervalues(recursive=True) if id(branch) in wanted]
@@ -103,6 +103,10 @@ def _ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
     for arrays in tree.iterate(filter_branch=lambda branch: id(branch) in wanted, step_size=step, how=tuple):
         found = dict(zip(order, arrays, strict=True))
         yield [found[id(branch)] for branch in branches]
+
+
+def _top(field: Any) -> Any:
+    return field if field.top_level else _top(field.parent)
 
 
 def _column(array: Any) -> pl.Series:
@@ -118,13 +122,17 @@ def _column(array: Any) -> pl.Series:
         return pl.Series(array.to_list(), dtype=pl.String)
     if isinstance(kind, ak.types.NumpyType):
         return from_array("", ak.to_numpy(array))
-    if isinstance(kind, ak.types.RecordType):
+    if isinstance(kind, ak.types.RecordType) and array.fields:
         return pl.DataFrame({field: _column(array[field]) for field in array.fields}).to_struct()
     if not isinstance(kind, ak.types.ListType | ak.types.RegularType):
         raise AdamasError(f"a table cannot hold values of type {kind}.")
-    values = _column(ak.flatten(array, axis=1))
-    ends = np.cumsum(ak.to_numpy(ak.num(array, axis=1)))
-    bounds = pl.DataFrame({"start": np.concatenate([[0], ends])[:-1], "end": ends})
-    lists = bounds.select(pl.int_ranges("start", "end").list.eval(pl.lit(values).gather(pl.element())))
-    column = lists.to_series().cast(pl.List(values.dtype))
+    column = _lists(_column(ak.flatten(array, axis=1)), ak.to_numpy(ak.num(array, axis=1)))
     return column.list.to_array(kind.size) if isinstance(kind, ak.types.RegularType) else column
+
+
+def _lists(values: pl.Series, lengths: NDArray[Any]) -> pl.Series:
+    """Polars has no public way to make lists from offsets, but it groups sorted rows by slicing."""
+    rows = pl.Series(np.repeat(np.arange(len(lengths)), lengths)).set_sorted()
+    groups = pl.DataFrame({"row": rows, "value": values}).group_by("row", maintain_order=True).agg("value")
+    empty_and_filled = pl.concat([values.clear().implode(), groups["value"]])
+    return empty_and_filled.gather(np.cumsum(lengths > 0) * (lengths > 0))
