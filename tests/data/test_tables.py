@@ -210,6 +210,7 @@ def test_types_widen_without_loss(a, b, both):
         (Decimal("1.5"), int),
         ([1.5], pl.List(pl.Int64)),
         ([1], int),
+        ({"v": 1.5}, pl.Struct({"v": pl.Int64})),
         ("c", pl.Enum(["a"])),
     ],
 )
@@ -235,6 +236,26 @@ def test_a_marker_is_matched_in_each_files_own_type():
     )
     found = read([narrow, narrow.clear().cast({"x": pl.Float64})], missing=[-999.9, -999, 25.5, 1e99])
     assert found.rows() == [(None, [None, 2.0], 25), (1.0, [], 0)]
+
+
+def test_a_marker_inside_a_struct():
+    found = read([{"p": {"x": -999, "b": True}, "q": {"b": True}}, {"p": None}], missing=[-999])
+    assert found.rows() == [({"x": None, "b": True}, {"b": True}), (None, None)]
+
+
+def test_pandas_row_numbers_are_no_column(tmp_path):
+    assert (
+        read(saved(tmp_path, "a.parquet", TABLE.with_row_index("__index_level_0__"))).columns == TABLE.columns
+    )
+
+
+def test_labelled_csv_files_share_their_types(tmp_path):
+    (tmp_path / "a.csv").write_text("zip,x,day\n10001,,13/01/2024\n")
+    (tmp_path / "b.csv").write_text("zip,x,day\n00123,1.5,21/02/2024\n")
+    assert read(tmp_path, file_column="f").rows() == [
+        ("10001", None, date(2024, 1, 13), "a.csv"),
+        ("00123", 1.5, date(2024, 2, 21), "b.csv"),
+    ]
 
 
 def test_rows_and_columns_in_memory():

@@ -68,8 +68,8 @@ def _model(name: str, as_json: bool) -> str:
     return json.dumps({"inputs": inputs, "layers": layers, "parameters": network.parameter_count}, indent=2)
 
 
-def _shape(shape: tuple[object, ...]) -> list[int | None]:
-    return [size if isinstance(size, int) else None for size in shape]
+def _shape(shape: tuple[int, ...]) -> list[int | None]:
+    return [size if size >= 0 else None for size in shape]
 
 
 def _table_json(summary: "Summary") -> str:
@@ -105,7 +105,7 @@ def _table_text(summary: "Summary") -> str:
     for name, column in summary.columns.items():
         ranges = map(_shown, (column.min, column.max, column.mean))
         rows.append((printable(name), _type(column), f"{column.missing:,}", *ranges, _distinct(column)))
-        notes.append(_notes(column))
+        notes.append(_notes(column, summary.rows))
     lines = (f"{line}  {note}".rstrip() for line, note in zip(table(rows, 2).split("\n"), notes, strict=True))
     return "\n".join(
         [f"{_counted(summary.rows, 'row')}, {_counted(len(summary.columns), 'column')}", "", *lines]
@@ -129,8 +129,12 @@ def _distinct(column: "ColumnSummary") -> str:
     return f"{column.distinct:,}"
 
 
-def _notes(column: "ColumnSummary") -> str:
-    shown = [(value, n) for value, n in column.frequent[:_SHOWN] if n > 1 or isinstance(value, str)]
+def _notes(column: "ColumnSummary", rows: int) -> str:
+    # Among many numbers, a few repeat by chance.
+    least = (
+        1 if column.mean_words is not None or (column.distinct or math.inf) <= 20 else max(3, rows // 1000)
+    )
+    shown = [(value, count) for value, count in column.frequent[:_SHOWN] if count >= least]
     notes = [", ".join(f"{_shown(value)} ({count:,})" for value, count in shown)]
     if column.infinite:
         notes.append(f"{column.infinite:,} infinite")

@@ -1,6 +1,7 @@
 """Parquet files, and Arrow's files and streams."""
 
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -35,7 +36,9 @@ def _scanned(scan: Callable[[], pl.LazyFrame], request: Request, kind: str) -> P
         with decoding(kind):
             yield from selected(scan(), columns).collect_batches(chunk_size=rows_per_frame(4 * values))
 
-    return Part({name: schema[name] for name in request.choose(schema)}, read)
+    # This is how pandas saves an index that has no name: row numbers, not data.
+    present = [name for name in schema if request.columns or not re.fullmatch(r"__index_level_\d+__", name)]
+    return Part({name: schema[name] for name in request.choose(present)}, read)
 
 
 def arrow_stream(path: Path, request: Request) -> Part:

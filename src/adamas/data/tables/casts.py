@@ -6,11 +6,10 @@ from decimal import Decimal, InvalidOperation
 
 import polars as pl
 
+from adamas.data.csv.readings import USUAL_MARKERS
 from adamas.data.tables.part import shown
 from adamas.errors import AdamasError
 
-USUAL_MARKERS = ("", "?", "NA", "N/A", "n/a", "null", "NULL", "None")
-"""Text that is missing among numbers, and is itself among text."""
 TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _INTEGERS: dict[pl.DataType, range] = {
     kind(): range(-(2 ** (bits - 1)), 2 ** (bits - 1)) if kind.is_signed_integer() else range(2**bits)
@@ -82,12 +81,15 @@ def cast(column: pl.Series, kind: pl.DataType, may_round: bool = False) -> pl.Se
     if column.null_count() == len(column):
         return pl.Series(column.name, dtype=kind).extend_constant(None, len(column))
     if isinstance(column.dtype, TEXTS) and not isinstance(kind, TEXTS):
-        column = without_markers(column.cast(pl.String).str.strip_chars(), USUAL_MARKERS)
+        column = without_markers(column.cast(pl.String).str.strip_chars(), list(USUAL_MARKERS))
     try:
         result = _converted(column, kind)
         before, after = items(column), items(result)
         if result.dtype != kind or len(before) != len(after):
             raise pl.exceptions.InvalidOperationError
+        if isinstance(before.dtype, pl.Struct) and isinstance(after.dtype, pl.Struct):
+            for field in before.struct.unnest():
+                cast(field, after.struct.field(field.name).dtype, may_round)
         altered = before.filter(_is_altered(before, after, may_round))
     except pl.exceptions.PolarsError:
         raise AdamasError(f"column {column.name!r} is {column.dtype}, which cannot become {kind}.") from None
@@ -143,6 +145,11 @@ def _blanked(values: pl.Expr, kind: pl.DataType, markers: Sequence[str]) -> pl.E
         if (inner := _blanked(pl.element(), inner_type(kind), markers)) is None:
             return None
         return values.list.eval(inner) if isinstance(kind, pl.List) else values.arr.eval(inner)
+    if isinstance(kind, pl.Struct):
+        fields = (
+            _blanked(pl.field(name), inner, markers) for name, inner in pl.Schema(kind.to_schema()).items()
+        )
+        return values.struct.with_fields(field for field in fields if field is not None)
     if isinstance(kind, TEXTS):
         return pl.when(~values.cast(pl.String).is_in(list(markers))).then(values)
     numbers = [number for number in map(_number, markers) if number is not None]
@@ -156,8 +163,7 @@ def _blanked(values: pl.Expr, kind: pl.DataType, markers: Sequence[str]) -> pl.E
             [math.isinf(x) == n.is_infinite() for x, n in zip(floats, numbers, strict=True)]
         )
     elif kind.is_decimal():
-        values_as_floats = values.cast(pl.Float64)
-        return pl.when(~values_as_floats.is_in([float(number) for number in numbers])).then(values)
+        return pl.when(~values.cast(pl.Float64).is_in([float(number) for number in numbers])).then(values)
     else:
         return None
     if found.is_empty():

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.tables.casts import USUAL_MARKERS, integer_type
+from adamas.data.csv.readings import USUAL_MARKERS
+from adamas.data.tables.casts import integer_type
 from adamas.data.tables.part import Request, shown
 from adamas.errors import AdamasError
 

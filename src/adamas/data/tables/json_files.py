@@ -15,13 +15,15 @@ from typing import Any, TextIO
 
 import polars as pl
 
-from adamas.data.tables.casts import USUAL_MARKERS, items, wider
+from adamas.data.csv.readings import USUAL_MARKERS
+from adamas.data.csv.sample import MAX_ROW_BYTES
+from adamas.data.tables.casts import items, wider
 from adamas.data.tables.columns import from_values, keys_of
 from adamas.data.tables.part import Part, Request, check_width, decoding, shown
 from adamas.errors import AdamasError
 
-MAX_LINE = 16 << 20
-_BLOCK = 1 << 20
+MAX_LINE = MAX_ROW_BYTES
+_BLOCK = 2 << 20
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _SPACE = re.compile(r"[ \t\r\n]*")
 
@@ -97,11 +99,10 @@ def _line_blocks(file: TextIO, text: str, request: Request) -> Iterator[_Block]:
     line = 1
     while text:
         text += file.readline(MAX_LINE + 1)
-        count = text.count("\n")
         if len(text) - 2 - text.rfind("\n", 0, -1) > MAX_LINE:
             raise _too_long(line + text.count("\n", 0, -1))
         yield _lines(text, line, request)
-        line += count
+        line += text.count("\n")
         text = file.read(_BLOCK)
 
 
@@ -135,15 +136,18 @@ def _by_polars(text: str) -> pl.DataFrame | None:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return None
     values = frame.height * frame.width - sum(frame.null_count().row(0)) if frame.width else 0
-    if not values or data.count(b'":') != values + data.count(b":null") + data.count(b": null"):
+    nulls = 0 if values == frame.height * frame.width else data.count(b":null") + data.count(b": null")
+    if not values or data.count(b'":') != values + nulls:
         return None  # A key is repeated, or objects are nested.
-    if frame.height != data.count(b"\n") + (not data.endswith(b"\n")) or re.search(rb"(?m)^\s*null", data):
-        return None
+    if all(column.has_nulls() for column in frame) and re.search(rb"(?m)^[ \t]*null", data):
+        return None  # Such a line is no record.
     for column in map(items, frame):
         if column.dtype == pl.String:
             is_doubtful = column.str.contains(r"^(-?[0-9][0-9.eE+-]*|true|false)$|^[\[{]").any()
         elif column.dtype == pl.Float64:
-            is_doubtful = (column.abs() >= 2**53).any()
+            is_doubtful = any(
+                isinstance(end, float) and abs(end) >= 2**53 for end in (column.min(), column.max())
+            )
         else:
             is_doubtful = column.dtype not in (pl.Int64, pl.Boolean, pl.Null)
         if is_doubtful:
@@ -178,7 +182,9 @@ def _list_blocks(file: TextIO, text: str, request: Request) -> Iterator[_Block]:
             elif isinstance(error, json.JSONDecodeError) and _may_be_cut(error):
                 raise _too_long(line) from None
             inside = text.count("\n", start, getattr(error, "pos", start))
-            raise _invalid(error, line + inside, "Is the file whole?") from None
+            raise _invalid(
+                error, line + inside, "Is the list whole, with no comma after its last record?"
+            ) from None
         records.append(record)
         lines.append(line)
         at, is_first = end + 1, False

@@ -9,9 +9,9 @@ from difflib import get_close_matches
 
 import polars as pl
 
+from adamas.data.csv.sample import MAX_COLUMNS
 from adamas.errors import AdamasError
 
-MAX_COLUMNS = 20_000
 FRAME_BYTES = 8 << 20
 FRAME_ROWS = 1 << 16
 

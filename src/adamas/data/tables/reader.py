@@ -159,15 +159,17 @@ def _file_part(file: File, request: Request, tree: str | None) -> Part:
 
 
 def _csv_sources(paths: list[Path], options: CsvOptions, labels: dict[Path, str] | None) -> Iterator[Source]:
-    """The types come from all the files together, even where each must then be read apart."""
-    everything = Request(None, {}, ())
-    table = read_csv(paths, options)
-    if labels is None or len(paths) == 1:
-        yield Source(str(paths[0]), (labels and labels[paths[0]]) or None, in_memory(table, everything), ())
-        return
-    typed = replace(options, types={**options.types, **table.collect_schema()})
-    for path in paths:
-        yield Source(str(path), labels[path], in_memory(read_csv([path], typed), everything), ())
+    if labels is None:
+        tables = [read_csv(paths, options)]
+    else:
+        tables = [read_csv([path], options) for path in paths]
+        schemas = [table.collect_schema() for table in tables]
+        if any(dict(schema) != dict(schemas[0]) for schema in schemas):
+            # Only the text can say how to widen: 00123 in one file makes text of another's 1.50.
+            typed = replace(options, types={**options.types, **read_csv(paths, options).collect_schema()})
+            tables = [read_csv([path], typed) for path in paths]
+    for path, table in zip(paths, tables, strict=False):
+        yield Source(str(path), labels[path] if labels else None, in_memory(table, Request(None, {}, ())), ())
 
 
 def _labels(paths: list[Path]) -> dict[Path, str]:

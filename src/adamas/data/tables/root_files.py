@@ -77,7 +77,9 @@ def _type(branch: Any, record: Any) -> pl.DataType | None:
     import awkward as ak
 
     try:
-        form = branch.interpretation.awkward_form(branch.file) if record is None else record.content(branch.name)
+        form = (
+            branch.interpretation.awkward_form(branch.file) if record is None else record.content(branch.name)
+        )
         return _column(ak.Array(form.length_zero_array())).dtype
     except Exception:  # Uproot has many classes for what it cannot interpret, with no common base.
         return None
@@ -93,7 +95,9 @@ def _ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
         names = {field.name for field in branches}
         for cluster in tree.cluster_summaries:
             start, stop = cluster.num_first_entry, cluster.num_first_entry + cluster.num_entries
-            arrays = tree.arrays(filter_field=lambda f: _top(f).name in names, entry_start=start, entry_stop=stop)
+            arrays = tree.arrays(
+                filter_field=lambda f: _top(f).name in names, entry_start=start, entry_stop=stop
+            )
             yield [arrays[field.name] for field in branches]
         return
     wanted = {id(branch) for branch in branches}
