@@ -69,7 +69,9 @@ def _model(name: str, as_json: bool) -> str:
 
 
 def _shape(shape: tuple[int, ...]) -> list[int | None]:
-    return [size if size >= 0 else None for size in shape]
+    from adamas.graph.value import UNKNOWN
+
+    return [size if 0 <= size != UNKNOWN else None for size in shape]
 
 
 def _table_json(summary: "Summary") -> str:
