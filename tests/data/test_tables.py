@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -159,6 +159,8 @@ def test_a_table_outlives_a_change_of_folder(tmp_path, monkeypatch):
         (TABLE, {"file_column": "f"}, "in memory"),
         ({"a": [1], "b": [1, 2]}, {}, "'b' has 2 rows, but 'a' has 1"),
         ({"a": 1}, {}, "list of one dict"),
+        ({"a": [datetime(2024, 1, 1, tzinfo=UTC), datetime(2024, 1, 1)]}, {}, "row 1 has"),
+        (TABLE.lazy().select("absent"), {}, "lazy table.*absent"),
         ({"a": [1, True]}, {}, "row 1 has True"),
         ({"a": [0.5, 2**53 + 1]}, {}, "row 1 has 9007199254740993"),
         ([{"a": 1}, {"a": "x"}], {}, "row 1 has 'x' in column 'a'"),

@@ -109,8 +109,11 @@ def _type(values: Iterable[Any]) -> pl.DataType:
         return pl.List(_type(chain.from_iterable(present)))
     elif kinds == {dict}:
         return pl.Struct({key: _type(row.get(key) for row in present) for key in keys_of(present)})
-    elif len(kinds) == 1:
-        kind = _PLAIN.get(kinds.pop()) or pl.Series(present).dtype
+    elif kinds <= {str, bool, float} and len(kinds) == 1:
+        return _PLAIN[kinds.pop()]
+    # Polars would take a time with no zone, beside one with a zone, for UTC.
+    elif len({(type(value), getattr(value, "tzinfo", None) is None) for value in present}) == 1:
+        kind = pl.Series(present).dtype
         if kind != pl.Object:
             return kind
     raise TypeError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adamas.data.frames import frames
+from adamas.data.frames import explained, frames
 from adamas.data.tables.columns import from_array, from_values, keys_of
 from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, selected, shown
 from adamas.errors import AdamasError
@@ -25,7 +25,7 @@ def in_memory(source: Any, request: Request) -> Part:
 
 
 def _lazy(table: pl.LazyFrame, request: Request) -> Part:
-    with decoding("a valid query"):
+    with explained("read the lazy table"):
         schema = table.collect_schema()
 
     def read(columns: list[str]) -> Iterator[pl.DataFrame]:
