@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 import adamas as ad
 from adamas.data.images import decode, probe, workers
@@ -99,6 +100,16 @@ def test_an_image_is_turned_upright(suffix, orientation):
     upright = np.array(ImageOps.exif_transpose(image))
     assert probe([path]) == (upright.shape[:2], False)
     assert abs(one(path, upright.shape[:2]) - upright).mean() < 6
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_plain_png_reads_as_it_does_with_a_comment_in_it(mode):
+    image, comment = smooth(21, 13).convert(mode), PngInfo()
+    comment.add_text("Comment", "sends the file through Pillow's parser")
+    paths = [saved(image, dpi=(72, 72)), saved(image, "b.png", pnginfo=comment)]
+    for size in ((21, 13), (8, 8)):
+        assert (one(paths[0], size) == one(paths[1], size)).all()
+    assert probe(paths[:1]) == probe(paths[1:]) == ((21, 13), mode == "L")
 
 
 def test_an_animation_gives_its_first_frame():

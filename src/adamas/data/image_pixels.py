@@ -4,7 +4,9 @@ import io
 import os
 import pickle
 import stat
+import struct
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -29,6 +31,11 @@ _TURNS = {
 _SIDEWAYS = (5, 6, 7, 8)
 # A JPEG is shrunk as it is decoded only while this many pixels are left across for each one wanted.
 _DRAFT_MARGIN = 2
+_SMALL_FILE = 1 << 15
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+# By bit depth, colour type, compression, filter method and interlacing.
+_PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB"}
+_IGNORED_PNG_CHUNKS = (b"IHDR", b"gAMA", b"cHRM", b"sRGB", b"pHYs", b"tIME", b"bKGD")
 
 Size = tuple[int, int]
 """Width, then height, as in Pillow."""
@@ -94,10 +101,13 @@ def _opened(path: str) -> Iterator[Image.Image]:
         raise _RefusedError("it is not a plain file")
     if not status.st_size:
         raise _RefusedError("the file is empty")
-    with io.BufferedReader(io.FileIO(path)) as file:
-        start = file.peek(16)[:16]
+    with io.BufferedReader(io.FileIO(path), _SMALL_FILE) as file:
+        start = file.peek(_SMALL_FILE)
+        if len(start) == status.st_size and (plain := _plain_png(start)):
+            yield plain
+            return
         for name in _FORMATS:
-            if (opener := _opener(name)) and opener[1](start) is True:
+            if (opener := _opener(name)) and opener[1](start[:16]) is True:
                 image = opener[0](file, "")
                 break
         else:
@@ -107,6 +117,26 @@ def _opened(path: str) -> Iterator[Image.Image]:
                 f"it is {image.width:,} by {image.height:,} pixels, and the limit is {MAX_PIXELS:,} in all"
             )
         yield image
+
+
+def _plain_png(content: bytes) -> Image.Image | None:
+    """An intact 8-bit grey or RGB PNG with nothing in it that turns it or makes it transparent, or None.
+
+    For a small file, Pillow's general parser takes longer than its decoder, so this goes straight to that.
+    """
+    if not content.startswith(_PNG_START) or (mode := _PLAIN_PNG_MODES.get(content[24:29])) is None:
+        return None
+    size, parts, at = struct.unpack_from(">II", content, 16), [], 8
+    while (name := content[at + 4 : at + 8]) == b"IDAT" or name in _IGNORED_PNG_CHUNKS:
+        end = at + 8 + int.from_bytes(content[at : at + 4])
+        if zlib.crc32(content[at + 4 : end]).to_bytes(4) != content[end : end + 4]:
+            return None
+        if name == b"IDAT":
+            parts.append(content[at + 8 : end])
+        at = end + 4
+    if name != b"IEND" or not 0 < size[0] * size[1] <= MAX_PIXELS:
+        return None
+    return Image.frombytes(mode, size, b"".join(parts), "zip", mode)
 
 
 @cache
