@@ -295,6 +295,8 @@ class _Renderer:
             case "call", function, *arguments:
                 callee = self.temporary(f"inttoptr {_typed(function)} to ptr")
                 return f"call i64 {callee}({', '.join(map(_typed, arguments))})"
+            case "ctpop", value:
+                return self.intrinsic("i64", "ctpop.i64", _typed(value))
             case "cttz" | "ctlz", value:
                 return self.intrinsic("i64", f"{op}.i64", _typed(value), "i1 false")
             case ("clock",):

@@ -18,7 +18,7 @@ from adamas.devices.cpu.machine import host
 from adamas.devices.cpu.objects import Function
 from adamas.errors import AdamasError
 from adamas.kernels.cpu.csv import MARGIN
-from adamas.kernels.cpu.csv.numbers import LANES, Tally, numbers, powers
+from adamas.kernels.cpu.csv.numbers import Tally, numbers, powers
 from adamas.kernels.cpu.csv.split import Report, split
 from adamas.kernels.cpu.csv.words import TABLE_WORDS, words
 from adamas.kernels.language import Builder
@@ -70,12 +70,11 @@ class Chunk:
 
     def numbers(self, columns: Sequence[int], decimal: str | None) -> tuple[NDArray[np.float64], list[Any]]:
         """The values of each column, and its tallies."""
-        length = self.rows + -self.rows % LANES
-        values = self.room("values", len(columns) * length, np.float64).reshape(len(columns), length)
-        tallies = np.zeros((len(columns), len(Tally), LANES))
+        values = self.room("values", len(columns) * self.rows, np.float64).reshape(-1, self.rows)
+        tallies = np.zeros((len(columns), len(Tally)))
         cells = self.text, self.bounds, self.bounds.shape[1], self.rows, np.array(columns, np.int64)
-        _native("numbers")(*cells, len(columns), ord(decimal) if decimal else -1, powers(), values, tallies)
-        return values[:, : self.rows], tallies.max(axis=2).tolist()
+        _native("numbers")(*cells, len(columns), ord(decimal or "0"), powers(), values, tallies)
+        return values, tallies.tolist()
 
     def words(
         self, column: int, rows: NDArray[np.int64], trims: bool

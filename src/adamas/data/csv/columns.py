@@ -13,9 +13,9 @@ from adamas.data.csv.chunks import Chunk
 from adamas.data.csv.layout import Layout
 from adamas.data.csv.options import CsvOptions
 from adamas.data.csv.pieces import Numbers, Words, texts_of, word_series
-from adamas.data.csv.readings import NOT_A_NUMBER, USUAL_MARKERS, Reading, readings
+from adamas.data.csv.readings import NOT_A_NUMBER, USUAL_MARKERS, Reading, is_number, readings
 from adamas.data.csv.spool import Spool
-from adamas.errors import AdamasError
+from adamas.data.csv.text import damaged
 
 
 @dataclass(frozen=True, order=True)
@@ -43,6 +43,8 @@ class Column:
         self.forced: pl.DataType | None = options.types.get(name)
         self.readings = readings(self.forced, layout.decimal, options.thousands, options.day_first)
         self.markers, self._marker_numbers = _markers(tuple(options.missing))
+        self.reading: Reading | None = None
+        """The one that is chosen in the end, unless the column is text."""
         self.pieces: dict[int, Numbers | Words] = {}
         self.refusals: dict[Reading, Cell] = {}
         """The first cell that rules each reading out."""
@@ -68,6 +70,8 @@ class Column:
             found = self._fill_hard_cells(chunk, values) if hard else False
         if found is None or not (count or found):
             self.add_words(chunk)
+            if not self.numbers and self.first and not is_number(self.first.word) and self.forced is None:
+                self.wants_numbers = False  # Words can still be read as numbers, only more slowly.
             return
         scale = np.inf if found else scale
         has_gaps = bool(hard or empty)
@@ -115,8 +119,7 @@ class Column:
     def _texts(self, chunk: Chunk, joined: NDArray[np.uint8], count: int) -> list[str]:
         if len(texts := texts_of(joined)) != count:
             start = int(chunk.bounds[0, 0]) + 1
-            place = self.layout.text.place(chunk.base + start + int(np.argmax(chunk.text[start:] == 0)))
-            raise AdamasError(f"{place} has a NUL byte, which text never has. Is the file damaged?")
+            raise damaged(self.layout.text, chunk.base + start + int(np.argmax(chunk.text[start:] == 0)))
         return texts
 
     def _open_readings(self, chunk: Chunk) -> list[Reading]:
@@ -162,11 +165,11 @@ class Column:
             and not (reading.dtype == pl.UInt64 and self._has_negatives)
         ]
 
-    def series(self, number: int, dtype: pl.DataType, reading: Reading | None) -> pl.Series:
+    def series(self, number: int, dtype: pl.DataType) -> pl.Series:
         piece = self.pieces[number]
         if isinstance(piece, Numbers):
             return piece.series(self._spool, dtype).alias(self.name)
-        series = piece.series(self._spool, reading, self.markers)
+        series = piece.series(self._spool, self.reading, self.markers)
         if self._marker_numbers and dtype.is_numeric():
             series = series.set(series.cast(pl.Float64).is_in(self._marker_numbers), None)
         return series.cast(dtype).alias(self.name)

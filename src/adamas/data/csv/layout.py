@@ -12,6 +12,9 @@ from adamas.data.csv.sample import MAX_COLUMNS, Row, Sample, uncommented, usual_
 from adamas.data.csv.text import Text
 from adamas.errors import AdamasError, DataWarning
 
+_PLAIN_GAPS = {"?", "NA", "N/A", "NaN", "nan"}
+"""The markers that are no column's name."""
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -92,7 +95,16 @@ def _parts(sample: Sample, options: CsvOptions) -> tuple[list[Row], list[Row], l
     start = next((number for number in range(full) if not is_title(number)), full)
     if start < full and all(len(row.raw) != width for row in rows[start:full]):
         start = full if _is_evident_header(rows[full:]) else start
+    if start == full and _is_grouping(rows[start:]):
+        start += 1
     return comments, rows[:start], rows[start:]
+
+
+def _is_grouping(rows: list[Row]) -> bool:
+    """Whether the first row names groups of columns, as a spreadsheet's merged cells do above its header."""
+    if len(rows) < 3 or all(rows[0].cells[1:]) or not all(rows[1].cells):
+        return False
+    return not any(map(is_value, rows[0].cells + rows[1].cells)) and _is_evident_header(rows[1:])
 
 
 def _columns(rows: list[Row]) -> list[tuple[str, list[str]]]:
@@ -123,8 +135,9 @@ def _has_header(rows: list[Row], options: CsvOptions) -> bool:
     if any(map(is_value, first)):
         return _are_numbered(columns)
     recurring = sum(cell in values for cell, values in columns)
-    is_missing = all(cell in USUAL_MARKERS or cell in options.missing for cell in first)
-    return options.names is None and 2 * recurring <= len(columns) and not (is_missing and first[1:])
+    gaps = (*_PLAIN_GAPS, *options.missing)
+    has_gap = any(any(map(is_value, values)) for cell, values in columns if cell in gaps)
+    return options.names is None and 2 * recurring <= len(columns) and not has_gap
 
 
 def _are_numbered(columns: list[tuple[str, list[str]]]) -> bool:

@@ -32,6 +32,8 @@ class Numbers:
 
     def series(self, spool: Spool, dtype: pl.DataType) -> pl.Series:
         values = spool[self.values]
+        if dtype == pl.Int64 and not self.has_gaps:
+            return pl.Series(values.astype(np.int64))
         if values.dtype == np.float32:
             values = np.divide(values, self.divisor, dtype=np.float64)
         series = pl.Series(values, nan_to_null=self.has_gaps)

@@ -17,7 +17,7 @@ from adamas.data.csv.options import CsvOptions
 from adamas.data.csv.pieces import Numbers
 from adamas.data.csv.spool import Spool
 from adamas.data.csv.text import NotUtf8Error, Text, as_windows_text, text_of
-from adamas.data.csv.verdicts import readings_of, type_of
+from adamas.data.csv.verdicts import settled, type_of
 from adamas.data.frames import from_frames
 from adamas.devices.cpu.system import thread_count
 from adamas.errors import AdamasError, DataWarning
@@ -45,17 +45,16 @@ def read_csv(paths: Sequence[Path], options: CsvOptions) -> pl.LazyFrame:
             except NotUtf8Error:
                 text = as_windows_text(text, is_declared=options.encoding is not None)
                 files.append(_read(text, first, options, spool, chunks))
-        schema = pl.Schema({name: type_of([f.columns[name] for f in files]) for name in files[0].columns})
-        chosen = [dict(zip(schema, readings_of([*f.columns.values()], schema), strict=True)) for f in files]
+        schema = _decide(files)
         for file in files:
             _recover_words(file, schema, chunks)
         spool.finish()
 
     def replay(names: list[str] | None) -> Iterator[pl.DataFrame]:
-        for file, readings in zip(files, chosen, strict=True):
+        for file in files:
             columns = [file.columns[name] for name in names or schema]
             for number in sorted(columns[0].pieces):
-                yield pl.DataFrame([c.series(number, schema[c.name], readings[c.name]) for c in columns])
+                yield pl.DataFrame([column.series(number, schema[column.name]) for column in columns])
 
     return from_frames(schema, replay)
 
@@ -69,19 +68,20 @@ def _read(text: Text, first: Layout | None, options: CsvOptions, spool: Spool, c
         _require(layout.names, first or layout)
     _require([name for name in options.types if first is None or name in names], layout)
     columns = [Column(name, layout, places[name], options, spool) for name in names]
-    numeric = [column for column in columns if column.wants_numbers]
 
     def add(chunk: Chunk) -> None:
         for spare in range(len(layout.names), layout.width):
             _, codes, count = chunk.words(spare, np.arange(chunk.rows), trims=True)
             if count:
                 raise uneven(layout, chunk.offset(int(np.argmax(codes > 0)), 0), layout.width)
+        numeric, others = list[Column](), list[Column]()
+        for column in columns:
+            (numeric if column.wants_numbers else others).append(column)
         values, tallies = chunk.numbers([column.index for column in numeric], layout.decimal)
         for number, column in enumerate(numeric):
             column.add_numbers(chunk, values[number], tallies[number])
-        for column in columns:
-            if not column.wants_numbers:
-                column.add_words(chunk)
+        for column in others:
+            column.add_words(chunk)
 
     hollow_rows = _scan(layout, chunks, add)
     layout.warn()
@@ -98,6 +98,17 @@ def _require(names: Sequence[str], layout: Layout) -> None:
         raise AdamasError(
             f"{layout.text.path} has no column {', '.join(map(repr, absent[:10]))}. Its columns are {listed}."
         )
+
+
+def _decide(files: list[_File]) -> pl.Schema:
+    left = {column: rest for file in files for column, rest in settled([*file.columns.values()]).items()}
+    schema = pl.Schema()
+    for name in files[0].columns:
+        columns = [file.columns[name] for file in files]
+        schema[name] = dtype = type_of({column: left[column] for column in columns})
+        for column in columns:
+            column.reading = next((reading for reading in left[column] if reading.dtype == dtype), None)
+    return schema
 
 
 def _recover_words(file: _File, schema: pl.Schema, chunks: list[Chunk]) -> None:

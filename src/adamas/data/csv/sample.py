@@ -9,7 +9,7 @@ from itertools import islice
 
 from adamas.data.csv.options import WHITESPACE, CsvOptions, named, spelled
 from adamas.data.csv.readings import is_number
-from adamas.data.csv.text import Text, decoded
+from adamas.data.csv.text import Text, damaged, decoded
 from adamas.errors import AdamasError
 
 MAX_ROW_BYTES = 8 << 20
@@ -52,6 +52,8 @@ class Sample:
     def __init__(self, text: Text, options: CsvOptions) -> None:
         self.text = text
         self._content, self._skipped = self._read(options.skip_lines or 0)
+        if "\0" in self._content:
+            raise damaged(text, self.offset(self._content.index("\0")))
         self._start = int(self._content.startswith("\ufeff"))
         declared = re.match(r'\ufeff?"?sep=([\t -/:-@|~^])"?[;,\t]*(?:\r\n?|\n)', self._content)
         if declared:
@@ -75,7 +77,7 @@ class Sample:
                 dropped = sum(map(len, lines[:skip_lines]))
                 head, skipped = (head + block)[dropped:], skipped + dropped
                 lines, skip_lines = lines[skip_lines:], max(skip_lines - len(lines), 0)
-                if len(last) > MAX_ROW_BYTES:
+                if len(last.rstrip(b"\r\n")) > MAX_ROW_BYTES:
                     raise too_long(self.text, skipped + len(head) - len(last))
                 useful = (line for line in lines if line.strip() and not line.startswith(b"#"))
                 is_full = len(head) > 2 * MAX_ROW_BYTES or len(lines) > _SAMPLE_BYTES

@@ -97,7 +97,7 @@ def text_of(path: Path, encoding: str | None) -> Text:
     text = Text(path, name.removesuffix("-sig"))
     with text.open() as file:
         head = file.read(4096)
-    if b"\0" in head or len(head) - len(head.translate(None, _CONTROLS)) > 4 + len(head) // 4:
+    if len(head) - len(head.translate(None, _CONTROLS)) > 4 + len(head) // 32:
         raise AdamasError(f"Expected a table as text, but {path} holds binary data.")
     return text
 
@@ -136,6 +136,10 @@ def as_windows_text(text: Text, *, is_declared: bool) -> Text:
         stacklevel=2,
     )
     return Text(text.path, "cp1252")
+
+
+def damaged(text: Text, offset: int) -> AdamasError:
+    return AdamasError(f"{text.place(offset)} has a NUL byte, which text never has. Is the file damaged?")
 
 
 def decoded(text: bytes) -> str:

@@ -1,12 +1,13 @@
 """`numbers(text, bounds, stride, rows, columns, count, point, powers, values, tallies)`: cells as float64.
 
-`columns` points at `count` int64 numbers of columns. Each gets a row of `values`, as long as `rows` rounded
-up to `LANES`, and `LANES` float64 for each `Tally`, which the caller zeroes. `point` is the decimal mark, or
--1 to allow none. A value has the bits that Python's `float` gives. An empty cell is NaN. A *hard* cell is
+`columns` points at `count` int64 numbers of columns. Each gets a row of `values`, and a float64 for each
+`Tally`, which the caller zeroes. `point` is the decimal mark, or a digit to allow none.
+
+A value has the bits that Python's `float` gives. An empty cell is NaN. A *hard* cell is
 infinity: that is a word, a whole number with a leading zero or above 2**53, or the rare number whose rounding
 is in doubt.
 
-Cells of up to 8 bytes are read `LANES` at a time, each as one integer. The rest take a loop over their bytes.
+Short cells are read several at a time, each as one or two integers. The rest are read one by one.
 """
 
 from enum import IntEnum
@@ -18,23 +19,23 @@ from numpy.typing import NDArray
 from adamas.kernels.cpu.csv.scanner import Scanner
 from adamas.kernels.language import Builder, Expr, Variable
 
-LANES = 8
+_LANES = 4
 _BLOCK_ROWS = 64  # Their text stays in the first cache while each column is read.
 _EXACT_POWER = 22
 _MOST_POWER = 280
 _MOST_DIGITS = 19
 _INFINITY, _NAN = 0x7FF << 52, 0xFFF << 51
 _LOW_HALF = 2**32 - 1
+_ZEROS = 0x3030303030303030
 
 
 class Tally(IntEnum):
     HARD = 0
-    """A count, in the first lane."""
     EMPTY = 1
     SCALE = 2
-    """The greatest is a power of ten that makes every value whole. It is 0 if all are written as integers."""
+    """A power of ten that makes every value whole. It is 0 if all are written as integers."""
     LARGEST = 3
-    """The greatest is the largest magnitude."""
+    """In magnitude."""
 
 
 @cache
@@ -59,29 +60,53 @@ class _Numbers:
         bounds, stride, rows, columns, count, self.point, self.powers, values, tallies = (
             k.argument() for _ in range(9)
         )
+        self.scale, self.largest = (k.variable(k.widen(self._float(0), _LANES)) for _ in range(2))
+        self.cell_scale, self.cell_largest = (k.variable(self._float(0)) for _ in range(2))
         for block in k.each((rows + _BLOCK_ROWS - 1) / _BLOCK_ROWS):
-            groups = (k.least(rows - block * _BLOCK_ROWS, _BLOCK_ROWS) + LANES - 1) / LANES
+            first = block * _BLOCK_ROWS
+            stop = k.least(first + _BLOCK_ROWS, rows)
+            self.ahead = [
+                k.variable(k.text + k.get32(bounds, stop * stride - 1)),
+                k.variable(bounds + stop * stride * 4),
+            ]
             for number in k.each(count):
-                column = bounds + k.peek(columns + number * 8) * 4
-                out = values + number * ((rows + LANES - 1) & -LANES) * 8
-                self.tally = k.memory(tallies + number * (len(Tally) * LANES * 8), "float64")
-                for group in k.each(groups):
-                    first = block * _BLOCK_ROWS + group * LANES
-                    left = k.variable((k.word(1) << k.least(rows - first, LANES)) - 1)
-                    with k.when(first + LANES <= rows):
-                        left.set(self._short_cells(column + first * stride * 4, stride, out + first * 8))
-                    for lane in k.set_bits(left.get()):
-                        slot = (first + lane) * stride
-                        value = self._cell(k.get32(column, slot) + 1, k.get32(column, slot + 1))
-                        k.put(out, first + lane, value, "float64")
+                self.tally = k.memory(tallies + number * (len(Tally) * 8), "float64")
+                column = bounds + (first * stride + k.peek(columns + number * 8)) * 4
+                self._block(column, stride, stop - first, values + (number * rows + first) * 8)
         k.returns(k.word(0))
 
-    def _raise(self, tally: Tally, value: Expr) -> None:
-        place = self.tally[tally * LANES]
-        self.k.store(place, self.k.greatest(value, self.k.load(place, value.lanes)))
+    def _block(self, bounds: Expr, stride: Expr, rows: Expr, out: Expr) -> None:
+        """Some rows of one column."""
+        k = self.k
+        for variable in (self.scale, self.largest, self.cell_scale, self.cell_largest):
+            variable.set(self._float(0))
+        groups, done = rows / _LANES, k.variable(k.word(0))
+        for group in k.each(groups):
+            row = group * _LANES
+            for address in self.ahead:  # The processor cannot foresee the next block from a column's steps.
+                k.do("prefetch", k.memory(address.get())[0])
+                k.bump(address, 32)
+            cells = bounds + row * stride * 4, stride, out + row * 8
+            read = k.variable(self._short_cells(*cells, has_tail=False))
+            with k.when(k.differ(read.get(), 2**_LANES - 1)):
+                read.set(self._short_cells(*cells, has_tail=True))
+            done.set(done.get() | (read.get() << row))
+        wanted = k.convert(k.literal(-1, "uint64") >> k.convert(_BLOCK_ROWS - rows, "uint64"), "int64")
+        for row in k.set_bits(wanted ^ done.get()):
+            value = self._cell(k.get32(bounds, row * stride) + 1, k.get32(bounds, row * stride + 1))
+            k.put(out, row, value, "float64")
+        for tally, lanes, cell in (
+            (Tally.SCALE, self.scale, self.cell_scale),
+            (Tally.LARGEST, self.largest, self.cell_largest),
+        ):
+            most = k.greatest(k.fold(lanes.get(), k.greatest), cell.get())
+            k.store(self.tally[tally], k.greatest(most, k.load(self.tally[tally])))
+
+    def _raise(self, most: Variable, value: Expr) -> None:
+        most.set(self.k.greatest(value, most.get()))
 
     def _count(self, tally: Tally) -> None:
-        self.k.add_to(self.tally[tally * LANES], self._float(1))
+        self.k.add_to(self.tally[tally], self._float(1))
 
     def _float(self, number: int) -> Expr:
         return self.k.convert(self.k.word(number), "float64")
@@ -90,40 +115,53 @@ class _Numbers:
         lanes = value.lanes * np.dtype(value.dtype).itemsize // np.dtype(dtype).itemsize
         return self.k.emit("reinterpret", (value,), dtype, lanes)
 
-    def _short_cells(self, bounds: Expr, stride: Expr, out: Expr) -> Expr:
-        """The result has a bit for each lane that this could not read."""
+    def _short_cells(self, bounds: Expr, stride: Expr, out: Expr, *, has_tail: bool) -> Expr:
+        """Up to 8 bytes, and a tail of up to 8 digits. The result has a bit for each lane that was read."""
         k = self.k
-        pairs = [bounds + stride * (4 * lane) for lane in range(LANES)]
-        ends = k.vector([k.peek(pair, "uint64") for pair in pairs])
-        text = k.vector([k.peek(k.text + 1 + k.get32(pair, k.word(0)), "uint64") for pair in pairs])
-        length = (ends >> 32) - (ends & _LOW_HALF) - 1
-        sign = k.convert(k.same(text & 0xFF, ord("-")), "uint64")
-        text = (text ^ 0x3030303030303030) >> (sign << 3)
-        unsigned = length - sign
-        digits = text << ((64 - (unsigned << 3)) & 63)
 
-        def bytes_where(condition: Expr) -> Expr:
-            return self._view(k.select(condition, k.literal(0xFF, "uint8"), 0), "uint64")
+        def ones_where(condition: Expr, dtype: str = "uint64") -> Expr:
+            return self._view(k.select(condition, k.literal(-1, dtype), 0), "uint64")
+
+        pairs = [bounds + stride * (4 * lane) for lane in range(_LANES)]
+        ends = k.vector([k.peek(pair, "uint64") for pair in pairs])
+        starts = [k.text + 1 + k.get32(pair, k.word(0)) for pair in pairs]
+        text, tail = (k.vector([k.peek(start + by, "uint64") for start in starts]) for by in (0, 8))
+        last = (ends >> 32) - (ends & _LOW_HALF) - 2  # The length, less one.
+        if has_tail:
+            is_long = ones_where(k.same(last >> 3, 1))
+            shift = (last & 7 ^ 7) << 3
+            tail, tail_mark = ((tail ^ _ZEROS) << shift) & is_long, (is_long & 1) << shift
+            last ^= (last ^ 7) & is_long
+        is_negative = ones_where(k.same(text & 0xFF, ord("-")))
+        text = (text ^ _ZEROS) >> (is_negative & 8)
+        last_unsigned = last + is_negative
+        digits = text << ((last_unsigned & 7 ^ 7) << 3)
 
         as_bytes = self._view(digits, "uint8")
-        points = bytes_where(k.same(as_bytes, k.convert(self.point ^ 0x30, "uint8")))
-        points &= k.convert(k.select(self.point < 0, k.word(0), -1), "uint64")
+        others = ones_where(as_bytes > 9, "uint8")
+        points = ones_where(k.same(as_bytes, k.convert(self.point ^ 0x30, "uint8")), "uint8") & others
         mark = points & (0 - points)
-        is_whole = k.same(points, 0)
-        is_number = k.same(bytes_where(as_bytes > 9), (mark << 8) - mark) & (length <= 8)
-        needed = k.select(is_whole, k.literal(0, "int64"), 1)
-        is_code = is_whole & k.same(text & 0xFF, 0) & k.differ(unsigned, 1)
-        is_read = is_number & (k.convert(unsigned, "int64") > needed) & k.no(is_code)
+        has_point = ones_where(k.differ(points, 0))
+        is_code = ones_where(k.same((text & 0xFF) | points, 0)) & last_unsigned
+        faults = (others ^ ((mark << 8) - mark)) | ((last | (last_unsigned + has_point)) >> 3) | is_code
+        if has_tail:  # Sixteen digits may be too many to be exact.
+            is_full = ones_where(k.same(shift | points, 0)) & is_long
+            faults |= ones_where(self._view(tail, "uint8") > 9, "uint8") | is_full
+        is_read = k.same(faults, 0)
 
-        before = k.select(is_whole, 0, mark - 1)
-        digits = (digits & ((before | points) ^ -1)) | ((digits & before) << 8)
+        moved = has_point & ((mark << 8) - 1)
+        digits ^= (digits ^ (digits << 8)) & moved
         # A 1 in the point's place, read as digits, is the divisor.
-        whole, scale = (self._eight_digits(k.select(is_read, part, 0)) for part in (digits, mark))
+        whole, scale = (self._eight_digits(part & ones_where(is_read)) for part in (digits, mark))
+        if has_tail:
+            tail, unit = (self._eight_digits(part & ones_where(is_read)) for part in (tail, tail_mark))
+            unit = k.greatest(unit * self._float(10), self._float(1))
+            whole, scale = whole * unit + tail, scale * unit
         size = whole / k.greatest(scale, self._float(1))
-        self._raise(Tally.SCALE, scale)
-        self._raise(Tally.LARGEST, size)
-        k.store(k.memory(out, "uint64")[0], k.reinterpret(size, "uint64") | (sign << 63))
-        return k.bits(k.no(is_read))
+        self._raise(self.scale, scale)
+        self._raise(self.largest, size)
+        k.store(k.memory(out, "uint64")[0], k.reinterpret(size, "uint64") | (is_negative << 63))
+        return k.bits(is_read)
 
     def _eight_digits(self, digits: Expr) -> Expr:
         pairs = (self._view(digits, "uint16") * (10 << 8 | 1)) >> 8
@@ -167,8 +205,8 @@ class _Numbers:
                 with k.when(k.differ(k.reinterpret(size, "int64"), _INFINITY)):
                     bits.set(k.reinterpret(size, "int64") | (k.convert(is_negative, "int64") << 63))
                     scale = self._power(k.greatest(0 - exponent.get(), k.word(0)), 2, "float64")
-                    self._raise(Tally.SCALE, k.select(is_integer, self._float(0), scale))
-                    self._raise(Tally.LARGEST, size)
+                    self._raise(self.cell_scale, k.select(is_integer, self._float(0), scale))
+                    self._raise(self.cell_largest, size)
         with k.when(k.same(bits.get(), _INFINITY)):
             self._count(Tally.HARD)
         return k.reinterpret(bits.get(), "float64")
@@ -181,9 +219,17 @@ class _Numbers:
     def _digits(self, at: Variable, stop: Expr, total: Variable) -> Expr:
         """Add the next digits to `total`, which wraps round if there are too many, and count them."""
         k, first = self.k, at.get()
-        with k.so_long_as(lambda: (at.get() < stop) & ((k.byte(at.get()) ^ 0x30) < 10)):
-            total.set(total.get() * 10 + (k.byte(at.get()) ^ 0x30))
-            k.bump(at)
+        with k.repeat_while(going := k.variable(k.flag(True))):
+            text = k.peek(k.text + at.get(), "uint64") ^ _ZEROS
+            others = ((text + 0x7676767676767676) | text) & 0x8080808080808080
+            count = k.least(k.convert(k.apply("cttz", others) >> 3, "int64"), stop - at.get())
+            half = k.convert(32 - count * 4, "uint64")  # One shift by all 64 bits would be undefined.
+            pairs = ((text << half << half) * (10 << 8 | 1) >> 8) & 0x00FF00FF00FF00FF
+            fours = (pairs * (100 << 16 | 1) >> 16) & 0x0000FFFF0000FFFF
+            eight = k.convert(fours * (10_000 << 32 | 1) >> 32, "int64")
+            total.set(total.get() * k.convert(self._power(count, 2, "float64"), "int64") + eight)
+            k.bump(at, count)
+            going.set(k.same(count, 8))
         return at.get() - first
 
     def _power(self, exponent: Expr, part: int, dtype: str) -> Expr:

@@ -42,7 +42,10 @@ class Scanner(Native):
         return self.select(a > b, a, b)
 
     def bits(self, conditions: Expr) -> Expr:
-        """A bit for each of 8 or 64 lanes."""
+        """A bit for each lane, of 64 or of at most 8."""
+        if conditions.lanes < 8:
+            picks = [min(lane, conditions.lanes) for lane in range(8)]
+            conditions = self.shuffle(conditions, self.literal(False, "bool", conditions.lanes), picks)
         return self.convert(self.emit("reinterpret", (conditions,), f"uint{conditions.lanes}", 1), "int64")
 
     @contextmanager

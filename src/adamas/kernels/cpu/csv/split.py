@@ -1,6 +1,6 @@
 """`split(text, start, stop, delimiter, width, bounds, report)`: find the cells of each whole row.
 
-The result is the number of rows. `bounds` needs room for `2 * (stop - start) + 2` entries. A quote opens
+The result is the number of rows. `bounds` needs room for `2 * (stop - start) + 8` entries. A quote opens
 only at the start of a cell, so `5" disk` is plain text. Blank rows are passed over, except between the rows
 of a table of one column, where they are its empty cells.
 """
@@ -11,7 +11,7 @@ from adamas.kernels.cpu.csv.scanner import Scanner
 from adamas.kernels.language import Builder, Expr
 
 _BLOCK = 64
-_NO_BYTE = 256
+_BATCH = 6
 
 
 class Report(IntEnum):
@@ -44,42 +44,56 @@ class _Split:
             k.variable(k.word(0)) for _ in range(6)
         )
         self.row_start, self.last_gap = k.variable(start), k.variable(start - 1)
-        self.live = k.variable(self.delimiter)
-        """The byte that ends a cell here. Inside quotes there is none."""
-        self.has_swallowed = k.variable(k.flag(False))
+        self.is_inside, self.has_swallowed = (k.variable(k.flag(False)) for _ in range(2))
+        """Of quotes."""
         k.write(self.report[Report.REST], start)
         self._begin_row(start)
 
         for block in k.each((self.stop - start + _BLOCK - 1) / _BLOCK):
             first = start + block * _BLOCK
             text = k.load(k.memory(k.text + first, "uint8")[0], _BLOCK)
-            marks = k.same(text, k.convert(self.delimiter, "uint8"))
-            marks |= k.among(text, '"\r\n\t' if aligned else '"\r\n')
-            beyond = k.select(self.stop - first < _BLOCK, k.word(-1) << ((self.stop - first) & 63), 0)
-            for place in k.set_bits(k.bits(marks) & (beyond ^ -1)):
-                self._visit(first + place)
-        with k.when(k.same(self.live.get(), _NO_BYTE)):
+            within = k.select(self.stop - first < _BLOCK, (k.word(1) << ((self.stop - first) & 63)) - 1, -1)
+            left = k.variable(k.bits(self._delimits(text)) & within)
+            for place in k.set_bits(k.bits(k.among(text, '"\r\n')) & within):
+                before = left.get() & ((k.word(1) << place) - 1)
+                left.set(left.get() ^ before)
+                self._delimiters(first, before)
+                self._quote_or_line_end(first + place)
+            self._delimiters(first, left.get())
+        with k.when(self.is_inside.get()):
             k.write(self.report[Report.OPEN_QUOTE], self.opened.get())
         k.returns(self.kept_rows.get())
 
-    def _visit(self, at: Expr) -> None:
-        k, byte = self.k, self.k.byte(at)
+    def _delimiters(self, first: Expr, mask: Expr) -> None:
+        """Those of a block that have no quote or line's end between them."""
+        k = self.k
+        self.has_swallowed.set(self.has_swallowed.get() | (self.is_inside.get() & k.differ(mask, 0)))
+        mask = k.select(self.is_inside.get(), 0, mask)
         if self.aligned:
-            byte = k.select(k.among(byte, "\t"), self.delimiter, byte)
-        ends_cell = k.same(byte, self.live.get())
-        with k.when(ends_cell):
-            self._end_cell(at)
-        with k.when(k.no(ends_cell)):
-            is_quote, is_inside = k.among(byte, '"'), k.same(self.live.get(), _NO_BYTE)
-            with k.when(is_inside):
-                self.has_swallowed.set(self.has_swallowed.get() | k.no(is_quote))
-                with k.when(is_quote):
-                    self._close_quote(at)
-            with k.when(k.no(is_inside)):
-                with k.when(is_quote):
-                    self._open_quote(at)
-                with k.when(k.no(is_quote) & (at >= self.row_start.get())):  # Not the second half of a CRLF.
-                    self._end_row(at, byte)
+            for place in k.set_bits(mask):
+                self._end_cell(first + place)
+            return
+        # Whole batches are written, and the surplus overwritten: a branch on each would be mispredicted.
+        left, slot = k.variable(mask), k.variable(self.slot.get())
+        k.bump(self.slot, k.apply("ctpop", mask))
+        with k.so_long_as(lambda: k.differ(left.get(), 0)):
+            for _ in range(_BATCH):
+                k.put(self.bounds, slot.get(), first + k.apply("cttz", left.get()))
+                left.set(left.get() & (left.get() - 1))
+                k.bump(slot)
+
+    def _quote_or_line_end(self, at: Expr) -> None:
+        k, byte, is_inside = self.k, self.k.byte(at), self.is_inside.get()
+        is_quote = k.among(byte, '"')
+        with k.when(is_inside):
+            self.has_swallowed.set(self.has_swallowed.get() | k.no(is_quote))
+            with k.when(is_quote):
+                self._close_quote(at)
+        with k.when(k.no(is_inside)):
+            with k.when(is_quote):
+                self._open_quote(at)
+            with k.when(k.no(is_quote) & (at >= self.row_start.get())):  # Not the second half of a CRLF.
+                self._end_row(at, byte)
 
     def _record(self, at: Expr) -> None:
         self.k.put(self.bounds, self.slot.get(), at)
@@ -101,11 +115,11 @@ class _Split:
             self.opened.set(at)
             self.has_swallowed.set(k.flag(False))
         with k.when(is_first | k.same(self.closed.get(), at - 1)):
-            self.live.set(k.word(_NO_BYTE))
+            self.is_inside.set(k.flag(True))
 
     def _close_quote(self, at: Expr) -> None:
         k = self.k
-        self.live.set(self.delimiter)
+        self.is_inside.set(k.flag(False))
         self.closed.set(at)
         with k.when(self.has_swallowed.get() & k.no(k.among(k.byte(at + 1), '"'))):
             after = k.skip(at + 1, self.stop, lambda byte: k.among(byte, " \t") & k.no(self._delimits(byte)))
@@ -115,7 +129,8 @@ class _Split:
                 k.returns(k.word(0))
 
     def _delimits(self, byte: Expr) -> Expr:
-        return self.k.among(byte, " \t") if self.aligned else self.k.same(byte, self.delimiter)
+        k = self.k
+        return k.among(byte, " \t") if self.aligned else k.same(byte, k.convert(self.delimiter, byte.dtype))
 
     def _begin_row(self, at: Expr) -> None:
         self.row_slot.set(self.slot.get())

@@ -12,6 +12,7 @@ from adamas.kernels.language import Builder, Expr, Variable
 _SLOT_BITS = 12
 TABLE_WORDS = 2 << _SLOT_BITS
 """uint32: for each slot, where its text is in `out`, and its code."""
+_AHEAD = 16
 _SCATTER = 0x9E3779B97F4A7C15
 
 
@@ -20,6 +21,9 @@ def words() -> Builder:
     bounds, stride, rows, count, trims, out, codes, table = (k.argument() for _ in range(8))
     used, known = k.variable(k.word(0)), k.variable(k.word(0))
     for number in k.each(count):
+        later = k.peek(rows + k.least(number + _AHEAD, count - 1) * 8) * stride
+        k.do("prefetch", k.memory(k.text + k.get32(bounds, later))[0])
+        k.do("prefetch", k.memory(bounds + (later + stride * _AHEAD) * 4)[0])
         slot = k.peek(rows + number * 8) * stride
         cell = k.get32(bounds, slot) + 1, k.get32(bounds, slot + 1)
         trimmed = k.trim(*cell)
