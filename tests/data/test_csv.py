@@ -224,6 +224,11 @@ def test_a_given_type_is_obeyed(read, chunking, dtype, words, values, wrong):
         ("a,b,c\n1,2,3\n", {"columns": ["c", "a"]}, ["c", "a"], 1),
         ("full name\nAnn Lee\nBo Li\n", {}, ["full name"], 2),
         ("when\n2024-01-02 10:00\n", {}, ["when"], 1),
+        ("x\n1 000\n2 000\n", {}, ["x"], 2),
+        ("x\n1,5\nNA\n2,5\n", {"decimal": ","}, ["x"], 3),
+        pytest.param(
+            'a,b\n1,"' + "x;y;z\n" * 40_000 + '"\n', {}, ["a", "b"], 1, id="a cell beyond the sample"
+        ),
         ("a:b\n1:2\n", {"delimiter": ":"}, ["a", "b"], 1),
     ],
 )
@@ -237,6 +242,7 @@ def test_headers(read, content, options, names, rows):
     [
         ("a,a,a_2,a\n1,2,3,4\n", ["a", "a_3", "a_2", "a_4"], "column 2 is 'a_3'"),
         ("land,2019,2020\nFR,1.5,2.5\n", ["land", "2019", "2020"], "--no-header"),
+        ("Our first run\n1, 2, 3\n4, 5, 6\n", ["column_1", "column_2", "column_3"], "title"),
         ("0,1\n0.5,0.25\n", ["0", "1"], "--no-header"),
     ],
 )
@@ -300,6 +306,21 @@ def test_a_nul_is_noticed_late_in_a_file(read):
 def test_numbers_with_units_are_reported(read):
     with pytest.warns(DataWarning, match="line 2: column 'x' has '5%'"):
         assert read(column(["5%", "7%"]))["x"].dtype == pl.String
+
+
+def test_a_file_that_changes_between_passes_is_refused(read, tmp_path, monkeypatch):
+    def shorten(*_, **__):
+        (tmp_path / "a[1].csv").write_text(column([1]))
+
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 50)
+    monkeypatch.setattr(warnings, "warn", shorten)
+    with pytest.raises(AdamasError, match="changed while it was read"):
+        read(column([*range(99), "oops"]))
+
+
+def test_a_row_of_totals_is_reported(read, chunking):
+    with pytest.warns(DataWarning, match="line 4 looks like a row of totals"):
+        assert read("a,b\nx,1\ny,2\nTotal,3\n").height == 3
 
 
 def test_limits(read):

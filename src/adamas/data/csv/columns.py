@@ -53,7 +53,7 @@ class Column:
         """The first word that was read as a value, and the first such with a point or comma."""
         self.filled = self.numbers = 0
         self.has_values = self.has_markers = False
-        self._has_numbers = self._has_fractions = self._has_negatives = False
+        self._has_fractions = self._has_negatives = False
         """Of the pieces that are `Numbers`."""
         self.wants_numbers = self.forced is None or self.forced in (pl.Int64, pl.Float64, pl.Float32)
         self._lock = threading.Lock()
@@ -86,7 +86,7 @@ class Column:
             self.pieces[chunk.number] = Numbers(*kept, has_gaps)
             self._has_fractions |= scale > 0
             self._has_negatives |= has_negatives
-            self.has_values = self._has_numbers = True
+            self.has_values = True
 
     def _fill_hard_cells(self, chunk: Chunk, values: NDArray[np.float64]) -> bool | None:
         """Whether any was a number, or None if any is neither a plain float nor missing."""
@@ -139,13 +139,16 @@ class Column:
         first = first_of(is_present)
         if first is None:
             return
-        refusals = {
-            reading: first_of(reading.read(words).is_null() & is_present)
-            if reading.fits(first.word)
-            else first
-            for reading in open_
-        }
-        marked = None if all(refusals.values()) else first_of(words.str.contains("[.,]").fill_null(False))
+        refusals: dict[Reading, Cell | None] = dict.fromkeys(open_, first)
+        fitting = [reading for reading in open_ if reading.fits(first.word)]
+        marked = first_of(words.str.contains("[.,]").fill_null(False)) if fitting else None
+        outcomes: dict[object, Cell | None] = {}
+        for reading in fitting:
+            # Without a point or a comma, the decimal mark makes no difference.
+            kind = reading.dtype if reading.dtype.is_numeric() and marked is None else reading
+            if kind not in outcomes:
+                outcomes[kind] = first_of(reading.read(words).is_null() & is_present)
+            refusals[reading] = outcomes[kind]
         with self._lock:
             self.has_values = True
             self.first = min(self.first or first, first)
@@ -154,14 +157,19 @@ class Column:
                 if cell is not None:
                     self.refusals[reading] = min(self.refusals.get(reading, cell), cell)
 
+    @property
+    def has_number_pieces(self) -> bool:
+        return any(isinstance(piece, Numbers) for piece in self.pieces.values())
+
     def possible(self) -> list[Reading]:
         """The readings that fit every cell."""
+        has_numbers = self.has_number_pieces
         return [
             reading
             for reading in self.readings
             if reading not in self.refusals
             and (reading.dtype.is_float() or not self._has_fractions)
-            and (reading.dtype.is_numeric() or not self._has_numbers)
+            and (reading.dtype.is_numeric() or not has_numbers)
             and not (reading.dtype == pl.UInt64 and self._has_negatives)
         ]
 

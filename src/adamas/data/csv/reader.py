@@ -69,7 +69,10 @@ def _read(text: Text, first: Layout | None, options: CsvOptions, spool: Spool, c
     _require([name for name in options.types if first is None or name in names], layout)
     columns = [Column(name, layout, places[name], options, spool) for name in names]
 
+    totals: dict[int, int | None] = {}
+
     def add(chunk: Chunk) -> None:
+        totals[chunk.number] = _total_row(chunk)
         for spare in range(len(layout.names), layout.width):
             _, codes, count = chunk.words(spare, np.arange(chunk.rows), trims=True)
             if count:
@@ -88,7 +91,17 @@ def _read(text: Text, first: Layout | None, options: CsvOptions, spool: Spool, c
     if hollow_rows:
         note = f"{text.path} has rows of nothing but delimiters, which were skipped: {hollow_rows:,} in all."
         warnings.warn(note, DataWarning, stacklevel=2)
+    if totals and (offset := totals[max(totals)]):
+        note = f"{text.place(offset)} looks like a row of totals, but was read as data. If it is, remove it."
+        warnings.warn(note, DataWarning, stacklevel=2)
     return _File(layout, {column.name: column for column in columns})
+
+
+def _total_row(chunk: Chunk) -> int | None:
+    """The offset of the last row, if it is labelled as a spreadsheet's sum."""
+    before, stop = chunk.bounds[-1, :2]
+    label = chunk.text[before + 1 : stop].tobytes().strip(b' ":').lower()
+    return chunk.offset(-1, 0) if label in (b"total", b"totals", b"grand total") else None
 
 
 def _require(names: Sequence[str], layout: Layout) -> None:
@@ -116,16 +129,21 @@ def _recover_words(file: _File, schema: pl.Schema, chunks: list[Chunk]) -> None:
     columns = [
         column
         for column in file.columns.values()
-        if schema[column.name] == pl.String and any(isinstance(p, Numbers) for p in column.pieces.values())
+        if schema[column.name] == pl.String and column.has_number_pieces
     ]
 
     def add(chunk: Chunk) -> None:
         for column in columns:
-            if isinstance(column.pieces.get(chunk.number), Numbers):
+            piece = column.pieces.get(chunk.number)
+            if isinstance(piece, Numbers) and piece.values.count == chunk.rows:
                 column.add_words(chunk, judges=False)
 
     if columns:
         _scan(file.layout, chunks, add)
+    if any(column.has_number_pieces for column in columns):
+        raise AdamasError(
+            f"{file.layout.text.path} changed while it was read. Try again once it is complete."
+        )
 
 
 def _scan(layout: Layout, chunks: list[Chunk], add: Callable[[Chunk], None]) -> int:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 
 from adamas.data.csv.options import WHITESPACE, CsvOptions, named, spelled
-from adamas.data.csv.readings import is_number
+from adamas.data.csv.readings import USUAL_MARKERS, is_number
 from adamas.data.csv.text import Text, damaged, decoded
 from adamas.errors import AdamasError
 
@@ -96,17 +96,19 @@ class Sample:
         return rows
 
     def _each_row(self, delimiter: str) -> Iterator[Row]:
-        """It splits as the native scanner does. A row that is too wide ends the sample."""
+        """It splits as the native scanner does. Too wide a row, or an open quote, ends the sample."""
         content, at = self._content, self._start
         marks = " \t" if delimiter == WHITESPACE else re.escape(delimiter)
         padding = "[ ]*+" if delimiter == "\t" else "[ \t]*+"
-        cell = re.compile(rf'({padding}(?:"(?:[^"]++|"")*+")?[^{marks}\r\n]*+)([{marks}]?)')
+        cell = re.compile(rf'({padding}(?:"(?:[^"]++|"")*+"|("))?[^{marks}\r\n]*+)([{marks}]?)')
         while at < len(content):
             start, raw = at, list[str]()
             while (match := cell.match(content, at)) and len(raw) <= MAX_COLUMNS:
+                if match[2] and start > self._start:
+                    return
                 raw.append(match[1])
                 at = match.end()
-                if not match[2]:
+                if not match[3]:
                     break
             at += 2 if content.startswith("\r\n", at) else 1
             if delimiter == WHITESPACE and len(raw) > 1 and not raw[-1].strip():
@@ -116,18 +118,18 @@ class Sample:
                 return
 
     def _delimiter(self, options: CsvOptions) -> str:
-        best, best_count, best_rows = "", 0, list[Row]()
+        best, best_score, best_rows = "", (False, 0), list[Row]()
         for delimiter in (mark for mark in _DELIMITERS if mark in self._content):
             rows = uncommented(self._rows(delimiter))
             width = usual_width(rows)
             fitting = [row for row in rows if len(row.raw) == width]
             # A header alone shows its delimiter too, so that short rows below it are errors.
             count = len(fitting) if width > 1 else int(bool(rows) and len(rows[0].raw) > 1)
-            if count > best_count:
-                best, best_count, best_rows = delimiter, count, rows
+            if count and (score := (count == len(rows), count)) > best_score:
+                best, best_score, best_rows = delimiter, score, rows
         if best == "," and self._is_lone_decimal(best_rows, options):
             return ";"
-        if self._is_aligned(best_count):
+        if not best_score[0] and self._is_aligned(best_score[1]):
             return WHITESPACE
         return best or (";" if options.decimal == "," else ",")
 
@@ -138,13 +140,17 @@ class Sample:
         fitting = [row for row in rows if len(row.raw) == width]
         if width < 2 or len(fitting) <= rival_count:
             return False
+        if any(cell.endswith((",", ";")) for cell in fitting[-1].raw):  # Only spaces after delimiters.
+            return False
+        if len(rows[0].raw) == 1 and all(is_number("".join(row.raw)) for row in fitting):  # Such as 1 000.
+            return False
         enough = any if len(fitting) == len(rows) and not rival_count else all
         return all(enough(map(is_number, row.cells)) for row in fitting[1:] or fitting)
 
     def _is_lone_decimal(self, rows: list[Row], options: CsvOptions) -> bool:
         """Whether the commas are inside the numbers of a single column."""
         body = [",".join(row.raw) for row in rows[1:]]
-        if not any("," in line for line in body) or not all(map(is_number, body)):
+        if not any("," in line for line in body) or not all(is_number(n) or n in USUAL_MARKERS for n in body):
             return False
         has_title = len(rows[0].raw) == 1
         if "," in (options.decimal, options.thousands):
