@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adamas.arguments import flag, refuse_unknown, strict, whole
+from adamas.data.extras import require
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
@@ -19,10 +20,11 @@ from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
-from adamas.training import classes, diagnosis, inference, profile, storage, text
+from adamas.training import answers, classes, diagnosis, inference, legends, profile, storage, text
 from adamas.training.callbacks import Callback, prepared
-from adamas.training.course import Course, rising, with_validation
-from adamas.training.examples import Examples, examples
+from adamas.training.course import Course, rising
+from adamas.training.examples import examples
+from adamas.training.feeds import ArrayFeed, Feed
 from adamas.training.fit import Fit
 from adamas.training.history import History
 from adamas.training.objective import choose
@@ -30,15 +32,21 @@ from adamas.training.one_step import OneStep
 from adamas.training.prediction import Predictor
 from adamas.training.report import reporter
 from adamas.training.resuming import Checkpoints
+from adamas.training.sources import Sources
 from adamas.training.state import State
 from adamas.training.stepper import Stepper
 from adamas.training.trainer import Trainer
 
 if TYPE_CHECKING:
+    import polars as pl
     from matplotlib.figure import Figure
+
+    from adamas.data.pipeline.pipeline import Pipeline
 
 # Where a model has several inputs or outputs, a list has an entry for each, and a dictionary goes by name.
 Data = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+Source = Any
+"""Data, or what brings its own targets: a table, files, shards or an iterable of batches."""
 Losses = str | LossFunction | Sequence[str | LossFunction] | Mapping[str, str | LossFunction]
 LossWeights = Sequence[float] | Mapping[str, float]
 Metrics = Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]]
@@ -90,8 +98,8 @@ class Model:
     @strict
     def fit(
         self,
-        x: Data,
-        y: Data,
+        x: Source,
+        y: Data | None = None,
         batch_size: int | None = 32,
         epochs: int = 1,
         verbose: bool | int | str = True,
@@ -101,7 +109,8 @@ class Model:
         metrics: Metrics | None = None,
         loss_weights: LossWeights | None = None,
         label_smoothing: float | None = None,
-        validation: float | Sequence[Data] | None = None,
+        validation: float | Source | None = None,
+        pipeline: "Pipeline | None" = None,
         sample_weight: ArrayLike | None = None,
         class_weight: Mapping[int, float] | None = None,
         negative_weights: NegativeWeights = "signed",
@@ -112,9 +121,9 @@ class Model:
     ) -> History:
         """Train for `epochs` more epochs, or that many in all if resuming, and give each epoch's results.
 
-        `loss`, `optimizer` and `metrics` default to the last fit's. `validation` is a share of the rows,
-        `(x, y)` or `(x, y, weights)`. Everything is checked before the first step, so a refused call changes
-        nothing.
+        `loss`, `optimizer`, `metrics` and `pipeline` default to the last fit's. `validation` is a share of
+        the rows, `(x, y)`, `(x, y, weights)`, or any other source. Everything but an iterable's later batches
+        is checked before the first step, so a refused call changes nothing.
         """
         state, epochs = self._state, whole("epochs", epochs, least=0)
         if not isinstance(resume, bool | np.bool_ | None) or (resume and checkpoint is None):
@@ -128,15 +137,19 @@ class Model:
         objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing)
         results = rising(objective, validation is not None)
         hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None)
-        data = examples(objective, x, y, sample_weight, negative_weights)
-        data, held_out = with_validation(data, validation, negative_weights, seed)
-        data = classes.weighted(data, class_weight)
+        optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
+        sources = Sources(objective, state.legend, negative_weights).for_training(x, y, pipeline)
+        feed, held_out = sources.with_validation(
+            sources.feed(x, y, sample_weight, epochs), validation, seed, epochs
+        )
+        feed.weigh(class_weight)
         evaluation = None if held_out is None else inference.Evaluation(state, held_out)
-        stepper = self._stepper(_optimizer(optimizer, usual), data, batch_size)
-        course = Course(stepper, data, evaluation, flag("shuffle", shuffle), hooks)
+        course = Course(
+            self._stepper(optimizer, feed, batch_size), feed, sources.legend, evaluation, shuffle, hooks
+        )
         if checkpoints:
             checkpoints.agree(course)
-        return Fit(self, course, checkpoints, reporter(verbose, epochs, len(data))).run(epochs)
+        return Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows)).run(epochs)
 
     @strict
     def trainer(
@@ -155,8 +168,8 @@ class Model:
     @strict
     def evaluate(
         self,
-        x: Data,
-        y: Data,
+        x: Source,
+        y: Data | None = None,
         batch_size: int | None = None,
         verbose: object = False,
         *,
@@ -170,12 +183,12 @@ class Model:
         """The loss and each metric over all rows, weighted. It never prints."""
         state = self._state
         objective = choose(state.network, state.habits, loss, metrics, loss_weights, label_smoothing)
-        data = examples(objective, x, y, sample_weight, negative_weights)
-        return inference.Evaluation(state, data, batch_size)()
+        feed = Sources(objective, state.legend, negative_weights).feed(x, y, sample_weight, None)
+        return inference.Evaluation(state, feed, batch_size)()
 
     def predict(
         self,
-        x: Data,
+        x: Source,
         batch_size: int | None = None,
         verbose: object = False,
         *,
@@ -192,8 +205,41 @@ class Model:
         is_plain = batch_size is None or (type(batch_size) is int and batch_size > 0)
         if is_plain and (y := self._predictor.quick(x, out)) is not None:
             return y
-        outputs = self._predictor(x, batch_size, out)
+        if answers.is_source(x, self._state):
+            outputs = answers.of_source(self._state, self._predicting(batch_size), x, out)
+        else:
+            outputs = self._predictor(x, batch_size, out)
         return outputs if len(outputs) > 1 else outputs[0]
+
+    @strict
+    def predict_table(self, x: Source, keep: str | Sequence[str] = ()) -> "pl.LazyFrame":
+        """For each raw row, the columns in `keep`, `prediction`, and for classes each one's probability."""
+        require("polars", "predict_table")
+        from adamas.training.answer_tables import table_of
+
+        return table_of(self._state, self._predicting(None), x, keep)
+
+    def _predicting(self, batch_size: int | None) -> answers.Predict:
+        predictor = self._predictor
+        return lambda x: predictor(x, batch_size, None)
+
+    @property
+    def pipeline(self) -> "Pipeline | None":
+        """What turns raw rows into the model's inputs. A fit on a table or on its shards sets it."""
+        return self._state.legend.pipeline
+
+    @pipeline.setter
+    def pipeline(self, pipeline: "Pipeline | None") -> None:
+        self._state.legend = legends.with_pipeline(self._state.network, self._state.legend, pipeline)
+
+    @property
+    def labels(self) -> list[Any] | None:
+        """The classes' names, in the order of the outputs."""
+        return None if self._state.legend.labels is None else list(self._state.legend.labels)
+
+    @labels.setter
+    def labels(self, labels: Iterable[Any] | None) -> None:
+        self._state.legend = legends.with_labels(self._state.network, self._state.legend, labels)
 
     def step(
         self, x: Data, state: ArrayLike | None = None, *, out: Sequence[Any] | None = None, **unknown: object
@@ -252,14 +298,14 @@ class Model:
             return profile.of_prediction(state, x, batch_size, steps)
         objective = choose(state.network, state.habits, loss, metrics)
         data = examples(objective, x, y)
-        stepper = self._stepper(_optimizer(optimizer, state.optimizer), data, batch_size)
+        stepper = self._stepper(_optimizer(optimizer, state.optimizer), ArrayFeed(data), batch_size)
         return profile.of_training(stepper, data, steps)
 
     @strict
     def plot_roc(
         self,
-        x: Data,
-        y: ArrayLike,
+        x: Source,
+        y: ArrayLike | None = None,
         path: File | None = None,
         *,
         labels: Sequence[object] | None = None,
@@ -272,8 +318,8 @@ class Model:
     @strict
     def plot_confusion(
         self,
-        x: Data,
-        y: ArrayLike,
+        x: Source,
+        y: ArrayLike | None = None,
         path: File | None = None,
         *,
         labels: Sequence[object] | None = None,
@@ -344,8 +390,8 @@ class Model:
         self._hold(storage.unpack(pickled[0], open_device(pickled[1])))
         self._is_automatic = pickled[1] == "auto"
 
-    def _stepper(self, optimizer: Optimizer, data: Examples, asked: int | None) -> Stepper:
-        batch = inference.batch_for(data.objective.network, 32 if asked is None else asked, len(data))
+    def _stepper(self, optimizer: Optimizer, data: Feed, asked: int | None) -> Stepper:
+        batch = inference.batch_for(data.objective.network, 32 if asked is None else asked, data.rows)
         return Stepper(self._state, data.objective, optimizer, data.form, batch)
 
     def _layer_names(self, layers: object) -> list[str]:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adamas.arrays import views
-from adamas.arrays.numbers import check_out
 from adamas.arrays.tensors import Tensor, shop_for, view_on, wrap
 from adamas.arrays.workshop import can_be_shared, layout_of, workshop_on
+from adamas.data.numbers import check_out
 from adamas.devices.base import Array
 from adamas.devices.eager import Strided
 from adamas.errors import AdamasError

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from adamas.arguments import strict
 from adamas.arrays import dlpack, ufuncs, views
-from adamas.arrays.numbers import numeric
 from adamas.arrays.workshop import Workshop, can_be_shared, workshop_on
+from adamas.data.numbers import numeric
 from adamas.devices.base import Array, require_on_host
 from adamas.devices.eager import Operand, Strided
 from adamas.errors import AdamasError

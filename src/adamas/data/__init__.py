@@ -6,15 +6,60 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from adamas.data.holdout import folds, split
     from adamas.data.images import read_images
+    from adamas.data.pipeline.pipeline import Pipeline
+    from adamas.data.pipeline.steps.categories import Index, OneHot
+    from adamas.data.pipeline.steps.dates import DateParts
+    from adamas.data.pipeline.steps.images import LoadImages
+    from adamas.data.pipeline.steps.numbers import Impute, Log, MinMax, Missing, Standardize
+    from adamas.data.pipeline.steps.sequences import Pad, Window
+    from adamas.data.pipeline.steps.structure import Cast, Derive, Drop, Filter, Rename, Select
+    from adamas.data.pipeline.steps.text import Tokenize
+    from adamas.data.shards.shards import Shards, prepare
     from adamas.data.tables import read_table
     from adamas.data.texts import read_text
 
-__all__: list[str] = ["folds", "read_images", "read_table", "read_text", "split"]
+__all__ = [
+    "Cast",
+    "DateParts",
+    "Derive",
+    "Drop",
+    "Filter",
+    "Impute",
+    "Index",
+    "LoadImages",
+    "Log",
+    "MinMax",
+    "Missing",
+    "OneHot",
+    "Pad",
+    "Pipeline",
+    "Rename",
+    "Select",
+    "Shards",
+    "Standardize",
+    "Tokenize",
+    "Window",
+    "folds",
+    "prepare",
+    "read_images",
+    "read_table",
+    "read_text",
+    "split",
+]
 
 # Each name is imported on first use, since the built-in data sets need no Polars.
 _HOMES: dict[str, list[str]] = {
     "holdout": ["folds", "split"],
     "images": ["read_images"],
+    "pipeline.pipeline": ["Pipeline"],
+    "pipeline.steps.categories": ["Index", "OneHot"],
+    "pipeline.steps.dates": ["DateParts"],
+    "pipeline.steps.images": ["LoadImages"],
+    "pipeline.steps.numbers": ["Impute", "Log", "MinMax", "Missing", "Standardize"],
+    "pipeline.steps.sequences": ["Pad", "Window"],
+    "pipeline.steps.structure": ["Cast", "Derive", "Drop", "Filter", "Rename", "Select"],
+    "pipeline.steps.text": ["Tokenize"],
+    "shards.shards": ["Shards", "prepare"],
     "tables": ["read_table"],
     "texts": ["read_text"],
 }

@@ -13,6 +13,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from adamas import untrusted
+from adamas.data.legend import Legend
 from adamas.destinations import as_path, check_writable
 from adamas.errors import AdamasError
 from adamas.files import replacing
@@ -22,9 +23,9 @@ from adamas.nn.losses import Goal
 from adamas.nn.network import Network
 from adamas.untrusted import field, list_of
 
-VERSION = 2
+VERSION = 3
 MAX_FILE_BYTES = 16 << 30
-MAX_HEADER_BYTES = 8 << 20
+MAX_HEADER_BYTES = 64 << 20
 _KEY = "adamas"
 _TRAINING = "/"
 """What the names of a checkpoint's further tensors start with. No weight's does."""
@@ -46,6 +47,7 @@ class Contents:
     seed: int
     goals: tuple[Goal, ...]
     """The last fit's, for each output, or none."""
+    legend: Legend
     training: Training | None = None
 
 
@@ -81,6 +83,7 @@ def write(given: str | os.PathLike[str], contents: Contents) -> None:
         "network": network_json.to_json(contents.network),
         "seed": contents.seed,
         "goals": goals_to_json(contents.goals),
+        **contents.legend.to_json(),
     }
     tensors = {
         weight.name: array for weight, array in zip(contents.network.weights, contents.weights, strict=True)
@@ -214,4 +217,5 @@ def _contents(model: dict[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Con
     if not 0 <= seed < 2**64:
         raise AdamasError("its seed is out of range.")
     weights = [tensors[weight.name] for weight in network.weights]
-    return Contents(network, weights, seed, goals_from_json(model, len(network.outputs)), training)
+    goals = goals_from_json(model, len(network.outputs))
+    return Contents(network, weights, seed, goals, Legend.from_json(model), training)

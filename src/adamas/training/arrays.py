@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adamas.arrays.numbers import numeric
+from adamas.data.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph.value import UNKNOWN, Shape, describe
@@ -65,7 +65,7 @@ def is_finite(array: Array) -> bool:
 
 
 def check_finite(name: str, array: Array) -> None:
-    if array.dtype.kind == "f" and (bad := first_bad(array, lambda block: ~(np.abs(block) <= _FLOAT32_MAX))):
+    if not is_finite(array) and (bad := first_bad(array, lambda block: ~(np.abs(block) <= _FLOAT32_MAX))):
         why = ", which is too large for float32" if math.isfinite(bad[1]) else ""
         raise AdamasError(
             f"Row {bad[0]} of {name} holds {bad[1]}{why}. Mend that value, or leave the row out."

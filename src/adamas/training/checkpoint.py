@@ -48,7 +48,8 @@ class Saved:
 
 def contents_of(state: State) -> Contents:
     with state.whole:
-        return Contents(state.network, list(state.copies(state.weights).values()), state.seed, state.habits)
+        weights = list(state.copies(state.weights).values())
+        return Contents(state.network, weights, state.seed, state.habits, state.legend)
 
 
 def _moment_names(network: Network, optimizer: Optimizer) -> dict[str, tuple[str, tuple[int, ...]]]:

@@ -1,6 +1,6 @@
 """What depends on each row's class: holding out a share of the rows, and class weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 
@@ -11,17 +11,30 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.losses import Targets
 from adamas.training.examples import Examples
-from adamas.training.objective import Head
+from adamas.training.objective import Head, Objective
+
+
+def _is_one_choice(head: Head) -> bool:
+    outputs, kind = head.port.value, head.loss.targets
+    return (
+        outputs.size == 1
+        if kind is Targets.BINARY
+        else kind is Targets.CLASSES and outputs.size == outputs.shape[-1]
+    )
 
 
 def _classes(head: Head, y: Array) -> Array | None:
     """Each row's class, if the output is one choice among classes."""
-    outputs = head.port.value
-    if head.loss.targets is Targets.BINARY and outputs.size == 1:
+    if not _is_one_choice(head):
+        return None
+    if head.loss.targets is Targets.BINARY:
         return (y.reshape(-1) > 0.5).astype(np.int32)
-    if head.loss.targets is Targets.CLASSES and outputs.size == outputs.shape[-1]:
-        return np.asarray(y if y.dtype == np.int32 else y.argmax(axis=-1)).reshape(-1)
-    return None
+    return np.asarray(y if y.dtype == np.int32 else y.argmax(axis=-1)).reshape(-1)
+
+
+def first_classes(objective: Objective, y: Sequence[Array]) -> Array | None:
+    """Of the first output that has any."""
+    return next((each for each in map(_classes, objective.heads, y) if each is not None), None)
 
 
 def split(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
@@ -35,8 +48,7 @@ def split(examples: Examples, share: float, seed: int) -> tuple[Examples, Exampl
             "Change the share, or give more rows."
         )
     order = np.random.default_rng([seed, 3]).permutation(rows)
-    labelled = (each for each in map(_classes, examples.objective.heads, examples.y) if each is not None)
-    if (classes := next(labelled, None)) is not None:
+    if (classes := first_classes(examples.objective, examples.y)) is not None:
         order = order[np.argsort(classes[order], kind="stable")]
     # Evenly spaced places, in rows that are sorted by class and shuffled within each.
     is_held = np.zeros(rows, bool)
@@ -47,15 +59,28 @@ def split(examples: Examples, share: float, seed: int) -> tuple[Examples, Exampl
 
 
 def weighted(examples: Examples, class_weight: object) -> Examples:
+    examples = with_weights(examples, table_of(examples.objective, class_weight))
+    if examples.class_weights is not None and not examples.class_weights[examples.order()].any():
+        raise AdamasError("class_weight is 0 for the class of every row, so there is nothing to train on.")
+    return examples
+
+
+def with_weights(examples: Examples, table: Array | None) -> Examples:
+    if table is None:
+        return examples
+    return replace(examples, class_weights=table[first_classes(examples.objective, examples.y)])
+
+
+def table_of(objective: Objective, class_weight: object) -> Array | None:
     """Classes that `class_weight` omits have weight 1."""
     if class_weight is None:
-        return examples
+        return None
     if not isinstance(class_weight, Mapping):
         raise AdamasError(
             f"class_weight must be a dictionary such as {{0: 1, 1: 9}}, but is {repr(class_weight)[:60]}."
         )
-    head, *others = examples.objective.heads
-    if others or (classes := _classes(head, examples.y[0])) is None:
+    head, *others = objective.heads
+    if others or not _is_one_choice(head):
         raise AdamasError(
             "class_weight needs one output, with a cross-entropy loss and one class for each row. "
             "Use sample_weight instead."
@@ -65,6 +90,4 @@ def weighted(examples: Examples, class_weight: object) -> Examples:
         if not isinstance(label, Real | np.bool_) or not 0 <= float(label) < len(table) or label % 1:
             raise AdamasError(f"class_weight has the key {label!r}, but labels are 0 to {len(table) - 1}.")
         table[int(float(label))] = number(f"class_weight[{label}]", weight, 0)
-    if not table[classes[examples.order()]].any():
-        raise AdamasError("class_weight is 0 for the class of every row, so there is nothing to train on.")
-    return replace(examples, class_weights=table[classes])
+    return table

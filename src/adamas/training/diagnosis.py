@@ -7,9 +7,9 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.losses import CUSTOM, Goal
 from adamas.training import plots
-from adamas.training.examples import examples
 from adamas.training.inference import Evaluation
 from adamas.training.objective import Objective
+from adamas.training.sources import Sources
 from adamas.training.state import State
 
 if TYPE_CHECKING:
@@ -21,7 +21,9 @@ def roc(
 ) -> "Figure":
     plots.check(path)
     tally, matrix = _tallied(state, data, output, "roc_auc")
-    names = plots.class_names(labels, max(tally.columns, 2), "class ")
+    names = plots.class_names(
+        state.legend.labels if labels is None else labels, max(tally.columns, 2), "class "
+    )
     with plots.drawing(path) as figure:
         plots.roc(figure, tally.curves(matrix), names[-tally.columns :])
     return figure
@@ -37,7 +39,7 @@ def confusion(
             "This output gives several labels for a row, so it has a confusion matrix for each. "
             'Get them from evaluate(x, y, metrics=["confusion_matrix"]).'
         )
-    names = plots.class_names(labels, len(matrix))
+    names = plots.class_names(state.legend.labels if labels is None else labels, len(matrix))
     with plots.drawing(path) as figure:
         plots.confusion(figure, matrix, names)
     return figure
@@ -57,5 +59,5 @@ def _tallied(state: State, data: tuple[Any, Any, Any], output: object, metric: s
         is_alone = value.shape[-1] <= 1
         loss = "binary_cross_entropy" if value.op == "sigmoid" else "mse" if is_alone else "cross_entropy"
     objective = Objective(network, [Goal(loss, metrics=(metric,))])
-    evaluation = Evaluation(state, examples(objective, *data))
+    evaluation = Evaluation(state, Sources(objective, state.legend, "signed").feed(*data, None))
     return evaluation.scoreboard.tally(evaluation.totals()[0], metric)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from adamas.arguments import one_of
-from adamas.arrays.numbers import numeric
+from adamas.data.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph.value import describe
@@ -57,38 +57,75 @@ class Examples:
     def arrays(self) -> dict[str, Array]:
         return steps.named_inputs(self.x) | {steps.target_name(n): array for n, array in enumerate(self.y)}
 
-    def scaled_weights(self) -> dict[str, Array]:
-        """As a training step reads them: the mean absolute value of those that count is 1."""
+    def weight_tables(self) -> dict[str, Array]:
         named = {} if self.weights is None else {steps.name_of(steps.SAMPLE_WEIGHTS): self.weights}
         if self.class_weights is not None:
             both = self.class_weights * (1 if self.weights is None else self.weights)
             named[steps.name_of(steps.LOSS_WEIGHTS)] = both
-        with np.errstate(over="ignore"):  # Only in rows that do not count.
-            return {name: (each / self.mean_size(each)).astype(np.float32) for name, each in named.items()}
+        return named
 
-    def mean_size(self, weights: Array | None) -> float:
-        if weights is None:
-            return 1.0
-        if not (mean := np.abs(weights if self.chosen is None else weights[self.chosen]).mean()):
-            raise AdamasError("Every sample weight is 0, so there is nothing to average.")
-        return float(mean)
+    def scaled_weights(self, means: "WeightMeans | None" = None) -> dict[str, Array]:
+        """As a training step reads them: over their mean size in all the data, or else in these rows."""
+        if means is None:
+            (means := WeightMeans()).add(self)
+            means.check()
+        with np.errstate(over="ignore"):  # Only in rows that do not count.
+            return {
+                name: (each / means[name]).astype(np.float32) for name, each in self.weight_tables().items()
+            }
+
+
+class WeightMeans:
+    """The mean absolute value of each kind of weight, over the rows so far."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._sums: dict[str, float] = {}
+
+    def add(self, examples: Examples) -> None:
+        self.rows += len(examples)
+        for name, weights in examples.weight_tables().items():
+            counted = weights if examples.chosen is None else weights[examples.chosen]
+            self._sums[name] = self._sums.get(name, 0.0) + float(np.abs(counted).sum())
+
+    def __getitem__(self, name: str) -> float:
+        return self._sums[name] / self.rows or 1.0
+
+    def check(self) -> None:
+        if not all(self._sums.values()):
+            raise no_weight()
+
+
+def no_weight() -> AdamasError:
+    return AdamasError("Every sample weight is 0, so there is nothing to average.")
 
 
 def examples(
-    objective: Objective, x: object, y: object, weights: object = None, negative_weights: str = "signed"
+    objective: Objective,
+    x: object,
+    y: object,
+    weights: object = None,
+    negative_weights: str = "signed",
+    is_checked: bool = False,
 ) -> Examples:
-    network, inputs, _ = inputs_of(objective.unsized, x)
+    """`is_checked` says that the values in x have passed before."""
+    network, inputs, _ = inputs_of(objective.unsized, x, is_checked)
     if network is not objective.network:
         objective = Objective(network, objective.goals, objective.unsized)
     if not (rows := len(inputs[0])):
         raise AdamasError("x has no rows.")
-    targets = tuple(
-        _targets(title("y", head.port, network.outputs), given, rows, head)
-        for head, given in zip(objective.heads, arrays_for("y", y, network.outputs, rows), strict=True)
-    )
-    for port, array in zip(network.inputs, inputs, strict=True):
+    targets = targets_of(objective, y, rows)
+    for port, array in () if is_checked else zip(network.inputs, inputs, strict=True):
         check_finite(title("x", port, network.inputs), array)
     return Examples(objective, inputs, targets, _weights(weights, rows, negative_weights))
+
+
+def targets_of(objective: Objective, y: object, rows: int) -> tuple[Array, ...]:
+    ports = objective.network.outputs
+    return tuple(
+        _targets(title("y", head.port, ports), given, rows, head)
+        for head, given in zip(objective.heads, arrays_for("y", y, ports, rows), strict=True)
+    )
 
 
 def _targets(name: str, given: object, rows: int, head: Head) -> Array:

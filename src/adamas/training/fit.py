@@ -1,17 +1,17 @@
 """The loop over epochs."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
-from adamas.devices.base import Array
+from adamas.devices.base import Array, Memory
 from adamas.errors import DivergenceError
 from adamas.training.checkpoint import Run
 from adamas.training.course import Course
+from adamas.training.feeds import Part
 from adamas.training.history import History
 from adamas.training.pacing import Interruptions, Pace
 from adamas.training.report import Reporter
@@ -29,9 +29,10 @@ class Fit:
     ) -> None:
         """`model` is for the callbacks, and has `stop_training`."""
         self._model, self._course, self._checkpoints, self._reporter = model, course, checkpoints, reporter
-        stepper, examples = course.stepper, course.examples
+        stepper = course.stepper
         self._state, self._board = stepper.state, stepper.scoreboard
-        self._data = stepper.share(examples.arrays | examples.scaled_weights())
+        self._tables: dict[str, Array] | None = None
+        self._data: dict[str, Memory] = {}
         self._history = History({name: [] for name in course.names})
         self._interruptions, self._pace = Interruptions(), Pace(stepper.batch)
         self._is_settled = False
@@ -40,7 +41,8 @@ class Fit:
 
     def run(self, epochs: int) -> History:
         """However it ends, the weights are finite and belong to one step."""
-        with self._state.changing(), self._interruptions, self._reporter:
+        feed, began = self._course.feed, time.perf_counter()
+        with self._state.changing(), self._interruptions, self._reporter, closing(feed):
             self._snapshot = Snapshot(self._state)
             try:
                 self._begin()
@@ -58,6 +60,10 @@ class Fit:
                 if self._is_settled and isinstance(error, KeyboardInterrupt | SystemExit):
                     self._save()
                 raise
+        seconds = time.perf_counter() - began
+        self._history.waited = feed.waited / seconds
+        if feed.advice and epochs:
+            self._reporter.waited(feed.waited, seconds, feed.advice)
         return self._history
 
     def _is_stopped(self) -> bool:
@@ -77,8 +83,8 @@ class Fit:
         state, course, checkpoints = self._state, self._course, self._checkpoints
         with self._unbroken():
             adopt(state, course.stepper.optimizer)
-            state.habits = course.stepper.objective.goals
-            if not course.can_finish(state.progress) or state.progress.rows_done == len(course.examples):
+            state.habits, state.legend = course.stepper.objective.goals, course.legend
+            if not course.can_finish(state.progress) or course.feed.rows in (None, state.progress.rows_done):
                 state.progress = self._next_epoch()
         self._model.stop_training = False
         for callback in course.callbacks:
@@ -111,22 +117,25 @@ class Fit:
             self._is_settled = not course.callbacks
             for callback in course.callbacks:
                 callback.on_epoch_begin(epoch, {})
-        order = course.examples.order()
-        if course.shuffle:
-            np.random.default_rng([state.seed, 1, state.progress.epoch]).shuffle(order)
+        shuffle = (state.seed, state.progress.epoch) if course.shuffle else None
         self._reporter.start_epoch(epoch, state.progress.rows_done)
-        for run in self._pace.runs(state.progress.rows_done, len(order)):
-            self._advance(order[run])
-            self._reporter.advance(run.stop, self._board.means(state.progress.totals, run.stop))
-            if self._checkpoints and self._checkpoints.is_due and run.stop < len(order):
-                self._save()
+        with closing(course.feed.parts(shuffle, state.progress.rows_done, course.stepper.batch)) as parts:
+            for part in parts:
+                if part.tables is not self._tables:
+                    self._tables, self._data = part.tables, course.stepper.share(part.tables)
+                for run in self._pace.runs(0, len(part.order)):
+                    self._advance(part, part.order[run])
+                    done = state.progress.rows_done
+                    self._reporter.advance(done, self._board.means(state.progress.totals, done))
+                    if self._checkpoints and self._checkpoints.is_due and done != course.feed.rows:
+                        self._save()
         self._end_epoch(epoch)
 
-    def _advance(self, rows: Array) -> None:
+    def _advance(self, part: Part, rows: Array) -> None:
         state = self._state
         with self._unbroken():
             sums, details = self._course.stepper.run(self._data, rows, self._snapshot)
-            totals = self._board.add(state.progress.totals, sums, details, self._course.examples, rows)
+            totals = self._board.add(state.progress.totals, sums, details, part, rows)
             state.progress = replace(
                 state.progress, rows_done=state.progress.rows_done + len(rows), totals=totals
             )
@@ -135,7 +144,7 @@ class Fit:
 
     def _end_epoch(self, epoch: int) -> None:
         state, course = self._state, self._course
-        logs = self._board.results(state.progress.totals, len(course.examples))
+        logs = self._board.results(state.progress.totals, state.progress.rows_done)
         if course.validation:
             with self._snapshot.guarding():
                 logs |= {f"val_{name}": result for name, result in course.validation().items()}

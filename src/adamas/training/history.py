@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 class History(dict[str, list[Any]]):
     """A result for each epoch under `loss` and each metric's name, and under `val_loss` and so on."""
 
+    waited = 0.0
+    """The share of the fit's time that it waited for data."""
+
     @property
     def history(self) -> "History":
         """Itself, where Keras keeps it."""

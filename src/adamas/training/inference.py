@@ -1,5 +1,7 @@
 """Calls that leave a model as it is: evaluate and gradients."""
 
+import sys
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ from adamas.devices.base import Array
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
 from adamas.nn.network import Network
 from adamas.training import steps
-from adamas.training.examples import Examples
+from adamas.training.examples import Examples, no_weight
+from adamas.training.feeds import Feed
 from adamas.training.pacing import Pace
 from adamas.training.scoreboard import Scoreboard, Totals
 from adamas.training.state import State
@@ -21,23 +24,22 @@ _MOST_ELEMENTS = 1 << 25
 _MOST_ROWS = 1 << 16  # In one run of an evaluation, which bounds the memory that their scores take.
 
 
-def batch_for(network: Network, asked: int | None, rows: int) -> int:
+def batch_for(network: Network, asked: int | None, rows: int | None) -> int:
     """The batch to compile for. It does not follow the rows, unless it is large and they do not fill it."""
     if asked is None:
         return max(1, min(USUAL_BATCH, _MOST_ELEMENTS // network.largest_row))
-    return min(whole("batch_size", asked), max(rows, 2 * USUAL_BATCH))
+    return min(whole("batch_size", asked), sys.maxsize if rows is None else max(rows, 2 * USUAL_BATCH))
 
 
 class Evaluation:
     """Compiled when it is made, and run with the weights as they are at each call."""
 
-    def __init__(self, state: State, examples: Examples, batch_size: int | None = None) -> None:
-        objective = examples.objective
-        self._state, self._objective, self.examples = state, objective, examples
-        examples.mean_size(examples.weights)  # Refuses weights that are all 0.
+    def __init__(self, state: State, feed: Feed, batch_size: int | None = None) -> None:
+        objective = feed.objective
+        self._state, self._objective, self.feed = state, objective, feed
         self.scoreboard = Scoreboard(objective)
-        network, form = objective.network, steps.Form(examples.form.inputs, examples.form.targets)
-        batch = self._batch = batch_for(network, batch_size, len(examples))
+        network, form = objective.network, steps.Form(feed.form.inputs, feed.form.targets)
+        batch = self._batch = batch_for(network, batch_size, feed.rows)
         scores = objective.scores(form)
         self._program = state.program(
             ("evaluate", scores, form, batch), lambda: steps.evaluating(network, scores, form, batch)
@@ -48,9 +50,17 @@ class Evaluation:
 
     def totals(self) -> tuple[Totals, float]:
         """With the sum of the rows' absolute weights."""
-        state, examples, board = self._state, self.examples, self.scoreboard
-        totals, weight, losses = board.start(), np.zeros(()), len(self._objective.loss_names)
-        for run in Pace(self._batch, _MOST_ROWS).runs(0, len(examples)):
+        totals, weight, pace = self.scoreboard.start(), np.zeros(()), Pace(self._batch, _MOST_ROWS)
+        with closing(self.feed.pieces()) as pieces:
+            for examples in pieces:
+                totals, weight = self._add(totals, weight, examples, pace)
+        if not weight:
+            raise no_weight()
+        return totals, float(weight)
+
+    def _add(self, totals: Totals, weight: Array, examples: Examples, pace: Pace) -> tuple[Totals, Array]:
+        state, board, losses = self._state, self.scoreboard, len(self._objective.loss_names)
+        for run in pace.runs(0, len(examples)):
             rows, count = run if examples.chosen is None else examples.chosen[run], run.stop - run.start
             scores, details = np.empty((len(totals.sums), count), np.float32), board.room_for_details(count)
             part = {name: array[rows] for name, array in examples.arrays.items()}
@@ -63,7 +73,7 @@ class Evaluation:
                 scores = np.concatenate([scores[:losses] * signed, scores[losses:] * np.abs(signed)])
                 weight = added(weight, np.abs(signed))
             totals = board.add(totals, scores, details, examples, rows)
-        return totals, float(weight)
+        return totals, weight
 
 
 def gradients(state: State, examples: Examples) -> tuple[float, list[Array]]:

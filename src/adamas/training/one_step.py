@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adamas.arrays.numbers import numeric
+from adamas.data.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.one_step import one_step

@@ -48,7 +48,9 @@ def arrays_for(name: str, given: object, ports: Sequence[Port], rows: int = 1) -
     return [given]
 
 
-def inputs_of(network: Network, given: object) -> tuple[Network, tuple[Array, ...], bool]:
+def inputs_of(
+    network: Network, given: object, is_checked: bool = False
+) -> tuple[Network, tuple[Array, ...], bool]:
     """The network for their lengths, contiguous rows for each input, and whether each was one bare row."""
     ports = network.inputs
     found = [
@@ -60,6 +62,6 @@ def inputs_of(network: Network, given: object) -> tuple[Network, tuple[Array, ..
         counts = (f"{port.name!r} has {len(array)}" for port, array in zip(ports, arrays, strict=True))
         raise AdamasError(f"Every input needs the same number of rows, but {' and '.join(counts)}.")
     sized = with_shapes(network, tuple(array.shape[1:] for array in arrays))
-    if sized.embeddings:
+    if sized.embeddings and not is_checked:
         check_indices(sized, arrays)
     return sized, arrays, all(is_bare for _, is_bare in found)

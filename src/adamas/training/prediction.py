@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adamas.arrays.numbers import check_out, numeric
+from adamas.data.numbers import check_out, numeric
 from adamas.devices.base import Array, Program, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError

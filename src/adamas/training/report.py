@@ -8,6 +8,8 @@ from adamas.errors import AdamasError
 
 _SECONDS_BETWEEN_LINES = 30
 _SECONDS_BETWEEN_FRAMES = 0.08
+_LONG_WAIT_SHARE = 0.1
+_LONG_WAIT_SECONDS = 0.5
 
 
 class Reporter:
@@ -28,8 +30,11 @@ class Reporter:
     def end_epoch(self, results: Mapping[str, float]) -> None:
         pass
 
+    def waited(self, seconds: float, in_all: float, advice: str) -> None:
+        pass
 
-def reporter(verbose: object, epochs: int, rows: int) -> Reporter:
+
+def reporter(verbose: object, epochs: int, rows: int | None) -> Reporter:
     if verbose not in (0, 1, 2, "auto"):
         raise AdamasError(f"verbose must be True, False, or 2 for plain lines, but is {verbose!r}.")
     if not verbose or sys.stderr is None:
@@ -49,8 +54,10 @@ def _scores(results: Mapping[str, float]) -> str:
 class _Lines(Reporter):
     """A line for each epoch, and for each half minute of a long one."""
 
-    def __init__(self, epochs: int, rows: int) -> None:
+    def __init__(self, epochs: int, rows: int | None) -> None:
         self.epochs, self.rows = epochs, rows
+        """Rows that are not known beforehand are taken to be as many as the last epoch's."""
+        self.is_counted = rows is not None
         self.epoch = self.rows_done = self.rows_seen = 0
         self.began = self.last_line = self.last_advance = time.perf_counter()
         self.training_seconds = 1e-9
@@ -67,26 +74,39 @@ class _Lines(Reporter):
         self.show(results)
 
     def show(self, results: Mapping[str, float]) -> None:
-        if self.last_advance - self.last_line >= _SECONDS_BETWEEN_LINES and self.rows_done < self.rows:
-            self.write(
-                f"{self.title()}  {100 * self.rows_done // self.rows}%  {_scores(results)}  {self.speed()}"
-            )
+        if self.last_advance - self.last_line >= _SECONDS_BETWEEN_LINES and self.rows_done != self.rows:
+            done = f"{100 * self.rows_done // self.rows}%" if self.rows else f"{self.rows_done:,} rows"
+            self.write(f"{self.title()}  {done}  {_scores(results)}  {self.speed()}")
 
     def end_epoch(self, results: Mapping[str, float]) -> None:
+        self.rows = self.rows if self.is_counted else self.rows_done
         self.write(f"{self.title()}  {_scores(results)}  {self.speed()}")
+
+    def waited(self, seconds: float, in_all: float, advice: str) -> None:
+        is_long = seconds > _LONG_WAIT_SECONDS and seconds / in_all > _LONG_WAIT_SHARE
+        print(
+            f"Training waited for data {seconds / in_all:.1%} of its time.",
+            *[advice] * is_long,
+            file=sys.stderr,
+        )
 
     def title(self) -> str:
         return f"epoch {self.epoch:>{len(str(self.epochs))}}/{self.epochs}"
 
     def speed(self) -> str:
-        elapsed = time.perf_counter() - self.began
+        elapsed, rate = (
+            time.perf_counter() - self.began,
+            f"{self.rows_seen / self.training_seconds:,.0f} samples/s",
+        )
+        if self.rows is None or self.rows_done > self.rows:
+            return rate
         rows_left = (self.epochs - self.epoch + 1) * self.rows - self.rows_done
         when = (
             f"{_clock(rows_left * elapsed / max(self.rows_seen, 1))} left"
             if rows_left
             else f"{_clock(elapsed)} in all"
         )
-        return f"{self.rows_seen / self.training_seconds:,.0f} samples/s  {when}"
+        return f"{rate}  {when}"
 
     def write(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)
@@ -94,7 +114,7 @@ class _Lines(Reporter):
 
 
 class _Bar(_Lines):
-    def __init__(self, epochs: int, rows: int) -> None:
+    def __init__(self, epochs: int, rows: int | None) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress
 
@@ -115,7 +135,12 @@ class _Bar(_Lines):
         if self.last_advance - self.last_line >= _SECONDS_BETWEEN_FRAMES:
             status = f"{_scores({'loss': results['loss']})}  {self.speed()}"
             self.bar.update(
-                self.task, completed=self.rows_done, description=self.title(), status=status, refresh=True
+                self.task,
+                total=self.rows,
+                completed=self.rows_done,
+                description=self.title(),
+                status=status,
+                refresh=True,
             )
             self.last_line = self.last_advance
 

@@ -14,7 +14,8 @@ from adamas.nn.network import Network
 from adamas.training import checkpoint
 from adamas.training.callbacks import Watcher
 from adamas.training.checkpoint import Run, Saved
-from adamas.training.course import DIGEST, Course, digest
+from adamas.training.course import Course
+from adamas.training.feeds import DIGEST, digest
 from adamas.training.state import State
 
 _SECONDS = 30.0
@@ -23,23 +24,17 @@ _MOST_SHARE = 0.05  # Of training time, for the checkpoints inside an epoch.
 
 def _settings(course: Course) -> dict[str, str]:
     """All that decides a fit's results, beside the state, under the words by which a refusal names it."""
-    stepper, data = course.stepper, course.examples
-    held_out = course.validation.examples if course.validation else None
+    stepper, data = course.stepper, course.feed
     objective, network = stepper.objective, stepper.objective.network
     callbacks = (repr(c) if isinstance(c, Watcher) else type(c).__name__ for c in course.callbacks)
-    goals, validation = goals_to_json(objective.goals), "none"
-    if held_out is not None:
-        own = (*held_out.x, *held_out.y, held_out.weights) if held_out.chosen is None else ()
-        validation = digest(None, [*own, held_out.chosen])
+    goals = goals_to_json(objective.goals)
     # A loss function is known only by its graph.
     is_custom = any(callable(goal.loss) for goal in objective.goals)
     loss = network_json.graph_to_json(objective.scores(data.form).losses[0]) if is_custom else None
     return {
         "frozen layers": ", ".join(sorted(network.frozen)) or "none",
-        "training data": digest(None, [*data.x, *data.y]),
-        "sample weights": digest(None, [data.weights]),
-        "class weights": digest(None, [data.class_weights]),
-        "validation data": validation,
+        **data.digests(),
+        "validation data": course.validation.feed.digest_for_validation() if course.validation else "none",
         "batch_size": str(stepper.batch),
         "shuffle": str(course.shuffle),
         "loss and metrics": json.dumps(goals),

@@ -8,6 +8,7 @@ import numpy as np
 
 from adamas.devices.base import Array, require_on_host
 from adamas.training.examples import Examples
+from adamas.training.feeds import Part
 from adamas.training.objective import Head, Objective
 from adamas.training.tallies import TALLIES, Cases, Confusion, Kept, Tally, added
 
@@ -48,7 +49,12 @@ class Scoreboard:
         return [np.empty((rows, *shape), np.float32) for shape in self._shapes]
 
     def add(
-        self, totals: Totals, sums: Array, details: Sequence[Array], examples: Examples, rows: Array | slice
+        self,
+        totals: Totals,
+        sums: Array,
+        details: Sequence[Array],
+        examples: Examples | Part,
+        rows: Array | slice,
     ) -> Totals:
         """`sums` is (score, step or row), and weighted already. `details` are of `rows` of the examples."""
         kept, cases, at = [], {}, 0

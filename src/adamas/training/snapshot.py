@@ -32,7 +32,7 @@ class Snapshot:
         state = self._state
         # All is read before any is kept, so that a device that fails meanwhile leaves the last one whole.
         arrays = {name: state.device.read(memory) for name, memory in self._memory.items()}
-        self._settings = state.progress, state.optimizer, state.moments, state.habits
+        self._settings = state.progress, state.optimizer, state.moments, state.habits, state.legend
         for name, array in arrays.items():
             if name not in self._arrays:
                 self._arrays[name] = np.empty_like(array)
@@ -80,7 +80,7 @@ class Snapshot:
 
     def _restore(self) -> None:
         state = self._state
-        state.progress, state.optimizer, state.moments, state.habits = self._settings
+        state.progress, state.optimizer, state.moments, state.habits, state.legend = self._settings
         state.renew_version()
         for name, memory in self._memory.items():
             state.device.write(memory, self._arrays[name])

@@ -11,8 +11,9 @@ from functools import lru_cache
 import numpy as np
 
 from adamas.arguments import number
-from adamas.arrays.numbers import numeric
 from adamas.compiler.plan import Computation
+from adamas.data.legend import Legend
+from adamas.data.numbers import numeric
 from adamas.devices.base import Array, Device, Memory, Program, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError
@@ -75,6 +76,7 @@ class State:
         self.optimizer: Optimizer | None = None
         self.habits: tuple[Goal, ...] = ()
         """The last fit's goals, which later calls default to."""
+        self.legend = Legend()
         self.progress = Progress()
         self._programs: dict[Hashable, Program] = {}
         self._locks: dict[int, _Locks] = {}

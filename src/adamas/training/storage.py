@@ -4,11 +4,13 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from adamas.data.legend import Legend
 from adamas.devices.base import Array, Device
+from adamas.errors import AdamasError
 from adamas.formats import model_file, network_json
 from adamas.nn.losses import Goal
 from adamas.nn.optimizers import Optimizer
-from adamas.training import checkpoint
+from adamas.training import checkpoint, legends
 from adamas.training.state import Progress, State
 
 
@@ -23,6 +25,7 @@ class Parcel:
     optimizer: Optimizer | None
     moments: dict[str, Array]
     progress: Progress
+    legend: Legend = Legend()  # noqa: RUF009 - It never changes, and earlier pickles lack it.
 
 
 def save(state: State, path: str | os.PathLike[str]) -> None:
@@ -31,8 +34,12 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str], device: Device) -> State:
     contents, saved = checkpoint.read(path)
+    try:
+        legends.check_labels(contents.network, contents.legend.labels)
+    except AdamasError as error:
+        raise AdamasError(f"Cannot load {path}: {error}") from None
     state = State(contents.network, contents.seed, device, contents.weights)
-    state.habits = contents.goals
+    state.habits, state.legend = contents.goals, contents.legend
     if saved:
         state.take_up(saved.optimizer, saved.moments, saved.progress)
     return state
@@ -48,12 +55,13 @@ def pack(state: State) -> Parcel:
             state.optimizer,
             state.copies(state.moments),
             state.progress,
+            state.legend,
         )
 
 
 def unpack(parcel: Parcel, device: Device) -> State:
     state = State(network_json.from_json(parcel.network), parcel.seed, device, parcel.weights)
-    state.habits = parcel.goals
+    state.habits, state.legend = parcel.goals, parcel.legend
     state.take_up(parcel.optimizer, parcel.moments, parcel.progress)
     return state
 
@@ -61,6 +69,6 @@ def unpack(parcel: Parcel, device: Device) -> State:
 def move(state: State, device: Device) -> State:
     with state.changing():
         moved = State(state.network, state.seed, device, state.copies(state.weights).values())
-        moved.habits = state.habits
+        moved.habits, moved.legend = state.habits, state.legend
         moved.take_up(state.optimizer, state.copies(state.moments), state.progress)
     return moved

@@ -1,0 +1,68 @@
+"""What a model's or some shards' numbers stand for: the pipeline that made them, and the classes' names."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from adamas.data.extras import require
+from adamas.errors import AdamasError
+from adamas.untrusted import optional
+
+if TYPE_CHECKING:
+    from adamas.data.pipeline.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Legend:
+    """The pipeline is kept as JSON, so that whoever only passes arrays needs no Polars."""
+
+    record: dict[str, Any] | None = None
+    labels: list[Any] | None = None
+
+    @staticmethod
+    def of(pipeline: object) -> "Legend":
+        require("polars", "A pipeline")
+        from adamas.data.pipeline.pipeline import Pipeline
+
+        if not isinstance(pipeline, Pipeline):
+            raise AdamasError(f"Expected a fitted Pipeline, but got a {type(pipeline).__name__}.")
+        legend = Legend(pipeline._record(), pipeline.labels)
+        vars(legend)["pipeline"] = pipeline
+        return legend
+
+    @cached_property
+    def pipeline(self) -> "Pipeline | None":
+        if self.record is None:
+            return None
+        require("polars", "A pipeline")
+        from adamas.data.pipeline.pipeline import from_record
+
+        try:
+            pipeline = from_record(self.record)
+            if pipeline.labels not in (None, self.labels):
+                raise AdamasError("its labels are not those that are stored beside it.")
+        except AdamasError as error:
+            raise AdamasError(f"Cannot use the stored pipeline: {error}") from None
+        return pipeline
+
+    def to_json(self) -> dict[str, Any]:
+        return {"pipeline": self.record, "labels": self.labels}
+
+    @staticmethod
+    def from_json(record: dict[str, Any]) -> "Legend":
+        labels = optional(record, "labels", list)
+        return Legend(optional(record, "pipeline", dict), None if labels is None else checked_labels(labels))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Legend, (self.record, self.labels)
+
+
+def checked_labels(labels: list[Any]) -> list[Any]:
+    kinds = {str if isinstance(label, str) else type(label) for label in labels}
+    if not (kinds == {str} or kinds == {bool} or kinds <= {int, float}) or not 2 <= len(set(labels)) == len(
+        labels
+    ):
+        raise AdamasError(
+            f"labels must be two or more distinct names, or numbers, but is {repr(labels)[:80]}."
+        )
+    return labels

@@ -1,0 +1,139 @@
+"""Every column that some steps make from a table of a known schema. No data is needed for it."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import polars as pl
+
+from adamas.data.pipeline import kinds
+from adamas.data.pipeline.arithmetic import Arithmetic
+from adamas.data.pipeline.rows import Rows, listed, shown
+from adamas.errors import AdamasError
+
+MAX_COLUMNS = 200_000
+Compute = pl.Expr | Callable[[Rows], pl.Series]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a column must learn from the training rows before it can be computed."""
+
+    subject: Hashable
+    """Lessons on one subject and the same values share a tally."""
+    measure: Callable[[Rows, Sequence[pl.Series]], Any]
+    """From the inputs' values to a tally."""
+    learn: Callable[[Any], Any]
+    """From the tally of all rows to plain JSON."""
+    becomes: type[Arithmetic] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    key: str
+    """Its name in a frame. No two share one, so renaming and dropping are no work."""
+    name: str
+    dtype: pl.DataType
+    step: int = -1
+    """The number of the step that makes it. Those of the table have none."""
+    inputs: tuple["Column", ...] = ()
+    compute: Compute | None = None
+    arithmetic: Arithmetic | None = None
+    """What `compute` does to each element of the one input, if that is all that it does."""
+    lesson: Lesson | None = None
+    drops_rows: bool = False
+
+    @property
+    def values(self) -> pl.Expr:
+        return pl.col(self.key)
+
+    @property
+    def is_given(self) -> bool:
+        return self.step < 0
+
+    def joins(self, other: "Column") -> bool:
+        """Whether both can be computed from one frame, in one go."""
+        is_alike = isinstance(self.compute, pl.Expr) == isinstance(other.compute, pl.Expr)
+        return is_alike and not self.drops_rows and not other.drops_rows
+
+
+def absent(name: str, names: Iterable[str]) -> str:
+    names = list(names)
+    close = get_close_matches(name, names[:2000], 1)
+    hint = f" Did you mean {shown(close[0])}?" if close else ""
+    return f"there is no column {shown(name)}.{hint} The columns are {listed(names, 40)}."
+
+
+class Plan:
+    def __init__(self, schema: Mapping[str, pl.DataType]) -> None:
+        self.made = [Column(str(place), *pair) for place, pair in enumerate(schema.items())]
+        """In the order in which they are computed."""
+        self.columns = {column.name: column for column in self.made}
+        """Those of the table after the steps so far."""
+        self.filters: list[Column] = []
+        self.categories: dict[Column, list[Any]] = {}
+        """For a column of codes, what each stands for."""
+        self.schemas: list[pl.Schema] = []
+        self.step = 0
+        self.learned: Mapping[str, Any] = {}
+        """By the present step, for each of its columns that it has been fitted on."""
+        self.reserved: Mapping[str, str] = {}
+        """What the target and the weight are called at the present step, and which each is."""
+
+    def find(self, name: str) -> Column:
+        if name not in self.columns:
+            raise AdamasError(absent(name, self.columns))
+        return self.columns[name]
+
+    def pick(
+        self,
+        names: Sequence[str] | None,
+        kind: str,
+        takes: Callable[[pl.DataType], bool],
+        by_default: Callable[[pl.DataType], bool] | None = None,
+    ) -> dict[str, Column]:
+        """These columns, or else all that suit, but for the target and the weight."""
+        if names is None:
+            suits = by_default or takes
+            return {n: c for n, c in self.columns.items() if suits(c.dtype) and n not in self.reserved}
+        for name in names:
+            if not takes(dtype := self.find(name).dtype):
+                raise AdamasError(f"it takes {kind}, but the column {shown(name)} holds {dtype}.")
+        return {name: self.columns[name] for name in names}
+
+    def make(self, name: str, dtype: pl.DataType, inputs: Iterable[Column], **how: Any) -> Column:
+        if len(self.made) >= MAX_COLUMNS:
+            raise AdamasError(f"the steps make more than the limit of {MAX_COLUMNS:,} columns in all.")
+        self.made.append(Column(str(len(self.made)), name, dtype, self.step, tuple(inputs), **how))
+        return self.made[-1]
+
+    def put(self, name: str, dtype: pl.DataType, inputs: Iterable[Column], **how: Any) -> None:
+        """In the place of any column of that name."""
+        self.columns[name] = self.make(name, dtype, inputs, **how)
+
+    def add(self, name: str, dtype: pl.DataType, inputs: Iterable[Column], **how: Any) -> None:
+        if name in self.columns:
+            raise AdamasError(f"it would make the column {shown(name)}, but there is one. Rename that first.")
+        self.put(name, dtype, inputs, **how)
+
+
+def by_element(column: Column, arithmetic: Arithmetic, read_as: pl.DataType | None = None) -> dict[str, Any]:
+    """How to make a column by doing this to each element of another."""
+
+    def change(values: pl.Expr) -> pl.Expr:
+        is_ready = read_as is None or read_as == kinds.element(column.dtype)
+        return arithmetic.expression(values if is_ready else values.cast(read_as))  # type: ignore[arg-type]
+
+    return {"compute": kinds.each_element(column.dtype, column.values, change), "arithmetic": arithmetic}
+
+
+def ancestors(columns: Iterable[Column]) -> set[Column]:
+    """With the columns themselves."""
+    found: set[Column] = set()
+    waiting = list(columns)
+    while waiting:
+        if (column := waiting.pop()) not in found:
+            found.add(column)
+            waiting += column.inputs
+    return found

@@ -1,0 +1,87 @@
+"""Computing some of a plan's columns over a table, a part at a time."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from adamas.data.frames import explained, frames
+from adamas.data.pipeline import kinds
+from adamas.data.pipeline.plan import Column, ancestors
+from adamas.data.pipeline.rows import Pass, Rows
+
+_PART_BYTES = 48 << 20
+_MOST_ROWS = 1 << 15
+_PLACE = "place"
+"""A column that is always there, so that a frame has rows even before it has values."""
+
+
+@dataclass(frozen=True)
+class Part:
+    given: pl.DataFrame
+    """Rows of the table, as they came."""
+    start: int
+    rows: Rows
+    """Those that were kept. If none was, columns may be absent."""
+
+
+class Run:
+    """Of `wanted` and all that they need, in the order of `made`."""
+
+    def __init__(self, made: Iterable[Column], wanted: Sequence[Column]) -> None:
+        needed = ancestors(wanted)
+        columns = [column for column in made if column in needed]
+        self.sources = [column for column in columns if column.is_given]
+        self._stages = _stages([column for column in columns if not column.is_given])
+        self._alive: list[list[str]] = []
+        alive = {_PLACE, *(column.key for column in wanted)}
+        for stage in reversed(self._stages):
+            alive -= {column.key for column in stage}
+            self._alive.insert(0, sorted(alive))
+            alive |= {each.key for column in stage for each in column.inputs}
+        size = sum(_bytes(column.dtype) for column in columns)
+        self._rows = min(max(_PART_BYTES // max(size, 1), 16), _MOST_ROWS)
+
+    def over(self, table: pl.LazyFrame, whole: Pass, also: Sequence[str] = ()) -> Iterator[Part]:
+        names = list(dict.fromkeys([*(column.name for column in self.sources), *also]))
+        start = 0
+        for given in frames(table.select(pl.col(names)) if names else table, self._rows):
+            numbers = np.arange(start, start + given.height)
+            rows = Rows(pl.DataFrame({_PLACE: numbers}), numbers, whole)
+            with explained("run the pipeline"):
+                self._compute(given, rows)
+            yield Part(given, start, rows)
+            start += given.height
+
+    def _compute(self, given: pl.DataFrame, rows: Rows) -> None:
+        read = (kinds.converted(c.name, given[c.name], c.dtype, rows).alias(c.key) for c in self.sources)
+        rows.frame = rows.frame.hstack(list(read))
+        for stage, alive in zip(self._stages, self._alive, strict=True):
+            if not len(rows.numbers):
+                return
+            if isinstance(stage[0].compute, pl.Expr):
+                new: dict[str, Any] = {column.key: column.compute for column in stage}
+                rows.frame = rows.frame.select(pl.col(alive), **new)
+                continue
+            made = [column.compute(rows).alias(column.key) for column in stage]  # type: ignore[misc, operator]
+            rows.frame = rows.frame.select(pl.col(alive)).hstack(made)
+
+
+def _stages(columns: Sequence[Column]) -> list[list[Column]]:
+    """Expressions that do not read one another go together, since each call of Polars has its cost."""
+    stages: list[list[Column]] = []
+    last: set[Column] = set()
+    for column in columns:
+        if not (last and column.joins(stages[-1][0]) and last.isdisjoint(column.inputs)):
+            stages.append([])
+            last = set()
+        stages[-1].append(column)
+        last.add(column)
+    return stages
+
+
+def _bytes(dtype: pl.DataType) -> int:
+    return math.prod(kinds.shape_of(dtype)) * (2 if kinds.element(dtype) == pl.UInt8 else 8)

@@ -1,0 +1,48 @@
+"""Finding a column's values among known ones, whichever type each file gave them."""
+
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+
+def meaning(value: Any) -> Any:
+    """The same for 1, 1.0, True, "1.0" and "TRUE"."""
+    if not isinstance(value, str):
+        return Decimal(str(value + 0))
+    if value.lower() in ("true", "false"):
+        return Decimal(value.lower() == "true")
+    try:
+        return number if (number := Decimal(value)).is_finite() else value
+    except InvalidOperation:
+        return value
+
+
+class Lookup:
+    def __init__(self, known: Sequence[Any]) -> None:
+        self.known = known
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.known)
+
+    @cached_property
+    def _by_meaning(self) -> dict[Any, int | None]:
+        """None for a meaning that two known values share."""
+        places: dict[Any, int | None] = {}
+        for place, key in enumerate(map(meaning, self.known)):
+            places[key] = None if key in places else place
+        return places
+
+    def place_by_meaning(self, value: Any) -> int | None:
+        return self._by_meaning.get(meaning(value))
+
+    def places(self, values: pl.Series) -> pl.Series:
+        """From 0, with null for a value that is missing or unknown. Text must match text exactly."""
+        if values.dtype == pl.String and isinstance(self.known[0], str):
+            return values.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
+        present = values.drop_nulls().unique()
+        places = pl.Series([self.place_by_meaning(value) for value in present], dtype=pl.Int32)
+        return values.replace_strict(present, places, default=None, return_dtype=pl.Int32)

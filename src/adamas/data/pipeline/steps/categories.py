@@ -1,0 +1,143 @@
+"""Steps that turn categories into numbers."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, final
+
+import numpy as np
+import polars as pl
+
+from adamas.arguments import one_of, strict, whole
+from adamas.data.pipeline import kinds
+from adamas.data.pipeline.plan import Column, Lesson, Plan
+from adamas.data.pipeline.rows import Rows, listed, shown
+from adamas.data.pipeline.spelling import Lookup
+from adamas.data.pipeline.steps.base import Names, Step, distinct, optional_names
+from adamas.data.pipeline.tallies import Counts
+from adamas.errors import AdamasError
+from adamas.untrusted import field
+
+MAX_CATEGORIES = 1_000_000
+
+
+def counting(rows: Rows, inputs: Sequence[pl.Series]) -> Counts:
+    return Counts.of(inputs[0], MAX_CATEGORIES)
+
+
+def commonest(name: str, counts: Counts) -> pl.Series:
+    if (found := counts.commonest()) is None:
+        raise AdamasError(f"the column {shown(name)} has more than the limit of {counts.limit:,} values.")
+    if not found.height:
+        raise AdamasError(f"the column {shown(name)} has no value in any training row. Drop it.")
+    return found["value"]
+
+
+@dataclass(frozen=True, repr=False)
+class _Encoding(Step):
+    columns: Names | None = None
+    """By default those of text."""
+    unknown: str = "zero"
+    """For a value that no training row had: "zero", with a warning that counts them, or "error"."""
+    most: int | None = None
+    """Keep only this many of the commonest. All others are then zero, with no warning."""
+    categories: Sequence[Any] | None = None
+    """In the place of those that it would learn."""
+    _limit: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        self.settle(
+            columns=optional_names("columns", self.columns),
+            unknown=one_of("policy for unknown values", self.unknown, {"zero": "zero", "error": "error"}),
+            most=None if self.most is None else whole("most", self.most),
+            categories=None if self.categories is None else distinct("categories", self.categories),
+        )
+        if self.most and (self.categories or self.unknown == "error"):
+            raise AdamasError('most cannot go with categories, or with unknown="error".')
+
+    @abstractmethod
+    def _type(self, count: int | None) -> pl.DataType: ...
+
+    @abstractmethod
+    def _encoded(self, places: pl.Series, count: int) -> pl.Series: ...
+
+    def extend(self, plan: Plan) -> None:
+        chosen = plan.pick(self.columns, "text, numbers or booleans", kinds.is_category, kinds.is_text)
+        for name, column in chosen.items():
+            if self.categories is None and name not in plan.learned:
+                lesson = Lesson(Counts, counting, partial(self._learn, name))
+                plan.put(name, self._type(None), [column], lesson=lesson)
+                continue
+            known = self.categories or distinct("categories", field(plan.learned[name], "categories", list))
+            self._check_count(name, len(known))
+            is_cut = name in plan.learned and field(plan.learned[name], "cut", bool)
+            compute = partial(self._compute, name, column, Lookup(known), is_cut)
+            plan.put(name, self._type(len(known)), [column], compute=compute)
+            plan.categories[plan.columns[name]] = self._named(list(known))
+
+    def _named(self, known: list[Any]) -> list[Any]:
+        return known
+
+    def _check_count(self, name: str, count: int) -> None:
+        if count > self._limit:
+            raise AdamasError(
+                f"the column {shown(name)} has {count:,} values, past the limit of {self._limit:,}. "
+                "Drop it if it identifies rows, or keep the commonest with most=."
+            )
+
+    def _learn(self, name: str, counts: Counts) -> dict[str, Any]:
+        values = commonest(name, counts)
+        kept = values[: self.most]
+        self._check_count(name, len(kept))
+        return {"categories": kept.sort().to_list(), "cut": len(kept) < len(values)}
+
+    def _compute(self, name: str, column: Column, lookup: Lookup, is_cut: bool, rows: Rows) -> pl.Series:
+        values = rows.frame[column.key]
+        places = lookup.places(values)
+        if not is_cut and (bad := rows.first(is_new := places.is_null() & values.is_not_null())):
+            if self.unknown == "error":
+                raise AdamasError(
+                    f"Row {bad[1]} has {shown(values[bad[0]])} in the column {shown(name)}, whose "
+                    "categories are "
+                    f'{listed(list(lookup.known))}. To encode others as zero, use unknown="zero".'
+                )
+            examples = list(map(shown, values.filter(is_new).unique(maintain_order=True)[:3]))
+            what = f"had a category of {shown(name)} that training did not, encoded as zero"
+            rows.whole.note(what, int(is_new.sum()), examples)
+        return self._encoded(places, len(lookup.known))
+
+
+@final
+@strict
+@dataclass(frozen=True, repr=False)
+class OneHot(_Encoding):
+    """Each column becomes an array with a 1 at its category's place. A missing value has no 1."""
+
+    _limit = 10_000
+
+    def _type(self, count: int | None) -> pl.DataType:
+        return kinds.array_of(pl.UInt8(), None if count is None else (count,))
+
+    def _encoded(self, places: pl.Series, count: int) -> pl.Series:
+        ones = np.zeros((len(places), count), np.uint8)
+        ones[np.arange(len(places)), places.fill_null(0).to_numpy()] = places.is_not_null().to_numpy()
+        return kinds.as_series(ones)
+
+
+@final
+@strict
+@dataclass(frozen=True, repr=False)
+class Index(_Encoding):
+    """Each category becomes its place from 1, for an Embedding. A missing value is 0."""
+
+    _limit = MAX_CATEGORIES
+
+    def _type(self, count: int | None) -> pl.DataType:
+        return pl.Int32()
+
+    def _named(self, known: list[Any]) -> list[Any]:
+        return [None, *known]
+
+    def _encoded(self, places: pl.Series, count: int) -> pl.Series:
+        return (places + 1).fill_null(0)

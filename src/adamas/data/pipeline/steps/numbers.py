@@ -1,0 +1,221 @@
+"""Steps for missing values, and for the scale of numbers."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, final
+
+import numpy as np
+import polars as pl
+
+from adamas.arguments import flag, number, strict
+from adamas.data.pipeline import kinds
+from adamas.data.pipeline.arithmetic import Fill, IsMissing, Logarithm, Mark, Scale
+from adamas.data.pipeline.plan import Column, Lesson, Plan, by_element
+from adamas.data.pipeline.rows import Rows, shown
+from adamas.data.pipeline.steps.base import Names, Step, optional_names, plain, several
+from adamas.data.pipeline.steps.categories import commonest, counting
+from adamas.data.pipeline.tallies import Counts, Moments
+from adamas.errors import AdamasError
+from adamas.untrusted import field
+
+_FLOAT = pl.Float64()
+
+
+def _moments(name: str, rows: Rows, inputs: Sequence[pl.Series]) -> Moments:
+    moments = Moments.of(inputs[0])
+    if not math.isfinite(moments.mean + moments.squares):
+        place, row = rows.first(kinds.any_element(inputs[0], lambda x: x.abs() > 1e140)) or (0, 0)
+        value = max(kinds.elements(inputs[0][place : place + 1]).drop_nulls(), key=abs)
+        raise AdamasError(
+            f"Row {row} has {value} in the column {shown(name)}, which so has no mean or spread. "
+            "Mend that value, or leave the row out with a Filter."
+        )
+    return moments
+
+
+def _with_values(name: str, moments: Moments) -> Moments:
+    if not moments.count:
+        raise AdamasError(f"the column {shown(name)} is missing in every training row. Drop it.")
+    return moments
+
+
+def _as_floats(column: Column) -> pl.DataType:
+    return kinds.with_element(column.dtype, _FLOAT)
+
+
+@final
+@strict
+@dataclass(frozen=True, repr=False)
+class Missing(Step):
+    """Take these values as missing: numbers in columns of numbers, and text in columns of text."""
+
+    markers: float | str | Sequence[float | str]
+    columns: Names | None = None
+    """By default all, with the target and the weight."""
+
+    def __post_init__(self) -> None:
+        markers = [plain("A marker", marker) for marker in several(self.markers)]
+        self.settle(markers=markers, columns=optional_names("columns", self.columns))
+
+    def extend(self, plan: Plan) -> None:
+        for name in list(plan.columns) if self.columns is None else self.columns:
+            column = plan.find(name)
+            if markers := self._markers_for(column.dtype):
+                plan.put(name, column.dtype, [column], **by_element(column, Mark(markers)))
+            elif self.columns is not None:
+                raise AdamasError(f"the column {shown(name)} holds {column.dtype}, which no marker is.")
+
+    def _markers_for(self, dtype: pl.DataType) -> tuple[float | str, ...]:
+        markers = several(self.markers)
+        if kinds.is_text(dtype):
+            return tuple(marker for marker in markers if isinstance(marker, str))
+        if not (kinds.is_quantity if self.columns is None else kinds.is_number)(dtype):
+            return ()
+        numbers = [marker for marker in markers if not isinstance(marker, str)]
+        if kinds.element(dtype).is_float():  # The column may have been stored in float32.
+            numbers += [float(np.float32(marker)) for marker in numbers if 1e-37 < abs(marker) < 3e38]
+        return tuple(dict.fromkeys(numbers))
+
+
+@final
+@strict
+@dataclass(frozen=True, repr=False)
+class Impute(Step):
+    """Fill in missing values: with `value`, or else a number's mean and the commonest of anything else."""
+
+    columns: Names | None = None
+    """By default those of numbers, or of text if `value` is text."""
+    value: float | str | bool | None = None
+    indicator: bool = False
+    """Whether to add `NAME_missing` for each column."""
+
+    def __post_init__(self) -> None:
+        self.settle(
+            columns=optional_names("columns", self.columns),
+            value=None if self.value is None else plain("value", self.value),
+            indicator=flag("indicator", self.indicator),
+        )
+
+    def extend(self, plan: Plan) -> None:
+        usual = kinds.is_text if isinstance(self.value, str) else kinds.is_quantity
+        chosen = plan.pick(
+            self.columns,
+            "numbers, text or booleans",
+            lambda d: kinds.is_number(d) or kinds.is_category(d),
+            usual,
+        )
+        for name, column in chosen.items():
+            is_number = kinds.is_number(column.dtype)
+            dtype = _as_floats(column) if is_number else column.dtype
+            if (value := plan.learned.get(name, self.value)) is not None:
+                fill = Fill(self._fitting(name, column, plain("value", value)))
+                plan.put(name, dtype, [column], **by_element(column, fill, kinds.element(dtype)))
+            elif is_number:
+                lesson = Lesson(Moments, partial(_moments, name), partial(self._mean, name), Fill)
+                plan.put(name, dtype, [column], lesson=lesson)
+            else:
+                lesson = Lesson(Counts, counting, partial(self._commonest, name), Fill)
+                plan.put(name, dtype, [column], lesson=lesson)
+        for name, column in chosen.items() if self.indicator else ():
+            flags = kinds.with_element(column.dtype, pl.Boolean())
+            plan.add(f"{name}_missing", flags, [column], **by_element(column, IsMissing()))
+
+    @staticmethod
+    def _fitting(name: str, column: Column, value: float | str | bool) -> float | str | bool:
+        if kinds.is_text(column.dtype) != isinstance(value, str) or (
+            column.dtype == pl.Boolean and value not in (0, 1)
+        ):
+            raise AdamasError(f"the column {shown(name)} holds {column.dtype}, which {shown(value)} is not.")
+        return (
+            value if isinstance(value, str) else bool(value) if column.dtype == pl.Boolean else float(value)
+        )
+
+    @staticmethod
+    def _mean(name: str, moments: Moments) -> float:
+        return min(max(_with_values(name, moments).mean, moments.least), moments.most)
+
+    @staticmethod
+    def _commonest(name: str, counts: Counts) -> Any:
+        return commonest(name, counts)[0]
+
+
+@dataclass(frozen=True, repr=False)
+class _Scaling(Step):
+    columns: Names | None = None
+
+    def __post_init__(self) -> None:
+        self.settle(columns=optional_names("columns", self.columns))
+
+    @abstractmethod
+    def _scale(self, moments: Moments) -> Scale: ...
+
+    def _learn(self, name: str, moments: Moments) -> dict[str, float]:
+        scale = self._scale(_with_values(name, moments))
+        if not math.isfinite(scale.centre + scale.spread):
+            raise AdamasError(f"the column {shown(name)} has no finite mean or spread.")
+        if moments.least == moments.most or scale.spread < 1e-300:
+            scale = Scale(moments.least, 1.0)
+        return {"centre": scale.centre, "spread": scale.spread}
+
+    def extend(self, plan: Plan) -> None:
+        for name, column in plan.pick(self.columns, "numbers", kinds.is_number, kinds.is_quantity).items():
+            if name not in plan.learned:
+                lesson = Lesson(Moments, partial(_moments, name), partial(self._learn, name), Scale)
+                plan.put(name, _as_floats(column), [column], lesson=lesson)
+                continue
+            centre, spread = (plain(n, field(plan.learned[name], n, float)) for n in ("centre", "spread"))
+            if spread < 1e-300:
+                raise AdamasError(f"the spread of {shown(name)} must be positive, but is {spread}.")
+            plan.put(name, _as_floats(column), [column], **by_element(column, Scale(centre, spread), _FLOAT))
+
+
+@final
+@strict
+@dataclass(frozen=True, repr=False)
+class Standardize(_Scaling):
+    """Give the training rows a mean of 0 and a standard deviation of 1. A constant is scaled by 1."""
+
+    def _scale(self, moments: Moments) -> Scale:
+        return Scale(moments.mean, math.sqrt(moments.squares / moments.count))
+
+
+@final
+@strict
+@dataclass(frozen=True, repr=False)
+class MinMax(_Scaling):
+    """Take the training rows' least value to 0 and their greatest to 1. A constant is scaled by 1."""
+
+    def _scale(self, moments: Moments) -> Scale:
+        return Scale(moments.least, moments.most - moments.least)
+
+
+@final
+@strict
+@dataclass(frozen=True, repr=False)
+class Log(Step):
+    """The natural logarithm of each value plus `offset`. One that has none is an error."""
+
+    columns: Names | None = None
+    offset: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.settle(columns=optional_names("columns", self.columns), offset=number("offset", self.offset))
+
+    def extend(self, plan: Plan) -> None:
+        for name, column in plan.pick(self.columns, "numbers", kinds.is_number, kinds.is_quantity).items():
+            how = by_element(column, Logarithm(self.offset), _FLOAT)
+            how["compute"] = partial(self._checked, name, column, how["compute"])
+            plan.put(name, _as_floats(column), [column], **how)
+
+    def _checked(self, name: str, column: Column, logarithm: pl.Expr, rows: Rows) -> pl.Series:
+        values = rows.frame[column.key]
+        if bad := rows.first(kinds.any_element(values, lambda x: x.cast(_FLOAT) + self.offset <= 0)):
+            raise AdamasError(
+                f"Row {bad[1]} has {kinds.elements(values[bad[0] : bad[0] + 1]).min()!s} in the column "
+                f"{shown(name)}, but Log takes values above {0 - self.offset:g}. Give it a larger offset, or "
+                "leave such rows out with a Filter."
+            )
+        return rows.frame.select(logarithm).to_series()

@@ -1,0 +1,1 @@
+"""Rows that were transformed once, in memory-mapped files."""

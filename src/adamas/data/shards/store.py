@@ -1,0 +1,85 @@
+"""Reading rows from mapped arrays, in turn or shuffled."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from adamas.data.batches import Array, Batch
+from adamas.data.legend import Legend
+from adamas.data.shards.order import Order
+
+Choice = Callable[[Array], Array]
+"""From rows' numbers to whether each counts."""
+
+
+class Digest:
+    """Of the rows' values, however they are cut into parts."""
+
+    def __init__(self) -> None:
+        self._each: list[hashlib._Hash] = []
+
+    def add(self, batch: Batch) -> None:
+        self._each = self._each or [hashlib.sha256(f"{a.dtype}{a.shape[1:]}".encode()) for a in batch.arrays]
+        for own, array in zip(self._each, batch.arrays, strict=True):
+            own.update(array.reshape(-1).view(np.uint8).data)
+
+    def __str__(self) -> str:
+        return hashlib.sha256(b"".join(own.digest() for own in self._each)).hexdigest()
+
+
+class Store:
+    def __init__(self, shards: Sequence[Batch], legend: Legend, digest: str | None = None) -> None:
+        self.shards, self.legend, self._digest = shards, legend, digest
+        self._starts = np.cumsum([0, *map(len, shards)])
+        self.rows = int(self._starts[-1])
+        self._order = Order(self.rows, sum(array[:1].nbytes for array in shards[0].arrays))
+
+    @cached_property
+    def digest(self) -> str:
+        found = Digest()
+        for shard in () if self._digest else self.shards:
+            found.add(shard)
+        return self._digest or str(found)
+
+    def in_turn(self, chosen: Choice | None = None, start: int = 0) -> Iterator[Batch]:
+        """Views of the files, unless only some rows are chosen. The first `start` of those are left out."""
+        for rows in self._order.in_turn():
+            for shard, first in self._overlapping(rows.start, rows.stop):
+                numbers = np.arange(max(rows.start, first), min(rows.stop, first + len(shard)))
+                part = shard[numbers[0] - first : numbers[-1] + 1 - first]
+                part = part.holding(part.arrays, numbers)
+                part = part if chosen is None else part[np.flatnonzero(chosen(numbers))]
+                if start < len(part):
+                    yield part[start:]
+                start = max(start - len(part), 0)
+
+    def shuffled(
+        self, seed: int, epoch: int, chosen: Choice | None = None, start: int = 0
+    ) -> Iterator[Batch]:
+        """New arrays. Their order follows from the seed, the epoch and the rows' count and size alone."""
+        for window, random in self._order.shuffled(seed, epoch):
+            numbers = window if chosen is None else window[chosen(window)]
+            if start < len(numbers):
+                yield self._gathered(numbers, random.permutation(len(numbers))[start:])
+            start = max(start - len(numbers), 0)
+
+    def _overlapping(self, start: int, stop: int) -> Iterable[tuple[Batch, int]]:
+        first, last = np.searchsorted(self._starts, [start, stop - 1], "right") - 1
+        return ((self.shards[place], int(self._starts[place])) for place in range(first, last + 1))
+
+    def _gathered(self, numbers: Array, order: Array) -> Batch:
+        """`numbers[order]` of the rows. With "clip", NumPy writes straight into `out`."""
+        like = self.shards[0]
+        if len(self.shards) == 1:
+            rows = numbers[order]
+            return like.holding(array.take(rows, axis=0, mode="clip") for array in like.arrays)
+        rising = [np.empty((len(numbers), *array.shape[1:]), array.dtype) for array in like.arrays]
+        cuts = np.searchsorted(numbers, self._starts)
+        for place in np.flatnonzero(np.diff(cuts)).tolist():
+            own = slice(cuts[place], cuts[place + 1])
+            rows = numbers[own] - self._starts[place]
+            for array, out in zip(self.shards[place].arrays, rising, strict=True):
+                array.take(rows, axis=0, out=out[own], mode="clip")
+        return like.holding(array.take(order, axis=0, mode="clip") for array in rising)

@@ -1,0 +1,99 @@
+"""Predictions as a table: each row's label or value, and each class's probability."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from adamas.data.frames import from_frames
+from adamas.data.pipeline import tables
+from adamas.data.pipeline.steps.base import names
+from adamas.data.shards.store import Store
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.training import sources
+from adamas.training.answers import Answers, Predict
+from adamas.training.state import State
+
+
+def table_of(
+    state: State, predict: Predict, x: Any, keep: object, options: Mapping[str, Any] | None = None
+) -> pl.LazyFrame:
+    """With `options` for reading files, kept columns are read as text, to keep their spelling."""
+    kept, columns = names("keep", keep), _Columns(state)
+    if store := sources.store_of(x, state.legend):
+        if kept:
+            raise AdamasError(
+                "Shards hold no columns to keep. Predict from the table that they were made of."
+            )
+        return _of_store(state, predict, store, columns)
+    answers = Answers(
+        state, predict, x, dict.fromkeys(kept, pl.Null() if options is None else pl.String()), options
+    )
+    given = tables.schema_of(answers.table)
+    own = columns.of(answers.pipeline._in_own_units(np.empty((0, *columns.row), np.float32))).schema
+    if clashing := [name for name in kept if name in own]:
+        raise AdamasError(
+            f"The column {clashing[0]!r} cannot be kept, since the predictions have one so named."
+        )
+
+    def read(_: object) -> Iterator[pl.DataFrame]:
+        for rows, outputs in answers:
+            yield pl.DataFrame([*(rows[name] for name in kept), *columns.of(outputs)])
+
+    return from_frames(pl.Schema({name: given[name] for name in kept} | own), read)
+
+
+def _of_store(state: State, predict: Predict, store: Store, columns: "_Columns") -> pl.LazyFrame:
+    pipeline = state.legend.pipeline
+
+    def frame(outputs: Array) -> pl.DataFrame:
+        return columns.of(pipeline._in_own_units(outputs) if pipeline else outputs)
+
+    schema = frame(np.empty((0, *columns.row), np.float32)).schema
+    return from_frames(schema, lambda _: (frame(predict(batch.x)[0]) for batch in store.in_turn()))
+
+
+class _Columns:
+    def __init__(self, state: State) -> None:
+        port, *others = state.network.outputs
+        self.row, ending = port.value.shape[1:], port.value.op
+        if others or min(self.row, default=1) < 1 or math.prod(self.row) > 100_000:
+            raise AdamasError(
+                "A table of predictions needs one output, of at most 100,000 numbers. Use predict."
+            )
+        loss = state.habits[0].loss if state.habits else None
+        self._are_logits = ending not in ("softmax", "sigmoid") and loss in (
+            "cross_entropy",
+            "binary_cross_entropy",
+        )
+        self._width, self._labels = math.prod(self.row), state.legend.labels
+        is_choice = ending == "softmax" or loss == "cross_entropy"
+        is_binary = self._width == 1 and (ending == "sigmoid" or loss == "binary_cross_entropy")
+        if (
+            self._labels is None
+            and state.legend.record is None
+            and len(self.row) < 2
+            and (is_choice or is_binary)
+        ):
+            self._labels = list(range(max(self._width, 2)))
+        targets = state.legend.pipeline._declared.aim.target if state.legend.pipeline else ()
+        self._names: Sequence[object] = targets if len(targets) == self._width else range(self._width)
+
+    def of(self, outputs: Array) -> pl.DataFrame:
+        outputs = outputs.reshape(len(outputs), self._width)
+        if self._labels is None:
+            titles = [f"prediction_{name}" for name in self._names] if self._width > 1 else ["prediction"]
+            return pl.DataFrame(dict(zip(titles, outputs.T, strict=True)), nan_to_null=True)
+        if self._width == 1:
+            outputs = np.hstack([outputs * 0 if self._are_logits else 1 - outputs, outputs])
+        if self._are_logits:
+            outputs = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+            outputs /= outputs.sum(axis=1, keepdims=True)
+        best = pl.Series(outputs.argmax(axis=1)).scatter(np.flatnonzero(np.isnan(outputs).any(axis=1)), None)
+        shares = {f"probability_{label}": own for label, own in zip(self._labels, outputs.T, strict=True)}
+        return pl.DataFrame(
+            {"prediction": pl.Series(self._labels, strict=False).gather(best)} | shares, nan_to_null=True
+        )

@@ -1,0 +1,111 @@
+"""Where a fit or an evaluation gets its rows. Here, arrays that are all in memory."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.training import classes, steps
+from adamas.training.examples import Examples
+from adamas.training.objective import Objective
+
+DIGEST = "sha256 "
+Shuffle = tuple[int, int] | None
+"""The seed and the epoch, or None for rows in turn."""
+
+
+def digest(record: object, arrays: Iterable[Array | None] = ()) -> str:
+    found = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
+    for array in arrays:
+        found.update(b"none" if array is None else f"{array.dtype.name}{array.shape}".encode())
+        found.update(b"" if array is None else array.reshape(-1).view("u1").data)
+    return DIGEST + found.hexdigest()
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows to train on. All but an epoch's last fill whole batches."""
+
+    tables: dict[str, Array]
+    """As a step reads them. It is the same object for as long as they are the same."""
+    order: Array
+    y: tuple[Array, ...]
+    weights: Array | None
+
+
+class Feed(ABC):
+    """Making one checks all that can be checked before the first step."""
+
+    objective: Objective
+    form: steps.Form
+    rows: int | None
+    """None if it is not known until they have been read."""
+    waited = 0.0
+    """The seconds that training has waited for it."""
+    advice = ""
+    """For when that is long."""
+
+    @abstractmethod
+    def parts(self, shuffle: Shuffle, start: int, batch: int) -> Generator[Part, None, None]:
+        """An epoch, but for its first `start` rows."""
+
+    @abstractmethod
+    def pieces(self) -> Generator[Examples, None, None]:
+        """All rows in turn, to evaluate."""
+
+    @abstractmethod
+    def split(self, share: float, seed: int) -> tuple["Feed", "Feed"]:
+        """The rows to train on, and a share of each class that is held out."""
+
+    @abstractmethod
+    def weigh(self, class_weight: object) -> None:
+        """Get ready to train. It refuses weights that are all 0."""
+
+    @abstractmethod
+    def digests(self) -> dict[str, str]:
+        """What a fit that resumes must have in common with this one."""
+
+    @abstractmethod
+    def digest_for_validation(self) -> str: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Stop reading ahead."""
+
+
+class ArrayFeed(Feed):
+    def __init__(self, examples: Examples) -> None:
+        self._examples, self._tables = examples, examples.arrays
+        self.objective, self.form, self.rows = examples.objective, examples.form, len(examples)
+
+    def parts(self, shuffle: Shuffle, start: int, batch: int) -> Generator[Part, None, None]:
+        order = self._examples.order()
+        if shuffle:
+            np.random.default_rng([shuffle[0], 1, shuffle[1]]).shuffle(order)
+        yield Part(self._tables, order[start:], self._examples.y, self._examples.weights)
+
+    def pieces(self) -> Generator[Examples, None, None]:
+        yield self._examples
+
+    def split(self, share: float, seed: int) -> tuple[Feed, Feed]:
+        kept, held_out = classes.split(self._examples, share, seed)
+        return ArrayFeed(kept), ArrayFeed(held_out)
+
+    def weigh(self, class_weight: object) -> None:
+        own = self._examples = classes.weighted(self._examples, class_weight)
+        self.form, self._tables = own.form, own.arrays | own.scaled_weights()
+
+    def digests(self) -> dict[str, str]:
+        own = self._examples
+        return {
+            "training data": digest(None, [*own.x, *own.y]),
+            "sample weights": digest(None, [own.weights]),
+            "class weights": digest(None, [own.class_weights]),
+        }
+
+    def digest_for_validation(self) -> str:
+        own = self._examples
+        return digest(None, [*((*own.x, *own.y, own.weights) if own.chosen is None else ()), own.chosen])

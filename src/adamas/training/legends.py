@@ -1,0 +1,124 @@
+"""Whether a pipeline and labels suit a network, and the pipeline that a network implies when it has none."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adamas.data.extras import require
+from adamas.data.legend import Legend, checked_labels
+from adamas.errors import AdamasError
+from adamas.graph.value import UNKNOWN, Shape, describe
+from adamas.nn.network import Network
+
+if TYPE_CHECKING:
+    from adamas.data.pipeline.pipeline import Pipeline
+
+
+def with_pipeline(network: Network, legend: Legend, pipeline: object) -> Legend:
+    """One that has no target leaves the labels as they are."""
+    new = Legend() if pipeline is None else Legend.of(pipeline)
+    if not (new.record and new.record["target"]):
+        new = Legend(new.record, legend.labels)
+    check(network, new)
+    return new
+
+
+def with_labels(network: Network, legend: Legend, labels: Any) -> Legend:
+    if legend.record and legend.record.get("target"):
+        raise AdamasError("This model's labels are its pipeline's. Give them to Pipeline(labels=).")
+    if labels is not None:
+        if isinstance(labels, str | set) or not isinstance(labels, Iterable):
+            raise AdamasError(
+                f"labels must be a list, in the order of the outputs, but is {repr(labels)[:60]}."
+            )
+        labels = checked_labels(
+            [label.item() if isinstance(label, np.generic) else label for label in labels]
+        )
+    check_labels(network, labels)
+    return Legend(legend.record, labels)
+
+
+def check(network: Network, legend: Legend) -> None:
+    check_labels(network, legend.labels)
+    if (pipeline := legend.pipeline) is None:
+        return
+    ports = {port.name: port.value.shape[1:] for port in network.inputs}
+    shapes = (
+        pipeline.shape if isinstance(pipeline.shape, dict) else dict.fromkeys(list(ports)[:1], pipeline.shape)
+    )
+    if shapes.keys() != ports.keys():
+        raise AdamasError(
+            f"The network's inputs are {', '.join(map(repr, ports))}. Give each its columns, under that "
+            "name, with Pipeline(..., inputs={name: columns})."
+        )
+    for name, shape in shapes.items():
+        if not _takes(ports[name], shape):
+            raise AdamasError(
+                f"The pipeline gives rows of shape {shape}, but the network's input {name!r} takes "
+                f"{describe(ports[name])}. Start the network with Input(pipeline.shape)."
+            )
+    if len(network.outputs) > 1:
+        raise AdamasError("A pipeline is for a network with one output. For several, pass arrays or batches.")
+
+
+def _takes(row: Shape, given: Shape) -> bool:
+    spellings = [given, (*given, 1)]
+    return any(
+        len(row) == len(s) and all(a in (b, UNKNOWN) for a, b in zip(row, s, strict=True)) for s in spellings
+    )
+
+
+def check_labels(network: Network, labels: Sequence[Any] | None) -> None:
+    shapes = [port.value.shape[1:] or (1,) for port in network.outputs]
+    if labels is not None and shapes != [(len(labels),)] and (shapes, len(labels)) != ([(1,)], 2):
+        raise AdamasError(
+            f"There are {len(labels):,} labels, from {labels[0]!r} to {labels[-1]!r}, but the network's "
+            "outputs "
+            f'have shape {", ".join(map(describe, shapes))}. End it with Dense({len(labels)}, "softmax"). '
+            'If the target is a quantity, use Pipeline(..., task="regression").'
+        )
+
+
+def image_step(network: Network, unreadable: str = "error") -> Any:
+    """The step that reads images for this network, if it takes any."""
+    from adamas.data.pipeline.steps.images import LoadImages
+
+    match [port.value.shape[1:] for port in network.inputs]:
+        case [(height, width, 1 | 3 as channels)] if UNKNOWN not in (height, width):
+            return LoadImages((height, width), channels, unreadable=unreadable)
+    return None
+
+
+def for_images(network: Network, x: Any, labels: Sequence[Any] | None) -> Legend:
+    """Images need no pipeline: the network's input gives their size, and their folders the labels."""
+    require("polars", "A table or a folder of images")
+    from adamas.data.pipeline import tables
+    from adamas.data.pipeline.pipeline import Pipeline
+
+    step, table = image_step(network), tables.opened(x)
+    if step is None or not {"path", "label"} <= set(tables.schema_of(table)):
+        raise AdamasError(
+            "A table needs a fitted pipeline, which names its target: fit(table, pipeline=pipeline). Only "
+            "a folder with a subfolder of images for each class needs none, if the network takes (height, "
+            "width, 1 or 3)."
+        )
+    return Legend.of(Pipeline([step], target="label", inputs="image", labels=labels).fit(table))
+
+
+def for_bare_rows(network: Network, table: Any, keep: Sequence[str]) -> "Pipeline":
+    """For a model that was trained on arrays: image files, or else a table's columns as they stand."""
+    from adamas.data.pipeline import tables
+    from adamas.data.pipeline.pipeline import Pipeline
+
+    step, schema = image_step(network), tables.schema_of(table)
+    if step and "path" in schema:
+        return Pipeline([step], inputs="image").fit(table)
+    pipeline = Pipeline(inputs=[name for name in schema if name not in keep]).fit(table)
+    try:
+        check(network, Legend.of(pipeline))
+    except AdamasError as error:
+        raise AdamasError(
+            f"This model has no pipeline, so it takes a table's columns as they stand, in order. {error}"
+        ) from None
+    return pipeline
