@@ -66,10 +66,10 @@ def questions(flow: Flow, table: pl.LazyFrame, also: Sequence[str]) -> Iterator[
         if count := part.given.height - len(numbers):
             whole.note("got no prediction, being left out by a step of the pipeline", count, [])
         if len(numbers):
-            arrays = {port: assembly(part.rows) for port, assembly in inputs.items()}
-            is_sound = np.ones(len(numbers), bool)
+            arrays, is_sound = {}, np.ones(len(numbers), bool)
             for port, assembly in inputs.items():
-                if found := assembly.faults(arrays[port]):
+                arrays[port], found = assembly(part.rows)
+                if found:
                     names = [assembly.name_at(element) for element in np.unique(found[1])[:3]]
                     what = "got no prediction, for a missing or infinite value in"
                     whole.note(what, int(is_sound[found[0]].sum()), names)

@@ -12,7 +12,7 @@ from typing import Any, final
 
 import polars as pl
 
-from adamas.data.pipeline import kinds
+from adamas.data.pipeline import fused, kinds
 from adamas.data.pipeline.arithmetic import Fill, Logarithm, Scale
 from adamas.data.pipeline.flow import Flow
 from adamas.data.pipeline.plan import Column, Lesson
@@ -120,11 +120,15 @@ class _Survey:
             self._found[column] = _StandIn(self.made[-1], (*inputs[0].skipped, column))
 
     def _measure(self, column: Column, lesson: Lesson, inputs: list[_StandIn]) -> None:
-        read = tuple(each.column for each in inputs)
+        sources = read = tuple(each.column for each in inputs)
         if (lesson.subject, read) not in self._meters:
             key = self._meters[lesson.subject, read] = f"tally {column.key}"
-            compute = partial(_tally, key, lesson, read)
-            self.made.append(Column(key, column.name, pl.Null(), column.step, read, compute))
+            markers = []
+            if lesson.subject is Moments:
+                formula = fused.unmarked(read[0])
+                sources, markers = (formula.source,), [formula.markers]
+            compute = partial(_tally, key, lesson, sources, markers)
+            self.made.append(Column(key, column.name, pl.Null(), column.step, sources, compute))
             self.wanted.append(self.made[-1])
         self.lessons[column.key] = (
             self._meters[lesson.subject, read],
@@ -132,8 +136,8 @@ class _Survey:
         )
 
 
-def _tally(key: str, lesson: Lesson, read: tuple[Column, ...], rows: Rows) -> pl.Series:
-    tally, kept = lesson.measure(rows, [rows.frame[column.key] for column in read]), rows.whole.kept
+def _tally(key: str, lesson: Lesson, read: tuple[Column, ...], markers: list[Any], rows: Rows) -> pl.Series:
+    tally, kept = lesson.measure(rows, [rows.frame[column.key] for column in read], *markers), rows.whole.kept
     kept[key] = kept[key] + tally if key in kept else tally
     return pl.Series().clear(len(rows.numbers))
 

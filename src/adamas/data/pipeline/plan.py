@@ -22,8 +22,8 @@ class Lesson:
 
     subject: Hashable
     """Lessons on one subject and the same values share a tally."""
-    measure: Callable[[Rows, Sequence[pl.Series]], Any]
-    """From the inputs' values to a tally."""
+    measure: Callable[..., Any]
+    """From the rows and the inputs' values to a tally. For moments, it may also get markers to pass over."""
     learn: Callable[[Any], Any]
     """From the tally of all rows to plain JSON."""
     becomes: type[Arithmetic] | None = None

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 
-from adamas.data.pipeline import kinds
+from adamas.data.pipeline import fused, kinds
 from adamas.data.pipeline.arithmetic import Arithmetic, Fill, Logarithm, Scale
 
 
@@ -22,12 +22,11 @@ class Moments:
     most: float = -math.inf
 
     @staticmethod
-    def of(values: pl.Series) -> "Moments":
-        values = kinds.elements(values).cast(pl.Float64)
-        if not (count := values.count()):
+    def of(values: pl.Series, *markers: Sequence[float]) -> "Moments":
+        count, mean, squares, least, most = fused.moments_of(values := kinds.elements(values), *markers)
+        if not count:
             return Moments(missing=len(values))
-        found: Any = values.mean(), values.var(ddof=0), values.min(), values.max()
-        return Moments(count, len(values) - count, found[0], found[1] * count, *found[2:])
+        return Moments(int(count), len(values) - int(count), mean, max(squares, 0.0), least, most)
 
     def __add__(self, other: "Moments") -> "Moments":
         count, gap = self.count + other.count, other.mean - self.mean

@@ -1,12 +1,18 @@
 """Object code for each kernel, generated and compiled only when the cache lacks it."""
 
+import ctypes
+import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from adamas.compiler.plan import Kernel
 from adamas.devices import cache
-from adamas.devices.cpu.machine import COMPILER, LoadedCode, Machine, compile_object
+from adamas.devices.cpu.machine import COMPILER, LoadedCode, Machine, compile_object, host
 from adamas.kernels import llvm
 from adamas.kernels.cpu import driver
 from adamas.kernels.cpu.families import generate
@@ -42,6 +48,18 @@ class Function:
             built = _object(fingerprint, machine, write)
             self._code = LoadedCode([built.code], machine)
             self.address = self._code.address(built.symbol)
+
+
+@functools.cache
+def callable_function(name: str, write: Callable[[], Builder]) -> Callable[..., int]:
+    """One that takes integers and arrays, gives an integer, and runs without the GIL."""
+    function = Function(name.encode(), host(), write)
+
+    def call(*arguments: int | NDArray[Any]) -> int:
+        entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (len(arguments) + 1))(function.address)
+        return int(entry(*(a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments)))
+
+    return call
 
 
 def _object(fingerprint: bytes, machine: Machine, write: Callable[[], Builder]) -> Object:

@@ -24,8 +24,8 @@ from adamas.untrusted import field
 _FLOAT = pl.Float64()
 
 
-def _moments(name: str, rows: Rows, inputs: Sequence[pl.Series]) -> Moments:
-    moments = Moments.of(inputs[0])
+def _moments(name: str, rows: Rows, inputs: Sequence[pl.Series], *markers: Sequence[float]) -> Moments:
+    moments = Moments.of(inputs[0], *markers)
     if not math.isfinite(moments.mean + moments.squares):
         place, row = rows.first(kinds.any_element(inputs[0], lambda x: x.abs() > 1e140)) or (0, 0)
         value = max(kinds.elements(inputs[0][place : place + 1]).drop_nulls(), key=abs)

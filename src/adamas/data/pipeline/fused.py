@@ -1,0 +1,85 @@
+"""Marking, filling and scaling a number in the same pass that measures it or puts it in its row.
+
+Polars makes a pass for each step, and takes ten times as long over the usual three.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from adamas.data.batches import Array
+from adamas.data.pipeline.arithmetic import Fill, IsMissing, Mark, Scale
+from adamas.data.pipeline.plan import Column
+from adamas.devices.cpu.objects import callable_function
+from adamas.kernels.cpu import columns
+from adamas.kernels.cpu.columns import Line
+
+_UNMARKED = (math.nan, math.nan)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A column of single numbers, in terms of an earlier one."""
+
+    source: Column
+    markers: tuple[float, ...] = _UNMARKED
+    filler: float = math.nan
+    scale: Scale = Scale(0.0, 1.0)  # noqa: RUF009
+    is_indicator: bool = False
+
+
+def unmarked(column: Column) -> Formula:
+    mark = column.arithmetic
+    if not isinstance(mark, Mark) or not column.dtype.is_numeric() or len(mark.markers) > 2:
+        return Formula(column)
+    markers = tuple(map(float, mark.markers))
+    if max(map(abs, markers)) >= 2**53:  # Whole numbers near it would count as equal.
+        return Formula(column)
+    return Formula(column.inputs[0], (*markers, math.nan)[:2])
+
+
+def formula_of(column: Column) -> Formula:
+    scale, filler, is_indicator = Formula.scale, math.nan, False
+    if isinstance(column.arithmetic, Scale):
+        scale, column = column.arithmetic, column.inputs[0]
+    if isinstance(column.arithmetic, Fill):
+        filler, column = float(column.arithmetic.value), column.inputs[0]
+    elif isinstance(column.arithmetic, IsMissing) and column.inputs[0].dtype.is_numeric():
+        filler, is_indicator, column = 1.0, True, column.inputs[0]
+    rest = unmarked(column)
+    return Formula(rest.source, rest.markers, filler, scale, is_indicator)
+
+
+def _floats(values: pl.Series) -> Array:
+    return np.ascontiguousarray(
+        (values if values.dtype == pl.Float64 else values.cast(pl.Float64)).to_numpy()
+    )
+
+
+class Lines:
+    """Formulas for some places of a row."""
+
+    def __init__(self, formulas: Sequence[Formula], places: Sequence[int]) -> None:
+        self._keys = [formula.source.key for formula in formulas]
+        self._table = np.zeros((len(formulas), len(Line)))
+        for line, own, place in zip(self._table, formulas, places, strict=True):
+            line[Line.MARKER :] = *own.markers, own.scale.centre, 1 / own.scale.spread, own.scale(own.filler)
+            line.view(np.int64)[Line.PLACE : Line.MARKER] = place, own.is_indicator
+
+    def write(self, frame: pl.DataFrame, out: Array) -> bool:
+        """Into contiguous float32 rows, as many as the frame's. Tells whether all that it wrote is finite."""
+        sources, table = {key: _floats(frame[key]) for key in set(self._keys)}, self._table.copy()
+        table.view(np.int64)[:, Line.SOURCE] = [sources[key].ctypes.data for key in self._keys]
+        write = callable_function("table rows", columns.rows)
+        return bool(write(table, len(table), frame.height, out, out.strides[0]))
+
+
+def moments_of(values: pl.Series, markers: Sequence[float] = _UNMARKED) -> list[float]:
+    """The count of those that are there, their mean, their squares about it, the least and the most."""
+    source, line, found = _floats(values), np.zeros(len(Line)), np.zeros(5)
+    line.view(np.int64)[Line.SOURCE], line[Line.MARKER : Line.CENTRE] = source.ctypes.data, markers
+    callable_function("table moments", columns.moments)(line, len(source), found)
+    return list(found.tolist())

@@ -1,0 +1,116 @@
+"""Two passes over a table's float64 columns that a pipeline makes for every number: moments, and rows.
+
+A value is missing if it is NaN or equals one of two markers. An unused marker is NaN.
+"""
+
+import math
+from collections.abc import Iterator
+from enum import IntEnum
+
+from adamas.kernels.cpu.native import Native
+from adamas.kernels.language import Expr
+
+_LANES = 8
+_TILE_SHIFT = 7  # Rows that are written together, and stay in the first cache while each column is added.
+
+
+class Line(IntEnum):
+    """The words that describe one element of a row. The first three are integers, and the rest float64."""
+
+    SOURCE = 0
+    PLACE = 1
+    IS_INDICATOR = 2
+    MARKER = 3
+    OTHER_MARKER = 4
+    CENTRE = 5
+    FACTOR = 6
+    IF_MISSING = 7
+
+
+def _groups(k: Native, start: Expr, stop: Expr) -> Iterator[tuple[Expr, int]]:
+    """The first row of each whole vector, and then each row that is left, with their lanes."""
+    vectors = (stop - start) >> 3
+    for each in k.each(vectors):
+        yield start + each * _LANES, _LANES
+    for each in k.each((stop - start) & (_LANES - 1)):
+        yield start + vectors * _LANES + each, 1
+
+
+def _reading(k: Native, line: Expr) -> tuple[Expr, list[Expr]]:
+    return k.peek(line + 8 * Line.SOURCE), [
+        k.peek(line + 8 * n, "float64") for n in (Line.MARKER, Line.OTHER_MARKER)
+    ]
+
+
+def _load(k: Native, source: Expr, markers: list[Expr], row: Expr, lanes: int) -> tuple[Expr, Expr]:
+    """The values, and whether each is there."""
+    values = k.load(k.memory(source + row * 8, "float64")[0], lanes)
+    is_marked = k.same(values, markers[0]) | k.same(values, markers[1])
+    return values, k.same(values, values) & k.same(is_marked, False)
+
+
+def rows() -> Native:
+    """From lines, their count, the rows, the float32 output and its row's bytes, to whether all is finite."""
+    k = Native()
+    lines, count, total, out, stride = (k.argument() for _ in range(5))
+    poison = k.variable(k.literal(0, "float32", _LANES))
+    for tile in k.each((total + (1 << _TILE_SHIFT) - 1) >> _TILE_SHIFT):
+        start, end = tile << _TILE_SHIFT, (tile + 1) << _TILE_SHIFT
+        for number in k.each(count):
+            line = lines + number * (8 * len(Line))
+            source, markers = _reading(k, line)
+            first = out + k.peek(line + 8 * Line.PLACE) * 4
+            is_indicator = k.differ(k.peek(line + 8 * Line.IS_INDICATOR), 0)
+            centre, factor, filler = (k.peek(line + 8 * n, "float64") for n in list(Line)[Line.CENTRE :])
+            for row, lanes in _groups(k, start, k.select(end < total, end, total)):
+                values, is_there = _load(k, source, markers, row, lanes)
+                own = k.select(is_indicator, 0, (values - centre) * factor)
+                narrow = k.convert(k.select(is_there, own, filler), "float32")
+                poison.set(poison.get() + narrow * 0)
+                for lane in range(lanes):
+                    one = narrow if lanes == 1 else k.shuffle(narrow, narrow, [lane])
+                    k.store(k.memory(first + (row + lane) * stride, "float32")[0], one)
+    k.returns(k.convert(k.same(k.fold(poison.get(), lambda a, b: a + b), 0), "int64"))
+    return k
+
+
+def moments() -> Native:
+    """From a line and the rows, it writes the count, the mean, the squares about it, the least and the most."""
+    k = Native()
+    line, total, out = (k.argument() for _ in range(3))
+    source, markers = _reading(k, line)
+    count, summed, gaps, squares, least, most = (
+        k.variable(k.literal(first, "float64", _LANES)) for first in (0, 0, 0, 0, math.inf, -math.inf)
+    )
+
+    def each() -> Iterator[tuple[Expr, Expr]]:
+        for row, lanes in _groups(k, k.word(0), total):
+            values, is_there = _load(k, source, markers, row, lanes)
+            yield k.widen(values, _LANES), k.widen(is_there, _LANES) & (k.number(0, "int64", _LANES) < lanes)
+
+    def added(vector: Expr) -> Expr:
+        return k.fold(vector, lambda a, b: a + b)
+
+    for values, is_there in each():
+        count.set(count.get() + k.select(is_there, k.literal(1, "float64"), 0))
+        summed.set(summed.get() + k.select(is_there, values, 0))
+        least.set(k.select(is_there & (values < least.get()), values, least.get()))
+        most.set(k.select(is_there & (values > most.get()), values, most.get()))
+    number = added(count.get())
+    rough = added(summed.get()) / number
+    for values, is_there in each():
+        gap = k.select(is_there, values - rough, 0)
+        gaps.set(gaps.get() + gap)
+        squares.set(squares.get() + gap * gap)
+    error = added(gaps.get()) / number
+    results = [
+        number,
+        rough + error,
+        added(squares.get()) - error * error * number,
+        k.fold(least.get(), lambda a, b: k.select(a < b, a, b)),
+        k.fold(most.get(), lambda a, b: k.select(a > b, a, b)),
+    ]
+    for place, result in enumerate(results):
+        k.store(k.memory(out + 8 * place, "float64")[0], result)
+    k.returns(k.word(0))
+    return k
