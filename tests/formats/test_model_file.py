@@ -77,8 +77,9 @@ def test_files_of_every_version_open_whole(version):
     assert lines[0].split() == expected["summary"].split()
 
 
-def test_the_newest_kept_file_uses_every_op_and_every_op_can_be_saved():
-    nodes = opened(RELEASED / f"model-v{model_file.VERSION}.safetensors")[0]["model"]["network"]["nodes"]
+def test_the_kept_files_use_every_op_and_every_op_can_be_saved():
+    networks = (opened(path)[0]["model"]["network"] for path in RELEASED.glob("model-*.safetensors"))
+    nodes = [node for network in networks for node in network["nodes"]]
     assert {node["op"] for node in nodes} == vocabulary.OPS.keys()
     assert {op.graph_name for op in vocabulary.OPS.values()} >= ELEMENTWISE
 
@@ -127,11 +128,11 @@ def nested(depth):
     ("change", "message"),
     [
         (
-            lambda meta, net, tensors: meta.update(version=3),
-            "newer than this Adamas: its format is version 3",
+            lambda meta, net, tensors: meta.update(version=99),
+            "newer than this Adamas: its format is version 99",
         ),
         (lambda meta, net, tensors: meta.update(extra=nested(20)), "limit of 16 levels"),
-        (lambda meta, net, tensors: meta.update(extra="x" * 9_000_000), "limit of 8 MiB"),
+        (lambda meta, net, tensors: meta.update(extra="x" * (65 << 20)), "limit of 64 MiB"),
         (lambda meta, net, tensors: net["nodes"].extend([{}] * 20_000), "limit of 20,000"),
         (
             lambda meta, net, tensors: net["nodes"][0].update(op="__import__"),

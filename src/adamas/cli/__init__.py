@@ -8,13 +8,17 @@ import typer
 from adamas._version import __version__
 from adamas.cli.devices import devices
 from adamas.cli.inspect import inspect
+from adamas.cli.predict import predict
+from adamas.cli.prepare import prepare
 from adamas.cli.terminal import plain_streams, tell
 from adamas.cli.train import train
 from adamas.errors import AdamasError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
+app.command()(predict)
 app.command()(inspect)
+app.command()(prepare)
 app.command()(devices)
 
 

@@ -57,15 +57,23 @@ def _model(name: str, as_json: bool) -> str:
     from adamas.formats import model_file
     from adamas.training import text
 
-    network = model_file.read(name, lambda _: None).network
+    contents = model_file.read(name, lambda _: None)
+    network, legend = contents.network, contents.legend
+    record = legend.record and {key: own for key, own in legend.record.items() if key != "learned"}
     if not as_json:
-        return "\n".join(map(printable, text.summary(network).split("\n")))
+        lines = text.summary(network).split("\n")
+        lines += [f"labels: {', '.join(map(str, legend.labels))}"] if legend.labels else []
+        if pipeline := legend.pipeline:
+            lines += [f"columns to predict from: {', '.join(pipeline.columns)}", "pipeline:"]
+            lines += [f"  {step!r}" for step in pipeline.steps]
+        return "\n".join(map(printable, lines))
     layers = [
         {"name": layer.name, "type": layer.kind, "output": _shape(layer.output.shape), "parameters": count}
         for layer, count in zip(network.layers, text.parameter_counts(network), strict=True)
     ]
     inputs = [{"name": port.name, "shape": _shape(port.value.shape)} for port in network.inputs]
-    return json.dumps({"inputs": inputs, "layers": layers, "parameters": network.parameter_count}, indent=2)
+    found = {"inputs": inputs, "layers": layers, "parameters": network.parameter_count}
+    return json.dumps(found | {"labels": legend.labels, "pipeline": record}, indent=2)
 
 
 def _shape(shape: tuple[int, ...]) -> list[int | None]:

@@ -1,5 +1,9 @@
 """Going through a lazy table in bounded memory, and making one from a stream of frames."""
 
+import atexit
+import math
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -7,6 +11,13 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from adamas.errors import AdamasError
+
+_QUIET_SECONDS = 0.1
+_SECONDS_TO_END = 10
+_queries: dict[object, Iterator[pl.DataFrame]] = {}
+_reading: set[object] = set()
+_last_read = -math.inf
+_is_ending = threading.Event()
 
 
 @contextmanager
@@ -22,9 +33,12 @@ def explained(doing: str) -> Iterator[None]:
 def frames(table: pl.LazyFrame, rows: int = 1 << 15) -> Iterator[pl.DataFrame]:
     """The table's rows in order, in frames of at most `rows`. None is empty."""
     with explained("read the table"):
-        for frame in table.collect_batches(chunk_size=rows):
-            if frame.height:
+        _queries[key := object()] = table.collect_batches(chunk_size=rows)
+        try:
+            while (frame := next(_queries.get(key, iter(())), None)) is not None:
                 yield from frame.iter_slices(rows)
+        finally:
+            _queries.pop(key, None)
 
 
 def from_frames(
@@ -35,7 +49,7 @@ def from_frames(
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, most: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
-        for frame in read(columns or None):
+        for frame in _watched(read(columns or None)):
             if most is not None:
                 frame = frame.head(most)
                 most -= frame.height
@@ -48,3 +62,31 @@ def from_frames(
                 return
 
     return register_io_source(source, schema=schema)
+
+
+def _watched(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    global _last_read
+    while not _is_ending.is_set():
+        _reading.add(key := object())
+        try:
+            frame = next(parts, None)
+        finally:
+            _last_read = time.monotonic()
+            _reading.discard(key)
+        if frame is None:
+            return
+        yield frame
+    raise AdamasError("Python is exiting, so the table cannot be read to its end.")
+
+
+@atexit.register
+def _wind_down() -> None:
+    """A query that was left unfinished reads ahead, and aborts the process if it calls a dying Python."""
+    global _last_read
+    _is_ending.set()
+    if _queries:
+        _queries.clear()
+        _last_read = time.monotonic()
+    deadline = time.monotonic() + _SECONDS_TO_END
+    while time.monotonic() < deadline and (_reading or time.monotonic() < _last_read + _QUIET_SECONDS):
+        time.sleep(0.005)

@@ -1,8 +1,10 @@
 """Reading ahead on a thread, through a bounded queue."""
 
+import atexit
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
@@ -10,6 +12,8 @@ from typing import Any, Generic, Self, TypeVar
 Item = TypeVar("Item")
 _END = object()
 _SECONDS_TO_STOP = 0.5
+_SECONDS_AT_EXIT = 3
+_open: "weakref.WeakSet[Prefetch[Any]]" = weakref.WeakSet()
 
 
 class Prefetch(Generic[Item]):
@@ -22,6 +26,7 @@ class Prefetch(Generic[Item]):
         self._is_closed = False
         self._thread = threading.Thread(target=self._read, args=(items,), name="adamas-prefetch", daemon=True)
         self._thread.start()
+        _open.add(self)
 
     def _read(self, items: Iterator[Item]) -> None:
         failure = None
@@ -52,16 +57,23 @@ class Prefetch(Generic[Item]):
                 return
             yield found[0]
 
-    def close(self) -> None:
+    def close(self, patience: float = _SECONDS_TO_STOP) -> None:
         """A reader that is stuck in the user's code is left to end by itself."""
         self._is_closed = True
         with suppress(queue.Empty):
             while True:
                 self._queue.get_nowait()
-        self._thread.join(_SECONDS_TO_STOP)
+        self._thread.join(patience)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A thread that comes back from Polars to a dying Python aborts the process."""
+    for each in list(_open):
+        each.close(_SECONDS_AT_EXIT)

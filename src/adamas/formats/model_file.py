@@ -125,6 +125,8 @@ def read(given: str | os.PathLike[str], require: Callable[[int], None]) -> Conte
         if checksum(metadata.get("model"), tensors) != metadata.get("sha256"):
             raise AdamasError("it was altered or damaged after it was saved: its checksum does not match.")
         model = field(metadata, "model", dict)
+        if (metadata["version"] >= 3) != ("pipeline" in model):
+            raise AdamasError("it was altered: its fields are not those of its version.")
         return _contents(_from_version_1(model) if metadata["version"] == 1 else model, tensors)
     except (AdamasError, OSError) as error:
         raise AdamasError(f"Cannot load {path}: {_reason(error)}") from None

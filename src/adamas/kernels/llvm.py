@@ -88,9 +88,9 @@ def _type(value: Expr | Variable) -> str:
 def _name(value: Expr) -> str:
     if value.literal is None:
         return f"%{value.name}"
-    if value.dtype == "float32":
+    if value.dtype.startswith("float"):
         with np.errstate(over="ignore"):
-            text = "0x" + struct.pack(">d", np.float32(value.literal)).hex()
+            text = "0x" + struct.pack(">d", np.dtype(value.dtype).type(value.literal)).hex()
     else:
         half = 2 ** (_bits(value.dtype) - 1)
         text = str((int(value.literal) + half) % (2 * half) - half)

@@ -19,9 +19,14 @@ from adamas.training.state import State
 
 
 def table_of(
-    state: State, predict: Predict, x: Any, keep: object, options: Mapping[str, Any] | None = None
+    state: State,
+    predict: Predict,
+    x: Any,
+    keep: object,
+    options: Mapping[str, Any] | None = None,
+    keeps_text: bool = False,
 ) -> pl.LazyFrame:
-    """With `options` for reading files, kept columns are read as text, to keep their spelling."""
+    """`options` are for reading files. With `keeps_text`, their kept columns keep their spelling."""
     kept, columns = names("keep", keep), _Columns(state)
     if store := sources.store_of(x, state.legend):
         if kept:
@@ -30,7 +35,7 @@ def table_of(
             )
         return _of_store(state, predict, store, columns)
     answers = Answers(
-        state, predict, x, dict.fromkeys(kept, pl.Null() if options is None else pl.String()), options
+        state, predict, x, dict.fromkeys(kept, pl.String() if keeps_text else pl.Null()), options
     )
     given = tables.schema_of(answers.table)
     own = columns.of(answers.pipeline._in_own_units(np.empty((0, *columns.row), np.float32))).schema

@@ -90,6 +90,18 @@ def image_step(network: Network, unreadable: str = "error") -> Any:
     return None
 
 
+def skipping_unreadable(network: Network, legend: Legend) -> Legend:
+    """The same, but for going on without the images that cannot be read."""
+    from adamas.data.pipeline.pipeline import Pipeline
+
+    if legend.pipeline is None and (step := image_step(network, "skip")):
+        legend = with_pipeline(network, legend, Pipeline([step], inputs="image").fit({"path": [""]}))
+    if legend.record is None:
+        return legend
+    steps = [own | {"unreadable": "skip"} if "unreadable" in own else own for own in legend.record["steps"]]
+    return Legend(legend.record | {"steps": steps}, legend.labels)
+
+
 def for_images(network: Network, x: Any, labels: Sequence[Any] | None) -> Legend:
     """Images need no pipeline: the network's input gives their size, and their folders the labels."""
     require("polars", "A table or a folder of images")

@@ -9,7 +9,6 @@ import numpy as np
 
 from adamas.data import batches
 from adamas.data.legend import Legend
-from adamas.data.prefetch import Prefetch
 from adamas.data.shards.folder import is_shards, spooled
 from adamas.data.shards.shards import Shards
 from adamas.data.shards.store import Store
@@ -91,7 +90,8 @@ class Sources:
             assert pipeline is not None
             if passes is None:
                 return IterableFeed(objective, lambda: pipeline._batches(x), negative)
-            return ShardFeed(objective, _transformed(pipeline._batches(x), self.legend), negative)
+            # Once for all epochs. Only then can the rows of different files be shuffled together.
+            return ShardFeed(objective, spooled(pipeline._batches(x), self.legend), negative)
         if isinstance(x, Iterator) and (passes or 1) > 1:
             raise AdamasError(
                 f"A {type(x).__name__} can be read only once, but there are {passes} epochs. "
@@ -143,9 +143,3 @@ def _is_batches(x: object) -> bool:
 
 def _is_part(x: object) -> bool:
     return bool(getattr(x, "ndim", 0)) or isinstance(x, Mapping | list)
-
-
-def _transformed(parts: Iterator[batches.Batch], legend: Legend) -> Store:
-    """Once for all epochs. Only then can the rows of different files be shuffled together."""
-    with Prefetch(parts) as ready:
-        return spooled(ready, legend)

@@ -48,7 +48,7 @@ class Assembly:
             dtype = np.float32  # For NaN, since an array is missing.
         with np.errstate(over="ignore"):
             if len(parts) == len(self._columns) == 1:
-                flat = np.ascontiguousarray(*parts.values(), dtype)
+                flat: Array = np.ascontiguousarray(parts[self._ends[-1]], dtype)
             else:
                 flat = np.empty((count, self._ends[-1]), dtype)
                 for end, part in parts.items():

@@ -21,6 +21,7 @@ from adamas.data.pipeline.plan import Column, ancestors
 from adamas.data.pipeline.records import STEPS, step_from_json, step_to_json
 from adamas.data.pipeline.rows import listed, shown
 from adamas.data.pipeline.steps.base import Names, Step, distinct, names, optional_names, optional_text, text
+from adamas.data.pipeline.steps.numbers import Missing
 from adamas.data.pipeline.targets import Aim, undoing
 from adamas.destinations import as_path, check_writable
 from adamas.errors import AdamasError
@@ -99,6 +100,11 @@ class Pipeline:
         """That of a row of x, for `Input`. With several inputs, a dictionary of them."""
         shapes = {port: row_shape(list(own.values())) for port, own in self._fitted().features().items()}
         return shapes.get(ONLY, shapes)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a table must have, to predict from it."""
+        return [column.name for column in _sources(feeding.for_prediction(self._fitted()))]
 
     @strict
     def categories(self, column: str) -> list[Any]:
@@ -236,6 +242,12 @@ class Pipeline:
         """A table that has what these columns need, and the flow for its types."""
         flow = self._fitted()
         needed = {column.name: column.dtype for column in _sources(wanted(flow))}
+        match self._declared.steps[:1]:
+            case [
+                Missing(markers=list(markers), columns=None)
+            ]:  # Or a word would make a column of numbers text.
+                words = [marker for marker in markers if isinstance(marker, str)]
+                options = {**(options or {}), "missing": [*(options or {}).get("missing", ()), *words]}
         table = tables.opened(source, {**(also or {}), **needed}, options)
         tables.check_has(given := tables.schema_of(table), {**(also or {}), **needed})
         schema = {**flow.schema, **{name: kinds.agreed(dtype, given[name]) for name, dtype in needed.items()}}

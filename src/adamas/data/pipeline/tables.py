@@ -35,7 +35,7 @@ def opened(
             return read_table(source, columns=list(needed), types=texts, **options or {})
     elif isinstance(source, Mapping) and not any(map(_is_column, source.values())):
         source = [source]
-    return read_table(source, **options or {})
+    return read_table(source, **(options or {}) if is_files(source) else {})
 
 
 def _is_column(value: object) -> bool:

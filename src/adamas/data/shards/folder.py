@@ -18,6 +18,7 @@ import numpy as np
 from adamas import untrusted
 from adamas.data.batches import Array, Batch, leaves, mapped
 from adamas.data.legend import Legend
+from adamas.data.prefetch import Prefetch
 from adamas.data.shards.store import Digest, Store
 from adamas.errors import AdamasError
 from adamas.untrusted import field, list_of
@@ -56,12 +57,12 @@ def _append(files: list[Any], batch: Batch) -> None:
         file.write(array.reshape(-1).view(np.uint8).data)
 
 
-def spooled(batches: Iterable[Batch], legend: Legend) -> Store:
+def spooled(batches: Iterator[Batch], legend: Legend) -> Store:
     """In temporary files that have no name, and so go with the store or the process."""
     files: list[BinaryIO] = []
     rows, like = 0, None
     with ExitStack() as stack:
-        for batch in batches:
+        for batch in stack.enter_context(Prefetch(batches)):
             with _temporary_space():
                 files = files or [stack.enter_context(tempfile.TemporaryFile()) for _ in batch.arrays]
                 _append(files, batch)

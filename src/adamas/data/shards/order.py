@@ -29,7 +29,7 @@ class Order:
         step = self._strata * self._block
         return (slice(start, min(start + step, self.rows)) for start in range(0, self.rows, step))
 
-    def shuffled(self, seed: int, epoch: int) -> Iterator[tuple[Array, np.random.Generator]]:
+    def shuffled(self, seed: int, epoch: int) -> "Iterator[tuple[Array, np.random.Generator]]":
         """For each window, its rows' numbers in rising order, and what to shuffle them with."""
         places = np.tile(np.arange(self._windows, dtype=np.int32), (self._strata, 1))
         np.random.default_rng([seed, 4, epoch]).permuted(places, axis=1, out=places)

@@ -14,6 +14,7 @@ from adamas.data.legend import Legend
 from adamas.data.numbers import numeric
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards import folder as files
+from adamas.data.shards.store import Store
 from adamas.data.tables import is_table
 from adamas.destinations import as_path
 from adamas.errors import AdamasError
@@ -60,6 +61,13 @@ class Shards:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shards, (self._folder,)
+
+
+def holding(store: Store) -> Shards:
+    """Shards that are in no folder."""
+    shards = Shards.__new__(Shards)
+    shards._folder, shards._store = Path("temporary"), store
+    return shards
 
 
 def _cut(parts: Iterator[Batch], size: int) -> Iterator[tuple[Any, ...]]:

@@ -75,7 +75,7 @@ def rows() -> Native:
 
 
 def moments() -> Native:
-    """From a line and the rows, it writes the count, the mean, the squares about it, the least and the most."""
+    """For a line and its rows, writes the count, the mean, the squares about it, the least and the most."""
     k = Native()
     line, total, out = (k.argument() for _ in range(3))
     source, markers = _reading(k, line)

@@ -1,0 +1,126 @@
+"""`adamas train` on the user's own tables, images or shards."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import adamas as ad
+from adamas.cli import networks
+from adamas.cli.tasks import Material, Task, further_rows
+from adamas.cli.terminal import tell
+from adamas.data.legend import Legend
+from adamas.data.pipeline.rows import listed
+from adamas.data.shards.folder import is_shards, spooled
+from adamas.data.shards.shards import Shards, holding
+from adamas.training.history import History
+
+_STEPS_WORTH_A_LINE = 50
+
+
+@dataclass(frozen=True)
+class Holdout:
+    share: float
+    group: str | None
+    time: str | None
+    test: Sequence[str]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    pipeline: Any
+    train: Shards
+    validation: Shards | float
+
+
+def learn(
+    task: Task, holdout: Holdout, settings: dict[str, Any], seed: int, device: str
+) -> tuple[ad.Model, History, Callable[[], None]]:
+    """`settings` are for `fit`. Gives the model, its history, and a function that prints its results."""
+    rows = _of_shards(task, holdout) if is_shards(task.sources[0]) else _of_files(task, holdout, seed)
+    pipeline, count, labels = rows.pipeline, len(rows.train), rows.pipeline.labels
+    test = _test_rows(holdout.test, pipeline, task.reading)
+    model = networks.model_for(pipeline, count, seed, device)
+    schedule = networks.Schedule.of(count, settings.pop("batch_size"), networks.is_image(pipeline.shape))
+    aim = f"the classes {listed(labels)}" if labels else "a quantity"
+    tell(f"Training {model.count_params():,} parameters on {count:,} rows, on {model.device}, for {aim}.")
+    history = model.fit(
+        rows.train,
+        batch_size=schedule.batch_size,
+        epochs=settings.pop("epochs") or schedule.epochs,
+        verbose=schedule.steps >= _STEPS_WORTH_A_LINE or networks.is_image(pipeline.shape),
+        loss="cross_entropy" if labels else "mse",
+        metrics=["accuracy", *["roc_auc"] * (len(labels) == 2)] if labels else ["mae"],
+        validation=rows.validation,
+        callbacks=schedule.callbacks(),
+        **settings,
+    )
+    best = int(np.argmin(history["val_loss"]))
+    tell(f"Kept epoch {best + 1} of {len(history['val_loss'])}, which had the least validation loss.")
+
+    def report() -> None:
+        _print(
+            "validation",
+            {name[4:]: each[best] for name, each in history.items() if name[:4] == "val_"},
+            pipeline,
+        )
+        if test is not None:
+            _print("test", model.evaluate(test, negative_weights=settings["negative_weights"]), pipeline)
+
+    return model, history, report
+
+
+def _print(side: str, results: dict[str, float], pipeline: Any) -> None:
+    if pipeline.labels is None and len(y := pipeline._fitted().targets.y) == 1 and not y[0].dtype.is_nested():
+        ends = pipeline._in_own_units(np.array([[0.0], [1.0], [2.0]]))[:, 0]
+        if math.isclose(unit := ends[1] - ends[0], ends[2] - ends[1], rel_tol=1e-4):
+            results = {"rmse": math.sqrt(abs(results["loss"])) * unit, "mae": results["mae"] * unit}
+    for name, result in results.items():
+        print(side, name, f"{result:.4f}" if pipeline.labels else f"{result:.5g}")
+
+
+def _transformed(table: Any, pipeline: Any) -> Shards:
+    return holding(spooled(pipeline._batches(table), Legend.of(pipeline)))
+
+
+def _of_files(task: Task, holdout: Holdout, seed: int) -> _Rows:
+    material = Material(task)
+    stratify = material.target if material.is_classes and not (holdout.group or holdout.time) else None
+    train, held_out = ad.data.split(
+        material.table, holdout.share, stratify=stratify, group=holdout.group, time=holdout.time, seed=seed
+    )
+    chosen = material.pipeline(train)
+    try:
+        pipeline = chosen.fit(train)
+        return _Rows(pipeline, _transformed(train, pipeline), _transformed(held_out, pipeline))
+    except ad.AdamasError as error:
+        if str(error).startswith("Row "):  # Its number among some rows is of no use, so meet it among all.
+            deque(chosen.fit(material.table)._batches(material.table), 0)
+        raise
+
+
+def _of_shards(task: Task, holdout: Holdout) -> _Rows:
+    if len(task.sources) > 1 or any(
+        (task.target, task.weight, task.balance, task.drop, holdout.group, holdout.time)
+    ):
+        raise ad.AdamasError("Give one folder of shards. Their columns were settled when they were prepared.")
+    if (shards := Shards(task.sources[0])).pipeline is None:
+        raise ad.AdamasError(f"{shards} were made of arrays, with no pipeline. Train on them from Python.")
+    return _Rows(shards.pipeline, shards, holdout.share)
+
+
+def _test_rows(sources: Sequence[str], pipeline: Any, reading: dict[str, Any]) -> Shards | None:
+    """Read now, so that a fault in them costs no training."""
+    if not sources:
+        return None
+    if len(sources) == 1 and is_shards(sources[0]):
+        if (shards := Shards(sources[0])).pipeline != pipeline:
+            raise ad.AdamasError(f"{shards} were made by another pipeline. Prepare them with --pipeline.")
+        return shards
+    try:
+        return _transformed(further_rows(sources, pipeline, reading), pipeline)
+    except ad.AdamasError as error:
+        raise ad.AdamasError(f"In the test data: {error}") from None

@@ -1,0 +1,94 @@
+"""The network that `adamas train` builds for a table or for images, and how long it trains."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import adamas as ad
+from adamas.graph.value import Value
+
+_FEWEST_STEPS = 10_000
+_PATIENT_STEPS = 500
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Small tables get many epochs, since it is steps that train."""
+
+    rows: int
+    batch_size: int
+
+    @staticmethod
+    def of(rows: int, batch_size: int | None, is_images: bool) -> "Schedule":
+        return Schedule(
+            rows, batch_size or (32 if rows < 5_000 or is_images else 128 if rows < 10**6 else 512)
+        )
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.rows / self.batch_size)
+
+    @property
+    def epochs(self) -> int:
+        return max(60, _FEWEST_STEPS // self.steps)
+
+    def callbacks(self) -> list[ad.Callback]:
+        patience = max(6, _PATIENT_STEPS // self.steps)
+        return [ad.ReduceLROnPlateau(factor=0.3, patience=patience // 2), ad.EarlyStopping(patience=patience)]
+
+
+def is_image(shape: object) -> bool:
+    return isinstance(shape, tuple) and len(shape) == 3 and shape[-1] in (1, 3)
+
+
+def model_for(pipeline: Any, rows: int, seed: int, device: str) -> ad.Model:
+    flow, shape, labels = pipeline._fitted(), pipeline.shape, pipeline.labels
+    inputs, branches = [], []
+    for port, columns in flow.features().items():
+        own = shape[port] if isinstance(shape, dict) else shape
+        sizes = [len(flow.plan.categories.get(column, ())) for column in columns.values()]
+        is_codes = len(sizes) == 1 and sizes[0] > 0 and "Int32" in str(next(iter(columns.values())).dtype)
+        inputs.append(x := ad.Input(own, name=port or None))
+        branches.append(
+            _words(x, sizes[0]) if is_codes else _pixels(x) if is_image(own) else _numbers(x, rows)
+        )
+    joined = ad.Concatenate()(branches) if len(branches) > 1 else branches[0]
+    width = sum(math.prod(getattr(column.dtype, "shape", ())) for column in flow.targets.y)
+    last = ad.Dense(len(labels), "softmax") if labels else ad.Dense(width)
+    return ad.Model(inputs if len(inputs) > 1 else inputs[0], last(joined), seed=seed, device=device)
+
+
+def _through(x: Value, layers: list[ad.Layer]) -> Value:
+    for layer in layers:
+        x = layer(x)
+    return x
+
+
+def _numbers(x: Value, rows: int) -> Value:
+    width, depth = (64, 2) if rows < 5_000 else (128, 3) if rows < 10**6 else (256, 3)
+    hidden = [layer for _ in range(depth) for layer in (ad.Dense(width, "relu"), ad.Dropout(0.1))]
+    return _through(x, [ad.Flatten(), *hidden])
+
+
+def _words(x: Value, size: int) -> Value:
+    return _through(x, [ad.Embedding(size, 32, mask_zero=True), ad.GlobalAveragePooling1D()])
+
+
+def _pixels(x: Value) -> Value:
+    """They are shifted but not flipped, since a mirrored digit or letter is another."""
+    layers: list[ad.Layer] = [
+        ad.Rescaling(1 / 255),
+        ad.RandomTranslation(0.1, 0.1, fill_mode="nearest", interpolation="nearest"),
+    ]
+    side, filters = min(x.shape[1:3]), 32
+    while True:
+        layers += [
+            ad.Conv2D(filters, 3, padding="same", use_bias=False),
+            ad.BatchNormalization(momentum=0.9),
+            ad.ReLU(),
+        ]
+        if side < 8:
+            break
+        layers.append(ad.MaxPooling2D(2))
+        side, filters = side // 2, min(2 * filters, 128)
+    return _through(x, [*layers, ad.GlobalAveragePooling2D(), ad.Dropout(0.2)])

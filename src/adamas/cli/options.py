@@ -1,0 +1,20 @@
+"""Flags that several commands have."""
+
+from typing import Annotated
+
+import typer
+
+
+def _of_tables(text: str, *spellings: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(*spellings, help=text, rich_help_panel="What to learn")
+    return option
+
+
+Target = Annotated[str | None, _of_tables("The column to predict.")]
+Weight = Annotated[str | None, _of_tables("The column with each row's weight.")]
+Balance = Annotated[bool, _of_tables("Give each class the same total weight.", "--balance")]
+Drop = Annotated[list[str] | None, _of_tables("A column that the network must not see. May be repeated.")]
+Kind = Annotated[str, _of_tables("classification, regression, or auto to tell by the target.")]
+ImageSize = Annotated[int | None, _of_tables("Crop images to squares of this side. Else at most 64 pixels.")]
+SkipUnreadable = Annotated[bool, _of_tables("Go on without images that cannot be read.", "--skip-unreadable")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, opencl, or one such as cuda:1.")]

@@ -1,0 +1,49 @@
+"""`adamas predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import adamas as ad
+from adamas.cli import options
+from adamas.cli.reading import with_reading_flags
+from adamas.data.extras import require
+
+
+@with_reading_flags
+def predict(
+    model: Annotated[Path, typer.Argument(help="A model's file.")],
+    sources: Annotated[list[str], typer.Argument(help="Tables, images or shards.", metavar="DATA...")],
+    keep: Annotated[
+        list[str] | None,
+        typer.Option("--keep", "--id", help="A column to pass through, such as an id. May be repeated."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write this .csv or .parquet file instead.")] = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    device: options.Device = "auto",
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Print a row of CSV for each row or image: the prediction, and each class's probability."""
+    require("polars", "adamas predict")
+    from adamas.cli import sheets
+    from adamas.data.images import is_images
+    from adamas.training import answer_tables, legends
+
+    if out:
+        sheets.check_destination(out, [model, *map(Path, sources)])
+    loaded, are_images = ad.load(model, device), is_images(sources)
+    if skip_unreadable:
+        loaded._state.legend = legends.skipping_unreadable(loaded._state.network, loaded._state.legend)
+    kept = list(dict.fromkeys(["path"] * are_images + (keep or [])))
+    is_typed = out is not None and out.suffix.lower() == ".parquet"
+    source = sources if len(sources) > 1 else sources[0]
+    table = answer_tables.table_of(
+        loaded._state, loaded._predicting(None), source, kept, reading, not is_typed
+    )
+    if out:
+        sheets.save(table, out)
+    else:
+        sheets.write_csv(table, sys.stdout.buffer, sys.stdout.isatty())

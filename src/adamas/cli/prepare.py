@@ -1,0 +1,71 @@
+"""`adamas prepare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import adamas as ad
+from adamas.cli import options
+from adamas.cli.reading import with_reading_flags
+from adamas.cli.terminal import tell
+from adamas.data.extras import require
+
+
+@with_reading_flags
+def prepare(
+    sources: Annotated[list[str], typer.Argument(help="Tables, or a folder of images.", metavar="DATA...")],
+    out: Annotated[Path, typer.Option(help="The folder to make.")],
+    target: options.Target = None,
+    weight: options.Weight = None,
+    balance: options.Balance = False,
+    drop: options.Drop = None,
+    task: options.Kind = "auto",
+    image_size: options.ImageSize = None,
+    skip_unreadable: options.SkipUnreadable = False,
+    pipeline: Annotated[
+        Path | None,
+        typer.Option(
+            help="Use the pipeline in this JSON file, model or folder of shards. One not fitted is fitted."
+        ),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace shards that are there.")] = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Transform data once, into memory-mapped shards to train from."""
+    require("polars", "adamas prepare")
+    from adamas.cli.tasks import Material, Task, further_rows
+    from adamas.data.pipeline.tables import opened
+    from adamas.data.shards.folder import check_destination
+
+    check_destination(out.resolve(), overwrite)
+    if pipeline is None:
+        material = Material(
+            Task(sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading)
+        )
+        table, fitted = material.table, material.pipeline(material.table).fit(material.table)
+    elif any((target, weight, balance, drop, image_size, skip_unreadable, task != "auto")):
+        raise ad.AdamasError(
+            "--pipeline says what to learn, so it cannot go with --target, --drop and their kind."
+        )
+    elif (fitted := _stored(pipeline)).is_fitted:
+        table = further_rows(sources, fitted, reading)
+    else:
+        fitted = fitted.fit(table := opened(sources, None, reading))
+    shards = ad.data.prepare(table, out, fitted, overwrite=overwrite)
+    tell(f"Wrote {len(shards):,} rows of shape {shards.shape} in {out}.")
+
+
+def _stored(path: Path) -> "ad.data.Pipeline":
+    from adamas.formats import model_file
+
+    if path.is_dir():
+        found = ad.data.Shards(path).pipeline
+    elif path.suffix.lower() == ".json":
+        found = ad.data.Pipeline.load(path)
+    else:
+        found = model_file.read(path, lambda _: None).legend.pipeline
+    if found is None:
+        raise ad.AdamasError(f"{path} holds no pipeline.")
+    return found

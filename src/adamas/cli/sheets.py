@@ -1,0 +1,59 @@
+"""Writing a table that may be opened in a spreadsheet, or shown in a terminal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from adamas.cli.terminal import printable
+from adamas.data.frames import explained, frames
+from adamas.destinations import check_writable, is_same_file
+from adamas.errors import AdamasError
+from adamas.files import replacing
+
+_FORMULA = r"(?s)^\s*[=+\-@].|^[\t\r]"
+_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def check_destination(path: Path, inputs: Sequence[Path]) -> None:
+    check_writable(path, "predictions.csv")
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise AdamasError(f"--out must end in .csv or .parquet, but is {path}.")
+    if any(is_same_file(path, each) for each in inputs):
+        raise AdamasError(f"--out names {path}, which is being read. Give it its own file.")
+
+
+def save(table: pl.LazyFrame, path: Path) -> None:
+    with explained(f"write {path}"), replacing(path) as file:
+        if path.suffix.lower() == ".parquet":
+            table.sink_parquet(file)
+        else:
+            write_csv(table, file, is_terminal=False)
+
+
+def write_csv(table: pl.LazyFrame, file: BinaryIO, is_terminal: bool) -> None:
+    """The header waits for the first rows, so that a table that is refused prints nothing."""
+    schema = table.collect_schema()
+    header = pl.DataFrame([pl.Series(str(place), [name]) for place, name in enumerate(schema)])
+    waiting = _csv(header, is_terminal)
+    for frame in frames(table):
+        file.write(waiting + _csv(frame, is_terminal))
+        waiting = b""
+    file.write(waiting)
+
+
+def _csv(frame: pl.DataFrame, is_terminal: bool) -> bytes:
+    columns = [_as_text(each, is_terminal) if each.dtype == pl.String else each for each in frame]
+    with explained("write the predictions as CSV"):
+        # An empty line would be no row.
+        text = pl.DataFrame(columns).write_csv(include_header=False, null_value='""' * (frame.width == 1))
+    return text.encode()
+
+
+def _as_text(cells: pl.Series, is_terminal: bool) -> pl.Series:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    if is_terminal:
+        cells = pl.Series(cells.name, [cell and printable(cell) for cell in cells], pl.String)
+    is_formula = (cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)).fill_null(False)
+    return ("'" + cells).zip_with(is_formula, cells).alias(cells.name) if is_formula.any() else cells
