@@ -35,5 +35,7 @@ def test_every_public_name_is_in_the_docs():
     classes = ad.Sequential, ad.data.Pipeline, ad.data.Shards
     methods = [name for each in classes for name in dir(each) if name[0] != "_" and hasattr(each, name)]
     assert [
-        name for name in (*ad.__all__, *ad.ops.__all__, *ad.data.__all__, *methods) if not re.search(rf"[`.]{name}\b", text)
+        name
+        for name in (*ad.__all__, *ad.ops.__all__, *ad.data.__all__, *methods)
+        if not re.search(rf"[`.]{name}\b", text)
     ] == []

@@ -97,7 +97,10 @@ class Material:
 
     def _as_spelled(self, labels: list[Any]) -> list[Any]:
         """The reader made numbers of "+1" or "1.0", but predictions should come as the file had them."""
-        options: dict[str, Any] = self._task.reading | {"columns": [self.target], "types": {self.target: pl.String}}
+        options: dict[str, Any] = self._task.reading | {
+            "columns": [self.target],
+            "types": {self.target: pl.String},
+        }
         spelled: dict[Any, str] = {}
         for frame in frames(data.read_table(self._task.sources, **options)):
             for text in frame[self.target].drop_nulls().unique(maintain_order=True):
