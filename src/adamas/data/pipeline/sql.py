@@ -1,7 +1,7 @@
 """SQL expressions that compute a row's value from that row alone, and so can reach nothing else."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import polars as pl
 
@@ -51,25 +51,46 @@ def checked(sql: object) -> str:
         last, depth = token, depth + (token in "([") - (token in ")]")
         if depth > MAX_DEPTH:
             raise AdamasError(f"The SQL {shown(sql)} nests deeper than the limit of {MAX_DEPTH} brackets.")
-    with explained(f"read the SQL {shown(sql)}"):
-        if not pl.sql_expr(sql).meta.is_row_separable():
-            raise AdamasError(f"The SQL {shown(sql)} must give each row's value from that row alone.")
+        if depth < 0 or (token == "," and not depth):
+            break
+    if depth or last in ("", ","):
+        raise AdamasError(f"The SQL {shown(sql)} must be one whole expression, whose brackets match.")
     return sql
+
+
+def _query(sql: str, frame: pl.DataFrame) -> pl.LazyFrame:
+    return frame.lazy().sql(f"SELECT ({sql}) AS value FROM self")
+
+
+def _inputs(sql: str, plan: Plan) -> dict[str, Column]:
+    """The columns that it names. A keyword may be a column's name too, so each is tried without."""
+    tokens = (found[0] for found in _TOKEN.finditer(sql))
+    names = (token[1:-1].replace('""', '"') if token[0] == '"' else token for token in tokens)
+    inputs = {name: plan.columns[name] for name in names if name in plan.columns}
+
+    def needs(names: Iterable[str]) -> str | None:
+        try:
+            _query(sql, pl.DataFrame(schema={name: inputs[name].dtype for name in names})).collect_schema()
+        except pl.exceptions.ColumnNotFoundError as error:
+            return found[1] if (found := re.search('"(.*?)"[; ]', f"{error} ")) else sql
+        return None
+
+    if (lacking := needs(inputs)) is not None:
+        plan.find(lacking)
+    return {name: column for name, column in inputs.items() if needs(inputs.keys() - {name}) is not None}
 
 
 def bound(sql: str, plan: Plan) -> tuple[list[Column], pl.DataType, Callable[[Rows], pl.Series]]:
     """The columns that it reads, the type that it gives, and how to compute it."""
-    expression = pl.sql_expr(sql).alias("")
-    inputs = {name: plan.find(name) for name in expression.meta.root_names()}
-
-    def evaluated(frame: pl.DataFrame) -> pl.Series:
-        with explained(f"compute {shown(sql)}"):
-            return frame.with_columns(expression)[""]
-
-    dtype = kinds.usual(evaluated(pl.DataFrame(schema={n: c.dtype for n, c in inputs.items()})).dtype)
+    with explained(f"compute {shown(sql)}"):
+        inputs = _inputs(sql, plan)
+        empty = pl.DataFrame(schema={name: column.dtype for name, column in inputs.items()})
+        dtype = kinds.usual(_query(sql, empty).collect().to_series().dtype)
 
     def compute(rows: Rows) -> pl.Series:
-        named = {"": pl.Series(rows.numbers)} | {n: rows.frame[column.key] for n, column in inputs.items()}
-        return kinds.without_nan(evaluated(pl.DataFrame(named)).cast(dtype))
+        named = {name: rows.frame[column.key] for name, column in inputs.items()}
+        with explained(f"compute {shown(sql)}"):
+            values = _query(sql, pl.DataFrame(named or {"rows": rows.numbers})).collect().to_series()
+        return kinds.without_nan(values.cast(dtype))
 
     return list(inputs.values()), dtype, compute
