@@ -77,6 +77,14 @@ def test_files_of_every_version_open_whole(version):
     assert lines[0].split() == expected["summary"].split()
 
 
+def test_a_kept_file_with_a_pipeline_predicts_from_raw_rows():
+    model = ad.load(RELEASED / "model-v3.safetensors")
+    expected = json.loads((RELEASED / "model-v3.json").read_text())
+    assert model.labels == expected["labels"]
+    np.testing.assert_allclose(model.predict(expected["rows"]), expected["predict"], rtol=1e-5)
+    assert model.evaluate(expected["rows"]) == pytest.approx(expected["evaluate"], rel=1e-5)
+
+
 def test_the_kept_files_use_every_op_and_every_op_can_be_saved():
     networks = (opened(path)[0]["model"]["network"] for path in RELEASED.glob("model-*.safetensors"))
     nodes = [node for network in networks for node in network["nodes"]]
