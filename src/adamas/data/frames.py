@@ -4,17 +4,22 @@ import atexit
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from adamas.errors import AdamasError
 
+Read = Callable[[list[str] | None], Iterator[pl.DataFrame]]
+
+_FEW_ROWS = 4096
 _QUIET_SECONDS = 0.1
 _SECONDS_TO_END = 10
 _queries: dict[object, Iterator[pl.DataFrame]] = {}
+_own_tables: dict[int, tuple["weakref.ref[pl.LazyFrame]", Read]] = {}
 _reading: set[object] = set()
 _last_read = -math.inf
 _is_ending = threading.Event()
@@ -30,20 +35,38 @@ def explained(doing: str) -> Iterator[None]:
         raise AdamasError(f"Cannot {doing}: {reason}.") from None
 
 
-def frames(table: pl.LazyFrame, rows: int = 1 << 15) -> Iterator[pl.DataFrame]:
+def frames(
+    table: pl.LazyFrame, rows: int = 1 << 15, columns: list[str] | None = None
+) -> Iterator[pl.DataFrame]:
     """The table's rows in order, in frames of at most `rows`. None is empty."""
-    with explained("read the table"):
-        _queries[key := object()] = table.collect_batches(chunk_size=rows)
-        try:
-            while (frame := next(_queries.get(key, iter(())), None)) is not None:
-                yield from frame.iter_slices(rows)
-        finally:
-            _queries.pop(key, None)
+    with explained("read the table"), closing(_parts(table, columns)) as parts:
+        waiting: list[pl.DataFrame] = []
+        count = 0
+        # Parts keep the size that they come in, since cutting them evenly would copy them. Only crumbs join.
+        for part in parts:
+            waiting.append(part if columns in (None, part.columns) else part.select(columns))
+            if (count := count + part.height) >= min(rows, _FEW_ROWS):
+                yield from (part if count == part.height else pl.concat(waiting)).iter_slices(
+                    -(-count // -(-count // rows))
+                )
+                waiting, count = [], 0
+        if count:
+            yield pl.concat(waiting)
 
 
-def from_frames(
-    schema: pl.Schema, read: Callable[[list[str] | None], Iterator[pl.DataFrame]]
-) -> pl.LazyFrame:
+def _parts(table: pl.LazyFrame, columns: list[str] | None) -> Generator[pl.DataFrame, None, None]:
+    if (own := _own_tables.get(id(table))) and own[0]() is table:  # Polars would only pass its frames on.
+        yield from own[1](columns)
+        return
+    _queries[key := object()] = (table if columns is None else table.select(columns)).collect_batches()
+    try:
+        while (frame := next(_queries.get(key, iter(())), None)) is not None:
+            yield frame
+    finally:
+        _queries.pop(key, None)
+
+
+def from_frames(schema: pl.Schema, read: Read) -> pl.LazyFrame:
     """A table that calls `read` each time that it runs, with the only columns needed, or None for all."""
 
     def source(
@@ -61,7 +84,10 @@ def from_frames(
             if most == 0:
                 return
 
-    return register_io_source(source, schema=schema)
+    table = register_io_source(source, schema=schema)
+    _own_tables[id(table)] = weakref.ref(table), read
+    weakref.finalize(table, _own_tables.pop, id(table), None)
+    return table
 
 
 def _watched(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -1,10 +1,9 @@
 """Cutting a file into chunks of whole rows, and reading their cells with the native scanner."""
 
-import ctypes
 import io
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from adamas.data.csv.layout import Layout
 from adamas.data.csv.options import WHITESPACE, named
 from adamas.data.csv.sample import MAX_ROW_BYTES, too_long
 from adamas.data.streams import CHUNK_BYTES as READ_BYTES
-from adamas.devices.cpu.machine import host
-from adamas.devices.cpu.objects import Function
+from adamas.devices.cpu.objects import callable_function
 from adamas.errors import AdamasError
 from adamas.kernels.cpu.csv import MARGIN
 from adamas.kernels.cpu.csv.numbers import Tally, numbers, powers
@@ -33,16 +31,8 @@ _GENERATORS: dict[str, Callable[[], Builder]] = {
 }
 
 
-@cache
 def _native(name: str) -> Callable[..., int]:
-    """It takes integers and arrays, and runs without the GIL."""
-    function = Function(f"csv {name}".encode(), host(), _GENERATORS[name])
-
-    def call(*arguments: int | NDArray[Any]) -> int:
-        entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (len(arguments) + 1))(function.address)
-        return int(entry(*(a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments)))
-
-    return call
+    return callable_function(f"csv {name}", _GENERATORS[name])
 
 
 class Chunk:

@@ -136,10 +136,9 @@ class _Survey:
         )
 
 
-def _tally(key: str, lesson: Lesson, read: tuple[Column, ...], markers: list[Any], rows: Rows) -> pl.Series:
+def _tally(key: str, lesson: Lesson, read: tuple[Column, ...], markers: list[Any], rows: Rows) -> None:
     tally, kept = lesson.measure(rows, [rows.frame[column.key] for column in read], *markers), rows.whole.kept
     kept[key] = kept[key] + tally if key in kept else tally
-    return pl.Series().clear(len(rows.numbers))
 
 
 def measure(flow: Flow, table: pl.LazyFrame, signature: str) -> Statistics:

@@ -13,7 +13,8 @@ from adamas.data.pipeline.rows import Rows, listed, shown
 from adamas.errors import AdamasError
 
 MAX_COLUMNS = 200_000
-Compute = pl.Expr | Callable[[Rows], pl.Series]
+Compute = pl.Expr | Callable[[Rows], pl.Series | None]
+"""None is from what only measures."""
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from adamas.data.frames import explained, frames
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, ancestors
 from adamas.data.pipeline.rows import Pass, Rows
+from adamas.data.prefetch import Prefetch
 
 _PART_BYTES = 48 << 20
-_MOST_ROWS = 1 << 15
+_MOST_ROWS = 1 << 16
 _PLACE = "place"
 """A column that is always there, so that a frame has rows even before it has values."""
 
@@ -36,11 +37,11 @@ class Run:
         columns = [column for column in made if column in needed]
         self.sources = [column for column in columns if column.is_given]
         self._stages = _stages([column for column in columns if not column.is_given])
-        self._alive: list[list[str]] = []
+        self._alive: list[set[str]] = []
         alive = {_PLACE, *(column.key for column in wanted)}
         for stage in reversed(self._stages):
             alive -= {column.key for column in stage}
-            self._alive.insert(0, sorted(alive))
+            self._alive.insert(0, set(alive))
             alive |= {each.key for column in stage for each in column.inputs}
         size = sum(_bytes(column.dtype) for column in columns)
         self._rows = min(max(_PART_BYTES // max(size, 1), 16), _MOST_ROWS)
@@ -48,13 +49,14 @@ class Run:
     def over(self, table: pl.LazyFrame, whole: Pass, also: Sequence[str] = ()) -> Iterator[Part]:
         names = list(dict.fromkeys([*(column.name for column in self.sources), *also]))
         start = 0
-        for given in frames(table.select(pl.col(names)) if names else table, self._rows):
-            numbers = np.arange(start, start + given.height)
-            rows = Rows(pl.DataFrame({_PLACE: numbers}), numbers, whole)
-            with explained("run the pipeline"):
-                self._compute(given, rows)
-            yield Part(given, start, rows)
-            start += given.height
+        with Prefetch(frames(table, self._rows, names or None)) as parts:
+            for given in parts:
+                numbers = np.arange(start, start + given.height)
+                rows = Rows(pl.DataFrame({_PLACE: numbers}), numbers, whole)
+                with explained("run the pipeline"):
+                    self._compute(given, rows)
+                yield Part(given, start, rows)
+                start += given.height
 
     def _compute(self, given: pl.DataFrame, rows: Rows) -> None:
         read = (kinds.converted(c.name, given[c.name], c.dtype, rows).alias(c.key) for c in self.sources)
@@ -64,10 +66,13 @@ class Run:
                 return
             if isinstance(stage[0].compute, pl.Expr):
                 new: dict[str, Any] = {column.key: column.compute for column in stage}
-                rows.frame = rows.frame.select(pl.col(alive), **new)
+                rows.frame = rows.frame.select(
+                    pl.col([key for key in rows.frame.columns if key in alive]), **new
+                )
                 continue
-            made = [column.compute(rows).alias(column.key) for column in stage]  # type: ignore[misc, operator]
-            rows.frame = rows.frame.select(pl.col(alive)).hstack(made)
+            made = {column.key: column.compute(rows) for column in stage}  # type: ignore[misc, operator]
+            kept = [own.alias(key) for key, own in made.items() if own is not None]
+            rows.frame = pl.DataFrame([*(own for own in rows.frame if own.name in alive), *kept])
 
 
 def _stages(columns: Sequence[Column]) -> list[list[Column]]:

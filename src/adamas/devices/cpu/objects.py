@@ -55,9 +55,12 @@ def callable_function(name: str, write: Callable[[], Builder]) -> Callable[..., 
     """One that takes integers and arrays, gives an integer, and runs without the GIL."""
     function = Function(name.encode(), host(), write)
 
+    @functools.cache
+    def entry(count: int) -> Callable[..., int]:
+        return ctypes.CFUNCTYPE(*[ctypes.c_int64] * (count + 1))(function.address)
+
     def call(*arguments: int | NDArray[Any]) -> int:
-        entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (len(arguments) + 1))(function.address)
-        return int(entry(*(a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments)))
+        return entry(len(arguments))(*[a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments])
 
     return call
 

@@ -10,7 +10,8 @@ from enum import IntEnum
 from adamas.kernels.cpu.native import Native
 from adamas.kernels.language import Expr
 
-_LANES = 8
+_LANE_SHIFT = 2
+_LANES = 1 << _LANE_SHIFT
 _TILE_SHIFT = 7  # Rows that are written together, and stay in the first cache while each column is added.
 
 
@@ -29,7 +30,7 @@ class Line(IntEnum):
 
 def _groups(k: Native, start: Expr, stop: Expr) -> Iterator[tuple[Expr, int]]:
     """The first row of each whole vector, and then each row that is left, with their lanes."""
-    vectors = (stop - start) >> 3
+    vectors = (stop - start) >> _LANE_SHIFT
     for each in k.each(vectors):
         yield start + each * _LANES, _LANES
     for each in k.each((stop - start) & (_LANES - 1)):
@@ -43,10 +44,11 @@ def _reading(k: Native, line: Expr) -> tuple[Expr, list[Expr]]:
 
 
 def _load(k: Native, source: Expr, markers: list[Expr], row: Expr, lanes: int) -> tuple[Expr, Expr]:
-    """The values, and whether each is there."""
+    """The values, with NaN for the markers, and whether each is there."""
     values = k.load(k.memory(source + row * 8, "float64")[0], lanes)
-    is_marked = k.same(values, markers[0]) | k.same(values, markers[1])
-    return values, k.same(values, values) & k.same(is_marked, False)
+    for marker in markers:  # Masks that are combined get packed and unpacked on AVX2.
+        values = k.select(k.same(values, marker), math.nan, values)
+    return values, k.same(values, values)
 
 
 def rows() -> Native:
@@ -85,8 +87,10 @@ def moments() -> Native:
 
     def each() -> Iterator[tuple[Expr, Expr]]:
         for row, lanes in _groups(k, k.word(0), total):
-            values, is_there = _load(k, source, markers, row, lanes)
-            yield k.widen(values, _LANES), k.widen(is_there, _LANES) & (k.number(0, "int64", _LANES) < lanes)
+            values, _ = _load(k, source, markers, row, lanes)
+            if lanes == 1:
+                values = k.vector([values, *[k.literal(math.nan, "float64")] * (_LANES - 1)])
+            yield values, k.same(values, values)
 
     def added(vector: Expr) -> Expr:
         return k.fold(vector, lambda a, b: a + b)
@@ -94,8 +98,8 @@ def moments() -> Native:
     for values, is_there in each():
         count.set(count.get() + k.select(is_there, k.literal(1, "float64"), 0))
         summed.set(summed.get() + k.select(is_there, values, 0))
-        least.set(k.select(is_there & (values < least.get()), values, least.get()))
-        most.set(k.select(is_there & (values > most.get()), values, most.get()))
+        least.set(k.select(values < least.get(), values, least.get()))
+        most.set(k.select(values > most.get(), values, most.get()))
     number = added(count.get())
     rough = added(summed.get()) / number
     for values, is_there in each():

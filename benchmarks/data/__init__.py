@@ -1,0 +1,1 @@
+"""How fast raw files become batches, and shards feed a trainer."""

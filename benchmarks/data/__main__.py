@@ -1,0 +1,3 @@
+from benchmarks.data.command import main
+
+main()
