@@ -88,5 +88,7 @@ def transformed(
     # Even a step whose column is not asked for must drop its rows, or they would depend on what is asked.
     for part in Run(flow.plan.made, [*columns.values(), *filters]).over(table, whole):
         if len(part.rows.numbers):
-            yield pl.DataFrame({name: part.rows.frame[column.key] for name, column in columns.items()})
+            yield pl.DataFrame(
+                {name: kinds.without_nan(part.rows.frame[column.key]) for name, column in columns.items()}
+            )
     whole.warn()

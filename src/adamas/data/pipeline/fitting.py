@@ -128,7 +128,9 @@ class _Survey:
                 formula = fused.unmarked(read[0])
                 sources, markers = (formula.source,), [formula.markers]
             compute = partial(_tally, key, lesson, sources, markers)
-            self.made.append(Column(key, column.name, pl.Null(), column.step, sources, compute))
+            self.made.append(
+                Column(key, column.name, pl.Null(), column.step, sources, compute, takes_nan=bool(markers))
+            )
             self.wanted.append(self.made[-1])
         self.lessons[column.key] = (
             self._meters[lesson.subject, read],

@@ -44,6 +44,8 @@ class Column:
     """What `compute` does to each element of the one input, if that is all that it does."""
     lesson: Lesson | None = None
     drops_rows: bool = False
+    takes_nan: bool = False
+    """Whether `compute` needs no null in the place of NaN."""
 
     @property
     def values(self) -> pl.Expr:

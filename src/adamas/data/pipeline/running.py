@@ -30,12 +30,13 @@ class Part:
 
 
 class Run:
-    """Of `wanted` and all that they need, in the order of `made`."""
+    """Of `wanted` and all that they need, in the order of `made`. A table's own may still hold NaN."""
 
     def __init__(self, made: Iterable[Column], wanted: Sequence[Column]) -> None:
         needed = ancestors(wanted)
         columns = [column for column in made if column in needed]
         self.sources = [column for column in columns if column.is_given]
+        self._need_nulls = {each for column in columns if not column.takes_nan for each in column.inputs}
         self._stages = _stages([column for column in columns if not column.is_given])
         self._alive: list[set[str]] = []
         alive = {_PLACE, *(column.key for column in wanted)}
@@ -59,8 +60,13 @@ class Run:
                 start += given.height
 
     def _compute(self, given: pl.DataFrame, rows: Rows) -> None:
-        read = (kinds.converted(c.name, given[c.name], c.dtype, rows).alias(c.key) for c in self.sources)
-        rows.frame = rows.frame.hstack(list(read))
+        read = []
+        for column in self.sources:
+            values = given[column.name]
+            if values.dtype != column.dtype or column in self._need_nulls:
+                values = kinds.converted(column.name, values, column.dtype, rows)
+            read.append(values.alias(column.key))
+        rows.frame = rows.frame.hstack(read)
         for stage, alive in zip(self._stages, self._alive, strict=True):
             if not len(rows.numbers):
                 return

@@ -69,7 +69,8 @@ class Counts:
     def of(values: pl.Series, limit: int, weights: pl.Series | None = None) -> "Counts":
         frame = values.to_frame("value")
         if weights is None:
-            return Counts((frame.group_by("value").agg(count=pl.len().cast(pl.Int64)),), limit)._tidied()
+            found = frame.group_by("value").agg(count=pl.len().cast(pl.Int64))
+            return Counts((found,) if found["value"].count() <= limit else None, limit)
         return Counts((frame.with_columns(count=weights),), limit)._tidied()
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -78,7 +79,7 @@ class Counts:
         both = Counts(self.parts + other.parts, self.limit)
         # Only when it has doubled, so that all the tidying takes time in step with the rows.
         first, *rest = (part.height for part in self.parts + other.parts)
-        return both._tidied() if sum(rest) >= first else both
+        return both._tidied() if sum(rest) >= max(first, min(self.limit, 100)) else both
 
     def _tidied(self) -> Self:
         if self.parts is None:

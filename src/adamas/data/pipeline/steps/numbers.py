@@ -27,7 +27,9 @@ _FLOAT = pl.Float64()
 def _moments(name: str, rows: Rows, inputs: Sequence[pl.Series], *markers: Sequence[float]) -> Moments:
     moments = Moments.of(inputs[0], *markers)
     if not math.isfinite(moments.mean + moments.squares):
-        place, row = rows.first(kinds.any_element(inputs[0], lambda x: x.abs() > 1e140)) or (0, 0)
+        place, row = rows.first(
+            kinds.any_element(kinds.without_nan(inputs[0]), lambda x: x.abs() > 1e140)
+        ) or (0, 0)
         value = max(kinds.elements(inputs[0][place : place + 1]).drop_nulls(), key=abs)
         raise AdamasError(
             f"Row {row} has {value} in the column {shown(name)}, which so has no mean or spread. "

@@ -1,0 +1,16 @@
+from benchmarks.data import command
+
+
+def test_both_contenders_give_the_same_batches_and_shards_are_measured(shared_data, sklearn, capsys):
+    command.main(["--data", str(shared_data / "physics"), "--rows", "3000", "--rounds", "1"])
+    printed = capsys.readouterr().out
+    assert "times as fast as the faster pandas" in printed
+    assert printed.count("in a first epoch") == printed.count("waiting") == 2
+    assert "too few to quote" in printed
+
+
+def test_other_values_or_counts_do_not_agree():
+    ours = {"rows": 5, "check": [1.0, 0.5]}
+    assert command.agree(ours, ours)
+    assert not command.agree(ours, ours | {"check": [1.01, 0.5]})
+    assert not command.agree(ours, ours | {"rows": 4})
