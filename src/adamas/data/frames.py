@@ -46,7 +46,7 @@ def frames(
         for part in parts:
             waiting.append(part if columns in (None, part.columns) else part.select(columns))
             if (count := count + part.height) >= min(rows, _FEW_ROWS):
-                yield from (part if count == part.height else pl.concat(waiting)).iter_slices(
+                yield from (waiting[-1] if count == part.height else pl.concat(waiting)).iter_slices(
                     -(-count // -(-count // rows))
                 )
                 waiting, count = [], 0
