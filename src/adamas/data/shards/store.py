@@ -9,6 +9,7 @@ import numpy as np
 from adamas.data.batches import Array, Batch
 from adamas.data.legend import Legend
 from adamas.data.shards.order import Order
+from adamas.data.shards.shuffling import Rooms, move, permutation
 
 Choice = Callable[[Array], Array]
 """From rows' numbers to whether each counts."""
@@ -59,27 +60,25 @@ class Store:
         self, seed: int, epoch: int, chosen: Choice | None = None, start: int = 0
     ) -> Iterator[Batch]:
         """New arrays. Their order follows from the seed, the epoch and the rows' count and size alone."""
+        rooms = [Rooms() for _ in self.shards[0].arrays]
         for window, random in self._order.shuffled(seed, epoch):
             numbers = window if chosen is None else window[chosen(window)]
             if start < len(numbers):
-                yield self._gathered(numbers, random.permutation(len(numbers))[start:])
+                yield self._gathered(numbers, permutation(len(numbers), random), rooms)[start:]
             start = max(start - len(numbers), 0)
 
     def _overlapping(self, start: int, stop: int) -> Iterable[tuple[Batch, int]]:
         first, last = np.searchsorted(self._starts, [start, stop - 1], "right") - 1
         return ((self.shards[place], int(self._starts[place])) for place in range(first, last + 1))
 
-    def _gathered(self, numbers: Array, order: Array) -> Batch:
-        """`numbers[order]` of the rows. With "clip", NumPy writes straight into `out`."""
+    def _gathered(self, numbers: Array, places: Array, rooms: list[Rooms]) -> Batch:
+        """Each of these rows, which rise, at its place."""
         like = self.shards[0]
-        if len(self.shards) == 1:
-            rows = numbers[order]
-            return like.holding(array.take(rows, axis=0, mode="clip") for array in like.arrays)
-        rising = [np.empty((len(numbers), *array.shape[1:]), array.dtype) for array in like.arrays]
+        arrays = [own.empty(len(numbers), array) for own, array in zip(rooms, like.arrays, strict=True)]
         cuts = np.searchsorted(numbers, self._starts)
-        for place in np.flatnonzero(np.diff(cuts)).tolist():
-            own = slice(cuts[place], cuts[place + 1])
-            rows = numbers[own] - self._starts[place]
-            for array, out in zip(self.shards[place].arrays, rising, strict=True):
-                array.take(rows, axis=0, out=out[own], mode="clip")
-        return like.holding(array.take(order, axis=0, mode="clip") for array in rising)
+        for shard in np.flatnonzero(np.diff(cuts)).tolist():
+            own = slice(cuts[shard], cuts[shard + 1])
+            rows = numbers[own] - self._starts[shard]
+            for array, out in zip(self.shards[shard].arrays, arrays, strict=True):
+                move(array, rows, out, places[own])
+        return like.holding(arrays)
