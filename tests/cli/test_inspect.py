@@ -6,20 +6,6 @@ import polars as pl
 import pytest
 
 import adamas as ad
-from adamas.cli import main
-
-
-@pytest.fixture
-def adamas(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["adamas", *arguments])
-        with pytest.raises(SystemExit) as end:
-            main()
-        return end.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_a_table_shows_its_markers_and_lists(adamas):

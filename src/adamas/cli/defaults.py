@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
 from adamas import data
+from adamas.cli.leaks import warn_of_leaks
 from adamas.cli.terminal import tell
 from adamas.data.images import probe
 from adamas.data.pipeline import kinds
@@ -31,6 +32,8 @@ _IDENTIFIER = re.compile(r"(?i:(^|[\W_])id|^index|^unnamed: 0)$|[a-z]I[Dd]$")
 class _Groups:
     """The columns that each step is for."""
 
+    taken: Collection[str]
+    """The table's own names, which no step may make again."""
     dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """By the reason."""
     marked: dict[float, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -48,32 +51,41 @@ class _Groups:
         dtype = kinds.usual(column.dtype)
         is_unique = column.distinct is None or column.distinct > rows / 2
         if column.missing == rows or column.distinct == 0 or (column.distinct == 1 and _is_plain(column)):
-            self.dropped["they do not vary"].append(name)
+            self.dropped["constant"].append(name)
         elif kinds.is_text(dtype) and is_unique and (column.mean_words or 0) >= 4:
             self.texts[name] = min(round(2.5 * (column.mean_words or 0)), _MOST_WORDS)
         elif is_unique and (kinds.is_text(dtype) or (column.is_whole and _IDENTIFIER.search(name))):
-            self.dropped["they seem to identify rows"].append(name)
+            self.dropped["like an identifier"].append(name)
         elif kinds.is_text(dtype):
             (self.many if (column.distinct or 0) > _MOST_CATEGORIES else self.categories).append(name)
         elif kinds.is_moment(dtype):
             parts = ["year", "month", "day", "weekday", *["hour"] * (dtype != pl.Date)]
+            if not (parts := [part for part in parts if f"{name}_{part}" not in self.taken]):
+                self.dropped["split into parts already"].append(name)
+                return
             self.steps.append(data.DateParts(name, parts))
             self.numbers += (made := [f"{name}_{part}" for part in parts])
             self.gappy += made[:1] if column.missing else []
         elif kinds.is_feature(dtype):
             self._place_numbers(name, column, dtype)
         else:
-            self.dropped["a network cannot take their type"].append(name)
+            self.dropped["of a type that a network cannot take"].append(name)
 
     def _place_numbers(self, name: str, column: ColumnSummary, dtype: pl.DataType) -> None:
-        if is_marked := column.min in _USUAL_MARKERS and dict(column.frequent).get(column.min, 0) > 1:
+        if is_marked := marker_of(column) is not None:
             self.marked[column.min].append(name)
         if kinds.is_number(dtype) or dtype == pl.Boolean:
             (self.numbers if kinds.is_number(dtype) else self.flags).append(name)
         if column.lengths and isinstance(dtype, pl.List):
             self.pads[name.partition("_")[0], column.lengths].append(name)
-        elif (column.missing or is_marked) and not dtype.is_nested():
+        elif (column.missing or is_marked) and not dtype.is_nested() and f"{name}_missing" not in self.taken:
             self.gappy.append(name)
+
+
+def marker_of(column: ColumnSummary) -> float | None:
+    """Its least value, if that seems to stand for missing ones. Next to -98, -99 is just a number."""
+    counts = dict(column.frequent) if column.min in _USUAL_MARKERS else {}
+    return column.min if counts.get(column.min, 0) > 1 and column.min + 1 not in counts else None
 
 
 def _is_plain(column: ColumnSummary) -> bool:
@@ -81,19 +93,38 @@ def _is_plain(column: ColumnSummary) -> bool:
     return not column.missing and column.lengths is None
 
 
+def _is_far_above(column: ColumnSummary | None, marker: float) -> bool:
+    return (
+        column is not None
+        and column.min is not None
+        and not column.dtype.is_nested()
+        and column.min > marker / 2
+    )
+
+
 def for_table(
     table: pl.LazyFrame, ignored: Sequence[str], markers: Sequence[str], **aim: Any
 ) -> data.Pipeline:
     """Chosen from these rows, and not yet fitted. `aim` is the rest of the pipeline's arguments."""
     others = [name for name in table.collect_schema() if name not in (*ignored, aim["target"], aim["weight"])]
-    summary, groups = summarize(table.select(others)), _Groups()
+    summary, groups = summarize(table.select(others)), _Groups(table.collect_schema().names())
     for name, column in summary.columns.items():
         groups.place(name, column, summary.rows)
     for why, names in groups.dropped.items():
-        tell(f"Leaving out {listed(names)}, since {why}.")
+        tell(f"Leaving out {listed(names)}: {why}.")
     for marker, names in groups.marked.items():
         tell(f"Taking {marker:g} as missing in {listed(names, 4)}.")
+        # A table's marker may turn up later in a column that had none in training.
+        names += [
+            n for n in groups.numbers if n not in names and _is_far_above(summary.columns.get(n), marker)
+        ]
     dropped = [*ignored, *(name for names in groups.dropped.values() for name in names)]
+    plain = [
+        n
+        for n, own in summary.columns.items()
+        if n not in (*dropped, *groups.texts) and not own.dtype.is_nested()
+    ]
+    warn_of_leaks(table, summary.rows, plain, aim["target"], aim["task"] == "classification")
     scaled = groups.numbers + [aim["target"]] * (aim["task"] == "regression")
     steps = [
         markers and data.Missing([*markers, *_numbers_in(markers)]),

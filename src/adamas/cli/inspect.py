@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 from adamas import data
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.terminal import printable
+from adamas.data.extras import require
 from adamas.errors import AdamasError
 
 if TYPE_CHECKING:
@@ -20,7 +22,10 @@ _SHOWN, _SHOWN_IN_JSON = 3, 20
 
 @with_reading_flags
 def inspect(
-    files: Annotated[list[str], typer.Argument(help="Tables, globs or folders, or one model file.")],
+    files: Annotated[
+        list[str],
+        typer.Argument(help="Tables, globs or folders, images, or one model file or folder of shards."),
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     *,
     reading: dict[str, Any],
@@ -31,10 +36,17 @@ def inspect(
             raise AdamasError("Inspect a model file alone. Only tables are inspected together.")
         print(_model(files[0], as_json))
         return
-    table = data.read_table(files, **reading)
+    require("polars", "Inspecting data")
+    from adamas.data.images import is_images
+    from adamas.data.shards.folder import is_shards
     from adamas.data.summary import summarize
 
-    summary = summarize(table)
+    if any(map(is_shards, files)):
+        if len(files) > 1:
+            raise AdamasError("Inspect a folder of shards alone. Only tables are inspected together.")
+        print(_shards(data.Shards(files[0]), as_json))
+        return
+    summary = summarize(data.read_images(files) if is_images(files) else data.read_table(files, **reading))
     print(_table_json(summary) if as_json else _table_text(summary))
 
 
@@ -61,12 +73,7 @@ def _model(name: str, as_json: bool) -> str:
     network, legend = contents.network, contents.legend
     record = legend.record and {key: own for key, own in legend.record.items() if key != "learned"}
     if not as_json:
-        lines = text.summary(network).split("\n")
-        lines += [f"labels: {', '.join(map(str, legend.labels))}"] if legend.labels else []
-        if pipeline := legend.pipeline:
-            lines += [f"columns to predict from: {', '.join(pipeline.columns)}", "pipeline:"]
-            lines += [f"  {step!r}" for step in pipeline.steps]
-        return "\n".join(map(printable, lines))
+        return _with_legend(text.summary(network), legend.labels, legend.pipeline)
     layers = [
         {"name": layer.name, "type": layer.kind, "output": _shape(layer.output.shape), "parameters": count}
         for layer, count in zip(network.layers, text.parameter_counts(network), strict=True)
@@ -74,6 +81,21 @@ def _model(name: str, as_json: bool) -> str:
     inputs = [{"name": port.name, "shape": _shape(port.value.shape)} for port in network.inputs]
     found = {"inputs": inputs, "layers": layers, "parameters": network.parameter_count}
     return json.dumps(found | {"labels": legend.labels, "pipeline": record}, indent=2)
+
+
+def _shards(shards: "data.Shards", as_json: bool) -> str:
+    labels = shards.pipeline.labels if shards.pipeline else None
+    if as_json:
+        return json.dumps({"rows": len(shards), "shape": shards.shape, "labels": labels}, indent=2)
+    return _with_legend(f"{_counted(len(shards), 'row')} of shape {shards.shape}", labels, shards.pipeline)
+
+
+def _with_legend(start: str, labels: Sequence[object] | None, pipeline: "data.Pipeline | None") -> str:
+    lines = start.split("\n") + ([f"labels: {', '.join(map(str, labels))}"] if labels else [])
+    if pipeline:
+        lines += [f"columns to predict from: {', '.join(pipeline.columns)}", "pipeline:"]
+        lines += [f"  {step!r}" for step in pipeline.steps]
+    return "\n".join(map(printable, lines))
 
 
 def _shape(shape: tuple[int, ...]) -> list[int | None]:

@@ -10,8 +10,10 @@ import numpy as np
 
 import adamas as ad
 from adamas.cli import networks
-from adamas.cli.tasks import Material, Task, further_rows
+from adamas.cli.labelled import further_rows
+from adamas.cli.tasks import Material, Task
 from adamas.cli.terminal import tell
+from adamas.data.holdout_mask import check_share
 from adamas.data.legend import Legend
 from adamas.data.pipeline.rows import listed
 from adamas.data.shards.folder import is_shards, spooled
@@ -40,8 +42,11 @@ def learn(
     task: Task, holdout: Holdout, settings: dict[str, Any], seed: int, device: str
 ) -> tuple[ad.Model, History, Callable[[], None]]:
     """`settings` are for `fit`. Gives the model, its history, and a function that prints its results."""
+    check_share(holdout.share, seed)
     rows = _of_shards(task, holdout) if is_shards(task.sources[0]) else _of_files(task, holdout, seed)
     pipeline, count, labels = rows.pipeline, len(rows.train), rows.pipeline.labels
+    if isinstance(rows.validation, float):
+        count = max(count - round(count * rows.validation), 1)
     test = _test_rows(holdout.test, pipeline, task.reading)
     model = networks.model_for(pipeline, count, seed, device)
     schedule = networks.Schedule.of(count, settings.pop("batch_size"), networks.is_image(pipeline.shape))
@@ -87,10 +92,11 @@ def _transformed(table: Any, pipeline: Any) -> Shards:
 
 
 def _of_files(task: Task, holdout: Holdout, seed: int) -> _Rows:
-    material = Material(task)
+    material = Material(task, holdout.group, holdout.time)
+    table = material.rows.table
     stratify = material.target if material.is_classes and not (holdout.group or holdout.time) else None
     train, held_out = ad.data.split(
-        material.table, holdout.share, stratify=stratify, group=holdout.group, time=holdout.time, seed=seed
+        table, holdout.share, stratify=stratify, group=holdout.group, time=holdout.time, seed=seed
     )
     chosen = material.pipeline(train)
     try:
@@ -98,14 +104,14 @@ def _of_files(task: Task, holdout: Holdout, seed: int) -> _Rows:
         return _Rows(pipeline, _transformed(train, pipeline), _transformed(held_out, pipeline))
     except ad.AdamasError as error:
         if str(error).startswith("Row "):  # Its number among some rows is of no use, so meet it among all.
-            deque(chosen.fit(material.table)._batches(material.table), 0)
+            with material.rows.numbering():
+                deque(chosen.fit(table)._batches(table), 0)
         raise
 
 
 def _of_shards(task: Task, holdout: Holdout) -> _Rows:
-    if len(task.sources) > 1 or any(
-        (task.target, task.weight, task.balance, task.drop, holdout.group, holdout.time)
-    ):
+    flags = (task.target, task.weight, task.balance, task.drop, task.image_size, task.skip_unreadable)
+    if len(task.sources) > 1 or task.task != "auto" or any((*flags, holdout.group, holdout.time)):
         raise ad.AdamasError("Give one folder of shards. Their columns were settled when they were prepared.")
     if (shards := Shards(task.sources[0])).pipeline is None:
         raise ad.AdamasError(f"{shards} were made of arrays, with no pipeline. Train on them from Python.")
@@ -121,6 +127,8 @@ def _test_rows(sources: Sequence[str], pipeline: Any, reading: dict[str, Any]) -
             raise ad.AdamasError(f"{shards} were made by another pipeline. Prepare them with --pipeline.")
         return shards
     try:
-        return _transformed(further_rows(sources, pipeline, reading), pipeline)
+        rows = further_rows(sources, pipeline, reading)
+        with rows.numbering():
+            return _transformed(rows.table, pipeline)
     except ad.AdamasError as error:
         raise ad.AdamasError(f"In the test data: {error}") from None

@@ -28,13 +28,15 @@ def predict(
 ) -> None:
     """Print a row of CSV for each row or image: the prediction, and each class's probability."""
     require("polars", "adamas predict")
-    from adamas.cli import sheets
+    from adamas.cli import labelled, sheets
     from adamas.data.images import is_images
     from adamas.training import answer_tables, legends
 
     if out:
         sheets.check_destination(out, [model, *map(Path, sources)])
     loaded, are_images = ad.load(model, device), is_images(sources)
+    if loaded.pipeline is not None:
+        labelled.check_places(sources, loaded.pipeline, reading)
     if skip_unreadable:
         loaded._state.legend = legends.skipping_unreadable(loaded._state.network, loaded._state.legend)
     kept = list(dict.fromkeys(["path"] * are_images + (keep or [])))

@@ -35,7 +35,8 @@ def prepare(
 ) -> None:
     """Transform data once, into memory-mapped shards to train from."""
     require("polars", "adamas prepare")
-    from adamas.cli.tasks import Material, Task, further_rows
+    from adamas.cli.labelled import Labelled, further_rows
+    from adamas.cli.tasks import Material, Task
     from adamas.data.pipeline.tables import opened
     from adamas.data.shards.folder import check_destination
 
@@ -44,16 +45,18 @@ def prepare(
         material = Material(
             Task(sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading)
         )
-        table, fitted = material.table, material.pipeline(material.table).fit(material.table)
+        rows, chosen = material.rows, material.pipeline(material.rows.table)
     elif any((target, weight, balance, drop, image_size, skip_unreadable, task != "auto")):
         raise ad.AdamasError(
             "--pipeline says what to learn, so it cannot go with --target, --drop and their kind."
         )
-    elif (fitted := _stored(pipeline)).is_fitted:
-        table = further_rows(sources, fitted, reading)
+    elif (chosen := _stored(pipeline)).is_fitted:
+        rows = further_rows(sources, chosen, reading)
     else:
-        fitted = fitted.fit(table := opened(sources, None, reading))
-    shards = ad.data.prepare(table, out, fitted, overwrite=overwrite)
+        rows = Labelled(opened(sources, None, reading))
+    with rows.numbering():
+        fitted = chosen if chosen.is_fitted else chosen.fit(rows.table)
+        shards = ad.data.prepare(rows.table, out, fitted, overwrite=overwrite)
     tell(f"Wrote {len(shards):,} rows of shape {shards.shape} in {out}.")
 
 

@@ -1,5 +1,6 @@
 """What the flags of `adamas train` and `adamas prepare` ask to learn, and from which rows."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +10,21 @@ import polars as pl
 from adamas import data
 from adamas.arguments import one_of
 from adamas.cli import defaults
+from adamas.cli.labelled import Labelled
 from adamas.cli.terminal import tell
 from adamas.data.frames import frames
 from adamas.data.images import is_images
-from adamas.data.pipeline.feeding import for_training
+from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import absent
 from adamas.data.pipeline.rows import listed
 from adamas.data.pipeline.spelling import meaning
+from adamas.data.pipeline.tables import check_has
 from adamas.data.pipeline.targets import FEW_NUMBERS
-from adamas.data.summary import summarize
-from adamas.errors import AdamasError
+from adamas.data.shards.folder import is_shards
+from adamas.data.summary import ColumnSummary, summarize
+from adamas.errors import AdamasError, DataWarning
+
+_MAY_MEAN_UNKNOWN = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 
 
 @dataclass(frozen=True)
@@ -37,33 +43,48 @@ class Task:
 class Material:
     """The rows that have a target, and how to get a pipeline for some of them."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, group: str | None = None, time: str | None = None) -> None:
+        """`group` and `time` are columns that a split will go by."""
         self._task = task
         self._labels: list[Any] | None = None
         one_of("task", task.task, dict.fromkeys(("auto", "classification", "regression")))
+        if any(map(is_shards, task.sources)):
+            raise AdamasError("Shards are prepared already. Give one folder of them alone, to adamas train.")
         self.is_images = is_images(task.sources)
         if self.is_images:
-            self.table, self.target, self.is_classes = self._images(), "label", True
+            self.rows, self.target, self.is_classes = Labelled(self._images()), "label", True
             return
+        if task.image_size is not None or task.skip_unreadable:
+            raise AdamasError("--image-size and --skip-unreadable are for images, but this is a table.")
         table = data.read_table(task.sources, **task.reading)
         names = table.collect_schema().names()
+        check_has(plain := dict.fromkeys(names, pl.Float64()), plain)  # For names that Polars would expand.
         if task.target is None:
             raise AdamasError(f"Say which column to predict, with --target. They are {listed(names, 40)}.")
         self.target, self._drop = task.target, [n for own in task.drop for n in _split(own, names)]
-        for flag, own in (("--target", [task.target]), ("--weight", [task.weight]), ("--drop", self._drop)):
-            if lacking := [name for name in own if name is not None and name not in names]:
-                raise AdamasError(f"For {flag}, {absent(lacking[0], names)}")
+        named = [("--target", task.target), ("--weight", task.weight), ("--group", group), ("--time", time)]
+        for flag, name in (*named, *(("--drop", name) for name in self._drop)):
+            if name is not None and name not in names:
+                raise AdamasError(f"For {flag}, {absent(name, names)}")
         if both := {task.target, task.weight}.intersection(self._drop):
             raise AdamasError(
                 f"{min(map(str, both))!r} is the target or the weight, so --drop cannot name it."
             )
-        self.table, self.is_classes = with_targets(table, self.target), self._decide(table)
+        if task.weight and not (dtype := table.collect_schema()[task.weight]).is_numeric():
+            raise AdamasError(f"--weight needs numbers, but {task.weight!r} holds {dtype}.")
+        if group == task.target:
+            raise AdamasError("--group cannot name the target, or whole classes would be held out.")
+        if group is not None and group not in (task.weight, *self._drop):
+            tell(f"Leaving out {group!r}: the held-out groups are new to the network.")
+            self._drop.append(group)
+        self.is_classes, self.rows = self._decide(table), Labelled(table, self.target)
 
     def _images(self) -> pl.LazyFrame:
         task = self._task
-        if task.target or task.weight or task.drop or task.task == "regression":
+        if task.target or task.weight or task.drop or task.reading or task.task == "regression":
             raise AdamasError(
-                "Images are classed by their folders, so --target, --weight and --drop do not apply."
+                "Images are classed by their folders, so --target, --weight, --drop and other flags for "
+                "tables do not apply."
             )
         if "label" not in (table := data.read_images(task.sources)).collect_schema():
             raise AdamasError("To learn from images, put each class's in a subfolder that is named for it.")
@@ -74,6 +95,7 @@ class Material:
         column = summary.columns[self.target]
         if column.missing == summary.rows:
             raise AdamasError(f"No row has a value for the target {self.target!r}.")
+        self._check_target(column)
         is_few = column.is_whole and (column.distinct or FEW_NUMBERS + 1) <= FEW_NUMBERS
         is_quantity = (column.dtype.is_numeric() and not is_few) or column.dtype.is_nested()
         if task.task == "regression" or (task.task == "auto" and is_quantity and not task.balance):
@@ -87,13 +109,36 @@ class Material:
                 "--missing."
             )
         self._labels = sorted(value for value, _ in column.frequent)
-        if len(self._labels) < 2:
-            raise AdamasError(
-                f"The target {self.target!r} is {self._labels[0]!r} in every row: nothing to learn."
-            )
         if not isinstance(self._labels[0], str):
             self._labels = self._as_spelled(self._labels)
         return True
+
+    def _check_target(self, column: ColumnSummary) -> None:
+        dtype, task, name = kinds.usual(column.dtype), self._task, self.target
+        if not (kinds.is_feature(dtype) or kinds.is_text(dtype)) or isinstance(dtype, pl.List):
+            raise AdamasError(f"A target is a number, text or a boolean, but {name!r} holds {column.dtype}.")
+        if column.distinct == 1:
+            raise AdamasError(
+                f"The only value of the target {name!r} is {column.frequent[0][0]!r}: nothing to learn."
+            )
+        if task.task == "regression" and kinds.is_text(dtype):
+            raise AdamasError(
+                f"A regression needs numbers, but {name!r} holds text. Declare any words among its numbers "
+                "with --missing."
+            )
+        if task.task == "regression" and task.balance:
+            raise AdamasError("--balance is for classes, so it cannot go with --task regression.")
+        if (task.task == "classification" or task.balance) and dtype.is_nested():
+            raise AdamasError(f"A class is one value, but {name!r} holds {column.dtype}.")
+        words = (value for value, _ in column.frequent if value in _MAY_MEAN_UNKNOWN)
+        if (marker := next(words, defaults.marker_of(column))) is not None:
+            spelled = repr(marker) if isinstance(marker, str) else f"{marker:g}"
+            warnings.warn(
+                f"The target {name!r} holds {spelled}, which will be learned like any other value. If it "
+                f"means unknown, leave those rows out with --missing {spelled}.",
+                DataWarning,
+                stacklevel=2,
+            )
 
     def _as_spelled(self, labels: list[Any]) -> list[Any]:
         """The reader made numbers of "+1" or "1.0", but predictions should come as the file had them."""
@@ -106,7 +151,8 @@ class Material:
             for text in frame[self.target].drop_nulls().unique(maintain_order=True):
                 spelled.setdefault(meaning(text), text)
         texts = [spelled.get(meaning(label)) for label in labels]
-        return labels if None in texts or texts == list(map(str, labels)) else texts
+        written = pl.Series(labels).cast(pl.String).to_list()
+        return labels if None in texts or texts == written else texts
 
     def pipeline(self, rows: pl.LazyFrame) -> data.Pipeline:
         """Chosen by these rows, and not yet fitted."""
@@ -120,18 +166,3 @@ class Material:
 
 def _split(given: str, names: Sequence[str]) -> list[str]:
     return [given] if given in names else [name.strip() for name in given.split(",")]
-
-
-def with_targets(table: pl.LazyFrame, target: str) -> pl.LazyFrame:
-    values = pl.col(target).fill_nan(None) if table.collect_schema()[target].is_float() else pl.col(target)
-    if not (count := sum(frame.to_series().null_count() for frame in frames(table.select(values)))):
-        return table
-    tell(f"Leaving out {count:,} row{'s' * (count > 1)} with no value for {target!r}.")
-    return table.filter(values.is_not_null())
-
-
-def further_rows(sources: Sequence[str], pipeline: data.Pipeline, reading: dict[str, Any]) -> pl.LazyFrame:
-    """Rows with targets, for a pipeline that was fitted on others."""
-    table, flow = pipeline._bound(list(sources), for_training, None, reading)
-    target = flow.declared.aim.target[0]
-    return with_targets(table, target) if target in table.collect_schema() else table

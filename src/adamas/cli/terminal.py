@@ -35,6 +35,7 @@ def plain_streams() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("default", DataWarning)
             vars(warnings)["showwarning"] = show
             try:
                 yield

@@ -71,9 +71,9 @@ def train(
         "checkpoint": checkpoint,
         "resume": resume,
     }
-    if len(sources) == 1 and sources[0] in RECIPES and target is None:
-        own = (weight, balance, drop, image_size, skip_unreadable, group, time, test, reading)
-        if any(own) or (task, validation) != ("auto", 0.2):
+    if len(sources) == 1 and sources[0] in RECIPES and not (target and Path(sources[0]).exists()):
+        own = (target, weight, balance, drop, image_size, skip_unreadable, group, time, test, reading)
+        if any(own) or (task, validation, negative_weights) != ("auto", 0.2, "signed"):
             raise ad.AdamasError(
                 f"{sources[0]} is a built-in data set, which takes no flags for tables or images. "
                 f"For a folder of that name, write ./{sources[0]}."
