@@ -1,0 +1,37 @@
+"""A penguin's species from field notes, with a saved model that takes a row as it was written down."""
+
+import tempfile
+from pathlib import Path
+
+from common import options, report
+
+import adamas as ad
+from adamas import data
+
+given = options(__doc__, "the Palmer penguins, as penguins_raw.csv", epochs=40)
+birds = data.read_table(given.data, missing="NA")  # Among text, as in Sex, NA could be a real value.
+if given.rows:  # The file is sorted by species.
+    birds = birds.collect().sample(given.rows, seed=given.seed).lazy()
+train, test = data.split(birds, 0.2, stratify="Species", seed=given.seed)
+
+sizes = ["Culmen Length (mm)", "Culmen Depth (mm)", "Flipper Length (mm)", "Body Mass (g)"]
+steps = [
+    data.Select([*sizes, "Island", "Sex", "Date Egg"]),
+    data.DateParts("Date Egg", ["yearday"]),
+    data.Impute(sizes),
+    data.Standardize(),
+    data.OneHot(),
+]
+pipeline = data.Pipeline(steps, target="Species").fit(train)
+
+layers = [ad.Dense(32, "relu"), ad.Dense(3, "softmax")]
+model = ad.Sequential([ad.Input(pipeline.shape), *layers], seed=given.seed, device=given.device)
+model.fit(train, pipeline=pipeline, optimizer=ad.Adam(0.01), epochs=given.epochs, metrics=["accuracy"])
+report(model.evaluate(test))
+
+with tempfile.TemporaryDirectory() as folder:
+    model.save(path := Path(folder, "penguins.safetensors"))
+    loaded = ad.load(path, given.device)
+bird = dict(zip(sizes, [48.0, 15.1, 218, None], strict=True))
+bird |= {"Island": "Biscoe", "Sex": "MALE", "Date Egg": "2009-11-20"}
+report({label.split()[0]: share for label, share in zip(loaded.labels, loaded.predict(bird), strict=True)})
