@@ -12,13 +12,13 @@ from typing import Any, final
 
 import polars as pl
 
-from adamas.data.pipeline import fused, kinds
+from adamas.data.pipeline import fused, kinds, tables
 from adamas.data.pipeline.arithmetic import Fill, Logarithm, Scale
 from adamas.data.pipeline.flow import Flow
 from adamas.data.pipeline.plan import Column, Lesson
 from adamas.data.pipeline.rows import Pass, Rows, shown
 from adamas.data.pipeline.running import Run
-from adamas.data.pipeline.tallies import Moments
+from adamas.data.pipeline.tallies import Counts, Longest, Moments
 from adamas.errors import AdamasError
 
 
@@ -75,8 +75,9 @@ class _StandIn:
         return [each.lesson.becomes if each.lesson else type(each.arithmetic) for each in self.skipped]
 
     def serves(self, lesson: Lesson) -> bool:
-        is_text = kinds.is_text(self.column.dtype)
-        return not self.skipped or lesson.subject is Moments or (is_text and set(self.kinds) == {Fill})
+        if lesson.subject is Counts and kinds.is_text(self.column.dtype):
+            return set(self.kinds) <= {Fill}
+        return not self.skipped or lesson.subject in (Moments, Longest)
 
 
 class _Survey:
@@ -147,7 +148,9 @@ def measure(flow: Flow, table: pl.LazyFrame, signature: str) -> Statistics:
     survey, whole, rows = _Survey(flow), Pass(), 0
     if not survey.lessons:
         return Statistics(signature, flow.schema, 1, {})
-    for part in Run(survey.made, survey.wanted).over(table, whole):
+    run = Run(survey.made, survey.wanted)
+    tables.check_has(tables.schema_of(table), {column.name: column.dtype for column in run.sources})
+    for part in run.over(table, whole):
         rows += part.given.height
     tallies = {key: whole.kept[key] for key, _ in survey.lessons.values() if key in whole.kept}
     return Statistics(signature, flow.schema, rows, tallies)

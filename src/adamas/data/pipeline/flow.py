@@ -45,8 +45,9 @@ class Declaration:
         )
         found = [roles]
         for step in reversed(self.steps):
-            old = {new: old for old, new in step.names.items()} if isinstance(step, Rename) else {}
-            found.append({old.get(name, name): role for name, role in found[-1].items()})
+            renamed = step.names if isinstance(step, Rename) else {}
+            kept = {name: role for name, role in found[-1].items() if name not in renamed}
+            found.append(kept | {old: found[-1][new] for old, new in renamed.items() if new in found[-1]})
         return found[::-1]
 
 

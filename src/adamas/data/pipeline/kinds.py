@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.pipeline.rows import Rows, shown
+from adamas.data.frames import explained
+from adamas.data.pipeline.rows import Rows, encodable, shown
 from adamas.errors import AdamasError
 
 OTHER = pl.Object()
@@ -52,8 +53,8 @@ def is_number(dtype: pl.DataType) -> bool:
 
 
 def is_quantity(dtype: pl.DataType) -> bool:
-    """What steps on numbers take by default: not arrays, nor the Int32 codes that other steps made."""
-    return is_number(dtype) and element(dtype) != pl.Int32 and not isinstance(dtype, pl.Array)
+    """What steps on numbers take by default: not the Int32 codes that other steps made."""
+    return is_number(dtype) and element(dtype) != pl.Int32
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -94,9 +95,8 @@ def usual(dtype: pl.DataType) -> pl.DataType:
 def agreed(fitted: pl.DataType, given: pl.DataType) -> pl.DataType:
     """The type to read a column as, when it had another in training. No number or time is cut short."""
     given = usual(given)
-    is_alike = is_number(fitted) and is_number(given) and with_element(given, element(fitted)) == fitted
-    if is_alike and (element(fitted).is_integer() or isinstance(fitted, pl.Array)):
-        return given
+    if is_number(fitted) and is_number(given) and (element(fitted).is_integer() or shape_of(fitted)):
+        return with_element(fitted, element(given))
     return given if fitted == pl.Date and isinstance(given, pl.Datetime) else fitted
 
 
@@ -117,7 +117,7 @@ def any_element(values: pl.Series, holds: Callable[[pl.Expr], pl.Expr]) -> pl.Se
     """For each row, whether this holds of any of its elements."""
     dtype = values.dtype
     if len(shape := shape_of(dtype)) > 1:
-        values = elements(values).reshape((-1, math.prod(shape)))
+        values = as_series(as_rows("", values).reshape(-1, math.prod(shape)))
     found = values.to_frame("x").select(each_element(values.dtype, pl.col("x"), holds)).to_series()
     return found.cast(pl.List(pl.Boolean)).list.any() if dtype.is_nested() else found
 
@@ -149,10 +149,13 @@ def converted(
     if new is None:
         raise AdamasError(f"The column {shown(name)} holds {values.dtype}, which cannot be read as {to}.")
     is_lost = new.is_null() & values.is_not_null()
-    if values.dtype.is_numeric() and (to == pl.Boolean or (to.is_integer() and values.dtype.is_float())):
-        is_lost |= new.cast(values.dtype) != values
+    if is_number(values.dtype) and element(to) == pl.Boolean:
+        is_lost |= any_element(values, lambda x: (x != 0) & (x != 1))
+    elif (to.is_integer() and values.dtype.is_float()) or (to == pl.Date and values.dtype == pl.Datetime):
+        exact = values.dt.replace_time_zone(None) if to == pl.Date else values
+        is_lost |= new.cast(exact.dtype) != exact
     if bad := rows.first(is_lost):
-        hint = ' Give Cast a format, such as "%d/%m/%Y".' if is_moment(to) and not pattern else ""
+        hint = ' Give Cast a format, such as "%d/%m/%Y".' if is_moment(to) and is_text(values.dtype) else ""
         hint = " If it means that the value is missing, say so with missing=." if to.is_float() else hint
         raise AdamasError(
             f"Row {bad[1]} has {shown(values[bad[0]])} in the column {shown(name)}, "
@@ -170,9 +173,13 @@ def _cast(values: pl.Series, to: pl.DataType, pattern: str | None) -> pl.Series 
     if isinstance(old, pl.Datetime) and isinstance(to, pl.Datetime) and old.time_zone != to.time_zone:
         is_known = old.time_zone and to.time_zone
         return values.dt.convert_time_zone(str(to.time_zone)).cast(to) if is_known else None
-    if old.is_float() and is_text(to) and (values == values.floor()).all():
-        return values.cast(pl.Int128, strict=False).cast(to)  # pandas makes floats of codes with gaps.
-    if (old.is_temporal() != to.is_temporal() and not is_text(to)) or old.is_nested() != to.is_nested():
+    if old.is_float() and is_text(to):  # pandas makes floats of codes with gaps.
+        whole = values.cast(pl.Int128, strict=False).cast(to)
+        return whole.zip_with((values == values.floor()) & whole.is_not_null(), values.cast(to))
+    is_alike = (is_moment(old) and is_moment(to)) or old.base_type() == to.base_type()
+    if (old.is_temporal() or to.is_temporal()) and not is_alike and not is_text(to):
+        return None
+    if old.is_nested() != to.is_nested():
         return None
     return values.cast(to, strict=to.is_nested())
 
@@ -182,13 +189,19 @@ def _parsed(text: pl.Series, to: pl.DataType, pattern: str | None) -> pl.Series:
         truths = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
         return text.str.to_lowercase().replace_strict(truths, default=None, return_dtype=to)
     if not is_moment(to):
-        return text.cast(to, strict=False)
+        return (text.str.replace(r"\.0*$", "") if to.is_integer() else text).cast(to, strict=False)
     # Polars would guess a format from the first row of each part, day first.
     zone = "%#z" if getattr(to, "time_zone", None) else ""
     clocks = [f"%Y-%m-%d{gap}%H:%M{rest}{zone}" for gap in "T " for rest in (":%S%.f", "")]
     patterns = [pattern] if pattern else ["%Y-%m-%d"] * (not zone) + clocks
     tries = (pl.first().str.to_datetime(each, time_unit="us", strict=False) for each in patterns)
-    return text.to_frame().select(pl.coalesce(tries)).to_series().cast(to)
+    moments, year = pl.coalesce(tries), pl.col("moment").dt.year()
+    # Polars takes the 20 of "1/2/20" for a whole year.
+    is_sound = (year >= 1000) | pl.first().str.contains(year.cast(pl.String).str.zfill(4), literal=True)
+    if to == pl.Date:
+        is_sound &= pl.col("moment").dt.time() == pl.time(0)
+    found = text.to_frame("text").with_columns(moment=moments)
+    return found.select(pl.when(is_sound).then("moment")).to_series().cast(to)
 
 
 def to_json(dtype: pl.DataType) -> Any:
@@ -204,7 +217,8 @@ def from_json(record: object) -> pl.DataType:
         case str(name) if name in _PLAIN:
             return _PLAIN[name]
         case {"datetime": None | str() as zone}:
-            return pl.Datetime("us", zone)
+            with explained(f"use the time zone {shown(zone)}"):
+                return pl.Series(dtype=pl.Datetime("us")).dt.replace_time_zone(zone and encodable(zone)).dtype
         case {"list": str(name)} if is_feature(_PLAIN.get(name, OTHER)):
             return pl.List(_PLAIN[name])
         case {"array": str(name), "shape": list(shape)} if is_feature(_PLAIN.get(name, OTHER)):
@@ -223,11 +237,10 @@ def as_rows(name: str, values: pl.Series) -> NDArray[Any]:
     """With NaN for what is missing."""
     if isinstance(values.dtype, pl.List):
         raise AdamasError(f"The column {shown(name)} holds lists of any length. Pad it first.")
-    shape = shape_of(values.dtype)
-    flat = elements(values)
-    flat = flat.cast(pl.Float64) if flat.has_nulls() or flat.dtype == pl.Int128 else flat
-    rows = flat.to_numpy().reshape(-1, *shape)
-    if shape and values.has_nulls():
+    if not (shape := shape_of(values.dtype)):
+        return (values.cast(pl.Float64) if values.has_nulls() or values.dtype == pl.Int128 else values).to_numpy()
+    rows = as_rows(name, values.explode(empty_as_null=False, keep_nulls=False)).reshape(-1, *shape)
+    if values.has_nulls():
         whole = np.full((len(values), *shape), np.nan)
         whole[values.is_not_null().to_numpy()] = rows
         return whole

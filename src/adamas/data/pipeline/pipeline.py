@@ -77,7 +77,7 @@ class Pipeline:
             if isinstance(inputs, Mapping) and inputs
             else optional_names("inputs", inputs)
         )
-        self._declared = Declaration(tuple(steps), ported, aim)
+        self._declared = Declaration(tuple(copy.deepcopy(steps)), ported, aim)
         self._flow: Flow | None = None
         self._other_flows: dict[str, Flow] = {}
 
@@ -143,8 +143,8 @@ class Pipeline:
     @strict
     def transform(self, table: Any) -> pl.LazyFrame:
         """The table after the last step. It may lack the target and the weight."""
-        table = tables.opened(table)
-        own, given = self if self._flow else self._unlearned(table), tables.schema_of(table)
+        opened = tables.opened(table)
+        own, given = self if self._flow else self._unlearned(opened), tables.schema_of(opened)
         plan = own._fitted().plan
         answers = [name for name in plan.reserved if name in plan.columns]
         lacking = [n for n in answers if any(c.name not in given for c in _sources([plan.columns[n]]))]
@@ -155,8 +155,11 @@ class Pipeline:
             filters = flow.filters_for(columns) if lacking else flow.plan.filters
             return [*filters, *(column for column in ancestors(columns) if column.drops_rows)]
 
-        _, flow = own._bound(table, lambda flow: [*map(flow.plan.columns.__getitem__, kept), *dropping(flow)])
+        # Files are opened again, now that it is known which columns are text.
+        source = table if tables.is_files(table) and self._flow else opened
+        table, flow = own._bound(source, lambda flow: [*map(flow.plan.columns.__getitem__, kept), *dropping(flow)])
         schema = pl.Schema({name: flow.plan.columns[name].dtype for name in kept})
+        tables.check_has(schema, schema)
         return from_frames(
             schema, lambda asked: feeding.transformed(flow, table, asked or kept, dropping(flow))
         )

@@ -44,6 +44,8 @@ class Column:
     """What `compute` does to each element of the one input, if that is all that it does."""
     lesson: Lesson | None = None
     drops_rows: bool = False
+    is_unsized: bool = False
+    """Whether its type is a list only until the length of its array is learned."""
     takes_nan: bool = False
     """Whether `compute` needs no null in the place of NaN."""
 
@@ -54,6 +56,10 @@ class Column:
     @property
     def is_given(self) -> bool:
         return self.step < 0
+
+    @property
+    def is_array(self) -> bool:
+        return self.is_unsized or isinstance(self.dtype, pl.Array)
 
     def joins(self, other: "Column") -> bool:
         """Whether both can be computed from one frame, in one go."""
@@ -75,6 +81,7 @@ class Plan:
         self.columns = {column.name: column for column in self.made}
         """Those of the table after the steps so far."""
         self.filters: list[Column] = []
+        """Those that leave rows out, whether or not their values are used."""
         self.categories: dict[Column, list[Any]] = {}
         """For a column of codes, what each stands for."""
         self.schemas: list[pl.Schema] = []
@@ -96,10 +103,11 @@ class Plan:
         takes: Callable[[pl.DataType], bool],
         by_default: Callable[[pl.DataType], bool] | None = None,
     ) -> dict[str, Column]:
-        """These columns, or else all that suit, but for the target and the weight."""
+        """These columns, or else all that suit, but for arrays, the target and the weight."""
         if names is None:
             suits = by_default or takes
-            return {n: c for n, c in self.columns.items() if suits(c.dtype) and n not in self.reserved}
+            free = ((n, c) for n, c in self.columns.items() if n not in self.reserved and not c.is_array)
+            return {name: column for name, column in free if suits(column.dtype)}
         for name in names:
             if not takes(dtype := self.find(name).dtype):
                 raise AdamasError(f"it takes {kind}, but the column {shown(name)} holds {dtype}.")
@@ -108,7 +116,9 @@ class Plan:
     def make(self, name: str, dtype: pl.DataType, inputs: Iterable[Column], **how: Any) -> Column:
         if len(self.made) >= MAX_COLUMNS:
             raise AdamasError(f"the steps make more than the limit of {MAX_COLUMNS:,} columns in all.")
-        self.made.append(Column(str(len(self.made)), name, dtype, self.step, tuple(inputs), **how))
+        inputs = tuple(inputs)
+        how.setdefault("is_unsized", isinstance(dtype, pl.List) and any(each.is_unsized for each in inputs))
+        self.made.append(Column(str(len(self.made)), name, dtype, self.step, inputs, **how))
         return self.made[-1]
 
     def put(self, name: str, dtype: pl.DataType, inputs: Iterable[Column], **how: Any) -> None:

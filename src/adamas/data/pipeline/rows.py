@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.errors import DataWarning
+from adamas.errors import AdamasError, DataWarning
 
 _MOST_EXAMPLES = 3
 
@@ -18,6 +18,15 @@ def shown(value: object) -> str:
     """A user's value, for a message."""
     text = repr(value) if isinstance(value, str) else str(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def encodable(text: str) -> str:
+    """Polars holds UTF-8, which has no form for half of a surrogate pair."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise AdamasError(f"{shown(text)} is not valid Unicode.") from None
+    return text
 
 
 def listed(values: list[Any], most: int = 12) -> str:

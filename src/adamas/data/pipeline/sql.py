@@ -8,11 +8,13 @@ import polars as pl
 from adamas.data.frames import explained
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, Plan
-from adamas.data.pipeline.rows import Rows, shown
+from adamas.data.pipeline.rows import Rows, encodable, listed, shown
 from adamas.errors import AdamasError
 
 MAX_LENGTH = 2_000
-MAX_DEPTH = 32
+# Polars' time to plan grows as the cube of a chain's length, and doubles with each level of some functions.
+MAX_DEPTH = 10
+MAX_OPERATORS = 256
 FUNCTIONS = frozenset(
     """
     abs acos array_contains array_length array_lower array_mean array_sum array_upper asin atan atan2 cast
@@ -21,10 +23,15 @@ FUNCTIONS = frozenset(
     round rtrim sign sin split_part sqrt starts_with strpos substr tan trim try_cast upper
     """.split()  # noqa: SIM905
 )
-_BEFORE_BRACKETS = frozenset({"and", "between", "case", "else", "in", "not", "or", "then", "when"})
-_REFUSED = frozenset({"select", "over", "--", "/*", "(from", "(with", "(table", "(values"})
+_BEFORE_BRACKETS = frozenset(
+    {"and", "between", "case", "else", "from", "ilike", "in", "like", "not", "or", "then", "when"}
+)
+_OPERATORS = frozenset({*"+-*/%<>=|&", "and", "or"})
+_CLOCKS = frozenset({"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"})
+_REFUSED = frozenset({"select", "over", "--", "/*", "( from", "( with", "( table", "( values"}) | _CLOCKS
 _TOKEN = re.compile(
-    r"""\s+|'(?:[^'\\]|\\(?!')|'')*'|"(?:[^"]|"")*"|\w+|--|/\*|[-+*/%^<>=!|&~:,.()\[\]]|(?P<stray>.)""",
+    r"""\s+|'(?:[^'\\]|\\(?!')|'')*'|"(?:[^"]|"")*"|(?P<decimal>(?:\d+\.\d*|\.\d+)(?![\deE]))"""
+    r"|\w+|--|/\*|[-+*/%^<>=!|&~:,.()\[\]]|(?P<stray>.)",
     re.DOTALL,
 )
 
@@ -33,11 +40,13 @@ def checked(sql: object) -> str:
     """Only listed functions pass. Others read files, or other rows, and so depend on where parts end."""
     if not isinstance(sql, str) or len(sql) > MAX_LENGTH:
         raise AdamasError(f"sql must be text of at most {MAX_LENGTH:,} characters, but is {shown(sql)}.")
-    last, depth = "", 0
-    for found in _TOKEN.finditer(sql):
+    last, depth, cases, operators = "", 0, 0, 0
+    for found in _TOKEN.finditer(encodable(sql)):
         if (token := found[0].lower()).isspace():
             continue
-        if found["stray"] or token in _REFUSED or last + token in _REFUSED:
+        # A letter before a quote, as in q'[...]', changes where Polars takes the text to end.
+        is_prefixed = token[0] == "'" and sql[: found.start()][-1:].isalpha()
+        if found["stray"] or is_prefixed or token in _REFUSED or f"{last} {token}" in _REFUSED:
             raise AdamasError(
                 f"The SQL {shown(sql)} may not have {shown(found[0])} at character {found.start() + 1}. It "
                 "is one expression on one row, with 'text' in single quotes and \"odd names\" in double "
@@ -49,8 +58,11 @@ def checked(sql: object) -> str:
                 f"row: {', '.join(sorted(FUNCTIONS))}. Use Polars for others, before the pipeline."
             )
         last, depth = token, depth + (token in "([") - (token in ")]")
-        if depth > MAX_DEPTH:
-            raise AdamasError(f"The SQL {shown(sql)} nests deeper than the limit of {MAX_DEPTH} brackets.")
+        cases = max(cases + (token == "case") - (token == "end"), 0)
+        if depth + cases > MAX_DEPTH:
+            raise AdamasError(f"The SQL {shown(sql)} nests deeper than the limit of {MAX_DEPTH} levels.")
+        if (operators := operators + (token in _OPERATORS)) > MAX_OPERATORS:
+            raise AdamasError(f"The SQL {shown(sql)} has more than the limit of {MAX_OPERATORS} operators.")
         if depth < 0 or (token == "," and not depth):
             break
     if depth or last in ("", ","):
@@ -58,8 +70,16 @@ def checked(sql: object) -> str:
     return sql
 
 
+def _in_floats(found: re.Match[str]) -> str:
+    """Polars would take 3.0 for a decimal, and give 1 / 3.0 six digits. It would give 0 for pow(2, 40)."""
+    if found["decimal"]:
+        return f"{found[0]}e0"
+    is_base = found[0] == "(" and re.search(r"\bpow(er)?\s*$", found.string[: found.start()], re.IGNORECASE)
+    return "(1e0 * " if is_base else found[0]
+
+
 def _query(sql: str, frame: pl.DataFrame) -> pl.LazyFrame:
-    return frame.lazy().sql(f"SELECT ({sql}) AS value FROM self")
+    return frame.lazy().sql(f"SELECT ({_TOKEN.sub(_in_floats, sql)}) AS value FROM self")
 
 
 def _inputs(sql: str, plan: Plan) -> dict[str, Column]:
@@ -86,11 +106,27 @@ def bound(sql: str, plan: Plan) -> tuple[list[Column], pl.DataType, Callable[[Ro
         inputs = _inputs(sql, plan)
         empty = pl.DataFrame(schema={name: column.dtype for name, column in inputs.items()})
         dtype = kinds.usual(_query(sql, empty).collect().to_series().dtype)
+        if ".str.strptime(" in _query(sql, empty).explain(optimized=False):  # It goes by a part's first row.
+            raise AdamasError(f"{shown(sql)} would have to guess how dates are written. Use the step Cast.")
+    if dtype == kinds.OTHER:
+        raise AdamasError(f"{shown(sql)} gives a type that a pipeline cannot use.")
+
+    def values_of(frame: pl.DataFrame) -> pl.Series:
+        return kinds.without_nan(_query(sql, frame).collect().to_series().cast(dtype, strict=False))
 
     def compute(rows: Rows) -> pl.Series:
         named = {name: rows.frame[column.key] for name, column in inputs.items()}
+        frame = pl.DataFrame(named or {"rows": rows.numbers})
         with explained(f"compute {shown(sql)}"):
-            values = _query(sql, pl.DataFrame(named or {"rows": rows.numbers})).collect().to_series()
-        return kinds.without_nan(values.cast(dtype))
+            values = values_of(frame)
+            # Whole numbers wrap round in silence, but not at the same place in 128 bits.
+            if "*" in sql and (whole := [name for name, own in named.items() if own.dtype.is_integer()]):
+                wider = values_of(frame.cast(dict.fromkeys(whole, pl.Int128)))
+                if bad := rows.first(values.ne_missing(wider)):
+                    raise AdamasError(
+                        f"In row {bad[1]}, {shown(sql)} makes a whole number that is too large. Cast "
+                        f'{listed(whole)} to "float" first.'
+                    )
+        return values
 
     return list(inputs.values()), dtype, compute

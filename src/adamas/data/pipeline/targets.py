@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from adamas.data.pipeline import kinds
-from adamas.data.pipeline.arithmetic import Logarithm, Scale
+from adamas.data.pipeline.arithmetic import IsMissing, Logarithm, Scale
 from adamas.data.pipeline.plan import Column, Lesson, Plan
 from adamas.data.pipeline.rows import Rows, listed, shown
 from adamas.data.pipeline.spelling import Lookup
@@ -35,6 +35,8 @@ def undoing(column: Column) -> list[Scale | Logarithm]:
     """What takes a prediction of this column back to the table's units, in turn."""
     chain = []
     while column.arithmetic or (column.lesson and column.lesson.becomes):
+        if isinstance(column.arithmetic, IsMissing):
+            break
         if isinstance(column.arithmetic, Scale | Logarithm):
             chain.append(column.arithmetic)
         column = column.inputs[0]
@@ -75,7 +77,8 @@ class Aim:
         if known is None:
             plan.pick(self.target, "numbers for a regression", kinds.is_feature)
             return Targets(y, weight)
-        labels = distinct("labels", known)
+        if not 2 <= len(labels := distinct("labels", known)) <= MAX_CLASSES:
+            raise AdamasError(f"there must be 2 to {MAX_CLASSES:,} labels, not {len(labels):,}.")
         codes = plan.make(self.target[0], pl.Int32(), y, compute=partial(self._codes, y[0], Lookup(labels)))
         return Targets(
             [codes], self._balanced(plan, codes, weight, labels) if self.balance else weight, labels

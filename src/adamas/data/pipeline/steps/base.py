@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adamas.data.pipeline.plan import Plan
-from adamas.data.pipeline.rows import shown
+from adamas.data.pipeline.rows import encodable, shown
 from adamas.errors import AdamasError
 
 Names = str | Sequence[str]
@@ -36,7 +36,7 @@ class Step(ABC):
 def text(name: str, given: object) -> str:
     if not isinstance(given, str):
         raise AdamasError(f"{name} must be text, but is {shown(given)}.")
-    return str(given)
+    return encodable(str(given))
 
 
 def optional_text(name: str, given: object) -> str | None:
@@ -69,13 +69,13 @@ def plain(name: str, given: object) -> Any:
         or (isinstance(value, float) and math.isfinite(value))
     ):
         raise AdamasError(f"{name} must be text, a finite number, True or False, but is {shown(given)}.")
-    return value
+    return encodable(value) if isinstance(value, str) else value
 
 
 def distinct(name: str, given: object) -> list[Any]:
     """Some values of one kind."""
     values = given if type(given) is list else several(given)
-    if not all(type(value) is str for value in values):
+    if not all(type(value) is str and value.isascii() for value in values):
         values = [plain(name, value) for value in values]
     if not values or len(set(values)) < len(values) or len({isinstance(each, str) for each in values}) > 1:
         raise AdamasError(

@@ -67,7 +67,8 @@ class _Encoding(Step):
         for name, column in chosen.items():
             if self.categories is None and name not in plan.learned:
                 lesson = Lesson(Counts, counting, partial(self._learn, name))
-                plan.put(name, self._type(None), [column], lesson=lesson)
+                dtype = self._type(None)
+                plan.put(name, dtype, [column], lesson=lesson, is_unsized=dtype.is_nested())
                 continue
             known = self.categories or distinct("categories", field(plan.learned[name], "categories", list))
             self._check_count(name, len(known))

@@ -65,16 +65,17 @@ class Missing(Step):
     def extend(self, plan: Plan) -> None:
         for name in list(plan.columns) if self.columns is None else self.columns:
             column = plan.find(name)
-            if markers := self._markers_for(column.dtype):
+            if markers := self._markers_for(column):
                 plan.put(name, column.dtype, [column], **by_element(column, Mark(markers)))
             elif self.columns is not None:
                 raise AdamasError(f"the column {shown(name)} holds {column.dtype}, which no marker is.")
 
-    def _markers_for(self, dtype: pl.DataType) -> tuple[float | str, ...]:
-        markers = several(self.markers)
+    def _markers_for(self, column: Column) -> tuple[float | str, ...]:
+        markers, dtype = several(self.markers), column.dtype
         if kinds.is_text(dtype):
             return tuple(marker for marker in markers if isinstance(marker, str))
-        if not (kinds.is_quantity if self.columns is None else kinds.is_number)(dtype):
+        is_usual = kinds.is_quantity(dtype) and not column.is_array
+        if not (is_usual if self.columns is None else kinds.is_number(dtype)):
             return ()
         numbers = [marker for marker in markers if not isinstance(marker, str)]
         if kinds.element(dtype).is_float():  # The column may have been stored in float32.

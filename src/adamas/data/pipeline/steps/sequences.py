@@ -36,6 +36,10 @@ def _lengths(lists: pl.Series) -> NDArray[Any]:
     return lists.list.len().fill_null(0).to_numpy().astype(np.intp)
 
 
+def _is_single(dtype: pl.DataType) -> bool:
+    return not dtype.is_nested()
+
+
 def _is_jagged(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.List) and kinds.is_feature(dtype)
 
@@ -68,7 +72,7 @@ class Pad(Step):
             del plan.columns[each]
         if self.length is None and name not in plan.learned:
             lesson = Lesson(Longest, self._measure, lambda longest: max(longest.length, 1))
-            plan.add(name, kinds.array_of(pl.Float64(), None), inputs, lesson=lesson)
+            plan.add(name, kinds.array_of(pl.Float64(), None), inputs, lesson=lesson, is_unsized=True)
             plan.add(f"{name}_mask", kinds.array_of(pl.Boolean(), None), [plan.columns[name]])
             return
         length = self.length or whole("length", plan.learned[name])
@@ -126,19 +130,25 @@ class Window(Step):
             order=optional_text("order", self.order),
             name=text("name", self.name),
         )
+        if not self.columns:
+            raise AdamasError("Window needs at least one column.")
         kinds.array_of(pl.Float64(), (self.length + self.horizon,))
 
     def extend(self, plan: Plan) -> None:
         values = list(plan.pick(self.columns, "numbers, booleans or arrays", kinds.is_feature).values())
         if not self.horizon and (leaked := [n for n in self.columns if plan.reserved.get(n) == "target"]):
             raise AdamasError(f"a row's window would hold its own target {shown(leaked[0])}. Give horizon=1.")
-        group = list(plan.pick(self.group or [], "single values", lambda d: not d.is_nested()).values())
-        order = [plan.find(self.order)] if self.order else []
+        group = list(plan.pick(self.group or [], "single values", _is_single).values())
+        order = list(plan.pick(optional_names("order", self.order) or [], "single values", _is_single).values())
         width = sum(math.prod(kinds.shape_of(column.dtype)) for column in values)
-        is_known = not any(isinstance(column.dtype, pl.List) for column in values)
+        for name, column in zip(self.columns, values, strict=True):
+            if isinstance(column.dtype, pl.List) and not column.is_unsized:
+                raise AdamasError(f"the column {shown(name)} holds lists of any length. Pad it first.")
+        is_known = not any(column.is_unsized for column in values)
         dtype = kinds.array_of(pl.Float64(), (self.length, width) if is_known else None)
         compute = partial(self._compute, values, group, order, plan.step)
         plan.add(self.name, dtype, [*values, *group, *order], compute=compute, drops_rows=True)
+        plan.filters.append(plan.columns[self.name])
 
     def _compute(
         self, values: list[Column], group: list[Column], order: list[Column], step: int, rows: Rows
