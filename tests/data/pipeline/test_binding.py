@@ -76,7 +76,9 @@ def test_an_empty_table(pipeline):
         pipeline.arrays(TRAIN.clear())
 
 
-@pytest.mark.parametrize("name", ["", " ", "0", "place", "value", "one", "a.b", 'say "hi"', "^a", "select", "é\n"])
+@pytest.mark.parametrize(
+    "name", ["", " ", "0", "place", "value", "one", "a.b", 'say "hi"', "^a", "select", "é\n"]
+)
 def test_odd_names(name):
     quoted = name.replace('"', '""')
     steps = [data.Derive("z", f'"{quoted}" + 1'), data.MinMax(), data.Window(name, 1, order=name)]
@@ -94,7 +96,9 @@ def test_names_that_polars_takes_for_patterns_are_refused(name):
 
 
 def test_asking_for_some_columns_gives_the_same_rows():
-    lazy = data.Pipeline([data.Filter("a > 1"), data.Window("a", 2)]).transform({"a": [1, 2, 3], "b": [4, 5, 6]})
+    lazy = data.Pipeline([data.Filter("a > 1"), data.Window("a", 2)]).transform(
+        {"a": [1, 2, 3], "b": [4, 5, 6]}
+    )
     assert lazy.select("b").collect()["b"].to_list() == [6]
     assert lazy.select(pl.len()).collect().item() == 1
 

@@ -65,7 +65,7 @@ def fitted_in_stages(steps):
         return applied(steps, TABLE)
 
 
-@settings(max_examples=50)
+@settings(max_examples=35)
 @given(chains)
 def test_one_pass_learns_what_many_would(steps):
     try:

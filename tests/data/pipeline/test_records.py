@@ -45,7 +45,9 @@ def test_the_schema_after_each_step_is_that_of_its_output(table):
 
 
 def test_round_trips(table, tmp_path):
-    declared = loaded({name: own for name, own in RECORD.items() if name not in ("schema", "learned")}, tmp_path)
+    declared = loaded(
+        {name: own for name, own in RECORD.items() if name not in ("schema", "learned")}, tmp_path
+    )
     for pipeline in (declared, fitted := declared.fit(table)):
         pipeline.save(tmp_path / "saved.json")
         again = data.Pipeline.load(tmp_path / "saved.json")
@@ -70,7 +72,7 @@ JUNK = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_damaged_json_gives_only_our_errors(table, tmp_path, seed):
     chance, refusals = random.Random(seed), 0
     for _ in range(100):

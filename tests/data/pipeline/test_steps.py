@@ -1,5 +1,6 @@
 import math
 from datetime import UTC, date, datetime, timedelta
+from operator import attrgetter
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,9 @@ from tests.data.pipeline.trials import applied, values
 pytestmark = pytest.mark.usefixtures("_any_parts")
 
 
-@pytest.mark.parametrize(("step", "name"), [(data.Standardize, "StandardScaler"), (data.MinMax, "MinMaxScaler")])
+@pytest.mark.parametrize(
+    ("step", "name"), [(data.Standardize, "StandardScaler"), (data.MinMax, "MinMaxScaler")]
+)
 def test_marking_filling_and_scaling_agree_with_scikit_learn(sklearn, step, name):
     from sklearn import impute, preprocessing
 
@@ -39,7 +42,12 @@ def test_a_constant_is_scaled_by_one(step):
 
 
 def test_markers_match_by_type_and_through_float32():
-    table = {"a": pl.Series([-99.9, 1], dtype=pl.Float32), "b": [-1, 2], "c": ["?", "-1"], "d": [math.nan, 1.0]}
+    table = {
+        "a": pl.Series([-99.9, 1], dtype=pl.Float32),
+        "b": [-1, 2],
+        "c": ["?", "-1"],
+        "d": [math.nan, 1.0],
+    }
     expected = {"a": [None, 1], "b": [None, 2], "c": [None, "-1"], "d": [None, 1]}
     assert values([data.Missing([-99.9, -1, "?"])], table) == expected
 
@@ -59,7 +67,9 @@ def test_steps_on_numbers_work_inside_lists():
     }
 
 
-@pytest.mark.parametrize("later", [data.Standardize(), data.Impute(indicator=True), data.Missing(0), data.Log()])
+@pytest.mark.parametrize(
+    "later", [data.Standardize(), data.Impute(indicator=True), data.Missing(0), data.Log()]
+)
 @pytest.mark.parametrize("maker", [data.OneHot("c"), data.Index("c"), data.Pad("l")])
 def test_what_a_step_encoded_is_left_alone_by_default(maker, later):
     table = pl.DataFrame({"c": list("aba"), "l": [[1], [2, 3], []], "a": [1.0, 2, 4], "b": [10.0, 50, 70]})
@@ -107,7 +117,12 @@ def test_unseen_categories_are_counted_or_refused():
         (["2020-02-01", "0987-01-02"], "date", None, [date(2020, 2, 1), date(987, 1, 2)]),
         (["02/01/2020"], "date", "%m/%d/%Y", [date(2020, 2, 1)]),
         ([datetime(2020, 2, 1, tzinfo=UTC)], "date", None, [date(2020, 2, 1)]),
-        (["2020-02-01T03:04", "2020-02-01"], "datetime", None, [datetime(2020, 2, 1, 3, 4), datetime(2020, 2, 1)]),
+        (
+            ["2020-02-01T03:04", "2020-02-01"],
+            "datetime",
+            None,
+            [datetime(2020, 2, 1, 3, 4), datetime(2020, 2, 1)],
+        ),
         (["2020-02-01 03:00+0100"], "datetime", "%Y-%m-%d %H:%M%z", [datetime(2020, 2, 1, 2)]),
     ],
 )
@@ -142,7 +157,7 @@ def test_a_cast_with_no_meaning_is_refused(given, to):
 
 def test_date_parts_agree_with_the_standard_library():
     moments = [datetime(1968, 12, 30, tzinfo=UTC) + n * timedelta(days=3001, seconds=9999) for n in range(8)]
-    parts = {name: lambda t, name=name: getattr(t, name) for name in "year month day hour minute second".split()}  # noqa: SIM905
+    parts = {name: attrgetter(name) for name in ("year", "month", "day", "hour", "minute", "second")}
     parts |= {
         "quarter": lambda t: (t.month + 2) // 3,
         "week": lambda t: t.isocalendar().week,

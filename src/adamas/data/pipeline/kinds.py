@@ -238,7 +238,9 @@ def as_rows(name: str, values: pl.Series) -> NDArray[Any]:
     if isinstance(values.dtype, pl.List):
         raise AdamasError(f"The column {shown(name)} holds lists of any length. Pad it first.")
     if not (shape := shape_of(values.dtype)):
-        return (values.cast(pl.Float64) if values.has_nulls() or values.dtype == pl.Int128 else values).to_numpy()
+        return (
+            values.cast(pl.Float64) if values.has_nulls() or values.dtype == pl.Int128 else values
+        ).to_numpy()
     rows = as_rows(name, values.explode(empty_as_null=False, keep_nulls=False)).reshape(-1, *shape)
     if values.has_nulls():
         whole = np.full((len(values), *shape), np.nan)

@@ -157,7 +157,9 @@ class Pipeline:
 
         # Files are opened again, now that it is known which columns are text.
         source = table if tables.is_files(table) and self._flow else opened
-        table, flow = own._bound(source, lambda flow: [*map(flow.plan.columns.__getitem__, kept), *dropping(flow)])
+        table, flow = own._bound(
+            source, lambda flow: [*map(flow.plan.columns.__getitem__, kept), *dropping(flow)]
+        )
         schema = pl.Schema({name: flow.plan.columns[name].dtype for name in kept})
         tables.check_has(schema, schema)
         return from_frames(

@@ -139,7 +139,9 @@ class Window(Step):
         if not self.horizon and (leaked := [n for n in self.columns if plan.reserved.get(n) == "target"]):
             raise AdamasError(f"a row's window would hold its own target {shown(leaked[0])}. Give horizon=1.")
         group = list(plan.pick(self.group or [], "single values", _is_single).values())
-        order = list(plan.pick(optional_names("order", self.order) or [], "single values", _is_single).values())
+        order = list(
+            plan.pick(optional_names("order", self.order) or [], "single values", _is_single).values()
+        )
         width = sum(math.prod(kinds.shape_of(column.dtype)) for column in values)
         for name, column in zip(self.columns, values, strict=True):
             if isinstance(column.dtype, pl.List) and not column.is_unsized:
