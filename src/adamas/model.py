@@ -31,7 +31,7 @@ from adamas.training.objective import choose
 from adamas.training.one_step import OneStep
 from adamas.training.prediction import Predictor
 from adamas.training.report import reporter
-from adamas.training.resuming import Checkpoints
+from adamas.training.resuming import Checkpoints, defaults
 from adamas.training.sources import Sources
 from adamas.training.state import State
 from adamas.training.stepper import Stepper
@@ -112,7 +112,7 @@ class Model:
         validation: float | Source | None = None,
         pipeline: "Pipeline | None" = None,
         sample_weight: ArrayLike | None = None,
-        class_weight: Mapping[int, float] | None = None,
+        class_weight: Mapping[Any, float] | None = None,
         negative_weights: NegativeWeights = "signed",
         shuffle: bool = True,
         callbacks: Sequence[Callback] | None = None,
@@ -129,27 +129,21 @@ class Model:
         if not isinstance(resume, bool | np.bool_ | None) or (resume and checkpoint is None):
             raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
         checkpoints = None if checkpoint is None else Checkpoints(checkpoint, resume, state.network)
-        habits, usual, seed = state.habits, state.optimizer, state.seed
-        if checkpoints and checkpoints.contents and checkpoints.saved:
-            habits, usual = habits or checkpoints.contents.goals, usual or checkpoints.saved.optimizer
-            seed = checkpoints.contents.seed
-
+        habits, usual, seed, legend = defaults(state, checkpoints)
         objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing)
         results = rising(objective, validation is not None)
         hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None)
         optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
-        sources = Sources(objective, state.legend, negative_weights).for_training(x, y, pipeline)
-        feed, held_out = sources.with_validation(
-            sources.feed(x, y, sample_weight, epochs), validation, seed, epochs
-        )
-        feed.weigh(class_weight)
-        evaluation = None if held_out is None else inference.Evaluation(state, held_out)
-        course = Course(
-            self._stepper(optimizer, feed, batch_size), feed, sources.legend, evaluation, shuffle, hooks
-        )
-        if checkpoints:
-            checkpoints.agree(course)
-        return Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows)).run(epochs)
+        with Sources(objective, legend, negative_weights) as sources:
+            feed = sources.for_training(x, y, sample_weight, pipeline, epochs)
+            feed, held_out = sources.with_validation(feed, validation, seed, epochs)
+            feed.weigh(sources.by_place(class_weight, x))
+            evaluation = None if held_out is None else inference.Evaluation(state, held_out)
+            stepper = self._stepper(optimizer, feed, batch_size)
+            course = Course(stepper, feed, sources.legend, evaluation, shuffle, hooks)
+            if checkpoints:
+                checkpoints.agree(course)
+            return Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows)).run(epochs)
 
     @strict
     def trainer(
@@ -183,8 +177,8 @@ class Model:
         """The loss and each metric over all rows, weighted. It never prints."""
         state = self._state
         objective = choose(state.network, state.habits, loss, metrics, loss_weights, label_smoothing)
-        feed = Sources(objective, state.legend, negative_weights).feed(x, y, sample_weight, None)
-        return inference.Evaluation(state, feed, batch_size)()
+        with Sources(objective, state.legend, negative_weights) as sources:
+            return inference.Evaluation(state, sources.feed(x, y, sample_weight), batch_size)()
 
     def predict(
         self,
@@ -205,10 +199,7 @@ class Model:
         is_plain = batch_size is None or (type(batch_size) is int and batch_size > 0)
         if is_plain and (y := self._predictor.quick(x, out)) is not None:
             return y
-        if answers.is_source(x, self._state):
-            outputs = answers.of_source(self._state, self._predicting(batch_size), x, out)
-        else:
-            outputs = self._predictor(x, batch_size, out)
+        outputs = answers.of_any(self._state, self._predictor, x, batch_size, out)
         return outputs if len(outputs) > 1 else outputs[0]
 
     @strict
@@ -220,8 +211,7 @@ class Model:
         return table_of(self._state, self._predicting(None), x, keep)
 
     def _predicting(self, batch_size: int | None) -> answers.Predict:
-        predictor = self._predictor
-        return lambda x: predictor(x, batch_size, None)
+        return answers.predicting(self._predictor, batch_size)
 
     @property
     def pipeline(self) -> "Pipeline | None":

@@ -105,8 +105,8 @@ def parts_of(item: object, number: int) -> tuple[Any, Any, Any]:
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         length = f" of length {len(item)}" if isinstance(item, tuple | list) else ""
         raise AdamasError(
-            f"Without y, x must give batches that are (x, y) or (x, y, weights), but batch {number} is "
-            f"a {type(item).__name__}{length}."
+            "Without y, an iterable must give batches that are (x, y) or (x, y, weights), but batch "
+            f"{number} is a {type(item).__name__}{length}."
         )
     return item[0], item[1], item[2] if len(item) > 2 else None
 

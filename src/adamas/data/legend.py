@@ -30,6 +30,10 @@ class Legend:
         vars(legend)["pipeline"] = pipeline
         return legend
 
+    @property
+    def has_target(self) -> bool:
+        return bool(self.record and self.record.get("target"))
+
     @cached_property
     def pipeline(self) -> "Pipeline | None":
         if self.record is None:

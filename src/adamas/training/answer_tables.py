@@ -13,8 +13,8 @@ from adamas.data.pipeline.steps.base import names
 from adamas.data.shards.store import Store
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.training import sources
-from adamas.training.answers import Answers, Predict
+from adamas.training.answers import Answers, Predict, of_store
+from adamas.training.source_kinds import Kind, kind_of, store_of
 from adamas.training.state import State
 
 
@@ -28,12 +28,12 @@ def table_of(
 ) -> pl.LazyFrame:
     """`options` are for reading files. With `keeps_text`, their kept columns keep their spelling."""
     kept, columns = names("keep", keep), _Columns(state)
-    if store := sources.store_of(x, state.legend):
+    if kind_of(x, state.network, state.legend) is Kind.SHARDS:
         if kept:
             raise AdamasError(
                 "Shards hold no columns to keep. Predict from the table that they were made of."
             )
-        return _of_store(state, predict, store, columns)
+        return _of_store(state, predict, store_of(x, state.legend), columns)
     answers = Answers(
         state, predict, x, dict.fromkeys(kept, pl.String() if keeps_text else pl.Null()), options
     )
@@ -52,13 +52,9 @@ def table_of(
 
 
 def _of_store(state: State, predict: Predict, store: Store, columns: "_Columns") -> pl.LazyFrame:
-    pipeline = state.legend.pipeline
-
-    def frame(outputs: Array) -> pl.DataFrame:
-        return columns.of(pipeline._in_own_units(outputs) if pipeline else outputs)
-
-    schema = frame(np.empty((0, *columns.row), np.float32)).schema
-    return from_frames(schema, lambda _: (frame(predict(batch.x)[0]) for batch in store.in_turn()))
+    legend, empty = state.legend, np.empty((0, *columns.row), np.float32)
+    schema = columns.of(legend.pipeline._in_own_units(empty) if legend.pipeline else empty).schema
+    return from_frames(schema, lambda _: (columns.of(part[0]) for part in of_store(legend, predict, store)))
 
 
 class _Columns:
@@ -79,7 +75,7 @@ class _Columns:
         is_binary = self._width == 1 and (ending == "sigmoid" or loss == "binary_cross_entropy")
         if (
             self._labels is None
-            and state.legend.record is None
+            and not state.legend.has_target
             and len(self.row) < 2
             and (is_choice or is_binary)
         ):

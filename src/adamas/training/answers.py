@@ -1,22 +1,25 @@
 """Predicting from shards, iterables and raw rows, a part at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from adamas.data import batches
 from adamas.data.extras import require
+from adamas.data.legend import Legend
 from adamas.data.numbers import check_out
 from adamas.data.prefetch import Prefetch
-from adamas.data.shards.shards import Shards
-from adamas.data.tables import is_table
+from adamas.data.shards.store import Store
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph.value import UNKNOWN
-from adamas.training import legends, sources
-from adamas.training.ports import for_each
+from adamas.training import legends
+from adamas.training.ports import for_each, inputs_of
+from adamas.training.prediction import Predictor
+from adamas.training.source_kinds import Kind, begins_with_x, is_plain, kind_of, refuse_raw, store_of
 from adamas.training.state import State
+from adamas.training.streaming import renumbering
 
 if TYPE_CHECKING:
     import polars as pl
@@ -24,29 +27,24 @@ if TYPE_CHECKING:
 Predict = Callable[[Any], list[Array]]
 
 
-def is_source(x: object, state: State) -> bool:
-    """As opposed to arrays."""
-    if type(x) is np.ndarray and x.dtype.names is None:
-        return False
-    if isinstance(x, Shards) or sources.is_rows(x, state.network, state.legend):
-        return True
-    return batches.is_stream(x) and not is_table(x)
-
-
-def of_source(state: State, predict: Predict, x: Any, out: Any) -> list[Array]:
+def of_any(state: State, predictor: Predictor, x: Any, batch_size: int | None, out: Any) -> list[Array]:
     """An array for each output."""
-    ports, store = state.network.outputs, sources.store_of(x, state.legend)
-    if store:
-        parts = [predict(batch.x) for batch in store.in_turn()]
-    elif sources.is_rows(x, state.network, state.legend):
+    if is_plain(x) or (kind := kind_of(x, state.network, state.legend)) is Kind.ARRAYS:
+        return predictor(x, batch_size, out)
+    ports, predict = state.network.outputs, predicting(predictor, batch_size)
+    if kind is Kind.SHARDS:
+        parts = list(of_store(state.legend, predict, store_of(x, state.legend)))
+    elif kind is Kind.TABLE:
         parts = [[outputs] for _, outputs in Answers(state, predict, x)]
     else:
-        parts = list(_of_stream(predict, x))
+        parts = list(_of_stream(state, predict, x))
     if len({tuple(array.shape[1:] for array in part) for part in parts}) > 1:
         raise AdamasError("The batches give outputs of different shapes. Pad sequences to one length.")
     empty = [np.empty([0 if n is UNKNOWN else n for n in (0, *p.value.shape[1:])], np.float32) for p in ports]
     outputs = [np.concatenate(each) for each in zip(*parts, strict=True)] or empty
-    if isinstance(x, Mapping) and not any(np.ndim(value) for value in x.values()):
+    if isinstance(x, Mapping) and all(
+        isinstance(v, str) or not isinstance(v, Collection) for v in x.values()
+    ):
         outputs = [array[0, ...] for array in outputs]
     if out is None:
         return outputs
@@ -58,23 +56,38 @@ def of_source(state: State, predict: Predict, x: Any, out: Any) -> list[Array]:
     return outs
 
 
-def _of_stream(predict: Predict, stream: Any) -> Iterator[list[Array]]:
-    def copies() -> Iterator[Any]:
-        for item in batches.opened(stream):  # The iterable may fill the same arrays again.
-            x = item[0] if isinstance(item, tuple) and item else item
-            is_several = isinstance(x, Mapping) or (isinstance(x, list | tuple) and x and np.ndim(x[0]) > 1)
-            yield batches.mapped(x, _own_copy) if is_several else _own_copy(x)
+def predicting(predictor: Predictor, batch_size: int | None = None) -> Predict:
+    return lambda x: predictor(x, batch_size, None)
 
-    with Prefetch(copies()) as ready:
-        for number, x in enumerate(ready):
+
+def of_store(legend: Legend, predict: Predict, store: Store) -> Iterator[list[Array]]:
+    """In the target's own units, as from the table that the shards were made of."""
+    with Prefetch(store.verified()) as parts:
+        for part in parts:
+            with renumbering(part.numbers):
+                outputs = predict(part.x)
+            yield [legend.pipeline._in_own_units(outputs[0])] if legend.pipeline else outputs
+
+
+def _of_stream(state: State, predict: Predict, stream: Any) -> Iterator[list[Array]]:
+    network, ports = state.network, state.network.inputs
+
+    def inputs() -> Iterator[tuple[Array, ...]]:
+        has_more = None  # The first batch decides, since a short last one can look like a bare row.
+        for number, item in enumerate(batches.opened(stream)):
+            if has_more is None:
+                has_more = begins_with_x(item, network) or (isinstance(item, tuple) and len(ports) == 1)
+            x = item[0] if has_more and isinstance(item, list | tuple) and item else item
             try:
-                yield predict(x)
+                refuse_raw(x, state.legend)
+                arrays = inputs_of(network, x)[1]
             except AdamasError as error:
                 raise AdamasError(f"In batch {number}: {error}") from None
+            yield tuple(array.copy() for array in arrays)  # The iterable may fill the same arrays again.
 
-
-def _own_copy(x: Any) -> Any:
-    return np.asarray(x).copy() if hasattr(x, "__array__") and not np.ma.is_masked(x) else x
+    with Prefetch(inputs()) as ready:
+        for x in ready:
+            yield predict(x if len(ports) > 1 else x[0])
 
 
 class Answers:

@@ -59,5 +59,6 @@ def _tallied(state: State, data: tuple[Any, Any, Any], output: object, metric: s
         is_alone = value.shape[-1] <= 1
         loss = "binary_cross_entropy" if value.op == "sigmoid" else "mse" if is_alone else "cross_entropy"
     objective = Objective(network, [Goal(loss, metrics=(metric,))])
-    evaluation = Evaluation(state, Sources(objective, state.legend, "signed").feed(*data, None))
-    return evaluation.scoreboard.tally(evaluation.totals()[0], metric)
+    with Sources(objective, state.legend, "signed") as sources:
+        evaluation = Evaluation(state, sources.feed(*data))
+        return evaluation.scoreboard.tally(evaluation.totals()[0], metric)

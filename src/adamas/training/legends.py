@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 def with_pipeline(network: Network, legend: Legend, pipeline: object) -> Legend:
     """One that has no target leaves the labels as they are."""
     new = Legend() if pipeline is None else Legend.of(pipeline)
-    if not (new.record and new.record["target"]):
+    if not new.has_target:
         new = Legend(new.record, legend.labels)
     check(network, new)
     return new
 
 
 def with_labels(network: Network, legend: Legend, labels: Any) -> Legend:
-    if legend.record and legend.record.get("target"):
+    if legend.has_target:
         raise AdamasError("This model's labels are its pipeline's. Give them to Pipeline(labels=).")
     if labels is not None:
         if isinstance(labels, str | set) or not isinstance(labels, Iterable):
@@ -60,6 +60,15 @@ def check(network: Network, legend: Legend) -> None:
             )
     if len(network.outputs) > 1:
         raise AdamasError("A pipeline is for a network with one output. For several, pass arrays or batches.")
+
+
+def check_share(legend: Legend) -> None:
+    """Whether rows may be held out at random."""
+    if any(step.get("step") == "Window" for step in (legend.record or {}).get("steps", ())):
+        raise AdamasError(
+            "Windows overlap, so a random share of them would be scored on rows that were trained on. "
+            "Pass validation the later rows, from ad.data.split(table, time=)."
+        )
 
 
 def _takes(row: Shape, given: Shape) -> bool:

@@ -7,10 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from adamas.data.legend import Legend
 from adamas.errors import AdamasError
 from adamas.formats import model_file, network_json
 from adamas.formats.settings_json import goals_to_json, settings_to_json
+from adamas.nn.losses import Goal
 from adamas.nn.network import Network
+from adamas.nn.optimizers import Optimizer
 from adamas.training import checkpoint
 from adamas.training.callbacks import Watcher
 from adamas.training.checkpoint import Run, Saved
@@ -109,3 +112,13 @@ class Checkpoints:
         began = time.perf_counter()
         checkpoint.write(self.path, state, run)
         self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)
+
+
+def defaults(
+    state: State, checkpoints: Checkpoints | None
+) -> tuple[tuple[Goal, ...], Optimizer | None, int, Legend]:
+    """A fit's goals, optimizer, seed and legend: the model's, or else those of the fit that it resumes."""
+    if not (checkpoints and (contents := checkpoints.contents) and (saved := checkpoints.saved)):
+        return state.habits, state.optimizer, state.seed, state.legend
+    legend = contents.legend if state.legend == Legend() else state.legend
+    return state.habits or contents.goals, state.optimizer or saved.optimizer, contents.seed, legend

@@ -9,11 +9,12 @@ import numpy as np
 
 from adamas.arguments import flag, strict, whole
 from adamas.data import batches
-from adamas.data.batches import Array, Batch, mapped
+from adamas.data.batches import Array, Batch, leaves, mapped
 from adamas.data.legend import Legend
 from adamas.data.numbers import numeric
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards import folder as files
+from adamas.data.shards.reading import read
 from adamas.data.shards.store import Store
 from adamas.data.tables import is_table
 from adamas.destinations import as_path
@@ -30,7 +31,7 @@ class Shards:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = as_path(folder, "a folder of shards").absolute()
-        self._store = files.read(self._folder)
+        self._store = read(self._folder)
 
     def __len__(self) -> int:
         return self._store.rows
@@ -104,16 +105,16 @@ def prepare(
 def _checked(stream: Any) -> Iterator[Batch]:
     first = None
     for number, item in enumerate(batches.opened(stream)):
+        x, y, weights = batches.parts_of(item, number)
         try:
-            x, y, weights = batches.parts_of(item, number)
             own = None if weights is None else _stored("weights", weights, np.float64)
             batch = Batch(_arrays("x", x), _arrays("y", y), own)
             if len(lengths := {len(array) for array in batch.arrays}) > 1:
                 raise AdamasError(
                     f"its arrays must have the same number of rows, but have {sorted(lengths)}."
                 )
-            if not 1 < len(batch.arrays) <= files.MAX_ARRAYS:
-                raise AdamasError(f"it must have from 2 to {files.MAX_ARRAYS} arrays.")
+            if not (leaves(batch.x) and leaves(batch.y)) or len(batch.arrays) > files.MAX_ARRAYS:
+                raise AdamasError(f"it must have an x and a y, and at most {files.MAX_ARRAYS} arrays.")
         except AdamasError as error:
             raise AdamasError(f"In batch {number}: {error}") from None
         if len(batch):

@@ -10,6 +10,7 @@ from adamas.data.batches import Array, Batch
 from adamas.data.legend import Legend
 from adamas.data.shards.order import Order
 from adamas.data.shards.shuffling import Rooms, move, permutation
+from adamas.errors import AdamasError
 
 Choice = Callable[[Array], Array]
 """From rows' numbers to whether each counts."""
@@ -31,8 +32,12 @@ class Digest:
 
 
 class Store:
-    def __init__(self, shards: Sequence[Batch], legend: Legend, digest: str | None = None) -> None:
-        self.shards, self.legend, self._digest = shards, legend, digest
+    def __init__(
+        self, shards: Sequence[Batch], legend: Legend, digest: str | None = None, name: str = ""
+    ) -> None:
+        """`digest` is what the shards of this name had when they were written."""
+        self.shards, self.legend, self._digest, self._name = shards, legend, digest, name
+        self._is_verified = digest is None
         self._starts = np.cumsum([0, *map(len, shards)])
         self.rows = int(self._starts[-1])
         self._order = Order(self.rows, sum(array[:1].nbytes for array in shards[0].arrays))
@@ -55,6 +60,22 @@ class Store:
                 if start < len(part):
                     yield part[start:]
                 start = max(start - len(part), 0)
+
+    def verified(self, chosen: Choice | None = None) -> Iterator[Batch]:
+        """In turn. A whole pass ends with an error if the files have changed since they were written."""
+        found = None if self._is_verified else Digest()
+        for part in self.in_turn():
+            assert part.numbers is not None
+            if found:
+                found.add(part)
+            if len(own := part if chosen is None else part[np.flatnonzero(chosen(part.numbers))]):
+                yield own
+        if found and str(found) != self._digest:
+            raise AdamasError(
+                f"The shards in {self._name} were altered: their values are not those that were written. "
+                "Prepare or copy them again."
+            )
+        self._is_verified = True
 
     def shuffled(
         self, seed: int, epoch: int, chosen: Choice | None = None, start: int = 0

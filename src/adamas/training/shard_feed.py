@@ -1,0 +1,85 @@
+"""Rows from shards, or from a table that was transformed into a temporary file."""
+
+import copy
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from adamas.data.holdout_mask import held_rows, is_held
+from adamas.data.prefetch import Prefetch
+from adamas.data.shards.store import Choice, Store
+from adamas.devices.base import Array
+from adamas.training import classes
+from adamas.training.examples import Examples, WeightMeans, targets_of
+from adamas.training.feeds import Feed, Part, Shuffle
+from adamas.training.objective import Objective
+from adamas.training.streaming import StreamingFeed, for_steps, in_parts, renumbering
+
+
+class ShardFeed(StreamingFeed):
+    advice = (
+        "Keep the shards on a faster disk, or on a machine with the memory to cache them, "
+        "or leave a core free with ADAMAS_THREADS."
+    )
+
+    def __init__(self, objective: Objective, store: Store, negative_weights: str) -> None:
+        super().__init__(objective, negative_weights)
+        self._store, self.rows = store, store.rows
+        self._chosen: Choice | None = None
+        self._choice: object = None
+        self._means, self._is_checked = WeightMeans(), False
+        self._ahead: dict[object, Prefetch[Part]] = {}
+        self._begin_with(self._examples(store.shards[0][:1]))
+
+    def _in_turn(self) -> Iterator[Examples]:
+        for batch in self._store.verified(self._chosen):
+            yield self._examples(batch, is_checked=self._is_checked)
+
+    def split(self, share: float, seed: int) -> tuple[Feed, Feed]:
+        def each_class() -> Iterator[Array]:
+            for batch in self._store.in_turn():
+                with renumbering(batch.numbers):
+                    found = classes.first_classes(
+                        self.objective, targets_of(self.objective, batch.y, len(batch))
+                    )
+                yield np.zeros(len(batch), np.int32) if found is None else found
+
+        mask = held_rows(each_class, share, seed)
+        kept, held_out = copy.copy(self), copy.copy(self)
+        kept._chosen, held_out._chosen = (
+            (lambda rows: ~is_held(mask, rows)),
+            (lambda rows: is_held(mask, rows)),
+        )
+        kept._choice = held_out._choice = [share, seed]
+        return kept, held_out
+
+    def weigh(self, class_weight: object) -> None:
+        """One pass checks every row, which no epoch then need do again."""
+        super().weigh(class_weight)
+        self._means, self._ahead = WeightMeans(), {}  # The two sides of a split must not share these.
+        for piece in self._in_turn():
+            self._means.add(piece)
+        self._means.check()
+        self.rows, self._is_checked = self._means.rows, True
+
+    def parts(self, shuffle: Shuffle, start: int, batch: int) -> Generator[Part, None, None]:
+        present = self._ahead.pop((shuffle, start), None) or self._reading(shuffle, start, batch)
+        self.close()
+        for count, part in enumerate(self._taken(present)):
+            if not count:  # So that the next epoch does not begin with a wait.
+                following = shuffle and (shuffle[0], shuffle[1] + 1)
+                self._ahead = {(following, 0): self._reading(following, 0, batch)}
+            yield part
+
+    def _reading(self, shuffle: Shuffle, start: int, batch: int) -> Prefetch[Part]:
+        store, chosen = self._store, self._chosen
+        windows = store.shuffled(*shuffle, chosen, start) if shuffle else store.in_turn(chosen, start)
+        ready = (for_steps(self._examples(window, is_checked=True), self._means) for window in windows)
+        return Prefetch(in_parts(ready, batch))
+
+    def close(self) -> None:
+        while self._ahead:
+            self._ahead.popitem()[1].close()
+
+    def digests(self) -> dict[str, str]:
+        return self._digests([self._store.digest, self._choice])
