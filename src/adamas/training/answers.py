@@ -29,7 +29,7 @@ Predict = Callable[[Any], list[Array]]
 
 def of_any(state: State, predictor: Predictor, x: Any, batch_size: int | None, out: Any) -> list[Array]:
     """An array for each output."""
-    if is_plain(x) or (kind := kind_of(x, state.network, state.legend)) is Kind.ARRAYS:
+    if is_plain(x, state.legend) or (kind := kind_of(x, state.network, state.legend)) is Kind.ARRAYS:
         return predictor(x, batch_size, out)
     ports, predict = state.network.outputs, predicting(predictor, batch_size)
     if kind is Kind.SHARDS:

@@ -27,10 +27,12 @@ class Kind(Enum):
     BATCHES = auto()
 
 
-def is_plain(x: Any) -> bool:
+def is_plain(x: Any, legend: Legend) -> bool:
     """Arrays in their commonest spellings, told in a fraction of a microsecond."""
     if (own := type(x)) is np.ndarray:
         return x.dtype.names is None
+    if own is dict:
+        return legend.record is None
     return (own is list or own is tuple) and (not x or type(x[0]) in _PLAIN)
 
 
