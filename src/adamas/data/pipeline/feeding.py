@@ -56,13 +56,23 @@ def batches(flow: Flow, table: pl.LazyFrame) -> Iterator[Batch]:
     whole.warn()
 
 
+def _count_blank(frame: pl.DataFrame, names: Sequence[str]) -> int:
+    """Imputing would give such rows a confident answer."""
+    if len(names) < 2 or not all(frame[name].has_nulls() for name in names):
+        return 0
+    return int(frame.select(pl.all_horizontal(pl.col(names).is_null()).sum()).item())
+
+
 def questions(flow: Flow, table: pl.LazyFrame, also: Sequence[str]) -> Iterator[Questions]:
     features, whole = flow.features(), Pass()
     inputs = {port: Assembly(columns) for port, columns in features.items()}
     filters = flow.filters_for([column for columns in features.values() for column in columns.values()])
     wanted = [column for assembly in inputs.values() for column in assembly.wanted]
-    for part in Run(flow.plan.made, wanted + filters).over(table, whole, also):
+    run = Run(flow.plan.made, wanted + filters)
+    for part in run.over(table, whole, also):
         numbers, x = part.rows.numbers, None
+        if count := _count_blank(part.given, [column.name for column in run.sources]):
+            whole.note("had no value in any column that the network needs", count, [])
         if count := part.given.height - len(numbers):
             whole.note("got no prediction, being left out by a step of the pipeline", count, [])
         if len(numbers):
