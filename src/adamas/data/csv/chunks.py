@@ -21,7 +21,7 @@ from adamas.kernels.cpu.csv.split import Report, split
 from adamas.kernels.cpu.csv.words import TABLE_WORDS, words
 from adamas.kernels.language import Builder
 
-CHUNK_BYTES = 8 << 20
+CHUNK_BYTES = 16 << 20
 
 _GENERATORS: dict[str, Callable[[], Builder]] = {
     "split": partial(split, aligned=False),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,9 @@ from adamas.data.frames import explained, frames
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, ancestors
 from adamas.data.pipeline.rows import Pass, Rows
-from adamas.data.prefetch import Prefetch
 
 _PART_BYTES = 48 << 20
-_MOST_ROWS = 1 << 16
+_MOST_ROWS = 1 << 17
 _PLACE = "place"
 """A column that is always there, so that a frame has rows even before it has values."""
 
@@ -50,7 +50,7 @@ class Run:
     def over(self, table: pl.LazyFrame, whole: Pass, also: Sequence[str] = ()) -> Iterator[Part]:
         names = list(dict.fromkeys([*(column.name for column in self.sources), *also]))
         start = 0
-        with Prefetch(frames(table, self._rows, names or None)) as parts:
+        with closing(frames(table, self._rows, names or None)) as parts:
             for given in parts:
                 numbers = np.arange(start, start + given.height)
                 rows = Rows(pl.DataFrame({_PLACE: numbers}), numbers, whole)

@@ -5,7 +5,10 @@ from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
+
+_QUICKER_TO_COMPARE = 4
 
 
 def meaning(value: Any) -> Any:
@@ -42,7 +45,12 @@ class Lookup:
     def places(self, values: pl.Series) -> pl.Series:
         """From 0, with null for a value that is missing or unknown. Text must match text exactly."""
         if values.dtype == pl.String and isinstance(self.known[0], str):
+            if len(self.known) <= _QUICKER_TO_COMPARE:
+                places = np.full(len(values), -1, np.int32)
+                for place, own in enumerate(self.known):
+                    places += values.eq_missing(own).to_numpy() * np.int32(place + 1)
+                return pl.Series(places).set(pl.Series(places < 0), None)
             return values.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
         present = values.drop_nulls().unique()
-        places = pl.Series([self.place_by_meaning(value) for value in present], dtype=pl.Int32)
-        return values.replace_strict(present, places, default=None, return_dtype=pl.Int32)
+        found = pl.Series([self.place_by_meaning(value) for value in present], dtype=pl.Int32)
+        return values.replace_strict(present, found, default=None, return_dtype=pl.Int32)

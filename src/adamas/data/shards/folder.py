@@ -26,6 +26,7 @@ MANIFEST = "shards.json"
 MAX_ARRAYS = 256
 FORMAT = "adamas shards"
 SHARD_BYTES = 1 << 30
+_WRITTEN_AT_ONCE = 1 << 18  # For larger writes Linux seeks huge pages, which made them several times as slow.
 _OWN_FILE = re.compile(rf"\d+-\d+\.bin|{re.escape(MANIFEST)}")
 
 
@@ -63,7 +64,9 @@ def _new_file(path: Path | None = None) -> Iterator[Any]:
 
 def _append(files: list[Any], batch: Batch) -> None:
     for file, array in zip(files, batch.arrays, strict=True):
-        file.write(array.reshape(-1).view(np.uint8).data)
+        data = array.reshape(-1).view(np.uint8).data
+        for start in range(0, len(data), _WRITTEN_AT_ONCE):
+            file.write(data[start : start + _WRITTEN_AT_ONCE])
 
 
 def spooled(batches: Iterator[Batch], legend: Legend) -> Store:
