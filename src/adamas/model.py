@@ -373,6 +373,11 @@ class Model:
         """Write the model to one safetensors file. A failure leaves an earlier file intact."""
         storage.save(self._state, filepath)
 
+    @strict
+    def export(self, filepath: File, *, preprocessing: bool = True) -> None:
+        """Write the model as ONNX, or as C with its header, by the suffix. The pipeline goes with it."""
+        storage.export(self._state, filepath, flag("preprocessing", preprocessing))
+
     def __getstate__(self) -> tuple[storage.Parcel, str]:
         return storage.pack(self._state), "auto" if self._is_automatic else self.device
 
@@ -418,7 +423,7 @@ class Sequential(Model):
 
 @strict
 def load(filepath: File, device: str = "auto") -> Model:
-    """Read a model that `save` wrote. Nothing in the file is executed."""
+    """Read a model that `save` wrote, or a .keras, .h5 or .onnx file. Nothing in the file is executed."""
     model = Model.__new__(Model)
     model._hold(storage.load(filepath, open_device(device)))
     model._is_automatic = device == "auto"

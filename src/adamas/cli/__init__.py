@@ -7,6 +7,7 @@ import typer
 
 from adamas._version import __version__
 from adamas.cli.devices import devices
+from adamas.cli.export import export
 from adamas.cli.inspect import inspect
 from adamas.cli.predict import predict
 from adamas.cli.prepare import prepare
@@ -19,6 +20,7 @@ app.command()(train)
 app.command()(predict)
 app.command()(inspect)
 app.command()(prepare)
+app.command()(export)
 app.command()(devices)
 
 

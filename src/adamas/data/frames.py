@@ -37,7 +37,7 @@ def explained(doing: str) -> Iterator[None]:
 
 def frames(
     table: pl.LazyFrame, rows: int = 1 << 15, columns: list[str] | None = None
-) -> Iterator[pl.DataFrame]:
+) -> Generator[pl.DataFrame, None, None]:
     """The table's rows in order, in frames of at most `rows`. None is empty."""
     with explained("read the table"), closing(_parts(table, columns)) as parts:
         waiting: list[pl.DataFrame] = []

@@ -7,7 +7,7 @@ from typing import Any
 from adamas.data.legend import Legend
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError
-from adamas.formats import model_file, network_json
+from adamas.formats import foreign, model_file, network_json
 from adamas.nn.losses import Goal
 from adamas.nn.optimizers import Optimizer
 from adamas.training import checkpoint, legends
@@ -32,12 +32,22 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
     model_file.write(path, checkpoint.contents_of(state))
 
 
-def load(path: str | os.PathLike[str], device: Device) -> State:
-    contents, saved = checkpoint.read(path)
+def export(state: State, path: str | os.PathLike[str], preprocessing: bool) -> None:
+    foreign.write(path, checkpoint.contents_of(state), preprocessing)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[model_file.Contents, checkpoint.Saved | None]:
+    """A file of any format, and its training state if it is a checkpoint."""
+    contents, saved = (found, None) if (found := foreign.read(path)) else checkpoint.read(path)
     try:
         legends.check_labels(contents.network, contents.legend.labels)
     except AdamasError as error:
         raise AdamasError(f"Cannot load {path}: {error}") from None
+    return contents, saved
+
+
+def load(path: str | os.PathLike[str], device: Device) -> State:
+    contents, saved = read(path)
     state = State(contents.network, contents.seed, device, contents.weights)
     state.habits, state.legend = contents.goals, contents.legend
     if saved:

@@ -1,0 +1,31 @@
+"""`adamas export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adamas.cli.terminal import tell
+from adamas.errors import AdamasError
+
+
+def export(
+    model: Annotated[Path, typer.Argument(help="A .safetensors, .keras, .h5 or .onnx file.")],
+    out: Annotated[Path, typer.Argument(help="The .onnx, .c or .safetensors file to write.")],
+    preprocessing: Annotated[bool, typer.Option(help="Whether to include the model's pipeline.")] = True,
+) -> None:
+    """Convert a model to ONNX, to plain C, or to Adamas's own file."""
+    from adamas.destinations import is_same_file
+    from adamas.formats import foreign, model_file
+    from adamas.training import storage
+
+    if is_same_file(model, out):
+        raise AdamasError(f"{out} is the model itself. Give the result its own file.")
+    is_native = out.suffix.lower() == ".safetensors"
+    if is_native and not preprocessing:
+        raise AdamasError("--no-preprocessing is for .onnx and .c files.")
+    contents, _ = storage.read(model)
+    if is_native:
+        model_file.write(out, contents)
+    written = [out] if is_native else foreign.write(out, contents, preprocessing)
+    tell(f"Wrote {', '.join(map(str, written))}.")

@@ -1,0 +1,63 @@
+"""Other tools' formats, which are told by a file's suffix. Each is imported only when it is used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from adamas.data.extras import require
+from adamas.destinations import as_path, check_writable
+from adamas.errors import AdamasError
+from adamas.formats.model_file import Contents
+
+# For each suffix, the module, and the package that it needs.
+_READERS = {
+    ".h5": ("keras", "h5py"),
+    ".hdf5": ("keras", "h5py"),
+    ".keras": ("keras", "h5py"),
+    ".onnx": ("from_onnx", "onnx"),
+}
+_WRITERS = {".c": ("to_c", "numpy"), ".onnx": ("to_onnx", "onnx")}
+
+
+@contextmanager
+def _failing(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AdamasError(f"Cannot {doing}: {error.strerror or error}.") from None
+    except AdamasError as error:
+        raise AdamasError(f"Cannot {doing}: {error}") from None
+
+
+def _is_ours(path: Path) -> bool:
+    """A model file may have been given any name."""
+    with path.open("rb") as file:
+        start = file.read(10)
+    return start[8:] == b'{"' and int.from_bytes(start[:8], "little") < path.stat().st_size
+
+
+def read(given: object) -> Contents | None:
+    """None if it is not another tool's."""
+    path = as_path(given, "a model file")
+    if (suffix := path.suffix.lower()) not in _READERS:
+        return None
+    with _failing(f"load {path}"):
+        if not path.is_file() or _is_ours(path):
+            return None
+        module, package = _READERS[suffix]
+        require(package, f"a {suffix} file")
+        contents: Contents = import_module(f"adamas.formats.{module}").read(path)
+        return contents
+
+
+def write(given: object, contents: Contents, preprocessing: bool) -> list[Path]:
+    """Gives the files that it made."""
+    path = as_path(given, "a file to export to")
+    check_writable(path, "model.onnx")
+    with _failing(f"export to {path}"):
+        if (suffix := path.suffix.lower()) not in _WRITERS:
+            raise AdamasError("the name must end in .onnx or .c. Adamas's own files are written by save.")
+        module, package = _WRITERS[suffix]
+        require(package, f"a {suffix} file")
+        return list(import_module(f"adamas.formats.{module}").write(path, contents, preprocessing))
