@@ -5,7 +5,14 @@ from types import ModuleType
 
 from adamas.errors import AdamasError
 
-_EXTRAS = {"polars": "data", "PIL": "data", "uproot": "root", "awkward": "root", "h5py": "keras", "onnx": "onnx"}
+_EXTRAS = {
+    "polars": "data",
+    "PIL": "data",
+    "uproot": "root",
+    "awkward": "root",
+    "h5py": "keras",
+    "onnx": "onnx",
+}
 
 
 def require(name: str, purpose: str) -> ModuleType:
