@@ -2,7 +2,7 @@
 
 The table is the ATLAS sample, repeated. Each contender reads 30 features and the label, takes -999 as
 missing, imputes the mean, standardises in float64, and gives one shuffled epoch in float32 batches of 128.
-Each turn is a fresh process that has made its imports, and the file is in the page cache. pandas runs with
+Each turn is a fresh process that has done the same on 1,000 rows, and the file is in the page cache. pandas runs with
 both of its parsers, and a round's ratio is to the faster.
 """
 
@@ -50,18 +50,18 @@ def agree(ours: Figures, theirs: Figures) -> bool:
     return ours["rows"] == theirs["rows"] and np.allclose(ours["check"], theirs["check"], rtol=1e-4)
 
 
-def race(path: Path, tenth: Path, rounds: int) -> None:
+def race(path: Path, tenth: Path, small: Path, rounds: int) -> None:
     engines = ["c", *["pyarrow"] * bool(importlib.util.find_spec("pyarrow"))]
-    peers = {f"pandas ({engine})": ("pandas", path, engine) for engine in engines}
-    turns = {"adamas": ("adamas", path), "adamas, a tenth": ("adamas", tenth)} | peers
+    peers = {f"pandas ({engine})": ("pandas", small, path, engine) for engine in engines}
+    turns = {"adamas": ("adamas", small, path), "adamas, a tenth": ("adamas", small, tenth)} | peers
     turn("adamas", tenth)  # Compiles the reader's kernels.
     runs: dict[str, list[Figures]] = {name: [] for name in turns}
     for index in range(rounds):
         for name in list(turns)[:: -1 if index % 2 else 1]:
-            runs[name].append(turn(*turns[name]))
+            runs[name].append(turn("warm", *turns[name]))
     print(f"\nRaw CSV to batches, {runs['adamas'][0]['rows']:,} rows:")
     for name, own in runs.items():
-        print(f"{name:<18}{spread(own, 'seconds'):.2f} s, {spread(own, 'mib'):,.0f} MiB private")
+        print(f"{name:<18}{spread(own, 'seconds'):.2f} s, {spread(own, 'mib'):,.0f} MiB private, after {spread(own, 'first'):.2f} s on the small file")
     if not all(agree(runs["adamas"][0], runs[name][0]) for name in peers):
         sys.exit("The contenders' batches differ, so the race is void.")
     seconds = {name: np.array([run["seconds"] for run in own]) for name, own in runs.items()}
@@ -111,7 +111,8 @@ def main(arguments: list[str] | None = None) -> None:
         for path, rows in zip(tables, (options.rows, options.rows // 10), strict=True):
             write_table(options.data, path, rows)
         if options.only != "shards":
-            race(*tables, options.rounds)
+            write_table(options.data, small := Path(root, "small.csv"), 1000)
+            race(*tables, small, options.rounds)
         if options.only != "csv":
             measure_shards(Path(root), tables, max(options.rows // 10, 1), options.rounds)
     if options.rounds < 5:

@@ -92,6 +92,13 @@ def pandas(path: str, engine: str) -> dict[str, Any]:
     return figures | {"check": _fingerprint(x, y)}
 
 
+def warm(contender: str, small: str, path: str, *options: str) -> dict[str, Any]:
+    """After a small file, since both contenders import much on first use. That time is given beside."""
+    run = {"adamas": adamas, "pandas": pandas}[contender]
+    first = run(small, *options)["seconds"]
+    return run(path, *options) | {"first": first}
+
+
 def prepare(path: str, folder: str) -> dict[str, Any]:
     from adamas import data
 
