@@ -5,8 +5,9 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -14,12 +15,20 @@ from polars.io.plugins import register_io_source
 from adamas.errors import AdamasError
 
 Read = Callable[[list[str] | None], Iterator[pl.DataFrame]]
+Narrow = Callable[[Collection[str]], tuple[pl.LazyFrame, Mapping[str, float]]]
+
+
+class _Own(NamedTuple):
+    table: "weakref.ref[pl.LazyFrame]"
+    read: Read
+    narrow: Narrow | None
+
 
 _FEW_ROWS = 4096
 _QUIET_SECONDS = 0.1
 _SECONDS_TO_END = 10
 _queries: dict[object, Iterator[pl.DataFrame]] = {}
-_own_tables: dict[int, tuple["weakref.ref[pl.LazyFrame]", Read]] = {}
+_own_tables: dict[int, _Own] = {}
 _reading: set[object] = set()
 _last_read = -math.inf
 _is_ending = threading.Event()
@@ -55,8 +64,8 @@ def frames(
 
 
 def _parts(table: pl.LazyFrame, columns: list[str] | None) -> Generator[pl.DataFrame, None, None]:
-    if (own := _own_tables.get(id(table))) and own[0]() is table:  # Polars would only pass its frames on.
-        yield from own[1](columns)
+    if own := _own(table):  # Polars would only pass its frames on.
+        yield from own.read(columns)
         return
     _queries[key := object()] = (table if columns is None else table.select(columns)).collect_batches()
     try:
@@ -66,7 +75,20 @@ def _parts(table: pl.LazyFrame, columns: list[str] | None) -> Generator[pl.DataF
         _queries.pop(key, None)
 
 
-def from_frames(schema: pl.Schema, read: Read) -> pl.LazyFrame:
+def narrowed(table: pl.LazyFrame, names: Collection[str]) -> tuple[pl.LazyFrame, Mapping[str, float]]:
+    """The table with any of these columns that it keeps as float32 left so, and the divisor of each.
+
+    That spares a reader who can do the division a pass over twice the memory.
+    """
+    own = _own(table)
+    return own.narrow(names) if own and own.narrow else (table, {})
+
+
+def _own(table: pl.LazyFrame) -> "_Own | None":
+    return own if (own := _own_tables.get(id(table))) and own.table() is table else None
+
+
+def from_frames(schema: pl.Schema, read: Read, narrow: Narrow | None = None) -> pl.LazyFrame:
     """A table that calls `read` each time that it runs, with the only columns needed, or None for all."""
 
     def source(
@@ -85,7 +107,7 @@ def from_frames(schema: pl.Schema, read: Read) -> pl.LazyFrame:
                 return
 
     table = register_io_source(source, schema=schema)
-    _own_tables[id(table)] = weakref.ref(table), read
+    _own_tables[id(table)] = _Own(weakref.ref(table), read, narrow)
     weakref.finalize(table, _own_tables.pop, id(table), None)
     return table
 

@@ -173,6 +173,19 @@ class Column:
             and not (reading.dtype == pl.UInt64 and self._has_negatives)
         ]
 
+    @property
+    def divisors(self) -> set[float]:
+        """Of the pieces that are kept as float32, and 0 for any other."""
+        return {
+            piece.divisor if isinstance(piece, Numbers) and piece.values.dtype == np.float32 else 0
+            for piece in self.pieces.values()
+        }
+
+    def undivided(self, number: int) -> pl.Series:
+        piece = self.pieces[number]
+        assert isinstance(piece, Numbers)
+        return pl.Series(self.name, self._spool[piece.values], nan_to_null=piece.has_gaps)
+
     def series(self, number: int, dtype: pl.DataType) -> pl.Series:
         piece = self.pieces[number]
         if isinstance(piece, Numbers):

@@ -1,10 +1,11 @@
 """Reading files into one table: a pass over them on all threads, and then replays from the spool."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,13 +51,27 @@ def read_csv(paths: Sequence[Path], options: CsvOptions) -> pl.LazyFrame:
             _recover_words(file, schema, chunks)
         spool.finish()
 
-    def replay(names: list[str] | None) -> Iterator[pl.DataFrame]:
+    def narrow(names: Collection[str]) -> tuple[pl.LazyFrame, dict[str, float]]:
+        each = {name: set().union(*(file.columns[name].divisors for file in files)) for name in names}
+        divisors = {
+            n: min(own) for n, own in each.items() if len(own) == 1 and min(own) and schema[n] == pl.Float64
+        }
+        return from_frames(
+            pl.Schema(schema | dict.fromkeys(divisors, pl.Float32)), partial(replay, divisors)
+        ), divisors
+
+    def replay(narrow: Collection[str], names: list[str] | None) -> Iterator[pl.DataFrame]:
         for file in files:
             columns = [file.columns[name] for name in names or schema]
             for number in sorted(columns[0].pieces):
-                yield pl.DataFrame([column.series(number, schema[column.name]) for column in columns])
+                yield pl.DataFrame(
+                    [
+                        c.undivided(number) if c.name in narrow else c.series(number, schema[c.name])
+                        for c in columns
+                    ]
+                )
 
-    return from_frames(schema, replay)
+    return from_frames(schema, partial(replay, ()), narrow)
 
 
 def _read(text: Text, first: Layout | None, options: CsvOptions, spool: Spool, chunks: list[Chunk]) -> _File:

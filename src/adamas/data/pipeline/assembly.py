@@ -35,8 +35,8 @@ class Assembly:
         self._others = {
             int(e): c for c, e in zip(self._columns, self._ends, strict=True) if e - 1 not in singles
         }
-        self.wanted = [*(formula.source for formula in singles.values()), *self._others.values()]
-        """What the rows must have."""
+        self.wanted, self.fused = list(self._others.values()), [own.source for own in singles.values()]
+        """What the rows must have: as it is, and for the fused pass alone."""
 
     def __call__(self, rows: Rows) -> tuple[Array, Faults | None]:
         count, dtype = len(rows.numbers), self._dtype
@@ -53,7 +53,7 @@ class Assembly:
                 flat = np.empty((count, self._ends[-1]), dtype)
                 for end, part in parts.items():
                     flat[:, end - part.shape[1] : end] = part
-        is_finite = len(parts) == len(self._columns) or self._lines.write(rows.frame, flat)
+        is_finite = len(parts) == len(self._columns) or self._lines.write(rows, flat)
         if is_finite and any(part.dtype.kind == "f" for part in parts.values()):
             is_finite = bool(np.isfinite([flat.min(), flat.max()]).all())
         array = flat.reshape(count, *self.shape)

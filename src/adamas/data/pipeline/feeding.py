@@ -40,14 +40,20 @@ def _ported(arrays: dict[str, Array]) -> Arrays:
     return arrays.get(ONLY, arrays)
 
 
+def _run(flow: Flow, assemblies: Sequence[Assembly], filters: list[Column]) -> Run:
+    wanted = [column for each in assemblies for column in each.wanted]
+    return Run(flow.plan.made, wanted + filters, [column for each in assemblies for column in each.fused])
+
+
 def batches(flow: Flow, table: pl.LazyFrame) -> Iterator[Batch]:
     inputs = {port: Assembly(columns) for port, columns in flow.features().items()}
     targets, whole = flow.targets, Pass()
     y = Assembly(dict(zip(flow.declared.aim.target, targets.y, strict=True)))
-    weights = targets.weight and Assembly({targets.weight.name: targets.weight}, np.float64)
+    weights = Assembly({targets.weight.name: targets.weight}, np.float64) if targets.weight else None
     is_flat = len(targets.y) == 1 and not kinds.shape_of(targets.y[0].dtype)
-    wanted = [column for each in (*inputs.values(), y, weights) if each for column in each.wanted]
-    for part in Run(flow.plan.made, wanted + flow.plan.filters).over(table, whole):
+    for part in _run(flow, [*inputs.values(), y, *filter(None, [weights])], flow.plan.filters).over(
+        table, whole
+    ):
         if len((rows := part.rows).numbers):
             x = {port: assembly.checked(rows) for port, assembly in inputs.items()}
             own = y.checked(rows)
@@ -67,8 +73,7 @@ def questions(flow: Flow, table: pl.LazyFrame, also: Sequence[str]) -> Iterator[
     features, whole = flow.features(), Pass()
     inputs = {port: Assembly(columns) for port, columns in features.items()}
     filters = flow.filters_for([column for columns in features.values() for column in columns.values()])
-    wanted = [column for assembly in inputs.values() for column in assembly.wanted]
-    run = Run(flow.plan.made, wanted + filters)
+    run = _run(flow, list(inputs.values()), filters)
     for part in run.over(table, whole, also):
         numbers, x = part.rows.numbers, None
         if count := _count_blank(part.given, [column.name for column in run.sources]):

@@ -140,7 +140,8 @@ class _Survey:
 
 
 def _tally(key: str, lesson: Lesson, read: tuple[Column, ...], markers: list[Any], rows: Rows) -> None:
-    tally, kept = lesson.measure(rows, [rows.frame[column.key] for column in read], *markers), rows.whole.kept
+    reading = [*markers, rows.whole.divisors.get(read[0].key, 0)] if markers else []
+    tally, kept = lesson.measure(rows, [rows.frame[column.key] for column in read], *reading), rows.whole.kept
     kept[key] = kept[key] + tally if key in kept else tally
 
 

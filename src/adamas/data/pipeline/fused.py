@@ -13,6 +13,7 @@ import polars as pl
 from adamas.data.batches import Array
 from adamas.data.pipeline.arithmetic import Fill, IsMissing, Mark, Scale
 from adamas.data.pipeline.plan import Column
+from adamas.data.pipeline.rows import Rows
 from adamas.devices.cpu.objects import callable_function
 from adamas.kernels.cpu import columns
 from adamas.kernels.cpu.columns import Line
@@ -53,10 +54,9 @@ def formula_of(column: Column) -> Formula:
     return Formula(rest.source, rest.markers, filler, scale, is_indicator)
 
 
-def _floats(values: pl.Series) -> Array:
-    return np.ascontiguousarray(
-        (values if values.dtype == pl.Float64 else values.cast(pl.Float64)).to_numpy()
-    )
+def _floats(values: pl.Series, divisor: float) -> Array:
+    dtype = pl.Float32 if divisor else pl.Float64
+    return np.ascontiguousarray((values if values.dtype == dtype else values.cast(dtype)).to_numpy())
 
 
 class Lines:
@@ -66,20 +66,26 @@ class Lines:
         self._keys = [formula.source.key for formula in formulas]
         self._table = np.zeros((len(formulas), len(Line)))
         for line, own, place in zip(self._table, formulas, places, strict=True):
-            line[Line.MARKER :] = *own.markers, own.scale.centre, 1 / own.scale.spread, own.scale(own.filler)
+            line[Line.MARKER : Line.DIVISOR] = own.markers
+            line[Line.CENTRE :] = own.scale.centre, 1 / own.scale.spread, own.scale(own.filler)
             line.view(np.int64)[Line.PLACE : Line.MARKER] = place, own.is_indicator
 
-    def write(self, frame: pl.DataFrame, out: Array) -> bool:
+    def write(self, rows: Rows, out: Array) -> bool:
         """Into contiguous float32 rows, as many as the frame's. Tells whether all that it wrote is finite."""
-        sources, table = {key: _floats(frame[key]) for key in set(self._keys)}, self._table.copy()
+        frame, divisors, table = rows.frame, rows.whole.divisors, self._table.copy()
+        sources = {key: _floats(frame[key], divisors.get(key, 0)) for key in set(self._keys)}
+        table[:, Line.DIVISOR] = [divisors.get(key, 0) for key in self._keys]
         table.view(np.int64)[:, Line.SOURCE] = [sources[key].ctypes.data for key in self._keys]
         write = callable_function("table rows", columns.rows)
         return bool(write(table, len(table), frame.height, out, out.strides[0]))
 
 
-def moments_of(values: pl.Series, markers: Sequence[float] = _UNMARKED) -> list[float]:
+def moments_of(values: pl.Series, markers: Sequence[float] = _UNMARKED, divisor: float = 0) -> list[float]:
     """The count of those that are there, their mean, their squares about it, the least and the most."""
-    source, line, found = _floats(values), np.zeros(len(Line)), np.zeros(5)
-    line.view(np.int64)[Line.SOURCE], line[Line.MARKER : Line.CENTRE] = source.ctypes.data, markers
+    source, line, found = _floats(values, divisor), np.zeros(len(Line)), np.zeros(5)
+    line.view(np.int64)[Line.SOURCE], line[Line.MARKER : Line.CENTRE] = (
+        source.ctypes.data,
+        (*markers, divisor),
+    )
     callable_function("table moments", columns.moments)(line, len(source), found)
     return list(found.tolist())

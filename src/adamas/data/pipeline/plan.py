@@ -24,7 +24,7 @@ class Lesson:
     subject: Hashable
     """Lessons on one subject and the same values share a tally."""
     measure: Callable[..., Any]
-    """From the rows and the inputs' values to a tally. For moments, it may also get markers to pass over."""
+    """From the rows and the inputs' values to a tally. For moments, it may also get markers and a divisor."""
     learn: Callable[[Any], Any]
     """From the tally of all rows to plain JSON."""
     becomes: type[Arithmetic] | None = None

@@ -40,6 +40,8 @@ class Pass:
 
     kept: dict[Hashable, Any] = field(default_factory=dict)
     """By steps that need to remember."""
+    divisors: dict[str, float] = field(default_factory=dict)
+    """By key, for the columns that the fused passes get undivided."""
     _notes: dict[str, tuple[int, list[Any]]] = field(default_factory=dict)
 
     def note(self, what: str, count: int, examples: list[Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adamas.data.frames import explained, frames
+from adamas.data.frames import explained, frames, narrowed
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, ancestors
 from adamas.data.pipeline.rows import Pass, Rows
@@ -32,14 +32,18 @@ class Part:
 class Run:
     """Of `wanted` and all that they need, in the order of `made`. A table's own may still hold NaN."""
 
-    def __init__(self, made: Iterable[Column], wanted: Sequence[Column]) -> None:
-        needed = ancestors(wanted)
+    def __init__(
+        self, made: Iterable[Column], wanted: Sequence[Column], fused: Sequence[Column] = ()
+    ) -> None:
+        """`fused` are wanted too, but only by a fused pass."""
+        needed = ancestors([*wanted, *fused])
         columns = [column for column in made if column in needed]
         self.sources = [column for column in columns if column.is_given]
         self._need_nulls = {each for column in columns if not column.takes_nan for each in column.inputs}
+        self._only_fused = set(self.sources) - self._need_nulls - set(wanted)
         self._stages = _stages([column for column in columns if not column.is_given])
         self._alive: list[set[str]] = []
-        alive = {_PLACE, *(column.key for column in wanted)}
+        alive = {_PLACE, *(column.key for column in (*wanted, *fused))}
         for stage in reversed(self._stages):
             alive -= {column.key for column in stage}
             self._alive.insert(0, set(alive))
@@ -49,7 +53,9 @@ class Run:
 
     def over(self, table: pl.LazyFrame, whole: Pass, also: Sequence[str] = ()) -> Iterator[Part]:
         names = list(dict.fromkeys([*(column.name for column in self.sources), *also]))
-        start = 0
+        keys = {c.name: c.key for c in self._only_fused if c.name not in also and c.dtype == pl.Float64}
+        table, divisors = narrowed(table, keys)
+        whole.divisors, start = {keys[name]: divisor for name, divisor in divisors.items()}, 0
         with closing(frames(table, self._rows, names or None)) as parts:
             for given in parts:
                 numbers = np.arange(start, start + given.height)
@@ -63,7 +69,8 @@ class Run:
         read = []
         for column in self.sources:
             values = given[column.name]
-            if values.dtype != column.dtype or column in self._need_nulls:
+            is_ready = values.dtype == column.dtype or column.key in rows.whole.divisors
+            if not is_ready or column in self._need_nulls:
                 values = kinds.converted(column.name, values, column.dtype, rows)
             read.append(values.alias(column.key))
         rows.frame = rows.frame.hstack(read)

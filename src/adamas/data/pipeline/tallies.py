@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 
@@ -22,8 +22,8 @@ class Moments:
     most: float = -math.inf
 
     @staticmethod
-    def of(values: pl.Series, *markers: Sequence[float]) -> "Moments":
-        count, mean, squares, least, most = fused.moments_of(values := kinds.elements(values), *markers)
+    def of(values: pl.Series, *reading: Any) -> "Moments":
+        count, mean, squares, least, most = fused.moments_of(values := kinds.elements(values), *reading)
         if not count:
             return Moments(missing=len(values))
         return Moments(int(count), len(values) - int(count), mean, max(squares, 0.0), least, most)
@@ -57,6 +57,16 @@ class Moments:
         return replace(moments, missing=0) + Moments(self.missing, 0, filler, 0.0, filler, filler)
 
 
+def _counted(frame: pl.DataFrame) -> pl.DataFrame:
+    """Comparing with each of a few labels is several times as quick as hashing."""
+    values = frame.to_series()
+    if values.dtype == pl.String and len(few := values.gather_every(997).drop_nulls().unique()) <= 4:
+        counts = pl.Series([(values == label).sum() for label in few], dtype=pl.Int64)
+        if counts.sum() == len(values):
+            return pl.DataFrame({"value": few, "count": counts})
+    return frame.group_by("value").agg(count=pl.len().cast(pl.Int64))
+
+
 @dataclass(frozen=True)
 class Counts:
     """How many rows, or how much weight, each value has."""
@@ -69,7 +79,7 @@ class Counts:
     def of(values: pl.Series, limit: int, weights: pl.Series | None = None) -> "Counts":
         frame = values.to_frame("value")
         if weights is None:
-            found = frame.group_by("value").agg(count=pl.len().cast(pl.Int64))
+            found = _counted(frame)
             return Counts((found,) if found["value"].count() <= limit else None, limit)
         return Counts((frame.with_columns(count=weights),), limit)._tidied()
 

@@ -1,6 +1,7 @@
-"""Two passes over a table's float64 columns that a pipeline makes for every number: moments, and rows.
+"""Two passes over a table's columns that a pipeline makes for every number: moments, and rows.
 
-A value is missing if it is NaN or equals one of two markers. An unused marker is NaN.
+A value is missing if it is NaN or equals one of two markers. An unused marker is NaN. A column is
+float64, or else float32 with a divisor that is not 0.
 """
 
 import math
@@ -23,9 +24,10 @@ class Line(IntEnum):
     IS_INDICATOR = 2
     MARKER = 3
     OTHER_MARKER = 4
-    CENTRE = 5
-    FACTOR = 6
-    IF_MISSING = 7
+    DIVISOR = 5
+    CENTRE = 6
+    FACTOR = 7
+    IF_MISSING = 8
 
 
 def _groups(k: Native, start: Expr, stop: Expr) -> Iterator[tuple[Expr, int]]:
@@ -37,18 +39,18 @@ def _groups(k: Native, start: Expr, stop: Expr) -> Iterator[tuple[Expr, int]]:
         yield start + vectors * _LANES + each, 1
 
 
-def _reading(k: Native, line: Expr) -> tuple[Expr, list[Expr]]:
-    return k.peek(line + 8 * Line.SOURCE), [
-        k.peek(line + 8 * n, "float64") for n in (Line.MARKER, Line.OTHER_MARKER)
-    ]
-
-
-def _load(k: Native, source: Expr, markers: list[Expr], row: Expr, lanes: int) -> tuple[Expr, Expr]:
-    """The values, with NaN for the markers, and whether each is there."""
-    values = k.load(k.memory(source + row * 8, "float64")[0], lanes)
-    for marker in markers:  # Masks that are combined get packed and unpacked on AVX2.
-        values = k.select(k.same(values, marker), math.nan, values)
-    return values, k.same(values, values)
+def _values(k: Native, line: Expr, start: Expr, stop: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Each group's first row and its values, with NaN for the markers."""
+    source = k.peek(line + 8 * Line.SOURCE)
+    *markers, divisor = (k.peek(line + 8 * n, "float64") for n in list(Line)[Line.MARKER : Line.CENTRE])
+    for dtype, size, applies in (("float64", 8, k.same(divisor, 0)), ("float32", 4, divisor > 0)):
+        with k.when(applies):
+            for row, lanes in _groups(k, start, stop):
+                values = k.load(k.memory(source + row * size, dtype)[0], lanes)
+                values = values if size == 8 else k.convert(values, "float64") / divisor
+                for marker in markers:  # Masks that are combined get packed and unpacked on AVX2.
+                    values = k.select(k.same(values, marker), math.nan, values)
+                yield row, values
 
 
 def rows() -> Native:
@@ -60,12 +62,11 @@ def rows() -> Native:
         start, end = tile << _TILE_SHIFT, (tile + 1) << _TILE_SHIFT
         for number in k.each(count):
             line = lines + number * (8 * len(Line))
-            source, markers = _reading(k, line)
             first = out + k.peek(line + 8 * Line.PLACE) * 4
             is_indicator = k.differ(k.peek(line + 8 * Line.IS_INDICATOR), 0)
             centre, factor, filler = (k.peek(line + 8 * n, "float64") for n in list(Line)[Line.CENTRE :])
-            for row, lanes in _groups(k, start, k.select(end < total, end, total)):
-                values, is_there = _load(k, source, markers, row, lanes)
+            for row, values in _values(k, line, start, k.select(end < total, end, total)):
+                is_there, lanes = k.same(values, values), values.lanes
                 own = k.select(is_indicator, 0, (values - centre) * factor)
                 narrow = k.convert(k.select(is_there, own, filler), "float32")
                 poison.set(poison.get() + narrow * 0)
@@ -80,15 +81,13 @@ def moments() -> Native:
     """For a line and its rows, writes the count, the mean, the squares about it, the least and the most."""
     k = Native()
     line, total, out = (k.argument() for _ in range(3))
-    source, markers = _reading(k, line)
     count, summed, gaps, squares, least, most = (
         k.variable(k.literal(first, "float64", _LANES)) for first in (0, 0, 0, 0, math.inf, -math.inf)
     )
 
     def each() -> Iterator[tuple[Expr, Expr]]:
-        for row, lanes in _groups(k, k.word(0), total):
-            values, _ = _load(k, source, markers, row, lanes)
-            if lanes == 1:
+        for _, values in _values(k, line, k.word(0), total):
+            if values.lanes == 1:
                 values = k.vector([values, *[k.literal(math.nan, "float64")] * (_LANES - 1)])
             yield values, k.same(values, values)
 

@@ -24,8 +24,8 @@ from adamas.untrusted import field
 _FLOAT = pl.Float64()
 
 
-def _moments(name: str, rows: Rows, inputs: Sequence[pl.Series], *markers: Sequence[float]) -> Moments:
-    moments = Moments.of(inputs[0], *markers)
+def _moments(name: str, rows: Rows, inputs: Sequence[pl.Series], *reading: Any) -> Moments:
+    moments = Moments.of(inputs[0], *reading)
     if not math.isfinite(moments.mean + moments.squares):
         place, row = rows.first(
             kinds.any_element(kinds.without_nan(inputs[0]), lambda x: x.abs() > 1e140)
