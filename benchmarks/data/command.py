@@ -2,8 +2,8 @@
 
 The table is the ATLAS sample, repeated. Each contender reads 30 features and the label, takes -999 as
 missing, imputes the mean, standardises in float64, and gives one shuffled epoch in float32 batches of 128.
-Each turn is a fresh process that has done the same on 1,000 rows, and the file is in the page cache. pandas runs with
-both of its parsers, and a round's ratio is to the faster.
+Each turn is a fresh process that has done the same on 1,000 rows, and the file is in the page cache. pandas
+runs with both of its parsers, and a round's ratio is to the faster.
 """
 
 import argparse
@@ -61,7 +61,10 @@ def race(path: Path, tenth: Path, small: Path, rounds: int) -> None:
             runs[name].append(turn("warm", *turns[name]))
     print(f"\nRaw CSV to batches, {runs['adamas'][0]['rows']:,} rows:")
     for name, own in runs.items():
-        print(f"{name:<18}{spread(own, 'seconds'):.2f} s, {spread(own, 'mib'):,.0f} MiB private, after {spread(own, 'first'):.2f} s on the small file")
+        print(
+            f"{name:<18}{spread(own, 'seconds'):.2f} s, {spread(own, 'mib'):,.0f} MiB private, after "
+            f"{spread(own, 'first'):.2f} s on the small file"
+        )
     if not all(agree(runs["adamas"][0], runs[name][0]) for name in peers):
         sys.exit("The contenders' batches differ, so the race is void.")
     seconds = {name: np.array([run["seconds"] for run in own]) for name, own in runs.items()}

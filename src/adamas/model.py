@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, Self, final
 
 import numpy as np
@@ -16,6 +17,7 @@ from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.nn import optimizers
 from adamas.nn.assembly import Built, Ports, assemble, stack
+from adamas.nn.grafting import graft
 from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
@@ -76,16 +78,19 @@ class Model:
     ) -> None:
         self._start(assemble(inputs, outputs), seed, device)
 
-    def _start(self, built: Built, seed: int | None, device: str) -> None:
+    def _start(self, built: Built, seed: int | None, device: str, given: Sequence[Array] = ()) -> None:
+        """The first weights may be `given`. The initializers are for the rest."""
         network, initializers = built.network, built.initializers
         seed = secrets.randbits(63) if seed is None else whole("seed", seed, least=0)
         if seed >= 2**64:
             raise AdamasError(f"seed must be below 2**64, but is {seed}.")
         weights = (
             draw(weight.value.shape, np.random.default_rng([seed, 2, number]))
-            for number, (weight, draw) in enumerate(zip(network.weights, initializers, strict=True))
+            for number, (weight, draw) in enumerate(
+                zip(network.weights[len(given) :], initializers, strict=True)
+            )
         )
-        self._hold(State(network, seed, open_device(device), weights))
+        self._hold(State(network, seed, open_device(device), chain(given, weights)))
         self._layers = tuple((layer, built.names[id(layer)]) for layer in built.layers)
         self._is_automatic = device == "auto"
 
@@ -338,6 +343,23 @@ class Model:
         """Let training change these layers again."""
         self._state.set_frozen(self._layer_names(layers), False)
 
+    @property
+    def layer_names(self) -> list[str]:
+        """In the order of `summary`."""
+        return list(dict.fromkeys(layer.name for layer in self._state.network.layers))
+
+    @strict
+    def with_head(
+        self, layers: Sequence[Layer], *, after: str | Layer, freeze: bool = False, seed: int | None = None
+    ) -> "Model":
+        """A new model: a copy of this one as far as the layer `after`, and then these layers."""
+        state, model = self._state, Model.__new__(Model)
+        found = graft(state.network, self._name_of(after), layers, flag("freeze", freeze))
+        old = state.copies({name: state.weights[name] for name in found.kept})
+        model._start(found.built, seed, self.device, list(old.values()))
+        model._is_automatic = self._is_automatic
+        return model
+
     def get_weights(self) -> list[Array]:
         """Copies of the weights, in Keras's order and layouts."""
         return self._state.get_weights()
@@ -389,21 +411,18 @@ class Model:
         batch = inference.batch_for(data.objective.network, 32 if asked is None else asked, data.rows)
         return Stepper(self._state, data.objective, optimizer, data.form, batch)
 
-    def _layer_names(self, layers: object) -> list[str]:
-        names = []
-        for layer in layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]:
-            name = (
-                layer
-                if isinstance(layer, str)
-                else next((n for own, n in self._layers if own is layer), None)
+    def _name_of(self, layer: object) -> str:
+        name = layer if isinstance(layer, str) else next((n for own, n in self._layers if own is layer), None)
+        if name is None:
+            raise AdamasError(
+                f"{repr(layer)[:80]} is not one of the layers that this model was made of. "
+                "Give a layer's name, as summary() prints it."
             )
-            if name is None:
-                raise AdamasError(
-                    f"{repr(layer)[:80]} is not one of the layers that this model was made of. "
-                    "Give a layer's name, as summary() prints it."
-                )
-            names.append(name)
-        return sorted(self._state.network.with_parts(names))
+        return name
+
+    def _layer_names(self, layers: object) -> list[str]:
+        several = layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
+        return sorted(self._state.network.with_parts(map(self._name_of, several)))
 
 
 def _optimizer(given: str | Optimizer | None, usual: Optimizer | None) -> Optimizer:
