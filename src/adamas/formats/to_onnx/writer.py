@@ -1,0 +1,91 @@
+"""The whole file: its inputs, the network, its outputs and its metadata."""
+
+import json
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from adamas._version import __version__
+from adamas.files import replacing
+from adamas.formats.model_file import Contents
+from adamas.formats.preprocessing import preprocessing_of
+from adamas.formats.to_onnx import arithmetic, moves, recurrent, scans, windows
+from adamas.formats.to_onnx.builder import FLOAT, INT64, ML, Builder, Port
+from adamas.formats.to_onnx.pipeline import Raw
+from adamas.formats.to_onnx.tensors import Tensors
+from adamas.graph.value import Value
+from adamas.graph.walk import topological
+from adamas.nn.network import Network
+
+IR_VERSION = 7
+OPSETS = {"": 13, ML: 2}
+RULES = {**arithmetic.RULES, **moves.RULES, **windows.RULES, **recurrent.RULES, **scans.RULES}
+
+
+def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
+    model = _model(contents, preprocessing)
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+    return [path]
+
+
+def _model(contents: Contents, preprocessing: bool) -> onnx.ModelProto:
+    op, legend = Builder(), contents.legend
+    raw = Raw(op, described) if preprocessing and (described := preprocessing_of(contents)) else None
+    metadata = {"preprocessing": "included" if raw else "none" if legend.record is None else "left out"}
+    metadata |= raw.metadata if raw else {}
+    if legend.labels is not None:
+        metadata["labels"] = json.dumps(legend.labels)
+    graph = _graph(op, contents, raw)
+    domains = sorted({"", *(node.domain for node in graph.node)})
+    model = helper.make_model(
+        graph,
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in domains],
+        producer_name="adamas",
+        producer_version=__version__,
+    )
+    helper.set_model_props(model, metadata)
+    return model
+
+
+def _wholly_indices(network: Network) -> set[Value]:
+    """The values all of whose elements an embedding looks up."""
+    indices = (embedding.inputs[1] for embedding in network.embeddings)
+    return set(topological(indices, lambda v: v.op == "slice" and v.attrs["part"][2] != -1))
+
+
+def _graph(op: Builder, contents: Contents, raw: Raw | None) -> onnx.GraphProto:
+    network, indices = contents.network, _wholly_indices(contents.network)
+    values = [port.value for port in network.inputs]
+    inputs = (
+        raw.ports
+        if raw
+        else [
+            Port(op.name(p.name), INT64 if p.value in indices else FLOAT, p.value.shape)
+            for p in network.inputs
+        ]
+    )
+    # The ports take their names first, so that no inner tensor displaces one.
+    names = [op.name(port.name) for port in network.outputs]
+    weights = {
+        weight.value: op.constant(array, weight.name)
+        for weight, array in zip(network.weights, contents.weights, strict=True)
+    }
+    given = (
+        raw.inputs() if raw else [p.name if p.kind == FLOAT else op("Cast", p.name, to=FLOAT) for p in inputs]
+    )
+    tensors = Tensors(op, RULES, weights, dict(zip(values, given, strict=True)))
+    if not raw:
+        tensors.integers = {
+            v: port.name for v, port in zip(values, inputs, strict=True) if port.kind == INT64
+        }
+    tensors.add(port.value for port in network.outputs)
+    outputs = []
+    for name, port in zip(names, network.outputs, strict=True):
+        y, shape = tensors.last(port.value), port.value.shape
+        y, kind = raw.output(y, shape) if raw else (y, FLOAT)
+        op.emit("Identity", [y], [name])
+        outputs.append(Port(name, kind, shape))
+    return op.graph(inputs, outputs)
