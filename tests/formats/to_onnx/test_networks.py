@@ -77,7 +77,12 @@ def test_zeros_that_a_layer_pads_count_in_a_pool(exported, pool, padding):
         ad.ZeroPadding2D(1),
         pool(3, 2, padding),
     )
-    exported(stack((6, 5, 2), *layers)).agrees(normal(2, 6, 5, 2) / 9)
+    file = exported(stack((6, 5, 2), *layers))
+    file.agrees(normal(2, 6, 5, 2) / 9)
+    # ONNX Runtime 1.18 to 1.22 would fold a Pad of plain zeros into the pool.
+    constants = {tensor.name: tensor.raw_data for tensor in file.proto.graph.initializer}
+    fillers = [constants[node.input[2]] for node in file.proto.graph.node if node.op_type == "Pad"]
+    assert fillers == [b"\0\0\0\x80"] * 2
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,9 @@ from adamas.formats.to_onnx.tensors import ChannelsFirst, Result, Rule, Tensors
 from adamas.graph.value import UNKNOWN, Value
 from adamas.graph.windows import Window
 
+_MAY_VANISH = frozenset({"Pad", "Transpose", "Reshape", "Add", "Sub", "Mul", "Div"})
+"""Ops that a runtime may optimize away."""
+
 
 def _geometry(value: Value) -> tuple[dict[str, Any], bool]:
     """The node's attributes, and whether its input must be padded as it runs."""
@@ -42,15 +45,31 @@ def _conv(tensors: Tensors, value: Value) -> Result:
     return ChannelsFirst(op("Conv", images, filters, dilations=window.dilation, group=groups, **attributes))
 
 
+def _pooled_input(tensors: Tensors, value: Value) -> str:
+    """Many releases of ONNX Runtime fold a Pad of zeros into a pool's own padding, which does not count.
+
+    They look for bytes of zero, so padding with -0.0 keeps the two apart.
+    """
+    x = source = tensors.first(value.inputs[0])
+    for node in reversed(tensors.op.nodes):
+        if source in node.output:
+            if node.op_type == "Pad" and len(node.input) == 2:
+                node.input.append(tensors.op.named(-0.0))
+            elif node.op_type not in _MAY_VANISH:
+                break
+            source = node.input[0]
+    return x
+
+
 def _max_pool(tensors: Tensors, value: Value) -> Result:
-    op, x = tensors.op, tensors.first(value.inputs[0])
+    op, x = tensors.op, _pooled_input(tensors, value)
     attributes, needs_padding = _geometry(value)
     x = _padded_same(op, x, value.attrs["window"], -math.inf) if needs_padding else x
     return ChannelsFirst(op("MaxPool", x, **attributes))
 
 
 def _average_pool(tensors: Tensors, value: Value) -> Result:
-    op, x = tensors.op, tensors.first(value.inputs[0])
+    op, x = tensors.op, _pooled_input(tensors, value)
     attributes, needs_padding = _geometry(value)
     if not needs_padding:
         return ChannelsFirst(op("AveragePool", x, **attributes))

@@ -53,7 +53,7 @@ def _model(contents: Contents, preprocessing: bool) -> onnx.ModelProto:
 def _wholly_indices(network: Network) -> set[Value]:
     """The values all of whose elements an embedding looks up."""
     indices = (embedding.inputs[1] for embedding in network.embeddings)
-    return set(topological(indices, lambda v: v.op == "slice" and v.attrs["part"][2] != -1))
+    return set(topological(indices, lambda value: value.op == "slice"))
 
 
 def _graph(op: Builder, contents: Contents, raw: Raw | None) -> onnx.GraphProto:
