@@ -1,4 +1,4 @@
-"""The kernel language as C. A `Dialect` holds what OpenCL C and CUDA C spell differently.
+"""The kernel language as C. A `Dialect` holds what OpenCL C, CUDA C and C99 spell differently.
 
 A vector becomes one scalar for each lane, which is how a GPU computes anyway. Only memory is accessed as
 vectors, where the index is known to be a multiple of four. Indices are 32 bits wide if their bounds allow.
@@ -31,6 +31,8 @@ class Dialect:
     """Of the names of `fma`, `fabs` and `sqrt`."""
     long_loop: str
     """What precedes one. Left to itself, NVRTC unrolls it until its loads take every register."""
+    has_pragmas: bool = True
+    fma: str = "fma"
 
 
 OPENCL = Dialect(
@@ -84,7 +86,7 @@ _OPERATORS = {
     "xor": "^",
 }
 _WRAPPING = frozenset({"add", "subtract", "multiply", "shift_left"})
-_FUNCTIONS = {"fma": "fma", "abs": "fabs", "sqrt": "sqrt"}
+_FUNCTIONS = {"abs": "fabs", "sqrt": "sqrt"}
 _VECTORS = {"float32": "float4", "int32": "int4", "uint32": "uint4", "uint8": "uchar4", "bool": "uchar4"}
 _REINTERPRET = {"float32": "as_float", "int32": "as_int", "uint32": "as_uint"}
 _MOST_UNROLLED = 16
@@ -192,7 +194,7 @@ class _Renderer:
                 head = f"for (i{_width(count)} {name} = 0; {name} < {self.index(count)}; {name}++)"
                 if any(inner.op == "barrier" for inner in statement.body):
                     self.lines.append("#pragma unroll 1")  # Unrolled, a product's slices spill registers.
-                else:
+                elif self.dialect.has_pragmas:
                     is_short = count.is_constant and count.constant <= _MOST_UNROLLED
                     self.lines.append("#pragma unroll" if is_short else self.dialect.long_loop)
                 self.nested(head, statement)
@@ -252,8 +254,8 @@ class _Renderer:
             return f"(i32)((u32){operands[0]} {_OPERATORS[op]} (u32){operands[1]})"
         if op in _OPERATORS:
             return f" {_OPERATORS[op]} ".join(operands)
-        if op in _FUNCTIONS:
-            return f"{_FUNCTIONS[op]}{self.dialect.float_suffix}({', '.join(operands)})"
+        if name := self.dialect.fma if op == "fma" else _FUNCTIONS.get(op):
+            return f"{name}{self.dialect.float_suffix}({', '.join(operands)})"
         if op == "reinterpret" and "float32" in (source, dtype):
             return f"{_REINTERPRET[dtype]}({operands[0]})"
         if op in ("convert", "reinterpret"):

@@ -33,7 +33,7 @@ def _of_groups(
     return f.vector([f.load(place((first + lane) // own * other)) for lane in range(lanes)])
 
 
-def _under(window: Window, axis: int, position: Index, tap: Index) -> Index:
+def under(window: Window, axis: int, position: Index, tap: Index) -> Index:
     return position * window.strides[axis] + tap * window.dilation[axis] - window.before[axis]
 
 
@@ -47,11 +47,11 @@ def conv(f: BaseFrame) -> None:
         total = f.variable(f.literal(0, lanes=lanes))
         for i, j in f.grid(*window.size, unroll=window.taps <= _UNROLLED):
             if f.anchor.op == "grouped_conv":
-                y, x = _under(window, 0, row, i), _under(window, 1, column, j)
+                y, x = under(window, 0, row, i), under(window, 1, column, j)
                 bounds = [(y, height), (x, width)]
             else:
                 (down, across), zero = window.strides, Index(0)
-                y, x = row - _under(window, 0, zero, i), column - _under(window, 1, zero, j)
+                y, x = row - under(window, 0, zero, i), column - under(window, 1, zero, j)
                 bounds = [(y, height * down), (x, width * across), (y % down, 1), (x % across, 1)]
                 y, x = y // down, x // across
             with f.inside(*bounds):
@@ -73,11 +73,11 @@ def kernel_grad(f: BaseFrame) -> None:
     for at, lanes, (image, i, j, step, first) in _vectors(f, own):
         total = f.variable(f.literal(0, lanes=lanes))
         for row in f.range(rows):
-            y = _under(window, 0, row, i)
+            y = under(window, 0, row, i)
             with f.inside((y, height)):
                 line = f.variable(f.literal(0, lanes=lanes))  # Lines do not wait for each other's sums.
                 for column in f.range(columns):
-                    x = _under(window, 1, column, j)
+                    x = under(window, 1, column, j)
                     with f.inside((x, width)):
                         pixel = _of_groups(
                             f, lambda c: f.input(0)[image, y, x, c + step], first, lanes, own, depth

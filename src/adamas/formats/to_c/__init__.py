@@ -1,0 +1,70 @@
+"""A model as a C99 source file and its header."""
+
+import re
+import zlib
+from pathlib import Path
+
+from adamas._version import __version__
+from adamas.formats.model_file import Contents
+from adamas.formats.preprocessing import Preprocessing, preprocessing_of
+from adamas.formats.to_c import pipeline, saving, self_test
+from adamas.formats.to_c.folding import MOST_CONSTANTS, Tables, check_limit
+from adamas.formats.to_c.functions import HELPERS, Function, functions_of
+from adamas.formats.to_c.header import header
+from adamas.formats.to_c.spelling import initialised, prefix_of, quoted, table
+from adamas.formats.to_c.vectors import CASES
+from adamas.kernels.plain.source import C99, Unit, words
+
+
+def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
+    header_path, prefix, network = saving.header_for(path), prefix_of(path.stem), contents.network
+    check_limit(network.parameter_count, MOST_CONSTANTS, "parameters")
+    described = preprocessing_of(contents, takes_text=False) if preprocessing else None
+    functions, no_step = functions_of(prefix, network, described)
+    tables, unit = Tables(contents), Unit()
+    _check_size(functions, tables)
+
+    definitions, needs = zip(*(function.definition(unit, tables) for function in functions), strict=True)
+    names = _names(contents, described)
+    header_text = header(functions, max(*needs, 1), names, no_step)
+    # A header of another export would give the caller the wrong sizes.
+    stamp, own = functions[0].macro("HEADER_SUM"), f"{zlib.crc32(header_text.encode()):#x}UL"
+    header_text = header_text.replace("\n\n", f"\n#define {stamp} {own}\n\n", 1)
+    weights = {w.value.attrs["name"]: a for w, a in zip(network.weights, contents.weights, strict=True)}
+    arrays, called = tables.arrays(), words("".join(definitions))
+    parts = [
+        f"/* A model exported by Adamas {__version__}. Its header tells how to call it. */",
+        # C has no way to spell just any name in an #include.
+        f'#include "{header_path.name}"' if re.fullmatch(r"[\w .+-]+", path.name, re.ASCII) else header_text,
+        f'#if {stamp} != {own}\n#error "The header is of another export."\n#endif\n',
+        C99.prelude,
+        *(initialised(f"const char *const {prefix}_{n}s", [*map(quoted, names[n])], 1) for n in names),
+        *(table(name, array) for name, array in arrays.items()),
+        unit.definitions(),
+        *([pipeline.definitions(described)] if described else []),
+        *(
+            text.replace("KIND", kind)
+            for name, text in HELPERS.items()
+            for kind in ("float", "double")
+            if f"{name}_{kind}" in called
+        ),
+        *definitions,
+        f"#ifdef {functions[0].macro('SELF_TEST')}",
+        self_test.definition(functions, weights, arrays),
+        "#endif\n",
+    ]
+    saving.write_pair(path, "\n".join(parts), header_path, header_text)
+    return [path, header_path]
+
+
+def _check_size(functions: list[Function], tables: Tables) -> None:
+    for function in functions:
+        tables.folded(function.results)
+    rows = sum(each.size for f in functions for each in (*f.inputs, *f.outputs, *f.state))
+    check_limit(tables.size + CASES * rows, MOST_CONSTANTS, "numbers in its weights and test vectors")
+
+
+def _names(contents: Contents, described: Preprocessing | None) -> dict[str, list[str]]:
+    labels = [str(label) for label in contents.legend.labels or ()]
+    columns = [source.name for source in described.sources] if described else []
+    return {word: names for word, names in {"label": labels, "column": columns}.items() if names}

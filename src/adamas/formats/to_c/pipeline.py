@@ -1,0 +1,101 @@
+"""A pipeline's arithmetic as C, in double: `prepare` before the network, and `restore` after it."""
+
+import math
+from itertools import accumulate
+
+from adamas.formats import preprocessing as steps
+from adamas.formats.preprocessing import Feature, Operation, Preprocessing, Source
+from adamas.formats.to_c.spelling import number, remark, table
+from adamas.kernels.plain.source import indented
+
+_DOUBLE = """#if DBL_MANT_DIG < 53
+#error "The preprocessing needs double to have 64 bits. Export the model with preprocessing=False."
+#endif
+"""
+_FIND = """/* Its place among the rising keys, or -1. */
+static i32 find(const double *keys, i32 count, double x) {
+    i32 low = 0, high = count - 1;
+    while (low < high) {
+        const i32 middle = low + (high - low) / 2;
+        if (keys[middle] < x) low = middle + 1; else high = middle;
+    }
+    return keys[low] == x ? low : -1;
+}
+"""
+
+
+def starts(preprocessing: Preprocessing) -> dict[Source, int]:
+    """Where each column lies in a raw row."""
+    sizes = (math.prod(source.shape) for source in preprocessing.sources)
+    return dict(zip(preprocessing.sources, accumulate(sizes, initial=0), strict=False))
+
+
+def raw_size(preprocessing: Preprocessing) -> int:
+    return sum(math.prod(source.shape) for source in preprocessing.sources)
+
+
+def definitions(preprocessing: Preprocessing) -> str:
+    places = starts(preprocessing)
+    tables: list[str] = []
+    inputs = ", ".join(f"float *x{n}" for n in range(len(preprocessing.inputs)))
+    lines = ["/* False if the row is refused. */", f"static bool prepare(const double *raw, {inputs}) {{"]
+    for n, features in enumerate(preprocessing.inputs.values()):
+        for feature in features:
+            lines += _feature(feature, places[feature.source], f"x{n}", tables)
+    parts = [_DOUBLE, *[_FIND] * bool(tables), *tables, indented([*lines, "return true;", "}"])]
+    return "\n".join(parts + [_restoring(preprocessing)] * bool(preprocessing.targets))
+
+
+def _feature(feature: Feature, start: int, into: str, tables: list[str]) -> list[str]:
+    size = math.prod(feature.source.shape)
+    lines = [f"/* {remark(feature.source.name)} */", f"for (i32 n = 0; n < {size}; n++) {{"]
+    lines.append(f"double v0 = raw[{start} + n];")
+    depth = 0
+    for operation in feature.operations:
+        if isinstance(operation, steps.OneHot):
+            depth += 1
+            lines.append(f"for (i32 c{depth} = 1; c{depth} <= {operation.count}; c{depth}++) {{")
+            lines.append(f"double v{depth} = v{depth - 1} == c{depth};")
+        else:
+            lines += _operation(operation, f"v{depth}", tables)
+    lines += [f"if (!(fabs(v{depth}) <= (double)FLT_MAX)) return false;", f"*{into}++ = (float)v{depth};"]
+    return lines + ["}"] * (depth + 1)
+
+
+def _operation(operation: Operation, x: str, tables: list[str]) -> list[str]:
+    match operation:
+        case steps.Mark(markers):
+            return [f"if ({x} == {number(marker)}) {x} = (double)NAN;" for marker in markers]
+        case steps.Fill(value):
+            return [f"if ({x} != {x}) {x} = {number(value)};"]
+        case steps.IsMissing():
+            return [f"{x} = {x} != {x};"]
+        case steps.Scale(centre, spread):
+            return [f"{x} = ({x} - {number(centre)}) * {number(1 / spread)};"]
+        case steps.Logarithm(offset):
+            return [f"{x} += {number(offset)};", f"if ({x} <= 0) return false;", f"{x} = log({x});"]
+        case steps.Whole(least, most):
+            return [f"if ({x} < {number(least)} || {x} > {number(most)} || floor({x}) < {x}) return false;"]
+        case steps.Lookup(keys, codes, otherwise):
+            name, missing = f"lookup_{len(tables)}", f"if ({x} != {x}) {x} = 0;"
+            unknown = "else return false;" if otherwise is None else f"else {x} = {otherwise};"
+            if not keys:
+                return [missing, unknown]
+            tables.append(table(name, [*map(float, keys), *codes], "double"))
+            found = f"else if (at >= 0) {x} = {name}[{len(keys)} + at];"
+            return ["{", f"const i32 at = find({name}, {len(keys)}, {x});", missing, found, unknown, "}"]
+    raise NotImplementedError(operation)
+
+
+def _restoring(preprocessing: Preprocessing) -> str:
+    lines = ["/* To the target's own units. */", "static void restore(const float *from, double *to) {"]
+    for target in preprocessing.targets:
+        lines += [f"for (i32 n = 0; n < {target.width}; n++) {{", "double y = (double)*from++;"]
+        lines += [
+            f"y = y * {number(each.spread)} + {number(each.centre)};"
+            if isinstance(each, steps.Scale)
+            else f"y = exp(y) - {number(each.offset)};"
+            for each in target.undone
+        ]
+        lines += ["*to++ = y;", "}"]
+    return indented([*lines, "}"])

@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import adamas as ad
+from adamas import data
+from tests.support.c_programs import SANITIZED, Program, difference
+
+
+def table(rows=40):
+    random = np.random.default_rng(0)
+    return pl.DataFrame(
+        {
+            "time */": 1.7e9 + np.arange(rows),
+            "mass": np.where(np.arange(rows) % 5, random.uniform(1, 9, rows), -999),
+            "gear": random.choice([2, 3, 7], rows),
+            "price": random.uniform(1, 3, rows),
+        }
+    )
+
+
+def fitted(steps, rows):
+    pipeline = data.Pipeline(steps, target="price").fit(rows)
+    model = ad.Sequential([ad.Input(pipeline.shape), ad.Dense(4, "tanh"), ad.Dense(1)], seed=0, device="cpu")
+    model.fit(rows, pipeline=pipeline, loss="mse", epochs=1, verbose=False)
+    return model, pipeline
+
+
+def test_raw_columns_give_the_targets_own_units():
+    steps = [
+        data.Missing(-999),
+        data.OneHot("gear"),
+        data.Log(["mass", "price"], offset=1),
+        data.Impute("mass", indicator=True),
+        data.Standardize(["time */", "price"]),
+        data.MinMax("mass"),
+    ]
+    model, pipeline = fitted(steps, rows := table())
+    model.export("m.c")
+    assert "[0] time <U+002A><U+002F>\n *   [1] mass\n *   [2] gear\n" in Path("m.h").read_text()
+    program = Program(SANITIZED)
+    assert difference(program(rows.drop("price").to_numpy()), model.predict(rows)) < 1e-5
+
+    raw = [[1.7e9, np.nan, 3], [1.7e9, 2, np.nan], [np.nan, 2, 3], [1.7e9, -5, 3], [1e300, 2, 3]]
+    found = program(raw)
+    missing = pl.DataFrame({"time */": [1.7e9] * 2, "mass": [None, 2.0], "gear": [3, None]})
+    assert difference(found[:2], model.predict(missing)) < 1e-5
+    assert found["code"][2:].tolist() == [1, 1, 1]
+    assert np.isnan(found["output"][2:]).all()
+
+    model.export("m.c", preprocessing=False)
+    x = pipeline.arrays(rows)[0]
+    assert difference(Program()(x), model.predict(x)) < 1e-5
+
+
+def test_steps_that_cannot_be_exported_are_all_named():
+    rows = table().with_columns(site=pl.Series(["north", "south"] * 20))
+    model, _ = fitted([data.Derive("root", "sqrt(gear)"), data.OneHot("site"), data.Standardize()], rows)
+    with pytest.raises(ad.AdamasError, match=r"(?s)Derive.*OneHot.*preprocessing=False"):
+        model.export("m.c")
+    assert not list(Path().iterdir())
+
+
+def test_columns_go_to_several_inputs_and_an_embedding():
+    rows = table().with_columns(pair=pl.concat_arr("mass", "price"), kind=pl.col("price") > 2)
+    steps = [data.Index("gear", unknown="error"), data.Standardize("pair")]
+    pipeline = data.Pipeline(steps, target="kind", inputs={"a": "pair", "b": "gear"}).fit(rows)
+    a, b = ad.Input((2,), name="a"), ad.Input((1,), name="b")
+    joined = ad.Concatenate()([a, ad.Flatten()(ad.Embedding(4, 3)(b))])
+    model = ad.Model([a, b], ad.Dense(2, "softmax")(joined), seed=0, device="cpu")
+    model.fit(rows, pipeline=pipeline, epochs=1, verbose=False)
+    model.export("m.c")
+    program = Program()
+    assert difference(program(rows["gear", "mass", "price"].to_numpy()), model.predict(rows)) < 1e-5
+    assert program([[4, 1, 1]])["code"].tolist() == [1]
