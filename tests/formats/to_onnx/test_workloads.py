@@ -77,6 +77,8 @@ WORKLOADS = [
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_a_workload_agrees_with_predict(exported, stirred, workload):
+def test_a_workload_agrees_with_predict_and_loads_back(exported, stirred, workload):
     model, x = workload(np.random.default_rng(0))
-    exported(stirred(model)).agrees(x)
+    file = exported(stirred(model))
+    file.agrees(x)
+    np.testing.assert_allclose(ad.load(file.path, "cpu").predict(x), model.predict(x), rtol=0, atol=1e-5)
