@@ -30,8 +30,8 @@ REPOSITORY = "timm/resnet18.a1_in1k"
 BATCHES = (1, 32)
 TOLERANCE = 1e-5
 """As a share of the largest logit."""
-SECONDS_A_BATCH = 1.0
-LEAST_CALLS = 3
+SECONDS_A_BATCH = 0.5
+LEAST_CALLS = 2
 TURN = "import sys; from benchmarks.resnet import take_turn; take_turn(*sys.argv[1:])"
 
 
