@@ -396,9 +396,12 @@ class Model:
         storage.save(self._state, filepath)
 
     @strict
-    def export(self, filepath: File, *, preprocessing: bool = True) -> None:
-        """Write the model as ONNX, or as C with its header, by the suffix. The pipeline goes with it."""
-        storage.export(self._state, filepath, flag("preprocessing", preprocessing))
+    def export(self, filepath: File, *, preprocessing: bool = True, length: int | None = None) -> None:
+        """Write the model as ONNX, or as C with its header, by the suffix. The pipeline goes with it.
+
+        `length` takes the place of a time axis of None.
+        """
+        storage.export(self._state, filepath, flag("preprocessing", preprocessing), length)
 
     def __getstate__(self) -> tuple[storage.Parcel, str]:
         return storage.pack(self._state), "auto" if self._is_automatic else self.device

@@ -13,6 +13,7 @@ def export(
     model: Annotated[Path, typer.Argument(help="A .safetensors, .keras, .h5 or .onnx file.")],
     out: Annotated[Path, typer.Argument(help="The .onnx, .c or .safetensors file to write.")],
     preprocessing: Annotated[bool, typer.Option(help="Whether to include the model's pipeline.")] = True,
+    length: Annotated[int | None, typer.Option(min=1, help="The length of a time axis of None.")] = None,
 ) -> None:
     """Convert a model to ONNX, to plain C, or to Adamas's own file."""
     from adamas.destinations import is_same_file
@@ -22,10 +23,12 @@ def export(
     if is_same_file(model, out):
         raise AdamasError(f"{out} is the model itself. Give the result its own file.")
     is_native = out.suffix.lower() == ".safetensors"
-    if is_native and not preprocessing:
-        raise AdamasError("--no-preprocessing is for .onnx and .c files.")
+    if not is_native and out.suffix.lower() not in foreign.WRITERS:
+        raise AdamasError(f"Cannot export to {out}: the name must end in .onnx, .c or .safetensors.")
+    if is_native and (length or not preprocessing):
+        raise AdamasError(f"{'--length' if length else '--no-preprocessing'} is for .onnx and .c files.")
     contents, _ = storage.read(model)
     if is_native:
         model_file.write(out, contents)
-    written = [out] if is_native else foreign.write(out, contents, preprocessing)
+    written = [out] if is_native else foreign.write(out, contents, preprocessing, length)
     tell(f"Wrote {', '.join(map(str, written))}.")

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+from adamas.arguments import whole
 from adamas.data.extras import require
 from adamas.destinations import as_path, check_writable
 from adamas.errors import AdamasError
+from adamas.formats.lengths import with_length
 from adamas.formats.model_file import Contents
 
 # For each suffix, the module, and the package that it needs.
@@ -17,7 +20,7 @@ _READERS = {
     ".keras": ("keras", "h5py"),
     ".onnx": ("from_onnx", "onnx"),
 }
-_WRITERS = {".c": ("to_c", "numpy"), ".onnx": ("to_onnx", "onnx")}
+WRITERS = {".c": ("to_c", "numpy"), ".onnx": ("to_onnx", "onnx")}
 
 
 @contextmanager
@@ -51,13 +54,20 @@ def read(given: object) -> Contents | None:
         return contents
 
 
-def write(given: object, contents: Contents, preprocessing: bool) -> list[Path]:
+def write(given: object, contents: Contents, preprocessing: bool, length: int | None = None) -> list[Path]:
     """Gives the files that it made."""
     path = as_path(given, "a file to export to")
     check_writable(path, "model.onnx")
     with _failing(f"export to {path}"):
-        if (suffix := path.suffix.lower()) not in _WRITERS:
+        if (suffix := path.suffix.lower()) not in WRITERS:
             raise AdamasError("the name must end in .onnx or .c. Adamas's own files are written by save.")
-        module, package = _WRITERS[suffix]
+        module, package = WRITERS[suffix]
         require(package, f"a {suffix} file")
+        if length is not None:
+            if preprocessing and contents.legend.record is not None:
+                raise AdamasError(
+                    "its pipeline sets the length. Leave length out, or export the bare network with "
+                    "preprocessing=False (--no-preprocessing)."
+                )
+            contents = replace(contents, network=with_length(contents.network, whole("length", length)))
         return list(import_module(f"adamas.formats.{module}").write(path, contents, preprocessing))

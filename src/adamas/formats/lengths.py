@@ -23,6 +23,17 @@ def with_shapes(network: Network, rows: tuple[Shape, ...]) -> Network:
     return sized
 
 
+def with_length(network: Network, length: int) -> Network:
+    """`network` with this length wherever an input has None."""
+    shapes = [port.value.shape for port in network.inputs]
+    if not any(UNKNOWN in shape for shape in shapes):
+        raise AdamasError(
+            f"length is for an input with an axis of None, but the model takes "
+            f"{' and '.join(map(describe, shapes))}. Leave it out."
+        )
+    return with_shapes(network, tuple(tuple(length if n is UNKNOWN else n for n in s[1:]) for s in shapes))
+
+
 def _sized(network: Network, rows: tuple[Shape, ...]) -> Network:
     new = {
         port.value: input_value(n, row)

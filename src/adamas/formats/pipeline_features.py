@@ -82,6 +82,10 @@ def _obstacle(flow: Flow, column: Column, takes_text: bool) -> str | None:
         return None if is_plain else f", from {before.base_type()} to {step.to}"
     if kinds.is_text(before) and not takes_text:
         return ", of text"
+    if isinstance(step, _ENCODINGS) and any(
+        isinstance(each.arithmetic, arithmetic.Logarithm) for each in ancestors([column])
+    ):
+        return ", of logarithms, whose last digit differs between libraries"
     if isinstance(column.arithmetic, arithmetic.Mark):
         compared: Sequence[Any] = column.arithmetic.markers
     else:

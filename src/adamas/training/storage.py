@@ -32,8 +32,8 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
     model_file.write(path, checkpoint.contents_of(state))
 
 
-def export(state: State, path: str | os.PathLike[str], preprocessing: bool) -> None:
-    foreign.write(path, checkpoint.contents_of(state), preprocessing)
+def export(state: State, path: str | os.PathLike[str], preprocessing: bool, length: int | None) -> None:
+    foreign.write(path, checkpoint.contents_of(state), preprocessing, length)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[model_file.Contents, checkpoint.Saved | None]:

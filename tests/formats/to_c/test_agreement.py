@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +6,6 @@ import pytest
 
 import adamas as ad
 from adamas import ops
-from adamas.formats import foreign
-from adamas.formats.lengths import with_shapes
-from adamas.training import storage
 from tests.support.c_programs import SANITIZED, STRICT, Program, difference, run, stirred
 from tests.support.random_networks import random_network
 
@@ -62,9 +58,9 @@ def test_the_usual_networks_agree_with_predict(name, flags):
 def test_the_released_model_with_every_op_agrees():
     path = RELEASED / "model-v2.safetensors"
     x = np.array(json.loads(path.with_suffix(".json").read_text())["x"])
-    contents = storage.read(path)[0]
-    foreign.write("m.c", replace(contents, network=with_shapes(contents.network, (x.shape[1:],))), True)
-    assert difference(Program(SANITIZED)(x), ad.load(path, device="cpu").predict(x)) < 1e-5
+    model = ad.load(path, device="cpu")
+    model.export("m.c", length=x.shape[1])
+    assert difference(Program(SANITIZED)(x), model.predict(x)) < 1e-5
 
     run("cc", *STRICT, "-fno-stack-protector", "-fno-pic", "-c", "m.c")
     symbols = [line.split()[-2:] for line in run("nm", "m.o").decode().splitlines()]
@@ -90,6 +86,14 @@ def test_long_sums_stay_accurate():
     rows = np.random.default_rng(0).uniform(1, 2, (2, 140_001)).astype(np.float32)
     model.export("m.c")
     assert difference(Program()(rows), [rows.mean(1, dtype=float), rows.max(1)]) < 1e-6
+
+
+def test_a_length_gives_a_causal_model_both_functions():
+    model = sequential((None, 3), ad.Conv1D(4, 3, padding="causal"), ad.GRU(2, return_sequences=True))
+    x = np.random.default_rng(0).normal(size=(1, 5, 3))
+    model.export("m.c", length=5)
+    assert difference(Program()(x), model.predict(x)) < 1e-5
+    assert difference(Program(verb="step")(x[0]), model.predict(x)[0]) < 1e-5
 
 
 def test_steps_follow_a_sequence_of_any_length():

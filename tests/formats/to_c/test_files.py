@@ -102,7 +102,7 @@ def test_both_files_appear_or_neither(failing, has_earlier, monkeypatch):
     ("shape", "layer", "message"),
     [
         ((None, 2), ad.Bidirectional(ad.GRU(2), name="both"), "None.*both reads the sequence backwards"),
-        ((None, 1), ad.Dense(1), "Give the Input a length"),
+        ((None, 1), ad.Dense(1), "Give export a length"),
         ((folding.MOST_TIMES + 1, 1), ad.GRU(1), "10,001 recurrent steps"),
         ((2**23,), ad.Activation("relu"), "numbers in its weights and test vectors.*16,777,216"),
         ((4096,), ad.Dense(4096, kernel_initializer="zeros"), "16,781,312 parameters"),
@@ -112,3 +112,25 @@ def test_what_cannot_be_exported_is_named(shape, layer, message):
     with pytest.raises(ad.AdamasError, match=message):
         ad.Sequential([ad.Input(shape), layer], device="cpu").export("m.c")
     assert not names()
+
+
+@pytest.mark.parametrize(
+    ("time", "length", "message"),
+    [
+        (None, 0, "length must be a whole number of at least 1"),
+        (None, True, "length must be a whole number"),
+        (None, 2, "cannot take inputs of shape"),
+        (None, 10**30, "Cannot export to m.c"),
+        (8, 9, "length is for an input with an axis of None"),
+    ],
+)
+def test_a_length_that_does_not_fit_is_refused(time, length, message):
+    with pytest.raises(ad.AdamasError, match=message):
+        ad.Sequential([ad.Input((time, 2)), ad.Conv1D(1, 3)], device="cpu").export("m.c", length=length)
+    assert not names()
+
+
+@pytest.mark.parametrize("name", ["signal.c", "time.c", "stdio.c"])
+def test_no_header_hides_one_that_the_caller_may_need(name):
+    with pytest.raises(ad.AdamasError, match="header of the C library"):
+        ad.Sequential([ad.Input((2,)), ad.Dense(1)], device="cpu").export(name)

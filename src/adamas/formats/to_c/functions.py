@@ -160,6 +160,6 @@ def functions_of(
         named = " and ".join(f"{port.name!r} has shape {describe(port.value.shape)}" for port in open_ports)
         raise AdamasError(
             f"the input {named}, and C takes a length of None only as the time of a step function. "
-            f"{reason[0].upper()}{reason[1:]} Give the Input a length."
+            f"{reason[0].upper()}{reason[1:]} Give export a length, as in length=100 (--length 100)."
         )
     return whole, reason * is_recurrent

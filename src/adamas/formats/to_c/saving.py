@@ -1,6 +1,7 @@
 """Writing a source and its header, both or neither."""
 
 import os
+import re
 from pathlib import Path
 
 from adamas.destinations import is_same_file
@@ -9,12 +10,15 @@ from adamas.files import replacing
 from adamas.formats.to_c.header import MARK
 
 # With its folder on the include path, such a header would hide the C library's.
-_STANDARD = frozenset({"features", "float", "limits", "math", "stdbool", "stddef", "stdint", "string"})
+_STANDARD = re.compile(
+    "assert|complex|ctype|errno|features|fenv|float|inttypes|iso646|limits|locale|math|setjmp|signal"
+    "|std(arg|bool|def|int|io|lib)|string|tgmath|time|wchar|wctype"
+)
 
 
 def header_for(source: Path) -> Path:
     path = source.with_suffix(".h")
-    if source.stem.lower() in _STANDARD:
+    if _STANDARD.fullmatch(source.stem.lower()):
         raise AdamasError(f"{path.name} is a header of the C library. Choose another name.")
     if is_same_file(path, source):
         raise AdamasError(f"{path} is a link to the same file. Remove the link, or choose another name.")
