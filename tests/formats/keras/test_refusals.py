@@ -167,6 +167,20 @@ def test_a_truncated_file_is_called_so(keras_2, name, share, tmp_path):
     assert "it is truncated" in refusal(tmp_path / name)
 
 
+@pytest.mark.parametrize("size", [0, 244, 2**64 - 16])
+def test_a_damaged_heap_of_text_does_not_hang_the_library(h5, size):
+    data = h5.read_bytes()
+    place = data.index(b"iteration:0", data.rindex(b"GCOL")) - 8
+    h5.write_bytes(data[:place] + size.to_bytes(8, "little") + data[place + 8 :])
+    assert "the entries of the heap" in refusal(h5)
+
+
+def test_a_name_that_is_not_text_is_called_damage(h5):
+    with h5py.File(h5, "r+") as file:
+        file.create_group(b"\xff")
+    assert "is not UTF-8" in refusal(h5)
+
+
 def test_zips(keras_2, tmp_path):
     source, path = keras_2 / "2.22/image.keras", tmp_path / "m.keras"
     harmless = rezipped(source, path, zipfile.ZIP_DEFLATED, **{"../outside": "text"})

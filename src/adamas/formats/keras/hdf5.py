@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.formats.keras.findings import printable
+from adamas.formats.keras.heaps import CheckedHeaps
 
 MAX_OBJECTS = 200_000
 MAX_PATH = 2_000
@@ -35,7 +36,7 @@ class Hdf5:
         self.groups: dict[str, Any] = {}
         self.arrays: dict[str, Any] = {}
         with _reading():
-            self._file = h5py.File(source, "r")
+            self._file = h5py.File(CheckedHeaps(source, size), "r")
             try:
                 self._walk()
             except BaseException:
@@ -55,6 +56,8 @@ class Hdf5:
                     "a path."
                 )
             for name in group:
+                if not isinstance(name, str):
+                    raise AdamasError(f"it is damaged: the name {name!r:.60} is not UTF-8 text.")
                 own = f"{path}/{name}".lstrip("/").replace("\\", "/")
                 if group.id.links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
                     raise _foreign(own, "is a link to another place or file")
