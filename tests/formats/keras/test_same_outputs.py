@@ -79,6 +79,7 @@ def test_every_activation_and_op_of_keras_3(keras, tmp_path):
         *(x * ops.cast(ops.expand_dims(each(x > -2, axis=-1), -1), "float32") for each in (ops.any, ops.all)),
         ops.reshape(ops.transpose(x, (0, 2, 1)), (-1, 2, 6)),
         ops.squeeze(x[..., None], -1),
+        ops.cast((x > 0) * (x < 1) + (x > -1), "float32"),
     ]
     model = keras.Model(x, ops.concatenate(outputs, axis=1))
     round_trip(model, [2 * zoo.numbers(2, 6)], tmp_path / "m.keras")

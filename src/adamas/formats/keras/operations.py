@@ -47,6 +47,13 @@ def _binary(function: Callable[[Value, Value], Value]) -> Function:
     return lambda x, y: function(x, y)
 
 
+def _arithmetic(
+    function: Callable[[Value, Value], Value], logic: Callable[[Value, Value], Value]
+) -> Function:
+    """In Keras, a sum or a product of two booleans is a boolean."""
+    return lambda x, y: (logic if x.dtype == y.dtype == "bool" else function)(x, y)
+
+
 def _reduction(function: Function) -> Function:
     return lambda x, axis=None, keepdims=False: function(x, axis, keepdims=bool(keepdims))
 
@@ -89,9 +96,9 @@ def _concatenate(xs: list[Value], axis: int = 0) -> Value:
 
 _TABLE: list[tuple[str, str, Function]] = [
     # Keras 3's classes, and TensorFlow's functions without their "math." or "nn.".
-    ("Add", "add __operators__.add", _binary(operator.add)),
+    ("Add", "add __operators__.add", _arithmetic(operator.add, operator.or_)),
     ("Subtract", "subtract", _binary(operator.sub)),
-    ("Multiply", "multiply", _binary(operator.mul)),
+    ("Multiply", "multiply", _arithmetic(operator.mul, operator.and_)),
     ("Divide TrueDivide", "divide truediv", _binary(operator.truediv)),
     ("Power", "pow", _power),
     ("Maximum", "maximum", _binary(ops.maximum)),
