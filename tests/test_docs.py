@@ -12,7 +12,9 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
-def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, request):
+    if "\nimport keras" in page.read_text("utf-8"):
+        request.getfixturevalue("keras")
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in EXAMPLE.findall(page.read_text("utf-8")):
