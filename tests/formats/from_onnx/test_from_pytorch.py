@@ -186,3 +186,52 @@ def test_a_model_is_fine_tuned_saved_and_read_again(torch, tmp_path):
     np.testing.assert_array_equal(
         ad.load(tmp_path / "m.safetensors", "cpu").predict(x.numpy()), model.predict(x.numpy())
     )
+
+
+def test_a_new_head_is_trained_on_a_frozen_body_with_batch_norm(torch, tmp_path):
+    net, x = made(torch, residual)
+    body = imported(torch, net, x[:1], tmp_path / "m.onnx")
+    head = [ad.GlobalAveragePooling2D(), ad.Dense(2)]
+    model = body.with_head(head, after="norm", freeze=True, seed=0)
+    before = model.get_weights()
+    losses = model.fit(x.numpy(), [0, 1, 0, 1, 1], loss="cross_entropy", epochs=5, verbose=False)["loss"]
+    *kept, kernel, bias = model.get_weights()
+    assert losses[-1] < losses[0]
+    assert all((old == new).all() for old, new in zip(before[:-2], kept, strict=True))
+    model.save(tmp_path / "m.safetensors")
+    expected = net.norm(net.stem(x)).mean((2, 3)).detach().numpy() @ kernel + bias
+    again = ad.load(tmp_path / "m.safetensors", "cpu")
+    np.testing.assert_allclose(again.predict(x.numpy()), expected, 1e-5, 1e-5)
+
+
+def tied(torch, nn):
+    table, head = nn.Embedding(20, 4), nn.Linear(4, 20)
+    head.weight = table.weight
+    parts = {"table": table, "inner": nn.Linear(4, 4), "head": head}
+    return module(torch, lambda m, x: m.head(m.inner(m.table(x)).tanh()), **parts), [6]
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_linear_on_a_sequence_is_one_layer_and_stays_tied_to_its_table(torch, tmp_path, dynamo):
+    net, x = made(torch, tied)
+    model = imported(torch, net, x, tmp_path / "m.onnx", dynamo)
+    agrees(model, net, x)
+    assert model.count_params() == sum(p.numel() for p in net.parameters())
+    assert model.layer_names[1:-1] == ["inner", "tanh"]
+    agrees(model.with_head([ad.Flatten()], after="inner"), lambda x: net.inner(net.table(x)).flatten(1), x)
+
+
+LAYOUTS = {
+    "broadcasts": lambda m, x, y: y * x.permute(0, 2, 3, 1) + m.line(y) * y.mean((2, 3))[:, None, :, None],
+    "softmaxes": lambda m, x, y: y.softmax(1) + y.softmax(2) * y.flatten(2).softmax(2).view_as(y),
+    "pieces": lambda m, x, y: y.roll(1, 1) + y.roll(1, 2) * y.flip(3) + y.split([1, 2], 3)[0] * x[:, 2:],
+    "products": lambda m, x, y: y.transpose(1, 2) @ x + m.line.weight @ y,
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_axes_of_equal_length_are_told_apart(torch, tmp_path, name):
+    torch.manual_seed(0)
+    parts = {"conv": torch.nn.Conv2d(3, 3, 3, padding=1), "line": torch.nn.Linear(3, 3)}
+    net, x = module(torch, lambda m, x: LAYOUTS[name](m, x, m.conv(x)), **parts), torch.randn(5, 3, 3, 3)
+    agrees(imported(torch, net, x[:3], tmp_path / "m.onnx", open_axes=()), net, x)

@@ -36,6 +36,7 @@ class Builder:
         self._own: list[Value] = []
         self._stems: list[str] = []
         self._sources: dict[tuple[str, str], Value] = {}
+        self._matrices: dict[tuple[tuple[int, ...], float, float], Value] = {}
         self._names: Counter[str] = Counter()
 
     @property
@@ -67,7 +68,9 @@ class Builder:
             raise AdamasError(f"its {slot} holds a value that is not finite.")
         role = role or (Role.TRAINED if source.is_learned else Role.FIXED)
         # Exporters store equal arrays once, and those of fresh layers are equal without being tied.
-        may_be_tied = role is Role.TRAINED and source.name and array.min() != array.max()
+        extremes = float(array.min()), float(array.max())
+        may_be_tied = role is Role.TRAINED and source.name and extremes[0] != extremes[1]
+        self._stems += re.findall(r"^(.+)\.(?:weight|bias)$", source.name)
         key = source.name, slot if slot.startswith("backward") else ""
         if may_be_tied and (earlier := self._sources.get(key)) is not None:
             for is_flipped, layout in enumerate([array, array.T]):
@@ -77,13 +80,24 @@ class Builder:
             self.notes.append(
                 f"{source.name} is used in several layouts, whose copies will be trained apart."
             )
+        # Exporters store a tied matrix again, transposed and under a new name. Symmetry may be by chance.
+        is_matrix = role is Role.TRAINED and array.ndim == 2 and extremes[0] != extremes[1]
+        twin = self._matrices.get((array.T.shape, *extremes)) if is_matrix else None
+        if (
+            twin is not None
+            and np.array_equal(self.arrays[twin], array.T)
+            and not np.array_equal(array, array.T)
+        ):
+            self._own.append(twin)
+            return ops.transpose(twin)
         self.spend(array.shape)
         value = weight_value(len(self.arrays), array.shape)
         self.arrays[value], self._weights[value] = array, Weight(slot, value, role)
         self._own.append(value)
         if may_be_tied:
             self._sources.setdefault(key, value)
-        self._stems += re.findall(r"^(.+)\.weight$", source.name)
+        if is_matrix:
+            self._matrices.setdefault((array.shape, *extremes), value)
         return value
 
     def operand(self, slot: str, source: Known, array: Array, may_learn: bool) -> Value:
@@ -110,6 +124,8 @@ class Builder:
             value = output.value
         if not self._own and self._layers and value == self._layers[-1].output:
             return
+        if kind == "Add" and self._is_bias(output.value):
+            kind = self._reopen()
         name = self._unique(self._stems[0] if self._stems else _layer_name(node_name, kind, bool(self._own)))
         own = list(dict.fromkeys(self._own))
         for weight in map(self._weights.__getitem__, own):
@@ -117,6 +133,24 @@ class Builder:
                 self._weights[weight.value] = replace(weight, name=self._unique(weight.name, f"{name}/"))
         self._layers.append(LayerRecord(name, kind, value, tuple(map(self._weights.__getitem__, own))))
         self._own, self._stems = [], []
+
+    def _is_bias(self, total: Value) -> bool:
+        """Whether it adds a vector to the product just before it, as a dense layer on a sequence does."""
+        if not self._layers or (last := self._layers[-1]).kind != "MatMul" or not last.weights:
+            return False
+        return [weight.ndim for weight in self._own] == [1] and last.output in total.inputs
+
+    def _reopen(self) -> str:
+        """Take back the last layer, to make it part of the next. Gives its kind."""
+        layer = self._layers.pop()
+        del self._names[layer.name]
+        for weight in layer.weights:
+            if weight.name.startswith(f"{layer.name}/"):
+                del self._names[weight.name]
+                self._weights[weight.value] = replace(weight, name=weight.name.partition("/")[2])
+        self._own[:0] = [weight.value for weight in layer.weights]
+        self._stems.append(layer.name)
+        return layer.kind
 
     def _unique(self, wanted: str, prefix: str = "") -> str:
         name = stem = prefix + (re.sub(r"[^\w.-]+", ".", wanted, flags=re.ASCII).strip(".")[-80:] or "layer")
