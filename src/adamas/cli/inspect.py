@@ -54,7 +54,7 @@ def _is_model(name: str) -> bool:
     from adamas.destinations import as_path
 
     path = as_path(name, "a table or a model")
-    if path.suffix.lower() == ".safetensors":
+    if path.suffix.lower() in (".h5", ".hdf5", ".keras", ".onnx", ".safetensors"):
         return True
     try:
         if not path.is_file():
@@ -66,10 +66,9 @@ def _is_model(name: str) -> bool:
 
 
 def _model(name: str, as_json: bool) -> str:
-    from adamas.formats import model_file
-    from adamas.training import text
+    from adamas.training import storage, text
 
-    contents = model_file.read(name, lambda _: None)
+    contents, _ = storage.read(name)
     network, legend = contents.network, contents.legend
     record = legend.record and {key: own for key, own in legend.record.items() if key != "learned"}
     if not as_json:
