@@ -1,6 +1,7 @@
 """Checking where a file is to go before the work that fills it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from adamas.errors import AdamasError
@@ -14,6 +15,8 @@ def as_path(given: object, what: str) -> Path:
 
 def is_same_file(a: Path, b: Path) -> bool:
     """Neither need exist yet."""
+    with suppress(OSError):  # Two spellings may be one file, where case does not count.
+        return a.samefile(b)
     return os.path.realpath(a) == os.path.realpath(b)
 
 

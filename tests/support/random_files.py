@@ -22,7 +22,7 @@ _MOST_ELEMENTS = 500
 
 
 def write(path, network, tensors):
-    model = {"network": {"layers": []} | network, "seed": 0, "goals": []}
+    model = {"network": {"layers": []} | network, "seed": 0, "goals": [], "pipeline": None, "labels": None}
     metadata = {"version": model_file.VERSION, "sha256": model_file.checksum(model, tensors), "model": model}
     safetensors.numpy.save_file(tensors, path, {"adamas": json.dumps(metadata)})
 
