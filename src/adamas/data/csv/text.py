@@ -20,6 +20,8 @@ _MARKED_ENCODINGS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _OTHER_FORMATS = {
+    b"\x89PNG\r\n": "a PNG image, which is binary data",
+    b"\xff\xd8\xff": "a JPEG image, which is binary data",
     b"PK\x03\x04": "a zip archive or an Excel workbook (.xlsx). Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls). Save the sheet as CSV",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
