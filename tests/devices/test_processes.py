@@ -92,7 +92,7 @@ def test_memory_is_flat_over_many_calls_and_many_models():
                 model.predict(x[: 1 + call * 37 % (7 if call % 100 else 299)])
             for _ in range(models):
                 networks.cnn().fit(*networks.images(4), verbose=False)
-            gc.collect()
+                gc.collect()  # Or the peak depends on how many dropped models wait for the collector.
             return int(open('/proc/self/statm').read().split()[1]) * mmap.PAGESIZE / 2**20
         before = use(500, 10)
         print(use(1_000_000, 100) - before)
