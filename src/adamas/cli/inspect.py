@@ -52,9 +52,10 @@ def inspect(
 
 def _is_model(name: str) -> bool:
     from adamas.destinations import as_path
+    from adamas.formats.foreign import READERS
 
     path = as_path(name, "a table or a model")
-    if path.suffix.lower() in (".h5", ".hdf5", ".keras", ".onnx", ".safetensors"):
+    if path.suffix.lower() in (".safetensors", *READERS):
         return True
     try:
         if not path.is_file():

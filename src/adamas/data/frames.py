@@ -55,9 +55,9 @@ def frames(
         for part in parts:
             waiting.append(part if columns in (None, part.columns) else part.select(columns))
             if (count := count + part.height) >= min(rows, _FEW_ROWS):
-                yield from (waiting[-1] if count == part.height else pl.concat(waiting)).iter_slices(
-                    -(-count // -(-count // rows))
-                )
+                joined = waiting[-1] if count == part.height else pl.concat(waiting)
+                slices = math.ceil(count / rows)
+                yield from joined.iter_slices(math.ceil(count / slices))
                 waiting, count = [], 0
         if count:
             yield pl.concat(waiting)

@@ -14,7 +14,7 @@ from adamas.formats.lengths import with_length
 from adamas.formats.model_file import Contents
 
 # For each suffix, the module, and the package that it needs.
-_READERS = {
+READERS = {
     ".h5": ("keras", "h5py"),
     ".hdf5": ("keras", "h5py"),
     ".keras": ("keras", "h5py"),
@@ -43,12 +43,12 @@ def _is_ours(path: Path) -> bool:
 def read(given: object) -> Contents | None:
     """None if it is not another tool's."""
     path = as_path(given, "a model file")
-    if (suffix := path.suffix.lower()) not in _READERS:
+    if (suffix := path.suffix.lower()) not in READERS:
         return None
     with _failing(f"load {path}"):
         if not path.is_file() or _is_ours(path):
             return None
-        module, package = _READERS[suffix]
+        module, package = READERS[suffix]
         require(package, f"a {suffix} file")
         contents: Contents = import_module(f"adamas.formats.{module}").read(path)
         return contents
