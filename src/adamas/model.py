@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adamas.arguments import flag, refuse_unknown, strict, whole
-from adamas.data.extras import require
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
+from adamas.extras import require
 from adamas.graph.value import Value
 from adamas.nn import optimizers
 from adamas.nn.assembly import Built, Ports, assemble, stack

@@ -11,8 +11,8 @@ import typer
 from adamas import data
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.terminal import printable
-from adamas.data.extras import require
 from adamas.errors import AdamasError
+from adamas.extras import require
 
 if TYPE_CHECKING:
     from adamas.data.summary import ColumnSummary, Summary

@@ -9,7 +9,7 @@ import adamas as ad
 from adamas.cli import options
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.terminal import tell
-from adamas.data.extras import require
+from adamas.extras import require
 
 
 @with_reading_flags

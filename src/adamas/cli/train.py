@@ -12,7 +12,7 @@ import adamas as ad
 from adamas.cli import options
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.recipes import RECIPES
-from adamas.data.extras import require
+from adamas.extras import require
 
 if TYPE_CHECKING:
     from adamas.training.history import History

@@ -74,7 +74,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():
             if name in names:
-                import_module("adamas.data.extras").require("polars", f"ad.data.{name}")
+                import_module("adamas.extras").require("polars", f"ad.data.{name}")
                 globals()[name] = getattr(import_module(f"adamas.data.{home}"), name)
                 return globals()[name]
         raise AttributeError(f"module 'adamas.data' has no attribute {name!r}")

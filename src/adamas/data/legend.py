@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from adamas.data.extras import require
 from adamas.errors import AdamasError
+from adamas.extras import require
 from adamas.untrusted import optional
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from importlib import import_module
 from pathlib import Path
 
 from adamas.arguments import whole
-from adamas.data.extras import require
 from adamas.destinations import as_path, check_writable
 from adamas.errors import AdamasError
+from adamas.extras import require
 from adamas.formats.lengths import with_length
 from adamas.formats.model_file import Contents
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from adamas.data.extras import require
+from adamas.extras import require
 from adamas.formats.model_file import Contents
 
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adamas.data import batches
-from adamas.data.extras import require
 from adamas.data.legend import Legend
 from adamas.data.numbers import check_out
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards.store import Store
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
+from adamas.extras import require
 from adamas.graph.value import UNKNOWN
 from adamas.training import legends
 from adamas.training.ports import for_each, inputs_of

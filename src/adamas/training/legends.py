@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adamas.data.extras import require
 from adamas.data.legend import Legend, checked_labels
 from adamas.errors import AdamasError
+from adamas.extras import require
 from adamas.graph.value import UNKNOWN, Shape, describe
 from adamas.nn.network import Network
 

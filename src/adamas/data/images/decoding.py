@@ -9,11 +9,11 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.data.extras import require
 from adamas.data.images.workers import for_each
 from adamas.data.listing import shown
 from adamas.devices.cpu.system import free_memory
 from adamas.errors import AdamasError
+from adamas.extras import require
 
 Resize: TypeAlias = Literal["crop", "stretch", "pad"]
 

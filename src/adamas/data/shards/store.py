@@ -10,10 +10,19 @@ from adamas.data.batches import Array, Batch
 from adamas.data.legend import Legend
 from adamas.data.shards.order import Order
 from adamas.data.shards.shuffling import Rooms, move, permutation
+from adamas.data.share import Share
 from adamas.errors import AdamasError
 
 Choice = Callable[[Array], Array]
 """From rows' numbers to whether each counts."""
+
+
+def _wanted(done: int, count: int, start: int, share: Share | None) -> slice | Array:
+    """Which of the `count` rows that follow an epoch's first `done` are to be read."""
+    skipped = min(max(start - done, 0), count)
+    if share is None or share.ranks == 1:
+        return slice(skipped, None)
+    return skipped + share.places(done + skipped, done + count)
 
 
 class Digest:
@@ -49,17 +58,24 @@ class Store:
             found.add(shard)
         return self._digest or str(found)
 
-    def in_turn(self, chosen: Choice | None = None, start: int = 0) -> Iterator[Batch]:
-        """Views of the files, unless only some rows are chosen. The first `start` of those are left out."""
+    def in_turn(
+        self, chosen: Choice | None = None, start: int = 0, share: Share | None = None
+    ) -> Iterator[Batch]:
+        """Views of the files, unless only some rows are wanted.
+
+        Of the chosen rows, the first `start` are left out, and so are those of other ranks' shares.
+        """
+        done = 0
         for rows in self._order.in_turn():
             for shard, first in self._overlapping(rows.start, rows.stop):
                 numbers = np.arange(max(rows.start, first), min(rows.stop, first + len(shard)))
                 part = shard[numbers[0] - first : numbers[-1] + 1 - first]
                 part = part.holding(part.arrays, numbers)
-                part = part if chosen is None else part[np.flatnonzero(chosen(numbers))]
-                if start < len(part):
-                    yield part[start:]
-                start = max(start - len(part), 0)
+                places = np.arange(len(part)) if chosen is None else np.flatnonzero(chosen(numbers))
+                wanted, done = places[_wanted(done, len(places), start, share)], done + len(places)
+                if len(wanted):
+                    is_run = wanted[-1] - wanted[0] < len(wanted)
+                    yield part[wanted[0] : wanted[-1] + 1] if is_run else part[wanted]
 
     def verified(self, chosen: Choice | None = None) -> Iterator[Batch]:
         """In turn. A whole pass ends with an error if the files have changed since they were written."""
@@ -78,15 +94,24 @@ class Store:
         self._is_verified = True
 
     def shuffled(
-        self, seed: int, epoch: int, chosen: Choice | None = None, start: int = 0
+        self, seed: int, epoch: int, chosen: Choice | None = None, start: int = 0, share: Share | None = None
     ) -> Iterator[Batch]:
         """New arrays. Their order follows from the seed, the epoch and the rows' count and size alone."""
-        rooms = [Rooms() for _ in self.shards[0].arrays]
+        rooms, done = [Rooms() for _ in self.shards[0].arrays], 0
         for window, random in self._order.shuffled(seed, epoch):
             numbers = window if chosen is None else window[chosen(window)]
-            if start < len(numbers):
-                yield self._gathered(numbers, permutation(len(numbers), random), rooms)[start:]
-            start = max(start - len(numbers), 0)
+            wanted, done = _wanted(done, len(numbers), start, share), done + len(numbers)
+            if start >= done or not len(numbers):
+                continue
+            places = permutation(len(numbers), random)
+            if isinstance(wanted, slice):
+                yield self._gathered(numbers, places, rooms)[wanted]
+            elif len(wanted):
+                own = np.full(len(numbers), -1)
+                own[wanted] = np.arange(len(wanted))
+                places = own[places]
+                kept = np.flatnonzero(places >= 0)
+                yield self._gathered(numbers[kept], places[kept], rooms)
 
     def _overlapping(self, start: int, stop: int) -> Iterable[tuple[Batch, int]]:
         first, last = np.searchsorted(self._starts, [start, stop - 1], "right") - 1

@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from adamas.data.extras import require
+from adamas.extras import require
 
 if TYPE_CHECKING:
     from adamas.data.tables.reader import read_table

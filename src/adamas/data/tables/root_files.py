@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.extras import require
 from adamas.data.tables.columns import from_array
 from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, listed
 from adamas.errors import AdamasError, DataWarning
+from adamas.extras import require
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 

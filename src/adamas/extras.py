@@ -12,6 +12,8 @@ _EXTRAS = {
     "awkward": "root",
     "h5py": "keras",
     "onnx": "onnx",
+    "mpi4py": "mpi",
+    "pyarrow": "server",
 }
 
 

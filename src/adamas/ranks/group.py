@@ -1,0 +1,114 @@
+"""What ranks do together, whatever carries their messages. Every rank must make the same calls in turn."""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn, TypeVar, final
+
+from numpy.typing import NDArray
+
+from adamas.errors import AdamasError
+
+Each = TypeVar("Each")
+FAILED, LEFT = "failed", "left"
+
+
+class Ranks(ABC):
+    rank = 0
+    count = 1
+    shared_error: BaseException | None = None
+    """The last error that every rank knows of."""
+
+    @abstractmethod
+    def swap(self, message: bytes) -> list[bytes]:
+        """Every rank's, in order."""
+
+    @abstractmethod
+    def broadcast(self, array: NDArray[Any]) -> None:
+        """Overwrite a contiguous array with rank 0's."""
+
+    @abstractmethod
+    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Callable[[], None]:
+        """Begin to replace a contiguous array with the sum of every rank's. Gives what waits for that.
+
+        If it `overlaps` other work, it goes on meanwhile.
+        """
+
+    @abstractmethod
+    def abort(self, why: str) -> NoReturn:
+        """End every rank, for a failure that the others cannot be told of."""
+
+    def gather(self, topic: str, own: Each) -> list[Each]:
+        """What every rank passed, in order. If another has failed or is elsewhere, this raises on all.
+
+        `topic` says where the rank is, as in "starting a fit".
+        """
+        found = self.exchange(topic, own)
+        for rank, (their_topic, theirs) in enumerate(found):
+            if their_topic == FAILED:
+                self.refuse(f"Rank {rank} failed: {theirs}")
+        for rank, (their_topic, _) in enumerate(found):
+            if their_topic == LEFT:
+                self.refuse(f"Rank {rank} has ended, while rank {self.rank} is {topic}.")
+        for rank, (their_topic, _) in enumerate(found):
+            if their_topic != found[0][0]:
+                self.refuse(
+                    f"Rank 0 is {found[0][0]}, but rank {rank} is {their_topic}. "
+                    "Every rank must make the same calls, with the same arguments."
+                )
+        return [theirs for _, theirs in found]
+
+    def exchange(self, topic: str, own: object) -> list[tuple[str, Any]]:
+        if self.count == 1:
+            return [(topic, own)]
+        # Pickles pass only between the processes of one job, which run the same user's code.
+        return [pickle.loads(message) for message in self.swap(pickle.dumps((topic, own)))]
+
+    def agree(self, topic: str, settings: Mapping[str, str]) -> None:
+        """Refuse unless all have these. Each is under the words by which the refusal names it."""
+        first, *others = self.gather(topic, settings)
+        for name, wanted in first.items():
+            for rank, theirs in enumerate(others, 1):
+                if (found := theirs.get(name, "")) != wanted:
+                    is_legible = not wanted.startswith("sha256 ") and not found.startswith("sha256 ")
+                    both = f": {wanted[:400]} against {found[:400]}" if is_legible else ""
+                    self.refuse(
+                        f"Ranks 0 and {rank} differ in their {name}{both}. Every rank must pass the same."
+                    )
+
+    def refuse(self, why: str) -> NoReturn:
+        """For what all ranks have found out at once."""
+        self.shared_error = AdamasError(why)
+        raise self.shared_error
+
+    @contextmanager
+    def together(self, topic: str) -> Iterator[None]:
+        """An error in this block on one rank becomes an error on all, at their next `gather` or its end."""
+        try:
+            yield
+        except BaseException as error:
+            if self.count > 1 and error is not self.shared_error:
+                name = "" if isinstance(error, AdamasError) else f"{type(error).__name__}: "
+                self.exchange(FAILED, f"{name}{error}".removesuffix(": "))
+                self.shared_error = error
+            raise
+        self.gather(topic, None)
+
+
+@final
+class _Alone(Ranks):
+    def swap(self, message: bytes) -> list[bytes]:
+        return [message]
+
+    def broadcast(self, array: NDArray[Any]) -> None:
+        pass
+
+    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Callable[[], None]:
+        return lambda: None
+
+    def abort(self, why: str) -> NoReturn:
+        raise AdamasError(why)
+
+
+ALONE: Ranks = _Alone()

@@ -1,0 +1,181 @@
+"""Ranks over mpi4py. No call blocks inside MPI, so that every wait can end."""
+
+import atexit
+import ctypes
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adamas.errors import AdamasError
+from adamas.extras import require
+from adamas.ranks import launch
+from adamas.ranks.group import ALONE, LEFT, Ranks
+
+_PATIENCE = 1800.0
+_EAGER_SECONDS = 0.5  # A transfer moves only while both ends ask after it, so a short wait does not sleep.
+_NAP_SECONDS = 2e-4
+_MOST_ELEMENTS = 1 << 28  # Before MPI 4, a count is a C int.
+_give_way = getattr(os, "sched_yield", partial(time.sleep, 0))
+
+
+def _patience() -> float:
+    given = os.environ.get("ADAMAS_RANK_TIMEOUT") or str(_PATIENCE)
+    with suppress(ValueError):
+        if float(given) > 0:
+            return float(given)
+    raise AdamasError(f"ADAMAS_RANK_TIMEOUT must be a number of seconds above 0, but is {given[:40]!r}.")
+
+
+def _say(why: str) -> None:
+    for stream, text in ((sys.stdout, ""), (sys.stderr, f"{why}\n")):
+        with suppress(OSError, ValueError):
+            stream.write(text)
+            stream.flush()
+
+
+def join() -> Ranks:
+    patience, package = _patience(), require("mpi4py", "Running on several ranks")
+    if "mpi4py.MPI" not in sys.modules:
+        package.rc.initialize, package.rc.finalize = False, True
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise AdamasError(
+            f"mpi4py found no MPI library ({str(error).splitlines()[0]}). "
+            "Load your cluster's MPI module, or else: pip install mpich"
+        ) from None
+    if MPI.Is_finalized():
+        raise AdamasError("MPI has been finalized in this process, and cannot start again.")
+    if not MPI.Is_initialized():
+        _initialize(MPI, patience)
+    count, announced = MPI.COMM_WORLD.Get_size(), launch.announced_count() or 1
+    if count == 1 and announced > 1:
+        raise AdamasError(
+            f"The launcher started {announced} ranks, but MPI sees each alone, so each would do all the "
+            "work. Use the mpiexec of the MPI library that mpi4py loads, or give srun --mpi=pmi2 or "
+            "--mpi=pmix."
+        )
+    if count > 1 and MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        raise AdamasError("MPI was started for one thread, but Adamas needs MPI_THREAD_SERIALIZED or more.")
+    return MpiRanks(MPI, patience) if count > 1 else ALONE
+
+
+def _initialize(mpi: Any, patience: float) -> None:
+    """It lasts until every rank has come, and cannot be broken off, so a thread watches over it."""
+    is_done, deadline = threading.Event(), time.monotonic() + patience
+
+    def watch() -> None:
+        misses = 0
+        while not is_done.wait(0.5):
+            misses = (misses + 1) * launch.has_lost_a_neighbour()
+            if misses > 2 or time.monotonic() > deadline:
+                what = "ended before it" if misses > 2 else f"took over {patience:g} s, and never"
+                _say(f"Another rank {what} joined the job.")
+                os._exit(1)
+
+    threading.Thread(target=watch, name="adamas-join", daemon=True).start()
+    try:
+        try:
+            start = ctypes.CDLL(mpi.__file__).MPI_Init_thread  # Unlike mpi4py, ctypes lets the thread run.
+        except (OSError, AttributeError):
+            mpi.Init_thread(mpi.THREAD_MULTIPLE)
+        else:
+            start(None, None, mpi.THREAD_MULTIPLE, ctypes.byref(ctypes.c_int()))
+    finally:
+        is_done.set()
+
+
+@final
+class MpiRanks(Ranks):
+    def __init__(self, mpi: Any, patience: float) -> None:
+        self._mpi, self._patience, self._process = mpi, patience, os.getpid()
+        self.rank, self.count = mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size()
+        self._calling = threading.Lock()
+        self._overlapping: list[Any] = []
+        self._has_overlapping = threading.Event()
+        self._comm, request = mpi.COMM_WORLD.Idup()  # Apart from any messages of the user's own.
+        self._wait([request])
+        threading.Thread(target=self._keep_moving, name="adamas-sums", daemon=True).start()
+        atexit.register(self._leave)
+
+    def swap(self, message: bytes) -> list[bytes]:
+        sizes = np.zeros(self.count, np.int64)
+        self._wait([self._start(self._comm.Iallgather, np.array([len(message)], np.int64), sizes)])
+        if sizes.sum() >= 2**31:
+            self.refuse(f"The ranks have {sizes.sum():,} bytes to tell each other, and the limit is 2 GiB.")
+        whole = np.empty(sizes.sum(), np.uint8)
+        self._wait([self._start(self._comm.Iallgatherv, np.frombuffer(message, np.uint8), [whole, sizes])])
+        return [part.tobytes() for part in np.split(whole, sizes.cumsum()[:-1])]
+
+    def broadcast(self, array: NDArray[Any]) -> None:
+        self._wait([self._start(self._comm.Ibcast, piece) for piece in _pieces(array)])
+
+    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Callable[[], None]:
+        requests = [self._start(self._comm.Iallreduce, self._mpi.IN_PLACE, piece) for piece in _pieces(array)]
+        if overlaps:
+            with self._calling:
+                self._overlapping += requests
+                self._has_overlapping.set()
+        return partial(self._wait, requests)
+
+    def abort(self, why: str) -> NoReturn:
+        _say(f"Rank {self.rank} ends the job. {why}")
+        time.sleep(0.1)  # The launcher drops what it has not yet passed on.
+        self._mpi.COMM_WORLD.Abort(1)
+        os._exit(1)
+
+    def _start(self, call: Callable[..., Any], *arguments: object) -> Any:
+        if self._process != os.getpid():
+            raise AdamasError("A process that was forked from a rank is not a rank itself.")
+        with self._calling:
+            return call(*arguments)
+
+    def _wait(self, requests: list[Any]) -> None:
+        began = time.monotonic()
+        try:
+            while True:
+                with self._calling:
+                    if self._mpi.Request.Testall(requests):
+                        return
+                if (waited := time.monotonic() - began) < _EAGER_SECONDS:
+                    _give_way()
+                elif waited < self._patience:
+                    time.sleep(_NAP_SECONDS * min(waited, 50))
+                else:
+                    self.abort(f"It waited {self._patience:g} s for another rank (ADAMAS_RANK_TIMEOUT).")
+        except BaseException as error:  # A collective cannot be withdrawn.
+            self.abort(f"{error!r} came while it waited for the others.")
+
+    def _keep_moving(self) -> None:
+        """Most libraries advance a collective only inside a call."""
+        while self._has_overlapping.wait():
+            with self._calling:
+                if self._mpi.Request.Testall(self._overlapping):
+                    self._overlapping.clear()
+                    self._has_overlapping.clear()
+            time.sleep(_NAP_SECONDS)
+
+    def _leave(self) -> None:
+        """Finalizing waits for all ranks, so whichever is still waiting for this one must hear of it."""
+        if self._process != os.getpid() or self._mpi.Is_finalized():
+            return
+        error = getattr(sys, "last_value", None)
+        if error is not None and error is not self.shared_error:
+            self.abort(f"It failed with {type(error).__name__}.")
+        self._patience = math.inf  # Rank 0 may have long work of its own left.
+        while any(topic != LEFT for topic, _ in self.exchange(LEFT, None)):
+            pass
+
+
+def _pieces(array: NDArray[Any]) -> list[NDArray[Any]]:
+    flat = array.reshape(-1)
+    return [flat[start : start + _MOST_ELEMENTS] for start in range(0, len(flat), _MOST_ELEMENTS)]
