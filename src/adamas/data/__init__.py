@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from adamas.data.pipeline.steps.sequences import Pad, Window
     from adamas.data.pipeline.steps.structure import Cast, Derive, Drop, Filter, Rename, Select
     from adamas.data.pipeline.steps.text import Tokenize
-    from adamas.data.shards.shards import Shards, prepare
+    from adamas.data.shards.preparing import prepare
+    from adamas.data.shards.shards import Shards
     from adamas.data.tables import read_table
     from adamas.data.texts import read_text
 
@@ -59,7 +60,8 @@ _HOMES: dict[str, list[str]] = {
     "pipeline.steps.sequences": ["Pad", "Window"],
     "pipeline.steps.structure": ["Cast", "Derive", "Drop", "Filter", "Rename", "Select"],
     "pipeline.steps.text": ["Tokenize"],
-    "shards.shards": ["Shards", "prepare"],
+    "shards.preparing": ["prepare"],
+    "shards.shards": ["Shards"],
     "tables": ["read_table"],
     "texts": ["read_text"],
 }
