@@ -10,7 +10,7 @@ import polars as pl
 from adamas.data.frames import from_frames
 from adamas.data.pipeline import tables
 from adamas.data.pipeline.steps.base import names
-from adamas.data.shards.store import Store
+from adamas.data.shards.store import BaseStore
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.training.answers import Answers, Predict, of_store
@@ -51,7 +51,7 @@ def table_of(
     return from_frames(pl.Schema({name: given[name] for name in kept} | own), read)
 
 
-def _of_store(state: State, predict: Predict, store: Store, columns: "_Columns") -> pl.LazyFrame:
+def _of_store(state: State, predict: Predict, store: BaseStore, columns: "_Columns") -> pl.LazyFrame:
     legend, empty = state.legend, np.empty((0, *columns.row), np.float32)
     schema = columns.of(legend.pipeline._in_own_units(empty) if legend.pipeline else empty).schema
     return from_frames(schema, lambda _: (columns.of(part[0]) for part in of_store(legend, predict, store)))

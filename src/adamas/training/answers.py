@@ -9,7 +9,7 @@ from adamas.data import batches
 from adamas.data.legend import Legend
 from adamas.data.numbers import check_out
 from adamas.data.prefetch import Prefetch
-from adamas.data.shards.store import Store
+from adamas.data.shards.store import BaseStore
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.extras import require
@@ -60,7 +60,7 @@ def predicting(predictor: Predictor, batch_size: int | None = None) -> Predict:
     return lambda x: predictor(x, batch_size, None)
 
 
-def of_store(legend: Legend, predict: Predict, store: Store) -> Iterator[list[Array]]:
+def of_store(legend: Legend, predict: Predict, store: BaseStore) -> Iterator[list[Array]]:
     """In the target's own units, as from the table that the shards were made of."""
     with Prefetch(store.verified()) as parts:
         for part in parts:

@@ -7,7 +7,7 @@ import numpy as np
 
 from adamas.data.holdout_mask import held_rows, is_held
 from adamas.data.prefetch import Prefetch
-from adamas.data.shards.store import Choice, Store
+from adamas.data.shards.store import BaseStore, Choice
 from adamas.devices.base import Array
 from adamas.training import classes
 from adamas.training.examples import Examples, WeightMeans, targets_of
@@ -22,18 +22,18 @@ class ShardFeed(StreamingFeed):
         "or leave a core free with ADAMAS_THREADS."
     )
 
-    def __init__(self, objective: Objective, store: Store, negative_weights: str) -> None:
+    def __init__(self, objective: Objective, store: BaseStore, negative_weights: str) -> None:
         super().__init__(objective, negative_weights)
         self._store, self.rows = store, store.rows
         self._chosen: Choice | None = None
         self._choice: object = None
         self._means, self._is_checked = WeightMeans(), False
         self._ahead: dict[object, Prefetch[Part]] = {}
-        self._begin_with(self._examples(store.shards[0][:1]))
+        self._begin_with(self._examples(store.like))
 
     def _in_turn(self) -> Iterator[Examples]:
         for batch in self._store.verified(self._chosen):
-            yield self._examples(batch, is_checked=self._is_checked)
+            yield self._examples(batch, is_checked=self._is_checked and self._store.is_trusted)
 
     def split(self, share: float, seed: int) -> tuple[Feed, Feed]:
         def each_class() -> Iterator[Array]:
@@ -74,7 +74,9 @@ class ShardFeed(StreamingFeed):
     def _reading(self, shuffle: Shuffle, start: int, batch: int) -> Prefetch[Part]:
         store, chosen = self._store, self._chosen
         windows = store.shuffled(*shuffle, chosen, start) if shuffle else store.in_turn(chosen, start)
-        ready = (for_steps(self._examples(window, is_checked=True), self._means) for window in windows)
+        ready = (
+            for_steps(self._examples(window, is_checked=store.is_trusted), self._means) for window in windows
+        )
         return Prefetch(in_parts(ready, batch))
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ at random, and shuffles their rows. So each holds every file's share, even where
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,21 +23,32 @@ class Order:
         self.rows = rows
         self._block = max(_BLOCK_BYTES // row_bytes, -(-rows // _MOST_BLOCKS), 1)
         blocks = -(-rows // self._block)
-        self._windows = -(-blocks // max(_WINDOW_BYTES // (self._block * row_bytes), _FEWEST_STRATA))
-        self._strata = -(-blocks // self._windows)
+        self.windows = -(-blocks // max(_WINDOW_BYTES // (self._block * row_bytes), _FEWEST_STRATA))
+        self._strata = -(-blocks // self.windows)
+        self.most = self._strata * self._block
+        """The rows of a full window."""
+        self.turns = -(-rows // self.most)
 
     def in_turn(self) -> Iterator[slice]:
-        step = self._strata * self._block
-        return (slice(start, min(start + step, self.rows)) for start in range(0, self.rows, step))
+        return map(self.turn, range(self.turns))
+
+    def turn(self, number: int) -> slice:
+        return slice(number * self.most, min((number + 1) * self.most, self.rows))
 
     def shuffled(self, seed: int, epoch: int) -> "Iterator[tuple[Array, np.random.Generator]]":
-        """For each window, its rows' numbers in rising order, and what to shuffle them with."""
-        places = np.tile(np.arange(self._windows, dtype=np.int32), (self._strata, 1))
-        np.random.default_rng([seed, 4, epoch]).permuted(places, axis=1, out=places)
-        for window in range(self._windows):
-            starts = (np.arange(self._strata) * self._windows + places[:, window]) * self._block
-            numbers = (starts[:, None] + np.arange(self._block)).reshape(-1)
-            yield (
-                numbers[: np.searchsorted(numbers, self.rows)],
-                np.random.default_rng([seed, 5, epoch, window]),
-            )
+        return (self.window(seed, epoch, number) for number in range(self.windows))
+
+    def window(self, seed: int, epoch: int, number: int) -> "tuple[Array, np.random.Generator]":
+        """Its rows' numbers in rising order, and what to shuffle them with."""
+        places = _blocks(self._strata, self.windows, seed, epoch)[:, number]
+        starts = (np.arange(self._strata) * self.windows + places) * self._block
+        numbers = (starts[:, None] + np.arange(self._block)).reshape(-1)
+        return numbers[: np.searchsorted(numbers, self.rows)], np.random.default_rng([seed, 5, epoch, number])
+
+
+@lru_cache(maxsize=8)
+def _blocks(strata: int, windows: int, seed: int, epoch: int) -> Array:
+    """Which block of each stratum each window takes."""
+    places = np.tile(np.arange(windows, dtype=np.int32), (strata, 1))
+    np.random.default_rng([seed, 4, epoch]).permuted(places, axis=1, out=places)
+    return places

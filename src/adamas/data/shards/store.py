@@ -1,6 +1,7 @@
 """Reading rows from mapped arrays, in turn or shuffled."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -17,7 +18,7 @@ Choice = Callable[[Array], Array]
 """From rows' numbers to whether each counts."""
 
 
-def _wanted(done: int, count: int, start: int, share: Share | None) -> slice | Array:
+def wanted_places(done: int, count: int, start: int, share: Share | None) -> slice | Array:
     """Which of the `count` rows that follow an epoch's first `done` are to be read."""
     skipped = min(max(start - done, 0), count)
     if share is None or share.ranks == 1:
@@ -40,42 +41,37 @@ class Digest:
         return hashlib.sha256(b"".join(own.digest() for own in self._each)).hexdigest()
 
 
-class Store:
+class BaseStore(ABC):
+    """The rows of shards, wherever they are kept."""
+
+    is_trusted = True
+    """Whether rows that were checked once can be taken to be the same when they are read again."""
+
     def __init__(
-        self, shards: Sequence[Batch], legend: Legend, digest: str | None = None, name: str = ""
+        self, like: Batch, counts: Sequence[int], legend: Legend, digest: str | None, name: str
     ) -> None:
-        """`digest` is what the shards of this name had when they were written."""
-        self.shards, self.legend, self._digest, self._name = shards, legend, digest, name
+        """`like` is the first row. `digest` is what the shards of this name had when they were written."""
+        self.like, self.counts, self.legend, self._digest, self._name = like, counts, legend, digest, name
         self._is_verified = digest is None
-        self._starts = np.cumsum([0, *map(len, shards)])
+        self._starts = np.cumsum([0, *counts])
         self.rows = int(self._starts[-1])
-        self._order = Order(self.rows, sum(array[:1].nbytes for array in shards[0].arrays))
+        self.order = Order(self.rows, sum(array.nbytes for array in like.arrays))
 
-    @cached_property
-    def digest(self) -> str:
-        found = Digest()
-        for shard in () if self._digest else self.shards:
-            found.add(shard)
-        return self._digest or str(found)
+    @property
+    @abstractmethod
+    def digest(self) -> str: ...
 
+    @abstractmethod
     def in_turn(
         self, chosen: Choice | None = None, start: int = 0, share: Share | None = None
     ) -> Iterator[Batch]:
-        """Views of the files, unless only some rows are wanted.
+        """Of the chosen rows, the first `start` are left out, and so are those of other ranks' shares."""
 
-        Of the chosen rows, the first `start` are left out, and so are those of other ranks' shares.
-        """
-        done = 0
-        for rows in self._order.in_turn():
-            for shard, first in self._overlapping(rows.start, rows.stop):
-                numbers = np.arange(max(rows.start, first), min(rows.stop, first + len(shard)))
-                part = shard[numbers[0] - first : numbers[-1] + 1 - first]
-                part = part.holding(part.arrays, numbers)
-                places = np.arange(len(part)) if chosen is None else np.flatnonzero(chosen(numbers))
-                wanted, done = places[_wanted(done, len(places), start, share)], done + len(places)
-                if len(wanted):
-                    is_run = wanted[-1] - wanted[0] < len(wanted)
-                    yield part[wanted[0] : wanted[-1] + 1] if is_run else part[wanted]
+    @abstractmethod
+    def shuffled(
+        self, seed: int, epoch: int, chosen: Choice | None = None, start: int = 0, share: Share | None = None
+    ) -> Iterator[Batch]:
+        """New arrays. Their order follows from the seed, the epoch and the rows' count and size alone."""
 
     def verified(self, chosen: Choice | None = None) -> Iterator[Batch]:
         """In turn. A whole pass ends with an error if the files have changed since they were written."""
@@ -93,25 +89,59 @@ class Store:
             )
         self._is_verified = True
 
+
+class Store(BaseStore):
+    def __init__(
+        self, shards: Sequence[Batch], legend: Legend, digest: str | None = None, name: str = ""
+    ) -> None:
+        super().__init__(shards[0][:1], [*map(len, shards)], legend, digest, name)
+        self.shards = shards
+
+    @cached_property
+    def digest(self) -> str:
+        found = Digest()
+        for shard in () if self._digest else self.shards:
+            found.add(shard)
+        return self._digest or str(found)
+
+    def in_turn(
+        self, chosen: Choice | None = None, start: int = 0, share: Share | None = None
+    ) -> Iterator[Batch]:
+        """Views of the files, unless only some rows are wanted."""
+        done = 0
+        for rows in self.order.in_turn():
+            for shard, first in self._overlapping(rows.start, rows.stop):
+                numbers = np.arange(max(rows.start, first), min(rows.stop, first + len(shard)))
+                part = shard[numbers[0] - first : numbers[-1] + 1 - first]
+                part = part.holding(part.arrays, numbers)
+                places = np.arange(len(part)) if chosen is None else np.flatnonzero(chosen(numbers))
+                wanted, done = places[wanted_places(done, len(places), start, share)], done + len(places)
+                if len(wanted):
+                    is_run = wanted[-1] - wanted[0] < len(wanted)
+                    yield part[wanted[0] : wanted[-1] + 1] if is_run else part[wanted]
+
     def shuffled(
         self, seed: int, epoch: int, chosen: Choice | None = None, start: int = 0, share: Share | None = None
     ) -> Iterator[Batch]:
-        """New arrays. Their order follows from the seed, the epoch and the rows' count and size alone."""
-        rooms, done = [Rooms() for _ in self.shards[0].arrays], 0
-        for window, random in self._order.shuffled(seed, epoch):
+        rooms, done = [Rooms() for _ in self.like.arrays], 0
+        for window, random in self.order.shuffled(seed, epoch):
             numbers = window if chosen is None else window[chosen(window)]
-            wanted, done = _wanted(done, len(numbers), start, share), done + len(numbers)
-            if start >= done or not len(numbers):
-                continue
-            places = permutation(len(numbers), random)
-            if isinstance(wanted, slice):
-                yield self._gathered(numbers, places, rooms)[wanted]
-            elif len(wanted):
-                own = np.full(len(numbers), -1)
-                own[wanted] = np.arange(len(wanted))
-                places = own[places]
-                kept = np.flatnonzero(places >= 0)
-                yield self._gathered(numbers[kept], places[kept], rooms)
+            wanted, done = wanted_places(done, len(numbers), start, share), done + len(numbers)
+            if start < done and len(numbers) and (isinstance(wanted, slice) or len(wanted)):
+                yield self.window(numbers, random, wanted, rooms)
+
+    def window(
+        self, numbers: Array, random: "np.random.Generator | None", wanted: slice | Array, rooms: list[Rooms]
+    ) -> Batch:
+        """Of these rows, which rise, those at the `wanted` places once `random` has shuffled them."""
+        places = np.arange(len(numbers)) if random is None else permutation(len(numbers), random)
+        if isinstance(wanted, slice):
+            return self._gathered(numbers, places, rooms)[wanted]
+        own = np.full(len(numbers), -1)
+        own[wanted] = np.arange(len(wanted))
+        places = own[places]
+        kept = np.flatnonzero(places >= 0)
+        return self._gathered(numbers[kept], places[kept], rooms)
 
     def _overlapping(self, start: int, stop: int) -> Iterable[tuple[Batch, int]]:
         first, last = np.searchsorted(self._starts, [start, stop - 1], "right") - 1
@@ -119,7 +149,7 @@ class Store:
 
     def _gathered(self, numbers: Array, places: Array, rooms: list[Rooms]) -> Batch:
         """Each of these rows, which rise, at its place."""
-        like = self.shards[0]
+        like = self.like
         arrays = [own.empty(len(numbers), array) for own, array in zip(rooms, like.arrays, strict=True)]
         cuts = np.searchsorted(numbers, self._starts)
         for shard in np.flatnonzero(np.diff(cuts)).tolist():
