@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from adamas.nn.recurrent import GRU, LSTM, Bidirectional, SimpleRNN
     from adamas.nn.schedules import CosineDecay, ExponentialDecay, InverseTimeDecay, PiecewiseConstantDecay
     from adamas.nn.sequences import Embedding, Masking
+    from adamas.ranks.world import rank
     from adamas.training.callbacks import Callback, EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
 
 __all__ = [
@@ -107,6 +108,7 @@ __all__ = [
     "load",
     "matmul",
     "ops",
+    "rank",
     "tensor",
 ]
 
@@ -119,6 +121,7 @@ _HOMES = {
     "data.datasets": ["datasets"],
     "errors": ["AdamasError", "DataWarning", "DivergenceError"],
     "graph.ops": ["ops"],
+    "ranks.world": ["rank"],
     "model": ["Model", "Sequential", "load"],
     "nn.augmentation": ["RandomFlip", "RandomTranslation"],
     "nn.convolution": ["Conv1D", "Conv2D", "DepthwiseConv2D", "ZeroPadding1D", "ZeroPadding2D"],

@@ -22,13 +22,16 @@ from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
-from adamas.training import answers, classes, diagnosis, inference, legends, profile, storage, text
+from adamas.ranks.group import ALONE
+from adamas.ranks.world import world
+from adamas.training import answers, classes, diagnosis, inference, legends, lockstep, profile, storage, text
 from adamas.training.callbacks import Callback, prepared
 from adamas.training.course import Course, rising
 from adamas.training.examples import examples
 from adamas.training.feeds import ArrayFeed, Feed
 from adamas.training.fit import Fit
 from adamas.training.history import History
+from adamas.training.local_steps import LocalStepper
 from adamas.training.objective import choose
 from adamas.training.one_step import OneStep
 from adamas.training.prediction import Predictor
@@ -123,32 +126,44 @@ class Model:
         callbacks: Sequence[Callback] | None = None,
         checkpoint: File | None = None,
         resume: bool = False,
+        distributed: bool = False,
+        local_steps: int = 1,
     ) -> History:
         """Train for `epochs` more epochs, or that many in all if resuming, and give each epoch's results.
 
         `loss`, `optimizer`, `metrics` and `pipeline` default to the last fit's. `validation` is a share of
         the rows, `(x, y)`, `(x, y, weights)`, or any other source. Everything but an iterable's later batches
-        is checked before the first step, so a refused call changes nothing.
+        is checked before the first step, so a refused call changes nothing. If `distributed`, the ranks of an
+        MPI job all make this call, and share each batch.
         """
-        state, epochs = self._state, whole("epochs", epochs, least=0)
-        if not isinstance(resume, bool | np.bool_ | None) or (resume and checkpoint is None):
-            raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
-        checkpoints = None if checkpoint is None else Checkpoints(checkpoint, resume, state.network)
-        habits, usual, seed, legend = defaults(state, checkpoints)
-        objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing)
-        results = rising(objective, validation is not None)
-        hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None)
-        optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
-        with Sources(objective, legend, negative_weights) as sources:
-            feed = sources.for_training(x, y, sample_weight, pipeline, epochs)
-            feed, held_out = sources.with_validation(feed, validation, seed, epochs)
-            feed.weigh(sources.by_place(class_weight, x))
-            evaluation = None if held_out is None else inference.Evaluation(state, held_out)
-            stepper = self._stepper(optimizer, feed, batch_size)
-            course = Course(stepper, feed, sources.legend, evaluation, shuffle, hooks)
-            if checkpoints:
-                checkpoints.agree(course)
-            return Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows)).run(epochs)
+        state, ranks = self._state, world() if flag("distributed", distributed or False) else ALONE
+        with ranks.together("ending a fit"):
+            epochs, local_steps = whole("epochs", epochs, least=0), whole("local_steps", local_steps)
+            if not isinstance(resume, bool | np.bool_ | None) or (resume and checkpoint is None):
+                raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
+            if local_steps > 1 and not distributed:
+                raise AdamasError("local_steps is for ranks, and needs distributed=True.")
+            asked = {"epochs": epochs, "local_steps": local_steps, "resume": bool(resume)}
+            lockstep.agree_on_call(ranks, state, asked | {"use of checkpoint": checkpoint is not None})
+            checkpoints = (
+                None if checkpoint is None else Checkpoints(checkpoint, resume, state.network, ranks)
+            )
+            habits, usual, seed, legend = defaults(state, checkpoints)
+            objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing)
+            results = rising(objective, validation is not None)
+            hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None, ranks.rank)
+            optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
+            with Sources(objective, legend, negative_weights, ranks) as sources:
+                feed = sources.for_training(x, y, sample_weight, pipeline, epochs)
+                feed, held_out = sources.with_validation(feed, validation, seed, epochs)
+                feed.weigh(sources.by_place(class_weight, x))
+                evaluation = None if held_out is None else inference.Evaluation(state, held_out)
+                stepper = self._stepper(optimizer, feed, batch_size, local_steps)
+                course = Course(stepper, feed, sources.legend, evaluation, shuffle, hooks)
+                lockstep.agree_on_course(course, checkpoints)
+                return Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows, ranks.rank)).run(
+                    epochs
+                )
 
     @strict
     def trainer(
@@ -410,9 +425,12 @@ class Model:
         self._hold(storage.unpack(pickled[0], open_device(pickled[1])))
         self._is_automatic = pickled[1] == "auto"
 
-    def _stepper(self, optimizer: Optimizer, data: Feed, asked: int | None) -> Stepper:
+    def _stepper(self, optimizer: Optimizer, data: Feed, asked: int | None, local_steps: int = 1) -> Stepper:
         batch = inference.batch_for(data.objective.network, 32 if asked is None else asked, data.rows)
-        return Stepper(self._state, data.objective, optimizer, data.form, batch)
+        recipe = self._state, data.objective, optimizer, data.form, batch, data.ranks
+        return (
+            LocalStepper(*recipe, local_steps) if min(local_steps, data.ranks.count) > 1 else Stepper(*recipe)
+        )
 
     def _name_of(self, layer: object) -> str:
         name = layer if isinstance(layer, str) else next((n for own, n in self._layers if own is layer), None)

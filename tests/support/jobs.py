@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 from tests.conftest import missing
 
@@ -16,12 +17,18 @@ def mpiexec(count):
     return [found, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", str(count)]
 
 
+def environment(**variables):
+    """In which ranks have one thread, and can import the tests from any folder."""
+    folders = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"ADAMAS_THREADS": "1", "PYTHONPATH": os.pathsep.join(folders)} | variables
+
+
 def job(count, *arguments, cwd=None, timeout=240, **variables):
     """Run Python on that many single-thread ranks. A job that hangs fails the test."""
     return subprocess.run(
         [*mpiexec(count), sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env=os.environ | {"ADAMAS_THREADS": "1"} | variables,
+        env=environment(**variables),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -52,6 +52,10 @@ class Group:
         return None if self.first.op in LIGHT else self.first
 
     @property
+    def is_exchange(self) -> bool:
+        return self.first.op == "exchange"
+
+    @property
     def writes(self) -> list[Value]:
         return [value for value in self.results if value.op == "write"]
 
@@ -138,7 +142,9 @@ class _Fusion:
         for group in groups[max(latest, 0) :][::-1] if eagerly else groups[latest : latest + 1]:
             if self._may_join(value, group):
                 return group
-        is_open = value.op in LIGHT or (value.op != "loop" and self.target.takes_epilogue(value))
+        is_open = value.op in LIGHT or (
+            value.op not in ("loop", "exchange") and self.target.takes_epilogue(value)
+        )
         group = Group(value, self.target.placement(value), is_open and value not in self.apart)
         self.groups[group] = len(self.groups)
         return group

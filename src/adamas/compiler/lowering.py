@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from adamas.compiler.exchanges import with_exchanges
 from adamas.compiler.fusion import LIGHT
 from adamas.compiler.plan import Computation
 from adamas.compiler.target import Placement, Target
@@ -35,6 +36,7 @@ def write(name: str, value: Value, **attrs: int) -> Value:
 
 def lowered_writes(computation: Computation, target: Target) -> list[Value]:
     writes = [write(name, value) for name, value in computation.writes.items()]
+    writes = with_exchanges(writes) if computation.ranks.count > 1 else writes
     order = topological(writes)
     histories: defaultdict[Value, list[Value]] = defaultdict(list)
     for value in order:

@@ -8,6 +8,7 @@ import numpy as np
 
 from adamas.compiler.target import Placement
 from adamas.graph.value import Value
+from adamas.ranks.group import ALONE, Ranks
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Computation:
     """Arrays with one more axis in front, of which each step reads or writes its own entry."""
     steady: frozenset[str] = frozenset()
     """Parameters that rarely change between runs. What depends on them alone is computed once."""
+    ranks: Ranks = ALONE
+    """Those that have the rest of each step's rows. All run as many steps, and one run at a time."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,17 @@ class RowLoop:
     """Partial sums. Each chunk zeroes its own first, even a chunk that a short batch leaves empty."""
 
 
-Stage = tuple[Launch | RowLoop | TimeLoop, ...]
+@dataclass(frozen=True)
+class Exchange:
+    """The start or the end of replacing a bucket with its sum over the ranks. It has a stage to itself."""
+
+    bucket: Buffer
+    starts: bool
+    overlaps: bool
+    """Whether kernels run between the two."""
+
+
+Stage = tuple[Launch | RowLoop | TimeLoop | Exchange, ...]
 """Work that may run in any order or at once. A stage starts when the one before it has ended."""
 
 
@@ -116,7 +129,7 @@ def launches(stages: tuple[Stage, ...]) -> Iterator[Launch]:
         for item in stage:
             if isinstance(item, Launch):
                 yield item
-            else:
+            elif not isinstance(item, Exchange):
                 yield from launches(
                     (item.launches,) if isinstance(item, RowLoop) else item.before + item.stages
                 )

@@ -1,17 +1,19 @@
 """The compiler's passes, in order."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 from adamas.compiler.extract import extract, memory_of, title
 from adamas.compiler.fusion import Group, unshaped
 from adamas.compiler.lowering import Inside, lowered_writes
-from adamas.compiler.memory import Lifetime, place
+from adamas.compiler.memory import Lifetime, aligned, place
 from adamas.compiler.plan import (
     Arena,
     Buffer,
     Computation,
+    Exchange,
     Launch,
     Plan,
     RowLoop,
@@ -25,8 +27,8 @@ from adamas.graph.value import Value, parameter
 
 _WORK_PER_BYTE = 2
 
-_Key = Value | str | tuple[Group, Value | str]
-"""A value, an array, or either of those inside a loop over time."""
+_Key = Value | str | tuple[Group, Value | str] | Group
+"""A value, an array, either of those inside a loop over time, or an exchange's bucket."""
 
 
 def make_plan(computation: Computation, target: Target) -> Plan:
@@ -72,7 +74,7 @@ class _Planner:
     def plan(self) -> Plan:
         self._bind_arrays()
         self._place_temporaries()
-        stages = tuple(map(self._stage, self.stages, self.loops))
+        stages = tuple(self._with_exchanges(list(map(self._stage, self.stages, self.loops))))
         split = self.setup_stages
         work = sum(self._work(g) * self._repeats(g) for stage in self.stages[split:] for g in stage)
         return Plan(self.computation, self.arrays, stages[:split], stages[split:], self.arena_bytes, work)
@@ -128,7 +130,18 @@ class _Planner:
                         size, stage, sys.maxsize if stage < self.setup_stages else last_stage
                     )
 
-        offsets, self.arena_bytes[Arena.SHARED] = place(shared, self.target.guard_bytes)
+        lives = dict(shared)
+        for group in (group for group in when if group.is_exchange):
+            members = [lives.pop(value) for value in (*group.reads, *group.results)]
+            first, last = min(life.first for life in members), max(life.last for life in members)
+            lives[group] = Lifetime(_bucket_offsets(group)[-1], first, last)
+        offsets, self.arena_bytes[Arena.SHARED] = place(lives, self.target.guard_bytes)
+        for group in (group for group in when if group.is_exchange):
+            self.buffers[group] = Buffer(Arena.SHARED, start := offsets.pop(group), lives[group].size)
+            within = _bucket_offsets(group)
+            for result in group.results:  # Each takes the place of what was sent.
+                sent = group.first.inputs[result.attrs["array"]]
+                offsets[result] = offsets[sent] = start + within[result.attrs["array"]]
         for key, offset in offsets.items():
             value = values[key]
             size, row_bytes = shared[key].size, size_in_bytes(value) * value.has_rows
@@ -149,8 +162,23 @@ class _Planner:
     def _chunk_bytes(self, value: Value) -> int:
         return size_in_bytes(value) if value in self.chunks else 0
 
+    def _with_exchanges(self, stages: list[Stage]) -> Iterator[Stage]:
+        """Each starts as soon as its bucket is full, and ends only when a kernel needs it."""
+        under_way: list[Group] = []
+        for groups, stage in zip(self.stages, stages, strict=True):
+            reads = {value for group in groups for value in group.reads}
+            for group in sorted((g for g in groups if g.is_exchange), key=lambda g: g.first.attrs["number"]):
+                under_way.append(group)
+                yield (Exchange(self.buffers[group], True, bool(stage)),)
+            for group in [group for group in under_way if not reads.isdisjoint(group.results)]:
+                under_way.remove(group)
+                yield (Exchange(self.buffers[group], False, False),)
+            if stage:
+                yield stage
+
     def _stage(self, stage: list[Group], loop: _Loop) -> Stage:
-        whole = tuple(self._item(g, self.batch) for g in stage if g.placement is Placement.BATCH)
+        kernels = (g for g in stage if g.placement is Placement.BATCH and not g.is_exchange)
+        whole = tuple(self._item(group, self.batch) for group in kernels)
         if not loop.groups:
             return whole
         inside = tuple(self._item(group, loop.block_rows) for group in loop.groups)
@@ -175,6 +203,11 @@ class _Planner:
         kernel, memory = extract(group, rows, self.chunks)
         flops = self._flops(group) * self._repeats(group) * times
         return Launch(kernel, tuple(map(buffer, memory)), title(group), flops)
+
+
+def _bucket_offsets(exchange: Group) -> list[int]:
+    """Where each of its sums begins, and then where the last ends."""
+    return [0, *accumulate(aligned(size_in_bytes(value)) for value in exchange.first.inputs)]
 
 
 def _outside(group: Group) -> dict[Value | str, _Key]:

@@ -1,7 +1,9 @@
 """Ordering groups in stages, so that arrays can be updated in place."""
 
+from collections import defaultdict
 from collections.abc import Set
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from adamas.compiler.fusion import Group, fuse
 from adamas.compiler.target import Placement, Target
@@ -21,8 +23,11 @@ def schedule(
         producers = {result: group for group in groups for result in group.results}
         inputs = {group: [producers[v] for v in group.reads if v in producers] for group in groups}
         readers = _earlier_readers(groups)
+        exchanges = sorted((g for g in groups if g.is_exchange), key=lambda g: g.first.attrs["number"])
+        not_before = defaultdict(list, {second: [first] for first, second in pairwise(exchanges)})
+        earlier = {group: inputs[group] + readers[group] + not_before[group] for group in groups}
         try:
-            order = list(TopologicalSorter({g: inputs[g] + readers[g] for g in groups}).static_order())
+            order = list(TopologicalSorter(earlier).static_order())
             break
         except CycleError as cycle:
             # An update cannot wait for a reader that waits for it: write it elsewhere, and copy it later.
@@ -43,15 +48,36 @@ def schedule(
 
     levels = dict(preparing)
     start = max(preparing.values(), default=-1) + 1
-    for group in order:
-        if group not in preparing:
-            after_inputs = (levels[g] + (not _share_loop(g, group)) for g in inputs[group])
-            levels[group] = max([start, *after_inputs, *(levels[g] + 1 for g in readers[group])])
+
+    def level(group: Group, least: int) -> int:
+        after_inputs = (levels[g] + (not _share_loop(g, group)) for g in inputs[group])
+        after_readers = (levels[g] + 1 for g in readers[group])
+        return max([least, *after_inputs, *after_readers, *(levels[g] for g in not_before[group])])
+
+    tail = _after_exchanges(order, earlier)
+    for group in (group for group in order if group not in preparing and group not in tail):
+        levels[group] = level(group, start)
+    last = max(levels.values(), default=0)
+    for group in (group for group in order if group in tail):
+        levels[group] = level(group, last)
     if target.defers_writes:
-        awaited = {earlier for group in groups for earlier in inputs[group] + readers[group]}
+        awaited = {each for group in groups for each in earlier[group]}
         levels |= dict.fromkeys((g for g in groups if g not in awaited), max(levels.values()))
     step = [group for group in groups if group not in setup]
     return _stages([group for group in groups if group in setup], levels), _stages(step, levels)
+
+
+def _after_exchanges(order: list[Group], earlier: dict[Group, list[Group]]) -> set[Group]:
+    """Groups that wait for an exchange, and hold up no row. They go last, to give it time."""
+    waiting: set[Group] = set()
+    for group in order:
+        if any(each.is_exchange or each in waiting for each in earlier[group]):
+            waiting.add(group)
+    needed: set[Group] = set()
+    for group in reversed(order):
+        if group.has_rows or group.is_exchange or group in needed:
+            needed.update([group, *earlier[group]])
+    return waiting - needed
 
 
 def _parameters(values: list[Value]) -> set[str]:

@@ -63,6 +63,8 @@ class Device(ABC):
     description: str
     """The hardware and its driver. A self-test's result is kept under it."""
     is_gpu = False
+    exchanges = False
+    """Whether its programs add up their sums over a computation's ranks."""
 
     @abstractmethod
     def free_bytes(self) -> int: ...

@@ -46,6 +46,9 @@ class Ranks(ABC):
         """
         found = self.exchange(topic, own)
         for rank, (their_topic, theirs) in enumerate(found):
+            if their_topic == FAILED and isinstance(theirs, BaseException):
+                self.shared_error = theirs
+                raise theirs
             if their_topic == FAILED:
                 self.refuse(f"Rank {rank} failed: {theirs}")
         for rank, (their_topic, _) in enumerate(found):
@@ -84,16 +87,38 @@ class Ranks(ABC):
 
     @contextmanager
     def together(self, topic: str) -> Iterator[None]:
-        """An error in this block on one rank becomes an error on all, at their next `gather` or its end."""
+        """An error in this block on one rank becomes an error on all, at their next `gather` or its end.
+
+        Ctrl-C and SystemExit stay what they are.
+        """
+        before = self.shared_error
         try:
             yield
         except BaseException as error:
-            if self.count > 1 and error is not self.shared_error:
-                name = "" if isinstance(error, AdamasError) else f"{type(error).__name__}: "
-                self.exchange(FAILED, f"{name}{error}".removesuffix(": "))
+            if self.count > 1:
+                if self.shared_error is before:
+                    self.exchange(FAILED, _for_the_others(error))
                 self.shared_error = error
             raise
         self.gather(topic, None)
+
+    @contextmanager
+    def in_lockstep(self) -> Iterator[None]:
+        """For sums and broadcasts, in which the others could not hear of an error, and would wait."""
+        try:
+            yield
+        except BaseException as error:
+            if self.count > 1:
+                self.abort(f"It failed with {type(error).__name__}: {error}")
+            raise
+
+
+def _for_the_others(error: BaseException) -> str | BaseException:
+    if isinstance(error, KeyboardInterrupt):
+        return KeyboardInterrupt()
+    if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code:
+        return SystemExit(error.code)
+    return str(error) if isinstance(error, AdamasError) else f"{type(error).__name__}: {error}"
 
 
 @final

@@ -23,6 +23,7 @@ from adamas.ranks.group import ALONE, LEFT, Ranks
 _PATIENCE = 1800.0
 _EAGER_SECONDS = 0.5  # A transfer moves only while both ends ask after it, so a short wait does not sleep.
 _NAP_SECONDS = 2e-4
+_LEAST_OVERLAPPING_BYTES = 1 << 16  # Less goes at once, and is not worth waking a thread.
 _MOST_ELEMENTS = 1 << 28  # Before MPI 4, a count is a C int.
 _give_way = getattr(os, "sched_yield", partial(time.sleep, 0))
 
@@ -121,7 +122,7 @@ class MpiRanks(Ranks):
 
     def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Callable[[], None]:
         requests = [self._start(self._comm.Iallreduce, self._mpi.IN_PLACE, piece) for piece in _pieces(array)]
-        if overlaps:
+        if overlaps and array.nbytes >= _LEAST_OVERLAPPING_BYTES:
             with self._calling:
                 self._overlapping += requests
                 self._has_overlapping.set()

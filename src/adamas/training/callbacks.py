@@ -52,6 +52,8 @@ class Watcher(Callback):
     verbose: int
 
     _START: ClassVar[Mapping[str, int | None]] = {"best": None}
+    _is_first = True
+    """Whether this is rank 0, which alone prints and writes."""
 
     def __post_init__(self) -> None:
         one_of("mode", self.mode, dict.fromkeys(("auto", "min", "max")))
@@ -80,7 +82,7 @@ class Watcher(Callback):
         return not math.isnan(result) and (other is None or self._sign * (result - other) > margin)
 
     def _say(self, message: str) -> None:
-        if self.verbose:
+        if self.verbose and self._is_first:
             print(message, file=sys.stderr)
 
 
@@ -213,7 +215,8 @@ class ModelCheckpoint(Watcher):
     def prepare(self, held: State, rising: Mapping[str, bool]) -> None:
         if self.save_best_only:
             super().prepare(held, rising)
-        self.first_path = model_file.destination(self._path(0, dict.fromkeys(rising, 0.0)))
+        path = self._path(0, dict.fromkeys(rising, 0.0))
+        self.first_path = model_file.destination(path) if self._is_first else path
 
     def _path(self, epoch: int, logs: Logs) -> Path:
         pattern = str(as_path(self.filepath, "a model file"))
@@ -230,12 +233,13 @@ class ModelCheckpoint(Watcher):
             if not self._beats(logs[self.monitor], self.state["best"]):
                 return
             self.state["best"] = float(logs[self.monitor])
-        self.model.save(path := self._path(epoch, logs))
-        self._say(f"Saved epoch {epoch + 1} in {path}.")
+        if self._is_first:
+            self.model.save(path := self._path(epoch, logs))
+            self._say(f"Saved epoch {epoch + 1} in {path}.")
 
 
 def prepared(
-    given: object, held: State, rising: Mapping[str, bool], checkpoint: Path | None
+    given: object, held: State, rising: Mapping[str, bool], checkpoint: Path | None, rank: int
 ) -> list[Callback]:
     """A fit's callbacks, or an error if one of them could not work in it."""
     if not isinstance(given, list | tuple | None):
@@ -255,6 +259,7 @@ def prepared(
                 "For work between steps, write a loop with model.trainer()."
             )
         if isinstance(callback, Watcher):
+            callback._is_first = rank == 0
             callback.prepare(held, rising)
         if (
             isinstance(callback, ModelCheckpoint)

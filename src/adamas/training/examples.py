@@ -1,7 +1,7 @@
 """Inputs, targets and sample weights, all checked before any kernel sees them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,6 +43,11 @@ class Examples:
     def order(self) -> Array:
         """A new array of the numbers of the rows that count."""
         return np.arange(len(self), dtype=np.int64) if self.chosen is None else self.chosen.copy()
+
+    def part(self, rank: int, ranks: int) -> "Examples":
+        """One of that many runs of its rows."""
+        run = slice(len(self) * rank // ranks, len(self) * (rank + 1) // ranks)
+        return self if ranks == 1 else replace(self, chosen=self.order()[run])
 
     @property
     def form(self) -> steps.Form:
@@ -87,6 +92,11 @@ class WeightMeans:
         for name, weights in examples.weight_tables().items():
             counted = weights if examples.chosen is None else weights[examples.chosen]
             self._sums[name] = self._sums.get(name, 0.0) + float(np.abs(counted).sum())
+
+    def merge(self, other: "WeightMeans") -> None:
+        self.rows += other.rows
+        for name, total in other._sums.items():
+            self._sums[name] = self._sums.get(name, 0.0) + total
 
     def __getitem__(self, name: str) -> float:
         return self._sums[name] / self.rows or 1.0

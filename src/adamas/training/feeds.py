@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from adamas.data.share import Share
 from adamas.devices.base import Array
+from adamas.ranks.group import ALONE
 from adamas.training import classes, steps
 from adamas.training.examples import Examples
 from adamas.training.objective import Objective
@@ -35,6 +37,17 @@ class Part:
     order: Array
     y: tuple[Array, ...]
     weights: Array | None
+    stands_for: int | None = None
+    """If it holds only one rank's share, the rows of all ranks."""
+
+    def __len__(self) -> int:
+        return len(self.order) if self.stands_for is None else self.stands_for
+
+    def own(self, run: slice, share: Share) -> Array:
+        """A rank's rows of some whole batches."""
+        if self.stands_for is not None:
+            return self.order[share.count(run.start) : share.count(run.stop)]
+        return self.order[run] if share.ranks == 1 else self.order[run][share.places(run.start, run.stop)]
 
 
 class Feed(ABC):
@@ -44,6 +57,8 @@ class Feed(ABC):
     form: steps.Form
     rows: int | None
     """None if it is not known until they have been read."""
+    ranks = ALONE
+    """Those that share its rows out."""
     waited = 0.0
     """The seconds that training has waited for it."""
     advice = ""
@@ -55,7 +70,7 @@ class Feed(ABC):
 
     @abstractmethod
     def pieces(self) -> Generator[Examples, None, None]:
-        """All rows in turn, to evaluate."""
+        """This rank's rows in turn, to evaluate."""
 
     @abstractmethod
     def split(self, share: float, seed: int) -> tuple["Feed", "Feed"]:
@@ -88,7 +103,7 @@ class ArrayFeed(Feed):
         yield Part(self._tables, order[start:], self._examples.y, self._examples.weights)
 
     def pieces(self) -> Generator[Examples, None, None]:
-        yield self._examples
+        yield self._examples.part(self.ranks.rank, self.ranks.count)
 
     def split(self, share: float, seed: int) -> tuple[Feed, Feed]:
         kept, held_out = classes.split(self._examples, share, seed)

@@ -9,6 +9,7 @@ from typing import Any
 
 from adamas.devices.base import Array, Memory
 from adamas.errors import DivergenceError
+from adamas.training import lockstep
 from adamas.training.checkpoint import Run
 from adamas.training.course import Course
 from adamas.training.feeds import Part
@@ -30,7 +31,7 @@ class Fit:
         """`model` is for the callbacks, and has `stop_training`."""
         self._model, self._course, self._checkpoints, self._reporter = model, course, checkpoints, reporter
         stepper = course.stepper
-        self._state, self._board = stepper.state, stepper.scoreboard
+        self._state, self._board, self._ranks = stepper.state, stepper.scoreboard, stepper.ranks
         self._tables: dict[str, Array] | None = None
         self._data: dict[str, Memory] = {}
         self._history = History({name: [] for name in course.names})
@@ -53,6 +54,7 @@ class Fit:
                 last = {name: results[-1] for name, results in self._history.items() if results}
                 for callback in self._course.callbacks:
                     callback.on_train_end(last)
+                self._after_hooks(None)  # Ranks on unlike chips may have rounded their updates apart.
             except DivergenceError:
                 raise
             except BaseException as error:
@@ -79,8 +81,21 @@ class Fit:
         with self._unbroken():
             self._snapshot.check()
 
+    def _after_hooks(self, version: int | None, added: dict[str, float] | None = None) -> dict[str, float]:
+        """Any rank's callbacks may stop the fit. Gives the results that rank 0's added."""
+        with self._interruptions.held():
+            own = bool(self._model.stop_training), added or {}
+            stops, results = zip(*lockstep.after_hooks(self._ranks, self._state, version, own), strict=True)
+            if any(stops) and not own[0]:
+                self._model.stop_training = True
+        return dict(results[0])
+
     def _begin(self) -> None:
         state, course, checkpoints = self._state, self._course, self._checkpoints
+        if self._ranks.count > 1:
+            with self._interruptions.held(), state.whole:
+                lockstep.follow_first(self._ranks, state)
+                self._snapshot.take()
         with self._unbroken():
             adopt(state, course.stepper.optimizer)
             state.habits, state.legend = course.stepper.objective.goals, course.legend
@@ -89,8 +104,10 @@ class Fit:
         self._model.stop_training = False
         for callback in course.callbacks:
             callback.model, callback.state = self._model, {}
+        version = state.version
         for callback in course.callbacks:
             callback.on_train_begin({})
+        self._after_hooks(version)
         if checkpoints and checkpoints.saved:
             self._resume(checkpoints)
         elif checkpoints and checkpoints.is_new:
@@ -114,45 +131,67 @@ class Fit:
     def _epoch(self) -> None:
         state, course, epoch = self._state, self._course, len(self._history["loss"])
         if not self._has_begun_epoch:
-            self._is_settled = not course.callbacks
+            self._is_settled, version = not course.callbacks, state.version
             for callback in course.callbacks:
                 callback.on_epoch_begin(epoch, {})
+            self._after_hooks(version)
         shuffle = (state.seed, state.progress.epoch) if course.shuffle else None
         self._reporter.start_epoch(epoch, state.progress.rows_done)
         with closing(course.feed.parts(shuffle, state.progress.rows_done, course.stepper.batch)) as parts:
             for part in parts:
                 if part.tables is not self._tables:
                     self._tables, self._data = part.tables, course.stepper.share(part.tables)
-                for run in self._pace.runs(0, len(part.order)):
-                    self._advance(part, part.order[run])
+                for run in self._pace.runs(0, len(part), self._granted):
+                    must_save = self._advance(part, run)
                     done = state.progress.rows_done
                     self._reporter.advance(done, self._board.means(state.progress.totals, done))
-                    if self._checkpoints and self._checkpoints.is_due and done != course.feed.rows:
+                    if must_save and done != course.feed.rows:
                         self._save()
+        with self._interruptions.held(), state.whole:
+            lockstep.common_rows(self._ranks, 0)
+            with self._ranks.in_lockstep():
+                course.stepper.level()
         self._end_epoch(epoch)
 
-    def _advance(self, part: Part, rows: Array) -> None:
-        state = self._state
+    def _granted(self, wanted: int) -> int:
+        with self._interruptions.held():
+            return self._course.stepper.trimmed(lockstep.common_rows(self._ranks, wanted))
+
+    def _advance(self, part: Part, run: slice) -> bool:
+        """Whether a checkpoint is due. For that and for snapshots, all go by rank 0's clock."""
+        state, stepper, board = self._state, self._course.stepper, self._board
+        rows, count = part.own(run, stepper.own), run.stop - run.start
         with self._unbroken():
-            sums, details = self._course.stepper.run(self._data, rows, self._snapshot)
-            totals = self._board.add(state.progress.totals, sums, details, part, rows)
+            sums, details = stepper.run(self._data, rows, self._snapshot, count)
+            due = self._snapshot.is_due, bool(self._checkpoints and self._checkpoints.is_due)
+            if self._ranks.count == 1:
+                totals = board.add(state.progress.totals, sums, details, part, rows)
+            else:  # The sums are of all ranks already, but the details are each one's own.
+                own = board.add(board.start(), sums * (self._ranks.rank == 0), details, part, rows)
+                each, dues = zip(*self._ranks.gather("adding up results", (own, due)), strict=True)
+                totals, due = board.merged(state.progress.totals, each), dues[0]
             state.progress = replace(
-                state.progress, rows_done=state.progress.rows_done + len(rows), totals=totals
+                state.progress, rows_done=state.progress.rows_done + count, totals=totals
             )
-            self._snapshot.renew_if_due()
+            if due[0] and stepper.is_level:
+                self._snapshot.renew()
             self._is_settled = True
+        return due[1] and stepper.is_level
 
     def _end_epoch(self, epoch: int) -> None:
         state, course = self._state, self._course
         logs = self._board.results(state.progress.totals, state.progress.rows_done)
-        if course.validation:
+        if validation := course.validation:
             with self._snapshot.guarding():
-                logs |= {f"val_{name}": result for name, result in course.validation().items()}
+                own = validation.own_totals()
+            with self._interruptions.held():
+                found = validation.merged(self._ranks.gather("validating", own))
+            logs |= {f"val_{name}": result for name, result in validation.scoreboard.results(*found).items()}
         results = dict(logs)
         self._reporter.end_epoch(results)
         if course.callbacks:
             self._check()  # A hook may keep or save the weights.
-        self._is_settled = False
+        self._is_settled, version = False, state.version
         for callback in course.callbacks:
             callback.on_epoch_end(epoch, logs)
         added = {
@@ -161,7 +200,7 @@ class Fit:
             if isinstance(key, str) and isinstance(value, Real)
         }
         with self._interruptions.held():
-            for name, result in (added | results).items():
+            for name, result in (self._after_hooks(version, added) | results).items():
                 self._history.setdefault(name, []).append(result)
             state.progress, self._has_begun_epoch = self._next_epoch(), False
             self._save()

@@ -1,6 +1,7 @@
 """Calls that leave a model as it is: evaluate and gradients."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -50,13 +51,21 @@ class Evaluation:
 
     def totals(self) -> tuple[Totals, float]:
         """With the sum of the rows' absolute weights."""
+        return self.merged([self.own_totals()])
+
+    def own_totals(self) -> tuple[Totals, float]:
+        """Of this rank's rows."""
         totals, weight, pace = self.scoreboard.start(), np.zeros(()), Pace(self._batch, _MOST_ROWS)
         with closing(self.feed.pieces()) as pieces:
             for examples in pieces:
                 totals, weight = self._add(totals, weight, examples, pace)
-        if not weight:
-            raise no_weight()
         return totals, float(weight)
+
+    def merged(self, each: Sequence[tuple[Totals, float]]) -> tuple[Totals, float]:
+        totals, weights = zip(*each, strict=True)
+        if not sum(weights):
+            raise no_weight()
+        return self.scoreboard.merged(totals[0], totals[1:]), sum(weights)
 
     def _add(self, totals: Totals, weight: Array, examples: Examples, pace: Pace) -> tuple[Totals, Array]:
         state, board, losses = self._state, self.scoreboard, len(self._objective.loss_names)

@@ -108,7 +108,7 @@ class IterableFeed(StreamingFeed):
         return chunks
 
     def _in_turn(self) -> Iterator[Examples]:
-        return (self._as_examples(chunk) for chunk in self._pass())
+        return (self._as_examples(chunk).part(self.ranks.rank, self.ranks.count) for chunk in self._pass())
 
     def parts(self, shuffle: Shuffle, start: int, batch: int) -> Generator[Part, None, None]:
         yield from self._taken(Prefetch(in_parts(self._ready(shuffle, start), batch)))

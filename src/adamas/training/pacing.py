@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -22,13 +22,15 @@ class Pace:
         self._most_steps = most_rows // batch
         self._steps = max(min(_SURELY_QUICK // max(work, 1), self._most_steps), 1)
 
-    def runs(self, start: int, stop: int) -> Iterator[slice]:
+    def runs(self, start: int, stop: int, granted: Callable[[int], int] = int) -> Iterator[slice]:
+        """`granted` may make a run shorter."""
         while start < stop:
-            rows = min(self._steps * self._batch, stop - start)
+            wanted = min(self._steps * self._batch, stop - start)
+            rows = granted(wanted)
             began = time.perf_counter()
             yield slice(start, start + rows)
-            if rows >= self._steps * self._batch:
-                fitting = self._steps * _SECONDS / max(time.perf_counter() - began, 1e-6)
+            if wanted >= self._steps * self._batch:
+                fitting = rows / self._batch * _SECONDS / max(time.perf_counter() - began, 1e-6)
                 self._steps = max(1, min(int(fitting), 16 * self._steps, self._most_steps))
             start += rows
 

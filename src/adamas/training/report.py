@@ -34,10 +34,10 @@ class Reporter:
         pass
 
 
-def reporter(verbose: object, epochs: int, rows: int | None) -> Reporter:
+def reporter(verbose: object, epochs: int, rows: int | None, rank: int = 0) -> Reporter:
     if verbose not in (0, 1, 2, "auto"):
         raise AdamasError(f"verbose must be True, False, or 2 for plain lines, but is {verbose!r}.")
-    if not verbose or sys.stderr is None:
+    if rank or not verbose or sys.stderr is None:
         return Reporter()
     return (_Bar if verbose != 2 and sys.stderr.isatty() else _Lines)(epochs, rows)
 

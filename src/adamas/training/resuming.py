@@ -2,18 +2,23 @@
 
 import json
 import os
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from adamas.data.legend import Legend
+from adamas.destinations import as_path
 from adamas.errors import AdamasError
 from adamas.formats import model_file, network_json
 from adamas.formats.settings_json import goals_to_json, settings_to_json
 from adamas.nn.losses import Goal
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
+from adamas.ranks.group import Ranks
 from adamas.training import checkpoint
 from adamas.training.callbacks import Watcher
 from adamas.training.checkpoint import Run, Saved
@@ -25,7 +30,7 @@ _SECONDS = 30.0
 _MOST_SHARE = 0.05  # Of training time, for the checkpoints inside an epoch.
 
 
-def _settings(course: Course) -> dict[str, str]:
+def settings_of(course: Course) -> dict[str, str]:
     """All that decides a fit's results, beside the state, under the words by which a refusal names it."""
     stepper, data = course.stepper, course.feed
     objective, network = stepper.objective, stepper.objective.network
@@ -51,6 +56,14 @@ def _described(network: Network) -> dict[str, Any]:
     return network_json.to_json(replace(network, frozen=frozenset()))
 
 
+def design_of(network: Network) -> dict[str, str]:
+    """What ranks must have in common before they read any data."""
+    return {
+        "networks' numbers of parameters": f"{network.parameter_count:,}",
+        "networks": digest(_described(network)),
+    }
+
+
 def _is_sound(network: Network, saved: Saved, course: Course) -> bool:
     """Whether the state in a file is one that this fit could have left."""
     stepper, run = course.stepper, saved.run
@@ -68,16 +81,33 @@ def _is_sound(network: Network, saved: Saved, course: Course) -> bool:
     )
 
 
-class Checkpoints:
-    """Making one reads the file if there is one to resume, and changes nothing."""
+def _read(path: Path, ranks: Ranks) -> tuple[model_file.Contents, Saved | None]:
+    if ranks.count == 1:
+        return checkpoint.read(path)
+    found = checkpoint.read(path) if ranks.rank == 0 else None
+    own = np.fromfile(path, np.uint8) if found else np.empty(0, np.uint8)
+    size = ranks.gather("reading a checkpoint", len(own))[0]
+    with ranks.in_lockstep():
+        ranks.broadcast(whole := own if found else np.empty(size, np.uint8))
+    if found:
+        return found
+    with tempfile.TemporaryDirectory() as folder:
+        whole.tofile(copy := Path(folder, "checkpoint.safetensors"))
+        return checkpoint.read(copy)
 
-    def __init__(self, given: object, resume: object, network: Network) -> None:
-        self.path: Path = model_file.destination(given)
-        self.is_new = not os.path.exists(self.path)  # noqa: PTH110 - Path.exists can raise.
+
+class Checkpoints:
+    """Making one reads the file if there is one to resume, and changes nothing. Only rank 0 need see it."""
+
+    def __init__(self, given: object, resume: object, network: Network, ranks: Ranks) -> None:
+        self._writes = ranks.rank == 0
+        self.path: Path = model_file.destination(given) if self._writes else as_path(given, "a checkpoint")
+        # Path.exists can raise.
+        self.is_new = ranks.gather("looking for a checkpoint", not os.path.exists(self.path))[0]  # noqa: PTH110
         self.contents: model_file.Contents | None = None
         self.saved: Saved | None = None
         if resume and not self.is_new:
-            self.contents, self.saved = checkpoint.read(self.path)
+            self.contents, self.saved = _read(self.path, ranks)
             if self.saved is None:
                 raise self._refusal("it is a saved model, with no training state")
             if _described(self.contents.network) != _described(network):
@@ -91,9 +121,9 @@ class Checkpoints:
             "file. To go on from its weights with other settings, load it and call fit without resume."
         )
 
-    def agree(self, course: Course) -> None:
+    def agree(self, course: Course, settings: dict[str, str]) -> None:
         """Take this fit's settings, and refuse a checkpoint that has others."""
-        self.settings = _settings(course)
+        self.settings = settings
         if self.saved is None or self.contents is None:
             return
         for name, now in self.settings.items():
@@ -110,7 +140,8 @@ class Checkpoints:
 
     def write(self, state: State, run: Run) -> None:
         began = time.perf_counter()
-        checkpoint.write(self.path, state, run)
+        if self._writes:
+            checkpoint.write(self.path, state, run)
         self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)
 
 

@@ -1,6 +1,6 @@
 """Adding up an objective's losses and metrics over rows, as they come back from the device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,15 +59,25 @@ class Scoreboard:
         """`sums` is (score, step or row), and weighted already. `details` are of `rows` of the examples."""
         kept, cases, at = [], {}, 0
         for place, count in enumerate(self._detail_counts):
-            if count:
+            if count and len(details[at]):
                 weights = None if examples.weights is None else examples.weights[rows]
                 head = self._objective.heads[place]
                 cases[place] = _cases(head, examples.y[place][rows], weights, *details[at : at + count])
-                at += count
+            at += count
         with np.errstate(all="ignore"):
             for (place, tally), so_far in zip(self._tallies, totals.kept, strict=True):
-                kept.append(tally.add(so_far, cases[place]) if len(cases[place].weights) else so_far)
+                has_cases = place in cases and len(cases[place].weights)
+                kept.append(tally.add(so_far, cases[place]) if has_cases else so_far)
             return Totals(tuple(added(np.array(totals.sums), sums.T).tolist()), tuple(kept))
+
+    def merged(self, first: Totals, others: Iterable[Totals]) -> Totals:
+        """The totals of all their rows."""
+        for other in others:
+            sums = (own + more for own, more in zip(first.sums, other.sums, strict=True))
+            pairs = zip(self._tallies, first.kept, other.kept, strict=True)
+            with np.errstate(all="ignore"):
+                first = Totals(tuple(sums), tuple(tally.merged(own, more) for (_, tally), own, more in pairs))
+        return first
 
     def means(self, totals: Totals, weight: float) -> dict[str, float]:
         """The results that are cheap enough to show as training goes."""

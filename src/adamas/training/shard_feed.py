@@ -1,19 +1,24 @@
 """Rows from shards, or from a table that was transformed into a temporary file."""
 
 import copy
+from collections import deque
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from adamas.data.holdout_mask import held_rows, is_held
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards.store import BaseStore, Choice
+from adamas.data.share import Share
 from adamas.devices.base import Array
 from adamas.training import classes
 from adamas.training.examples import Examples, WeightMeans, targets_of
 from adamas.training.feeds import Feed, Part, Shuffle
 from adamas.training.objective import Objective
-from adamas.training.streaming import StreamingFeed, for_steps, in_parts, renumbering
+from adamas.training.streaming import StreamingFeed, as_part, for_steps, in_parts, renumbering
+
+_ROWS_IN_A_RUN = 1024  # That one rank checks or evaluates.
 
 
 class ShardFeed(StreamingFeed):
@@ -32,8 +37,12 @@ class ShardFeed(StreamingFeed):
         self._begin_with(self._examples(store.like))
 
     def _in_turn(self) -> Iterator[Examples]:
-        for batch in self._store.verified(self._chosen):
-            yield self._examples(batch, is_checked=self._is_checked and self._store.is_trusted)
+        store, ranks = self._store, self.ranks
+        share = Share(_ROWS_IN_A_RUN * ranks.count, ranks.rank, ranks.count)
+        for batch in (
+            store.verified(self._chosen) if ranks.count == 1 else store.in_turn(self._chosen, 0, share)
+        ):
+            yield self._examples(batch, is_checked=self._is_checked and store.is_trusted)
 
     def split(self, share: float, seed: int) -> tuple[Feed, Feed]:
         def each_class() -> Iterator[Array]:
@@ -57,8 +66,13 @@ class ShardFeed(StreamingFeed):
         """One pass checks every row, which no epoch then need do again."""
         super().weigh(class_weight)
         self._means, self._ahead = WeightMeans(), {}  # The two sides of a split must not share these.
+        if self.ranks.count > 1 and self.ranks.rank == 0 and self._store.is_trusted:
+            deque(self._store.verified(), maxlen=0)  # A checksum cannot be shared out.
+        own = WeightMeans()
         for piece in self._in_turn():
-            self._means.add(piece)
+            own.add(piece)
+        for means in self.ranks.gather("checking shards", own):
+            self._means.merge(means)
         self._means.check()
         self.rows, self._is_checked = self._means.rows, True
 
@@ -72,12 +86,27 @@ class ShardFeed(StreamingFeed):
             yield part
 
     def _reading(self, shuffle: Shuffle, start: int, batch: int) -> Prefetch[Part]:
-        store, chosen = self._store, self._chosen
-        windows = store.shuffled(*shuffle, chosen, start) if shuffle else store.in_turn(chosen, start)
+        store, chosen, share = self._store, self._chosen, Share(batch, self.ranks.rank, self.ranks.count)
+        windows = (
+            store.shuffled(*shuffle, chosen, start, share) if shuffle else store.in_turn(chosen, start, share)
+        )
         ready = (
             for_steps(self._examples(window, is_checked=store.is_trusted), self._means) for window in windows
         )
-        return Prefetch(in_parts(ready, batch))
+        parts = in_parts(ready, share.size)
+        return Prefetch(parts if share.ranks == 1 else self._counted(parts, start, share))
+
+    def _counted(self, parts: Iterator[Part], start: int, share: Share) -> Iterator[Part]:
+        """Each with the rows of all ranks that it stands for, and a last batch that has none of its own."""
+        assert self.rows is not None
+        left = self.rows - start
+        for part in parts:
+            rows = min(-(-len(part) // share.size) * share.batch, left)
+            yield replace(part, stands_for=rows)
+            left -= rows
+        if left:
+            any_row = as_part(for_steps(self._examples(self._store.like), self._means))
+            yield replace(any_row, order=any_row.order[:0], stands_for=left)
 
     def close(self) -> None:
         while self._ahead:

@@ -38,12 +38,15 @@ class Snapshot:
                 self._arrays[name] = np.empty_like(array)
             self._arrays[name][...] = array
 
-    def renew_if_due(self) -> None:
+    @property
+    def is_due(self) -> bool:
+        return time.perf_counter() >= self._due
+
+    def renew(self) -> None:
         began = time.perf_counter()
-        if began >= self._due:
-            self.check()
-            self.take()
-            self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)
+        self.check()
+        self.take()
+        self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)
 
     def check(self) -> None:
         if not all(is_finite(self._state.device.read(memory)) for memory in self._memory.values()):

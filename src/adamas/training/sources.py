@@ -10,6 +10,7 @@ from adamas.data.batches import Batch
 from adamas.data.legend import Legend
 from adamas.data.shards.folder import spooled
 from adamas.errors import AdamasError
+from adamas.ranks.group import ALONE, Ranks
 from adamas.training import legends
 from adamas.training.examples import examples
 from adamas.training.feeds import ArrayFeed, Feed
@@ -23,11 +24,13 @@ from adamas.training.streaming import examples_of
 class Sources:
     """For one call. Leaving it stops whatever its feeds still read."""
 
-    def __init__(self, objective: Objective, legend: Legend, negative_weights: str) -> None:
+    def __init__(
+        self, objective: Objective, legend: Legend, negative_weights: str, ranks: Ranks = ALONE
+    ) -> None:
         self._objective, self._network, self._negative = objective, objective.unsized, negative_weights
         self.legend = legend
         """After `for_training`, the one that the fit leaves the model with."""
-        self._open = ExitStack()
+        self._ranks, self._open = ranks, ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -44,7 +47,16 @@ class Sources:
             self.legend = own
         elif kind is Kind.TABLE:
             self.legend = self._legend_for(x)
-        return self.feed(x, y, weights, epochs)
+        return self._shared(self.feed(x, y, weights, epochs), "training")
+
+    def _shared(self, feed: Feed, side: str) -> Feed:
+        feed.ranks = self._ranks
+        found = {
+            f"kind of {side} data": type(feed).__name__.removesuffix("Feed").lower() + "s",
+            f"number of {side} rows": "unknown" if feed.rows is None else f"{feed.rows:,}",
+        }
+        self._ranks.agree(f"reading the {side} data", found)
+        return feed
 
     def feed(self, x: Any, y: object, weights: object, epochs: int | None = None) -> Feed:
         """Without `epochs`, it is for one evaluation."""
@@ -72,12 +84,15 @@ class Sources:
 
     def with_validation(self, feed: Feed, given: Any, seed: int, epochs: int) -> tuple[Feed, Feed | None]:
         """The rows to train on, and those to validate on."""
+        # A share that is held out goes by rank 0's seed, as all else will.
+        seed = self._ranks.gather("not validating" if given is None else "about to validate", seed)[0]
         if given is None:
             return feed, None
         self._objective, held_out = feed.objective, None
         if isinstance(given, Real):
             legends.check_share(self.legend)
             feed, held_out = feed.split(float(given), seed)
+            feed.ranks = self._ranks
         elif self._is_x_and_y(given):
             x, y, weights = (*given, None)[:3]
         elif kind_without_y(given, self._network, self.legend) is not Kind.ARRAYS:
@@ -88,7 +103,7 @@ class Sources:
                 f"iterable of batches, but is a {type(given).__name__}."
             )
         try:
-            held_out = held_out or self.feed(x, y, weights, epochs)
+            held_out = self._shared(held_out or self.feed(x, y, weights, epochs), "validation")
             held_out.weigh(None)
         except AdamasError as error:
             raise AdamasError(f"In the validation data: {error}") from None

@@ -5,10 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from adamas.compiler.exchanges import TAKES_PART
+from adamas.data.share import Share
 from adamas.devices.base import Array, Memory
+from adamas.errors import AdamasError
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
 from adamas.graph.value import Shape
 from adamas.nn.optimizers import Optimizer
+from adamas.ranks.group import ALONE, Ranks
 from adamas.training import steps
 from adamas.training.objective import Objective
 from adamas.training.scoreboard import Scoreboard
@@ -37,19 +41,38 @@ def adopt(state: State, optimizer: Optimizer) -> None:
 
 
 class Stepper:
-    """Making one compiles, and changes nothing."""
+    """Making one compiles, and changes nothing. Counts of rows, and `batch`, are of all ranks together."""
 
     def __init__(
-        self, state: State, objective: Objective, optimizer: Optimizer, form: steps.Form, batch: int
+        self,
+        state: State,
+        objective: Objective,
+        optimizer: Optimizer,
+        form: steps.Form,
+        batch: int,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.state, self.objective, self.optimizer, self.batch = state, objective, optimizer, batch
+        self.ranks, self.own = ranks, Share(batch, ranks.rank, ranks.count)
+        if batch < ranks.count:
+            raise AdamasError(
+                f"batch_size is {batch}, but {ranks.count} ranks share each batch. Give at least a row for "
+                "each."
+            )
         new_moments = optimizer.moments * (optimizer != state.optimizer)
         state.require("Training", held=new_moments, copied=1 + optimizer.moments)  # Copied for the snapshot.
         self.scoreboard = Scoreboard(objective)
-        network, recipe = objective.network, (objective.scores(form), optimizer.formula(), form, batch)
+        network, summing = objective.network, self._summing()
+        if summing.count > 1 and not state.device.exchanges:
+            raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
+        recipe = objective.scores(form), optimizer.formula(), form, self.own.size, summing
         self.program = state.program(
             ("train", network.frozen, *recipe), lambda: steps.training(network, *recipe)
         )
+
+    def _summing(self) -> Ranks:
+        """Those over which a step adds up its sums."""
+        return self.ranks
 
     def new_moments(self) -> dict[str, Memory]:
         shapes = moment_shapes(self.state, self.optimizer)
@@ -58,13 +81,19 @@ class Stepper:
     def share(self, tables: Mapping[str, Array]) -> dict[str, Memory]:
         return {name: self.state.device.share(array) for name, array in tables.items()}
 
-    def arrays(self, order: Array, progress: Progress) -> tuple[dict[str, Memory], Array, list[Array]]:
+    def arrays(
+        self, order: Array, progress: Progress, rows: int | None = None
+    ) -> tuple[dict[str, Memory], Array, list[Array]]:
         """What the program needs, beside weights, moments and data, to go on from `progress` over `order`.
 
         Also the arrays in which it will leave the totals, as (score, step), and the rows' details.
+        `order` is this rank's share of `rows`.
         """
-        starts = np.arange(0, len(order), self.batch)
-        counts = np.arange(len(starts))
+        rows = len(order) if rows is None else rows
+        starts = np.arange(0, rows, self.batch)
+        counts, sizes = np.arange(len(starts)), np.minimum(rows - starts, self.batch)
+        takes_part = sizes > self.own.first
+        order = order if takes_part[-1] else np.append(order, 0)
         totals = np.empty((len(self.objective.mean_names), len(starts)), np.float32)
         details = self.scoreboard.room_for_details(len(order))
         optimizer, own_steps = self.optimizer, progress.optimizer_step + counts
@@ -73,26 +102,59 @@ class Stepper:
             each_step = {
                 steps.RATE: optimizer.corrected(rates, own_steps).astype(np.float32),
                 steps.DECAY: (rates * (optimizer.weight_decay or 0)).astype(np.float32),
-                steps.ROW_SHARE: (1 / np.minimum(len(order) - starts, self.batch)).astype(np.float32),
+                steps.ROW_SHARE: (1 / self._averaged(sizes)).astype(np.float32),
                 RANDOM_KEY: self.state.random_keys(progress.step + counts),
-                FIRST_ROW: np.zeros(len(starts), np.uint32),
+                FIRST_ROW: np.full(len(starts), self.own.first, np.uint32),
+                TAKES_PART: takes_part.astype(np.float32),
                 steps.ORDER: order,
             }
         named = {name_of(value): array for value, array in each_step.items()}
         return named | steps.named_results([*totals, *details]), totals, details
 
-    def run(self, data: Mapping[str, Memory], order: Array, snapshot: Snapshot) -> tuple[Array, list[Array]]:
+    def _averaged(self, sizes: Array) -> Array:
+        """How many rows each step's loss is the mean of, in batches of these sizes."""
+        return sizes
+
+    def run(
+        self, data: Mapping[str, Memory], order: Array, snapshot: Snapshot, rows: int | None = None
+    ) -> tuple[Array, list[Array]]:
         """Train on these rows of the shared data, and count the steps. Gives the totals and the details."""
         state, before = self.state, self.state.progress
-        arrays, totals, details = self.arrays(order, before)
-        self.program.run({**state.weights, **state.moments, **data, **arrays}, len(order))
+        with self.ranks.in_lockstep():
+            totals, details = self._run(data, order, len(order) if rows is None else rows)
         state.renew_version()
         finite = np.isfinite(totals[0])
         if not finite.all():
             bad = int(finite.argmin())
             snapshot.go_back(f"the loss was {totals[0, bad]} at step {before.step + bad + 1}")
-        count = totals.shape[1]
-        state.progress = replace(
-            before, step=before.step + count, optimizer_step=before.optimizer_step + count
-        )
+        state.progress = after(before, totals.shape[1])
         return totals, details
+
+    def _run(self, data: Mapping[str, Memory], order: Array, rows: int) -> tuple[Array, list[Array]]:
+        return self._steps(data, order, rows, self.state.progress)
+
+    def _steps(
+        self, data: Mapping[str, Memory], order: Array, rows: int, progress: Progress
+    ) -> tuple[Array, list[Array]]:
+        state = self.state
+        arrays, totals, details = self.arrays(order, progress, rows)
+        self.program.run(
+            {**state.weights, **state.moments, **data, **arrays}, len(arrays[name_of(steps.ORDER)])
+        )
+        return totals, [each[: len(order)] for each in details]
+
+    @property
+    def is_level(self) -> bool:
+        """Whether all ranks have the same weights."""
+        return True
+
+    def trimmed(self, rows: int) -> int:
+        """Up to `rows` more, so as to end level if that can be."""
+        return rows
+
+    def level(self) -> None:
+        """Make it so, out of turn."""
+
+
+def after(progress: Progress, count: int) -> Progress:
+    return replace(progress, step=progress.step + count, optimizer_step=progress.optimizer_step + count)

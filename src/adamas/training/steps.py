@@ -1,21 +1,23 @@
 """The computations that a model runs. Each is one whole step, from raw rows to results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import TypeVar
 
+from adamas.compiler.exchanges import TAKES_PART
 from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, type_name
-from adamas.graph import ops, primitives
+from adamas.graph import ops, primitives, views
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
 from adamas.graph.gradients import gradients
 from adamas.graph.sparse import Entries
-from adamas.graph.value import ANY, ROWS, Shape, Value, cast, parameter
+from adamas.graph.value import ANY, ROWS, Shape, Value, cast, constant, parameter
 from adamas.graph.walk import rewrite
 from adamas.nn.network import Network, Role, Weight
 from adamas.nn.optimizers import Optimizer, square_sum
+from adamas.ranks.group import ALONE, Ranks
 
 Each = TypeVar("Each")
 
@@ -28,7 +30,7 @@ ROW_SHARE = parameter("row_share", ())
 SAMPLE_WEIGHTS = parameter("sample weights", (ROWS,))
 LOSS_WEIGHTS = parameter("loss weights", (ROWS,))
 """Sample weights times class weights, which take their place for the loss."""
-_EACH_STEP = (RATE, DECAY, ROW_SHARE, RANDOM_KEY, FIRST_ROW)
+_EACH_STEP = (RATE, DECAY, ROW_SHARE, RANDOM_KEY, FIRST_ROW, TAKES_PART)
 
 
 @dataclass(frozen=True)
@@ -172,19 +174,35 @@ def _update(weight: Weight, slope: Value, entries: Entries | None, optimizer: Op
     return dict(zip(map(name_of, arrays), map(entries.written, arrays, new) if entries else new, strict=True))
 
 
-def training(network: Network, scores: Scores, optimizer: Optimizer, form: Form, batch: int) -> Computation:
+def _where_read(entries: Entries, weight: Weight, new: dict[str, Value]) -> dict[str, Value]:
+    """A whole table's update, but only of the entries that some row looked up."""
+    ones = primitives.broadcast(constant(1), (*entries.indices.shape, 1))
+    is_read = views.scatter_add(entries.indices, ones, entries.length) > 0
+    return {
+        name: ops.where(is_read, value, parameter(name, weight.value.shape)) for name, value in new.items()
+    }
+
+
+def training(
+    network: Network, scores: Scores, optimizer: Optimizer, form: Form, batch: int, ranks: Ranks = ALONE
+) -> Computation:
     scores, updates = _forward(network, scores, form)
     dense = _slopes(network, scores)
-    sparse = [
+    lookups = [
         Entries.of(g) if w.role is Role.SPARSE else None for w, g in zip(network.trained, dense, strict=True)
     ]
+    # Each rank knows only its own lookups, so ranks add up the whole table's gradient.
+    sparse = lookups if ranks.count == 1 else [None] * len(dense)
     pairs = [
         (own.totals, own.square_sum) if own else (g, square_sum(g))
         for g, own in zip(dense, sparse, strict=True)
     ]
-    for weight, slope, entries in zip(network.trained, optimizer.clipped(pairs), sparse, strict=True):
-        updates |= _update(weight, slope, entries, optimizer)
-    return _stepping(network, scores, updates, form, batch)
+    for weight, slope, entries, read in zip(
+        network.trained, optimizer.clipped(pairs), sparse, lookups, strict=True
+    ):
+        new = _update(weight, slope, entries, optimizer)
+        updates |= _where_read(read, weight, new) if read and not entries else new
+    return replace(_stepping(network, scores, updates, form, batch), ranks=ranks)
 
 
 def differentiating(network: Network, loss: Value, form: Form, batch: int) -> Computation:

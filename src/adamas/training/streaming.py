@@ -52,7 +52,8 @@ class StreamingFeed(Feed):
         return classes.with_weights(found, self._class_weights)
 
     @abstractmethod
-    def _in_turn(self) -> Iterator[Examples]: ...
+    def _in_turn(self) -> Iterator[Examples]:
+        """This rank's rows."""
 
     def pieces(self) -> Generator[Examples, None, None]:
         with Prefetch(self._in_turn()) as pieces:
@@ -86,6 +87,9 @@ def for_steps(found: Examples, means: WeightMeans) -> Batch:
 
 
 def in_parts(windows: Iterable[Batch], batch: int) -> Iterator[Part]:
-    for part in batches.in_multiples(windows, batch):
-        assert isinstance(part.x, dict)
-        yield Part(part.x, np.arange(len(part), dtype=np.int64), tuple(batches.leaves(part.y)), part.weights)
+    return map(as_part, batches.in_multiples(windows, batch))
+
+
+def as_part(rows: Batch) -> Part:
+    assert isinstance(rows.x, dict)
+    return Part(rows.x, np.arange(len(rows), dtype=np.int64), tuple(batches.leaves(rows.y)), rows.weights)

@@ -61,6 +61,10 @@ class Tally(ABC):
         self._count(matrix, cases)
         return (matrix,)
 
+    def merged(self, kept: Kept, other: Kept) -> Kept:
+        """The tally of both their cases."""
+        return (kept[0] + other[0],)
+
     def fits(self, matrix: Array) -> bool:
         return matrix.shape == self.start().shape
 
@@ -139,6 +143,14 @@ class Errors(Tally):
         for line, term in zip(matrix[1:], terms, strict=True):
             line[:] = added(line, term * weights)
 
+    def merged(self, kept: Kept, other: Kept) -> Kept:
+        if not kept[0][1, 0]:
+            return other
+        origin, weight, first, second, errors = other[0]
+        shift = origin - kept[0][0]
+        moved = first + shift * weight, second + shift * (2 * first + shift * weight)
+        return (kept[0] + np.array([np.zeros_like(origin), weight, *moved, errors]),)
+
     def rmse(self, matrix: Array) -> float:
         return float(np.sqrt(matrix[4] / np.where(matrix[1] > 0, matrix[1], 1)).mean())
 
@@ -162,6 +174,9 @@ class Ranking(Tally):
         piece = np.empty((len(cases.weights), kept[0].shape[1]))
         self._count(piece, cases)
         return *kept, piece
+
+    def merged(self, kept: Kept, other: Kept) -> Kept:
+        return *kept, *(piece for piece in other if len(piece))
 
     def fits(self, matrix: Array) -> bool:
         return matrix.shape[1:] == self.start().shape[1:]

@@ -80,7 +80,8 @@ class Trainer:
             with state.whole, self._snapshot.guarding():
                 lent = {name: state.device.lend(array) for name, array in tables.items()}
                 totals, _ = stepper.run(lent, np.arange(rows, dtype=np.int64), self._snapshot)
-                self._snapshot.renew_if_due()
+                if self._snapshot.is_due:
+                    self._snapshot.renew()
             self._own = state.moments, state.progress
         self._version = state.version
         return float(totals[0, 0]) / rows

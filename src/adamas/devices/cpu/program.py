@@ -11,6 +11,7 @@ from adamas.compiler.plan import Arena, Buffer, Launch, Plan, launches
 from adamas.devices.base import Array, KernelTime, Program, check_array, type_name
 from adamas.devices.cpu import pool, system
 from adamas.devices.cpu.builtins import address_of
+from adamas.devices.cpu.exchanges import Exchanger
 from adamas.devices.cpu.machine import Entry, LoadedCode, Machine
 from adamas.devices.cpu.objects import clear_object, driver_object, kernel_object
 from adamas.devices.cpu.tables import Linked, Tables
@@ -62,8 +63,11 @@ class CpuProgram(Program):
             self.worker_bytes = max(self.worker_bytes, start + size)
             start += size if target.guard_bytes else 0
 
+        ranks = plan.computation.ranks
+        self._exchanger = Exchanger(ranks) if ranks.count > 1 else None
+        functions = self._code.address(clear.symbol), self._exchanger.address if self._exchanger else 0
         self.setup, self.step = (
-            Tables(plan, stages, self._link, self._code.address(clear.symbol), self.worker_bytes)
+            Tables(plan, stages, self._link, *functions, self.worker_bytes)
             for stages in (plan.setup, plan.step)
         )
 

@@ -10,6 +10,7 @@ from adamas.compiler.memory import aligned
 from adamas.compiler.plan import (
     Arena,
     Buffer,
+    Exchange,
     Launch,
     Plan,
     RowLoop,
@@ -43,18 +44,19 @@ class Tables:
         stages: tuple[Stage, ...],
         link: Callable[[Launch], Linked],
         clear: int,
+        exchange: int,
         worker_bytes: int,
     ) -> None:
         self._plan = plan
         self._link = link
-        self._clear = clear
+        self._clear, self._exchanger = clear, exchange
         self._worker_bytes = worker_bytes
         self._bases = {home: number for number, home in enumerate(bases(plan))}
         self._tasks: list[Mapping[Task, int]] = []
         self._calls: list[dict[Call, int]] = []
         self._arguments: list[Mapping[Argument, int]] = []
         self.launches: list[Launch | None] = []
-        """For each call, or None where it zeroes partial sums."""
+        """For each call, or None where it zeroes partial sums or is an exchange."""
         for stage in stages:
             ready = len(self._tasks)
             for item in stage:
@@ -67,11 +69,15 @@ class Tables:
         self.note_words = aligned(SCALARS + int(self.calls[:, Call.ARGUMENTS].max(initial=0)))
         """The room in which a worker puts together a kernel's arguments."""
 
-    def _launch(self, launch: Launch) -> list[dict[Task, int]]:
+    def _launch(self, item: Launch | Exchange) -> list[dict[Task, int]]:
         first = len(self._calls)
-        self._call_kernel(launch)
+        if isinstance(item, Launch):
+            self._call_kernel(item)
+        else:
+            numbers = [{Argument.OFFSET: number} for number in (item.bucket.size, item.starts, item.overlaps)]
+            self._call(None, self._exchanger, [self._argument(item.bucket, False), *numbers])
         calls = {Task.FIRST_CALL: first, Task.FIRST_BLOCK_CALL: first + 1, Task.STOP_CALL: first + 1}
-        return [calls] * self._link(launch).tasks
+        return [calls] * (self._link(item).tasks if isinstance(item, Launch) else 1)
 
     def _row_loop(self, loop: RowLoop) -> list[dict[Task, int]]:
         shared = {Task.BLOCK_ROWS: loop.block_rows, Task.FIRST_CALL: len(self._calls)}

@@ -1,11 +1,11 @@
 """A plan's kernels as launches, with the plain kernels of each stage merged into one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from adamas.compiler.fusion import unshaped
-from adamas.compiler.plan import Buffer, Kernel, Launch, Plan, Stage, TimeLoop
+from adamas.compiler.plan import Buffer, Exchange, Kernel, Launch, Plan, Stage, TimeLoop
 from adamas.devices.gpu.runtime import Allocation, Call, Routine, Runtime
 from adamas.graph.value import Value
 from adamas.kernels.c import Dialect
@@ -25,6 +25,8 @@ class Command:
     name: str
     flops: int
     loop: TimeLoop | None
+    exchanges: tuple[Exchange, ...] = ()
+    """Those that come just before it."""
 
 
 def commands(
@@ -80,7 +82,14 @@ def commands(
             if merged:
                 yield command(merged, loop)
 
-    return of_stages(plan.step, None)
+    before: tuple[Exchange, ...] = ()
+    for stage in plan.step:
+        if isinstance(stage[0], Exchange):
+            before += (stage[0],)
+            continue
+        for each in of_stages((stage,), None):
+            yield replace(each, exchanges=before)
+            before = ()
 
 
 def in_order(listed: list[Command]) -> Iterator[tuple[int, int | None]]:

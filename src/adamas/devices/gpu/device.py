@@ -33,6 +33,8 @@ def gpu_plan(computation: Computation, limits: Limits) -> Plan:
 
 
 class GpuDevice(Device):
+    exchanges = True
+
     def __init__(self, runtime: Runtime, tile: Tile | None = None) -> None:
         """A `tile` is used for every product, so that checks can reach it with small shapes."""
         self.runtime, self._tile = runtime, tile

@@ -8,9 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from adamas.compiler.plan import Arena, Buffer, Kernel, Plan, launches
+from adamas.compiler.plan import Arena, Buffer, Exchange, Kernel, Plan, launches
 from adamas.devices.base import KernelTime, Memory, Program, check_array
 from adamas.devices.gpu.commands import Built, commands, in_order
+from adamas.devices.gpu.exchanges import CutStep
 from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
 from adamas.devices.gpu.records import Layout
 from adamas.devices.gpu.rings import Piece, Rings
@@ -58,9 +59,17 @@ class GpuProgram(Program):
         with self._runtime.session():
             resident = self._prepare(arrays, rows)
             if self._step is None or [held() for held in self._bound] != list(resident.values()):
-                self._step = self._runtime.record(self._calls(resident))
+                self._step = self._recorded(self._calls(resident))
                 self._bound = [weakref.ref(array) for array in resident.values()]
             self._rings.run(rows, partial(self._piece, arrays, resident), self._step)
+
+    def _recorded(self, calls: list[Call]) -> Callable[[], None]:
+        if (ranks := self.plan.computation.ranks).count == 1:
+            return self._runtime.record(calls)
+        items: list[Call | Exchange] = [calls[0]]
+        for (number, _), call in zip(in_order(self.commands), calls[1:-1], strict=True):
+            items += [*self.commands[number].exchanges, call]
+        return CutStep(self._runtime, ranks, [*items, calls[-1]], self._arena, self._temporaries_at)
 
     def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
         """Kernels are timed one by one, and the whole in a second run, where they follow without a pause."""

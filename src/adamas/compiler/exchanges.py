@@ -1,0 +1,72 @@
+"""Sharing a batch among ranks.
+
+Rows meet only in sums over them: a weight's gradient, a batch's statistics, the loss. So ranks compute what
+one would if each such sum is also added up over the ranks, and neither layers nor gradients need know of
+that.
+
+An `exchange` adds up a bucket of them, and has a `result` for each. The buckets and their order follow from
+the graph alone, so ranks agree on them whatever their devices, threads and shares of the rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from adamas.compiler.plan import size_in_bytes
+from adamas.graph import ops
+from adamas.graph.value import Value, parameter
+from adamas.graph.walk import topological
+
+TAKES_PART = parameter("takes_part", ())
+"""0 in a step of which this rank has no rows. It computes any one row, to keep in step, and sends zeros."""
+
+_SUMS = frozenset({"sum", "outer_sum", "conv_kernel_grad", "scatter_add"})
+_BUCKET_BYTES = 1 << 20
+
+
+def with_exchanges(writes: list[Value]) -> list[Value]:
+    new: dict[Value, Value] = {}
+
+    def rebuilt(outputs: list[Value]) -> list[Value]:
+        for value in topological(outputs, stop=new.__contains__):
+            if value not in new:
+                new[value] = value.with_inputs(new[source] for source in value.inputs)
+        return [new[value] for value in outputs]
+
+    for number, bucket in enumerate(_buckets(topological(writes))):
+        sent = [ops.where(TAKES_PART > 0, own, 0) for own in rebuilt(bucket)]
+        exchange = Value("exchange", sent, (), "float32", number=number)
+        for place, value in enumerate(bucket):
+            new[value] = Value("result", (exchange,), value.shape, "float32", array=place)
+    return rebuilt(writes)
+
+
+def _sums_rows(value: Value) -> bool:
+    mixes = not value.has_rows and any(source.has_rows for source in value.inputs)
+    if mixes and value.op not in _SUMS:
+        raise ValueError(f"{value.op} mixes rows, and is no sum")
+    return mixes
+
+
+def _buckets(order: list[Value]) -> Iterator[list[Value]]:
+    """A sum that rows wait for goes at once. The rest gather until they are worth a message."""
+    depth: dict[Value, int] = {}
+    turn: dict[Value, int] = {}  # The most sums that must be exchanged, one after another, before it.
+    for value in order:
+        depth[value] = max((depth[source] + 1 for source in value.inputs), default=0)
+        turn[value] = max((turn[source] + _sums_rows(source) for source in value.inputs), default=0)
+    awaited = set(topological(value for value in order if value.has_rows))
+    turns: defaultdict[int, list[Value]] = defaultdict(list)
+    for value in sorted(filter(_sums_rows, order), key=depth.__getitem__):
+        turns[turn[value]].append(value)
+
+    waiting: list[Value] = []
+    for _, sums in sorted(turns.items()):
+        if urgent := [value for value in sums if value in awaited]:
+            yield urgent
+        for value in (value for value in sums if value not in awaited):
+            waiting.append(value)
+            if sum(map(size_in_bytes, waiting)) >= _BUCKET_BYTES:
+                yield waiting
+                waiting = []
+    if waiting:
+        yield waiting

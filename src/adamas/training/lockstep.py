@@ -1,0 +1,73 @@
+"""Keeping the ranks of a fit at the same step, with the same weights."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from adamas.devices.base import Memory
+from adamas.ranks.group import Ranks
+from adamas.training.course import Course
+from adamas.training.resuming import Checkpoints, design_of, settings_of
+from adamas.training.state import State
+
+
+def agree_on_call(ranks: Ranks, state: State, arguments: Mapping[str, object]) -> None:
+    if ranks.count > 1:
+        own = design_of(state.network) | {name: str(given) for name, given in arguments.items()}
+        ranks.agree("starting a fit", own)
+
+
+def agree_on_course(course: Course, checkpoints: Checkpoints | None) -> None:
+    """With the other ranks, and with a checkpoint. It reads all of the arrays, so only if there is either."""
+    ranks = course.stepper.ranks
+    if ranks.count > 1 or checkpoints:
+        settings = settings_of(course)
+        # A callback of the user's own may well be for one rank only.
+        ranks.agree("ready to train", {name: own for name, own in settings.items() if name != "callbacks"})
+        if checkpoints:
+            checkpoints.agree(course, settings)
+
+
+def follow_first(ranks: Ranks, state: State) -> None:
+    """Take up rank 0's weights, optimizer, seed and progress."""
+    shapes = {name: memory.shape for name, memory in state.moments.items()}
+    own = (state.seed, state.optimizer, state.progress, shapes) if ranks.rank == 0 else None
+    first = ranks.gather("starting to train", own)[0]
+    assert first is not None
+    with ranks.in_lockstep():
+        state.seed, state.optimizer, state.progress, wanted = first
+        if list(wanted.items()) != list(shapes.items()):
+            state.moments = {name: state.device.zeros(shape) for name, shape in wanted.items()}
+        _broadcast(ranks, state, state.weights | state.moments)
+
+
+def after_hooks(ranks: Ranks, state: State, version: int | None, own: Any) -> list[Any]:
+    """Gathers `own`. Where callbacks set the learning rate, or weights since `version`, rank 0's hold."""
+    scales, changes, gathered = zip(
+        *ranks.gather("running callbacks", (state.progress.rate_scale, state.version != version, own)),
+        strict=True,
+    )
+    state.progress = replace(state.progress, rate_scale=scales[0])
+    if ranks.count > 1 and any(changes):
+        with ranks.in_lockstep():
+            _broadcast(ranks, state, state.weights)
+    return list(gathered)
+
+
+def _broadcast(ranks: Ranks, state: State, memory: Mapping[str, Memory]) -> None:
+    with state.whole:
+        for held in memory.values():
+            ranks.broadcast(array := state.device.read(held))
+            state.device.write(held, array)
+        state.renew_version()
+
+
+def common_rows(ranks: Ranks, wanted: int) -> int:
+    """How many rows of the epoch come next. A rank that has no more wants 0."""
+    each = ranks.gather("training", wanted)
+    if min(each) == 0 < max(each):
+        ranks.refuse(
+            f"Rank {each.index(0)} has come to the end of its data, but rank {each.index(max(each))} has "
+            "more. Every rank must pass the same rows: each takes its own share of them."
+        )
+    return min(each)
