@@ -21,20 +21,20 @@ def features_of(path: str) -> list[str]:
         return [name for name in file.readline().strip().split(",") if name.startswith(("DER_", "PRI_"))]
 
 
-def _private_mib() -> float:
+def private_mib(process: int | str = "self") -> float:
     """Memory that no file backs. Only Linux tells."""
-    status = Path("/proc/self/status")
+    status = Path(f"/proc/{process}/status")
     lines = status.read_text().splitlines() if status.exists() else []
     return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("RssAnon")), float("nan"))
 
 
 @contextmanager
 def _measured() -> Iterator[dict[str, Any]]:
-    figures, done = {"mib": _private_mib()}, threading.Event()
+    figures, done = {"mib": private_mib()}, threading.Event()
 
     def watch() -> None:
         while not done.wait(0.02):
-            figures["mib"] = max(figures["mib"], _private_mib())
+            figures["mib"] = max(figures["mib"], private_mib())
 
     threading.Thread(target=watch, daemon=True).start()
     began = time.perf_counter()

@@ -11,6 +11,7 @@ from adamas.cli.export import export
 from adamas.cli.inspect import inspect
 from adamas.cli.predict import predict
 from adamas.cli.prepare import prepare
+from adamas.cli.serve import serve
 from adamas.cli.terminal import plain_streams, tell
 from adamas.cli.train import train
 from adamas.errors import AdamasError
@@ -20,6 +21,7 @@ app.command()(train)
 app.command()(predict)
 app.command()(inspect)
 app.command()(prepare)
+app.command()(serve)
 app.command()(export)
 app.command()(devices)
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from adamas.data.batches import is_stream
+from adamas.data.flight.addresses import is_served
 from adamas.data.legend import Legend
 from adamas.data.shards.folder import is_shards
 from adamas.data.shards.shards import Shards
-from adamas.data.shards.store import Store
+from adamas.data.shards.store import BaseStore
 from adamas.data.tables import is_table
 from adamas.errors import AdamasError
 from adamas.nn.network import Network, Port
@@ -37,7 +38,7 @@ def is_plain(x: Any, legend: Legend) -> bool:
 
 
 def kind_of(x: Any, network: Network, legend: Legend) -> Kind:
-    if isinstance(x, Shards) or is_shards(x):
+    if isinstance(x, Shards) or is_served(x) or is_shards(x):
         return Kind.SHARDS
     if is_table(x):
         is_frame = hasattr(x[0] if isinstance(x, list | tuple) else x, "__array__")
@@ -94,8 +95,8 @@ def refuse_raw(x: object, legend: Legend) -> None:
         )
 
 
-def store_of(x: Any, legend: Legend) -> Store:
-    """That of shards, or of their folder, if their numbers mean what the model's do."""
+def store_of(x: Any, legend: Legend) -> BaseStore:
+    """That of shards, or of their folder or addresses, if their numbers mean what the model's do."""
     shards = x if isinstance(x, Shards) else Shards(x)
     own = shards._store.legend
     if legend.record and own.record and own.record != legend.record:

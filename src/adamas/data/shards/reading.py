@@ -40,25 +40,31 @@ def read(folder: Path) -> Store:
             why = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
             raise AdamasError(f"{why}. `adamas prepare` makes shards.")
         with (folder / MANIFEST).open("rb") as file:
-            if len(text := file.read(MAX_MANIFEST_BYTES + 1)) > MAX_MANIFEST_BYTES:
-                raise AdamasError(f"{MANIFEST} is past the limit of {MAX_MANIFEST_BYTES >> 20} MiB.")
-        manifest = untrusted.parse(text)
-        if field(manifest, "format", str) != FORMAT or (version := field(manifest, "version", int)) < 1:
-            raise AdamasError(f"{MANIFEST} does not describe shards.")
-        if version > VERSION:
-            raise AdamasError(f"they are of format version {version}, not {VERSION}. Upgrade Adamas.")
-        if manifest.pop("checksum", None) != checksum(manifest):
-            raise AdamasError(f"{MANIFEST} was altered. Prepare or copy them again.")
-        like, counts = _layout(manifest), list_of(manifest, "rows", int, MAX_SHARDS)
-        if min(counts, default=0) < 1:
-            raise AdamasError("a shard has no rows.")
+            like, counts, legend, digest = described(file.read(MAX_MANIFEST_BYTES + 1))
         shards = [_shard(folder, place, rows, like) for place, rows in enumerate(counts)]
-        return Store(shards, Legend.from_json(manifest), field(manifest, "sha256", str), str(folder))
+        return Store(shards, legend, digest, str(folder))
     except OSError as error:
         name = f"{Path(error.filename).name}: " if error.filename else ""
         raise AdamasError(f"Cannot read the shards in {folder}: {name}{error.strerror or error}.") from None
     except AdamasError as error:
         raise AdamasError(f"Cannot read the shards in {folder}: {error}") from None
+
+
+def described(text: bytes) -> tuple[Batch, list[int], Legend, str]:
+    """From a manifest: the arrays with no rows, each shard's count of rows, the legend and the digest."""
+    if len(text) > MAX_MANIFEST_BYTES:
+        raise AdamasError(f"{MANIFEST} is past the limit of {MAX_MANIFEST_BYTES >> 20} MiB.")
+    manifest = untrusted.parse(text)
+    if field(manifest, "format", str) != FORMAT or (version := field(manifest, "version", int)) < 1:
+        raise AdamasError(f"{MANIFEST} does not describe shards.")
+    if version > VERSION:
+        raise AdamasError(f"they are of format version {version}, not {VERSION}. Upgrade Adamas.")
+    if manifest.pop("checksum", None) != checksum(manifest):
+        raise AdamasError(f"{MANIFEST} was altered. Prepare or copy them again.")
+    like, counts = _layout(manifest), list_of(manifest, "rows", int, MAX_SHARDS)
+    if min(counts, default=0) < 1:
+        raise AdamasError("a shard has no rows.")
+    return like, counts, Legend.from_json(manifest), field(manifest, "sha256", str)
 
 
 def _layout(manifest: dict[str, Any]) -> Batch:

@@ -1,0 +1,60 @@
+"""`adamas serve`."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from adamas.cli.terminal import tell
+from adamas.errors import AdamasError
+from adamas.extras import require
+
+
+def serve(
+    folders: Annotated[list[Path], typer.Argument(help="Folders of shards.", metavar="SHARDS...")],
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any free one.")] = 8815,
+    token_file: Annotated[
+        Path | None, typer.Option(help="A file with the token that clients must give. Default: ADAMAS_TOKEN.")
+    ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="A certificate in PEM, to serve with TLS.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
+    streams: Annotated[int, typer.Option(min=1, max=4096, help="The most requests to answer at once.")] = 64,
+) -> None:
+    """Stream shards to trainers over Arrow Flight. Prints each data set's address once it is ready."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger could fill the log.
+    require("pyarrow", "adamas serve")
+    from adamas.data.flight import credentials
+    from adamas.data.flight.addresses import is_loopback
+    from adamas.data.flight.server import Server
+
+    if (tls_cert is None) != (tls_key is None):
+        raise AdamasError("TLS needs both --tls-cert and --tls-key.")
+    identity = credentials.identity_in(tls_cert, tls_key) if tls_cert and tls_key else None
+    token = credentials.token_of(None) if token_file is None else credentials.token_in(token_file)
+    server = Server(folders, host.strip("[]"), port, token, identity, streams, tell)
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, lambda *_: _leave(0))
+    if identity is None and not is_loopback(host.strip("[]")):
+        tell("warning: Without --tls-cert, the token and the rows cross the network in the clear.")
+    try:
+        server.check()
+    except AdamasError as error:
+        tell(str(error))
+        sys.stderr.flush()
+        _leave(1)
+    print(*server.addresses, sep="\n", flush=True)
+    tell("Serving. Ctrl-C stops it.")
+    while True:
+        time.sleep(0.1)  # A signal that one of gRPC's threads takes would not end a longer sleep.
+
+
+def _leave(status: int) -> NoReturn:
+    """gRPC's own shutdown waits for every client, even a stalled one. There is no state to lose."""
+    os._exit(status)

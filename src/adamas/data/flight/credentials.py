@@ -1,0 +1,67 @@
+"""Tokens and certificates, checked before gRPC sees them. No message shows a token."""
+
+import os
+import re
+import ssl
+from pathlib import Path
+
+from adamas.errors import AdamasError
+
+VARIABLE = "ADAMAS_TOKEN"
+_LONGEST_TOKEN = 1024
+_MOST_FILE_BYTES = 4 << 20
+
+
+def token_of(given: object, origin: str = "token") -> str | None:
+    """The given one, or else the environment's."""
+    if given is None:
+        given, origin = os.environ.get(VARIABLE) or None, VARIABLE
+    if given is None:
+        return None
+    if not isinstance(given, str) or not re.fullmatch(f"[!-~]{{1,{_LONGEST_TOKEN}}}", given.strip()):
+        raise AdamasError(
+            f"{origin} must be text of 1 to {_LONGEST_TOKEN:,} ASCII letters, digits or signs, with no "
+            "spaces."
+        )
+    return given.strip()
+
+
+def token_in(path: Path) -> str | None:
+    """The file goes unnamed, since a token is easily given in its place."""
+    return token_of(
+        _content(path, "the token's file").decode("utf-8-sig", "replace"), "The token in the file"
+    )
+
+
+def header(token: str) -> bytes:
+    return f"Bearer {token}".encode()
+
+
+def identity_in(certificate: Path, key: Path) -> tuple[bytes, bytes]:
+    both = _content(certificate, f"the certificate {certificate}"), _content(key, f"the key {key}")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password=lambda: b"")
+    except OSError:
+        raise AdamasError(
+            f"{certificate} and {key} must be a certificate and its own key, in PEM and with no password."
+        ) from None
+    return both
+
+
+def authority_in(path: Path) -> bytes:
+    text = _content(path, f"the certificate {path}")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text.decode("ascii", "ignore"))
+    except (OSError, ValueError):
+        raise AdamasError(f"ca must be a file of certificates in PEM, but {path} is not.") from None
+    return text
+
+
+def _content(path: Path, title: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            if len(text := file.read(_MOST_FILE_BYTES + 1)) > _MOST_FILE_BYTES:
+                raise OSError(f"it is past the limit of {_MOST_FILE_BYTES >> 20} MiB")
+    except OSError as error:
+        raise AdamasError(f"Cannot read {title}: {error.strerror or error}.") from None
+    return text
