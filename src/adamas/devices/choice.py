@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from adamas.devices.base import AbsentError, Device, SettingError
 from adamas.errors import AdamasError
+from adamas.ranks.placement import local_place
 
 ENTRY_POINTS = "adamas.devices"
 
@@ -63,7 +64,8 @@ def open_device(name: str) -> Device:
             f'There is no device {name!r}. Use "auto", {kinds}, or a numbered one such as "cuda:1".'
         )
     try:
-        kind, index = kind_named(parts[1]), int(parts[2] or 0)
+        kind = kind_named(parts[1])
+        index = int(parts[2]) if parts[2] else next(iter(_own_first(parts[1])), 0)
         if index >= (count := kind.count()):
             raise AdamasError(
                 f"There are only {count} of that kind, numbered from 0. `adamas devices` lists them."
@@ -73,15 +75,34 @@ def open_device(name: str) -> Device:
         raise AdamasError(f'The device "{name}" is not available. {error}') from None
 
 
+def _own_first(name: str) -> list[int]:
+    """A kind's numbers. The ranks on a machine take its GPUs in turn, of those that each is shown."""
+    kind, rank = kind_named(name), local_place().rank
+    numbers = list(range(kind.count()))
+    if not rank or name not in _TRIED_BY_AUTO:
+        return numbers
+    # All of CUDA's are GPUs, and to open one would take memory on it.
+    gpus = numbers if name == "cuda" else [number for number in numbers if _is_gpu(kind, number)]
+    turn = rank % max(len(gpus), 1)
+    return list(dict.fromkeys([*gpus[turn:], *numbers]))
+
+
+def _is_gpu(kind: Kind, index: int) -> bool:
+    try:
+        return kind.open(index).is_gpu
+    except AdamasError:
+        return False
+
+
 def _gpus() -> Iterator[Device | str]:
     """Each real GPU, or else what is wrong with it."""
     for name, package in _TRIED_BY_AUTO.items():
         try:
-            count = kind_named(name).count() if find_spec(package) else 0
+            numbers = _own_first(name) if find_spec(package) else []
         except AdamasError as error:
             yield from [f"{name}. {error}"] * (not isinstance(error, AbsentError))
             continue
-        for index in range(count):
+        for index in numbers:
             try:
                 device = kind_named(name).open(index)
             except SettingError:
@@ -94,18 +115,22 @@ def _gpus() -> Iterator[Device | str]:
 
 @cache
 def automatic_choice() -> str:
-    """The first real GPU that passes its self-test, or else the CPU. Where it finds a GPU, it says which."""
+    """The first real GPU that passes its self-test, or else the CPU. Where it finds a GPU, it says which.
+
+    A rank starts from its own GPU. Only a machine's first says what it chose, unless something was wrong.
+    """
     seen = False
     for found in _gpus():
         from adamas.devices.selftest import known_fault
 
-        seen = True
+        is_news, seen = seen or not local_place().rank, True
         if isinstance(found, str):
             _say(f"Adamas is not using {found}")
         elif fault := known_fault(found):
             _say(f"Adamas is not using {found.name}, which failed its self-test: {fault}")
         else:
-            _say(f"Adamas chose {found.name} ({found.description}).")
+            if is_news:
+                _say(f"Adamas chose {found.name} ({found.description}).")
             return found.name
     if seen:
         _say("Adamas chose the cpu.")

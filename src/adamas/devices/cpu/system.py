@@ -4,30 +4,49 @@ import ctypes
 import math
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from adamas.errors import AdamasError
+from adamas.ranks import placement
 
 _MAX_THREADS = 1024
+_others_are_idle = False
 
 
 def thread_count(root: Path = Path("/")) -> int:
-    """The least of the CPUs that this process may use, its container's quota, and ADAMAS_THREADS."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    """The least of the CPUs that this process may use, its container's quota, and ADAMAS_THREADS.
+
+    Without that variable, the ranks of a job divide the CPUs and the quotas that they share.
+    """
+    asked = os.environ.get("ADAMAS_THREADS", "").strip()
+    if asked and (not asked.isdecimal() or len(asked) > 9 or int(asked) < 1):
+        raise AdamasError(f"ADAMAS_THREADS must be a whole number of at least 1, but is {asked!r}.")
+    others = [] if asked or _others_are_idle else placement.neighbours()
+    users = Counter(core for other in others for core in other.cores)
+    limits = [math.floor(sum(1 / (1 + users[core]) for core in placement.cores_of()) + 1e-9)]
+    sharers = Counter(group for other in others for group in _groups_in(other.control_groups, root, "cpu"))
     for group in _control_groups(root, "cpu"):
         quota = _numbers(group / "cpu.max") or _numbers(
             group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
         )
         if len(quota) == 2 and min(quota) > 0:
-            limits.append(math.ceil(quota[0] / quota[1]))
-    if asked := os.environ.get("ADAMAS_THREADS", "").strip():
-        if not asked.isdecimal() or len(asked) > 9 or int(asked) < 1:
-            raise AdamasError(f"ADAMAS_THREADS must be a whole number of at least 1, but is {asked!r}.")
-        limits.append(int(asked))
-    return min(*limits, _MAX_THREADS)
+            limits.append(math.ceil(quota[0] / quota[1]) // (1 + sharers[group]))
+    return max(min(*limits, int(asked or _MAX_THREADS), _MAX_THREADS), 1)
+
+
+@contextmanager
+def others_idle() -> Iterator[None]:
+    """For work that one rank does while the rest wait. Open no device in it, which would keep its threads."""
+    global _others_are_idle
+    _others_are_idle = True
+    try:
+        yield
+    finally:
+        _others_are_idle = False
 
 
 def free_memory(root: Path = Path("/")) -> int:
@@ -75,12 +94,16 @@ def _total_memory() -> int:
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
     """The folders of this process's Linux control groups and their ancestors, in either version's layout."""
     with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                own = Path(path.lstrip("/"))
-                mount = root / "sys/fs/cgroup" / (controller if controllers else "")
-                yield from (mount / folder for folder in (own, *own.parents))
+        yield from _groups_in((root / "proc/self/cgroup").read_text(), root, controller)
+
+
+def _groups_in(listing: str, root: Path, controller: str) -> Iterator[Path]:
+    for line in listing.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            yield from (mount / folder for folder in (own, *own.parents))
 
 
 def _numbers(*files: Path) -> list[int]:
