@@ -17,6 +17,8 @@ from adamas.data.pipeline.rows import listed
 from adamas.data.pipeline.steps.base import Step
 from adamas.data.summary import ColumnSummary, summarize
 from adamas.errors import AdamasError
+from adamas.ranks.apart import on_first
+from adamas.ranks.group import Ranks
 
 NUMBERS = "numbers"
 """The network's input for all but free text."""
@@ -25,6 +27,8 @@ _MOST_OBJECTS = 32
 _MOST_WORDS = 600
 _LONGEST_SIDE = 64
 _USUAL_MARKERS = (-99, -999, -9999, -99999)
+WATCHED = [marker + step for marker in _USUAL_MARKERS for step in (0, 1)]
+"""The numbers whose counts `marker_of` needs."""
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])id|^index|^unnamed: 0)$|[a-z]I[Dd]$")
 
 
@@ -84,8 +88,10 @@ class _Groups:
 
 def marker_of(column: ColumnSummary) -> float | None:
     """Its least value, if that seems to stand for missing ones. Next to -98, -99 is just a number."""
-    counts = dict(column.frequent) if column.min in _USUAL_MARKERS else {}
-    return column.min if counts.get(column.min, 0) > 1 and column.min + 1 not in counts else None
+    if column.min not in _USUAL_MARKERS or column.watched.get(column.min, 0) < 2:
+        return None
+    by_chance = 1 if column.distinct is None else 0  # Among very many values, one -98 says nothing.
+    return column.min if column.watched.get(column.min + 1, 0) <= by_chance else None
 
 
 def _is_plain(column: ColumnSummary) -> bool:
@@ -103,11 +109,11 @@ def _is_far_above(column: ColumnSummary | None, marker: float) -> bool:
 
 
 def for_table(
-    table: pl.LazyFrame, ignored: Sequence[str], markers: Sequence[str], **aim: Any
+    table: pl.LazyFrame, ignored: Sequence[str], markers: Sequence[str], ranks: Ranks, **aim: Any
 ) -> data.Pipeline:
     """Chosen from these rows, and not yet fitted. `aim` is the rest of the pipeline's arguments."""
     others = [name for name in table.collect_schema() if name not in (*ignored, aim["target"], aim["weight"])]
-    summary, groups = summarize(table.select(others)), _Groups(table.collect_schema().names())
+    summary, groups = summarize(table.select(others), ranks, WATCHED), _Groups(table.collect_schema().names())
     for name, column in summary.columns.items():
         groups.place(name, column, summary.rows)
     for why, names in groups.dropped.items():
@@ -124,7 +130,7 @@ def for_table(
         for n, own in summary.columns.items()
         if n not in (*dropped, *groups.texts) and not own.dtype.is_nested()
     ]
-    warn_of_leaks(table, summary.rows, plain, aim["target"], aim["task"] == "classification")
+    warn_of_leaks(table, summary.rows, plain, aim["target"], aim["task"] == "classification", ranks)
     scaled = groups.numbers + [aim["target"]] * (aim["task"] == "regression")
     steps = [
         markers and data.Missing([*markers, *_numbers_in(markers)]),
@@ -159,9 +165,12 @@ def _numbers_in(markers: Sequence[str]) -> list[float]:
     return numbers.filter(numbers.is_finite()).to_list()
 
 
-def for_images(table: pl.LazyFrame, size: int | None, skip_unreadable: bool, balance: bool) -> data.Pipeline:
+def for_images(
+    table: pl.LazyFrame, size: int | None, skip_unreadable: bool, balance: bool, ranks: Ranks
+) -> data.Pipeline:
     """The images' usual proportions are kept, unless a size is given."""
-    (height, width), is_grey = probe(table.select("path").collect()["path"].to_list())
+    paths = pl.concat(ranks.gather("choosing the images' size", table.select("path").collect()))["path"]
+    (height, width), is_grey = on_first(ranks, "looking at images", lambda: probe(paths.to_list()))
     share = min(_LONGEST_SIDE / max(height, width), 1)
     shape = (size, size) if size else (max(round(height * share), 1), max(round(width * share), 1))
     step = data.LoadImages(shape, 1 if is_grey else 3, unreadable="skip" if skip_unreadable else "error")

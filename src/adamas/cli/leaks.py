@@ -8,7 +8,10 @@ import polars as pl
 
 from adamas.data.frames import frames
 from adamas.data.pipeline.rows import listed
+from adamas.data.portion import rows_before
 from adamas.errors import DataWarning
+from adamas.ranks.apart import on_each
+from adamas.ranks.group import Ranks
 
 _SAMPLE = 4_000
 _FEWEST = 50
@@ -17,13 +20,20 @@ _MOST_LEFT = 0.02
 
 
 def warn_of_leaks(
-    table: pl.LazyFrame, rows: int, names: Sequence[str], target: str, is_classes: bool
+    table: pl.LazyFrame, rows: int, names: Sequence[str], target: str, is_classes: bool, ranks: Ranks
 ) -> None:
     """Sorted by such a column, each row has nearly its neighbour's target."""
     if rows < _FEWEST or not names or table.collect_schema()[target].is_nested():
         return
     random, share = np.random.default_rng(0), _SAMPLE / rows
-    parts = [part.filter(random.random(part.height) < share) for part in frames(table.select(target, *names))]
+    random.bit_generator.advance(rows_before(table, ranks))  # type: ignore[attr-defined]
+
+    def sampled() -> list[pl.DataFrame]:
+        return [
+            part.filter(random.random(part.height) < share) for part in frames(table.select(target, *names))
+        ]
+
+    parts = [part for theirs in on_each(ranks, "sampling rows", sampled) for part in theirs]
     # Shuffled, or rows with equal values would keep the order of a file that is sorted by its target.
     sample = pl.concat(parts).sample(fraction=1, shuffle=True, seed=0)
     y = (sample[target].rank("dense") if is_classes else sample[target]).cast(pl.Float64).to_numpy()

@@ -1,25 +1,32 @@
 """`adamas train` on the user's own tables, images or shards."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 import adamas as ad
 from adamas.cli import networks
+from adamas.cli.job import whereabouts
 from adamas.cli.labelled import further_rows
 from adamas.cli.tasks import Material, Task
 from adamas.cli.terminal import tell
 from adamas.data.holdout_mask import check_share
-from adamas.data.legend import Legend
 from adamas.data.pipeline.rows import listed
-from adamas.data.shards.folder import is_shards, spooled
+from adamas.data.pipeline.units import target_unit
+from adamas.data.shards.copying import copied
+from adamas.data.shards.folder import is_shards
 from adamas.data.shards.shards import Shards, holding
+from adamas.data.shards.store import Store
+from adamas.data.shards.transforming import temporary
+from adamas.devices.cpu.system import others_idle
+from adamas.ranks.apart import on_first
+from adamas.ranks.group import Ranks
 from adamas.training.history import History
 
+Read = TypeVar("Read")
 _STEPS_WORTH_A_LINE = 50
 
 
@@ -39,19 +46,24 @@ class _Rows:
 
 
 def learn(
-    task: Task, holdout: Holdout, settings: dict[str, Any], seed: int, device: str
+    task: Task, holdout: Holdout, settings: dict[str, Any], seed: int, device: str, ranks: Ranks
 ) -> tuple[ad.Model, History, Callable[[], None]]:
-    """`settings` are for `fit`. Gives the model, its history, and a function that prints its results."""
+    """`settings` are for `fit`. Gives the model, its history, and what prints its results on rank 0."""
     check_share(holdout.share, seed)
-    rows = _of_shards(task, holdout) if is_shards(task.sources[0]) else _of_files(task, holdout, seed)
+    rows = (
+        _of_shards(task, holdout) if _is_prepared(task.sources[0]) else _of_files(task, holdout, seed, ranks)
+    )
     pipeline, count, labels = rows.pipeline, len(rows.train), rows.pipeline.labels
     if isinstance(rows.validation, float):
         count = max(count - round(count * rows.validation), 1)
-    test = _test_rows(holdout.test, pipeline, task.reading)
+    test = _by_first(ranks, lambda: _test_rows(holdout.test, pipeline, task.reading))
     model = networks.model_for(pipeline, count, seed, device)
     schedule = networks.Schedule.of(count, settings.pop("batch_size"), networks.is_image(pipeline.shape))
     aim = f"the classes {listed(labels)}" if labels else "a quantity"
-    tell(f"Training {model.count_params():,} parameters on {count:,} rows, on {model.device}, for {aim}.")
+    tell(
+        f"Training {model.count_params():,} parameters on {count:,} rows, on "
+        f"{whereabouts(model.device, ranks.count)}, for {aim}."
+    )
     history = model.fit(
         rows.train,
         batch_size=schedule.batch_size,
@@ -79,19 +91,32 @@ def learn(
 
 
 def _print(side: str, results: dict[str, float], pipeline: Any) -> None:
-    if pipeline.labels is None and len(y := pipeline._fitted().targets.y) == 1 and not y[0].dtype.is_nested():
-        ends = pipeline._in_own_units(np.array([[0.0], [1.0], [2.0]]))[:, 0]
-        if math.isclose(unit := ends[1] - ends[0], ends[2] - ends[1], rel_tol=1e-4):
-            results = {"rmse": math.sqrt(abs(results["loss"])) * unit, "mae": results["mae"] * unit}
+    if (unit := target_unit(pipeline)) is not None:
+        results = {"rmse": math.sqrt(abs(results["loss"])) * unit, "mae": results["mae"] * unit}
     for name, result in results.items():
         print(side, name, f"{result:.4f}" if pipeline.labels else f"{result:.5g}")
 
 
-def _transformed(table: Any, pipeline: Any) -> Shards:
-    return holding(spooled(pipeline._batches(table), Legend.of(pipeline)))
+def _is_prepared(source: str) -> bool:
+    return is_shards(source)
 
 
-def _of_files(task: Task, holdout: Holdout, seed: int) -> _Rows:
+def _by_first(ranks: Ranks, read: Callable[[], Read]) -> Read | None:
+    """Rank 0 reads, with all of the cores, and the others get None."""
+    kept: list[Read] = []
+    with others_idle():
+        on_first(ranks, "reading the data", lambda: kept.append(read()))
+    return kept[0] if kept else None
+
+
+def _of_files(task: Task, holdout: Holdout, seed: int, ranks: Ranks) -> _Rows:
+    """A split goes by all of the rows, so one rank parses them."""
+    sides = _by_first(ranks, lambda: _split(task, holdout, seed)) or (None, None)
+    train, held_out = (holding(copied(side, ranks)) for side in sides)
+    return _Rows(train.pipeline, train, held_out)
+
+
+def _split(task: Task, holdout: Holdout, seed: int) -> tuple[Store, Store]:
     material = Material(task, holdout.group, holdout.time)
     table = material.rows.table
     stratify = material.target if material.is_classes and not (holdout.group or holdout.time) else None
@@ -101,11 +126,11 @@ def _of_files(task: Task, holdout: Holdout, seed: int) -> _Rows:
     chosen = material.pipeline(train)
     try:
         pipeline = chosen.fit(train)
-        return _Rows(pipeline, _transformed(train, pipeline), _transformed(held_out, pipeline))
+        return temporary(train, pipeline), temporary(held_out, pipeline)
     except ad.AdamasError as error:
         if str(error).startswith("Row "):  # Its number among some rows is of no use, so meet it among all.
             with material.rows.numbering():
-                deque(chosen.fit(table)._batches(table), 0)
+                temporary(table, chosen.fit(table))
         raise
 
 
@@ -129,6 +154,6 @@ def _test_rows(sources: Sequence[str], pipeline: Any, reading: dict[str, Any]) -
     try:
         rows = further_rows(sources, pipeline, reading)
         with rows.numbering():
-            return _transformed(rows.table, pipeline)
+            return holding(temporary(rows.table, pipeline))
     except ad.AdamasError as error:
         raise ad.AdamasError(f"In the test data: {error}") from None

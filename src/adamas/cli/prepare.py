@@ -1,12 +1,13 @@
 """`adamas prepare`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import adamas as ad
-from adamas.cli import options
+from adamas.cli import job, options
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.terminal import tell
 from adamas.extras import require
@@ -33,31 +34,42 @@ def prepare(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Transform data once, into memory-mapped shards to train from."""
-    require("polars", "adamas prepare")
-    from adamas.cli.labelled import Labelled, further_rows
-    from adamas.cli.tasks import Material, Task
-    from adamas.data.pipeline.tables import opened
-    from adamas.data.shards.folder import check_destination
+    """Transform data once, into memory-mapped shards to train from. mpiexec or srun shares out the files."""
+    with job.joined("preparing shards") as ranks:
+        if ranks.count > 1:
+            from adamas.devices.cpu.system import thread_count
 
-    check_destination(out.resolve(), overwrite)
-    if pipeline is None:
-        material = Material(
-            Task(sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading)
-        )
-        rows, chosen = material.rows, material.pipeline(material.rows.table)
-    elif any((target, weight, balance, drop, image_size, skip_unreadable, task != "auto")):
-        raise ad.AdamasError(
-            "--pipeline says what to learn, so it cannot go with --target, --drop and their kind."
-        )
-    elif (chosen := _stored(pipeline)).is_fitted:
-        rows = further_rows(sources, chosen, reading)
-    else:
-        rows = Labelled(opened(sources, None, reading))
-    with rows.numbering():
-        fitted = chosen if chosen.is_fitted else chosen.fit(rows.table)
-        shards = ad.data.prepare(rows.table, out, fitted, overwrite=overwrite)
-    tell(f"Wrote {len(shards):,} rows of shape {shards.shape} in {out}.")
+            os.environ.setdefault("POLARS_MAX_THREADS", str(thread_count()))
+        require("polars", "adamas prepare")
+        from adamas.cli.labelled import Labelled, further_rows
+        from adamas.cli.tasks import Material, Task
+        from adamas.data.pipeline import sharing
+        from adamas.data.pipeline.tables import opened
+        from adamas.data.shards.transforming import write_table
+        from adamas.data.shards.writing import check_destination
+
+        asked = Task(sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading)
+        ranks.agree("starting to prepare shards", {"arguments": repr((asked, pipeline is None))})
+        check_destination(folder := out.resolve(), overwrite, ranks)
+        if pipeline is None:
+            material = Material(asked, ranks=ranks)
+            rows, chosen = material.rows, material.pipeline(material.rows.table)
+        elif any((target, weight, balance, drop, image_size, skip_unreadable, task != "auto")):
+            raise ad.AdamasError(
+                "--pipeline says what to learn, so it cannot go with --target, --drop and their kind."
+            )
+        else:
+            division = sharing.division_for(chosen := _stored(pipeline), sources, ranks)
+            if division.is_whole and ranks.count > 1:
+                tell("A Window looks across rows, so rank 0 reads all the files.")
+            if chosen.is_fitted:
+                rows = further_rows(sources, chosen, reading, division)
+            else:
+                rows = Labelled(opened(sources, None, reading, division), None, ranks)
+        write_table(rows, chosen if chosen.is_fitted else sharing.fitted(chosen, rows), folder, overwrite)
+    if ranks.rank == 0:
+        shards = ad.data.Shards(folder)
+        tell(f"Wrote {len(shards):,} rows of shape {shards.shape} in {out}.")
 
 
 def _stored(path: Path) -> "ad.data.Pipeline":

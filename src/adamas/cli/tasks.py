@@ -1,6 +1,7 @@
 """What the flags of `adamas train` and `adamas prepare` ask to learn, and from which rows."""
 
 import warnings
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,17 +13,21 @@ from adamas.arguments import one_of
 from adamas.cli import defaults
 from adamas.cli.labelled import Labelled
 from adamas.cli.terminal import tell
+from adamas.data.division import Division
 from adamas.data.frames import frames
 from adamas.data.images import is_images
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import absent
 from adamas.data.pipeline.rows import listed
 from adamas.data.pipeline.spelling import meaning
-from adamas.data.pipeline.tables import check_has
+from adamas.data.pipeline.tables import check_has, own_images
 from adamas.data.pipeline.targets import FEW_NUMBERS
 from adamas.data.shards.folder import is_shards
 from adamas.data.summary import ColumnSummary, summarize
+from adamas.data.tables.reader import read_own
 from adamas.errors import AdamasError, DataWarning
+from adamas.ranks.apart import on_each, on_first
+from adamas.ranks.group import ALONE, Ranks
 
 _MAY_MEAN_UNKNOWN = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 
@@ -43,20 +48,22 @@ class Task:
 class Material:
     """The rows that have a target, and how to get a pipeline for some of them."""
 
-    def __init__(self, task: Task, group: str | None = None, time: str | None = None) -> None:
-        """`group` and `time` are columns that a split will go by."""
-        self._task = task
+    def __init__(
+        self, task: Task, group: str | None = None, time: str | None = None, ranks: Ranks = ALONE
+    ) -> None:
+        """`group` and `time` are columns that a split will go by. Each rank gets its own rows."""
+        self._task, self._ranks, self._division = task, ranks, Division(ranks)
         self._labels: list[Any] | None = None
         one_of("task", task.task, dict.fromkeys(("auto", "classification", "regression")))
         if any(map(is_shards, task.sources)):
             raise AdamasError("Shards are prepared already. Give one folder of them alone, to adamas train.")
-        self.is_images = is_images(task.sources)
+        self.is_images = on_first(ranks, "looking at files", lambda: is_images(task.sources))
         if self.is_images:
-            self.rows, self.target, self.is_classes = Labelled(self._images()), "label", True
+            self.rows, self.target, self.is_classes = Labelled(self._images(), None, ranks), "label", True
             return
         if task.image_size is not None or task.skip_unreadable:
             raise AdamasError("--image-size and --skip-unreadable are for images, but this is a table.")
-        table = data.read_table(task.sources, **task.reading)
+        table = read_own(task.sources, self._division, **task.reading)
         names = table.collect_schema().names()
         check_has(plain := dict.fromkeys(names, pl.Float64()), plain)  # For names that Polars would expand.
         if task.target is None:
@@ -77,7 +84,7 @@ class Material:
         if group is not None and group not in (task.weight, *self._drop):
             tell(f"Leaving out {group!r}: the held-out groups are new to the network.")
             self._drop.append(group)
-        self.is_classes, self.rows = self._decide(table), Labelled(table, self.target)
+        self.is_classes, self.rows = self._decide(table), Labelled(table, self.target, ranks)
 
     def _images(self) -> pl.LazyFrame:
         task = self._task
@@ -86,12 +93,12 @@ class Material:
                 "Images are classed by their folders, so --target, --weight, --drop and other flags for "
                 "tables do not apply."
             )
-        if "label" not in (table := data.read_images(task.sources)).collect_schema():
+        if "label" not in (table := own_images(task.sources, self._division)).collect_schema():
             raise AdamasError("To learn from images, put each class's in a subfolder that is named for it.")
         return table
 
     def _decide(self, table: pl.LazyFrame) -> bool:
-        summary, task = summarize(table.select(self.target)), self._task
+        summary, task = summarize(table.select(self.target), self._ranks, defaults.WATCHED), self._task
         column = summary.columns[self.target]
         if column.missing == summary.rows:
             raise AdamasError(f"No row has a value for the target {self.target!r}.")
@@ -146,10 +153,16 @@ class Material:
             "columns": [self.target],
             "types": {self.target: pl.String},
         }
-        spelled: dict[Any, str] = {}
-        for frame in frames(data.read_table(self._task.sources, **options)):
-            for text in frame[self.target].drop_nulls().unique(maintain_order=True):
-                spelled.setdefault(meaning(text), text)
+        table = read_own(self._task.sources, self._division, **options)
+
+        def spell_own() -> dict[Any, str]:
+            own: dict[Any, str] = {}
+            for frame in frames(table):
+                for text in frame[self.target].drop_nulls().unique(maintain_order=True):
+                    own.setdefault(meaning(text), text)
+            return own
+
+        spelled = ChainMap(*on_each(self._ranks, "reading labels", spell_own))
         texts = [spelled.get(meaning(label)) for label in labels]
         written = pl.Series(labels).cast(pl.String).to_list()
         return labels if None in texts or texts == written else texts
@@ -158,10 +171,12 @@ class Material:
         """Chosen by these rows, and not yet fitted."""
         task = self._task
         if self.is_images:
-            return defaults.for_images(rows, task.image_size, task.skip_unreadable, task.balance)
+            return defaults.for_images(rows, task.image_size, task.skip_unreadable, task.balance, self._ranks)
         aim = {"target": self.target, "weight": task.weight, "balance": task.balance, "labels": self._labels}
         kind = "classification" if self.is_classes else "regression"
-        return defaults.for_table(rows, self._drop, task.reading.get("missing", []), task=kind, **aim)
+        return defaults.for_table(
+            rows, self._drop, task.reading.get("missing", []), self._ranks, task=kind, **aim
+        )
 
 
 def _split(given: str, names: Sequence[str]) -> list[str]:

@@ -10,14 +10,23 @@ from typing import Any
 
 from adamas.errors import DataWarning
 
+_is_quiet = False
+
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a terminal does not obey them."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def keep_quiet() -> None:
+    """From now on, for a rank whose messages would only repeat another's."""
+    global _is_quiet
+    _is_quiet = True
+
+
 def tell(message: str) -> None:
-    print("adamas:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    if not _is_quiet:
+        print("adamas:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 @contextmanager

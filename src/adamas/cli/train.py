@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import adamas as ad
-from adamas.cli import options
+from adamas.cli import job, options
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.recipes import RECIPES
 from adamas.extras import require
+from adamas.ranks import launch
 
 if TYPE_CHECKING:
+    from adamas.ranks.group import Ranks
     from adamas.training.history import History
 
 
@@ -58,49 +61,57 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the checkpoint, if it exists, up to --epochs in all.")
     ] = False,
+    ranks: Annotated[
+        int | None, typer.Option(help="Train in this many processes, one for each GPU or share of the cores.")
+    ] = None,
+    local_steps: Annotated[
+        int, typer.Option(min=1, help="Let ranks take this many steps apart, and then average their weights.")
+    ] = 1,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Train a network that suits the data, and print how well it does on rows that it has not seen."""
-    if resume and checkpoint is None:
-        raise ad.AdamasError("--resume needs --checkpoint FILE, the file to go on from.")
-    _check_files(out, plot, checkpoint, [*sources, *(test or [])])
-    settings: dict[str, Any] = {
-        "batch_size": batch_size,
-        "epochs": epochs,
-        "checkpoint": checkpoint,
-        "resume": resume,
-    }
-    if len(sources) == 1 and sources[0] in RECIPES and not (target and Path(sources[0]).exists()):
+    with job.joined("training") as everyone:
+        if resume and checkpoint is None:
+            raise ad.AdamasError("--resume needs --checkpoint FILE, the file to go on from.")
+        if everyone.rank == 0:
+            _check_files(out, plot, checkpoint, [*sources, *(test or [])])
+        is_built_in = (
+            len(sources) == 1 and sources[0] in RECIPES and not (target and Path(sources[0]).exists())
+        )
         own = (target, weight, balance, drop, image_size, skip_unreadable, group, time, test, reading)
-        if any(own) or (task, validation, negative_weights) != ("auto", 0.2, "signed"):
+        if is_built_in and (any(own) or (task, validation, negative_weights) != ("auto", 0.2, "signed")):
             raise ad.AdamasError(
                 f"{sources[0]} is a built-in data set, which takes no flags for tables or images. "
                 f"For a folder of that name, write ./{sources[0]}."
             )
-        model, history, report = _learn_data_set(sources[0], data, settings, seed, device)
-    else:
-        if lacking := [
-            name for name in sources if not any(map(name.count, "./\\*:")) and not Path(name).exists()
-        ]:
-            raise ad.AdamasError(
-                f"Cannot train on {lacking[0]!r}. The data sets are {', '.join(RECIPES)}, and there is no "
-                "such file."
-            )
-        if data is not None:
-            raise ad.AdamasError("--data is for the built-in data sets. Give your own files as arguments.")
-        require("polars", "Training on your own files")
-        from adamas.cli import learning, tasks
+        if not is_built_in and everyone.rank == 0:
+            _check_own_files(sources, data)
+        must_start = job.must_start(ranks)
+        _check_ranks(ranks or everyone.count, batch_size, local_steps, is_asked=ranks is not None)
+        if must_start:
+            raise typer.Exit(job.start(ranks or 1))
+        settings: dict[str, Any] = {"batch_size": batch_size, "epochs": epochs}
+        settings |= {"checkpoint": checkpoint, "resume": resume}
+        settings |= {"distributed": True, "local_steps": local_steps} if everyone.count > 1 else {}
+        if is_built_in:
+            model, history, report = _learn_data_set(sources[0], data, settings, seed, device, everyone)
+        else:
+            require("polars", "Training on your own files")
+            from adamas.cli import learning, tasks
 
-        model, history, report = learning.learn(
-            tasks.Task(
-                sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading
-            ),
-            learning.Holdout(validation, group, time, test or []),
-            settings | {"negative_weights": negative_weights},
-            seed,
-            device,
-        )
+            model, history, report = learning.learn(
+                tasks.Task(
+                    sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading
+                ),
+                learning.Holdout(validation, group, time, test or []),
+                settings | {"negative_weights": negative_weights},
+                seed,
+                device,
+                everyone,
+            )
+    if everyone.rank:
+        return
     try:
         report()
     finally:
@@ -111,15 +122,19 @@ def train(
 
 
 def _learn_data_set(
-    name: str, folder: Path | None, settings: dict[str, Any], seed: int, device: str
+    name: str, folder: Path | None, settings: dict[str, Any], seed: int, device: str, ranks: "Ranks"
 ) -> "tuple[ad.Model, History, Callable[[], None]]":
-    recipe = RECIPES[name]()
+    from adamas.ranks.apart import on_first
+
+    recipe, load = RECIPES[name](), cache(lambda: ad.datasets.load(name, folder))
     model = ad.Sequential([ad.Input(recipe.image), *recipe.layers], seed=seed, device=device)
-    (x, y), test = ad.datasets.load(name, folder)
-    print(
-        f"Training {model.count_params():,} parameters on {len(x):,} images, on {model.device}.",
-        file=sys.stderr,
-    )
+    on_first(ranks, "loading the data set", lambda: len(load()))  # So that only one downloads it.
+    (x, y), test = load()
+    if ranks.rank == 0:
+        where = job.whereabouts(model.device, ranks.count)
+        print(
+            f"Training {model.count_params():,} parameters on {len(x):,} images, on {where}.", file=sys.stderr
+        )
     usual = {name: settings[name] or getattr(recipe, name) for name in ("batch_size", "epochs")}
     history = model.fit(
         x, y, optimizer=recipe.optimizer, metrics=["accuracy"], validation=test, **settings | usual
@@ -130,6 +145,28 @@ def _learn_data_set(
         print(f"test accuracy {history['val_accuracy'][-1]:.4f}")
 
     return model, history, report
+
+
+def _check_own_files(sources: list[str], data: Path | None) -> None:
+    if lacking := [
+        name for name in sources if not any(map(name.count, "./\\*:")) and not Path(name).exists()
+    ]:
+        raise ad.AdamasError(
+            f"Cannot train on {lacking[0]!r}. The data sets are {', '.join(RECIPES)}, and there is no "
+            "such file."
+        )
+    if data is not None:
+        raise ad.AdamasError("--data is for the built-in data sets. Give your own files as arguments.")
+
+
+def _check_ranks(count: int, batch_size: int | None, local_steps: int, *, is_asked: bool) -> None:
+    if batch_size is not None and batch_size < count:
+        raise ad.AdamasError(
+            f"--batch-size is the rows of all ranks together, so {count} ranks need at least {count}, but it "
+            f"is {batch_size}."
+        )
+    if local_steps > 1 and count == 1 and not is_asked and launch.announced_count() is None:
+        raise ad.AdamasError("--local-steps is for several ranks. Give --ranks N, or use mpiexec or srun.")
 
 
 def _check_files(out: Path | None, plot: Path | None, checkpoint: Path | None, sources: list[str]) -> None:

@@ -13,6 +13,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from adamas.errors import AdamasError
+from adamas.ranks.apart import stop_if_another_failed
 
 Read = Callable[[list[str] | None], Iterator[pl.DataFrame]]
 Narrow = Callable[[Collection[str]], tuple[pl.LazyFrame, Mapping[str, float]]]
@@ -53,6 +54,7 @@ def frames(
         count = 0
         # Parts keep the size that they come in, since cutting them evenly would copy them. Only crumbs join.
         for part in parts:
+            stop_if_another_failed()
             waiting.append(part if columns in (None, part.columns) else part.select(columns))
             if (count := count + part.height) >= min(rows, _FEW_ROWS):
                 joined = waiting[-1] if count == part.height else pl.concat(waiting)

@@ -1,5 +1,6 @@
 """What each column of a table holds, from one pass in bounded memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -9,6 +10,8 @@ import polars as pl
 from adamas.data.frames import explained, frames
 from adamas.data.tables.casts import TEXTS, items
 from adamas.data.tables.part import rows_per_frame
+from adamas.ranks.apart import on_each
+from adamas.ranks.group import ALONE, Ranks
 
 MAX_DISTINCT = 10_000
 _KEPT_PAST_CAP = 500
@@ -46,6 +49,8 @@ class ColumnSummary:
     is_counted: bool
     mean_words: float | None
     lengths: Lengths | None
+    watched: dict[float, int]
+    """Exact counts, of those that it holds of the numbers that were asked about."""
 
 
 @dataclass(frozen=True)
@@ -54,47 +59,64 @@ class Summary:
     columns: dict[str, ColumnSummary]
 
 
-def summarize(table: pl.LazyFrame) -> Summary:
-    with explained("summarise the table"):
+def summarize(table: pl.LazyFrame, ranks: Ranks = ALONE, watched: Sequence[float] = ()) -> Summary:
+    """Of all ranks' rows. Only means, and `frequent` past the cap, depend on how those are shared out."""
+
+    def tally_own() -> tuple[int, dict[str, _Tally]]:
         schema = table.collect_schema()
-        tallies = {name: _Tally(kind) for name, kind in schema.items()}
+        tallies = {name: _Tally(kind, watched) for name, kind in schema.items()}
         values = sum(prod(getattr(kind, "shape", ())) for kind in schema.values())
         rows = 0
         for frame in frames(table, rows_per_frame(values)):
             rows += frame.height
             for column in frame:
                 tallies[column.name].add(column.alias("value"))
+        return rows, tallies
+
+    with explained("summarise the table"):
+        (rows, tallies), *others = on_each(ranks, "summarising rows", tally_own)
+        for count, theirs in others:
+            rows += count
+            for name, tally in tallies.items():
+                tally.merge(theirs[name])
         return Summary(rows, {name: tally.result() for name, tally in tallies.items()})
 
 
+@dataclass
 class _Range:
-    def __init__(self) -> None:
-        self.count = 0
-        self.min: Any = None
-        self.max: Any = None
-        self.mean: float | None = None
+    count: int = 0
+    min: Any = None
+    max: Any = None
+    mean: float | None = None
 
     def add(self, values: pl.Series) -> None:
         if values.is_empty():
             return
-        least: Any = values.min()
-        most: Any = values.max()
-        self.min, self.max = (min(self.min, least), max(self.max, most)) if self.count else (least, most)
-        self.count += len(values)
+        mean: Any = None
         if not values.dtype.is_temporal():
-            mean: Any = (values.cast(pl.Float64) if values.dtype.is_float() else values).mean()
-            self.mean = (self.mean or 0.0) + (float(mean) - (self.mean or 0.0)) * (len(values) / self.count)
+            mean = float((values.cast(pl.Float64) if values.dtype.is_float() else values).mean())  # type: ignore[arg-type]
+        self.merge(_Range(len(values), values.min(), values.max(), mean))
+
+    def merge(self, other: "_Range") -> None:
+        if not other.count:
+            return
+        self.min = min(self.min, other.min) if self.count else other.min
+        self.max = max(self.max, other.max) if self.count else other.max
+        self.count += other.count
+        if other.mean is not None:
+            self.mean = (self.mean or 0.0) + (other.mean - (self.mean or 0.0)) * (other.count / self.count)
 
 
 class _Tally:
-    def __init__(self, kind: pl.DataType) -> None:
+    def __init__(self, kind: pl.DataType, watched: Sequence[float]) -> None:
         inner = items(pl.Series(dtype=kind)).dtype
         self.kind = kind
         self.is_counted = not isinstance(kind, pl.Array) and inner not in (pl.Struct, pl.Binary, pl.Object)
         self.is_whole = inner.is_numeric()
         self.is_past_cap = False
-        self.missing = self.infinite = 0
-        self.values, self.lengths, self.words = _Range(), _Range(), _Range()
+        self.missing = self.infinite = self.texts = self.words = 0
+        self.values, self.lengths = _Range(), _Range()
+        self.watched = dict.fromkeys(watched if inner.is_numeric() else (), 0)
         self.counts: pl.DataFrame | None = None
 
     def add(self, column: pl.Series) -> None:
@@ -105,7 +127,8 @@ class _Tally:
         values = items(present).drop_nulls()
         if isinstance(values.dtype, TEXTS):
             values = values.cast(pl.String)
-            self.words.add(values.str.count_matches(r"\S+"))
+            self.texts += len(values)
+            self.words += int(values.str.count_matches(r"\S+").cast(pl.Int64).sum())
             values = _shortened(values)
         elif values.dtype.is_float():
             values = values.drop_nans()
@@ -118,10 +141,25 @@ class _Tally:
             if values.dtype.is_decimal():
                 self.is_whole = self.is_whole and (values == values.floor()).all()
         if self.is_counted and len(values):
-            self._count(values)
+            counts = values.value_counts().cast({"count": pl.Int64})
+            if self.watched and self.values.count and self.values.min <= max(self.watched):
+                is_watched = counts["value"].cast(pl.Float64).is_in(list(map(float, self.watched)))
+                for value, count in counts.filter(is_watched).rows():
+                    self.watched[float(value)] += count
+            self._count(counts)
 
-    def _count(self, values: pl.Series) -> None:
-        counts = values.value_counts().cast({"count": pl.Int64})
+    def merge(self, other: "_Tally") -> None:
+        self.is_whole &= other.is_whole
+        self.is_past_cap |= other.is_past_cap
+        self.missing, self.infinite = self.missing + other.missing, self.infinite + other.infinite
+        self.texts, self.words = self.texts + other.texts, self.words + other.words
+        self.values.merge(other.values)
+        self.lengths.merge(other.lengths)
+        self.watched = {value: count + other.watched[value] for value, count in self.watched.items()}
+        if other.counts is not None:
+            self._count(other.counts)
+
+    def _count(self, counts: pl.DataFrame) -> None:
         self.is_past_cap |= counts.height > MAX_DISTINCT
         if self.is_past_cap:
             counts = counts.filter(counts["count"] > 1)
@@ -146,8 +184,9 @@ class _Tally:
             distinct=len(counts) if self.is_counted and not self.is_past_cap else None,
             frequent=tuple((value, count) for value, count in counts if count > 1 or not self.is_past_cap),
             is_counted=self.is_counted,
-            mean_words=self.words.mean,
+            mean_words=self.words / self.texts if self.texts else None,
             lengths=None if lengths.mean is None else Lengths(lengths.min, lengths.mean, lengths.max),
+            watched={value: count for value, count in self.watched.items() if count},
         )
 
 

@@ -16,12 +16,15 @@ from adamas.data.csv.columns import Column
 from adamas.data.csv.layout import Layout, layout_of
 from adamas.data.csv.options import CsvOptions
 from adamas.data.csv.pieces import Numbers
+from adamas.data.csv.readings import Reading
 from adamas.data.csv.spool import Spool
 from adamas.data.csv.text import NotUtf8Error, Text, as_windows_text, text_of
-from adamas.data.csv.verdicts import settled, type_of
+from adamas.data.csv.verdicts import Evidence, doubt_about_text, evidence_of, settled, type_of
 from adamas.data.frames import from_frames
 from adamas.devices.cpu.system import thread_count
 from adamas.errors import AdamasError, DataWarning
+from adamas.ranks.apart import on_each, stop_if_another_failed
+from adamas.ranks.group import ALONE, Ranks
 
 _MOST_THREADS = 8  # More would only wait for their turn to cut a chunk.
 
@@ -32,13 +35,16 @@ class _File:
     columns: dict[str, Column]
 
 
-def read_csv(paths: Sequence[Path], options: CsvOptions) -> pl.LazyFrame:
-    """The rows of all the files, in order. Every cell is read and checked before this returns."""
-    if not paths:
-        raise AdamasError("Expected at least one file to read, but there is none.")
+def read_csv(paths: Sequence[Path], options: CsvOptions, ranks: Ranks = ALONE) -> pl.LazyFrame:
+    """The rows of all the files, in order. Every cell is read and checked before this returns.
+
+    Each rank passes its own files, or none, and gets the columns and types that all ranks' files call for.
+    """
     chunks = [Chunk() for _ in range(min(thread_count(), _MOST_THREADS))]
-    with closing(Spool()) as spool:
-        files: list[_File] = []
+    files: list[_File] = []
+    left: dict[Column, list[Reading]] = {}
+
+    def read_all() -> tuple[Layout, dict[str, Evidence]] | None:
         for path in paths:
             text, first = text_of(path, options.encoding), files[0].layout if files else None
             try:
@@ -46,9 +52,25 @@ def read_csv(paths: Sequence[Path], options: CsvOptions) -> pl.LazyFrame:
             except NotUtf8Error:
                 text = as_windows_text(text, is_declared=options.encoding is not None)
                 files.append(_read(text, first, options, spool, chunks))
-        schema = _decide(files)
+        for file in files:
+            left.update(settled([*file.columns.values()]))
+        if not files:
+            return None
+        columns = {name: [file.columns[name] for file in files] for name in files[0].columns}
+        return files[0].layout, {n: evidence_of({c: left[c] for c in own}) for n, own in columns.items()}
+
+    def recover_all() -> None:
         for file in files:
             _recover_words(file, schema, chunks)
+
+    with closing(Spool()) as spool:
+        if not (found := [each for each in on_each(ranks, "reading CSV files", read_all) if each]):
+            raise AdamasError("Expected at least one file to read, but there is none.")
+        for layout, _ in found[1:] if options.columns is None else ():
+            _require(found[0][0].names, layout)
+            _require(layout.names, found[0][0])
+        schema = _decide(files, left, [evidence for _, evidence in found], ranks)
+        on_each(ranks, "reading text again", recover_all)
         spool.finish()
 
     def narrow(names: Collection[str]) -> tuple[pl.LazyFrame, dict[str, float]]:
@@ -87,6 +109,7 @@ def _read(text: Text, first: Layout | None, options: CsvOptions, spool: Spool, c
     totals: dict[int, int | None] = {}
 
     def add(chunk: Chunk) -> None:
+        stop_if_another_failed()
         totals[chunk.number] = _total_row(chunk)
         for spare in range(len(layout.names), layout.width):
             _, codes, count = chunk.words(spare, np.arange(chunk.rows), trims=True)
@@ -128,14 +151,21 @@ def _require(names: Sequence[str], layout: Layout) -> None:
         )
 
 
-def _decide(files: list[_File]) -> pl.Schema:
-    left = {column: rest for file in files for column, rest in settled([*file.columns.values()]).items()}
-    schema = pl.Schema()
-    for name in files[0].columns:
+def _decide(
+    files: list[_File], left: dict[Column, list[Reading]], evidence: list[dict[str, Evidence]], ranks: Ranks
+) -> pl.Schema:
+    schema, doubts = pl.Schema(), {}
+    for name in evidence[0]:
         columns = [file.columns[name] for file in files]
-        schema[name] = dtype = type_of({column: left[column] for column in columns})
+        if (dtype := type_of(shown := [each[name] for each in evidence])) is None:
+            doubts[name] = doubt_about_text(columns, shown)
+        schema[name] = dtype = pl.String() if dtype is None else dtype
         for column in columns:
             column.reading = next((reading for reading in left[column] if reading.dtype == dtype), None)
+    everyones = ranks.gather("choosing columns' types", doubts)
+    for name in doubts if ranks.rank == 0 else ():
+        if doubt := next(filter(None, (theirs[name] for theirs in everyones)), None):
+            warnings.warn(doubt, DataWarning, stacklevel=2)
     return schema
 
 

@@ -1,14 +1,14 @@
 """Choosing each column's type, once every row of every file has been seen."""
 
-import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
 from adamas.data.csv.columns import Cell, Column
 from adamas.data.csv.options import named, spelled
 from adamas.data.csv.readings import Reading, is_number
-from adamas.errors import AdamasError, DataWarning
+from adamas.errors import AdamasError
 
 _RIVALS = ({".", ","}, {"day", "month"})
 _UNITS = "$\u20ac\u00a3\u00a5% "
@@ -41,8 +41,21 @@ def _assumed(column: Column, first: Cell, conventions: set[str | None]) -> str:
     )
 
 
-def type_of(left: dict[Column, list[Reading]]) -> pl.DataType:
-    """Of one column, from the readings left to it in each file."""
+@dataclass(frozen=True)
+class Evidence:
+    """What some files show of one column's type."""
+
+    types: list[pl.DataType]
+    """Those that fit every cell, the narrowest first."""
+    has_values: bool
+    has_markers: bool
+    numbers: int = 0
+    filled: int = 0
+    """The cells that are plain numbers, and all that are not empty."""
+
+
+def evidence_of(left: dict[Column, list[Reading]]) -> Evidence:
+    """From the readings left to a column in each of one or more files."""
     columns = list(left)
     if (forced := columns[0].forced) is not None:
         for column in columns:
@@ -52,28 +65,37 @@ def type_of(left: dict[Column, list[Reading]]) -> pl.DataType:
                     f"{_quoted(column, cell)}, but its type is to be {forced}. Mend the cell, "
                     f"or declare it missing with {spelled('missing', cell.word[:40])}."
                 )
-        return forced
-    if not any(column.has_values for column in columns):
-        return pl.String() if any(column.has_markers for column in columns) else pl.Float64()
-    choices = [[reading.dtype for reading in readings] for readings in left.values()]
-    for dtype in choices[0]:
-        if all(dtype in others for others in choices):
-            return dtype
-    if doubt := _doubt_about_text(columns):
-        warnings.warn(doubt, DataWarning, stacklevel=2)
-    return pl.String()
+        return Evidence([forced], True, False)
+    return Evidence(
+        _common([[reading.dtype for reading in readings] for readings in left.values()]),
+        any(column.has_values for column in columns),
+        any(column.has_markers for column in columns),
+        sum(column.numbers for column in columns),
+        sum(column.filled for column in columns),
+    )
 
 
-def _doubt_about_text(columns: Sequence[Column]) -> str | None:
-    """Why a column that is text may have been meant as numbers."""
-    numbers = sum(column.numbers for column in columns)
+def _common(choices: Sequence[list[pl.DataType]]) -> list[pl.DataType]:
+    return [dtype for dtype in choices[0] if all(dtype in others for others in choices)]
+
+
+def type_of(evidence: Sequence[Evidence]) -> pl.DataType | None:
+    """None if it has values that are nothing but text."""
+    if not any(each.has_values for each in evidence):
+        return pl.String() if any(each.has_markers for each in evidence) else pl.Float64()
+    return next(iter(_common([each.types for each in evidence])), None)
+
+
+def doubt_about_text(columns: Sequence[Column], evidence: Sequence[Evidence]) -> str | None:
+    """Why a column that is text may have been meant as numbers. The evidence is that of all files."""
+    numbers, filled = sum(each.numbers for each in evidence), sum(each.filled for each in evidence)
     for column in columns:
         cells = [column.refusals.get(reading) for reading in column.readings if reading.dtype.is_float()]
         if not all(cells):
             continue
         cell = max(filter(None, cells))
         is_code = cell.word.isdecimal()
-        if 2 * numbers > sum(column.filled for column in columns) and not (is_code and cell.word[0] == "0"):
+        if 2 * numbers > filled and not (is_code and cell.word[0] == "0"):
             return (
                 f"{_quoted(column, cell)} among numbers, so the whole column was read as text. Mend or "
                 f"remove that row. If it marks a missing value, pass {spelled('missing', cell.word[:40])}."

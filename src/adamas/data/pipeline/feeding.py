@@ -46,8 +46,14 @@ def _run(flow: Flow, assemblies: Sequence[Assembly], filters: list[Column]) -> R
 
 
 def batches(flow: Flow, table: pl.LazyFrame) -> Iterator[Batch]:
+    yield from noted_batches(flow, table, whole := Pass())
+    whole.warn()
+
+
+def noted_batches(flow: Flow, table: pl.LazyFrame, whole: Pass) -> Iterator[Batch]:
+    """What there is to warn of is left in `whole`."""
     inputs = {port: Assembly(columns) for port, columns in flow.features().items()}
-    targets, whole = flow.targets, Pass()
+    targets = flow.targets
     y = Assembly(dict(zip(flow.declared.aim.target, targets.y, strict=True)))
     weights = Assembly({targets.weight.name: targets.weight}, np.float64) if targets.weight else None
     is_flat = len(targets.y) == 1 and not kinds.shape_of(targets.y[0].dtype)
@@ -59,7 +65,6 @@ def batches(flow: Flow, table: pl.LazyFrame) -> Iterator[Batch]:
             own = y.checked(rows)
             sizes = weights.checked(rows)[:, 0] if weights else None
             yield Batch(_ported(x), own[:, 0] if is_flat else own, sizes, rows.numbers)
-    whole.warn()
 
 
 def _count_blank(frame: pl.DataFrame, names: Sequence[str]) -> int:

@@ -13,8 +13,9 @@ import polars as pl
 from adamas import untrusted
 from adamas.arguments import flag, one_of, strict
 from adamas.data.batches import Array, Batch, joined
+from adamas.data.division import UNDIVIDED, Division
 from adamas.data.frames import from_frames
-from adamas.data.pipeline import feeding, fitting, kinds, tables
+from adamas.data.pipeline import feeding, fitting, kinds, sharing, tables
 from adamas.data.pipeline.fitting import Statistics
 from adamas.data.pipeline.flow import ONLY, Declaration, Flow, row_shape
 from adamas.data.pipeline.plan import Column, ancestors
@@ -23,9 +24,11 @@ from adamas.data.pipeline.rows import listed, shown
 from adamas.data.pipeline.steps.base import Names, Step, distinct, names, optional_names, optional_text, text
 from adamas.data.pipeline.steps.numbers import Missing
 from adamas.data.pipeline.targets import Aim, undoing
+from adamas.data.portion import Portion
 from adamas.destinations import as_path, check_writable
 from adamas.errors import AdamasError
 from adamas.files import replacing
+from adamas.ranks.world import world
 from adamas.untrusted import field, list_of, optional
 
 VERSION = 1
@@ -123,16 +126,20 @@ class Pipeline:
         )
 
     @strict
-    def fit(self, table: Any) -> "Pipeline":
-        """This pipeline, fitted afresh on these rows. Given statistics, it learns what they measured."""
+    def fit(self, table: Any, *, distributed: bool = False) -> "Pipeline":
+        """This pipeline, fitted afresh on these rows. Given statistics, it learns what they measured.
+
+        With `distributed`, every rank of a job passes the same files, and measures a share of them.
+        """
+        if flag("distributed", distributed):
+            with (ranks := world()).together("fitting a pipeline"):
+                division = sharing.division_for(self, table, ranks)
+                return sharing.fitted(self, Portion(tables.opened(table, division=division), ranks))
         if isinstance(table, Statistics):
             if table._pipeline != self._signature():
                 raise AdamasError("These statistics were measured by another pipeline.")
             return self._with(fitting.learn(self._planned(table._schema), table))
-        table, fitted = tables.opened(table), self._with(None)
-        while not fitted.is_fitted:
-            fitted = fitted.fit(fitted.measure(table))
-        return fitted
+        return sharing.fitted(self, Portion(tables.opened(table)))
 
     @strict
     def measure(self, table: Any) -> Statistics:
@@ -243,6 +250,7 @@ class Pipeline:
         wanted: Callable[[Flow], list[Column]],
         also: Mapping[str, pl.DataType] | None = None,
         options: Mapping[str, Any] | None = None,
+        division: Division = UNDIVIDED,
     ) -> tuple[pl.LazyFrame, Flow]:
         """A table that has what these columns need, and the flow for its types."""
         flow = self._fitted()
@@ -253,7 +261,7 @@ class Pipeline:
             ]:  # Or a word would make a column of numbers text.
                 words = [marker for marker in markers if isinstance(marker, str)]
                 options = {**(options or {}), "missing": [*(options or {}).get("missing", ()), *words]}
-        table = tables.opened(source, {**(also or {}), **needed}, options)
+        table = tables.opened(source, {**(also or {}), **needed}, options, division)
         tables.check_has(given := tables.schema_of(table), {**(also or {}), **needed})
         schema = {**flow.schema, **{name: kinds.agreed(dtype, given[name]) for name, dtype in needed.items()}}
         if schema == flow.schema:
@@ -261,6 +269,11 @@ class Pipeline:
         other = self._other_flows.get(str(schema)) or Flow(self._declared, schema, flow.learned)
         self._other_flows = dict([*self._other_flows.items(), (str(schema), other)][-_MOST_FLOWS:])
         return table, other
+
+    def _for_training(
+        self, source: Any, options: Mapping[str, Any] | None, division: Division
+    ) -> pl.LazyFrame:
+        return self._bound(source, feeding.for_training, None, options, division)[0]
 
     def _batches(self, source: Any) -> Iterator[Batch]:
         table, flow = self._bound(source, feeding.for_training)

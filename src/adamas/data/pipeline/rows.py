@@ -49,6 +49,14 @@ class Pass:
         so_far, known = self._notes.get(what, (0, []))
         self._notes[what] = so_far + count, list(dict.fromkeys(known + examples))[:_MOST_EXAMPLES]
 
+    def notes(self) -> "Pass":
+        """Without what only its own rows needed."""
+        return Pass(_notes=self._notes)
+
+    def add_notes(self, other: "Pass") -> None:
+        for what, (count, examples) in other._notes.items():
+            self.note(what, count, examples)
+
     def warn(self) -> None:
         for what, (count, examples) in self._notes.items():
             such = f": {'; '.join(map(str, examples))}".rstrip(".") if examples else ""

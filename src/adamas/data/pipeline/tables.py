@@ -6,12 +6,15 @@ from typing import Any
 
 import polars as pl
 
+from adamas.data.division import UNDIVIDED, Division
 from adamas.data.frames import explained
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import absent
 from adamas.data.pipeline.rows import listed, shown
 from adamas.data.tables import read_table
+from adamas.data.tables.reader import read_own
 from adamas.errors import AdamasError
+from adamas.ranks.apart import on_first
 
 
 def is_files(source: object) -> bool:
@@ -20,22 +23,35 @@ def is_files(source: object) -> bool:
 
 
 def opened(
-    source: Any, needed: Mapping[str, pl.DataType] | None = None, options: Mapping[str, Any] | None = None
+    source: Any,
+    needed: Mapping[str, pl.DataType] | None = None,
+    options: Mapping[str, Any] | None = None,
+    division: Division = UNDIVIDED,
 ) -> pl.LazyFrame:
     """Of files, only the `needed` columns are read, and text as text even where it looks like numbers."""
     if isinstance(source, pl.LazyFrame):
         return source
-    if is_files(source):
-        from adamas.data.images import is_images, read_images
+    if not is_files(source):
+        is_record = isinstance(source, Mapping) and not any(map(_is_column, source.values()))
+        return read_table([source] if is_record else source)
+    from adamas.data.images import is_images
 
-        if is_images(source):
-            return read_images(source)
-        if needed:
-            texts = {name: dtype for name, dtype in needed.items() if kinds.is_text(dtype)}
-            return read_table(source, columns=list(needed), types=texts, **options or {})
-    elif isinstance(source, Mapping) and not any(map(_is_column, source.values())):
-        source = [source]
-    return read_table(source, **(options or {}) if is_files(source) else {})
+    if on_first(division.ranks, "looking at files", lambda: is_images(source)):
+        return own_images(source, division)
+    if needed:
+        texts = {name: dtype for name, dtype in needed.items() if kinds.is_text(dtype)}
+        options = {"columns": list(needed), "types": texts, **(options or {})}
+    if division is UNDIVIDED:
+        return read_table(source, **options or {})
+    return read_own(source, division, **options or {})
+
+
+def own_images(source: Any, division: Division) -> pl.LazyFrame:
+    from adamas.data.images import read_images
+
+    listing = on_first(division.ranks, "listing images", lambda: read_images(source).collect())
+    own = division.of_rows(listing.height)
+    return listing[own.start : own.stop].lazy()
 
 
 def _is_column(value: object) -> bool:

@@ -10,14 +10,18 @@ import numpy as np
 from adamas.arguments import flag, strict
 from adamas.data import batches
 from adamas.data.batches import Array, Batch, leaves, mapped
+from adamas.data.division import UNDIVIDED
 from adamas.data.legend import Legend
 from adamas.data.numbers import numeric
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards import folder as files
 from adamas.data.shards.shards import Shards
+from adamas.data.shards.writing import check_destination, write
 from adamas.data.tables import is_table
 from adamas.destinations import as_path
 from adamas.errors import AdamasError
+from adamas.ranks.group import ALONE, Ranks
+from adamas.ranks.world import world
 
 if TYPE_CHECKING:
     from adamas.data.pipeline.pipeline import Pipeline
@@ -30,19 +34,43 @@ def prepare(
     pipeline: "Pipeline | None" = None,
     *,
     overwrite: bool = False,
+    distributed: bool = False,
 ) -> Shards:
     """Write a table as its fitted pipeline transforms it, or else an iterable's batches.
 
-    The folder appears only once it is whole.
+    The folder appears only once it is whole. With `distributed`, every rank of a job passes the same files,
+    and transforms a share of them.
     """
     path = Path(os.path.realpath(as_path(folder, "a folder")))
-    files.check_destination(path, overwrite := flag("overwrite", overwrite))
-    legend = Legend() if pipeline is None else Legend.of(pipeline)
-    if pipeline is None and (is_table(source) or not (batches.is_stream(source) or isinstance(source, list))):
-        raise AdamasError("prepare takes a table and its fitted pipeline, or an iterable of batches (x, y).")
-    with Prefetch(_checked(source) if pipeline is None else pipeline._batches(source)) as parts:
-        files.write(parts, legend, path, overwrite)
+    ranks = world() if flag("distributed", distributed) else ALONE
+    with ranks.together("preparing shards"):
+        check_destination(path, overwrite := flag("overwrite", overwrite), ranks)
+        if pipeline is not None:
+            _prepare_table(source, path, pipeline, overwrite, ranks if distributed else None)
+        elif distributed:
+            raise AdamasError("With distributed=True, prepare takes files and their fitted pipeline.")
+        elif is_table(source) or not (batches.is_stream(source) or isinstance(source, list)):
+            raise AdamasError(
+                "prepare takes a table and its fitted pipeline, or an iterable of batches (x, y)."
+            )
+        else:
+            with Prefetch(_checked(source)) as parts:
+                write(parts, Legend(), path, overwrite)
     return Shards(path)
+
+
+def _prepare_table(
+    source: Any, path: Path, pipeline: "Pipeline", overwrite: bool, ranks: Ranks | None
+) -> None:
+    Legend.of(pipeline)  # It refuses what is no pipeline, and what follows needs Polars.
+    from adamas.data.pipeline.sharing import division_for
+    from adamas.data.portion import Portion
+    from adamas.data.shards.transforming import write_table
+
+    division = UNDIVIDED if ranks is None else division_for(pipeline, source, ranks)
+    write_table(
+        Portion(pipeline._for_training(source, None, division), division.ranks), pipeline, path, overwrite
+    )
 
 
 def _checked(stream: Any) -> Iterator[Batch]:

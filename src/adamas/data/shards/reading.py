@@ -41,7 +41,7 @@ def read(folder: Path) -> Store:
             raise AdamasError(f"{why}. `adamas prepare` makes shards.")
         with (folder / MANIFEST).open("rb") as file:
             like, counts, legend, digest = described(file.read(MAX_MANIFEST_BYTES + 1))
-        shards = [_shard(folder, place, rows, like) for place, rows in enumerate(counts)]
+        shards = [open_shard(folder, place, rows, like) for place, rows in enumerate(counts)]
         return Store(shards, legend, digest, str(folder))
     except OSError as error:
         name = f"{Path(error.filename).name}: " if error.filename else ""
@@ -84,7 +84,7 @@ def _layout(manifest: dict[str, Any]) -> Batch:
     return places.holding(arrays)
 
 
-def _shard(folder: Path, place: int, rows: int, like: Batch) -> Batch:
+def open_shard(folder: Path, place: int, rows: int, like: Batch) -> Batch:
     arrays = []
     for number, own in enumerate(like.arrays):
         with (folder / (name := file_name(place, number))).open("rb") as file:

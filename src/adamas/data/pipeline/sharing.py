@@ -1,0 +1,46 @@
+"""A pipeline on ranks that each have a portion of the rows. One process is the case of one rank."""
+
+import functools
+import operator
+from typing import TYPE_CHECKING
+
+from adamas.data.division import Division
+from adamas.data.pipeline import tables
+from adamas.data.pipeline.fitting import Statistics
+from adamas.data.pipeline.steps.sequences import Window
+from adamas.data.portion import Portion
+from adamas.errors import AdamasError
+from adamas.ranks.apart import on_each, on_first
+from adamas.ranks.group import Ranks
+
+if TYPE_CHECKING:
+    from adamas.data.pipeline.pipeline import Pipeline
+
+
+def division_for(pipeline: "Pipeline", source: object, ranks: Ranks) -> Division:
+    """A window takes in earlier rows, which may be in any earlier file, so one rank must read them all."""
+    if not tables.is_files(source):
+        raise AdamasError(
+            "distributed=True shares files out among the ranks, so it takes paths, globs or folders, not a "
+            f"{type(source).__name__}. Save the rows as several files, or leave it out on one rank alone."
+        )
+    names = [str(name) for name in (source if isinstance(source, list | tuple) else [source])]
+    ranks.agree("opening files", {"files": repr(names), "pipelines": f"sha256 {pipeline._signature()}"})
+    return Division(ranks, is_whole=any(isinstance(step, Window) for step in pipeline._declared.steps))
+
+
+def fitted(pipeline: "Pipeline", rows: Portion) -> "Pipeline":
+    """Afresh. Rank 0 learns for all, so that they agree to the bit."""
+
+    def measure() -> Statistics:
+        with rows.numbering():
+            return so_far.measure(rows.table)
+
+    def learn() -> "Pipeline":
+        return so_far.fit(functools.reduce(operator.add, measured))
+
+    so_far = pipeline._with(None)
+    while not so_far.is_fitted:
+        measured = on_each(rows.ranks, "measuring rows", measure)
+        so_far = on_first(rows.ranks, "fitting a pipeline's steps", learn)
+    return so_far
