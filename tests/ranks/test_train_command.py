@@ -17,8 +17,10 @@ import adamas as ad
 from adamas.ranks import launch, starting
 from tests.ranks.commands import outcome, outcomes
 from tests.support.jobs import environment, job, mpiexec
+from tests.support.servers import Served
 
 USUAL = "--device cpu --epochs 2 --seed 3"
+TOKEN = "a-token-for-these-tests"
 ALIKE = {
     "table": "rows.csv --target y --test rows.csv",
     "shards": "shards",
@@ -49,16 +51,23 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def served(folder):
+    with Served(folder / "shards", code="", ADAMAS_TOKEN=TOKEN) as server:
+        yield server.address
+
+
+@pytest.fixture(scope="module")
 def one(folder):
     with chdir(folder):
         return {name: outcome(f"train {own} {USUAL} --out one-{name}") for name, own in ALIKE.items()}
 
 
 @pytest.fixture(scope="module")
-def two(folder, one):
+def two(folder, one, served):
     commands = {name: f"train {own} {USUAL} --out two-{name}" for name, own in ALIKE.items()}
     commands["local"] = f"train shards {USUAL} --local-steps 4 --out local"
-    return outcomes(2, folder, commands | {own: f"train {own}" for own in REFUSED})
+    commands["served"] = f"train {served} {USUAL} --test {served} --out served"
+    return outcomes(2, folder, commands | {own: f"train {own}" for own in REFUSED}, ADAMAS_TOKEN=TOKEN)
 
 
 def gap(folder, *names):
@@ -77,6 +86,14 @@ def test_two_ranks_train_one_ranks_model_and_only_the_first_speaks(folder, one, 
     assert results(out) == pytest.approx(results(one[name][1]), abs=2e-4)
     assert (len(err.splitlines()), "on 2 ranks" in err) == (len(one[name][2].splitlines()), True)
     assert gap(folder, f"one-{name}", f"two-{name}") < 1e-4
+
+
+def test_a_server_is_trained_from_as_its_folder_is(folder, two, served, monkeypatch):
+    (status, out, err), _ = two["served"]
+    assert (status, "test accuracy" in out, gap(folder, "served", "two-shards")) == (0, True, 0), err
+    monkeypatch.setenv("ADAMAS_TOKEN", "another-token-altogether")
+    status, _, err = outcome(f"train {served}")
+    assert (status, "token" in err) == (1, True)
 
 
 def test_local_steps_reach_the_fit(folder, two):

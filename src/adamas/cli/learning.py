@@ -13,6 +13,7 @@ from adamas.cli.job import whereabouts
 from adamas.cli.labelled import further_rows
 from adamas.cli.tasks import Material, Task
 from adamas.cli.terminal import tell
+from adamas.data.flight.addresses import is_served
 from adamas.data.holdout_mask import check_share
 from adamas.data.pipeline.rows import listed
 from adamas.data.pipeline.units import target_unit
@@ -50,9 +51,8 @@ def learn(
 ) -> tuple[ad.Model, History, Callable[[], None]]:
     """`settings` are for `fit`. Gives the model, its history, and what prints its results on rank 0."""
     check_share(holdout.share, seed)
-    rows = (
-        _of_shards(task, holdout) if _is_prepared(task.sources[0]) else _of_files(task, holdout, seed, ranks)
-    )
+    shards = _shards_in(task.sources)
+    rows = _of_files(task, holdout, seed, ranks) if shards is None else _of_shards(shards, task, holdout)
     pipeline, count, labels = rows.pipeline, len(rows.train), rows.pipeline.labels
     if isinstance(rows.validation, float):
         count = max(count - round(count * rows.validation), 1)
@@ -97,8 +97,11 @@ def _print(side: str, results: dict[str, float], pipeline: Any) -> None:
         print(side, name, f"{result:.4f}" if pipeline.labels else f"{result:.5g}")
 
 
-def _is_prepared(source: str) -> bool:
-    return is_shards(source)
+def _shards_in(sources: Sequence[str]) -> Shards | None:
+    """If they are one folder of shards, or the addresses of its servers."""
+    if any(map(is_served, sources)):
+        return Shards(list(sources))
+    return Shards(sources[0]) if len(sources) == 1 and is_shards(sources[0]) else None
 
 
 def _by_first(ranks: Ranks, read: Callable[[], Read]) -> Read | None:
@@ -134,11 +137,13 @@ def _split(task: Task, holdout: Holdout, seed: int) -> tuple[Store, Store]:
         raise
 
 
-def _of_shards(task: Task, holdout: Holdout) -> _Rows:
+def _of_shards(shards: Shards, task: Task, holdout: Holdout) -> _Rows:
     flags = (task.target, task.weight, task.balance, task.drop, task.image_size, task.skip_unreadable)
-    if len(task.sources) > 1 or task.task != "auto" or any((*flags, holdout.group, holdout.time)):
-        raise ad.AdamasError("Give one folder of shards. Their columns were settled when they were prepared.")
-    if (shards := Shards(task.sources[0])).pipeline is None:
+    if task.task != "auto" or any((*flags, holdout.group, holdout.time)):
+        raise ad.AdamasError(
+            "Shards take no flags for tables or images. Their columns were settled when they were prepared."
+        )
+    if shards.pipeline is None:
         raise ad.AdamasError(f"{shards} were made of arrays, with no pipeline. Train on them from Python.")
     return _Rows(shards.pipeline, shards, holdout.share)
 
@@ -147,8 +152,8 @@ def _test_rows(sources: Sequence[str], pipeline: Any, reading: dict[str, Any]) -
     """Read now, so that a fault in them costs no training."""
     if not sources:
         return None
-    if len(sources) == 1 and is_shards(sources[0]):
-        if (shards := Shards(sources[0])).pipeline != pipeline:
+    if (shards := _shards_in(sources)) is not None:
+        if shards.pipeline != pipeline:
             raise ad.AdamasError(f"{shards} were made by another pipeline. Prepare them with --pipeline.")
         return shards
     try:

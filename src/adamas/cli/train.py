@@ -27,7 +27,8 @@ def train(
         list[str],
         typer.Argument(
             metavar="DATA...",
-            help=f"Tables, a folder of images or of shards, or one of the data sets {', '.join(RECIPES)}.",
+            help="Tables, a folder of images or of shards, a server's address, or one of the data sets "
+            f"{', '.join(RECIPES)}.",
         ),
     ],
     target: options.Target = None,
