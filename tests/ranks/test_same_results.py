@@ -49,8 +49,8 @@ LOCAL_STEPS = """
 import numpy as np, adamas as ad
 from tests.support.networks import identity, points
 model, (x, _) = identity(4), points(ROWS)
-history = model.fit(x, x[:, ::-1], 6, 2, False, loss="mse", optimizer=ad.SGD(0.1, momentum=0.5), shuffle=False,
-                    distributed=True, local_steps=3)
+history = model.fit(x, x[:, ::-1], 6, 2, False, loss="mse", optimizer=ad.SGD(0.1, momentum=0.5),
+                    shuffle=False, distributed=True, local_steps=3)
 np.savez(f"{ad.rank()}", *model.get_weights(), loss=history["loss"])
 """
 

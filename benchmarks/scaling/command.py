@@ -1,0 +1,94 @@
+"""Time `fit` on two single-thread ranks against one, check a model of step time, and project it.
+
+One job of two ranks on this machine's loopback takes these turns in each round, after a round to warm up:
+one rank alone; both with distributed=True; one alone on half batches; both on half batches, unconnected,
+which is the most that this machine's two cores allow; and a tiny and a large all-reduce. The model has its
+parameters from the turns of one rank and of the all-reduces, and so predicts the distributed turn unseen.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from adamas.ranks.starting import find_launcher, local_flags
+from benchmarks.machine import describe_cpu
+from benchmarks.options import positive_integer
+from benchmarks.processes import ROOT
+from benchmarks.results import Spread
+from benchmarks.rows import save_rows
+from benchmarks.scaling.step_time import Link, Step
+from benchmarks.workloads import WORKLOADS
+
+# Assumed, not measured: half of each link's nominal rate.
+LINKS = {"100 Gb/s InfiniBand": Link(5e-6, 6e9), "10 Gb/s Ethernet": Link(50e-6, 0.6e9)}
+PROJECTED = (8, 64)
+_LOSS_TOLERANCE = 0.02
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.scaling", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("workloads", nargs="*", default=["mnist_cnn"], metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    add("--rounds", type=positive_integer, default=9, metavar="N", help="default: 9")
+    add("--steps", type=positive_integer, metavar="N", help="steps in a turn (default: by workload)")
+    options = parser.parse_args(arguments)
+    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
+        parser.error(f"there is no workload {unknown[0]!r}")
+    print(describe_cpu())
+    for name in options.workloads:
+        print("", *report(name, measure(name, options.steps, options.rounds)), sep="\n", flush=True)
+
+
+def measure(name: str, steps: int | None, rounds: int) -> Any:
+    launcher = find_launcher()
+    with TemporaryDirectory() as folder:
+        save_rows(name, None, steps or 2 * WORKLOADS[name].default_steps, Path(folder))
+        child = [sys.executable, "-m", "benchmarks.scaling.child", folder, str(rounds), name]
+        done = subprocess.run(
+            [launcher, *local_flags(launcher, 2), *child],
+            cwd=ROOT,
+            env=os.environ | {"ADAMAS_THREADS": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def report(name: str, found: Any) -> list[str]:
+    rounds, losses, batch = found["rounds"], found["losses"], WORKLOADS[name].batch_size
+    if not abs(losses["two"] / losses["one"] - 1) < _LOSS_TOLERANCE:
+        sys.exit(f"The first epoch's loss is {losses['two']} on two ranks, but {losses['one']} on one.")
+    usual = {key: median(each[key] for each in rounds) for key in rounds[0]}
+    half = usual["one"] * median(each["half"] / each["one"] for each in rounds)
+    fixed = max(2 * half - usual["one"], 0)
+    step = Step(fixed, (usual["one"] - fixed) / batch, found["buckets"], found["bytes"])
+    here = Link(usual["tiny sum"], found["bytes"] / usual["large sum"])
+
+    def speed(key: str) -> str:
+        return f"{Spread.of(each['one'] / each[key] for each in rounds):.2f} times as fast"
+
+    def projection(link: Link, ranks: int) -> str:
+        same = "-" if ranks > batch else f"{usual['one'] / step.seconds(batch, ranks, link):.1f}"
+        return f"{ranks} ranks {same} / {ranks * usual['one'] / step.seconds(batch * ranks, ranks, link):.1f}"
+
+    return [
+        f"{name}, batches of {batch}; first epoch's loss {losses['one']:.5f} and {losses['two']:.5f}",
+        f"one rank: {1e3 * usual['one']:.2f} ms a step",
+        f"two ranks: {1e3 * usual['two']:.2f} ms, {speed('two')}",
+        f"two unconnected processes on half batches: {1e3 * usual['halves']:.2f} ms, {speed('halves')}",
+        f"model: {1e3 * step.fixed:.2f} ms fixed, {1e3 * step.per_row:.4f} ms a row, {step.bytes / 1e6:.2f} MB "
+        f"in {step.buckets} buckets, {1e6 * here.latency:.0f} us and {here.bandwidth / 1e9:.1f} GB/s",
+        f"predicted for two ranks: {1e3 * step.seconds(batch, 2, here):.2f} ms",
+        "projected speed, with the same batch / with a batch that grows with the ranks:",
+        *(f"  {title}: {', '.join(projection(link, n) for n in PROJECTED)}" for title, link in LINKS.items()),
+    ]
