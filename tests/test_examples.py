@@ -5,9 +5,13 @@ import runpy
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 
+import adamas as ad
 from tests.data import dataset_files
+from tests.support.jobs import job
+from tests.support.networks import points
 from tests.support.processes import ROOT
 
 DATA = {
@@ -66,3 +70,16 @@ def test_an_example_lowers_its_loss_and_reports(name, request, monkeypatch, caps
     assert len(losses) == 4
     assert losses[-1] < losses[0]
     assert np.isfinite([float(line.split()[1]) for line in printed.out.splitlines()] or np.nan).all()
+
+
+def test_the_cluster_example_trains_on_two_ranks_and_resumes(tmp_path):
+    x, y = points(9000)
+    table = {**{f"x{n}": column for n, column in enumerate(x.T)}, "Label": y.astype(str)}
+    ad.data.prepare(
+        pl.DataFrame(table), tmp_path / "shards", ad.data.Pipeline(target="Label").fit(pl.DataFrame(table))
+    )
+    for epochs in (1, 4):
+        done = job(2, ROOT / "examples/cluster/train.py", "shards", "model.safetensors", epochs, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    assert "epoch 1/4" not in done.stderr
+    assert ad.load(tmp_path / "model.safetensors").evaluate(x, y)["accuracy"] > 0.8

@@ -34,7 +34,9 @@ _LOSS_TOLERANCE = 0.02
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
-        "python -m benchmarks.scaling", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        "python -m benchmarks.scaling",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("workloads", nargs="*", default=["mnist_cnn"], metavar="WORKLOAD", help=", ".join(WORKLOADS))
@@ -86,8 +88,8 @@ def report(name: str, found: Any) -> list[str]:
         f"one rank: {1e3 * usual['one']:.2f} ms a step",
         f"two ranks: {1e3 * usual['two']:.2f} ms, {speed('two')}",
         f"two unconnected processes on half batches: {1e3 * usual['halves']:.2f} ms, {speed('halves')}",
-        f"model: {1e3 * step.fixed:.2f} ms fixed, {1e3 * step.per_row:.4f} ms a row, {step.bytes / 1e6:.2f} MB "
-        f"in {step.buckets} buckets, {1e6 * here.latency:.0f} us and {here.bandwidth / 1e9:.1f} GB/s",
+        f"model: {1e3 * step.fixed:.2f} ms fixed, {1e3 * step.per_row:.4f} ms a row, {step.bytes / 1e6:.2f} "
+        f"MB in {step.buckets} buckets, {1e6 * here.latency:.0f} us and {here.bandwidth / 1e9:.1f} GB/s",
         f"predicted for two ranks: {1e3 * step.seconds(batch, 2, here):.2f} ms",
         "projected speed, with the same batch / with a batch that grows with the ranks:",
         *(f"  {title}: {', '.join(projection(link, n) for n in PROJECTED)}" for title, link in LINKS.items()),

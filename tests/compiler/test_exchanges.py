@@ -1,0 +1,48 @@
+"""Where a plan's exchanges fall."""
+
+import pytest
+
+import adamas as ad
+from adamas.compiler.plan import Exchange, launches
+from adamas.compiler.planner import make_plan
+from adamas.devices.choice import open_device
+from adamas.devices.cpu.machine import host
+from adamas.devices.gpu.device import gpu_plan
+from adamas.kernels.cpu.target import CpuTarget
+from adamas.ranks.group import ALONE
+from adamas.training import steps
+from adamas.training.objective import choose
+
+
+def computation(batch, normalized):
+    layers = [ad.Conv2D(32, 3), *[ad.BatchNormalization()] * normalized, ad.Conv2D(32, 3), ad.Flatten()]
+    model = ad.Sequential(
+        [ad.Input((12, 12, 1)), *layers, ad.Dense(200), ad.Dense(3, "softmax")], device="cpu"
+    )
+    network, form = model._state.network, steps.Form((((12, 12, 1), "float32"),), (((1,), "int32"),))
+    two = type(ALONE)()
+    two.count = 2
+    return steps.training(network, choose(network, (), None, None).scores(form), ad.Adam(), form, batch, two)
+
+
+def exchanges(plan):
+    return [(place, stage[0]) for place, stage in enumerate(plan.step) if isinstance(stage[0], Exchange)]
+
+
+@pytest.mark.parametrize("kind", ["cpu", "opencl"])
+def test_a_large_gradient_travels_while_the_earlier_layers_are_differentiated(kind, request):
+    if kind == "cpu":
+        plan = make_plan(computation(32, False), CpuTarget(host().chip, 2))
+    else:
+        plan = gpu_plan(computation(32, False), open_device(request.getfixturevalue(kind)).runtime.limits)
+    (start, first), (end, _) = (pair for pair in exchanges(plan) if pair[1].bucket.size > 4 * 2048 * 200)
+    assert first.overlaps
+    assert sum("kernel_grad" in launch.name for launch in launches(plan.step[start:end])) == 2
+
+
+def test_ranks_agree_on_the_buckets_whatever_their_devices_threads_and_rows(opencl):
+    plans = [make_plan(computation(rows, True), CpuTarget(host().chip, n)) for rows, n in ((1, 1), (43, 8))]
+    plans.append(gpu_plan(computation(42, True), open_device(opencl).runtime.limits))
+    first, *others = ([each.bucket.size for _, each in exchanges(plan) if each.starts] for plan in plans)
+    assert len(first) > 3
+    assert others == [first, first]
