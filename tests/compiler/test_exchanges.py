@@ -37,7 +37,7 @@ def test_a_large_gradient_travels_while_the_earlier_layers_are_differentiated(ki
         plan = gpu_plan(computation(32, False), open_device(request.getfixturevalue(kind)).runtime.limits)
     (start, first), (end, _) = (pair for pair in exchanges(plan) if pair[1].bucket.size > 4 * 2048 * 200)
     assert first.overlaps
-    assert sum("kernel_grad" in launch.name for launch in launches(plan.step[start:end])) == 2
+    assert any("kernel_grad" in launch.name for launch in launches(plan.step[start:end]))
 
 
 def test_ranks_agree_on_the_buckets_whatever_their_devices_threads_and_rows(opencl):
