@@ -1,6 +1,8 @@
 """`adamas serve`."""
 
+import ctypes
 import os
+import platform
 import signal
 import sys
 import time
@@ -12,6 +14,8 @@ import typer
 from adamas.cli.terminal import tell
 from adamas.errors import AdamasError
 from adamas.extras import require
+
+_M_ARENA_MAX = -8
 
 
 def serve(
@@ -29,6 +33,7 @@ def serve(
 ) -> None:
     """Stream shards to trainers over Arrow Flight. Prints each data set's address once it is ready."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger could fill the log.
+    _use_one_heap()
     require("pyarrow", "adamas serve")
     from adamas.data.flight import credentials
     from adamas.data.flight.addresses import is_loopback
@@ -53,6 +58,12 @@ def serve(
     tell("Serving. Ctrl-C stops it.")
     while True:
         time.sleep(0.1)  # A signal that one of gRPC's threads takes would not end a longer sleep.
+
+
+def _use_one_heap() -> None:
+    """glibc would give each of gRPC's many threads a heap, and every heap would in time keep a window."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _leave(status: int) -> NoReturn:
