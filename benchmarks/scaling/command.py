@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     add = parser.add_argument
     add("workloads", nargs="*", default=["mnist_cnn"], metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    add("--rounds", type=positive_integer, default=9, metavar="N", help="default: 9")
+    add("--rounds", type=positive_integer, default=5, metavar="N", help="default: 5")
     add("--steps", type=positive_integer, metavar="N", help="steps in a turn (default: by workload)")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
@@ -53,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def measure(name: str, steps: int | None, rounds: int) -> Any:
     launcher = find_launcher()
     with TemporaryDirectory() as folder:
-        save_rows(name, None, steps or 2 * WORKLOADS[name].default_steps, Path(folder))
+        save_rows(name, None, steps or 4 * WORKLOADS[name].default_steps, Path(folder))
         child = [sys.executable, "-m", "benchmarks.scaling.child", folder, str(rounds), name]
         done = subprocess.run(
             [launcher, *local_flags(launcher, 2), *child],

@@ -23,6 +23,7 @@ from adamas.ranks.group import ALONE, LEFT, Ranks
 _PATIENCE = 1800.0
 _EAGER_SECONDS = 0.5  # A transfer moves only while both ends ask after it, so a short wait does not sleep.
 _NAP_SECONDS = 2e-4
+_SECONDS_BETWEEN_NUDGES = 1e-3  # Each takes a core from the kernels for a moment.
 _LEAST_OVERLAPPING_BYTES = 1 << 16  # Less goes at once, and is not worth waking a thread.
 _MOST_ELEMENTS = 1 << 28  # Before MPI 4, a count is a C int.
 _give_way = getattr(os, "sched_yield", partial(time.sleep, 0))
@@ -163,7 +164,7 @@ class MpiRanks(Ranks):
                 if self._mpi.Request.Testall(self._overlapping):
                     self._overlapping.clear()
                     self._has_overlapping.clear()
-            time.sleep(_NAP_SECONDS)
+            time.sleep(_SECONDS_BETWEEN_NUDGES)
 
     def _leave(self) -> None:
         """Finalizing waits for all ranks, so whichever is still waiting for this one must hear of it."""
