@@ -46,3 +46,11 @@ def test_ranks_agree_on_the_buckets_whatever_their_devices_threads_and_rows(open
     first, *others = ([each.bucket.size for _, each in exchanges(plan) if each.starts] for plan in plans)
     assert len(first) > 3
     assert others == [first, first]
+
+
+def test_a_weight_and_its_moments_are_updated_in_one_pass():
+    plan = make_plan(computation(32, False), CpuTarget(host().chip, 2))
+    updates = [
+        each for each in launches(plan.step) if each.kernel.anchor is None and "(2048, 200)" in each.name
+    ]
+    assert [len(each.kernel.stores) for each in updates] == [3]

@@ -36,7 +36,8 @@ def with_exchanges(writes: list[Value]) -> list[Value]:
         sent = [ops.where(TAKES_PART > 0, own, 0) for own in rebuilt(bucket)]
         exchange = Value("exchange", sent, (), "float32", number=number)
         for place, value in enumerate(bucket):
-            new[value] = Value("result", (exchange,), value.shape, "float32", array=place)
+            result = Value("result", (exchange,), value.shape, "float32", array=place)
+            new[value] = ops.stop_gradient(result)  # A light op, for all of an update to fuse with.
     return rebuilt(writes)
 
 
