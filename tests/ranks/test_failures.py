@@ -47,6 +47,11 @@ REFUSALS = {
     "fit(validation=(x[rank:], y[rank:]))": "differ in their number of validation rows: 50 against 49.",
     "fit(validation=[None, 0.2][rank])": "Rank 0 is not validating, but rank 1 is about to validate.",
     "fit(*[(x, y), ([(x, y)], None)][rank])": "their kind of training data",
+    "fit([(x[rank::2], y[rank::2])], None)": "ranks 0 and 1 gave different training batches.",
+    "fit([(x[: 43 + rank], y[: 43 + rank])], None, model=classifier(), shuffle=False)": (
+        "gave different training batches."
+    ),
+    "fit(model=classifier(), validation=[(x[rank::2], y[rank::2])])": "gave different validation batches.",
     "fit(epochs=1 + rank)": "differ in their epochs: 1 against 2.",
     "fit(batch_size=10 + rank)": "differ in their batch_size: 10 against 11.",
     "fit(optimizer=ad.SGD(1 + rank))": "differ in their optimizer",
@@ -78,9 +83,8 @@ def test_ranks_that_differ_are_all_refused_and_unchanged_and_can_go_on(tmp_path)
             assert wanted in said
 
 
-@pytest.mark.parametrize("rows", [40, 43])
-def test_iterables_of_different_lengths_are_refused(rows, tmp_path):
-    done = run(tmp_path, f"fit([(x[: {rows} + 5 * rank], y[: {rows} + 5 * rank])], None)")
+def test_iterables_of_different_lengths_are_refused(tmp_path):
+    done = run(tmp_path, "fit([(x[: 40 + 5 * rank], y[: 40 + 5 * rank])], None, shuffle=False)")
     assert done.returncode
     assert done.stderr.count("Rank 0 has come to the end of its data, but rank 1 has more.") == 2
 
@@ -142,6 +146,27 @@ def test_after_a_signal_the_checkpoint_resumes_on_another_number_of_ranks(
         np.testing.assert_allclose(found[f"arr_{place}"], wanted, atol=2e-6)
     for name, wanted in history.items():
         np.testing.assert_allclose(found[name], wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("topic", "step"), [("training", 1), ("validating", 5)])
+def test_a_signal_to_a_rank_that_waits_for_the_others_still_gives_a_checkpoint(topic, step, tmp_path):
+    script = f"""
+        from adamas.ranks.group import Ranks
+        gather = Ranks.gather
+        def signalled(self, topic, own):
+            if (rank, topic) == (1, {topic!r}):
+                os.kill(os.getpid(), signal.SIGTERM)
+            return gather(self, topic, own)
+        Ranks.gather = signalled
+        try:
+            fit(validation=(x, y), checkpoint="c.safetensors")
+        except SystemExit as end:
+            open(str(rank), "w").write(str(end.code))
+    """
+    done = run(tmp_path, script, ADAMAS_RANK_TIMEOUT="120")
+    assert done.returncode == 0, done.stderr
+    assert [(tmp_path / rank).read_text() for rank in "01"] == ["143", "143"]
+    assert checkpoint.read(tmp_path / "c.safetensors")[1].progress.step == step
 
 
 @pytest.mark.parametrize("local_steps", [1, 2])

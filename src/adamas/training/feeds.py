@@ -59,6 +59,8 @@ class Feed(ABC):
     """None if it is not known until they have been read."""
     ranks = ALONE
     """Those that share its rows out."""
+    checksum = 0
+    """Of the part or the pieces that it last gave, where ranks cannot compare their rows beforehand."""
     waited = 0.0
     """The seconds that training has waited for it."""
     advice = ""

@@ -58,9 +58,10 @@ class Fit:
             except DivergenceError:
                 raise
             except BaseException as error:
-                self._check()
-                if self._is_settled and isinstance(error, KeyboardInterrupt | SystemExit):
-                    self._save()
+                with self._interruptions.held():  # A signal to all ranks may reach this one second.
+                    self._check()
+                    if self._is_settled and isinstance(error, KeyboardInterrupt | SystemExit):
+                        self._save()
                 raise
         seconds = time.perf_counter() - began
         self._history.waited = feed.waited / seconds
@@ -141,8 +142,13 @@ class Fit:
             for part in parts:
                 if part.tables is not self._tables:
                     self._tables, self._data = part.tables, course.stepper.share(part.tables)
-                for run in self._pace.runs(0, len(part), self._granted):
-                    must_save = self._advance(part, run)
+                runs = self._pace.runs(0, len(part), self._granted)
+                while True:
+                    # Ranks that have agreed on a run are summing, and cannot hear of a signal.
+                    with self._interruptions.held():
+                        if (run := next(runs, None)) is None:
+                            break
+                        must_save = self._advance(part, run)
                     done = state.progress.rows_done
                     self._reporter.advance(done, self._board.means(state.progress.totals, done))
                     if must_save and done != course.feed.rows:
@@ -154,8 +160,8 @@ class Fit:
         self._end_epoch(epoch)
 
     def _granted(self, wanted: int) -> int:
-        with self._interruptions.held():
-            return self._course.stepper.trimmed(lockstep.common_rows(self._ranks, wanted))
+        course = self._course
+        return course.stepper.trimmed(lockstep.common_rows(self._ranks, wanted, course.feed.checksum))
 
     def _advance(self, part: Part, run: slice) -> bool:
         """Whether a checkpoint is due. For that and for snapshots, all go by rank 0's clock."""
@@ -185,13 +191,17 @@ class Fit:
             with self._snapshot.guarding():
                 own = validation.own_totals()
             with self._interruptions.held():
-                found = validation.merged(self._ranks.gather("validating", own))
+                each, checksums = zip(
+                    *self._ranks.gather("validating", (own, validation.feed.checksum)), strict=True
+                )
+                lockstep.agree_on_batches(self._ranks, checksums, "validation")
+            found = validation.merged(each)
             logs |= {f"val_{name}": result for name, result in validation.scoreboard.results(*found).items()}
         results = dict(logs)
         self._reporter.end_epoch(results)
         if course.callbacks:
             self._check()  # A hook may keep or save the weights.
-        self._is_settled, version = False, state.version
+        self._is_settled, version = not course.callbacks, state.version
         for callback in course.callbacks:
             callback.on_epoch_end(epoch, logs)
         added = {

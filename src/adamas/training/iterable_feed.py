@@ -1,14 +1,16 @@
 """Rows from an iterable of batches, which is all read on other threads."""
 
 import warnings
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from adamas.data import batches
-from adamas.data.batches import Batch
+from adamas.data.batches import Array, Batch
 from adamas.data.legend import Legend
 from adamas.data.prefetch import Prefetch, stop_if_abandoned
 from adamas.errors import AdamasError, DataWarning
@@ -108,10 +110,21 @@ class IterableFeed(StreamingFeed):
         return chunks
 
     def _in_turn(self) -> Iterator[Examples]:
-        return (self._as_examples(chunk).part(self.ranks.rank, self.ranks.count) for chunk in self._pass())
+        self.checksum = 0
+        for chunk in self._pass():
+            self._add_to_checksum(chunk.arrays)
+            yield self._as_examples(chunk).part(self.ranks.rank, self.ranks.count)
 
     def parts(self, shuffle: Shuffle, start: int, batch: int) -> Generator[Part, None, None]:
-        yield from self._taken(Prefetch(in_parts(self._ready(shuffle, start), batch)))
+        with closing(self._taken(Prefetch(in_parts(self._ready(shuffle, start), batch)))) as parts:
+            for part in parts:
+                self.checksum = 0
+                self._add_to_checksum(part.tables.values())
+                yield part
+
+    def _add_to_checksum(self, arrays: Iterable[Array]) -> None:
+        for array in arrays if self.ranks.count > 1 else ():
+            self.checksum = zlib.crc32(np.ascontiguousarray(array).data, self.checksum)
 
     def _ready(self, shuffle: Shuffle, start: int) -> Iterator[Batch]:
         means = WeightMeans()

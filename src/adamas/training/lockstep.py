@@ -1,6 +1,6 @@
 """Keeping the ranks of a fit at the same step, with the same weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -62,12 +62,24 @@ def _broadcast(ranks: Ranks, state: State, memory: Mapping[str, Memory]) -> None
         state.renew_version()
 
 
-def common_rows(ranks: Ranks, wanted: int) -> int:
+def common_rows(ranks: Ranks, wanted: int, checksum: int = 0) -> int:
     """How many rows of the epoch come next. A rank that has no more wants 0."""
-    each = ranks.gather("training", wanted)
+    each, checksums = zip(*ranks.gather("training", (wanted, checksum)), strict=True)
     if min(each) == 0 < max(each):
         ranks.refuse(
             f"Rank {each.index(0)} has come to the end of its data, but rank {each.index(max(each))} has "
             "more. Every rank must pass the same rows: each takes its own share of them."
         )
-    return min(each)
+    agree_on_batches(ranks, checksums, "training")
+    return int(min(each))
+
+
+def agree_on_batches(ranks: Ranks, checksums: Sequence[int], side: str) -> None:
+    """Each rank takes its own places in them, so otherwise rows would be lost or repeated."""
+    for rank, checksum in enumerate(checksums):
+        if checksum != checksums[0]:
+            ranks.refuse(
+                f"The iterables of ranks 0 and {rank} gave different {side} batches. Every rank must pass "
+                "the same, and takes its own share of them. Seed any shuffling or augmentation alike on all "
+                "ranks, and use no DistributedSampler."
+            )
