@@ -37,8 +37,8 @@ def driver_in(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def on_standin(nvrtc, driver_in, tmp_path_factory):
-    """Runs a script against the stand-in driver, whose controls are `gpu`. It must break no rule."""
+def standin(nvrtc, driver_in, tmp_path_factory):
+    """The variables under which a process gets the stand-in driver."""
     if not shutil.which("g++"):
         missing("g++ is not installed")
     folder = tmp_path_factory.mktemp("standin")
@@ -46,6 +46,12 @@ def on_standin(nvrtc, driver_in, tmp_path_factory):
     # A fortified longjmp refuses to change stacks.
     flags = ["-std=c++17", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
     subprocess.run(["g++", *flags, source, "-o", folder / "libcuda.so.1", "-ldl", "-pthread"], check=True)
+    return {"STANDIN_FOLDER": str(folder), **driver_in(folder)}
+
+
+@pytest.fixture(scope="session")
+def on_standin(standin):
+    """Runs a script against the stand-in driver, whose controls are `gpu`. It must break no rule."""
 
     def run(script):
         lines = [
@@ -55,6 +61,6 @@ def on_standin(nvrtc, driver_in, tmp_path_factory):
             textwrap.dedent(script),
             "assert not (broken := gpu.violations()), broken",
         ]
-        return output_of("\n".join(lines), STANDIN_FOLDER=str(folder), **driver_in(folder))
+        return output_of("\n".join(lines), **standin)
 
     return run

@@ -89,7 +89,9 @@ def test_all_updates_are_one_launch_and_weight_gradients_fill_a_large_gpu(device
 
 def test_no_step_waits_on_the_host_and_arguments_are_bound_once(device, monkeypatch):
     model, calls = networks.classifier(device="opencl"), []
-    monkeypatch.setattr("adamas.training.pacing.Pace.runs", lambda _, start, stop: [slice(start, stop)])
+    monkeypatch.setattr(
+        "adamas.training.pacing.Pace.runs", lambda _, start, stop, *granted: iter([slice(start, stop)])
+    )
     for method in ("record", "upload", "download", "finish"):
         real = getattr(device.runtime, method)
         monkeypatch.setattr(
