@@ -121,6 +121,29 @@ def test_a_rank_that_is_stuck_ends_the_job_after_the_time_limit(tmp_path):
     assert "It waited 1 s for another rank (ADAMAS_RANK_TIMEOUT)" in done.stderr
 
 
+def test_rank_0_keeps_answering_while_it_reads_the_shards_for_their_checksum(tmp_path):
+    ad.data.prepare([points()], tmp_path / "shards")
+    script = """
+        import threading
+        from adamas.data.shards.store import Store
+        from adamas.ranks import apart, group
+        apart._SECONDS_BETWEEN_CALLS = 0.01
+        gather, verified, has_answered = group.Ranks.gather, Store.verified, threading.Event()
+        def noted(*arguments):
+            found = gather(*arguments)
+            has_answered.set()
+            return found
+        def slowly(store):
+            has_answered.clear()
+            assert has_answered.wait(100)
+            return verified(store)
+        group.Ranks.gather, Store.verified = noted, slowly
+        fit("shards", None)
+    """
+    done = run(tmp_path, script)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(
     ("sign", "victim", "step", "count"), [("KILL", 1, 10, 3), ("TERM", 1, 13, 1), ("INT", 0, 13, 3)]
 )

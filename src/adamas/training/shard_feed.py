@@ -12,6 +12,7 @@ from adamas.data.prefetch import Prefetch
 from adamas.data.shards.store import BaseStore, Choice
 from adamas.data.share import Share
 from adamas.devices.base import Array
+from adamas.ranks.apart import on_first
 from adamas.training import classes
 from adamas.training.examples import Examples, WeightMeans, targets_of
 from adamas.training.feeds import Feed, Part, Shuffle
@@ -66,8 +67,8 @@ class ShardFeed(StreamingFeed):
         """One pass checks every row, which no epoch then need do again."""
         super().weigh(class_weight)
         self._means, self._ahead = WeightMeans(), {}  # The two sides of a split must not share these.
-        if self.ranks.count > 1 and self.ranks.rank == 0 and self._store.is_trusted:
-            deque(self._store.verified(), maxlen=0)  # A checksum cannot be shared out.
+        if self.ranks.count > 1:
+            on_first(self.ranks, "verifying shards", self._verify)
         own = WeightMeans()
         for piece in self._in_turn():
             own.add(piece)
@@ -75,6 +76,11 @@ class ShardFeed(StreamingFeed):
             self._means.merge(means)
         self._means.check()
         self.rows, self._is_checked = self._means.rows, True
+
+    def _verify(self) -> None:
+        """A checksum cannot be shared out, and may take longer than ranks wait for one that is silent."""
+        if self._store.is_trusted:
+            deque(self._store.verified(), maxlen=0)
 
     def parts(self, shuffle: Shuffle, start: int, batch: int) -> Generator[Part, None, None]:
         present = self._ahead.pop((shuffle, start), None) or self._reading(shuffle, start, batch)
