@@ -8,6 +8,8 @@ from adamas.kernels.language import Expr
 _LN2_HIGH = 0.693359375  # Few enough bits that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
+_EXPM1_TAIL = (0.499999981, 0.166665432, 0.0416672018, 8.36658059e-3, 1.38825102e-3)
+"""A minimax fit of `(expm1(r) - r) / r ** 2` up to half of ln 2, which leaves 1.3e-8 of `expm1(r)`."""
 _SQRT_HALF_BITS = 0x3F3504F3
 _ERF_OVER_X = (
     1.12837917,
@@ -89,11 +91,34 @@ def log1p(x: Expr) -> Expr:
     return k.select(k.apply("equal", rounded, 1) | (x >= math.inf), x, corrected)
 
 
-def tanh(x: Expr) -> Expr:
+def _nearest_power(x: Expr, scale: float) -> tuple[Expr, Expr]:
+    """The whole number `n` nearest to `scale * x / ln 2`, and `2 ** n`. It must be from -126 to 128."""
     k = x.builder
-    grown = expm1(2 * k.select(abs(x) > 10, 10, abs(x)))
-    size = grown / (grown + 2)
-    return k.select(x < 0, -size, size)
+    rounded = k.fma(x, scale / math.log(2), _ROUNDER + 127)
+    return rounded - (_ROUNDER + 127), k.reinterpret(k.reinterpret(rounded, "int32") << 23, "float32")
+
+
+def sigmoid(x: Expr) -> Expr:
+    """`1 / (1 + 2 ** n * exp(-r))`. Where the result would be denormal, the power is infinite."""
+    k = x.builder
+    x = k.select(x < -89, -89, x)
+    x = k.select(x > 20, 20, x)
+    n, power = _nearest_power(x, -1)
+    r = k.fma(n, _LN2_LOW, k.fma(n, _LN2_HIGH, x))
+    series = [c * (-1) ** i for i, c in enumerate((1, 1, *_EXPM1_TAIL))]
+    return 1 / k.fma(_polynomial(r, series), power, 1)
+
+
+def tanh(x: Expr) -> Expr:
+    """From half of `expm1(2 * abs(x))`. Where the rounding of ln 2 adds up, tanh is too flat to show it."""
+    k, size = x.builder, abs(x)
+    sign = k.reinterpret(x, "int32") ^ k.reinterpret(size, "int32")
+    size = k.select(size > 10, 10, size)
+    n, power = _nearest_power(size, 2)
+    r = k.fma(n, -math.log(2) / 2, size)
+    small = k.fma(r * r, _polynomial(r, [c * 2**i for i, c in enumerate(_EXPM1_TAIL, 1)]), r)
+    grown = k.fma(small, power, k.fma(power, 0.5, -0.5))
+    return k.reinterpret(k.reinterpret(grown / (grown + 1), "int32") | sign, "float32")
 
 
 def erf(x: Expr) -> Expr:
@@ -117,11 +142,10 @@ def _native(op: str) -> Callable[..., Expr]:
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{op: _native(op) for op in ("add", "subtract", "multiply", "divide", "negative", "abs", "sqrt")},
     **{op: _native(op) for op in ("less", "less_equal", "equal")},
-    **{f.__name__: f for f in (maximum, minimum, relu, exp, expm1, log, log1p, tanh, erf, floor)},
+    **{f.__name__: f for f in (maximum, minimum, relu, exp, expm1, log, log1p, sigmoid, tanh, erf, floor)},
     "where": lambda condition, a, b: condition.builder.select(condition, a, b),
     "stop_gradient": lambda x: x,
     "elu": lambda x: x.builder.select(x > 0, x, expm1(x)),
-    "sigmoid": lambda x: 1 / (1 + exp(-x)),
     "softplus": lambda x: relu(x) + log1p(exp(-abs(x))),
 }
 REDUCERS = {"sum": (FUNCTIONS["add"], 0.0), "max": (FUNCTIONS["maximum"], -math.inf)}
