@@ -93,12 +93,12 @@ def test_a_longer_sequence_takes_no_more_code(layer):
     assert sum(long) < 1.1 * sum(short)
 
 
-def test_a_turn_of_an_lstm_is_two_kernels_forward_and_three_back():
+def test_a_turn_of_an_lstm_is_two_kernels_each_way():
     plan = training_plan(ad.Sequential([ad.Input((9, 5)), ad.LSTM(16)]))
     items = (
         item for stage in plan.step for rows in stage if isinstance(rows, RowLoop) for item in rows.launches
     )
-    assert [len(list(launches(item.stages))) for item in items if isinstance(item, TimeLoop)] == [2, 3]
+    assert [len(list(launches(item.stages))) for item in items if isinstance(item, TimeLoop)] == [2, 2]
 
 
 def test_in_inference_batch_normalization_joins_the_convolution():

@@ -167,6 +167,16 @@ CASES = [
         ((ROWS, 3, 5, 12), (7, 12)),
     ),
     Case("concatenate", lambda a, b: ops.concatenate([a, b * 2, a], -1) + 1, ((ROWS, 2, 12), (ROWS, 2, 20))),
+    Case(
+        "computed parts",
+        lambda a, b: ops.concatenate([ops.tanh(a) * b, a[:, ::-1] + b, ops.tanh(a)], -1) * 2,
+        ((ROWS, 3, 20), (ROWS, 3, 1)),
+    ),
+    Case(
+        "computed parts of other widths",
+        lambda a, b: ops.concatenate([a[..., 4:] * b, a + b, b * a[..., :8]], -1),
+        ((ROWS, 3, 20), (ROWS, 3, 1)),
+    ),
     Case("many odd parts", lambda a, b: ops.concatenate([a, b] * 5, 1), ((ROWS, 1, 3), (ROWS, 2, 3))),
     Case("pad", lambda x: ops.pad(x, [(0, 0), (2, 0), (1, 3), (4, 8)]) + 1, ((ROWS, 2, 3, 12),)),
     Case(

@@ -22,7 +22,8 @@ from adamas.graph.walk import dependents, topological
 VIEWS = frozenset({"slice", "transpose", "at_time"})
 LIGHT = ELEMENTWISE | VIEWS | {"constant", "positions", "random", "reshape", "broadcast", "write"}
 REDUCTIONS = frozenset({"sum", "max"})
-"""Anchors that compute their input as they read it. Other anchors read theirs from memory."""
+_WITH_PROLOGUE = REDUCTIONS | {"concatenate"}
+"""Anchors that compute their inputs as they read them. Other anchors read theirs from memory."""
 
 # These bound a kernel's compile time, and the depth to which its generator recurses.
 _MOST_MEMBERS = 64
@@ -93,7 +94,7 @@ class _Fusion:
         self.in_memory = set(writes)
         self.under_rows: set[Value] = set()  # Without rows, and so the same for every row that reads them.
         for value in self.order:
-            if value in apart or value.op not in LIGHT | REDUCTIONS | {"result"}:
+            if value in apart or value.op not in LIGHT | _WITH_PROLOGUE | {"result"}:
                 self.in_memory.update(map(unshaped, value.inputs))
             elif value.has_rows:
                 self.under_rows.update(unshaped(v) for v in value.inputs if not v.has_rows and v.size > 1)

@@ -4,6 +4,7 @@ Every value is row-major, so an element is named by one flat index, and a reshap
 """
 
 import math
+from collections.abc import Sequence
 from itertools import groupby
 
 from adamas.compiler.fusion import VIEWS, unshaped
@@ -24,6 +25,8 @@ class Fused:
         self.kernel = kernel
         self.first_row = first_row
         self.time = time
+        self.prefetches = False
+        """Whether to ask for the next row's entry of a sequence, which is too far off for a CPU to guess."""
         self.buffers = {slot: k.buffer(slot.dtype) for slot in kernel.slots}
 
     def buffer(self, value: Value) -> Buffer:
@@ -32,6 +35,10 @@ class Fused:
     def read(self, value: Value, at: Index, lanes: int) -> Expr:
         """`lanes` neighbouring elements of one row of `value`."""
         return self.k.widen(self._value(value, at, lanes, {}), lanes)
+
+    def read_all(self, values: Sequence[Value], at: Index, lanes: int) -> list[Expr]:
+        known: _Known = {}
+        return [self.k.widen(self._value(value, at, lanes, known), lanes) for value in values]
 
     def finish(self, at: Index, lanes: int, result: Expr | None = None) -> None:
         """Given the anchor's `result` at these elements, run the epilogue and store what it makes."""
@@ -48,12 +55,15 @@ class Fused:
         """Where an element of the present time's entry lies in its sequence."""
         length = sequence.shape[1]
         row, element = divmod(at, size := sequence.size // length)
-        return (row * length + self.time.known(0, length - 1)) * size + element
+        place = (row * length + self.time.known(0, length - 1)) * size + element
+        if self.prefetches and self.kernel.rows > 1:
+            self.k.do("prefetch", Place(self.buffer(sequence), place + sequence.size))
+        return place
 
-    def longest_run(self) -> int:
-        """The most neighbouring elements across which no broadcast or view in the epilogue jumps."""
+    def longest_run(self, *prologues: Value) -> int:
+        """The most neighbouring elements across which no broadcast or view in these or the epilogue jumps."""
         stored = [value for _, value in self.kernel.stores]
-        values = topological(stored, stop=lambda value: value == self.kernel.anchor)
+        values = topological([*stored, *prologues], stop=lambda value: value == self.kernel.anchor)
         broadcasting = (v for v in values if v.op in ELEMENTWISE or v.op == "broadcast")
         runs = (_runs(v, source) for v in broadcasting for source in v.inputs)
         # A view with no run at all has its lanes read one by one, which leaves the rest its vectors.

@@ -49,14 +49,23 @@ def put(f: BaseFrame) -> None:
 
 
 def concatenate(f: BaseFrame) -> None:
-    widths = [math.prod(part.shape[f.anchor.attrs["axis"] :]) for part in f.anchor.inputs]
-    for at, lanes in f.elements(f.anchor, math.gcd(*widths, f.fused.longest_run())):
+    parts = f.anchor.inputs
+    widths = [math.prod(part.shape[f.anchor.attrs["axis"] :]) for part in parts]
+    run = math.gcd(*widths, f.fused.longest_run(*parts))
+    if len(set(widths)) == 1:  # Parts that are computed side by side share what they have in common.
+        for at, lanes in f.elements(parts[0], run):
+            outer, inner = divmod(at, widths[0])
+            for number, computed in enumerate(f.fused.read_all(parts, at, lanes)):
+                f.fused.finish(outer * sum(widths) + number * widths[0] + inner, lanes, computed)
+        return
+    for at, lanes in f.elements(f.anchor, run):
         outer, inner = divmod(at, sum(widths))
         result = f.variable(f.literal(0, lanes=lanes))
-        for number, width in enumerate(widths):
-            own = inner - sum(widths[:number])
-            with f.inside((own, width)):
-                result.set(f.load(f.input(number, (0, width))[outer, own], lanes))
+        for number, (part, width) in enumerate(zip(parts, widths, strict=True)):
+            own = inner // run - sum(widths[:number]) // run
+            with f.inside((own, width // run)):
+                place = outer * width + own.known(0, width // run - 1) * run + inner % run
+                result.set(f.fused.read(part, place, lanes))
         f.fused.finish(at, lanes, result.get())
 
 
