@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from adamas.compiler.extract import extract, memory_of, title
@@ -26,6 +26,9 @@ from adamas.compiler.target import LoopCost, Placement, Target
 from adamas.graph.value import Value, parameter
 
 _WORK_PER_BYTE = 2
+# A loop over time walks many histories of one size in step, which would all fall in the same cache sets.
+_SKEW_BYTES = 9 * 64
+_SKEWED_FROM = 4096
 
 _Key = Value | str | tuple[Group, Value | str] | Group
 """A value, an array, either of those inside a loop over time, or an exchange's bucket."""
@@ -146,8 +149,13 @@ class _Planner:
             value = values[key]
             size, row_bytes = shared[key].size, size_in_bytes(value) * value.has_rows
             self.buffers[key] = Buffer(Arena.SHARED, offset, size, row_bytes, self._chunk_bytes(value))
-        for lifetimes in private:
-            offsets, total = place(lifetimes, self.target.guard_bytes)
+        for lifetimes, loop in zip(private, self.loops, strict=True):
+            skew = _SKEW_BYTES * any(group in self.insides for group in loop.groups)
+            apart = {
+                key: replace(life, size=life.size + skew * (life.size >= _SKEWED_FROM))
+                for key, life in lifetimes.items()
+            }
+            offsets, total = place(apart, self.target.guard_bytes)
             start = self.arena_bytes[Arena.WORKER] if self.target.guard_bytes else 0
             self.arena_bytes[Arena.WORKER] = max(self.arena_bytes[Arena.WORKER], start + total)
             for key, offset in offsets.items():
