@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from adamas.compiler.exchanges import with_exchanges
-from adamas.compiler.fusion import LIGHT
+from adamas.compiler.fusion import LIGHT, unshaped
+from adamas.compiler.lookups import repeating_products
 from adamas.compiler.plan import Computation
 from adamas.compiler.target import Placement, Target
 from adamas.graph.primitives import outer_sum
@@ -43,6 +44,7 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
         if value.op == "history":
             histories[value.inputs[0]].append(value)
 
+    repeats = repeating_products(order)
     new: dict[Value, Value] = {}
     for old in order:
         value = old.with_inputs(new[source] for source in old.inputs)
@@ -56,6 +58,8 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
             value = Value("put", value.inputs[1:], value.shape, value.dtype)
         elif value.op not in LIGHT:
             value = target.lower(_without_transposes(value), computation.batch)
+            if old in repeats and target.placement(unshaped(value)) is not Placement.BATCH:
+                value = repeats[old].told_to(value, new[repeats[old].indices])
         new[old] = value
 
     def total_partial_sums(value: Value) -> Value:

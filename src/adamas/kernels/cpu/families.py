@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
 from adamas.kernels import grouped, maps, pooling
-from adamas.kernels.cpu import direct, matmul, reduce, scatter, tiles, winograd
+from adamas.kernels.cpu import direct, long_maps, matmul, reduce, scatter, sparse, tiles, winograd
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.frame import Frame
 
@@ -15,8 +15,8 @@ _GENERATORS: dict[str, Callable[[Frame], None]] = {
     "pack": tiles.pack,
     "matmul": matmul.matmul,
     "outer_sum": matmul.outer_sum,
-    "small_matmul": direct.forward,
-    "small_outer_sum": direct.kernel_grad,
+    "small_matmul": sparse.small_matmul,
+    "small_outer_sum": sparse.small_outer_sum,
     "direct_conv": direct.forward,
     "direct_input_grad": direct.input_grad,
     "direct_kernel_grad": direct.kernel_grad,
@@ -32,5 +32,6 @@ _GENERATORS: dict[str, Callable[[Frame], None]] = {
 
 def generate(kernel: Kernel, chip: Chip) -> Frame:
     f = Frame(kernel, chip)
-    (maps.elementwise if kernel.anchor is None else _GENERATORS[kernel.anchor.op])(f)
+    f.fused.prefetches = True
+    (long_maps.elementwise if kernel.anchor is None else _GENERATORS[kernel.anchor.op])(f)
     return f
