@@ -21,13 +21,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image
 
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
+from adamas.bench.rows import tinted
+from adamas.bench.workers import ChildError
+from adamas.bench.workloads import Array
 from adamas.devices.cpu.system import thread_count
-from benchmarks.machine import describe_cpu
 from benchmarks.options import positive_integer
-from benchmarks.processes import ChildError, run_python
-from benchmarks.results import Spread
-from benchmarks.rows import tinted
-from benchmarks.workloads import Array
+from benchmarks.processes import run_python
 
 CHECKED_IMAGES = 16
 # Cropping before or after resizing moves a picture by a fraction of a pixel.

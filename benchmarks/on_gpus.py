@@ -6,12 +6,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-from benchmarks.contenders import ADAMAS, CONTENDERS, TORCH_EAGER, TORCH_GRAPH
+from adamas.bench.contenders import ADAMAS, CONTENDERS, TORCH_EAGER, TORCH_GRAPH
+from adamas.bench.results import Race
+from adamas.bench.turns import Outcomes, alternate, take_turn
+from adamas.bench.workloads import GPU_TIMED_STEPS
 from benchmarks.processes import run_python
-from benchmarks.results import Race
 from benchmarks.rows import save_rows
-from benchmarks.turns import Outcomes, alternate, take_turn
-from benchmarks.workloads import GPU_TIMED_STEPS
 
 TORCH_DEVICE_HELP = (
     "PyTorch's device (default: Adamas's CUDA device, or cuda:0); cpu rehearses the eager peer"

@@ -14,12 +14,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from benchmarks.machine import describe_cpu
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
+from adamas.bench.workers import ChildError
+from adamas.bench.workloads import Array
 from benchmarks.options import positive_integer
-from benchmarks.processes import ChildError, run_python
+from benchmarks.processes import run_python
 from benchmarks.report import aligned
-from benchmarks.results import Spread
-from benchmarks.workloads import Array
 
 ORDERS = ["".join(order) for order in itertools.product("CF", repeat=3)]
 SHAPES = [

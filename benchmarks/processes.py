@@ -1,7 +1,6 @@
 """Running Python in a fresh process."""
 
 import math
-import os
 import signal
 import subprocess
 import sys
@@ -10,13 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from adamas.bench.workers import ChildError, child_environment
+
 ROOT = Path(__file__).parent.parent
 
 _GRACE_SECONDS = 5
-
-
-class ChildError(Exception):
-    """A child process failed; the message ends with what it last said."""
 
 
 def run_python(
@@ -28,14 +25,13 @@ def run_python(
     """
     if seconds <= 0:
         raise ChildError("no time left to start")
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
     sys.stdout.flush()
     # Files, not pipes: a grandchild could hold a pipe open for ever.
     with TemporaryFile("w+", errors="replace") as output, TemporaryFile("w+", errors="replace") as errors:
         child = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=ROOT,
-            env={**inherited, **environment},
+            env=child_environment(environment),
             stdout=None if echo else output,
             stderr=None if echo else errors,
         )

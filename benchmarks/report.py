@@ -1,11 +1,14 @@
 """A race as text and as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.results import LOSS_TOLERANCE, SLOW_FACTOR, Race
-from benchmarks.workloads import GPU_CHECKED_EPOCHS, GPU_CHECKED_STEPS
+from adamas.bench.peaks import Peak
+from adamas.bench.results import LOSS_TOLERANCE, Race
+from adamas.bench.timing import warm_up_steps
+from adamas.bench.workloads import GPU_CHECKED_EPOCHS, GPU_CHECKED_STEPS, VARIED, WORKLOADS
 
 HEADINGS = (
     "contender",
@@ -19,7 +22,8 @@ HEADINGS = (
 
 
 def as_text(race: Race) -> str:
-    title = f"{race.workload} on {race.dataset}: {race.steps} steps to warm up, then {race.steps} timed"
+    warming = race.steps if race.on_gpus else warm_up_steps(race.steps)
+    title = f"{race.workload} on {race.dataset}: {warming} steps to warm up, then {race.steps} timed"
     versions = {name: number for runs in race.runs.values() for name, number in runs[0].versions.items()}
     libraries = ", ".join(f"{name} {number}" for name, number in versions.items())
     notes = [*(_gpu_notes if race.on_gpus else _cpu_notes)(race)]
@@ -40,6 +44,46 @@ def as_json(race: Race) -> dict[str, Any]:
     }
 
 
+def summary(races: Sequence[Race], peak: Peak | None) -> str:
+    """A line for each workload: its lead over the fastest peer, and how far it is from its floor."""
+    headings = ("workload", "Adamas ms", "fastest peer", "its ms", "times as fast", "GFLOP", "MB")
+    rows = [(*headings, "FLOP ms", "byte ms", "floor's share"), *(_summary_row(race, peak) for race in races)]
+    lines = [*aligned(rows)]
+    if peak:
+        lines += [
+            f"\nPeak: {peak.flops / 1e9:.0f} GFLOP/s, and from {max(peak.bandwidths) / 1e9:.0f} GB/s in "
+            f"cache to {peak.bandwidths[-1] / 1e9:.0f} in memory.",
+            "A step's floor is the longer of its textbook operations at that peak, and of its least bytes "
+            "(its rows,",
+            "and the weights and Adam's moments both ways) at the bandwidth for their size. Winograd's",
+            "convolutions and skipped zeros do fewer operations than the textbook, so a share can pass 100%.",
+        ]
+    varied = {
+        r.workload: s[1].median for r in races if r.workload in VARIED and r.is_valid() and (s := r.speedup())
+    }
+    if varied:
+        least = min(varied, key=varied.__getitem__)
+        lines.append(
+            f"\nOver {len(varied)} of the {len(VARIED)} residual and random CNNs, the geometric mean is "
+            f"{geometric_mean(varied.values()):.2f}, and the least {varied[least]:.2f} ({least})."
+        )
+    return "\n".join(lines)
+
+
+def _summary_row(race: Race, peak: Peak | None) -> tuple[str, ...]:
+    workload, speed, floor = WORKLOADS[race.workload], ("", "", ""), ("", "", "")
+    ours = race.spread(race.ours[0], "step_ms").median if race.ours else None
+    if speedup := race.speedup():
+        peer, ratio = speedup
+        verdict = f"{ratio:.2f}" if race.is_valid() else "NO RESULT"
+        speed = peer, f"{race.spread(peer, 'step_ms').median:.3f}", verdict
+    if peak and ours:
+        floors = peak.floors_ms(workload)
+        floor = *(f"{ms:.3f}" for ms in floors), f"{max(floors) / ours:.0%}"
+    costs = f"{workload.operations / 1e9:.3f}", f"{workload.least_bytes / 1e6:.1f}"
+    return race.workload, f"{ours:.3f}" if ours else "failed", *speed, *costs, *floor
+
+
 def ratio_lines(race: Race) -> list[str]:
     return [f"{name} is {ratio:.2f} times as fast as {rival}" for name, rival, ratio in race.ratios()]
 
@@ -56,11 +100,14 @@ def aligned(rows: list[tuple[str, ...]]) -> Iterator[str]:
 
 def _row(race: Race, name: str) -> tuple[str, ...]:
     peak = race.peak_mib(name)
+    first_call_s = (
+        race.runs[name][0].first_call_s if race.shares_caches else race.spread(name, "first_call_s").median
+    )
     return (
         name,
         str(len(race.runs[name])),
-        f"{race.spread(name, 'step_ms'):.2f}",
-        f"{race.spread(name, 'first_call_s').median:.2f}",
+        f"{race.spread(name, 'step_ms'):.3f}",
+        f"{first_call_s:.2f}",
         "unknown" if peak is None else f"{peak:.0f}",
         f"{race.spread(name, 'training_loss').median:.4f}",
         f"{race.spread(name, 'held_out_loss').median:.4f}",
@@ -79,11 +126,13 @@ def _gpu_notes(race: Race) -> Iterator[str]:
 
 def _cpu_notes(race: Race) -> Iterator[str]:
     yield "Figures are medians. The first call builds, compiles from an empty cache and warms up."
+    if race.shares_caches:
+        yield "It is round 1's, and may reuse an earlier workload's kernels. For memory, race with --apart."
     for name, runs in race.runs.items():
         if len(runs) < race.rounds and name not in race.failures:
             yield (
                 f"{name} ran {len(runs)} of {race.rounds} rounds: "
-                f"it took over {SLOW_FACTOR} times as long as the fastest peer."
+                f"it took over {race.slow_factor(name)} times as long as the fastest peer."
             )
     for name, run in race.plain_malloc_runs.items():
         yield (

@@ -19,12 +19,13 @@ from typing import Any
 
 import numpy as np
 
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
+from adamas.bench.workers import ChildError
+from adamas.bench.workloads import Array
 from adamas.devices.cpu.system import thread_count
-from benchmarks.machine import describe_cpu
 from benchmarks.options import positive_integer
-from benchmarks.processes import ChildError, run_python
-from benchmarks.results import Spread
-from benchmarks.workloads import Array
+from benchmarks.processes import run_python
 
 REPOSITORY = "timm/resnet18.a1_in1k"
 BATCHES = (1, 32)

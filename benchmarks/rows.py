@@ -1,62 +1,69 @@
-"""The rows of a race, saved by the parent so that every contender loads the same bytes."""
+"""The published data sets of the workloads. Nothing is downloaded."""
 
-from dataclasses import dataclass, fields
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
-from benchmarks.workloads import WORKLOADS, Array
+from adamas.bench.rows import Rows, Split, held_out, passages, stand_in
+from adamas.bench.workloads import CHARACTERS, ROW_SHAPES, WORKLOADS
+from examples import text
 
-HELD_OUT_ROWS = 2048
-
-Split = tuple[Array, Array]
-
-
-@dataclass(frozen=True)
-class Rows:
-    images: Array
-    labels: Array
-    held_out_images: Array
-    held_out_labels: Array
-
-    @classmethod
-    def draw(cls, train: Split, test: Split, steps: int, batch_size: int) -> Self:
-        """Whole batches, the same at every call. A data set too small for `steps` is repeated."""
-        held_out_steps = max(1, min(HELD_OUT_ROWS, len(test[1])) // batch_size)
-        return cls(*_draw(train, steps * batch_size), *_draw(test, held_out_steps * batch_size))
-
-    def save(self, folder: Path) -> None:
-        for field in fields(self):
-            np.save(folder / f"{field.name}.npy", getattr(self, field.name))
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls(*(np.load(folder / f"{field.name}.npy") for field in fields(cls)))
+FILES = {
+    "mnist": ["train-images*", "raw/train-images*"],
+    "cifar10": ["data_batch_1.bin", "cifar-10-binary.tar.gz"],
+    "atlas": ["atlas_higgs_*.csv"],
+    "nietzsche": ["nietzsche.txt"],
+    "imdb": ["imdb_train.csv.gz"],
+}
 
 
-def tinted(split: Split) -> Split:
-    """MNIST digits padded to CIFAR-10's 32x32x3, each in a colour of its own: the same work for a network."""
-    images, labels = split
-    colours = np.random.default_rng(0).uniform(0.25, 1, (len(images), 1, 1, 3)).astype(np.float32)
-    return (np.pad(images, ((0, 0), (2, 2), (2, 2), (0, 0))) * colours).astype(np.uint8), labels
+def folder_of(dataset: str, folders: Sequence[Path]) -> Path | None:
+    """The first of these, or of the folders directly in them, that holds the data set."""
+    places = (place for folder in folders for place in (folder, *sorted(folder.iterdir())))
+    return next((p for p in places if any(any(p.glob(name)) for name in FILES[dataset])), None)
 
 
 def save_rows(name: str, data: Path | None, steps: int, folder: Path) -> str:
-    """Save a workload's rows in `folder / name`, and say what they are. Nothing is downloaded."""
-    from adamas.data import datasets
-
+    """Save a workload's rows in `folder / name`, and say what they are. With no `data`, stand-ins."""
     workload = WORKLOADS[name]
-    dataset = workload.dataset if data else "mnist-sample"
-    train, test = datasets.load(dataset, data)
-    if not data and workload.dataset == "cifar10":
-        train, test, dataset = tinted(train), tinted(test), "mnist-sample padded and tinted (not CIFAR-10)"
+    train, test, description = _splits(workload.dataset, data)
     (folder / name).mkdir()
     Rows.draw(train, test, steps, workload.batch_size).save(folder / name)
-    return dataset
+    return description
 
 
-def _draw(split: Split, count: int) -> Split:
-    images, labels = split
-    chosen = np.resize(np.random.default_rng(0).permutation(len(labels)), count)
-    return images[chosen], labels[chosen].astype(np.int32)
+@cache
+def _splits(dataset: str, folder: Path | None) -> tuple[Split, Split, str]:
+    from adamas.data import datasets
+
+    if folder is None:
+        return stand_in(dataset)
+    read = {"atlas": _events, "nietzsche": _book, "imdb": _reviews}.get(dataset)
+    return *(read(folder) if read else datasets.load(dataset, folder)), dataset
+
+
+def _events(folder: Path) -> tuple[Split, Split]:
+    """Standardised, with the mean for what is missing."""
+    paths = sorted(folder.glob(FILES["atlas"][0]))
+    events = [event for path in paths for event in csv.DictReader(path.read_text().splitlines())]
+    measured = [name for name in events[0] if name.startswith(("DER_", "PRI_"))]
+    x = np.array([[float(event[name]) for name in measured] for event in events])
+    x[x == -999] = np.nan
+    x = np.nan_to_num((x - np.nanmean(x, 0)) / np.nanstd(x, 0)).astype(np.float32)
+    order = np.random.default_rng(0).permutation(len(x))
+    return held_out(x[order], np.array([event["Label"] == "s" for event in events])[order])
+
+
+def _book(folder: Path) -> tuple[Split, Split]:
+    """In an edition with more characters, the rarest share a number."""
+    book = (folder / FILES["nietzsche"][0]).read_text(encoding="utf-8", errors="replace").lower()
+    numbers = {c: min(rank, CHARACTERS - 1) for rank, (c, _) in enumerate(Counter(book).most_common())}
+    return held_out(*passages(np.array([numbers[character] for character in book])))
+
+
+def _reviews(folder: Path) -> list[Split]:
+    return [(text.padded(texts, *ROW_SHAPES["imdb"]), y) for texts, y in text.reviews(folder, None)]

@@ -18,11 +18,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from adamas import data
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
 from benchmarks.data.turns import BATCH, private_mib
-from benchmarks.machine import describe_cpu
 from benchmarks.options import positive_integer
 from benchmarks.processes import ROOT
-from benchmarks.results import Spread
 
 COLUMNS = 30
 CLIENTS = 8

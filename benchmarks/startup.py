@@ -13,10 +13,11 @@ import sys
 import time
 from tempfile import TemporaryDirectory
 
-from benchmarks.machine import describe_cpu
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
+from adamas.bench.workers import ChildError
 from benchmarks.options import positive_integer
-from benchmarks.processes import ChildError, run_python
-from benchmarks.results import Spread
+from benchmarks.processes import run_python
 
 IMPORT = """
 import time
@@ -29,8 +30,8 @@ print(time.perf_counter() - started)
 FIRST_STEP = """
 import time
 from adamas.data import datasets
-from benchmarks.contenders.with_adamas import AdamasTrainer
-from benchmarks.workloads import WORKLOADS
+from adamas.bench.contenders.with_adamas import AdamasTrainer
+from adamas.bench.workloads import WORKLOADS
 workload = WORKLOADS["mnist_cnn"]
 (images, labels), _ = datasets.load("mnist-sample")
 AdamasTrainer(workload, seed=0).fit(images[: workload.batch_size], labels[: workload.batch_size])

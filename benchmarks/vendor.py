@@ -1,7 +1,7 @@
 """Time a training step on CUDA without and with ADAMAS_VENDOR=1, on random rows and from an empty cache.
 
 The two take turns, and each figure is the median of its epochs. The first epoch, which also compiles and
-chooses, is given apart. The networks are those of the race, and two wider ones.
+chooses, is given apart. The networks are those of the race on GPUs, and two wider ones.
 """
 
 import argparse
@@ -12,13 +12,14 @@ from time import perf_counter
 
 import numpy as np
 
-from benchmarks.contenders.with_adamas import AdamasTrainer
-from benchmarks.workloads import GPU_TIMED_STEPS, WORKLOADS, Conv, Dense, Flatten, MaxPool, Workload
+from adamas.bench.contenders.with_adamas import AdamasTrainer
+from adamas.bench.layers import Conv, Dense, Flatten, MaxPool
+from adamas.bench.workloads import GPU_TIMED_STEPS, GPU_WORKLOADS, WORKLOADS, Workload
 
-NETWORKS = WORKLOADS | {
+NETWORKS = {name: WORKLOADS[name] for name in GPU_WORKLOADS} | {
     "wide_cnn": Workload(
         dataset="cifar10",
-        image_shape=(32, 32, 3),
+        input_shape=(32, 32, 3),
         batch_size=128,
         default_steps=100,
         layers=(
@@ -29,7 +30,7 @@ NETWORKS = WORKLOADS | {
     ),
     "wide_mlp": Workload(
         dataset="mnist",
-        image_shape=(28, 28, 1),
+        input_shape=(28, 28, 1),
         batch_size=1024,
         default_steps=500,
         layers=(Flatten(), Dense(4096), Dense(4096), Dense(10, "softmax")),
@@ -42,7 +43,7 @@ def compare(name: str, device: str, *, show_profiles: bool) -> str:
     workload, random = NETWORKS[name], np.random.default_rng(0)
     steps = GPU_TIMED_STEPS if name in WORKLOADS else workload.default_steps
     rows = steps * workload.batch_size
-    images = random.integers(0, 256, (rows, *workload.image_shape), np.uint8)
+    images = random.integers(0, 256, (rows, *workload.input_shape), np.uint8)
     labels = random.integers(0, 10, rows)
 
     def seconds(trainer: AdamasTrainer) -> float:

@@ -17,10 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.machine import describe_cpu
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
+from adamas.bench.workers import ChildError
 from benchmarks.options import positive_integer
-from benchmarks.processes import ChildError, run_python
-from benchmarks.results import Spread
+from benchmarks.processes import run_python
 
 Figures = dict[str, Any]
 

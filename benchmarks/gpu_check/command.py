@@ -19,13 +19,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
+from adamas.bench.workers import ChildError
+from adamas.bench.workloads import GPU_TIMED_STEPS, GPU_WORKLOADS, WORKLOADS
 from benchmarks.gpu_check import stages, summary
 from benchmarks.gpu_check.stages import Check, StageError
 from benchmarks.gpu_check.summary import Outcome
 from benchmarks.on_gpus import TORCH_DEVICE_HELP
 from benchmarks.options import positive_integer
-from benchmarks.processes import ChildError
-from benchmarks.workloads import GPU_TIMED_STEPS, WORKLOADS
 
 STAGES = ("self-test", "tests", "tensors", "vendor", "train", "profile", "race")
 
@@ -105,7 +105,13 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--stages", nargs="+", choices=STAGES, default=STAGES, help="default: all")
     add("--tests", metavar="EXPRESSION", help="run only the tests that pytest's -k picks with this")
     add("--epochs", type=positive_integer, default=12, metavar="N", help="of the sample (default: 12)")
-    add("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS), help="default: all")
+    add(
+        "--workloads",
+        nargs="+",
+        choices=list(WORKLOADS),
+        default=GPU_WORKLOADS,
+        help=f"default: {' '.join(GPU_WORKLOADS)}",
+    )
     add("--rounds", type=positive_integer, default=5, metavar="N", help="of the race (default: 5)")
     add("--steps", type=positive_integer, metavar="N", help=f"timed in a turn (default: {GPU_TIMED_STEPS})")
     options = parser.parse_args(arguments)

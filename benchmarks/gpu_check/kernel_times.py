@@ -3,9 +3,9 @@
 import json
 import sys
 
+from adamas.bench.contenders.with_adamas import AdamasTrainer
+from adamas.bench.workloads import WORKLOADS
 from adamas.data import datasets
-from benchmarks.contenders.with_adamas import AdamasTrainer
-from benchmarks.workloads import WORKLOADS
 
 
 def profile_table(device: str, steps: int) -> str:

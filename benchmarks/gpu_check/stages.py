@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from time import monotonic
 
+from adamas.bench.results import Race
+from adamas.bench.workers import ChildError
+from adamas.bench.workloads import WORKLOADS
 from benchmarks import on_gpus, report
 from benchmarks.gpu_check.finding import Found
-from benchmarks.processes import ChildError, run_python
-from benchmarks.results import Race
-from benchmarks.workloads import WORKLOADS
+from benchmarks.processes import run_python
 
 LEAST_ACCURACY = 0.95
 SHARED_TESTS = "tests/devices/test_every_device.py"

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from textwrap import indent
 from typing import Any
 
+from adamas.bench.contenders import TORCH_EAGER
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Race
 from benchmarks import report
-from benchmarks.contenders import TORCH_EAGER
 from benchmarks.gpu_check.stages import Check
-from benchmarks.machine import describe_cpu
-from benchmarks.results import Race
 
 GOAL = 1.67
 """Deep Diamond's published lead over Keras on mnist_cnn, on a GTX 1080 Ti."""

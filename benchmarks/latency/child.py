@@ -6,8 +6,8 @@ import time
 
 import numpy as np
 
+from adamas.bench.workloads import Array
 from benchmarks.latency.contenders import CONTENDERS, NETWORKS, Predict, first_call_after_loading, rows_for
-from benchmarks.workloads import Array
 
 PERCENTILES = (50, 99, 99.9)
 PAUSE = 1e-3

@@ -16,16 +16,17 @@ from operator import getitem
 
 import numpy as np
 
-from benchmarks.contenders import CONTENDERS as TRAINERS
-from benchmarks.contenders import MALLOC_TUNING
+from adamas.bench.contenders import CONTENDERS as TRAINERS
+from adamas.bench.contenders import MALLOC_TUNING
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
+from adamas.bench.workers import ChildError
 from benchmarks.latency import soak
 from benchmarks.latency.child import PERCENTILES
 from benchmarks.latency.contenders import CONTENDERS, NETWORKS
-from benchmarks.machine import describe_cpu
 from benchmarks.options import positive_integer
-from benchmarks.processes import ChildError, run_python
+from benchmarks.processes import run_python
 from benchmarks.report import aligned
-from benchmarks.results import Spread
 
 BATCHES = (1, 4, 16, 64, 256, 1024, 4096)
 TOLERANCE = 1e-4

@@ -9,7 +9,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.workloads import PIXEL_SCALE, POOL_SIZE, WORKLOADS, Array
+from adamas.bench.layers import POOL_SIZE
+from adamas.bench.workloads import PIXEL_SCALE, WORKLOADS, Array
 
 TINY_WIDTHS = (6, 30, 30, 30, 30, 30, 4)
 CNN = WORKLOADS["mnist_cnn"]
@@ -34,18 +35,18 @@ def rows_for(network: str, count: int) -> Array:
         return np.random.default_rng(1).normal(size=(count, TINY_WIDTHS[0])).astype(np.float32)
     import adamas as ad
 
-    return np.resize(ad.datasets.load("mnist-sample")[0][0], (count, *CNN.image_shape)).astype(np.float32)
+    return np.resize(ad.datasets.load("mnist-sample")[0][0], (count, *CNN.input_shape)).astype(np.float32)
 
 
 def adamas_model(network: str):
     import adamas as ad
-    from benchmarks.contenders.with_adamas import translate
+    from adamas.bench.contenders.with_adamas import network as raced_network
 
     if network == "tiny_mlp":
         layers = [ad.Input(TINY_WIDTHS[:1]), *(ad.Dense(n, "relu") for n in TINY_WIDTHS[1:-1]), ad.Dense(4)]
+        model = ad.Sequential(layers, device="cpu")
     else:
-        layers = [ad.Input(CNN.image_shape), ad.Rescaling(PIXEL_SCALE), *map(translate, CNN.layers)]
-    model = ad.Sequential(layers, device="cpu")
+        model = raced_network(CNN)
     model.set_weights([array for pair in weights_of(network) for array in pair])
     return model
 
@@ -120,7 +121,7 @@ def with_torch(network: str) -> Predict:
     import torch
     from torch import nn
 
-    from benchmarks.contenders.with_torch import translate
+    from adamas.bench.contenders.with_torch import translate
 
     torch.set_grad_enabled(False)
     if network == "tiny_mlp":
@@ -143,13 +144,13 @@ def with_keras(network: str) -> Predict:
     import keras
     import tensorflow as tf
 
-    from benchmarks.contenders.with_keras import translate
+    from adamas.bench.contenders.with_keras import network as raced_network
 
     if network == "tiny_mlp":
         layers = [*(keras.layers.Dense(n, "relu") for n in TINY_WIDTHS[1:-1]), keras.layers.Dense(4)]
+        model = keras.Sequential([keras.Input(TINY_WIDTHS[:1]), *layers])
     else:
-        layers = [keras.layers.Rescaling(PIXEL_SCALE), *map(translate, CNN.layers)]
-    model = keras.Sequential([keras.Input(rows_for(network, 1).shape[1:]), *layers])
+        model = raced_network(CNN, "float32")
     model.set_weights([array for pair in weights_of(network) for array in pair])
     traced = tf.function(model).get_concrete_function(tf.TensorSpec(model.input_shape))
     return lambda x: traced(tf.constant(x)).numpy()

@@ -3,9 +3,9 @@
 import numpy as np
 
 import adamas as ad
+from adamas.bench.machine import resident_mib
 from benchmarks.latency.child import times_of
 from benchmarks.latency.contenders import adamas_model, rows_for
-from benchmarks.machine import resident_mib
 
 TIMES = 1000
 

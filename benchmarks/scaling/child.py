@@ -9,10 +9,10 @@ from time import perf_counter, sleep
 import numpy as np
 
 import adamas as ad
+from adamas.bench.contenders.with_adamas import AdamasTrainer
+from adamas.bench.rows import Rows
+from adamas.bench.workloads import WORKLOADS
 from adamas.ranks.world import world
-from benchmarks.contenders.with_adamas import AdamasTrainer
-from benchmarks.rows import Rows
-from benchmarks.workloads import WORKLOADS
 
 _SUMS = 20
 
@@ -54,10 +54,10 @@ def main(folder: str, rounds: str, name: str) -> None:
 
     def training(key: str, share: int, distributed: bool) -> Callable[[], None]:
         trainer, count = AdamasTrainer(workload, 0), len(rows.labels) // share
-        options = {"loss": "cross_entropy", "optimizer": trainer.optimizer, "metrics": ["accuracy"]}
+        options = {"loss": trainer.loss, "optimizer": trainer.optimizer, "metrics": ["accuracy"]}
 
         def train() -> None:
-            data = rows.images[:count], rows.labels[:count], batch // share
+            data = rows.inputs[:count], rows.labels[:count], batch // share
             history = trainer.model.fit(*data, verbose=False, distributed=distributed, **options)
             losses.setdefault(key, history["loss"][-1])
 

@@ -17,14 +17,14 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
+from adamas.bench.workloads import WORKLOADS
 from adamas.ranks.starting import find_launcher, local_flags
-from benchmarks.machine import describe_cpu
 from benchmarks.options import positive_integer
 from benchmarks.processes import ROOT
-from benchmarks.results import Spread
 from benchmarks.rows import save_rows
 from benchmarks.scaling.step_time import Link, Step
-from benchmarks.workloads import WORKLOADS
 
 # Assumed, not measured: half of each link's nominal rate.
 LINKS = {"100 Gb/s InfiniBand": Link(5e-6, 6e9), "10 Gb/s Ethernet": Link(50e-6, 0.6e9)}

@@ -3,11 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from adamas.bench.results import Run
+from adamas.bench.workers import ChildError
 from adamas.errors import AdamasError
 from benchmarks import on_gpus
 from benchmarks.gpu_check import command, finding, stages
-from benchmarks.processes import ROOT, ChildError
-from benchmarks.results import Run
+from benchmarks.processes import ROOT
 
 BOTH = {"cuda:0": "A card", "opencl:0": "The same card"}
 
@@ -47,7 +48,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(on_gpus, "run_python", run_python)
     monkeypatch.setattr(on_gpus, "take_turn", take_turn)
     monkeypatch.setattr(on_gpus, "save_rows", lambda *_: "some rows")
-    monkeypatch.setattr("benchmarks.contenders.find_spec", lambda _: True)
+    monkeypatch.setattr("adamas.bench.contenders.find_spec", lambda _: True)
     return machine
 
 

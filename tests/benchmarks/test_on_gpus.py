@@ -4,11 +4,15 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from benchmarks import report, turns
-from benchmarks.processes import ChildError, run_python
-from benchmarks.results import Race, Run
-from benchmarks.rows import Rows, save_rows
-from benchmarks.workloads import Conv, Dense, Dropout, Flatten, Workload
+from adamas.bench import turns
+from adamas.bench.layers import Conv, Dense, Dropout, Flatten
+from adamas.bench.results import Race, Run
+from adamas.bench.rows import Rows
+from adamas.bench.workers import ChildError
+from adamas.bench.workloads import Workload
+from benchmarks import report
+from benchmarks.processes import run_python
+from benchmarks.rows import save_rows
 
 
 def races_of(*workloads: str) -> list[Race]:
@@ -55,13 +59,13 @@ def test_a_child_that_hangs_is_stopped():
 
 def test_without_data_cifar_cnn_gets_rows_of_its_shape_that_say_what_they_are(tmp_path):
     assert "not CIFAR-10" in save_rows("cifar_cnn", None, 2, tmp_path)
-    images = Rows.load(tmp_path / "cifar_cnn").images
+    images = Rows.load(tmp_path / "cifar_cnn").inputs
     assert (images.shape, images.dtype) == ((64, 32, 32, 3), np.uint8)
 
 
 def test_the_captured_step_trains_as_the_eager_one_does_despite_its_warm_up(torch, monkeypatch):
     """On the CPU, with a replay that runs the step again on the graph's own inputs."""
-    from benchmarks.contenders.with_torch_gpu import EagerTrainer, GraphTrainer
+    from adamas.bench.contenders.with_torch_gpu import EagerTrainer, GraphTrainer
 
     for name in ("Stream", "current_stream", "CUDAGraph"):
         monkeypatch.setattr(torch.cuda, name, Mock())
@@ -74,7 +78,7 @@ def test_the_captured_step_trains_as_the_eager_one_does_despite_its_warm_up(torc
 
     def replay():
         captured.optimizer.zero_grad()
-        captured.learn(captured.images, captured.labels)
+        captured.learn(captured.inputs, captured.labels)
 
     captured.graph.replay = replay
     random = np.random.default_rng(0)

@@ -3,14 +3,15 @@ import sys
 import numpy as np
 import pytest
 
+from adamas.bench.contenders import CONTENDERS, Contender
+from adamas.bench.results import Race, Run
+from adamas.bench.rows import Rows
+from adamas.bench.turns import alternate
+from adamas.bench.workers import ChildError
+from adamas.bench.workloads import WORKLOADS
 from benchmarks import race as command
 from benchmarks import report
-from benchmarks.contenders import CONTENDERS, Contender
-from benchmarks.processes import ChildError, run_python
-from benchmarks.results import Race, Run
-from benchmarks.rows import Rows
-from benchmarks.turns import alternate
-from benchmarks.workloads import WORKLOADS
+from benchmarks.processes import run_python
 
 
 def stage(step_ms: dict[str, float | None], rounds: int = 3) -> tuple[Race, list[tuple[str, bool]]]:
@@ -35,7 +36,7 @@ def test_contenders_alternate_and_only_peers_get_malloc_tuning():
 
 
 def test_only_a_peer_far_behind_another_peer_stops_early_and_the_report_says_so():
-    race, _ = stage({"adamas": 1, "torch": 40, "keras": 60, "jax": 400})
+    race, _ = stage({"adamas": 1, "torch": 40, "keras": 55, "jax": 400})
     assert [len(runs) for runs in race.runs.values()] == [3, 3, 3, 1]
     assert "jax ran 1 of 3 rounds" in report.as_text(race)
 
@@ -48,7 +49,8 @@ def test_a_slow_adamas_runs_every_round():
 @pytest.mark.parametrize(("peer_ms", "status"), [(40, 0), (None, 1)])
 def test_the_exit_status_tells_whether_the_race_is_valid(peer_ms, status, monkeypatch, capsys):
     race, _ = stage({"adamas": 10, "torch": peer_ms})
-    monkeypatch.setattr(command, "race_workload", lambda *_: race)
+    monkeypatch.setattr(command, "race_workloads", lambda *_: [race])
+    monkeypatch.setattr(command, "peak_of", lambda _: None)
     assert command.main(["--peers"]) == status
     assert ("torch FAILED" in capsys.readouterr().out) == bool(status)
 
@@ -83,12 +85,12 @@ def test_rows_are_whole_batches_that_keep_their_labels(tmp_path):
     Rows.draw(split, split, steps=5, batch_size=4).save(tmp_path)
     rows = Rows.load(tmp_path)
     assert np.bincount(rows.labels).tolist() == [2] * 10
-    assert rows.images.ravel().tolist() == rows.labels.tolist()
+    assert rows.inputs.ravel().tolist() == rows.labels.tolist()
     assert len(rows.held_out_labels) == 8
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 def test_a_child_does_not_report_its_parents_peak_memory():
     ballast = np.ones(100 << 20, np.uint8)
-    script = "from benchmarks.machine import peak_resident_mib; print(peak_resident_mib())"
+    script = "from adamas.bench.machine import peak_resident_mib; print(peak_resident_mib())"
     assert 1 < float(run_python(["-c", script], {})) < ballast.nbytes >> 20

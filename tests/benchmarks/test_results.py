@@ -3,8 +3,8 @@ import math
 
 import pytest
 
+from adamas.bench.results import Race, Run, Spread
 from benchmarks import report
-from benchmarks.results import Race, Run, Spread
 
 
 def run(ms: float = 10, mib: float | None = 100, training: float = 0.4, held_out: float = 0.2) -> Run:

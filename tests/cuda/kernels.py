@@ -12,6 +12,8 @@ import numpy as np
 
 import adamas as ad
 from adamas.arrays import workshop
+from adamas.bench.contenders.with_adamas import network as raced_network
+from adamas.bench.workloads import GPU_WORKLOADS, WORKLOADS
 from adamas.compiler.plan import Arena, Computation, launches
 from adamas.devices.cuda import compiler
 from adamas.devices.gpu.commands import commands, module_text
@@ -30,8 +32,6 @@ from adamas.kernels.gpu.transfer import transfer
 from adamas.training import steps
 from adamas.training.examples import examples
 from adamas.training.objective import choose
-from benchmarks.contenders.with_adamas import translate
-from benchmarks.workloads import PIXEL_SCALE, WORKLOADS
 from tests.support.cases import CASES
 
 LIMITS = Limits(units=132, threads=1024, local_bytes=48 << 10, argument_bytes=4096)
@@ -88,9 +88,8 @@ def case_plan(case):
 
 def training_plan(name):
     workload = WORKLOADS[name]
-    layers = [ad.Input(workload.image_shape), ad.Rescaling(PIXEL_SCALE), *map(translate, workload.layers)]
-    model = ad.Sequential(layers, seed=0, device="cpu")
-    x, y = np.zeros((2, *workload.image_shape), np.uint8), np.arange(2)
+    model = raced_network(workload)
+    x, y = np.zeros((2, *workload.input_shape), np.uint8), np.arange(2)
     network = model._state.network
     objective = choose(network, (), "cross_entropy", ["accuracy"])
     form = examples(objective, x, y).form
@@ -122,7 +121,7 @@ def _everything():
     yield "feed and drain", transfers()
     yield "cases", [each for case in CASES for each in of_plan(case_plan(case))]
     yield "tiles", [tiled(kernel, tile) for kernel in products() for tile in TILES]
-    for name in WORKLOADS:
+    for name in GPU_WORKLOADS:
         plan = training_plan(name)
         yield name, [each for rank in range(3) for each in of_plan(plan, rank)]
 

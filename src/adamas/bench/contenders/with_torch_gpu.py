@@ -6,15 +6,16 @@ Adam. Precision is left as users meet it, which allows TF32 in convolutions.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from benchmarks.contenders.with_torch import translate
-from benchmarks.workloads import EPSILON, LEARNING_RATE, PIXEL_SCALE, Array, Workload
+from adamas.bench.contenders import Trainer
+from adamas.bench.contenders.with_torch import Network
+from adamas.bench.workloads import EPSILON, LEARNING_RATE, Array, Workload
 
 WARM_UP_STEPS = 3
 
 
-class EagerTrainer:
+class EagerTrainer(Trainer):
     is_captured = False
 
     def __init__(self, workload: Workload, seed: int, device: str) -> None:
@@ -23,9 +24,9 @@ class EagerTrainer:
             torch.cuda.set_device(self.device.index or 0)
         torch.backends.cudnn.benchmark = True
         torch.manual_seed(seed)
-        self.network = nn.Sequential(*translate(workload)).to(self.device, memory_format=torch.channels_last)
+        self.network = Network(workload).to(self.device)
         self.optimizer = torch.optim.Adam(
-            self.network.parameters(), LEARNING_RATE, eps=EPSILON, fused=True, capturable=self.is_captured
+            self.network.trained(), LEARNING_RATE, eps=EPSILON, fused=True, capturable=self.is_captured
         )
         self.batch_size = workload.batch_size
         self.total_loss = torch.zeros((), device=self.device)
@@ -45,12 +46,8 @@ class EagerTrainer:
             "cudnn.benchmark, fused Adam, rows already on the device, no metrics"
         )
 
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        logits = self.network((images * PIXEL_SCALE).permute(0, 3, 1, 2))
-        return nn.functional.cross_entropy(logits, labels)
-
-    def learn(self, images: Tensor, labels: Tensor) -> None:
-        loss = self.loss(images, labels)
+    def learn(self, inputs: Tensor, labels: Tensor) -> None:
+        loss = self.network(inputs, labels)
         loss.backward()
         self.optimizer.step()
         self.total_loss.add_(loss.detach())
@@ -59,26 +56,26 @@ class EagerTrainer:
         self.optimizer.zero_grad(set_to_none=True)
         self.learn(x.index_select(0, rows), y.index_select(0, rows))
 
-    def fit(self, images: Array, labels: Array) -> float:
-        x, y = self.on_device(images, labels)
+    def fit(self, inputs: Array, labels: Array) -> float:
+        x, y = self.on_device(inputs, labels)
         self.network.train()
         self.total_loss.zero_()
         batches = torch.randperm(len(x), device=self.device).split(self.batch_size)
         for rows in batches:
             self.step(x, y, rows)
-        return self.total_loss.item() / len(batches)
+        return float(self.total_loss.item()) / len(batches)
 
     @torch.no_grad()
-    def evaluate(self, images: Array, labels: Array) -> float:
-        x, y = self.on_device(images, labels)
+    def evaluate(self, inputs: Array, labels: Array) -> float:
+        x, y = self.on_device(inputs, labels)
         self.network.eval()
         batches = zip(x.split(self.batch_size), y.split(self.batch_size), strict=True)
-        return torch.stack([self.loss(*batch) for batch in batches]).mean().item()
+        return float(torch.stack([self.network(*batch) for batch in batches]).mean())
 
-    def on_device(self, images: Array, labels: Array) -> tuple[Tensor, Tensor]:
-        if self._resident is None or self._resident[0] is not images:
-            x, y = torch.from_numpy(images), torch.from_numpy(labels).long()
-            self._resident = images, x.to(self.device), y.to(self.device)
+    def on_device(self, inputs: Array, labels: Array) -> tuple[Tensor, Tensor]:
+        if self._resident is None or self._resident[0] is not inputs:
+            x, y = torch.from_numpy(inputs), torch.from_numpy(labels).long()
+            self._resident = inputs, x.to(self.device), y.to(self.device)
         return self._resident[1:]
 
 
@@ -89,8 +86,11 @@ class GraphTrainer(EagerTrainer):
 
     def __init__(self, workload: Workload, seed: int, device: str) -> None:
         super().__init__(workload, seed, device)
-        self.images = torch.zeros(
-            self.batch_size, *workload.image_shape, dtype=torch.uint8, device=self.device
+        self.inputs = torch.zeros(
+            self.batch_size,
+            *workload.input_shape,
+            dtype=getattr(torch, workload.input_type),
+            device=self.device,
         )
         self.labels = torch.zeros(self.batch_size, dtype=torch.long, device=self.device)
         initial = {name: weight.clone() for name, weight in self.network.state_dict().items()}
@@ -100,14 +100,14 @@ class GraphTrainer(EagerTrainer):
         with torch.cuda.stream(side):
             for _ in range(WARM_UP_STEPS):
                 self.optimizer.zero_grad(set_to_none=True)
-                self.learn(self.images, self.labels)
+                self.learn(self.inputs, self.labels)
         torch.cuda.current_stream().wait_stream(side)
 
         self.graph = torch.cuda.CUDAGraph()
         # With no gradients to add to, the captured backward pass overwrites its own at each replay.
         self.optimizer.zero_grad(set_to_none=True)
         with torch.cuda.graph(self.graph):
-            self.learn(self.images, self.labels)
+            self.learn(self.inputs, self.labels)
 
         # Undo the warm-up in place, since the graph holds these tensors' addresses.
         self.network.load_state_dict(initial)
@@ -116,6 +116,6 @@ class GraphTrainer(EagerTrainer):
                 count_or_moment.zero_()
 
     def step(self, x: Tensor, y: Tensor, rows: Tensor) -> None:
-        torch.index_select(x, 0, rows, out=self.images)
+        torch.index_select(x, 0, rows, out=self.inputs)
         torch.index_select(y, 0, rows, out=self.labels)
         self.graph.replay()

@@ -1,33 +1,35 @@
 """Who races, and what each one's module must offer. Importing this imports no framework."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Protocol
 
-from benchmarks.workloads import Array, Workload
+from adamas.bench.workloads import Array
 
 
-class Trainer(Protocol):
-    """A workload's network, with its initial weights and an optimizer, in one framework."""
+class Trainer(ABC):
+    """A workload's network, with its initial weights and an optimizer, in one framework.
 
-    def __init__(self, workload: Workload, seed: int) -> None:
-        """`seed` drives shuffling and dropout only."""
+    It is made from the workload and a seed, which drives shuffling and dropout only. One that can race on a
+    GPU takes a device too, and is then entered as `contender@device`, such as `adamas@cuda:0`.
+    """
 
-    def fit(self, images: Array, labels: Array) -> float:
+    @property
+    def settings(self) -> str:
+        """What a reader must know to judge its times."""
+        return ""
+
+    def prepare(self, inputs: Array, labels: Array) -> None:  # noqa: B027
+        """Compile whatever an epoch of this length needs beyond what a shorter one did."""
+
+    @abstractmethod
+    def fit(self, inputs: Array, labels: Array) -> float:
         """Train for one more shuffled epoch of whole batches, and return its mean loss."""
 
-    def evaluate(self, images: Array, labels: Array) -> float:
+    @abstractmethod
+    def evaluate(self, inputs: Array, labels: Array) -> float:
         """The mean loss over whole batches, with dropout off."""
-
-
-class DeviceTrainer(Trainer, Protocol):
-    """One that can race on a GPU. It is then entered as `contender@device`, such as `adamas@cuda:0`."""
-
-    settings: str
-    """What a reader must know to judge its times."""
-
-    def __init__(self, workload: Workload, seed: int, device: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,11 @@ CONTENDERS = {
         sets_memory_bar=True,
     ),
     "jax": Contender(
-        "with_jax:JaxTrainer", ("jax",), "pip install jax", {"JAX_PLATFORMS": "cpu"}, tunes_malloc=True
+        "with_jax:JaxTrainer",
+        ("jax",),
+        "pip install jax",
+        {"JAX_PLATFORMS": "cpu", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"},
+        tunes_malloc=True,
     ),
     TORCH_EAGER: Contender("with_torch_gpu:EagerTrainer", ("torch",), "pip install torch==2.13.0"),
     TORCH_GRAPH: Contender("with_torch_gpu:GraphTrainer", ("torch",), "pip install torch==2.13.0"),

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Self
 
-from benchmarks.contenders import ADAMAS, contender_of, is_adamas
+from adamas.bench.contenders import ADAMAS, contender_of, is_adamas
 
 # Frameworks shuffle and drop out differently, so their losses agree only as two seeds of one would.
 LOSS_TOLERANCE = 0.15
 LOSS_SLACK = 0.005
 
-SLOW_FACTOR = 2.5
+SLOW_FACTORS = (2.5, 1.5)
+"""How far behind another peer one must be to stop after its first round, and after any later one."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Race:
     """An extra run without `MALLOC_TUNING`, which can inflate memory."""
     failures: dict[str, str] = field(default_factory=dict)
     on_gpus: bool = False
+    shares_caches: bool = False
+    """Whether only the first round compiles."""
 
     @property
     def ours(self) -> list[str]:
@@ -73,14 +76,20 @@ class Race:
         return Spread.of(getattr(run, measure) for run in self.runs[name])
 
     def fastest_peer(self) -> str | None:
-        return min(self.peers, key=lambda name: self.spread(name, "step_ms").median, default=None)
+        """Of those that ran most rounds: one that stopped early may have met the machine at its best."""
+        return min(
+            self.peers, key=lambda n: (-len(self.runs[n]), self.spread(n, "step_ms").median), default=None
+        )
 
     def is_outpaced(self, name: str) -> bool:
         """Whether even this peer's best round is so far behind another peer that more would be wasted."""
         fastest = self.fastest_peer()
         if self.on_gpus or fastest is None or name not in self.peers:  # On GPUs, every ratio is reported.
             return False
-        return self.spread(name, "step_ms").low > SLOW_FACTOR * self.spread(fastest, "step_ms").median
+        return self.ratio(fastest, name).low > self.slow_factor(name)
+
+    def slow_factor(self, name: str) -> float:
+        return SLOW_FACTORS[len(self.runs[name]) > 1]
 
     def ratio(self, name: str, rival: str) -> Spread:
         """The rival's time over this contender's, round by round so that drift cancels."""

@@ -1,0 +1,65 @@
+"""A workload's network from layers with Keras's names and arguments, which Adamas shares."""
+
+from typing import Any
+
+from adamas.bench.layers import (
+    LSTM,
+    NORM_EPSILON,
+    NORM_MOMENTUM,
+    POOL_SIZE,
+    Conv,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    GlobalAverage,
+    Layer,
+    MaxPool,
+    NormalizedConv,
+    Residual,
+)
+from adamas.bench.workloads import PIXEL_SCALE, Array, Workload
+
+
+def outputs_of(workload: Workload, x: Any, library: Any) -> Any:
+    """`library` is `adamas` or `keras.layers`."""
+    if workload.takes_images:
+        x = library.Rescaling(PIXEL_SCALE)(x)
+    for layer in workload.layers:
+        x = _apply(layer, x, library)
+    return x
+
+
+def _apply(layer: Layer, x: Any, library: Any) -> Any:
+    match layer:
+        case Conv(filters, padding, size, stride):
+            return library.Conv2D(filters, size, stride, padding, activation="relu")(x)
+        case NormalizedConv(filters, size, stride, relu):
+            x = library.Conv2D(filters, size, stride, "same", use_bias=False)(x)
+            x = library.BatchNormalization(momentum=NORM_MOMENTUM, epsilon=NORM_EPSILON)(x)
+            return library.ReLU()(x) if relu else x
+        case Residual():
+            first, second, shortcut = layer.parts
+            change = _apply(second, _apply(first, x, library), library)
+            return library.ReLU()(library.Add()([change, _apply(shortcut, x, library) if shortcut else x]))
+        case MaxPool():
+            return library.MaxPooling2D(POOL_SIZE)(x)
+        case GlobalAverage():
+            return library.GlobalAveragePooling2D()(x)
+        case Dropout(rate):
+            return library.Dropout(rate)(x)
+        case Flatten():
+            return library.Flatten()(x)
+        case Dense(units, activation):
+            return library.Dense(units, activation=activation)(x)
+        case Embedding(tokens, width):
+            return library.Embedding(tokens, width)(x)
+        case LSTM(units, directions):
+            return (library.LSTM(units) if directions == 1 else library.Bidirectional(library.LSTM(units)))(x)
+
+
+def set_initial_weights(workload: Workload, model: Any) -> None:
+    """Vectors keep their defaults, which are the workload's too, and include batch normalization's."""
+    drawn = (weight for weight in workload.initial_weights() if weight.ndim > 1)
+    weights: list[Array] = model.get_weights()
+    model.set_weights([next(drawn) if weight.ndim > 1 else weight for weight in weights])

@@ -1,0 +1,199 @@
+"""Plain JAX with no metrics: the epoch as one `lax.scan`, or a jitted step for convolutional networks.
+
+Convolutions inside a scan ran over ten times slower than in a step of their own. Tried and no faster:
+the `rbg` random generator, and pooling by reshape.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from adamas.bench.contenders import Trainer
+from adamas.bench.layers import (
+    LSTM,
+    NORM_EPSILON,
+    NORM_MOMENTUM,
+    POOL_SIZE,
+    Conv,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    GlobalAverage,
+    Layer,
+    MaxPool,
+    NormalizedConv,
+    Residual,
+)
+from adamas.bench.workloads import EPSILON, LEARNING_RATE, PIXEL_SCALE, Array, Workload
+
+BETA_1, BETA_2 = 0.9, 0.999
+LAYOUTS = ("NHWC", "HWIO", "NHWC")
+
+Arrays = list[jax.Array]
+Batch = tuple[jax.Array, jax.Array]
+
+
+class Weights(NamedTuple):
+    drawn: Arrays
+    norms: Arrays
+    """Each batch normalization's scale and shift."""
+
+
+class State(NamedTuple):
+    weights: Weights
+    means: Weights
+    variances: Weights
+    statistics: Arrays
+    """Each batch normalization's running mean and variance."""
+    step: jax.Array
+    key: jax.Array
+
+
+class JaxTrainer(Trainer):
+    def __init__(self, workload: Workload, seed: int) -> None:
+        parts = (
+            p for layer in workload.layers for p in (layer.parts if isinstance(layer, Residual) else [layer])
+        )
+        widths = [part.filters for part in parts if isinstance(part, NormalizedConv)]
+        norms, statistics = (
+            [jnp.array(np.full(width, start, np.float32)) for width in widths for start in starts]
+            for starts in ((1, 0), (0, 1))
+        )
+        weights = Weights([jnp.array(weight) for weight in workload.initial_weights()], norms)
+        means, variances = (jax.tree.map(lambda w: jnp.array(np.zeros_like(w)), weights) for _ in range(2))
+        step, key = jnp.zeros((), jnp.float32), jax.random.key(seed)
+        self.state = State(weights, means, variances, statistics, step, key)
+        self.workload = workload
+        self.random = np.random.default_rng(seed)
+        self.epochs: dict[int, Any] = {}
+
+    def prepare(self, inputs: Array, labels: Array) -> None:
+        if not self.workload.is_convolutional and len(labels) not in self.epochs:
+            batches = (
+                array.reshape(-1, self.workload.batch_size, *array.shape[1:]) for array in (inputs, labels)
+            )
+            self.epochs[len(labels)] = train_epoch.lower(self.workload, self.state, tuple(batches)).compile()
+
+    def fit(self, inputs: Array, labels: Array) -> float:
+        order = self.random.permutation(len(inputs)).reshape(-1, self.workload.batch_size)
+        if not self.workload.is_convolutional:
+            self.prepare(inputs, labels)
+            batches = inputs.take(order, axis=0), labels[order]
+            self.state, losses = self.epochs[len(labels)](self.state, batches)
+            return float(np.mean(np.asarray(losses)))
+        losses = []
+        for rows in order:
+            self.state, loss = train_step(self.workload, self.state, (inputs[rows], labels[rows]))
+            losses.append(loss)
+        return float(np.mean(losses))
+
+    def evaluate(self, inputs: Array, labels: Array) -> float:
+        order = np.arange(len(inputs)).reshape(-1, self.workload.batch_size)
+        loss = partial(batch_loss, self.workload, self.state.weights, self.state.statistics)
+        return float(np.mean([loss((inputs[rows], labels[rows]), None)[0] for rows in order]))
+
+
+class Pass:
+    """Once through the layers, taking their weights in order. Only training has a key."""
+
+    def __init__(self, weights: Weights, statistics: Arrays, key: jax.Array | None) -> None:
+        self.weights, self.norms, self.running = iter(weights.drawn), iter(weights.norms), iter(statistics)
+        self.key = key
+        self.statistics: Arrays = []
+
+    def apply(self, layer: Layer, x: jax.Array) -> jax.Array:
+        match layer:
+            case Conv(_, padding, _, stride):
+                return jax.nn.relu(self.convolve(x, stride, padding) + next(self.weights))
+            case NormalizedConv(_, _, stride, relu):
+                x = self.normalize(self.convolve(x, stride, "same"))
+                return jax.nn.relu(x) if relu else x
+            case Residual():
+                first, second, shortcut = layer.parts
+                change = self.apply(second, self.apply(first, x))
+                return jax.nn.relu(change + (self.apply(shortcut, x) if shortcut else x))
+            case MaxPool():
+                window = (1, POOL_SIZE, POOL_SIZE, 1)
+                return lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID")
+            case GlobalAverage():
+                return x.mean((1, 2))
+            case Dropout(rate):
+                if self.key is None:
+                    return x
+                self.key, own = jax.random.split(self.key)
+                return jnp.where(jax.random.bernoulli(own, 1 - rate, x.shape), x / (1 - rate), 0)
+            case Flatten():
+                return x.reshape(len(x), -1)
+            case Dense(_, activation):
+                x = x @ next(self.weights) + next(self.weights)
+                return jax.nn.relu(x) if activation == "relu" else x
+            case Embedding():
+                return next(self.weights)[x]
+            case LSTM(_, directions):
+                x = x.astype(jnp.float32).swapaxes(0, 1)
+                return jnp.concatenate([self.lstm(x, reverse=way == 1) for way in range(directions)], axis=1)
+
+    def convolve(self, x: jax.Array, stride: int, padding: str) -> jax.Array:
+        kernel = next(self.weights)
+        return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=LAYOUTS)
+
+    def normalize(self, x: jax.Array) -> jax.Array:
+        running = next(self.running), next(self.running)
+        mean, variance = running if self.key is None else (x.mean((0, 1, 2)), x.var((0, 1, 2)))
+        for old, new in zip(running, (mean, variance), strict=True):
+            self.statistics.append(NORM_MOMENTUM * old + (1 - NORM_MOMENTUM) * new)
+        return (x - mean) * (next(self.norms) * lax.rsqrt(variance + NORM_EPSILON)) + next(self.norms)
+
+    def lstm(self, x: jax.Array, *, reverse: bool) -> jax.Array:
+        """`x` has time first. All of it is projected in one product, before the loop."""
+        kernel, recurrent, bias = next(self.weights), next(self.weights), next(self.weights)
+
+        def step(state: Batch, projected: jax.Array) -> tuple[Batch, None]:
+            output, cell = state
+            admit, keep, candidate, show = jnp.split(projected + output @ recurrent, 4, axis=1)
+            cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
+            return (jax.nn.sigmoid(show) * jnp.tanh(cell), cell), None
+
+        zeros = jnp.zeros((x.shape[1], len(recurrent)))
+        return lax.scan(step, (zeros, zeros), x @ kernel + bias, reverse=reverse)[0][0]
+
+
+@partial(jax.jit, static_argnums=0)
+def batch_loss(
+    workload: Workload, weights: Weights, statistics: Arrays, batch: Batch, key: jax.Array | None
+) -> tuple[jax.Array, Arrays]:
+    (x, labels), forward = batch, Pass(weights, statistics, key)
+    if workload.takes_images:
+        x = x.astype(jnp.float32) * PIXEL_SCALE
+    for layer in workload.layers:
+        x = forward.apply(layer, x)
+    if workload.is_binary:
+        return (jax.nn.softplus(x[:, 0]) - labels * x[:, 0]).mean(), forward.statistics
+    return -jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], axis=1).mean(), forward.statistics
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def train_step(workload: Workload, state: State, batch: Batch) -> tuple[State, jax.Array]:
+    has_dropout = any(isinstance(layer, Dropout) for layer in workload.layers)
+    key, dropout_key = jax.random.split(state.key) if has_dropout else (state.key, state.key)
+    (loss, statistics), gradients = jax.value_and_grad(batch_loss, argnums=1, has_aux=True)(
+        workload, state.weights, state.statistics, batch, dropout_key
+    )
+    step = state.step + 1
+    rate = LEARNING_RATE * jnp.sqrt(1 - BETA_2**step) / (1 - BETA_1**step)
+    means = jax.tree.map(lambda m, g: BETA_1 * m + (1 - BETA_1) * g, state.means, gradients)
+    variances = jax.tree.map(lambda v, g: BETA_2 * v + (1 - BETA_2) * g * g, state.variances, gradients)
+    weights = jax.tree.map(
+        lambda w, m, v: w - rate * m / (jnp.sqrt(v) + EPSILON), state.weights, means, variances
+    )
+    return State(weights, means, variances, statistics, step, key), loss
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def train_epoch(workload: Workload, state: State, batches: Batch) -> Any:
+    return lax.scan(partial(train_step, workload), state, batches)

@@ -1,0 +1,147 @@
+"""Layers in no framework's terms, and the shapes of their results and weights."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+Shape = tuple[int, ...]
+
+POOL_SIZE = 2
+NORM_EPSILON = 1e-3
+NORM_MOMENTUM = 0.7
+"""Low, so that running statistics soon forget their start, for which only Adamas corrects."""
+
+
+@dataclass(frozen=True)
+class Conv:
+    """With a bias and ReLU."""
+
+    filters: int
+    padding: Literal["valid", "same"] = "valid"
+    size: int = 3
+    stride: int = 1
+
+
+@dataclass(frozen=True)
+class NormalizedConv:
+    """Padded to the same size, with no bias, and followed by batch normalization."""
+
+    filters: int
+    size: int = 3
+    stride: int = 1
+    relu: bool = True
+
+
+@dataclass(frozen=True)
+class Residual:
+    """`relu(second(first(x)) + x)`. With a stride, a 1x1 shortcut brings `x` to the new shape."""
+
+    filters: int
+    stride: int = 1
+
+    @property
+    def parts(self) -> tuple[NormalizedConv, NormalizedConv, NormalizedConv | None]:
+        first = NormalizedConv(self.filters, stride=self.stride)
+        shortcut = NormalizedConv(self.filters, 1, self.stride, relu=False) if self.stride > 1 else None
+        return first, NormalizedConv(self.filters, relu=False), shortcut
+
+
+@dataclass(frozen=True)
+class MaxPool:
+    pass
+
+
+@dataclass(frozen=True)
+class GlobalAverage:
+    pass
+
+
+@dataclass(frozen=True)
+class Dropout:
+    rate: float
+
+
+@dataclass(frozen=True)
+class Flatten:
+    pass
+
+
+@dataclass(frozen=True)
+class Dense:
+    units: int
+    activation: Literal["relu", "softmax", "sigmoid"] = "relu"
+
+
+@dataclass(frozen=True)
+class Embedding:
+    tokens: int
+    width: int
+
+
+@dataclass(frozen=True)
+class LSTM:
+    """It gives its last output, or those of its two directions side by side."""
+
+    units: int
+    directions: Literal[1, 2] = 1
+
+
+Layer = (
+    Conv | NormalizedConv | Residual | MaxPool | GlobalAverage | Dropout | Flatten | Dense | Embedding | LSTM
+)
+
+
+@dataclass(frozen=True)
+class Weight:
+    kind: Literal["kernel", "table", "bias", "gate_bias"]
+    shape: Shape
+    """In Keras's layout."""
+    uses: int = 0
+    """How many times a row multiplies by the whole of it."""
+
+
+def shape_after(layer: Layer, shape: Shape) -> Shape:
+    """Of one row."""
+    match layer:
+        case Conv(filters, "valid", size, stride):
+            return (*((side - size) // stride + 1 for side in shape[:2]), filters)
+        case Conv() | NormalizedConv() | Residual():
+            return (*(-(-side // layer.stride) for side in shape[:2]), layer.filters)
+        case MaxPool():
+            return shape[0] // POOL_SIZE, shape[1] // POOL_SIZE, shape[2]
+        case GlobalAverage():
+            return shape[2:]
+        case Dropout():
+            return shape
+        case Flatten():
+            return (math.prod(shape),)
+        case Dense(units):
+            return (units,)
+        case Embedding(_, width):
+            return (*shape, width)
+        case LSTM(units, directions):
+            return (units * directions,)
+
+
+def weights_of(layer: Layer, shape: Shape) -> Iterator[Weight]:
+    """In Keras's order, without batch normalization's, which start alike in every framework."""
+    after = shape_after(layer, shape)
+    match layer:
+        case Conv() | NormalizedConv():
+            yield Weight("kernel", (layer.size, layer.size, shape[2], layer.filters), after[0] * after[1])
+            if isinstance(layer, Conv):
+                yield Weight("bias", (layer.filters,))
+        case Residual():
+            for part, given in zip(layer.parts, (shape, after, shape), strict=True):
+                yield from weights_of(part, given) if part else ()
+        case Dense(units):
+            yield Weight("kernel", (shape[0], units), 1)
+            yield Weight("bias", (units,))
+        case Embedding(tokens, width):
+            yield Weight("table", (tokens, width))
+        case LSTM(units, directions):
+            for _ in range(directions):
+                yield Weight("kernel", (shape[1], 4 * units), shape[0])
+                yield Weight("kernel", (units, 4 * units), shape[0])
+                yield Weight("gate_bias", (4 * units,))
