@@ -26,7 +26,7 @@ class Fused:
         self.first_row = first_row
         self.time = time
         self.prefetches = False
-        """Whether to ask for the next row's entry of a sequence, which is too far off for a CPU to guess."""
+        """Whether to ask early for a later row, where it lies too far off for a CPU to guess."""
         self.buffers = {slot: k.buffer(slot.dtype) for slot in kernel.slots}
 
     def buffer(self, value: Value) -> Buffer:

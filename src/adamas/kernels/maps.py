@@ -3,8 +3,11 @@
 import math
 
 from adamas.kernels.frame import BaseFrame
-from adamas.kernels.index import Index
+from adamas.kernels.index import Index, minimum
 from adamas.kernels.language import Place
+
+_SHORT_ROW = 256  # Along a longer one, a CPU fetches ahead by itself.
+_ROWS_AHEAD = 16
 
 
 def elementwise(f: BaseFrame) -> None:
@@ -17,6 +20,9 @@ def gather(f: BaseFrame) -> None:
     table, indices = f.input(0, (0, size)), f.input(1)
     for at, lanes in f.elements(f.anchor, f.fused.longest_run()):
         row, element = divmod(at, size)
+        if f.fused.prefetches and size <= _SHORT_ROW:
+            later = f.index(f.load(indices[minimum(row + _ROWS_AHEAD, f.rows - 1)]))
+            f.do("prefetch", table[later, element])
         f.fused.finish(at, lanes, f.load(table[f.index(f.load(indices[row])), element], lanes))
 
 

@@ -1,5 +1,6 @@
 """A plan's stages as the tables that the native driver reads."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from adamas.compiler.plan import (
 )
 from adamas.devices.base import Array
 from adamas.kernels.cpu.driver import SCALARS, Argument, Call, Task
+from adamas.kernels.cpu.target import WORK_TO_SHARE
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,9 @@ class Tables:
         """For each call, or None where it zeroes partial sums or is an exchange."""
         for stage in stages:
             ready = len(self._tasks)
-            for item in stage:
-                assert not isinstance(item, TimeLoop)
-                tasks = self._row_loop(item) if isinstance(item, RowLoop) else self._launch(item)
+            for items in self._bundles(stage):
+                first = items[0]
+                tasks = self._row_loop(first) if isinstance(first, RowLoop) else self._launches(items)
                 self._tasks += [{**task, Task.READY: ready, Task.NUMBER: n} for n, task in enumerate(tasks)]
         self.tasks = _table(self._tasks, len(Task))
         self.calls = _table(self._calls, len(Call))
@@ -69,14 +71,31 @@ class Tables:
         self.note_words = aligned(SCALARS + int(self.calls[:, Call.ARGUMENTS].max(initial=0)))
         """The room in which a worker puts together a kernel's arguments."""
 
-    def _launch(self, item: Launch | Exchange) -> list[dict[Task, int]]:
+    def _bundles(self, stage: Stage) -> list[Stage]:
+        """Small kernels share a task, since taking one costs more than they do when cores contend."""
+        bundles: list[Stage] = []
+        room = -1.0
+        for item in stage:
+            work = _work(item) if isinstance(item, Launch) and self._link(item).tasks == 1 else math.inf
+            if work <= room:
+                bundles[-1] += (item,)
+            else:
+                bundles.append((item,))
+                room = WORK_TO_SHARE
+            room -= work
+        return bundles
+
+    def _launches(self, items: Stage) -> list[dict[Task, int]]:
         first = len(self._calls)
-        if isinstance(item, Launch):
-            self._call_kernel(item)
-        else:
-            numbers = [{Argument.OFFSET: number} for number in (item.bucket.size, item.starts, item.overlaps)]
-            self._call(None, self._exchanger, [self._argument(item.bucket, False), *numbers])
-        calls = {Task.FIRST_CALL: first, Task.FIRST_BLOCK_CALL: first + 1, Task.STOP_CALL: first + 1}
+        for item in items:
+            if isinstance(item, Launch):
+                self._call_kernel(item)
+            else:
+                assert isinstance(item, Exchange)
+                numbers = [{Argument.OFFSET: n} for n in (item.bucket.size, item.starts, item.overlaps)]
+                self._call(None, self._exchanger, [self._argument(item.bucket, False), *numbers])
+        stop = len(self._calls)
+        calls = {Task.FIRST_CALL: first, Task.FIRST_BLOCK_CALL: stop, Task.STOP_CALL: stop}
         return [calls] * (self._link(item).tasks if isinstance(item, Launch) else 1)
 
     def _row_loop(self, loop: RowLoop) -> list[dict[Task, int]]:
@@ -134,6 +153,12 @@ class Tables:
             Argument.PER_TASK: buffer.chunk_bytes if by_chunk else 0,
             Argument.PER_ROW: buffer.row_bytes,
         }
+
+
+def _work(launch: Launch) -> int:
+    """As a plan counts it, but with every chunk of the partial sums that it reads."""
+    kernel = launch.kernel
+    return launch.flops + 2 * sum(size_in_bytes(v) * (kernel.rows if v.has_rows else 1) for v in kernel.slots)
 
 
 def _table(rows: Sequence[Mapping[Any, int]], width: int) -> Array:
