@@ -59,6 +59,26 @@ def pool(op, image, channels, size, strides, same=False, batch=3):
     return Case(name, lambda x: windows.pool(op, x, window) * 2, ((ROWS, *image, channels),), batch)
 
 
+def pooled_conv(image, channels, filters, size, pool_size, pool_strides, same=False, batch=3, **geometry):
+    """With the zeros that ReLU leaves in the pool's gradient."""
+    inner = conv(image, channels, filters, size, same=same, batch=batch, **geometry)
+
+    def function(*arguments):
+        y, window = inner.function(*arguments), Window(pool_size, pool_strides)
+        return windows.pool("max_pool", ops.relu(y), window.padded_same(y.shape[1:3]) if same else window)
+
+    return Case(f"{inner.name} pooled {pool_size} by {pool_strides}", function, inner.shapes, batch)
+
+
+def mostly_zero(depth, units, batch):
+    """Only the left half of the input is, so that one product goes both ways. Its gradient is too."""
+
+    def function(x, w):
+        return ops.relu(ops.where((x > 0.5) + (primitives.positions(depth) > depth / 2) > 0, x, 0) @ w - 9)
+
+    return Case(f"mostly zero {depth}>{units} {batch=}", function, ((ROWS, depth), (depth, units)), batch)
+
+
 def dense(leading, depth, units, batch):
     shapes = ((*leading, depth), (depth, units), (units,))
     return Case(f"dense {leading} {depth}>{units} {batch=}", lambda x, w, b: x @ w + b, shapes, batch)
@@ -119,6 +139,17 @@ def random_window_case(seed):
     if seed % 4 == 1:
         return pool(pick("max_pool", "average_pool"), image, pick(1, 3, 8, 19), size, strides, same, batch)
     return conv(image, pick(1, 2, 3, 7, 17), pick(1, 5, 16, 21, 70), size, strides, dilation, same, batch)
+
+
+def random_pooled_case(seed):
+    random = np.random.default_rng([seed, 3])
+
+    def two(least, most):
+        return tuple(random.integers(least, most + 1, 2).tolist())
+
+    channels, filters, batch, same = random.integers([3, 24, 1, 0], [40, 140, 5, 2]).tolist()
+    size, strides, pooling = two(1, 5), two(1, 2), (two(2, 3), two(2, 3))
+    return pooled_conv(two(10, 21), channels, filters, size, *pooling, bool(same), batch, strides=strides)
 
 
 def random_dense_case(seed):
@@ -215,10 +246,20 @@ CASES = [
     conv((9, 12), 3, 5, (5, 2), (2, 3), same=True),
     conv((9, 8), 7, 1, (2, 3), dilation=(3, 2)),
     conv((5, 4), 19, 21, (1, 1), (2, 2)),
+    conv((9, 12), 35, 41, (5, 5), same=True, batch=2),
+    conv((9, 9), 32, 32, (4, 4)),
+    pooled_conv((21, 20), 32, 72, (3, 3), (2, 2), (2, 2), batch=2),
+    pooled_conv((11, 14), 5, 33, (5, 3), (3, 3), (2, 2), same=True, strides=(1, 2)),
+    pooled_conv((13, 3), 13, 65, (4, 3), (4, 1), (3, 1), dilation=(2, 1)),
+    mostly_zero(701, 203, batch=37),
     pool("max_pool", (7, 9), 11, (2, 2), (2, 2)),
     pool("max_pool", (7, 6), 1, (3, 4), (2, 1), same=True),
     pool("max_pool", (18, 19), 2, (17, 16), (1, 2)),
     pool("average_pool", (7, 6), 17, (3, 2), (2, 3), same=True),
     pool("average_pool", (6, 6), 4, (6, 6), (6, 6)),
 ]
-RANDOM_CASES = [*map(random_window_case, range(24)), *map(random_dense_case, range(9))]
+RANDOM_CASES = [
+    *map(random_window_case, range(24)),
+    *map(random_dense_case, range(9)),
+    *map(random_pooled_case, range(6)),
+]

@@ -16,6 +16,7 @@ from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Place, View
 
 _BAND_PIXELS = 96
+_WORTH_A_COPY = 24  # Rows of the result.
 _SHALLOW = 64  # Below this depth, finding each pixel's window would cost as much as its arithmetic.
 
 
@@ -84,7 +85,19 @@ def kernel_grad(f: Frame) -> None:
     images = _padded_input(f, window, f.anchor.inputs[0].shape)
     upstream, sums = f.input(1, (0, width, filters)), f.output((0, filters))
 
-    for first, count in f.blocks(f.rows * height, ceil_div(2 * _BAND_PIXELS, width)):
+    band = min(ceil_div(2 * _BAND_PIXELS, width), f.rows.high * height)
+    # A copy has whole vectors, and spares the cache a stride at which a panel falls in few of its sets.
+    is_copied = window.taps * channels >= _WORTH_A_COPY and bool(filters % f.chip.lanes or filters % 128 == 0)
+    copy = Packed.of(f.scratch(*Packed.shape(f.chip, 1, band * width, filters))) if is_copied else None
+
+    for first, count in f.blocks(f.rows * height, band):
+        if copy:
+            for pixel in f.range(count * width):
+                for at, lanes in f.vectors(filters):
+                    f.store(copy.at(0, pixel, at), f.load(upstream[first, pixel, at], lanes))
+
+        def gradient(at: Index, line: Index, column: Index) -> Place:
+            return copy.at(0, line * width + column, at) if copy else upstream[first + line, column, at]
 
         def patch(weight: Index, line: Index, column: Index) -> Place:
             tap, channel = divmod(weight, channels)
@@ -96,9 +109,10 @@ def kernel_grad(f: Frame) -> None:
             filters,
             (count, width),
             left=patch,
-            right=lambda at, line, column: upstream[first + line, column, at],
+            right=gradient,
             result=lambda weight, at: sums[weight, at],
             accumulate=True,
+            is_right_padded=is_copied,
         )
 
 

@@ -4,7 +4,17 @@ from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
 from adamas.kernels import grouped, maps, pooling
-from adamas.kernels.cpu import direct, long_maps, matmul, reduce, scatter, sparse, tiles, winograd
+from adamas.kernels.cpu import (
+    direct,
+    long_maps,
+    matmul,
+    pooled,
+    reduce,
+    scatter,
+    small_products,
+    tiles,
+    winograd,
+)
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.frame import Frame
 
@@ -15,11 +25,13 @@ _GENERATORS: dict[str, Callable[[Frame], None]] = {
     "pack": tiles.pack,
     "matmul": matmul.matmul,
     "outer_sum": matmul.outer_sum,
-    "small_matmul": sparse.small_matmul,
-    "small_outer_sum": sparse.small_outer_sum,
+    "small_matmul": small_products.small_matmul,
+    "small_outer_sum": small_products.small_outer_sum,
     "direct_conv": direct.forward,
     "direct_input_grad": direct.input_grad,
     "direct_kernel_grad": direct.kernel_grad,
+    "pooled_input_grad": pooled.input_grad,
+    "pooled_kernel_grad": pooled.kernel_grad,
     "winograd_conv": winograd.forward,
     "winograd_input_grad": winograd.input_grad,
     "winograd_kernel_grad": winograd.kernel_grad,

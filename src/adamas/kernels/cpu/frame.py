@@ -3,6 +3,9 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
+from adamas.compiler.fusion import unshaped
 from adamas.compiler.plan import Kernel
 from adamas.compiler.target import Placement
 from adamas.graph.value import Value
@@ -10,7 +13,7 @@ from adamas.kernels.cpu.chip import Chip, ForChip, part
 from adamas.kernels.frame import BaseFrame, Pixel
 from adamas.kernels.fused import Fused
 from adamas.kernels.index import Index, ceil_div
-from adamas.kernels.language import View
+from adamas.kernels.language import Place, View
 
 _TASK_ELEMENTS = 16384
 _MAX_ROW = 2**31
@@ -30,11 +33,18 @@ class Frame(BaseFrame, ForChip):
         self.task_count = 1
         self.scratch_bytes: list[int] = []
 
-    def scratch(self, *shape: int, skew: int = 0) -> View:
+    def scratch(self, *shape: int, skew: int = 0, dtype: str = "float32") -> View:
         """Memory of this worker's, holding anything at first. `skew` lengthens the first axis's stride."""
-        view = View.dense(self.buffer("float32"), shape)
-        self.scratch_bytes.append(4 * shape[0] * (view.strides[0] + skew))
+        view = View.dense(self.buffer(dtype), shape)
+        self.scratch_bytes.append(np.dtype(dtype).itemsize * shape[0] * (view.strides[0] + skew))
         return View(view.buffer, (view.strides[0] + skew, *view.strides[1:]))
+
+    def prefetch_epilogue(self, at: Index) -> None:
+        """Ask for these elements of each array that the epilogue goes through, even past its end."""
+        operands = set(map(unshaped, self.anchor.inputs))
+        for slot, buffer in self.fused.buffers.items():
+            if slot.size == self.anchor.size and slot not in operands:
+                self.do("prefetch", Place(buffer, at))
 
     def tasks(self, *counts: int) -> list[Index]:
         """Split the kernel into a grid of tasks that workers share, and give this task's place in it."""

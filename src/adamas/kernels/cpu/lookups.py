@@ -17,12 +17,6 @@ _BUCKETS_PER_LINE = 4
 _SKEW = 16  # One cache line, so that the slots do not fall in the same cache sets.
 
 
-def integers(f: Frame, count: int) -> View:
-    """Scratch memory for int32 numbers."""
-    f.scratch_bytes.append(4 * count)
-    return View(f.buffer("int32"), (1,))
-
-
 class _Slots:
     """A bucket remembers only its last index. One that is pushed out merely takes another slot."""
 
@@ -31,8 +25,8 @@ class _Slots:
         self.f, self.lines = f, f.count(indices, indices.size)
         self.most = most = self.lines.high
         size = 1 << (min(entries, _BUCKETS_PER_LINE * most) - 1).bit_length()
-        self.slots, self.firsts = integers(f, most), integers(f, most)
-        owners, owned = integers(f, size), integers(f, size)
+        self.slots, self.firsts = f.scratch(most, dtype="int32"), f.scratch(most, dtype="int32")
+        owners, owned = f.scratch(size, dtype="int32"), f.scratch(size, dtype="int32")
         for at, lanes in f.vectors(size):
             f.store(owners[at], f.literal(-1, "int32", lanes))
             f.store(owned[at], f.literal(0, "int32", lanes))

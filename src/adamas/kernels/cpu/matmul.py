@@ -1,13 +1,17 @@
 """Matrix products over a whole batch, for matrices too large to stay in cache while rows go by.
 
-A task owns one block of the result. For each slice of the depth it copies both operands into scratch
-memory, which absorbs their order and strides, and multiplies the copies; then it runs the epilogue.
+A task owns one block of the result. For each slice of the depth it copies both operands into scratch memory,
+which absorbs their order and strides, and multiplies the copies; then it runs the epilogue. In training, a
+slice of the left operand that turns out to be mostly zeros goes the way of `sparse` instead.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
+from adamas.kernels.cpu import sparse
 from adamas.kernels.cpu.chip import Chip, part
 from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.sparse import WORD
 from adamas.kernels.cpu.tiles import (
     MAX_TILE_ROWS,
     Packed,
@@ -18,9 +22,10 @@ from adamas.kernels.cpu.tiles import (
     transpose_block,
 )
 from adamas.kernels.index import Count, Index, ceil_div, round_up
-from adamas.kernels.language import Place
+from adamas.kernels.language import Place, View
 
-_SKEW = 16  # One cache line, so that the rows of a copy do not fall in the same cache sets.
+_LINE = 16  # Rows of a copy are longer by one, so that they do not fall in the same cache sets.
+_ROWS_AHEAD = 4
 
 
 def block_shape(chip: Chip, rows: int, columns: int, threads: int) -> tuple[int, int]:
@@ -40,122 +45,170 @@ def _even(total: int, most: int, unit: int) -> int:
     return round_up(ceil_div(total, ceil_div(total, most)), unit)
 
 
+@dataclass(frozen=True)
+class _Matrix:
+    view: View
+    is_transposed: bool = False
+    corner: tuple[Count, Count] = (0, 0)
+
+    def __call__(self, row: Count, column: Count) -> Place:
+        place = row + self.corner[0], column + self.corner[1]
+        return self.view[place[::-1] if self.is_transposed else place]
+
+    def part(self, row: Count, column: Count) -> "_Matrix":
+        return replace(self, corner=(row + self.corner[0], column + self.corner[1]))
+
+    @property
+    def flipped(self) -> "_Matrix":
+        return _Matrix(self.view, not self.is_transposed, (self.corner[1], self.corner[0]))
+
+    def copy(self, f: Frame, rows: Count, columns: Count, target: Callable[[Index, Index], Place]) -> None:
+        (transpose_block if self.is_transposed else copy_block)(f, rows, columns, self, target)
+
+    def prefetch(self, f: Frame, rows: int, columns: int, turn: Index, turns: int) -> None:
+        """One of `turns` shares of a block."""
+        if self.is_transposed:
+            self.flipped.prefetch(f, columns, rows, turn, turns)
+            return
+        across = ceil_div(columns, _LINE)
+        each = ceil_div(rows * across, turns)
+        for number in f.range(each, unroll=each <= 4):
+            row, line = divmod(turn * each + number, across)
+            f.do("prefetch", self(row, line * _LINE))
+
+
 def matmul(f: Frame) -> None:
     """`a @ b` or `a @ b.T`. With `splits`, the result has an axis of partial sums over parts of the depth."""
     a = f.anchor.inputs[0]
-    depth, columns = a.shape[-1], f.anchor.shape[-1]
-    left, right = f.input(0, (0, depth)), f.input(1)
-    transposed = f.anchor.attrs["transposed"]
-    _product(
-        f,
-        f.count(a, a.size // depth),
-        columns,
-        Index(depth),
-        lambda row, step: left[row, step],
-        lambda step, column: right[(column, step) if transposed else (step, column)],
-        right_transposed=transposed,
-    )
+    depth = a.shape[-1]
+    left, right = _Matrix(f.input(0, (0, depth))), _Matrix(f.input(1), f.anchor.attrs["transposed"])
+    _Task(f, f.count(a, a.size // depth), Index(depth), left, right).run()
 
 
 def outer_sum(f: Frame) -> None:
     """`a.T @ b`, where the depth is the rows."""
     a = f.anchor.inputs[0]
     rows, columns = f.anchor.shape
-    left, right = f.input(0, (0, rows)), f.input(1, (0, columns))
-    _product(
-        f,
-        Index(rows),
-        columns,
-        f.count(a, a.size // rows),
-        lambda row, step: left[step, row],
-        lambda step, column: right[step, column],
-        left_transposed=True,
-    )
+    left, right = _Matrix(f.input(0, (0, rows)), is_transposed=True), _Matrix(f.input(1, (0, columns)))
+    _Task(f, Index(rows), f.count(a, a.size // rows), left, right).run()
 
 
-def _product(
-    f: Frame,
-    rows: Index,
-    columns: int,
-    depth: Index,
-    left: Callable[[Index, Index], Place],
-    right: Callable[[Index, Index], Place],
-    *,
-    left_transposed: bool = False,
-    right_transposed: bool = False,
-) -> None:
-    height, width = f.anchor.attrs["block"]
-    splits = f.anchor.attrs["splits"]
-    share = round_up(ceil_div(depth.high, splits), 8)
-    deep = _even(min(share, depth.high), f.chip.l1_bytes // 2 // (4 * min(panel_width(f.chip, width), 32)), 8)
+class _Task:
+    """`rows`, `columns` and `depth` are its own, and its operands begin at its corner."""
 
-    split, down, across = f.tasks(splits, ceil_div(rows.high, height), ceil_div(columns, width))
-    top, start, first_step = down * height, across * width, split * share
-    own_rows, own_columns = part(rows, top, height), part(columns, start, width)
-    own_depth = part(depth, first_step, share).known(1, share)
+    def __init__(self, f: Frame, rows: Index, depth: Index, left: _Matrix, right: _Matrix) -> None:
+        self.f, self.all_rows, self.all_columns = f, rows, f.anchor.shape[-1]
+        self.height, self.width = height, width = f.anchor.attrs["block"]
+        self.splits = f.anchor.attrs["splits"]
+        self.may_skip = f.anchor.attrs["skips_zeros"] and width >= 4 * f.chip.lanes and depth.high >= _LINE
+        share = round_up(ceil_div(depth.high, self.splits), 8)
+        most = f.chip.l1_bytes // 2 // (4 * min(panel_width(f.chip, width), 32))
+        self.deep = _even(min(share, depth.high), most, WORD if self.may_skip else 8)
 
-    room = round_up(height + MAX_TILE_ROWS, _SKEW)
-    left_copy = f.scratch(deep, room, skew=_SKEW) if left_transposed else f.scratch(room, deep, skew=_SKEW)
-    right_copy = Packed.of(f.scratch(*Packed.shape(f.chip, 1, deep, width)))
-    sums = f.scratch(room, width, skew=_SKEW)
-    accumulate = own_depth.high > deep
+        grid = self.splits, ceil_div(rows.high, height), ceil_div(self.all_columns, width)
+        self.split, down, self.across = f.tasks(*grid)
+        self.top, self.start, first = down * height, self.across * width, self.split * share
+        self.rows, self.columns = part(rows, self.top, height), part(self.all_columns, self.start, width)
+        self.depth = part(depth, first, share).known(1, share)
+        self.left, self.right = left.part(self.top, first), right.part(first, self.start)
 
-    def copy_operands(first: Index, count: Count) -> None:
-        if left_transposed:
-            copy_block(
-                f, count, own_rows, lambda s, r: left(top + r, first + s), lambda s, r: left_copy[s, r]
-            )
+        self.room, self.span = round_up(height + MAX_TILE_ROWS, _LINE), sparse.piece_width(f.chip, width)
+        self.padded_width = round_up(width, self.span) if self.may_skip else width
+        self.sums = f.scratch(self.room, self.padded_width, skew=_LINE)
+        self.accumulate = self.depth.high > self.deep
+
+    def run(self) -> None:
+        f = self.f
+        with f.inside((self.top, self.all_rows)):
+            if self.accumulate:
+                self._clear()
+            for rows in alone_or_not(f, self.all_rows):
+                is_alone = rows == Index(1) and not self.right.is_transposed
+                way = self._in_place if is_alone else self._either_way if self.may_skip else self._in_tiles
+                for first, count in f.blocks(self.depth, self.deep):
+                    way(self.left.part(0, first), self.right.part(first, 0), count)
+            line = self.splits * self.all_columns
+            for row in f.range(self.rows):
+                for offset, column, lanes in f.vectors_from(self.start, self.width, self.all_columns):
+                    at = (self.top + row) * line + self.split * self.all_columns + column
+                    f.prefetch_epilogue(at + _ROWS_AHEAD * line)
+                    f.fused.finish(at, lanes, f.load(self.sums[row, offset], lanes))
+
+    def _clear(self) -> None:
+        for row in self.f.range(self.room):
+            for at, lanes in self.f.vectors(self.padded_width):
+                self.f.store(self.sums[row, at], self.f.literal(0, lanes=lanes))
+
+    def _in_tiles(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+        f = self.f
+        if left.is_transposed:
+            lines = _Matrix(f.scratch(self.deep, self.room, skew=_LINE), is_transposed=True)
+            left.flipped.copy(f, count, self.rows, lines.flipped)
         else:
-            copy_block(
-                f, own_rows, count, lambda r, s: left(top + r, first + s), lambda r, s: left_copy[r, s]
-            )
-        (transpose_block if right_transposed else copy_block)(
-            f,
-            count,
-            own_columns,
-            lambda s, c: right(first + s, start + c),
-            lambda s, c: right_copy.at(0, s, c),
-        )
-
-    def multiply_copies(first: Index, count: Count) -> None:
-        copy_operands(first, count)
+            lines = _Matrix(f.scratch(self.room, self.deep, skew=_LINE))
+            left.copy(f, self.rows, count, lines)
+        panels = Packed.of(f.scratch(*Packed.shape(f.chip, 1, self.deep, self.width)))
+        right.copy(f, count, self.columns, lambda step, column: panels.at(0, step, column))
         multiply(
             f,
-            own_rows,
-            own_columns if columns > width else width,
+            self.rows,
+            self.columns if self.all_columns > self.width else self.width,
             [count],
-            left=lambda row, step: left_copy[(step, row) if left_transposed else (row, step)],
-            right=lambda column, step: right_copy.at(0, step, column),
-            result=lambda row, column: sums[row, column],
-            accumulate=accumulate,
+            left=lines,
+            right=lambda column, step: panels.at(0, step, column),
+            result=_Matrix(self.sums),
+            accumulate=self.accumulate,
         )
 
-    def multiply_in_place(first: Index, count: Count) -> None:
+    def _in_place(self, left: _Matrix, right: _Matrix, count: Index) -> None:
         """One row reads each number once, so a copy would only double its time."""
-        whole, rest = divmod(columns, width)
-        for own_width, bounds in [(width, (across, whole)), (rest, (across - whole, 1))][: 1 + bool(rest)]:
-            with f.inside(bounds):
+        whole, rest = divmod(self.all_columns, self.width)
+        for width, bounds in [(self.width, (self.across, whole)), (rest, (self.across - whole, 1))][
+            : 1 + bool(rest)
+        ]:
+            with self.f.inside(bounds):
                 multiply(
-                    f,
+                    self.f,
                     1,
-                    own_width,
+                    width,
                     [count],
-                    left=lambda row, step: left(row, first + step),
-                    right=lambda column, step: right(first + step, start + column),
-                    result=lambda row, column: sums[row, column],
-                    accumulate=accumulate,
+                    left=left,
+                    right=right.flipped,
+                    result=_Matrix(self.sums),
+                    accumulate=self.accumulate,
                 )
 
-    with f.inside((top, rows)):
-        if accumulate:
-            for row in f.range(room):
-                for at, lanes in f.vectors(width):
-                    f.store(sums[row, at], f.literal(0, lanes=lanes))
-        for all_rows in alone_or_not(f, rows):
-            is_alone = all_rows == Index(1) and not right_transposed
-            for first, count in f.blocks(own_depth, deep):
-                (multiply_in_place if is_alone else multiply_copies)(first_step + first, count)
-        for row in f.range(own_rows):
-            for offset, column, lanes in f.vectors_from(start, width, columns):
-                at = ((top + row) * splits + split) * columns + column
-                f.fused.finish(at, lanes, f.load(sums[row, offset], lanes))
+    def _either_way(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+        f = self.f
+        block = (count, self.rows, left.flipped) if left.is_transposed else (self.rows, count, left)
+        is_sparse = sparse.is_mostly_zero(f, *block)
+        with f.when(is_sparse):
+            self._sparsely(left, right, count)
+        with f.when(is_sparse ^ True):
+            self._in_tiles(left, right, count)
+
+    def _sparsely(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+        f, span, vectors = self.f, self.span, range(0, self.span, self.f.chip.lanes)
+        lines, piece = _Matrix(f.scratch(self.height, self.deep, skew=_LINE)), _Matrix(f.scratch(WORD, span))
+        words = f.scratch(self.height, dtype="uint64")
+        if not self.accumulate:
+            self._clear()
+        left.copy(f, self.rows, count, lines)
+        for first, steps in f.blocks(count, WORD):
+            wanted = f.literal(2**WORD - 1, "uint64") >> f.number(WORD - steps, "uint64")
+            for row in f.range(self.rows):
+                f.store(
+                    words[row],
+                    wanted & sparse.word_of(f, sparse.is_there(f, f.load(lines(row, first), WORD))),
+                )
+            for column, columns in f.blocks(self.columns, span):
+                right.part(first, column).copy(f, steps, columns, piece)
+                down, across = divmod(column // span + 1, self.padded_width // span)
+                for row in f.range(self.rows):
+                    right.part(first + down * WORD, across * span).prefetch(f, WORD, span, row, self.height)
+                    sparse.add_products(
+                        f,
+                        f.load(words[row]),
+                        [self.sums[row, column + at] for at in vectors],
+                        lambda bit: (lines(row, first + bit), [piece(bit, at) for at in vectors]),
+                    )

@@ -1,127 +1,77 @@
-"""Training's small products, with a shorter way for a block whose left operand is nearly all zeros.
+"""Products that skip the zeros of one operand, as ReLU, dropout, pooling and blank pixels leave them.
 
-One-hot inputs are, and so are a first state and the gradients behind a mask. Nothing declares that: each
-block counts its own numbers, and gives up as soon as it has seen too many. A *line* is one row of the
-product.
-
-A zero that is skipped does not turn an infinity in the other operand into NaN.
+A *word* has a bit for each of 64 numbers that is not zero. Sums stay in registers while its bits go by, and
+each bit brings a *piece* of the other operand: as many vectors as there are sums. A word's pieces fit in the
+first cache, since here every multiplication takes a load.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from adamas.kernels.cpu import direct, lookups
+from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.frame import Frame
-from adamas.kernels.cpu.tiles import Packed
-from adamas.kernels.index import Index
-from adamas.kernels.language import Expr, View
+from adamas.kernels.index import Index, ceil_div, minimum
+from adamas.kernels.language import Expr, Place
 
-_SPARSITY = 8  # A number costs about four times as much here as in a tile, and has to be found first.
-_LEAST_DEPTH = 16
-_LEAST_COLUMN_VECTORS = 16  # With fewer, finding a number costs as much as multiplying by it.
-_SUM_VECTORS = 8
-
-_Generator = Callable[[Frame], None]
+WORD = 64
+_SAMPLE_LINES = 6
+_MOST_SHARE = 0.55  # Of numbers that are not zero. Past it, the register tiles are faster.
 
 
-def small_matmul(f: Frame) -> None:
-    """Each sum has the order that it has in a tile, and so the same bits."""
-    _choose(f, lookups.matmul, _forward, direct.forward)
+def most_vectors(chip: Chip) -> int:
+    return min(chip.registers - 4, chip.l1_bytes * 3 // 4 // (4 * WORD * chip.lanes))
 
 
-def small_outer_sum(f: Frame) -> None:
-    _choose(f, lookups.outer_sum, _outer_sum, direct.kernel_grad)
+def piece_width(chip: Chip, columns: int) -> int:
+    """That of equal pieces that cover these columns."""
+    vectors = ceil_div(columns, chip.lanes)
+    return ceil_div(vectors, ceil_div(vectors, most_vectors(chip))) * chip.lanes
 
 
-def _choose(f: Frame, repeating: _Generator, sparse: _Generator, dense: _Generator) -> None:
-    if "entries" in f.anchor.attrs:
-        repeating(f)
-        return
-    depth, columns = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1]
-    if f.anchor.attrs["lone_row"] or depth < _LEAST_DEPTH or columns < _LEAST_COLUMN_VECTORS * f.chip.lanes:
-        dense(f)
-        return
-    spare = _spare(f)
-    with f.when(spare >= 0):
-        sparse(f)
-    with f.when(spare < 0):
-        dense(f)
+def word_of(f: Frame, flags: Expr) -> Expr:
+    if flags.lanes == 1:
+        return f.convert(flags, "uint64")
+    lanes = max(1 << (flags.lanes - 1).bit_length(), 8)
+    if lanes != flags.lanes:
+        picks = [min(lane, flags.lanes) for lane in range(lanes)]
+        flags = f.shuffle(flags, f.literal(False, "bool", flags.lanes), picks)
+    return f.convert(f.emit("reinterpret", (flags,), f"uint{lanes}", 1), "uint64")
 
 
-def _left(f: Frame) -> tuple[View, Index, int]:
-    """The operand, its lines and its depth."""
-    left = f.anchor.inputs[0]
-    depth = left.shape[-1]
-    return f.input(0, (0, depth)), f.count(left, left.size // depth), depth
+def is_there(f: Frame, numbers: Expr) -> Expr:
+    """NaN is."""
+    return f.apply("not_equal", numbers, 0)
 
 
-def _is_there(number: Expr, dtype: str) -> Expr:
-    """0 for a zero, and 1 for all else, NaN included."""
-    return number.builder.convert(number.builder.apply("not_equal", number, 0), dtype)
+def is_mostly_zero(f: Frame, lines: Index, length: Index, place: Callable[[Index, Index], Place]) -> Expr:
+    """Going by a few lines of a block, along which it is contiguous."""
+    lanes, sampled = f.chip.lanes, minimum(lines, _SAMPLE_LINES)
+    found = f.variable(f.literal(0, lanes=lanes))
+    for line, vector in f.grid(sampled, length // lanes):
+        found.set(found.get() + f.select(is_there(f, f.load(place(line, vector * lanes), lanes)), 1, 0))
+    seen = f.number(sampled, "float32") * f.number(length // lanes * lanes, "float32")
+    return f.fold(found.get(), lambda a, b: a + b) < _MOST_SHARE * seen
 
 
-def _spare(f: Frame) -> Expr:
-    """How many more numbers the block could hold and still be sparse."""
-    left, lines, depth = _left(f)
-    spare, line = f.variable(f.number(lines * depth // _SPARSITY)), f.variable(f.number(0))
-    more = f.variable(f.literal(1, "bool"))
+def _set_bits(f: Frame, word: Expr) -> Iterator[Index]:
+    left, more = f.variable(word), f.variable(f.literal(True, "bool"))
     with f.repeat_while(more):
-        now = f.index(line.get(), 0, lines.high - 1)
-        counts = f.variable(f.literal(0, "int32", f.chip.lanes))
-        for at, lanes in f.vectors(depth):
-            found = _is_there(f.load(left[now, at], lanes), "int32")
-            if lanes == counts.lanes:
-                counts.set(counts.get() + found)
-            else:
-                spare.set(spare.get() - f.convert(f.fold(found, Expr.__add__), "int64"))
-        spare.set(spare.get() - f.convert(f.fold(counts.get(), Expr.__add__), "int64"))
-        line.set(line.get() + 1)
-        more.set((spare.get() >= 0) & (line.get() < f.number(lines)))
-    return spare.get()
+        bits = left.get()
+        left.set(bits & (bits - 1))
+        more.set(f.apply("not_equal", left.get(), 0))
+        yield f.index(f.emit("cttz", (bits,), "int64", 1), 0, WORD - 1)
 
 
-def _lines(f: Frame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index, Expr]]]]]:
-    """Each line, and a loop over the places and values of its numbers that are not zero."""
-    left, lines, depth = _left(f)
-    places = lookups.integers(f, depth)
-    for line in f.range(lines):
-        count = f.variable(f.number(0))
-        for step in f.range(depth):  # Without a branch, which would be mispredicted.
-            f.store(places[f.index(count.get(), 0, depth - 1)], f.number(step))
-            count.set(count.get() + _is_there(f.load(left[line, step]), "int64"))
-
-        def numbers() -> Iterator[tuple[Index, Expr]]:
-            for number in f.range(f.index(count.get(), 0, depth)):
-                step = f.index(f.load(places[number]), 0, depth - 1)
-                yield step, f.load(left[line, step])
-
-        yield line, numbers
-
-
-def _forward(f: Frame) -> None:
-    columns, matrix, lanes = f.anchor.shape[-1], Packed.of(f.input(1)), f.chip.lanes
-    sums = f.scratch(columns)
-    for line, numbers in _lines(f):
-        for first, width in f.vectors(columns, _SUM_VECTORS * lanes):
-            totals = {
-                first + at: f.variable(f.literal(0, lanes=min(lanes, width - at)))
-                for at in range(0, width, lanes)
-            }
-            for step, factor in numbers():
-                for column, total in totals.items():
-                    total.set(f.fma(factor, f.load(matrix.at(0, step, column), total.lanes), total.get()))
-            for column, total in totals.items():
-                f.store(sums[column], total.get())
-        for at, width in f.vectors(columns):
-            f.fused.finish(line * columns + at, width, f.load(sums[at], width))
-
-
-def _outer_sum(f: Frame) -> None:
-    columns = f.anchor.shape[-1]
-    right, sums = f.input(1, (0, columns)), f.output((0, columns))
-    for line, numbers in _lines(f):
-        for step, factor in numbers():
-            for at, lanes in f.vectors(columns, 4 * f.chip.lanes):
-                f.store(
-                    sums[step, at],
-                    f.fma(factor, f.load(right[line, at], lanes), f.load(sums[step, at], lanes)),
-                )
+def add_products(
+    f: Frame, word: Expr, sums: Sequence[Place], operands: Callable[[Index], tuple[Place, Sequence[Place]]]
+) -> None:
+    """For each bit, `operands` gives a number and a piece. Their product is added to `sums`."""
+    lanes = f.chip.lanes
+    with f.when(f.apply("not_equal", word, 0)):
+        totals = [f.variable(f.load(place, lanes)) for place in sums]
+        for bit in _set_bits(f, word):
+            number, piece = operands(bit)
+            factor = f.load(number)
+            for total, place in zip(totals, piece, strict=True):
+                total.set(f.fma(factor, f.load(place, lanes), total.get()))
+        for place, total in zip(sums, totals, strict=True):
+            f.store(place, total.get())

@@ -9,14 +9,16 @@ from adamas.graph import primitives
 from adamas.graph.primitives import reshape
 from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.windows import Window
-from adamas.kernels.cpu import winograd
+from adamas.kernels.cpu import pooled, winograd
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.matmul import block_shape
 from adamas.kernels.cpu.tiles import Packed
 from adamas.kernels.index import ceil_div, round_up
 
 _POINT = Window((1, 1))
-_SUMS_OF_BLOCKS = frozenset({"small_outer_sum", "direct_kernel_grad", "winograd_kernel_grad"})
+_SUMS_OF_BLOCKS = frozenset(
+    {"small_outer_sum", "direct_kernel_grad", "pooled_kernel_grad", "winograd_kernel_grad"}
+)
 
 WORK_TO_SHARE = 300_000
 """The least work that is worth handing to another core."""
@@ -39,6 +41,8 @@ class CpuTarget(Target):
             return self._small_product(value) if self._is_small(value) else self._large_product(value, batch)
         if value.op in ("conv", "conv_input_grad", "conv_kernel_grad"):
             return self._convolution(value)
+        if value.op == "sum" and value.inputs[0].op == "max_pool_grad" and value.shape[:3] == (1, 1, 1):
+            return value.with_inputs(value.inputs[0].inputs[:1])  # Unpooling only adds zeros.
         return value
 
     def lower_in_loop(self, value: Value, batch: int) -> Value:
@@ -110,6 +114,8 @@ class CpuTarget(Target):
             "block": block_shape(self.chip, rows, columns, ceil_div(self.threads, splits)),
             "splits": splits,
             "lone_row": self.few_rows,
+            # Only in training. Inference gives a row the same bits in any company, and tensors keep 0 * NaN.
+            "skips_zeros": a.has_rows and not self.few_rows,
             "flops": 2 * a.size * columns,
         }
         if splits == 1:
@@ -130,6 +136,16 @@ class CpuTarget(Target):
         family = "winograd" if winograd.suits(window, output.shape, channels) else "direct"
         points = (winograd.SIDE, winograd.SIDE, channels, filters)
         flops = 2 * output.size * window.taps * channels
+
+        if value.op != "conv" and output.op == "max_pool_grad":
+            attrs = {"window": window, "pool": output.attrs["window"], "flops": flops}
+            pieces = pooled.Pieces(self.chip, kernel.shape)
+            if pooled.suits(pieces, window, attrs["pool"], against_winograd=family == "winograd"):
+                if value.op == "conv_input_grad":
+                    inputs = (*output.inputs, pieces.cut(kernel))
+                    return Value("pooled_input_grad", inputs, value.shape, "float32", **attrs)
+                inputs = (*output.inputs, first)
+                return pieces.joined(Value("pooled_kernel_grad", inputs, pieces.shape, "float32", **attrs))
 
         def run(second: Value, shape: Shape) -> Value:
             op = f"{family}_{value.op.removeprefix('conv_')}"

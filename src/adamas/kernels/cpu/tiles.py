@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from adamas.kernels.cpu.chip import Chip, ForChip
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
-from adamas.kernels.language import Expr, Place, View
+from adamas.kernels.language import Expr, Place, Variable, View
 
 MAX_TILE_ROWS = 8  # Each row's address takes an integer register.
 _UNROLLED_DEPTH = 9
@@ -63,11 +63,13 @@ def multiply(
     right: Callable[..., Place],
     result: Callable[[Index, Index], Place],
     accumulate: bool | Expr = False,
+    is_right_padded: bool = False,
 ) -> None:
     """`result(row, column) = sum(left(row, *step) * right(column, *step))` over the loops of `depth`.
 
     A count known only at run time is rounded up to whole tiles: all three operands must have room for
-    `MAX_TILE_ROWS` more rows, or a whole panel, and what is computed there is junk.
+    `MAX_TILE_ROWS` more rows, or a whole panel, and what is computed there is junk. If `is_right_padded`, a
+    last short vector of columns is loaded whole, which is much quicker.
     """
     rows, columns = Index.of(rows), Index.of(columns)
     panel = panel_width(f.chip, columns.high)
@@ -76,19 +78,28 @@ def multiply(
         panel *= _LONE_VECTORS * f.chip.lanes // panel
     unroll = math.prod(Index.of(count).high for count in depth) <= _UNROLLED_DEPTH
 
+    def narrowed(total: Variable, lanes: int) -> Variable:
+        return (
+            total if total.lanes == lanes else f.variable(f.shuffle(total.get(), total.get(), range(lanes)))
+        )
+
     def tile(first_row: Index, height: int, first_column: Index, width: int) -> None:
         vectors = [(first_column + at, min(f.chip.lanes, width - at)) for at in range(0, width, f.chip.lanes)]
-        sums = [[f.variable(f.literal(0, lanes=lanes)) for _, lanes in vectors] for _ in range(height)]
+        widths = [f.chip.lanes if is_right_padded else lanes for _, lanes in vectors]
+        sums = [[f.variable(f.literal(0, lanes=lanes)) for lanes in widths] for _ in range(height)]
         for step in f.grid(*depth, unroll=unroll):
-            loaded = [f.load(right(column, *step), lanes) for column, lanes in vectors]
+            loaded = [
+                f.load(right(column, *step), lanes)
+                for (column, _), lanes in zip(vectors, widths, strict=True)
+            ]
             for row, row_sums in enumerate(sums):
                 factor = f.load(left(first_row + row, *step))
                 for total, vector in zip(row_sums, loaded, strict=True):
                     total.set(f.fma(factor, vector, total.get()))
         totals = [
-            (result(first_row + row, column), total)
+            (result(first_row + row, column), narrowed(total, lanes))
             for row, row_sums in enumerate(sums)
-            for total, (column, _) in zip(row_sums, vectors, strict=True)
+            for total, (column, lanes) in zip(row_sums, vectors, strict=True)
         ]
         if accumulate:
             with f.when(accumulate) if isinstance(accumulate, Expr) else nullcontext():

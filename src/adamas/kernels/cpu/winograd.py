@@ -1,6 +1,7 @@
-"""3x3 convolution and both its gradients by Winograd's F(4x4, 3x3), with a quarter of the multiplications.
+"""Convolution by 3x3 to 5x5 filters, and both its gradients, with Winograd's fewer multiplications.
 
-An image is cut into tiles of 4x4 outputs, each from 6x6 inputs. Transformed, a tile is 36 *points*, and
+An image is cut into tiles of 6x6 inputs, which give 4x4 outputs of a 3x3 filter for a quarter of the
+multiplications, or 2x2 of a 5x5 one for 0.36 of them. Transformed, a tile is 36 *points*, and
 each point is an independent matrix product over channels. Transformed tiles lie in scratch memory as
 (point, tile, channel), a group of tiles at a time so that they stay in cache from transform to product
 to transform. Vectors always lie along channels.
@@ -20,20 +21,24 @@ from adamas.kernels.frame import flat
 from adamas.kernels.index import Index, ceil_div, round_up
 from adamas.kernels.language import Expr, View
 
-TILE, SIDE, POINTS = 4, 6, 36
+SIDE, POINTS = 6, 36
 _SKEW = 16  # One cache line, so that the 36 points do not fall in the same cache sets.
 
 
 def suits(window: Window, output: Shape, channels: int) -> bool:
     """Whether the products saved outweigh the transforms, each of which costs about 16 products a point."""
-    if (window.size, window.strides, window.dilation) != ((3, 3), (1, 1), (1, 1)):
+    if window.size not in ((3, 3), (4, 4), (5, 5)) or (window.strides, window.dilation) != ((1, 1), (1, 1)):
         return False
     _, height, width, filters = output
-    points = POINTS * ceil_div(height, TILE) * ceil_div(width, TILE)
+    points = POINTS * ceil_div(height, _tile(window)) * ceil_div(width, _tile(window))
     return (
         points * (channels * filters + 16 * (max(channels, 8) + max(filters, 8)))
-        < 9 * height * width * channels * filters
+        < window.taps * height * width * channels * filters
     )
+
+
+def _tile(window: Window) -> int:
+    return SIDE + 1 - window.size[0]
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,14 @@ class _Tiling:
     """The tiles of a block of output images, numbered on from one image to the next."""
 
     f: Frame
+    side: int
     down: int
     across: int
 
     @staticmethod
     def of(f: Frame, output: Shape) -> "_Tiling":
-        return _Tiling(f, ceil_div(output[1], TILE), ceil_div(output[2], TILE))
+        side = _tile(f.anchor.attrs["window"])
+        return _Tiling(f, side, ceil_div(output[1], side), ceil_div(output[2], side))
 
     @property
     def count(self) -> Index:
@@ -63,7 +70,7 @@ class _Tiling:
         for tile in self.f.range(count):
             rest, column = divmod(first + tile, self.across)
             image, row = divmod(rest, self.down)
-            yield tile, image, row * TILE, column * TILE
+            yield tile, image, row * self.side, column * self.side
 
 
 def _points(f: Frame, tiles: int, channels: int) -> View:
@@ -100,7 +107,7 @@ def _transform_tiles(
     """From an operand's images, taken as zero beyond their edges, to points."""
     f = tiling.f
     images, (_, height, width, channels) = f.input(operand), f.anchor.inputs[operand].shape
-    transform, size = (transforms.from_outputs, TILE) if is_output else (transforms.from_inputs, SIDE)
+    transform, size = (transforms.from_outputs, tiling.side) if is_output else (transforms.from_inputs, SIDE)
     between = _between(f)
     for tile, image, top, left in tiling.tiles(first, count):
         for at, lanes in f.vectors(channels):
@@ -162,7 +169,7 @@ def forward(f: Frame) -> None:
 
                 _transform(
                     f,
-                    transforms.to_outputs,
+                    transforms.to_outputs(tiling.side),
                     SIDE,
                     between,
                     lambda i, j: f.load(outputs[j + i * SIDE, tile, at], lanes),
@@ -176,9 +183,8 @@ def input_grad(f: Frame) -> None:
     filters, channels = upstream[3], f.anchor.shape[3]
     tiling, between = _Tiling.of(f, upstream), _between(f)
     size, outputs, inputs = _groups(tiling, filters, channels)
-    sums = f.scratch(
-        f.rows.high, TILE * tiling.down + 2, TILE * tiling.across + 2, round_up(channels, f.chip.lanes)
-    )
+    covered = (tiling.side * (count - 1) + SIDE for count in (tiling.down, tiling.across))
+    sums = f.scratch(f.rows.high, *covered, round_up(channels, f.chip.lanes))
     clear(f, sums, f.rows)
     for first, count in f.blocks(tiling.count, size):
         _transform_tiles(tiling, first, count, 0, (0, 0), outputs, is_output=True)
@@ -216,14 +222,15 @@ def kernel_grad(f: Frame) -> None:
                 right=lambda column, tile: outputs[point, tile, column],
                 result=lambda channel, column: sums[point, channel, column],
                 accumulate=True,
+                is_right_padded=True,
             )
 
 
 def transform_kernel(f: Frame) -> None:
-    """From (3, 3, channels, filters) to (6, 6, channels, filters), or a gradient the other way."""
+    """From (taps, taps, channels, filters) to (6, 6, channels, filters), or a gradient the other way."""
     size, _, channels, filters = f.anchor.inputs[0].shape
     source, between, side = f.input(0), _between(f), f.anchor.shape[0]
-    transform = transforms.from_taps if side == SIDE else transforms.to_taps
+    transform = transforms.from_taps if side == SIDE else transforms.to_taps(side)
     band = ceil_div(512, filters)
     (number,) = f.tasks(ceil_div(channels, band))
     for offset in f.range(part(channels, number * band, band)):

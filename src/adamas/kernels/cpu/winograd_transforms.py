@@ -1,4 +1,4 @@
-"""The one-dimensional transforms of Winograd's F(4, 3): four outputs of three taps from six products.
+"""The one-dimensional transforms of Winograd's F(m, r): m outputs of r taps from m + r - 1 = 6 products.
 
     outputs = A' [(G taps) * (B' inputs)]
 
@@ -9,6 +9,7 @@ transforms' entries stay near 1, which loses fewer bits than the textbook's +-1 
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 from adamas.kernels.language import Expr
 
@@ -55,42 +56,49 @@ def to_inputs(m: list[Expr]) -> list[Expr]:
     ]
 
 
-def to_outputs(m: list[Expr]) -> list[Expr]:
-    """A', from 6 to 4."""
+def _evaluated(coefficients: list[Expr], p_scale: float, q_scale: float) -> list[Expr]:
+    """A polynomial at the six points."""
+
+    def in_squares(terms: list[Expr], square: float) -> Expr:
+        return reduce(lambda rest, term: _fma(square, rest, term), reversed(terms))
+
+    def at(point: float, square: float, scale: float) -> list[Expr]:
+        even, odd = (in_squares(coefficients[first::2], square) for first in (0, 1))
+        return _pair(even if scale == 1 else scale * even, scale * point, odd)
+
+    return [coefficients[0], *at(_P, _P2, p_scale), *at(_Q, _Q2, q_scale), coefficients[-1]]
+
+
+def _weighed(m: list[Expr], count: int, p_scale: float, q_scale: float) -> list[Expr]:
+    """The transpose of that."""
     p_sum, p_difference, q_sum, q_difference = _sums_and_differences(m)
-    return [
-        m[0] + p_sum + q_sum,
-        _fma(_P, p_difference, _Q * q_difference),
-        _fma(_P2, p_sum, _Q2 * q_sum),
-        _fma(_P2 * _P, p_difference, _fma(_Q2 * _Q, q_difference, m[5])),
-    ]
+
+    def plus(factor: float, x: Expr, rest: Expr | None) -> Expr:
+        return factor * x if rest is None else x + rest if factor == 1 else _fma(factor, x, rest)
+
+    results = []
+    for power in range(count):
+        of_p, of_q = (p_difference, q_difference) if power % 2 else (p_sum, q_sum)
+        end = m[0] if power == 0 else m[5] if power == count - 1 else None
+        results.append(plus(p_scale * _P**power, of_p, plus(q_scale * _Q**power, of_q, end)))
+    return results
+
+
+def to_outputs(count: int) -> Transform:
+    """A', from 6."""
+    return lambda m: _weighed(m, count, 1, 1)
 
 
 def from_outputs(y: list[Expr]) -> list[Expr]:
-    """A, from 4 to 6."""
-    return [
-        y[0],
-        *_pair(_fma(_P2, y[2], y[0]), _P, _fma(_P2, y[3], y[1])),
-        *_pair(_fma(_Q2, y[2], y[0]), _Q, _fma(_Q2, y[3], y[1])),
-        y[3],
-    ]
+    """A, to 6."""
+    return _evaluated(y, 1, 1)
 
 
 def from_taps(g: list[Expr]) -> list[Expr]:
-    """G, from 3 to 6."""
-    return [
-        g[0],
-        *_pair(_P_SCALE * _fma(_P2, g[2], g[0]), _P_SCALE * _P, g[1]),
-        *_pair(_Q_SCALE * _fma(_Q2, g[2], g[0]), _Q_SCALE * _Q, g[1]),
-        g[2],
-    ]
+    """G, to 6."""
+    return _evaluated(g, _P_SCALE, _Q_SCALE)
 
 
-def to_taps(m: list[Expr]) -> list[Expr]:
-    """G', from 6 to 3."""
-    p_sum, p_difference, q_sum, q_difference = _sums_and_differences(m)
-    return [
-        _fma(_P_SCALE, p_sum, _fma(_Q_SCALE, q_sum, m[0])),
-        _fma(_P_SCALE * _P, p_difference, _Q_SCALE * _Q * q_difference),
-        _fma(_P_SCALE * _P2, p_sum, _fma(_Q_SCALE * _Q2, q_sum, m[5])),
-    ]
+def to_taps(count: int) -> Transform:
+    """G', from 6."""
+    return lambda m: _weighed(m, count, _P_SCALE, _Q_SCALE)

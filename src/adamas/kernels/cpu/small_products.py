@@ -1,0 +1,127 @@
+"""Training's small products, with a shorter way for a block whose left operand is nearly all zeros.
+
+One-hot inputs are, and so are a first state and the gradients behind a mask. Nothing declares that: each
+block counts its own numbers, and gives up as soon as it has seen too many. A *line* is one row of the
+product.
+
+A zero that is skipped does not turn an infinity in the other operand into NaN.
+"""
+
+from collections.abc import Callable, Iterator
+
+from adamas.kernels.cpu import direct, lookups
+from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.tiles import Packed
+from adamas.kernels.index import Index
+from adamas.kernels.language import Expr, View
+
+_SPARSITY = 8  # A number costs about four times as much here as in a tile, and has to be found first.
+_LEAST_DEPTH = 16
+_LEAST_COLUMN_VECTORS = 16  # With fewer, finding a number costs as much as multiplying by it.
+_SUM_VECTORS = 8
+
+_Generator = Callable[[Frame], None]
+
+
+def small_matmul(f: Frame) -> None:
+    """Each sum has the order that it has in a tile, and so the same bits."""
+    _choose(f, lookups.matmul, _forward, direct.forward)
+
+
+def small_outer_sum(f: Frame) -> None:
+    _choose(f, lookups.outer_sum, _outer_sum, direct.kernel_grad)
+
+
+def _choose(f: Frame, repeating: _Generator, sparse: _Generator, dense: _Generator) -> None:
+    if "entries" in f.anchor.attrs:
+        repeating(f)
+        return
+    depth, columns = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1]
+    if f.anchor.attrs["lone_row"] or depth < _LEAST_DEPTH or columns < _LEAST_COLUMN_VECTORS * f.chip.lanes:
+        dense(f)
+        return
+    spare = _spare(f)
+    with f.when(spare >= 0):
+        sparse(f)
+    with f.when(spare < 0):
+        dense(f)
+
+
+def _left(f: Frame) -> tuple[View, Index, int]:
+    """The operand, its lines and its depth."""
+    left = f.anchor.inputs[0]
+    depth = left.shape[-1]
+    return f.input(0, (0, depth)), f.count(left, left.size // depth), depth
+
+
+def _is_there(number: Expr, dtype: str) -> Expr:
+    """0 for a zero, and 1 for all else, NaN included."""
+    return number.builder.convert(number.builder.apply("not_equal", number, 0), dtype)
+
+
+def _spare(f: Frame) -> Expr:
+    """How many more numbers the block could hold and still be sparse."""
+    left, lines, depth = _left(f)
+    spare, line = f.variable(f.number(lines * depth // _SPARSITY)), f.variable(f.number(0))
+    more = f.variable(f.literal(1, "bool"))
+    with f.repeat_while(more):
+        now = f.index(line.get(), 0, lines.high - 1)
+        counts = f.variable(f.literal(0, "int32", f.chip.lanes))
+        for at, lanes in f.vectors(depth):
+            found = _is_there(f.load(left[now, at], lanes), "int32")
+            if lanes == counts.lanes:
+                counts.set(counts.get() + found)
+            else:
+                spare.set(spare.get() - f.convert(f.fold(found, Expr.__add__), "int64"))
+        spare.set(spare.get() - f.convert(f.fold(counts.get(), Expr.__add__), "int64"))
+        line.set(line.get() + 1)
+        more.set((spare.get() >= 0) & (line.get() < f.number(lines)))
+    return spare.get()
+
+
+def _lines(f: Frame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index, Expr]]]]]:
+    """Each line, and a loop over the places and values of its numbers that are not zero."""
+    left, lines, depth = _left(f)
+    places = f.scratch(depth, dtype="int32")
+    for line in f.range(lines):
+        count = f.variable(f.number(0))
+        for step in f.range(depth):  # Without a branch, which would be mispredicted.
+            f.store(places[f.index(count.get(), 0, depth - 1)], f.number(step))
+            count.set(count.get() + _is_there(f.load(left[line, step]), "int64"))
+
+        def numbers() -> Iterator[tuple[Index, Expr]]:
+            for number in f.range(f.index(count.get(), 0, depth)):
+                step = f.index(f.load(places[number]), 0, depth - 1)
+                yield step, f.load(left[line, step])
+
+        yield line, numbers
+
+
+def _forward(f: Frame) -> None:
+    columns, matrix, lanes = f.anchor.shape[-1], Packed.of(f.input(1)), f.chip.lanes
+    sums = f.scratch(columns)
+    for line, numbers in _lines(f):
+        for first, width in f.vectors(columns, _SUM_VECTORS * lanes):
+            totals = {
+                first + at: f.variable(f.literal(0, lanes=min(lanes, width - at)))
+                for at in range(0, width, lanes)
+            }
+            for step, factor in numbers():
+                for column, total in totals.items():
+                    total.set(f.fma(factor, f.load(matrix.at(0, step, column), total.lanes), total.get()))
+            for column, total in totals.items():
+                f.store(sums[column], total.get())
+        for at, width in f.vectors(columns):
+            f.fused.finish(line * columns + at, width, f.load(sums[at], width))
+
+
+def _outer_sum(f: Frame) -> None:
+    columns = f.anchor.shape[-1]
+    right, sums = f.input(1, (0, columns)), f.output((0, columns))
+    for line, numbers in _lines(f):
+        for step, factor in numbers():
+            for at, lanes in f.vectors(columns, 4 * f.chip.lanes):
+                f.store(
+                    sums[step, at],
+                    f.fma(factor, f.load(right[line, at], lanes), f.load(sums[step, at], lanes)),
+                )
