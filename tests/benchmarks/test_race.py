@@ -1,3 +1,4 @@
+import json
 import sys
 
 import numpy as np
@@ -9,8 +10,9 @@ from adamas.bench.rows import Rows
 from adamas.bench.turns import alternate
 from adamas.bench.workers import ChildError
 from adamas.bench.workloads import WORKLOADS
+from adamas.errors import AdamasError
+from benchmarks import chart, report
 from benchmarks import race as command
-from benchmarks import report
 from benchmarks.processes import run_python
 
 
@@ -94,3 +96,68 @@ def test_a_child_does_not_report_its_parents_peak_memory():
     ballast = np.ones(100 << 20, np.uint8)
     script = "from adamas.bench.machine import peak_resident_mib; print(peak_resident_mib())"
     assert 1 < float(run_python(["-c", script], {})) < ballast.nbytes >> 20
+
+
+def test_all_contenders_run_one_workload_before_any_runs_the_next():
+    turns = []
+
+    def turn(name, workloads, *_):
+        turns.append((*workloads, name))
+        return dict.fromkeys(workloads, Run(1, 1, None, 0.4, 0.2))
+
+    alternate([Race(name, "", 1, rounds=1) for name in "ab"], ["adamas", "jax"], turn)
+    assert turns == [("a", "adamas"), ("a", "jax"), ("b", "adamas"), ("b", "jax")]
+
+
+def test_a_peer_that_is_well_behind_twice_stops_after_two_rounds():
+    race, _ = stage({"adamas": 1, "torch": 40, "keras": 70}, rounds=5)
+    assert [len(runs) for runs in race.runs.values()] == [5, 5, 2]
+
+
+def test_real_data_is_found_in_its_own_folder_and_raced_with_floors(shared_data, tmp_path, capsys):
+    options = [
+        "--data",
+        str(shared_data),
+        "--steps",
+        "2",
+        "--rounds",
+        "1",
+        "--json",
+        str(tmp_path / "race.json"),
+    ]
+    assert command.main(["higgs_mlp", "char_lstm", *options, "--peers"]) == 0
+    document = json.loads((tmp_path / "race.json").read_text())
+    assert [race["dataset"] for race in document["races"]] == ["atlas", "nietzsche"]
+    assert f"Peak: {document['peak']['flops'] / 1e9:.0f} GFLOP/s" in capsys.readouterr().out
+
+
+def raced(workload, peer_ms, peer_loss=0.4):
+    runs = {"adamas": [Run(10, 1, None, 0.4, 0.2)], "torch": [Run(peer_ms, 1, None, peer_loss, 0.2)]}
+    return Race(workload, "", 1, 1, runs)
+
+
+def test_the_varied_networks_are_judged_together_but_for_any_with_a_wrong_loss():
+    races = [
+        raced("mnist_cnn", 5),
+        raced("cifar_resnet", 80),
+        raced("random_cnn_0", 20),
+        raced("random_cnn_1", 90, 2),
+    ]
+    text = report.summary(races, None)
+    assert "Over 2 of the 11" in text
+    assert "the geometric mean is 4.00, and the least 2.00 (random_cnn_0)" in text
+    assert "NO RESULT" in text
+
+
+def test_the_chart_has_each_lead_and_refuses_a_void_race(tmp_path):
+    def draw(*races):
+        document = {"machine": "A machine", "races": [*map(report.as_json, races)]}
+        (tmp_path / "race.json").write_text(json.dumps(document))
+        chart.main([str(tmp_path / "race.json"), str(tmp_path / "race.svg")])
+        return (tmp_path / "race.svg").read_text()
+
+    picture = draw(raced("mnist_cnn", 35), raced("random_cnn_0", 20), raced("random_cnn_1", 80))
+    assert ">3.50x PyTorch<" in picture
+    assert ">4.00x, geometric mean<" in picture
+    with pytest.raises(AdamasError, match="mnist_cnn has no result"):
+        draw(raced("mnist_cnn", 35, peer_loss=2))

@@ -93,3 +93,12 @@ def test_kernels_are_timed_by_events(on_standin):
             assert runtime.seconds(call) == pytest.approx(1e-3)  # The stand-in's time for any kernel.
         scenes.cnn("cuda").profile(scenes.images(3)[0], batch_size=128, steps=1)
     """)
+
+
+def test_the_kernels_that_measure_a_peak_run(on_standin):
+    on_standin("""
+        from adamas.bench import peaks
+        peaks.SIZES, peaks._MOST_REPEATS = peaks.SIZES[:1], 2
+        peak = peaks.Peak(**peaks.measure_peak("cuda"))
+        assert min(peak.flops, *peak.bandwidths) > 0
+    """)

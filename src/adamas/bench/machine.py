@@ -5,10 +5,13 @@ import platform
 from pathlib import Path
 
 
+def logical_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def describe_cpu() -> str:
     name = _proc_field("cpuinfo", "model name") or platform.processor() or platform.machine()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{name}, {cores} logical cores, {platform.system()}, Python {platform.python_version()}"
+    return f"{name}, {logical_cores()} logical cores, {platform.system()}, Python {platform.python_version()}"
 
 
 def peak_resident_mib() -> float | None:

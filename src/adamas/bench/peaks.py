@@ -32,6 +32,7 @@ _TRIES = 5
 _MOST_REPEATS = 1 << 30
 _GPU_CHAINS, _GPU_UNROLLING, _GROUPS_A_UNIT = 8, 8, 16
 _VECTORS_A_PASS = 4
+_PIECES_A_THREAD = 8  # So that fast cores do not wait for slow ones.
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,13 @@ def measure_peak(name: str) -> dict[str, Any] | None:
     return None
 
 
-def _best_rate(seconds_of: Callable[[int], float], tries: int = _TRIES) -> float:
+def _best_rate(seconds_of: Callable[[int], float], least: float = _TRY_SECONDS) -> float:
     """Repeats a second, over enough of them that starting does not count."""
     repeats = 1
     seconds_of(repeats)
-    while (seconds := seconds_of(repeats)) < _TRY_SECONDS and repeats < _MOST_REPEATS:
-        repeats = min(math.ceil(repeats * min(1.5 * _TRY_SECONDS / max(seconds, 1e-9), 64)), _MOST_REPEATS)
-    return repeats / min(seconds_of(repeats) for _ in range(tries))
+    while (seconds := seconds_of(repeats)) < least and repeats < _MOST_REPEATS:
+        repeats = min(math.ceil(repeats * min(1.5 * least / max(seconds, 1e-9), 64)), _MOST_REPEATS)
+    return repeats / min(seconds_of(repeats) for _ in range(_TRIES))
 
 
 def _multiply_adds(k: Builder, out: View, at: Index, repeats: Index, shape: tuple[int, int, int]) -> None:
@@ -124,9 +125,9 @@ def _of_cpu(device: CpuDevice, sizes: Sequence[int]) -> Peak:
             parts = [(device.zeros((floats,)), floats) for _ in range(threads)]
             return 8 * floats * threads * _best_rate(partial(seconds_of, traffic, parts))
 
-        outs = [(np.zeros(chip.lanes, np.float32),) for _ in range(threads)]
-        rate = _best_rate(partial(seconds_of, arithmetic, outs), 4 * _TRIES)
-        return Peak(2 * 2 * _cpu_chains(chip) * chip.lanes * threads * rate, [*map(bandwidth, sizes)])
+        outs = [(np.zeros(chip.lanes, np.float32),) for _ in range(_PIECES_A_THREAD * threads)]
+        rate = _best_rate(partial(seconds_of, arithmetic, outs), 4 * _TRY_SECONDS)
+        return Peak(2 * 2 * _cpu_chains(chip) * chip.lanes * len(outs) * rate, [*map(bandwidth, sizes)])
 
 
 def _of_gpu(runtime: Runtime, sizes: Sequence[int], units: int) -> Peak:

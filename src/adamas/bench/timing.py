@@ -38,7 +38,7 @@ def _on_cpu(name: str, workload: Workload, rows: Rows, seed: int) -> Run:
     """Where rows repeat, the held-out loss is taken after warming up: once overfitted, two seeds disagree."""
     few = slice(warm_up_steps(len(rows.labels) // workload.batch_size) * workload.batch_size)
     held_out = rows.held_out_inputs, rows.held_out_labels
-    trainer, first_call_s = first_call(name, workload, seed, rows, few)
+    trainer, first_call_s, _ = first_call(name, workload, seed, rows.inputs, rows.labels, few)
     early_loss = trainer.evaluate(*held_out) if rows.repeats else None
     step_ms, training_loss = timed_epoch(trainer, rows.inputs, rows.labels, workload.batch_size)
     peak_mib = peak_resident_mib()  # Before evaluating, which is not raced.
@@ -51,7 +51,7 @@ def _on_device(name: str, workload: Workload, rows: Rows, seed: int) -> Run:
     few = slice(GPU_CHECKED_STEPS * workload.batch_size)
     inputs, labels = rows.inputs[few], rows.labels[few]
     held_out = rows.held_out_inputs[: len(labels)], rows.held_out_labels[: len(labels)]
-    trainer, first_call_s = first_call(name, workload, seed, rows, few)
+    trainer, first_call_s, _ = first_call(name, workload, seed, rows.inputs, rows.labels, few)
     losses = [(trainer.fit(inputs, labels), trainer.evaluate(*held_out)) for _ in range(GPU_CHECKED_EPOCHS)]
     training_loss, held_out_loss = map(fmean, zip(*losses, strict=True))
 
@@ -61,15 +61,17 @@ def _on_device(name: str, workload: Workload, rows: Rows, seed: int) -> Run:
     return Run(step_ms, first_call_s, None, training_loss, held_out_loss, settings=trainer.settings)
 
 
-def first_call(name: str, workload: Workload, seed: int, rows: Rows, few: slice) -> tuple[Trainer, float]:
-    """A trainer that has compiled and has trained on a few rows, and the seconds that took beyond imports."""
+def first_call(
+    name: str, workload: Workload, seed: int, inputs: Array, labels: Array, few: slice
+) -> tuple[Trainer, float, float]:
+    """A trainer, ready for these rows and trained on a few; the seconds that took; and the loss."""
     module, _, kind = contender_of(name).trainer.partition(":")
     trainer_type = getattr(import_module(f"adamas.bench.contenders.{module}"), kind)
     started = perf_counter()
     trainer: Trainer = trainer_type(workload, seed, *name.split("@", 1)[1:])
-    trainer.prepare(rows.inputs, rows.labels)
-    trainer.fit(rows.inputs[few], rows.labels[few])
-    return trainer, perf_counter() - started
+    trainer.prepare(inputs, labels)
+    loss = trainer.fit(inputs[few], labels[few])
+    return trainer, perf_counter() - started, loss
 
 
 def versions_of(name: str) -> dict[str, str]:

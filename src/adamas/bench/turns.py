@@ -76,10 +76,13 @@ def _next_round_seconds(races: Sequence[Race], index: int, last_seconds: float) 
     return 1.2 * (last_seconds - building)
 
 
-def worker_for(name: str, tune_malloc: bool, cache: str | None) -> Worker:
+def worker_for(
+    name: str, tune_malloc: bool, cache: str | None, more: Mapping[str, str] | None = None
+) -> Worker:
     """Without `cache`, compilers keep their own."""
     caches = dict.fromkeys(_CACHES, cache) if cache else {}
-    return Worker({**caches, **contender_of(name).environment, **(MALLOC_TUNING if tune_malloc else {})})
+    malloc = MALLOC_TUNING if tune_malloc else {}
+    return Worker({**caches, **contender_of(name).environment, **malloc, **(more or {})})
 
 
 def _outcome(worker: Worker, task: tuple[str, str, str, int], seconds: float = math.inf) -> Run | str:

@@ -21,6 +21,10 @@ class ChildError(Exception):
     """A child process failed. The first line says how, and the rest is what it last said."""
 
 
+class TimeLimitError(ChildError):
+    """It was stopped."""
+
+
 def child_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """This process's, with no `MALLOC_*` variable but those given."""
     return {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")} | {
@@ -83,11 +87,11 @@ class _Process:
         while (status := self._child.poll()) is None and monotonic() < deadline:
             with suppress(Empty):
                 return json.loads(self._answers.get(timeout=_POLL_SECONDS))
-        problem = (
-            f"no end after {seconds:.0f} s, its time limit" if status is None else f"exit status {status}"
-        )
         self._errors.seek(0)
-        raise ChildError("\n".join([problem, *self._errors.read().splitlines()[-12:]]))
+        said = self._errors.read().splitlines()[-12:]
+        if status is None:
+            raise TimeLimitError("\n".join([f"no end after {seconds:.0f} s, its time limit", *said]))
+        raise ChildError("\n".join([f"exit status {status}", *said]))
 
     def kill(self) -> None:
         if sys.platform != "win32":

@@ -50,6 +50,8 @@ ROW_SHAPES = {
     "nietzsche": (40, CHARACTERS),
     "imdb": (100,),
 }
+EPOCH_ROWS = {"mnist": 60_000, "cifar10": 50_000, "atlas": 250_000, "nietzsche": 200_000, "imdb": 25_000}
+"""In each published training set. The book's is rounded."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,6 @@ class Workload:
     @property
     def is_binary(self) -> bool:
         return self.layers[-1] == Dense(1, "sigmoid")
-
-    @property
-    def is_convolutional(self) -> bool:
-        return any(isinstance(layer, Conv | NormalizedConv) for layer in self.layers)
 
     def weights(self) -> Iterator[Weight]:
         shape = self.input_shape
@@ -184,6 +182,7 @@ WORKLOADS = {
     **RANDOM_CNNS,
 }
 
+NAMED = tuple(name for name in WORKLOADS if name not in RANDOM_CNNS)
 VARIED = ("cifar_resnet", *RANDOM_CNNS)
 """These are judged together."""
 GPU_WORKLOADS = ("mnist_cnn", "mnist_mlp", "cifar_cnn")

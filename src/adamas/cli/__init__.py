@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from adamas._version import __version__
+from adamas.cli.bench import bench
 from adamas.cli.devices import devices
 from adamas.cli.export import export
 from adamas.cli.inspect import inspect
@@ -24,6 +25,7 @@ app.command()(prepare)
 app.command()(serve)
 app.command()(export)
 app.command()(devices)
+app.command()(bench)
 
 
 def _print_version(wanted: bool) -> None:

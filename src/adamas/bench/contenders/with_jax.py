@@ -1,7 +1,7 @@
-"""Plain JAX with no metrics: the epoch as one `lax.scan`, or a jitted step for convolutional networks.
+"""Plain JAX with no metrics: the epoch as one `lax.scan` for dense networks, and a jitted step for others.
 
-Convolutions inside a scan ran over ten times slower than in a step of their own. Tried and no faster:
-the `rbg` random generator, and pooling by reshape.
+Inside a scan, convolutions ran over ten times slower than in a step of their own, and LSTMs up to a third
+slower. Tried and no faster: unrolling either scan, the `rbg` random generator, and pooling by reshape.
 """
 
 from functools import partial
@@ -70,10 +70,11 @@ class JaxTrainer(Trainer):
         self.state = State(weights, means, variances, statistics, step, key)
         self.workload = workload
         self.random = np.random.default_rng(seed)
+        self.is_scanned = all(isinstance(layer, Dense | Dropout | Flatten) for layer in workload.layers)
         self.epochs: dict[int, Any] = {}
 
     def prepare(self, inputs: Array, labels: Array) -> None:
-        if not self.workload.is_convolutional and len(labels) not in self.epochs:
+        if self.is_scanned and len(labels) not in self.epochs:
             batches = (
                 array.reshape(-1, self.workload.batch_size, *array.shape[1:]) for array in (inputs, labels)
             )
@@ -81,7 +82,7 @@ class JaxTrainer(Trainer):
 
     def fit(self, inputs: Array, labels: Array) -> float:
         order = self.random.permutation(len(inputs)).reshape(-1, self.workload.batch_size)
-        if not self.workload.is_convolutional:
+        if self.is_scanned:
             self.prepare(inputs, labels)
             batches = inputs.take(order, axis=0), labels[order]
             self.state, losses = self.epochs[len(labels)](self.state, batches)

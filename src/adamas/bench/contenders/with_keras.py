@@ -1,15 +1,17 @@
 """Keras on TensorFlow, through `fit`.
 
-Faster than the defaults: one op at a time on all cores, many steps to an execution, and a `tf.data`
-pipeline that does not autotune. Tried and no faster: `jit_compile`, turning oneDNN off, and images
-converted to floats beforehand.
+Faster than the defaults: one op at a time on all cores (two in a recurrent or residual network), many steps
+to an execution, and a `tf.data` pipeline that does not autotune. Tried and no faster: `jit_compile`,
+unrolling an LSTM, turning oneDNN off, and images converted to floats beforehand.
 """
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from adamas.bench.contenders import Trainer
 from adamas.bench.contenders.keras_style import outputs_of, set_initial_weights
+from adamas.bench.layers import LSTM, Residual
 from adamas.bench.workloads import EPSILON, LEARNING_RATE, Array, Workload
 
 STEPS_PER_EXECUTION = 32
@@ -24,9 +26,17 @@ def network(workload: Workload, input_type: str) -> keras.Model:
     return model
 
 
+def set_ops_at_once(count: int) -> None:
+    """TensorFlow fixes this as it starts, and has no public way to start again."""
+    if tf.config.threading.get_inter_op_parallelism_threads() not in (0, count):
+        keras.backend.clear_session()
+        context._reset_context()
+    tf.config.threading.set_inter_op_parallelism_threads(count)
+
+
 class KerasTrainer(Trainer):
     def __init__(self, workload: Workload, seed: int) -> None:
-        tf.config.threading.set_inter_op_parallelism_threads(1)
+        set_ops_at_once(2 if any(isinstance(layer, LSTM | Residual) for layer in workload.layers) else 1)
         keras.utils.set_random_seed(seed)
         self.model = network(workload, workload.input_type)
         self.model.compile(

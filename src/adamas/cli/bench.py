@@ -1,0 +1,122 @@
+"""`adamas bench`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adamas.cli.terminal import printable, tell
+from adamas.errors import AdamasError
+
+_SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 1.5, 0.01, 600
+_MOST_FILES = 20
+_NAMES = (
+    "The workloads, such as mnist_cnn or all; else the seven named networks. With --compare, result files."
+)
+
+
+def bench(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[WORKLOAD]...", help=_NAMES)] = None,
+    device: Annotated[
+        list[str] | None, typer.Option(help="Only this device, such as cpu or cuda:1. May be repeated.")
+    ] = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option(help=f"About how long to time each contender at each workload; else {_SECONDS}."),
+    ] = None,
+    peers: Annotated[
+        bool, typer.Option(help="Whether to add PyTorch, Keras and JAX, where installed.")
+    ] = True,
+    json: Annotated[Path | None, typer.Option(help="Write the results to this file.")] = None,
+    chart: Annotated[Path | None, typer.Option(help="Draw them in this .png, .svg or .pdf file.")] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Time nothing, and compare result files.")
+    ] = False,
+) -> None:
+    """Measure how fast this machine trains, on each of its devices, or compare several machines."""
+    from adamas.destinations import as_path, check_writable, is_same_file
+    from adamas.training import plots
+
+    chart = chart and plots.check(chart)
+    if compare:
+        given = {
+            "--device": device,
+            "--seconds": seconds is not None,
+            "--no-peers": not peers,
+            "--json": json,
+        }
+        if flag := next((flag for flag, value in given.items() if value), None):
+            raise AdamasError(f"{flag} is for a run, and --compare only reads files. Leave one of them out.")
+        _compare([as_path(name, "a result file") for name in names or []], chart)
+        return
+    seconds = _SECONDS if seconds is None else seconds
+    if not _LEAST_SECONDS <= seconds <= _MOST_SECONDS:
+        raise AdamasError(f"--seconds must be from {_LEAST_SECONDS} to {_MOST_SECONDS}, but is {seconds}.")
+    if file := next((name for name in names or [] if name.lower().endswith(".json")), None):
+        raise AdamasError(f"{file} is not a workload. Use --compare to read it, or --json to write it.")
+    if json:
+        check_writable(json := as_path(json, "a result file"), "results.json")
+        if chart and is_same_file(json, chart):
+            raise AdamasError(f"--json and --chart both name {json}. Give each its own file.")
+    _measure(names or [], device or [], seconds, peers, json, chart)
+
+
+def _measure(
+    names: Sequence[str],
+    devices: Sequence[str],
+    seconds: float,
+    peers: bool,
+    json: Path | None,
+    chart: Path | None,
+) -> None:
+    from adamas.bench import charts, record_file, tables
+    from adamas.bench.survey import Survey
+    from adamas.bench.workloads import NAMED, named
+
+    workloads = named(names or NAMED)
+    with Survey(tell) as survey:
+        record = survey.record
+        survey.enter_devices(devices)
+        if not names and not devices:
+            survey.spare_emulated()
+        if peers:
+            survey.enter_peers()
+        print(tables.heading(record), flush=True)
+        for number, name in enumerate(workloads, 1):
+            tell(f"Timing {name}, {number} of {len(workloads)}.")
+            if record.timings_of(task := survey.time(name, seconds)):
+                print(f"\n{tables.of_task(record, task)}", flush=True)
+    if not record.timings:
+        raise AdamasError(
+            "Nothing could be timed, so there are no results. `adamas devices` tests each device."
+        )
+    print("", tables.NOTES, *tables.failures(record), sep="\n")
+    if json:
+        record_file.write(json, record)
+        tell(f"Wrote {json}.")
+    if chart:
+        charts.draw_records(chart, {"": record})
+        tell(f"Wrote {chart}.")
+    raise typer.Exit(1 if record.failures else 0)
+
+
+def _compare(paths: Sequence[Path], chart: Path | None) -> None:
+    from adamas.bench import charts, record_file, tables
+    from adamas.destinations import is_same_file
+
+    paths = list(dict.fromkeys(paths))
+    if not 1 <= len(paths) <= _MOST_FILES:
+        raise AdamasError(
+            f"--compare takes 1 to {_MOST_FILES} result files, but got {len(paths)}. "
+            "For example: adamas bench --compare laptop.json server.json"
+        )
+    if chart and any(is_same_file(chart, path) for path in paths):
+        raise AdamasError(f"{chart} is one of the result files. Give the chart its own file.")
+    stems = [printable(path.stem) for path in paths]
+    labels = stems if len(set(stems)) == len(stems) else [printable(str(path)) for path in paths]
+    records = {label: record_file.read(path) for label, path in zip(labels, paths, strict=True)}
+    print(tables.comparison(records))
+    if chart:
+        charts.draw_records(chart, records)
+        tell(f"Wrote {chart}.")

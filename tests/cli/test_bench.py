@@ -1,0 +1,177 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from adamas.bench import laps, probes, survey
+from adamas.bench.workers import TimeLimitError
+from tests.support.processes import ROOT
+
+RELEASED = ROOT / "tests/formats/released/bench-v1.json"
+QUICK = "bench", "higgs_mlp", "--seconds", 0.03
+
+
+def texts_of(picture):
+    return [text.text for text in ElementTree.parse(picture).iterfind(".//{*}text")]
+
+
+def test_a_run_times_the_cpu_and_a_peer_and_passes_over_one_that_is_broken(
+    adamas, torch, tmp_path, monkeypatch
+):
+    (broken := tmp_path / "site").mkdir()
+    (broken / "jax.py").write_text("import os; print('no such instruction', flush=True); os._exit(9)")
+    monkeypatch.syspath_prepend(broken)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(broken), str(ROOT / "src")]))
+    monkeypatch.setattr(survey, "DEFAULT_PEERS", ("jax", "torch"))
+    monkeypatch.setattr(survey, "thread_count", lambda: 2)
+    run = adamas(*QUICK, "--device", "cpu", "--json", "here.json", "--chart", "here.svg")
+    assert run.code == 1
+    assert "FAILED: jax on cpu, 2 threads: exit status 9, after saying: no such instruction" in run.out
+    timings = json.loads(Path("here.json").read_text())["timings"]
+    names = ["adamas on cpu, 1 thread", "adamas on cpu, 2 threads", "torch on cpu, 2 threads"]
+    assert [timing["entrant"] for timing in timings] == names
+    assert all(len(timing["step_ms"]) == 3 and timing["share_of_peak"] > 0 for timing in timings)
+    assert set(names) <= set(texts_of("here.svg"))
+    assert adamas("bench", "--compare", "here.json", RELEASED).code == 0
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Stands in for the workers: a CPU, a GPU, and OpenCL on the CPU. A test adds faults."""
+    faults = {}
+
+    def call(_, function, *arguments, seconds):
+        name = arguments[0].rpartition("@")[2]
+        fault = faults.get((function, name))
+        if isinstance(fault, Exception):
+            raise fault
+        answers = {
+            probes.devices_of: [f"{name}:0"],
+            probes.describe_device: (name, "hardware", name == "cuda:0"),
+            probes.describe_library: "a version",
+            laps.get_ready: (1, 0.7),
+            laps.lap: (2, 0.5),
+        }
+        return fault or answers.get(function)
+
+    monkeypatch.setattr(survey.Worker, "call", call)
+    monkeypatch.setattr(survey, "kind_names", lambda: ["cpu", "cuda", "opencl"])
+    monkeypatch.setattr("adamas.bench.workloads.NAMED", ("mnist_mlp", "higgs_mlp"))
+    monkeypatch.setenv("ADAMAS_THREADS", "1")
+    return faults
+
+
+def timed(adamas, *arguments):
+    run = adamas("bench", "--no-peers", "--json", "out.json", *arguments)
+    timings = json.loads(Path("out.json").read_text())["timings"]
+    return run, [(timing["workload"]["name"], timing["entrant"].split()[2].rstrip(",")) for timing in timings]
+
+
+def test_every_device_runs_but_one_that_is_no_gpu_gets_one_workload_unless_it_is_asked_for(adamas, machine):
+    run, found = timed(adamas)
+    assert run.code == 0
+    assert [name for name, device in found if device == "cuda:0"] == ["mnist_mlp", "higgs_mlp"]
+    assert [name for name, device in found if device == "opencl:0"] == ["higgs_mlp"]
+    assert timed(adamas, "--device", "opencl:0")[1] == [("mnist_mlp", "opencl:0"), ("higgs_mlp", "opencl:0")]
+
+
+@pytest.mark.parametrize(
+    ("function", "fault", "complaint"),
+    [
+        (laps.get_ready, (1, 0.72), "its loss is 0.7200, but that of adamas on cpu, 1 thread is 0.7000"),
+        (laps.lap, (2, float("nan")), "its loss is nan"),
+        (laps.lap, TimeLimitError("no end"), "no end; it is left out from here on"),
+    ],
+)
+def test_a_device_that_fails_has_no_result_and_the_others_go_on(function, fault, complaint, adamas, machine):
+    machine[function, "cuda:0"] = fault
+    run, found = timed(adamas)
+    assert run.code == 1
+    assert f"FAILED: mnist_mlp with adamas on cuda:0: {complaint}" in run.out
+    assert found == [("mnist_mlp", "cpu"), ("higgs_mlp", "cpu"), ("higgs_mlp", "opencl:0")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["resnet"], "no workload 'resnet'"),
+        (["--device", "abacus"], "There is no device 'abacus'"),
+        (["--seconds", "nan"], "--seconds must be"),
+        (["old.json"], "Use --compare"),
+        (["--json", "."], "it is a folder"),
+        (["--chart", "chart.doc"], "must end in"),
+        (["--json", "a.svg", "--chart", "a.svg"], "its own file"),
+        (["--compare"], "takes 1 to 20"),
+        (["--compare", "."], "not a file"),
+        (["--compare", "absent.json", "--chart", "a.svg"], "Cannot read absent.json"),
+        (["--compare", "old.json", "--json", "a.svg"], "only reads files"),
+    ],
+)
+def test_a_mistake_is_refused_and_no_file_changes(arguments, complaint, adamas):
+    Path("a.svg").write_text("mine")
+    run = adamas("bench", *arguments)
+    assert (run.code, run.out, Path("a.svg").read_text()) == (1, "", "mine")
+    assert complaint in run.err
+
+
+def test_machines_are_compared_with_the_first_and_their_names_stay_text(adamas):
+    faster = json.loads(RELEASED.read_text()) | {"machine": "$x_1$ <b> & 计算机"}
+    faster["timings"] = [faster["timings"][1] | {"step_ms": [0.025]}]
+    Path("new.json").write_text(json.dumps(faster))
+    shutil.copy(RELEASED, "old.json")
+    run = adamas("bench", "--compare", "old.json", "new.json", "--chart", "both.svg")
+    [line] = [line for line in run.out.splitlines() if line.startswith("new ")]
+    assert line.split()[-1] == "4.00x"
+    assert {"new: $x_1$ <b> & 计算机", "old: jax on cpu, 4 threads"} <= set(texts_of("both.svg"))
+
+
+def test_a_workload_that_has_changed_is_not_compared_with_its_former_self(adamas):
+    Path("new.json").write_text(RELEASED.read_text().replace('"batch_size": 128', '"batch_size": 256'))
+    assert adamas("bench", "--compare", RELEASED, "new.json").out.count("higgs_mlp: an epoch") == 2
+
+
+def is_running(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc")
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+def test_no_worker_outlives_a_run_that_is_stopped(how, tmp_path):
+    site = tmp_path / "site"
+    site.mkdir()
+    (site / "jax.py").write_text("import os, time; open(f'{os.getpid()}.pid', 'w'); time.sleep(600)")
+    script = """
+import signal
+from adamas import cli
+from adamas.bench import survey
+signal.signal(signal.SIGINT, signal.default_int_handler)
+survey.DEFAULT_PEERS = ["jax"]
+cli.main()
+"""
+    environment = {"PYTHONPATH": os.pathsep.join([str(site), str(ROOT / "src")]), "ADAMAS_THREADS": "1"}
+    command = [sys.executable, "-c", script, "bench", "--device", "cpu", "--json", "out.json"]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment, stderr=subprocess.PIPE) as run:
+        try:
+            while not (hanging := [*tmp_path.glob("*.pid")]):
+                assert run.poll() is None
+                time.sleep(0.05)
+            run.send_signal(getattr(signal, how))
+            assert b"Traceback" not in run.communicate(timeout=120)[1]
+        finally:
+            run.kill()
+    deadline = time.monotonic() + 120
+    while is_running(hanging[0].stem):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert run.returncode != 0
+    assert not (tmp_path / "out.json").exists()
