@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 from adamas.kernels.cpu import direct, lookups
 from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.sparse import is_there
 from adamas.kernels.cpu.tiles import Packed
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr, View
@@ -54,11 +55,6 @@ def _left(f: Frame) -> tuple[View, Index, int]:
     return f.input(0, (0, depth)), f.count(left, left.size // depth), depth
 
 
-def _is_there(number: Expr, dtype: str) -> Expr:
-    """0 for a zero, and 1 for all else, NaN included."""
-    return number.builder.convert(number.builder.apply("not_equal", number, 0), dtype)
-
-
 def _spare(f: Frame) -> Expr:
     """How many more numbers the block could hold and still be sparse."""
     left, lines, depth = _left(f)
@@ -68,7 +64,7 @@ def _spare(f: Frame) -> Expr:
         now = f.index(line.get(), 0, lines.high - 1)
         counts = f.variable(f.literal(0, "int32", f.chip.lanes))
         for at, lanes in f.vectors(depth):
-            found = _is_there(f.load(left[now, at], lanes), "int32")
+            found = f.convert(is_there(f, f.load(left[now, at], lanes)), "int32")
             if lanes == counts.lanes:
                 counts.set(counts.get() + found)
             else:
@@ -87,7 +83,7 @@ def _lines(f: Frame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index,
         count = f.variable(f.number(0))
         for step in f.range(depth):  # Without a branch, which would be mispredicted.
             f.store(places[f.index(count.get(), 0, depth - 1)], f.number(step))
-            count.set(count.get() + _is_there(f.load(left[line, step]), "int64"))
+            count.set(count.get() + f.convert(is_there(f, f.load(left[line, step])), "int64"))
 
         def numbers() -> Iterator[tuple[Index, Expr]]:
             for number in f.range(f.index(count.get(), 0, depth)):
