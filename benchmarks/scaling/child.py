@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from time import perf_counter, sleep
 
@@ -11,9 +12,11 @@ import numpy as np
 import adamas as ad
 from adamas.bench.contenders.with_adamas import AdamasTrainer
 from adamas.bench.rows import Rows
+from adamas.bench.timing import warm_up_steps
 from adamas.bench.workloads import WORKLOADS
 from adamas.ranks.world import world
 
+Work = Callable[[], object]
 _SUMS = 20
 
 
@@ -27,17 +30,17 @@ def meet() -> None:
     MPI.COMM_WORLD.Barrier()
 
 
-def seconds_of(work: Callable[[], object], count: int, *, on_both: bool) -> float:
+def seconds_of(prepare: Callable[[], Work], count: int, *, on_both: bool) -> float:
+    work = prepare() if on_both or ad.rank() == 0 else lambda: None
     meet()
     began = perf_counter()
-    if on_both or ad.rank() == 0:
-        work()
+    work()
     own = perf_counter() - began
     meet()
     return max(world().gather("timing", own)) / count
 
 
-def buckets_of(train: Callable[[], object], steps: int) -> tuple[int, int]:
+def buckets_of(train: Work, steps: int) -> tuple[int, int]:
     """How many a step sends, and their bytes."""
     ranks, sizes = world(), []
     start = ranks.start_sum
@@ -49,33 +52,35 @@ def buckets_of(train: Callable[[], object], steps: int) -> tuple[int, int]:
 
 def main(folder: str, rounds: str, name: str) -> None:
     workload, rows = WORKLOADS[name], Rows.load(Path(folder, name))
-    batch, steps = workload.batch_size, len(rows.labels) // workload.batch_size
-    losses = {}
+    batch, losses = workload.batch_size, {}
+    steps = len(rows.labels) // (2 * batch)
 
-    def training(key: str, share: int, distributed: bool) -> Callable[[], None]:
-        trainer, count = AdamasTrainer(workload, 0), len(rows.labels) // share
+    def training(key: str, batch: int, distributed: bool) -> Work:
+        """With a new model for every turn, since speed depends on the zeros that its weights leave."""
+        trainer = AdamasTrainer(workload, 0)
         options = {"loss": trainer.loss, "optimizer": trainer.optimizer, "metrics": ["accuracy"]}
 
-        def train() -> None:
-            data = rows.inputs[:count], rows.labels[:count], batch // share
+        def train(steps: int) -> None:
+            data = rows.inputs[: steps * batch], rows.labels[: steps * batch], batch
             history = trainer.model.fit(*data, verbose=False, distributed=distributed, **options)
-            losses.setdefault(key, history["loss"][-1])
+            losses[key] = history["loss"][-1]
 
-        return train
+        train(warm_up_steps(steps))
+        return partial(train, steps)
 
-    def summing(size: int) -> Callable[[], object]:
+    def summing(size: int) -> Work:
         array = np.zeros(size // 4, np.float32)
         return lambda: [world().start_sum(array)() for _ in range(_SUMS)]
 
-    one, half, two = training("one", 1, False), training("half", 2, False), training("two", 1, True)
-    buckets, size = buckets_of(two, steps)
+    buckets, size = buckets_of(training("two", batch, True), steps)
     turns = {
-        "one": (one, steps, False),
-        "two": (two, steps, True),
-        "half": (half, steps, False),
-        "halves": (half, steps, True),
-        "tiny sum": (summing(4), _SUMS, True),
-        "large sum": (summing(size), _SUMS, True),
+        "one": (partial(training, "one", batch, False), steps, False),
+        "two": (partial(training, "two", batch, True), steps, True),
+        "halves": (partial(training, "half", batch // 2, False), steps, True),
+        "half": (partial(training, "half", batch // 2, False), steps, False),
+        "doubled": (partial(training, "doubled", 2 * batch, True), steps, True),
+        "tiny sum": (partial(summing, 4), _SUMS, True),
+        "large sum": (partial(summing, size), _SUMS, True),
     }
     found = [
         {key: seconds_of(work, count, on_both=both) for key, (work, count, both) in turns.items()}

@@ -1,9 +1,11 @@
 """Time `fit` on two single-thread ranks against one, check a model of step time, and project it.
 
 One job of two ranks on this machine's loopback takes these turns in each round, after a round to warm up:
-one rank alone; both with distributed=True; one alone on half batches; both on half batches, unconnected,
-which is the most that this machine's two cores allow; and a tiny and a large all-reduce. The model has its
-parameters from the turns of one rank and of the all-reduces, and so predicts the distributed turn unseen.
+one rank alone; both with distributed=True; both on half batches, unconnected, which is the most that this
+machine's two cores allow; one alone on half batches; both, distributed, on batches of twice the rows; and a
+tiny and a large all-reduce. Each turn of training is a whole `fit` of a new model that has been warmed up.
+The model has its parameters from the turns of one rank and of the all-reduces, and so predicts the
+distributed turns unseen.
 """
 
 import argparse
@@ -42,18 +44,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("workloads", nargs="*", default=["mnist_cnn"], metavar="WORKLOAD", help=", ".join(WORKLOADS))
     add("--rounds", type=positive_integer, default=5, metavar="N", help="default: 5")
     add("--steps", type=positive_integer, metavar="N", help="steps in a turn (default: by workload)")
+    add("--data", type=Path, metavar="DIR", help="the folder of the data set (default: stand-ins)")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"there is no workload {unknown[0]!r}")
     print(describe_cpu())
     for name in options.workloads:
-        print("", *report(name, measure(name, options.steps, options.rounds)), sep="\n", flush=True)
+        found = measure(name, options.steps, options.rounds, options.data)
+        print("", *report(name, found), sep="\n", flush=True)
 
 
-def measure(name: str, steps: int | None, rounds: int) -> Any:
+def measure(name: str, steps: int | None, rounds: int, data: Path | None = None) -> Any:
     launcher = find_launcher()
     with TemporaryDirectory() as folder:
-        save_rows(name, None, steps or 4 * WORKLOADS[name].default_steps, Path(folder))
+        save_rows(name, data, 2 * (steps or 10 * WORKLOADS[name].default_steps), Path(folder))
         child = [sys.executable, "-m", "benchmarks.scaling.child", folder, str(rounds), name]
         done = subprocess.run(
             [launcher, *local_flags(launcher, 2), *child],
@@ -69,28 +73,32 @@ def measure(name: str, steps: int | None, rounds: int) -> Any:
 def report(name: str, found: Any) -> list[str]:
     rounds, losses, batch = found["rounds"], found["losses"], WORKLOADS[name].batch_size
     if not abs(losses["two"] / losses["one"] - 1) < _LOSS_TOLERANCE:
-        sys.exit(f"The first epoch's loss is {losses['two']} on two ranks, but {losses['one']} on one.")
+        sys.exit(f"The loss is {losses['two']} on two ranks, but {losses['one']} on one.")
     usual = {key: median(each[key] for each in rounds) for key in rounds[0]}
     half = usual["one"] * median(each["half"] / each["one"] for each in rounds)
     fixed = max(2 * half - usual["one"], 0)
     step = Step(fixed, (usual["one"] - fixed) / batch, found["buckets"], found["bytes"])
     here = Link(usual["tiny sum"], found["bytes"] / usual["large sum"])
 
-    def speed(key: str) -> str:
-        return f"{Spread.of(each['one'] / each[key] for each in rounds):.2f} times as fast"
+    def timed(key: str, batches: int = 1) -> str:
+        speed = Spread.of(batches * each["one"] / each[key] for each in rounds)
+        return f"{1e3 * usual[key]:.2f} ms, {speed:.2f} times as fast"
+
+    def predicted(rows: int) -> str:
+        return f"the model says {1e3 * step.seconds(rows, 2, here):.2f} ms"
 
     def projection(link: Link, ranks: int) -> str:
         same = "-" if ranks > batch else f"{usual['one'] / step.seconds(batch, ranks, link):.1f}"
         return f"{ranks} ranks {same} / {ranks * usual['one'] / step.seconds(batch * ranks, ranks, link):.1f}"
 
     return [
-        f"{name}, batches of {batch}; first epoch's loss {losses['one']:.5f} and {losses['two']:.5f}",
+        f"{name}, batches of {batch}; loss {losses['one']:.5f} and {losses['two']:.5f}",
         f"one rank: {1e3 * usual['one']:.2f} ms a step",
-        f"two ranks: {1e3 * usual['two']:.2f} ms, {speed('two')}",
-        f"two unconnected processes on half batches: {1e3 * usual['halves']:.2f} ms, {speed('halves')}",
+        f"two ranks: {timed('two')}; {predicted(batch)}",
+        f"two ranks, batches of {2 * batch}: {timed('doubled', 2)}; {predicted(2 * batch)}",
+        f"two unconnected processes on half batches: {timed('halves')}",
         f"model: {1e3 * step.fixed:.2f} ms fixed, {1e3 * step.per_row:.4f} ms a row, {step.bytes / 1e6:.2f} "
         f"MB in {step.buckets} buckets, {1e6 * here.latency:.0f} us and {here.bandwidth / 1e9:.1f} GB/s",
-        f"predicted for two ranks: {1e3 * step.seconds(batch, 2, here):.2f} ms",
         "projected speed, with the same batch / with a batch that grows with the ranks:",
         *(f"  {title}: {', '.join(projection(link, n) for n in PROJECTED)}" for title, link in LINKS.items()),
     ]

@@ -3,10 +3,12 @@
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import adamas as ad
+from adamas.ranks.world import world
 from tests.support import long_run
 from tests.support.networks import classifier, cnn, images, points
 
@@ -41,6 +43,18 @@ def sequences(device, **options):
     model = ad.Sequential(layers, seed=ad.rank(), device=device)
     x = np.random.default_rng(2).integers(0, 40, (23, 5)) * (np.arange(5) < np.arange(23)[:, None] % 5 + 1)
     return model, model.fit(x, x[:, 0] % 2, 7, 2, optimizer=SGD, metrics=["precision"], **options)
+
+
+def large_buckets(device, **options):
+    layers = [ad.Input((4,)), *(ad.Dense(units, "tanh") for units in (701, 400, 699)), ad.Dense(3, "softmax")]
+    model = ad.Sequential(layers, seed=ad.rank(), device=device)
+    return model, model.fit(*points(25), 10, optimizer=ad.SGD(0.01), **options)
+
+
+def large_buckets_by_messages(device, **options):
+    """As ranks on several machines send them."""
+    with mock.patch.object(world(), "_board", None, create=world().count == 1):
+        return large_buckets(device, **options)
 
 
 def callbacks(device, **options):
@@ -86,7 +100,7 @@ def second_fit(device, **options):
 FITS = {
     fit.__name__: fit
     for fit in (
-        *(convolutions, batch_norm, sequences, callbacks),
+        *(convolutions, batch_norm, sequences, large_buckets, large_buckets_by_messages, callbacks),
         *(shards, split_shards, shards_in_turn, iterable, second_fit),
     )
 }
