@@ -46,7 +46,9 @@ def test_a_product_wider_than_any_tile_is_right_and_every_tile_gives_the_same_bi
         check_case(WIDE, device)
         return
     outputs, arrays = WIDE.graph()[:3:2], WIDE.arrays(2)
-    results = [Compiled(GpuDevice(device.runtime, tile), outputs, 2)(arrays, 2) for tile in device.tiles()]
+    results = [
+        Compiled(GpuDevice(device.runtime, tile), outputs, 2)(arrays, 2) for tile in device.runtime.tiles()
+    ]
     assert len(results) > 1
     assert all(networks.same_weights(result, results[0]) for result in results)
     for actual, expected in zip(results[0], interpret(outputs, arrays, 2), strict=True):

@@ -10,6 +10,7 @@ import pytest
 
 import adamas as ad
 import adamas.model
+from adamas.arrays import workshop
 from adamas.devices.gpu import rings, tuning
 from adamas.devices.gpu.runtime import OutOfMemoryError
 from tests.support import cases, networks
@@ -42,6 +43,13 @@ def test_a_kernel_too_heavy_for_its_group_is_built_again_with_fewer_threads(devi
     monkeypatch.setattr(device.runtime, "_most_threads", lambda _: 64)
     check_case(cases.dense((cases.ROWS,), 4, 8, 9), device)
     assert device.runtime.limits.threads == 64
+
+
+def test_tensors_on_a_device_that_no_group_fits_get_an_error_too(device, monkeypatch):
+    monkeypatch.setattr(workshop, "_named", lambda _: workshop.Workshop(device))
+    monkeypatch.setattr(device.runtime, "_most_threads", lambda _: 4)
+    with pytest.raises(ad.AdamasError, match="too limited"):
+        ad.tensor(np.ones((9, 9)), device="opencl") * 2
 
 
 def test_indices_of_64_bits_give_the_same_results(device, monkeypatch):

@@ -83,7 +83,7 @@ def _difference(device: Device) -> bytes:
     expected = _interpreted() if device.name == "cpu" else _on_device(CpuDevice())
     ways = [device]
     if isinstance(device, GpuDevice) and device.is_gpu:  # Shapes this small would take only small tiles.
-        ways.append(GpuDevice(device.runtime, device.tiles()[0]))
+        ways.append(GpuDevice(device.runtime, device.runtime.tiles()[0]))
     for name, actual in (result for way in ways for result in _on_device(way).items()):
         error = np.abs(actual - expected[name]).max() / np.abs(expected[name]).max()
         if not error <= _TOLERANCE:

@@ -10,15 +10,14 @@ from adamas.devices.gpu.eager import GpuEager
 from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
 from adamas.devices.gpu.program import GpuProgram, arena_bytes
 from adamas.devices.gpu.records import Layout
-from adamas.devices.gpu.runtime import GroupTooLargeError, Runtime
+from adamas.devices.gpu.runtime import Runtime
 from adamas.devices.gpu.tuning import best_tile
-from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.graph.walk import rewrite
 from adamas.kernels.gpu.families import tile_choices
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.target import GpuTarget
-from adamas.kernels.gpu.tiles import Tile, ranked_tiles
+from adamas.kernels.gpu.tiles import Tile
 
 
 def gpu_plan(computation: Computation, limits: Limits) -> Plan:
@@ -39,16 +38,7 @@ class GpuDevice(Device):
         """A `tile` is used for every product, so that checks can reach it with small shapes."""
         self.runtime, self._tile = runtime, tile
         self.name, self.description, self.is_gpu = runtime.name, runtime.description, runtime.is_gpu
-        self.tiles()
-
-    def tiles(self) -> list[Tile]:
-        """Those that the device can run, largest first."""
-        fitting = ranked_tiles(self.runtime.limits, 1, 1, 1)[::-1]
-        if not fitting:
-            raise AdamasError(
-                f"{self.name} ({self.description}) is too limited for Adamas: {self.runtime.limits}."
-            )
-        return fitting
+        runtime.tiles()
 
     def _tile_of(self, kernel: Kernel) -> Tile | None:
         choices = tile_choices(kernel, self.runtime.limits)
@@ -84,9 +74,4 @@ class GpuDevice(Device):
         layout = Layout(plan)
         self.require_for(computation, arena_bytes(plan, layout))
         with self.runtime.session():
-            while True:
-                try:
-                    return GpuProgram(plan, layout, self.runtime, self._tile_of)
-                except GroupTooLargeError as error:
-                    self.runtime.limits = replace(self.runtime.limits, threads=error.threads // 2)
-                    self.tiles()
+            return self.runtime.within_limits(lambda: GpuProgram(plan, layout, self.runtime, self._tile_of))

@@ -12,7 +12,7 @@ import numpy as np
 from adamas.devices.base import Array
 from adamas.devices.eager import Axis, Eager, Operand, Strided, bits_of, dense, merged, on_host
 from adamas.devices.gpu.memory import DeviceArray, as_bytes
-from adamas.devices.gpu.runtime import Call, GroupTooLargeError, Module, Runtime
+from adamas.devices.gpu.runtime import Call, Module, Runtime
 from adamas.errors import AdamasError
 from adamas.graph.value import MAX_SIZE
 from adamas.kernels.formulas import IDENTITIES, Formula
@@ -149,14 +149,13 @@ class GpuEager(Eager):
         arrays: Sequence[Operand],
         numbers: list[int],
     ) -> None:
+        def load() -> tuple[Kernel, tuple[Module, Source]]:
+            kernel = choose()
+            return kernel, self._loaded(kernel)
+
         runtime = self._runtime
         with runtime.session():
-            while True:
-                try:
-                    module, source = self._loaded(kernel := choose())
-                    break
-                except GroupTooLargeError as error:
-                    runtime.limits = replace(runtime.limits, threads=error.threads // 2)
+            kernel, (module, source) = runtime.within_limits(load)
             pointers = [x.memory.allocation for x in arrays if isinstance(x, Strided)]
             words = [number % 2**32 for number in numbers]
             runtime.launch(

@@ -5,14 +5,16 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.kernels.c import Dialect
 from adamas.kernels.gpu.limits import Limits
+from adamas.kernels.gpu.tiles import Tile, ranked_tiles
 
+Built = TypeVar("Built")
 Allocation = Any
 """Device memory, which is freed when it is dropped."""
 Module = Any
@@ -88,6 +90,21 @@ class Runtime(ABC):
         refuse_after_fork(self._process, self.name)
         with self._lock, self._driver_calls():
             yield
+
+    def tiles(self) -> list[Tile]:
+        """Those that the device can run, largest first."""
+        if not (fitting := ranked_tiles(self.limits, 1, 1, 1)[::-1]):
+            raise AdamasError(f"{self.name} ({self.description}) is too limited for Adamas: {self.limits}.")
+        return fitting
+
+    def within_limits(self, build: Callable[[], Built]) -> Built:
+        """Build again with smaller groups, for as long as a kernel turns out too heavy for its own."""
+        while True:
+            try:
+                return build()
+            except GroupTooLargeError as error:
+                self.limits = replace(self.limits, threads=error.threads // 2)
+                self.tiles()
 
     @abstractmethod
     def _driver_calls(self) -> AbstractContextManager[None]:
