@@ -251,6 +251,7 @@ CASES = [
     pooled_conv((21, 20), 32, 72, (3, 3), (2, 2), (2, 2), batch=2),
     pooled_conv((11, 14), 5, 33, (5, 3), (3, 3), (2, 2), same=True, strides=(1, 2)),
     pooled_conv((13, 3), 13, 65, (4, 3), (4, 1), (3, 1), dilation=(2, 1)),
+    pooled_conv((8, 10), 12, 65, (3, 3), (2, 2), (2, 2)),  # The last piece of a patch runs past the image.
     mostly_zero(701, 203, batch=37),
     pool("max_pool", (7, 9), 11, (2, 2), (2, 2)),
     pool("max_pool", (7, 6), 1, (3, 4), (2, 1), same=True),

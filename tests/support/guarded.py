@@ -18,7 +18,8 @@ from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS
 from adamas.kernels.cpu.chip import Chip
 
-POISON = 0xFF
+POISON = 0xFFBFFFFF
+"""A signalling NaN. Arithmetic hands a quiet one on unchanged, so a sum added to a guard would not show."""
 GUARD_BYTES = 1024
 
 # LLVM splits vectors that are wider than the host's, so every generator's output runs on any host.
@@ -43,7 +44,7 @@ def fenced(array):
         return array.copy()
     room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
-    pages[:] = POISON
+    pages.view(np.uint32)[:] = POISON
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[room:].ctypes.data), mmap.PAGESIZE, 0) == 0
     copy = pages[room - array.nbytes : room].view(array.dtype).reshape(array.shape)
     copy[...] = array
@@ -52,22 +53,26 @@ def fenced(array):
 
 def poison(program):
     workspace = program.new_workspace()
-    workspace.shared[:] = workspace.workers[:] = POISON
+    workspace.shared.view(np.uint32)[:] = workspace.workers.view(np.uint32)[:] = POISON
     program.idle[:] = [workspace]
+
+
+def _changed_bytes(arena):
+    return (arena.view(np.uint32) ^ np.uint32(POISON)).view(np.uint8)
 
 
 def assert_guards_intact(program):
     (workspace,) = program.idle
     arenas = {
-        Arena.SHARED: workspace.shared.copy()[None],
-        Arena.WORKER: workspace.workers.copy().reshape(program.threads, -1),
+        Arena.SHARED: _changed_bytes(workspace.shared)[None],
+        Arena.WORKER: _changed_bytes(workspace.workers).reshape(program.threads, -1),
     }
     for launch in launches(program.plan.setup + program.plan.step):
         for buffer in (*launch.buffers, *program.linked[launch.kernel].scratch):
             if buffer.home in arenas:
-                arenas[buffer.home][:, buffer.offset : buffer.offset + buffer.size] = POISON
+                arenas[buffer.home][:, buffer.offset : buffer.offset + buffer.size] = 0
     for name, arena in arenas.items():
-        assert (arena == POISON).all(), f"a kernel wrote outside its buffers in {name}"
+        assert not arena.any(), f"a kernel wrote outside its buffers in {name}"
 
 
 def watched_device(chip="host"):
