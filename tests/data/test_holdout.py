@@ -1,4 +1,5 @@
 import hashlib
+import sys
 from datetime import date, datetime, timedelta
 from itertools import combinations
 
@@ -237,3 +238,14 @@ def test_rows_that_an_earlier_filter_drops_have_no_say(key, option):
         ad.data.folds(table, 2, id="key")[0] if option == "id" else ad.data.split(table, **{option: "key"})
     )
     collected(whole.head(len(key)), sides)
+
+
+def test_a_file_is_split_in_every_way_without_cloudpickle(tmp_path, monkeypatch):
+    """The tests' other packages install it, but the data extra does not."""
+    monkeypatch.setitem(sys.modules, "cloudpickle", None)
+    pl.DataFrame({"n": range(100), "key": ["a", "b", "c", "d", "e"] * 20}).write_csv(
+        path := tmp_path / "a.csv"
+    )
+    ways = {}, {"stratify": "key"}, {"group": "key"}, {"time": "n"}
+    for sides in (*(ad.data.split(path, 0.2, **way) for way in ways), *ad.data.folds(path, 5, id="n")):
+        assert [side.filter(pl.col("n") >= 0).collect().shape for side in sides] == [(80, 2), (20, 2)]

@@ -19,7 +19,7 @@ from adamas.errors import AdamasError
 
 Sides: TypeAlias = tuple[pl.LazyFrame, pl.LazyFrame]
 
-_ROW = "adamas: row number"
+_ROW, _HELD = "adamas: row number", "adamas: is held out"
 _CHUNK = 1 << 16
 # The steps of a printed plan after which Polars may give the rows in another order at each run.
 _UNORDERED = re.compile(r"JOIN:|SORT BY|maintain_order: false|\.(unique|shuffle|sample\w*)\(")
@@ -179,8 +179,9 @@ def _fold_numbers(ids: pl.Series, k: int) -> pl.Series:
 
 
 def _sides(table: pl.LazyFrame, held: pl.Expr) -> Sides:
-    """Polars may merge `held` with an earlier filter, so it must bear the values that that one drops."""
-    return table.filter(~held), table.filter(held)
+    """By a column, since Polars would pickle a bare filter for our readers, and need cloudpickle for that."""
+    marked = table.with_columns(held.alias(_HELD))
+    return marked.filter(~pl.col(_HELD)).drop(_HELD), marked.filter(pl.col(_HELD)).drop(_HELD)
 
 
 def _lazy(table: Any) -> pl.LazyFrame:
