@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from adamas.bench.workers import ChildError, TimeLimitError, Worker
+from tests.support.processes import output_of
 
 
 @pytest.fixture
@@ -36,3 +37,13 @@ def test_a_file_in_the_users_folder_is_not_imported(worker, tmp_path, monkeypatc
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(os.path.abspath, paths)))
     monkeypatch.chdir(tmp_path)
     assert worker.call(int, "1") == 1
+
+
+def test_a_kind_of_device_whose_package_is_not_installed_has_none_and_is_no_failure():
+    script = """
+    import sys
+    sys.modules.update(dict.fromkeys(["pyopencl", "cuda"]))
+    from adamas.bench import probes
+    print(probes.devices_of("opencl"), probes.devices_of("cuda"))
+    """
+    assert output_of(script) == "[] []"

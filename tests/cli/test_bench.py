@@ -82,6 +82,14 @@ def test_every_device_runs_but_one_that_is_no_gpu_gets_one_workload_unless_it_is
     assert timed(adamas, "--device", "opencl:0")[1] == [("mnist_mlp", "opencl:0"), ("higgs_mlp", "opencl:0")]
 
 
+def test_a_run_that_finds_no_gpu_says_where_to_learn_why(adamas, machine, monkeypatch):
+    assert "`adamas devices`" not in timed(adamas)[0].err
+    monkeypatch.setattr(survey, "kind_names", lambda: ["cpu"])
+    run, _ = timed(adamas)
+    assert run.code == 0
+    assert "`adamas devices`" in run.err
+
+
 @pytest.mark.parametrize(
     ("function", "fault", "complaint"),
     [

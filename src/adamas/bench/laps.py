@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -20,6 +21,8 @@ class _Runner:
     trainer: Trainer
     rows: Rows
     batch_size: int
+    epochs: int = 1
+    """In a lap. A fast device needs several, since an epoch is never longer than the data set's."""
 
     def set_length(self, steps: int) -> None:
         chosen = np.arange(steps * self.batch_size) % len(self.rows.labels)
@@ -47,12 +50,15 @@ def get_ready(name: str, workload_name: str, folder: str, seconds: float) -> tup
     runner.set_length(steps)
     # A short epoch is mostly the cost of the call, so its guess is too low.
     while True:
-        wanted = min(round(1000 * seconds / runner.step_ms()[0]), most)
-        if wanted < 1.5 * steps:
+        wanted = round(1000 * seconds / runner.step_ms()[0])
+        if min(wanted, most) < 1.5 * steps:
+            runner.epochs = max(round(wanted / steps), 1)
             return first_call_s, loss
-        runner.set_length(steps := wanted)
+        runner.set_length(steps := min(wanted, most))
 
 
 def lap(name: str) -> tuple[float, float]:
-    """The milliseconds of a step in one more epoch, and its loss."""
-    return _runners[name].step_ms()
+    """The milliseconds of a step in one more lap, and its loss."""
+    runner = _runners[name]
+    times, losses = zip(*(runner.step_ms() for _ in range(runner.epochs)), strict=True)
+    return fmean(times), fmean(losses)

@@ -68,6 +68,8 @@ class Survey(AbstractContextManager["Survey"]):
         for kind in (kind for kind in kind_names() if kind != "cpu"):
             with self._noting(f"looking for {kind} devices"), closing(Worker({})) as worker:
                 names += worker.call(probes.devices_of, kind, seconds=PATIENCE_SECONDS)
+        if names == ["cpu"]:
+            self._tell("Found only the CPU. If there is a GPU, `adamas devices` says what to install for it.")
         return names
 
     def _enter_adamas(self, entrant: Entrant) -> None:

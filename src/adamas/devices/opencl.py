@@ -58,7 +58,8 @@ def _pyopencl() -> Any:
     try:
         import pyopencl
     except ImportError as error:
-        raise AdamasError(
+        kind = AbsentError if error.name == "pyopencl" else AdamasError
+        raise kind(
             f'OpenCL needs pyopencl ({error}). In a clone of Adamas: pip install ".[opencl]"'
         ) from None
     return pyopencl
