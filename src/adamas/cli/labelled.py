@@ -11,6 +11,7 @@ from adamas.cli.terminal import tell
 from adamas.data.division import UNDIVIDED, Division
 from adamas.data.frames import frames
 from adamas.data.images import is_images
+from adamas.data.pipeline import facts, sharing
 from adamas.data.pipeline.rows import listed
 from adamas.data.portion import Portion
 from adamas.data.shards.folder import is_shards
@@ -49,8 +50,8 @@ def further_rows(
     sources: Sequence[str], pipeline: data.Pipeline, reading: dict[str, Any], division: Division = UNDIVIDED
 ) -> Labelled:
     check_places(sources, pipeline, reading, division)
-    table = pipeline._for_training(list(sources), reading, division)
-    target = pipeline._declared.aim.target[0]
+    table = sharing.training_rows(pipeline, list(sources), reading, division)
+    target = facts.targets(pipeline)[0]
     return Labelled(table, target if target in table.collect_schema() else None, division.ranks)
 
 
@@ -58,13 +59,13 @@ def check_places(
     sources: Sequence[str], pipeline: data.Pipeline, reading: dict[str, Any], division: Division = UNDIVIDED
 ) -> None:
     """Columns with no header are known only by their places, which a column more or less would shift."""
-    known = list(pipeline._fitted().schema)
+    known = facts.given_columns(pipeline)
     if _unnamed(known) < len(known) or is_images(sources) or any(map(is_shards, sources)):
         return
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # They come again when the rows are read.
         given = _unnamed(read_own(sources, division, **reading).collect_schema().names())
-    without_target = len(known) - (known[-1] in pipeline._declared.aim.target)
+    without_target = len(known) - (known[-1] in facts.targets(pipeline))
     if given not in (0, len(known), without_target) and "names" not in reading:
         raise AdamasError(
             f"The model's table had {len(known)} columns and no header, but this one has {given}, so their "

@@ -15,8 +15,8 @@ from adamas.cli.tasks import Material, Task
 from adamas.cli.terminal import tell
 from adamas.data.flight.addresses import is_served
 from adamas.data.holdout_mask import check_share
+from adamas.data.pipeline.facts import target_unit
 from adamas.data.pipeline.rows import listed
-from adamas.data.pipeline.units import target_unit
 from adamas.data.shards.copying import copied
 from adamas.data.shards.folder import is_shards
 from adamas.data.shards.shards import Shards, holding

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import adamas as ad
+from adamas.data.pipeline import facts
 from adamas.graph.value import Value
 
 _FEWEST_STEPS = 10_000
@@ -41,20 +41,15 @@ def is_image(shape: object) -> bool:
     return isinstance(shape, tuple) and len(shape) == 3 and shape[-1] in (1, 3)
 
 
-def model_for(pipeline: Any, rows: int, seed: int, device: str) -> ad.Model:
-    flow, shape, labels = pipeline._fitted(), pipeline.shape, pipeline.labels
+def model_for(pipeline: ad.data.Pipeline, rows: int, seed: int, device: str) -> ad.Model:
+    shape, labels = pipeline.shape, pipeline.labels
     inputs, branches = [], []
-    for port, columns in flow.features().items():
+    for port, codes in facts.vocabulary_sizes(pipeline).items():
         own = shape[port] if isinstance(shape, dict) else shape
-        sizes = [len(flow.plan.categories.get(column, ())) for column in columns.values()]
-        is_codes = len(sizes) == 1 and sizes[0] > 0 and "Int32" in str(next(iter(columns.values())).dtype)
         inputs.append(x := ad.Input(own, name=port or None))
-        branches.append(
-            _words(x, sizes[0]) if is_codes else _pixels(x) if is_image(own) else _numbers(x, rows)
-        )
+        branches.append(_words(x, codes) if codes else _pixels(x) if is_image(own) else _numbers(x, rows))
     joined = ad.Concatenate()(branches) if len(branches) > 1 else branches[0]
-    width = sum(math.prod(getattr(column.dtype, "shape", ())) for column in flow.targets.y)
-    last = ad.Dense(len(labels), "softmax") if labels else ad.Dense(width)
+    last = ad.Dense(len(labels), "softmax") if labels else ad.Dense(facts.target_width(pipeline))
     return ad.Model(inputs if len(inputs) > 1 else inputs[0], last(joined), seed=seed, device=device)
 
 

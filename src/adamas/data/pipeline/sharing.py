@@ -2,10 +2,13 @@
 
 import functools
 import operator
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
 
 from adamas.data.division import Division
-from adamas.data.pipeline import tables
+from adamas.data.pipeline import feeding, tables
 from adamas.data.pipeline.fitting import Statistics
 from adamas.data.pipeline.steps.sequences import Window
 from adamas.data.portion import Portion
@@ -27,6 +30,13 @@ def division_for(pipeline: "Pipeline", source: object, ranks: Ranks) -> Division
     names = [str(name) for name in (source if isinstance(source, list | tuple) else [source])]
     ranks.agree("opening files", {"files": repr(names), "pipelines": f"sha256 {pipeline._signature()}"})
     return Division(ranks, is_whole=any(isinstance(step, Window) for step in pipeline._declared.steps))
+
+
+def training_rows(
+    pipeline: "Pipeline", source: object, options: Mapping[str, Any] | None, division: Division
+) -> pl.LazyFrame:
+    """This rank's, read with the types that a fitted pipeline needs."""
+    return pipeline._bound(source, feeding.for_training, None, options, division)[0]
 
 
 def fitted(pipeline: "Pipeline", rows: Portion) -> "Pipeline":

@@ -63,13 +63,13 @@ def _prepare_table(
     source: Any, path: Path, pipeline: "Pipeline", overwrite: bool, ranks: Ranks | None
 ) -> None:
     Legend.of(pipeline)  # It refuses what is no pipeline, and what follows needs Polars.
-    from adamas.data.pipeline.sharing import division_for
+    from adamas.data.pipeline.sharing import division_for, training_rows
     from adamas.data.portion import Portion
     from adamas.data.shards.transforming import write_table
 
     division = UNDIVIDED if ranks is None else division_for(pipeline, source, ranks)
     write_table(
-        Portion(pipeline._for_training(source, None, division), division.ranks), pipeline, path, overwrite
+        Portion(training_rows(pipeline, source, None, division), division.ranks), pipeline, path, overwrite
     )
 
 
