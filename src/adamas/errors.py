@@ -1,5 +1,8 @@
 """The exceptions that Adamas raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class AdamasError(Exception):
     """A mistake that the caller can mend. The message says what was expected and what came."""
@@ -11,3 +14,14 @@ class DivergenceError(AdamasError):
 
 class DataWarning(UserWarning):
     """Data was used, but not all of it as it stood: rows were skipped, or values were new."""
+
+
+@contextmanager
+def failing_to(what: str) -> Iterator[None]:
+    """Put "Cannot WHAT:" before the system's reason, or before a clause of ours such as "it is empty."."""
+    try:
+        yield
+    except OSError as error:
+        raise AdamasError(f"Cannot {what}: {error.strerror or error}.") from None
+    except AdamasError as error:
+        raise AdamasError(f"Cannot {what}: {error}") from None

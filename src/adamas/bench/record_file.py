@@ -7,7 +7,7 @@ from typing import Any
 
 from adamas import untrusted
 from adamas.bench.records import Entrant, Failure, Record, Task, Timing
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
 
 FORMAT, VERSION = "adamas-bench", 1
@@ -29,11 +29,8 @@ def write(path: Path, record: Record) -> None:
         "timings": [_as_json(timing, record) for timing in record.timings],
         "failures": [asdict(failure) for failure in record.failures],
     }
-    try:
-        with replacing(path) as file:
-            file.write(json.dumps(document, indent=2, allow_nan=False).encode() + b"\n")
-    except OSError as error:
-        raise AdamasError(f"Cannot save {path}: {error.strerror or error}.") from None
+    with failing_to(f"save {path}"), replacing(path) as file:
+        file.write(json.dumps(document, indent=2, allow_nan=False).encode() + b"\n")
 
 
 def _as_json(timing: Timing, record: Record) -> dict[str, Any]:
@@ -52,14 +49,11 @@ def _as_json(timing: Timing, record: Record) -> dict[str, Any]:
 
 
 def read(path: Path) -> Record:
-    try:
-        return _record(_document(path))
-    except OSError as error:
-        raise AdamasError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except AdamasError as error:
-        raise AdamasError(
-            f"Cannot read {path}: {error} Expected a file that `adamas bench --json FILE` wrote."
-        ) from None
+    with failing_to(f"read {path}"):
+        try:
+            return _record(_document(path))
+        except AdamasError as error:
+            raise AdamasError(f"{error} Expected a file that `adamas bench --json FILE` wrote.") from None
 
 
 def _document(path: Path) -> Any:

@@ -24,46 +24,37 @@ _SHOWN, _SHOWN_IN_JSON = 3, 20
 def inspect(
     files: Annotated[
         list[str],
-        typer.Argument(help="Tables, globs or folders, images, or one model file or folder of shards."),
+        typer.Argument(
+            help="Tables, globs or folders, images, or one model file, folder of shards or server's address.",
+            metavar="DATA",
+        ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Show a table's columns, with their types, ranges and frequent values, or a model's layers."""
-    if any(map(_is_model, files)):
+    from adamas.destinations import as_path
+    from adamas.formats.foreign import is_model
+
+    if any(is_model(as_path(name, "a table or a model")) for name in files):
         if len(files) > 1:
             raise AdamasError("Inspect a model file alone. Only tables are inspected together.")
         print(_model(files[0], as_json))
         return
     require("polars", "Inspecting data")
+    from adamas.data.flight.addresses import is_served
     from adamas.data.images import is_images
     from adamas.data.shards.folder import is_shards
     from adamas.data.summary import summarize
 
-    if any(map(is_shards, files)):
+    if any(is_shards(name) or is_served(name) for name in files):
         if len(files) > 1:
-            raise AdamasError("Inspect a folder of shards alone. Only tables are inspected together.")
+            raise AdamasError("Inspect shards alone. Only tables are inspected together.")
         print(_shards(data.Shards(files[0]), as_json))
         return
     summary = summarize(data.read_images(files) if is_images(files) else data.read_table(files, **reading))
     print(_table_json(summary) if as_json else _table_text(summary))
-
-
-def _is_model(name: str) -> bool:
-    from adamas.destinations import as_path
-    from adamas.formats.foreign import READERS
-
-    path = as_path(name, "a table or a model")
-    if path.suffix.lower() in (".safetensors", *READERS):
-        return True
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(10)[4:] == b'\0\0\0\0{"'
-    except OSError:  # The table's reader says why.
-        return False
 
 
 def _model(name: str, as_json: bool) -> str:

@@ -1,17 +1,15 @@
 """Other tools' formats, which are told by a file's suffix. Each is imported only when it is used."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 from adamas.arguments import whole
 from adamas.destinations import as_path, check_writable
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, failing_to
 from adamas.extras import require
 from adamas.formats.lengths import with_length
-from adamas.formats.model_file import Contents
+from adamas.formats.model_file import Contents, starts_as_one
 
 # For each suffix, the module, and the package that it needs.
 READERS = {
@@ -23,21 +21,9 @@ READERS = {
 WRITERS = {".c": ("to_c", "numpy"), ".onnx": ("to_onnx", "onnx")}
 
 
-@contextmanager
-def _failing(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise AdamasError(f"Cannot {doing}: {error.strerror or error}.") from None
-    except AdamasError as error:
-        raise AdamasError(f"Cannot {doing}: {error}") from None
-
-
-def _is_ours(path: Path) -> bool:
-    """A model file may have been given any name."""
-    with path.open("rb") as file:
-        start = file.read(10)
-    return start[8:] == b'{"' and int.from_bytes(start[:8], "little") < path.stat().st_size
+def is_model(path: Path) -> bool:
+    """Of any format."""
+    return path.suffix.lower() in (".safetensors", *READERS) or starts_as_one(path)
 
 
 def read(given: object) -> Contents | None:
@@ -45,8 +31,8 @@ def read(given: object) -> Contents | None:
     path = as_path(given, "a model file")
     if (suffix := path.suffix.lower()) not in READERS:
         return None
-    with _failing(f"load {path}"):
-        if not path.is_file() or _is_ours(path):
+    with failing_to(f"load {path}"):
+        if not path.is_file() or starts_as_one(path):
             return None
         module, package = READERS[suffix]
         require(package, f"a {suffix} file")
@@ -58,7 +44,7 @@ def write(given: object, contents: Contents, preprocessing: bool, length: int | 
     """Gives the files that it made."""
     path = as_path(given, "a file to export to")
     check_writable(path, "model.onnx")
-    with _failing(f"export to {path}"):
+    with failing_to(f"export to {path}"):
         if (suffix := path.suffix.lower()) not in WRITERS:
             raise AdamasError("the name must end in .onnx or .c. Adamas's own files are written by save.")
         module, package = WRITERS[suffix]

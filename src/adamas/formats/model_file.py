@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -130,6 +131,17 @@ def read(given: str | os.PathLike[str], require: Callable[[int], None]) -> Conte
         return _contents(_from_version_1(model) if metadata["version"] == 1 else model, tensors)
     except (AdamasError, OSError) as error:
         raise AdamasError(f"Cannot load {path}: {_reason(error)}") from None
+
+
+def starts_as_one(path: Path) -> bool:
+    """A model file may have been given any name. If it cannot be read, whoever reads it next says why."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return (
+                    file.read(10)[4:] == b'\0\0\0\0{"'
+                )  # The high half of the header's size, and its start.
+    return False
 
 
 def _path(given: object) -> Path:

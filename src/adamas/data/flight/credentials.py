@@ -1,11 +1,12 @@
 """Tokens and certificates, checked before gRPC sees them. No message shows a token."""
 
+import json
 import os
 import re
 import ssl
 from pathlib import Path
 
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, failing_to
 
 VARIABLE = "ADAMAS_TOKEN"
 _LONGEST_TOKEN = 1024
@@ -28,9 +29,8 @@ def token_of(given: object, origin: str = "token") -> str | None:
 
 def token_in(path: Path) -> str | None:
     """The file goes unnamed, since a token is easily given in its place."""
-    return token_of(
-        _content(path, "the token's file").decode("utf-8-sig", "replace"), "The token in the file"
-    )
+    content = _content(path, "the token's file")  # PowerShell's > writes UTF-16.
+    return token_of(content.decode(json.detect_encoding(content), "replace"), "The token in the file")
 
 
 def header(token: str) -> bytes:
@@ -58,10 +58,7 @@ def authority_in(path: Path) -> bytes:
 
 
 def _content(path: Path, title: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            if len(text := file.read(_MOST_FILE_BYTES + 1)) > _MOST_FILE_BYTES:
-                raise OSError(f"it is past the limit of {_MOST_FILE_BYTES >> 20} MiB")
-    except OSError as error:
-        raise AdamasError(f"Cannot read {title}: {error.strerror or error}.") from None
+    with failing_to(f"read {title}"), path.open("rb") as file:
+        if len(text := file.read(_MOST_FILE_BYTES + 1)) > _MOST_FILE_BYTES:
+            raise AdamasError(f"it is past the limit of {_MOST_FILE_BYTES >> 20} MiB.")
     return text

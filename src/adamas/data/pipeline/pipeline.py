@@ -26,7 +26,7 @@ from adamas.data.pipeline.steps.numbers import Missing
 from adamas.data.pipeline.targets import Aim, undoing
 from adamas.data.portion import Portion
 from adamas.destinations import as_path, check_writable
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
 from adamas.ranks.world import world
 from adamas.untrusted import field, list_of, optional
@@ -185,26 +185,19 @@ class Pipeline:
         """Write it as JSON. A failure leaves an earlier file intact."""
         check_writable(path := as_path(path, "a pipeline"), "pipeline.json")
         written = json.dumps(self._record(), indent=1).encode()
-        try:
-            with replacing(path) as file:
-                file.write(written if len(written) <= MAX_BYTES else _compact(self._record()))
-        except OSError as error:
-            raise AdamasError(f"Cannot save {path}: {error.strerror or error}.") from None
+        with failing_to(f"save {path}"), replacing(path) as file:
+            file.write(written if len(written) <= MAX_BYTES else _compact(self._record()))
 
     @staticmethod
     @strict
     def load(path: str | os.PathLike[str]) -> "Pipeline":
         """Read what `save` wrote. It can run no code and read no other file."""
         path = as_path(path, "a pipeline")
-        try:
+        with failing_to(f"load {path}"):
             with path.open("rb") as file:
                 if len(written := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                     raise AdamasError(f"it is past the limit of {MAX_BYTES >> 20} MiB.")
             return from_record(untrusted.parse(written.removeprefix(b"\xef\xbb\xbf")))
-        except OSError as error:
-            raise AdamasError(f"Cannot load {path}: {error.strerror or error}.") from None
-        except AdamasError as error:
-            raise AdamasError(f"Cannot load {path}: {error}") from None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pipeline) and self._record() == other._record()
@@ -269,11 +262,6 @@ class Pipeline:
         other = self._other_flows.get(str(schema)) or Flow(self._declared, schema, flow.learned)
         self._other_flows = dict([*self._other_flows.items(), (str(schema), other)][-_MOST_FLOWS:])
         return table, other
-
-    def _for_training(
-        self, source: Any, options: Mapping[str, Any] | None, division: Division
-    ) -> pl.LazyFrame:
-        return self._bound(source, feeding.for_training, None, options, division)[0]
 
     def _batches(self, source: Any) -> Iterator[Batch]:
         table, flow = self._bound(source, feeding.for_training)

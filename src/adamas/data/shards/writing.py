@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,7 +18,7 @@ from adamas.data.shards import folder as files
 from adamas.data.shards.folder import FORMAT, MANIFEST, VERSION, file_name
 from adamas.data.shards.reading import open_shard
 from adamas.data.shards.store import Digest
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, failing_to
 from adamas.ranks.apart import on_each, on_first
 from adamas.ranks.group import ALONE, Ranks
 
@@ -48,15 +48,15 @@ def _check_replaceable(folder: Path, overwrite: bool) -> None:
     """Only shards are ever replaced."""
     with _writing(folder):
         if not os.access(folder.parent, os.W_OK) or not folder.parent.is_dir():
-            raise OSError(f"{folder.parent} is not a folder that you can write in")
+            raise AdamasError(f"{folder.parent} is not a folder that you can write in.")
         names = [path.name for path in folder.iterdir()] if folder.exists() else []
         if folder.exists() and folder.samefile(os.curdir):
-            raise OSError("it is the working folder, which cannot be replaced. Name a new one")
+            raise AdamasError("it is the working folder, which cannot be replaced. Name a new one.")
         is_ours = MANIFEST in names and _is_ours(folder / MANIFEST)
         if strangers := [name for name in names if not is_ours or not _OWN_FILE.fullmatch(name)]:
-            raise OSError(f"it holds {min(strangers)!r}, which is no shard. Name a new folder")
+            raise AdamasError(f"it holds {min(strangers)!r}, which is no shard. Name a new folder.")
         if names and not overwrite:
-            raise OSError("it holds shards already. To replace them, use overwrite=True (--overwrite)")
+            raise AdamasError("it holds shards already. To replace them, use overwrite=True (--overwrite).")
 
 
 def _is_ours(manifest: Path) -> bool:
@@ -64,12 +64,8 @@ def _is_ours(manifest: Path) -> bool:
         return FORMAT.encode() in file.read(100)
 
 
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise AdamasError(f"Cannot write shards to {folder}: {error.strerror or error}.") from None
+def _writing(folder: Path) -> AbstractContextManager[None]:
+    return failing_to(f"write shards to {folder}")
 
 
 def _hidden(folder: Path, end: str) -> Path:
@@ -115,8 +111,10 @@ def write(
         return _write_arrays(batches, own, folder, None)
 
     def finish() -> None:
+        if (like := next((each.like for each in written if each.like is not None), None)) is None:
+            raise files.no_rows()
         with _writing(folder):
-            manifest = _joined(written, draft, digest) | legend.to_json()
+            manifest = _joined(written, like, draft, digest) | legend.to_json()
         _publish(manifest, draft, folder, overwrite)
 
     with _draft_of(folder, ranks) as draft:
@@ -157,10 +155,8 @@ def _write_arrays(batches: Iterable[Batch], draft: Path, folder: Path, digest: D
     return _Written(counts, None if like is None else like[:0])
 
 
-def _joined(written: Sequence[_Written], draft: Path, digest: Digest) -> dict[str, Any]:
+def _joined(written: Sequence[_Written], like: Batch, draft: Path, digest: Digest) -> dict[str, Any]:
     """Number the other ranks' shards on from rank 0's. The digest is one chain, so it takes them in here."""
-    if (like := next((each.like for each in written if each.like is not None), None)) is None:
-        raise files.no_rows()
     counts = list(written[0].counts)
     for rank, theirs in enumerate(written[1:], 1):
         for shard, rows in enumerate(theirs.counts):
