@@ -48,3 +48,12 @@ def test_a_mistake_is_named(adamas, shards, command, message):
     adamas("prepare", "later.csv", "--target", "y", "--out", "other")
     run = adamas(*command.split())
     assert (run.code, message in run.err) == (1, True)
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(adamas, points, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    points.write_csv("rows.csv")
+    assert adamas("prepare", "rows.csv", "--target", "y", "--out=~/first").code == 0
+    assert adamas("prepare", "rows.csv", "--pipeline=~/first", "--out=~/second").code == 0
+    assert (tmp_path / "second/shards.json").exists()

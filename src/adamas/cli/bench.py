@@ -12,12 +12,13 @@ from adamas.errors import AdamasError
 _SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 1.5, 0.01, 600
 _MOST_FILES = 20
 _NAMES = (
-    "The workloads, such as mnist_cnn or all; else the seven named networks. With --compare, result files."
+    "Any of mnist_cnn, cifar_cnn, mnist_mlp, higgs_mlp, char_lstm, imdb_lstm and cifar_resnet, which are the "
+    "default; random_cnn_0 to random_cnn_9; varied; or all. With --compare, result files."
 )
 
 
 def bench(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[WORKLOAD]...", help=_NAMES)] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="WORKLOAD", help=_NAMES)] = None,
     device: Annotated[
         list[str] | None, typer.Option(help="Only this device, such as cpu or cuda:1. May be repeated.")
     ] = None,

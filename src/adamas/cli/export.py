@@ -10,8 +10,10 @@ from adamas.errors import AdamasError
 
 
 def export(
-    model: Annotated[Path, typer.Argument(help="A .safetensors, .keras, .h5 or .onnx file.")],
-    out: Annotated[Path, typer.Argument(help="The .onnx, .c or .safetensors file to write.")],
+    model: Annotated[
+        Path, typer.Argument(help="A .safetensors, .keras, .h5 or .onnx file.", metavar="MODEL")
+    ],
+    out: Annotated[Path, typer.Argument(help="The .onnx, .c or .safetensors file to write.", metavar="OUT")],
     preprocessing: Annotated[bool, typer.Option(help="Whether to include the model's pipeline.")] = True,
     length: Annotated[int | None, typer.Option(min=1, help="The length of a time axis of None.")] = None,
 ) -> None:

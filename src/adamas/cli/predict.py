@@ -14,20 +14,24 @@ from adamas.extras import require
 
 @with_reading_flags
 def predict(
-    model: Annotated[Path, typer.Argument(help="A model's file.")],
-    sources: Annotated[list[str], typer.Argument(help="Tables, images or shards.", metavar="DATA...")],
+    model: Annotated[Path, typer.Argument(help="A model's file.", metavar="MODEL")],
+    sources: Annotated[
+        list[str], typer.Argument(help="Tables, images, shards or a server's address.", metavar="DATA")
+    ],
     keep: Annotated[
         list[str] | None,
         typer.Option("--keep", "--id", help="A column to pass through, such as an id. May be repeated."),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write this .csv or .parquet file instead.")] = None,
-    skip_unreadable: options.SkipUnreadable = False,
+    skip_unreadable: Annotated[
+        bool, typer.Option("--skip-unreadable", help="Leave the row of an unreadable image empty.")
+    ] = False,
     device: options.Device = "auto",
     *,
     reading: dict[str, Any],
 ) -> None:
     """Print a row of CSV for each row or image: the prediction, and each class's probability."""
-    require("polars", "adamas predict")
+    require("polars", "Predicting from files")
     from adamas.cli import labelled, sheets
     from adamas.data.images import is_images
     from adamas.training import answer_tables, legends

@@ -10,12 +10,13 @@ import adamas as ad
 from adamas.cli import job, options
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.terminal import tell
+from adamas.destinations import as_path
 from adamas.extras import require
 
 
 @with_reading_flags
 def prepare(
-    sources: Annotated[list[str], typer.Argument(help="Tables, or a folder of images.", metavar="DATA...")],
+    sources: Annotated[list[str], typer.Argument(help="Tables, or a folder of images.", metavar="DATA")],
     out: Annotated[Path, typer.Option(help="The folder to make.")],
     target: options.Target = None,
     weight: options.Weight = None,
@@ -27,7 +28,7 @@ def prepare(
     pipeline: Annotated[
         Path | None,
         typer.Option(
-            help="Use the pipeline in this JSON file, model or folder of shards. One not fitted is fitted."
+            help="Use the pipeline in this JSON file, model or folder of shards, fitting it if need be."
         ),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace shards that are there.")] = False,
@@ -40,7 +41,7 @@ def prepare(
             from adamas.devices.cpu.system import thread_count
 
             os.environ.setdefault("POLARS_MAX_THREADS", str(thread_count()))
-        require("polars", "adamas prepare")
+        require("polars", "Preparing shards")
         from adamas.cli.labelled import Labelled, further_rows
         from adamas.cli.tasks import Material, Task
         from adamas.data.pipeline import sharing
@@ -50,7 +51,7 @@ def prepare(
 
         asked = Task(sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading)
         ranks.agree("starting to prepare shards", {"arguments": repr((asked, pipeline is None))})
-        check_destination(folder := out.resolve(), overwrite, ranks)
+        check_destination(folder := as_path(out, "a folder").resolve(), overwrite, ranks)
         if pipeline is None:
             material = Material(asked, ranks=ranks)
             rows, chosen = material.rows, material.pipeline(material.rows.table)
@@ -59,7 +60,9 @@ def prepare(
                 "--pipeline says what to learn, so it cannot go with --target, --drop and their kind."
             )
         else:
-            division = sharing.division_for(chosen := _stored(pipeline), sources, ranks)
+            division = sharing.division_for(
+                chosen := _stored(as_path(pipeline, "a pipeline")), sources, ranks
+            )
             if division.is_whole and ranks.count > 1:
                 tell("A Window looks across rows, so rank 0 reads all the files.")
             if chosen.is_fitted:

@@ -19,7 +19,7 @@ _M_ARENA_MAX = -8
 
 
 def serve(
-    folders: Annotated[list[Path], typer.Argument(help="Folders of shards.", metavar="SHARDS...")],
+    folders: Annotated[list[Path], typer.Argument(help="Folders of shards.", metavar="SHARDS")],
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback needs a token.")
     ] = "127.0.0.1",
@@ -34,7 +34,7 @@ def serve(
     """Stream shards to trainers over Arrow Flight. Prints each data set's address once it is ready."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger could fill the log.
     _use_one_heap()
-    require("pyarrow", "adamas serve")
+    require("pyarrow", "Serving shards")
     from adamas.data.flight import credentials
     from adamas.data.flight.addresses import is_loopback
     from adamas.data.flight.server import Server

@@ -26,7 +26,7 @@ def train(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="DATA...",
+            metavar="DATA",
             help="Tables, a folder of images or of shards, a server's address, or one of the data sets "
             f"{', '.join(RECIPES)}.",
         ),
@@ -38,7 +38,9 @@ def train(
     task: options.Kind = "auto",
     image_size: options.ImageSize = None,
     skip_unreadable: options.SkipUnreadable = False,
-    negative_weights: Annotated[str, typer.Option(help="signed, absolute or drop.")] = "signed",
+    negative_weights: Annotated[
+        str, typer.Option(help="How to take negative weights: signed, absolute or drop.")
+    ] = "signed",
     validation: Annotated[float, typer.Option(help="The share of the rows to hold out.")] = 0.2,
     group: Annotated[str | None, typer.Option(help="Hold out whole groups, by this column.")] = None,
     time: Annotated[str | None, typer.Option(help="Hold out the latest rows, by this column.")] = None,

@@ -15,6 +15,7 @@ import adamas as ad
 from adamas.cli import main
 from adamas.data import Shards
 from adamas.data.flight import server as server_module
+from adamas.data.flight.credentials import token_in
 from adamas.data.flight.tickets import check_of
 from tests.conftest import missing
 from tests.support import processes
@@ -145,6 +146,12 @@ def test_a_wrong_token_is_refused_and_never_shown(guarded, certificate, token, m
     assert "horse" not in "".join(traceback.format_exception(error.value))
 
 
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
+def test_a_tokens_file_may_come_from_any_shell(encoding, tmp_path):
+    (tmp_path / "token").write_bytes(f"{TOKEN}\r\n".encode(encoding))
+    assert token_in(tmp_path / "token") == TOKEN
+
+
 def test_every_call_needs_the_token(folders):
     with server_module.Server([folders / "events"], "127.0.0.1", 0, TOKEN, None, 4, print) as own:
         own.check()
@@ -154,6 +161,12 @@ def test_every_call_needs_the_token(folders):
         for call in (lambda: list(client.list_flights()), lambda: client.do_get(ticket)):
             with pytest.raises(flight.FlightUnauthenticatedError):
                 call()
+
+
+def test_a_certificate_may_be_named_in_the_environment(guarded, certificate):
+    script = f"{SMALL}print(len(ad.data.Shards({guarded.address!r}, patience=60)))"
+    variables = {"ADAMAS_TOKEN": TOKEN, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": str(certificate / "own.pem")}
+    assert processes.output_of(script, **variables) == str(ROWS)
 
 
 def test_a_certificate_of_another_signer_or_host_is_refused(guarded, certificate):
@@ -194,6 +207,16 @@ def test_a_malformed_address_is_refused(address):
     with pytest.raises(ad.AdamasError, match="Expected an address such as") as error:
         Shards(address)
     assert TOKEN not in str(error.value)
+
+
+def test_an_address_is_inspected_as_its_folder_is(server, folders, monkeypatch, capsys):
+    def inspected(source):
+        monkeypatch.setattr(sys, "argv", ["adamas", "inspect", str(source)])
+        with pytest.raises(SystemExit, match="0"):
+            main()
+        return capsys.readouterr().out
+
+    assert inspected(f"{server.location}/table") == inspected(folders / "table")
 
 
 def test_a_servers_options_are_checked(server, folders):

@@ -96,7 +96,8 @@ class Link:
         if _UNTRUSTED.search(str(error)):
             return AdamasError(
                 f"The certificate of {self.address} is not trusted, or is for another host. "
-                "Give ca= the certificate that signed it, and use a host name that it lists."
+                "Give the certificate that signed it, as ca= or in GRPC_DEFAULT_SSL_ROOTS_FILE_PATH, and use "
+                "a host name that it lists."
             )
         self._client = None  # A new connection neither backs off, nor waits on a peer that is gone.
         checked = re.fullmatch(records.CHECKING + rb"(\d\d?|100)", mark)
