@@ -11,7 +11,10 @@ def options(about: str | None, data: str, epochs: int, *, required: bool = True)
     parser.add_argument("--rows", type=int, help="use only this many rows, for a quick try")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--seed", type=int, default=0)
-    return parser.parse_args()
+    given = parser.parse_args()
+    if given.data and not given.data.exists():
+        parser.error(f"there is no {given.data}. --data is {data}.")
+    return given
 
 
 def report(results: dict[str, float]) -> None:
