@@ -3,12 +3,10 @@
 import pickle
 import sys
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import adamas as ad
-from adamas.ranks.world import world
 from tests.support import long_run
 from tests.support.networks import classifier, cnn, images, points
 
@@ -46,15 +44,10 @@ def sequences(device, **options):
 
 
 def large_buckets(device, **options):
+    """Two of them, which travel while kernels run."""
     layers = [ad.Input((4,)), *(ad.Dense(units, "tanh") for units in (701, 400, 699)), ad.Dense(3, "softmax")]
     model = ad.Sequential(layers, seed=ad.rank(), device=device)
     return model, model.fit(*points(25), 10, optimizer=ad.SGD(0.01), **options)
-
-
-def large_buckets_by_messages(device, **options):
-    """As ranks on several machines send them."""
-    with mock.patch.object(world(), "_board", None, create=world().count == 1):
-        return large_buckets(device, **options)
 
 
 def callbacks(device, **options):
@@ -100,7 +93,7 @@ def second_fit(device, **options):
 FITS = {
     fit.__name__: fit
     for fit in (
-        *(convolutions, batch_norm, sequences, large_buckets, large_buckets_by_messages, callbacks),
+        *(convolutions, batch_norm, sequences, large_buckets, callbacks),
         *(shards, split_shards, shards_in_turn, iterable, second_fit),
     )
 }

@@ -10,7 +10,7 @@ from tests.ranks import fits
 from tests.support.jobs import job
 from tests.support.networks import points, same_weights
 
-ON_A_GPU = ["convolutions", "batch_norm", "sequences", "large_buckets", "large_buckets_by_messages", "shards"]
+ON_A_GPU = ["convolutions", "batch_norm", "sequences", "large_buckets", "shards"]
 
 
 def of_ranks(count, device, names, folder):

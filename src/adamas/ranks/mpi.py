@@ -1,4 +1,4 @@
-"""Ranks over mpi4py. Once they have joined, no call blocks inside MPI, so that every wait can end."""
+"""Ranks over mpi4py. No call blocks inside MPI, so that every wait can end."""
 
 import atexit
 import ctypes
@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.extras import require
-from adamas.ranks import board, launch
+from adamas.ranks import launch
 from adamas.ranks.group import ALONE, LEFT, Ranks
 
 _PATIENCE = 1800.0
 _EAGER_SECONDS = 0.5  # A transfer moves only while both ends ask after it, so a short wait does not sleep.
 _NAP_SECONDS = 2e-4
 _SECONDS_BETWEEN_NUDGES = 1e-3  # Each takes a core from the kernels for a moment.
-_LEAST_OVERLAPPING_BYTES = 1 << 17  # Less goes at once, and is not worth waking a thread.
+_LEAST_OVERLAPPING_BYTES = 1 << 16  # Less goes at once, and is not worth waking a thread.
 _MOST_ELEMENTS = 1 << 28  # Before MPI 4, a count is a C int.
 _give_way = getattr(os, "sched_yield", partial(time.sleep, 0))
 
@@ -106,28 +106,8 @@ class MpiRanks(Ranks):
         self._has_overlapping = threading.Event()
         self._comm, request = mpi.COMM_WORLD.Idup()  # Apart from any messages of the user's own.
         self._wait([request])
-        self._board = self._shared_board() if self.count <= board.MOST_RANKS else None
         threading.Thread(target=self._keep_moving, name="adamas-sums", daemon=True).start()
         atexit.register(self._leave)
-
-    def _shared_board(self) -> board.Board | None:
-        """None unless all ranks are on one machine, and the library lets them share memory."""
-        cell = board.BYTES // self.count**2 // 64 * 64
-        shape, window = (self.count, self.count, cell), None
-        machine = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
-        if machine.Get_size() == self.count:
-            with suppress(self._mpi.Exception):
-                window = self._mpi.Win.Allocate_shared(math.prod(shape) * (self.rank == 0), comm=machine)
-        if not all(self.gather("joining the job", window is not None)) or window is None:
-            return None
-        window.Lock_all(self._mpi.MODE_NOCHECK)
-
-        def meet() -> None:
-            self._start(window.Sync)
-            self._wait([self._start(self._comm.Ibarrier)])
-            self._start(window.Sync)
-
-        return board.Board(np.ndarray(shape, np.uint8, window.Shared_query(0)[0]), self.rank, meet)
 
     def swap(self, message: bytes) -> list[bytes]:
         sizes = np.zeros(self.count, np.int64)
@@ -142,9 +122,6 @@ class MpiRanks(Ranks):
         self._wait([self._start(self._comm.Ibcast, piece) for piece in _pieces(array)])
 
     def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Callable[[], None]:
-        if self._board and array.nbytes >= board.LEAST_BYTES:
-            self._board.add_up(array)
-            return lambda: None
         requests = [self._start(self._comm.Iallreduce, self._mpi.IN_PLACE, piece) for piece in _pieces(array)]
         if overlaps and array.nbytes >= _LEAST_OVERLAPPING_BYTES:
             with self._calling:
