@@ -138,9 +138,8 @@ def starts_as_one(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return (
-                    file.read(10)[4:] == b'\0\0\0\0{"'
-                )  # The high half of the header's size, and its start.
+                # The high half of the header's size, and its start.
+                return file.read(10)[4:] == b'\0\0\0\0{"'
     return False
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from adamas.destinations import as_path, check_writable
 from adamas.devices.base import Array
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
 from adamas.training.tallies import area
 
@@ -59,11 +59,8 @@ def drawing(given: Destination) -> Iterator["Figure"]:
                 yield figure
             return
         yield (figure := Figure(layout="constrained"))
-        try:
-            with replacing(path) as file:
-                figure.savefig(file, format=path.suffix[1:].lower(), dpi=150, bbox_inches="tight")
-        except OSError as error:
-            raise AdamasError(f"Cannot save {path}: {error.strerror or error}.") from None
+        with failing_to(f"save {path}"), replacing(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=150, bbox_inches="tight")
 
 
 @contextmanager
