@@ -22,10 +22,9 @@ from adamas.compiler.plan import (
     size_in_bytes,
 )
 from adamas.compiler.schedule import Stages, schedule
-from adamas.compiler.target import LoopCost, Placement, Target
+from adamas.compiler.target import WORK_PER_BYTE, LoopCost, Placement, Target
 from adamas.graph.value import Value, parameter
 
-_WORK_PER_BYTE = 2
 # A loop over time walks many histories of one size in step, which would all fall in the same cache sets.
 _SKEW_BYTES = 9 * 64
 _SKEWED_FROM = 4096
@@ -89,7 +88,7 @@ class _Planner:
         return 0 if group.anchor is None else int(group.anchor.attrs.get("flops", 0))
 
     def _work(self, group: Group) -> int:
-        return self._flops(group) + _WORK_PER_BYTE * (_bytes(group, True) or _bytes(group, False))
+        return self._flops(group) + WORK_PER_BYTE * (_bytes(group, True) or _bytes(group, False))
 
     def _loop(self, stage: list[Group]) -> _Loop:
         groups = [group for group in stage if group.placement is not Placement.BATCH]

@@ -7,6 +7,9 @@ from typing import ClassVar
 
 from adamas.graph.value import Value
 
+WORK_PER_BYTE = 2
+"""The operations that a byte read or written counts as."""
+
 
 class Placement(Enum):
     BATCH = auto()

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from adamas import untrusted
 from adamas.data.legend import Legend
 from adamas.destinations import as_path, check_writable
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
 from adamas.formats import network_json
 from adamas.formats.settings_json import goals_from_json, goals_to_json
@@ -115,7 +115,7 @@ def write(given: str | os.PathLike[str], contents: Contents) -> None:
 def read(given: str | os.PathLike[str], require: Callable[[int], None]) -> Contents:
     """`require` gets the bytes of memory that reading will take, and may refuse."""
     path = _path(given)
-    try:
+    with failing_to(f"load {path}"):
         if not path.is_file():
             raise AdamasError("it is not a file." if path.exists() else "there is no such file.")
         with path.open("rb") as file:
@@ -129,8 +129,6 @@ def read(given: str | os.PathLike[str], require: Callable[[int], None]) -> Conte
         if (metadata["version"] >= 3) != ("pipeline" in model):
             raise AdamasError("it was altered: its fields are not those of its version.")
         return _contents(_from_version_1(model) if metadata["version"] == 1 else model, tensors)
-    except (AdamasError, OSError) as error:
-        raise AdamasError(f"Cannot load {path}: {_reason(error)}") from None
 
 
 def starts_as_one(path: Path) -> bool:

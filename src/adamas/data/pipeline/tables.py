@@ -41,8 +41,6 @@ def opened(
     if needed:
         texts = {name: dtype for name, dtype in needed.items() if kinds.is_text(dtype)}
         options = {"columns": list(needed), "types": texts, **(options or {})}
-    if division is UNDIVIDED:
-        return read_table(source, **options or {})
     return read_own(source, division, **options or {})
 
 

@@ -20,6 +20,7 @@ from adamas.compiler.plan import (
     launches,
     size_in_bytes,
 )
+from adamas.compiler.target import WORK_PER_BYTE
 from adamas.devices.base import Array
 from adamas.kernels.cpu.driver import SCALARS, Argument, Call, Task
 from adamas.kernels.cpu.target import WORK_TO_SHARE
@@ -158,7 +159,8 @@ class Tables:
 def _work(launch: Launch) -> int:
     """As a plan counts it, but with every chunk of the partial sums that it reads."""
     kernel = launch.kernel
-    return launch.flops + 2 * sum(size_in_bytes(v) * (kernel.rows if v.has_rows else 1) for v in kernel.slots)
+    moved = sum(size_in_bytes(v) * (kernel.rows if v.has_rows else 1) for v in kernel.slots)
+    return launch.flops + WORK_PER_BYTE * moved
 
 
 def _table(rows: Sequence[Mapping[Any, int]], width: int) -> Array:

@@ -11,13 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from adamas.kernels.cpu.chip import Chip, part
+from adamas.kernels.cpu.chip import LINE, Chip, part
 from adamas.kernels.cpu.native import BIG, Task
 from adamas.kernels.cpu.tiles import copy_block, multiply, panel_width, tile_rows, transpose_block
 from adamas.kernels.index import Count, Index, minimum
 from adamas.kernels.language import Builder, Expr, Place, View
 
-_LINE = 16  # The floats in a cache line. Strides in scratch are an odd number of lines.
 _STRIPS_IN_A_COPY = 16
 _ROWS_AHEAD = 2
 
@@ -59,8 +58,8 @@ class Blocking:
     @property
     def parts(self) -> tuple[int, int, int]:
         """The floats of scratch for the packed columns, the copied strips, and one tile."""
-        packed = self.width // self.panel * (self.slice * self.panel + _LINE)
-        return packed, _STRIPS_IN_A_COPY * self.strip * (self.slice + _LINE), self.strip * self.panel
+        packed = self.width // self.panel * (self.slice * self.panel + LINE)
+        return packed, _STRIPS_IN_A_COPY * self.strip * (self.slice + LINE), self.strip * self.panel
 
 
 @dataclass(frozen=True)
@@ -144,11 +143,11 @@ class _Generator:
     def _packed_at(self, step: Index, column: Index) -> Place:
         panel = self.sizes.panel
         return self.packed[
-            column // panel * (self.sizes.slice * panel + _LINE) + step * panel + column % panel
+            column // panel * (self.sizes.slice * panel + LINE) + step * panel + column % panel
         ]
 
     def _with_contiguous_rows(self, left: _Matrix, rows: Index, depth: Index) -> _Matrix:
-        k, stride = self.k, self.sizes.slice + _LINE
+        k, stride = self.k, self.sizes.slice + LINE
         is_apart = k.differ(left.across, 4)
         with k.when(is_apart):
             left.copy(rows, depth, lambda row, step: self.copied[row * stride + step])
@@ -184,10 +183,10 @@ class _Generator:
             is_whole = k.same(k.number(rows + width), tall + panel) & k.same(tile.across, 4)
             own = self._tile_or_spare(tile, is_whole)
             for row in range(tall):
-                for column in (*range(0, panel, _LINE), panel - 1):
+                for column in (*range(0, panel, LINE), panel - 1):
                     k.do("prefetch", own.in_row(row, column))
                 # Meanwhile the next strip comes in, a line of each row for each panel.
-                k.do("prefetch", left.in_row(row + tall, minimum(start // panel * _LINE, depth)))
+                k.do("prefetch", left.in_row(row + tall, minimum(start // panel * LINE, depth)))
             multiply(
                 k,
                 tall,

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from adamas.kernels.index import Count, Index, minimum
 from adamas.kernels.language import Builder
 
+LINE = 16
+"""The floats in a cache line. Rows of scratch are longer by one, so that they fall in other cache sets."""
+
 
 @dataclass(frozen=True)
 class Chip:

@@ -6,6 +6,7 @@ finds the slots for itself, since two kernels' blocks need not be the same rows.
 
 from collections.abc import Iterator
 
+from adamas.kernels.cpu.chip import LINE
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, copy_block, multiply
 from adamas.kernels.index import Index, round_up
@@ -14,7 +15,6 @@ from adamas.kernels.maps import clamped
 
 _BAND = 96
 _BUCKETS_PER_LINE = 4
-_SKEW = 16  # One cache line, so that the slots do not fall in the same cache sets.
 
 
 class _Slots:
@@ -49,7 +49,7 @@ class _Slots:
         return self.f.index(self.f.load(self.firsts[slot]), 0, self.most - 1)
 
     def room(self, width: int) -> View:
-        return self.f.scratch(self.most + MAX_TILE_ROWS, width, skew=_SKEW)
+        return self.f.scratch(self.most + MAX_TILE_ROWS, width, skew=LINE)
 
     def totals(self, operand: int) -> View:
         """For each slot, the sum of its lines, in their order."""
@@ -67,7 +67,7 @@ class _Slots:
     def bands(self) -> Iterator[tuple[Index, Index, View]]:
         """The first slot of each band, how many it has, and a copy of the left operand's line for each."""
         f, depth = self.f, self.f.anchor.inputs[0].shape[-1]
-        source, copy = f.input(0, (0, depth)), f.scratch(_BAND + MAX_TILE_ROWS, depth, skew=_SKEW)
+        source, copy = f.input(0, (0, depth)), f.scratch(_BAND + MAX_TILE_ROWS, depth, skew=LINE)
         for first, count in f.blocks(self.count, _BAND):
             copy_block(
                 f, count, depth, lambda n, at: source[self.first_line(first + n), at], lambda *at: copy[at]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from adamas.kernels.cpu import sparse
-from adamas.kernels.cpu.chip import Chip, part
+from adamas.kernels.cpu.chip import LINE, Chip, part
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.cpu.sparse import WORD
 from adamas.kernels.cpu.tiles import (
@@ -24,7 +24,6 @@ from adamas.kernels.cpu.tiles import (
 from adamas.kernels.index import Count, Index, ceil_div, round_up
 from adamas.kernels.language import Place, View
 
-_LINE = 16  # Rows of a copy are longer by one, so that they do not fall in the same cache sets.
 _ROWS_AHEAD = 4
 
 
@@ -70,11 +69,11 @@ class _Matrix:
         if self.is_transposed:
             self.flipped.prefetch(f, columns, rows, turn, turns)
             return
-        across = ceil_div(columns, _LINE)
+        across = ceil_div(columns, LINE)
         each = ceil_div(rows * across, turns)
         for number in f.range(each, unroll=each <= 4):
             row, line = divmod(turn * each + number, across)
-            f.do("prefetch", self(row, line * _LINE))
+            f.do("prefetch", self(row, line * LINE))
 
 
 def matmul(f: Frame) -> None:
@@ -100,7 +99,7 @@ class _Task:
         self.f, self.all_rows, self.all_columns = f, rows, f.anchor.shape[-1]
         self.height, self.width = height, width = f.anchor.attrs["block"]
         self.splits = f.anchor.attrs["splits"]
-        self.may_skip = f.anchor.attrs["skips_zeros"] and width >= 4 * f.chip.lanes and depth.high >= _LINE
+        self.may_skip = f.anchor.attrs["skips_zeros"] and width >= 4 * f.chip.lanes and depth.high >= LINE
         share = round_up(ceil_div(depth.high, self.splits), 8)
         most = f.chip.l1_bytes // 2 // (4 * min(panel_width(f.chip, width), 32))
         self.deep = _even(min(share, depth.high), most, WORD if self.may_skip else 8)
@@ -112,9 +111,9 @@ class _Task:
         self.depth = part(depth, first, share).known(1, share)
         self.left, self.right = left.part(self.top, first), right.part(first, self.start)
 
-        self.room, self.span = round_up(height + MAX_TILE_ROWS, _LINE), sparse.piece_width(f.chip, width)
+        self.room, self.span = round_up(height + MAX_TILE_ROWS, LINE), sparse.piece_width(f.chip, width)
         self.padded_width = round_up(width, self.span) if self.may_skip else width
-        self.sums = f.scratch(self.room, self.padded_width, skew=_LINE)
+        self.sums = f.scratch(self.room, self.padded_width, skew=LINE)
         self.accumulate = self.depth.high > self.deep
 
     def run(self) -> None:
@@ -142,10 +141,10 @@ class _Task:
     def _in_tiles(self, left: _Matrix, right: _Matrix, count: Index) -> None:
         f = self.f
         if left.is_transposed:
-            lines = _Matrix(f.scratch(self.deep, self.room, skew=_LINE), is_transposed=True)
+            lines = _Matrix(f.scratch(self.deep, self.room, skew=LINE), is_transposed=True)
             left.flipped.copy(f, count, self.rows, lines.flipped)
         else:
-            lines = _Matrix(f.scratch(self.room, self.deep, skew=_LINE))
+            lines = _Matrix(f.scratch(self.room, self.deep, skew=LINE))
             left.copy(f, self.rows, count, lines)
         panels = Packed.of(f.scratch(*Packed.shape(f.chip, 1, self.deep, self.width)))
         right.copy(f, count, self.columns, lambda step, column: panels.at(0, step, column))
@@ -189,7 +188,7 @@ class _Task:
 
     def _sparsely(self, left: _Matrix, right: _Matrix, count: Index) -> None:
         f, span, vectors = self.f, self.span, range(0, self.span, self.f.chip.lanes)
-        lines, piece = _Matrix(f.scratch(self.height, self.deep, skew=_LINE)), _Matrix(f.scratch(WORD, span))
+        lines, piece = _Matrix(f.scratch(self.height, self.deep, skew=LINE)), _Matrix(f.scratch(WORD, span))
         words = f.scratch(self.height, dtype="uint64")
         if not self.accumulate:
             self._clear()

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from adamas.graph.value import Shape
 from adamas.graph.windows import Pair, Window
 from adamas.kernels.cpu import winograd_transforms as transforms
-from adamas.kernels.cpu.chip import part
+from adamas.kernels.cpu.chip import LINE, part
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.cpu.images import clear, finish_images
 from adamas.kernels.cpu.tiles import Packed, multiply, panel_width, tile_rows
@@ -22,7 +22,6 @@ from adamas.kernels.index import Index, ceil_div, round_up
 from adamas.kernels.language import Expr, View
 
 SIDE, POINTS = 6, 36
-_SKEW = 16  # One cache line, so that the 36 points do not fall in the same cache sets.
 
 
 def suits(window: Window, output: Shape, channels: int) -> bool:
@@ -74,7 +73,7 @@ class _Tiling:
 
 
 def _points(f: Frame, tiles: int, channels: int) -> View:
-    return f.scratch(POINTS, tiles, round_up(channels, f.chip.lanes), skew=_SKEW)
+    return f.scratch(POINTS, tiles, round_up(channels, f.chip.lanes), skew=LINE)
 
 
 def _transform(
