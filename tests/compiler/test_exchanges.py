@@ -3,7 +3,7 @@
 import pytest
 
 import adamas as ad
-from adamas.compiler.plan import Exchange, launches
+from adamas.compiler.plan import Exchange, Gather, Swap, launches
 from adamas.compiler.planner import make_plan
 from adamas.devices.choice import open_device
 from adamas.devices.cpu.machine import host
@@ -14,15 +14,16 @@ from adamas.training import steps
 from adamas.training.objective import choose
 
 
-def computation(batch, normalized):
+def computation(batch, normalized, rows=(), rank=0):
     layers = [ad.Conv2D(32, 3), *[ad.BatchNormalization()] * normalized, ad.Conv2D(32, 3), ad.Flatten()]
     model = ad.Sequential(
         [ad.Input((12, 12, 1)), *layers, ad.Dense(200), ad.Dense(3, "softmax")], device="cpu"
     )
     network, form = model._state.network, steps.Form((((12, 12, 1), "float32"),), (((1,), "int32"),))
     two = type(ALONE)()
-    two.count = 2
-    return steps.training(network, choose(network, (), None, None).scores(form), ad.Adam(), form, batch, two)
+    two.rank, two.count = rank, 2
+    scores = choose(network, (), None, None).scores(form)
+    return steps.training(network, scores, ad.Adam(), form, batch, two, rows)
 
 
 def exchanges(plan):
@@ -54,3 +55,34 @@ def test_a_weight_and_its_moments_are_updated_in_one_pass():
         each for each in launches(plan.step) if each.kernel.anchor is None and "(2048, 200)" in each.name
     ]
     assert [len(each.kernel.stores) for each in updates] == [3]
+
+
+def test_each_rank_updates_its_strip_as_it_computes_its_gradient_and_only_the_weights_are_gathered():
+    plan = make_plan(computation(32, False, (0, 32, 64), rank=1), CpuTarget(host().chip, 1))
+    (update,) = (each for each in launches(plan.step) if "(1024, 200)" in each.name)
+    assert (update.kernel.anchor.op, len(update.kernel.stores)) == ("outer_sum", 3)
+    assert {each.offset for each in update.buffers if each.home in plan.computation.strips} == {
+        4 * 1024 * 200
+    }
+    sizes = {type(each): each.bucket.size for _, each in exchanges(plan) if each.starts}
+    assert (sizes[Swap], sizes[Gather]) == (4 * 64 * 1024, 4 * 2048 * 200)
+    assert sizes[Exchange] < 50_000
+
+    (end, _), (start, _) = (pair for pair in exchanges(plan) if isinstance(pair[1].bucket.home, str))
+    assert any("conv" in launch.name for launch in launches(plan.step[:end]))
+    assert update in launches(plan.step[end:start])
+
+
+def test_a_gradient_is_added_up_where_its_operands_are_larger():
+    assert computation(200, False, (0, 200, 400)).strips
+    assert not computation(300, False, (0, 300, 600)).strips
+
+
+def test_ranks_start_their_swaps_in_one_order_whatever_their_threads_and_rows():
+    plans = [
+        make_plan(computation(rows, True, (0, 2, 3), rank), CpuTarget(host().chip, threads))
+        for rank, rows, threads in ((0, 2, 1), (1, 1, 8))
+    ]
+    first, second = ([(type(e), e.bucket.size) for _, e in exchanges(plan) if e.starts] for plan in plans)
+    assert {kind for kind, _ in first} == {Exchange, Swap, Gather}
+    assert first == second

@@ -43,11 +43,38 @@ def sequences(device, **options):
     return model, model.fit(x, x[:, 0] % 2, 7, 2, optimizer=SGD, metrics=["precision"], **options)
 
 
-def large_buckets(device, **options):
-    """Two of them, which travel while kernels run."""
-    layers = [ad.Input((4,)), *(ad.Dense(units, "tanh") for units in (701, 400, 699)), ad.Dense(3, "softmax")]
-    model = ad.Sequential(layers, seed=ad.rank(), device=device)
-    return model, model.fit(*points(25), 10, optimizer=ad.SGD(0.01), **options)
+def wide(seed=0, device="cpu", between=()):
+    """Two of its matrices are large."""
+    first, *others = (ad.Dense(units, "tanh") for units in (701, 400, 699))
+    layers = [ad.Input((4,)), first, *between, *others, ad.Dense(3, "softmax")]
+    return ad.Sequential(layers, seed=seed, device=device)
+
+
+def large_matrices(device, **options):
+    """A CPU updates them in strips, and a GPU sends two buckets. Only rank 0 has rows in the last batch."""
+    model = wide(ad.rank(), device)
+    return model, model.fit(*points(23), 10, 2, optimizer=ad.SGD(0.01, momentum=0.9), **options)
+
+
+def strips_go_on_alone(device, **options):
+    """With the moments of the others' strips."""
+    model, optimizer = wide(ad.rank(), device), ad.AdamW(epsilon=0.01, weight_decay=0.5, clipnorm=0.05)
+    history = model.fit(*points(38), 11, optimizer=optimizer, **options)
+    model.fit(*points(22), 11, verbose=False)
+    return model, history
+
+
+def strips_among_sums(device, **options):
+    model = wide(ad.rank(), device, [ad.BatchNormalization(), ad.ReLU(), ad.Dropout(0.6)])
+    return model, model.fit(*points(43), 20, optimizer=ad.SGD(0.05, global_clipnorm=0.5), **options)
+
+
+def strips_of_sequences(device, **options):
+    """And a large matrix that is used twice, whose gradient is added up."""
+    twice = ad.Dense(520, "tanh")
+    layers = [ad.Input((3, 4)), ad.Dense(520, "relu"), twice, twice, ad.Dense(530, "tanh"), ad.Dense(2)]
+    model, x = ad.Sequential(layers, seed=ad.rank(), device=device), points(57)[0].reshape(19, 3, 4)
+    return model, model.fit(x, x[..., :2], 7, loss="mse", optimizer=ad.SGD(0.01, momentum=0.9), **options)
 
 
 def callbacks(device, **options):
@@ -93,7 +120,8 @@ def second_fit(device, **options):
 FITS = {
     fit.__name__: fit
     for fit in (
-        *(convolutions, batch_norm, sequences, large_buckets, callbacks),
+        *(convolutions, batch_norm, sequences, large_matrices, callbacks),
+        *(strips_go_on_alone, strips_among_sums, strips_of_sequences),
         *(shards, split_shards, shards_in_turn, iterable, second_fit),
     )
 }
@@ -113,5 +141,8 @@ def with_small_windows(change=setattr):
 
 if __name__ == "__main__":
     with_small_windows()
-    found = {name: outcome(name, sys.argv[1], distributed=True) for name in sys.argv[2:]}
+    devices = sys.argv[1].split(",")  # For each rank in turn.
+    found = {
+        name: outcome(name, devices[ad.rank() % len(devices)], distributed=True) for name in sys.argv[2:]
+    }
     Path(f"rank {ad.rank()}").write_bytes(pickle.dumps(found))

@@ -10,7 +10,7 @@ import pytest
 
 import adamas as ad
 from adamas.training import checkpoint
-from tests.ranks.fits import SGD
+from tests.ranks.fits import SGD, wide
 from tests.support.jobs import environment, job, mpiexec
 from tests.support.networks import classifier, points
 
@@ -169,6 +169,34 @@ def test_after_a_signal_the_checkpoint_resumes_on_another_number_of_ranks(
         np.testing.assert_allclose(found[f"arr_{place}"], wanted, atol=2e-6)
     for name, wanted in history.items():
         np.testing.assert_allclose(found[name], wanted, rtol=1e-5)
+
+
+STOPS = {
+    "a signal": ("if rank == 1: at_step(2, lambda: os.kill(os.getpid(), signal.SIGTERM))", 3),
+    "a signal between runs": (
+        "from adamas.training.report import Reporter; at_step(-1, None)\n"
+        "Reporter.advance = lambda _, rows, means: (rank, rows) == (0, 30) and os.kill(os.getpid(), 2)",
+        3,
+    ),
+    "a kill after a checkpoint": (
+        "from adamas.training.resuming import Checkpoints; Checkpoints.is_due = True\n"
+        "at_step(3, lambda: rank == 0 and os.kill(os.getpid(), signal.SIGKILL))",
+        3,
+    ),
+}
+
+
+@pytest.mark.parametrize(("stop", "step"), STOPS.values(), ids=STOPS)
+def test_a_checkpoint_in_mid_epoch_has_the_moments_of_every_ranks_strip(stop, step, tmp_path):
+    script = f"from tests.ranks.fits import wide\n{stop}\nfit(model=wide(), checkpoint='c.safetensors')"
+    assert run(tmp_path, script, ADAMAS_RANK_TIMEOUT="120").returncode
+    path = tmp_path / "c.safetensors"
+    assert checkpoint.read(path)[1].progress.step == step
+    resumed, whole = wide(), wide()
+    resumed.fit(*points(), 10, 1, False, optimizer=SGD, checkpoint=path, resume=True)
+    whole.fit(*points(), 10, 1, False, optimizer=SGD)
+    for found, wanted in zip(resumed.get_weights(), whole.get_weights(), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=2e-6)
 
 
 @pytest.mark.parametrize(("topic", "step"), [("training", 1), ("validating", 5)])

@@ -10,11 +10,11 @@ from tests.ranks import fits
 from tests.support.jobs import job
 from tests.support.networks import points, same_weights
 
-ON_A_GPU = ["convolutions", "batch_norm", "sequences", "large_buckets", "shards"]
+ON_A_GPU = ["convolutions", "batch_norm", "sequences", "large_matrices", "shards"]
 
 
-def of_ranks(count, device, names, folder):
-    done = job(count, "-m", "tests.ranks.fits", device, *names, cwd=folder)
+def of_ranks(count, device, names, folder, **variables):
+    done = job(count, "-m", "tests.ranks.fits", device, *names, cwd=folder, **variables)
     assert done.returncode == 0, done.stderr
     return [pickle.loads((folder / f"rank {rank}").read_bytes()) for rank in range(count)]
 
@@ -37,6 +37,15 @@ def test_ranks_end_with_one_ranks_weights_and_history(count, kind, request, tmp_
         for other in others:
             assert same_weights(other[name][0], first[name][0])
             np.testing.assert_equal(other[name][1], first[name][1])
+
+
+@pytest.mark.parametrize("beside", ["cpu", "opencl"])
+def test_large_matrices_are_right_on_ranks_of_two_threads_and_beside_a_gpu(beside, request, tmp_path):
+    other = beside if beside == "cpu" else request.getfixturevalue(beside)
+    weights, _ = fits.outcome("large_matrices", "cpu")
+    for own in of_ranks(2, f"cpu,{other}", ["large_matrices"], tmp_path, ADAMAS_THREADS="2"):
+        for found, wanted in zip(own["large_matrices"][0], weights, strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=5e-6)
 
 
 def test_with_no_launcher_a_distributed_fit_is_an_ordinary_one():

@@ -5,7 +5,8 @@ one would if each such sum is also added up over the ranks, and neither layers n
 that.
 
 An `exchange` adds up a bucket of them, and has a `result` for each. The buckets and their order follow from
-the graph alone, so ranks agree on them whatever their devices, threads and shares of the rows.
+the graph alone, so ranks agree on them whatever their devices, threads and shares of the rows. A `swap`
+(see `strips`) becomes an exchange of its own, in the place that its sum would have had.
 """
 
 from collections import defaultdict
@@ -32,16 +33,27 @@ def with_exchanges(writes: list[Value]) -> list[Value]:
                 new[value] = value.with_inputs(new[source] for source in value.inputs)
         return [new[value] for value in outputs]
 
-    for number, bucket in enumerate(_buckets(topological(writes))):
-        sent = [ops.where(TAKES_PART > 0, own, 0) for own in rebuilt(bucket)]
-        exchange = Value("exchange", sent, (), "float32", number=number)
+    places = {value: place for place, value in enumerate(topological(writes))}
+    for number, bucket in enumerate(_buckets(list(places))):
+        bucket.sort(key=places.__getitem__)  # Kernels then run in one process's order, and find its caches.
+        own = rebuilt(bucket)
+        if own[0].op == "swap":
+            new[bucket[0]] = Value("exchange", own[0].inputs, (), "float32", **own[0].attrs, number=number)
+            continue
+        exchange = Value("exchange", map(_sent, own), (), "float32", number=number)
         for place, value in enumerate(bucket):
             result = Value("result", (exchange,), value.shape, "float32", array=place)
             new[value] = ops.stop_gradient(result)  # A light op, for all of an update to fuse with.
     return rebuilt(writes)
 
 
-def _sums_rows(value: Value) -> bool:
+def _sent(own: Value) -> Value:
+    return ops.stop_gradient(own.inputs[0]) if own.op == "sum_ranks" else ops.where(TAKES_PART > 0, own, 0)
+
+
+def _is_exchanged(value: Value) -> bool:
+    if value.op in ("swap", "sum_ranks"):
+        return True
     mixes = not value.has_rows and any(source.has_rows for source in value.inputs)
     if mixes and value.op not in _SUMS:
         raise ValueError(f"{value.op} mixes rows, and is no sum")
@@ -54,10 +66,10 @@ def _buckets(order: list[Value]) -> Iterator[list[Value]]:
     turn: dict[Value, int] = {}  # The most sums that must be exchanged, one after another, before it.
     for value in order:
         depth[value] = max((depth[source] + 1 for source in value.inputs), default=0)
-        turn[value] = max((turn[source] + _sums_rows(source) for source in value.inputs), default=0)
+        turn[value] = max((turn[source] + _is_exchanged(source) for source in value.inputs), default=0)
     awaited = set(topological(value for value in order if value.has_rows))
     turns: defaultdict[int, list[Value]] = defaultdict(list)
-    for value in sorted(filter(_sums_rows, order), key=depth.__getitem__):
+    for value in sorted(filter(_is_exchanged, order), key=depth.__getitem__):
         turns[turn[value]].append(value)
 
     waiting: list[Value] = []
@@ -65,6 +77,9 @@ def _buckets(order: list[Value]) -> Iterator[list[Value]]:
         if urgent := [value for value in sums if value in awaited]:
             yield urgent
         for value in (value for value in sums if value not in awaited):
+            if value.op == "swap":
+                yield [value]
+                continue
             waiting.append(value)
             if sum(map(size_in_bytes, waiting)) >= _BUCKET_BYTES:
                 yield waiting

@@ -1,7 +1,7 @@
 """What the compiler takes, a `Computation`, and what it gives a device, a `Plan`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from adamas.compiler.target import Placement
 from adamas.graph.value import Value
 from adamas.ranks.group import ALONE, Ranks
+
+Cuts = tuple[int, ...]
+"""Where each rank's part begins, and then where the last ends."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class Computation:
     """Parameters that rarely change between runs. What depends on them alone is computed once."""
     ranks: Ranks = ALONE
     """Those that have the rest of each step's rows. All run as many steps, and one run at a time."""
+    strips: Mapping[str, Cuts] = field(default_factory=dict)
+    """Matrices of which each rank writes only its own lines. Those that a step also reads whole are whole
+    again after a run. In the others, each rank has only its own lines right."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,34 @@ class Exchange:
     starts: bool
     overlaps: bool
     """Whether kernels run between the two."""
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return (self.bucket,)
+
+
+@dataclass(frozen=True)
+class Swap(Exchange):
+    """The start of filling the bucket with this rank's columns of all ranks' rows of a layer's inputs."""
+
+    others: tuple[Buffer, ...]
+    """Room for all ranks' slopes, this rank's inputs and slopes, and the number of rows in the batch."""
+    rows: Cuts
+    positions: int
+    """How many vectors of inputs each row has."""
+    lines: Cuts
+    """Of the layer's matrix, and so the columns of its inputs."""
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return self.bucket, *self.others
+
+
+@dataclass(frozen=True)
+class Gather(Exchange):
+    """The start of getting the other ranks' lines of a matrix. It ends in the next step, or with the run."""
+
+    lines: Cuts
 
 
 Stage = tuple[Launch | RowLoop | TimeLoop | Exchange, ...]

@@ -1,19 +1,19 @@
 """The compiler's passes, in order."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 from adamas.compiler.extract import extract, memory_of, title
 from adamas.compiler.fusion import Group, unshaped
 from adamas.compiler.lowering import Inside, lowered_writes
-from adamas.compiler.memory import Lifetime, aligned, place
+from adamas.compiler.memory import Lifetime, place
+from adamas.compiler.messages import bucket_offsets, is_swap, with_messages
 from adamas.compiler.plan import (
     Arena,
     Buffer,
     Computation,
-    Exchange,
+    Gather,
     Launch,
     Plan,
     RowLoop,
@@ -76,7 +76,8 @@ class _Planner:
     def plan(self) -> Plan:
         self._bind_arrays()
         self._place_temporaries()
-        stages = tuple(self._with_exchanges(list(map(self._stage, self.stages, self.loops))))
+        kernels = list(map(self._stage, self.stages, self.loops))
+        stages = tuple(with_messages(self.stages, kernels, self.buffers.__getitem__, self._gathers()))
         split = self.setup_stages
         work = sum(self._work(g) * self._repeats(g) for stage in self.stages[split:] for g in stage)
         return Plan(self.computation, self.arrays, stages[:split], stages[split:], self.arena_bytes, work)
@@ -105,11 +106,15 @@ class _Planner:
 
     def _bind_arrays(self) -> None:
         for value in (v for stage in self.stages for g in stage for v in (*g.reads, *g.results)):
-            if isinstance(name := memory_of(value), str):
-                array = parameter(name, value.shape, value.dtype)
+            if isinstance(key := memory_of(value), str):
+                name, shape, offset = value.attrs["name"], value.shape, 0
+                if lines := value.attrs.get("strips"):
+                    offset = lines[self.computation.ranks.rank] * size_in_bytes(value) // shape[0]
+                    shape = lines[-1], *shape[1:]
+                array = parameter(name, shape, value.dtype)
                 if self.arrays.setdefault(name, array) != array:
                     raise ValueError(f"{name} is used both as {self.arrays[name]} and as {array}")
-                self.buffers[name] = Buffer(name, row_bytes=size_in_bytes(value) * value.has_rows)
+                self.buffers[key] = Buffer(name, offset, row_bytes=size_in_bytes(value) * value.has_rows)
 
     def _place_temporaries(self) -> None:
         when = {group: (s, g) for s, stage in enumerate(self.stages) for g, group in enumerate(stage)}
@@ -133,14 +138,19 @@ class _Planner:
                     )
 
         lives = dict(shared)
-        for group in (group for group in when if group.is_exchange):
+        sums = [group for group in when if group.is_exchange and not is_swap(group)]
+        for group in filter(is_swap, when):  # Its inputs are read until it has ended.
+            end = max(lives[result].last for result in group.results)
+            for key in lives.keys() & group.reads:
+                lives[key] = replace(lives[key], last=max(lives[key].last, end))
+        for group in sums:
             members = [lives.pop(value) for value in (*group.reads, *group.results)]
             first, last = min(life.first for life in members), max(life.last for life in members)
-            lives[group] = Lifetime(_bucket_offsets(group)[-1], first, last)
+            lives[group] = Lifetime(bucket_offsets(group)[-1], first, last)
         offsets, self.arena_bytes[Arena.SHARED] = place(lives, self.target.guard_bytes)
-        for group in (group for group in when if group.is_exchange):
+        for group in sums:
             self.buffers[group] = Buffer(Arena.SHARED, start := offsets.pop(group), lives[group].size)
-            within = _bucket_offsets(group)
+            within = bucket_offsets(group)
             for result in group.results:  # Each takes the place of what was sent.
                 sent = group.first.inputs[result.attrs["array"]]
                 offsets[result] = offsets[sent] = start + within[result.attrs["array"]]
@@ -169,19 +179,13 @@ class _Planner:
     def _chunk_bytes(self, value: Value) -> int:
         return size_in_bytes(value) if value in self.chunks else 0
 
-    def _with_exchanges(self, stages: list[Stage]) -> Iterator[Stage]:
-        """Each starts as soon as its bucket is full, and ends only when a kernel needs it."""
-        under_way: list[Group] = []
-        for groups, stage in zip(self.stages, stages, strict=True):
-            reads = {value for group in groups for value in group.reads}
-            for group in sorted((g for g in groups if g.is_exchange), key=lambda g: g.first.attrs["number"]):
-                under_way.append(group)
-                yield (Exchange(self.buffers[group], True, bool(stage)),)
-            for group in [group for group in under_way if not reads.isdisjoint(group.results)]:
-                under_way.remove(group)
-                yield (Exchange(self.buffers[group], False, False),)
-            if stage:
-                yield stage
+    def _gathers(self) -> dict[str, Gather]:
+        """For the matrices that are written in strips, and read whole."""
+        return {
+            name: Gather(Buffer(name, 0, size_in_bytes(self.arrays[name])), True, True, lines)
+            for name, lines in self.computation.strips.items()
+            if name in self.buffers
+        }
 
     def _stage(self, stage: list[Group], loop: _Loop) -> Stage:
         kernels = (g for g in stage if g.placement is Placement.BATCH and not g.is_exchange)
@@ -210,11 +214,6 @@ class _Planner:
         kernel, memory = extract(group, rows, self.chunks)
         flops = self._flops(group) * self._repeats(group) * times
         return Launch(kernel, tuple(map(buffer, memory)), title(group), flops)
-
-
-def _bucket_offsets(exchange: Group) -> list[int]:
-    """Where each of its sums begins, and then where the last ends."""
-    return [0, *accumulate(aligned(size_in_bytes(value)) for value in exchange.first.inputs)]
 
 
 def _outside(group: Group) -> dict[Value | str, _Key]:

@@ -24,6 +24,11 @@ class Share:
     def size(self) -> int:
         return -(-self.batch * (self.rank + 1) // self.ranks) - self.first
 
+    @property
+    def cuts(self) -> tuple[int, ...]:
+        """Every rank's `first`, and then the batch."""
+        return tuple(Share(self.batch, rank, self.ranks).first for rank in range(self.ranks + 1))
+
     def count(self, rows: int) -> int:
         """How many of an epoch's first `rows` are its own."""
         steps, rest = divmod(rows, self.batch)

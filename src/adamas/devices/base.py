@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.compiler.plan import Computation, Plan
+from adamas.compiler.plan import Computation, Cuts, Plan
 from adamas.devices.cpu import system
 from adamas.errors import AdamasError
 from adamas.graph.value import ANY
@@ -44,6 +45,8 @@ class Program(ABC):
 
     work = sys.maxsize
     """The operations in a full step, if the device counts them."""
+    strips: Mapping[str, Cuts] = MappingProxyType({})
+    """Its computation's."""
 
     @abstractmethod
     def run(self, arrays: Mapping[str, Memory | Array], rows: int, version: object = None) -> None:
@@ -65,6 +68,8 @@ class Device(ABC):
     is_gpu = False
     exchanges = False
     """Whether its programs add up their sums over a computation's ranks."""
+    updates_strips = False
+    """Whether they also take a computation that has `strips`."""
 
     @abstractmethod
     def free_bytes(self) -> int: ...

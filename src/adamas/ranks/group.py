@@ -2,7 +2,7 @@
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar, final
 
@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from adamas.errors import AdamasError
 
 Each = TypeVar("Each")
+Wait = Callable[[], None]
 FAILED, LEFT = "failed", "left"
 
 
 class Ranks(ABC):
     rank = 0
     count = 1
+    machines = 1
     shared_error: BaseException | None = None
     """The last error that every rank knows of."""
 
@@ -29,11 +31,26 @@ class Ranks(ABC):
         """Overwrite a contiguous array with rank 0's."""
 
     @abstractmethod
-    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Callable[[], None]:
+    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Wait:
         """Begin to replace a contiguous array with the sum of every rank's. Gives what waits for that.
 
         If it `overlaps` other work, it goes on meanwhile.
         """
+
+    @abstractmethod
+    def start_gather(self, matrix: NDArray[Any], lines: Sequence[int], overlaps: bool = False) -> Wait:
+        """The same, to fill in the others' lines. Rank r has those from `lines[r]` to `lines[r + 1]`."""
+
+    @abstractmethod
+    def start_swap(
+        self,
+        own: NDArray[Any],
+        strip: NDArray[Any],
+        rows: Sequence[int],
+        columns: Sequence[int],
+        overlaps: bool,
+    ) -> Wait:
+        """The same for a matrix of which each has its `own` rows, and gets a `strip` of its columns."""
 
     @abstractmethod
     def abort(self, why: str) -> NoReturn:
@@ -95,12 +112,16 @@ class Ranks(ABC):
         try:
             yield
         except BaseException as error:
-            if self.count > 1:
-                if self.shared_error is before:
-                    self.exchange(FAILED, _for_the_others(error))
-                self.shared_error = error
+            self.share_error(error, before)
             raise
         self.gather(topic, None)
+
+    def share_error(self, error: BaseException, before: BaseException | None) -> None:
+        """Tell the others, unless all have heard of an error since `shared_error` was `before`."""
+        if self.count > 1:
+            if self.shared_error is before:
+                self.exchange(FAILED, _for_the_others(error))
+            self.shared_error = error
 
     @contextmanager
     def in_lockstep(self) -> Iterator[None]:
@@ -129,7 +150,21 @@ class _Alone(Ranks):
     def broadcast(self, array: NDArray[Any]) -> None:
         pass
 
-    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Callable[[], None]:
+    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Wait:
+        return lambda: None
+
+    def start_gather(self, matrix: NDArray[Any], lines: Sequence[int], overlaps: bool = False) -> Wait:
+        return lambda: None
+
+    def start_swap(
+        self,
+        own: NDArray[Any],
+        strip: NDArray[Any],
+        rows: Sequence[int],
+        columns: Sequence[int],
+        overlaps: bool,
+    ) -> Wait:
+        strip[: len(own)] = own
         return lambda: None
 
     def abort(self, why: str) -> NoReturn:

@@ -7,9 +7,10 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any, NoReturn, final
 
 import numpy as np
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 from adamas.errors import AdamasError
 from adamas.extras import require
 from adamas.ranks import launch
-from adamas.ranks.group import ALONE, LEFT, Ranks
+from adamas.ranks.group import ALONE, LEFT, Ranks, Wait
 
 _PATIENCE = 1800.0
 _EAGER_SECONDS = 0.5  # A transfer moves only while both ends ask after it, so a short wait does not sleep.
@@ -103,9 +104,11 @@ class MpiRanks(Ranks):
         self.rank, self.count = mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size()
         self._calling = threading.Lock()
         self._overlapping: list[Any] = []
+        self._kinds: dict[tuple[int, int], Any] = {}
         self._has_overlapping = threading.Event()
         self._comm, request = mpi.COMM_WORLD.Idup()  # Apart from any messages of the user's own.
         self._wait([request])
+        self.machines = len(set(self.swap(mpi.Get_processor_name().encode())))
         threading.Thread(target=self._keep_moving, name="adamas-sums", daemon=True).start()
         atexit.register(self._leave)
 
@@ -121,9 +124,49 @@ class MpiRanks(Ranks):
     def broadcast(self, array: NDArray[Any]) -> None:
         self._wait([self._start(self._comm.Ibcast, piece) for piece in _pieces(array)])
 
-    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Callable[[], None]:
+    def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Wait:
         requests = [self._start(self._comm.Iallreduce, self._mpi.IN_PLACE, piece) for piece in _pieces(array)]
-        if overlaps and array.nbytes >= _LEAST_OVERLAPPING_BYTES:
+        return self._under_way(requests, overlaps * array.nbytes)
+
+    def start_gather(self, matrix: NDArray[Any], lines: Sequence[int], overlaps: bool = False) -> Wait:
+        counts = [(stop - start) * matrix.shape[1] for start, stop in pairwise(lines)]
+        request = self._start(self._comm.Iallgatherv, self._mpi.IN_PLACE, [matrix, counts])
+        return self._under_way([request], overlaps * matrix.nbytes)
+
+    def start_swap(
+        self,
+        own: NDArray[Any],
+        strip: NDArray[Any],
+        rows: Sequence[int],
+        columns: Sequence[int],
+        overlaps: bool,
+    ) -> Wait:
+        """MPI reads the columns where they lie. Those that stay here it would copy twice."""
+        rank, floats = self.rank, self._mpi.FLOAT
+        sent = [len(own) * (other != rank) for other in range(self.count)]
+        got = [
+            (stop - start) * strip.shape[1] * (other != rank)
+            for other, (start, stop) in enumerate(pairwise(rows))
+        ]
+        kinds = [self._part_of_row(stop - start, columns[-1]) for start, stop in pairwise(columns)]
+        request = self._start(
+            self._comm.Ialltoallw,
+            [own, sent, [start * own.itemsize for start in columns[:-1]], kinds],
+            [strip, got, [start * strip.strides[0] for start in rows[:-1]], [floats] * self.count],
+        )
+        strip[rows[rank] : rows[rank + 1]] = own[:, columns[rank] : columns[rank + 1]]
+        return self._under_way([request], overlaps * strip.nbytes)
+
+    def _part_of_row(self, width: int, stride: int) -> Any:
+        with self._calling:
+            if (width, stride) not in self._kinds:
+                run = self._mpi.FLOAT.Create_contiguous(width)
+                self._kinds[width, stride] = run.Create_resized(0, 4 * stride).Commit()
+                run.Free()
+            return self._kinds[width, stride]
+
+    def _under_way(self, requests: list[Any], overlapping_bytes: int) -> Wait:
+        if overlapping_bytes >= _LEAST_OVERLAPPING_BYTES:
             with self._calling:
                 self._overlapping += requests
                 self._has_overlapping.set()
@@ -176,6 +219,8 @@ class MpiRanks(Ranks):
         self._patience = math.inf  # Rank 0 may have long work of its own left.
         while any(topic != LEFT for topic, _ in self.exchange(LEFT, None)):
             pass
+        for kind in self._kinds.values():  # Or MPICH complains of a leak.
+            kind.Free()
 
 
 def _pieces(array: NDArray[Any]) -> list[NDArray[Any]]:

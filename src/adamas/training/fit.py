@@ -42,7 +42,8 @@ class Fit:
 
     def run(self, epochs: int) -> History:
         """However it ends, the weights are finite and belong to one step."""
-        feed, began = self._course.feed, time.perf_counter()
+        feed, stepper, began = self._course.feed, self._course.stepper, time.perf_counter()
+        known = self._ranks.shared_error
         with self._state.changing(), self._interruptions, self._reporter, closing(feed):
             self._snapshot = Snapshot(self._state)
             try:
@@ -59,6 +60,10 @@ class Fit:
                 raise
             except BaseException as error:
                 with self._interruptions.held():  # A signal to all ranks may reach this one second.
+                    if not stepper.has_all_moments:
+                        self._ranks.share_error(error, known)
+                        self._ranks.gather("stopping", None)
+                        stepper.gather_moments()
                     self._check()
                     if self._is_settled and isinstance(error, KeyboardInterrupt | SystemExit):
                         self._save()
@@ -157,6 +162,7 @@ class Fit:
             lockstep.common_rows(self._ranks, 0)
             with self._ranks.in_lockstep():
                 course.stepper.level()
+            course.stepper.gather_moments()
         self._end_epoch(epoch)
 
     def _granted(self, wanted: int) -> int:
@@ -179,6 +185,8 @@ class Fit:
             state.progress = replace(
                 state.progress, rows_done=state.progress.rows_done + count, totals=totals
             )
+            if any(due):
+                stepper.gather_moments()
             if due[0] and stepper.is_level:
                 self._snapshot.renew()
             self._is_settled = True

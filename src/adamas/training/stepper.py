@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from adamas.compiler.exchanges import TAKES_PART
+from adamas.compiler.strips import BATCH_ROWS
 from adamas.data.share import Share
 from adamas.devices.base import Array, Memory
 from adamas.errors import AdamasError
@@ -65,7 +66,11 @@ class Stepper:
         network, summing = objective.network, self._summing()
         if summing.count > 1 and not state.device.exchanges:
             raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
-        recipe = objective.scores(form), optimizer.formula(), form, self.own.size, summing
+        has_strips = summing.count > 1 and all(summing.gather("compiling", state.device.updates_strips))
+        rows = self.own.cuts if has_strips else ()
+        self.has_all_moments = True
+        """Or else only its own strips of some."""
+        recipe = objective.scores(form), optimizer.formula(), form, self.own.size, summing, rows
         self.program = state.program(
             ("train", network.frozen, *recipe), lambda: steps.training(network, *recipe)
         )
@@ -106,6 +111,7 @@ class Stepper:
                 RANDOM_KEY: self.state.random_keys(progress.step + counts),
                 FIRST_ROW: np.full(len(starts), self.own.first, np.uint32),
                 TAKES_PART: takes_part.astype(np.float32),
+                BATCH_ROWS: sizes.astype(np.int64),
                 steps.ORDER: order,
             }
         named = {name_of(value): array for value, array in each_step.items()}
@@ -141,7 +147,18 @@ class Stepper:
         self.program.run(
             {**state.weights, **state.moments, **data, **arrays}, len(arrays[name_of(steps.ORDER)])
         )
+        self.has_all_moments = self.program.strips.keys().isdisjoint(state.moments)
         return totals, [each[: len(order)] for each in details]
+
+    def gather_moments(self) -> None:
+        """All ranks must call this, after the same step, before any looks at the moments."""
+        if not self.has_all_moments:
+            device, moments = self.state.device, self.state.moments
+            with self.ranks.in_lockstep():
+                for name in sorted(self.program.strips.keys() & moments.keys()):
+                    self.ranks.start_gather(whole := device.read(moments[name]), self.program.strips[name])()
+                    device.write(moments[name], whole)
+            self.has_all_moments = True
 
     @property
     def is_level(self) -> bool:

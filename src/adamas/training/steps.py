@@ -7,7 +7,8 @@ from operator import add
 from typing import TypeVar
 
 from adamas.compiler.exchanges import TAKES_PART
-from adamas.compiler.plan import Computation
+from adamas.compiler.plan import Computation, Cuts
+from adamas.compiler.strips import BATCH_ROWS, Strip, over_ranks
 from adamas.devices.base import Array, type_name
 from adamas.graph import ops, primitives, views
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
@@ -30,7 +31,7 @@ ROW_SHARE = parameter("row_share", ())
 SAMPLE_WEIGHTS = parameter("sample weights", (ROWS,))
 LOSS_WEIGHTS = parameter("loss weights", (ROWS,))
 """Sample weights times class weights, which take their place for the loss."""
-_EACH_STEP = (RATE, DECAY, ROW_SHARE, RANDOM_KEY, FIRST_ROW, TAKES_PART)
+_EACH_STEP = (RATE, DECAY, ROW_SHARE, RANDOM_KEY, FIRST_ROW, TAKES_PART, BATCH_ROWS)
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,9 @@ def _stepping(
     return Computation(dict(zip(writes, values, strict=True)), batch, per_step)
 
 
-def _update(weight: Weight, slope: Value, entries: Entries | None, optimizer: Optimizer) -> dict[str, Value]:
+def _update(
+    weight: Weight, slope: Value, entries: Entries | Strip | None, optimizer: Optimizer
+) -> dict[str, Value]:
     """The new weight and its new moments, by name. With `entries`, the slope is of those alone."""
     arrays = [weight.value, *moments_of(weight, optimizer)]
     own, *moments = map(entries.read, arrays) if entries else arrays
@@ -183,26 +186,38 @@ def _where_read(entries: Entries, weight: Weight, new: dict[str, Value]) -> dict
     }
 
 
+def _with_squares(gradient: Value, part: Entries | Strip | None) -> tuple[Value, Value]:
+    """What this rank's update takes of a gradient, and the sum of all of that gradient's squares."""
+    if isinstance(part, Strip):
+        return part.totals, over_ranks(square_sum(part.totals))
+    return (part.totals, part.square_sum) if part else (gradient, square_sum(gradient))
+
+
 def training(
-    network: Network, scores: Scores, optimizer: Optimizer, form: Form, batch: int, ranks: Ranks = ALONE
+    network: Network,
+    scores: Scores,
+    optimizer: Optimizer,
+    form: Form,
+    batch: int,
+    ranks: Ranks = ALONE,
+    rows: Cuts = (),
 ) -> Computation:
+    """Given each rank's `rows` of a batch, they share out the updates of large matrices."""
     scores, updates = _forward(network, scores, form)
     dense = _slopes(network, scores)
     lookups = [
         Entries.of(g) if w.role is Role.SPARSE else None for w, g in zip(network.trained, dense, strict=True)
     ]
     # Each rank knows only its own lookups, so ranks add up the whole table's gradient.
-    sparse = lookups if ranks.count == 1 else [None] * len(dense)
-    pairs = [
-        (own.totals, own.square_sum) if own else (g, square_sum(g))
-        for g, own in zip(dense, sparse, strict=True)
-    ]
-    for weight, slope, entries, read in zip(
-        network.trained, optimizer.clipped(pairs), sparse, lookups, strict=True
-    ):
-        new = _update(weight, slope, entries, optimizer)
-        updates |= _where_read(read, weight, new) if read and not entries else new
-    return replace(_stepping(network, scores, updates, form, batch), ranks=ranks)
+    parts = lookups if ranks.count == 1 else [Strip.of(g, rows, ranks.rank) if rows else None for g in dense]
+    slopes = optimizer.clipped(list(map(_with_squares, dense, parts)))
+    strips: dict[str, Cuts] = {}
+    for weight, slope, part, read in zip(network.trained, slopes, parts, lookups, strict=True):
+        new = _update(weight, slope, part, optimizer)
+        updates |= _where_read(read, weight, new) if read and not part else new
+        if isinstance(part, Strip):
+            strips |= dict.fromkeys(new, part.lines)
+    return replace(_stepping(network, scores, updates, form, batch), ranks=ranks, strips=strips)
 
 
 def differentiating(network: Network, loss: Value, form: Form, batch: int) -> Computation:

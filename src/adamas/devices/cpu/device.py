@@ -17,7 +17,7 @@ from adamas.kernels.cpu.target import CpuTarget
 
 class CpuDevice(Device):
     name = "cpu"
-    exchanges = True
+    exchanges = updates_strips = True
 
     def __init__(
         self, machine: Machine | None = None, threads: int | None = None, guard_bytes: int = 0

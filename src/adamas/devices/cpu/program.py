@@ -41,7 +41,7 @@ class Workspace:
 
 class CpuProgram(Program):
     def __init__(self, plan: Plan, machine: Machine, target: CpuTarget) -> None:
-        self.plan, self.work = plan, plan.work
+        self.plan, self.work, self.strips = plan, plan.work, plan.computation.strips
         self.threads = target.threads
         self.idle: list[Workspace] = []
         kernels = {launch.kernel: None for launch in launches(plan.setup + plan.step)}
@@ -65,9 +65,10 @@ class CpuProgram(Program):
 
         ranks = plan.computation.ranks
         self._exchanger = Exchanger(ranks) if ranks.count > 1 else None
-        functions = self._code.address(clear.symbol), self._exchanger.address if self._exchanger else 0
         self.setup, self.step = (
-            Tables(plan, stages, self._link, *functions, self.worker_bytes)
+            Tables(
+                plan, stages, self._link, self._code.address(clear.symbol), self._exchanger, self.worker_bytes
+            )
             for stages in (plan.setup, plan.step)
         )
 
@@ -117,6 +118,8 @@ class CpuProgram(Program):
             workspace.version = version
         began = time.perf_counter()
         Replay(self, self.step, workspace, used, rows, threads, ticks).share()
+        if self._exchanger:
+            self._exchanger.finish()
         self.idle.append(workspace)  # Not after an interruption, when a helper may still be using it.
         return time.perf_counter() - began
 

@@ -22,6 +22,7 @@ from adamas.compiler.plan import (
 )
 from adamas.compiler.target import WORK_PER_BYTE
 from adamas.devices.base import Array
+from adamas.devices.cpu.exchanges import Exchanger
 from adamas.kernels.cpu.driver import SCALARS, Argument, Call, Task
 from adamas.kernels.cpu.target import WORK_TO_SHARE
 
@@ -47,12 +48,12 @@ class Tables:
         stages: tuple[Stage, ...],
         link: Callable[[Launch], Linked],
         clear: int,
-        exchange: int,
+        exchanger: Exchanger | None,
         worker_bytes: int,
     ) -> None:
         self._plan = plan
         self._link = link
-        self._clear, self._exchanger = clear, exchange
+        self._clear, self._exchanger = clear, exchanger
         self._worker_bytes = worker_bytes
         self._bases = {home: number for number, home in enumerate(bases(plan))}
         self._tasks: list[Mapping[Task, int]] = []
@@ -93,8 +94,10 @@ class Tables:
                 self._call_kernel(item)
             else:
                 assert isinstance(item, Exchange)
-                numbers = [{Argument.OFFSET: n} for n in (item.bucket.size, item.starts, item.overlaps)]
-                self._call(None, self._exchanger, [self._argument(item.bucket, False), *numbers])
+                assert self._exchanger is not None
+                buffers = [self._argument(buffer, False) for buffer in item.buffers]
+                number = {Argument.OFFSET: self._exchanger.number(item)}
+                self._call(None, self._exchanger.address, [number, *buffers])
         stop = len(self._calls)
         calls = {Task.FIRST_CALL: first, Task.FIRST_BLOCK_CALL: stop, Task.STOP_CALL: stop}
         return [calls] * (self._link(item).tasks if isinstance(item, Launch) else 1)

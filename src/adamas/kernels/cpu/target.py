@@ -115,7 +115,7 @@ class CpuTarget(Target):
             "splits": splits,
             "lone_row": self.few_rows,
             # Only in training. Inference gives a row the same bits in any company, and tensors keep 0 * NaN.
-            "skips_zeros": a.has_rows and not self.few_rows,
+            "skips_zeros": (a.has_rows or "over_batch" in value.attrs) and not self.few_rows,
             "flops": 2 * a.size * columns,
         }
         if splits == 1:
