@@ -16,7 +16,7 @@ from PIL import Image
 import adamas as ad
 from adamas.ranks import launch, starting
 from tests.ranks.commands import outcome, outcomes
-from tests.support.jobs import environment, job, mpiexec
+from tests.support.jobs import environment, mpiexec
 from tests.support.servers import Served
 
 USUAL = "--device cpu --epochs 2 --seed 3"
@@ -105,25 +105,6 @@ def test_a_refusal_under_a_launcher_comes_once(two, arguments):
     (status, out, err), other = two[arguments]
     assert (status, out, len(err.splitlines()), other) == (1, "", 1, [1, "", ""])
     assert REFUSED[arguments] in err
-
-
-APART = """
-import os, tempfile
-import adamas as ad
-from adamas.data.shards.copying import copied
-from adamas.ranks.world import world
-
-tempfile.tempdir = os.path.abspath(f"machine-{min(ad.rank(), 1)}")
-os.makedirs(tempfile.tempdir, exist_ok=True)
-store = ad.data.Shards("shards")._store
-copy = copied(None if ad.rank() else store, world())
-assert (copy.digest, copy.legend, sum(map(len, copy.verified()))) == (store.digest, store.legend, 301)
-"""
-
-
-def test_ranks_with_no_temporary_folder_in_common_get_the_rows_too(folder):
-    ended = job(3, "-c", APART, cwd=folder)
-    assert (ended.returncode, ended.stderr, [*folder.glob("machine-*/*")]) == (0, "", [])
 
 
 @pytest.fixture

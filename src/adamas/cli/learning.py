@@ -17,8 +17,8 @@ from adamas.data.flight.addresses import is_served
 from adamas.data.holdout_mask import check_share
 from adamas.data.pipeline.facts import target_unit
 from adamas.data.pipeline.rows import listed
-from adamas.data.shards.copying import copied
 from adamas.data.shards.folder import is_shards
+from adamas.data.shards.pooling import handed_out
 from adamas.data.shards.shards import Shards, holding
 from adamas.data.shards.store import Store
 from adamas.data.shards.transforming import temporary
@@ -115,7 +115,7 @@ def _by_first(ranks: Ranks, read: Callable[[], Read]) -> Read | None:
 def _of_files(task: Task, holdout: Holdout, seed: int, ranks: Ranks) -> _Rows:
     """A split goes by all of the rows, so one rank parses them."""
     sides = _by_first(ranks, lambda: _split(task, holdout, seed)) or (None, None)
-    train, held_out = (holding(copied(side, ranks)) for side in sides)
+    train, held_out = (holding(handed_out(side, ranks)) for side in sides)
     return _Rows(train.pipeline, train, held_out)
 
 

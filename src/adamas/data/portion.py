@@ -24,9 +24,9 @@ def rows_before(table: pl.LazyFrame, ranks: Ranks) -> int:
 
 
 class Portion:
-    def __init__(self, table: pl.LazyFrame, ranks: Ranks = ALONE) -> None:
+    def __init__(self, table: pl.LazyFrame, ranks: Ranks = ALONE, first: int | None = None) -> None:
         self.table, self.ranks = table, ranks
-        self._first = rows_before(table, ranks)
+        self._first = rows_before(table, ranks) if first is None else first
 
     def number_of(self, row: int) -> int:
         """Its number among the rows of all the files."""

@@ -7,7 +7,8 @@ from functools import cached_property
 from adamas.data.legend import Legend
 from adamas.formats.settings_json import goals_to_json
 from adamas.training.callbacks import Callback
-from adamas.training.feeds import Feed, digest
+from adamas.training.comparing import digest
+from adamas.training.feeds import Feed
 from adamas.training.inference import Evaluation
 from adamas.training.objective import Objective
 from adamas.training.state import Progress

@@ -11,8 +11,10 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph.value import describe
 from adamas.nn.losses import Targets
+from adamas.nn.network import Network
 from adamas.training import steps
 from adamas.training.arrays import check_finite, first_bad
+from adamas.training.indices import check_indices
 from adamas.training.objective import Head, Objective
 from adamas.training.ports import arrays_for, inputs_of, title
 
@@ -125,9 +127,21 @@ def examples(
     if not (rows := len(inputs[0])):
         raise AdamasError("x has no rows.")
     targets = targets_of(objective, y, rows)
-    for port, array in () if is_checked else zip(network.inputs, inputs, strict=True):
-        check_finite(title("x", port, network.inputs), array)
+    if not is_checked:
+        _check_finite(network, inputs)
     return Examples(objective, inputs, targets, _weights(weights, rows, negative_weights))
+
+
+def _check_finite(network: Network, inputs: tuple[Array, ...]) -> None:
+    for port, array in zip(network.inputs, inputs, strict=True):
+        check_finite(title("x", port, network.inputs), array)
+
+
+def check_inputs(found: Examples, rows: range) -> None:
+    """What `is_checked` left out, for some of the rows. An error counts from the first of them."""
+    network, inputs = found.objective.network, tuple(array[rows.start : rows.stop] for array in found.x)
+    check_indices(network, inputs)
+    _check_finite(network, inputs)
 
 
 def targets_of(objective: Objective, y: object, rows: int) -> tuple[Array, ...]:

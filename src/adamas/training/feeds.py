@@ -1,9 +1,7 @@
 """Where a fit or an evaluation gets its rows. Here, arrays that are all in memory."""
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,20 +10,12 @@ from adamas.data.share import Share
 from adamas.devices.base import Array
 from adamas.ranks.group import ALONE
 from adamas.training import classes, steps
+from adamas.training.comparing import digest, quick_digest
 from adamas.training.examples import Examples
 from adamas.training.objective import Objective
 
-DIGEST = "sha256 "
 Shuffle = tuple[int, int] | None
 """The seed and the epoch, or None for rows in turn."""
-
-
-def digest(record: object, arrays: Iterable[Array | None] = ()) -> str:
-    found = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
-    for array in arrays:
-        found.update(b"none" if array is None else f"{array.dtype.name}{array.shape}".encode())
-        found.update(b"" if array is None else array.reshape(-1).view("u1").data)
-    return DIGEST + found.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -83,11 +73,11 @@ class Feed(ABC):
         """Get ready to train. It refuses weights that are all 0."""
 
     @abstractmethod
-    def digests(self) -> dict[str, str]:
-        """What a fit that resumes must have in common with this one."""
+    def digests(self, quickly: bool) -> dict[str, str]:
+        """What a fit that resumes must have in common with this one, or `quickly`, what another rank must."""
 
     @abstractmethod
-    def digest_for_validation(self) -> str: ...
+    def digest_for_validation(self, quickly: bool) -> str: ...
 
     def close(self) -> None:  # noqa: B027
         """Stop reading ahead."""
@@ -115,14 +105,14 @@ class ArrayFeed(Feed):
         own = self._examples = classes.weighted(self._examples, class_weight)
         self.form, self._tables = own.form, own.arrays | own.scaled_weights()
 
-    def digests(self) -> dict[str, str]:
-        own = self._examples
+    def digests(self, quickly: bool) -> dict[str, str]:
+        own, of = self._examples, quick_digest if quickly else digest
         return {
-            "training data": digest(None, [*own.x, *own.y]),
-            "sample weights": digest(None, [own.weights]),
-            "class weights": digest(None, [own.class_weights]),
+            "training data": of(None, [*own.x, *own.y]),
+            "sample weights": of(None, [own.weights]),
+            "class weights": of(None, [own.class_weights]),
         }
 
-    def digest_for_validation(self) -> str:
-        own = self._examples
-        return digest(None, [*((*own.x, *own.y, own.weights) if own.chosen is None else ()), own.chosen])
+    def digest_for_validation(self, quickly: bool) -> str:
+        own, of = self._examples, quick_digest if quickly else digest
+        return of(None, [*((*own.x, *own.y, own.weights) if own.chosen is None else ()), own.chosen])

@@ -160,5 +160,5 @@ class IterableFeed(StreamingFeed):
             "An iterable has no share to hold out. Give validation its own rows, or prepare shards."
         )
 
-    def digests(self) -> dict[str, str]:
+    def digests(self, quickly: bool) -> dict[str, str]:
         return self._digests(["an iterable", repr(self.form)])

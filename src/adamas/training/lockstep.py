@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from adamas.devices.base import Memory
+from adamas.ranks.apart import on_first
 from adamas.ranks.group import Ranks
 from adamas.training.course import Course
-from adamas.training.resuming import Checkpoints, design_of, settings_of
+from adamas.training.resuming import Checkpoints, data_of, design_of, settings_of
 from adamas.training.state import State
 
 
@@ -18,14 +19,15 @@ def agree_on_call(ranks: Ranks, state: State, arguments: Mapping[str, object]) -
 
 
 def agree_on_course(course: Course, checkpoints: Checkpoints | None) -> None:
-    """With the other ranks, and with a checkpoint. It reads all of the arrays, so only if there is either."""
+    """With the other ranks, and with a checkpoint, for which rank 0 reads all of the data."""
     ranks = course.stepper.ranks
-    if ranks.count > 1 or checkpoints:
-        settings = settings_of(course)
+    if ranks.count > 1:
+        settings = settings_of(course, data_of(course, quickly=True))
         # A callback of the user's own may well be for one rank only.
         ranks.agree("ready to train", {name: own for name, own in settings.items() if name != "callbacks"})
-        if checkpoints:
-            checkpoints.agree(course, settings)
+    if checkpoints:
+        digests = on_first(ranks, "reading the data for a checkpoint", lambda: data_of(course, quickly=False))
+        checkpoints.agree(course, settings_of(course, digests))
 
 
 def follow_first(ranks: Ranks, state: State) -> None:

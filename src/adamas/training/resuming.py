@@ -22,15 +22,20 @@ from adamas.ranks.group import Ranks
 from adamas.training import checkpoint
 from adamas.training.callbacks import Watcher
 from adamas.training.checkpoint import Run, Saved
+from adamas.training.comparing import DIGEST, digest
 from adamas.training.course import Course
-from adamas.training.feeds import DIGEST, digest
 from adamas.training.state import State
 
 _SECONDS = 30.0
 _MOST_SHARE = 0.05  # Of training time, for the checkpoints inside an epoch.
 
 
-def settings_of(course: Course) -> dict[str, str]:
+def data_of(course: Course, *, quickly: bool) -> dict[str, str]:
+    held_out = course.validation.feed.digest_for_validation(quickly) if course.validation else "none"
+    return course.feed.digests(quickly) | {"validation data": held_out}
+
+
+def settings_of(course: Course, digests: dict[str, str]) -> dict[str, str]:
     """All that decides a fit's results, beside the state, under the words by which a refusal names it."""
     stepper, data = course.stepper, course.feed
     objective, network = stepper.objective, stepper.objective.network
@@ -41,8 +46,7 @@ def settings_of(course: Course) -> dict[str, str]:
     loss = network_json.graph_to_json(objective.scores(data.form).losses[0]) if is_custom else None
     return {
         "frozen layers": ", ".join(sorted(network.frozen)) or "none",
-        **data.digests(),
-        "validation data": course.validation.feed.digest_for_validation() if course.validation else "none",
+        **digests,
         "batch_size": str(stepper.batch),
         "shuffle": str(course.shuffle),
         "loss and metrics": json.dumps(goals),

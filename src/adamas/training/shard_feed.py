@@ -118,5 +118,6 @@ class ShardFeed(StreamingFeed):
         while self._ahead:
             self._ahead.popitem()[1].close()
 
-    def digests(self) -> dict[str, str]:
-        return self._digests([self._store.digest, self._choice])
+    def digests(self, quickly: bool) -> dict[str, str]:
+        """Temporary shards have no digest yet. Ranks make those together, and so need not compare them."""
+        return self._digests([self._store.written_digest if quickly else self._store.digest, self._choice])

@@ -2,23 +2,26 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 from adamas.data import batches
 from adamas.data.batches import Batch
+from adamas.data.division import Division
 from adamas.data.legend import Legend
-from adamas.data.shards.folder import spooled
+from adamas.data.shards.store import Store
 from adamas.errors import AdamasError
+from adamas.ranks.apart import on_each
 from adamas.ranks.group import ALONE, Ranks
 from adamas.training import legends
-from adamas.training.examples import examples
+from adamas.training.examples import Examples, check_inputs, examples
 from adamas.training.feeds import ArrayFeed, Feed
 from adamas.training.iterable_feed import IterableFeed
 from adamas.training.objective import Objective
 from adamas.training.shard_feed import ShardFeed
 from adamas.training.source_kinds import Kind, begins_with_x, kind_of, kind_without_y, store_of
-from adamas.training.streaming import examples_of
+from adamas.training.streaming import examples_of, renumbering
 
 
 class Sources:
@@ -63,12 +66,12 @@ class Sources:
         objective, negative = self._objective, self._negative
         match self._kind(x, y, weights):
             case Kind.ARRAYS:
-                return ArrayFeed(examples(objective, x, y, weights, negative))
+                return ArrayFeed(self._examples(x, y, weights))
             case Kind.SHARDS:
                 return ShardFeed(objective, store_of(x, self.legend), negative)
             case Kind.TABLE if epochs is not None:
                 # Once for all epochs. Only then can the rows of different files be shuffled together.
-                return ShardFeed(objective, spooled(self._checked(x), self.legend), negative)
+                return ShardFeed(objective, self._temporary(x), negative)
             case Kind.TABLE:
                 rows = self._transformed(x)
                 feed = IterableFeed(objective, self.legend, lambda: rows, negative)
@@ -164,8 +167,23 @@ class Sources:
         assert pipeline is not None
         return pipeline._batches(table)
 
-    def _checked(self, table: Any) -> Iterator[Batch]:
-        """While each row still has its number in the table, and before the rest is read in vain."""
-        for batch in self._transformed(table):
-            examples_of(self._objective, batch, self._negative)
-            yield batch
+    def _examples(self, x: Any, y: object, weights: object) -> Examples:
+        """Ranks share out the checks of x, which may be a mapped file."""
+        is_shared = self._ranks.count > 1
+        found = examples(self._objective, x, y, weights, self._negative, is_checked=is_shared)
+        if is_shared:
+            on_each(self._ranks, "checking arrays", lambda: self._check_own(found))
+        return found
+
+    def _check_own(self, found: Examples) -> None:
+        with renumbering(own := Division(self._ranks).of_rows(len(found))):
+            check_inputs(found, own)
+
+    def _temporary(self, table: Any) -> Store:
+        """Rows are checked while each has its number in the table, and before the rest is read in vain."""
+        pipeline = self._legend_for(table).pipeline
+        assert pipeline is not None
+        from adamas.data.shards.transforming import temporary_together  # It needs Polars.
+
+        check = partial(examples_of, self._objective, negative_weights=self._negative)
+        return temporary_together(table, pipeline, self._ranks, check)

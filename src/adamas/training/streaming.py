@@ -14,13 +14,14 @@ from adamas.data.prefetch import Prefetch
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.training import classes
+from adamas.training.comparing import digest
 from adamas.training.examples import Examples, WeightMeans, examples
-from adamas.training.feeds import Feed, Part, digest
+from adamas.training.feeds import Feed, Part
 from adamas.training.objective import Objective
 
 
 @contextmanager
-def renumbering(numbers: Array | None) -> Iterator[None]:
+def renumbering(numbers: Array | range | None) -> Iterator[None]:
     """Make an error name a row by its place in the whole source."""
     try:
         yield
@@ -78,8 +79,8 @@ class StreamingFeed(Feed):
             "class weights": digest(None, [self._class_weights]),
         }
 
-    def digest_for_validation(self) -> str:
-        return digest(self.digests())
+    def digest_for_validation(self, quickly: bool) -> str:
+        return digest(self.digests(quickly))
 
 
 def for_steps(found: Examples, means: WeightMeans) -> Batch:

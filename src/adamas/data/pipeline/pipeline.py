@@ -247,7 +247,7 @@ class Pipeline:
     ) -> tuple[pl.LazyFrame, Flow]:
         """A table that has what these columns need, and the flow for its types."""
         flow = self._fitted()
-        needed = {column.name: column.dtype for column in _sources(wanted(flow))}
+        needed = self._needed(wanted)
         match self._declared.steps[:1]:
             case [
                 Missing(markers=list(markers), columns=None)
@@ -262,6 +262,9 @@ class Pipeline:
         other = self._other_flows.get(str(schema)) or Flow(self._declared, schema, flow.learned)
         self._other_flows = dict([*self._other_flows.items(), (str(schema), other)][-_MOST_FLOWS:])
         return table, other
+
+    def _needed(self, wanted: Callable[[Flow], list[Column]]) -> dict[str, pl.DataType]:
+        return {column.name: column.dtype for column in _sources(wanted(self._fitted()))}
 
     def _batches(self, source: Any) -> Iterator[Batch]:
         table, flow = self._bound(source, feeding.for_training)

@@ -2,12 +2,14 @@
 
 import functools
 import operator
+import zlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from adamas.data.division import Division
+from adamas.data.division import UNDIVIDED, Division
+from adamas.data.frames import explained, frames
 from adamas.data.pipeline import feeding, tables
 from adamas.data.pipeline.fitting import Statistics
 from adamas.data.pipeline.steps.sequences import Window
@@ -28,7 +30,11 @@ def division_for(pipeline: "Pipeline", source: object, ranks: Ranks) -> Division
             f"{type(source).__name__}. Save the rows as several files, or leave it out on one rank alone."
         )
     names = [str(name) for name in (source if isinstance(source, list | tuple) else [source])]
-    ranks.agree("opening files", {"files": repr(names), "pipelines": f"sha256 {pipeline._signature()}"})
+    return _division(pipeline, {"files": repr(names)}, ranks)
+
+
+def _division(pipeline: "Pipeline", table: Mapping[str, str], ranks: Ranks) -> Division:
+    ranks.agree("opening a table", {**table, "pipelines": f"sha256 {pipeline._signature()}"})
     return Division(ranks, is_whole=any(isinstance(step, Window) for step in pipeline._declared.steps))
 
 
@@ -37,6 +43,31 @@ def training_rows(
 ) -> pl.LazyFrame:
     """This rank's, read with the types that a fitted pipeline needs."""
     return pipeline._bound(source, feeding.for_training, None, options, division)[0]
+
+
+def portion_of(pipeline: "Pipeline", source: object, ranks: Ranks) -> Portion:
+    """Of files, this rank reads only its own. Any other table it goes through, to compare it with theirs."""
+    if ranks.count == 1:
+        return Portion(training_rows(pipeline, source, None, UNDIVIDED))
+    if tables.is_files(source):
+        return Portion(training_rows(pipeline, source, None, division_for(pipeline, source, ranks)), ranks)
+    table = training_rows(pipeline, source, None, UNDIVIDED)
+    names = list(pipeline._needed(feeding.for_training))
+    count, checksum = on_each(ranks, "comparing tables", lambda: _summary(table, names))[ranks.rank]
+    found = {
+        "tables' numbers of rows": f"{count:,}",
+        "tables' rows, or the order of those": f"sha256 {checksum}",
+    }
+    own = _division(pipeline, found, ranks).of_rows(count)
+    return Portion(table.slice(own.start, len(own)), ranks, own.start)
+
+
+def _summary(table: pl.LazyFrame, names: list[str]) -> tuple[int, int]:
+    count = checksum = 0
+    for frame in frames(table, columns=names):
+        with explained("read the table"):
+            count, checksum = count + frame.height, zlib.crc32(frame.hash_rows().to_numpy().data, checksum)
+    return count, checksum
 
 
 def fitted(pipeline: "Pipeline", rows: Portion) -> "Pipeline":

@@ -71,13 +71,13 @@ def spooled(batches: Iterator[Batch], legend: Legend) -> Store:
     rows, like = 0, None
     with ExitStack() as stack:
         for batch in stack.enter_context(Prefetch(batches)):
-            with _temporary_space():
+            with temporary_space():
                 files = files or [stack.enter_context(new_file()) for _ in batch.arrays]
                 append(files, batch)
             rows, like = rows + len(batch), batch
         if like is None:
             raise no_rows()
-        with _temporary_space():
+        with temporary_space():
             for file in files:
                 file.flush()
             arrays = [mapped_array(file, own, rows) for file, own in zip(files, like.arrays, strict=True)]
@@ -85,7 +85,7 @@ def spooled(batches: Iterator[Batch], legend: Legend) -> Store:
 
 
 @contextmanager
-def _temporary_space() -> Iterator[None]:
+def temporary_space() -> Iterator[None]:
     try:
         yield
     except OSError as error:

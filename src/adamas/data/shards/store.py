@@ -58,6 +58,10 @@ class BaseStore(ABC):
         self.order = Order(self.rows, sum(array.nbytes for array in like.arrays))
 
     @property
+    def written_digest(self) -> str | None:
+        return self._digest
+
+    @property
     @abstractmethod
     def digest(self) -> str: ...
 

@@ -1,6 +1,6 @@
 """From a table's rows, through its fitted pipeline, to shards."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -10,31 +10,54 @@ from adamas.data.legend import Legend
 from adamas.data.pipeline import feeding
 from adamas.data.pipeline.pipeline import Pipeline
 from adamas.data.pipeline.rows import Pass
+from adamas.data.pipeline.sharing import portion_of
 from adamas.data.portion import Portion
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards.folder import spooled
+from adamas.data.shards.pooling import pooled
 from adamas.data.shards.store import Store
 from adamas.data.shards.writing import write
+from adamas.ranks.group import Ranks
 
 
-def write_table(rows: Portion, pipeline: Pipeline, folder: Path, overwrite: bool) -> None:
-    """Every rank passes its portion."""
-    table, flow = pipeline._bound(rows.table, feeding.for_training)
-    ranks, whole = rows.ranks, Pass()
+class _Transformation:
+    """Of one rank's portion."""
 
-    def transformed() -> Iterator[Batch]:
-        with rows.numbering():
-            yield from feeding.noted_batches(flow, table, whole)
+    def __init__(self, rows: Portion, pipeline: Pipeline) -> None:
+        self._rows, self._whole = rows, Pass()
+        self._table, self._flow = pipeline._bound(rows.table, feeding.for_training)
 
-    def warn() -> None:
+    def batches(self, check: Callable[[Batch], object] = lambda _: None) -> Iterator[Batch]:
+        with self._rows.numbering():
+            for batch in feeding.noted_batches(self._flow, self._table, self._whole):
+                check(batch)
+                yield batch
+
+    def warn(self) -> None:
+        """Once, of all ranks' rows."""
+        ranks, whole = self._rows.ranks, self._whole
         for theirs in ranks.gather("counting what to warn of", whole.notes())[1:]:
             whole.add_notes(theirs)
         if ranks.rank == 0:
             whole.warn()
 
-    with Prefetch(transformed()) as parts:
-        write(parts, Legend.of(pipeline), folder, overwrite, ranks, warn)
+
+def write_table(rows: Portion, pipeline: Pipeline, folder: Path, overwrite: bool) -> None:
+    """Every rank passes its portion."""
+    own = _Transformation(rows, pipeline)
+    with Prefetch(own.batches()) as parts:
+        write(parts, Legend.of(pipeline), folder, overwrite, rows.ranks, own.warn)
 
 
 def temporary(table: pl.LazyFrame, pipeline: Pipeline) -> Store:
     return spooled(pipeline._batches(table), Legend.of(pipeline))
+
+
+def temporary_together(
+    source: object, pipeline: Pipeline, ranks: Ranks, check: Callable[[Batch], object]
+) -> Store:
+    """Every rank passes the same table, transforms and checks a portion of it, and gets all of the rows."""
+    own = _Transformation(portion_of(pipeline, source, ranks), pipeline)
+    store = pooled(own.batches(check), Legend.of(pipeline), ranks)
+    own.warn()
+    return store

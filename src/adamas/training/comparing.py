@@ -1,0 +1,40 @@
+"""Digests of what a fit is given: for a checkpoint to keep, and for ranks to compare."""
+
+import hashlib
+import json
+import mmap
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from adamas.devices.base import Array
+
+DIGEST = "sha256 "
+_SAMPLED_ROWS = 256
+
+
+def digest(record: object, arrays: Iterable[Array | None] = ()) -> str:
+    found = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
+    for array in arrays:
+        found.update(b"none" if array is None else f"{array.dtype.name}{array.shape}".encode())
+        found.update(b"" if array is None else array.reshape(-1).view("u1").data)
+    return DIGEST + found.hexdigest()
+
+
+def quick_digest(record: object, arrays: Iterable[Array | None] = ()) -> str:
+    """For ranks. Of a mapped file it takes a sample, since each rank is to read only its share of that."""
+    return digest([record, *(None if array is None else _summary(array) for array in arrays)])
+
+
+def _summary(array: Array) -> list[object]:
+    rows = array
+    if len(array) > _SAMPLED_ROWS and _is_mapped(array):
+        rows = array[np.linspace(0, len(array) - 1, _SAMPLED_ROWS).astype(np.intp)]
+    return [array.dtype.name, array.shape, zlib.crc32(rows.reshape(-1).view("u1").data)]
+
+
+def _is_mapped(array: object) -> bool:
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.base if isinstance(array, np.ndarray) else array.obj
+    return isinstance(array, mmap.mmap)
