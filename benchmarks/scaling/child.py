@@ -15,6 +15,7 @@ from adamas.bench.rows import Rows
 from adamas.bench.timing import warm_up_steps
 from adamas.bench.workloads import WORKLOADS
 from adamas.ranks.world import world
+from benchmarks.scaling.traffic import traffic
 
 Work = Callable[[], object]
 _SUMS = 20
@@ -40,16 +41,6 @@ def seconds_of(prepare: Callable[[], Work], count: int, *, on_both: bool) -> flo
     return max(world().gather("timing", own)) / count
 
 
-def buckets_of(train: Work, steps: int) -> tuple[int, int]:
-    """How many a step sends, and their bytes."""
-    ranks, sizes = world(), []
-    start = ranks.start_sum
-    ranks.start_sum = lambda array, overlaps=False: sizes.append(array.nbytes) or start(array, overlaps)
-    train()
-    del ranks.start_sum
-    return len(sizes) // steps, sum(sizes) // steps
-
-
 def main(folder: str, rounds: str, name: str) -> None:
     workload, rows = WORKLOADS[name], Rows.load(Path(folder, name))
     batch, losses = workload.batch_size, {}
@@ -72,7 +63,7 @@ def main(folder: str, rounds: str, name: str) -> None:
         array = np.zeros(size // 4, np.float32)
         return lambda: [world().start_sum(array)() for _ in range(_SUMS)]
 
-    buckets, size = buckets_of(training("two", batch, True), steps)
+    size = traffic(workload, batch, 2).bytes
     turns = {
         "one": (partial(training, "one", batch, False), steps, False),
         "two": (partial(training, "two", batch, True), steps, True),
@@ -87,7 +78,7 @@ def main(folder: str, rounds: str, name: str) -> None:
         for _ in range(int(rounds) + 1)
     ]
     if ad.rank() == 0:
-        print(json.dumps({"rounds": found[1:], "buckets": buckets, "bytes": size, "losses": losses}))
+        print(json.dumps({"rounds": found[1:], "losses": losses}))
 
 
 if __name__ == "__main__":

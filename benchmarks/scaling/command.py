@@ -27,6 +27,7 @@ from benchmarks.options import positive_integer
 from benchmarks.processes import ROOT
 from benchmarks.rows import save_rows
 from benchmarks.scaling.step_time import Link, Step
+from benchmarks.scaling.traffic import traffic
 
 # Assumed, not measured: half of each link's nominal rate.
 LINKS = {"100 Gb/s InfiniBand": Link(5e-6, 6e9), "10 Gb/s Ethernet": Link(50e-6, 0.6e9)}
@@ -75,21 +76,26 @@ def report(name: str, found: Any) -> list[str]:
     if not abs(losses["two"] / losses["one"] - 1) < _LOSS_TOLERANCE:
         sys.exit(f"The loss is {losses['two']} on two ranks, but {losses['one']} on one.")
     usual = {key: median(each[key] for each in rounds) for key in rounds[0]}
+    best = {key: min(each[key] for each in rounds) for key in rounds[0]}
     half = usual["one"] * median(each["half"] / each["one"] for each in rounds)
     fixed = max(2 * half - usual["one"], 0)
-    step = Step(fixed, (usual["one"] - fixed) / batch, found["buckets"], found["bytes"])
-    here = Link(usual["tiny sum"], found["bytes"] / usual["large sum"])
+    step = Step(fixed, (usual["one"] - fixed) / batch)
+    sent = traffic(WORKLOADS[name], batch, 2)
+    here = Link(usual["tiny sum"], sent.bytes / usual["large sum"])
+
+    def seconds(rows: int, ranks: int, link: Link) -> float:
+        return step.seconds(rows, ranks, traffic(WORKLOADS[name], rows, ranks), link)
 
     def timed(key: str, batches: int = 1) -> str:
         speed = Spread.of(batches * each["one"] / each[key] for each in rounds)
         return f"{1e3 * usual[key]:.2f} ms, {speed:.2f} times as fast"
 
     def predicted(rows: int) -> str:
-        return f"the model says {1e3 * step.seconds(rows, 2, here):.2f} ms"
+        return f"the model says {1e3 * seconds(rows, 2, here):.2f} ms"
 
     def projection(link: Link, ranks: int) -> str:
-        same = "-" if ranks > batch else f"{usual['one'] / step.seconds(batch, ranks, link):.1f}"
-        return f"{ranks} ranks {same} / {ranks * usual['one'] / step.seconds(batch * ranks, ranks, link):.1f}"
+        same = "-" if ranks > batch else f"{usual['one'] / seconds(batch, ranks, link):.1f}"
+        return f"{ranks} ranks {same} / {ranks * usual['one'] / seconds(batch * ranks, ranks, link):.1f}"
 
     return [
         f"{name}, batches of {batch}; loss {losses['one']:.5f} and {losses['two']:.5f}",
@@ -97,8 +103,10 @@ def report(name: str, found: Any) -> list[str]:
         f"two ranks: {timed('two')}; {predicted(batch)}",
         f"two ranks, batches of {2 * batch}: {timed('doubled', 2)}; {predicted(2 * batch)}",
         f"two unconnected processes on half batches: {timed('halves')}",
-        f"model: {1e3 * step.fixed:.2f} ms fixed, {1e3 * step.per_row:.4f} ms a row, {step.bytes / 1e6:.2f} "
-        f"MB in {step.buckets} buckets, {1e6 * here.latency:.0f} us and {here.bandwidth / 1e9:.1f} GB/s",
+        f"each one's quickest round: one rank {1e3 * best['one']:.2f} ms, two {1e3 * best['two']:.2f} ms "
+        f"({best['one'] / best['two']:.2f} times as fast), unconnected {1e3 * best['halves']:.2f} ms",
+        f"model: {1e3 * step.fixed:.2f} ms fixed, {1e3 * step.per_row:.4f} ms a row, {sent.bytes / 1e6:.2f} "
+        f"MB in {sent.messages} messages, {1e6 * here.latency:.0f} us and {here.bandwidth / 1e9:.1f} GB/s",
         "projected speed, with the same batch / with a batch that grows with the ranks:",
         *(f"  {title}: {', '.join(projection(link, n) for n in PROJECTED)}" for title, link in LINKS.items()),
     ]

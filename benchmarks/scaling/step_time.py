@@ -13,15 +13,21 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    messages: int
+    bytes: int
+    """That each rank receives."""
+
+
+@dataclass(frozen=True)
 class Step:
     fixed: float
     """The seconds that do not shrink with the rows: packing weights, and the update."""
     per_row: float
-    buckets: int
-    bytes: int
 
-    def seconds(self, batch: int, ranks: int, link: Link) -> float:
-        """With no credit for overlap, which gains nothing where the same cores move the bytes."""
-        messages = self.buckets * math.ceil(math.log2(ranks)) * link.latency
-        transfer = 2 * (ranks - 1) / ranks * self.bytes / link.bandwidth
-        return self.fixed + self.per_row * math.ceil(batch / ranks) + messages + transfer
+    def seconds(self, batch: int, ranks: int, traffic: Traffic, link: Link) -> float:
+        """With no credit for overlap, nor for the updates that ranks share out."""
+        messages = traffic.messages * math.ceil(math.log2(ranks)) * link.latency
+        return (
+            self.fixed + self.per_row * math.ceil(batch / ranks) + messages + traffic.bytes / link.bandwidth
+        )

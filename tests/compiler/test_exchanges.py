@@ -65,7 +65,7 @@ def test_each_rank_updates_its_strip_as_it_computes_its_gradient_and_only_the_we
         4 * 1024 * 200
     }
     sizes = {type(each): each.bucket.size for _, each in exchanges(plan) if each.starts}
-    assert (sizes[Swap], sizes[Gather]) == (4 * 64 * 1024, 4 * 2048 * 200)
+    assert (sizes[Swap], sizes[Gather]) == (4 * 64 * 2048, 4 * 2048 * 200)
     assert sizes[Exchange] < 50_000
 
     (end, _), (start, _) = (pair for pair in exchanges(plan) if isinstance(pair[1].bucket.home, str))

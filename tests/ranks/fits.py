@@ -77,6 +77,14 @@ def strips_of_sequences(device, **options):
     return model, model.fit(x, x[..., :2], 7, loss="mse", optimizer=ad.SGD(0.01, momentum=0.9), **options)
 
 
+def strips_side_by_side(device, **options):
+    """Matrices that have their inputs or their slopes in common."""
+    hidden = ad.Dense(520, "tanh")(x := ad.Input((4,)))
+    both = ad.Add()([ad.Dense(510)(hidden), ad.Dense(510)(hidden), ad.Dense(510)(ad.ReLU()(hidden))])
+    model = ad.Model(x, ad.Dense(3, "softmax")(both), seed=ad.rank(), device=device)
+    return model, model.fit(*points(21), 10, optimizer=ad.SGD(0.01), **options)
+
+
 def callbacks(device, **options):
     return long_run.fit(classifier(ad.rank(), device), optimizer=SGD, batch_size=13, **options)
 
@@ -121,7 +129,7 @@ FITS = {
     fit.__name__: fit
     for fit in (
         *(convolutions, batch_norm, sequences, large_matrices, callbacks),
-        *(strips_go_on_alone, strips_among_sums, strips_of_sequences),
+        *(strips_go_on_alone, strips_among_sums, strips_of_sequences, strips_side_by_side),
         *(shards, split_shards, shards_in_turn, iterable, second_fit),
     )
 }

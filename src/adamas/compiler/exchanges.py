@@ -12,10 +12,11 @@ the graph alone, so ranks agree on them whatever their devices, threads and shar
 from collections import defaultdict
 from collections.abc import Iterator
 
+from adamas.compiler.fusion import unshaped
 from adamas.compiler.plan import size_in_bytes
 from adamas.graph import ops
 from adamas.graph.value import Value, parameter
-from adamas.graph.walk import topological
+from adamas.graph.walk import rewrite, topological
 
 TAKES_PART = parameter("takes_part", ())
 """0 in a step of which this rank has no rows. It computes any one row, to keep in step, and sends zeros."""
@@ -45,6 +46,25 @@ def with_exchanges(writes: list[Value]) -> list[Value]:
             result = Value("result", (exchange,), value.shape, "float32", array=place)
             new[value] = ops.stop_gradient(result)  # A light op, for all of an update to fuse with.
     return rebuilt(writes)
+
+
+def is_swap(value: Value) -> bool:
+    return value.op == "exchange" and "lines" in value.attrs
+
+
+def with_own_operands(writes: list[Value]) -> list[Value]:
+    """A swap's operands lie inside its results. So one that is in another's already is copied."""
+    taken: set[Value] = set()
+
+    def own(operand: Value) -> Value:
+        if unshaped(operand) in taken:
+            operand = Value("stop_gradient", (operand,), operand.shape, operand.dtype, copy=len(taken))
+        taken.add(unshaped(operand))
+        return operand
+
+    return rewrite(
+        writes, lambda v: v.with_inputs([*map(own, v.inputs[:2]), v.inputs[2]]) if is_swap(v) else v
+    )
 
 
 def _sent(own: Value) -> Value:

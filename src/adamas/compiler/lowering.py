@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from adamas.compiler.exchanges import with_exchanges
+from adamas.compiler.exchanges import with_exchanges, with_own_operands
 from adamas.compiler.fusion import LIGHT, unshaped
 from adamas.compiler.lookups import repeating_products
 from adamas.compiler.plan import Computation
@@ -72,7 +72,8 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
             return value
         return Value("sum_chunks", (value,), value.shape, value.dtype)
 
-    return rewrite([new[each] for each in writes], total_partial_sums)
+    lowered = rewrite([new[each] for each in writes], total_partial_sums)
+    return with_own_operands(lowered) if computation.strips else lowered
 
 
 def _without_transposes(value: Value) -> Value:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
+from adamas.compiler.exchanges import is_swap
 from adamas.compiler.extract import memory_of
 from adamas.compiler.fusion import Group, unshaped
 from adamas.compiler.memory import aligned
@@ -13,13 +14,15 @@ from adamas.graph.value import Value
 Buffers = Callable[[Value | str | Group], Buffer]
 
 
-def is_swap(group: Group) -> bool:
-    return group.is_exchange and "lines" in group.first.attrs
-
-
-def bucket_offsets(exchange: Group) -> list[int]:
-    """Where each of its sums begins, and then where the last ends."""
-    return [0, *accumulate(aligned(size_in_bytes(value)) for value in exchange.first.inputs)]
+def bucket_of(exchange: Group, rank: int) -> tuple[dict[Value, int], int]:
+    """Where in its bucket each value lies, and the size of that. A result takes the place of what is sent."""
+    results = sorted(exchange.results, key=lambda value: value.attrs["array"])
+    *starts, size = 0, *accumulate(aligned(size_in_bytes(value)) for value in results)
+    first_row = exchange.first.attrs["rows"][rank] if is_swap(exchange.first) else 0
+    places = dict(zip(results, starts, strict=True))
+    for sent, start in zip(exchange.first.inputs, starts, strict=False):
+        places[unshaped(sent)] = start + first_row * size_in_bytes(sent)
+    return places, size
 
 
 def with_messages(
@@ -48,11 +51,11 @@ def with_messages(
 
 
 def _start(exchange: Group, buffer: Buffers, overlaps: bool) -> Exchange:
-    if not is_swap(exchange):
+    if not is_swap(exchange.first):
         return Exchange(buffer(exchange), True, overlaps)
-    results, attrs = sorted(exchange.results, key=lambda value: value.attrs["array"]), exchange.first.attrs
-    bucket, *others = (buffer(memory_of(unshaped(value))) for value in (*results, *exchange.first.inputs))
-    return Swap(bucket, True, overlaps, tuple(others), attrs["rows"], attrs["positions"], attrs["lines"])
+    inputs, slopes = map(buffer, sorted(exchange.results, key=lambda value: value.attrs["array"]))
+    attrs, present = exchange.first.attrs, buffer(memory_of(exchange.first.inputs[2]))
+    return Swap(inputs, True, overlaps, slopes, present, attrs["rows"], attrs["positions"], attrs["lines"])
 
 
 def _names(groups: list[Group]) -> set[str]:

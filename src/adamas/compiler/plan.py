@@ -119,19 +119,20 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Swap(Exchange):
-    """The start of filling the bucket with this rank's columns of all ranks' rows of a layer's inputs."""
+    """The start of getting the other ranks' rows of a layer's inputs, the bucket, and of its slopes."""
 
-    others: tuple[Buffer, ...]
-    """Room for all ranks' slopes, this rank's inputs and slopes, and the number of rows in the batch."""
+    slopes: Buffer
+    batch_rows: Buffer
+    """How many of the rows this step has. The rest become zeros."""
     rows: Cuts
     positions: int
     """How many vectors of inputs each row has."""
     lines: Cuts
-    """Of the layer's matrix, and so the columns of its inputs."""
+    """Of the layer's matrix, and so the columns of its inputs. A rank gets only its own."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
-        return self.bucket, *self.others
+        return self.bucket, self.slopes, self.batch_rows
 
 
 @dataclass(frozen=True)

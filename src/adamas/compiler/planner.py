@@ -8,7 +8,7 @@ from adamas.compiler.extract import extract, memory_of, title
 from adamas.compiler.fusion import Group, unshaped
 from adamas.compiler.lowering import Inside, lowered_writes
 from adamas.compiler.memory import Lifetime, place
-from adamas.compiler.messages import bucket_offsets, is_swap, with_messages
+from adamas.compiler.messages import bucket_of, with_messages
 from adamas.compiler.plan import (
     Arena,
     Buffer,
@@ -138,22 +138,16 @@ class _Planner:
                     )
 
         lives = dict(shared)
-        sums = [group for group in when if group.is_exchange and not is_swap(group)]
-        for group in filter(is_swap, when):  # Its inputs are read until it has ended.
-            end = max(lives[result].last for result in group.results)
-            for key in lives.keys() & group.reads:
-                lives[key] = replace(lives[key], last=max(lives[key].last, end))
-        for group in sums:
-            members = [lives.pop(value) for value in (*group.reads, *group.results)]
-            first, last = min(life.first for life in members), max(life.last for life in members)
-            lives[group] = Lifetime(bucket_offsets(group)[-1], first, last)
+        buckets = {g: bucket_of(g, self.computation.ranks.rank) for g in when if g.is_exchange}
+        for group, (within, size) in buckets.items():
+            members = [lives.pop(value) for value in within]
+            lives[group] = Lifetime(
+                size, min(life.first for life in members), max(life.last for life in members)
+            )
         offsets, self.arena_bytes[Arena.SHARED] = place(lives, self.target.guard_bytes)
-        for group in sums:
-            self.buffers[group] = Buffer(Arena.SHARED, start := offsets.pop(group), lives[group].size)
-            within = bucket_offsets(group)
-            for result in group.results:  # Each takes the place of what was sent.
-                sent = group.first.inputs[result.attrs["array"]]
-                offsets[result] = offsets[sent] = start + within[result.attrs["array"]]
+        for group, (within, size) in buckets.items():
+            self.buffers[group] = Buffer(Arena.SHARED, start := offsets.pop(group), size)
+            offsets.update((value, start + offset) for value, offset in within.items())
         for key, offset in offsets.items():
             value = values[key]
             size, row_bytes = shared[key].size, size_in_bytes(value) * value.has_rows

@@ -4,6 +4,9 @@ A dense layer's gradient is `inputs.T @ slopes`, and those two may be smaller th
 `swap` them instead of adding it up. Each computes a *strip* of the gradient's lines, over all the batch's
 rows, and updates that strip in the same kernel. So no rank repeats another's work, and the gradient never
 reaches memory. The new weights are gathered while the next step begins. The moments need not be.
+
+A swap's two results are its operands for all of the batch's rows, but of the inputs it fills in only the
+strip's columns. This rank's own rows are computed where they lie in those, so they are never copied.
 """
 
 from dataclasses import dataclass
@@ -35,7 +38,7 @@ class Strip:
         swapped = rows[-1] * (inputs.size / count + slopes.size)
         # A sum sends the matrix twice, and gathering the weights sends it once.
         is_cheaper = swapped <= _MORE_BYTES * gradient.size
-        most = max(size_in_bytes(gradient), rows[-1] * size_in_bytes(inputs) // count)
+        most = max(size_in_bytes(gradient), rows[-1] * size_in_bytes(inputs))
         fits = size_in_bytes(gradient) >= _LEAST_BYTES and most <= _MOST_BYTES and length >= count * _LINES
         if not (is_cheaper and fits):
             return None
@@ -68,12 +71,12 @@ class Strip:
     def totals(self) -> Value:
         """Its part of the gradient. The rows that a short batch lacks are zeros."""
         depth = self.swap.attrs["rows"][-1] * self.swap.attrs["positions"]
-        shape = self._length, self.swap.inputs[1].shape[-1]
-        operands = (
-            Value("result", (self.swap,), (depth, width), "float32", array=place)
-            for place, width in enumerate(shape)
+        inputs, slopes = (
+            Value("result", (self.swap,), (depth, own.shape[-1]), "float32", array=place)
+            for place, own in enumerate(self.swap.inputs[:2])
         )
-        return Value("outer_sum", operands, shape, "float32", over_batch=True)
+        shape = self._length, slopes.shape[1]
+        return Value("outer_sum", (inputs, slopes), shape, "float32", first_line=self.lines[self.rank])
 
 
 def over_ranks(own: Value) -> Value:

@@ -45,12 +45,13 @@ def render(k: Builder, name: str, *, x86: bool) -> str:
         *sorted(renderer.declarations),
         'attributes #0 = { noinline nounwind "no-builtins" "min-legal-vector-width"="512" }',
     ]
+    # Each starts on a cache line, or a loop's speed would vary by a tenth with what is linked before it.
     if k.has_result:
-        head = f"define i64 @{name}({', '.join(formal)}) #0 {{"
+        head = f"define i64 @{name}({', '.join(formal)}) #0 align 64 {{"
         return "\n".join([head, *renderer.lines, "ret i64 0\n}", *ending])
     return "\n".join(
         [
-            f"define internal void @body({', '.join(formal)}) #0 {{",
+            f"define internal void @body({', '.join(formal)}) #0 align 64 {{",
             *renderer.lines,
             "ret void\n}",
             f"define void @{name}(ptr %arguments) #0 {{",

@@ -4,6 +4,7 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn, TypeVar, final
 
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from adamas.errors import AdamasError
 
 Each = TypeVar("Each")
 Wait = Callable[[], None]
+Start = Callable[[bool], Wait]
+"""It is told whether the transfer overlaps other work."""
 FAILED, LEFT = "failed", "left"
 
 
@@ -38,19 +41,11 @@ class Ranks(ABC):
         """
 
     @abstractmethod
-    def start_gather(self, matrix: NDArray[Any], lines: Sequence[int], overlaps: bool = False) -> Wait:
-        """The same, to fill in the others' lines. Rank r has those from `lines[r]` to `lines[r + 1]`."""
+    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int] = ()) -> Start:
+        """What begins, at each call, to fill in the others' rows. Rank r has `rows[r]` to `rows[r + 1]`.
 
-    @abstractmethod
-    def start_swap(
-        self,
-        own: NDArray[Any],
-        strip: NDArray[Any],
-        rows: Sequence[int],
-        columns: Sequence[int],
-        overlaps: bool,
-    ) -> Wait:
-        """The same for a matrix of which each has its `own` rows, and gets a `strip` of its columns."""
+        With `columns`, which are cut likewise, a rank gets only its own. The matrix is contiguous float32.
+        """
 
     @abstractmethod
     def abort(self, why: str) -> NoReturn:
@@ -153,19 +148,8 @@ class _Alone(Ranks):
     def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Wait:
         return lambda: None
 
-    def start_gather(self, matrix: NDArray[Any], lines: Sequence[int], overlaps: bool = False) -> Wait:
-        return lambda: None
-
-    def start_swap(
-        self,
-        own: NDArray[Any],
-        strip: NDArray[Any],
-        rows: Sequence[int],
-        columns: Sequence[int],
-        overlaps: bool,
-    ) -> Wait:
-        strip[: len(own)] = own
-        return lambda: None
+    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int] = ()) -> Start:
+        return partial(self.start_sum, matrix)
 
     def abort(self, why: str) -> NoReturn:
         raise AdamasError(why)

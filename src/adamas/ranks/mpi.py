@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
+from operator import mul
 from typing import Any, NoReturn, final
 
 import numpy as np
@@ -19,7 +20,7 @@ from numpy.typing import NDArray
 from adamas.errors import AdamasError
 from adamas.extras import require
 from adamas.ranks import launch
-from adamas.ranks.group import ALONE, LEFT, Ranks, Wait
+from adamas.ranks.group import ALONE, LEFT, Ranks, Start, Wait
 
 _PATIENCE = 1800.0
 _EAGER_SECONDS = 0.5  # A transfer moves only while both ends ask after it, so a short wait does not sleep.
@@ -128,34 +129,26 @@ class MpiRanks(Ranks):
         requests = [self._start(self._comm.Iallreduce, self._mpi.IN_PLACE, piece) for piece in _pieces(array)]
         return self._under_way(requests, overlaps * array.nbytes)
 
-    def start_gather(self, matrix: NDArray[Any], lines: Sequence[int], overlaps: bool = False) -> Wait:
-        counts = [(stop - start) * matrix.shape[1] for start, stop in pairwise(lines)]
-        request = self._start(self._comm.Iallgatherv, self._mpi.IN_PLACE, [matrix, counts])
-        return self._under_way([request], overlaps * matrix.nbytes)
+    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int] = ()) -> Start:
+        counts, width = [stop - start for start, stop in pairwise(rows)], matrix.shape[1]
+        if columns:
+            call = partial(self._comm.Ialltoallw, *self._parts_to_swap(matrix, rows, columns))
+        else:
+            call = partial(self._comm.Iallgatherv, self._mpi.IN_PLACE, [matrix, [n * width for n in counts]])
+        return lambda overlaps: self._under_way([self._start(call)], overlaps * matrix.nbytes)
 
-    def start_swap(
-        self,
-        own: NDArray[Any],
-        strip: NDArray[Any],
-        rows: Sequence[int],
-        columns: Sequence[int],
-        overlaps: bool,
-    ) -> Wait:
-        """MPI reads the columns where they lie. Those that stay here it would copy twice."""
-        rank, floats = self.rank, self._mpi.FLOAT
-        sent = [len(own) * (other != rank) for other in range(self.count)]
-        got = [
-            (stop - start) * strip.shape[1] * (other != rank)
-            for other, (start, stop) in enumerate(pairwise(rows))
-        ]
+    def _parts_to_swap(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int]) -> list[Any]:
+        """What is sent and what is received, where they lie. MPI refuses two buffers with one start."""
+        rank, others = self.rank, [other != self.rank for other in range(self.count)]
+        counts = [stop - start for start, stop in pairwise(rows)]
         kinds = [self._part_of_row(stop - start, columns[-1]) for start, stop in pairwise(columns)]
-        request = self._start(
-            self._comm.Ialltoallw,
-            [own, sent, [start * own.itemsize for start in columns[:-1]], kinds],
-            [strip, got, [start * strip.strides[0] for start in rows[:-1]], [floats] * self.count],
-        )
-        strip[rows[rank] : rows[rank + 1]] = own[:, columns[rank] : columns[rank + 1]]
-        return self._under_way([request], overlaps * strip.nbytes)
+        # The first element is rank 0's own on both counts, so it never travels.
+        sent = [4 * (rows[rank] * columns[-1] + column) for column in columns[:-1]]
+        got = [4 * max(row * columns[-1] + columns[rank] - 1, 0) for row in rows[:-1]]
+        return [
+            [matrix, [counts[rank] * is_other for is_other in others], sent, kinds],
+            [matrix.reshape(-1)[1:], list(map(mul, counts, others)), got, [kinds[rank]] * self.count],
+        ]
 
     def _part_of_row(self, width: int, stride: int) -> Any:
         with self._calling:

@@ -35,7 +35,7 @@ class Fit:
         self._tables: dict[str, Array] | None = None
         self._data: dict[str, Memory] = {}
         self._history = History({name: [] for name in course.names})
-        self._interruptions, self._pace = Interruptions(), Pace(stepper.batch)
+        self._interruptions, self._pace = Interruptions(), Pace(stepper.batch, ranks=self._ranks.count)
         self._is_settled = False
         """Whether a checkpoint could be written now. While hooks run, some have and some have not."""
         self._has_begun_epoch = False

@@ -10,15 +10,18 @@ from types import FrameType
 from typing import Any
 
 _SECONDS = 0.1
+_LONGER_ON_RANKS = 4  # They meet twice between runs, and nothing overlaps that.
 _SURELY_QUICK = 200_000_000
 
 
 class Pace:
     """Cuts rows into runs of whole batches, of about a tenth of a second. No result depends on the cuts."""
 
-    def __init__(self, batch: int, most_rows: int = sys.maxsize, work: int = sys.maxsize) -> None:
+    def __init__(
+        self, batch: int, most_rows: int = sys.maxsize, work: int = sys.maxsize, ranks: int = 1
+    ) -> None:
         """A step's `work`, where it is known, spares a cheap one its cautious start."""
-        self._batch = batch
+        self._batch, self._seconds = batch, _SECONDS * (1 if ranks == 1 else _LONGER_ON_RANKS)
         self._most_steps = most_rows // batch
         self._steps = max(min(_SURELY_QUICK // max(work, 1), self._most_steps), 1)
 
@@ -30,7 +33,7 @@ class Pace:
             began = time.perf_counter()
             yield slice(start, start + rows)
             if wanted >= self._steps * self._batch:
-                fitting = rows / self._batch * _SECONDS / max(time.perf_counter() - began, 1e-6)
+                fitting = rows / self._batch * self._seconds / max(time.perf_counter() - began, 1e-6)
                 self._steps = max(1, min(int(fitting), 16 * self._steps, self._most_steps))
             start += rows
 

@@ -44,7 +44,7 @@ class Sources:
     def for_training(self, x: Any, y: object, weights: object, pipeline: object, epochs: int) -> Feed:
         if pipeline is not None:
             self.legend = legends.with_pipeline(self._network, self.legend, pipeline)
-        kind = self._kind(x, y, weights)
+        kind = self._common_kind(x, y, weights, "training")
         if kind is Kind.SHARDS and (own := store_of(x, self.legend).legend).record:
             legends.check(self._network, own)
             self.legend = own
@@ -52,13 +52,14 @@ class Sources:
             self.legend = self._legend_for(x)
         return self._shared(self.feed(x, y, weights, epochs), "training")
 
+    def _common_kind(self, x: Any, y: object, weights: object, side: str) -> Kind:
+        kind = self._kind(x, y, weights)
+        self._ranks.agree(f"opening the {side} data", {f"kind of {side} data": kind.name.lower()})
+        return kind
+
     def _shared(self, feed: Feed, side: str) -> Feed:
-        feed.ranks = self._ranks
-        found = {
-            f"kind of {side} data": type(feed).__name__.removesuffix("Feed").lower() + "s",
-            f"number of {side} rows": "unknown" if feed.rows is None else f"{feed.rows:,}",
-        }
-        self._ranks.agree(f"reading the {side} data", found)
+        feed.ranks, rows = self._ranks, "unknown" if feed.rows is None else f"{feed.rows:,}"
+        self._ranks.agree(f"reading the {side} data", {f"number of {side} rows": rows})
         return feed
 
     def feed(self, x: Any, y: object, weights: object, epochs: int | None = None) -> Feed:
@@ -106,7 +107,10 @@ class Sources:
                 f"iterable of batches, but is a {type(given).__name__}."
             )
         try:
-            held_out = self._shared(held_out or self.feed(x, y, weights, epochs), "validation")
+            if held_out is None:
+                self._common_kind(x, y, weights, "validation")
+                held_out = self.feed(x, y, weights, epochs)
+            held_out = self._shared(held_out, "validation")
             held_out.weigh(None)
         except AdamasError as error:
             raise AdamasError(f"In the validation data: {error}") from None

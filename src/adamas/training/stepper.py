@@ -156,7 +156,9 @@ class Stepper:
             device, moments = self.state.device, self.state.moments
             with self.ranks.in_lockstep():
                 for name in sorted(self.program.strips.keys() & moments.keys()):
-                    self.ranks.start_gather(whole := device.read(moments[name]), self.program.strips[name])()
+                    self.ranks.gatherer(whole := device.read(moments[name]), self.program.strips[name])(
+                        False
+                    )()
                     device.write(moments[name], whole)
             self.has_all_moments = True
 

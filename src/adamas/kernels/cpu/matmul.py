@@ -85,11 +85,13 @@ def matmul(f: Frame) -> None:
 
 
 def outer_sum(f: Frame) -> None:
-    """`a.T @ b`, where the depth is the rows."""
+    """`a.T @ b`, where the depth is the rows. With a `first_line`, only some of its lines from there."""
     a = f.anchor.inputs[0]
     rows, columns = f.anchor.shape
-    left, right = _Matrix(f.input(0, (0, rows)), is_transposed=True), _Matrix(f.input(1, (0, columns)))
-    _Task(f, Index(rows), f.count(a, a.size // rows), left, right).run()
+    left = _Matrix(f.input(0, (0, a.shape[-1])), is_transposed=True).part(
+        f.anchor.attrs.get("first_line", 0), 0
+    )
+    _Task(f, Index(rows), f.count(a, a.size // a.shape[-1]), left, _Matrix(f.input(1, (0, columns)))).run()
 
 
 class _Task:

@@ -115,8 +115,10 @@ class CpuTarget(Target):
             "splits": splits,
             "lone_row": self.few_rows,
             # Only in training. Inference gives a row the same bits in any company, and tensors keep 0 * NaN.
-            "skips_zeros": (a.has_rows or "over_batch" in value.attrs) and not self.few_rows,
-            "flops": 2 * a.size * columns,
+            "skips_zeros": (a.has_rows or "first_line" in value.attrs) and not self.few_rows,
+            "flops": 2 * a.size // a.shape[-1] * value.size
+            if value.op == "outer_sum"
+            else 2 * a.size * columns,
         }
         if splits == 1:
             return Value(value.op, value.inputs, value.shape, "float32", **attrs)

@@ -1,0 +1,35 @@
+"""What a rank exchanges in a step, as the compiler plans it for any number of CPUs."""
+
+import numpy as np
+
+from adamas.bench.contenders.with_adamas import AdamasTrainer
+from adamas.bench.workloads import Workload
+from adamas.compiler.plan import Exchange, Gather, Swap
+from adamas.compiler.planner import make_plan
+from adamas.data.share import Share
+from adamas.devices.cpu.machine import host
+from adamas.kernels.cpu.target import CpuTarget
+from adamas.ranks.group import ALONE
+from adamas.training import steps
+from adamas.training.examples import examples
+from adamas.training.objective import choose
+from benchmarks.scaling.step_time import Traffic
+
+
+def traffic(workload: Workload, batch: int, count: int) -> Traffic:
+    trainer, ranks, own = AdamasTrainer(workload, 0), type(ALONE)(), Share(batch, 0, count)
+    ranks.count, network = count, trainer.model._state.network
+    objective = choose(network, (), trainer.loss, None)
+    form = examples(objective, np.zeros((1, *workload.input_shape)), [0]).form
+    step = steps.training(network, objective.scores(form), trainer.optimizer, form, own.size, ranks, own.cuts)
+    stages = make_plan(step, CpuTarget(host().chip, 1)).step
+    started = [item for stage in stages for item in stage if isinstance(item, Exchange) and item.starts]
+    messages = sum(2 if isinstance(each, Swap) else 1 for each in started)
+    return Traffic(messages, sum(_bytes(each, count) for each in started) * (count - 1) // count)
+
+
+def _bytes(exchange: Exchange, count: int) -> int:
+    """That a rank ends with, its own among them. A sum goes round twice."""
+    if isinstance(exchange, Swap):
+        return exchange.bucket.size // count + exchange.slopes.size
+    return exchange.bucket.size * (1 if isinstance(exchange, Gather) else 2)
