@@ -4,7 +4,7 @@ import numpy as np
 
 from adamas.bench.contenders.with_adamas import AdamasTrainer
 from adamas.bench.workloads import Workload
-from adamas.compiler.plan import Exchange, Gather, Swap
+from adamas.compiler.plan import Exchange, Swap
 from adamas.compiler.planner import make_plan
 from adamas.data.share import Share
 from adamas.devices.cpu.machine import host
@@ -23,13 +23,12 @@ def traffic(workload: Workload, batch: int, count: int) -> Traffic:
     form = examples(objective, np.zeros((1, *workload.input_shape)), [0]).form
     step = steps.training(network, objective.scores(form), trainer.optimizer, form, own.size, ranks, own.cuts)
     stages = make_plan(step, CpuTarget(host().chip, 1)).step
-    started = [item for stage in stages for item in stage if isinstance(item, Exchange) and item.starts]
-    messages = sum(2 if isinstance(each, Swap) else 1 for each in started)
-    return Traffic(messages, sum(_bytes(each, count) for each in started) * (count - 1) // count)
+    started = [item for stage in stages for item in stage if type(item) in (Exchange, Swap) and item.starts]
+    return Traffic(len(started), sum(_bytes(each, count) for each in started) * (count - 1) // count)
 
 
 def _bytes(exchange: Exchange, count: int) -> int:
     """That a rank ends with, its own among them. A sum goes round twice."""
-    if isinstance(exchange, Swap):
-        return exchange.bucket.size // count + exchange.slopes.size
-    return exchange.bucket.size * (1 if isinstance(exchange, Gather) else 2)
+    if isinstance(exchange, Swap) and exchange.lines:
+        return exchange.bucket.size // count
+    return exchange.bucket.size * (1 if isinstance(exchange, Swap) else 2)

@@ -15,9 +15,9 @@ def test_the_model_adds_arithmetic_messages_and_bytes():
 
 def test_traffic_is_of_strips_until_the_batch_outgrows_them():
     matrix, others = 9216 * 128, 1_199_882 - 9216 * 128
-    strips = 2 * others + matrix + 128 * (9216 // 2 + 128)
+    strips = 2 * others + 128 * (9216 + 3 * 128)
     small, large = (traffic(WORKLOADS["mnist_cnn"], batch, 2) for batch in (128, 1024))
-    assert (small.messages, large.messages) == (4, 2)
+    assert (small.messages, large.messages) == (5, 2)
     assert small.bytes == pytest.approx(4 * strips / 2, abs=1024)
     assert large.bytes == pytest.approx(4 * (matrix + others), abs=1024)
 

@@ -3,7 +3,7 @@
 import pytest
 
 import adamas as ad
-from adamas.compiler.plan import Exchange, Gather, Swap, launches
+from adamas.compiler.plan import Arena, Exchange, Release, Swap, launches
 from adamas.compiler.planner import make_plan
 from adamas.devices.choice import open_device
 from adamas.devices.cpu.machine import host
@@ -57,25 +57,25 @@ def test_a_weight_and_its_moments_are_updated_in_one_pass():
     assert [len(each.kernel.stores) for each in updates] == [3]
 
 
-def test_each_rank_updates_its_strip_as_it_computes_its_gradient_and_only_the_weights_are_gathered():
+def test_a_rank_touches_only_its_strip_and_updates_it_as_it_computes_its_gradient():
     plan = make_plan(computation(32, False, (0, 32, 64), rank=1), CpuTarget(host().chip, 1))
     (update,) = (each for each in launches(plan.step) if "(1024, 200)" in each.name)
     assert (update.kernel.anchor.op, len(update.kernel.stores)) == ("outer_sum", 3)
-    assert {each.offset for each in update.buffers if each.home in plan.computation.strips} == {
-        4 * 1024 * 200
-    }
-    sizes = {type(each): each.bucket.size for _, each in exchanges(plan) if each.starts}
-    assert (sizes[Swap], sizes[Gather]) == (4 * 64 * 2048, 4 * 2048 * 200)
-    assert sizes[Exchange] < 50_000
-
-    (end, _), (start, _) = (pair for pair in exchanges(plan) if isinstance(pair[1].bucket.home, str))
-    assert any("conv" in launch.name for launch in launches(plan.step[:end]))
-    assert update in launches(plan.step[end:start])
+    used = [b for each in launches(plan.step) for b in each.buffers if b.home in plan.computation.strips]
+    assert [each.offset for each in used] == [4 * 1024 * 200] * 5
+    inputs, outputs, slopes, back, rest, last = (each for _, each in exchanges(plan) if each.starts)
+    assert [(e.width, e.returns) for e in (inputs, slopes, back)] == [
+        (2048, False),
+        (200, False),
+        (2048, True),
+    ]
+    assert (type(outputs), outputs.bucket.size, type(last)) == (Exchange, 4 * 64 * 200, Release)
+    assert rest.bucket.size < 50_000
 
 
 def test_a_gradient_is_added_up_where_its_operands_are_larger():
-    assert computation(200, False, (0, 200, 400)).strips
-    assert not computation(300, False, (0, 300, 600)).strips
+    assert computation(100, False, (0, 100, 200)).strips
+    assert not computation(200, False, (0, 200, 400)).strips
 
 
 def test_ranks_start_their_swaps_in_one_order_whatever_their_threads_and_rows():
@@ -83,6 +83,13 @@ def test_ranks_start_their_swaps_in_one_order_whatever_their_threads_and_rows():
         make_plan(computation(rows, True, (0, 2, 3), rank), CpuTarget(host().chip, threads))
         for rank, rows, threads in ((0, 2, 1), (1, 1, 8))
     ]
-    first, second = ([(type(e), e.bucket.size) for _, e in exchanges(plan) if e.starts] for plan in plans)
-    assert {kind for kind, _ in first} == {Exchange, Swap, Gather}
+    first, second = (
+        [
+            (type(e), e.bucket.size, e.bucket.home is Arena.COMMON and e.bucket.offset)
+            for _, e in exchanges(plan)
+            if e.starts
+        ]
+        for plan in plans
+    )
+    assert {kind for kind, *_ in first} == {Exchange, Swap, Release}
     assert first == second

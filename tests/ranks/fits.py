@@ -1,5 +1,6 @@
 """Fits that one process and several ranks both run. As a script, each rank pickles what it ends with."""
 
+import os
 import pickle
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import adamas as ad
+from adamas.ranks.world import world
 from tests.support import long_run
 from tests.support.networks import classifier, cnn, images, points
 
@@ -78,9 +80,10 @@ def strips_of_sequences(device, **options):
 
 
 def strips_side_by_side(device, **options):
-    """Matrices that have their inputs or their slopes in common."""
+    """Matrices with inputs or slopes in common, and one that takes another's result as it is."""
     hidden = ad.Dense(520, "tanh")(x := ad.Input((4,)))
-    both = ad.Add()([ad.Dense(510)(hidden), ad.Dense(510)(hidden), ad.Dense(510)(ad.ReLU()(hidden))])
+    both = ad.Add()([ad.Dense(521)(hidden), ad.Dense(521)(hidden), ad.Dense(521)(ad.ReLU()(hidden))])
+    both = ad.Dense(530, use_bias=False)(ad.Dense(520, use_bias=False)(both))
     model = ad.Model(x, ad.Dense(3, "softmax")(both), seed=ad.rank(), device=device)
     return model, model.fit(*points(21), 10, optimizer=ad.SGD(0.01), **options)
 
@@ -125,11 +128,11 @@ def second_fit(device, **options):
     return model, model.fit(x, y, 10, optimizer=SGD, **options)
 
 
+IN_STRIPS = (large_matrices, strips_go_on_alone, strips_among_sums, strips_of_sequences, strips_side_by_side)
 FITS = {
     fit.__name__: fit
     for fit in (
-        *(convolutions, batch_norm, sequences, large_matrices, callbacks),
-        *(strips_go_on_alone, strips_among_sums, strips_of_sequences, strips_side_by_side),
+        *(convolutions, batch_norm, sequences, callbacks, *IN_STRIPS),
         *(shards, split_shards, shards_in_turn, iterable, second_fit),
     )
 }
@@ -147,10 +150,21 @@ def with_small_windows(change=setattr):
         change(order, name, value)
 
 
+def kept_apart(how):
+    from adamas.ranks import common
+
+    if how == "machines":
+        world().machines = world().count
+    elif how == "no room":
+        common._FOLDER = "absent"
+
+
 if __name__ == "__main__":
+    kept_apart(os.environ.get("APART"))
     with_small_windows()
     devices = sys.argv[1].split(",")  # For each rank in turn.
     found = {
         name: outcome(name, devices[ad.rank() % len(devices)], distributed=True) for name in sys.argv[2:]
     }
+    found["has common memory"] = world()._common is not None
     Path(f"rank {ad.rank()}").write_bytes(pickle.dumps(found))

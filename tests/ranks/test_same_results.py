@@ -1,6 +1,7 @@
 """Ranks compute what one process does."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ def test_ranks_end_with_one_ranks_weights_and_history(count, kind, request, tmp_
     fits.with_small_windows(monkeypatch.setattr)
     ad.data.prepare([fits.weighted_points(3001)], "shards")
     first, *others = of_ranks(count, device, names, tmp_path)
+    assert first["has common memory"] == (kind == "cpu" and sys.platform == "linux")
     for name in names:
         weights, history = fits.outcome(name, "cpu")
         for found, wanted in zip(first[name][0], weights, strict=True):
@@ -37,6 +39,15 @@ def test_ranks_end_with_one_ranks_weights_and_history(count, kind, request, tmp_
         for other in others:
             assert same_weights(other[name][0], first[name][0])
             np.testing.assert_equal(other[name][1], first[name][1])
+
+
+@pytest.mark.parametrize(("count", "apart"), [(3, "machines"), (2, "no room")])
+def test_strips_are_right_where_ranks_have_no_memory_in_common(count, apart, tmp_path):
+    each = of_ranks(count, "cpu", names := [fit.__name__ for fit in fits.IN_STRIPS], tmp_path, APART=apart)
+    assert not any(own["has common memory"] for own in each)
+    for name in names:
+        for found, wanted in zip(each[-1][name][0], fits.outcome(name, "cpu")[0], strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=5e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("beside", ["cpu", "opencl"])

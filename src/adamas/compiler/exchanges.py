@@ -6,7 +6,7 @@ that.
 
 An `exchange` adds up a bucket of them, and has a `result` for each. The buckets and their order follow from
 the graph alone, so ranks agree on them whatever their devices, threads and shares of the rows. A `swap`
-(see `strips`) becomes an exchange of its own, in the place that its sum would have had.
+(see `strips`) becomes an exchange of its own.
 """
 
 from collections import defaultdict
@@ -53,18 +53,21 @@ def is_swap(value: Value) -> bool:
 
 
 def with_own_operands(writes: list[Value]) -> list[Value]:
-    """A swap's operands lie inside its results. So one that is in another's already is copied."""
+    """What a swap sends lies in its bucket. So a value that is in another's already is copied."""
     taken: set[Value] = set()
 
-    def own(operand: Value) -> Value:
-        if unshaped(operand) in taken:
-            operand = Value("stop_gradient", (operand,), operand.shape, operand.dtype, copy=len(taken))
-        taken.add(unshaped(operand))
-        return operand
+    def rule(value: Value) -> Value:
+        if value.op == "result" and is_swap(value.inputs[0]):
+            taken.add(value)
+        if not is_swap(value):
+            return value
+        sent, batch_rows = value.inputs
+        if unshaped(sent) in taken:
+            sent = Value("stop_gradient", (sent,), sent.shape, sent.dtype, copy=value.attrs["number"])
+        taken.add(unshaped(sent))
+        return value.with_inputs((sent, batch_rows))
 
-    return rewrite(
-        writes, lambda v: v.with_inputs([*map(own, v.inputs[:2]), v.inputs[2]]) if is_swap(v) else v
-    )
+    return rewrite(writes, rule)
 
 
 def _sent(own: Value) -> Value:
@@ -94,12 +97,10 @@ def _buckets(order: list[Value]) -> Iterator[list[Value]]:
 
     waiting: list[Value] = []
     for _, sums in sorted(turns.items()):
-        if urgent := [value for value in sums if value in awaited]:
+        yield from ([value] for value in sums if value.op == "swap")
+        if urgent := [value for value in sums if value in awaited and value.op != "swap"]:
             yield urgent
-        for value in (value for value in sums if value not in awaited):
-            if value.op == "swap":
-                yield [value]
-                continue
+        for value in (value for value in sums if value not in awaited and value.op != "swap"):
             waiting.append(value)
             if sum(map(size_in_bytes, waiting)) >= _BUCKET_BYTES:
                 yield waiting

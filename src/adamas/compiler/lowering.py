@@ -78,7 +78,7 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
 
 def _without_transposes(value: Value) -> Value:
     """A product's kernel can read one of two matrices in either order, so that one needs no copy."""
-    if value.op != "matmul":
+    if value.op != "matmul" or "strip" in value.attrs:
         return value
     (a, b), transposed = value.inputs, value.attrs["transposed"]
     if b.op == "transpose":

@@ -29,8 +29,7 @@ class Computation:
     ranks: Ranks = ALONE
     """Those that have the rest of each step's rows. All run as many steps, and one run at a time."""
     strips: Mapping[str, Cuts] = field(default_factory=dict)
-    """Matrices of which each rank writes only its own lines. Those that a step also reads whole are whole
-    again after a run. In the others, each rank has only its own lines right."""
+    """Matrices of which each rank reads and writes only its own lines."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,8 @@ class Arena(Enum):
     SHARED = "shared"
     WORKER = "worker"
     """Each worker has its own. It holds one block of rows, which never leaves the cache."""
+    COMMON = "common"
+    """For swaps, and laid out alike on all ranks. If all map the same memory, nothing need be sent."""
 
 
 @dataclass(frozen=True)
@@ -119,27 +120,26 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Swap(Exchange):
-    """The start of getting the other ranks' rows of a layer's inputs, the bucket, and of its slopes."""
+    """The start of getting the others' rows of a matrix that has the whole batch's. See `strips`."""
 
-    slopes: Buffer
     batch_rows: Buffer
-    """How many of the rows this step has. The rest become zeros."""
+    """How many rows this step has. The rest become zeros."""
     rows: Cuts
-    positions: int
-    """How many vectors of inputs each row has."""
+    """Of the batch. Each may stand for several of the matrix's."""
     lines: Cuts
-    """Of the layer's matrix, and so the columns of its inputs. A rank gets only its own."""
+    """Of the matrix's columns, if a rank gets only its own."""
+    width: int
+    returns: bool
+    """Whether it goes the other way, and completes this rank's rows with the others' columns."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
-        return self.bucket, self.slopes, self.batch_rows
+        return self.bucket, self.batch_rows
 
 
 @dataclass(frozen=True)
-class Gather(Exchange):
-    """The start of getting the other ranks' lines of a matrix. It ends in the next step, or with the run."""
-
-    lines: Cuts
+class Release(Exchange):
+    """The start of waiting until no rank reads the common arena, which the next step overwrites."""
 
 
 Stage = tuple[Launch | RowLoop | TimeLoop | Exchange, ...]

@@ -8,12 +8,11 @@ from adamas.compiler.extract import extract, memory_of, title
 from adamas.compiler.fusion import Group, unshaped
 from adamas.compiler.lowering import Inside, lowered_writes
 from adamas.compiler.memory import Lifetime, place
-from adamas.compiler.messages import bucket_of, with_messages
+from adamas.compiler.messages import bucket_of, is_moved, with_messages
 from adamas.compiler.plan import (
     Arena,
     Buffer,
     Computation,
-    Gather,
     Launch,
     Plan,
     RowLoop,
@@ -77,7 +76,7 @@ class _Planner:
         self._bind_arrays()
         self._place_temporaries()
         kernels = list(map(self._stage, self.stages, self.loops))
-        stages = tuple(with_messages(self.stages, kernels, self.buffers.__getitem__, self._gathers()))
+        stages = tuple(with_messages(self.stages, kernels, self.buffers.__getitem__))
         split = self.setup_stages
         work = sum(self._work(g) * self._repeats(g) for stage in self.stages[split:] for g in stage)
         return Plan(self.computation, self.arrays, stages[:split], stages[split:], self.arena_bytes, work)
@@ -137,21 +136,10 @@ class _Planner:
                         size, stage, sys.maxsize if stage < self.setup_stages else last_stage
                     )
 
-        lives = dict(shared)
-        buckets = {g: bucket_of(g, self.computation.ranks.rank) for g in when if g.is_exchange}
-        for group, (within, size) in buckets.items():
-            members = [lives.pop(value) for value in within]
-            lives[group] = Lifetime(
-                size, min(life.first for life in members), max(life.last for life in members)
-            )
-        offsets, self.arena_bytes[Arena.SHARED] = place(lives, self.target.guard_bytes)
-        for group, (within, size) in buckets.items():
-            self.buffers[group] = Buffer(Arena.SHARED, start := offsets.pop(group), size)
-            offsets.update((value, start + offset) for value, offset in within.items())
-        for key, offset in offsets.items():
+        for key, (arena, offset) in self._placed(shared).items():
             value = values[key]
             size, row_bytes = shared[key].size, size_in_bytes(value) * value.has_rows
-            self.buffers[key] = Buffer(Arena.SHARED, offset, size, row_bytes, self._chunk_bytes(value))
+            self.buffers[key] = Buffer(arena, offset, size, row_bytes, self._chunk_bytes(value))
         for lifetimes, loop in zip(private, self.loops, strict=True):
             skew = _SKEW_BYTES * any(group in self.insides for group in loop.groups)
             apart = {
@@ -164,6 +152,29 @@ class _Planner:
             for key, offset in offsets.items():
                 self.buffers[key] = Buffer(Arena.WORKER, start + offset, lifetimes[key].size)
 
+    def _placed(self, shared: dict[_Key, Lifetime]) -> dict[_Key, tuple[Arena, int]]:
+        """Those that are exchanged lie in buckets, which get their buffers here."""
+        exchanges = (group for stage in self.stages for group in stage if group.is_exchange)
+        in_turn = sorted(exchanges, key=lambda group: group.first.attrs["number"])
+        buckets = {group: bucket_of(group, self.computation.ranks.rank) for group in in_turn}
+        lives: dict[Arena, dict[_Key, Lifetime]] = {Arena.SHARED: dict(shared), Arena.COMMON: {}}
+        for group, (within, size) in buckets.items():
+            members = [lives[Arena.SHARED].pop(value) for value in within]
+            if is_moved(group):
+                lives[Arena.COMMON][group] = Lifetime(size)
+            else:
+                first, last = min(life.first for life in members), max(life.last for life in members)
+                lives[Arena.SHARED][group] = Lifetime(size, first, last)
+        places: dict[_Key, tuple[Arena, int]] = {}
+        for arena, own in lives.items():
+            offsets, self.arena_bytes[arena] = place(own, self.target.guard_bytes)
+            places |= {key: (arena, offset) for key, offset in offsets.items()}
+        for group, (within, size) in buckets.items():
+            arena, start = places.pop(group)
+            self.buffers[group] = Buffer(arena, start, size)
+            places.update((value, (arena, start + offset)) for value, offset in within.items())
+        return places
+
     def _loop_temporaries(self, group: Group) -> dict[_Key, Value]:
         """What a loop over time stores that nothing outside it reads."""
         inner = (g for stages in self.insides.get(group, []) for stage in stages for g in stage)
@@ -172,14 +183,6 @@ class _Planner:
 
     def _chunk_bytes(self, value: Value) -> int:
         return size_in_bytes(value) if value in self.chunks else 0
-
-    def _gathers(self) -> dict[str, Gather]:
-        """For the matrices that are written in strips, and read whole."""
-        return {
-            name: Gather(Buffer(name, 0, size_in_bytes(self.arrays[name])), True, True, lines)
-            for name, lines in self.computation.strips.items()
-            if name in self.buffers
-        }
 
     def _stage(self, stage: list[Group], loop: _Loop) -> Stage:
         kernels = (g for g in stage if g.placement is Placement.BATCH and not g.is_exchange)

@@ -1,66 +1,44 @@
-"""Sharing out a large matrix's update among ranks.
+"""Sharing a large dense layer out among ranks by its matrix's lines, and not by the batch's rows.
 
-A dense layer's gradient is `inputs.T @ slopes`, and those two may be smaller than it is. Then the ranks
-`swap` them instead of adding it up. Each computes a *strip* of the gradient's lines, over all the batch's
-rows, and updates that strip in the same kernel. So no rank repeats another's work, and the gradient never
-reaches memory. The new weights are gathered while the next step begins. The moments need not be.
+Its inputs and slopes may be far smaller than its gradient. Then each rank keeps a *strip* of the matrix, and
+takes all of the batch's rows through that, forwards and back. So no rank reads or updates another's weights,
+and the gradient is never sent, nor even stored.
 
-A swap's two results are its operands for all of the batch's rows, but of the inputs it fills in only the
-strip's columns. This rank's own rows are computed where they lie in those, so they are never copied.
+A `swap` goes between a value with this rank's rows and a matrix with the whole batch's, in which the first
+lies, so that nothing is copied. If it has `lines`, a rank has only its strip's columns of that matrix, and
+the products' `strip` says which those are. One that `returns` to the rows and has no lines is a sum.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
-from adamas.compiler.plan import Cuts, size_in_bytes
-from adamas.graph.value import Value, parameter
+from adamas.compiler.plan import Computation, Cuts, size_in_bytes
+from adamas.graph.value import ROWS, Shape, Value, parameter
+from adamas.graph.walk import rewrite, topological
 
 BATCH_ROWS = parameter("batch_rows", (), "int64")
-"""Those of all ranks, in this step."""
+"""Those of all ranks, in this step. The rest of a short batch are taken as zeros."""
 
 _LEAST_BYTES = 1 << 20
 _MOST_BYTES = 1 << 30  # MPI's offsets are C ints.
 _LINES = 16  # So that every strip starts on a cache line.
-_MORE_BYTES = 1.25  # What the shorter update pays for.
+_MORE_BYTES = 1.1  # What the shorter update pays for.
 
 
 @dataclass(frozen=True)
 class Strip:
-    swap: Value
+    inputs: Value
+    slopes: Value
+    rows: Cuts
     lines: Cuts
     rank: int
 
-    @staticmethod
-    def of(gradient: Value, rows: Cuts, rank: int) -> "Strip | None":
-        """None where a sum is better. All ranks decide alike."""
-        if gradient.op != "outer_sum" or not gradient.inputs[0].has_rows:
-            return None
-        (inputs, slopes), length, count = gradient.inputs, gradient.shape[0], len(rows) - 1
-        swapped = rows[-1] * (inputs.size / count + slopes.size)
-        # A sum sends the matrix twice, and gathering the weights sends it once.
-        is_cheaper = swapped <= _MORE_BYTES * gradient.size
-        most = max(size_in_bytes(gradient), rows[-1] * size_in_bytes(inputs))
-        fits = size_in_bytes(gradient) >= _LEAST_BYTES and most <= _MOST_BYTES and length >= count * _LINES
-        if not (is_cheaper and fits):
-            return None
-        lines = (*(length // _LINES * each // count * _LINES for each in range(count)), length)
-        positions = inputs.size // length
-        swap = Value(
-            "swap",
-            (inputs, slopes, BATCH_ROWS),
-            (),
-            "float32",
-            rows=rows,
-            positions=positions,
-            lines=lines,
-        )
-        return Strip(swap, lines, rank)
-
     @property
-    def _length(self) -> int:
-        return self.lines[self.rank + 1] - self.lines[self.rank]
+    def _own(self) -> range:
+        return range(*self.lines[self.rank : self.rank + 2])
 
     def read(self, matrix: Value) -> Value:
-        shape = self._length, matrix.shape[1]
+        shape = len(self._own), matrix.shape[1]
         return Value("parameter", (), shape, matrix.dtype, **matrix.attrs, strips=self.lines)
 
     def written(self, matrix: Value, strip: Value) -> Value:
@@ -69,14 +47,69 @@ class Strip:
 
     @property
     def totals(self) -> Value:
-        """Its part of the gradient. The rows that a short batch lacks are zeros."""
-        depth = self.swap.attrs["rows"][-1] * self.swap.attrs["positions"]
-        inputs, slopes = (
-            Value("result", (self.swap,), (depth, own.shape[-1]), "float32", array=place)
-            for place, own in enumerate(self.swap.inputs[:2])
+        """Its part of the gradient."""
+        operands = self._of_all(self.inputs, self.lines), self._of_all(self.slopes, ())
+        return Value(
+            "outer_sum", operands, (len(self._own), self.slopes.shape[-1]), "float32", strip=self._own
         )
-        shape = self._length, slopes.shape[1]
-        return Value("outer_sum", (inputs, slopes), shape, "float32", first_line=self.lines[self.rank])
+
+    def product(self, whole: Value) -> Value:
+        """What stands for a product with the whole matrix, or with its transpose."""
+        (x, matrix), is_back = whole.inputs, whole.attrs["transposed"]
+        left = self._of_all(x, () if is_back else self.lines)
+        shape = left.shape[0], whole.shape[-1]
+        part = Value("matmul", (left, self.read(matrix)), shape, "float32", **whole.attrs, strip=self._own)
+        return self._swapped(part, whole.shape, self.lines if is_back else ())
+
+    def _of_all(self, x: Value, lines: Cuts) -> Value:
+        return self._swapped(x, (self.rows[-1] * x.size // x.shape[-1], x.shape[-1]), lines)
+
+    def _swapped(self, x: Value, shape: Shape, lines: Cuts) -> Value:
+        attrs = {"rows": self.rows, "lines": lines, "width": shape[-1], "returns": shape[0] == ROWS}
+        swap = Value("swap", (x, BATCH_ROWS), (), "float32", **attrs)
+        return Value("result", (swap,), shape, "float32", array=0)
+
+
+def strips_of(
+    gradients: Mapping[Value, Value], others: Iterable[Value], rows: Cuts, rank: int
+) -> dict[Value, Strip]:
+    """For the weights that gain by it. `others` is all else that a step computes. Ranks decide alike."""
+    order, count = topological([*gradients.values(), *others]), len(rows) - 1
+    read_whole = {
+        source
+        for value in order
+        for source in (value.inputs[:1] if value.op == "matmul" and value.has_rows else value.inputs)
+    }
+    found = {}
+    for weight, gradient in gradients.items():
+        if weight not in read_whole and _pays(gradient, rows[-1], count):
+            length = gradient.shape[0]
+            lines = (*(length // _LINES * each // count * _LINES for each in range(count)), length)
+            found[weight] = Strip(gradient.inputs[0], gradient.inputs[1], rows, lines, rank)
+    return found
+
+
+def _pays(gradient: Value, batch: int, count: int) -> bool:
+    if gradient.op != "outer_sum" or not gradient.inputs[0].has_rows or gradient.shape[0] < count * _LINES:
+        return False
+    inputs, slopes, matrix = map(size_in_bytes, (*gradient.inputs, gradient))
+    # A sum goes round twice: the gradient's would, and that of the layer's outputs does.
+    is_less = batch * (2 * inputs / count + 3 * slopes) <= _MORE_BYTES * 2 * matrix
+    return is_less and matrix >= _LEAST_BYTES and max(matrix, batch * inputs) <= _MOST_BYTES
+
+
+def with_products(computation: Computation, strips: Mapping[Value, Strip]) -> Computation:
+    """The same, but reading only the strips of these weights."""
+
+    def rule(value: Value) -> Value:
+        return (
+            strips[value.inputs[1]].product(value)
+            if value.op == "matmul" and value.inputs[1] in strips
+            else value
+        )
+
+    writes = rewrite(computation.writes.values(), rule) if strips else computation.writes.values()
+    return replace(computation, writes=dict(zip(computation.writes, writes, strict=True)))
 
 
 def over_ranks(own: Value) -> Value:

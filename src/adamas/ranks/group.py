@@ -41,11 +41,20 @@ class Ranks(ABC):
         """
 
     @abstractmethod
-    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int] = ()) -> Start:
-        """What begins, at each call, to fill in the others' rows. Rank r has `rows[r]` to `rows[r + 1]`.
+    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
+        """What begins, at each call, to fill in the others' rows. Rank r has `rows[r]` to `rows[r + 1]`."""
 
-        With `columns`, which are cut likewise, a rank gets only its own. The matrix is contiguous float32.
-        """
+    @abstractmethod
+    def swapper(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool) -> Start:
+        """The same for only this rank's columns of those. Or `back`, for the others' columns of its rows."""
+
+    @abstractmethod
+    def start_barrier(self, overlaps: bool = False) -> Wait:
+        """What it gives waits until every rank has come this far."""
+
+    def common_memory(self, size: int) -> NDArray[Any] | None:
+        """At least that many bytes that all ranks see, if they can. The next call may give the same."""
+        return None
 
     @abstractmethod
     def abort(self, why: str) -> NoReturn:
@@ -148,8 +157,14 @@ class _Alone(Ranks):
     def start_sum(self, array: NDArray[Any], overlaps: bool = False) -> Wait:
         return lambda: None
 
-    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int] = ()) -> Start:
+    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
         return partial(self.start_sum, matrix)
+
+    def swapper(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool) -> Start:
+        return partial(self.start_sum, matrix)
+
+    def start_barrier(self, overlaps: bool = False) -> Wait:
+        return lambda: None
 
     def abort(self, why: str) -> NoReturn:
         raise AdamasError(why)

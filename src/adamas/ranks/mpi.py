@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.extras import require
-from adamas.ranks import launch
+from adamas.ranks import common, launch
 from adamas.ranks.group import ALONE, LEFT, Ranks, Start, Wait
 
 _PATIENCE = 1800.0
@@ -105,6 +105,8 @@ class MpiRanks(Ranks):
         self.rank, self.count = mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size()
         self._calling = threading.Lock()
         self._overlapping: list[Any] = []
+        self._common: NDArray[Any] | None = None
+        self._common_bytes = 0
         self._kinds: dict[tuple[int, int], Any] = {}
         self._has_overlapping = threading.Event()
         self._comm, request = mpi.COMM_WORLD.Idup()  # Apart from any messages of the user's own.
@@ -129,26 +131,38 @@ class MpiRanks(Ranks):
         requests = [self._start(self._comm.Iallreduce, self._mpi.IN_PLACE, piece) for piece in _pieces(array)]
         return self._under_way(requests, overlaps * array.nbytes)
 
-    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int] = ()) -> Start:
-        counts, width = [stop - start for start, stop in pairwise(rows)], matrix.shape[1]
-        if columns:
-            call = partial(self._comm.Ialltoallw, *self._parts_to_swap(matrix, rows, columns))
-        else:
-            call = partial(self._comm.Iallgatherv, self._mpi.IN_PLACE, [matrix, [n * width for n in counts]])
-        return lambda overlaps: self._under_way([self._start(call)], overlaps * matrix.nbytes)
+    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
+        counts = [(stop - start) * matrix.shape[1] for start, stop in pairwise(rows)]
+        return self._starter(matrix, self._comm.Iallgatherv, self._mpi.IN_PLACE, [matrix, counts])
 
-    def _parts_to_swap(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int]) -> list[Any]:
-        """What is sent and what is received, where they lie. MPI refuses two buffers with one start."""
+    def swapper(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool) -> Start:
+        """MPI takes each block where it lies, in a contiguous float32 matrix."""
         rank, others = self.rank, [other != self.rank for other in range(self.count)]
-        counts = [stop - start for start, stop in pairwise(rows)]
-        kinds = [self._part_of_row(stop - start, columns[-1]) for start, stop in pairwise(columns)]
-        # The first element is rank 0's own on both counts, so it never travels.
-        sent = [4 * (rows[rank] * columns[-1] + column) for column in columns[:-1]]
-        got = [4 * max(row * columns[-1] + columns[rank] - 1, 0) for row in rows[:-1]]
-        return [
-            [matrix, [counts[rank] * is_other for is_other in others], sent, kinds],
-            [matrix.reshape(-1)[1:], list(map(mul, counts, others)), got, [kinds[rank]] * self.count],
+        counts, width = [stop - start for start, stop in pairwise(rows)], columns[-1]
+        kinds = [self._part_of_row(stop - start, width) for start, stop in pairwise(columns)]
+        across = [4 * (rows[rank] * width + column) for column in columns[:-1]]
+        own_rows = [matrix, [counts[rank] * is_other for is_other in others], across, kinds]
+        # MPI refuses two buffers with one start. The first element never travels, so this one leaves it out.
+        down = [4 * max(row * width + columns[rank] - 1, 0) for row in rows[:-1]]
+        own_columns = [
+            matrix.reshape(-1)[1:],
+            list(map(mul, counts, others)),
+            down,
+            [kinds[rank]] * self.count,
         ]
+        sent, got = (own_columns, own_rows) if back else (own_rows, own_columns)
+        return self._starter(matrix, self._comm.Ialltoallw, sent, got)
+
+    def start_barrier(self, overlaps: bool = False) -> Wait:
+        return partial(self._wait, [self._start(self._comm.Ibarrier)])
+
+    def common_memory(self, size: int) -> NDArray[Any] | None:
+        if size > self._common_bytes and self.machines == 1:
+            self._common, self._common_bytes = common.mapped(self, size), size
+        return self._common
+
+    def _starter(self, matrix: NDArray[Any], call: Callable[..., Any], *buffers: object) -> Start:
+        return lambda overlaps: self._under_way([self._start(call, *buffers)], overlaps * matrix.nbytes)
 
     def _part_of_row(self, width: int, stride: int) -> Any:
         with self._calling:

@@ -147,20 +147,22 @@ class Stepper:
         self.program.run(
             {**state.weights, **state.moments, **data, **arrays}, len(arrays[name_of(steps.ORDER)])
         )
+        self._gather(state.weights)
         self.has_all_moments = self.program.strips.keys().isdisjoint(state.moments)
         return totals, [each[: len(order)] for each in details]
 
     def gather_moments(self) -> None:
         """All ranks must call this, after the same step, before any looks at the moments."""
         if not self.has_all_moments:
-            device, moments = self.state.device, self.state.moments
             with self.ranks.in_lockstep():
-                for name in sorted(self.program.strips.keys() & moments.keys()):
-                    self.ranks.gatherer(whole := device.read(moments[name]), self.program.strips[name])(
-                        False
-                    )()
-                    device.write(moments[name], whole)
+                self._gather(self.state.moments)
             self.has_all_moments = True
+
+    def _gather(self, memory: Mapping[str, Memory]) -> None:
+        device, strips = self.state.device, self.program.strips
+        for name in sorted(strips.keys() & memory.keys()):
+            self.ranks.gatherer(whole := device.read(memory[name]), strips[name])(False)()
+            device.write(memory[name], whole)
 
     @property
     def is_level(self) -> bool:

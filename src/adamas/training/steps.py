@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from adamas.compiler.exchanges import TAKES_PART
 from adamas.compiler.plan import Computation, Cuts
-from adamas.compiler.strips import BATCH_ROWS, Strip, over_ranks
+from adamas.compiler.strips import BATCH_ROWS, Strip, over_ranks, strips_of, with_products
 from adamas.devices.base import Array, type_name
 from adamas.graph import ops, primitives, views
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
@@ -202,22 +202,29 @@ def training(
     ranks: Ranks = ALONE,
     rows: Cuts = (),
 ) -> Computation:
-    """Given each rank's `rows` of a batch, they share out the updates of large matrices."""
+    """Given each rank's `rows` of a batch, they share large dense layers out in strips."""
     scores, updates = _forward(network, scores, form)
     dense = _slopes(network, scores)
     lookups = [
         Entries.of(g) if w.role is Role.SPARSE else None for w, g in zip(network.trained, dense, strict=True)
     ]
     # Each rank knows only its own lookups, so ranks add up the whole table's gradient.
-    parts = lookups if ranks.count == 1 else [Strip.of(g, rows, ranks.rank) if rows else None for g in dense]
+    weights, others = [w.value for w in network.trained], [*scores.losses, *scores.metrics, *scores.details]
+    strips = (
+        strips_of(dict(zip(weights, dense, strict=True)), [*others, *updates.values()], rows, ranks.rank)
+        if rows
+        else {}
+    )
+    parts = lookups if ranks.count == 1 else list(map(strips.get, weights))
     slopes = optimizer.clipped(list(map(_with_squares, dense, parts)))
-    strips: dict[str, Cuts] = {}
+    cuts: dict[str, Cuts] = {}
     for weight, slope, part, read in zip(network.trained, slopes, parts, lookups, strict=True):
         new = _update(weight, slope, part, optimizer)
         updates |= _where_read(read, weight, new) if read and not part else new
         if isinstance(part, Strip):
-            strips |= dict.fromkeys(new, part.lines)
-    return replace(_stepping(network, scores, updates, form, batch), ranks=ranks, strips=strips)
+            cuts |= dict.fromkeys(new, part.lines)
+    step = _stepping(network, scores, updates, form, batch)
+    return with_products(replace(step, ranks=ranks, strips=cuts), strips)
 
 
 def differentiating(network: Network, loss: Value, form: Form, batch: int) -> Computation:

@@ -4,93 +4,100 @@ Python runs here with cold caches, several times more slowly than usual. So all 
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from adamas.compiler.plan import Buffer, Exchange, Gather, Swap
+from adamas.compiler.plan import Buffer, Exchange, Release, Swap
 from adamas.devices.base import Array
 from adamas.kernels.cpu.driver import SCALARS
 from adamas.ranks.group import Ranks, Start, Wait
 
+_MOST_PREPARED = 4096
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_ssize_t))
 
 
-class _Transfer:
-    """An exchange, from its start to its end."""
+class _Transfers:
+    """Apart from the callback's owner, which would otherwise wait for the garbage collector."""
 
     def __init__(self, ranks: Ranks) -> None:
+        self.exchanges: list[tuple[Exchange, int]] = []
+        """Each with the number of its bucket."""
+        self.is_common = False
+        """Whether all ranks map the same common arena."""
         self._ranks = ranks
-        self._waits: list[Wait] = []
-        self._starts: list[Start] = []
-        self._absent: list[Array] = []
-        self._prepared_for: object = None
+        self._prepared: dict[tuple[int, ...], tuple[Start, Array | None]] = {}
+        self._waits: dict[int, Wait] = {}
 
-    def start(self, exchange: Exchange, places: list[int]) -> None:
-        if isinstance(exchange, Swap):
-            places[-1] = ctypes.c_int64.from_address(places[-1]).value
-        if (exchange, places) != self._prepared_for:
-            self._prepare(exchange, places)
-            self._prepared_for = exchange, places
-        for rows in self._absent:
-            rows[...] = 0
-        # Within a machine the same cores move the bytes, and to do so beside a kernel only spoils its caches.
-        overlaps = exchange.overlaps and self._ranks.machines > 1
-        self._waits = [start(overlaps) for start in self._starts]
+    def call(self, arguments: "ctypes._Pointer[ctypes.c_ssize_t]") -> None:
+        try:
+            exchange, bucket = self.exchanges[number := arguments[SCALARS]]
+            if not exchange.starts:
+                self._waits.pop(bucket)()
+                return
+            is_swap = isinstance(exchange, Swap)
+            rows = ctypes.c_int64.from_address(arguments[SCALARS + 2]).value if is_swap else 0
+            if (
+                key := (number, address := arguments[SCALARS + 1], rows, self.is_common)
+            ) not in self._prepared:
+                if len(self._prepared) >= _MOST_PREPARED:
+                    self._prepared.clear()
+                self._prepared[key] = self._prepare(exchange, address, rows)
+            start, absent = self._prepared[key]
+            if absent is not None:
+                absent[...] = 0
+            # Within a machine the same cores move the bytes, and to do so beside a kernel spoils its caches.
+            self._waits[bucket] = start(exchange.overlaps and self._ranks.machines > 1)
+        except BaseException:
+            with self._ranks.in_lockstep():  # No exception could pass through the native loop.
+                raise
 
-    def end(self) -> None:
-        """No gather comes before a run's first step, so there may be nothing to wait for."""
-        while self._waits:
-            self._waits.pop()()
-
-    def _prepare(self, exchange: Exchange, places: Sequence[int]) -> None:
-        ranks, bucket, self._absent = self._ranks, _floats(places[0], exchange.bucket), []
-        if isinstance(exchange, Gather):
-            self._starts = [ranks.gatherer(bucket.reshape(exchange.lines[-1], -1), exchange.lines)]
-        elif isinstance(exchange, Swap):
-            depth = exchange.rows[-1] * exchange.positions
-            inputs, slopes = bucket.reshape(depth, -1), _floats(places[1], exchange.slopes).reshape(depth, -1)
-            rows = [min(cut, places[2]) * exchange.positions for cut in exchange.rows]
-            self._absent = [inputs[rows[-1] :], slopes[rows[-1] :]] * (rows[-1] < depth)
-            self._starts = [ranks.gatherer(slopes, rows), ranks.gatherer(inputs, rows, exchange.lines)]
+    def _prepare(self, exchange: Exchange, address: int, batch_rows: int) -> tuple[Start, Array | None]:
+        """Also gives the rows that a short batch lacks, as far as they are this rank's to clear."""
+        ranks, memory = self._ranks, (ctypes.c_char * exchange.bucket.size).from_address(address)
+        if isinstance(exchange, Release):
+            return ranks.start_barrier if self.is_common else lambda _: lambda: None, None
+        bucket = np.frombuffer(memoryview(memory), np.float32)
+        if not isinstance(exchange, Swap):
+            return partial(ranks.start_sum, bucket), None
+        matrix = bucket.reshape(-1, exchange.width)
+        each = len(matrix) // exchange.rows[-1]
+        # All rows return, so that a rank which only keeps in step computes on zeros.
+        cuts = [cut * each for cut in exchange.rows]
+        rows = cuts if exchange.returns else [min(cut, batch_rows * each) for cut in cuts]
+        if self.is_common:
+            start: Start = ranks.start_barrier
+            absent = matrix[max(rows[-1], cuts[ranks.rank]) : cuts[ranks.rank + 1]]
+        elif exchange.lines:
+            start, absent = ranks.swapper(matrix, rows, exchange.lines, exchange.returns), matrix[rows[-1] :]
         else:
-            self._starts = [partial(ranks.start_sum, bucket)]
+            start, absent = ranks.gatherer(matrix, rows), matrix[rows[-1] :]
+        return start, absent if len(absent) else None
 
 
 class Exchanger:
     """After a kernel's usual arguments come an exchange's number, and the addresses of its buffers."""
 
-    def __init__(self, ranks: Ranks) -> None:
-        # The callback must not refer to this object, which would then wait for the garbage collector.
-        exchanges: list[tuple[Exchange, _Transfer]] = []
-
-        def call(arguments: "ctypes._Pointer[ctypes.c_ssize_t]") -> None:
-            try:
-                exchange, transfer = exchanges[arguments[SCALARS]]
-                if exchange.starts:
-                    transfer.start(exchange, arguments[SCALARS + 1 : SCALARS + 1 + len(exchange.buffers)])
-                else:
-                    transfer.end()
-            except BaseException:
-                with ranks.in_lockstep():  # No exception could pass through the native loop.
-                    raise
-
-        self._ranks, self._exchanges, self._kernel = ranks, exchanges, _Kernel(call)
-        self._transfers: dict[Buffer, _Transfer] = {}
+    def __init__(self, ranks: Ranks, allocate: Callable[[int], Array]) -> None:
+        self._ranks, self._allocate, self._transfers = ranks, allocate, _Transfers(ranks)
+        self._kernel = _Kernel(self._transfers.call)
+        self._buckets: dict[Buffer, int] = {}
+        self._own_arena: Array | None = None
         self.address = ctypes.cast(self._kernel, ctypes.c_void_p).value or 0
 
     def number(self, exchange: Exchange) -> int:
-        self._exchanges.append(
-            (exchange, self._transfers.setdefault(exchange.bucket, _Transfer(self._ranks)))
+        self._transfers.exchanges.append(
+            (exchange, self._buckets.setdefault(exchange.bucket, len(self._buckets)))
         )
-        return len(self._exchanges) - 1
+        return len(self._transfers.exchanges) - 1
 
-    def finish(self) -> None:
-        """Wait for what a run's last step has left under way."""
-        for transfer in self._transfers.values():
-            transfer.end()
-
-
-def _floats(address: int, buffer: Buffer) -> Array:
-    return np.frombuffer(memoryview((ctypes.c_char * buffer.size).from_address(address)), np.float32)
+    def arena(self, size: int) -> Array:
+        """The common one, for the next run. All ranks ask for it together."""
+        common = self._ranks.common_memory(size)
+        self._transfers.is_common = common is not None
+        if common is not None:
+            return common
+        if self._own_arena is None:
+            self._own_arena = self._allocate(size)
+        return self._own_arena

@@ -35,6 +35,7 @@ class Workspace:
 
     shared: Array
     workers: Array
+    common: Array
     version: object = _NEVER
     """Of the steady arrays from which the setup was last computed."""
 
@@ -64,7 +65,7 @@ class CpuProgram(Program):
             start += size if target.guard_bytes else 0
 
         ranks = plan.computation.ranks
-        self._exchanger = Exchanger(ranks) if ranks.count > 1 else None
+        self._exchanger = Exchanger(ranks, allocate) if ranks.count > 1 else None
         self.setup, self.step = (
             Tables(
                 plan, stages, self._link, self._code.address(clear.symbol), self._exchanger, self.worker_bytes
@@ -77,11 +78,14 @@ class CpuProgram(Program):
 
     @property
     def workspace_bytes(self) -> int:
-        return self.plan.arena_bytes[Arena.SHARED] + self.threads * self.worker_bytes
+        sizes = self.plan.arena_bytes
+        return sizes[Arena.SHARED] + sizes[Arena.COMMON] + self.threads * self.worker_bytes
 
     def new_workspace(self) -> Workspace:
         return Workspace(
-            allocate(self.plan.arena_bytes[Arena.SHARED]), allocate(self.threads * self.worker_bytes)
+            allocate(self.plan.arena_bytes[Arena.SHARED]),
+            allocate(self.threads * self.worker_bytes),
+            allocate(0),
         )
 
     def run(self, arrays: Mapping[str, Array], rows: int, version: object = None) -> None:
@@ -113,13 +117,13 @@ class CpuProgram(Program):
             workspace = self.idle.pop()
         except IndexError:
             workspace = self.new_workspace()
+        if self._exchanger and (size := self.plan.arena_bytes[Arena.COMMON]):
+            workspace.common = self._exchanger.arena(size)
         if self.plan.setup and (version is None or workspace.version != version):
             Replay(self, self.setup, workspace, used, 1, threads).share()
             workspace.version = version
         began = time.perf_counter()
         Replay(self, self.step, workspace, used, rows, threads, ticks).share()
-        if self._exchanger:
-            self._exchanger.finish()
         self.idle.append(workspace)  # Not after an interruption, when a helper may still be using it.
         return time.perf_counter() - began
 
@@ -145,7 +149,7 @@ class Replay:
         ticks: Array | None = None,
     ) -> None:
         batch, tasks = program.plan.computation.batch, len(tables.tasks)
-        memory = [workspace.shared, workspace.workers, *arrays]
+        memory = [workspace.shared, workspace.workers, workspace.common, *arrays]
         stride = 0 if ticks is None else ticks.shape[1]
         self.job = job = np.zeros(Job.BASES + 1 + len(memory), np.int64)
         fields = tasks * ceil_div(rows, batch), tasks, rows, batch, *system.waiting_calls(), stride

@@ -77,28 +77,35 @@ class _Matrix:
 
 
 def matmul(f: Frame) -> None:
-    """`a @ b` or `a @ b.T`. With `splits`, the result has an axis of partial sums over parts of the depth."""
-    a = f.anchor.inputs[0]
-    depth = a.shape[-1]
-    left, right = _Matrix(f.input(0, (0, depth))), _Matrix(f.input(1), f.anchor.attrs["transposed"])
-    _Task(f, f.count(a, a.size // depth), Index(depth), left, right).run()
+    """`a @ b` or `a @ b.T`. With `splits`, the result has an axis of partial sums over parts of the depth.
+
+    If `b` is a `strip` of a matrix's lines, only those columns of `a` are read, or of the result written.
+    """
+    (a, b), is_transposed = f.anchor.inputs, f.anchor.attrs["transposed"]
+    left, right = _Matrix(f.input(0, (0, a.shape[-1]))), _Matrix(f.input(1), is_transposed)
+    rows, lines = f.count(a, a.size // a.shape[-1]), f.anchor.attrs.get("strip", range(b.shape[0]))
+    if is_transposed:
+        _Task(f, rows, Index(b.shape[1]), left, right, lines).run()
+    else:
+        _Task(f, rows, Index(len(lines)), left.part(0, lines.start), right, range(b.shape[1])).run()
 
 
 def outer_sum(f: Frame) -> None:
-    """`a.T @ b`, where the depth is the rows. With a `first_line`, only some of its lines from there."""
+    """`a.T @ b`, where the depth is the rows, or a `strip` of its lines."""
     a = f.anchor.inputs[0]
-    rows, columns = f.anchor.shape
-    left = _Matrix(f.input(0, (0, a.shape[-1])), is_transposed=True).part(
-        f.anchor.attrs.get("first_line", 0), 0
-    )
-    _Task(f, Index(rows), f.count(a, a.size // a.shape[-1]), left, _Matrix(f.input(1, (0, columns)))).run()
+    (rows, columns), first = f.anchor.shape, f.anchor.attrs.get("strip", range(0)).start
+    left = _Matrix(f.input(0, (0, a.shape[-1])), is_transposed=True).part(first, 0)
+    right = _Matrix(f.input(1, (0, columns)))
+    _Task(f, Index(rows), f.count(a, a.size // a.shape[-1]), left, right, range(columns)).run()
 
 
 class _Task:
     """`rows`, `columns` and `depth` are its own, and its operands begin at its corner."""
 
-    def __init__(self, f: Frame, rows: Index, depth: Index, left: _Matrix, right: _Matrix) -> None:
-        self.f, self.all_rows, self.all_columns = f, rows, f.anchor.shape[-1]
+    def __init__(
+        self, f: Frame, rows: Index, depth: Index, left: _Matrix, right: _Matrix, columns: range
+    ) -> None:
+        self.f, self.all_rows, self.all_columns, self.first_column = f, rows, len(columns), columns.start
         self.height, self.width = height, width = f.anchor.attrs["block"]
         self.splits = f.anchor.attrs["splits"]
         self.may_skip = f.anchor.attrs["skips_zeros"] and width >= 4 * f.chip.lanes and depth.high >= LINE
@@ -128,10 +135,10 @@ class _Task:
                 way = self._in_place if is_alone else self._either_way if self.may_skip else self._in_tiles
                 for first, count in f.blocks(self.depth, self.deep):
                     way(self.left.part(0, first), self.right.part(first, 0), count)
-            line = self.splits * self.all_columns
+            line = self.splits * f.anchor.shape[-1]
             for row in f.range(self.rows):
                 for offset, column, lanes in f.vectors_from(self.start, self.width, self.all_columns):
-                    at = (self.top + row) * line + self.split * self.all_columns + column
+                    at = (self.top + row) * line + self.split * self.all_columns + self.first_column + column
                     f.prefetch_epilogue(at + _ROWS_AHEAD * line)
                     f.fused.finish(at, lanes, f.load(self.sums[row, offset], lanes))
 

@@ -101,12 +101,14 @@ class CpuTarget(Target):
     def _large_product(self, value: Value, batch: int) -> Value:
         a, columns = value.inputs[0], value.shape[-1]
         rows = value.size // columns * (batch if value.has_rows else 1)
+        depth = (value.inputs[1].size // columns) if value.op == "matmul" else a.size // a.shape[-1]
+        if fills_strip := "strip" in value.attrs and value.attrs.get("transposed"):
+            columns, depth = value.inputs[1].shape
         height, width = block_shape(self.chip, rows, columns, 1)
         splits = 1
-        if value.op == "matmul" and self.threads > 1:
+        if value.op == "matmul" and self.threads > 1 and not fills_strip:
             # A deep product with few results is shared out by depth, so that no operand is copied twice.
             wanted = _CHUNKS_PER_THREAD * self.threads // (ceil_div(rows, height) * ceil_div(columns, width))
-            depth = a.shape[-1]
             splits = max(min(wanted, depth // _LEAST_SPLIT_DEPTH), 1)
             splits = ceil_div(depth, round_up(ceil_div(depth, splits), 8))
         attrs = {
@@ -115,10 +117,8 @@ class CpuTarget(Target):
             "splits": splits,
             "lone_row": self.few_rows,
             # Only in training. Inference gives a row the same bits in any company, and tensors keep 0 * NaN.
-            "skips_zeros": (a.has_rows or "first_line" in value.attrs) and not self.few_rows,
-            "flops": 2 * a.size // a.shape[-1] * value.size
-            if value.op == "outer_sum"
-            else 2 * a.size * columns,
+            "skips_zeros": (a.has_rows or "strip" in value.attrs) and not self.few_rows,
+            "flops": 2 * depth * columns * (value.size // value.shape[-1]),
         }
         if splits == 1:
             return Value(value.op, value.inputs, value.shape, "float32", **attrs)
