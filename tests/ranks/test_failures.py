@@ -199,6 +199,36 @@ def test_a_checkpoint_in_mid_epoch_has_the_moments_of_every_ranks_strip(stop, st
         np.testing.assert_allclose(found, wanted, atol=2e-6)
 
 
+def test_an_error_on_one_rank_between_runs_leaves_all_with_the_moments_of_every_strip(tmp_path):
+    script = """
+        from unittest.mock import patch
+        from adamas.training.report import Reporter
+        from adamas.training.scoreboard import Scoreboard
+        from adamas.training.snapshot import Snapshot
+        from tests.ranks.fits import SGD, wide
+        at_step(-1, None)
+        for owner, name, kind, is_due in [
+            (Scoreboard, "add", MemoryError, False),
+            (Scoreboard, "merged", MemoryError, True),
+            (Reporter, "advance", ad.DivergenceError, False),
+        ]:
+            model, whole, usual = wide(), wide(), getattr(owner, name)
+            def failing(*arguments):
+                if (rank, model._state.progress.step) == (1, 2):
+                    raise kind("on purpose")
+                return usual(*arguments)
+            with patch.object(owner, name, failing), patch.object(Snapshot, "is_due", is_due):
+                with np.testing.assert_raises_regex((kind, ad.AdamasError), "on purpose"):
+                    fit(model=model, shuffle=False)
+            whole.fit(x[:20], y[:20], 10, 1, False, optimizer=SGD, shuffle=False)
+            for key, wanted in (whole._state.weights | whole._state.moments).items():
+                found = (model._state.weights | model._state.moments)[key]
+                np.testing.assert_allclose(found, wanted, atol=2e-6)
+    """
+    done = run(tmp_path, script, ADAMAS_RANK_TIMEOUT="120")
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(("topic", "step"), [("training", 1), ("validating", 5)])
 def test_a_signal_to_a_rank_that_waits_for_the_others_still_gives_a_checkpoint(topic, step, tmp_path):
     script = f"""

@@ -56,15 +56,14 @@ class Fit:
                 for callback in self._course.callbacks:
                     callback.on_train_end(last)
                 self._after_hooks(None)  # Ranks on unlike chips may have rounded their updates apart.
-            except DivergenceError:
-                raise
             except BaseException as error:
                 with self._interruptions.held():  # A signal to all ranks may reach this one second.
                     if not stepper.has_all_moments:
                         self._ranks.share_error(error, known)
                         self._ranks.gather("stopping", None)
                         stepper.gather_moments()
-                    self._check()
+                    if not isinstance(error, DivergenceError):
+                        self._check()
                     if self._is_settled and isinstance(error, KeyboardInterrupt | SystemExit):
                         self._save()
                 raise
@@ -173,22 +172,25 @@ class Fit:
         """Whether a checkpoint is due. For that and for snapshots, all go by rank 0's clock."""
         state, stepper, board = self._state, self._course.stepper, self._board
         rows, count = part.own(run, stepper.own), run.stop - run.start
-        with self._unbroken():
-            sums, details = stepper.run(self._data, rows, self._snapshot, count)
+        with self._interruptions.held(), state.whole:
+            # Not round the gather: a rank that went back alone would spoil the others' moments.
+            with self._snapshot.guarding():
+                sums, details = stepper.run(self._data, rows, self._snapshot, count)
             due = self._snapshot.is_due, bool(self._checkpoints and self._checkpoints.is_due)
             if self._ranks.count == 1:
                 totals = board.add(state.progress.totals, sums, details, part, rows)
             else:  # The sums are of all ranks already, but the details are each one's own.
                 own = board.add(board.start(), sums * (self._ranks.rank == 0), details, part, rows)
                 each, dues = zip(*self._ranks.gather("adding up results", (own, due)), strict=True)
-                totals, due = board.merged(state.progress.totals, each), dues[0]
+                if any(due := dues[0]):
+                    stepper.gather_moments()  # At once, since the others could not hear of an error.
+                totals = board.merged(state.progress.totals, each)
             state.progress = replace(
                 state.progress, rows_done=state.progress.rows_done + count, totals=totals
             )
-            if any(due):
-                stepper.gather_moments()
             if due[0] and stepper.is_level:
-                self._snapshot.renew()
+                with self._snapshot.guarding():
+                    self._snapshot.renew()
             self._is_settled = True
         return due[1] and stepper.is_level
 
