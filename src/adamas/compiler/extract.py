@@ -13,7 +13,7 @@ _UNREMARKABLE = frozenset({"write", "cast", "stop_gradient", "broadcast", "at_ti
 def memory_of(value: Value) -> Value | str:
     """What tells buffers apart: an array's name, or else the value itself."""
     name: str | None = value.attrs.get("name") if value.op in ("parameter", "write") else None
-    return value if name is None else name + " (its strip)" * ("strips" in value.attrs)
+    return value if name is None else name
 
 
 def extract(group: Group, rows: int, chunks: dict[Value, int]) -> tuple[Kernel, list[Value | str]]:

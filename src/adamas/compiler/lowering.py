@@ -30,18 +30,13 @@ class Inside:
         return " ".join([*self.arrays, *(value.digest.hex() for value in self.each_time)])
 
 
-def write(name: str, value: Value, **attrs: object) -> Value:
+def write(name: str, value: Value, **attrs: int) -> Value:
     """With a `length`, the array is a sequence, and this is its entry at the present time."""
     return Value("write", (value,), value.shape, value.dtype, name=name, **attrs)
 
 
 def lowered_writes(computation: Computation, target: Target) -> list[Value]:
-    writes = [
-        write(name, value, strips=computation.strips[name])
-        if name in computation.strips
-        else write(name, value)
-        for name, value in computation.writes.items()
-    ]
+    writes = [write(name, value) for name, value in computation.writes.items()]
     writes = with_exchanges(writes) if computation.ranks.count > 1 else writes
     order = topological(writes)
     histories: defaultdict[Value, list[Value]] = defaultdict(list)

@@ -104,16 +104,19 @@ class _Planner:
         return _Loop(groups, *self.target.split_rows(self.batch, cost))
 
     def _bind_arrays(self) -> None:
+        rank = self.computation.ranks.rank
         for value in (v for stage in self.stages for g in stage for v in (*g.reads, *g.results)):
-            if isinstance(key := memory_of(value), str):
-                name, shape, offset = value.attrs["name"], value.shape, 0
-                if lines := value.attrs.get("strips"):
-                    offset = lines[self.computation.ranks.rank] * size_in_bytes(value) // shape[0]
-                    shape = lines[-1], *shape[1:]
+            if isinstance(name := memory_of(value), str):
+                shape, offset = value.shape, 0
+                if lines := self.computation.strips.get(name):
+                    start, stop = lines[rank : rank + 2]
+                    if shape[0] != stop - start:
+                        raise ValueError(f"{name} is in strips, but is used as {value}")
+                    shape, offset = (lines[-1], *shape[1:]), start * size_in_bytes(value) // shape[0]
                 array = parameter(name, shape, value.dtype)
                 if self.arrays.setdefault(name, array) != array:
                     raise ValueError(f"{name} is used both as {self.arrays[name]} and as {array}")
-                self.buffers[key] = Buffer(name, offset, row_bytes=size_in_bytes(value) * value.has_rows)
+                self.buffers[name] = Buffer(name, offset, row_bytes=size_in_bytes(value) * value.has_rows)
 
     def _place_temporaries(self) -> None:
         when = {group: (s, g) for s, stage in enumerate(self.stages) for g, group in enumerate(stage)}

@@ -21,12 +21,14 @@ BATCH_ROWS = parameter("batch_rows", (), "int64")
 
 _LEAST_BYTES = 1 << 20
 _MOST_BYTES = 1 << 30  # MPI's offsets are C ints.
-_LINES = 16  # So that every strip starts on a cache line.
-_MORE_BYTES = 1.1  # What the shorter update pays for.
+_LINES = 16  # Strips start at multiples of this: a cache line of the inputs' columns.
+_MORE_BYTES = 1.1  # Strips may send this many times the bytes, since each rank updates less.
 
 
 @dataclass(frozen=True)
 class Strip:
+    """One rank's part of a layer. An update reads and writes it as it does a table's `Entries`."""
+
     inputs: Value
     slopes: Value
     rows: Cuts
@@ -38,11 +40,10 @@ class Strip:
         return range(*self.lines[self.rank : self.rank + 2])
 
     def read(self, matrix: Value) -> Value:
-        shape = len(self._own), matrix.shape[1]
-        return Value("parameter", (), shape, matrix.dtype, **matrix.attrs, strips=self.lines)
+        """`Computation.strips` says where it lies."""
+        return parameter(matrix.attrs["name"], (len(self._own), matrix.shape[1]))
 
     def written(self, matrix: Value, strip: Value) -> Value:
-        """`Computation.strips` says where it goes."""
         return strip
 
     @property

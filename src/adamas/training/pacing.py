@@ -15,7 +15,7 @@ _SURELY_QUICK = 200_000_000
 
 
 class Pace:
-    """Cuts rows into runs of whole batches, of about a tenth of a second. No result depends on the cuts."""
+    """Cuts rows into runs of whole batches, of a fraction of a second. No result depends on the cuts."""
 
     def __init__(
         self, batch: int, most_rows: int = sys.maxsize, work: int = sys.maxsize, ranks: int = 1

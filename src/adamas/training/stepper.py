@@ -69,7 +69,7 @@ class Stepper:
         has_strips = summing.count > 1 and all(summing.gather("compiling", state.device.updates_strips))
         rows = self.own.cuts if has_strips else ()
         self.has_all_moments = True
-        """Or else only its own strips of some."""
+        """If not, this rank's moments of the matrices in strips are stale outside its own strips."""
         recipe = objective.scores(form), optimizer.formula(), form, self.own.size, summing, rows
         self.program = state.program(
             ("train", network.frozen, *recipe), lambda: steps.training(network, *recipe)

@@ -168,13 +168,13 @@ def _stepping(
 
 
 def _update(
-    weight: Weight, slope: Value, entries: Entries | Strip | None, optimizer: Optimizer
+    weight: Weight, slope: Value, part: Entries | Strip | None, optimizer: Optimizer
 ) -> dict[str, Value]:
-    """The new weight and its new moments, by name. With `entries`, the slope is of those alone."""
+    """The new weight and its new moments, by name. With a `part`, the slope is of that alone."""
     arrays = [weight.value, *moments_of(weight, optimizer)]
-    own, *moments = map(entries.read, arrays) if entries else arrays
+    own, *moments = map(part.read, arrays) if part else arrays
     new = optimizer.update(optimizer.decayed(own, DECAY), slope, moments, RATE)
-    return dict(zip(map(name_of, arrays), map(entries.written, arrays, new) if entries else new, strict=True))
+    return dict(zip(map(name_of, arrays), map(part.written, arrays, new) if part else new, strict=True))
 
 
 def _where_read(entries: Entries, weight: Weight, new: dict[str, Value]) -> dict[str, Value]:
@@ -208,13 +208,13 @@ def training(
     lookups = [
         Entries.of(g) if w.role is Role.SPARSE else None for w, g in zip(network.trained, dense, strict=True)
     ]
-    # Each rank knows only its own lookups, so ranks add up the whole table's gradient.
     weights, others = [w.value for w in network.trained], [*scores.losses, *scores.metrics, *scores.details]
     strips = (
         strips_of(dict(zip(weights, dense, strict=True)), [*others, *updates.values()], rows, ranks.rank)
         if rows
         else {}
     )
+    # Each rank knows only its own lookups, so ranks add up the whole table's gradient.
     parts = lookups if ranks.count == 1 else list(map(strips.get, weights))
     slopes = optimizer.clipped(list(map(_with_squares, dense, parts)))
     cuts: dict[str, Cuts] = {}

@@ -12,7 +12,7 @@ import numpy as np
 from adamas.compiler.plan import Buffer, Exchange, Release, Swap
 from adamas.devices.base import Array
 from adamas.kernels.cpu.driver import SCALARS
-from adamas.ranks.group import Ranks, Start, Wait
+from adamas.ranks.group import ALONE, Ranks, Start, Wait
 
 _MOST_PREPARED = 4096
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_ssize_t))
@@ -38,9 +38,8 @@ class _Transfers:
                 return
             is_swap = isinstance(exchange, Swap)
             rows = ctypes.c_int64.from_address(arguments[SCALARS + 2]).value if is_swap else 0
-            if (
-                key := (number, address := arguments[SCALARS + 1], rows, self.is_common)
-            ) not in self._prepared:
+            address = arguments[SCALARS + 1]
+            if (key := (number, address, rows, self.is_common)) not in self._prepared:
                 if len(self._prepared) >= _MOST_PREPARED:
                     self._prepared.clear()
                 self._prepared[key] = self._prepare(exchange, address, rows)
@@ -57,7 +56,7 @@ class _Transfers:
         """Also gives the rows that a short batch lacks, as far as they are this rank's to clear."""
         ranks, memory = self._ranks, (ctypes.c_char * exchange.bucket.size).from_address(address)
         if isinstance(exchange, Release):
-            return ranks.start_barrier if self.is_common else lambda _: lambda: None, None
+            return (ranks if self.is_common else ALONE).start_barrier, None
         bucket = np.frombuffer(memoryview(memory), np.float32)
         if not isinstance(exchange, Swap):
             return partial(ranks.start_sum, bucket), None
