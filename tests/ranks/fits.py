@@ -36,6 +36,15 @@ def batch_norm(device, **options):
     return model, model.fit(x, y, 8, 2, optimizer=optimizer, **settings, **options)
 
 
+def equal_sums(device, **options):
+    """The two biases' gradients become one value on a CPU, which need not unpool to add up."""
+    x = ad.Input((4, 4, 2))
+    both = ad.Add()([ad.MaxPooling2D()(ad.Conv2D(4, 1)(x)), ad.Conv2D(4, 2, strides=2)(x)])
+    model = ad.Model(x, ad.Dense(3, "softmax")(ad.Flatten()(both)), seed=ad.rank(), device=device)
+    x = np.random.default_rng(3).normal(size=(20, 4, 4, 2))
+    return model, model.fit(x, points(20)[1], 10, optimizer=SGD, **options)
+
+
 def sequences(device, **options):
     """With masks, and a table of which momentum must move only the entries that some rank looked up."""
     table = ad.Embedding(40, 4, mask_zero=True, sparse_updates=True)
@@ -132,7 +141,7 @@ IN_STRIPS = (large_matrices, strips_go_on_alone, strips_among_sums, strips_of_se
 FITS = {
     fit.__name__: fit
     for fit in (
-        *(convolutions, batch_norm, sequences, callbacks, *IN_STRIPS),
+        *(convolutions, batch_norm, equal_sums, sequences, callbacks, *IN_STRIPS),
         *(shards, split_shards, shards_in_turn, iterable, second_fit),
     )
 }

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 from adamas.compiler.fusion import unshaped
 from adamas.compiler.plan import size_in_bytes
+from adamas.compiler.strips import BATCH_ROWS
 from adamas.graph import ops
 from adamas.graph.value import Value, parameter
 from adamas.graph.walk import rewrite, topological
@@ -53,19 +54,24 @@ def is_swap(value: Value) -> bool:
 
 
 def with_own_operands(writes: list[Value]) -> list[Value]:
-    """What a swap sends lies in its bucket. So a value that is in another's already is copied."""
+    """What is sent lies in its bucket, so a value that has a place in one already is copied.
+
+    Swaps may have operands in common, and lowering may make two sums the same.
+    """
     taken: set[Value] = set()
 
-    def rule(value: Value) -> Value:
-        if value.op == "result" and is_swap(value.inputs[0]):
-            taken.add(value)
-        if not is_swap(value):
-            return value
-        sent, batch_rows = value.inputs
+    def own(sent: Value) -> Value:
         if unshaped(sent) in taken:
-            sent = Value("stop_gradient", (sent,), sent.shape, sent.dtype, copy=value.attrs["number"])
+            sent = Value("stop_gradient", (sent,), sent.shape, sent.dtype, copy=len(taken))
         taken.add(unshaped(sent))
-        return value.with_inputs((sent, batch_rows))
+        return sent
+
+    def rule(value: Value) -> Value:
+        if value.op == "result" and value.inputs[0].op == "exchange":
+            taken.add(value)
+        if value.op != "exchange":
+            return value
+        return value.with_inputs(each if each == BATCH_ROWS else own(each) for each in value.inputs)
 
     return rewrite(writes, rule)
 

@@ -68,7 +68,7 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
         return Value("sum_chunks", (value,), value.shape, value.dtype)
 
     lowered = rewrite([new[each] for each in writes], total_partial_sums)
-    return with_own_operands(lowered) if computation.strips else lowered
+    return with_own_operands(lowered) if computation.ranks.count > 1 else lowered
 
 
 def _without_transposes(value: Value) -> Value:
