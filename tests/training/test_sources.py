@@ -236,6 +236,15 @@ def test_images_train_from_their_folder_and_are_answered_in_order(shades):
         viewer(3).evaluate(shades)
 
 
+def test_a_fit_that_is_left_with_no_rows_first_warns_why(shades, tmp_path):
+    (broken := tmp_path / "broken.png").write_text("no image")
+    step = data.LoadImages((2, 2), 1, unreadable="skip")
+    pipeline = data.Pipeline([step], target="label", inputs="image").fit(shades)
+    table = pl.DataFrame({"path": [str(broken)], "label": pipeline.labels[:1]})
+    with pytest.warns(ad.DataWarning, match="broken.png"), pytest.raises(ad.AdamasError, match="no rows"):
+        viewer().fit(table, pipeline=pipeline)
+
+
 def test_an_unreadable_image_is_named_or_skipped(shades):
     (shades / "dark" / "040.png").write_bytes(b"no image")
     for call in (viewer().fit, viewer().evaluate, viewer().predict):

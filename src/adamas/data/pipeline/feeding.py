@@ -45,6 +45,10 @@ def _run(flow: Flow, assemblies: Sequence[Assembly], filters: list[Column]) -> R
     return Run(flow.plan.made, wanted + filters, [column for each in assemblies for column in each.fused])
 
 
+def arrays_in_a_batch(flow: Flow) -> int:
+    return len(flow.features()) + (2 if flow.targets.weight else 1)
+
+
 def batches(flow: Flow, table: pl.LazyFrame) -> Iterator[Batch]:
     yield from noted_batches(flow, table, whole := Pass())
     whole.warn()

@@ -5,7 +5,7 @@ import json
 import mmap
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -48,9 +48,9 @@ def mapped_array(file: BinaryIO, like: Array, rows: int) -> Array:
 
 
 @contextmanager
-def new_file(path: Path | None = None) -> Iterator[Any]:
+def new_file(path: Path | None = None, mode: str = "xb") -> Iterator[Any]:
     """What matters was flushed before. On a full disk, closing would fail again and hide the first error."""
-    file = path.open("xb") if path else tempfile.TemporaryFile()  # noqa: SIM115
+    file = path.open(mode) if path else tempfile.TemporaryFile()  # noqa: SIM115
     try:
         yield file
     finally:
@@ -65,8 +65,11 @@ def append(files: list[Any], batch: Batch) -> None:
             file.write(data[start : start + _WRITTEN_AT_ONCE])
 
 
-def spooled(batches: Iterator[Batch], legend: Legend) -> Store:
-    """In temporary files that have no name, and so go with the store or the process."""
+def spooled(batches: Iterator[Batch], legend: Legend, warn: Callable[[], None] = lambda: None) -> Store:
+    """In temporary files that have no name, and so go with the store or the process.
+
+    `warn` comes after the last batch, and may say why there was none.
+    """
     files: list[BinaryIO] = []
     rows, like = 0, None
     with ExitStack() as stack:
@@ -75,6 +78,7 @@ def spooled(batches: Iterator[Batch], legend: Legend) -> Store:
                 files = files or [stack.enter_context(new_file()) for _ in batch.arrays]
                 append(files, batch)
             rows, like = rows + len(batch), batch
+        warn()
         if like is None:
             raise no_rows()
         with temporary_space():

@@ -3,16 +3,15 @@
 import math
 import platform
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from adamas.data.batches import Batch
 from adamas.data.legend import Legend
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards import folder as files
-from adamas.data.shards.reading import open_shard
 from adamas.data.shards.store import Store
 from adamas.ranks.apart import on_each
 from adamas.ranks.group import Ranks
@@ -21,49 +20,43 @@ _TOPIC = "handing rows out"
 _BYTES_AT_ONCE = 1 << 26  # From all ranks together.
 
 
-@dataclass(frozen=True)
-class _Made:
-    """By one rank, as the shard of its number."""
-
-    home: object
-    """Equal for ranks that see each other's temporary files."""
-    folder: Path
-    rows: int
-    like: Batch | None
-
-
-def pooled(batches: Iterator[Batch], legend: Legend, ranks: Ranks) -> Store:
-    """Each rank's rows follow the last one's. Do this within `ranks.together`."""
+def pooled(
+    batches: Iterator[Batch],
+    arrays: int,
+    legend: Legend,
+    ranks: Ranks,
+    warn: Callable[[], None] = lambda: None,
+) -> Store:
+    """Each rank's rows, of that many arrays, follow the last one's. Do this within `ranks.together`."""
     if ranks.count == 1:
-        return files.spooled(batches, legend)
+        return files.spooled(batches, legend, warn)
+
+    def make() -> tuple[int, Batch | None]:
+        rows, like = 0, None
+        with Prefetch(batches) as parts:
+            for part in parts:
+                _append(opened[ranks.rank], part)
+                rows, like = rows + len(part), part[:0]
+        return rows, like
+
+    keepers = _keepers(ranks)
     with ExitStack() as stack:
-        with files.temporary_space():
-            own = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(prefix="adamas-", ignore_cleanup_errors=True))
-            )
-            home = platform.node(), own.parent.stat().st_dev, own.parent.stat().st_ino
-
-        def make() -> _Made:
-            rows, like = 0, None
-            with Prefetch(batches) as parts:
-                for part in parts:
-                    _append(own, ranks.rank, part)
-                    rows, like = rows + len(part), part[:0]
-            return _Made(home, own, rows, like)
-
-        made = on_each(ranks, "transforming rows", make)
-        if (like := next((each.like for each in made if each.like is not None), None)) is None:
+        opened = _common_files(stack, arrays, keepers[ranks.rank], ranks)
+        counts, likes = zip(*on_each(ranks, "transforming rows", make), strict=True)
+        warn()
+        if (like := next((each for each in likes if each is not None), None)) is None:
             raise files.no_rows()
-        keeper = next(each for each in made if each.home == home)
-        if any(each.home != home for each in made):
-            _send_round(made, like, ranks, is_keeper=keeper is made[ranks.rank])
-        with files.temporary_space():
-            shards = [
-                open_shard((each if each.home == home else keeper).folder, rank, each.rows, like)
-                for rank, each in enumerate(made)
-                if each.rows
-            ]
-        ranks.gather(_TOPIC, None)  # Mapped files outlast their names.
+        own = _mapped(opened[ranks.rank], counts[ranks.rank], like)
+        if any(keepers):
+            for rank, part in _sent_round(own, max(counts), ranks):
+                if keepers[rank] != keepers[ranks.rank] == ranks.rank:
+                    _append(opened[rank], part)
+            ranks.gather(_TOPIC, None)
+        shards = [
+            own if rank == ranks.rank else _mapped(opened[rank], rows, like)
+            for rank, rows in enumerate(counts)
+            if rows
+        ]
     return Store(shards, legend)
 
 
@@ -71,26 +64,57 @@ def handed_out(store: Store | None, ranks: Ranks) -> Store:
     """The same for rows that only rank 0 has."""
     if store is not None and ranks.count == 1:
         return store
-    legend = ranks.gather(_TOPIC, None if store is None else store.legend)[0]
-    assert legend is not None
-    return pooled(iter(()) if store is None else store.in_turn(), legend, ranks)
+    found = ranks.gather(_TOPIC, None if store is None else (len(store.like.arrays), store.legend))[0]
+    assert found is not None
+    return pooled(iter(()) if store is None else store.in_turn(), *found, ranks)
 
 
-def _append(folder: Path, shard: int, part: Batch) -> None:
-    with files.temporary_space(), ExitStack() as stack:
-        names = (files.file_name(shard, number) for number in range(len(part.arrays)))
-        files.append([stack.enter_context((folder / name).open("ab")) for name in names], part)
-
-
-def _send_round(made: Sequence[_Made], like: Batch, ranks: Ranks, *, is_keeper: bool) -> None:
-    """One rank on each machine keeps what the other machines have made."""
-    own = made[ranks.rank]
+def _keepers(ranks: Ranks) -> list[int]:
+    """For each rank, the first that sees its temporary files. That one keeps other machines' rows for it."""
     with files.temporary_space():
-        rows = open_shard(own.folder, ranks.rank, own.rows, like) if own.rows else like
-    row_bytes = sum(array.itemsize * math.prod(array.shape[1:]) for array in like.arrays)
+        folder = Path(tempfile.gettempdir()).stat()
+    homes = ranks.gather(_TOPIC, (platform.node(), folder.st_dev, folder.st_ino))
+    return [homes.index(home) for home in homes]
+
+
+def _common_files(stack: ExitStack, arrays: int, keeper: int, ranks: Ranks) -> list[list[BinaryIO]]:
+    """For each rank's arrays. They lose their names while empty, so even a killed job leaves no rows."""
+    with files.temporary_space(), ExitStack() as named:
+        made = ""
+        if keeper == ranks.rank:
+            made = named.enter_context(
+                tempfile.TemporaryDirectory(prefix="adamas-", ignore_cleanup_errors=True)
+            )
+        folder = Path(ranks.gather(_TOPIC, made)[keeper])
+        paths = [[folder / files.file_name(rank, n) for n in range(arrays)] for rank in range(ranks.count)]
+        opened = [[stack.enter_context(files.new_file(path, "a+b")) for path in own] for own in paths]
+        ranks.gather(_TOPIC, None)
+    return opened
+
+
+def _append(opened: list[BinaryIO], part: Batch) -> None:
+    with files.temporary_space():
+        files.append(opened, part)
+        for file in opened:
+            file.flush()
+
+
+def _mapped(opened: Sequence[BinaryIO], rows: int, like: Batch) -> Batch:
+    """It closes the files, since each mapping takes a descriptor of its own."""
+    if not rows:
+        return like
+    arrays = []
+    with files.temporary_space():
+        for file, array in zip(opened, like.arrays, strict=True):
+            with file:
+                arrays.append(files.mapped_array(file, array, rows))
+    return like.holding(arrays)
+
+
+def _sent_round(own: Batch, most_rows: int, ranks: Ranks) -> Iterator[tuple[int, Batch]]:
+    """Every rank's rows, a part at a time."""
+    row_bytes = sum(array.itemsize * math.prod(array.shape[1:]) for array in own.arrays)
     step = max(_BYTES_AT_ONCE // ranks.count // row_bytes, 1)
-    for start in range(0, max(each.rows for each in made), step):
-        for rank, part in enumerate(ranks.gather(_TOPIC, rows[start : start + step])):
-            if is_keeper and made[rank].home != own.home and len(part):
-                _append(own.folder, rank, part)
-    ranks.gather(_TOPIC, None)
+    for start in range(0, most_rows, step):
+        parts = ranks.gather(_TOPIC, own[start : start + step])
+        yield from ((rank, part) for rank, part in enumerate(parts) if len(part))

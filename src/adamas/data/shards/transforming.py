@@ -26,6 +26,7 @@ class _Transformation:
     def __init__(self, rows: Portion, pipeline: Pipeline) -> None:
         self._rows, self._whole = rows, Pass()
         self._table, self._flow = pipeline._bound(rows.table, feeding.for_training)
+        self.arrays = feeding.arrays_in_a_batch(self._flow)
 
     def batches(self, check: Callable[[Batch], object] = lambda _: None) -> Iterator[Batch]:
         with self._rows.numbering():
@@ -58,6 +59,4 @@ def temporary_together(
 ) -> Store:
     """Every rank passes the same table, transforms and checks a portion of it, and gets all of the rows."""
     own = _Transformation(portion_of(pipeline, source, ranks), pipeline)
-    store = pooled(own.batches(check), Legend.of(pipeline), ranks)
-    own.warn()
-    return store
+    return pooled(own.batches(check), own.arrays, Legend.of(pipeline), ranks, own.warn)
