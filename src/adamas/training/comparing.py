@@ -4,11 +4,12 @@ import hashlib
 import json
 import mmap
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from adamas.devices.base import Array
+from adamas.ranks.group import Ranks
 
 DIGEST = "sha256 "
 _SAMPLED_ROWS = 256
@@ -23,15 +24,23 @@ def digest(record: object, arrays: Iterable[Array | None] = ()) -> str:
 
 
 def quick_digest(record: object, arrays: Iterable[Array | None] = ()) -> str:
-    """For ranks. Of a mapped file it takes a sample, since each rank is to read only its share of that."""
+    """For ranks, which differ only by mistake."""
     return digest([record, *(None if array is None else _summary(array) for array in arrays)])
 
 
 def _summary(array: Array) -> list[object]:
-    rows = array
-    if len(array) > _SAMPLED_ROWS and _is_mapped(array):
-        rows = array[np.linspace(0, len(array) - 1, _SAMPLED_ROWS).astype(np.intp)]
-    return [array.dtype.name, array.shape, zlib.crc32(rows.reshape(-1).view("u1").data)]
+    return [array.dtype.name, array.shape, zlib.crc32(array.reshape(-1).view("u1").data)]
+
+
+def sampled(x: Sequence[Array], ranks: Ranks) -> list[Array]:
+    """A few rows of each input that any rank has as a mapped file, of which it is to read only its share."""
+    found = ranks.gather("looking for mapped files", [_is_mapped(array) for array in x])
+    return [
+        array[np.linspace(0, len(array) - 1, min(len(array), _SAMPLED_ROWS)).astype(np.intp)]
+        if any(are_mapped)
+        else array
+        for array, *are_mapped in zip(x, *found, strict=True)
+    ]
 
 
 def _is_mapped(array: object) -> bool:

@@ -1,7 +1,7 @@
 """Where a fit or an evaluation gets its rows. Here, arrays that are all in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from adamas.data.share import Share
 from adamas.devices.base import Array
 from adamas.ranks.group import ALONE
 from adamas.training import classes, steps
-from adamas.training.comparing import digest, quick_digest
+from adamas.training.comparing import digest, quick_digest, sampled
 from adamas.training.examples import Examples
 from adamas.training.objective import Objective
 
@@ -108,11 +108,16 @@ class ArrayFeed(Feed):
     def digests(self, quickly: bool) -> dict[str, str]:
         own, of = self._examples, quick_digest if quickly else digest
         return {
-            "training data": of(None, [*own.x, *own.y]),
+            "training data": of(None, [*self._x(quickly), *own.y]),
             "sample weights": of(None, [own.weights]),
             "class weights": of(None, [own.class_weights]),
         }
 
     def digest_for_validation(self, quickly: bool) -> str:
         own, of = self._examples, quick_digest if quickly else digest
-        return of(None, [*((*own.x, *own.y, own.weights) if own.chosen is None else ()), own.chosen])
+        rows = (*self._x(quickly), *own.y, own.weights) if own.chosen is None else ()
+        return of(None, [*rows, own.chosen])
+
+    def _x(self, quickly: bool) -> Sequence[Array]:
+        """Targets and weights are always compared whole, since every rank has read them to check them."""
+        return sampled(self._examples.x, self.ranks) if quickly else self._examples.x
