@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import textwrap
 
 import numpy as np
@@ -76,8 +77,12 @@ REFUSED = {
     "f'csv/{rank}.csv'": "Ranks 0 and 1 differ in their files",
     "frame[rank:]": "differ in their tables' numbers of rows: 70 against 69.",
     "frame.lazy().sort('a', descending=bool(rank))": "differ in their tables' rows, or the order of those.",
+    "frame.cast({'a': pl.Float32} if rank else {})": "differ in their tables' types",
+    "frame if rank else 'csv'": "differ in their files: ['csv'] against a table in memory.",
+    "frame.lazy().map_batches(turned, streamable=False)": "another order, when it was read again.",
     "['csv/0.csv', 'bad/label.csv']": "Row 110 has the label 'sideways'",
     "pl.read_csv('bad/label.csv')": "Row 40 has the label 'sideways'",
+    "frame, validation=['csv/0.csv', 'bad/label.csv']": "Row 110 has the label 'sideways'",
     "frame[:0]": "There are no rows",
     "'csv', pipeline=usual(f'csv/{3 * rank}.csv')": "Ranks 0 and 1 differ in their pipelines.",
 }
@@ -85,10 +90,30 @@ REFUSED = {
 
 def test_all_ranks_are_refused_a_bad_table_or_different_ones_and_can_go_on(folder, tmp_path):
     calls = "\n".join(f"refused(lambda: fit({given}, distributed=True))" for given in REFUSED)
-    script = f"frame = pl.read_csv('csv/0.csv')\n{calls}\nfit(frame, distributed=True)"
+    script = f"""
+frame, turns = pl.read_csv('csv/0.csv'), iter(range(9))
+def turned(rows):
+    return rows.sample(fraction=1, shuffle=True, seed=next(turns))
+{calls}
+fit(frame, distributed=True)
+"""
     for own in said_by_each(script, folder, tmp_path):
         for said, wanted in zip(own, REFUSED.values(), strict=True):
             assert wanted in said
+            assert said.count("In the validation data") < 2
+
+
+def test_a_job_that_is_killed_while_it_transforms_leaves_no_file(folder, tmp_path):
+    script = """
+import os
+from adamas.data.pipeline import feeding
+if rank == 0:
+    feeding.noted_batches = lambda *_: os._exit(7)
+fit("csv", distributed=True)
+"""
+    done = job(2, "-c", START + script, cwd=folder, TMPDIR=str(tmp_path))
+    assert (bool(done.returncode), "Traceback" in done.stderr) == (True, False)
+    assert not [*tmp_path.glob("adamas-*")]
 
 
 def test_a_fit_on_files_resumes_in_one_process(folder, tmp_path, monkeypatch):
@@ -110,6 +135,31 @@ def test_ranks_share_out_the_checks_of_arrays_and_name_the_row(tmp_path):
     for not_finite, too_large in said_by_each(script, tmp_path, tmp_path):
         assert "Row 37 of x holds nan" in not_finite
         assert "Row 44 of x has index 44" in too_large
+
+
+def test_ranks_may_hold_the_same_rows_in_different_ways_and_one_warns_of_them(folder, tmp_path):
+    random = np.random.default_rng(0)
+    np.save(tmp_path / "x", random.random((1000, 2), np.float32))
+    for rank in range(2):
+        np.save(tmp_path / f"y{rank}", (np.arange(1000) == rank + 1).astype(np.float32))
+    shutil.copytree(folder / "images", tmp_path / "images")
+    (tmp_path / "images/cat/notes.doc").touch()
+    script = """
+        import warnings
+        model = ad.Sequential([ad.Input((2,)), ad.Dense(1)])
+        options = {"epochs": 0, "loss": "mse", "verbose": False, "distributed": True}
+        x = np.load("x.npy", mmap_mode="r" if rank else None)
+        model.fit(x, np.load("y0.npy"), 500, **options)
+        refused(lambda: model.fit(np.load("x.npy"), np.load(f"y{rank}.npy", mmap_mode="r"), 500, **options))
+        viewer = ad.Sequential([ad.Input((4, 4, 3)), ad.Flatten(), ad.Dense(2, "softmax")])
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ad.DataWarning)
+            viewer.fit("images", epochs=0, verbose=False, distributed=True)
+        said.append(any("notes.doc" in str(each.message) for each in caught))
+    """
+    for rank, (refusal, has_warned) in enumerate(said_by_each(script, tmp_path, tmp_path)):
+        assert "differ in their training data" in refusal
+        assert has_warned == (rank == 0)
 
 
 def test_a_rank_touches_only_its_share_of_a_mapped_file_before_it_trains(tmp_path):

@@ -12,7 +12,7 @@ from adamas.data.division import Division
 from adamas.data.legend import Legend
 from adamas.data.shards.store import Store
 from adamas.errors import AdamasError
-from adamas.ranks.apart import on_each
+from adamas.ranks.apart import on_each, on_first
 from adamas.ranks.group import ALONE, Ranks
 from adamas.training import legends
 from adamas.training.examples import Examples, check_inputs, examples
@@ -107,11 +107,13 @@ class Sources:
                 f"iterable of batches, but is a {type(given).__name__}."
             )
         try:
-            if held_out is None:
-                self._common_kind(x, y, weights, "validation")
-                held_out = self.feed(x, y, weights, epochs)
-            held_out = self._shared(held_out, "validation")
-            held_out.weigh(None)
+            # Ranks swap an error before it gets the words below, or they would add those twice.
+            with self._ranks.together("checking the validation data"):
+                if held_out is None:
+                    self._common_kind(x, y, weights, "validation")
+                    held_out = self.feed(x, y, weights, epochs)
+                held_out = self._shared(held_out, "validation")
+                held_out.weigh(None)
         except AdamasError as error:
             raise AdamasError(f"In the validation data: {error}") from None
         return feed, held_out
@@ -162,7 +164,9 @@ class Sources:
 
     def _legend_for(self, table: Any) -> Legend:
         legend = self.legend
-        legend = legend if legend.record else legends.for_images(self._network, table, legend.labels)
+        if not legend.record:
+            implied = partial(legends.for_images, self._network, table, legend.labels)
+            legend = on_first(self._ranks, "looking for images, for want of a pipeline", implied)
         legends.check(self._network, legend)
         return legend
 
