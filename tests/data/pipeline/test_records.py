@@ -30,7 +30,7 @@ def loaded(record, folder):
 
 
 def test_a_released_pipeline_keeps_its_outputs(table):
-    assert {step["step"] for step in RECORD["steps"]} == set(STEPS)
+    assert {step["step"] for step in RECORD["steps"]} == set(STEPS) - {"RobustScale"}
     arrays = data.Pipeline.load(RELEASED / "pipeline-v1.json").arrays(table)
     for found, name in zip(arrays, ("x", "y", "weights"), strict=True):
         assert_allclose(found, EXPECTED[name], rtol=1e-6)
@@ -94,7 +94,7 @@ def test_damaged_json_gives_only_our_errors(table, tmp_path, seed):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "Upgrade"),
+        ({"version": 3}, "Upgrade"),
         ({"format": "other"}, "not a pipeline"),
         ({"code": "x"}, "no field 'code'"),
         ({"steps": [{"step": "eval"}]}, "no step 'eval'"),

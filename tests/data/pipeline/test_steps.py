@@ -98,8 +98,8 @@ def test_categories_agree_with_scikit_learn(sklearn, known):
 
 
 def test_unseen_categories_are_counted_or_refused():
-    train, later = {"c": list("abb")}, {"c": ["a", "z", None, "b", "z", "A"]}
-    with pytest.warns(DataWarning, match="3 rows had a category of 'c'.*'z'; 'A'"):
+    train, later = {"c": list("abb")}, {"c": ["a", "z", None, "b", "z", "q"]}
+    with pytest.warns(DataWarning, match="3 rows had a category of 'c'.*'z'; 'q'"):
         assert values([data.Index()], train, later) == {"c": [1, 0, 0, 2, 0, 0]}
     with pytest.raises(AdamasError, match="Row 1 has 'z'"):
         applied([data.Index(unknown="error")], train, later)

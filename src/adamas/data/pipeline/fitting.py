@@ -5,7 +5,7 @@ the step is fitted, their tallies are worked out as they would have been. What c
 another pass.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, final
@@ -157,8 +157,8 @@ def measure(flow: Flow, table: pl.LazyFrame, signature: str) -> Statistics:
     return Statistics(signature, flow.schema, rows, tallies)
 
 
-def learn(flow: Flow, statistics: Statistics) -> Flow:
-    """With every step fitted that these statistics serve."""
+def learn(flow: Flow, statistics: Statistics, earlier: Sequence[Mapping[str, Any]] | None = None) -> Flow:
+    """With every step fitted that these statistics serve. What they cannot give is taken from `earlier`."""
     lessons = _Survey(flow).lessons
     for step in sorted({flow.plan.made[int(key)].step for key in lessons}):
         learned, made = [dict(each) for each in flow.learned], flow.plan.made
@@ -168,6 +168,11 @@ def learn(flow: Flow, statistics: Statistics) -> Flow:
                     if meter not in statistics._tallies:
                         raise AdamasError("there are no rows to fit it on.")
                     tally = statistics._tallies[meter].after([made[int(each)].arithmetic for each in skipped])
-                    learned[step][column.name] = column.lesson.learn(tally)
+                    try:
+                        learned[step][column.name] = column.lesson.learn(tally)
+                    except AdamasError:
+                        if earlier is None:
+                            raise
+                        learned[step][column.name] = earlier[step][column.name]
         flow = Flow(flow.declared, flow.schema, learned)
     return flow

@@ -15,7 +15,7 @@ from adamas.arguments import flag, one_of, strict
 from adamas.data.batches import Array, Batch, joined
 from adamas.data.division import UNDIVIDED, Division
 from adamas.data.frames import from_frames
-from adamas.data.pipeline import feeding, fitting, kinds, sharing, tables
+from adamas.data.pipeline import feeding, fitting, kinds, sharing, tables, versions
 from adamas.data.pipeline.fitting import Statistics
 from adamas.data.pipeline.flow import ONLY, Declaration, Flow, row_shape
 from adamas.data.pipeline.plan import Column, ancestors
@@ -31,7 +31,6 @@ from adamas.files import replacing
 from adamas.ranks.world import world
 from adamas.untrusted import field, list_of, optional
 
-VERSION = 1
 MAX_STEPS = 1_000
 MAX_BYTES = 56 << 20
 _MOST_FLOWS = 4
@@ -83,6 +82,7 @@ class Pipeline:
         self._declared = Declaration(tuple(copy.deepcopy(steps)), ported, aim)
         self._flow: Flow | None = None
         self._other_flows: dict[str, Flow] = {}
+        self._version = versions.VERSION
 
     @property
     def steps(self) -> list[Step]:
@@ -200,7 +200,7 @@ class Pipeline:
             return from_record(untrusted.parse(written.removeprefix(b"\xef\xbb\xbf")))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Pipeline) and self._record() == other._record()
+        return isinstance(other, Pipeline) and self._content() == other._content()
 
     def __hash__(self) -> int:
         return hash(self._signature())
@@ -215,6 +215,7 @@ class Pipeline:
     def _with(self, flow: Flow | None) -> "Pipeline":
         other = Pipeline.__new__(Pipeline)
         other._declared, other._flow, other._other_flows = self._declared, flow, {}
+        other._version = versions.VERSION
         if flow and flow.is_fitted and len(_compact(other._record())) > MAX_BYTES:
             raise AdamasError(
                 f"What the pipeline learned is past the limit of {MAX_BYTES >> 20} MiB. Keep fewer values "
@@ -289,7 +290,12 @@ class Pipeline:
         }
 
     def _record(self) -> dict[str, Any]:
-        record = {"format": "adamas pipeline", "version": VERSION}
+        """The JSON to store, in the version that it was read from."""
+        return versions.as_version_1(self._content()) if self._version == 1 else self._content()
+
+    def _content(self) -> dict[str, Any]:
+        """What decides its outputs for a table, in the newest version."""
+        record = {"format": "adamas pipeline", "version": versions.VERSION}
         record |= {"steps": list(map(step_to_json, self._declared.steps)), **self._settings()}
         if flow := self._flow:
             record["schema"] = [[name, kinds.to_json(dtype)] for name, dtype in flow.schema.items()]
@@ -297,7 +303,7 @@ class Pipeline:
         return record
 
     def _signature(self) -> str:
-        return hashlib.sha256(_compact({**self._record(), "schema": None})).hexdigest()
+        return hashlib.sha256(_compact({**self._content(), "schema": None})).hexdigest()
 
 
 def _compact(record: object) -> bytes:
@@ -312,13 +318,17 @@ def from_record(record: object) -> Pipeline:
     """An error's text goes on from "Cannot load FILE:"."""
     if not isinstance(record, dict) or record.get("format") != "adamas pipeline":
         raise AdamasError('it is not a pipeline, whose "format" is "adamas pipeline".')
-    if (version := field(record, "version", int)) != VERSION:
-        raise AdamasError(f"its pipeline's format is version {version}, not {VERSION}. Upgrade Adamas.")
+    if (version := field(record, "version", int)) not in range(1, versions.VERSION + 1):
+        raise AdamasError(
+            f"its pipeline's format is version {version}, not 1 to {versions.VERSION}. Upgrade Adamas."
+        )
     settings = ("target", "weight", "inputs", "task", "labels", "balance")
     if unknown := record.keys() - {"format", "version", "steps", "schema", "learned", *settings}:
         raise AdamasError(f"a pipeline has no field {shown(min(unknown))}.")
-    steps = [step_from_json(step) for step in list_of(record, "steps", dict, MAX_STEPS)]
+    stored = list_of(record, "steps", dict, MAX_STEPS)
+    steps = [step_from_json(versions.upgraded_step(step) if version == 1 else step) for step in stored]
     pipeline = Pipeline(steps, **{name: record[name] for name in settings if name in record})
+    pipeline._version = version
     if (pairs := optional(record, "schema", list)) is not None:
         learned = list_of(record, "learned", dict, MAX_STEPS + 1)
         if len(learned) != len(steps) + 1 or not all(type(pair) is list and len(pair) == 2 for pair in pairs):

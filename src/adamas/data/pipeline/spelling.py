@@ -1,6 +1,7 @@
 """Finding a column's values among known ones, whichever type each file gave them."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,19 @@ def meaning(value: Any) -> Any:
         return value
 
 
+def folded(text: str) -> str:
+    """The form in which texts that differ only in case or spaces are equal."""
+    return unicodedata.normalize("NFC", "".join(text.split()).casefold())
+
+
+def by_folded(texts: Iterable[str]) -> dict[str, list[str]]:
+    """The texts, grouped by their folded form."""
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        groups.setdefault(folded(text), []).append(text)
+    return groups
+
+
 class Lookup:
     def __init__(self, known: Sequence[Any]) -> None:
         self.known = known
@@ -38,6 +52,14 @@ class Lookup:
         for place, key in enumerate(map(meaning, self.known)):
             places[key] = None if key in places else place
         return places
+
+    @cached_property
+    def _by_folded(self) -> dict[str, list[str]]:
+        return by_folded(value for value in self.known if isinstance(value, str))
+
+    def spellings_of(self, text: str) -> list[str]:
+        """The known texts that differ from this one only in case or spaces."""
+        return self._by_folded.get(folded(text), [])
 
     def place_by_meaning(self, value: Any) -> int | None:
         return self._by_meaning.get(meaning(value))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, final
 import numpy as np
 import polars as pl
 
-from adamas.arguments import one_of, strict, whole
+from adamas.arguments import flag, one_of, strict, whole
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, Lesson, Plan
 from adamas.data.pipeline.rows import Rows, listed, shown
@@ -34,6 +34,24 @@ def commonest(name: str, counts: Counts) -> pl.Series:
     return found["value"]
 
 
+def _places_by_spelling(
+    name: str, values: pl.Series, places: pl.Series, lookup: Lookup, is_cut: bool, rows: Rows
+) -> pl.Series:
+    """For each text that has no place, that of the one category that differs only in case or spaces."""
+    matches = {}
+    for text in values.filter(places.is_null()).drop_nulls().unique(maintain_order=True):
+        if len(spellings := lookup.spellings_of(text)) == 1:
+            matches[text] = spellings[0]
+        # Where `most` left categories out, the text may be one of those, which are zero.
+        elif spellings and not is_cut and (bad := rows.first(values.eq_missing(text))):
+            raise AdamasError(
+                f"Row {bad[1]} has {shown(text)} in the column {shown(name)}, which could be any of the "
+                f"categories {listed(spellings)}. Spell it as one of those, or give the step exact=True to "
+                "treat it as unknown."
+            )
+    return lookup.places(values.replace_strict(matches, default=None, return_dtype=pl.String))
+
+
 @dataclass(frozen=True, repr=False)
 class _Encoding(Step):
     columns: Names | None = None
@@ -44,6 +62,8 @@ class _Encoding(Step):
     """Keep only this many of the commonest. All others are then zero, with no warning."""
     categories: Sequence[Any] | None = None
     """In the place of those that it would learn."""
+    exact: bool = False
+    """Whether text must match a category exactly. Otherwise it may differ in case and spaces."""
     _limit: ClassVar[int]
 
     def __post_init__(self) -> None:
@@ -52,6 +72,7 @@ class _Encoding(Step):
             unknown=one_of("policy for unknown values", self.unknown, {"zero": "zero", "error": "error"}),
             most=None if self.most is None else whole("most", self.most),
             categories=None if self.categories is None else distinct("categories", self.categories),
+            exact=flag("exact", self.exact),
         )
         if self.most and (self.categories or self.unknown == "error"):
             raise AdamasError('most cannot go with categories, or with unknown="error".')
@@ -96,6 +117,8 @@ class _Encoding(Step):
     def _compute(self, name: str, column: Column, lookup: Lookup, is_cut: bool, rows: Rows) -> pl.Series:
         values = rows.frame[column.key]
         places = lookup.places(values)
+        if not self.exact and kinds.is_text(values.dtype) and places.null_count() > values.null_count():
+            places = places.fill_null(_places_by_spelling(name, values, places, lookup, is_cut, rows))
         if not is_cut and (bad := rows.first(is_new := places.is_null() & values.is_not_null())):
             if self.unknown == "error":
                 raise AdamasError(

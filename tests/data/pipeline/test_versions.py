@@ -1,0 +1,46 @@
+import json
+import pickle
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from adamas import DataWarning, data
+from adamas.data.pipeline.pipeline import from_record
+from adamas.data.pipeline.versions import same_encoding
+
+RELEASED = Path(__file__).parents[2] / "formats" / "released"
+TOWNS = pl.DataFrame({"town": ["Leeds", "York"]})
+VERSION_1 = {
+    "format": "adamas pipeline",
+    "version": 1,
+    "steps": [{"step": "Index"}],
+    "schema": [["town", "String"]],
+    "learned": [{"town": {"categories": ["Leeds", "York"], "cut": False}}, {}],
+}
+
+
+def test_a_pipeline_of_version_1_is_stored_again_as_it_was(tmp_path):
+    pipeline = pickle.loads(pickle.dumps(data.Pipeline.load(RELEASED / "pipeline-v1.json")))
+    pipeline.save(tmp_path / "again.json")
+    again, first = (
+        json.loads(p.read_text()) for p in (tmp_path / "again.json", RELEASED / "pipeline-v1.json")
+    )
+    assert json.dumps(again) == json.dumps(first)
+
+
+def test_version_1_matches_categories_exactly():
+    with pytest.warns(DataWarning, match="york"):
+        assert from_record(VERSION_1).transform({"town": ["york"]}).collect().item() == 0
+
+
+def test_version_1_equals_the_same_pipeline_in_version_2():
+    old, exact = from_record(VERSION_1), data.Pipeline([data.Index(exact=True)]).fit(TOWNS)
+    assert (old, hash(old)) == (exact, hash(exact))
+    assert (old._record()["version"], exact._record()["version"]) == (1, 2)
+
+
+def test_the_same_declaration_fitted_again_encodes_as_version_1_did():
+    old, declared = from_record(VERSION_1)._record(), data.Pipeline([data.Index()])
+    assert same_encoding(old, declared.fit(TOWNS)._record())
+    assert not same_encoding(old, declared.fit(TOWNS[:1])._record())
