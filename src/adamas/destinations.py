@@ -1,10 +1,11 @@
 """Checking where a file is to go before the work that fills it."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, failing_to
 
 
 def as_path(given: object, what: str) -> Path:
@@ -27,3 +28,19 @@ def check_writable(path: Path, example: str) -> None:
         raise AdamasError(f"Cannot save to {path}: it is {kind}. Give a file's name, such as {example}.")
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):  # noqa: PTH112
         raise AdamasError(f"Cannot save to {path}: {folder} is not a folder that you can write in.")
+
+
+def check_replaceable(path: Path, kind: str, is_kind: Callable[[Path], bool], overwrite: bool) -> None:
+    """Raise unless an output may replace whatever is at `path`.
+
+    It may if no file is there, the file is empty, `is_kind` finds from its content that it is the same kind
+    of output, or `overwrite` is set. `kind` names the output in the error, as in "an Adamas model".
+    """
+    if overwrite or not os.path.isfile(path):  # noqa: PTH113 - Path's can raise.
+        return
+    with failing_to(f"save to {path}"):
+        if path.stat().st_size and not is_kind(path):
+            raise AdamasError(
+                f"it exists, and is not {kind}. Choose another name, or replace it with overwrite=True "
+                "(--overwrite)."
+            )

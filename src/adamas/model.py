@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, Self, final
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adamas.arguments import flag, refuse_unknown, strict, whole
+from adamas.destinations import as_path
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
@@ -34,6 +36,7 @@ from adamas.training.history import History
 from adamas.training.local_steps import LocalStepper
 from adamas.training.objective import choose
 from adamas.training.one_step import OneStep
+from adamas.training.overwriting import FileVersion, file_version
 from adamas.training.prediction import Predictor
 from adamas.training.report import reporter
 from adamas.training.resuming import Checkpoints, defaults
@@ -103,6 +106,11 @@ class Model:
         self._state, self._predictor = state, predictor
         self._one_step: OneStep | None = None
 
+    @cached_property
+    def _own_files(self) -> set[FileVersion | None]:
+        """The checkpoints that this model goes on from, and may therefore replace."""
+        return set()
+
     @strict
     def fit(
         self,
@@ -125,7 +133,8 @@ class Model:
         shuffle: bool = True,
         callbacks: Sequence[Callback] | None = None,
         checkpoint: File | None = None,
-        resume: bool = False,
+        resume: bool | None = None,
+        overwrite: bool = False,
         distributed: bool = False,
         local_steps: int = 1,
     ) -> History:
@@ -135,6 +144,9 @@ class Model:
         the rows, `(x, y)`, `(x, y, weights)`, or any other source. Everything but an iterable's later batches
         is checked before the first step, so a refused call changes nothing. If `distributed`, the ranks of an
         MPI job all make this call, and share each batch.
+
+        If `checkpoint` holds another run, `resume` must be True, to go on with it, or False, to start afresh.
+        A file there that is not an Adamas model is replaced only with `overwrite=True`.
         """
         state, ranks = self._state, world() if flag("distributed", distributed or False) else ALONE
         with ranks.together("ending a fit"):
@@ -145,9 +157,11 @@ class Model:
                 raise AdamasError("local_steps is for ranks, and needs distributed=True.")
             asked = {"epochs": epochs, "local_steps": local_steps, "resume": bool(resume)}
             lockstep.agree_on_call(ranks, state, asked | {"use of checkpoint": checkpoint is not None})
-            checkpoints = (
-                None if checkpoint is None else Checkpoints(checkpoint, resume, state.network, ranks)
-            )
+            overwrite, checkpoints = flag("overwrite", overwrite), None
+            if checkpoint is not None:
+                checkpoints = Checkpoints(
+                    checkpoint, state.network, ranks, self._own_files, resume=resume, overwrite=overwrite
+                )
             habits, usual, seed, legend = defaults(state, checkpoints)
             objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing)
             results = rising(objective, validation is not None)
@@ -321,9 +335,10 @@ class Model:
         labels: Sequence[object] | None = None,
         sample_weight: ArrayLike | None = None,
         output: str | None = None,
+        overwrite: bool = False,
     ) -> "Figure":
         """Draw each class's ROC curve on these rows. The figure is saved to `path`, or else shown."""
-        return diagnosis.roc(self._state, (x, y, sample_weight), path, labels, output)
+        return diagnosis.roc(self._state, (x, y, sample_weight), path, labels, output, overwrite)
 
     @strict
     def plot_confusion(
@@ -335,9 +350,10 @@ class Model:
         labels: Sequence[object] | None = None,
         sample_weight: ArrayLike | None = None,
         output: str | None = None,
+        overwrite: bool = False,
     ) -> "Figure":
         """Draw the confusion matrix of these rows. The figure is saved to `path`, or else shown."""
-        return diagnosis.confusion(self._state, (x, y, sample_weight), path, labels, output)
+        return diagnosis.confusion(self._state, (x, y, sample_weight), path, labels, output, overwrite)
 
     @property
     def learning_rate(self) -> float | None:
@@ -406,9 +422,12 @@ class Model:
         return self
 
     @strict
-    def save(self, filepath: File) -> None:
-        """Write the model to one safetensors file. A failure leaves an earlier file intact."""
-        storage.save(self._state, filepath)
+    def save(self, filepath: File, *, overwrite: bool = False) -> None:
+        """Write the model to one safetensors file. A failure leaves an earlier file intact.
+
+        A file at `filepath` that is not an Adamas model is replaced only with `overwrite=True`.
+        """
+        storage.save(self._state, filepath, flag("overwrite", overwrite))
 
     @strict
     def export(self, filepath: File, *, preprocessing: bool = True, length: int | None = None) -> None:
@@ -465,6 +484,7 @@ class Sequential(Model):
 def load(filepath: File, device: str = "auto") -> Model:
     """Read a model that `save` wrote, or a .keras, .h5 or .onnx file. Nothing in the file is executed."""
     model = Model.__new__(Model)
+    model._own_files.add(file_version(as_path(filepath, "a model file")))
     model._hold(storage.load(filepath, open_device(device)))
     model._is_automatic = device == "auto"
     return model

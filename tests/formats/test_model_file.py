@@ -236,7 +236,7 @@ def test_other_files_are_told_apart(tmp_path):
             ad.load(tmp_path / name)
     for name, message in {
         "m.onnx": "not as .onnx",
-        "absent/model": "No such file",
+        "absent/model": "not a folder that you can write in",
         ".": "not a file",
     }.items():
         with pytest.raises(ad.AdamasError, match=message):

@@ -13,8 +13,8 @@ import numpy as np
 from adamas.arguments import flag, number, one_of, strict, whole
 from adamas.destinations import as_path, is_same_file
 from adamas.errors import AdamasError
-from adamas.formats import model_file
 from adamas.training.arrays import is_finite
+from adamas.training.overwriting import model_destination
 from adamas.training.state import State
 
 Logs = dict[str, Any]
@@ -200,6 +200,7 @@ class ModelCheckpoint(Watcher):
     """Saves the model after each epoch, or only after one that is the best so far.
 
     `filepath` may hold the epoch, counted from 1, and its results, as in `"{epoch:02d}-{val_loss:.3f}"`.
+    A file there that is not an Adamas model is replaced only with `overwrite=True`.
     """
 
     filepath: Any = field(repr=False)
@@ -207,16 +208,18 @@ class ModelCheckpoint(Watcher):
     verbose: int = field(default=0, repr=False)
     save_best_only: bool = False
     mode: str = field(default="auto", kw_only=True)
+    overwrite: bool = field(default=False, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.save_best_only = flag("save_best_only", self.save_best_only)
+        self.overwrite = flag("overwrite", self.overwrite)
 
     def prepare(self, held: State, rising: Mapping[str, bool]) -> None:
         if self.save_best_only:
             super().prepare(held, rising)
         path = self._path(0, dict.fromkeys(rising, 0.0))
-        self.first_path = model_file.destination(path) if self._is_first else path
+        self.first_path = model_destination(path, self.overwrite) if self._is_first else path
 
     def _path(self, epoch: int, logs: Logs) -> Path:
         pattern = str(as_path(self.filepath, "a model file"))
@@ -234,7 +237,7 @@ class ModelCheckpoint(Watcher):
                 return
             self.state["best"] = float(logs[self.monitor])
         if self._is_first:
-            self.model.save(path := self._path(epoch, logs))
+            self.model.save(path := self._path(epoch, logs), overwrite=self.overwrite)
             self._say(f"Saved epoch {epoch + 1} in {path}.")
 
 

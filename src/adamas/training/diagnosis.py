@@ -17,22 +17,32 @@ if TYPE_CHECKING:
 
 
 def roc(
-    state: State, data: tuple[Any, Any, Any], path: plots.Destination, labels: object, output: object
+    state: State,
+    data: tuple[Any, Any, Any],
+    path: plots.Destination,
+    labels: object,
+    output: object,
+    overwrite: bool,
 ) -> "Figure":
-    plots.check(path)
+    plots.check(path, overwrite)
     tally, matrix = _tallied(state, data, output, "roc_auc")
     names = plots.class_names(
         state.legend.labels if labels is None else labels, max(tally.columns, 2), "class "
     )
-    with plots.drawing(path) as figure:
+    with plots.drawing(path, overwrite) as figure:
         plots.roc(figure, tally.curves(matrix), names[-tally.columns :])
     return figure
 
 
 def confusion(
-    state: State, data: tuple[Any, Any, Any], path: plots.Destination, labels: object, output: object
+    state: State,
+    data: tuple[Any, Any, Any],
+    path: plots.Destination,
+    labels: object,
+    output: object,
+    overwrite: bool,
 ) -> "Figure":
-    plots.check(path)
+    plots.check(path, overwrite)
     tally, matrix = _tallied(state, data, output, "confusion_matrix")
     if (matrix := tally.confusion_matrix(matrix)).ndim > 2:
         raise AdamasError(
@@ -40,7 +50,7 @@ def confusion(
             'Get them from evaluate(x, y, metrics=["confusion_matrix"]).'
         )
     names = plots.class_names(state.legend.labels if labels is None else labels, len(matrix))
-    with plots.drawing(path) as figure:
+    with plots.drawing(path, overwrite) as figure:
         plots.confusion(figure, matrix, names)
     return figure
 

@@ -22,8 +22,11 @@ class History(dict[str, list[Any]]):
         return self
 
     @strict
-    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Draw each result against the epochs. The figure is saved to `path`, or else shown."""
-        with plots.drawing(path) as figure:
+    def plot(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> "Figure":
+        """Draw each result against the epochs. The figure is saved to `path`, or else shown.
+
+        A file at `path` that is not a plot is replaced only with `overwrite=True`.
+        """
+        with plots.drawing(path, overwrite) as figure:
             plots.history(figure, self)
         return figure

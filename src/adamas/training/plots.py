@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adamas.destinations import as_path, check_writable
+from adamas.arguments import flag
+from adamas.destinations import as_path, check_replaceable, check_writable
 from adamas.devices.base import Array
 from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
@@ -23,6 +24,9 @@ Destination = str | os.PathLike[str] | None
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _PLAIN = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
+# Matplotlib names itself near the start of a PNG or an SVG file, and `drawing` does so for it in a JPEG.
+_SIGNATURE = b"Matplotlib v"
+_PDF_START = b"%PDF-1.4\n%\xac\xdc \xab\xba"  # Matplotlib's own. A paper that embeds a plot has its name too.
 _MOST_PANELS_ACROSS = 3
 _MOST_MARKED_EPOCHS = 30
 _MOST_NAMED_CURVES = 10
@@ -31,7 +35,7 @@ _MOST_NAMED_CLASSES = 40
 _LONGEST_LABEL = 30
 
 
-def check(given: Destination) -> Path | None:
+def check(given: Destination, overwrite: bool = False) -> Path | None:
     """Refuse now what `drawing` would refuse after the work."""
     try:
         import matplotlib  # noqa: F401
@@ -43,13 +47,20 @@ def check(given: Destination) -> Path | None:
     if path.suffix.lower() not in _FORMATS:
         raise AdamasError(f"Cannot save to {path}: a picture's name must end in {', '.join(_FORMATS)}.")
     check_writable(path, "plot.png")
+    check_replaceable(path, "a plot", _is_plot, flag("overwrite", overwrite))
     return path
 
 
+def _is_plot(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(2048)
+    return start.startswith(_PDF_START) if start.startswith(b"%PDF") else _SIGNATURE in start
+
+
 @contextmanager
-def drawing(given: Destination) -> Iterator["Figure"]:
+def drawing(given: Destination, overwrite: bool = False) -> Iterator["Figure"]:
     """A figure that is saved or shown at the end. Only showing involves pyplot."""
-    path = check(given)
+    path = check(given, overwrite)
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -59,8 +70,10 @@ def drawing(given: Destination) -> Iterator["Figure"]:
                 yield figure
             return
         yield (figure := Figure(layout="constrained"))
+        kind, comment = path.suffix[1:].lower(), _SIGNATURE + matplotlib.__version__.encode()
+        extra: dict[str, Any] = {"pil_kwargs": {"comment": comment}} if kind in ("jpg", "jpeg") else {}
         with failing_to(f"save {path}"), replacing(path) as file:
-            figure.savefig(file, format=path.suffix[1:].lower(), dpi=150, bbox_inches="tight")
+            figure.savefig(file, format=kind, dpi=150, bbox_inches="tight", **extra)
 
 
 @contextmanager

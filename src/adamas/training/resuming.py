@@ -24,6 +24,7 @@ from adamas.training.callbacks import Watcher
 from adamas.training.checkpoint import Run, Saved
 from adamas.training.comparing import DIGEST, digest
 from adamas.training.course import Course
+from adamas.training.overwriting import FileVersion, file_version, model_destination, steps_trained
 from adamas.training.state import State
 
 _SECONDS = 30.0
@@ -103,9 +104,23 @@ def _read(path: Path, ranks: Ranks) -> tuple[model_file.Contents, Saved | None]:
 class Checkpoints:
     """Making one reads the file if there is one to resume, and changes nothing. Only rank 0 need see it."""
 
-    def __init__(self, given: object, resume: object, network: Network, ranks: Ranks) -> None:
-        self._writes = ranks.rank == 0
-        self.path: Path = model_file.destination(given) if self._writes else as_path(given, "a checkpoint")
+    def __init__(
+        self,
+        given: object,
+        network: Network,
+        ranks: Ranks,
+        own_files: set[FileVersion | None],
+        *,
+        resume: bool | None,
+        overwrite: bool,
+    ) -> None:
+        """`own_files` are those that the model was loaded from or has written. `write` adds to them."""
+        self._writes, self._own_files = ranks.rank == 0, own_files
+        self.path: Path = as_path(given, "a checkpoint")
+        if self._writes:
+            model_destination(given, overwrite or bool(resume))  # Resuming refuses any other kind of file.
+            if resume is None and not overwrite:
+                self._refuse_another_run()
         # Path.exists can raise.
         self.is_new = ranks.gather("looking for a checkpoint", not os.path.exists(self.path))[0]  # noqa: PTH110
         self.contents: model_file.Contents | None = None
@@ -118,6 +133,14 @@ class Checkpoints:
                 raise self._refusal("it holds another network")
         self.settings: dict[str, str] = {}
         self._due = time.perf_counter() + _SECONDS
+
+    def _refuse_another_run(self) -> None:
+        if file_version(self.path) not in self._own_files and (steps := steps_trained(self.path)):
+            raise AdamasError(
+                f"{self.path} holds a run of {steps:,} steps, which this fit would replace. Go on with it "
+                "with resume=True (--resume), start afresh with resume=False (--overwrite), or name another "
+                "file."
+            )
 
     def _refusal(self, why: str) -> AdamasError:
         return AdamasError(
@@ -145,7 +168,10 @@ class Checkpoints:
     def write(self, state: State, run: Run) -> None:
         began = time.perf_counter()
         if self._writes:
+            earlier = file_version(self.path)
             checkpoint.write(self.path, state, run)
+            self._own_files.discard(earlier)
+            self._own_files.add(file_version(self.path))
         self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)
 
 

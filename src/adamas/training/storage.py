@@ -11,6 +11,7 @@ from adamas.formats import foreign, model_file, network_json
 from adamas.nn.losses import Goal
 from adamas.nn.optimizers import Optimizer
 from adamas.training import checkpoint, legends
+from adamas.training.overwriting import model_destination
 from adamas.training.state import Progress, State
 
 
@@ -28,8 +29,8 @@ class Parcel:
     legend: Legend = Legend()  # noqa: RUF009 - It never changes, and earlier pickles lack it.
 
 
-def save(state: State, path: str | os.PathLike[str]) -> None:
-    model_file.write(path, checkpoint.contents_of(state))
+def save(state: State, path: str | os.PathLike[str], overwrite: bool) -> None:
+    model_file.write(model_destination(path, overwrite), checkpoint.contents_of(state))
 
 
 def export(state: State, path: str | os.PathLike[str], preprocessing: bool, length: int | None) -> None:
