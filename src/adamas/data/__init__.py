@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from adamas.data.pipeline.steps.categories import Index, OneHot
     from adamas.data.pipeline.steps.dates import DateParts
     from adamas.data.pipeline.steps.images import LoadImages
-    from adamas.data.pipeline.steps.numbers import Impute, Log, MinMax, Missing, Standardize
+    from adamas.data.pipeline.steps.numbers import Impute, Log, MinMax, Missing, RobustScale, Standardize
     from adamas.data.pipeline.steps.sequences import Pad, Window
     from adamas.data.pipeline.steps.structure import Cast, Derive, Drop, Filter, Rename, Select
     from adamas.data.pipeline.steps.text import Tokenize
@@ -35,6 +35,7 @@ __all__ = [
     "Pad",
     "Pipeline",
     "Rename",
+    "RobustScale",
     "Select",
     "Shards",
     "Standardize",
@@ -56,7 +57,7 @@ _HOMES: dict[str, list[str]] = {
     "pipeline.steps.categories": ["Index", "OneHot"],
     "pipeline.steps.dates": ["DateParts"],
     "pipeline.steps.images": ["LoadImages"],
-    "pipeline.steps.numbers": ["Impute", "Log", "MinMax", "Missing", "Standardize"],
+    "pipeline.steps.numbers": ["Impute", "Log", "MinMax", "Missing", "RobustScale", "Standardize"],
     "pipeline.steps.sequences": ["Pad", "Window"],
     "pipeline.steps.structure": ["Cast", "Derive", "Drop", "Filter", "Rename", "Select"],
     "pipeline.steps.text": ["Tokenize"],

@@ -143,6 +143,8 @@ def _operation(own: arithmetic.Arithmetic) -> Operation:
             return neutral.Fill(float(value))
         case arithmetic.IsMissing():
             return neutral.IsMissing()
+        case arithmetic.SoftClip(scale, least, most):
+            return neutral.SoftClip(neutral.Scale(scale.centre, scale.spread), least, most, own.CURVATURE)
     return _reversible(own)
 
 

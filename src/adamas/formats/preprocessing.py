@@ -52,6 +52,19 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class SoftClip:
+    """`z / sqrt(z * z * curvature + 1)`, where z is x after `scale`, held between `least` and `most`.
+
+    NaN and infinities pass through.
+    """
+
+    scale: Scale
+    least: float
+    most: float
+    curvature: float
+
+
+@dataclass(frozen=True)
 class Logarithm:
     """`log(x + offset)`, refused where `x + offset <= 0`. It is undone by `exp(y) - offset`."""
 
@@ -84,7 +97,7 @@ class OneHot:
     count: int
 
 
-Operation = Mark | Fill | IsMissing | Scale | Logarithm | Whole | Lookup | OneHot
+Operation = Mark | Fill | IsMissing | Scale | SoftClip | Logarithm | Whole | Lookup | OneHot
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,24 @@ def test_raw_columns_give_the_targets_own_units():
     assert difference(Program()(x), model.predict(x)) < 1e-5
 
 
+def test_robust_scaling_clips_and_clamps_but_refuses_an_infinity():
+    steps = [
+        data.Missing(-999),
+        data.RobustScale(["time */", "mass"]),
+        data.RobustScale("gear", clamp=True),
+        data.Impute("mass", value=0, indicator=True),
+    ]
+    model, _ = fitted(steps, table())
+    model.export("m.c")
+    raw = np.array([[1.7e9 + 3, 2, 3], [1e308, np.nan, 99], [0, -999, -1e308], [1.7e9, np.inf, 3]])
+    found = Program(SANITIZED)(raw)
+    assert (
+        difference(found[:3], model.predict(pl.DataFrame(raw[:3], ["time */", "mass", "gear"], orient="row")))
+        < 1e-5
+    )
+    assert found["code"][3] == 1
+
+
 def test_steps_that_cannot_be_exported_are_all_named():
     rows = table().with_columns(site=pl.Series(["north", "south"] * 20))
     model, _ = fitted([data.Derive("root", "sqrt(gear)"), data.OneHot("site"), data.Standardize()], rows)

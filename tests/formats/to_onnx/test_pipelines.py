@@ -75,6 +75,8 @@ def one_at_a_time(model, table):
             data.Impute(["flag", "m"]),
             data.MinMax("time"),
         ],
+        [data.Select(["mass", "time"]), data.RobustScale(), data.Impute(value=0, indicator=True)],
+        [data.Select(["mass", "time", "code"]), data.RobustScale("mass"), data.RobustScale(clamp=True)],
         [data.Select("mass"), data.Missing([-999, 8]), data.Log(offset=1), data.Impute()],
         [data.Select(["mass", "flag"]), data.Cast("mass", "int"), data.Cast("flag", "float"), data.Impute()],
         [data.Select("code"), data.Missing([2**24, 2**24 + 1, 7, -3]), data.Cast("code", "bool")],

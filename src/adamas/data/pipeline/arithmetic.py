@@ -49,6 +49,28 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class SoftClip:
+    """`z / sqrt(1 + z * z / 9)`, where z is the scaled value held between `least` and `most`.
+
+    An infinite value stays infinite, so that its row is still reported.
+    """
+
+    scale: Scale
+    least: float = -1e100  # The result is 3 long before this, and its square does not overflow.
+    most: float = 1e100
+
+    CURVATURE = 1 / 9
+
+    def expression(self, values: pl.Expr) -> pl.Expr:
+        z = self.scale.expression(values).clip(self.least, self.most)
+        return pl.when(values.is_finite()).then(z / (z * z * self.CURVATURE + 1).sqrt()).otherwise(values)
+
+    def __call__(self, value: float) -> float:
+        z = min(max(self.scale(value), self.least), self.most)
+        return z / math.sqrt(z * z * self.CURVATURE + 1) if math.isfinite(value) else value
+
+
+@dataclass(frozen=True)
 class Logarithm:
     offset: float
 
@@ -63,4 +85,4 @@ class Logarithm:
             return np.asarray(np.exp(values) - self.offset)
 
 
-Arithmetic = Mark | Fill | IsMissing | Scale | Logarithm
+Arithmetic = Mark | Fill | IsMissing | Scale | SoftClip | Logarithm

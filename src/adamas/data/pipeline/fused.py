@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from adamas.data.batches import Array
-from adamas.data.pipeline.arithmetic import Fill, IsMissing, Mark, Scale
+from adamas.data.pipeline.arithmetic import Fill, IsMissing, Mark, Scale, SoftClip
 from adamas.data.pipeline.plan import Column
 from adamas.data.pipeline.rows import Rows
 from adamas.devices.cpu.objects import callable_function
@@ -27,8 +27,9 @@ class Formula:
 
     source: Column
     markers: tuple[float, ...] = _UNMARKED
-    filler: float = math.nan
-    scale: Scale = Scale(0.0, 1.0)  # noqa: RUF009
+    if_missing: float = math.nan
+    """The result for a missing value."""
+    scale: Scale | SoftClip = Scale(0.0, 1.0)  # noqa: RUF009
     is_indicator: bool = False
 
 
@@ -43,15 +44,19 @@ def unmarked(column: Column) -> Formula:
 
 
 def formula_of(column: Column) -> Formula:
+    """It covers marking, filling and scaling, and also marking, scaling and filling."""
     scale, filler, is_indicator = Formula.scale, math.nan, False
-    if isinstance(column.arithmetic, Scale):
+    if isinstance(column.arithmetic, Scale | SoftClip):
         scale, column = column.arithmetic, column.inputs[0]
     if isinstance(column.arithmetic, Fill):
         filler, column = float(column.arithmetic.value), column.inputs[0]
     elif isinstance(column.arithmetic, IsMissing) and column.inputs[0].dtype.is_numeric():
         filler, is_indicator, column = 1.0, True, column.inputs[0]
+    if_missing = scale(filler)
+    if scale is Formula.scale and isinstance(column.arithmetic, Scale | SoftClip):
+        scale, column = column.arithmetic, column.inputs[0]
     rest = unmarked(column)
-    return Formula(rest.source, rest.markers, filler, scale, is_indicator)
+    return Formula(rest.source, rest.markers, if_missing, scale, is_indicator)
 
 
 def _floats(values: pl.Series, divisor: float) -> Array:
@@ -67,7 +72,12 @@ class Lines:
         self._table = np.zeros((len(formulas), len(Line)))
         for line, own, place in zip(self._table, formulas, places, strict=True):
             line[Line.MARKER : Line.DIVISOR] = own.markers
-            line[Line.CENTRE :] = own.scale.centre, 1 / own.scale.spread, own.scale(own.filler)
+            scale = own.scale
+            if isinstance(scale, SoftClip):
+                if not own.is_indicator:
+                    line[Line.CURVATURE :] = scale.CURVATURE, scale.least, scale.most
+                scale = scale.scale
+            line[Line.CENTRE : Line.CURVATURE] = scale.centre, 1 / scale.spread, own.if_missing
             line.view(np.int64)[Line.PLACE : Line.MARKER] = place, own.is_indicator
 
     def write(self, rows: Rows, out: Array) -> bool:
@@ -78,6 +88,20 @@ class Lines:
         table.view(np.int64)[:, Line.SOURCE] = [sources[key].ctypes.data for key in self._keys]
         write = callable_function("table rows", columns.rows)
         return bool(write(table, len(table), frame.height, out, out.strides[0]))
+
+
+def sorted_values(values: pl.Series, markers: Sequence[float] = _UNMARKED, divisor: float = 0) -> Array:
+    """Those that are not missing, in float64."""
+    ordered = np.sort(_floats(values, divisor))
+    ordered = ordered[: ordered.searchsorted(ordered.dtype.type("nan"))].astype(np.float64, copy=False)
+    if divisor:
+        ordered /= divisor
+    ordered += 0.0  # This turns -0.0, which has other bits, into 0.0.
+    for marker in markers:
+        start, stop = ordered.searchsorted(marker), ordered.searchsorted(marker, "right")
+        if start < stop:
+            ordered = np.concatenate([ordered[:start], ordered[stop:]])
+    return ordered
 
 
 def moments_of(values: pl.Series, markers: Sequence[float] = _UNMARKED, divisor: float = 0) -> list[float]:

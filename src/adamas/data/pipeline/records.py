@@ -8,7 +8,7 @@ from adamas.data.pipeline.steps.base import Step
 from adamas.data.pipeline.steps.categories import Index, OneHot
 from adamas.data.pipeline.steps.dates import DateParts
 from adamas.data.pipeline.steps.images import LoadImages
-from adamas.data.pipeline.steps.numbers import Impute, Log, MinMax, Missing, Standardize
+from adamas.data.pipeline.steps.numbers import Impute, Log, MinMax, Missing, RobustScale, Standardize
 from adamas.data.pipeline.steps.sequences import Pad, Window
 from adamas.data.pipeline.steps.structure import Cast, Derive, Drop, Filter, Rename, Select
 from adamas.data.pipeline.steps.text import Tokenize
@@ -18,7 +18,7 @@ from adamas.untrusted import field
 STEPS: dict[str, Any] = {
     step.__name__: step
     for step in (
-        *(Select, Drop, Rename, Cast, Derive, Filter, Missing, Impute, Standardize, MinMax, Log),
+        *(Select, Drop, Rename, Cast, Derive, Filter, Missing, Impute, Standardize, MinMax, RobustScale, Log),
         *(OneHot, Index, DateParts, Pad, Window, Tokenize, LoadImages),
     )
 }

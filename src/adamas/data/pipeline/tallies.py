@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from adamas.data.pipeline import fused, kinds
 from adamas.data.pipeline.arithmetic import Arithmetic, Fill, Logarithm, Scale
+
+_MOST_BUCKETS = 1024
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,73 @@ class Moments:
         if filler is None or not self.missing:
             return moments
         return replace(moments, missing=0) + Moments(self.missing, 0, filler, 0.0, filler, filler)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantiles:
+    """A histogram of at most 1,024 occupied buckets, in rising order, each with its least and greatest value.
+
+    Values share a bucket if their float64 bits agree but for the lowest `shift`, which is the smallest that
+    keeps to the limit. So it is exact for few distinct values, an outlier costs one bucket, and the result
+    does not depend on the order of the rows or on how they were divided.
+    """
+
+    lows: NDArray[np.float64]
+    highs: NDArray[np.float64]
+    counts: NDArray[np.int64]
+    shift: int
+
+    @staticmethod
+    def of(values: pl.Series, *reading: Any) -> "Quantiles":
+        ordered = fused.sorted_values(kinds.elements(values), *reading)
+        # A sample needs no larger a shift than the whole, and so cheaply rules out most places to cut.
+        shift = _bucket_starts(ordered[:: len(ordered) // (4 * _MOST_BUCKETS) + 1], 0)[1]
+        starts, shift = _bucket_starts(ordered, shift)
+        counts = np.diff(starts, append=len(ordered))
+        return Quantiles(ordered[starts], ordered[starts + counts - 1], counts, shift)
+
+    def __add__(self, other: "Quantiles") -> "Quantiles":
+        lows = np.concatenate([self.lows, other.lows])
+        order = lows.argsort(kind="stable")
+        starts, shift = _bucket_starts(lows[order], max(self.shift, other.shift))
+        highs = np.maximum.reduceat(np.concatenate([self.highs, other.highs])[order], starts)
+        counts = np.add.reduceat(np.concatenate([self.counts, other.counts])[order], starts)
+        return Quantiles(lows[order[starts]], highs, counts, shift)
+
+    def after(self, chain: Sequence[Arithmetic]) -> "Quantiles":
+        assert not chain, "Quantiles are measured only once the steps before them are fitted."
+        return self
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    def at_rank(self, rank: int) -> float:
+        """The value at this index of the sorted column, interpolated within its bucket."""
+        ends = self.counts.cumsum()
+        bucket = int(ends.searchsorted(rank, "right"))
+        low, high, count = float(self.lows[bucket]), float(self.highs[bucket]), int(self.counts[bucket])
+        return max(high - (high - low) * (int(ends[bucket] - 1 - rank) / max(count - 1, 1)), low)
+
+    def median_distance(self, centre: float) -> float:
+        """The median distance from `centre` of the values outside its bucket, or 0 if there are none."""
+        with np.errstate(over="ignore"):
+            distances = np.maximum(self.lows - centre, centre - self.highs)
+        order = distances.argsort(kind="stable")
+        order = order[distances[order] > 0]
+        ends = self.counts[order].cumsum()
+        return float(distances[order[ends.searchsorted(ends[-1] / 2)]]) if len(order) else 0.0
+
+
+def _bucket_starts(ordered: NDArray[np.float64], shift: int) -> tuple[NDArray[np.intp], int]:
+    """Where each bucket starts among sorted values, and the shift, raised as far as the limit requires."""
+    bits = ordered.view(np.uint64)
+    changes = bits[1:] ^ bits[:-1]
+    cuts = np.flatnonzero(changes >= np.uint64(1 << shift))
+    if len(cuts) >= _MOST_BUCKETS:
+        shift = int(np.partition(changes[cuts], -_MOST_BUCKETS)[-_MOST_BUCKETS]).bit_length()
+        cuts = cuts[changes[cuts] >= np.uint64(1 << shift)]
+    return np.append(0, cuts + 1) if len(ordered) else cuts, shift
 
 
 def _counted(frame: pl.DataFrame) -> pl.DataFrame:

@@ -72,6 +72,15 @@ def _operation(operation: Operation, x: str, tables: list[str]) -> list[str]:
             return [f"{x} = {x} != {x};"]
         case steps.Scale(centre, spread):
             return [f"{x} = ({x} - {number(centre)}) * {number(1 / spread)};"]
+        case steps.SoftClip(scale, least, most, curvature):
+            return [
+                f"if (fabs({x}) <= DBL_MAX) {{",
+                *_operation(scale, x, tables),
+                f"if ({x} < {number(least)}) {x} = {number(least)};",
+                f"if ({x} > {number(most)}) {x} = {number(most)};",
+                f"{x} /= sqrt({x} * {x} * {number(curvature)} + 1);",
+                "}",
+            ]
         case steps.Logarithm(offset):
             return [f"{x} += {number(offset)};", f"if ({x} <= 0) return false;", f"{x} = log({x});"]
         case steps.Whole(least, most):

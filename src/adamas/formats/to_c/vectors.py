@@ -65,6 +65,8 @@ def _undone(operation: object, x: Array) -> Array:
     match operation:
         case steps.Scale(centre, spread):
             return x * spread + centre
+        case steps.SoftClip(scale):  # Roughly, which is enough to choose test rows.
+            return _undone(scale, x)
         case steps.Logarithm(offset):
             with np.errstate(over="ignore"):
                 return np.asarray(np.exp(x) - offset)
@@ -104,6 +106,9 @@ def _made(feature: Feature, x: Array) -> Array:
                     x = np.isnan(x).astype(float)
                 case steps.Scale(centre, spread):
                     x = (x - centre) * (1 / spread)
+                case steps.SoftClip(steps.Scale(centre, spread), least, most, curvature):
+                    z = ((x - centre) * (1 / spread)).clip(least, most)
+                    x = np.where(np.isfinite(x), z / np.sqrt(z * z * curvature + 1), x)
                 case steps.Logarithm(offset):
                     is_refused |= bool((x + offset <= 0).any())
                     x = np.log(x + offset)

@@ -12,7 +12,7 @@ from adamas.formats.preprocessing import Feature, Preprocessing, Source
 from adamas.formats.to_onnx.builder import DOUBLE, FLOAT, INT64, ML, STRING, Array, Builder, Port
 from adamas.graph.value import ROWS, Shape
 
-_ZERO, _NAN, _REFUSED = np.float64(0), np.float64("nan"), -1
+_ZERO, _ONE, _NAN, _REFUSED = np.float64(0), np.float64(1), np.float64("nan"), -1
 
 
 def _doubles(operations: Sequence[Any], field: str) -> Array:
@@ -116,6 +116,11 @@ class Raw:
                 x = op("Cast", op("Not", op("Equal", x, x)), to=DOUBLE)
             case steps.Scale():
                 x = op("Mul", op("Sub", x, _doubles(alike, "centre")), 1 / _doubles(alike, "spread"))
+            case steps.SoftClip():
+                z = self._applied([each.scale for each in alike], x)
+                z = op("Min", op("Max", z, _doubles(alike, "least")), _doubles(alike, "most"))
+                root = op("Sqrt", op("Add", op("Mul", op("Mul", z, z), _doubles(alike, "curvature")), _ONE))
+                x = op("Where", op("Less", op("Abs", x), np.float64("inf")), op("Div", z, root), x)
             case steps.Logarithm():
                 x = op("Add", x, _doubles(alike, "offset"))
                 self._faults.append(op("LessOrEqual", x, _ZERO))

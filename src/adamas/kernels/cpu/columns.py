@@ -28,6 +28,10 @@ class Line(IntEnum):
     CENTRE = 6
     FACTOR = 7
     IF_MISSING = 8
+    CURVATURE = 9
+    """If it is not 0, the scaled value is held between the next two words and then clipped smoothly."""
+    LEAST = 10
+    MOST = 11
 
 
 def _groups(k: Native, start: Expr, stop: Expr) -> Iterator[tuple[Expr, int]]:
@@ -64,11 +68,18 @@ def rows() -> Native:
             line = lines + number * (8 * len(Line))
             first = out + k.peek(line + 8 * Line.PLACE) * 4
             is_indicator = k.differ(k.peek(line + 8 * Line.IS_INDICATOR), 0)
-            centre, factor, filler = (k.peek(line + 8 * n, "float64") for n in list(Line)[Line.CENTRE :])
+            centre, factor, filler, curvature, least, most = (
+                k.peek(line + 8 * n, "float64") for n in list(Line)[Line.CENTRE :]
+            )
             for row, values in _values(k, line, start, k.select(end < total, end, total)):
                 is_there, lanes = k.same(values, values), values.lanes
-                own = k.select(is_indicator, 0, (values - centre) * factor)
-                narrow = k.convert(k.select(is_there, own, filler), "float32")
+                own = k.variable(k.select(is_indicator, 0, (values - centre) * factor))
+                with k.when(curvature > 0):
+                    z = k.select(own.get() < least, least, own.get())
+                    z = k.select(z > most, most, z)
+                    clipped = z / k.apply("sqrt", z * z * curvature + 1)
+                    own.set(k.select(abs(values) < math.inf, clipped, values))
+                narrow = k.convert(k.select(is_there, own.get(), filler), "float32")
                 poison.set(poison.get() + narrow * 0)
                 for lane in range(lanes):
                     one = narrow if lanes == 1 else k.shuffle(narrow, narrow, [lane])

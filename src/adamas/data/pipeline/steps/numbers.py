@@ -2,46 +2,68 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 import numpy as np
 import polars as pl
 
 from adamas.arguments import flag, number, strict
 from adamas.data.pipeline import kinds
-from adamas.data.pipeline.arithmetic import Fill, IsMissing, Logarithm, Mark, Scale
+from adamas.data.pipeline.arithmetic import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
 from adamas.data.pipeline.plan import Column, Lesson, Plan, by_element
 from adamas.data.pipeline.rows import Rows, shown
 from adamas.data.pipeline.steps.base import Names, Step, optional_names, plain, several
 from adamas.data.pipeline.steps.categories import commonest, counting
-from adamas.data.pipeline.tallies import Counts, Moments
+from adamas.data.pipeline.tallies import Counts, Moments, Quantiles
 from adamas.errors import AdamasError
 from adamas.untrusted import field
 
 _FLOAT = pl.Float64()
+_NORMAL_IQR = 1.349
+"""The interquartile range of a standard normal distribution."""
 
 
 def _moments(name: str, rows: Rows, inputs: Sequence[pl.Series], *reading: Any) -> Moments:
     moments = Moments.of(inputs[0], *reading)
     if not math.isfinite(moments.mean + moments.squares):
-        place, row = rows.first(
-            kinds.any_element(kinds.without_nan(inputs[0]), lambda x: x.abs() > 1e140)
-        ) or (0, 0)
-        value = max(kinds.elements(inputs[0][place : place + 1]).drop_nulls(), key=abs)
-        raise AdamasError(
-            f"Row {row} has {value} in the column {shown(name)}, which so has no mean or spread. "
-            "Mend that value, or leave the row out with a Filter."
-        )
+        _refuse_row(name, rows, inputs[0], lambda x: x.abs() > 1e140)
     return moments
+
+
+def _quantiles(name: str, rows: Rows, inputs: Sequence[pl.Series], *reading: Any) -> Quantiles:
+    quantiles = Quantiles.of(inputs[0], *reading)
+    if np.isinf(quantiles.lows).any() or np.isinf(quantiles.highs).any():
+        _refuse_row(name, rows, inputs[0], pl.Expr.is_infinite)
+    return quantiles
+
+
+def _refuse_row(name: str, rows: Rows, values: pl.Series, is_bad: Callable[[pl.Expr], pl.Expr]) -> NoReturn:
+    values = kinds.without_nan(values)
+    place, row = rows.first(kinds.any_element(values, is_bad)) or (0, 0)
+    value = max(kinds.elements(values[place : place + 1]).drop_nulls(), key=abs)
+    raise AdamasError(
+        f"Row {row} has {value} in the column {shown(name)}, which so has no mean or spread. "
+        "Mend that value, or leave the row out with a Filter."
+    )
 
 
 def _with_values(name: str, moments: Moments) -> Moments:
     if not moments.count:
         raise AdamasError(f"the column {shown(name)} is missing in every training row. Drop it.")
     return moments
+
+
+def _stored_number(learned: Any, key: str) -> float:
+    return float(plain(key, field(learned, key, float)))
+
+
+def _stored_scale(name: str, learned: Any) -> Scale:
+    if (spread := _stored_number(learned, "spread")) < 1e-300:
+        raise AdamasError(f"the spread of {shown(name)} must be positive, but is {spread}.")
+    return Scale(_stored_number(learned, "centre"), spread)
 
 
 def _as_floats(column: Column) -> pl.DataType:
@@ -169,10 +191,8 @@ class _Scaling(Step):
                 lesson = Lesson(Moments, partial(_moments, name), partial(self._learn, name), Scale)
                 plan.put(name, _as_floats(column), [column], lesson=lesson)
                 continue
-            centre, spread = (plain(n, field(plan.learned[name], n, float)) for n in ("centre", "spread"))
-            if spread < 1e-300:
-                raise AdamasError(f"the spread of {shown(name)} must be positive, but is {spread}.")
-            plan.put(name, _as_floats(column), [column], **by_element(column, Scale(centre, spread), _FLOAT))
+            scale = _stored_scale(name, plan.learned[name])
+            plan.put(name, _as_floats(column), [column], **by_element(column, scale, _FLOAT))
 
 
 @final
@@ -193,6 +213,66 @@ class MinMax(_Scaling):
 
     def _scale(self, moments: Moments) -> Scale:
         return Scale(moments.least, moments.most - moments.least)
+
+
+@final
+@strict
+@dataclass(frozen=True, repr=False)
+class RobustScale(Step):
+    """Scale features by their quantiles and clip them smoothly, so that outliers do not flatten the rest.
+
+    `z = (x - median) / spread` becomes `z / sqrt(1 + (z / 3)**2)`, which lies between -3 and 3. The spread is
+    the interquartile range over 1.349, or, if that is less, the median distance of the values that differ
+    from the median, as in a column that is mostly zeros. A column that is constant or empty in the
+    training rows always gives 0, since a network learns nothing about it.
+
+    Missing values stay missing, so `[RobustScale(), Impute(value=0)]` fills them with the median. A target
+    is refused, since predictions past 3 could not be taken back to its units.
+    """
+
+    columns: Names | None = None
+    """By default all columns of numbers."""
+    clamp: bool = False
+    """Whether a value outside the range of the training rows acts as the nearer end of that range."""
+
+    def __post_init__(self) -> None:
+        self.settle(columns=optional_names("columns", self.columns), clamp=flag("clamp", self.clamp))
+
+    def extend(self, plan: Plan) -> None:
+        for name, column in plan.pick(self.columns, "numbers", kinds.is_number, kinds.is_quantity).items():
+            if name in plan.reserved:
+                advice = "Use Standardize for it." if plan.reserved[name] == "target" else "Leave it out."
+                raise AdamasError(
+                    f"{shown(name)} is the {plan.reserved[name]}, and clipping cannot be undone. {advice}"
+                )
+            if name in plan.learned:
+                how = by_element(column, self._stored(name, plan.learned[name]), _FLOAT)
+            else:
+                how = {"lesson": Lesson(Quantiles, partial(_quantiles, name), partial(self._learn, name))}
+            plan.put(name, _as_floats(column), [column], **how)
+
+    def _learn(self, name: str, quantiles: Quantiles) -> dict[str, float]:
+        if not quantiles.count:
+            return {"centre": 0.0, "spread": 1.0, "least": 0.0, "most": 0.0}
+        # Ranks round towards the middle, so that not even a tiny column has an outlier in its quartiles.
+        last = quantiles.count - 1
+        quarter = (last + 3) // 4
+        lower, centre, upper = map(quantiles.at_rank, (quarter, last // 2, last - quarter))
+        spread = max((upper - lower) / _NORMAL_IQR, quantiles.median_distance(centre))
+        if not math.isfinite(spread):
+            raise AdamasError(f"the column {shown(name)} has no finite spread.")
+        least, most = float(quantiles.lows[0]), float(quantiles.highs[-1])
+        learned = {"centre": centre, "spread": spread if spread >= 1e-300 else 1.0}
+        return learned | ({"least": least, "most": most} if self.clamp or least == most else {})
+
+    def _stored(self, name: str, learned: Any) -> SoftClip:
+        scale = _stored_scale(name, learned)
+        if "least" not in learned:
+            return SoftClip(scale)
+        least, most = (_stored_number(learned, key) for key in ("least", "most"))
+        if not least <= scale.centre <= most:
+            raise AdamasError(f"the centre of {shown(name)} must lie between its least and greatest value.")
+        return SoftClip(scale, max(scale(least), SoftClip.least), min(scale(most), SoftClip.most))
 
 
 @final
