@@ -16,14 +16,18 @@ def export(
     out: Annotated[Path, typer.Argument(help="The .onnx, .c or .safetensors file to write.", metavar="OUT")],
     preprocessing: Annotated[bool, typer.Option(help="Whether to include the model's pipeline.")] = True,
     length: Annotated[int | None, typer.Option(min=1, help="The length of a time axis of None.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace OUT even if it is MODEL, or another kind of file.")
+    ] = False,
 ) -> None:
     """Convert a model to ONNX, to plain C, or to Adamas's own file."""
     from adamas.destinations import is_same_file
     from adamas.formats import foreign, model_file
     from adamas.training import storage
+    from adamas.training.overwriting import model_destination
 
-    if is_same_file(model, out):
-        raise AdamasError(f"{out} is the model itself. Give the result its own file.")
+    if is_same_file(model, out) and not overwrite:
+        raise AdamasError(f"{out} is the model itself. Choose another name, or replace it with --overwrite.")
     is_native = out.suffix.lower() == ".safetensors"
     if not is_native and out.suffix.lower() not in foreign.WRITERS:
         raise AdamasError(f"Cannot export to {out}: the name must end in .onnx, .c or .safetensors.")
@@ -31,6 +35,6 @@ def export(
         raise AdamasError(f"{'--length' if length else '--no-preprocessing'} is for .onnx and .c files.")
     contents, _ = storage.read(model)
     if is_native:
-        model_file.write(out, contents)
-    written = [out] if is_native else foreign.write(out, contents, preprocessing, length)
+        model_file.write(model_destination(out, overwrite), contents)
+    written = [out] if is_native else foreign.write(out, contents, preprocessing, length, overwrite)
     tell(f"Wrote {', '.join(map(str, written))}.")

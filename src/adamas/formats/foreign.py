@@ -40,8 +40,10 @@ def read(given: object) -> Contents | None:
         return contents
 
 
-def write(given: object, contents: Contents, preprocessing: bool, length: int | None = None) -> list[Path]:
-    """Gives the files that it made."""
+def write(
+    given: object, contents: Contents, preprocessing: bool, length: int | None = None, overwrite: bool = False
+) -> list[Path]:
+    """Gives the files that it made. Unless `overwrite` is set, it replaces only files of the same kind."""
     path = as_path(given, "a file to export to")
     check_writable(path, "model.onnx")
     with failing_to(f"export to {path}"):
@@ -49,6 +51,9 @@ def write(given: object, contents: Contents, preprocessing: bool, length: int | 
             raise AdamasError("the name must end in .onnx or .c. Adamas's own files are written by save.")
         module, package = WRITERS[suffix]
         require(package, f"a {suffix} file")
+    writer = import_module(f"adamas.formats.{module}")
+    writer.check_destination(path, overwrite)
+    with failing_to(f"export to {path}"):
         if length is not None:
             if preprocessing and contents.legend.record is not None:
                 raise AdamasError(
@@ -56,4 +61,4 @@ def write(given: object, contents: Contents, preprocessing: bool, length: int | 
                     "preprocessing=False (--no-preprocessing)."
                 )
             contents = replace(contents, network=with_length(contents.network, whole("length", length)))
-        return list(import_module(f"adamas.formats.{module}").write(path, contents, preprocessing))
+        return list(writer.write(path, contents, preprocessing))

@@ -73,7 +73,7 @@ def test_fast_math_and_another_exports_header_do_not_build():
 
 def test_someone_elses_header_is_kept():
     Path("m.h").write_text("int mine;")
-    with pytest.raises(ad.AdamasError, match=r"m\.h exists, and Adamas did not write it"):
+    with pytest.raises(ad.AdamasError, match=r"m\.h: it exists, and is not C that Adamas exported"):
         networks.classifier().export("m.c")
     with pytest.raises(ad.AdamasError, match="header of the C library"):
         networks.classifier().export("math.c")

@@ -11,9 +11,12 @@ from adamas.formats.to_c import pipeline, saving, self_test
 from adamas.formats.to_c.folding import MOST_CONSTANTS, Tables, check_limit
 from adamas.formats.to_c.functions import HELPERS, Function, functions_of
 from adamas.formats.to_c.header import header
+from adamas.formats.to_c.saving import check_destination
 from adamas.formats.to_c.spelling import initialised, prefix_of, quoted, table
 from adamas.formats.to_c.vectors import CASES
 from adamas.kernels.plain.source import C99, Unit, words
+
+__all__ = ["check_destination", "write"]
 
 
 def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
@@ -33,7 +36,7 @@ def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
     weights = {w.value.attrs["name"]: a for w, a in zip(network.weights, contents.weights, strict=True)}
     arrays, called = tables.arrays(), words("".join(definitions))
     parts = [
-        f"/* A model exported by Adamas {__version__}. Its header tells how to call it. */",
+        f"{saving.SOURCE_MARK} {__version__}. Its header tells how to call it. */",
         # C has no way to spell just any name in an #include.
         f'#include "{header_path.name}"' if re.fullmatch(r"[\w .+-]+", path.name, re.ASCII) else header_text,
         f'#if {stamp} != {own}\n#error "The header is of another export."\n#endif\n',

@@ -2,13 +2,16 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
-from adamas.destinations import is_same_file
+from adamas.destinations import check_replaceable, check_writable, is_same_file
 from adamas.errors import AdamasError
 from adamas.files import replacing
 from adamas.formats.to_c.header import MARK
 
+SOURCE_MARK = "/* A model exported by Adamas"
+"""How every exported source begins, which tells that it may be replaced."""
 # With its folder on the include path, such a header would hide the C library's.
 _STANDARD = re.compile(
     "assert|complex|ctype|errno|features|fenv|float|inttypes|iso646|limits|locale|math|setjmp|signal"
@@ -22,16 +25,18 @@ def header_for(source: Path) -> Path:
         raise AdamasError(f"{path.name} is a header of the C library. Choose another name.")
     if is_same_file(path, source):
         raise AdamasError(f"{path} is a link to the same file. Remove the link, or choose another name.")
-    if path.exists() and not _is_ours(path):
-        raise AdamasError(f"{path} exists, and Adamas did not write it. Move it, or choose another name.")
     return path
 
 
-def _is_ours(path: Path) -> bool:
-    if not path.is_file():
-        return False
+def check_destination(source: Path, overwrite: bool) -> None:
+    check_writable(header := source.with_suffix(".h"), "model.c")
+    for path, mark in ((source, SOURCE_MARK), (header, MARK)):
+        check_replaceable(path, "C that Adamas exported", partial(_starts_with, mark), overwrite)
+
+
+def _starts_with(mark: str, path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(MARK)) == MARK.encode()
+        return file.read(len(mark)) == mark.encode()
 
 
 def write_pair(source: Path, source_text: str, header: Path, header_text: str) -> None:
@@ -46,7 +51,7 @@ def write_pair(source: Path, source_text: str, header: Path, header_text: str) -
     except BaseException:
         if is_half_done and earlier is None:
             header.resolve().unlink()
-        elif is_half_done and earlier:
+        elif is_half_done and earlier is not None:
             _write(header, earlier)
         raise
 

@@ -7,7 +7,10 @@ import onnx
 from onnx import helper
 
 from adamas._version import __version__
+from adamas.destinations import check_replaceable
+from adamas.errors import AdamasError
 from adamas.files import replacing
+from adamas.formats.from_onnx.file import read_model
 from adamas.formats.model_file import Contents
 from adamas.formats.preprocessing import preprocessing_of
 from adamas.formats.to_onnx import arithmetic, moves, recurrent, scans, windows
@@ -21,6 +24,18 @@ from adamas.nn.network import Network
 IR_VERSION = 7
 OPSETS = {"": 13, ML: 2}
 RULES = {**arithmetic.RULES, **moves.RULES, **windows.RULES, **recurrent.RULES, **scans.RULES}
+
+
+def check_destination(path: Path, overwrite: bool) -> None:
+    check_replaceable(path, "an ONNX model", _is_onnx, overwrite)
+
+
+def _is_onnx(path: Path) -> bool:
+    try:
+        read_model(path)
+    except AdamasError:
+        return False
+    return True
 
 
 def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
