@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -11,9 +11,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from adamas.arguments import flag
 from adamas.data.frames import explained, frames
 from adamas.data.holdout_choices import held_groups, last_training_time
+from adamas.data.holdout_copies import copies_together
+from adamas.data.holdout_hashes import find_copies
 from adamas.data.holdout_mask import check_share, held_rows, is_held, wanted_rows
+from adamas.data.holdout_tables import TableRows
+from adamas.data.row_order import mark_ordered, ordered
 from adamas.data.tables import read_table
 from adamas.errors import AdamasError
 
@@ -21,8 +26,8 @@ Sides: TypeAlias = tuple[pl.LazyFrame, pl.LazyFrame]
 
 _ROW, _HELD = "adamas: row number", "adamas: is held out"
 _CHUNK = 1 << 16
-# The steps of a printed plan after which Polars may give the rows in another order at each run.
-_UNORDERED = re.compile(r"JOIN:|SORT BY|maintain_order: false|\.(unique|shuffle|sample\w*)\(")
+# A few rows that are equal by chance cannot change a score much.
+_MAX_COPIES_ACROSS_FOLDS = 0.05
 
 
 def split(
@@ -33,13 +38,18 @@ def split(
     group: str | None = None,
     time: str | None = None,
     seed: int = 0,
+    split_copies: bool = False,
 ) -> Sides:
     """`(train, held_out)`: lazy tables that share out the rows and keep their order.
 
     Rows are held out at random, unless one column is named. With `stratify` each class gives its share, with
     `group` whole groups are held out, and with `time` the latest rows are.
+
+    Identical rows and identical image files stay on one side, unless the table has so few distinct rows that
+    they repeat naturally. `split_copies=True` treats them as unrelated rows.
     """
     check_share(share, seed)
+    split_copies = flag("split_copies", split_copies)
     options = {"stratify": stratify, "group": group, "time": time}
     if len(given := [option for option, column in options.items() if column is not None]) > 1:
         raise AdamasError(f"A split goes by one of stratify, group and time, but got {' and '.join(given)}.")
@@ -48,13 +58,16 @@ def split(
         return _by_group(table, group, share, seed)
     if time is not None:
         return _by_time(table, time, share)
-    return _at_random(table, stratify, share, seed)
+    return split_at_random(table, share, seed, stratify, split_copies=split_copies)
 
 
-def folds(table: Any, k: int, *, id: str) -> list[Sides]:
+def folds(table: Any, k: int, *, id: str, split_copies: bool = False) -> list[Sides]:
     """`(train, held_out)` for each of `k` folds. Fold `i` holds out the rows where `id % k == i`.
 
     An id that is text counts as the first 8 bytes, big-endian, of the SHA-256 of its UTF-8.
+
+    Rows that differ only in their ids would be both trained on and held out. If there are many, that is an
+    error, unless `split_copies` is true.
     """
     if not isinstance(k, Integral) or not 2 <= int(k) < 2**31:
         raise AdamasError(f"The number of folds must be a whole number of at least 2, but is {k!r}.")
@@ -71,24 +84,52 @@ def folds(table: Any, k: int, *, id: str) -> list[Sides]:
             "Choose another k, or another id."
         )
     numbers = ids.map_batches(partial(_fold_numbers, k=k), pl.Int64, is_elementwise=True)
+    if not flag("split_copies", split_copies):
+        _check_copies_share_folds(table, id, numbers)
     return [_sides(table, numbers == fold) for fold in range(k)]
 
 
-def _at_random(table: pl.LazyFrame, stratify: str | None, share: float, seed: int) -> Sides:
-    with explained("read the table"):
-        # Rows are chosen by position, so an order that changes would put some on both sides.
-        if _UNORDERED.search(table.explain(optimized=False)):
-            table = table.collect().lazy()
-        if stratify is None:
-            rows = table.select(pl.len()).collect(engine="streaming").item()
+def _check_copies_share_folds(table: pl.LazyFrame, id: str, fold_numbers: pl.Expr) -> None:
+    if not (others := [name for name in table.collect_schema() if name != id]):
+        return
+    rows = TableRows(table, others)
+    with find_copies(rows) as copies:
+        limit = _MAX_COPIES_ACROSS_FOLDS * copies.rows
+        if copies.rows - copies.distinct <= limit or copies.are_natural():
+            return
+    with find_copies(TableRows(table, [*others, fold_numbers])) as by_fold:
+        if by_fold.distinct - copies.distinct > limit:
+            raise AdamasError(
+                f"{copies.rows - copies.distinct:,} of the {copies.rows:,} rows are copies of other rows in "
+                f"all but {id!r}, so a fold would hold out rows that it also trains on. Give copies the same "
+                "id, or drop them. If they are separate observations, pass split_copies=True."
+            )
 
-    def one_class() -> Iterator[NDArray[np.uint8]]:
-        return (np.zeros(min(_CHUNK, rows - start), np.uint8) for start in range(0, rows, _CHUNK))
 
+def split_at_random(
+    table: pl.LazyFrame,
+    share: float,
+    seed: int,
+    stratify: str | None = None,
+    *,
+    features: Sequence[str | pl.Expr] | None = None,
+    target: str | None = None,
+    split_copies: bool = False,
+) -> Sides:
+    """The random split. Rows are copies if they agree in `features` (by default, all) and in the target."""
+    table = ordered(table)
     if stratify is None:
-        mask = held_rows(one_class, share, seed)
+        with explained("read the table"):
+            count = table.select(pl.len()).collect(engine="streaming").item()
+        classes = partial(_one_class, count)
     else:
-        mask = held_rows(partial(_class_numbers, table, _column(table, "stratify", stratify)), share, seed)
+        classes = partial(_class_numbers, table, _column(table, "stratify", stratify))
+    mask = held_rows(classes, share, seed)
+    if not split_copies:
+        targets = [name for name in (stratify, target) if name is not None]
+        if features is None:
+            features = [name for name in table.collect_schema() if name not in targets]
+        mask = copies_together(mask, TableRows(table, features, targets), classes, seed)
 
     def look_up(numbers: pl.Series) -> pl.Series:
         if len(numbers) and numbers[-1] >= 8 * len(mask):
@@ -97,7 +138,11 @@ def _at_random(table: pl.LazyFrame, stratify: str | None, share: float, seed: in
 
     held = pl.col(_ROW).map_batches(look_up, pl.Boolean, is_elementwise=True)
     train, held_out = _sides(table.with_row_index(_ROW), held)
-    return train.drop(_ROW), held_out.drop(_ROW)
+    return mark_ordered(train.drop(_ROW)), mark_ordered(held_out.drop(_ROW))
+
+
+def _one_class(rows: int) -> Iterator[NDArray[np.integer[Any]]]:
+    return (np.zeros(min(_CHUNK, rows - start), np.uint8) for start in range(0, rows, _CHUNK))
 
 
 def _class_numbers(table: pl.LazyFrame, column: pl.Expr) -> Iterator[NDArray[np.int64]]:
@@ -181,13 +226,15 @@ def _fold_numbers(ids: pl.Series, k: int) -> pl.Series:
 def _sides(table: pl.LazyFrame, held: pl.Expr) -> Sides:
     """By a column, since Polars would pickle a bare filter for our readers, and need cloudpickle for that."""
     marked = table.with_columns(held.alias(_HELD))
-    return marked.filter(~pl.col(_HELD)).drop(_HELD), marked.filter(pl.col(_HELD)).drop(_HELD)
+    train, held_out = marked.filter(~pl.col(_HELD)), marked.filter(pl.col(_HELD))
+    return mark_ordered(train.drop(_HELD)), mark_ordered(held_out.drop(_HELD))
 
 
 def _lazy(table: Any) -> pl.LazyFrame:
-    if isinstance(table, pl.LazyFrame | pl.DataFrame):
-        return table.lazy()
-    return read_table(table)
+    """A table that gives the same rows each time, since the split and each of its sides all read it."""
+    if isinstance(table, pl.DataFrame):
+        return mark_ordered(table.lazy())
+    return ordered(table if isinstance(table, pl.LazyFrame) else read_table(table))
 
 
 def _column(table: pl.LazyFrame, option: str, name: object) -> pl.Expr:

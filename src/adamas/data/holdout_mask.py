@@ -7,19 +7,19 @@ permutation is computed, not stored, so the choice depends neither on the chunks
 import warnings
 from collections.abc import Callable, Iterator
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adamas.errors import AdamasError, DataWarning
 
+Classes: TypeAlias = Callable[[], Iterator[NDArray[np.integer[Any]]]]
+
 _ROUNDS = 6
 
 
-def held_rows(
-    classes: Callable[[], Iterator[NDArray[np.integer[Any]]]], share: float, seed: int
-) -> NDArray[np.uint8]:
+def held_rows(classes: Classes, share: float, seed: int) -> NDArray[np.uint8]:
     """A bit for each row, as `np.packbits` orders them, set if the row is held out.
 
     `classes` is called twice, and gives the rows' class numbers, from 0 up, in chunks of any sizes.
@@ -32,8 +32,14 @@ def held_rows(
         found = np.bincount(chunk.astype(np.intp), minlength=len(counts))
         found[: len(counts)] += counts
         counts = found
+    return chosen_rows(classes, counts, _quotas(counts, share, scrambled(len(counts), seed)), seed)
+
+
+def chosen_rows(
+    classes: Classes, counts: NDArray[np.int64], quotas: NDArray[np.int64], seed: int
+) -> NDArray[np.uint8]:
+    """A bit for each row, set at random for `quotas[c]` of the `counts[c]` rows of each class."""
     keys = scrambled(len(counts), seed)
-    quotas = _quotas(counts, share, keys)
     mask = np.zeros((counts.sum() + 7) // 8, np.uint8)
     seen, start = np.zeros_like(counts), 0
     for chunk in classes():
@@ -41,12 +47,16 @@ def held_rows(
             continue
         ranks = _ranks(chunk, seen) if chunk.max() < len(seen) else None
         if ranks is None or (seen > counts).any():
-            raise AdamasError("The rows changed while they were being split. Is a file still being written?")
+            raise rows_changed()
         held = _permuted(ranks, counts[chunk], keys[chunk]) < quotas[chunk]
         packed = np.packbits(np.concatenate([np.zeros(start % 8, bool), held]))
         mask[start // 8 :][: len(packed)] |= packed
         start += len(chunk)
     return mask
+
+
+def rows_changed() -> AdamasError:
+    return AdamasError("The rows changed while they were being split. Is a file still being written?")
 
 
 def is_held(mask: NDArray[np.uint8], rows: NDArray[np.integer[Any]]) -> NDArray[np.bool_]:
@@ -101,7 +111,7 @@ def _ranks(chunk: NDArray[np.integer[Any]], seen: NDArray[np.int64]) -> NDArray[
     order = np.argsort(chunk.astype(np.uint16) if len(seen) <= 1 << 16 else chunk, kind="stable")
     found = np.bincount(chunk.astype(np.intp), minlength=len(seen))
     ranks = np.empty(len(chunk), np.int64)
-    ranks[order] = np.arange(len(chunk)) + (seen - found.cumsum() + found)[chunk[order]]
+    ranks[order] = np.arange(len(chunk), dtype=np.int64) + (seen - found.cumsum() + found)[chunk[order]]
     seen += found
     return ranks
 

@@ -55,7 +55,10 @@ def ordered(table: pl.LazyFrame) -> pl.LazyFrame:
 def _in_temporary_file(schema: pl.Schema, parts: Iterable[pl.DataFrame]) -> pl.LazyFrame:
     """The file has no name, so it is deleted with the last query that reads it, or with the process."""
     offsets = [0]
-    with explained("keep the query's result in a temporary file (see TMPDIR)"), tempfile.TemporaryFile() as file:
+    with (
+        explained("keep the query's result in a temporary file (see TMPDIR)"),
+        tempfile.TemporaryFile() as file,
+    ):
         for part in parts:
             part.write_ipc(buffer := io.BytesIO())
             offsets.append(offsets[-1] + file.write(buffer.getbuffer()))

@@ -155,7 +155,7 @@ class IterableFeed(StreamingFeed):
                 stacklevel=2,
             )
 
-    def split(self, share: float, seed: int) -> tuple[Feed, Feed]:
+    def split(self, share: float, seed: int, split_copies: bool = False) -> tuple[Feed, Feed]:
         raise AdamasError(
             "An iterable has no share to hold out. Give validation its own rows, or prepare shards."
         )

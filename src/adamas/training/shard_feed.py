@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from adamas.data.holdout_copies import copies_together
+from adamas.data.holdout_hashes import ArrayRows
 from adamas.data.holdout_mask import held_rows, is_held
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards.store import BaseStore, Choice
@@ -31,7 +33,8 @@ class ShardFeed(StreamingFeed):
     def __init__(self, objective: Objective, store: BaseStore, negative_weights: str) -> None:
         super().__init__(objective, negative_weights)
         self._store, self.rows = store, store.rows
-        self._chosen: Choice | None = None
+        self.chosen: Choice | None = None
+        """After a split, which of the store's rows are on this side."""
         self._choice: object = None
         self._means, self._is_checked = WeightMeans(), False
         self._ahead: dict[object, Prefetch[Part]] = {}
@@ -41,11 +44,11 @@ class ShardFeed(StreamingFeed):
         store, ranks = self._store, self.ranks
         share = Share(_ROWS_IN_A_RUN * ranks.count, ranks.rank, ranks.count)
         for batch in (
-            store.verified(self._chosen) if ranks.count == 1 else store.in_turn(self._chosen, 0, share)
+            store.verified(self.chosen) if ranks.count == 1 else store.in_turn(self.chosen, 0, share)
         ):
             yield self._examples(batch, is_checked=self._is_checked and store.is_trusted)
 
-    def split(self, share: float, seed: int) -> tuple[Feed, Feed]:
+    def split(self, share: float, seed: int, split_copies: bool = False) -> tuple[Feed, Feed]:
         def each_class() -> Iterator[Array]:
             for batch in self._store.in_turn():
                 with renumbering(batch.numbers):
@@ -54,13 +57,19 @@ class ShardFeed(StreamingFeed):
                     )
                 yield np.zeros(len(batch), np.int32) if found is None else found
 
-        mask = held_rows(each_class, share, seed)
+        mask = by_row = held_rows(each_class, share, seed)
+        if not split_copies:
+            rows = ArrayRows(self._store.in_turn)
+            mask = on_first(
+                self.ranks, "looking for copies", lambda: copies_together(by_row, rows, each_class, seed)
+            )
         kept, held_out = copy.copy(self), copy.copy(self)
-        kept._chosen, held_out._chosen = (
+        kept.chosen, held_out.chosen = (
             (lambda rows: ~is_held(mask, rows)),
             (lambda rows: is_held(mask, rows)),
         )
-        kept._choice = held_out._choice = [share, seed]
+        moved = [] if np.array_equal(mask, by_row) else ["copies together"]
+        kept._choice = held_out._choice = [share, seed, *moved]
         return kept, held_out
 
     def weigh(self, class_weight: object) -> None:
@@ -92,7 +101,7 @@ class ShardFeed(StreamingFeed):
             yield part
 
     def _reading(self, shuffle: Shuffle, start: int, batch: int) -> Prefetch[Part]:
-        store, chosen, share = self._store, self._chosen, Share(batch, self.ranks.rank, self.ranks.count)
+        store, chosen, share = self._store, self.chosen, Share(batch, self.ranks.rank, self.ranks.count)
         windows = (
             store.shuffled(*shuffle, chosen, start, share) if shuffle else store.in_turn(chosen, start, share)
         )

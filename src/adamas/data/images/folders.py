@@ -7,9 +7,10 @@ from itertools import islice
 import polars as pl
 
 from adamas.data.listing import Kind, Source, folders_in, list_files, matches, names_in
+from adamas.data.row_order import mark_ordered
 from adamas.errors import AdamasError
 
-_IMAGES = Kind(
+IMAGES = Kind(
     "image",
     (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff",
      ".ppm", ".pgm", ".pbm", ".pnm"),
@@ -23,7 +24,7 @@ def read_images(source: Source) -> pl.LazyFrame:
 
     `source` is a folder, a file, a glob or a list of them. Stray files are left out, with a `DataWarning`.
     """
-    return pl.LazyFrame(list_files(source, _IMAGES).columns())
+    return mark_ordered(pl.LazyFrame(list_files(source, IMAGES).columns()))
 
 
 def is_images(source: object) -> bool:
@@ -34,12 +35,12 @@ def is_images(source: object) -> bool:
         return False
     files = list(islice((file for name in names for file in _files(name)), _GLANCE))
     # A folder of tables may hold a plot, and a folder of images a table of labels.
-    return sum(map(_IMAGES.fits, files)) >= max(1, sum(map(_TABLES.fits, files)))
+    return sum(map(IMAGES.fits, files)) >= max(1, sum(map(_TABLES.fits, files)))
 
 
 def _files(name: str) -> Iterator[str]:
     if not os.path.isdir(name):  # noqa: PTH112 (Path.is_dir raises for a name that is too long.)
-        yield from [name] if _IMAGES.fits(name) or os.path.lexists(name) else matches(name)
+        yield from [name] if IMAGES.fits(name) or os.path.lexists(name) else matches(name)
         return
     for _, files in folders_in(name):
         # Only a few from each folder, so that one full of annotations does not hide the images.
