@@ -24,7 +24,7 @@ def is_same_file(a: Path, b: Path) -> bool:
 def check_writable(path: Path, example: str) -> None:
     folder = Path(os.path.realpath(path)).parent
     if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 - Path's can raise.
-        kind = "a folder" if os.path.isdir(path) else "not a file"  # noqa: PTH112
+        kind = "a folder, not a file" if os.path.isdir(path) else "not a file"  # noqa: PTH112
         raise AdamasError(f"Cannot save to {path}: it is {kind}. Give a file's name, such as {example}.")
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):  # noqa: PTH112
         raise AdamasError(f"Cannot save to {path}: {folder} is not a folder that you can write in.")
