@@ -18,7 +18,7 @@ from adamas.data.pipeline.flow import Flow
 from adamas.data.pipeline.plan import Column, Lesson
 from adamas.data.pipeline.rows import Pass, Rows, shown
 from adamas.data.pipeline.running import Run
-from adamas.data.pipeline.tallies import Counts, Longest, Moments
+from adamas.data.pipeline.tallies import Counts, Longest, Moments, Quantiles
 from adamas.errors import AdamasError
 
 
@@ -125,7 +125,7 @@ class _Survey:
         if (lesson.subject, read) not in self._meters:
             key = self._meters[lesson.subject, read] = f"tally {column.key}"
             markers = []
-            if lesson.subject is Moments:
+            if lesson.subject in (Moments, Quantiles):
                 formula = fused.unmarked(read[0])
                 sources, markers = (formula.source,), [formula.markers]
             compute = partial(_tally, key, lesson, sources, markers)
