@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, raise_if_exhausted
 
 Choice = TypeVar("Choice")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -82,6 +82,9 @@ def strict(callee: Function) -> Function:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
             raise AdamasError(f"{title(args)}{str(error).partition('()')[2]}.") from None
+        except Exception as error:
+            raise_if_exhausted(error)
+            raise
 
     if is_class:
         callee.__init__ = checked  # type: ignore[method-assign]
