@@ -93,7 +93,7 @@ def test_arguments_and_results_may_be_nested(device):
     assert_same(x, X)
 
 
-def test_arrays_from_outside_are_read_when_it_is_traced_and_grad_traces_every_call(device):
+def test_a_change_to_an_array_or_a_tensor_from_outside_is_seen(device):
     outside, tensor = W.copy(), ad.tensor(W[0], device)
 
     def function(x):
@@ -104,8 +104,10 @@ def test_arrays_from_outside_are_read_when_it_is_traced_and_grad_traces_every_ca
     assert_close(first.numpy(), (X @ W * (1 + W[0])).sum())
     assert_close(slope(x).numpy()[0], W @ (1 + W[0]))
     outside *= 2
-    assert_same(compiled(x), first.numpy())
+    assert_same(compiled(x), 2 * first.numpy())
     assert_close(slope(x).numpy()[0], 2 * W @ (1 + W[0]))
+    tensor += 1
+    assert_close(compiled(x).numpy(), (2 * X @ W * (2 + W[0])).sum())
 
 
 def test_gradients_nest_without_confusing_their_variables():

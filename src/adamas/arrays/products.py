@@ -13,6 +13,7 @@ from adamas.arrays.workshop import can_be_shared, layout_of, workshop_on
 from adamas.data.numbers import check_out
 from adamas.devices.base import Array
 from adamas.devices.eager import Strided
+from adamas.devices.interrupts import killable
 from adamas.errors import AdamasError
 from adamas.graph.products import product
 from adamas.graph.value import Shape, Value
@@ -51,7 +52,8 @@ def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any
     is_direct = isinstance(out, np.ndarray) and shop.device.name == "cpu" and _can_hold_sums(out)
     if not isinstance(out, Tensor):
         room = layout_of(np.asarray(out)) if is_direct else shop.empty(shape)
-    shop.matmul(*_as_matrices(first, second, room))
+    with killable(room.size * first.shape[-1]):
+        shop.matmul(*_as_matrices(first, second, room))
     if out is None:
         return wrap(shop, room) if theirs else shop.eager.to_host(room)
     if isinstance(out, np.ndarray) and not is_direct:

@@ -10,6 +10,7 @@ import numpy as np
 
 from adamas.arguments import strict, whole_numbers
 from adamas.arrays import nests
+from adamas.arrays.captures import Captures
 from adamas.arrays.tensors import Tensor, shop_for, view_on, wrap
 from adamas.arrays.workshop import Workshop, outside_user_code, workshop_on
 from adamas.compiler.plan import Computation
@@ -32,22 +33,31 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` as fused kernels, compiled for each new set of shapes.
 
     Arrays, tensors and floats may change from call to call. Any other argument is a setting, for each value
-    of which it is traced again. What it reads from outside its arguments is read when it is traced.
+    of which it is traced again. It is also traced again when a global or closure variable that it names
+    has changed. That compiles again for a number, so pass numbers that change often as arguments.
     """
     _check_callable("jit", function)
-    traced: dict[Hashable, _Traced] = {}
+    traced: dict[Hashable, tuple[_Traced, Captures]] = {}
+    captures = Captures([])
 
     @wraps(function)
     def compiled(*args: Any, **kwargs: Any) -> Any:
+        nonlocal captures
         if _is_being_traced(args, kwargs):
             args, kwargs = nests.mapped(_as_stand_in, (args, kwargs))
             return function(*args, **kwargs)
         call = _Call(args, kwargs)
-        if (found := traced.get(key := call.key)) is None:
+        if captures.have_changed():
+            traced.clear()
+        if (found := traced.get(key := call.key)) is None or found[1].have_changed():
             if len(traced) >= _MOST_PROGRAMS:
                 traced.clear()
-            found = traced[key] = call.traced(function, keep=True)
-        return call.run(found)
+            found = traced[key] = (
+                call.traced(function, keep=True),
+                Captures(call.settings, passed_to=function),
+            )
+            captures = Captures([function])
+        return call.run(found[0])
 
     return compiled
 
@@ -163,9 +173,13 @@ class _Call:
         return view
 
     @property
+    def settings(self) -> list[object]:
+        return [leaf for leaf in self._leaves if not _is_array(leaf)]
+
+    @property
     def key(self) -> Hashable:
         arrays = ((name, view.shape, view.dtype) for name, view in self._views.items())
-        settings = [(type(leaf), leaf) for leaf in self._leaves if not _is_array(leaf)]
+        settings = [(type(leaf), leaf) for leaf in self.settings]
         for kind, setting in settings:
             try:
                 hash(setting)

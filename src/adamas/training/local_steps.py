@@ -84,7 +84,7 @@ class LocalStepper(Stepper):
             for name, part in parts.items():
                 np.multiply(device.read(memory[name]).reshape(-1), weight, out=part)
         self.ranks.start_sum(whole)()
-        for name, part in parts.items():
-            device.write(memory[name], part.reshape(memory[name].shape))
-        self.state.renew_version()
+        with self.state.writing():
+            for name, part in parts.items():
+                device.write(memory[name], part.reshape(memory[name].shape))
         self._rows_apart = 0

@@ -57,11 +57,10 @@ def after_hooks(ranks: Ranks, state: State, version: int | None, own: Any) -> li
 
 
 def _broadcast(ranks: Ranks, state: State, memory: Mapping[str, Memory]) -> None:
-    with state.whole:
+    with state.writing():
         for held in memory.values():
             ranks.broadcast(array := state.device.read(held))
             state.device.write(held, array)
-        state.renew_version()
 
 
 def common_rows(ranks: Ranks, wanted: int, checksum: int = 0) -> int:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from adamas.devices.interrupts import exit_on_second_signal
+
 _SECONDS = 0.1
 _LONGER_ON_RANKS = 4  # They meet twice between runs, and nothing overlaps that.
 _SURELY_QUICK = 200_000_000
@@ -67,9 +69,11 @@ class Interruptions:
 
     @contextmanager
     def held(self) -> Iterator[None]:
+        """A second signal does not wait for a long block: it ends the process."""
         was_holding, self._holding = self._holding, True
         try:
-            yield
+            with exit_on_second_signal():
+                yield
         finally:
             self._holding = was_holding
             while self._waiting and not was_holding:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from adamas.data.numbers import check_out, numeric
 from adamas.devices.base import Array, Program, require_on_host
 from adamas.devices.cache import building
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.graph.value import UNKNOWN, Shape
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
@@ -21,6 +22,7 @@ from adamas.training.pacing import Pace
 from adamas.training.ports import for_each, inputs_of
 from adamas.training.state import State
 from adamas.training.steps import named_inputs, named_results
+from adamas.training.weight_versions import PinnedWeights
 
 # A network within all three is small: it compiles quickly, and one row of it is not worth sending to a GPU.
 _MOST_PARAMETERS = 1_000_000
@@ -58,10 +60,17 @@ class Predictor:
         if not if_small or _is_small(self._network):
             self._gate(self._network)
 
-    def __call__(self, given: Any, batch_size: int | None, out: Any) -> list[Array]:
+    def pinned(self, batch_size: int | None) -> Callable[[Any], list[Array]]:
+        """A function for the parts of one prediction, which all get the weights as they are now."""
+        return partial(self, batch_size=batch_size, out=None, weights=self._state.pinned())
+
+    @reporting_exhaustion
+    def __call__(
+        self, given: Any, batch_size: int | None, out: Any, weights: PinnedWeights | None = None
+    ) -> list[Array]:
         """An array for each output."""
         is_list = type(given) in (list, tuple) and given and not isinstance(given[0], np.ndarray)
-        if is_list and len(self._network.inputs) == 1 and batch_size is None:
+        if is_list and len(self._network.inputs) == 1 and batch_size is None and weights is None:
             given = numeric("x", given)
             if (found := self.quick(given, out)) is not None:
                 return found if type(found) is list else [found]
@@ -77,7 +86,7 @@ class Predictor:
                     raise AdamasError("Two arrays in out share memory. Give each output its own.")
         y = [_room(each, shape, x) for each, shape in zip(outs, shapes, strict=True)]
         if rows:
-            self._run(network, x, y, batch)
+            self._run(network, x, y, batch, weights)
         if out is None:
             return [array.reshape(array.shape[is_bare:]) for array in y]
         for each, array in zip(outs, y, strict=True):
@@ -93,19 +102,28 @@ class Predictor:
             (self._purpose, form, batch), lambda: steps.predicting(network, form, batch)
         )
 
-    def _run(self, network: Network, x: tuple[Array, ...], y: list[Array], batch: int) -> None:
+    def _run(
+        self,
+        network: Network,
+        x: tuple[Array, ...],
+        y: list[Array],
+        batch: int,
+        weights: PinnedWeights | None,
+    ) -> None:
         state, rows = self._state, len(x[0])
         if rows <= (1 if self._copy else USUAL_BATCH) and (gate := self._gate(network)):
             with np.errstate(over="ignore"):  # So a few rows of any type need no program of their own.
                 x = tuple(np.asarray(array, np.float32) for array in x)
             if self._copy:
                 self._copy.refresh()
-            if gate(*x, *y) is not None:
+            # The gate reads the newest version, which may be later than the pinned one.
+            if gate(*x, *y) is not None and (weights is None or weights.version == state.version):
                 return
         program, arrays = self.program(network, x, batch), named_inputs(x) | named_results(y)
+        weights = weights or state.pinned()
         for run in Pace(batch, work=program.work).runs(0, rows):
             part = {name: array[run] for name, array in arrays.items()}
-            program.run(state.weights | part, run.stop - run.start, state.version)
+            weights.run(program, part, run.stop - run.start)
 
     def _gate(self, network: Network) -> Gate | None:
         """It becomes the quick one, which matters where there is one for each length of sequence."""
@@ -147,7 +165,7 @@ class Predictor:
         outputs = [Way(name, port.value.shape[1:]) for name, port in named_results(network.outputs).items()]
         if copy:
             return open_gate(program, inputs, outputs, copy.weights(), (state.clock, copy.clock), most_rows=1)
-        return open_gate(program, inputs, outputs, state.weights, (state.clock, state.clock))
+        return open_gate(program, inputs, outputs, state.weights, (state.clock, state.readable_clock))
 
 
 class _HostCopy:
@@ -169,8 +187,11 @@ class _HostCopy:
 
     def refresh(self) -> None:
         state = self._state
+        if state.version == self.clock[0]:
+            return
         with state.whole:
             if (version := state.version) != self.clock[0]:
+                self.clock[0] = -1  # A gate that is running on another thread then discards its result.
                 for name, array in self._weights.items():
                     array[...] = state.device.read(state.weights[name])
                 self.clock[0] = version

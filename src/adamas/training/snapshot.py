@@ -84,9 +84,9 @@ class Snapshot:
     def _restore(self) -> None:
         state = self._state
         state.progress, state.optimizer, state.moments, state.habits, state.legend = self._settings
-        state.renew_version()
-        for name, memory in self._memory.items():
-            state.device.write(memory, self._arrays[name])
+        with state.writing():
+            for name, memory in self._memory.items():
+                state.device.write(memory, self._arrays[name])
 
     def _outcome(self) -> str:
         step = self._state.progress.step

@@ -25,6 +25,7 @@ from adamas.nn.optimizers import Optimizer
 from adamas.training.arrays import is_finite
 from adamas.training.scoreboard import Totals
 from adamas.training.steps import name_of
+from adamas.training.weight_versions import PinnedWeights, WeightVersions
 
 _MOST_PROGRAMS = 8
 _versions = itertools.count()
@@ -39,8 +40,7 @@ def _key(seed: int) -> Array:
 class _Locks:
     changing: "threading.Lock" = field(default_factory=threading.Lock)
     """Held for all of a call that changes the weights."""
-    writing: AbstractContextManager[bool] = field(default_factory=threading.RLock)
-    """Held while they are half written."""
+    versions: WeightVersions = field(default_factory=WeightVersions)
     changer: int | None = None
     """The thread that holds `changing`."""
 
@@ -72,6 +72,8 @@ class State:
         )
         self.clock = np.array([next(_versions)], np.int64)
         """The weights' version, where generated code can read it."""
+        self.readable_clock = self.clock.copy()
+        """The same, but -1 during a write."""
         self.moments: dict[str, Memory] = {}
         self.optimizer: Optimizer | None = None
         self.habits: tuple[Goal, ...] = ()
@@ -88,6 +90,8 @@ class State:
     def renew_version(self) -> None:
         """Once the weights have changed, this makes whatever was derived from them stale."""
         self.clock[0] = next(_versions)
+        if not self._own_locks.versions.is_writing:
+            self.readable_clock[0] = self.clock[0]
 
     def require(self, purpose: str, *, held: int, copied: int) -> None:
         """Refuse unless this many more copies of the weights fit on the device, and on the host."""
@@ -122,9 +126,31 @@ class State:
         return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), _Locks())
 
     @property
-    def whole(self) -> AbstractContextManager[bool]:
+    def whole(self) -> AbstractContextManager[None]:
         """Inside this, no other thread is between one consistent state and the next."""
-        return self._own_locks.writing
+        return self._own_locks.versions.locked()
+
+    def pinned(self) -> PinnedWeights:
+        """The weights as they are now, for a call that must not see them change."""
+        return self._own_locks.versions.pin(lambda: (self.weights, self.version))
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Every write to the weights' memory goes inside this. It ends with a new version."""
+        versions = self._own_locks.versions
+        with versions.locked():
+            if versions.is_writing:
+                yield
+                return
+            with versions.writing(self._copy_for_readers):
+                try:
+                    self.readable_clock[0] = -1
+                    yield
+                finally:
+                    self.readable_clock[0] = self.clock[0] = next(_versions)
+
+    def _copy_for_readers(self) -> tuple[dict[str, Memory], int]:
+        return self.hold((name, self.device.read(held)) for name, held in self.weights.items()), self.version
 
     def copies(self, memory: Mapping[str, Memory]) -> dict[str, Array]:
         with self.whole:
@@ -200,10 +226,9 @@ class State:
 
     def write_weights(self, arrays: Mapping[str, Array]) -> None:
         """Arrays that are known to fit, by their names in `weights`."""
-        with self._adjusting(), self.whole:
+        with self._adjusting(), self.writing():
             for name, array in arrays.items():
                 self.device.write(self.weights[name], array)
-            self.renew_version()
 
     def set_weights(self, given: Sequence[object]) -> None:
         weights = self.network.visible

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from adamas.arrays.captures import Captures
 from adamas.compiler.exchanges import TAKES_PART
 from adamas.compiler.strips import BATCH_ROWS
 from adamas.data.share import Share
@@ -63,17 +64,28 @@ class Stepper:
         new_moments = optimizer.moments * (optimizer != state.optimizer)
         state.require("Training", held=new_moments, copied=1 + optimizer.moments)  # Copied for the snapshot.
         self.scoreboard = Scoreboard(objective)
-        network, summing = objective.network, self._summing()
+        summing = self._summing()
         if summing.count > 1 and not state.device.exchanges:
             raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
         has_strips = summing.count > 1 and all(summing.gather("compiling", state.device.updates_strips))
-        rows = self.own.cuts if has_strips else ()
+        self._form, self._cuts = form, self.own.cuts if has_strips else ()
         self.has_all_moments = True
         """If not, this rank's moments of the matrices in strips are stale outside its own strips."""
-        recipe = objective.scores(form), optimizer.formula(), form, self.own.size, summing, rows
-        self.program = state.program(
+        self._compile()
+
+    def _compile(self) -> None:
+        objective, form, network = self.objective, self._form, self.objective.network
+        formula = self.optimizer.formula()
+        recipe = objective.scores(form), formula, form, self.own.size, self._summing(), self._cuts
+        self.program = self.state.program(
             ("train", network.frozen, *recipe), lambda: steps.training(network, *recipe)
         )
+        self._captures = Captures(goal.loss for goal in objective.goals)
+
+    def refresh(self) -> None:
+        """Trace the losses again if something that they read from outside has changed."""
+        if self._captures.have_changed():
+            self._compile()
 
     def _summing(self) -> Ranks:
         """Those over which a step adds up its sums."""
@@ -126,13 +138,13 @@ class Stepper:
     ) -> tuple[Array, list[Array]]:
         """Train on these rows of the shared data, and count the steps. Gives the totals and the details."""
         state, before = self.state, self.state.progress
-        with self.ranks.in_lockstep():
-            totals, details = self._run(data, order, len(order) if rows is None else rows)
-        state.renew_version()
-        finite = np.isfinite(totals[0])
-        if not finite.all():
-            bad = int(finite.argmin())
-            snapshot.go_back(f"the loss was {totals[0, bad]} at step {before.step + bad + 1}")
+        with state.writing():
+            with self.ranks.in_lockstep():
+                totals, details = self._run(data, order, len(order) if rows is None else rows)
+            finite = np.isfinite(totals[0])
+            if not finite.all():
+                bad = int(finite.argmin())
+                snapshot.go_back(f"the loss was {totals[0, bad]} at step {before.step + bad + 1}")
         state.progress = after(before, totals.shape[1])
         return totals, details
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 import numpy as np
 
 from adamas.arguments import strict
 from adamas.devices.base import Memory
+from adamas.errors import AdamasError
 from adamas.nn.losses import Goal
 from adamas.nn.optimizers import Optimizer
 from adamas.training import steps
@@ -36,6 +37,12 @@ class Trainer:
         with self._state.changing():
             self._catch_up(self._state)
         self._version = self._state.version
+
+    def __reduce__(self) -> NoReturn:
+        raise AdamasError(
+            "A trainer cannot be pickled or copied. Pickle its model, which holds the optimizer's state, and "
+            "then call model.trainer() again."
+        )
 
     def _catch_up(self, state: State) -> None:
         """With whatever else has been done to the model: a move, new weights, another optimizer."""
@@ -77,6 +84,7 @@ class Trainer:
                 if len(self._steppers) >= _MOST_STEPPERS:
                     del self._steppers[next(iter(self._steppers))]
                 stepper = self._steppers[form] = Stepper(state, batch.objective, self._optimizer, form, rows)
+            stepper.refresh()
             with state.whole, self._snapshot.guarding():
                 lent = {name: state.device.lend(array) for name, array in tables.items()}
                 totals, _ = stepper.run(lent, np.arange(rows, dtype=np.int64), self._snapshot)

@@ -15,6 +15,7 @@ from adamas.devices.cpu.exchanges import Exchanger
 from adamas.devices.cpu.machine import Entry, LoadedCode, Machine
 from adamas.devices.cpu.objects import clear_object, driver_object, kernel_object
 from adamas.devices.cpu.tables import Linked, Tables
+from adamas.devices.interrupts import killable
 from adamas.kernels.cpu.driver import Job
 from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
 from adamas.kernels.index import ceil_div
@@ -119,11 +120,12 @@ class CpuProgram(Program):
             workspace = self.new_workspace()
         if self._exchanger and (size := self.plan.arena_bytes[Arena.COMMON]):
             workspace.common = self._exchanger.arena(size)
-        if self.plan.setup and (version is None or workspace.version != version):
-            Replay(self, self.setup, workspace, used, 1, threads).share()
-            workspace.version = version
-        began = time.perf_counter()
-        Replay(self, self.step, workspace, used, rows, threads, ticks).share()
+        with killable(self.work * rows // self.plan.computation.batch):
+            if self.plan.setup and (version is None or workspace.version != version):
+                Replay(self, self.setup, workspace, used, 1, threads).share()
+                workspace.version = version
+            began = time.perf_counter()
+            Replay(self, self.step, workspace, used, rows, threads, ticks).share()
         self.idle.append(workspace)  # Not after an interruption, when a helper may still be using it.
         return time.perf_counter() - began
 

@@ -16,6 +16,7 @@ from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
 from adamas.devices.gpu.records import Layout
 from adamas.devices.gpu.rings import Piece, Rings
 from adamas.devices.gpu.runtime import Allocation, Call, OutOfMemoryError, Runtime
+from adamas.devices.interrupts import killable
 from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, source
 from adamas.kernels.gpu.tiles import Tile
 from adamas.kernels.gpu.transfer import UNIT_BYTES, transfer
@@ -56,7 +57,7 @@ class GpuProgram(Program):
         return Passing.POINTER if buffer.home in self._fixed else Passing.OFFSET
 
     def run(self, arrays: Mapping[str, Memory], rows: int, version: object = None) -> None:
-        with self._runtime.session():
+        with killable(self.plan.work * rows // self._layout.batch), self._runtime.session():
             resident = self._prepare(arrays, rows)
             if self._step is None or [held() for held in self._bound] != list(resident.values()):
                 self._step = self._recorded(self._calls(resident))

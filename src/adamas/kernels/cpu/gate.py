@@ -26,7 +26,7 @@ class Gate(IntEnum):
     CLOCK = BUSY + 1
     """The address of the weights' version."""
     COPY_CLOCK = BUSY + 2
-    """That of the version which the plan's weights hold. It differs where they are a copy."""
+    """That of the version which the plan's weights hold. It differs for a stale copy, and during a write."""
     PREPARED = BUSY + 3
     """The version from which the setup last ran."""
     MOST_ROWS = BUSY + 4
@@ -81,6 +81,8 @@ class _Gate:
             self._examine(port, k.load(k.arguments[k.index(number)]), is_first=k.same(number, 0))
             self._read(port)
         self._run(version)
+        # A long run releases the GIL, so another thread may have begun to write the weights meanwhile.
+        self._require(k.same(version, k.atomic_load(k.memory(self._word(Gate.COPY_CLOCK))[0])))
         self._find_outs()
         # From here on no Python code can run, so no array changes between its check and its use.
         for number, port in self._each_port(self.inputs, self.ports):

@@ -18,7 +18,8 @@ WORK_FOR_A_THREAD = 1 << 18
 """In multiplications, as are the rest."""
 LEAST_VECTOR_WORK = 1 << 14
 """From here on, a product with a vector is faster as a sum of products."""
-_MOST_UNROUSED_WORK = 1 << 27  # A helper that is awake may be about to sleep, which would cost more here.
+# Python starts a larger product: it wakes helpers that may be about to sleep, and watches for Ctrl-C.
+_MOST_UNROUSED_WORK = 1 << 27
 _MOST_WORK_WITH_GIL = 1 << 20
 _TASKS_FOR_A_THREAD = 4
 _FLOATS_FOR_A_SHARED_LINE = 1024  # Packing as many takes as long as passing a line between distant cores.
@@ -72,7 +73,7 @@ class _Entry:
         threads, is_forced = k.select(threads < 1, 1, threads), k.count > 3
 
         is_awake = k.differ(k.atomic_load(k.memory(k.load(k.table[Entry.MAILBOXES]))[Mailbox.IS_AWAKE]), 0)
-        has_help = (threads < 2) | (is_awake & (work <= _MOST_UNROUSED_WORK))
+        has_help = ((threads < 2) | is_awake) & (work <= _MOST_UNROUSED_WORK)
         suits = ((a.rows > 1) & (b.columns > 1)) | (work < LEAST_VECTOR_WORK)
         self._require(is_forced | (has_help & suits))
         self._find_out(a, b)

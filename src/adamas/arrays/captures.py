@@ -1,0 +1,196 @@
+"""Noticing when something that a traced function reads from outside its arguments has changed.
+
+Tracing turns such numbers and arrays into constants of the program. `Captures` records the globals, closure
+variables and defaults that a function names. It follows them into lists, tuples and dictionaries, into the
+attributes that the function names, and into the user's other functions. None of those is called.
+"""
+
+import dis
+import inspect
+import os
+import site
+import sysconfig
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from operator import is_
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adamas.graph.value import Value
+
+_MISSING = object()
+_OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+_METADATA = frozenset({"shape", "ndim", "size", "dtype"})
+
+
+class Captures:
+    """What these functions can read from outside their arguments, as it is now.
+
+    Make it after tracing, since a function may change its own captures, as one that counts its calls does.
+    """
+
+    def __init__(self, functions: Iterable[object], *, passed_to: object = None) -> None:
+        """If they are `passed_to` a function as settings, they may be any objects."""
+        self._checks: list[Callable[[], bool]] = []
+        self._seen: dict[tuple[int, frozenset[str]], object] = {}
+        self._arrays: set[int] = set()
+        self._pending = [(function, _attributes_in(passed_to)) for function in functions]
+        while self._pending:
+            self._visit(*self._pending.pop())
+
+    def have_changed(self) -> bool:
+        for is_unchanged in self._checks:  # noqa: SIM110 - A generator would take twice as long.
+            if not is_unchanged():
+                return True
+        return False
+
+    def _watch(self, read: Callable[[], object], attributes: frozenset[str], *, follow: bool = True) -> None:
+        """`read` must keep giving the same object. To `follow` it is to watch its contents too."""
+        value = read()
+        self._checks.append(lambda: read() is value)
+        if follow:
+            self._pending.append((value, attributes))
+
+    def _visit(self, value: Any, attributes: frozenset[str]) -> None:
+        """`attributes` are those that the function which reaches this value names."""
+        kind = type(value)
+        if kind in _SCALARS or value is _MISSING or (id(value), attributes) in self._seen:
+            return
+        self._seen[id(value), attributes] = value
+        if _is_array(value):
+            self._visit_array(value)
+        elif kind is FunctionType:
+            self._visit_function(value)
+            self._visit_attributes(value, attributes)
+        elif kind is MethodType:
+            self._pending += [(value.__func__, attributes), (value.__self__, _attributes_in(value.__func__))]
+        elif issubclass(kind, partial):
+            self._pending.append(((value.func, value.args, value.keywords), _attributes_in(value.func)))
+        elif issubclass(kind, tuple):
+            self._pending += [(item, attributes) for item in value]
+        else:
+            if issubclass(kind, dict):
+                self._visit_items(lambda: (*dict.keys(value), *dict.values(value)), attributes)
+            elif issubclass(kind, list | set | deque):
+                self._visit_items(lambda: value, attributes)
+            self._visit_attributes(value, attributes)
+
+    def _visit_items(self, read: Callable[[], Any], attributes: frozenset[str]) -> None:
+        items = list(read())
+        self._checks.append(lambda: len(now := read()) == len(items) and all(map(is_, now, items)))
+        self._pending += [(item, attributes) for item in items if type(item) not in _SCALARS]
+
+    def _visit_array(self, array: Any) -> None:
+        if id(array) not in self._arrays:
+            self._arrays.add(id(array))
+            with suppress(TypeError, RuntimeError):  # NumPy cannot read it, and so neither could the tracing.
+                shape, contents = np.shape(array), bytearray(_bytes_of(array))
+                self._checks.append(lambda: np.shape(array) == shape and contents == _bytes_of(array))
+
+    def _visit_function(self, function: FunctionType) -> None:
+        if wrapped := vars(function).get("__wrapped__"):
+            self._pending.append((wrapped, frozenset()))
+        code = function.__code__
+        if code.co_filename.startswith(_OWN_FOLDER):
+            return
+        names = _names_of(code)
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        variables = {name: partial(function.__globals__.get, name, _MISSING) for name in names.globals}
+        for name, read in (variables | {name: partial(_contents, cell) for name, cell in cells}).items():
+            if _is_array(read()):
+                follow = name in names.read_in_full
+            else:  # Following a library's globals would lead through much of NumPy.
+                follow = name in code.co_freevars or not _is_installed(code)
+            self._watch(read, names.attributes, follow=follow)
+        self._pending.append(((function.__defaults__, function.__kwdefaults__), names.attributes))
+
+    def _visit_attributes(self, owner: Any, attributes: frozenset[str]) -> None:
+        is_class = issubclass(type(owner), type)
+        classes = (owner if is_class else type(owner)).__mro__[:-1]
+        try:
+            own: Mapping[str, object] = {} if is_class else object.__getattribute__(owner, "__dict__")
+        except AttributeError:
+            own = {}
+        for name in (*attributes, "__call__"):
+            inherited = next((vars(each) for each in classes if name in vars(each)), {})
+            member = inherited.get(name)
+            if name in own:
+                self._watch(partial(own.get, name, _MISSING), attributes)
+            elif isinstance(member, MemberDescriptorType) and not is_class:
+                self._watch(partial(getattr, owner, name, _MISSING), attributes)
+            elif isinstance(member, FunctionType | property | classmethod | staticmethod):
+                method = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+                if name == "__call__" or not _is_installed(getattr(method, "__code__", None)):
+                    self._pending += [(method, attributes), (owner, _attributes_in(method))]
+            elif name in inherited and name != "__call__":
+                self._watch(partial(inherited.get, name, _MISSING), attributes)
+                self._watch(partial(own.get, name, _MISSING), attributes)
+
+
+class _Names(NamedTuple):
+    globals: frozenset[str]
+    attributes: frozenset[str]
+    read_in_full: frozenset[str]
+    """The variables that are used for more than `len(x)` or `x.shape`. A data set often is not."""
+
+
+@lru_cache(maxsize=256)
+def _names_of(code: CodeType) -> _Names:
+    global_names, attributes, read_in_full = set(), set(), set()
+    steps = [step for each in _with_nested(code) for step in dis.get_instructions(each)]
+    for before, step, after in zip([steps[-1], *steps], steps, steps[1:], strict=False):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            attributes.add(step.argval)
+        if step.opname == "LOAD_GLOBAL":
+            global_names.add(step.argval)
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            is_length = (before.opname, before.argval) == ("LOAD_GLOBAL", "len") and "CALL" in after.opname
+            if not is_length and not (after.opname == "LOAD_ATTR" and after.argval in _METADATA):
+                read_in_full.add(step.argval)
+    return _Names(frozenset(global_names), frozenset(attributes), frozenset(read_in_full))
+
+
+def _attributes_in(function: Any) -> frozenset[str]:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return _names_of(code).attributes if isinstance(code, CodeType) else frozenset()
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
+
+
+def _contents(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # The variable has not been assigned.
+        return _MISSING
+
+
+def _bytes_of(array: Any) -> Any:
+    """A view where the array is contiguous, so that comparing it copies nothing."""
+    flat = np.asarray(array).ravel("K")
+    return flat.tobytes() if flat.dtype.hasobject else flat.view(np.uint8).data
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(type(value), "__array__") and not isinstance(value, Value | np.generic)
+
+
+def _is_installed(code: CodeType | None) -> bool:
+    return code is None or code.co_filename.startswith(_library_folders())
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    packages = *site.getsitepackages(), site.getusersitepackages()
+    # On Windows the list has the environment itself, which may hold the user's scripts.
+    return _OWN_FOLDER, "<frozen", sysconfig.get_path("stdlib"), *(p for p in packages if "-packages" in p)

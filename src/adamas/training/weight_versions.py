@@ -1,0 +1,112 @@
+"""Snapshot isolation for a model's weights: a call reads one version while other threads write the next.
+
+Training updates the weights in place. A reader *pins* the current version, which copies nothing. A writer
+that finds pinned readers first moves them to a copy. So a writer waits for at most one run of a program, no
+lock is held while a user's code runs, and a model that one thread uses never pays for a copy.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from adamas.devices.base import Memory, Program
+
+Weights = Mapping[str, Memory]
+
+
+class PinnedWeights:
+    """One version of the weights, which stays readable for as long as this object lives."""
+
+    def __init__(self, weights: Weights, version: int | None) -> None:
+        self.version = version
+        """None for weights that this thread has not finished writing, as a signal handler may find them."""
+        self._weights, self._is_copy = weights, False
+        self._running = threading.RLock()
+
+    def run(self, program: Program, arrays: Mapping[str, Memory], rows: int) -> None:
+        """Run a program that reads the weights and these other arrays."""
+        run = partial(program.run, rows=rows, version=self.version)
+        if self._is_copy:  # Taking the lock again could starve the writer that waits for it in `move_to`.
+            run({**self._weights, **arrays})
+            return
+        with self._running:
+            run({**self._weights, **arrays})
+
+    def move_to(self, copy: Weights) -> None:
+        """Read this copy from now on. Returns when no run is using the original."""
+        self._weights, self._is_copy = copy, True
+        with self._running:
+            pass
+
+
+class WeightVersions:
+    """The readers and the writer of one model's weights, in one process."""
+
+    def __init__(self) -> None:
+        self._lock, self._queue = threading.RLock(), threading.RLock()
+        self._owner: int | None = None
+        self._changed = threading.Condition()
+        """Guards the fields below."""
+        self._readers: weakref.WeakSet[PinnedWeights] = weakref.WeakSet()
+        self._is_writing = False
+        self._previous: tuple[Weights, int] | None = None
+        """During a write, a copy of the version before it, if readers are likely to need one."""
+        self._has_contention = False
+
+    @property
+    def is_writing(self) -> bool:
+        return self._is_writing
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other threads from writing. The lock is reentrant."""
+        if self._owner == threading.get_ident():
+            yield
+            return
+        # Python's locks are not fair. A thread that is already waiting holds the queue, and so goes first.
+        with self._queue, self._lock:
+            pass
+        with self._lock:
+            try:
+                self._owner = threading.get_ident()
+                yield
+            finally:
+                self._owner = None
+
+    def pin(self, current: Callable[[], tuple[Weights, int]]) -> PinnedWeights:
+        """Pin the newest complete version. `current` gives the weights and their version number."""
+        with self._changed:
+            while self._is_writing:
+                self._has_contention = True
+                if self._previous:
+                    return PinnedWeights(*self._previous)
+                if self._owner == threading.get_ident():
+                    return PinnedWeights(current()[0], None)
+                self._changed.wait()
+            self._readers.add(reader := PinnedWeights(*current()))
+            return reader
+
+    @contextmanager
+    def writing(self, copy: Callable[[], tuple[Weights, int]]) -> Iterator[None]:
+        """Round a write, inside `locked`. `copy` gives a copy of the weights, and their version number."""
+        try:
+            with self._changed:
+                self._is_writing = True
+                readers, is_contended, self._has_contention = list(self._readers), self._has_contention, False
+            if readers or is_contended:
+                previous = copy()
+                for reader in readers:
+                    reader.move_to(previous[0])
+                with self._changed:
+                    self._readers.clear()
+                    self._previous = previous
+                    self._changed.notify_all()
+                del previous
+            del readers
+            yield
+        finally:
+            with self._changed:
+                self._is_writing, self._previous = False, None
+                self._changed.notify_all()
