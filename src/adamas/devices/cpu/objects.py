@@ -51,8 +51,13 @@ class Function:
 
 
 @functools.cache
-def callable_function(name: str, write: Callable[[], Builder]) -> Callable[..., int]:
-    """One that takes integers and arrays, gives an integer, and runs without the GIL."""
+def callable_function(name: str, write: Callable[[], Builder], dtypes: str = "") -> Callable[..., int]:
+    """One that takes integers and arrays, gives an integer, and runs without the GIL.
+
+    `dtypes` names the type of each array in turn, with `any` for one that is treated as bytes. Generated code
+    checks nothing, so any other type is refused here.
+    """
+    wanted = [None if word == "any" else np.dtype(word) for word in dtypes.split()]
     function = Function(name.encode(), host(), write)
 
     @functools.cache
@@ -60,6 +65,10 @@ def callable_function(name: str, write: Callable[[], Builder]) -> Callable[..., 
         return ctypes.CFUNCTYPE(*[ctypes.c_int64] * (count + 1))(function.address)
 
     def call(*arguments: int | NDArray[Any]) -> int:
+        arrays = [each for each in arguments if isinstance(each, np.ndarray)]
+        for array, dtype in zip(arrays, wanted, strict=bool(dtypes)):
+            if dtype is not None and array.dtype != dtype:
+                raise TypeError(f"{name} takes arrays of {dtypes}, but got {array.dtype} for {dtype}")
         return entry(len(arguments))(*[a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments])
 
     return call
