@@ -11,7 +11,7 @@ from adamas.data.numbers import check_out
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards.store import BaseStore
 from adamas.devices.base import Array
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.extras import require
 from adamas.graph.value import UNKNOWN
 from adamas.training import legends
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Predict = Callable[[Any], list[Array]]
 
 
+@reporting_exhaustion
 def of_any(state: State, predictor: Predictor, x: Any, batch_size: int | None, out: Any) -> list[Array]:
     """An array for each output."""
     if is_plain(x, state.legend) or (kind := kind_of(x, state.network, state.legend)) is Kind.ARRAYS:
@@ -57,7 +58,8 @@ def of_any(state: State, predictor: Predictor, x: Any, batch_size: int | None, o
 
 
 def predicting(predictor: Predictor, batch_size: int | None = None) -> Predict:
-    return lambda x: predictor(x, batch_size, None)
+    """Every part that it is given gets the same version of the weights."""
+    return predictor.pinned(batch_size)
 
 
 def of_store(legend: Legend, predict: Predict, store: BaseStore) -> Iterator[list[Array]]:

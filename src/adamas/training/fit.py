@@ -140,6 +140,7 @@ class Fit:
             for callback in course.callbacks:
                 callback.on_epoch_begin(epoch, {})
             self._after_hooks(version)
+        course.stepper.refresh()  # A callback may have changed a number that the loss reads.
         shuffle = (state.seed, state.progress.epoch) if course.shuffle else None
         self._reporter.start_epoch(epoch, state.progress.rows_done)
         with closing(course.feed.parts(shuffle, state.progress.rows_done, course.stepper.batch)) as parts:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from adamas.arguments import whole
+from adamas.arrays.captures import Captures
 from adamas.devices.base import Array
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
 from adamas.nn.network import Network
@@ -19,6 +20,7 @@ from adamas.training.scoreboard import Scoreboard, Totals
 from adamas.training.state import State
 from adamas.training.steps import name_of, named_results
 from adamas.training.tallies import added
+from adamas.training.weight_versions import PinnedWeights
 
 USUAL_BATCH = 128
 _MOST_ELEMENTS = 1 << 25
@@ -39,10 +41,14 @@ class Evaluation:
         objective = feed.objective
         self._state, self._objective, self.feed = state, objective, feed
         self.scoreboard = Scoreboard(objective)
-        network, form = objective.network, steps.Form(feed.form.inputs, feed.form.targets)
-        batch = self._batch = batch_for(network, batch_size, feed.rows)
-        scores = objective.scores(form)
-        self._program = state.program(
+        self._batch = batch_for(objective.network, batch_size, feed.rows)
+        self._compile()
+
+    def _compile(self) -> None:
+        objective, form = self._objective, steps.Form(self.feed.form.inputs, self.feed.form.targets)
+        network, scores, batch = objective.network, objective.scores(form), self._batch
+        self._captures = Captures(goal.loss for goal in objective.goals)
+        self._program = self._state.program(
             ("evaluate", scores, form, batch), lambda: steps.evaluating(network, scores, form, batch)
         )
 
@@ -56,9 +62,12 @@ class Evaluation:
     def own_totals(self) -> tuple[Totals, float]:
         """Of this rank's rows."""
         totals, weight, pace = self.scoreboard.start(), np.zeros(()), Pace(self._batch, _MOST_ROWS)
+        if self._captures.have_changed():
+            self._compile()
+        pinned = self._state.pinned()
         with closing(self.feed.pieces()) as pieces:
             for examples in pieces:
-                totals, weight = self._add(totals, weight, examples, pace)
+                totals, weight = self._add(totals, weight, examples, pace, pinned)
         return totals, float(weight)
 
     def merged(self, each: Sequence[tuple[Totals, float]]) -> tuple[Totals, float]:
@@ -67,13 +76,15 @@ class Evaluation:
             raise no_weight()
         return self.scoreboard.merged(totals[0], totals[1:]), sum(weights)
 
-    def _add(self, totals: Totals, weight: Array, examples: Examples, pace: Pace) -> tuple[Totals, Array]:
-        state, board, losses = self._state, self.scoreboard, len(self._objective.loss_names)
+    def _add(
+        self, totals: Totals, weight: Array, examples: Examples, pace: Pace, pinned: PinnedWeights
+    ) -> tuple[Totals, Array]:
+        board, losses = self.scoreboard, len(self._objective.loss_names)
         for run in pace.runs(0, len(examples)):
             rows, count = run if examples.chosen is None else examples.chosen[run], run.stop - run.start
             scores, details = np.empty((len(totals.sums), count), np.float32), board.room_for_details(count)
             part = {name: array[rows] for name, array in examples.arrays.items()}
-            self._program.run(state.weights | part | named_results([*scores, *details]), count, state.version)
+            pinned.run(self._program, part | named_results([*scores, *details]), count)
             if examples.weights is None:
                 weight = weight + count
             else:
@@ -99,8 +110,8 @@ def gradients(state: State, examples: Examples) -> tuple[float, list[Array]]:
     )
     state.require("Differentiating", held=1, copied=1)
     sums = {name_of(value): device.zeros(value.shape) for value in map(steps.gradient_of, network.trained)}
-    fixed = state.weights | sums | {name: device.share(array) for name, array in tables.items()}
-    losses = []
+    fixed = sums | {name: device.share(array) for name, array in tables.items()}
+    losses, pinned = [], state.pinned()
     for run in Pace(batch).runs(0, rows):
         first_rows = np.arange(run.start, run.stop, batch, dtype=np.uint32)
         losses.append(np.empty(len(first_rows), np.float32))
@@ -110,5 +121,5 @@ def gradients(state: State, examples: Examples) -> tuple[float, list[Array]]:
             name_of(RANDOM_KEY): state.random_keys(np.full(len(first_rows), state.progress.step)),
             name_of(FIRST_ROW): first_rows,
         }
-        program.run(fixed | each_step | named_results(losses[-1:]), run.stop - run.start)
+        pinned.run(program, fixed | each_step | named_results(losses[-1:]), run.stop - run.start)
     return float(np.concatenate(losses).sum(dtype=float) / rows), list(state.copies(sums).values())
