@@ -7,6 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+from adamas.errors import AdamasError
+
+ROLES = ("number", "category", "text", "date", "id")
+
 
 def _flag(kind: object, text: str, *spellings: str) -> Any:
     return Annotated[kind, typer.Option(*spellings, help=text, rich_help_panel="Reading tables")]
@@ -16,12 +20,17 @@ _FLAGS = {
     "delimiter": _flag(str | None, "What separates a CSV file's cells, such as ';' or 'tab'."),
     "decimal": _flag(str | None, "The decimal mark: '.' or ','."),
     "thousands": _flag(str | None, "What groups the digits of numbers, such as ','."),
-    "skip_lines": _flag(int | None, "Lines to skip at the top of a CSV file."),
-    "encoding": _flag(str | None, "A CSV file's encoding, such as cp1251."),
+    "quoting": _flag(bool | None, "Whether quotes enclose a CSV file's cells.", "--quoting/--no-quoting"),
+    "skip_lines": _flag(int | None, "Lines to skip at the top of a file or sheet."),
+    "skip_footer": _flag(int | None, "Lines to skip at the end of a file or sheet. 0 keeps a row of totals."),
+    "encoding": _flag(str | None, "A text file's encoding, such as cp1250."),
+    "roles": _flag(list[str] | None, f"COLUMN={'|'.join(ROLES)}. May be repeated.", "--type"),
     "missing": _flag(list[str] | None, "A value that means missing, such as -999. May be repeated."),
     "day_first": _flag(bool | None, "How to read a date such as 01/02/2024.", "--day-first/--month-first"),
-    "header": _flag(bool | None, "Whether a CSV file's first row names its columns.", "--header/--no-header"),
-    "names": _flag(str | None, "Names for a CSV file's columns, as a,b,c."),
+    "max_year": _flag(int | None, "The latest year that a two-digit year can mean."),
+    "header": _flag(bool | None, "Whether the first row names the columns.", "--header/--no-header"),
+    "names": _flag(str | None, "Names for the columns of a file or sheet, as a,b,c."),
+    "sheet": _flag(str | None, "The sheet to read in workbooks, by name or by number from 1."),
     "tree": _flag(str | None, "The tree to read in ROOT files."),
     "file_column": _flag(str | None, "Add a column of this name, with each row's file name."),
 }
@@ -30,19 +39,45 @@ _FLAGS = {
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Put the flags in place of the command's parameter `reading`.
 
-    That gets a dict of `read_table`'s options, with only those that were given.
+    That gets a dict of `read_table`'s options, with only those that were given. A command that has a
+    parameter `roles` also gets the role that `--type` gives each column.
     """
+    parameters = inspect.signature(command).parameters
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         reading = {name: value for name in _FLAGS if (value := arguments.pop(name)) not in (None, [])}
         if "names" in reading:
             reading["names"] = [name.strip() for name in reading["names"].split(",")]
+        roles = _roles(reading.pop("roles", []))
+        if types := {name: _type(role) for name, role in roles.items() if role != "date"}:
+            reading["types"] = types
+        if dates := [name for name, role in roles.items() if role == "date"]:
+            reading["dates"] = dates
+        if "roles" in parameters:
+            arguments["roles"] = roles
         command(**arguments, reading=reading)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    own = [p for p in parameters.values() if p.name not in ("reading", "roles")]
     flags = [inspect.Parameter(name, keyword, default=None, annotation=flag) for name, flag in _FLAGS.items()]
     vars(run)["__signature__"] = inspect.Signature([*own, *flags])
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
     return run
+
+
+def _roles(given: list[str]) -> dict[str, str]:
+    roles: dict[str, str] = {}
+    for entry in given:
+        name, _, role = entry.rpartition("=")
+        if not name or role not in ROLES:
+            raise AdamasError(f"--type takes COLUMN={'|'.join(ROLES)}, but got {entry!r}.")
+        if roles.setdefault(name, role) != role:
+            raise AdamasError(f"--type makes {name!r} both {roles[name]} and {role}. Give it one role.")
+    return roles
+
+
+def _type(role: str) -> object:
+    import polars as pl  # Not at the top, so that --help starts quickly.
+
+    return pl.Float64() if role == "number" else pl.String()

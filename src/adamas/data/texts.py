@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,10 +10,11 @@ from typing import BinaryIO, cast
 import polars as pl
 
 from adamas.data.csv import CsvOptions
-from adamas.data.csv.text import Text, as_windows_text, text_of
+from adamas.data.csv.text import text_of
+from adamas.data.decoding import Text, warn_of_code_pages
 from adamas.data.frames import from_frames
-from adamas.data.listing import Kind, Source, list_files, names_in, some
-from adamas.errors import AdamasError, DataWarning
+from adamas.data.listing import Kind, Source, list_files, names_in
+from adamas.errors import AdamasError
 
 MAX_CHARACTERS = 1 << 24
 """In one row."""
@@ -34,36 +34,16 @@ def read_text(source: Source, *, encoding: str | None = None) -> pl.LazyFrame:
     CsvOptions(encoding=encoding)  # Refuses a name that is no encoding.
     by_file = any(map(os.path.isdir, names_in(source)))
     listing = list_files(source, _DOCUMENTS if by_file else _ANY)
-    texts, guessed = [], []
-    for path in listing.paths:
-        text = text_of(Path(path), encoding)
-        if not _is_readable(text, by_file):
-            with warnings.catch_warnings(action="ignore", category=DataWarning):  # One will do for all files.
-                text = as_windows_text(text, is_declared=encoding is not None)
-            _is_readable(text, by_file)
-            guessed.append(path)
-        texts.append(text)
-    if guessed:
-        warnings.warn(
-            f"Not UTF-8, so read as Windows-1252: {some(guessed)}. If that is wrong, pass encoding=.",
-            DataWarning,
-            stacklevel=2,
-        )
+    texts = [text_of(Path(path), encoding) for path in listing.paths]
+    for text in texts:
+        for _ in [_whole(text)] if by_file else _lines(text):
+            pass
+    warn_of_code_pages(texts)
     if not by_file:
         return from_frames(pl.Schema({"text": pl.String}), partial(_line_frames, texts))
     files = pl.DataFrame(listing.columns())
     schema = pl.Schema(dict.fromkeys([*files.columns, "text"], pl.String))
     return from_frames(schema, partial(_file_frames, files, texts))
-
-
-def _is_readable(text: Text, by_file: bool) -> bool:
-    """False if it is not the UTF-8 that it was taken for. Any other fault is raised."""
-    try:
-        for _ in [_whole(text)] if by_file else _lines(text):
-            pass
-    except UnicodeDecodeError:
-        return False
-    return True
 
 
 def _line_frames(texts: list[Text], _: list[str] | None) -> Iterator[pl.DataFrame]:
@@ -86,9 +66,9 @@ def _file_frames(files: pl.DataFrame, texts: list[Text], columns: list[str] | No
 
 
 def _blocks(text: Text) -> Iterator[str]:
-    """With no byte-order mark, and every line ending as a line feed."""
+    """With every line ending as a line feed."""
     with text.open() as file:
-        characters = io.TextIOWrapper(cast(BinaryIO, file), "utf-8-sig")
+        characters = io.TextIOWrapper(cast(BinaryIO, file), "utf-8")
         while block := characters.read(_BLOCK):
             yield block
 

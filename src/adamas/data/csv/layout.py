@@ -9,7 +9,7 @@ from itertools import pairwise
 from adamas.data.csv.options import WHITESPACE, CsvOptions, named, spelled
 from adamas.data.csv.readings import USUAL_MARKERS, is_number, is_value, marks_of
 from adamas.data.csv.sample import MAX_COLUMNS, Row, Sample, uncommented, usual_width
-from adamas.data.csv.text import Text
+from adamas.data.decoding import Text
 from adamas.errors import AdamasError, DataWarning
 
 _PLAIN_GAPS = {"?", "NA", "N/A", "NaN", "nan"}

@@ -1,14 +1,18 @@
 """What a caller may say about a file, where detection would fail or be wrong."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from adamas.errors import AdamasError
+
+if TYPE_CHECKING:
+    from adamas.data.csv.conventions import Conventions
 
 WHITESPACE = " "
 """The delimiter that stands for any run of spaces and tabs."""
@@ -23,6 +27,17 @@ def spelled(option: str, value: object) -> str:
         negative = "month-first" if option == "day_first" else f"no-{flag}"
         return f"{option}={value} (--{flag if value else negative})"
     return f"{option}={value!r} (--{flag} {value!r})"
+
+
+def spelled_type(column: str, role: str) -> str:
+    """How to give a column one of the roles that `--type` takes."""
+    kind = "float" if role == "number" else "str"
+    option = f"dates=[{column!r}]" if role == "date" else f"types={{{column!r}: {kind}}}"
+    return f"{option} (--type {shlex.quote(f'{column}={role}')})"
+
+
+def spelled_missing(words: Sequence[str]) -> str:
+    return f"missing={list(words)!r} ({' '.join(f'--missing {shlex.quote(word)}' for word in words)})"
 
 
 def named(option: str) -> str:
@@ -48,32 +63,51 @@ class CsvOptions:
     missing: Sequence[str | float] = ()
     """Further markers of a missing value. These count in text columns too."""
     day_first: bool | None = None
+    dates: Sequence[str] = ()
+    """Columns that must be dates: `Date` or `Datetime`, as their cells have it."""
+    max_year: int | None = None
+    """The latest year that a two-digit year can mean."""
+    skip_footer: int | None = None
+    """Lines to drop at the end of each file. 0 keeps a row of totals."""
+    quoting: bool | None = None
+    """False makes quotes plain text. True confirms that a quoted cell may hold what looks like rows."""
+    conventions: "Conventions | None" = None
+    """What an earlier read learned. It settles only what the other options and the file leave in doubt."""
+    lenient: bool = False
+    """Warn of stray words, mixed units and totals instead of raising, so that the table can be shown."""
 
     def __post_init__(self) -> None:
         tidied = {
             "columns": _names("columns", self.columns),
             "names": _names("names", self.names),
+            "dates": _names("dates", self.dates) or (),
             "types": _types(self.types or {}),
             "missing": _markers(self.missing),
             "delimiter": _delimiter(self.delimiter),
         }
         for option, value in tidied.items():
             object.__setattr__(self, option, value)
-        for option in ("header", "day_first"):
+        for option in ("header", "day_first", "quoting"):
             _require(option, value := getattr(self, option), isinstance(value, bool), "True or False")
         _require("decimal", self.decimal, self.decimal in (".", ","), "'.' or ','")
         separators = [mark for mark in ".,'_ \u00a0\u202f\u2019" if mark != self.decimal]
         wanted = "a comma, point, apostrophe, underscore or space, other than the decimal mark"
         _require("thousands", self.thousands, self.thousands in separators, wanted)
-        lines = self.skip_lines
-        is_count = isinstance(lines, Integral) and not isinstance(lines, bool) and int(lines) >= 0
-        _require("skip_lines", lines, is_count, "a whole number of at least 0")
+        for option in ("skip_lines", "skip_footer"):
+            lines = getattr(self, option)
+            _require(option, lines, _is_whole(lines) and lines >= 0, "a whole number of at least 0")
+        year: Any = self.max_year
+        _require("max_year", year, _is_whole(year) and 1000 <= year <= 9999, "a year of four digits")
         _require("encoding", self.encoding, _is_encoding(self.encoding), "a name such as 'utf-8' or 'cp1252'")
 
 
 def _require(option: str, value: object, is_valid: bool, wanted: str) -> None:
     if value is not None and not is_valid:
         raise AdamasError(f"The option {option} must be {wanted}, but is {value!r}.")
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _listed(value: Any) -> tuple[Any, ...]:

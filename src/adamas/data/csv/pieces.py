@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from adamas.data.csv.readings import USUAL_MARKERS, Reading
 from adamas.data.csv.spool import Span, Spool
-from adamas.data.csv.text import decoded
 
 _EXACT_IN_FLOAT32 = 2**24
 _EXACT_POWER = 1e22
@@ -53,7 +52,7 @@ class Words:
 
 
 def texts_of(joined: NDArray[np.uint8]) -> list[str]:
-    return decoded(joined.tobytes()).split("\0")[:-1]
+    return joined.tobytes().decode().split("\0")[:-1]
 
 
 def word_series(texts: list[str], markers: list[str], *, is_text: bool) -> pl.Series:

@@ -18,8 +18,9 @@ from adamas.data.csv.options import CsvOptions
 from adamas.data.csv.pieces import Numbers
 from adamas.data.csv.readings import Reading
 from adamas.data.csv.spool import Spool
-from adamas.data.csv.text import NotUtf8Error, Text, as_windows_text, text_of
+from adamas.data.csv.text import text_of
 from adamas.data.csv.verdicts import Evidence, doubt_about_text, evidence_of, settled, type_of
+from adamas.data.decoding import Text, warn_of_code_pages
 from adamas.data.frames import from_frames
 from adamas.devices.cpu.system import thread_count
 from adamas.errors import AdamasError, DataWarning
@@ -35,7 +36,7 @@ class _File:
     columns: dict[str, Column]
 
 
-def read_csv(paths: Sequence[Path], options: CsvOptions, ranks: Ranks = ALONE) -> pl.LazyFrame:
+def read_csv(paths: Sequence[Path | Text], options: CsvOptions, ranks: Ranks = ALONE) -> pl.LazyFrame:
     """The rows of all the files, in order. Every cell is read and checked before this returns.
 
     Each rank passes its own files, or none, and gets the columns and types that all ranks' files call for.
@@ -46,12 +47,9 @@ def read_csv(paths: Sequence[Path], options: CsvOptions, ranks: Ranks = ALONE) -
 
     def read_all() -> tuple[Layout, dict[str, Evidence]] | None:
         for path in paths:
-            text, first = text_of(path, options.encoding), files[0].layout if files else None
-            try:
-                files.append(_read(text, first, options, spool, chunks))
-            except NotUtf8Error:
-                text = as_windows_text(text, is_declared=options.encoding is not None)
-                files.append(_read(text, first, options, spool, chunks))
+            text = path if isinstance(path, Text) else text_of(path, options.encoding)
+            files.append(_read(text, files[0].layout if files else None, options, spool, chunks))
+        warn_of_code_pages([file.layout.text for file in files])
         for file in files:
             left.update(settled([*file.columns.values()]))
         if not files:

@@ -9,7 +9,8 @@ from itertools import islice
 
 from adamas.data.csv.options import WHITESPACE, CsvOptions, named, spelled
 from adamas.data.csv.readings import USUAL_MARKERS, is_number
-from adamas.data.csv.text import Text, damaged, decoded
+from adamas.data.csv.text import damaged
+from adamas.data.decoding import Text
 from adamas.errors import AdamasError
 
 MAX_ROW_BYTES = 8 << 20
@@ -54,8 +55,8 @@ class Sample:
         self._content, self._skipped = self._read(options.skip_lines or 0)
         if "\0" in self._content:
             raise damaged(text, self.offset(self._content.index("\0")))
-        self._start = int(self._content.startswith("\ufeff"))
-        declared = re.match(r'\ufeff?"?sep=([\t -/:-@|~^])"?[;,\t]*(?:\r\n?|\n)', self._content)
+        self._start = 0
+        declared = re.match(r'"?sep=([\t -/:-@|~^])"?[;,\t]*(?:\r\n?|\n)', self._content)
         if declared:
             self._start = declared.end()
         self.delimiter = options.delimiter or (declared[1] if declared else self._delimiter(options))
@@ -82,8 +83,8 @@ class Sample:
                 useful = (line for line in lines if line.strip() and not line.startswith(b"#"))
                 is_full = len(head) > 2 * MAX_ROW_BYTES or len(lines) > _SAMPLE_BYTES
                 if len(block) >= _SAMPLE_BYTES and (is_full or len(list(islice(useful, 10))) == 10):
-                    return decoded(head[: -len(last)]), skipped
-        return decoded(b"" if skip_lines else head), skipped
+                    return head[: -len(last)].decode(), skipped
+            return "" if skip_lines else head.decode(), skipped
 
     def _rows(self, delimiter: str) -> list[Row]:
         rows, wanted = [], _SAMPLE_ROWS
