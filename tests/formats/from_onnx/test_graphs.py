@@ -232,3 +232,21 @@ def test_external_data_comes_only_from_files_inside_the_folder(tmp_path):
     for fields, words in refused:
         with pytest.raises(ad.AdamasError, match=words):
             ad.load(with_external(folder, **fields))
+
+
+def test_a_computed_index_outside_its_table_gives_nan(load):
+    table = normal(4, 2)
+    model = load(graph("int64[N,1] x", "i = Add(x, one) y = Gather(t, i)", one=[1], t=table))
+    found = model.predict([[2], [-2], [3], [-6]])[:, 0]
+    np.testing.assert_array_equal(found, [table[3], table[-1], [np.nan] * 2, [np.nan] * 2])
+
+
+def test_a_kernel_that_a_convolution_shares_with_its_transpose_stays_one_weight(load):
+    source = graph("float[N,2,5,6] x", "h = Conv(x, k) y = ConvTranspose(h, k)", k=normal(3, 2, 2, 3))
+    model, x = load(source), normal(4, 2, 5, 6)
+    np.testing.assert_allclose(model.predict(x), reference(source, x=x), atol=1e-4)
+    (kernel,), (loss, (gradient,)) = model.get_weights(), model.gradients(x, x, loss="mse")
+    step = 1e-4 * gradient / np.linalg.norm(gradient)
+    model.set_weights([kernel + 10 * step])
+    change = model.gradients(x, x, loss="mse")[0] - loss
+    assert change == pytest.approx(10 * (step * gradient).sum(), rel=0.02)

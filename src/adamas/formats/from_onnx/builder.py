@@ -77,6 +77,10 @@ class Builder:
                 if np.array_equal(self.arrays[earlier], layout):
                     self._own.append(earlier)
                     return ops.transpose(earlier) if is_flipped else earlier
+            # A Conv and a ConvTranspose that share a kernel, as in a tied autoencoder.
+            if array.ndim == 4 and np.array_equal(self.arrays[earlier], array[::-1, ::-1].swapaxes(2, 3)):
+                self._own.append(earlier)
+                return ops.transpose(earlier[::-1, ::-1], (0, 1, 3, 2))
             self.notes.append(
                 f"{source.name} is used in several layouts, whose copies will be trained apart."
             )

@@ -1,5 +1,6 @@
 """Operators that only move elements about. Most take constants too, and so do the arithmetic of shapes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby
@@ -185,9 +186,10 @@ def _looked_up(builder: Builder, table: Known, indices: Flow, axis: int) -> Flow
     ):
         value = composites.embedding(weight, plain)
     else:
-        value = views.take(
-            weight, ops.where(indices.value < 0, indices.value + weight.shape[0], indices.value), 0
-        )
+        places = ops.where(indices.value < 0, indices.value + weight.shape[0], indices.value)
+        # `take` holds an index to the table, which would pass off the nearest entry as the answer.
+        fault = ops.where((places >= 0) & (places < weight.shape[0]), 0, math.nan)
+        value = views.take(weight, places, 0) + fault[(..., *[None] * (weight.ndim - 1))]
     own = [(place,) for place in range(len(plain.shape), len(value.shape))]
     return Flow(value, (*own[:axis], *indices.groups, *own[axis:]), indices.batch, table.kind)
 

@@ -1,4 +1,8 @@
-"""Resize, one axis at a time."""
+"""Resize, one axis at a time.
+
+Lengths and coordinates are computed in float32, as ONNX Runtime does. A scale of 1/3 or 0.6 is stored
+rounded, so float64 arithmetic would put a coordinate just beside the pixel that the scale was meant to give.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -25,25 +29,30 @@ from adamas.formats.from_onnx.tensors import (
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
 ]
+_HALF, _ONE = np.float32(0.5), np.float32(1)
+_TIE = 1e-6
+"""A coordinate this close to halfway between two pixels counts as halfway."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 
 
-def _sources(how: Coordinates, old: int, new: int, scale: float) -> Array:
+def _sources(how: Coordinates, old: int, new: int, scale: np.float32) -> Array:
     """Where each new pixel lies among the old."""
-    places = np.arange(new, dtype=float)
+    places, before, after = np.arange(new, dtype=np.float32), np.float32(old), np.float32(new)
     if how == "asymmetric":
         return places / scale
     if new == 1 and how in ("align_corners", "pytorch_half_pixel"):
         return places
     if how == "align_corners":
-        return places * (old - 1) / (new - 1)
-    shift = old / 2 * (1 - new / (old * scale)) if how == "half_pixel_symmetric" else 0
-    return (places + 0.5) / scale - 0.5 + shift
+        return places * (before - _ONE) / (after - _ONE)
+    if how == "half_pixel_symmetric":  # ONNX Runtime computes this one partly in float64.
+        shift = before * _HALF * (_ONE - after / (before * scale))
+        return (float(shift) + (places.astype(float) + 0.5) / float(scale) - 0.5).astype(np.float32)
+    return (places + _HALF) / scale - _HALF
 
 
 def _nearest(x: Flow, axis: int, places: Array) -> Flow:
@@ -87,15 +96,21 @@ def resize(
     wanted: list[Any] = (
         known(scales, "scales").array.tolist() if sizes is None else lengths_of(sizes, "sizes")
     )
+    changes = []
     for axis, given in zip(chosen, wanted, strict=True):
         if given == (1 if sizes is None else x.shape[axis]):
             continue
         old = int(x.along([axis])[0].shape[axis])
-        new, scale = (int(old * given), given) if sizes is None else (int(given), int(given) / old)
+        scale = np.float32(given) if sizes is None else np.float32(int(given)) / np.float32(old)
+        new = int(scale * np.float32(old)) if sizes is None else int(given)
+        changes.append((axis, old, new, scale))
+    if all(old == new for _, old, new, _ in changes):  # ONNX Runtime then copies, whatever the scales.
+        return x
+    for axis, old, new, scale in changes:
         builder.spend([max(old, new), 8])
-        places = _sources(coordinate_transformation_mode, old, new, scale)
+        places = _sources(coordinate_transformation_mode, old, new, scale).astype(float)
         if mode == "linear":
             x = _linear(builder, x, axis, places)
-        else:  # Rounding first keeps a place that is exactly on a pixel, or halfway, from falling short.
-            x = _nearest(x, axis, _ROUNDINGS[nearest_mode](places.round(9)).clip(0, old - 1).astype(int))
+        else:
+            x = _nearest(x, axis, _ROUNDINGS[nearest_mode](places).clip(0, old - 1).astype(int))
     return x
