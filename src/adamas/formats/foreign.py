@@ -3,6 +3,7 @@
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from adamas.arguments import whole
 from adamas.destinations import as_path, check_writable
@@ -38,6 +39,13 @@ def read(given: object) -> Contents | None:
         require(package, f"a {suffix} file")
         contents: Contents = import_module(f"adamas.formats.{module}").read(path)
         return contents
+
+
+def output_labels(contents: Contents) -> tuple[list[Any], list[Any]]:
+    """A label for each output, and then the one that has no output, if one number scores two classes."""
+    labels = list(contents.legend.labels or ())
+    spare = max(len(labels) - contents.network.outputs[0].value.size, 0)
+    return labels[spare:], labels[:spare]
 
 
 def write(

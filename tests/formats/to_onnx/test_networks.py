@@ -94,9 +94,10 @@ def test_functions_keep_their_digits_near_zero_and_far_from_it(exported, functio
     x = np.concatenate([sizes, -sizes])[:, None]
     with np.errstate(all="ignore"):
         wanted = exact(x.astype(float)).astype(np.float32)
-    np.testing.assert_allclose(
-        exported(stack((1,), ad.Lambda(function)))(x)[0], wanted, rtol=2e-6, atol=1e-37
-    )
+    # An infinite input gives NaN, so the infinities are made inside the network.
+    layer = ad.Lambda(lambda x: function(ops.where(abs(x) > 1e35, x * np.inf, x)))
+    (found,) = exported(stack((1,), layer))(x.clip(-1e36, 1e36))
+    np.testing.assert_allclose(found, wanted, rtol=2e-6, atol=1e-37)
 
 
 def test_normalizing_a_large_mean_loses_no_digits(exported):
@@ -154,3 +155,11 @@ def test_a_model_that_is_too_large_is_refused_and_leaves_the_earlier_file(export
     with pytest.raises(ad.AdamasError, match=r"Cannot export to .* past the limit of 3,600"):
         model.export(path)
     assert path.read_bytes() == before
+
+
+def test_one_sigmoid_has_one_label_and_both_come_back(exported):
+    model = ad.Sequential([ad.Input((2,)), ad.Dense(1, "sigmoid")], device="cpu")
+    model.labels = ["good", "faulty"]
+    file = exported(model)
+    assert (file.metadata["labels"], file.metadata["negative_label"]) == ('["faulty"]', '"good"')
+    assert ad.load(file.path, "cpu").labels == ["good", "faulty"]

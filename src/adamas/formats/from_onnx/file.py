@@ -15,6 +15,8 @@ from adamas.graph.value import MAX_RANK, MAX_SIZE
 
 MAX_FILE_BYTES = 2**31 - 1
 OPSETS = range(7, 30)
+NAN_GUARD = "Adds NaN to the rows whose inputs are not finite, and 0 to the others."
+"""The description of the node that ends each output of a file that Adamas exported."""
 _KINDS = {
     TensorProto.FLOAT: "float32",
     TensorProto.DOUBLE: "float64",

@@ -45,6 +45,11 @@ class Raw:
                 self.ports.append(Port(op.name(source.name), kind, (ROWS, *source.shape)))
                 self._places[source] = self.ports[-1].name, 0
 
+    @property
+    def checks_rows(self) -> bool:
+        """Whether `output` gives NaN for bad rows. It does not if pixels go straight to the network."""
+        return bool(self._faults)
+
     def inputs(self) -> list[str]:
         """Those of the network. A refused row is zeros, so that it cannot stop an embedding."""
         op, described = self._op, self._described

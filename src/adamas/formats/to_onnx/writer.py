@@ -10,14 +10,15 @@ from adamas._version import __version__
 from adamas.destinations import check_replaceable
 from adamas.errors import AdamasError
 from adamas.files import replacing
-from adamas.formats.from_onnx.file import read_model
+from adamas.formats.foreign import output_labels
+from adamas.formats.from_onnx.file import NAN_GUARD, read_model
 from adamas.formats.model_file import Contents
 from adamas.formats.preprocessing import preprocessing_of
 from adamas.formats.to_onnx import arithmetic, moves, recurrent, scans, windows
 from adamas.formats.to_onnx.builder import FLOAT, INT64, ML, Builder, Port
 from adamas.formats.to_onnx.pipeline import Raw
 from adamas.formats.to_onnx.tensors import Tensors
-from adamas.graph.value import Value
+from adamas.graph.value import ROWS, Value
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
 
@@ -50,8 +51,9 @@ def _model(contents: Contents, preprocessing: bool) -> onnx.ModelProto:
     raw = Raw(op, described) if preprocessing and (described := preprocessing_of(contents)) else None
     metadata = {"preprocessing": "included" if raw else "none" if legend.record is None else "left out"}
     metadata |= raw.metadata if raw else {}
-    if legend.labels is not None:
-        metadata["labels"] = json.dumps(legend.labels)
+    labels, negative = output_labels(contents)
+    metadata |= {"labels": json.dumps(labels)} if labels else {}
+    metadata |= {"negative_label": json.dumps(label) for label in negative}
     graph = _graph(op, contents, raw)
     domains = sorted({"", *(node.domain for node in graph.node)})
     model = helper.make_model(
@@ -69,6 +71,11 @@ def _wholly_indices(network: Network) -> set[Value]:
     """The values all of whose elements an embedding looks up."""
     indices = (embedding.inputs[1] for embedding in network.embeddings)
     return set(topological(indices, lambda value: value.op == "slice"))
+
+
+def _nan_unless_finite(op: Builder, inputs: list[str]) -> str:
+    """NaN for each row that has a NaN or an infinity, which a ReLU or a pool could hide, and else 0."""
+    return op("Sum", *(op("ReduceSum", op("Flatten", op("Mul", x, 0)), [1]) for x in inputs))
 
 
 def _graph(op: Builder, contents: Contents, raw: Raw | None) -> onnx.GraphProto:
@@ -97,10 +104,16 @@ def _graph(op: Builder, contents: Contents, raw: Raw | None) -> onnx.GraphProto:
             v: port.name for v, port in zip(values, inputs, strict=True) if port.kind == INT64
         }
     tensors.add(port.value for port in network.outputs)
-    outputs = []
+    floats = [] if raw and raw.checks_rows else [port.name for port in inputs if port.kind == FLOAT]
+    poison, outputs = _nan_unless_finite(op, floats) if floats else None, []
     for name, port in zip(names, network.outputs, strict=True):
         y, shape = tensors.last(port.value), port.value.shape
         y, kind = raw.output(y, shape) if raw else (y, FLOAT)
-        op.emit("Identity", [y], [name])
+        if poison:
+            own = op("Reshape", poison, [ROWS, *[1] * (len(shape) - 1)])
+            own = own if kind == FLOAT else op("Cast", own, to=kind)
+            op.emit("Add", [y, own], [name], doc_string=NAN_GUARD)
+        else:
+            op.emit("Identity", [y], [name])
         outputs.append(Port(name, kind, shape))
     return op.graph(inputs, outputs)

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+import adamas as ad
+from adamas import ops
+
+
+def network(name):
+    x = ad.Input((None, 2) if name == "any length" else (4, 4, 2))
+    if name == "any length":
+        return ad.Model(x, ad.GRU(2)(x), seed=0, device="cpu")
+    if name == "pool":
+        y = ad.Dense(2, "softmax")(ad.Flatten()(ad.MaxPooling2D(2)(ad.Conv2D(2, 1, activation="relu")(x))))
+        return ad.Model(x, y, seed=0, device="cpu")
+    return ad.Model(x, [ops.where(x > 0, 1, 0), ops.tanh(x[:, 0, 0, 0])], device="cpu")
+
+
+@pytest.mark.parametrize("name", ["pool", "comparison and slice", "any length"])
+def test_a_row_that_is_not_finite_gives_nan_and_leaves_the_others_alone(exported, name):
+    file = exported(model := network(name))
+    x = np.random.default_rng(0).normal(size=(5, 3, 2) if name == "any length" else (5, 4, 4, 2))
+    x.reshape(5, -1)[1:4, -1] = np.nan, np.inf, -np.inf
+    wanted = model.predict(x)
+    for found, own in zip(file(x), wanted if isinstance(wanted, list) else [wanted], strict=True):
+        assert np.isnan(found[1:4]).all()
+        np.testing.assert_allclose(found, own, atol=1e-5)
+
+
+def test_the_guard_is_not_imported_so_a_final_softmax_still_picks_the_loss(exported):
+    model = ad.load(exported(network("pool")).path, "cpu")
+    assert model._state.network.outputs[0].value.op == "softmax"
