@@ -86,7 +86,7 @@ class Lines:
         sources = {key: _floats(frame[key], divisors.get(key, 0)) for key in set(self._keys)}
         table[:, Line.DIVISOR] = [divisors.get(key, 0) for key in self._keys]
         table.view(np.int64)[:, Line.SOURCE] = [sources[key].ctypes.data for key in self._keys]
-        write = callable_function("table rows", columns.rows)
+        write = callable_function("table rows", columns.rows, "float64 float32")
         return bool(write(table, len(table), frame.height, out, out.strides[0]))
 
 
@@ -111,5 +111,5 @@ def moments_of(values: pl.Series, markers: Sequence[float] = _UNMARKED, divisor:
         source.ctypes.data,
         (*markers, divisor),
     )
-    callable_function("table moments", columns.moments)(line, len(source), found)
+    callable_function("table moments", columns.moments, "float64 float64")(line, len(source), found)
     return list(found.tolist())

@@ -53,7 +53,7 @@ def _model(contents: Contents, preprocessing: bool) -> onnx.ModelProto:
     metadata |= raw.metadata if raw else {}
     labels, negative = output_labels(contents)
     metadata |= {"labels": json.dumps(labels)} if labels else {}
-    metadata |= {"negative_label": json.dumps(label) for label in negative}
+    metadata |= {"negative_label": json.dumps(negative[0])} if negative else {}
     graph = _graph(op, contents, raw)
     domains = sorted({"", *(node.domain for node in graph.node)})
     model = helper.make_model(
