@@ -80,6 +80,14 @@ CASES = {f"{name}(x)": getattr(math, name)(0.25) for name in OF_ONE_NUMBER.split
     "CASE WHEN n > 3 THEN 'it''s' END": "it's",
     "d > '2021-03-01'": True,
     "left(s, n * 1 - 5)": " A",
+    "self.n + +1": 8,
+    "n::double precision / 2": 3.5,
+    "trim(BOTH ' ' FROM s) || substr(s FROM 2 FOR 1)": "Ab-cA",
+    "d + INTERVAL '1 month' > DATE '2021-04-01' + 1": True,
+    "d + INTERVAL '1' day - d > INTERVAL '1 hour'": True,
+    "n NOT IN (-1, n + 1) AND NOT s !~* 'ab'": True,
+    "n IS DISTINCT FROM 7": False,
+    "ARRAY[5, 6][2] - n": -1,
 }
 
 
@@ -130,15 +138,12 @@ def test_files_other_rows_and_the_clock_are_out_of_reach(tmp_path, sql):
         ("try_cast(s AS date)", "guess"),
         ("s::timestamp", "guess"),
         ("N + 1", "no column 'N'"),
-        ("n +", "Cannot compute"),
+        ("n +", "ends early"),
         ("n > 'a'", "Cannot compute"),
         ("cast(s AS int)", "Cannot compute"),
         ("cast(s AS bytea)", "type"),
         ("sqrt(n * 2000000000 * 2000000000)", r"row 0.*too large"),
-        ("n" + " " * 2000, "2,000 characters"),
-        ("nullif(" * 11 + "n" + ", 1)" * 11, "limit of 10"),
-        ("CASE " * 11 + "n" + " WHEN 1 THEN 2 END" * 11, "limit of 10"),
-        ("n" + "+n" * 257, "limit of 256"),
+        ("(" * 500 + "n" + ")" * 500, "nested too deeply"),
     ],
     ids=lambda value: value[:20],
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.pipeline import kinds
+from adamas.data.pipeline import kinds, work
 from adamas.data.pipeline.plan import Column, Plan, ancestors
 from adamas.data.pipeline.rows import shown
 from adamas.data.pipeline.steps.base import Step
@@ -26,6 +26,7 @@ class Declaration:
     steps: Sequence[Step]
     inputs: Inputs
     aim: Aim
+    planning_work: int
 
     @contextmanager
     def at(self, place: int) -> Iterator[None]:
@@ -57,11 +58,13 @@ class Flow:
     ) -> None:
         self.declared, self.schema, self.learned = declared, schema, learned
         plan = self.plan = Plan(schema)
+        plan.add_work(declared.planning_work)
         for plan.step, (plan.reserved, plan.learned) in enumerate(
             zip(declared.reserved(), learned, strict=True)
         ):
             with declared.at(plan.step):
                 if plan.step < len(declared.steps):
+                    plan.add_work(work.PER_COLUMN_IN_STEP * len(plan.columns))
                     declared.steps[plan.step].extend(plan)
                     plan.schemas.append(pl.Schema({name: c.dtype for name, c in plan.columns.items()}))
                 else:

@@ -15,7 +15,7 @@ from adamas.arguments import flag, one_of, strict
 from adamas.data.batches import Array, Batch, joined
 from adamas.data.division import UNDIVIDED, Division
 from adamas.data.frames import from_frames
-from adamas.data.pipeline import feeding, fitting, kinds, sharing, tables, versions
+from adamas.data.pipeline import feeding, fitting, kinds, sharing, tables, versions, work
 from adamas.data.pipeline.fitting import Statistics
 from adamas.data.pipeline.flow import ONLY, Declaration, Flow, row_shape
 from adamas.data.pipeline.plan import Column, ancestors
@@ -79,7 +79,8 @@ class Pipeline:
             if isinstance(inputs, Mapping) and inputs
             else optional_names("inputs", inputs)
         )
-        self._declared = Declaration(tuple(copy.deepcopy(steps)), ported, aim)
+        total = work.check(sum(step.planning_work() for step in steps))
+        self._declared = Declaration(tuple(copy.deepcopy(steps)), ported, aim, total)
         self._flow: Flow | None = None
         self._other_flows: dict[str, Flow] = {}
         self._version = versions.VERSION
@@ -326,7 +327,10 @@ def from_record(record: object) -> Pipeline:
     if unknown := record.keys() - {"format", "version", "steps", "schema", "learned", *settings}:
         raise AdamasError(f"a pipeline has no field {shown(min(unknown))}.")
     stored = list_of(record, "steps", dict, MAX_STEPS)
-    steps = [step_from_json(versions.upgraded_step(step) if version == 1 else step) for step in stored]
+    steps, total = [], 0
+    for each in stored:
+        steps.append(step_from_json(versions.upgraded_step(each) if version == 1 else each))
+        total = work.check(total + steps[-1].planning_work())  # Parsing all their SQL first could take long.
     pipeline = Pipeline(steps, **{name: record[name] for name in settings if name in record})
     pipeline._version = version
     if (pairs := optional(record, "schema", list)) is not None:

@@ -1,5 +1,6 @@
 """Every column that some steps make from a table of a known schema. No data is needed for it."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -7,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.pipeline import kinds
-from adamas.data.pipeline.arithmetic import Arithmetic
+from adamas.data.pipeline import kinds, work
+from adamas.data.pipeline.arithmetic import Arithmetic, Fill
 from adamas.data.pipeline.rows import Rows, listed, shown
+from adamas.data.pipeline.work import TextSize
 from adamas.errors import AdamasError
 
-MAX_COLUMNS = 200_000
 Compute = pl.Expr | Callable[[Rows], pl.Series | None]
 """None is from what only measures."""
 
@@ -48,6 +49,10 @@ class Column:
     """Whether its type is a list only until the length of its array is learned."""
     takes_nan: bool = False
     """Whether `compute` needs no null in the place of NaN."""
+    text: TextSize | None = None
+    """How long its values may be, if they are text."""
+    scratch_bytes: int = 0
+    """What computing a row may take beyond its value."""
 
     @property
     def values(self) -> pl.Expr:
@@ -60,6 +65,12 @@ class Column:
     @property
     def is_array(self) -> bool:
         return self.is_unsized or isinstance(self.dtype, pl.Array)
+
+    @property
+    def row_bytes(self) -> int:
+        """An estimate of the memory that a row takes."""
+        each = 2 if kinds.element(self.dtype) == pl.UInt8 else 8
+        return math.prod(kinds.shape_of(self.dtype)) * each + self.scratch_bytes
 
     def joins(self, other: "Column") -> bool:
         """Whether both can be computed from one frame, in one go."""
@@ -76,7 +87,10 @@ def absent(name: str, names: Iterable[str]) -> str:
 
 class Plan:
     def __init__(self, schema: Mapping[str, pl.DataType]) -> None:
-        self.made = [Column(str(place), *pair) for place, pair in enumerate(schema.items())]
+        self.made = [
+            Column(str(place), name, dtype, text=TextSize() if kinds.is_text(dtype) else None)
+            for place, (name, dtype) in enumerate(schema.items())
+        ]
         """In the order in which they are computed."""
         self.columns = {column.name: column for column in self.made}
         """Those of the table after the steps so far."""
@@ -90,6 +104,11 @@ class Plan:
         """By the present step, for each of its columns that it has been fitted on."""
         self.reserved: Mapping[str, str] = {}
         """What the target and the weight are called at the present step, and which each is."""
+        self._work = 0
+
+    def add_work(self, amount: int) -> None:
+        """Count work against the pipeline's one limit, before it is done."""
+        self._work = work.check(self._work + amount)
 
     def find(self, name: str) -> Column:
         if name not in self.columns:
@@ -114,11 +133,16 @@ class Plan:
         return {name: self.columns[name] for name in names}
 
     def make(self, name: str, dtype: pl.DataType, inputs: Iterable[Column], **how: Any) -> Column:
-        if len(self.made) >= MAX_COLUMNS:
-            raise AdamasError(f"the steps make more than the limit of {MAX_COLUMNS:,} columns in all.")
         inputs = tuple(inputs)
+        text, fill = how.pop("text", None), how.get("arithmetic")
+        if kinds.is_text(dtype):
+            choices = [each.text or TextSize() for each in inputs] or [TextSize()]
+            choices += [TextSize.of_literal(str(fill.value))] if isinstance(fill, Fill) else []
+            how["text"] = text or TextSize.any_of(choices)
         how.setdefault("is_unsized", isinstance(dtype, pl.List) and any(each.is_unsized for each in inputs))
         self.made.append(Column(str(len(self.made)), name, dtype, self.step, inputs, **how))
+        growth = sum(each.text.growth for each in inputs if each.text)
+        self.add_work(work.PER_COLUMN_MADE + self.made[-1].row_bytes + work.PER_TEXT_CHARACTER * growth)
         return self.made[-1]
 
     def put(self, name: str, dtype: pl.DataType, inputs: Iterable[Column], **how: Any) -> None:

@@ -1,6 +1,5 @@
 """Computing some of a plan's columns over a table, a part at a time."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -48,7 +47,7 @@ class Run:
             alive -= {column.key for column in stage}
             self._alive.insert(0, set(alive))
             alive |= {each.key for column in stage for each in column.inputs}
-        size = sum(_bytes(column.dtype) for column in columns)
+        size = sum(column.row_bytes for column in columns)
         self._rows = min(max(_PART_BYTES // max(size, 1), 16), _MOST_ROWS)
 
     def over(self, table: pl.LazyFrame, whole: Pass, also: Sequence[str] = ()) -> Iterator[Part]:
@@ -99,7 +98,3 @@ def _stages(columns: Sequence[Column]) -> list[list[Column]]:
         stages[-1].append(column)
         last.add(column)
     return stages
-
-
-def _bytes(dtype: pl.DataType) -> int:
-    return math.prod(kinds.shape_of(dtype)) * (2 if kinds.element(dtype) == pl.UInt8 else 8)

@@ -23,6 +23,10 @@ class Step(ABC):
     def extend(self, plan: Plan) -> None:
         """Make this step's columns. An error's text goes on from the step's name and a colon."""
 
+    def planning_work(self) -> int:
+        """The work that it takes whatever the table, in the units of `work.py`."""
+        return 0
+
     def settle(self, **checked: object) -> None:
         for name, value in checked.items():
             object.__setattr__(self, name, value)

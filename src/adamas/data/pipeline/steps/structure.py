@@ -118,9 +118,12 @@ class Derive(Step):
     def __post_init__(self) -> None:
         self.settle(name=text("name", self.name), sql=sql.checked(self.sql))
 
+    def planning_work(self) -> int:
+        return sql.parsed(self.sql).work
+
     def extend(self, plan: Plan) -> None:
-        inputs, dtype, compute = sql.bound(self.sql, plan)
-        plan.put(self.name, dtype, inputs, compute=compute)
+        inputs, dtype, compute, sizes = sql.bound(self.sql, plan)
+        plan.put(self.name, dtype, inputs, compute=compute, **sizes)
 
 
 @final
@@ -134,8 +137,11 @@ class Filter(Step):
     def __post_init__(self) -> None:
         self.settle(sql=sql.checked(self.sql))
 
+    def planning_work(self) -> int:
+        return sql.parsed(self.sql).work
+
     def extend(self, plan: Plan) -> None:
-        inputs, dtype, holds = sql.bound(self.sql, plan)
+        inputs, dtype, holds, sizes = sql.bound(self.sql, plan)
         if dtype != pl.Boolean:
             raise AdamasError(f"{shown(self.sql)} must be true or false, but gives {dtype}.")
 
@@ -144,4 +150,4 @@ class Filter(Step):
             rows.keep(is_kept.to_numpy())
             return is_kept.filter(is_kept)
 
-        plan.filters.append(plan.make(self.sql, dtype, inputs, compute=compute, drops_rows=True))
+        plan.filters.append(plan.make(self.sql, dtype, inputs, compute=compute, drops_rows=True, **sizes))
