@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from adamas.data.division import UNDIVIDED, Division
+from adamas.data.forks import check_polars_usable
 from adamas.data.frames import explained
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import absent
@@ -29,6 +30,7 @@ def opened(
     division: Division = UNDIVIDED,
 ) -> pl.LazyFrame:
     """Of files, only the `needed` columns are read, and text as text even where it looks like numbers."""
+    check_polars_usable()
     if isinstance(source, pl.LazyFrame):
         return source
     if not is_files(source):
