@@ -1,13 +1,14 @@
 """Finding a column's values among known ones, whichever type each file gave them."""
 
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
+
+from adamas.data.column_names import by_folded, folded
 
 _QUICKER_TO_COMPARE = 4
 
@@ -22,19 +23,6 @@ def meaning(value: Any) -> Any:
         return number if (number := Decimal(value)).is_finite() else value
     except InvalidOperation:
         return value
-
-
-def folded(text: str) -> str:
-    """The form in which texts that differ only in case or spaces are equal."""
-    return unicodedata.normalize("NFC", "".join(text.split()).casefold())
-
-
-def by_folded(texts: Iterable[str]) -> dict[str, list[str]]:
-    """The texts, grouped by their folded form."""
-    groups: dict[str, list[str]] = {}
-    for text in texts:
-        groups.setdefault(folded(text), []).append(text)
-    return groups
 
 
 class Lookup:

@@ -1,0 +1,47 @@
+"""Finding the columns that a pipeline was fitted on in a later table, which may spell them differently."""
+
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+from adamas.errors import AdamasError
+
+
+class MissingColumnError(AdamasError):
+    """A table lacks a column that was asked for. `present` has the names that it does have."""
+
+    def __init__(self, message: str, present: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.present = list(present)
+
+
+def folded(text: str) -> str:
+    """The form in which texts that differ only in case or spaces are equal."""
+    return unicodedata.normalize("NFC", "".join(text.split()).casefold())
+
+
+def by_folded(texts: Iterable[str]) -> dict[str, list[str]]:
+    """The texts, grouped by their folded form."""
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        groups.setdefault(folded(text), []).append(text)
+    return groups
+
+
+def respelled(wanted: Iterable[str], present: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """For each wanted column that is present only in another case or with other spaces, its name there.
+
+    `known` are the training table's columns. Only those are matched, and only if no two of them are alike.
+    """
+    exact = set(present)
+    if not known or not (absent := [name for name in wanted if name not in exact]):
+        return {}
+    in_training, in_table, found = by_folded(known), by_folded(present), {}
+    for name in absent:
+        if in_training.get(folded(name)) == [name] and (spellings := in_table.get(folded(name))):
+            if len(spellings) > 1:
+                raise AdamasError(
+                    f"The columns {spellings[0]!r} and {spellings[1]!r} could both be the column {name!r} of "
+                    "the training table. Give that name to the right one."
+                )
+            found[name] = spellings[0]
+    return found
