@@ -147,6 +147,8 @@ _HOMES = {
     "training.callbacks": ["Callback", "EarlyStopping", "ModelCheckpoint", "ReduceLROnPlateau"],
 }
 
+import_module("adamas.data.forks")  # It must see every fork, even one that comes before any table is used.
+
 
 def __dir__() -> list[str]:
     return __all__

@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, final
 
 import polars as pl
@@ -25,7 +26,7 @@ from adamas.data.pipeline.steps.base import Names, Step, distinct, names, option
 from adamas.data.pipeline.steps.numbers import Missing
 from adamas.data.pipeline.targets import Aim, undoing
 from adamas.data.portion import Portion
-from adamas.destinations import as_path, check_writable
+from adamas.destinations import as_path, check_replaceable, check_writable
 from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
 from adamas.ranks.world import world
@@ -182,9 +183,13 @@ class Pipeline:
         return joined(batches).as_tuple()
 
     @strict
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JSON. A failure leaves an earlier file intact."""
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write it as JSON. A failure leaves an earlier file intact.
+
+        An earlier pipeline is replaced, but a file of any other kind only with `overwrite`.
+        """
         check_writable(path := as_path(path, "a pipeline"), "pipeline.json")
+        check_replaceable(path, "a pipeline", _is_pipeline_file, flag("overwrite", overwrite))
         written = json.dumps(self._record(), indent=1).encode()
         with failing_to(f"save {path}"), replacing(path) as file:
             file.write(written if len(written) <= MAX_BYTES else _compact(self._record()))
@@ -305,6 +310,15 @@ class Pipeline:
 
     def _signature(self) -> str:
         return hashlib.sha256(_compact({**self._content(), "schema": None})).hexdigest()
+
+
+def _is_pipeline_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        written = file.read(MAX_BYTES).removeprefix(b"\xef\xbb\xbf")
+    try:
+        return field(untrusted.parse(written), "format", str) == "adamas pipeline"
+    except AdamasError:
+        return False
 
 
 def _compact(record: object) -> bytes:

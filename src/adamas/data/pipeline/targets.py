@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from adamas.data.column_names import folded
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.arithmetic import IsMissing, Logarithm, Scale
 from adamas.data.pipeline.plan import Column, Lesson, Plan
@@ -148,7 +149,7 @@ class Aim:
 
 
 def _bare(label: str) -> str:
-    return label.strip().rstrip(".").casefold()
+    return folded(label).rstrip(".")
 
 
 def _loosely(values: pl.Series, lookup: Lookup) -> tuple[pl.Series, dict[str, int]]:
