@@ -70,7 +70,8 @@ def test_a_large_result_is_kept_in_a_file(monkeypatch):
 def test_copies_stay_on_one_side_and_the_share_holds(stratify, columns):
     table = pl.concat([measurements(800).select(columns)] * 5)
     train, held_out = collected(ad.data.split(table, stratify=stratify))
-    assert not shared(train, held_out) and (train.height, held_out.height) == (3200, 800)
+    assert not shared(train, held_out)
+    assert (train.height, held_out.height) == (3200, 800)
     if stratify:
         assert abs(held_out["y"].sum() - table["y"].sum() / 5) < 5
     assert not held_out.equals(ad.data.split(table, stratify=stratify, seed=1)[1].collect())
@@ -85,7 +86,8 @@ def test_sets_of_any_sizes_keep_each_class_near_its_share(seed, monkeypatch):
         random.permutation(np.repeat(np.arange(400), random.geometric(random.uniform(0.2, 0.95), 400)))
     ]
     train, held_out = collected(ad.data.split(table, float(share), stratify="y", seed=seed))
-    assert not shared(train, held_out) and train.height + held_out.height == table.height
+    assert not shared(train, held_out)
+    assert train.height + held_out.height == table.height
     for label in (0, 1):
         assert abs((held_out["y"] == label).sum() - share * (table["y"] == label).sum()) <= 2
 
@@ -93,20 +95,25 @@ def test_sets_of_any_sizes_keep_each_class_near_its_share(seed, monkeypatch):
 def test_one_very_common_row_does_not_empty_the_training_side():
     rows = measurements(200)
     train, held_out = collected(ad.data.split(pl.concat([rows, *[rows[:1]] * 2000])))
-    assert not shared(train, held_out) and train.n_unique() >= 100 and held_out.height >= 40
+    assert not shared(train, held_out)
+    assert train.n_unique() >= 100
+    assert held_out.height >= 40
 
 
 def test_many_small_classes_are_still_held_out():
     table = pl.concat([measurements(200).with_columns(y=pl.int_range(200) // 2)] * 5)
     train, held_out = collected(ad.data.split(table, stratify="y"))
-    assert not shared(train, held_out) and held_out.height == 200 and train["y"].n_unique() == 100
+    assert not shared(train, held_out)
+    assert held_out.height == 200
+    assert train["y"].n_unique() == 100
 
 
 def test_a_few_copies_change_few_rows():
     rows = measurements(1000)
     table = pl.concat([rows, rows[:10]])
     together, apart = (ad.data.split(table, split_copies=flag)[1].collect() for flag in (False, True))
-    assert together.height == apart.height and len(shared(together, apart)) > 190
+    assert together.height == apart.height
+    assert len(shared(together, apart)) > 190
 
 
 def test_without_copies_a_seed_holds_out_the_rows_that_it_always_did():
@@ -133,7 +140,8 @@ def test_natural_copies_are_split_row_by_row(levels):
 def test_only_the_features_and_the_target_tell_copies_apart():
     table = pl.concat([measurements(200)] * 5).with_row_index("id").lazy()
     train, held_out = collected(split_at_random(table, 0.2, 0, features=["a", "b"], target="y"))
-    assert held_out.height == 200 and not shared(train, held_out, ["a"])
+    assert held_out.height == 200
+    assert not shared(train, held_out, ["a"])
 
 
 def test_columns_of_any_type_and_name_are_compared():
@@ -168,7 +176,8 @@ def test_identical_image_files_stay_on_one_side(tmp_path):
             shutil.copy(first, folder / f"{number}_{copy}.png")
     sides = collected(ad.data.split(ad.data.read_images(tmp_path), stratify="label"))
     train, held_out = (side.select(pl.col("path").str.extract(r"(\d+)_\d.png")) for side in sides)
-    assert held_out.height == 12 and not shared(train, held_out)
+    assert held_out.height == 12
+    assert not shared(train, held_out)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8])
@@ -187,4 +196,5 @@ def test_a_validation_share_of_shards_holds_out_no_trained_row(tmp_path):
     model = ad.Sequential([ad.Input((30,)), ad.Dense(64, "relu"), ad.Dense(2, "softmax")], seed=0)
     settings = {"optimizer": ad.Adam(0.01), "metrics": ["accuracy"], "verbose": False}
     history = model.fit(shards, validation=0.2, epochs=10, **settings)
-    assert history["accuracy"][-1] > 0.99 and history["val_accuracy"][-1] < 0.75
+    assert history["accuracy"][-1] > 0.99
+    assert history["val_accuracy"][-1] < 0.75

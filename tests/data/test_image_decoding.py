@@ -26,8 +26,8 @@ def saved(image, name="a.png", **options):
     return name
 
 
-def one(path, size, channels=3, resize="crop"):
-    pixels, failures = decode([path], size, channels, resize)
+def one(path, size, channels=3, resize="crop", scale="nominal"):
+    pixels, failures = decode([path], size, channels, resize, scale)
     assert failures == {}
     return pixels[0].astype(int)
 
@@ -83,11 +83,11 @@ def test_every_kind_of_pixel_becomes_rgb_or_grey(mode, colour, name, options, ex
     assert abs(one(path, (5, 5), 1) - np.dot(expected, (0.299, 0.587, 0.114))).max() <= 1.5
 
 
-def test_floats_and_wide_integers_are_scaled_by_their_range():
+def test_per_file_scales_floats_and_wide_integers_by_their_own_range():
     floats = np.array([[-100, 0, 400, np.nan, np.inf]], np.float32)
-    assert one(saved(floats, "a.tif"), (1, 5), 1).ravel().tolist() == [0, 51, 255, 0, 255]
+    assert one(saved(floats, "a.tif"), (1, 5), 1, scale="per_file").ravel().tolist() == [0, 51, 255, 0, 255]
     integers = np.array([[0, 200_000, 1_000_000]], np.int32)
-    assert one(saved(integers, "a.tif"), (1, 3), 1).ravel().tolist() == [0, 51, 255]
+    assert one(saved(integers, "a.tif"), (1, 3), 1, scale="per_file").ravel().tolist() == [0, 51, 255]
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import re
 import stat
 import struct
 import sys
@@ -36,9 +37,12 @@ _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 # By bit depth, colour type, compression, filter method and interlacing.
 _PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB"}
 _IGNORED_PNG_CHUNKS = (b"IHDR", b"gAMA", b"cHRM", b"sRGB", b"pHYs", b"tIME", b"bKGD")
+_SIXTEEN_BIT_SAMPLES = re.compile(r"(RGB[AX]?|[RGBA]|LA);16[BLN]")
 
 Size = tuple[int, int]
 """Width, then height, as in Pillow."""
+Scale = tuple[float, float, float | None]
+"""The values that become 0 and 255, and the value of an 8-bit image's white, if that is known."""
 
 
 class _RefusedError(Exception):
@@ -56,7 +60,7 @@ def serve() -> None:
 
 def outcomes(function: str, paths: Sequence[str], arguments: tuple[Any, ...]) -> list[object]:
     """What `function` gives for each file, or the cause of its failure."""
-    read: Any = {"read_pixels": read_pixels, "read_header": read_header}[function]
+    read: Any = {"read_pixels": read_pixels, "read_header": read_header, "read_values": read_values}[function]
     results = []
     for path in paths:
         try:
@@ -76,26 +80,94 @@ def read_header(path: str) -> tuple[int, int, bool]:
         return height, width, Image.getmodebase(image.mode) == "L"
 
 
-def read_pixels(path: str, size: Size, channels: int, resize: str) -> bytes:
+def read_values(path: str) -> tuple[str, list[float]]:
+    """The kind of an image's values and a summary of them. An 8-bit image is not decoded."""
+    with _opened(path, header_only=True) as image:
+        if not _is_deep(image):
+            return "8-bit", []
+        from adamas.data import image_depth
+
+        return image_depth.summary(image_depth.values_of(image, lambda: _opened(path))[0])
+
+
+def read_pixels(path: str, size: Size, channels: int, resize: str, scale: Scale | str) -> bytes:
+    """float32 values on a `Scale`, or bytes if `scale` is "nominal" or "per_file"."""
     mode = "L" if channels == 1 else "RGB"
     with _opened(path) as image:
+        if scale != "per_file" and _is_deep(image):
+            return _deep_pixels(path, image, size, channels, resize, scale)
         extent: tuple[float, float] = image.size
         if image.format in ("JPEG", "MPO"):
             extent = _draft(image, size[::-1] if _orientation(image) in _SIDEWAYS else size, mode)
         image.load()
         orientation = _orientation(image)
-        image = _eight_bit(image, mode)
-        if orientation in _TURNS:
-            # Turning moves a draft's partly filled last row and column, so they now count as whole.
-            image = image.transpose(_TURNS[orientation])
-            extent = image.size
-        if extent != size:
-            image = _resized(image, extent, size, resize)
-        return (image if image.mode == mode else image.convert(mode)).tobytes()
+        image = _fitted(_eight_bit(image, mode), orientation, extent, size, resize)
+        pixels = (image if image.mode == mode else image.convert(mode)).tobytes()
+    return pixels if isinstance(scale, str) else _on_scale(pixels, *scale)
+
+
+def _fitted(
+    image: Image.Image, orientation: int, extent: tuple[float, float], size: Size, resize: str
+) -> Image.Image:
+    """Upright, and of the wanted size."""
+    if orientation in _TURNS:
+        # Turning moves a draft's partly filled last row and column, so they now count as whole.
+        image = image.transpose(_TURNS[orientation])
+        extent = image.size
+    return image if extent == size else _resized(image, extent, size, resize)
+
+
+def _is_deep(image: Image.Image) -> bool:
+    """Whether an image that is not yet loaded has more than 8 bits a sample."""
+    if image.mode[0] in "IF":
+        return True
+    if image.format not in ("PNG", "TIFF", "PPM") or not image.tile:
+        return False
+    codec, _, _, arguments = image.tile[0]
+    if codec == "ppm":
+        return image.mode == "RGB" and arguments[-1] > 255
+    return bool(_SIXTEEN_BIT_SAMPLES.fullmatch(arguments if isinstance(arguments, str) else arguments[0]))
+
+
+def _deep_pixels(
+    path: str, image: Image.Image, size: Size, channels: int, resize: str, scale: Scale | str
+) -> bytes:
+    import numpy as np
+
+    from adamas.data import image_depth
+
+    values, opacity = image_depth.values_of(image, lambda: _opened(path))
+    low, high = (0.0, image_depth.nominal_white(values)) if isinstance(scale, str) else scale[:2]
+    if high is None:
+        raise _RefusedError(
+            f"its values run from {np.nanmin(values):g} to {np.nanmax(values):g}, and no scale was learned "
+            "for such images. Train on images like it, or save it with 8 bits"
+        )
+    planes = np.moveaxis(image_depth.scaled(values, opacity, low, high, channels), -1, 0)
+    fitted = [
+        _fitted(Image.fromarray(own), _orientation(image), own.shape[::-1], size, resize) for own in planes
+    ]
+    pixels = np.broadcast_to(np.stack(fitted, axis=-1), (size[1], size[0], channels))
+    return (pixels.round().astype(np.uint8) if isinstance(scale, str) else pixels).tobytes()
+
+
+def _on_scale(pixels: bytes, low: float, high: float, white: float | None) -> bytes:
+    """An 8-bit image among deeper ones."""
+    import numpy as np
+
+    from adamas.data import image_depth
+
+    if white is None:
+        raise _RefusedError(
+            f"it has 8 bits, but the training images had values from {low:g} to {high:g}. "
+            "Save it at their depth"
+        )
+    values = np.frombuffer(pixels, np.uint8)[:, None] * (white / 255)
+    return image_depth.scaled(values, None, low, high, 1).tobytes()
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def _opened(path: str, *, header_only: bool = False) -> Iterator[Image.Image]:
     status = os.stat(path)  # noqa: PTH116 (pathlib would add a tenth to a small file's time.)
     if not stat.S_ISREG(status.st_mode):
         raise _RefusedError("it is not a plain file")
@@ -103,6 +175,9 @@ def _opened(path: str) -> Iterator[Image.Image]:
         raise _RefusedError("the file is empty")
     with io.BufferedReader(io.FileIO(path), _SMALL_FILE) as file:
         start = file.peek(_SMALL_FILE)
+        if header_only and start.startswith(_PNG_START) and start[24:29] in _PLAIN_PNG_MODES:
+            yield Image.new(_PLAIN_PNG_MODES[start[24:29]], (0, 0))
+            return
         if len(start) == status.st_size and (plain := _plain_png(start)):
             yield plain
             return
@@ -187,7 +262,7 @@ def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
 
 
 def _narrowed(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns most of a 16-bit image white."""
+    """The "per_file" scale. Pillow's own conversion clips at 255, turning most of a 16-bit image white."""
     import numpy as np
 
     values = np.array(image, np.float32)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median_low
-from typing import Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from adamas.devices.cpu.system import free_memory
 from adamas.errors import AdamasError
 from adamas.extras import require
 
+if TYPE_CHECKING:
+    from adamas.data.image_pixels import Scale
+
 Resize: TypeAlias = Literal["crop", "stretch", "pad"]
 
 _SAMPLE = 64
@@ -24,12 +27,16 @@ _SURELY_FITS = 1 << 28
 
 
 def decode(
-    paths: Sequence[str], size: tuple[int, int], channels: int = 3, resize: Resize = "crop"
-) -> tuple[NDArray[np.uint8], dict[int, str]]:
+    paths: Sequence[str],
+    size: tuple[int, int],
+    channels: int = 3,
+    resize: Resize = "crop",
+    scale: "Scale | str" = "nominal",
+) -> tuple[NDArray[Any], dict[int, str]]:
     """Pixels of shape (rows, height, width, channels), and why each row that failed, and is zeros, did so.
 
     "crop" fills `size` with the middle of an image, "pad" fits all of it between black bars, and "stretch"
-    changes its proportions.
+    changes its proportions. Pixels are float32 on a `Scale`, and bytes if `scale` is "nominal" or "per_file".
     """
     if len(size) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in size):
         raise AdamasError(f"An image size must be (height, width), each at least 1, but is {size!r}.")
@@ -38,14 +45,15 @@ def decode(
     if resize not in get_args(Resize):
         raise AdamasError(f'resize must be "crop", "stretch" or "pad", but is {resize!r}.')
     height, width = map(int, size)
-    each = height * width * channels
+    dtype = np.dtype(np.uint8 if isinstance(scale, str) else np.float32)
+    each = height * width * channels * dtype.itemsize
     if (needed := len(paths) * each) > _SURELY_FITS and needed > free_memory():
         raise AdamasError(
             f"{len(paths):,} images of {height} by {width} pixels need {needed / 2**30:,.1f} GiB, which is "
             "more than is free. Choose a smaller size."
         )
-    pixels = np.zeros((len(paths), height, width, channels), np.uint8)
-    rows, failures = pixels.reshape(len(paths), each), {}
+    pixels = np.zeros((len(paths), height, width, channels), dtype)
+    rows, failures = pixels.view(np.uint8).reshape(len(paths), each), {}
 
     def store(row: int, outcome: bytes | str) -> None:
         if isinstance(outcome, str):
@@ -54,7 +62,7 @@ def decode(
             rows[row].data[:] = outcome
 
     batch = max(1, min(_BATCH_FILES, _BATCH_BYTES // each))
-    for_each("read_pixels", _anchored(paths), ((width, height), channels, resize), store, batch)
+    for_each("read_pixels", _anchored(paths), ((width, height), channels, resize, scale), store, batch)
     return pixels, dict(sorted(failures.items()))
 
 
@@ -73,6 +81,13 @@ def probe(paths: Sequence[str]) -> tuple[tuple[int, int], bool]:
         raise AdamasError(f"None of the {len(sample)} files tried is a readable image. {first}")
     heights, widths, greys = zip(*headers, strict=True)
     return (median_low(heights), median_low(widths)), all(greys)
+
+
+def value_summaries(paths: Sequence[str]) -> list[tuple[str, tuple[str, list[float]]]]:
+    """For each readable file, its name, the kind of its values and a summary of any past 8 bits."""
+    outcomes: dict[int, Any] = {}
+    for_each("read_values", _anchored(paths), (), outcomes.__setitem__, _BATCH_FILES)
+    return [(shown(paths[row]), own) for row, own in sorted(outcomes.items()) if not isinstance(own, str)]
 
 
 def _anchored(paths: Sequence[str]) -> list[str]:
