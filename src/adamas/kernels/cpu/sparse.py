@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.index import Index, ceil_div, minimum
-from adamas.kernels.language import Expr, Place
+from adamas.kernels.language import Builder, Expr, Place
 
 WORD = 64
 _SAMPLE_LINES = 6
@@ -27,7 +27,7 @@ def piece_width(chip: Chip, columns: int) -> int:
     return ceil_div(vectors, ceil_div(vectors, most_vectors(chip))) * chip.lanes
 
 
-def word_of(f: Frame, flags: Expr) -> Expr:
+def word_of(f: Builder, flags: Expr) -> Expr:
     if flags.lanes == 1:
         return f.convert(flags, "uint64")
     lanes = max(1 << (flags.lanes - 1).bit_length(), 8)
@@ -52,7 +52,7 @@ def is_mostly_zero(f: Frame, lines: Index, length: Index, place: Callable[[Index
     return f.fold(found.get(), lambda a, b: a + b) < _MOST_SHARE * seen
 
 
-def _set_bits(f: Frame, word: Expr) -> Iterator[Index]:
+def set_bits(f: Frame, word: Expr) -> Iterator[Index]:
     left, more = f.variable(word), f.variable(f.literal(True, "bool"))
     with f.repeat_while(more):
         bits = left.get()
@@ -68,7 +68,7 @@ def add_products(
     lanes = f.chip.lanes
     with f.when(f.apply("not_equal", word, 0)):
         totals = [f.variable(f.load(place, lanes)) for place in sums]
-        for bit in _set_bits(f, word):
+        for bit in set_bits(f, word):
             number, piece = operands(bit)
             factor = f.load(number)
             for total, place in zip(totals, piece, strict=True):

@@ -164,7 +164,9 @@ class CpuTarget(Target):
             )
         backward = value.op == "conv_input_grad"
         if family == "winograd":
-            return run(self._pack(transform(kernel, points), winograd.POINTS, backward), value.shape)
+            result = run(self._pack(transform(kernel, points), winograd.POINTS, backward), value.shape)
+            # Where gradients may follow, doubtful outputs are summed directly, from the kernel as it is.
+            return result if backward or self.few_rows else result.with_inputs((*result.inputs, kernel))
         return run(self._pack(kernel, window.taps if backward else 1, backward), value.shape)
 
     def _pack(self, weight: Value, matrices: int, transposed: bool) -> Value:

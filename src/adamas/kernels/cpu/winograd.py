@@ -9,6 +9,7 @@ to transform. Vectors always lie along channels.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from adamas.graph.value import Shape
 from adamas.graph.windows import Pair, Window
@@ -17,8 +18,9 @@ from adamas.kernels.cpu.chip import LINE, part
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.cpu.images import clear, finish_images
 from adamas.kernels.cpu.tiles import Packed, multiply, panel_width, tile_rows
+from adamas.kernels.cpu.winograd_correction import TileCorrector
 from adamas.kernels.frame import flat
-from adamas.kernels.index import Index, ceil_div, round_up
+from adamas.kernels.index import Count, Index, ceil_div, round_up
 from adamas.kernels.language import Expr, View
 
 SIDE, POINTS = 6, 36
@@ -155,25 +157,27 @@ def forward(f: Frame) -> None:
     channels = f.anchor.inputs[0].shape[3]
     tiling, between = _Tiling.of(f, f.anchor.shape), _between(f)
     size, inputs, outputs = _groups(tiling, channels, filters)
+    is_corrected = len(f.anchor.inputs) > 2  # The third input is the kernel before its transform.
     for first, count in f.blocks(tiling.count, size):
         _transform_tiles(tiling, first, count, 0, f.anchor.attrs["window"].before, inputs, is_output=False)
         _multiply_points(f, count, channels, filters, inputs, outputs)
         for tile, image, top, left in tiling.tiles(first, count):
+            corrector = TileCorrector(f, tiling.side, image, top, left) if is_corrected else None
             for at, lanes in f.vectors(filters):
 
-                def finish(row: Index, column: int, value: Expr) -> None:
+                def finish(row: Index, column: Count, value: Expr) -> None:
                     with f.inside((top + row, height), (left + column, width)):
                         y, x = (top + row).known(0, height - 1), (left + column).known(0, width - 1)
                         f.fused.finish(flat(f.anchor.shape, image, y, x, at), lanes, value)
 
-                _transform(
-                    f,
-                    transforms.to_outputs(tiling.side),
-                    SIDE,
-                    between,
-                    lambda i, j: f.load(outputs[j + i * SIDE, tile, at], lanes),
-                    finish,
-                )
+                def point(row: int, column: Index) -> Expr:
+                    return f.load(outputs[column + row * SIDE, tile, at], lanes)
+
+                transform = partial(_transform, f, transforms.to_outputs(tiling.side), SIDE, between)
+                if corrector:
+                    corrector.run(at, lanes, transform, point, finish)
+                else:
+                    transform(point, finish)
 
 
 def input_grad(f: Frame) -> None:

@@ -1,0 +1,62 @@
+"""Winograd's rounding decides no branch: gradients on nearly blank images are those of float64."""
+
+import numpy as np
+import pytest
+
+import adamas as ad
+from adamas.compiler.plan import launches
+from adamas.graph import ops
+from adamas.graph.composites import expand
+from adamas.graph.gradients import gradients
+from adamas.graph.interpreter import interpret
+from adamas.training.steps import name_of
+
+
+def network(kind):
+    size, widths = (5, (48, 51)) if kind == "5x5" else (3, (24, 35))
+    activation = {"leaky": "leaky_relu", "ties": None}.get(kind, "relu")
+    options = {"padding": "same" if kind in ("ties", "no bias") else "valid", "use_bias": kind != "no bias"}
+    layers = [ad.Conv2D(filters, size, activation=activation, **options) for filters in widths]
+    pool = [ad.MaxPooling2D()] * (kind in ("pooled", "ties"))
+    return ad.Sequential(
+        [ad.Input((22, 21, 1)), *layers, *pool, ad.Flatten(), ad.Dense(1)], seed=0, device="cpu"
+    )
+
+
+def images(brightest, seed):
+    """98% zeros. The rest spread over all orders of magnitude, and are signed if `brightest` is negative."""
+    random, shape = np.random.default_rng(seed), (4, 22, 21, 1)
+    values = abs(brightest) ** random.random(shape) * random.choice([1, np.sign(brightest)], shape)
+    return (values * (random.random(shape) < 0.02)).astype(np.float32)
+
+
+def largest_error(model, x):
+    """Of any weight's gradient, relative to its largest element."""
+    state = model._state
+    (y,) = expand([state.network.outputs[0].value], training=True)
+    weights = [weight.value for weight in state.network.trained]
+    arrays = {name: held.astype(float) for name, held in state.weights.items()}
+    arrays[name_of(state.network.inputs[0].value)] = x.astype(float)
+    expected = interpret(gradients(ops.sum(y, 1), weights), arrays, len(x))
+    _, actual = model.gradients(x, np.zeros(len(x)), loss=lambda _, outputs: outputs * len(x))
+    return max(abs(a - b).max() / abs(b).max() for a, b in zip(actual, expected, strict=True))
+
+
+@pytest.mark.parametrize("kind", ["relu", "5x5", "pooled", "leaky", "ties", "no bias"])
+def test_gradients_on_nearly_blank_images_are_those_of_float64(kind):
+    model = network(kind)
+    for seed, brightest in enumerate([1, 255, 65_535, -65_535]):
+        assert largest_error(model, images(brightest, seed)) < 1e-3
+    steps = (program.plan.step for program in model._state._programs.values() if not program.plan.setup)
+    assert any(
+        each.kernel.anchor.op == "winograd_conv"
+        for step in steps
+        for each in launches(step)
+        if each.kernel.anchor is not None
+    )
+
+
+def test_small_biases_beside_bright_pixels_keep_their_sign():
+    model, random = network("relu"), np.random.default_rng(0)
+    model.set_weights([w + (w.ndim == 1) * random.normal(0, 1e-3, w.shape) for w in model.get_weights()])
+    assert largest_error(model, images(65_535, 0)) < 1e-3
