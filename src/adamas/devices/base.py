@@ -136,7 +136,9 @@ def check_array(plan: Plan, name: str, array: Memory, rows: int, dtype: str) -> 
     elif wanted.has_rows or shape[:1] == (ANY,):
         shape = (rows if wanted.has_rows else array.shape[0], *shape[1:])
     is_usable = not isinstance(array, np.ndarray) or (
-        array.flags.c_contiguous and (array.flags.writeable or name not in computation.writes)
+        array.flags.c_contiguous
+        and array.dtype.isnative
+        and (array.flags.writeable or name not in computation.writes)
     )
     if array.shape != shape or dtype != wanted.dtype or not is_usable:
         raise ValueError(f"{name} is {dtype}{array.shape}, not a contiguous {wanted.dtype}{shape}")

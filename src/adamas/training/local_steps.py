@@ -1,5 +1,6 @@
 """Ranks that each step on their own rows, and now and then take the mean of their weights."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -76,7 +77,7 @@ class LocalStepper(Stepper):
         if self.is_level:
             return
         device, memory = self.state.device, self.state.weights | self.state.moments
-        ends = np.cumsum([0, *(np.prod(memory[name].shape, dtype=int) for name in self._changing)])
+        ends = np.cumsum([0, *(math.prod(memory[name].shape) for name in self._changing)], dtype=np.int64)
         whole = np.empty(ends[-1], np.float32)
         parts = dict(zip(self._changing, np.split(whole, ends[1:])[:-1], strict=True))
         weight = np.float32(self.own.count(self._rows_apart) / self._rows_apart)

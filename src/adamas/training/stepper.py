@@ -107,10 +107,10 @@ class Stepper:
         `order` is this rank's share of `rows`.
         """
         rows = len(order) if rows is None else rows
-        starts = np.arange(0, rows, self.batch)
-        counts, sizes = np.arange(len(starts)), np.minimum(rows - starts, self.batch)
+        starts = np.arange(0, rows, self.batch, dtype=np.int64)
+        counts, sizes = np.arange(len(starts), dtype=np.int64), np.minimum(rows - starts, self.batch)
         takes_part = sizes > self.own.first
-        order = order if takes_part[-1] else np.append(order, 0)
+        order = np.asarray(order if takes_part[-1] else np.append(order, 0), np.int64)
         totals = np.empty((len(self.objective.mean_names), len(starts)), np.float32)
         details = self.scoreboard.room_for_details(len(order))
         optimizer, own_steps = self.optimizer, progress.optimizer_step + counts

@@ -180,7 +180,7 @@ def _launch(
     words[Map.AXES] = len(axes)
     words[Map.LENGTHS :][: len(axes)], words[Map.BLOCKS :][: len(axes)] = lengths, blocks
     words[Map.STRIDES :].reshape(len(sizes), -1).T[: len(axes)] = (
-        np.array([axis.strides for axis in axes]) * sizes
+        np.array([axis.strides for axis in axes], np.int64) * sizes
     )
 
     along = axes[vector_axis]

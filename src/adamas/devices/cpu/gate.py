@@ -1,5 +1,6 @@
 """An inference program behind a gate: a builtin that answers a few rows in one crossing."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +41,7 @@ def open_gate(
     ways, work = [*inputs, *outputs], max(program.plan.work // program.plan.computation.batch, 1)
     if work > _MOST_WORK_OF_A_ROW:
         return None
-    sizes = [int(np.prod(way.row)) for way in ways]
+    sizes = [math.prod(way.row) for way in ways]
     rows = max(min(most_rows, _MOST_WORK // work, _MOST_ROOM_ELEMENTS // sum(sizes)), 1)
     rooms = {
         way.name: allocate(4 * rows * size).view(np.float32).reshape(rows, *way.row)
