@@ -11,7 +11,9 @@ VERSION = 2
 
 ADDED_IN_VERSION_2: dict[str, dict[str, Any]] = {
     "Index": {"exact": True},
+    "LoadImages": {"value_range": "per_file"},
     "OneHot": {"exact": True},
+    "Tokenize": {"unspaced": ["Han", "Hiragana", "Katakana"]},
 }
 """For each step, the arguments that version 1 lacks, with the values that give version 1's behaviour."""
 
@@ -48,5 +50,11 @@ def _encoding(record: Record) -> Record:
     steps = record.get("steps")
     if isinstance(steps, list) and all(isinstance(step, dict) for step in steps):
         steps = [upgraded_step(step) if record.get("version") == 1 else step for step in steps]
-        steps = [step | {"exact": None} for step in steps]
+        steps = [step | {"exact": None, "unspaced": None} for step in steps]
+        steps = [
+            step | {"value_range": "learn"} if step.get("value_range") == "per_file" else step
+            for step in steps
+        ]
+    if isinstance(learned := record.get("learned"), list):  # 8-bit images need no scale.
+        record = record | {"learned": [{} if own == {"image": None} else own for own in learned]}
     return record | {"version": None, "reading": None, "steps": steps}

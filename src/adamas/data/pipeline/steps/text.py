@@ -19,6 +19,7 @@ from adamas.data.pipeline.steps.base import Names, Step, distinct, names
 from adamas.data.pipeline.steps.categories import commonest
 from adamas.data.pipeline.steps.sequences import padded
 from adamas.data.pipeline.tallies import Counts
+from adamas.data.words import UNSPACED_SCRIPTS, word_pattern
 from adamas.errors import AdamasError
 
 MAX_COUNTED = 20_000_000
@@ -26,10 +27,6 @@ MAX_VOCABULARY = 2_000_000
 MAX_NGRAM = 5
 _UNKNOWN = 1  # 0 is padding.
 _CHARACTERS_AT_ONCE = 1 << 21
-# Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_LETTERS = rf"[\w--{_UNSPACED}]+"
-_UNITS = {"word": rf"[{_UNSPACED}]|{_LETTERS}(?:'{_LETTERS})*", "character": r"(?s)."}
 
 
 @final
@@ -48,6 +45,8 @@ class Tokenize(Step):
     lower: bool = True
     keep: str = "start"
     """Which end of a long text. A short one is padded at the other."""
+    unspaced: Names = UNSPACED_SCRIPTS
+    """The Unicode scripts in which each character counts as a word, since they are written without spaces."""
 
     def __post_init__(self) -> None:
         self.settle(
@@ -55,10 +54,13 @@ class Tokenize(Step):
             length=whole("length", self.length),
             most=None if self.most is None else whole("most", self.most),
             ngrams=whole("ngrams", self.ngrams),
-            unit=one_of("unit", self.unit, {unit: unit for unit in _UNITS}),
+            unit=one_of("unit", self.unit, {"word": "word", "character": "character"}),
             lower=flag("lower", self.lower),
             keep=one_of("end to keep", self.keep, {"start": "start", "end": "end"}),
+            unspaced=tuple(names("unspaced", self.unspaced)),
         )
+        if not self.unspaced or not set(self.unspaced) <= set(UNSPACED_SCRIPTS):
+            raise AdamasError(f"unspaced takes some of {UNSPACED_SCRIPTS}, but is {shown(self.unspaced)}.")
         if self.ngrams > MAX_NGRAM:
             raise AdamasError(f"ngrams is {self.ngrams}, past the limit of {MAX_NGRAM}.")
 
@@ -79,7 +81,7 @@ class Tokenize(Step):
         texts = texts.str.to_lowercase() if self.lower else texts
         if self.unit == "word":
             texts = texts.str.replace_all("\N{RIGHT SINGLE QUOTATION MARK}", "'", literal=True)
-        lists = texts.str.extract_all(_UNITS[self.unit])
+        lists = texts.str.extract_all(word_pattern(self.unspaced) if self.unit == "word" else r"(?s).")
         owners = np.repeat(np.arange(len(texts)), lists.list.len().to_numpy().astype(np.intp))
         frame = pl.DataFrame({"word": kinds.elements(lists), "row": owners})
         word, row, gap = pl.col("word"), pl.col("row"), " " * (self.unit == "word")
