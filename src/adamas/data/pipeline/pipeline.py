@@ -15,6 +15,7 @@ from adamas import untrusted
 from adamas.arguments import flag, one_of, strict
 from adamas.data.batches import Array, Batch, joined
 from adamas.data.division import UNDIVIDED, Division
+from adamas.data.forks import check_polars_usable
 from adamas.data.frames import from_frames
 from adamas.data.pipeline import feeding, fitting, kinds, sharing, tables, versions, work
 from adamas.data.pipeline.fitting import Statistics
@@ -23,6 +24,7 @@ from adamas.data.pipeline.plan import Column, ancestors
 from adamas.data.pipeline.records import STEPS, step_from_json, step_to_json
 from adamas.data.pipeline.rows import listed, shown
 from adamas.data.pipeline.steps.base import Names, Step, distinct, names, optional_names, optional_text, text
+from adamas.data.pipeline.steps.images import LoadImages
 from adamas.data.pipeline.steps.numbers import Missing
 from adamas.data.pipeline.targets import Aim, undoing
 from adamas.data.portion import Portion
@@ -133,6 +135,7 @@ class Pipeline:
 
         With `distributed`, every rank of a job passes the same files, and measures a share of them.
         """
+        check_polars_usable()
         if flag("distributed", distributed):
             with (ranks := world()).together("fitting a pipeline"):
                 division = sharing.division_for(self, table, ranks)
@@ -235,7 +238,10 @@ class Pipeline:
 
     def _unlearned(self, table: pl.LazyFrame) -> "Pipeline":
         """Steps that learn nothing need no `fit`."""
-        return self._with(self._planned(tables.schema_of(table)))
+        schema = {name: kinds.usual(dtype) for name, dtype in tables.schema_of(table).items()}
+        # Images then have the nominal scale of their type.
+        learned = [{"image": None} if isinstance(step, LoadImages) else {} for step in self._declared.steps]
+        return self._with(Flow(self._declared, schema, [*learned, {}]))
 
     def _fitted(self) -> Flow:
         if self._flow is None or not self._flow.is_fitted:
