@@ -21,7 +21,7 @@ _M_ARENA_MAX = -8
 def serve(
     folders: Annotated[list[Path], typer.Argument(help="Folders of shards.", metavar="SHARDS")],
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Any but loopback needs a token.")
+        str, typer.Option(help="The address to listen on. Any but loopback needs a token and TLS.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any free one.")] = 8815,
     token_file: Annotated[
@@ -29,6 +29,10 @@ def serve(
     ] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="A certificate in PEM, to serve with TLS.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
+    cleartext: Annotated[
+        bool,
+        typer.Option("--cleartext", help="Serve other machines without TLS, on a network that you trust."),
+    ] = False,
     streams: Annotated[int, typer.Option(min=1, max=4096, help="The most requests to answer at once.")] = 64,
 ) -> None:
     """Stream shards to trainers over Arrow Flight. Prints each data set's address once it is ready."""
@@ -43,11 +47,14 @@ def serve(
         raise AdamasError("TLS needs both --tls-cert and --tls-key.")
     identity = credentials.identity_in(tls_cert, tls_key) if tls_cert and tls_key else None
     token = credentials.token_of(None) if token_file is None else credentials.token_in(token_file)
+    if token is not None and identity is None and not cleartext and not is_loopback(host.strip("[]")):
+        raise AdamasError(
+            "The token and the rows would cross the network unencrypted. Give --tls-cert and --tls-key, or "
+            "--cleartext if you trust the network."
+        )
     server = Server(folders, host.strip("[]"), port, token, identity, streams, tell)
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: _leave(0))
-    if identity is None and not is_loopback(host.strip("[]")):
-        tell("warning: Without --tls-cert, the token and the rows cross the network in the clear.")
     try:
         server.check()
     except AdamasError as error:

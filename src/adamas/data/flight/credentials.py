@@ -6,9 +6,11 @@ import re
 import ssl
 from pathlib import Path
 
+from adamas.data.flight.addresses import Address, is_loopback
 from adamas.errors import AdamasError, failing_to
 
 VARIABLE = "ADAMAS_TOKEN"
+CLEARTEXT_VARIABLE = "ADAMAS_CLEARTEXT_HOSTS"
 _LONGEST_TOKEN = 1024
 _MOST_FILE_BYTES = 4 << 20
 
@@ -25,6 +27,17 @@ def token_of(given: object, origin: str = "token") -> str | None:
             "spaces."
         )
     return given.strip()
+
+
+def check_may_send(address: Address) -> None:
+    """A token leaves this machine only under TLS, unless the user has named the host."""
+    allowed = {host.strip(" []").lower() for host in os.environ.get(CLEARTEXT_VARIABLE, "").split(",")}
+    if not (address.is_tls or is_loopback(address.host) or address.host.lower() in allowed):
+        raise AdamasError(
+            f"The token would cross the network unencrypted to {address}, so nothing was sent. Serve with "
+            "--tls-cert and use a grpc+tls:// address. If you trust the network, set "
+            f"{CLEARTEXT_VARIABLE}={address.host}."
+        )
 
 
 def token_in(path: Path) -> str | None:

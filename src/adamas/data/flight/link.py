@@ -45,6 +45,8 @@ def check_not_forked() -> None:
 
 class Link:
     def __init__(self, address: Address, token: str | None, authority: bytes | None) -> None:
+        if token is not None:
+            credentials.check_may_send(address)
         self.address, self._token, self._authority = address, token, authority
         self._client: flight.FlightClient | None = None
         self.rests_until = 0.0

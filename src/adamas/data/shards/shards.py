@@ -28,7 +28,8 @@ class Shards:
     """The rows that `prepare` wrote: mapped from their folder, or streamed from `adamas serve`.
 
     For servers, give an address or a list of them. `ca` is the file of the certificate that signed theirs,
-    and `patience` the seconds to wait for one that is away.
+    and `patience` the seconds to wait for one that is away. A pickle leaves `token` out, so other processes
+    need it in the variable ADAMAS_TOKEN.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Shards:
 
             self._source = str(addresses[0]) if len(addresses) == 1 else [*map(str, addresses)]
             authority = None if ca is None else as_path(ca, "a certificate").absolute()
-            self._options = {"token": token, "ca": authority, "patience": patience}
+            self._options = {"ca": authority, "patience": patience}
             self._store = opened(addresses, token, authority, patience)
         elif (token, ca, patience) != (None, None, None):
             raise AdamasError(
@@ -100,6 +101,13 @@ class Shards:
 
     def __repr__(self) -> str:
         return f"Shards({self._source!r})"
+
+    def __copy__(self) -> "Shards":
+        """Shards never change, and a copy that was made by pickling would lack the token."""
+        return self
+
+    def __deepcopy__(self, _: object) -> "Shards":
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Shards, **self._options), (self._source,)
