@@ -61,8 +61,8 @@ def test_links_are_followed_but_not_round_in_circles():
     links = {"d/dog": "../elsewhere", "d/cat/up": "../..", "d/cat/same": ".", "d/cat/me.png": "me.png"}
     for link, target in links.items():
         Path(link).symlink_to(target)
-    with pytest.warns(DataWarning, match=r"me\.png.*d/cat/same, d/cat/up"):
-        assert listed("d") == [("d/cat/1.png", "cat"), ("d/dog/2.png", "dog")]
+    with pytest.warns(DataWarning, match="d/cat/same, d/cat/up"):
+        assert listed("d") == [("d/cat/1.png", "cat"), ("d/cat/me.png", "cat"), ("d/dog/2.png", "dog")]
     assert is_images("d")
     assert listed("d/**/*.png") == [("d/cat/1.png",), ("d/dog/2.png",)]
 
@@ -71,10 +71,21 @@ def test_links_are_followed_but_not_round_in_circles():
 def test_a_name_that_is_not_utf8_is_named():
     name = os.fsdecode(b"d/caf\xe9.png")
     make(name, "d/a.png")
-    with pytest.warns(DataWarning, match=r"not UTF-8.*caf\\xe9"):
-        assert listed("d") == [("d/a.png",)]
-    with pytest.raises(ad.AdamasError, match="Rename it"):
-        listed(name)
+    for source in ("d", "d/*", name):
+        with pytest.raises(ad.AdamasError, match=r"caf\\xe9.png is not UTF-8.*Rename it"):
+            listed(source)
+
+
+def test_an_image_in_a_format_with_no_decoder_is_no_stray_file():
+    make("d/cat/1.png", "d/dog/2.HEIC")
+    assert listed("d") == [("d/cat/1.png", "cat"), ("d/dog/2.HEIC", "dog")]
+
+
+def test_many_images_beside_the_class_folders_are_not_passed_over():
+    make("d/1.png", "d/2.png", "d/3.png", "d/more/4.png")
+    with pytest.raises(ad.AdamasError, match="3 image files in d lie beside") as caught:
+        listed("d")
+    assert len(listed(str(caught.value).split('"')[1])) == 4
 
 
 @pytest.mark.parametrize("parts", [("train", "test"), ("Training", "val", "extra"), ("seg_train",)])
@@ -93,14 +104,14 @@ def test_a_train_can_be_a_class():
     ("source", "message"),
     [
         ("gone", "No file or folder is called gone"),
-        ("notes", r"found none.*a\.heic"),
+        ("notes", r"found none.*a\.pdf"),
         (["d", "d/cat/1.png"], "no label"),
         ([], "empty"),
         (3, "got int"),
     ],
 )
 def test_sources_without_a_clear_meaning_are_refused(source, message):
-    make("d/cat/1.png", "notes/a.heic")
+    make("d/cat/1.png", "notes/a.pdf")
     with pytest.raises(ad.AdamasError, match=message):
         listed(source)
 

@@ -235,10 +235,14 @@ def test_a_process_that_fails_while_a_table_is_read_exits_with_its_error(tmp_pat
     assert "AdamasError: batch_size" in errors.splitlines()[-1]
 
 
-def test_rows_sorted_by_class_bring_a_warning(monkeypatch):
+def test_rows_sorted_by_class_are_refused_but_a_rare_class_is_not(monkeypatch):
     monkeypatch.setattr("adamas.training.iterable_feed._SHUFFLED_BYTES", 30_000)
-    with pytest.warns(ad.DataWarning, match="all of class"):
-        classifier().fit(cut(*numbered(6000), size=500), batch_size=10, verbose=False)
+    x, y = numbered(6000)
+    with pytest.raises(ad.AdamasError, match=r"sorted by class.*shuffle=False"):
+        classifier().fit(cut(x, y, size=500), batch_size=100, verbose=False)
+    for labels, shuffle in ((y, False), ((np.arange(6000) == 7).astype(y.dtype), True)):
+        history = classifier().fit(cut(x, labels, size=500), batch_size=100, shuffle=shuffle, verbose=False)
+        assert np.isfinite(history["loss"]).all()
 
 
 def test_the_wait_is_reported_with_advice_only_when_it_is_long(source_of, capsys):

@@ -1,7 +1,7 @@
 """Listing the files of a folder, a glob or a list, with the label that a class folder gives each."""
 
 # pathlib takes several times as long for each file, and tidies the paths that a user gave.
-# ruff: noqa: PTH111, PTH112, PTH113, PTH118, PTH206, PTH207
+# ruff: noqa: PTH110, PTH111, PTH112, PTH113, PTH118, PTH206, PTH207
 
 import glob
 import os
@@ -22,6 +22,9 @@ _HELD_OUT = re.compile(
     r"(.*[-_ ])?(test(ing)?|val(id(ation)?)?|eval|dev)([-_ ]?(set|data|images|\d+))?", re.IGNORECASE
 )
 _MOST_NAMED = 8
+# A few files beside the class folders are a preview or a licence. More are data.
+_MAX_LOOSE_FILES = 2
+_MAX_LOOSE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Listing:
             if not self.kind.fits(path):
                 self.leave(path, f"not named as {self.kind.noun} files")
             elif shown(path) != path:
-                self.leave(path, "names that are not UTF-8, to be renamed")
+                raise _not_utf8(path)
             else:
                 kept.append(path)
         return kept
@@ -76,7 +79,7 @@ def list_files(source: Source, kind: Kind) -> Listing:
             _add_folder(listing, name)
         elif os.path.isfile(name):
             if shown(name) != name:
-                raise AdamasError(f"The name {shown(name)} is not UTF-8, so no table can hold it. Rename it.")
+                raise _not_utf8(name)
             listing.paths.append(name)
         elif matched := sorted(set(matches(name)), key=lambda path: [*map(_in_order, Path(path).parts)]):
             listing.paths += listing.wanted(matched)
@@ -95,6 +98,10 @@ def list_files(source: Source, kind: Kind) -> Listing:
     if listing.left_out:
         warnings.warn(listing.remarks(), DataWarning, stacklevel=3)
     return listing
+
+
+def _not_utf8(path: str) -> AdamasError:
+    return AdamasError(f"The name {shown(path)} is not UTF-8, so no table can hold it. Rename it.")
 
 
 def names_in(source: object) -> list[str]:
@@ -156,6 +163,12 @@ def _add_folder(listing: Listing, folder: str) -> None:
         listing.paths += loose
         return
     _refuse_splits(folder, filled)
+    if len(loose) > max(_MAX_LOOSE_FILES, _MAX_LOOSE_SHARE * sum(map(len, classes.values()))):
+        raise AdamasError(
+            f"{len(loose):,} {listing.kind.noun} files in {folder} lie beside its class folders, and have no "
+            f"label: {some(loose)}. Move them into a class or out of the folder. To read all files without "
+            f'labels, give the glob "{os.path.join(glob.escape(folder), "**")}".'
+        )
     for path in loose:
         listing.leave(path, "beside the class folders, so without a label")
     for entry, paths in classes.items():
@@ -190,6 +203,8 @@ def _walk(listing: Listing, entries: list[os.DirEntry[str]], seen: set[str]) -> 
                 waiting += _entries(entry.path)[::-1]
         elif os.path.isfile(entry.path) if entry.is_symlink() else entry.is_file():
             yield entry.path
+        elif listing.kind.fits(entry.path) and not os.path.exists(entry.path):
+            yield entry.path  # A broken link stands for missing data, which its reader reports.
         else:
             listing.leave(entry.path, "broken links or special files")
 

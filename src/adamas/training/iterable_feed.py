@@ -1,6 +1,5 @@
 """Rows from an iterable of batches, which is all read on other threads."""
 
-import warnings
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -13,7 +12,7 @@ from adamas.data import batches
 from adamas.data.batches import Array, Batch
 from adamas.data.legend import Legend
 from adamas.data.prefetch import Prefetch, stop_if_abandoned
-from adamas.errors import AdamasError, DataWarning
+from adamas.errors import AdamasError
 from adamas.training import classes
 from adamas.training.examples import Examples, WeightMeans
 from adamas.training.feeds import Feed, Part, Shuffle
@@ -23,6 +22,7 @@ from adamas.training.streaming import StreamingFeed, for_steps, in_parts
 
 _SHUFFLED_BYTES = 32 << 20
 _CHUNK_BYTES = 1 << 20
+_MIN_PAIRS = 2000
 
 
 def _gathered(parts: Iterable[Batch], size: int) -> Iterator[Batch]:
@@ -42,6 +42,25 @@ def _has_no_rows(x: Any) -> bool:
     return all(getattr(array, "shape", ())[:1] == (0,) for array in arrays)
 
 
+def _check_mixed(first: Array, later: Array) -> None:
+    """Refuse a stream that is sorted by class, given the classes in two of its shuffle windows.
+
+    In mixed data, two rows share a class as often across windows as within one, however rare a class is.
+    """
+    counts = [np.bincount(own, minlength=max(first.max(), later.max()) + 1).astype(float) for own in (first, later)]
+    pairs = [own @ (own - 1) for own in counts]
+    if min(pairs) < _MIN_PAIRS:
+        return
+    within = (pairs[0] / (len(first) * (len(first) - 1)) + pairs[1] / (len(later) * (len(later) - 1))) / 2
+    if counts[0] @ counts[1] / (len(first) * len(later)) < within / 2:
+        raise AdamasError(
+            f"The iterable is sorted by class: its first {len(first):,} rows have other classes than later "
+            f"ones. Only {_SHUFFLED_BYTES >> 20} MiB are shuffled at a time, so the network would forget the "
+            "earlier classes. Shuffle the source, or train from the shards that ad.data.prepare makes of it. "
+            "To train in this order, pass shuffle=False."
+        )
+
+
 class IterableFeed(StreamingFeed):
     """Each epoch goes through the iterable again, so it may give other rows."""
 
@@ -56,7 +75,7 @@ class IterableFeed(StreamingFeed):
     ) -> None:
         """`read` gives a user's batches, or our own."""
         super().__init__(objective, negative_weights)
-        self._legend, self._read, self._has_warned = legend, read, False
+        self._legend, self._read = legend, read
         self._like: Batch | None = None
         # Even the first batch is not read here: a generator may hold what belongs to one thread.
         self._first_pass = Prefetch(self._chunks())
@@ -127,7 +146,7 @@ class IterableFeed(StreamingFeed):
             self.checksum = zlib.crc32(np.ascontiguousarray(array).data, self.checksum)
 
     def _ready(self, shuffle: Shuffle, start: int) -> Iterator[Batch]:
-        means = WeightMeans()
+        means, first_classes = WeightMeans(), None
         for number, window in enumerate(
             _gathered(self._pass(), _SHUFFLED_BYTES if shuffle else _CHUNK_BYTES)
         ):
@@ -135,25 +154,14 @@ class IterableFeed(StreamingFeed):
                 random = np.random.default_rng([shuffle[0], 6, shuffle[1], number])
                 window = window[random.permutation(len(window))]
             found = self._as_examples(window)
-            if shuffle and number:
-                self._warn_if_sorted(found)
+            if shuffle and (own := classes.first_classes(self.objective, found.y)) is not None:
+                first_classes = own if first_classes is None else first_classes
+                _check_mixed(first_classes, own)
             means.add(found)
             if start < len(window):
                 yield for_steps(found, means)[start:]
             start = max(start - len(window), 0)
         means.check()
-
-    def _warn_if_sorted(self, window: Examples) -> None:
-        own = classes.first_classes(self.objective, window.y)
-        if not self._has_warned and own is not None and len(own) > 1000 and own.min() == own.max():
-            self._has_warned = True
-            warnings.warn(
-                f"{len(own):,} rows in a row are all of class {own[0]}. An iterable is shuffled only "
-                f"{_SHUFFLED_BYTES >> 20} MiB at a time: to shuffle all of it, train from ad.data.prepare's "
-                "shards.",
-                DataWarning,
-                stacklevel=2,
-            )
 
     def split(self, share: float, seed: int, split_copies: bool = False) -> tuple[Feed, Feed]:
         raise AdamasError(

@@ -13,7 +13,9 @@ from adamas.errors import AdamasError
 IMAGES = Kind(
     "image",
     (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff",
-     ".ppm", ".pgm", ".pbm", ".pnm"),
+     ".ppm", ".pgm", ".pbm", ".pnm",
+     # These cannot be decoded. Listing them makes each an unreadable image, not a stray file to pass over.
+     ".heic", ".heif", ".jp2", ".jxl", ".dcm", ".fits", ".exr"),
 )  # fmt: skip
 _TABLES = Kind("table", (".csv", ".tsv", ".gz", ".parquet", ".arrow", ".feather", ".jsonl", ".npy", ".root"))
 _GLANCE = 500
