@@ -76,5 +76,7 @@ if __name__ == "__main__":
     out, machines = Path(sys.argv[1]), int(sys.argv[2])
     (home := out / f"machine {ad.rank() % machines}").mkdir(exist_ok=True)
     tempfile.tempdir, pooling._BYTES_AT_ONCE = str(home), 2000
+    if machines > 1:  # As in a job with more ranks than open files.
+        pooling._MAX_OPEN_FILES = 1
     found = {name: outcome(name, distributed=True) for name in SOURCES}
     (out / f"rank {ad.rank()}").write_bytes(pickle.dumps(found))

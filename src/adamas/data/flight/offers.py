@@ -54,7 +54,7 @@ class Offer:
             return iter([store.window(numbers, random, wanted, rooms)])
         numbers, origins = self._shared(replace(ticket, start=0, done=0, batch=1, rank=0, ranks=1))
         own = origins[wanted_places(ticket.done, len(numbers), ticket.start, ticket.share)]
-        is_own, places = np.zeros(len(numbers), bool), np.empty(len(numbers), np.int32)
+        is_own, places = np.zeros(len(numbers), bool), np.empty(len(numbers), np.int64)
         is_own[own] = True
         places[rising := np.flatnonzero(is_own)] = np.arange(len(own))
         return iter([store.window(numbers[rising], None, places[own], rooms)])

@@ -53,7 +53,7 @@ class Ticket:
         if self.seed is not None:
             return order.window(self.seed, self.epoch, window)
         rows = order.turn(window)
-        return np.arange(rows.start, rows.stop), None
+        return np.arange(rows.start, rows.stop, dtype=np.int64), None
 
     def windows_in(self, order: Order) -> int:
         return order.turns if self.seed is None else order.windows

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import mmap
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,9 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from adamas.data.batches import Array, Batch
+from adamas.data.batches import Batch
 from adamas.data.legend import Legend
 from adamas.data.prefetch import Prefetch
+from adamas.data.shards.mapping import mapped_array
 from adamas.data.shards.store import Store
 from adamas.errors import AdamasError
 
@@ -40,11 +40,6 @@ def checksum(manifest: dict[str, Any]) -> str:
 
 def file_name(shard: int, array: int) -> str:
     return f"{shard:05}-{array}.bin"
-
-
-def mapped_array(file: BinaryIO, like: Array, rows: int) -> Array:
-    memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return np.frombuffer(memory, like.dtype).reshape(rows, *like.shape[1:])
 
 
 @contextmanager

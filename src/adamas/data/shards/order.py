@@ -41,8 +41,8 @@ class Order:
     def window(self, seed: int, epoch: int, number: int) -> "tuple[Array, np.random.Generator]":
         """Its rows' numbers in rising order, and what to shuffle them with."""
         places = _blocks(self._strata, self.windows, seed, epoch)[:, number]
-        starts = (np.arange(self._strata) * self.windows + places) * self._block
-        numbers = (starts[:, None] + np.arange(self._block)).reshape(-1)
+        starts = (np.arange(self._strata, dtype=np.int64) * self.windows + places) * self._block
+        numbers = (starts[:, None] + np.arange(self._block, dtype=np.int64)).reshape(-1)
         return numbers[: np.searchsorted(numbers, self.rows)], np.random.default_rng([seed, 5, epoch, number])
 
 

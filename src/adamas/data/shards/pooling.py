@@ -3,8 +3,8 @@
 import math
 import platform
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,12 +12,14 @@ from adamas.data.batches import Batch
 from adamas.data.legend import Legend
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards import folder as files
+from adamas.data.shards.mapping import mapped_array
 from adamas.data.shards.store import Store
 from adamas.ranks.apart import on_each
 from adamas.ranks.group import Ranks
 
 _TOPIC = "handing rows out"
 _BYTES_AT_ONCE = 1 << 26  # From all ranks together.
+_MAX_OPEN_FILES = 64
 
 
 def pooled(
@@ -35,28 +37,30 @@ def pooled(
         rows, like = 0, None
         with Prefetch(batches) as parts:
             for part in parts:
-                _append(opened[ranks.rank], part)
+                common.append(ranks.rank, part)
                 rows, like = rows + len(part), part[:0]
         return rows, like
 
     keepers = _keepers(ranks)
     with ExitStack() as stack:
-        opened = _common_files(stack, arrays, keepers[ranks.rank], ranks)
+        common = _CommonFiles(stack, arrays, keepers[ranks.rank], ranks)
         counts, likes = zip(*on_each(ranks, "transforming rows", make), strict=True)
         warn()
         if (like := next((each for each in likes if each is not None), None)) is None:
             raise files.no_rows()
-        own = _mapped(opened[ranks.rank], counts[ranks.rank], like)
+        own = common.mapped(ranks.rank, counts[ranks.rank], like)
         if any(keepers):
             for rank, part in _sent_round(own, max(counts), ranks):
                 if keepers[rank] != keepers[ranks.rank] == ranks.rank:
-                    _append(opened[rank], part)
+                    common.append(rank, part)
             ranks.gather(_TOPIC, None)
         shards = [
-            own if rank == ranks.rank else _mapped(opened[rank], rows, like)
+            own if rank == ranks.rank else common.mapped(rank, rows, like)
             for rank, rows in enumerate(counts)
             if rows
         ]
+        if common.are_named:  # No rank may delete them before all have mapped them.
+            ranks.gather(_TOPIC, None)
     return Store(shards, legend)
 
 
@@ -77,38 +81,48 @@ def _keepers(ranks: Ranks) -> list[int]:
     return [homes.index(home) for home in homes]
 
 
-def _common_files(stack: ExitStack, arrays: int, keeper: int, ranks: Ranks) -> list[list[BinaryIO]]:
-    """For each rank's arrays. They lose their names while empty, so even a killed job leaves no rows."""
-    with files.temporary_space(), ExitStack() as named:
-        made = ""
-        if keeper == ranks.rank:
-            made = named.enter_context(
-                tempfile.TemporaryDirectory(prefix="adamas-", ignore_cleanup_errors=True)
+class _CommonFiles:
+    """A temporary file for each array of each rank, which all ranks on a machine can open.
+
+    If they are few, they stay open and lose their names while empty, so even a killed job leaves no rows.
+    Otherwise they keep their names until `stack` closes, and are opened only while in use.
+    """
+
+    def __init__(self, stack: ExitStack, arrays: int, keeper: int, ranks: Ranks) -> None:
+        self.are_named = ranks.count * arrays > _MAX_OPEN_FILES
+        self._arrays, self._kept_open = arrays, list[list[BinaryIO]]()
+        with files.temporary_space(), ExitStack() as until_open:
+            made = ""
+            if keeper == ranks.rank:
+                folder = tempfile.TemporaryDirectory(prefix="adamas-", ignore_cleanup_errors=True)
+                made = (stack if self.are_named else until_open).enter_context(folder)
+            self._folder = Path(ranks.gather(_TOPIC, made)[keeper])
+            if not self.are_named:
+                self._kept_open = [self._open(stack, rank) for rank in range(ranks.count)]
+                ranks.gather(_TOPIC, None)
+
+    def _open(self, stack: ExitStack, rank: int) -> list[BinaryIO]:
+        paths = (self._folder / files.file_name(rank, array) for array in range(self._arrays))
+        return [stack.enter_context(files.new_file(path, "a+b")) for path in paths]
+
+    @contextmanager
+    def _of(self, rank: int) -> Iterator[list[BinaryIO]]:
+        with files.temporary_space(), ExitStack() as stack:
+            yield self._open(stack, rank) if self.are_named else self._kept_open[rank]
+
+    def append(self, rank: int, part: Batch) -> None:
+        with self._of(rank) as opened:
+            files.append(opened, part)
+            for file in opened:
+                file.flush()
+
+    def mapped(self, rank: int, rows: int, like: Batch) -> Batch:
+        if not rows:
+            return like
+        with self._of(rank) as opened:
+            return like.holding(
+                mapped_array(file, array, rows) for file, array in zip(opened, like.arrays, strict=True)
             )
-        folder = Path(ranks.gather(_TOPIC, made)[keeper])
-        paths = [[folder / files.file_name(rank, n) for n in range(arrays)] for rank in range(ranks.count)]
-        opened = [[stack.enter_context(files.new_file(path, "a+b")) for path in own] for own in paths]
-        ranks.gather(_TOPIC, None)
-    return opened
-
-
-def _append(opened: list[BinaryIO], part: Batch) -> None:
-    with files.temporary_space():
-        files.append(opened, part)
-        for file in opened:
-            file.flush()
-
-
-def _mapped(opened: Sequence[BinaryIO], rows: int, like: Batch) -> Batch:
-    """It closes the files, since each mapping takes a descriptor of its own."""
-    if not rows:
-        return like
-    arrays = []
-    with files.temporary_space():
-        for file, array in zip(opened, like.arrays, strict=True):
-            with file:
-                arrays.append(files.mapped_array(file, array, rows))
-    return like.holding(arrays)
 
 
 def _sent_round(own: Batch, most_rows: int, ranks: Ranks) -> Iterator[tuple[int, Batch]]:

@@ -18,8 +18,8 @@ from adamas.data.shards.folder import (
     checksum,
     file_name,
     is_shards,
-    mapped_array,
 )
+from adamas.data.shards.mapping import mapped_array
 from adamas.data.shards.store import Store
 from adamas.errors import AdamasError
 from adamas.untrusted import field, list_of

@@ -19,7 +19,8 @@ _LINE = 64
 def _kernel(name: str, *arguments: int) -> Callable[..., int]:
     from adamas.devices.cpu.objects import callable_function  # It loads LLVM.
 
-    return callable_function(f"{name} {arguments}", partial(getattr(shuffle, name), *arguments))
+    dtypes = "int64" if name == "permutation" else "any int64 int64 any"
+    return callable_function(f"{name} {arguments}", partial(getattr(shuffle, name), *arguments), dtypes)
 
 
 def permutation(count: int, random: "np.random.Generator") -> Array:
@@ -29,7 +30,8 @@ def permutation(count: int, random: "np.random.Generator") -> Array:
 
 
 def move(source: Array, numbers: Array, out: Array, places: Array) -> None:
-    """`out[places] = source[numbers]`. All are contiguous, and the int64 indices are within bounds."""
+    """`out[places] = source[numbers]`. The arrays of rows are contiguous, and the indices within bounds."""
+    numbers, places = np.ascontiguousarray(numbers, np.int64), np.ascontiguousarray(places, np.int64)
     size = source[:1].nbytes
     arguments = source, numbers, places, len(numbers), out, size
     if size >= _LONG_ROW_BYTES:

@@ -53,7 +53,7 @@ class BaseStore(ABC):
         """`like` is the first row. `digest` is what the shards of this name had when they were written."""
         self.like, self.counts, self.legend, self._digest, self._name = like, counts, legend, digest, name
         self._is_verified = digest is None
-        self._starts = np.cumsum([0, *counts])
+        self._starts = np.cumsum([0, *counts], dtype=np.int64)
         self.rows = int(self._starts[-1])
         self.order = Order(self.rows, sum(array.nbytes for array in like.arrays))
 
@@ -115,7 +115,9 @@ class Store(BaseStore):
         done = 0
         for rows in self.order.in_turn():
             for shard, first in self._overlapping(rows.start, rows.stop):
-                numbers = np.arange(max(rows.start, first), min(rows.stop, first + len(shard)))
+                numbers = np.arange(
+                    max(rows.start, first), min(rows.stop, first + len(shard)), dtype=np.int64
+                )
                 part = shard[numbers[0] - first : numbers[-1] + 1 - first]
                 part = part.holding(part.arrays, numbers)
                 places = np.arange(len(part)) if chosen is None else np.flatnonzero(chosen(numbers))
@@ -138,10 +140,11 @@ class Store(BaseStore):
         self, numbers: Array, random: "np.random.Generator | None", wanted: slice | Array, rooms: list[Rooms]
     ) -> Batch:
         """Of these rows, which rise, those at the `wanted` places once `random` has shuffled them."""
-        places = np.arange(len(numbers)) if random is None else permutation(len(numbers), random)
+        count = len(numbers)
+        places = np.arange(count, dtype=np.int64) if random is None else permutation(count, random)
         if isinstance(wanted, slice):
             return self._gathered(numbers, places, rooms)[wanted]
-        own = np.full(len(numbers), -1)
+        own = np.full(len(numbers), -1, np.int64)
         own[wanted] = np.arange(len(wanted))
         places = own[places]
         kept = np.flatnonzero(places >= 0)

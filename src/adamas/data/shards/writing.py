@@ -22,7 +22,7 @@ from adamas.errors import AdamasError, failing_to
 from adamas.ranks.apart import on_each, on_first
 from adamas.ranks.group import ALONE, Ranks
 
-_OWN_FILE = re.compile(rf"\d+-\d+\.bin|{re.escape(MANIFEST)}")
+_OWN_FILE = re.compile(rf"\d{{5}}-(0|[1-9]\d{{0,2}})\.bin|{re.escape(MANIFEST)}")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,10 @@ def _check_replaceable(folder: Path, overwrite: bool) -> None:
         if folder.exists() and folder.samefile(os.curdir):
             raise AdamasError("it is the working folder, which cannot be replaced. Name a new one.")
         is_ours = MANIFEST in names and _is_ours(folder / MANIFEST)
-        if strangers := [name for name in names if not is_ours or not _OWN_FILE.fullmatch(name)]:
+        own = {
+            name for name in names if is_ours and _OWN_FILE.fullmatch(name) and not (folder / name).is_dir()
+        }
+        if strangers := set(names) - own:
             raise AdamasError(f"it holds {min(strangers)!r}, which is no shard. Name a new folder.")
         if names and not overwrite:
             raise AdamasError("it holds shards already. To replace them, use overwrite=True (--overwrite).")
