@@ -230,7 +230,7 @@ def test_a_servers_options_are_checked(server, folders):
 def test_any_address_but_loopback_needs_a_token(refusal, folders, monkeypatch, host):
     assert "so it needs a token" in refusal(folders / "events", "--host", host)
     monkeypatch.setenv("ADAMAS_TOKEN", TOKEN)
-    assert "got as far as binding" in refusal(folders / "events", "--host", host)
+    assert "got as far as binding" in refusal(folders / "events", "--host", host, "--cleartext")
 
 
 def test_the_default_is_loopback(refusal, folders):
