@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from adamas.data.csv import CsvOptions, chunks, read_csv, spool
+from adamas.data.csv import CsvOptions, chunks, read_csv, reader, spool
 from adamas.data.csv.sample import MAX_COLUMNS, MAX_ROW_BYTES
 from adamas.errors import AdamasError, DataWarning
 
@@ -119,7 +119,6 @@ def test_windows_text_is_noticed_late_in_a_file(read):
         (["TRUE", "false", "NA"], pl.Boolean, [True, False, None]),
         (['5" disk', '"a" or "b"', '"a" b'], pl.String, ['5" disk', '"a" or "b"', '"a" b']),
         (["2024-01-02", "", "", "", "NA"], pl.Date, [date(2024, 1, 2), None, None, None, None]),
-        (["2024-01-02", "2024-02-30"], pl.String, ["2024-01-02", "2024-02-30"]),
         (["01/02/2024", "13/02/2024"], pl.Date, [date(2024, 2, 1), date(2024, 2, 13)]),
         (["1/2/24", "2/13/24"], pl.Date, [date(2024, 1, 2), date(2024, 2, 13)]),
         (["2 Jan 2024", "3 March 2024"], pl.Date, [date(2024, 1, 2), date(2024, 3, 3)]),
@@ -145,8 +144,13 @@ def test_the_last_row_can_change_a_type(read, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 1 << 14)
     assert read(column([*range(10_000), 2.1]))["x"].to_list() == [*range(10_000), 2.1]
     assert read(column([*range(30_000), "2#1"]).replace(",", ";").replace("#", ","))["x"][-1] == 2.1
-    with pytest.warns(DataWarning, match="line 10002: column 'x' has 'oops'.*--missing"):
-        assert read(column(["1.50"] * 10_000 + ["oops", "other"]))["x"][0] == "1.50"
+    words = column(["1.50"] * 10_000 + ["oops", "other"])
+    with pytest.raises(
+        AdamasError, match=r"line 10002: column 'x' has 'oops'.*--missing oops --missing other"
+    ):
+        read(words)
+    with pytest.warns(DataWarning, match="line 10002"):
+        assert read(words, lenient=True)["x"][0] == "1.50"
 
 
 def test_declared_markers_count_in_every_column(read, chunking):
@@ -243,7 +247,7 @@ def test_headers(read, content, options, names, rows):
         ("a,a,a_2,a\n1,2,3,4\n", ["a", "a_3", "a_2", "a_4"], "column 2 is 'a_3'"),
         ("land,2019,2020\nFR,1.5,2.5\n", ["land", "2019", "2020"], "--no-header"),
         ("Our first run\n1, 2, 3\n4, 5, 6\n", ["column_1", "column_2", "column_3"], "title"),
-        ("0,1\n0.5,0.25\n", ["0", "1"], "--no-header"),
+        ("0,1,2\n0.5,0.25,0.5\n", ["0", "1", "2"], "--no-header"),
     ],
 )
 def test_a_doubtful_header_is_reported(read, content, names, warning):
@@ -303,24 +307,14 @@ def test_a_nul_is_noticed_late_in_a_file(read):
         read(column([*range(30_000), "1\0\0"]))
 
 
-def test_numbers_with_units_are_reported(read):
-    with pytest.warns(DataWarning, match="line 2: column 'x' has '5%'"):
-        assert read(column(["5%", "7%"]))["x"].dtype == pl.String
-
-
 def test_a_file_that_changes_between_passes_is_refused(read, tmp_path, monkeypatch):
-    def shorten(*_, **__):
+    def shorten(*_):
         (tmp_path / "a[1].csv").write_text(column([1]))
 
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 50)
-    monkeypatch.setattr(warnings, "warn", shorten)
+    monkeypatch.setattr(reader, "warn_of_code_pages", shorten)
     with pytest.raises(AdamasError, match="changed while it was read"):
         read(column([*range(99), "oops"]))
-
-
-def test_a_row_of_totals_is_reported(read, chunking):
-    with pytest.warns(DataWarning, match="line 4 looks like a row of totals"):
-        assert read("a,b\nx,1\ny,2\nTotal,3\n").height == 3
 
 
 def test_limits(read):

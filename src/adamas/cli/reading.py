@@ -30,6 +30,7 @@ _FLAGS = {
     "max_year": _flag(int | None, "The latest year that a two-digit year can mean."),
     "header": _flag(bool | None, "Whether the first row names the columns.", "--header/--no-header"),
     "names": _flag(str | None, "Names for the columns of a file or sheet, as a,b,c."),
+    "columns": _flag(str | None, "The only columns to read, as a,b,c."),
     "sheet": _flag(str | None, "The sheet to read in workbooks, by name or by number from 1."),
     "tree": _flag(str | None, "The tree to read in ROOT files."),
     "file_column": _flag(str | None, "Add a column of this name, with each row's file name."),
@@ -47,8 +48,8 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         reading = {name: value for name in _FLAGS if (value := arguments.pop(name)) not in (None, [])}
-        if "names" in reading:
-            reading["names"] = [name.strip() for name in reading["names"].split(",")]
+        for option in reading.keys() & {"names", "columns"}:
+            reading[option] = [name.strip() for name in reading[option].split(",")]
         roles = _roles(reading.pop("roles", []))
         if types := {name: _type(role) for name, role in roles.items() if role != "date"}:
             reading["types"] = types

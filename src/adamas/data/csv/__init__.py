@@ -1,6 +1,18 @@
 """Delimited text as people save it: checked, typed from every row, and kept for replay."""
 
+from adamas.data.csv.conventions import Conventions, conventions_of, with_conventions
 from adamas.data.csv.options import CsvOptions
-from adamas.data.csv.reader import read_csv
+from adamas.data.csv.reader import parse_files, read_csv
+from adamas.data.csv.strings import Parsers, infer_parsers, parse_strings
 
-__all__ = ["CsvOptions", "read_csv"]
+__all__ = [
+    "Conventions",
+    "CsvOptions",
+    "Parsers",
+    "conventions_of",
+    "infer_parsers",
+    "parse_files",
+    "parse_strings",
+    "read_csv",
+    "with_conventions",
+]

@@ -1,16 +1,19 @@
 """Cutting a file into chunks of whole rows, and reading their cells with the native scanner."""
 
 import io
+import re
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adamas.data.csv.layout import Layout
-from adamas.data.csv.options import WHITESPACE, named
+from adamas.data.csv.options import WHITESPACE, named, spelled
+from adamas.data.csv.readings import is_value
 from adamas.data.csv.sample import MAX_ROW_BYTES, too_long
 from adamas.data.streams import CHUNK_BYTES as READ_BYTES
 from adamas.devices.cpu.objects import callable_function
@@ -23,16 +26,18 @@ from adamas.kernels.language import Builder
 
 CHUNK_BYTES = 16 << 20
 
-_GENERATORS: dict[str, Callable[[], Builder]] = {
-    "split": partial(split, aligned=False),
-    "split aligned": partial(split, aligned=True),
-    "numbers": numbers,
-    "words": words,
+_FUNCTIONS: dict[str, tuple[Callable[..., Builder], str]] = {
+    "split": (partial(split, aligned=False), "uint8 uint32 int64"),
+    "split aligned": (partial(split, aligned=True), "uint8 uint32 int64"),
+    "numbers": (numbers, "uint8 uint32 int64 uint64 float64 float64"),
+    "words": (words, "uint8 uint32 int64 uint8 uint32 uint32"),
 }
+"""The generator of each, and the types of its arrays."""
 
 
-def _native(name: str) -> Callable[..., int]:
-    return callable_function(f"csv {name}", _GENERATORS[name])
+def _native(name: str, quoting: bool) -> Callable[..., int]:
+    write, dtypes = _FUNCTIONS[name]
+    return callable_function(f"csv {name} {quoting=}", partial(write, quoting=quoting), dtypes)
 
 
 class Chunk:
@@ -44,6 +49,7 @@ class Chunk:
         self.bounds = np.empty((0, 0), np.uint32)
         self.number = self.base = 0
         """Its place among the chunks, and what to add to a position in `text` for an offset in the file."""
+        self.quoting = True
 
     @property
     def rows(self) -> int:
@@ -58,12 +64,20 @@ class Chunk:
     def offset(self, row: int, column: int) -> int:
         return self.base + int(self.bounds[row, column]) + 1
 
+    def all_rows(self) -> NDArray[np.int64]:
+        return np.arange(self.rows, dtype=np.int64)
+
+    def cells(self, row: int) -> list[str]:
+        """Without spaces and quotes round them."""
+        ends = self.bounds[row].tolist()
+        return [self.text[a + 1 : b].tobytes().decode().strip(' \t"') for a, b in pairwise(ends)]
+
     def numbers(self, columns: Sequence[int], decimal: str | None) -> tuple[NDArray[np.float64], list[Any]]:
         """The values of each column, and its tallies."""
         values = self.room("values", len(columns) * self.rows, np.float64).reshape(-1, self.rows)
-        tallies = np.zeros((len(columns), len(Tally)))
+        tallies = np.zeros((len(columns), len(Tally)), np.float64)
         cells = self.text, self.bounds, self.bounds.shape[1], self.rows, np.array(columns, np.int64)
-        _native("numbers")(*cells, len(columns), ord(decimal or "0"), powers(), values, tallies)
+        _native("numbers", self.quoting)(*cells, len(columns), ord(decimal or "0"), powers(), values, tallies)
         return values, tallies.tolist()
 
     def words(
@@ -73,7 +87,7 @@ class Chunk:
         out = self.room("words", len(self.text), np.uint8)
         codes, table = self.room("codes", len(rows), np.uint32), np.zeros(TABLE_WORDS, np.uint32)
         cells = self.text, self.bounds[:, column:], self.bounds.shape[1], rows, len(rows)
-        size = _native("words")(*cells, trims, out, codes, table)
+        size = _native("words", self.quoting)(*cells, trims, out, codes, table)
         return out[:size], codes, int(codes.max())
 
 
@@ -82,7 +96,8 @@ class Cutter:
 
     def __init__(self, file: io.BufferedIOBase, layout: Layout) -> None:
         self._file, self._layout = file, layout
-        self._split = _native("split aligned" if layout.delimiter == WHITESPACE else "split")
+        self._quoting = layout.quoting is not False
+        self._split = _native("split aligned" if layout.delimiter == WHITESPACE else "split", self._quoting)
         self._lock = threading.Lock()
         self._rest, self._offset, self._count = b"", layout.start, 0
         self._is_done = False
@@ -112,7 +127,7 @@ class Cutter:
         stop = end + 1 if is_last else end - int(text[end - 1] == ord("\r"))
         bounds, report = chunk.room("bounds", 2 * stop, np.uint32), np.zeros(len(Report), np.int64)
         rows = self._split(text, MARGIN, stop, ord(layout.delimiter), layout.width, bounds, report)
-        chunk.base = self._offset - MARGIN
+        chunk.base, chunk.quoting = self._offset - MARGIN, self._quoting
         chunk.bounds = bounds[: rows * (layout.width + 1)].reshape(rows, layout.width + 1)
         self._check(chunk, report.tolist(), end, is_last)
         self._rest = text[report[Report.REST] : end].tobytes()
@@ -129,7 +144,14 @@ class Cutter:
             cause = "closes in the middle of a cell" if report[Report.BROKEN_QUOTE] else "never closes"
             raise AdamasError(
                 f"{layout.text.place(chunk.base + at)}: a quote opens here and {cause}. "
-                'Is the file cut short? A quote inside a quoted cell must be doubled, as in "5"" disk".'
+                'Is the file cut short? A quote inside a quoted cell must be doubled, as in "5"" disk". '
+                f"If quotes are plain text in this file, pass {spelled('quoting', False)}."
+            )
+        if (at := report[Report.MERGING_QUOTE]) and layout.quoting is None and _hides_rows(chunk, layout, at):
+            raise AdamasError(
+                f"{layout.text.place(chunk.base + at)}: a quote opens here and takes in the following lines, "
+                f"which look like rows. If quotes are plain text here, pass {spelled('quoting', False)}. "
+                f"If those lines are one cell, pass {spelled('quoting', True)}."
             )
         # Only the first row can have begun in an earlier chunk.
         if chunk.rows and chunk.bounds[0, -1] - chunk.bounds[0, 0] > MAX_ROW_BYTES + 1:
@@ -138,13 +160,41 @@ class Cutter:
             raise too_long(layout.text, chunk.base + report[Report.REST])
 
 
+def _hides_rows(chunk: Chunk, layout: Layout, at: int) -> bool:
+    """Whether each line of the row with this quote would be a row by itself."""
+    row = int(np.searchsorted(chunk.bounds[:, -1], at))
+    if row == chunk.rows or layout.delimiter == WHITESPACE:  # A row that is cut off comes again.
+        return False
+    text = chunk.text[chunk.bounds[row, 0] + 1 : chunk.bounds[row, -1]].tobytes().decode()
+    lines = [line.split(layout.delimiter) for line in re.split("[\r\n]+", text)]
+    if any(len(cells) != layout.width for cells in lines):
+        return False
+    if layout.delimiter in "\t|":
+        return True
+    # Sentences have commas too, so the lines must also have the numbers or labels that rows have.
+    rows = [chunk.cells(number) for number in range(min(chunk.rows, 200))]
+    quoted = int(np.searchsorted(chunk.bounds[row], at)) - 1
+    for index in set(range(layout.width)) - {quoted}:
+        known = {cells[index] for cells in rows}
+        has_values = all(map(is_value, known - {""}))
+        if not all(c[index].strip() in known or (has_values and is_value(c[index].strip())) for c in lines):
+            return False
+    return True
+
+
 def uneven(layout: Layout, offset: int, cells: int) -> AdamasError:
     expected = layout.width if cells != layout.width else len(layout.names)
     question = (
         "Is it cut short?" if cells < expected else f"Does a cell with {layout.delimiter!r} lack quotes?"
     )
+    advice = (
+        f"if the table was misjudged, set {named('delimiter')}, {named('skip_lines')}, "
+        f"{named('skip_footer')} or {spelled('quoting', False)}"
+    )
+    if layout.table_start is not None:
+        line = layout.text.line(layout.table_start)
+        advice = f"if the table starts at line {line}, pass {spelled('skip_lines', line - 1)}; {advice}"
     return AdamasError(
         f"{layout.text.place(offset)}: the row has {cells} {'cell' if cells == 1 else 'cells'}, but the "
-        f"table has {expected}. {question} Mend or remove it; or, if the table was misjudged, "
-        f"set {named('delimiter')} or {named('skip_lines')}."
+        f"table has {expected}. {question} Mend or remove it; or, {advice}."
     )

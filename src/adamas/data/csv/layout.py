@@ -1,19 +1,16 @@
 """Where a file's table starts and what its columns are called, judged from its first rows."""
 
-import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
+from adamas.data.csv.conventions import Conventions
+from adamas.data.csv.header import has_header, is_evident_header, unit_rows
 from adamas.data.csv.options import WHITESPACE, CsvOptions, named, spelled
-from adamas.data.csv.readings import USUAL_MARKERS, is_number, is_value, marks_of
-from adamas.data.csv.sample import MAX_COLUMNS, Row, Sample, uncommented, usual_width
+from adamas.data.csv.readings import is_number, is_value, marks_of
+from adamas.data.csv.sample import MAX_COLUMNS, Row, Sample, has_row_names, uncommented, usual_width
 from adamas.data.decoding import Text
 from adamas.errors import AdamasError, DataWarning
-
-_PLAIN_GAPS = {"?", "NA", "N/A", "NaN", "nan"}
-"""The markers that are no column's name."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +22,19 @@ class Layout:
     width: int
     """The cells in a row. Those after the named ones come from trailing delimiters, and must be empty."""
     names: list[str]
-    decimal: str | None
-    """None leaves it to the whole file."""
+    header: list[str] | None
+    """The header's own cells."""
+    decimals: list[str | None]
+    """The decimal mark of each column, or None if its first rows do not show one."""
     is_padded: bool
+    quoting: bool | None
+    table_start: int | None
+    """The offset of the first row of the usual width, if rows of other widths come before it."""
     notes: list[str]
+
+    @property
+    def has_header(self) -> bool:
+        return self.header is not None
 
     def warn(self) -> None:
         for note in self.notes:
@@ -44,14 +50,28 @@ def layout_of(text: Text, options: CsvOptions) -> Layout:
             f"{titles[0].cells[0][:40]!r}. Confirm or change that with {named('skip_lines')}."
         )
     first, header = rows[0], None
-    if _has_header(rows, options) if options.header is None else options.header:
-        header, rows = first.cells, rows[1:]
-        if options.header is None and any(map(is_number, header)):
+    is_from_r = options.header is not False and has_row_names(rows, sample.delimiter)
+    is_header = is_from_r or (has_header(rows, options) if options.header is None else options.header)
+    if is_header is None:
+        shown = ", ".join(repr(cell[:40]) for cell in first.cells[:4]) + (", ..." if first.cells[4:] else "")
+        raise AdamasError(
+            f"{text.place(sample.offset(first.start))} could be a header or a row of data: {shown}. "
+            f"Say which, with {spelled('header', True)} or {spelled('header', False)}."
+        )
+    start = first.start
+    if is_header:
+        units = unit_rows(rows[1:], tuple(options.missing))
+        if units:
+            place = text.place(sample.offset(rows[1].start))
+            notes.append(
+                f"{place} holds units, such as {max(rows[1].cells, key=len)[:40]!r}, and was skipped."
+            )
+        header, start, rows = [""] * is_from_r + first.cells, rows[units].stop, rows[1 + units :]
+        if options.header is None and options.conventions is None and any(map(is_number, header)):
             notes.append(
                 f"{text.place(sample.offset(first.start))} was taken for the header, though it has numbers. "
                 f"Say whether it is, with {spelled('header', True)} or {spelled('header', False)}."
             )
-    start = first.stop if header else first.start
     if header is None and options.header is None and comments:
         header = _commented_header(comments[-1], len(first.raw))
     width, given = _widths(header, rows)
@@ -61,11 +81,35 @@ def layout_of(text: Text, options: CsvOptions) -> Layout:
         raise AdamasError(
             f"{text.path} has {len(given)} columns, but {named('names')} gives {len(options.names)} names."
         )
-    names = list(options.names or _distinct(given, text, notes))
+    names = list(options.names or _earlier_names(given, header, options) or _distinct(given, text, notes))
     padded = sum(any(cell != cell.strip(" \t") for cell in row.raw) for row in [first, *rows])
     is_padded = sample.delimiter == WHITESPACE or (width > 1 and padded >= 0.8 * max(len(rows), 1))
-    decimal = _decimal(rows, sample.delimiter, options)
-    return Layout(text, sample.offset(start), sample.delimiter, width, names, decimal, is_padded, notes)
+    usual = usual_width(rows)
+    table_start = next((row.start for row in rows if len(row.raw) == usual != width), None)
+    return Layout(
+        text,
+        sample.offset(start),
+        sample.delimiter,
+        width,
+        names,
+        None if header is None else given,
+        _decimals(rows, len(names), sample.delimiter, options),
+        is_padded,
+        sample.quoting,
+        None if table_start is None else sample.offset(table_start),
+        notes,
+    )
+
+
+def _earlier_names(given: list[str], header: list[str] | None, options: CsvOptions) -> tuple[str, ...]:
+    """The names that an earlier file of this form was given. Its last column, often a target, may be absent."""
+    earlier = options.conventions
+    if earlier is None or len(earlier.names) - len(given) not in (0, 1):
+        return ()
+    is_alike = (
+        earlier.header is False if header is None else (*given,) == earlier.replaced_header[: len(given)]
+    )
+    return earlier.names[: len(given)] if is_alike else ()
 
 
 def _parts(sample: Sample, options: CsvOptions) -> tuple[list[Row], list[Row], list[Row]]:
@@ -77,10 +121,10 @@ def _parts(sample: Sample, options: CsvOptions) -> tuple[list[Row], list[Row], l
     while comments and len(comments[-1].raw) == width > 1 and sample.delimiter != WHITESPACE:
         last = comments[-1]
         is_prose = last.raw[0].startswith("# ") and options.header is not True
-        if is_prose or _is_evident_header(rows):
+        if is_prose or is_evident_header(rows):
             break
         rows.insert(0, comments.pop())
-    if options.skip_lines is not None or width == 1:
+    if sample.skip_lines is not None or width == 1 or has_row_names(rows, sample.delimiter):
         return comments, [], rows
 
     def is_title(number: int) -> bool:
@@ -89,12 +133,12 @@ def _parts(sample: Sample, options: CsvOptions) -> tuple[list[Row], list[Row], l
             return True
         if row.filled > 1 or any(map(is_value, row.cells)):
             return False
-        return len(row.raw) == 1 or (bool(row.cells[0]) and _is_evident_header(rows[full:]))
+        return len(row.raw) == 1 or (bool(row.cells[0]) and is_evident_header(rows[full:]))
 
     full = next((n for n, row in enumerate(rows) if len(row.raw) == width and row.filled > 1), 0)
     start = next((number for number in range(full) if not is_title(number)), full)
     if start < full and all(len(row.raw) != width for row in rows[start:full]):
-        start = full if _is_evident_header(rows[full:]) else start
+        start = full if is_evident_header(rows[full:]) else start
     if start == full and _is_grouping(rows[start:]):
         start += 1
     return comments, rows[:start], rows[start:]
@@ -104,53 +148,7 @@ def _is_grouping(rows: list[Row]) -> bool:
     """Whether the first row names groups of columns, as a spreadsheet's merged cells do above its header."""
     if len(rows) < 3 or all(rows[0].cells[1:]) or not all(rows[1].cells):
         return False
-    return not any(map(is_value, rows[0].cells + rows[1].cells)) and _is_evident_header(rows[1:])
-
-
-def _columns(rows: list[Row]) -> list[tuple[str, list[str]]]:
-    """Each cell of the first row, with some of the values below it."""
-    below = [row.cells for row in rows[1:50] if len(row.raw) >= len(rows[0].raw)]
-    return [
-        (cell, [cells[number] for cells in below if cells[number] not in USUAL_MARKERS])
-        for number, cell in enumerate(rows[0].cells[:200])
-    ]
-
-
-def _is_evident_header(rows: list[Row], markers: tuple[str | float, ...] = ()) -> bool:
-    """Whether a word stands over a column of numbers or dates."""
-    return any(
-        cell not in USUAL_MARKERS
-        and cell not in markers
-        and not is_value(cell)
-        and 2 * sum(map(is_value, values)) > len(values)
-        for cell, values in _columns(rows)
-    )
-
-
-def _has_header(rows: list[Row], options: CsvOptions) -> bool:
-    first, columns = rows[0].cells, _columns(rows)
-    known = {*(options.columns or ()), *options.types} if options.names is None else set(options.names)
-    if (known and known <= set(first)) or _is_evident_header(rows, tuple(options.missing)):
-        return True
-    if any(map(is_value, first)):
-        return _are_numbered(columns)
-    recurring = sum(cell in values for cell, values in columns)
-    gaps = (*_PLAIN_GAPS, *options.missing)
-    has_gap = any(any(map(is_value, values)) for cell, values in columns if cell in gaps)
-    return options.names is None and 2 * recurring <= len(columns) and not has_gap
-
-
-def _are_numbered(columns: list[tuple[str, list[str]]]) -> bool:
-    """Whether the first row counts years, or columns from 0 as pandas does, and the rows below do not."""
-    numbered = [(cell, values) for cell, values in columns if is_value(cell)]
-    if len(numbered) < 2 or not all(re.fullmatch(r"\d{1,4}", cell) and values for cell, values in numbered):
-        return False
-    numbers = [int(cell) for cell, _ in numbered]
-    below = [value for _, values in numbered for value in values]
-    if numbers == list(range(len(numbers))):
-        return not any(value.lstrip("-").isdecimal() for value in below) or not columns[0][0]
-    are_years = all(1800 <= a < b <= 2100 for a, b in pairwise(numbers))
-    return are_years and 2 * sum(bool(re.fullmatch(r"(18|19|20)\d\d", value)) for value in below) < len(below)
+    return not any(map(is_value, rows[0].cells + rows[1].cells)) and is_evident_header(rows[1:])
 
 
 def _commented_header(comment: Row, width: int) -> list[str] | None:
@@ -188,13 +186,20 @@ def _distinct(header: list[str], text: Text, notes: list[str]) -> list[str]:
     return names
 
 
-def _decimal(rows: list[Row], delimiter: str, options: CsvOptions) -> str | None:
+def _decimals(rows: list[Row], count: int, delimiter: str, options: CsvOptions) -> list[str | None]:
+    """A column whose own cells show no mark gets the one that the others show."""
     if options.decimal or options.thousands in (".", ","):
-        return options.decimal or ("," if options.thousands == "." else ".")
-    cells = [cell for row in rows for cell in row.cells[:200] if "," in cell or "." in cell]
-    marks = Counter(map(marks_of, cells))
-    points, commas = marks["."], marks[","]
-    if commas and (commas > points if delimiter == ";" else not points):
-        return ","
-    is_plain = delimiter == "," and marks[".,"] and not any("," in cell for cell in cells if is_number(cell))
-    return "." if points or is_plain else None
+        return [options.decimal or ("," if options.thousands == "." else ".")] * count
+    columns = [
+        [row.cells[n] for row in rows if n < len(row.raw) and ("," in row.cells[n] or "." in row.cells[n])]
+        for n in range(min(count, 200))
+    ]
+    marks = [Counter(map(marks_of, cells)) for cells in columns]
+    own = [max(".,", key=found.__getitem__) if found["."] or found[","] else None for found in marks]
+    shown = set(own) - {None}
+    earlier = (options.conventions or Conventions()).for_delimiter(delimiter)
+    if not shown and delimiter == "," and "," not in (earlier.decimal, *earlier.exceptions.values()):
+        numbers = [cell for cells in columns for cell in cells if is_number(cell)]
+        shown = {"."} if numbers and not any("," in cell for cell in numbers) else shown
+    shared = shown.pop() if len(shown) == 1 and not earlier.exceptions else None
+    return [mark or shared for mark in own] + [shared] * (count - len(own))

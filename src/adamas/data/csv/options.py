@@ -73,6 +73,8 @@ class CsvOptions:
     """False makes quotes plain text. True confirms that a quoted cell may hold what looks like rows."""
     conventions: "Conventions | None" = None
     """What an earlier read learned. It settles only what the other options and the file leave in doubt."""
+    training_columns: Sequence[str] = ()
+    """The columns that a pipeline was fitted on. A header may spell these in another case or spacing."""
     lenient: bool = False
     """Warn of stray words, mixed units and totals instead of raising, so that the table can be shown."""
 

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.csv.readings import USUAL_MARKERS, Reading
 from adamas.data.csv.spool import Span, Spool
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -46,19 +45,14 @@ class Words:
     texts: Span
     codes: Span
 
-    def series(self, spool: Spool, reading: Reading | None, markers: list[str]) -> pl.Series:
-        words = word_series(texts_of(spool[self.texts]), markers, is_text=reading is None)
-        return (words if reading is None else reading.convert(words)).gather(spool[self.codes])
+    def words(self, spool: Spool) -> pl.Series:
+        return word_series(texts_of(spool[self.texts]))
 
 
 def texts_of(joined: NDArray[np.uint8]) -> list[str]:
     return joined.tobytes().decode().split("\0")[:-1]
 
 
-def word_series(texts: list[str], markers: list[str], *, is_text: bool) -> pl.Series:
-    """The word for each code, or null if it is missing."""
-    words = pl.Series([None, *texts], dtype=pl.String)
-    if is_text:
-        return words.set(words.str.strip_chars(" \t").is_in(markers), None) if markers else words
-    words = words.str.strip_chars(" \t\u00a0")
-    return words.set(words.is_in([*USUAL_MARKERS, *markers]), None)
+def word_series(texts: list[str]) -> pl.Series:
+    """The word for each code."""
+    return pl.Series([None, *texts], dtype=pl.String)

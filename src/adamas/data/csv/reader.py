@@ -4,22 +4,25 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from adamas.data.column_names import MissingColumnError, respelled
 from adamas.data.csv.chunks import Chunk, Cutter, uneven
 from adamas.data.csv.columns import Column
+from adamas.data.csv.conventions import Conventions, with_conventions, with_earlier_options
+from adamas.data.csv.footer import WithoutFooter
 from adamas.data.csv.layout import Layout, layout_of
 from adamas.data.csv.options import CsvOptions
-from adamas.data.csv.pieces import Numbers
-from adamas.data.csv.readings import Reading
+from adamas.data.csv.pieces import Numbers, texts_of
 from adamas.data.csv.spool import Spool
 from adamas.data.csv.text import text_of
-from adamas.data.csv.verdicts import Evidence, doubt_about_text, evidence_of, settled, type_of
+from adamas.data.csv.totals import LastRow, totals_message
+from adamas.data.csv.verdicts import Decision, Evidence, Left, evidence_of, report, settled
 from adamas.data.decoding import Text, warn_of_code_pages
 from adamas.data.frames import from_frames
 from adamas.devices.cpu.system import thread_count
@@ -34,91 +37,149 @@ _MOST_THREADS = 8  # More would only wait for their turn to cut a chunk.
 class _File:
     layout: Layout
     columns: dict[str, Column]
+    last_row: LastRow | None
+
+
+@dataclass(frozen=True)
+class ParsedFiles:
+    schema: pl.Schema
+    conventions: Conventions
+    _files: list[_File]
+
+    def frames(
+        self, number: int, names: list[str] | None, narrow: Collection[str] = ()
+    ) -> Iterator[pl.DataFrame]:
+        """The rows of one file. The `narrow` columns are left as they are stored."""
+        columns = [self._files[number].columns[name] for name in names or self.schema]
+        for piece in sorted(columns[0].pieces):
+            yield pl.DataFrame(
+                [
+                    c.undivided(piece) if c.name in narrow else c.series(piece, self.schema[c.name])
+                    for c in columns
+                ]
+            )
+
+    def table(self) -> pl.LazyFrame:
+        """The rows of all the files, in order."""
+        return with_conventions(
+            from_frames(self.schema, partial(self._replay, ()), self._narrow), self.conventions
+        )
+
+    def _replay(self, narrow: Collection[str], names: list[str] | None) -> Iterator[pl.DataFrame]:
+        for number in range(len(self._files)):
+            yield from self.frames(number, names, narrow)
+
+    def _narrow(self, names: Collection[str]) -> tuple[pl.LazyFrame, dict[str, float]]:
+        schema = self.schema
+        each = {name: set().union(*(file.columns[name].divisors for file in self._files)) for name in names}
+        divisors = {
+            n: min(own) for n, own in each.items() if len(own) == 1 and min(own) and schema[n] == pl.Float64
+        }
+        narrowed = pl.Schema(schema | dict.fromkeys(divisors, pl.Float32))
+        return from_frames(narrowed, partial(self._replay, divisors)), divisors
 
 
 def read_csv(paths: Sequence[Path | Text], options: CsvOptions, ranks: Ranks = ALONE) -> pl.LazyFrame:
-    """The rows of all the files, in order. Every cell is read and checked before this returns.
+    return parse_files(paths, options, ranks).table()
+
+
+def parse_files(paths: Sequence[Path | Text], options: CsvOptions, ranks: Ranks = ALONE) -> ParsedFiles:
+    """Every cell is read and checked before this returns.
 
     Each rank passes its own files, or none, and gets the columns and types that all ranks' files call for.
     """
     chunks = [Chunk() for _ in range(min(thread_count(), _MOST_THREADS))]
     files: list[_File] = []
-    left: dict[Column, list[Reading]] = {}
+    left: Left = {}
+    options = with_earlier_options(options)
+    code_page = options.conventions.encoding if options.conventions else None
 
-    def read_all() -> tuple[Layout, dict[str, Evidence]] | None:
+    def read_all() -> tuple[Layout, str | None, dict[str, Evidence]] | None:
+        texts = []
         for path in paths:
-            text = path if isinstance(path, Text) else text_of(path, options.encoding)
+            texts.append(
+                text := path if isinstance(path, Text) else text_of(path, options.encoding, code_page)
+            )
+            text = WithoutFooter(text, options.skip_footer) if options.skip_footer else text
             files.append(_read(text, files[0].layout if files else None, options, spool, chunks))
-        warn_of_code_pages([file.layout.text for file in files])
+        warn_of_code_pages(texts)
         for file in files:
-            left.update(settled([*file.columns.values()]))
+            marks = set(file.layout.decimals)
+            mark = marks.pop() if len(marks) == 1 else None
+            left.update(settled([*file.columns.values()], options, file.layout.delimiter, mark))
         if not files:
             return None
         columns = {name: [file.columns[name] for file in files] for name in files[0].columns}
-        return files[0].layout, {n: evidence_of({c: left[c] for c in own}) for n, own in columns.items()}
+        evidence = {name: evidence_of({c: left[c] for c in own}) for name, own in columns.items()}
+        return files[0].layout, texts[0].encoding, evidence
 
-    def recover_all() -> None:
+    def finish_all() -> str | None:
+        """The message about any row of totals."""
         for file in files:
             _recover_words(file, schema, chunks)
+        spool.finish()
+        checked = files if options.skip_footer is None else []
+        return next(filter(None, (_totals(file, schema, chunks) for file in checked)), None)
 
     with closing(Spool()) as spool:
         if not (found := [each for each in on_each(ranks, "reading CSV files", read_all) if each]):
             raise AdamasError("Expected at least one file to read, but there is none.")
-        for layout, _ in found[1:] if options.columns is None else ():
-            _require(found[0][0].names, layout)
-            _require(layout.names, found[0][0])
-        schema = _decide(files, left, [evidence for _, evidence in found], ranks)
-        on_each(ranks, "reading text again", recover_all)
-        spool.finish()
+        first, encoding, _ = found[0]
+        for layout, _, _ in found[1:] if options.columns is None else ():
+            _require(first.names, layout)
+            _require(layout.names, first)
+        decision = Decision(left, [evidence for _, _, evidence in found], options, ranks)
+        schema = decision.schema
+        report(next(filter(None, on_each(ranks, "reading text again", finish_all)), None), options, ranks)
+        decision.check()
 
-    def narrow(names: Collection[str]) -> tuple[pl.LazyFrame, dict[str, float]]:
-        each = {name: set().union(*(file.columns[name].divisors for file in files)) for name in names}
-        divisors = {
-            n: min(own) for n, own in each.items() if len(own) == 1 and min(own) and schema[n] == pl.Float64
-        }
-        return from_frames(
-            pl.Schema(schema | dict.fromkeys(divisors, pl.Float32)), partial(replay, divisors)
-        ), divisors
+    return ParsedFiles(schema, _with_layout(decision.conventions(), first, encoding, options), files)
 
-    def replay(narrow: Collection[str], names: list[str] | None) -> Iterator[pl.DataFrame]:
-        for file in files:
-            columns = [file.columns[name] for name in names or schema]
-            for number in sorted(columns[0].pieces):
-                yield pl.DataFrame(
-                    [
-                        c.undivided(number) if c.name in narrow else c.series(number, schema[c.name])
-                        for c in columns
-                    ]
-                )
 
-    return from_frames(schema, partial(replay, ()), narrow)
+def _with_layout(
+    cells: Conventions, layout: Layout, encoding: str | None, options: CsvOptions
+) -> Conventions:
+    return replace(
+        cells,
+        header=layout.has_header,
+        names=tuple(layout.names),
+        replaced_header=tuple(layout.header) if layout.header and options.names else (),
+        delimiter=layout.delimiter,
+        quoting=layout.quoting,
+        skip_lines=int(options.skip_lines) if options.skip_lines else None,
+        encoding=None if encoding is None or encoding.startswith(("utf", "ascii")) else encoding,
+    )
 
 
 def _read(text: Text, first: Layout | None, options: CsvOptions, spool: Spool, chunks: list[Chunk]) -> _File:
     layout = layout_of(text, options)
     places = {name: index for index, name in enumerate(layout.names)}
     names = options.columns or (first or layout).names
-    _require(names, layout)
+    wanted = [*(options.columns or ()), *options.types, *options.dates]
+    spellings = respelled(wanted, layout.names, options.training_columns)
+    places |= {name: places[own] for name, own in spellings.items()}
+    _require([name for name in names if name not in spellings], layout)
     if options.columns is None:
         _require(layout.names, first or layout)
-    _require([name for name in options.types if first is None or name in names], layout)
+    _require([name for name in wanted if name not in spellings and (first is None or name in names)], layout)
     columns = [Column(name, layout, places[name], options, spool) for name in names]
-
-    totals: dict[int, int | None] = {}
+    last_rows: dict[int, LastRow] = {}
 
     def add(chunk: Chunk) -> None:
         stop_if_another_failed()
-        totals[chunk.number] = _total_row(chunk)
+        last_rows[chunk.number] = LastRow(chunk.offset(-1, 0), chunk.cells(-1))
+        last_rows.pop(chunk.number - 1, None)
         for spare in range(len(layout.names), layout.width):
-            _, codes, count = chunk.words(spare, np.arange(chunk.rows), trims=True)
+            _, codes, count = chunk.words(spare, chunk.all_rows(), trims=True)
             if count:
                 raise uneven(layout, chunk.offset(int(np.argmax(codes > 0)), 0), layout.width)
-        numeric, others = list[Column](), list[Column]()
+        by_mark, others = dict[str | None, list[Column]](), list[Column]()
         for column in columns:
-            (numeric if column.wants_numbers else others).append(column)
-        values, tallies = chunk.numbers([column.index for column in numeric], layout.decimal)
-        for number, column in enumerate(numeric):
-            column.add_numbers(chunk, values[number], tallies[number])
+            (by_mark.setdefault(column.decimal, []) if column.wants_numbers else others).append(column)
+        for mark, numeric in by_mark.items():
+            values, tallies = chunk.numbers([column.index for column in numeric], mark)
+            for number, column in enumerate(numeric):
+                column.add_numbers(chunk, values[number], tallies[number])
         for column in others:
             column.add_words(chunk)
 
@@ -127,44 +188,38 @@ def _read(text: Text, first: Layout | None, options: CsvOptions, spool: Spool, c
     if hollow_rows:
         note = f"{text.path} has rows of nothing but delimiters, which were skipped: {hollow_rows:,} in all."
         warnings.warn(note, DataWarning, stacklevel=2)
-    if totals and (offset := totals[max(totals)]):
-        note = f"{text.place(offset)} looks like a row of totals, but was read as data. If it is, remove it."
-        warnings.warn(note, DataWarning, stacklevel=2)
-    return _File(layout, {column.name: column for column in columns})
+    last_row = last_rows[max(last_rows)] if last_rows else None
+    for column in columns:
+        column.last_row = last_row.offset if last_row else 0
+    return _File(layout, {column.name: column for column in columns}, last_row)
 
 
-def _total_row(chunk: Chunk) -> int | None:
-    """The offset of the last row, if it is labelled as a spreadsheet's sum."""
-    before, stop = chunk.bounds[-1, :2]
-    label = chunk.text[before + 1 : stop].tobytes().strip(b' ":').lower()
-    return chunk.offset(-1, 0) if label in (b"total", b"totals", b"grand total") else None
+def _totals(file: _File, schema: pl.Schema, chunks: list[Chunk]) -> str | None:
+    if (last := file.last_row) is None:
+        return None
+
+    def count(index: int) -> int:
+        counts = []
+
+        def add(chunk: Chunk) -> None:
+            joined, codes, _ = chunk.words(index, chunk.all_rows(), trims=True)
+            is_same = np.array([False, *(text.strip() == last.cells[index] for text in texts_of(joined))])
+            counts.append(int(is_same[codes].sum()))
+
+        _scan(file.layout, chunks, add)
+        return sum(counts)
+
+    return totals_message(file.layout.text, last, list(file.columns.values()), schema, count)
 
 
 def _require(names: Sequence[str], layout: Layout) -> None:
     present = set(layout.names)
     if absent := [name for name in names if name not in present]:
         listed = ", ".join(map(repr, layout.names[:50])) + (", and more" if layout.names[50:] else "")
-        raise AdamasError(
-            f"{layout.text.path} has no column {', '.join(map(repr, absent[:10]))}. Its columns are {listed}."
+        raise MissingColumnError(
+            f"{layout.text.path} has no column {', '.join(map(repr, absent[:10]))}. Its columns are {listed}.",
+            layout.names,
         )
-
-
-def _decide(
-    files: list[_File], left: dict[Column, list[Reading]], evidence: list[dict[str, Evidence]], ranks: Ranks
-) -> pl.Schema:
-    schema, doubts = pl.Schema(), {}
-    for name in evidence[0]:
-        columns = [file.columns[name] for file in files]
-        if (dtype := type_of(shown := [each[name] for each in evidence])) is None:
-            doubts[name] = doubt_about_text(columns, shown)
-        schema[name] = dtype = pl.String() if dtype is None else dtype
-        for column in columns:
-            column.reading = next((reading for reading in left[column] if reading.dtype == dtype), None)
-    everyones = ranks.gather("choosing columns' types", doubts)
-    for name in doubts if ranks.rank == 0 else ():
-        if doubt := next(filter(None, (theirs[name] for theirs in everyones)), None):
-            warnings.warn(doubt, DataWarning, stacklevel=2)
-    return schema
 
 
 def _recover_words(file: _File, schema: pl.Schema, chunks: list[Chunk]) -> None:
@@ -179,7 +234,7 @@ def _recover_words(file: _File, schema: pl.Schema, chunks: list[Chunk]) -> None:
         for column in columns:
             piece = column.pieces.get(chunk.number)
             if isinstance(piece, Numbers) and piece.values.count == chunk.rows:
-                column.add_words(chunk, judges=False)
+                column.add_words(chunk)
 
     if columns:
         _scan(file.layout, chunks, add)

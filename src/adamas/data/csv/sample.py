@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+from adamas.data.column_names import folded
+from adamas.data.csv.conventions import Conventions
 from adamas.data.csv.options import WHITESPACE, CsvOptions, named, spelled
 from adamas.data.csv.readings import USUAL_MARKERS, is_number
 from adamas.data.csv.text import damaged
@@ -27,10 +29,13 @@ class Row:
     """In characters of the sample."""
     stop: int
     raw: list[str]
+    quoting: bool = True
 
     @cached_property
     def cells(self) -> list[str]:
         cells = (cell.strip(" \t") for cell in self.raw)
+        if not self.quoting:
+            return list(cells)
         return [c[1:-1].replace('""', '"') if len(c) > 1 and c[0] == c[-1] == '"' else c for c in cells]
 
     @property
@@ -52,14 +57,25 @@ def too_long(text: Text, offset: int) -> AdamasError:
 class Sample:
     def __init__(self, text: Text, options: CsvOptions) -> None:
         self.text = text
-        self._content, self._skipped = self._read(options.skip_lines or 0)
+        self.skip_lines, self.quoting, earlier = options.skip_lines, options.quoting, options.conventions
+        self._start = 0
+        self._content, self._skipped = self._read(self.skip_lines or 0)
+        if self.skip_lines is None and earlier and earlier.skip_lines and self._has_preamble(earlier):
+            self.skip_lines = earlier.skip_lines
+            self._content, self._skipped = self._read(self.skip_lines)
         if "\0" in self._content:
             raise damaged(text, self.offset(self._content.index("\0")))
-        self._start = 0
+        if options.delimiter is None and _is_libsvm(self._content):
+            raise AdamasError(
+                f"Expected a table, but {text.path} is in the sparse LIBSVM (SVMlight) format, which cannot "
+                "be read. Convert it first, such as with scikit-learn's load_svmlight_file."
+            )
         declared = re.match(r'"?sep=([\t -/:-@|~^])"?[;,\t]*(?:\r\n?|\n)', self._content)
         if declared:
             self._start = declared.end()
         self.delimiter = options.delimiter or (declared[1] if declared else self._delimiter(options))
+        if self.quoting is None and earlier:
+            self.quoting = earlier.for_delimiter(self.delimiter).quoting
         self.rows = self._rows(self.delimiter)
         """Without blank ones."""
         if not self.rows:
@@ -68,6 +84,14 @@ class Sample:
 
     def offset(self, position: int) -> int:
         return self._skipped + len(self._content[:position].encode())
+
+    def _has_preamble(self, earlier: Conventions) -> bool:
+        """Whether the lines that an earlier read skipped are no part of the table here either."""
+        first = next(self._each_row(earlier.delimiter or ","), None)
+        if first is None or has_names(first.cells, earlier):
+            return False
+        is_as_wide = len(earlier.names) - len(first.raw) in (0, 1)
+        return not is_as_wide or (bool(earlier.header) and not any(map(is_number, first.cells)))
 
     def _read(self, skip_lines: int) -> tuple[str, int]:
         """Whole lines, enough to get past any preamble, and the bytes skipped before them."""
@@ -101,7 +125,8 @@ class Sample:
         content, at = self._content, self._start
         marks = " \t" if delimiter == WHITESPACE else re.escape(delimiter)
         padding = "[ ]*+" if delimiter == "\t" else "[ \t]*+"
-        cell = re.compile(rf'({padding}(?:"(?:[^"]++|"")*+"|("))?[^{marks}\r\n]*+)([{marks}]?)')
+        quote = "(?!)" if self.quoting is False else '"'
+        cell = re.compile(rf'({padding}(?:{quote}(?:[^"]++|"")*+"|({quote}))?[^{marks}\r\n]*+)([{marks}]?)')
         while at < len(content):
             start, raw = at, list[str]()
             while (match := cell.match(content, at)) and len(raw) <= MAX_COLUMNS:
@@ -114,11 +139,24 @@ class Sample:
             at += 2 if content.startswith("\r\n", at) else 1
             if delimiter == WHITESPACE and len(raw) > 1 and not raw[-1].strip():
                 raw.pop()
-            yield Row(start, at, raw)
+            yield Row(start, at, raw, self.quoting is not False)
             if len(raw) > MAX_COLUMNS:
                 return
 
     def _delimiter(self, options: CsvOptions) -> str:
+        """An earlier file's, if it gives that file's columns. Otherwise the rows decide."""
+        if (earlier := options.conventions) and earlier.delimiter:
+            rows = uncommented(self._rows(earlier.delimiter))
+            if earlier.header and rows and has_names(rows[0].cells, earlier):
+                return earlier.delimiter
+            width = usual_width(rows)
+            if earlier.header is False and len(earlier.names) - width in (0, 1):
+                has_other = width == 1 < len(earlier.names) and any(map(self._content.count, "\t;|"))
+                if not has_other:
+                    return earlier.delimiter
+        return self._likeliest_delimiter(options)
+
+    def _likeliest_delimiter(self, options: CsvOptions) -> str:
         best, best_score, best_rows = "", (False, 0), list[Row]()
         for delimiter in (mark for mark in _DELIMITERS if mark in self._content):
             rows = uncommented(self._rows(delimiter))
@@ -137,6 +175,8 @@ class Sample:
     def _is_aligned(self, rival_count: int) -> bool:
         """Sentences have spaces too, so this takes rows of numbers, or even rows with a number in each."""
         rows = uncommented(self._rows(WHITESPACE))
+        if not rival_count and has_row_names(rows, WHITESPACE):
+            return True
         width = usual_width(rows)
         fitting = [row for row in rows if len(row.raw) == width]
         if width < 2 or len(fitting) <= rival_count:
@@ -163,6 +203,39 @@ class Sample:
                 f"{spelled('decimal', ',')}, {spelled('thousands', ',')} or {named('delimiter')}."
             )
         return False
+
+
+def _is_libsvm(content: str) -> bool:
+    """Whether the lines have a label and then index:value pairs, which are not all times of day."""
+    lines = [line.partition("#")[0].split() for line in content[:_SAMPLE_BYTES].splitlines()[:10]]
+    pairs = [pair[:100] for line in lines for pair in line[1:100] if not pair.startswith("qid:")]
+    return (
+        all(re.fullmatch(r"[-+]?[0-9][0-9.,eE+-]*", line[0]) for line in lines if line)
+        and all(re.fullmatch(r"[0-9]+:[-+]?[0-9.][0-9.eE+-]*", pair) for pair in pairs[:-1] or pairs)
+        and not all(re.fullmatch(r"[0-9]{1,2}:[0-5][0-9](?:\.[0-9]+)?", pair) for pair in pairs)
+    )
+
+
+def has_names(cells: list[str], earlier: Conventions) -> bool:
+    """Whether a row is the header of an earlier file: most of it, or most of that header, is the same."""
+    names = {folded(name) for name in (*earlier.names, *earlier.replaced_header)}
+    return 2 * sum(folded(cell) in names for cell in cells) > min(len(cells), len(earlier.names))
+
+
+def has_row_names(rows: list[Row], delimiter: str) -> bool:
+    """Whether each row starts with a name of its own, for which the header has no cell, as R writes them."""
+    if len(rows) < 2 or any(len(row.raw) != len(rows[0].raw) + 1 for row in rows[1:]):
+        return False
+    names = [row.cells[0] for row in rows[1:]]
+    if len(set(names)) < len(names) or not any(row.cells[-1] for row in rows[1:]):
+        return False
+    if all(cell.lstrip().startswith('"') for cell in (*rows[0].raw, *(row.raw[0] for row in rows[1:]))):
+        return True
+    if delimiter == "," or len(rows[0].raw) < 2 or any(map(is_number, rows[0].cells)):
+        return False  # The extra cell may come from a decimal comma, and a lone cell may be a title.
+    are_counted = names == [str(number) for number in range(1, len(rows))]
+    is_matrix = all(is_number(cell) or cell in USUAL_MARKERS for row in rows[1:] for cell in row.cells[1:50])
+    return are_counted or (is_matrix and not any(map(is_number, names)))
 
 
 def uncommented(rows: list[Row]) -> list[Row]:

@@ -50,13 +50,13 @@ def powers() -> NDArray[np.uint64]:
     return table
 
 
-def numbers() -> Builder:
-    return _Numbers().k
+def numbers(*, quoting: bool) -> Builder:
+    return _Numbers(quoting).k
 
 
 class _Numbers:
-    def __init__(self) -> None:
-        k = self.k = Scanner()
+    def __init__(self, quoting: bool) -> None:
+        k = self.k = Scanner(quoting)
         bounds, stride, rows, columns, count, self.point, self.powers, values, tallies = (
             k.argument() for _ in range(9)
         )

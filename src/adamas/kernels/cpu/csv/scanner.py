@@ -10,10 +10,11 @@ from adamas.kernels.language import Expr, Variable
 
 
 class Scanner(Native):
-    """A function whose first argument is the address of the text."""
+    """A function whose first argument is the address of the text. Without `quoting`, quotes are text."""
 
-    def __init__(self) -> None:
+    def __init__(self, quoting: bool) -> None:
         super().__init__()
+        self.quoting = quoting
         self.text = self.argument()
 
     def byte(self, position: Expr) -> Expr:
@@ -84,4 +85,6 @@ class Scanner(Native):
         return start, self.trim_end(start, stop)
 
     def is_quoted(self, start: Expr, stop: Expr) -> Expr:
+        if not self.quoting:
+            return self.flag(False)
         return (stop - start > 1) & self.among(self.byte(start), '"') & self.among(self.byte(stop - 1), '"')

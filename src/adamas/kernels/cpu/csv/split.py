@@ -27,16 +27,18 @@ class Report(IntEnum):
     OPEN_QUOTE = 4
     HOLLOW_ROWS = 5
     """How many rows were passed over that had nothing but delimiters."""
+    MERGING_QUOTE = 6
+    """Where the first quote opens that takes in as many delimiters for each line's end as a row has."""
 
 
-def split(*, aligned: bool) -> Builder:
+def split(*, aligned: bool, quoting: bool) -> Builder:
     """If `aligned`, the delimiter is a space, and stands for any run of spaces and tabs."""
-    return _Split(aligned).k
+    return _Split(aligned, quoting).k
 
 
 class _Split:
-    def __init__(self, aligned: bool) -> None:
-        k = self.k = Scanner()
+    def __init__(self, aligned: bool, quoting: bool) -> None:
+        k = self.k = Scanner(quoting)
         self.aligned = aligned
         start, self.stop, self.delimiter, self.width, self.bounds, report = (k.argument() for _ in range(6))
         self.report = k.memory(report)
@@ -44,7 +46,7 @@ class _Split:
             k.variable(k.word(0)) for _ in range(6)
         )
         self.row_start, self.last_gap = k.variable(start), k.variable(start - 1)
-        self.is_inside, self.has_swallowed = (k.variable(k.flag(False)) for _ in range(2))
+        self.is_inside, self.has_swallowed, self.has_lines = (k.variable(k.flag(False)) for _ in range(3))
         """Of quotes."""
         k.write(self.report[Report.REST], start)
         self._begin_row(start)
@@ -54,7 +56,7 @@ class _Split:
             text = k.load(k.memory(k.text + first, "uint8")[0], _BLOCK)
             within = k.select(self.stop - first < _BLOCK, (k.word(1) << ((self.stop - first) & 63)) - 1, -1)
             left = k.variable(k.bits(self._delimits(text)) & within)
-            for place in k.set_bits(k.bits(k.among(text, '"\r\n')) & within):
+            for place in k.set_bits(k.bits(k.among(text, '"\r\n' if quoting else "\r\n")) & within):
                 before = left.get() & ((k.word(1) << place) - 1)
                 left.set(left.get() ^ before)
                 self._delimiters(first, before)
@@ -87,6 +89,7 @@ class _Split:
         is_quote = k.among(byte, '"')
         with k.when(is_inside):
             self.has_swallowed.set(self.has_swallowed.get() | k.no(is_quote))
+            self.has_lines.set(self.has_lines.get() | k.no(is_quote))
             with k.when(is_quote):
                 self._close_quote(at)
         with k.when(k.no(is_inside)):
@@ -114,6 +117,7 @@ class _Split:
         with k.when(is_first):
             self.opened.set(at)
             self.has_swallowed.set(k.flag(False))
+            self.has_lines.set(k.flag(False))
         with k.when(is_first | k.same(self.closed.get(), at - 1)):
             self.is_inside.set(k.flag(True))
 
@@ -127,6 +131,18 @@ class _Split:
             with k.when((after < self.stop) & k.no(ends_cell)):
                 k.write(self.report[Report.BROKEN_QUOTE], self.opened.get())
                 k.returns(k.word(0))
+            with k.when(self.has_lines.get() & k.same(k.load(self.report[Report.MERGING_QUOTE]), 0)):
+                self._report_if_rows(self.opened.get(), at)
+
+    def _report_if_rows(self, opened: Expr, closed: Expr) -> None:
+        k = self.k
+        lines, delimiters = k.variable(k.word(0)), k.variable(k.word(0))
+        for step in k.each(closed - opened):
+            byte, following = k.byte(opened + step), k.byte(opened + step + 1)
+            k.bump(lines, k.among(byte, "\r\n") & k.no(k.among(following, "\r\n")))
+            k.bump(delimiters, self._delimits(byte))
+        with k.when((self.width > 1) & k.same(delimiters.get(), lines.get() * (self.width - 1))):
+            k.write(self.report[Report.MERGING_QUOTE], opened)
 
     def _delimits(self, byte: Expr) -> Expr:
         k = self.k

@@ -16,8 +16,8 @@ _AHEAD = 16
 _SCATTER = 0x9E3779B97F4A7C15
 
 
-def words() -> Builder:
-    k = Scanner()
+def words(*, quoting: bool) -> Builder:
+    k = Scanner(quoting)
     bounds, stride, rows, count, trims, out, codes, table = (k.argument() for _ in range(8))
     used, known = k.variable(k.word(0)), k.variable(k.word(0))
     for number in k.each(count):

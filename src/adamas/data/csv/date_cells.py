@@ -1,0 +1,100 @@
+"""Dates and times as people write them."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+_CLOCK = r"[ T][0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
+_CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+_MONTH = (
+    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    "|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_SEPTEMBER = ((r"(?i)\bsept\b", "Sep"),)
+_FIRST_DAY = (*_SEPTEMBER, ("^", "1 "))
+
+
+@dataclass(frozen=True)
+class DateFormat:
+    """One way to write a date, with its small variations."""
+
+    pattern: str
+    formats: tuple[str, ...]
+    """For `strptime`."""
+    convention: str | None = None
+    """Whether "day" or "month" comes first, if the other order would match the pattern too."""
+    edits: tuple[tuple[str, str], ...] = ()
+    """Replacements that turn a cell into something that `strptime` knows."""
+
+    @property
+    def has_short_year(self) -> bool:
+        return "%y" in self.formats[0]
+
+    def with_time(self) -> "DateFormat":
+        formats = tuple(day + clock for day in self.formats for clock in _CLOCKS)
+        pattern = f"(?:{self.pattern})(?:{_CLOCK}(?: [AaPp][Mm])?)?"
+        return DateFormat(pattern, formats, self.convention, (*self.edits, ("T([0-9])", " $1")))
+
+
+COMPACT = DateFormat("[0-9]{8}", ("%Y%m%d",))
+"""Only for a column that must be dates, since it is a number too."""
+ZONED = DateFormat(
+    f"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}{_CLOCK}(?:Z| UTC| ?[-+][0-9]{{2}}(?::?[0-9]{{2}})?)",
+    tuple(f"%Y-%m-%d{clock}%#z" for clock in _CLOCKS[1:3]),
+    edits=((" UTC", "Z"), (" ([-+])", "$1"), ("T([0-9])", " $1")),
+)
+
+
+def day_formats() -> list[DateFormat]:
+    short, two, year = "[0-9]{1,2}", "[0-9]{2}", "[0-9]{4}"
+    found = [
+        DateFormat(f"{year}[-/.]{short}[-/.]{short}", ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")),
+        DateFormat(f"{short}[- ]{_MONTH}[- ]{year}", ("%d %B %Y", "%d-%B-%Y"), edits=_SEPTEMBER),
+        DateFormat(f"{short}[- ]{_MONTH}[- ]{two}", ("%d-%B-%y", "%d %B %y"), edits=_SEPTEMBER),
+        DateFormat(f"{_MONTH} {short},? {year}", ("%B %d, %Y", "%B %d %Y"), edits=_SEPTEMBER),
+    ]
+    for convention, (a, b) in {"day": ("%d", "%m"), "month": ("%m", "%d")}.items():
+        formats = tuple(f"{a}{mark}{b}{mark}%Y" for mark in "/.-")
+        found.append(DateFormat(f"{short}[-/.]{short}[-/.]{year}", formats, convention))
+        pattern = f"{short}/{short}/{two}|{two}[.]{two}[.]{two}"
+        found.append(DateFormat(pattern, (f"{a}/{b}/%y", f"{a}.{b}.%y"), convention))
+    return found
+
+
+def month_formats() -> list[DateFormat]:
+    """Months and quarters, each read as its first day."""
+    year = "(?:1[6-9]|2[01])[0-9]{2}"  # Narrow, since part numbers look much the same.
+    quarters = tuple((f"Q{quarter + 1}", f"-{3 * quarter + 1:02}-") for quarter in range(4))
+    tidy = (("[- ]+", "-"), ("^-|-$", ""), *_FIRST_DAY)
+    return [
+        DateFormat(f"{year}[-/M][0-9]{{2}}", ("%d %Y-%m", "%d %Y/%m", "%d %YM%m"), edits=_FIRST_DAY),
+        DateFormat(f"[0-9]{{1,2}}[-/]{year}", ("%d %m/%Y", "%d %m-%Y"), edits=_FIRST_DAY),
+        DateFormat(f"{_MONTH}[- ]{year}", ("%d %B-%Y",), edits=tidy),
+        DateFormat(f"{year}[- ]{_MONTH}", ("%d %Y-%B",), edits=tidy),
+        DateFormat(f"{_MONTH}-[0-9]{{2}}", ("%d %B-%y",), edits=_FIRST_DAY),  # As Excel saves a month.
+        DateFormat(f"{year}[- ]?Q[1-4]", ("%d %Y-%m",), edits=(*quarters, *tidy)),
+        DateFormat(f"Q[1-4][- ]{year}", ("%d %m-%Y",), edits=(*quarters, *tidy)),
+    ]
+
+
+def to_dates(dtype: pl.DataType, style: DateFormat, max_year: int | None, words: pl.Series) -> pl.Series:
+    """Each round reads the words that are written like the first one left."""
+    for pattern, replacement in style.edits:
+        words = words.str.replace(pattern, replacement)
+    is_zoned = style is ZONED
+    parsed = pl.Datetime("us", "UTC") if is_zoned else pl.Date() if dtype == pl.Date else pl.Datetime("us")
+
+    def parse(part: pl.Series, form: str) -> pl.Series:
+        return part.str.strptime(parsed, form, strict=False, cache=False)
+
+    values = pl.Series([None], dtype=parsed).new_from_index(0, len(words))
+    while len(first := words.filter(values.is_null() & words.is_not_null()).head(1)):
+        form = next((form for form in style.formats if not parse(first, form).has_nulls()), None)
+        if form is None:
+            break
+        values = values.fill_null(parse(words, form))
+    if style.has_short_year and max_year is not None:
+        values = values.dt.offset_by(((max_year - values.dt.year()) // 100 * 100).cast(pl.String) + "y")
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone and not is_zoned:
+        values = values.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
+    return values.cast(dtype)
