@@ -5,17 +5,19 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, Self, final
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from adamas.arguments import flag, refuse_unknown, strict, whole
+from adamas.data.legend import Legend
 from adamas.destinations import as_path
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.extras import require
+from adamas.formats.model_file import starts_as_one
 from adamas.graph.value import Value
 from adamas.nn import optimizers
 from adamas.nn.assembly import Built, Ports, assemble, stack
@@ -26,7 +28,17 @@ from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
 from adamas.ranks.group import ALONE
 from adamas.ranks.world import world
-from adamas.training import answers, classes, diagnosis, inference, legends, lockstep, profile, storage, text
+from adamas.training import (
+    answers,
+    classes,
+    diagnosis,
+    inference,
+    legends,
+    lockstep,
+    profile,
+    storage,
+    text,
+)
 from adamas.training.callbacks import Callback, prepared
 from adamas.training.course import Course, rising
 from adamas.training.examples import examples
@@ -40,6 +52,8 @@ from adamas.training.overwriting import FileVersion, file_version
 from adamas.training.prediction import Predictor
 from adamas.training.report import reporter
 from adamas.training.resuming import Checkpoints, defaults
+from adamas.training.shared_layers import SharedLayers, untrained_error
+from adamas.training.source_kinds import as_batch
 from adamas.training.sources import Sources
 from adamas.training.state import State
 from adamas.training.stepper import Stepper
@@ -61,6 +75,7 @@ Metrics = Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]]
 Layers = str | Layer | Iterable[str | Layer]
 File = str | os.PathLike[str]
 NegativeWeights = Literal["signed", "absolute", "drop"]
+Unreadable = Literal["error", "skip"]
 
 
 @strict
@@ -76,6 +91,11 @@ class Model:
     """Whether the device was left to Adamas, in which case a pickle leaves it to where it is opened."""
     _layers: tuple[tuple[Layer, str], ...] = ()
     """With their names. A model that was loaded or unpickled has only the names."""
+    _shared_layers: SharedLayers | None = None
+    _untrained_layer: str | None = None
+    """A layer that another model has trained, while this one has only its initial weights."""
+    _was_given_weights = False
+    """Whether its weights came from elsewhere, and may have been trained there."""
     stop_training = False
     """A callback sets this to end the fit with the present epoch."""
 
@@ -98,13 +118,39 @@ class Model:
         )
         self._hold(State(network, seed, open_device(device), chain(given, weights)))
         self._layers = tuple((layer, built.names[id(layer)]) for layer in built.layers)
-        self._is_automatic = device == "auto"
+        self._is_automatic, self._was_given_weights = device == "auto", bool(given)
+        weighted = {layer.name for layer in network.layers if layer.weights}
+        self._shared_layers = SharedLayers(self, (pair for pair in self._layers if pair[1] in weighted))
 
     def _hold(self, state: State) -> None:
         predictor = Predictor(state, state.network)
-        predictor.prepare(if_small=True)
+        if self._untrained_layer is None:
+            predictor.prepare(if_small=True)
         self._state, self._predictor = state, predictor
         self._one_step: OneStep | None = None
+
+    def _refuse_to_predict(self, layer: str) -> None:
+        """A predictor that is not prepared has no fast path, so only the slow one needs to check."""
+        if self._untrained_layer is None:
+            self._untrained_layer = layer
+            self._hold(self._state)
+
+    def _usable_state(self) -> State:
+        """The state, for a call whose result depends on the weights being the intended ones."""
+        if self._untrained_layer is not None:
+            raise untrained_error(self._untrained_layer)
+        return self._state
+
+    def _own_the_weights(self, *, has_trained: bool = True) -> None:
+        self._untrained_layer = None
+        if self._shared_layers:
+            self._shared_layers.leave(self, has_trained=has_trained)
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise AdamasError(
+            "A model cannot be called. For its outputs, use model.predict(x). To build on it, use "
+            "model.with_head(layers, after=), or call its layers on a new Input."
+        )
 
     @cached_property
     def _own_files(self) -> set[FileVersion | None]:
@@ -130,6 +176,7 @@ class Model:
         sample_weight: ArrayLike | None = None,
         class_weight: Mapping[Any, float] | None = None,
         negative_weights: NegativeWeights = "signed",
+        unreadable: Unreadable | None = None,
         shuffle: bool = True,
         callbacks: Sequence[Callback] | None = None,
         checkpoint: File | None = None,
@@ -167,17 +214,29 @@ class Model:
             results = rising(objective, validation is not None)
             hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None, ranks.rank)
             optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
-            with Sources(objective, legend, negative_weights, ranks) as sources:
-                feed = sources.for_training(x, y, sample_weight, pipeline, epochs)
-                feed, held_out = sources.with_validation(feed, validation, seed, epochs)
+            resumed = checkpoints and checkpoints.validation_digest
+            is_trained = bool(resumed or state.progress.step or self._was_given_weights)
+            with Sources(objective, legend, negative_weights, ranks, unreadable) as sources:
+                feed = sources.for_training(
+                    x,
+                    y,
+                    sample_weight,
+                    pipeline,
+                    epochs,
+                    validation=validation,
+                    seed=seed,
+                    is_trained=is_trained,
+                )
+                feed, held_out = sources.with_validation(feed, validation, seed, epochs, resumed)
                 feed.weigh(sources.by_place(class_weight, x))
                 evaluation = None if held_out is None else inference.Evaluation(state, held_out)
                 stepper = self._stepper(optimizer, feed, batch_size, local_steps)
                 course = Course(stepper, feed, sources.legend, evaluation, shuffle, hooks)
                 lockstep.agree_on_course(course, checkpoints)
-                return Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows, ranks.rank)).run(
-                    epochs
-                )
+                fit = Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows, ranks.rank))
+                if epochs or resumed:
+                    self._own_the_weights()
+                return fit.run(epochs)
 
     @strict
     def trainer(
@@ -191,7 +250,9 @@ class Model:
         """An object whose `step(x, y)` makes one update, for a loop of your own. The defaults are `fit`'s."""
         state = self._state
         objective = choose(state.network, state.habits, loss, None, loss_weights, label_smoothing)
-        return Trainer(lambda: self._state, objective.goals, _optimizer(optimizer, state.optimizer))
+        trainer = Trainer(lambda: self._state, objective.goals, _optimizer(optimizer, state.optimizer))
+        self._own_the_weights()
+        return trainer
 
     @strict
     def evaluate(
@@ -207,11 +268,12 @@ class Model:
         label_smoothing: float | None = None,
         sample_weight: ArrayLike | None = None,
         negative_weights: NegativeWeights = "signed",
+        unreadable: Unreadable | None = None,
     ) -> dict[str, Any]:
         """The loss and each metric over all rows, weighted. It never prints."""
-        state = self._state
+        state = self._usable_state()
         objective = choose(state.network, state.habits, loss, metrics, loss_weights, label_smoothing)
-        with Sources(objective, state.legend, negative_weights) as sources:
+        with Sources(objective, state.legend, negative_weights, unreadable=unreadable) as sources:
             return inference.Evaluation(state, sources.feed(x, y, sample_weight), batch_size)()
 
     def predict(
@@ -226,23 +288,28 @@ class Model:
         """A row of outputs for each row of `x`, or a bare row for a bare row. Several outputs give a list.
 
         A row that holds a NaN or an infinity gives NaN. It never prints. Many threads may call it at once.
+        With `unreadable="skip"`, an image that cannot be read gives NaN too.
         """
-        # A decorator such as `strict` would cost a fifth of a tiny network's call.
+        # A decorator such as `strict` would cost a fifth of a tiny network's call, and a keyword some more.
         if unknown:
-            refuse_unknown("predict", unknown, ["x", "batch_size", "verbose", "out"])
+            others = {name: value for name, value in unknown.items() if name != "unreadable"}
+            refuse_unknown("predict", others, ["x", "batch_size", "verbose", "out", "unreadable"])
         is_plain = batch_size is None or (type(batch_size) is int and batch_size > 0)
         if is_plain and (y := self._predictor.quick(x, out)) is not None:
             return y
-        outputs = answers.of_any(self._state, self._predictor, x, batch_size, out)
+        state, unreadable = self._usable_state(), unknown.get("unreadable")
+        outputs = answers.of_any(state, self._predictor, x, batch_size, out, unreadable)
         return outputs if len(outputs) > 1 else outputs[0]
 
     @strict
-    def predict_table(self, x: Source, keep: str | Sequence[str] = ()) -> "pl.LazyFrame":
+    def predict_table(
+        self, x: Source, keep: str | Sequence[str] = (), *, unreadable: Unreadable | None = None
+    ) -> "pl.LazyFrame":
         """For each raw row, the columns in `keep`, `prediction`, and for classes each one's probability."""
         require("polars", "predict_table")
         from adamas.training.answer_tables import table_of
 
-        return table_of(self._state, self._predicting(None), x, keep)
+        return table_of(self._usable_state(), self._predicting(None), x, keep, unreadable=unreadable)
 
     def _predicting(self, batch_size: int | None) -> answers.Predict:
         return answers.predicting(self._predictor, batch_size)
@@ -271,6 +338,8 @@ class Model:
         """The output at one more time of a sequence, and the state to pass with the time after it.
 
         `x` has no time axis. A `state` of None, or of zeros, begins a sequence. The model keeps nothing.
+        With a pipeline, `x` may be a raw row such as `{"speed": 3.5}`, and the output is then in the target's
+        units. A NumPy array goes straight to the network.
         """
         if unknown:
             refuse_unknown("step", unknown, ["x", "state", "out"])
@@ -282,7 +351,7 @@ class Model:
         return self._stepping().first_state(None if rows is None else whole("rows", rows, least=0))
 
     def _stepping(self) -> OneStep:
-        self._one_step = self._one_step or OneStep(self._state)
+        self._one_step = self._one_step or OneStep(self._usable_state())
         return self._one_step
 
     @strict
@@ -301,6 +370,7 @@ class Model:
         """The loss of the rows as one training batch, and its gradient for each weight that is trained."""
         state = self._state
         objective = choose(state.network, state.habits, loss, (), loss_weights, label_smoothing)
+        x, y = as_batch(state.network, state.legend, x, y)
         data = examples(objective, x, y, sample_weight, negative_weights)
         return inference.gradients(state, classes.weighted(data, class_weight))
 
@@ -318,6 +388,7 @@ class Model:
     ) -> profile.Profile:
         """Time each kernel of a training step, or of a prediction if there is no `y`. Changes nothing."""
         state, steps = self._state, whole("steps", steps)
+        x, y = as_batch(state.network, state.legend, x, y)
         if y is None:
             return profile.of_prediction(state, x, batch_size, steps)
         objective = choose(state.network, state.habits, loss, metrics)
@@ -334,11 +405,14 @@ class Model:
         *,
         labels: Sequence[object] | None = None,
         sample_weight: ArrayLike | None = None,
+        negative_weights: NegativeWeights = "signed",
+        unreadable: Unreadable | None = None,
         output: str | None = None,
         overwrite: bool = False,
     ) -> "Figure":
         """Draw each class's ROC curve on these rows. The figure is saved to `path`, or else shown."""
-        return diagnosis.roc(self._state, (x, y, sample_weight), path, labels, output, overwrite)
+        data = diagnosis.Data(x, y, sample_weight, negative_weights, unreadable)
+        return diagnosis.roc(self._usable_state(), data, path, labels, output, overwrite)
 
     @strict
     def plot_confusion(
@@ -349,11 +423,14 @@ class Model:
         *,
         labels: Sequence[object] | None = None,
         sample_weight: ArrayLike | None = None,
+        negative_weights: NegativeWeights = "signed",
+        unreadable: Unreadable | None = None,
         output: str | None = None,
         overwrite: bool = False,
     ) -> "Figure":
         """Draw the confusion matrix of these rows. The figure is saved to `path`, or else shown."""
-        return diagnosis.confusion(self._state, (x, y, sample_weight), path, labels, output, overwrite)
+        data = diagnosis.Data(x, y, sample_weight, negative_weights, unreadable)
+        return diagnosis.confusion(self._usable_state(), data, path, labels, output, overwrite)
 
     @property
     def learning_rate(self) -> float | None:
@@ -384,11 +461,13 @@ class Model:
         self, layers: Sequence[Layer], *, after: str | Layer, freeze: bool = False, seed: int | None = None
     ) -> "Model":
         """A new model: a copy of this one as far as the layer `after`, and then these layers."""
-        state, model = self._state, Model.__new__(Model)
+        state, model = self._usable_state(), Model.__new__(Model)
         found = graft(state.network, self._name_of(after), layers, flag("freeze", freeze))
         old = state.copies({name: state.weights[name] for name in found.kept})
         model._start(found.built, seed, self.device, list(old.values()))
         model._is_automatic = self._is_automatic
+        if names := state.legend.columns.get("inputs"):
+            model._state.legend = Legend(columns={"inputs": names})
         return model
 
     def get_weights(self) -> list[Array]:
@@ -398,7 +477,13 @@ class Model:
     @strict
     def set_weights(self, weights: Sequence[ArrayLike]) -> None:
         """Replace every weight, or none if any is misshapen or not finite."""
+        untrained = self._shared_layers.untrained_models() if self._shared_layers else set()
+        initial = [model.get_weights() for model in untrained]
         self._state.set_weights(weights)
+        # A copy of some model's initial weights, as for another device, has not been trained.
+        is_copy = any(len(own) == len(weights) and all(map(np.array_equal, own, weights)) for own in initial)
+        self._was_given_weights = self._was_given_weights or not is_copy
+        self._own_the_weights(has_trained=not is_copy)
 
     def count_params(self) -> int:
         """How many numbers the weights hold."""
@@ -427,20 +512,31 @@ class Model:
 
         A file at `filepath` that is not an Adamas model is replaced only with `overwrite=True`.
         """
-        storage.save(self._state, filepath, flag("overwrite", overwrite))
+        storage.save(self._usable_state(), filepath, flag("overwrite", overwrite))
 
     @strict
-    def export(self, filepath: File, *, preprocessing: bool = True, length: int | None = None) -> None:
+    def export(
+        self,
+        filepath: File,
+        *,
+        preprocessing: bool = True,
+        length: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
         """Write the model as ONNX, or as C with its header, by the suffix. The pipeline goes with it.
 
-        `length` takes the place of a time axis of None.
+        `length` takes the place of a time axis of None. A file of another kind, or C that Adamas did not
+        write, is replaced only with `overwrite=True`.
         """
-        storage.export(self._state, filepath, flag("preprocessing", preprocessing), length)
+        preprocessing, overwrite = flag("preprocessing", preprocessing), flag("overwrite", overwrite)
+        storage.export(self._usable_state(), filepath, preprocessing, length, overwrite)
 
-    def __getstate__(self) -> tuple[storage.Parcel, str]:
-        return storage.pack(self._state), "auto" if self._is_automatic else self.device
+    def __getstate__(self) -> tuple[storage.Parcel, str, str | None, bool]:
+        device = "auto" if self._is_automatic else self.device
+        return storage.pack(self._state), device, self._untrained_layer, self._was_given_weights
 
-    def __setstate__(self, pickled: tuple[storage.Parcel, str]) -> None:
+    def __setstate__(self, pickled: tuple[storage.Parcel, str, str | None, bool]) -> None:
+        self._untrained_layer, self._was_given_weights = pickled[2:] or (None, True)
         self._hold(storage.unpack(pickled[0], open_device(pickled[1])))
         self._is_automatic = pickled[1] == "auto"
 
@@ -484,7 +580,9 @@ class Sequential(Model):
 def load(filepath: File, device: str = "auto") -> Model:
     """Read a model that `save` wrote, or a .keras, .h5 or .onnx file. Nothing in the file is executed."""
     model = Model.__new__(Model)
-    model._own_files.add(file_version(as_path(filepath, "a model file")))
+    model._own_files.add(file_version(path := as_path(filepath, "a model file")))
     model._hold(storage.load(filepath, open_device(device)))
+    state = model._state
+    model._was_given_weights = bool(state.habits or state.legend.record) or not starts_as_one(path)
     model._is_automatic = device == "auto"
     return model

@@ -97,13 +97,13 @@ def test_a_class_that_is_absent_is_left_out_and_one_class_has_no_auc(sklearn):
     assert np.isnan(model.evaluate(x, [0] * 4, metrics=["roc_auc"])["roc_auc"])
 
 
-def test_negative_weights_count_by_their_size():
+def test_a_negative_weight_cancels_a_copy_of_its_row():
     model, (x, noisy) = identity(3, "softmax"), tied_logits(3)
-    signed, absolute = (
-        model.evaluate(x, noisy.argmax(axis=1), metrics=OF_CLASSES, sample_weight=weights) | {"loss": 0}
-        for weights in (WEIGHTS * (-1) ** np.arange(ROWS), WEIGHTS)
-    )
-    np.testing.assert_equal(signed, absolute)
+    y, rows, weights = noisy.argmax(axis=1), np.r_[:50, :ROWS], np.r_[-WEIGHTS[:50], WEIGHTS]
+    signed = model.evaluate(x[rows], y[rows], metrics=OF_CLASSES, sample_weight=weights)
+    without = model.evaluate(x[50:], y[50:], metrics=OF_CLASSES, sample_weight=WEIGHTS[50:])
+    for name in OF_CLASSES:
+        np.testing.assert_allclose(signed[name], without[name], rtol=1e-9, err_msg=name)
 
 
 @pytest.mark.parametrize(

@@ -86,3 +86,26 @@ def test_a_plot_replaces_a_plot_but_no_other_picture(tmp_path, suffix):
     earlier = path.read_bytes()
     model.plot_roc(X, Y, path)
     assert path.read_bytes() not in (photo, earlier)
+
+
+def test_export_replaces_other_c_only_when_asked(tmp_path):
+    (path := tmp_path / "main.c").write_text("int main(void) {}\n")
+    with pytest.raises(ad.AdamasError, match="overwrite=True"):
+        small().export(path)
+    small().export(path, overwrite=True)
+    assert "main_predict" in path.read_text()
+
+
+def test_a_model_checkpoint_keeps_its_best_in_later_and_resumed_fits(tmp_path):
+    best, run = tmp_path / "best", tmp_path / "run"
+    keeper = ad.ModelCheckpoint(best, "loss", save_best_only=True)
+    options = {"callbacks": [keeper], "verbose": 0}
+    small().fit(X, Y, checkpoint=run, **options)
+    small().fit(X, Y, epochs=20, optimizer=ad.Adam(0.5), **options)
+    saved = best.read_bytes()
+    small().fit(X, Y, **options)
+    small().fit(X, Y, epochs=3, checkpoint=run, resume=True, **options)
+    assert best.read_bytes() == saved
+    best.unlink()
+    small().fit(X, Y, **options)
+    assert ad.load(best).evaluate(X, Y)["loss"] > 0.3

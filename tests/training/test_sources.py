@@ -192,7 +192,7 @@ def test_arrays_and_iterables_need_no_polars(model, tmp_path):
         assert "polars" not in sys.modules
         sys.modules["polars"] = None
         model, (x, y) = ad.load({str(path)!r}), networks.points(90)
-        print(model.predict(x.tolist()).argmax(1).tolist())
+        print(model.predict(x).argmax(1).tolist())
         model.fit(x, y, 10, verbose=False, validation=0.2)
         model.fit([(x, y)], batch_size=10, verbose=False)
         model.save({str(path)!r})
@@ -256,3 +256,22 @@ def test_an_unreadable_image_is_named_or_skipped(shades):
         model.fit(shades, pipeline=pipeline, **QUIET)
     with pytest.warns(ad.DataWarning):
         assert np.isnan(model.predict(shades)).any(axis=1).tolist() == [row == 2 for row in range(12)]
+
+
+def test_the_advice_to_skip_unreadable_images_can_be_followed_in_every_call(tmp_path):
+    for name in ("dark/1.png", "dark/2.png", "light/1.png", "light/2.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (2, 2), len(name) * 9).save(tmp_path / name)
+    model = ad.Sequential([ad.Input((2, 2, 1)), ad.Flatten(), ad.Dense(2, "softmax")], seed=0)
+    calls = [
+        lambda **choice: np.isnan(model.predict(tmp_path, **choice)).any(axis=1).sum() == 1,
+        lambda **choice: model.predict_table(tmp_path, **choice).collect()["prediction"].null_count() == 1,
+        lambda **choice: model.evaluate(tmp_path, **choice)["loss"] >= 0,
+        lambda **choice: model.fit(tmp_path, verbose=False, **choice)["loss"][0] >= 0,
+    ]
+    (tmp_path / "light/3.png").write_bytes((tmp_path / "light/2.png").read_bytes()[:40])
+    for call in calls:
+        with pytest.raises(ad.AdamasError, match='unreadable="skip"'):
+            call()
+        with pytest.warns(ad.DataWarning, match=r"3\.png"):
+            assert call(unreadable="skip")

@@ -1,6 +1,6 @@
 """What a model's or some shards' numbers stand for: the pipeline that made them, and the classes' names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,10 @@ class Legend:
 
     record: dict[str, Any] | None = None
     labels: list[Any] | None = None
+    columns: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """With no pipeline: under "inputs" and "outputs", the columns of each frame that a fit was given."""
+    refitted_from: str | None = None
+    """If a fit learned the pipeline's statistics again, a digest of the pipeline that it was given."""
 
     @staticmethod
     def of(pipeline: object) -> "Legend":
@@ -50,15 +54,30 @@ class Legend:
         return pipeline
 
     def to_json(self) -> dict[str, Any]:
-        return {"pipeline": self.record, "labels": self.labels}
+        further = {"columns": self.columns, "refitted_from": self.refitted_from}
+        return {"pipeline": self.record, "labels": self.labels} | {k: v for k, v in further.items() if v}
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> "Legend":
         labels = optional(record, "labels", list)
-        return Legend(optional(record, "pipeline", dict), None if labels is None else checked_labels(labels))
+        return Legend(
+            optional(record, "pipeline", dict),
+            None if labels is None else checked_labels(labels),
+            _checked_columns(optional(record, "columns", dict) or {}),
+            optional(record, "refitted_from", str),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Legend, (self.record, self.labels)
+        return Legend, (self.record, self.labels, self.columns, self.refitted_from)
+
+
+def _checked_columns(columns: dict[str, Any]) -> dict[str, Any]:
+    def are_names(names: object) -> bool:
+        return isinstance(names, list) and bool(names) and all(isinstance(name, str) for name in names)
+
+    if not all(isinstance(ports, dict) and all(map(are_names, ports.values())) for ports in columns.values()):
+        raise AdamasError(f"columns must hold lists of names, but is {repr(columns)[:80]}.")
+    return columns
 
 
 def checked_labels(labels: list[Any]) -> list[Any]:

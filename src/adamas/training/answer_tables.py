@@ -25,6 +25,7 @@ def table_of(
     keep: object,
     options: Mapping[str, Any] | None = None,
     keeps_text: bool = False,
+    unreadable: object = None,
 ) -> pl.LazyFrame:
     """`options` are for reading files. With `keeps_text`, their kept columns keep their spelling."""
     kept, columns = names("keep", keep), _Columns(state)
@@ -35,7 +36,7 @@ def table_of(
             )
         return _of_store(state, predict, store_of(x, state.legend), columns)
     answers = Answers(
-        state, predict, x, dict.fromkeys(kept, pl.String() if keeps_text else pl.Null()), options
+        state, predict, x, dict.fromkeys(kept, pl.String() if keeps_text else pl.Null()), options, unreadable
     )
     given = tables.schema_of(answers.table)
     own = columns.of(answers.pipeline._in_own_units(np.empty((0, *columns.row), np.float32))).schema

@@ -15,9 +15,18 @@ from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.extras import require
 from adamas.graph.value import UNKNOWN
 from adamas.training import legends
+from adamas.training.columns import bound_inputs
 from adamas.training.ports import for_each, inputs_of
 from adamas.training.prediction import Predictor
-from adamas.training.source_kinds import Kind, begins_with_x, is_plain, kind_of, refuse_raw, store_of
+from adamas.training.source_kinds import (
+    Kind,
+    begins_with_x,
+    is_plain,
+    kind_of,
+    refuse_list_of_numbers,
+    refuse_raw,
+    store_of,
+)
 from adamas.training.state import State
 from adamas.training.streaming import renumbering
 
@@ -28,15 +37,18 @@ Predict = Callable[[Any], list[Array]]
 
 
 @reporting_exhaustion
-def of_any(state: State, predictor: Predictor, x: Any, batch_size: int | None, out: Any) -> list[Array]:
+def of_any(
+    state: State, predictor: Predictor, x: Any, batch_size: int | None, out: Any, unreadable: object = None
+) -> list[Array]:
     """An array for each output."""
     if is_plain(x, state.legend) or (kind := kind_of(x, state.network, state.legend)) is Kind.ARRAYS:
-        return predictor(x, batch_size, out)
+        refuse_list_of_numbers(x, state.legend)
+        return predictor(bound_inputs(state.network, state.legend, x), batch_size, out)
     ports, predict = state.network.outputs, predicting(predictor, batch_size)
     if kind is Kind.SHARDS:
         parts = list(of_store(state.legend, predict, store_of(x, state.legend)))
     elif kind is Kind.TABLE:
-        parts = [[outputs] for _, outputs in Answers(state, predict, x)]
+        parts = [[outputs] for _, outputs in Answers(state, predict, x, unreadable=unreadable)]
     else:
         parts = list(_of_stream(state, predict, x))
     if len({tuple(array.shape[1:] for array in part) for part in parts}) > 1:
@@ -82,7 +94,7 @@ def _of_stream(state: State, predict: Predict, stream: Any) -> Iterator[list[Arr
             x = item[0] if has_more and isinstance(item, list | tuple) and item else item
             try:
                 refuse_raw(x, state.legend)
-                arrays = inputs_of(network, x)[1]
+                arrays = inputs_of(network, bound_inputs(network, state.legend, x))[1]
             except AdamasError as error:
                 raise AdamasError(f"In batch {number}: {error}") from None
             yield tuple(array.copy() for array in arrays)  # The iterable may fill the same arrays again.
@@ -102,16 +114,19 @@ class Answers:
         source: Any,
         keep: "Mapping[str, pl.DataType] | None" = None,
         options: Mapping[str, Any] | None = None,
+        unreadable: object = None,
     ) -> None:
         require("polars", "Predicting from a table or from images")
         from adamas.data.pipeline import feeding, tables
 
-        self._keep, self._predict, pipeline = list(keep or ()), predict, state.legend.pipeline
-        if pipeline is None:
+        self._keep, self._predict, legend = list(keep or ()), predict, state.legend
+        if legend.pipeline is None:
             source = tables.opened(source, None, options)
-            pipeline = legends.for_bare_rows(state.network, source, self._keep)
+            legend = Legend.of(legends.for_bare_rows(state.network, legend, source, self._keep))
         else:
-            legends.check(state.network, state.legend)
+            legends.check(state.network, legend)
+        pipeline = legends.with_unreadable(legend, unreadable).pipeline
+        assert pipeline is not None
         self.pipeline, self._row = pipeline, state.network.outputs[0].value.shape[1:]
         if UNKNOWN in self._row:
             raise AdamasError(

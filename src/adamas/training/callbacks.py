@@ -200,6 +200,7 @@ class ModelCheckpoint(Watcher):
     """Saves the model after each epoch, or only after one that is the best so far.
 
     `filepath` may hold the epoch, counted from 1, and its results, as in `"{epoch:02d}-{val_loss:.3f}"`.
+    The best result carries over to later fits with this object, for as long as its file exists.
     A file there that is not an Adamas model is replaced only with `overwrite=True`.
     """
 
@@ -214,15 +215,34 @@ class ModelCheckpoint(Watcher):
         super().__post_init__()
         self.save_best_only = flag("save_best_only", self.save_best_only)
         self.overwrite = flag("overwrite", self.overwrite)
+        self._watched: tuple[object, ...] = ()
+        self._earlier_best: float | None = None
 
     def prepare(self, held: State, rising: Mapping[str, bool]) -> None:
         if self.save_best_only:
             super().prepare(held, rising)
         path = self._path(0, dict.fromkeys(rising, 0.0))
         self.first_path = model_destination(path, self.overwrite) if self._is_first else path
+        watched = (self.monitor, self._sign, path.resolve()) if self.save_best_only else ()
+        if watched and watched == self._watched and ("{" in self._pattern or path.exists()):
+            self._earlier_best = self._best()
+        else:
+            self._earlier_best, self._watched, self.state = None, watched, {}
+
+    @property
+    def _pattern(self) -> str:
+        return str(as_path(self.filepath, "a model file"))
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.state = {"best": self._earlier_best}
+
+    def _best(self) -> float | None:
+        """Of earlier fits and of this one, whose state may have come from an older checkpoint."""
+        own: float | None = getattr(self, "state", {}).get("best")
+        return own if own is not None and self._beats(own, self._earlier_best) else self._earlier_best
 
     def _path(self, epoch: int, logs: Logs) -> Path:
-        pattern = str(as_path(self.filepath, "a model file"))
+        pattern = self._pattern
         try:
             return Path(pattern.format_map(logs | {"epoch": epoch + 1}))
         except (LookupError, ValueError, AttributeError, TypeError) as error:
@@ -232,13 +252,13 @@ class ModelCheckpoint(Watcher):
             ) from None
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if self.save_best_only:
-            if not self._beats(logs[self.monitor], self.state["best"]):
-                return
-            self.state["best"] = float(logs[self.monitor])
+        if self.save_best_only and not self._beats(logs[self.monitor], self._best()):
+            return
         if self._is_first:
             self.model.save(path := self._path(epoch, logs), overwrite=self.overwrite)
             self._say(f"Saved epoch {epoch + 1} in {path}.")
+        if self.save_best_only:
+            self.state["best"] = float(logs[self.monitor])
 
 
 def prepared(

@@ -37,9 +37,8 @@ def first_classes(objective: Objective, y: Sequence[Array]) -> Array | None:
     return next((each for each in map(_classes, objective.heads, y) if each is not None), None)
 
 
-def split(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
-    """The rows to train on and the rows held out, which are the same `share` of each class, within a row."""
-    rows = len(examples)
+def held_out(rows: int, classes: Array | None, share: float, seed: int) -> Array:
+    """Whether each row is held out. Each class gives the same `share` of its rows, to within one row."""
     if not 0 < share < 1:
         raise AdamasError(f"validation, as a share of the rows, must be between 0 and 1, but is {share!r}.")
     if not 0 < (count := round(share * rows)) < rows:
@@ -48,14 +47,12 @@ def split(examples: Examples, share: float, seed: int) -> tuple[Examples, Exampl
             "Change the share, or give more rows."
         )
     order = np.random.default_rng([seed, 3]).permutation(rows)
-    if (classes := first_classes(examples.objective, examples.y)) is not None:
+    if classes is not None:
         order = order[np.argsort(classes[order], kind="stable")]
     # Evenly spaced places, in rows that are sorted by class and shuffled within each.
     is_held = np.zeros(rows, bool)
     is_held[order[(2 * np.arange(count) + 1) * rows // (2 * count)]] = True
-    return replace(examples, chosen=np.flatnonzero(~is_held)), replace(
-        examples, chosen=np.flatnonzero(is_held)
-    )
+    return is_held
 
 
 def weighted(examples: Examples, class_weight: object) -> Examples:

@@ -1,6 +1,6 @@
 """Running a classifier over labelled rows for a picture of its mistakes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from adamas.devices.base import Array
@@ -16,9 +16,20 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@dataclass(frozen=True)
+class Data:
+    """The arguments that say which rows to draw. `y` holds one output's targets."""
+
+    x: Any
+    y: Any
+    sample_weight: Any
+    negative_weights: str
+    unreadable: object
+
+
 def roc(
     state: State,
-    data: tuple[Any, Any, Any],
+    data: Data,
     path: plots.Destination,
     labels: object,
     output: object,
@@ -36,7 +47,7 @@ def roc(
 
 def confusion(
     state: State,
-    data: tuple[Any, Any, Any],
+    data: Data,
     path: plots.Destination,
     labels: object,
     output: object,
@@ -55,8 +66,7 @@ def confusion(
     return figure
 
 
-def _tallied(state: State, data: tuple[Any, Any, Any], output: object, metric: str) -> tuple[Any, Array]:
-    """`data` is x, the one output's targets, and any sample weights."""
+def _tallied(state: State, data: Data, output: object, metric: str) -> tuple[Any, Array]:
     names = [port.name for port in state.network.outputs]
     if output not in names and (output is not None or len(names) > 1):
         raise AdamasError(f"output must be one of {', '.join(map(repr, names))}, but is {output!r}.")
@@ -69,6 +79,6 @@ def _tallied(state: State, data: tuple[Any, Any, Any], output: object, metric: s
         is_alone = value.shape[-1] <= 1
         loss = "binary_cross_entropy" if value.op == "sigmoid" else "mse" if is_alone else "cross_entropy"
     objective = Objective(network, [Goal(loss, metrics=(metric,))])
-    with Sources(objective, state.legend, "signed") as sources:
-        evaluation = Evaluation(state, sources.feed(*data))
+    with Sources(objective, state.legend, data.negative_weights, unreadable=data.unreadable) as sources:
+        evaluation = Evaluation(state, sources.feed(data.x, data.y, data.sample_weight))
         return evaluation.scoreboard.tally(evaluation.totals()[0], metric)

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from adamas.data.holdout_copies import array_copies_together
 from adamas.data.share import Share
 from adamas.devices.base import Array
+from adamas.ranks.apart import on_first
 from adamas.ranks.group import ALONE
 from adamas.training import classes, steps
 from adamas.training.comparing import digest, quick_digest, sampled
@@ -65,8 +68,11 @@ class Feed(ABC):
         """This rank's rows in turn, to evaluate."""
 
     @abstractmethod
-    def split(self, share: float, seed: int) -> tuple["Feed", "Feed"]:
-        """The rows to train on, and a share of each class that is held out."""
+    def split(self, share: float, seed: int, split_copies: bool = False) -> tuple["Feed", "Feed"]:
+        """The rows to train on, and a share of each class that is held out.
+
+        The copies of a row stay on one side, unless `split_copies` is set.
+        """
 
     @abstractmethod
     def weigh(self, class_weight: object) -> None:
@@ -97,8 +103,13 @@ class ArrayFeed(Feed):
     def pieces(self) -> Generator[Examples, None, None]:
         yield self._examples.part(self.ranks.rank, self.ranks.count)
 
-    def split(self, share: float, seed: int) -> tuple[Feed, Feed]:
-        kept, held_out = classes.split(self._examples, share, seed)
+    def split(self, share: float, seed: int, split_copies: bool = False) -> tuple[Feed, Feed]:
+        own, found = self._examples, classes.first_classes(self.objective, self._examples.y)
+        is_held = classes.held_out(len(own), found, share, seed)
+        if not split_copies:
+            corrected = partial(array_copies_together, is_held, own.x, own.y, found, seed)
+            is_held = on_first(self.ranks, "looking for copies", corrected)
+        kept, held_out = (replace(own, chosen=np.flatnonzero(side)) for side in (~is_held, is_held))
         return ArrayFeed(kept), ArrayFeed(held_out)
 
     def weigh(self, class_weight: object) -> None:

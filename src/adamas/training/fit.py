@@ -197,6 +197,7 @@ class Fit:
 
     def _end_epoch(self, epoch: int) -> None:
         state, course = self._state, self._course
+        self._board.check_cross_entropies(state.progress.totals, "training")
         logs = self._board.results(state.progress.totals, state.progress.rows_done)
         if validation := course.validation:
             with self._snapshot.guarding():
@@ -207,6 +208,7 @@ class Fit:
                 )
                 lockstep.agree_on_batches(self._ranks, checksums, "validation")
             found = validation.merged(each)
+            validation.scoreboard.check_cross_entropies(found[0], "validation")
             logs |= {f"val_{name}": result for name, result in validation.scoreboard.results(*found).items()}
         results = dict(logs)
         self._reporter.end_epoch(results)

@@ -79,7 +79,7 @@ class Evaluation:
     def _add(
         self, totals: Totals, weight: Array, examples: Examples, pace: Pace, pinned: PinnedWeights
     ) -> tuple[Totals, Array]:
-        board, losses = self.scoreboard, len(self._objective.loss_names)
+        board = self.scoreboard
         for run in pace.runs(0, len(examples)):
             rows, count = run if examples.chosen is None else examples.chosen[run], run.stop - run.start
             scores, details = np.empty((len(totals.sums), count), np.float32), board.room_for_details(count)
@@ -90,7 +90,7 @@ class Evaluation:
             else:
                 signed = examples.weights[rows]
                 scores[:, signed == 0] = 0  # Not NaN, even if such a row's loss is infinite.
-                scores = np.concatenate([scores[:losses] * signed, scores[losses:] * np.abs(signed)])
+                scores = scores * signed
                 weight = added(weight, np.abs(signed))
             totals = board.add(totals, scores, details, examples, rows)
         return totals, weight

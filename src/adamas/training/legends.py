@@ -1,15 +1,20 @@
 """Whether a pipeline and labels suit a network, and the pipeline that a network implies when it has none."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adamas.arguments import one_of
 from adamas.data.legend import Legend, checked_labels
+from adamas.data.pipeline import versions
 from adamas.errors import AdamasError
 from adamas.extras import require
 from adamas.graph.value import UNKNOWN, Shape, describe
 from adamas.nn.network import Network
+from adamas.training.columns import places_of
+from adamas.training.comparing import digest
 
 if TYPE_CHECKING:
     from adamas.data.pipeline.pipeline import Pipeline
@@ -19,9 +24,21 @@ def with_pipeline(network: Network, legend: Legend, pipeline: object) -> Legend:
     """One that has no target leaves the labels as they are."""
     new = Legend() if pipeline is None else Legend.of(pipeline)
     if not new.has_target:
-        new = Legend(new.record, legend.labels)
+        new = Legend(new.record, legend.labels, legend.columns if pipeline is None else {})
     check(network, new)
     return new
+
+
+def pipeline_digest(record: dict[str, Any]) -> str:
+    return digest(versions._encoding(record))
+
+
+def continued(trained: Legend, given: Legend) -> Legend:
+    """`given`, unless its pipeline is the one that `trained`'s was refitted from, and so stands for it."""
+    if given.record is None or trained.refitted_from is None:
+        return given
+    is_same = given.record == trained.record or pipeline_digest(given.record) == trained.refitted_from
+    return trained if is_same else given
 
 
 def with_labels(network: Network, legend: Legend, labels: Any) -> Legend:
@@ -36,7 +53,7 @@ def with_labels(network: Network, legend: Legend, labels: Any) -> Legend:
             [label.item() if isinstance(label, np.generic) else label for label in labels]
         )
     check_labels(network, labels)
-    return Legend(legend.record, labels)
+    return replace(legend, labels=labels)
 
 
 def check(network: Network, legend: Legend) -> None:
@@ -105,10 +122,17 @@ def skipping_unreadable(network: Network, legend: Legend) -> Legend:
 
     if legend.pipeline is None and (step := image_step(network, "skip")):
         legend = with_pipeline(network, legend, Pipeline([step], inputs="image").fit({"path": [""]}))
-    if legend.record is None:
+    return with_unreadable(legend, "skip")
+
+
+def with_unreadable(legend: Legend, choice: object) -> Legend:
+    """The same, with this choice for images that cannot be read. None leaves it to the pipeline."""
+    if choice is not None:
+        choice = one_of("unreadable", choice, {"error": "error", "skip": "skip"})
+    if choice is None or legend.record is None:
         return legend
-    steps = [own | {"unreadable": "skip"} if "unreadable" in own else own for own in legend.record["steps"]]
-    return Legend(legend.record | {"steps": steps}, legend.labels)
+    steps = [own | {"unreadable": choice} if "unreadable" in own else own for own in legend.record["steps"]]
+    return replace(legend, record=legend.record | {"steps": steps})
 
 
 def for_images(network: Network, x: Any, labels: Sequence[Any] | None) -> Legend:
@@ -127,15 +151,17 @@ def for_images(network: Network, x: Any, labels: Sequence[Any] | None) -> Legend
     return Legend.of(Pipeline([step], target="label", inputs="image", labels=labels).fit(table))
 
 
-def for_bare_rows(network: Network, table: Any, keep: Sequence[str]) -> "Pipeline":
-    """For a model that was trained on arrays: image files, or else a table's columns as they stand."""
+def for_bare_rows(network: Network, legend: Legend, table: Any, keep: Sequence[str]) -> "Pipeline":
+    """For a model with no pipeline: image files, or else the columns that it was trained on, unchanged."""
     from adamas.data.pipeline import tables
     from adamas.data.pipeline.pipeline import Pipeline
 
     step, schema = image_step(network), tables.schema_of(table)
     if step and "path" in schema:
         return Pipeline([step], inputs="image").fit(table)
-    pipeline = Pipeline(inputs=[name for name in schema if name not in keep]).fit(table)
+    trained = legend.columns.get("inputs", {}).get(network.inputs[0].name)
+    is_named = trained and (trained == [*schema] or places_of("The table", trained, [*schema]) is not None)
+    pipeline = Pipeline(inputs=trained if is_named else [n for n in schema if n not in keep]).fit(table)
     try:
         check(network, Legend.of(pipeline))
     except AdamasError as error:

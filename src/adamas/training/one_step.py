@@ -1,17 +1,23 @@
 """One step of a model over sequences, with its state in the caller's hands."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adamas.data.numbers import numeric
+from adamas.data.numbers import check_out, numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.one_step import one_step
+from adamas.training import legends
 from adamas.training.arrays import rows_of
+from adamas.training.columns import bound_inputs
 from adamas.training.ports import arrays_for, for_each, title
 from adamas.training.prediction import Predictor
+from adamas.training.source_kinds import Kind, is_plain, kind_of, refuse_list_of_numbers
 from adamas.training.state import State
+
+if TYPE_CHECKING:
+    from adamas.training.raw_step import RawRows
 
 
 class OneStep:
@@ -22,6 +28,8 @@ class OneStep:
         self._size = network.inputs[-1].value.size
         self._is_plain = len(self._inputs) == len(self._outputs) == 1
         self._predictor.prepare(if_small=False)
+        self._state = state
+        self._raw_rows: RawRows | None = None
 
     def first_state(self, rows: int | None) -> Array:
         return np.zeros((self._size,) if rows is None else (rows, self._size), np.float32)
@@ -29,6 +37,32 @@ class OneStep:
     def __call__(self, x: Any, state: Any, out: Any) -> tuple[Any, Array]:
         if self._is_plain and (both := self._predictor.quick((x, state), out)) is not None:
             return both[0], both[1]
+        legend = self._state.legend
+        if legend.record is not None:
+            if not is_plain(x, legend) and kind_of(x, self._state.network, legend) is Kind.TABLE:
+                return self._of_raw_rows(x, state, out)
+            refuse_list_of_numbers(x, legend)
+        return self._of_arrays(bound_inputs(self._state.network, legend, x), state, out)
+
+    def _of_raw_rows(self, rows: Any, state: Any, out: Any) -> tuple[Array, Array]:
+        raw, legend = self._raw_rows, self._state.legend
+        if raw is None or raw.pipeline is not legend.pipeline:
+            legends.check(network := self._state.network, legend)
+            assert legend.pipeline
+            from adamas.training import raw_step  # It needs Polars.
+
+            raw = self._raw_rows = raw_step.RawRows(legend.pipeline, network.inputs, self._inputs)
+        x, outs = raw(rows), None if out is None else self._outs(out)
+        y, following = self(x if len(x) > 1 else x[0], state, None)
+        y = raw.pipeline._in_own_units(y if following.ndim > 1 else y[None]).reshape(y.shape)
+        if outs is None:
+            return y, following
+        check_out(outs[0], y.shape)
+        check_out(outs[1], following.shape)
+        outs[0][...], outs[1][...] = y, following
+        return outs[0], outs[1]
+
+    def _of_arrays(self, x: Any, state: Any, out: Any) -> tuple[Any, Array]:
         given = [*arrays_for("x", x, self._inputs), state]
         outs = None if out is None else self._outs(out)
         results = None if self._is_plain else self._predictor.quick(given, outs)

@@ -19,7 +19,7 @@ from adamas.nn.losses import Goal
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
 from adamas.ranks.group import Ranks
-from adamas.training import checkpoint
+from adamas.training import checkpoint, legends
 from adamas.training.callbacks import Watcher
 from adamas.training.checkpoint import Run, Saved
 from adamas.training.comparing import DIGEST, digest
@@ -27,13 +27,14 @@ from adamas.training.course import Course
 from adamas.training.overwriting import FileVersion, file_version, model_destination, steps_trained
 from adamas.training.state import State
 
+_VALIDATION = "validation data"
 _SECONDS = 30.0
 _MOST_SHARE = 0.05  # Of training time, for the checkpoints inside an epoch.
 
 
 def data_of(course: Course, *, quickly: bool) -> dict[str, str]:
     held_out = course.validation.feed.digest_for_validation(quickly) if course.validation else "none"
-    return course.feed.digests(quickly) | {"validation data": held_out}
+    return course.feed.digests(quickly) | {_VALIDATION: held_out}
 
 
 def settings_of(course: Course, digests: dict[str, str]) -> dict[str, str]:
@@ -145,7 +146,8 @@ class Checkpoints:
     def _refusal(self, why: str) -> AdamasError:
         return AdamasError(
             f"Cannot resume from {self.path}: {why}. The file is unchanged. To start afresh, name another "
-            "file. To go on from its weights with other settings, load it and call fit without resume."
+            "file or give resume=False (--overwrite). To go on from its weights with other settings, load it "
+            "and call fit without resume."
         )
 
     def agree(self, course: Course, settings: dict[str, str]) -> None:
@@ -160,6 +162,11 @@ class Checkpoints:
                 raise self._refusal(f"it and this fit differ in their {name}{both}")
         if not _is_sound(self.contents.network, self.saved, course):
             raise self._refusal("it was altered: its training state does not fit its settings")
+
+    @property
+    def validation_digest(self) -> str | None:
+        """That of the run which is being resumed."""
+        return self.saved and self.saved.run.settings.get(_VALIDATION)
 
     @property
     def is_due(self) -> bool:
@@ -181,5 +188,7 @@ def defaults(
     """A fit's goals, optimizer, seed and legend: the model's, or else those of the fit that it resumes."""
     if not (checkpoints and (contents := checkpoints.contents) and (saved := checkpoints.saved)):
         return state.habits, state.optimizer, state.seed, state.legend
-    legend = contents.legend if state.legend == Legend() else state.legend
+    legend = contents.legend if state.legend == Legend() else legends.continued(contents.legend, state.legend)
+    if contents.legend.columns and legend.record is None:
+        legend = replace(legend, columns=contents.legend.columns)
     return state.habits or contents.goals, state.optimizer or saved.optimizer, contents.seed, legend

@@ -1,5 +1,7 @@
 """Adding up an objective's losses and metrics over rows, as they come back from the device."""
 
+import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from adamas.devices.base import Array, require_on_host
+from adamas.errors import AdamasError
+from adamas.nn.losses import Targets
 from adamas.training.examples import Examples
 from adamas.training.feeds import Part
 from adamas.training.objective import Head, Objective
@@ -19,6 +23,12 @@ class Totals:
     """Of each loss, and each metric that is a mean."""
     kept: tuple[Kept, ...] = ()
     """By each tally."""
+    weight_sums: tuple[float, float] = (0.0, 0.0)
+    """Of the rows' sample weights, and of their absolute values."""
+
+    @property
+    def has_negative_weights(self) -> bool:
+        return self.weight_sums[0] != self.weight_sums[1]
 
 
 class Scoreboard:
@@ -57,10 +67,12 @@ class Scoreboard:
         rows: Array | slice,
     ) -> Totals:
         """`sums` is (score, step or row), and weighted already. `details` are of `rows` of the examples."""
-        kept, cases, at = [], {}, 0
+        kept, cases, at, weight_sums = [], {}, 0, totals.weight_sums
+        if (weights := None if examples.weights is None else examples.weights[rows]) is not None:
+            signed, size = added(np.array(weight_sums), np.column_stack([weights, np.abs(weights)])).tolist()
+            weight_sums = signed, size
         for place, count in enumerate(self._detail_counts):
             if count and len(details[at]):
-                weights = None if examples.weights is None else examples.weights[rows]
                 head = self._objective.heads[place]
                 cases[place] = _cases(head, examples.y[place][rows], weights, *details[at : at + count])
             at += count
@@ -68,22 +80,43 @@ class Scoreboard:
             for (place, tally), so_far in zip(self._tallies, totals.kept, strict=True):
                 has_cases = place in cases and len(cases[place].weights)
                 kept.append(tally.add(so_far, cases[place]) if has_cases else so_far)
-            return Totals(tuple(added(np.array(totals.sums), sums.T).tolist()), tuple(kept))
+            return Totals(tuple(added(np.array(totals.sums), sums.T).tolist()), tuple(kept), weight_sums)
 
     def merged(self, first: Totals, others: Iterable[Totals]) -> Totals:
         """The totals of all their rows."""
         for other in others:
             sums = (own + more for own, more in zip(first.sums, other.sums, strict=True))
             pairs = zip(self._tallies, first.kept, other.kept, strict=True)
+            signed, size = map(operator.add, first.weight_sums, other.weight_sums)
             with np.errstate(all="ignore"):
-                first = Totals(tuple(sums), tuple(tally.merged(own, more) for (_, tally), own, more in pairs))
+                kept = tuple(tally.merged(own, more) for (_, tally), own, more in pairs)
+            first = Totals(tuple(sums), kept, (signed, size))
         return first
 
     def means(self, totals: Totals, weight: float) -> dict[str, float]:
-        """The results that are cheap enough to show as training goes."""
+        """The results that are cheap enough to show as training goes.
+
+        `weight` is the sum of the absolute weights, which divides a loss. A metric is over their signed sum.
+        """
+        signed, size = totals.weight_sums
+        net = weight * (signed / size) if totals.has_negative_weights else weight
         return {
-            name: each / weight for name, each in zip(self._objective.mean_names, totals.sums, strict=True)
+            name: each / (weight if name in self._objective.loss_names else net or math.nan)
+            for name, each in zip(self._objective.mean_names, totals.sums, strict=True)
         }
+
+    def check_cross_entropies(self, totals: Totals, what: str) -> None:
+        """Below 0, a cross-entropy has no minimum, and says nothing about the model."""
+        objective = self._objective
+        own_losses = totals.sums[: len(objective.loss_names)][-len(objective.heads) :]
+        for head, total in zip(objective.heads, own_losses, strict=True):
+            if total < 0 and totals.has_negative_weights and head.loss.targets is not Targets.NUMBERS:
+                raise AdamasError(
+                    f"The {what} {head.loss.name} fell below 0. Rows with negative weights lower it without "
+                    "limit when the model gets them confidently wrong, and the model has begun to do that. "
+                    'Train afresh with negative_weights="absolute" or "drop" (--negative-weights), or with '
+                    "fewer epochs or a smaller network."
+                )
 
     def results(self, totals: Totals, weight: float) -> dict[str, Any]:
         results: dict[str, Any] = self.means(totals, weight)
@@ -115,7 +148,7 @@ def _cases(head: Head, y: Array, weights: Array | None, outputs: Array, mask: Ar
     rows, columns = len(outputs), _columns(head)
     steps = outputs[0].size // columns
     shares = np.ones((rows, steps)) if mask is None else np.repeat(mask, steps // mask.shape[1], axis=1)
-    sizes = np.ones(rows) if weights is None else np.abs(weights)
+    sizes = np.ones(rows) if weights is None else weights
     shares = (shares * (sizes / np.maximum(shares.sum(axis=1), 1))[:, None]).reshape(-1)
-    counted = slice(None) if shares.all() else shares > 0
+    counted = slice(None) if shares.all() else shares != 0
     return Cases(outputs.reshape(-1, columns)[counted], y.reshape(rows * steps, -1)[counted], shares[counted])

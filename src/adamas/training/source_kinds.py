@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import Enum, auto
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from adamas.data.batches import is_stream
 from adamas.data.flight.addresses import is_served
 from adamas.data.legend import Legend
+from adamas.data.pipeline.versions import same_encoding
 from adamas.data.shards.folder import is_shards
 from adamas.data.shards.shards import Shards
 from adamas.data.shards.store import BaseStore
@@ -16,6 +18,7 @@ from adamas.data.tables import is_table
 from adamas.errors import AdamasError
 from adamas.nn.network import Network, Port
 from adamas.training.arrays import rows_of
+from adamas.training.columns import bound
 
 _PLAIN = frozenset([float, int, list, tuple, np.ndarray])
 
@@ -87,11 +90,34 @@ def _has_rows(x: object, port: Port) -> bool:
 
 
 def refuse_raw(x: object, legend: Legend) -> None:
-    """For a batch of an iterable, whose columns would otherwise reach the network unscaled."""
+    """For one batch, whose columns would otherwise reach the network unscaled."""
     if legend.record is not None and is_table(x):
         raise AdamasError(
-            "x is a table, but an iterable's batches go straight to the network, past the model's pipeline. "
-            "Pass the files or the whole table, or else give what pipeline.arrays makes of each batch."
+            "x is a table, but single batches go straight to the network, past the model's pipeline. Pass "
+            "the files or the whole table, or else give what model.pipeline.arrays makes of each batch."
+        )
+
+
+def as_batch(network: Network, legend: Legend, x: Any, y: Any) -> tuple[Any, Any]:
+    """The inputs and targets of a call that takes one batch, with frames' columns in training's order."""
+    if type(x) is not np.ndarray:
+        refuse_raw(x, legend)
+    return bound(network, legend, x, y) if legend.columns else (x, y)
+
+
+def refuse_list_of_numbers(x: Any, legend: Legend) -> None:
+    """A list typed by hand is likely to hold raw values, which would reach the network unscaled."""
+    if legend.record is None or not isinstance(x, list | tuple):
+        return
+    while isinstance(x, list | tuple) and x:
+        x = x[0]
+    match legend.record.get("steps"):
+        case [] | [{"step": "LoadImages"}]:  # These change no numbers.
+            return
+    if isinstance(x, Real):
+        raise AdamasError(
+            "This model has a pipeline, and a list of numbers does not say whether it is before or after "
+            'that. Give raw values by column, as in {"age": 31}, or transformed ones as a NumPy array.'
         )
 
 
@@ -99,10 +125,10 @@ def store_of(x: Any, legend: Legend) -> BaseStore:
     """That of shards, or of their folder or addresses, if their numbers mean what the model's do."""
     shards = x if isinstance(x, Shards) else Shards(x)
     own = shards._store.legend
-    if legend.record and own.record and own.record != legend.record:
+    if legend.record and own.record and not same_encoding(own.record, legend.record):
         raise AdamasError(
             f"{shards} were made by another pipeline than the model's, so their numbers mean other things. "
-            "Prepare them with the same fitted pipeline (adamas prepare --pipeline)."
+            "Prepare them with the same fitted pipeline: model.pipeline (adamas prepare --pipeline)."
         )
     if own.labels and legend.labels and own.labels != legend.labels and {*own.labels} & {*legend.labels}:
         raise AdamasError(

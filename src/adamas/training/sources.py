@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -10,11 +11,12 @@ from adamas.data import batches
 from adamas.data.batches import Batch
 from adamas.data.division import Division
 from adamas.data.legend import Legend
-from adamas.data.shards.store import Store
+from adamas.data.pipeline.versions import same_encoding
+from adamas.data.shards.store import Choice, Store
 from adamas.errors import AdamasError
 from adamas.ranks.apart import on_each, on_first
 from adamas.ranks.group import ALONE, Ranks
-from adamas.training import legends
+from adamas.training import columns, legends
 from adamas.training.examples import Examples, check_inputs, examples
 from adamas.training.feeds import ArrayFeed, Feed
 from adamas.training.iterable_feed import IterableFeed
@@ -27,13 +29,21 @@ from adamas.training.streaming import examples_of, renumbering
 class Sources:
     """For one call. Leaving it stops whatever its feeds still read."""
 
+    _learns_columns = False
+    """Whether the rows now read are the training rows, whose column names the model keeps."""
+
     def __init__(
-        self, objective: Objective, legend: Legend, negative_weights: str, ranks: Ranks = ALONE
+        self,
+        objective: Objective,
+        legend: Legend,
+        negative_weights: str,
+        ranks: Ranks = ALONE,
+        unreadable: object = None,
     ) -> None:
         self._objective, self._network, self._negative = objective, objective.unsized, negative_weights
         self.legend = legend
         """After `for_training`, the one that the fit leaves the model with."""
-        self._ranks, self._open = ranks, ExitStack()
+        self._ranks, self._open, self._unreadable = ranks, ExitStack(), unreadable
 
     def __enter__(self) -> Self:
         return self
@@ -41,16 +51,66 @@ class Sources:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def for_training(self, x: Any, y: object, weights: object, pipeline: object, epochs: int) -> Feed:
+    def for_training(
+        self,
+        x: Any,
+        y: object,
+        weights: object,
+        pipeline: object,
+        epochs: int,
+        *,
+        validation: object = None,
+        seed: int = 0,
+        is_trained: bool = False,
+    ) -> Feed:
+        """With a share for `validation`, a table's pipeline is refitted without the rows that it holds out.
+
+        If the model `is_trained`, that would shift its inputs, so only a pipeline that replaces its own is.
+        """
+        before = self.legend
         if pipeline is not None:
-            self.legend = legends.with_pipeline(self._network, self.legend, pipeline)
+            self.legend = legends.continued(before, legends.with_pipeline(self._network, before, pipeline))
         kind = self._common_kind(x, y, weights, "training")
         if kind is Kind.SHARDS and (own := store_of(x, self.legend).legend).record:
             legends.check(self._network, own)
-            self.legend = own
+            self.legend = legends.continued(self.legend, own)
         elif kind is Kind.TABLE:
-            self.legend = self._legend_for(x)
-        return self._shared(self.feed(x, y, weights, epochs), "training")
+            record, self.legend = self.legend.record, self._legend_for(x)
+            is_replaced = bool(before.record and record and not same_encoding(before.record, record))
+            if isinstance(validation, Real):
+                seed, may_shift = self._ranks.gather(
+                    "about to validate", (seed, is_replaced or not is_trained)
+                )[0]
+                x = self._refit(x, float(validation), seed) if may_shift else x
+        self._learns_columns = True
+        try:
+            return self._shared(self.feed(x, y, weights, epochs), "training")
+        finally:
+            self._learns_columns = False
+
+    def _refit(self, table: Any, share: float, seed: int) -> object:
+        """Replaces the legend, and gives the table to train on."""
+        from adamas.data.pipeline.refitting import has_statistics  # These need Polars.
+        from adamas.training.refitting import on_training_rows
+
+        def hold_out(store: Store) -> Choice:
+            feed = ShardFeed(self._objective, store, self._negative)
+            feed.ranks = self._ranks
+            held_out = feed.split(share, seed)[1]
+            assert isinstance(held_out, ShardFeed)
+            assert held_out.chosen
+            return held_out.chosen
+
+        legends.check_share(legend := self.legend)
+        assert legend.pipeline
+        assert legend.record
+        if has_statistics(legend.pipeline):
+            pipeline, table = on_training_rows(
+                legend.pipeline, table, self._ranks, self._check_batch, hold_out
+            )
+            origin = legend.refitted_from or legends.pipeline_digest(legend.record)
+            self.legend = replace(Legend.of(pipeline), refitted_from=origin)
+        return table
 
     def _common_kind(self, x: Any, y: object, weights: object, side: str) -> Kind:
         kind = self._kind(x, y, weights)
@@ -67,7 +127,7 @@ class Sources:
         objective, negative = self._objective, self._negative
         match self._kind(x, y, weights):
             case Kind.ARRAYS:
-                return ArrayFeed(self._examples(x, y, weights))
+                return ArrayFeed(self._examples(*self._bound(x, y), weights))
             case Kind.SHARDS:
                 return ShardFeed(objective, store_of(x, self.legend), negative)
             case Kind.TABLE if epochs is not None:
@@ -82,12 +142,25 @@ class Sources:
                         f"A {type(x).__name__} can be read only once, but there are {epochs} epochs. "
                         "Pass the function that makes it, as in fit(lambda: batches(), ...)."
                     )
-                feed = IterableFeed(objective, self.legend, lambda: batches.opened(x), negative)
+                feed = IterableFeed(objective, self.legend, lambda: self._bound_batches(x), negative)
         self._open.callback(feed.close)
         return feed
 
-    def with_validation(self, feed: Feed, given: Any, seed: int, epochs: int) -> tuple[Feed, Feed | None]:
-        """The rows to train on, and those to validate on."""
+    def _bound(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """With frames' columns in the order that training had."""
+        if self._learns_columns:
+            self.legend = columns.with_columns(self._network, self.legend, x, y)
+        return columns.bound(self._network, self.legend, x, y)
+
+    def _bound_batches(self, stream: Any) -> Iterator[Any]:
+        for item in batches.opened(stream):
+            is_batch = isinstance(item, list | tuple) and len(item) in (2, 3)
+            yield (*self._bound(*item[:2]), *item[2:]) if is_batch else item
+
+    def with_validation(
+        self, feed: Feed, given: Any, seed: int, epochs: int, resumed: str | None = None
+    ) -> tuple[Feed, Feed | None]:
+        """The rows to train on, and those to validate on, of which a checkpoint's digest is `resumed`."""
         # A share that is held out goes by rank 0's seed, as all else will.
         seed = self._ranks.gather("not validating" if given is None else "about to validate", seed)[0]
         if given is None:
@@ -95,7 +168,7 @@ class Sources:
         self._objective, held_out = feed.objective, None
         if isinstance(given, Real):
             legends.check_share(self.legend)
-            feed, held_out = feed.split(float(given), seed)
+            feed, held_out = self._split(feed, float(given), seed, resumed)
             feed.ranks = self._ranks
         elif self._is_x_and_y(given):
             x, y, weights = (*given, None)[:3]
@@ -117,6 +190,15 @@ class Sources:
         except AdamasError as error:
             raise AdamasError(f"In the validation data: {error}") from None
         return feed, held_out
+
+    def _split(self, feed: Feed, share: float, seed: int, resumed: str | None) -> tuple[Feed, Feed]:
+        """A checkpoint whose run had copies of a row on both sides goes on with that split."""
+        sides = feed.split(share, seed)
+        if resumed is not None:
+            digest = partial(sides[1].digest_for_validation, quickly=False)
+            if on_first(self._ranks, "reading the data for a checkpoint", digest) != resumed:
+                return feed.split(share, seed, split_copies=True)
+        return sides
 
     def by_place(self, class_weight: Any, x: Any) -> object:
         """The keys as an array's targets spell them. A table's and its shards' are their labels."""
@@ -168,7 +250,7 @@ class Sources:
             implied = partial(legends.for_images, self._network, table, legend.labels)
             legend = on_first(self._ranks, "looking for images, for want of a pipeline", implied)
         legends.check(self._network, legend)
-        return legend
+        return legends.with_unreadable(legend, self._unreadable)
 
     def _transformed(self, table: Any) -> Iterator[Batch]:
         pipeline = self._legend_for(table).pipeline
@@ -193,5 +275,7 @@ class Sources:
         assert pipeline is not None
         from adamas.data.shards.transforming import temporary_together  # It needs Polars.
 
-        check = partial(examples_of, self._objective, negative_weights=self._negative)
-        return temporary_together(table, pipeline, self._ranks, check)
+        return temporary_together(table, pipeline, self._ranks, self._check_batch)
+
+    def _check_batch(self, batch: Batch) -> None:
+        examples_of(self._objective, batch, self._negative)

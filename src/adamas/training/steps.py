@@ -142,7 +142,7 @@ def _forward(network: Network, scores: Scores, form: Form) -> tuple[Scores, dict
     if form.has_sample_weights or form.has_class_weights:
         losses = [loss * (LOSS_WEIGHTS if form.has_class_weights else SAMPLE_WEIGHTS) for loss in losses]
     if form.has_sample_weights:
-        metrics = [metric * abs(SAMPLE_WEIGHTS) for metric in metrics]
+        metrics = [metric * SAMPLE_WEIGHTS for metric in metrics]
     return Scores(tuple(losses), tuple(metrics), tuple(details)), {
         name_of(w): new for w, new in statistics.items()
     }

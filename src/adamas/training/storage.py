@@ -33,8 +33,10 @@ def save(state: State, path: str | os.PathLike[str], overwrite: bool) -> None:
     model_file.write(model_destination(path, overwrite), checkpoint.contents_of(state))
 
 
-def export(state: State, path: str | os.PathLike[str], preprocessing: bool, length: int | None) -> None:
-    foreign.write(path, checkpoint.contents_of(state), preprocessing, length)
+def export(
+    state: State, path: str | os.PathLike[str], preprocessing: bool, length: int | None, overwrite: bool
+) -> None:
+    foreign.write(path, checkpoint.contents_of(state), preprocessing, length, overwrite)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[model_file.Contents, checkpoint.Saved | None]:

@@ -25,7 +25,7 @@ class Cases:
     targets: Array
     """Like the outputs, or else one column of int32 labels."""
     weights: Array
-    """All positive."""
+    """None is 0, but some may be negative."""
 
     @property
     def labels(self) -> Array:
@@ -40,7 +40,7 @@ def added(total: Array, lines: Array) -> Array:
 
 
 def _ratio(above: Array, below: Array) -> Array:
-    return np.asarray(np.divide(above, below, out=np.zeros_like(above), where=below > 0))
+    return np.asarray(np.divide(above, below, out=np.zeros_like(above), where=below != 0))
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Counts(Tally):
         hits, said, true = matrix[:, self._scored]
         scores = _ratio(hits, share_said * said + (1 - share_said) * true)
         if self.picks_one_class:
-            scores = scores[said + true > 0]
+            scores = scores[(said != 0) | (true != 0)]
         return float(scores.mean()) if len(scores) else 0.0
 
     def precision(self, matrix: Array) -> float:
@@ -136,7 +136,7 @@ class Errors(Tally):
 
     def _count(self, matrix: Array, cases: Cases) -> None:
         targets, weights = cases.targets.astype(np.float64), cases.weights[:, None]
-        if not matrix[1, 0]:
+        if not matrix[1:].any():
             matrix[0] = targets[0]
         d = targets - matrix[0]
         terms = (np.ones_like(d), d, d * d, np.square(targets - cases.outputs))
@@ -144,7 +144,7 @@ class Errors(Tally):
             line[:] = added(line, term * weights)
 
     def merged(self, kept: Kept, other: Kept) -> Kept:
-        if not kept[0][1, 0]:
+        if not kept[0][1:].any():
             return other
         origin, weight, first, second, errors = other[0]
         shift = origin - kept[0][0]
@@ -152,12 +152,15 @@ class Errors(Tally):
         return (kept[0] + np.array([np.zeros_like(origin), weight, *moved, errors]),)
 
     def rmse(self, matrix: Array) -> float:
-        return float(np.sqrt(matrix[4] / np.where(matrix[1] > 0, matrix[1], 1)).mean())
+        return float(np.sqrt(matrix[4] / np.where(matrix[4] != 0, matrix[1], 1)).mean())
 
     def r2(self, matrix: Array) -> float:
         _, weight, first, second, errors = matrix
         spread = second - _ratio(first * first, weight)
-        return float(np.where(spread > 0, 1 - _ratio(errors, spread), (errors == 0) & (weight > 0)).mean())
+        scores = np.where(spread > 0, 1 - _ratio(errors, spread), (errors == 0) & (weight > 0))
+        # Negative weights can leave the targets with no mean or no variance.
+        is_defined = ((weight > 0) | (second == 0)) & (spread >= -1e-9 * np.abs(second))
+        return float(np.where(is_defined, scores, np.nan).mean())
 
 
 class Ranking(Tally):
@@ -192,7 +195,8 @@ class Ranking(Tally):
             if is_yes.any() and not is_yes.all():
                 ends = np.append(scores[1:] != scores[:-1], True)  # Tied cases cross a threshold together.
                 false, true = (np.append(0, (weights * side).cumsum()[ends]) for side in (~is_yes, is_yes))
-                curves[column] = false / false[-1], true / true[-1]
+                if false[-1] and true[-1]:  # Signed weights may cancel.
+                    curves[column] = false / false[-1], true / true[-1]
         return curves
 
     def roc_auc(self, matrix: Array) -> float:
