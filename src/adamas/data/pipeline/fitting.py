@@ -12,6 +12,7 @@ from typing import Any, final
 
 import polars as pl
 
+from adamas.data.csv import Conventions, conventions_of
 from adamas.data.pipeline import fused, kinds, tables
 from adamas.data.pipeline.arithmetic import Fill, Logarithm, Scale
 from adamas.data.pipeline.flow import Flow
@@ -31,6 +32,7 @@ class Statistics:
     _schema: Mapping[str, pl.DataType]
     _rows: int
     _tallies: Mapping[str, Any]
+    _conventions: Conventions | None = None
 
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics) or other._pipeline != self._pipeline:
@@ -45,9 +47,11 @@ class Statistics:
         both = {
             key: tally + other._tallies[key] for key, tally in self._tallies.items() if key in other._tallies
         }
-        return Statistics(
-            self._pipeline, schema, self._rows + other._rows, {**self._tallies, **other._tallies, **both}
-        )
+        tallies = {**self._tallies, **other._tallies, **both}
+        conventions = self._conventions or other._conventions
+        if self._conventions and other._conventions:  # One part may show a date order that another does not.
+            conventions = Conventions.from_json(other._conventions.to_json() | self._conventions.to_json())
+        return Statistics(self._pipeline, schema, self._rows + other._rows, tallies, conventions)
 
     def __radd__(self, other: object) -> "Statistics":
         """So that `sum` works."""
@@ -148,13 +152,13 @@ def _tally(key: str, lesson: Lesson, read: tuple[Column, ...], markers: list[Any
 def measure(flow: Flow, table: pl.LazyFrame, signature: str) -> Statistics:
     survey, whole, rows = _Survey(flow), Pass(), 0
     if not survey.lessons:
-        return Statistics(signature, flow.schema, 1, {})
+        return Statistics(signature, flow.schema, 1, {}, conventions_of(table))
     run = Run(survey.made, survey.wanted)
     tables.check_has(tables.schema_of(table), {column.name: column.dtype for column in run.sources})
     for part in run.over(table, whole):
         rows += part.given.height
     tallies = {key: whole.kept[key] for key, _ in survey.lessons.values() if key in whole.kept}
-    return Statistics(signature, flow.schema, rows, tallies)
+    return Statistics(signature, flow.schema, rows, tallies, conventions_of(table))
 
 
 def learn(flow: Flow, statistics: Statistics, earlier: Sequence[Mapping[str, Any]] | None = None) -> Flow:

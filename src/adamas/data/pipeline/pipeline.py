@@ -14,10 +14,12 @@ import polars as pl
 from adamas import untrusted
 from adamas.arguments import flag, one_of, strict
 from adamas.data.batches import Array, Batch, joined
+from adamas.data.column_names import MissingColumnError, respelled
+from adamas.data.csv import Conventions
 from adamas.data.division import UNDIVIDED, Division
 from adamas.data.forks import check_polars_usable
 from adamas.data.frames import from_frames
-from adamas.data.pipeline import feeding, fitting, kinds, sharing, tables, versions, work
+from adamas.data.pipeline import feeding, fitting, kinds, later_tables, sharing, tables, versions, work
 from adamas.data.pipeline.fitting import Statistics
 from adamas.data.pipeline.flow import ONLY, Declaration, Flow, row_shape
 from adamas.data.pipeline.plan import Column, ancestors
@@ -28,6 +30,7 @@ from adamas.data.pipeline.steps.images import LoadImages
 from adamas.data.pipeline.steps.numbers import Missing
 from adamas.data.pipeline.targets import Aim, undoing
 from adamas.data.portion import Portion
+from adamas.data.row_order import is_ordered, mark_ordered
 from adamas.destinations import as_path, check_replaceable, check_writable
 from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
@@ -87,6 +90,7 @@ class Pipeline:
         self._flow: Flow | None = None
         self._other_flows: dict[str, Flow] = {}
         self._version = versions.VERSION
+        self._conventions: Conventions | None = None
 
     @property
     def steps(self) -> list[Step]:
@@ -143,7 +147,8 @@ class Pipeline:
         if isinstance(table, Statistics):
             if table._pipeline != self._signature():
                 raise AdamasError("These statistics were measured by another pipeline.")
-            return self._with(fitting.learn(self._planned(table._schema), table))
+            flow = fitting.learn(self._planned(table._schema), table)
+            return self._with_conventions(table._conventions)._with(flow)
         return sharing.fitted(self, Portion(tables.opened(table)))
 
     @strict
@@ -155,28 +160,18 @@ class Pipeline:
     @strict
     def transform(self, table: Any) -> pl.LazyFrame:
         """The table after the last step. It may lack the target and the weight."""
-        opened = tables.opened(table)
-        own, given = self if self._flow else self._unlearned(opened), tables.schema_of(opened)
+        own = self if self._flow else self._unlearned(table := tables.opened(table))
         plan = own._fitted().plan
-        answers = [name for name in plan.reserved if name in plan.columns]
-        lacking = [n for n in answers if any(c.name not in given for c in _sources([plan.columns[n]]))]
-        kept = [name for name in plan.columns if name not in lacking]
-
-        def dropping(flow: Flow) -> list[Column]:
-            columns = [flow.plan.columns[name] for name in kept]
-            filters = flow.filters_for(columns) if lacking else flow.plan.filters
-            return [*filters, *(column for column in ancestors(columns) if column.drops_rows)]
-
-        # Files are opened again, now that it is known which columns are text.
-        source = table if tables.is_files(table) and self._flow else opened
-        table, flow = own._bound(
-            source, lambda flow: [*map(flow.plan.columns.__getitem__, kept), *dropping(flow)]
-        )
-        schema = pl.Schema({name: flow.plan.columns[name].dtype for name in kept})
-        tables.check_has(schema, schema)
-        return from_frames(
-            schema, lambda asked: feeding.transformed(flow, table, asked or kept, dropping(flow))
-        )
+        try:
+            return own._transformed(table, list(plan.columns))
+        except MissingColumnError as error:
+            trained = own._fitted().schema
+            given = {*error.present, *respelled(trained, error.present, trained)}
+            answers = [name for name in plan.reserved if name in plan.columns]
+            lacking = [n for n in answers if any(c.name not in given for c in _sources([plan.columns[n]]))]
+            if not lacking:
+                raise
+        return own._transformed(table, [name for name in plan.columns if name not in lacking])
 
     @strict
     def arrays(self, table: Any) -> tuple[Any, ...]:
@@ -224,12 +219,18 @@ class Pipeline:
     def _with(self, flow: Flow | None) -> "Pipeline":
         other = Pipeline.__new__(Pipeline)
         other._declared, other._flow, other._other_flows = self._declared, flow, {}
-        other._version = versions.VERSION
+        other._version, other._conventions = versions.VERSION, self._conventions
         if flow and flow.is_fitted and len(_compact(other._record())) > MAX_BYTES:
             raise AdamasError(
                 f"What the pipeline learned is past the limit of {MAX_BYTES >> 20} MiB. Keep fewer values "
                 "with most=."
             )
+        return other
+
+    def _with_conventions(self, conventions: Conventions | None) -> "Pipeline":
+        """The same pipeline, which reads later tables by these conventions."""
+        other = self._with(None)
+        other._flow, other._conventions = self._flow, conventions
         return other
 
     def _planned(self, schema: Mapping[str, pl.DataType]) -> Flow:
@@ -261,20 +262,43 @@ class Pipeline:
         """A table that has what these columns need, and the flow for its types."""
         flow = self._fitted()
         needed = self._needed(wanted)
+        asked, options = {**(also or {}), **needed}, dict(options or {})
         match self._declared.steps[:1]:
-            case [
-                Missing(markers=list(markers), columns=None)
-            ]:  # Or a word would make a column of numbers text.
+            case [Missing(markers=list(markers), columns=None)]:  # Or its words would stop the reading.
                 words = [marker for marker in markers if isinstance(marker, str)]
-                options = {**(options or {}), "missing": [*(options or {}).get("missing", ()), *words]}
-        table = tables.opened(source, {**(also or {}), **needed}, options, division)
-        tables.check_has(given := tables.schema_of(table), {**(also or {}), **needed})
+                options["missing"] = [*options.get("missing", ()), *words]
+        if tables.is_files(source):
+            options = later_tables.file_options(options, needed, flow.schema, self._conventions)
+        opened = tables.opened(source, asked, options, division)
+        given = tables.schema_of(opened)
+        kept = dict.fromkeys(also or (), pl.Null()) | needed  # Other columns are passed on unparsed.
+        table = later_tables.adapted(opened, given, kept, flow.schema, self._conventions, options)
+        tables.check_has(given := given if table is opened else tables.schema_of(table), asked)
         schema = {**flow.schema, **{name: kinds.agreed(dtype, given[name]) for name, dtype in needed.items()}}
         if schema == flow.schema:
             return table, flow
         other = self._other_flows.get(str(schema)) or Flow(self._declared, schema, flow.learned)
         self._other_flows = dict([*self._other_flows.items(), (str(schema), other)][-_MOST_FLOWS:])
         return table, other
+
+    def _transformed(self, source: Any, kept: list[str]) -> pl.LazyFrame:
+        """These of the columns that there are after the last step."""
+
+        def dropping(flow: Flow) -> list[Column]:
+            columns = [flow.plan.columns[name] for name in kept]
+            is_whole = len(kept) == len(flow.plan.columns)
+            filters = flow.plan.filters if is_whole else flow.filters_for(columns)
+            return [*filters, *(column for column in ancestors(columns) if column.drops_rows)]
+
+        table, flow = self._bound(
+            source, lambda flow: [*map(flow.plan.columns.__getitem__, kept), *dropping(flow)]
+        )
+        schema = pl.Schema({name: flow.plan.columns[name].dtype for name in kept})
+        tables.check_has(schema, schema)
+        result = from_frames(
+            schema, lambda asked: feeding.transformed(flow, table, asked or kept, dropping(flow))
+        )
+        return mark_ordered(result) if is_ordered(source) else result
 
     def _needed(self, wanted: Callable[[Flow], list[Column]]) -> dict[str, pl.DataType]:
         return {column.name: column.dtype for column in _sources(wanted(self._fitted()))}
@@ -303,7 +327,8 @@ class Pipeline:
 
     def _record(self) -> dict[str, Any]:
         """The JSON to store, in the version that it was read from."""
-        return versions.as_version_1(self._content()) if self._version == 1 else self._content()
+        record = self._content() | ({"reading": self._conventions.to_json()} if self._conventions else {})
+        return versions.as_version_1(record) if self._version == 1 else record
 
     def _content(self) -> dict[str, Any]:
         """What decides its outputs for a table, in the newest version."""
@@ -344,7 +369,7 @@ def from_record(record: object) -> Pipeline:
             f"its pipeline's format is version {version}, not 1 to {versions.VERSION}. Upgrade Adamas."
         )
     settings = ("target", "weight", "inputs", "task", "labels", "balance")
-    if unknown := record.keys() - {"format", "version", "steps", "schema", "learned", *settings}:
+    if unknown := record.keys() - {"format", "version", "steps", "schema", "learned", "reading", *settings}:
         raise AdamasError(f"a pipeline has no field {shown(min(unknown))}.")
     stored = list_of(record, "steps", dict, MAX_STEPS)
     steps, total = [], 0
@@ -353,6 +378,8 @@ def from_record(record: object) -> Pipeline:
         total = work.check(total + steps[-1].planning_work())  # Parsing all their SQL first could take long.
     pipeline = Pipeline(steps, **{name: record[name] for name in settings if name in record})
     pipeline._version = version
+    if (reading := optional(record, "reading", dict)) is not None:
+        pipeline._conventions = Conventions.from_json(reading)
     if (pairs := optional(record, "schema", list)) is not None:
         learned = list_of(record, "learned", dict, MAX_STEPS + 1)
         if len(learned) != len(steps) + 1 or not all(type(pair) is list and len(pair) == 2 for pair in pairs):

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from adamas.data.column_names import MissingColumnError
 from adamas.data.division import UNDIVIDED, Division
 from adamas.data.forks import check_polars_usable
 from adamas.data.frames import explained
@@ -40,10 +41,11 @@ def opened(
 
     if on_first(division.ranks, "looking at files", lambda: is_images(source)):
         return own_images(source, division)
+    options = dict(options or {})
     if needed:
         texts = {name: dtype for name, dtype in needed.items() if kinds.is_text(dtype)}
-        options = {"columns": list(needed), "types": texts, **(options or {})}
-    return read_own(source, division, **options or {})
+        options = {"columns": list(needed), **options, "types": {**options.get("types", {}), **texts}}
+    return read_own(source, division, **options)
 
 
 def own_images(source: Any, division: Division) -> pl.LazyFrame:
@@ -68,12 +70,14 @@ def schema_of(table: Any) -> dict[str, pl.DataType]:
 
 def check_has(schema: Mapping[str, pl.DataType], needed: Mapping[str, pl.DataType]) -> None:
     if len(lacking := [name for name in needed if name not in schema]) > 1:
-        raise AdamasError(
+        raise MissingColumnError(
             f"The table lacks the columns {listed(lacking)}, which the pipeline needs. It has "
-            f"{listed(list(schema), 40)}."
+            f"{listed(list(schema), 40)}.",
+            list(schema),
         )
     if lacking:
-        raise AdamasError(f"The table lacks what the pipeline needs: {absent(lacking[0], schema)}")
+        message = f"The table lacks what the pipeline needs: {absent(lacking[0], schema)}"
+        raise MissingColumnError(message, list(schema))
     for name, dtype in needed.items():
         if dtype == kinds.OTHER:
             raise AdamasError(f"A pipeline cannot use the column {shown(name)}, of {schema[name]}. Drop it.")
