@@ -11,30 +11,29 @@ TABLE = pl.DataFrame(
 )
 
 
-def described(steps, **options):
+def described(steps):
     pipeline = data.Pipeline(steps, target="y", task="regression").fit(TABLE)
     model = ad.Sequential([ad.Input(pipeline.shape), ad.Dense(1)], device="cpu")
     model.pipeline = pipeline
-    return neutral.preprocessing_of(contents_of(model._state), **options)
+    return neutral.preprocessing_of(contents_of(model._state))
 
 
 def test_steps_on_text_fold_into_one_table():
-    steps = [data.Drop("id"), data.Missing(["?", -9]), data.Impute(["site", "mass"]), data.OneHot()]
+    steps = [data.Drop("id"), data.Missing(["?", -9]), data.Impute(["site", "mass"]), data.OneHot(exact=True)]
     found = described([*steps, data.Standardize("y")])
     [(site, mass)] = found.inputs.values()
     assert [source.name for source in found.sources] == ["site", "mass"]
-    assert site.operations == (neutral.Lookup(("", "?", "a", "b"), (1, 1, 1, 2), 0), neutral.OneHot(2))
+    table = (("", 1), ("?", 1), ("a", 1), ("b", 2))
+    assert site.operations == (neutral.TextLookup(table, (), (), 0), neutral.OneHot(2))
     assert mass.operations == (neutral.Mark((-9,)), neutral.Fill(2))
     assert found.targets == (neutral.Target(1, (neutral.Scale(2, 1),)),)
 
 
 def test_every_step_that_cannot_be_exported_is_named_at_once():
     steps = [data.Filter("mass > 0"), data.Derive("twice", "2 * mass"), data.Index(["id", "site"])]
-    named = (
-        r"1, Filter.*2, Derive \('twice'\).*3, Index, of whole.*'id'.*3, Index, of text.*preprocessing=False"
-    )
+    named = r"1, Filter.*2, Derive \('twice'\).*3, Index, of whole.*'id'.*preprocessing=False"
     with pytest.raises(ad.AdamasError, match=named):
-        described(steps, takes_text=False)
+        described(steps)
 
 
 def test_steps_that_prediction_does_not_run_are_no_obstacle():

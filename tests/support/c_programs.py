@@ -16,6 +16,13 @@ def run(*command, given=b""):
     return done.stdout
 
 
+def _packed(rows, kind):
+    """Texts travel as UTF-8, with the byte 1 for a null pointer."""
+    if kind == "S64":
+        rows = [[b"\1" if text is None else text.encode() for text in row] for row in rows]
+    return np.asarray(rows, kind)
+
+
 class Program:
     """Of `m.c`. Its self-test runs first, and must pass."""
 
@@ -23,20 +30,28 @@ class Program:
         header = Path("m.h").read_text()
         sizes = dict(re.findall(r"#define (\w+) (\d+)\n", header))
         signature = re.search(rf"int m_{verb}\((.*)\);", header)[1]
+        signature = signature.replace("char *const", "text")
         arguments = re.findall(r"(const )?(\w+) (\w+)\[(\w+)\]", signature)
-        self._inputs = [kind[0] for is_read, kind, _, _ in arguments if is_read]
+        self._inputs = ["S64" if kind == "text" else kind[0] for is_read, kind, _, _ in arguments if is_read]
         written = [(name, kind[0], int(sizes[size])) for read, kind, name, size in arguments[:-1] if not read]
         self._record = np.dtype([("code", "i"), *((name, kind, (size,)) for name, kind, size in written)])
         reads = " && ".join(f"fread({n}, sizeof {n}, 1, stdin)" for read, _, n, _ in arguments if read)
+        passed = ", ".join("pointers" if kind == "text" else name for _, kind, name, _ in arguments)
+        pointers = [
+            f"*texts[{n}] == 1 ? NULL : texts[{n}]"
+            for n in range(int(sizes.get(f"M_{'STEP_' * (verb == 'step')}TEXTS_SIZE", 0)))
+        ]
         Path("main.c").write_text(f"""#include <stdio.h>
 #include <string.h>
 #include "m.h"
+typedef char text[64];
 {"".join(f"static {kind} {name}[{size}];" for _, kind, name, size in arguments)}
 int main(void) {{
     if (m_self_test(work)) {{ fputs("The self-test failed.", stderr); return 1; }}
     while ({reads}) {{
         memset(work, 0xFF, sizeof work);
-        int code = m_{verb}({", ".join(name for _, _, name, _ in arguments)});
+        {f"const char *pointers[] = {{{', '.join(pointers)}}};" if pointers else ""}
+        int code = m_{verb}({passed});
         fwrite(&code, sizeof code, 1, stdout);
         {"".join(f"fwrite({name}, sizeof {name}, 1, stdout);" for name, _, _ in written)}
     }}
@@ -47,7 +62,7 @@ int main(void) {{
 
     def __call__(self, *x):
         """A record for each row, with the code and each array that was written."""
-        rows = zip(*(np.asarray(each, kind) for each, kind in zip(x, self._inputs, strict=True)), strict=True)
+        rows = zip(*map(_packed, x, self._inputs), strict=True)
         given = b"".join(part.tobytes() for row in rows for part in row)
         return np.frombuffer(run("./program", given=given), self._record)
 

@@ -17,25 +17,36 @@ from adamas.data.pipeline.steps import categories
 from adamas.data.pipeline.steps.images import LoadImages
 from adamas.data.pipeline.steps.structure import Cast
 from adamas.data.pipeline.targets import undoing
+from adamas.data.pipeline.time_step import TimeStepFlow
 from adamas.errors import AdamasError, DataWarning
 from adamas.formats import preprocessing as neutral
-from adamas.formats.preprocessing import Feature, Operation, Preprocessing, Source, Target
+from adamas.formats.preprocessing import REFUSED, Feature, Operation, Preprocessing, Source, Target
+from adamas.formats.preprocessing_text import text_lookup
 from adamas.nn.network import Network
 
 _ENCODINGS = (categories.OneHot, categories.Index)
 _EXACT = 2**53
 
 
-def described(pipeline: Pipeline, network: Network, takes_text: bool) -> Preprocessing:
+def described(pipeline: Pipeline, network: Network, can_fold: bool, step: Network | None) -> Preprocessing:
     flow = pipeline._fitted()
+    keys = {port.name: port.name if port.name in flow.features() else ONLY for port in network.inputs}
+    if step:
+        shapes = {port.name: port.value.shape[1:] for port in step.inputs[:-1]}
+        flow = TimeStepFlow(
+            flow, [keys[p.name] for p in network.inputs if p.value.shape[1:] != shapes[p.name]]
+        )
     needed = sorted(ancestors(feeding.for_prediction(flow)), key=lambda column: int(column.key))
     made = [column for column in needed if not column.is_given]
-    _refuse_obstacles(flow, made, takes_text)
-    found = flow.features()
-    columns = {port.name: list(found.get(port.name, found.get(ONLY, {})).values()) for port in network.inputs}
-    inputs = {name: tuple(_feature(flow, column) for column in own) for name, own in columns.items()}
+    _refuse_obstacles(flow, made)
+    columns = {name: list(flow.features()[key].values()) for name, key in keys.items()}
+    inputs = {
+        name: tuple(_feature(flow, column, can_fold) for column in own) for name, own in columns.items()
+    }
     used = {feature.source for features in inputs.values() for feature in features}
+    places = {name: place for place, name in enumerate(flow.schema)}
     sources = [_source(column) for column in needed if _is_source(flow, column)]
+    sources.sort(key=lambda source: len(places) if source.is_pixels else places[source.name])
     for column in made:
         if _is_source(flow, column):
             warnings.warn(
@@ -44,22 +55,32 @@ def described(pipeline: Pipeline, network: Network, takes_text: bool) -> Preproc
                 DataWarning,
                 stacklevel=2,
             )
-    shapes = {
-        port.name: (*row_shape(columns[port.name]), 1)[: len(port.value.shape) - 1] for port in network.inputs
-    }
-    targets = tuple(map(_target, flow.targets.y))
-    targets = targets if any(target.undone for target in targets) else ()
+    if not step:
+        shapes = {p.name: (*row_shape(columns[p.name]), 1)[: len(p.value.shape) - 1] for p in network.inputs}
+    targets = _targets(flow, step)
     return Preprocessing(tuple(source for source in sources if source in used), inputs, shapes, targets)
+
+
+def _targets(flow: Flow, step: Network | None) -> tuple[Target, ...]:
+    targets = tuple(map(_target, flow.targets.y))
+    if not any(target.undone for target in targets):
+        return ()
+    if not step or (size := step.outputs[0].value.size) == sum(target.width for target in targets):
+        return targets
+    # The target is a sequence, of which a step gives one time.
+    if len({target.undone for target in targets}) > 1:
+        raise AdamasError("the times of its output are different target columns, each with its own units.")
+    return (Target(size, targets[0].undone),)
 
 
 def _title(flow: Flow, step: int) -> str:
     return f"step {step + 1}, {type(flow.declared.steps[step]).__name__}"
 
 
-def _refuse_obstacles(flow: Flow, made: Sequence[Column], takes_text: bool) -> None:
+def _refuse_obstacles(flow: Flow, made: Sequence[Column]) -> None:
     names: dict[tuple[int, str], list[str]] = {}
     for column in made:
-        if (why := _obstacle(flow, column, takes_text)) is not None:
+        if (why := _obstacle(flow, column)) is not None:
             names.setdefault((column.step, why), []).append(column.name)
     if names:
         steps = (f"{_title(flow, step)}{why} ({listed(own, 4)})" for (step, why), own in names.items())
@@ -69,7 +90,7 @@ def _refuse_obstacles(flow: Flow, made: Sequence[Column], takes_text: bool) -> N
         )
 
 
-def _obstacle(flow: Flow, column: Column, takes_text: bool) -> str | None:
+def _obstacle(flow: Flow, column: Column) -> str | None:
     """What goes on from the step's name, if it cannot be exported."""
     step = flow.declared.steps[column.step]
     if isinstance(step, LoadImages):
@@ -80,8 +101,6 @@ def _obstacle(flow: Flow, column: Column, takes_text: bool) -> str | None:
     if isinstance(step, Cast):
         is_plain = before == column.dtype or (kinds.is_feature(before) and kinds.is_feature(column.dtype))
         return None if is_plain else f", from {before.base_type()} to {step.to}"
-    if kinds.is_text(before) and not takes_text:
-        return ", of text"
     if isinstance(step, _ENCODINGS) and any(
         isinstance(each.arithmetic, arithmetic.Logarithm) for each in ancestors([column])
     ):
@@ -109,7 +128,7 @@ def _known(flow: Flow, column: Column) -> list[Any]:
     return [each for each in flow.plan.categories[column] if each is not None]
 
 
-def _feature(flow: Flow, column: Column) -> Feature:
+def _feature(flow: Flow, column: Column, can_fold: bool) -> Feature:
     chain: list[Column] = []
     while not _is_source(flow, column):
         chain.insert(0, column)
@@ -121,7 +140,7 @@ def _feature(flow: Flow, column: Column) -> Feature:
         if kinds.is_text(each.dtype):
             continue
         if kinds.is_text(each.inputs[0].dtype):
-            operations.append(_of_text(flow, each, on_text))
+            operations.append(_of_text(flow, each, on_text, can_fold))
         elif each.arithmetic:
             operations.append(_operation(each.arithmetic))
         elif isinstance(step, _ENCODINGS):
@@ -170,24 +189,19 @@ def _of_numbers(flow: Flow, column: Column) -> neutral.Lookup:
     return neutral.Lookup(tuple(places), tuple(n + 1 for n in places.values()), _for_unknown(flow, column))
 
 
-def _of_text(flow: Flow, column: Column, earlier: Sequence[arithmetic.Arithmetic]) -> neutral.Lookup:
-    """Marking, filling and then encoding text, or asking if it is missing, all fold into one table."""
-    known = [] if column.arithmetic else _known(flow, column)
-    codes = {None: 1 if column.arithmetic else 0} | {text: n for n, text in enumerate(known, 1)}
-    otherwise = _for_unknown(flow, column)
-
-    def code(text: Any) -> int | None:
-        for each in earlier:
-            if isinstance(each, arithmetic.Mark) and text in each.markers:
-                text = None
-            elif isinstance(each, arithmetic.Fill) and text is None:
-                text = each.value
-        return codes.get(text, otherwise)
-
-    markers = [
-        str(marker) for each in earlier if isinstance(each, arithmetic.Mark) for marker in each.markers
-    ]
-    table = {text: code(text) for text in (*known, *markers)}
-    table = {"": code(None)} | table
-    kept = {text: found for text, found in sorted(table.items()) if found is not None}
-    return neutral.Lookup(tuple(kept), tuple(kept.values()), otherwise)
+def _of_text(
+    flow: Flow, column: Column, earlier: Sequence[arithmetic.Arithmetic], can_fold: bool
+) -> neutral.TextLookup:
+    """Marking, filling and then encoding text, or asking if it is missing, all become one lookup."""
+    step = flow.declared.steps[column.step]
+    if not isinstance(step, _ENCODINGS):
+        return text_lookup([], earlier, missing=1, unknown=0, ambiguous=None, can_fold=can_fold)
+    is_cut = flow.learned[column.step].get(column.name, {}).get("cut", False)
+    return text_lookup(
+        _known(flow, column),
+        earlier,
+        missing=0,
+        unknown=REFUSED if step.unknown == "error" else 0,
+        ambiguous=None if step.exact else 0 if is_cut else REFUSED,
+        can_fold=can_fold,
+    )

@@ -11,6 +11,10 @@ from dataclasses import dataclass
 
 from adamas.extras import require
 from adamas.formats.model_file import Contents
+from adamas.nn.network import Network
+
+REFUSED = -1
+"""The code of a category whose row is refused."""
 
 
 @dataclass(frozen=True)
@@ -81,13 +85,26 @@ class Whole:
 
 @dataclass(frozen=True)
 class Lookup:
-    """A whole number of at least 0 for each category. It is the first operation on any text."""
+    """A whole number of at least 0 for each category of a column of numbers."""
 
-    keys: tuple[float, ...] | tuple[str, ...]
-    """Rising. The empty text stands for missing text."""
+    keys: tuple[float, ...]
+    """Rising."""
     codes: tuple[int, ...]
     otherwise: int | None
     """For any other value, or None to refuse it. A number that is NaN gives 0."""
+
+
+@dataclass(frozen=True)
+class TextLookup:
+    """A whole number of at least 0, or REFUSED, for each text. It is the first operation on any text."""
+
+    exact: tuple[tuple[str, int], ...]
+    """Texts in rising order, with their codes. The empty text stands for missing text."""
+    folded: tuple[tuple[str, int], ...]
+    """The same for any other text, once its characters are replaced."""
+    characters: tuple[tuple[str, str], ...]
+    """Each character that is replaced, with what takes its place: a lower case letter, say, or nothing."""
+    otherwise: int
 
 
 @dataclass(frozen=True)
@@ -97,7 +114,7 @@ class OneHot:
     count: int
 
 
-Operation = Mark | Fill | IsMissing | Scale | SoftClip | Logarithm | Whole | Lookup | OneHot
+Operation = Mark | Fill | IsMissing | Scale | SoftClip | Logarithm | Whole | Lookup | TextLookup | OneHot
 
 
 @dataclass(frozen=True)
@@ -133,16 +150,25 @@ class Preprocessing:
     targets: tuple[Target, ...]
     """They cover the output's flattened row. There are none if nothing is to be undone."""
 
+    @property
+    def numbers(self) -> list[Source]:
+        return [source for source in self.sources if not source.is_text]
 
-def preprocessing_of(contents: Contents, *, takes_text: bool = True) -> Preprocessing | None:
-    """None if there is no pipeline. One error names every step that cannot be exported.
+    @property
+    def texts(self) -> list[Source]:
+        return [source for source in self.sources if source.is_text]
 
-    LoadImages gets a DataWarning. For a format that does not take text, the steps on text are in the error.
+
+def preprocessing_of(
+    contents: Contents, *, can_fold: bool = False, step: Network | None = None
+) -> Preprocessing:
+    """That of a model with a pipeline. One error names every step that cannot be exported.
+
+    `can_fold` tells whether the format can replace the characters of a text. Given `step`, the network for
+    one time step, the result is for one time step too. LoadImages gets a DataWarning.
     """
-    if contents.legend.record is None:
-        return None
     require("polars", "Exporting a pipeline")
     from adamas.formats.pipeline_features import described
 
     assert contents.legend.pipeline
-    return described(contents.legend.pipeline, contents.network, takes_text)
+    return described(contents.legend.pipeline, contents.network, can_fold, step)

@@ -71,6 +71,24 @@ def test_fast_math_and_another_exports_header_do_not_build():
     assert b"another export" in subprocess.run(["cc", "-c", "m.c"], capture_output=True).stderr
 
 
+def test_the_documented_loop_prints_the_one_label_of_a_sigmoid():
+    model = ad.Sequential([ad.Input((2,)), ad.Dense(1, "sigmoid")], device="cpu")
+    model.labels = ["good", "faulty"]
+    model.export("m.c")
+    Path("main.c").write_text("""#include <stdio.h>
+#include "m.h"
+int main(void) {
+    float input[M_INPUT_SIZE] = {0}, output[M_OUTPUT_SIZE], work[M_WORK_SIZE];
+    if (m_predict(input, output, work) != 0) return 1;
+    for (int n = 0; n < M_LABEL_COUNT; n++) printf("%s %.1f, ", m_labels[n], output[n]);
+    printf("%s", m_negative_label);
+    return 0;
+}
+""")
+    run("cc", *STRICT, "main.c", "m.c", "-lm", "-o", "program")
+    assert run("./program") == b"faulty 0.5, good"
+
+
 def test_someone_elses_header_is_kept():
     Path("m.h").write_text("int mine;")
     with pytest.raises(ad.AdamasError, match=r"m\.h: it exists, and is not C that Adamas exported"):

@@ -75,8 +75,8 @@ def test_robust_scaling_clips_and_clamps_but_refuses_an_infinity():
 
 def test_steps_that_cannot_be_exported_are_all_named():
     rows = table().with_columns(site=pl.Series(["north", "south"] * 20))
-    model, _ = fitted([data.Derive("root", "sqrt(gear)"), data.OneHot("site"), data.Standardize()], rows)
-    with pytest.raises(ad.AdamasError, match=r"(?s)Derive.*OneHot.*preprocessing=False"):
+    model, _ = fitted([data.Derive("root", "sqrt(gear)"), data.Tokenize("site", 2)], rows)
+    with pytest.raises(ad.AdamasError, match=r"(?s)Derive.*Tokenize.*preprocessing=False"):
         model.export("m.c")
     assert not list(Path().iterdir())
 
@@ -93,3 +93,61 @@ def test_columns_go_to_several_inputs_and_an_embedding():
     program = Program()
     assert difference(program(rows["gear", "mass", "price"].to_numpy()), model.predict(rows)) < 1e-5
     assert program([[4, 1, 1]])["code"].tolist() == [1]
+
+
+SITES = ["New York", "süd", "Straße", "Москва", "서울", "Bath", "BATH", "?", 'a"*/\\']
+SPELLED = ["new york", " NEWyork\t", "New\xa0York", "SÜD", "su\u0308d", "STRASSE", "мОСКВА", "서 울", "sud"]
+
+
+@pytest.mark.parametrize("options", [{}, {"exact": True}, {"unknown": "error"}, {"most": 8}], ids=str)
+@pytest.mark.filterwarnings("ignore::adamas.DataWarning")
+def test_text_finds_the_category_that_predict_finds(options):
+    rows = table(18).select("gear", "price", site=pl.Series(SITES * 2), kind=pl.Series(["x", None] * 9))
+    steps = [data.Missing("?"), data.OneHot("site", **options), data.Impute("kind", indicator=True)]
+    model, _ = fitted([*steps, data.Index("kind")], rows)
+    model.export("m.c")
+    sites = [*SITES, *SPELLED, "bath", "New", "New Yorker", "🙂", None]
+    new = pl.DataFrame({"gear": 2, "site": sites, "kind": (["x", None, "X"] * 9)[: len(sites)]})
+    found = Program(SANITIZED)(new.select("gear").to_numpy(), new["site", "kind"].rows())
+    for row, own in zip(new.iter_slices(1), found, strict=True):
+        try:
+            wanted = model.predict(row)[0]
+        except ad.AdamasError:
+            wanted = [np.nan]
+        np.testing.assert_allclose(own["output"], wanted, atol=1e-5, err_msg=repr(row["site"][0]))
+
+
+def test_a_table_of_text_alone_has_no_array_of_numbers():
+    rows = table(9).select("price", site=pl.Series(SITES))
+    model, _ = fitted([data.OneHot("site")], rows)
+    model.export("m.c")
+    assert difference(Program()(rows.select("site").rows()), model.predict(rows)) < 1e-5
+
+
+def recurrent(steps, rows, inputs):
+    pipeline = data.Pipeline(steps, target="price", inputs=inputs).fit(rows)
+    model = ad.Sequential([ad.Input(pipeline.shape), ad.GRU(3), ad.Dense(1)], seed=0, device="cpu")
+    model.pipeline = pipeline
+    model.export("m.c")
+    return model
+
+
+def test_a_step_takes_the_raw_rows_of_a_window_and_answers_in_the_targets_units():
+    rows = table(5).with_columns(pl.col("price") + 1000, site=pl.Series(SITES[:5]))
+    steps = [data.Missing(-999), data.Impute(), data.Standardize(["time */", "price"]), data.OneHot("site")]
+    steps += [data.Window(["site", "mass", "time */"], 5, order="time */"), data.RobustScale("window")]
+    model = recurrent(steps, rows, "window")
+    program = Program(SANITIZED, "step")
+    raw, texts = rows["time */", "mass"].to_numpy(), rows.select("site").rows()
+    assert difference(program(raw, texts)[-1:], model.predict(rows)[-1:]) < 1e-5
+    raw[2, 0] = np.inf
+    assert program(raw, texts)["code"].tolist() == [0, 0, 1, 1, 1]
+
+
+def test_a_column_of_sequences_gets_both_functions():
+    signal = np.random.default_rng(0).normal(500, 50, (6, 4, 2))
+    rows = table(6).select("price", signal=pl.Series(signal))
+    model = recurrent([data.Standardize(["signal", "price"])], rows, "signal")
+    wanted = model.predict(rows)
+    assert difference(Program()(signal), wanted) < 1e-5
+    assert difference(Program(verb="step")(signal[0])[-1:], wanted[:1]) < 1e-5

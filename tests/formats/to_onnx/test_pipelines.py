@@ -99,6 +99,14 @@ def test_steps_give_the_same_features_and_a_row_that_they_refuse_gives_nan(expor
     assert file.metadata["preprocessing"] == "included"
 
 
+@pytest.mark.parametrize("options", [{}, {"exact": True}, {"unknown": "error"}, {"most": 3}], ids=str)
+def test_usual_spellings_find_the_category_that_predict_finds(exported, options):
+    model = after([data.OneHot(**options)], {"site": ["New York", "süd", "Bath", "BATH"] * 2 + ["süd"]})
+    file = exported(model)
+    table = pl.DataFrame({"site": ["new york", " NEW YORK", "NewYork ", "Süd", "BATH", "bath", "Ely", None]})
+    np.testing.assert_array_equal(file.run(feed(file, table))[0], list(one_at_a_time(model, table)))
+
+
 def test_targets_come_back_in_their_own_units_as_doubles(exported):
     steps = [data.Select("code"), data.Log("y", 2), data.Standardize(["code", "y", "time"])]
     file = exported(model := after(steps, target=["time", "y"]))

@@ -5,8 +5,9 @@ import zlib
 from pathlib import Path
 
 from adamas._version import __version__
+from adamas.formats.foreign import output_labels
 from adamas.formats.model_file import Contents
-from adamas.formats.preprocessing import Preprocessing, preprocessing_of
+from adamas.formats.preprocessing import Preprocessing
 from adamas.formats.to_c import pipeline, saving, self_test
 from adamas.formats.to_c.folding import MOST_CONSTANTS, Tables, check_limit
 from adamas.formats.to_c.functions import HELPERS, Function, functions_of
@@ -22,14 +23,15 @@ __all__ = ["check_destination", "write"]
 def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
     header_path, prefix, network = saving.header_for(path), prefix_of(path.stem), contents.network
     check_limit(network.parameter_count, MOST_CONSTANTS, "parameters")
-    described = preprocessing_of(contents, takes_text=False) if preprocessing else None
-    functions, no_step = functions_of(prefix, network, described)
+    functions, note = functions_of(prefix, contents, preprocessing)
+    described = {function.verb: function.preprocessing for function in functions if function.preprocessing}
     tables, unit = Tables(contents), Unit()
     _check_size(functions, tables)
 
     definitions, needs = zip(*(function.definition(unit, tables) for function in functions), strict=True)
-    names = _names(contents, described)
-    header_text = header(functions, max(*needs, 1), names, no_step)
+    labels, negative = ([str(label) for label in own] for own in output_labels(contents))
+    names = _names(labels, functions[0].preprocessing)
+    header_text = header(functions, max(*needs, 1), names, bool(negative), note)
     # A header of another export would give the caller the wrong sizes.
     stamp, own = functions[0].macro("HEADER_SUM"), f"{zlib.crc32(header_text.encode()):#x}UL"
     header_text = header_text.replace("\n\n", f"\n#define {stamp} {own}\n\n", 1)
@@ -42,6 +44,7 @@ def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
         f'#if {stamp} != {own}\n#error "The header is of another export."\n#endif\n',
         C99.prelude,
         *(initialised(f"const char *const {prefix}_{n}s", [*map(quoted, names[n])], 1) for n in names),
+        *(f"const char *const {prefix}_negative_label = {quoted(label)};\n" for label in negative),
         *(table(name, array) for name, array in arrays.items()),
         unit.definitions(),
         *([pipeline.definitions(described)] if described else []),
@@ -67,7 +70,9 @@ def _check_size(functions: list[Function], tables: Tables) -> None:
     check_limit(tables.size + CASES * rows, MOST_CONSTANTS, "numbers in its weights and test vectors")
 
 
-def _names(contents: Contents, described: Preprocessing | None) -> dict[str, list[str]]:
-    labels = [str(label) for label in contents.legend.labels or ()]
-    columns = [source.name for source in described.sources] if described else []
-    return {word: names for word, names in {"label": labels, "column": columns}.items() if names}
+def _names(labels: list[str], described: Preprocessing | None) -> dict[str, list[str]]:
+    names = {"label": labels}
+    if described:
+        names["column"] = [source.name for source in described.numbers]
+        names["text_column"] = [source.name for source in described.texts]
+    return {word: own for word, own in names.items() if own}

@@ -7,7 +7,8 @@ from adamas.compiler.plan import Arena, Computation
 from adamas.compiler.planner import make_plan
 from adamas.errors import AdamasError
 from adamas.formats.lengths import with_shapes
-from adamas.formats.preprocessing import Preprocessing
+from adamas.formats.model_file import Contents
+from adamas.formats.preprocessing import Preprocessing, preprocessing_of
 from adamas.formats.to_c import pipeline
 from adamas.formats.to_c.folding import Tables, lookups, results_of
 from adamas.graph.recurrent import GATES
@@ -18,6 +19,8 @@ from adamas.kernels.plain.source import FLOAT_BYTES, Unit, indented
 from adamas.nn.network import Network, Port
 from adamas.nn.one_step import one_step
 
+TEXT = "char *const"
+"""The kind of an argument that holds texts."""
 HELPERS = {
     "all_finite": """static bool all_finite_KIND(const KIND *x, i32 count) {
     int bad = 0;
@@ -62,7 +65,10 @@ class Function:
     def inputs(self) -> list[Argument]:
         if self.preprocessing:
             size, about = pipeline.raw_size(self.preprocessing), "the columns, as they are in the table"
-            return [Argument("input", "double", size, self.macro("INPUT_SIZE"), about)]
+            numbers = Argument("input", "double", size, self._size_macro("input"), about)
+            size, about = len(self.preprocessing.texts), "the columns of text in UTF-8, or NULL if missing"
+            texts = Argument("texts", TEXT, size, self._size_macro("texts"), about)
+            return [each for each in (numbers, texts) if each.size]
         return self._arguments("input", "float", self.network.inputs)
 
     @cached_property
@@ -85,13 +91,15 @@ class Function:
     def macro(self, name: str) -> str:
         return f"{self.prefix.upper()}_{name}"
 
+    def _size_macro(self, argument: str) -> str:
+        return self.macro(f"{'STEP_' * len(self.state)}{argument.upper()}_SIZE")
+
     def _arguments(self, word: str, kind: str, ports: tuple[Port, ...]) -> list[Argument]:
         ports, found = ports[: len(ports) - len(self.state)], []
         for number, port in enumerate(ports):
             name = word if len(ports) == 1 else f"{word}_{number}"
-            macro = self.macro(f"{'STEP_' * len(self.state)}{name.upper()}_SIZE")
             about = f"{port.name}, of shape {describe(port.value.shape[1:])}"
-            found.append(Argument(name, kind, port.value.size, macro, about))
+            found.append(Argument(name, kind, port.value.size, self._size_macro(name), about))
         return found
 
     def definition(self, unit: Unit, tables: Tables) -> tuple[str, int]:
@@ -107,8 +115,11 @@ class Function:
             return f"work + {used - size}"
 
         if self.preprocessing:
-            sources = [room(port.value.size) for port in network.inputs]
-            is_bad = f"!prepare(input, {', '.join(sources)})"
+            sources = [room(port.value.size) for port in network.inputs[: len(self.preprocessing.inputs)]]
+            is_bad = f"!prepare_{self.verb}({', '.join([*(each.name for each in self.inputs), *sources])})"
+            if self.state:
+                sources.append("state")
+                is_bad += f" || {_any_not_finite(self.state)}"
         else:
             sources = [each.name for each in (*self.inputs, *self.state)]
             is_bad = _any_not_finite([*self.inputs, *self.state])
@@ -128,7 +139,7 @@ class Function:
         for each in self.state:
             lines.append(f"memcpy(state, {ends[len(self.outputs)]}, sizeof(float) * {each.macro});")
         if self.preprocessing and self.preprocessing.targets:
-            lines.append(f"restore({ends[0]}, output);")
+            lines.append(f"restore_{self.verb}({ends[0]}, output);")
         is_lost = _any_not_finite([*self.outputs, *self.state])
         return indented([*lines, f"return {is_lost} ? {self.macro('BAD_OUTPUT')} : 0;", "}"]), used
 
@@ -141,25 +152,33 @@ def _any_not_finite(arguments: list[Argument]) -> str:
     return " || ".join(f"!all_finite_{each.kind}({each.name}, {each.macro})" for each in arguments)
 
 
-def functions_of(
-    prefix: str, network: Network, preprocessing: Preprocessing | None
-) -> tuple[list[Function], str]:
-    """With why there is no step function, where a user might expect one."""
-    is_recurrent = any(value.op in GATES for value in topological(network.values))
-    if preprocessing:
-        sized = with_shapes(network, tuple(preprocessing.shapes.values()))
-        reason = "A step takes no raw columns: export with preprocessing=False." * is_recurrent
-        return [Function(prefix, "predict", sized, preprocessing)], reason
-    open_ports = [port for port in network.inputs if UNKNOWN in port.value.shape]
-    whole = [] if open_ports else [Function(prefix, "predict", network)]
+def functions_of(prefix: str, contents: Contents, preprocessing: bool) -> tuple[list[Function], str]:
+    """With why a function that a user might expect is not among them."""
+    network, has_pipeline = contents.network, preprocessing and contents.legend.record is not None
     try:
-        return [*whole, Function(prefix, "step", one_step(network))], ""
+        stepped = one_step(network)
+        described = preprocessing_of(contents, can_fold=True, step=stepped) if has_pipeline else None
+        step, reason = [Function(prefix, "step", stepped, described)], ""
     except AdamasError as error:
         reason = str(error).removesuffix(" Use predict.").removesuffix(" Give predict the whole sequence.")
-    if open_ports:
+        step, reason = [], f"{reason[0].upper()}{reason[1:]}"
+    is_recurrent = any(value.op in GATES for value in topological(network.values))
+    note = f"There is no step function. {reason}" if reason and is_recurrent else ""
+    if has_pipeline:
+        try:
+            described = preprocessing_of(contents, can_fold=True)
+        except AdamasError:
+            if not step:
+                raise
+            return step, "There is no predict function, since the pipeline's Window or Pad is not exported."
+        sized = with_shapes(network, tuple(described.shapes.values()))
+        return [Function(prefix, "predict", sized, described), *step], note
+    if not (open_ports := [port for port in network.inputs if UNKNOWN in port.value.shape]):
+        return [Function(prefix, "predict", network), *step], note
+    if not step:
         named = " and ".join(f"{port.name!r} has shape {describe(port.value.shape)}" for port in open_ports)
         raise AdamasError(
             f"the input {named}, and C takes a length of None only as the time of a step function. "
-            f"{reason[0].upper()}{reason[1:]} Give export a length, as in length=100 (--length 100)."
+            f"{reason} Give export a length, as in length=100 (--length 100)."
         )
-    return whole, reason * is_recurrent
+    return step, ""

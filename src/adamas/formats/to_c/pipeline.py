@@ -1,10 +1,12 @@
 """A pipeline's arithmetic as C, in double: `prepare` before the network, and `restore` after it."""
 
 import math
+from collections.abc import Mapping
 from itertools import accumulate
 
 from adamas.formats import preprocessing as steps
 from adamas.formats.preprocessing import Feature, Operation, Preprocessing, Source
+from adamas.formats.to_c import texts
 from adamas.formats.to_c.spelling import number, remark, table
 from adamas.kernels.plain.source import indented
 
@@ -25,34 +27,50 @@ static i32 find(const double *keys, i32 count, double x) {
 
 
 def starts(preprocessing: Preprocessing) -> dict[Source, int]:
-    """Where each column lies in a raw row."""
-    sizes = (math.prod(source.shape) for source in preprocessing.sources)
-    return dict(zip(preprocessing.sources, accumulate(sizes, initial=0), strict=False))
+    """Where each column of numbers lies in a raw row."""
+    sizes = (math.prod(source.shape) for source in preprocessing.numbers)
+    return dict(zip(preprocessing.numbers, accumulate(sizes, initial=0), strict=False))
 
 
 def raw_size(preprocessing: Preprocessing) -> int:
-    return sum(math.prod(source.shape) for source in preprocessing.sources)
+    return sum(math.prod(source.shape) for source in preprocessing.numbers)
 
 
-def definitions(preprocessing: Preprocessing) -> str:
-    places = starts(preprocessing)
-    tables: list[str] = []
-    inputs = ", ".join(f"float *x{n}" for n in range(len(preprocessing.inputs)))
-    lines = ["/* False if the row is refused. */", f"static bool prepare(const double *raw, {inputs}) {{"]
+def definitions(described: Mapping[str, Preprocessing]) -> str:
+    """`prepare_VERB` and any `restore_VERB` for each function's verb, which share their tables."""
+    features = (f for own in described.values() for row in own.inputs.values() for f in row)
+    operations = dict.fromkeys(operation for feature in features for operation in feature.operations)
+    of_text = [each for each in operations if isinstance(each, steps.TextLookup)]
+    of_numbers = [each for each in operations if isinstance(each, steps.Lookup) and each.keys]
+    tables: dict[Operation, int] = {each: n for own in (of_text, of_numbers) for n, each in enumerate(own)}
+    parts = [_DOUBLE, *[_FIND] * bool(of_numbers), *texts.definitions(of_text)]
+    parts += [table(f"lookup_{n}", [*each.keys, *each.codes], "double") for n, each in enumerate(of_numbers)]
+    for verb, own in described.items():
+        parts += [_preparing(verb, own, tables), *[_restoring(verb, own)] * bool(own.targets)]
+    return "\n".join(parts)
+
+
+def _preparing(verb: str, preprocessing: Preprocessing, tables: Mapping[Operation, int]) -> str:
+    places = starts(preprocessing) | {source: place for place, source in enumerate(preprocessing.texts)}
+    arguments = ["const double *raw"] * bool(preprocessing.numbers)
+    arguments += ["const char *const *texts"] * bool(preprocessing.texts)
+    arguments += [f"float *x{n}" for n in range(len(preprocessing.inputs))]
+    lines = ["/* False if the row is refused. */", f"static bool prepare_{verb}({', '.join(arguments)}) {{"]
     for n, features in enumerate(preprocessing.inputs.values()):
         for feature in features:
             lines += _feature(feature, places[feature.source], f"x{n}", tables)
-    parts = [_DOUBLE, *[_FIND] * bool(tables), *tables, indented([*lines, "return true;", "}"])]
-    return "\n".join(parts + [_restoring(preprocessing)] * bool(preprocessing.targets))
+    return indented([*lines, "return true;", "}"])
 
 
-def _feature(feature: Feature, start: int, into: str, tables: list[str]) -> list[str]:
+def _feature(feature: Feature, start: int, into: str, tables: Mapping[Operation, int]) -> list[str]:
     size = math.prod(feature.source.shape)
     lines = [f"/* {remark(feature.source.name)} */", f"for (i32 n = 0; n < {size}; n++) {{"]
-    lines.append(f"double v0 = raw[{start} + n];")
+    lines += [] if feature.source.is_text else [f"double v0 = raw[{start} + n];"]
     depth = 0
     for operation in feature.operations:
-        if isinstance(operation, steps.OneHot):
+        if isinstance(operation, steps.TextLookup):
+            lines += texts.statements(operation, tables[operation], f"texts[{start}]", "v0")
+        elif isinstance(operation, steps.OneHot):
             depth += 1
             lines.append(f"for (i32 c{depth} = 1; c{depth} <= {operation.count}; c{depth}++) {{")
             lines.append(f"double v{depth} = v{depth - 1} == c{depth};")
@@ -62,7 +80,7 @@ def _feature(feature: Feature, start: int, into: str, tables: list[str]) -> list
     return lines + ["}"] * (depth + 1)
 
 
-def _operation(operation: Operation, x: str, tables: list[str]) -> list[str]:
+def _operation(operation: Operation, x: str, tables: Mapping[Operation, int]) -> list[str]:
     match operation:
         case steps.Mark(markers):
             return [f"if ({x} == {number(marker)}) {x} = (double)NAN;" for marker in markers]
@@ -85,19 +103,22 @@ def _operation(operation: Operation, x: str, tables: list[str]) -> list[str]:
             return [f"{x} += {number(offset)};", f"if ({x} <= 0) return false;", f"{x} = log({x});"]
         case steps.Whole(least, most):
             return [f"if ({x} < {number(least)} || {x} > {number(most)} || floor({x}) < {x}) return false;"]
-        case steps.Lookup(keys, codes, otherwise):
-            name, missing = f"lookup_{len(tables)}", f"if ({x} != {x}) {x} = 0;"
+        case steps.Lookup(keys, _, otherwise):
+            missing = f"if ({x} != {x}) {x} = 0;"
             unknown = "else return false;" if otherwise is None else f"else {x} = {otherwise};"
             if not keys:
                 return [missing, unknown]
-            tables.append(table(name, [*map(float, keys), *codes], "double"))
+            name = f"lookup_{tables[operation]}"
             found = f"else if (at >= 0) {x} = {name}[{len(keys)} + at];"
             return ["{", f"const i32 at = find({name}, {len(keys)}, {x});", missing, found, unknown, "}"]
     raise NotImplementedError(operation)
 
 
-def _restoring(preprocessing: Preprocessing) -> str:
-    lines = ["/* To the target's own units. */", "static void restore(const float *from, double *to) {"]
+def _restoring(verb: str, preprocessing: Preprocessing) -> str:
+    lines = [
+        "/* To the target's own units. */",
+        f"static void restore_{verb}(const float *from, double *to) {{",
+    ]
     for target in preprocessing.targets:
         lines += [f"for (i32 n = 0; n < {target.width}; n++) {{", "double y = (double)*from++;"]
         lines += [

@@ -5,8 +5,8 @@ A few rows cannot reach every weight, behind a dead unit or in an embedding, so 
 
 import numpy as np
 
-from adamas.formats.to_c.functions import Function
-from adamas.formats.to_c.spelling import table
+from adamas.formats.to_c.functions import TEXT, Function
+from adamas.formats.to_c.spelling import initialised, quoted, table
 from adamas.formats.to_c.vectors import CASES, Array, cases
 from adamas.kernels.plain.source import indented
 
@@ -65,7 +65,12 @@ def _calls(function: Function, weights: dict[str, Array]) -> tuple[list[str], li
     written, start = [*function.outputs, *function.state], f"{function.verb}_test"
     arrays = [np.stack(rows) for part in (given, expected) for rows in zip(*part, strict=True)]
     named = dict(zip((*function.inputs, *written), arrays, strict=True))
-    vectors = [table(f"{start}_{each.name}", array, each.kind) for each, array in named.items()]
+    vectors = [
+        initialised(f"static const {TEXT} {start}_{each.name}", [*map(quoted, array.ravel())])
+        if each.kind == TEXT
+        else table(f"{start}_{each.name}", array, each.kind)
+        for each, array in named.items()
+    ]
 
     lines = ["{"]
     lines += [f"{'static ' * (e.size > _MOST_ON_THE_STACK)}{e.kind} {e.name}[{e.macro}];" for e in written]

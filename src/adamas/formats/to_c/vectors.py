@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.formats import preprocessing as steps
-from adamas.formats.preprocessing import Feature, Preprocessing, Source
+from adamas.formats.preprocessing import REFUSED, Feature, Preprocessing, Source
 from adamas.formats.to_c.folding import lookups
 from adamas.formats.to_c.functions import Function
 from adamas.graph.interpreter import interpret
@@ -26,7 +26,8 @@ def cases(function: Function, weights: dict[str, Array]) -> list[tuple[list[Arra
         given = x = _drawn(network, random, is_signed=number > 0)[: len(network.inputs) - len(state)]
         if preprocessing:
             raw = _raw(preprocessing, x, random)
-            given = [np.concatenate([raw[source] for source in preprocessing.sources])]
+            arguments = preprocessing.numbers, preprocessing.texts
+            given = [np.concatenate([raw[source] for source in own]) for own in arguments if own]
             x = [
                 np.concatenate([_made(f, raw[f.source]) for f in own])
                 for own in preprocessing.inputs.values()
@@ -36,7 +37,7 @@ def cases(function: Function, weights: dict[str, Array]) -> list[tuple[list[Arra
         if np.any(bad_indices) or not all(np.isfinite(each).all() for each in (*x, *state)):
             y = [np.full_like(each, np.nan) for each in y]
         if preprocessing and preprocessing.targets:
-            y = [_restored(preprocessing, y[0].ravel())]
+            y = [_restored(preprocessing, y[0].ravel()), *y[1:]]
         state = y[len(y) - len(state) :]
         found.append((given, y))
     return found
@@ -87,6 +88,9 @@ def _raw(preprocessing: Preprocessing, x: list[Array], random: np.random.Generat
             for operation in reversed(feature.operations):
                 if isinstance(operation, steps.Lookup) and operation.keys:
                     values = random.choice(np.asarray(operation.keys, float), len(values))
+                elif isinstance(operation, steps.TextLookup):
+                    usable = [text for text, code in operation.exact if code != REFUSED and "\0" not in text]
+                    values = np.array([usable[random.integers(len(usable))] if usable else ""], object)
                 values = _undone(operation, values)
             raw[feature.source] = values
     return raw
@@ -118,6 +122,9 @@ def _made(feature: Feature, x: Array) -> Array:
                     known = dict(zip(keys, codes, strict=True))
                     x = np.array([0 if math.isnan(v) else known.get(v, otherwise) for v in x.tolist()], float)
                     is_refused |= bool(np.isnan(x).any())
+                case steps.TextLookup(exact, otherwise=otherwise):
+                    x = np.array([dict(exact).get(x[0], otherwise)], float)
+                    is_refused |= bool(x[0] == REFUSED)
                 case steps.OneHot(count):
                     x = (x[:, None] == np.arange(1, count + 1)).astype(float).ravel()
         return np.where(is_refused, np.nan, x).astype(np.float32)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from adamas.formats import preprocessing as steps
-from adamas.formats.preprocessing import Feature, Preprocessing, Source
+from adamas.formats.preprocessing import REFUSED, Feature, Preprocessing, Source
 from adamas.formats.to_onnx.builder import DOUBLE, FLOAT, INT64, ML, STRING, Array, Builder, Port
 from adamas.graph.value import ROWS, Shape
 
-_ZERO, _ONE, _NAN, _REFUSED = np.float64(0), np.float64(1), np.float64("nan"), -1
+_ZERO, _ONE, _NAN = np.float64(0), np.float64(1), np.float64("nan")
 
 
 def _doubles(operations: Sequence[Any], field: str) -> Array:
@@ -21,7 +21,7 @@ def _doubles(operations: Sequence[Any], field: str) -> Array:
 
 def _likeness(place: int, feature: Feature) -> Hashable:
     kinds = tuple(map(type, feature.operations))
-    return place if feature.source.shape or steps.Lookup in kinds else kinds
+    return place if feature.source.shape or feature.source.is_text or steps.Lookup in kinds else kinds
 
 
 class Raw:
@@ -135,11 +135,12 @@ class Raw:
                 whole = op("Cast", op("Cast", held, to=INT64), to=DOUBLE)
                 self._faults.append(op("And", op("Equal", x, x), op("Not", op("Equal", whole, x))))
             case steps.Lookup(keys, codes, otherwise):
-                is_text = any(isinstance(key, str) for key in keys)
-                x = (_of_text if is_text else _of_numbers)(
-                    op, x, keys, codes, _REFUSED if otherwise is None else 0
-                )
+                x = _of_numbers(op, x, keys, codes, REFUSED if otherwise is None else otherwise)
                 self._faults += [op("Less", x, _ZERO)] if otherwise is None else []
+            case steps.TextLookup(exact, otherwise=otherwise):
+                texts, codes = zip(*exact, strict=True)
+                x = _of_text(op, x, texts, codes, otherwise)
+                self._faults += [op("Less", x, _ZERO)] if REFUSED in (otherwise, *codes) else []
             case steps.OneHot(count):
                 x = op("Cast", op("Equal", x, np.arange(1.0, count + 1)), to=DOUBLE)
         return x

@@ -48,7 +48,7 @@ def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
 
 def _model(contents: Contents, preprocessing: bool) -> onnx.ModelProto:
     op, legend = Builder(), contents.legend
-    raw = Raw(op, described) if preprocessing and (described := preprocessing_of(contents)) else None
+    raw = Raw(op, preprocessing_of(contents)) if preprocessing and legend.record is not None else None
     metadata = {"preprocessing": "included" if raw else "none" if legend.record is None else "left out"}
     metadata |= raw.metadata if raw else {}
     labels, negative = output_labels(contents)
