@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from adamas.data import forks  # noqa: F401 - it must see every fork, even one before a table is used.
-
 if TYPE_CHECKING:
     from adamas.data.holdout import folds, split
     from adamas.data.images import read_images

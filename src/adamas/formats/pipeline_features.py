@@ -44,7 +44,9 @@ def described(pipeline: Pipeline, network: Network, can_fold: bool, step: Networ
         name: tuple(_feature(flow, column, can_fold) for column in own) for name, own in columns.items()
     }
     if step and any(sum(each.width for each in inputs[name]) != math.prod(shapes[name]) for name in inputs):
-        raise AdamasError("its pipeline spreads a sequence over several columns, so a row is not one time step.")
+        raise AdamasError(
+            "its pipeline spreads a sequence over several columns, so a row is not one time step."
+        )
     used = {feature.source for features in inputs.values() for feature in features}
     places = {name: place for place, name in enumerate(flow.schema)}
     sources = [_source(column) for column in needed if _is_source(flow, column)]

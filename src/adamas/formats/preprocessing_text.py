@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from adamas.data.pipeline import spelling
+from adamas.data.column_names import by_folded, folded
 from adamas.data.pipeline.arithmetic import Arithmetic, Fill, Mark
 from adamas.formats.preprocessing import TextLookup
 
@@ -27,7 +27,7 @@ def text_lookup(
     text must match exactly. A format that cannot fold text gets the usual spellings of each category instead.
     """
     codes = {text: code for code, text in enumerate(known, 1)}
-    groups = {} if ambiguous is None else spelling.by_folded(known)
+    groups = {} if ambiguous is None else by_folded(known)
     loose = {key: codes[own[0]] if len(own) == 1 else ambiguous or 0 for key, own in groups.items()}
 
     def code_of(text: str | None) -> int:
@@ -36,22 +36,22 @@ def text_lookup(
                 text = None
             elif isinstance(each, Fill) and text is None:
                 text = str(each.value)
-        return missing if text is None else codes.get(text) or loose.get(spelling.folded(text), unknown)
+        return missing if text is None else codes.get(text) or loose.get(folded(text), unknown)
 
     markers = [str(marker) for each in earlier if isinstance(each, Mark) for marker in each.markers]
     spellings = (own for text in known for own in _usual_spellings(text)) if loose and not can_fold else ()
     exact = {text: code_of(text) for text in spellings} | {"": code_of(None)}
     exact |= {text: code_of(text) for text in (*known, *markers)}
-    folded = {unicodedata.normalize("NFD", key): code for key, code in loose.items() if can_fold}
-    alphabet = set("".join(folded))
-    characters = {old: new for old, new in _folds().items() if alphabet.issuperset(new)} if folded else {}
+    keys = {unicodedata.normalize("NFD", key): code for key, code in loose.items() if can_fold}
+    alphabet = set("".join(keys))
+    characters = {old: new for old, new in _folds().items() if alphabet.issuperset(new)} if keys else {}
     return TextLookup(
-        tuple(sorted(exact.items())), tuple(sorted(folded.items())), tuple(characters.items()), unknown
+        tuple(sorted(exact.items())), tuple(sorted(keys.items())), tuple(characters.items()), unknown
     )
 
 
 def _usual_spellings(text: str) -> Iterator[str]:
-    yield spelling.folded(text)
+    yield folded(text)
     for spaced in {text, " ".join(text.split()), "".join(text.split())}:
         for cased in {spaced, spaced.lower(), spaced.upper(), spaced.title(), spaced.capitalize()}:
             yield from (cased, f" {cased}", f"{cased} ", f" {cased} ")
@@ -60,7 +60,5 @@ def _usual_spellings(text: str) -> Iterator[str]:
 @cache
 def _folds() -> dict[str, str]:
     """The characters that folding changes. Decomposed forms let a text be folded a character at a time."""
-    pairs = (
-        (old, unicodedata.normalize("NFD", spelling.folded(old))) for old in map(chr, range(_CHARACTERS))
-    )
+    pairs = ((old, unicodedata.normalize("NFD", folded(old))) for old in map(chr, range(_CHARACTERS)))
     return {old: new for old, new in pairs if new != old}
