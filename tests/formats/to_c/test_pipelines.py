@@ -132,6 +132,7 @@ def recurrent(steps, rows, inputs):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:4 rows got no prediction")
 def test_a_step_takes_the_raw_rows_of_a_window_and_answers_in_the_targets_units():
     rows = table(5).with_columns(pl.col("price") + 1000, site=pl.Series(SITES[:5]))
     steps = [data.Missing(-999), data.Impute(), data.Standardize(["time */", "price"]), data.OneHot("site")]
