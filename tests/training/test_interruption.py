@@ -11,8 +11,8 @@ def signal_during_run(monkeypatch, number, run):
     """As if the signal came while native code was running the given call."""
     real_run, calls = CpuProgram.run, []
 
-    def interrupted(*arguments):
-        real_run(*arguments)
+    def interrupted(*arguments, **keywords):
+        real_run(*arguments, **keywords)
         calls.append(None)
         if len(calls) == run:
             signal.raise_signal(number)
