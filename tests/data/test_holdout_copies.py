@@ -10,6 +10,7 @@ from PIL import Image
 import adamas as ad
 from adamas.data import holdout_hashes, row_order
 from adamas.data.batches import Batch
+from adamas.data.csv import conventions_of
 from adamas.data.holdout import split_at_random
 from adamas.data.holdout_copies import array_copies_together
 
@@ -63,6 +64,15 @@ def test_a_large_result_is_kept_in_a_file(monkeypatch):
     for side, expected in zip(ad.data.split(table.lazy()), ad.data.split(table), strict=True):
         assert side.collect().equals(expected.collect())
         assert side.select("y", "a").collect().equals(expected.select("y", "a").collect())
+
+
+@pytest.mark.parametrize("options", [{}, {"group": "a"}])
+def test_the_sides_of_a_file_are_ordered_and_remember_how_it_was_read(tmp_path, options):
+    (tmp_path / "t.csv").write_text("a;b\n" + "".join(f"{n};{n},5\n" for n in range(20)))
+    table = ad.data.read_table(tmp_path / "t.csv")
+    for side in ad.data.split(table, **options):
+        assert row_order.is_ordered(side)
+        assert conventions_of(side) is conventions_of(table) is not None
 
 
 @pytest.mark.parametrize("stratify", [None, "y"])

@@ -136,6 +136,11 @@ def test_a_bad_range_is_refused(given):
         data.LoadImages(2, value_range=given)
 
 
+def test_a_pipeline_that_was_never_fitted_uses_the_nominal_scale():
+    path = saved("a.png", [0, 100 * 257], np.uint16)
+    assert pixels(data.Pipeline([data.LoadImages((1, 2), 1)]), [path]).tolist() == [[0, 100]]
+
+
 def test_a_stored_pipeline_of_version_1_scales_each_file_as_it_did():
     paths = [saved("a.png", [0, 100, 200, 25700], np.uint16), saved("b.tif", [0, 1, 2, 5], np.float32)]
     pipeline = data.Pipeline.load(RELEASED / "images-pipeline.json")

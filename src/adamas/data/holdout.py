@@ -12,11 +12,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adamas.arguments import flag
+from adamas.data.csv import conventions_of, with_conventions
 from adamas.data.frames import explained, frames
 from adamas.data.holdout_choices import held_groups, last_training_time
 from adamas.data.holdout_copies import copies_together
 from adamas.data.holdout_hashes import find_copies
-from adamas.data.holdout_mask import check_share, held_rows, is_held, wanted_rows
+from adamas.data.holdout_mask import Classes, check_share, held_rows, is_held, wanted_rows
 from adamas.data.holdout_tables import TableRows
 from adamas.data.row_order import mark_ordered, ordered
 from adamas.data.tables import read_table
@@ -117,7 +118,8 @@ def split_at_random(
     split_copies: bool = False,
 ) -> Sides:
     """The random split. Rows are copies if they agree in `features` (by default, all) and in the target."""
-    table = ordered(table)
+    table = _lazy(table)
+    classes: Classes
     if stratify is None:
         with explained("read the table"):
             count = table.select(pl.len()).collect(engine="streaming").item()
@@ -138,7 +140,7 @@ def split_at_random(
 
     held = pl.col(_ROW).map_batches(look_up, pl.Boolean, is_elementwise=True)
     train, held_out = _sides(table.with_row_index(_ROW), held)
-    return mark_ordered(train.drop(_ROW)), mark_ordered(held_out.drop(_ROW))
+    return _part_of(table, train.drop(_ROW)), _part_of(table, held_out.drop(_ROW))
 
 
 def _one_class(rows: int) -> Iterator[NDArray[np.integer[Any]]]:
@@ -227,14 +229,20 @@ def _sides(table: pl.LazyFrame, held: pl.Expr) -> Sides:
     """By a column, since Polars would pickle a bare filter for our readers, and need cloudpickle for that."""
     marked = table.with_columns(held.alias(_HELD))
     train, held_out = marked.filter(~pl.col(_HELD)), marked.filter(pl.col(_HELD))
-    return mark_ordered(train.drop(_HELD)), mark_ordered(held_out.drop(_HELD))
+    return _part_of(table, train.drop(_HELD)), _part_of(table, held_out.drop(_HELD))
+
+
+def _part_of(table: pl.LazyFrame, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Rows of an ordered table are ordered too, and a pipeline must know how their files were read."""
+    return with_conventions(mark_ordered(rows), conventions_of(table))
 
 
 def _lazy(table: Any) -> pl.LazyFrame:
     """A table that gives the same rows each time, since the split and each of its sides all read it."""
     if isinstance(table, pl.DataFrame):
         return mark_ordered(table.lazy())
-    return ordered(table if isinstance(table, pl.LazyFrame) else read_table(table))
+    table = table if isinstance(table, pl.LazyFrame) else read_table(table)
+    return _part_of(table, ordered(table))
 
 
 def _column(table: pl.LazyFrame, option: str, name: object) -> pl.Expr:

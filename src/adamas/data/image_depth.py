@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 Floats = NDArray[np.float32]
-Reopen = Callable[[], AbstractContextManager[Image.Image]]
+Reopen = Callable[[], AbstractContextManager[Any]]
 
 _DIM = 1 / 16
 """Values that all lie below this share of white are measurements, such as a 12-bit sensor's counts."""
@@ -23,13 +23,13 @@ def values_of(image: Image.Image, reopen: Reopen) -> tuple[NDArray[Any], Floats 
     """The values of an image that is not yet loaded, as (height, width, 1 or 3), and any opacity."""
     values = np.array(image)[..., None] if image.mode[0] in "IF" else _sixteen_bit_colour(image, reopen)
     if image.mode == "RGBA":
-        return values[..., :-1], values[..., -1:] / np.float32(65535)
+        return values[..., :-1], (values[..., -1:] / 65535).astype(np.float32)
     if "transparency" in image.info:
         return values, (values != image.info["transparency"]).any(axis=-1, keepdims=True).astype(np.float32)
     return values, None
 
 
-def _sixteen_bit_colour(image: Image.Image, reopen: Reopen) -> NDArray[np.uint16]:
+def _sixteen_bit_colour(image: Any, reopen: Reopen) -> NDArray[np.uint16]:
     """Pillow keeps only each sample's high byte. Decoding in the other byte order gives the low one."""
     if image.tile[0].args == "LA;16B":  # It has no other order, but its four bytes fit in RGBA.
         image.tile = [tile._replace(args="RGBA") for tile in image.tile]
@@ -39,7 +39,7 @@ def _sixteen_bit_colour(image: Image.Image, reopen: Reopen) -> NDArray[np.uint16
     with reopen() as again:
         again.tile = [tile._replace(args=_swapped(tile.args)) for tile in image.tile]
         low = np.array(again)
-    return np.array(image).astype(np.uint16) << 8 | low
+    return np.asarray(np.array(image).astype(np.uint16) << 8 | low)
 
 
 def _swapped(arguments: Any) -> Any:

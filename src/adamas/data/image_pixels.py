@@ -117,7 +117,7 @@ def _fitted(
     return image if extent == size else _resized(image, extent, size, resize)
 
 
-def _is_deep(image: Image.Image) -> bool:
+def _is_deep(image: Any) -> bool:
     """Whether an image that is not yet loaded has more than 8 bits a sample."""
     if image.mode[0] in "IF":
         return True
@@ -147,7 +147,7 @@ def _deep_pixels(
     fitted = [
         _fitted(Image.fromarray(own), _orientation(image), own.shape[::-1], size, resize) for own in planes
     ]
-    pixels = np.broadcast_to(np.stack(fitted, axis=-1), (size[1], size[0], channels))
+    pixels = np.broadcast_to(np.stack([*map(np.asarray, fitted)], axis=-1), (size[1], size[0], channels))
     return (pixels.round().astype(np.uint8) if isinstance(scale, str) else pixels).tobytes()
 
 

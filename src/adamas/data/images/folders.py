@@ -6,6 +6,7 @@ from itertools import islice
 
 import polars as pl
 
+from adamas.data.forks import check_polars_usable
 from adamas.data.listing import Kind, Source, folders_in, list_files, matches, names_in
 from adamas.data.row_order import mark_ordered
 from adamas.errors import AdamasError
@@ -26,6 +27,7 @@ def read_images(source: Source) -> pl.LazyFrame:
 
     `source` is a folder, a file, a glob or a list of them. Stray files are left out, with a `DataWarning`.
     """
+    check_polars_usable()
     return mark_ordered(pl.LazyFrame(list_files(source, IMAGES).columns()))
 
 
