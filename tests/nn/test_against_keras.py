@@ -50,6 +50,10 @@ def masked_stack(lib, x):
 def two_masks(merge):
     def network(lib, x):
         both = [lib.Embedding(9, 4, mask_zero=True)(tokens) for tokens in (x[:, 2:], x[:, :-2])]
+        if lib is not ad and merge != "Multiply":  # Keras would read the padding's own embedding.
+            real = (tokens[..., None] > 0 for tokens in (x[:, 2:], x[:, :-2]))
+            merged = getattr(lib, merge)()([h * is_real for h, is_real in zip(both, real, strict=True)])
+            return lib.GRU(3)(merged, mask=(x[:, 2:] > 0) | (x[:, :-2] > 0))
         return lib.GRU(3)(getattr(lib, merge)()(both))
 
     return TOKENS, network

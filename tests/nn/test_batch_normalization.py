@@ -39,8 +39,25 @@ def test_on_very_little_data_evaluate_agrees_with_fit():
     assert model.evaluate(x * 50 + 200, y)["loss"] == pytest.approx(history["loss"][-1], rel=0.1)
 
 
+@pytest.mark.parametrize(("epochs", "seed"), [(15, 0), (50, 0), (50, 1), (50, 2), (300, 2)])
+def test_the_statistics_keep_up_with_weights_that_move_fast(epochs, seed):
+    x = np.random.default_rng(seed).normal(100, 20, (64, 4))
+    y, layers = x[:, 0] > 100, [ad.Dense(16), ad.BatchNormalization(), ad.ReLU(), ad.Dense(1, "sigmoid")]
+    model = ad.Sequential([ad.Input((4,)), *layers], seed=seed)
+    history = model.fit(x, y, epochs=epochs, optimizer=ad.Adam(0.01), metrics=["accuracy"], verbose=False)
+    assert model.evaluate(x, y)["accuracy"] >= np.mean(history["accuracy"][-5:]) - 0.04
+
+
+def test_the_default_momentum_ends_as_pytorchs():
+    trained, given = alone(), alone()
+    trained.fit(X, X * 0, epochs=2000, loss="mse", optimizer=ad.SGD(0), verbose=False)
+    given.set_weights(trained.get_weights())
+    for model in (trained, given):
+        assert_close(after(model, X + 10, 10)[0], X.mean(0) + 1)
+
+
 def test_statistics_that_were_set_move_as_kerass_do_and_others_are_not_disturbed():
-    model, again = alone(), alone()
+    model, again = alone(momentum=0.99), alone(momentum=0.99)
     model.set_weights([np.ones(3), np.zeros(3), np.full(3, 2), np.full(3, 3)])
     assert_close(after(model, X, 10), [1.98 + 0.01 * X.mean(0), 2.97 + 0.01 * X.var(0)])
     model.set_weights(again.get_weights())

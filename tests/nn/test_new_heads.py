@@ -54,22 +54,25 @@ def test_inputs_that_the_kept_layers_do_not_read_are_left_out():
     )
 
 
-def test_a_mask_reaches_the_head_or_the_head_is_refused():
+def test_a_mask_reaches_the_head():
     def start():
         return [ad.Input((None,)), ad.Embedding(9, 4, mask_zero=True), ad.GRU(3, return_sequences=True)]
 
-    tagger = ad.Sequential([*start(), ad.Dense(2, "softmax")], seed=0)
-    pooled = tagger.with_head([ad.GlobalAveragePooling1D()], after="gru")
-    np.testing.assert_allclose(pooled.predict([[1, 2]]), pooled.predict([[1, 2, 0, 0]]), atol=1e-7)
-    with pytest.raises(ad.AdamasError, match="would not know its padding"):
-        ad.Sequential([*start(), ad.GlobalAveragePooling1D()]).with_head([ad.Dense(1)], after="gru")
+    for end in (ad.Dense(2, "softmax"), ad.GlobalMaxPooling1D()):
+        pooled = ad.Sequential([*start(), end], seed=0).with_head([ad.GlobalAveragePooling1D()], after="gru")
+        np.testing.assert_allclose(pooled.predict([[1, 2]]), pooled.predict([[1, 2, 0, 0]]), atol=1e-7)
+
+
+def test_an_empty_head_gives_the_layers_own_output():
+    model = ad.Sequential([ad.Input((2,)), ad.Dense(3, name="code"), ad.Dense(1)], seed=0)
+    encoder = model.with_head([], after="code")
+    np.testing.assert_allclose(encoder.predict(np.eye(2)), model.get_weights()[0], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("layers", "after", "message"),
     [
         ([ad.Dense(1)], "dens", "no layer 'dens'. The last ones are conv2d"),
-        ([], "dense", "A head is a list of layers"),
         (ad.Dense(1), "dense", "A head is a list of layers"),
         ([ad.Dense(1, name="flatten")], "dense", "has a layer 'flatten' already"),
         ([ad.Conv2D(1, 1)], "dense", "Conv2D, given"),

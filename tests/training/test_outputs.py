@@ -169,10 +169,10 @@ def test_only_a_rows_real_steps_count_however_long_the_padding(sklearn):
     assert model.evaluate(x, np.eye(3)[y] * real[..., None])["loss"] == pytest.approx(results[0][0]["loss"])
 
 
-def test_a_loss_that_hides_the_padding_is_refused():
+def test_a_loss_that_reduces_over_time_leaves_the_padding_out():
     x, _ = sequences(5)
-    with pytest.raises(ad.AdamasError, match="must keep the time axis"):
-        padded(5, None).evaluate(x, x, loss=lambda y, p: ad.ops.mean(abs(y - p), axis=(1, 2)))
+    found = padded(5, None).evaluate(x, x, loss=lambda y, p: ad.ops.mean(abs(y - p), axis=(1, 2)))
+    assert found == pytest.approx(padded(5, None).evaluate(x, x, loss="mae"))
 
 
 def changed(before, model):

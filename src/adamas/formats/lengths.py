@@ -52,7 +52,7 @@ def _sized(network: Network, rows: tuple[Shape, ...]) -> Network:
             Port(port.name, new[port.value], None if port.mask is None else new[port.mask]) for port in old
         )
 
-    layers = tuple(replace(layer, output=new[layer.output]) for layer in network.layers)
+    layers = tuple(layer.replaced(new) for layer in network.layers)
     return replace(network, inputs=ports(network.inputs), outputs=ports(network.outputs), layers=layers)
 
 

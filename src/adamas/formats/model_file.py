@@ -24,7 +24,7 @@ from adamas.nn.losses import Goal
 from adamas.nn.network import Network
 from adamas.untrusted import field, list_of
 
-VERSION = 3
+VERSION = 4
 MAX_FILE_BYTES = 16 << 30
 MAX_HEADER_BYTES = 64 << 20
 _KEY = "adamas"

@@ -7,7 +7,7 @@ from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.formats.shapes_json import shape_of, shape_to_json
 from adamas.formats.vocabulary import Node, read_node, write_node
-from adamas.graph.value import MAX_RANK, UNKNOWN, Value
+from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Value
 from adamas.graph.walk import topological
 from adamas.nn.network import LayerRecord, Network, Port, Role, Weight, input_value, weight_value
 from adamas.untrusted import field, label, list_of, optional
@@ -48,6 +48,7 @@ def to_json(network: Network) -> dict[str, Any]:
                 "frozen": layer.name in network.frozen,
             }
             | ({"within": layer.within} if layer.within else {})
+            | ({"masks": [{"axis": a, "value": numbers[m]} for a, m in layer.masks]} if layer.masks else {})
             for layer in network.layers
         ],
     }
@@ -85,16 +86,7 @@ def from_json(record: object) -> Network:
         if not ports or len({port.name for port in ports}) < len(ports):
             raise AdamasError(f"a network has at least one {what}, and each has a name of its own.")
     records = list_of(record, "layers", dict, MAX_ENTRIES)
-    layers = tuple(
-        LayerRecord(
-            label(layer, "name"),
-            label(layer, "kind"),
-            _pick(values, field(layer, "output", int)),
-            tuple(_pick(weights, n) for n in list_of(layer, "weights", int, MAX_ENTRIES)),
-            optional(layer, "within", str),
-        )
-        for layer in records
-    )
+    layers = tuple(_layer(layer, values, weights) for layer in records)
     frozen = frozenset(layer["name"] for layer in records if optional(layer, "frozen", bool))
     return Network(inputs, outputs, weights, layers, frozen)
 
@@ -116,14 +108,34 @@ def _weight(number: int, record: dict[str, Any]) -> Weight:
     return Weight(label(record, "name"), weight_value(number, shape), role)
 
 
+def _layer(record: dict[str, Any], values: list[Value], weights: Sequence[Weight]) -> LayerRecord:
+    output, masks = _pick(values, field(record, "output", int)), {}
+    for mask in list_of(record, "masks", dict, MAX_RANK) if "masks" in record else ():
+        axis = field(mask, "axis", int)
+        masks[axis] = _mask(values, field(mask, "value", int), output, axis)
+    return LayerRecord(
+        label(record, "name"),
+        label(record, "kind"),
+        output,
+        tuple(_pick(weights, n) for n in list_of(record, "weights", int, MAX_ENTRIES)),
+        optional(record, "within", str),
+        tuple(masks.items()),
+    )
+
+
 def _output(record: dict[str, Any], values: list[Value]) -> Port:
     value = _pick(values, field(record, "value", int))
     if not value.has_rows or value.dtype != "float32":
         raise AdamasError(f"an output must be float32 with a row for each input row, but is {value}.")
-    mask = None if (number := optional(record, "mask", int)) is None else _pick(values, number)
-    if mask is not None and (mask.dtype != "bool" or len(value.shape) < 3 or mask.shape != value.shape[:2]):
-        raise AdamasError(f"{mask} cannot be the mask of the output {value}.")
+    mask = None if (number := optional(record, "mask", int)) is None else _mask(values, number, value, 1)
     return Port(label(record, "name"), value, mask)
+
+
+def _mask(values: list[Value], number: int, output: Value, axis: int) -> Value:
+    mask = _pick(values, number)
+    if mask.dtype != "bool" or not 0 < axis < output.ndim or mask.shape != (ROWS, output.shape[axis]):
+        raise AdamasError(f"{mask} cannot be the mask of the output {output}.")
+    return mask
 
 
 def _pick(items: Sequence[Item], number: int) -> Item:

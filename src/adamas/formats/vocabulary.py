@@ -108,6 +108,12 @@ def _read_positions(node: Node) -> Value:
     return primitives.positions(count)
 
 
+def _read_batch_norm(node: Node, *inputs: Value) -> Value:
+    momentum, epsilon = (field(node, name, float) for name in ("momentum", "epsilon"))
+    warm_up = bool(optional(node, "warm_up", bool))
+    return batch_norm(*inputs, momentum=momentum, epsilon=epsilon, warm_up=warm_up)
+
+
 def _recurrent(cell: str) -> Op:
     kinds = {"activation": str, "recurrent_activation": str, "reset_after": bool, "backwards": bool}
 
@@ -178,9 +184,7 @@ OPS: Mapping[str, Op] = {
     "pad": _with_fields("pad", 1, views.padded, axis=int, before=int, after=int),
     "take": _with_fields("take", 2, views.take, axis=int),
     "embedding": _plain("embedding", 2, composites.embedding),
-    "batch_norm": replace(
-        _with_fields("batch_norm", 6, batch_norm, momentum=float, epsilon=float), optional_inputs=1
-    ),
+    "batch_norm": Op("batch_norm", 6, _read_batch_norm, lambda value: dict(value.attrs), optional_inputs=1),
 }
 _FILE_NAMES = {op.graph_name: name for name, op in OPS.items()} | {"grouped_conv": "conv2d"}
 

@@ -9,12 +9,18 @@ from adamas.graph.value import ROWS, Value, as_float, constant, describe
 SETTLED = -1.0
 """The mass of statistics that came from elsewhere, and count as if they had always been running."""
 
+_WARM_UP = 20
+"""With `warm_up`, the statistics are a mean over about one in this many of the steps so far."""
 
-def batch_norm(x: Value, *weights: Value, momentum: float, epsilon: float) -> Value:
+
+def batch_norm(x: Value, *weights: Value, momentum: float, epsilon: float, warm_up: bool = False) -> Value:
     """`weights` are gamma, beta, the running mean and variance, their mass, and perhaps a mask.
 
     The mass is how many elements the statistics stand for, and decays with them. Dividing by it takes out the
     bias towards their starting values, and gives a short batch no more than its share.
+
+    With `warm_up`, the momentum rises from 0 to `momentum`. Weights move fastest in the first steps, and a
+    long average would describe weights that the network has left behind.
     """
     gamma, beta, mean, variance, mass, *masks = weights
     channels = x.shape[-1:]
@@ -31,8 +37,8 @@ def batch_norm(x: Value, *weights: Value, momentum: float, epsilon: float) -> Va
         raise AdamasError(f"Cannot normalize {describe(x.shape)} with weights of shapes {shapes}.")
     if not 0 <= momentum < 1 or not 0 < epsilon < math.inf:
         raise AdamasError(f"momentum {momentum} must be from 0 to below 1, and epsilon {epsilon} above 0.")
-    inputs = (as_float(x), *weights)
-    return Value("batch_norm", inputs, x.shape, "float32", momentum=float(momentum), epsilon=float(epsilon))
+    attrs = {"momentum": float(momentum), "epsilon": float(epsilon)} | ({"warm_up": True} if warm_up else {})
+    return Value("batch_norm", (as_float(x), *weights), x.shape, "float32", **attrs)
 
 
 def with_running_statistics(value: Value) -> Value:
@@ -65,8 +71,15 @@ def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
 
     old_mean, old_variance, old_mass = (updates.get(weight, weight) for weight in running)
     momentum = value.attrs["momentum"]
-    mass = momentum * ops.where(old_mass < 0, count, old_mass) + (1 - momentum) * count
-    rate = ops.where(has_spread, (1 - momentum) * count / mass, 0)
+    if value.attrs.get("warm_up"):
+        # The mass grows by a batch's count in each step, and levels off where the rate is 1 - momentum.
+        most_steps = max(_WARM_UP * momentum / (1 - momentum), 1)
+        earlier = ops.where(old_mass < 0, most_steps * count, old_mass)
+        mass, rate = (1 - 1 / most_steps) * earlier + count, count / (count + earlier * (1 / _WARM_UP))
+    else:
+        mass = momentum * ops.where(old_mass < 0, count, old_mass) + (1 - momentum) * count
+        rate = (1 - momentum) * count / mass
+    rate = ops.where(has_spread, rate, 0)
     updates[running[0]] = old_mean + rate * (mean - old_mean)
     updates[running[1]] = (1 - rate) * old_variance + rate * variance
     updates[running[2]] = ops.where(has_spread, mass, old_mass)

@@ -86,7 +86,10 @@ class Methods:
             raise AdamasError(f"ddof must be a number, but is {ddof!r}.")
         mean = _op("mean", self, axis, True, **unknown)
         spread = _op("mean", _op("square", self - mean), axis, keepdims)
-        if ddof:
+        if ddof and getattr(self, "is_masked", False):
+            steps = _op("sum", _op("where", _op("equal", self, 0.0), 1, 1), axis, keepdims)
+            spread = spread * _op("where", steps > ddof, steps / (steps - ddof), math.inf)
+        elif ddof:
             count = math.prod(n for n, kept in zip(self.shape, mean.shape, strict=True) if n != kept)
             spread = spread * (count / (count - ddof) if count > ddof else math.inf)
         return cast(Self, spread)

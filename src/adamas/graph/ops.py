@@ -257,6 +257,8 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The mean along `axis`."""
     x, total = as_value(x), sum(x, axis, keepdims)
     lengths = {a: x.shape[a] for a in sorted(_axes("mean", x, axis))}
+    if x.is_masked:
+        return Value("mean", (total, x), total.shape, "float32", axes=tuple(lengths))
     for open_axis in (a for a, length in lengths.items() if length is UNKNOWN):
         total = total / primitives.length(x, open_axis)
     count = math.prod(length for length in lengths.values() if length is not UNKNOWN)

@@ -25,7 +25,7 @@ def reduce(op: str, x: Value, axes: set[int]) -> Value:
         while pending and pending[-1] == start - 1:
             start = pending.pop()
         shape = (*x.shape[:start], *(1,) * (stop - start), *x.shape[stop:])
-        if shape != x.shape:
+        if shape != x.shape or x.is_masked:
             x = Value(op, (x,), shape, "float32", start=start, stop=stop)
     return x
 

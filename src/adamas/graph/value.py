@@ -72,7 +72,7 @@ ELEMENTWISE = COMPARISONS | {
 class Value(Methods):
     """An immutable node. Two values are equal when they compute the same thing the same way."""
 
-    __slots__ = ("attrs", "digest", "dtype", "inputs", "op", "shape")
+    __slots__ = ("attrs", "digest", "dtype", "inputs", "is_masked", "op", "shape")
     shape: Shape
     __array_ufunc__ = None  # Makes `numpy.float32(2) * value` call __rmul__.
 
@@ -82,6 +82,13 @@ class Value(Methods):
         self.shape = shape
         self.dtype = dtype
         self.attrs: Mapping[str, Any] = attrs
+        self.is_masked: bool = (
+            bool(attrs["mask_axes"]) if "mask_axes" in attrs else any(v.is_masked for v in self.inputs)
+        )
+        """Whether it comes from a padded sequence, by ops that `nn.masks` has yet to build again.
+
+        Until then no op may use an axis's length, which includes the padding.
+        """
         if len(shape) > MAX_RANK or (self.size > MAX_SIZE and self.size is not UNKNOWN):
             gigabytes = 4 * min(int(self.size), 10**300) / 1e9
             raise AdamasError(

@@ -1,5 +1,6 @@
 """Ops that only move elements about. Their arguments are checked, and none moves one between rows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from adamas.graph.value import (
     MAX_SIZE,
     ROWS,
     UNKNOWN,
+    Shape,
     Value,
     as_float,
     as_value,
@@ -38,6 +40,19 @@ def _resized(x: Value, axis: int, *lengths: int) -> tuple[int, ...]:
     return *x.shape[:axis], *lengths, *x.shape[axis + 1 :]
 
 
+def extent(lengths: Shape) -> tuple[int, int]:
+    """A product of lengths that can be compared: how many are unknown, and the product of the others."""
+    return lengths.count(UNKNOWN), math.prod(length for length in lengths if length is not UNKNOWN)
+
+
+def axis_after_reshape(before: Shape, after: Shape, axis: int) -> int | None:
+    """Where a reshape leaves an axis, or None if it splits the axis or merges it with another."""
+    for place, length in enumerate(after):
+        if length == before[axis] and extent(after[:place]) == extent(before[:axis]):
+            return place
+    return None
+
+
 def picked(value: Value) -> range:
     """The places along its axis that a `slice` takes."""
     return range(value.inputs[0].shape[value.attrs["axis"]])[slice(*value.attrs["part"])]
@@ -52,14 +67,14 @@ def sliced(x: Value, axis: int, part: Part) -> Value:
     places = range(x.shape[axis])[start:stop:step]
     if not places:
         raise AdamasError(f"The slice {start}:{stop}:{step} of axis {axis} of {describe(x.shape)} is empty.")
-    if places == range(x.shape[axis]):
+    if places == range(x.shape[axis]) and not x.is_masked:
         return x
     length = len(places)
     step = max(-MAX_SIZE, min(step, MAX_SIZE))  # A longer one takes the same single place.
     places = range(x.shape[axis])[start:stop:step]
-    if x.shape[axis] is not UNKNOWN:
+    if x.shape[axis] is not UNKNOWN and not x.is_masked:
         part = (places[0], places.stop if places.stop >= 0 else None, int(step))
-    elif length != len(range(2 * int(UNKNOWN))[start:stop:step]):
+    elif x.shape[axis] is UNKNOWN and length != len(range(2 * int(UNKNOWN))[start:stop:step]):
         length = UNKNOWN
     plain = tuple(None if n is None else int(n) for n in part)
     return Value("slice", (x,), _resized(x, axis, length), x.dtype, axis=axis, part=plain)

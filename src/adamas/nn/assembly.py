@@ -9,8 +9,9 @@ from adamas.errors import AdamasError
 from adamas.graph import primitives
 from adamas.graph.value import Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
+from adamas.nn import masks
 from adamas.nn.initializers import Initializer
-from adamas.nn.layer import STREAMS_PER_CALL, Declared, Layer, Scope, check_name, mask_of
+from adamas.nn.layer import STREAMS_PER_CALL, Declared, Layer, Scope, check_name
 from adamas.nn.network import LayerRecord, Network, Port, Weight, input_value, weight_value
 
 Ports = Value | Sequence[Value] | Mapping[str, Value]
@@ -71,8 +72,9 @@ def assemble(inputs: Ports, outputs: Ports) -> Built:
             initializers.append(declared.start)
 
     uses = list(dict.fromkeys(call for call in order if call.op == "call"))
-    masks = {value: mask for value in ends if (mask := mask_of(value)) is not None}
-    wanted = [*map(as_float, ends), *masks.values(), *uses]
+    resolved = {value: _output(value) for value in ends}
+    wanted = [*(v for each in resolved.values() for v in (each.value, *each.masks.values())), *uses]
+    wanted += [mask for call in uses for mask in masks.resolve(call).masks.values()]
     plain = dict(zip(wanted, _unwrapped(wanted, final, uses), strict=True))
 
     def stem(value: Value) -> str:
@@ -81,16 +83,19 @@ def assemble(inputs: Ports, outputs: Ports) -> Built:
     def record(call: Value) -> LayerRecord:
         scope: Scope = call.attrs["scope"]
         name, within = names[scope._key], names.get(scope._outer._key) if scope._outer else None
-        return LayerRecord(name, type(scope._layer).__name__, plain[call], tuple(weights[scope._key]), within)
+        kind, own = type(scope._layer).__name__, tuple(weights[scope._key])
+        padded = tuple((axis, plain[mask]) for axis, mask in masks.resolve(call).masks.items())
+        return LayerRecord(name, kind, plain[call], own, within, padded)
+
+    def port(name: str, value: Value) -> Port:
+        output = resolved[value]
+        return Port(name, plain[output.value], plain[output.masks[1]] if output.masks else None)
 
     input_names = _distinct("inputs", [(key or value.attrs["title"], "input") for key, value in sources])
     output_names = _distinct("outputs", [(key, stem(value)) for key, value in results])
     network = Network(
         tuple(Port(name, final[value]) for name, (_, value) in zip(input_names, sources, strict=True)),
-        tuple(
-            Port(name, plain[as_float(value)], plain[masks[value]] if value in masks else None)
-            for name, value in zip(output_names, ends, strict=True)
-        ),
+        tuple(map(port, output_names, ends)),
         tuple(weight for own in weights.values() for weight in own),
         tuple(record(call) for own in calls.values() for call in own),
     )
@@ -98,6 +103,16 @@ def assemble(inputs: Ports, outputs: Ports) -> Built:
     network = replace(network, frozen=frozen)
     layers = tuple(scope._layer for scope in scopes)
     return Built(network, initializers, dict(zip(map(id, layers), names.values(), strict=True)), layers)
+
+
+def _output(value: Value) -> masks.Masked:
+    output = masks.resolve(as_float(value))
+    if axes := output.masks.keys() - {1}:
+        raise AdamasError(
+            f"The output of shape {describe(value.shape)} is padded along axis {min(axes)}, but a loss can "
+            f"leave padding out only along axis 1. Transpose the time axis there. {masks.WAY_OUT}"
+        )
+    return output
 
 
 def _is_input(value: object) -> bool:
@@ -187,6 +202,8 @@ def _unwrapped(values: list[Value], final: Mapping[Value, Value], uses: list[Val
     def rule(value: Value) -> Value:
         if value.op == "call":
             return value.inputs[value.attrs["sources"]]  # type: ignore[no-any-return]
+        if value.op == "masked":
+            return value.inputs[0]
         if value.op == "parameter":
             return final[value]
         if value.op == "reshape":

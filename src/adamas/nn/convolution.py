@@ -13,6 +13,8 @@ from adamas.nn import activations
 from adamas.nn.activations import activate
 from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
+from adamas.nn.masks import Masked
+from adamas.nn.padding import filled
 from adamas.nn.sliding import OneOrTwo, along_time, check_sequence, lengths, padded, padding_of
 
 
@@ -72,7 +74,6 @@ class Conv2D(_Conv):
     rank = 2
 
     def build(self, x: Value, scope: Scope) -> Value:
-        scope.mask = None
         return _finish(self, self._correlate(x, scope), scope)
 
 
@@ -83,14 +84,15 @@ class Conv1D(_Conv):
     """The same along time. With "causal" padding, no step of the result depends on a later one."""
 
     rank = 1
+    _applies_mask = True
 
     def build(self, x: Value, scope: Scope) -> Value:
-        if scope.mask is not None and len(x.shape) == 3:
-            x = ops.where(scope.mask[:, :, None], x, 0)
+        if scope.mask is not None:
+            x = filled(x, scope.mask)
         y = along_time(
-            x, _window(self, 1), self.padding.lower(), scope, lambda line: self._correlate(line, scope)
+            x, _window(self, 1), self.padding.lower(), scope, lambda line, _: self._correlate(line, scope)
         )
-        return _finish(self, y, scope)
+        return _finish(self, y if scope.mask is None else Masked(y, {1: scope.mask}).node(), scope)
 
 
 @final
@@ -119,7 +121,7 @@ class DepthwiseConv2D(Layer):
         initializer(self.bias_initializer)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        window, scope.mask = padded(_window(self, 2), self.padding.lower(), x), None
+        window = padded(_window(self, 2), self.padding.lower(), x)
         shape = (*window.size, x.shape[3], self.depth_multiplier)
         kernel = ops.reshape(scope.weight("kernel", shape, self.depthwise_initializer), (*window.size, 1, -1))
         return _finish(self, windows.conv(x, kernel, window), scope)
@@ -147,10 +149,6 @@ class ZeroPadding1D(Layer):
 
     def build(self, x: Value, scope: Scope) -> Value:
         check_sequence(x)
-        if scope.mask is not None:
-            raise AdamasError(
-                'A masked sequence has no one end to pad. Use Conv1D\'s padding="same" or "causal".'
-            )
         return ops.pad(x, [(0, 0), _two(self.padding), (0, 0)])
 
 
@@ -172,5 +170,4 @@ class ZeroPadding2D(Layer):
 
     def build(self, x: Value, scope: Scope) -> Value:
         image_size(x)
-        scope.mask = None
         return ops.pad(x, [(0, 0), *self._widths(), (0, 0)])

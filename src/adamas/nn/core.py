@@ -7,8 +7,8 @@ from typing import Any, final
 from adamas.arguments import number, strict, whole, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.value import Value
-from adamas.nn import activations
+from adamas.graph.value import UNKNOWN, Value
+from adamas.nn import activations, masks
 from adamas.nn.activations import activate
 from adamas.nn.initializers import Start, initializer
 from adamas.nn.layer import Layer, Scope
@@ -111,9 +111,14 @@ class Lambda(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class Flatten(Layer):
-    """Each row as one vector, with the last axis changing fastest."""
+    """Each row as one vector, with the last axis changing fastest. Masked steps become zeros."""
 
     def build(self, x: Value, scope: Scope) -> Value:
+        given = masks.resolve(x)
+        zeroed = given.filled(list(given.masks)).value
+        # With one number for each step, or any length, the result is still a padded sequence.
+        is_sequence = x.size is UNKNOWN or any(x.shape[axis] == x.size for axis in given.masks)
+        x = masks.Masked(zeroed, given.masks).node() if is_sequence else zeroed
         return ops.reshape(x, (-1, x.size))
 
 

@@ -8,6 +8,7 @@ from adamas.graph.value import UNKNOWN, Value, as_float
 from adamas.graph.walk import rewrite, substitute, topological
 from adamas.nn.assembly import Built, assemble, stack
 from adamas.nn.layer import Input, Layer, Scope
+from adamas.nn.masks import Masked
 from adamas.nn.network import LayerRecord, Network, Port, Weight, input_value, weight_value
 
 
@@ -21,30 +22,36 @@ class Graft:
 
 @dataclass(frozen=True, eq=False)
 class _Masked(Layer):
-    """Gives its first input the mask that its second stands for."""
+    """Gives its first input the masks that the others stand for."""
 
     takes_list = True
 
+    axes: tuple[int, ...]
+
     def build(self, x: list[Value], scope: Scope) -> Value:
-        scope.mask = x[1] > 0
-        return x[0]
+        return Masked(x[0], {axis: mask > 0 for axis, mask in zip(self.axes, x[1:], strict=True)}).node()
 
 
 def graft(network: Network, after: str, layers: Sequence[Layer], freeze: bool) -> Graft:
     cut = _output_of(network, after)
-    mask = _mask_at(network, cut, after)
-    ends = [cut] if mask is None else [cut, as_float(mask)]
-    head, needed = _head(ends, layers), set(topological(ends))
+    masks = _masks_at(network, cut, after)
+    ends = [cut, *map(as_float, masks.values())]
+    head, needed = _head(ends, tuple(masks), layers), set(topological(ends))
     inputs = [port for port in network.inputs if port.value in needed]
     records = [layer for layer in network.layers if layer.output in needed]
+    records = [r if needed.issuperset(m for _, m in r.masks) else replace(r, masks=()) for r in records]
     kept = [weight for weight in network.weights if weight.value in needed]
     base = Network(tuple(inputs), tuple(Port("", end) for end in ends), tuple(kept), tuple(records))
     ports = tuple(Port(port.name, input_value(n, port.value.shape[1:])) for n, port in enumerate(inputs))
     base = _renumbered(base, ports, ports, 0, {})
 
     own = [layer for layer in head.network.layers if layer.kind != _Masked.__name__]
+    if masks and not network.records_masks:  # Either all of a network's layers record their masks, or none.
+        own = [replace(layer, masks=()) for layer in own]
     names = _free_names(own, {layer.name for layer in records}, {layer.name for layer in layers})
     top = replace(head.network, layers=tuple(own))
+    if not layers:
+        top = replace(top, outputs=(replace(top.outputs[0], name=after),))
     streams = 1 + max((value.attrs.get("stream", -1) for value in needed), default=-1)
     top = _renumbered(top, ports, base.outputs, len(kept), names, streams)
     old = frozenset(layer.name for layer in records)
@@ -67,34 +74,32 @@ def _output_of(network: Network, name: str) -> Value:
     return outputs.pop()
 
 
-def _mask_at(network: Network, cut: Value, name: str) -> Value | None:
-    """A network records only its outputs' masks."""
-    if len(cut.shape) < 3:
-        return None
+def _masks_at(network: Network, cut: Value, name: str) -> dict[int, Value]:
+    """Imported models and files before version 4 record only their outputs' masks."""
+    if own := next(layer.masks for layer in network.layers if (layer.name, layer.output) == (name, cut)):
+        return dict(own)
+    if len(cut.shape) < 3 or network.records_masks:
+        return {}
     masks = {port.mask for port in network.outputs}
     if len(masks) == 1 and (mask := masks.pop()) is not None and cut not in topological([mask]):
         lengths = {layer.output.shape[:2] for layer in network.layers if len(layer.output.shape) > 2}
         if lengths == {mask.shape}:
-            return mask
+            return {1: mask}
     if any(value.dtype == "bool" and value.shape == cut.shape[:2] for value in topological(network.values)):
         raise AdamasError(
             f"The layer {name!r} may give a masked sequence, and a new head would not know its padding. "
             "Put the head after the layer that sums the sequence up."
         )
-    return None
+    return {}
 
 
-def _head(ends: list[Value], layers: Sequence[Layer]) -> Built:
-    if (
-        not isinstance(layers, list | tuple)
-        or not layers
-        or not all(isinstance(own, Layer) for own in layers)
-    ):
+def _head(ends: list[Value], axes: tuple[int, ...], layers: Sequence[Layer]) -> Built:
+    if not isinstance(layers, list | tuple) or not all(isinstance(own, Layer) for own in layers):
         raise AdamasError(f"A head is a list of layers, with no Input, but is {repr(layers)[:80]}.")
     inputs = [Input([None if n is UNKNOWN else n for n in end.shape[1:]]) for end in ends]
     if len(inputs) == 1:
         return stack([inputs[0], *layers])
-    x = _Masked()(inputs)
+    x = _Masked(axes)(inputs)
     for layer in layers:
         x = layer(x)
     return assemble(inputs, x)
@@ -139,12 +144,11 @@ def _renumbered(
     swaps |= {old.value: new.value for old, new in zip(network.inputs, feeds, strict=True)}
     new = dict(zip(network.values, substitute(rewrite(network.values, shifted), swaps), strict=True))
     layers = (
-        LayerRecord(
-            names.get(layer.name, layer.name),
-            layer.kind,
-            new[layer.output],
-            tuple(weights[weight] for weight in layer.weights if weight in weights),
-            layer.within and names.get(layer.within, layer.within),
+        replace(
+            layer.replaced(new),
+            name=names.get(layer.name, layer.name),
+            weights=tuple(weights[weight] for weight in layer.weights if weight in weights),
+            within=layer.within and names.get(layer.within, layer.within),
         )
         for layer in network.layers
     )

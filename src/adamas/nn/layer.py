@@ -1,7 +1,7 @@
 """What a layer is, and what calling one on values does.
 
 A call builds the layer's ops at once, and wraps each result in a `call` node. That node remembers the layer,
-its weights and the result's mask until `assemble` makes a network of them. A layer object holds no state.
+its weights and the result's masks until `assemble` makes a network of them. A layer object holds no state.
 """
 
 import inspect
@@ -18,7 +18,6 @@ import numpy as np
 from adamas.arguments import flag, strict, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.value import (
-    ELEMENTWISE,
     IN_USER_CODE,
     ROWS,
     UNKNOWN,
@@ -28,9 +27,9 @@ from adamas.graph.value import (
     describe,
     parameter,
 )
-from adamas.graph.views import sliced
-from adamas.graph.walk import topological
+from adamas.nn import masks
 from adamas.nn.initializers import Initializer, Start, initializer
+from adamas.nn.masks import Masked
 from adamas.nn.network import Role
 from adamas.nn.tracing import trace
 
@@ -75,11 +74,8 @@ class Declared:
 class Scope:
     """What one call of a layer may ask for. Another call of the same layer gets the same weights."""
 
-    mask: Value | None
-    """(rows, time) booleans, false where the input is padding. The result has whatever is left here."""
-
     def __init__(self, layer: "Layer", mask: Value | None, outer: "Scope | None") -> None:
-        self.mask = mask
+        self._mask, self._has_own_mask = mask, False
         self._outer = outer
         self._layer = layer
         self._made: dict[int, Layer] = outer._made if outer else {}
@@ -93,6 +89,18 @@ class Scope:
 
     def __repr__(self) -> str:
         return f"<call {self._serial}>"
+
+    @property
+    def mask(self) -> Value | None:
+        """(rows, time) booleans that are false where the input is padding, or None.
+
+        Ops carry the mask to the result. Set it to give the result another, or None for no mask.
+        """
+        return self._mask
+
+    @mask.setter
+    def mask(self, mask: Value | None) -> None:
+        self._mask, self._has_own_mask = mask, True
 
     def weight(
         self, name: str, shape: Sequence[int], start: Start = "glorot_uniform", *, trainable: bool = True
@@ -127,6 +135,8 @@ class Layer:
 
     takes_list: ClassVar[bool] = False
     """Whether it is called on a list of values rather than on one."""
+    _applies_mask: ClassVar[bool] = False
+    """Whether `build` applies `scope.mask` itself. Its ops then see no masks, and the result has that one."""
 
     name: str | None = field(default=None, kw_only=True)
     trainable: bool = field(default=True, kw_only=True)
@@ -185,23 +195,20 @@ class Layer:
         outer = _building.get()
         tokens = IN_USER_CODE.set(False), _building.set(None)
         try:
-            mask = _common_mask(sources) if mask is None else _given_mask(mask, sources[0])
-            scope = Scope(self, mask, outer)
+            given = _with_mask([masks.resolve(as_float(source)) for source in sources], mask)
+            if self._applies_mask:
+                scope, values = Scope(self, self._time_mask(given), outer), self._unmasked(given)
+            else:
+                common = _common_mask(given) if mask is None else given[0].masks[1]
+                scope, values = Scope(self, common, outer), [each.node() for each in given]
             _building.set(scope)
-            x = list(map(as_float, sources)) if as_list else as_float(sources[0])
+            x = values if as_list else values[0]
             is_own = str(type(self).build.__module__).startswith("adamas.")
             built = self.build(x, scope) if is_own else trace("method", self.build, x, scope)
             results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
             if not results or not all(map(_is_batch, results)):
                 raise AdamasError(f"It must return a value with a row for each row, but gave {built!r}.")
-            if scope.mask is not None and (
-                getattr(scope.mask, "dtype", "") != "bool" or len(scope.mask.shape) != 2
-            ):
-                raise AdamasError(
-                    f"A mask must be a comparison of shape (rows, time), but is {scope.mask!r}."
-                )
-            masks = [_carried(mask, r, sources) if scope.mask is mask else scope.mask for r in results]
-            wrapped = [_wrap(as_float(r), sources, scope, own) for r, own in zip(results, masks, strict=True)]
+            wrapped = [_wrap(self._resolved(as_float(each), scope), sources, scope) for each in results]
         except AdamasError as error:
             shapes = " and ".join(describe(source.shape) for source in sources)
             raise AdamasError(f"{self._title}, given {shapes}: {error}") from error.__cause__
@@ -209,6 +216,32 @@ class Layer:
             IN_USER_CODE.reset(tokens[0])
             _building.reset(tokens[1])
         return wrapped if isinstance(built, list | tuple) else wrapped[0]
+
+    def _time_mask(self, given: list[Masked]) -> Value | None:
+        if any(each.value.ndim > 2 and each.masks.keys() - {1} for each in given):
+            raise AdamasError(
+                "Its input is padded along another axis than axis 1, where this layer expects time. "
+                "Transpose the time axis there, or reduce the other one first."
+            )
+        return given[0].masks.get(1) if given[0].value.ndim > 2 else None
+
+    def _unmasked(self, given: list[Masked]) -> list[Value]:
+        """A vector with an entry for each step, as an initial state may be, reads its padding as zeros."""
+        return [(each.filled([1]) if each.value.ndim == 2 else each).value for each in given]
+
+    def _resolved(self, result: Value, scope: Scope) -> Masked:
+        if self._applies_mask:
+            value = masks.resolve(result).value
+        elif scope._has_own_mask:  # The layer's mask must find each step where the layer put it.
+            value = masks.resolve_leniently(result, may_move_steps=scope.mask is None).value
+        else:
+            return masks.resolve(result)
+        if scope.mask is None:
+            return Masked(value)
+        if getattr(scope.mask, "dtype", "") != "bool" or len(scope.mask.shape) != 2:
+            raise AdamasError(f"A mask must be a comparison of shape (rows, time), but is {scope.mask!r}.")
+        is_sequence = value.shape[:2] == scope.mask.shape and (value.ndim > 2 or not self._applies_mask)
+        return Masked(value, {1: _plain_mask(scope.mask)} if is_sequence else {})
 
 
 def _key_of(layer: Layer, outer: Scope | None) -> str:
@@ -233,42 +266,33 @@ def _covers(mask: Value, shape: Shape) -> bool:
     return len(shape) > len(mask.shape) and shape[: len(mask.shape)] == mask.shape
 
 
-def _given_mask(mask: object, x: Value) -> Value:
+def _plain_mask(mask: Value) -> Value:
+    """A mask that was computed from a masked sequence is false at that one's padding too."""
+    return masks.resolve(mask).filled([1]).value
+
+
+def _with_mask(given: list[Masked], mask: object) -> list[Masked]:
+    """A mask that the call names takes the place of the first input's, and of any sequence's like it."""
+    if mask is None:
+        return given
+    x = given[0].value
     if not isinstance(mask, Value) or mask.dtype != "bool" or mask.shape != x.shape[:2] or len(x.shape) < 2:
         raise AdamasError(f"A mask must be a comparison of shape {describe(x.shape[:2])}, but is {mask!r}.")
-    return mask
+    own = {1: _plain_mask(mask)}
+    return [
+        Masked(each.value, {**each.masks, **own}) if not place or _covers(mask, each.value.shape) else each
+        for place, each in enumerate(given)
+    ]
 
 
-def _carried(mask: Value | None, result: Value, sources: list[Value]) -> Value | None:
-    """The mask of a layer that leaves it alone. One that ends in another layer or a slice follows that."""
-    if result.op == "call" and result not in sources:
-        return mask_of(result)
-    if result.op != "slice":
-        return mask
-    mask = _carried(mask, result.inputs[0], sources)
-    if mask is None or not _covers(mask, result.inputs[0].shape):
-        return None
-    return sliced(mask, 1, result.attrs["part"]) if result.attrs["axis"] == 1 else mask
+def _common_mask(given: list[Masked]) -> Value | None:
+    """A step is real if it is in any sequence that has a mask."""
+    found = list(dict.fromkeys(each.masks[1] for each in given if 1 in each.masks and each.value.ndim > 2))
+    return reduce(operator.or_, found) if len({mask.shape for mask in found}) == 1 else None
 
 
-def _wrap(result: Value, sources: list[Value], scope: Scope, mask: Value | None) -> Value:
-    """The node's inputs are the layer's, then the result, then its mask if it has one."""
-    masks = [mask] if mask is not None and _covers(mask, result.shape) else []
-    inputs = (*sources, result, *masks)
-    return Value("call", inputs, result.shape, "float32", scope=scope, sources=len(sources))
-
-
-def _common_mask(values: list[Value]) -> Value | None:
-    """A step is real if it is in any value that has a mask."""
-    masks = list(dict.fromkeys(mask for mask in map(mask_of, values) if mask is not None))
-    if len({mask.shape for mask in masks}) != 1:
-        return None
-    return reduce(operator.or_, masks)
-
-
-def mask_of(value: Value) -> Value | None:
-    """That of the layer that made the value. It passes through elementwise ops outside any layer too."""
-    if value.op == "call":
-        return value.inputs[-1] if len(value.inputs) > value.attrs["sources"] + 1 else None
-    made = topological([value], stop=lambda v: v.op not in ELEMENTWISE | {"softmax"})
-    return _common_mask([v for v in made if v.op == "call" and v.shape[:-1] == value.shape[:-1]])
+def _wrap(result: Masked, sources: list[Value], scope: Scope) -> Value:
+    """The node's inputs are the layer's, then the result, then its masks."""
+    inputs, shape = (*sources, result.value, *result.masks.values()), result.value.shape
+    attrs = {"scope": scope, "sources": len(sources), "mask_axes": tuple(result.masks)}
+    return Value("call", inputs, shape, "float32", **attrs)

@@ -9,6 +9,7 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.composites import shifted
 from adamas.graph.value import ROWS, Value, as_float, describe
+from adamas.nn import masks, probabilities
 from adamas.nn.tracing import trace
 
 LossFunction = Callable[[Value, Value], Value]
@@ -36,17 +37,21 @@ class Loss:
     ) -> Value:
         if smoothing:
             targets = _smoothed(targets, outputs.shape[-1], self.targets, smoothing)
+        if self.name != CUSTOM:
+            return row_means(self.function(targets, outputs), mask)
+        if mask is not None:
+            targets, outputs = (masks.Masked(each, {1: mask}).node() for each in (targets, outputs))
         losses = trace("loss", self.function, targets, outputs)
         if not isinstance(losses, Value) or not losses.has_rows:
             raise AdamasError(
                 f"A loss must return a value of adamas.ops for each row, but returned {losses!r}."
             )
-        if mask is not None and losses.shape[:2] != mask.shape:
-            raise AdamasError(
-                f"This output is a padded sequence, so its loss must keep the time axis, as in "
-                f"{describe(mask.shape)}, but has shape {describe(losses.shape)}. Reduce only axis=-1."
-            )
-        return row_means(losses, mask)
+        if not losses.is_masked:
+            return row_means(losses, mask)
+        found = masks.resolve(losses)
+        if found.masks.keys() - {1}:
+            found = masks.resolve(ops.mean(losses, range(1, losses.ndim)))
+        return masks.without_nodes(row_means(found.value, found.masks.get(1)))
 
     def check(self, outputs: Value) -> None:
         """Refuse outputs that this loss cannot be meant for."""
@@ -56,7 +61,7 @@ class Loss:
                 f'{describe(outputs.shape)}. For one output, use loss="binary_cross_entropy".'
             )
         if self.targets is not Targets.NUMBERS:
-            logits(outputs, self.targets)
+            _check_activation(outputs, ACTIVATIONS[self.targets])
 
 
 @dataclass(frozen=True)
@@ -88,30 +93,50 @@ def _smoothed(targets: Value, width: int, kind: Targets, share: float) -> Value:
     return targets * (1 - share) + share / (width if kind is Targets.CLASSES else 2)
 
 
-_FOLDED = {Targets.CLASSES: "softmax", Targets.BINARY: "sigmoid"}
-_KEEPS_PROBABILITIES = frozenset({"reshape", "dropout", "max_pool", "average_pool"})
+ACTIVATIONS = {Targets.CLASSES: "softmax", Targets.BINARY: "sigmoid"}
+IMPLIED = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy"}
+_LEAST_PROBABILITY = 1e-7  # As in Keras.
 
 
 def logits(outputs: Value, targets: Targets) -> Value:
-    """The outputs before a final softmax or sigmoid, from which a loss can be computed without overflow."""
-    wanted = _FOLDED[targets]
+    """The logits of the outputs, which are the outputs themselves unless those are probabilities.
+
+    A final softmax or sigmoid is undone exactly, so that the loss cannot overflow.
+    """
+    wanted = ACTIVATIONS[targets]
     last = outputs.inputs[0] if outputs.op == "reshape" else outputs
     if last.op == wanted and (wanted == "sigmoid" or last.shape[-1] == outputs.shape[-1]):
         return primitives.reshape(last.inputs[0], outputs.shape)
-    while last.op in _KEEPS_PROBABILITIES or (
-        last.op in ("add", "multiply") and last.inputs[1].op == "constant"
-    ):
+    if not probabilities.bounds(outputs).are_probabilities:
+        return outputs
+    logarithms = ops.log(ops.maximum(outputs, _LEAST_PROBABILITY))
+    if targets is Targets.CLASSES:
+        return logarithms
+    return logarithms - ops.log(ops.maximum(1 - outputs, _LEAST_PROBABILITY))
+
+
+def _check_activation(outputs: Value, wanted: str) -> None:
+    last, found = outputs, probabilities.bounds(outputs)
+    while last.op in ("reshape", "dropout", "max_pool", "average_pool"):
         last = last.inputs[0]
-    if last.op == wanted:
+    if last.op in IMPLIED and last.op != wanted:
         raise AdamasError(
-            f"This loss needs the {wanted} to come last, but other layers follow it. Move it to the end."
+            f'The network ends in a {last.op}. Use loss="{IMPLIED[last.op]}", or end it in a {wanted}.'
         )
-    if last.op in _FOLDED.values():
-        other = "cross_entropy" if last.op == "softmax" else "binary_cross_entropy"
+    if found.sources and not found.are_probabilities:
+        source = max(found.sources)
         raise AdamasError(
-            f'The network ends in a {last.op}. Use loss="{other}", or end it in "{wanted}" instead.'
+            f"This loss needs the {source} to come last. The ops after it may leave the range 0 to 1, so "
+            f"the loss would read their result as logits, and apply a {wanted} to a {source}. Move the "
+            f"{source} to the end, or end with ops.clip(p, 0, 1) if the outputs are probabilities."
         )
-    return outputs
+    is_reshaped = last.op == "softmax" and last.shape[-1] != outputs.shape[-1]
+    if wanted == "softmax" and (
+        is_reshaped or (found.class_axes and outputs.ndim - 1 not in found.class_axes)
+    ):
+        raise AdamasError(
+            "This loss needs the softmax to come last, with the classes on the last axis. Move it to the end."
+        )
 
 
 def is_labels(targets: Value) -> bool:

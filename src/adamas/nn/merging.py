@@ -8,7 +8,7 @@ from adamas.arguments import strict, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.layer import Layer, Scope, mask_of
+from adamas.nn.layer import Layer, Scope
 
 
 def _aligned(x: list[Value]) -> list[Value]:
@@ -38,13 +38,7 @@ class Multiply(Layer):
     takes_list = True
 
     def build(self, x: list[Value], scope: Scope) -> Value:
-        factors = _aligned(x)
-        for place, mask in enumerate(map(mask_of, x)):
-            # As in Keras, one factor's padding counts as 1 where another has a real step.
-            if mask is not None and mask != scope.mask and mask.shape == factors[place].shape[:2]:
-                is_real = mask[(..., *(None,) * (len(factors[place].shape) - 2))]
-                factors[place] = ops.where(is_real, factors[place], 1)
-        return reduce(Value.__mul__, factors)
+        return reduce(Value.__mul__, _aligned(x))
 
 
 @final
@@ -62,13 +56,4 @@ class Concatenate(Layer):
             raise AdamasError(f"axis must be a whole number, but is {self.axis!r}.")
 
     def build(self, x: list[Value], scope: Scope) -> Value:
-        joined, masks = ops.concatenate(x, self.axis), list(map(mask_of, x))
-        if self.axis % len(joined.shape) == 1 and any(mask is not None for mask in masks):
-            steps = [_all_real(each) if mask is None else mask for each, mask in zip(x, masks, strict=True)]
-            scope.mask = ops.concatenate(steps, 1) > 0
-        return joined
-
-
-def _all_real(x: Value) -> Value:
-    first = x[(slice(None), slice(None), *(0,) * (len(x.shape) - 2))]
-    return ops.where(first > 0, 1, 1)
+        return ops.concatenate(x, self.axis)

@@ -1,8 +1,8 @@
 """A network is a value that describes a model: its graph, its weights and the layers that they came from."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -48,6 +48,13 @@ class LayerRecord:
     weights: tuple[Weight, ...]
     within: str | None = None
     """The name of the layer whose `build` made this call."""
+    masks: tuple[tuple[int, Value], ...] = ()
+    """For each padded axis of the output, its mask. Imported models and files before version 4 have none."""
+
+    def replaced(self, new: Mapping[Value, Value]) -> "LayerRecord":
+        """With its output and masks taken from a rewritten graph."""
+        masks = tuple((axis, new[mask]) for axis, mask in self.masks)
+        return replace(self, output=new[self.output], masks=masks)
 
 
 @dataclass(frozen=True)
@@ -71,8 +78,13 @@ class Network:
     @property
     def values(self) -> list[Value]:
         """Those from which all the others are reached."""
-        masks = (port.mask for port in self.outputs if port.mask is not None)
+        masks = [port.mask for port in self.outputs if port.mask is not None]
+        masks += [mask for layer in self.layers for _, mask in layer.masks]
         return [*(layer.output for layer in self.layers), *(port.value for port in self.outputs), *masks]
+
+    @property
+    def records_masks(self) -> bool:
+        return any(layer.masks for layer in self.layers)
 
     @cached_property
     def embeddings(self) -> list[Value]:

@@ -14,16 +14,24 @@ from adamas.nn.layer import Layer, Scope
 from adamas.nn.network import Role
 
 _LEAST_EPSILON = 1e-37  # Less is 0 in float32.
+_MOMENTUM = 0.9
+KERAS_MOMENTUM = 0.99
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class BatchNormalization(Layer):
-    """Normalizes each channel by the batch's statistics in training, and by their running means otherwise."""
+    """Normalizes each channel by the batch's statistics in training, and by their running means otherwise.
+
+    Each step moves the running means by `1 - momentum`. By default the momentum rises from 0 to PyTorch's 0.9
+    in the first few hundred steps, so that they keep up with the weights in a short run too.
+    """
+
+    _applies_mask = True
 
     axis: int = -1
-    momentum: float = 0.99
+    momentum: float | None = None
     epsilon: float = 1e-3
     center: bool = True
     scale: bool = True
@@ -31,7 +39,8 @@ class BatchNormalization(Layer):
     gamma_initializer: Start = "ones"
 
     def _check(self) -> None:
-        number("momentum", self.momentum, 0, 1)
+        if self.momentum is not None:
+            number("momentum", self.momentum, 0, 1)
         _check_common(self)
 
     def build(self, x: Value, scope: Scope) -> Value:
@@ -45,7 +54,8 @@ class BatchNormalization(Layer):
             scope._declare("mass", channels, "zeros", Role.HIDDEN),
         ]
         masks = [] if scope.mask is None else [scope.mask]
-        return batch_norm(x, *weights, *masks, momentum=self.momentum, epsilon=self.epsilon)
+        momentum, warm_up = (_MOMENTUM, True) if self.momentum is None else (self.momentum, False)
+        return batch_norm(x, *weights, *masks, momentum=momentum, epsilon=self.epsilon, warm_up=warm_up)
 
 
 @final

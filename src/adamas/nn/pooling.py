@@ -36,12 +36,20 @@ class _Pooling(Layer):
         def pool(images: Value) -> Value:
             return windows.pool(self.op, images, padded(window, padding, images))
 
+        def pool_real_steps(line: Value, is_real: Value | None) -> Value:
+            # A window counts only if both of its ends are real, so a masked step can lie only between them.
+            if is_real is None or window.size[1] <= 2:
+                return pool(line)
+            if self.op == "max_pool":
+                assert scope.mask is not None
+                return ops.where(scope.mask[:, None, :, None], pool(ops.where(is_real, line, -math.inf)), 0)
+            return pool(ops.where(is_real, line, 0)) / ops.maximum(pool(is_real), 1 / window.size[1])
+
         if self.rank == 2:
-            scope.mask = None
             return pool(x)
         if scope.mask is not None and padding == "same":
             raise AdamasError('A masked sequence can be pooled only with padding="valid".')
-        return along_time(x, window, padding, scope, pool)
+        return along_time(x, window, padding, scope, pool_real_steps)
 
 
 @final
@@ -69,6 +77,7 @@ class MaxPooling1D(_Pooling):
     """The largest value in each window of time."""
 
     op, rank = "max_pool", 1
+    _applies_mask = True
 
 
 @final
@@ -78,6 +87,7 @@ class AveragePooling1D(_Pooling):
     """The mean of each window of time, not counting padding."""
 
     op, rank = "average_pool", 1
+    _applies_mask = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +99,9 @@ class _GlobalPooling(Layer):
 
     def build(self, x: Value, scope: Scope) -> Value:
         (check_sequence if self.rank == 1 else image_size)(x)
-        axes, mask, scope.mask = range(1, 1 + self.rank), scope.mask, None
-        if mask is None or self.rank == 2:
-            return (ops.mean if self.is_mean else ops.max)(x, axes, self.keepdims)
-        is_real = mask[:, :, None]
+        if scope.mask is None or self.rank == 2:
+            return (ops.mean if self.is_mean else ops.max)(x, range(1, 1 + self.rank), self.keepdims)
+        is_real, scope.mask = scope.mask[:, :, None], None
         steps = ops.sum(is_real, 1, self.keepdims)
         if self.is_mean:
             return ops.sum(ops.where(is_real, x, 0), 1, self.keepdims) / ops.maximum(steps, 1)
@@ -106,6 +115,7 @@ class GlobalAveragePooling1D(_GlobalPooling):
     """Each feature's mean over a sequence's real steps, or 0 if it has none."""
 
     is_mean, rank = True, 1
+    _applies_mask = True
 
 
 @final
@@ -115,6 +125,7 @@ class GlobalMaxPooling1D(_GlobalPooling):
     """Each feature's maximum over a sequence's real steps, or 0 if it has none."""
 
     is_mean, rank = False, 1
+    _applies_mask = True
 
 
 @final

@@ -21,6 +21,8 @@ _NAMES = {name: name for name in ops.ACTIVATIONS}
 
 @dataclass(frozen=True, eq=False)
 class _WithState(Layer):
+    _applies_mask = True
+
     @strict
     def __call__(
         self,

@@ -8,8 +8,11 @@ from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value, describe
 from adamas.graph.windows import Pair, Window, image_size
 from adamas.nn.layer import Scope
+from adamas.nn.padding import aligned, check_unjoined, first_real
 
 OneOrTwo = int | Sequence[int]
+Slide = Callable[[Value, Value | None], Value]
+"""From sequences as images, and any mask in a shape that broadcasts with them."""
 
 
 def lengths(name: str, given: OneOrTwo, rank: int) -> Pair:
@@ -37,9 +40,7 @@ def check_sequence(x: Value) -> None:
         )
 
 
-def along_time(
-    x: Value, window: Window, padding: str, scope: Scope, slide: Callable[[Value], Value]
-) -> Value:
+def along_time(x: Value, window: Window, padding: str, scope: Scope, slide: Slide) -> Value:
     """`slide` over sequences. A step of the result is real if a sequence without padding would have it."""
     check_sequence(x)
     span, stride, mask = window.span(1), window.strides[1], scope.mask
@@ -52,9 +53,13 @@ def along_time(
             'With strides, "same" padding depends on the length, so a masked sequence would give different '
             'results for different padding. Use padding="valid" or "causal".'
         )
+    if mask is not None and max(span, stride) > 1:
+        check_unjoined(mask, "a window over time")
+    if mask is not None and stride > 1:  # Strides count from the first real step.
+        x, mask = aligned(x, mask, stride, first_real(mask))
     if mask is not None and padding == "valid":
         scope.mask = mask[:, : 1 - span or None : stride] & mask[:, span - 1 :: stride]
     elif mask is not None:
         scope.mask = mask[:, ::stride]
-    y = slide(x[:, None])
+    y = slide(x[:, None], None if mask is None else mask[:, None, :, None])
     return ops.reshape(y, (-1, *y.shape[2:]))

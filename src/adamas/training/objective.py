@@ -1,24 +1,26 @@
 """Each output's loss and metrics: choosing them, and writing them in ops."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import Any, Literal
 
 from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import ROWS, Value, as_float, parameter
-from adamas.nn import losses, metrics
-from adamas.nn.losses import Goal, Loss, Targets, row_means
+from adamas.nn import losses, metrics, probabilities
+from adamas.nn.losses import IMPLIED, Goal, Loss, Targets, row_means
 from adamas.nn.metrics import Metric
 from adamas.nn.network import Network, Port
+from adamas.nn.padding import NO_SCORE
 from adamas.training.ports import for_each
 from adamas.training.steps import Form, Scores, target_name
 
-_IMPLIED = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy"}
+Use = Literal["training", "scoring", "resuming"]
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,13 @@ class Head:
         if all(metric.of_elements for metric in self.metrics.values()):
             return []
         outputs, mask = self.port.value, self.port.mask
-        # Logits of rival classes rank rows only once they are normalised.
-        outputs = ops.softmax(outputs) if self.picks_one_class and self.gives_logits else outputs
+        if self.loss.targets is Targets.CLASSES:  # Rival classes rank rows only once they are normalised.
+            outputs = ops.softmax(losses.logits(outputs, Targets.CLASSES))
         return [outputs] if mask is None else [outputs, as_float(mask)]
 
 
 class Objective:
-    """Making one refuses goals that the network's outputs cannot be meant for."""
+    """The goals of a network's outputs. `check` refuses those that the outputs cannot be meant for."""
 
     def __init__(self, network: Network, goals: Sequence[Goal], unsized: Network | None = None) -> None:
         """`unsized` is the model's own network, if `network` is that one for sequences of some length."""
@@ -65,6 +67,25 @@ class Objective:
         keys = [*self.names, *(f"val_{name}" for name in self.names)]
         if twice := [key for key, count in Counter(keys).items() if count > 1]:
             raise AdamasError(f"Two results would both be called {twice[0]!r}. Give an output another name.")
+
+    def check(self, *, trains: bool) -> None:
+        for port, head in zip(self.network.outputs, self.heads, strict=True):
+            with _naming(port, len(self.heads) == 1):
+                head.loss.check(port.value)
+                if trains and head.goal.weight:
+                    self._check_gradients(port.value, head)
+
+    def _check_gradients(self, outputs: Value, head: Head) -> None:
+        scored = own = head.port.value
+        if callable(head.goal.loss):
+            with suppress(AdamasError):  # Its mistakes are reported once the targets' shape is known.
+                scored = head.loss.of_rows(parameter("targets", own.shape), own, head.port.mask)
+        trained = {weight.value for weight in self.network.trained}
+        if op := probabilities.repeated_activation(outputs, scored, trained):
+            raise AdamasError(
+                f"This would train through a {op} of a {op}: the outer one gets probabilities in place of "
+                "logits, so its results stay in a narrow range. Remove one of the two activations."
+            )
 
     def scores(self, form: Form) -> Scores:
         """From the network's inputs, and targets of this form. They are in the order of the names."""
@@ -85,22 +106,40 @@ class Objective:
         return Scores((total, *own_losses)[: len(self.loss_names)], tuple(means), details)
 
 
-def _head(port: Port, goal: Goal, is_alone: bool) -> Head:
+@contextmanager
+def _naming(port: Port, is_alone: bool) -> Iterator[None]:
     try:
+        yield
+    except AdamasError as error:
+        raise error if is_alone else AdamasError(f"For the output {port.name!r}: {error}") from None
+
+
+def _head(port: Port, goal: Goal, is_alone: bool) -> Head:
+    with _naming(port, is_alone):
         if isinstance(goal.loss, str) and goal.loss == losses.CUSTOM:
             raise AdamasError(
                 "This model was trained with a loss function, which was not saved with it. Pass it as loss=."
             )
         loss, named = losses.resolve(goal.loss), metrics.resolve(goal.metrics)
-        loss.check(port.value)
         for name, metric in named.items():
             if loss.targets is Targets.CLASSES and not metric.is_of_classes:
                 raise AdamasError(f'{name} compares numbers, but the targets are classes. Try "accuracy".')
-    except AdamasError as error:
-        raise error if is_alone else AdamasError(f"For the output {port.name!r}: {error}") from None
+        if port.mask is not None and port.value.ndim == 2:
+            port, loss = _with_one_number_a_step(port, port.mask, goal, loss)
     return Head(
         port, goal, loss, {name if is_alone else f"{port.name}_{name}": named[name] for name in named}
     )
+
+
+def _with_one_number_a_step(port: Port, mask: Value, goal: Goal, loss: Loss) -> tuple[Port, Loss]:
+    """A masked output of (rows, time) is a choice among the real steps, or else a sequence of width 1."""
+    if loss.targets is Targets.CLASSES:
+        if goal.label_smoothing:
+            raise AdamasError("label_smoothing would give the padding a share of the target. Leave it out.")
+        return Port(port.name, ops.where(mask, losses.logits(port.value, loss.targets), NO_SCORE)), loss
+    if callable(function := goal.loss):
+        loss = replace(loss, function=lambda targets, outputs: function(targets[..., 0], outputs[..., 0]))
+    return replace(port, value=port.value[..., None]), loss
 
 
 def choose(
@@ -110,8 +149,13 @@ def choose(
     metrics: object = None,
     loss_weights: object = None,
     label_smoothing: object = None,
+    *,
+    use: Use = "training",
 ) -> Objective:
-    """What is not given is as in `habits`, the last fit's. A new loss is neither weighted nor smoothed."""
+    """What is not given is as in `habits`, the last fit's. A new loss is neither weighted nor smoothed.
+
+    A fit that resumes goes on with the goals that it was started with, so those are not checked again.
+    """
     ports = network.outputs
     is_several = isinstance(loss, list | tuple | Mapping)
     own_losses = for_each("loss", loss, ports, may_omit=True) if is_several else [loss] * len(ports)
@@ -124,17 +168,20 @@ def choose(
         habit, own = habits[place] if habits else None, own_losses[place]
         usual = habit if habit and own is None else Goal(_named(own, port, len(ports) == 1))
         weight = usual.weight if loss_weights is None else 1 if weights[place] is None else weights[place]
-        smoothing = share if share is not None and usual.loss in _IMPLIED.values() else usual.label_smoothing
+        smoothing = share if share is not None and usual.loss in IMPLIED.values() else usual.label_smoothing
         names = (habit.metrics if habit else ()) if metrics is None else _metrics(metrics, ports)[place]
         goals.append(Goal(usual.loss, number("A loss weight", weight, 0), smoothing, names))
     if share and not any(goal.label_smoothing for goal in goals):
         raise AdamasError('label_smoothing needs loss="cross_entropy" or "binary_cross_entropy".')
-    return Objective(network, goals)
+    objective = Objective(network, goals)
+    if use != "resuming":
+        objective.check(trains=use == "training")
+    return objective
 
 
 def _named(loss: Any, port: Port, is_alone: bool) -> str | losses.LossFunction:
-    """Without a loss, a final softmax or sigmoid implies its own."""
-    if loss is None and (loss := _IMPLIED.get(port.value.op)) is None:
+    """Without a loss, the probabilities of a softmax or a sigmoid imply their own."""
+    if loss is None and (loss := IMPLIED.get(probabilities.final_activation(port.value) or "")) is None:
         which = "" if is_alone else f" for the output {port.name!r}"
         raise AdamasError(
             f'Say which loss to use{which}, such as loss="mse", or loss="cross_entropy" for logits.'

@@ -9,7 +9,7 @@ from adamas.formats.keras.options import Options
 from adamas.graph import ops
 from adamas.graph.value import Value
 from adamas.nn.core import Dense
-from adamas.nn.normalization import BatchNormalization, LayerNormalization
+from adamas.nn.normalization import KERAS_MOMENTUM, BatchNormalization, LayerNormalization
 from adamas.nn.sequences import Embedding, Masking
 
 _EPSILON = 1e-7  # Keras's own.
@@ -62,7 +62,9 @@ def _batch_normalization(options: Options) -> Step:
     if isinstance(axis, list) and len(axis) != 1:
         options.refuse("axis", axis)
         axis = -1
-    layer = BatchNormalization(**options.given("momentum", "epsilon", "center", "scale"))
+    layer = BatchNormalization(
+        momentum=options("momentum", KERAS_MOMENTUM), **options.given("epsilon", "center", "scale")
+    )
 
     def step(call: Call) -> Value:
         x, (own,) = call.x, call.axes(axis)

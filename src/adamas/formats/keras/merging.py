@@ -10,7 +10,8 @@ from adamas.formats.keras.general import unit_length
 from adamas.formats.keras.options import Options
 from adamas.graph import ops, views
 from adamas.graph.value import Value
-from adamas.nn.merging import _aligned, _all_real
+from adamas.nn.merging import _aligned
+from adamas.nn.padding import all_real
 
 _EITHER_IS_REAL = (3, 4)
 """From this version, a merged step is real if it is in any input. Before, it had to be in all."""
@@ -77,9 +78,7 @@ def _concatenate(options: Options) -> Step:
         y = ops.concatenate(values, axis)
         if any(mask is not None for mask in masks):
             if axis % len(y.shape) == 1:
-                steps = [
-                    _all_real(x) if mask is None else mask for x, mask in zip(values, masks, strict=True)
-                ]
+                steps = [all_real(x) if mask is None else mask for x, mask in zip(values, masks, strict=True)]
                 call.mask = ops.concatenate(steps, 1) > 0
             else:
                 call.mask = _merged_mask(masks, options)

@@ -5,8 +5,8 @@ from adamas.errors import AdamasError
 from adamas.formats.keras.calls import Call, Kind, Masks, Step
 from adamas.formats.keras.options import Options
 from adamas.graph import ops, views
-from adamas.graph.recurrent import Recurrence, recurrent
-from adamas.graph.value import Value, as_float, constant
+from adamas.graph.value import Value
+from adamas.nn.padding import running_count
 from adamas.nn.recurrent import _MERGES, GRU, LSTM, SimpleRNN
 
 _LAYERS: dict[str, type[GRU | LSTM | SimpleRNN]] = {"GRU": GRU, "LSTM": LSTM, "SimpleRNN": SimpleRNN}
@@ -49,7 +49,8 @@ class _Direction:
         if self.zeroes_padding:
             is_shown = mask if self.layer.return_sequences else mask[:, 0 if backwards else -1]
         elif len(sources) > 1:  # Until the first real step, Keras gives zeros and not the initial state.
-            is_shown = _has_begun(mask, backwards) if self.layer.return_sequences else ops.sum(mask, 1) > 0
+            is_sequence = self.layer.return_sequences
+            is_shown = (running_count(mask, backwards=backwards) if is_sequence else ops.sum(mask, 1)) > 0
         else:
             return [output, *states]
         return [ops.where(is_shown[..., None], output, 0), *states]
@@ -59,13 +60,6 @@ class _Direction:
         if self.layer.go_backwards and self.layer.return_sequences:
             output = views.flip(output, 1)  # Keras leaves the mask as it was.
         return [output, *states] if self.layer.return_state else [output]
-
-
-def _has_begun(mask: Value, backwards: bool) -> Value:
-    """A recurrence counts the real steps, since no other op runs along a time of any length."""
-    one = ops.reshape(constant(1), (1, 1))
-    how = Recurrence("simple_rnn", "linear", backwards=backwards)
-    return recurrent(how, "sequence", [as_float(mask)[..., None], one, one], {})[..., 0] > 0
 
 
 def _bidirectional(options: Options) -> Step:
