@@ -44,7 +44,7 @@ def is_evident_header(rows: list[Row], markers: tuple[str | float, ...] = ()) ->
 def has_header(rows: list[Row], options: CsvOptions) -> bool | None:
     """None if the first row could be names or data."""
     first, columns, earlier = rows[0].cells, _columns(rows), options.conventions
-    if earlier and earlier.header and has_names(first, earlier):
+    if earlier and has_names(first, earlier):
         return True
     known = {*(options.columns or ()), *options.types, *options.dates}
     known = known if options.names is None else set(options.names)

@@ -52,7 +52,7 @@ def layout_of(text: Text, options: CsvOptions) -> Layout:
     first, header = rows[0], None
     is_from_r = options.header is not False and has_row_names(rows, sample.delimiter)
     is_header = is_from_r or (has_header(rows, options) if options.header is None else options.header)
-    if is_header is None:
+    if is_header is None and len(first.raw) == usual_width(rows):  # Otherwise it is a preamble.
         shown = ", ".join(repr(cell[:40]) for cell in first.cells[:4]) + (", ..." if first.cells[4:] else "")
         raise AdamasError(
             f"{text.place(sample.offset(first.start))} could be a header or a row of data: {shown}. "
@@ -102,7 +102,7 @@ def layout_of(text: Text, options: CsvOptions) -> Layout:
 
 
 def _earlier_names(given: list[str], header: list[str] | None, options: CsvOptions) -> tuple[str, ...]:
-    """The names that an earlier file of this form was given. Its last column, often a target, may be absent."""
+    """Those that an earlier file of this form was given. Its last column, often a target, may be absent."""
     earlier = options.conventions
     if earlier is None or len(earlier.names) - len(given) not in (0, 1):
         return ()

@@ -216,10 +216,9 @@ def _require(names: Sequence[str], layout: Layout) -> None:
     present = set(layout.names)
     if absent := [name for name in names if name not in present]:
         listed = ", ".join(map(repr, layout.names[:50])) + (", and more" if layout.names[50:] else "")
-        raise MissingColumnError(
-            f"{layout.text.path} has no column {', '.join(map(repr, absent[:10]))}. Its columns are {listed}.",
-            layout.names,
-        )
+        lacking = ", ".join(map(repr, absent[:10]))
+        message = f"{layout.text.path} has no column {lacking}. Its columns are {listed}."
+        raise MissingColumnError(message, layout.names)
 
 
 def _recover_words(file: _File, schema: pl.Schema, chunks: list[Chunk]) -> None:

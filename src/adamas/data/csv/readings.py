@@ -120,6 +120,8 @@ def _matcher(decimal: str | None) -> re.Pattern[str]:
 
 def marks_of(word: str) -> str:
     """The decimal marks with which it is a number."""
+    if ("(" in word) != (")" in word):
+        return ""
     return "".join(mark for mark in ".," if _matcher(mark).fullmatch(word))
 
 

@@ -38,7 +38,7 @@ def intended_kind(sample: Counter[str]) -> str | None:
     values = [word for word in sample if is_value(word)]
     numbers = Counter({word: sample[word] for word in values if is_number(word)})
     truths = Counter({word: sample[word] for word in values if word.lower() in ("true", "false")})
-    dates = Counter({word: sample[word] for word in _real_dates(sorted({*values} - {*numbers, *truths}))})
+    dates = Counter({word: sample[word] for word in values if word not in numbers and word not in truths})
     if dates.total() > numbers.total():
         return "date" if _are_dates(dates, sample - dates) else None
     if truths.total() > numbers.total():
@@ -46,19 +46,18 @@ def intended_kind(sample: Counter[str]) -> str | None:
     return "number" if numbers and _are_numbers(numbers, sample - numbers) else None
 
 
-def _real_dates(words: list[str]) -> set[str]:
-    found: set[str] = set()
-    for reading in readings("date") if words else ():
-        if fitting := [word for word in words if word not in found and reading.fits(word)]:
-            series = pl.Series(fitting)
-            found.update(series.filter(reading.convert(series).is_not_null()))
-    return found
+def _is_real_date(word: str) -> bool:
+    series = pl.Series([word])
+    return any(reading.fits(word) and not reading.convert(series).has_nulls() for reading in readings("date"))
 
 
 def _are_dates(dates: Counter[str], others: Counter[str]) -> bool:
     seasons = [_SEASON.fullmatch(word) for word in dates + others]
     if all(match and (int(match[1]) + 1) % 100 == int(match[2]) for match in seasons):
         return False  # Such as 2011-12 and 2012-13.
+    tried = list(dates)[:: len(dates) // 10 + 1]
+    if 2 * sum(map(_is_real_date, tried)) < len(tried):
+        return False  # Codes that only have the form of dates, such as 12/34/56.
     return dates.total() >= others.total() or len(others) < min(len(dates), _FEW_WORDS + 1)
 
 

@@ -1,0 +1,42 @@
+"""Text that is not UTF-8."""
+
+import pytest
+
+from adamas.errors import AdamasError, DataWarning
+
+WESTERN = ["£5 each", "café", "°C", "µm", "Größe", "it\u2019s", "informação", "½", "São Paulo", "à"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        *(("cp1252", [word]) for word in WESTERN),
+        ("cp1251", ["Москва", "Казань"]),
+        ("cp932", ["東京", "大阪府", "ポスト"]),
+        ("gb18030", ["北京", "上海市"]),
+        ("gb18030", ["男", "女"]),
+    ],
+    ids=ascii,
+)
+def test_a_code_page_is_detected_among_digits_and_repeats(read, encoding, words):
+    content = "n,x\n" + "".join(f"{n},{word}\n" for n, word in enumerate(words * 100))
+    with pytest.warns(DataWarning, match="Not UTF-8, so read as"):
+        assert read(content.encode(encoding))["x"].to_list() == words * 100
+
+
+@pytest.mark.filterwarnings("ignore::adamas.errors.DataWarning")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
+def test_the_first_letter_beyond_ascii_may_come_late(read, encoding):
+    content = "n,x\n" + f"1,{'a' * 1000}\n" * 1200 + "2,Москва\n"
+    assert read(content.encode(encoding))["x"][-1] == "Москва"
+
+
+@pytest.mark.parametrize("padding", range(3))
+def test_utf8_survives_a_sample_that_ends_inside_a_character(read, padding):
+    cell = "a" * padding + "東" * 50_000
+    assert read(f"n,x\n1,{cell}\n")["x"].to_list() == [cell]
+
+
+def test_a_late_bad_byte_is_an_error_with_its_line(read):
+    with pytest.raises(AdamasError, match=r"line 30002 has bytes that are not UTF-8.*--encoding"):
+        read(("n,x\n" + "1,café\n" * 30_000).encode() + b"2,caf\xe9\n")
