@@ -70,10 +70,18 @@ def test_an_overflow_is_an_error_that_names_its_row(sql):
         ("l - n", [[0, 1], [0, 0]]),
         ("try_cast(s AS int) + 1", [8, None]),
         ("1 + 2", [3, 3]),
+        ("2000000000 * 2 + end", [4_000_000_002, 4_000_000_000 + 2**32]),
+        ("-(2000000000 + 2000000000) * 2", [-8_000_000_000] * 2),
     ],
 )
 def test_arithmetic_whose_result_is_right_is_not_refused(sql, expected):
     assert derived(sql) == expected
+
+
+def test_a_constant_past_64_bits_is_right_or_an_error():
+    assert derived(f"{2**62} + {2**62}") == [2**63] * 2
+    with pytest.raises(AdamasError, match="too large"):
+        derived(f"greatest(5, {2**62} * 100 + n)")
 
 
 def derive(sql, name="s"):

@@ -5,10 +5,12 @@ Polars' result. A bound on its magnitude, in floats, shows that 128 bits were en
 integers too, and are computed in nanoseconds.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -72,6 +74,10 @@ def _absolute(values: pl.Series) -> pl.Series:
     return values.list.eval(pl.element().abs()) if values.dtype.is_nested() else values.abs()
 
 
+def _is_huge(exact: _Exact, bits: int) -> pl.Series:
+    return kinds.any_element(exact.magnitude, lambda magnitude: magnitude >= 2.0**bits)
+
+
 def _apply(kind: str, operands: Sequence[_Exact]) -> _Exact:
     a, b = operands[0], operands[-1]
     if kind == "array_sum":
@@ -99,6 +105,8 @@ class Check:
 
     def first_overflow(self, frame: pl.DataFrame, result: pl.Series, evaluate: Evaluate) -> int | None:
         """The first row of the frame in which it overflows. `result` is that of the whole expression."""
+        if self._is_small(frame):
+            return None
         try:
             if not self._overflows(frame, None if self.root in self._parents else result, evaluate).any():
                 return None
@@ -113,6 +121,22 @@ class Check:
         bad = places.filter(self._overflows(frame[places], None, evaluate)) if len(places) else places
         return int(bad[0]) if len(bad) else None
 
+    def _is_small(self, frame: pl.DataFrame) -> bool:
+        """A quick test for the usual case: 64-bit columns and literals, all too small to overflow."""
+        magnitudes: dict[Node, int] = {}
+        for leaf in self.leaves:
+            if leaf.kind == "column" and (values := frame[leaf.value]).dtype == pl.Int64:
+                extremes: tuple[Any, Any] = values.min() or 0, values.max() or 0
+                magnitudes[leaf] = max(map(abs, extremes))
+            elif leaf.kind == "literal" and (digits := self._text(leaf).lstrip("- ")).isdecimal():
+                magnitudes[leaf] = int(digits)
+            else:
+                return False
+        for node in reversed(self._operations):
+            operands = [magnitudes[operand] for operand in node.operands]
+            magnitudes[node] = math.prod(operands) if node.kind == "*" else sum(operands)
+        return max(magnitudes.values()) < 2**63
+
     def _overflows(self, frame: pl.DataFrame, result: pl.Series | None, evaluate: Evaluate) -> pl.Series:
         known = {self._text(leaf): frame[leaf.value] for leaf in self.leaves if leaf.kind == "column"}
         known |= {} if result is None else {self._text(self.root): result}
@@ -121,13 +145,19 @@ class Check:
         if not is_integral((result := known[self._text(self.root)]).dtype):
             return pl.Series([False] * frame.height)
         exact = {leaf: _Exact.of(known[self._text(leaf)]) for leaf in self.leaves}
+        constants = {leaf for leaf in self.leaves if leaf.kind == "literal"}
         for node in reversed(self._operations):
             exact[node] = _apply(node.kind, [exact.pop(operand) for operand in node.operands])
+            if constants.issuperset(node.operands):
+                constants.add(node)
+                # Polars computes it rightly, but plans for 64 bits, so a function of it would be wrong.
+                if self.root in self._parents and not exact[node].is_time and _is_huge(exact[node], 63).any():
+                    return pl.Series([True] * frame.height)
         right, given = exact[self.root], _Exact.of(result).values
         tolerance = _TIME_TOLERANCE if right.is_time else 0
         is_wrong = kinds.any_element(given - right.values, lambda error: error.abs() > tolerance)
-        is_huge = kinds.any_element(right.magnitude, lambda magnitude: magnitude >= 2.0**126)
-        return (is_wrong | is_huge | (given.is_null() & right.values.is_not_null())).fill_null(False)
+        is_lost = given.is_null() & right.values.is_not_null()
+        return (is_wrong | is_lost | _is_huge(right, 126)).fill_null(False)
 
     @cached_property
     def _conditions(self) -> list[str]:
