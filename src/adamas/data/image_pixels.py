@@ -125,7 +125,7 @@ def _is_deep(image: Any) -> bool:
         return False
     codec, _, _, arguments = image.tile[0]
     if codec == "ppm":
-        return image.mode == "RGB" and arguments[-1] > 255
+        return bool(image.mode == "RGB" and arguments[-1] > 255)
     return bool(_SIXTEEN_BIT_SAMPLES.fullmatch(arguments if isinstance(arguments, str) else arguments[0]))
 
 

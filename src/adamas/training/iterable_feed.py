@@ -47,7 +47,8 @@ def _check_mixed(first: Array, later: Array) -> None:
 
     In mixed data, two rows share a class as often across windows as within one, however rare a class is.
     """
-    counts = [np.bincount(own, minlength=max(first.max(), later.max()) + 1).astype(float) for own in (first, later)]
+    size = max(first.max(), later.max()) + 1
+    counts = [np.bincount(own, minlength=size).astype(float) for own in (first, later)]
     pairs = [own @ (own - 1) for own in counts]
     if min(pairs) < _MIN_PAIRS:
         return
