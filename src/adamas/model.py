@@ -2,7 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, final
@@ -46,7 +47,7 @@ from adamas.training.feeds import ArrayFeed, Feed
 from adamas.training.fit import Fit
 from adamas.training.history import History
 from adamas.training.local_steps import LocalStepper
-from adamas.training.objective import choose
+from adamas.training.objective import Use, choose
 from adamas.training.one_step import OneStep
 from adamas.training.overwriting import FileVersion, file_version
 from adamas.training.prediction import Predictor
@@ -152,6 +153,22 @@ class Model:
             "model.with_head(layers, after=), or call its layers on a new Input."
         )
 
+    @contextmanager
+    def _with_network_of(self, checkpoints: Checkpoints) -> Iterator[None]:
+        """Take the checkpoint's network, and give it back if the fit ends before it has resumed."""
+        state, own = self._state, self._state.network
+        if checkpoints.network is own:
+            yield
+            return
+        state.network = checkpoints.network
+        try:
+            self._hold(state)
+            yield
+        finally:
+            if checkpoints.saved is not None:
+                state.network = own
+                self._hold(state)
+
     @cached_property
     def _own_files(self) -> set[FileVersion | None]:
         """The checkpoints that this model goes on from, and may therefore replace."""
@@ -196,7 +213,7 @@ class Model:
         A file there that is not an Adamas model is replaced only with `overwrite=True`.
         """
         state, ranks = self._state, world() if flag("distributed", distributed or False) else ALONE
-        with ranks.together("ending a fit"):
+        with ranks.together("ending a fit"), ExitStack() as cleanup:
             epochs, local_steps = whole("epochs", epochs, least=0), whole("local_steps", local_steps)
             if not isinstance(resume, bool | np.bool_ | None) or (resume and checkpoint is None):
                 raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
@@ -209,12 +226,14 @@ class Model:
                 checkpoints = Checkpoints(
                     checkpoint, state.network, ranks, self._own_files, resume=resume, overwrite=overwrite
                 )
+                cleanup.enter_context(self._with_network_of(checkpoints))
             habits, usual, seed, legend = defaults(state, checkpoints)
-            objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing)
+            use: Use = "resuming" if checkpoints and checkpoints.saved else "training"
+            objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing, use=use)
             results = rising(objective, validation is not None)
             hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None, ranks.rank)
             optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
-            resumed = checkpoints and checkpoints.validation_digest
+            resumed = checkpoints.validation_digest if checkpoints else None
             is_trained = bool(resumed or state.progress.step or self._was_given_weights)
             with Sources(objective, legend, negative_weights, ranks, unreadable) as sources:
                 feed = sources.for_training(
@@ -272,7 +291,8 @@ class Model:
     ) -> dict[str, Any]:
         """The loss and each metric over all rows, weighted. It never prints."""
         state = self._usable_state()
-        objective = choose(state.network, state.habits, loss, metrics, loss_weights, label_smoothing)
+        goals = loss, metrics, loss_weights, label_smoothing
+        objective = choose(state.network, state.habits, *goals, use="scoring")
         with Sources(objective, state.legend, negative_weights, unreadable=unreadable) as sources:
             return inference.Evaluation(state, sources.feed(x, y, sample_weight), batch_size)()
 

@@ -13,6 +13,7 @@ from adamas.data.pipeline.steps.base import names
 from adamas.data.shards.store import BaseStore
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
+from adamas.nn.probabilities import bounds, final_activation
 from adamas.training.answers import Answers, Predict, of_store
 from adamas.training.source_kinds import Kind, kind_of, store_of
 from adamas.training.state import State
@@ -61,18 +62,18 @@ def _of_store(state: State, predict: Predict, store: BaseStore, columns: "_Colum
 class _Columns:
     def __init__(self, state: State) -> None:
         port, *others = state.network.outputs
-        self.row, ending = port.value.shape[1:], port.value.op
+        self.row, ending = port.value.shape[1:], final_activation(port.value)
         if others or min(self.row, default=1) < 1 or math.prod(self.row) > 100_000:
             raise AdamasError(
                 "A table of predictions needs one output, of at most 100,000 numbers. Use predict."
             )
         loss = state.habits[0].loss if state.habits else None
-        self._are_logits = ending not in ("softmax", "sigmoid") and loss in (
-            "cross_entropy",
-            "binary_cross_entropy",
-        )
+        is_classifier = loss in ("cross_entropy", "binary_cross_entropy")
+        self._are_logits = is_classifier and not bounds(port.value).are_probabilities
         self._width, self._labels = math.prod(self.row), state.legend.labels
         is_choice = ending == "softmax" or loss == "cross_entropy"
+        # A product or a maximum of softmaxes does not sum to 1.
+        self._must_normalize = is_choice and port.value.op != "softmax"
         is_binary = self._width == 1 and (ending == "sigmoid" or loss == "binary_cross_entropy")
         if (
             self._labels is None
@@ -94,6 +95,8 @@ class _Columns:
         if self._are_logits:
             outputs = np.exp(outputs - outputs.max(axis=1, keepdims=True))
             outputs /= outputs.sum(axis=1, keepdims=True)
+        elif self._must_normalize:
+            outputs = outputs / np.maximum(outputs.sum(axis=1, keepdims=True), np.finfo(np.float32).tiny)
         best = pl.Series(outputs.argmax(axis=1)).scatter(np.flatnonzero(np.isnan(outputs).any(axis=1)), None)
         shares = {f"probability_{label}": own for label, own in zip(self._labels, outputs.T, strict=True)}
         return pl.DataFrame(

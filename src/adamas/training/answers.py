@@ -23,7 +23,6 @@ from adamas.training.source_kinds import (
     begins_with_x,
     is_plain,
     kind_of,
-    refuse_list_of_numbers,
     refuse_raw,
     store_of,
 )
@@ -42,7 +41,6 @@ def of_any(
 ) -> list[Array]:
     """An array for each output."""
     if is_plain(x, state.legend) or (kind := kind_of(x, state.network, state.legend)) is Kind.ARRAYS:
-        refuse_list_of_numbers(x, state.legend)
         return predictor(bound_inputs(state.network, state.legend, x), batch_size, out)
     ports, predict = state.network.outputs, predicting(predictor, batch_size)
     if kind is Kind.SHARDS:

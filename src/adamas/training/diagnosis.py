@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.losses import CUSTOM, Goal
+from adamas.nn.probabilities import final_activation
 from adamas.training import plots
 from adamas.training.inference import Evaluation
 from adamas.training.objective import Objective
@@ -76,9 +77,10 @@ def _tallied(state: State, data: Data, output: object, metric: str) -> tuple[Any
     loss = state.habits[place].without_code().loss if state.habits else None
     if loss is None or loss == CUSTOM:
         # No loss is reported, so any will do that reads the outputs and the targets in the right way.
-        is_alone = value.shape[-1] <= 1
-        loss = "binary_cross_entropy" if value.op == "sigmoid" else "mse" if is_alone else "cross_entropy"
+        is_binary, is_alone = final_activation(value) == "sigmoid", value.shape[-1] <= 1
+        loss = "binary_cross_entropy" if is_binary else "mse" if is_alone else "cross_entropy"
     objective = Objective(network, [Goal(loss, metrics=(metric,))])
+    objective.check(trains=False)
     with Sources(objective, state.legend, data.negative_weights, unreadable=data.unreadable) as sources:
         evaluation = Evaluation(state, sources.feed(data.x, data.y, data.sample_weight))
         return evaluation.scoreboard.tally(evaluation.totals()[0], metric)

@@ -1,5 +1,6 @@
 """One step of a model over sequences, with its state in the caller's hands."""
 
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from adamas.training.arrays import rows_of
 from adamas.training.columns import bound_inputs
 from adamas.training.ports import arrays_for, for_each, title
 from adamas.training.prediction import Predictor
-from adamas.training.source_kinds import Kind, is_plain, kind_of, refuse_list_of_numbers
+from adamas.training.source_kinds import Kind, is_plain, kind_of
 from adamas.training.state import State
 
 if TYPE_CHECKING:
@@ -41,7 +42,11 @@ class OneStep:
         if legend.record is not None:
             if not is_plain(x, legend) and kind_of(x, self._state.network, legend) is Kind.TABLE:
                 return self._of_raw_rows(x, state, out)
-            refuse_list_of_numbers(x, legend)
+            if isinstance(x, list | tuple) and all(isinstance(value, Real) for value in x):
+                raise AdamasError(
+                    "This model has a pipeline, and a list of numbers may be raw or transformed. Give raw "
+                    'values by column, as in {"speed": 3.5}, or transformed ones as a NumPy array.'
+                )
         return self._of_arrays(bound_inputs(self._state.network, legend, x), state, out)
 
     def _of_raw_rows(self, rows: Any, state: Any, out: Any) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from adamas.data.legend import Legend
 from adamas.destinations import as_path
 from adamas.errors import AdamasError
 from adamas.formats import model_file, network_json
+from adamas.formats.migration import is_earlier_build
 from adamas.formats.settings_json import goals_to_json, settings_to_json
 from adamas.nn.losses import Goal
 from adamas.nn.network import Network
@@ -126,12 +127,16 @@ class Checkpoints:
         self.is_new = ranks.gather("looking for a checkpoint", not os.path.exists(self.path))[0]  # noqa: PTH110
         self.contents: model_file.Contents | None = None
         self.saved: Saved | None = None
+        self.network = network
+        """The one to train. It is the checkpoint's, if an earlier release built the layers differently."""
         if resume and not self.is_new:
             self.contents, self.saved = _read(self.path, ranks)
             if self.saved is None:
                 raise self._refusal("it is a saved model, with no training state")
-            if _described(self.contents.network) != _described(network):
-                raise self._refusal("it holds another network")
+            if _described(stored := self.contents.network) != _described(network):
+                if not is_earlier_build(stored, network):
+                    raise self._refusal("it holds another network")
+                self.network = replace(stored, frozen=network.frozen)
         self.settings: dict[str, str] = {}
         self._due = time.perf_counter() + _SECONDS
 
@@ -166,7 +171,7 @@ class Checkpoints:
     @property
     def validation_digest(self) -> str | None:
         """That of the run which is being resumed."""
-        return self.saved and self.saved.run.settings.get(_VALIDATION)
+        return self.saved.run.settings.get(_VALIDATION) if self.saved else None
 
     @property
     def is_due(self) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from enum import Enum, auto
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -103,22 +102,6 @@ def as_batch(network: Network, legend: Legend, x: Any, y: Any) -> tuple[Any, Any
     if type(x) is not np.ndarray:
         refuse_raw(x, legend)
     return bound(network, legend, x, y) if legend.columns else (x, y)
-
-
-def refuse_list_of_numbers(x: Any, legend: Legend) -> None:
-    """A list typed by hand is likely to hold raw values, which would reach the network unscaled."""
-    if legend.record is None or not isinstance(x, list | tuple):
-        return
-    while isinstance(x, list | tuple) and x:
-        x = x[0]
-    match legend.record.get("steps"):
-        case [] | [{"step": "LoadImages"}]:  # These change no numbers.
-            return
-    if isinstance(x, Real):
-        raise AdamasError(
-            "This model has a pipeline, and a list of numbers does not say whether it is before or after "
-            'that. Give raw values by column, as in {"age": 31}, or transformed ones as a NumPy array.'
-        )
 
 
 def store_of(x: Any, legend: Legend) -> BaseStore:
