@@ -103,6 +103,8 @@ RUNAWAYS = {
     "additions": [derive("n" + "+n" * 255, "n")] * 10,
     "patterns": [derive(r"regexp_like(s, '\w{150}')", "z")] * 100,
     "characters": [derive("n" + " " * 100_000, "n")] * 10,
+    "columns": [*(derive("1", f"c{n}") for n in range(20)), *[{"step": "Log"}] * 900],
+    "markers": [{"step": "Missing", "markers": list(range(60_000))}],
     "arrays": [{"step": "Window", "columns": "n", "length": 2**24, "name": f"w{n}"} for n in range(10)],
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from adamas.data.pipeline import kinds, work
-from adamas.data.pipeline.arithmetic import Arithmetic, Fill
+from adamas.data.pipeline.arithmetic import Arithmetic, Fill, Mark
 from adamas.data.pipeline.rows import Rows, listed, shown
 from adamas.data.pipeline.work import TextSize
 from adamas.errors import AdamasError
@@ -104,7 +104,7 @@ class Plan:
         """By the present step, for each of its columns that it has been fitted on."""
         self.reserved: Mapping[str, str] = {}
         """What the target and the weight are called at the present step, and which each is."""
-        self._work = 0
+        self._work, self._usual_columns = 0, (1 + work.SHARE_OF_COLUMNS) * len(schema)
 
     def add_work(self, amount: int) -> None:
         """Count work against the pipeline's one limit, before it is done."""
@@ -141,9 +141,15 @@ class Plan:
             how["text"] = text or TextSize.any_of(choices)
         how.setdefault("is_unsized", isinstance(dtype, pl.List) and any(each.is_unsized for each in inputs))
         self.made.append(Column(str(len(self.made)), name, dtype, self.step, inputs, **how))
-        growth = sum(each.text.growth for each in inputs if each.text)
-        self.add_work(work.PER_COLUMN_MADE + self.made[-1].row_bytes + work.PER_TEXT_CHARACTER * growth)
+        self.add_work(self._work_of(self.made[-1]))
         return self.made[-1]
+
+    def _work_of(self, column: Column) -> int:
+        total = work.PER_EXTRA_COLUMN if len(self.made) > self._usual_columns else work.PER_COLUMN_MADE
+        if isinstance(column.arithmetic, Mark):
+            total += work.PER_EXTRA_MARKER * max(len(column.arithmetic.markers) - work.SHARE_OF_MARKERS, 0)
+        growth = sum(each.text.growth for each in column.inputs if each.text)
+        return total + column.row_bytes + work.PER_TEXT_CHARACTER * growth
 
     def put(self, name: str, dtype: pl.DataType, inputs: Iterable[Column], **how: Any) -> None:
         """In the place of any column of that name."""

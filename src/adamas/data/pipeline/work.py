@@ -12,6 +12,11 @@ from adamas.errors import AdamasError
 
 MAX_WORK = 1 << 29
 PER_COLUMN_MADE = 2_048
+PER_EXTRA_COLUMN = 50_000
+"""Its real cost, which counts once each of the table's columns has had its share, so that wide tables pass."""
+SHARE_OF_COLUMNS = 8
+PER_EXTRA_MARKER = 10_000
+SHARE_OF_MARKERS = 8
 PER_COLUMN_IN_STEP = 100
 PER_TEXT_CHARACTER = 128
 CELL_LENGTH = 256
