@@ -53,9 +53,11 @@ def described(pipeline: Pipeline, network: Network, can_fold: bool, step: Networ
     sources.sort(key=lambda source: len(places) if source.is_pixels else places[source.name])
     for column in made:
         if _is_source(flow, column):
+            low, high = _pixel_range(flow, column) or (0, 255)
             warnings.warn(
                 f"The exported file leaves out the pipeline's {_title(flow, column.step)}. It takes pixels "
-                f"from 0 to 255, of shape {kinds.shape_of(column.dtype)}, so decode and resize images first.",
+                f"from {low:g} to {high:g}, of shape {kinds.shape_of(column.dtype)}, so decode and resize "
+                "images first.",
                 DataWarning,
                 stacklevel=2,
             )
@@ -128,6 +130,15 @@ def _source(column: Column) -> Source:
     return Source(column.name, kinds.shape_of(column.dtype), kinds.is_text(column.dtype), not column.is_given)
 
 
+def _pixel_range(flow: Flow, column: Column) -> tuple[float, float] | None:
+    """If the column holds images of more than 8 bits, the values that become 0 and 255."""
+    step = None if column.is_given else flow.declared.steps[column.step]
+    if not isinstance(step, LoadImages):
+        return None
+    scale = step._scale(flow.learned[column.step].get(column.name))
+    return None if isinstance(scale, str) else scale[:2]
+
+
 def _known(flow: Flow, column: Column) -> list[Any]:
     return [each for each in flow.plan.categories[column] if each is not None]
 
@@ -139,6 +150,8 @@ def _feature(flow: Flow, column: Column, can_fold: bool) -> Feature:
         column = column.inputs[0]
     on_text = [each.arithmetic for each in chain if kinds.is_text(each.dtype) and each.arithmetic]
     operations: list[Operation] = []
+    if ends := _pixel_range(flow, column):
+        operations += [neutral.Fill(ends[0]), neutral.Scale(ends[0], ends[1] - ends[0]), neutral.Brightness()]
     for each in chain:
         step = flow.declared.steps[each.step]
         if kinds.is_text(each.dtype):

@@ -25,7 +25,7 @@ class Source:
     shape: tuple[int, ...] = ()
     is_text: bool = False
     is_pixels: bool = False
-    """Whether it stands for what LoadImages would have read: numbers from 0 to 255."""
+    """Whether it stands for an image's values, decoded and resized as LoadImages would have."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,11 @@ class SoftClip:
     least: float
     most: float
     curvature: float
+
+
+@dataclass(frozen=True)
+class Brightness:
+    """`255 * x` from 0 to 1. Beyond those ends, the distance d from the nearer counts as `log(1 + d)`."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,9 @@ class OneHot:
     count: int
 
 
-Operation = Mark | Fill | IsMissing | Scale | SoftClip | Logarithm | Whole | Lookup | TextLookup | OneHot
+Operation = (
+    Mark | Fill | IsMissing | Scale | SoftClip | Brightness | Logarithm | Whole | Lookup | TextLookup | OneHot
+)
 
 
 @dataclass(frozen=True)

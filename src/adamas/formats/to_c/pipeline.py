@@ -99,6 +99,8 @@ def _operation(operation: Operation, x: str, tables: Mapping[Operation, int]) ->
                 f"{x} /= sqrt({x} * {x} * {number(curvature)} + 1);",
                 "}",
             ]
+        case steps.Brightness():
+            return [f"{x} = 255 * ({x} < 0 ? -log(1 - {x}) : {x} > 1 ? 1 + log({x}) : {x});"]
         case steps.Logarithm(offset):
             return [f"{x} += {number(offset)};", f"if ({x} <= 0) return false;", f"{x} = log({x});"]
         case steps.Whole(least, most):

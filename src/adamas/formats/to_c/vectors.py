@@ -113,6 +113,8 @@ def _made(feature: Feature, x: Array) -> Array:
                 case steps.SoftClip(steps.Scale(centre, spread), least, most, curvature):
                     z = ((x - centre) * (1 / spread)).clip(least, most)
                     x = np.where(np.isfinite(x), z / np.sqrt(z * z * curvature + 1), x)
+                case steps.Brightness():
+                    x = 255 * np.where(x < 0, -np.log(1 - x), np.where(x > 1, 1 + np.log(x), x))
                 case steps.Logarithm(offset):
                     is_refused |= bool((x + offset <= 0).any())
                     x = np.log(x + offset)

@@ -126,6 +126,10 @@ class Raw:
                 z = op("Min", op("Max", z, _doubles(alike, "least")), _doubles(alike, "most"))
                 root = op("Sqrt", op("Add", op("Mul", op("Mul", z, z), _doubles(alike, "curvature")), _ONE))
                 x = op("Where", op("Less", op("Abs", x), np.float64("inf")), op("Div", z, root), x)
+            case steps.Brightness():
+                below, above = op("Neg", op("Log", op("Sub", _ONE, x))), op("Add", op("Log", x), _ONE)
+                x = op("Where", op("Less", x, _ZERO), below, op("Where", op("Greater", x, _ONE), above, x))
+                x = op("Mul", x, np.float64(255))
             case steps.Logarithm():
                 x = op("Add", x, _doubles(alike, "offset"))
                 self._faults.append(op("LessOrEqual", x, _ZERO))
