@@ -51,7 +51,7 @@ def _sources(how: Coordinates, old: int, new: int, scale: np.float32) -> Array:
         return places * (before - _ONE) / (after - _ONE)
     if how == "half_pixel_symmetric":  # ONNX Runtime computes this one partly in float64.
         shift = before * _HALF * (_ONE - after / (before * scale))
-        return (float(shift) + (places.astype(float) + 0.5) / float(scale) - 0.5).astype(np.float32)
+        return np.asarray(float(shift) + (places.astype(float) + 0.5) / float(scale) - 0.5, np.float32)
     return (places + _HALF) / scale - _HALF
 
 

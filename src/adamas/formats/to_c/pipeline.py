@@ -42,7 +42,8 @@ def definitions(described: Mapping[str, Preprocessing]) -> str:
     operations = dict.fromkeys(operation for feature in features for operation in feature.operations)
     of_text = [each for each in operations if isinstance(each, steps.TextLookup)]
     of_numbers = [each for each in operations if isinstance(each, steps.Lookup) and each.keys]
-    tables: dict[Operation, int] = {each: n for own in (of_text, of_numbers) for n, each in enumerate(own)}
+    tables: dict[Operation, int] = {each: n for n, each in enumerate(of_text)}
+    tables |= {each: n for n, each in enumerate(of_numbers)}
     parts = [_DOUBLE, *[_FIND] * bool(of_numbers), *texts.definitions(of_text)]
     parts += [table(f"lookup_{n}", [*each.keys, *each.codes], "double") for n, each in enumerate(of_numbers)]
     for verb, own in described.items():
