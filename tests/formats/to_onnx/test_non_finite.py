@@ -29,3 +29,12 @@ def test_a_row_that_is_not_finite_gives_nan_and_leaves_the_others_alone(exported
 def test_the_guard_is_not_imported_so_a_final_softmax_still_picks_the_loss(exported):
     model = ad.load(exported(network("pool")).path, "cpu")
     assert model._state.network.outputs[0].value.op == "softmax"
+
+
+@pytest.mark.parametrize("pool", [ad.MaxPooling1D(2), ad.GlobalMaxPooling1D()], ids=["window", "global"])
+def test_a_maximum_keeps_a_nan_that_the_network_made(exported, pool):
+    file = exported(model := ad.Sequential([ad.Input((4, 1)), ad.Lambda(ops.log), pool], device="cpu"))
+    x = (2 - 3 * np.eye(5, 4))[..., None]
+    assert np.isnan(wanted := model.predict(x)).sum() == 4
+    np.testing.assert_allclose(file(x)[0], wanted, atol=1e-6)
+    np.testing.assert_allclose(ad.load(file.path, "cpu").predict(x), wanted, atol=1e-6)

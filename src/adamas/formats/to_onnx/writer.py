@@ -16,6 +16,7 @@ from adamas.formats.model_file import Contents
 from adamas.formats.preprocessing import preprocessing_of
 from adamas.formats.to_onnx import arithmetic, moves, recurrent, scans, windows
 from adamas.formats.to_onnx.builder import FLOAT, INT64, ML, Builder, Port
+from adamas.formats.to_onnx.non_finite import keeping_nan, nan_unless_finite
 from adamas.formats.to_onnx.pipeline import Raw
 from adamas.formats.to_onnx.tensors import Tensors
 from adamas.graph.value import ROWS, Value
@@ -73,11 +74,6 @@ def _wholly_indices(network: Network) -> set[Value]:
     return set(topological(indices, lambda value: value.op == "slice"))
 
 
-def _nan_unless_finite(op: Builder, inputs: list[str]) -> str:
-    """NaN for each row that has a NaN or an infinity, which a ReLU or a pool could hide, and else 0."""
-    return op("Sum", *(op("ReduceSum", op("Flatten", op("Mul", x, 0)), [1]) for x in inputs))
-
-
 def _graph(op: Builder, contents: Contents, raw: Raw | None) -> onnx.GraphProto:
     network, indices = contents.network, _wholly_indices(contents.network)
     values = [port.value for port in network.inputs]
@@ -103,11 +99,11 @@ def _graph(op: Builder, contents: Contents, raw: Raw | None) -> onnx.GraphProto:
         tensors.integers = {
             v: port.name for v, port in zip(values, inputs, strict=True) if port.kind == INT64
         }
-    tensors.add(port.value for port in network.outputs)
+    tensors.add(results := keeping_nan(port.value for port in network.outputs))
     floats = [] if raw and raw.checks_rows else [port.name for port in inputs if port.kind == FLOAT]
-    poison, outputs = _nan_unless_finite(op, floats) if floats else None, []
-    for name, port in zip(names, network.outputs, strict=True):
-        y, shape = tensors.last(port.value), port.value.shape
+    poison, outputs = nan_unless_finite(op, floats) if floats else None, []
+    for name, result in zip(names, results, strict=True):
+        y, shape = tensors.last(result), result.shape
         y, kind = raw.output(y, shape) if raw else (y, FLOAT)
         if poison:
             own = op("Reshape", poison, [ROWS, *[1] * (len(shape) - 1)])
