@@ -35,6 +35,7 @@ def test_the_guard_is_not_imported_so_a_final_softmax_still_picks_the_loss(expor
 def test_a_maximum_keeps_a_nan_that_the_network_made(exported, pool):
     file = exported(model := ad.Sequential([ad.Input((4, 1)), ad.Lambda(ops.log), pool], device="cpu"))
     x = (2 - 3 * np.eye(5, 4))[..., None]
-    assert np.isnan(wanted := model.predict(x)).sum() == 4
+    wanted = model.predict(x)
+    assert np.isnan(wanted).sum() == 4
     np.testing.assert_allclose(file(x)[0], wanted, atol=1e-6)
     np.testing.assert_allclose(ad.load(file.path, "cpu").predict(x), wanted, atol=1e-6)
