@@ -7,6 +7,8 @@ from adamas.errors import AdamasError
 
 _EXTRAS = {
     "polars": "data",
+    "chardet": "data",
+    "fastexcel": "data",
     "PIL": "data",
     "uproot": "root",
     "awkward": "root",

@@ -1,10 +1,12 @@
-"""Reading a data set's file, gzipped or not, in bounded time and memory."""
+"""Reading a data set's file, compressed or not, in bounded time and memory."""
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,8 @@ LIMIT = f"the limit of {MAX_BYTES >> 20} MiB for one file"
 # Python inflates into a buffer of its own, so one large read would hold everything twice.
 CHUNK_BYTES = 2**18
 
-_GZIP_MAGIC = b"\x1f\x8b"
+# By module. Those are imported on use, since some builds of Python lack bz2 and lzma.
+_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY&SY", "lzma": rb"\xfd7zXZ"}
 
 
 class Stream:
@@ -58,24 +61,28 @@ def open_stream(path: Path) -> Iterator[Stream]:
 def open_unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
     """Open `path`, and report any failure to read it as an `AdamasError`.
 
-    The content decides whether it is gzipped, because browsers unpack a file and keep its name.
-    Gzip's checksum is at the end: a caller must read that far to know that the bytes were intact.
+    The content decides whether it is compressed, because browsers unpack a file and keep its name.
+    The checksum is at the end: a caller must read that far to know that the bytes were intact.
     """
+    kind, damage = None, zlib.error
     try:
         with path.open("rb") as file:
-            if file.peek().startswith(_GZIP_MAGIC):
-                with gzip.GzipFile(fileobj=file) as unpacked:
+            start = file.peek()
+            if kind := next((k for k, magic in _COMPRESSIONS.items() if re.match(magic, start)), None):
+                module = import_module(kind)
+                damage = getattr(module, "LZMAError", damage)
+                with module.open(file) as unpacked:
                     yield unpacked
             else:
                 yield file
     except EOFError:
         raise AdamasError(
-            f"{path} is truncated: expected a whole gzip file, but it stops before its end marker. "
+            f"{path} is truncated: expected a whole {kind} file, but it stops before its end marker. "
             "Download or copy it again."
         ) from None
-    except (gzip.BadGzipFile, zlib.error) as error:
+    except (gzip.BadGzipFile, damage) as error:
         raise AdamasError(
-            f"{path} is damaged: expected an intact gzip file, but unpacking it failed ({error}). "
+            f"{path} is damaged: expected an intact {kind} file, but unpacking it failed ({error}). "
             "Download or copy it again."
         ) from None
     except OSError as error:
