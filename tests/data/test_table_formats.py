@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import zipfile
 
 import awkward as ak
@@ -27,6 +29,7 @@ def small_frames():
 @pytest.fixture(params=[16, 1 << 20])
 def read_json(request, tmp_path, monkeypatch):
     monkeypatch.setattr(json_files, "_BLOCK", request.param)
+    monkeypatch.setattr(json_files, "_MIN_FOR_POLARS", 0)
 
     def read(content, name="a.jsonl", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -77,7 +80,8 @@ def test_mixed_json_can_be_given_a_type_or_left_out(read_json):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_as_it_is_saved(read_json, encoding):
     data = '\r\n{"v": "é"}\r\n\r\n{"v": "b"}'.encode(encoding)
-    assert read_json(data).rows() == read_json(gzip.compress(data), "a.jsonl.gz").rows() == [("é",), ("b",)]
+    for compress in (bytes, gzip.compress, bz2.compress, lzma.compress):
+        assert read_json(compress(data)).rows() == [("é",), ("b",)]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +90,8 @@ def test_json_as_it_is_saved(read_json, encoding):
         (lines(1, 2, 3) + '\n{"v": 4', "line 5 is not JSON"),
         (lines(1, 2) + "null\n", "line 3 should have an object"),
         (lines(1, 2) + '{"v": 1, "v": 2}\n', "line 3 .* 'v' twice"),
-        (lines(1, 2, "x"), "line 3"),
+        (lines(*range(20), "x"), "line 21"),
+        (lines(1, 2, [3]), "line 3"),
         (lines(1, 2, True), "line 3"),
         (lines(2**53 + 1, 2, 0.5), "9007199254740993"),
         (lines(1, 10**50), "line 2"),
@@ -97,13 +102,12 @@ def test_json_as_it_is_saved(read_json, encoding):
         ("[1, 2]", "line 1 should have an object"),
         ("[]", "no records"),
         ('{"v": {"0": 1, "1": 2}}', 'orient="records"'),
-        (b'{"v": "\xe9"}', "not utf-8 text"),
         (gzip.compress(lines(*range(99)).encode(), mtime=0)[:-9], "truncated"),
     ],
     ids=lambda value: ascii(value)[:24],
 )
 def test_bad_json_is_refused_with_its_line(read_json, content, message):
-    with pytest.raises(AdamasError, match=rf"a\.json: .*{message}"):
+    with pytest.raises(AdamasError, match=rf"a\.json\b.*{message}"):
         read_json(content, "a.json")
 
 
@@ -182,10 +186,10 @@ def test_an_archive_needs_arrays_of_one_length_and_a_right_checksum(tmp_path):
         read_table(path, columns=["x"]).collect()
 
 
-def test_a_spreadsheet_is_named_for_what_it_is(tmp_path):
+def test_a_damaged_workbook_is_named_for_what_it_is(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as archive:
         archive.writestr("[Content_Types].xml", "<a/>")
-    with pytest.raises(AdamasError, match="spreadsheet"):
+    with pytest.raises(AdamasError, match="workbook"):
         read_table(tmp_path / "a.xlsx")
 
 

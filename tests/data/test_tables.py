@@ -3,6 +3,7 @@ import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import awkward as ak
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -269,6 +270,30 @@ def test_rows_and_columns_in_memory():
         (2.5, None),
     ]
     assert read({"image": np.zeros((2, 3, 4), np.uint8)}).schema["image"] == pl.Array(pl.UInt8, (3, 4))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[[1.5, 2.5], [], [3.5]], [1, None], [[], []], [None, None], [{"pt": 1.5, "hits": [1]}], ["a", None]],
+)
+def test_awkward_arrays_in_a_dict(values):
+    assert read({"v": ak.Array(values)})["v"].to_list() == values
+    assert read([{"v": value} for value in ak.Array(values)])["v"].to_list() == values
+
+
+@pytest.mark.parametrize(
+    "values", [pd.Categorical(["a", None]), pd.array(["a", None]), ["a", pd.NA], ["a", float("nan")]]
+)
+def test_pandas_missing_values_outside_a_frame(values):
+    assert read({"v": values})["v"].to_list() == ["a", None]
+
+
+@pytest.mark.parametrize(
+    "values", [ak.Array([1, "a"]), pd.MultiIndex.from_tuples([(1, 2)]), np.array(["\ud800"])]
+)
+def test_a_column_that_cannot_be_converted_is_named(values):
+    with pytest.raises(AdamasError, match="column 'v'"):
+        read({"v": values})
 
 
 def test_an_arrow_table():

@@ -43,17 +43,23 @@ def inspect(
         print(_model(files[0], as_json))
         return
     require("polars", "Inspecting data")
+    from adamas.data.division import UNDIVIDED
     from adamas.data.flight.addresses import is_served
     from adamas.data.images import is_images
     from adamas.data.shards.folder import is_shards
     from adamas.data.summary import summarize
+    from adamas.data.tables.reader import read_own
 
     if any(is_shards(name) or is_served(name) for name in files):
         if len(files) > 1:
             raise AdamasError("Inspect shards alone. Only tables are inspected together.")
         print(_shards(data.Shards(files[0]), as_json))
         return
-    summary = summarize(data.read_images(files) if is_images(files) else data.read_table(files, **reading))
+    # A stray word or a row of totals stops other commands. Here it is a warning, so that the table is shown.
+    table = (
+        data.read_images(files) if is_images(files) else read_own(files, UNDIVIDED, lenient=True, **reading)
+    )
+    summary = summarize(table)
     print(_table_json(summary) if as_json else _table_text(summary))
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from adamas.data.forks import check_polars_usable
 from adamas.errors import AdamasError
 from adamas.ranks.apart import stop_if_another_failed
 
@@ -38,6 +39,7 @@ _is_ending = threading.Event()
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
     """Turn Polars' errors into ours. `doing` is such as "read a.parquet"."""
+    check_polars_usable()
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
@@ -92,6 +94,7 @@ def _own(table: pl.LazyFrame) -> "_Own | None":
 
 def from_frames(schema: pl.Schema, read: Read, narrow: Narrow | None = None) -> pl.LazyFrame:
     """A table that calls `read` each time that it runs, with the only columns needed, or None for all."""
+    check_polars_usable()
 
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, most: int | None, _: int | None

@@ -1,72 +1,119 @@
 """Several sources as one table: bound by column name, with their rows in the order given."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import polars as pl
 
+from adamas.data.csv import Conventions, CsvOptions, infer_parsers
+from adamas.data.csv.options import named, spelled_type
 from adamas.data.frames import from_frames
-from adamas.data.tables.casts import cast, wider, without_markers
+from adamas.data.tables.casts import TEXTS, cast, frame_without_markers, wider
 from adamas.data.tables.part import Part, Request, reading
+from adamas.data.tables.small_files import Cached, Read
 from adamas.errors import AdamasError
+from adamas.ranks.group import Ranks
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
     """For messages."""
-    label: str | None
-    """For the file column."""
     part: Part
     markers: Sequence[str]
     """Those that the part does not apply itself."""
 
 
-def bind(sources: Sequence[Source], request: Request, file_column: str | None) -> pl.LazyFrame:
-    schema = _schema(sources, request)
-    if file_column in schema:
-        raise AdamasError(
-            f"{sources[0].name} already has a column {file_column!r}. Choose another file_column."
-        )
+def bind(
+    sources: Sequence[Source],
+    request: Request,
+    options: CsvOptions,
+    ranks: Ranks,
+    is_cached: bool,
+    file_column: str | None,
+) -> tuple[pl.LazyFrame, Conventions | None]:
+    """The table, and the conventions of any text in it that was parsed as numbers or dates."""
+    names = list(request.columns or sources[0].part.schema)
+    if file_column is not None and file_column not in names:
+        names.append(file_column)
+    _check_names(sources, names, request.columns is None)
+    parsed = [name for name in names if _needs_parsing(name, sources, request, options)]
+    schema = {
+        name: pl.String() if name in parsed else request.types.get(name) or _common_type(name, sources)
+        for name in names
+    }
 
-    def read(columns: list[str] | None) -> Iterator[pl.DataFrame]:
-        # The file column alone still needs the number of rows.
-        names = [name for name in columns or schema if name in schema] or list(schema)[:1]
+    def read_sources(columns: list[str]) -> Iterator[pl.DataFrame]:
         for source in sources:
             with reading(source.name):
-                for frame in source.part.read(names):
-                    found = {name: without_markers(frame[name], source.markers) for name in names}
-                    frame = pl.DataFrame({n: cast(found[n], schema[n], n in request.types) for n in names})
-                    if file_column is not None:
-                        frame = frame.with_columns(pl.lit(source.label, pl.String).alias(file_column))
+                for frame in source.part.read(columns):
+                    frame = frame_without_markers(frame, source.markers)
+                    if frame.columns != columns or frame.dtypes != [schema[name] for name in columns]:
+                        frame = pl.DataFrame(
+                            {n: cast(frame[n], schema[n], n in request.types) for n in columns}
+                        )
                     yield frame
 
-    return from_frames(
-        pl.Schema(schema if file_column is None else {**schema, file_column: pl.String()}), read
+    read: Read = Cached(read_sources, names) if is_cached else read_sources
+    if not parsed:
+        return from_frames(pl.Schema(schema), lambda columns: read(columns or names)), None
+
+    def place(row: int) -> str:
+        for source in sources:
+            if row < (rows := sum(frame.height for frame in source.part.read(parsed[:1]))):
+                break
+            row -= rows
+        return f"{source.name}, {source.part.place(row)}"
+
+    options = replace(
+        options,
+        columns=None,
+        types={name: kind for name, kind in request.types.items() if name in parsed},
+        dates=[name for name in options.dates if name in parsed],
     )
+    parsers = infer_parsers(read(parsed), options, place, ranks)
+    table = from_frames(
+        pl.Schema({**schema, **parsers.schema}), lambda columns: map(parsers.convert, read(columns or names))
+    )
+    return table, parsers.conventions
 
 
-def _schema(sources: Sequence[Source], request: Request) -> dict[str, pl.DataType]:
-    first = sources[0]
-    schema = {name: request.types.get(name, kind) for name, kind in first.part.schema.items()}
-    deciders = dict.fromkeys(schema, first)
+def _check_names(sources: Sequence[Source], names: list[str], is_every_column: bool) -> None:
+    """Each source needs these columns and, if they are all of the first one's, no others."""
+    for name in dict.fromkeys(chain(names, *(s.part.schema for s in sources if is_every_column))):
+        if lacking := next((source for source in sources if name not in source.part.schema), None):
+            having = next(source for source in sources if name in source.part.schema)
+            raise AdamasError(
+                f"{lacking.name} has no column {name!r}, which {having.name} has. Choose the columns that "
+                f"all have with {named('columns')}."
+            )
+
+
+def _needs_parsing(name: str, sources: Sequence[Source], request: Request, options: CsvOptions) -> bool:
+    """Whether the column is read as text from every source, and then parsed as a CSV file's cells are."""
+    kinds = {source.part.schema[name] for source in sources}
+    if any(kind.is_nested() for kind in kinds):
+        return False
+    wanted = request.types.get(name)
+    if isinstance(wanted, pl.Date | pl.Datetime) or (wanted is None and name in options.dates):
+        return not all(isinstance(kind, pl.Date | pl.Datetime) for kind in kinds)
+    if wanted is None:
+        return any(name in source.part.untyped for source in sources)
+    is_parsable = wanted.is_integer() or wanted.is_float() or wanted == pl.Boolean
+    return is_parsable and any(isinstance(kind, TEXTS) for kind in kinds)
+
+
+def _common_type(name: str, sources: Sequence[Source]) -> pl.DataType:
+    decider = sources[0]
+    common = decider.part.schema[name]
     for source in sources[1:]:
-        for having, lacking in ((first, source), (source, first)):
-            for name in having.part.schema:
-                if name not in lacking.part.schema:
-                    raise AdamasError(
-                        f"{lacking.name} has no column {name!r}, which {having.name} has. "
-                        "Choose the columns that all have with columns=."
-                    )
-        for name, kind in source.part.schema.items():
-            if name in request.types:
-                continue
-            if (both := wider(schema[name], kind)) is None:
-                other = deciders[name]
-                raise AdamasError(
-                    f"Column {name!r} is {kind} in {source.name}, but {other.part.schema[name]} in "
-                    f"{other.name}. Choose one type with types=, or leave the column out."
-                )
-            if both != schema[name]:
-                schema[name], deciders[name] = both, source
-    return schema
+        if (both := wider(common, kind := source.part.schema[name])) is None:
+            role = "number" if common.is_numeric() or kind.is_numeric() else "text"
+            raise AdamasError(
+                f"Column {name!r} is {kind} in {source.name}, but {decider.part.schema[name]} in "
+                f"{decider.name}. Choose one type, as with {spelled_type(name, role)}."
+            )
+        if both != common:
+            common, decider = both, source
+    return common

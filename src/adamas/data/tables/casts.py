@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 
 import polars as pl
 
+from adamas.data.csv.options import spelled_missing, spelled_type
 from adamas.data.csv.readings import USUAL_MARKERS
 from adamas.data.tables.part import shown
 from adamas.errors import AdamasError
@@ -78,10 +80,10 @@ def cast(column: pl.Series, kind: pl.DataType, may_round: bool = False) -> pl.Se
     """Refuses to lose or alter a value, except that `may_round` allows the nearest float."""
     if column.dtype == kind:
         return column
-    if column.null_count() == len(column):
-        return pl.Series(column.name, dtype=kind).extend_constant(None, len(column))
     if isinstance(column.dtype, TEXTS) and not isinstance(kind, TEXTS):
         column = without_markers(column.cast(pl.String).str.strip_chars(), list(USUAL_MARKERS))
+    if column.null_count() == len(column):
+        return pl.Series(column.name, dtype=kind).extend_constant(None, len(column))
     try:
         result = _converted(column, kind)
         before, after = items(column), items(result)
@@ -96,25 +98,22 @@ def cast(column: pl.Series, kind: pl.DataType, may_round: bool = False) -> pl.Se
     if len(altered):
         raise AdamasError(
             f"column {column.name!r} holds {shown(altered[0])}, which {kind} cannot hold exactly. "
-            "Choose its type with types=, or declare the value with missing=."
+            + advice_for(column.name, altered[0])
         )
     return result
 
 
+def advice_for(name: str, value: object) -> str:
+    """What to do about a value that does not fit its column."""
+    is_marker = isinstance(value, str | int | float) and not isinstance(value, bool)
+    marker = f", or declare the value missing with {spelled_missing([str(value)[:40]])}" if is_marker else ""
+    return f"Read the column as text with {spelled_type(name, 'text')}{marker}."
+
+
 def _converted(column: pl.Series, kind: pl.DataType) -> pl.Series:
     """With null for what does not fit."""
-    if column.dtype == pl.String:
-        if kind == pl.Boolean:
-            truths = {"true": True, "false": False, "1": True, "0": False}
-            return column.str.to_lowercase().replace_strict(truths, default=None, return_dtype=pl.Boolean)
-        if kind == pl.Date:
-            return column.str.to_date("%Y-%m-%d", strict=False)
-        if kind == pl.Time:
-            return column.str.to_time(strict=False)
-        if isinstance(kind, pl.Datetime):
-            # Only the year first: Polars would guess the order of day and month.
-            dated = column.set(~column.str.contains(r"^\d{4}-").fill_null(True), None)
-            return dated.str.to_datetime(time_unit=kind.time_unit, time_zone=kind.time_zone, strict=False)
+    if column.dtype == pl.String and kind == pl.Time:
+        return column.str.to_time(strict=False)
     if isinstance(kind, TEXTS) and not column.dtype.is_nested():
         column = column.cast(pl.String)
     return column.cast(kind, strict=False)
@@ -134,10 +133,20 @@ def _is_altered(before: pl.Series, after: pl.Series, may_round: bool) -> pl.Seri
 
 
 def without_markers(column: pl.Series, markers: Sequence[str]) -> pl.Series:
-    """Markers are compared in the column's own type, so that a float32 matches -999.9."""
-    if not markers or (blanked := _blanked(pl.first(), column.dtype, markers)) is None:
-        return column
-    return column.to_frame().select(blanked).to_series().alias(column.name)
+    return frame_without_markers(column.to_frame(), markers).to_series()
+
+
+def frame_without_markers(frame: pl.DataFrame, markers: Sequence[str]) -> pl.DataFrame:
+    """Markers are compared in each column's own type, so that a float32 matches -999.9."""
+    blanked = _blanked_columns(tuple(frame.schema.items()), tuple(markers)) if markers else ()
+    return frame.with_columns(blanked) if blanked else frame
+
+
+@lru_cache(maxsize=16)
+def _blanked_columns(schema: tuple[tuple[str, pl.DataType], ...], markers: tuple[str, ...]) -> list[pl.Expr]:
+    """Cached, since thousands of files may have one schema."""
+    found = {name: _blanked(pl.nth(place), kind, markers) for place, (name, kind) in enumerate(schema)}
+    return [values.alias(name) for name, values in found.items() if values is not None]
 
 
 def _blanked(values: pl.Expr, kind: pl.DataType, markers: Sequence[str]) -> pl.Expr | None:

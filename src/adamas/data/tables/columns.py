@@ -1,6 +1,7 @@
 """Polars columns from NumPy arrays and from Python's values, refusing what Polars would coerce."""
 
 import json
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
@@ -11,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adamas.data.csv.readings import USUAL_MARKERS
-from adamas.data.tables.casts import integer_type
+from adamas.data.tables.casts import TEXTS, advice_for, integer_type
 from adamas.data.tables.part import Request, shown
 from adamas.errors import AdamasError
 
@@ -47,21 +48,38 @@ def from_array(name: str, array: NDArray[Any]) -> pl.Series:
 
 
 def from_values(
-    name: str, values: Sequence[Any], request: Request, place: Callable[[int], str] = "row {:,}".format
+    name: str,
+    values: Sequence[Any],
+    request: Request,
+    place: Callable[[int], str] = "row {:,}".format,
+    mixes_as_text: bool = False,
 ) -> pl.Series:
-    """`place` says where the value of an index came from."""
+    """`place` says where the value of an index came from.
+
+    Text among numbers is an error, unless the column has a wanted type or `mixes_as_text` is set. Then all
+    its values become text, for the cell parsers to judge.
+    """
     kinds = set(map(type, values)) - {type(None)}
     if not kinds <= {str, bool, int, float}:
         values = [_plain(value) for value in values]
         kinds = set(map(type, values)) - {type(None)}
+    if kinds == {str, float}:  # pandas writes NaN for missing text.
+        values = [None if isinstance(value, float) and math.isnan(value) else value for value in values]
+        kinds = set(map(type, values)) - {type(None)}
     wanted = request.types.get(name)
-    if wanted == pl.String and kinds <= {str, bool, int, float, list, dict}:
-        values = [v if v is None or isinstance(v, str) else json.dumps(v, default=str) for v in values]
+    if isinstance(wanted, TEXTS) and kinds <= {str, bool, int, float, list, dict}:
+        values = _as_text(values)
     elif str in kinds and len(kinds) > 1:
         markers = {*USUAL_MARKERS, *request.missing}
-        values = [None if isinstance(value, str) and value in markers else value for value in values]
-        if wanted is not None and kinds <= {str, bool, int, float}:
-            values = [None if value is None else str(value) for value in values]
+        has_words = any(isinstance(value, str) and value not in markers for value in values)
+        if (
+            has_words
+            and kinds <= {str, bool, int, float}
+            and (wanted or name in request.dates or mixes_as_text)
+        ):
+            values = _as_text(values)
+        else:
+            values = [None if isinstance(value, str) and value in markers else value for value in values]
     elif wanted is not None and wanted.is_float() and kinds == {int, float}:
         return pl.Series(name, values, pl.Float64)
     if (column := _series(name, values)) is not None:
@@ -71,16 +89,27 @@ def from_values(
     clash = "no type holds" if first is None else f"no type holds both that and values such as {shown(first)}"
     raise AdamasError(
         f"{place(index)} has {shown(values[index])} in column {name!r}, and {clash} exactly. "
-        f"Read the column as text with types={{{name!r}: str}}, or declare the value with missing=."
+        + advice_for(name, values[index])
     )
+
+
+def _as_text(values: Sequence[Any]) -> list[str | None]:
+    return [v if v is None or isinstance(v, str) else json.dumps(v, default=str) for v in values]
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return from_array("", np.array([value]))[0]
-    if isinstance(value, np.generic | np.ndarray):
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values.
+        return None
+    if _is_array(type(value)):
         return value.tolist()
     return list(value) if isinstance(value, tuple) else value
+
+
+def _is_array(kind: type) -> bool:
+    """Whether this is an array or a scalar of NumPy, Awkward, PyTorch or the like."""
+    return hasattr(kind, "tolist")
 
 
 def _series(name: str, values: Sequence[Any]) -> pl.Series | None:
@@ -93,7 +122,7 @@ def _series(name: str, values: Sequence[Any]) -> pl.Series | None:
 def _type(values: Iterable[Any]) -> pl.DataType:
     present = [value for value in values if value is not None]
     kinds = set(map(type, present))
-    if any(issubclass(kind, np.generic | np.ndarray | tuple) for kind in kinds):
+    if any(_is_array(kind) or issubclass(kind, tuple) for kind in kinds):
         return _type(map(_plain, present))
     if not kinds:
         return pl.Null()

@@ -1,30 +1,27 @@
 """JSON Lines, and JSON lists of records. One pass finds the types, and each use is another."""
 
-import bz2
-import gzip
 import io
 import json
-import lzma
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any, TextIO
 
 import polars as pl
 
+from adamas.data.csv.options import spelled_type
 from adamas.data.csv.readings import USUAL_MARKERS
 from adamas.data.csv.sample import MAX_ROW_BYTES
-from adamas.data.tables.casts import items, wider
+from adamas.data.decoding import Text
+from adamas.data.tables.casts import TEXTS, items, wider
 from adamas.data.tables.columns import from_values, keys_of
 from adamas.data.tables.part import Part, Request, check_width, decoding, shown
 from adamas.errors import AdamasError
 
 MAX_LINE = MAX_ROW_BYTES
 _BLOCK = 2 << 20
-_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_MIN_FOR_POLARS = 1 << 14  # On fewer characters, checking its result takes longer than Python's parser.
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -37,62 +34,65 @@ class _Block:
     """Of a row."""
 
 
-def json_records(path: Path, request: Request) -> Part:
+def json_records(text: Text, request: Request) -> Part:
+    schema, mixed = _schema(text, request)
+    # Python's parser keeps a number's spelling, so that 1 beside 2.5 does not become "1.0".
+    as_written = replace(request, types={**request.types, **dict.fromkeys(mixed, pl.String())})
+
+    def read(columns: list[str]) -> Iterator[pl.DataFrame]:
+        for block in _blocks(text, as_written):
+            present = set(block.names)
+            yield pl.DataFrame(
+                {n: block.column(n) if n in present else pl.Series([None] * block.rows) for n in columns}
+            )
+
+    def place(row: int) -> str:
+        for block in _blocks(text, request):
+            if row < block.rows:
+                break
+            row -= block.rows
+        return f"line {block.line(row):,}"
+
+    chosen = {name: schema[name] for name in request.choose(schema)}
+    return Part(chosen, read, {name for name, kind in chosen.items() if kind == pl.String}, place)
+
+
+def _schema(text: Text, request: Request) -> tuple[dict[str, pl.DataType], set[str]]:
+    """Each key's type, and the keys that are String because some blocks have text and others have not."""
     schema: dict[str, pl.DataType] = {}
-    only_markers, markers, rows = set(), [*USUAL_MARKERS, *request.missing], 0
-    for block in _blocks(path, request):
+    only_markers, mixed, markers, rows = set(), set(), [*USUAL_MARKERS, *request.missing], 0
+    for block in _blocks(text, request):
         rows += block.rows
         for name in block.names:
             known = schema.setdefault(name, pl.Null())
-            if name in request.types or (request.columns and name not in request.columns):
+            if request.columns and name not in request.columns:
                 continue
             column = block.column(name)
-            if column.dtype == pl.String and column.is_in(markers).all():
+            if column.dtype == pl.String and column[0] in (None, *markers) and column.is_in(markers).all():
                 only_markers.add(name)
             elif (kind := wider(known, column.dtype)) is not None:
                 schema[name] = kind
+            elif pl.String in (known, column.dtype) and not (known.is_nested() or column.dtype.is_nested()):
+                schema[name] = pl.String()
+                mixed.add(name)
             else:
                 row = column.is_not_null().arg_true()[0]
                 raise AdamasError(
                     f"column {name!r} is {column.dtype} from line {block.line(row):,} on, but {known} "
-                    f"before. Read it as text with types={{{name!r}: str}}."
+                    f"before. Read it as text with {spelled_type(name, 'text')}."
                 )
         check_width(len(schema))
     if not rows:
         raise AdamasError("it has no records.")
-    if rows == 1 and ".json" in path.suffixes and all(kind.is_nested() for kind in schema.values()):
+    if rows == 1 and ".json" in text.path.suffixes and all(kind.is_nested() for kind in schema.values()):
         raise AdamasError('it is one object, not a list of records. From pandas, save with orient="records".')
-    schema |= {name: pl.String() for name in only_markers if schema[name] == pl.Null}
-
-    def read(columns: list[str]) -> Iterator[pl.DataFrame]:
-        for block in _blocks(path, request):
-            present, absent = set(block.names), pl.Series().extend_constant(None, block.rows)
-            yield pl.DataFrame({name: block.column(name) if name in present else absent for name in columns})
-
-    return Part({name: schema[name] for name in request.choose(schema)}, read)
+    return schema | {name: pl.String() for name in only_markers if schema[name] == pl.Null}, mixed
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
-    with ExitStack() as stack:
-        file: Any = stack.enter_context(path.open("rb"))
-        for magic, opener in _OPENERS.items():
-            if file.peek(8).startswith(magic):
-                file = stack.enter_context(opener(file))
-        yield stack.enter_context(io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4])))
-
-
-def _blocks(path: Path, request: Request) -> Iterator[_Block]:
-    with decoding("JSON"), _opened(path) as file:
-        try:
-            text = file.read(_BLOCK)
-            if text.lstrip().startswith("["):
-                yield from _list_blocks(file, text, request)
-            else:
-                yield from _line_blocks(file, text, request)
-        except UnicodeDecodeError as error:
-            around = error.object[max(error.start - 12, 0) : error.end + 6]
-            raise AdamasError(f"it is not {error.encoding} text, at {around!r}. Save it as UTF-8.") from None
+def _blocks(text: Text, request: Request) -> Iterator[_Block]:
+    with decoding("JSON"), text.open() as stream, io.TextIOWrapper(stream, "utf-8") as file:  # type: ignore[type-var]
+        start = file.read(_BLOCK)
+        yield from (_list_blocks if start.lstrip().startswith("[") else _line_blocks)(file, start, request)
 
 
 def _line_blocks(file: TextIO, text: str, request: Request) -> Iterator[_Block]:
@@ -114,10 +114,10 @@ def _lines(text: str, first: int, request: Request) -> _Block:
     def numbered() -> list[tuple[int, str]]:
         return [(number, line) for number, line in enumerate(text.split("\n"), first) if line.strip()]
 
-    frame = _by_polars(text)
-    # Polars reads 1 beside 2.5 as 1.0, which is other text.
-    texts = [name for name, kind in request.types.items() if kind == pl.String]
-    if frame is not None and all(frame.schema.get(name) != pl.Float64 for name in texts):
+    frame = _by_polars(text) if len(text) >= _MIN_FOR_POLARS else None
+    # Polars reads 1 beside 2.5 as 1.0, which is other text, and it has no text for a list.
+    texts = [name for name, kind in request.types.items() if isinstance(kind, TEXTS)]
+    if frame is not None and all(frame.schema.get(name) not in (pl.Float64, pl.List) for name in texts):
         return _Block(frame.columns, frame.height, frame.get_column, lambda row: numbered()[row][0])
     records, lines = [], numbered()
     for number, line in lines:
@@ -219,7 +219,7 @@ def _records(records: list[Any], lines: Sequence[int], request: Request) -> _Blo
 
     def column(name: str) -> pl.Series:
         values = [record.get(name) for record in records]
-        return from_values(name, values, request, lambda row: f"line {lines[row]:,}")
+        return from_values(name, values, request, lambda row: f"line {lines[row]:,}", mixes_as_text=True)
 
     names = keys_of(records)
     check_width(len(names))

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from adamas.data.frames import explained, frames
+from adamas.data.tables.awkward_arrays import from_awkward
 from adamas.data.tables.columns import from_array, from_values, keys_of
-from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, selected, shown
+from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, reason_of, selected, shown
 from adamas.errors import AdamasError
 
 
@@ -37,7 +38,7 @@ def _lazy(table: pl.LazyFrame, request: Request) -> Part:
 def _frame(source: Any, request: Request) -> pl.DataFrame:
     if isinstance(source, pl.DataFrame):
         return source[request.choose(source.columns)]
-    if _is_pandas(source, "DataFrame"):
+    if _is_from("pandas", source, "DataFrame"):
         levels = [i for i, name in enumerate(source.index.names) if name is not None and name not in source]
         pairs = [(source.index.names[i], source.index.get_level_values(i)) for i in levels]
         return _from_columns([*pairs, *source.items()], request)
@@ -49,15 +50,16 @@ def _frame(source: Any, request: Request) -> pl.DataFrame:
         return pl.DataFrame(source.select(request.choose(source.schema.names)))
 
 
-def _is_pandas(value: object, *classes: str) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, tuple(getattr(pandas, name) for name in classes))
+def _is_from(package: str, value: object, *classes: str) -> bool:
+    """Whether the value is of one of the package's classes, without importing the package."""
+    module = sys.modules.get(package)
+    return module is not None and isinstance(value, tuple(getattr(module, name) for name in classes))
 
 
 def _from_columns(pairs: list[tuple[object, Any]], request: Request) -> pl.DataFrame:
     names = request.choose(str(name) for name, _ in pairs)
     given = {str(name): values for name, values in pairs}
-    first, *others = columns = [_column(name, given[name], request) for name in names]
+    first, *others = columns = [_checked_column(name, given[name], request) for name in names]
     for column in others:
         if len(column) != len(first):
             raise AdamasError(
@@ -66,10 +68,28 @@ def _from_columns(pairs: list[tuple[object, Any]], request: Request) -> pl.DataF
     return pl.DataFrame(dict(zip(names, columns, strict=True)))
 
 
+def _checked_column(name: str, values: Any, request: Request) -> pl.Series:
+    try:
+        return _column(name, values, request)
+    except (AdamasError, Warning):
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # Each array library has its own classes.
+        raise AdamasError(
+            f"column {name!r}, of type {type(values).__name__}, cannot be converted ({reason_of(error)})."
+        ) from None
+
+
 def _column(name: str, values: Any, request: Request) -> pl.Series:
     if isinstance(values, pl.Series):
         return values.alias(name)
-    if _is_pandas(values, "Series", "Index"):
+    if _is_from("awkward", values, "Array"):
+        try:
+            return from_awkward(values).alias(name)
+        except AdamasError as error:
+            raise AdamasError(f"in column {name!r}, {error}") from None
+    if (pandas := sys.modules.get("pandas")) and isinstance(values, pandas.api.extensions.ExtensionArray):
+        values = pandas.Series(values)
+    if _is_from("pandas", values, "Series", "Index"):
         return _from_pandas(name, values, request)
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         return pl.Series(name, values)

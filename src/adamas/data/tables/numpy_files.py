@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from adamas.data.csv.options import named
 from adamas.data.tables.columns import from_array
 from adamas.data.tables.part import Part, Request, check_width, decoding, rows_per_frame
 from adamas.errors import AdamasError
@@ -82,7 +83,9 @@ def npz(path: Path, request: Request) -> Part:
     }
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name!r} has {length:,}" for name, length in list(lengths.items())[:40])
-        raise AdamasError(f"its arrays differ in rows: {found}. Choose some of one length with columns=.")
+        raise AdamasError(
+            f"its arrays differ in rows: {found}. Choose some of one length with {named('columns')}."
+        )
 
     def frame(arrays: dict[str, NDArray[Any]], columns: list[str]) -> pl.DataFrame:
         picked = ((name, arrays[home[name]]) for name in columns)

@@ -2,13 +2,14 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 import polars as pl
 
+from adamas.data.column_names import MissingColumnError
 from adamas.data.csv.sample import MAX_COLUMNS
 from adamas.errors import AdamasError
 
@@ -21,6 +22,30 @@ class Request:
     columns: Sequence[str] | None
     types: Mapping[str, pl.DataType]
     missing: Sequence[str]
+    dates: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that a source must have."""
+        return [*(self.columns or ()), *self.types, *self.dates]
+
+    def renamed(self, spellings: Mapping[str, str]) -> "Request":
+        """The request for a source that has other names for some columns."""
+        return Request(
+            list(dict.fromkeys(spellings.get(name, name) for name in self.columns or ())) or None,
+            {spellings.get(name, name): kind for name, kind in self.types.items()},
+            self.missing,
+            [spellings.get(name, name) for name in self.dates],
+        )
+
+    def without(self, names: Collection[str]) -> "Request":
+        """The request for a source that need not have these columns."""
+        return Request(
+            [name for name in self.columns or () if name not in names] or None,
+            {name: kind for name, kind in self.types.items() if name not in names},
+            self.missing,
+            [name for name in self.dates if name not in names],
+        )
 
     def choose(self, present: Iterable[str]) -> list[str]:
         """The columns to read, of those that a source has."""
@@ -28,11 +53,12 @@ class Request:
         known = set(names)
         if len(known) < len(names):
             raise AdamasError(f"it has two columns named {Counter(names).most_common(1)[0][0]!r}.")
-        for name in (*(self.columns or ()), *self.types):
+        for name in self.names:
             if name not in known:
                 close = get_close_matches(name, names, 1)
                 hint = f" Did you mean {close[0]!r}?" if close else ""
-                raise AdamasError(f"it has no column {name!r}. Its columns are {listed(names)}.{hint}")
+                message = f"it has no column {name!r}. Its columns are {listed(names)}.{hint}"
+                raise MissingColumnError(message, names)
         chosen = list(self.columns or names)
         if not chosen:
             raise AdamasError("it has no columns.")
@@ -47,6 +73,20 @@ class Part:
     schema: Mapping[str, pl.DataType]
     read: Callable[[list[str]], Iterator[pl.DataFrame]]
     """Frames with these columns. Their types may be narrower than the schema's."""
+    untyped: Collection[str] = ()
+    """The text columns that may hold numbers or dates, because the format has no other way to store them."""
+    place: Callable[[int], str] = "row {:,}".format
+    """Where the row with an index is, for messages."""
+
+    def with_aliases(self, aliases: Mapping[str, str]) -> "Part":
+        """The part with a further name for some columns. `aliases` maps each such name to its column."""
+
+        def read(columns: list[str]) -> Iterator[pl.DataFrame]:
+            for frame in self.read(list({aliases.get(name, name) for name in columns})):
+                yield pl.DataFrame({name: frame[aliases.get(name, name)] for name in columns})
+
+        schema = {**self.schema, **{alias: self.schema[name] for alias, name in aliases.items()}}
+        return Part(schema, read, {n for n in schema if aliases.get(n, n) in self.untyped}, self.place)
 
 
 def check_width(columns: int) -> None:
@@ -79,9 +119,9 @@ def reading(name: str) -> Iterator[None]:
     try:
         yield
     except AdamasError as error:
-        if str(error).startswith("Cannot read "):
-            raise
-        raise AdamasError(f"Cannot read {name}: {error}") from None
+        if not str(error).startswith("Cannot read "):
+            error.args = (f"Cannot read {name}: {error}",)
+        raise
     except OSError as error:
         raise AdamasError(f"Cannot read {name}: {error.strerror or error}.") from None
 
@@ -94,5 +134,9 @@ def decoding(kind: str) -> Iterator[None]:
     except (AdamasError, Warning):
         raise
     except (Exception, pl.exceptions.PanicException) as error:
-        reason = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-        raise AdamasError(f"it is truncated or damaged, or is not {kind} ({reason}).") from None
+        raise AdamasError(f"it is truncated or damaged, or is not {kind} ({reason_of(error)}).") from None
+
+
+def reason_of(error: BaseException) -> str:
+    """Another library's message, shortened to fit inside one of ours."""
+    return " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__

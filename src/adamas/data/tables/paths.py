@@ -1,115 +1,156 @@
-"""From a path, a glob or a folder to files, and from a file to its format."""
+"""Finding the table files that a path, a glob or a folder stands for."""
 
 import glob
 import os
 import re
 import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from urllib.parse import unquote
 
+from adamas.data.tables.formats import SUFFIXES, Format, format_by_suffix, format_of, unpacked_name
 from adamas.data.tables.part import listed, reading
 from adamas.destinations import as_path
 from adamas.errors import AdamasError, DataWarning
 
-Format = Literal["csv", "json", "parquet", "arrow", "arrow stream", "npy", "npz", "root"]
-
-_SUFFIXES: dict[Format, tuple[str, ...]] = {
-    "csv": (".csv", ".tsv", ".tab"),
-    "json": (".json", ".jsonl", ".ndjson"),
-    "parquet": (".parquet", ".pq", ".parq"),
-    "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
-    "npy": (".npy",),
-    "npz": (".npz",),
-    "root": (".root",),
-}
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-# Each takes in a byte that text does not have, since a CSV header may start with "root" or "PAR1".
-_MAGIC: dict[Format, bytes] = {
-    "parquet": rb"PAR1[\x00-\x08\x0e-\x1f]",
-    "arrow": rb"ARROW1\0\0",
-    "arrow stream": rb"\xff\xff\xff\xff",
-    "npy": rb"\x93NUMPY",
-    "npz": rb"(?s)PK\x03\x04.{26}[^\0]*?\.npy",
-    "root": rb"root\0",
-    "json": rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"]*"\s*:',
-}
-_UNREADABLE = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
-    b"\x89HDF": "an HDF5 file. Save it as Parquet, or pass its arrays as a dict",
-    b"SQLite format 3\0": "a database. Query it with Polars, and pass the frame",
-}
+# Hidden files, Office's lock files, and the bookkeeping of Spark, Hadoop, Python, macOS and Windows.
+_IGNORED = re.compile(
+    r"(\.|~\$|_(committed|started)_).*|.*_\$folder\$|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini"
+    r"|_(SUCCESS|temporary|logs|(common_|spark_)?metadata|symlink_format_manifest)"
+)
+# Suffixes that tables often have, though they do not tell a table from any other file.
+_DATA_SUFFIX = re.compile(r"(?i)|\.(\d+|txt|dat|data|asc|psv|zip|tar|h5|hdf5?|orc|avro|db|sqlite3?)")
+_DOCUMENT = re.compile(r"(?i)read_?me|licen[cs]e|notes?\b|changelog|requirements|makefile")
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_WITH_MEMBER = re.compile(r"(?i)(.*\.(?:root(?:\.\d+)?|xls[xmb]?|ods)):(.+)")
 
 
 @dataclass(frozen=True)
 class File:
     path: Path
     format: Format
-    tree: str | None = None
+    size: int
+    member: str | None = None
+    """The tree or sheet that was named after a colon."""
+    partition: tuple[tuple[str, str | None], ...] = ()
+    """A column and its value for each folder named `key=value`, below the folder that was searched."""
 
 
 def find_files(source: str | os.PathLike[str]) -> list[File]:
     if not (text := os.fsdecode(source)):
         raise AdamasError("Expected the path of a table, but got ''.")
-    path, tree = as_path(source, "a table"), None
-    if not os.path.lexists(path) and (named := re.fullmatch(r"(?i)(.*\.root(?:\.\d+)?):(.+)", text)):
-        path, tree = as_path(named[1], "a table"), named[2]
+    path, member = as_path(source, "a table"), None
+    if not os.path.lexists(path) and (named := _WITH_MEMBER.fullmatch(text)):
+        path, member = as_path(named[1], "a table"), named[2]
     with reading(text):
-        paths = [file for match in _matches(path, text) for file in _files_in(match)]
-    return [File(file, _format(file), tree) for file in paths]
+        if path.exists():
+            top, paths = path, _tables_in(path) if path.is_dir() else [path]
+        elif "://" in text:
+            raise AdamasError("only local files are read. Download it first.")
+        elif not re.search(r"[*?[]", str(path)):
+            raise AdamasError("there is no such file.")
+        else:
+            # A folder that exists is no pattern, whatever is in its name.
+            top = next((parent for parent in path.parents if parent.is_dir()), Path())
+            paths = _matches(top, path.relative_to(top))
+    return [
+        File(file, format_of(file), file.stat().st_size, member, _partition(file.parts[len(top.parts) : -1]))
+        for file in paths
+    ]
 
 
-def _matches(path: Path, text: str) -> list[Path]:
-    if path.exists():
-        return [path]
-    if "://" in text:
-        raise AdamasError("only local files are read. Download it first.")
-    if not re.search(r"[*?[]", str(path)):
-        raise AdamasError("there is no such file.")
-    # A folder that exists is no pattern, whatever is in its name.
-    folder = next((parent for parent in path.parents if parent.is_dir()), Path())
-    found = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207 - skips hidden files.
-    matches = [folder / name for name in sorted(set(found))]
+def _partition(folders: Iterable[str]) -> tuple[tuple[str, str | None], ...]:
+    pairs = filter(None, map(_PARTITION.fullmatch, folders))
+    return tuple((unquote(p[1]), None if p[2] == _NULL_PARTITION else unquote(p[2])) for p in pairs)
+
+
+def _matches(top: Path, pattern: Path) -> list[Path]:
+    found = glob.glob(str(pattern), root_dir=top, recursive=True)  # noqa: PTH207 - skips hidden files.
+    # A pattern may ask for ignored files by name, as `.cache/*.csv` does.
+    asked = tuple(part[0] for part in pattern.parts if part[0] in "._~")
+    matches = [
+        top / name
+        for name in map(Path, sorted(set(found)))
+        if all(part.startswith(asked) or not _IGNORED.fullmatch(part) for part in name.parts)
+    ]
     if not matches:
         raise AdamasError("no file matches it.")
     # `**` matches both a folder and its files.
-    return [match for match in matches if not match.is_dir()] or matches
-
-
-def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    entries = sorted((entry for entry in path.iterdir() if not entry.name.startswith((".", "_"))), key=str)
-    files = [entry for entry in entries if _format_by_suffix(entry) and not entry.is_dir()]
+    parents = {parent for match in matches for parent in match.parents}
+    files: list[Path] = []
+    for match in matches:
+        if not match.is_dir():
+            files.append(match)
+        elif match not in parents and any(_tables_below(match)):
+            files += _tables_in(match)
     if not files:
-        suffixes = ", ".join(suffixes[0] for suffixes in _SUFFIXES.values())
-        raise AdamasError(f"it is a folder with no table files ({suffixes}). A glob can name any others.")
-    if others := sorted(entry.name for entry in set(entries) - set(files)):
-        warnings.warn(
-            f"In {path}, these are not table files, and were skipped: {listed(others, 5)}.", DataWarning, 2
-        )
+        raise AdamasError("it matches only folders with no table files.")
     return files
 
 
-def _format_by_suffix(path: Path) -> Format | None:
-    suffix = Path(path.stem).suffix if path.suffix.lower() in _COMPRESSED else path.suffix
-    return next((name for name, suffixes in _SUFFIXES.items() if suffix.lower() in suffixes), None)
+def _tables_in(folder: Path) -> list[Path]:
+    """The folder's tables and those of its partitions. Any other that it may hold is an error."""
+    if (folder / "_delta_log").is_dir():
+        raise AdamasError(
+            "it is a Delta Lake table, whose files may hold deleted rows. Export it as Parquet, or read "
+            f"every file as it is with the glob {str(folder / '**' / '*.parquet')!r}."
+        )
+    tables, others = list[Path](), list[Path]()
+    for entry in _entries(folder):
+        (tables if format_by_suffix(entry) and not entry.is_dir() else others).append(entry)
+    nested = {entry: below for entry in others if entry.is_dir() and (below := list(_tables_below(entry)))}
+    if subfolders := [entry.name for entry in nested if not _PARTITION.fullmatch(entry.name)]:
+        every = _globs(folder / "**", [*tables, *(table for below in nested.values() for table in below)])
+        only = f", or leave the subfolders out with {_globs(folder, tables)}" if tables else ""
+        raise AdamasError(
+            f"{folder} has tables in subfolders: {listed(subfolders, 5)}. Read all with {every}{only}."
+        )
+    if not tables and not nested:
+        suffixes = ", ".join(suffixes[0] for suffixes in SUFFIXES.values())
+        raise AdamasError(f"it is a folder with no table files ({suffixes}). A glob can name any others.")
+    if doubtful := [entry for entry in others if _may_be_table(entry)]:
+        known = _globs(folder, tables) if tables else _globs(folder / "**", next(iter(nested.values())))
+        raise AdamasError(
+            f"{listed([entry.name for entry in doubtful], 5)} in {folder} may be part of the table. "
+            f"Name the files to read, with globs such as {known}."
+        )
+    _check_no_copies(tables)
+    if skipped := [entry.name for entry in others if entry not in nested and entry.name[0] != "_"]:
+        note = f"In {folder}, these are not table files, and were skipped: {listed(skipped, 5)}."
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return tables + [table for partition in nested for table in _tables_in(partition)]
 
 
-def _format(path: Path) -> Format:
-    with reading(str(path)):
-        if not path.is_file():
-            raise AdamasError("it is not a regular file. A table is read more than once, so save it first.")
-        with path.open("rb") as file:
-            start = file.read(512)
-        for name, magic in _MAGIC.items():
-            if re.match(magic, start):
-                return name
-        for magic, what in _UNREADABLE.items():
-            if start.startswith(magic):
-                raise AdamasError(f"it is {what}.")
-        named = _format_by_suffix(path) or "csv"
-        if named not in ("csv", "json") and path.suffix.lower() in _COMPRESSED:
-            raise AdamasError("only CSV and JSON files are read compressed. Unpack it first.")
-        return named
+def _entries(folder: Path) -> list[Path]:
+    return sorted((entry for entry in folder.iterdir() if not _IGNORED.fullmatch(entry.name)), key=str)
+
+
+def _tables_below(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not _IGNORED.fullmatch(name)]
+        yield from filter(format_by_suffix, (Path(parent, n) for n in names if not _IGNORED.fullmatch(n)))
+
+
+def _may_be_table(path: Path) -> bool:
+    suffix = unpacked_name(path).suffix
+    if _DOCUMENT.match(path.name) or (path.name[0] == "_" and not suffix):
+        return False
+    return bool(_DATA_SUFFIX.fullmatch(suffix)) and path.is_file() and path.stat().st_size > 0
+
+
+def _check_no_copies(tables: list[Path]) -> None:
+    """A workbook often lies beside its export, and reading both would repeat every row."""
+    seen: dict[str, Path] = {}
+    for table in tables:
+        if (first := seen.setdefault(unpacked_name(table).stem, table)) is not table:
+            raise AdamasError(
+                f"{first.name!r} and {table.name!r} may be the same table in two formats. Name the files to "
+                f"read, with a glob such as {_globs(table.parent, [first])}."
+            )
+
+
+def _globs(folder: Path, tables: Iterable[Path]) -> str:
+    suffixes = {table.name.removeprefix(unpacked_name(table).stem) for table in tables}
+    return " and ".join(repr(str(folder / f"*{suffix}")) for suffix in sorted(suffixes))

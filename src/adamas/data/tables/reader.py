@@ -7,13 +7,17 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.csv import CsvOptions, read_csv
+from adamas.data.csv import Conventions, CsvOptions, read_csv, with_conventions
+from adamas.data.csv.conventions import with_earlier_options
 from adamas.data.division import UNDIVIDED, Division
+from adamas.data.forks import check_polars_usable
+from adamas.data.row_order import is_ordered, mark_ordered
 from adamas.data.tables import is_table
 from adamas.data.tables.binding import bind
-from adamas.data.tables.opening import Opening, is_csv
-from adamas.data.tables.part import Request, listed, selected, shown
-from adamas.data.tables.paths import find_files
+from adamas.data.tables.opening import Opening
+from adamas.data.tables.part import Request, listed, shown
+from adamas.data.tables.paths import File, find_files
+from adamas.data.tables.small_files import are_many_and_small
 from adamas.errors import AdamasError
 from adamas.ranks.apart import on_first
 
@@ -32,15 +36,22 @@ def read_table(
     encoding: str | None = None,
     missing: Sequence[str | float] = (),
     day_first: bool | None = None,
+    dates: Sequence[str] = (),
+    max_year: int | None = None,
+    skip_footer: int | None = None,
+    quoting: bool | None = None,
+    sheet: str | int | None = None,
     tree: str | None = None,
     file_column: str | None = None,
     **unknown: object,
 ) -> pl.LazyFrame:
     """A lazy table from a path, glob or folder, a table in memory, or a list of those.
 
-    `columns` chooses and orders columns, `types` gives some of them types, and `missing` lists markers
-    such as -999. `tree` chooses a ROOT file's tree. `file_column` names a further column, with each row's
-    file name. The other options are for CSV files, and are detected when left out.
+    `columns` chooses and orders columns, `types` gives some of them types, `dates` names those that must be
+    dates, and `missing` lists markers such as -999. `sheet` chooses a workbook's sheet, by name or by number
+    from 1, and `tree` a ROOT file's tree. `file_column` names a further column, with each row's file name.
+    The other options say how a CSV file or a sheet is laid out and how text spells numbers and dates. They
+    are detected when left out.
     """
     if unknown:
         options = ", ".join(read_table.__kwdefaults__ or ())
@@ -49,6 +60,7 @@ def read_table(
         source,
         UNDIVIDED,
         types=types,
+        sheet=sheet,
         tree=tree,
         file_column=file_column,
         columns=columns,
@@ -61,6 +73,10 @@ def read_table(
         encoding=encoding,
         missing=missing,
         day_first=day_first,
+        dates=dates,
+        max_year=max_year,
+        skip_footer=skip_footer,
+        quoting=quoting,
     )
 
 
@@ -69,30 +85,41 @@ def read_own(
     division: Division,
     *,
     types: Mapping[str, Any] | None = None,
+    sheet: str | int | None = None,
     tree: str | None = None,
     file_column: str | None = None,
     **csv_options: Any,
 ) -> pl.LazyFrame:
     """This rank's rows of what `read_table` gives, with the same schema. Only files can be shared out."""
+    check_polars_usable()
     for option, value in (("tree", tree), ("file_column", file_column)):
         if value is not None and not (isinstance(value, str) and value):
             raise AdamasError(f"{option} should be a name, but is {shown(value)}.")
+    if isinstance(sheet, bool) or not isinstance(sheet, str | int | None):
+        raise AdamasError(f"sheet should be a name, or a number from 1, but is {shown(sheet)}.")
     csv, ranks = CsvOptions(**csv_options), division.ranks
-    columns = [name for name in csv.columns or () if name != file_column] or None
-    request, wanted = Request(columns, _types(types), tuple(map(str, csv.missing))), csv.columns
+    markers = tuple(dict.fromkeys(map(str, with_earlier_options(csv).missing)))
+    request = Request(csv.columns, _types(types), markers, csv.dates)
     given = on_first(ranks, "finding files", lambda: _given(source))
     own = range(len(given)) if ranks.count == 1 else division.of_files([file.path for file in given])
-    if any(map(is_csv, given)):
-        csv = replace(csv, columns=columns, types=request.types)
-    if file_column is None and all(map(is_csv, given)):
-        return read_csv([given[place].path for place in own], csv, ranks)
-    sources = Opening(given, own, ranks, request, csv, tree, file_column is not None).sources()
-    if isinstance(source, pl.DataFrame | pl.LazyFrame) and not (
-        wanted or types or request.missing or file_column
-    ):
-        return source.lazy()
-    table = bind(sources, request, file_column)
-    return selected(table, csv.columns) if csv.columns and file_column in csv.columns else table
+    files = [entry for entry in given if isinstance(entry, File)]
+    path_columns = {key for file in files for key, _ in file.partition} | (
+        {file_column} if file_column else set()
+    )
+    is_cached = are_many_and_small([file.size for file in files], ranks.count)
+    if sum(file.format == "csv" for file in files) == len(given) and not (path_columns or is_cached):
+        paths = [given[place].path for place in own]
+        return mark_ordered(read_csv(paths, replace(csv, types=request.types), ranks))
+    opening = Opening(given, own, ranks, request.without(path_columns), csv, tree, sheet, file_column)
+    sources, conventions = opening.sources()
+    if isinstance(source, pl.DataFrame | pl.LazyFrame) and request == Request(None, {}, ()):
+        table = source.lazy()
+    else:
+        table, parsed = bind(sources, request, csv, ranks, is_cached, file_column)
+        table = with_conventions(
+            table, conventions or parsed or (Conventions(missing=markers) if markers else None)
+        )
+    return mark_ordered(table) if is_ordered(source) else table
 
 
 def _types(types: object) -> dict[str, pl.DataType]:

@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from adamas.data.tables.columns import from_array
+from adamas.data.csv.options import spelled
+from adamas.data.tables.awkward_arrays import from_awkward
 from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, listed
 from adamas.errors import AdamasError, DataWarning
 from adamas.extras import require
@@ -36,7 +35,7 @@ def root(path: Path, request: Request, tree_name: str | None) -> Part:
         with _opened(path, tree_name) as tree:
             branches = _branches(tree)
             for arrays in _ranges(tree, [branches[name] for name in columns]):
-                yield pl.DataFrame({name: _column(a) for name, a in zip(columns, arrays, strict=True)})
+                yield pl.DataFrame({name: from_awkward(a) for name, a in zip(columns, arrays, strict=True)})
 
     return Part(schema, read)
 
@@ -53,7 +52,9 @@ def _opened(path: Path, name: str | None) -> Iterator[Any]:
         if not trees:
             raise AdamasError("it has no TTree or RNTuple.")
         if name is None and len(trees) > 1:
-            raise AdamasError(f"it has the trees {listed(trees)}. Choose one, as in {path.name}:{trees[0]}.")
+            raise AdamasError(
+                f"it has the trees {listed(trees)}. Choose one, with {spelled('tree', trees[0])}."
+            )
         if name is not None and name.strip("/").partition(";")[0] not in trees:
             raise AdamasError(f"it has no tree {name!r}, only {listed(trees)}.")
         yield folder[name or trees[0]]
@@ -80,7 +81,7 @@ def _type(branch: Any, record: Any) -> pl.DataType | None:
         form = (
             branch.interpretation.awkward_form(branch.file) if record is None else record.content(branch.name)
         )
-        return _column(ak.Array(form.length_zero_array())).dtype
+        return from_awkward(ak.Array(form.length_zero_array())).dtype
     except Exception:  # Uproot has many classes for what it cannot interpret, with no common base.
         return None
 
@@ -111,32 +112,3 @@ def _ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
 
 def _top(field: Any) -> Any:
     return field if field.top_level else _top(field.parent)
-
-
-def _column(array: Any) -> pl.Series:
-    """From an Awkward array, without PyArrow."""
-    import awkward as ak
-
-    kind = array.type.content
-    if isinstance(kind, ak.types.OptionType):
-        is_present = ~ak.to_numpy(ak.is_none(array))
-        places = pl.Series(np.cumsum(is_present) - 1).set(pl.Series(~is_present), None)
-        return _column(ak.drop_none(array, axis=0)).gather(places)
-    if kind.parameter("__array__") == "string":
-        return pl.Series(array.to_list(), dtype=pl.String)
-    if isinstance(kind, ak.types.NumpyType):
-        return from_array("", ak.to_numpy(array))
-    if isinstance(kind, ak.types.RecordType) and array.fields:
-        return pl.DataFrame({field: _column(array[field]) for field in array.fields}).to_struct()
-    if not isinstance(kind, ak.types.ListType | ak.types.RegularType):
-        raise AdamasError(f"a table cannot hold values of type {kind}.")
-    column = _lists(_column(ak.flatten(array, axis=1)), ak.to_numpy(ak.num(array, axis=1)))
-    return column.list.to_array(kind.size) if isinstance(kind, ak.types.RegularType) else column
-
-
-def _lists(values: pl.Series, lengths: NDArray[Any]) -> pl.Series:
-    """Polars has no public way to make lists from offsets, but it groups sorted rows by slicing."""
-    rows = pl.Series(np.repeat(np.arange(len(lengths)), lengths)).set_sorted()
-    groups = pl.DataFrame({"row": rows, "value": values}).group_by("row", maintain_order=True).agg("value")
-    empty_and_filled = pl.concat([values.clear().implode(), groups["value"]])
-    return empty_and_filled.gather(np.cumsum(lengths > 0) * (lengths > 0))

@@ -1,0 +1,146 @@
+"""Excel and OpenDocument workbooks.
+
+A sheet's cells are written as CSV text in memory, and the CSV reader takes it from there. So titles, headers,
+totals and cell types follow the same rules in both formats.
+"""
+
+import io
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from adamas.data.csv import CsvOptions
+from adamas.data.csv.options import spelled
+from adamas.data.decoding import Text
+from adamas.data.tables.part import decoding, listed
+from adamas.errors import AdamasError
+from adamas.extras import require
+
+_DAY = r"^\d{4}-\d\d-\d\d"
+_TIME_OF_DAY = r"^(1899-12-3[01]|1904-01-01) "  # A time with no date falls on the calendar's day zero.
+
+
+class Sheet(Text):
+    """A sheet as comma-separated UTF-8, with one record for each of its rows.
+
+    `decimal` is the mark that its number cells were written with, if any has a fraction.
+    """
+
+    def __init__(self, path: Path, name: str, content: bytes, decimal: str | None) -> None:
+        super().__init__(path, "utf-8")
+        self.name, self.content, self.decimal = name, content, decimal
+
+    def unpacked(self) -> io.BytesIO:
+        return io.BytesIO(self.content)
+
+    def line(self, offset: int) -> int:
+        """The row's number. A line break inside a cell starts no row."""
+        return 1 + sum(unquoted.count(b"\n") for unquoted in self.content[:offset].split(b'"')[::2])
+
+    def place(self, offset: int) -> str:
+        return f"{self.path}, sheet {self.name!r}, row {self.line(offset)}"
+
+
+def sheet_options(options: CsvOptions, decimal_marks: Iterable[str | None]) -> CsvOptions:
+    """The options for parsing sheets, which leave nothing to detect about how their text was written."""
+    decimal = next(filter(None, decimal_marks), options.decimal)
+    return replace(options, delimiter=",", quoting=True, encoding=None, decimal=decimal)
+
+
+def read_sheet(path: Path, wanted: str | int | None, options: CsvOptions) -> Sheet:
+    """The sheet with that name or number, or else the only one with data."""
+    require("fastexcel", "Reading a workbook")
+    book = path.read_bytes()
+    sheets = _cells(book)
+    texts = sheets[name := _choose(sheets, wanted)]
+    # fastexcel gives a column one type, so no single view of a sheet is enough. As text, numbers are rounded
+    # to nine decimal places, and 1e-12 is 0. As floats they are exact, but text such as 00123 is a number
+    # too. As booleans, text is null.
+    numbers, truths = (
+        _cells(book, name, dict.fromkeys(texts.columns, kind))[name] for kind in (pl.Float64(), pl.Boolean())
+    )
+    decimal = options.decimal or ("," if options.thousands == "." else ".")
+    columns, has_fractions, top = [], False, _top_row(texts, options)
+    for cells, values, flags in zip(texts, numbers, truths, strict=True):
+        if not _is_empty(cells[top:]):
+            is_number = flags.is_not_null() & ~cells.is_in(["true", "false"])
+            written = _written(values).str.replace(".", decimal, literal=True)
+            columns.append(_short_dates(written.zip_with(is_number, cells)))
+            has_fractions |= written.filter(is_number).str.contains(decimal, literal=True).any()
+    content = _as_csv(pl.DataFrame(columns), options.skip_lines or 0)
+    return Sheet(path, name, content, decimal if has_fractions else None)
+
+
+def _cells(
+    book: bytes, sheet: str | None = None, schema: dict[str, pl.DataType] | None = None
+) -> dict[str, pl.DataFrame]:
+    """All sheets as text, or one with these types. Rows start at the sheet's first, and errors are null."""
+    with decoding("a workbook without a password"):
+        return pl.read_excel(  # type: ignore[call-overload, no-any-return]
+            book,
+            sheet_id=0 if sheet is None else None,
+            sheet_name=None if sheet is None else [sheet],
+            has_header=False,
+            read_options={"skip_rows": 0, "column_names": schema and list(schema)},
+            schema_overrides=schema,
+            infer_schema_length=1 if schema else 0,
+            drop_empty_rows=False,
+            drop_empty_cols=False,
+            raise_if_empty=False,
+        )
+
+
+def _choose(sheets: dict[str, pl.DataFrame], wanted: str | int | None) -> str:
+    names = list(sheets)
+    filled = [name for name in names if not all(map(_is_empty, sheets[name]))]
+    if not filled:
+        raise AdamasError("all its sheets are empty.")
+    if wanted is None:
+        if len(filled) > 1:
+            largest = max(filled, key=lambda name: sheets[name].height * sheets[name].width)
+            raise AdamasError(
+                f"it has data in the sheets {listed(filled)}. Choose one: {spelled('sheet', largest)}."
+            )
+        return filled[0]
+    # A flag's value is always text, so "2" is the second sheet unless one has that name.
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    name = wanted if wanted in sheets else by_number.get(str(wanted))
+    if name not in filled:
+        fault = f"it has no sheet {wanted!r}" if name is None else f"its sheet {name!r} is empty"
+        raise AdamasError(f"{fault}. The sheets with data are {listed(filled)}.")
+    return str(name)
+
+
+def _top_row(cells: pl.DataFrame, options: CsvOptions) -> int:
+    """The row from which a column needs a cell to count, so that a title in the margin adds no column."""
+    if options.skip_lines is not None or options.header is False:
+        return min(options.skip_lines or 0, cells.height - 1)
+    return cells.select(pl.sum_horizontal(pl.all().is_not_null()) > 1).to_series().arg_max() or 0
+
+
+def _is_empty(column: pl.Series) -> bool:
+    return column.null_count() == len(column) or not column.str.contains(r"\S").any()
+
+
+def _written(numbers: pl.Series) -> pl.Series:
+    """With all their digits, and whole numbers without a fraction."""
+    return numbers.cast(pl.String).str.strip_suffix(".0")
+
+
+def _short_dates(cells: pl.Series) -> pl.Series:
+    """Spreadsheets store dates and times as timestamps. Drop the half that no cell of the column uses."""
+    stamps = cells.filter(cells.str.contains(rf"{_DAY} \d\d:\d\d:\d\d"))
+    if stamps.str.ends_with(" 00:00:00").all():
+        return cells.str.replace(f"({_DAY}) 00:00:00$", "$1")
+    return cells.str.replace(_TIME_OF_DAY, "") if stamps.str.contains(_TIME_OF_DAY).all() else cells
+
+
+def _as_csv(cells: pl.DataFrame, skipped_rows: int) -> bytes:
+    """Empty and skipped rows become blank lines, so that each line's number is its row's."""
+    cell = pl.all().fill_null("")
+    quoted = '"' + cell.str.replace_all('"', '""', literal=True) + '"'
+    line = pl.concat_str(pl.when(cell.str.contains('[",\r\n]')).then(quoted).otherwise(cell), separator=",")
+    lines = cells.slice(skipped_rows).select(line.str.replace(r"^[,\s]*$", "")).to_series()
+    return b"\n" * min(skipped_rows, cells.height) + str(lines.str.join("\n").item()).encode() + b"\n"
