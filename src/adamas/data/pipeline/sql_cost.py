@@ -1,4 +1,4 @@
-"""The work that a SQL expression takes, in the units of `work.py`. The weights were measured on Polars 2.2."""
+"""The work that a SQL expression takes, in the units of `work.py`, as measured on Polars 2.2."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,18 @@ _PER_TYPE_BELOW_PRODUCT = 60  # It repeats all of that for each product or quoti
 _PER_PATTERN_CHARACTER = 50_000
 _PER_COMPUTED_PATTERN = 20_000_000
 _COPIES = {
-    **{"between": (2,), "nullif": (2,), "[": (1, 4), "date_part": (1, 2), "extract": (2,)},
-    **{"left": (3, 4), "right": (3, 4), "substr": (2, 3, 3), "strpos": (2, 2), "split_part": (2, 2, 5)},
-    **{"replace": (2, 4, 3), **dict.fromkeys(PATTERN_OPERATORS, (2, 4))},
+    "between": (2,),
+    "nullif": (2,),
+    "[": (1, 4),
+    "date_part": (1, 2),
+    "extract": (2,),
+    "left": (3, 4),
+    "right": (3, 4),
+    "substr": (2, 3, 3),
+    "strpos": (2, 2),
+    "split_part": (2, 2, 5),
+    "replace": (2, 4, 3),
+    **dict.fromkeys(PATTERN_OPERATORS, (2, 4)),
 }
 """How often Polars repeats each operand when it rewrites an operation, at the most."""
 _NOT_REPEATED_WITH_LITERALS = frozenset({"replace", "substr", "in", *PATTERN_OPERATORS})

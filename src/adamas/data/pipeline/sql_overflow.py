@@ -162,7 +162,7 @@ class Check:
     @cached_property
     def _conditions(self) -> list[str]:
         """What must be true of a row for the arithmetic to count, from the outermost condition inwards."""
-        found, node = [], self.root
+        found, node = list[str](), self.root
         while parent := self._parents.get(node):
             found += self._conditions_in(parent, parent.operands.index(node))
             node = parent

@@ -23,7 +23,13 @@ _PRECEDENCE = {
     **dict.fromkeys(("+", "-"), 30),
     **dict.fromkeys(("=", "==", "<>", "!=", "<", ">", "<=", ">=", "<=>", "between", "in"), 20),
     **{operator: 19 if operator.isalpha() else 20 for operator in PATTERN_OPERATORS},
-    **{"xor": 24, "&": 23, "|": 21, "is": 17, "null": 17, "and": 10, "or": 5},
+    "xor": 24,
+    "&": 23,
+    "|": 21,
+    "is": 17,
+    "null": 17,
+    "and": 10,
+    "or": 5,
 }
 _SIGN, _NOT = 40, 15
 _TYPE_SUFFIXES = frozenset({"precision", "varying", "unsigned", "integer", "with", "without", "time", "zone"})

@@ -1,7 +1,7 @@
-"""The one bound on the work that a pipeline may ask for, which a stored pipeline cannot be trusted to keep.
+"""The one bound on a pipeline's work, so that a small stored file cannot take great time or memory.
 
-Work is estimated from the steps alone, before Polars sees them. A unit is about a nanosecond spent on planning
-or computing one row, or a byte of that row.
+Work is estimated from the steps alone, before Polars sees them. A unit is about a nanosecond spent on
+planning or computing one row, or a byte of that row.
 """
 
 from collections import Counter
@@ -12,11 +12,9 @@ from adamas.errors import AdamasError
 
 MAX_WORK = 1 << 29
 PER_COLUMN_MADE = 2_048
-PER_EXTRA_COLUMN = 50_000
-"""Its real cost, which counts once each of the table's columns has had its share, so that wide tables pass."""
-SHARE_OF_COLUMNS = 8
-PER_EXTRA_MARKER = 10_000
-SHARE_OF_MARKERS = 8
+# So that wide tables pass, the full cost counts only past a usual number for each of the table's columns.
+SHARE_OF_COLUMNS, PER_EXTRA_COLUMN = 8, 50_000
+SHARE_OF_MARKERS, PER_EXTRA_MARKER = 8, 10_000
 PER_COLUMN_IN_STEP = 100
 PER_TEXT_CHARACTER = 128
 CELL_LENGTH = 256
@@ -26,8 +24,9 @@ CELL_LENGTH = 256
 def check(work: int) -> int:
     if work > MAX_WORK:
         raise AdamasError(
-            "the pipeline is past the limit on its work for one row, which counts its SQL, the columns that it "
-            "makes, and the size of their arrays and texts. Do the largest computations in Polars, before it."
+            "the pipeline is past the limit on its work for one row, which counts its SQL, the columns that "
+            "it makes, and the size of their arrays and texts. Do the largest computations beforehand, in "
+            "Polars."
         )
     return work
 
