@@ -153,6 +153,8 @@ def test_threads_are_the_least_of_affinity_quota_and_the_variable(
     fake_system(tmp_path, files)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setenv("ADAMAS_THREADS", asked)
+    for name in ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"):
+        monkeypatch.delenv(name, raising=False)
     assert system.thread_count(tmp_path) == threads
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from adamas.devices import choice
 from adamas.devices.cpu import system
-from adamas.ranks import placement
+from adamas.ranks import launch, placement, starting
 from tests.conftest import missing
 from tests.devices.test_choice import with_gpus  # noqa: F401
 from tests.support.jobs import environment, mpiexec
@@ -17,6 +17,8 @@ MPICH = {"PMI_SIZE": 8, "MPI_LOCALRANKID": 2, "MPI_LOCALNRANKS": 4}
 OPEN_MPI = {"OMPI_COMM_WORLD_SIZE": 8, "OMPI_COMM_WORLD_LOCAL_RANK": 2, "OMPI_COMM_WORLD_LOCAL_SIZE": 4}
 SBATCH = {"SLURM_NTASKS": 8, "SLURM_TASKS_PER_NODE": "4(x2)", "SLURM_LOCALID": 0, "SLURM_NODEID": 0}
 SRUN = SBATCH | {"SLURM_STEP_NUM_TASKS": 11, "SLURM_STEP_TASKS_PER_NODE": "4(x2),3", "SLURM_LOCALID": 2}
+PALS = {"PALS_RANKID": 6, "PALS_LOCAL_RANKID": 2}
+TERMINAL = SRUN | {"SLURM_PTY_PORT": 40000, "SLURM_PROCID": 0, "SLURM_LOCALID": 0}
 DAEMONS = SBATCH | {"SLURM_STEP_NUM_TASKS": 2, "SLURM_STEP_TASKS_PER_NODE": "1(x2)"}
 
 
@@ -44,11 +46,29 @@ def launched(monkeypatch):
         (DAEMONS | MPICH, (2, 4)),
         (DAEMONS | OPEN_MPI, (2, 4)),
         (MPICH | {"MPI_LOCALRANKID": "two"}, (0, 1)),
+        (PALS | {"PALS_LOCAL_SIZE": 4}, (2, 4)),
+        (PALS | {"PMI_LOCAL_SIZE": 4}, (2, 4)),
+        (PALS, (2, 3)),
+        ({"PMI_SIZE": 8, "PMI_LOCAL_RANK": 2, "PMI_LOCAL_SIZE": 4}, (2, 4)),
+        (TERMINAL, (0, 1)),
+        (TERMINAL | {"PMI_SIZE": 11, "PMIX_RANK": 0}, (0, 1)),
+        (TERMINAL | MPICH | {"PMI_SIZE": 11}, (2, 4)),
+        (TERMINAL | OPEN_MPI, (2, 4)),
+        (TERMINAL | {"SLURM_PROCID": 2, "SLURM_LOCALID": 2}, (2, 4)),
     ],
 )
 def test_each_launchers_variables_give_the_place_on_the_machine(launched, variables, expected):
     launched(variables)
     assert (placement.local_place().rank, placement.local_place().count) == expected
+
+
+def test_an_srun_that_is_typed_in_slurms_terminal_starts_real_ranks(launched):
+    launched(TERMINAL | {"SLURM_TASK_PID": os.getpid()})
+    assert launch.is_launched()
+    if sys.platform == "linux":
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as wrapper:
+            launched({"SLURM_TASK_PID": wrapper.pid})
+            assert launch.is_launched()
 
 
 @pytest.mark.parametrize(("shown", "own"), [(4, 2), (2, 0), (1, 0)])
@@ -79,7 +99,35 @@ def test_opencl_devices_that_are_no_gpus_are_not_dealt_out(launched, monkeypatch
 def among(monkeypatch, own, others, groups="0::/job/own"):
     monkeypatch.setattr(placement, "cores_of", lambda: frozenset(own))
     monkeypatch.setattr(placement, "neighbours", lambda: [placement.Neighbour({*o}, groups) for o in others])
-    monkeypatch.delenv("ADAMAS_THREADS", raising=False)
+    for name in ("ADAMAS_THREADS", "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.mark.parametrize(
+    ("variables", "others", "threads"),
+    [
+        ({"OMP_NUM_THREADS": 3}, 0, 3),
+        ({"OMP_NUM_THREADS": " 4,2"}, 0, 4),
+        ({"SLURM_CPUS_PER_TASK": 5}, 0, 5),
+        ({"OMP_NUM_THREADS": 8, "SLURM_CPUS_PER_TASK": 2}, 0, 2),
+        ({"OMP_NUM_THREADS": 99}, 0, 16),
+        ({"OMP_NUM_THREADS": "many", "SLURM_CPUS_PER_TASK": 0}, 0, 16),
+        ({"OMP_NUM_THREADS": 1, "SLURM_CPUS_PER_TASK": 1, "ADAMAS_THREADS": 6}, 0, 6),
+        ({"SLURM_CPUS_PER_TASK": 4}, 3, 4),
+        ({"OMP_NUM_THREADS": 16}, 3, 4),
+    ],
+)
+def test_a_batch_systems_variables_bound_the_threads(monkeypatch, tmp_path, variables, others, threads):
+    among(monkeypatch, range(16), [range(16)] * others)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    assert system.thread_count(tmp_path) == threads
+
+
+def test_ranks_that_are_started_here_divide_the_allowance(launched, tmp_path):
+    mpiexec(2)
+    launched({"SLURM_CPUS_PER_TASK": 8, "OMP_NUM_THREADS": 9})
+    assert starting.run_ranks(2, ["sh", "-c", 'test "$OMP_NUM_THREADS" = 4'], tmp_path) == 0
 
 
 @pytest.mark.parametrize(

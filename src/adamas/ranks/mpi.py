@@ -109,8 +109,9 @@ class MpiRanks(Ranks):
         self._common_bytes = 0
         self._kinds: dict[tuple[int, int], Any] = {}
         self._has_overlapping = threading.Event()
-        self._comm, request = mpi.COMM_WORLD.Idup()  # Apart from any messages of the user's own.
-        self._wait([request])
+        # Microsoft's MPI has no Idup. Once all ranks are known to be here, Dup does not block for long.
+        self._wait([mpi.COMM_WORLD.Ibarrier()])
+        self._comm = mpi.COMM_WORLD.Dup()  # Apart from any messages of the user's own.
         self.machines = len(set(self.swap(mpi.Get_processor_name().encode())))
         threading.Thread(target=self._keep_moving, name="adamas-sums", daemon=True).start()
         atexit.register(self._leave)

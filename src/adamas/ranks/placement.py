@@ -15,6 +15,7 @@ _LOCAL_NAMES = {
     "MPI_LOCALRANKID": "MPI_LOCALNRANKS",
     "MV2_COMM_WORLD_LOCAL_RANK": "MV2_COMM_WORLD_LOCAL_SIZE",
 }
+_CRAY_NAMES = {"PALS_LOCAL_RANKID": "PALS_LOCAL_SIZE", "PMI_LOCAL_RANK": "PMI_LOCAL_SIZE"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ def local_place() -> Place:
     if not launch.is_launched():
         return Place()
     counts = {name: launch.number(count) for name, count in _LOCAL_NAMES.items()}
+    # Cray's launchers do not always give the count. This rank's number still chooses its GPU.
+    cray_count = next(filter(None, map(launch.number, _CRAY_NAMES.values())), _slurm_count())
+    counts |= {name: cray_count or (launch.number(name) or 0) + 1 for name in _CRAY_NAMES}
     for name, count in (counts | {"SLURM_LOCALID": _slurm_count()}).items():
         if (rank := launch.number(name)) is not None and count is not None and rank < count:
             return Place(rank, count, name)

@@ -19,9 +19,10 @@ from pathlib import Path
 
 from adamas.errors import AdamasError
 from adamas.extras import require
+from adamas.ranks import launch
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_OF_OTHER_LAUNCHERS = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "MV2_COMM_WORLD_", "SLURM_")
+_OF_OTHER_LAUNCHERS = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "MV2_COMM_WORLD_", "SLURM_", "PALS_")
 _SECONDS_TO_ANSWER = 60
 _PIPE = "signals"
 
@@ -89,10 +90,13 @@ def run_ranks(count: int, command: Sequence[str], folder: Path) -> int:
     else:
         os.mkfifo(folder / _PIPE)
         source, line = subprocess.DEVNULL, os.open(folder / _PIPE, os.O_RDWR)
+    environment = {name: own for name, own in os.environ.items() if not name.startswith(_OF_OTHER_LAUNCHERS)}
+    if allowance := launch.cpu_allowance():  # It was given to this one process, so its ranks divide it.
+        environment["OMP_NUM_THREADS"] = str(max(allowance // count, 1))
     job = subprocess.Popen(
         [launcher, *flags, *command],
         stdin=source,
-        env={name: own for name, own in os.environ.items() if not name.startswith(_OF_OTHER_LAUNCHERS)},
+        env=environment,
         start_new_session=True,  # Or a terminal's Ctrl-C would reach the launcher as well.
     )
 

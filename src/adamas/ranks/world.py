@@ -3,11 +3,13 @@
 import sys
 from functools import cache
 
+from adamas.errors import reporting_exhaustion
 from adamas.ranks import launch
 from adamas.ranks.group import ALONE, Ranks
 
 
 @cache
+@reporting_exhaustion
 def world() -> Ranks:
     """With no launcher, this process is all of it, and MPI need not be installed."""
     if not launch.is_launched() and "mpi4py.MPI" not in sys.modules:

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import mmap
 import os
 import sys
 from collections import Counter
@@ -11,16 +12,18 @@ from functools import cache
 from pathlib import Path
 
 from adamas.errors import AdamasError
-from adamas.ranks import placement
+from adamas.ranks import launch, placement
 
 _MAX_THREADS = 1024
+_M_ARENA_MAX = -8
 _others_are_idle = False
 
 
 def thread_count(root: Path = Path("/")) -> int:
     """The least of the CPUs that this process may use, its container's quota, and ADAMAS_THREADS.
 
-    Without that variable, the ranks of a job divide the CPUs and the quotas that they share.
+    Without that variable, OMP_NUM_THREADS and SLURM_CPUS_PER_TASK are limits too, and the ranks of a job
+    divide the CPUs and the quotas that they share.
     """
     asked = os.environ.get("ADAMAS_THREADS", "").strip()
     if asked and (not asked.isdecimal() or len(asked) > 9 or int(asked) < 1):
@@ -35,7 +38,7 @@ def thread_count(root: Path = Path("/")) -> int:
         )
         if len(quota) == 2 and min(quota) > 0:
             limits.append(math.ceil(quota[0] / quota[1]) // (1 + sharers[group]))
-    return max(min(*limits, int(asked or _MAX_THREADS), _MAX_THREADS), 1)
+    return max(min(*limits, int(asked or launch.cpu_allowance() or _MAX_THREADS), _MAX_THREADS), 1)
 
 
 @contextmanager
@@ -57,7 +60,30 @@ def free_memory(root: Path = Path("/")) -> int:
         limits += [int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable:")]
     for group in _control_groups(root, "memory"):
         limits += _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
-    return min(limits)
+    return min(*limits, address_space_left())
+
+
+def address_space_limit() -> int | None:
+    """The bytes that `ulimit -v` allows this process, if it is set. Only Linux enforces it."""
+    if sys.platform == "linux":
+        import resource
+
+        if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            return limit
+    return None
+
+
+def address_space_left() -> int:
+    if (limit := address_space_limit()) is None:
+        return sys.maxsize
+    pages, *_ = _numbers(Path("/proc/self/statm")) or [0]
+    return max(limit - pages * mmap.PAGESIZE, 0)
+
+
+def conserve_address_space() -> None:
+    """Under `ulimit -v`, stop glibc from reserving 64 MB for each thread that allocates."""
+    if address_space_limit() is not None and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def cache_sizes() -> dict[int, int]:
