@@ -49,7 +49,7 @@ def test_the_fastest_way_that_agrees_is_taken(with_libraries):
     with_libraries("""
         flawed = [("imprecise", 0.1), ("swallows NaN", 0.2), ("mixes rows", 0.3), ("refused", 0.4)]
         device = offer(90001, ("sound", 0.9), *flawed, ("Winograd", 0.5), ("sound", 0.6))
-        assert chosen(device, DENSE) == chosen(device, CONV) == ["Winograd"]
+        assert (chosen(device, DENSE), chosen(device, CONV)) == (["Winograd"], ["sound"])
     """)
 
 
@@ -69,9 +69,10 @@ def test_one_slow_timing_of_the_generated_kernel_does_not_lose_it_the_product(wi
     """)
 
 
-def test_engines_with_tensor_cores_or_varying_results_are_never_tried(with_libraries):
+def test_engines_with_tensor_cores_varying_results_or_winograd_are_never_tried(with_libraries):
     with_libraries("""
-        device = offer(90004, ("tensor cores", 0.1), ("nondeterministic", 0.1), ("sound", 0.5))
+        forbidden = ("tensor cores", 0.1), ("nondeterministic", 0.1), ("Winograd", 0.1)
+        device = offer(90004, *forbidden, ("sound", 0.5))
         assert chosen(device, CONV) == ["sound"]
         assert set(timed) == {"sound"}
     """)
