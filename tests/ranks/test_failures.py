@@ -199,6 +199,30 @@ def test_a_checkpoint_in_mid_epoch_has_the_moments_of_every_ranks_strip(stop, st
         np.testing.assert_allclose(found, wanted, atol=2e-6)
 
 
+def test_in_mid_epoch_a_model_with_strips_is_saved_but_not_pickled_with_stale_moments(tmp_path):
+    script = """
+        import pickle
+        from unittest.mock import patch
+        from adamas.training.snapshot import Snapshot
+        from tests.ranks.fits import wide
+        model, done = wide(), []
+        def in_mid_epoch():
+            model.save(f"model{rank}")
+            with np.testing.assert_raises_regex(ad.AdamasError, "on_epoch_end"):
+                pickle.dumps(model)
+            done.append("refused")
+        class Pickling(ad.Callback):
+            def on_epoch_end(self, epoch, logs):
+                done.append(same_weights(pickle.loads(pickle.dumps(model)), model))
+        at_step(2, in_mid_epoch)
+        with patch.object(Snapshot, "is_due", False):
+            fit(model=model, callbacks=[Pickling()])
+        assert done == ["refused", True]
+    """
+    done = run(tmp_path, script)
+    assert done.returncode == 0, done.stderr
+
+
 def test_an_error_on_one_rank_between_runs_leaves_all_with_the_moments_of_every_strip(tmp_path):
     script = """
         from unittest.mock import patch

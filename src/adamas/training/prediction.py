@@ -99,7 +99,7 @@ class Predictor:
 
     def _program(self, network: Network, form: steps.Form, batch: int) -> Program:
         return self._state.program(
-            (self._purpose, form, batch), lambda: steps.predicting(network, form, batch)
+            (self._purpose, network.outputs, form, batch), lambda: steps.predicting(network, form, batch)
         )
 
     def _run(

@@ -75,6 +75,8 @@ class State:
         self.readable_clock = self.clock.copy()
         """The same, but -1 during a write."""
         self.moments: dict[str, Memory] = {}
+        self.has_all_moments = True
+        """If not, this rank's moments of the matrices in strips are stale outside its own strips."""
         self.optimizer: Optimizer | None = None
         self.habits: tuple[Goal, ...] = ()
         """The last fit's goals, which later calls default to."""
@@ -154,6 +156,11 @@ class State:
 
     def copies(self, memory: Mapping[str, Memory]) -> dict[str, Array]:
         with self.whole:
+            if memory is self.moments and not self.has_all_moments:
+                raise AdamasError(
+                    "In mid-epoch this rank holds only its own part of the optimizer's state. Pickle or copy "
+                    "the model in a callback's on_epoch_end, or use model.save, or give fit a checkpoint."
+                )
             return {name: self.device.read(held).copy() for name, held in memory.items()}
 
     def program(self, key: Hashable, describe: Callable[[], Computation]) -> Program:
@@ -182,6 +189,7 @@ class State:
             locks.changer = threading.get_ident()
             yield
         finally:
+            self.has_all_moments = True
             self.renew_version()
             locks.changer = None
             locks.changing.release()

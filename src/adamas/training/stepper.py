@@ -69,8 +69,6 @@ class Stepper:
             raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
         has_strips = summing.count > 1 and all(summing.gather("compiling", state.device.updates_strips))
         self._form, self._cuts = form, self.own.cuts if has_strips else ()
-        self.has_all_moments = True
-        """If not, this rank's moments of the matrices in strips are stale outside its own strips."""
         self._compile()
 
     def _compile(self) -> None:
@@ -160,15 +158,19 @@ class Stepper:
             {**state.weights, **state.moments, **data, **arrays}, len(arrays[name_of(steps.ORDER)])
         )
         self._gather(state.weights)
-        self.has_all_moments = self.program.strips.keys().isdisjoint(state.moments)
+        state.has_all_moments = self.program.strips.keys().isdisjoint(state.moments)
         return totals, [each[: len(order)] for each in details]
+
+    @property
+    def has_all_moments(self) -> bool:
+        return self.state.has_all_moments
 
     def gather_moments(self) -> None:
         """All ranks must call this, after the same step, before any looks at the moments."""
         if not self.has_all_moments:
             with self.ranks.in_lockstep():
                 self._gather(self.state.moments)
-            self.has_all_moments = True
+            self.state.has_all_moments = True
 
     def _gather(self, memory: Mapping[str, Memory]) -> None:
         device, strips = self.state.device, self.program.strips

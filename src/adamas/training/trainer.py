@@ -12,9 +12,11 @@ from adamas.errors import AdamasError
 from adamas.nn.losses import Goal
 from adamas.nn.optimizers import Optimizer
 from adamas.training import steps
+from adamas.training.columns import with_columns
 from adamas.training.examples import examples
 from adamas.training.objective import Objective
 from adamas.training.snapshot import Snapshot
+from adamas.training.source_kinds import as_batch
 from adamas.training.state import Progress, State
 from adamas.training.stepper import Stepper, adopt
 
@@ -72,11 +74,13 @@ class Trainer:
         state = self._present()
         if state.network is not self._objective.network:  # Freezing makes a new one.
             self._objective, self._steppers = Objective(state.network, self._objective.goals), {}
-        batch = examples(self._objective, x, y, sample_weight)
+        legend = with_columns(state.network, state.legend, x, y)
+        batch = examples(self._objective, *as_batch(state.network, legend, x, y), sample_weight)
         tables, rows, form = batch.arrays, len(batch), batch.form
         if batch.weights is not None:
             tables[steps.name_of(steps.SAMPLE_WEIGHTS)] = batch.weights.astype(np.float32)
         with state.changing():
+            state.legend = legend
             if state.version != self._version:
                 self._catch_up(state)
             stepper = self._steppers.get(form)
