@@ -82,7 +82,7 @@ def strict(callee: Function) -> Function:
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
             raise AdamasError(f"{title(args)}{str(error).partition('()')[2]}.") from None
-        except Exception as error:
+        except BaseException as error:
             raise_if_exhausted(error)
             raise
 

@@ -8,6 +8,8 @@ from typing import ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+_REFUSALS = ("can't start new thread", "failed to map segment", "could not spawn threads")
+"""How Python, the dynamic loader and Polars say so. None of them has an exception class for it."""
 
 
 class AdamasError(Exception):
@@ -39,19 +41,19 @@ def failing_to(what: str) -> Iterator[None]:
 
 def raise_if_exhausted(error: BaseException) -> None:
     """Turn the system's refusal of memory or of a thread into an `ExhaustedError`."""
-    text = str(error).strip().partition("\n")[0]
     if isinstance(error, AdamasError):
         return
-    if (
-        isinstance(error, MemoryError)
-        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
-        or (isinstance(error, RuntimeError) and text == "can't start new thread")
-        or (isinstance(error, ImportError | OSError) and "failed to map segment" in text)
+    # A library that cannot be loaded may wrap the loader's error in its own.
+    for cause in filter(
+        None, (error, error.__context__ if isinstance(error, ImportError | OSError) else None)
     ):
-        raise ExhaustedError(
-            f"This process has run out of memory or threads{f' ({text})' if text else ''}. Use less data at "
-            "once, or raise its limits, which `ulimit -a` shows."
-        ) from error
+        text = str(cause).strip().partition("\n")[0]
+        is_refusal = isinstance(cause, MemoryError) or getattr(cause, "errno", None) == errno.ENOMEM
+        if is_refusal or any(words in text for words in _REFUSALS):
+            raise ExhaustedError(
+                f"This process has run out of memory or threads{f' ({text})' if text else ''}. Use less data "
+                "at once, or raise its limits, which `ulimit -a` shows."
+            ) from error
 
 
 def reporting_exhaustion(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -61,7 +63,7 @@ def reporting_exhaustion(function: Callable[Arguments, Result]) -> Callable[Argu
     def reporting(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         try:
             return function(*args, **kwargs)
-        except Exception as error:
+        except BaseException as error:  # A panic in Polars is no Exception.
             raise_if_exhausted(error)
             raise
 

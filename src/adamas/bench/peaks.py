@@ -110,8 +110,8 @@ def _cpu_traffic(chip: Chip) -> Builder:
 
 def _of_cpu(device: CpuDevice, sizes: Sequence[int]) -> Peak:
     chip, threads = device.machine.chip, device.target.threads
-    arithmetic = callable_function("peak arithmetic", partial(_cpu_arithmetic, chip))
-    traffic = callable_function("peak traffic", partial(_cpu_traffic, chip))
+    arithmetic = callable_function("peak arithmetic", partial(_cpu_arithmetic, chip), "float32")
+    traffic = callable_function("peak traffic", partial(_cpu_traffic, chip), "float32")
 
     with ThreadPoolExecutor(threads) as pool:
 

@@ -1,5 +1,6 @@
 """The `adamas` command. Progress and messages go to standard error, and results to standard output."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -15,7 +16,13 @@ from adamas.cli.prepare import prepare
 from adamas.cli.serve import serve
 from adamas.cli.terminal import plain_streams, tell
 from adamas.cli.train import train
-from adamas.errors import AdamasError
+from adamas.devices.cpu import system
+from adamas.devices.interrupts import exit_on_second_signal
+from adamas.errors import AdamasError, ExhaustedError, reporting_exhaustion
+from adamas.ranks import launch
+
+_LEAST_ADDRESS_SPACE = 640 << 20  # What NumPy, LLVM and Polars take together, for a small table.
+_LOAD_ALL_LIBRARIES = ("train", "predict", "prepare")
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
@@ -36,17 +43,39 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Train neural networks on machine code made for their exact shapes."""
+    _check_memory_limit(context.invoked_subcommand)
+
+
+def _limit_libraries() -> None:
+    """Keep NumPy and Polars within a batch system's limits. They start their threads when imported."""
+    if (allowance := launch.cpu_allowance()) and not os.environ.get("ADAMAS_THREADS"):
+        os.environ.setdefault("POLARS_MAX_THREADS", str(allowance))
+    if system.address_space_limit() is not None:
+        system.conserve_address_space()
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each of its threads reserves tens of megabytes.
+
+
+def _check_memory_limit(command: str | None) -> None:
+    """Refuse a memory limit that is too low to start in. OpenBLAS and Polars would abort the process."""
+    limit = system.address_space_limit()
+    if command in _LOAD_ALL_LIBRARIES and limit is not None and limit < _LEAST_ADDRESS_SPACE:
+        raise ExhaustedError(
+            f"`ulimit -v` allows this process {limit >> 20} MiB of memory, but {command} needs at least "
+            f"{_LEAST_ADDRESS_SPACE >> 20} MiB. Raise the limit."
+        )
 
 
 def main() -> None:
+    _limit_libraries()
     try:
-        with plain_streams():
-            app(prog_name="adamas")
+        with exit_on_second_signal(), plain_streams():
+            reporting_exhaustion(app)(prog_name="adamas")
     except AdamasError as error:
         tell(str(error))
         sys.exit(1)

@@ -1,14 +1,15 @@
 """Printing what comes from users' files, to a terminal or a pipe."""
 
+import errno
 import io
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
-from adamas.errors import DataWarning
+from adamas.errors import AdamasError, DataWarning
 
 _is_quiet = False
 
@@ -26,12 +27,15 @@ def keep_quiet() -> None:
 
 def tell(message: str) -> None:
     if not _is_quiet:
-        print("adamas:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+        try:
+            print("adamas:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+        except OSError:  # There is nowhere left to report it.
+            _discard(sys.stderr)
 
 
 @contextmanager
 def plain_streams() -> Iterator[None]:
-    """A `DataWarning` is one line, and a pipe that is closed early ends the command quietly."""
+    """A `DataWarning` is one line. A closed pipe ends the command quietly, and a full disk with an error."""
     show_other = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
@@ -40,6 +44,8 @@ def plain_streams() -> Iterator[None]:
         else:
             show_other(message, category, *where)
 
+    if sys.stdout is None:
+        raise AdamasError("Standard output is closed. To discard it, use > /dev/null.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -49,8 +55,23 @@ def plain_streams() -> Iterator[None]:
             try:
                 yield
             finally:
-                sys.stdout.flush()
+                _flush_output()
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise AdamasError(f"Cannot write {error.filename or 'the output'}: {error.strerror}.") from None
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard(sys.stdout)
+        raise
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes once more as it exits, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

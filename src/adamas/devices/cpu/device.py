@@ -22,6 +22,7 @@ class CpuDevice(Device):
     def __init__(
         self, machine: Machine | None = None, threads: int | None = None, guard_bytes: int = 0
     ) -> None:
+        system.conserve_address_space()
         self.machine = machine or host()
         self.target = CpuTarget(self.machine.chip, threads or system.thread_count(), guard_bytes)
         lanes, threads = self.machine.chip.lanes, self.target.threads

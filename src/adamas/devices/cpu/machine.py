@@ -9,11 +9,13 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from adamas.devices.cpu.system import cache_sizes
-from adamas.errors import AdamasError
+from adamas.devices.cpu.system import address_space_left, cache_sizes
+from adamas.errors import AdamasError, ExhaustedError
 from adamas.kernels.cpu.chip import Chip
 
 COMPILER = f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info}"
+_ROOM_TO_COMPILE = 32 << 20
+_ROOM_FOR_A_CHARACTER = 100
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,17 @@ def _optimised(source: str, machine: Machine) -> Any:
     return module
 
 
+def _require_room(size: int) -> None:
+    """LLVM aborts the process if an allocation fails, so the room is checked first."""
+    if address_space_left() < size:
+        raise ExhaustedError(
+            f"Compiling needs {size / 1e6:,.0f} MB, which is more than this process's memory limit leaves. "
+            "Raise the limit, which `ulimit -a` shows."
+        )
+
+
 def compile_object(source: str, machine: Machine) -> bytes:
+    _require_room(_ROOM_TO_COMPILE + _ROOM_FOR_A_CHARACTER * len(source))
     return bytes(_shared_target_machine(machine).emit_object(_optimised(source, machine)))
 
 
@@ -94,6 +106,7 @@ class LoadedCode:
     """Object files, linked into this process for as long as this lives."""
 
     def __init__(self, objects: Iterable[bytes], machine: Machine) -> None:
+        _require_room(_ROOM_TO_COMPILE)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(machine))
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -39,7 +39,7 @@ class TileCorrector:
         self._input_side = side + self._window.size[0] - 1
         self._outputs = f.scratch(side, side, f.chip.lanes)
         self._nonzero = f.variable(f.literal(0, "uint64"))
-        """A bit for each input pixel that is not blank. It is found when first needed, and is 0 until then."""
+        """A bit for each input pixel that is not blank. It is 0 until it is first needed."""
 
     def run(
         self, at: Index, lanes: int, transform: Callable[[Read, Write], None], read: Read, write: Write
