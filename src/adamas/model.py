@@ -55,7 +55,7 @@ from adamas.training.report import reporter
 from adamas.training.resuming import Checkpoints, defaults
 from adamas.training.shared_layers import SharedLayers, untrained_error
 from adamas.training.source_kinds import as_batch
-from adamas.training.sources import Sources
+from adamas.training.sources import Sources, Start
 from adamas.training.state import State
 from adamas.training.stepper import Stepper
 from adamas.training.trainer import Trainer
@@ -234,7 +234,8 @@ class Model:
             hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None, ranks.rank)
             optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
             resumed = checkpoints.validation_digest if checkpoints else None
-            is_trained = bool(resumed or state.progress.step or self._was_given_weights)
+            is_trained = state.progress.step or self._was_given_weights
+            start: Start = "resuming" if resumed else "trained" if is_trained else "untrained"
             with Sources(objective, legend, negative_weights, ranks, unreadable) as sources:
                 feed = sources.for_training(
                     x,
@@ -244,7 +245,7 @@ class Model:
                     epochs,
                     validation=validation,
                     seed=seed,
-                    is_trained=is_trained,
+                    start=start,
                 )
                 feed, held_out = sources.with_validation(feed, validation, seed, epochs, resumed)
                 feed.weigh(sources.by_place(class_weight, x))

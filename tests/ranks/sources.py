@@ -36,6 +36,7 @@ def images():
 SOURCES = {
     "files": lambda: ("csv", usual(), {"validation": 0.2}),
     "fewer files than ranks": lambda: ("csv/0.csv", usual(), {"validation": ["csv/3.csv", "csv/4.csv"]}),
+    "a share of filtered rows": lambda: ("csv", usual(first=[data.Filter("w > 0.8")]), {"validation": 0.3}),
     "a rank that keeps no rows": lambda: ("csv", usual(first=[data.Filter("a > 2.9")]), {}),
     "new categories": lambda: (["bad/east.csv", "csv/4.csv", "bad/east.csv"], usual(), {}),
     "windows": lambda: ("csv", usual(first=[data.Window("w", 3, name="last")]), {}),

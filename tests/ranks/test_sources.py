@@ -47,7 +47,7 @@ def test_ranks_train_on_a_table_as_one_process_does(machines, folder, tmp_path, 
         assert [own[name].warnings for own in each] == [wanted.warnings, [], []]
         assert sum(own[name].transformed for own in each) == wanted.transformed
         assert sorted(file for own in each for file in own[name].parsed) == wanted.parsed
-    assert [own["files"].transformed for own in each] == [70, 49, 31]
+    assert [own["files"].transformed for own in each] == [140, 98, 62]  # Again, after refitting.
     assert [own["a frame"].transformed for own in each] == [50, 50, 50]
     assert [len(own["files"].parsed) for own in each] == [1, 3, 1]
     assert each[0]["new categories"].warnings

@@ -38,6 +38,7 @@ def test_reordered_columns_give_the_same_results_in_every_call(frame):
     assert model.gradients(other, Y)[0] == on_arrays.gradients(X, Y)[0]
     history = model.fit(other, Y, validation=(other, Y), verbose=False)
     assert history == on_arrays.fit(X, Y, validation=(X, Y), verbose=False)
+    assert model.trainer().step(other, Y) == on_arrays.trainer().step(X, Y)
     assert same_weights(model, on_arrays)
 
 

@@ -106,13 +106,14 @@ def check_labels(network: Network, labels: Sequence[Any] | None) -> None:
         )
 
 
-def image_step(network: Network, unreadable: str = "error") -> Any:
-    """The step that reads images for this network, if it takes any."""
+def image_step(network: Network, unreadable: str = "error", *, is_training: bool = False) -> Any:
+    """The step that reads images for this network, if it takes any. Only training images may set its scale."""
     from adamas.data.pipeline.steps.images import LoadImages
 
     match [port.value.shape[1:] for port in network.inputs]:
         case [(height, width, 1 | 3 as channels)] if UNKNOWN not in (height, width):
-            return LoadImages((height, width), channels, unreadable=unreadable)
+            value_range = "learn" if is_training else "nominal"
+            return LoadImages((height, width), channels, unreadable=unreadable, value_range=value_range)
     return None
 
 
@@ -135,13 +136,13 @@ def with_unreadable(legend: Legend, choice: object) -> Legend:
     return replace(legend, record=legend.record | {"steps": steps})
 
 
-def for_images(network: Network, x: Any, labels: Sequence[Any] | None) -> Legend:
+def for_images(network: Network, x: Any, labels: Sequence[Any] | None, is_training: bool) -> Legend:
     """Images need no pipeline: the network's input gives their size, and their folders the labels."""
     require("polars", "A table or a folder of images")
     from adamas.data.pipeline import tables
     from adamas.data.pipeline.pipeline import Pipeline
 
-    step, table = image_step(network), tables.opened(x)
+    step, table = image_step(network, is_training=is_training), tables.opened(x)
     if step is None or not {"path", "label"} <= set(tables.schema_of(table)):
         raise AdamasError(
             "A table needs a fitted pipeline, which names its target: fit(table, pipeline=pipeline). Only "

@@ -26,16 +26,14 @@ def on_training_rows(
     ranks: Ranks,
     check: Callable[[Batch], object],
     hold_out: Callable[[Store], Choice],
-) -> tuple[Pipeline, object]:
-    """The pipeline refitted without the rows that `hold_out` picks, and a source that has the same rows.
+) -> Store:
+    """All rows, transformed by the pipeline once it is refitted without those that `hold_out` picks.
 
     The split depends on each row's class and copies, so the table is first transformed without refitting.
     """
     if not is_ordered(source):
         source = ordered(tables.opened(source))
     rows = portion_of(pipeline, source, ranks)
-    if ranks.count == 1:
-        source = rows.table  # A CSV file is then parsed only once.
     is_kept = bytearray()  # For each of this rank's rows, whether the pipeline's filters let it through.
 
     def check_and_note(batch: Batch) -> None:
@@ -47,10 +45,10 @@ def on_training_rows(
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # The transformation that is trained on gives them.
-        is_held = hold_out(temporary_together(source, pipeline, ranks, check_and_note))
+        is_held = hold_out(temporary_together(rows, pipeline, check_and_note))
     first = sum(ranks.gather("counting transformed rows", is_kept.count(1))[: ranks.rank])
     table = _without(rows.table, np.frombuffer(is_kept, bool), is_held, first)
-    return refitted(pipeline, Portion(table, ranks, rows.number_of(0))), source
+    return temporary_together(rows, refitted(pipeline, Portion(table, ranks, rows.number_of(0))), check)
 
 
 def _without(table: pl.LazyFrame, is_kept: Array, is_held: Choice, first: int) -> pl.LazyFrame:

@@ -64,17 +64,9 @@ class ShardFeed(StreamingFeed):
                 self.ranks, "looking for copies", lambda: copies_together(by_row, rows, each_class, seed)
             )
         moved = [] if np.array_equal(mask, by_row) else ["copies together"]
-        return self._sides(lambda rows: ~is_held(mask, rows), [share, seed, *moved])
-
-    def split_like(self, kept: "ShardFeed") -> tuple[Feed, Feed]:
-        """The split whose training side is `kept`, for the same rows after another transformation."""
-        assert kept.chosen is not None
-        return self._sides(kept.chosen, kept._choice)
-
-    def _sides(self, is_kept: Choice, choice: object) -> tuple[Feed, Feed]:
         kept, held_out = copy.copy(self), copy.copy(self)
-        kept.chosen, held_out.chosen = is_kept, lambda rows: ~is_kept(rows)
-        kept._choice = held_out._choice = choice
+        kept.chosen, held_out.chosen = (lambda rows: ~is_held(mask, rows)), (lambda rows: is_held(mask, rows))
+        kept._choice = held_out._choice = [share, seed, *moved]
         return kept, held_out
 
     def weigh(self, class_weight: object) -> None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from adamas.data import batches
 from adamas.data.batches import Batch
@@ -24,6 +24,18 @@ from adamas.training.objective import Objective
 from adamas.training.shard_feed import ShardFeed
 from adamas.training.source_kinds import Kind, begins_with_x, kind_of, kind_without_y, store_of
 from adamas.training.streaming import examples_of, renumbering
+
+Start = Literal["untrained", "trained", "resuming"]
+"""The state of the weights that a fit starts from."""
+
+
+def _may_refit(before: Legend, given: Legend, start: Start) -> bool:
+    """Refitting shifts the inputs, so a trained model allows it only for a pipeline that replaces its own."""
+    if start == "untrained":
+        return True
+    is_replaced = bool(before.record and given.record and not same_encoding(before.record, given.record))
+    # A pipeline that is fitted again for a resumed run may differ in its last digits.
+    return is_replaced and (start == "trained" or before.refitted_from is not None)
 
 
 class Sources:
@@ -61,12 +73,9 @@ class Sources:
         *,
         validation: object = None,
         seed: int = 0,
-        is_trained: bool = False,
+        start: Start = "untrained",
     ) -> Feed:
-        """With a share for `validation`, a table's pipeline is refitted without the rows that it holds out.
-
-        If the model `is_trained`, that would shift its inputs, so only a pipeline that replaces its own is.
-        """
+        """With a share for `validation`, a table's pipeline is refitted without the rows that it holds out."""
         before = self.legend
         if pipeline is not None:
             self.legend = legends.continued(before, legends.with_pipeline(self._network, before, pipeline))
@@ -75,21 +84,22 @@ class Sources:
             legends.check(self._network, own)
             self.legend = legends.continued(self.legend, own)
         elif kind is Kind.TABLE:
-            record, self.legend = self.legend.record, self._legend_for(x)
-            is_replaced = bool(before.record and record and not same_encoding(before.record, record))
+            may_refit, self.legend = (
+                _may_refit(before, self.legend, start),
+                self._legend_for(x, is_training=True),
+            )
             if isinstance(validation, Real):
-                seed, may_shift = self._ranks.gather(
-                    "about to validate", (seed, is_replaced or not is_trained)
-                )[0]
-                x = self._refit(x, float(validation), seed) if may_shift else x
+                seed, may_refit = self._ranks.gather("about to validate", (seed, may_refit))[0]
+                if may_refit and (store := self._refitted(x, float(validation), seed)):
+                    return self._shared(ShardFeed(self._objective, store, self._negative), "training")
         self._learns_columns = True
         try:
             return self._shared(self.feed(x, y, weights, epochs), "training")
         finally:
             self._learns_columns = False
 
-    def _refit(self, table: Any, share: float, seed: int) -> object:
-        """Replaces the legend, and gives the table to train on."""
+    def _refitted(self, table: Any, share: float, seed: int) -> Store | None:
+        """Refit the legend's pipeline, and give the rows that it makes. None if it has no statistics."""
         from adamas.data.pipeline.refitting import has_statistics  # These need Polars.
         from adamas.training.refitting import on_training_rows
 
@@ -104,13 +114,12 @@ class Sources:
         legends.check_share(legend := self.legend)
         assert legend.pipeline
         assert legend.record
-        if has_statistics(legend.pipeline):
-            pipeline, table = on_training_rows(
-                legend.pipeline, table, self._ranks, self._check_batch, hold_out
-            )
-            origin = legend.refitted_from or legends.pipeline_digest(legend.record)
-            self.legend = replace(Legend.of(pipeline), refitted_from=origin)
-        return table
+        if not has_statistics(legend.pipeline):
+            return None
+        store = on_training_rows(legend.pipeline, table, self._ranks, self._check_batch, hold_out)
+        origin = legend.refitted_from or legends.pipeline_digest(legend.record)
+        self.legend = replace(store.legend, refitted_from=origin)
+        return store
 
     def _common_kind(self, x: Any, y: object, weights: object, side: str) -> Kind:
         kind = self._kind(x, y, weights)
@@ -244,10 +253,10 @@ class Sources:
     def _is_batch(self, item: Any) -> bool:
         return begins_with_x(item, self._network) and len(item) > 1
 
-    def _legend_for(self, table: Any) -> Legend:
+    def _legend_for(self, table: Any, is_training: bool = False) -> Legend:
         legend = self.legend
         if not legend.record:
-            implied = partial(legends.for_images, self._network, table, legend.labels)
+            implied = partial(legends.for_images, self._network, table, legend.labels, is_training)
             legend = on_first(self._ranks, "looking for images, for want of a pipeline", implied)
         legends.check(self._network, legend)
         return legends.with_unreadable(legend, self._unreadable)
@@ -273,9 +282,10 @@ class Sources:
         """Rows are checked while each has its number in the table, and before the rest is read in vain."""
         pipeline = self._legend_for(table).pipeline
         assert pipeline is not None
-        from adamas.data.shards.transforming import temporary_together  # It needs Polars.
+        from adamas.data.pipeline.sharing import portion_of  # These need Polars.
+        from adamas.data.shards.transforming import temporary_together
 
-        return temporary_together(table, pipeline, self._ranks, self._check_batch)
+        return temporary_together(portion_of(pipeline, table, self._ranks), pipeline, self._check_batch)
 
     def _check_batch(self, batch: Batch) -> None:
         examples_of(self._objective, batch, self._negative)

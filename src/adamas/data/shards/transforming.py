@@ -10,14 +10,12 @@ from adamas.data.legend import Legend
 from adamas.data.pipeline import feeding
 from adamas.data.pipeline.pipeline import Pipeline
 from adamas.data.pipeline.rows import Pass
-from adamas.data.pipeline.sharing import portion_of
 from adamas.data.portion import Portion
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards.folder import spooled
 from adamas.data.shards.pooling import pooled
 from adamas.data.shards.store import Store
 from adamas.data.shards.writing import write
-from adamas.ranks.group import Ranks
 
 
 class _Transformation:
@@ -54,9 +52,7 @@ def temporary(table: pl.LazyFrame, pipeline: Pipeline) -> Store:
     return spooled(pipeline._batches(table), Legend.of(pipeline))
 
 
-def temporary_together(
-    source: object, pipeline: Pipeline, ranks: Ranks, check: Callable[[Batch], object]
-) -> Store:
-    """Every rank passes the same table, transforms and checks a portion of it, and gets all of the rows."""
-    own = _Transformation(portion_of(pipeline, source, ranks), pipeline)
-    return pooled(own.batches(check), own.arrays, Legend.of(pipeline), ranks, own.warn)
+def temporary_together(rows: Portion, pipeline: Pipeline, check: Callable[[Batch], object]) -> Store:
+    """Every rank transforms and checks its portion of a table, and gets all of the rows."""
+    own = _Transformation(rows, pipeline)
+    return pooled(own.batches(check), own.arrays, Legend.of(pipeline), rows.ranks, own.warn)
