@@ -107,7 +107,7 @@ def check_labels(network: Network, labels: Sequence[Any] | None) -> None:
 
 
 def image_step(network: Network, unreadable: str = "error", *, is_training: bool = False) -> Any:
-    """The step that reads images for this network, if it takes any. Only training images may set its scale."""
+    """The step that reads images for this network, if it takes any. Only training learns a scale."""
     from adamas.data.pipeline.steps.images import LoadImages
 
     match [port.value.shape[1:] for port in network.inputs]:

@@ -75,7 +75,7 @@ class Sources:
         seed: int = 0,
         start: Start = "untrained",
     ) -> Feed:
-        """With a share for `validation`, a table's pipeline is refitted without the rows that it holds out."""
+        """If `validation` is a share, a table's pipeline is refitted without the held-out rows."""
         before = self.legend
         if pipeline is not None:
             self.legend = legends.continued(before, legends.with_pipeline(self._network, before, pipeline))
