@@ -47,8 +47,9 @@ def extent(lengths: Shape) -> tuple[int, int]:
 
 def axis_after_reshape(before: Shape, after: Shape, axis: int) -> int | None:
     """Where a reshape leaves an axis, or None if it splits the axis or merges it with another."""
-    for place, length in enumerate(after):
-        if length == before[axis] and extent(after[:place]) == extent(before[:axis]):
+    around = extent(before[:axis]), extent(before[axis + 1 :])
+    for place in range(len(after)):
+        if (extent(after[:place]), extent(after[place + 1 :])) == around:
             return place
     return None
 
