@@ -4,10 +4,11 @@ import graphlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from adamas.errors import AdamasError
-from adamas.formats.keras import masks
+from adamas.formats.keras import integers, masks, operations
 from adamas.formats.keras.calls import Call, Flow, Masks, Owned, flattened, mapped
 from adamas.formats.keras.containers import Version
 from adamas.formats.keras.description import Part
@@ -15,13 +16,18 @@ from adamas.formats.keras.findings import Findings, printable
 from adamas.formats.keras.masks import Passed
 from adamas.formats.keras.wiring import Source
 from adamas.formats.network_json import MAX_ENTRIES
+from adamas.graph import ops
+from adamas.graph.batch_norm import with_running_statistics
 from adamas.graph.value import Value, as_float, describe
+from adamas.graph.walk import topological
 from adamas.nn.assembly import _distinct as _numbered
 from adamas.nn.layer import Input
 from adamas.nn.network import LayerRecord, Network, Port, input_value
 
 Results = list[Flow] | None
 """None after a layer that was refused. The other branches are still built, for what they may add."""
+
+_BOOLEANS = integers.of_input("bool")
 
 
 class Builder:
@@ -30,11 +36,13 @@ class Builder:
         self._owned: dict[Part, Owned] = {}
         self._outputs: dict[Part, list[Value]] = defaultdict(list)
         self._numbers = itertools.count(1)
+        self._is_inference = False
+        """Whether the present call is within one with `training=False`."""
 
     def network(self, model: Part) -> tuple[Network, dict[Part, Owned]]:
         """Also each layer's weights, in the network's order."""
         named = list(_inputs_of(model))
-        flows = [self._input(number, name, shape) for number, (name, shape) in enumerate(named)]
+        flows = [self._input(number, *each) for number, each in enumerate(named)]
         given = [flow for flow in flows if flow]
         results = self._inside(model, given, 0) if len(given) == len(flows) else None
         self._findings.raise_if_refused()
@@ -52,7 +60,7 @@ class Builder:
         )
         outputs = zip(_distinct(_output_names(model), len(results)), results, strict=True)
         network = Network(
-            tuple(Port(name, flow.value) for (name, _), flow in zip(named, given, strict=True)),
+            tuple(Port(name, flow.value) for (name, *_), flow in zip(named, given, strict=True)),
             tuple(Port(name, as_float(flow.value), flow.mask) for name, flow in outputs),
             tuple(weight for owned in owners.values() for weight in owned.weights.values()),
             records,
@@ -64,19 +72,20 @@ class Builder:
         )
         return network, owners
 
-    def _input(self, number: int, name: str, shape: Any) -> Flow | None:
+    def _input(self, number: int, name: str, shape: Any, dtype: str) -> Flow | None:
         with self._findings.refusing("InputLayer", name):
             if shape is None:
                 raise AdamasError("the model was saved before it was built, so its input has no shape.")
-            return Flow(input_value(number, Input(shape[1:]).shape[1:]))
+            return Flow(input_value(number, Input(shape[1:]).shape[1:]), None, integers.of_input(dtype))
         return None
 
     def _inside(self, model: Part, inputs: list[Flow], lead: int) -> Results:
         if model.kind == "TimeDistributed":
             (x,) = inputs
-            results = self._call(model.parts[0], [Flow(x.value)], {}, lead + 1)
+            results = self._call(model.parts[0], [replace(x, mask=None)], {}, lead + 1)
             is_dropped = masks.passed_by(model.kind, model.masks, self._version) is Passed.NONE
-            return results and [masks.flow(each.value, None if is_dropped else x.mask) for each in results]
+            mask = None if is_dropped else x.mask
+            return results and [masks.flow(each.value, mask, each.integers) for each in results]
         if model.kind != "Sequential":
             return self._functional(model, inputs, lead)
         results = inputs
@@ -126,7 +135,9 @@ class Builder:
             raise AdamasError(f"it calls its layers more often than the limit of {MAX_ENTRIES:,} times.")
         if part.is_refused:
             return None
-        results = None
+        results, outer = None, self._is_inference
+        # Keras 3 writes `training=False` by default, and overrides it in training.
+        self._is_inference |= self._version[0] == 2 and kwargs.get("training") is False
         if part.step is None:
             results = self._inside(part, masks.with_named(flattened(args), kwargs.get("mask")), lead)
         else:
@@ -134,6 +145,7 @@ class Builder:
             call = Call(self._owned.setdefault(owner, Owned(owner.name, {}, {})), number, args, kwargs, lead)
             with self._findings.refusing(part.kind, part.name):
                 results = self._results(part, call)
+        self._is_inference = outer
         if results:
             self._outputs[part].append(as_float(results[0].value))
         return results
@@ -149,7 +161,46 @@ class Builder:
             raise AdamasError("its result does not have a row for each row.")
         choices = {Passed.MADE: call.mask, Passed.INPUTS: own, Passed.NAMED: named}
         mask = choices.get(masks.passed_by(part.kind, part.masks, self._version))
-        return [masks.flow(value, mask) for value in values]
+        whole = self._integers(part, call, values[0])
+        values = _in_inference(values, call) if self._is_inference else values
+        return [masks.flow(value, mask, whole) for value in values]
+
+    def _integers(self, part: Part, call: Call, result: Value) -> integers.Integers | None:
+        config, op = part.record["config"], part.kind
+        if op in operations.TENSORFLOW:
+            op = operations.keras_name(config["function"])
+        elif op == "Activation" and config["activation"] in ("linear", "relu"):
+            op = "Identity"
+        given = [*call.args, *(each for key, each in call.kwargs.items() if key != "name" and part.is_op)]
+        operands: list[integers.Integers | None] = []
+        for each in given[op == "Where" :]:
+            if flows := [flow for flow in flattened(each) if isinstance(flow, Flow)]:
+                operands += [_BOOLEANS if flow.value.dtype == "bool" else flow.integers for flow in flows]
+            elif op in operations.OF_OPERANDS and each is not None:
+                operands.append(integers.of_numbers(each))
+        if all(each is _BOOLEANS for each in operands) and result.dtype == "bool":
+            return None
+        first = next(flow.value for flow in flattened(given) if isinstance(flow, Flow))
+        count = max(first.shape) if op == "Dot" else max(first.size // result.size, 1)
+        return integers.of_result(op, operands, count, self._version[0] == 2)
+
+
+def _in_inference(values: list[Value], call: Call) -> list[Value]:
+    """A call's results, computed in training as they are in inference. Its weights still learn."""
+    given = {flow.value for flow in call.flows} | {flow.mask for flow in call.flows}
+    new: dict[Value, Value] = {}
+    for old in topological(values, stop=given.__contains__):
+        if old in given:
+            new[old] = old
+            continue
+        value = old.with_inputs(new[source] for source in old.inputs)
+        if value.op == "batch_norm":
+            value = with_running_statistics(value)
+        elif value.op in ("dropout", "if_training"):
+            own = value.inputs[-1]
+            value = own if own.shape else ops.where(value.inputs[0] > 0, own, own)
+        new[old] = value
+    return [new[value] for value in values]
 
 
 def _check_rank(declared: Part, flow: Flow, lead: int) -> None:
@@ -168,14 +219,14 @@ def _names(model: Part, ends: Any) -> list[str]:
     return [names[end.layer] for end in flattened(ends)]
 
 
-def _inputs_of(model: Part) -> Iterator[tuple[str, Any]]:
+def _inputs_of(model: Part) -> Iterator[tuple[str, Any, str]]:
     if model.kind == "Sequential":
-        yield model.parts[0].name if model.parts[0].kind == "InputLayer" else "input", model.shape
+        first = model.parts[0]
+        yield first.name if first.kind == "InputLayer" else "input", model.shape, first.dtype
     else:
-        shapes = {part.key: part.shape for part in model.parts}
-        yield from zip(
-            _names(model, model.inputs), (shapes[s.layer] for s in flattened(model.inputs)), strict=True
-        )
+        parts = {part.key: part for part in model.parts}
+        for name, source in zip(_names(model, model.inputs), flattened(model.inputs), strict=True):
+            yield name, parts[source.layer].shape, parts[source.layer].dtype
 
 
 def _output_names(model: Part) -> list[str]:

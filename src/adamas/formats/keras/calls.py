@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
+from adamas.formats.keras.integers import Integers
 from adamas.formats.keras.options import Options
 from adamas.graph import views
 from adamas.graph.value import UNKNOWN, Value, as_float, constant, describe, parameter
@@ -26,6 +27,8 @@ class Flow:
 
     value: Value
     mask: Value | None = None
+    integers: Integers | None = None
+    """If Keras holds it as integers."""
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class Part:
     parts: list["Part"] = field(default_factory=list)
     shape: Any = None
     """Of its input, with the rows, where the file gives it."""
+    dtype: str = "float32"
+    """Of its input."""
     inputs: Any = None
     outputs: Any = None
     first_call: int | None = 0
@@ -82,14 +84,19 @@ class _Describer:
         kind, config = printable(record["class_name"]), record["config"]
         config = {"layers": config} if isinstance(config, list) else config  # A Sequential, before Keras 2.2.
         key = record.get("name") or config.get("name") or kind.lower()
-        is_trainable = bool(config.get("trainable", True))
-        if kind == "Bidirectional":
-            is_trainable &= bool(config["layer"]["config"].get("trainable", True))
+        inner = [config.get(key) for key in ("layer", "backward_layer") if kind == "Bidirectional"]
+        configs = [config, *(each["config"] for each in inner if each)]
+        is_trainable = all(each.get("trainable", True) for each in configs)
         # Freezing a model marks its layers too. In Keras 3, one that is then unfrozen trains.
         is_frozen = not is_trainable or any(
             not o.is_trainable for o in outer[: None if self._is_keras_2 else 1]
         )
         part = Part(kind, key, self._named(key, outer), record, is_trainable, is_frozen)
+        if not is_frozen and any(v for each in configs for k, v in each.items() if k.endswith("_constraint")):
+            part.is_frozen = True  # Training would break the constraint.
+            self._findings.freeze("a constraint on its weights", part.name)
+        elif len({each.get("trainable", True) for each in configs[1:]}) > 1:
+            self._findings.freeze("the freezing of only one direction", part.name)
         part.nodes = [node_of(node) for node in record.get("inbound_nodes", ())]
         part.shape = config.get("batch_input_shape")
         options = Options(kind, part.name, config, self._stored.version, self._findings)
@@ -143,8 +150,9 @@ class _Describer:
     def _layer(self, part: Part, options: Options, is_in_steps: bool) -> None:
         if part.kind == "InputLayer":
             part.shape, part.is_refused = options("batch_shape", part.shape), False
-            if not str(dtype := options("dtype") or "float32").startswith(_INPUT_TYPES):
-                options.refuse("dtype", dtype)
+            part.dtype = str(options("dtype") or "float32")
+            if not part.dtype.startswith(_INPUT_TYPES):
+                options.refuse("dtype", part.dtype)
             return options.finish()
         # Ops and layers share names, such as Add. Layers, but for some dropouts, say if they are trainable.
         is_keras_op = (
@@ -166,9 +174,6 @@ class _Describer:
 
     def _check_keywords(self, part: Part, options: Options) -> None:
         for key, value in (pair for node in part.nodes for pair in node.kwargs.items()):
-            if key == "training" and value is False:
-                # Keras 3 writes it by default, and overrides it in training.
-                if self._is_keras_2 and not all(each.is_frozen for each in part.walk() if not each.parts):
-                    options.leave_out("training=False")
-            elif value is not None and key not in ("mask", "initial_state") and not part.is_refused:
+            is_known = key in ("mask", "initial_state") or (key == "training" and value is False)
+            if value is not None and not is_known and not part.is_refused:
                 options.refuse(key, value)

@@ -23,6 +23,7 @@ class Findings:
     def __init__(self) -> None:
         self._refused: dict[str, dict[str, None]] = {}
         self._left_out: dict[str, dict[str, None]] = {}
+        self._frozen: dict[str, dict[str, None]] = {}
         self._widened: dict[str, dict[str, None]] = {}
 
     def refuse(self, what: str, layer: str) -> None:
@@ -31,6 +32,10 @@ class Findings:
     def leave_out(self, what: str, layer: str) -> None:
         """Something that only further training would notice."""
         self._left_out.setdefault(what, {})[layer] = None
+
+    def freeze(self, what: str, layer: str) -> None:
+        """Something that training would break, so that the layer is loaded frozen."""
+        self._frozen.setdefault(what, {})[layer] = None
 
     def compute_in_float32(self, policy: str, layer: str) -> None:
         self._widened.setdefault(policy, {})[layer] = None
@@ -60,6 +65,7 @@ class Findings:
                 "is computed in float32, so its outputs differ from Keras's by rounding. It asks for",
             ),
             (self._left_out, "predicts as in Keras, but further training leaves out"),
+            (self._frozen, "has layers that were frozen, since training them after `unfreeze` would ignore"),
         ):
             if found:
                 warnings.warn(f"{path} {words}: {'; '.join(_lines(found))}.", DataWarning, stacklevel=8)

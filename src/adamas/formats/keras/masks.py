@@ -1,5 +1,6 @@
 """Which mask a layer's result has. Versions of Keras differ, and a file is read as its own version ran it."""
 
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
@@ -7,6 +8,7 @@ from adamas.errors import AdamasError
 from adamas.formats.keras import merging
 from adamas.formats.keras.calls import Flow, Masks
 from adamas.formats.keras.containers import Version
+from adamas.formats.keras.integers import Integers
 from adamas.graph.value import Value, describe
 from adamas.nn.layer import _covers
 
@@ -31,8 +33,8 @@ def passed_by(kind: str, masks: Masks, version: Version) -> Passed:
     return Passed.INPUTS if (3, 0) <= version < (3, 11) else Passed.NAMED
 
 
-def flow(value: Value, mask: Value | None) -> Flow:
-    return Flow(value, mask if mask is not None and _covers(mask, value.shape) else None)
+def flow(value: Value, mask: Value | None, integers: Integers | None) -> Flow:
+    return Flow(value, mask if mask is not None and _covers(mask, value.shape) else None, integers)
 
 
 def with_named(flows: list[Flow], given: Any) -> list[Flow]:
@@ -48,5 +50,5 @@ def with_named(flows: list[Flow], given: Any) -> list[Flow]:
                     f"a mask must be (rows, time), but is {describe(steps.shape)} for "
                     f"{describe(value.shape)}."
                 )
-            masked[place] = Flow(value, steps if steps.dtype == "bool" else abs(steps) > 0)
+            masked[place] = replace(flows[place], mask=steps if steps.dtype == "bool" else abs(steps) > 0)
     return masked

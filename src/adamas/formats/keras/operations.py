@@ -139,7 +139,13 @@ _TABLE: list[tuple[str, str, Function]] = [
     ("Concatenate", "concat", _concatenate),
     ("GetItem", "__operators__.getitem", lambda x, key: x[tuple(key) if isinstance(key, list) else key]),
 ]
-_TENSORFLOW = {name: function for _, names, function in _TABLE for name in names.split()}
+OF_OPERANDS = frozenset(
+    {"Add", "Subtract", "Multiply", "Power", "Maximum", "Minimum", "Where"}
+    | {"Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"}
+)
+"""The ops whose arguments are all tensors or numbers to compute with, and none an axis or a shape."""
+_FUNCTIONS = {name: function for names, _, function in _TABLE for name in names.split()}
+_KERAS_NAMES = {name: own.split()[0] for own, names, _ in _TABLE for name in names.split()}
 
 
 def _step(function: Function, settings: Mapping[str, Any], call: Call) -> Value:
@@ -160,17 +166,21 @@ def _step(function: Function, settings: Mapping[str, Any], call: Call) -> Value:
     return as_value(function(**values))
 
 
+def keras_name(function: str) -> str:
+    """Keras 3's name for a function of TensorFlow's."""
+    plain = function.removeprefix("compat.v1.").removeprefix("math.").removeprefix("nn.")
+    if plain not in _KERAS_NAMES:
+        raise AdamasError(f"the function tf.{function:.60}.")
+    return _KERAS_NAMES[plain]
+
+
 def _tensorflow(options: Options) -> Step:
-    name = options("function")
-    plain = name.removeprefix("compat.v1.").removeprefix("math.").removeprefix("nn.")
-    if plain not in _TENSORFLOW:
-        raise AdamasError(f"the function tf.{name:.60}.")
-    return partial(_step, _TENSORFLOW[plain], {})
+    return partial(_step, _FUNCTIONS[keras_name(options("function"))], {})
 
 
 def _keras(function: Function, options: Options) -> Step:
     return partial(_step, function, options.rest())
 
 
-KINDS = {name: Kind(partial(_keras, function)) for names, _, function in _TABLE for name in names.split()}
+KINDS = {name: Kind(partial(_keras, function)) for name, function in _FUNCTIONS.items()}
 TENSORFLOW = dict.fromkeys(("TFOpLambda", "SlicingOpLambda"), Kind(_tensorflow))

@@ -69,9 +69,9 @@ class Options:
     def finish(self) -> None:
         """Judge all that no converter has read."""
         for key, value in self._unread.items():
-            if value is None or key in _HARMLESS or key.endswith("_initializer"):
+            if value is None or key in _HARMLESS or key.endswith(("_initializer", "_constraint")):
                 continue
-            if key.endswith(("_regularizer", "_constraint")):
+            if key.endswith("_regularizer"):
                 self.leave_out(printable(key))
             elif key == "dtype":
                 self._check_policy(value["config"].get("name") if isinstance(value, dict) else value)

@@ -72,8 +72,6 @@ def _bidirectional(options: Options) -> Step:
         ways.append(_Direction(inner))
         ways[-1].zeroes_padding = ways[-1].layer.return_sequences
         inner.finish()
-    if len({record["config"].get("trainable") for record in (forward, backward or forward)}) > 1:
-        options.leave_out("the freezing of only one direction")
     first = ways[0].layer
     if first.go_backwards or (backward and not ways[1].layer.go_backwards):
         raise AdamasError("its forward layer must go forwards, and its backward layer backwards.")
