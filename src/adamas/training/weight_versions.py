@@ -8,7 +8,7 @@ lock is held while a user's code runs, and a model that one thread uses never pa
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 
 from adamas.devices.base import Memory, Program
@@ -59,12 +59,12 @@ class WeightVersions:
     def is_writing(self) -> bool:
         return self._is_writing
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Keep other threads from writing. The lock is reentrant."""
-        if self._owner == threading.get_ident():
-            yield
-            return
+        return nullcontext() if self._owner == threading.get_ident() else self._acquired()
+
+    @contextmanager
+    def _acquired(self) -> Iterator[None]:
         # Python's locks are not fair. A thread that is already waiting holds the queue, and so goes first.
         with self._queue, self._lock:
             pass
@@ -90,11 +90,12 @@ class WeightVersions:
 
     @contextmanager
     def writing(self, copy: Callable[[], tuple[Weights, int]]) -> Iterator[None]:
-        """Round a write, inside `locked`. `copy` gives a copy of the weights, and their version number."""
+        """Wrap a write, inside `locked`. `copy` gives a copy of the weights, and their version number."""
         try:
             with self._changed:
                 self._is_writing = True
-                readers, is_contended, self._has_contention = list(self._readers), self._has_contention, False
+                readers = list(self._readers) if self._readers else []
+                is_contended, self._has_contention = self._has_contention, False
             if readers or is_contended:
                 previous = copy()
                 for reader in readers:
@@ -103,8 +104,6 @@ class WeightVersions:
                     self._readers.clear()
                     self._previous = previous
                     self._changed.notify_all()
-                del previous
-            del readers
             yield
         finally:
             with self._changed:

@@ -51,7 +51,7 @@ class Function:
 
 
 @functools.cache
-def callable_function(name: str, write: Callable[[], Builder], dtypes: str = "") -> Callable[..., int]:
+def callable_function(name: str, write: Callable[[], Builder], dtypes: str) -> Callable[..., int]:
     """One that takes integers and arrays, gives an integer, and runs without the GIL.
 
     `dtypes` names the type of each array in turn, with `any` for one that is treated as bytes. Generated code
@@ -66,7 +66,7 @@ def callable_function(name: str, write: Callable[[], Builder], dtypes: str = "")
 
     def call(*arguments: int | NDArray[Any]) -> int:
         arrays = [each for each in arguments if isinstance(each, np.ndarray)]
-        for array, dtype in zip(arrays, wanted, strict=bool(dtypes)):
+        for array, dtype in zip(arrays, wanted, strict=True):
             if dtype is not None and array.dtype != dtype:
                 raise TypeError(f"{name} takes arrays of {dtypes}, but got {array.dtype} for {dtype}")
         return entry(len(arguments))(*[a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments])
