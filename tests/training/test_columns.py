@@ -84,3 +84,9 @@ def test_columns_that_are_only_numbered_go_by_place_unless_they_are_reordered():
     assert (named.predict(pl.DataFrame(X)) == expected).all()
     assert (numbered.predict(pd.DataFrame(COLUMNS)) == expected).all()
     assert (numbered.predict(pd.DataFrame(X)[[2, 0, 1]]) == expected).all()
+
+
+def test_columns_that_are_the_steps_of_a_sequence_of_any_length_are_all_read():
+    model = ad.Sequential([ad.Input((None, 1)), ad.GlobalAveragePooling1D(), ad.Dense(2)], device="cpu")
+    model.fit(pd.DataFrame(COLUMNS)[["a", "b"]], Y, loss="mse", verbose=False)
+    assert (model.predict(pd.DataFrame(COLUMNS)) == model.predict(X)).all()

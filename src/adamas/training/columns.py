@@ -94,10 +94,13 @@ def _for_each_port(given: Any, ports: Sequence[Port], change: Callable[[str, Any
 
 
 def _names_by_port(given: Any, ports: Sequence[Port], least: int) -> dict[str, list[str]]:
+    """Columns that are the steps of a sequence of any length get no names, as their number may change."""
     found: dict[str, list[str]] = {}
+    shapes = {port.name: port.value.shape[1:] or (1,) for port in ports}
 
     def note(port: str, own: Any) -> None:
-        if port not in found and len(names := _names_of(own) or []) >= least:
+        names = _names_of(own) or []
+        if port not in found and len(names) >= least and len(names) in shapes.get(port, ()):
             found[port] = names
 
     _for_each_port(given, ports, note)
