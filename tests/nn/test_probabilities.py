@@ -138,6 +138,12 @@ def test_training_through_a_second_activation_is_refused(function, loss, message
             call(X, [0, 1, 0, 1], loss=loss)
 
 
+def test_a_loss_may_sharpen_probabilities_about_a_threshold():
+    model = ad.Model(x := ad.Input((2,)), sigmoid(x))
+    loss, _ = model.gradients(X, [0, 0, 0, 0], loss=lambda y, p: ops.sigmoid(10 * (p - 0.5)))
+    assert loss == pytest.approx(np.mean(1 / (1 + np.exp(5 - 10 * model.predict(X)))), rel=1e-5)
+
+
 def test_a_second_softmax_can_be_scored_and_frozen_below_a_head():
     layers = [ad.Input((2,)), ad.Dense(3, "softmax"), ad.Activation("softmax", name="again")]
     model = ad.Sequential(layers, seed=0)

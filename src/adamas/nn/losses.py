@@ -48,10 +48,10 @@ class Loss:
             )
         if not losses.is_masked:
             return row_means(losses, mask)
-        found = masks.resolve(losses)
+        found = masks.resolve_loss(losses)
         if found.masks.keys() - {1}:
-            found = masks.resolve(ops.mean(losses, range(1, losses.ndim)))
-        return masks.without_nodes(row_means(found.value, found.masks.get(1)))
+            found = masks.resolve_loss(ops.mean(losses, range(1, losses.ndim)))
+        return row_means(found.value, found.masks.get(1))
 
     def check(self, outputs: Value) -> None:
         """Refuse outputs that this loss cannot be meant for."""
@@ -131,9 +131,8 @@ def _check_activation(outputs: Value, wanted: str) -> None:
             f"{source} to the end, or end with ops.clip(p, 0, 1) if the outputs are probabilities."
         )
     is_reshaped = last.op == "softmax" and last.shape[-1] != outputs.shape[-1]
-    if wanted == "softmax" and (
-        is_reshaped or (found.class_axes and outputs.ndim - 1 not in found.class_axes)
-    ):
+    is_across = found.are_probabilities and found.class_axes and outputs.ndim - 1 not in found.class_axes
+    if wanted == "softmax" and (is_reshaped or is_across):
         raise AdamasError(
             "This loss needs the softmax to come last, with the classes on the last axis. Move it to the end."
         )

@@ -20,6 +20,8 @@ from adamas.nn.padding import Layout
 Masks = Mapping[int, Value]
 """For each padded axis, its mask. Attention's scores have two such axes."""
 
+_UNBOUNDED_AT_ZERO = ("sqrt", "log", "divide")
+
 WAY_OUT = (
     "To handle the padding yourself, write a Layer whose build sets scope.mask to the result's mask, or None."
 )
@@ -66,9 +68,17 @@ def resolve_leniently(value: Value, *, may_move_steps: bool) -> Masked:
     return _rebuilt(value, rule)
 
 
-def without_nodes(value: Value) -> Value:
-    """A resolved value, without the nodes that held its masks."""
-    return rewrite([value], lambda each: each.inputs[0] if each.op == "masked" else each)[0]
+def resolve_loss(value: Value) -> Masked:
+    """The same for a user's loss. Checkpoints know it by its graph, so only ops over time may change."""
+
+    def plain(each: Value) -> Value:
+        if each.op == "reshape":
+            return primitives.reshape(each.inputs[0], each.shape)
+        return each.inputs[0] if each.op == "masked" else each
+
+    rules = {**_RULES, **dict.fromkeys(_UNBOUNDED_AT_ZERO, _elementwise)}
+    found = _rebuilt(value, lambda old, given: rules.get(old.op, _refuse)(old, given))
+    return Masked(rewrite([found.value], plain)[0], found.masks)
 
 
 def _rebuilt(value: Value, rule: Callable[[Value, list[Masked]], Masked]) -> Masked:
@@ -130,10 +140,15 @@ def _merged(given: list[Masked], axes: Sequence[int], neutral: float) -> tuple[l
 def _elementwise(old: Value, given: list[Masked]) -> Masked:
     given = [each.filled([a for a in each.masks if each.value.shape[a] != old.shape[a]]) for each in given]
     values, masks = _merged(given, range(old.ndim), 1 if old.op in ("multiply", "divide") else 0)
-    # Padding is often 0. An infinite gradient there would turn the weights' gradients into NaN.
-    if old.op in ("sqrt", "log", "divide") and not probabilities.bounds(values[-1]).low > 0:
-        values[-1] = Masked(values[-1], given[-1].masks).filled(list(given[-1].masks), 1).value
     return Masked(old.with_inputs(values), masks)
+
+
+def _away_from_zero(old: Value, given: list[Masked]) -> Masked:
+    """Padding is often 0, and an infinite gradient there would turn the weights' gradients into NaN."""
+    *others, last = given
+    if not probabilities.bounds(last.value).low > 0:
+        last = Masked(last.filled(list(last.masks), 1).value, last.masks)
+    return _elementwise(old, [*others, last])
 
 
 def _reduced(old: Value) -> range:
@@ -240,6 +255,7 @@ def _pad(old: Value, given: list[Masked]) -> Masked:
 
 _RULES: Mapping[str, Callable[[Value, list[Masked]], Masked]] = {
     **dict.fromkeys((*ELEMENTWISE, "dropout", "if_training"), _elementwise),
+    **dict.fromkeys(_UNBOUNDED_AT_ZERO, _away_from_zero),
     "uniform": _as_written,
     "sum": _reduction,
     "max": _reduction,

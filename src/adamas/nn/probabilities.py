@@ -76,7 +76,7 @@ def repeated_activation(outputs: Value, losses: Value, trained: Set[Value]) -> s
         if value.op == "softmax":
             if "softmax" in given.sources and (is_last or value.ndim - 1 in given.class_axes):
                 return value.op
-        elif is_last or _core(value.inputs[0]).op == "sigmoid":
+        elif (is_last and given.low >= 0) or _core(value.inputs[0]).op == "sigmoid":
             return value.op
     return None
 
@@ -103,7 +103,8 @@ def _core(value: Value) -> Value:
 
 def _parts(value: Value, op: str) -> list[Value]:
     """The terms of a sum, or the factors of a product."""
-    parts, pending = [], [value]
+    parts: list[Value] = []
+    pending = [value]
     while pending:
         part = _core(pending.pop())
         if part.op == op and len(parts) + len(pending) < _MOST_PARTS:
