@@ -83,6 +83,7 @@ def test_a_saved_form_is_the_clean_table(read, chunking, form):
         ("Prices\n" + CLEAN, "line 2.*title 'Prices'", {"skip_lines": 1}),
         ("Prices, 2024\nBy us\n\n" + CLEAN, "line 4.*--skip-lines", {"skip_lines": 3}),
         ("Prices,,\n,,\n" + CLEAN, "line 3.*title", {"skip_lines": 2}),
+        (",Prices,\n" + CLEAN, "line 2.*title 'Prices'", {"skip_lines": 1}),
         ("Who,,What\n" + CLEAN, "line 2.*title", {"skip_lines": 1}),
         (CLEAN.encode("cp1252"), "Windows-1252", {"encoding": "cp1252"}),
         (CLEAN + ",,\n,,\n", "nothing but delimiters.*2 in all", None),

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from adamas.data.csv import CsvOptions, infer_parsers, parse_strings
+from adamas.data.csv import CsvOptions, infer_parsers, parse_strings, place_of_row
 from adamas.errors import AdamasError, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.errors.DataWarning")
@@ -125,6 +125,19 @@ def test_a_column_that_is_not_read_or_only_shown_raises_nothing(read):
     assert read(content, columns=["b"]).height == 3
     with pytest.warns(DataWarning, match="line 3: column 'a' has 'oops'"):
         assert read(content, lenient=True)["a"].to_list() == ["1.5", "oops", "2.5"]
+
+
+def test_an_unused_column_is_text_where_it_is_in_doubt(read, chunking):
+    content = "a;b;c;d;e;f\n1;01/02/2024;1,250;1-Jan-65;$5;1\n2;;;;£5;2\n4;;;;;4\noops;;;;;9\n"
+    table = read(content, unused=[*"abcdef", "absent"])
+    assert table.row(0) == ("1", "01/02/2024", "1,250", "1-Jan-65", "$5", 1)
+
+
+def test_a_row_can_be_traced_to_its_line(scan, chunking):
+    table = scan("a,b\n1,x\n", 'a,b\n\n2,"y\nz"\n' + "5,w\n" * 20)
+    assert place_of_row(table, 0).endswith("a.csv, line 2")
+    assert place_of_row(table, 21).endswith("b.csv, line 24")
+    assert place_of_row(table.head(2), 1) == "Row 2"
 
 
 def test_strays_and_units_are_found_across_files(read):

@@ -73,7 +73,7 @@ class Conventions:
             types={
                 name: _kind(dtype)
                 for name, dtype in schema.items()
-                if _kind(dtype) != "text" or name not in options.types
+                if _kind(dtype) != "text" or (name not in options.types and name not in options.unused)
             },
             units={name: unit for name, unit in units.items() if schema[name].is_numeric()},
             exceptions={name: min(own) for name in shown if len(own := mixed & shown[name]) == 1},

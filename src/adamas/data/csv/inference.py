@@ -44,8 +44,10 @@ class Inference:
 
     def __init__(self, name: str, options: CsvOptions, place: Callable[[int], str]) -> None:
         """`place` turns a cell's position into a file and line, for messages."""
-        self.name, self.place = name, place
-        self.earlier_kind = options.conventions.types.get(name) if options.conventions else None
+        self.name, self.place, self.is_unused = name, place, name in options.unused
+        self.earlier_kind = (
+            options.conventions.types.get(name) if options.conventions and not self.is_unused else None
+        )
         kind = "date" if name in options.dates else self.earlier_kind
         usual = {"text": pl.String(), "boolean": pl.Boolean()}.get(kind or "", kind)
         self.wanted: pl.DataType | str | None = options.types.get(name, usual)

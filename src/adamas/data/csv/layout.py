@@ -47,7 +47,7 @@ def layout_of(text: Text, options: CsvOptions) -> Layout:
     if titles:
         notes.append(
             f"{text.place(sample.offset(rows[0].start))}: the table was taken to start here, below the title "
-            f"{titles[0].cells[0][:40]!r}. Confirm or change that with {named('skip_lines')}."
+            f"{max(titles[0].cells, key=len)[:40]!r}. Confirm or change that with {named('skip_lines')}."
         )
     first, header = rows[0], None
     is_from_r = options.header is not False and has_row_names(rows, sample.delimiter)
@@ -133,7 +133,9 @@ def _parts(sample: Sample, options: CsvOptions) -> tuple[list[Row], list[Row], l
             return True
         if row.filled > 1 or any(map(is_value, row.cells)):
             return False
-        return len(row.raw) == 1 or (bool(row.cells[0]) and is_evident_header(rows[full:]))
+        below = rows[full].cells
+        is_over_names = width > 2 and all(below) and not any(map(is_value, below))
+        return len(row.raw) == 1 or is_over_names or is_evident_header(rows[full:])
 
     full = next((n for n, row in enumerate(rows) if len(row.raw) == width and row.filled > 1), 0)
     start = next((number for number in range(full) if not is_title(number)), full)

@@ -75,6 +75,8 @@ class CsvOptions:
     """What an earlier read learned. It settles only what the other options and the file leave in doubt."""
     training_columns: Sequence[str] = ()
     """The columns that a pipeline was fitted on. A header may spell these in another case or spacing."""
+    unused: Sequence[str] = ()
+    """Columns that the caller will not use. Where their cells are in doubt they are text, with no error."""
     lenient: bool = False
     """Warn of stray words, mixed units and totals instead of raising, so that the table can be shown."""
 

@@ -19,6 +19,7 @@ from adamas.data.csv.footer import WithoutFooter
 from adamas.data.csv.layout import Layout, layout_of
 from adamas.data.csv.options import CsvOptions
 from adamas.data.csv.pieces import Numbers, texts_of
+from adamas.data.csv.places import numbered_row, with_places
 from adamas.data.csv.spool import Spool
 from adamas.data.csv.text import text_of
 from adamas.data.csv.totals import LastRow, totals_message
@@ -59,11 +60,29 @@ class ParsedFiles:
                 ]
             )
 
+    def place(self, number: int, row: int) -> str:
+        """The file and line of a row of one file, which is read again to find it."""
+        layout, chunk, before = self._files[number].layout, Chunk(), 0
+        with layout.text.open() as file:
+            cutter = Cutter(file, layout)
+            while cutter.fill(chunk):
+                if row < before + chunk.rows:
+                    return layout.text.place(chunk.offset(row - before, 0))
+                before += chunk.rows
+        return f"{layout.text.path}, row {row + 1:,}"  # It has been cut short since it was read.
+
     def table(self) -> pl.LazyFrame:
         """The rows of all the files, in order."""
-        return with_conventions(
-            from_frames(self.schema, partial(self._replay, ()), self._narrow), self.conventions
-        )
+        table = from_frames(self.schema, partial(self._replay, ()), self._narrow)
+        return with_places(with_conventions(table, self.conventions), self._place_in_table)
+
+    def _place_in_table(self, row: int) -> str:
+        before = 0
+        for number, file in enumerate(self._files):
+            if row < before + (count := next(iter(file.columns.values())).row_count):
+                return self.place(number, row - before)
+            before += count
+        return numbered_row(row)
 
     def _replay(self, narrow: Collection[str], names: list[str] | None) -> Iterator[pl.DataFrame]:
         for number in range(len(self._files)):

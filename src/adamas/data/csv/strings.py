@@ -1,7 +1,7 @@
 """Reading columns of strings from any format by the same rules as a CSV file's cells."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -9,13 +9,11 @@ import polars as pl
 from adamas.data.csv.conventions import Conventions, with_earlier_options
 from adamas.data.csv.inference import Inference
 from adamas.data.csv.options import CsvOptions
+from adamas.data.csv.places import Place, numbered_row
 from adamas.data.csv.strays import SAMPLE_ROWS, SAMPLE_WORDS
 from adamas.data.csv.verdicts import Decision, Evidence, Left, evidence_of, settled
 from adamas.ranks.apart import on_each
 from adamas.ranks.group import ALONE, Ranks
-
-Place = Callable[[int], str]
-"""From a row's number, counted from 0, to such as "a.jsonl, line 7"."""
 
 
 class _Strings(Inference):
@@ -52,12 +50,8 @@ class Parsers:
         )
 
 
-def _row(number: int) -> str:
-    return f"Row {number + 1:,}"
-
-
 def infer_parsers(
-    frames: Iterable[pl.DataFrame], options: CsvOptions, place: Place = _row, ranks: Ranks = ALONE
+    frames: Iterable[pl.DataFrame], options: CsvOptions, place: Place = numbered_row, ranks: Ranks = ALONE
 ) -> Parsers:
     """Go through the frames once, and choose a type for each `String` column, or raise as for a CSV file.
 
@@ -89,7 +83,7 @@ def infer_parsers(
 
 
 def parse_strings(
-    texts: pl.Series, dtype: pl.DataType, options: CsvOptions | None = None, place: Place = _row
+    texts: pl.Series, dtype: pl.DataType, options: CsvOptions | None = None, place: Place = numbered_row
 ) -> pl.Series:
     """The strings as this type. A cell that does not fit it is an error."""
     frame = texts.cast(pl.String).to_frame()

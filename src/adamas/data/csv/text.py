@@ -11,9 +11,7 @@ _OTHER_FORMATS = {
     b"\xff\xd8\xff": "a JPEG image, which is binary data",
     b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or give the workbook the suffix .xlsx",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Give it the suffix .xls",
-    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or use gzip",
-    b"1AY&SY": "compressed with bzip2. Unpack it, or use gzip",
     b"%PDF-": "a PDF document",
     b"<!DOCTYPE": "a web page. Download the raw file, not the page that shows it",
 }
@@ -26,7 +24,7 @@ def text_of(path: Path, encoding: str | None, code_page: str | None = None) -> T
     with open_unpacked(path) as file:
         head = file.read(16)
     for magic, description in _OTHER_FORMATS.items():
-        if head.startswith(magic, 4 if head.startswith(b"BZh") else 0):
+        if head.startswith(magic):
             raise AdamasError(f"Expected a table as text, but {path} is {description}.")
     text = Text(path, encoding, code_page)
     with text.open() as file:

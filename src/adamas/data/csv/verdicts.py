@@ -36,24 +36,28 @@ def settled(
         if column.first is not None and found in RIVALS:
             sources = ({earlier.exceptions.get(column.name)}, shown or {mark}, earlier.shared)
             chosen = next((found & source for source in sources if len(found & source) == 1), None)
-            chosen = chosen or {_assumed(column, column.first, found, delimiter)}
+            chosen = chosen or _assumed(column, column.first, found, delimiter)
             left[column] = [reading for reading in left[column] if reading.convention in chosen]
     return left
 
 
-def _assumed(column: Inference, first: Cell, conventions: set[str | None], delimiter: str | None) -> str:
+def _assumed(
+    column: Inference, first: Cell, rivals: set[str | None], delimiter: str | None
+) -> set[str | None]:
+    marked = column.first_marked
+    if "." in rivals and (marked is None or ("," not in marked.word and delimiter != ";")):
+        return {"."}
+    if column.is_unused:
+        return set()
     as_text = f"or keep the column as it is written with {spelled_type(column.name, 'category')}"
-    if "day" in conventions:
+    if "day" in rivals:
         raise AdamasError(
             f"{column.quoted(first)}, which could be day-first or month-first, and no row settles it. "
             f"Pass {spelled('day_first', True)} or {spelled('day_first', False)}, {as_text}."
         )
-    cell = column.first_marked
-    if cell is None or ("," not in cell.word and delimiter != ";"):
-        return "."
     raise AdamasError(
-        f"{column.quoted(cell)}, whose mark could be a decimal one or separate thousands, and no row "
-        f"settles it. Pass {spelled('decimal', '.')} or {spelled('decimal', ',')}, {as_text}."
+        f"{column.quoted(marked or first)}, whose mark could be a decimal one or separate thousands, and no "
+        f"row settles it. Pass {spelled('decimal', '.')} or {spelled('decimal', ',')}, {as_text}."
     )
 
 
@@ -68,6 +72,8 @@ class Evidence:
     units: list[str]
     has_plain_numbers: bool
     conventions: set[str | None]
+    far_types: list[pl.DataType]
+    """Those that would put a two-digit year far into the future."""
 
 
 def evidence_of(left: Left) -> Evidence:
@@ -94,6 +100,7 @@ def evidence_of(left: Left) -> Evidence:
         list(dict.fromkeys(unit for c in columns for unit in sorted(c.units, key=c.units.__getitem__))),
         any(column.has_plain_numbers and column.forced is None for column in columns),
         set().union(*(found for found in conventions if len(found) == 1)),
+        [reading.dtype for column, own in left.items() for reading in own if reading in column.far_dates],
     )
 
 
@@ -125,12 +132,16 @@ class Decision:
         self.schema = pl.Schema({name: _type_of(shown) for name, shown in self._evidence.items()})
         self._problems: dict[str, str | None] = {}
         for name, columns in self._columns.items():
+            chosen = {c: next((r for r in left[c] if r.dtype == self.schema[name]), None) for c in columns}
+            far = next(((c, c.far_dates[r]) for c, r in chosen.items() if r in c.far_dates), None)
             if self.schema[name].is_numeric() and (unit := self._odd_unit(name)):
-                self._problems[name], self.schema[name] = _mixed_units(columns, *unit), pl.String()
+                self._problems[name] = _mixed_units(columns, *unit)
+            elif any(self.schema[name] in each.far_types for each in self._evidence[name]):
+                self._problems[name] = far and _far_date(*far)
+            if name in self._problems:
+                self.schema[name] = pl.String()
             for column in columns:
-                column.reading = next((r for r in left[column] if r.dtype == self.schema[name]), None)
-                if column.reading and (cell := column.far_dates.get(column.reading)):
-                    self._problems.setdefault(name, _far_date(column, cell))
+                column.reading = None if name in self._problems else chosen[column]
 
     def _units(self, name: str) -> list[str]:
         earlier = self._options.conventions.units.get(name) if self._options.conventions else None
@@ -148,7 +159,8 @@ class Decision:
 
     def check(self) -> None:
         """Raise for the first column that has stray words, mixed units or a doubtful century."""
-        texts = [name for name, dtype in self.schema.items() if dtype == pl.String]
+        used = [name for name in self.schema if name not in self._options.unused]
+        texts = [name for name in used if self.schema[name] == pl.String]
         inferred = {name: [c for c in self._columns[name] if c.forced is None] for name in texts}
         own = {name: sum(map(sample_with_refusals, inferred[name]), Counter[str]()) for name in texts}
         samples = self._ranks.gather("sampling text columns", own)
@@ -158,7 +170,7 @@ class Decision:
             if name not in problems and (kind := intended_kind(sample)):
                 problems[name] = stray_message(inferred[name], kind, sample)
         everyones = self._ranks.gather("choosing columns' types", problems)
-        for name in self.schema:
+        for name in used:
             report(
                 next(filter(None, (each.get(name) for each in everyones)), None), self._options, self._ranks
             )
