@@ -15,8 +15,8 @@ class MissingColumnError(AdamasError):
 
 
 def folded(text: str) -> str:
-    """The form in which texts that differ only in case or spaces are equal."""
-    return unicodedata.normalize("NFC", "".join(text.split()).casefold())
+    """The form in which texts that differ only in case, spaces or the width of letters are equal."""
+    return "".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def by_folded(texts: Iterable[str]) -> dict[str, list[str]]:

@@ -76,7 +76,9 @@ def test_the_markers_of_training_are_missing_in_every_later_table(write, tmp_pat
 
 @pytest.mark.parametrize("form", ["memory", "csv", "parquet", "ndjson"])
 def test_names_and_categories_match_across_case_and_spaces(tmp_path, form):
-    later = pl.DataFrame({"SIZE": [3.0, 3.0, 2.0], "Town ": ["york", "York ", "NEW  YORK"], "Y": ["hi"] * 3})
+    later = pl.DataFrame(
+        {"SIZE": [3.0, 3.0, 2.0], "Town ": ["york", "York ", "NEW  \uff39ORK"], "Y": ["hi"] * 3}
+    )
     if form != "memory":
         getattr(later, f"write_{form}")(later := tmp_path / f"new.{form}")
     model = ad.Sequential([ad.Input((4,)), ad.Dense(2, "softmax")], seed=0)
