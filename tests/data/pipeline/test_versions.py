@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from adamas import DataWarning, data
+from adamas import AdamasError, DataWarning, data
 from adamas.data.pipeline.pipeline import from_record
 from adamas.data.pipeline.versions import same_encoding
 
@@ -44,3 +44,14 @@ def test_the_same_declaration_fitted_again_encodes_as_version_1_did():
     old, declared = from_record(VERSION_1)._record(), data.Pipeline([data.Index()])
     assert same_encoding(old, declared.fit(TOWNS)._record())
     assert not same_encoding(old, declared.fit(TOWNS[:1])._record())
+
+
+def test_saving_replaces_only_a_pipeline_unless_asked(tmp_path):
+    pipeline, path = data.Pipeline(), tmp_path / "rows.json"
+    path.write_text('[{"format": 1}]')
+    with pytest.raises(AdamasError, match="overwrite=True"):
+        pipeline.save(path)
+    assert path.read_text() == '[{"format": 1}]'
+    pipeline.save(path, overwrite=True)
+    from_record(VERSION_1).save(path)
+    assert data.Pipeline.load(path).is_fitted
