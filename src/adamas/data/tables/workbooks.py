@@ -59,7 +59,8 @@ def read_sheet(path: Path, wanted: str | int | None, options: CsvOptions) -> She
     # to nine decimal places, and 1e-12 is 0. As floats they are exact, but text such as 00123 is a number
     # too. As booleans, text is null.
     numbers, truths = (
-        _cells(book, name, dict.fromkeys(texts.columns, kind))[name] for kind in (pl.Float64(), pl.Boolean())
+        _cells(book, list(sheets).index(name) + 1, dict.fromkeys(texts.columns, kind))[name]
+        for kind in (pl.Float64(), pl.Boolean())
     )
     decimal = options.decimal or ("," if options.thousands == "." else ".")
     columns, has_fractions, top = [], False, _top_row(texts, options)
@@ -74,14 +75,13 @@ def read_sheet(path: Path, wanted: str | int | None, options: CsvOptions) -> She
 
 
 def _cells(
-    book: bytes, sheet: str | None = None, schema: dict[str, pl.DataType] | None = None
+    book: bytes, number: int | None = None, schema: dict[str, pl.DataType] | None = None
 ) -> dict[str, pl.DataFrame]:
     """All sheets as text, or one with these types. Rows start at the sheet's first, and errors are null."""
     with decoding("a workbook without a password"):
-        return pl.read_excel(  # type: ignore[call-overload, no-any-return]
+        return pl.read_excel(
             book,
-            sheet_id=0 if sheet is None else None,
-            sheet_name=None if sheet is None else [sheet],
+            sheet_id=0 if number is None else [number],
             has_header=False,
             read_options={"skip_rows": 0, "column_names": schema and list(schema)},
             schema_overrides=schema,
