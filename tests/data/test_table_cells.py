@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from adamas.data import read_table
+from adamas.data.csv import place_of_row
 from adamas.data.tables import json_files
 from adamas.errors import AdamasError, DataWarning
 
@@ -104,3 +105,12 @@ def test_a_column_that_is_text_in_one_source_is_a_stop_whose_advice_works():
 def test_numbers_are_not_taken_for_days(options):
     with pytest.raises(AdamasError, match=r"45000|absent"):
         read(pl.DataFrame({"v": [45000]}), **options)
+
+
+def test_a_row_is_traced_to_its_file_and_line(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("v\n1\n2\n")
+    pl.DataFrame({"v": [5]}).write_parquet("c.parquet")
+    table = read_table(["a.csv", save(tmp_path / "b.jsonl", [3, 4]).name, "c.parquet"])
+    places = [place_of_row(table, row) for row in (1, 3, 4)]
+    assert places == ["a.csv, line 3", "b.jsonl, line 2", "c.parquet, row 0"]

@@ -50,11 +50,12 @@ def column(*values):
         [["Sales report"], [], HEADER, *ROWS],
         [[], *([None, *row[:2], None, *row[2:]] for row in [HEADER, *ROWS])],
         [["Sales report"], [], *([None, *row] for row in [HEADER, *ROWS])],
+        [[None, None, "Sales report"], HEADER, *ROWS],
         [HEADER, *ROWS[:2], [], [" "], *ROWS[2:]],
         [HEADER, *([str(value) for value in row] for row in ROWS)],
         [HEADER, [str(value) for value in ROWS[0]], *ROWS[1:]],
     ],
-    ids=["clean", "title", "empty columns", "indented", "empty rows", "text", "some text"],
+    ids=["clean", "title", "empty columns", "indented", "centred title", "empty rows", "text", "some text"],
 )
 def test_a_sheet_as_people_save_it_gives_the_clean_table(read, rows):
     with warnings.catch_warnings():
@@ -99,7 +100,7 @@ def test_totals_are_a_stop_and_rows_can_be_skipped(read):
     rows = [HEADER, *ROWS, ["Total", None, sum(row[2] for row in ROWS), 23], [], [" "]]
     with pytest.raises(AdamasError, match="--skip-footer"):
         read(rows)
-    assert read([["a\nb", 1], *rows], skip_lines=1, skip_footer=1).rows() == CLEAN
+    assert read([["a\nb", 1], *rows, ["c\nd"]], skip_lines=1, skip_footer=2).rows() == CLEAN
 
 
 def test_reading_options_apply(read):

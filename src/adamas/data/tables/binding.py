@@ -1,12 +1,12 @@
 """Several sources as one table: bound by column name, with their rows in the order given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 import polars as pl
 
-from adamas.data.csv import Conventions, CsvOptions, infer_parsers
+from adamas.data.csv import Conventions, CsvOptions, infer_parsers, with_places
 from adamas.data.csv.options import named, spelled_type
 from adamas.data.frames import from_frames
 from adamas.data.tables.casts import TEXTS, cast, frame_without_markers, wider
@@ -23,6 +23,8 @@ class Source:
     part: Part
     markers: Sequence[str]
     """Those that the part does not apply itself."""
+    place: Callable[[int], str]
+    """Such as "a.jsonl, line 7", for the row with an index."""
 
 
 def bind(
@@ -55,17 +57,18 @@ def bind(
                         )
                     yield frame
 
-    read: Read = Cached(read_sources, names) if is_cached else read_sources
-    if not parsed:
-        return from_frames(pl.Schema(schema), lambda columns: read(columns or names)), None
-
     def place(row: int) -> str:
         for source in sources:
-            if row < (rows := sum(frame.height for frame in source.part.read(parsed[:1]))):
+            if row < (rows := sum(frame.height for frame in source.part.read(names[:1]))):
                 break
             row -= rows
-        return f"{source.name}, {source.part.place(row)}"
+        return source.place(row)
 
+    read: Read = Cached(read_sources, names) if is_cached else read_sources
+    if not parsed:
+        return with_places(
+            from_frames(pl.Schema(schema), lambda columns: read(columns or names)), place
+        ), None
     options = replace(
         options,
         columns=None,
@@ -76,7 +79,7 @@ def bind(
     table = from_frames(
         pl.Schema({**schema, **parsers.schema}), lambda columns: map(parsers.convert, read(columns or names))
     )
-    return table, parsers.conventions
+    return with_places(table, place), parsers.conventions
 
 
 def _check_names(sources: Sequence[Source], names: list[str], is_every_column: bool) -> None:

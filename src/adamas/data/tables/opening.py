@@ -67,7 +67,10 @@ class Opening:
                 (parts, learned), markers = self._cell_parts(places, kind), ()
                 conventions = conventions or learned
             for place, part in zip(places, parts, strict=True):
-                found.append(Source(self._name(place), self._with_path_columns(place, part), markers))
+                name = self._name(place)
+                # The CSV reader's places have the file's name already.
+                where = part.place if kind else partial(_place_in, name, part)
+                found.append(Source(name, self._with_path_columns(place, part), markers, where))
         warn_of_code_pages(self._texts)
         return found, conventions
 
@@ -122,8 +125,11 @@ class Opening:
             texts, marks = self._open_own(places, self._sheet, lambda sheet: sheet.decimal)
             options = sheet_options(options, marks.values())
         parsed = parse_files(list(texts.values()), options, self.ranks)
-        reads = {place: partial(parsed.frames, number) for number, place in enumerate(texts)}
-        return [Part(parsed.schema, reads.get(place, _no_rows)) for place in places], parsed.conventions
+        own = {
+            place: Part(parsed.schema, partial(parsed.frames, number), place=partial(parsed.place, number))
+            for number, place in enumerate(texts)
+        }
+        return [own.get(place) or Part(parsed.schema, _no_rows) for place in places], parsed.conventions
 
     def _sheet(self, entry: File) -> Sheet:
         return read_sheet(entry.path, entry.member or self.sheet, self.csv)
@@ -167,6 +173,10 @@ class Opening:
         while len({whole[-depth:] for whole in parts.values()}) < len(set(parts.values())):
             depth += 1
         return {path: "/".join(whole[-depth:]) for path, whole in parts.items()}
+
+
+def _place_in(name: str, part: Part, row: int) -> str:
+    return f"{name}, {part.place(row)}"
 
 
 def _no_rows(_: list[str]) -> Iterator[pl.DataFrame]:

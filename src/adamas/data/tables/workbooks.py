@@ -46,7 +46,8 @@ class Sheet(Text):
 def sheet_options(options: CsvOptions, decimal_marks: Iterable[str | None]) -> CsvOptions:
     """The options for parsing sheets, which leave nothing to detect about how their text was written."""
     decimal = next(filter(None, decimal_marks), options.decimal)
-    return replace(options, delimiter=",", quoting=True, encoding=None, decimal=decimal)
+    footer = None if options.skip_footer is None else 0  # `read_sheet` has dropped it.
+    return replace(options, delimiter=",", quoting=True, encoding=None, decimal=decimal, skip_footer=footer)
 
 
 def read_sheet(path: Path, wanted: str | int | None, options: CsvOptions) -> Sheet:
@@ -70,7 +71,7 @@ def read_sheet(path: Path, wanted: str | int | None, options: CsvOptions) -> She
             written = _written(values).str.replace(".", decimal, literal=True)
             columns.append(_short_dates(written.zip_with(is_number, cells)))
             has_fractions |= written.filter(is_number).str.contains(decimal, literal=True).any()
-    content = _as_csv(pl.DataFrame(columns), options.skip_lines or 0)
+    content = _as_csv(pl.DataFrame(columns), options)
     return Sheet(path, name, content, decimal if has_fractions else None)
 
 
@@ -137,10 +138,16 @@ def _short_dates(cells: pl.Series) -> pl.Series:
     return cells.str.replace(_TIME_OF_DAY, "") if stamps.str.contains(_TIME_OF_DAY).all() else cells
 
 
-def _as_csv(cells: pl.DataFrame, skipped_rows: int) -> bytes:
-    """Empty and skipped rows become blank lines, so that each line's number is its row's."""
-    cell = pl.all().fill_null("")
+def _as_csv(cells: pl.DataFrame, options: CsvOptions) -> bytes:
+    """Empty and skipped rows become blank lines, so that each line's number is its row's.
+
+    Rows are skipped here because the CSV reader counts lines, and a cell may hold several.
+    """
+    cell = pl.all().fill_null("").str.replace_all("\0", "", literal=True)  # Some .xls files pad with NULs.
     quoted = '"' + cell.str.replace_all('"', '""', literal=True) + '"'
     line = pl.concat_str(pl.when(cell.str.contains('[",\r\n]')).then(quoted).otherwise(cell), separator=",")
-    lines = cells.slice(skipped_rows).select(line.str.replace(r"^[,\s]*$", "")).to_series()
-    return b"\n" * min(skipped_rows, cells.height) + str(lines.str.join("\n").item()).encode() + b"\n"
+    skipped = min(options.skip_lines or 0, cells.height)
+    lines = cells.slice(skipped).select(line.str.replace(r"^[,\s]*$", "")).to_series()
+    if options.skip_footer:
+        lines = lines.head(min((lines != "").arg_true().tail(options.skip_footer), default=0))
+    return b"\n" * skipped + str(lines.str.join("\n").item()).encode() + b"\n"
