@@ -37,14 +37,14 @@ class Bar:
 
 
 @contextmanager
-def _drawing(path: Path) -> Iterator["Figure"]:
+def _drawing(path: Path, overwrite: bool = False) -> Iterator["Figure"]:
     """Text stays text in an SVG or a PDF, for searching, and so that the viewer finds any missing letter."""
-    plots.check(path)
+    plots.check(path, overwrite)
     import matplotlib
 
     with matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        with plots.drawing(path) as figure:
+        with plots.drawing(path, overwrite) as figure:
             yield figure
 
 
@@ -63,7 +63,7 @@ def _draw(axes: "Axes", bars: Sequence[Bar], places: int) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw_records(path: Path, records: Mapping[str, Record]) -> None:
+def draw_records(path: Path, records: Mapping[str, Record], overwrite: bool = False) -> None:
     """A panel for each workload. With several records, each has a colour, and its name on its bars."""
     prefixes = {label: f"{label[-_LONGEST_LABEL:]}: " if len(records) > 1 else "" for label in records}
     panels = {
@@ -89,7 +89,7 @@ def draw_records(path: Path, records: Mapping[str, Record]) -> None:
     down = math.ceil(len(panels) / across)
     margin = 0.08 * max(len(bar.label) for bars in panels.values() for bar in bars)
     machines = [prefixes[label] + shorten(r.machine, 100) for label, r in records.items()]
-    with _drawing(path) as figure:
+    with _drawing(path, overwrite) as figure:
         from matplotlib.ticker import EngFormatter, MaxNLocator
 
         height = down * (_INCHES_A_BAR * places + 0.75) + 0.25 * len(machines) + 0.5

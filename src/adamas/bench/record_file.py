@@ -19,6 +19,15 @@ _MOST_ENTRANTS, _MOST_TIMINGS, _MOST_ROUNDS = 100, 2000, 100
 _LEAST, _MOST = 1e-9, 1e18
 
 
+def is_result_file(path: Path) -> bool:
+    """Of any version."""
+    try:
+        document = _document(path)
+    except AdamasError:
+        return False
+    return isinstance(document, dict) and document.get("format") == FORMAT
+
+
 def write(path: Path, record: Record) -> None:
     document = {
         "format": FORMAT,

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from adamas.cli import options
 from adamas.cli.terminal import printable, tell
 from adamas.errors import AdamasError
 
@@ -34,12 +35,14 @@ def bench(
     compare: Annotated[
         bool, typer.Option("--compare", help="Time nothing, and compare result files.")
     ] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Measure how fast this machine trains, on each of its devices, or compare several machines."""
-    from adamas.destinations import as_path, check_writable, is_same_file
+    from adamas.bench.record_file import is_result_file
+    from adamas.destinations import as_path, check_replaceable, check_writable, is_same_file
     from adamas.training import plots
 
-    chart = chart and plots.check(chart)
+    chart = chart and plots.check(chart, overwrite)
     if compare:
         given = {
             "--device": device,
@@ -49,7 +52,7 @@ def bench(
         }
         if flag := next((flag for flag, value in given.items() if value), None):
             raise AdamasError(f"{flag} is for a run, and --compare only reads files. Leave one of them out.")
-        _compare([as_path(name, "a result file") for name in names or []], chart)
+        _compare([as_path(name, "a result file") for name in names or []], chart, overwrite)
         return
     seconds = _SECONDS if seconds is None else seconds
     if not _LEAST_SECONDS <= seconds <= _MOST_SECONDS:
@@ -58,9 +61,10 @@ def bench(
         raise AdamasError(f"{file} is not a workload. Use --compare to read it, or --json to write it.")
     if json:
         check_writable(json := as_path(json, "a result file"), "results.json")
+        check_replaceable(json, "a file of results", is_result_file, overwrite)
         if chart and is_same_file(json, chart):
             raise AdamasError(f"--json and --chart both name {json}. Give each its own file.")
-    _measure(names or [], device or [], seconds, peers, json, chart)
+    _measure(names or [], device or [], seconds, peers, json, chart, overwrite)
 
 
 def _measure(
@@ -70,6 +74,7 @@ def _measure(
     peers: bool,
     json: Path | None,
     chart: Path | None,
+    overwrite: bool,
 ) -> None:
     from adamas.bench import charts, record_file, tables
     from adamas.bench.survey import Survey
@@ -97,12 +102,12 @@ def _measure(
         record_file.write(json, record)
         tell(f"Wrote {json}.")
     if chart:
-        charts.draw_records(chart, {"": record})
+        charts.draw_records(chart, {"": record}, overwrite)
         tell(f"Wrote {chart}.")
     raise typer.Exit(1 if record.failures else 0)
 
 
-def _compare(paths: Sequence[Path], chart: Path | None) -> None:
+def _compare(paths: Sequence[Path], chart: Path | None, overwrite: bool) -> None:
     from adamas.bench import charts, record_file, tables
     from adamas.destinations import is_same_file
 
@@ -119,5 +124,5 @@ def _compare(paths: Sequence[Path], chart: Path | None) -> None:
     records = {label: record_file.read(path) for label, path in zip(labels, paths, strict=True)}
     print(tables.comparison(records))
     if chart:
-        charts.draw_records(chart, records)
+        charts.draw_records(chart, records, overwrite)
         tell(f"Wrote {chart}.")

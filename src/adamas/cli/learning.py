@@ -8,15 +8,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 import adamas as ad
-from adamas.cli import networks
+from adamas.cli import networks, resuming
 from adamas.cli.job import whereabouts
 from adamas.cli.labelled import further_rows
 from adamas.cli.tasks import Material, Task
 from adamas.cli.terminal import tell
+from adamas.data.csv import conventions_of, with_conventions
 from adamas.data.flight.addresses import is_served
+from adamas.data.holdout import split_at_random
 from adamas.data.holdout_mask import check_share
-from adamas.data.pipeline.facts import target_unit
+from adamas.data.pipeline import facts, versions
+from adamas.data.pipeline.pipeline import Pipeline
 from adamas.data.pipeline.rows import listed
+from adamas.data.row_order import mark_ordered
 from adamas.data.shards.folder import is_shards
 from adamas.data.shards.pooling import handed_out
 from adamas.data.shards.shards import Shards, holding
@@ -52,12 +56,20 @@ def learn(
     """`settings` are for `fit`. Gives the model, its history, and what prints its results on rank 0."""
     check_share(holdout.share, seed)
     shards = _shards_in(task.sources)
-    rows = _of_files(task, holdout, seed, ranks) if shards is None else _of_shards(shards, task, holdout)
+    stored = None
+    if settings["resume"]:
+        stored = on_first(
+            ranks, "reading a checkpoint", lambda: resuming.stored_model(settings["checkpoint"])
+        )
+    if shards is None:
+        rows = _of_files(task, holdout, seed, ranks, stored.pipeline if stored else None)
+    else:
+        rows = _of_shards(shards, task, holdout)
     pipeline, count, labels = rows.pipeline, len(rows.train), rows.pipeline.labels
     if isinstance(rows.validation, float):
         count = max(count - round(count * rows.validation), 1)
     test = _by_first(ranks, lambda: _test_rows(holdout.test, pipeline, task.reading))
-    model = networks.model_for(pipeline, count, seed, device)
+    model = stored.to(device) if stored else networks.model_for(pipeline, count, seed, device)
     schedule = networks.Schedule.of(count, settings.pop("batch_size"), networks.is_image(pipeline.shape))
     aim = f"the classes {listed(labels)}" if labels else "a quantity"
     tell(
@@ -91,7 +103,7 @@ def learn(
 
 
 def _print(side: str, results: dict[str, float], pipeline: Any) -> None:
-    if (unit := target_unit(pipeline)) is not None:
+    if (unit := facts.target_unit(pipeline)) is not None:
         results = {"rmse": math.sqrt(abs(results["loss"])) * unit, "mae": results["mae"] * unit}
     for name, result in results.items():
         print(side, name, f"{result:.4f}" if pipeline.labels else f"{result:.5g}")
@@ -112,34 +124,47 @@ def _by_first(ranks: Ranks, read: Callable[[], Read]) -> Read | None:
     return kept[0] if kept else None
 
 
-def _of_files(task: Task, holdout: Holdout, seed: int, ranks: Ranks) -> _Rows:
-    """A split goes by all of the rows, so one rank parses them."""
-    sides = _by_first(ranks, lambda: _split(task, holdout, seed)) or (None, None)
+def _of_files(task: Task, holdout: Holdout, seed: int, ranks: Ranks, stored: Pipeline | None) -> _Rows:
+    """A split goes by all of the rows, so one rank parses them. `stored` is a checkpoint's pipeline."""
+    sides = _by_first(ranks, lambda: _split(task, holdout, seed, stored)) or (None, None)
     train, held_out = (holding(handed_out(side, ranks)) for side in sides)
     return _Rows(train.pipeline, train, held_out)
 
 
-def _split(task: Task, holdout: Holdout, seed: int) -> tuple[Store, Store]:
-    material = Material(task, holdout.group, holdout.time)
-    table = material.rows.table
-    stratify = material.target if material.is_classes and not (holdout.group or holdout.time) else None
-    train, held_out = ad.data.split(
-        table, holdout.share, stratify=stratify, group=holdout.group, time=holdout.time, seed=seed
-    )
-    chosen = material.pipeline(train)
+def _split(task: Task, holdout: Holdout, seed: int, stored: Pipeline | None) -> tuple[Store, Store]:
+    if stored is None:
+        material = Material(task, holdout.group, holdout.time)
+        rows, chosen, features = material.rows, material.pipeline, material.features
+    else:
+        rows, chosen, features = resuming.rows_for(stored, task, [holdout.group, holdout.time]), stored, None
+    table, (target,) = mark_ordered(rows.table), facts.targets(chosen)
+    if holdout.group or holdout.time:
+        train, held_out = ad.data.split(
+            table, holdout.share, group=holdout.group, time=holdout.time, seed=seed
+        )
+    else:
+        train, held_out = split_at_random(
+            table,
+            holdout.share,
+            seed,
+            target if chosen._declared.aim.task == "classification" else None,
+            features=features,
+            target=target,
+            split_copies=stored is not None,
+        )
     try:
-        pipeline = chosen.fit(train)
+        pipeline = stored or chosen.fit(with_conventions(train, conventions_of(table)))
         return temporary(train, pipeline), temporary(held_out, pipeline)
     except ad.AdamasError as error:
         if str(error).startswith("Row "):  # Its number among some rows is of no use, so meet it among all.
-            with material.rows.numbering():
-                temporary(table, chosen.fit(table))
+            with rows.numbering():
+                temporary(table, stored or chosen.fit(table))
         raise
 
 
 def _of_shards(shards: Shards, task: Task, holdout: Holdout) -> _Rows:
     flags = (task.target, task.weight, task.balance, task.drop, task.image_size, task.skip_unreadable)
-    if task.task != "auto" or any((*flags, holdout.group, holdout.time)):
+    if task.task != "auto" or any((*flags, task.roles, holdout.group, holdout.time)):
         raise ad.AdamasError(
             "Shards take no flags for tables or images. Their columns were settled when they were prepared."
         )
@@ -153,7 +178,7 @@ def _test_rows(sources: Sequence[str], pipeline: Any, reading: dict[str, Any]) -
     if not sources:
         return None
     if (shards := _shards_in(sources)) is not None:
-        if shards.pipeline != pipeline:
+        if not (shards.pipeline and versions.same_encoding(shards.pipeline._record(), pipeline._record())):
             raise ad.AdamasError(f"{shards} were made by another pipeline. Prepare them with --pipeline.")
         return shards
     try:

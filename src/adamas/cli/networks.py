@@ -9,6 +9,7 @@ from adamas.graph.value import Value
 
 _FEWEST_STEPS = 10_000
 _PATIENT_STEPS = 500
+_EMBEDDING_WIDTH = 32
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,19 @@ def is_image(shape: object) -> bool:
 
 def model_for(pipeline: ad.data.Pipeline, rows: int, seed: int, device: str) -> ad.Model:
     shape, labels = pipeline.shape, pipeline.labels
-    inputs, branches = [], []
+    inputs, features, texts, images = [], [], [], []
     for port, codes in facts.vocabulary_sizes(pipeline).items():
         own = shape[port] if isinstance(shape, dict) else shape
         inputs.append(x := ad.Input(own, name=port or None))
-        branches.append(_words(x, codes) if codes else _pixels(x) if is_image(own) else _numbers(x, rows))
-    joined = ad.Concatenate()(branches) if len(branches) > 1 else branches[0]
+        if codes and own != (1,):
+            texts.append(_words(x, codes))
+        elif is_image(own):
+            images.append(_pixels(x))
+        else:
+            features.append(ad.Flatten()(ad.Embedding(codes, _EMBEDDING_WIDTH)(x) if codes else x))
+    # Words go straight to the last layer, as in fastText, and also meet any other columns in the hidden ones.
+    hidden = [_hidden(_joined([*features, *texts]), rows)] if features else []
+    joined = _joined([*hidden, *texts, *images])
     last = ad.Dense(len(labels), "softmax") if labels else ad.Dense(facts.target_width(pipeline))
     return ad.Model(inputs if len(inputs) > 1 else inputs[0], last(joined), seed=seed, device=device)
 
@@ -59,14 +67,18 @@ def _through(x: Value, layers: list[ad.Layer]) -> Value:
     return x
 
 
-def _numbers(x: Value, rows: int) -> Value:
+def _joined(values: list[Value]) -> Value:
+    return ad.Concatenate()(values) if len(values) > 1 else values[0]
+
+
+def _hidden(x: Value, rows: int) -> Value:
     width, depth = (64, 2) if rows < 5_000 else (128, 3) if rows < 10**6 else (256, 3)
     hidden = [layer for _ in range(depth) for layer in (ad.Dense(width, "relu"), ad.Dropout(0.1))]
-    return _through(x, [ad.Flatten(), *hidden])
+    return _through(x, hidden)
 
 
 def _words(x: Value, size: int) -> Value:
-    return _through(x, [ad.Embedding(size, 32, mask_zero=True), ad.GlobalAveragePooling1D()])
+    return _through(x, [ad.Embedding(size, _EMBEDDING_WIDTH, mask_zero=True), ad.GlobalAveragePooling1D()])
 
 
 def _pixels(x: Value) -> Value:

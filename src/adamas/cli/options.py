@@ -21,4 +21,7 @@ ImageSize = Annotated[
     int | None, _of_tables("Crop images to squares of this side. Else at most 64 pixels.", least=1)
 ]
 SkipUnreadable = Annotated[bool, _of_tables("Go on without images that cannot be read.", "--skip-unreadable")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Let an output replace a file of another kind, or another run.")
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, opencl, or one such as cuda:1.")]

@@ -27,23 +27,27 @@ def predict(
         bool, typer.Option("--skip-unreadable", help="Leave the row of an unreadable image empty.")
     ] = False,
     device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Print a row of CSV for each row or image: the prediction, and each class's probability."""
     require("polars", "Predicting from files")
-    from adamas.cli import labelled, sheets
+    from adamas.cli import labelled, outputs, sheets
     from adamas.data.images import is_images
+    from adamas.data.pipeline import facts
     from adamas.training import answer_tables, legends
 
-    if out:
-        sheets.check_destination(out, [model, *map(Path, sources)])
     loaded, are_images = ad.load(model, device), is_images(sources)
+    kept = list(dict.fromkeys(["path"] * are_images + (keep or [])))
+    if out:
+        outputs.check_apart({"--out": out}, [str(model), *sources], overwrite)
+        unread = set(facts.given_columns(own)) - set(own.columns) if (own := loaded.pipeline) else set()
+        sheets.check_destination(out, {*kept, *unread}, overwrite)
     if loaded.pipeline is not None:
         labelled.check_places(sources, loaded.pipeline, reading)
     if skip_unreadable:
         loaded._state.legend = legends.skipping_unreadable(loaded._state.network, loaded._state.legend)
-    kept = list(dict.fromkeys(["path"] * are_images + (keep or [])))
     is_typed = out is not None and out.suffix.lower() == ".parquet"
     source = sources if len(sources) > 1 else sources[0]
     table = answer_tables.table_of(

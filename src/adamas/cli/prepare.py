@@ -34,6 +34,7 @@ def prepare(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace shards that are there.")] = False,
     *,
     reading: dict[str, Any],
+    roles: dict[str, str],
 ) -> None:
     """Transform data once, into memory-mapped shards to train from. mpiexec or srun shares out the files."""
     with job.joined("preparing shards") as ranks:
@@ -49,12 +50,14 @@ def prepare(
         from adamas.data.shards.transforming import write_table
         from adamas.data.shards.writing import check_destination
 
-        asked = Task(sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading)
+        asked = Task(
+            sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading, roles
+        )
         ranks.agree("starting to prepare shards", {"arguments": repr((asked, pipeline is None))})
         check_destination(folder := as_path(out, "a folder").resolve(), overwrite, ranks)
         if pipeline is None:
             material = Material(asked, ranks=ranks)
-            rows, chosen = material.rows, material.pipeline(material.rows.table)
+            rows, chosen = material.rows, material.pipeline
         elif any((target, weight, balance, drop, image_size, skip_unreadable, task != "auto")):
             raise ad.AdamasError(
                 "--pipeline says what to learn, so it cannot go with --target, --drop and their kind."

@@ -1,6 +1,8 @@
 """Writing a table that may be opened in a spreadsheet, or shown in a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,7 +10,7 @@ import polars as pl
 
 from adamas.cli.terminal import printable
 from adamas.data.frames import explained, frames
-from adamas.destinations import check_writable, is_same_file
+from adamas.destinations import check_replaceable, check_writable
 from adamas.errors import AdamasError
 from adamas.files import replacing
 
@@ -16,12 +18,26 @@ _FORMULA = r"(?s)^\s*[=+\-@].|^[\t\r]"
 _NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
-def check_destination(path: Path, inputs: Sequence[Path]) -> None:
+def check_destination(path: Path, passed_through: Collection[str], overwrite: bool) -> None:
+    """`passed_through` are the columns that earlier predictions may have beside their own."""
     check_writable(path, "predictions.csv")
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise AdamasError(f"--out must end in .csv or .parquet, but is {path}.")
-    if any(is_same_file(path, each) for each in inputs):
-        raise AdamasError(f"--out names {path}, which is being read. Give it its own file.")
+    is_earlier = partial(_holds_predictions, passed_through)
+    check_replaceable(path, "a table of predictions", is_earlier, overwrite)
+
+
+def _holds_predictions(passed_through: Collection[str], path: Path) -> bool:
+    """A user's own table may have a column named prediction too, so the other columns decide."""
+    scan = pl.scan_parquet if path.suffix.lower() == ".parquet" else partial(pl.scan_csv, infer_schema=False)
+    try:
+        names = scan(path, glob=False).collect_schema().names()
+    except pl.exceptions.PolarsError:
+        return False
+    kept = list(takewhile(lambda name: name.partition("_")[0] != "prediction", names))
+    kinds = [name.partition("_")[0] for name in names[len(kept) :]]
+    has_classes = len(kinds) > 2 and set(kinds[1:]) == {"probability"}
+    return has_classes or (set(kinds) == {"prediction"} and set(kept) <= set(passed_through))
 
 
 def save(table: pl.LazyFrame, path: Path) -> None:

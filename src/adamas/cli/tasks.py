@@ -1,35 +1,44 @@
 """What the flags of `adamas train` and `adamas prepare` ask to learn, and from which rows."""
 
-import warnings
 from collections import ChainMap
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import polars as pl
 
 from adamas import data
 from adamas.arguments import one_of
-from adamas.cli import defaults
+from adamas.auto import pipelines, target
+from adamas.auto.leaks import warn_of_leaks
+from adamas.auto.roles import roles_of
 from adamas.cli.labelled import Labelled
-from adamas.cli.terminal import tell
+from adamas.cli.terminal import printable, tell
+from adamas.data.csv import (
+    Conventions,
+    CsvOptions,
+    conventions_of,
+    infer_parsers,
+    place_of_row,
+    with_conventions,
+)
 from adamas.data.division import Division
-from adamas.data.frames import frames
+from adamas.data.frames import frames, from_frames
 from adamas.data.images import is_images
-from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import absent
 from adamas.data.pipeline.rows import listed
 from adamas.data.pipeline.spelling import meaning
 from adamas.data.pipeline.tables import check_has, own_images
-from adamas.data.pipeline.targets import FEW_NUMBERS
 from adamas.data.shards.folder import is_shards
-from adamas.data.summary import ColumnSummary, summarize
+from adamas.data.summary import summarize
 from adamas.data.tables.reader import read_own
-from adamas.errors import AdamasError, DataWarning
+from adamas.errors import AdamasError
 from adamas.ranks.apart import on_each, on_first
 from adamas.ranks.group import ALONE, Ranks
 
-_MAY_MEAN_UNKNOWN = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+_MOST_LINES = 100
 
 
 @dataclass(frozen=True)
@@ -43,48 +52,84 @@ class Task:
     image_size: int | None
     skip_unreadable: bool
     reading: dict[str, Any]
+    roles: Mapping[str, str]
+    """Those that --type gives."""
+
+    def dropped(self, names: Sequence[str]) -> list[str]:
+        """The columns that --drop names. A comma separates several, unless it is part of one of `names`."""
+        return [n for own in self.drop for n in ([own] if own in names else map(str.strip, own.split(",")))]
 
 
 class Material:
-    """The rows that have a target, and how to get a pipeline for some of them."""
+    """The rows that have a target, and a pipeline for them that is not yet fitted."""
+
+    features: list[str]
+    """The columns that the network learns from."""
 
     def __init__(
         self, task: Task, group: str | None = None, time: str | None = None, ranks: Ranks = ALONE
     ) -> None:
         """`group` and `time` are columns that a split will go by. Each rank gets its own rows."""
         self._task, self._ranks, self._division = task, ranks, Division(ranks)
-        self._labels: list[Any] | None = None
         one_of("task", task.task, dict.fromkeys(("auto", "classification", "regression")))
         if any(map(is_shards, task.sources)):
             raise AdamasError("Shards are prepared already. Give one folder of them alone, to adamas train.")
-        self.is_images = on_first(ranks, "looking at files", lambda: is_images(task.sources))
-        if self.is_images:
-            self.rows, self.target, self.is_classes = Labelled(self._images(), None, ranks), "label", True
+        if on_first(ranks, "looking at files", lambda: is_images(task.sources)):
+            self.rows, self.features = Labelled(self._images(), None, ranks), ["path"]
+            self.pipeline = pipelines.for_images(
+                self.rows.table, task.image_size, task.skip_unreadable, task.balance, ranks
+            )
             return
         if task.image_size is not None or task.skip_unreadable:
             raise AdamasError("--image-size and --skip-unreadable are for images, but this is a table.")
-        table = read_own(task.sources, self._division, **task.reading)
-        names = table.collect_schema().names()
+        self._table, conventions = self._read()
+        self._target = self._checked_flags(group, time)
+        self.rows = Labelled(self._table, self._target, ranks)
+        with_conventions(self.rows.table, conventions)
+        self.pipeline = self._for_table(group, time)
+
+    def _read(self) -> tuple[pl.LazyFrame, Conventions | None]:
+        """The table, and what reading it showed of how it is written."""
+        task = self._task
+        reading = task.reading | {"unused": [*task.drop, *task.dropped([])]}
+        table = self._file_rows = read_own(task.sources, self._division, **reading)
+        schema = table.collect_schema()
+        if (conventions := conventions_of(table)) is not None or pl.String not in schema.dtypes():
+            return table, conventions
+        # Parquet and its like keep whatever types their writer gave, which may be text for prices or dates.
+        known = {field.name for field in fields(CsvOptions)}
+        options = CsvOptions(**{name: value for name, value in reading.items() if name in known})
+        texts = [name for name, dtype in schema.items() if dtype == pl.String]
+        place = partial(place_of_row, table)
+        parsers = infer_parsers(frames(table, columns=texts), options, place, self._ranks)
+
+        def parsed(names: list[str] | None) -> Iterator[pl.DataFrame]:
+            return map(parsers.convert, frames(table, columns=names))
+
+        return from_frames(pl.Schema(schema | parsers.schema), parsed), parsers.conventions
+
+    def _checked_flags(self, group: str | None, time: str | None) -> str:
+        """The target's name, once the flags that name columns are known to be sound."""
+        task, schema = self._task, self._table.collect_schema()
+        names, drop = schema.names(), task.dropped(schema.names())
         check_has(plain := dict.fromkeys(names, pl.Float64()), plain)  # For names that Polars would expand.
         if task.target is None:
             raise AdamasError(f"Say which column to predict, with --target. They are {listed(names, 40)}.")
-        self.target, self._drop = task.target, [n for own in task.drop for n in _split(own, names)]
         named = [("--target", task.target), ("--weight", task.weight), ("--group", group), ("--time", time)]
-        for flag, name in (*named, *(("--drop", name) for name in self._drop)):
+        for flag, name in (*named, *(("--drop", name) for name in drop)):
             if name is not None and name not in names:
                 raise AdamasError(f"For {flag}, {absent(name, names)}")
-        if both := {task.target, task.weight}.intersection(self._drop):
+        if both := {task.target, task.weight}.intersection(drop):
             raise AdamasError(
                 f"{min(map(str, both))!r} is the target or the weight, so --drop cannot name it."
             )
-        if task.weight and not (dtype := table.collect_schema()[task.weight]).is_numeric():
-            raise AdamasError(f"--weight needs numbers, but {task.weight!r} holds {dtype}.")
+        if task.weight and not schema[task.weight].is_numeric():
+            raise AdamasError(f"--weight needs numbers, but {task.weight!r} holds {schema[task.weight]}.")
         if group == task.target:
             raise AdamasError("--group cannot name the target, or whole classes would be held out.")
-        if group is not None and group not in (task.weight, *self._drop):
-            tell(f"Leaving out {group!r}: the held-out groups are new to the network.")
-            self._drop.append(group)
-        self.is_classes, self.rows = self._decide(table), Labelled(table, self.target, ranks)
+        if task.roles.get(task.target, "number") not in ("number", "category"):
+            raise AdamasError(f"The target {task.target!r} can have the --type number or category.")
+        return task.target
 
     def _images(self) -> pl.LazyFrame:
         task = self._task
@@ -97,68 +142,74 @@ class Material:
             raise AdamasError("To learn from images, put each class's in a subfolder that is named for it.")
         return table
 
-    def _decide(self, table: pl.LazyFrame) -> bool:
-        summary, task = summarize(table.select(self.target), self._ranks, defaults.WATCHED), self._task
-        column = summary.columns[self.target]
-        if column.missing == summary.rows:
-            raise AdamasError(f"No row has a value for the target {self.target!r}.")
-        self._check_target(column)
-        is_few = column.is_whole and (column.distinct or FEW_NUMBERS + 1) <= FEW_NUMBERS
-        is_quantity = (column.dtype.is_numeric() and not is_few) or column.dtype.is_nested()
-        if task.task == "regression" or (task.task == "auto" and is_quantity and not task.balance):
-            return False
-        if column.distinct is None or (
-            task.task == "auto" and column.distinct > max(summary.rows / 2, FEW_NUMBERS)
-        ):
-            raise AdamasError(
-                f"The target {self.target!r} holds {column.dtype}, with too many values for classes. If it "
-                "is a quantity, leave --balance out, and declare any words among its numbers with "
-                "--missing."
-            )
-        self._labels = sorted(value for value, _ in column.frequent)
-        if not isinstance(self._labels[0], str):
-            self._labels = self._as_spelled(self._labels)
-        return True
+    def _for_table(self, group: str | None, time: str | None) -> data.Pipeline:
+        task, table, names = self._task, self.rows.table, self._table.collect_schema().names()
+        labels = self._labels()
+        fixed = {group: "group, left out", task.weight: "weight"}
+        fixed |= dict.fromkeys(task.dropped(names), "left out by --drop")
+        fixed[self._target] = "target, a quantity" if labels is None else f"target, {len(labels):,} classes"
+        summary = summarize(table.select(name for name in names if name not in fixed), self._ranks)
+        roles = roles_of(summary, task.roles, time)
+        self.features = [name for name, role in roles.items() if role.is_used]
+        steps = pipelines.TableSteps(table, summary, roles, self._ranks)
+        _print_roles(
+            {name: fixed.get(name) or roles[name].described(steps.notes.get(name)) for name in names}
+        )
+        pipeline = steps.pipeline(
+            task.reading.get("missing", []),
+            target=self._target,
+            weight=task.weight,
+            balance=task.balance,
+            labels=labels,
+            task="regression" if labels is None else "classification",
+        )
+        plain = [
+            name
+            for name, role in roles.items()
+            if role.kind in ("number", "category", "date") and not summary.columns[name].dtype.is_nested()
+        ]
+        warn_of_leaks(table, summary.rows, plain, self._target, labels is not None, self._ranks)
+        return pipeline
 
-    def _check_target(self, column: ColumnSummary) -> None:
-        dtype, task, name = kinds.usual(column.dtype), self._task, self.target
-        if not (kinds.is_feature(dtype) or kinds.is_text(dtype)) or isinstance(dtype, pl.List):
-            raise AdamasError(f"A target is a number, text or a boolean, but {name!r} holds {column.dtype}.")
-        if column.distinct == 1:
-            raise AdamasError(
-                f"The only value of the target {name!r} is {column.frequent[0][0]!r}: nothing to learn."
-            )
-        if task.task == "regression" and kinds.is_text(dtype):
-            raise AdamasError(
-                f"A regression needs numbers, but {name!r} holds text. Declare any words among its numbers "
-                "with --missing."
-            )
-        if task.task == "regression" and task.balance:
-            raise AdamasError("--balance is for classes, so it cannot go with --task regression.")
-        if (task.task == "classification" or task.balance) and dtype.is_nested():
-            raise AdamasError(f"A class is one value, but {name!r} holds {column.dtype}.")
-        words = (value for value, _ in column.frequent if value in _MAY_MEAN_UNKNOWN)
-        if (marker := next(words, defaults.marker_of(column))) is not None:
-            spelled = repr(marker) if isinstance(marker, str) else f"{marker:g}"
-            warnings.warn(
-                f"The target {name!r} holds {spelled}, which will be learned like any other value. If it "
-                f"means unknown, leave those rows out with --missing {spelled}.",
-                DataWarning,
-                stacklevel=2,
-            )
+    def _labels(self) -> list[Any] | None:
+        """The target's classes, or None if it is a quantity."""
+        task, name = self._task, self._target
+        summary = summarize(self.rows.table.select(name), self._ranks)
+        if not summary.rows:
+            raise AdamasError(f"No row has a value for the target {name!r}.")
+        column, kind = summary.columns[name], task.task
+        if kind == "auto" and name in task.roles:
+            kind = "regression" if task.roles[name] == "number" else "classification"
+        is_classes = target.is_classification(name, column, summary.rows, kind, task.balance)
+        if name not in task.roles:
+            target.check_values(name, column, summary.rows, is_classes, self._place_of)
+        if not is_classes:
+            return None
+        labels = sorted(value for value, _ in column.frequent)
+        return labels if isinstance(labels[0], str) else self._as_spelled(labels)
+
+    def _place_of(self, value: Any) -> str:
+        """The file and the line of the first row whose target is this."""
+        values = pl.col(self._target).cast(pl.String if isinstance(value, str) else pl.Float64)
+
+        def own_place() -> str | None:
+            rows = self._table.select(pl.arg_where(values == value).head(1)).collect()
+            return place_of_row(self._file_rows, rows.item()) if rows.height else None
+
+        return next(filter(None, on_each(self._ranks, "finding a row", own_place)), "In one row")
 
     def _as_spelled(self, labels: list[Any]) -> list[Any]:
         """The reader made numbers of "+1" or "1.0", but predictions should come as the file had them."""
         options: dict[str, Any] = self._task.reading | {
-            "columns": [self.target],
-            "types": {self.target: pl.String},
+            "columns": [self._target],
+            "types": {self._target: pl.String},
         }
         table = read_own(self._task.sources, self._division, **options)
 
         def spell_own() -> dict[Any, str]:
             own: dict[Any, str] = {}
             for frame in frames(table):
-                for text in frame[self.target].drop_nulls().unique(maintain_order=True):
+                for text in frame[self._target].drop_nulls().unique(maintain_order=True):
                     own.setdefault(meaning(text), text)
             return own
 
@@ -167,17 +218,15 @@ class Material:
         written = pl.Series(labels).cast(pl.String).to_list()
         return labels if None in texts or texts == written else texts
 
-    def pipeline(self, rows: pl.LazyFrame) -> data.Pipeline:
-        """Chosen by these rows, and not yet fitted."""
-        task = self._task
-        if self.is_images:
-            return defaults.for_images(rows, task.image_size, task.skip_unreadable, task.balance, self._ranks)
-        aim = {"target": self.target, "weight": task.weight, "balance": task.balance, "labels": self._labels}
-        kind = "classification" if self.is_classes else "regression"
-        return defaults.for_table(
-            rows, self._drop, task.reading.get("missing", []), self._ranks, task=kind, **aim
-        )
 
-
-def _split(given: str, names: Sequence[str]) -> list[str]:
-    return [given] if given in names else [name.strip() for name in given.split(",")]
+def _print_roles(roles: Mapping[str, str]) -> None:
+    """A line for each column. In a wide table, neighbours with the same role share one."""
+    lines = list(roles.items())
+    if len(lines) > _MOST_LINES:
+        runs = [(list(run), role) for role, run in groupby(roles, roles.get)]
+        lines = [(f"{run[0]} to {run[-1]}" if run[1:] else run[0], str(role)) for run, role in runs]
+    width = min(max(len(name) for name, _ in lines), 40)
+    tell(
+        "The columns have these roles. Change one with --type COLUMN=number|category|text|date|id."
+        + "".join(f"\n  {printable(name):{width}}  {role}" for name, role in lines)
+    )

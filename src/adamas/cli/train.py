@@ -3,16 +3,16 @@
 import sys
 from collections.abc import Callable
 from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import adamas as ad
-from adamas.cli import job, options
+from adamas.cli import job, options, outputs
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.recipes import RECIPES
+from adamas.destinations import as_path
 from adamas.extras import require
 from adamas.ranks import launch
 
@@ -64,6 +64,7 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the checkpoint, if it exists, up to --epochs in all.")
     ] = False,
+    overwrite: options.Overwrite = False,
     ranks: Annotated[
         int | None, typer.Option(help="Train in this many processes, one for each GPU or share of the cores.")
     ] = None,
@@ -72,16 +73,17 @@ def train(
     ] = 1,
     *,
     reading: dict[str, Any],
+    roles: dict[str, str],
 ) -> None:
     """Train a network that suits the data, and print how well it does on rows that it has not seen."""
     with job.joined("training") as everyone:
         if resume and checkpoint is None:
             raise ad.AdamasError("--resume needs --checkpoint FILE, the file to go on from.")
-        if everyone.rank == 0:
-            _check_files(out, plot, checkpoint, [*sources, *(test or [])])
         is_built_in = (
             len(sources) == 1 and sources[0] in RECIPES and not (target and Path(sources[0]).exists())
         )
+        if everyone.rank == 0:
+            _check_files(out, plot, checkpoint, [] if is_built_in else [*sources, *(test or [])], overwrite)
         own = (target, weight, balance, drop, image_size, skip_unreadable, group, time, test, reading)
         if is_built_in and (any(own) or (task, validation, negative_weights) != ("auto", 0.2, "signed")):
             raise ad.AdamasError(
@@ -95,7 +97,7 @@ def train(
         if must_start:
             raise typer.Exit(job.start(ranks or 1))
         settings: dict[str, Any] = {"batch_size": batch_size, "epochs": epochs}
-        settings |= {"checkpoint": checkpoint, "resume": resume}
+        settings |= {"checkpoint": checkpoint, "resume": resume or None, "overwrite": overwrite}
         settings |= {"distributed": True, "local_steps": local_steps} if everyone.count > 1 else {}
         if is_built_in:
             model, history, report = _learn_data_set(sources[0], data, settings, seed, device, everyone)
@@ -105,7 +107,16 @@ def train(
 
             model, history, report = learning.learn(
                 tasks.Task(
-                    sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading
+                    sources,
+                    target,
+                    weight,
+                    balance,
+                    drop or [],
+                    task,
+                    image_size,
+                    skip_unreadable,
+                    reading,
+                    roles,
                 ),
                 learning.Holdout(validation, group, time, test or []),
                 settings | {"negative_weights": negative_weights},
@@ -120,7 +131,7 @@ def train(
     finally:
         for path, save in ((out, model.save), (plot, history.plot)):
             if path is not None:
-                save(path)
+                save(path, overwrite=overwrite)
                 print(f"Saved {path}.", file=sys.stderr)
 
 
@@ -172,18 +183,16 @@ def _check_ranks(count: int, batch_size: int | None, local_steps: int, *, is_ask
         raise ad.AdamasError("--local-steps is for several ranks. Give --ranks N, or use mpiexec or srun.")
 
 
-def _check_files(out: Path | None, plot: Path | None, checkpoint: Path | None, sources: list[str]) -> None:
+def _check_files(
+    out: Path | None, plot: Path | None, checkpoint: Path | None, sources: list[str], overwrite: bool
+) -> None:
     """Better to refuse now than to lose a trained model."""
-    from adamas import destinations
-    from adamas.formats import model_file
     from adamas.training import plots
+    from adamas.training.overwriting import model_destination
 
-    paths = {
-        "--out": out and model_file.destination(out),
-        "--plot": plot and plots.check(plot),
-        "--checkpoint": checkpoint and model_file.destination(checkpoint),
-    }
-    named = [*paths.items(), *(("the data", Path(name)) for name in sources if name not in RECIPES)]
-    for (one, a), (other, b) in product(paths.items(), named):
-        if one != other and a and b and destinations.is_same_file(a, b):
-            raise ad.AdamasError(f"{one} and {other} both name {a}. Give each its own file.")
+    out, plot, checkpoint = (path and as_path(path, "a file") for path in (out, plot, checkpoint))
+    outputs.check_apart({"--out": out, "--plot": plot, "--checkpoint": checkpoint}, sources, overwrite)
+    for path in filter(None, (out, checkpoint)):
+        model_destination(path, overwrite)
+    if plot:
+        plots.check(plot, overwrite)

@@ -1,6 +1,6 @@
 """What each column of a table holds, from one pass in bounded memory."""
 
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -10,11 +10,14 @@ import polars as pl
 from adamas.data.frames import explained, frames
 from adamas.data.tables.casts import TEXTS, items
 from adamas.data.tables.part import rows_per_frame
+from adamas.data.words import word_pattern
 from adamas.ranks.apart import on_each
 from adamas.ranks.group import ALONE, Ranks
 
 MAX_DISTINCT = 10_000
 _KEPT_PAST_CAP = 500
+_SAMPLED_VALUES = 2_000
+_EXTREMES = 20
 _LONG_TEXT = 256
 
 
@@ -48,9 +51,17 @@ class ColumnSummary:
     """
     is_counted: bool
     mean_words: float | None
+    word_counts: dict[int, int]
+    """How many texts have each number of words."""
     lengths: Lengths | None
-    watched: dict[float, int]
-    """Exact counts, of those that it holds of the numbers that were asked about."""
+    sample: tuple[tuple[Any, int], ...]
+    """A random sample of the distinct values of text or whole numbers, with their exact counts."""
+    estimated_distinct: int
+    """`distinct` where that is known. Otherwise it is within a few percent for text and whole numbers."""
+    extremes: tuple[tuple[Any, int], ...]
+    """The 20 least and the 20 greatest finite numbers in ascending order, with their exact counts."""
+    even_steps: int
+    """How many whole numbers differ from the row before by as much as that row did, and not by 0."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +70,12 @@ class Summary:
     columns: dict[str, ColumnSummary]
 
 
-def summarize(table: pl.LazyFrame, ranks: Ranks = ALONE, watched: Sequence[float] = ()) -> Summary:
+def summarize(table: pl.LazyFrame, ranks: Ranks = ALONE) -> Summary:
     """Of all ranks' rows. Only means, and `frequent` past the cap, depend on how those are shared out."""
 
     def tally_own() -> tuple[int, dict[str, _Tally]]:
         schema = table.collect_schema()
-        tallies = {name: _Tally(kind, watched) for name, kind in schema.items()}
+        tallies = {name: _Tally(kind) for name, kind in schema.items()}
         values = sum(prod(getattr(kind, "shape", ())) for kind in schema.values())
         rows = 0
         for frame in frames(table, rows_per_frame(values)):
@@ -107,17 +118,43 @@ class _Range:
             self.mean = (self.mean or 0.0) + (other.mean - (self.mean or 0.0)) * (other.count / self.count)
 
 
+class _Smallest:
+    """The counts of the few values that come first by some key. A value that is kept has its exact count."""
+
+    def __init__(self, size: int, key: str, *, reverse: bool = False) -> None:
+        self._size, self._key, self._reverse = size, key, reverse
+        self.kept: pl.DataFrame | None = None
+
+    def add(self, counts: pl.DataFrame | None) -> None:
+        if counts is None:
+            return
+        if self.kept is not None:
+            if self.kept.height == self._size:
+                keys, last = counts[self._key], self.kept[self._key][-1]
+                counts = counts.filter(keys >= last if self._reverse else keys <= last)
+            counts = pl.concat([self.kept, counts]).group_by(pl.exclude("count")).sum()
+        first = counts.bottom_k(self._size, by=self._key, reverse=self._reverse)
+        self.kept = first.select(counts.columns if self.kept is None else self.kept.columns).sort(
+            self._key, descending=self._reverse
+        )
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        return [] if self.kept is None else self.kept.select("value", "count").rows()
+
+
 class _Tally:
-    def __init__(self, kind: pl.DataType, watched: Sequence[float]) -> None:
+    def __init__(self, kind: pl.DataType) -> None:
         inner = items(pl.Series(dtype=kind)).dtype
         self.kind = kind
         self.is_counted = not isinstance(kind, pl.Array) and inner not in (pl.Struct, pl.Binary, pl.Object)
         self.is_whole = inner.is_numeric()
         self.is_past_cap = False
-        self.missing = self.infinite = self.texts = self.words = 0
+        self.missing = self.infinite = self.even_steps = 0
         self.values, self.lengths = _Range(), _Range()
-        self.watched = dict.fromkeys(watched if inner.is_numeric() else (), 0)
+        self.word_counts = Counter[int]()
         self.counts: pl.DataFrame | None = None
+        self.sample = _Smallest(_SAMPLED_VALUES, "hash")
+        self.least, self.greatest = _Smallest(_EXTREMES, "value"), _Smallest(_EXTREMES, "value", reverse=True)
 
     def add(self, column: pl.Series) -> None:
         present = column.drop_nulls().drop_nans() if column.dtype.is_float() else column.drop_nulls()
@@ -127,8 +164,7 @@ class _Tally:
         values = items(present).drop_nulls()
         if isinstance(values.dtype, TEXTS):
             values = values.cast(pl.String)
-            self.texts += len(values)
-            self.words += int(values.str.count_matches(r"\S+").cast(pl.Int64).sum())
+            self.word_counts.update(dict(values.str.count_matches(word_pattern()).value_counts().rows()))
             values = _shortened(values)
         elif values.dtype.is_float():
             values = values.drop_nans()
@@ -142,20 +178,28 @@ class _Tally:
                 self.is_whole = self.is_whole and (values == values.floor()).all()
         if self.is_counted and len(values):
             counts = values.value_counts().cast({"count": pl.Int64})
-            if self.watched and self.values.count and self.values.min <= max(self.watched):
-                is_watched = counts["value"].cast(pl.Float64).is_in(list(map(float, self.watched)))
-                for value, count in counts.filter(is_watched).rows():
-                    self.watched[float(value)] += count
             self._count(counts)
+            if self.is_whole or values.dtype == pl.String:
+                self.sample.add(counts.with_columns(hash=counts["value"].hash()))
+            if values.dtype.is_numeric():
+                finite_counts = counts.filter(counts["value"].cast(pl.Float64).is_finite())
+                self.least.add(finite_counts)
+                self.greatest.add(finite_counts)
+        if self.is_whole and not self.kind.is_nested():
+            steps = (values.cast(pl.Int128, strict=False)).diff()
+            self.even_steps += int(((steps != 0) & (steps.diff() == 0)).sum())
 
     def merge(self, other: "_Tally") -> None:
         self.is_whole &= other.is_whole
         self.is_past_cap |= other.is_past_cap
         self.missing, self.infinite = self.missing + other.missing, self.infinite + other.infinite
-        self.texts, self.words = self.texts + other.texts, self.words + other.words
+        self.even_steps += other.even_steps
+        self.word_counts += other.word_counts
         self.values.merge(other.values)
         self.lengths.merge(other.lengths)
-        self.watched = {value: count + other.watched[value] for value, count in self.watched.items()}
+        self.sample.add(other.sample.kept)
+        self.least.add(other.least.kept)
+        self.greatest.add(other.greatest.kept)
         if other.counts is not None:
             self._count(other.counts)
 
@@ -172,7 +216,13 @@ class _Tally:
         counts = (
             [] if self.counts is None else self.counts.sort("count", "value", descending=[True, False]).rows()
         )
-        lengths = self.lengths
+        lengths, texts = self.lengths, self.word_counts.total()
+        words = sum(length * count for length, count in self.word_counts.items())
+        estimate = len(counts)
+        if self.is_past_cap:
+            # Hashes are spread evenly, so the greatest of the smallest few shows how many there are.
+            hashes = [] if self.sample.kept is None else self.sample.kept["hash"].to_list()
+            estimate = max(len(hashes) * 2**64 // max(hashes, default=1), MAX_DISTINCT + 1)
         return ColumnSummary(
             dtype=self.kind,
             missing=self.missing,
@@ -184,9 +234,13 @@ class _Tally:
             distinct=len(counts) if self.is_counted and not self.is_past_cap else None,
             frequent=tuple((value, count) for value, count in counts if count > 1 or not self.is_past_cap),
             is_counted=self.is_counted,
-            mean_words=self.words / self.texts if self.texts else None,
+            mean_words=words / texts if texts else None,
+            word_counts=dict(self.word_counts),
             lengths=None if lengths.mean is None else Lengths(lengths.min, lengths.mean, lengths.max),
-            watched={value: count for value, count in self.watched.items() if count},
+            sample=tuple(self.sample.rows()),
+            estimated_distinct=estimate,
+            extremes=tuple(sorted({*self.least.rows(), *self.greatest.rows()})),
+            even_steps=self.even_steps,
         )
 
 

@@ -1,0 +1,1 @@
+"""The choices that `adamas train` makes for a table or for images: each column's role, and the pipeline."""

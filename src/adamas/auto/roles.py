@@ -1,0 +1,176 @@
+"""The one place where each column gets its role: a number, a category, text, a date, or left out."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from adamas.data.pipeline import kinds
+from adamas.data.pipeline.rows import shown
+from adamas.data.summary import ColumnSummary, Summary
+from adamas.data.words import UNSPACED_SCRIPTS, character_class, word_pattern
+from adamas.errors import AdamasError
+
+Kind = Literal["number", "category", "text", "date", "list", "id", "constant"]
+FEW_VALUES = 20
+MANY_CATEGORIES = 100
+_NEARLY_ALL = 0.9
+_FEWEST_ROWS = 5
+"""A network cannot learn from fewer rows than this what a value of a column means."""
+
+_THINGS = (
+    "event|evt|entry|row|line|record|rec|obs|observation|sample|case|run|trial|item|order|serial|sequence|seq"
+    "|customer|client|user|patient|subject|student|employee|account|invoice|ticket|transaction|passenger"
+)
+_IDENTIFIER = re.compile(
+    rf"(.* )?(id|uid|uuid|guid|idx|key|identifier|no|nr)|id .*|({_THINGS}) ?(id|number|num|no|nr|index)?"
+    r"|index|instant|row ?names?|unnamed 0|"
+)
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: Kind
+    reason: str = ""
+
+    @property
+    def is_used(self) -> bool:
+        return self.kind not in ("id", "constant")
+
+    def described(self, note: str | None) -> str:
+        """For the user, as in "id, left out (by its name)" or "category (3 values)"."""
+        remarks = ", ".join(filter(None, (self.reason, note)))
+        return self.kind + ", left out" * (not self.is_used) + f" ({remarks})" * bool(remarks)
+
+
+def roles_of(summary: Summary, declared: Mapping[str, str], time: str | None = None) -> dict[str, Role]:
+    """Give each column its role, or raise if a column is in doubt.
+
+    `declared` has the roles that the user gave with --type. `time` is the column that orders the rows.
+    """
+    names = list(summary.columns)
+    has_header = any(not re.fullmatch(r"column_\d+", name) for name in names)
+    roles = {}
+    for name, column in summary.columns.items():
+        # pandas and R leave the name of their row numbers empty, which the reader calls column_1.
+        is_named_id = _is_identifier_name(name) or (name == "column_1" and has_header)
+        if column.missing == summary.rows or column.distinct == 0:
+            roles[name] = Role("constant", "it has no values")
+        elif name in declared:
+            roles[name] = _declared_role(declared[name], column)
+        elif _is_nearly_constant(column, summary.rows):
+            roles[name] = Role("constant", f"fewer than {_FEWEST_ROWS} rows differ" * (column.distinct != 1))
+        else:
+            roles[name] = _inferred_role(name, column, summary.rows, is_named_id, is_time=name == time)
+    return roles
+
+
+def _declared_role(kind: str, column: ColumnSummary) -> Role:
+    is_list = kind == "number" and isinstance(column.dtype, pl.List)
+    return Role("list" if is_list else kind, "by --type")  # type: ignore[arg-type]
+
+
+def _is_identifier_name(name: str) -> bool:
+    """Such as `EventId`, `eventNumber`, `row_no` or `#`, but not `mach_number` or `price_index`."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    return bool(_IDENTIFIER.fullmatch(" ".join(words).lower()))
+
+
+def _is_nearly_constant(column: ColumnSummary, rows: int) -> bool:
+    """The few rows that differ would leave the column's weights at their random first values."""
+    if column.dtype.is_nested() or not column.frequent:
+        return False
+    others = rows - max(column.frequent[0][1], column.missing)
+    return others < min(_FEWEST_ROWS, rows / 100)
+
+
+def _inferred_role(name: str, column: ColumnSummary, rows: int, is_named_id: bool, *, is_time: bool) -> Role:
+    dtype, present = kinds.usual(column.dtype), rows - column.missing
+    may_be_id = kinds.is_text(dtype) or (column.is_whole and not dtype.is_nested())
+    if may_be_id and is_named_id and column.estimated_distinct > max(present / 2, _FEWEST_ROWS):
+        return Role("id", "by its name")
+    if kinds.is_text(dtype):
+        return _role_of_strings(name, column)
+    if dtype.is_temporal():
+        return Role("date")
+    if not kinds.is_feature(dtype):
+        raise AdamasError(
+            f"The column {shown(name)} holds {column.dtype}, which a network cannot take. Make plain columns "
+            f"of it, or leave it out with --drop {_quoted(name)}."
+        )
+    if may_be_id and not is_time and _counts_rows(column, present):
+        raise AdamasError(
+            f"The column {shown(name)} seems only to count the rows, from {column.min:.0f} to "
+            f"{column.max:.0f}, so a network would learn their order. Leave it out with "
+            f"{type_flag(name, 'id')}, or keep it with {type_flag(name, 'number')}."
+        )
+    return Role("list" if isinstance(dtype, pl.List) else "number")
+
+
+def _counts_rows(column: ColumnSummary, present: int) -> bool:
+    """Whether whole numbers were handed out, one to a row, and not measured."""
+    # A counter may start again in each of a few files. An hour, an angle or a day of the year does so sooner.
+    runs_far = column.estimated_distinct >= _NEARLY_ALL * max(present / 5, min(present, 450))
+    if present >= 10 and runs_far and column.even_steps >= _NEARLY_ALL * (present - 2):
+        return True
+    # After rows are shuffled or left out, a counter still never repeats, where measurements in the same
+    # range would coincide by chance.
+    repeats = sum(count - 1 for _, count in column.sample)
+    by_chance = len(column.sample) * min(present / (2 * float(column.max - column.min + 1)), 0.5)
+    return by_chance >= 15 and repeats < by_chance / 20
+
+
+def _role_of_strings(name: str, column: ColumnSummary) -> Role:
+    sample = pl.DataFrame(list(column.sample), {"value": pl.String, "count": pl.Int64}, orient="row")
+    sample = sample.filter(pl.col("value").str.strip_chars() != "")
+    values, counts = sample["value"], sample["count"]
+    is_unique = values.len() > _NEARLY_ALL * counts.sum()
+    if values.len() <= FEW_VALUES and not is_unique:
+        return Role("category")
+    if example := _unread_quantity(values, is_unique):
+        raise AdamasError(
+            f"The column {shown(name)} has many values such as {shown(example)}, which look like numbers, "
+            f"dates or times but cannot be read as such. Write them plainly, or use "
+            f"{type_flag(name, 'category')}, or leave it out with {type_flag(name, 'id')}."
+        )
+    if _is_prose(values, is_mostly_new=(counts == 1).sum() > counts.len() / 2):
+        return Role("text")
+    return Role("id", "nearly every row has its own value") if is_unique else Role("category")
+
+
+def _unread_quantity(values: pl.Series, is_unique: bool) -> str | None:
+    """An example, if nearly all the values are digits with the same marks, as in `12 kg` or `14:35`."""
+    shapes = values.str.replace_all(r"[-+]?\d+([.,]\d+)*", "9").str.replace(r"(?i)\s*[ap]m$", "")
+    is_quantity = shapes.str.contains(r"^[^\w\s]{0,2} ?9") & (shapes != "9") & (shapes.str.len_chars() <= 12)
+    # Codes such as 555-1234 have hyphens alone, and a few values do as well as categories.
+    is_quantity &= ~values.str.contains(r"^\d+(-\d+)*$")
+    if not is_unique and values.len() <= MANY_CATEGORIES:
+        return None
+    shapes = shapes.filter(is_quantity)
+    is_uniform = shapes.len() > _NEARLY_ALL * values.len() and shapes.n_unique() <= 5
+    return str(values.filter(is_quantity).min()) if is_uniform else None
+
+
+def _is_prose(values: pl.Series, *, is_mostly_new: bool) -> bool:
+    """Whether a new value is better known by its words than as a whole. `values` are distinct."""
+    characters = values.str.count_matches(character_class(UNSPACED_SCRIPTS))
+    spaced_words = (values.str.count_matches(r"\S+") + characters // 2).to_numpy().mean()
+    if spaced_words >= 4:
+        return True
+    if not is_mostly_new and (spaced_words < 1.5 or values.len() <= MANY_CATEGORIES):
+        return False
+    # A word tells something if some values share it, and not nearly all, as they do in "user 17".
+    words = values.str.to_lowercase().str.extract_all(word_pattern()).list.unique()
+    uses = kinds.elements(words).alias("word").value_counts()["count"]
+    telling = uses.filter((uses > 2) & (uses < _NEARLY_ALL * values.len()))
+    return uses.sum() >= 1.5 * values.len() and telling.sum() >= values.len() / 2
+
+
+def type_flag(name: str, kind: str) -> str:
+    return f"--type {_quoted(f'{name}={kind}')}"
+
+
+def _quoted(argument: str) -> str:
+    return argument if re.fullmatch(r"[\w=.-]+", argument) else f'"{argument}"'
