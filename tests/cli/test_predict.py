@@ -11,7 +11,7 @@ import adamas as ad
 
 @pytest.mark.parametrize(
     ("up", "down"),
-    [("+1", "-1"), ("1.0", "0.0"), ("1", "0"), ("True", "False"), ("true", "false"), ("01", "NA")],
+    [("+1", "-1"), ("1.0", "0.0"), ("1", "0"), ("True", "False"), ("true", "false"), ("01", "NZ")],
 )
 def test_labels_and_ids_are_spelled_as_they_came(adamas, train, points, up, down):
     table = points.with_columns(pl.col("y").replace({"up": up, "down": down}))

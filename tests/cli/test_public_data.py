@@ -1,5 +1,7 @@
 """With no flags but those that say what to learn, `adamas train` does well on published files."""
 
+import re
+
 import polars as pl
 
 
@@ -7,7 +9,7 @@ def test_atlas_without_weights(adamas, shared_data):
     files = sorted(shared_data.glob("physics/atlas_higgs_*.csv"))
     run = adamas("train", *files, "--target", "Label", "--drop", "EventId,Weight,KaggleSet,KaggleWeight")
     assert 0.87 <= run.results["validation roc_auc"] < 0.92
-    assert "Taking -999 as missing" in run.err
+    assert "number (-999 is missing)" in run.err
     assert "warning" not in run.err
 
 
@@ -34,7 +36,7 @@ def test_adult_as_published(adamas, shared_data):
 def test_a_few_hundred_penguins(adamas, shared_data):
     run = adamas("train", shared_data / "tables/penguins_raw.csv", "--target", "Species", "--epochs", 30)
     assert run.results["validation accuracy"] > 0.97
-    assert "Leaving out 'Individual ID'" in run.err
+    assert re.search("Individual ID +id, left out", run.err)
 
 
 def test_jagged_branches(adamas, shared_data):

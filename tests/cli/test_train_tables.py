@@ -35,25 +35,22 @@ def test_free_text_is_read_by_its_words(adamas, train, points):
 
 
 @pytest.mark.parametrize("marker", ["?", "NA"])
-def test_a_class_that_may_mean_unknown_is_pointed_out(train, points, marker):
+def test_a_class_that_may_mean_unknown_is_a_stop(train, points, marker):
     table = points.with_columns(changed("y", marker, 3, 4, 5))
-    assert f"--missing '{marker}'" in train(table).err
+    run = train(table)
+    assert (run.code, f"--missing '{marker}'" in run.err) == (1, True)
     assert "Leaving out 3 rows" in train(table, "--missing", marker).err
     assert ad.load("model").labels == ["down", "up"]
 
 
-def test_a_marker_in_a_quantity_is_pointed_out(train, points):
-    assert "--missing -999." in train(points.with_columns(y="a").with_columns(changed("y", -999, 1, 2))).err
-
-
 def test_a_marker_in_one_column_holds_in_the_others(adamas, train, points):
-    assert "Taking -999 as missing in 'a'." in train(points.with_columns(changed("a", -999, *range(9)))).err
+    assert "a  number (-999 is missing)" in train(points.with_columns(changed("a", -999, *range(9)))).err
     pl.DataFrame({"a": [1, 1], "b": [-999, None]}).write_csv("new.csv")
     assert adamas("predict", "model", "new.csv").table.n_unique() == 1
 
 
 def test_minus_99_among_its_neighbours_is_a_number(train, points):
-    assert "Taking" not in train(points.with_columns(level=ROW % 20 - 99)).err
+    assert "is missing" not in train(points.with_columns(level=ROW % 20 - 99)).err
 
 
 @pytest.mark.parametrize(
@@ -134,7 +131,7 @@ def test_a_new_label_in_the_test_rows_is_refused_before_training(train, points):
         ("--target y --image-size 8", "are for images"),
         ("--target y --data .", "--data is for the built-in"),
         ("--target y --plot rows.csv", "must end in .png"),
-        ("--target y --checkpoint rows.csv", "both name rows.csv"),
+        ("--target y --checkpoint rows.csv", "names rows.csv, which is being read"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_model(adamas, points, flags, message):

@@ -191,6 +191,8 @@ def _check_files(
     from adamas.training.overwriting import model_destination
 
     out, plot, checkpoint = (path and as_path(path, "a file") for path in (out, plot, checkpoint))
+    if plot:  # A wrong suffix comes first, since --overwrite would not mend it.
+        plots.check(plot, overwrite=True)
     outputs.check_apart({"--out": out, "--plot": plot, "--checkpoint": checkpoint}, sources, overwrite)
     for path in filter(None, (out, checkpoint)):
         model_destination(path, overwrite)
