@@ -4,7 +4,7 @@ import io
 import re
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -35,6 +35,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Builder], str]] = {
 """The generator of each, and the types of its arrays."""
 
 
+@cache
 def _native(name: str, quoting: bool) -> Callable[..., int]:
     write, dtypes = _FUNCTIONS[name]
     return callable_function(f"csv {name} {quoting=}", partial(write, quoting=quoting), dtypes)

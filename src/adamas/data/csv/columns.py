@@ -12,7 +12,7 @@ from adamas.data.csv.chunks import Chunk
 from adamas.data.csv.inference import Cell, Inference
 from adamas.data.csv.layout import Layout
 from adamas.data.csv.options import CsvOptions, spelled
-from adamas.data.csv.pieces import Numbers, Words, texts_of, word_series
+from adamas.data.csv.pieces import Numbers, Words, texts_of
 from adamas.data.csv.readings import USUAL_MARKERS, Reading, is_number
 from adamas.data.csv.spool import Spool
 from adamas.data.csv.strays import SAMPLE_ROWS, SAMPLE_WORDS
@@ -40,7 +40,8 @@ class Column(Inference):
         """Or as words, if these are not all numbers."""
         hard, empty, scale, largest = tallies
         count = chunk.rows - int(hard + empty)
-        self._has_numbers |= count > 0
+        if count:
+            self._has_numbers = True
         found = None
         if self.open_readings(chunk.offset(0, 0)) and not (scale and self.forced == pl.Int64):
             found = self._fill_hard_cells(chunk, values) if hard else False
@@ -93,7 +94,7 @@ class Column(Inference):
             return chunk.offset(int(np.argmax(codes == code)), self.index)
 
         if candidates := self.open_readings(chunk.offset(0, 0)):
-            self.judge(word_series(texts), offset, candidates)
+            self.judge([None, *texts], offset, candidates)
 
     def _texts(self, chunk: Chunk, joined: NDArray[np.uint8], count: int) -> list[str]:
         if len(texts := texts_of(joined)) != count:
@@ -125,7 +126,8 @@ class Column(Inference):
         for number in sorted(self.pieces)[:: len(self.pieces) // _SAMPLED_PIECES + 1]:
             if isinstance(piece := self.pieces[number], Words) and len(counts) < SAMPLE_WORDS:
                 codes = self._spool[piece.codes][:: piece.codes.count // SAMPLE_ROWS + 1]
-                counts.update(self.values_of(piece.words(self._spool).gather(codes)).drop_nulls())
+                texts = [None, *texts_of(self._spool[piece.texts])]
+                counts += self.counted((texts[code], n) for code, n in Counter(codes.tolist()).items())
         return counts
 
     def advice_for(self, cell: Cell) -> str:

@@ -1,5 +1,6 @@
 """Dates and times as people write them."""
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,6 +11,11 @@ _MONTH = (
     "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     "|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
+DATE_SCREEN = re.compile(
+    r"[0-9](?:[-/M]|[.][0-9]+[.])[0-9]|^[0-9]{8}$|Q[1-4]"
+    r"|^(?=.{0,12}[0-9]).{0,5}(?ai:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+)
+"""Every date has a match. Most other cells have none, which saves compiling the formats' patterns."""
 _SEPTEMBER = ((r"(?i)\bsept\b", "Sep"),)
 _FIRST_DAY = (*_SEPTEMBER, ("^", "1 "))
 

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -17,6 +17,7 @@ from adamas.data.csv.readings import NOT_A_NUMBER, SPREADSHEET_ERRORS, USUAL_MAR
 
 Key = TypeVar("Key")
 
+_PADDING = " \t\u00a0"
 YEARS_AHEAD = 10
 """How far into the future a two-digit year may land before it is in doubt."""
 
@@ -91,9 +92,22 @@ class Inference:
         """Those that no cell before `start` has ruled out."""
         return [r for r in self.readings if r not in self.refusals or self.refusals[r].position >= start]
 
+    def value_of(self, text: str | None) -> str | None:
+        """As `values_of`, for one text. That is quicker where there are few."""
+        word = (text or "").strip(_PADDING)
+        return None if word in USUAL_MARKERS or word in self.markers else word
+
+    def counted(self, texts: Iterable[tuple[str | None, int]]) -> Counter[str]:
+        """The values among texts that come with their counts."""
+        counts = Counter[str]()
+        for text, count in texts:
+            if (word := self.value_of(text)) is not None:
+                counts[word] += count
+        return counts
+
     def values_of(self, texts: pl.Series) -> pl.Series:
         """The texts without spaces round them, and null where they mark a missing number or date."""
-        words = texts.str.strip_chars(" \t\u00a0")
+        words = texts.str.strip_chars(_PADDING)
         return words.set(words.is_in([*USUAL_MARKERS, *self.markers]), None)
 
     def convert(self, texts: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -110,10 +124,25 @@ class Inference:
             values = values.set(values.cast(pl.Float64).is_in(self.marker_numbers), None)
         return values.cast(dtype)
 
-    def judge(self, texts: pl.Series, position: Callable[[int], int], candidates: list[Reading]) -> None:
+    def judge(
+        self, texts: list[str | None], position: Callable[[int], int], candidates: list[Reading]
+    ) -> None:
         """Try the candidates on a block of texts, which come in the order of their first rows."""
-        words = self.values_of(texts)
+        found = ((index, word) for index, text in enumerate(texts) if (word := self.value_of(text)))
+        if (head := next(found, None)) is None:
+            if set(texts) - {None, *NOT_A_NUMBER}:
+                self.has_markers = True
+            return
+        first = Cell(position(head[0]), head[1])
+        fitting = [reading for reading in candidates if reading.fits(first.word)]
+        with self._lock:
+            self.has_values = True
+            self.first = min(self.first or first, first)
+            _keep_first(self.refusals, {reading: first for reading in candidates if reading not in fitting})
+        if fitting:
+            self._try(self.values_of(pl.Series(texts, dtype=pl.String)), position, fitting)
 
+    def _try(self, words: pl.Series, position: Callable[[int], int], fitting: list[Reading]) -> None:
         def first_of(flags: pl.Series) -> Cell | None:
             if not flags.any():
                 return None
@@ -121,14 +150,9 @@ class Inference:
             return Cell(position(index), words[index])
 
         is_present = words.is_not_null()
-        if (first := first_of(is_present)) is None:
-            if not texts.drop_nulls().is_in(list(NOT_A_NUMBER)).all():
-                self.has_markers = True
-            return
-        refusals: dict[Reading, Cell | None] = dict.fromkeys(candidates, first)
+        refusals: dict[Reading, Cell | None] = {}
         far_dates: dict[Reading, Cell | None] = {}
-        fitting = [reading for reading in candidates if reading.fits(first.word)]
-        marked = first_of(words.str.contains("[.,]")) if fitting else None
+        marked = first_of(words.str.contains("[.,]"))
         outcomes: dict[object, Cell | None] = {}
         for reading in fitting:
             # Without a point or a comma, the decimal mark makes no difference.
@@ -146,8 +170,6 @@ class Inference:
             if (found.is_null() & words.str.contains("[1-9]")).any():
                 self.has_plain_numbers = True
         with self._lock:
-            self.has_values = True
-            self.first = min(self.first or first, first)
             self.first_marked = min(filter(None, (self.first_marked, marked)), default=None)
             _keep_first(self.refusals, refusals)
             _keep_first(self.far_dates, far_dates)

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 
 from adamas.data.csv.conventions import Conventions
 from adamas.data.csv.header import has_header, is_evident_header, unit_rows
@@ -11,6 +12,9 @@ from adamas.data.csv.readings import is_number, is_value, marks_of
 from adamas.data.csv.sample import MAX_COLUMNS, Row, Sample, has_row_names, uncommented, usual_width
 from adamas.data.decoding import Text
 from adamas.errors import AdamasError, DataWarning
+
+_MARKED_CELLS = 40
+"""Of each column, that are looked at for its decimal mark."""
 
 
 @dataclass(frozen=True)
@@ -193,15 +197,15 @@ def _decimals(rows: list[Row], count: int, delimiter: str, options: CsvOptions) 
     if options.decimal or options.thousands in (".", ","):
         return [options.decimal or ("," if options.thousands == "." else ".")] * count
     columns = [
-        [row.cells[n] for row in rows if n < len(row.raw) and ("," in row.cells[n] or "." in row.cells[n])]
-        for n in range(min(count, 200))
+        [cell for cell in cells if "," in cell or "." in cell][:_MARKED_CELLS]
+        for cells in islice(zip_longest(*(row.cells for row in rows), fillvalue=""), min(count, 200))
     ]
     marks = [Counter(map(marks_of, cells)) for cells in columns]
     own = [max(".,", key=found.__getitem__) if found["."] or found[","] else None for found in marks]
     shown = set(own) - {None}
     earlier = (options.conventions or Conventions()).for_delimiter(delimiter)
     if not shown and delimiter == "," and "," not in (earlier.decimal, *earlier.exceptions.values()):
-        numbers = [cell for cells in columns for cell in cells if is_number(cell)]
-        shown = {"."} if numbers and not any("," in cell for cell in numbers) else shown
+        has_commas = any("," in cell and is_number(cell) for cells in columns for cell in cells)
+        shown = {"."} if any(found[".,"] for found in marks) and not has_commas else shown
     shared = shown.pop() if len(shown) == 1 and not earlier.exceptions else None
     return [mark or shared for mark in own] + [shared] * (count - len(own))

@@ -1,8 +1,12 @@
 """Numbers as people write them: grouped, with either decimal mark, as money, or as percentages."""
 
+import re
+
 import polars as pl
 
 PERCENT = "%"
+NUMBER_SCREEN = re.compile("(?<![A-Za-z0-9_])[0-9]|(?ai:inf)")
+"""Every number has a match. Most other cells have none, which saves compiling the full patterns."""
 
 _GROUPING = "' \u00a0\u202f\u2019"
 _MINUSES = "\u2212\u2013"

@@ -46,13 +46,9 @@ class Words:
     codes: Span
 
     def words(self, spool: Spool) -> pl.Series:
-        return word_series(texts_of(spool[self.texts]))
+        """The text for each code."""
+        return pl.Series([None, *texts_of(spool[self.texts])], dtype=pl.String)
 
 
 def texts_of(joined: NDArray[np.uint8]) -> list[str]:
     return joined.tobytes().decode().split("\0")[:-1]
-
-
-def word_series(texts: list[str]) -> pl.Series:
-    """The word for each code."""
-    return pl.Series([None, *texts], dtype=pl.String)

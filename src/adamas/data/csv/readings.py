@@ -7,8 +7,16 @@ from functools import cache, partial
 
 import polars as pl
 
-from adamas.data.csv.date_cells import COMPACT, ZONED, DateFormat, day_formats, month_formats, to_dates
-from adamas.data.csv.number_cells import number_pattern, to_numbers
+from adamas.data.csv.date_cells import (
+    COMPACT,
+    DATE_SCREEN,
+    ZONED,
+    DateFormat,
+    day_formats,
+    month_formats,
+    to_dates,
+)
+from adamas.data.csv.number_cells import NUMBER_SCREEN, number_pattern, to_numbers
 
 _ERRORS_BY_LANGUAGE = (
     "DIV/0! VALUE! REF! NAME? NUM! NULL! N/A SPILL! CALC! ERROR! FIELD! BLOCKED! UNKNOWN! GETTING_DATA",
@@ -36,6 +44,8 @@ USUAL_MARKERS = NOT_A_NUMBER | {
 }
 """Missing among numbers, dates and booleans, but not in text."""
 
+_PLAIN = re.compile("-?[0-9]+(?:[.][0-9]+)?")
+
 
 @dataclass(frozen=True, eq=False)
 class Reading:
@@ -45,6 +55,8 @@ class Reading:
     convert: Callable[[pl.Series], pl.Series]
     convention: str | None = None
     """What it assumes of the file: the decimal mark, or whether "day" or "month" comes first."""
+    screen: re.Pattern[str] | None = None
+    """A quick test that every fitting word passes."""
     has_short_year: bool = False
 
     def read(self, words: pl.Series) -> pl.Series:
@@ -53,6 +65,8 @@ class Reading:
         return values.set(~words.str.contains(f"^(?:{self.pattern})$").fill_null(False), None)
 
     def fits(self, word: str) -> bool:
+        if self.screen and not self.screen.search(word):
+            return False
         return re.fullmatch(self.pattern, word) is not None
 
 
@@ -60,7 +74,9 @@ def _number(
     dtype: pl.DataType, decimal: str | None, thousands: str | None, *, is_forced: bool, is_padded: bool
 ) -> Reading:
     pattern = number_pattern(dtype, decimal, thousands, is_forced=is_forced, is_padded=is_padded)
-    return Reading(dtype, pattern, partial(to_numbers, dtype, decimal, thousands, is_forced), decimal)
+    return Reading(
+        dtype, pattern, partial(to_numbers, dtype, decimal, thousands, is_forced), decimal, NUMBER_SCREEN
+    )
 
 
 def _boolean(truths: str, falsehoods: str) -> Reading:
@@ -69,7 +85,9 @@ def _boolean(truths: str, falsehoods: str) -> Reading:
 
 def _date(dtype: pl.DataType, style: DateFormat, max_year: int | None) -> Reading:
     convert = partial(to_dates, dtype, style, max_year)
-    return Reading(dtype, style.pattern, convert, style.convention, style.has_short_year and max_year is None)
+    return Reading(
+        dtype, style.pattern, convert, style.convention, DATE_SCREEN, style.has_short_year and not max_year
+    )
 
 
 @cache
@@ -111,24 +129,26 @@ def readings(
 
 @cache
 def _matcher(decimal: str | None) -> re.Pattern[str]:
-    """Of numbers with that decimal mark, or of every other value if there is none."""
+    """Of numbers with that decimal mark, or of dates if there is none."""
     if decimal:
         return re.compile(number_pattern(pl.Float64(), decimal, None, is_forced=True, is_padded=True))
-    others = [reading.pattern for reading in readings() if reading.dtype in (pl.Boolean, pl.Datetime)]
+    others = [reading.pattern for reading in readings() if reading.dtype == pl.Datetime]
     return re.compile("|".join(dict.fromkeys(others)))
 
 
 def marks_of(word: str) -> str:
     """The decimal marks with which it is a number."""
-    if ("(" in word) != (")" in word):
+    if not NUMBER_SCREEN.search(word) or ("(" in word) != (")" in word):
         return ""
     return "".join(mark for mark in ".," if _matcher(mark).fullmatch(word))
 
 
 def is_number(word: str) -> bool:
-    return bool(marks_of(word))
+    return bool(_PLAIN.fullmatch(word) or marks_of(word))
 
 
 def is_value(word: str) -> bool:
     """Whether it looks like a number, a date or a boolean."""
-    return is_number(word) or _matcher(None).fullmatch(word) is not None
+    if is_number(word) or word.lower() in ("true", "false"):
+        return True
+    return bool(DATE_SCREEN.search(word) and _matcher(None).fullmatch(word))

@@ -28,9 +28,18 @@ def is_of_kind(reading: Reading, kind: str) -> bool:
     return {"number": dtype.is_float(), "date": dtype.is_temporal(), "boolean": dtype == pl.Boolean}[kind]
 
 
-def sample_with_refusals(column: Inference) -> Counter[str]:
-    """A lone stray word is seldom in a sample, but is known from the reading that it ruled out."""
-    return column.sample() | Counter({cell.word for cell in column.refusals.values()})
+def sample_of(columns: Sequence[Inference]) -> Counter[str]:
+    """Of one column in several files.
+
+    A lone stray word is seldom in a sample, so the cells that ruled out readings are added.
+    """
+    sample = Counter[str]()
+    for column in columns:
+        if len(sample) < SAMPLE_WORDS:
+            sample.update(column.sample())
+        for cell in column.refusals.values():
+            sample.setdefault(cell.word, 1)
+    return sample
 
 
 def intended_kind(sample: Counter[str]) -> str | None:

@@ -24,11 +24,9 @@ class _Strings(Inference):
     def add(self, texts: pl.Series, start: int) -> None:
         if candidates := self.open_readings(start):
             rows = texts.arg_unique()
-            self.judge(texts.gather(rows), lambda index: start + rows[index], candidates)
+            self.judge(texts.gather(rows).to_list(), lambda index: start + rows[index], candidates)
         if self.forced is None and len(self._sample) < SAMPLE_WORDS:
-            self._sample.update(
-                self.values_of(texts.gather_every(len(texts) // SAMPLE_ROWS + 1)).drop_nulls()
-            )
+            self._sample += self.counted(Counter(texts.gather_every(len(texts) // SAMPLE_ROWS + 1)).items())
 
     def sample(self) -> Counter[str]:
         return self._sample

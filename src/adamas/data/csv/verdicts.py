@@ -13,7 +13,7 @@ from adamas.data.csv.inference import YEARS_AHEAD, Cell, Inference
 from adamas.data.csv.number_cells import PERCENT
 from adamas.data.csv.options import CsvOptions, spelled, spelled_missing, spelled_type
 from adamas.data.csv.readings import Reading
-from adamas.data.csv.strays import intended_kind, sample_with_refusals, stray_message
+from adamas.data.csv.strays import intended_kind, sample_of, stray_message
 from adamas.errors import AdamasError, DataWarning
 from adamas.ranks.group import Ranks
 
@@ -162,7 +162,7 @@ class Decision:
         used = [name for name in self.schema if name not in self._options.unused]
         texts = [name for name in used if self.schema[name] == pl.String]
         inferred = {name: [c for c in self._columns[name] if c.forced is None] for name in texts}
-        own = {name: sum(map(sample_with_refusals, inferred[name]), Counter[str]()) for name in texts}
+        own = {name: sample_of(inferred[name]) for name in texts}
         samples = self._ranks.gather("sampling text columns", own)
         problems = dict(self._problems)
         for name in texts:
