@@ -106,7 +106,7 @@ def test_text_finds_the_category_that_predict_finds(options):
     steps = [data.Missing("?"), data.OneHot("site", **options), data.Impute("kind", indicator=True)]
     model, _ = fitted([*steps, data.Index("kind")], rows)
     model.export("m.c")
-    sites = [*SITES, *SPELLED, "bath", "New", "New Yorker", "🙂", None]
+    sites = [*SITES, *SPELLED, "bath", "\uff2eew York", "New", "New Yorker", "🙂", None]
     new = pl.DataFrame({"gear": 2, "site": sites, "kind": (["x", None, "X"] * 9)[: len(sites)]})
     found = Program(SANITIZED)(new.select("gear").to_numpy(), new["site", "kind"].rows())
     for row, own in zip(new.iter_slices(1), found, strict=True):
@@ -152,3 +152,13 @@ def test_a_column_of_sequences_gets_both_functions():
     wanted = model.predict(rows)
     assert difference(Program()(signal), wanted) < 1e-5
     assert difference(Program(verb="step")(signal[0])[-1:], wanted[:1]) < 1e-5
+
+
+def test_a_step_takes_one_entry_of_each_padded_list_as_it_does_in_python():
+    rows = table(2).select("price", px=pl.Series([[5.0, 9, 7], [6]]), py=pl.Series([[1.0, 2, 4], [3]]))
+    model = recurrent([data.Standardize(["px", "price"]), data.Pad(["px", "py"])], rows, "px")
+    found, state = Program(verb="step")([[5, 1], [9, 2]]), None
+    for own, entry in zip(found, [{"px": 5.0, "py": 1.0}, {"px": 9.0, "py": 2.0}], strict=True):
+        wanted, state = model.step(entry, state)
+        np.testing.assert_allclose(own["output"], wanted, atol=1e-5)
+        np.testing.assert_allclose(own["state"], state, atol=1e-5)
