@@ -89,7 +89,8 @@ class Captures:
     def _visit_array(self, array: Any) -> None:
         if id(array) not in self._arrays:
             self._arrays.add(id(array))
-            with suppress(TypeError, RuntimeError):  # NumPy cannot read it, and so neither could the tracing.
+            # If NumPy cannot read it, then neither could the tracing.
+            with suppress(TypeError, ValueError, RuntimeError):
                 shape, contents = np.shape(array), bytearray(_bytes_of(array))
                 self._checks.append(lambda: np.shape(array) == shape and contents == _bytes_of(array))
 
@@ -118,7 +119,7 @@ class Captures:
         except AttributeError:
             own = {}
         for name in (*attributes, "__call__"):
-            inherited = next((vars(each) for each in classes if name in vars(each)), {})
+            inherited: Mapping[str, object] = next((vars(c) for c in classes if name in vars(c)), {})
             member = inherited.get(name)
             if name in own:
                 self._watch(partial(own.get, name, _MISSING), attributes)

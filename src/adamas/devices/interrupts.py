@@ -36,7 +36,7 @@ class _Watchdog:
         self.block = _Block()
         """The present one, or else the last."""
         self.block.has_ended.set()
-        threading.Thread(target=self._watch, name="adamas-signals", daemon=True).start()
+        threading.Thread(target=self._watch, name="adamas signal watchdog", daemon=True).start()
 
     def close(self) -> None:
         self._reader.close()

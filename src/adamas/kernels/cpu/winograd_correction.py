@@ -115,7 +115,7 @@ def _bias(f: Frame) -> Value | None:
     """What the epilogue first adds to each filter's outputs."""
     for value in topological(stored for _, stored in f.kernel.stores):
         if value.op == "add" and f.anchor in map(unshaped, value.inputs):
-            other = value.inputs[unshaped(value.inputs[0]) == f.anchor]
+            other: Value = value.inputs[unshaped(value.inputs[0]) == f.anchor]
             if not other.has_rows and other.size == f.anchor.shape[3] and other.shape[-1:] == (other.size,):
                 return other
     return None
