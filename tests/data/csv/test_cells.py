@@ -17,6 +17,7 @@ VALUES = [
     (["red", "#REF!", "#hash", "NA"], ["red", None, "#hash", "NA"]),
     (["$1,234.50", "-$5", "$-6", "($7.25)", "$ (8)", "9", "?"], [1234.5, -5.0, -6.0, -7.25, -8.0, 9.0, None]),
     (["12 €", "1.234,5\u00a0€", "-3€"], [12.0, 1234.5, -3.0]),
+    (["$1,234", "$500"], [1234, 500]),
     (["£5", "£6"], [5, 6]),
     (["CHF 1'200.50", "CHF 3"], [1200.5, 3.0]),
     (["₹1,23,456.5"], [123456.5]),
@@ -160,6 +161,14 @@ def test_a_two_digit_year_far_ahead_needs_max_year(read_cells, chunking):
         read_cells(cells)
     assert read_cells(cells, max_year=2026).dt.year().to_list() == [2020, 1985, 1965]
     assert read_cells(cells, max_year=2099).dt.year().to_list() == [2020, 2085, 2065]
+
+
+def test_what_no_cell_can_show_needs_an_option(read, read_cells):
+    with pytest.raises(AdamasError, match=r"line 2: column 'x' has '23-01-15', whose year.*--day-first"):
+        read_cells(["23-01-15"])
+    assert read_cells(["23-01-15"], day_first=True).item() == date(2015, 1, 23)
+    with pytest.raises(AdamasError, match=r"line 2: column 'x' has '1\.250 €'.*--decimal"):
+        read("a,x\nu,1.250 €\n")
 
 
 def test_a_column_that_must_be_dates_has_the_type_of_its_cells(read_cells):

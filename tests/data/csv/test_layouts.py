@@ -114,6 +114,12 @@ def test_rows_of_units_are_skipped_or_named(read):
     assert read(content, skip_lines=2, names=["t", "s"])["t"].to_list() == [1.5, 2.5]
 
 
+@pytest.mark.parametrize("row", ["error,error,", "low,high,cold"])
+def test_a_first_row_of_stray_words_is_not_taken_for_units(read, row):
+    with pytest.raises(AdamasError, match="line 2: column 't'"):
+        read(f"t,p,s\n{row}\n1.5,990,hot\n2.5,995,hot\n")
+
+
 def test_a_preamble_is_an_error_that_counts_its_lines(read):
     content = " Roof\n 40.1 3.5 650 m\n" + "".join(f" 2024 {day} 0.5 1.5 0 7\n" for day in range(1, 5))
     with pytest.raises(AdamasError, match=r"starts at line 3, pass skip_lines=2 \(--skip-lines 2\)"):

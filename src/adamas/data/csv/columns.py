@@ -150,6 +150,12 @@ class Column(Inference):
             for piece in self.pieces.values()
         }
 
+    def floats(self, number: int, dtype: pl.DataType) -> NDArray[np.float64]:
+        """One piece of a column of numbers, with NaN where they are missing."""
+        if isinstance(piece := self.pieces[number], Numbers):
+            return np.divide(self._spool[piece.values], piece.divisor, dtype=np.float64)
+        return self.series(number, dtype).cast(pl.Float64).to_numpy()
+
     def undivided(self, number: int) -> pl.Series:
         piece = self.pieces[number]
         assert isinstance(piece, Numbers)

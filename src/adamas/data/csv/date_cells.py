@@ -44,6 +44,8 @@ class DateFormat:
 
 COMPACT = DateFormat("[0-9]{8}", ("%Y%m%d",))
 """Only for a column that must be dates, since it is a number too."""
+DASHED = "[0-9]{2}-[0-9]{2}-[0-9]{2}"
+"""Such dates often start with the year, so no cell can show their order."""
 ZONED = DateFormat(
     f"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}{_CLOCK}(?:Z| UTC| ?[-+][0-9]{{2}}(?::?[0-9]{{2}})?)",
     tuple(f"%Y-%m-%d{clock}%#z" for clock in _CLOCKS[1:3]),
@@ -51,7 +53,8 @@ ZONED = DateFormat(
 )
 
 
-def day_formats() -> list[DateFormat]:
+def day_formats(*, has_year_last: bool) -> list[DateFormat]:
+    """`has_year_last` admits `DASHED`."""
     short, two, year = "[0-9]{1,2}", "[0-9]{2}", "[0-9]{4}"
     found = [
         DateFormat(f"{year}[-/.]{short}[-/.]{short}", ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")),
@@ -64,6 +67,8 @@ def day_formats() -> list[DateFormat]:
         found.append(DateFormat(f"{short}[-/.]{short}[-/.]{year}", formats, convention))
         pattern = f"{short}/{short}/{two}|{two}[.]{two}[.]{two}"
         found.append(DateFormat(pattern, (f"{a}/{b}/%y", f"{a}.{b}.%y"), convention))
+        if has_year_last:
+            found.append(DateFormat(DASHED, (f"{a}-{b}-%y",), convention))
     return found
 
 

@@ -77,7 +77,9 @@ def _has_header_over_words(columns: Columns) -> bool | None:
     if 2 * sum(map(bool, repeats)) > len(columns) or max(repeats) > 1:
         return False
     has_sentence = any(
-        len(cell.split()) > 3 and not cell.endswith(("?", ":")) and median(len(v.split()) for v in values) > 2
+        len(cell.split()) > 3
+        and not re.search(r"[_(]|[?:]$", cell)
+        and median(len(v.split()) for v in values) > 2
         for cell, values in columns
         if values
     )
@@ -137,7 +139,13 @@ def unit_rows(rows: list[Row], markers: tuple[str | float, ...]) -> int:
     for number, row in enumerate(rows[:count]):
         columns = _columns([row, *rows[count:]])
         units = [cell for cell, values in columns if cell not in declared and _mostly(values, "number")]
-        is_like_data = any(cell in values for cell, values in columns)
-        if is_like_data or not (len(units) > 1 or any(re.fullmatch(r"\[.*\]|\(.*\)", u) for u in units)):
+        in_brackets = {cell for cell, _ in columns if re.fullmatch(r"\[.*\]|\(.*\)", cell)}
+        is_like_data = any(
+            cell in values or (values and not _mostly(values) and cell not in declared | in_brackets)
+            for cell, values in columns
+        )
+        # "m" can be the unit of every column, but a longer word that is repeated may be such as "error".
+        has_units = len(set(units)) > 1 or (len(units) > 1 and len(units[0]) < 5) or in_brackets & {*units}
+        if is_like_data or not has_units:
             return number
     return count

@@ -1,5 +1,6 @@
 """Where a file's table starts and what its columns are called, judged from its first rows."""
 
+import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass
@@ -206,6 +207,7 @@ def _decimals(rows: list[Row], count: int, delimiter: str, options: CsvOptions) 
     earlier = (options.conventions or Conventions()).for_delimiter(delimiter)
     if not shown and delimiter == "," and "," not in (earlier.decimal, *earlier.exceptions.values()):
         has_commas = any("," in cell and is_number(cell) for cells in columns for cell in cells)
-        shown = {"."} if any(found[".,"] for found in marks) and not has_commas else shown
+        has_points = any(re.fullmatch("[-+]?[0-9]+[.][0-9]+", cell) for cells in columns for cell in cells)
+        shown = {"."} if has_points and not has_commas else shown
     shared = shown.pop() if len(shown) == 1 and not earlier.exceptions else None
     return [mark or shared for mark in own] + [shared] * (count - len(own))

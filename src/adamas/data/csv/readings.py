@@ -116,7 +116,8 @@ def readings(
             words = ("true|t|yes|y|1", "false|f|no|n|0") if is_forced else ("true", "false")
             found.append(_boolean(*words))
         elif dtype.is_temporal():
-            styles = [style for style in day_formats() if style.convention != wrong_order]
+            styles = day_formats(has_year_last=bool(wanted) or day_first is not None)
+            styles = [style for style in styles if style.convention != wrong_order]
             styles = styles if dtype == pl.Date else [style.with_time() for style in styles]
             styles += month_formats() + [COMPACT] * bool(wanted)
             found += [_date(dtype, style, max_year) for style in styles]

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from adamas.data.csv.date_cells import DASHED
 from adamas.data.csv.inference import Inference
-from adamas.data.csv.options import named, spelled_missing, spelled_type
+from adamas.data.csv.options import named, spelled, spelled_missing, spelled_type
 from adamas.data.csv.readings import Reading, is_number, is_value, marks_of, readings
 
 SAMPLE_ROWS = 1000
@@ -23,7 +24,7 @@ _CODE = re.compile("(?=.*[0-9])[A-Z0-9][A-Z0-9 ./_-]{4,}")
 _SEASON = re.compile("[0-9]{2}([0-9]{2})[-/]([0-9]{2})")
 
 
-def is_of_kind(reading: Reading, kind: str) -> bool:
+def _is_of_kind(reading: Reading, kind: str) -> bool:
     dtype = reading.dtype
     return {"number": dtype.is_float(), "date": dtype.is_temporal(), "boolean": dtype == pl.Boolean}[kind]
 
@@ -44,7 +45,7 @@ def sample_of(columns: Sequence[Inference]) -> Counter[str]:
 
 def intended_kind(sample: Counter[str]) -> str | None:
     """Of a column that no reading fits: "number", "date" or "boolean", or None if it is true text."""
-    values = [word for word in sample if is_value(word)]
+    values = [word for word in sample if is_value(word) or re.fullmatch(DASHED, word)]
     numbers = Counter({word: sample[word] for word in values if is_number(word)})
     truths = Counter({word: sample[word] for word in values if word.lower() in ("true", "false")})
     dates = Counter({word: sample[word] for word in values if word not in numbers and word not in truths})
@@ -93,14 +94,20 @@ def _are_numbers(numbers: Counter[str], others: Counter[str]) -> bool:
 
 def stray_message(columns: Sequence[Inference], kind: str, sample: Counter[str]) -> str | None:
     """It names the first cell that rules out the reading that fits most, if any of these files has one."""
-    words = pl.Series(list(sample), dtype=pl.String)
     for column in columns:
-        candidates = [reading for reading in column.readings if is_of_kind(reading, kind)]
+        candidates = [reading for reading in column.readings if _is_of_kind(reading, kind)]
         if not candidates or not all(reading in column.refusals for reading in candidates):
             continue
-        fitting = {reading: [word for word in words if reading.fits(word)] for reading in candidates}
+        fitting = {reading: [word for word in sample if reading.fits(word)] for reading in candidates}
         best = max(candidates, key=lambda r: (sum(sample[word] for word in fitting[r]), column.refusals[r]))
         cell = column.refusals[best]
+        as_text = f"keep the column as it is written with {spelled_type(column.name, 'category')}"
+        if not fitting[best] and re.fullmatch(DASHED, cell.word):
+            return (
+                f"{column.quoted(cell)}, whose year could come first or last. If it comes last, pass "
+                f"{spelled('day_first', True)} or {spelled('day_first', False)}. Otherwise write the years "
+                f"with four digits, or {as_text}."
+            )
         others = [word for word in sample if word != cell.word and not is_value(word)]
         markers = [cell.word, *others] if len(others) < _FEW_WORDS else [cell.word]
         cause = {"number": "numbers", "date": "dates", "boolean": "booleans"}[kind]
@@ -110,7 +117,6 @@ def stray_message(columns: Sequence[Inference], kind: str, sample: Counter[str])
             cause += ", and is no date in their format"
         return (
             f"{column.quoted(cell)} among {cause}. Mend the cell, or make it a missing value with "
-            f"{spelled_missing([word[:200] for word in markers])}, or keep the column as it is written "
-            f"with {spelled_type(column.name, 'category')}.{column.advice_for(cell)}"
+            f"{spelled_missing([word[:200] for word in markers])}, or {as_text}.{column.advice_for(cell)}"
         )
     return None

@@ -7,7 +7,6 @@ from itertools import chain
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from adamas.data.csv.columns import Column
 from adamas.data.csv.options import spelled
@@ -78,20 +77,18 @@ def totals_message(
     )
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _compared(column: Column, dtype: pl.DataType) -> _Sum:
-    def values(number: int) -> NDArray[np.float64]:
-        return column.series(number, dtype).cast(pl.Float64).to_numpy()
-
     *earlier, final = sorted(column.pieces)
-    above, last = np.split(values(final), [-1])
-    value = float(last[0])
+    values = column.floats(final, dtype)
+    above, value = values[:-1], float(values[-1])
     # A large file is added up only if its last value stands out, since that takes a pass over the column.
-    if not np.isfinite(value) or (earlier and abs(value) < np.abs(np.nansum(above[-1000:])) / 2):
-        return _Sum()
-    if earlier and abs(value) < np.fmax.reduce(np.abs(above), initial=0):
+    recent = np.nan_to_num(above[-1000:], posinf=0, neginf=0)
+    is_ordinary = abs(value) < max(abs(recent.sum()) / 2, np.abs(recent).max(initial=0))
+    if not np.isfinite(value) or (earlier and is_ordinary):
         return _Sum()
     total, largest, count, terms, is_whole = 0.0, 0.0, 0, 0, value.is_integer()
-    for part in chain([above], map(values, earlier)):
+    for part in chain([above], (column.floats(number, dtype) for number in earlier)):
         finite = part[np.isfinite(part)]
         total, largest = total + finite.sum(), np.abs(finite).max(initial=largest)
         count, terms = count + len(finite), terms + np.count_nonzero(finite)

@@ -1,5 +1,6 @@
 """Choosing each column's type, once every row of every file has been seen."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -45,7 +46,7 @@ def _assumed(
     column: Inference, first: Cell, rivals: set[str | None], delimiter: str | None
 ) -> set[str | None]:
     marked = column.first_marked
-    if "." in rivals and (marked is None or ("," not in marked.word and delimiter != ";")):
+    if "." in rivals and (marked is None or (delimiter != ";" and _implies_point(marked.word))):
         return {"."}
     if column.is_unused:
         return set()
@@ -59,6 +60,11 @@ def _assumed(
         f"{column.quoted(marked or first)}, whose mark could be a decimal one or separate thousands, and no "
         f"row settles it. Pass {spelled('decimal', '.')} or {spelled('decimal', ',')}, {as_text}."
     )
+
+
+def _implies_point(word: str) -> bool:
+    """As `1.234` and `$1,234` do. `1.234 €` does not, since prices seldom have three decimals."""
+    return bool(re.match(r"[(-]*[$£¥₹]", word) or re.fullmatch("[^,€]*[0-9.%)]", word))
 
 
 @dataclass(frozen=True)
