@@ -44,6 +44,12 @@ def test_tables_in_a_subfolder_are_a_stop_whose_globs_work():
     assert (numbers(everything), numbers(top)) == ([0, 1, 2, 3], [0, 1])
 
 
+def test_a_subfolder_with_a_possible_table_is_a_stop():
+    save("a.csv", "more/b.txt")
+    with pytest.raises(AdamasError, match=r"'d/\*\*/\*\.csv' and 'd/\*\*/\*\.txt'"):
+        read_table("d")
+
+
 def test_a_glob_reads_the_folders_that_it_matches_once():
     save("a.parquet", "b.parquet/part-0.parquet", "b.parquet/part-1.parquet")
     assert numbers("d/*.parquet") == numbers("d/**/*.parquet") == [0, 1, 2]

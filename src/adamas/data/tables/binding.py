@@ -66,9 +66,8 @@ def bind(
 
     read: Read = Cached(read_sources, names) if is_cached else read_sources
     if not parsed:
-        return with_places(
-            from_frames(pl.Schema(schema), lambda columns: read(columns or names)), place
-        ), None
+        table = from_frames(pl.Schema(schema), lambda columns: read(columns or names))
+        return with_places(table, place), None
     options = replace(
         options,
         columns=None,

@@ -130,7 +130,8 @@ def _entries(folder: Path) -> list[Path]:
 def _tables_below(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not _IGNORED.fullmatch(name)]
-        yield from filter(format_by_suffix, (Path(parent, n) for n in names if not _IGNORED.fullmatch(n)))
+        files = (Path(parent, name) for name in names if not _IGNORED.fullmatch(name))
+        yield from (file for file in files if format_by_suffix(file) or _may_be_table(file))
 
 
 def _may_be_table(path: Path) -> bool:

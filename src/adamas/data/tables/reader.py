@@ -103,9 +103,9 @@ def read_own(
     given = on_first(ranks, "finding files", lambda: _given(source))
     own = range(len(given)) if ranks.count == 1 else division.of_files([file.path for file in given])
     files = [entry for entry in given if isinstance(entry, File)]
-    path_columns = {key for file in files for key, _ in file.partition} | (
-        {file_column} if file_column else set()
-    )
+    path_columns = {key for file in files for key, _ in file.partition}
+    if file_column is not None:
+        path_columns.add(file_column)
     is_cached = are_many_and_small([file.size for file in files], ranks.count)
     if sum(file.format == "csv" for file in files) == len(given) and not (path_columns or is_cached):
         paths = [given[place].path for place in own]
@@ -116,9 +116,8 @@ def read_own(
         table = source.lazy()
     else:
         table, parsed = bind(sources, request, csv, ranks, is_cached, file_column)
-        table = with_conventions(
-            table, conventions or parsed or (Conventions(missing=markers) if markers else None)
-        )
+        only_markers = Conventions(missing=markers) if markers else None
+        table = with_conventions(table, conventions or parsed or only_markers)
     return mark_ordered(table) if is_ordered(source) else table
 
 

@@ -9,11 +9,13 @@ from adamas.data.tables.part import FRAME_BYTES, FRAME_ROWS
 Read = Callable[[list[str]], Iterator[pl.DataFrame]]
 
 _MIN_FILES = 50
+_MAX_MEAN_BYTES = 256 << 10
 _MAX_BYTES = 256 << 20
 
 
 def are_many_and_small(sizes: Sequence[int], ranks: int) -> bool:
-    return len(sizes) >= _MIN_FILES and sum(sizes) <= ranks * _MAX_BYTES // 2
+    most = min(len(sizes) * _MAX_MEAN_BYTES, ranks * _MAX_BYTES // 2)
+    return len(sizes) >= _MIN_FILES and sum(sizes) <= most
 
 
 class Cached:
