@@ -76,7 +76,7 @@ MOVING = {
     "with its reverse": lambda h: h + h[:, ::-1],
     "merged": lambda h: wide(ad.Reshape((-1, 1))(h)),
     "as an image": lambda h: ad.Conv2D(WIDTH, (2, 1))(h[:, :, None])[:, :, 0],
-    "padded": lambda h: ops.pad(h, [(0, 0), (1, 0), (0, 0)]),
+    "padded": lambda h: ops.pad(h, [(0, 0), (1, 2), (0, 0)]),
 }
 ENDS = {
     "sequence": wide,
@@ -148,8 +148,8 @@ def test_random_networks_give_the_same_outputs_losses_and_gradients_under_two_pa
             continue
         built += (names := networks[0][1])
         np.testing.assert_allclose(*found, rtol=1e-7, atol=1e-9, equal_nan=False, err_msg=f"{seed}: {names}")
-    assert {*STEPWISE, *MOVING, *ENDS} - set(built) == {"with its reverse", "as an image", "padded"}
-    assert len(refused) < 45
+    assert {*STEPWISE, *MOVING, *ENDS} - set(built) == {"as an image"}
+    assert len(refused) < 20
 
 
 def masked(function, length=None):
@@ -183,6 +183,9 @@ def test_an_index_counts_from_the_real_steps(key):
         (lambda h: (h + 1).sum(1), [-2]),
         (lambda h: h.mean(1), [-2]),
         (lambda h: h.max(1), [-1]),
+        (lambda h: h - h[:, ::-1], [2, -2]),
+        (lambda h: ad.Lambda(lambda x: (x * h).mean(1))(h + 1), [3]),
+        (lambda h: ad.ZeroPadding1D()(h) + 1, [1, 0, -2, 1]),
         (lambda h: h.var(1, ddof=1), [2]),
         (lambda h: ops.softmax(h * 0, 1), [0.5, 0.5]),
         (lambda h: ops.concatenate([h + 1, h], -1)[..., :1].mean(1), [-1]),
@@ -196,9 +199,8 @@ def test_a_gap_takes_no_part(function, expected):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (MOVING["with its reverse"], "one was reversed"),
+        (lambda h: ops.concatenate([h, h], 1) + ops.concatenate([h[:, ::-1], h], 1), "which steps meet"),
         (MOVING["as an image"], "Use the 1D layers"),
-        (MOVING["padded"], "no one end to pad"),
         (ad.Reshape((2, 3)), "use Flatten"),
         (lambda h: ad.Conv1D(1, 2)(ops.concatenate([h, h], 1)), "before concatenating"),
         (lambda h: h[:, -4:5], "Use two slices"),
@@ -209,6 +211,11 @@ def test_a_gap_takes_no_part(function, expected):
 def test_ops_that_cannot_leave_the_padding_out_are_refused_when_built(function, message):
     with pytest.raises(ad.AdamasError, match=message):
         masked(function, 6)
+
+
+def test_an_op_between_layers_is_refused_at_its_own_line():
+    with pytest.raises(ad.AdamasError, match=r"^Reshaping \(rows, 6, 1\)"):
+        ad.Masking()(ad.Input((6, 1))).reshape(-1, 2, 3)
 
 
 def test_a_layer_that_sets_its_mask_may_move_steps_in_any_way():

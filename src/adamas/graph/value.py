@@ -72,7 +72,7 @@ ELEMENTWISE = COMPARISONS | {
 class Value(Methods):
     """An immutable node. Two values are equal when they compute the same thing the same way."""
 
-    __slots__ = ("attrs", "digest", "dtype", "inputs", "is_masked", "op", "shape")
+    __slots__ = ("attrs", "digest", "dtype", "inputs", "is_masked", "op", "resolve", "resolved", "shape")
     shape: Shape
     __array_ufunc__ = None  # Makes `numpy.float32(2) * value` call __rmul__.
 
@@ -97,6 +97,12 @@ class Value(Methods):
             )
         own = repr((op, shape, dtype, sorted(attrs.items()))).encode()
         self.digest: bytes = blake2b(own + b"".join(v.digest for v in self.inputs), digest_size=16).digest()
+        self.resolve: Callable[[Value], object] | None = attrs.get("resolve")
+        """From `nn.masks`. Between layers it runs on each op, so that a refusal comes from the op's line."""
+        self.resolved: Any = None
+        if self.is_masked and "mask_axes" not in attrs and not IN_USER_CODE.get():
+            self.resolve = next((v.resolve for v in self.inputs if v.resolve), None)
+            self.resolved = self.resolve and self.resolve(self)
 
     @property
     def has_rows(self) -> bool:

@@ -295,4 +295,6 @@ def _wrap(result: Masked, sources: list[Value], scope: Scope) -> Value:
     """The node's inputs are the layer's, then the result, then its masks."""
     inputs, shape = (*sources, result.value, *result.masks.values()), result.value.shape
     attrs = {"scope": scope, "sources": len(sources), "mask_axes": tuple(result.masks)}
+    if result.masks and scope._outer is None:  # Within a layer, that one may yet set a mask of its own.
+        attrs["resolve"] = masks.resolve
     return Value("call", inputs, shape, "float32", **attrs)

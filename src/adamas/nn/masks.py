@@ -1,7 +1,7 @@
 """Carrying masks through ops, and rewriting the ops over time so that padding takes no part in them.
 
-Ops are built as they are written. When their result reaches a layer or an output, `resolve` walks back to the
-nodes that hold masks, and builds each op again. An op that has no rule here is refused.
+Ops are built as they are written. `resolve` walks back from a result to the nodes that hold masks, and builds
+each op again by its rule here. An op that has none is refused.
 """
 
 import math
@@ -83,9 +83,9 @@ def resolve_loss(value: Value) -> Masked:
 
 def _rebuilt(value: Value, rule: Callable[[Value, list[Masked]], Masked]) -> Masked:
     new: dict[Value, Masked] = {}
-    for old in topological([value], lambda each: not each.is_masked or "mask_axes" in each.attrs):
-        if not old.is_masked:
-            new[old] = Masked(old)
+    for old in topological([value], lambda v: v.resolved or not v.is_masked or "mask_axes" in v.attrs):
+        if old.resolved or not old.is_masked:
+            new[old] = old.resolved or Masked(old)
         elif axes := old.attrs.get("mask_axes"):
             new[old] = Masked(_node(old, {}), dict(zip(axes, old.inputs[-len(axes) :], strict=True)))
         else:
@@ -112,25 +112,31 @@ def _refuse(old: Value, _: list[Masked]) -> Masked:
     )
 
 
-def union(masks: Sequence[Value]) -> Value:
-    """A step is real if it is real in any mask."""
-    distinct = list(dict.fromkeys(masks))
-    if len(distinct) > 1 and {*map(padding.layout_of, distinct)} not in (
-        {Layout.ORIGINAL},
-        {Layout.REVERSED},
-    ):
-        raise AdamasError(
-            "These masked sequences cannot be combined step by step: one was reversed or concatenated along "
-            "time, so which steps meet would depend on the padding. Reverse it back with x[:, ::-1], use "
-            f"Bidirectional, or combine the sequences before concatenating. {WAY_OUT}"
-        )
-    return reduce(operator.or_, distinct)
+def _lined_up(given: list[Masked], axis: int) -> list[Masked]:
+    """The operands, with any reversed ones moved to start where the forward ones do."""
+    distinct = dict.fromkeys(each.masks[axis] for each in given if axis in each.masks)
+    layouts = {mask: padding.layout_of(mask) for mask in distinct} if len(distinct) > 1 else {}
+    if Layout.JOINED in layouts.values():
+        padding.refuse_joined("which steps meet those of another masked sequence")
+    forward = next((mask for mask, layout in layouts.items() if layout is Layout.ORIGINAL), None)
+
+    def moved(x: Masked) -> Masked:
+        if forward is None or axis not in x.masks or layouts[mask := x.masks[axis]] is Layout.ORIGINAL:
+            return x
+        wanted = padding.places(mask) + (padding.first_real(mask) - padding.first_real(forward))
+        value, mask = padding.taken(x.value, mask, wanted, axis)
+        return Masked(value, {**x.masks, axis: mask})
+
+    return list(map(moved, given))
 
 
 def _merged(given: list[Masked], axes: Sequence[int], neutral: float) -> tuple[list[Value], dict[int, Value]]:
-    """The operands, and their common masks. Where masks differ, padding reads as `neutral`."""
-    owners = {axis: [each.masks[axis] for each in given if axis in each.masks] for axis in axes}
-    masks = {axis: union(own) for axis, own in owners.items() if own}
+    """The operands, and masks in which a step is real if it is in any. Other padding reads as `neutral`."""
+    masks = {}
+    for axis in axes:
+        given = _lined_up(given, axis)
+        if own := dict.fromkeys(each.masks[axis] for each in given if axis in each.masks):
+            masks[axis] = reduce(operator.or_, own)
     return [
         each.filled([axis for axis in masks if each.masks.get(axis) != masks[axis]], neutral).value
         for each in given
@@ -246,11 +252,10 @@ def _concatenate(old: Value, given: list[Masked]) -> Masked:
 
 
 def _pad(old: Value, given: list[Masked]) -> Masked:
-    if old.attrs["axis"] in given[0].masks:
-        raise AdamasError(
-            'A masked sequence has no one end to pad. Use Conv1D\'s padding="same" or "causal". ' + WAY_OUT
-        )
-    return Masked(old.with_inputs([given[0].value]), given[0].masks)
+    (x,), axis, masks = given, old.attrs["axis"], dict(given[0].masks)
+    if axis in masks:
+        masks[axis] = padding.widened(masks[axis], old.attrs["before"], old.attrs["after"])
+    return Masked(old.with_inputs([x.filled([axis]).value]), masks)
 
 
 _RULES: Mapping[str, Callable[[Value, list[Masked]], Masked]] = {

@@ -5,6 +5,7 @@ are gaps, which keep their places.
 """
 
 from enum import Enum, auto
+from typing import NoReturn
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
@@ -44,12 +45,16 @@ def layout_of(mask: Value) -> Layout:
     return layouts[mask]
 
 
+def refuse_joined(what: str) -> NoReturn:
+    raise AdamasError(
+        f"These sequences were concatenated along time, so padding lies between their real steps, and {what} "
+        "would depend on its length. Do this to each sequence before concatenating them."
+    )
+
+
 def check_unjoined(mask: Value, what: str) -> None:
     if layout_of(mask) is Layout.JOINED:
-        raise AdamasError(
-            f"These sequences were concatenated along time, so padding lies between their real steps, and "
-            f"{what} would depend on its length. Apply it to each sequence before concatenating them."
-        )
+        refuse_joined(what)
 
 
 def spread(mask: Value, axis: int, rank: int) -> Value:
@@ -90,6 +95,22 @@ def first_real(mask: Value) -> Value:
 
 def last_real(mask: Value) -> Value:
     return ops.max(ops.where(mask, places(mask), -1), 1, keepdims=True)
+
+
+def widened(mask: Value, before: int, after: int) -> Value:
+    """The mask of a sequence with more real steps just before its first and just after its last."""
+    check_unjoined(mask, "the place of further steps")
+    wide = views.padded(mask, 1, before, after) > 0
+    place, first, last = places(wide), first_real(wide), last_real(wide)
+    is_new = ((place >= first - before) & (place < first)) | ((place > last) & (place <= last + after))
+    return wide | (is_new & (last >= 0))
+
+
+def taken(x: Value, mask: Value, wanted: Value, axis: int) -> tuple[Value, Value]:
+    """Each row's steps at its `wanted` places, and their mask. A place outside the sequence is padding."""
+    is_inside = (wanted >= 0) & (wanted <= last_real(mask))
+    y = views.take(x, wanted, axis)
+    return y > 0 if x.dtype == "bool" else y, (views.take(mask, wanted, 1) > 0) & is_inside
 
 
 def aligned(x: Value, mask: Value, stride: int, first: Value, axis: int = 1) -> tuple[Value, Value]:
@@ -136,10 +157,7 @@ def sliced(x: Value, mask: Value, axis: int, part: views.Part) -> tuple[Value, V
         return views.sliced(x, axis, (start, stop, step)), views.sliced(mask, 1, (start, stop, step))
     count = views.sliced(mask, 1, (start, stop, step)).shape[1]
     begin = first + start if start >= 0 else last + (1 + max(start, -int(mask.shape[1])))
-    wanted = begin + step * as_float(primitives.positions(count))
-    is_real = (views.take(mask, wanted, 1) > 0) & (wanted >= first) & (wanted <= last)
-    y = views.take(x, wanted, axis)
-    y = y > 0 if x.dtype == "bool" else y
+    y, is_real = taken(x, mask, begin + step * as_float(primitives.positions(count)), axis)
     return (filled(y, is_real, axis), None) if count == 1 else (y, is_real)
 
 
