@@ -10,6 +10,8 @@ from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
 from adamas.training.steps import name_of
+from tests.support import cases
+from tests.support.guarded import assert_close, build, guarded_device, run
 
 
 def network(kind):
@@ -60,3 +62,16 @@ def test_small_biases_beside_bright_pixels_keep_their_sign():
     model, random = network("relu"), np.random.default_rng(0)
     model.set_weights([w + (w.ndim == 1) * random.normal(0, 1e-3, w.shape) for w in model.get_weights()])
     assert largest_error(model, images(65_535, 0)) < 1e-3
+
+
+@pytest.mark.parametrize(("chip", "size"), [("avx512", 3), ("sse", 4), ("neon", 5)])
+def test_blank_windows_give_exact_zeros_within_the_buffers_of_any_chip(chip, size):
+    case, random = cases.conv((11, 10), 70, 67, (size, size), same=True), np.random.default_rng(0)
+    arrays, output = case.arrays(3), case.graph()[0]
+    arrays["p0"] *= (random.random((3, 11, 10, 1)) < 0.04) * random.choice([1e-3, 65_535], (3, 11, 10, 1))
+    arrays["p2"] *= 0
+    program = build(guarded_device(chip, 2), [output], case.batch)
+    assert any(each.name.startswith("winograd_conv") for each in launches(program.plan.step))
+    (actual,), (expected,) = run(program, arrays, 3), interpret([output], arrays, 3)
+    assert (np.sign(actual) == np.sign(expected)).all()
+    assert_close(actual, expected)

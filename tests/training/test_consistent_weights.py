@@ -103,8 +103,8 @@ def test_all_the_batches_of_a_call_get_the_weights_that_it_began_with(monkeypatc
     model, real_run = identity(), CpuProgram.run
     scales = iter(range(2, 99))
 
-    def run_and_change(*arguments, **options):
-        real_run(*arguments, **options)
+    def run_and_change(*arguments):
+        real_run(*arguments)
         model.set_weights([np.eye(WIDTH) * next(scales), np.eye(WIDTH)])
 
     monkeypatch.setattr(CpuProgram, "run", run_and_change)

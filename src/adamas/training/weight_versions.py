@@ -9,7 +9,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 
 from adamas.devices.base import Memory, Program
 
@@ -27,16 +26,14 @@ class PinnedWeights:
 
     def run(self, program: Program, arrays: Mapping[str, Memory], rows: int) -> None:
         """Run a program that reads the weights and these other arrays."""
-        run = partial(program.run, rows=rows, version=self.version)
-        if self._is_copy:  # Taking the lock again could starve the writer that waits for it in `move_to`.
-            run({**self._weights, **arrays})
-            return
-        with self._running:
-            run({**self._weights, **arrays})
+        # Taking the lock to read a copy could starve the writer that waits for it in `move_to`.
+        with nullcontext() if self._is_copy else self._running:
+            program.run({**self._weights, **arrays}, rows, self.version)
 
     def move_to(self, copy: Weights) -> None:
         """Read this copy from now on. Returns when no run is using the original."""
-        self._weights, self._is_copy = copy, True
+        self._weights = copy
+        self._is_copy = True
         with self._running:
             pass
 
