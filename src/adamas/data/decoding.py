@@ -147,4 +147,5 @@ def _sample(stretch: bytes) -> bytes:
     if b"\0" in stretch:  # UTF-16 and UTF-32 cannot be split into words as bytes.
         return stretch
     words = dict.fromkeys(re.findall(rb"[0-9@-\xff]+ ?", re.sub(rb"[\1-/:-?]", b" ", stretch)))
-    return b"".join(word for word in words if re.search(rb"[\x80-\xff]{2}", word))
+    sample = b"".join(word for word in words if re.search(rb"[\x80-\xff]{2}", word))
+    return sample and b" " + sample  # A first word could pass for the signature of a binary format.

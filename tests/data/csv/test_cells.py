@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from adamas.data.csv import CsvOptions, infer_parsers, parse_strings, place_of_row
+from adamas.data.csv import CsvOptions, infer_parsers, place_of_row
 from adamas.errors import AdamasError, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.errors.DataWarning")
@@ -116,9 +116,10 @@ def test_strings_from_other_formats_follow_the_same_rules():
             AdamasError, match=re.escape(f"item {cells.index(stray)}: column 'x' has '{stray}'")
         ):
             parsed(cells)
-    assert parse_strings(pl.Series("x", ["007", "$5", "?", None]), pl.Int32()).to_list() == [7, 5, None, None]
+    frame, options = pl.DataFrame({"x": ["007", "$5", "?", None]}), CsvOptions(types={"x": pl.Int32})
+    assert infer_parsers([frame], options).convert(frame)["x"].to_list() == [7, 5, None, None]
     with pytest.raises(AdamasError, match="Row 2: column 'x' has 'b'"):
-        parse_strings(pl.Series("x", ["1", "b"]), pl.Float64())
+        infer_parsers([pl.DataFrame({"x": ["1", "b"]})], options)
 
 
 def test_a_column_that_is_not_read_or_only_shown_raises_nothing(read):

@@ -37,6 +37,11 @@ def test_utf8_survives_a_sample_that_ends_inside_a_character(read, padding):
     assert read(f"n,x\n1,{cell}\n")["x"].to_list() == [cell]
 
 
+@pytest.mark.parametrize("word", ["BMW\u2019s", "MZé", "ID3é", "OTTO\u2019s", "GIF89aé"], ids=ascii)
+def test_utf8_is_not_taken_for_a_binary_format(read, word):
+    assert read(f"n,x\n1,{word}\n")["x"].to_list() == [word]
+
+
 def test_a_late_bad_byte_is_an_error_with_its_line(read):
     with pytest.raises(AdamasError, match=r"line 30002 has bytes that are not UTF-8.*--encoding"):
         read(("n,x\n" + "1,café\n" * 30_000).encode() + b"2,caf\xe9\n")

@@ -4,7 +4,7 @@ from adamas.data.csv.conventions import Conventions, conventions_of, with_conven
 from adamas.data.csv.options import CsvOptions
 from adamas.data.csv.places import place_of_row, with_places
 from adamas.data.csv.reader import parse_files, read_csv
-from adamas.data.csv.strings import Parsers, infer_parsers, parse_strings
+from adamas.data.csv.strings import Parsers, infer_parsers
 
 __all__ = [
     "Conventions",
@@ -13,7 +13,6 @@ __all__ = [
     "conventions_of",
     "infer_parsers",
     "parse_files",
-    "parse_strings",
     "place_of_row",
     "read_csv",
     "with_conventions",

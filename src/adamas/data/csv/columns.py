@@ -153,7 +153,7 @@ class Column(Inference):
     def floats(self, number: int, dtype: pl.DataType) -> NDArray[np.float64]:
         """One piece of a column of numbers, with NaN where they are missing."""
         if isinstance(piece := self.pieces[number], Numbers):
-            return np.divide(self._spool[piece.values], piece.divisor, dtype=np.float64)
+            return self._spool[piece.values].astype(np.float64) / piece.divisor
         return self.series(number, dtype).cast(pl.Float64).to_numpy()
 
     def undivided(self, number: int) -> pl.Series:

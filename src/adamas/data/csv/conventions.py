@@ -104,7 +104,7 @@ class Conventions:
             raise AdamasError(
                 f"The conventions of reading should be an object with keys from {sorted(known)}."
             )
-        CsvOptions(**{name: record.get(name) for name in (*_LIKE_OPTIONS, "skip_lines")})
+        CsvOptions(**{name: record[name] for name in (*_LIKE_OPTIONS, "skip_lines") if name in record})
         lists = {name: record.get(name, []) for name in ("names", "replaced_header", "missing")}
         for name, value in lists.items():
             if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
@@ -116,7 +116,8 @@ class Conventions:
                 isinstance(word, str) and (word in allowed or not allowed) for word in value.values()
             ):
                 raise AdamasError(f"In the conventions of reading, {name} has an unknown value.")
-        return Conventions(**record | {name: tuple(value) for name, value in lists.items()})
+        tuples: dict[str, Any] = {name: tuple(value) for name, value in lists.items()}
+        return Conventions(**record | tuples)
 
 
 def _kind(dtype: pl.DataType) -> str:

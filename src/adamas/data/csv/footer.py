@@ -34,6 +34,9 @@ class WithoutFooter(Text):
         with self._whole.open() as file:
             yield io.BufferedReader(_Start(file, self._size))
 
+    def line(self, offset: int) -> int:
+        return self._whole.line(offset)
+
     def place(self, offset: int) -> str:
         return self._whole.place(offset)
 

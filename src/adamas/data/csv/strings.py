@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -78,12 +78,3 @@ def infer_parsers(
     decision = Decision(left, on_each(ranks, "typing columns of text", evidence), options, ranks)
     decision.check()
     return Parsers(decision.schema, decision.conventions(), columns)
-
-
-def parse_strings(
-    texts: pl.Series, dtype: pl.DataType, options: CsvOptions | None = None, place: Place = numbered_row
-) -> pl.Series:
-    """The strings as this type. A cell that does not fit it is an error."""
-    frame = texts.cast(pl.String).to_frame()
-    options = replace(options or CsvOptions(), types={texts.name: dtype})
-    return infer_parsers([frame], options, place).convert(frame).to_series()

@@ -91,7 +91,7 @@ def _compared(column: Column, dtype: pl.DataType) -> _Sum:
     for part in chain([above], (column.floats(number, dtype) for number in earlier)):
         finite = part[np.isfinite(part)]
         total, largest = total + finite.sum(), np.abs(finite).max(initial=largest)
-        count, terms = count + len(finite), terms + np.count_nonzero(finite)
+        count, terms = count + len(finite), terms + int(np.count_nonzero(finite))
         is_whole = is_whole and bool((finite == np.rint(finite)).all())
     is_extreme = abs(value) > largest
     # A spreadsheet adds up more digits than it shows.
