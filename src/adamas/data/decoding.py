@@ -19,6 +19,7 @@ _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", 
 _CODE_PAGES = {"cp1252": "Windows-1252", "cp1251": "Windows-1251", "cp932": "Shift-JIS", "gb18030": "GB18030"}
 _BLOCK_BYTES = 1 << 20  # Small enough to be checked for ASCII while it is in cache.
 _SAMPLE_BYTES = 1 << 17
+_SAMPLE_WORDS = 64  # Few, so that damage further into a UTF-8 file is reported and does not sway the choice.
 _ADVICE = "encoding= (--encoding)"
 
 
@@ -140,12 +141,12 @@ def _detect(stretch: bytes, code_page: str | None) -> str:
 
 
 def _sample(stretch: bytes) -> bytes:
-    """The distinct words with adjacent non-ASCII bytes, which are what tells the encodings apart.
+    """The first distinct words with adjacent non-ASCII bytes, which are what tells the encodings apart.
 
     chardet is made for prose, and a table's digits, repeats and lone signs such as £ mislead it.
     """
     if b"\0" in stretch:  # UTF-16 and UTF-32 cannot be split into words as bytes.
         return stretch
     words = dict.fromkeys(re.findall(rb"[0-9@-\xff]+ ?", re.sub(rb"[\1-/:-?]", b" ", stretch)))
-    sample = b"".join(word for word in words if re.search(rb"[\x80-\xff]{2}", word))
+    sample = b"".join([word for word in words if re.search(rb"[\x80-\xff]{2}", word)][:_SAMPLE_WORDS])
     return sample and b" " + sample  # A first word could pass for the signature of a binary format.

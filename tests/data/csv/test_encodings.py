@@ -42,6 +42,12 @@ def test_utf8_is_not_taken_for_a_binary_format(read, word):
     assert read(f"n,x\n1,{word}\n")["x"].to_list() == [word]
 
 
+def test_a_character_that_is_cut_short_is_an_error(read):
+    content = "n,x\n" + "".join(f"1,東京{n}\n" for n in range(100)) + "2,大"
+    with pytest.raises(AdamasError, match="line 102 has bytes that are not UTF-8"):
+        read(content.encode()[:-1] + b"\n")
+
+
 def test_a_late_bad_byte_is_an_error_with_its_line(read):
     with pytest.raises(AdamasError, match=r"line 30002 has bytes that are not UTF-8.*--encoding"):
         read(("n,x\n" + "1,café\n" * 30_000).encode() + b"2,caf\xe9\n")
