@@ -157,7 +157,10 @@ def test_dates_times_and_numbers_in_text_are_learned_from_parquet(adamas, column
 
 @pytest.mark.parametrize(
     ("gap", "fillers", "good", "bad"),
-    [(" ", FILLERS[:6], "lovely", "awful"), ("", ["อาหาร", "มาก", "ร้าน", "บริการ", "วันนี้", "เพื่อน"], "อร่อย", "แย่")],
+    [
+        (" ", FILLERS[:6], "lovely", "awful"),
+        ("", ["อาหาร", "มาก", "ร้าน", "บริการ", "วันนี้", "เพื่อน"], "อร่อย", "แย่"),
+    ],
 )
 def test_the_last_word_of_the_longest_texts_is_learned(train, gap, fillers, good, bad):
     y = SHUFFLED % 2

@@ -126,7 +126,7 @@ def _role_of_strings(name: str, column: ColumnSummary) -> Role:
     sample = pl.DataFrame(list(column.sample), {"value": pl.String, "count": pl.Int64}, orient="row")
     sample = sample.filter(pl.col("value").str.strip_chars() != "")
     values, counts = sample["value"], sample["count"]
-    is_unique = values.len() > _NEARLY_ALL * counts.sum()
+    is_unique = values.len() > _NEARLY_ALL * int(counts.sum())
     if values.len() <= FEW_VALUES and not is_unique:
         return Role("category")
     if example := _unread_quantity(values, is_unique):

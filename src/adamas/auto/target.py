@@ -52,6 +52,7 @@ def check_values(
     name: str, column: ColumnSummary, rows: int, is_classes: bool, place: Callable[[Any], str]
 ) -> None:
     """Stop at a value that is probably no true label or measurement. `place` says where a value first is."""
+    value: str | float | None
     if kinds.is_text(kinds.usual(column.dtype)):
         value, why = _stray_label(dict(column.frequent))
         spelled = repr(value)

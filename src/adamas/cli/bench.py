@@ -42,7 +42,7 @@ def bench(
     from adamas.destinations import as_path, check_replaceable, check_writable, is_same_file
     from adamas.training import plots
 
-    chart = chart and plots.check(chart, overwrite)
+    chart = chart and plots.check(chart, overwrite or compare)  # A comparison checks that as it draws.
     if compare:
         given = {
             "--device": device,

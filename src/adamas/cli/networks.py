@@ -1,6 +1,7 @@
 """The network that `adamas train` builds for a table or for images, and how long it trains."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import adamas as ad
@@ -61,7 +62,7 @@ def model_for(pipeline: ad.data.Pipeline, rows: int, seed: int, device: str) -> 
     return ad.Model(inputs if len(inputs) > 1 else inputs[0], last(joined), seed=seed, device=device)
 
 
-def _through(x: Value, layers: list[ad.Layer]) -> Value:
+def _through(x: Value, layers: Sequence[ad.Layer]) -> Value:
     for layer in layers:
         x = layer(x)
     return x

@@ -91,7 +91,7 @@ class Material:
     def _read(self) -> tuple[pl.LazyFrame, Conventions | None]:
         """The table, and what reading it showed of how it is written."""
         task = self._task
-        reading = task.reading | {"unused": [*task.drop, *task.dropped([])]}
+        reading: dict[str, Any] = task.reading | {"unused": [*task.drop, *task.dropped([])]}
         table = self._file_rows = read_own(task.sources, self._division, **reading)
         schema = table.collect_schema()
         if (conventions := conventions_of(table)) is not None or pl.String not in schema.dtypes():

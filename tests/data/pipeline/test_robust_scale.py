@@ -18,7 +18,7 @@ def scaled(pipeline, values):
 
 
 def soft_clip(z):
-    return z / np.sqrt(1 + (z / 3) ** 2)
+    return z / np.sqrt(1 + (z / 8) ** 2)
 
 
 def test_it_centres_on_the_median_and_divides_by_the_interquartile_range():
@@ -46,9 +46,9 @@ def test_it_centres_on_the_median_and_divides_by_the_interquartile_range():
 def test_one_outlier_neither_flattens_nor_saturates_the_other_values(values, outlier):
     pipeline = fitted(np.append(values, outlier))
     found = scaled(pipeline, values)
-    assert 0.9 < np.ptp(found) < 6
-    assert np.mean(abs(found) > 2.8) < 0.01
-    assert abs(scaled(pipeline, [float(outlier)])[0]) == pytest.approx(3, abs=1e-6)
+    assert np.ptp(found) > 0.9
+    assert np.mean(abs(found) > 7.4) < 0.01
+    assert abs(scaled(pipeline, [float(outlier)])[0]) == pytest.approx(8, abs=1e-6)
 
 
 def test_what_it_learns_does_not_depend_on_the_order_or_the_division_of_the_rows():

@@ -50,16 +50,16 @@ class Scale:
 
 @dataclass(frozen=True)
 class SoftClip:
-    """`z / sqrt(1 + z * z / 9)`, where z is the scaled value held between `least` and `most`.
+    """`z / sqrt(1 + z * z / 64)`, where z is the scaled value held between `least` and `most`.
 
     An infinite value stays infinite, so that its row is still reported.
     """
 
     scale: Scale
-    least: float = -1e100  # The result is 3 long before this, and its square does not overflow.
+    least: float = -1e100  # The result is 8 long before this, and its square does not overflow.
     most: float = 1e100
 
-    CURVATURE = 1 / 9
+    CURVATURE = 1 / 64
 
     def expression(self, values: pl.Expr) -> pl.Expr:
         z = self.scale.expression(values).clip(self.least, self.most)

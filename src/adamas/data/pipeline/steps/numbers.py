@@ -221,13 +221,13 @@ class MinMax(_Scaling):
 class RobustScale(Step):
     """Scale features by their quantiles and clip them smoothly, so that outliers do not flatten the rest.
 
-    `z = (x - median) / spread` becomes `z / sqrt(1 + (z / 3)**2)`, which lies between -3 and 3. The spread is
+    `z = (x - median) / spread` becomes `z / sqrt(1 + (z / 8)**2)`, which lies between -8 and 8. The spread is
     the interquartile range over 1.349, or, if that is less, the median distance of the values that differ
     from the median, as in a column that is mostly zeros. A column that is constant or empty in the
     training rows always gives 0, since a network learns nothing about it.
 
     Missing values stay missing, so `[RobustScale(), Impute(value=0)]` fills them with the median. A target
-    is refused, since predictions past 3 could not be taken back to its units.
+    is refused, since predictions past 8 could not be taken back to its units.
     """
 
     columns: Names | None = None
