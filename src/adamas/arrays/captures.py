@@ -87,7 +87,8 @@ class Captures:
         self._pending += [(item, attributes) for item in items if type(item) not in _SCALARS]
 
     def _visit_array(self, array: Any) -> None:
-        if id(array) not in self._arrays:
+        is_file = isinstance(array, np.memmap) and array.mode == "r"  # It may be larger than memory.
+        if not is_file and id(array) not in self._arrays:
             self._arrays.add(id(array))
             # If NumPy cannot read it, then neither could the tracing.
             with suppress(TypeError, ValueError, RuntimeError):
