@@ -148,5 +148,8 @@ def _sample(stretch: bytes) -> bytes:
     if b"\0" in stretch:  # UTF-16 and UTF-32 cannot be split into words as bytes.
         return stretch
     words = dict.fromkeys(re.findall(rb"[0-9@-\xff]+ ?", re.sub(rb"[\1-/:-?]", b" ", stretch)))
-    sample = b"".join([word for word in words if re.search(rb"[\x80-\xff]{2}", word)][:_SAMPLE_WORDS])
+    telling = [word for word in words if re.search(rb"[\x80-\xff]{2}", word)][:_SAMPLE_WORDS]
+    # One damaged word must not turn a UTF-8 file into a code page. Decoding reports it, with its line.
+    whole = [word for word in telling if word.decode(errors="replace").encode() == word]
+    sample = b"".join(whole if 2 * len(whole) > len(telling) else telling)
     return sample and b" " + sample  # A first word could pass for the signature of a binary format.
