@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,6 +32,18 @@ def parse(text: bytes) -> Any:
         return json.loads(text.decode())
     except ValueError as error:
         raise AdamasError(f"it is damaged: its metadata is not JSON ({error}).") from None
+
+
+def read(path: Path, max_bytes: int) -> Any:
+    """Parse a JSON file. Windows's tools may have saved it with a byte-order mark, or as UTF-16."""
+    with path.open("rb") as file:
+        content = file.read(max_bytes + 1)
+    if len(content) > max_bytes:
+        raise AdamasError(f"it is larger than the limit of {max_bytes >> 20} MiB.")
+    try:
+        return parse(content.decode(json.detect_encoding(content)).encode())
+    except UnicodeError:
+        raise AdamasError("it is not text in UTF-8 or UTF-16.") from None
 
 
 def field(record: object, name: str, kind: type[Kind]) -> Kind:

@@ -20,7 +20,7 @@ _LEAST, _MOST = 1e-9, 1e18
 
 
 def is_result_file(path: Path) -> bool:
-    """Of any version."""
+    """Whether the file holds bench results, of any version."""
     try:
         document = _document(path)
     except AdamasError:
@@ -68,14 +68,7 @@ def read(path: Path) -> Record:
 def _document(path: Path) -> Any:
     if path.exists() and not path.is_file():
         raise AdamasError("it is not a file.")
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise AdamasError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB.")
-    try:  # Windows's tools save text with a byte-order mark, or as UTF-16.
-        return untrusted.parse(content.decode(json.detect_encoding(content)).encode())
-    except UnicodeError:
-        raise AdamasError("it is not text in UTF-8 or UTF-16.") from None
+    return untrusted.read(path, MAX_BYTES)
 
 
 def _record(document: Any) -> Record:

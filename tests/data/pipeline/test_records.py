@@ -29,6 +29,15 @@ def loaded(record, folder):
     return data.Pipeline.load(folder / "pipeline.json")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_a_windows_editor_saved_is_loaded_and_replaced(tmp_path, encoding):
+    (path := tmp_path / "windows.json").write_text(json.dumps(RECORD), encoding)
+    pipeline = data.Pipeline.load(path)
+    assert pipeline == loaded(RECORD, tmp_path)
+    pipeline.save(path)
+    assert path.read_bytes().startswith(b"{\n")
+
+
 def test_a_released_pipeline_keeps_its_outputs(table):
     assert {step["step"] for step in RECORD["steps"]} == set(STEPS) - {"RobustScale"}
     arrays = data.Pipeline.load(RELEASED / "pipeline-v1.json").arrays(table)

@@ -198,10 +198,7 @@ class Pipeline:
         """Read what `save` wrote. It can run no code and read no other file."""
         path = as_path(path, "a pipeline")
         with failing_to(f"load {path}"):
-            with path.open("rb") as file:
-                if len(written := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                    raise AdamasError(f"it is past the limit of {MAX_BYTES >> 20} MiB.")
-            return from_record(untrusted.parse(written.removeprefix(b"\xef\xbb\xbf")))
+            return from_record(untrusted.read(path, MAX_BYTES))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pipeline) and self._content() == other._content()
@@ -282,7 +279,7 @@ class Pipeline:
         return table, other
 
     def _transformed(self, source: Any, kept: list[str]) -> pl.LazyFrame:
-        """These of the columns that there are after the last step."""
+        """The transformed table, with only the `kept` columns."""
 
         def dropping(flow: Flow) -> list[Column]:
             columns = [flow.plan.columns[name] for name in kept]
@@ -344,10 +341,8 @@ class Pipeline:
 
 
 def _is_pipeline_file(path: Path) -> bool:
-    with path.open("rb") as file:
-        written = file.read(MAX_BYTES).removeprefix(b"\xef\xbb\xbf")
     try:
-        return field(untrusted.parse(written), "format", str) == "adamas pipeline"
+        return field(untrusted.read(path, MAX_BYTES), "format", str) == "adamas pipeline"
     except AdamasError:
         return False
 
