@@ -118,5 +118,7 @@ def test_sources_without_a_clear_meaning_are_refused(source, message):
 
 def test_images_are_told_from_tables():
     make("d/cat/1.png", "d/dog/1.png", "d/labels.csv", "t/a.parquet", "t/b.parquet", "t/plot.png")
+    make("w/a.xlsx", "w/b.xlsx", "w/plot.png")
+    assert not is_images("w")
     assert all(map(is_images, ["d", Path("d/cat"), "d/*/*.png", ["d/cat/1.png"], "gone.jpg"]))
     assert not any(map(is_images, ["t", "d/labels.csv", "gone", [], [[1.0]], pl.DataFrame(), "x" * 9999]))

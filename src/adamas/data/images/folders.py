@@ -9,6 +9,7 @@ import polars as pl
 from adamas.data.forks import check_polars_usable
 from adamas.data.listing import Kind, Source, folders_in, list_files, matches, names_in
 from adamas.data.row_order import mark_ordered
+from adamas.data.tables.formats import SUFFIXES
 from adamas.errors import AdamasError
 
 IMAGES = Kind(
@@ -18,7 +19,11 @@ IMAGES = Kind(
      # These cannot be decoded. Listing them makes each an unreadable image, not a stray file to pass over.
      ".heic", ".heif", ".jp2", ".jxl", ".dcm", ".fits", ".exr"),
 )  # fmt: skip
-_TABLES = Kind("table", (".csv", ".tsv", ".gz", ".parquet", ".arrow", ".feather", ".jsonl", ".npy", ".root"))
+_TABLES = Kind(
+    "table",
+    (".csv", ".tsv", ".gz", ".parquet", ".arrow", ".feather", ".jsonl", ".npy", ".root",
+     *SUFFIXES["workbook"]),
+)  # fmt: skip
 _GLANCE = 500
 
 
