@@ -1,6 +1,7 @@
 """Each column gets the role that lets `adamas train` learn from it, or the command stops with a flag."""
 
 import re
+import shlex
 from datetime import date, time, timedelta
 from pathlib import Path
 
@@ -238,3 +239,9 @@ def test_copies_of_a_row_stay_on_one_side_though_their_ids_differ(train):
     noise = pl.DataFrame(random.normal(size=(150, 12))).with_columns(y=random.integers(0, 2, 150))
     table = pl.concat([noise] * 5).with_columns(id=ROW)
     assert train(table, epochs=30).results["validation roc_auc"] < 0.75
+
+
+def test_the_advice_for_a_name_with_shell_characters_can_be_pasted():
+    with pytest.raises(ad.AdamasError, match="count the rows") as caught:
+        role_of('$tick "n"', np.arange(600))
+    assert shlex.quote('$tick "n"=id') in str(caught.value)

@@ -44,9 +44,9 @@ class TableSteps:
         self._before: list[Step] = []
         self._after: list[Step] = []
         self._scaled: dict[bool, list[str]] = {False: [], True: []}
-        """By whether later values are clamped to the range of the training rows."""
+        """The columns to scale, keyed by whether later values are clamped to the training rows' range."""
         self._filled: dict[bool, list[str]] = {False: [], True: []}
-        """By whether a further column says which values were missing."""
+        """The columns to impute, keyed by whether they get an indicator of missing values."""
         self._one_hot: list[str] = []
         self._lists: dict[object, list[str]] = defaultdict(list)
         self._embedded: dict[str, list[str]] = {}
@@ -60,7 +60,7 @@ class TableSteps:
             }[roles[name].kind](name, column)
 
     def pipeline(self, missing: Sequence[str], **aim: Any) -> data.Pipeline:
-        """It is not yet fitted. `missing` are the user's markers, and `aim` the rest of its arguments."""
+        """The unfitted pipeline. `missing` are the user's markers, and `aim` its other arguments."""
         answers = (aim["target"], aim["weight"])
         unused = [name for name in self._table.collect_schema() if name not in (*self._used, *answers)]
         steps = [

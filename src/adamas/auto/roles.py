@@ -1,6 +1,7 @@
 """The one place where each column gets its role: a number, a category, text, a date, or left out."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -40,7 +41,7 @@ class Role:
         return self.kind not in ("id", "constant")
 
     def described(self, note: str | None) -> str:
-        """For the user, as in "id, left out (by its name)" or "category (3 values)"."""
+        """The text that `train` prints, such as "id, left out (by its name)" or "category (3 values)"."""
         remarks = ", ".join(filter(None, (self.reason, note)))
         return self.kind + ", left out" * (not self.is_used) + f" ({remarks})" * bool(remarks)
 
@@ -73,7 +74,7 @@ def _declared_role(kind: str, column: ColumnSummary) -> Role:
 
 
 def _is_identifier_name(name: str) -> bool:
-    """Such as `EventId`, `eventNumber`, `row_no` or `#`, but not `mach_number` or `price_index`."""
+    """True of `EventId`, `eventNumber`, `row_no` and `#`, but not of `mach_number` or `price_index`."""
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     return bool(_IDENTIFIER.fullmatch(" ".join(words).lower()))
 
@@ -98,7 +99,7 @@ def _inferred_role(name: str, column: ColumnSummary, rows: int, is_named_id: boo
     if not kinds.is_feature(dtype):
         raise AdamasError(
             f"The column {shown(name)} holds {column.dtype}, which a network cannot take. Make plain columns "
-            f"of it, or leave it out with --drop {_quoted(name)}."
+            f"of it, or leave it out with --drop {shlex.quote(name)}."
         )
     if may_be_id and not is_time and _counts_rows(column, present):
         raise AdamasError(
@@ -169,8 +170,4 @@ def _is_prose(values: pl.Series, *, is_mostly_new: bool) -> bool:
 
 
 def type_flag(name: str, kind: str) -> str:
-    return f"--type {_quoted(f'{name}={kind}')}"
-
-
-def _quoted(argument: str) -> str:
-    return argument if re.fullmatch(r"[\w=.-]+", argument) else f'"{argument}"'
+    return f"--type {shlex.quote(f'{name}={kind}')}"

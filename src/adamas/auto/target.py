@@ -7,6 +7,7 @@ import polars as pl
 
 from adamas.auto.markers import outlier_in
 from adamas.auto.roles import type_flag
+from adamas.data.column_names import folded
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.spelling import meaning
 from adamas.data.pipeline.targets import FEW_NUMBERS
@@ -74,7 +75,7 @@ def _stray_label(counts: dict[str, int]) -> tuple[str | None, str]:
         if label.strip().casefold() in _UNKNOWN:
             return label, "which may mean that it is unknown"
         # A single letter's case may be all that tells two classes apart.
-        key = label.strip() if len(label.strip()) == 1 else " ".join(label.casefold().split())
+        key = label.strip() if len(label.strip()) == 1 else folded(label)
         if (usual := first_spelling.setdefault(key, label)) != label:
             return label, f"which would be another class than {usual!r}"
     words = [label for label in counts if isinstance(meaning(label), str)]
