@@ -1,18 +1,20 @@
 """Refusing to use Polars in a forked process, where it would wait for ever for its parent's threads.
 
-This module imports no Polars, and is imported with `adamas.data`, so that it sees every fork. A process that
+This module imports no Polars, and is imported with `adamas`, so that it sees every fork. A process that
 forks before Polars has started its threads is unaffected.
 """
+
+# pathlib would add a third to the time of `import adamas`.
+# ruff: noqa: PTH112, PTH123, PTH208
 
 import os
 import re
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 from adamas.errors import AdamasError
 
-_THREADS = Path("/proc/self/task")
+_THREADS = "/proc/self/task"
 _POOL_THREAD = re.compile(rb"polars-\d|async-executor")
 _was_used = _has_threads = _is_unusable = False
 
@@ -31,11 +33,11 @@ def check_polars_usable() -> None:
 
 def _has_pool_threads() -> bool:
     """Polars cannot be asked without starting them. Where threads cannot be listed, any use counts."""
-    if not _THREADS.is_dir():
+    if not os.path.isdir(_THREADS):
         return _was_used
-    for thread in _THREADS.iterdir():
-        with suppress(OSError):  # The thread has ended.
-            if _POOL_THREAD.match((thread / "comm").read_bytes()):
+    for thread in os.listdir(_THREADS):
+        with suppress(OSError), open(f"{_THREADS}/{thread}/comm", "rb") as name:  # It may have ended.
+            if _POOL_THREAD.match(name.read()):
                 return True
     return False
 
