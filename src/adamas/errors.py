@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _REFUSALS = ("can't start new thread", "failed to map segment", "could not spawn threads")
-"""How Python, the dynamic loader and Polars say so. None of them has an exception class for it."""
+"""How Python, the dynamic loader and Polars report exhaustion. None has an exception class for it."""
 
 
 class AdamasError(Exception):

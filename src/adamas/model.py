@@ -557,9 +557,9 @@ class Model:
         return storage.pack(self._state), device, self._untrained_layer, self._was_given_weights
 
     def __setstate__(self, pickled: tuple[storage.Parcel, str, str | None, bool]) -> None:
-        self._untrained_layer, self._was_given_weights = pickled[2:] or (None, True)
-        self._hold(storage.unpack(pickled[0], open_device(pickled[1])))
-        self._is_automatic = pickled[1] == "auto"
+        parcel, device, self._untrained_layer, self._was_given_weights = pickled
+        self._hold(storage.unpack(parcel, open_device(device)))
+        self._is_automatic = device == "auto"
 
     def _stepper(self, optimizer: Optimizer, data: Feed, asked: int | None, local_steps: int = 1) -> Stepper:
         batch = inference.batch_for(data.objective.network, 32 if asked is None else asked, data.rows)

@@ -36,7 +36,7 @@ class Captures:
     """
 
     def __init__(self, functions: Iterable[object], *, passed_to: object = None) -> None:
-        """If they are `passed_to` a function as settings, they may be any objects."""
+        """With `passed_to`, `functions` are that function's static arguments, and may be any objects."""
         self._checks: list[Callable[[], bool]] = []
         self._seen: dict[tuple[int, frozenset[str]], object] = {}
         self._arrays: set[int] = set()

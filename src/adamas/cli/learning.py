@@ -13,7 +13,6 @@ from adamas.cli.job import whereabouts
 from adamas.cli.labelled import further_rows
 from adamas.cli.tasks import Material, Task
 from adamas.cli.terminal import tell
-from adamas.data.csv import conventions_of, with_conventions
 from adamas.data.flight.addresses import is_served
 from adamas.data.holdout import split_at_random
 from adamas.data.holdout_mask import check_share
@@ -153,7 +152,7 @@ def _split(task: Task, holdout: Holdout, seed: int, stored: Pipeline | None) -> 
             split_copies=stored is not None,
         )
     try:
-        pipeline = stored or chosen.fit(with_conventions(train, conventions_of(table)))
+        pipeline = stored or chosen.fit(train)
         return temporary(train, pipeline), temporary(held_out, pipeline)
     except ad.AdamasError as error:
         if str(error).startswith("Row "):  # Its number among some rows is of no use, so meet it among all.

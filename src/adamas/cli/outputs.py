@@ -26,7 +26,7 @@ def check_apart(outputs: Mapping[str, Path | None], sources: Sequence[str], over
 
 
 def _files_in(sources: Sequence[str]) -> list[Path]:
-    """With the images and tables that folders and globs stand for."""
+    """The sources' paths, and the images and tables that folders and globs among them stand for."""
     from adamas.data.images import is_images, read_images
     from adamas.data.tables.paths import find_files
 

@@ -36,7 +36,7 @@ def predict(
     from adamas.cli import labelled, outputs, sheets
     from adamas.data.images import is_images
     from adamas.data.pipeline import facts
-    from adamas.training import answer_tables, legends
+    from adamas.training import answer_tables
 
     loaded, are_images = ad.load(model, device), is_images(sources)
     kept = list(dict.fromkeys(["path"] * are_images + (keep or [])))
@@ -46,12 +46,11 @@ def predict(
         sheets.check_destination(out, {*kept, *unread}, overwrite)
     if loaded.pipeline is not None:
         labelled.check_places(sources, loaded.pipeline, reading)
-    if skip_unreadable:
-        loaded._state.legend = legends.skipping_unreadable(loaded._state.network, loaded._state.legend)
     is_typed = out is not None and out.suffix.lower() == ".parquet"
     source = sources if len(sources) > 1 else sources[0]
+    unreadable = "skip" if skip_unreadable else None
     table = answer_tables.table_of(
-        loaded._state, loaded._predicting(None), source, kept, reading, not is_typed
+        loaded._state, loaded._predicting(None), source, kept, reading, not is_typed, unreadable
     )
     if out:
         sheets.save(table, out)

@@ -53,7 +53,7 @@ class Task:
     skip_unreadable: bool
     reading: dict[str, Any]
     roles: Mapping[str, str]
-    """Those that --type gives."""
+    """The roles that --type gives, by column."""
 
     def dropped(self, names: Sequence[str]) -> list[str]:
         """The columns that --drop names. A comma separates several, unless it is part of one of `names`."""

@@ -21,7 +21,7 @@ LIMIT = f"the limit of {MAX_BYTES >> 20} MiB for one file"
 # Python inflates into a buffer of its own, so one large read would hold everything twice.
 CHUNK_BYTES = 2**18
 
-# By module. Those are imported on use, since some builds of Python lack bz2 and lzma.
+# The first bytes of each module's format. Modules are imported on use: some Pythons lack bz2 and lzma.
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY&SY", "lzma": rb"\xfd7zXZ"}
 
 

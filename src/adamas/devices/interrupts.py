@@ -34,7 +34,7 @@ class _Watchdog:
         self._reader.settimeout(None)
         self.writer.setblocking(False)
         self.block = _Block()
-        """The present one, or else the last."""
+        """The block that is being watched, or else the last one."""
         self.block.has_ended.set()
         threading.Thread(target=self._watch, name="adamas signal watchdog", daemon=True).start()
 

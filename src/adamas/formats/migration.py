@@ -1,7 +1,7 @@
-"""Recognising a checkpoint's network in a program that builds it today.
+"""Recognising that a checkpoint from before version 4 holds the network that a program has built.
 
 Files before version 4 were built with another default momentum and other rules for masks. The same program
-gives a different graph today, and a fit that resumes such a file must go on with the stored one.
+therefore gives a different graph, and a fit that resumes such a file must go on with the stored one.
 """
 
 import json
@@ -20,7 +20,7 @@ _OPS_OF_LAYERS = frozenset(
 
 
 def is_earlier_build(stored: Network, built: Network) -> bool:
-    """Whether the layers that make `built` today made `stored` before version 4."""
+    """Whether `stored` is what the layers of `built` gave before version 4."""
     then, now = (network_json.to_json(replace(own, frozen=frozenset())) for own in (stored, built))
     for node in now["nodes"]:
         if node.pop("warm_up", False):

@@ -169,7 +169,7 @@ class Preprocessing:
 def preprocessing_of(
     contents: Contents, *, can_fold: bool = False, step: Network | None = None
 ) -> Preprocessing:
-    """That of a model with a pipeline. One error names every step that cannot be exported.
+    """Describe a model's pipeline for export. One error names every step that cannot be exported.
 
     `can_fold` tells whether the format can replace the characters of a text. Given `step`, the network for
     one time step, the result is for one time step too. LoadImages gets a DataWarning.

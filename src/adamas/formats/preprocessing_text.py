@@ -1,4 +1,4 @@
-"""From a pipeline's steps on a column of text to the tables that an exported file looks it up in."""
+"""Building the lookup tables with which an exported file encodes a column of text."""
 
 import unicodedata
 from collections.abc import Iterator, Sequence

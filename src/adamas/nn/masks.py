@@ -38,7 +38,7 @@ class Masked:
         return _node(self.value, self.masks) if self.masks else self.value
 
     def filled(self, axes: Sequence[int], number: float = 0) -> "Masked":
-        """With a number in place of the padding along these axes, and without their masks."""
+        """Replace the padding along these axes with a number, and drop their masks."""
         value = self.value
         for axis in filter(self.masks.__contains__, axes):
             value = padding.filled(value, self.masks[axis], axis, number)

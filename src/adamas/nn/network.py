@@ -52,7 +52,7 @@ class LayerRecord:
     """For each padded axis of the output, its mask. Imported models and files before version 4 have none."""
 
     def replaced(self, new: Mapping[Value, Value]) -> "LayerRecord":
-        """With its output and masks taken from a rewritten graph."""
+        """A copy whose output and masks are taken from a rewritten graph."""
         masks = tuple((axis, new[mask]) for axis, mask in self.masks)
         return replace(self, output=new[self.output], masks=masks)
 

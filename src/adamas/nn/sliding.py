@@ -12,7 +12,7 @@ from adamas.nn.padding import aligned, check_unjoined, first_real
 
 OneOrTwo = int | Sequence[int]
 Slide = Callable[[Value, Value | None], Value]
-"""From sequences as images, and any mask in a shape that broadcasts with them."""
+"""Applies a window to sequences laid out as images of height 1, given any mask, shaped to broadcast."""
 
 
 def lengths(name: str, given: OneOrTwo, rank: int) -> Pair:

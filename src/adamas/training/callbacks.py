@@ -237,7 +237,7 @@ class ModelCheckpoint(Watcher):
         self.state = {"best": self._earlier_best}
 
     def _best(self) -> float | None:
-        """Of earlier fits and of this one, whose state may have come from an older checkpoint."""
+        """The best result of earlier fits and of this one, whose state may come from an older checkpoint."""
         own: float | None = getattr(self, "state", {}).get("best")
         return own if own is not None and self._beats(own, self._earlier_best) else self._earlier_best
 

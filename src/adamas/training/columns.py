@@ -72,7 +72,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _names_of(given: Any) -> list[str] | None:
-    """Those of a frame's columns."""
+    """A frame's column names, or None if it is not a frame."""
     if not hasattr(given, "__array__") or not is_table(given):
         return None
     is_arrow = hasattr(type(given), "column_names")

@@ -58,7 +58,7 @@ class Fit:
                 self._after_hooks(None)  # Ranks on unlike chips may have rounded their updates apart.
             except BaseException as error:
                 with self._interruptions.held():  # A signal to all ranks may reach this one second.
-                    if not stepper.has_all_moments:
+                    if not self._state.has_all_moments:
                         self._ranks.share_error(error, known)
                         self._ranks.gather("stopping", None)
                         stepper.gather_moments()

@@ -30,7 +30,7 @@ def with_pipeline(network: Network, legend: Legend, pipeline: object) -> Legend:
 
 
 def pipeline_digest(record: dict[str, Any]) -> str:
-    return digest(versions._encoding(record))
+    return digest(versions.encoding_of(record))
 
 
 def continued(trained: Legend, given: Legend) -> Legend:
@@ -106,28 +106,19 @@ def check_labels(network: Network, labels: Sequence[Any] | None) -> None:
         )
 
 
-def image_step(network: Network, unreadable: str = "error", *, is_training: bool = False) -> Any:
+def image_step(network: Network, *, is_training: bool = False) -> Any:
     """The step that reads images for this network, if it takes any. Only training learns a scale."""
     from adamas.data.pipeline.steps.images import LoadImages
 
     match [port.value.shape[1:] for port in network.inputs]:
         case [(height, width, 1 | 3 as channels)] if UNKNOWN not in (height, width):
             value_range = "learn" if is_training else "nominal"
-            return LoadImages((height, width), channels, unreadable=unreadable, value_range=value_range)
+            return LoadImages((height, width), channels, value_range=value_range)
     return None
 
 
-def skipping_unreadable(network: Network, legend: Legend) -> Legend:
-    """The same, but for going on without the images that cannot be read."""
-    from adamas.data.pipeline.pipeline import Pipeline
-
-    if legend.pipeline is None and (step := image_step(network, "skip")):
-        legend = with_pipeline(network, legend, Pipeline([step], inputs="image").fit({"path": [""]}))
-    return with_unreadable(legend, "skip")
-
-
 def with_unreadable(legend: Legend, choice: object) -> Legend:
-    """The same, with this choice for images that cannot be read. None leaves it to the pipeline."""
+    """The legend with this choice for images that cannot be read. None leaves it to the pipeline."""
     if choice is not None:
         choice = one_of("unreadable", choice, {"error": "error", "skip": "skip"})
     if choice is None or legend.record is None:

@@ -43,7 +43,7 @@ class RawRows:
         self._formulas = self._formulas_of(flow)
 
     def _formulas_of(self, flow: Flow) -> list[tuple[list[_Formula], tuple[int, ...]]] | None:
-        """For each input, if all that the pipeline does is arithmetic on single numbers."""
+        """Each input's formulas and shape, or None unless the pipeline only does arithmetic on numbers."""
         features = flow.features()
         columns = [column for own in features.values() for column in own.values()]
         if flow.filters_for(columns) or not all(map(_formula, columns)):

@@ -170,7 +170,7 @@ class Checkpoints:
 
     @property
     def validation_digest(self) -> str | None:
-        """That of the run which is being resumed."""
+        """The digest of the resumed run's validation data."""
         return self.saved.run.settings.get(_VALIDATION) if self.saved else None
 
     @property

@@ -24,7 +24,7 @@ class Totals:
     kept: tuple[Kept, ...] = ()
     """By each tally."""
     weight_sums: tuple[float, float] = (0.0, 0.0)
-    """Of the rows' sample weights, and of their absolute values."""
+    """The sum of the rows' sample weights, and the sum of their absolute values."""
 
     @property
     def has_negative_weights(self) -> bool:

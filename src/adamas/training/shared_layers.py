@@ -45,7 +45,7 @@ class SharedLayers:
                 model._refuse_to_predict(name)
 
     def untrained_models(self) -> set[Untrained]:
-        """Those that have any of these layers, with only its initial weights."""
+        """The models that use any of these layers and still have their initial weights."""
         return {model for uses in self._uses for model in list(uses.untrained)}
 
     def leave(self, model: Untrained, *, has_trained: bool) -> None:

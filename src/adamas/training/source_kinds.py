@@ -89,7 +89,7 @@ def _has_rows(x: object, port: Port) -> bool:
 
 
 def refuse_raw(x: object, legend: Legend) -> None:
-    """For one batch, whose columns would otherwise reach the network unscaled."""
+    """Refuse a table as a batch for a model with a pipeline. It would reach the network unscaled."""
     if legend.record is not None and is_table(x):
         raise AdamasError(
             "x is a table, but single batches go straight to the network, past the model's pipeline. Pass "

@@ -156,7 +156,7 @@ class Sources:
         return feed
 
     def _bound(self, x: Any, y: Any) -> tuple[Any, Any]:
-        """With frames' columns in the order that training had."""
+        """Put the columns of any frames in the order that training had."""
         if self._learns_columns:
             self.legend = columns.with_columns(self._network, self.legend, x, y)
         return columns.bound(self._network, self.legend, x, y)
@@ -169,7 +169,7 @@ class Sources:
     def with_validation(
         self, feed: Feed, given: Any, seed: int, epochs: int, resumed: str | None = None
     ) -> tuple[Feed, Feed | None]:
-        """The rows to train on, and those to validate on, of which a checkpoint's digest is `resumed`."""
+        """The training and validation feeds. `resumed` is a checkpoint's digest of its validation data."""
         # A share that is held out goes by rank 0's seed, as all else will.
         seed = self._ranks.gather("not validating" if given is None else "about to validate", seed)[0]
         if given is None:

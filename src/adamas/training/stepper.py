@@ -161,13 +161,9 @@ class Stepper:
         state.has_all_moments = self.program.strips.keys().isdisjoint(state.moments)
         return totals, [each[: len(order)] for each in details]
 
-    @property
-    def has_all_moments(self) -> bool:
-        return self.state.has_all_moments
-
     def gather_moments(self) -> None:
         """All ranks must call this, after the same step, before any looks at the moments."""
-        if not self.has_all_moments:
+        if not self.state.has_all_moments:
             with self.ranks.in_lockstep():
                 self._gather(self.state.moments)
             self.state.has_all_moments = True

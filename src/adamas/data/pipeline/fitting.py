@@ -162,7 +162,7 @@ def measure(flow: Flow, table: pl.LazyFrame, signature: str) -> Statistics:
 
 
 def learn(flow: Flow, statistics: Statistics, earlier: Sequence[Mapping[str, Any]] | None = None) -> Flow:
-    """With every step fitted that these statistics serve. What they cannot give is taken from `earlier`."""
+    """Fit every step that these statistics serve. A value that they cannot give is taken from `earlier`."""
     lessons = _Survey(flow).lessons
     for step in sorted({flow.plan.made[int(key)].step for key in lessons}):
         learned, made = [dict(each) for each in flow.learned], flow.plan.made

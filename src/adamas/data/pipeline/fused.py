@@ -44,7 +44,7 @@ def unmarked(column: Column) -> Formula:
 
 
 def formula_of(column: Column) -> Formula:
-    """It covers marking, filling and scaling, and also marking, scaling and filling."""
+    """Fuse a column's marking, filling and scaling. The last two may come in either order."""
     scale, filler, is_indicator = Formula.scale, math.nan, False
     if isinstance(column.arithmetic, Scale | SoftClip):
         scale, column = column.arithmetic, column.inputs[0]
@@ -91,7 +91,7 @@ class Lines:
 
 
 def sorted_values(values: pl.Series, markers: Sequence[float] = _UNMARKED, divisor: float = 0) -> Array:
-    """Those that are not missing, in float64."""
+    """The values that are not missing, in ascending order, as float64."""
     ordered = np.sort(_floats(values, divisor))
     ordered = ordered[: ordered.searchsorted(ordered.dtype.type("nan"))].astype(np.float64, copy=False)
     if divisor:

@@ -36,7 +36,6 @@ def file_options(
     options = {**given, "training_columns": tuple(trained)}
     if conventions:
         options["conventions"] = _with_types(conventions, needed)
-        options["missing"] = [*given.get("missing", ()), *conventions.missing]
     return options
 
 

@@ -18,7 +18,7 @@ from adamas.data.pipeline import kinds
 from adamas.data.pipeline.sql_parser import Node
 
 Evaluate = Callable[[Sequence[str], pl.DataFrame], list[pl.Series]]
-"""From some expressions and a frame to their values."""
+"""Evaluates SQL expressions on a frame."""
 
 _BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 # Wrapping commutes with these, so an overflow on the way does no harm if the end result is right.
@@ -91,7 +91,7 @@ def _apply(kind: str, operands: Sequence[_Exact]) -> _Exact:
 
 
 class Check:
-    """Of one run of integer arithmetic."""
+    """The overflow check for one subexpression of integer arithmetic."""
 
     def __init__(self, sql: str, root: Node, parents: Mapping[Node, Node]) -> None:
         self._sql, self._parents, self.root = sql, parents, root

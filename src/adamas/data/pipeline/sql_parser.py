@@ -96,7 +96,7 @@ class _Parser:
         return self.nodes[-1]
 
     def expression(self, above: int = 0) -> Node:
-        """As far as operators bind tighter than `above`."""
+        """Parse an expression, up to the first operator whose precedence is no higher than `above`."""
         self._depth += 1
         if self._depth > _MAX_DEPTH:
             raise AdamasError("it is nested too deeply.")

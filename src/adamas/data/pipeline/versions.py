@@ -43,10 +43,11 @@ def same_encoding(a: Record, b: Record) -> bool:
 
     They may differ in how they read later files, and in how they match spellings that training did not have.
     """
-    return _encoding(a) == _encoding(b)
+    return encoding_of(a) == encoding_of(b)
 
 
-def _encoding(record: Record) -> Record:
+def encoding_of(record: Record) -> Record:
+    """The part of a stored pipeline that `same_encoding` compares."""
     steps = record.get("steps")
     if isinstance(steps, list) and all(isinstance(step, dict) for step in steps):
         steps = [upgraded_step(step) if record.get("version") == 1 else step for step in steps]

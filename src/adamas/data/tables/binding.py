@@ -24,7 +24,7 @@ class Source:
     markers: Sequence[str]
     """Those that the part does not apply itself."""
     place: Callable[[int], str]
-    """Such as "a.jsonl, line 7", for the row with an index."""
+    """Maps a row's index to its location, such as "a.jsonl, line 7"."""
 
 
 def bind(

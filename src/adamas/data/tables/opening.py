@@ -49,7 +49,7 @@ class Opening:
     """The places of those that this rank reads. The others have their columns, but no rows."""
     ranks: Ranks
     request: Request
-    """For the columns inside the files."""
+    """It leaves out the columns that come from the files' paths."""
     csv: CsvOptions
     tree: str | None
     sheet: str | int | None

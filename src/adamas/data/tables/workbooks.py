@@ -126,7 +126,7 @@ def _is_empty(column: pl.Series) -> bool:
 
 
 def _written(numbers: pl.Series) -> pl.Series:
-    """With all their digits, and whole numbers without a fraction."""
+    """The numbers as text, with all their digits. Whole numbers get no fraction."""
     return numbers.cast(pl.String).str.strip_suffix(".0")
 
 

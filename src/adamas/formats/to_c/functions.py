@@ -153,7 +153,7 @@ def _any_not_finite(arguments: list[Argument]) -> str:
 
 
 def functions_of(prefix: str, contents: Contents, preprocessing: bool) -> tuple[list[Function], str]:
-    """With why a function that a user might expect is not among them."""
+    """The functions to export, and a note for the header if one that a user might expect is absent."""
     network, has_pipeline = contents.network, preprocessing and contents.legend.record is not None
     try:
         stepped = one_step(network)

@@ -65,7 +65,7 @@ def _is_loose(lookup: TextLookup) -> bool:
 
 
 def statements(lookup: TextLookup, number: int, text: str, x: str) -> list[str]:
-    """They declare the double `x`, and set it to the code of `text`, which may be a null pointer."""
+    """C statements that declare the double `x`, and set it to the code of `text`, which may be NULL."""
 
     def search(name: str, compare: str, otherwise: int) -> str:
         return f"find_text({name}, (i32)(sizeof {name} / sizeof *{name}), text, {compare}, {otherwise})"

@@ -30,7 +30,7 @@ Write = Callable[[Index, Count, Expr], None]
 
 
 class TileCorrector:
-    """For the tile of `side` by `side` outputs that has this corner."""
+    """Emits the correction for the tile of `side` by `side` outputs whose corner is (`top`, `left`)."""
 
     def __init__(self, f: Frame, side: int, image: Index, top: Index, left: Index) -> None:
         self._f, self._side, self._image = f, side, image
@@ -94,7 +94,7 @@ class TileCorrector:
                 )
 
     def _direct_sum(self, row: Index, column: Index, bits: Expr, at: Index, lanes: int) -> Expr:
-        """Over the taps in `bits`, which leave out blank pixels and padding."""
+        """One output, summed over the taps in `bits`, which leave out blank pixels and padding."""
         f, channels = self._f, self._f.anchor.inputs[0].shape[3]
         # Several sums hide the latency of each multiplication.
         totals = [f.variable(f.literal(0, lanes=lanes)) for _ in range(math.gcd(channels, 4))]
@@ -122,7 +122,7 @@ def _bias(f: Frame) -> Value | None:
 
 
 def _distance(output: Expr, bias: Expr | None) -> Expr:
-    """From 0, with or without the bias."""
+    """The output's distance from 0, with or without the bias, whichever is less."""
     return abs(output) if bias is None else _least(abs(output), abs(output + bias))
 
 

@@ -37,7 +37,7 @@ def commonest(name: str, counts: Counts) -> pl.Series:
 def _places_by_spelling(
     name: str, values: pl.Series, places: pl.Series, lookup: Lookup, is_cut: bool, rows: Rows
 ) -> pl.Series:
-    """For each text that has no place, that of the one category that differs only in case or spaces."""
+    """For each unmatched text, the index of the one category that differs only in case or spaces."""
     matches = {}
     for text in values.filter(places.is_null()).drop_nulls().unique(maintain_order=True):
         if len(spellings := lookup.spellings_of(text)) == 1:
