@@ -24,9 +24,9 @@ _ADVICE = "encoding= (--encoding)"
 
 
 class Text:
-    """A text file, which may be gzipped.
+    """A text file, which may be compressed.
 
-    Without an `encoding`, bytes pass through while they are ASCII, and chardet sees the first others.
+    Without an `encoding`, bytes pass through while they are ASCII. chardet is called once, at any other.
     `code_page` is the encoding if the file is not Unicode, where an earlier file has settled that.
     """
 

@@ -4,7 +4,6 @@ import atexit
 import math
 import threading
 import time
-import weakref
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from adamas.data.forks import check_polars_usable
+from adamas.data.table_attributes import TableAttribute
 from adamas.errors import AdamasError
 from adamas.ranks.apart import stop_if_another_failed
 
@@ -21,7 +21,6 @@ Narrow = Callable[[Collection[str]], tuple[pl.LazyFrame, Mapping[str, float]]]
 
 
 class _Own(NamedTuple):
-    table: "weakref.ref[pl.LazyFrame]"
     read: Read
     narrow: Narrow | None
 
@@ -30,7 +29,7 @@ _FEW_ROWS = 4096
 _QUIET_SECONDS = 0.1
 _SECONDS_TO_END = 10
 _queries: dict[object, Iterator[pl.DataFrame]] = {}
-_own_tables: dict[int, _Own] = {}
+_own_tables = TableAttribute[_Own]()
 _reading: set[object] = set()
 _last_read = -math.inf
 _is_ending = threading.Event()
@@ -68,7 +67,7 @@ def frames(
 
 
 def _parts(table: pl.LazyFrame, columns: list[str] | None) -> Generator[pl.DataFrame, None, None]:
-    if own := _own(table):  # Polars would only pass its frames on.
+    if own := _own_tables.get(table):  # Polars would only pass its frames on.
         yield from own.read(columns)
         return
     _queries[key := object()] = (table if columns is None else table.select(columns)).collect_batches()
@@ -84,12 +83,8 @@ def narrowed(table: pl.LazyFrame, names: Collection[str]) -> tuple[pl.LazyFrame,
 
     That spares a reader who can do the division a pass over twice the memory.
     """
-    own = _own(table)
+    own = _own_tables.get(table)
     return own.narrow(names) if own and own.narrow else (table, {})
-
-
-def _own(table: pl.LazyFrame) -> "_Own | None":
-    return own if (own := _own_tables.get(id(table))) and own.table() is table else None
 
 
 def from_frames(schema: pl.Schema, read: Read, narrow: Narrow | None = None) -> pl.LazyFrame:
@@ -111,10 +106,7 @@ def from_frames(schema: pl.Schema, read: Read, narrow: Narrow | None = None) -> 
             if most == 0:
                 return
 
-    table = register_io_source(source, schema=schema)
-    _own_tables[id(table)] = _Own(weakref.ref(table), read, narrow)
-    weakref.finalize(table, _own_tables.pop, id(table), None)
-    return table
+    return _own_tables.set(register_io_source(source, schema=schema), _Own(read, narrow))
 
 
 def _watched(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

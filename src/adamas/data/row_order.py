@@ -8,16 +8,16 @@ that made it has marked it as ordered, and any other table is run once and its r
 import io
 import mmap
 import tempfile
-import weakref
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
 import polars as pl
 
 from adamas.data.frames import explained, frames, from_frames
+from adamas.data.table_attributes import TableAttribute
 
 _MAX_BYTES_IN_MEMORY = 64 << 20
-_ordered: weakref.WeakValueDictionary[int, pl.LazyFrame] = weakref.WeakValueDictionary()
+_ordered = TableAttribute[bool]()
 
 
 def mark_ordered(table: pl.LazyFrame) -> pl.LazyFrame:
@@ -25,15 +25,14 @@ def mark_ordered(table: pl.LazyFrame) -> pl.LazyFrame:
 
     The mark belongs to this object. A query built on it, even a filter, needs its own mark.
     """
-    _ordered[id(table)] = table
-    return table
+    return _ordered.set(table, True)
 
 
 def is_ordered(table: object) -> bool:
     """Whether `table` is a marked lazy table, or a source that is no query, such as a path or a frame."""
     if isinstance(table, list | tuple):
         return all(map(is_ordered, table))
-    return not isinstance(table, pl.LazyFrame) or _ordered.get(id(table)) is table
+    return not isinstance(table, pl.LazyFrame) or bool(_ordered.get(table))
 
 
 def ordered(table: pl.LazyFrame) -> pl.LazyFrame:

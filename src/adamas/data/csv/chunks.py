@@ -32,7 +32,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Builder], str]] = {
     "numbers": (numbers, "uint8 uint32 int64 uint64 float64 float64"),
     "words": (words, "uint8 uint32 int64 uint8 uint32 uint32"),
 }
-"""The generator of each, and the types of its arrays."""
+"""Each native function's generator, and the types of its arrays."""
 
 
 @cache
@@ -69,7 +69,7 @@ class Chunk:
         return np.arange(self.rows, dtype=np.int64)
 
     def cells(self, row: int) -> list[str]:
-        """Without spaces and quotes round them."""
+        """One row's cells, without the spaces and quotes round them."""
         ends = self.bounds[row].tolist()
         return [self.text[a + 1 : b].tobytes().decode().strip(' \t"') for a, b in pairwise(ends)]
 

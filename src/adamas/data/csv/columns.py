@@ -33,7 +33,7 @@ class Column(Inference):
         self.last_row = 0
         """The offset of the file's last row."""
         self._has_numbers = self._has_fractions = self._has_negatives = False
-        """Of the cells that the scanner parsed."""
+        """These three describe only the cells that the scanner parsed."""
         self.wants_numbers = self.wanted in (None, "number", pl.Int64(), pl.Float64(), pl.Float32())
 
     def add_numbers(self, chunk: Chunk, values: NDArray[np.float64], tallies: list[float]) -> None:

@@ -1,6 +1,5 @@
 """What reading a table learned, for reading later files that are too short to show it themselves."""
 
-import weakref
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from adamas.data.csv.options import CsvOptions
+from adamas.data.table_attributes import TableAttribute
 from adamas.errors import AdamasError
 
 RIVALS = ({".", ","}, {"day", "month"})
@@ -24,7 +24,7 @@ _LIKE_OPTIONS = (
     "day_first",
     "max_year",
 )
-_of_tables: dict[int, "Conventions"] = {}
+_of_tables = TableAttribute["Conventions"]()
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class Conventions:
 
     header: bool | None = None
     names: tuple[str, ...] = ()
-    """Of all the file's columns, in its order."""
+    """The names of all the file's columns, in its order."""
     replaced_header: tuple[str, ...] = ()
     """The header's own cells, if the option `names` replaced them."""
     delimiter: str | None = None
     quoting: bool | None = None
     skip_lines: int | None = None
     encoding: str | None = None
-    """Only if it was not Unicode."""
+    """The file's code page, or None for Unicode."""
     decimal: str | None = None
     thousands: str | None = None
     day_first: bool | None = None
@@ -92,7 +92,7 @@ class Conventions:
         return replace(self, decimal=None, quoting=None, exceptions=orders)
 
     def to_json(self) -> dict[str, Any]:
-        """Without the fields that hold nothing."""
+        """The JSON to store. Empty fields are left out."""
         values = {name: value for name, value in asdict(self).items() if value not in (None, (), {})}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
@@ -141,12 +141,9 @@ def with_earlier_options(options: CsvOptions) -> CsvOptions:
 
 def with_conventions(table: pl.LazyFrame, conventions: Conventions | None) -> pl.LazyFrame:
     """The same table, for which `conventions_of` then gives these."""
-    if conventions is not None:
-        _of_tables[id(table)] = conventions
-        weakref.finalize(table, _of_tables.pop, id(table), None)
-    return table
+    return table if conventions is None else _of_tables.set(table, conventions)
 
 
 def conventions_of(table: object) -> Conventions | None:
     """What was learned in reading this very table. One that is derived from it has none."""
-    return _of_tables.get(id(table))
+    return _of_tables.get(table)

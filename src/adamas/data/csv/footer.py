@@ -18,7 +18,7 @@ class WithoutFooter(Text):
         self._whole = whole
         starts, offset = deque[int](maxlen=lines), 0
         with whole.open() as file:
-            is_filled = False  # Of the line that the last block ended in.
+            is_filled = False  # Whether the present line has content. A line may span blocks.
             start = 0
             while block := file.read(CHUNK_BYTES):
                 for part in block.splitlines(keepends=True):

@@ -58,7 +58,7 @@ class Inference:
         self.readings = readings(self.wanted, decimal, options.thousands, options.day_first, options.max_year)
         self.markers, self.marker_numbers = _markers(tuple(options.missing))
         self.reading: Reading | None = None
-        """The one that is chosen in the end, unless the column is text."""
+        """The reading that is chosen in the end, or None if the column is text."""
         self.refusals: dict[Reading, Cell] = {}
         """The first cell that rules each reading out."""
         self.far_dates: dict[Reading, Cell] = {}
@@ -89,11 +89,11 @@ class Inference:
         return [reading for reading in self.readings if reading not in self.refusals]
 
     def open_readings(self, start: int) -> list[Reading]:
-        """Those that no cell before `start` has ruled out."""
+        """The readings that no cell before `start` has ruled out."""
         return [r for r in self.readings if r not in self.refusals or self.refusals[r].position >= start]
 
     def value_of(self, text: str | None) -> str | None:
-        """As `values_of`, for one text. That is quicker where there are few."""
+        """`values_of` for one text, which is quicker than Polars where there are few."""
         word = (text or "").strip(_PADDING)
         return None if word in USUAL_MARKERS or word in self.markers else word
 
@@ -111,7 +111,7 @@ class Inference:
         return words.set(words.is_in([*USUAL_MARKERS, *self.markers]), None)
 
     def convert(self, texts: pl.Series, dtype: pl.DataType) -> pl.Series:
-        """With the chosen reading."""
+        """Parse the texts with the chosen reading."""
         if self.reading is None:
             # Text that was asked for is kept as it is written, unless an earlier read inferred it.
             drops_errors = self.forced is None or self.earlier_kind == "text"

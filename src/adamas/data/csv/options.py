@@ -29,11 +29,15 @@ def spelled(option: str, value: object) -> str:
     return f"{option}={value!r} (--{flag} {value!r})"
 
 
+def type_flag(column: str, role: str) -> str:
+    return f"--type {shlex.quote(f'{column}={role}')}"
+
+
 def spelled_type(column: str, role: str) -> str:
     """How to give a column one of the roles that `--type` takes."""
     kind = "float" if role == "number" else "str"
     option = f"dates=[{column!r}]" if role == "date" else f"types={{{column!r}: {kind}}}"
-    return f"{option} (--type {shlex.quote(f'{column}={role}')})"
+    return f"{option} ({type_flag(column, role)})"
 
 
 def spelled_missing(words: Sequence[str]) -> str:

@@ -1,14 +1,15 @@
 """Where a table's rows came from, for messages about them."""
 
-import weakref
 from collections.abc import Callable
 
 import polars as pl
 
-Place = Callable[[int], str]
-"""From a row's number, counted from 0, to such as "a.csv, line 7"."""
+from adamas.data.table_attributes import TableAttribute
 
-_of_tables: dict[int, Place] = {}
+Place = Callable[[int], str]
+"""Maps a row's number, counted from 0, to its location, such as "a.csv, line 7"."""
+
+_of_tables = TableAttribute[Place]()
 
 
 def numbered_row(row: int) -> str:
@@ -17,11 +18,9 @@ def numbered_row(row: int) -> str:
 
 def with_places(table: pl.LazyFrame, place: Place) -> pl.LazyFrame:
     """The same table, for which `place_of_row` then calls `place`."""
-    _of_tables[id(table)] = place
-    weakref.finalize(table, _of_tables.pop, id(table), None)
-    return table
+    return _of_tables.set(table, place)
 
 
 def place_of_row(table: pl.LazyFrame, row: int) -> str:
     """The file and line of a row of this very table, or else its number. It may read the file again."""
-    return _of_tables.get(id(table), numbered_row)(row)
+    return (_of_tables.get(table) or numbered_row)(row)

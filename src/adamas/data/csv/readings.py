@@ -34,7 +34,7 @@ _ERRORS_BY_LANGUAGE = (
     "ДЕЛ/0! ЗНАЧ! ССЫЛКА! ИМЯ? ЧИСЛО! ПУСТО! Н/Д",  # noqa: RUF001
 )
 SPREADSHEET_ERRORS = frozenset(f"#{name}" for names in _ERRORS_BY_LANGUAGE for name in names.split())
-"""Missing in text too."""
+"""These are missing values in columns of text too."""
 NOT_A_NUMBER = frozenset({"NaN", "nan", "NAN", "-nan", "-NaN"})
 USUAL_MARKERS = NOT_A_NUMBER | {
     *("", "?", "-", "--", ".", "\u2013", "\u2014", "\\N", "NA", "na", "N/A", "n/a", "n.a.", "<NA>"),
@@ -130,7 +130,7 @@ def readings(
 
 @cache
 def _matcher(decimal: str | None) -> re.Pattern[str]:
-    """Of numbers with that decimal mark, or of dates if there is none."""
+    """The pattern of numbers with that decimal mark, or of dates if it is None."""
     if decimal:
         return re.compile(number_pattern(pl.Float64(), decimal, None, is_forced=True, is_padded=True))
     others = [reading.pattern for reading in readings() if reading.dtype == pl.Datetime]

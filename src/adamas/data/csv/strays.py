@@ -12,7 +12,7 @@ from adamas.data.csv.options import named, spelled, spelled_missing, spelled_typ
 from adamas.data.csv.readings import Reading, is_number, is_value, marks_of, readings
 
 SAMPLE_ROWS = 1000
-"""Of each block of a column."""
+"""How many rows are sampled from each block of a column."""
 SAMPLE_WORDS = 900
 """No further block is sampled once this many cells differ."""
 
@@ -30,7 +30,7 @@ def _is_of_kind(reading: Reading, kind: str) -> bool:
 
 
 def sample_of(columns: Sequence[Inference]) -> Counter[str]:
-    """Of one column in several files.
+    """A sample of one column's cells, from all its files.
 
     A lone stray word is seldom in a sample, so the cells that ruled out readings are added.
     """
@@ -44,7 +44,7 @@ def sample_of(columns: Sequence[Inference]) -> Counter[str]:
 
 
 def intended_kind(sample: Counter[str]) -> str | None:
-    """Of a column that no reading fits: "number", "date" or "boolean", or None if it is true text."""
+    """What a column that no reading fits was meant to be: "number", "date", "boolean", or None for text."""
     values = [word for word in sample if is_value(word) or re.fullmatch(DASHED, word)]
     numbers = Counter({word: sample[word] for word in values if is_number(word)})
     truths = Counter({word: sample[word] for word in values if word.lower() in ("true", "false")})
@@ -93,7 +93,7 @@ def _are_numbers(numbers: Counter[str], others: Counter[str]) -> bool:
 
 
 def stray_message(columns: Sequence[Inference], kind: str, sample: Counter[str]) -> str | None:
-    """It names the first cell that rules out the reading that fits most, if any of these files has one."""
+    """An error that names the first cell to break the best reading, or None if these files have none."""
     for column in columns:
         candidates = [reading for reading in column.readings if _is_of_kind(reading, kind)]
         if not candidates or not all(reading in column.refusals for reading in candidates):

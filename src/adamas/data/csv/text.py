@@ -9,8 +9,8 @@ from adamas.errors import AdamasError
 _OTHER_FORMATS = {
     b"\x89PNG\r\n": "a PNG image, which is binary data",
     b"\xff\xd8\xff": "a JPEG image, which is binary data",
-    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or give the workbook the suffix .xlsx",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Give it the suffix .xls",
+    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, and read a workbook with read_table",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Read it, uncompressed, with read_table",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or use gzip",
     b"%PDF-": "a PDF document",
     b"<!DOCTYPE": "a web page. Download the raw file, not the page that shows it",

@@ -22,7 +22,7 @@ _LABEL = re.compile(f"(?:{_TOTAL})[ :.]*")
 _LONGER_LABEL = re.compile(rf".*\b(?:{_TOTAL})\b.*")
 _MEAN = re.compile("(?:average|avg|mean|mittelwert|durchschnitt|moyenne|media|promedio|среднее|平均)[ :.]*")
 _MOST_COLUMNS = 50
-"""That are added up."""
+"""At most this many columns are added up."""
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def _assumed(
 
 
 def _implies_point(word: str) -> bool:
-    """As `1.234` and `$1,234` do. `1.234 €` does not, since prices seldom have three decimals."""
+    """True of `1.234` and `$1,234`, but not of `1.234 €`, since prices seldom have three decimals."""
     return bool(re.match(r"[(-]*[$£¥₹]", word) or re.fullmatch("[^,€]*[0-9.%)]", word))
 
 
@@ -79,7 +79,7 @@ class Evidence:
     has_plain_numbers: bool
     conventions: set[str | None]
     far_types: list[pl.DataType]
-    """Those that would put a two-digit year far into the future."""
+    """The types that would put a two-digit year far into the future."""
 
 
 def evidence_of(left: Left) -> Evidence:
@@ -182,7 +182,7 @@ class Decision:
             )
 
     def conventions(self) -> Conventions:
-        """Those of the cells. The caller adds those of the file."""
+        """The conventions that the cells showed. The caller adds those of the file's layout."""
         shown = {n: set().union(*(each.conventions for each in own)) for n, own in self._evidence.items()}
         units = {name: own[0] for name in self.schema if (own := self._units(name))}
         return Conventions.of_cells(self.schema, self._options, shown, units)
