@@ -28,6 +28,8 @@ def check_writable(path: Path, example: str) -> None:
         raise AdamasError(f"Cannot save to {path}: it is {kind}. Give a file's name, such as {example}.")
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK):  # noqa: PTH112
         raise AdamasError(f"Cannot save to {path}: {folder} is not a folder that you can write in.")
+    with failing_to(f"save to {path}"), suppress(FileNotFoundError):
+        path.lstat()  # It raises for a name that is too long.
 
 
 def check_replaceable(path: Path, kind: str, is_kind: Callable[[Path], bool], overwrite: bool) -> None:

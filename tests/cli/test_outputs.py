@@ -71,3 +71,12 @@ def test_a_run_is_not_lost_when_resume_is_forgotten(train, points):
     assert (run.code, "--resume" in run.err, Path("run").read_bytes()) == (1, True, before)
     assert " of 3," in train(points, "--checkpoint", "run", "--resume", epochs=3).err
     assert " of 1," in train(points, "--checkpoint", "run", "--overwrite", epochs=1).err
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["predict model d --out", "train d --target y --out", "train d --target y --resume --checkpoint"],
+)
+def test_a_name_that_is_too_long_is_refused_before_the_work(adamas, folder, command):
+    run = adamas(*command.split(), "a" * 300 + ".csv")
+    assert (run.code, "too long" in run.err, "Epoch" in run.err) == (1, True, False)

@@ -1,5 +1,6 @@
 """Checking a command's output files before its work starts, so that none replaces what it reads."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
@@ -15,7 +16,11 @@ def check_apart(outputs: Mapping[str, Path | None], sources: Sequence[str], over
     for (one, a), (other, b) in combinations(given.items(), 2):
         if is_same_file(a, b):
             raise AdamasError(f"{one} and {other} both name {a}. Give each its own file.")
-    existing = {flag: path for flag, path in given.items() if path.exists() and not overwrite}
+    existing = {
+        flag: path
+        for flag, path in given.items()
+        if os.path.exists(path) and not overwrite  # noqa: PTH110 - Path's can raise.
+    }
     for file in _files_in(sources) if existing else ():
         for flag, path in existing.items():
             if is_same_file(path, file):

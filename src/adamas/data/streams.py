@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +70,7 @@ def open_unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
         with path.open("rb") as file:
             start = file.peek()
             if kind := next((k for k, magic in _COMPRESSIONS.items() if re.match(magic, start)), None):
-                module = import_module(kind)
+                module = _decompressor(kind, path)
                 damage = getattr(module, "LZMAError", damage)
                 with module.open(file) as unpacked:
                     yield unpacked
@@ -87,3 +88,12 @@ def open_unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
         ) from None
     except OSError as error:
         raise AdamasError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def _decompressor(name: str, path: Path) -> ModuleType:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise AdamasError(
+            f"This Python lacks the module {name}, which {path} needs. Unpack it first."
+        ) from None

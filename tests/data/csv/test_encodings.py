@@ -1,5 +1,8 @@
 """Text that is not UTF-8."""
 
+import lzma
+import sys
+
 import pytest
 
 from adamas.errors import AdamasError, DataWarning
@@ -51,3 +54,9 @@ def test_a_character_that_is_cut_short_is_an_error(read):
 def test_a_late_bad_byte_is_an_error_with_its_line(read):
     with pytest.raises(AdamasError, match=r"line 30002 has bytes that are not UTF-8.*--encoding"):
         read(("n,x\n" + "1,café\n" * 30_000).encode() + b"2,caf\xe9\n")
+
+
+def test_a_python_without_lzma_says_to_unpack_the_file(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lzma", None)
+    with pytest.raises(AdamasError, match=r"lacks the module lzma.*Unpack it"):
+        read(lzma.compress(b"a,b\n1,2\n"))
