@@ -114,3 +114,8 @@ def test_a_row_is_traced_to_its_file_and_line(tmp_path, monkeypatch):
     table = read_table(["a.csv", save(tmp_path / "b.jsonl", [3, 4]).name, "c.parquet"])
     places = [place_of_row(table, row) for row in (1, 3, 4)]
     assert places == ["a.csv, line 3", "b.jsonl, line 2", "c.parquet, row 0"]
+
+
+def test_a_word_can_be_missing_in_a_table_with_floats():
+    table = read_table({"x": [1.5, 2.5], "note": ["fine", "unknown"]}, missing=["unknown"])
+    assert table.collect().rows() == [(1.5, "fine"), (2.5, None)]

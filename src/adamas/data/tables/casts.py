@@ -1,6 +1,5 @@
 """Changing a column's type without changing its values, and making markers missing."""
 
-import math
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
@@ -169,7 +168,7 @@ def _blanked(values: pl.Expr, kind: pl.DataType, markers: Sequence[str]) -> pl.E
     elif kind.is_float():
         floats = pl.Series([float(number) for number in numbers], dtype=pl.Float64).cast(kind)
         found = floats.filter(
-            [math.isinf(x) == n.is_infinite() for x, n in zip(floats, numbers, strict=True)]
+            floats.is_infinite() == pl.Series([n.is_infinite() for n in numbers], dtype=bool)
         )
     elif kind.is_decimal():
         return pl.when(~values.cast(pl.Float64).is_in([float(number) for number in numbers])).then(values)
