@@ -152,3 +152,16 @@ def test_text_with_a_workbooks_suffix_is_read_as_text(tmp_path):
 def test_an_empty_workbook_is_refused(tmp_path):
     with pytest.raises(AdamasError, match=r"a\.xlsx: all its sheets are empty"):
         read_table(save(tmp_path / "a.xlsx", Empty=[]))
+
+
+@pytest.mark.parametrize("value", ["x", None])
+def test_a_far_cell_is_refused_unless_it_is_only_formatted(tmp_path, value):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["a", 1, 2])
+        sheet.write("XFD1048576", value, book.add_format({"bold": True}))
+    if value is None:
+        assert read_table(path).collect()["a"].to_list() == [1, 2]
+    else:
+        with pytest.raises(AdamasError, match="column XFD and row 1,048,576"):
+            read_table(path)

@@ -5,6 +5,8 @@ totals and cell types follow the same rules in both formats.
 """
 
 import io
+import re
+import zipfile
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +22,9 @@ from adamas.extras import require
 
 _DAY = r"^\d{4}-\d\d-\d\d"
 _TIME_OF_DAY = r"^(1899-12-3[01]|1904-01-01) "  # A time with no date falls on the calendar's day zero.
+_MOST_SPARSE_CELLS = 20_000_000
+_EXTENT = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
+_FILLED_CELL = re.compile(rb'[<:]c [^<>]*?\br="([A-Z]{1,3})(\d{1,7})"[^<>]*(?<!/)><[^/]')
 
 
 class Sheet(Text):
@@ -54,6 +59,7 @@ def read_sheet(path: Path, wanted: str | int | None, options: CsvOptions) -> She
     """The sheet with that name or number, or else the only one with data."""
     require("fastexcel", "Reading a workbook")
     book = path.read_bytes()
+    _refuse_far_cells(book)
     sheets = _cells(book)
     texts = sheets[name := _choose(sheets, wanted)]
     # fastexcel gives a column one type, so no single view of a sheet is enough. As text, numbers are rounded
@@ -73,6 +79,35 @@ def read_sheet(path: Path, wanted: str | int | None, options: CsvOptions) -> She
             has_fractions |= written.filter(is_number).str.contains(decimal, literal=True).any()
     content = _as_csv(pl.DataFrame(columns), options)
     return Sheet(path, name, content, decimal if has_fractions else None)
+
+
+def _refuse_far_cells(book: bytes) -> None:
+    """fastexcel allocates every cell up to a sheet's last row and column, and aborts if memory runs out."""
+    if not book.startswith(b"PK"):
+        return
+    with decoding("a workbook without a password"), zipfile.ZipFile(io.BytesIO(book)) as archive:
+        for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
+            with archive.open(name) as sheet:
+                extent = _EXTENT.search(block := sheet.read(4096))
+                if extent and _cell_count(extent[1], int(extent[2])) <= _MOST_SPARSE_CELLS:
+                    continue
+                # The stated extent includes cells that are only formatted, which take no memory.
+                column, row, filled = b"", 0, 0
+                while block:
+                    cells = _FILLED_CELL.findall(block)
+                    column = max({column, *(own for own, _ in cells)}, key=lambda own: (len(own), own))
+                    row, filled = max([row, *(int(own) for _, own in cells[-1:])]), filled + len(cells)
+                    block = (more := sheet.read(1 << 22)) and block[-200:] + more
+            if _cell_count(column, row) > max(_MOST_SPARSE_CELLS, 100 * filled):
+                raise AdamasError(
+                    f"a sheet reaches column {column.decode()} and row {row:,}, but is nearly empty, and "
+                    "would not fit in memory. Delete the cells far from the table, which Ctrl+End finds."
+                )
+
+
+def _cell_count(column: bytes, row: int) -> int:
+    """From A1 to the cell with these letters and this number."""
+    return row * sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(column)))
 
 
 def _cells(
