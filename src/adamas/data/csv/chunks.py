@@ -101,7 +101,7 @@ class Cutter:
         self._split = _native("split aligned" if layout.delimiter == WHITESPACE else "split", self._quoting)
         self._lock = threading.Lock()
         self._rest, self._offset, self._count = b"", layout.start, 0
-        self._is_done = False
+        self.is_done = False
         self.hollow_rows = 0
         for start in range(0, layout.start, READ_BYTES):
             file.read(min(READ_BYTES, layout.start - start))
@@ -110,8 +110,8 @@ class Cutter:
         """Put the next rows in `chunk`, if there are any."""
         with self._lock:
             chunk.number, self._count = self._count, self._count + 1
-            while not self._is_done:
-                self._is_done = True  # After an error, no other thread may go on.
+            while not self.is_done:
+                self.is_done = True  # After an error, no other thread may go on.
                 if self._cut(chunk):
                     return True
             return False
@@ -134,7 +134,7 @@ class Cutter:
         self._rest = text[report[Report.REST] : end].tobytes()
         self._offset = chunk.base + int(report[Report.REST])
         self.hollow_rows += int(report[Report.HOLLOW_ROWS])
-        self._is_done = is_last
+        self.is_done = is_last
         return rows > 0
 
     def _check(self, chunk: Chunk, report: list[int], end: int, is_last: bool) -> None:

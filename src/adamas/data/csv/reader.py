@@ -266,18 +266,18 @@ def _scan(layout: Layout, chunks: list[Chunk], add: Callable[[Chunk], None]) -> 
     """Call `add` on each chunk of the file, and count the hollow rows. Of several errors, the first wins."""
     errors: dict[int, BaseException] = {}
 
-    def work(chunk: Chunk) -> None:
+    def work(chunk: Chunk, idle: list[Chunk]) -> None:
         try:
             while not errors and cutter.fill(chunk):
+                while idle and not cutter.is_done:  # A small file is read sooner than a thread starts.
+                    pool.submit(work, idle.pop(), [])
                 add(chunk)
         except BaseException as error:  # Ctrl-C must stop the other threads too.
             errors[chunk.number] = error
 
     with layout.text.open() as file, ThreadPoolExecutor(len(chunks)) as pool:
         cutter = Cutter(file, layout)
-        for chunk in chunks[1:]:
-            pool.submit(work, chunk)
-        work(chunks[0])
+        work(chunks[0], chunks[1:])
         pool.shutdown()
         if errors:
             raise errors[min(errors)]
