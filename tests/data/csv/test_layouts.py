@@ -132,3 +132,11 @@ def test_libsvm_is_refused_by_name(read):
         with pytest.raises(AdamasError, match="LIBSVM"):
             read(content)
     assert read("1 10:30 17:45\n2 11:00 18:15\n").shape == (2, 3)
+
+
+@pytest.mark.parametrize("preamble", ["Rate,10\n", "Device,ABC\nSerial,1234\n", "Day,2024-01-31\nMode,\n,\n"])
+def test_settings_as_wide_as_the_table_are_a_stop_that_gives_the_lines_to_skip(read, preamble):
+    content, lines = preamble + "t,v\n" + "".join(f"{n},{n % 3}.5\n" for n in range(9)), preamble.count("\n")
+    with pytest.raises(AdamasError, match=f"line {lines + 1} looks like the header.*--skip-lines {lines}"):
+        read(content)
+    assert read(content, skip_lines=lines).row(0, named=True) == {"t": 0, "v": 0.5}

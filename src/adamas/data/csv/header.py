@@ -1,7 +1,7 @@
 """Whether a table's first row names its columns, and whether rows of units follow it."""
 
 import re
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median
 
 from adamas.data.column_names import folded
@@ -14,6 +14,7 @@ Columns = list[tuple[str, list[str]]]
 _PLAIN_GAPS = {"?", "NA", "N/A", "NaN", "nan"}
 """The markers that are no column's name."""
 _MOST_UNIT_ROWS = 3
+_MOST_PREAMBLE_ROWS = 100
 _PLAIN_NUMBER = re.compile(r"[-+]?[0-9]{1,30}(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]{1,2})?")
 
 
@@ -130,6 +131,23 @@ def _is_axis(numbered: Columns) -> bool:
         return over_fractions and (are_far or first == (0, 1))
     is_grid = is_even(first) and (len(first) > 3 or abs(steps[0]) >= 5) and not any(map(is_even, rows))
     return are_far or (is_grid and len(rows) > 1) or (over_fractions and (is_even(first) or len(first) > 4))
+
+
+def header_below_preamble(rows: list[Row], markers: tuple[str | float, ...]) -> Row | None:
+    """The row that names the columns, if settings such as `Serial,1234`, and no data, come before it."""
+    declared = {*USUAL_MARKERS, *map(str, markers)}
+
+    def is_word(cell: str) -> bool:
+        return cell not in declared and not is_value(cell)
+
+    # Every setting starts with its name, and the data starts with a number or a date.
+    above = list(takewhile(lambda row: is_word(row.cells[0]), rows[:_MOST_PREAMBLE_ROWS]))
+    if len(above) < 2 or not _mostly([row.cells[0] for row in rows[len(above) :]]):
+        return None
+    names = list(takewhile(lambda row: not any(map(is_value, row.cells)), reversed(above)))[::-1]
+    if len(names) == len(above):
+        return None
+    return next((row for row in names if all(map(is_word, row.cells))), None)
 
 
 def unit_rows(rows: list[Row], markers: tuple[str | float, ...]) -> int:

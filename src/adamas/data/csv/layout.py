@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 
 from adamas.data.csv.conventions import Conventions
-from adamas.data.csv.header import has_header, is_evident_header, unit_rows
+from adamas.data.csv.header import has_header, header_below_preamble, is_evident_header, unit_rows
 from adamas.data.csv.options import WHITESPACE, CsvOptions, named, spelled
 from adamas.data.csv.readings import is_number, is_value, marks_of
 from adamas.data.csv.sample import MAX_COLUMNS, Row, Sample, has_row_names, uncommented, usual_width
@@ -53,6 +53,13 @@ def layout_of(text: Text, options: CsvOptions) -> Layout:
         notes.append(
             f"{text.place(sample.offset(rows[0].start))}: the table was taken to start here, below the title "
             f"{max(titles[0].cells, key=len)[:40]!r}. Confirm or change that with {named('skip_lines')}."
+        )
+    if sample.skip_lines is None and (named_row := header_below_preamble(rows, tuple(options.missing))):
+        offset = sample.offset(named_row.start)
+        raise AdamasError(
+            f"{text.place(offset)} looks like the header, below lines that are no part of the table. Start "
+            f"there with {spelled('skip_lines', text.line(offset) - 1)}, or read every line with "
+            f"{spelled('skip_lines', 0)}."
         )
     first, header = rows[0], None
     is_from_r = options.header is not False and has_row_names(rows, sample.delimiter)
