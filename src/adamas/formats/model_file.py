@@ -50,6 +50,8 @@ class Contents:
     """The last fit's, for each output, or none."""
     legend: Legend
     training: Training | None = None
+    monitored: Mapping[str, float] | None = None
+    """The result for which `ModelCheckpoint` kept these weights, by its name. It is only written."""
 
 
 def checksum(model: object, tensors: Mapping[str, NDArray[Any]]) -> str:
@@ -86,6 +88,8 @@ def write(given: str | os.PathLike[str], contents: Contents) -> None:
         "goals": goals_to_json(contents.goals),
         **contents.legend.to_json(),
     }
+    if contents.monitored:
+        model["monitored"] = dict(contents.monitored)
     tensors = {
         weight.name: array for weight, array in zip(contents.network.weights, contents.weights, strict=True)
     }

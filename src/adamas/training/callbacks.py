@@ -4,7 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, final
 
@@ -13,8 +13,10 @@ import numpy as np
 from adamas.arguments import flag, number, one_of, strict, whole
 from adamas.destinations import as_path, is_same_file
 from adamas.errors import AdamasError
+from adamas.formats import model_file
 from adamas.training.arrays import is_finite
-from adamas.training.overwriting import model_destination
+from adamas.training.checkpoint import contents_of
+from adamas.training.overwriting import file_version, model_destination, monitored_result
 from adamas.training.state import State
 
 Logs = dict[str, Any]
@@ -200,7 +202,8 @@ class ModelCheckpoint(Watcher):
     """Saves the model after each epoch, or only after one that is the best so far.
 
     `filepath` may hold the epoch, counted from 1, and its results, as in `"{epoch:02d}-{val_loss:.3f}"`.
-    The best result carries over to later fits with this object, for as long as its file exists.
+    The best result carries over to later fits with this object, and to those of the model that was saved in
+    the file or loaded from it, for as long as that file exists.
     A file there that is not an Adamas model is replaced only with `overwrite=True`.
     """
 
@@ -234,6 +237,10 @@ class ModelCheckpoint(Watcher):
         return str(as_path(self.filepath, "a model file"))
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        if self.save_best_only and file_version(self.first_path) in self.model._own_files - {None}:
+            stored = monitored_result(self.first_path, self.monitor)
+            if stored is not None and self._beats(stored, self._earlier_best):
+                self._earlier_best = stored
         self.state = {"best": self._earlier_best}
 
     def _best(self) -> float | None:
@@ -255,10 +262,18 @@ class ModelCheckpoint(Watcher):
         if self.save_best_only and not self._beats(logs[self.monitor], self._best()):
             return
         if self._is_first:
-            self.model.save(path := self._path(epoch, logs), overwrite=self.overwrite)
+            self._save(path := self._path(epoch, logs), logs)
             self._say(f"Saved epoch {epoch + 1} in {path}.")
         if self.save_best_only:
             self.state["best"] = float(logs[self.monitor])
+
+    def _save(self, path: Path, logs: Logs) -> None:
+        contents = contents_of(self.model._state)
+        if self.save_best_only and math.isfinite(result := float(logs[self.monitor])):
+            contents = replace(contents, monitored={self.monitor: result})
+        model_file.write(model_destination(path, self.overwrite), contents)
+        if contents.monitored:
+            self.model._own_files.add(file_version(path))
 
 
 def prepared(

@@ -27,6 +27,14 @@ def steps_trained(path: Path) -> int:
         return 0
 
 
+def monitored_result(path: Path, name: str) -> float | None:
+    """The result of this name for which `ModelCheckpoint` saved the model at `path`, if it did."""
+    try:
+        return float(_description(path)["model"]["monitored"][name])
+    except (OSError, LookupError, TypeError, ValueError, OverflowError):
+        return None
+
+
 def file_version(path: Path) -> FileVersion | None:
     """Identifies the file as it is now. None if it does not exist."""
     try:
