@@ -1,6 +1,7 @@
 """What reading a table learned, for reading later files that are too short to show it themselves."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
@@ -23,6 +24,10 @@ _LIKE_OPTIONS = (
     "thousands",
     "day_first",
     "max_year",
+)
+_QUERIES = (
+    *("filter", "remove", "drop_nulls", "drop_nans", "unique", "sort", "reverse", "head", "tail", "slice"),
+    *("select", "drop", "rename", "cast", "with_columns", "with_row_index", "join"),
 )
 _of_tables = TableAttribute["Conventions"]()
 
@@ -139,11 +144,30 @@ def with_earlier_options(options: CsvOptions) -> CsvOptions:
     )
 
 
+def _keeping_conventions(method: Callable[..., pl.LazyFrame]) -> Any:
+    @functools.wraps(method)
+    def query(table: pl.LazyFrame, /, *args: Any, **kwargs: Any) -> pl.LazyFrame:
+        return with_conventions(method(table, *args, **kwargs), conventions_of(table))
+
+    return query
+
+
+class _LazyFrame(pl.LazyFrame):
+    """A table whose queries keep its conventions, so that a pipeline fitted on one of them learns those."""
+
+
+for _name in _QUERIES:
+    setattr(_LazyFrame, _name, _keeping_conventions(getattr(pl.LazyFrame, _name)))
+
+
 def with_conventions(table: pl.LazyFrame, conventions: Conventions | None) -> pl.LazyFrame:
     """The same table, for which `conventions_of` then gives these."""
-    return table if conventions is None else _of_tables.set(table, conventions)
+    if conventions is None:
+        return table
+    table.__class__ = _LazyFrame
+    return _of_tables.set(table, conventions)
 
 
 def conventions_of(table: object) -> Conventions | None:
-    """What was learned in reading this very table. One that is derived from it has none."""
+    """What was learned in reading this table, or the one that it is a query of."""
     return _of_tables.get(table)

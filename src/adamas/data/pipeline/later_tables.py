@@ -10,9 +10,11 @@ from adamas.data.column_names import respelled
 from adamas.data.csv import Conventions, CsvOptions, Parsers, conventions_of, infer_parsers, with_conventions
 from adamas.data.frames import frames, from_frames
 from adamas.data.pipeline import kinds
-from adamas.data.pipeline.tables import check_has
+from adamas.data.pipeline.tables import check_has, schema_of
 from adamas.data.row_order import is_ordered, mark_ordered
 from adamas.data.tables.casts import TEXTS, without_markers
+from adamas.data.tables.reader import read_again
+from adamas.errors import AdamasError
 
 Schema = Mapping[str, pl.DataType]
 
@@ -37,6 +39,29 @@ def file_options(
     if conventions:
         options["conventions"] = _with_types(conventions, needed)
     return options
+
+
+def with_texts_unparsed(table: pl.LazyFrame, needed: Schema, encoded: Collection[str]) -> pl.LazyFrame:
+    """The table, read again if cells such as `$5` were parsed in a column that was text in training.
+
+    `encoded` are the columns that categories are made from.
+    """
+    if not (own := conventions_of(table)):
+        return table
+    texts = [n for n, dtype in needed.items() if kinds.is_text(dtype) and own.types.get(n, "text") != "text"]
+    schema = schema_of(table) if texts else {}
+    if not (parsed := [name for name in texts if name in schema and _cell_type(schema[name])]):
+        return table
+    if (again := read_again(table, dict.fromkeys(parsed, str))) is not None:
+        return again
+    for name in parsed:
+        if name in own.units or (own.types[name] == "date" and name in encoded):
+            raise AdamasError(
+                f"The column {name!r} was text in training, but here its cells were parsed as "
+                f"{own.types[name]}s, and have lost their spelling. Pass the file's path, or read it with "
+                f"read_table(..., types={{{name!r}: str}})."
+            )
+    return table
 
 
 def adapted(

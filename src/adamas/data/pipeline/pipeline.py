@@ -266,6 +266,9 @@ class Pipeline:
                 options["missing"] = [*options.get("missing", ()), *words]
         if tables.is_files(source):
             options = later_tables.file_options(options, needed, flow.schema, self._conventions)
+        elif isinstance(source, pl.LazyFrame):
+            encoded = {column.name for column in _sources(list(flow.plan.categories))}
+            source = later_tables.with_texts_unparsed(source, needed, encoded)
         opened = tables.opened(source, asked, options, division)
         given = tables.schema_of(opened)
         kept = dict.fromkeys(also or (), pl.Null()) | needed  # Other columns are passed on unparsed.
@@ -303,6 +306,10 @@ class Pipeline:
     def _batches(self, source: Any) -> Iterator[Batch]:
         table, flow = self._bound(source, feeding.for_training)
         return feeding.batches(flow, table)
+
+    @property
+    def _scales_target(self) -> bool:
+        return any(map(undoing, self._fitted().targets.y))
 
     def _in_own_units(self, outputs: Array) -> Array:
         """Predicted values, with the target's scaling and logarithm undone in float64."""

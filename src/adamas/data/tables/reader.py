@@ -1,17 +1,19 @@
 """`read_table`: checking its arguments, and handing each source to its format's reader."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from adamas.data.csv import Conventions, CsvOptions, read_csv, with_conventions
+from adamas.data.csv import Conventions, CsvOptions, conventions_of, read_csv, with_conventions
 from adamas.data.csv.conventions import with_earlier_options
 from adamas.data.division import UNDIVIDED, Division
 from adamas.data.forks import check_polars_usable
 from adamas.data.row_order import is_ordered, mark_ordered
+from adamas.data.table_attributes import TableAttribute
 from adamas.data.tables import is_table
 from adamas.data.tables.binding import bind
 from adamas.data.tables.opening import Opening
@@ -20,6 +22,8 @@ from adamas.data.tables.paths import File, find_files
 from adamas.data.tables.small_files import are_many_and_small
 from adamas.errors import AdamasError
 from adamas.ranks.apart import on_first
+
+_readers = TableAttribute[Callable[[Mapping[str, Any]], pl.LazyFrame]]()
 
 
 def read_table(
@@ -56,10 +60,10 @@ def read_table(
     if unknown:
         options = ", ".join(read_table.__kwdefaults__ or ())
         raise AdamasError(f"read_table has no option {listed(list(unknown))}. Its options are {options}.")
-    return read_own(
+    read = partial(
+        read_own,
         source,
         UNDIVIDED,
-        types=types,
         sheet=sheet,
         tree=tree,
         file_column=file_column,
@@ -78,6 +82,15 @@ def read_table(
         skip_footer=skip_footer,
         quoting=quoting,
     )
+    table = read(types=types)
+    if conventions_of(table) and table is not source:
+        _readers.set(table, lambda more: read(types={**more, **(types or {})}))
+    return table
+
+
+def read_again(table: pl.LazyFrame, types: Mapping[str, Any]) -> pl.LazyFrame | None:
+    """A table that `read_table` gave, with these types where it was given none. None for any other table."""
+    return read(types) if (read := _readers.get(table)) else None
 
 
 def read_own(
