@@ -52,8 +52,8 @@ from adamas.training.one_step import OneStep
 from adamas.training.overwriting import FileVersion, file_version
 from adamas.training.prediction import Predictor
 from adamas.training.report import reporter
-from adamas.training.resuming import Checkpoints, defaults
-from adamas.training.shared_layers import SharedLayers, untrained_error
+from adamas.training.resuming import Checkpoints, defaults, has_scaled_metrics
+from adamas.training.shared_layers import SharedLayers, frozen_untrained_error, untrained_error
 from adamas.training.source_kinds import as_batch
 from adamas.training.sources import Sources, Start
 from adamas.training.state import State
@@ -97,6 +97,8 @@ class Model:
     """A layer that another model has trained, while this one has only its initial weights."""
     _was_given_weights = False
     """Whether its weights came from elsewhere, and may have been trained there."""
+    _base_legend: Legend | None = None
+    """That of the model which `with_head` copied this one's first layers from."""
     stop_training = False
     """A callback sets this to end the fit with the present epoch."""
 
@@ -147,6 +149,13 @@ class Model:
         if self._shared_layers:
             self._shared_layers.leave(self, has_trained=has_trained)
 
+    def _check_frozen_layers(self) -> None:
+        """Training would never replace the random weights of a layer that was frozen for its trained ones."""
+        elsewhere = self._shared_layers.trained_elsewhere(self) if self._shared_layers else []
+        for layer, name in self._layers:
+            if name in elsewhere and name in self._state.network.frozen and layer.trainable:
+                raise frozen_untrained_error(name)
+
     def __call__(self, *_: object, **__: object) -> NoReturn:
         raise AdamasError(
             "A model cannot be called. For its outputs, use model.predict(x). To build on it, use "
@@ -171,7 +180,7 @@ class Model:
 
     @cached_property
     def _own_files(self) -> set[FileVersion | None]:
-        """The checkpoints that this model goes on from, and may therefore replace."""
+        """The checkpoints and best models that this model was loaded from or has written."""
         return set()
 
     @strict
@@ -234,9 +243,14 @@ class Model:
             hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None, ranks.rank)
             optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
             resumed = checkpoints.validation_digest if checkpoints else None
+            if not resumed:
+                self._check_frozen_layers()
             is_trained = state.progress.step or self._was_given_weights
             start: Start = "resuming" if resumed else "trained" if is_trained else "untrained"
-            with Sources(objective, legend, negative_weights, ranks, unreadable) as sources:
+            scaled = has_scaled_metrics(checkpoints.saved if checkpoints else None)
+            with Sources(
+                objective, legend, negative_weights, ranks, unreadable, scaled_metrics=scaled
+            ) as sources:
                 feed = sources.for_training(
                     x,
                     y,
@@ -246,6 +260,7 @@ class Model:
                     validation=validation,
                     seed=seed,
                     start=start,
+                    base=self._base_legend,
                 )
                 feed, held_out = sources.with_validation(feed, validation, seed, epochs, resumed)
                 feed.weigh(sources.by_place(class_weight, x))
@@ -270,6 +285,7 @@ class Model:
         """An object whose `step(x, y)` makes one update, for a loop of your own. The defaults are `fit`'s."""
         state = self._state
         objective = choose(state.network, state.habits, loss, None, loss_weights, label_smoothing)
+        self._check_frozen_layers()
         trainer = Trainer(lambda: self._state, objective.goals, _optimizer(optimizer, state.optimizer))
         self._own_the_weights()
         return trainer
@@ -487,6 +503,8 @@ class Model:
         old = state.copies({name: state.weights[name] for name in found.kept})
         model._start(found.built, seed, self.device, list(old.values()))
         model._is_automatic = self._is_automatic
+        model._was_given_weights = bool(old) and bool(state.progress.step or self._was_given_weights)
+        model._base_legend = state.legend if state.legend.record else self._base_legend
         if names := state.legend.columns.get("inputs"):
             model._state.legend = Legend(columns={"inputs": names})
         return model
@@ -557,7 +575,8 @@ class Model:
         return storage.pack(self._state), device, self._untrained_layer, self._was_given_weights
 
     def __setstate__(self, pickled: tuple[storage.Parcel, str, str | None, bool]) -> None:
-        parcel, device, self._untrained_layer, self._was_given_weights = pickled
+        # A pickle of release 1084f54 has only the first two.
+        parcel, device, self._untrained_layer, self._was_given_weights = (*pickled, None, True)[:4]
         self._hold(storage.unpack(parcel, open_device(device)))
         self._is_automatic = device == "auto"
 

@@ -192,7 +192,7 @@ def test_arrays_and_iterables_need_no_polars(model, tmp_path):
         assert "polars" not in sys.modules
         sys.modules["polars"] = None
         model, (x, y) = ad.load({str(path)!r}), networks.points(90)
-        print(model.predict(x.tolist()).argmax(1).tolist())
+        print(model.predict(x).argmax(1).tolist())
         model.fit(x, y, 10, verbose=False, validation=0.2)
         model.fit([(x, y)], batch_size=10, verbose=False)
         model.save({str(path)!r})

@@ -90,11 +90,11 @@ def learn(
     tell(f"Kept epoch {best + 1} of {len(history['val_loss'])}, which had the least validation loss.")
 
     def report() -> None:
-        _print(
-            "validation",
-            {name[4:]: each[best] for name, each in history.items() if name[:4] == "val_"},
-            pipeline,
-        )
+        results = {name[4:]: each[best] for name, each in history.items() if name[:4] == "val_"}
+        unit = facts.target_unit(pipeline)
+        if unit is not None and stored and resuming.has_scaled_metrics(settings["checkpoint"]):
+            results["mae"] *= unit
+        _print("validation", results, pipeline)
         if test is not None:
             _print("test", model.evaluate(test, negative_weights=settings["negative_weights"]), pipeline)
 
@@ -103,7 +103,7 @@ def learn(
 
 def _print(side: str, results: dict[str, float], pipeline: Any) -> None:
     if (unit := facts.target_unit(pipeline)) is not None:
-        results = {"rmse": math.sqrt(abs(results["loss"])) * unit, "mae": results["mae"] * unit}
+        results = {"rmse": math.sqrt(abs(results["loss"])) * unit, "mae": results["mae"]}
     for name, result in results.items():
         print(side, name, f"{result:.4f}" if pipeline.labels else f"{result:.5g}")
 

@@ -11,6 +11,8 @@ from adamas.cli.tasks import Task
 from adamas.data.pipeline import facts, feeding
 from adamas.data.pipeline.pipeline import Pipeline
 from adamas.destinations import as_path
+from adamas.training import checkpoint as checkpoints
+from adamas.training import resuming
 
 
 def stored_model(checkpoint: Path) -> ad.Model | None:
@@ -19,6 +21,11 @@ def stored_model(checkpoint: Path) -> ad.Model | None:
         return None
     model = ad.load(path, "cpu")
     return model if model.pipeline and model.pipeline._record()["version"] == 1 else None
+
+
+def has_scaled_metrics(checkpoint: Path) -> bool:
+    """Whether the run's history holds the MAE of the scaled target."""
+    return resuming.has_scaled_metrics(checkpoints.read(checkpoint)[1])
 
 
 def rows_for(pipeline: Pipeline, task: Task, split_by: Sequence[str | None]) -> Labelled:

@@ -1,7 +1,7 @@
 """Metrics. Some are a mean over rows, written in ops. The host tallies the others from the outputs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
@@ -65,6 +65,11 @@ _KERAS_NAMES = {
     "root_mean_squared_error": "rmse",
     "r2_score": "r2",
 }
+
+
+def on_host(named: Mapping[str, Metric]) -> dict[str, Metric]:
+    """The same metrics, with those that compare numbers left to the host's tallies."""
+    return {name: own if own.is_of_classes else replace(own, of_elements=None) for name, own in named.items()}
 
 
 def resolve(names: object) -> dict[str, Metric]:

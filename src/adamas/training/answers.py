@@ -15,7 +15,7 @@ from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.extras import require
 from adamas.graph.value import UNKNOWN
 from adamas.training import legends
-from adamas.training.columns import bound_inputs
+from adamas.training.columns import as_raw_row, bound_inputs
 from adamas.training.ports import for_each, inputs_of
 from adamas.training.prediction import Predictor
 from adamas.training.source_kinds import (
@@ -40,6 +40,7 @@ def of_any(
     state: State, predictor: Predictor, x: Any, batch_size: int | None, out: Any, unreadable: object = None
 ) -> list[Array]:
     """An array for each output."""
+    x = as_raw_row(x, state.legend)
     if is_plain(x, state.legend) or (kind := kind_of(x, state.network, state.legend)) is Kind.ARRAYS:
         return predictor(bound_inputs(state.network, state.legend, x), batch_size, out)
     ports, predict = state.network.outputs, predicting(predictor, batch_size)

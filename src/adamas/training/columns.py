@@ -29,7 +29,31 @@ def with_columns(network: Network, legend: Legend, x: Any, y: Any) -> Legend:
 
 def bound_inputs(network: Network, legend: Legend, x: Any) -> Any:
     """x, with each frame's columns in the order that training had. Arrays stay as they are."""
+    # Models with a pipeline of format 1 predict as they always have.
+    if legend.record is not None and type(x) is not np.ndarray and legend.record.get("version") != 1:
+        refuse_unnamed_values(x)
     return _bound("x", x, network.inputs, legend.columns.get("inputs", {}))
+
+
+def refuse_unnamed_values(x: Any) -> None:
+    """Raise for a list or a series of numbers, which would skip the pipeline even if they are raw."""
+    first = x
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, int | float | np.number) or type(first).__name__ == "Series":
+        raise AdamasError(
+            f"This model has a pipeline, and a {type(x).__name__} of numbers may be raw or transformed. "
+            'Give raw values by column, as in {"speed": 3.5}, or transformed ones as a NumPy array.'
+        )
+
+
+def as_raw_row(x: Any, legend: Legend) -> Any:
+    """For a model with a pipeline, a row of a pandas frame is the dictionary of its cells."""
+    pandas = legend.record and sys.modules.get("pandas")
+    is_row = pandas and isinstance(x, pandas.Series) and all(isinstance(name, str) for name in x.index)
+    return (
+        {name: None if value is pandas.NA else value for name, value in x.items()} if pandas and is_row else x
+    )
 
 
 def bound(network: Network, legend: Legend, x: Any, y: Any) -> tuple[Any, Any]:

@@ -123,7 +123,7 @@ def examples(
     """`is_checked` says that the values in x have passed before."""
     network, inputs, _ = inputs_of(objective.unsized, x, is_checked)
     if network is not objective.network:
-        objective = Objective(network, objective.goals, objective.unsized)
+        objective = Objective(network, objective.goals, objective.unsized, objective.units)
     if not (rows := len(inputs[0])):
         raise AdamasError("x has no rows.")
     targets = targets_of(objective, y, rows)

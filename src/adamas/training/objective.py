@@ -1,7 +1,7 @@
 """Each output's loss and metrics: choosing them, and writing them in ops."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -9,6 +9,7 @@ from operator import add
 from typing import Any, Literal
 
 from adamas.arguments import number
+from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import ROWS, Value, as_float, parameter
@@ -21,6 +22,16 @@ from adamas.training.ports import for_each
 from adamas.training.steps import Form, Scores, target_name
 
 Use = Literal["training", "scoring", "resuming"]
+
+
+@dataclass(frozen=True)
+class TargetUnits:
+    """How to get from what the network is trained on to the units of a table's target."""
+
+    unscale: Callable[[Array], Array]
+    """Converts a batch of outputs or targets."""
+    factor: float | None
+    """What that multiplies every error by, or None if it has no single factor, as after a logarithm."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +66,23 @@ class Head:
 class Objective:
     """The goals of a network's outputs. `check` refuses those that the outputs cannot be meant for."""
 
-    def __init__(self, network: Network, goals: Sequence[Goal], unsized: Network | None = None) -> None:
-        """`unsized` is the model's own network, if `network` is that one for sequences of some length."""
+    def __init__(
+        self,
+        network: Network,
+        goals: Sequence[Goal],
+        unsized: Network | None = None,
+        units: TargetUnits | None = None,
+    ) -> None:
+        """`unsized` is the model's own network, if `network` is that one for sequences of some length.
+
+        With `units`, the metrics that compare numbers are in the target's units. The loss is not.
+        """
         self.network, self.goals, self.unsized = network, tuple(goals), unsized or network
         is_alone = len(goals) == 1
         self.heads = [_head(port, goal, is_alone) for port, goal in zip(network.outputs, goals, strict=True)]
+        self.units = units
+        if units and units.factor is None:
+            self.heads = [replace(head, metrics=metrics.on_host(head.metrics)) for head in self.heads]
         self.loss_names = ("loss", *(f"{head.port.name}_loss" for head in self.heads if not is_alone))
         self.metrics = {name: metric for head in self.heads for name, metric in head.metrics.items()}
         self.mean_names = (*self.loss_names, *(name for name, m in self.metrics.items() if m.of_elements))

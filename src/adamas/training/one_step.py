@@ -1,6 +1,5 @@
 """One step of a model over sequences, with its state in the caller's hands."""
 
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from adamas.errors import AdamasError
 from adamas.nn.one_step import one_step
 from adamas.training import legends
 from adamas.training.arrays import rows_of
-from adamas.training.columns import bound_inputs
+from adamas.training.columns import as_raw_row, bound_inputs, refuse_unnamed_values
 from adamas.training.ports import arrays_for, for_each, title
 from adamas.training.prediction import Predictor
 from adamas.training.source_kinds import Kind, is_plain, kind_of
@@ -40,13 +39,10 @@ class OneStep:
             return both[0], both[1]
         legend = self._state.legend
         if legend.record is not None:
+            x = as_raw_row(x, legend)
             if not is_plain(x, legend) and kind_of(x, self._state.network, legend) is Kind.TABLE:
                 return self._of_raw_rows(x, state, out)
-            if isinstance(x, list | tuple) and all(isinstance(value, Real) for value in x):
-                raise AdamasError(
-                    "This model has a pipeline, and a list of numbers may be raw or transformed. Give raw "
-                    'values by column, as in {"speed": 3.5}, or transformed ones as a NumPy array.'
-                )
+            refuse_unnamed_values(x)
         return self._of_arrays(bound_inputs(self._state.network, legend, x), state, out)
 
     def _of_raw_rows(self, rows: Any, state: Any, out: Any) -> tuple[Array, Array]:

@@ -29,6 +29,7 @@ from adamas.training.overwriting import FileVersion, file_version, model_destina
 from adamas.training.state import State
 
 _VALIDATION = "validation data"
+_UNITS = "units of the metrics"
 _SECONDS = 30.0
 _MOST_SHARE = 0.05  # Of training time, for the checkpoints inside an epoch.
 
@@ -47,6 +48,7 @@ def settings_of(course: Course, digests: dict[str, str]) -> dict[str, str]:
     # A loss function is known only by its graph.
     is_custom = any(callable(goal.loss) for goal in objective.goals)
     loss = network_json.graph_to_json(objective.scores(data.form).losses[0]) if is_custom else None
+    is_unscaled = objective.units or (course.validation and course.validation.feed.objective.units)
     return {
         "frozen layers": ", ".join(sorted(network.frozen)) or "none",
         **digests,
@@ -56,7 +58,13 @@ def settings_of(course: Course, digests: dict[str, str]) -> dict[str, str]:
         "loss function": digest(loss),
         "optimizer": json.dumps(settings_to_json(stepper.optimizer)),
         "callbacks": ", ".join(callbacks) or "none",
+        **({_UNITS: "the target's"} if is_unscaled else {}),
     }
+
+
+def has_scaled_metrics(saved: Saved | None) -> bool:
+    """Whether this is a run whose history and callbacks have their errors in the network's own units."""
+    return saved is not None and _UNITS not in saved.run.settings
 
 
 def _described(network: Network) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from adamas.nn.losses import Targets
 from adamas.training.examples import Examples
 from adamas.training.feeds import Part
 from adamas.training.objective import Head, Objective
-from adamas.training.tallies import TALLIES, Cases, Confusion, Kept, Tally, added
+from adamas.training.tallies import TALLIES, Cases, Confusion, Errors, Kept, MeanErrors, Tally, added
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class Scoreboard:
             if not metric.of_elements
         }
         self._tallies = list(dict.fromkeys(self._sources.values()))
+        factor = (objective.units and objective.units.factor) or 1.0
+        factors = {"mae": factor, "mse": factor * factor}
+        self._factors = {name: factors.get(metric.name, 1) for name, metric in objective.metrics.items()}
 
     def start(self) -> Totals:
         kept = tuple((tally.start(),) for _, tally in self._tallies)
@@ -67,19 +71,25 @@ class Scoreboard:
         rows: Array | slice,
     ) -> Totals:
         """`sums` is (score, step or row), and weighted already. `details` are of `rows` of the examples."""
-        kept, cases, at, weight_sums = [], {}, 0, totals.weight_sums
+        kept, weight_sums, units = [], totals.weight_sums, self._objective.units
         if (weights := None if examples.weights is None else examples.weights[rows]) is not None:
             signed, size = added(np.array(weight_sums), np.column_stack([weights, np.abs(weights)])).tolist()
             weight_sums = signed, size
-        for place, count in enumerate(self._detail_counts):
-            if count and len(details[at]):
-                head = self._objective.heads[place]
-                cases[place] = _cases(head, examples.y[place][rows], weights, *details[at : at + count])
-            at += count
+
+        @cache
+        def cases_of(place: int, is_unscaled: bool) -> Cases | None:
+            outputs, *mask = details[sum(self._detail_counts[:place]) :][: self._detail_counts[place]]
+            if not len(outputs):
+                return None
+            y = examples.y[place][rows]
+            if units and is_unscaled:
+                outputs, y = units.unscale(outputs), units.unscale(y)
+            return _cases(self._objective.heads[place], y, weights, outputs, *mask)
+
         with np.errstate(all="ignore"):
             for (place, tally), so_far in zip(self._tallies, totals.kept, strict=True):
-                has_cases = place in cases and len(cases[place].weights)
-                kept.append(tally.add(so_far, cases[place]) if has_cases else so_far)
+                cases = cases_of(place, isinstance(tally, Errors | MeanErrors))
+                kept.append(tally.add(so_far, cases) if cases and len(cases.weights) else so_far)
             return Totals(tuple(added(np.array(totals.sums), sums.T).tolist()), tuple(kept), weight_sums)
 
     def merged(self, first: Totals, others: Iterable[Totals]) -> Totals:
@@ -101,7 +111,9 @@ class Scoreboard:
         signed, size = totals.weight_sums
         net = weight * (signed / size) if totals.has_negative_weights else weight
         return {
-            name: each / (weight if name in self._objective.loss_names else net or math.nan)
+            name: each
+            * self._factors.get(name, 1)
+            / (weight if name in self._objective.loss_names else net or math.nan)
             for name, each in zip(self._objective.mean_names, totals.sums, strict=True)
         }
 

@@ -48,6 +48,10 @@ class SharedLayers:
         """The models that use any of these layers and still have their initial weights."""
         return {model for uses in self._uses for model in list(uses.untrained)}
 
+    def trained_elsewhere(self, model: Untrained) -> list[str]:
+        """The names of the layers that another model has trained, while this one has initial weights."""
+        return [uses.untrained[model] for uses in self._uses if uses.is_trained and model in uses.untrained]
+
     def leave(self, model: Untrained, *, has_trained: bool) -> None:
         """The model has weights of its own. If it `has_trained` them, untrained ones must not predict."""
         for uses in self._uses:
@@ -56,6 +60,14 @@ class SharedLayers:
                 uses.is_trained = True
                 for other, name in list(uses.untrained.items()):
                     other._refuse_to_predict(name)
+
+
+def frozen_untrained_error(layer: str) -> AdamasError:
+    return AdamasError(
+        f"The frozen layer {layer!r} has only random initial weights here. Another model has trained it, but "
+        "models never share weights. Build on the trained one with trained.with_head(layers, after=, "
+        "freeze=True), or copy its weights with set_weights."
+    )
 
 
 def untrained_error(layer: str) -> AdamasError:

@@ -101,7 +101,7 @@ def as_batch(network: Network, legend: Legend, x: Any, y: Any) -> tuple[Any, Any
     """The inputs and targets of a call that takes one batch, with frames' columns in training's order."""
     if type(x) is not np.ndarray:
         refuse_raw(x, legend)
-    return bound(network, legend, x, y) if legend.columns else (x, y)
+    return bound(network, legend, x, y) if legend.columns or legend.record else (x, y)
 
 
 def store_of(x: Any, legend: Legend) -> BaseStore:

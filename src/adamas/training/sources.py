@@ -20,7 +20,7 @@ from adamas.training import columns, legends
 from adamas.training.examples import Examples, check_inputs, examples
 from adamas.training.feeds import ArrayFeed, Feed
 from adamas.training.iterable_feed import IterableFeed
-from adamas.training.objective import Objective
+from adamas.training.objective import Objective, TargetUnits
 from adamas.training.shard_feed import ShardFeed
 from adamas.training.source_kinds import Kind, begins_with_x, kind_of, kind_without_y, store_of
 from adamas.training.streaming import examples_of, renumbering
@@ -51,7 +51,11 @@ class Sources:
         negative_weights: str,
         ranks: Ranks = ALONE,
         unreadable: object = None,
+        *,
+        scaled_metrics: bool = False,
     ) -> None:
+        """With `scaled_metrics`, errors such as the MAE stay in the units that the network is trained in."""
+        self._scaled_metrics = scaled_metrics
         self._objective, self._network, self._negative = objective, objective.unsized, negative_weights
         self.legend = legend
         """After `for_training`, the one that the fit leaves the model with."""
@@ -74,11 +78,19 @@ class Sources:
         validation: object = None,
         seed: int = 0,
         start: Start = "untrained",
+        base: Legend | None = None,
     ) -> Feed:
-        """If `validation` is a share, a table's pipeline is refitted without the held-out rows."""
-        before = self.legend
+        """If `validation` is a share, a table's pipeline is refitted without the held-out rows.
+
+        `base` is the legend of the model that this one's first layers were copied from.
+        """
+        before = (
+            base if pipeline is not None and base and base.record and not self.legend.record else self.legend
+        )
         if pipeline is not None:
-            self.legend = legends.continued(before, legends.with_pipeline(self._network, before, pipeline))
+            self.legend = legends.continued(
+                before, legends.with_pipeline(self._network, self.legend, pipeline)
+            )
         kind = self._common_kind(x, y, weights, "training")
         if kind is Kind.SHARDS and (own := store_of(x, self.legend).legend).record:
             legends.check(self._network, own)
@@ -91,7 +103,8 @@ class Sources:
             if isinstance(validation, Real):
                 seed, may_refit = self._ranks.gather("about to validate", (seed, may_refit))[0]
                 if may_refit and (store := self._refitted(x, float(validation), seed)):
-                    return self._shared(ShardFeed(self._objective, store, self._negative), "training")
+                    feed = ShardFeed(self._in_target_units(), store, self._negative)
+                    return self._shared(feed, "training")
         self._learns_columns = True
         try:
             return self._shared(self.feed(x, y, weights, epochs), "training")
@@ -121,6 +134,18 @@ class Sources:
         self.legend = replace(store.legend, refitted_from=origin)
         return store
 
+    def _in_target_units(self) -> Objective:
+        """The objective for a table or its shards, whose predictions are in the target's units too."""
+        objective = self._objective
+        if self._scaled_metrics or all(metric.is_of_classes for metric in objective.metrics.values()):
+            return objective
+        if not (pipeline := self.legend.pipeline) or not pipeline._scales_target:
+            return objective
+        from adamas.data.pipeline.facts import target_unit  # It needs Polars.
+
+        units = TargetUnits(pipeline._in_own_units, target_unit(pipeline))
+        return Objective(objective.network, objective.goals, objective.unsized, units)
+
     def _common_kind(self, x: Any, y: object, weights: object, side: str) -> Kind:
         kind = self._kind(x, y, weights)
         self._ranks.agree(f"opening the {side} data", {f"kind of {side} data": kind.name.lower()})
@@ -133,8 +158,9 @@ class Sources:
 
     def feed(self, x: Any, y: object, weights: object, epochs: int | None = None) -> Feed:
         """Without `epochs`, it is for one evaluation."""
-        objective, negative = self._objective, self._negative
-        match self._kind(x, y, weights):
+        kind, negative = self._kind(x, y, weights), self._negative
+        objective = self._in_target_units() if kind in (Kind.SHARDS, Kind.TABLE) else self._objective
+        match kind:
             case Kind.ARRAYS:
                 return ArrayFeed(self._examples(*self._bound(x, y), weights))
             case Kind.SHARDS:

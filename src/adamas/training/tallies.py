@@ -125,6 +125,24 @@ class Confusion(Tally):
         return matrix if self.picks_one_class else matrix.reshape((2, 2) if self.columns == 1 else (-1, 2, 2))
 
 
+class MeanErrors(Tally):
+    """For each column, weighted sums of 1, the absolute error and the squared error."""
+
+    def start(self) -> Array:
+        return np.zeros((3, self.columns))
+
+    def _count(self, matrix: Array, cases: Cases) -> None:
+        errors = np.abs(cases.targets.astype(np.float64) - cases.outputs)
+        for line, term in zip(matrix, (np.ones_like(errors), errors, errors * errors), strict=True):
+            line[:] = added(line, term * cases.weights[:, None])
+
+    def mae(self, matrix: Array) -> float:
+        return float((matrix[1] / matrix[0]).mean())
+
+    def mse(self, matrix: Array) -> float:
+        return float((matrix[2] / matrix[0]).mean())
+
+
 class Errors(Tally):
     """For each column: its first target, and weighted sums of 1, d, d^2 and the squared error.
 
@@ -213,6 +231,8 @@ TALLIES: dict[str, tuple[type[Tally], Callable[[Any, Array], Any]]] = {
     "recall": (Counts, Counts.recall),
     "f1": (Counts, Counts.f1),
     "confusion_matrix": (Confusion, Confusion.confusion_matrix),
+    "mae": (MeanErrors, MeanErrors.mae),
+    "mse": (MeanErrors, MeanErrors.mse),
     "rmse": (Errors, Errors.rmse),
     "r2": (Errors, Errors.r2),
     "roc_auc": (Ranking, Ranking.roc_auc),

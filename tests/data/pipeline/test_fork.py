@@ -6,6 +6,7 @@ from tests.conftest import missing
 
 SCRIPT = """
 import multiprocessing, os, signal, sys
+import numpy as np
 import adamas as ad
 from adamas import data
 
@@ -32,7 +33,7 @@ if __name__ == "__main__":
     model.pipeline = pipeline = declared.fit(TABLE)
     answer, path, lazy = predict(model), sys.argv[1], data.read_table(TABLE)
     statistics = declared.measure(TABLE)
-    in_child("arrays", lambda: model.predict([[1.0]]))
+    in_child("arrays", lambda: model.predict(np.ones((1, 1))))
     for name, call in {
         "predict": lambda: predict(model),
         "predict_table": lambda: model.predict_table(lazy),

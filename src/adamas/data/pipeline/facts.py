@@ -1,4 +1,4 @@
-"""What the commands need to know of a fitted pipeline, and users do not."""
+"""What training and the commands need to know of a fitted pipeline, and users do not."""
 
 import math
 
