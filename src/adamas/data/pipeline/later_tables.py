@@ -26,6 +26,12 @@ def _cell_type(dtype: pl.DataType) -> str | None:
     return "date" if kinds.is_moment(dtype) else "boolean" if dtype == pl.Boolean else None
 
 
+def _needs_parsing(dtype: pl.DataType, trained: pl.DataType) -> bool:
+    """Integers are parsed only as dates, such as 20240131."""
+    cell_type = _cell_type(trained)
+    return bool(cell_type) if dtype in TEXTS else dtype.is_integer() and cell_type == "date"
+
+
 def _with_types(conventions: Conventions, needed: Schema) -> Conventions:
     types = {name: cell_type for name, dtype in needed.items() if (cell_type := _cell_type(dtype))}
     return replace(conventions, types={**conventions.types, **types})
@@ -78,7 +84,7 @@ def adapted(
     """
     renamed = respelled(needed, schema, trained)
     sources = {name: source for name in needed if (source := renamed.get(name, name)) in schema}
-    strings = [n for n, source in sources.items() if schema[source] in TEXTS and _cell_type(needed[n])]
+    strings = [name for name, source in sources.items() if _needs_parsing(schema[source], needed[name])]
     applied = own.missing if (own := conventions_of(table)) else ()
     markers = [marker for marker in (conventions.missing if conventions else ()) if marker not in applied]
     if len(sources) < len(needed):
