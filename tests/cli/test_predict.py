@@ -51,6 +51,14 @@ def test_headerless_columns_that_may_have_shifted_are_refused(adamas, points):
     assert named.table.equals(adamas("predict", "model", "rows.csv", "--no-header").table)
 
 
+def test_a_headerless_file_is_read_with_the_flags_of_training(adamas, points):
+    rows = points.write_csv(include_header=False)
+    Path("rows.csv").write_text(f"Roof\n40.1,3.5\n{rows}broken,1.5,up\n")
+    flags = ["--skip-lines", 2, "--missing", "broken", "--epochs", 1, "--out", "model"]
+    assert adamas("train", "rows.csv", "--target", "column_3", *flags).code == 0
+    assert adamas("predict", "model", "rows.csv").table.height == points.height + 1
+
+
 def test_a_headerless_file_may_lack_a_target_that_came_last(adamas, points):
     points.write_csv("rows.csv", include_header=False)
     adamas("train", "rows.csv", "--target", "column_3", "--epochs", 2, "--out", "model")

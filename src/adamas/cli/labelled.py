@@ -62,9 +62,11 @@ def check_places(
     known = facts.given_columns(pipeline)
     if _unnamed(known) < len(known) or is_images(sources) or any(map(is_shards, sources)):
         return
+    # Only the layout is wanted here. The cells are checked when the rows are read.
+    options: dict[str, Any] = reading | {"conventions": pipeline._conventions, "unused": known}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # They come again when the rows are read.
-        given = _unnamed(read_own(sources, division, **reading).collect_schema().names())
+        given = _unnamed(read_own(sources, division, **options).collect_schema().names())
     without_target = len(known) - (known[-1] in facts.targets(pipeline))
     if given not in (0, len(known), without_target) and "names" not in reading:
         raise AdamasError(

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::adamas.errors.DataWarning")
 DAY_FIRST = "d,x\n28/06/2023,1\n"
 GERMAN = "a;x\nu;1,5\n"
 WORDS = "red,big,no\nred,big,no\nblue,small,yes\n"
+UNITS_SKIPPED = {"skip_lines": 2, "names": ["t", "v"]}
 PREAMBLE = "Roof\n40.1,650\n"
 
 
@@ -49,6 +50,8 @@ def learn(scan):
         ('t\ty\n"so\t1\n', {"quoting": False}, 't\ty\n"a"\t1\n', {"t": '"a"', "y": 1}),
         (PREAMBLE + "1,2,3\n", {"skip_lines": 2}, PREAMBLE + "4,5\n", {"column_1": 4, "column_2": 5}),
         (PREAMBLE + "1,2,3\n", {"skip_lines": 2}, "4,5\n", {"column_1": 4, "column_2": 5}),
+        ("t,v\n$,\n1,2\n", UNITS_SKIPPED, "t,v\n$,\n4,5\n", {"t": 4, "v": 5}),
+        ("t,v\n$,\n1,2\n", UNITS_SKIPPED, "t,v\n?,5\n", {"t": None, "v": 5}),
         ("t\nŁódź\n".encode("cp1250"), {"encoding": "cp1250"}, "t\nŁódź\n".encode("cp1250"), {"t": "Łódź"}),
         ("t\nŁódź\n".encode("cp1250"), {"encoding": "cp1250"}, "t\nŁódź\n", {"t": "Łódź"}),
     ],

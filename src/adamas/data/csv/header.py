@@ -135,19 +135,19 @@ def _is_axis(numbered: Columns) -> bool:
 
 def header_below_preamble(rows: list[Row], markers: tuple[str | float, ...]) -> Row | None:
     """The row that names the columns, if settings such as `Serial,1234`, and no data, come before it."""
+    if all(any(map(is_value, row.cells)) for row in rows[1:_MOST_PREAMBLE_ROWS]):
+        return None
     declared = {*USUAL_MARKERS, *map(str, markers)}
+    of_values = [place for place, (_, values) in enumerate(_columns(rows, len(rows))) if _mostly(values)]
 
-    def is_word(cell: str) -> bool:
-        return cell not in declared and not is_value(cell)
+    def is_data(row: Row) -> bool:
+        return all(is_value(cell) for place, cell in enumerate(row.cells) if place in of_values)
 
-    # Every setting starts with its name, and the data starts with a number or a date.
-    above = list(takewhile(lambda row: is_word(row.cells[0]), rows[:_MOST_PREAMBLE_ROWS]))
-    if len(above) < 2 or not _mostly([row.cells[0] for row in rows[len(above) :]]):
+    above = list(takewhile(lambda row: not is_data(row), rows[:_MOST_PREAMBLE_ROWS]))
+    wordy = list(takewhile(lambda row: not any(map(is_value, row.cells)), reversed(above)))
+    if len(wordy) == len(above):
         return None
-    names = list(takewhile(lambda row: not any(map(is_value, row.cells)), reversed(above)))[::-1]
-    if len(names) == len(above):
-        return None
-    return next((row for row in names if all(map(is_word, row.cells))), None)
+    return next((row for row in reversed(wordy) if declared.isdisjoint(row.cells)), None)
 
 
 def unit_rows(rows: list[Row], markers: tuple[str | float, ...]) -> int:

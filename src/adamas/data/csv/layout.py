@@ -57,17 +57,16 @@ def layout_of(text: Text, options: CsvOptions) -> Layout:
     if sample.skip_lines is None and (named_row := header_below_preamble(rows, tuple(options.missing))):
         offset = sample.offset(named_row.start)
         raise AdamasError(
-            f"{text.place(offset)} looks like the header, below lines that are no part of the table. Start "
-            f"there with {spelled('skip_lines', text.line(offset) - 1)}, or read every line with "
-            f"{spelled('skip_lines', 0)}."
+            f"{text.place(offset)} looks like the header, below lines that are no part of the table: "
+            f"{_shown(named_row)}. Give the number of lines above the header, as with "
+            f"{spelled('skip_lines', text.line(offset) - 1)}, or 0 to read them all."
         )
     first, header = rows[0], None
     is_from_r = options.header is not False and has_row_names(rows, sample.delimiter)
     is_header = is_from_r or (has_header(rows, options) if options.header is None else options.header)
     if is_header is None and len(first.raw) == usual_width(rows):  # Otherwise it is a preamble.
-        shown = ", ".join(repr(cell[:40]) for cell in first.cells[:4]) + (", ..." if first.cells[4:] else "")
         raise AdamasError(
-            f"{text.place(sample.offset(first.start))} could be a header or a row of data: {shown}. "
+            f"{text.place(sample.offset(first.start))} could be a header or a row of data: {_shown(first)}. "
             f"Say which, with {spelled('header', True)} or {spelled('header', False)}."
         )
     start = first.start
@@ -111,6 +110,10 @@ def layout_of(text: Text, options: CsvOptions) -> Layout:
         None if table_start is None else sample.offset(table_start),
         notes,
     )
+
+
+def _shown(row: Row) -> str:
+    return ", ".join(repr(cell[:40]) for cell in row.cells[:4]) + (", ..." if row.cells[4:] else "")
 
 
 def _earlier_names(given: list[str], header: list[str] | None, options: CsvOptions) -> tuple[str, ...]:

@@ -87,8 +87,10 @@ class Sample:
 
     def _has_preamble(self, earlier: Conventions) -> bool:
         """Whether the lines that an earlier read skipped are no part of the table here either."""
-        first = next(self._each_row(earlier.delimiter or ","), None)
-        if first is None or has_names(first.cells, earlier):
+        rows = list(islice(self._each_row(earlier.delimiter or ","), earlier.skip_lines))
+        if not earlier.header and rows[1:] and all(_has_words_for_numbers(row, earlier) for row in rows):
+            return True  # They are a header and its units.
+        if not rows or has_names((first := rows[0]).cells, earlier):
             return False
         is_as_wide = len(earlier.names) - len(first.raw) in (0, 1)
         return not is_as_wide or (bool(earlier.header) and not any(map(is_number, first.cells)))
@@ -220,6 +222,15 @@ def has_names(cells: list[str], earlier: Conventions) -> bool:
     """Whether a row is the header of an earlier file: most of it, or most of that header, is the same."""
     names = {folded(name) for name in (*earlier.names, *earlier.replaced_header)}
     return 2 * sum(folded(cell) in names for cell in cells) > min(len(cells), len(earlier.names))
+
+
+def _has_words_for_numbers(row: Row, earlier: Conventions) -> bool:
+    """Whether the row has no number, and has a word in a column that held numbers in an earlier file."""
+    gaps = {*USUAL_MARKERS, *earlier.missing}
+    return not any(map(is_number, row.cells)) and any(
+        earlier.types.get(name) == "number" and cell not in gaps
+        for name, cell in zip(earlier.names, row.cells, strict=False)
+    )
 
 
 def has_row_names(rows: list[Row], delimiter: str) -> bool:
