@@ -46,6 +46,12 @@ def printed_roles(run):
         ],
         ("column_1", range(600), "id"),
         ("event", SHUFFLED % 2, "number"),
+        ("id", np.arange(600) // 2, "id"),
+        ("store_id", SHUFFLED % 50, "category"),
+        ("ticket", sentences(600, 8), "text"),
+        ("ticket", [f"PC {n}" for n in SCATTERED], "id"),
+        ("phone", [f"({n % 800 + 200}) 555-{n % 9000 + 1000}" for n in SCATTERED], "id"),
+        ("price", SCATTERED // 10 + 20_000_000, "number"),
         ("hour", np.arange(600) % 24, "number"),
         ("day", np.arange(1000) % 365, "number"),
         ("income", np.sort(SCATTERED), "number"),
@@ -192,6 +198,7 @@ def test_the_end_of_a_long_list_is_learned(adamas):
         (pl.col("a") * 1e5 + 1e6, "-999", "number"),
         (pl.col("a") * 20 + 100, "1234567.5", "number"),
         (pl.col("a") * 20 + 100, "999", "number"),
+        (pl.col("a") * 1e3 + 4e3, "-999.25", "number"),
         (ROW % 2, "-999", "category"),
         (ROW % 2, "99", "category"),
         (ROW % 3, "unsure", "category"),
@@ -219,11 +226,52 @@ def test_a_stray_target_is_a_stop_with_its_line_and_two_ways_on(train, points, t
         np.where(RANDOM.random(300) < 0.9, 0, RANDOM.exponential(1000, 300)),
         RANDOM.choice([11, 13, 211], 300),
         RANDOM.choice(["2", "3", "4", "5more"], 300),
+        np.where(SHUFFLED[:300] % 2, "+", "-"),
+        np.where(SHUFFLED[:300] % 2, 0, 230 + SHUFFLED[:300] / 600),
         RANDOM.choice(["a", "A", "b"], 300),
     ],
 )
 def test_an_ordinary_target_is_no_stop(train, points, target):
     assert train(points.with_columns(y=pl.Series(target)), epochs=1).code == 0
+
+
+@pytest.mark.parametrize("fill", [9_999_999, 65_535, -9_999.9, 1e30])
+def test_a_fill_value_in_many_rows_is_missing_in_a_feature_and_a_stop_in_the_target(train, points, fill):
+    filled = pl.when(ROW % 3 == 2).then(fill).otherwise("a")
+    run = train(points.with_columns(a=filled, y=filled.is_between(0, 10)), epochs=30)
+    assert run.results["validation accuracy"] > 0.93
+    assert "line 4: the target 'y' has" in train(points.with_columns(y=filled)).err
+
+
+def test_a_target_with_units_is_a_stop(train, points):
+    table = points.with_columns(y=pl.format("{} kg", ROW % 50))
+    assert "look like a quantity" in train(table).err
+    assert train(table, "--type", "y=category", epochs=1).code == 0
+
+
+@pytest.mark.parametrize("target", [[n * n for n in range(12)], [0] * 290 + [n * 100 for n in range(1, 11)]])
+def test_whole_numbers_that_seldom_repeat_are_a_quantity(train, points, target):
+    table = points.head(len(target)).with_columns(y=pl.Series(target))
+    assert "validation rmse" in train(table, epochs=1).results
+
+
+@pytest.mark.parametrize("name", ["a", "y"])
+def test_an_infinite_value_is_a_stop_with_a_flag_that_works(train, points, name):
+    cells = ROW.replace_strict({7: "Inf", 9: "-Infinity"}, default=pl.col("a").cast(pl.String))
+    table = points.with_columns(y="b").with_columns(cells.alias(name))
+    flags = re.search(r"line 9: .* infinite .* with (.*)\.", train(table).err)[1].split()
+    assert train(table, *flags, epochs=1).code == 0
+
+
+def test_dates_written_as_whole_numbers_are_a_stop_and_then_dates(adamas):
+    days = pl.Series([date(2022, 1, 1) + timedelta(int(n)) for n in SHUFFLED])
+    table = pl.DataFrame({"day": days.dt.strftime("%Y%m%d").cast(int), "y": days.dt.month() > 6})
+    table.write_parquet("rows.parquet")
+    command = ("train", "rows.parquet", "--target", "y", "--epochs", 20, "--out", "model")
+    assert "--type day=date" in adamas(*command).err
+    assert adamas(*command, "--type", "day=date").code == 0
+    predicted = adamas("predict", "model", "rows.parquet").table["prediction"].str.to_lowercase() == "true"
+    assert (predicted == table["y"]).mean() > 0.95
 
 
 def test_a_stray_word_stops_only_in_a_column_that_is_used(train, points):

@@ -1,7 +1,6 @@
 from datetime import date, timedelta
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -100,8 +99,10 @@ def test_balance_lifts_a_rare_class(adamas, train, points):
 
 @pytest.mark.parametrize("command", ["train", "prepare"])
 def test_an_error_has_the_row_of_the_file_though_rows_were_left_out(adamas, points, command):
-    points.with_columns(changed("y", None, 0, 1), changed("a", np.inf, 200)).write_csv("rows.csv")
-    assert "Row 200 has inf" in adamas(command, "rows.csv", "--target", "y", "--out", "made").err
+    table = points.with_columns(changed("a", None, 0, 1)).with_columns(changed("a", 1e200, 200))
+    table.write_csv("rows.csv")
+    run = adamas(command, "rows.csv", "--target", "a", "--type", "a=number", "--out", "made")
+    assert "Row 200 has 1e+200" in run.err
 
 
 def test_a_new_label_in_the_test_rows_is_refused_before_training(train, points):

@@ -34,7 +34,10 @@ ALIKE = {
 }
 REFUSED = {
     "a short row": ("csv/0.csv csv/3.csv bad/short.csv --target y", "short.csv, line 3: the row has 2 cells"),
-    "an infinity": ("csv/0.csv csv/3.csv bad/infinite.csv --target y", "Row 1152 has inf in the column 'a'"),
+    "an infinity": (
+        "csv/0.csv csv/3.csv bad/infinite.csv --target y",
+        "infinite.csv, line 4: the column 'a'",
+    ),
     "a new label": ("csv/0.csv csv/3.csv bad/label.csv --pipeline fitted.json", "Row 1152 has the label"),
     "other columns": ("csv/0.csv bad/columns.csv --target y", "columns.csv has no column 'a'"),
     "types that clash": ("other/3.parquet bad/text.parquet --target y", "Column 'a' is String in"),

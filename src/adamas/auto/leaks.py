@@ -19,6 +19,7 @@ _MOST_LEFT = 0.02
 """The share of the target's variety that a column may leave unexplained, and still be suspect."""
 
 
+@np.errstate(over="ignore")
 def warn_of_leaks(
     table: pl.LazyFrame, rows: int, names: Sequence[str], target: str, is_classes: bool, ranks: Ranks
 ) -> None:

@@ -92,9 +92,10 @@ class TableSteps:
             self._scaled[(column.distinct or FEW_VALUES + 1) <= FEW_VALUES].append(name)
         elif column.dtype.is_nested():
             return
-        if is_marked := name in self._markers.get(column.min, ()):
-            self.notes[name] = f"{column.min:g} is missing"
-        has_gaps = is_marked or bool(column.missing)
+        markers = [end for end in (column.min, column.max) if name in self._markers.get(end, ())]
+        if markers:
+            self.notes[name] = ", ".join(f"{marker:.9g} is missing" for marker in markers)
+        has_gaps = bool(markers or column.missing)
         self._filled[has_gaps and self._can_flag(name) and not column.dtype.is_nested()].append(name)
 
     def _can_flag(self, name: str) -> bool:

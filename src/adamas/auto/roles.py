@@ -18,12 +18,15 @@ Kind = Literal["number", "category", "text", "date", "list", "id", "constant"]
 FEW_VALUES = 20
 MANY_CATEGORIES = 100
 _NEARLY_ALL = 0.9
+_OFTEN_NEW = 0.45
+"""The share of distinct values in an identifier, which may start again in a second file."""
 _FEWEST_ROWS = 5
 """A network cannot learn from fewer rows than this what a value of a column means."""
 
 _THINGS = (
     "event|evt|entry|row|line|record|rec|obs|observation|sample|case|run|trial|item|order|serial|sequence|seq"
     "|customer|client|user|patient|subject|student|employee|account|invoice|ticket|transaction|passenger"
+    "|product|member|person|listing|movie"
 )
 _IDENTIFIER = re.compile(
     rf"(.* )?(id|uid|uuid|guid|idx|key|identifier|no|nr)|id .*|({_THINGS}) ?(id|number|num|no|nr|index)?"
@@ -75,8 +78,11 @@ def _declared_role(kind: str, column: ColumnSummary) -> Role:
 
 def _is_identifier_name(name: str) -> bool:
     """True of `EventId`, `eventNumber`, `row_no` and `#`, but not of `mach_number` or `price_index`."""
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    return bool(_IDENTIFIER.fullmatch(" ".join(words).lower()))
+    return bool(_IDENTIFIER.fullmatch(_words_of(name)))
+
+
+def _words_of(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
 def _is_nearly_constant(column: ColumnSummary, rows: int) -> bool:
@@ -90,7 +96,8 @@ def _is_nearly_constant(column: ColumnSummary, rows: int) -> bool:
 def _inferred_role(name: str, column: ColumnSummary, rows: int, is_named_id: bool, *, is_time: bool) -> Role:
     dtype, present = kinds.usual(column.dtype), rows - column.missing
     may_be_id = kinds.is_text(dtype) or (column.is_whole and not dtype.is_nested())
-    if may_be_id and is_named_id and column.estimated_distinct > max(present / 2, _FEWEST_ROWS):
+    is_named_id = is_named_id and may_be_id and not _has_sentences(column)
+    if is_named_id and column.estimated_distinct > max(_OFTEN_NEW * present, _FEWEST_ROWS):
         return Role("id", "by its name")
     if kinds.is_text(dtype):
         return _role_of_strings(name, column)
@@ -101,13 +108,34 @@ def _inferred_role(name: str, column: ColumnSummary, rows: int, is_named_id: boo
             f"The column {shown(name)} holds {column.dtype}, which a network cannot take. Make plain columns "
             f"of it, or leave it out with --drop {shlex.quote(name)}."
         )
+    if may_be_id and _are_compact_dates(column):
+        raise AdamasError(
+            f"The column {shown(name)} has whole numbers such as {column.min:.0f}, which look like dates. "
+            f"Read them so with {type_flag(name, 'date')}, or as they are with {type_flag(name, 'number')}."
+        )
     if may_be_id and not is_time and _counts_rows(column, present):
         raise AdamasError(
             f"The column {shown(name)} seems only to count the rows, from {column.min:.0f} to "
             f"{column.max:.0f}, so a network would learn their order. Leave it out with "
             f"{type_flag(name, 'id')}, or keep it with {type_flag(name, 'number')}."
         )
+    if is_named_id and _words_of(name).endswith("id") and column.estimated_distinct > FEW_VALUES:
+        return Role("category", "by its name")  # The numbers of shops or films say nothing by their size.
     return Role("list" if isinstance(dtype, pl.List) else "number")
+
+
+def _has_sentences(column: ColumnSummary) -> bool:
+    """A column named `ticket` or `observation` may hold prose."""
+    spaces = [len(value.split()) - 1 for value, _ in column.sample if isinstance(value, str)]
+    return sum(spaces) > 1.5 * len(spaces)
+
+
+def _are_compact_dates(column: ColumnSummary) -> bool:
+    """Whether whole numbers are all such as 20240131."""
+    if len(column.sample) <= FEW_VALUES or not 1900_00_00 < column.min <= column.max < 2100_00_00:
+        return False
+    texts = pl.Series([str(int(value)) for value, _ in column.sample])
+    return not texts.str.to_date("%Y%m%d", strict=False).has_nulls()
 
 
 def _counts_rows(column: ColumnSummary, present: int) -> bool:
@@ -130,25 +158,23 @@ def _role_of_strings(name: str, column: ColumnSummary) -> Role:
     is_unique = values.len() > _NEARLY_ALL * int(counts.sum())
     if values.len() <= FEW_VALUES and not is_unique:
         return Role("category")
-    if example := _unread_quantity(values, is_unique):
+    # A few values do as well as categories.
+    if (is_unique or values.len() > MANY_CATEGORIES) and (example := unread_quantity(values)):
         raise AdamasError(
             f"The column {shown(name)} has many values such as {shown(example)}, which look like numbers, "
-            f"dates or times but cannot be read as such. Write them plainly, or use "
-            f"{type_flag(name, 'category')}, or leave it out with {type_flag(name, 'id')}."
+            f"dates or times but cannot be read as such. Write them plainly, or leave it out with "
+            f"{type_flag(name, 'id')}, or use {type_flag(name, 'text' if is_unique else 'category')}."
         )
     if _is_prose(values, is_mostly_new=(counts == 1).sum() > counts.len() / 2):
         return Role("text")
     return Role("id", "nearly every row has its own value") if is_unique else Role("category")
 
 
-def _unread_quantity(values: pl.Series, is_unique: bool) -> str | None:
+def unread_quantity(values: pl.Series) -> str | None:
     """An example, if nearly all the values are digits with the same marks, as in `12 kg` or `14:35`."""
     shapes = values.str.replace_all(r"[-+]?\d+([.,]\d+)*", "9").str.replace(r"(?i)\s*[ap]m$", "")
     is_quantity = shapes.str.contains(r"^[^\w\s]{0,2} ?9") & (shapes != "9") & (shapes.str.len_chars() <= 12)
-    # Codes such as 555-1234 have hyphens alone, and a few values do as well as categories.
-    is_quantity &= ~values.str.contains(r"^\d+(-\d+)*$")
-    if not is_unique and values.len() <= MANY_CATEGORIES:
-        return None
+    is_quantity &= ~values.str.contains(r"^[+(\d][\d ()-]*\d$")  # Codes and telephone numbers.
     shapes = shapes.filter(is_quantity)
     is_uniform = shapes.len() > _NEARLY_ALL * values.len() and shapes.n_unique() <= 5
     return str(values.filter(is_quantity).min()) if is_uniform else None

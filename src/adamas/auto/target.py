@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from adamas.auto.markers import outlier_in
-from adamas.auto.roles import type_flag
+from adamas.auto.roles import type_flag, unread_quantity
 from adamas.data.column_names import folded
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.spelling import meaning
@@ -14,7 +14,8 @@ from adamas.data.pipeline.targets import FEW_NUMBERS
 from adamas.data.summary import ColumnSummary
 from adamas.errors import AdamasError
 
-_UNKNOWN = ("?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "")
+_UNKNOWN = ("?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "", "-99", "-999", "-9999")
+_MOST_SINGLE_CLASSES = 3
 _ROWS_FOR_A_STRAY = 20
 """A label is a stray if it has one row where each of the others has this many."""
 
@@ -38,6 +39,9 @@ def is_classification(name: str, column: ColumnSummary, rows: int, task: str, ba
     if (task == "classification" or balance) and dtype.is_nested():
         raise AdamasError(f"A class is one value, but {name!r} holds {column.dtype}.")
     is_few = column.is_whole and (column.distinct or FEW_NUMBERS + 1) <= FEW_NUMBERS
+    # Whole numbers that mostly occur once, as in a dozen rows or beside many zeros, are measurements.
+    singles = sum(count == 1 for _, count in column.frequent)
+    is_few = is_few and singles <= max(len(column.frequent) / 2, _MOST_SINGLE_CLASSES)
     is_quantity = (dtype.is_numeric() and not is_few) or dtype.is_nested()
     if task == "regression" or (task == "auto" and is_quantity and not balance):
         return False
@@ -55,7 +59,14 @@ def check_values(
     """Stop at a value that is probably no true label or measurement. `place` says where a value first is."""
     value: str | float | None
     if kinds.is_text(kinds.usual(column.dtype)):
-        value, why = _stray_label(dict(column.frequent))
+        counts = dict(column.frequent)
+        if len(counts) > FEW_NUMBERS and (example := unread_quantity(pl.Series(list(counts)))):
+            raise AdamasError(
+                f"{place(example)}: the target {name!r} has many values such as {example!r}, which look "
+                "like a quantity. Write them as plain numbers, or learn them as classes with "
+                f"{type_flag(name, 'category')}."
+            )
+        value, why = _stray_label(counts)
         spelled = repr(value)
     else:
         value = None if column.dtype.is_nested() else outlier_in(column, rows)
@@ -72,7 +83,8 @@ def _stray_label(counts: dict[str, int]) -> tuple[str | None, str]:
     """A doubtful label and why it is, given each label's rows with the commonest first."""
     first_spelling: dict[object, str] = {}
     for label in counts:
-        if label.strip().casefold() in _UNKNOWN:
+        # One of two classes, as in + and -, is a class.
+        if label.strip().casefold() in _UNKNOWN and len(counts) > 2:
             return label, "which may mean that it is unknown"
         # A single letter's case may be all that tells two classes apart.
         key = label.strip() if len(label.strip()) == 1 else folded(label)

@@ -32,7 +32,7 @@ from adamas.data.pipeline.rows import listed
 from adamas.data.pipeline.spelling import meaning
 from adamas.data.pipeline.tables import check_has, own_images
 from adamas.data.shards.folder import is_shards
-from adamas.data.summary import summarize
+from adamas.data.summary import ColumnSummary, summarize
 from adamas.data.tables.reader import read_own
 from adamas.errors import AdamasError
 from adamas.ranks.apart import on_each, on_first
@@ -151,6 +151,8 @@ class Material:
         summary = summarize(table.select(name for name in names if name not in fixed), self._ranks)
         roles = roles_of(summary, task.roles, time)
         self.features = [name for name, role in roles.items() if role.is_used]
+        for name in self.features:
+            self._check_finite(name, summary.columns[name])
         steps = pipelines.TableSteps(table, summary, roles, self._ranks)
         _print_roles(
             {name: fixed.get(name) or roles[name].described(steps.notes.get(name)) for name in names}
@@ -181,19 +183,31 @@ class Material:
         if kind == "auto" and name in task.roles:
             kind = "regression" if task.roles[name] == "number" else "classification"
         is_classes = target.is_classification(name, column, summary.rows, kind, task.balance)
+        self._check_finite(name, column)
         if name not in task.roles:
-            target.check_values(name, column, summary.rows, is_classes, self._place_of)
+            target.check_values(name, column, summary.rows, is_classes, self._place_of_target)
         if not is_classes:
             return None
         labels = sorted(value for value, _ in column.frequent)
         return labels if isinstance(labels[0], str) else self._as_spelled(labels)
 
-    def _place_of(self, value: Any) -> str:
-        """The file and the line of the first row whose target is this."""
+    def _check_finite(self, name: str, column: ColumnSummary) -> None:
+        if column.infinite:
+            place = "In a list" if column.dtype.is_nested() else self._place_of(pl.col(name).is_infinite())
+            raise AdamasError(
+                f"{place}: the column {name!r} has an infinite value. Mend it, or make such values missing "
+                "with --missing inf --missing -inf."
+            )
+
+    def _place_of_target(self, value: Any) -> str:
         values = pl.col(self._target).cast(pl.String if isinstance(value, str) else pl.Float64)
+        return self._place_of(values == value)
+
+    def _place_of(self, condition: pl.Expr) -> str:
+        """The file and the line of the first row that meets the condition."""
 
         def own_place() -> str | None:
-            rows = self._table.select(pl.arg_where(values == value).head(1)).collect()
+            rows = self._table.select(pl.arg_where(condition).head(1)).collect()
             return place_of_row(self._file_rows, rows.item()) if rows.height else None
 
         return next(filter(None, on_each(self._ranks, "finding a row", own_place)), "In one row")

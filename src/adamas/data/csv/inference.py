@@ -36,6 +36,7 @@ def _markers(missing: tuple[str | float, ...]) -> tuple[list[str], list[float]]:
     plain = r"[-+]?(?:0|[1-9][0-9]*|[0-9]*[.,][0-9]+)(?:[eE][-+]?[0-9]+)?"
     numbers = [float(word.replace(",", ".")) for word in words if re.fullmatch(plain, word)]
     numbers = [number for number in numbers if abs(number) < 2**53 or f"{number:.0f}" not in words]
+    numbers += [float(word) for word in words if word in ("inf", "-inf")]
     words += [str(int(number)) for number in numbers if number.is_integer()]
     return words, numbers
 

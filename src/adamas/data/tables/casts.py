@@ -167,9 +167,8 @@ def _blanked(values: pl.Expr, kind: pl.DataType, markers: Sequence[str]) -> pl.E
         found = pl.Series(whole, dtype=kind)
     elif kind.is_float():
         floats = pl.Series([float(number) for number in numbers], dtype=pl.Float64).cast(kind)
-        found = floats.filter(
-            floats.is_infinite() == pl.Series([n.is_infinite() for n in numbers], dtype=bool)
-        )
+        are_infinite = pl.Series([number.is_infinite() for number in numbers], dtype=pl.Boolean)
+        found = floats.filter(floats.is_infinite() == are_infinite)
     elif kind.is_decimal():
         return pl.when(~values.cast(pl.Float64).is_in([float(number) for number in numbers])).then(values)
     else:
