@@ -249,7 +249,9 @@ def test_a_target_with_units_is_a_stop(train, points):
     assert train(table, "--type", "y=category", epochs=1).code == 0
 
 
-@pytest.mark.parametrize("target", [[n * n for n in range(12)], [0] * 290 + [n * 100 for n in range(1, 11)]])
+@pytest.mark.parametrize(
+    "target", [[n // 1.8 for n in range(20)], [0] * 290 + [n * 100 for n in range(1, 11)]]
+)
 def test_whole_numbers_that_seldom_repeat_are_a_quantity(train, points, target):
     table = points.head(len(target)).with_columns(y=pl.Series(target))
     assert "validation rmse" in train(table, epochs=1).results

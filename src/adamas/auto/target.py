@@ -15,7 +15,8 @@ from adamas.data.summary import ColumnSummary
 from adamas.errors import AdamasError
 
 _UNKNOWN = ("?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "", "-99", "-999", "-9999")
-_MOST_SINGLE_CLASSES = 3
+_ALWAYS_CLASSES = 5
+"""This many whole numbers are classes, however few rows each has."""
 _ROWS_FOR_A_STRAY = 20
 """A label is a stray if it has one row where each of the others has this many."""
 
@@ -39,9 +40,10 @@ def is_classification(name: str, column: ColumnSummary, rows: int, task: str, ba
     if (task == "classification" or balance) and dtype.is_nested():
         raise AdamasError(f"A class is one value, but {name!r} holds {column.dtype}.")
     is_few = column.is_whole and (column.distinct or FEW_NUMBERS + 1) <= FEW_NUMBERS
-    # Whole numbers that mostly occur once, as in a dozen rows or beside many zeros, are measurements.
-    singles = sum(count == 1 for _, count in column.frequent)
-    is_few = is_few and singles <= max(len(column.frequent) / 2, _MOST_SINGLE_CLASSES)
+    # Whole numbers that seldom recur, as in a dozen rows or beside many zeros, are measurements.
+    counts = [count for _, count in column.frequent]
+    seldom_recur = 2 * len(counts) > rows or 2 * counts.count(1) > len(counts)
+    is_few = is_few and not (seldom_recur and len(counts) > _ALWAYS_CLASSES)
     is_quantity = (dtype.is_numeric() and not is_few) or dtype.is_nested()
     if task == "regression" or (task == "auto" and is_quantity and not balance):
         return False

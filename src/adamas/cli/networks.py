@@ -55,8 +55,8 @@ def model_for(pipeline: ad.data.Pipeline, rows: int, seed: int, device: str) -> 
             images.append(_pixels(x))
         else:
             features.append(ad.Flatten()(ad.Embedding(codes, _EMBEDDING_WIDTH)(x) if codes else x))
-    # Words go straight to the last layer, as in fastText, and also meet any other columns in the hidden ones.
-    hidden = [_hidden(_joined([*features, *texts]), rows)] if features else []
+    # Words go straight to the last layer, as in fastText, and also through the hidden ones.
+    hidden = [_hidden(_joined([*features, *texts]), rows)] if features or texts else []
     joined = _joined([*hidden, *texts, *images])
     last = ad.Dense(len(labels), "softmax") if labels else ad.Dense(facts.target_width(pipeline))
     return ad.Model(inputs if len(inputs) > 1 else inputs[0], last(joined), seed=seed, device=device)
