@@ -130,7 +130,7 @@ def start(folder, tmp_path):
 def test_ranks_are_started_and_train_one_ranks_model(folder, one, start):
     running = start(f"colons.csv --delimiter : --target y {USUAL} --out started")
     out, err = running.communicate(timeout=240)
-    assert (running.returncode, err.count("Leaving out 'same'"), len(results(out))) == (0, 1, 3), err
+    assert (running.returncode, err.count("constant, left out"), len(results(out))) == (0, 1, 3), err
     assert gap(folder, "started", "one-table") < 1e-4
 
 

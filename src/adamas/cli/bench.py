@@ -42,7 +42,7 @@ def bench(
     from adamas.destinations import as_path, check_replaceable, check_writable, is_same_file
     from adamas.training import plots
 
-    chart = chart and plots.check(chart, overwrite or compare)  # A comparison checks that as it draws.
+    chart = chart and plots.check(chart, overwrite=True)  # What it would replace is checked after the names.
     if compare:
         given = {
             "--device": device,
@@ -61,9 +61,11 @@ def bench(
         raise AdamasError(f"{file} is not a workload. Use --compare to read it, or --json to write it.")
     if json:
         check_writable(json := as_path(json, "a result file"), "results.json")
-        check_replaceable(json, "a file of results", is_result_file, overwrite)
         if chart and is_same_file(json, chart):
             raise AdamasError(f"--json and --chart both name {json}. Give each its own file.")
+        check_replaceable(json, "a file of results", is_result_file, overwrite)
+    if chart:
+        plots.check(chart, overwrite)
     _measure(names or [], device or [], seconds, peers, json, chart, overwrite)
 
 

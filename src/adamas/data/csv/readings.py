@@ -45,6 +45,8 @@ USUAL_MARKERS = NOT_A_NUMBER | {
 """Missing among numbers, dates and booleans, but not in text."""
 
 _PLAIN = re.compile("-?[0-9]+(?:[.][0-9]+)?")
+_LONGEST_VALUE = 2_000
+"""A longer cell is text. Even a float64 that is written out in full has fewer characters."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +67,13 @@ class Reading:
         return values.set(~words.str.contains(f"^(?:{self.pattern})$").fill_null(False), None)
 
     def fits(self, word: str) -> bool:
-        if self.screen and not self.screen.search(word):
+        if self.screen and not _passes(self.screen, word):
             return False
         return re.fullmatch(self.pattern, word) is not None
+
+
+def _passes(screen: re.Pattern[str], word: str) -> bool:
+    return len(word) <= _LONGEST_VALUE and screen.search(word) is not None
 
 
 def _number(
@@ -139,7 +145,7 @@ def _matcher(decimal: str | None) -> re.Pattern[str]:
 
 def marks_of(word: str) -> str:
     """The decimal marks with which it is a number."""
-    if not NUMBER_SCREEN.search(word) or ("(" in word) != (")" in word):
+    if not _passes(NUMBER_SCREEN, word) or ("(" in word) != (")" in word):
         return ""
     return "".join(mark for mark in ".," if _matcher(mark).fullmatch(word))
 
@@ -152,4 +158,4 @@ def is_value(word: str) -> bool:
     """Whether it looks like a number, a date or a boolean."""
     if is_number(word) or word.lower() in ("true", "false"):
         return True
-    return bool(DATE_SCREEN.search(word) and _matcher(None).fullmatch(word))
+    return bool(_passes(DATE_SCREEN, word) and _matcher(None).fullmatch(word))
