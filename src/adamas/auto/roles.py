@@ -8,6 +8,7 @@ from typing import Literal
 
 import polars as pl
 
+from adamas.data.csv.options import type_flag
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.rows import shown
 from adamas.data.summary import ColumnSummary, Summary
@@ -193,7 +194,3 @@ def _is_prose(values: pl.Series, *, is_mostly_new: bool) -> bool:
     uses = kinds.elements(words).alias("word").value_counts()["count"]
     telling = uses.filter((uses > 2) & (uses < _NEARLY_ALL * values.len()))
     return uses.sum() >= 1.5 * values.len() and telling.sum() >= values.len() / 2
-
-
-def type_flag(name: str, kind: str) -> str:
-    return f"--type {shlex.quote(f'{name}={kind}')}"

@@ -6,8 +6,9 @@ from typing import Any
 import polars as pl
 
 from adamas.auto.markers import outlier_in
-from adamas.auto.roles import type_flag, unread_quantity
+from adamas.auto.roles import unread_quantity
 from adamas.data.column_names import folded
+from adamas.data.csv.options import type_flag
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.spelling import meaning
 from adamas.data.pipeline.targets import FEW_NUMBERS

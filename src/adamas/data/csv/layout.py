@@ -15,7 +15,7 @@ from adamas.data.decoding import Text
 from adamas.errors import AdamasError, DataWarning
 
 _MARKED_CELLS = 40
-"""Of each column, that are looked at for its decimal mark."""
+"""How many cells of each column are looked at for its decimal mark."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _shown(row: Row) -> str:
 
 
 def _earlier_names(given: list[str], header: list[str] | None, options: CsvOptions) -> tuple[str, ...]:
-    """Those that an earlier file of this form was given. Its last column, often a target, may be absent."""
+    """The column names of an earlier file of this form. Its last column, often a target, may be absent."""
     earlier = options.conventions
     if earlier is None or len(earlier.names) - len(given) not in (0, 1):
         return ()
