@@ -295,3 +295,36 @@ def test_the_advice_for_a_name_with_shell_characters_can_be_pasted():
     with pytest.raises(ad.AdamasError, match="count the rows") as caught:
         role_of('$tick "n"', np.arange(600))
     assert shlex.quote('$tick "n"=id') in str(caught.value)
+
+
+def test_the_order_of_the_columns_does_not_change_the_model(adamas, train, points):
+    table = points.with_columns(
+        changed=pl.when(ROW % 9 > 0).then(ROW % 5),
+        town=pl.format("t{}", ROW % 3),
+        shop=pl.format("s{}", ROW % 120),
+        note=pl.Series(sentences(300, 5)),
+        day=pl.date(2024, ROW % 12 + 1, 1),
+    )
+    answers = []
+    for columns in (table.columns, table.columns[::-1]):
+        train(table.select(columns), epochs=1)
+        answers.append(adamas("predict", "model", "rows.csv").table)
+    assert answers[0].equals(answers[1])
+
+
+@pytest.mark.parametrize(("clock", "fraction"), [("", ""), (" 18:00", ".75")])
+def test_serial_dates_are_a_stop_and_then_the_same_dates(adamas, train, points, clock, fraction):
+    days = SHUFFLED[:300].tolist()
+    train(points.with_columns(date=pl.Series([f"{date(2024, 1, 31) + timedelta(n)}{clock}" for n in days])))
+    expected = adamas("predict", "model", "rows.csv").table
+    serials = points.with_columns(date=pl.Series([f"{45_322 + n}{fraction}" for n in days]))
+    assert "--type date=date" in train(serials).err
+    assert adamas("predict", "model", "rows.csv").table.equals(expected)
+    assert train(serials, "--type", "date=date").code == 0
+    assert adamas("predict", "model", "rows.csv").table.equals(expected)
+
+
+def test_emoji_are_words():
+    texts = {"text": ["so \N{THUMBS UP SIGN}\N{THUMBS DOWN SIGN}"]}
+    words = ad.data.Pipeline([ad.data.Tokenize("text", 4)]).fit(texts).categories("text")
+    assert set(words[2:]) == {"so", "\N{THUMBS UP SIGN}", "\N{THUMBS DOWN SIGN}"}

@@ -102,9 +102,14 @@ def test_a_column_that_is_text_in_one_source_is_a_stop_whose_advice_works():
 
 
 @pytest.mark.parametrize("options", [{"types": {"v": pl.Date}}, {"dates": ["v"]}, {"dates": ["absent"]}])
-def test_numbers_are_not_taken_for_days(options):
-    with pytest.raises(AdamasError, match=r"45000|absent"):
-        read(pl.DataFrame({"v": [45000]}), **options)
+def test_numbers_are_not_taken_for_days_since_1970(options):
+    with pytest.raises(AdamasError, match=r"19753|absent"):
+        read(pl.DataFrame({"v": [19753]}), **options)
+
+
+@pytest.mark.parametrize("options", [{"types": {"v": pl.Date}}, {"dates": ["v"]}])
+def test_a_spreadsheets_serial_number_is_a_date_on_request(options):
+    assert read(pl.DataFrame({"v": [45000]}), **options)["v"].to_list() == [date(2023, 3, 15)]
 
 
 def test_a_row_is_traced_to_its_file_and_line(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import polars as pl
 
 from adamas import data
 from adamas.auto.markers import marked_columns
-from adamas.auto.roles import FEW_VALUES, MANY_CATEGORIES, Role
+from adamas.auto.roles import FEW_VALUES, MANY_CATEGORIES, Role, by_name, used_columns
 from adamas.data.images import probe
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.rows import shown
@@ -38,7 +38,7 @@ class TableSteps:
     ) -> None:
         self._table, self._summary, self._ranks = table, summary, ranks
         self._taken = set(table.collect_schema())
-        self._used = {name: summary.columns[name] for name, role in roles.items() if role.is_used}
+        self._used = {name: summary.columns[name] for name in used_columns(roles)}
         self.notes: dict[str, str] = {}
         self._markers = marked_columns(self._used)
         self._before: list[Step] = []
@@ -79,12 +79,13 @@ class TableSteps:
         schemas = data.Pipeline(chosen, target=aim["target"], weight=aim["weight"]).schemas(self._table)
         embedded = [name for names in self._embedded.values() for name in names]
         numbers = [name for name in (schemas[-1] if schemas else ()) if name not in (*answers, *embedded)]
+        numbers.sort(key=by_name)
         if not numbers and not embedded:
             raise AdamasError(
                 "No column is left to learn from. To use one that was left out, give it a --type."
             )
         inputs = ({NUMBERS: numbers} if numbers else {}) | self._embedded
-        return data.Pipeline(chosen, inputs=inputs if embedded else None, **aim)
+        return data.Pipeline(chosen, inputs=inputs if embedded else numbers, **aim)
 
     def _add_number(self, name: str, column: ColumnSummary) -> None:
         if kinds.is_number(column.dtype):

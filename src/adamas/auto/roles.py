@@ -8,6 +8,7 @@ from typing import Literal
 
 import polars as pl
 
+from adamas.data.column_names import folded
 from adamas.data.csv.options import type_flag
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.rows import shown
@@ -33,6 +34,7 @@ _IDENTIFIER = re.compile(
     rf"(.* )?(id|uid|uuid|guid|idx|key|identifier|no|nr)|id .*|({_THINGS}) ?(id|number|num|no|nr|index)?"
     r"|index|instant|row ?names?|unnamed 0|"
 )
+_DATE_NAME = re.compile(r"date\b|\b(day|month|week|when|(date)?time(stamp)?|datum|fecha)\b|ed (at|on)$")
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,16 @@ def roles_of(summary: Summary, declared: Mapping[str, str], time: str | None = N
     return roles
 
 
+def used_columns(roles: Mapping[str, Role]) -> list[str]:
+    """Sorted by name, so that the order of a file's columns does not change the model."""
+    return sorted((name for name, role in roles.items() if role.is_used), key=by_name)
+
+
+def by_name(name: str) -> tuple[str, str]:
+    """A sort key that case and spaces affect only where nothing else differs."""
+    return folded(name), name
+
+
 def _declared_role(kind: str, column: ColumnSummary) -> Role:
     is_list = kind == "number" and isinstance(column.dtype, pl.List)
     return Role("list" if is_list else kind, "by --type")  # type: ignore[arg-type]
@@ -109,9 +121,9 @@ def _inferred_role(name: str, column: ColumnSummary, rows: int, is_named_id: boo
             f"The column {shown(name)} holds {column.dtype}, which a network cannot take. Make plain columns "
             f"of it, or leave it out with --drop {shlex.quote(name)}."
         )
-    if may_be_id and _are_compact_dates(column):
+    if (may_be_id and _are_compact_dates(column)) or _are_serial_dates(name, column):
         raise AdamasError(
-            f"The column {shown(name)} has whole numbers such as {column.min:.0f}, which look like dates. "
+            f"The column {shown(name)} has numbers such as {column.min:.12g}, which look like dates. "
             f"Read them so with {type_flag(name, 'date')}, or as they are with {type_flag(name, 'number')}."
         )
     if may_be_id and not is_time and _counts_rows(column, present):
@@ -137,6 +149,12 @@ def _are_compact_dates(column: ColumnSummary) -> bool:
         return False
     texts = pl.Series([str(int(value)) for value, _ in column.sample])
     return not texts.str.to_date("%Y%m%d", strict=False).has_nulls()
+
+
+def _are_serial_dates(name: str, column: ColumnSummary) -> bool:
+    """Whether a column that is named like a date holds a spreadsheet's count of days, such as 45322."""
+    is_named_so = column.extremes and not column.dtype.is_nested() and _DATE_NAME.search(_words_of(name))
+    return bool(is_named_so) and 26_000 <= column.min <= column.max < 60_000
 
 
 def _counts_rows(column: ColumnSummary, present: int) -> bool:

@@ -13,7 +13,7 @@ from adamas import data
 from adamas.arguments import one_of
 from adamas.auto import pipelines, target
 from adamas.auto.leaks import warn_of_leaks
-from adamas.auto.roles import roles_of
+from adamas.auto.roles import roles_of, used_columns
 from adamas.cli.labelled import Labelled
 from adamas.cli.terminal import printable, tell
 from adamas.data.csv import (
@@ -150,7 +150,7 @@ class Material:
         fixed[self._target] = "target, a quantity" if labels is None else f"target, {len(labels):,} classes"
         summary = summarize(table.select(name for name in names if name not in fixed), self._ranks)
         roles = roles_of(summary, task.roles, time)
-        self.features = [name for name, role in roles.items() if role.is_used]
+        self.features = used_columns(roles)
         for name in self.features:
             self._check_finite(name, summary.columns[name])
         steps = pipelines.TableSteps(table, summary, roles, self._ranks)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-UNSPACED_SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar")
-"""The Unicode scripts that are written without spaces between words."""
+UNSPACED_SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Extended_Pictographic")
+"""The Unicode scripts that are written without spaces between words, and the property of emoji."""
 
 
 def character_class(scripts: Sequence[str]) -> str:

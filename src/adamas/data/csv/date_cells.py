@@ -44,6 +44,12 @@ class DateFormat:
 
 COMPACT = DateFormat("[0-9]{8}", ("%Y%m%d",))
 """Only for a column that must be dates, since it is a number too."""
+SERIAL = DateFormat("(?:2[6-9]|[3-5][0-9])[0-9]{3}(?:[.][0-9]+)?", ("days",))
+"""A spreadsheet's count of days, also only for a column that must be dates.
+
+It spans 1971 to 2064. A lower number could as well count the days from 1970, as other programs do.
+"""
+_SERIAL_OF_1970 = 25_569
 DASHED = "[0-9]{2}-[0-9]{2}-[0-9]{2}"
 """Such dates often start with the year, so no cell can show their order."""
 ZONED = DateFormat(
@@ -90,6 +96,8 @@ def month_formats() -> list[DateFormat]:
 
 def to_dates(dtype: pl.DataType, style: DateFormat, max_year: int | None, words: pl.Series) -> pl.Series:
     """Each round reads the words that are written like the first one left."""
+    if style is SERIAL:
+        return _from_serials(dtype, words)
     for pattern, replacement in style.edits:
         words = words.str.replace(pattern, replacement)
     is_zoned = style is ZONED
@@ -109,3 +117,13 @@ def to_dates(dtype: pl.DataType, style: DateFormat, max_year: int | None, words:
     if isinstance(dtype, pl.Datetime) and dtype.time_zone and not is_zoned:
         values = values.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
     return values.cast(dtype)
+
+
+def _from_serials(dtype: pl.DataType, words: pl.Series) -> pl.Series:
+    seconds = ((words.cast(pl.Float64, strict=False) - _SERIAL_OF_1970) * 86_400).round()
+    if dtype == pl.Date:
+        seconds = seconds.set((seconds % 86_400 != 0).fill_null(False), None)
+    moments = (seconds * 1e6).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        moments = moments.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
+    return moments.cast(dtype)

@@ -10,6 +10,7 @@ import polars as pl
 from adamas.data.csv.date_cells import (
     COMPACT,
     DATE_SCREEN,
+    SERIAL,
     ZONED,
     DateFormat,
     day_formats,
@@ -91,8 +92,9 @@ def _boolean(truths: str, falsehoods: str) -> Reading:
 
 def _date(dtype: pl.DataType, style: DateFormat, max_year: int | None) -> Reading:
     convert = partial(to_dates, dtype, style, max_year)
+    screen = NUMBER_SCREEN if style is SERIAL else DATE_SCREEN
     return Reading(
-        dtype, style.pattern, convert, style.convention, DATE_SCREEN, style.has_short_year and not max_year
+        dtype, style.pattern, convert, style.convention, screen, style.has_short_year and not max_year
     )
 
 
@@ -125,7 +127,7 @@ def readings(
             styles = day_formats(has_year_last=bool(wanted) or day_first is not None)
             styles = [style for style in styles if style.convention != wrong_order]
             styles = styles if dtype == pl.Date else [style.with_time() for style in styles]
-            styles += month_formats() + [COMPACT] * bool(wanted)
+            styles += month_formats() + [COMPACT, SERIAL] * bool(wanted)
             found += [_date(dtype, style, max_year) for style in styles]
     if isinstance(wanted, pl.Datetime):
         found.append(_date(wanted, ZONED, None))
