@@ -69,3 +69,18 @@ def test_other_types_and_no_rows():
     assert of([{"a": 1}, None]).missing == 1
     empty = of([], pl.Float32)
     assert (empty.distinct, empty.min, empty.mean) == (0, None, None)
+
+
+@pytest.mark.parametrize("find_repeats", [True, False])
+@pytest.mark.parametrize("step", [1, 0.25])
+def test_extremes_and_samples_have_exact_counts_over_many_frames(find_repeats, step):
+    values = np.random.default_rng(0).integers(0, 50_000, 200_000) * step
+    table = pl.DataFrame({"x": values}).lazy()
+    column = summarize(table, find_repeats=find_repeats).columns["x"]
+    counts = list(zip(*np.unique(values, return_counts=True), strict=True))
+    assert list(column.extremes) == counts[:20] + counts[-20:]
+    assert (column.distinct, bool(column.frequent)) == (None, find_repeats)
+    if step == 1:
+        assert len(column.sample) == 2000
+        assert set(column.sample) <= set(counts)
+        assert column.estimated_distinct == pytest.approx(len(counts), rel=0.05)

@@ -109,7 +109,7 @@ def test_numbers_are_not_taken_for_days_since_1970(options):
 
 @pytest.mark.parametrize("options", [{"types": {"v": pl.Date}}, {"dates": ["v"]}])
 def test_a_spreadsheets_serial_number_is_a_date_on_request(options):
-    assert read(pl.DataFrame({"v": [45000]}), **options) == [(date(2023, 3, 15),)]
+    assert read(pl.DataFrame({"v": [45000]}), **options) == [date(2023, 3, 15)]
 
 
 def test_a_row_is_traced_to_its_file_and_line(tmp_path, monkeypatch):

@@ -148,7 +148,8 @@ class Material:
         fixed = {group: "group, left out", task.weight: "weight"}
         fixed |= dict.fromkeys(task.dropped(names), "left out by --drop")
         fixed[self._target] = "target, a quantity" if labels is None else f"target, {len(labels):,} classes"
-        summary = summarize(table.select(name for name in names if name not in fixed), self._ranks)
+        others = table.select(name for name in names if name not in fixed)
+        summary = summarize(others, self._ranks, find_repeats=False)
         roles = roles_of(summary, task.roles, time)
         self.features = used_columns(roles)
         for name in self.features:

@@ -1,6 +1,7 @@
 """What each column of a table holds, from one pass in bounded memory."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -15,6 +16,7 @@ from adamas.ranks.apart import on_each
 from adamas.ranks.group import ALONE, Ranks
 
 MAX_DISTINCT = 10_000
+_FEW_FRACTIONS = 100
 _KEPT_PAST_CAP = 500
 _SAMPLED_VALUES = 2_000
 _EXTREMES = 20
@@ -70,12 +72,16 @@ class Summary:
     columns: dict[str, ColumnSummary]
 
 
-def summarize(table: pl.LazyFrame, ranks: Ranks = ALONE) -> Summary:
-    """Of all ranks' rows. Only means, and `frequent` past the cap, depend on how those are shared out."""
+def summarize(table: pl.LazyFrame, ranks: Ranks = ALONE, *, find_repeats: bool = True) -> Summary:
+    """Of all ranks' rows. Only means, and `frequent` past the cap, depend on how those are shared out.
+
+    Without `find_repeats`, `frequent` is empty past the cap, and the cap for fractions is 100. That is
+    several times faster for measurements.
+    """
 
     def tally_own() -> tuple[int, dict[str, _Tally]]:
         schema = table.collect_schema()
-        tallies = {name: _Tally(kind) for name, kind in schema.items()}
+        tallies = {name: _Tally(kind, find_repeats) for name, kind in schema.items()}
         values = sum(prod(getattr(kind, "shape", ())) for kind in schema.values())
         rows = 0
         for frame in frames(table, rows_per_frame(values)):
@@ -118,34 +124,51 @@ class _Range:
             self.mean = (self.mean or 0.0) + (other.mean - (self.mean or 0.0)) * (other.count / self.count)
 
 
-class _Smallest:
-    """The counts of the few values that come first by some key. A value that is kept has its exact count."""
+class _Sample:
+    """The distinct values with the smallest hashes, each with its exact count."""
 
-    def __init__(self, size: int, key: str, *, reverse: bool = False) -> None:
-        self._size, self._key, self._reverse = size, key, reverse
+    def __init__(self) -> None:
         self.kept: pl.DataFrame | None = None
 
     def add(self, counts: pl.DataFrame | None) -> None:
         if counts is None:
             return
+        counts = counts.with_columns(hash=counts["value"].hash())
         if self.kept is not None:
-            if self.kept.height == self._size:
-                keys, last = counts[self._key], self.kept[self._key][-1]
-                counts = counts.filter(keys >= last if self._reverse else keys <= last)
-            counts = pl.concat([self.kept, counts]).group_by(pl.exclude("count")).sum()
-        first = counts.bottom_k(self._size, by=self._key, reverse=self._reverse)
-        self.kept = first.select(counts.columns if self.kept is None else self.kept.columns).sort(
-            self._key, descending=self._reverse
-        )
+            if self.kept.height == _SAMPLED_VALUES:
+                counts = counts.filter(counts["hash"] <= self.kept["hash"][-1])
+            counts = pl.concat([self.kept, counts]).group_by("value", "hash").sum()
+        self.kept = counts.bottom_k(_SAMPLED_VALUES, by="hash").select("value", "count", "hash").sort("hash")
 
     def rows(self) -> list[tuple[Any, ...]]:
         return [] if self.kept is None else self.kept.select("value", "count").rows()
 
 
+class _Extremes:
+    """The few least and greatest numbers in ascending order, each with its exact count."""
+
+    def __init__(self) -> None:
+        self.counts: list[tuple[Any, int]] = []
+
+    def add(self, finite: pl.Series) -> None:
+        if len(self.counts) == 2 * _EXTREMES:
+            low, high = self.counts[_EXTREMES - 1][0], self.counts[_EXTREMES][0]
+            finite = finite.filter((finite <= low) | (finite >= high))
+        counts = finite.value_counts()
+        if counts.height > 2 * _EXTREMES:
+            counts = counts.sort("value")
+            counts = pl.concat([counts.head(_EXTREMES), counts.tail(_EXTREMES)])
+        self.merge(counts.rows())
+
+    def merge(self, others: Iterable[tuple[Any, ...]]) -> None:
+        counts = sorted((Counter(dict(self.counts)) + Counter(dict(others))).items())
+        self.counts = counts[:_EXTREMES] + counts[max(len(counts) - _EXTREMES, _EXTREMES) :]
+
+
 class _Tally:
-    def __init__(self, kind: pl.DataType) -> None:
+    def __init__(self, kind: pl.DataType, find_repeats: bool) -> None:
         inner = items(pl.Series(dtype=kind)).dtype
-        self.kind = kind
+        self.kind, self._find_repeats = kind, find_repeats
         self.is_counted = not isinstance(kind, pl.Array) and inner not in (pl.Struct, pl.Binary, pl.Object)
         self.is_whole = inner.is_numeric()
         self.is_past_cap = False
@@ -153,8 +176,11 @@ class _Tally:
         self.values, self.lengths = _Range(), _Range()
         self.word_counts = Counter[int]()
         self.counts: pl.DataFrame | None = None
-        self.sample = _Smallest(_SAMPLED_VALUES, "hash")
-        self.least, self.greatest = _Smallest(_EXTREMES, "value"), _Smallest(_EXTREMES, "value", reverse=True)
+        self.sample, self.extremes = _Sample(), _Extremes()
+
+    @property
+    def _is_counting(self) -> bool:
+        return self._find_repeats or not self.is_past_cap
 
     def add(self, column: pl.Series) -> None:
         present = column.drop_nulls().drop_nans() if column.dtype.is_float() else column.drop_nulls()
@@ -177,14 +203,13 @@ class _Tally:
             if values.dtype.is_decimal():
                 self.is_whole = self.is_whole and (values == values.floor()).all()
         if self.is_counted and len(values):
-            counts = values.value_counts().cast({"count": pl.Int64})
-            self._count(counts)
-            if self.is_whole or values.dtype == pl.String:
-                self.sample.add(counts.with_columns(hash=counts["value"].hash()))
             if values.dtype.is_numeric():
-                finite_counts = counts.filter(counts["value"].cast(pl.Float64).is_finite())
-                self.least.add(finite_counts)
-                self.greatest.add(finite_counts)
+                self.extremes.add(finite if values.dtype.is_float() else values)
+            is_sampled = self.is_whole or values.dtype == pl.String
+            if is_sampled or self._is_counting:
+                counts = values.value_counts().cast({"count": pl.Int64})
+                self._count(counts)
+                self.sample.add(counts if is_sampled else None)
         if self.is_whole and not self.kind.is_nested():
             steps = (values.cast(pl.Int128, strict=False)).diff()
             self.even_steps += int(((steps != 0) & (steps.diff() == 0)).sum())
@@ -198,13 +223,15 @@ class _Tally:
         self.values.merge(other.values)
         self.lengths.merge(other.lengths)
         self.sample.add(other.sample.kept)
-        self.least.add(other.least.kept)
-        self.greatest.add(other.greatest.kept)
+        self.extremes.merge(other.extremes.counts)
         if other.counts is not None:
             self._count(other.counts)
 
     def _count(self, counts: pl.DataFrame) -> None:
-        self.is_past_cap |= counts.height > MAX_DISTINCT
+        is_measured = self.kind.is_float() and not self.is_whole and not self._find_repeats
+        self.is_past_cap |= counts.height > (_FEW_FRACTIONS if is_measured else MAX_DISTINCT)
+        if not self._is_counting:
+            return
         if self.is_past_cap:
             counts = counts.filter(counts["count"] > 1)
         if self.counts is not None:
@@ -213,9 +240,9 @@ class _Tally:
         self.counts = counts.top_k(_KEPT_PAST_CAP, by=["count", "value"]) if self.is_past_cap else counts
 
     def result(self) -> ColumnSummary:
-        counts = (
-            [] if self.counts is None else self.counts.sort("count", "value", descending=[True, False]).rows()
-        )
+        counts = []
+        if self.counts is not None and self._is_counting:
+            counts = self.counts.sort("count", "value", descending=[True, False]).rows()
         lengths, texts = self.lengths, self.word_counts.total()
         words = sum(length * count for length, count in self.word_counts.items())
         estimate = len(counts)
@@ -239,7 +266,7 @@ class _Tally:
             lengths=None if lengths.mean is None else Lengths(lengths.min, lengths.mean, lengths.max),
             sample=tuple(self.sample.rows()),
             estimated_distinct=estimate,
-            extremes=tuple(sorted({*self.least.rows(), *self.greatest.rows()})),
+            extremes=tuple(self.extremes.counts),
             even_steps=self.even_steps,
         )
 
