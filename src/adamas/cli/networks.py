@@ -74,7 +74,8 @@ def _joined(values: list[Value]) -> Value:
 
 def _hidden(x: Value, rows: int) -> Value:
     width, depth = (64, 2) if rows < 5_000 else (128, 3) if rows < 10**6 else (256, 3)
-    hidden = [layer for _ in range(depth) for layer in (ad.Dense(width, "relu"), ad.Dropout(0.1))]
+    activation = "relu" if rows < 5_000 else "gelu"  # GELU scores better on large tables, and worse on small.
+    hidden = [layer for _ in range(depth) for layer in (ad.Dense(width, activation), ad.Dropout(0.1))]
     return _through(x, hidden)
 
 
