@@ -204,7 +204,6 @@ def test_the_end_of_a_long_list_is_learned(adamas):
         (ROW % 3, "unsure", "category"),
         (pl.col("y"), "?", "category"),
         (pl.col("y"), "NA", "category"),
-        (pl.col("y"), "Up", "category"),
         (pl.col("y"), "dwon", "category"),
     ],
 )
@@ -328,3 +327,20 @@ def test_emoji_are_words():
     texts = {"text": ["so \N{THUMBS UP SIGN}\N{THUMBS DOWN SIGN}"]}
     words = ad.data.Pipeline([ad.data.Tokenize("text", 4)]).fit(texts).categories("text")
     assert set(words[2:]) == {"so", "\N{THUMBS UP SIGN}", "\N{THUMBS DOWN SIGN}"}
+
+
+@pytest.mark.parametrize("column", ["town", "y"])
+@pytest.mark.parametrize("respelled", [pl.element().str.to_uppercase(), " " + pl.element() + " "])
+def test_one_cell_with_other_spaces_or_case_changes_nothing(adamas, train, points, column, respelled):
+    clean = points.with_columns(town=pl.format("town{}", ROW % 3))
+    odd = pl.when(ROW == 1).then(pl.concat_list(column).list.eval(respelled).list.first()).otherwise(column)
+    answers = []
+    for table in (clean, clean.with_columns(odd.alias(column))):
+        assert train(table, epochs=1).code == 0
+        answers.append(adamas("predict", "model", "rows.csv").table)
+    assert answers[0].equals(answers[1])
+
+
+def test_two_common_spellings_of_a_class_are_a_stop(train, points):
+    table = points.with_columns(y=pl.when(ROW < 40).then(pl.col("y").str.to_uppercase()).otherwise("y"))
+    assert "which would be another class than" in train(table).err

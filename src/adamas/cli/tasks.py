@@ -16,6 +16,7 @@ from adamas.auto.leaks import warn_of_leaks
 from adamas.auto.roles import roles_of, used_columns
 from adamas.cli.labelled import Labelled
 from adamas.cli.terminal import printable, tell
+from adamas.data.column_names import misspellings
 from adamas.data.csv import (
     Conventions,
     CsvOptions,
@@ -84,6 +85,7 @@ class Material:
             raise AdamasError("--image-size and --skip-unreadable are for images, but this is a table.")
         self._table, conventions = self._read()
         self._target = self._checked_flags(group, time)
+        self._respell_labels()
         self.rows = Labelled(self._table, self._target, ranks)
         with_conventions(self.rows.table, conventions)
         self.pipeline = self._for_table(group, time)
@@ -130,6 +132,16 @@ class Material:
         if task.roles.get(task.target, "number") not in ("number", "category"):
             raise AdamasError(f"The target {task.target!r} can have the --type number or category.")
         return task.target
+
+    def _respell_labels(self) -> None:
+        """A label with a stray space or capital is the usual one. The split must already see it so."""
+        name = self._target
+        if name in self._task.roles or self._table.collect_schema()[name] != pl.String:
+            return
+        counts = dict(summarize(self._table.select(name), self._ranks).columns[name].frequent)
+        if usual := misspellings(counts):
+            tell("Reading the labels " + ", ".join(f"{old!r} as {new!r}" for old, new in usual.items()) + ".")
+            self._table = self._table.with_columns(pl.col(name).replace(usual))
 
     def _images(self) -> pl.LazyFrame:
         task = self._task

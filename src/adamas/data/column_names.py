@@ -1,7 +1,7 @@
 """Finding the columns that a pipeline was fitted on in a later table, which may spell them differently."""
 
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from adamas.errors import AdamasError
 
@@ -25,6 +25,18 @@ def by_folded(texts: Iterable[str]) -> dict[str, list[str]]:
     for text in texts:
         groups.setdefault(folded(text), []).append(text)
     return groups
+
+
+def misspellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """Each text that only a row or two spell so, with the far commoner one that has the same folded form."""
+    if min(counts.values(), default=3) > 2:
+        return {}
+    found = {}
+    for spellings in by_folded(counts).values():
+        usual = [text for text in spellings if counts[text] > 2]
+        if len(usual) == 1:
+            found |= {text: usual[0] for text in spellings if 5 * counts[text] <= counts[usual[0]]}
+    return found
 
 
 def respelled(wanted: Iterable[str], present: Collection[str], known: Collection[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from adamas.arguments import flag, one_of, strict, whole
+from adamas.data.column_names import misspellings
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, Lesson, Plan
 from adamas.data.pipeline.rows import Rows, listed, shown
@@ -110,6 +111,9 @@ class _Encoding(Step):
 
     def _learn(self, name: str, counts: Counts) -> dict[str, Any]:
         values = commonest(name, counts)
+        if not self.exact and values.dtype == pl.String and (found := counts.commonest()) is not None:
+            # These are matched to their usual spelling, as in any later table.
+            values = values.filter(~values.is_in(list(misspellings(dict(found.rows())))))
         kept = values[: self.most]
         self._check_count(name, len(kept))
         return {"categories": kept.sort().to_list(), "cut": len(kept) < len(values)}
