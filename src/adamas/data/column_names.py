@@ -31,7 +31,7 @@ def misspellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Each text that only a row or two spell so, with the far commoner one that has the same folded form."""
     if min(counts.values(), default=3) > 2:
         return {}
-    found = {}
+    found: dict[str, str] = {}
     for spellings in by_folded(counts).values():
         usual = [text for text in spellings if counts[text] > 2]
         if len(usual) == 1:
