@@ -134,7 +134,7 @@ class Material:
         return task.target
 
     def _respell_labels(self) -> None:
-        """A label with a stray space or capital is the usual one. The split must already see it so."""
+        """Correct labels with a stray space or capital, before the rows are stratified by label."""
         name = self._target
         if name in self._task.roles or self._table.collect_schema()[name] != pl.String:
             return

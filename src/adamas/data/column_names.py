@@ -1,4 +1,4 @@
-"""Finding the columns that a pipeline was fitted on in a later table, which may spell them differently."""
+"""Matching column names and categories whose spellings differ only in case or spaces."""
 
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -28,7 +28,11 @@ def by_folded(texts: Iterable[str]) -> dict[str, list[str]]:
 
 
 def misspellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """Each text that only a row or two spell so, with the far commoner one that has the same folded form."""
+    """Map rare spellings to the usual one, given each text's number of rows.
+
+    A spelling is rare if it has at most two rows, and one other text with the same folded form has at least
+    five times as many.
+    """
     if min(counts.values(), default=3) > 2:
         return {}
     found: dict[str, str] = {}

@@ -75,8 +75,8 @@ class Summary:
 def summarize(table: pl.LazyFrame, ranks: Ranks = ALONE, *, find_repeats: bool = True) -> Summary:
     """Of all ranks' rows. Only means, and `frequent` past the cap, depend on how those are shared out.
 
-    Without `find_repeats`, `frequent` is empty past the cap, and the cap for fractions is 100. That is
-    several times faster for measurements.
+    With `find_repeats=False`, a column's values stop being counted once it has over `MAX_DISTINCT`
+    of them, or over 100 that are not whole numbers. Its `frequent` is then empty. This is much faster.
     """
 
     def tally_own() -> tuple[int, dict[str, _Tally]]:

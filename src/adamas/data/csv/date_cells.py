@@ -95,9 +95,16 @@ def month_formats() -> list[DateFormat]:
 
 
 def to_dates(dtype: pl.DataType, style: DateFormat, max_year: int | None, words: pl.Series) -> pl.Series:
+    values = _from_serials(dtype, words) if style is SERIAL else _from_formats(dtype, style, words)
+    if style.has_short_year and max_year is not None:
+        values = values.dt.offset_by(((max_year - values.dt.year()) // 100 * 100).cast(pl.String) + "y")
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone and style is not ZONED:
+        values = values.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
+    return values.cast(dtype)
+
+
+def _from_formats(dtype: pl.DataType, style: DateFormat, words: pl.Series) -> pl.Series:
     """Each round reads the words that are written like the first one left."""
-    if style is SERIAL:
-        return _from_serials(dtype, words)
     for pattern, replacement in style.edits:
         words = words.str.replace(pattern, replacement)
     is_zoned = style is ZONED
@@ -112,18 +119,11 @@ def to_dates(dtype: pl.DataType, style: DateFormat, max_year: int | None, words:
         if form is None:
             break
         values = values.fill_null(parse(words, form))
-    if style.has_short_year and max_year is not None:
-        values = values.dt.offset_by(((max_year - values.dt.year()) // 100 * 100).cast(pl.String) + "y")
-    if isinstance(dtype, pl.Datetime) and dtype.time_zone and not is_zoned:
-        values = values.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
-    return values.cast(dtype)
+    return values
 
 
 def _from_serials(dtype: pl.DataType, words: pl.Series) -> pl.Series:
     seconds = ((words.cast(pl.Float64, strict=False) - _SERIAL_OF_1970) * 86_400).round()
     if dtype == pl.Date:
         seconds = seconds.set((seconds % 86_400 != 0).fill_null(False), None)
-    moments = (seconds * 1e6).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
-    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
-        moments = moments.dt.replace_time_zone(dtype.time_zone, ambiguous="null", non_existent="null")
-    return moments.cast(dtype)
+    return (seconds * 1e6).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))

@@ -28,11 +28,16 @@ def counting(rows: Rows, inputs: Sequence[pl.Series]) -> Counts:
 
 
 def commonest(name: str, counts: Counts) -> pl.Series:
+    return _value_counts(name, counts)["value"]
+
+
+def _value_counts(name: str, counts: Counts) -> pl.DataFrame:
+    """The column's values and their counts, the commonest first."""
     if (found := counts.commonest()) is None:
         raise AdamasError(f"the column {shown(name)} has more than the limit of {counts.limit:,} values.")
     if not found.height:
         raise AdamasError(f"the column {shown(name)} has no value in any training row. Drop it.")
-    return found["value"]
+    return found
 
 
 def _places_by_spelling(
@@ -110,9 +115,10 @@ class _Encoding(Step):
             )
 
     def _learn(self, name: str, counts: Counts) -> dict[str, Any]:
-        values = commonest(name, counts)
-        if not self.exact and values.dtype == pl.String and (found := counts.commonest()) is not None:
-            # These are matched to their usual spelling, as in any later table.
+        found = _value_counts(name, counts)
+        values = found["value"]
+        if not self.exact and values.dtype == pl.String:
+            # A rare spelling is no category. It is matched to the usual one, as it would be in a later table.
             values = values.filter(~values.is_in(list(misspellings(dict(found.rows())))))
         kept = values[: self.most]
         self._check_count(name, len(kept))
