@@ -344,3 +344,16 @@ def test_one_cell_with_other_spaces_or_case_changes_nothing(adamas, train, point
 def test_two_common_spellings_of_a_class_are_a_stop(train, points):
     table = points.with_columns(y=pl.when(ROW < 40).then(pl.col("y").str.to_uppercase()).otherwise("y"))
     assert "which would be another class than" in train(table).err
+
+
+@pytest.mark.parametrize("flags", [[], ["--missing", "-7"], ["--type", "b=number"]])
+def test_text_in_parquet_is_typed_whatever_other_flags_are_given(adamas, points, flags):
+    days = [f"{date(2024, 1, 1) + timedelta(int(n)):%d/%m/%Y}" for n in SHUFFLED[:300]]
+    points.cast(pl.String).with_columns(day=pl.Series(days)).write_parquet("rows.parquet")
+    run = adamas("train", "rows.parquet", "--target", "y", "--epochs", 1, "--out", "model", *flags)
+    assert printed_roles(run) == {"a": "number", "b": "number", "y": "target", "day": "date"}
+    answers = []
+    for day in ("02/11/2024", "2024-11-02"):
+        pl.DataFrame({"a": ["0.5"], "b": ["1"], "day": [day]}).write_parquet("new.parquet")
+        answers.append(adamas("predict", "model", "new.parquet").table)
+    assert answers[0].equals(answers[1])

@@ -95,20 +95,23 @@ class Material:
         task = self._task
         reading: dict[str, Any] = task.reading | {"unused": [*task.drop, *task.dropped([])]}
         table = self._file_rows = read_own(task.sources, self._division, **reading)
-        schema = table.collect_schema()
-        if (conventions := conventions_of(table)) is not None or pl.String not in schema.dtypes():
-            return table, conventions
+        schema, conventions = table.collect_schema(), conventions_of(table)
         # Parquet and its like keep whatever types their writer gave, which may be text for prices or dates.
+        typed = {*(conventions.types if conventions else ()), *task.roles, *reading["unused"]}
+        if not (
+            texts := [name for name, dtype in schema.items() if dtype == pl.String and name not in typed]
+        ):
+            return table, conventions
         known = {field.name for field in fields(CsvOptions)}
         options = CsvOptions(**{name: value for name, value in reading.items() if name in known})
-        texts = [name for name, dtype in schema.items() if dtype == pl.String]
         place = partial(place_of_row, table)
         parsers = infer_parsers(frames(table, columns=texts), options, place, self._ranks)
 
         def parsed(names: list[str] | None) -> Iterator[pl.DataFrame]:
             return map(parsers.convert, frames(table, columns=names))
 
-        return from_frames(pl.Schema(schema | parsers.schema), parsed), parsers.conventions
+        learned = conventions.with_columns(parsers.conventions) if conventions else parsers.conventions
+        return from_frames(pl.Schema(schema | parsers.schema), parsed), learned
 
     def _checked_flags(self, group: str | None, time: str | None) -> str:
         """The target's name, once the flags that name columns are known to be sound."""

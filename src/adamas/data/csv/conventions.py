@@ -96,6 +96,21 @@ class Conventions:
         orders = {name: order for name, order in self.exceptions.items() if order not in RIVALS[0]}
         return replace(self, decimal=None, quoting=None, exceptions=orders)
 
+    def with_columns(self, other: "Conventions") -> "Conventions":
+        """Add what other columns of the same table showed.
+
+        If they show another decimal mark or date order, neither is kept, so a later file must show its own.
+        """
+        marks, orders = {self.decimal, other.decimal} - {None}, {self.day_first, other.day_first} - {None}
+        return replace(
+            self,
+            decimal=marks.pop() if len(marks) == 1 else None,
+            day_first=orders.pop() if len(orders) == 1 else None,
+            types={**self.types, **other.types},
+            units={**self.units, **other.units},
+            exceptions={**self.exceptions, **other.exceptions},
+        )
+
     def to_json(self) -> dict[str, Any]:
         """The JSON to store. Empty fields are left out."""
         values = {name: value for name, value in asdict(self).items() if value not in (None, (), {})}
