@@ -3,10 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint race gpu-check
+.PHONY: demo quick test lint race gpu-check
 
 demo: $(VENV)/has-adamas
 	$(BIN)/adamas train mnist-sample --epochs 5
+
+quick: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "not slow"
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4

@@ -19,11 +19,13 @@ def missing(reason):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's cache."""
+def _shared_cache(pytestconfig):
+    """All tests, workers and runs share one kernel cache, which is not the user's."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ADAMAS_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+        patch.setenv("ADAMAS_CACHE", str(pytestconfig.cache.mkdir("adamas")))
+        patch.setenv(
+            "POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR") or str(pytestconfig.cache.mkdir("pocl"))
+        )
         yield
 
 

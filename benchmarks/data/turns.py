@@ -61,7 +61,7 @@ def _pipeline() -> Any:
 def adamas(path: str) -> dict[str, Any]:
     """What `fit` does with a table, short of training."""
     from adamas import data
-    from adamas.data.legend import Legend
+    from adamas.data.preprocessing import Preprocessing
     from adamas.data.shards.folder import spooled
     from adamas.data.shards.shards import holding
 
@@ -69,7 +69,7 @@ def adamas(path: str) -> dict[str, Any]:
     with _measured() as figures:
         table = read(path, columns=[*features_of(path), TARGET])
         pipeline = declared.fit(table)
-        shards = holding(spooled(pipeline._batches(table), Legend.of(pipeline)))
+        shards = holding(spooled(pipeline._batches(table), Preprocessing.of(pipeline)))
         figures["rows"] = _count(shards.batches(BATCH))
     return figures | {"check": _fingerprint(*next(shards.batches(BATCH, shuffle=False)))}
 

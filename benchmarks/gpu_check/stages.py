@@ -17,7 +17,7 @@ from benchmarks.processes import run_python
 
 LEAST_ACCURACY = 0.95
 SHARED_TESTS = "tests/devices/test_every_device.py"
-TENSOR_TESTS = "tests/arrays"
+TENSOR_TESTS = "tests/tracing"
 VENDOR_TESTS = "tests/cuda/test_vendor_on_gpu.py"
 PROFILED_STEPS = 10
 

@@ -16,8 +16,7 @@ from operator import getitem
 
 import numpy as np
 
-from adamas.bench.contenders import CONTENDERS as TRAINERS
-from adamas.bench.contenders import MALLOC_TUNING
+from adamas.bench.contenders import CONTENDERS as TRAINERS, MALLOC_TUNING
 from adamas.bench.machine import describe_cpu
 from adamas.bench.results import Spread
 from adamas.bench.workers import ChildError

@@ -14,7 +14,7 @@ from adamas.bench.contenders.with_adamas import AdamasTrainer
 from adamas.bench.rows import Rows
 from adamas.bench.timing import warm_up_steps
 from adamas.bench.workloads import WORKLOADS
-from adamas.ranks.world import world
+from adamas.distributed.world import world
 from benchmarks.scaling.traffic import traffic
 
 Work = Callable[[], object]

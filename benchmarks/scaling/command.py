@@ -22,7 +22,7 @@ from typing import Any
 from adamas.bench.machine import describe_cpu
 from adamas.bench.results import Spread
 from adamas.bench.workloads import WORKLOADS
-from adamas.ranks.starting import find_launcher, local_flags
+from adamas.distributed.starting import find_launcher, local_flags
 from benchmarks.options import positive_integer
 from benchmarks.processes import ROOT
 from benchmarks.rows import save_rows

@@ -6,18 +6,18 @@ from adamas.bench.contenders.with_adamas import AdamasTrainer
 from adamas.bench.workloads import Workload
 from adamas.compiler.plan import Exchange, Swap
 from adamas.compiler.planner import make_plan
-from adamas.data.share import Share
+from adamas.data.batch_share import Share
 from adamas.devices.cpu.machine import host
 from adamas.kernels.cpu.target import CpuTarget
-from adamas.ranks.group import ALONE
+from adamas.process_group import SINGLE_PROCESS
 from adamas.training import steps
-from adamas.training.examples import examples
+from adamas.training.inputs.examples import examples
 from adamas.training.objective import choose
 from benchmarks.scaling.step_time import Traffic
 
 
 def traffic(workload: Workload, batch: int, count: int) -> Traffic:
-    trainer, ranks, own = AdamasTrainer(workload, 0), type(ALONE)(), Share(batch, 0, count)
+    trainer, ranks, own = AdamasTrainer(workload, 0), type(SINGLE_PROCESS)(), Share(batch, 0, count)
     ranks.count, network = count, trainer.model._state.network
     objective = choose(network, (), trainer.loss, None)
     form = examples(objective, np.zeros((1, *workload.input_shape)), [0]).form

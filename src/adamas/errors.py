@@ -16,6 +16,21 @@ class AdamasError(Exception):
     """A mistake that the caller can mend. The message says what was expected and what came."""
 
 
+class RowError(AdamasError):
+    """A mistake in one row of the data. Its message is "Row 17", and then the `problem`.
+
+    Code that checks a part of the data raises it with the row's place in that part. The caller that knows
+    where the part came from corrects the number, with `renumbering_rows`.
+    """
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+    def __str__(self) -> str:
+        return f"Row {self.row} {self.problem}"
+
+
 class DivergenceError(AdamasError):
     """Training reached a loss or a weight that is not finite, and the last finite state was restored."""
 
@@ -26,6 +41,15 @@ class ExhaustedError(AdamasError, MemoryError):
 
 class DataWarning(UserWarning):
     """Data was used, but not all of it as it stood: rows were skipped, or values were new."""
+
+
+@contextmanager
+def renumbering_rows(number_of: Callable[[int], int]) -> Iterator[None]:
+    """Give a `RowError` from this block the number that its row has in the whole data set."""
+    try:
+        yield
+    except RowError as error:
+        raise RowError(int(number_of(error.row)), error.problem) from None
 
 
 @contextmanager

@@ -12,14 +12,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adamas.arguments import flag, refuse_unknown, strict, whole
-from adamas.data.legend import Legend
+from adamas.data.preprocessing import Preprocessing
 from adamas.destinations import as_path
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
+from adamas.distributed import lockstep
+from adamas.distributed.local_steps import LocalStepper
+from adamas.distributed.world import world
 from adamas.errors import AdamasError
 from adamas.extras import require
-from adamas.formats.model_file import starts_as_one
+from adamas.formats.native.model_file import starts_as_one
 from adamas.graph.value import Value
+from adamas.inference import classifier_plots, predictions
+from adamas.inference.one_step import OneStep
+from adamas.inference.predictor import Predictor
 from adamas.nn import optimizers
 from adamas.nn.assembly import Built, Ports, assemble, stack
 from adamas.nn.grafting import graft
@@ -27,35 +33,23 @@ from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
-from adamas.ranks.group import ALONE
-from adamas.ranks.world import world
-from adamas.training import (
-    answers,
-    classes,
-    diagnosis,
-    inference,
-    legends,
-    lockstep,
-    profile,
-    storage,
-    text,
-)
+from adamas.process_group import SINGLE_PROCESS
+from adamas.training import evaluation as inference, storage
 from adamas.training.callbacks import Callback, prepared
-from adamas.training.course import Course, rising
-from adamas.training.examples import examples
-from adamas.training.feeds import ArrayFeed, Feed
+from adamas.training.checkpoints.overwriting import FileVersion, file_version
+from adamas.training.checkpoints.resuming import Checkpoints, defaults, has_scaled_metrics
 from adamas.training.fit import Fit
-from adamas.training.history import History
-from adamas.training.local_steps import LocalStepper
+from adamas.training.fit_config import FitConfig, rising
+from adamas.training.inputs import classes, pipelines
+from adamas.training.inputs.examples import examples
+from adamas.training.inputs.feeds import ArrayFeed, Feed
+from adamas.training.inputs.source_kinds import as_batch
+from adamas.training.inputs.sources import Sources, Start
 from adamas.training.objective import Use, choose
-from adamas.training.one_step import OneStep
-from adamas.training.overwriting import FileVersion, file_version
-from adamas.training.prediction import Predictor
-from adamas.training.report import reporter
-from adamas.training.resuming import Checkpoints, defaults, has_scaled_metrics
+from adamas.training.progress import reporter
+from adamas.training.reports import profile, text
+from adamas.training.reports.history import History
 from adamas.training.shared_layers import SharedLayers, frozen_untrained_error, untrained_error
-from adamas.training.source_kinds import as_batch
-from adamas.training.sources import Sources, Start
 from adamas.training.state import State
 from adamas.training.stepper import Stepper
 from adamas.training.trainer import Trainer
@@ -97,7 +91,7 @@ class Model:
     """A layer that another model has trained, while this one has only its initial weights."""
     _was_given_weights = False
     """Whether its weights came from elsewhere, and may have been trained there."""
-    _base_legend: Legend | None = None
+    _base_legend: Preprocessing | None = None
     """That of the model which `with_head` copied this one's first layers from."""
     stop_training = False
     """A callback sets this to end the fit with the present epoch."""
@@ -221,7 +215,7 @@ class Model:
         If `checkpoint` holds another run, `resume` must be True, to go on with it, or False, to start afresh.
         A file there that is not an Adamas model is replaced only with `overwrite=True`.
         """
-        state, ranks = self._state, world() if flag("distributed", distributed or False) else ALONE
+        state, ranks = self._state, world() if flag("distributed", distributed or False) else SINGLE_PROCESS
         with ranks.together("ending a fit"), ExitStack() as cleanup:
             epochs, local_steps = whole("epochs", epochs, least=0), whole("local_steps", local_steps)
             if not isinstance(resume, bool | np.bool_ | None) or (resume and checkpoint is None):
@@ -236,9 +230,11 @@ class Model:
                     checkpoint, state.network, ranks, self._own_files, resume=resume, overwrite=overwrite
                 )
                 cleanup.enter_context(self._with_network_of(checkpoints))
-            habits, usual, seed, legend = defaults(state, checkpoints)
+            default_losses, usual, seed, preprocessing = defaults(state, checkpoints)
             use: Use = "resuming" if checkpoints and checkpoints.saved else "training"
-            objective = choose(state.network, habits, loss, metrics, loss_weights, label_smoothing, use=use)
+            objective = choose(
+                state.network, default_losses, loss, metrics, loss_weights, label_smoothing, use=use
+            )
             results = rising(objective, validation is not None)
             hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None, ranks.rank)
             optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
@@ -249,7 +245,7 @@ class Model:
             start: Start = "resuming" if resumed else "trained" if is_trained else "untrained"
             scaled = has_scaled_metrics(checkpoints.saved if checkpoints else None)
             with Sources(
-                objective, legend, negative_weights, ranks, unreadable, scaled_metrics=scaled
+                objective, preprocessing, negative_weights, ranks, unreadable, scaled_metrics=scaled
             ) as sources:
                 feed = sources.for_training(
                     x,
@@ -266,7 +262,7 @@ class Model:
                 feed.weigh(sources.by_place(class_weight, x))
                 evaluation = None if held_out is None else inference.Evaluation(state, held_out)
                 stepper = self._stepper(optimizer, feed, batch_size, local_steps)
-                course = Course(stepper, feed, sources.legend, evaluation, shuffle, hooks)
+                course = FitConfig(stepper, feed, sources.preprocessing, evaluation, shuffle, hooks)
                 lockstep.agree_on_course(course, checkpoints)
                 fit = Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows, ranks.rank))
                 if epochs or resumed:
@@ -284,9 +280,9 @@ class Model:
     ) -> Trainer:
         """An object whose `step(x, y)` makes one update, for a loop of your own. The defaults are `fit`'s."""
         state = self._state
-        objective = choose(state.network, state.habits, loss, None, loss_weights, label_smoothing)
+        objective = choose(state.network, state.default_losses, loss, None, loss_weights, label_smoothing)
         self._check_frozen_layers()
-        trainer = Trainer(lambda: self._state, objective.goals, _optimizer(optimizer, state.optimizer))
+        trainer = Trainer(lambda: self._state, objective.loss_specs, _optimizer(optimizer, state.optimizer))
         self._own_the_weights()
         return trainer
 
@@ -308,9 +304,9 @@ class Model:
     ) -> dict[str, Any]:
         """The loss and each metric over all rows, weighted. It never prints."""
         state = self._usable_state()
-        goals = loss, metrics, loss_weights, label_smoothing
-        objective = choose(state.network, state.habits, *goals, use="scoring")
-        with Sources(objective, state.legend, negative_weights, unreadable=unreadable) as sources:
+        loss_specs = loss, metrics, loss_weights, label_smoothing
+        objective = choose(state.network, state.default_losses, *loss_specs, use="scoring")
+        with Sources(objective, state.preprocessing, negative_weights, unreadable=unreadable) as sources:
             return inference.Evaluation(state, sources.feed(x, y, sample_weight), batch_size)()
 
     def predict(
@@ -335,7 +331,7 @@ class Model:
         if is_plain and (y := self._predictor.quick(x, out)) is not None:
             return y
         state, unreadable = self._usable_state(), unknown.get("unreadable")
-        outputs = answers.of_any(state, self._predictor, x, batch_size, out, unreadable)
+        outputs = predictions.of_any(state, self._predictor, x, batch_size, out, unreadable)
         return outputs if len(outputs) > 1 else outputs[0]
 
     @strict
@@ -344,30 +340,34 @@ class Model:
     ) -> "pl.LazyFrame":
         """For each raw row, the columns in `keep`, `prediction`, and for classes each one's probability."""
         require("polars", "predict_table")
-        from adamas.training.answer_tables import table_of
+        from adamas.inference.result_tables import table_of
 
         return table_of(self._usable_state(), self._predicting(None), x, keep, unreadable=unreadable)
 
-    def _predicting(self, batch_size: int | None) -> answers.Predict:
-        return answers.predicting(self._predictor, batch_size)
+    def _predicting(self, batch_size: int | None) -> predictions.Predict:
+        return predictions.predicting(self._predictor, batch_size)
 
     @property
     def pipeline(self) -> "Pipeline | None":
         """What turns raw rows into the model's inputs. A fit on a table or on its shards sets it."""
-        return self._state.legend.pipeline
+        return self._state.preprocessing.pipeline
 
     @pipeline.setter
     def pipeline(self, pipeline: "Pipeline | None") -> None:
-        self._state.legend = legends.with_pipeline(self._state.network, self._state.legend, pipeline)
+        self._state.preprocessing = pipelines.with_pipeline(
+            self._state.network, self._state.preprocessing, pipeline
+        )
 
     @property
     def labels(self) -> list[Any] | None:
         """The classes' names, in the order of the outputs."""
-        return None if self._state.legend.labels is None else list(self._state.legend.labels)
+        return None if self._state.preprocessing.labels is None else list(self._state.preprocessing.labels)
 
     @labels.setter
     def labels(self, labels: Iterable[Any] | None) -> None:
-        self._state.legend = legends.with_labels(self._state.network, self._state.legend, labels)
+        self._state.preprocessing = pipelines.with_labels(
+            self._state.network, self._state.preprocessing, labels
+        )
 
     def step(
         self, x: Data, state: ArrayLike | None = None, *, out: Sequence[Any] | None = None, **unknown: object
@@ -406,8 +406,8 @@ class Model:
     ) -> tuple[float, list[Array]]:
         """The loss of the rows as one training batch, and its gradient for each weight that is trained."""
         state = self._state
-        objective = choose(state.network, state.habits, loss, (), loss_weights, label_smoothing)
-        x, y = as_batch(state.network, state.legend, x, y)
+        objective = choose(state.network, state.default_losses, loss, (), loss_weights, label_smoothing)
+        x, y = as_batch(state.network, state.preprocessing, x, y)
         data = examples(objective, x, y, sample_weight, negative_weights)
         return inference.gradients(state, classes.weighted(data, class_weight))
 
@@ -425,10 +425,10 @@ class Model:
     ) -> profile.Profile:
         """Time each kernel of a training step, or of a prediction if there is no `y`. Changes nothing."""
         state, steps = self._state, whole("steps", steps)
-        x, y = as_batch(state.network, state.legend, x, y)
+        x, y = as_batch(state.network, state.preprocessing, x, y)
         if y is None:
             return profile.of_prediction(state, x, batch_size, steps)
-        objective = choose(state.network, state.habits, loss, metrics)
+        objective = choose(state.network, state.default_losses, loss, metrics)
         data = examples(objective, x, y)
         stepper = self._stepper(_optimizer(optimizer, state.optimizer), ArrayFeed(data), batch_size)
         return profile.of_training(stepper, data, steps)
@@ -448,8 +448,8 @@ class Model:
         overwrite: bool = False,
     ) -> "Figure":
         """Draw each class's ROC curve on these rows. The figure is saved to `path`, or else shown."""
-        data = diagnosis.Data(x, y, sample_weight, negative_weights, unreadable)
-        return diagnosis.roc(self._usable_state(), data, path, labels, output, overwrite)
+        data = classifier_plots.Data(x, y, sample_weight, negative_weights, unreadable)
+        return classifier_plots.roc(self._usable_state(), data, path, labels, output, overwrite)
 
     @strict
     def plot_confusion(
@@ -466,8 +466,8 @@ class Model:
         overwrite: bool = False,
     ) -> "Figure":
         """Draw the confusion matrix of these rows. The figure is saved to `path`, or else shown."""
-        data = diagnosis.Data(x, y, sample_weight, negative_weights, unreadable)
-        return diagnosis.confusion(self._usable_state(), data, path, labels, output, overwrite)
+        data = classifier_plots.Data(x, y, sample_weight, negative_weights, unreadable)
+        return classifier_plots.confusion(self._usable_state(), data, path, labels, output, overwrite)
 
     @property
     def learning_rate(self) -> float | None:
@@ -504,9 +504,9 @@ class Model:
         model._start(found.built, seed, self.device, list(old.values()))
         model._is_automatic = self._is_automatic
         model._was_given_weights = bool(old) and bool(state.progress.step or self._was_given_weights)
-        model._base_legend = state.legend if state.legend.record else self._base_legend
-        if names := state.legend.columns.get("inputs"):
-            model._state.legend = Legend(columns={"inputs": names})
+        model._base_legend = state.preprocessing if state.preprocessing.record else self._base_legend
+        if names := state.preprocessing.columns.get("inputs"):
+            model._state.preprocessing = Preprocessing(columns={"inputs": names})
         return model
 
     def get_weights(self) -> list[Array]:
@@ -623,6 +623,8 @@ def load(filepath: File, device: str = "auto") -> Model:
     model._own_files.add(file_version(path := as_path(filepath, "a model file")))
     model._hold(storage.load(filepath, open_device(device)))
     state = model._state
-    model._was_given_weights = bool(state.habits or state.legend.record) or not starts_as_one(path)
+    model._was_given_weights = bool(state.default_losses or state.preprocessing.record) or not starts_as_one(
+        path
+    )
     model._is_automatic = device == "auto"
     return model

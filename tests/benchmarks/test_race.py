@@ -11,8 +11,7 @@ from adamas.bench.turns import alternate
 from adamas.bench.workers import ChildError
 from adamas.bench.workloads import WORKLOADS
 from adamas.errors import AdamasError
-from benchmarks import chart, report
-from benchmarks import race as command
+from benchmarks import chart, race as command, report
 from benchmarks.processes import run_python
 
 

@@ -9,8 +9,9 @@ from adamas.devices.choice import open_device
 from adamas.devices.cpu.machine import host
 from adamas.devices.gpu.device import gpu_plan
 from adamas.kernels.cpu.target import CpuTarget
-from adamas.ranks.group import ALONE
+from adamas.process_group import SINGLE_PROCESS
 from adamas.training import steps
+from adamas.training.inputs.spec import InputSpec
 from adamas.training.objective import choose
 
 
@@ -19,8 +20,8 @@ def computation(batch, normalized, rows=(), rank=0):
     model = ad.Sequential(
         [ad.Input((12, 12, 1)), *layers, ad.Dense(200), ad.Dense(3, "softmax")], device="cpu"
     )
-    network, form = model._state.network, steps.Form((((12, 12, 1), "float32"),), (((1,), "int32"),))
-    two = type(ALONE)()
+    network, form = model._state.network, InputSpec((((12, 12, 1), "float32"),), (((1,), "int32"),))
+    two = type(SINGLE_PROCESS)()
     two.rank, two.count = rank, 2
     scores = choose(network, (), None, None).scores(form)
     return steps.training(network, scores, ad.Adam(), form, batch, two, rows)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import adamas as ad
 from adamas.compiler.memory import Lifetime, place
@@ -18,6 +17,8 @@ from adamas.kernels.cpu.families import generate
 from adamas.kernels.cpu.target import CpuTarget
 from adamas.nn.losses import resolve
 from adamas.training import steps
+from adamas.training.inputs.spec import InputSpec
+from adamas.training.objective import Scores
 from tests.support import networks
 from tests.support.guarded import CHIPS, assert_close, guarded_device
 
@@ -25,13 +26,13 @@ TARGET = CpuTarget(CHIPS["avx2"], threads=2)
 
 
 def as_bytes(model):
-    return steps.Form(tuple((port.value.shape[1:], "uint8") for port in model._state.network.inputs))
+    return InputSpec(tuple((port.value.shape[1:], "uint8") for port in model._state.network.inputs))
 
 
 def training_plan(model):
     network = model._state.network
     output = network.outputs[0].value
-    scores = steps.Scores((resolve("mse").of_rows(parameter("y", output.shape), output),))
+    scores = Scores((resolve("mse").of_rows(parameter("y", output.shape), output),))
     return make_plan(steps.training(network, scores, ad.Adam(), as_bytes(model), 128), TARGET)
 
 

@@ -15,8 +15,8 @@ from adamas.graph import ops
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
+from adamas.graph.value import name_of
 from adamas.training import storage
-from adamas.training.steps import name_of
 from tests.support.guarded import CHIPS, watched_device
 from tests.support.random_files import random_file
 from tests.support.random_networks import random_network

@@ -11,7 +11,6 @@ from itertools import product
 import numpy as np
 
 import adamas as ad
-from adamas.arrays import workshop
 from adamas.bench.contenders.with_adamas import network as raced_network
 from adamas.bench.workloads import GPU_WORKLOADS, WORKLOADS
 from adamas.compiler.plan import Arena, Computation, launches
@@ -29,8 +28,9 @@ from adamas.kernels.gpu.products import PRODUCTS
 from adamas.kernels.gpu.source import Part, Passing, lone_source, source
 from adamas.kernels.gpu.tiles import TILES
 from adamas.kernels.gpu.transfer import transfer
+from adamas.tracing import eager_context
 from adamas.training import steps
-from adamas.training.examples import examples
+from adamas.training.inputs.examples import examples
 from adamas.training.objective import choose
 from tests.support.cases import CASES
 
@@ -110,7 +110,7 @@ def tiled(kernel, tile):
 
 
 def of_tensors(tiles):
-    formula = workshop.formula(power, ("float32", NUMBER))
+    formula = eager_context.formula(power, ("float32", NUMBER))
     maps = [Mapping(formula, 1), Mapping(formula, MAX_RANK), Mapping(IDENTITIES["float32"], 3, "sum", 1)]
     products = [Product(tile, ways) for tile in tiles for ways in product((True, False), repeat=2)]
     return [lone_source(kernel.generate(LIMITS), CUDA) for kernel in (*maps, *products)]

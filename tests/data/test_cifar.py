@@ -5,8 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from adamas.data import streams
-from adamas.data.datasets import load
+from adamas.data.datasets import load, streams
 from adamas.errors import AdamasError
 from tests.data.dataset_files import (
     ARCHIVE,

@@ -14,8 +14,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from adamas.data.csv import CsvOptions, chunks, read_csv, reader, spool
-from adamas.data.csv.sample import MAX_COLUMNS, MAX_ROW_BYTES
+from adamas.data.tables.csv import CsvOptions, chunks, read_csv, reader, spool
+from adamas.data.tables.csv.sample import MAX_COLUMNS, MAX_ROW_BYTES
 from adamas.errors import AdamasError, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.errors.DataWarning")

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from adamas.data.csv import CsvOptions, chunks, read_csv
+from adamas.data.tables.csv import CsvOptions, chunks, read_csv
 from adamas.errors import AdamasError, DataWarning
-from adamas.kernels.cpu.csv import MARGIN
+from adamas.kernels.cpu.data.csv import MARGIN
 
 
 def any_float(rng):

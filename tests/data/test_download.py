@@ -8,8 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from adamas.data import cifar, download, idx
-from adamas.data.datasets import NAMES, load
+from adamas.data.datasets import NAMES, cifar, download, idx, load
 from adamas.errors import AdamasError
 from tests.data.dataset_files import (
     ARCHIVE,

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from adamas.data.frames import frames, from_frames
+from adamas.data.tables.frames import frames, from_frames
 from tests.support import processes
 
 
@@ -29,7 +29,7 @@ def test_frames_keep_every_row_in_order_and_are_neither_empty_nor_too_long(sizes
 def test_a_process_that_leaves_a_query_unfinished_exits_cleanly():
     program = """
 import polars as pl
-from adamas.data.frames import frames, from_frames
+from adamas.data.tables.frames import frames, from_frames
 
 def read(columns):
     while True:

@@ -6,12 +6,11 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import adamas as ad
-from adamas.data.frames import frames, from_frames
-from adamas.data.holdout_mask import held_rows
+from adamas.data.splits.stratified import held_rows
+from adamas.data.tables.frames import frames, from_frames
 from adamas.errors import DataWarning
 
 SHARES = st.floats(0.01, 0.99)

@@ -8,11 +8,12 @@ import pytest
 from PIL import Image
 
 import adamas as ad
-from adamas.data import holdout_hashes, row_order
 from adamas.data.batches import Batch
-from adamas.data.csv import conventions_of
-from adamas.data.holdout import split_at_random
-from adamas.data.holdout_copies import array_copies_together
+from adamas.data.splits import row_hashes
+from adamas.data.splits.duplicates import array_copies_together
+from adamas.data.splits.tables import split_at_random
+from adamas.data.tables import row_order
+from adamas.data.tables.csv import conventions_of
 
 
 def measurements(rows, seed=0):
@@ -89,7 +90,7 @@ def test_copies_stay_on_one_side_and_the_share_holds(stratify, columns):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_sets_of_any_sizes_keep_each_class_near_its_share(seed, monkeypatch):
-    monkeypatch.setattr(holdout_hashes, "_HASHES_AT_ONCE", 200)
+    monkeypatch.setattr(row_hashes, "_HASHES_AT_ONCE", 200)
     random = np.random.default_rng(seed)
     share, rows = random.choice([0.1, 0.3, 0.8]), measurements(400, seed)
     table = rows[
@@ -194,7 +195,7 @@ def test_identical_image_files_stay_on_one_side(tmp_path):
 def test_array_rows_are_copies_only_if_every_value_is_equal(dtype):
     signs = np.array([[1 - 2 * (row >> bit & 1) for bit in range(11)] for row in range(2048)], dtype)
     x, y = np.asfortranarray(np.tile(signs, (2, 1))), np.zeros(4096, np.int32)
-    with holdout_hashes.find_copies(holdout_hashes.ArrayRows(lambda: iter([Batch(x, y)]))) as found:
+    with row_hashes.find_copies(row_hashes.ArrayRows(lambda: iter([Batch(x, y)]))) as found:
         assert (found.rows, found.distinct, found.sets) == (4096, 2048, 2048)
 
 

@@ -7,15 +7,15 @@ import polars as pl
 import pytest
 
 import adamas as ad
-from adamas.data.frames import frames, from_frames
-from adamas.data.row_runs import own_run
-from adamas.ranks.group import ALONE
+from adamas.data.tables.frames import frames, from_frames
+from adamas.distributed.row_runs import own_run
+from adamas.process_group import SINGLE_PROCESS
 
 ROWS = pl.DataFrame({"a": range(20_000)})
 
 
 def run_of(read, own):
-    division = SimpleNamespace(ranks=ALONE, of_rows=lambda _: own)
+    division = SimpleNamespace(ranks=SINGLE_PROCESS, of_rows=lambda _: own)
     portion = own_run(from_frames(ROWS.schema, read), ["a"], division, is_query=True)
     return [value for frame in frames(portion.table) for value in frame["a"]]
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from adamas.data import read_table
-from adamas.data.csv import place_of_row
 from adamas.data.tables import json_files
+from adamas.data.tables.csv import place_of_row
 from adamas.errors import AdamasError, DataWarning
 
 

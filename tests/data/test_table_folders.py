@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from adamas.data import read_table
-from adamas.data.frames import frames
 from adamas.data.tables import small_files
+from adamas.data.tables.frames import frames
 from adamas.errors import AdamasError, DataWarning
 
 WRITERS = {".parquet": "write_parquet", ".jsonl": "write_ndjson", ".arrow": "write_ipc"}

@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 import uproot
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from polars.testing import assert_frame_equal
 
 from adamas.data import read_table

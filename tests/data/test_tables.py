@@ -11,8 +11,8 @@ import pytest
 import uproot
 from polars.testing import assert_frame_equal
 
-from adamas.data.frames import frames
 from adamas.data.tables import is_table, read_table
+from adamas.data.tables.frames import frames
 from adamas.errors import AdamasError, DataWarning
 
 TABLE = pl.DataFrame({"id": [2**53 + 1, 2, -999], "x": [0.5, -999.9, 2.0], "kind": ["a", "NA", "é"]})

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import adamas as ad
-from adamas.data import texts
+from adamas.data.text import reader
 from adamas.errors import DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.errors.DataWarning")
@@ -43,7 +43,7 @@ def read(source, **options):
     ids=["clean", "unended", "bom", "utf-16", "utf-16 crlf", "cr", "gzip"],
 )
 def test_files_as_people_save_them_read_as_the_clean_one(content, block, monkeypatch):
-    monkeypatch.setattr(texts, "_BLOCK", block)
+    monkeypatch.setattr(reader, "_BLOCK", block)
     assert read(write("d/a.txt", content)) == LINES
     assert read("d") == [CLEAN[:-1]]
 
@@ -64,7 +64,7 @@ def test_files_follow_each_other_and_only_line_ends_end_a_line():
 
 
 def test_class_folders_give_a_row_for_each_file(monkeypatch):
-    monkeypatch.setattr(texts, "_FILES_A_FRAME", 2)
+    monkeypatch.setattr(reader, "_FILES_A_FRAME", 2)
     for name, content in {"pos/1.txt": b"good\r\nfilm\r\n", "neg/1.txt": b"", "neg/2.txt": b"bad"}.items():
         write(f"d/{name}", content)
     write("d/README.txt", b"About")
@@ -94,7 +94,7 @@ def test_what_is_not_text_is_refused_at_once(content, options, message):
 
 
 def test_a_row_past_the_limit_is_refused():
-    write("d/a.txt.gz", gzip.compress(b"short\n" + b"x" * (texts.MAX_CHARACTERS + 1), 1))
+    write("d/a.txt.gz", gzip.compress(b"short\n" + b"x" * (reader.MAX_CHARACTERS + 1), 1))
     with pytest.raises(ad.AdamasError, match=r"Line 2 of .* limit of 16,777,216"):
         ad.data.read_text("d/a.txt.gz")
     with pytest.raises(ad.AdamasError, match="Name the file itself"):

@@ -10,9 +10,9 @@ import pytest
 
 import adamas as ad
 import adamas.model
-from adamas.arrays import workshop
 from adamas.devices.gpu import rings, tuning
 from adamas.devices.gpu.runtime import OutOfMemoryError
+from adamas.tracing import eager_context
 from tests.support import cases, networks
 from tests.support.anywhere import Compiled, check_case, private_opencl
 from tests.support.processes import output_of
@@ -46,7 +46,7 @@ def test_a_kernel_too_heavy_for_its_group_is_built_again_with_fewer_threads(devi
 
 
 def test_tensors_on_a_device_that_no_group_fits_get_an_error_too(device, monkeypatch):
-    monkeypatch.setattr(workshop, "_named", lambda _: workshop.Workshop(device))
+    monkeypatch.setattr(eager_context, "_named", lambda _: eager_context.EagerContext(device))
     monkeypatch.setattr(device.runtime, "_most_threads", lambda _: 4)
     with pytest.raises(ad.AdamasError, match="too limited"):
         ad.tensor(np.ones((9, 9)), device="opencl") * 2

@@ -18,8 +18,8 @@ import adamas as ad
 from adamas.devices.cpu import machine
 from adamas.devices.cpu.objects import callable_function
 from adamas.devices.interrupts import exit_on_second_signal
-from adamas.kernels.cpu import shuffle
-from adamas.training import prediction
+from adamas.inference import predictor
+from adamas.kernels.cpu.data import shuffle
 from tests.conftest import missing
 from tests.support.networks import classifier, points
 from tests.support.processes import output_of, start
@@ -117,7 +117,7 @@ def test_running_out_of_memory_or_threads_is_an_adamas_error(monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    monkeypatch.setattr(prediction, "_room", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr(predictor, "_room", lambda *_: np.empty(2**60, np.uint8))
     monkeypatch.setattr(machine, "address_space_left", lambda: 1 << 20)
     for call in (
         lambda: model.predict(iter([x])),

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import adamas as ad
-from adamas.formats import model_file, vocabulary
+from adamas.formats.native import model_file, vocabulary
 from adamas.graph.value import ELEMENTWISE
 from tests.support import networks, processes
 

@@ -3,8 +3,8 @@ import pytest
 
 import adamas as ad
 from adamas import data
-from adamas.formats import preprocessing as neutral
-from adamas.training.checkpoint import contents_of
+from adamas.formats.pipeline import operations as neutral
+from adamas.training.checkpoints.checkpoint import contents_of
 
 TABLE = pl.DataFrame(
     {"site": ["a", "?", "b", "a"], "mass": [1.0, -9, 3, 2], "id": [2**60, 2, 3, 4], "y": [1.0, 3, 1, 3]}

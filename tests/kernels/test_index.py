@@ -1,7 +1,6 @@
 """Index algebra decides which bounds checks kernels leave out, so it is checked against plain integers."""
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from adamas.kernels.index import Index, minimum
 

@@ -9,7 +9,7 @@ from adamas.graph import ops
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
-from adamas.training.steps import name_of
+from adamas.graph.value import name_of
 from tests.support import cases
 from tests.support.guarded import assert_close, build, guarded_device, run
 

@@ -14,8 +14,8 @@ def small_parts(monkeypatch):
     monkeypatch.setattr("adamas.data.shards.order._BLOCK_BYTES", 64)
     monkeypatch.setattr("adamas.data.shards.order._WINDOW_BYTES", 1000)
     monkeypatch.setattr("adamas.data.shards.order._FEWEST_STRATA", 4)
-    monkeypatch.setattr("adamas.training.iterable_feed._CHUNK_BYTES", 500)
-    monkeypatch.setattr("adamas.training.iterable_feed._SHUFFLED_BYTES", 1500)
+    monkeypatch.setattr("adamas.training.inputs.iterable_feed._CHUNK_BYTES", 500)
+    monkeypatch.setattr("adamas.training.inputs.iterable_feed._SHUFFLED_BYTES", 1500)
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,11 @@ import signal
 import numpy as np
 import pytest
 import safetensors.numpy
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import adamas as ad
-from adamas.training import pacing, resuming
+from adamas.training import pacing
+from adamas.training.checkpoints import resuming
 from tests.formats.test_model_file import opened, places, rewrite
 from tests.support import long_run, processes
 from tests.support.long_run import EPOCHS, STEPS

@@ -11,13 +11,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import adamas as ad
 from adamas.devices.cpu import builtins
 from adamas.devices.cpu.device import CpuDevice
-from adamas.training.prediction import Predictor
+from adamas.inference.predictor import Predictor
 from tests.support.guarded import assert_close, fenced
 from tests.support.layouts import layouts, view_in, whole_shape
 from tests.support.networks import cnn, images

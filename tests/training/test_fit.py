@@ -8,7 +8,7 @@ import pytest
 
 import adamas as ad
 from adamas.devices.cpu.device import CpuDevice
-from adamas.training import pacing, report, snapshot
+from adamas.training import pacing, progress, snapshot
 from tests.support import guarded
 from tests.support.networks import classifier, cnn, identity, images, points, same_weights
 
@@ -222,7 +222,7 @@ def test_divergence_goes_back_only_as_far_as_the_last_snapshot(monkeypatch):
 
 
 def test_progress_is_plain_lines_on_standard_error_when_not_on_a_terminal(capsys, monkeypatch):
-    monkeypatch.setattr(report, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     classifier().fit(*points(), 25, 2, metrics=["accuracy"], validation=points())
     output, errors = capsys.readouterr()
     scores, speed = r"loss [\d.]+  accuracy [\d.]+", r"[\d,]+ samples/s  \d+:\d\d"
@@ -242,7 +242,7 @@ def test_progress_is_a_bar_on_a_terminal(monkeypatch):
 
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "120")
-    monkeypatch.setattr(report, "_SECONDS_BETWEEN_FRAMES", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_FRAMES", 0)
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
     classifier().fit(*points(), 25)
     assert re.search(r"epoch 1/1 .*━.*samples/s  \d+:\d\d left", terminal.getvalue())

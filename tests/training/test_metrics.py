@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import adamas as ad
-from adamas.training import inference, pacing
+from adamas.training import evaluation, pacing
 from tests.support.networks import identity
 
 OF_CLASSES = ["accuracy", "precision", "recall", "f1", "roc_auc", "confusion_matrix"]
@@ -130,7 +130,7 @@ def test_accuracy_alone_sends_no_row_to_the_host():
 
 
 def test_an_evaluations_memory_does_not_grow_with_the_rows(monkeypatch):
-    monkeypatch.setattr(inference, "_MOST_ROWS", 1024)
+    monkeypatch.setattr(evaluation, "_MOST_ROWS", 1024)
     model, options = identity(3, "softmax"), {"metrics": ["accuracy", "f1", "confusion_matrix"]}
     x, y = np.ones((400_000, 3), np.float32), np.ones((400_000, 1), np.int32)
     model.evaluate(x[:1], y[:1], **options)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import adamas as ad
-from adamas.training.prediction import Predictor
+from adamas.inference.predictor import Predictor
 from tests.support.guarded import assert_close
 
 TIMES = 7

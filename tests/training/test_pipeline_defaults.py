@@ -7,7 +7,8 @@ import pytest
 
 import adamas as ad
 from adamas import data
-from adamas.training import resuming, sources
+from adamas.training.checkpoints import resuming
+from adamas.training.inputs import sources
 
 RNG = np.random.default_rng(0)
 TABLE = pl.DataFrame({"a": RNG.normal(50, 5, 60), "y": RNG.uniform(100, 900, 60), "w": RNG.uniform(1, 2, 60)})

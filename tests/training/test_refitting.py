@@ -6,7 +6,7 @@ import pytest
 
 import adamas as ad
 from adamas import data
-from adamas.training.inference import Evaluation
+from adamas.training.evaluation import Evaluation
 from tests.support.networks import same_weights
 
 RANDOM = np.random.default_rng(0)

@@ -10,7 +10,8 @@ import pytest
 
 import adamas as ad
 from adamas import data
-from adamas.training import report, sources
+from adamas.training import progress
+from adamas.training.inputs import sources
 from adamas.training.objective import choose
 from tests.support import processes
 from tests.support.networks import classifier, points, same_weights
@@ -56,7 +57,9 @@ def test_streams_match_arrays_on_opencl(source_of, opencl):
 
 
 def test_streams_match_arrays_with_sample_and_class_weights(source_of, monkeypatch):
-    monkeypatch.setattr("adamas.training.iterable_feed._CHUNK_BYTES", 1 << 20)  # For the mean of them all.
+    monkeypatch.setattr(
+        "adamas.training.inputs.iterable_feed._CHUNK_BYTES", 1 << 20
+    )  # For the mean of them all.
     assert_same_fit(classifier, (X, Y, WEIGHTS), source_of(X, Y, WEIGHTS), class_weight={0: 4})
 
 
@@ -130,7 +133,7 @@ def test_a_share_of_shards_is_stratified_and_counts_for_nothing_in_training(tmp_
     x, y = numbered(300)
     weights, model = x[:, 0] % 7, classifier()
     shards, state = data.prepare(cut(x, y, weights), tmp_path / "s"), model._state
-    own = sources.Sources(choose(state.network, (), None, None), state.legend, "signed")
+    own = sources.Sources(choose(state.network, (), None, None), state.preprocessing, "signed")
     kept, held_out = own.with_validation(own.feed(shards, None, None, 1), 0.2, state.seed, 1)
     kept.weigh(None)
     held = np.concatenate([piece.x[0][:, 0] for piece in held_out.pieces()]).astype(int)
@@ -201,8 +204,8 @@ def test_a_generator_stays_on_one_thread_and_may_refill_its_arrays():
 
 
 def test_ctrl_c_ends_a_wait_and_the_reading(monkeypatch):
-    monkeypatch.setattr("adamas.training.iterable_feed._SHUFFLED_BYTES", 1 << 40)
-    monkeypatch.setattr("adamas.training.iterable_feed._CHUNK_BYTES", 1 << 40)
+    monkeypatch.setattr("adamas.training.inputs.iterable_feed._SHUFFLED_BYTES", 1 << 40)
+    monkeypatch.setattr("adamas.training.inputs.iterable_feed._CHUNK_BYTES", 1 << 40)
     model, has_begun = classifier(), threading.Event()
 
     def endless():
@@ -236,7 +239,7 @@ def test_a_process_that_fails_while_a_table_is_read_exits_with_its_error(tmp_pat
 
 
 def test_rows_sorted_by_class_are_refused_but_a_rare_class_is_not(monkeypatch):
-    monkeypatch.setattr("adamas.training.iterable_feed._SHUFFLED_BYTES", 30_000)
+    monkeypatch.setattr("adamas.training.inputs.iterable_feed._SHUFFLED_BYTES", 30_000)
     x, y = numbered(6000)
     with pytest.raises(ad.AdamasError, match=r"sorted by class.*shuffle=False"):
         classifier().fit(cut(x, y, size=500), batch_size=100, verbose=False)
@@ -252,5 +255,5 @@ def test_the_wait_is_reported_with_advice_only_when_it_is_long(source_of, capsys
     assert classifier().fit(X, Y, batch_size=10).waited == 0
     assert "waited" not in capsys.readouterr().err
     for seconds, in_all, has_advice in [(2, 10, True), (2, 100, False), (0.1, 0.2, False)]:
-        report.reporter(2, 1, None).waited(seconds, in_all, "Advice.")
+        progress.reporter(2, 1, None).waited(seconds, in_all, "Advice.")
         assert ("Advice." in capsys.readouterr().err) == has_advice

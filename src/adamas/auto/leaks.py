@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from adamas.data.frames import frames
 from adamas.data.pipeline.rows import listed
-from adamas.data.portion import rows_before
+from adamas.data.tables.frames import frames
+from adamas.distributed.portion import rows_before
 from adamas.errors import DataWarning
-from adamas.ranks.apart import on_each
-from adamas.ranks.group import Ranks
+from adamas.process_group import ProcessGroup
 
 _SAMPLE = 4_000
 _FEWEST = 50
@@ -21,7 +20,7 @@ _MOST_LEFT = 0.02
 
 @np.errstate(over="ignore")
 def warn_of_leaks(
-    table: pl.LazyFrame, rows: int, names: Sequence[str], target: str, is_classes: bool, ranks: Ranks
+    table: pl.LazyFrame, rows: int, names: Sequence[str], target: str, is_classes: bool, ranks: ProcessGroup
 ) -> None:
     """Sorted by such a column, each row has nearly its neighbour's target."""
     if rows < _FEWEST or not names or table.collect_schema()[target].is_nested():
@@ -34,7 +33,7 @@ def warn_of_leaks(
             part.filter(random.random(part.height) < share) for part in frames(table.select(target, *names))
         ]
 
-    parts = [part for theirs in on_each(ranks, "sampling rows", sampled) for part in theirs]
+    parts = [part for theirs in ranks.on_each("sampling rows", sampled) for part in theirs]
     # Shuffled, or rows with equal values would keep the order of a file that is sorted by its target.
     sample = pl.concat(parts).sample(fraction=1, shuffle=True, seed=0)
     y = (sample[target].rank("dense") if is_classes else sample[target]).cast(pl.Float64).to_numpy()

@@ -15,10 +15,9 @@ from adamas.data.pipeline import kinds
 from adamas.data.pipeline.rows import shown
 from adamas.data.pipeline.steps.base import Step
 from adamas.data.summary import ColumnSummary, Summary, summarize
-from adamas.data.words import UNSPACED_SCRIPTS, character_class
+from adamas.data.text.words import UNSPACED_SCRIPTS, character_class
 from adamas.errors import AdamasError
-from adamas.ranks.apart import on_first
-from adamas.ranks.group import Ranks
+from adamas.process_group import ProcessGroup
 
 NUMBERS = "numbers"
 """The network's input for all the columns that need no embedding."""
@@ -34,7 +33,7 @@ class TableSteps:
     """
 
     def __init__(
-        self, table: pl.LazyFrame, summary: Summary, roles: Mapping[str, Role], ranks: Ranks
+        self, table: pl.LazyFrame, summary: Summary, roles: Mapping[str, Role], ranks: ProcessGroup
     ) -> None:
         self._table, self._summary, self._ranks = table, summary, ranks
         self._taken = set(table.collect_schema())
@@ -173,11 +172,11 @@ def _numbers_in(markers: Sequence[str]) -> list[float]:
 
 
 def for_images(
-    table: pl.LazyFrame, size: int | None, skip_unreadable: bool, balance: bool, ranks: Ranks
+    table: pl.LazyFrame, size: int | None, skip_unreadable: bool, balance: bool, ranks: ProcessGroup
 ) -> data.Pipeline:
     """The images' usual proportions are kept, unless a size is given."""
     paths = pl.concat(ranks.gather("choosing the images' size", table.select("path").collect()))["path"]
-    (height, width), is_grey = on_first(ranks, "looking at images", lambda: probe(paths.to_list()))
+    (height, width), is_grey = ranks.on_first("looking at images", lambda: probe(paths.to_list()))
     share = min(_LONGEST_SIDE / max(height, width), 1)
     shape = (size, size) if size else (max(round(height * share), 1), max(round(width * share), 1))
     step = data.LoadImages(shape, 1 if is_grey else 3, unreadable="skip" if skip_unreadable else "error")

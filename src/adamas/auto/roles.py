@@ -8,12 +8,12 @@ from typing import Literal
 
 import polars as pl
 
-from adamas.data.column_names import folded
-from adamas.data.csv.options import type_flag
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.rows import shown
 from adamas.data.summary import ColumnSummary, Summary
-from adamas.data.words import UNSPACED_SCRIPTS, character_class, word_pattern
+from adamas.data.tables.column_names import folded
+from adamas.data.tables.csv.options import type_flag
+from adamas.data.text.words import UNSPACED_SCRIPTS, character_class, word_pattern
 from adamas.errors import AdamasError
 
 Kind = Literal["number", "category", "text", "date", "list", "id", "constant"]

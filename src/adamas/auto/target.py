@@ -7,12 +7,12 @@ import polars as pl
 
 from adamas.auto.markers import outlier_in
 from adamas.auto.roles import unread_quantity
-from adamas.data.column_names import folded
-from adamas.data.csv.options import type_flag
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.spelling import meaning
 from adamas.data.pipeline.targets import FEW_NUMBERS
 from adamas.data.summary import ColumnSummary
+from adamas.data.tables.column_names import folded
+from adamas.data.tables.csv.options import type_flag
 from adamas.errors import AdamasError
 
 _UNKNOWN = ("?", "-", "--", "na", "n/a", "#n/a", "nan", "null", "", "-99", "-999", "-9999")

@@ -14,7 +14,7 @@ from adamas.bench.records import Record
 from adamas.bench.results import Spread
 from adamas.bench.tables import rounded, tasks_of
 from adamas.errors import AdamasError
-from adamas.training import plots
+from adamas.training.reports import plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

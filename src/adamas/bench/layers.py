@@ -93,7 +93,7 @@ Layer = (
 
 
 @dataclass(frozen=True)
-class Weight:
+class WeightSpec:
     kind: Literal["kernel", "table", "bias", "gate_bias"]
     shape: Shape
     """In Keras's layout."""
@@ -124,24 +124,24 @@ def shape_after(layer: Layer, shape: Shape) -> Shape:
             return (units * directions,)
 
 
-def weights_of(layer: Layer, shape: Shape) -> Iterator[Weight]:
+def weights_of(layer: Layer, shape: Shape) -> Iterator[WeightSpec]:
     """In Keras's order, without batch normalization's, which start alike in every framework."""
     after = shape_after(layer, shape)
     match layer:
         case Conv() | NormalizedConv():
-            yield Weight("kernel", (layer.size, layer.size, shape[2], layer.filters), after[0] * after[1])
+            yield WeightSpec("kernel", (layer.size, layer.size, shape[2], layer.filters), after[0] * after[1])
             if isinstance(layer, Conv):
-                yield Weight("bias", (layer.filters,))
+                yield WeightSpec("bias", (layer.filters,))
         case Residual():
             for part, given in zip(layer.parts, (shape, after, shape), strict=True):
                 yield from weights_of(part, given) if part else ()
         case Dense(units):
-            yield Weight("kernel", (shape[0], units), 1)
-            yield Weight("bias", (units,))
+            yield WeightSpec("kernel", (shape[0], units), 1)
+            yield WeightSpec("bias", (units,))
         case Embedding(tokens, width):
-            yield Weight("table", (tokens, width))
+            yield WeightSpec("table", (tokens, width))
         case LSTM(units, directions):
             for _ in range(directions):
-                yield Weight("kernel", (shape[1], 4 * units), shape[0])
-                yield Weight("kernel", (units, 4 * units), shape[0])
-                yield Weight("gate_bias", (4 * units,))
+                yield WeightSpec("kernel", (shape[1], 4 * units), shape[0])
+                yield WeightSpec("kernel", (units, 4 * units), shape[0])
+                yield WeightSpec("gate_bias", (4 * units,))

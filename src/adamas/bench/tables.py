@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from adamas.bench.contenders import ADAMAS
 from adamas.bench.records import Record, Task, Timing
-from adamas.training.text import table
+from adamas.training.reports.text import table
 
 NOTES = """\
 An epoch is one over the full data set, at the median speed of the rounds. The speed-up is over Adamas on one

@@ -26,7 +26,7 @@ from adamas.bench.layers import (
     NormalizedConv,
     Residual,
     Shape,
-    Weight,
+    WeightSpec,
     shape_after,
     weights_of,
 )
@@ -78,7 +78,7 @@ class Workload:
     def is_binary(self) -> bool:
         return self.layers[-1] == Dense(1, "sigmoid")
 
-    def weights(self) -> Iterator[Weight]:
+    def weights(self) -> Iterator[WeightSpec]:
         shape = self.input_shape
         for layer in self.layers:
             yield from weights_of(layer, shape)
@@ -110,7 +110,7 @@ class Workload:
         return self.batch_size * row_bytes + 2 * self.held_bytes
 
 
-def _initial(weight: Weight, random: np.random.Generator) -> Array:
+def _initial(weight: WeightSpec, random: np.random.Generator) -> Array:
     if weight.kind == "bias":
         return np.zeros(weight.shape, np.float32)
     if weight.kind == "gate_bias":  # The forget gate starts open.

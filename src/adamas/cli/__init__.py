@@ -18,8 +18,8 @@ from adamas.cli.terminal import plain_streams, tell
 from adamas.cli.train import train
 from adamas.devices.cpu import system
 from adamas.devices.interrupts import exit_on_second_signal
+from adamas.distributed import launch
 from adamas.errors import AdamasError, ExhaustedError, reporting_exhaustion
-from adamas.ranks import launch
 
 _LEAST_ADDRESS_SPACE = 640 << 20  # What NumPy, LLVM and Polars take together, for a small table.
 _LOAD_ALL_LIBRARIES = ("train", "predict", "prepare")

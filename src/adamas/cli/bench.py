@@ -40,7 +40,7 @@ def bench(
     """Measure how fast this machine trains, on each of its devices, or compare several machines."""
     from adamas.bench.record_file import is_result_file
     from adamas.destinations import as_path, check_replaceable, check_writable, is_same_file
-    from adamas.training import plots
+    from adamas.training.reports import plots
 
     chart = chart and plots.check(chart, overwrite=True)  # What it would replace is checked after the names.
     if compare:

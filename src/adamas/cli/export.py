@@ -22,9 +22,10 @@ def export(
 ) -> None:
     """Convert a model to ONNX, to plain C, or to Adamas's own file."""
     from adamas.destinations import is_same_file
-    from adamas.formats import foreign, model_file
+    from adamas.formats import foreign
+    from adamas.formats.native import model_file
     from adamas.training import storage
-    from adamas.training.overwriting import model_destination
+    from adamas.training.checkpoints.overwriting import model_destination
 
     if is_same_file(model, out) and not overwrite:
         raise AdamasError(f"{out} is the model itself. Choose another name, or replace it with --overwrite.")

@@ -43,12 +43,12 @@ def inspect(
         print(_model(files[0], as_json))
         return
     require("polars", "Inspecting data")
-    from adamas.data.division import UNDIVIDED
-    from adamas.data.flight.addresses import is_served
     from adamas.data.images import is_images
+    from adamas.data.shards.flight.addresses import is_served
     from adamas.data.shards.folder import is_shards
     from adamas.data.summary import summarize
     from adamas.data.tables.reader import read_own
+    from adamas.distributed.division import UNDIVIDED
 
     if any(is_shards(name) or is_served(name) for name in files):
         if len(files) > 1:
@@ -64,20 +64,23 @@ def inspect(
 
 
 def _model(name: str, as_json: bool) -> str:
-    from adamas.training import storage, text
+    from adamas.training import storage
+    from adamas.training.reports import text
 
     contents, _ = storage.read(name)
-    network, legend = contents.network, contents.legend
-    record = legend.record and {key: own for key, own in legend.record.items() if key != "learned"}
+    network, preprocessing = contents.network, contents.preprocessing
+    record = preprocessing.record and {
+        key: own for key, own in preprocessing.record.items() if key != "learned"
+    }
     if not as_json:
-        return _with_legend(text.summary(network), legend.labels, legend.pipeline)
+        return _with_legend(text.summary(network), preprocessing.labels, preprocessing.pipeline)
     layers = [
         {"name": layer.name, "type": layer.kind, "output": _shape(layer.output.shape), "parameters": count}
         for layer, count in zip(network.layers, text.parameter_counts(network), strict=True)
     ]
     inputs = [{"name": port.name, "shape": _shape(port.value.shape)} for port in network.inputs]
     found = {"inputs": inputs, "layers": layers, "parameters": network.parameter_count}
-    return json.dumps(found | {"labels": legend.labels, "pipeline": record}, indent=2)
+    return json.dumps(found | {"labels": preprocessing.labels, "pipeline": record}, indent=2)
 
 
 def _shards(shards: "data.Shards", as_json: bool) -> str:
@@ -127,7 +130,7 @@ def _plain(value: object) -> object:
 
 
 def _table_text(summary: "Summary") -> str:
-    from adamas.training.text import table
+    from adamas.training.reports.text import table
 
     rows: list[tuple[str, ...]] = [("column", "type", "missing", "min", "max", "mean", "distinct")]
     notes = ["frequent values", "-" * 15]

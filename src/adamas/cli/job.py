@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from adamas.cli.terminal import keep_quiet
+from adamas.distributed import launch, placement, starting
 from adamas.errors import AdamasError
-from adamas.ranks import launch, placement, starting
 
 if TYPE_CHECKING:
-    from adamas.ranks.group import Ranks
+    from adamas.process_group import ProcessGroup
 
 _ARGUMENTS = "arguments.json"
 _folder: Path | None = None
@@ -22,9 +22,9 @@ _folder: Path | None = None
 
 
 @contextmanager
-def joined(topic: str) -> "Iterator[Ranks]":
+def joined(topic: str) -> "Iterator[ProcessGroup]":
     """An error on any rank ends the block on all, and only rank 0 says anything."""
-    from adamas.ranks.world import world
+    from adamas.distributed.world import world
 
     try:
         ranks = world()

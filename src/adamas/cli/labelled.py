@@ -8,21 +8,23 @@ import polars as pl
 
 from adamas import data
 from adamas.cli.terminal import tell
-from adamas.data.division import UNDIVIDED, Division
-from adamas.data.frames import frames
 from adamas.data.images import is_images
-from adamas.data.pipeline import facts, sharing
+from adamas.data.pipeline import facts
 from adamas.data.pipeline.rows import listed
-from adamas.data.portion import Portion
 from adamas.data.shards.folder import is_shards
+from adamas.data.tables.frames import frames
 from adamas.data.tables.reader import read_own
+from adamas.distributed import pipelines
+from adamas.distributed.division import UNDIVIDED, Division
+from adamas.distributed.portion import Portion
 from adamas.errors import AdamasError, DataWarning
-from adamas.ranks.apart import on_each
-from adamas.ranks.group import ALONE, Ranks
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 
 class Labelled(Portion):
-    def __init__(self, table: pl.LazyFrame, target: str | None = None, ranks: Ranks = ALONE) -> None:
+    def __init__(
+        self, table: pl.LazyFrame, target: str | None = None, ranks: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
         super().__init__(table, ranks)
         self._gaps: pl.LazyFrame | None = None
         if target is None:
@@ -34,7 +36,7 @@ class Labelled(Portion):
         def count_own() -> int:
             return sum(frame.to_series().null_count() for frame in frames(table.select(values)))
 
-        if count := sum(counts := on_each(ranks, "counting targets", count_own)):
+        if count := sum(counts := ranks.on_each("counting targets", count_own)):
             tell(f"Leaving out {count:,} row{'s' * (count > 1)} with no value for {target!r}.")
         if counts[ranks.rank]:
             self.table, self._gaps = table.filter(values.is_not_null()), table.select(values.is_null())
@@ -50,7 +52,7 @@ def further_rows(
     sources: Sequence[str], pipeline: data.Pipeline, reading: dict[str, Any], division: Division = UNDIVIDED
 ) -> Labelled:
     check_places(sources, pipeline, reading, division)
-    table = sharing.training_rows(pipeline, list(sources), reading, division)
+    table = pipelines.training_rows(pipeline, list(sources), reading, division)
     target = facts.targets(pipeline)[0]
     return Labelled(table, target if target in table.collect_schema() else None, division.ranks)
 

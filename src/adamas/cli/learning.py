@@ -13,22 +13,21 @@ from adamas.cli.job import whereabouts
 from adamas.cli.labelled import further_rows
 from adamas.cli.tasks import Material, Task
 from adamas.cli.terminal import tell
-from adamas.data.flight.addresses import is_served
-from adamas.data.holdout import split_at_random
-from adamas.data.holdout_mask import check_share
 from adamas.data.pipeline import facts, versions
 from adamas.data.pipeline.pipeline import Pipeline
 from adamas.data.pipeline.rows import listed
-from adamas.data.row_order import mark_ordered
+from adamas.data.shards.flight.addresses import is_served
 from adamas.data.shards.folder import is_shards
-from adamas.data.shards.pooling import handed_out
 from adamas.data.shards.shards import Shards, holding
 from adamas.data.shards.store import Store
 from adamas.data.shards.transforming import temporary
+from adamas.data.splits.stratified import check_share
+from adamas.data.splits.tables import split_at_random
+from adamas.data.tables.row_order import mark_ordered
 from adamas.devices.cpu.system import others_idle
-from adamas.ranks.apart import on_first
-from adamas.ranks.group import Ranks
-from adamas.training.history import History
+from adamas.distributed.shard_exchange import handed_out
+from adamas.process_group import ProcessGroup
+from adamas.training.reports.history import History
 
 Read = TypeVar("Read")
 _STEPS_WORTH_A_LINE = 50
@@ -50,16 +49,14 @@ class _Rows:
 
 
 def learn(
-    task: Task, holdout: Holdout, settings: dict[str, Any], seed: int, device: str, ranks: Ranks
+    task: Task, holdout: Holdout, settings: dict[str, Any], seed: int, device: str, ranks: ProcessGroup
 ) -> tuple[ad.Model, History, Callable[[], None]]:
     """`settings` are for `fit`. Gives the model, its history, and what prints its results on rank 0."""
     check_share(holdout.share, seed)
     shards = _shards_in(task.sources)
     stored = None
     if settings["resume"]:
-        stored = on_first(
-            ranks, "reading a checkpoint", lambda: resuming.stored_model(settings["checkpoint"])
-        )
+        stored = ranks.on_first("reading a checkpoint", lambda: resuming.stored_model(settings["checkpoint"]))
     if shards is None:
         rows = _of_files(task, holdout, seed, ranks, stored.pipeline if stored else None)
     else:
@@ -115,15 +112,15 @@ def _shards_in(sources: Sequence[str]) -> Shards | None:
     return Shards(sources[0]) if len(sources) == 1 and is_shards(sources[0]) else None
 
 
-def _by_first(ranks: Ranks, read: Callable[[], Read]) -> Read | None:
+def _by_first(ranks: ProcessGroup, read: Callable[[], Read]) -> Read | None:
     """Rank 0 reads, with all of the cores, and the others get None."""
     kept: list[Read] = []
     with others_idle():
-        on_first(ranks, "reading the data", lambda: kept.append(read()))
+        ranks.on_first("reading the data", lambda: kept.append(read()))
     return kept[0] if kept else None
 
 
-def _of_files(task: Task, holdout: Holdout, seed: int, ranks: Ranks, stored: Pipeline | None) -> _Rows:
+def _of_files(task: Task, holdout: Holdout, seed: int, ranks: ProcessGroup, stored: Pipeline | None) -> _Rows:
     """A split goes by all of the rows, so one rank parses them. `stored` is a checkpoint's pipeline."""
     sides = _by_first(ranks, lambda: _split(task, holdout, seed, stored)) or (None, None)
     train, held_out = (holding(handed_out(side, ranks)) for side in sides)

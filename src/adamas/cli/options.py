@@ -13,7 +13,7 @@ def _of_tables(text: str, *spellings: str, least: int | None = None) -> typer.mo
 
 
 Target = Annotated[str | None, _of_tables("The column to predict.")]
-Weight = Annotated[str | None, _of_tables("The column with each row's weight.")]
+WeightSpec = Annotated[str | None, _of_tables("The column with each row's weight.")]
 Balance = Annotated[bool, _of_tables("Give each class the same total weight.", "--balance")]
 Drop = Annotated[list[str] | None, _of_tables("A column that the network must not see. May be repeated.")]
 Kind = Annotated[str, _of_tables("classification, regression, or auto to tell by the target.")]

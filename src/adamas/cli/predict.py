@@ -36,7 +36,7 @@ def predict(
     from adamas.cli import labelled, outputs, sheets
     from adamas.data.images import is_images
     from adamas.data.pipeline import facts
-    from adamas.training import answer_tables
+    from adamas.inference import result_tables
 
     loaded, are_images = ad.load(model, device), is_images(sources)
     kept = list(dict.fromkeys(["path"] * are_images + (keep or [])))
@@ -49,7 +49,7 @@ def predict(
     is_typed = out is not None and out.suffix.lower() == ".parquet"
     source = sources if len(sources) > 1 else sources[0]
     unreadable = "skip" if skip_unreadable else None
-    table = answer_tables.table_of(
+    table = result_tables.table_of(
         loaded._state, loaded._predicting(None), source, kept, reading, not is_typed, unreadable
     )
     if out:

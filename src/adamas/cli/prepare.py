@@ -19,7 +19,7 @@ def prepare(
     sources: Annotated[list[str], typer.Argument(help="Tables, or a folder of images.", metavar="DATA")],
     out: Annotated[Path, typer.Option(help="The folder to make.")],
     target: options.Target = None,
-    weight: options.Weight = None,
+    weight: options.WeightSpec = None,
     balance: options.Balance = False,
     drop: options.Drop = None,
     task: options.Kind = "auto",
@@ -45,10 +45,10 @@ def prepare(
         require("polars", "Preparing shards")
         from adamas.cli.labelled import Labelled, further_rows
         from adamas.cli.tasks import Material, Task
-        from adamas.data.pipeline import sharing
         from adamas.data.pipeline.tables import opened
         from adamas.data.shards.transforming import write_table
         from adamas.data.shards.writing import check_destination
+        from adamas.distributed import pipelines
 
         asked = Task(
             sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading, roles
@@ -63,7 +63,7 @@ def prepare(
                 "--pipeline says what to learn, so it cannot go with --target, --drop and their kind."
             )
         else:
-            division = sharing.division_for(
+            division = pipelines.division_for(
                 chosen := _stored(as_path(pipeline, "a pipeline")), sources, ranks
             )
             if division.is_whole and ranks.count > 1:
@@ -72,21 +72,21 @@ def prepare(
                 rows = further_rows(sources, chosen, reading, division)
             else:
                 rows = Labelled(opened(sources, None, reading, division), None, ranks)
-        write_table(rows, chosen if chosen.is_fitted else sharing.fitted(chosen, rows), folder, overwrite)
+        write_table(rows, chosen if chosen.is_fitted else pipelines.fitted(chosen, rows), folder, overwrite)
     if ranks.rank == 0:
         shards = ad.data.Shards(folder)
         tell(f"Wrote {len(shards):,} rows of shape {shards.shape} in {out}.")
 
 
 def _stored(path: Path) -> "ad.data.Pipeline":
-    from adamas.formats import model_file
+    from adamas.formats.native import model_file
 
     if path.is_dir():
         found = ad.data.Shards(path).pipeline
     elif path.suffix.lower() == ".json":
         found = ad.data.Pipeline.load(path)
     else:
-        found = model_file.read(path, lambda _: None).legend.pipeline
+        found = model_file.read(path, lambda _: None).preprocessing.pipeline
     if found is None:
         raise ad.AdamasError(f"{path} holds no pipeline.")
     return found

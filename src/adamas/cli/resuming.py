@@ -11,8 +11,7 @@ from adamas.cli.tasks import Task
 from adamas.data.pipeline import facts, feeding
 from adamas.data.pipeline.pipeline import Pipeline
 from adamas.destinations import as_path
-from adamas.training import checkpoint as checkpoints
-from adamas.training import resuming
+from adamas.training.checkpoints import checkpoint as checkpoints, resuming
 
 
 def stored_model(checkpoint: Path) -> ad.Model | None:

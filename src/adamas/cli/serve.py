@@ -39,9 +39,9 @@ def serve(
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger could fill the log.
     _use_one_heap()
     require("pyarrow", "Serving shards")
-    from adamas.data.flight import credentials
-    from adamas.data.flight.addresses import is_loopback
-    from adamas.data.flight.server import Server
+    from adamas.data.shards.flight import credentials
+    from adamas.data.shards.flight.addresses import is_loopback
+    from adamas.data.shards.flight.server import Server
 
     if (tls_cert is None) != (tls_key is None):
         raise AdamasError("TLS needs both --tls-cert and --tls-key.")

@@ -16,17 +16,6 @@ from adamas.auto.leaks import warn_of_leaks
 from adamas.auto.roles import roles_of, used_columns
 from adamas.cli.labelled import Labelled
 from adamas.cli.terminal import printable, tell
-from adamas.data.column_names import misspellings
-from adamas.data.csv import (
-    Conventions,
-    CsvOptions,
-    conventions_of,
-    infer_parsers,
-    place_of_row,
-    with_conventions,
-)
-from adamas.data.division import Division
-from adamas.data.frames import frames, from_frames
 from adamas.data.images import is_images
 from adamas.data.pipeline.plan import absent
 from adamas.data.pipeline.rows import listed
@@ -34,10 +23,20 @@ from adamas.data.pipeline.spelling import meaning
 from adamas.data.pipeline.tables import check_has, own_images
 from adamas.data.shards.folder import is_shards
 from adamas.data.summary import ColumnSummary, summarize
+from adamas.data.tables.column_names import misspellings
+from adamas.data.tables.csv import (
+    Conventions,
+    CsvOptions,
+    conventions_of,
+    infer_parsers,
+    place_of_row,
+    with_conventions,
+)
+from adamas.data.tables.frames import frames, from_frames
 from adamas.data.tables.reader import read_own
+from adamas.distributed.division import Division
 from adamas.errors import AdamasError
-from adamas.ranks.apart import on_each, on_first
-from adamas.ranks.group import ALONE, Ranks
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 _MOST_LINES = 100
 
@@ -68,14 +67,18 @@ class Material:
     """The columns that the network learns from."""
 
     def __init__(
-        self, task: Task, group: str | None = None, time: str | None = None, ranks: Ranks = ALONE
+        self,
+        task: Task,
+        group: str | None = None,
+        time: str | None = None,
+        ranks: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         """`group` and `time` are columns that a split will go by. Each rank gets its own rows."""
         self._task, self._ranks, self._division = task, ranks, Division(ranks)
         one_of("task", task.task, dict.fromkeys(("auto", "classification", "regression")))
         if any(map(is_shards, task.sources)):
             raise AdamasError("Shards are prepared already. Give one folder of them alone, to adamas train.")
-        if on_first(ranks, "looking at files", lambda: is_images(task.sources)):
+        if ranks.on_first("looking at files", lambda: is_images(task.sources)):
             self.rows, self.features = Labelled(self._images(), None, ranks), ["path"]
             self.pipeline = pipelines.for_images(
                 self.rows.table, task.image_size, task.skip_unreadable, task.balance, ranks
@@ -226,7 +229,7 @@ class Material:
             rows = self._table.select(pl.arg_where(condition).head(1)).collect()
             return place_of_row(self._file_rows, rows.item()) if rows.height else None
 
-        return next(filter(None, on_each(self._ranks, "finding a row", own_place)), "In one row")
+        return next(filter(None, self._ranks.on_each("finding a row", own_place)), "In one row")
 
     def _as_spelled(self, labels: list[Any]) -> list[Any]:
         """The reader made numbers of "+1" or "1.0", but predictions should come as the file had them."""
@@ -243,7 +246,7 @@ class Material:
                     own.setdefault(meaning(text), text)
             return own
 
-        spelled = ChainMap(*on_each(self._ranks, "reading labels", spell_own))
+        spelled = ChainMap(*self._ranks.on_each("reading labels", spell_own))
         texts = [spelled.get(meaning(label)) for label in labels]
         written = pl.Series(labels).cast(pl.String).to_list()
         return labels if None in texts or texts == written else texts

@@ -13,12 +13,12 @@ from adamas.cli import job, options, outputs
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.recipes import RECIPES
 from adamas.destinations import as_path
+from adamas.distributed import launch
 from adamas.extras import require
-from adamas.ranks import launch
 
 if TYPE_CHECKING:
-    from adamas.ranks.group import Ranks
-    from adamas.training.history import History
+    from adamas.process_group import ProcessGroup
+    from adamas.training.reports.history import History
 
 
 @with_reading_flags
@@ -32,7 +32,7 @@ def train(
         ),
     ],
     target: options.Target = None,
-    weight: options.Weight = None,
+    weight: options.WeightSpec = None,
     balance: options.Balance = False,
     drop: options.Drop = None,
     task: options.Kind = "auto",
@@ -136,13 +136,12 @@ def train(
 
 
 def _learn_data_set(
-    name: str, folder: Path | None, settings: dict[str, Any], seed: int, device: str, ranks: "Ranks"
+    name: str, folder: Path | None, settings: dict[str, Any], seed: int, device: str, ranks: "ProcessGroup"
 ) -> "tuple[ad.Model, History, Callable[[], None]]":
-    from adamas.ranks.apart import on_first
 
     recipe, load = RECIPES[name](), cache(lambda: ad.datasets.load(name, folder))
     model = ad.Sequential([ad.Input(recipe.image), *recipe.layers], seed=seed, device=device)
-    on_first(ranks, "loading the data set", lambda: len(load()))  # So that only one downloads it.
+    ranks.on_first("loading the data set", lambda: len(load()))  # So that only one downloads it.
     (x, y), test = load()
     if ranks.rank == 0:
         where = job.whereabouts(model.device, ranks.count)
@@ -187,8 +186,8 @@ def _check_files(
     out: Path | None, plot: Path | None, checkpoint: Path | None, sources: list[str], overwrite: bool
 ) -> None:
     """Better to refuse now than to lose a trained model."""
-    from adamas.training import plots
-    from adamas.training.overwriting import model_destination
+    from adamas.training.checkpoints.overwriting import model_destination
+    from adamas.training.reports import plots
 
     out, plot, checkpoint = (path and as_path(path, "a file") for path in (out, plot, checkpoint))
     if plot:  # A wrong suffix comes first, since --overwrite would not mend it.

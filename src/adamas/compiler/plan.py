@@ -8,7 +8,7 @@ import numpy as np
 
 from adamas.compiler.target import Placement
 from adamas.graph.value import Value
-from adamas.ranks.group import ALONE, Ranks
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 Cuts = tuple[int, ...]
 """Where each rank's part begins, and then where the last ends."""
@@ -26,7 +26,7 @@ class Computation:
     """Arrays with one more axis in front, of which each step reads or writes its own entry."""
     steady: frozenset[str] = frozenset()
     """Parameters that rarely change between runs. What depends on them alone is computed once."""
-    ranks: Ranks = ALONE
+    ranks: ProcessGroup = SINGLE_PROCESS
     """Those that have the rest of each step's rows. All run as many steps, and one run at a time."""
     strips: Mapping[str, Cuts] = field(default_factory=dict)
     """Matrices of which each rank reads and writes only its own lines."""

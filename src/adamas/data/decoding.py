@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from adamas.data.streams import CHUNK_BYTES, open_unpacked
+from adamas.data.datasets.streams import CHUNK_BYTES, open_unpacked
 from adamas.errors import AdamasError, DataWarning
 from adamas.extras import require
 

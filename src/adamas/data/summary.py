@@ -8,12 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.frames import explained, frames
 from adamas.data.tables.casts import TEXTS, items
+from adamas.data.tables.frames import explained, frames
 from adamas.data.tables.part import rows_per_frame
-from adamas.data.words import word_pattern
-from adamas.ranks.apart import on_each
-from adamas.ranks.group import ALONE, Ranks
+from adamas.data.text.words import word_pattern
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 MAX_DISTINCT = 10_000
 _FEW_FRACTIONS = 100
@@ -72,7 +71,9 @@ class Summary:
     columns: dict[str, ColumnSummary]
 
 
-def summarize(table: pl.LazyFrame, ranks: Ranks = ALONE, *, find_repeats: bool = True) -> Summary:
+def summarize(
+    table: pl.LazyFrame, ranks: ProcessGroup = SINGLE_PROCESS, *, find_repeats: bool = True
+) -> Summary:
     """Of all ranks' rows. Only means, and `frequent` past the cap, depend on how those are shared out.
 
     With `find_repeats=False`, a column's values stop being counted once it has over `MAX_DISTINCT`
@@ -91,7 +92,7 @@ def summarize(table: pl.LazyFrame, ranks: Ranks = ALONE, *, find_repeats: bool =
         return rows, tallies
 
     with explained("summarise the table"):
-        (rows, tallies), *others = on_each(ranks, "summarising rows", tally_own)
+        (rows, tallies), *others = ranks.on_each("summarising rows", tally_own)
         for count, theirs in others:
             rows += count
             for name, tally in tallies.items():

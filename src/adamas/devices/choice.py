@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from typing import Any, Protocol
 
 from adamas.devices.base import AbsentError, Device, SettingError
+from adamas.distributed.placement import local_place
 from adamas.errors import AdamasError
-from adamas.ranks.placement import local_place
 
 ENTRY_POINTS = "adamas.devices"
 

@@ -10,16 +10,16 @@ from adamas.destinations import as_path, check_writable
 from adamas.errors import AdamasError, failing_to
 from adamas.extras import require
 from adamas.formats.lengths import with_length
-from adamas.formats.model_file import Contents, starts_as_one
+from adamas.formats.native.model_file import Contents, starts_as_one
 
 # For each suffix, the module, and the package that it needs.
 READERS = {
     ".h5": ("keras", "h5py"),
     ".hdf5": ("keras", "h5py"),
     ".keras": ("keras", "h5py"),
-    ".onnx": ("from_onnx", "onnx"),
+    ".onnx": ("onnx.reader", "onnx"),
 }
-WRITERS = {".c": ("to_c", "numpy"), ".onnx": ("to_onnx", "onnx")}
+WRITERS = {".c": ("c", "numpy"), ".onnx": ("onnx.writer", "onnx")}
 
 
 def is_model(path: Path) -> bool:
@@ -43,13 +43,13 @@ def read(given: object) -> Contents | None:
 
 def output_labels(contents: Contents) -> tuple[list[Any], list[Any]]:
     """A label for each output, and then the one that has no output, if one number scores two classes."""
-    labels = list(contents.legend.labels or ())
+    labels = list(contents.preprocessing.labels or ())
     spare = max(len(labels) - contents.network.outputs[0].value.size, 0)
     return labels[spare:], labels[:spare]
 
 
 def write(
-    given: object, contents: Contents, preprocessing: bool, length: int | None = None, overwrite: bool = False
+    given: object, contents: Contents, with_pipeline: bool, length: int | None = None, overwrite: bool = False
 ) -> list[Path]:
     """Gives the files that it made. Unless `overwrite` is set, it replaces only files of the same kind."""
     path = as_path(given, "a file to export to")
@@ -63,10 +63,10 @@ def write(
     writer.check_destination(path, overwrite)
     with failing_to(f"export to {path}"):
         if length is not None:
-            if preprocessing and contents.legend.record is not None:
+            if with_pipeline and contents.preprocessing.record is not None:
                 raise AdamasError(
                     "its pipeline sets the length. Leave length out, or export the bare network with "
                     "preprocessing=False (--no-preprocessing)."
                 )
             contents = replace(contents, network=with_length(contents.network, whole("length", length)))
-        return list(writer.write(path, contents, preprocessing))
+        return list(writer.write(path, contents, with_pipeline))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from adamas.errors import AdamasError
-from adamas.formats.vocabulary import read_node, write_node
+from adamas.formats.native.vocabulary import read_node, write_node
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Shape, Value, describe
 from adamas.graph.walk import topological

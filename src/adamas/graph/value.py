@@ -264,6 +264,11 @@ def parameter(name: str, shape: Shape, dtype: str = "float32") -> Value:
     return Value("parameter", (), shape, dtype, name=name)
 
 
+def name_of(value: Value) -> str:
+    """The name of a parameter."""
+    return str(value.attrs["name"])
+
+
 def constant(number: float, dtype: str = "float32") -> Value:
     return Value("constant", (), (), dtype, number=float(number) if dtype == "float32" else int(number))
 

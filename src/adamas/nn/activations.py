@@ -6,7 +6,7 @@ from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value, as_float, describe
-from adamas.nn.tracing import trace
+from adamas.nn.user_code import trace
 
 Choice = str | Callable[[Value], Value] | None
 

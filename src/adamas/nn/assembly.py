@@ -12,7 +12,7 @@ from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.initializers import Initializer
 from adamas.nn.layer import STREAMS_PER_CALL, Declared, Layer, Scope, check_name
-from adamas.nn.network import LayerRecord, Network, Port, Weight, input_value, weight_value
+from adamas.nn.network import LayerRecord, Network, Port, WeightSpec, input_value, weight_value
 
 Ports = Value | Sequence[Value] | Mapping[str, Value]
 
@@ -64,11 +64,13 @@ def assemble(inputs: Ports, outputs: Ports) -> Built:
 
     final = {value: input_value(number, value.shape[1:]) for number, (_, value) in enumerate(sources)}
     initializers: list[Initializer] = []
-    weights: dict[str, list[Weight]] = {key: [] for key in calls}
+    weights: dict[str, list[WeightSpec]] = {key: [] for key in calls}
     for key, own in calls.items():
         for declared in _weights_of(own, names[key]).values():
             final[declared.value] = weight_value(len(initializers), declared.value.shape)
-            weights[key].append(Weight(f"{names[key]}/{declared.name}", final[declared.value], declared.role))
+            weights[key].append(
+                WeightSpec(f"{names[key]}/{declared.name}", final[declared.value], declared.role)
+            )
             initializers.append(declared.start)
 
     uses = list(dict.fromkeys(call for call in order if call.op == "call"))

@@ -9,7 +9,7 @@ from adamas.graph.walk import rewrite, substitute, topological
 from adamas.nn.assembly import Built, assemble, stack
 from adamas.nn.layer import Input, Layer, Scope
 from adamas.nn.masks import Masked
-from adamas.nn.network import LayerRecord, Network, Port, Weight, input_value, weight_value
+from adamas.nn.network import LayerRecord, Network, Port, WeightSpec, input_value, weight_value
 
 
 @dataclass(frozen=True)
@@ -133,9 +133,9 @@ def _renumbered(
         attrs = {**value.attrs, "stream": value.attrs["stream"] + streams}
         return Value(value.op, value.inputs, value.shape, value.dtype, **attrs)
 
-    def renamed(weight: Weight, number: int) -> Weight:
+    def renamed(weight: WeightSpec, number: int) -> WeightSpec:
         owner, slash, rest = weight.name.partition("/")
-        return Weight(
+        return WeightSpec(
             names.get(owner, owner) + slash + rest, weight_value(number, weight.value.shape), weight.role
         )
 

@@ -31,7 +31,7 @@ from adamas.nn import masks
 from adamas.nn.initializers import Initializer, Start, initializer
 from adamas.nn.masks import Masked
 from adamas.nn.network import Role
-from adamas.nn.tracing import trace
+from adamas.nn.user_code import trace
 
 STREAMS_PER_CALL = 1 << 10
 _INPUT_TYPES = ("float32", "uint8", "int32", "int64")

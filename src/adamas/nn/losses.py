@@ -10,7 +10,7 @@ from adamas.graph import ops, primitives
 from adamas.graph.composites import shifted
 from adamas.graph.value import ROWS, Value, as_float, describe
 from adamas.nn import masks, probabilities
-from adamas.nn.tracing import trace
+from adamas.nn.user_code import trace
 
 LossFunction = Callable[[Value, Value], Value]
 """From (targets, outputs), in Keras's order, to a loss for each row or each element."""
@@ -65,7 +65,7 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Goal:
+class LossSpec:
     """What one output is trained for and scored by. A model remembers its last fit's."""
 
     loss: str | LossFunction
@@ -74,7 +74,7 @@ class Goal:
     label_smoothing: float = 0.0
     metrics: tuple[str, ...] = ()
 
-    def without_code(self) -> "Goal":
+    def without_code(self) -> "LossSpec":
         return replace(self, loss=CUSTOM) if callable(self.loss) else self
 
 

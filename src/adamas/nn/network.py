@@ -24,7 +24,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True)
-class Weight:
+class WeightSpec:
     name: str
     value: Value
     role: Role = Role.TRAINED
@@ -45,7 +45,7 @@ class LayerRecord:
     name: str
     kind: str
     output: Value
-    weights: tuple[Weight, ...]
+    weights: tuple[WeightSpec, ...]
     within: str | None = None
     """The name of the layer whose `build` made this call."""
     masks: tuple[tuple[int, Value], ...] = ()
@@ -61,7 +61,7 @@ class LayerRecord:
 class Network:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    weights: tuple[Weight, ...]
+    weights: tuple[WeightSpec, ...]
     layers: tuple[LayerRecord, ...]
     frozen: frozenset[str] = frozenset()
     """The names of the layers that training leaves alone."""
@@ -105,7 +105,7 @@ class Network:
         return max(value.size for value in (*(port.value for port in self.inputs), *self.values))
 
     @property
-    def visible(self) -> tuple[Weight, ...]:
+    def visible(self) -> tuple[WeightSpec, ...]:
         """The weights that users see."""
         return tuple(weight for weight in self.weights if weight.role is not Role.HIDDEN)
 
@@ -120,11 +120,11 @@ class Network:
         return frozenset(found)
 
     @property
-    def frozen_weights(self) -> frozenset[Weight]:
+    def frozen_weights(self) -> frozenset[WeightSpec]:
         return frozenset(w for layer in self.layers if layer.name in self.frozen for w in layer.weights)
 
     @property
-    def trained(self) -> tuple[Weight, ...]:
+    def trained(self) -> tuple[WeightSpec, ...]:
         """The weights that an optimizer updates."""
         frozen = self.frozen_weights
         return tuple(w for w in self.weights if w.role in (Role.TRAINED, Role.SPARSE) and w not in frozen)

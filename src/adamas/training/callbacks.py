@@ -13,10 +13,10 @@ import numpy as np
 from adamas.arguments import flag, number, one_of, strict, whole
 from adamas.destinations import as_path, is_same_file
 from adamas.errors import AdamasError
-from adamas.formats import model_file
-from adamas.training.arrays import is_finite
-from adamas.training.checkpoint import contents_of
-from adamas.training.overwriting import file_version, model_destination, monitored_result
+from adamas.formats.native import model_file
+from adamas.training.checkpoints.checkpoint import contents_of
+from adamas.training.checkpoints.overwriting import file_version, model_destination, monitored_result
+from adamas.training.inputs.array_checks import is_finite
 from adamas.training.state import State
 
 Logs = dict[str, Any]

@@ -8,15 +8,15 @@ from numbers import Real
 from typing import Any
 
 from adamas.devices.base import Array, Memory
+from adamas.distributed import lockstep
 from adamas.errors import DivergenceError
-from adamas.training import lockstep
-from adamas.training.checkpoint import Run
-from adamas.training.course import Course
-from adamas.training.feeds import Part
-from adamas.training.history import History
+from adamas.training.checkpoints.checkpoint import Run
+from adamas.training.checkpoints.resuming import Checkpoints
+from adamas.training.fit_config import FitConfig
+from adamas.training.inputs.feeds import Part
 from adamas.training.pacing import Interruptions, Pace
-from adamas.training.report import Reporter
-from adamas.training.resuming import Checkpoints
+from adamas.training.progress import Reporter
+from adamas.training.reports.history import History
 from adamas.training.snapshot import Snapshot
 from adamas.training.state import Progress
 from adamas.training.stepper import adopt
@@ -26,12 +26,12 @@ class Fit:
     """One call of `fit`. Making one changes nothing."""
 
     def __init__(
-        self, model: Any, course: Course, checkpoints: Checkpoints | None, reporter: Reporter
+        self, model: Any, course: FitConfig, checkpoints: Checkpoints | None, reporter: Reporter
     ) -> None:
         """`model` is for the callbacks, and has `stop_training`."""
         self._model, self._course, self._checkpoints, self._reporter = model, course, checkpoints, reporter
         stepper = course.stepper
-        self._state, self._board, self._ranks = stepper.state, stepper.scoreboard, stepper.ranks
+        self._state, self._board, self._ranks = stepper.state, stepper.metric_totals, stepper.ranks
         self._tables: dict[str, Array] | None = None
         self._data: dict[str, Memory] = {}
         self._history = History({name: [] for name in course.names})
@@ -103,7 +103,10 @@ class Fit:
                 self._snapshot.take()
         with self._unbroken():
             adopt(state, course.stepper.optimizer)
-            state.habits, state.legend = course.stepper.objective.goals, course.legend
+            state.default_losses, state.preprocessing = (
+                course.stepper.objective.loss_specs,
+                course.preprocessing,
+            )
             if not course.can_finish(state.progress) or course.feed.rows in (None, state.progress.rows_done):
                 state.progress = self._next_epoch()
         self._model.stop_training = False
@@ -208,8 +211,10 @@ class Fit:
                 )
                 lockstep.agree_on_batches(self._ranks, checksums, "validation")
             found = validation.merged(each)
-            validation.scoreboard.check_cross_entropies(found[0], "validation")
-            logs |= {f"val_{name}": result for name, result in validation.scoreboard.results(*found).items()}
+            validation.metric_totals.check_cross_entropies(found[0], "validation")
+            logs |= {
+                f"val_{name}": result for name, result in validation.metric_totals.results(*found).items()
+            }
         results = dict(logs)
         self._reporter.end_epoch(results)
         if course.callbacks:

@@ -14,14 +14,24 @@ from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import ROWS, Value, as_float, parameter
 from adamas.nn import losses, metrics, probabilities
-from adamas.nn.losses import IMPLIED, Goal, Loss, Targets, row_means
+from adamas.nn.losses import IMPLIED, Loss, LossSpec, Targets, row_means
 from adamas.nn.metrics import Metric
 from adamas.nn.network import Network, Port
 from adamas.nn.padding import NO_SCORE
-from adamas.training.ports import for_each
-from adamas.training.steps import Form, Scores, target_name
+from adamas.training.inputs.ports import for_each
+from adamas.training.inputs.spec import InputSpec, target_name
 
 Use = Literal["training", "scoring", "resuming"]
+
+
+@dataclass(frozen=True)
+class Scores:
+    losses: tuple[Value, ...]
+    """Each has a number for each row. The first is the one to minimise."""
+    metrics: tuple[Value, ...] = ()
+    """Likewise."""
+    details: tuple[Value, ...] = ()
+    """Values with rows, which go to the host as they are."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Head:
     """An output, and its goal."""
 
     port: Port
-    goal: Goal
+    loss_spec: LossSpec
     loss: Loss
     metrics: Mapping[str, Metric]
     """By their keys in a history."""
@@ -69,7 +79,7 @@ class Objective:
     def __init__(
         self,
         network: Network,
-        goals: Sequence[Goal],
+        loss_specs: Sequence[LossSpec],
         unsized: Network | None = None,
         units: TargetUnits | None = None,
     ) -> None:
@@ -77,9 +87,12 @@ class Objective:
 
         With `units`, the metrics that compare numbers are in the target's units. The loss is not.
         """
-        self.network, self.goals, self.unsized = network, tuple(goals), unsized or network
-        is_alone = len(goals) == 1
-        self.heads = [_head(port, goal, is_alone) for port, goal in zip(network.outputs, goals, strict=True)]
+        self.network, self.loss_specs, self.unsized = network, tuple(loss_specs), unsized or network
+        is_alone = len(loss_specs) == 1
+        self.heads = [
+            _head(port, loss_spec, is_alone)
+            for port, loss_spec in zip(network.outputs, loss_specs, strict=True)
+        ]
         self.units = units
         if units and units.factor is None:
             self.heads = [replace(head, metrics=metrics.on_host(head.metrics)) for head in self.heads]
@@ -95,12 +108,12 @@ class Objective:
         for port, head in zip(self.network.outputs, self.heads, strict=True):
             with _naming(port, len(self.heads) == 1):
                 head.loss.check(port.value)
-                if trains and head.goal.weight:
+                if trains and head.loss_spec.weight:
                     self._check_gradients(port.value, head)
 
     def _check_gradients(self, outputs: Value, head: Head) -> None:
         scored = own = head.port.value
-        if callable(head.goal.loss):
+        if callable(head.loss_spec.loss):
             with suppress(AdamasError):  # Its mistakes are reported once the targets' shape is known.
                 scored = head.loss.of_rows(parameter("targets", own.shape), own, head.port.mask)
         trained = {weight.value for weight in self.network.trained}
@@ -110,21 +123,23 @@ class Objective:
                 "logits, so its results stay in a narrow range. Remove one of the two activations."
             )
 
-    def scores(self, form: Form) -> Scores:
+    def scores(self, form: InputSpec) -> Scores:
         """From the network's inputs, and targets of this form. They are in the order of the names."""
         own_losses, means = [], []
         for place, (head, (shape, dtype)) in enumerate(zip(self.heads, form.targets, strict=True)):
             y = parameter(target_name(place), (ROWS, *shape), dtype)
             y = y if losses.is_labels(y) else as_float(y)
             outputs, mask = head.port.value, head.port.mask
-            own_losses.append(head.loss.of_rows(y, outputs, mask, head.goal.label_smoothing))
+            own_losses.append(head.loss.of_rows(y, outputs, mask, head.loss_spec.label_smoothing))
             means += [
                 row_means(metric.of_elements(y, outputs, head.loss.targets), mask)
                 for metric in head.metrics.values()
                 if metric.of_elements
             ]
-        parts = zip(own_losses, self.goals, strict=True)
-        total = reduce(add, (loss if goal.weight == 1 else loss * goal.weight for loss, goal in parts))
+        parts = zip(own_losses, self.loss_specs, strict=True)
+        total = reduce(
+            add, (loss if loss_spec.weight == 1 else loss * loss_spec.weight for loss, loss_spec in parts)
+        )
         details = tuple(value for head in self.heads for value in head.details())
         return Scores((total, *own_losses)[: len(self.loss_names)], tuple(means), details)
 
@@ -137,37 +152,37 @@ def _naming(port: Port, is_alone: bool) -> Iterator[None]:
         raise error if is_alone else AdamasError(f"For the output {port.name!r}: {error}") from None
 
 
-def _head(port: Port, goal: Goal, is_alone: bool) -> Head:
+def _head(port: Port, loss_spec: LossSpec, is_alone: bool) -> Head:
     with _naming(port, is_alone):
-        if isinstance(goal.loss, str) and goal.loss == losses.CUSTOM:
+        if isinstance(loss_spec.loss, str) and loss_spec.loss == losses.CUSTOM:
             raise AdamasError(
                 "This model was trained with a loss function, which was not saved with it. Pass it as loss=."
             )
-        loss, named = losses.resolve(goal.loss), metrics.resolve(goal.metrics)
+        loss, named = losses.resolve(loss_spec.loss), metrics.resolve(loss_spec.metrics)
         for name, metric in named.items():
             if loss.targets is Targets.CLASSES and not metric.is_of_classes:
                 raise AdamasError(f'{name} compares numbers, but the targets are classes. Try "accuracy".')
         if port.mask is not None and port.value.ndim == 2:
-            port, loss = _with_one_number_a_step(port, port.mask, goal, loss)
+            port, loss = _with_one_number_a_step(port, port.mask, loss_spec, loss)
     return Head(
-        port, goal, loss, {name if is_alone else f"{port.name}_{name}": named[name] for name in named}
+        port, loss_spec, loss, {name if is_alone else f"{port.name}_{name}": named[name] for name in named}
     )
 
 
-def _with_one_number_a_step(port: Port, mask: Value, goal: Goal, loss: Loss) -> tuple[Port, Loss]:
+def _with_one_number_a_step(port: Port, mask: Value, loss_spec: LossSpec, loss: Loss) -> tuple[Port, Loss]:
     """A masked output of (rows, time) is a choice among the real steps, or else a sequence of width 1."""
     if loss.targets is Targets.CLASSES:
-        if goal.label_smoothing:
+        if loss_spec.label_smoothing:
             raise AdamasError("label_smoothing would give the padding a share of the target. Leave it out.")
         return Port(port.name, ops.where(mask, losses.logits(port.value, loss.targets), NO_SCORE)), loss
-    if callable(function := goal.loss):
+    if callable(function := loss_spec.loss):
         loss = replace(loss, function=lambda targets, outputs: function(targets[..., 0], outputs[..., 0]))
     return replace(port, value=port.value[..., None]), loss
 
 
 def choose(
     network: Network,
-    habits: Sequence[Goal],
+    default_losses: Sequence[LossSpec],
     loss: object = None,
     metrics: object = None,
     loss_weights: object = None,
@@ -175,7 +190,7 @@ def choose(
     *,
     use: Use = "training",
 ) -> Objective:
-    """What is not given is as in `habits`, the last fit's. A new loss is neither weighted nor smoothed.
+    """What is not given comes from `default_losses`. A new loss is neither weighted nor smoothed.
 
     A fit that resumes goes on with the goals that it was started with, so those are not checked again.
     """
@@ -186,17 +201,17 @@ def choose(
     if loss_weights is not None:
         weights = for_each("loss_weights", loss_weights, ports, may_omit=True)
     share = None if label_smoothing is None else number("label_smoothing", label_smoothing, 0, 1)
-    goals = []
+    loss_specs = []
     for place, port in enumerate(ports):
-        habit, own = habits[place] if habits else None, own_losses[place]
-        usual = habit if habit and own is None else Goal(_named(own, port, len(ports) == 1))
+        habit, own = default_losses[place] if default_losses else None, own_losses[place]
+        usual = habit if habit and own is None else LossSpec(_named(own, port, len(ports) == 1))
         weight = usual.weight if loss_weights is None else 1 if weights[place] is None else weights[place]
         smoothing = share if share is not None and usual.loss in IMPLIED.values() else usual.label_smoothing
         names = (habit.metrics if habit else ()) if metrics is None else _metrics(metrics, ports)[place]
-        goals.append(Goal(usual.loss, number("A loss weight", weight, 0), smoothing, names))
-    if share and not any(goal.label_smoothing for goal in goals):
+        loss_specs.append(LossSpec(usual.loss, number("A loss weight", weight, 0), smoothing, names))
+    if share and not any(loss_spec.label_smoothing for loss_spec in loss_specs):
         raise AdamasError('label_smoothing needs loss="cross_entropy" or "binary_cross_entropy".')
-    objective = Objective(network, goals)
+    objective = Objective(network, loss_specs)
     if use != "resuming":
         objective.check(trains=use == "training")
     return objective

@@ -10,7 +10,7 @@ import numpy as np
 from adamas.devices.base import Array, Memory
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError, DivergenceError
-from adamas.training.arrays import is_finite
+from adamas.training.inputs.array_checks import is_finite
 from adamas.training.state import State
 
 _SECONDS = 1.0
@@ -32,7 +32,13 @@ class Snapshot:
         state = self._state
         # All is read before any is kept, so that a device that fails meanwhile leaves the last one whole.
         arrays = {name: state.device.read(memory) for name, memory in self._memory.items()}
-        self._settings = state.progress, state.optimizer, state.moments, state.habits, state.legend
+        self._settings = (
+            state.progress,
+            state.optimizer,
+            state.moments,
+            state.default_losses,
+            state.preprocessing,
+        )
         for name, array in arrays.items():
             if name not in self._arrays:
                 self._arrays[name] = np.empty_like(array)
@@ -83,7 +89,9 @@ class Snapshot:
 
     def _restore(self) -> None:
         state = self._state
-        state.progress, state.optimizer, state.moments, state.habits, state.legend = self._settings
+        state.progress, state.optimizer, state.moments, state.default_losses, state.preprocessing = (
+            self._settings
+        )
         with state.writing():
             for name, memory in self._memory.items():
                 state.device.write(memory, self._arrays[name])

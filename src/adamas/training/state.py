@@ -12,19 +12,19 @@ import numpy as np
 
 from adamas.arguments import number
 from adamas.compiler.plan import Computation
-from adamas.data.legend import Legend
 from adamas.data.numbers import numeric
+from adamas.data.preprocessing import Preprocessing
 from adamas.devices.base import Array, Device, Memory, Program, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError
 from adamas.graph import counter
 from adamas.graph.batch_norm import SETTLED
-from adamas.nn.losses import Goal
+from adamas.graph.value import name_of
+from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
-from adamas.training.arrays import is_finite
-from adamas.training.scoreboard import Totals
-from adamas.training.steps import name_of
+from adamas.training.inputs.array_checks import is_finite
+from adamas.training.metrics.totals import Totals
 from adamas.training.weight_versions import PinnedWeights, WeightVersions
 
 _MOST_PROGRAMS = 8
@@ -78,9 +78,9 @@ class State:
         self.has_all_moments = True
         """If not, this rank's moments of the matrices in strips are stale outside its own strips."""
         self.optimizer: Optimizer | None = None
-        self.habits: tuple[Goal, ...] = ()
+        self.default_losses: tuple[LossSpec, ...] = ()
         """The last fit's goals, which later calls default to."""
-        self.legend = Legend()
+        self.preprocessing = Preprocessing()
         self.progress = Progress()
         self._programs: dict[Hashable, Program] = {}
         self._locks: dict[int, _Locks] = {}

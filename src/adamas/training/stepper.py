@@ -5,22 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from adamas.arrays.captures import Captures
 from adamas.compiler.exchanges import TAKES_PART
 from adamas.compiler.strips import BATCH_ROWS
-from adamas.data.share import Share
+from adamas.data.batch_share import Share
 from adamas.devices.base import Array, Memory
 from adamas.errors import AdamasError
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
-from adamas.graph.value import Shape
+from adamas.graph.value import Shape, name_of
 from adamas.nn.optimizers import Optimizer
-from adamas.ranks.group import ALONE, Ranks
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup
+from adamas.tracing.captures import Captures
 from adamas.training import steps
+from adamas.training.inputs.spec import InputSpec
+from adamas.training.metrics.totals import MetricTotals
 from adamas.training.objective import Objective
-from adamas.training.scoreboard import Scoreboard
 from adamas.training.snapshot import Snapshot
 from adamas.training.state import Progress, State
-from adamas.training.steps import name_of
 
 
 def moment_shapes(state: State, optimizer: Optimizer) -> dict[str, Shape]:
@@ -50,9 +50,9 @@ class Stepper:
         state: State,
         objective: Objective,
         optimizer: Optimizer,
-        form: steps.Form,
+        form: InputSpec,
         batch: int,
-        ranks: Ranks = ALONE,
+        ranks: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self.state, self.objective, self.optimizer, self.batch = state, objective, optimizer, batch
         self.ranks, self.own = ranks, Share(batch, ranks.rank, ranks.count)
@@ -63,7 +63,7 @@ class Stepper:
             )
         new_moments = optimizer.moments * (optimizer != state.optimizer)
         state.require("Training", held=new_moments, copied=1 + optimizer.moments)  # Copied for the snapshot.
-        self.scoreboard = Scoreboard(objective)
+        self.metric_totals = MetricTotals(objective)
         summing = self._summing()
         if summing.count > 1 and not state.device.exchanges:
             raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
@@ -78,14 +78,14 @@ class Stepper:
         self.program = self.state.program(
             ("train", network.frozen, *recipe), lambda: steps.training(network, *recipe)
         )
-        self._captures = Captures(goal.loss for goal in objective.goals)
+        self._captures = Captures(loss_spec.loss for loss_spec in objective.loss_specs)
 
     def refresh(self) -> None:
         """Trace the losses again if something that they read from outside has changed."""
         if self._captures.have_changed():
             self._compile()
 
-    def _summing(self) -> Ranks:
+    def _summing(self) -> ProcessGroup:
         """Those over which a step adds up its sums."""
         return self.ranks
 
@@ -110,7 +110,7 @@ class Stepper:
         takes_part = sizes > self.own.first
         order = np.asarray(order if takes_part[-1] else np.append(order, 0), np.int64)
         totals = np.empty((len(self.objective.mean_names), len(starts)), np.float32)
-        details = self.scoreboard.room_for_details(len(order))
+        details = self.metric_totals.room_for_details(len(order))
         optimizer, own_steps = self.optimizer, progress.optimizer_step + counts
         with np.errstate(over="ignore", invalid="ignore"):
             rates = optimizer.learning_rates(own_steps) * progress.rate_scale

@@ -1,7 +1,7 @@
 """The computations that a model runs. Each is one whole step, from raw rows to results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import TypeVar
@@ -9,16 +9,17 @@ from typing import TypeVar
 from adamas.compiler.exchanges import TAKES_PART
 from adamas.compiler.plan import Computation, Cuts
 from adamas.compiler.strips import BATCH_ROWS, Strip, over_ranks, strips_of, with_products
-from adamas.devices.base import Array, type_name
 from adamas.graph import ops, primitives, views
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
 from adamas.graph.gradients import gradients
 from adamas.graph.sparse import Entries
-from adamas.graph.value import ANY, ROWS, Shape, Value, cast, constant, parameter
+from adamas.graph.value import ANY, ROWS, Value, cast, constant, name_of, parameter
 from adamas.graph.walk import rewrite
-from adamas.nn.network import Network, Role, Weight
+from adamas.nn.network import Network, Role, WeightSpec
 from adamas.nn.optimizers import Optimizer, square_sum
-from adamas.ranks.group import ALONE, Ranks
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup
+from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec, input_name
+from adamas.training.objective import Scores
 
 Each = TypeVar("Each")
 
@@ -28,52 +29,7 @@ DECAY = parameter("decay", ())
 """The share of each weight that weight decay takes in this step."""
 ROW_SHARE = parameter("row_share", ())
 """One over the rows in the batch."""
-SAMPLE_WEIGHTS = parameter("sample weights", (ROWS,))
-LOSS_WEIGHTS = parameter("loss weights", (ROWS,))
-"""Sample weights times class weights, which take their place for the loss."""
 _EACH_STEP = (RATE, DECAY, ROW_SHARE, RANDOM_KEY, FIRST_ROW, TAKES_PART, BATCH_ROWS)
-
-
-@dataclass(frozen=True)
-class Form:
-    """All that a computation needs to know of its data."""
-
-    inputs: tuple[tuple[Shape, str], ...]
-    """For each input, the shape of one row of its array, and its type."""
-    targets: tuple[tuple[Shape, str], ...] = ()
-    """The same for each output."""
-    has_sample_weights: bool = False
-    has_class_weights: bool = False
-
-
-@dataclass(frozen=True)
-class Scores:
-    losses: tuple[Value, ...]
-    """Each has a number for each row. The first is the one to minimise."""
-    metrics: tuple[Value, ...] = ()
-    """Likewise."""
-    details: tuple[Value, ...] = ()
-    """Values with rows, which go to the host as they are."""
-
-
-def forms_of(arrays: Sequence[Array]) -> tuple[tuple[Shape, str], ...]:
-    return tuple((array.shape[1:], type_name(array.dtype)) for array in arrays)
-
-
-def name_of(value: Value) -> str:
-    return str(value.attrs["name"])
-
-
-def named_inputs(arrays: Sequence[Each]) -> dict[str, Each]:
-    return {_input_name(number): array for number, array in enumerate(arrays)}
-
-
-def _input_name(number: int) -> str:
-    return f"x {number}"
-
-
-def target_name(number: int) -> str:
-    return f"y {number}"
 
 
 def named_results(arrays: Sequence[Each]) -> dict[str, Each]:
@@ -84,19 +40,19 @@ def _result_name(number: int) -> str:
     return f"result {number}"
 
 
-def moments_of(weight: Weight, optimizer: Optimizer) -> list[Value]:
+def moments_of(weight: WeightSpec, optimizer: Optimizer) -> list[Value]:
     name, shape = name_of(weight.value), weight.value.shape
     return [parameter(f"moment {number} of {name}", shape) for number in range(optimizer.moments)]
 
 
-def gradient_of(weight: Weight) -> Value:
+def gradient_of(weight: WeightSpec) -> Value:
     return parameter(f"gradient of {name_of(weight.value)}", weight.value.shape)
 
 
-def _reading(outputs: Sequence[Value], network: Network, form: Form, *, shuffled: bool) -> list[Value]:
+def _reading(outputs: Sequence[Value], network: Network, form: InputSpec, *, shuffled: bool) -> list[Value]:
     """`outputs`, fed from arrays of the user's types. If `shuffled`, the order picks each step's rows."""
     sources = {
-        port.value: parameter(_input_name(number), port.value.shape, dtype)
+        port.value: parameter(input_name(number), port.value.shape, dtype)
         for number, (port, (_, dtype)) in enumerate(zip(network.inputs, form.inputs, strict=True))
     }
 
@@ -112,12 +68,12 @@ def _reading(outputs: Sequence[Value], network: Network, form: Form, *, shuffled
     return rewrite(outputs, rule)
 
 
-def _inference(network: Network, outputs: Sequence[Value], form: Form, batch: int) -> Computation:
+def _inference(network: Network, outputs: Sequence[Value], form: InputSpec, batch: int) -> Computation:
     results = named_results(_reading(expand(outputs, training=False), network, form, shuffled=False))
     return Computation(results, batch, steady=frozenset(name_of(weight.value) for weight in network.weights))
 
 
-def predicting(network: Network, form: Form, batch: int) -> Computation:
+def predicting(network: Network, form: InputSpec, batch: int) -> Computation:
     outputs = [port.value for port in network.outputs]
     floats = [
         p.value for p, (_, kind) in zip(network.inputs, form.inputs, strict=True) if kind.startswith("float")
@@ -129,12 +85,12 @@ def predicting(network: Network, form: Form, batch: int) -> Computation:
     return _inference(network, outputs, form, batch)
 
 
-def evaluating(network: Network, scores: Scores, form: Form, batch: int) -> Computation:
+def evaluating(network: Network, scores: Scores, form: InputSpec, batch: int) -> Computation:
     """Writes each row's losses, metrics and details. The host weights and averages them in float64."""
     return _inference(network, [*scores.losses, *scores.metrics, *scores.details], form, batch)
 
 
-def _forward(network: Network, scores: Scores, form: Form) -> tuple[Scores, dict[str, Value]]:
+def _forward(network: Network, scores: Scores, form: InputSpec) -> tuple[Scores, dict[str, Value]]:
     """The scores as training computes them, in primitive ops and weighted, and the new running statistics."""
     parts, frozen = (scores.losses, scores.metrics, scores.details), {w.value for w in network.frozen_weights}
     values, statistics = expand_for_training([value for part in parts for value in part], frozen)
@@ -154,7 +110,7 @@ def _slopes(network: Network, scores: Scores) -> list[Value]:
 
 
 def _stepping(
-    network: Network, scores: Scores, updates: dict[str, Value], form: Form, batch: int
+    network: Network, scores: Scores, updates: dict[str, Value], form: InputSpec, batch: int
 ) -> Computation:
     """Its results are each step's total of each loss and metric, and then each row's details."""
     totals = [
@@ -168,7 +124,7 @@ def _stepping(
 
 
 def _update(
-    weight: Weight, slope: Value, part: Entries | Strip | None, optimizer: Optimizer
+    weight: WeightSpec, slope: Value, part: Entries | Strip | None, optimizer: Optimizer
 ) -> dict[str, Value]:
     """The new weight and its new moments, by name. With a `part`, the slope is of that alone."""
     arrays = [weight.value, *moments_of(weight, optimizer)]
@@ -177,7 +133,7 @@ def _update(
     return dict(zip(map(name_of, arrays), map(part.written, arrays, new) if part else new, strict=True))
 
 
-def _where_read(entries: Entries, weight: Weight, new: dict[str, Value]) -> dict[str, Value]:
+def _where_read(entries: Entries, weight: WeightSpec, new: dict[str, Value]) -> dict[str, Value]:
     """A whole table's update, but only of the entries that some row looked up."""
     ones = primitives.broadcast(constant(1), (*entries.indices.shape, 1))
     is_read = views.scatter_add(entries.indices, ones, entries.length) > 0
@@ -197,9 +153,9 @@ def training(
     network: Network,
     scores: Scores,
     optimizer: Optimizer,
-    form: Form,
+    form: InputSpec,
     batch: int,
-    ranks: Ranks = ALONE,
+    ranks: ProcessGroup = SINGLE_PROCESS,
     rows: Cuts = (),
 ) -> Computation:
     """Given each rank's `rows` of a batch, they share large dense layers out in strips."""
@@ -227,7 +183,7 @@ def training(
     return with_products(replace(step, ranks=ranks, strips=cuts), strips)
 
 
-def differentiating(network: Network, loss: Value, form: Form, batch: int) -> Computation:
+def differentiating(network: Network, loss: Value, form: InputSpec, batch: int) -> Computation:
     """Adds each step's gradients to the last's, so that a batch of any size takes bounded memory."""
     scores, _ = _forward(network, Scores((loss,)), form)
     pairs = zip(map(gradient_of, network.trained), _slopes(network, scores), strict=True)

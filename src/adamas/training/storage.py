@@ -4,14 +4,16 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from adamas.data.legend import Legend
+from adamas.data.preprocessing import Preprocessing
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError
-from adamas.formats import foreign, model_file, network_json
-from adamas.nn.losses import Goal
+from adamas.formats import foreign
+from adamas.formats.native import model_file, network_json
+from adamas.nn.losses import LossSpec
 from adamas.nn.optimizers import Optimizer
-from adamas.training import checkpoint, legends
-from adamas.training.overwriting import model_destination
+from adamas.training.checkpoints import checkpoint
+from adamas.training.checkpoints.overwriting import model_destination
+from adamas.training.inputs import pipelines
 from adamas.training.state import Progress, State
 
 
@@ -22,11 +24,11 @@ class Parcel:
     network: dict[str, Any]
     weights: list[Array]
     seed: int
-    goals: tuple[Goal, ...]
+    loss_specs: tuple[LossSpec, ...]
     optimizer: Optimizer | None
     moments: dict[str, Array]
     progress: Progress
-    legend: Legend = Legend()  # noqa: RUF009 - It never changes, and earlier pickles lack it.
+    preprocessing: Preprocessing = Preprocessing()  # noqa: RUF009 - It never changes, and earlier pickles lack it.
 
 
 def save(state: State, path: str | os.PathLike[str], overwrite: bool) -> None:
@@ -34,16 +36,16 @@ def save(state: State, path: str | os.PathLike[str], overwrite: bool) -> None:
 
 
 def export(
-    state: State, path: str | os.PathLike[str], preprocessing: bool, length: int | None, overwrite: bool
+    state: State, path: str | os.PathLike[str], with_pipeline: bool, length: int | None, overwrite: bool
 ) -> None:
-    foreign.write(path, checkpoint.contents_of(state), preprocessing, length, overwrite)
+    foreign.write(path, checkpoint.contents_of(state), with_pipeline, length, overwrite)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[model_file.Contents, checkpoint.Saved | None]:
     """A file of any format, and its training state if it is a checkpoint."""
     contents, saved = (found, None) if (found := foreign.read(path)) else checkpoint.read(path)
     try:
-        legends.check_labels(contents.network, contents.legend.labels)
+        pipelines.check_labels(contents.network, contents.preprocessing.labels)
     except AdamasError as error:
         raise AdamasError(f"Cannot load {path}: {error}") from None
     return contents, saved
@@ -52,7 +54,7 @@ def read(path: str | os.PathLike[str]) -> tuple[model_file.Contents, checkpoint.
 def load(path: str | os.PathLike[str], device: Device) -> State:
     contents, saved = read(path)
     state = State(contents.network, contents.seed, device, contents.weights)
-    state.habits, state.legend = contents.goals, contents.legend
+    state.default_losses, state.preprocessing = contents.loss_specs, contents.preprocessing
     if saved:
         state.take_up(saved.optimizer, saved.moments, saved.progress)
     return state
@@ -64,17 +66,17 @@ def pack(state: State) -> Parcel:
             network_json.to_json(state.network),
             list(state.copies(state.weights).values()),
             state.seed,
-            tuple(goal.without_code() for goal in state.habits),
+            tuple(loss_spec.without_code() for loss_spec in state.default_losses),
             state.optimizer,
             state.copies(state.moments),
             state.progress,
-            state.legend,
+            state.preprocessing,
         )
 
 
 def unpack(parcel: Parcel, device: Device) -> State:
     state = State(network_json.from_json(parcel.network), parcel.seed, device, parcel.weights)
-    state.habits, state.legend = parcel.goals, parcel.legend
+    state.default_losses, state.preprocessing = parcel.loss_specs, parcel.preprocessing
     state.take_up(parcel.optimizer, parcel.moments, parcel.progress)
     return state
 
@@ -82,6 +84,6 @@ def unpack(parcel: Parcel, device: Device) -> State:
 def move(state: State, device: Device) -> State:
     with state.changing():
         moved = State(state.network, state.seed, device, state.copies(state.weights).values())
-        moved.habits, moved.legend = state.habits, state.legend
+        moved.default_losses, moved.preprocessing = state.default_losses, state.preprocessing
         moved.take_up(state.optimizer, state.copies(state.moments), state.progress)
     return moved

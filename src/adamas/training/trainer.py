@@ -9,14 +9,15 @@ import numpy as np
 from adamas.arguments import strict
 from adamas.devices.base import Memory
 from adamas.errors import AdamasError
-from adamas.nn.losses import Goal
+from adamas.graph.value import name_of
+from adamas.nn.losses import LossSpec
 from adamas.nn.optimizers import Optimizer
-from adamas.training import steps
-from adamas.training.columns import with_columns
-from adamas.training.examples import examples
+from adamas.training.inputs.columns import with_columns
+from adamas.training.inputs.examples import examples
+from adamas.training.inputs.source_kinds import as_batch
+from adamas.training.inputs.spec import SAMPLE_WEIGHTS, InputSpec
 from adamas.training.objective import Objective
 from adamas.training.snapshot import Snapshot
-from adamas.training.source_kinds import as_batch
 from adamas.training.state import Progress, State
 from adamas.training.stepper import Stepper, adopt
 
@@ -27,13 +28,17 @@ _MOST_STEPPERS = 16  # There is one for each length of sequences.
 class Trainer:
     """What `Model.trainer` gives. Making one makes its optimizer the model's."""
 
-    def __init__(self, state: Callable[[], State], goals: tuple[Goal, ...], optimizer: Optimizer) -> None:
+    def __init__(
+        self, state: Callable[[], State], loss_specs: tuple[LossSpec, ...], optimizer: Optimizer
+    ) -> None:
         """`state` gives the model's present one, since moving a model replaces it."""
-        self._present, self._goals, self._optimizer = state, goals, optimizer
+        self._present, self._goals, self._optimizer = state, loss_specs, optimizer
         self._state = state()
         self._device = self._state.device
-        self._steppers: dict[steps.Form, Stepper] = {}
-        self._objective = Objective(self._state.network, [replace(goal, metrics=()) for goal in goals])
+        self._steppers: dict[InputSpec, Stepper] = {}
+        self._objective = Objective(
+            self._state.network, [replace(loss_spec, metrics=()) for loss_spec in loss_specs]
+        )
         self._own: tuple[dict[str, Memory], Progress] | None = None
         self._state.require("Training", held=optimizer.moments, copied=1 + optimizer.moments)
         with self._state.changing():
@@ -61,7 +66,7 @@ class Trainer:
                     state.progress, optimizer_step=own.optimizer_step, rate_scale=own.rate_scale
                 )
             adopt(state, self._optimizer)
-            state.habits = self._goals
+            state.default_losses = self._goals
         self._state, self._device, self._own = state, state.device, (state.moments, state.progress)
         self._snapshot: Snapshot = Snapshot(state)
 
@@ -73,14 +78,14 @@ class Trainer:
         """
         state = self._present()
         if state.network is not self._objective.network:  # Freezing makes a new one.
-            self._objective, self._steppers = Objective(state.network, self._objective.goals), {}
-        legend = with_columns(state.network, state.legend, x, y)
-        batch = examples(self._objective, *as_batch(state.network, legend, x, y), sample_weight)
+            self._objective, self._steppers = Objective(state.network, self._objective.loss_specs), {}
+        preprocessing = with_columns(state.network, state.preprocessing, x, y)
+        batch = examples(self._objective, *as_batch(state.network, preprocessing, x, y), sample_weight)
         tables, rows, form = batch.arrays, len(batch), batch.form
         if batch.weights is not None:
-            tables[steps.name_of(steps.SAMPLE_WEIGHTS)] = batch.weights.astype(np.float32)
+            tables[name_of(SAMPLE_WEIGHTS)] = batch.weights.astype(np.float32)
         with state.changing():
-            state.legend = legend
+            state.preprocessing = preprocessing
             if state.version != self._version:
                 self._catch_up(state)
             stepper = self._steppers.get(form)

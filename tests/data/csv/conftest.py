@@ -1,6 +1,6 @@
 import pytest
 
-from adamas.data.csv import CsvOptions, chunks, read_csv
+from adamas.data.tables.csv import CsvOptions, chunks, read_csv
 
 
 @pytest.fixture(params=["whole", "in pieces"])

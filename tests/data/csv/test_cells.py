@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from adamas.data.csv import CsvOptions, infer_parsers, place_of_row
+from adamas.data.tables.csv import CsvOptions, infer_parsers, place_of_row
 from adamas.errors import AdamasError, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.errors.DataWarning")

@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from adamas.data.csv import Conventions, conventions_of
+from adamas.data.tables.csv import Conventions, conventions_of
 from adamas.errors import AdamasError
 
 pytestmark = pytest.mark.filterwarnings("ignore::adamas.errors.DataWarning")

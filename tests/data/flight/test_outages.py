@@ -16,9 +16,9 @@ from pyarrow import flight
 
 import adamas as ad
 from adamas.data import Shards
-from adamas.data.flight.errands import Errand
-from adamas.data.flight.link import Link, OutageError
-from adamas.data.flight.server import Server
+from adamas.data.shards.flight.link import Link, OutageError
+from adamas.data.shards.flight.retry import Errand
+from adamas.data.shards.flight.server import Server
 from tests.support import processes
 from tests.support.servers import SMALL, Served, assert_same, flight_client, write
 from tests.support.streams import cut, numbered
@@ -118,7 +118,7 @@ def test_no_server_is_an_error_that_says_how_to_wait(nowhere):
 def test_a_hung_server_is_given_up_or_stood_in_for(server, second, folders, monkeypatch):
     alone, both = Shards(second.address), Shards([second.address, server.address])
     alone._store._patience = 0.3
-    monkeypatch.setattr("adamas.data.flight.errands._FIRST_TRY_SECONDS", 0.3)
+    monkeypatch.setattr("adamas.data.shards.flight.retry._FIRST_TRY_SECONDS", 0.3)
     with second.frozen():
         with pytest.raises(ad.AdamasError, match=r"No server answered in 0\.3 s"):
             next(alone.batches())
@@ -235,6 +235,6 @@ def test_a_server_does_not_serve_altered_files(folders, tmp_path):
 
 def test_a_forked_reader_is_told_to_spawn(server, monkeypatch):
     shards = Shards(server.address)
-    monkeypatch.setattr("adamas.data.flight.link._first_process", [os.getpid() + 1])
+    monkeypatch.setattr("adamas.data.shards.flight.link._first_process", [os.getpid() + 1])
     with pytest.raises(ad.AdamasError, match="spawn"):
         next(shards.batches())

@@ -14,9 +14,9 @@ from pyarrow import flight
 import adamas as ad
 from adamas.cli import main
 from adamas.data import Shards
-from adamas.data.flight import server as server_module
-from adamas.data.flight.credentials import token_in
-from adamas.data.flight.tickets import check_of
+from adamas.data.shards.flight import server as server_module
+from adamas.data.shards.flight.credentials import token_in
+from adamas.data.shards.flight.tickets import check_of
 from tests.conftest import missing
 from tests.support import processes
 from tests.support.servers import ROWS, SMALL, Served, assert_same, flight_client

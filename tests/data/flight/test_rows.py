@@ -9,7 +9,7 @@ from pyarrow import flight
 
 import adamas as ad
 from adamas.data import Shards
-from adamas.data.share import Share
+from adamas.data.batch_share import Share
 from tests.support.jobs import job
 from tests.support.servers import ROWS, SMALL, assert_same, flight_client
 

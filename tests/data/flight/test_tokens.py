@@ -25,7 +25,7 @@ def no_network(monkeypatch):
         raise ConnectedError
 
     monkeypatch.setattr("pyarrow.flight.FlightClient", connect)
-    monkeypatch.setattr("adamas.data.flight.server.Server", connect)
+    monkeypatch.setattr("adamas.data.shards.flight.server.Server", connect)
     monkeypatch.setattr(sys.modules[serve.__module__], "_use_one_heap", lambda: None)
     monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
     monkeypatch.delenv("ADAMAS_CLEARTEXT_HOSTS", raising=False)

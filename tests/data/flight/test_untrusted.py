@@ -9,8 +9,8 @@ from pyarrow import flight
 
 import adamas as ad
 from adamas.data import Shards
-from adamas.data.flight import records
-from adamas.data.flight.server import Server
+from adamas.data.shards.flight import records
+from adamas.data.shards.flight.server import Server
 from adamas.data.shards.folder import checksum
 from tests.support.servers import flight_client
 

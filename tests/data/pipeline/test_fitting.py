@@ -3,13 +3,12 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from adamas import AdamasError, data
-from adamas.data.frames import from_frames
+from adamas.data.tables.frames import from_frames
 from tests.data.pipeline.trials import applied
 
 STEPS = [

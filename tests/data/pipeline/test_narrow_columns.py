@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from adamas import data
-from adamas.data.frames import narrowed
+from adamas.data.tables.frames import narrowed
 
 
 @pytest.fixture
 def table(tmp_path, monkeypatch):
-    monkeypatch.setattr("adamas.data.csv.chunks.CHUNK_BYTES", 1 << 12)
+    monkeypatch.setattr("adamas.data.tables.csv.chunks.CHUNK_BYTES", 1 << 12)
     random = np.random.default_rng(0)
     lines = [
         f"{a:.3f},{'' if n % 7 == 0 else -999.0 if n % 5 == 0 else f'{b:.2f}'},"

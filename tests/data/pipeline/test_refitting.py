@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 
 from adamas import data
 from adamas.data.pipeline.refitting import has_statistics, refitted
-from adamas.data.portion import Portion
+from adamas.distributed.portion import Portion
 
 TABLE = pl.DataFrame(
     {

@@ -16,8 +16,8 @@ from onnx.backend.test.case import node as node_cases
 
 import adamas as ad
 from adamas.formats import foreign
-from adamas.formats.from_onnx.registry import OPERATORS
-from adamas.formats.from_onnx.walk import Walk
+from adamas.formats.onnx.reader.registry import OPERATORS
+from adamas.formats.onnx.reader.walk import Walk
 from adamas.graph import composites
 from adamas.graph.interpreter import interpret
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from adamas.formats.from_onnx.walk import Walk
+from adamas.formats.onnx.reader.walk import Walk
 from adamas.graph.interpreter import interpret
 from tests.formats.from_onnx.test_graphs import graph
 

@@ -4,7 +4,7 @@ import pytest
 import adamas as ad
 from adamas.formats import foreign
 from adamas.formats.keras import activations
-from adamas.nn.losses import Goal
+from adamas.nn.losses import LossSpec
 from tests.formats.keras import zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
@@ -28,7 +28,7 @@ def round_trip(model, inputs, path):
 def same(first, second):
     """Without compiling the second."""
     first, second = foreign.read(first), foreign.read(second)
-    assert (first.network, first.goals) == (second.network, second.goals)
+    assert (first.network, first.loss_specs) == (second.network, second.loss_specs)
     np.testing.assert_equal(first.weights, second.weights)
 
 
@@ -93,9 +93,9 @@ def test_names_frozen_layers_and_goals_are_kept(keras_2, name):
     assert {"base", "still"} <= network.frozen
     assert not {"inner", "shared"} & network.frozen
     assert "still" in network.with_parts(["inner"])
-    assert contents.goals == (
-        Goal("huber", 0.5, 0, ("mae",)),
-        Goal("binary_cross_entropy", 2, 0.1, ("roc_auc", "accuracy")),
+    assert contents.loss_specs == (
+        LossSpec("huber", 0.5, 0, ("mae",)),
+        LossSpec("binary_cross_entropy", 2, 0.1, ("roc_auc", "accuracy")),
     )
 
 

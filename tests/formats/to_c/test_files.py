@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import adamas as ad
-from adamas.formats.to_c import folding
-from adamas.formats.to_c.spelling import number
+from adamas.formats.c import folding
+from adamas.formats.c.spelling import number
 from tests.support import networks
 from tests.support.c_programs import STRICT, Program, run
 

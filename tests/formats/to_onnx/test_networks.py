@@ -6,7 +6,7 @@ import pytest
 
 import adamas as ad
 from adamas import ops
-from adamas.formats import vocabulary
+from adamas.formats.native import vocabulary
 from tests.support.random_networks import random_network
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -21,7 +21,7 @@ def stack(row, *layers):
 
 
 def test_every_op_of_the_model_file_has_a_rule(exported):
-    from adamas.formats.to_onnx.writer import RULES
+    from adamas.formats.onnx.writer.writer import RULES
 
     assert {op.graph_name for op in vocabulary.OPS.values()} - RULES.keys() == {"constant", "positions"}
 
@@ -151,7 +151,7 @@ def test_ports_keep_their_names_and_the_file_its_labels(exported):
 def test_a_model_that_is_too_large_is_refused_and_leaves_the_earlier_file(exported, monkeypatch):
     model = stack((30,), ad.Dense(30))
     before = (path := exported(model).path).read_bytes()
-    monkeypatch.setattr("adamas.formats.to_onnx.builder.MAX_BYTES", 3_600)
+    monkeypatch.setattr("adamas.formats.onnx.writer.builder.MAX_BYTES", 3_600)
     with pytest.raises(ad.AdamasError, match=r"Cannot export to .* past the limit of 3,600"):
         model.export(path)
     assert path.read_bytes() == before

@@ -8,8 +8,8 @@ import polars as pl
 
 from adamas.data.forks import check_polars_usable
 from adamas.data.listing import Kind, Source, folders_in, list_files, matches, names_in
-from adamas.data.row_order import mark_ordered
 from adamas.data.tables.formats import SUFFIXES
+from adamas.data.tables.row_order import mark_ordered
 from adamas.errors import AdamasError
 
 IMAGES = Kind(

@@ -12,7 +12,6 @@ from typing import Any, final
 
 import polars as pl
 
-from adamas.data.csv import Conventions, conventions_of
 from adamas.data.pipeline import fused, kinds, tables
 from adamas.data.pipeline.arithmetic import Fill, Logarithm, Scale
 from adamas.data.pipeline.flow import Flow
@@ -20,6 +19,7 @@ from adamas.data.pipeline.plan import Column, Lesson
 from adamas.data.pipeline.rows import Pass, Rows, shown
 from adamas.data.pipeline.running import Run
 from adamas.data.pipeline.tallies import Counts, Longest, Moments, Quantiles
+from adamas.data.tables.csv import Conventions, conventions_of
 from adamas.errors import AdamasError
 
 

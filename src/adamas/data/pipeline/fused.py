@@ -15,8 +15,8 @@ from adamas.data.pipeline.arithmetic import Fill, IsMissing, Mark, Scale, SoftCl
 from adamas.data.pipeline.plan import Column
 from adamas.data.pipeline.rows import Rows
 from adamas.devices.cpu.objects import callable_function
-from adamas.kernels.cpu import columns
-from adamas.kernels.cpu.columns import Line
+from adamas.kernels.cpu.data import columns
+from adamas.kernels.cpu.data.columns import Line
 
 _UNMARKED = (math.nan, math.nan)
 

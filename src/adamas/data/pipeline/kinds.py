@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.frames import explained
 from adamas.data.pipeline.rows import Rows, encodable, shown
+from adamas.data.tables.frames import explained
 from adamas.errors import AdamasError
 
 OTHER = pl.Object()

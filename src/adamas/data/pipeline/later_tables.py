@@ -6,14 +6,21 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.column_names import respelled
-from adamas.data.csv import Conventions, CsvOptions, Parsers, conventions_of, infer_parsers, with_conventions
-from adamas.data.frames import frames, from_frames
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.tables import check_has, schema_of
-from adamas.data.row_order import is_ordered, mark_ordered
 from adamas.data.tables.casts import TEXTS, without_markers
+from adamas.data.tables.column_names import respelled
+from adamas.data.tables.csv import (
+    Conventions,
+    CsvOptions,
+    Parsers,
+    conventions_of,
+    infer_parsers,
+    with_conventions,
+)
+from adamas.data.tables.frames import frames, from_frames
 from adamas.data.tables.reader import read_again
+from adamas.data.tables.row_order import is_ordered, mark_ordered
 from adamas.errors import AdamasError
 
 Schema = Mapping[str, pl.DataType]

@@ -14,12 +14,8 @@ import polars as pl
 from adamas import untrusted
 from adamas.arguments import flag, one_of, strict
 from adamas.data.batches import Array, Batch, joined
-from adamas.data.column_names import MissingColumnError, respelled
-from adamas.data.csv import Conventions
-from adamas.data.division import UNDIVIDED, Division
 from adamas.data.forks import check_polars_usable
-from adamas.data.frames import from_frames
-from adamas.data.pipeline import feeding, fitting, kinds, later_tables, sharing, tables, versions, work
+from adamas.data.pipeline import feeding, fitting, kinds, later_tables, tables, versions, work
 from adamas.data.pipeline.fitting import Statistics
 from adamas.data.pipeline.flow import ONLY, Declaration, Flow, row_shape
 from adamas.data.pipeline.plan import Column, ancestors
@@ -29,12 +25,17 @@ from adamas.data.pipeline.steps.base import Names, Step, distinct, names, option
 from adamas.data.pipeline.steps.images import LoadImages
 from adamas.data.pipeline.steps.numbers import Missing
 from adamas.data.pipeline.targets import Aim, undoing
-from adamas.data.portion import Portion
-from adamas.data.row_order import is_ordered, mark_ordered
+from adamas.data.tables.column_names import MissingColumnError, respelled
+from adamas.data.tables.csv import Conventions
+from adamas.data.tables.frames import from_frames
+from adamas.data.tables.row_order import is_ordered, mark_ordered
 from adamas.destinations import as_path, check_replaceable, check_writable
+from adamas.distributed import pipelines
+from adamas.distributed.division import UNDIVIDED, Division
+from adamas.distributed.portion import Portion
+from adamas.distributed.world import world
 from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
-from adamas.ranks.world import world
 from adamas.untrusted import field, list_of, optional
 
 MAX_STEPS = 1_000
@@ -142,14 +143,14 @@ class Pipeline:
         check_polars_usable()
         if flag("distributed", distributed):
             with (ranks := world()).together("fitting a pipeline"):
-                division = sharing.division_for(self, table, ranks)
-                return sharing.fitted(self, Portion(tables.opened(table, division=division), ranks))
+                division = pipelines.division_for(self, table, ranks)
+                return pipelines.fitted(self, Portion(tables.opened(table, division=division), ranks))
         if isinstance(table, Statistics):
             if table._pipeline != self._signature():
                 raise AdamasError("These statistics were measured by another pipeline.")
             flow = fitting.learn(self._planned(table._schema), table)
             return self._with_conventions(table._conventions)._with(flow)
-        return sharing.fitted(self, Portion(tables.opened(table)))
+        return pipelines.fitted(self, Portion(tables.opened(table)))
 
     @strict
     def measure(self, table: Any) -> Statistics:

@@ -9,8 +9,7 @@ from adamas.data.pipeline import feeding, fitting, kinds
 from adamas.data.pipeline.flow import Flow
 from adamas.data.pipeline.pipeline import Pipeline
 from adamas.data.pipeline.plan import ancestors
-from adamas.data.portion import Portion
-from adamas.ranks.apart import on_each, on_first
+from adamas.distributed.portion import Portion
 
 
 def has_statistics(pipeline: Pipeline) -> bool:
@@ -36,8 +35,8 @@ def refitted(pipeline: Pipeline, rows: Portion) -> Pipeline:
 
     flow = _without_statistics(fitted)
     while not flow.is_fitted:
-        measured = on_each(rows.ranks, "measuring rows", measure)
-        flow = Flow(flow.declared, flow.schema, on_first(rows.ranks, "fitting a pipeline's steps", learn))
+        measured = rows.ranks.on_each("measuring rows", measure)
+        flow = Flow(flow.declared, flow.schema, rows.ranks.on_first("fitting a pipeline's steps", learn))
     return pipeline._with(Flow(pipeline._declared, pipeline._fitted().schema, flow.learned))
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adamas.data.frames import explained, frames, narrowed
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, ancestors
 from adamas.data.pipeline.rows import Pass, Rows
+from adamas.data.tables.frames import explained, frames, narrowed
 
 _PART_BYTES = 48 << 20
 _MOST_ROWS = 1 << 17

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adamas.data.column_names import by_folded, folded
+from adamas.data.tables.column_names import by_folded, folded
 
 _QUICKER_TO_COMPARE = 4
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.frames import explained
 from adamas.data.pipeline import kinds, sql_cost, sql_overflow, work
 from adamas.data.pipeline.plan import Column, Plan
 from adamas.data.pipeline.rows import Rows, encodable, shown
 from adamas.data.pipeline.sql_parser import Node, parse
+from adamas.data.tables.frames import explained
 from adamas.errors import AdamasError
 
 FUNCTIONS = frozenset(

@@ -6,17 +6,16 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.column_names import MissingColumnError
-from adamas.data.division import UNDIVIDED, Division
 from adamas.data.forks import check_polars_usable
-from adamas.data.frames import explained
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import absent
 from adamas.data.pipeline.rows import listed, shown
 from adamas.data.tables import read_table
+from adamas.data.tables.column_names import MissingColumnError
+from adamas.data.tables.frames import explained
 from adamas.data.tables.reader import read_own
+from adamas.distributed.division import UNDIVIDED, Division
 from adamas.errors import AdamasError
-from adamas.ranks.apart import on_first
 
 
 def is_files(source: object) -> bool:
@@ -39,7 +38,7 @@ def opened(
         return read_table([source] if is_record else source)
     from adamas.data.images import is_images
 
-    if on_first(division.ranks, "looking at files", lambda: is_images(source)):
+    if division.ranks.on_first("looking at files", lambda: is_images(source)):
         return own_images(source, division)
     options = dict(options or {})
     if needed:
@@ -51,7 +50,7 @@ def opened(
 def own_images(source: Any, division: Division) -> pl.LazyFrame:
     from adamas.data.images import read_images
 
-    listing = on_first(division.ranks, "listing images", lambda: read_images(source).collect())
+    listing = division.ranks.on_first("listing images", lambda: read_images(source).collect())
     own = division.of_rows(listing.height)
     return listing[own.start : own.stop].lazy()
 

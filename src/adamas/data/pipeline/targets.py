@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adamas.data.column_names import folded
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.arithmetic import IsMissing, Logarithm, Scale
 from adamas.data.pipeline.plan import Column, Lesson, Plan
@@ -16,6 +15,7 @@ from adamas.data.pipeline.rows import Rows, listed, shown
 from adamas.data.pipeline.spelling import Lookup
 from adamas.data.pipeline.steps.base import distinct, plain
 from adamas.data.pipeline.tallies import Counts
+from adamas.data.tables.column_names import folded
 from adamas.errors import AdamasError
 from adamas.untrusted import field, optional
 

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from adamas.data.batches import Batch
-from adamas.data.legend import Legend
 from adamas.data.prefetch import Prefetch
+from adamas.data.preprocessing import Preprocessing
 from adamas.data.shards.mapping import mapped_array
 from adamas.data.shards.store import Store
 from adamas.errors import AdamasError
@@ -60,7 +60,9 @@ def append(files: list[Any], batch: Batch) -> None:
             file.write(data[start : start + _WRITTEN_AT_ONCE])
 
 
-def spooled(batches: Iterator[Batch], legend: Legend, warn: Callable[[], None] = lambda: None) -> Store:
+def spooled(
+    batches: Iterator[Batch], preprocessing: Preprocessing, warn: Callable[[], None] = lambda: None
+) -> Store:
     """In temporary files that have no name, and so go with the store or the process.
 
     `warn` comes after the last batch, and may say why there was none.
@@ -80,7 +82,7 @@ def spooled(batches: Iterator[Batch], legend: Legend, warn: Callable[[], None] =
             for file in files:
                 file.flush()
             arrays = [mapped_array(file, own, rows) for file, own in zip(files, like.arrays, strict=True)]
-    return Store([like.holding(arrays)], legend)
+    return Store([like.holding(arrays)], preprocessing)
 
 
 @contextmanager

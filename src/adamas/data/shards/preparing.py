@@ -10,18 +10,18 @@ import numpy as np
 from adamas.arguments import flag, strict
 from adamas.data import batches
 from adamas.data.batches import Array, Batch, leaves, mapped
-from adamas.data.division import UNDIVIDED
-from adamas.data.legend import Legend
 from adamas.data.numbers import numeric
 from adamas.data.prefetch import Prefetch
+from adamas.data.preprocessing import Preprocessing
 from adamas.data.shards import folder as files
 from adamas.data.shards.shards import Shards
 from adamas.data.shards.writing import check_destination, write
 from adamas.data.tables import is_table
 from adamas.destinations import as_path
+from adamas.distributed.division import UNDIVIDED
+from adamas.distributed.world import world
 from adamas.errors import AdamasError
-from adamas.ranks.group import ALONE, Ranks
-from adamas.ranks.world import world
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 if TYPE_CHECKING:
     from adamas.data.pipeline.pipeline import Pipeline
@@ -42,7 +42,7 @@ def prepare(
     and transforms a share of them.
     """
     path = Path(os.path.realpath(as_path(folder, "a folder")))
-    ranks = world() if flag("distributed", distributed) else ALONE
+    ranks = world() if flag("distributed", distributed) else SINGLE_PROCESS
     with ranks.together("preparing shards"):
         check_destination(path, overwrite := flag("overwrite", overwrite), ranks)
         if pipeline is not None:
@@ -55,17 +55,17 @@ def prepare(
             )
         else:
             with Prefetch(_checked(source)) as parts:
-                write(parts, Legend(), path, overwrite)
+                write(parts, Preprocessing(), path, overwrite)
     return Shards(path)
 
 
 def _prepare_table(
-    source: Any, path: Path, pipeline: "Pipeline", overwrite: bool, ranks: Ranks | None
+    source: Any, path: Path, pipeline: "Pipeline", overwrite: bool, ranks: ProcessGroup | None
 ) -> None:
-    Legend.of(pipeline)  # It refuses what is no pipeline, and what follows needs Polars.
-    from adamas.data.pipeline.sharing import division_for, training_rows
-    from adamas.data.portion import Portion
+    Preprocessing.of(pipeline)  # It refuses what is no pipeline, and what follows needs Polars.
     from adamas.data.shards.transforming import write_table
+    from adamas.distributed.pipelines import division_for, training_rows
+    from adamas.distributed.portion import Portion
 
     division = UNDIVIDED if ranks is None else division_for(pipeline, source, ranks)
     write_table(

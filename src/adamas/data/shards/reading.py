@@ -9,7 +9,7 @@ import numpy as np
 
 from adamas import untrusted
 from adamas.data.batches import Batch, leaves, mapped
-from adamas.data.legend import Legend
+from adamas.data.preprocessing import Preprocessing
 from adamas.data.shards.folder import (
     FORMAT,
     MANIFEST,
@@ -40,9 +40,9 @@ def read(folder: Path) -> Store:
             why = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
             raise AdamasError(f"{why}. `adamas prepare` makes shards.")
         with (folder / MANIFEST).open("rb") as file:
-            like, counts, legend, digest = described(file.read(MAX_MANIFEST_BYTES + 1))
+            like, counts, preprocessing, digest = described(file.read(MAX_MANIFEST_BYTES + 1))
         shards = [open_shard(folder, place, rows, like) for place, rows in enumerate(counts)]
-        return Store(shards, legend, digest, str(folder))
+        return Store(shards, preprocessing, digest, str(folder))
     except OSError as error:
         name = f"{Path(error.filename).name}: " if error.filename else ""
         raise AdamasError(f"Cannot read the shards in {folder}: {name}{error.strerror or error}.") from None
@@ -50,7 +50,7 @@ def read(folder: Path) -> Store:
         raise AdamasError(f"Cannot read the shards in {folder}: {error}") from None
 
 
-def described(text: bytes) -> tuple[Batch, list[int], Legend, str]:
+def described(text: bytes) -> tuple[Batch, list[int], Preprocessing, str]:
     """From a manifest: the arrays with no rows, each shard's count of rows, the legend and the digest."""
     if len(text) > MAX_MANIFEST_BYTES:
         raise AdamasError(f"{MANIFEST} is past the limit of {MAX_MANIFEST_BYTES >> 20} MiB.")
@@ -64,7 +64,7 @@ def described(text: bytes) -> tuple[Batch, list[int], Legend, str]:
     like, counts = _layout(manifest), list_of(manifest, "rows", int, MAX_SHARDS)
     if min(counts, default=0) < 1:
         raise AdamasError("a shard has no rows.")
-    return like, counts, Legend.from_json(manifest), field(manifest, "sha256", str)
+    return like, counts, Preprocessing.from_json(manifest), field(manifest, "sha256", str)
 
 
 def _layout(manifest: dict[str, Any]) -> Batch:

@@ -9,11 +9,11 @@ import numpy as np
 
 from adamas.arguments import flag, strict, whole
 from adamas.data import batches
+from adamas.data.batch_share import Share
 from adamas.data.batches import Batch, mapped
-from adamas.data.flight.addresses import addresses_of, is_served
+from adamas.data.shards.flight.addresses import addresses_of, is_served
 from adamas.data.shards.reading import read
 from adamas.data.shards.store import BaseStore, Store
-from adamas.data.share import Share
 from adamas.destinations import as_path
 from adamas.errors import AdamasError
 from adamas.extras import require
@@ -46,7 +46,7 @@ class Shards:
         if is_served(folder):
             addresses = addresses_of(folder)
             require("pyarrow", "Reading from a data server")
-            from adamas.data.flight.store import opened
+            from adamas.data.shards.flight.store import opened
 
             self._source = str(addresses[0]) if len(addresses) == 1 else [*map(str, addresses)]
             authority = None if ca is None else as_path(ca, "a certificate").absolute()
@@ -70,11 +70,11 @@ class Shards:
 
     @property
     def labels(self) -> list[Any] | None:
-        return None if self._store.legend.labels is None else list(self._store.legend.labels)
+        return None if self._store.preprocessing.labels is None else list(self._store.preprocessing.labels)
 
     @property
     def pipeline(self) -> "Pipeline | None":
-        return self._store.legend.pipeline
+        return self._store.preprocessing.pipeline
 
     @strict
     def batches(

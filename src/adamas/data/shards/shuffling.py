@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 
 from adamas.data.batches import Array
-from adamas.kernels.cpu import shuffle
+from adamas.kernels.cpu.data import shuffle
 
 _LONG_ROW_BYTES = 1024
 _LINE = 64

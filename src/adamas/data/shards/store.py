@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from adamas.data.batch_share import Share
 from adamas.data.batches import Array, Batch
-from adamas.data.legend import Legend
+from adamas.data.preprocessing import Preprocessing
 from adamas.data.shards.order import Order
 from adamas.data.shards.shuffling import Rooms, move, permutation
-from adamas.data.share import Share
 from adamas.errors import AdamasError
 
 Choice = Callable[[Array], Array]
@@ -48,10 +48,16 @@ class BaseStore(ABC):
     """Whether rows that were checked once can be taken to be the same when they are read again."""
 
     def __init__(
-        self, like: Batch, counts: Sequence[int], legend: Legend, digest: str | None, name: str
+        self, like: Batch, counts: Sequence[int], preprocessing: Preprocessing, digest: str | None, name: str
     ) -> None:
         """`like` is the first row. `digest` is what the shards of this name had when they were written."""
-        self.like, self.counts, self.legend, self._digest, self._name = like, counts, legend, digest, name
+        self.like, self.counts, self.preprocessing, self._digest, self._name = (
+            like,
+            counts,
+            preprocessing,
+            digest,
+            name,
+        )
         self._is_verified = digest is None
         self._starts = np.cumsum([0, *counts], dtype=np.int64)
         self.rows = int(self._starts[-1])
@@ -96,9 +102,9 @@ class BaseStore(ABC):
 
 class Store(BaseStore):
     def __init__(
-        self, shards: Sequence[Batch], legend: Legend, digest: str | None = None, name: str = ""
+        self, shards: Sequence[Batch], preprocessing: Preprocessing, digest: str | None = None, name: str = ""
     ) -> None:
-        super().__init__(shards[0][:1], [*map(len, shards)], legend, digest, name)
+        super().__init__(shards[0][:1], [*map(len, shards)], preprocessing, digest, name)
         self.shards = shards
 
     @cached_property

@@ -6,16 +6,16 @@ from pathlib import Path
 import polars as pl
 
 from adamas.data.batches import Batch
-from adamas.data.legend import Legend
 from adamas.data.pipeline import feeding
 from adamas.data.pipeline.pipeline import Pipeline
 from adamas.data.pipeline.rows import Pass
-from adamas.data.portion import Portion
 from adamas.data.prefetch import Prefetch
+from adamas.data.preprocessing import Preprocessing
 from adamas.data.shards.folder import spooled
-from adamas.data.shards.pooling import pooled
 from adamas.data.shards.store import Store
 from adamas.data.shards.writing import write
+from adamas.distributed.portion import Portion
+from adamas.distributed.shard_exchange import pooled
 
 
 class _Transformation:
@@ -45,14 +45,14 @@ def write_table(rows: Portion, pipeline: Pipeline, folder: Path, overwrite: bool
     """Every rank passes its portion."""
     own = _Transformation(rows, pipeline)
     with Prefetch(own.batches()) as parts:
-        write(parts, Legend.of(pipeline), folder, overwrite, rows.ranks, own.warn)
+        write(parts, Preprocessing.of(pipeline), folder, overwrite, rows.ranks, own.warn)
 
 
 def temporary(table: pl.LazyFrame, pipeline: Pipeline) -> Store:
-    return spooled(pipeline._batches(table), Legend.of(pipeline))
+    return spooled(pipeline._batches(table), Preprocessing.of(pipeline))
 
 
 def temporary_together(rows: Portion, pipeline: Pipeline, check: Callable[[Batch], object]) -> Store:
     """Every rank transforms and checks its portion of a table, and gets all of the rows."""
     own = _Transformation(rows, pipeline)
-    return pooled(own.batches(check), own.arrays, Legend.of(pipeline), rows.ranks, own.warn)
+    return pooled(own.batches(check), own.arrays, Preprocessing.of(pipeline), rows.ranks, own.warn)

@@ -13,14 +13,13 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from adamas.data.batches import Batch, mapped
-from adamas.data.legend import Legend
+from adamas.data.preprocessing import Preprocessing
 from adamas.data.shards import folder as files
 from adamas.data.shards.folder import FORMAT, MANIFEST, VERSION, file_name
 from adamas.data.shards.reading import open_shard
 from adamas.data.shards.store import Digest
 from adamas.errors import AdamasError, failing_to
-from adamas.ranks.apart import on_each, on_first
-from adamas.ranks.group import ALONE, Ranks
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 _OWN_FILE = re.compile(rf"\d{{5}}-(0|[1-9]\d{{0,2}})\.bin|{re.escape(MANIFEST)}")
 
@@ -35,9 +34,9 @@ class _Written:
     """With no rows."""
 
 
-def check_destination(folder: Path, overwrite: bool, ranks: Ranks = ALONE) -> None:
+def check_destination(folder: Path, overwrite: bool, ranks: ProcessGroup = SINGLE_PROCESS) -> None:
     """Better to refuse before any rows are read."""
-    on_first(ranks, "checking the folder for shards", lambda: _check_replaceable(folder, overwrite))
+    ranks.on_first("checking the folder for shards", lambda: _check_replaceable(folder, overwrite))
     if ranks.count > 1:
         ranks.agree("checking the folder for shards", {"folders for the shards": folder.name})
         with _draft_of(folder, ranks):
@@ -76,7 +75,7 @@ def _hidden(folder: Path, end: str) -> Path:
 
 
 @contextmanager
-def _draft_of(folder: Path, ranks: Ranks) -> Iterator[Path]:
+def _draft_of(folder: Path, ranks: ProcessGroup) -> Iterator[Path]:
     """A new folder that all ranks see. Each removes what is left of it, as any may be the last to write."""
     draft = folder.with_name(ranks.gather("naming a draft of shards", _hidden(folder, "part").name)[0])
     try:
@@ -97,10 +96,10 @@ def _draft_of(folder: Path, ranks: Ranks) -> Iterator[Path]:
 
 def write(
     batches: Iterable[Batch],
-    legend: Legend,
+    preprocessing: Preprocessing,
     folder: Path,
     overwrite: bool,
-    ranks: Ranks = ALONE,
+    ranks: ProcessGroup = SINGLE_PROCESS,
     warn: Callable[[], None] = lambda: None,
 ) -> None:
     """Each rank's batches follow the last one's. `warn` may raise, so it comes before the folder does."""
@@ -117,13 +116,13 @@ def write(
         if (like := next((each.like for each in written if each.like is not None), None)) is None:
             raise files.no_rows()
         with _writing(folder):
-            manifest = _joined(written, like, draft, digest) | legend.to_json()
+            manifest = _joined(written, like, draft, digest) | preprocessing.to_json()
         _publish(manifest, draft, folder, overwrite)
 
     with _draft_of(folder, ranks) as draft:
-        written = on_each(ranks, "writing shards", write_own)
+        written = ranks.on_each("writing shards", write_own)
         warn()
-        on_first(ranks, "joining shards", finish)
+        ranks.on_first("joining shards", finish)
 
 
 def _sync(file: BinaryIO) -> None:

@@ -6,14 +6,14 @@ from itertools import chain
 
 import polars as pl
 
-from adamas.data.csv import Conventions, CsvOptions, infer_parsers, with_places
-from adamas.data.csv.options import named, spelled_type
-from adamas.data.frames import from_frames
 from adamas.data.tables.casts import TEXTS, cast, frame_without_markers, wider
+from adamas.data.tables.csv import Conventions, CsvOptions, infer_parsers, with_places
+from adamas.data.tables.csv.options import named, spelled_type
+from adamas.data.tables.frames import from_frames
 from adamas.data.tables.part import Part, Request, reading
 from adamas.data.tables.small_files import Cached, Read
 from adamas.errors import AdamasError
-from adamas.ranks.group import Ranks
+from adamas.process_group import ProcessGroup
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def bind(
     sources: Sequence[Source],
     request: Request,
     options: CsvOptions,
-    ranks: Ranks,
+    ranks: ProcessGroup,
     is_cached: bool,
     file_column: str | None,
 ) -> tuple[pl.LazyFrame, Conventions | None]:

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import polars as pl
 
-from adamas.data.csv.options import spelled_missing, spelled_type
-from adamas.data.csv.readings import USUAL_MARKERS
+from adamas.data.tables.csv.cell_parsers import USUAL_MARKERS
+from adamas.data.tables.csv.options import spelled_missing, spelled_type
 from adamas.data.tables.part import shown
 from adamas.errors import AdamasError
 

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.csv.readings import USUAL_MARKERS
 from adamas.data.tables.casts import TEXTS, advice_for, integer_type
+from adamas.data.tables.csv.cell_parsers import USUAL_MARKERS
 from adamas.data.tables.part import Request, shown
 from adamas.errors import AdamasError
 

@@ -10,12 +10,12 @@ from typing import Any, TextIO
 
 import polars as pl
 
-from adamas.data.csv.options import spelled_type
-from adamas.data.csv.readings import USUAL_MARKERS
-from adamas.data.csv.sample import MAX_ROW_BYTES
 from adamas.data.decoding import Text
 from adamas.data.tables.casts import TEXTS, items, wider
 from adamas.data.tables.columns import from_values, keys_of
+from adamas.data.tables.csv.cell_parsers import USUAL_MARKERS
+from adamas.data.tables.csv.options import spelled_type
+from adamas.data.tables.csv.sample import MAX_ROW_BYTES
 from adamas.data.tables.part import Part, Request, check_width, decoding, shown
 from adamas.errors import AdamasError
 

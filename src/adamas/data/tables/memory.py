@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adamas.data.frames import explained, frames
 from adamas.data.tables.awkward_arrays import from_awkward
 from adamas.data.tables.columns import from_array, from_values, keys_of
+from adamas.data.tables.frames import explained, frames
 from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, reason_of, selected, shown
 from adamas.errors import AdamasError
 

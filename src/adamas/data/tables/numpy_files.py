@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.csv.options import named
 from adamas.data.tables.columns import from_array
+from adamas.data.tables.csv.options import named
 from adamas.data.tables.part import Part, Request, check_width, decoding, rows_per_frame
 from adamas.errors import AdamasError
 

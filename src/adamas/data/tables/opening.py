@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from adamas.data.column_names import MissingColumnError, respelled
-from adamas.data.csv import Conventions, CsvOptions, parse_files
+from adamas.cancellation import raise_if_cancelled
 from adamas.data.decoding import Text, warn_of_code_pages
 from adamas.data.tables import arrow_files, numpy_files
 from adamas.data.tables.binding import Source
+from adamas.data.tables.column_names import MissingColumnError, respelled
+from adamas.data.tables.csv import Conventions, CsvOptions, parse_files
 from adamas.data.tables.json_files import json_records
 from adamas.data.tables.memory import in_memory
 from adamas.data.tables.part import Part, Request, reading
@@ -22,8 +23,7 @@ from adamas.data.tables.paths import File
 from adamas.data.tables.root_files import root
 from adamas.data.tables.workbooks import Sheet, read_sheet, sheet_options
 from adamas.errors import AdamasError
-from adamas.ranks.apart import on_each, stop_if_another_failed
-from adamas.ranks.group import Ranks
+from adamas.process_group import ProcessGroup
 
 Opened = TypeVar("Opened")
 
@@ -47,7 +47,7 @@ class Opening:
     """Files, and tables in memory."""
     own: range
     """The places of those that this rank reads. The others have their columns, but no rows."""
-    ranks: Ranks
+    ranks: ProcessGroup
     request: Request
     """It leaves out the columns that come from the files' paths."""
     csv: CsvOptions
@@ -82,12 +82,12 @@ class Opening:
 
         def open_all() -> dict[int, Any]:
             for place in filter(self.own.__contains__, places):
-                stop_if_another_failed()
+                raise_if_cancelled()
                 with reading(self._name(place)):
                     opened[place] = open_one(self.given[place])
             return {place: shared(each) for place, each in opened.items()}
 
-        everyones = on_each(self.ranks, "opening files", open_all)
+        everyones = self.ranks.on_each("opening files", open_all)
         return opened, {place: facts for each in everyones for place, facts in each.items()}
 
     def _typed_parts(self, places: list[int]) -> list[Part]:

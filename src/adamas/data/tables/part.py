@@ -9,8 +9,8 @@ from difflib import get_close_matches
 
 import polars as pl
 
-from adamas.data.column_names import MissingColumnError
-from adamas.data.csv.sample import MAX_COLUMNS
+from adamas.data.tables.column_names import MissingColumnError
+from adamas.data.tables.csv.sample import MAX_COLUMNS
 from adamas.errors import AdamasError
 
 FRAME_BYTES = 8 << 20

@@ -8,20 +8,19 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.csv import Conventions, CsvOptions, conventions_of, read_csv, with_conventions
-from adamas.data.csv.conventions import with_earlier_options
-from adamas.data.division import UNDIVIDED, Division
 from adamas.data.forks import check_polars_usable
-from adamas.data.row_order import is_ordered, mark_ordered
-from adamas.data.table_attributes import TableAttribute
 from adamas.data.tables import is_table
+from adamas.data.tables.attributes import TableAttribute
 from adamas.data.tables.binding import bind
+from adamas.data.tables.csv import Conventions, CsvOptions, conventions_of, read_csv, with_conventions
+from adamas.data.tables.csv.conventions import with_earlier_options
 from adamas.data.tables.opening import Opening
 from adamas.data.tables.part import Request, listed, shown
 from adamas.data.tables.paths import File, find_files
+from adamas.data.tables.row_order import is_ordered, mark_ordered
 from adamas.data.tables.small_files import are_many_and_small
+from adamas.distributed.division import UNDIVIDED, Division
 from adamas.errors import AdamasError
-from adamas.ranks.apart import on_first
 
 _readers = TableAttribute[Callable[[Mapping[str, Any]], pl.LazyFrame]]()
 
@@ -113,7 +112,7 @@ def read_own(
     csv, ranks = CsvOptions(**csv_options), division.ranks
     markers = tuple(dict.fromkeys(map(str, with_earlier_options(csv).missing)))
     request = Request(csv.columns, _types(types), markers, csv.dates)
-    given = on_first(ranks, "finding files", lambda: _given(source))
+    given = ranks.on_first("finding files", lambda: _given(source))
     own = range(len(given)) if ranks.count == 1 else division.of_files([file.path for file in given])
     files = [entry for entry in given if isinstance(entry, File)]
     path_columns = {key for file in files for key, _ in file.partition}

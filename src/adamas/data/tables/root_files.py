@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.csv.options import spelled
 from adamas.data.tables.awkward_arrays import from_awkward
+from adamas.data.tables.csv.options import spelled
 from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, listed
 from adamas.errors import AdamasError, DataWarning
 from adamas.extras import require

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import polars as pl
 
-from adamas.data.csv import CsvOptions
-from adamas.data.csv.options import spelled
 from adamas.data.decoding import Text
+from adamas.data.tables.csv import CsvOptions
+from adamas.data.tables.csv.options import spelled
 from adamas.data.tables.part import decoding, listed
 from adamas.errors import AdamasError
 from adamas.extras import require

@@ -18,10 +18,10 @@ from adamas.devices.cpu.team import Team
 from adamas.devices.eager import Axis, Eager, Operand, Strided, bits_of, dense, merged, on_host
 from adamas.errors import AdamasError
 from adamas.graph.value import Shape
-from adamas.kernels.cpu import any_map, matmul_entry
-from adamas.kernels.cpu.any_map import INNER, MOST_AXES, REDUCED, Lie, Map, Variant
-from adamas.kernels.cpu.any_matmul import Blocking, any_matmul
-from adamas.kernels.cpu.matmul_entry import Entry
+from adamas.kernels.cpu.eager import any_map, matmul_entry
+from adamas.kernels.cpu.eager.any_map import INNER, MOST_AXES, REDUCED, Lie, Map, Variant
+from adamas.kernels.cpu.eager.any_matmul import Blocking, any_matmul
+from adamas.kernels.cpu.eager.matmul_entry import Entry
 from adamas.kernels.formulas import IDENTITIES, NUMBER, Formula
 from adamas.kernels.index import ceil_div
 

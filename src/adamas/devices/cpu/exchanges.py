@@ -12,7 +12,7 @@ import numpy as np
 from adamas.compiler.plan import Buffer, Exchange, Release, Swap
 from adamas.devices.base import Array
 from adamas.kernels.cpu.driver import SCALARS
-from adamas.ranks.group import ALONE, Ranks, Start, Wait
+from adamas.process_group import SINGLE_PROCESS, ProcessGroup, Start, Wait
 
 _MOST_PREPARED = 4096
 _Kernel = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_ssize_t))
@@ -21,7 +21,7 @@ _Kernel = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_ssize_t))
 class _Transfers:
     """Apart from the callback's owner, which would otherwise wait for the garbage collector."""
 
-    def __init__(self, ranks: Ranks) -> None:
+    def __init__(self, ranks: ProcessGroup) -> None:
         self.exchanges: list[tuple[Exchange, int]] = []
         """Each with the number of its bucket."""
         self.is_common = False
@@ -56,7 +56,7 @@ class _Transfers:
         """Also gives the rows that a short batch lacks, as far as they are this rank's to clear."""
         ranks, memory = self._ranks, (ctypes.c_char * exchange.bucket.size).from_address(address)
         if isinstance(exchange, Release):
-            return (ranks if self.is_common else ALONE).start_barrier, None
+            return (ranks if self.is_common else SINGLE_PROCESS).start_barrier, None
         bucket = np.frombuffer(memoryview(memory), np.float32)
         if not isinstance(exchange, Swap):
             return partial(ranks.start_sum, bucket), None
@@ -78,7 +78,7 @@ class _Transfers:
 class Exchanger:
     """After a kernel's usual arguments come an exchange's number, and the addresses of its buffers."""
 
-    def __init__(self, ranks: Ranks, allocate: Callable[[int], Array]) -> None:
+    def __init__(self, ranks: ProcessGroup, allocate: Callable[[int], Array]) -> None:
         self._ranks, self._allocate, self._transfers = ranks, allocate, _Transfers(ranks)
         self._kernel = _Kernel(self._transfers.call)
         self._buckets: dict[Buffer, int] = {}

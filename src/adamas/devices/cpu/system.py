@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from adamas.distributed import launch, placement
 from adamas.errors import AdamasError
-from adamas.ranks import launch, placement
 
 _MAX_THREADS = 1024
 _M_ARENA_MAX = -8

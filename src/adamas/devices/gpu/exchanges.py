@@ -7,14 +7,19 @@ import numpy as np
 
 from adamas.compiler.plan import Buffer, Exchange
 from adamas.devices.gpu.runtime import Allocation, Call, Runtime
-from adamas.ranks.group import Ranks
+from adamas.process_group import ProcessGroup
 
 
 class CutStep:
     """Calling it queues a step. The device goes on with the next piece while the host sends a bucket."""
 
     def __init__(
-        self, runtime: Runtime, ranks: Ranks, items: Sequence[Call | Exchange], arena: Allocation, start: int
+        self,
+        runtime: Runtime,
+        ranks: ProcessGroup,
+        items: Sequence[Call | Exchange],
+        arena: Allocation,
+        start: int,
     ) -> None:
         """`start` is where the plan's buffers begin in the arena."""
         self._runtime, self._ranks, self._arena, self._start = runtime, ranks, arena, start

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from adamas.data.legend import Legend
+from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
-from adamas.formats import network_json
-from adamas.formats.keras import containers, description, goals, weights
+from adamas.formats.keras import containers, description, loss_specs, weights
 from adamas.formats.keras.building import Builder
 from adamas.formats.keras.findings import MALFORMED, Findings
-from adamas.formats.model_file import Contents
+from adamas.formats.native import network_json
+from adamas.formats.native.model_file import Contents
 
 _SEED = 0  # A file has none, and loading it twice should give the same model.
 
@@ -23,7 +23,7 @@ def read(path: Path) -> Contents:
             network, owners = builder.network(model)
             # What is read back is known to save, and has its weights numbered in order.
             network = network_json.from_json(network_json.to_json(network))
-            own_goals = goals.of(stored.compiled, network, findings)
+            own_goals = loss_specs.of(stored.compiled, network, findings)
         except MALFORMED as error:
             findings.raise_if_refused()
             raise AdamasError(
@@ -31,4 +31,4 @@ def read(path: Path) -> Contents:
             ) from None
         arrays = weights.read(model, owners, stored)
     findings.warn(path)
-    return Contents(network, arrays, _SEED, own_goals, Legend())
+    return Contents(network, arrays, _SEED, own_goals, Preprocessing())

@@ -15,7 +15,7 @@ from adamas.formats.keras.description import Part
 from adamas.formats.keras.findings import Findings, printable
 from adamas.formats.keras.masks import Passed
 from adamas.formats.keras.wiring import Source
-from adamas.formats.network_json import MAX_ENTRIES
+from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
 from adamas.graph.value import Value, as_float, describe

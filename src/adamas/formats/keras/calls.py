@@ -16,7 +16,7 @@ from adamas.graph import views
 from adamas.graph.value import UNKNOWN, Value, as_float, constant, describe, parameter
 from adamas.nn.initializers import Start
 from adamas.nn.layer import Layer, Scope
-from adamas.nn.network import Role, Weight
+from adamas.nn.network import Role, WeightSpec
 
 _STREAMS_APART = 1 << 20
 
@@ -36,7 +36,7 @@ class Owned:
     """A layer's weights by their own names, and the numbers of those that its settings hold."""
 
     layer: str
-    weights: dict[str, Weight]
+    weights: dict[str, WeightSpec]
     constants: dict[str, NDArray[Any]]
 
 
@@ -83,7 +83,7 @@ class Call(Scope):
         if UNKNOWN in shape or min(shape, default=1) < 1:
             raise AdamasError(f"its {name} cannot have shape {describe(tuple(shape))}.")
         full = f"{self._owned.layer}/{name}"
-        weight = Weight(full, parameter(full, tuple(map(int, shape))), role)
+        weight = WeightSpec(full, parameter(full, tuple(map(int, shape))), role)
         if self._owned.weights.setdefault(name, weight) != weight:
             raise AdamasError(f"it is shared by inputs that need different shapes of its {name}.")
         return weight.value

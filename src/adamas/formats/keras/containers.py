@@ -15,7 +15,7 @@ from adamas.devices.base import require_on_host
 from adamas.errors import AdamasError
 from adamas.formats.keras.findings import MALFORMED, printable
 from adamas.formats.keras.hdf5 import Hdf5
-from adamas.formats.model_file import MAX_FILE_BYTES
+from adamas.formats.native.model_file import MAX_FILE_BYTES
 
 MAX_JSON_BYTES = 32 << 20
 MAX_INFLATION = 100

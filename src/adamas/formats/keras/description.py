@@ -11,7 +11,7 @@ from adamas.formats.keras.containers import Stored
 from adamas.formats.keras.findings import Findings, printable
 from adamas.formats.keras.options import Options, is_from_keras
 from adamas.formats.keras.wiring import Node, node_of, with_sources
-from adamas.formats.network_json import MAX_ENTRIES
+from adamas.formats.native.network_json import MAX_ENTRIES
 
 MAX_DEPTH = 16
 

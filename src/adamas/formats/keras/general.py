@@ -8,9 +8,9 @@ from adamas.formats.keras.calls import Call, Kind, Masks, Step, built, like
 from adamas.formats.keras.options import Options
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.core import Dense
-from adamas.nn.normalization import KERAS_MOMENTUM, BatchNormalization, LayerNormalization
-from adamas.nn.sequences import Embedding, Masking
+from adamas.nn.layers.core import Dense
+from adamas.nn.layers.normalization import KERAS_MOMENTUM, BatchNormalization, LayerNormalization
+from adamas.nn.layers.sequences import Embedding, Masking
 
 _EPSILON = 1e-7  # Keras's own.
 

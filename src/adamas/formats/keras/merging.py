@@ -10,7 +10,7 @@ from adamas.formats.keras.general import unit_length
 from adamas.formats.keras.options import Options
 from adamas.graph import ops, views
 from adamas.graph.value import Value
-from adamas.nn.merging import _aligned
+from adamas.nn.layers.merging import _aligned
 from adamas.nn.padding import all_real
 
 _EITHER_IS_REAL = (3, 4)

@@ -5,8 +5,8 @@ from adamas.formats.keras.calls import Call, Kind, Masks, Step, like
 from adamas.formats.keras.options import Options
 from adamas.graph import composites
 from adamas.graph.value import Value
-from adamas.nn.augmentation import RandomFlip, RandomTranslation
-from adamas.nn.noise import Dropout, GaussianDropout, _normal
+from adamas.nn.layers.augmentation import RandomFlip, RandomTranslation
+from adamas.nn.layers.noise import Dropout, GaussianDropout, _normal
 
 _AUGMENTATIONS = ("Brightness", "Contrast", "Rotation", "Zoom")
 

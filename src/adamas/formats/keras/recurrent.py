@@ -6,8 +6,8 @@ from adamas.formats.keras.calls import Call, Kind, Masks, Step
 from adamas.formats.keras.options import Options
 from adamas.graph import ops, views
 from adamas.graph.value import Value
+from adamas.nn.layers.recurrent import _MERGES, GRU, LSTM, SimpleRNN
 from adamas.nn.padding import running_count
-from adamas.nn.recurrent import _MERGES, GRU, LSTM, SimpleRNN
 
 _LAYERS: dict[str, type[GRU | LSTM | SimpleRNN]] = {"GRU": GRU, "LSTM": LSTM, "SimpleRNN": SimpleRNN}
 _SETTINGS = (

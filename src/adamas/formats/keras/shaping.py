@@ -6,7 +6,7 @@ from adamas.formats.keras.calls import Call, Kind, Step, like
 from adamas.formats.keras.options import Options
 from adamas.graph import ops, primitives, views
 from adamas.graph.value import MAX_SIZE, Value, as_float
-from adamas.nn.convolution import ZeroPadding1D, ZeroPadding2D
+from adamas.nn.layers.convolution import ZeroPadding1D, ZeroPadding2D
 
 
 def spread(x: Value, axis: int, count: int) -> tuple[Value, Value]:

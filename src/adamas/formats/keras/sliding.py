@@ -7,9 +7,9 @@ from adamas.formats.keras.shaping import joined, spread
 from adamas.graph import ops, views, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window
-from adamas.nn import pooling
-from adamas.nn.convolution import Conv1D, Conv2D
-from adamas.nn.sliding import check_sequence, lengths, padded, padding_of
+from adamas.nn.layers import pooling
+from adamas.nn.layers.convolution import Conv1D, Conv2D
+from adamas.nn.layers.sliding import check_sequence, lengths, padded, padding_of
 
 
 def _conv(options: Options) -> Step:

@@ -16,7 +16,7 @@ from adamas.formats.keras.description import Part
 from adamas.formats.keras.findings import printable
 from adamas.formats.keras.hdf5 import Hdf5
 from adamas.graph.batch_norm import SETTLED
-from adamas.nn.network import Role, Weight
+from adamas.nn.network import Role, WeightSpec
 
 _CELLS = ("GRU", "LSTM", "SimpleRNN")
 _LAYER_FOLDERS = ("layers", "_layer_checkpoint_dependencies")
@@ -102,11 +102,13 @@ def read(model: Part, owners: Mapping[Part, Owned], stored: Stored) -> list[NDAr
     return arrays
 
 
-def _stored(owned: Owned | None) -> dict[str, Weight]:
+def _stored(owned: Owned | None) -> dict[str, WeightSpec]:
     return {name: w for name, w in owned.weights.items() if w.role is not Role.HIDDEN} if owned else {}
 
 
-def _paired(layer: str, weights: list[Weight], paths: list[str], file: Hdf5) -> Iterator[tuple[Weight, str]]:
+def _paired(
+    layer: str, weights: list[WeightSpec], paths: list[str], file: Hdf5
+) -> Iterator[tuple[WeightSpec, str]]:
     if len(weights) != (count := sum(path in file.arrays for path in paths)) or count != len(paths):
         raise AdamasError(
             f"it is damaged: the layer {layer!r} needs {len(weights)} weights, but the file has {count}."
@@ -114,7 +116,7 @@ def _paired(layer: str, weights: list[Weight], paths: list[str], file: Hdf5) -> 
     return zip(weights, paths, strict=True)
 
 
-def _in_zip(owners: Mapping[Part, Owned], file: Hdf5) -> Iterator[tuple[Weight, str]]:
+def _in_zip(owners: Mapping[Part, Owned], file: Hdf5) -> Iterator[tuple[WeightSpec, str]]:
     counts = Counter(path.rpartition("/")[0] for path in file.arrays)
     for part, owned in owners.items():
         folders = {"cell" if part.kind in _CELLS else "": ""}
@@ -126,8 +128,8 @@ def _in_zip(owners: Mapping[Part, Owned], file: Hdf5) -> Iterator[tuple[Weight, 
             yield from _paired(part.name, weights, [f"{own}/{n}" for n in range(counts[own])], file)
 
 
-def _in_hdf5(model: Part, owners: Mapping[Part, Owned], stored: Stored) -> Iterator[tuple[Weight, str]]:
-    def halves(part: Part) -> tuple[list[Weight], list[Weight]]:
+def _in_hdf5(model: Part, owners: Mapping[Part, Owned], stored: Stored) -> Iterator[tuple[WeightSpec, str]]:
+    def halves(part: Part) -> tuple[list[WeightSpec], list[WeightSpec]]:
         """Those that Keras would train, which it lists first, and the others."""
         inner = [halves(each) for each in part.parts]
         own = list(_stored(owners.get(part.twin or part)).values())
@@ -152,7 +154,7 @@ def _in_hdf5(model: Part, owners: Mapping[Part, Owned], stored: Stored) -> Itera
             yield weight, path
 
 
-def _is_misplaced(weight: Weight, path: str) -> bool:
+def _is_misplaced(weight: WeightSpec, path: str) -> bool:
     """Keras goes by order alone, and names may be stale. But they still say what a weight is for."""
     own = weight.name.rpartition("/")[2].split("_")
     found = re.split("[/_]", path.partition(":")[0])[-1]

@@ -4,18 +4,9 @@ from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
 from adamas.kernels import grouped, maps, pooling
-from adamas.kernels.cpu import (
-    direct,
-    long_maps,
-    matmul,
-    pooled,
-    reduce,
-    scatter,
-    small_products,
-    tiles,
-    winograd,
-)
+from adamas.kernels.cpu import long_maps, matmul, reduce, scatter, small_products, tiles
 from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.cpu.convolution import direct, pooled, winograd
 from adamas.kernels.cpu.frame import Frame
 
 _GENERATORS: dict[str, Callable[[Frame], None]] = {

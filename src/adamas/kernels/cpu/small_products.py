@@ -9,7 +9,8 @@ A zero that is skipped does not turn an infinity in the other operand into NaN.
 
 from collections.abc import Callable, Iterator
 
-from adamas.kernels.cpu import direct, lookups
+from adamas.kernels.cpu import lookups
+from adamas.kernels.cpu.convolution import direct
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.cpu.sparse import is_there
 from adamas.kernels.cpu.tiles import Packed

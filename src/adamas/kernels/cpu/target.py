@@ -9,8 +9,8 @@ from adamas.graph import primitives
 from adamas.graph.primitives import reshape
 from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.windows import Window
-from adamas.kernels.cpu import pooled, winograd
 from adamas.kernels.cpu.chip import Chip
+from adamas.kernels.cpu.convolution import pooled, winograd
 from adamas.kernels.cpu.matmul import block_shape
 from adamas.kernels.cpu.tiles import Packed
 from adamas.kernels.index import ceil_div, round_up

@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from adamas.arguments import flag, one_of, strict, whole
-from adamas.data.column_names import misspellings
 from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, Lesson, Plan
 from adamas.data.pipeline.rows import Rows, listed, shown
 from adamas.data.pipeline.spelling import Lookup
 from adamas.data.pipeline.steps.base import Names, Step, distinct, optional_names
 from adamas.data.pipeline.tallies import Counts
+from adamas.data.tables.column_names import misspellings
 from adamas.errors import AdamasError
 from adamas.untrusted import field
 

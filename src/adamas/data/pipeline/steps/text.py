@@ -19,7 +19,7 @@ from adamas.data.pipeline.steps.base import Names, Step, distinct, names
 from adamas.data.pipeline.steps.categories import commonest
 from adamas.data.pipeline.steps.sequences import padded
 from adamas.data.pipeline.tallies import Counts
-from adamas.data.words import UNSPACED_SCRIPTS, word_pattern
+from adamas.data.text.words import UNSPACED_SCRIPTS, word_pattern
 from adamas.errors import AdamasError
 
 MAX_COUNTED = 20_000_000

@@ -1,0 +1,72 @@
+from . import data as data
+from ._version import __version__ as __version__
+from .data import datasets as datasets
+from .distributed.world import rank as rank
+from .errors import AdamasError as AdamasError, DataWarning as DataWarning, DivergenceError as DivergenceError
+from .graph import ops as ops
+from .model import Model as Model, Sequential as Sequential, load as load
+from .nn.layer import Input as Input, Layer as Layer
+from .nn.layers.augmentation import RandomFlip as RandomFlip, RandomTranslation as RandomTranslation
+from .nn.layers.convolution import (
+    Conv1D as Conv1D,
+    Conv2D as Conv2D,
+    DepthwiseConv2D as DepthwiseConv2D,
+    ZeroPadding1D as ZeroPadding1D,
+    ZeroPadding2D as ZeroPadding2D,
+)
+from .nn.layers.core import (
+    Activation as Activation,
+    Dense as Dense,
+    Flatten as Flatten,
+    Lambda as Lambda,
+    LeakyReLU as LeakyReLU,
+    ReLU as ReLU,
+    Rescaling as Rescaling,
+    Reshape as Reshape,
+)
+from .nn.layers.merging import Add as Add, Concatenate as Concatenate, Multiply as Multiply
+from .nn.layers.noise import Dropout as Dropout, GaussianDropout as GaussianDropout
+from .nn.layers.normalization import (
+    BatchNormalization as BatchNormalization,
+    LayerNormalization as LayerNormalization,
+)
+from .nn.layers.pooling import (
+    AveragePooling1D as AveragePooling1D,
+    AveragePooling2D as AveragePooling2D,
+    GlobalAveragePooling1D as GlobalAveragePooling1D,
+    GlobalAveragePooling2D as GlobalAveragePooling2D,
+    GlobalMaxPooling1D as GlobalMaxPooling1D,
+    GlobalMaxPooling2D as GlobalMaxPooling2D,
+    MaxPooling1D as MaxPooling1D,
+    MaxPooling2D as MaxPooling2D,
+)
+from .nn.layers.recurrent import (
+    GRU as GRU,
+    LSTM as LSTM,
+    Bidirectional as Bidirectional,
+    SimpleRNN as SimpleRNN,
+)
+from .nn.layers.sequences import Embedding as Embedding, Masking as Masking
+from .nn.optimizers import (
+    SGD as SGD,
+    Adadelta as Adadelta,
+    Adagrad as Adagrad,
+    Adam as Adam,
+    AdamW as AdamW,
+    RMSprop as RMSprop,
+)
+from .nn.schedules import (
+    CosineDecay as CosineDecay,
+    ExponentialDecay as ExponentialDecay,
+    InverseTimeDecay as InverseTimeDecay,
+    PiecewiseConstantDecay as PiecewiseConstantDecay,
+)
+from .tracing.jit import grad as grad, jit as jit
+from .tracing.products import matmul as matmul
+from .tracing.tensors import Tensor as Tensor, tensor as tensor
+from .training.callbacks import (
+    Callback as Callback,
+    EarlyStopping as EarlyStopping,
+    ModelCheckpoint as ModelCheckpoint,
+    ReduceLROnPlateau as ReduceLROnPlateau,
+)

@@ -1,0 +1,1 @@
+"""Choosing the rows that are held out for validation or testing."""

@@ -1,0 +1,1 @@
+"""Text files as tables, and splitting text into words."""

@@ -1,0 +1,1 @@
+"""Adamas's own model file."""

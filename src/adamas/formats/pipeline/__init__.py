@@ -1,0 +1,1 @@
+"""A fitted pipeline in the form that the exporters need."""

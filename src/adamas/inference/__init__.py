@@ -1,0 +1,1 @@
+"""Running a trained model: predicting, evaluating and stepping through a sequence."""

@@ -1,0 +1,1 @@
+"""The CPU's kernels for reading and preparing data."""

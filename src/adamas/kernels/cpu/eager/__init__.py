@@ -1,0 +1,1 @@
+"""The CPU's kernels for tensors, which take their sizes and strides at run time."""

@@ -1,0 +1,1 @@
+"""The built-in layers, with a file for each family."""

@@ -1,0 +1,1 @@
+"""Writing a fit's state to a file, and resuming from it."""

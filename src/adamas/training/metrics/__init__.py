@@ -1,0 +1,1 @@
+"""Accumulating losses and metrics over the rows of an epoch."""

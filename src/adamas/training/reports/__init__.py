@@ -1,0 +1,1 @@
+"""What training shows to people: histories, plots, summaries and profiles."""

@@ -1,0 +1,83 @@
+"""Fits on tables. As a script, `sources OUT MACHINES`, each rank pickles what it read and ends with."""
+
+import pickle
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import polars as pl
+
+import adamas as ad
+from adamas import data
+from adamas.data.pipeline import feeding
+from adamas.data.tables import reader
+from adamas.distributed import shard_exchange
+
+
+def usual(source="csv", first=()):
+    steps = [*first, data.Standardize("a"), data.OneHot("site")]
+    return data.Pipeline(steps, target="y", weight="w", labels=["down", "up"]).fit(source)
+
+
+def fit(source, pipeline=None, epochs=2, **options):
+    pipeline = pipeline or usual()
+    model = ad.Sequential([ad.Input(pipeline.shape), ad.Flatten(), ad.Dense(2, "softmax")], seed=0)
+    return model, model.fit(source, None, 8, epochs, False, pipeline=pipeline, optimizer=ad.SGD(), **options)
+
+
+def images():
+    return data.Pipeline([data.LoadImages((4, 4), 3)], target="label", inputs="image").fit("images")
+
+
+SOURCES = {
+    "files": lambda: ("csv", usual(), {"validation": 0.2}),
+    "fewer files than ranks": lambda: ("csv/0.csv", usual(), {"validation": ["csv/3.csv", "csv/4.csv"]}),
+    "a share of filtered rows": lambda: ("csv", usual(first=[data.Filter("w > 0.8")]), {"validation": 0.3}),
+    "a rank that keeps no rows": lambda: ("csv", usual(first=[data.Filter("a > 2.9")]), {}),
+    "new categories": lambda: (["bad/east.csv", "csv/4.csv", "bad/east.csv"], usual(), {}),
+    "windows": lambda: ("csv", usual(first=[data.Window("w", 3, name="last")]), {}),
+    "a frame": lambda: (data.read_table("csv").collect(), usual(), {"shuffle": False}),
+    "categories": lambda: (pl.read_csv("csv/0.csv").cast({"site": pl.Categorical}), usual(), {}),
+    "records": lambda: (pl.read_csv("csv/1.csv").to_dicts(), usual(), {}),
+    "a lazy table": lambda: (data.split(data.read_table("csv"), 0.2, seed=0)[0], usual(), {}),
+    "images": lambda: ("images", images(), {}),
+}
+
+
+def outcome(name, **options):
+    source, pipeline, more = SOURCES[name]()
+    counts, noted = [], feeding.noted_batches
+
+    def counted(*arguments):
+        for batch in noted(*arguments):
+            counts.append(len(batch))
+            yield batch
+
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        mock.patch.object(feeding, "noted_batches", counted),
+        mock.patch.object(reader, "read_csv", wraps=reader.read_csv) as parser,
+    ):
+        warnings.simplefilter("always", ad.DataWarning)
+        model, history = fit(source, pipeline, **more, **options)
+    return SimpleNamespace(
+        weights=np.concatenate([each.ravel() for each in model.get_weights()]),
+        history=list(history.values()),
+        warnings=[str(each.message) for each in caught if each.category is ad.DataWarning],
+        transformed=sum(counts),
+        parsed=sorted(str(path) for call in parser.call_args_list for path in call.args[0]),
+    )
+
+
+if __name__ == "__main__":
+    out, machines = Path(sys.argv[1]), int(sys.argv[2])
+    (home := out / f"machine {ad.rank() % machines}").mkdir(exist_ok=True)
+    tempfile.tempdir, shard_exchange._BYTES_AT_ONCE = str(home), 2000
+    if machines > 1:  # As in a job with more ranks than open files.
+        shard_exchange._MAX_OPEN_FILES = 1
+    found = {name: outcome(name, distributed=True) for name in SOURCES}
+    (out / f"rank {ad.rank()}").write_bytes(pickle.dumps(found))
