@@ -11,7 +11,7 @@ from adamas.data.pipeline import fused, kinds
 from adamas.data.pipeline.flow import row_shape
 from adamas.data.pipeline.plan import Column
 from adamas.data.pipeline.rows import Rows, shown
-from adamas.errors import AdamasError
+from adamas.errors import RowError
 
 Faults = tuple[Array, Array]
 """The rows that are not finite, and for each the place of its first such element."""
@@ -70,14 +70,15 @@ class Assembly:
         array, found = self(rows)
         if found:
             row, element = found[0][0], found[1][0]
-            start = f"Row {rows.numbers[row]} has"
             if np.isnan(array[row].flat[element]):
-                raise AdamasError(
-                    f"{start} no value in the column {self.name_at(element)}. "
-                    "Add an Impute step, or leave such rows out with a Filter."
+                raise RowError(
+                    int(rows.numbers[row]),
+                    f"has no value in the column {self.name_at(element)}. "
+                    "Add an Impute step, or leave such rows out with a Filter.",
                 )
-            raise AdamasError(
-                f"{start} a value in the column {self.name_at(element)} that is infinite in float32. "
-                "Mend it, or leave such rows out with a Filter."
+            raise RowError(
+                int(rows.numbers[row]),
+                f"has a value in the column {self.name_at(element)} that is infinite in float32. "
+                "Mend it, or leave such rows out with a Filter.",
             )
         return array

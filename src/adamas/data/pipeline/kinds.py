@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from adamas.data.pipeline.rows import Rows, encodable, shown
 from adamas.data.tables.frames import explained
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 
 OTHER = pl.Object()
 """Stands for a type that a pipeline can only leave out."""
@@ -157,9 +157,10 @@ def converted(
     if bad := rows.first(is_lost):
         hint = ' Give Cast a format, such as "%d/%m/%Y".' if is_moment(to) and is_text(values.dtype) else ""
         hint = " If it means that the value is missing, say so with missing=." if to.is_float() else hint
-        raise AdamasError(
-            f"Row {bad[1]} has {shown(values[bad[0]])} in the column {shown(name)}, "
-            f"which cannot be read as {to.base_type()}.{hint}"
+        raise RowError(
+            bad[1],
+            f"has {shown(values[bad[0]])} in the column {shown(name)}, "
+            f"which cannot be read as {to.base_type()}.{hint}",
         )
     return without_nan(new)
 

@@ -16,7 +16,7 @@ from adamas.data.pipeline.spelling import Lookup
 from adamas.data.pipeline.steps.base import distinct, plain
 from adamas.data.pipeline.tallies import Counts
 from adamas.data.tables.column_names import folded
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 from adamas.untrusted import field, optional
 
 MAX_CLASSES = 100_000
@@ -127,9 +127,10 @@ class Aim:
 
     def _check_present(self, values: pl.Series, rows: Rows) -> None:
         if bad := rows.first(values.is_null()):
-            raise AdamasError(
-                f"Row {bad[1]} has no value for the target {shown(self.target[0])}. Leave such rows out with "
-                f"""Filter('"{self.target[0]}" IS NOT NULL')."""
+            raise RowError(
+                bad[1],
+                f"has no value for the target {shown(self.target[0])}. Leave such rows out with "
+                f"""Filter('"{self.target[0]}" IS NOT NULL').""",
             )
 
     def _codes(self, y: Column, lookup: Lookup, rows: Rows) -> pl.Series:
@@ -137,9 +138,10 @@ class Aim:
         self._check_present(values, rows)
         places, respelt = _loosely(values, lookup)
         if bad := rows.first(places.is_null()):
-            raise AdamasError(
-                f"Row {bad[1]} has the label {shown(values[bad[0]])} in {shown(self.target[0])}, but the "
-                f"labels are {listed(list(lookup.known))}. Mend it, or leave such rows out."
+            raise RowError(
+                bad[1],
+                f"has the label {shown(values[bad[0]])} in {shown(self.target[0])}, but the "
+                f"labels are {listed(list(lookup.known))}. Mend it, or leave such rows out.",
             )
         if respelt:
             examples = [f"{shown(old)} as {shown(lookup.known[place])}" for old, place in respelt.items()]

@@ -17,7 +17,7 @@ from adamas.data.pipeline.spelling import Lookup
 from adamas.data.pipeline.steps.base import Names, Step, distinct, optional_names
 from adamas.data.pipeline.tallies import Counts
 from adamas.data.tables.column_names import misspellings
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 from adamas.untrusted import field
 
 MAX_CATEGORIES = 1_000_000
@@ -50,10 +50,11 @@ def _places_by_spelling(
             matches[text] = spellings[0]
         # Where `most` left categories out, the text may be one of those, which are zero.
         elif spellings and not is_cut and (bad := rows.first(values.eq_missing(text))):
-            raise AdamasError(
-                f"Row {bad[1]} has {shown(text)} in the column {shown(name)}, which could be any of the "
+            raise RowError(
+                bad[1],
+                f"has {shown(text)} in the column {shown(name)}, which could be any of the "
                 f"categories {listed(spellings)}. Spell it as one of those, or give the step exact=True to "
-                "treat it as unknown."
+                "treat it as unknown.",
             )
     return lookup.places(values.replace_strict(matches, default=None, return_dtype=pl.String))
 
@@ -131,10 +132,11 @@ class _Encoding(Step):
             places = places.fill_null(_places_by_spelling(name, values, places, lookup, is_cut, rows))
         if not is_cut and (bad := rows.first(is_new := places.is_null() & values.is_not_null())):
             if self.unknown == "error":
-                raise AdamasError(
-                    f"Row {bad[1]} has {shown(values[bad[0]])} in the column {shown(name)}, whose "
+                raise RowError(
+                    bad[1],
+                    f"has {shown(values[bad[0]])} in the column {shown(name)}, whose "
                     "categories are "
-                    f'{listed(list(lookup.known))}. To encode others as zero, use unknown="zero".'
+                    f'{listed(list(lookup.known))}. To encode others as zero, use unknown="zero".',
                 )
             examples = list(map(shown, values.filter(is_new).unique(maintain_order=True)[:3]))
             what = f"had a category of {shown(name)} that training did not, encoded as zero"

@@ -13,7 +13,7 @@ from adamas.data.pipeline import kinds
 from adamas.data.pipeline.plan import Column, Lesson, Plan
 from adamas.data.pipeline.rows import Rows, shown
 from adamas.data.pipeline.steps.base import Step
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 
 if TYPE_CHECKING:
     from adamas.data.image_pixels import Scale
@@ -89,7 +89,7 @@ class LoadImages(Step):
 
         paths = rows.frame[column.key]
         if bad := rows.first(paths.is_null()):
-            raise AdamasError(f"Row {bad[1]} has no path.")
+            raise RowError(bad[1], "has no path.")
         size = pair("size", self.size)
         pixels, failures = decode(paths.to_list(), size, self.channels, self.resize, scale)
         if failures and self.unreadable == "error":

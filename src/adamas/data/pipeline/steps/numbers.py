@@ -18,7 +18,7 @@ from adamas.data.pipeline.rows import Rows, shown
 from adamas.data.pipeline.steps.base import Names, Step, optional_names, plain, several
 from adamas.data.pipeline.steps.categories import commonest, counting
 from adamas.data.pipeline.tallies import Counts, Moments, Quantiles
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 from adamas.untrusted import field
 
 _FLOAT = pl.Float64()
@@ -44,9 +44,10 @@ def _refuse_row(name: str, rows: Rows, values: pl.Series, is_bad: Callable[[pl.E
     values = kinds.without_nan(values)
     place, row = rows.first(kinds.any_element(values, is_bad)) or (0, 0)
     value = max(kinds.elements(values[place : place + 1]).drop_nulls(), key=abs)
-    raise AdamasError(
-        f"Row {row} has {value} in the column {shown(name)}, which so has no mean or spread. "
-        "Mend that value, or leave the row out with a Filter."
+    raise RowError(
+        row,
+        f"has {value} in the column {shown(name)}, which so has no mean or spread. "
+        "Mend that value, or leave the row out with a Filter.",
     )
 
 
@@ -296,9 +297,10 @@ class Log(Step):
     def _checked(self, name: str, column: Column, logarithm: pl.Expr, rows: Rows) -> pl.Series:
         values = rows.frame[column.key]
         if bad := rows.first(kinds.any_element(values, lambda x: x.cast(_FLOAT) + self.offset <= 0)):
-            raise AdamasError(
-                f"Row {bad[1]} has {kinds.elements(values[bad[0] : bad[0] + 1]).min()!s} in the column "
+            raise RowError(
+                bad[1],
+                f"has {kinds.elements(values[bad[0] : bad[0] + 1]).min()!s} in the column "
                 f"{shown(name)}, but Log takes values above {0 - self.offset:g}. Give it a larger offset, or "
-                "leave such rows out with a Filter."
+                "leave such rows out with a Filter.",
             )
         return rows.frame.select(logarithm).to_series()

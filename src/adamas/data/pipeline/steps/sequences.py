@@ -16,7 +16,7 @@ from adamas.data.pipeline.plan import Column, Lesson, Plan
 from adamas.data.pipeline.rows import Rows, shown
 from adamas.data.pipeline.steps.base import Names, Step, names, optional_names, optional_text, text
 from adamas.data.pipeline.tallies import Longest
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 
 
 def padded(
@@ -90,9 +90,10 @@ class Pad(Step):
         lengths = _lengths(lists[0])
         for name, other in zip(self.columns, map(_lengths, lists), strict=True):
             if bad := rows.first(pl.Series(other != lengths)):
-                raise AdamasError(
-                    f"Row {bad[1]} has {lengths[bad[0]]} values in {shown(self.columns[0])}, but "
-                    f"{other[bad[0]]} in {shown(name)}. Give each kind of object its own Pad."
+                raise RowError(
+                    bad[1],
+                    f"has {lengths[bad[0]]} values in {shown(self.columns[0])}, but "
+                    f"{other[bad[0]]} in {shown(name)}. Give each kind of object its own Pad.",
                 )
         if self.length is None and (count := int((lengths > length).sum())):
             what = f"had more than the {length} values of {shown(self.columns[0])} that training had"
@@ -180,10 +181,11 @@ class Window(Step):
         rises = (order.values > order.values.shift(1)) | (pl.col("before") == 0)
         wrong = both.with_columns(last=order.values.shift(1)).filter(~rises.fill_null(False)).sort("place")
         if wrong.height:
-            raise AdamasError(
-                f"Row {rows.numbers[wrong['place'][0]]} has {shown(wrong[order.key][0])} in "
+            raise RowError(
+                int(rows.numbers[wrong["place"][0]]),
+                f"has {shown(wrong[order.key][0])} in "
                 f"{shown(self.order)}, after {shown(wrong['last'][0])}. Sort the table by that column, and "
-                "give Window a group if it holds several sequences."
+                "give Window a group if it holds several sequences.",
             )
 
 
