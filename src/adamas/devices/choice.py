@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any, Protocol
 
 from adamas.devices.base import AbsentError, Device, SettingError
-from adamas.distributed.placement import local_place
+from adamas.devices.placement import local_rank
 from adamas.errors import AdamasError
 
 ENTRY_POINTS = "adamas.devices"
@@ -77,7 +77,7 @@ def open_device(name: str) -> Device:
 
 def _own_first(name: str) -> list[int]:
     """A kind's numbers. The ranks on a machine take its GPUs in turn, of those that each is shown."""
-    kind, rank = kind_named(name), local_place().rank
+    kind, rank = kind_named(name), local_rank().rank
     numbers = list(range(kind.count()))
     if not rank or name not in _TRIED_BY_AUTO:
         return numbers
@@ -123,7 +123,7 @@ def automatic_choice() -> str:
     for found in _gpus():
         from adamas.devices.selftest import known_fault
 
-        is_news, seen = seen or not local_place().rank, True
+        is_news, seen = seen or not local_rank().rank, True
         if isinstance(found, str):
             _say(f"Adamas is not using {found}")
         elif fault := known_fault(found):

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from adamas.distributed import launch, placement
+from adamas.devices import launcher, placement
 from adamas.errors import AdamasError
 
 _MAX_THREADS = 1024
@@ -38,7 +38,7 @@ def thread_count(root: Path = Path("/")) -> int:
         )
         if len(quota) == 2 and min(quota) > 0:
             limits.append(math.ceil(quota[0] / quota[1]) // (1 + sharers[group]))
-    return max(min(*limits, int(asked or launch.cpu_allowance() or _MAX_THREADS), _MAX_THREADS), 1)
+    return max(min(*limits, int(asked or launcher.cpu_allowance() or _MAX_THREADS), _MAX_THREADS), 1)
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from adamas.devices import choice
+from adamas.devices import choice, launcher, placement
 from adamas.devices.cpu import system
-from adamas.distributed import launch, placement, starting
+from adamas.distributed import starting
 from tests.conftest import missing
 from tests.devices.test_choice import with_gpus  # noqa: F401
 from tests.support.jobs import environment, mpiexec
@@ -59,16 +59,16 @@ def launched(monkeypatch):
 )
 def test_each_launchers_variables_give_the_place_on_the_machine(launched, variables, expected):
     launched(variables)
-    assert (placement.local_place().rank, placement.local_place().count) == expected
+    assert (placement.local_rank().rank, placement.local_rank().count) == expected
 
 
 def test_an_srun_that_is_typed_in_slurms_terminal_starts_real_ranks(launched):
     launched(TERMINAL | {"SLURM_TASK_PID": os.getpid()})
-    assert launch.is_launched()
+    assert launcher.is_launched()
     if sys.platform == "linux":
         with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as wrapper:
             launched({"SLURM_TASK_PID": wrapper.pid})
-            assert launch.is_launched()
+            assert launcher.is_launched()
 
 
 @pytest.mark.parametrize(("shown", "own"), [(4, 2), (2, 0), (1, 0)])
@@ -163,7 +163,7 @@ def test_a_quota_is_divided_only_among_the_ranks_that_are_under_it(monkeypatch, 
 
 LOOK = """
 import json, os
-from adamas.distributed import placement
+from adamas.devices import placement
 from adamas.distributed.world import world
 world()
 seen = sorted(placement.cores_of()), [sorted(other.cores) for other in placement.neighbours()]
