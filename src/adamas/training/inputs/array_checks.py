@@ -8,7 +8,7 @@ import numpy as np
 
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 from adamas.graph.value import UNKNOWN, Shape, describe
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -67,6 +67,4 @@ def is_finite(array: Array) -> bool:
 def check_finite(name: str, array: Array) -> None:
     if not is_finite(array) and (bad := first_bad(array, lambda block: ~(np.abs(block) <= _FLOAT32_MAX))):
         why = ", which is too large for float32" if math.isfinite(bad[1]) else ""
-        raise AdamasError(
-            f"Row {bad[0]} of {name} holds {bad[1]}{why}. Mend that value, or leave the row out."
-        )
+        raise RowError(bad[0], f"of {name} holds {bad[1]}{why}. Mend that value, or leave the row out.")

@@ -8,7 +8,7 @@ import numpy as np
 from adamas.arguments import one_of
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 from adamas.graph.value import describe, name_of
 from adamas.nn.losses import Targets
 from adamas.nn.network import Network
@@ -163,7 +163,7 @@ def _targets(name: str, given: object, rows: int, head: Head) -> Array:
     y, outputs, loss = numeric(name, given), head.port.value.shape, head.loss
     if y.shape[:1] != (rows,):
         raise AdamasError(f"x has {rows} rows, but {name} has shape {y.shape}. Give one target for each row.")
-    row, place = outputs[1:], "" if name == "y" else f" of {name}"
+    row, place = outputs[1:], "" if name == "y" else f"of {name} "
     if loss.targets is Targets.CLASSES and y.shape[1:] in (row[:-1], (*row[:-1], 1)):
         return _labels(place, y, row[-1]).reshape(rows, *row[:-1], 1)
     if y.shape[1:] != row and row not in ((*y.shape[1:], 1), y.shape[1:-1] if y.shape[-1] == 1 else None):
@@ -175,8 +175,8 @@ def _targets(name: str, given: object, rows: int, head: Head) -> Array:
     y = np.ascontiguousarray(y).reshape(rows, *row)
     check_finite(name, y)
     if (need := _need_of_shares(head)) and (bad := first_bad(y, lambda block: (block < 0) | (block > 1))):
-        raise AdamasError(
-            f"Row {bad[0]}{place} has target {bad[1]}, but {need[0]} needs targets from 0 to 1. {need[1]}"
+        raise RowError(
+            bad[0], f"{place}has target {bad[1]}, but {need[0]} needs targets from 0 to 1. {need[1]}"
         )
 
     def is_no_distribution(block: Array) -> Array:
@@ -185,9 +185,10 @@ def _targets(name: str, given: object, rows: int, head: Head) -> Array:
         return np.asarray((abs(sums - 1.0) > 0.01) & ~is_padding)
 
     if loss.targets is Targets.CLASSES and (bad := first_bad(y, is_no_distribution)):
-        raise AdamasError(
-            f"Row {bad[0]} of {name} sums to {sum(bad[1]):g}, but cross_entropy needs each to sum to 1. "
-            'For rows with several labels, use "sigmoid" outputs and loss="binary_cross_entropy".'
+        raise RowError(
+            bad[0],
+            f"of {name} sums to {sum(bad[1]):g}, but cross_entropy needs each to sum to 1. "
+            'For rows with several labels, use "sigmoid" outputs and loss="binary_cross_entropy".',
         )
     return y.astype(np.float32) if y.dtype == np.int32 else y  # int32 is how steps tell labels.
 
@@ -206,14 +207,15 @@ def _need_of_shares(head: Head) -> tuple[str, str] | None:
 
 def _labels(place: str, y: Array, classes: int) -> Array:
     if y.dtype.kind == "f" and (bad := first_bad(y, lambda block: block != np.floor(block))):
-        raise AdamasError(
-            f"Row {bad[0]}{place} has label {bad[1]}, but labels are whole numbers from 0 to {classes - 1}."
+        raise RowError(
+            bad[0], f"{place}has label {bad[1]}, but labels are whole numbers from 0 to {classes - 1}."
         )
     if bad := first_bad(y, lambda block: (block < 0) | (block >= classes)):
         hint = " Do your labels start at 1?" if y.min() == 1 and y.max() == classes else ""
-        raise AdamasError(
-            f"Row {bad[0]}{place} has label {bad[1]}, but the last layer has {classes} outputs, "
-            f"for labels 0 to {classes - 1}.{hint}"
+        raise RowError(
+            bad[0],
+            f"{place}has label {bad[1]}, but the last layer has {classes} outputs, "
+            f"for labels 0 to {classes - 1}.{hint}",
         )
     return np.ascontiguousarray(y, np.int32)
 

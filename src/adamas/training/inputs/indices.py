@@ -3,7 +3,7 @@
 import numpy as np
 
 from adamas.devices.base import Array, require_on_host
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import Value, name_of
 from adamas.graph.walk import topological
@@ -32,9 +32,10 @@ def check_indices(network: Network, x: tuple[Array, ...]) -> None:
                 place = np.unravel_index(is_bad.argmax(), is_bad.shape)
                 name = next((weight.name for weight in network.weights if weight.value == table), "the table")
                 hint = " Is its input_dim one more than the largest index?" if found[place] >= length else ""
-                raise AdamasError(
-                    f"Row {start + place[0]} of x has index {found[place]:.17g}, but {name} has {length} "
-                    f"entries, for the whole numbers 0 to {length - 1}.{hint}"
+                raise RowError(
+                    int(start + place[0]),
+                    f"of x has index {found[place]:.17g}, but {name} has {length} "
+                    f"entries, for the whole numbers 0 to {length - 1}.{hint}",
                 )
 
 
