@@ -1,7 +1,7 @@
 """`read_table`: checking its arguments, and handing each source to its format's reader."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,10 +10,9 @@ import polars as pl
 
 from adamas.data.forks import check_polars_usable
 from adamas.data.tables import is_table
-from adamas.data.tables.attributes import TableAttribute
 from adamas.data.tables.binding import bind
-from adamas.data.tables.csv import Conventions, CsvOptions, conventions_of, read_csv, with_conventions
-from adamas.data.tables.csv.conventions import with_earlier_options
+from adamas.data.tables.csv import Conventions, CsvOptions, read_csv, with_conventions
+from adamas.data.tables.frames import Table
 from adamas.data.tables.opening import Opening
 from adamas.data.tables.part import Request, listed, shown
 from adamas.data.tables.paths import File, find_files
@@ -21,8 +20,6 @@ from adamas.data.tables.row_order import is_ordered, mark_ordered
 from adamas.data.tables.small_files import are_many_and_small
 from adamas.distributed.division import UNDIVIDED, Division
 from adamas.errors import AdamasError
-
-_readers = TableAttribute[Callable[[Mapping[str, Any]], pl.LazyFrame]]()
 
 
 def read_table(
@@ -82,14 +79,18 @@ def read_table(
         quoting=quoting,
     )
     table = read(types=types)
-    if conventions_of(table) and table is not source:
-        _readers.set(table, lambda more: read(types={**more, **(types or {})}))
+    if table.conventions and table is not source:
+        return Table.of(table, reread=lambda more: read(types={**more, **(types or {})}))
     return table
 
 
 def read_again(table: pl.LazyFrame, types: Mapping[str, Any]) -> pl.LazyFrame | None:
     """A table that `read_table` gave, with these types where it was given none. None for any other table."""
-    return read(types) if (read := _readers.get(table)) else None
+    return read(types) if (read := Table.of(table).reread) else None
+
+
+def open_table(source: object, **options: Any) -> Table:
+    return read_own(source, UNDIVIDED, **options)
 
 
 def read_own(
@@ -101,7 +102,7 @@ def read_own(
     tree: str | None = None,
     file_column: str | None = None,
     **csv_options: Any,
-) -> pl.LazyFrame:
+) -> Table:
     """This rank's rows of what `read_table` gives, with the same schema. Only files can be shared out."""
     check_polars_usable()
     for option, value in (("tree", tree), ("file_column", file_column)):
@@ -110,7 +111,7 @@ def read_own(
     if isinstance(sheet, bool) or not isinstance(sheet, str | int | None):
         raise AdamasError(f"sheet should be a name, or a number from 1, but is {shown(sheet)}.")
     csv, ranks = CsvOptions(**csv_options), division.ranks
-    markers = tuple(dict.fromkeys(map(str, with_earlier_options(csv).missing)))
+    markers = tuple(dict.fromkeys(map(str, csv.missing)))
     request = Request(csv.columns, _types(types), markers, csv.dates)
     given = ranks.on_first("finding files", lambda: _given(source))
     own = range(len(given)) if ranks.count == 1 else division.of_files([file.path for file in given])
@@ -125,7 +126,7 @@ def read_own(
     opening = Opening(given, own, ranks, request.without(path_columns), csv, tree, sheet, file_column)
     sources, conventions = opening.sources()
     if isinstance(source, pl.DataFrame | pl.LazyFrame) and request == Request(None, {}, ()):
-        table = source.lazy()
+        table = Table.of(source.lazy())
     else:
         table, parsed = bind(sources, request, csv, ranks, is_cached, file_column)
         only_markers = Conventions(missing=markers) if markers else None

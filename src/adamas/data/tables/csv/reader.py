@@ -16,7 +16,7 @@ from adamas.data.decoding import Text, warn_of_code_pages
 from adamas.data.tables.column_names import MissingColumnError, respelled
 from adamas.data.tables.csv.chunks import Chunk, Cutter, uneven
 from adamas.data.tables.csv.columns import Column
-from adamas.data.tables.csv.conventions import Conventions, with_conventions, with_earlier_options
+from adamas.data.tables.csv.conventions import Conventions, with_conventions
 from adamas.data.tables.csv.footer import WithoutFooter
 from adamas.data.tables.csv.layout import Layout, layout_of
 from adamas.data.tables.csv.options import CsvOptions
@@ -73,7 +73,12 @@ class ParsedFiles:
 
     def table(self) -> pl.LazyFrame:
         """The rows of all the files, in order."""
-        table = from_frames(self.schema, partial(self._replay, ()), self._narrow)
+        table = from_frames(
+            self.schema,
+            partial(self._replay, ()),
+            self._narrow,
+            row_count=sum(next(iter(f.columns.values())).row_count for f in self._files),
+        )
         return with_places(with_conventions(table, self.conventions), self._place_in_table)
 
     def _place_in_table(self, row: int) -> str:
@@ -111,10 +116,16 @@ def parse_files(
 
     Each rank passes its own files, or none, and gets the columns and types that all ranks' files call for.
     """
+    for name, dtype in options.types.items():
+        others = (pl.String, pl.Categorical, pl.Boolean, pl.Date, pl.Datetime)
+        if not (dtype.is_integer() or dtype.is_float() or isinstance(dtype, others)):
+            raise AdamasError(
+                f"The type of {name!r} must be Polars' String, Categorical, Boolean, Date or Datetime, "
+                f"or one of its integers or floats, but is {dtype!r}."
+            )
     chunks = [Chunk() for _ in range(min(thread_count(), _MOST_THREADS))]
     files: list[_File] = []
     left: Left = {}
-    options = with_earlier_options(options)
     code_page = options.conventions.encoding if options.conventions else None
 
     def read_all() -> tuple[Layout, str | None, dict[str, Evidence]] | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from adamas.data.tables.csv.conventions import Conventions, with_earlier_options
+from adamas.data.tables.csv.conventions import Conventions
 from adamas.data.tables.csv.options import CsvOptions
 from adamas.data.tables.csv.places import Place, numbered_row
 from adamas.data.tables.csv.strays import SAMPLE_ROWS, SAMPLE_WORDS
@@ -57,7 +57,7 @@ def infer_parsers(
 
     Each rank passes its own rows, or none, and gets the types that all ranks' rows call for.
     """
-    options, columns = with_earlier_options(options), dict[str, _Strings]()
+    options, columns = options, dict[str, _Strings]()
     left: Left = {}
 
     def add_all() -> list[str]:

@@ -10,7 +10,7 @@ from datetime import date
 import polars as pl
 
 from adamas.data.tables.csv.cell_parsers import Reading
-from adamas.data.tables.csv.conventions import RIVALS, Conventions
+from adamas.data.tables.csv.conventions import RIVALS, Conventions, of_cells
 from adamas.data.tables.csv.number_cells import PERCENT
 from adamas.data.tables.csv.options import CsvOptions, spelled, spelled_missing, spelled_type
 from adamas.data.tables.csv.strays import intended_kind, sample_of, stray_message
@@ -35,7 +35,7 @@ def settled(
     earlier = (options.conventions or Conventions()).for_delimiter(delimiter)
     for column, found in conventions.items():
         if column.first is not None and found in RIVALS:
-            sources = ({earlier.exceptions.get(column.name)}, shown or {mark}, earlier.shared)
+            sources = ({earlier.exceptions.get(column.name)}, shown or {mark}, earlier.table_wide)
             chosen = next((found & source for source in sources if len(found & source) == 1), None)
             chosen = chosen or _assumed(column, column.first, found, delimiter)
             left[column] = [reading for reading in left[column] if reading.convention in chosen]
@@ -185,7 +185,7 @@ class Decision:
         """The conventions that the cells showed. The caller adds those of the file's layout."""
         shown = {n: set().union(*(each.conventions for each in own)) for n, own in self._evidence.items()}
         units = {name: own[0] for name in self.schema if (own := self._units(name))}
-        return Conventions.of_cells(self.schema, self._options, shown, units)
+        return of_cells(self.schema, self._options, shown, units)
 
 
 def report(problem: str | None, options: CsvOptions, ranks: ProcessGroup) -> None:

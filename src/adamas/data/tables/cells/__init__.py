@@ -1,0 +1,1 @@
+"""Inferring types."""
