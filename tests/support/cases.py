@@ -7,6 +7,7 @@ import numpy as np
 from adamas.graph import batch_norm, composites, ops, primitives, recurrent, views, windows
 from adamas.graph.gradients import gradients
 from adamas.graph.recurrent import GATES, Recurrence
+from adamas.graph.rows import with_row_count
 from adamas.graph.value import ROWS, matmul, parameter
 from adamas.graph.windows import Window
 
@@ -30,6 +31,16 @@ class Case:
         """The result, then the gradient of `sum(upstream * result)` for each parameter."""
         (result,) = composites.expand([self.function(*self.parameters)], training=True)
         return [result, *gradients(result, self.parameters, parameter("upstream", result.shape))]
+
+    def fixed_graph(self, rows):
+        """The same as `jit` traces it: the number of rows is fixed before the result is differentiated."""
+        (result,) = composites.expand([self.function(*self.parameters)], training=True)
+        result, *parameters = with_row_count([result, *self.parameters], {}, rows)
+        return [result, *gradients(result, parameters, parameter("upstream", result.shape))]
+
+    @property
+    def is_small(self):
+        return sum(each.size for each in self.parameters) < 5000
 
     def arrays(self, rows, seed=0):
         random = np.random.default_rng(seed)

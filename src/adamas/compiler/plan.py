@@ -30,6 +30,8 @@ class Computation:
     """Those that have the rest of each step's rows. All run as many steps, and one run at a time."""
     strips: Mapping[str, Cuts] = field(default_factory=dict)
     """Matrices of which each rank reads and writes only its own lines."""
+    is_training: bool = False
+    """Whether a step with fixed shapes minimizes a loss. Only then may its products take 0 * NaN as 0."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,8 @@ class RowLoop:
     chunk_rows: int
     sums: tuple[Buffer, ...]
     """Partial sums. Each chunk zeroes its own first, even a chunk that a short batch leaves empty."""
+    fixed_rows: int = 0
+    """The number of rows that the loop always runs over, or 0 if it runs over the step's batch."""
 
 
 @dataclass(frozen=True)

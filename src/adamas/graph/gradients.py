@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from adamas.graph import ops, primitives, views
 from adamas.graph.scan_gradients import through_scan
-from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, constant, matmul
+from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
 from adamas.graph.walk import topological
 from adamas.graph.windows import max_pool_choice
 
@@ -103,7 +103,9 @@ def _through(y: Value, place: int, g: Value) -> Value:
         case "grouped_conv", 0:
             return Value("grouped_input_grad", (g, _swapped(y)), x.shape, "float32", **y.attrs)
         case "grouped_conv", 1:
-            of_rows = Value("grouped_kernel_grad", (y.inputs[0], g), (ROWS, *x.shape), "float32", **y.attrs)
+            of_rows = Value(
+                "grouped_kernel_grad", (y.inputs[0], g), (g.shape[0], *x.shape), "float32", **y.attrs
+            )
             return _sum_to(of_rows, x.shape)
         case "transpose", _:
             return views.transpose(g, [y.attrs["axes"].index(axis) for axis in range(len(x.shape))])
@@ -119,9 +121,9 @@ def _through(y: Value, place: int, g: Value) -> Value:
         case "take", 1:
             return primitives.broadcast(constant(0), x.shape)
         case "take", 0:
-            return _through_take(y, g) if x.has_rows else views.scatter_add(y.inputs[1], g, x.shape[0])
+            return _through_take(y, g) if y.attrs["axis"] else views.scatter_add(y.inputs[1], g, x.shape[0])
         case "max_pool", _:
-            return Value("max_pool_grad", (g, max_pool_choice(x, **y.attrs)), x.shape, "float32", **y.attrs)
+            return Value("max_pool_grad", (g, max_pool_choice(y)), x.shape, "float32", **y.attrs)
         case "average_pool", _:
             return Value("average_pool_grad", (g,), x.shape, "float32", **y.attrs)
     raise NotImplementedError(f"{y.op} has no gradient")
@@ -141,7 +143,7 @@ def _through_take(y: Value, g: Value) -> Value:
     length, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
     places = ops.clip(indices, 0, length - 1)[:, None, :, None, None]
     is_taken = ops.equal(places, primitives.positions(length)[:, None])
-    parts = ops.where(is_taken, ops.reshape(g, (ROWS, -1, indices.size, 1, after)), 0)
+    parts = ops.where(is_taken, ops.reshape(g, (g.shape[0], -1, indices.shape[1], 1, after)), 0)
     return primitives.reshape(ops.sum(parts, 2), x.shape)
 
 

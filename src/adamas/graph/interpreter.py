@@ -41,7 +41,8 @@ def interpret(outputs: Sequence[Value], arguments: Mapping[str, Any], rows: int 
             if value.op == "parameter":
                 result = arguments[value.attrs["name"]]
             elif value.op == "scan":
-                results[value] = _scan(value, [results[source] for source in value.inputs], rows)
+                scan_rows = rows if value.has_rows else value.shape[0]
+                results[value] = _scan(value, [results[source] for source in value.inputs], scan_rows)
                 continue
             else:
                 shape = tuple(rows if length == ROWS else length for length in value.shape)
@@ -93,7 +94,7 @@ def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
         case "random":
             key, first_row = (array.reshape(1, 1) for array in inputs)
             rows = np.arange(shape[0], dtype=np.uint32)[:, None] + first_row
-            elements = np.arange(value.size, dtype=np.uint32)
+            elements = np.arange(math.prod(shape[1:]), dtype=np.uint32)
             bits = counter.uniform_bits(counter.row_key(key, attrs["stream"], rows), elements)
             return bits.reshape(shape) / counter.RESOLUTION
         case "final":

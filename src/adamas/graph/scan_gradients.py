@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence, Set
 
 from adamas.graph import primitives, scans
+from adamas.graph.rows import with_row_count
 from adamas.graph.scans import Body, history
-from adamas.graph.value import Value, constant, parameter
+from adamas.graph.value import ROWS, Value, constant, parameter
 from adamas.graph.walk import substitute, topological
 
 PullBack = Callable[[Sequence[tuple[Value, Value]], Sequence[Value]], list[Value]]
@@ -17,6 +18,8 @@ def through_scan(
 
     A weight's gradient is a sum over rows and time. It is left until after the loop, as one large product.
     """
+    if not loop.has_rows:
+        return _through_fixed_scan(loop, upstreams, varying, pull_back)
     body: Body = loop.attrs["body"]
     outer = dict(zip(body.parameters, loop.inputs, strict=True))
     of_finals = {result.attrs["state"]: g for result, g in upstreams.items() if result.op == "final"}
@@ -71,6 +74,32 @@ def through_scan(
             (slope,) = substitute([g], totals)
         results.append((outer[source], slope))
     return [(source, g) for source, g in results if source in varying]
+
+
+def _through_fixed_scan(
+    loop: Value, upstreams: Mapping[Value, Value], varying: Set[Value], pull_back: PullBack
+) -> list[tuple[Value, Value]]:
+    """Differentiate a scan that has a fixed number of rows, by way of the same scan over `ROWS`."""
+    actual: dict[Value, Value] = {}
+
+    def placeholder(value: Value, has_rows: bool) -> Value:
+        shape = (ROWS, *value.shape[1:]) if has_rows else value.shape
+        new = parameter(f"placeholder {len(actual)}", shape, value.dtype)
+        actual[new] = value
+        return new
+
+    body: Body = loop.attrs["body"]
+    inputs = [
+        placeholder(value, inner.has_rows) for value, inner in zip(loop.inputs, body.parameters, strict=True)
+    ]
+    symbolic = Value("scan", inputs, (ROWS,), loop.dtype, **loop.attrs)
+    symbolic_upstreams = {}
+    for result, upstream in upstreams.items():
+        same = Value(result.op, (symbolic,), (ROWS, *result.shape[1:]), result.dtype, **result.attrs)
+        symbolic_upstreams[same] = placeholder(upstream, has_rows=True)
+    pairs = through_scan(symbolic, symbolic_upstreams, {v for v in inputs if actual[v] in varying}, pull_back)
+    gradients = with_row_count([gradient for _, gradient in pairs], actual, loop.shape[0])
+    return [(actual[source], gradient) for (source, _), gradient in zip(pairs, gradients, strict=True)]
 
 
 def _sums_rows(value: Value) -> bool:

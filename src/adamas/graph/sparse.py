@@ -1,5 +1,6 @@
 """A table's gradient as only the entries that a batch looked up."""
 
+import math
 from dataclasses import dataclass
 
 from adamas.graph import ops, primitives, views
@@ -21,12 +22,16 @@ class Entries:
         terms = [v for v in topological([gradient], stop=lambda v: v.op != "add") if v.op != "add"]
         if any(term.op != "scatter_add" for term in terms):
             return None
-        indices = [ops.reshape(term.inputs[0], (ROWS, -1)) for term in terms]
-        parts = [ops.reshape(term.inputs[1], (ROWS, -1, *gradient.shape[1:])) for term in terms]
+        # Under `jit`, one table may serve batches of different sizes.
+        rows = ROWS if terms[0].inputs[0].has_rows else math.gcd(*(term.inputs[0].shape[0] for term in terms))
+        indices = [ops.reshape(term.inputs[0], (rows, -1)) for term in terms]
+        parts = [ops.reshape(term.inputs[1], (rows, -1, *gradient.shape[1:])) for term in terms]
         return Entries(views.concatenate(indices, 1), views.concatenate(parts, 1), gradient.shape[0])
 
     def read(self, table: Value) -> Value:
-        return views.take(table, self.indices, 0)
+        return Value(
+            "take", (table, self.indices), (*self.indices.shape, *table.shape[1:]), "float32", axis=0
+        )
 
     def written(self, table: Value, entries: Value) -> Value:
         return views.put(table, self.indices, entries)

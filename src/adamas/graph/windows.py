@@ -114,7 +114,7 @@ def pool(op: str, x: Value, window: Window) -> Value:
     return _slide(op, [as_float(x)], window, x.shape[3])
 
 
-def max_pool_choice(x: Value, window: Window) -> Value:
-    """Which tap of each window, counted row by row, holds its first maximum."""
-    shape = pool("max_pool", x, window).shape
-    return Value("max_pool_choice", (x,), shape, "uint8" if window.taps <= 256 else "int32", window=window)
+def max_pool_choice(pooled: Value) -> Value:
+    """Return which tap of each window of a `max_pool`, counted row by row, holds its first maximum."""
+    dtype = "uint8" if pooled.attrs["window"].taps <= 256 else "int32"
+    return Value("max_pool_choice", pooled.inputs, pooled.shape, dtype, **pooled.attrs)

@@ -1,0 +1,31 @@
+"""Giving a network's values a fixed number of rows, so that traced functions can use them like any array.
+
+The compiler goes the other way, in `compiler/row_inference.py`.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from adamas.graph.value import Value
+from adamas.graph.walk import topological
+
+
+def with_row_count(outputs: Sequence[Value], replacements: Mapping[Value, Value], rows: int) -> list[Value]:
+    """Return `outputs` with a first axis of length `rows` wherever they have `ROWS`.
+
+    `outputs` must be in primitive ops. Each key of `replacements` is replaced by its value, which must have
+    the key's type and, with `rows` for `ROWS`, its shape. The body of a scan keeps `ROWS`, which there stands
+    for the rows of the scan itself.
+    """
+    fixed: dict[Value, Value] = {}
+    for value in topological(outputs, stop=replacements.__contains__):
+        shape = (rows, *value.shape[1:]) if value.has_rows else value.shape
+        if value in replacements:
+            new = replacements[value]
+            if (new.shape, new.dtype) != (shape, value.dtype):
+                raise ValueError(f"{new} cannot replace {value} in a batch of {rows} rows")
+        else:
+            new = Value(
+                value.op, [fixed[source] for source in value.inputs], shape, value.dtype, **value.attrs
+            )
+        fixed[value] = new
+    return [fixed[value] for value in outputs]
