@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from adamas.bench.charts import Bar, draw_leads
+from adamas.bench.charts import INCHES_PER_BAR, Bar, draw_bars, new_figure
 from adamas.bench.results import Spread
 from adamas.bench.workloads import RANDOM_CNNS
 from adamas.errors import AdamasError
@@ -40,6 +40,18 @@ def bars_of(documents: Sequence[Any], *, each: bool) -> list[Bar]:
     return [*named, Bar(label, together, f"{together.median:.2f}x, geometric mean")]
 
 
+def draw(path: Path, bars: Sequence[Bar], machine: str) -> None:
+    with new_figure(path) as figure:
+        figure.set_size_inches(8.5, 1.2 * INCHES_PER_BAR * len(bars) + 1.2)
+        axes = figure.add_subplot()
+        draw_bars(axes, bars, len(bars))
+        axes.axvline(1, color="0.15", linestyle=":", linewidth=1)
+        axes.set_xlim(right=max(axes.get_xlim()[1], 1.3))
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.set_xlabel(f"The median and range of the rounds\n{machine}", color="0.3")
+        axes.set_title("Adamas's training speed over the fastest peer's", loc="left", fontweight="bold")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.chart", description=__doc__)
     parser.add_argument("races", nargs="+", type=Path, metavar="JSON")
@@ -52,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         machines = "; ".join(dict.fromkeys(document["machine"] for document in documents))
     except (OSError, ValueError, KeyError, TypeError) as error:
         sys.exit(f"Expected what `python -m benchmarks.race --json` writes, but met {error!r}.")
-    draw_leads(options.picture, bars, machines)
+    draw(options.picture, bars, machines)
 
 
 if __name__ == "__main__":

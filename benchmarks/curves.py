@@ -1,4 +1,4 @@
-"""Whether the character models learn as Keras's do: `python -m benchmarks.curves BOOK`.
+"""Check that the character models learn as Keras's do: `python -m benchmarks.curves BOOK`.
 
 Both libraries start from the same weights, and train on the same batches. The table gives the mean training
 loss of each stretch of steps. It fails if the last stretch's differ by more than 3%.
@@ -29,7 +29,7 @@ def char_two_heads(lib: ModuleType, characters: int) -> tuple[Any, list[Any]]:
     h = state = lib.LSTM(128)(lib.Embedding(characters, 300)(x))
     for units in (512, 256):
         h = lib.ReLU()(lib.BatchNormalization()(lib.Dense(units, use_bias=False)(h)))
-    return x, [lib.Dense(characters, activation="softmax")(each) for each in (h, state)]
+    return x, [lib.Dense(characters, activation="softmax")(features) for features in (h, state)]
 
 
 def main(arguments: list[str]) -> int:
@@ -37,32 +37,32 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("book", type=Path)
     parser.add_argument("--steps", type=int, default=300, help="in each stretch")
     parser.add_argument("--stretches", type=int, default=5)
-    given = parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
     import keras
 
-    x, y, characters = passages(given.book, None)
-    order = np.resize(np.random.default_rng(0).permutation(len(y)), (given.stretches, given.steps * BATCH))
+    x, y, characters = passages(options.book, None)
+    order = np.resize(
+        np.random.default_rng(0).permutation(len(y)), (options.stretches, options.steps * BATCH)
+    )
     agree = True
-    for network, name, rate, shares in (
+    for network, name, rate, weights in (
         (char_lstm, "RMSprop", 0.01, [1]),
         (char_two_heads, "Adam", 0.001, [1, 0.2]),
     ):
-        ours, theirs = (
-            ad.Model(*network(ad, characters), seed=0),
-            keras.Model(*network(keras.layers, characters)),
-        )
+        ours = ad.Model(*network(ad, characters), seed=0)
+        theirs = keras.Model(*network(keras.layers, characters))
         theirs.set_weights(ours.get_weights())
-        losses = {"loss": ["sparse_categorical_crossentropy"] * len(shares), "loss_weights": shares}
+        losses = {"loss": ["sparse_categorical_crossentropy"] * len(weights), "loss_weights": weights}
         theirs.compile(getattr(keras.optimizers, name)(rate), **losses)
-        own = {"optimizer": getattr(ad, name)(rate), **losses}
+        settings = {"optimizer": getattr(ad, name)(rate), **losses}
         print(f"{network.__name__}, {name} at {rate}\n steps  Adamas   Keras")
         for number, rows in enumerate(order, 1):
             inputs = np.eye(characters, dtype=np.float32)[x[rows]] if network is char_lstm else x[rows]
-            data = (inputs, [y[rows]] * len(shares), BATCH)
-            found = ours.fit(*data, shuffle=False, verbose=False, **own)["loss"][0]
-            expected = theirs.fit(*data, shuffle=False, verbose=False).history["loss"][0]
-            print(f"{number * given.steps:6}  {found:.4f}  {expected:.4f}", flush=True)
-        agree &= abs(found / expected - 1) <= TOLERANCE
+            data = (inputs, [y[rows]] * len(weights), BATCH)
+            our_loss = ours.fit(*data, shuffle=False, verbose=False, **settings)["loss"][0]
+            their_loss = theirs.fit(*data, shuffle=False, verbose=False).history["loss"][0]
+            print(f"{number * options.steps:6}  {our_loss:.4f}  {their_loss:.4f}", flush=True)
+        agree &= abs(our_loss / their_loss - 1) <= TOLERANCE
     return int(not agree)
 
 

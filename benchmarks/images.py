@@ -1,15 +1,13 @@
 """Race the decoding of an image folder against PyTorch's DataLoader, on the same cores.
 
-Each contender's turn is a fresh process, and they alternate. A turn makes one pass to start its workers
+Each run is in a fresh process, and the contenders alternate. A run makes one pass to start its workers
 and fill the page cache, then a timed one, which ends with every batch in the main process as bytes.
-The DataLoader has persistent workers, and each turn counts the best of several values of num_workers. Its
+The DataLoader has persistent workers, and each run counts the best of several values of num_workers. Its
 Dataset does with Pillow what torchvision's ImageFolder, Resize, CenterCrop and PILToTensor do. The
 "photographs" are mosaics of enlarged small images with some grain, saved at quality 90.
 """
 
-import argparse
 import io
-import json
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -21,33 +19,30 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image
 
+from adamas.bench.data import tinted
 from adamas.bench.machine import describe_cpu
 from adamas.bench.results import Spread
-from adamas.bench.rows import tinted
-from adamas.bench.workers import ChildError
 from adamas.bench.workloads import Array
 from adamas.devices.cpu.system import thread_count
-from benchmarks.options import positive_integer
-from benchmarks.processes import run_python
+from benchmarks.harness import alternate, call_in_fresh_process, new_parser, positive_integer, warn_if_too_few
 
 CHECKED_IMAGES = 16
 # Cropping before or after resizing moves a picture by a fraction of a pixel.
 TOLERANCE = 4.0
 CHUNK = 1024
-TURN = "import sys; from benchmarks.images import take_turn; take_turn(*sys.argv[1:])"
 
 
 @dataclass(frozen=True)
-class Workload:
+class ImageWorkload:
     title: str
     side: int
-    files_a_core: int
+    files_per_core: int
     batch_size: int
 
 
 WORKLOADS = {
-    "png": Workload("32x32 PNGs", 32, 2048, 128),
-    "jpg": Workload("500x375 JPEGs to 224x224", 224, 160, 16),
+    "png": ImageWorkload("32x32 PNGs", 32, 2048, 128),
+    "jpg": ImageWorkload("500x375 JPEGs to 224x224", 224, 160, 16),
 }
 
 
@@ -71,7 +66,7 @@ class ImageFolder:
         return np.array(image), label
 
 
-def adamas_passes(folder: Path, workload: Workload) -> dict[str, Callable[[], Iterable[Array]]]:
+def adamas_passes(folder: Path, workload: ImageWorkload) -> dict[str, Callable[[], Iterable[Array]]]:
     from adamas.data.images import decode, read_images
 
     paths = read_images(folder).collect()["path"].to_list()
@@ -86,7 +81,7 @@ def adamas_passes(folder: Path, workload: Workload) -> dict[str, Callable[[], It
     return {f"{thread_count()} workers": one_pass}
 
 
-def torch_passes(folder: Path, workload: Workload) -> dict[str, Callable[[], Iterable[Array]]]:
+def torch_passes(folder: Path, workload: ImageWorkload) -> dict[str, Callable[[], Iterable[Array]]]:
     from torch.utils.data import DataLoader
 
     def one_pass(loader: DataLoader) -> Iterable[Array]:
@@ -105,8 +100,8 @@ def torch_passes(folder: Path, workload: Workload) -> dict[str, Callable[[], Ite
 CONTENDERS = {"adamas": adamas_passes, "torch": torch_passes}
 
 
-def take_turn(name: str, root: str) -> None:
-    """Print each workload's best images a second with its setting, and save some pixels to compare."""
+def measure(name: str, root: str) -> dict[str, tuple[float, str]]:
+    """Return each workload's best images per second with its setting, and save some pixels to compare."""
     best = {}
     for key, workload in WORKLOADS.items():
         rates = []
@@ -118,7 +113,7 @@ def take_turn(name: str, root: str) -> None:
             images = sum(len(batch) for batch in one_pass())
             rates.append((images / (time.perf_counter() - started), setting))
         best[key] = max(rates)
-    print(json.dumps(best))
+    return best
 
 
 def photograph(tiles: Array, random: np.random.Generator) -> Image.Image:
@@ -134,53 +129,48 @@ def write_folders(root: Path, data: Path | None, files: int | None) -> None:
     random = np.random.default_rng(0)
     for key, workload in WORKLOADS.items():
         contents = []
-        for index in range(min(files or workload.files_a_core, workload.files_a_core, len(tiles))):
+        for index in range(min(files or workload.files_per_core, workload.files_per_core, len(tiles))):
             image = Image.fromarray(tiles[index]) if key == "png" else photograph(tiles, random)
             image.save(buffer := io.BytesIO(), "PNG" if key == "png" else "JPEG", quality=90)
             contents.append(buffer.getvalue())
-        for index in range(files or workload.files_a_core * thread_count()):
+        for index in range(files or workload.files_per_core * thread_count()):
             path = root / key / str(index % 10) / f"{index}.{key}"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(contents[index % len(contents)])
 
 
-def report(key: str, rounds: list[dict[str, dict[str, list]]], root: Path) -> bool:
-    """Print a workload's results, and say whether both gave nearly the same pixels."""
-    print(f"\n{WORKLOADS[key].title}, images a second, median (range) of {len(rounds)} rounds:")
+def report(key: str, runs: dict[str, list[dict[str, list]]], root: Path) -> bool:
+    """Print a workload's results, and return whether both gave nearly the same pixels."""
+    print(f"\n{WORKLOADS[key].title}, images a second, median (range) of {len(runs['adamas'])} rounds:")
+    rates = {}
     for name in CONTENDERS:
-        rates, settings = zip(*(turns[name][key] for turns in rounds), strict=True)
-        print(f"{name:<8}{Spread.of(rates):,.0f} with {' or '.join(sorted(set(settings)))}")
+        rates[name], settings = zip(*(run[key] for run in runs[name]), strict=True)
+        print(f"{name:<8}{Spread.of(rates[name]):,.0f} with {' or '.join(sorted(set(settings)))}")
     ours, theirs = (np.load(root / f"{name}-{key}.npy").astype(float) for name in CONTENDERS)
     difference = np.abs(ours - theirs).mean(axis=(1, 2, 3)).max()
     print(
         f"The pixels of the least alike of {len(ours)} images differ by {difference:.2f} of 255 on average."
     )
     if difference <= TOLERANCE:
-        ratio = Spread.of(turns["adamas"][key][0] / turns["torch"][key][0] for turns in rounds)
+        ratio = Spread.of(np.divide(rates["adamas"], rates["torch"]))
         print(f"adamas is {ratio:.2f} times as fast as torch")
     return bool(difference <= TOLERANCE)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.images", description=__doc__)
+    parser = new_parser("images", __doc__)
     parser.add_argument("--data", type=Path, metavar="DIR", help="CIFAR-10; default: tinted MNIST digits")
-    parser.add_argument("--rounds", type=positive_integer, default=5, metavar="N", help="default: 5")
     parser.add_argument("--files", type=positive_integer, metavar="N", help="default: more with more cores")
     options = parser.parse_args(arguments)
     print(f"{describe_cpu()}, Pillow {Image.__version__}")
     print(f"Pictures from {'CIFAR-10' if options.data else 'tinted MNIST digits'}", flush=True)
     with TemporaryDirectory() as root:
         write_folders(Path(root), options.data, options.files)
-        rounds = []
-        for index in range(options.rounds):
-            names = list(CONTENDERS)[:: -1 if index % 2 else 1]
-            try:
-                rounds.append({name: json.loads(run_python(["-c", TURN, name, root], {})) for name in names})
-            except ChildError as error:
-                sys.exit(f"A contender failed with {error}")
-        agreed = [report(key, rounds, Path(root)) for key in WORKLOADS]
-    if options.rounds < 5:
-        print("Fewer than five rounds: too few to quote.")
+        runs = alternate(
+            CONTENDERS, options.rounds, lambda name: call_in_fresh_process(name, measure, name, root)
+        )
+        agreed = [report(key, runs, Path(root)) for key in WORKLOADS]
+    warn_if_too_few(options.rounds)
     if not all(agreed):
         sys.exit("The contenders' pixels differ, so the race is void.")
 

@@ -1,12 +1,10 @@
 """Import a pretrained ResNet-18 through ONNX, check it against PyTorch, and race it against ONNX Runtime.
 
 The weights are timm/resnet18.a1_in1k, from Hugging Face. Both contenders read the same file, take the same
-channels-first float32 rows, and have the same number of threads. Each turn is a fresh process, and they
-alternate. A turn warms up, and then takes the median time of a call at each batch size.
+channels-first float32 rows, and have the same number of threads. Each run is in a fresh process, and
+they alternate. A run warms up, and then takes the median time of a call at each batch size.
 """
 
-import argparse
-import json
 import sys
 import time
 import warnings
@@ -21,34 +19,30 @@ import numpy as np
 
 from adamas.bench.machine import describe_cpu
 from adamas.bench.results import Spread
-from adamas.bench.workers import ChildError
 from adamas.bench.workloads import Array
 from adamas.devices.cpu.system import thread_count
-from benchmarks.options import positive_integer
-from benchmarks.processes import run_python
+from benchmarks.harness import alternate, call_in_fresh_process, new_parser, warn_if_too_few
 
 REPOSITORY = "timm/resnet18.a1_in1k"
 BATCHES = (1, 32)
 TOLERANCE = 1e-5
-"""As a share of the largest logit."""
-SECONDS_A_BATCH = 0.5
-LEAST_CALLS = 2
-TURN = "import sys; from benchmarks.resnet import take_turn; take_turn(*sys.argv[1:])"
+"""The error that is allowed, as a share of the largest logit."""
+SECONDS_PER_BATCH = 0.5
+MIN_CALLS = 2
 
 
 def resnet18(width: int = 64) -> Any:
-    """With timm's names for the weights."""
+    """Build the network in PyTorch, with timm's names for the weights."""
     from torch import nn
 
     class Block(nn.Module):
         def __init__(self, channels: int, filters: int) -> None:
             super().__init__()
             stride = filters // channels
-            self.conv1, self.bn1 = (
-                nn.Conv2d(channels, filters, 3, stride, 1, bias=False),
-                nn.BatchNorm2d(filters),
-            )
-            self.conv2, self.bn2 = nn.Conv2d(filters, filters, 3, 1, 1, bias=False), nn.BatchNorm2d(filters)
+            self.conv1 = nn.Conv2d(channels, filters, 3, stride, 1, bias=False)
+            self.bn1 = nn.BatchNorm2d(filters)
+            self.conv2 = nn.Conv2d(filters, filters, 3, 1, 1, bias=False)
+            self.bn2 = nn.BatchNorm2d(filters)
             shortcut = [nn.Conv2d(channels, filters, 1, stride, bias=False), nn.BatchNorm2d(filters)]
             self.downsample = nn.Sequential(*shortcut if stride > 1 else [])
 
@@ -76,7 +70,7 @@ def pretrained() -> Any:
 
 
 def write_files(network: Any, side: int, root: Path) -> Array:
-    """Gives PyTorch's logits. The rows are smooth noise, which is more like a picture than white noise."""
+    """Save the ONNX file and some smooth noise, which is like a picture, and return PyTorch's logits."""
     import torch
 
     coarse = torch.randn(max(BATCHES), 3, side // 8, side // 8, generator=torch.Generator().manual_seed(0))
@@ -106,58 +100,53 @@ def with_onnxruntime(path: Path) -> Callable[[Array], Array]:
 CONTENDERS = {"adamas": with_adamas, "onnxruntime": with_onnxruntime}
 
 
-def take_turn(name: str, root: str, seconds: str) -> None:
-    """Print the milliseconds of a call at each batch size, and save the logits to compare."""
-    predict, rows, medians = CONTENDERS[name](Path(root, "resnet.onnx")), np.load(Path(root, "rows.npy")), []
+def measure(name: str, root: str, seconds: float) -> list[float]:
+    """Return the milliseconds of a call at each batch size, and save the logits to compare."""
+    predict = CONTENDERS[name](Path(root, "resnet.onnx"))
+    rows = np.load(Path(root, "rows.npy"))
+    medians = []
     for batch in BATCHES:
         np.save(Path(root, f"{name}-{batch}.npy"), predict(rows[:batch]))
         times: list[float] = []
-        while len(times) < LEAST_CALLS or sum(times) < float(seconds):
+        while len(times) < MIN_CALLS or sum(times) < seconds:
             started = time.perf_counter()
             predict(rows[:batch])
             times.append(time.perf_counter() - started)
         medians.append(1000 * median(times))
-    print(json.dumps(medians))
+    return medians
 
 
-def report(rounds: list[dict[str, list[float]]], logits: Array, root: Path) -> bool:
-    """Print the results, and say whether both gave PyTorch's logits."""
+def report(runs: dict[str, list[list[float]]], logits: Array, root: Path) -> bool:
+    """Print the results, and return whether both gave PyTorch's logits."""
     largest, agreed = np.abs(logits).max(), []
-    for place, batch in enumerate(BATCHES):
-        print(f"\nBatch {batch}, milliseconds a call, median (range) of {len(rounds)} rounds:")
+    for index, batch in enumerate(BATCHES):
+        ms = {name: np.array(runs[name])[:, index] for name in CONTENDERS}
+        print(f"\nBatch {batch}, milliseconds a call, median (range) of {len(ms['adamas'])} rounds:")
         for name in CONTENDERS:
             error = np.abs(np.load(root / f"{name}-{batch}.npy") - logits[:batch]).max()
             agreed.append(error <= TOLERANCE * largest)
-            times = Spread.of(turns[name][place] for turns in rounds)
+            times = Spread.of(ms[name])
             print(f"{name:<13}{times:.1f}, within {error:.1e} of PyTorch's logits, which reach {largest:.1f}")
         if all(agreed):
-            ratio = Spread.of(turns["onnxruntime"][place] / turns["adamas"][place] for turns in rounds)
+            ratio = Spread.of(ms["onnxruntime"] / ms["adamas"])
             print(f"adamas is {ratio:.2f} times as fast as onnxruntime")
     return all(agreed)
 
 
-def race(network: Any, side: int, count: int, seconds: float = SECONDS_A_BATCH) -> None:
+def race(network: Any, side: int, rounds: int, seconds: float = SECONDS_PER_BATCH) -> None:
     print(f"{describe_cpu()}, {thread_count()} threads", flush=True)
     with TemporaryDirectory() as root:
-        logits, rounds = write_files(network, side, Path(root)), []
-        for index in range(count):
-            names = list(CONTENDERS)[:: -1 if index % 2 else 1]
-            try:
-                rounds.append(
-                    {n: json.loads(run_python(["-c", TURN, n, root, str(seconds)], {})) for n in names}
-                )
-            except ChildError as error:
-                sys.exit(f"A contender failed with {error}")
-        if not report(rounds, logits, Path(root)):
+        logits = write_files(network, side, Path(root))
+        runs = alternate(
+            CONTENDERS, rounds, lambda name: call_in_fresh_process(name, measure, name, root, seconds)
+        )
+        if not report(runs, logits, Path(root)):
             sys.exit("A contender's logits are not PyTorch's, so the race is void.")
-    if count < 5:
-        print("Fewer than five rounds: too few to quote.")
+    warn_if_too_few(rounds)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.resnet", description=__doc__)
-    parser.add_argument("--rounds", type=positive_integer, default=5, metavar="N", help="default: 5")
-    options = parser.parse_args(arguments)
+    options = new_parser("resnet", __doc__).parse_args(arguments)
     race(pretrained(), 224, options.rounds)
 
 

@@ -5,7 +5,6 @@ own on this machine's loopback, and takes shuffled batches of 128. The client th
 whole epoch and stops reading it, which is the most that one can make a server hold.
 """
 
-import argparse
 import json
 import subprocess
 import sys
@@ -20,23 +19,22 @@ import numpy as np
 from adamas import data
 from adamas.bench.machine import describe_cpu
 from adamas.bench.results import Spread
-from benchmarks.data.turns import BATCH, private_mib
-from benchmarks.options import positive_integer
-from benchmarks.processes import ROOT
+from benchmarks.data.measure import BATCH, private_mib
+from benchmarks.harness import ROOT, new_parser, positive_integer, warn_if_too_few
 
 COLUMNS = 30
 CLIENTS = 8
 
 
 def write_shards(folder: Path, rows: int) -> None:
-    """Each row's label is its number, by which the clients' rows are checked."""
+    """Write rows whose labels are their numbers, so that what the clients receive can be checked."""
     x = np.random.default_rng(0).normal(size=(100_000, COLUMNS)).astype(np.float32)
     labels = (np.arange(start, min(start + len(x), rows), dtype=np.int32) for start in range(0, rows, len(x)))
     data.prepare(((x[: len(y)], y) for y in labels), folder)
 
 
-def reader(address: str, rank: str, ranks: str) -> None:
-    """For each epoch that its input names, prints the count of its rows and the sum of their labels."""
+def read_epochs(address: str, rank: str, ranks: str) -> None:
+    """For each epoch number on standard input, print the count of its rows and the sum of their labels."""
     shards = data.Shards(address)
     for line in sys.stdin:
         labels = [y for _, y in shards.batches(BATCH, epoch=int(line), rank=int(rank), ranks=int(ranks))]
@@ -44,7 +42,7 @@ def reader(address: str, rank: str, ranks: str) -> None:
         print(json.dumps([len(labels), int(labels.sum(dtype=np.int64))]), flush=True)
 
 
-def staller(address: str) -> None:
+def stall(address: str) -> None:
     from pyarrow import flight
 
     client = flight.connect(address.rpartition("/")[0], generic_options=[("grpc.enable_http_proxy", 0)])
@@ -54,7 +52,7 @@ def staller(address: str) -> None:
 
 
 @contextmanager
-def python(*arguments: object) -> Iterator[subprocess.Popen[str]]:
+def start_python(*arguments: object) -> Iterator[subprocess.Popen[str]]:
     command, pipe = [sys.executable, *map(str, arguments)], subprocess.PIPE
     with subprocess.Popen(command, cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as process:
         try:
@@ -63,21 +61,21 @@ def python(*arguments: object) -> Iterator[subprocess.Popen[str]]:
             process.kill()
 
 
-def client(stack: ExitStack, role: str, *arguments: object) -> subprocess.Popen[str]:
-    code = f"import sys; from benchmarks.server import {role}; {role}(*sys.argv[1:])"
-    return stack.enter_context(python("-c", code, *arguments))
+def start_client(stack: ExitStack, function: str, *arguments: object) -> subprocess.Popen[str]:
+    code = f"import sys; from benchmarks.server import {function}; {function}(*sys.argv[1:])"
+    return stack.enter_context(start_python("-c", code, *arguments))
 
 
-def line_of(process: subprocess.Popen[str]) -> str:
+def read_line(process: subprocess.Popen[str]) -> str:
     return process.stdout.readline().strip() or sys.exit("A process ended early.")
 
 
-def epoch_of(readers: list[subprocess.Popen[str]], epoch: int, rows: int) -> float:
-    """Millions of rows a second."""
+def time_epoch(readers: list[subprocess.Popen[str]], epoch: int, rows: int) -> float:
+    """Have the readers share an epoch, check their rows, and return millions of rows per second."""
     began = time.perf_counter()
-    for each in readers:
-        print(epoch, file=each.stdin, flush=True)
-    totals = np.sum([json.loads(line_of(each)) for each in readers], axis=0).tolist()
+    for process in readers:
+        print(epoch, file=process.stdin, flush=True)
+    totals = np.sum([json.loads(read_line(process)) for process in readers], axis=0).tolist()
     seconds = time.perf_counter() - began
     if totals != [rows, rows * (rows - 1) // 2]:
         sys.exit("The clients did not get every row once, so the figures are void.")
@@ -86,31 +84,34 @@ def epoch_of(readers: list[subprocess.Popen[str]], epoch: int, rows: int) -> flo
 
 def measure_speed(address: str, rows: int, rounds: int) -> None:
     with ExitStack() as stack:
-        readers = [client(stack, "reader", address, 0, 1)]
-        rates = [epoch_of(readers, epoch, rows) for epoch in range(rounds + 1)]
+        readers = [start_client(stack, "read_epochs", address, 0, 1)]
+        rates = [time_epoch(readers, epoch, rows) for epoch in range(rounds + 1)]
     print(f"One client: {Spread.of(rates[1:]):.1f} million rows a second, after a first epoch")
 
 
 def measure_memory(address: str, server: int, rows: int, rounds: int) -> None:
     with ExitStack() as stack:
-        line_of(client(stack, "staller", address))
-        readers = [client(stack, "reader", address, rank, CLIENTS - 1) for rank in range(CLIENTS - 1)]
-        runs = [(epoch_of(readers, epoch, rows), private_mib(server)) for epoch in range(4 * rounds + 1)]
+        read_line(start_client(stack, "stall", address))
+        readers = [
+            start_client(stack, "read_epochs", address, rank, CLIENTS - 1) for rank in range(CLIENTS - 1)
+        ]
+        runs = [(time_epoch(readers, epoch, rows), private_mib(server)) for epoch in range(4 * rounds + 1)]
     rates, sizes = zip(*runs, strict=True)
     print(
         f"{CLIENTS} clients, of which one stalls and the rest share each epoch: {Spread.of(rates[1:]):.1f} "
         "million rows a second in all"
     )
-    each = ", ".join(f"{sizes[epoch]:.0f} after epoch {epoch + 1}" for epoch in range(0, len(sizes), rounds))
-    print(f"The server's private MiB: {each}")
+    samples = ", ".join(
+        f"{sizes[epoch]:.0f} after epoch {epoch + 1}" for epoch in range(0, len(sizes), rounds)
+    )
+    print(f"The server's private MiB: {samples}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.server", description=__doc__)
+    parser = new_parser("server", __doc__)
     parser.add_argument(
         "--rows", type=positive_integer, default=5_000_000, metavar="N", help="default: 5,000,000"
     )
-    parser.add_argument("--rounds", type=positive_integer, default=5, metavar="N", help="default: 5")
     parser.add_argument("--only", choices=["speed", "memory"])
     options = parser.parse_args(arguments)
     print(
@@ -118,14 +119,13 @@ def main(arguments: list[str] | None = None) -> None:
     )
     with TemporaryDirectory() as root:
         write_shards(folder := Path(root, "events"), options.rows)
-        with python("-m", "adamas", "serve", folder, "--port", 0) as server:
-            address = line_of(server)
+        with start_python("-m", "adamas", "serve", folder, "--port", 0) as server:
+            address = read_line(server)
             if options.only != "memory":
                 measure_speed(address, options.rows, options.rounds)
             if options.only != "speed":
                 measure_memory(address, server.pid, options.rows, options.rounds)
-    if options.rounds < 5:
-        print("Fewer than five rounds: too few to quote.")
+    warn_if_too_few(options.rounds)
 
 
 if __name__ == "__main__":

@@ -8,16 +8,14 @@ system's file cache. The last two lines time building an LSTM of 64 units and co
 step, with an empty cache and no step taken, for two lengths of sequence.
 """
 
-import argparse
 import sys
 import time
 from tempfile import TemporaryDirectory
 
 from adamas.bench.machine import describe_cpu
 from adamas.bench.results import Spread
-from adamas.bench.workers import ChildError
-from benchmarks.options import positive_integer
-from benchmarks.processes import run_python
+from adamas.bench.worker import ChildError
+from benchmarks.harness import new_parser, run_python
 
 IMPORT = """
 import time
@@ -69,9 +67,7 @@ def measure_round() -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.startup", description=__doc__)
-    parser.add_argument("--rounds", type=positive_integer, default=5, metavar="N", help="default: 5")
-    options = parser.parse_args()
+    options = new_parser("startup", __doc__).parse_args()
     print(describe_cpu(), flush=True)
     try:
         with TemporaryDirectory() as cache:

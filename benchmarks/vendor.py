@@ -1,7 +1,7 @@
 """Time a training step on CUDA without and with ADAMAS_VENDOR=1, on random rows and from an empty cache.
 
-The two take turns, and each figure is the median of its epochs. The first epoch, which also compiles and
-chooses, is given apart. The networks are those of the race on GPUs, and two wider ones.
+The two alternate, and each figure is the median of its epochs. The first epoch, which also compiles and
+chooses kernels, is reported separately. The networks are those of the race on GPUs, and two wider ones.
 """
 
 import argparse
@@ -14,7 +14,8 @@ import numpy as np
 
 from adamas.bench.contenders.with_adamas import AdamasTrainer
 from adamas.bench.layers import Conv, Dense, Flatten, MaxPool
-from adamas.bench.workloads import GPU_TIMED_STEPS, GPU_WORKLOADS, WORKLOADS, Workload
+from adamas.bench.workloads import GPU_WORKLOADS, WORKLOADS, Workload
+from benchmarks.race.measure import GPU_TIMED_STEPS
 
 NETWORKS = {name: WORKLOADS[name] for name in GPU_WORKLOADS} | {
     "wide_cnn": Workload(
@@ -64,7 +65,9 @@ def compare(name: str, device: str, *, show_profiles: bool) -> str:
         "batch_size": workload.batch_size,
         "steps": 5,
     }
-    profiles = [each.model.profile(images, labels, optimizer=each.optimizer, **options) for each in trainers]
+    profiles = [
+        trainer.model.profile(images, labels, optimizer=trainer.optimizer, **options) for trainer in trainers
+    ]
     if show_profiles:
         print(*profiles, sep="\n\n")
     products = [kernel.name for kernel in profiles[1].kernels if kernel.gflops]

@@ -19,13 +19,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-from adamas.bench.workers import ChildError
-from adamas.bench.workloads import GPU_TIMED_STEPS, GPU_WORKLOADS, WORKLOADS
+from adamas.bench.worker import ChildError
+from adamas.bench.workloads import GPU_WORKLOADS, WORKLOADS
 from benchmarks.gpu_check import stages, summary
-from benchmarks.gpu_check.stages import Check, StageError
-from benchmarks.gpu_check.summary import Outcome
-from benchmarks.on_gpus import TORCH_DEVICE_HELP
-from benchmarks.options import positive_integer
+from benchmarks.gpu_check.stages import CheckState, StageError
+from benchmarks.gpu_check.summary import StageResult
+from benchmarks.harness import new_parser, positive_integer
+from benchmarks.race.gpu import TORCH_DEVICE_HELP
+from benchmarks.race.measure import GPU_TIMED_STEPS
 
 STAGES = ("self-test", "tests", "tensors", "vendor", "train", "profile", "race")
 
@@ -34,19 +35,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parse_options(arguments)
     outcomes = []
     with TemporaryDirectory() as cache:
-        check = Check(options, cache)
+        check = CheckState(options, cache)
         if left_out := [stage for stage in STAGES if stage not in options.stages]:
             check.notes.append(f"Left out by --stages: {', '.join(left_out)}.")
         for name, stage in plan(check):
-            outcomes.append(attempt(name, stage))
+            outcomes.append(run_stage(name, stage))
             if options.json:  # After every stage, in case this process is stopped.
                 options.json.write_text(json.dumps(summary.as_json(check, outcomes), indent=2) + "\n")
     print(f"\n== summary\n{summary.as_text(check, outcomes)}")
     return 0 if all(outcome.passed for outcome in outcomes) else 1
 
 
-def plan(check: Check) -> Iterator[tuple[str, Callable[[], str]]]:
-    """Lazy, because the first stage finds the devices for the rest."""
+def plan(check: CheckState) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Yield each stage with its name. It is lazy, because the first stage finds the devices for the rest."""
     wanted = check.options.stages
     yield "find", partial(stages.find, check)
     if "self-test" in wanted:  # Even with no GPU, since it says what to install.
@@ -64,7 +65,7 @@ def plan(check: Check) -> Iterator[tuple[str, Callable[[], str]]]:
         yield "race", partial(stages.race, check)
 
 
-def attempt(name: str, stage: Callable[[], str]) -> Outcome:
+def run_stage(name: str, stage: Callable[[], str]) -> StageResult:
     print(f"\n== {name}", flush=True)
     started = monotonic()
     try:
@@ -74,15 +75,11 @@ def attempt(name: str, stage: Callable[[], str]) -> Outcome:
     except Exception:
         passed, detail = False, traceback.format_exc()
     print(f"{'passed' if passed else 'FAILED'}{': ' if detail else ''}{detail}", flush=True)
-    return Outcome(name, passed, monotonic() - started, detail)
+    return StageResult(name, passed, monotonic() - started, detail)
 
 
 def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks.gpu_check",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("gpu_check", __doc__)
     add = parser.add_argument
     add(
         "--devices",
@@ -112,8 +109,12 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
         default=GPU_WORKLOADS,
         help=f"default: {' '.join(GPU_WORKLOADS)}",
     )
-    add("--rounds", type=positive_integer, default=5, metavar="N", help="of the race (default: 5)")
-    add("--steps", type=positive_integer, metavar="N", help=f"timed in a turn (default: {GPU_TIMED_STEPS})")
+    add(
+        "--steps",
+        type=positive_integer,
+        metavar="N",
+        help=f"timed in each run of the race (default: {GPU_TIMED_STEPS})",
+    )
     options = parser.parse_args(arguments)
     options.data = dict(options.data)
     options.devices = [name for names in options.devices for name in names.split(",")]

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from time import monotonic
 
-from adamas.bench.results import Race
-from adamas.bench.workers import ChildError
+from adamas.bench.worker import ChildError
 from adamas.bench.workloads import WORKLOADS
-from benchmarks import on_gpus, report
-from benchmarks.gpu_check.finding import Found
-from benchmarks.processes import run_python
+from benchmarks.gpu_check.find_devices import FoundDevices
+from benchmarks.harness import run_python
+from benchmarks.race import gpu, report
+from benchmarks.race.results import Race
 
-LEAST_ACCURACY = 0.95
+MIN_ACCURACY = 0.95
 SHARED_TESTS = "tests/devices/test_every_device.py"
 TENSOR_TESTS = "tests/tracing"
 VENDOR_TESTS = "tests/cuda/test_vendor_on_gpu.py"
@@ -36,7 +36,7 @@ class StageError(Exception):
 
 
 @dataclass
-class Check:
+class CheckState:
     """One run of the check, and what it has found so far."""
 
     options: argparse.Namespace
@@ -48,17 +48,19 @@ class Check:
     profiles: dict[str, str] = field(default_factory=dict)
 
     def seconds_for(self, share: float) -> float:
-        """A stage's limit: its share of the whole time, so that one that hangs leaves the others theirs."""
-        whole = 60.0 * self.options.minutes
-        return min(share * whole, self.started + whole - monotonic())
+        """Return a stage's time limit: a share of the total, so that a hang leaves the others theirs."""
+        total = 60.0 * self.options.minutes
+        return min(share * total, self.started + total - monotonic())
 
     def run(self, module: Sequence[str], share: float, *, echo: bool = False, **environment: str) -> str:
         environment |= {"ADAMAS_CACHE": self.cache, "PYTHONUNBUFFERED": "1"}
         return run_python(["-m", *module], environment, self.seconds_for(share), echo=echo)
 
 
-def find(check: Check) -> str:
-    found = Found(**json.loads(check.run(["benchmarks.gpu_check.finding", *check.options.devices], 0.1)))
+def find(check: CheckState) -> str:
+    found = FoundDevices(
+        **json.loads(check.run(["benchmarks.gpu_check.find_devices", *check.options.devices], 0.1))
+    )
     check.devices = found.devices
     check.notes += found.absent
     if found.faults:
@@ -68,7 +70,7 @@ def find(check: Check) -> str:
     return ", ".join(found.devices)
 
 
-def self_test(check: Check) -> str:
+def self_test(check: CheckState) -> str:
     check.run(["adamas", "devices"], 0.15, echo=True)
     return ""
 
@@ -78,13 +80,13 @@ def _pytest(file: str) -> list[str]:
     return ["pytest", file, "-q", "--tb=short", *workers]
 
 
-def shared_tests(check: Check) -> str:
+def shared_tests(check: CheckState) -> str:
     chosen = ["-k", check.options.tests] if check.options.tests else []
     check.run([*_pytest(SHARED_TESTS), *chosen], 0.4, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices))
     return f"only -k {check.options.tests!r}" if chosen else ""
 
 
-def tensor_tests(check: Check) -> str:
+def tensor_tests(check: CheckState) -> str:
     chosen = check.options.tests or " or ".join(sorted({name.partition(":")[0] for name in check.devices}))
     check.run(
         [*_pytest(TENSOR_TESTS), "-k", chosen], 0.3, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices)
@@ -92,7 +94,7 @@ def tensor_tests(check: Check) -> str:
     return f"only -k {chosen!r}" if check.options.tests else ""
 
 
-def vendor_tests(check: Check) -> str:
+def vendor_tests(check: CheckState) -> str:
     if run_python(["-c", _FIND_VENDOR], {}, check.seconds_for(0.05)) != "installed":
         return 'SKIPPED, for want of cuDNN or cuBLASLt: pip install ".[vendor]"'
     device = next(name for name in check.devices if name.startswith("cuda"))
@@ -100,45 +102,44 @@ def vendor_tests(check: Check) -> str:
     return ""
 
 
-def train(check: Check, device: str) -> str:
+def train(check: CheckState, device: str) -> str:
     arguments = ["mnist-sample", "--device", device, "--epochs", str(check.options.epochs)]
     line = check.run(["adamas", "train", *arguments], 0.2)
     if not (accuracy := re.fullmatch(r"test accuracy ([0-9.]+)", line)):
         raise StageError(f"Expected a test accuracy, but the last line was {line!r}.")
-    if float(accuracy[1]) < LEAST_ACCURACY:
-        raise StageError(f"{line} is under {LEAST_ACCURACY}")
+    if float(accuracy[1]) < MIN_ACCURACY:
+        raise StageError(f"{line} is under {MIN_ACCURACY}")
     return line
 
 
-def profile(check: Check, device: str) -> str:
+def profile(check: CheckState, device: str) -> str:
     steps = min(check.options.steps or PROFILED_STEPS, PROFILED_STEPS)
-    line = check.run(["benchmarks.gpu_check.kernel_times", device, str(steps)], 0.15)
+    line = check.run(["benchmarks.gpu_check.profile_kernels", device, str(steps)], 0.15)
     check.profiles[device] = json.loads(line)
     print(check.profiles[device])
     return ""
 
 
-def race(check: Check) -> str:
-    """It goes last, and fits its rounds to the time that is left."""
+def race(check: CheckState) -> str:
+    """Run the race, with as many rounds as fit in the time that is left."""
     options, failures = check.options, []
     try:
-        names, skipped = on_gpus.entrants([*check.devices], options.torch_device, check.seconds_for(0.15))
+        names, skipped = gpu.contenders([*check.devices], options.torch_device, check.seconds_for(0.15))
     except ChildError as error:
-        names, skipped = on_gpus.our_entrants([*check.devices]), "Skipping PyTorch, which did not start."
+        names, skipped = gpu.adamas_contenders([*check.devices]), "Skipping PyTorch, which did not start."
         failures.append(f"PyTorch failed to start with {error}")
     if skipped:
         print(skipped)
         check.notes.append(skipped)
     data = {name: options.data.get(WORKLOADS[name].dataset) for name in options.workloads}
-    deadline = monotonic() + check.seconds_for(1) - on_gpus.OVERRUN_SECONDS
-    check.races = on_gpus.race(names, data, options.steps, options.rounds, check.cache, deadline)
-    for each in check.races:
-        print(f"\n{report.as_text(each)}")
-        problems = [*each.loss_problems(), *(f"{name} failed" for name in each.failures)]
-        failures += [f"{each.workload}: {problem}" for problem in problems]
+    deadline = monotonic() + check.seconds_for(1) - gpu.OVERRUN_SECONDS
+    check.races = gpu.race(names, data, options.steps, options.rounds, check.cache, deadline)
+    for result in check.races:
+        print(f"\n{report.as_text(result)}")
+        problems = [*result.loss_problems(), *(f"{name} failed" for name in result.failures)]
+        failures += [f"{result.workload}: {problem}" for problem in problems]
     if failures:
         raise StageError("\n".join(failures))
-    rounds = min(each.fewest_rounds for each in check.races)
-    return f"{rounds} of {options.rounds} rounds" + (
-        ", CUT SHORT for time" if rounds < options.rounds else ""
-    )
+    rounds = min(result.fewest_rounds for result in check.races)
+    remark = ", CUT SHORT for time" if rounds < options.rounds else ""
+    return f"{rounds} of {options.rounds} rounds{remark}"

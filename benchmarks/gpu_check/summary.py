@@ -7,16 +7,16 @@ from typing import Any
 
 from adamas.bench.contenders import TORCH_EAGER
 from adamas.bench.machine import describe_cpu
-from adamas.bench.results import Race
-from benchmarks import report
-from benchmarks.gpu_check.stages import Check
+from benchmarks.gpu_check.stages import CheckState
+from benchmarks.race import report
+from benchmarks.race.results import Race
 
 GOAL = 1.67
 """Deep Diamond's published lead over Keras on mnist_cnn, on a GTX 1080 Ti."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StageResult:
     stage: str
     passed: bool
     seconds: float
@@ -24,7 +24,7 @@ class Outcome:
 
 
 def goal_reached(races: Sequence[Race]) -> dict[str, bool]:
-    """For each of Adamas's devices that has a sound result against eager PyTorch on a GPU."""
+    """Return whether the goal was met, for each device with a valid result against eager PyTorch on a GPU."""
     return {
         name: ratio.median >= GOAL
         for race in races
@@ -34,7 +34,7 @@ def goal_reached(races: Sequence[Race]) -> dict[str, bool]:
     }
 
 
-def as_text(check: Check, outcomes: Sequence[Outcome]) -> str:
+def as_text(check: CheckState, outcomes: Sequence[StageResult]) -> str:
     devices = [f"{name}: {description}" for name, description in check.devices.items()]
     goals = [
         f"{name} {'REACHED it' if met else 'MISSED it'}" for name, met in goal_reached(check.races).items()
@@ -49,7 +49,7 @@ def as_text(check: Check, outcomes: Sequence[Outcome]) -> str:
     return "\n".join(lines)
 
 
-def as_json(check: Check, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def as_json(check: CheckState, outcomes: Sequence[StageResult]) -> dict[str, Any]:
     return {
         "machine": describe_cpu(),
         "devices": check.devices,
@@ -61,7 +61,7 @@ def as_json(check: Check, outcomes: Sequence[Outcome]) -> dict[str, Any]:
     }
 
 
-def _stage(outcome: Outcome) -> str:
+def _stage(outcome: StageResult) -> str:
     head = f"{outcome.stage:<18}{'passed' if outcome.passed else 'FAILED'}{outcome.seconds:>7.1f} s  "
     return (head + indent(outcome.detail, " " * len(head)).lstrip()).rstrip()
 

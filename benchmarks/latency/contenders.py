@@ -20,7 +20,7 @@ Predict = Callable[[Array], Array]
 
 
 def weights_of(network: str) -> list[tuple[Array, Array]]:
-    """Kernels in Keras's layouts, each with its bias."""
+    """Return each layer's kernel, in Keras's layout, and its bias."""
     random = np.random.default_rng(0)
     kernels = (
         [random.normal(0, (2 / n) ** 0.5, (n, m)) for n, m in pairwise(TINY_WIDTHS)]
@@ -56,7 +56,7 @@ def with_adamas(network: str) -> Predict:
 
 
 def first_call_after_loading() -> float:
-    """Seconds, for `tiny_mlp`."""
+    """Return the seconds of the first `predict` of a `tiny_mlp` that was just loaded."""
     import adamas as ad
 
     x = rows_for("tiny_mlp", 1)
@@ -87,28 +87,28 @@ def with_onnxruntime(network: str) -> Predict:
 
     nodes, constants = [], []
 
-    def then(op: str, *arrays: Array, **attributes: object) -> None:
+    def add_node(op: str, *arrays: Array, **attributes: object) -> None:
         names = [f"c{len(constants) + n}" for n in range(len(arrays))]
         constants.extend(map(numpy_helper.from_array, arrays, names))
         nodes.append(helper.make_node(op, [f"v{len(nodes)}", *names], [f"v{len(nodes) + 1}"], **attributes))
 
     layers, row = weights_of(network), rows_for(network, 1).shape[1:]
     if network == "mnist_cnn":  # In its own layout, channels first, so that it transposes nothing.
-        then("Reshape", np.array([-1, 1, *row[:2]]))
-        then("Mul", np.array(PIXEL_SCALE, "f"))
+        add_node("Reshape", np.array([-1, 1, *row[:2]]))
+        add_node("Mul", np.array(PIXEL_SCALE, "f"))
         for kernel, bias in (layers.pop(0), layers.pop(0)):
-            then("Conv", kernel.transpose(3, 2, 0, 1), bias)
-            then("Relu")
-        then("MaxPool", kernel_shape=[POOL_SIZE] * 2, strides=[POOL_SIZE] * 2)
-        then("Flatten")
+            add_node("Conv", kernel.transpose(3, 2, 0, 1), bias)
+            add_node("Relu")
+        add_node("MaxPool", kernel_shape=[POOL_SIZE] * 2, strides=[POOL_SIZE] * 2)
+        add_node("Flatten")
         dense, units = layers[0][0], len(layers[0][1])
         layers[0] = dense.reshape(-1, len(bias), units).transpose(1, 0, 2).reshape(-1, units), layers[0][1]
     for layer in layers[:-1]:
-        then("Gemm", *layer)
-        then("Relu")
-    then("Gemm", *layers[-1])
+        add_node("Gemm", *layer)
+        add_node("Relu")
+    add_node("Gemm", *layers[-1])
     if network == "mnist_cnn":
-        then("Softmax")
+        add_node("Softmax")
     ends = [("v0", ["rows", *row]), (f"v{len(nodes)}", ["rows", len(layers[-1][1])])]
     first, last = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in ends)
     graph = helper.make_graph(nodes, network, [first], [last], constants)
@@ -140,7 +140,7 @@ def with_torch(network: str) -> Predict:
 
 
 def with_keras(network: str) -> Predict:
-    """In a `tf.function`, since `predict` spends tens of milliseconds on a pipeline at every call."""
+    """Use a `tf.function`, since `predict` spends tens of milliseconds on a pipeline at every call."""
     import keras
     import tensorflow as tf
 
@@ -157,15 +157,15 @@ def with_keras(network: str) -> Predict:
 
 
 @dataclass(frozen=True)
-class Contender:
+class Predictor:
     make: Callable[[str], Predict | None]
     libraries: tuple[str, ...]
 
 
 CONTENDERS = {
-    "adamas": Contender(with_adamas, ("adamas",)),
-    "onnxruntime": Contender(with_onnxruntime, ("onnxruntime", "onnx")),
-    "numpy": Contender(with_numpy, ("numpy",)),
-    "torch": Contender(with_torch, ("torch",)),
-    "keras": Contender(with_keras, ("keras", "tensorflow")),
+    "adamas": Predictor(with_adamas, ("adamas",)),
+    "onnxruntime": Predictor(with_onnxruntime, ("onnxruntime", "onnx")),
+    "numpy": Predictor(with_numpy, ("numpy",)),
+    "torch": Predictor(with_torch, ("torch",)),
+    "keras": Predictor(with_keras, ("keras", "tensorflow")),
 }

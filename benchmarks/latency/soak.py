@@ -3,21 +3,21 @@
 import numpy as np
 
 import adamas as ad
-from adamas.bench.machine import resident_mib
-from benchmarks.latency.child import times_of
+from adamas.bench.machine import memory_mib
 from benchmarks.latency.contenders import adamas_model, rows_for
+from benchmarks.latency.measure import times_of
 
 TIMES = 1000
 
 
-def memory(calls: int) -> str:
-    """Mostly a few rows, and now and then thousands."""
+def check_memory(calls: int) -> str:
+    """Report the memory before and after many calls, mostly of a few rows and sometimes of thousands."""
     model, rows = adamas_model("tiny_mlp"), rows_for("tiny_mlp", 4096)
     sizes = []
     for count in (calls // 100, calls):
         for call in range(count):
             model.predict(rows[: 1 + call % (16 if call % 500 else len(rows) - 1)])
-        sizes.append(resident_mib())
+        sizes.append(memory_mib("VmRSS"))
     if None in sizes:
         return "This system does not say how much memory a process has."
     return (
@@ -25,7 +25,8 @@ def memory(calls: int) -> str:
     )
 
 
-def steps() -> str:
+def check_steps() -> str:
+    """Report how far an LSTM's single steps are from one call on the sequence, and how long one takes."""
     layers = [ad.Input((TIMES, 6)), ad.LSTM(32, return_sequences=True), ad.Dense(4)]
     model, sequence = ad.Sequential(layers, seed=0, device="cpu"), rows_for("tiny_mlp", TIMES)
     state, worst = model.initial_state(), 0.0

@@ -1,4 +1,4 @@
-"""How long a step takes on some number of devices."""
+"""A model of the time that a step takes on a number of ranks."""
 
 import math
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ class Link:
     latency: float
     """The seconds of a tiny all-reduce between two ranks."""
     bandwidth: float
-    """The bytes a second of a large one."""
+    """The bytes per second of a large all-reduce."""
 
 
 @dataclass(frozen=True)
 class Traffic:
     messages: int
     bytes: int
-    """That each rank receives."""
+    """The bytes that each rank receives in a step."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Step:
     per_row: float
 
     def seconds(self, batch: int, ranks: int, traffic: Traffic, link: Link) -> float:
-        """With no credit for overlap, nor for the updates that ranks share out."""
+        """Predict a step's time, with no credit for overlap, nor for the updates that ranks share out."""
         messages = traffic.messages * math.ceil(math.log2(ranks)) * link.latency
         return (
             self.fixed + self.per_row * math.ceil(batch / ranks) + messages + traffic.bytes / link.bandwidth

@@ -10,6 +10,8 @@ from tests.bench.small import NETWORKS, losses, rows_of
 from tests.conftest import missing
 from tests.support.processes import output_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def ours():

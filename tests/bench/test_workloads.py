@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from adamas.bench.data import passages, substitute_for
 from adamas.bench.layers import Conv, MaxPool
-from adamas.bench.peaks import SIZES, Peak, measure_peak
-from adamas.bench.rows import passages, stand_in
-from adamas.bench.workloads import NAMED, RANDOM_CNNS, WORKLOADS, named
+from adamas.bench.roofline import SIZES, Roofline, measure_roofline
+from adamas.bench.workloads import DEFAULT_WORKLOADS, RANDOM_CNNS, WORKLOADS, expand_groups
 
 
 def test_the_random_networks_are_varied():
@@ -23,15 +23,15 @@ def test_a_steps_operations_and_bytes_are_the_textbooks():
     first, rest = 30 * 64, 2 * 64 * 64 + 64 * 2
     higgs = WORKLOADS["higgs_mlp"]
     assert higgs.operations == 128 * 2 * (2 * first + 3 * rest)
-    assert higgs.least_bytes == 128 * 30 * 4 + 24 * (first + rest + 3 * 64 + 2)
+    assert higgs.min_traffic_bytes == 128 * 30 * 4 + 24 * (first + rest + 3 * 64 + 2)
     # Behind an embedding, the first product has both gradients.
     assert WORKLOADS["imdb_lstm"].operations == 32 * 2 * 3 * (2 * 100 * (128 + 64) * 256 + 128)
 
 
-@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("name", DEFAULT_WORKLOADS)
 def test_rows_that_need_no_download_fit_their_network(name):
     workload = WORKLOADS[name]
-    for x, y in stand_in(workload.dataset)[:2]:
+    for x, y in substitute_for(workload.dataset)[:2]:
         assert (x.shape[1:], x.dtype, len(x)) == (workload.input_shape, workload.input_type, len(y))
         assert 0 == y.min() < y.max() < max(workload.layers[-1].units, 2)
 
@@ -43,19 +43,20 @@ def test_a_passages_label_is_the_character_after_it():
 
 
 def test_groups_are_spelled_out_and_no_workload_comes_twice():
-    assert named(["random_cnn_3", "varied"])[:3] == ["random_cnn_3", "cifar_resnet", "random_cnn_0"]
-    assert len(named(["random_cnn_3", "all"])) == len(WORKLOADS)
+    assert expand_groups(["random_cnn_3", "varied"])[:3] == ["random_cnn_3", "cifar_resnet", "random_cnn_0"]
+    assert len(expand_groups(["random_cnn_3", "all"])) == len(WORKLOADS)
 
 
 def test_a_floor_takes_the_bandwidth_of_the_cache_that_the_weights_fit():
-    peak = Peak(1e9, [7e9, 6e9, 5e9, 4e9, 3e9, 2e9, 1e9])
+    peak = Roofline(1e9, [7e9, 6e9, 5e9, 4e9, 3e9, 2e9, 1e9])
     assert [peak.bandwidth_for(size) for size in (1, SIZES[2] + 1, 2**40)] == [7e9, 5e9, 1e9]
     higgs = WORKLOADS["higgs_mlp"]
-    assert peak.floors_ms(higgs) == pytest.approx((higgs.operations / 1e6, higgs.least_bytes / 7e6))
+    assert peak.floors_ms(higgs) == pytest.approx((higgs.operations / 1e6, higgs.min_traffic_bytes / 7e6))
 
 
+@pytest.mark.slow
 def test_a_peak_is_measured_through_opencl(opencl, monkeypatch):
-    monkeypatch.setattr("adamas.bench.peaks.SIZES", SIZES[:2])
-    peak = Peak(**measure_peak(opencl))
+    monkeypatch.setattr("adamas.bench.roofline.SIZES", SIZES[:2])
+    peak = Roofline(**measure_roofline(opencl))
     assert len(peak.bandwidths) == 2
     assert all(0 < rate < 1e16 for rate in (peak.flops, *peak.bandwidths))

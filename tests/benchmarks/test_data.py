@@ -1,6 +1,9 @@
+import pytest
+
 from benchmarks.data import command
 
 
+@pytest.mark.slow
 def test_both_contenders_give_the_same_batches_and_shards_are_measured(shared_data, sklearn, capsys):
     command.main(["--data", str(shared_data / "physics"), "--rows", "3000", "--rounds", "1"])
     printed = capsys.readouterr().out

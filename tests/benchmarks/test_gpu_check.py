@@ -3,12 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from adamas.bench.results import Run
-from adamas.bench.workers import ChildError
+from adamas.bench.worker import ChildError
 from adamas.errors import AdamasError
-from benchmarks import on_gpus
-from benchmarks.gpu_check import command, finding, stages
-from benchmarks.processes import ROOT
+from benchmarks.gpu_check import command, find_devices, stages
+from benchmarks.harness import ROOT
+from benchmarks.race import gpu
+from benchmarks.race.results import RunResult
 
 BOTH = {"cuda:0": "A card", "opencl:0": "The same card"}
 
@@ -31,23 +31,23 @@ def machine(monkeypatch):
         if machine.broken and machine.broken in line:
             raise ChildError("exit status 1")
         answers = {
-            "finding": json.dumps({"devices": machine.devices}),
+            "find_devices": json.dumps({"devices": machine.devices}),
             "adamas train": f"test accuracy {machine.accuracy}",
-            "kernel_times": '"a table of kernels"',
+            "profile_kernels": '"a table of kernels"',
             "import torch": machine.torch,
             "cudnn": machine.vendor,
         }
         return next((answer for key, answer in answers.items() if key in line), "")
 
-    def take_turn(folder, name, workloads, *_, **__):
+    def run_in_fresh_worker(folder, name, workloads, *_, **__):
         return dict.fromkeys(
-            workloads, Run(machine.step_ms[name], 1, None, machine.losses.get(name, 0.4), 0.2)
+            workloads, RunResult(machine.step_ms[name], 1, None, machine.losses.get(name, 0.4), 0.2)
         )
 
     monkeypatch.setattr(stages, "run_python", run_python)
-    monkeypatch.setattr(on_gpus, "run_python", run_python)
-    monkeypatch.setattr(on_gpus, "take_turn", take_turn)
-    monkeypatch.setattr(on_gpus, "save_rows", lambda *_: "some rows")
+    monkeypatch.setattr(gpu, "run_python", run_python)
+    monkeypatch.setattr(gpu, "run_in_fresh_worker", run_in_fresh_worker)
+    monkeypatch.setattr(gpu, "save_workload_data", lambda *_: "some rows")
     monkeypatch.setattr("adamas.bench.contenders.find_spec", lambda _: True)
     return machine
 
@@ -161,8 +161,8 @@ def kind(name, *is_gpu):
 )
 def test_the_first_real_gpu_of_each_kind_is_found(cuda, opencl, names, faults, monkeypatch):
     kinds = {"cuda": kind("cuda", *cuda), "opencl": kind("opencl", *opencl)}
-    monkeypatch.setattr(finding.choice, "kind_named", kinds.get)
-    found = finding.first_gpus()
+    monkeypatch.setattr(find_devices.choice, "kind_named", kinds.get)
+    found = find_devices.first_gpus()
     assert (list(found.devices), found.faults) == (names, faults)
 
 

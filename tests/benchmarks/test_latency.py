@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from benchmarks import orders
-from benchmarks.latency import child, command
+from benchmarks.latency import command, measure
 
 
+@pytest.mark.slow
 def test_latency_reports_percentiles_batches_memory_and_steps(capsys):
     command.main(
         ["--peers", "numpy", "--rounds", "1", "--seconds", "0.01", "--batches", "1", "16", "--calls", "100"]
@@ -16,15 +17,16 @@ def test_latency_reports_percentiles_batches_memory_and_steps(capsys):
         assert words in text
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("torch")
 def test_pytorch_answers_alike_and_a_wrong_answer_would_show():
     import torch
 
     with torch.no_grad():
-        turns = {name: [child.turn(name, 0, [16])] for name in ("adamas", "torch")}
-    assert command.disagreements(turns) == []
-    turns["torch"][0]["mnist_cnn"]["answers"][0] += 0.01
-    assert command.disagreements(turns) == ["torch's answers for mnist_cnn are not Adamas's."]
+        runs = {name: [measure.measure(name, 0, [16])] for name in ("adamas", "torch")}
+    assert command.disagreements(runs) == []
+    runs["torch"][0]["mnist_cnn"]["answers"][0] += 0.01
+    assert command.disagreements(runs) == ["torch's answers for mnist_cnn are not Adamas's."]
 
 
 def test_orders_gives_the_spread_and_the_ratio_of_medians():
@@ -33,7 +35,7 @@ def test_orders_gives_the_spread_and_the_ratio_of_medians():
 
 
 def test_orders_checks_each_product(monkeypatch):
-    assert np.shape(orders.turn("adamas", ["4x5x6"])) == (1, 8)
+    assert np.shape(orders.measure("adamas", ["4x5x6"])) == (1, 8)
     monkeypatch.setattr("adamas.matmul", lambda a, b, out: np.matmul(a, -b, out=out))
     with pytest.raises(SystemExit, match="a wrong product at 4x5x6"):
-        orders.turn("adamas", ["4x5x6"])
+        orders.measure("adamas", ["4x5x6"])

@@ -5,35 +5,38 @@ import numpy as np
 import pytest
 
 from adamas.bench.contenders import CONTENDERS, Contender
-from adamas.bench.results import Race, Run
-from adamas.bench.rows import Rows
-from adamas.bench.turns import alternate
-from adamas.bench.workers import ChildError
+from adamas.bench.data import BenchData
+from adamas.bench.worker import ChildError
 from adamas.bench.workloads import WORKLOADS
 from adamas.errors import AdamasError
-from benchmarks import chart, race as command, report
-from benchmarks.processes import run_python
+from benchmarks import chart
+from benchmarks.harness import run_python
+from benchmarks.race import command, report
+from benchmarks.race.results import Race, RunResult
+from benchmarks.race.rounds import run_rounds
 
 
 def stage(step_ms: dict[str, float | None], rounds: int = 3) -> tuple[Race, list[tuple[str, bool]]]:
-    """A race between stand-ins, of which those with no time crash, and the turns that they took."""
-    turns = []
+    """Race stand-ins, of which those with no time crash. Also return who ran, and if malloc was tuned."""
+    calls = []
 
-    def turn(name: str, workloads: list[str], seed: int, tune_malloc: bool) -> dict[str, Run]:
-        turns.append((name, tune_malloc))
+    def runner(name: str, workloads: list[str], seed: int, plain_malloc: bool) -> dict[str, RunResult]:
+        calls.append((name, "MALLOC_MMAP_MAX_" in CONTENDERS[name].environment(plain_malloc=plain_malloc)))
         if (ms := step_ms[name]) is None:
             raise ChildError("exit status 1")
-        return {"mnist_cnn": Run(ms, first_call_s=1, peak_mib=100, training_loss=0.4, held_out_loss=0.2)}
+        return {
+            "mnist_cnn": RunResult(ms, first_call_s=1, peak_mib=100, training_loss=0.4, held_out_loss=0.2)
+        }
 
     race = Race("mnist_cnn", "mnist", steps=30, rounds=rounds)
-    alternate([race], list(step_ms), turn)
-    return race, turns
+    run_rounds([race], list(step_ms), runner)
+    return race, calls
 
 
 def test_contenders_alternate_and_only_peers_get_malloc_tuning():
-    _, turns = stage({"adamas": 10, "torch": 40}, rounds=2)
+    _, calls = stage({"adamas": 10, "torch": 40}, rounds=2)
     adamas, torch, plain_torch = ("adamas", False), ("torch", True), ("torch", False)
-    assert turns == [adamas, torch, torch, adamas, plain_torch]
+    assert calls == [adamas, torch, torch, adamas, plain_torch]
 
 
 def test_only_a_peer_far_behind_another_peer_stops_early_and_the_report_says_so():
@@ -51,14 +54,14 @@ def test_a_slow_adamas_runs_every_round():
 def test_the_exit_status_tells_whether_the_race_is_valid(peer_ms, status, monkeypatch, capsys):
     race, _ = stage({"adamas": 10, "torch": peer_ms})
     monkeypatch.setattr(command, "race_workloads", lambda *_: [race])
-    monkeypatch.setattr(command, "peak_of", lambda _: None)
+    monkeypatch.setattr(command, "roofline_of", lambda _: None)
     assert command.main(["--peers"]) == status
     assert ("torch FAILED" in capsys.readouterr().out) == bool(status)
 
 
 def test_a_missing_peer_is_skipped_with_its_install_command(monkeypatch, capsys):
     monkeypatch.setitem(CONTENDERS, "jax", Contender("", ("no_such_library",), "pip install jax"))
-    assert command.installed(["jax"]) == []
+    assert command.installed_peers(["jax"]) == []
     assert "pip install jax" in capsys.readouterr().out
 
 
@@ -83,29 +86,30 @@ def test_workloads_have_as_many_float32_weights_as_the_published_networks(name, 
 
 def test_rows_are_whole_batches_that_keep_their_labels(tmp_path):
     split = np.arange(10, dtype=np.uint8).reshape(10, 1, 1, 1), np.arange(10)
-    Rows.draw(split, split, steps=5, batch_size=4).save(tmp_path)
-    rows = Rows.load(tmp_path)
+    BenchData.sample(split, split, steps=5, batch_size=4).save(tmp_path)
+    rows = BenchData.load(tmp_path)
     assert np.bincount(rows.labels).tolist() == [2] * 10
     assert rows.inputs.ravel().tolist() == rows.labels.tolist()
     assert len(rows.held_out_labels) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 def test_a_child_does_not_report_its_parents_peak_memory():
     ballast = np.ones(100 << 20, np.uint8)
-    script = "from adamas.bench.machine import peak_resident_mib; print(peak_resident_mib())"
+    script = "from adamas.bench.machine import memory_mib; print(memory_mib('VmHWM'))"
     assert 1 < float(run_python(["-c", script], {})) < ballast.nbytes >> 20
 
 
 def test_all_contenders_run_one_workload_before_any_runs_the_next():
-    turns = []
+    calls = []
 
-    def turn(name, workloads, *_):
-        turns.append((*workloads, name))
-        return dict.fromkeys(workloads, Run(1, 1, None, 0.4, 0.2))
+    def runner(name, workloads, *_):
+        calls.append((*workloads, name))
+        return dict.fromkeys(workloads, RunResult(1, 1, None, 0.4, 0.2))
 
-    alternate([Race(name, "", 1, rounds=1) for name in "ab"], ["adamas", "jax"], turn)
-    assert turns == [("a", "adamas"), ("a", "jax"), ("b", "adamas"), ("b", "jax")]
+    run_rounds([Race(name, "", 1, rounds=1) for name in "ab"], ["adamas", "jax"], runner)
+    assert calls == [("a", "adamas"), ("a", "jax"), ("b", "adamas"), ("b", "jax")]
 
 
 def test_a_peer_that_is_well_behind_twice_stops_after_two_rounds():
@@ -113,6 +117,7 @@ def test_a_peer_that_is_well_behind_twice_stops_after_two_rounds():
     assert [len(runs) for runs in race.runs.values()] == [5, 5, 2]
 
 
+@pytest.mark.slow
 def test_real_data_is_found_in_its_own_folder_and_raced_with_floors(shared_data, tmp_path, capsys):
     options = [
         "--data",
@@ -131,7 +136,10 @@ def test_real_data_is_found_in_its_own_folder_and_raced_with_floors(shared_data,
 
 
 def raced(workload, peer_ms, peer_loss=0.4):
-    runs = {"adamas": [Run(10, 1, None, 0.4, 0.2)], "torch": [Run(peer_ms, 1, None, peer_loss, 0.2)]}
+    runs = {
+        "adamas": [RunResult(10, 1, None, 0.4, 0.2)],
+        "torch": [RunResult(peer_ms, 1, None, peer_loss, 0.2)],
+    }
     return Race(workload, "", 1, 1, runs)
 
 

@@ -22,6 +22,7 @@ def test_traffic_is_of_strips_until_the_batch_outgrows_them():
     assert large.bytes == pytest.approx(4 * (matrix + others), abs=1024)
 
 
+@pytest.mark.slow
 def test_two_ranks_are_measured_and_a_wrong_loss_is_no_result():
     mpiexec(2)  # Only to skip without MPI.
     found = command.measure("mnist_mlp", steps=2, rounds=1)

@@ -1,9 +1,12 @@
 import math
 import re
 
+import pytest
+
 from benchmarks import server
 
 
+@pytest.mark.slow
 def test_eight_clients_get_every_row_and_the_servers_memory_is_bounded_while_one_stalls(capsys):
     server.main(["--rows", "400000", "--rounds", "2"])
     printed = capsys.readouterr().out

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from adamas.bench import laps, probes, survey
-from adamas.bench.workers import TimeLimitError
+from adamas.bench import discovery, session, timing
+from adamas.bench.worker import TimeLimitError
 from tests.support.processes import ROOT
 
 RELEASED = ROOT / "tests/formats/released/bench-v1.json"
@@ -29,15 +29,15 @@ def test_a_run_times_the_cpu_and_a_peer_and_passes_over_one_that_is_broken(
     (broken / "jax.py").write_text("import os; print('no such instruction', flush=True); os._exit(9)")
     monkeypatch.syspath_prepend(broken)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(broken), str(ROOT / "src")]))
-    monkeypatch.setattr(survey, "DEFAULT_PEERS", ("jax", "torch"))
-    monkeypatch.setattr(survey, "thread_count", lambda: 2)
+    monkeypatch.setattr(session, "DEFAULT_PEERS", ("jax", "torch"))
+    monkeypatch.setattr(session, "thread_count", lambda: 2)
     run = adamas(*QUICK, "--device", "cpu", "--json", "here.json", "--chart", "here.svg")
     assert run.code == 1
     assert "FAILED: jax on cpu, 2 threads: exit status 9, after saying: no such instruction" in run.out
     timings = json.loads(Path("here.json").read_text())["timings"]
     names = ["adamas on cpu, 1 thread", "adamas on cpu, 2 threads", "torch on cpu, 2 threads"]
-    assert [timing["entrant"] for timing in timings] == names
-    assert all(len(timing["step_ms"]) == 3 and timing["share_of_peak"] > 0 for timing in timings)
+    assert [entry["entrant"] for entry in timings] == names
+    assert all(len(entry["step_ms"]) == 3 and entry["share_of_peak"] > 0 for entry in timings)
     assert set(names) <= set(texts_of("here.svg"))
     assert adamas("bench", "--compare", "here.json", RELEASED).code == 0
 
@@ -47,23 +47,23 @@ def machine(monkeypatch):
     """Stands in for the workers: a CPU, a GPU, and OpenCL on the CPU. A test adds faults."""
     faults = {}
 
-    def call(_, function, *arguments, seconds):
-        name = arguments[0].rpartition("@")[2]
+    def call(worker, function, *arguments, timeout):
+        name = worker.name = arguments[0].rpartition("@")[2] if arguments else worker.name
         fault = faults.get((function, name))
         if isinstance(fault, Exception):
             raise fault
         answers = {
-            probes.devices_of: [f"{name}:0"],
-            probes.describe_device: (name, "hardware", name == "cuda:0"),
-            probes.describe_library: "a version",
-            laps.get_ready: (1, 0.7),
-            laps.lap: (2, 0.5),
+            discovery.list_devices: [f"{name}:0"],
+            discovery.describe_device: (name, "hardware", name == "cuda:0"),
+            discovery.describe_libraries: "a version",
+            timing.calibrate: (1, 0.7),
+            timing.time_round: (2, 0.5),
         }
         return fault or answers.get(function)
 
-    monkeypatch.setattr(survey.Worker, "call", call)
-    monkeypatch.setattr(survey, "kind_names", lambda: ["cpu", "cuda", "opencl"])
-    monkeypatch.setattr("adamas.bench.workloads.NAMED", ("mnist_mlp", "higgs_mlp"))
+    monkeypatch.setattr(session.Worker, "call", call)
+    monkeypatch.setattr(session, "kind_names", lambda: ["cpu", "cuda", "opencl"])
+    monkeypatch.setattr("adamas.bench.workloads.DEFAULT_WORKLOADS", ("mnist_mlp", "higgs_mlp"))
     monkeypatch.setenv("ADAMAS_THREADS", "1")
     return faults
 
@@ -71,7 +71,7 @@ def machine(monkeypatch):
 def timed(adamas, *arguments):
     run = adamas("bench", "--no-peers", "--json", "out.json", *arguments)
     timings = json.loads(Path("out.json").read_text())["timings"]
-    return run, [(timing["workload"]["name"], timing["entrant"].split()[2].rstrip(",")) for timing in timings]
+    return run, [(entry["workload"]["name"], entry["entrant"].split()[2].rstrip(",")) for entry in timings]
 
 
 def test_every_device_runs_but_one_that_is_no_gpu_gets_one_workload_unless_it_is_asked_for(adamas, machine):
@@ -84,7 +84,7 @@ def test_every_device_runs_but_one_that_is_no_gpu_gets_one_workload_unless_it_is
 
 def test_a_run_that_finds_no_gpu_says_where_to_learn_why(adamas, machine, monkeypatch):
     assert "`adamas devices`" not in timed(adamas)[0].err
-    monkeypatch.setattr(survey, "kind_names", lambda: ["cpu"])
+    monkeypatch.setattr(session, "kind_names", lambda: ["cpu"])
     run, _ = timed(adamas)
     assert run.code == 0
     assert "`adamas devices`" in run.err
@@ -93,9 +93,13 @@ def test_a_run_that_finds_no_gpu_says_where_to_learn_why(adamas, machine, monkey
 @pytest.mark.parametrize(
     ("function", "fault", "complaint"),
     [
-        (laps.get_ready, (1, 0.72), "its loss is 0.7200, but that of adamas on cpu, 1 thread is 0.7000"),
-        (laps.lap, (2, float("nan")), "its loss is nan"),
-        (laps.lap, TimeLimitError("no end"), "no end; it is left out from here on"),
+        (timing.calibrate, (1, 0.72), "its loss is 0.7200, but that of adamas on cpu, 1 thread is 0.7000"),
+        (timing.time_round, (2, float("nan")), "its loss is nan"),
+        (
+            timing.time_round,
+            TimeLimitError(9),
+            "no end after 9 s, its time limit; it is left out from here on",
+        ),
     ],
 )
 def test_a_device_that_fails_has_no_result_and_the_others_go_on(function, fault, complaint, adamas, machine):
@@ -161,9 +165,9 @@ def test_no_worker_outlives_a_run_that_is_stopped(how, tmp_path):
     script = """
 import signal
 from adamas import cli
-from adamas.bench import survey
+from adamas.bench import session
 signal.signal(signal.SIGINT, signal.default_int_handler)
-survey.DEFAULT_PEERS = ["jax"]
+session.DEFAULT_PEERS = ["jax"]
 cli.main()
 """
     environment = {"PYTHONPATH": os.pathsep.join([str(site), str(ROOT / "src")]), "ADAMAS_THREADS": "1"}

@@ -1,7 +1,9 @@
+import json
 import subprocess
 import sys
 
 import pytest
+from safetensors import safe_open
 
 import adamas as ad
 from tests.data import dataset_files
@@ -38,12 +40,14 @@ def test_cifar10_has_its_own_recipe_resumes_and_plots(tmp_path):
     run = adamas(*command, "--epochs", 2, "--plot", tmp_path / "history.png")
     assert ("epoch 1/2" in run.stderr, "epoch 2/2" in run.stderr) == (False, True)
     assert (tmp_path / "history.png").read_bytes().startswith(b"\x89PNG")
-    state = ad.load(checkpoint)._state
-    assert (state.optimizer, state.progress.step) == (
-        ad.RMSprop(ad.InverseTimeDecay(1e-4, 1, 1e-6), epsilon=1e-16),
-        2 * 4,
-    )
-    assert {"RandomFlip", "RandomTranslation"} < {layer.kind for layer in state.network.layers}
+    with safe_open(checkpoint, "numpy") as file:
+        stored = json.loads(file.metadata()["adamas"])["model"]["training"]
+    optimizer = stored["optimizer"]
+    assert (optimizer["kind"], optimizer["epsilon"], stored["step"]) == ("RMSprop", 1e-16, 2 * 4)
+    model = ad.load(checkpoint)
+    assert model.learning_rate == pytest.approx(1e-4 / (1 + 8e-6), rel=1e-7)
+    model.summary(print_fn=(lines := []).append)
+    assert {"RandomFlip", "RandomTranslation"} < set(lines[0].split())
 
 
 @pytest.mark.parametrize(

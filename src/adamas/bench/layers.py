@@ -1,4 +1,4 @@
-"""Layers in no framework's terms, and the shapes of their results and weights."""
+"""The layers of the workloads, independent of any framework, and the shapes of their outputs and weights."""
 
 import math
 from collections.abc import Iterator
@@ -10,12 +10,12 @@ Shape = tuple[int, ...]
 POOL_SIZE = 2
 NORM_EPSILON = 1e-3
 NORM_MOMENTUM = 0.7
-"""Low, so that running statistics soon forget their start, for which only Adamas corrects."""
+"""It is low so that running statistics soon forget their initial values, for which only Adamas corrects."""
 
 
 @dataclass(frozen=True)
 class Conv:
-    """With a bias and ReLU."""
+    """A convolution with a bias and ReLU."""
 
     filters: int
     padding: Literal["valid", "same"] = "valid"
@@ -25,7 +25,7 @@ class Conv:
 
 @dataclass(frozen=True)
 class NormalizedConv:
-    """Padded to the same size, with no bias, and followed by batch normalization."""
+    """A convolution with "same" padding and no bias, followed by batch normalization."""
 
     filters: int
     size: int = 3
@@ -81,7 +81,7 @@ class Embedding:
 
 @dataclass(frozen=True)
 class LSTM:
-    """It gives its last output, or those of its two directions side by side."""
+    """An LSTM that returns its last output, or the last outputs of its two directions concatenated."""
 
     units: int
     directions: Literal[1, 2] = 1
@@ -96,13 +96,13 @@ Layer = (
 class WeightSpec:
     kind: Literal["kernel", "table", "bias", "gate_bias"]
     shape: Shape
-    """In Keras's layout."""
+    """The shape in Keras's layout."""
     uses: int = 0
-    """How many times a row multiplies by the whole of it."""
+    """How many times the forward pass of one row multiplies by the whole weight."""
 
 
 def shape_after(layer: Layer, shape: Shape) -> Shape:
-    """Of one row."""
+    """Return the shape of one row of the layer's output, given that of its input."""
     match layer:
         case Conv(filters, "valid", size, stride):
             return (*((side - size) // stride + 1 for side in shape[:2]), filters)
@@ -125,7 +125,7 @@ def shape_after(layer: Layer, shape: Shape) -> Shape:
 
 
 def weights_of(layer: Layer, shape: Shape) -> Iterator[WeightSpec]:
-    """In Keras's order, without batch normalization's, which start alike in every framework."""
+    """Yield the weights in Keras's order, but not batch normalization's, which start alike everywhere."""
     after = shape_after(layer, shape)
     match layer:
         case Conv() | NormalizedConv():
@@ -133,8 +133,9 @@ def weights_of(layer: Layer, shape: Shape) -> Iterator[WeightSpec]:
             if isinstance(layer, Conv):
                 yield WeightSpec("bias", (layer.filters,))
         case Residual():
-            for part, given in zip(layer.parts, (shape, after, shape), strict=True):
-                yield from weights_of(part, given) if part else ()
+            for part, input_shape in zip(layer.parts, (shape, after, shape), strict=True):
+                if part:
+                    yield from weights_of(part, input_shape)
         case Dense(units):
             yield WeightSpec("kernel", (shape[0], units), 1)
             yield WeightSpec("bias", (units,))

@@ -1,4 +1,4 @@
-"""Facts about this machine and this process."""
+"""This machine's processor, and a process's use of memory."""
 
 import os
 import platform
@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def logical_cores() -> int:
+    """Return the number of logical cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -14,13 +15,13 @@ def describe_cpu() -> str:
     return f"{name}, {logical_cores()} logical cores, {platform.system()}, Python {platform.python_version()}"
 
 
-def peak_resident_mib() -> float | None:
-    """This process's own peak, on Linux only. `ru_maxrss` will not do: a child inherits its parent's."""
-    return resident_mib("VmHWM")
+def memory_mib(field: str, process: int | str = "self") -> float | None:
+    """Return a size from a process's /proc status, or None on a system other than Linux.
 
-
-def resident_mib(field: str = "VmRSS") -> float | None:
-    size = _proc_field("self/status", field)
+    VmRSS is the resident size, and RssAnon is the part of it that no file backs. VmHWM is its peak, for which
+    `ru_maxrss` will not do, because a child inherits its parent's.
+    """
+    size = _proc_field(f"{process}/status", field)
     return int(size.removesuffix(" kB")) / 1024 if size else None
 
 

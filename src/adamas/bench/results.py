@@ -1,36 +1,17 @@
-"""What a race measured, and the arithmetic that turns it into ratios and a verdict."""
+"""What `adamas bench` measured on one machine, and the figures that follow from it."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Self
 
-from adamas.bench.contenders import ADAMAS, contender_of, is_adamas
-
-# Frameworks shuffle and drop out differently, so their losses agree only as two seeds of one would.
-LOSS_TOLERANCE = 0.15
-LOSS_SLACK = 0.005
-
-SLOW_FACTORS = (2.5, 1.5)
-"""How far behind another peer one must be to stop after its first round, and after any later one."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """One contender's turn in one round."""
-
-    step_ms: float
-    first_call_s: float
-    peak_mib: float | None
-    training_loss: float
-    held_out_loss: float
-    versions: dict[str, str] = field(default_factory=dict)
-    settings: str = ""
+from adamas.bench.contenders import ADAMAS
 
 
 @dataclass(frozen=True)
 class Spread:
+    """The median and the range of some measurements."""
+
     median: float
     low: float
     high: float
@@ -44,109 +25,100 @@ class Spread:
         return f"{self.median:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
 
+@dataclass(frozen=True)
+class Configuration:
+    """A library on a device. A results file calls it an entrant."""
+
+    library: str
+    device: str
+    threads: int | None
+    """None on any device but the CPU."""
+    description: str = ""
+    peak_flops: float | None = None
+    memory_bandwidth: float | None = None
+
+    @property
+    def name(self) -> str:
+        name = f"{self.library} on {self.device}"
+        if not self.threads:
+            return name
+        return f"{name}, {self.threads} {'thread' if self.threads == 1 else 'threads'}"
+
+
+@dataclass(frozen=True)
+class WorkloadSize:
+    """A workload's name and sizes when it was timed. Timings can be compared only where these are equal."""
+
+    name: str
+    batch_size: int
+    epoch_rows: int
+    operations: int
+    """The textbook floating-point operations of one step."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One configuration's result on one workload."""
+
+    workload: WorkloadSize
+    configuration: Configuration
+    step_ms: tuple[float, ...]
+    """One value for each round."""
+    first_call_s: float
+    loss: float
+    """The mean over the first steps, which every configuration takes from the same weights."""
+
+    @property
+    def samples_per_second(self) -> Spread:
+        return Spread.of(1000 * self.workload.batch_size / ms for ms in self.step_ms)
+
+    @property
+    def seconds_per_epoch(self) -> float:
+        return self.workload.epoch_rows / self.samples_per_second.median
+
+    @property
+    def share_of_peak(self) -> float | None:
+        flops = self.samples_per_second.median * self.workload.operations / self.workload.batch_size
+        return flops / self.configuration.peak_flops if self.configuration.peak_flops else None
+
+    def speed_over(self, other: "Timing") -> float:
+        return self.samples_per_second.median / other.samples_per_second.median
+
+
+@dataclass(frozen=True)
+class Failure:
+    what: str
+    reason: str
+
+
 @dataclass
-class Race:
-    workload: str
-    dataset: str
-    steps: int
-    rounds: int
-    runs: dict[str, list[Run]] = field(default_factory=dict)
-    """Each contender's runs, in the order of the rounds."""
-    plain_malloc_runs: dict[str, Run] = field(default_factory=dict)
-    """An extra run without `MALLOC_TUNING`, which can inflate memory."""
-    failures: dict[str, str] = field(default_factory=dict)
-    on_gpus: bool = False
-    shares_caches: bool = False
-    """Whether only the first round compiles."""
+class BenchResults:
+    machine: str
+    date: str
+    configurations: list[Configuration] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
 
-    @property
-    def ours(self) -> list[str]:
-        """Adamas, once for each device that it ran on."""
-        return [name for name in self.runs if is_adamas(name)]
+    def timings_of(self, workload: WorkloadSize) -> list[Timing]:
+        return [timing for timing in self.timings if timing.workload == workload]
 
-    @property
-    def peers(self) -> list[str]:
-        return [name for name in self.runs if not is_adamas(name)]
+    def speedup(self, timing: Timing) -> float | None:
+        """Return a timing's speed over that of Adamas on one thread of the CPU, if that was timed."""
+        baseline = self._adamas_timing(timing.workload, "cpu", 1)
+        return timing.speed_over(baseline) if baseline else None
 
-    @property
-    def fewest_rounds(self) -> int:
-        return min(map(len, self.runs.values()), default=0)
+    def lead_over(self, peer: Timing) -> float | None:
+        """Return Adamas's speed over a peer's, on the same device and with as many threads."""
+        ours = self._adamas_timing(peer.workload, peer.configuration.device, peer.configuration.threads)
+        return ours.speed_over(peer) if ours and ours is not peer else None
 
-    def spread(self, name: str, measure: str) -> Spread:
-        return Spread.of(getattr(run, measure) for run in self.runs[name])
-
-    def fastest_peer(self) -> str | None:
-        """Of those that ran most rounds: one that stopped early may have met the machine at its best."""
-        return min(
-            self.peers, key=lambda n: (-len(self.runs[n]), self.spread(n, "step_ms").median), default=None
+    def _adamas_timing(self, workload: WorkloadSize, device: str, threads: int | None) -> Timing | None:
+        name = Configuration(ADAMAS, device, threads).name
+        return next(
+            (timing for timing in self.timings_of(workload) if timing.configuration.name == name), None
         )
 
-    def is_outpaced(self, name: str) -> bool:
-        """Whether even this peer's best round is so far behind another peer that more would be wasted."""
-        fastest = self.fastest_peer()
-        if self.on_gpus or fastest is None or name not in self.peers:  # On GPUs, every ratio is reported.
-            return False
-        return self.ratio(fastest, name).low > self.slow_factor(name)
 
-    def slow_factor(self, name: str) -> float:
-        return SLOW_FACTORS[len(self.runs[name]) > 1]
-
-    def ratio(self, name: str, rival: str) -> Spread:
-        """The rival's time over this contender's, round by round so that drift cancels."""
-        rounds = zip(self.runs[rival], self.runs[name], strict=False)
-        return Spread.of(theirs.step_ms / own.step_ms for theirs, own in rounds)
-
-    def speedup(self) -> tuple[str, Spread] | None:
-        """The fastest peer, and its time over Adamas's on the first device."""
-        peer = self.fastest_peer()
-        return (peer, self.ratio(self.ours[0], peer)) if peer and self.ours else None
-
-    def ratios(self) -> list[tuple[str, str, Spread]]:
-        """Adamas on each device against each peer, and on each further device against the first."""
-        pairs = [(name, peer) for name in self.ours for peer in self.peers]
-        pairs += [(name, self.ours[0]) for name in self.ours[1:]]
-        return [(name, rival, self.ratio(name, rival)) for name, rival in pairs]
-
-    def peak_mib(self, name: str) -> float | None:
-        """The median over rounds, or the peak without `MALLOC_TUNING` if that is lower."""
-        peaks = [run.peak_mib for run in self.runs[name] if run.peak_mib is not None]
-        if not peaks:
-            return None
-        plain = self.plain_malloc_runs.get(name)
-        return min(median(peaks), plain.peak_mib) if plain and plain.peak_mib else median(peaks)
-
-    def memory_ratio(self) -> tuple[str, float] | None:
-        """The leaner of PyTorch and Keras, and Adamas's peak over that peer's."""
-        peaks = {name: peak for name in self.runs if (peak := self.peak_mib(name))}
-        rivals = [name for name in peaks if contender_of(name).sets_memory_bar]
-        if not rivals or ADAMAS not in peaks:
-            return None
-        leanest = min(rivals, key=peaks.__getitem__)
-        return leanest, peaks[ADAMAS] / peaks[leanest]
-
-    def loss_problems(self) -> list[str]:
-        """Too low is as wrong as too high: leaving out dropout would lower the training loss."""
-        if not self.ours:
-            return []
-        problems = []
-        for measure, label in (("training_loss", "training"), ("held_out_loss", "held-out")):
-            broken = [
-                name
-                for name, runs in self.runs.items()
-                if not all(math.isfinite(getattr(run, measure)) for run in runs)
-            ]
-            if broken:
-                problems.append(f"the {label} loss of {' and '.join(broken)} is not finite")
-            elif self.peers:
-                theirs = [self.spread(name, measure).median for name in self.peers]
-                low = min(theirs) * (1 - LOSS_TOLERANCE) - LOSS_SLACK
-                high = max(theirs) * (1 + LOSS_TOLERANCE) + LOSS_SLACK
-                problems += [
-                    f"{name.capitalize()}'s {label} loss, {ours:.4f}, is outside {low:.4f} to {high:.4f}"
-                    for name in self.ours
-                    if not low <= (ours := self.spread(name, measure).median) <= high
-                ]
-        return problems
-
-    def is_valid(self) -> bool:
-        return not self.failures and not self.loss_problems()
+def workloads_in(all_results: Iterable[BenchResults]) -> list[WorkloadSize]:
+    """Return each workload that any of the results has, once, in order of appearance."""
+    return list(dict.fromkeys(timing.workload for results in all_results for timing in results.timings))

@@ -1,82 +1,92 @@
-"""One contender's turn at one workload. It is called in a worker, which has imported no other framework."""
+"""Timing one contender on one workload. This runs in a worker, which has imported no other framework.
 
-import math
-import sys
-from dataclasses import asdict, replace
-from importlib import import_module, metadata
+A round of `adamas bench` lasts a given time and not a given number of steps, to suit machines of any speed.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
-from typing import Any
 
-from adamas.bench.contenders import Trainer, contender_of
-from adamas.bench.machine import peak_resident_mib
-from adamas.bench.results import Run
-from adamas.bench.rows import Rows
-from adamas.bench.workloads import GPU_CHECKED_EPOCHS, GPU_CHECKED_STEPS, WORKLOADS, Array, Workload
+import numpy as np
 
+from adamas.bench.contenders import BenchTrainer, contender_of
+from adamas.bench.data import BenchData
+from adamas.bench.workloads import EPOCH_ROWS, WORKLOADS, Array, Workload
 
-def warm_up_steps(steps: int) -> int:
-    return min(max(steps // 4, 3), 120, steps)
+_WARM_UP_STEPS = 4
+_MAX_EPOCH_BYTES = 128 << 20
 
 
-def race_turn(name: str, workload: str, folder: str, seed: int) -> dict[str, Any]:
-    """`folder` holds one of `Rows` for each workload."""
-    measure = _on_device if "@" in name else _on_cpu
-    run = measure(name, WORKLOADS[workload], Rows.load(Path(folder, workload)), seed)
-    return asdict(replace(run, versions=versions_of(name)))
+def warm_up(
+    contender: str, workload: Workload, seed: int, inputs: Array, labels: Array, steps: int
+) -> tuple[BenchTrainer, float, float]:
+    """Build a trainer, compile it for an epoch of all these rows, and train it on the first `steps` batches.
+
+    Returns the trainer, the seconds that all of that took, and the mean loss.
+    """
+    module, _, class_name = contender_of(contender).trainer.partition(":")
+    trainer_class = getattr(import_module(f"adamas.bench.contenders.{module}"), class_name)
+    device = contender.split("@", 1)[1:]
+    rows = steps * workload.batch_size
+    started = perf_counter()
+    trainer: BenchTrainer = trainer_class(workload, seed, *device)
+    trainer.prepare(inputs, labels)
+    loss = trainer.fit(inputs[:rows], labels[:rows])
+    return trainer, perf_counter() - started, loss
 
 
-def timed_epoch(trainer: Trainer, inputs: Array, labels: Array, batch_size: int) -> tuple[float, float]:
-    """The milliseconds of a step, and the loss, returning which waits for the device."""
+def time_epoch(trainer: BenchTrainer, inputs: Array, labels: Array, batch_size: int) -> tuple[float, float]:
+    """Return the milliseconds per step of one epoch, and its loss. Reading the loss waits for the device."""
     started = perf_counter()
     loss = trainer.fit(inputs, labels)
     return 1000 * (perf_counter() - started) * batch_size / len(labels), loss
 
 
-def _on_cpu(name: str, workload: Workload, rows: Rows, seed: int) -> Run:
-    """Where rows repeat, the held-out loss is taken after warming up: once overfitted, two seeds disagree."""
-    few = slice(warm_up_steps(len(rows.labels) // workload.batch_size) * workload.batch_size)
-    held_out = rows.held_out_inputs, rows.held_out_labels
-    trainer, first_call_s, _ = first_call(name, workload, seed, rows.inputs, rows.labels, few)
-    early_loss = trainer.evaluate(*held_out) if rows.repeats else None
-    step_ms, training_loss = timed_epoch(trainer, rows.inputs, rows.labels, workload.batch_size)
-    peak_mib = peak_resident_mib()  # Before evaluating, which is not raced.
-    held_out_loss = trainer.evaluate(*held_out) if early_loss is None else early_loss
-    return Run(step_ms, first_call_s, peak_mib, training_loss, held_out_loss)
+@dataclass(frozen=True)
+class _Round:
+    trainer: BenchTrainer
+    inputs: Array
+    labels: Array
+    batch_size: int
+    epochs: int
+    """A fast device needs several, since an epoch is never longer than the real data set's."""
 
 
-def _on_device(name: str, workload: Workload, rows: Rows, seed: int) -> Run:
-    """Losses are means over a few short epochs, since one long enough to time a GPU overfits."""
-    few = slice(GPU_CHECKED_STEPS * workload.batch_size)
-    inputs, labels = rows.inputs[few], rows.labels[few]
-    held_out = rows.held_out_inputs[: len(labels)], rows.held_out_labels[: len(labels)]
-    trainer, first_call_s, _ = first_call(name, workload, seed, rows.inputs, rows.labels, few)
-    losses = [(trainer.fit(inputs, labels), trainer.evaluate(*held_out)) for _ in range(GPU_CHECKED_EPOCHS)]
-    training_loss, held_out_loss = map(fmean, zip(*losses, strict=True))
-
-    trainer.fit(rows.inputs, rows.labels)
-    step_ms, last_loss = timed_epoch(trainer, rows.inputs, rows.labels, workload.batch_size)
-    training_loss = training_loss if math.isfinite(last_loss) else last_loss
-    return Run(step_ms, first_call_s, None, training_loss, held_out_loss, settings=trainer.settings)
+_calibrated: _Round | None = None
+"""What this worker keeps between `calibrate` and `time_round`."""
 
 
-def first_call(
-    name: str, workload: Workload, seed: int, inputs: Array, labels: Array, few: slice
-) -> tuple[Trainer, float, float]:
-    """A trainer, ready for these rows and trained on a few; the seconds that took; and the loss."""
-    module, _, kind = contender_of(name).trainer.partition(":")
-    trainer_type = getattr(import_module(f"adamas.bench.contenders.{module}"), kind)
-    started = perf_counter()
-    trainer: Trainer = trainer_type(workload, seed, *name.split("@", 1)[1:])
-    trainer.prepare(inputs, labels)
-    loss = trainer.fit(inputs[few], labels[few])
-    return trainer, perf_counter() - started, loss
+def calibrate(contender: str, workload_name: str, folder: str, seconds: float) -> tuple[float, float]:
+    """Warm up, and size a round so that it takes about `seconds`. Returns the warm-up's seconds and loss."""
+    global _calibrated
+    _calibrated = None  # Free the last workload's memory first.
+    workload, data = WORKLOADS[workload_name], BenchData.load(Path(folder))
+    batch_size, steps = workload.batch_size, _WARM_UP_STEPS
+
+    def epoch_of(steps: int) -> tuple[Array, Array]:
+        rows = np.arange(steps * batch_size) % len(data.labels)
+        return data.inputs[rows], data.labels[rows]
+
+    # Given all the rows, JAX would compile an epoch that it never runs.
+    trainer, first_call_s, loss = warm_up(contender, workload, 0, *epoch_of(steps), steps)
+    max_steps = min(EPOCH_ROWS[workload.dataset], _MAX_EPOCH_BYTES // data.inputs[0].nbytes) // batch_size
+    # A short epoch is mostly the cost of the call, and underestimates the steps, so grow until it settles.
+    while True:
+        inputs, labels = epoch_of(steps)
+        trainer.prepare(inputs, labels)
+        step_ms, _ = time_epoch(trainer, inputs, labels, batch_size)
+        wanted_steps = round(1000 * seconds / step_ms)
+        if min(wanted_steps, max_steps) < 1.5 * steps:
+            _calibrated = _Round(trainer, inputs, labels, batch_size, max(round(wanted_steps / steps), 1))
+            return first_call_s, loss
+        steps = min(wanted_steps, max_steps)
 
 
-def versions_of(name: str) -> dict[str, str]:
-    # A module's name is not always its distribution's: `tensorflow` may come from `tensorflow-cpu`.
-    return {
-        library: getattr(sys.modules.get(library), "__version__", None) or metadata.version(library)
-        for library in contender_of(name).libraries
-    }
+def time_round() -> tuple[float, float]:
+    """Run the calibrated round once more, and return its milliseconds per step and its loss."""
+    plan = _calibrated
+    assert plan is not None
+    epochs = [time_epoch(plan.trainer, plan.inputs, plan.labels, plan.batch_size) for _ in range(plan.epochs)]
+    return fmean(step_ms for step_ms, _ in epochs), fmean(loss for _, loss in epochs)

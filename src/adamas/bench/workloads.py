@@ -1,4 +1,4 @@
-"""The networks that are timed, described once and in no framework's terms.
+"""The networks that are timed, described once for all frameworks.
 
 Images are uint8 and channels-last, and are scaled by `PIXEL_SCALE`. None is shifted or flipped: the peers
 would each do that in a way of their own, and so not do the same work. The loss is cross-entropy.
@@ -38,10 +38,6 @@ PIXEL_SCALE = 1 / 255
 LEARNING_RATE = 1e-3
 EPSILON = 1e-7
 
-GPU_TIMED_STEPS = 500
-GPU_CHECKED_STEPS = 60
-GPU_CHECKED_EPOCHS = 3
-
 CHARACTERS, WORDS = 54, 20_000
 ROW_SHAPES = {
     "mnist": (28, 28, 1),
@@ -51,7 +47,7 @@ ROW_SHAPES = {
     "imdb": (100,),
 }
 EPOCH_ROWS = {"mnist": 60_000, "cifar10": 50_000, "atlas": 250_000, "nietzsche": 200_000, "imdb": 25_000}
-"""In each published training set. The book's is rounded."""
+"""The rows in each published training set. The book's count is rounded."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class Workload:
     input_shape: Shape
     batch_size: int
     default_steps: int
-    """A second or two of the fastest peer's time, on two cores."""
+    """The steps that a race times. They take the fastest peer a second or two, on two cores."""
     layers: tuple[Layer, ...]
 
     @property
@@ -69,7 +65,7 @@ class Workload:
 
     @property
     def input_type(self) -> str:
-        """Sequences of vectors are one-hot."""
+        """The inputs' dtype. Images and one-hot sequences are bytes."""
         if isinstance(self.layers[0], Embedding):
             return "int32"
         return "float32" if len(self.input_shape) == 1 else "uint8"
@@ -85,7 +81,7 @@ class Workload:
             shape = shape_after(layer, shape)
 
     def initial_weights(self) -> list[Array]:
-        """The same at every call."""
+        """Return the weights that every contender starts from, the same at every call."""
         random = np.random.default_rng(0)
         return [_initial(weight, random) for weight in self.weights()]
 
@@ -93,21 +89,21 @@ class Workload:
     def operations(self) -> int:
         """The textbook multiplications and additions of a training step's products.
 
-        Each is done forwards and for two gradients, but for the first, since the rows need no gradient.
+        Each product is done forwards and for two gradients. The first has no gradient for its input.
         """
         products = [2 * math.prod(weight.shape) * weight.uses for weight in self.weights()]
         return self.batch_size * (3 * sum(products) - products[0])
 
     @property
-    def held_bytes(self) -> int:
-        """The weights, and Adam's two moments of them."""
+    def state_bytes(self) -> int:
+        """The size of the weights and of Adam's two moments."""
         return 3 * 4 * sum(math.prod(weight.shape) for weight in self.weights())
 
     @property
-    def least_bytes(self) -> int:
-        """A step must read its rows, and read and write what it holds. Activations might stay in cache."""
+    def min_traffic_bytes(self) -> int:
+        """A step must read its batch, and read and write its state. Activations might stay in cache."""
         row_bytes = math.prod(self.input_shape) * np.dtype(self.input_type).itemsize
-        return self.batch_size * row_bytes + 2 * self.held_bytes
+        return self.batch_size * row_bytes + 2 * self.state_bytes
 
 
 def _initial(weight: WeightSpec, random: np.random.Generator) -> Array:
@@ -125,7 +121,7 @@ def _workload(dataset: str, batch_size: int, steps: int, *layers: Layer) -> Work
 
 
 def random_cnn(seed: int) -> Workload:
-    """A network that nobody chose, to show whether speed comes from general rules."""
+    """Draw a network that nobody chose, to show whether speed comes from general rules."""
     random = Random(seed)
     dataset, batch_size = random.choice(["mnist", "cifar10"]), random.choice([32, 64, 128])
     shape: Shape = ROW_SHAPES[dataset]
@@ -137,10 +133,13 @@ def random_cnn(seed: int) -> Workload:
         shape = shape_after(layer, shape)
 
     for depth in range(random.randint(2, 5)):
-        size, is_large = random.choice([1, 3, 3, 5] if depth else [3, 5]), shape[0] >= 10
-        is_valid, stride = random.random() < 0.5, random.choice([1, 1, 2])
+        size = random.choice([1, 3, 3, 5] if depth else [3, 5])
+        is_unpadded = random.random() < 0.5
+        stride = random.choice([1, 1, 2])
         filters = random.randint(7, 32 * (depth + 1))
-        add(Conv(filters, "valid" if is_valid and is_large else "same", size, stride if is_large else 1))
+        if shape[0] < 10:  # A small image must not shrink further.
+            is_unpadded, stride = False, 1
+        add(Conv(filters, "valid" if is_unpadded else "same", size, stride))
         if random.random() < 1 / 3 and shape[0] >= 6:
             add(MaxPool())
     add(Flatten() if math.prod(shape) <= 16_384 else GlobalAverage())
@@ -182,17 +181,17 @@ WORKLOADS = {
     **RANDOM_CNNS,
 }
 
-NAMED = tuple(name for name in WORKLOADS if name not in RANDOM_CNNS)
+DEFAULT_WORKLOADS = tuple(name for name in WORKLOADS if name not in RANDOM_CNNS)
 VARIED = ("cifar_resnet", *RANDOM_CNNS)
-"""These are judged together."""
+"""A race reports the geometric mean of its lead on these."""
 GPU_WORKLOADS = ("mnist_cnn", "mnist_mlp", "cifar_cnn")
-"""As many as a check of a GPU has time for."""
+"""The workloads that `make gpu-check` has time for."""
 GROUPS = {"all": tuple(WORKLOADS), "varied": VARIED}
 
 
-def named(names: Iterable[str]) -> list[str]:
-    """Each workload once, with groups spelled out."""
-    workloads = list(dict.fromkeys(each for name in names for each in GROUPS.get(name, [name])))
+def expand_groups(names: Iterable[str]) -> list[str]:
+    """Replace each group's name by its workloads, drop repeats, and refuse a name that is unknown."""
+    workloads = list(dict.fromkeys(member for name in names for member in GROUPS.get(name, [name])))
     for name in workloads:
         if name not in WORKLOADS:
             raise AdamasError(

@@ -38,7 +38,7 @@ def bench(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure how fast this machine trains, on each of its devices, or compare several machines."""
-    from adamas.bench.record_file import is_result_file
+    from adamas.bench.results_file import is_results_file
     from adamas.destinations import as_path, check_replaceable, check_writable, is_same_file
     from adamas.training.reports import plots
 
@@ -63,7 +63,7 @@ def bench(
         check_writable(json := as_path(json, "a result file"), "results.json")
         if chart and is_same_file(json, chart):
             raise AdamasError(f"--json and --chart both name {json}. Give each its own file.")
-        check_replaceable(json, "a file of results", is_result_file, overwrite)
+        check_replaceable(json, "a file of results", is_results_file, overwrite)
     if chart:
         plots.check(chart, overwrite)
     _measure(names or [], device or [], seconds, peers, json, chart, overwrite)
@@ -78,39 +78,40 @@ def _measure(
     chart: Path | None,
     overwrite: bool,
 ) -> None:
-    from adamas.bench import charts, record_file, tables
-    from adamas.bench.survey import Survey
-    from adamas.bench.workloads import NAMED, named
+    from adamas.bench import charts, results_file, tables
+    from adamas.bench.session import BenchSession
+    from adamas.bench.workloads import DEFAULT_WORKLOADS, expand_groups
 
-    workloads = named(names or NAMED)
-    with Survey(tell) as survey:
-        record = survey.record
-        survey.enter_devices(devices)
+    workloads = expand_groups(names or DEFAULT_WORKLOADS)
+    with BenchSession(tell) as session:
+        results = session.results
+        session.add_devices(devices)
         if not names and not devices:
-            survey.spare_emulated()
+            session.limit_emulated_devices()
         if peers:
-            survey.enter_peers()
-        print(tables.heading(record), flush=True)
+            session.add_peers()
+        print(tables.heading(results), flush=True)
         for number, name in enumerate(workloads, 1):
             tell(f"Timing {name}, {number} of {len(workloads)}.")
-            if record.timings_of(task := survey.time(name, seconds)):
-                print(f"\n{tables.of_task(record, task)}", flush=True)
-    if not record.timings:
+            workload = session.time_workload(name, seconds)
+            if results.timings_of(workload):
+                print(f"\n{tables.workload_table(results, workload)}", flush=True)
+    if not results.timings:
         raise AdamasError(
             "Nothing could be timed, so there are no results. `adamas devices` tests each device."
         )
-    print("", tables.NOTES, *tables.failures(record), sep="\n")
+    print("", tables.NOTES, *tables.failure_lines(results), sep="\n")
     if json:
-        record_file.write(json, record)
+        results_file.write(json, results)
         tell(f"Wrote {json}.")
     if chart:
-        charts.draw_records(chart, {"": record}, overwrite)
+        charts.draw_results(chart, {"": results}, overwrite)
         tell(f"Wrote {chart}.")
-    raise typer.Exit(1 if record.failures else 0)
+    raise typer.Exit(1 if results.failures else 0)
 
 
 def _compare(paths: Sequence[Path], chart: Path | None, overwrite: bool) -> None:
-    from adamas.bench import charts, record_file, tables
+    from adamas.bench import charts, results_file, tables
     from adamas.destinations import is_same_file
 
     paths = list(dict.fromkeys(paths))
@@ -123,8 +124,8 @@ def _compare(paths: Sequence[Path], chart: Path | None, overwrite: bool) -> None
         raise AdamasError(f"{chart} is one of the result files. Give the chart its own file.")
     stems = [printable(path.stem) for path in paths]
     labels = stems if len(set(stems)) == len(stems) else [printable(str(path)) for path in paths]
-    records = {label: record_file.read(path) for label, path in zip(labels, paths, strict=True)}
-    print(tables.comparison(records))
+    files = {label: results_file.read(path) for label, path in zip(labels, paths, strict=True)}
+    print(tables.comparison(files))
     if chart:
-        charts.draw_records(chart, records, overwrite)
+        charts.draw_results(chart, files, overwrite)
         tell(f"Wrote {chart}.")

@@ -1,18 +1,29 @@
-"""Who races, and what each one's module must offer. Importing this imports no framework."""
+"""The libraries that are timed. Each `with_*` module builds a workload in one, and only it imports that one.
 
+A contender's name is a key of `CONTENDERS`, followed by its device if it has one, as in `adamas@cuda:0`.
+"""
+
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import metadata
 from importlib.util import find_spec
 
 from adamas.bench.workloads import Array
 
+LOSS_TOLERANCE = 0.15
+"""Frameworks shuffle and drop out differently, so their losses agree only as two seeds of one would."""
 
-class Trainer(ABC):
+# This stops glibc from returning large blocks to the kernel, which would fault them in again at every step.
+_MALLOC_TUNING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+
+
+class BenchTrainer(ABC):
     """A workload's network, with its initial weights and an optimizer, in one framework.
 
-    It is made from the workload and a seed, which drives shuffling and dropout only. One that can race on a
-    GPU takes a device too, and is then entered as `contender@device`, such as `adamas@cuda:0`.
+    Its constructor takes the workload and a seed, which drives only shuffling and dropout. One that can run
+    on a GPU takes a device too.
     """
 
     @property
@@ -29,43 +40,41 @@ class Trainer(ABC):
 
     @abstractmethod
     def evaluate(self, inputs: Array, labels: Array) -> float:
-        """The mean loss over whole batches, with dropout off."""
+        """Return the mean loss over whole batches, with dropout off."""
 
 
 @dataclass(frozen=True)
 class Contender:
     trainer: str
-    """`module:Class`, within this package."""
+    """Its `BenchTrainer`, as `module:Class` within this package."""
     libraries: tuple[str, ...]
-    install: str
-    environment: Mapping[str, str] = field(default_factory=dict)
+    install_command: str
+    variables: Mapping[str, str] = field(default_factory=dict)
     tunes_malloc: bool = False
-    """Whether it is timed with `MALLOC_TUNING`."""
-    sets_memory_bar: bool = False
+    is_memory_reference: bool = False
+    """Whether a race compares Adamas's memory with this contender's."""
 
     @property
     def is_installed(self) -> bool:
         return all(find_spec(library) for library in self.libraries)
 
+    def environment(self, *, plain_malloc: bool = False) -> dict[str, str]:
+        """Return the environment variables that make it fastest. `plain_malloc` leaves out malloc's."""
+        return {**self.variables, **(_MALLOC_TUNING if self.tunes_malloc and not plain_malloc else {})}
 
-# Stop glibc from handing large blocks back to the kernel, which would fault them in again at every step.
-MALLOC_TUNING = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 ADAMAS = "adamas"
 TORCH_EAGER, TORCH_GRAPH = "torch-eager", "torch-graph"
 CPU_PEERS = ("torch", "torch-compile", "keras", "jax")
 DEFAULT_PEERS = ("torch", "keras", "jax")
+_INSTALL_TORCH = "pip install torch==2.13.0"
 CONTENDERS = {
     ADAMAS: Contender("with_adamas:AdamasTrainer", ("adamas", "llvmlite"), "pip install -e ."),
     "torch": Contender(
-        "with_torch:TorchTrainer",
-        ("torch",),
-        "pip install torch==2.13.0",
-        tunes_malloc=True,
-        sets_memory_bar=True,
+        "with_torch:TorchTrainer", ("torch",), _INSTALL_TORCH, tunes_malloc=True, is_memory_reference=True
     ),
     "torch-compile": Contender(
-        "with_torch:CompiledTorchTrainer", ("torch",), "pip install torch==2.13.0", tunes_malloc=True
+        "with_torch:CompiledTorchTrainer", ("torch",), _INSTALL_TORCH, tunes_malloc=True
     ),
     "keras": Contender(
         "with_keras:KerasTrainer",
@@ -73,7 +82,7 @@ CONTENDERS = {
         "pip install keras tensorflow-cpu",
         {"KERAS_BACKEND": "tensorflow", "TF_ENABLE_ONEDNN_OPTS": "1", "CUDA_VISIBLE_DEVICES": "-1"},
         tunes_malloc=True,
-        sets_memory_bar=True,
+        is_memory_reference=True,
     ),
     "jax": Contender(
         "with_jax:JaxTrainer",
@@ -82,8 +91,8 @@ CONTENDERS = {
         {"JAX_PLATFORMS": "cpu", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"},
         tunes_malloc=True,
     ),
-    TORCH_EAGER: Contender("with_torch_gpu:EagerTrainer", ("torch",), "pip install torch==2.13.0"),
-    TORCH_GRAPH: Contender("with_torch_gpu:GraphTrainer", ("torch",), "pip install torch==2.13.0"),
+    TORCH_EAGER: Contender("with_torch_gpu:EagerTrainer", ("torch",), _INSTALL_TORCH),
+    TORCH_GRAPH: Contender("with_torch_gpu:GraphTrainer", ("torch",), _INSTALL_TORCH),
 }
 
 
@@ -93,3 +102,12 @@ def contender_of(name: str) -> Contender:
 
 def is_adamas(name: str) -> bool:
     return name.partition("@")[0] == ADAMAS
+
+
+def library_versions(name: str) -> dict[str, str]:
+    """Return the version of each library that a contender uses. Call it once they have been imported."""
+    # A module's name is not always its distribution's: `tensorflow` may come from `tensorflow-cpu`.
+    return {
+        library: getattr(sys.modules.get(library), "__version__", None) or metadata.version(library)
+        for library in contender_of(name).libraries
+    }

@@ -1,4 +1,4 @@
-"""A workload's network from layers with Keras's names and arguments, which Adamas shares."""
+"""Building a workload's network in Keras or in Adamas, whose layers have the same names and arguments."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from adamas.bench.workloads import PIXEL_SCALE, Array, Workload
 
 
 def outputs_of(workload: Workload, x: Any, library: Any) -> Any:
-    """`library` is `adamas` or `keras.layers`."""
+    """Apply the workload's layers to `x`. `library` is `adamas` or `keras.layers`."""
     if workload.takes_images:
         x = library.Rescaling(PIXEL_SCALE)(x)
     for layer in workload.layers:
@@ -55,11 +55,12 @@ def _apply(layer: Layer, x: Any, library: Any) -> Any:
         case Embedding(tokens, width):
             return library.Embedding(tokens, width)(x)
         case LSTM(units, directions):
-            return (library.LSTM(units) if directions == 1 else library.Bidirectional(library.LSTM(units)))(x)
+            lstm = library.LSTM(units)
+            return lstm(x) if directions == 1 else library.Bidirectional(lstm)(x)
 
 
 def set_initial_weights(workload: Workload, model: Any) -> None:
-    """Vectors keep their defaults, which are the workload's too, and include batch normalization's."""
+    """Set the kernels and tables. Biases and batch normalization's weights already start as they should."""
     drawn = (weight for weight in workload.initial_weights() if weight.ndim > 1)
     weights: list[Array] = model.get_weights()
     model.set_weights([next(drawn) if weight.ndim > 1 else weight for weight in weights])

@@ -1,7 +1,7 @@
 """Adamas, through its public interface and with no tuning."""
 
 import adamas as ad
-from adamas.bench.contenders import Trainer
+from adamas.bench.contenders import BenchTrainer
 from adamas.bench.contenders.keras_style import outputs_of, set_initial_weights
 from adamas.bench.workloads import EPSILON, LEARNING_RATE, Array, Workload
 
@@ -13,7 +13,7 @@ def network(workload: Workload, seed: int = 0, device: str = "cpu") -> ad.Model:
     return model
 
 
-class AdamasTrainer(Trainer):
+class AdamasTrainer(BenchTrainer):
     settings = "strict float32; its time takes in sending the rows to the device, and computing accuracy"
 
     def __init__(self, workload: Workload, seed: int, device: str = "cpu") -> None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from adamas.bench.contenders import Trainer
+from adamas.bench.contenders import BenchTrainer
 from adamas.bench.layers import (
     LSTM,
     NORM_EPSILON,
@@ -39,12 +39,12 @@ Batch = tuple[jax.Array, jax.Array]
 
 
 class Weights(NamedTuple):
-    drawn: Arrays
+    layers: Arrays
     norms: Arrays
     """Each batch normalization's scale and shift."""
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     weights: Weights
     means: Weights
     variances: Weights
@@ -54,7 +54,7 @@ class State(NamedTuple):
     key: jax.Array
 
 
-class JaxTrainer(Trainer):
+class JaxTrainer(BenchTrainer):
     def __init__(self, workload: Workload, seed: int) -> None:
         parts = (
             p for layer in workload.layers for p in (layer.parts if isinstance(layer, Residual) else [layer])
@@ -67,7 +67,7 @@ class JaxTrainer(Trainer):
         weights = Weights([jnp.array(weight) for weight in workload.initial_weights()], norms)
         means, variances = (jax.tree.map(lambda w: jnp.array(np.zeros_like(w)), weights) for _ in range(2))
         step, key = jnp.zeros((), jnp.float32), jax.random.key(seed)
-        self.state = State(weights, means, variances, statistics, step, key)
+        self.state = TrainState(weights, means, variances, statistics, step, key)
         self.workload = workload
         self.random = np.random.default_rng(seed)
         self.is_scanned = all(isinstance(layer, Dense | Dropout | Flatten) for layer in workload.layers)
@@ -99,11 +99,11 @@ class JaxTrainer(Trainer):
         return float(np.mean([loss((inputs[rows], labels[rows]), None)[0] for rows in order]))
 
 
-class Pass:
-    """Once through the layers, taking their weights in order. Only training has a key."""
+class ForwardPass:
+    """Applies layers in turn, taking their weights in order. It has a random key only in training."""
 
     def __init__(self, weights: Weights, statistics: Arrays, key: jax.Array | None) -> None:
-        self.weights, self.norms, self.running = iter(weights.drawn), iter(weights.norms), iter(statistics)
+        self.weights, self.norms, self.running = iter(weights.layers), iter(weights.norms), iter(statistics)
         self.key = key
         self.statistics: Arrays = []
 
@@ -126,8 +126,8 @@ class Pass:
             case Dropout(rate):
                 if self.key is None:
                     return x
-                self.key, own = jax.random.split(self.key)
-                return jnp.where(jax.random.bernoulli(own, 1 - rate, x.shape), x / (1 - rate), 0)
+                self.key, subkey = jax.random.split(self.key)
+                return jnp.where(jax.random.bernoulli(subkey, 1 - rate, x.shape), x / (1 - rate), 0)
             case Flatten():
                 return x.reshape(len(x), -1)
             case Dense(_, activation):
@@ -151,14 +151,14 @@ class Pass:
         return (x - mean) * (next(self.norms) * lax.rsqrt(variance + NORM_EPSILON)) + next(self.norms)
 
     def lstm(self, x: jax.Array, *, reverse: bool) -> jax.Array:
-        """`x` has time first. All of it is projected in one product, before the loop."""
+        """Return the last output for a time-major `x`, all of which is projected before the loop."""
         kernel, recurrent, bias = next(self.weights), next(self.weights), next(self.weights)
 
         def step(state: Batch, projected: jax.Array) -> tuple[Batch, None]:
             output, cell = state
-            admit, keep, candidate, show = jnp.split(projected + output @ recurrent, 4, axis=1)
-            cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
-            return (jax.nn.sigmoid(show) * jnp.tanh(cell), cell), None
+            i, f, g, o = jnp.split(projected + output @ recurrent, 4, axis=1)
+            cell = jax.nn.sigmoid(f) * cell + jax.nn.sigmoid(i) * jnp.tanh(g)
+            return (jax.nn.sigmoid(o) * jnp.tanh(cell), cell), None
 
         zeros = jnp.zeros((x.shape[1], len(recurrent)))
         return lax.scan(step, (zeros, zeros), x @ kernel + bias, reverse=reverse)[0][0]
@@ -168,7 +168,7 @@ class Pass:
 def batch_loss(
     workload: Workload, weights: Weights, statistics: Arrays, batch: Batch, key: jax.Array | None
 ) -> tuple[jax.Array, Arrays]:
-    (x, labels), forward = batch, Pass(weights, statistics, key)
+    (x, labels), forward = batch, ForwardPass(weights, statistics, key)
     if workload.takes_images:
         x = x.astype(jnp.float32) * PIXEL_SCALE
     for layer in workload.layers:
@@ -179,7 +179,7 @@ def batch_loss(
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
-def train_step(workload: Workload, state: State, batch: Batch) -> tuple[State, jax.Array]:
+def train_step(workload: Workload, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
     has_dropout = any(isinstance(layer, Dropout) for layer in workload.layers)
     key, dropout_key = jax.random.split(state.key) if has_dropout else (state.key, state.key)
     (loss, statistics), gradients = jax.value_and_grad(batch_loss, argnums=1, has_aux=True)(
@@ -192,9 +192,9 @@ def train_step(workload: Workload, state: State, batch: Batch) -> tuple[State, j
     weights = jax.tree.map(
         lambda w, m, v: w - rate * m / (jnp.sqrt(v) + EPSILON), state.weights, means, variances
     )
-    return State(weights, means, variances, statistics, step, key), loss
+    return TrainState(weights, means, variances, statistics, step, key), loss
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
-def train_epoch(workload: Workload, state: State, batches: Batch) -> Any:
+def train_epoch(workload: Workload, state: TrainState, batches: Batch) -> Any:
     return lax.scan(partial(train_step, workload), state, batches)

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from adamas.bench.contenders import Trainer
+from adamas.bench.contenders import BenchTrainer
 from adamas.bench.contenders.keras_style import outputs_of, set_initial_weights
 from adamas.bench.layers import LSTM, Residual
 from adamas.bench.workloads import EPSILON, LEARNING_RATE, Array, Workload
@@ -26,17 +26,17 @@ def network(workload: Workload, input_type: str) -> keras.Model:
     return model
 
 
-def set_ops_at_once(count: int) -> None:
-    """TensorFlow fixes this as it starts, and has no public way to start again."""
+def set_inter_op_threads(count: int) -> None:
+    """Set the inter-op threads. TensorFlow fixes them as it starts, and has no public way to restart."""
     if tf.config.threading.get_inter_op_parallelism_threads() not in (0, count):
         keras.backend.clear_session()
         context._reset_context()
     tf.config.threading.set_inter_op_parallelism_threads(count)
 
 
-class KerasTrainer(Trainer):
+class KerasTrainer(BenchTrainer):
     def __init__(self, workload: Workload, seed: int) -> None:
-        set_ops_at_once(2 if any(isinstance(layer, LSTM | Residual) for layer in workload.layers) else 1)
+        set_inter_op_threads(2 if any(isinstance(layer, LSTM | Residual) for layer in workload.layers) else 1)
         keras.utils.set_random_seed(seed)
         self.model = network(workload, workload.input_type)
         self.model.compile(
@@ -58,7 +58,7 @@ class KerasTrainer(Trainer):
 
 
 def shuffled_batches(inputs: Array, labels: Array, batch_size: int) -> tf.data.Dataset:
-    """The batches that `fit` would make of arrays, without the autotuner.
+    """Return the batches that `fit` would make of arrays, without the autotuner.
 
     With it, the end of an epoch can idle for up to as long again as the epoch took.
     """

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
-from adamas.bench.contenders import Trainer
+from adamas.bench.contenders import BenchTrainer
 from adamas.bench.layers import (
     LSTM,
     NORM_EPSILON,
@@ -29,12 +29,14 @@ from adamas.bench.layers import (
 from adamas.bench.workloads import EPSILON, LEARNING_RATE, PIXEL_SCALE, Array, Workload
 
 
-class TorchTrainer(Trainer):
+class TorchTrainer(BenchTrainer):
     def __init__(self, workload: Workload, seed: int) -> None:
         torch.set_flush_denormal(True)
         torch.manual_seed(seed)
         self.network = Network(workload)
-        self.optimizer = torch.optim.Adam(self.network.trained(), LEARNING_RATE, eps=EPSILON, fused=True)
+        self.optimizer = torch.optim.Adam(
+            self.network.trainable_weights(), LEARNING_RATE, eps=EPSILON, fused=True
+        )
         self.batch_size = workload.batch_size
         self.training_loss: Callable[[Tensor, Tensor], Tensor] = self.network
 
@@ -66,14 +68,14 @@ class CompiledTorchTrainer(TorchTrainer):
 
 
 class Network(nn.Module):
-    """From a batch and its labels to their loss."""
+    """A workload as a module that maps a batch and its labels to their loss."""
 
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.takes_images, self.is_binary = workload.takes_images, workload.is_binary
         self.layers = nn.Sequential(*translate(workload)).to(memory_format=torch.channels_last)
 
-    def trained(self) -> list[Tensor]:
+    def trainable_weights(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.requires_grad]
 
     def forward(self, x: Tensor, labels: Tensor) -> Tensor:
@@ -90,7 +92,7 @@ class FlattenChannelsLast(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     def __init__(self, layer: Residual, weights: Iterator[Tensor]) -> None:
         super().__init__()
         first, second, shortcut = layer.parts
@@ -101,7 +103,7 @@ class Block(nn.Module):
         return self.change(x).add_(self.shortcut(x)).relu_()
 
 
-class LastOutput(nn.Module):
+class LstmLastOutput(nn.Module):
     def __init__(self, layer: LSTM, weights: Iterator[Tensor]) -> None:
         super().__init__()
         state: dict[str, Tensor] = {}
@@ -140,7 +142,7 @@ def _modules(layer: Layer, weights: Iterator[Tensor]) -> Iterator[nn.Module]:
             if relu:
                 yield nn.ReLU(inplace=True)
         case Residual():
-            yield Block(layer, weights)
+            yield ResidualBlock(layer, weights)
         case MaxPool():
             yield nn.MaxPool2d(POOL_SIZE)
         case GlobalAverage():
@@ -159,4 +161,4 @@ def _modules(layer: Layer, weights: Iterator[Tensor]) -> Iterator[nn.Module]:
         case Embedding():
             yield nn.Embedding.from_pretrained(next(weights), freeze=False)
         case LSTM():
-            yield LastOutput(layer, weights)
+            yield LstmLastOutput(layer, weights)

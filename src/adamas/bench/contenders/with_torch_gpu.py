@@ -8,14 +8,14 @@ Adam. Precision is left as users meet it, which allows TF32 in convolutions.
 import torch
 from torch import Tensor
 
-from adamas.bench.contenders import Trainer
+from adamas.bench.contenders import BenchTrainer
 from adamas.bench.contenders.with_torch import Network
 from adamas.bench.workloads import EPSILON, LEARNING_RATE, Array, Workload
 
 WARM_UP_STEPS = 3
 
 
-class EagerTrainer(Trainer):
+class EagerTrainer(BenchTrainer):
     is_captured = False
 
     def __init__(self, workload: Workload, seed: int, device: str) -> None:
@@ -26,7 +26,11 @@ class EagerTrainer(Trainer):
         torch.manual_seed(seed)
         self.network = Network(workload).to(self.device)
         self.optimizer = torch.optim.Adam(
-            self.network.trained(), LEARNING_RATE, eps=EPSILON, fused=True, capturable=self.is_captured
+            self.network.trainable_weights(),
+            LEARNING_RATE,
+            eps=EPSILON,
+            fused=True,
+            capturable=self.is_captured,
         )
         self.batch_size = workload.batch_size
         self.total_loss = torch.zeros((), device=self.device)
@@ -80,7 +84,7 @@ class EagerTrainer(Trainer):
 
 
 class GraphTrainer(EagerTrainer):
-    """Follows "Whole-network capture" in PyTorch's notes on CUDA semantics."""
+    """Replays a captured step, as "Whole-network capture" describes in PyTorch's notes on CUDA semantics."""
 
     is_captured = True
 

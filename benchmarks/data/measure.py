@@ -1,8 +1,7 @@
-"""What one fresh process measures. Each prints its figures as a line of JSON."""
+"""The measurements of `benchmarks.data`. Each runs in a fresh process, and returns its figures."""
 
-import json
+import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -12,24 +11,23 @@ from typing import Any
 
 import numpy as np
 
+from adamas import data
+from adamas.bench.machine import memory_mib
+
 BATCH = 128
 TARGET, MARKER = "Label", -999
 
-
-def features_of(path: str) -> list[str]:
-    with Path(path).open() as file:
-        return [name for name in file.readline().strip().split(",") if name.startswith(("DER_", "PRI_"))]
+Figures = dict[str, Any]
 
 
 def private_mib(process: int | str = "self") -> float:
-    """Memory that no file backs. Only Linux tells."""
-    status = Path(f"/proc/{process}/status")
-    lines = status.read_text().splitlines() if status.exists() else []
-    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("RssAnon")), float("nan"))
+    """Return the resident memory that no file backs, or NaN on a system other than Linux."""
+    return memory_mib("RssAnon", process) or math.nan
 
 
 @contextmanager
-def _measured() -> Iterator[dict[str, Any]]:
+def _measured() -> Iterator[Figures]:
+    """Yield a dictionary that gets the block's "seconds", and its peak private memory as "mib"."""
     figures, done = {"mib": private_mib()}, threading.Event()
 
     def watch() -> None:
@@ -43,103 +41,94 @@ def _measured() -> Iterator[dict[str, Any]]:
     done.set()
 
 
-def _count(batches: Iterable[tuple[Any, ...]]) -> int:
+def _features_of(path: str) -> list[str]:
+    with Path(path).open() as file:
+        return [name for name in file.readline().strip().split(",") if name.startswith(("DER_", "PRI_"))]
+
+
+def _count_rows(batches: Iterable[tuple[Any, ...]]) -> int:
     return sum(len(batch[0]) for batch in batches)
 
 
 def _fingerprint(x: Any, y: Any) -> list[float]:
-    """Of the first rows, in the file's order."""
+    """Summarise the first rows of the file, so that two contenders' values can be compared."""
     return [*np.abs(x[:BATCH]).mean(axis=0, dtype=float).tolist(), float(y[:BATCH].mean())]
 
 
 def _pipeline() -> Any:
-    from adamas import data
-
     return data.Pipeline([data.Missing(MARKER), data.Impute(), data.Standardize()], target=TARGET)
 
 
-def adamas(path: str) -> dict[str, Any]:
-    """What `fit` does with a table, short of training."""
-    from adamas import data
+def _with_adamas(path: str) -> Figures:
+    """Do what `fit` does with a table, short of training."""
     from adamas.data.preprocessing import Preprocessing
     from adamas.data.shards.folder import spooled
     from adamas.data.shards.shards import holding
 
     declared, read = _pipeline(), data.read_table
     with _measured() as figures:
-        table = read(path, columns=[*features_of(path), TARGET])
+        table = read(path, columns=[*_features_of(path), TARGET])
         pipeline = declared.fit(table)
         shards = holding(spooled(pipeline._batches(table), Preprocessing.of(pipeline)))
-        figures["rows"] = _count(shards.batches(BATCH))
+        figures["rows"] = _count_rows(shards.batches(BATCH))
     return figures | {"check": _fingerprint(*next(shards.batches(BATCH, shuffle=False)))}
 
 
-def pandas(path: str, engine: str) -> dict[str, Any]:
+def _with_pandas(path: str, engine: str) -> Figures:
     import pandas as pd
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    names = features_of(path)
+    names = _features_of(path)
     steps = make_pipeline(SimpleImputer(missing_values=MARKER, copy=False), StandardScaler(copy=False))
     with _measured() as figures:
         frame = pd.read_csv(path, usecols=[*names, TARGET], dtype={TARGET: "category"}, engine=engine)
         x = np.ascontiguousarray(steps.fit_transform(frame[names]), np.float32)
         y = frame[TARGET].cat.reorder_categories(sorted(frame[TARGET].cat.categories)).cat.codes.to_numpy()
         order = np.random.default_rng(0).permutation(len(x))
-        parts = (order[start : start + BATCH] for start in range(0, len(x), BATCH))
-        figures["rows"] = _count((x.take(rows, axis=0), y.take(rows)) for rows in parts)
+        batches = (order[start : start + BATCH] for start in range(0, len(x), BATCH))
+        figures["rows"] = _count_rows((x.take(rows, axis=0), y.take(rows)) for rows in batches)
     return figures | {"check": _fingerprint(x, y)}
 
 
-def warm(contender: str, small: str, path: str, *options: str) -> dict[str, Any]:
-    """After a small file, since both contenders import much on first use. That time is given beside."""
-    run = {"adamas": adamas, "pandas": pandas}[contender]
+def csv_to_batches(small: str, contender: str, path: str, *options: str) -> Figures:
+    """Time a contender after a `small` file, whose time is "first", since each imports much on first use."""
+    run = {"adamas": _with_adamas, "pandas": _with_pandas}[contender]
     first = run(small, *options)["seconds"]
     return run(path, *options) | {"first": first}
 
 
-def prepare(path: str, folder: str) -> dict[str, Any]:
-    from adamas import data
-
-    table = data.read_table(path, columns=[*features_of(path), TARGET])
-    return {"rows": len(data.prepare(table, folder, _pipeline().fit(table)))}
+def write_table_shards(path: str, folder: str) -> None:
+    table = data.read_table(path, columns=[*_features_of(path), TARGET])
+    data.prepare(table, folder, _pipeline().fit(table))
 
 
-def prepare_images(count: str, folder: str) -> dict[str, Any]:
-    """Copying takes the same time whatever the pixels are."""
-    from adamas import data
-
+def write_image_shards(count: int, folder: str) -> None:
     pixels = np.random.default_rng(0).integers(0, 256, (1000, 32, 32, 3), np.uint8)
-    sizes = (min(1000, int(count) - start) for start in range(0, int(count), 1000))
-    return {"rows": len(data.prepare(((pixels[:size], np.arange(size) % 10) for size in sizes), folder))}
+    sizes = (min(1000, count - start) for start in range(0, count, 1000))
+    data.prepare(((pixels[:size], np.arange(size) % 10) for size in sizes), folder)
 
 
-def deliver(folder: str) -> dict[str, Any]:
-    """Rows a second on one core: in a process's first epoch, which maps the pages, and in its second."""
-    from adamas import data
-
+def read_shards(folder: str) -> Figures:
+    """Measure rows per second on one core, in a first epoch, which maps the pages, and in a second."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     shards, rates = data.Shards(folder), []
     for epoch in range(2):
         began = time.perf_counter()
-        rates.append(_count(shards.batches(BATCH, epoch=epoch)) / (time.perf_counter() - began))
+        rates.append(_count_rows(shards.batches(BATCH, epoch=epoch)) / (time.perf_counter() - began))
     return {"first": rates[0], "second": rates[1]}
 
 
-def train(folder: str) -> dict[str, Any]:
-    """The smallest network of the races, which is the hardest to keep fed."""
+def train_on_shards(folder: str) -> Figures:
+    """Time an epoch of the smallest network of the races, which is the hardest to keep fed."""
     import adamas as ad
 
-    shards = ad.data.Shards(folder)
+    shards = data.Shards(folder)
     layers = [*(ad.Dense(64, "relu") for _ in range(3)), ad.Dense(2, "softmax")]
     model = ad.Sequential([ad.Input(shards.shape), *layers], seed=0, device="cpu")
     model.fit(shards, batch_size=BATCH, epochs=0, verbose=False)
     with _measured() as figures:
         figures["waited"] = model.fit(shards, batch_size=BATCH, verbose=False).waited
     return figures | {"rows": len(shards)}
-
-
-if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

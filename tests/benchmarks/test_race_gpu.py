@@ -4,34 +4,33 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from adamas.bench import turns
+from adamas.bench.data import BenchData
 from adamas.bench.layers import Conv, Dense, Dropout, Flatten
-from adamas.bench.results import Race, Run
-from adamas.bench.rows import Rows
-from adamas.bench.workers import ChildError
+from adamas.bench.worker import ChildError
 from adamas.bench.workloads import Workload
-from benchmarks import report
-from benchmarks.processes import run_python
-from benchmarks.rows import save_rows
+from benchmarks.datasets import save_workload_data
+from benchmarks.harness import run_python
+from benchmarks.race import report, rounds
+from benchmarks.race.results import Race, RunResult
 
 
 def races_of(*workloads: str) -> list[Race]:
     return [Race(workload, "mnist", steps=500, rounds=5, on_gpus=True) for workload in workloads]
 
 
-def run(first_call_s: float = 0) -> Run:
-    return Run(1, first_call_s, None, training_loss=0.4, held_out_loss=0.2)
+def run(first_call_s: float = 0) -> RunResult:
+    return RunResult(1, first_call_s, None, training_loss=0.4, held_out_loss=0.2)
 
 
 def test_a_workload_that_fails_does_not_cost_the_others_their_rounds():
     asked = []
 
-    def turn(name, workloads, *_):
+    def runner(name, workloads, *_):
         asked.append(workloads)
         return {workload: "an exception" if workload == "cifar_cnn" else run() for workload in workloads}
 
     broken, sound = races = races_of("cifar_cnn", "mnist_mlp")
-    turns.alternate(races, ["adamas@cuda:0"], turn)
+    rounds.run_rounds(races, ["adamas@cuda:0"], runner)
     assert asked == [["cifar_cnn", "mnist_mlp"], *[["mnist_mlp"]] * 4]
     assert (broken.is_valid(), sound.is_valid()) == (False, True)
     assert "adamas@cuda:0 FAILED with an exception" in report.as_text(broken)
@@ -39,30 +38,31 @@ def test_a_workload_that_fails_does_not_cost_the_others_their_rounds():
 
 def test_rounds_that_would_not_fit_are_dropped_but_building_is_counted_once(monkeypatch):
     clock = Mock(return_value=0)
-    monkeypatch.setattr(turns, "monotonic", clock)
+    monkeypatch.setattr(rounds, "monotonic", clock)
 
-    def turn(name, workloads, seed, _):
+    def runner(name, workloads, seed, _):
         building = 0 if seed else 60
         clock.return_value += building + 10
         return {"mnist_cnn": run(building)}
 
     [race] = races = races_of("mnist_cnn")
-    turns.alternate(races, ["adamas@cuda:0"], turn, deadline=100)
+    rounds.run_rounds(races, ["adamas@cuda:0"], runner, deadline=100)
     assert "CUT SHORT: there was time for 3 of 5 rounds" in report.as_text(race)
     assert "too few to quote" in report.as_text(race)
 
 
 def test_a_child_that_hangs_is_stopped():
     with pytest.raises(ChildError, match="time limit"):
-        run_python(["-c", "import time; time.sleep(600)"], {}, seconds=0.1)
+        run_python(["-c", "import time; time.sleep(600)"], {}, timeout=0.1)
 
 
 def test_without_data_cifar_cnn_gets_rows_of_its_shape_that_say_what_they_are(tmp_path):
-    assert "not CIFAR-10" in save_rows("cifar_cnn", None, 2, tmp_path)
-    images = Rows.load(tmp_path / "cifar_cnn").inputs
+    assert "not CIFAR-10" in save_workload_data("cifar_cnn", None, 2, tmp_path)
+    images = BenchData.load(tmp_path / "cifar_cnn").inputs
     assert (images.shape, images.dtype) == ((64, 32, 32, 3), np.uint8)
 
 
+@pytest.mark.slow
 def test_the_captured_step_trains_as_the_eager_one_does_despite_its_warm_up(torch, monkeypatch):
     """On the CPU, with a replay that runs the step again on the graph's own inputs."""
     from adamas.bench.contenders.with_torch_gpu import EagerTrainer, GraphTrainer

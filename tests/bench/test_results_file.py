@@ -4,7 +4,7 @@ from operator import getitem
 
 import pytest
 
-from adamas.bench import record_file, tables
+from adamas.bench import results_file, tables
 from adamas.errors import AdamasError
 from tests.support.processes import ROOT
 
@@ -22,19 +22,22 @@ def changed(path, value):
 def read(tmp_path):
     def run(content):
         (tmp_path / "given.json").write_bytes(content)
-        return record_file.read(tmp_path / "given.json")
+        return results_file.read(tmp_path / "given.json")
 
     return run
 
 
 def test_version_1_is_read_and_its_figures_are_worked_out_again(tmp_path):
-    record_file.write(tmp_path / "again.json", record_file.read(RELEASED))
+    results_file.write(tmp_path / "again.json", results_file.read(RELEASED))
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(TEXT)
 
 
 def test_the_table_has_each_figure():
-    record = record_file.read(RELEASED)
-    assert [" ".join(line.split()) for line in tables.of_task(record, *record.tasks).splitlines()[3:]] == [
+    results = results_file.read(RELEASED)
+    assert [
+        " ".join(line.split())
+        for line in tables.workload_table(results, results.timings[0].workload).splitlines()[3:]
+    ] == [
         "adamas on cpu, 1 thread 0.391 640,000 45% 1.00x 50%",
         "adamas on cpu, 4 threads 0.195 1,280,000 0% 2.00x 25%",
         "adamas on other:0 3.91 64,000 0% 0.100x",
@@ -55,7 +58,7 @@ def test_the_table_has_each_figure():
     ids=range(6),
 )
 def test_a_file_that_another_tool_saved_again_reads_the_same(content, read):
-    assert read(content) == record_file.read(RELEASED)
+    assert read(content) == results_file.read(RELEASED)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +68,7 @@ def test_a_file_that_another_tool_saved_again_reads_the_same(content, read):
         (TEXT.encode()[:900], "not JSON"),
         (b"\x89PNG\r\n\xff", "not text"),
         (b"[" * 100_000, "nests deeper"),
-        (b" " * (record_file.MAX_BYTES + 1), "larger than the limit"),
+        (b" " * (results_file.MAX_BYTES + 1), "larger than the limit"),
         (b'{"machine": "", "races": []}', '"format" is not'),
         (changed(["version"], 2), "version 2.*Upgrade"),
         (changed(["machine"], "\x1b[2J"), "printable"),

@@ -1,16 +1,17 @@
 import os
 import time
-from contextlib import closing
 
 import pytest
 
-from adamas.bench.workers import ChildError, TimeLimitError, Worker
+from adamas.bench.worker import ChildError, TimeLimitError, Worker
 from tests.support.processes import output_of
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def worker():
-    with closing(Worker({"ONLY_THERE": "yes"})) as worker:
+    with Worker({"ONLY_THERE": "yes"}) as worker:
         yield worker
 
 
@@ -27,7 +28,7 @@ def test_after_a_crash_or_a_hang_there_is_a_new_process(worker):
     with pytest.raises(ChildError, match="exit status 7"):
         worker.call(os._exit, 7)
     with pytest.raises(TimeLimitError):
-        worker.call(time.sleep, 600, seconds=0.1)
+        worker.call(time.sleep, 600, timeout=0.1)
     assert worker.call(int, "1") == 1
 
 
@@ -43,7 +44,7 @@ def test_a_kind_of_device_whose_package_is_not_installed_has_none_and_is_no_fail
     script = """
     import sys
     sys.modules.update(dict.fromkeys(["pyopencl", "cuda"]))
-    from adamas.bench import probes
-    print(probes.devices_of("opencl"), probes.devices_of("cuda"))
+    from adamas.bench import discovery
+    print(discovery.list_devices("opencl"), discovery.list_devices("cuda"))
     """
     assert output_of(script) == "[] []"

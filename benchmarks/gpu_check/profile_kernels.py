@@ -1,4 +1,4 @@
-"""`python -m benchmarks.gpu_check.kernel_times DEVICE STEPS` prints the profile of mnist_cnn as JSON."""
+"""`python -m benchmarks.gpu_check.profile_kernels DEVICE STEPS` prints the profile of mnist_cnn as JSON."""
 
 import json
 import sys

@@ -3,15 +3,16 @@ import math
 
 import pytest
 
-from adamas.bench.results import Race, Run, Spread
-from benchmarks import report
+from adamas.bench.results import Spread
+from benchmarks.race import report
+from benchmarks.race.results import Race, RunResult
 
 
-def run(ms: float = 10, mib: float | None = 100, training: float = 0.4, held_out: float = 0.2) -> Run:
-    return Run(step_ms=ms, first_call_s=1, peak_mib=mib, training_loss=training, held_out_loss=held_out)
+def run(ms: float = 10, mib: float | None = 100, training: float = 0.4, held_out: float = 0.2) -> RunResult:
+    return RunResult(step_ms=ms, first_call_s=1, peak_mib=mib, training_loss=training, held_out_loss=held_out)
 
 
-def race_of(**runs: list[Run]) -> Race:
+def race_of(**runs: list[RunResult]) -> Race:
     return Race("mnist_cnn", "mnist", steps=30, rounds=max(map(len, runs.values())), runs=runs)
 
 

@@ -5,10 +5,13 @@ from dataclasses import asdict
 from statistics import geometric_mean
 from typing import Any
 
-from adamas.bench.peaks import Peak
-from adamas.bench.results import LOSS_TOLERANCE, Race
-from adamas.bench.timing import warm_up_steps
-from adamas.bench.workloads import GPU_CHECKED_EPOCHS, GPU_CHECKED_STEPS, VARIED, WORKLOADS
+from adamas.bench.contenders import LOSS_TOLERANCE
+from adamas.bench.roofline import Roofline
+from adamas.bench.workloads import VARIED, WORKLOADS
+from adamas.training.reports.text import table
+from benchmarks.harness import QUOTABLE_ROUNDS, TOO_FEW_ROUNDS
+from benchmarks.race.measure import GPU_CHECKED_EPOCHS, GPU_CHECKED_STEPS, warm_up_steps
+from benchmarks.race.results import Race
 
 HEADINGS = (
     "contender",
@@ -26,10 +29,11 @@ def as_text(race: Race) -> str:
     title = f"{race.workload} on {race.dataset}: {warming} steps to warm up, then {race.steps} timed"
     versions = {name: number for runs in race.runs.values() for name, number in runs[0].versions.items()}
     libraries = ", ".join(f"{name} {number}" for name, number in versions.items())
-    notes = [*(_gpu_notes if race.on_gpus else _cpu_notes)(race)]
-    if (race.fewest_rounds if race.on_gpus else race.rounds) < 5:
-        notes.append("Fewer than five rounds: too few to quote.")
-    return "\n".join([title, libraries, "", *_table(race), "", *notes, *_verdicts(race)])
+    figures = table([HEADINGS, *(_row(race, name) for name in race.runs)], text_columns=1)
+    notes = list(_gpu_notes(race) if race.on_gpus else _cpu_notes(race))
+    if (race.fewest_rounds if race.on_gpus else race.rounds) < QUOTABLE_ROUNDS:
+        notes.append(TOO_FEW_ROUNDS)
+    return "\n".join([title, libraries, "", figures, "", *notes, *_conclusions(race)])
 
 
 def as_json(race: Race) -> dict[str, Any]:
@@ -44,11 +48,11 @@ def as_json(race: Race) -> dict[str, Any]:
     }
 
 
-def summary(races: Sequence[Race], peak: Peak | None) -> str:
-    """A line for each workload: its lead over the fastest peer, and how far it is from its floor."""
+def summary(races: Sequence[Race], peak: Roofline | None) -> str:
+    """Return a line for each workload, with its lead over the fastest peer, and its share of its floor."""
     headings = ("workload", "Adamas ms", "fastest peer", "its ms", "times as fast", "GFLOP", "MB")
     rows = [(*headings, "FLOP ms", "byte ms", "floor's share"), *(_summary_row(race, peak) for race in races)]
-    lines = [*aligned(rows)]
+    lines = [table(rows, text_columns=1)]
     if peak:
         lines += [
             f"\nPeak: {peak.flops / 1e9:.0f} GFLOP/s, and from {max(peak.bandwidths) / 1e9:.0f} GB/s in "
@@ -58,9 +62,10 @@ def summary(races: Sequence[Race], peak: Peak | None) -> str:
             "and the weights and Adam's moments both ways) at the bandwidth for their size. Winograd's",
             "convolutions and skipped zeros do fewer operations than the textbook, so a share can pass 100%.",
         ]
-    varied = {
-        r.workload: s[1].median for r in races if r.workload in VARIED and r.is_valid() and (s := r.speedup())
-    }
+    varied = {}
+    for race in races:
+        if race.workload in VARIED and race.is_valid() and (speedup := race.speedup()):
+            varied[race.workload] = speedup[1].median
     if varied:
         least = min(varied, key=varied.__getitem__)
         lines.append(
@@ -70,32 +75,23 @@ def summary(races: Sequence[Race], peak: Peak | None) -> str:
     return "\n".join(lines)
 
 
-def _summary_row(race: Race, peak: Peak | None) -> tuple[str, ...]:
-    workload, speed, floor = WORKLOADS[race.workload], ("", "", ""), ("", "", "")
+def _summary_row(race: Race, peak: Roofline | None) -> tuple[str, ...]:
+    workload = WORKLOADS[race.workload]
+    speed = floor = ("", "", "")
     ours = race.spread(race.ours[0], "step_ms").median if race.ours else None
     if speedup := race.speedup():
         peer, ratio = speedup
-        verdict = f"{ratio:.2f}" if race.is_valid() else "NO RESULT"
-        speed = peer, f"{race.spread(peer, 'step_ms').median:.3f}", verdict
+        lead = f"{ratio:.2f}" if race.is_valid() else "NO RESULT"
+        speed = peer, f"{race.spread(peer, 'step_ms').median:.3f}", lead
     if peak and ours:
         floors = peak.floors_ms(workload)
         floor = *(f"{ms:.3f}" for ms in floors), f"{max(floors) / ours:.0%}"
-    costs = f"{workload.operations / 1e9:.3f}", f"{workload.least_bytes / 1e6:.1f}"
+    costs = f"{workload.operations / 1e9:.3f}", f"{workload.min_traffic_bytes / 1e6:.1f}"
     return race.workload, f"{ours:.3f}" if ours else "failed", *speed, *costs, *floor
 
 
 def ratio_lines(race: Race) -> list[str]:
     return [f"{name} is {ratio:.2f} times as fast as {rival}" for name, rival, ratio in race.ratios()]
-
-
-def _table(race: Race) -> Iterator[str]:
-    return aligned([HEADINGS, *(_row(race, name) for name in race.runs)])
-
-
-def aligned(rows: list[tuple[str, ...]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *figures in rows:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
 
 
 def _row(race: Race, name: str) -> tuple[str, ...]:
@@ -141,7 +137,7 @@ def _cpu_notes(race: Race) -> Iterator[str]:
         )
 
 
-def _verdicts(race: Race) -> Iterator[str]:
+def _conclusions(race: Race) -> Iterator[str]:
     if race.on_gpus:
         yield from (f"Speed: {line}." for line in ratio_lines(race))
     elif speedup := race.speedup():

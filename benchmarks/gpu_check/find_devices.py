@@ -1,4 +1,4 @@
-"""Which devices to check: `python -m benchmarks.gpu_check.finding [DEVICE...]` prints `Found` as JSON.
+"""Find the devices to check. Run with any devices' names, this module prints `FoundDevices` as JSON.
 
 It is a process of its own, so that the check holds no driver's context and survives a driver's crash.
 """
@@ -15,16 +15,16 @@ KINDS = ("cuda", "opencl")
 
 
 @dataclass
-class Found:
+class FoundDevices:
     devices: dict[str, str] = field(default_factory=dict)
-    """Each one's name and description."""
+    """The description of each device, by its name."""
     absent: list[str] = field(default_factory=list)
-    """Why a kind has no GPU here, which is no fault."""
+    """For each kind of device that has no GPU here, the reason. That is not a failure."""
     faults: list[str] = field(default_factory=list)
 
 
-def first_gpus() -> Found:
-    found = Found()
+def first_gpus() -> FoundDevices:
+    found = FoundDevices()
     for name in KINDS:
         try:
             kind = choice.kind_named(name)
@@ -46,8 +46,8 @@ def first_gpus() -> Found:
     return found
 
 
-def named(names: Sequence[str]) -> Found:
-    found = Found()
+def named(names: Sequence[str]) -> FoundDevices:
+    found = FoundDevices()
     for name in names:
         try:
             device = choice.open_device(name)

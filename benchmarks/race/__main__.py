@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.race.command import main
+
+sys.exit(main())
