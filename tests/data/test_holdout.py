@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import adamas as ad
-from adamas.data.splits.stratified import held_rows
+from adamas.data.splits.stratified import hold_out_streaming
 from adamas.data.tables.frames import frames, from_frames
 from adamas.errors import DataWarning
 
@@ -32,7 +32,9 @@ def collected(table, sides):
 
 def held_by(classes, share, seed=0, chunk=1000):
     classes = np.asarray(classes)
-    mask = held_rows(lambda: (classes[i : i + chunk] for i in range(0, len(classes), chunk)), share, seed)
+    mask = hold_out_streaming(
+        lambda: (classes[i : i + chunk] for i in range(0, len(classes), chunk)), share, seed
+    )
     return np.unpackbits(mask, count=len(classes)).astype(bool)
 
 

@@ -10,10 +10,9 @@ from PIL import Image
 import adamas as ad
 from adamas.data.batches import Batch
 from adamas.data.splits import row_hashes
-from adamas.data.splits.duplicates import array_copies_together
+from adamas.data.splits.duplicates import keep_together_in_arrays
 from adamas.data.splits.tables import split_at_random
 from adamas.data.tables import row_order
-from adamas.data.tables.csv import conventions_of
 
 
 def measurements(rows, seed=0):
@@ -73,7 +72,7 @@ def test_the_sides_of_a_file_are_ordered_and_remember_how_it_was_read(tmp_path, 
     table = ad.data.read_table(tmp_path / "t.csv")
     for side in ad.data.split(table, **options):
         assert row_order.is_ordered(side)
-        assert conventions_of(side) is conventions_of(table) is not None
+        assert side.conventions is table.conventions is not None
 
 
 @pytest.mark.parametrize("stratify", [None, "y"])
@@ -145,7 +144,7 @@ def test_natural_copies_are_split_row_by_row(levels):
         [np.eye(count, dtype=np.float32)[own] for count, own in zip(levels, codes, strict=True)]
     )
     for x in (one_hot, np.stack(codes, axis=1)):
-        assert (array_copies_together(held, [x], [y], y, 0) == held).all()
+        assert (keep_together_in_arrays(held, [x], [y], y, 0) == held).all()
 
 
 def test_only_the_features_and_the_target_tell_copies_apart():
@@ -195,8 +194,8 @@ def test_identical_image_files_stay_on_one_side(tmp_path):
 def test_array_rows_are_copies_only_if_every_value_is_equal(dtype):
     signs = np.array([[1 - 2 * (row >> bit & 1) for bit in range(11)] for row in range(2048)], dtype)
     x, y = np.asfortranarray(np.tile(signs, (2, 1))), np.zeros(4096, np.int32)
-    with row_hashes.find_copies(row_hashes.ArrayRows(lambda: iter([Batch(x, y)]))) as found:
-        assert (found.rows, found.distinct, found.sets) == (4096, 2048, 2048)
+    with row_hashes.find_duplicates(row_hashes.BatchHasher(lambda: iter([Batch(x, y)]))) as found:
+        assert (found.rows, found.distinct, found.groups) == (4096, 2048, 2048)
 
 
 def test_a_validation_share_of_shards_holds_out_no_trained_row(tmp_path):

@@ -11,8 +11,8 @@ from hypothesis import given, settings, strategies as st
 
 import adamas as ad
 from adamas import data
-from adamas.data.shards import folder
-from adamas.data.shards.order import Order
+from adamas.data.shards.manifest import checksum
+from adamas.data.shards.order import EpochOrder
 from tests.support import processes
 from tests.support.networks import classifier, points
 from tests.support.streams import cut, no_thread_outlives_a_call, numbered, small_parts  # noqa: F401
@@ -38,9 +38,10 @@ def contents(path):
 @settings(max_examples=60)
 @given(st.integers(1, 3000), st.integers(1, 300))
 def test_the_windows_hold_every_row_once(rows, row_bytes):
-    order = Order(rows, row_bytes)
-    assert sorted(np.concatenate([numbers for numbers, _ in order.shuffled(1, 2)])) == list(range(rows))
-    assert [row for part in order.in_turn() for row in range(rows)[part]] == list(range(rows))
+    order = EpochOrder(rows, row_bytes)
+    shuffled = [order.shuffled_window(1, 2, window)[0] for window in range(order.shuffled_windows)]
+    assert sorted(np.concatenate(shuffled)) == list(range(rows))
+    assert [row for n in range(order.ordered_windows) for row in order.ordered_window(n)] == list(range(rows))
 
 
 @pytest.mark.parametrize("size", [1, 7, 64, 1000])
@@ -177,7 +178,7 @@ def test_overwrite_replaces_shards_and_nothing_else(path, monkeypatch):
 def test_a_newer_or_senseless_manifest_is_refused(path, change, message):
     manifest = json.loads((path / "shards.json").read_text()) | change
     del manifest["checksum"]
-    (path / "shards.json").write_text(json.dumps(manifest | {"checksum": folder.checksum(manifest)}))
+    (path / "shards.json").write_text(json.dumps(manifest | {"checksum": checksum(manifest)}))
     with pytest.raises(ad.AdamasError, match=message):
         data.Shards(path)
 

@@ -4,7 +4,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from adamas.data.shards.shuffling import Rooms, move, permutation
+from adamas.data.batches import Batch
+from adamas.data.shards.shuffling import BufferPool, copy_rows, permutation
 
 
 @pytest.mark.parametrize("size", [*range(1, 10), 16, 31, 32, 33, 64, 120, 3072])
@@ -14,7 +15,7 @@ def test_rows_of_any_size_reach_their_places_and_touch_nothing_else(size):
     numbers, places = np.array([0, 3, 4, *range(20, 50)]), 1 + 2 * random.permutation(33)
     out, expected = np.zeros((2, 67, size), np.uint8)
     expected[places] = source[numbers]
-    move(source, numbers, out, places)
+    copy_rows(source, numbers, out, places)
     assert (out == expected).all()
 
 
@@ -27,9 +28,9 @@ def test_every_order_is_as_likely():
 
 
 def test_memory_serves_again_only_once_no_view_of_it_is_left():
-    rooms, like = Rooms(), np.empty((0, 3), np.float32)
-    view = rooms.empty(100, like)[:5, 1]
+    pool, layout = BufferPool(), Batch(np.empty((0, 3), np.float32))
+    view = pool.empty(100, layout).x[:5, 1]
     address = view.ctypes.data - 4
-    assert not np.shares_memory(other := rooms.empty(100, like), view)
+    assert not np.shares_memory(other := pool.empty(100, layout).x, view)
     del view
-    assert rooms.empty(90, like).ctypes.data == address != other.ctypes.data
+    assert pool.empty(90, layout).x.ctypes.data == address != other.ctypes.data

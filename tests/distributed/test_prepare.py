@@ -170,7 +170,8 @@ import polars as pl
 import pytest
 import adamas as ad
 from adamas import data
-from adamas.ranks import apart
+from adamas.cancellation import raise_if_cancelled
+from adamas.distributed import messaging
 from adamas.distributed.world import world
 
 declared = data.Pipeline([data.Filter("y IS NOT NULL"), data.Standardize(), data.OneHot()], target="y")
@@ -191,13 +192,13 @@ refused("differ in their pipelines", "csv", "fresh", declared.fit(f"csv/{ad.rank
 # A rank that would never end its work hears of another's failure.
 def work():
     while ad.rank() == 0:
-        apart.stop_if_another_failed()
+        raise_if_cancelled()
         time.sleep(0.01)
     raise ad.AdamasError("a bad row")
 
-apart._SECONDS_BETWEEN_CALLS = 0.01
+messaging._HEARTBEAT_SECONDS = 0.01
 with pytest.raises(ad.AdamasError, match="a bad row"), world().together("working"):
-    apart.on_each(world(), "working", work)
+    world().on_each("working", work)
 
 shared = os.getcwd()
 os.chdir(["one", "three"][ad.rank()])

@@ -1,8 +1,9 @@
-"""Rows of arrays as they pass between sources, shards and models."""
+"""`Batch`, the form in which rows of arrays pass between data sources, shards and models."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,87 +12,124 @@ from adamas.errors import AdamasError
 
 Array = NDArray[Any]
 Arrays = Array | Sequence[Array] | Mapping[str, Array]
-"""As `fit` takes x and y: one array, or a list or a dictionary of them."""
+"""One array, or a list or a dictionary of arrays, as `fit` takes for x and y."""
 
 
 def leaves(arrays: Arrays | None) -> list[Array]:
-    if arrays is None or isinstance(arrays, np.ndarray):
-        return [] if arrays is None else [arrays]
+    """Return the arrays as a flat list."""
+    if arrays is None:
+        return []
+    if isinstance(arrays, np.ndarray):
+        return [arrays]
     return list(arrays.values() if isinstance(arrays, Mapping) else arrays)
 
 
-def mapped(arrays: Any, change: Callable[[Any], Any]) -> Any:
+def map_arrays(arrays: Any, function: Callable[[Any], Any]) -> Any:
+    """Apply `function` to one array, or to each array of a list or a dictionary. None stays None."""
     if isinstance(arrays, Mapping):
-        return {name: change(array) for name, array in arrays.items()}
+        return {name: function(array) for name, array in arrays.items()}
     if isinstance(arrays, list | tuple):
-        return [change(array) for array in arrays]
-    return None if arrays is None else change(arrays)
+        return [function(array) for array in arrays]
+    return None if arrays is None else function(arrays)
 
 
 @dataclass(frozen=True)
 class Batch:
+    """Any number of rows of inputs, with their targets and sample weights if they have any."""
+
     x: Arrays
     y: Arrays | None = None
     weights: Array | None = None
     numbers: Array | None = None
-    """Each row's place in its source, for messages."""
+    """Each row's number in its source, for error messages."""
 
     def __len__(self) -> int:
         return len(leaves(self.x)[0])
 
-    @property
-    def arrays(self) -> list[Array]:
-        return [*leaves(self.x), *leaves(self.y), *leaves(self.weights)]
-
-    def holding(self, arrays: Iterable[Any], numbers: Array | None = None) -> "Batch":
-        """Other arrays, in the places of its own."""
-        rest = iter(arrays)
-        x, y, weights = (mapped(own, lambda _: next(rest)) for own in (self.x, self.y, self.weights))
-        return Batch(x, y, weights, numbers)
-
     def __getitem__(self, rows: slice | Array) -> "Batch":
         numbers = None if self.numbers is None else self.numbers[rows]
-        return self.holding((array[rows] for array in self.arrays), numbers)
+        return self.with_arrays((array[rows] for array in self.arrays), numbers)
+
+    @property
+    def arrays(self) -> list[Array]:
+        """The arrays of x, y and the weights, in that order."""
+        return [*leaves(self.x), *leaves(self.y), *leaves(self.weights)]
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row, over all arrays."""
+        return sum(array.itemsize * math.prod(array.shape[1:]) for array in self.arrays)
+
+    def with_arrays(self, arrays: Iterable[Any], numbers: Array | None = None) -> "Batch":
+        """Return a batch of the same structure, whose `arrays` are the given ones."""
+        remaining = iter(arrays)
+        x, y, weights = (
+            map_arrays(part, lambda _: next(remaining)) for part in (self.x, self.y, self.weights)
+        )
+        return Batch(x, y, weights, numbers)
+
+    holding = with_arrays  # OLD
 
     def as_tuple(self) -> tuple[Any, ...]:
+        """Return `(x, y, weights)`, without the parts that are absent."""
         return tuple(part for part in (self.x, self.y, self.weights) if part is not None)
 
 
-def joined(batches: Sequence[Batch]) -> Batch:
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Join batches of one structure. A single batch is returned without copying."""
     if len(batches) == 1:
         return batches[0]
     numbers = [batch.numbers for batch in batches if batch.numbers is not None]
     arrays = map(np.concatenate, zip(*(batch.arrays for batch in batches), strict=True))
-    return batches[0].holding(arrays, np.concatenate(numbers) if numbers else None)
+    return batches[0].with_arrays(arrays, np.concatenate(numbers) if numbers else None)
 
 
-def in_multiples(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
-    """The same rows, cut so that only the last part is no multiple of `size`. Few are copied."""
-    waiting: list[Batch] = []
-    lacking = size
-    for batch in batches:
-        if waiting:
-            waiting.append(batch[:lacking])
-            batch, lacking = batch[lacking:], lacking - len(waiting[-1])
-            if lacking:
+class _Sliceable(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> Self: ...
+
+
+Chunk = TypeVar("Chunk", bound=_Sliceable)
+
+
+def in_multiples(
+    chunks: Iterable[Chunk], size: int, join: Callable[[Sequence[Any]], Any] = concatenate
+) -> Iterator[Chunk]:
+    """Cut the rows anew, so that every chunk but the last has a multiple of `size` rows.
+
+    Only the `size` rows around each old boundary are copied, by `join`. The other chunks are slices.
+    """
+    pending: list[Chunk] = []
+    missing = 0
+    for chunk in chunks:
+        rest = chunk
+        if pending:
+            pending.append(chunk[:missing])
+            rest = chunk[missing:]
+            missing -= len(pending[-1])
+            if missing:
                 continue
-            yield joined(waiting)
-        if whole := len(batch) - len(batch) % size:
-            yield batch[:whole]
-        waiting, lacking = [batch[whole:]] * (whole < len(batch)), size - len(batch) % size
-    if waiting:
-        yield joined(waiting)
+            yield join(pending)
+        cut = len(rest) - len(rest) % size
+        if cut:
+            yield rest[:cut]
+        pending = [rest[cut:]] if cut < len(rest) else []
+        missing = size - len(rest) % size
+    if pending:
+        yield join(pending)
 
 
-def is_stream(given: object) -> bool:
-    """Whether this is an iterable of batches, or a function that gives one, and could not be an array."""
-    arrayish = ("__array__", "__array_interface__", "__dlpack__", "__buffer__")
-    if isinstance(given, Sequence | Mapping | set) or any(hasattr(given, name) for name in arrayish):
+def is_stream(source: object) -> bool:
+    """Return whether `source` is an iterable of batches or a function that gives one, and not array-like."""
+    array_protocols = ("__array__", "__array_interface__", "__dlpack__", "__buffer__")
+    if isinstance(source, Sequence | Mapping | set) or any(hasattr(source, name) for name in array_protocols):
         return False
-    return isinstance(given, Iterable) or callable(given)
+    return isinstance(source, Iterable) or callable(source)
 
 
-def opened(stream: Any) -> Iterator[Any]:
+def iterate(stream: Any) -> Iterator[Any]:
+    """Start a pass over a user's iterable of batches, or over the one that their function returns."""
     items = stream if isinstance(stream, Iterable) else stream()
     if not isinstance(items, Iterable):
         raise AdamasError(
@@ -100,8 +138,8 @@ def opened(stream: Any) -> Iterator[Any]:
     return iter(items)
 
 
-def parts_of(item: object, number: int) -> tuple[Any, Any, Any]:
-    """A user's batch as x, y and weights."""
+def unpack(item: object, number: int) -> tuple[Any, Any, Any]:
+    """Return the x, y and weights (or None) of a user's batch. `number` names the batch in an error."""
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         length = f" of length {len(item)}" if isinstance(item, tuple | list) else ""
         raise AdamasError(
@@ -111,19 +149,28 @@ def parts_of(item: object, number: int) -> tuple[Any, Any, Any]:
     return item[0], item[1], item[2] if len(item) > 2 else None
 
 
-def check_alike(first: Batch, batch: Batch, number: int) -> None:
-    """One compiled step, or one set of files, must take them all."""
-    if _form(batch) != _form(first):
+def check_same_layout(first: Batch, batch: Batch, number: int) -> None:
+    """Raise unless two batches have the same structure, types and row shapes."""
+    if _describe(batch) != _describe(first):
         raise AdamasError(
-            f"Batch {number} has {_form(batch)}, but the first had {_form(first)}. "
+            f"Batch {number} has {_describe(batch)}, but the first had {_describe(first)}. "
             "Give every batch the same parts, shapes and types, and pad sequences to one length."
         )
 
 
-def _form(batch: Batch) -> str:
+def _describe(batch: Batch) -> str:
     parts = {"x": batch.x, "y": batch.y, "weights": batch.weights}
     return ", ".join(
-        f"{name} of {mapped(part, lambda array: f'{array.dtype}{list(array.shape[1:])}')}"
+        f"{name} of {map_arrays(part, lambda array: f'{array.dtype}{list(array.shape[1:])}')}"
         for name, part in parts.items()
         if part is not None
     )
+
+
+mapped, joined, opened, parts_of, check_alike = (
+    map_arrays,
+    concatenate,
+    iterate,
+    unpack,
+    check_same_layout,
+)  # OLD

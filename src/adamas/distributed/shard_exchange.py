@@ -1,6 +1,9 @@
-"""Giving every rank the rows that each has made. Those on one machine map the same temporary files."""
+"""Giving every rank the temporary shards that each rank has made.
 
-import math
+Ranks on one machine map the same temporary files, so a machine holds one copy of the rows. Its first rank,
+the *leader*, creates the files, and writes the rows that arrive from other machines.
+"""
+
 import platform
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,123 +14,131 @@ from typing import BinaryIO
 from adamas.data.batches import Batch
 from adamas.data.prefetch import Prefetch
 from adamas.data.preprocessing import Preprocessing
-from adamas.data.shards import folder as files
-from adamas.data.shards.mapping import mapped_array
-from adamas.data.shards.store import Store
+from adamas.data.shards.array_files import append_rows, map_rows, open_for_writing
+from adamas.data.shards.folder import file_name
+from adamas.data.shards.store import MappedStore, no_rows_error
+from adamas.data.shards.temporary import reporting_temporary_file_errors
 from adamas.process_group import ProcessGroup
 
 _TOPIC = "handing rows out"
-_BYTES_AT_ONCE = 1 << 26  # From all ranks together.
+_BYTES_AT_ONCE = 1 << 26  # In one gather, from all ranks together.
 _MAX_OPEN_FILES = 64
 
 
-def pooled(
+def broadcast_store(store: MappedStore | None, group: ProcessGroup) -> MappedStore:
+    """Give every rank the rows of a store that only rank 0 has. Call this inside `group.together`."""
+    if store is not None and group.count == 1:
+        return store
+    description = None if store is None else (len(store.first_row.arrays), store.preprocessing)
+    description = group.gather(_TOPIC, description)[0]
+    assert description is not None
+    return pool_rows(iter(()) if store is None else store.in_order(), *description, group)
+
+
+def pool_rows(
     batches: Iterator[Batch],
     arrays: int,
     preprocessing: Preprocessing,
-    ranks: ProcessGroup,
+    group: ProcessGroup,
     warn: Callable[[], None] = lambda: None,
-) -> Store:
-    """Each rank's rows, of that many arrays, follow the last one's. Do this within `ranks.together`."""
-    if ranks.count == 1:
-        return files.spooled(batches, preprocessing, warn)
+) -> MappedStore:
+    """Return a store of every rank's batches, in rank order. Call this inside `group.together`.
 
-    def make() -> tuple[int, Batch | None]:
-        rows, like = 0, None
-        with Prefetch(batches) as parts:
-            for part in parts:
-                common.append(ranks.rank, part)
-                rows, like = rows + len(part), part[:0]
-        return rows, like
+    `arrays` is the number of arrays in a batch. `warn` is called after the last batch, and may explain why
+    there were no rows.
+    """
 
-    keepers = _keepers(ranks)
+    def write_batches() -> tuple[int, Batch | None]:
+        rows, layout = 0, None
+        with Prefetch(batches) as prefetched:
+            for batch in prefetched:
+                files.append(group.rank, batch)
+                rows += len(batch)
+                layout = batch[:0]
+        return rows, layout
+
+    leaders = _find_leaders(group)
     with ExitStack() as stack:
-        common = _CommonFiles(stack, arrays, keepers[ranks.rank], ranks)
-        counts, likes = zip(*ranks.on_each("transforming rows", make), strict=True)
+        files = _MachineFiles(stack, arrays, leaders[group.rank], group)
+        counts, layouts = zip(*group.on_each("transforming rows", write_batches), strict=True)
         warn()
-        if (like := next((each for each in likes if each is not None), None)) is None:
-            raise files.no_rows()
-        own = common.mapped(ranks.rank, counts[ranks.rank], like)
-        if any(keepers):
-            for rank, part in _sent_round(own, max(counts), ranks):
-                if keepers[rank] != keepers[ranks.rank] == ranks.rank:
-                    common.append(rank, part)
-            ranks.gather(_TOPIC, None)
+        layout = next((layout for layout in layouts if layout is not None), None)
+        if layout is None:
+            raise no_rows_error()
+        local_rows = files.map(group.rank, counts[group.rank], layout)
+        if len(set(leaders)) > 1:
+            is_leader = leaders[group.rank] == group.rank
+            for rank, batch in _gather_rows(local_rows, max(counts), group):
+                if is_leader and leaders[rank] != group.rank:
+                    files.append(rank, batch)
+            group.gather(_TOPIC, None)
         shards = [
-            own if rank == ranks.rank else common.mapped(rank, rows, like)
+            local_rows if rank == group.rank else files.map(rank, rows, layout)
             for rank, rows in enumerate(counts)
             if rows
         ]
-        if common.are_named:  # No rank may delete them before all have mapped them.
-            ranks.gather(_TOPIC, None)
-    return Store(shards, preprocessing)
+        if files.keep_names:  # The leader must not delete them before all ranks have mapped them.
+            group.gather(_TOPIC, None)
+    return MappedStore(shards, preprocessing)
 
 
-def handed_out(store: Store | None, ranks: ProcessGroup) -> Store:
-    """The same for rows that only rank 0 has."""
-    if store is not None and ranks.count == 1:
-        return store
-    found = ranks.gather(_TOPIC, None if store is None else (len(store.like.arrays), store.preprocessing))[0]
-    assert found is not None
-    return pooled(iter(()) if store is None else store.in_turn(), *found, ranks)
-
-
-def _keepers(ranks: ProcessGroup) -> list[int]:
-    """For each rank, the first that sees its temporary files. That one keeps other machines' rows for it."""
-    with files.temporary_space():
+def _find_leaders(group: ProcessGroup) -> list[int]:
+    """Return, for each rank, the first rank that has the same folder for temporary files."""
+    with reporting_temporary_file_errors():
         folder = Path(tempfile.gettempdir()).stat()
-    homes = ranks.gather(_TOPIC, (platform.node(), folder.st_dev, folder.st_ino))
-    return [homes.index(home) for home in homes]
+    identities = group.gather(_TOPIC, (platform.node(), folder.st_dev, folder.st_ino))
+    return [identities.index(identity) for identity in identities]
 
 
-class _CommonFiles:
-    """A temporary file for each array of each rank, which all ranks on a machine can open.
+def _gather_rows(local_rows: Batch, most_rows: int, group: ProcessGroup) -> Iterator[tuple[int, Batch]]:
+    """Yield every rank's rows with its number, a bounded amount at a time."""
+    step = max(_BYTES_AT_ONCE // group.count // local_rows.row_bytes, 1)
+    for start in range(0, most_rows, step):
+        gathered = group.gather(_TOPIC, local_rows[start : start + step])
+        yield from ((rank, batch) for rank, batch in enumerate(gathered) if len(batch))
 
-    If they are few, they stay open and lose their names while empty, so even a killed job leaves no rows.
-    Otherwise they keep their names until `stack` closes, and are opened only while in use.
+
+class _MachineFiles:
+    """A temporary file for each array of each rank, which all ranks on one machine can open.
+
+    If the files are few, they stay open and lose their names while empty, so even a killed job leaves no rows
+    behind. Otherwise they keep their names until `stack` closes, and are open only while in use.
     """
 
-    def __init__(self, stack: ExitStack, arrays: int, keeper: int, ranks: ProcessGroup) -> None:
-        self.are_named = ranks.count * arrays > _MAX_OPEN_FILES
-        self._arrays, self._kept_open = arrays, list[list[BinaryIO]]()
-        with files.temporary_space(), ExitStack() as until_open:
-            made = ""
-            if keeper == ranks.rank:
+    def __init__(self, stack: ExitStack, arrays: int, leader: int, group: ProcessGroup) -> None:
+        self.keep_names = group.count * arrays > _MAX_OPEN_FILES
+        self._arrays = arrays
+        self._open_files: list[list[BinaryIO]] = []
+        with reporting_temporary_file_errors(), ExitStack() as until_opened:
+            name = ""
+            if group.rank == leader:
                 folder = tempfile.TemporaryDirectory(prefix="adamas-", ignore_cleanup_errors=True)
-                made = (stack if self.are_named else until_open).enter_context(folder)
-            self._folder = Path(ranks.gather(_TOPIC, made)[keeper])
-            if not self.are_named:
-                self._kept_open = [self._open(stack, rank) for rank in range(ranks.count)]
-                ranks.gather(_TOPIC, None)
+                name = (stack if self.keep_names else until_opened).enter_context(folder)
+            self._folder = Path(group.gather(_TOPIC, name)[leader])
+            if not self.keep_names:
+                self._open_files = [self._open(stack, rank) for rank in range(group.count)]
+                group.gather(_TOPIC, None)
 
-    def _open(self, stack: ExitStack, rank: int) -> list[BinaryIO]:
-        paths = (self._folder / files.file_name(rank, array) for array in range(self._arrays))
-        return [stack.enter_context(files.new_file(path, "a+b")) for path in paths]
-
-    @contextmanager
-    def _of(self, rank: int) -> Iterator[list[BinaryIO]]:
-        with files.temporary_space(), ExitStack() as stack:
-            yield self._open(stack, rank) if self.are_named else self._kept_open[rank]
-
-    def append(self, rank: int, part: Batch) -> None:
-        with self._of(rank) as opened:
-            files.append(opened, part)
-            for file in opened:
+    def append(self, rank: int, batch: Batch) -> None:
+        with self._files_of(rank) as files:
+            append_rows(files, batch)
+            for file in files:
                 file.flush()
 
-    def mapped(self, rank: int, rows: int, like: Batch) -> Batch:
+    def map(self, rank: int, rows: int, layout: Batch) -> Batch:
         if not rows:
-            return like
-        with self._of(rank) as opened:
-            return like.holding(
-                mapped_array(file, array, rows) for file, array in zip(opened, like.arrays, strict=True)
-            )
+            return layout
+        with self._files_of(rank) as files:
+            return map_rows(files, layout, rows)
+
+    def _open(self, stack: ExitStack, rank: int) -> list[BinaryIO]:
+        paths = (self._folder / file_name(rank, array) for array in range(self._arrays))
+        return [stack.enter_context(open_for_writing(path, "a+b")) for path in paths]
+
+    @contextmanager
+    def _files_of(self, rank: int) -> Iterator[list[BinaryIO]]:
+        with reporting_temporary_file_errors(), ExitStack() as stack:
+            yield self._open(stack, rank) if self.keep_names else self._open_files[rank]
 
 
-def _sent_round(own: Batch, most_rows: int, ranks: ProcessGroup) -> Iterator[tuple[int, Batch]]:
-    """Every rank's rows, a part at a time."""
-    row_bytes = sum(array.itemsize * math.prod(array.shape[1:]) for array in own.arrays)
-    step = max(_BYTES_AT_ONCE // ranks.count // row_bytes, 1)
-    for start in range(0, most_rows, step):
-        parts = ranks.gather(_TOPIC, own[start : start + step])
-        yield from ((rank, part) for rank, part in enumerate(parts) if len(part))
+handed_out = broadcast_store  # OLD

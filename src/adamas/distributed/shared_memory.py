@@ -1,4 +1,4 @@
-"""Memory that all the ranks map, where they are on one machine."""
+"""Memory that all ranks map, when they are on one machine."""
 
 import mmap
 import os
@@ -15,16 +15,21 @@ _FOLDER = "/dev/shm"
 _TOPIC = "mapping common memory"
 
 
-def mapped(ranks: ProcessGroup, size: int) -> NDArray[np.uint8] | None:
-    """None on all ranks unless all can map it. MPI's own windows block, and end the job if room lacks."""
+def map_shared_memory(group: ProcessGroup, size: int) -> NDArray[np.uint8] | None:
+    """Return `size` shared bytes, or None on every rank if any rank cannot map them.
+
+    MPI's shared windows would not do: creating one blocks, and ends the job if there is no room.
+    """
     path = memory = None
     with ExitStack() as stack:
-        if ranks.rank == 0 and hasattr(os, "posix_fallocate"):
+        if group.rank == 0 and hasattr(os, "posix_fallocate"):
             with suppress(OSError):
                 file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="adamas-", dir=_FOLDER))
-                os.posix_fallocate(file.fileno(), 0, size)  # Or a full folder would kill whoever writes.
+                # Without reserved space, a full folder would kill the process that writes to the mapping.
+                os.posix_fallocate(file.fileno(), 0, size)
                 path = Path(file.name)
-        if (path := ranks.gather(_TOPIC, path)[0]) is not None:
+        path = group.gather(_TOPIC, path)[0]
+        if path is not None:
             with suppress(OSError), path.open("r+b") as opened:
                 memory = np.frombuffer(mmap.mmap(opened.fileno(), size), np.uint8)
-        return memory if all(ranks.gather(_TOPIC, memory is not None)) else None
+        return memory if all(group.gather(_TOPIC, memory is not None)) else None

@@ -16,8 +16,8 @@ from pyarrow import flight
 
 import adamas as ad
 from adamas.data import Shards
-from adamas.data.shards.flight.link import Link, OutageError
-from adamas.data.shards.flight.retry import Errand
+from adamas.data.shards.flight.connection import Connection, OutageError
+from adamas.data.shards.flight.retry import RetryingCall
 from adamas.data.shards.flight.server import Server
 from tests.support import processes
 from tests.support.servers import SMALL, Served, assert_same, flight_client, write
@@ -43,9 +43,11 @@ def nowhere():
 @pytest.fixture
 def answered(monkeypatch):
     """How many windows each port has given."""
-    ports, fill = [], Link.fill
+    ports, read_rows = [], Connection.read_rows
     monkeypatch.setattr(
-        Link, "fill", lambda link, *rest: (fill(link, *rest), ports.append(link.address.port))
+        Connection,
+        "read_rows",
+        lambda connection, *rest: (read_rows(connection, *rest), ports.append(connection.address.port)),
     )
     return ports
 
@@ -118,7 +120,7 @@ def test_no_server_is_an_error_that_says_how_to_wait(nowhere):
 def test_a_hung_server_is_given_up_or_stood_in_for(server, second, folders, monkeypatch):
     alone, both = Shards(second.address), Shards([second.address, server.address])
     alone._store._patience = 0.3
-    monkeypatch.setattr("adamas.data.shards.flight.retry._FIRST_TRY_SECONDS", 0.3)
+    monkeypatch.setattr("adamas.data.shards.flight.retry._FIRST_TIMEOUT_SECONDS", 0.3)
     with second.frozen():
         with pytest.raises(ad.AdamasError, match=r"No server answered in 0\.3 s"):
             next(alone.batches())
@@ -126,9 +128,9 @@ def test_a_hung_server_is_given_up_or_stood_in_for(server, second, folders, monk
 
 
 class Starting:
-    """In a link's place: it is away until `percents` run out, or `is_back` is set."""
+    """In a connection's place: it is away until `percents` run out, or `is_back` is set."""
 
-    address, rests_until = "there", 0
+    address, avoid_until = "there", 0
 
     def __init__(self, percents):
         self.percents, self.is_back = iter(percents), threading.Event()
@@ -140,30 +142,30 @@ class Starting:
 
 
 def test_an_outage_while_the_client_is_busy_does_not_count():
-    link = Starting(repeat(None))
-    errand = Errand([link], link.call, 0.1)
+    connection = Starting(repeat(None))
+    call = RetryingCall([connection], connection.call, 0.1)
     time.sleep(0.4)
-    link.is_back.set()
-    assert errand._ended.wait(120)
-    assert errand.answer() == "rows"
+    connection.is_back.set()
+    assert call._has_ended.wait(120)
+    assert call.result() == "rows"
 
 
 def test_a_starting_server_is_waited_for_only_while_it_makes_progress():
-    link = Starting(range(7))
-    errand = Errand([link], link.call, 120, 0.1)
-    while errand._percent < 0:
+    connection = Starting(range(7))
+    call = RetryingCall([connection], connection.call, 120, 0.1)
+    while call._percent < 0:
         time.sleep(0.01)
-    assert errand.answer() == "rows"
-    link = Starting(repeat(40))
+    assert call.result() == "rows"
+    connection = Starting(repeat(40))
     with pytest.raises(ad.AdamasError, match="No server answered"):
-        Errand([link], link.call, 0.5).answer()
+        RetryingCall([connection], connection.call, 0.5).result()
 
 
 def test_a_server_gives_nothing_before_it_has_checked_its_shards(folders):
     with Server([folders / "events"], "localhost", 0, None, None, 4, print) as starting:
-        link = Link(starting.addresses[0], None, None)
+        connection = Connection(starting.addresses[0], None, None)
         with pytest.raises(OutageError, match="still checking its shards, at 0%") as outage:
-            link.manifest(120)
+            connection.read_manifest(120)
         assert outage.value.percent == 0
         starting.check()
         assert len(Shards(f"grpc://localhost:{starting.port}")) == 601
@@ -235,6 +237,6 @@ def test_a_server_does_not_serve_altered_files(folders, tmp_path):
 
 def test_a_forked_reader_is_told_to_spawn(server, monkeypatch):
     shards = Shards(server.address)
-    monkeypatch.setattr("adamas.data.shards.flight.link._first_process", [os.getpid() + 1])
+    monkeypatch.setattr("adamas.data.shards.flight.connection._first_pid", lambda: os.getpid() + 1)
     with pytest.raises(ad.AdamasError, match="spawn"):
         next(shards.batches())

@@ -15,8 +15,8 @@ import adamas as ad
 from adamas.cli import main
 from adamas.data import Shards
 from adamas.data.shards.flight import server as server_module
-from adamas.data.shards.flight.credentials import token_in
-from adamas.data.shards.flight.tickets import check_of
+from adamas.data.shards.flight.credentials import read_token
+from adamas.data.shards.flight.tickets import window_checksum
 from tests.conftest import missing
 from tests.support import processes
 from tests.support.servers import ROWS, SMALL, Served, assert_same, flight_client
@@ -61,7 +61,7 @@ def refusal(monkeypatch, capsys):
         return capsys.readouterr().err
 
     monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
-    monkeypatch.setattr(server_module, "_free_address", unreachable)
+    monkeypatch.setattr(server_module, "_resolve_and_try_binding", unreachable)
     return run
 
 
@@ -95,7 +95,7 @@ def test_a_bad_request_is_refused_and_the_server_goes_on(server, folders, change
     client = flight_client(server.location)
     good = next(client.list_flights()).endpoints[0].ticket
     if isinstance(change, dict):
-        check = check_of(Shards(folders / "events")._store.order.window(0, 0, 0)[0])
+        check = window_checksum(Shards(folders / "events")._store.order.shuffled_window(0, 0, 0)[0])
         change = json.dumps(json.loads(good.ticket) | {"check": check} | change)
     with pytest.raises(flight.FlightServerError, match=message) as error:
         client.do_get(flight.Ticket(change)).read_all()
@@ -149,7 +149,7 @@ def test_a_wrong_token_is_refused_and_never_shown(guarded, certificate, token, m
 @pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
 def test_a_tokens_file_may_come_from_any_shell(encoding, tmp_path):
     (tmp_path / "token").write_bytes(f"{TOKEN}\r\n".encode(encoding))
-    assert token_in(tmp_path / "token") == TOKEN
+    assert read_token(tmp_path / "token") == TOKEN
 
 
 def test_every_call_needs_the_token(folders):

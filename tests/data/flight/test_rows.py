@@ -34,7 +34,7 @@ def test_batches_are_those_of_the_folder(server, folders, name, shuffle):
 )
 def test_any_choice_start_and_share_gives_the_same_parts(server, folders, chosen, start, share):
     def parts(store):
-        both = [*store.in_turn(chosen, start, share), *store.shuffled(5, 1, chosen, start, share)]
+        both = [*store.in_order(chosen, start, share), *store.shuffled(5, 1, chosen, start, share)]
         return [(*part.arrays, part.numbers) for part in both]
 
     assert_same(parts(Shards(server.address)._store), parts(Shards(folders / "events")._store))

@@ -11,7 +11,7 @@ import adamas as ad
 from adamas.data import Shards
 from adamas.data.shards.flight import records
 from adamas.data.shards.flight.server import Server
-from adamas.data.shards.folder import checksum
+from adamas.data.shards.manifest import checksum
 from tests.support.servers import flight_client
 
 
@@ -20,14 +20,18 @@ def faulty(folders):
     """In this process, so that a test can spoil it."""
     with Server([folders / "events"], "127.0.0.1", 0, None, None, 16, (told := []).append) as server:
         server.check()
-        server.address, server.offer, server.told = str(server.addresses[0]), server._offers["events"], told
+        server.address, server.dataset, server.told = (
+            str(server.addresses[0]),
+            server.datasets["events"],
+            told,
+        )
         yield server
 
 
 def spoil(monkeypatch, change):
-    honest = records.records_of
+    honest = records.to_records
     monkeypatch.setattr(
-        records, "records_of", lambda *given: [own for each in honest(*given) for own in change(each)]
+        records, "to_records", lambda *given: [own for each in honest(*given) for own in change(each)]
     )
 
 
@@ -53,9 +57,9 @@ def test_wrong_counts_and_missing_values_are_refused(faulty, monkeypatch, change
 
 @pytest.mark.parametrize("x", [pa.list_(pa.int32(), 4), pa.list_(pa.float32(), 2)])
 def test_other_types_and_shapes_are_refused(faulty, x):
-    faulty.offer.schema = faulty.offer.schema.set(0, pa.field("x", x))
+    faulty.dataset.schema = faulty.dataset.schema.set(0, pa.field("x", x))
     faulty.do_get = lambda *_: flight.RecordBatchStream(
-        pa.Table.from_pylist([{"x": [0] * x.list_size, "y": 0, "weights": 1}], faulty.offer.schema)
+        pa.Table.from_pylist([{"x": [0] * x.list_size, "y": 0, "weights": 1}], faulty.dataset.schema)
     )
     with pytest.raises(ad.AdamasError, match="other columns, shapes or types"):
         Shards(faulty.address)
@@ -94,9 +98,9 @@ def test_other_values_are_found_by_a_pass_and_bad_ones_in_any_epoch(faulty, monk
     ],
 )
 def test_a_false_description_is_refused(faulty, change, message):
-    manifest = json.loads(faulty.offer.manifest) | change
+    manifest = json.loads(faulty.dataset.manifest) | change
     del manifest["checksum"]
-    faulty.offer.manifest = json.dumps(manifest | {"checksum": checksum(manifest)}).encode()
+    faulty.dataset.manifest = json.dumps(manifest | {"checksum": checksum(manifest)}).encode()
     with pytest.raises(ad.AdamasError, match=message):
         Shards(faulty.address)
 
@@ -112,13 +116,13 @@ def test_a_servers_words_cannot_show_the_token_or_steer_a_terminal(faulty):
     def refuse(*_):
         raise ad.AdamasError("\x1b[2J my-own-token")
 
-    faulty.offer.rows = refuse
+    faulty.dataset.read = refuse
     with pytest.raises(ad.AdamasError, match=r"refused the request\. \?\[2J <token>\.$"):
         Shards(faulty.address, token="my-own-token")
 
 
 def test_a_servers_own_failure_goes_to_its_log_and_not_to_the_client(faulty):
-    faulty.offer.rows = lambda *_: 1 / 0
+    faulty.dataset.read = lambda *_: 1 / 0
     ticket = next(iter(faulty.list_flights(None, None))).endpoints[0].ticket
     with pytest.raises(flight.FlightInternalError, match="its log says why") as error:
         flight_client(faulty.addresses[0].location).do_get(ticket)

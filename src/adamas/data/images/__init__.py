@@ -1,6 +1,14 @@
-"""Image files: listing them, and decoding them in parallel."""
+"""Image files: listing them as a table, and decoding them in parallel.
 
-from adamas.data.images.decoding import Resize, decode, probe
-from adamas.data.images.folders import is_images, read_images
+`folders` lists images. `decoding` turns paths into an array, through the processes of `workers`, each of
+which runs `pixels` on one file at a time. Images of more than 8 bits also need `depth`, and `scale` learns
+a common scale for them. A worker imports this package, so it imports nothing itself.
+"""
 
-__all__ = ["Resize", "decode", "is_images", "probe", "read_images"]
+
+def __getattr__(name: str) -> object:  # OLD
+    from importlib import import_module
+
+    if name in ("is_images", "read_images", "Resize", "decode", "probe"):
+        return getattr(import_module(f"{__name__}.{'folders' if 'images' in name else 'decoding'}"), name)
+    raise AttributeError(name)

@@ -16,7 +16,7 @@ from adamas.errors import AdamasError
 from adamas.extras import require
 
 if TYPE_CHECKING:
-    from adamas.data.image_pixels import Scale
+    from adamas.data.images.pixels import Scale
 
 Resize: TypeAlias = Literal["crop", "stretch", "pad"]
 

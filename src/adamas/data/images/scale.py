@@ -70,7 +70,7 @@ class PixelValues:
         return {"low": low, "high": high, "white": white}
 
     def _white(self, high: float) -> float | None:
-        from adamas.data.image_depth import conventional_white  # It needs Pillow.
+        from adamas.data.images.depth import conventional_white  # It needs Pillow.
 
         (kind, (least, _)), *others = self.extremes.items()
         return None if others else conventional_white(kind, least, high)

@@ -22,7 +22,7 @@ from typing import Any, cast
 
 from adamas.devices.cpu.system import thread_count
 
-_READER = "adamas.data.image_pixels"
+_READER = "adamas.data.images.pixels"
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {_READER} as reader; reader.serve()"
 _FILES_WORTH_A_WORKER = 8
 _BROKEN = (OSError, EOFError, ValueError, pickle.UnpicklingError)

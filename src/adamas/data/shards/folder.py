@@ -1,100 +1,55 @@
-"""The files of shards: raw little-endian arrays, and a manifest that is written last."""
+"""Opening a folder of shards: a manifest, and a raw little-endian file for each array of each shard."""
 
-import hashlib
-import json
+import math
 import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import numpy as np
 
 from adamas.data.batches import Batch
-from adamas.data.prefetch import Prefetch
-from adamas.data.preprocessing import Preprocessing
-from adamas.data.shards.mapping import mapped_array
-from adamas.data.shards.store import Store
+from adamas.data.shards.array_files import map_array
+from adamas.data.shards.manifest import MANIFEST, MAX_MANIFEST_BYTES, Manifest
+from adamas.data.shards.store import MappedStore
+from adamas.data.shards.temporary import spool as spooled  # noqa: F401  # OLD
 from adamas.errors import AdamasError
 
-VERSION = 1
-MANIFEST = "shards.json"
-MAX_ARRAYS = 256
-FORMAT = "adamas shards"
 SHARD_BYTES = 1 << 30
-_WRITTEN_AT_ONCE = 1 << 18  # For larger writes Linux seeks huge pages, which made them several times as slow.
+"""The size, over all of its arrays, at which a writer ends a shard."""
 
 
 def is_shards(source: object) -> bool:
+    """Return whether `source` is the path of a folder with a manifest."""
     return isinstance(source, str | os.PathLike) and os.path.isfile(os.path.join(source, MANIFEST))  # noqa: PTH113, PTH118
-
-
-def compact(manifest: dict[str, Any]) -> bytes:
-    return json.dumps(manifest, separators=(",", ":")).encode()
-
-
-def checksum(manifest: dict[str, Any]) -> str:
-    return hashlib.sha256(compact(manifest)).hexdigest()
 
 
 def file_name(shard: int, array: int) -> str:
     return f"{shard:05}-{array}.bin"
 
 
-@contextmanager
-def new_file(path: Path | None = None, mode: str = "xb") -> Iterator[Any]:
-    """What matters was flushed before. On a full disk, closing would fail again and hide the first error."""
-    file = path.open(mode) if path else tempfile.TemporaryFile()  # noqa: SIM115
+def open_folder(folder: Path) -> MappedStore:
+    """Map all the shards of a folder. Their sizes are checked, and their values are not read."""
     try:
-        yield file
-    finally:
-        with suppress(OSError):
-            file.close()
-
-
-def append(files: list[Any], batch: Batch) -> None:
-    for file, array in zip(files, batch.arrays, strict=True):
-        data = array.reshape(-1).view(np.uint8).data
-        for start in range(0, len(data), _WRITTEN_AT_ONCE):
-            file.write(data[start : start + _WRITTEN_AT_ONCE])
-
-
-def spooled(
-    batches: Iterator[Batch], preprocessing: Preprocessing, warn: Callable[[], None] = lambda: None
-) -> Store:
-    """In temporary files that have no name, and so go with the store or the process.
-
-    `warn` comes after the last batch, and may say why there was none.
-    """
-    files: list[BinaryIO] = []
-    rows, like = 0, None
-    with ExitStack() as stack:
-        for batch in stack.enter_context(Prefetch(batches)):
-            with temporary_space():
-                files = files or [stack.enter_context(new_file()) for _ in batch.arrays]
-                append(files, batch)
-            rows, like = rows + len(batch), batch
-        warn()
-        if like is None:
-            raise no_rows()
-        with temporary_space():
-            for file in files:
-                file.flush()
-            arrays = [mapped_array(file, own, rows) for file, own in zip(files, like.arrays, strict=True)]
-    return Store([like.holding(arrays)], preprocessing)
-
-
-@contextmanager
-def temporary_space() -> Iterator[None]:
-    try:
-        yield
+        if not is_shards(folder):
+            problem = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+            raise AdamasError(f"{problem}. `adamas prepare` makes shards.")
+        with (folder / MANIFEST).open("rb") as file:
+            manifest = Manifest.parse(file.read(MAX_MANIFEST_BYTES + 1))
+        shards = [open_shard(folder, n, rows, manifest.layout) for n, rows in enumerate(manifest.counts)]
+        return MappedStore(shards, manifest.preprocessing, manifest.digest, str(folder))
     except OSError as error:
-        raise AdamasError(
-            f"Cannot keep the transformed rows in a temporary file: {error.strerror or error}. "
-            "Set TMPDIR to a folder with room for them, or prepare shards."
-        ) from None
+        name = f"{Path(error.filename).name}: " if error.filename else ""
+        raise AdamasError(f"Cannot read the shards in {folder}: {name}{error.strerror or error}.") from None
+    except AdamasError as error:
+        raise AdamasError(f"Cannot read the shards in {folder}: {error}") from None
 
 
-def no_rows() -> AdamasError:
-    return AdamasError("There are no rows, or the pipeline keeps none.")
+def open_shard(folder: Path, shard: int, rows: int, layout: Batch) -> Batch:
+    """Map the files of one shard, which must have exactly `rows` rows."""
+    arrays = []
+    for index, like in enumerate(layout.arrays):
+        name = file_name(shard, index)
+        with (folder / name).open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            expected = rows * math.prod(like.shape[1:]) * like.itemsize
+            if size != expected:
+                raise AdamasError(f"{name} has {size:,} bytes, not {expected:,}. Prepare or copy them again.")
+            arrays.append(map_array(file, like, rows))
+    return layout.with_arrays(arrays)

@@ -1,10 +1,10 @@
 """The order in which an epoch reads rows: shuffled across all files, yet in runs that disks and caches like.
 
-The rows are cut into blocks, and the blocks into equal strata. Each window takes one block from every stratum
-at random, and shuffles their rows. So each holds every file's share, even where a file has only one class.
+An epoch reads one *window* of a few megabytes at a time. To shuffle, the rows are cut into small blocks, and
+the blocks into equal strata. Each window takes one block at random from every stratum, and shuffles their
+rows. So every window has its share of every file, even where each file holds only one class.
 """
 
-from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -13,42 +13,45 @@ from adamas.data.batches import Array
 
 _BLOCK_BYTES = 16 << 10
 _WINDOW_BYTES = 8 << 20
-_MOST_BLOCKS = 1 << 21
-"""Past this, blocks grow, so that their order takes bounded memory."""
+_MOST_BLOCKS = 1 << 21  # Past this, blocks grow, so that their order takes bounded memory.
 _FEWEST_STRATA = 128
 
 
-class Order:
+class EpochOrder:
+    """The windows of a data set. They depend only on the number of rows and on a row's size."""
+
     def __init__(self, rows: int, row_bytes: int) -> None:
-        self.rows = rows
-        self._block = max(_BLOCK_BYTES // row_bytes, -(-rows // _MOST_BLOCKS), 1)
-        blocks = -(-rows // self._block)
-        self.windows = -(-blocks // max(_WINDOW_BYTES // (self._block * row_bytes), _FEWEST_STRATA))
-        self._strata = -(-blocks // self.windows)
-        self.most = self._strata * self._block
-        """The rows of a full window."""
-        self.turns = -(-rows // self.most)
+        self._rows = rows
+        self._block_rows = max(_BLOCK_BYTES // row_bytes, _divide_up(rows, _MOST_BLOCKS), 1)
+        blocks = _divide_up(rows, self._block_rows)
+        window_blocks = max(_WINDOW_BYTES // (self._block_rows * row_bytes), _FEWEST_STRATA)
+        self.shuffled_windows = _divide_up(blocks, window_blocks)
+        self._strata = _divide_up(blocks, self.shuffled_windows)
+        self.window_rows = self._strata * self._block_rows
+        """The number of rows in a full window."""
+        self.ordered_windows = _divide_up(rows, self.window_rows)
 
-    def in_turn(self) -> Iterator[slice]:
-        return map(self.turn, range(self.turns))
+    def ordered_window(self, window: int) -> range:
+        """Return the rows of a window in an epoch that is not shuffled."""
+        return range(window * self.window_rows, min((window + 1) * self.window_rows, self._rows))
 
-    def turn(self, number: int) -> slice:
-        return slice(number * self.most, min((number + 1) * self.most, self.rows))
+    def shuffled_window(self, seed: int, epoch: int, window: int) -> "tuple[Array, np.random.Generator]":
+        """Return a window's row numbers, in ascending order, and the generator that shuffles them."""
+        blocks = _block_choices(self._strata, self.shuffled_windows, seed, epoch)[:, window]
+        starts = (np.arange(self._strata, dtype=np.int64) * self.shuffled_windows + blocks) * self._block_rows
+        numbers = (starts[:, None] + np.arange(self._block_rows, dtype=np.int64)).reshape(-1)
+        return numbers[: np.searchsorted(numbers, self._rows)], np.random.default_rng(
+            [seed, 5, epoch, window]
+        )
 
-    def shuffled(self, seed: int, epoch: int) -> "Iterator[tuple[Array, np.random.Generator]]":
-        return (self.window(seed, epoch, number) for number in range(self.windows))
 
-    def window(self, seed: int, epoch: int, number: int) -> "tuple[Array, np.random.Generator]":
-        """Its rows' numbers in rising order, and what to shuffle them with."""
-        places = _blocks(self._strata, self.windows, seed, epoch)[:, number]
-        starts = (np.arange(self._strata, dtype=np.int64) * self.windows + places) * self._block
-        numbers = (starts[:, None] + np.arange(self._block, dtype=np.int64)).reshape(-1)
-        return numbers[: np.searchsorted(numbers, self.rows)], np.random.default_rng([seed, 5, epoch, number])
+def _divide_up(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
 
 
 @lru_cache(maxsize=8)
-def _blocks(strata: int, windows: int, seed: int, epoch: int) -> Array:
-    """Which block of each stratum each window takes."""
-    places = np.tile(np.arange(windows, dtype=np.int32), (strata, 1))
-    np.random.default_rng([seed, 4, epoch]).permuted(places, axis=1, out=places)
-    return places
+def _block_choices(strata: int, windows: int, seed: int, epoch: int) -> Array:
+    """Return the block that each window takes from each stratum, with shape (strata, windows)."""
+    choices = np.tile(np.arange(windows, dtype=np.int32), (strata, 1))
+    np.random.default_rng([seed, 4, epoch]).permuted(choices, axis=1, out=choices)
+    return choices

@@ -1,4 +1,4 @@
-"""Shards as users hold them."""
+"""`Shards`, the public handle of a folder of shards or of a data server."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, final
 import numpy as np
 
 from adamas.arguments import flag, strict, whole
-from adamas.data import batches
 from adamas.data.batch_share import Share
-from adamas.data.batches import Batch, mapped
-from adamas.data.shards.flight.addresses import addresses_of, is_served
-from adamas.data.shards.reading import read
-from adamas.data.shards.store import BaseStore, Store
+from adamas.data.batches import Batch, in_multiples, map_arrays
+from adamas.data.shards.flight.addresses import is_served, parse_addresses
+from adamas.data.shards.folder import open_folder
+from adamas.data.shards.store import MappedStore, ShardStore
 from adamas.destinations import as_path
 from adamas.errors import AdamasError
 from adamas.extras import require
@@ -25,11 +24,24 @@ if TYPE_CHECKING:
 @final
 @strict
 class Shards:
-    """The rows that `prepare` wrote: mapped from their folder, or streamed from `adamas serve`.
+    """The rows that `prepare` wrote, mapped from their folder or streamed from `adamas serve`.
 
-    For servers, give an address or a list of them. `ca` is the file of the certificate that signed theirs,
-    and `patience` the seconds to wait for one that is away. A pickle leaves `token` out, so other processes
-    need it in the variable ADAMAS_TOKEN.
+    Pass it to `fit`, `evaluate` or `predict` in place of arrays. `len(shards)` is the number of rows.
+
+    Args:
+        folder: The folder, a server's address such as "grpc://HOST:PORT/NAME", or a list of the addresses of
+            servers that have copies of the same shards.
+        token: The server's token. The default is the variable ADAMAS_TOKEN. A pickle leaves the token out, so
+            other processes need that variable.
+        ca: The PEM file of the certificate that signed the server's, for a "grpc+tls://" address.
+        patience: The seconds to wait for a server that does not answer. The default is 10 at first, and 120
+            once a server has answered.
+
+    Example:
+        >>> _ = ad.data.prepare([(np.zeros((100, 3)), np.ones(100))], "rows")
+        >>> shards = ad.data.Shards("rows")
+        >>> len(shards), shards.shape
+        (100, (3,))
     """
 
     def __init__(
@@ -41,39 +53,43 @@ class Shards:
         patience: float | None = None,
     ) -> None:
         self._source: str | list[str]
-        self._store: BaseStore
+        self._store: ShardStore
         self._options: dict[str, Any] = {}
         if is_served(folder):
-            addresses = addresses_of(folder)
+            addresses = parse_addresses(folder)
             require("pyarrow", "Reading from a data server")
-            from adamas.data.shards.flight.store import opened
+            from adamas.data.shards.flight.store import connect
 
             self._source = str(addresses[0]) if len(addresses) == 1 else [*map(str, addresses)]
             authority = None if ca is None else as_path(ca, "a certificate").absolute()
             self._options = {"ca": authority, "patience": patience}
-            self._store = opened(addresses, token, authority, patience)
+            self._store = connect(addresses, token, authority, patience)
         elif (token, ca, patience) != (None, None, None):
             raise AdamasError(
                 "token, ca and patience are for a server's address, such as grpc://HOST:PORT/NAME."
             )
         else:
             path = as_path(folder, "a folder of shards").absolute()
-            self._source, self._store = str(path), read(path)
+            self._source = str(path)
+            self._store = open_folder(path)
 
     def __len__(self) -> int:
         return self._store.rows
 
     @property
     def shape(self) -> Any:
-        """That of a row of x, or a list or a dictionary of them."""
-        return mapped(self._store.like.x, lambda array: array.shape[1:])
+        """The shape of one row of x. For several inputs, it is a list or a dictionary of shapes."""
+        return map_arrays(self._store.first_row.x, lambda array: array.shape[1:])
 
     @property
     def labels(self) -> list[Any] | None:
-        return None if self._store.preprocessing.labels is None else list(self._store.preprocessing.labels)
+        """The classes that the numbers in y stand for, or None if the shards have no labels."""
+        labels = self._store.preprocessing.labels
+        return None if labels is None else list(labels)
 
     @property
     def pipeline(self) -> "Pipeline | None":
+        """The fitted pipeline that made the rows, or None if they were written from batches."""
         return self._store.preprocessing.pipeline
 
     @strict
@@ -87,23 +103,39 @@ class Shards:
         rank: int = 0,
         ranks: int = 1,
     ) -> Iterator[tuple[Any, ...]]:
-        """Every row once, as `(x, y)` or `(x, y, weights)`, in the order that `fit` reads them.
+        """Read every row once, in the order that `fit` reads them.
 
-        With `ranks`, the batches are dealt in turn to that many readers, and these are those of `rank`.
+        Args:
+            batch_size: The rows in each batch but the last.
+            shuffle: Whether to shuffle the rows.
+            seed: The seed of the shuffle.
+            epoch: The number of the epoch. Each epoch has another order.
+            rank: Which of the `ranks` readers this is, from 0.
+            ranks: The number of readers, to which the batches are dealt in turn.
+
+        Returns:
+            An iterator of `(x, y)`, or of `(x, y, weights)` if the rows have sample weights.
+
+        Example:
+            >>> shards = ad.data.prepare([(np.zeros((100, 3)), np.ones(100))], "rows")
+            >>> [x.shape for x, y in shards.batches(64)]
+            [(64, 3), (36, 3)]
         """
-        size, key = whole("batch_size", batch_size), (whole("seed", seed, 0), whole("epoch", epoch, 0))
-        if (rank := whole("rank", rank, 0)) >= (ranks := whole("ranks", ranks)):
+        batch_size = whole("batch_size", batch_size)
+        seed, epoch = whole("seed", seed, 0), whole("epoch", epoch, 0)
+        rank, ranks = whole("rank", rank, 0), whole("ranks", ranks)
+        if rank >= ranks:
             raise AdamasError(f"rank must be below ranks, which is {ranks}, but is {rank}.")
-        store = self._store
-        share = Share(min(size, store.rows) * ranks, rank, ranks)
-        is_shuffled = flag("shuffle", shuffle)
-        return _cut(store.shuffled(*key, share=share) if is_shuffled else store.in_turn(share=share), size)
+        share = Share(min(batch_size, len(self)) * ranks, rank, ranks)
+        if flag("shuffle", shuffle):
+            return _cut_into_tuples(self._store.shuffled(seed, epoch, share=share), batch_size)
+        return _cut_into_tuples(self._store.in_order(share=share), batch_size)
 
     def __repr__(self) -> str:
         return f"Shards({self._source!r})"
 
+    # Shards never change, and a copy that was made by pickling would lack the token.
     def __copy__(self) -> "Shards":
-        """Shards never change, and a copy that was made by pickling would lack the token."""
         return self
 
     def __deepcopy__(self, _: object) -> "Shards":
@@ -113,17 +145,22 @@ class Shards:
         return partial(Shards, **self._options), (self._source,)
 
 
-def holding(store: Store) -> Shards:
-    """Shards that are in no folder."""
+def from_store(store: MappedStore) -> Shards:
+    """Wrap temporary shards, which are in no folder."""
     shards = Shards.__new__(Shards)
-    shards._source, shards._options, shards._store = "temporary", {}, store
+    shards._source = "temporary"
+    shards._options = {}
+    shards._store = store
     return shards
 
 
-def _cut(parts: Iterator[Batch], size: int) -> Iterator[tuple[Any, ...]]:
-    for part in batches.in_multiples(parts, size):
-        starts = range(0, len(part), size)
-        if all(isinstance(own, np.ndarray) for own in part.as_tuple()):  # Python's time counts here.
-            yield from zip(*([own[at : at + size] for at in starts] for own in part.as_tuple()), strict=True)
+def _cut_into_tuples(windows: Iterator[Batch], size: int) -> Iterator[tuple[Any, ...]]:
+    for window in in_multiples(windows, size):
+        starts, parts = range(0, len(window), size), window.as_tuple()
+        if all(isinstance(part, np.ndarray) for part in parts):  # Slicing a Batch each time is much slower.
+            yield from zip(*([part[start : start + size] for start in starts] for part in parts), strict=True)
         else:
-            yield from (part[at : at + size].as_tuple() for at in starts)
+            yield from (window[start : start + size].as_tuple() for start in starts)
+
+
+holding = from_store  # OLD

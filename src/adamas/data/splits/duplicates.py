@@ -1,134 +1,169 @@
-"""Correcting a random split so that the copies of a row are on one side.
+"""Correcting a random split so that identical rows are on the same side.
 
-Whole sets of copies are chosen first. Then as few single rows as possible change sides, to give each class
-its count again. A split of rows with no copies is unchanged. No choice depends on a hash's value, since
-Polars' hashes differ between its versions.
+A *group* is all the copies of one row, and a *single* is a row with no copy. Whole groups are held out first.
+Then as few singles as possible change sides, to give each class its count again. A split with no groups is
+unchanged. No choice depends on the value of a hash, since Polars' hashes differ between its versions.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adamas.data.batches import Array, Batch
-from adamas.data.splits.row_hashes import ArrayRows, Copies, Rows, find_copies
-from adamas.data.splits.stratified import Classes, chosen_rows, is_held, scrambled
+from adamas.data.splits.row_hashes import BatchHasher, Duplicates, RowHasher, find_duplicates
+from adamas.data.splits.stratified import (
+    BitMask,
+    ClassReader,
+    Counts,
+    Integers,
+    add_counts,
+    is_held,
+    random_keys,
+    sample_quotas,
+    set_bits,
+)
 
-Counts = NDArray[np.int64]
-_CHUNK = 1 << 16
+Booleans = NDArray[np.bool_]
+_CHUNK_ROWS = 1 << 16
+
+# Each class has four strata, by what a row is and by its side in the uncorrected split.
+_TRAINING_SINGLES, _HELD_SINGLES, _TRAINING_COPIES, _HELD_COPIES = range(4)
+_STRATA = 4
+
+
+def keep_together(mask: BitMask, hasher: RowHasher, classes: ClassReader, seed: int) -> BitMask:
+    """Return a mask that holds out nearly as many rows of each class, and cuts no group."""
+    with find_duplicates(hasher) as duplicates:
+        if not duplicates.groups or duplicates.are_natural():
+            return mask
+        return _correct(mask, duplicates, classes, seed)
+
+
+def keep_together_in_batches(
+    mask: BitMask, batches: Callable[[], Iterator[Batch]], classes: ClassReader, seed: int
+) -> BitMask:
+    """Apply `keep_together` to the rows that each call of `batches` yields."""
+    return keep_together(mask, BatchHasher(batches), classes, seed)
+
+
+def keep_together_in_arrays(
+    held: Booleans, x: Sequence[Array], y: Sequence[Array], classes: Array | None, seed: int
+) -> Booleans:
+    """Apply `keep_together` to arrays, with a boolean for each row in place of a bit."""
+    numbers = np.zeros(len(held), np.uint8) if classes is None else classes
+
+    def read_classes() -> Iterator[Integers]:
+        return (numbers[start : start + _CHUNK_ROWS] for start in range(0, len(held), _CHUNK_ROWS))
+
+    mask = keep_together_in_batches(np.packbits(held), lambda: iter([Batch(x, y)]), read_classes, seed)
+    return np.unpackbits(mask, count=len(held)).astype(bool)
 
 
 class _Chunk(NamedTuple):
     start: int
-    classes: Counts
-    sets: Counts
-    """Each row's set of copies, or -1."""
-    is_held: NDArray[np.bool_]
-
-    @property
-    def kinds(self) -> Counts:
-        """Four for each class: single rows in training and held out, then copies in training and held out."""
-        return np.asarray(4 * self.classes + 2 * (self.sets >= 0) + self.is_held)
+    groups: Counts
+    """Each row's group, or -1 for a single."""
+    strata: Counts
+    """Each row's stratum, counted over all classes."""
 
 
-def copies_together(mask: NDArray[np.uint8], rows: Rows, classes: Classes, seed: int) -> NDArray[np.uint8]:
-    """A mask like that of `held_rows`, with nearly the same count of each class and no set of copies cut."""
-    with find_copies(rows) as copies:
-        if not copies.sets or copies.are_natural():
-            return mask
-        return _corrected(mask, copies, classes, seed)
-
-
-def array_copies_together(
-    held: NDArray[np.bool_], x: Sequence[Array], y: Sequence[Array], classes: Array | None, seed: int
-) -> NDArray[np.bool_]:
-    """The same for arrays, with a boolean for each row."""
-    numbers = np.zeros(len(held), np.uint8) if classes is None else classes
-
-    def chunks() -> Iterator[NDArray[np.integer[Any]]]:
-        return (numbers[start : start + _CHUNK] for start in range(0, len(held), _CHUNK))
-
-    mask = copies_together(np.packbits(held), ArrayRows(lambda: iter([Batch(x, y)])), chunks, seed)
-    return np.unpackbits(mask, count=len(held)).astype(bool)
-
-
-def _corrected(mask: NDArray[np.uint8], copies: Copies, classes: Classes, seed: int) -> NDArray[np.uint8]:
-    def chunks() -> Iterator[_Chunk]:
+def _correct(mask: BitMask, duplicates: Duplicates, classes: ClassReader, seed: int) -> BitMask:
+    def read_chunks() -> Iterator[_Chunk]:
         start = 0
-        for own in classes():
-            held = is_held(mask, np.arange(start, start + len(own), dtype=np.int64))
-            yield _Chunk(start, own.astype(np.int64), copies.set_numbers(start, len(own)), held)
-            start += len(own)
+        for chunk in classes():
+            groups = duplicates.group_numbers(start, len(chunk))
+            held = is_held(mask, np.arange(start, start + len(chunk), dtype=np.int64))
+            strata = np.where(groups < 0, _TRAINING_SINGLES, _TRAINING_COPIES) + held
+            yield _Chunk(start, groups, _STRATA * chunk.astype(np.int64) + strata)
+            start += len(chunk)
 
-    counts, sizes, set_classes, first_rows = _survey(chunks(), copies)
-    # A set is held out first if its first row was, so that a few copies change the split only a little.
+    counts, sizes, group_classes, first_rows = _count(read_chunks(), duplicates)
+    # A group is preferred if its first row was held out, so that a few copies change the split only a little.
     order = np.argsort(first_rows)
-    order = order[
-        np.lexsort((scrambled(len(order), seed), ~is_held(mask, first_rows[order]), set_classes[order]))
-    ]
-    is_set_held = np.zeros(len(order), bool)
-    is_set_held[order], singles = _choose(counts, sizes[order], set_classes[order])
-    if not is_set_held.any() and not singles.any():  # Each class is a single distinct row.
+    was_training = ~is_held(mask, first_rows[order])
+    order = order[np.lexsort((random_keys(len(order), seed), was_training, group_classes[order]))]
+    is_group_held = np.zeros(len(order), bool)
+    is_group_held[order], singles = _choose(counts, sizes[order], group_classes[order])
+    if not is_group_held.any() and not singles.any():  # Each class is the copies of one row.
         return mask
+
+    # Singles that were held out stay so, as far as they are needed. Only the rest come from training.
     quotas = np.zeros_like(counts)
-    quotas[:, 0], quotas[:, 1] = np.maximum(singles - counts[:, 1], 0), np.minimum(singles, counts[:, 1])
-    held_sets = np.zeros_like(mask)
+    quotas[:, _HELD_SINGLES] = np.minimum(singles, counts[:, _HELD_SINGLES])
+    quotas[:, _TRAINING_SINGLES] = singles - quotas[:, _HELD_SINGLES]
+    held_groups = np.zeros_like(mask)
 
-    def kinds() -> Iterator[Counts]:
-        """The same pass notes the rows of the held-out sets."""
-        for chunk in chunks():
-            held = (chunk.sets >= 0) & is_set_held[chunk.sets]
-            packed = np.packbits(np.concatenate([np.zeros(chunk.start % 8, bool), held]))
-            held_sets[chunk.start // 8 :][: len(packed)] |= packed
-            yield chunk.kinds
+    def read_strata() -> Iterator[Counts]:
+        for chunk in read_chunks():  # The same pass marks the rows of the held-out groups.
+            set_bits(held_groups, chunk.start, (chunk.groups >= 0) & is_group_held[chunk.groups])
+            yield chunk.strata
 
-    held_singles = chosen_rows(kinds, counts.reshape(-1), quotas.reshape(-1), seed)
-    return held_singles | held_sets
+    held_singles = sample_quotas(read_strata, counts.reshape(-1), quotas.reshape(-1), seed)
+    return held_singles | held_groups
 
 
-def _survey(chunks: Iterator[_Chunk], copies: Copies) -> tuple[Counts, Counts, Counts, Counts]:
-    """The rows of each class and kind, and each set's size, class and first row."""
+def _count(chunks: Iterator[_Chunk], duplicates: Duplicates) -> tuple[Counts, Counts, Counts, Counts]:
+    """Return the rows in each stratum, of shape (classes, 4), and each group's size, class and first row."""
     counts = np.zeros(0, np.int64)
-    sizes, classes = np.zeros(copies.sets, np.int64), np.zeros(copies.sets, np.int64)
-    first_rows = np.full(copies.sets, copies.rows, np.int64)
+    sizes = np.zeros(duplicates.groups, np.int64)
+    classes = np.zeros(duplicates.groups, np.int64)
+    first_rows = np.full(duplicates.groups, duplicates.rows, np.int64)
     for chunk in chunks:
-        found = np.bincount(chunk.kinds, minlength=max(len(counts), 4 * chunk.classes.max(initial=0) + 4))
-        found[: len(counts)] += counts
-        counts, rows = found, np.flatnonzero(chunk.sets >= 0)
-        sets = chunk.sets[rows]
-        np.add.at(sizes, sets, 1)
-        np.minimum.at(first_rows, sets, chunk.start + rows)
-        classes[sets] = chunk.classes[rows]
-    return counts.reshape(-1, 4), sizes, classes, first_rows
+        counts = add_counts(counts, chunk.strata)
+        rows = np.flatnonzero(chunk.groups >= 0)
+        groups = chunk.groups[rows]
+        np.add.at(sizes, groups, 1)
+        np.minimum.at(first_rows, groups, chunk.start + rows)
+        classes[groups] = chunk.strata[rows] // _STRATA
+    return np.pad(counts, (0, -len(counts) % _STRATA)).reshape(-1, _STRATA), sizes, classes, first_rows
 
 
-def _choose(counts: Counts, sizes: Counts, classes: Counts) -> tuple[NDArray[np.bool_], Counts]:
-    """Which sets to hold out, and how many single rows of each class. Sets come by class, preferred first."""
+def _choose(counts: Counts, sizes: Counts, classes: Counts) -> tuple[Booleans, Counts]:
+    """Return whether each group is held out, and how many singles of each class are.
 
-    def total(of: NDArray[np.bool_]) -> Counts:
-        return np.bincount(classes[of], sizes[of], len(counts)).astype(np.int64)
+    The groups' `sizes` and `classes` are sorted by class, and within a class by preference.
+    """
 
-    rows, wanted, singles = counts.sum(axis=1), counts[:, 1::2].sum(axis=1), counts[:, :2].sum(axis=1)
-    # A set that is far too large stays in training. Making up for it must not take most of the other rows.
-    eligible = total(sizes <= 2 * wanted[classes])
-    loss_spec = np.minimum(wanted, np.maximum(0.5, wanted / np.maximum(rows, 1)) * (eligible + singles) + 0.5)
-    loss_spec = loss_spec.astype(np.int64)
-    room = np.floor(loss_spec * (eligible / np.maximum(eligible + singles, 1))).astype(np.int64)
+    def rows_by_class(is_counted: Booleans) -> Counts:
+        return np.bincount(classes[is_counted], sizes[is_counted], len(counts)).astype(np.int64)
+
+    rows = counts.sum(axis=1)
+    wanted = counts[:, _HELD_SINGLES] + counts[:, _HELD_COPIES]
+    singles = counts[:, _TRAINING_SINGLES] + counts[:, _HELD_SINGLES]
+    # A group that is far too large stays in training. Making up for it must not take most of the other rows.
+    in_small_groups = rows_by_class(sizes <= 2 * wanted[classes])
+    available = in_small_groups + singles
+    max_share = np.maximum(0.5, wanted / np.maximum(rows, 1))
+    target = np.minimum(wanted, max_share * available + 0.5).astype(np.int64)
+    group_target = np.floor(target * (in_small_groups / np.maximum(available, 1))).astype(np.int64)
+
+    # Each round takes, in every class, the longest run of preferred groups that fits in the room left.
     is_taken = np.zeros(len(sizes), bool)
-    while len(fitting := np.flatnonzero(~is_taken & (sizes <= (left := room - total(is_taken))[classes]))):
-        own, ends = classes[fitting], sizes[fitting].cumsum()
-        starts = (ends - sizes[fitting])[np.searchsorted(own, own)]
-        is_taken[fitting[ends - starts <= left[own]]] = True
-    held_singles = np.minimum(loss_spec - total(is_taken), singles)
+    while True:
+        room = group_target - rows_by_class(is_taken)
+        fitting = np.flatnonzero(~is_taken & (sizes <= room[classes]))
+        if not len(fitting):
+            break
+        ends = sizes[fitting].cumsum()
+        class_starts = (ends - sizes[fitting])[np.searchsorted(classes[fitting], classes[fitting])]
+        is_taken[fitting[ends - class_starts <= room[classes[fitting]]]] = True
+    held_singles = np.minimum(target - rows_by_class(is_taken), singles)
 
-    # Round up with the smallest set of the classes that fall shortest, while that brings the total nearer.
-    held = total(is_taken) + held_singles
+    # Round up with the smallest group of the classes that fall shortest, while that brings the total nearer.
+    held = rows_by_class(is_taken) + held_singles
+    shortfall = wanted - held
     spare = np.flatnonzero(~is_taken & (sizes < (rows - held)[classes]))
     spare = spare[np.lexsort((sizes[spare], classes[spare]))]
-    spare = spare[np.unique(classes[spare], return_index=True)[1]]
-    lacking, is_empty = int((wanted - held).sum()), not held.any()
-    for place in spare[np.argsort(sizes[spare] - 2 * (wanted - held)[classes[spare]], kind="stable")]:
-        if is_empty or (sizes[place] < 2 * lacking and held[classes[place]] < wanted[classes[place]]):
-            is_taken[place], lacking, is_empty = True, lacking - sizes[place], False
+    smallest = spare[np.unique(classes[spare], return_index=True)[1]]
+    missing, is_empty = int(shortfall.sum()), not held.any()
+    for group in smallest[np.argsort(sizes[smallest] - 2 * shortfall[classes[smallest]], kind="stable")]:
+        if is_empty or (sizes[group] < 2 * missing and shortfall[classes[group]] > 0):
+            is_taken[group] = True
+            missing -= sizes[group]
+            is_empty = False
     return is_taken, held_singles
+
+
+copies_together, array_copies_together = keep_together, keep_together_in_arrays  # OLD

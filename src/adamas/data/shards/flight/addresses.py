@@ -1,4 +1,4 @@
-"""Where a data set is served. Telling an address from other sources needs no PyArrow."""
+"""The addresses of served data sets. This module needs no PyArrow, so any source can be tested for one."""
 
 import ipaddress
 import re
@@ -7,31 +7,13 @@ from urllib.parse import quote, unquote
 
 from adamas.errors import AdamasError
 
-MOST_SERVERS = 64
+_MAX_SERVERS = 64
 _SCHEME = re.compile(r"grpc(\+\w+)?://")
 _ADDRESS = re.compile(
-    r"grpc(\+tcp|\+tls)?://([\w.-]{1,253}|\[[\da-fA-F:.]{2,45}\]):(\d{1,5})(?:/([^/?#@]{0,1000})/?)?",
+    r"grpc(?P<transport>\+tcp|\+tls)?://(?P<host>[\w.-]{1,253}|\[[\da-fA-F:.]{2,45}\]):(?P<port>\d{1,5})"
+    r"(?:/(?P<name>[^/?#@]{0,1000})/?)?",
     re.ASCII,
 )
-
-
-def is_served(source: object) -> bool:
-    """Whether this is meant as an address, or a list of them."""
-    if isinstance(source, list | tuple):
-        return any(isinstance(end, str) and is_served(end) for end in (*source[:1], *source[-1:]))
-    return isinstance(source, str) and bool(_SCHEME.match(source))
-
-
-def numeric(host: str) -> str:
-    """So that no resolver has a say in what localhost is."""
-    return "127.0.0.1" if host.lower() == "localhost" else host
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(numeric(host)).is_loopback
-    except ValueError:
-        return False
 
 
 @dataclass(frozen=True)
@@ -40,31 +22,54 @@ class Address:
     port: int
     is_tls: bool
     name: str = ""
-    """Empty for a server's only data set."""
+    """The data set's name. It may be empty if the server has only one."""
 
     @property
     def location(self) -> str:
+        """The server's URI, without the data set's name."""
+        scheme = "grpc+tls" if self.is_tls else "grpc"
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"grpc{'+tls' * self.is_tls}://{host}:{self.port}"
+        return f"{scheme}://{host}:{self.port}"
 
     def __str__(self) -> str:
         return f"{self.location}/{quote(self.name, safe='', errors='replace')}".removesuffix("/")
 
 
-def addresses_of(source: object) -> list[Address]:
-    given = source if isinstance(source, list | tuple) else [source]
-    if len(given) > MOST_SERVERS:
-        raise AdamasError(f"There are {len(given):,} addresses, past the limit of {MOST_SERVERS}.")
-    return [_parsed(each) for each in given]
+def is_served(source: object) -> bool:
+    """Return whether `source` is meant as an address or a list of addresses, even if it is malformed."""
+    if isinstance(source, list | tuple):  # It may be a long list of rows, so only its ends are looked at.
+        return any(isinstance(end, str) and is_served(end) for end in (*source[:1], *source[-1:]))
+    return isinstance(source, str) and bool(_SCHEME.match(source))
 
 
-def _parsed(given: object) -> Address:
-    found = _ADDRESS.fullmatch(given) if isinstance(given, str) else None
-    if found and 0 < int(found[3]) < 1 << 16:
-        return Address(found[2].strip("[]"), int(found[3]), found[1] == "+tls", unquote(found[4] or ""))
-    came = repr(given)[:80]
-    if isinstance(given, str) and {*given} & {*"@?#"}:  # It may hold a secret.
-        came = "one with a user or a query. A token goes in token= or ADAMAS_TOKEN"
+def parse_addresses(source: object) -> list[Address]:
+    """Parse one address, or a list of them."""
+    entries = source if isinstance(source, list | tuple) else [source]
+    if len(entries) > _MAX_SERVERS:
+        raise AdamasError(f"There are {len(entries):,} addresses, past the limit of {_MAX_SERVERS}.")
+    return [_parse(entry) for entry in entries]
+
+
+def _parse(entry: object) -> Address:
+    match = _ADDRESS.fullmatch(entry) if isinstance(entry, str) else None
+    if match and 0 < int(match["port"]) < 1 << 16:
+        is_tls = match["transport"] == "+tls"
+        return Address(match["host"].strip("[]"), int(match["port"]), is_tls, unquote(match["name"] or ""))
+    shown = repr(entry)[:80]
+    if isinstance(entry, str) and re.search("[@?#]", entry):  # It may hold a secret.
+        shown = "one with a user or a query. A token goes in token= or ADAMAS_TOKEN"
     raise AdamasError(
-        f"Expected an address such as grpc://HOST:PORT/NAME or grpc+tls://HOST:PORT/NAME, but got {came}."
+        f"Expected an address such as grpc://HOST:PORT/NAME or grpc+tls://HOST:PORT/NAME, but got {shown}."
     )
+
+
+def pin_localhost(host: str) -> str:
+    """Replace "localhost" with its number, so that no resolver can send it elsewhere."""
+    return "127.0.0.1" if host.lower() == "localhost" else host
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(pin_localhost(host)).is_loopback
+    except ValueError:
+        return False

@@ -1,105 +1,105 @@
-"""Rows as Arrow record batches, and what else both sides must agree on."""
+"""A server's answers: rows as Arrow record batches, the limits on their size, and the marks on errors."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from adamas.data.batches import Array, Batch, leaves, mapped
-from adamas.data.shards.flight.tickets import MOST_WINDOW_ROWS
-from adamas.data.shards.folder import checksum
-from adamas.data.shards.order import Order
-from adamas.data.shards.store import BaseStore
+from adamas.data.batches import Array, Batch, leaves, map_arrays
+from adamas.data.shards.flight.tickets import MAX_WINDOW_ROWS
+from adamas.data.shards.manifest import checksum
+from adamas.data.shards.order import EpochOrder
+from adamas.data.shards.store import ShardStore
 from adamas.errors import AdamasError
 
 REFUSED = b"refused"
-"""With an error that asking again will not mend."""
+"""The `extra_info` of an error that a retry will not mend."""
 CHECKING = b"checking "
-"""With the percentage of its shards that a starting server has checked."""
-MOST_ROW_BYTES = 64 << 20
-_MOST_WINDOW_BYTES = 2 << 30
-_MESSAGE_BYTES = 1 << 20
+"""The `extra_info` of a starting server's error, before the percentage of its shards that it has checked."""
+MAX_ROW_BYTES = 64 << 20
+_MAX_WINDOW_BYTES = 2 << 30
+_MESSAGE_BYTES = 1 << 20  # Small enough that a client copies one message while the next is sent.
 
 
-def row_bytes(like: Batch) -> int:
-    return sum(array.itemsize * math.prod(array.shape[1:]) for array in like.arrays)
-
-
-def check_size(like: Batch, rows: int) -> None:
-    size = row_bytes(like)
-    most = min(Order(rows, size).most, rows)
-    if size > MOST_ROW_BYTES or most > MOST_WINDOW_ROWS or most * size > _MOST_WINDOW_BYTES:
+def check_size(layout: Batch, rows: int) -> None:
+    """Raise if a row or a window of this data set is too large to send."""
+    row_bytes = layout.row_bytes
+    window_rows = min(EpochOrder(rows, row_bytes).window_rows, rows)
+    if (
+        row_bytes > MAX_ROW_BYTES
+        or window_rows > MAX_WINDOW_ROWS
+        or window_rows * row_bytes > _MAX_WINDOW_BYTES
+    ):
         raise AdamasError(
-            f"a row has {size:,} bytes and a window {str(most)[:30]} rows. A server's limits are "
-            f"{MOST_ROW_BYTES >> 20} MiB for a row, and {MOST_WINDOW_ROWS:,} rows or "
-            f"{_MOST_WINDOW_BYTES >> 30} GiB for a window."
+            f"a row has {row_bytes:,} bytes and a window {str(window_rows)[:30]} rows. A server's limits are "
+            f"{MAX_ROW_BYTES >> 20} MiB for a row, and {MAX_WINDOW_ROWS:,} rows or "
+            f"{_MAX_WINDOW_BYTES >> 30} GiB for a window."
         )
 
 
-def digest_of(store: BaseStore) -> str:
-    """Of the values, and also of what they stand for."""
-    parts = [mapped(own, lambda array: [array.dtype.name, *array.shape[1:]]) for own in store.like.as_tuple()]
+def dataset_digest(store: ShardStore) -> str:
+    """Return a digest of the values, their layout, the pipeline and the labels."""
+    parts = [
+        map_arrays(part, lambda array: [array.dtype.name, *array.shape[1:]])
+        for part in store.first_row.as_tuple()
+    ]
     return checksum(
         {"values": store.digest, "rows": store.rows, "parts": parts} | store.preprocessing.to_json()
     )
 
 
-def _sent_type(array: Array) -> "np.dtype[np.generic]":
-    """Arrow would pack booleans into bits."""
+def _wire_dtype(array: Array) -> "np.dtype[np.generic]":
+    """Return the type in which an array is sent. Booleans go as bytes, since Arrow would pack them."""
     return np.dtype(np.uint8) if array.dtype == bool else array.dtype
 
 
-def schema_of(like: Batch) -> pa.Schema:
-    """A column for each array, in which a row that is more than a number is a flat list."""
-    names = [
-        name if isinstance(own, np.ndarray) else f"{name}{place}"
-        for name, own in (("x", like.x), ("y", like.y), ("weights", like.weights))
-        for place in range(len(leaves(own)))
-    ]
-    types = [pa.from_numpy_dtype(_sent_type(array)) for array in like.arrays]
-    return pa.schema(
-        (name, pa.list_(own, math.prod(array.shape[1:])) if array.ndim > 1 else own)
-        for name, own, array in zip(names, types, like.arrays, strict=True)
-    )
+def schema_of(layout: Batch) -> pa.Schema:
+    """Return a schema with a column for each array. A row that is not a scalar is a flat, fixed-size list."""
+    fields = []
+    for name, part in (("x", layout.x), ("y", layout.y), ("weights", layout.weights)):
+        for index, array in enumerate(leaves(part)):
+            arrow_type = pa.from_numpy_dtype(_wire_dtype(array))
+            if array.ndim > 1:
+                arrow_type = pa.list_(arrow_type, array[0].size)
+            fields.append((name if isinstance(part, np.ndarray) else f"{name}{index}", arrow_type))
+    return pa.schema(fields)
 
 
-def records_of(parts: Iterable[Batch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """Views of the parts, small enough to be received while the next are sent."""
-    for part in filter(len, parts):
-        columns = []
-        for array, field in zip(part.arrays, schema, strict=True):
-            flat = pa.py_buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-            own = field.type.value_type if array.ndim > 1 else field.type
-            values = pa.Array.from_buffers(own, array.size, [None, flat])
-            columns.append(
-                pa.FixedSizeListArray.from_arrays(values, type=field.type) if array.ndim > 1 else values
-            )
-        whole, step = (
-            pa.RecordBatch.from_arrays(columns, schema=schema),
-            _MESSAGE_BYTES // row_bytes(part) or 1,
-        )
-        yield from (whole.slice(start, step) for start in range(0, len(part), step))
+def to_records(batches: Iterable[Batch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Yield the rows as record batches of about a megabyte, which are views of the arrays."""
+    for batch in filter(len, batches):
+        columns = [_to_column(array, field.type) for array, field in zip(batch.arrays, schema, strict=True)]
+        record = pa.RecordBatch.from_arrays(columns, schema=schema)
+        step = max(_MESSAGE_BYTES // batch.row_bytes, 1)
+        yield from (record.slice(start, step) for start in range(0, len(batch), step))
 
 
-def fill(arrays: Sequence[Array], records: Iterable[pa.RecordBatch | None], schema: pa.Schema) -> None:
-    """With exactly as many rows as they have room for, from records that anyone may have sent."""
-    done, expected = 0, len(arrays[0])
+def _to_column(array: Array, arrow_type: pa.DataType) -> pa.Array:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))]
+    if array.ndim == 1:
+        return pa.Array.from_buffers(arrow_type, array.size, buffers)
+    values = pa.Array.from_buffers(arrow_type.value_type, array.size, buffers)
+    return pa.FixedSizeListArray.from_arrays(values, type=arrow_type)
+
+
+def copy_records(records: Iterable[pa.RecordBatch | None], schema: pa.Schema, out: Sequence[Array]) -> None:
+    """Fill the arrays of `out` exactly, from records that anyone may have sent."""
+    done, expected = 0, len(out[0])
     for record in records:
         if record is None or not record.schema.equals(schema):
             raise AdamasError("It sent other columns, shapes or types than it described.")
         if not 0 < record.num_rows <= expected - done:
             raise AdamasError(f"It sent {done + record.num_rows:,} rows where {expected:,} were asked for.")
         record.validate(full=True)
-        for array, column in zip(arrays, record.columns, strict=True):
-            values, out = column, array[done : done + record.num_rows].reshape(-1)
+        for array, column in zip(out, record.columns, strict=True):
+            target = array[done : done + record.num_rows].reshape(-1)
+            values = column
             if array.ndim > 1:
-                values = column.values.slice(column.offset * column.type.list_size, len(out))
+                values = column.values.slice(column.offset * column.type.list_size, len(target))
             if column.null_count or values.null_count:
                 raise AdamasError("It sent rows with missing values.")
-            out[:] = np.frombuffer(
-                values.buffers()[1], _sent_type(array), len(out), values.offset * out.itemsize
-            )
+            offset = values.offset * target.itemsize
+            target[:] = np.frombuffer(values.buffers()[1], _wire_dtype(array), len(target), offset)
         done += record.num_rows
     if done != expected:
         raise AdamasError(f"It sent {done:,} rows where {expected:,} were asked for.")

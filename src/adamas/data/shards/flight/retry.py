@@ -1,7 +1,4 @@
-"""A call that is tried on one server after another until one answers.
-
-It runs on a thread of its own, since Ctrl-C cannot end a wait inside gRPC.
-"""
+"""Trying a call on one server after another, until one answers."""
 
 import atexit
 import threading
@@ -12,111 +9,126 @@ from itertools import count
 from typing import Any, Generic, TypeVar
 
 from adamas.data.prefetch import stop_if_abandoned
-from adamas.data.shards.flight.link import Link, OutageError, check_not_forked
+from adamas.data.shards.flight.connection import TIMED_OUT, Connection, OutageError, check_not_forked
 from adamas.errors import AdamasError
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
-_TICK_SECONDS = 0.1
-_FIRST_TRY_SECONDS = 10
-_LONGEST_PAUSE_SECONDS = 0.5
+_POLL_SECONDS = 0.1
+_FIRST_TIMEOUT_SECONDS = 10
+_MAX_BACKOFF_SECONDS = 0.5
 _SECONDS_AT_EXIT = 0.5
-_running: "weakref.WeakSet[Errand[Any]]" = weakref.WeakSet()
+_running: "weakref.WeakSet[RetryingCall[Any]]" = weakref.WeakSet()
 
 
 class UnansweredError(AdamasError):
     """No server answered in time."""
 
 
-class Errand(Generic[Answer]):
-    """It starts at once. `links` are in the order of preference, and `call` takes one and a time limit."""
+class RetryingCall(Generic[Result]):
+    """A call that starts at once, on its own thread, since Ctrl-C cannot end a wait inside gRPC.
+
+    Args:
+        connections: The servers, in order of preference.
+        call: A function of a connection and a timeout in seconds, which makes one attempt.
+        patience: The seconds for which `result` waits.
+        initial_patience: A shorter wait, which holds until a server says that it is starting.
+    """
 
     def __init__(
         self,
-        links: Sequence[Link],
-        call: Callable[[Link, float], Answer],
+        connections: Sequence[Connection],
+        call: Callable[[Connection, float], Result],
         patience: float,
-        at_first: float | None = None,
+        initial_patience: float | None = None,
     ) -> None:
-        """`at_first` is a shorter patience, which holds until a server says that it is starting."""
         check_not_forked()
-        self._links, self._call, self._patience = links, call, patience
-        self._at_first = at_first or patience
-        self._reasons = dict.fromkeys(links, "No answer in time")
-        self._percent = -1
-        self._answers: list[Answer] = []
-        self._failure: BaseException | None = None
-        self._stopped, self._ended = threading.Event(), threading.Event()
-        self._has_failed = False
+        self._connections = connections
+        self._call = call
+        self._patience = patience
+        self._initial_patience = initial_patience or patience
+        self._reasons = dict.fromkeys(connections, TIMED_OUT)
+        self._percent = -1  # The furthest progress that a starting server has reported.
+        self._has_had_outage = False
+        self._results: list[Result] = []
+        self._error: BaseException | None = None
+        self._is_cancelled = threading.Event()
+        self._has_ended = threading.Event()
         _running.add(self)
-        threading.Thread(target=self._run, name="adamas-errand", daemon=True).start()
+        threading.Thread(target=self._run, name="adamas-retry", daemon=True).start()
 
-    def _run(self) -> None:
-        try:
-            self._try()
-        except BaseException as error:
-            self._failure = error
-        finally:
-            self._ended.set()
+    def result(self, *, retry: bool = True) -> Result:
+        """Wait for the call's result. Without `retry`, give up at the first outage.
 
-    def _try(self) -> None:
-        links = self._links
-        seconds = min(_FIRST_TRY_SECONDS, self._at_first / (len(links) + 1))
-        for tries in count():
-            began = time.monotonic()
-            link = next((own for own in links if own.rests_until <= began), links[tries % len(links)])
-            try:
-                self._answers.append(self._call(link, seconds))
-                link.rests_until = 0
-                return
-            except OutageError as outage:
-                # So a server that hangs costs a tenth of the time at most.
-                link.rests_until = time.monotonic() + 1 + 10 * min(time.monotonic() - began, seconds)
-                self._reasons[link], self._has_failed = str(outage), True
-                self._percent = max(self._percent, -1 if outage.percent is None else outage.percent)
-                if outage.is_timeout and tries + 1 >= len(links):  # The network may just be slow.
-                    seconds = min(2 * seconds, self._patience)
-            if self._stopped.wait(min(0.01 * (tries // len(links)) ** 2, _LONGEST_PAUSE_SECONDS)):
-                return
-
-    def answer(self, *, tries_once: bool = False) -> Answer:
-        """Only the time spent waiting here counts, and not even that while this process is suspended.
-
-        Each step that a starting server makes renews the wait.
+        Only the time spent here counts against the patience, and not while the process is suspended. The wait
+        begins anew whenever a starting server reports progress.
         """
-        patience, waited, percent = self._at_first, 0.0, -1
+        patience, waited, percent = self._initial_patience, 0.0, -1
         try:
-            while not self._ended.wait(_TICK_SECONDS):
+            while not self._has_ended.wait(_POLL_SECONDS):
                 stop_if_abandoned()
-                waited += _TICK_SECONDS
+                waited += _POLL_SECONDS
                 if self._percent > percent:
-                    patience, waited, percent = self._patience, 0, self._percent
-                if waited >= patience or (tries_once and self._has_failed):
+                    patience, waited, percent = self._patience, 0.0, self._percent
+                if waited >= patience or (self._has_had_outage and not retry):
                     raise UnansweredError(
                         f"No server answered in {patience:g} s. {self.reasons} Is `adamas serve` running "
                         "there, and does the address begin with grpc+tls:// just if it has a certificate? "
                         "To wait longer, use Shards(address, patience=SECONDS)."
                     )
         finally:
-            self.stop()
-        if self._failure is not None:
-            raise self._failure
-        return self._answers.pop()
+            self.cancel()
+        if self._error is not None:
+            raise self._error
+        return self._results.pop()  # Keeping no reference lets a batch's memory be recycled.
 
     @property
     def reasons(self) -> str:
-        return " ".join(f"{link.address}: {reason}." for link, reason in self._reasons.items())
+        """A sentence for each server, which says why it has not answered."""
+        return " ".join(f"{connection.address}: {reason}." for connection, reason in self._reasons.items())
 
-    def stop(self) -> None:
-        """A try that is under way is left to run out."""
-        self._stopped.set()
+    def cancel(self) -> None:
+        """Make no further attempt. One that is under way runs until its timeout."""
+        self._is_cancelled.set()
+
+    def _run(self) -> None:
+        try:
+            self._retry()
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._has_ended.set()
+
+    def _retry(self) -> None:
+        servers = len(self._connections)
+        timeout = min(_FIRST_TIMEOUT_SECONDS, self._initial_patience / (servers + 1))
+        for attempt in count():
+            began = time.monotonic()
+            available = (connection for connection in self._connections if connection.avoid_until <= began)
+            connection = next(available, self._connections[attempt % servers])
+            try:
+                self._results.append(self._call(connection, timeout))
+                connection.avoid_until = 0
+                return
+            except OutageError as outage:
+                # With this delay, a server that hangs costs at most a tenth of the time.
+                connection.avoid_until = time.monotonic() + 1 + 10 * min(time.monotonic() - began, timeout)
+                self._reasons[connection] = str(outage)
+                self._has_had_outage = True
+                if outage.percent is not None:
+                    self._percent = max(self._percent, outage.percent)
+                if outage.is_timeout and attempt + 1 >= servers:  # The network may just be slow.
+                    timeout = min(2 * timeout, self._patience)
+            if self._is_cancelled.wait(min(0.01 * (attempt // servers) ** 2, _MAX_BACKOFF_SECONDS)):
+                return
 
 
 @atexit.register
-def _end_all() -> None:
-    """A thread that comes back from gRPC to a dying Python can abort the process."""
-    errands, end = list(_running), time.monotonic() + _SECONDS_AT_EXIT
-    for errand in errands:
-        errand.stop()
-    for errand in errands:
-        errand._ended.wait(max(end - time.monotonic(), 0))
+def _cancel_all() -> None:
+    """Give the threads a moment to end. Returning from gRPC to a dying Python can abort the process."""
+    calls = list(_running)
+    deadline = time.monotonic() + _SECONDS_AT_EXIT
+    for call in calls:
+        call.cancel()
+    for call in calls:
+        call._has_ended.wait(max(deadline - time.monotonic(), 0))

@@ -1,4 +1,4 @@
-"""The rows of shards that one or more servers have copies of."""
+"""The store that reads shards from one or more servers, each of which has a copy."""
 
 import re
 import warnings
@@ -17,136 +17,152 @@ from adamas.data.batches import Array, Batch
 from adamas.data.prefetch import stop_if_abandoned
 from adamas.data.shards.flight import credentials, records, tickets
 from adamas.data.shards.flight.addresses import Address
-from adamas.data.shards.flight.link import Link
-from adamas.data.shards.flight.retry import Errand, UnansweredError
+from adamas.data.shards.flight.connection import Connection
+from adamas.data.shards.flight.retry import RetryingCall, UnansweredError
 from adamas.data.shards.flight.tickets import Ticket
-from adamas.data.shards.reading import described
-from adamas.data.shards.shuffling import Rooms
-from adamas.data.shards.store import BaseStore, Choice, wanted_places
+from adamas.data.shards.manifest import Manifest
+from adamas.data.shards.shuffling import BufferPool
+from adamas.data.shards.store import RowFilter, ShardStore, places_to_read
 from adamas.errors import AdamasError, DataWarning
 
 _PATIENCE_SECONDS = 120
-_OPENING_SECONDS = 10
-"""Unless told otherwise, since a server that was never reached is most likely a wrong address."""
-_MOST_AHEAD = 8
+_INITIAL_PATIENCE_SECONDS = 10  # A server that has never answered is most likely a wrong address.
+_MAX_WINDOWS_AHEAD = 8
 
 
-def opened(addresses: Sequence[Address], token: object, ca: Path | None, patience: object) -> "ServedStore":
+def connect(addresses: Sequence[Address], token: object, ca: Path | None, patience: object) -> "RemoteStore":
+    """Open the data set through the first server that answers, and check that the others have the same."""
     seconds = _PATIENCE_SECONDS if patience is None else number("patience", patience, 0.1, 10**7)
-    opening = _OPENING_SECONDS if patience is None else seconds
+    initial_seconds = _INITIAL_PATIENCE_SECONDS if patience is None else seconds
     if ca is not None and not all(address.is_tls for address in addresses):
         raise AdamasError("ca is for TLS, so every address must begin with grpc+tls://.")
-    authority = None if ca is None else credentials.authority_in(ca)
-    links = [Link(address, credentials.token_of(token), authority) for address in addresses]
+    authority = None if ca is None else credentials.read_authority(ca)
+    connections = [Connection(address, credentials.resolve_token(token), authority) for address in addresses]
 
-    def store_at(link: Link, limit: float) -> tuple[Link, ServedStore]:
-        return link, ServedStore(link.manifest(limit), link.address, links, seconds)
+    def open_through(connection: Connection, timeout: float) -> tuple[Connection, RemoteStore]:
+        manifest = _parse_manifest(connection.read_manifest(timeout), connection.address)
+        return connection, RemoteStore(manifest, connections, seconds)
 
-    first, store = Errand(links, store_at, seconds, opening).answer()
+    first, store = RetryingCall(connections, open_through, seconds, initial_seconds).result()
     with ExitStack() as stack:
-        others = [Errand([link], store_at, opening) for link in links if link is not first]
-        for errand in others:
-            stack.callback(errand.stop)
-        for errand in others:
+        calls = [
+            RetryingCall([other], open_through, initial_seconds)
+            for other in connections
+            if other is not first
+        ]
+        for call in calls:
+            stack.callback(call.cancel)
+        for call in calls:
             try:
-                link, other = errand.answer(tries_once=True)
+                other, other_store = call.result(retry=False)
             except UnansweredError:
-                warnings.warn(
-                    f"{errand.reasons} The other servers stand in for it.", DataWarning, stacklevel=4
-                )
+                warnings.warn(f"{call.reasons} The other servers stand in for it.", DataWarning, stacklevel=4)
                 continue
-            if records.digest_of(other) != records.digest_of(store):
+            if records.dataset_digest(other_store) != records.dataset_digest(store):
                 raise AdamasError(
-                    f"{link.address} has other data than {first.address}. Several servers share the load of "
+                    f"{other.address} has other data than {first.address}. Several servers share the load of "
                     "one data set, so each must have a copy of the same shards."
                 )
     store.read_first_row()
     return store
 
 
-class ServedStore(BaseStore):
-    """It works out each window's rows as a local store would, and asks a server only for their values."""
+def _parse_manifest(text: bytes, origin: Address) -> Manifest:
+    try:
+        manifest = Manifest.parse(text)
+        records.check_size(manifest.layout, sum(manifest.counts))
+        if not re.fullmatch("[0-9a-f]{64}", manifest.digest):
+            raise AdamasError(f"sha256 must be a digest, but is {manifest.digest[:20]!r}.")
+    except AdamasError as error:
+        raise AdamasError(f"Cannot use what {origin} says of its shards: {error}") from None
+    return manifest
+
+
+class RemoteStore(ShardStore):
+    """A store that works out each window's rows as a local one does, and asks servers only for the values."""
 
     is_trusted = False
 
-    def __init__(self, manifest: bytes, origin: Address, links: Sequence[Link], patience: float) -> None:
-        try:
-            form, counts, preprocessing, digest = described(manifest)
-            records.check_size(form, sum(counts))
-            if not re.fullmatch("[0-9a-f]{64}", digest):
-                raise AdamasError(f"sha256 must be a digest, but is {digest[:20]!r}.")
-        except AdamasError as error:
-            raise AdamasError(f"Cannot use what {origin} says of its shards: {error}") from None
-        like = form.holding(np.zeros((1, *array.shape[1:]), array.dtype) for array in form.arrays)
-        super().__init__(like, counts, preprocessing, digest, ", ".join(str(link.address) for link in links))
-        self._links, self._patience, self._schema = links, patience, records.schema_of(like)
-        self._whole = Ticket("", records.digest_of(self))
-
-    @property
-    def digest(self) -> str:
-        return str(self._digest)
+    def __init__(self, manifest: Manifest, connections: Sequence[Connection], patience: float) -> None:
+        layout = manifest.layout
+        zeros = layout.with_arrays(np.zeros((1, *array.shape[1:]), array.dtype) for array in layout.arrays)
+        location = ", ".join(str(connection.address) for connection in connections)
+        super().__init__(zeros, manifest.counts, manifest.preprocessing, manifest.digest, location)
+        self._connections = connections
+        self._patience = patience
+        self._schema = records.schema_of(zeros)
+        self._ordered_epoch = Ticket("", records.dataset_digest(self))
 
     def read_first_row(self) -> None:
-        errand, _ = next(self._asked(self._whole, lambda numbers: numbers == 0, 0, None))
-        self.like = errand.answer()
+        """Replace the zeros in `first_row` with the data set's own."""
+        call, _ = next(self._request_windows(self._ordered_epoch, lambda numbers: numbers == 0, 0, None))
+        self.first_row = call.result()
 
-    def in_turn(
-        self, chosen: Choice | None = None, start: int = 0, share: Share | None = None
+    def in_order(
+        self, keep: RowFilter | None = None, start: int = 0, share: Share | None = None
     ) -> Iterator[Batch]:
-        """Cut where a local store's parts end, so that sums over them round alike."""
-        with closing(self._windows(self._whole, chosen, start, share)) as windows:
+        with closing(self._read_windows(self._ordered_epoch, keep, start, share)) as windows:
             for window, numbers in windows:
-                cuts = np.unique(np.searchsorted(numbers, self._starts)).tolist()
-                yield from (
-                    window.holding(window.arrays, numbers)[first:end] for first, end in pairwise(cuts)
-                )
+                # A local store's batches also end with each shard. Sums over both must round alike.
+                cuts = np.unique(np.searchsorted(numbers, self._shard_starts)).tolist()
+                numbered = replace(window, numbers=numbers)
+                yield from (numbered[first:stop] for first, stop in pairwise(cuts))
 
     def shuffled(
-        self, seed: int, epoch: int, chosen: Choice | None = None, start: int = 0, share: Share | None = None
+        self, seed: int, epoch: int, keep: RowFilter | None = None, start: int = 0, share: Share | None = None
     ) -> Iterator[Batch]:
-        ticket = replace(self._whole, seed=int(seed), epoch=int(epoch))
-        with closing(self._windows(ticket, chosen, start, share)) as windows:
+        ticket = replace(self._ordered_epoch, seed=int(seed), epoch=int(epoch))
+        with closing(self._read_windows(ticket, keep, start, share)) as windows:
             yield from (window for window, _ in windows)
 
-    def _windows(
-        self, whole: Ticket, chosen: Choice | None, start: int, share: Share | None
+    def _read_windows(
+        self, epoch: Ticket, keep: RowFilter | None, start: int, share: Share | None
     ) -> Generator[tuple[Batch, Array], None, None]:
-        """A window is given only once all of it has come, so asking again loses and repeats nothing."""
-        asked = self._asked(whole, chosen, start, share)
-        ahead = deque(islice(asked, min(len(self._links) + 1, _MOST_AHEAD)))
+        """Yield the results of `_request_windows`, with a few requests under way at a time.
+
+        A window is yielded only once all of it has come, so a retry neither loses nor repeats a row.
+        """
+        requests = self._request_windows(epoch, keep, start, share)
+        pending = deque(islice(requests, min(len(self._connections) + 1, _MAX_WINDOWS_AHEAD)))
         try:
-            while ahead:
-                found = ahead[0][0].answer(), ahead.popleft()[1]
-                ahead.extend(islice(asked, 1))
-                yield found
+            while pending:
+                call, numbers = pending.popleft()
+                window = call.result()
+                pending.extend(islice(requests, 1))
+                yield window, numbers
         finally:
-            for errand, _ in ahead:
-                errand.stop()
+            for call, _ in pending:
+                call.cancel()
 
-    def _asked(
-        self, whole: Ticket, chosen: Choice | None, start: int, share: Share | None
-    ) -> Iterator[tuple[Errand[Batch], Array]]:
-        """An errand for each window that has wanted rows, and their numbers if it is not shuffled."""
-        share, rooms, done = share or Share(1), [Rooms() for _ in self.like.arrays], 0
-        whole = replace(whole, start=int(start), batch=share.batch, rank=share.rank, ranks=share.ranks)
-        for window in range(whole.windows_in(self.order)):
+    def _request_windows(
+        self, epoch: Ticket, keep: RowFilter | None, start: int, share: Share | None
+    ) -> Iterator[tuple[RetryingCall[Batch], Array]]:
+        """Start a call for each window with rows to read. Yield it with their numbers, if not shuffled."""
+        share = share or Share(1)
+        epoch = replace(epoch, start=int(start), batch=share.batch, rank=share.rank, ranks=share.ranks)
+        pool, done = BufferPool(), 0
+        for window in range(epoch.window_count(self.order)):
             stop_if_abandoned()
-            numbers = whole.rows_in(self.order, window)[0]
-            ticket = replace(whole, window=window, done=done, check=tickets.check_of(numbers))
-            if chosen is not None:
-                bits = chosen(numbers)
-                ticket, numbers = replace(ticket, chosen=tickets.packed(bits)), numbers[bits]
-            wanted, done = numbers[wanted_places(done, len(numbers), start, share)], done + len(numbers)
+            numbers, _ = epoch.window_rows(self.order, window)
+            ticket = replace(epoch, window=window, done=done, check=tickets.window_checksum(numbers))
+            if keep is not None:
+                is_kept = keep(numbers)
+                ticket = replace(ticket, chosen=tickets.encode_mask(is_kept))
+                numbers = numbers[is_kept]
+            wanted = numbers[places_to_read(done, len(numbers), start, share)]
+            done += len(numbers)
             if len(wanted):
-                arrays = [
-                    own.empty(len(wanted), like) for own, like in zip(rooms, self.like.arrays, strict=True)
-                ]
-                yield self._errand(ticket, arrays, window + whole.epoch), wanted
+                yield (
+                    self._request(ticket, pool.empty(len(wanted), self.first_row), window + epoch.epoch),
+                    wanted,
+                )
 
-    def _errand(self, ticket: Ticket, arrays: list[Array], turn: int) -> Errand[Batch]:
-        def call(link: Link, seconds: float) -> Batch:
-            link.fill(arrays, ticket, self._schema, seconds)
-            return self.like.holding(arrays)
+    def _request(self, ticket: Ticket, out: Batch, turn: int) -> RetryingCall[Batch]:
+        """Start to fill `out`. Successive values of `turn` prefer successive servers, to share the load."""
 
-        turn %= len(self._links)
-        return Errand([*self._links[turn:], *self._links[:turn]], call, self._patience)
+        def read(connection: Connection, timeout: float) -> Batch:
+            connection.read_rows(ticket, self._schema, out, timeout)
+            return out
+
+        first = turn % len(self._connections)
+        return RetryingCall([*self._connections[first:], *self._connections[:first]], read, self._patience)

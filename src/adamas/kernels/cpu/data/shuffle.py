@@ -1,54 +1,68 @@
-"""Copying rows to shuffled places. They are read in rising order, which memory and disks foresee."""
+"""Kernels that shuffle rows. They read rows in ascending order, which memory and disks can prefetch."""
 
 from adamas.kernels.cpu.native import Native
 from adamas.kernels.language import Expr
 
-MOST_PIECE = 32
-_ROWS_AHEAD = 8
-_LINE = 64
+MAX_COPY_BYTES = 32
+_PREFETCH_ROWS = 8
+_CACHE_LINE = 64
 
 
-def shuffle(piece: int) -> Native:
-    """`out[places[n]] = source[numbers[n]]`, for rows of at least `piece` bytes, which is a power of two.
+def shuffle(copy_bytes: int) -> Native:
+    """Build `out[places[n]] = source[numbers[n]]`, which copies `copy_bytes` at a time.
 
-    Its arguments are the source, the numbers, the places, their count, the output and a row's bytes.
+    `copy_bytes` is a power of two, and at most the size of a row. The kernel's arguments are the source, the
+    numbers, the places, their count, the output, and a row's size in bytes.
     """
     k = Native()
     source, numbers, places, count, out, size = (k.argument() for _ in range(6))
     for row in k.each(count):
-        later = k.select(row + _ROWS_AHEAD < count, row + _ROWS_AHEAD, row)
-        next_from, next_to = (
-            source + k.peek(numbers + later * 8) * size,
-            out + k.peek(places + later * 8) * size,
-        )
-        for address in (next_from, next_from + _LINE, next_to, next_to + _LINE, next_to + size - 1):
+        later = k.select(row + _PREFETCH_ROWS < count, row + _PREFETCH_ROWS, row)
+        next_from = source + k.peek(numbers + later * 8) * size
+        next_to = out + k.peek(places + later * 8) * size
+        for address in (
+            next_from,
+            next_from + _CACHE_LINE,
+            next_to,
+            next_to + _CACHE_LINE,
+            next_to + size - 1,
+        ):
             k.do("prefetch", k.memory(address)[0])
-        start, end = source + k.peek(numbers + row * 8) * size, out + k.peek(places + row * 8) * size
+        row_from = source + k.peek(numbers + row * 8) * size
+        row_to = out + k.peek(places + row * 8) * size
 
         def copy(offset: Expr) -> None:
-            k.store(k.memory(end + offset, "uint8")[0], k.load(k.memory(start + offset, "uint8")[0], piece))
+            k.store(
+                k.memory(row_to + offset, "uint8")[0],
+                k.load(k.memory(row_from + offset, "uint8")[0], copy_bytes),
+            )
 
-        for number in k.each((size - 1) >> piece.bit_length() - 1):
-            copy(number * piece)
-        copy(size - piece)  # It overlaps the one before, unless the pieces divide the row.
+        for step in k.each((size - 1) >> (copy_bytes.bit_length() - 1)):
+            copy(step * copy_bytes)
+        copy(size - copy_bytes)  # This overlaps the previous copy, unless `copy_bytes` divides the row.
     k.returns(k.word(0))
     return k
 
 
 def long_shuffle() -> Native:
-    """The same through C's `memmove`, whose address comes last. It writes lines without reading them."""
+    """Build `shuffle` for long rows, with the address of C's `memmove` as a further argument.
+
+    `memmove` can write whole cache lines without reading them first.
+    """
     k = Native()
     source, numbers, places, count, out, size, memmove = (k.argument() for _ in range(7))
     for row in k.each(count):
-        k.call(
-            memmove, out + k.peek(places + row * 8) * size, source + k.peek(numbers + row * 8) * size, size
-        )
+        row_to = out + k.peek(places + row * 8) * size
+        k.call(memmove, row_to, source + k.peek(numbers + row * 8) * size, size)
     k.returns(k.word(0))
     return k
 
 
 def permutation() -> Native:
-    """From an int64 array, its length below 2**32, and a key: Fisher and Yates's shuffle, on SplitMix64."""
+    """Build the Fisher-Yates shuffle, with random numbers from SplitMix64.
+
+    The kernel's arguments are the int64 array to fill, its length (below 2**32), and a random key.
+    """
     k = Native()
     out, count, key = (k.argument() for _ in range(3))
     for place in k.each(count):
