@@ -1,4 +1,11 @@
-"""Tables from files of several formats and from memory, as one lazy table."""
+"""Reading tables from files of several formats and from memory.
+
+`reader` has `read_table`. It finds the files with `paths`, and `opening` hands each to its reader: one in
+`formats/`, or `memory`, or `csv/` for delimited text. `binding` gives the sources the same columns and types,
+and `cells/` infers types from text. The result is a `Table`, which carries the files' `conventions`.
+
+This module imports no Polars, since `is_table` is asked about arrays too.
+"""
 
 import os
 from importlib import import_module
@@ -21,7 +28,7 @@ _TABLE_CLASSES = {
 
 
 def is_table(source: object) -> bool:
-    """Whether this is a path, a Polars, pandas or Arrow table, or a list of those. Imports nothing."""
+    """Return whether this is a path, a Polars, pandas or Arrow table, or a list of those."""
     if isinstance(source, list | tuple):
         return bool(source) and all(map(_is_one_table, source))
     return _is_one_table(source)
@@ -29,7 +36,7 @@ def is_table(source: object) -> bool:
 
 def _is_one_table(source: object) -> bool:
     return isinstance(source, str | os.PathLike) or any(
-        (kind.__module__.partition(".")[0], kind.__name__) in _TABLE_CLASSES for kind in type(source).__mro__
+        (cls.__module__.partition(".")[0], cls.__name__) in _TABLE_CLASSES for cls in type(source).__mro__
     )
 
 

@@ -1,121 +1,170 @@
-"""Several sources as one table: bound by column name, with their rows in the order given."""
+"""Binding several sources into one table, by column name and with their rows in the order given."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import polars as pl
 
-from adamas.data.tables.casts import TEXTS, cast, frame_without_markers, wider
-from adamas.data.tables.csv import Conventions, CsvOptions, infer_parsers, with_places
-from adamas.data.tables.csv.options import named, spelled_type
-from adamas.data.tables.frames import from_frames
-from adamas.data.tables.part import Part, Request, reading
-from adamas.data.tables.small_files import Cached, Read
+from adamas.data.tables.casts import TEXTS, cast, common_type, frame_without_markers
+from adamas.data.tables.cells.strings import Parsers
+from adamas.data.tables.conventions import Conventions
+from adamas.data.tables.frames import Table, from_frames
+from adamas.data.tables.messages import option_name, reading, type_option
+from adamas.data.tables.options import ReadOptions
+from adamas.data.tables.source import FRAME_BYTES, FRAME_ROWS, ReadColumns, TableSource
 from adamas.errors import AdamasError
-from adamas.process_group import ProcessGroup
+
+CACHE_BYTES = 128 << 20
+"""The most bytes of small files whose rows one process tries to keep in memory."""
+
+_MAX_UNPACKED_BYTES = 2 * CACHE_BYTES
+_MIN_CACHED_FILES = 50
+_MAX_MEAN_FILE_BYTES = 256 << 10
 
 
-@dataclass(frozen=True)
-class Source:
-    name: str
-    """For messages."""
-    part: Part
-    markers: Sequence[str]
-    """Those that the part does not apply itself."""
-    place: Callable[[int], str]
-    """Maps a row's index to its location, such as "a.jsonl, line 7"."""
+class Binding:
+    """The columns and types that some sources have in common, and their rows converted to those.
 
+    If some columns are text that must be parsed, the caller completes the inference `parsers` before it asks
+    for the `table`.
+    """
 
-def bind(
-    sources: Sequence[Source],
-    request: Request,
-    options: CsvOptions,
-    ranks: ProcessGroup,
-    is_cached: bool,
-    file_column: str | None,
-) -> tuple[pl.LazyFrame, Conventions | None]:
-    """The table, and the conventions of any text in it that was parsed as numbers or dates."""
-    names = list(request.columns or sources[0].part.schema)
-    if file_column is not None and file_column not in names:
-        names.append(file_column)
-    _check_names(sources, names, request.columns is None)
-    parsed = [name for name in names if _needs_parsing(name, sources, request, options)]
-    schema = {
-        name: pl.String() if name in parsed else request.types.get(name) or _common_type(name, sources)
-        for name in names
-    }
+    def __init__(self, sources: Sequence[TableSource], options: ReadOptions, is_cached: bool) -> None:
+        self._sources, self._options = sources, options
+        self._names = list(options.columns or sources[0].schema)
+        if options.file_column is not None and options.file_column not in self._names:
+            self._names.append(options.file_column)
+        self._check_names()
+        parsed = [name for name in self._names if self._needs_parsing(name)]
+        self._schema = {
+            name: pl.String() if name in parsed else options.types.get(name) or self._common_type(name)
+            for name in self._names
+        }
+        self._read: ReadColumns = _Cache(self._read_sources, self._names) if is_cached else self._read_sources
+        self.parsers = None
+        if parsed:
+            self.parsers = Parsers(self._read(parsed), options, self._place)
 
-    def read_sources(columns: list[str]) -> Iterator[pl.DataFrame]:
-        for source in sources:
+    def table(self, conventions: Conventions | None) -> Table:
+        """Return the table. `conventions` are those of any CSV files or workbooks among the sources."""
+        schema, parsers = self._schema, self.parsers
+        if parsers:
+            schema = {**schema, **parsers.schema}
+            conventions = conventions or parsers.conventions
+        elif self._options.markers:
+            conventions = conventions or Conventions(missing=self._options.markers)
+
+        def read(columns: list[str] | None) -> Iterator[pl.DataFrame]:
+            frames = self._read(columns or self._names)
+            return map(parsers.convert, frames) if parsers else frames
+
+        return from_frames(pl.Schema(schema), read, conventions=conventions, place=self._place)
+
+    def _read_sources(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        dtypes = [self._schema[name] for name in columns]
+        for source in self._sources:
             with reading(source.name):
-                for frame in source.part.read(columns):
-                    frame = frame_without_markers(frame, source.markers)
-                    if frame.columns != columns or frame.dtypes != [schema[name] for name in columns]:
-                        frame = pl.DataFrame(
-                            {n: cast(frame[n], schema[n], n in request.types) for n in columns}
-                        )
+                for stored in source.read(columns):
+                    frame = frame_without_markers(stored, source.markers)
+                    if frame.columns != columns or frame.dtypes != dtypes:
+                        frame = pl.DataFrame({name: self._cast(name, frame[name]) for name in columns})
                     yield frame
 
-    def place(row: int) -> str:
-        for source in sources:
-            if row < (rows := sum(frame.height for frame in source.part.read(names[:1]))):
+    def _cast(self, name: str, column: pl.Series) -> pl.Series:
+        return cast(column, self._schema[name], may_round=name in self._options.types)
+
+    def _place(self, row: int) -> str:
+        for source in self._sources:
+            rows = sum(frame.height for frame in source.read(self._names[:1]))
+            if row < rows:
                 break
             row -= rows
         return source.place(row)
 
-    read: Read = Cached(read_sources, names) if is_cached else read_sources
-    if not parsed:
-        table = from_frames(pl.Schema(schema), lambda columns: read(columns or names))
-        return with_places(table, place), None
-    options = replace(
-        options,
-        columns=None,
-        types={name: kind for name, kind in request.types.items() if name in parsed},
-        dates=[name for name in options.dates if name in parsed],
+    def _check_names(self) -> None:
+        """Raise if a source lacks a chosen column or, if none were chosen, a column that another has."""
+        sources = self._sources
+        others = [source.schema for source in sources] if self._options.columns is None else []
+        for name in dict.fromkeys(chain(self._names, *others)):
+            if lacking := next((source for source in sources if name not in source.schema), None):
+                having = next(source for source in sources if name in source.schema)
+                raise AdamasError(
+                    f"{lacking.name} has no column {name!r}, which {having.name} has. Choose the columns "
+                    f"that all have with {option_name('columns')}."
+                )
+
+    def _needs_parsing(self, name: str) -> bool:
+        """Return whether a column is read as text from every source, and then parsed as CSV cells are."""
+        dtypes = {source.schema[name] for source in self._sources}
+        if any(dtype.is_nested() for dtype in dtypes):
+            return False
+        wanted = self._options.types.get(name)
+        if isinstance(wanted, pl.Date | pl.Datetime) or (wanted is None and name in self._options.dates):
+            return not all(isinstance(dtype, pl.Date | pl.Datetime) for dtype in dtypes)
+        if wanted is None:
+            return any(name in source.untyped for source in self._sources)
+        is_parsable = wanted.is_integer() or wanted.is_float() or wanted == pl.Boolean
+        return is_parsable and any(isinstance(dtype, TEXTS) for dtype in dtypes)
+
+    def _common_type(self, name: str) -> pl.DataType:
+        widest = self._sources[0]
+        common = widest.schema[name]
+        for source in self._sources[1:]:
+            dtype = source.schema[name]
+            both = common_type(common, dtype)
+            if both is None:
+                role = "number" if common.is_numeric() or dtype.is_numeric() else "text"
+                raise AdamasError(
+                    f"Column {name!r} is {dtype} in {source.name}, but {widest.schema[name]} in "
+                    f"{widest.name}. Choose one type, as with {type_option(name, role)}."
+                )
+            if both != common:
+                common, widest = both, source
+        return common
+
+
+def are_many_and_small(sizes: Sequence[int], cache_bytes: int) -> bool:
+    """Return whether opening files of these sizes costs so much more than their rows that a cache pays."""
+    return len(sizes) >= _MIN_CACHED_FILES and sum(sizes) <= min(
+        len(sizes) * _MAX_MEAN_FILE_BYTES, cache_bytes
     )
-    parsers = infer_parsers(read(parsed), options, place, ranks)
-    table = from_frames(
-        pl.Schema({**schema, **parsers.schema}), lambda columns: map(parsers.convert, read(columns or names))
-    )
-    return with_places(table, place), parsers.conventions
 
 
-def _check_names(sources: Sequence[Source], names: list[str], is_every_column: bool) -> None:
-    """Each source needs these columns and, if they are all of the first one's, no others."""
-    for name in dict.fromkeys(chain(names, *(s.part.schema for s in sources if is_every_column))):
-        if lacking := next((source for source in sources if name not in source.part.schema), None):
-            having = next(source for source in sources if name in source.part.schema)
-            raise AdamasError(
-                f"{lacking.name} has no column {name!r}, which {having.name} has. Choose the columns that "
-                f"all have with {named('columns')}."
-            )
+class _Cache:
+    """Reads every column in its first complete pass, and replays them afterwards if they fit in memory."""
+
+    def __init__(self, read: ReadColumns, names: list[str]) -> None:
+        self._read, self._names = read, names
+        self._frames: list[pl.DataFrame] | None = None
+        self._fits = True
+
+    def __call__(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        if not self._fits:
+            return _joined(self._read(columns))
+        return (frame[columns] for frame in (self._first_pass() if self._frames is None else self._frames))
+
+    def _first_pass(self) -> Iterator[pl.DataFrame]:
+        kept, size = list[pl.DataFrame](), 0.0
+        for frame in _joined(self._read(self._names)):
+            kept.append(frame)
+            size += frame.estimated_size()
+            if size > _MAX_UNPACKED_BYTES:
+                self._fits = False
+                kept.clear()
+            yield frame
+        if self._fits:
+            self._frames = kept
 
 
-def _needs_parsing(name: str, sources: Sequence[Source], request: Request, options: CsvOptions) -> bool:
-    """Whether the column is read as text from every source, and then parsed as a CSV file's cells are."""
-    kinds = {source.part.schema[name] for source in sources}
-    if any(kind.is_nested() for kind in kinds):
-        return False
-    wanted = request.types.get(name)
-    if isinstance(wanted, pl.Date | pl.Datetime) or (wanted is None and name in options.dates):
-        return not all(isinstance(kind, pl.Date | pl.Datetime) for kind in kinds)
-    if wanted is None:
-        return any(name in source.part.untyped for source in sources)
-    is_parsable = wanted.is_integer() or wanted.is_float() or wanted == pl.Boolean
-    return is_parsable and any(isinstance(kind, TEXTS) for kind in kinds)
-
-
-def _common_type(name: str, sources: Sequence[Source]) -> pl.DataType:
-    decider = sources[0]
-    common = decider.part.schema[name]
-    for source in sources[1:]:
-        if (both := wider(common, kind := source.part.schema[name])) is None:
-            role = "number" if common.is_numeric() or kind.is_numeric() else "text"
-            raise AdamasError(
-                f"Column {name!r} is {kind} in {source.name}, but {decider.part.schema[name]} in "
-                f"{decider.name}. Choose one type, as with {spelled_type(name, role)}."
-            )
-        if both != common:
-            common, decider = both, source
-    return common
+def _joined(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join small frames into frames of the usual size."""
+    waiting, rows, size = list[pl.DataFrame](), 0, 0.0
+    for frame in frames:
+        waiting.append(frame)
+        rows += frame.height
+        size += frame.estimated_size()
+        if rows >= FRAME_ROWS or size >= FRAME_BYTES:
+            yield pl.concat(waiting, rechunk=True)
+            waiting, rows, size = [], 0, 0
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)

@@ -15,12 +15,12 @@ class MissingColumnError(AdamasError):
 
 
 def folded(text: str) -> str:
-    """The form in which texts that differ only in case, spaces or the width of letters are equal."""
+    """Return the form in which texts that differ only in case, spaces or the width of letters are equal."""
     return "".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def by_folded(texts: Iterable[str]) -> dict[str, list[str]]:
-    """The texts, grouped by their folded form."""
+    """Group the texts by their folded form."""
     groups: dict[str, list[str]] = {}
     for text in texts:
         groups.setdefault(folded(text), []).append(text)
@@ -44,14 +44,16 @@ def misspellings(counts: Mapping[str, int]) -> dict[str, str]:
 
 
 def respelled(wanted: Iterable[str], present: Collection[str], known: Collection[str]) -> dict[str, str]:
-    """For each wanted column that is present only in another case or with other spaces, its name there.
+    """Map each wanted column that is present only in another case or with other spaces to its name there.
 
     `known` are the training table's columns. Only those are matched, and only if no two of them are alike.
     """
     exact = set(present)
-    if not known or not (absent := [name for name in wanted if name not in exact]):
+    absent = [name for name in wanted if name not in exact]
+    if not known or not absent:
         return {}
-    in_training, in_table, found = by_folded(known), by_folded(present), {}
+    in_training, in_table = by_folded(known), by_folded(present)
+    found = {}
     for name in absent:
         if in_training.get(folded(name)) == [name] and (spellings := in_table.get(folded(name))):
             if len(spellings) > 1:

@@ -1,4 +1,4 @@
-"""Polars columns from NumPy arrays and from Python's values, refusing what Polars would coerce."""
+"""Making Polars columns from lists and NumPy or Awkward arrays, refusing what Polars would coerce."""
 
 import json
 import math
@@ -12,28 +12,31 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adamas.data.tables.casts import TEXTS, advice_for, integer_type
-from adamas.data.tables.csv.cell_parsers import USUAL_MARKERS
-from adamas.data.tables.part import Request, shown
+from adamas.data.tables.cells.parsers import USUAL_MARKERS
+from adamas.data.tables.messages import (
+    shown,
+)
+from adamas.data.tables.options import ReadOptions
 from adamas.errors import AdamasError
 
-_PLAIN: dict[type, pl.DataType] = {str: pl.String(), bool: pl.Boolean(), float: pl.Float64()}
-_UNFIT = (TypeError, ValueError, OverflowError, RecursionError, pl.exceptions.PolarsError)
+_PLAIN_TYPES: dict[type, pl.DataType] = {str: pl.String(), bool: pl.Boolean(), float: pl.Float64()}
+_CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, pl.exceptions.PolarsError)
 
 
 def from_array(name: str, array: NDArray[Any]) -> pl.Series:
-    """Axes after the first make a `pl.Array`."""
-    kind = array.dtype
-    if kind.kind in "cVO" or (kind.kind == "f" and kind.itemsize > 8):
-        raise AdamasError(f"column {name!r} is of NumPy's type {kind}, which a table cannot hold.")
-    flat = np.ascontiguousarray(array, kind if kind.isnative else kind.newbyteorder("=")).reshape(-1)
-    if kind.kind in "mM" and (unit := np.datetime_data(kind)[0]) not in ("ms", "us", "ns"):
-        is_date = kind.kind == "M" and unit in ("Y", "M", "W", "D")
+    """Convert a NumPy array, whose axes after the first make a `pl.Array`."""
+    dtype = array.dtype
+    if dtype.kind in "cVO" or (dtype.kind == "f" and dtype.itemsize > 8):
+        raise AdamasError(f"column {name!r} is of NumPy's type {dtype}, which a table cannot hold.")
+    flat = np.ascontiguousarray(array, dtype if dtype.isnative else dtype.newbyteorder("=")).reshape(-1)
+    if dtype.kind in "mM" and (unit := np.datetime_data(dtype)[0]) not in ("ms", "us", "ns"):
+        is_date = dtype.kind == "M" and unit in ("Y", "M", "W", "D")
         is_coarse = unit in ("W", "D", "h", "m", "s", "generic")
         if not is_date and not is_coarse:
-            raise AdamasError(f"column {name!r} is {kind}. Convert it to a unit from days to nanoseconds.")
-        flat = flat.astype(f"{kind.kind}8[{'D' if is_date else 'ms'}]")
+            raise AdamasError(f"column {name!r} is {dtype}. Convert it to a unit from days to nanoseconds.")
+        flat = flat.astype(f"{dtype.kind}8[{'D' if is_date else 'ms'}]")
     column = pl.Series(name, flat)
-    if kind.kind == "S":
+    if dtype.kind == "S":
         try:
             column = column.cast(pl.String)
         except pl.exceptions.PolarsError:
@@ -50,40 +53,38 @@ def from_array(name: str, array: NDArray[Any]) -> pl.Series:
 def from_values(
     name: str,
     values: Sequence[Any],
-    request: Request,
+    options: ReadOptions,
     place: Callable[[int], str] = "row {:,}".format,
     mixes_as_text: bool = False,
 ) -> pl.Series:
-    """`place` says where the value of an index came from.
+    """Convert a list of values. `place` says where the value with an index came from, for messages.
 
     Text among numbers is an error, unless the column has a wanted type or `mixes_as_text` is set. Then all
-    its values become text, for the cell parsers to judge.
+    its values become text, for the cell parsers.
     """
-    kinds = set(map(type, values)) - {type(None)}
-    if not kinds <= {str, bool, int, float}:
+    classes = set(map(type, values)) - {type(None)}
+    if not classes <= {str, bool, int, float}:
         values = [_plain(value) for value in values]
-        kinds = set(map(type, values)) - {type(None)}
-    if kinds == {str, float}:  # pandas writes NaN for missing text.
+        classes = set(map(type, values)) - {type(None)}
+    if classes == {str, float}:  # pandas writes NaN for missing text.
         values = [None if isinstance(value, float) and math.isnan(value) else value for value in values]
-        kinds = set(map(type, values)) - {type(None)}
-    wanted = request.types.get(name)
-    if isinstance(wanted, TEXTS) and kinds <= {str, bool, int, float, list, dict}:
+        classes = set(map(type, values)) - {type(None)}
+    wanted = options.types.get(name)
+    if isinstance(wanted, TEXTS) and classes <= {str, bool, int, float, list, dict}:
         values = _as_text(values)
-    elif str in kinds and len(kinds) > 1:
-        markers = {*USUAL_MARKERS, *request.missing}
+    elif str in classes and len(classes) > 1:
+        markers = {*USUAL_MARKERS, *options.markers}
         has_words = any(isinstance(value, str) and value not in markers for value in values)
-        if (
-            has_words
-            and kinds <= {str, bool, int, float}
-            and (wanted or name in request.dates or mixes_as_text)
-        ):
+        will_be_parsed = wanted or name in options.dates or mixes_as_text
+        if has_words and will_be_parsed and classes <= {str, bool, int, float}:
             values = _as_text(values)
         else:
             values = [None if isinstance(value, str) and value in markers else value for value in values]
-    elif wanted is not None and wanted.is_float() and kinds == {int, float}:
+    elif wanted is not None and wanted.is_float() and classes == {int, float}:
         return pl.Series(name, values, pl.Float64)
     if (column := _series(name, values)) is not None:
         return column
+    # Find the first value that no type holds together with those before it.
     index = bisect_left(range(len(values)), True, key=lambda i: _series(name, values[: i + 1]) is None)
     first = next((value for value in values[:index] if value is not None), None)
     clash = "no type holds" if first is None else f"no type holds both that and values such as {shown(first)}"
@@ -98,6 +99,7 @@ def _as_text(values: Sequence[Any]) -> list[str | None]:
 
 
 def _plain(value: Any) -> Any:
+    """Convert another library's scalar or array to Python's own types."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         return from_array("", np.array([value]))[0]
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values.
@@ -107,46 +109,81 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _is_array(kind: type) -> bool:
-    """Whether this is an array or a scalar of NumPy, Awkward, PyTorch or the like."""
-    return hasattr(kind, "tolist")
+def _is_array(cls: type) -> bool:
+    """Return whether this is an array or a scalar of NumPy, Awkward, PyTorch or the like."""
+    return hasattr(cls, "tolist")
 
 
 def _series(name: str, values: Sequence[Any]) -> pl.Series | None:
     try:
-        return pl.Series(name, values, _type(values))
-    except _UNFIT:
+        return pl.Series(name, values, _exact_type(values))
+    except _CONVERSION_ERRORS:
         return None
 
 
-def _type(values: Iterable[Any]) -> pl.DataType:
+def _exact_type(values: Iterable[Any]) -> pl.DataType:
+    """Return the type that holds all the values exactly, or raise `TypeError`."""
     present = [value for value in values if value is not None]
-    kinds = set(map(type, present))
-    if any(_is_array(kind) or issubclass(kind, tuple) for kind in kinds):
-        return _type(map(_plain, present))
-    if not kinds:
+    classes = set(map(type, present))
+    if any(_is_array(cls) or issubclass(cls, tuple) for cls in classes):
+        return _exact_type(map(_plain, present))
+    if not classes:
         return pl.Null()
-    if kinds == {int}:
+    if classes == {int}:
         least, most = min(present), max(present)
-        for kind in (integer_type(min(least, -(2**63)), most), integer_type(least, most)):
-            if kind is not None:
-                return pl.UInt64() if least >= 0 and 2**63 <= most < 2**64 else kind
-    elif kinds == {int, float}:
+        if least >= 0 and 2**63 <= most < 2**64:
+            return pl.UInt64()
+        if dtype := integer_type(min(least, -(2**63)), most) or integer_type(least, most):
+            return dtype
+    elif classes == {int, float}:
         if all(float(value) == value for value in present if isinstance(value, int)):
             return pl.Float64()
-    elif kinds == {list}:
-        return pl.List(_type(chain.from_iterable(present)))
-    elif kinds == {dict}:
-        return pl.Struct({key: _type(row.get(key) for row in present) for key in keys_of(present)})
-    elif kinds <= {str, bool, float} and len(kinds) == 1:
-        return _PLAIN[kinds.pop()]
+    elif classes == {list}:
+        return pl.List(_exact_type(chain.from_iterable(present)))
+    elif classes == {dict}:
+        return pl.Struct({key: _exact_type(row.get(key) for row in present) for key in keys_of(present)})
+    elif classes <= {str, bool, float} and len(classes) == 1:
+        return _PLAIN_TYPES[classes.pop()]
     # Polars would take a time with no zone, beside one with a zone, for UTC.
     elif len({(type(value), getattr(value, "tzinfo", None) is None) for value in present}) == 1:
-        kind = pl.Series(present).dtype
-        if kind != pl.Object:
-            return kind
+        dtype = pl.Series(present).dtype
+        if dtype != pl.Object:
+            return dtype
     raise TypeError
 
 
 def keys_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Return the rows' keys, in the order in which they first appear."""
     return list(dict.fromkeys(chain.from_iterable(rows)))
+
+
+def from_awkward(array: Any) -> pl.Series:
+    """Convert an Awkward array, such as uproot returns, without PyArrow."""
+    import awkward as ak
+
+    row_type = array.type.content
+    if isinstance(row_type, ak.types.OptionType):
+        is_present = ~ak.to_numpy(ak.is_none(array))
+        indices = pl.Series(np.cumsum(is_present) - 1).set(pl.Series(~is_present), None)
+        present = from_awkward(ak.drop_none(array, axis=0))
+        return present.gather(indices) if len(present) else present.extend_constant(None, len(array))
+    if isinstance(row_type, ak.types.UnknownType):  # No value shows the type, as in lists that are all empty.
+        return pl.Series(dtype=pl.Null)
+    if row_type.parameter("__array__") == "string":
+        return pl.Series(array.to_list(), dtype=pl.String)
+    if row_type.parameter("__array__") == "bytestring" or isinstance(row_type, ak.types.NumpyType):
+        return from_array("", ak.to_numpy(array))
+    if isinstance(row_type, ak.types.RecordType) and array.fields:
+        return pl.DataFrame({field: from_awkward(array[field]) for field in array.fields}).to_struct()
+    if not isinstance(row_type, ak.types.ListType | ak.types.RegularType):
+        raise AdamasError(f"a table cannot hold values of type {row_type}.")
+    column = _lists(from_awkward(ak.flatten(array, axis=1)), ak.to_numpy(ak.num(array, axis=1)))
+    return column.list.to_array(row_type.size) if isinstance(row_type, ak.types.RegularType) else column
+
+
+def _lists(values: pl.Series, lengths: NDArray[Any]) -> pl.Series:
+    """Cut values into lists. Polars cannot make lists from offsets, but it groups sorted rows by slicing."""
+    rows = pl.Series(np.repeat(np.arange(len(lengths)), lengths)).set_sorted()
+    groups = pl.DataFrame({"row": rows, "value": values}).group_by("row", maintain_order=True).agg("value")
+    empty_and_filled = pl.concat([values.clear().implode(), groups["value"]])
+    return empty_and_filled.gather(np.cumsum(lengths > 0) * (lengths > 0))

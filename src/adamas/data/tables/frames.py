@@ -181,11 +181,11 @@ def select_by_name(table: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
 def from_frames(
     schema: pl.Schema,
     read: ReadFrames,
-    narrow: Narrow | None = None,
     *,
     conventions: Conventions | None = None,
     is_ordered: bool = False,
     place: Place = numbered_row,
+    narrow: Narrow | None = None,
     row_count: int | None = None,
 ) -> Table:
     """Return a table that calls `read` each time that it runs. `Table` describes the other arguments."""

@@ -1,183 +1,221 @@
-"""Handing each of a table's sources to its format's reader."""
+"""Opening each of a table's sources with its format's reader, and combining them into one table."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
 from adamas.cancellation import raise_if_cancelled
-from adamas.data.decoding import Text, warn_of_code_pages
-from adamas.data.tables import arrow_files, numpy_files
-from adamas.data.tables.binding import Source
+from adamas.data.decoding import warn_of_code_pages
+from adamas.data.tables.binding import CACHE_BYTES, Binding, are_many_and_small
+from adamas.data.tables.cells.inference import TypeInference
+from adamas.data.tables.cells.strings import Parsers
 from adamas.data.tables.column_names import MissingColumnError, respelled
-from adamas.data.tables.csv import Conventions, CsvOptions, parse_files
-from adamas.data.tables.json_files import json_records
-from adamas.data.tables.memory import in_memory
-from adamas.data.tables.part import Part, Request, reading
-from adamas.data.tables.paths import File
-from adamas.data.tables.root_files import root
-from adamas.data.tables.workbooks import Sheet, read_sheet, sheet_options
+from adamas.data.tables.csv.reader import CsvReader
+from adamas.data.tables.formats import WORKBOOK, Format
+from adamas.data.tables.formats.workbooks import Sheet, sheet_options
+from adamas.data.tables.frames import Table, frames, from_frames
+from adamas.data.tables.memory import open_in_memory
+from adamas.data.tables.messages import reading
+from adamas.data.tables.options import ReadOptions
+from adamas.data.tables.paths import TableFile
+from adamas.data.tables.source import TableSource
 from adamas.errors import AdamasError
-from adamas.process_group import ProcessGroup
-
-Opened = TypeVar("Opened")
-
-_READERS = {
-    "parquet": arrow_files.parquet,
-    "arrow": arrow_files.arrow,
-    "arrow stream": arrow_files.arrow_stream,
-    "npy": numpy_files.npy,
-    "npz": numpy_files.npz,
-}
-
-
-def _cell_format(entry: object) -> str | None:
-    """The format, if it is one that the CSV reader parses."""
-    return entry.format if isinstance(entry, File) and entry.format in ("csv", "workbook") else None
 
 
 @dataclass(frozen=True)
-class Opening:
-    given: list[Any]
-    """Files, and tables in memory."""
-    own: range
-    """The places of those that this rank reads. The others have their columns, but no rows."""
-    ranks: ProcessGroup
-    request: Request
-    """It leaves out the columns that come from the files' paths."""
-    csv: CsvOptions
-    tree: str | None
-    sheet: str | int | None
-    file_column: str | None
-    _texts: list[Text] = field(default_factory=list)
+class SourceOutline:
+    """What opening a source shows, without its rows."""
 
-    def sources(self) -> tuple[list[Source], Conventions | None]:
-        """Each source, and the conventions of the first CSV files or workbooks among them."""
-        found, conventions = list[Source](), None
-        for kind, run in groupby(range(len(self.given)), lambda place: _cell_format(self.given[place])):
-            places = list(run)
-            if kind is None:
-                parts, markers = self._typed_parts(places), self.request.missing
+    schema: Mapping[str, pl.DataType] = field(default_factory=dict)
+    untyped: Collection[str] = ()
+    decimal: str | None = None
+    """The decimal mark that a sheet's numbers were written with."""
+
+
+class TableReader:
+    """Reads a table in three steps: `open`, then each of `inferences` in turn, and then `table`.
+
+    `entries` are the table's files and tables in memory. If `chosen` is given, only the entries with those
+    indices are read, and the others give the table their columns but no rows. Many small files are kept in
+    memory if their sizes add up to at most `cache_bytes`.
+    """
+
+    table: Table
+    """The result, once `inferences` is exhausted."""
+
+    def __init__(
+        self,
+        entries: Sequence[Any],
+        options: ReadOptions,
+        chosen: range | None = None,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        self._entries = entries
+        self._chosen = range(len(entries)) if chosen is None else chosen
+        self._files = [entry for entry in entries if isinstance(entry, TableFile)]
+        self._is_cached = are_many_and_small([file.size for file in self._files], cache_bytes)
+        self._path_columns = {key for file in self._files for key, _ in file.partition}
+        if options.file_column is not None:
+            self._path_columns.add(options.file_column)
+        self._options = options
+        self._source_options = options.without(self._path_columns) if self._path_columns else options
+        self._opened: dict[int, Any] = {}
+
+    def open(self) -> dict[int, SourceOutline]:
+        """Open the chosen entries, and return their outlines by index."""
+        outlines = {}
+        for index in self._chosen:
+            raise_if_cancelled()
+            with reading(self._name(index)):
+                opened = self._opened[index] = self._open(self._entries[index])
+            if isinstance(opened, TableSource):
+                outlines[index] = SourceOutline(dict(opened.schema), opened.untyped)
             else:
-                (parts, learned), markers = self._cell_parts(places, kind), ()
-                conventions = conventions or learned
-            for place, part in zip(places, parts, strict=True):
-                name = self._name(place)
-                # The CSV reader's places have the file's name already.
-                where = part.place if kind else partial(_place_in, name, part)
-                found.append(Source(name, self._with_path_columns(place, part), markers, where))
-        warn_of_code_pages(self._texts)
-        return found, conventions
+                outlines[index] = SourceOutline(decimal=opened.decimal if isinstance(opened, Sheet) else None)
+        sources = [opened for opened in self._opened.values() if isinstance(opened, TableSource)]
+        warn_of_code_pages([source.text for source in sources if source.text])
+        return outlines
 
-    def _open_own(
-        self, places: Sequence[int], open_one: Callable[[Any], Opened], shared: Callable[[Opened], Any]
-    ) -> tuple[dict[int, Opened], dict[int, Any]]:
-        """This rank's sources by place, and what `shared` says of every rank's."""
-        opened: dict[int, Opened] = {}
+    def inferences(self, outlines: Mapping[int, SourceOutline]) -> Iterator[TypeInference]:
+        """Yield the type inferences that the table needs, given the outlines of all of the entries.
 
-        def open_all() -> dict[int, Any]:
-            for place in filter(self.own.__contains__, places):
-                raise_if_cancelled()
-                with reading(self._name(place)):
-                    opened[place] = open_one(self.given[place])
-            return {place: shared(each) for place, each in opened.items()}
+        The caller must complete each before it asks for the next.
+        """
+        yield from self._read_and_bind(outlines)
+        if self._options.parse_text:
+            yield from self._parse_text()
 
-        everyones = self.ranks.on_each("opening files", open_all)
-        return opened, {place: facts for each in everyones for place, facts in each.items()}
+    def _read_and_bind(self, outlines: Mapping[int, SourceOutline]) -> Iterator[TypeInference]:
+        sources: list[TableSource] = []
+        conventions = None
+        for cell_format, run in groupby(range(len(self._entries)), self._cell_format):
+            indices = list(run)
+            if cell_format is None:
+                sources += [self._typed_source(index, outlines[index]) for index in indices]
+                continue
+            options = self._source_options
+            if cell_format == WORKBOOK:
+                options = sheet_options(options, [outlines[index].decimal for index in indices])
+            csv = CsvReader([self._opened[index] for index in indices if index in self._chosen], options)
+            yield csv
+            if len(indices) == len(self._entries) and not (self._path_columns or self._is_cached):
+                self.table = (
+                    csv.table()
+                )  # There is nothing to bind, so the frames come straight from the spool.
+                return
+            sources += self._cell_sources(indices, csv)
+            conventions = conventions or csv.conventions
+        binding = Binding(sources, self._options, self._is_cached)
+        if binding.parsers:
+            yield binding.parsers
+        self.table = binding.table(conventions)
 
-    def _typed_parts(self, places: list[int]) -> list[Part]:
-        parts, facts = self._open_own(places, self._open, lambda part: (dict(part.schema), part.untyped))
-        return [parts.get(place) or Part(facts[place][0], _no_rows, facts[place][1]) for place in places]
+    def _parse_text(self) -> Iterator[TypeInference]:
+        """Parse the text columns that nothing has typed yet. Their writer may have kept prices as text."""
+        table, options = self.table, self._options
+        earlier, schema = table.conventions, table.collect_schema()
+        typed = {*(earlier.types if earlier else ()), *options.types, *options.dates, *options.unused}
+        texts = [name for name, dtype in schema.items() if dtype == pl.String and name not in typed]
+        if not texts:
+            return
+        parsers = Parsers(frames(table, columns=texts), options, table.place)
+        yield parsers
+        self.table = from_frames(
+            pl.Schema(schema | parsers.schema),
+            lambda columns: map(parsers.convert, frames(table, columns=columns)),
+            conventions=earlier.with_columns(parsers.conventions) if earlier else parsers.conventions,
+            place=table.place,
+        )
 
-    def _open(self, entry: Any) -> Part:
-        """A pipeline's columns are found in another case or with other spaces too."""
+    def _cell_format(self, index: int) -> Format | None:
+        entry = self._entries[index]
+        return entry.format if isinstance(entry, TableFile) and entry.format.has_cells else None
+
+    def _open(self, entry: Any) -> TableSource | Sheet | Path:
+        """Open an entry. The columns of a pipeline are found in another case or with other spaces too."""
+        options = self._source_options
         try:
-            return self._open_with(entry, self.request)
+            return _open_with(entry, options)
         except MissingColumnError as error:
-            if not (spellings := respelled(self.request.names, error.present, self.csv.training_columns)):
+            spellings = respelled(options.required_columns, error.present, options.training_columns)
+            if not spellings:
                 raise
-        part = self._open_with(entry, self.request.renamed(spellings))
-        return part.with_aliases({name: own for name, own in spellings.items() if own in part.schema})
+        source = _open_with(entry, options.renamed(spellings))
+        assert isinstance(source, TableSource)  # Cells are not looked at until later.
+        return source.with_aliases(
+            {name: found for name, found in spellings.items() if found in source.schema}
+        )
 
-    def _open_with(self, entry: Any, request: Request) -> Part:
-        if not isinstance(entry, File):
-            return in_memory(entry, request)
-        path = entry.path.absolute()  # The table is read later, perhaps from another working folder.
-        if entry.format == "root":
-            return root(path, request, entry.member or self.tree)
-        if entry.format == "json":
-            earlier = self.csv.conventions
-            self._texts.append(text := Text(path, self.csv.encoding, earlier.encoding if earlier else None))
-            return json_records(text, request)
-        return _READERS[entry.format](path, request)
+    def _typed_source(self, index: int, outline: SourceOutline) -> TableSource:
+        source = self._opened.get(index) or TableSource(outline.schema, _no_rows, outline.untyped)
+        name = self._name(index)
+        named = replace(
+            source, name=name, place=lambda row: f"{name}, {source.place(row)}", markers=self._options.markers
+        )
+        return self._with_path_columns(named, self._entries[index])
 
-    def _cell_parts(self, places: list[int], kind: str) -> tuple[list[Part], Conventions | None]:
-        """The files are parsed together, since 00123 in one makes text of another's 1.50."""
-        request = self.request
-        options = replace(self.csv, columns=request.columns, types=request.types, dates=request.dates)
-        texts: dict[int, Any] = {place: self.given[place].path for place in places if place in self.own}
-        if kind == "workbook":
-            texts, marks = self._open_own(places, self._sheet, lambda sheet: sheet.decimal)
-            options = sheet_options(options, marks.values())
-        parsed = parse_files(list(texts.values()), options, self.ranks)
-        own = {
-            place: Part(parsed.schema, partial(parsed.frames, number), place=partial(parsed.place, number))
-            for number, place in enumerate(texts)
-        }
-        return [own.get(place) or Part(parsed.schema, _no_rows) for place in places], parsed.conventions
+    def _cell_sources(self, indices: list[int], csv: CsvReader) -> Iterator[TableSource]:
+        files = iter(csv.files)
+        for index in indices:
+            source = TableSource(csv.schema, _no_rows, name=self._name(index))
+            if index in self._chosen:
+                file = next(files)
+                source = replace(source, read=partial(file.frames, csv.schema), place=file.place)
+            yield self._with_path_columns(source, self._entries[index])
 
-    def _sheet(self, entry: File) -> Sheet:
-        return read_sheet(entry.path, entry.member or self.sheet, self.csv)
-
-    def _with_path_columns(self, place: int, part: Part) -> Part:
+    def _with_path_columns(self, source: TableSource, entry: Any) -> TableSource:
         """Add a column for each `key=value` folder that the file is in, and the file column."""
-        entry, wanted = self.given[place], self.csv.columns
-        partition = entry.partition if isinstance(entry, File) else ()
-        values = {k: v for k, v in partition if k not in part.schema and (wanted is None or k in wanted)}
-        untyped = {*part.untyped, *values}
-        if self.file_column is not None:
-            if not isinstance(entry, File):
-                raise AdamasError(f"As {self._name(place)} is in memory, it has no name for file_column.")
-            if self.file_column in part.schema or self.file_column in values:
+        wanted, file_column = self._options.columns, self._options.file_column
+        if not isinstance(entry, TableFile):
+            if file_column is not None:
+                raise AdamasError(f"As {source.name} is in memory, it has no name for file_column.")
+            return source
+        values = {
+            key: value
+            for key, value in entry.partition
+            if key not in source.schema and (wanted is None or key in wanted)
+        }
+        untyped = {*source.untyped, *values}
+        if file_column is not None:
+            if file_column in source.schema or file_column in values:
                 raise AdamasError(
-                    f"{entry.path} already has a column {self.file_column!r}. Choose another file column."
+                    f"{entry.path} already has a column {file_column!r}. Choose another file column."
                 )
-            values[self.file_column] = self._labels[entry.path] + (f":{entry.member}" if entry.member else "")
-        if not values:
-            return part
+            values[file_column] = self._labels[entry.path] + (f":{entry.member}" if entry.member else "")
+        return replace(source.with_constants(values), untyped=untyped) if values else source
 
-        def read(columns: list[str]) -> Iterator[pl.DataFrame]:
-            # These columns alone still need the number of rows.
-            for frame in part.read([name for name in columns if name not in values] or list(part.schema)[:1]):
-                added = [pl.Series(name, [value], pl.String) for name, value in values.items()]
-                yield frame.hstack([column.new_from_index(0, frame.height) for column in added])[columns]
-
-        return Part({**part.schema, **dict.fromkeys(values, pl.String())}, read, untyped, part.place)
-
-    def _name(self, place: int) -> str:
-        if isinstance(entry := self.given[place], File):
+    def _name(self, index: int) -> str:
+        entry = self._entries[index]
+        if isinstance(entry, TableFile):
             return str(entry.path)
-        return "the table" if len(self.given) == 1 else f"table {place + 1}"
+        return "the table" if len(self._entries) == 1 else f"table {index + 1}"
 
     @cached_property
     def _labels(self) -> dict[Path, str]:
         """Each file's name, after as many of its folders as it takes to tell them all apart."""
-        paths = [entry.path for entry in self.given if isinstance(entry, File)]
-        parts = {path: Path(os.path.abspath(path)).parts for path in paths}  # noqa: PTH100 - keeps links' names.
+        # Unlike `Path.resolve`, `abspath` keeps the names of links.
+        parts = {file.path: Path(os.path.abspath(file.path)).parts for file in self._files}  # noqa: PTH100
+        distinct = set(parts.values())
         depth = 1
-        while len({whole[-depth:] for whole in parts.values()}) < len(set(parts.values())):
+        while len({names[-depth:] for names in distinct}) < len(distinct):
             depth += 1
-        return {path: "/".join(whole[-depth:]) for path, whole in parts.items()}
+        return {path: "/".join(names[-depth:]) for path, names in parts.items()}
 
 
-def _place_in(name: str, part: Part, row: int) -> str:
-    return f"{name}, {part.place(row)}"
+def _open_with(entry: Any, options: ReadOptions) -> TableSource | Sheet | Path:
+    if not isinstance(entry, TableFile):
+        return open_in_memory(entry, options)
+    if entry.member:
+        options = replace(options, sheet=entry.member, tree=entry.member)
+    # Cells are stored at once. Other formats are read later, perhaps from another working folder.
+    return entry.format.open(entry.path if entry.format.has_cells else entry.path.absolute(), options)
 
 
-def _no_rows(_: list[str]) -> Iterator[pl.DataFrame]:
+def _no_rows(_columns: list[str]) -> Iterator[pl.DataFrame]:
     return iter(())

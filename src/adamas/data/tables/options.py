@@ -19,7 +19,7 @@ MAX_ROW_BYTES = 8 << 20
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The arguments of `read_table`, which describes them, and four more that only the library passes.
+    """The arguments of `read_table`, which describes them, and a few more that only the library passes.
 
     They are checked and normalized when this is made. An option that is None is detected.
     """
@@ -51,6 +51,8 @@ class ReadOptions:
     """Columns that the caller will not use. Where their cells are in doubt they are text, with no error."""
     lenient: bool = False
     """Whether stray words, mixed units and totals are warnings, so that the table can still be shown."""
+    parse_text: bool = False
+    """Whether the text columns of formats with types, such as Parquet, are parsed as CSV cells too."""
 
     def __post_init__(self) -> None:
         for option, name in (("tree", self.tree), ("file_column", self.file_column)):

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from adamas.data.tables.formats import SUFFIXES, Format, format_by_suffix, format_of, unpacked_name
-from adamas.data.tables.part import listed, reading
+from adamas.data.tables.messages import listed, reading
 from adamas.destinations import as_path
 from adamas.errors import AdamasError, DataWarning
 
@@ -28,7 +28,9 @@ _WITH_MEMBER = re.compile(r"(?i)(.*\.(?:root(?:\.\d+)?|xls[xmb]?|ods)):(.+)")
 
 
 @dataclass(frozen=True)
-class File:
+class TableFile:
+    """A file that a path, a glob or a folder stands for."""
+
     path: Path
     format: Format
     size: int
@@ -38,15 +40,18 @@ class File:
     """A column and its value for each folder named `key=value`, below the folder that was searched."""
 
 
-def find_files(source: str | os.PathLike[str]) -> list[File]:
-    if not (text := os.fsdecode(source)):
+def find_files(source: str | os.PathLike[str]) -> list[TableFile]:
+    """Return the files in sorted order. A path may end in `:NAME`, to choose a sheet or a tree."""
+    text = os.fsdecode(source)
+    if not text:
         raise AdamasError("Expected the path of a table, but got ''.")
     path, member = as_path(source, "a table"), None
     if not os.path.lexists(path) and (named := _WITH_MEMBER.fullmatch(text)):
         path, member = as_path(named[1], "a table"), named[2]
     with reading(text):
         if path.exists():
-            top, paths = path, _tables_in(path) if path.is_dir() else [path]
+            top = path
+            paths = _tables_in(path) if path.is_dir() else [path]
         elif "://" in text:
             raise AdamasError("only local files are read. Download it first.")
         elif not re.search(r"[*?[]", str(path)):
@@ -56,7 +61,9 @@ def find_files(source: str | os.PathLike[str]) -> list[File]:
             top = next((parent for parent in path.parents if parent.is_dir()), Path())
             paths = _matches(top, path.relative_to(top))
     return [
-        File(file, format_of(file), file.stat().st_size, member, _partition(file.parts[len(top.parts) : -1]))
+        TableFile(
+            file, format_of(file), file.stat().st_size, member, _partition(file.parts[len(top.parts) : -1])
+        )
         for file in paths
     ]
 
@@ -67,6 +74,7 @@ def _partition(folders: Iterable[str]) -> tuple[tuple[str, str | None], ...]:
 
 
 def _matches(top: Path, pattern: Path) -> list[Path]:
+    """Return the files that a glob matches below `top`, and the tables in the folders that it matches."""
     found = glob.glob(str(pattern), root_dir=top, recursive=True)  # noqa: PTH207 - skips hidden files.
     # A pattern may ask for ignored files by name, as `.cache/*.csv` does.
     asked = tuple(part[0] for part in pattern.parts if part[0] in "._~")
@@ -91,15 +99,18 @@ def _matches(top: Path, pattern: Path) -> list[Path]:
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    """The folder's tables and those of its partitions. Any other that it may hold is an error."""
+    """Return the tables in a folder and its partitions, or raise if it may hold any others."""
     if (folder / "_delta_log").is_dir():
         raise AdamasError(
             "it is a Delta Lake table, whose files may hold deleted rows. Export it as Parquet, or read "
             f"every file as it is with the glob {str(folder / '**' / '*.parquet')!r}."
         )
-    tables, others = list[Path](), list[Path]()
-    for entry in _entries(folder):
-        (tables if format_by_suffix(entry) and not entry.is_dir() else others).append(entry)
+    tables, others = [], []
+    for entry in sorted((entry for entry in folder.iterdir() if not _IGNORED.fullmatch(entry.name)), key=str):
+        if format_by_suffix(entry) and not entry.is_dir():
+            tables.append(entry)
+        else:
+            others.append(entry)
     nested = {entry: below for entry in others if entry.is_dir() and (below := list(_tables_below(entry)))}
     if subfolders := [entry.name for entry in nested if not _PARTITION.fullmatch(entry.name)]:
         every = _globs(folder / "**", [*tables, *(table for below in nested.values() for table in below)])
@@ -123,11 +134,8 @@ def _tables_in(folder: Path) -> list[Path]:
     return tables + [table for partition in nested for table in _tables_in(partition)]
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted((entry for entry in folder.iterdir() if not _IGNORED.fullmatch(entry.name)), key=str)
-
-
 def _tables_below(folder: Path) -> Iterator[Path]:
+    """Yield the files that are or may be tables, at any depth."""
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not _IGNORED.fullmatch(name)]
         files = (Path(parent, name) for name in names if not _IGNORED.fullmatch(name))
@@ -135,6 +143,7 @@ def _tables_below(folder: Path) -> Iterator[Path]:
 
 
 def _may_be_table(path: Path) -> bool:
+    """Return whether a file without a table's suffix, such as `part-0001` or `a.txt`, may still be one."""
     suffix = unpacked_name(path).suffix
     if _DOCUMENT.match(path.name) or (path.name[0] == "_" and not suffix):
         return False
@@ -142,7 +151,7 @@ def _may_be_table(path: Path) -> bool:
 
 
 def _check_no_copies(tables: list[Path]) -> None:
-    """A workbook often lies beside its export, and reading both would repeat every row."""
+    """Raise if two files differ only in suffix: a workbook beside its export would repeat every row."""
     seen: dict[str, Path] = {}
     for table in tables:
         if (first := seen.setdefault(unpacked_name(table).stem, table)) is not table:
@@ -153,5 +162,6 @@ def _check_no_copies(tables: list[Path]) -> None:
 
 
 def _globs(folder: Path, tables: Iterable[Path]) -> str:
+    """Return the globs in a folder that would match these tables' suffixes, for a message."""
     suffixes = {table.name.removeprefix(unpacked_name(table).stem) for table in tables}
     return " and ".join(repr(str(folder / f"*{suffix}")) for suffix in sorted(suffixes))

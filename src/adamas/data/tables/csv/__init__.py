@@ -1,20 +1,12 @@
-"""Delimited text as people save it: checked, typed from every row, and kept for replay."""
+"""Reading delimited text as people save it: checked, typed from every row, and stored for replay.
 
-from adamas.data.tables.csv.conventions import Conventions, conventions_of, with_conventions
-from adamas.data.tables.csv.options import CsvOptions
-from adamas.data.tables.csv.places import place_of_row, with_places
-from adamas.data.tables.csv.reader import parse_files, read_csv
-from adamas.data.tables.csv.strings import Parsers, infer_parsers
+`layout` works out from a `sample` of the first rows where the table starts and what its `header` is. A `file`
+is then cut into `chunks`, whose cells the native kernels parse on several threads, and its `columns` are
+stored in a `spool`. `reader` does this for each of a table's files, infers the types, checks for `totals`,
+and replays the spool as frames.
+"""
 
-__all__ = [
-    "Conventions",
-    "CsvOptions",
-    "Parsers",
-    "conventions_of",
-    "infer_parsers",
-    "parse_files",
-    "place_of_row",
-    "read_csv",
-    "with_conventions",
-    "with_places",
-]
+from adamas.data.tables.cells.strings import Parsers  # noqa: F401 OLD
+from adamas.data.tables.conventions import Conventions  # noqa: F401 OLD
+from adamas.data.tables.csv.conventions import conventions_of, infer_parsers, place_of_row, with_conventions  # noqa: F401 OLD
+from adamas.data.tables.options import ReadOptions as CsvOptions  # noqa: F401 OLD

@@ -1,80 +1,114 @@
-"""One column of one file: its pieces, and what they have shown about its type."""
+"""One column of one CSV file: storing its cells from each chunk as a block, and giving them back typed."""
 
 import re
 import shlex
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.tables.csv.cell_parsers import USUAL_MARKERS, Reading, is_number
-from adamas.data.tables.csv.chunks import Chunk
+from adamas.data.tables.cells.column_scan import SAMPLE_ROWS, SAMPLE_WORDS, Cell, ColumnScan
+from adamas.data.tables.cells.parsers import USUAL_MARKERS, CellParser, is_number
+from adamas.data.tables.csv.chunks import Chunk, texts_of
 from adamas.data.tables.csv.layout import Layout
-from adamas.data.tables.csv.options import CsvOptions, spelled
-from adamas.data.tables.csv.pieces import Numbers, Words, texts_of
-from adamas.data.tables.csv.spool import Spool
-from adamas.data.tables.csv.strays import SAMPLE_ROWS, SAMPLE_WORDS
-from adamas.data.tables.csv.text import damaged
-from adamas.data.tables.csv.type_evidence import Cell, Inference
+from adamas.data.tables.csv.spool import Span, Spool
+from adamas.data.tables.csv.text import nul_byte_error
+from adamas.data.tables.messages import option_with
+from adamas.data.tables.options import ReadOptions
 
-_SAMPLED_PIECES = 32
+_SAMPLED_BLOCKS = 32
+_EXACT_IN_FLOAT32 = 2**24
+_MAX_EXACT_POWER = 1e22
 
 
-class Column(Inference):
-    """Plain numbers come parsed from the native scanner. Other cells come as words, and are judged."""
+@dataclass(frozen=True, slots=True)
+class NumberBlock:
+    """Numbers, with NaN where they are missing.
 
-    def __init__(self, name: str, layout: Layout, index: int, options: CsvOptions, spool: Spool) -> None:
+    Short decimals are stored as whole float32 numbers, in half the space. Dividing those by `divisor` in
+    float64 gives the parsed bits back.
+    """
+
+    values: Span
+    divisor: float
+    has_missing: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _WordBlock:
+    """Cells as they are written, in the dictionary encoding of `Chunk.words`."""
+
+    texts: Span
+    codes: Span
+
+
+class CsvColumn(ColumnScan):
+    """Plain numbers come parsed from the native kernel. Other cells come as words, for the cell parsers."""
+
+    def __init__(self, name: str, layout: Layout, index: int, options: ReadOptions, spool: Spool) -> None:
         super().__init__(name, options, layout.text.place)
-        self.layout, self.index, self._spool = layout, index, spool
+        self.index = index
         self.decimal = layout.decimals[index]
-        """The mark of the numbers that the scanner parses."""
-        self.pieces: dict[int, Numbers | Words] = {}
-        self.last_row = 0
-        """The offset of the file's last row."""
+        """The decimal mark of the numbers that the kernel parses."""
+        self.expects_numbers = self.wanted in (None, "number", pl.Int64(), pl.Float64(), pl.Float32())
+        self.blocks: dict[int, NumberBlock | _WordBlock] = {}
+        """The blocks, by the numbers of their chunks."""
+        self.last_row_offset = 0
+        self._layout, self._spool = layout, spool
+        # These describe only the cells that the kernel parsed.
         self._has_numbers = self._has_fractions = self._has_negatives = False
-        """These three describe only the cells that the scanner parsed."""
-        self.wants_numbers = self.wanted in (None, "number", pl.Int64(), pl.Float64(), pl.Float32())
 
-    def add_numbers(self, chunk: Chunk, values: NDArray[np.float64], tallies: list[float]) -> None:
-        """Or as words, if these are not all numbers."""
-        hard, empty, scale, largest = tallies
-        count = chunk.rows - int(hard + empty)
-        if count:
+    def add_numbers(self, chunk: Chunk, values: NDArray[np.float64], statistics: list[float]) -> None:
+        """Store the values that `Chunk.numbers` gave, or the cells as words if they are not all numbers."""
+        unparsed, empty, scale, largest = statistics
+        parsed = chunk.rows - int(unparsed + empty)
+        if parsed:
             self._has_numbers = True
-        found = None
-        if self.open_readings(chunk.offset(0, 0)) and not (scale and self.forced == pl.Int64):
-            found = self._fill_hard_cells(chunk, values) if hard else False
-        if found is None or not (count or found):
+        # How many of the kernel's unparsed cells are numbers after all, or None if the block must be words.
+        late: int | None = None
+        if self.parsers_to_try(chunk.offset(0, 0)) and not (scale and self.forced == pl.Int64):
+            late = self._parse_in_python(chunk, values) if unparsed else 0
+        if late is None or not (parsed or late):
             self.add_words(chunk)
             if not self._has_numbers and self.first and not is_number(self.first.word) and not self.wanted:
-                self.wants_numbers = False  # Words can still be read as numbers, only more slowly.
+                self.expects_numbers = False  # Words can still be parsed as numbers, only more slowly.
             return
-        scale = np.inf if found else scale
-        has_gaps = bool(hard or empty)
+        if late:
+            scale = np.inf
+        has_missing = bool(unparsed or empty)
         for marker in self.marker_numbers:
             is_marker = values == marker
             if is_marker.any():
-                values[is_marker], has_gaps = np.nan, True
-        room = chunk.room("narrow", chunk.rows, np.float32)
-        kept = Numbers.keep(self._spool, values, max(scale, 1), largest, room)
+                values[is_marker] = np.nan
+                has_missing = True
+        divisor = max(scale, 1)
+        if divisor > _MAX_EXACT_POWER or largest * divisor >= _EXACT_IN_FLOAT32:
+            block = NumberBlock(self._spool.add(values), 1, has_missing)
+        else:
+            narrow = np.multiply(values, divisor, out=chunk.buffer("narrow", chunk.rows, np.float32))
+            block = NumberBlock(self._spool.add(narrow), divisor, has_missing)
         has_negatives = not scale and bool(np.fmin.reduce(values) < 0)
         with self._lock:
-            self.pieces[chunk.number] = Numbers(*kept, has_gaps)
+            self.blocks[chunk.number] = block
             self._has_fractions |= scale > 0
             self._has_negatives |= has_negatives
             self.has_plain_numbers |= largest > 0
             self.has_values = True
 
-    def _fill_hard_cells(self, chunk: Chunk, values: NDArray[np.float64]) -> bool | None:
-        """Whether any was a number, or None if any is neither a plain float nor missing."""
+    def _parse_in_python(self, chunk: Chunk, values: NDArray[np.float64]) -> int | None:
+        """Fill in the cells that the kernel left as infinity, and count the distinct numbers among them.
+
+        Returns None if any cell is neither a plain float nor missing.
+        """
         rows = np.flatnonzero(np.isinf(values)).astype(np.int64, copy=False)
-        joined, codes, count = chunk.words(self.index, rows, trims=True)
+        joined, codes, count = chunk.words(self.index, trims=True, rows=rows)
         point = f"[{self.decimal}]" if self.decimal else "(?!)"
         digits = f"[0-9]+{point}[0-9]*|{point}[0-9]+|[0-9]+(?=[eE])"
         is_float = re.compile(f"[-+]?(?:(?:{digits})(?:[eE][-+]?[0-9]+)?|(?ai:inf|infinity))").fullmatch
         numbers = [np.nan]
-        for word in self._texts(chunk, joined, count):
+        for word in self._decode(chunk, joined, count):
             if word in USUAL_MARKERS or word in self.markers:
                 numbers.append(np.nan)
             elif is_float(word) and self.forced != pl.Int64:
@@ -82,87 +116,105 @@ class Column(Inference):
             else:
                 return None
         values[rows] = np.array(numbers)[codes]
-        return not np.isnan(numbers).all()
+        return int(np.count_nonzero(~np.isnan(numbers)))
 
     def add_words(self, chunk: Chunk) -> None:
-        joined, codes, count = chunk.words(self.index, chunk.all_rows(), self.layout.is_padded)
-        texts = self._texts(chunk, joined, count)
+        """Store the column's cells as they are written, and try the cell parsers on them."""
+        joined, codes, count = chunk.words(self.index, self._layout.is_padded)
+        texts = self._decode(chunk, joined, count)
         narrow = codes.astype(np.min_scalar_type(count))
-        self.pieces[chunk.number] = Words(self._spool.add(joined), self._spool.add(narrow))
+        self.blocks[chunk.number] = _WordBlock(self._spool.add(joined), self._spool.add(narrow))
 
-        def offset(code: int) -> int:
+        def first_offset(code: int) -> int:
             return chunk.offset(int(np.argmax(codes == code)), self.index)
 
-        if candidates := self.open_readings(chunk.offset(0, 0)):
-            self.judge([None, *texts], offset, candidates)
+        if parsers := self.parsers_to_try(chunk.offset(0, 0)):
+            self.try_parsers(parsers, [None, *texts], first_offset)
 
-    def _texts(self, chunk: Chunk, joined: NDArray[np.uint8], count: int) -> list[str]:
-        if len(texts := texts_of(joined)) != count:
+    def _decode(self, chunk: Chunk, joined: NDArray[np.uint8], count: int) -> list[str]:
+        texts = texts_of(joined)
+        if len(texts) != count:  # A NUL inside a cell has split it in two.
             start = int(chunk.bounds[0, 0]) + 1
-            raise damaged(self.layout.text, chunk.base + start + int(np.argmax(chunk.text[start:] == 0)))
+            raise nul_byte_error(
+                self._layout.text, chunk.base + start + int(np.argmax(chunk.text[start:] == 0))
+            )
         return texts
 
     @property
     def row_count(self) -> int:
-        return sum((p.values if isinstance(p, Numbers) else p.codes).count for p in self.pieces.values())
+        return sum((b.values if isinstance(b, NumberBlock) else b.codes).count for b in self.blocks.values())
 
     @property
-    def has_number_pieces(self) -> bool:
-        return any(isinstance(piece, Numbers) for piece in self.pieces.values())
+    def has_number_blocks(self) -> bool:
+        return any(isinstance(block, NumberBlock) for block in self.blocks.values())
 
-    def possible(self) -> list[Reading]:
-        has_numbers = self.has_number_pieces
+    @property
+    def divisors(self) -> set[float]:
+        """The divisors of the blocks that are stored as float32, and 0 if any block is not."""
+        return {
+            block.divisor if isinstance(block, NumberBlock) and block.values.dtype == np.float32 else 0
+            for block in self.blocks.values()
+        }
+
+    def fitting_parsers(self) -> list[CellParser]:
+        has_numbers = self.has_number_blocks
         return [
-            reading
-            for reading in super().possible()
-            if (reading.dtype.is_float() or not self._has_fractions)
-            and (reading.dtype.is_numeric() or not has_numbers)
-            and not (reading.dtype == pl.UInt64 and self._has_negatives)
-            and not (self._has_fractions and self.decimal and reading.convention != self.decimal)
+            parser
+            for parser in super().fitting_parsers()
+            if (parser.dtype.is_float() or not self._has_fractions)
+            and (parser.dtype.is_numeric() or not has_numbers)
+            and not (parser.dtype == pl.UInt64 and self._has_negatives)
+            and not (self._has_fractions and self.decimal and parser.convention != self.decimal)
         ]
 
     def sample(self) -> Counter[str]:
         counts = Counter[str]()
-        for number in sorted(self.pieces)[:: len(self.pieces) // _SAMPLED_PIECES + 1]:
-            if isinstance(piece := self.pieces[number], Words) and len(counts) < SAMPLE_WORDS:
-                codes = self._spool[piece.codes][:: piece.codes.count // SAMPLE_ROWS + 1]
-                texts = [None, *texts_of(self._spool[piece.texts])]
-                counts += self.counted((texts[code], n) for code, n in Counter(codes.tolist()).items())
+        for number in sorted(self.blocks)[:: len(self.blocks) // _SAMPLED_BLOCKS + 1]:
+            block = self.blocks[number]
+            if isinstance(block, _WordBlock) and len(counts) < SAMPLE_WORDS:
+                codes = self._spool[block.codes][:: block.codes.count // SAMPLE_ROWS + 1]
+                texts = self._text_by_code(block)
+                counts += self.count_words((texts[code], n) for code, n in Counter(codes.tolist()).items())
         return counts
 
     def advice_for(self, cell: Cell) -> str:
-        if cell.position >= self.last_row:
-            return f" If this last line is no row of the table, drop it with {spelled('skip_footer', 1)}."
-        line, start = (self.layout.text.line(offset) for offset in (cell.position, self.layout.start))
-        if line > start or not self.layout.has_header:
+        if cell.position >= self.last_row_offset:
+            return f" If this last line is no row of the table, drop it with {option_with('skip_footer', 1)}."
+        layout = self._layout
+        line = layout.text.line(cell.position)
+        if line > layout.text.line(layout.start) or layout.header is None:
             return ""
-        names = shlex.quote(",".join(self.layout.names))
         return (
-            f" If this line holds units, pass {spelled('skip_lines', line)} "
-            f"and names={self.layout.names} (--names {names})."
+            f" If this line holds units, pass {option_with('skip_lines', line)} "
+            f"and names={layout.names} (--names {shlex.quote(','.join(layout.names))})."
         )
 
-    @property
-    def divisors(self) -> set[float]:
-        """Of the pieces that are kept as float32, and 0 for any other."""
-        return {
-            piece.divisor if isinstance(piece, Numbers) and piece.values.dtype == np.float32 else 0
-            for piece in self.pieces.values()
-        }
+    def series(self, number: int, dtype: pl.DataType) -> pl.Series:
+        """Return a block as the column's type."""
+        block = self.blocks[number]
+        if isinstance(block, _WordBlock):
+            texts = pl.Series(self._text_by_code(block), dtype=pl.String)
+            return self.convert(texts, dtype).gather(self._spool[block.codes]).alias(self.name)
+        values = self._spool[block.values]
+        if dtype == pl.Int64 and not block.has_missing:
+            return pl.Series(self.name, values.astype(np.int64))
+        if values.dtype == np.float32:
+            values = np.divide(values, block.divisor, dtype=np.float64)
+        series = pl.Series(self.name, values, nan_to_null=block.has_missing)
+        return series if dtype == pl.Float64 else series.cast(dtype)
+
+    def stored_series(self, number: int) -> pl.Series:
+        """Return a block of numbers as it is stored, before its division."""
+        block = self.blocks[number]
+        assert isinstance(block, NumberBlock)
+        return pl.Series(self.name, self._spool[block.values], nan_to_null=block.has_missing)
 
     def floats(self, number: int, dtype: pl.DataType) -> NDArray[np.float64]:
-        """One piece of a column of numbers, with NaN where they are missing."""
-        if isinstance(piece := self.pieces[number], Numbers):
-            return self._spool[piece.values].astype(np.float64) / piece.divisor
+        """Return a block of a numeric column as floats, with NaN where they are missing."""
+        block = self.blocks[number]
+        if isinstance(block, NumberBlock):
+            return self._spool[block.values].astype(np.float64) / block.divisor
         return self.series(number, dtype).cast(pl.Float64).to_numpy()
 
-    def undivided(self, number: int) -> pl.Series:
-        piece = self.pieces[number]
-        assert isinstance(piece, Numbers)
-        return pl.Series(self.name, self._spool[piece.values], nan_to_null=piece.has_gaps)
-
-    def series(self, number: int, dtype: pl.DataType) -> pl.Series:
-        piece = self.pieces[number]
-        if isinstance(piece, Numbers):
-            return piece.series(self._spool, dtype).alias(self.name)
-        return self.convert(piece.words(self._spool), dtype).gather(self._spool[piece.codes]).alias(self.name)
+    def _text_by_code(self, block: _WordBlock) -> list[str | None]:
+        return [None, *texts_of(self._spool[block.texts])]

@@ -1,4 +1,4 @@
-"""Bytes that are written once and read many times: in memory while few, and then in a temporary file."""
+"""Storing arrays that are written once and read many times, in memory or, if large, in a temporary file."""
 
 import io
 import mmap
@@ -12,19 +12,24 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 
-_MOST_IN_MEMORY = 16 << 20
+_MAX_BYTES_IN_MEMORY = 16 << 20
 _ALIGNMENT = 64
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """Where an array is in a spool."""
+
     offset: int
     dtype: np.dtype[Any]
     count: int
 
 
 class Spool:
-    """The file has no name, so the system frees it with the last view of it, however the process ends."""
+    """Any thread may `add` arrays until `finish`, and then `spool[span]` gives a read-only view of one.
+
+    The file has no name, so the system frees it with the last view of it, however the process ends.
+    """
 
     def __init__(self) -> None:
         self._file: IO[bytes] = io.BytesIO()
@@ -37,9 +42,10 @@ class Spool:
             offset = self._size
             self._size += array.nbytes + -array.nbytes % _ALIGNMENT
             try:
-                if self._size > _MOST_IN_MEMORY and isinstance(held := self._file, io.BytesIO):
+                if self._size > _MAX_BYTES_IN_MEMORY and isinstance(self._file, io.BytesIO):
+                    written = self._file.getbuffer()
                     self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                    self._write(held.getbuffer())
+                    self._write(written)
                 self._write(array.data.cast("B"))
                 self._write(memoryview(bytes(self._size - offset - array.nbytes)))
             except OSError as error:
@@ -60,7 +66,7 @@ class Spool:
             self._memory = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def close(self) -> None:
-        """What was finished can still be read."""
+        """Close the file. The arrays of a finished spool can still be read."""
         self._file.close()
 
     def __getitem__(self, span: Span) -> NDArray[Any]:

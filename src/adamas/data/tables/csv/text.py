@@ -1,9 +1,15 @@
-"""Opening a file that should be text, and naming the format of one that is not."""
+"""Opening a file that should be text, naming the format of one that is not, and leaving out a footer."""
 
+import io
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from adamas.data.datasets.streams import open_unpacked
+from adamas.data.datasets.streams import CHUNK_BYTES, open_unpacked
 from adamas.data.decoding import Text
+from adamas.data.tables.options import MAX_ROW_BYTES
 from adamas.errors import AdamasError
 
 _OTHER_FORMATS = {
@@ -15,10 +21,11 @@ _OTHER_FORMATS = {
     b"%PDF-": "a PDF document",
     b"<!DOCTYPE": "a web page. Download the raw file, not the page that shows it",
 }
-_CONTROLS = bytes([*range(9), *range(14, 26)])
+_CONTROL_BYTES = bytes([*range(9), *range(14, 26)])
 
 
 def text_of(path: Path, encoding: str | None, code_page: str | None = None) -> Text:
+    """Return the file as text, or raise if its first bytes show that it is something else."""
     if path.exists() and not path.is_file():
         raise AdamasError(f"{path} is a folder, pipe or device. Expected a file: save the text to one.")
     with open_unpacked(path) as file:
@@ -29,10 +36,65 @@ def text_of(path: Path, encoding: str | None, code_page: str | None = None) -> T
     text = Text(path, encoding, code_page)
     with text.open() as file:
         head = file.read(4096)
-    if len(head) - len(head.translate(None, _CONTROLS)) > 4 + len(head) // 32:
+    control_count = len(head) - len(head.translate(None, _CONTROL_BYTES))
+    if control_count > 4 + len(head) // 32:
         raise AdamasError(f"Expected a table as text, but {path} holds binary data.")
     return text
 
 
-def damaged(text: Text, offset: int) -> AdamasError:
+def nul_byte_error(text: Text, offset: int) -> AdamasError:
     return AdamasError(f"{text.place(offset)} has a NUL byte, which text never has. Is the file damaged?")
+
+
+def long_row_error(text: Text, offset: int) -> AdamasError:
+    return AdamasError(
+        f"{text.place(offset)}: the row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB. "
+        "Is a quote left open, or is the file not a table?"
+    )
+
+
+class WithoutFooter(Text):
+    """A text without its last lines. Lines that hold nothing but delimiters are not counted."""
+
+    def __init__(self, text: Text, lines: int) -> None:
+        super().__init__(text.path)
+        self._text = text
+        last_starts = deque[int](maxlen=lines)
+        offset = line_start = 0
+        is_counted = False
+        with text.open() as file:
+            while block := file.read(CHUNK_BYTES):
+                for fragment in block.splitlines(keepends=True):  # A line may span blocks.
+                    if not is_counted and fragment.strip(b' \t\r\n,;|"'):
+                        last_starts.append(line_start)
+                        is_counted = True
+                    offset += len(fragment)
+                    if fragment.endswith((b"\n", b"\r")):
+                        line_start, is_counted = offset, False
+        self._size = last_starts[0] if last_starts else 0
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedIOBase]:
+        with self._text.open() as file:
+            yield io.BufferedReader(_Prefix(file, self._size))
+
+    def line(self, offset: int) -> int:
+        return self._text.line(offset)
+
+    def place(self, offset: int) -> str:
+        return self._text.place(offset)
+
+
+class _Prefix(io.RawIOBase):
+    """The first `size` bytes of a stream."""
+
+    def __init__(self, file: io.BufferedIOBase, size: int) -> None:
+        self._file, self._bytes_left = file, size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(memoryview(buffer)[: self._bytes_left])
+        self._bytes_left -= count
+        return count

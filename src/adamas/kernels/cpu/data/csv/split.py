@@ -14,29 +14,37 @@ _BLOCK = 64
 _BATCH = 6
 
 
-class Report(IntEnum):
-    """Words that the caller zeroes, and the function fills."""
+class SplitReport(IntEnum):
+    """The int64 entries of `report`, which the caller zeroes."""
 
     REST = 0
     """Where the next call must start."""
     UNEVEN_ROW = 1
-    CELLS = 2
-    """Of that row."""
+    """Where a row starts that has the wrong number of cells."""
+    UNEVEN_ROW_CELLS = 2
+    """How many cells that row has."""
     BROKEN_QUOTE = 3
     """Where a quote opens that takes in a delimiter or a line's end, and closes in the middle of a cell."""
     OPEN_QUOTE = 4
-    HOLLOW_ROWS = 5
+    """Where a quote opens that is still open at `stop`."""
+    DELIMITER_ONLY_ROWS = 5
     """How many rows were passed over that had nothing but delimiters."""
     MERGING_QUOTE = 6
     """Where the first quote opens that takes in as many delimiters for each line's end as a row has."""
 
 
 def split(*, aligned: bool, quoting: bool) -> Builder:
-    """If `aligned`, the delimiter is a space, and stands for any run of spaces and tabs."""
-    return _Split(aligned, quoting).k
+    """Generate the kernel. If `aligned`, the delimiter is a space, which means any run of spaces and tabs."""
+    return _SplitKernel(aligned, quoting).k
 
 
-class _Split:
+class _SplitKernel:
+    """Goes through 64 bytes at a time: delimiters in bulk, and quotes and line ends one by one.
+
+    `slot` is the next entry of `bounds`, and `row_slot` the present row's first. `opened` and `closed` are
+    the positions of the latest quotes.
+    """
+
     def __init__(self, aligned: bool, quoting: bool) -> None:
         k = self.k = Scanner(quoting)
         self.aligned = aligned
@@ -46,61 +54,64 @@ class _Split:
             k.variable(k.word(0)) for _ in range(6)
         )
         self.row_start, self.last_gap = k.variable(start), k.variable(start - 1)
-        self.is_inside, self.has_swallowed, self.has_lines = (k.variable(k.flag(False)) for _ in range(3))
-        """Of quotes."""
-        k.write(self.report[Report.REST], start)
+        self.is_in_quotes, self.quote_has_separator, self.quote_has_lines = (
+            k.variable(k.flag(False)) for _ in range(3)
+        )
+        k.write(self.report[SplitReport.REST], start)
         self._begin_row(start)
 
         for block in k.each((self.stop - start + _BLOCK - 1) / _BLOCK):
             first = start + block * _BLOCK
             text = k.load(k.memory(k.text + first, "uint8")[0], _BLOCK)
             within = k.select(self.stop - first < _BLOCK, (k.word(1) << ((self.stop - first) & 63)) - 1, -1)
-            left = k.variable(k.bits(self._delimits(text)) & within)
-            for place in k.set_bits(k.bits(k.among(text, '"\r\n' if quoting else "\r\n")) & within):
+            left = k.variable(k.lane_mask(self._delimits(text)) & within)
+            for place in k.set_bits(k.lane_mask(k.is_one_of(text, '"\r\n' if quoting else "\r\n")) & within):
                 before = left.get() & ((k.word(1) << place) - 1)
                 left.set(left.get() ^ before)
-                self._delimiters(first, before)
+                self._record_delimiters(first, before)
                 self._quote_or_line_end(first + place)
-            self._delimiters(first, left.get())
-        with k.when(self.is_inside.get()):
-            k.write(self.report[Report.OPEN_QUOTE], self.opened.get())
+            self._record_delimiters(first, left.get())
+        with k.when(self.is_in_quotes.get()):
+            k.write(self.report[SplitReport.OPEN_QUOTE], self.opened.get())
         k.returns(self.kept_rows.get())
 
-    def _delimiters(self, first: Expr, mask: Expr) -> None:
-        """Those of a block that have no quote or line's end between them."""
+    def _record_delimiters(self, first: Expr, mask: Expr) -> None:
+        """Record the delimiters in a mask, which have no quote or line's end between them."""
         k = self.k
-        self.has_swallowed.set(self.has_swallowed.get() | (self.is_inside.get() & k.differ(mask, 0)))
-        mask = k.select(self.is_inside.get(), 0, mask)
+        self.quote_has_separator.set(
+            self.quote_has_separator.get() | (self.is_in_quotes.get() & k.differ(mask, 0))
+        )
+        mask = k.select(self.is_in_quotes.get(), 0, mask)
         if self.aligned:
             for place in k.set_bits(mask):
                 self._end_cell(first + place)
             return
         # Whole batches are written, and the surplus overwritten: a branch on each would be mispredicted.
         left, slot = k.variable(mask), k.variable(self.slot.get())
-        k.bump(self.slot, k.apply("ctpop", mask))
-        with k.so_long_as(lambda: k.differ(left.get(), 0)):
+        k.advance(self.slot, k.apply("ctpop", mask))
+        with k.loop_while(lambda: k.differ(left.get(), 0)):
             for _ in range(_BATCH):
                 k.put(self.bounds, slot.get(), first + k.apply("cttz", left.get()))
                 left.set(left.get() & (left.get() - 1))
-                k.bump(slot)
+                k.advance(slot)
 
     def _quote_or_line_end(self, at: Expr) -> None:
-        k, byte, is_inside = self.k, self.k.byte(at), self.is_inside.get()
-        is_quote = k.among(byte, '"')
-        with k.when(is_inside):
-            self.has_swallowed.set(self.has_swallowed.get() | k.no(is_quote))
-            self.has_lines.set(self.has_lines.get() | k.no(is_quote))
+        k, byte, is_in_quotes = self.k, self.k.byte(at), self.is_in_quotes.get()
+        is_quote = k.is_one_of(byte, '"')
+        with k.when(is_in_quotes):
+            self.quote_has_separator.set(self.quote_has_separator.get() | k.negate(is_quote))
+            self.quote_has_lines.set(self.quote_has_lines.get() | k.negate(is_quote))
             with k.when(is_quote):
                 self._close_quote(at)
-        with k.when(k.no(is_inside)):
+        with k.when(k.negate(is_in_quotes)):
             with k.when(is_quote):
                 self._open_quote(at)
-            with k.when(k.no(is_quote) & (at >= self.row_start.get())):  # Not the second half of a CRLF.
+            with k.when(k.negate(is_quote) & (at >= self.row_start.get())):  # Not the second half of a CRLF.
                 self._end_row(at, byte)
 
     def _record(self, at: Expr) -> None:
         self.k.put(self.bounds, self.slot.get(), at)
-        self.k.bump(self.slot)
+        self.k.advance(self.slot)
 
     def _end_cell(self, at: Expr) -> None:
         if not self.aligned:
@@ -116,37 +127,44 @@ class _Split:
         is_first = k.same(k.trim_end(cell, at), cell)
         with k.when(is_first):
             self.opened.set(at)
-            self.has_swallowed.set(k.flag(False))
-            self.has_lines.set(k.flag(False))
+            self.quote_has_separator.set(k.flag(False))
+            self.quote_has_lines.set(k.flag(False))
         with k.when(is_first | k.same(self.closed.get(), at - 1)):
-            self.is_inside.set(k.flag(True))
+            self.is_in_quotes.set(k.flag(True))
 
     def _close_quote(self, at: Expr) -> None:
         k = self.k
-        self.is_inside.set(k.flag(False))
+        self.is_in_quotes.set(k.flag(False))
         self.closed.set(at)
-        with k.when(self.has_swallowed.get() & k.no(k.among(k.byte(at + 1), '"'))):
-            after = k.skip(at + 1, self.stop, lambda byte: k.among(byte, " \t") & k.no(self._delimits(byte)))
-            ends_cell = self._delimits(k.byte(after)) | k.among(k.byte(after), "\r\n")
-            with k.when((after < self.stop) & k.no(ends_cell)):
-                k.write(self.report[Report.BROKEN_QUOTE], self.opened.get())
+        with k.when(self.quote_has_separator.get() & k.negate(k.is_one_of(k.byte(at + 1), '"'))):
+            after = k.skip(
+                at + 1, self.stop, lambda byte: k.is_one_of(byte, " \t") & k.negate(self._delimits(byte))
+            )
+            ends_cell = self._delimits(k.byte(after)) | k.is_one_of(k.byte(after), "\r\n")
+            with k.when((after < self.stop) & k.negate(ends_cell)):
+                k.write(self.report[SplitReport.BROKEN_QUOTE], self.opened.get())
                 k.returns(k.word(0))
-            with k.when(self.has_lines.get() & k.same(k.load(self.report[Report.MERGING_QUOTE]), 0)):
+            with k.when(
+                self.quote_has_lines.get() & k.same(k.load(self.report[SplitReport.MERGING_QUOTE]), 0)
+            ):
                 self._report_if_rows(self.opened.get(), at)
 
     def _report_if_rows(self, opened: Expr, closed: Expr) -> None:
+        """Report a quoted cell whose lines have as many delimiters as rows would."""
         k = self.k
         lines, delimiters = k.variable(k.word(0)), k.variable(k.word(0))
         for step in k.each(closed - opened):
             byte, following = k.byte(opened + step), k.byte(opened + step + 1)
-            k.bump(lines, k.among(byte, "\r\n") & k.no(k.among(following, "\r\n")))
-            k.bump(delimiters, self._delimits(byte))
+            k.advance(lines, k.is_one_of(byte, "\r\n") & k.negate(k.is_one_of(following, "\r\n")))
+            k.advance(delimiters, self._delimits(byte))
         with k.when((self.width > 1) & k.same(delimiters.get(), lines.get() * (self.width - 1))):
-            k.write(self.report[Report.MERGING_QUOTE], opened)
+            k.write(self.report[SplitReport.MERGING_QUOTE], opened)
 
     def _delimits(self, byte: Expr) -> Expr:
         k = self.k
-        return k.among(byte, " \t") if self.aligned else k.same(byte, k.convert(self.delimiter, byte.dtype))
+        return (
+            k.is_one_of(byte, " \t") if self.aligned else k.same(byte, k.convert(self.delimiter, byte.dtype))
+        )
 
     def _begin_row(self, at: Expr) -> None:
         self.row_slot.set(self.slot.get())
@@ -161,22 +179,22 @@ class _Split:
             with k.when(k.same(self.slot.get(), self.row_slot.get() + 1)):
                 self._record(at)
         cells = self.slot.get() - self.row_slot.get() - 1
-        is_blank = k.same(k.skip(start, at, lambda byte: k.among(byte, " \t") | self._delimits(byte)), at)
+        is_blank = k.same(k.skip(start, at, lambda byte: k.is_one_of(byte, " \t") | self._delimits(byte)), at)
         is_even = k.same(cells, self.width)
-        with k.when(k.no(is_blank | is_even)):
-            k.write(self.report[Report.UNEVEN_ROW], start)
-            k.write(self.report[Report.CELLS], cells)
+        with k.when(k.negate(is_blank | is_even)):
+            k.write(self.report[SplitReport.UNEVEN_ROW], start)
+            k.write(self.report[SplitReport.UNEVEN_ROW_CELLS], cells)
             k.returns(k.word(0))
 
-        is_row = k.no(is_blank) | k.same(cells * self.width, 1)
-        k.bump(self.rows, is_row)
-        with k.when(k.no(is_row)):
+        is_row = k.negate(is_blank) | k.same(cells * self.width, 1)
+        k.advance(self.rows, is_row)
+        with k.when(k.negate(is_row)):
             self.slot.set(self.row_slot.get())
-            k.add_to(self.report[Report.HOLLOW_ROWS], k.convert(cells > 1, "int64"))
-        is_crlf = k.among(byte, "\r") & k.among(k.byte(at + 1), "\n") & (at + 1 < self.stop)
+            k.add_to(self.report[SplitReport.DELIMITER_ONLY_ROWS], k.convert(cells > 1, "int64"))
+        is_crlf = k.is_one_of(byte, "\r") & k.is_one_of(k.byte(at + 1), "\n") & (at + 1 < self.stop)
         following = at + 1 + k.convert(is_crlf, "int64")
         # A lone column's blank line waits for a later row, so that those at the file's end count for nothing.
-        with k.when(k.no(is_blank) | (self.width > 1)):
+        with k.when(k.negate(is_blank) | (self.width > 1)):
             self.kept_rows.set(self.rows.get())
-            k.write(self.report[Report.REST], following)
+            k.write(self.report[SplitReport.REST], following)
         self._begin_row(following)

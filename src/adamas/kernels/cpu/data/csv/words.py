@@ -11,69 +11,74 @@ from adamas.kernels.language import Builder, Expr, Variable
 
 _SLOT_BITS = 12
 TABLE_WORDS = 2 << _SLOT_BITS
-"""uint32: for each slot, where its text is in `out`, and its code."""
-_AHEAD = 16
-_SCATTER = 0x9E3779B97F4A7C15
+"""The uint32 size of `table`, a hash table whose slots hold a text's position in `out`, and its code."""
+_PREFETCH_ROWS = 16
+_HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 def words(*, quoting: bool) -> Builder:
     k = Scanner(quoting)
     bounds, stride, rows, count, trims, out, codes, table = (k.argument() for _ in range(8))
-    used, known = k.variable(k.word(0)), k.variable(k.word(0))
+    out_size, text_count = k.variable(k.word(0)), k.variable(k.word(0))
     for number in k.each(count):
-        later = k.peek(rows + k.least(number + _AHEAD, count - 1) * 8) * stride
+        later = k.peek(rows + k.minimum(number + _PREFETCH_ROWS, count - 1) * 8) * stride
         k.do("prefetch", k.memory(k.text + k.get32(bounds, later))[0])
-        k.do("prefetch", k.memory(bounds + (later + stride * _AHEAD) * 4)[0])
+        k.do("prefetch", k.memory(bounds + (later + stride * _PREFETCH_ROWS) * 4)[0])
         slot = k.peek(rows + number * 8) * stride
         cell = k.get32(bounds, slot) + 1, k.get32(bounds, slot + 1)
         trimmed = k.trim(*cell)
-        length, is_plain = k.variable(k.word(0)), k.variable(k.no(k.is_quoted(*trimmed)))
-        ours = out + used.get()
-        with k.when(k.no(is_plain.get())):
-            _unquote(k, trimmed[0] + 1, trimmed[1] - 1, ours, length, is_plain)
+        length, is_plain = k.variable(k.word(0)), k.variable(k.negate(k.is_quoted(*trimmed)))
+        copy = out + out_size.get()
+        with k.when(k.negate(is_plain.get())):
+            _unquote(k, trimmed[0] + 1, trimmed[1] - 1, copy, length, is_plain)
         with k.when(is_plain.get()):
             start, stop = (k.select(trims > 0, *pair) for pair in zip(trimmed, cell, strict=True))
             length.set(stop - start)
             for step in k.each((stop - start + 7) >> 3):
-                k.put(ours, step, k.peek(k.text + start + step * 8), "int64")
+                k.put(copy, step, k.peek(k.text + start + step * 8), "int64")
 
         code = k.variable(k.word(0))
-        with k.when((length.get() > 0) | k.no(is_plain.get())):
-            entry = table + _hash(k, ours, length.get()) * 8
-            k.store(k.memory(ours + length.get(), "uint8")[0], k.word(0))
-            is_same = _are_same(k, ours, out + k.get32(entry, k.word(0)), length.get() + 1)
+        with k.when((length.get() > 0) | k.negate(is_plain.get())):
+            entry = table + _hash(k, copy, length.get()) * 8
+            k.store(k.memory(copy + length.get(), "uint8")[0], k.word(0))
+            is_same = _are_same(k, copy, out + k.get32(entry, k.word(0)), length.get() + 1)
             code.set(k.select(is_same, k.get32(entry, k.word(1)), 0))
             with k.when(k.same(code.get(), 0)):
-                k.bump(known)
-                code.set(known.get())
-                k.put(entry, k.word(0), used.get())
+                k.advance(text_count)
+                code.set(text_count.get())
+                k.put(entry, k.word(0), out_size.get())
                 k.put(entry, k.word(1), code.get())
-                k.bump(used, length.get() + 1)
+                k.advance(out_size, length.get() + 1)
         k.put(codes, number, code.get())
-    k.returns(used.get())
+    k.returns(out_size.get())
     return k
 
 
 def _unquote(k: Scanner, start: Expr, stop: Expr, out: Expr, length: Variable, is_plain: Variable) -> None:
-    """A lone quote inside, as in `"yes" or "no"`, shows that the outer ones are part of the text."""
+    """Copy a quoted cell's inside to `out`, with each doubled quote as one.
+
+    A lone quote, as in `"yes" or "no"`, shows that the outer quotes are text, and sets `is_plain`.
+    """
     at = k.variable(start)
-    with k.so_long_as(lambda: at.get() < stop):
+    with k.loop_while(lambda: at.get() < stop):
         byte = k.byte(at.get())
         k.put(out, length.get(), byte, "uint8")
-        k.bump(length)
-        k.bump(at)
-        with k.when(k.among(byte, '"')):
-            is_doubled = (at.get() < stop) & k.among(k.byte(at.get()), '"')
-            is_plain.set(is_plain.get() | k.no(is_doubled))
-            k.bump(at)
+        k.advance(length)
+        k.advance(at)
+        with k.when(k.is_one_of(byte, '"')):
+            is_doubled = (at.get() < stop) & k.is_one_of(k.byte(at.get()), '"')
+            is_plain.set(is_plain.get() | k.negate(is_doubled))
+            k.advance(at)
 
 
 def _hash(k: Scanner, text: Expr, length: Expr) -> Expr:
     mixed = k.variable(length)
     for step in k.each(length >> 3):
-        mixed.set((mixed.get() ^ k.peek(text + step * 8)) * _SCATTER)
+        mixed.set((mixed.get() ^ k.peek(text + step * 8)) * _HASH_MULTIPLIER)
     for step in k.each(length & 7):
-        mixed.set((mixed.get() ^ k.convert(k.peek(text + length - 1 - step, "uint8"), "int64")) * _SCATTER)
+        mixed.set(
+            (mixed.get() ^ k.convert(k.peek(text + length - 1 - step, "uint8"), "int64")) * _HASH_MULTIPLIER
+        )
     return (mixed.get() >> (64 - _SLOT_BITS)) & ((1 << _SLOT_BITS) - 1)
 
 
@@ -82,6 +87,6 @@ def _are_same(k: Scanner, a: Expr, b: Expr, length: Expr) -> Expr:
     for step in k.each(length >> 3):
         difference.set(difference.get() | (k.peek(a + step * 8) ^ k.peek(b + step * 8)))
     for step in k.each(length & 7):
-        ours, theirs = (k.peek(text + length - 1 - step, "uint8") for text in (a, b))
-        difference.set(difference.get() | k.convert(ours ^ theirs, "int64"))
+        byte_a, byte_b = (k.peek(text + length - 1 - step, "uint8") for text in (a, b))
+        difference.set(difference.get() | k.convert(byte_a ^ byte_b, "int64"))
     return k.same(difference.get(), 0)

@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from adamas.data.tables.csv import Conventions, conventions_of
+from adamas.data.tables.conventions import Conventions
 from adamas.errors import AdamasError
 
 pytestmark = pytest.mark.filterwarnings("ignore::adamas.errors.DataWarning")
@@ -20,7 +20,7 @@ PREAMBLE = "Roof\n40.1,650\n"
 @pytest.fixture
 def learn(scan):
     def learn(content, **options):
-        learned = conventions_of(scan(content, **options))
+        learned = scan(content, **options).conventions
         stored = Conventions.from_json(json.loads(json.dumps(learned.to_json())))
         assert stored == learned
         return stored

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON lists of records. One pass finds the types, and each use is another."""
+"""Reading JSON Lines and JSON lists of records. One pass finds the types, and each use is another pass."""
 
 import io
 import json
@@ -6,38 +6,48 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TextIO
 
 import polars as pl
 
 from adamas.data.decoding import Text
-from adamas.data.tables.casts import TEXTS, items, wider
+from adamas.data.tables.casts import TEXTS, common_type, items
+from adamas.data.tables.cells.parsers import USUAL_MARKERS
 from adamas.data.tables.columns import from_values, keys_of
-from adamas.data.tables.csv.cell_parsers import USUAL_MARKERS
-from adamas.data.tables.csv.options import spelled_type
-from adamas.data.tables.csv.sample import MAX_ROW_BYTES
-from adamas.data.tables.part import Part, Request, check_width, decoding, shown
+from adamas.data.tables.messages import (
+    decoding,
+    shown,
+    type_option,
+)
+from adamas.data.tables.options import MAX_ROW_BYTES, ReadOptions, check_width
+from adamas.data.tables.source import TableSource
 from adamas.errors import AdamasError
 
 MAX_LINE = MAX_ROW_BYTES
-_BLOCK = 2 << 20
+_BLOCK_LENGTH = 2 << 20
 _MIN_FOR_POLARS = 1 << 14  # On fewer characters, checking its result takes longer than Python's parser.
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 @dataclass(frozen=True)
 class _Block:
+    """The records in some of the file's text."""
+
     names: list[str]
     rows: int
     column: Callable[[str], pl.Series]
     line: Callable[[int], int]
-    """Of a row."""
+    """Maps a row's index in the block to its line in the file."""
 
 
-def json_records(text: Text, request: Request) -> Part:
-    schema, mixed = _schema(text, request)
+def open_json(path: Path, options: ReadOptions) -> TableSource:
+    text = Text(path, options.encoding, options.code_page)
+    schema, mixed = _infer_schema(text, options)
     # Python's parser keeps a number's spelling, so that 1 beside 2.5 does not become "1.0".
-    as_written = replace(request, types={**request.types, **dict.fromkeys(mixed, pl.String())})
+    as_written = (
+        replace(options, types={**options.types, **dict.fromkeys(mixed, pl.String())}) if mixed else options
+    )
 
     def read(columns: list[str]) -> Iterator[pl.DataFrame]:
         for block in _blocks(text, as_written):
@@ -47,31 +57,34 @@ def json_records(text: Text, request: Request) -> Part:
             )
 
     def place(row: int) -> str:
-        for block in _blocks(text, request):
+        for block in _blocks(text, options):
             if row < block.rows:
                 break
             row -= block.rows
         return f"line {block.line(row):,}"
 
-    chosen = {name: schema[name] for name in request.choose(schema)}
-    return Part(chosen, read, {name for name, kind in chosen.items() if kind == pl.String}, place)
+    chosen = {name: schema[name] for name in options.choose_columns(schema)}
+    untyped = {name for name, dtype in chosen.items() if dtype == pl.String}
+    return TableSource(chosen, read, untyped, place, text)
 
 
-def _schema(text: Text, request: Request) -> tuple[dict[str, pl.DataType], set[str]]:
-    """Each key's type, and the keys that are String because some blocks have text and others have not."""
+def _infer_schema(text: Text, options: ReadOptions) -> tuple[dict[str, pl.DataType], set[str]]:
+    """Return each key's type, and the keys that are text because only some blocks have text there."""
     schema: dict[str, pl.DataType] = {}
-    only_markers, mixed, markers, rows = set(), set(), [*USUAL_MARKERS, *request.missing], 0
-    for block in _blocks(text, request):
+    markers = [*USUAL_MARKERS, *options.markers]
+    only_markers, mixed = set(), set()
+    rows = 0
+    for block in _blocks(text, options):
         rows += block.rows
         for name in block.names:
             known = schema.setdefault(name, pl.Null())
-            if request.columns and name not in request.columns:
+            if options.columns and name not in options.columns:
                 continue
             column = block.column(name)
             if column.dtype == pl.String and column[0] in (None, *markers) and column.is_in(markers).all():
                 only_markers.add(name)
-            elif (kind := wider(known, column.dtype)) is not None:
-                schema[name] = kind
+            elif (dtype := common_type(known, column.dtype)) is not None:
+                schema[name] = dtype
             elif pl.String in (known, column.dtype) and not (known.is_nested() or column.dtype.is_nested()):
                 schema[name] = pl.String()
                 mixed.add(name)
@@ -79,44 +92,47 @@ def _schema(text: Text, request: Request) -> tuple[dict[str, pl.DataType], set[s
                 row = column.is_not_null().arg_true()[0]
                 raise AdamasError(
                     f"column {name!r} is {column.dtype} from line {block.line(row):,} on, but {known} "
-                    f"before. Read it as text with {spelled_type(name, 'text')}."
+                    f"before. Read it as text with {type_option(name, 'text')}."
                 )
         check_width(len(schema))
     if not rows:
         raise AdamasError("it has no records.")
-    if rows == 1 and ".json" in text.path.suffixes and all(kind.is_nested() for kind in schema.values()):
+    if rows == 1 and ".json" in text.path.suffixes and all(dtype.is_nested() for dtype in schema.values()):
         raise AdamasError('it is one object, not a list of records. From pandas, save with orient="records".')
     return schema | {name: pl.String() for name in only_markers if schema[name] == pl.Null}, mixed
 
 
-def _blocks(text: Text, request: Request) -> Iterator[_Block]:
+def _blocks(text: Text, options: ReadOptions) -> Iterator[_Block]:
     with decoding("JSON"), text.open() as stream, io.TextIOWrapper(stream, "utf-8") as file:  # type: ignore[type-var]
-        start = file.read(_BLOCK)
-        yield from (_list_blocks if start.lstrip().startswith("[") else _line_blocks)(file, start, request)
+        start = file.read(_BLOCK_LENGTH)
+        read_blocks = _list_blocks if start.lstrip().startswith("[") else _line_blocks
+        yield from read_blocks(file, start, options)
 
 
-def _line_blocks(file: TextIO, text: str, request: Request) -> Iterator[_Block]:
+def _line_blocks(file: TextIO, text: str, options: ReadOptions) -> Iterator[_Block]:
+    """Yield the blocks of JSON Lines, whose start has been read as `text`."""
     line = 1
     while text:
         text += file.readline(MAX_LINE + 1)
-        if len(text) - 2 - text.rfind("\n", 0, -1) > MAX_LINE:
-            raise _too_long(line + text.count("\n", 0, -1))
-        yield _lines(text, line, request)
+        last_line_start = text.rfind("\n", 0, -1) + 1
+        if len(text) - 1 - last_line_start > MAX_LINE:
+            raise _long_record_error(line + text.count("\n", 0, -1))
+        yield _parse_lines(text, line, options)
         line += text.count("\n")
-        text = file.read(_BLOCK)
+        text = file.read(_BLOCK_LENGTH)
 
 
-def _too_long(line: int) -> AdamasError:
+def _long_record_error(line: int) -> AdamasError:
     return AdamasError(f"the record at line {line:,} is past the limit of {MAX_LINE:,} characters.")
 
 
-def _lines(text: str, first: int, request: Request) -> _Block:
+def _parse_lines(text: str, first: int, options: ReadOptions) -> _Block:
     def numbered() -> list[tuple[int, str]]:
         return [(number, line) for number, line in enumerate(text.split("\n"), first) if line.strip()]
 
-    frame = _by_polars(text) if len(text) >= _MIN_FOR_POLARS else None
+    frame = _parse_with_polars(text) if len(text) >= _MIN_FOR_POLARS else None
     # Polars reads 1 beside 2.5 as 1.0, which is other text, and it has no text for a list.
-    texts = [name for name, kind in request.types.items() if isinstance(kind, TEXTS)]
+    texts = [name for name, dtype in options.types.items() if isinstance(dtype, TEXTS)]
     if frame is not None and all(frame.schema.get(name) not in (pl.Float64, pl.List) for name in texts):
         return _Block(frame.columns, frame.height, frame.get_column, lambda row: numbered()[row][0])
     records, lines = [], numbered()
@@ -124,12 +140,12 @@ def _lines(text: str, first: int, request: Request) -> _Block:
         try:
             records.append(_DECODER.decode(line))
         except (ValueError, RecursionError) as error:
-            raise _invalid(error, number, "JSON Lines has one whole object on each line.") from None
-    return _records(records, [number for number, _ in lines], request)
+            raise _syntax_error(error, number, "JSON Lines has one whole object on each line.") from None
+    return _block_of(records, [number for number, _ in lines], options)
 
 
-def _by_polars(text: str) -> pl.DataFrame | None:
-    """Several times as fast as Python's parser. None where Polars may have altered or dropped a value."""
+def _parse_with_polars(text: str) -> pl.DataFrame | None:
+    """Parse several times as fast as Python, or return None if a value may have been altered or dropped."""
     data = text.encode()
     try:
         frame = pl.read_ndjson(data, infer_schema_length=None)
@@ -155,15 +171,17 @@ def _by_polars(text: str) -> pl.DataFrame | None:
     return frame
 
 
-def _list_blocks(file: TextIO, text: str, request: Request) -> Iterator[_Block]:
+def _list_blocks(file: TextIO, text: str, options: ReadOptions) -> Iterator[_Block]:
+    """Yield the blocks of a list of records, whose start has been read as `text`."""
     at = text.index("[") + 1
-    line, counted = 1, 0
+    line, counted = 1, 0  # The position `counted` in `text` is on this line.
     records: list[Any] = []
     lines: list[int] = []
     is_first, separator = True, ","
     while separator == ",":
         start = _after_space(text, at)
-        line, counted = line + text.count("\n", counted, start), start
+        line += text.count("\n", counted, start)
+        counted = start
         if is_first and text.startswith("]", start):
             return
         try:
@@ -175,21 +193,24 @@ def _list_blocks(file: TextIO, text: str, request: Request) -> Iterator[_Block]:
             # A record that is cut by the end of the block fails too, so read on before judging it.
             left = text[start:]
             if isinstance(error, json.JSONDecodeError) and len(left) <= MAX_LINE:
-                if more := file.read(max(_BLOCK, len(left))):
-                    yield _records(records, lines, request)
-                    text, at, counted, records, lines, separator = left + more, 0, 0, [], [], ","
+                if more := file.read(max(_BLOCK_LENGTH, len(left))):
+                    yield _block_of(records, lines, options)
+                    text, separator = left + more, ","
+                    at = counted = 0
+                    records, lines = [], []
                     continue
             elif isinstance(error, json.JSONDecodeError) and _may_be_cut(error):
-                raise _too_long(line) from None
+                raise _long_record_error(line) from None
             inside = text.count("\n", start, getattr(error, "pos", start))
-            raise _invalid(
+            raise _syntax_error(
                 error, line + inside, "Is the list whole, with no comma after its last record?"
             ) from None
         records.append(record)
         lines.append(line)
-        at, is_first = end + 1, False
-    yield _records(records, lines, request)
-    if text[at:].strip() or any(rest.strip() for rest in iter(lambda: file.read(_BLOCK), "")):
+        at = end + 1
+        is_first = False
+    yield _block_of(records, lines, options)
+    if text[at:].strip() or any(rest.strip() for rest in iter(lambda: file.read(_BLOCK_LENGTH), "")):
         raise AdamasError(f"it goes on after its list, whose last record is at line {line:,}.")
 
 
@@ -202,7 +223,7 @@ def _after_space(text: str, at: int) -> int:
     return space.end() if space else at
 
 
-def _invalid(error: Exception, line: int, advice: str) -> AdamasError:
+def _syntax_error(error: Exception, line: int, advice: str) -> AdamasError:
     if isinstance(error, json.JSONDecodeError):
         near = shown(error.doc[error.pos : error.pos + 20]) if error.pos < len(error.doc) else "its end"
         return AdamasError(f"line {line:,} is not JSON: {error.msg.removesuffix(' at')}, at {near}. {advice}")
@@ -210,7 +231,7 @@ def _invalid(error: Exception, line: int, advice: str) -> AdamasError:
     return AdamasError(f"the record at line {line:,} is refused: {reason}.")
 
 
-def _records(records: list[Any], lines: Sequence[int], request: Request) -> _Block:
+def _block_of(records: list[Any], lines: Sequence[int], options: ReadOptions) -> _Block:
     for record, line in zip(records, lines, strict=True):
         if not isinstance(record, dict):
             raise AdamasError(
@@ -219,18 +240,18 @@ def _records(records: list[Any], lines: Sequence[int], request: Request) -> _Blo
 
     def column(name: str) -> pl.Series:
         values = [record.get(name) for record in records]
-        return from_values(name, values, request, lambda row: f"line {lines[row]:,}", mixes_as_text=True)
+        return from_values(name, values, options, lambda row: f"line {lines[row]:,}", mixes_as_text=True)
 
     names = keys_of(records)
     check_width(len(names))
     return _Block(names, len(records), column, lines.__getitem__)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
         raise ValueError(f"it has the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice")
     return record
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+_DECODER = json.JSONDecoder(object_pairs_hook=_object_without_repeats)

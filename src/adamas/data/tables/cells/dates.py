@@ -11,7 +11,7 @@ _MONTH = (
     "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     "|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
-DATE_SCREEN = re.compile(
+DATE_PREFILTER = re.compile(
     r"[0-9](?:[-/M]|[.][0-9]+[.])[0-9]|^[0-9]{8}$|Q[1-4]"
     r"|^(?=.{0,12}[0-9]).{0,5}(?ai:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 )
@@ -26,7 +26,7 @@ class DateFormat:
 
     pattern: str
     formats: tuple[str, ...]
-    """For `strptime`."""
+    """The formats to try with `strptime`."""
     convention: str | None = None
     """Whether "day" or "month" comes first, if the other order would match the pattern too."""
     edits: tuple[tuple[str, str], ...] = ()
@@ -37,15 +37,16 @@ class DateFormat:
         return "%y" in self.formats[0]
 
     def with_time(self) -> "DateFormat":
+        """Return this format with an optional time of day after the date."""
         formats = tuple(day + clock for day in self.formats for clock in _CLOCKS)
         pattern = f"(?:{self.pattern})(?:{_CLOCK}(?: [AaPp][Mm])?)?"
         return DateFormat(pattern, formats, self.convention, (*self.edits, ("T([0-9])", " $1")))
 
 
 COMPACT = DateFormat("[0-9]{8}", ("%Y%m%d",))
-"""Only for a column that must be dates, since it is a number too."""
+"""This is tried only on a column that must be dates, since it is a number too."""
 SERIAL = DateFormat("(?:2[6-9]|[3-5][0-9])[0-9]{3}(?:[.][0-9]+)?", ("days",))
-"""A spreadsheet's count of days, also only for a column that must be dates.
+"""A spreadsheet's count of days, also tried only on a column that must be dates.
 
 It spans 1971 to 2064. A lower number could as well count the days from 1970, as other programs do.
 """
@@ -60,7 +61,7 @@ ZONED = DateFormat(
 
 
 def day_formats(*, has_year_last: bool) -> list[DateFormat]:
-    """`has_year_last` admits `DASHED`."""
+    """Return the formats of a single day. `DASHED` is among them only if the year is known to come last."""
     short, two, year = "[0-9]{1,2}", "[0-9]{2}", "[0-9]{4}"
     found = [
         DateFormat(f"{year}[-/.]{short}[-/.]{short}", ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")),
@@ -79,7 +80,7 @@ def day_formats(*, has_year_last: bool) -> list[DateFormat]:
 
 
 def month_formats() -> list[DateFormat]:
-    """Months and quarters, each read as its first day."""
+    """Return the formats of a month or a quarter, which is read as its first day."""
     year = "(?:1[6-9]|2[01])[0-9]{2}"  # Narrow, since part numbers look much the same.
     quarters = tuple((f"Q{quarter + 1}", f"-{3 * quarter + 1:02}-") for quarter in range(4))
     tidy = (("[- ]+", "-"), ("^-|-$", ""), *_FIRST_DAY)
@@ -95,6 +96,7 @@ def month_formats() -> list[DateFormat]:
 
 
 def to_dates(dtype: pl.DataType, style: DateFormat, max_year: int | None, words: pl.Series) -> pl.Series:
+    """Convert words to dates, with null for any that is none. A two-digit year is at most `max_year`."""
     values = _from_serials(dtype, words) if style is SERIAL else _from_formats(dtype, style, words)
     if style.has_short_year and max_year is not None:
         values = values.dt.offset_by(((max_year - values.dt.year()) // 100 * 100).cast(pl.String) + "y")
@@ -104,11 +106,12 @@ def to_dates(dtype: pl.DataType, style: DateFormat, max_year: int | None, words:
 
 
 def _from_formats(dtype: pl.DataType, style: DateFormat, words: pl.Series) -> pl.Series:
-    """Each round reads the words that are written like the first one left."""
+    """Parse in rounds, each with the `strptime` format that fits the first word that is still unparsed."""
     for pattern, replacement in style.edits:
         words = words.str.replace(pattern, replacement)
-    is_zoned = style is ZONED
-    parsed = pl.Datetime("us", "UTC") if is_zoned else pl.Date() if dtype == pl.Date else pl.Datetime("us")
+    parsed: pl.Date | pl.Datetime = pl.Date() if dtype == pl.Date else pl.Datetime("us")
+    if style is ZONED:
+        parsed = pl.Datetime("us", "UTC")
 
     def parse(part: pl.Series, form: str) -> pl.Series:
         return part.str.strptime(parsed, form, strict=False, cache=False)

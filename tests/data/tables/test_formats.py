@@ -3,6 +3,7 @@ import gzip
 import json
 import lzma
 import zipfile
+from functools import partial
 
 import awkward as ak
 import numpy as np
@@ -13,28 +14,25 @@ from hypothesis import given, settings, strategies as st
 from polars.testing import assert_frame_equal
 
 from adamas.data import read_table
-from adamas.data.tables import arrow_files, json_files, part, root_files
+from adamas.data.tables import source
+from adamas.data.tables.formats import arrow_files, json_files, root_files
+from adamas.data.tables.options import MAX_COLUMNS
 from adamas.errors import AdamasError, DataWarning
 
 
 @pytest.fixture(autouse=True, scope="module")
 def small_frames():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(part, "FRAME_ROWS", 3)
+        patch.setattr(source, "FRAME_ROWS", 3)
         patch.setattr(arrow_files, "FRAME_BYTES", 1)
         yield
 
 
 @pytest.fixture(params=[16, 1 << 20])
-def read_json(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(json_files, "_BLOCK", request.param)
+def read_json(request, read, monkeypatch):
+    monkeypatch.setattr(json_files, "_BLOCK_LENGTH", request.param)
     monkeypatch.setattr(json_files, "_MIN_FOR_POLARS", 0)
-
-    def read(content, name="a.jsonl", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(tmp_path / name, **options).collect()
-
-    return read
+    return partial(read, suffix=".jsonl")
 
 
 def lines(*values):
@@ -107,12 +105,12 @@ def test_json_as_it_is_saved(read_json, encoding):
 )
 def test_bad_json_is_refused_with_its_line(read_json, content, message):
     with pytest.raises(AdamasError, match=rf"a\.json\b.*{message}"):
-        read_json(content, "a.json")
+        read_json(content, suffix=".json")
 
 
 def test_json_past_the_limits_is_refused(read_json, monkeypatch):
     with pytest.raises(AdamasError, match="columns are past the limit"):
-        read_json(json.dumps(dict.fromkeys(map(str, range(part.MAX_COLUMNS + 1)), 1)))
+        read_json(json.dumps(dict.fromkeys(map(str, range(MAX_COLUMNS + 1)), 1)))
     monkeypatch.setattr(json_files, "MAX_LINE", 99)
     for text in (lines(1, "x" * (3 << 20), 2), json.dumps([{"v": "x" * (3 << 20)}], indent=1)):
         with pytest.raises(AdamasError, match="line 2 is past the limit"):
@@ -125,7 +123,7 @@ SCALARS = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(allow_nan
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(st.lists(st.dictionaries(st.sampled_from("ab"), SCALARS | st.lists(SCALARS, max_size=2)), max_size=3))
 def test_the_fast_json_parser_is_used_only_where_it_agrees_with_pythons(records):
-    frame = json_files._by_polars("\n".join(map(json.dumps, records)))
+    frame = json_files._parse_with_polars("\n".join(map(json.dumps, records)))
     if frame is not None:
         assert frame.to_dicts() == [{name: record.get(name) for name in frame.columns} for record in records]
         assert set(frame.columns) == set().union(*records)

@@ -60,3 +60,9 @@ def test_a_python_without_lzma_says_to_unpack_the_file(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "lzma", None)
     with pytest.raises(AdamasError, match=r"lacks the module lzma.*Unpack it"):
         read(lzma.compress(b"a,b\n1,2\n"))
+
+
+@pytest.mark.parametrize("damaged", ["今天".encode()[:-1], "Größe".encode("cp1252")])
+def test_one_damaged_word_in_utf8_is_an_error_and_garbles_no_other(read, damaged):
+    with pytest.raises(AdamasError, match="line 4 has bytes that are not UTF-8"):
+        read("a,b\n1,Zürich\n2,朋友\n3,".encode() + damaged + b"\n4,x\n")

@@ -11,7 +11,8 @@ import pytest
 import uproot
 from polars.testing import assert_frame_equal
 
-from adamas.data.tables import is_table, read_table
+from adamas.data import read_table
+from adamas.data.tables import is_table
 from adamas.data.tables.frames import frames
 from adamas.errors import AdamasError, DataWarning
 
@@ -55,37 +56,39 @@ def saved(folder, name, frame=TABLE):
     return path
 
 
-def read(source, **options):
+def streamed(source, **options):
     return pl.concat(frames(read_table(source, **options)))
 
 
 @every_format
 def test_every_format_gives_the_same_table_whatever_is_in_its_name(tmp_path, suffix):
     saved(tmp_path, f"k=1/a1.{suffix}", TABLE.head(1))
-    assert_frame_equal(read(str(saved(tmp_path, f"k=1/a[1].{suffix}"))), TABLE)
+    assert_frame_equal(streamed(str(saved(tmp_path, f"k=1/a[1].{suffix}"))), TABLE)
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_a_format_is_known_by_its_content(tmp_path, suffix):
-    assert_frame_equal(read(saved(tmp_path, f"a.{suffix}").rename(tmp_path / "a.dat")), TABLE)
+    assert_frame_equal(streamed(saved(tmp_path, f"a.{suffix}").rename(tmp_path / "a.dat")), TABLE)
 
 
 @pytest.mark.parametrize("name", ["root", "PAR1", "ARROW1"])
 def test_a_header_is_no_magic_number(tmp_path, name):
-    assert read(saved(tmp_path, "a.csv", TABLE.rename({"id": name}))).columns[0] == name
+    assert streamed(saved(tmp_path, "a.csv", TABLE.rename({"id": name}))).columns[0] == name
 
 
 @every_format
 def test_columns_types_and_markers_apply_to_every_format(tmp_path, suffix):
     path = saved(tmp_path, f"a.{suffix}")
-    found = read(path, columns=["x", "kind", "id"], types={"x": pl.Float32}, missing=[-999, "-999.9", "a"])
+    found = streamed(
+        path, columns=["x", "kind", "id"], types={"x": pl.Float32}, missing=[-999, "-999.9", "a"]
+    )
     assert found.rows() == [(0.5, None, 2**53 + 1), (None, "NA", 2), (2.0, "é", None)]
     assert found.schema["x"] == pl.Float32
     for options in ({"columns": ["y"]}, {"types": {"y": int}}):
         with pytest.raises(AdamasError, match=r"(?s)'y'.*kind"):
             read_table(path, **options)
     with pytest.raises(AdamasError, match=r"0\.5"):
-        read(path, types={"x": int})
+        streamed(path, types={"x": int})
 
 
 @pytest.mark.parametrize("suffix", [suffix for suffix in WRITERS if suffix != "csv"])
@@ -94,7 +97,7 @@ def test_a_truncated_file_is_refused_by_name(tmp_path, suffix, kept):
     path = saved(tmp_path, f"cut.{suffix}")
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(AdamasError, match=f"cut.{suffix}"):
-        read(path)
+        streamed(path)
 
 
 @pytest.mark.parametrize("suffix", [suffix for suffix in WRITERS if suffix != "csv"])
@@ -120,7 +123,7 @@ def test_mixed_formats_are_bound_by_name_in_order_and_labelled(tmp_path):
 
 def test_files_of_one_name_are_labelled_with_their_folders(tmp_path):
     saved(tmp_path, "signal/a.parquet"), saved(tmp_path, "noise/a.parquet")
-    found = read(tmp_path / "*" / "a.parquet", file_column="f", columns=["f", "x"])
+    found = streamed(tmp_path / "*" / "a.parquet", file_column="f", columns=["f", "x"])
     assert found.columns == ["f", "x"]
     assert found["f"].unique(maintain_order=True).to_list() == ["noise/a.parquet", "signal/a.parquet"]
     with pytest.raises(AdamasError, match="already has a column 'x'"):
@@ -132,10 +135,10 @@ def test_globs_and_folders_are_sorted(tmp_path):
         saved(tmp_path, f"run[1]/{number}.parquet", pl.DataFrame({"n": [number]}))
     folder = tmp_path / "run[1]"
     (folder / "_SUCCESS").touch()
-    assert read(folder)["n"].to_list() == read(folder / "*.parquet")["n"].to_list() == [0, 1, 2]
+    assert streamed(folder)["n"].to_list() == streamed(folder / "*.parquet")["n"].to_list() == [0, 1, 2]
     (folder / "notes.md").touch()
     with pytest.warns(DataWarning, match=r"notes\.md"):
-        assert read(folder).height == 3
+        assert streamed(folder).height == 3
 
 
 def test_a_table_outlives_a_change_of_folder(tmp_path, monkeypatch):
@@ -175,7 +178,7 @@ def test_a_table_outlives_a_change_of_folder(tmp_path, monkeypatch):
 def test_mistakes_are_named(tmp_path, monkeypatch, source, options, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(AdamasError, match=message):
-        read(source, **options)
+        streamed(source, **options)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +199,7 @@ def test_mistakes_are_named(tmp_path, monkeypatch, source, options, message):
     ],
 )
 def test_types_widen_without_loss(a, b, both):
-    found = read([a.to_frame("v"), b.to_frame("v")])["v"]
+    found = streamed([a.to_frame("v"), b.to_frame("v")])["v"]
     assert (found.dtype, found.to_list()) == (both, a.to_list() + b.to_list())
 
 
@@ -219,7 +222,7 @@ def test_types_widen_without_loss(a, b, both):
 )
 def test_a_cast_never_alters_a_value(value, kind):
     with pytest.raises(AdamasError, match="'v'"):
-        read(pl.DataFrame({"v": [value]}), types={"v": kind})
+        streamed(pl.DataFrame({"v": [value]}), types={"v": kind})
 
 
 def test_text_is_cast_with_its_usual_markers_missing():
@@ -229,7 +232,7 @@ def test_text_is_cast_with_its_usual_markers_missing():
         "d": ["2024-01-02", "?"],
         "t": ["2024-01-02T03:00:00", None],
     }
-    found = read(pl.DataFrame(text), types={"n": int, "b": bool, "d": pl.Date, "t": pl.Datetime})
+    found = streamed(pl.DataFrame(text), types={"n": int, "b": bool, "d": pl.Date, "t": pl.Datetime})
     assert found.rows() == [(1, True, date(2024, 1, 2), datetime(2024, 1, 2, 3)), (None,) * 4]
 
 
@@ -237,39 +240,40 @@ def test_a_marker_is_matched_in_each_files_own_type():
     narrow = pl.DataFrame({"x": [-999.9, 1.0], "jets": [[-999.9, 2.0], []], "n": [25, 0]}).cast(
         {"x": pl.Float32, "jets": pl.List(pl.Float32), "n": pl.UInt8}
     )
-    found = read([narrow, narrow.clear().cast({"x": pl.Float64})], missing=[-999.9, -999, 25.5, 1e99])
+    found = streamed([narrow, narrow.clear().cast({"x": pl.Float64})], missing=[-999.9, -999, 25.5, 1e99])
     assert found.rows() == [(None, [None, 2.0], 25), (1.0, [], 0)]
 
 
 def test_a_marker_inside_a_struct():
-    found = read([{"p": {"x": -999, "b": True}, "q": {"b": True}}, {"p": None}], missing=[-999])
+    found = streamed([{"p": {"x": -999, "b": True}, "q": {"b": True}}, {"p": None}], missing=[-999])
     assert found.rows() == [({"x": None, "b": True}, {"b": True}), (None, None)]
 
 
 def test_pandas_row_numbers_are_no_column(tmp_path):
     assert (
-        read(saved(tmp_path, "a.parquet", TABLE.with_row_index("__index_level_0__"))).columns == TABLE.columns
+        streamed(saved(tmp_path, "a.parquet", TABLE.with_row_index("__index_level_0__"))).columns
+        == TABLE.columns
     )
 
 
 def test_labelled_csv_files_share_their_types(tmp_path):
     (tmp_path / "a.csv").write_text("zip,x,day\n10001,,13/01/2024\n")
     (tmp_path / "b.csv").write_text("zip,x,day\n00123,1.5,21/02/2024\n")
-    assert read(tmp_path, file_column="f").rows() == [
+    assert streamed(tmp_path, file_column="f").rows() == [
         ("10001", None, date(2024, 1, 13), "a.csv"),
         ("00123", 1.5, date(2024, 2, 21), "b.csv"),
     ]
 
 
 def test_rows_and_columns_in_memory():
-    assert_frame_equal(read(TABLE.to_dicts()), TABLE)
-    assert_frame_equal(read(TABLE.to_dict(as_series=False)), TABLE)
-    assert read([{"a": 1}, {"a": "?", "b": np.float32(0.5)}, {"a": 2.5}]).rows() == [
+    assert_frame_equal(streamed(TABLE.to_dicts()), TABLE)
+    assert_frame_equal(streamed(TABLE.to_dict(as_series=False)), TABLE)
+    assert streamed([{"a": 1}, {"a": "?", "b": np.float32(0.5)}, {"a": 2.5}]).rows() == [
         (1, None),
         (None, 0.5),
         (2.5, None),
     ]
-    assert read({"image": np.zeros((2, 3, 4), np.uint8)}).schema["image"] == pl.Array(pl.UInt8, (3, 4))
+    assert streamed({"image": np.zeros((2, 3, 4), np.uint8)}).schema["image"] == pl.Array(pl.UInt8, (3, 4))
 
 
 @pytest.mark.parametrize(
@@ -277,15 +281,15 @@ def test_rows_and_columns_in_memory():
     [[[1.5, 2.5], [], [3.5]], [1, None], [[], []], [None, None], [{"pt": 1.5, "hits": [1]}], ["a", None]],
 )
 def test_awkward_arrays_in_a_dict(values):
-    assert read({"v": ak.Array(values)})["v"].to_list() == values
-    assert read([{"v": value} for value in ak.Array(values)])["v"].to_list() == values
+    assert streamed({"v": ak.Array(values)})["v"].to_list() == values
+    assert streamed([{"v": value} for value in ak.Array(values)])["v"].to_list() == values
 
 
 @pytest.mark.parametrize(
     "values", [pd.Categorical(["a", None]), pd.array(["a", None]), ["a", pd.NA], ["a", float("nan")]]
 )
 def test_pandas_missing_values_outside_a_frame(values):
-    assert read({"v": values})["v"].to_list() == ["a", None]
+    assert streamed({"v": values})["v"].to_list() == ["a", None]
 
 
 @pytest.mark.parametrize(
@@ -293,14 +297,14 @@ def test_pandas_missing_values_outside_a_frame(values):
 )
 def test_a_column_that_cannot_be_converted_is_named(values):
     with pytest.raises(AdamasError, match="column 'v'"):
-        read({"v": values})
+        streamed({"v": values})
 
 
 def test_an_arrow_table():
     pyarrow = pytest.importorskip("pyarrow")
     table = pyarrow.table(TABLE.to_dict(as_series=False))
     assert is_table(table)
-    assert_frame_equal(read(table), TABLE)
+    assert_frame_equal(streamed(table), TABLE)
 
 
 PANDAS = """

@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from adamas.data.tables.csv import CsvOptions, chunks, read_csv
+from adamas.data import read_table
+from adamas.data.tables.csv import chunks
 from adamas.errors import AdamasError, DataWarning
 from adamas.kernels.cpu.data.csv import MARGIN
 
@@ -48,7 +49,7 @@ def test_floats_have_pythons_bits(tmp_path, monkeypatch, decimal, chunk_bytes):
     rng = random.Random(chunk_bytes)
     rows = [[make(rng) for make in [*NUMBERS, rng.choice(NUMBERS)]] for _ in range(4001)]
     (path := tmp_path / "a.csv").write_text("\n".join(map(";".join, rows)).replace(".", decimal))
-    got = read_csv([path], CsvOptions()).collect().to_numpy()
+    got = read_table(path).collect().to_numpy()
     expected = np.array([[float(cell) for cell in row] for row in rows])
     assert np.array_equal(got.view(np.uint64), expected.view(np.uint64))
 
@@ -86,19 +87,19 @@ def test_cells_are_those_of_pythons_csv(tmp_path, monkeypatch, seed):
     with (path := tmp_path / "a.csv").open("w", newline="", encoding="utf-8") as file:
         quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([names, *rows])
-    table = read_csv([path], CsvOptions(types=dict.fromkeys(names, pl.String))).collect()
+    table = read_table(path, types=dict.fromkeys(names, pl.String)).collect()
     assert table.fill_null("").rows() == list(map(tuple, rows))
 
 
-def test_any_bytes_give_a_table_or_our_error_and_stay_in_their_rooms(tmp_path, monkeypatch):
+def test_any_bytes_give_a_table_or_our_error_and_stay_in_their_buffers(tmp_path, monkeypatch):
     guards = []
 
-    def guarded_room(self, purpose, count, dtype):
+    def guarded_buffer(self, purpose, count, dtype):
         memory = np.full(count * np.dtype(dtype).itemsize + 128, 0xA5, np.uint8)
         guards.extend([memory[:64], memory[-64:]])
         return memory[64:-64].view(dtype)
 
-    monkeypatch.setattr(chunks.Chunk, "room", guarded_room)
+    monkeypatch.setattr(chunks.Chunk, "buffer", guarded_buffer)
     rng, path, tables = random.Random(0), tmp_path / "a.csv", 0
     letters = [bytes([byte]) for byte in b',,,;\t  ""\r\n\n\n0119.-e#a\0\xff\xc3']
     for _ in range(250):
@@ -106,7 +107,7 @@ def test_any_bytes_give_a_table_or_our_error_and_stay_in_their_rooms(tmp_path, m
         head = rng.choice([b"", b"a\n", b"a,b\n1,2\n", b"a b\n1 2\n"])
         path.write_bytes(head + b"".join(rng.choices(rng.sample(letters, 4), k=rng.choice([3, 12, 100]))))
         with contextlib.suppress(AdamasError), warnings.catch_warnings(action="ignore", category=DataWarning):
-            read_csv([path], CsvOptions(delimiter=rng.choice([None, ",", " "]))).collect()
+            read_table(path, delimiter=rng.choice([None, ",", " "])).collect()
             tables += 1
     assert tables > 30
     assert all((guard == 0xA5).all() for guard in guards)

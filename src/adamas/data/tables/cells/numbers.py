@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 PERCENT = "%"
-NUMBER_SCREEN = re.compile("(?<![A-Za-z0-9_])[0-9]|(?ai:inf)")
+NUMBER_PREFILTER = re.compile("(?<![A-Za-z0-9_])[0-9]|(?ai:inf)")
 """Every number has a match. Most other cells have none, which saves compiling the full patterns."""
 
 _GROUPING = "' \u00a0\u202f\u2019"
@@ -22,19 +22,24 @@ UNIT = f"{PERCENT}|{_SYMBOL}|{_CODE}"
 
 
 def _separators(decimal: str | None, thousands: str | None) -> str:
+    """Return the characters that may separate thousands."""
     return thousands or _GROUPING + {".": ",", ",": ".", None: ""}[decimal]
 
 
 def number_pattern(
-    dtype: pl.DataType, decimal: str | None, thousands: str | None, *, is_forced: bool, is_padded: bool
+    dtype: pl.DataType, decimal: str | None, thousands: str | None, *, is_forced: bool, allows_zeros: bool
 ) -> str:
-    """Integers with leading zeros are codes, unless `is_padded`. A forced integer may end in `.0`."""
+    """Return the regular expression for a number of this type.
+
+    An integer with leading zeros is a code and no number, unless `allows_zeros`. `is_forced` means that the
+    user gave the type, and then an integer may end in `.0`.
+    """
     marks = _separators(decimal, thousands)
     groups = [f"[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+" for mark in marks]
     if "," in marks:
         groups.append("[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")  # As in India.
     grouped = "|".join(groups)
-    forms = [grouped, "[0-9]+" if is_padded else "0|[1-9][0-9]*"]
+    forms = [grouped, "[0-9]+" if allows_zeros else "0|[1-9][0-9]*"]
     if dtype.is_float():
         point, exponent = f"[{decimal}]", "[eE][-+]?[0-9]+"
         forms += [f"(?:(?:{grouped}|[0-9]+){point}[0-9]*|{point}[0-9]+)(?:{exponent})?", f"[0-9]+{exponent}"]
@@ -49,13 +54,14 @@ def number_pattern(
 def to_numbers(
     dtype: pl.DataType, decimal: str | None, thousands: str | None, is_forced: bool, words: pl.Series
 ) -> pl.Series:
-    """Unless the type is forced, an integer that a float would round is null."""
+    """Convert words to numbers. Unless `is_forced`, an integer that a float would round is null."""
     if words.str.contains(f"[(]|{UNIT}").any():
         exponents = words.str.contains(PERCENT).replace_strict({True: "e-2", False: ""}, default=None)
         words = words.str.replace(f"{_SPACE}*(?:{UNIT}){_SPACE}*", "").str.replace(r"^\((.*)\)$", "-$1")
         words += exponents  # Unlike dividing by 100, this gives the nearest float.
     swaps = dict.fromkeys(_separators(decimal, thousands), "") | dict.fromkeys(_MINUSES, "-")
-    swaps |= {",": "."} if decimal == "," else {}
+    if decimal == ",":
+        swaps[","] = "."
     words = words.str.replace_many(list(swaps), list(swaps.values()))
     if dtype.is_integer():
         return (words.str.replace(r"\.0*$", "") if is_forced else words).cast(dtype, strict=False)

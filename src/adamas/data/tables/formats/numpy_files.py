@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files. Nothing is ever unpickled."""
+"""Reading NumPy's .npy and .npz files. Nothing is ever unpickled."""
 
 import shutil
 import tempfile
@@ -15,8 +15,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adamas.data.tables.columns import from_array
-from adamas.data.tables.csv.options import named
-from adamas.data.tables.part import Part, Request, check_width, decoding, rows_per_frame
+from adamas.data.tables.messages import (
+    decoding,
+    option_name,
+)
+from adamas.data.tables.options import ReadOptions, check_width
+from adamas.data.tables.source import TableSource, rows_per_frame
 from adamas.errors import AdamasError
 
 
@@ -34,27 +38,30 @@ class _Header:
         return np.empty((0, *self.shape[1:]), self.dtype)
 
 
-def npy(path: Path, request: Request) -> Part:
-    def opened(file: IO[bytes]) -> _Header:
-        return _checked(_header(file), "it", path.stat().st_size - file.tell())
+def open_npy(path: Path, options: ReadOptions) -> TableSource:
+    def checked_header(file: IO[bytes]) -> _Header:
+        return _checked(_read_header(file), "it", path.stat().st_size - file.tell())
 
     with decoding("a NumPy file"), path.open("rb") as file:
-        header = opened(file)
+        header = checked_header(file)
     if header.dtype.names is None and len(header.shape) == 2:
         check_width(header.shape[1])
     empty = _columns(header.no_rows())
 
     def read(columns: list[str]) -> Iterator[pl.DataFrame]:
         with decoding("a NumPy file"), path.open("rb") as file:
-            header = opened(file)
-            for rows in _mapped(file, header, rows_per_frame(header.row_bytes)):
+            header = checked_header(file)
+            for rows in _mapped_rows(file, header, rows_per_frame(header.row_bytes)):
                 arrays = _columns(rows)
                 yield pl.DataFrame({name: from_array(name, arrays[name]) for name in columns})
 
-    return Part({name: from_array(name, empty[name]).dtype for name in request.choose(empty)}, read)
+    return TableSource(
+        {name: from_array(name, empty[name]).dtype for name in options.choose_columns(empty)}, read
+    )
 
 
 def _columns(array: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """Return the fields of a structured array, the columns of a matrix, or any other array as one column."""
     if array.dtype.names:
         return {name: array[name] for name in array.dtype.names}
     if array.ndim == 2:
@@ -62,47 +69,49 @@ def _columns(array: NDArray[Any]) -> dict[str, NDArray[Any]]:
     return {"column_1": array}
 
 
-def npz(path: Path, request: Request) -> Part:
-    """Each array is a column, and so is each field of a structured array."""
+def open_npz(path: Path, options: ReadOptions) -> TableSource:
+    """Open an archive, in which each array is a column, and so is each field of a structured array."""
     with decoding("a NumPy archive"), zipfile.ZipFile(path) as archive:
         headers, sizes = {}, {}
         for member in archive.namelist():
             with archive.open(member) as file:
-                headers[member] = _header(file)
+                headers[member] = _read_header(file)
                 sizes[member] = archive.getinfo(member).file_size - file.tell()
-    homes = [
+    column_members = [
         (field or member.removesuffix(".npy"), member)
         for member, header in headers.items()
         for field in header.dtype.names or [""]
     ]
-    home = dict(homes)
-    names = request.choose(name for name, _ in homes)
+    member_of = dict(column_members)
+    names = options.choose_columns(name for name, _ in column_members)
     lengths = {
-        name: _checked(headers[home[name]], f"its array {name!r}", sizes[home[name]]).shape[0]
+        name: _checked(headers[member_of[name]], f"its array {name!r}", sizes[member_of[name]]).shape[0]
         for name in names
     }
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name!r} has {length:,}" for name, length in list(lengths.items())[:40])
         raise AdamasError(
-            f"its arrays differ in rows: {found}. Choose some of one length with {named('columns')}."
+            f"its arrays differ in rows: {found}. Choose some of one length with {option_name('columns')}."
         )
 
     def frame(arrays: dict[str, NDArray[Any]], columns: list[str]) -> pl.DataFrame:
-        picked = ((name, arrays[home[name]]) for name in columns)
+        picked = ((name, arrays[member_of[name]]) for name in columns)
         return pl.DataFrame({name: from_array(name, a[name] if a.dtype.names else a) for name, a in picked})
 
     def read(columns: list[str]) -> Iterator[pl.DataFrame]:
-        members = list({home[name] for name in columns})
+        members = list({member_of[name] for name in columns})
         step = rows_per_frame(sum(headers[member].row_bytes for member in members))
         with decoding("a NumPy archive"), zipfile.ZipFile(path) as archive, ExitStack() as stack:
-            streams = [_unpacked(stack.enter_context(archive.open(member)), step) for member in members]
+            streams = [_unpacked_rows(stack.enter_context(archive.open(member)), step) for member in members]
             for arrays in zip(*streams, strict=True):
                 yield frame(dict(zip(members, arrays, strict=True)), columns)
 
-    return Part(frame({home[name]: headers[home[name]].no_rows() for name in names}, names).schema, read)
+    return TableSource(
+        frame({member_of[name]: headers[member_of[name]].no_rows() for name in names}, names).schema, read
+    )
 
 
-def _header(file: IO[bytes]) -> _Header:
+def _read_header(file: IO[bytes]) -> _Header:
     version = np.lib.format.read_magic(file)
     parse = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, is_fortran, dtype = parse(file, max_header_size=1 << 20)
@@ -112,6 +121,7 @@ def _header(file: IO[bytes]) -> _Header:
 
 
 def _checked(header: _Header, what: str, size: int) -> _Header:
+    """Raise unless the array is rows of plain values that take `size` bytes. `what` names it in a message."""
     if header.dtype.hasobject:
         raise AdamasError(
             f"{what} holds pickled Python objects, which could run code. Save numbers or strings instead."
@@ -125,22 +135,22 @@ def _checked(header: _Header, what: str, size: int) -> _Header:
     return header
 
 
-def _mapped(file: IO[bytes], header: _Header, step: int) -> Iterator[NDArray[Any]]:
-    """Copies, since a frame may outlive the file's contents."""
+def _mapped_rows(file: IO[bytes], header: _Header, step: int) -> Iterator[NDArray[Any]]:
+    """Yield copies of `step` rows at a time, since a frame may outlive the file's contents."""
     if header.shape[0]:
         array = np.memmap(file, header.dtype, "r", file.tell(), header.shape, header.order)
         for start in range(0, len(array), step):
             yield np.array(array[start : start + step], order="F" if array.ndim == 2 else "C")
 
 
-def _unpacked(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
-    """Read through `zipfile`, not mapped, so that the checksum is checked."""
-    header = _header(file)
+def _unpacked_rows(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
+    """Yield a member's rows. It is read through `zipfile`, not mapped, so that its checksum is checked."""
+    header = _read_header(file)
     if header.order == "F":
         with tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(file, copy)
             copy.seek(0)
-            yield from _mapped(copy, header, step)
+            yield from _mapped_rows(copy, header, step)
     else:
         while data := file.read(step * header.row_bytes):
             yield np.frombuffer(data, header.dtype).reshape(-1, *header.shape[1:])

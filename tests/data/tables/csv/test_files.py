@@ -14,8 +14,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from adamas.data.tables.csv import CsvOptions, chunks, read_csv, reader, spool
-from adamas.data.tables.csv.sample import MAX_COLUMNS, MAX_ROW_BYTES
+from adamas.data import read_table
+from adamas.data.tables.csv import chunks, reader, spool
+from adamas.data.tables.options import MAX_COLUMNS, MAX_ROW_BYTES
 from adamas.errors import AdamasError, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.errors.DataWarning")
@@ -25,21 +26,10 @@ TABLE = pl.DataFrame({"id": [1, 2, 3], "name": ["Zoë", "Ann, B", "Bob"], "price
 SEMICOLONS = "id;name;price\n1;Zoë;1,5\n2;Ann, B;-0,25\n3;Bob;1.200,0\n"
 
 
-@pytest.fixture(params=["whole", "in pieces"])
-def chunking(request, monkeypatch):
-    if request.param == "in pieces":
-        monkeypatch.setattr(chunks, "CHUNK_BYTES", 11)
-
-
 @pytest.fixture
-def read(tmp_path):
-    def read(*contents, **options):
-        paths = [tmp_path / f"{name}[1].csv" for name in "abc"[: len(contents)]]
-        for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_csv(paths, CsvOptions(**options)).collect()
-
-    return read
+def small_chunk_bytes():
+    """Most rows then span two chunks."""
+    return 11
 
 
 def column(words):
@@ -291,7 +281,7 @@ REFUSED = {
     "cut utf-16": (CLEAN.encode("utf-16")[:-1], "line 4 has bytes that are not UTF-16"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-9], "truncated"),
     "empty": ("\n\n", "is empty"),
-    "xlsx": (b"PK\x03\x04" + bytes(99), "Excel workbook"),
+    "gzipped xlsx": (gzip.compress(b"PK\x03\x04" + bytes(99), mtime=0), "Excel workbook"),
     "binary": (np.random.default_rng(0).bytes(5000), "binary data"),
 }
 
@@ -299,7 +289,7 @@ REFUSED = {
 @pytest.mark.parametrize("case", REFUSED)
 def test_bad_input_is_refused_with_its_place(read, chunking, case):
     content, message = REFUSED[case]
-    with pytest.raises(AdamasError, match=re.escape("a[1].csv") + ".*" + message):
+    with pytest.raises(AdamasError, match=r"a\.csv.*" + message):
         read(content)
 
 
@@ -310,7 +300,7 @@ def test_a_nul_is_noticed_late_in_a_file(read):
 
 def test_a_file_that_changes_between_passes_is_refused(read, tmp_path, monkeypatch):
     def shorten(*_):
-        (tmp_path / "a[1].csv").write_text(column([1]))
+        (tmp_path / "a.csv").write_text(column([1]))
 
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 50)
     monkeypatch.setattr(reader, "warn_of_code_pages", shorten)
@@ -329,18 +319,12 @@ def test_limits(read):
     assert len(read(column(["x" * (MAX_ROW_BYTES - 2)]))["x"][0]) == MAX_ROW_BYTES - 2
 
 
-def test_a_path_must_be_a_file(tmp_path):
-    for path, message in ((tmp_path, "folder"), (tmp_path / "absent.csv", "Cannot read")):
-        with pytest.raises(AdamasError, match=message):
-            read_csv([path], CsvOptions())
-
-
 def test_files_are_bound_by_name_and_typed_together(read):
     table = read("a,b,c\n1,10,\n", "c;b;a\n2024-01-02;007;2,5\n", "a,b,c\n")
     assert table.rows() == [(1.0, "10", None), (2.5, "007", date(2024, 1, 2))]
-    with pytest.raises(AdamasError, match=r"b\[1\].csv has no column 'b'. Its columns are 'a', 'c'"):
+    with pytest.raises(AdamasError, match=r"b.csv has no column 'b'. Its columns are 'a', 'c'"):
         read("a,b\n1,2\n", "a,c\n1,2\n")
-    with pytest.raises(AdamasError, match=r"a\[1\].csv has no column 'c'"):
+    with pytest.raises(AdamasError, match=r"a.csv has no column 'c'"):
         read("a,b\n1,2\n", "a,b,c\n1,2,3\n")
     assert read("a,b\n1,2\n", "c,a\n3,4\n", columns=["a"]).rows() == [(1,), (4,)]
 
@@ -351,6 +335,7 @@ def test_files_are_bound_by_name_and_typed_together(read):
         ({"columns": ["z"]}, "no column 'z'. Its columns are 'id', 'name', 'price'"),
         ({"types": {"z": pl.String}}, "no column 'z'"),
         ({"types": {"id": "int"}}, "type of 'id'"),
+        ({"types": {"id": pl.Time}}, "type of 'id' must be Polars' String"),
         ({"names": ["a"]}, "3 columns.*1 names"),
         ({"names": ["a", "a"]}, "more than once"),
         ({"delimiter": ";;"}, "delimiter must be"),
@@ -369,9 +354,9 @@ def test_a_wrong_option_is_named(read, options, message):
 
 
 def test_a_spooled_table_outlives_its_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_MOST_IN_MEMORY", 100)
+    monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 100)
     (path := tmp_path / "a.csv").write_bytes(CLEAN.encode())
-    table = read_csv([path], CsvOptions())
+    table = read_table([path])
     path.unlink()
     assert_frame_equal(table.collect(), TABLE)
     assert table.select("price").head(1).collect().rows() == [(1.5,)]
@@ -383,7 +368,7 @@ def test_a_full_disk_is_explained(read, monkeypatch):
         def write(self, _):
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(spool, "_MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Full())
     with pytest.raises(AdamasError, match=r"No space left.*TMPDIR"):
         read(CLEAN)
@@ -405,7 +390,7 @@ def test_csv_spectrum(shared_data, read):
 
 def test_adult_as_published(shared_data):
     with pytest.warns(DataWarning, match=r"adult\.test, line 2"):
-        table = read_csv([shared_data / f"tables/adult.{part}" for part in ("data", "test")], CsvOptions())
+        table = read_table([shared_data / f"tables/adult.{part}" for part in ("data", "test")])
     table = table.collect()
     assert table.shape == (48_842, 15)
     assert table.row(0)[:3] == (39, "State-gov", 77516)

@@ -6,7 +6,8 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from adamas.data.tables.csv import CsvOptions, infer_parsers, place_of_row
+from adamas.data.tables.cells.strings import infer_parsers
+from adamas.data.tables.options import ReadOptions
 from adamas.errors import AdamasError, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.errors.DataWarning")
@@ -106,7 +107,7 @@ def test_text_with_some_numbers_is_text(read_cells, chunking, name):
 def test_strings_from_other_formats_follow_the_same_rules():
     def parsed(cells):
         frames = list(pl.DataFrame({"x": cells}).iter_slices(50))
-        parsers = infer_parsers(frames, CsvOptions(), "item {}".format)
+        parsers = infer_parsers(frames, ReadOptions(), "item {}".format)
         return pl.concat(map(parsers.convert, frames))["x"].to_list()
 
     for cells, values in [*VALUES, *zip(TEXTS.values(), TEXTS.values(), strict=True)]:
@@ -116,7 +117,7 @@ def test_strings_from_other_formats_follow_the_same_rules():
             AdamasError, match=re.escape(f"item {cells.index(stray)}: column 'x' has '{stray}'")
         ):
             parsed(cells)
-    frame, options = pl.DataFrame({"x": ["007", "$5", "?", None]}), CsvOptions(types={"x": pl.Int32})
+    frame, options = pl.DataFrame({"x": ["007", "$5", "?", None]}), ReadOptions(types={"x": pl.Int32})
     assert infer_parsers([frame], options).convert(frame)["x"].to_list() == [7, 5, None, None]
     with pytest.raises(AdamasError, match="Row 2: column 'x' has 'b'"):
         infer_parsers([pl.DataFrame({"x": ["1", "b"]})], options)
@@ -137,9 +138,9 @@ def test_an_unused_column_is_text_where_it_is_in_doubt(read, chunking):
 
 def test_a_row_can_be_traced_to_its_line(scan, chunking):
     table = scan("a,b\n1,x\n", 'a,b\n\n2,"y\nz"\n' + "5,w\n" * 20)
-    assert place_of_row(table, 0).endswith("a.csv, line 2")
-    assert place_of_row(table, 21).endswith("b.csv, line 24")
-    assert place_of_row(table.head(2), 1) == "Row 2"
+    assert table.place(0).endswith("a.csv, line 2")
+    assert table.place(21).endswith("b.csv, line 24")
+    assert table.head(2).place(1) == "Row 2"
 
 
 def test_strays_and_units_are_found_across_files(read):

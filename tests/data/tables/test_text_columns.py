@@ -7,8 +7,7 @@ import polars as pl
 import pytest
 
 from adamas.data import read_table
-from adamas.data.tables import json_files
-from adamas.data.tables.csv import place_of_row
+from adamas.data.tables.formats import json_files
 from adamas.errors import AdamasError, DataWarning
 
 
@@ -19,13 +18,13 @@ def save(path, values):
     return path
 
 
-def read(source, **options):
+def values_in(source, **options):
     return read_table(source, **options).collect()["v"].to_list()
 
 
 @pytest.fixture(params=[16, 1 << 20])
 def _any_block_size(request, monkeypatch):
-    monkeypatch.setattr(json_files, "_BLOCK", request.param)
+    monkeypatch.setattr(json_files, "_BLOCK_LENGTH", request.param)
 
 
 @pytest.mark.usefixtures("_any_block_size")
@@ -44,35 +43,35 @@ def _any_block_size(request, monkeypatch):
     ],
 )
 def test_json_strings_get_their_types(tmp_path, name, values, expected):
-    assert read(save(tmp_path / name, values)) == expected
+    assert values_in(save(tmp_path / name, values)) == expected
 
 
 def test_json_files_share_their_types(tmp_path):
     paths = [save(tmp_path / f"{n}.jsonl", [value]) for n, value in enumerate([7, "10001", "00123"])]
-    assert (read(paths[:2]), read(paths)) == ([7, 10001], ["7", "10001", "00123"])
+    assert (values_in(paths[:2]), values_in(paths)) == ([7, 10001], ["7", "10001", "00123"])
 
 
 @pytest.mark.usefixtures("_any_block_size")
 def test_a_stray_word_in_json_is_a_stop_whose_advice_works(tmp_path):
     paths = [save(tmp_path / "a.jsonl", range(30)), save(tmp_path / "b.jsonl", [1, 2, 3, "pending"])]
     with pytest.raises(AdamasError, match=r"b\.jsonl, line 4.*--missing"):
-        read(paths)
-    assert read(paths, missing=["pending"])[-2:] == [3, None]
-    assert read(paths, types={"v": str})[-2:] == ["3", "pending"]
+        values_in(paths)
+    assert values_in(paths, missing=["pending"])[-2:] == [3, None]
+    assert values_in(paths, types={"v": str})[-2:] == ["3", "pending"]
 
 
 def test_json_dates_in_doubt_are_a_stop(tmp_path):
     path = save(tmp_path / "a.jsonl", ["01/02/2024"])
     with pytest.raises(AdamasError, match=r"line 1.*--day-first"):
-        read(path)
-    assert read(path, day_first=False) == [date(2024, 1, 2)]
+        values_in(path)
+    assert values_in(path, day_first=False) == [date(2024, 1, 2)]
 
 
 def test_json_in_a_code_page(tmp_path):
     (path := tmp_path / "a.jsonl").write_bytes('{"v": "Москва, столица России"}'.encode("cp1251"))
     with pytest.warns(DataWarning, match="1251"):
-        assert read(path) == ["Москва, столица России"]
-    assert read(path, encoding="cp1251") == ["Москва, столица России"]
+        assert values_in(path) == ["Москва, столица России"]
+    assert values_in(path, encoding="cp1251") == ["Москва, столица России"]
 
 
 @pytest.mark.parametrize("is_file", [True, False])
@@ -91,25 +90,25 @@ def test_json_in_a_code_page(tmp_path):
 def test_typed_formats_are_parsed_only_when_asked(tmp_path, is_file, values, options, expected):
     frame = pl.DataFrame({"v": values})
     frame.write_parquet(tmp_path / "a.parquet")
-    assert read(tmp_path / "a.parquet" if is_file else frame, **options) == expected
+    assert values_in(tmp_path / "a.parquet" if is_file else frame, **options) == expected
 
 
 def test_a_column_that_is_text_in_one_source_is_a_stop_whose_advice_works():
     both = [pl.DataFrame({"v": [0.1, 1e-7]}), pl.DataFrame({"v": ["2"]})]
     with pytest.raises(AdamasError, match="--type v=number"):
-        read(both)
-    assert read(both, types={"v": float}) == [0.1, 1e-7, 2]
+        values_in(both)
+    assert values_in(both, types={"v": float}) == [0.1, 1e-7, 2]
 
 
 @pytest.mark.parametrize("options", [{"types": {"v": pl.Date}}, {"dates": ["v"]}, {"dates": ["absent"]}])
 def test_numbers_are_not_taken_for_days_since_1970(options):
     with pytest.raises(AdamasError, match=r"19753|absent"):
-        read(pl.DataFrame({"v": [19753]}), **options)
+        values_in(pl.DataFrame({"v": [19753]}), **options)
 
 
 @pytest.mark.parametrize("options", [{"types": {"v": pl.Date}}, {"dates": ["v"]}])
 def test_a_spreadsheets_serial_number_is_a_date_on_request(options):
-    assert read(pl.DataFrame({"v": [45000]}), **options) == [date(2023, 3, 15)]
+    assert values_in(pl.DataFrame({"v": [45000]}), **options) == [date(2023, 3, 15)]
 
 
 def test_a_row_is_traced_to_its_file_and_line(tmp_path, monkeypatch):
@@ -117,7 +116,7 @@ def test_a_row_is_traced_to_its_file_and_line(tmp_path, monkeypatch):
     (tmp_path / "a.csv").write_text("v\n1\n2\n")
     pl.DataFrame({"v": [5]}).write_parquet("c.parquet")
     table = read_table(["a.csv", save(tmp_path / "b.jsonl", [3, 4]).name, "c.parquet"])
-    places = [place_of_row(table, row) for row in (1, 3, 4)]
+    places = [table.place(row) for row in (1, 3, 4)]
     assert places == ["a.csv, line 3", "b.jsonl, line 2", "c.parquet, row 0"]
 
 

@@ -35,7 +35,7 @@ def save(path, **sheets):
 
 
 @pytest.fixture
-def read(tmp_path):
+def read_sheet(tmp_path):
     return lambda rows, **options: read_table(save(tmp_path / "a.xlsx", Data=rows), **options).collect()
 
 
@@ -57,10 +57,10 @@ def column(*values):
     ],
     ids=["clean", "title", "empty columns", "indented", "centred title", "empty rows", "text", "some text"],
 )
-def test_a_sheet_as_people_save_it_gives_the_clean_table(read, rows):
+def test_a_sheet_as_people_save_it_gives_the_clean_table(read_sheet, rows):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*title", DataWarning)
-        table = read(rows)
+        table = read_sheet(rows)
     assert (table.columns, table.rows()) == (HEADER, CLEAN)
 
 
@@ -78,35 +78,37 @@ def test_a_sheet_as_people_save_it_gives_the_clean_table(read, rows):
         (["Alpha", 1999, "Beta", 2.5, "Gamma"], ["Alpha", "1999", "Beta", "2.5", "Gamma"]),
     ],
 )
-def test_cells_keep_their_values(read, values, expected):
-    assert read(column(*values))["v"].to_list() == (expected or values)
+def test_cells_keep_their_values(read_sheet, values, expected):
+    assert read_sheet(column(*values))["v"].to_list() == (expected or values)
 
 
-def test_a_decimal_comma_in_text_does_not_change_number_cells(read):
+def test_a_decimal_comma_in_text_does_not_change_number_cells(read_sheet):
     rows = [["exact", "typed", "grouped"], [1.234, "12,5", "1.234"], [5.678, "7,25", "5.678"]]
     with pytest.raises(AdamasError, match="--decimal"):
-        read(rows)
-    assert read(rows, decimal=",").rows() == [(1.234, 12.5, 1234), (5.678, 7.25, 5678)]
+        read_sheet(rows)
+    assert read_sheet(rows, decimal=",").rows() == [(1.234, 12.5, 1234), (5.678, 7.25, 5678)]
 
 
-def test_a_stray_word_is_a_stop_with_its_row(read):
+def test_a_stray_word_is_a_stop_with_its_row(read_sheet):
     rows = [[], ["v", "kind"], [0.5, "two\nlines"], *column(*range(30), "pending")[1:]]
     with pytest.raises(AdamasError, match=r"a\.xlsx, sheet 'Data', row 34.*--missing"):
-        read(rows)
-    assert read(rows, missing=["pending"])["v"].to_list() == [0.5, *range(30), None]
+        read_sheet(rows)
+    assert read_sheet(rows, missing=["pending"])["v"].to_list() == [0.5, *range(30), None]
 
 
-def test_totals_are_a_stop_and_rows_can_be_skipped(read):
+def test_totals_are_a_stop_and_rows_can_be_skipped(read_sheet):
     rows = [HEADER, *ROWS, ["Total", None, sum(row[2] for row in ROWS), 23], [], [" "]]
     with pytest.raises(AdamasError, match="--skip-footer"):
-        read(rows)
-    assert read([["a\nb", 1], *rows, ["c\nd"]], skip_lines=1, skip_footer=2).rows() == CLEAN
+        read_sheet(rows)
+    assert read_sheet([["a\nb", 1], *rows, ["c\nd"]], skip_lines=1, skip_footer=2).rows() == CLEAN
 
 
-def test_reading_options_apply(read):
-    found = read([HEADER, *ROWS], columns=["count", "zip"], types={"count": str, "zip": int}, missing=[7])
+def test_reading_options_apply(read_sheet):
+    found = read_sheet(
+        [HEADER, *ROWS], columns=["count", "zip"], types={"count": str, "zip": int}, missing=[7]
+    )
     assert found.rows() == [("3", 123), ("12", 10001), (None, 10002), ("1", 10003)]
-    assert read(ROWS, names=HEADER, delimiter=";").rows() == CLEAN
+    assert read_sheet(ROWS, names=HEADER, delimiter=";").rows() == CLEAN
 
 
 def test_a_sheet_is_chosen_among_several(tmp_path):

@@ -1,4 +1,4 @@
-"""ROOT's TTrees and RNTuples, through uproot."""
+"""Reading ROOT's TTrees and RNTuples, through uproot."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,52 +8,57 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.tables.awkward_arrays import from_awkward
-from adamas.data.tables.csv.options import spelled
-from adamas.data.tables.part import FRAME_ROWS, Part, Request, decoding, listed
+from adamas.data.tables.columns import from_awkward
+from adamas.data.tables.messages import (
+    decoding,
+    listed,
+    option_with,
+)
+from adamas.data.tables.options import ReadOptions
+from adamas.data.tables.source import FRAME_ROWS, TableSource
 from adamas.errors import AdamasError, DataWarning
 from adamas.extras import require
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
 
-def root(path: Path, request: Request, tree_name: str | None) -> Part:
+def open_root(path: Path, options: ReadOptions) -> TableSource:
     require("uproot", "Reading a ROOT file")
     require("awkward", "Reading a ROOT file")
-    with _opened(path, tree_name) as tree:
+    with _open_tree(path, options.tree) as tree:
         branches = _branches(tree)
         record = tree.to_akform()[0] if hasattr(tree, "to_akform") else None
-        kinds = {name: _type(branches[name], record) for name in request.choose(branches)}
-    schema = {name: kind for name, kind in kinds.items() if kind is not None}
-    if unreadable := [name for name in kinds if name not in schema]:
+        dtypes = {name: _dtype_of(branches[name], record) for name in options.choose_columns(branches)}
+    schema = {name: dtype for name, dtype in dtypes.items() if dtype is not None}
+    if unreadable := [name for name in dtypes if name not in schema]:
         clause = f"branches hold objects, not numbers, text or lists of those: {listed(unreadable)}"
-        if request.columns or not schema:
+        if options.columns or not schema:
             raise AdamasError(f"these {clause}.")
         warnings.warn(f"In {path}, these skipped {clause}.", DataWarning, 2)
 
     def read(columns: list[str]) -> Iterator[pl.DataFrame]:
-        with _opened(path, tree_name) as tree:
+        with _open_tree(path, options.tree) as tree:
             branches = _branches(tree)
-            for arrays in _ranges(tree, [branches[name] for name in columns]):
+            for arrays in _entry_ranges(tree, [branches[name] for name in columns]):
                 yield pl.DataFrame({name: from_awkward(a) for name, a in zip(columns, arrays, strict=True)})
 
-    return Part(schema, read)
+    return TableSource(schema, read)
 
 
 @contextmanager
-def _opened(path: Path, name: str | None) -> Iterator[Any]:
+def _open_tree(path: Path, name: str | None) -> Iterator[Any]:
     import uproot
 
     # Given a name, uproot would look in it for a URL and an object's path.
     with decoding("a ROOT file"), path.open("rb") as file, uproot.open(file, array_cache=None) as folder:
         if (size := path.stat().st_size) < folder.file.fEND:
             raise AdamasError(f"it is truncated: it has {size:,} of its {folder.file.fEND:,} bytes.")
-        trees = [key for key, kind in folder.classnames(cycle=False).items() if kind in _TREES]
+        trees = [key for key, class_name in folder.classnames(cycle=False).items() if class_name in _TREES]
         if not trees:
             raise AdamasError("it has no TTree or RNTuple.")
         if name is None and len(trees) > 1:
             raise AdamasError(
-                f"it has the trees {listed(trees)}. Choose one, with {spelled('tree', trees[0])}."
+                f"it has the trees {listed(trees)}. Choose one, with {option_with('tree', trees[0])}."
             )
         if name is not None and name.strip("/").partition(";")[0] not in trees:
             raise AdamasError(f"it has no tree {name!r}, only {listed(trees)}.")
@@ -61,7 +66,7 @@ def _opened(path: Path, name: str | None) -> Iterator[Any]:
 
 
 def _branches(tree: Any) -> dict[str, Any]:
-    """Those that hold values, each by its own name, or by its whole path where two have one name."""
+    """Return the branches that hold values, by name, or by full path where two have the same name."""
     import uproot
 
     if not isinstance(tree, uproot.TTree):
@@ -73,8 +78,8 @@ def _branches(tree: Any) -> dict[str, Any]:
     return {path if names.count(branch.name) > 1 else branch.name: branch for path, branch in leaves.items()}
 
 
-def _type(branch: Any, record: Any) -> pl.DataType | None:
-    """`record` is the form of a whole RNTuple, or None for a TTree."""
+def _dtype_of(branch: Any, record: Any) -> pl.DataType | None:
+    """Return a branch's type, or None if no column can hold it. `record` is an RNTuple's form, or None."""
     import awkward as ak
 
     try:
@@ -86,8 +91,8 @@ def _type(branch: Any, record: Any) -> pl.DataType | None:
         return None
 
 
-def _ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
-    """The branches' arrays, for one range of entries after another."""
+def _entry_ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
+    """Yield the branches' arrays, for one range of entries after another."""
     import uproot
 
     if not tree.num_entries:
@@ -97,7 +102,7 @@ def _ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
         for cluster in tree.cluster_summaries:
             start, stop = cluster.num_first_entry, cluster.num_first_entry + cluster.num_entries
             arrays = tree.arrays(
-                filter_field=lambda f: _top(f).name in names, entry_start=start, entry_stop=stop
+                filter_field=lambda f: _top_field(f).name in names, entry_start=start, entry_stop=stop
             )
             yield [arrays[field.name] for field in branches]
         return
@@ -110,5 +115,5 @@ def _ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
         yield [found[id(branch)] for branch in branches]
 
 
-def _top(field: Any) -> Any:
-    return field if field.top_level else _top(field.parent)
+def _top_field(field: Any) -> Any:
+    return field if field.top_level else _top_field(field.parent)

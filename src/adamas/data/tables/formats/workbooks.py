@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks.
+"""Reading Excel and OpenDocument workbooks.
 
 A sheet's cells are written as CSV text in memory, and the CSV reader takes it from there. So titles, headers,
 totals and cell types follow the same rules in both formats.
@@ -14,15 +14,18 @@ from pathlib import Path
 import polars as pl
 
 from adamas.data.decoding import Text
-from adamas.data.tables.csv import CsvOptions
-from adamas.data.tables.csv.options import spelled
-from adamas.data.tables.part import decoding, listed
+from adamas.data.tables.messages import (
+    decoding,
+    listed,
+    option_with,
+)
+from adamas.data.tables.options import ReadOptions
 from adamas.errors import AdamasError
 from adamas.extras import require
 
 _DAY = r"^\d{4}-\d\d-\d\d"
 _TIME_OF_DAY = r"^(1899-12-3[01]|1904-01-01) "  # A time with no date falls on the calendar's day zero.
-_MOST_SPARSE_CELLS = 20_000_000
+_MAX_SPARSE_CELLS = 20_000_000
 _EXTENT = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
 _FILLED_CELL = re.compile(rb'[<:]c [^<>]*?\br="([A-Z]{1,3})(\d{1,7})"[^<>]*(?<!/)><[^/]')
 
@@ -41,37 +44,39 @@ class Sheet(Text):
         return io.BytesIO(self.content)
 
     def line(self, offset: int) -> int:
-        """The row's number. A line break inside a cell starts no row."""
+        """Return the row's number. A line break inside a cell starts no row."""
         return 1 + sum(unquoted.count(b"\n") for unquoted in self.content[:offset].split(b'"')[::2])
 
     def place(self, offset: int) -> str:
         return f"{self.path}, sheet {self.name!r}, row {self.line(offset)}"
 
 
-def sheet_options(options: CsvOptions, decimal_marks: Iterable[str | None]) -> CsvOptions:
-    """The options for parsing sheets, which leave nothing to detect about how their text was written."""
+def sheet_options(options: ReadOptions, decimal_marks: Iterable[str | None]) -> ReadOptions:
+    """Return the options for parsing sheets, which leave nothing to detect about how the text was written."""
     decimal = next(filter(None, decimal_marks), options.decimal)
-    footer = None if options.skip_footer is None else 0  # `read_sheet` has dropped it.
+    footer = None if options.skip_footer is None else 0  # `open_sheet` has dropped it.
     return replace(options, delimiter=",", quoting=True, encoding=None, decimal=decimal, skip_footer=footer)
 
 
-def read_sheet(path: Path, wanted: str | int | None, options: CsvOptions) -> Sheet:
-    """The sheet with that name or number, or else the only one with data."""
+def open_sheet(path: Path, options: ReadOptions) -> Sheet:
+    """Return the sheet that the options name, or else the only one with data, as CSV text."""
     require("fastexcel", "Reading a workbook")
     book = path.read_bytes()
     _refuse_far_cells(book)
-    sheets = _cells(book)
-    texts = sheets[name := _choose(sheets, wanted)]
+    sheets = _read_cells(book)
+    name = _choose_sheet(sheets, options.sheet)
+    texts = sheets[name]
     # fastexcel gives a column one type, so no single view of a sheet is enough. As text, numbers are rounded
     # to nine decimal places, and 1e-12 is 0. As floats they are exact, but text such as 00123 is a number
     # too. As booleans, text is null.
-    numbers, truths = (
-        _cells(book, list(sheets).index(name) + 1, dict.fromkeys(texts.columns, kind))[name]
-        for kind in (pl.Float64(), pl.Boolean())
+    numbers, booleans = (
+        _read_cells(book, list(sheets).index(name) + 1, dict.fromkeys(texts.columns, dtype))[name]
+        for dtype in (pl.Float64(), pl.Boolean())
     )
-    decimal = options.decimal or ("," if options.thousands == "." else ".")
-    columns, has_fractions, top = [], False, _top_row(texts, options)
-    for cells, values, flags in zip(texts, numbers, truths, strict=True):
+    decimal = options.decimal_mark or "."
+    top = _top_row(texts, options)
+    columns, has_fractions = [], False
+    for cells, values, flags in zip(texts, numbers, booleans, strict=True):
         if not _is_empty(cells[top:]):
             is_number = flags.is_not_null() & ~cells.is_in(["true", "false"])
             written = _written(values).str.replace(".", decimal, literal=True)
@@ -89,16 +94,22 @@ def _refuse_far_cells(book: bytes) -> None:
         for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
             with archive.open(name) as sheet:
                 extent = _EXTENT.search(block := sheet.read(4096))
-                if extent and _cell_count(extent[1], int(extent[2])) <= _MOST_SPARSE_CELLS:
+                if extent and _cell_count(extent[1], int(extent[2])) <= _MAX_SPARSE_CELLS:
                     continue
                 # The stated extent includes cells that are only formatted, which take no memory.
                 column, row, filled = b"", 0, 0
                 while block:
                     cells = _FILLED_CELL.findall(block)
-                    column = max({column, *(own for own, _ in cells)}, key=lambda own: (len(own), own))
-                    row, filled = max([row, *(int(own) for _, own in cells[-1:])]), filled + len(cells)
-                    block = (more := sheet.read(1 << 22)) and block[-200:] + more
-            if _cell_count(column, row) > max(_MOST_SPARSE_CELLS, 100 * filled):
+                    column = max(
+                        {column, *(letters for letters, _ in cells)},
+                        key=lambda letters: (len(letters), letters),
+                    )
+                    if cells:
+                        row = max(row, int(cells[-1][1]))
+                    filled += len(cells)
+                    more = sheet.read(1 << 22)
+                    block = block[-200:] + more if more else b""  # A cell's tag may span two blocks.
+            if _cell_count(column, row) > max(_MAX_SPARSE_CELLS, 100 * filled):
                 raise AdamasError(
                     f"a sheet reaches column {column.decode()} and row {row:,}, but is nearly empty, and "
                     "would not fit in memory. Delete the cells far from the table, which Ctrl+End finds."
@@ -106,14 +117,14 @@ def _refuse_far_cells(book: bytes) -> None:
 
 
 def _cell_count(column: bytes, row: int) -> int:
-    """From A1 to the cell with these letters and this number."""
+    """Return the number of cells from A1 to the cell with these letters and this number."""
     return row * sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(column)))
 
 
-def _cells(
+def _read_cells(
     book: bytes, number: int | None = None, schema: dict[str, pl.DataType] | None = None
 ) -> dict[str, pl.DataFrame]:
-    """All sheets as text, or one with these types. Rows start at the sheet's first, and errors are null."""
+    """Return all sheets as text, or one with these types. Rows start at row 1, and errors are null."""
     with decoding("a workbook without a password"):
         return pl.read_excel(
             book,
@@ -128,7 +139,7 @@ def _cells(
         )
 
 
-def _choose(sheets: dict[str, pl.DataFrame], wanted: str | int | None) -> str:
+def _choose_sheet(sheets: dict[str, pl.DataFrame], wanted: str | int | None) -> str:
     names = list(sheets)
     filled = [name for name in names if not all(map(_is_empty, sheets[name]))]
     if not filled:
@@ -137,20 +148,20 @@ def _choose(sheets: dict[str, pl.DataFrame], wanted: str | int | None) -> str:
         if len(filled) > 1:
             largest = max(filled, key=lambda name: sheets[name].height * sheets[name].width)
             raise AdamasError(
-                f"it has data in the sheets {listed(filled)}. Choose one: {spelled('sheet', largest)}."
+                f"it has data in the sheets {listed(filled)}. Choose one: {option_with('sheet', largest)}."
             )
         return filled[0]
     # A flag's value is always text, so "2" is the second sheet unless one has that name.
     by_number = {str(number): name for number, name in enumerate(names, 1)}
     name = wanted if wanted in sheets else by_number.get(str(wanted))
     if name not in filled:
-        fault = f"it has no sheet {wanted!r}" if name is None else f"its sheet {name!r} is empty"
-        raise AdamasError(f"{fault}. The sheets with data are {listed(filled)}.")
+        problem = f"it has no sheet {wanted!r}" if name is None else f"its sheet {name!r} is empty"
+        raise AdamasError(f"{problem}. The sheets with data are {listed(filled)}.")
     return str(name)
 
 
-def _top_row(cells: pl.DataFrame, options: CsvOptions) -> int:
-    """The row from which a column needs a cell to count, so that a title in the margin adds no column."""
+def _top_row(cells: pl.DataFrame, options: ReadOptions) -> int:
+    """Return the row from which a column must have cells, so that a title in the margin adds no column."""
     if options.skip_lines is not None or options.header is False:
         return min(options.skip_lines or 0, cells.height - 1)
     return cells.select(pl.sum_horizontal(pl.all().is_not_null()) > 1).to_series().arg_max() or 0
@@ -161,7 +172,7 @@ def _is_empty(column: pl.Series) -> bool:
 
 
 def _written(numbers: pl.Series) -> pl.Series:
-    """The numbers as text, with all their digits. Whole numbers get no fraction."""
+    """Write numbers with all their digits, and integers with no fraction."""
     return numbers.cast(pl.String).str.strip_suffix(".0")
 
 
@@ -173,8 +184,8 @@ def _short_dates(cells: pl.Series) -> pl.Series:
     return cells.str.replace(_TIME_OF_DAY, "") if stamps.str.contains(_TIME_OF_DAY).all() else cells
 
 
-def _as_csv(cells: pl.DataFrame, options: CsvOptions) -> bytes:
-    """Empty and skipped rows become blank lines, so that each line's number is its row's.
+def _as_csv(cells: pl.DataFrame, options: ReadOptions) -> bytes:
+    """Write the cells as CSV. Empty and skipped rows become blank lines, so that lines keep rows' numbers.
 
     Rows are skipped here because the CSV reader counts lines, and a cell may hold several.
     """

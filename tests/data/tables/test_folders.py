@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from adamas.data import read_table
-from adamas.data.tables import small_files
+from adamas.data.tables import binding
 from adamas.data.tables.frames import frames
 from adamas.errors import AdamasError, DataWarning
 
@@ -102,7 +102,7 @@ def test_many_small_files_are_opened_once_and_come_in_one_frame(suffix):
 def test_small_files_that_unpack_past_the_bound_are_read_again(monkeypatch):
     save(*(f"{number:02}.arrow" for number in range(50)))
     table = read_table("d")
-    monkeypatch.setattr(small_files, "_MAX_BYTES", 100)
+    monkeypatch.setattr(binding, "_MAX_UNPACKED_BYTES", 100)
     assert table.collect()["n"].to_list() == table.collect()["n"].to_list() == list(range(50))
     Path("d/07.arrow").unlink()
     with pytest.raises(AdamasError, match=r"07\.arrow"):
