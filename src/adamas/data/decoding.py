@@ -1,4 +1,4 @@
-"""Turning a file's bytes into UTF-8, for every reader of text."""
+"""Opening a text file as a stream of UTF-8, whatever its encoding and compression."""
 
 import codecs
 import io
@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from adamas.data.datasets.streams import CHUNK_BYTES, open_unpacked
+from adamas.data.compression import CHUNK_BYTES, open_unpacked
 from adamas.errors import AdamasError, DataWarning
 from adamas.extras import require
 
@@ -26,8 +26,8 @@ _ADVICE = "encoding= (--encoding)"
 class Text:
     """A text file, which may be compressed.
 
-    Without an `encoding`, bytes pass through while they are ASCII. chardet is called once, at any other.
-    `code_page` is the encoding if the file is not Unicode, where an earlier file has settled that.
+    Without an `encoding`, bytes pass through for as long as they are ASCII, and the encoding is detected at
+    the first that is not. `code_page` is the encoding to use if the file then turns out not to be Unicode.
     """
 
     def __init__(self, path: Path, encoding: str | None = None, code_page: str | None = None) -> None:
@@ -36,12 +36,12 @@ class Text:
         self._is_declared = encoding is not None
 
     def unpacked(self) -> AbstractContextManager[io.BufferedIOBase]:
-        """The bytes before decoding."""
+        """Open the file's bytes, decompressed but not decoded."""
         return open_unpacked(self.path)
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedIOBase]:
-        """The text as UTF-8, without a byte-order mark.
+        """Open the text as UTF-8, without a byte-order mark.
 
         A UTF-8 file is not checked here. When the caller fails to decode it, inside the `with` block,
         the error becomes an `AdamasError` that names the line.
@@ -53,21 +53,24 @@ class Text:
                     stream.read(len(codecs.BOM_UTF8))
                 yield stream
         except UnicodeError:
-            raise self._undecodable() from None
+            raise self._decoding_error() from None
 
     def line(self, offset: int) -> int:
-        """The line of an offset in what `open` gives. Only messages need lines, so they are counted here."""
-        line, last = 1, b""
+        """Return the line of an offset in what `open` gives. Only messages need this, so it reads the file."""
+        line = 1
+        last_byte = b""  # A CRLF may span two blocks.
         with self.open() as file:
             while block := file.read(min(offset, CHUNK_BYTES)):
-                line += _line_ends(last + block) - _line_ends(last)
-                offset, last = offset - len(block), block[-1:]
+                line += _line_ends(last_byte + block) - _line_ends(last_byte)
+                offset -= len(block)
+                last_byte = block[-1:]
         return line
 
     def place(self, offset: int) -> str:
+        """Return the file and line of an offset, for a message."""
         return f"{self.path}, line {self.line(offset)}"
 
-    def _undecodable(self) -> AdamasError:
+    def _decoding_error(self) -> AdamasError:
         encoding, line = self.encoding or "utf-8", 1
         with self.unpacked() as file, suppress(UnicodeError):
             characters = io.TextIOWrapper(cast(BinaryIO, file), encoding, "replace")
@@ -83,7 +86,7 @@ class Text:
 
 
 def warn_of_code_pages(texts: Sequence[Text]) -> None:
-    """Say which code pages were detected, once the files have been read."""
+    """Warn of the code pages that were guessed, once the files have been read."""
     for encoding, name in _CODE_PAGES.items():
         paths = [t.path for t in texts if t.encoding == encoding != t.code_page and not t._is_declared]
         if paths:
@@ -97,59 +100,63 @@ def _line_ends(text: bytes) -> int:
 
 
 class _Utf8Stream(io.RawIOBase):
+    """Transcodes a file to UTF-8, and sets the `encoding` of its text once that is detected."""
+
     def __init__(self, file: io.BufferedIOBase, text: Text) -> None:
         self._file, self._text = file, text
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._ready = io.BytesIO()
+        self._decoded = io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         text = self._text
-        while not (count := self._ready.readinto(buffer)):
+        while not (count := self._decoded.readinto(buffer)):
             if text.encoding == "utf-8":
                 return self._file.readinto(buffer)
             if text.encoding is None:
                 view = memoryview(buffer)[:_BLOCK_BYTES]
+                # As signed bytes, ASCII is positive. NUL is not, and is a sign of UTF-16 or UTF-32.
                 signed = np.frombuffer(view[: self._file.readinto(view)], np.int8)
                 if signed.min(initial=1) > 0:
                     return len(signed)
                 block = signed.tobytes() + self._file.read(_SAMPLE_BYTES)
                 start = max(int(np.argmax(signed <= 0)) - 64, 0)
-                text.encoding = _detect(block[start : start + _SAMPLE_BYTES], text.code_page)
+                text.encoding = _detect_encoding(block[start : start + _SAMPLE_BYTES], text.code_page)
             else:
                 block = self._file.read(CHUNK_BYTES)
             if text.encoding != "utf-8":
                 self._decoder = self._decoder or codecs.getincrementaldecoder(text.encoding)()
-                is_last, block = not block, self._decoder.decode(block, final=not block).encode()
+                is_last = not block
+                block = self._decoder.decode(block, final=is_last).encode()
                 if is_last and not block:
                     break
-            self._ready = io.BytesIO(block)
+            self._decoded = io.BytesIO(block)
         return count
 
 
-def _detect(stretch: bytes, code_page: str | None) -> str:
-    found = require("chardet", "Reading text that is not ASCII").detect(
-        _sample(stretch),
+def _detect_encoding(block: bytes, code_page: str | None) -> str:
+    detected = require("chardet", "Reading text that is not ASCII").detect(
+        _sample(block),
         include_encodings=[*_UNICODE, *_CODE_PAGES],
         empty_input_encoding="cp1252",
         compat_names=False,
     )
-    name = codecs.lookup(found["encoding"] or "ascii").name  # It names no encoding for binary data.
+    name = codecs.lookup(detected["encoding"] or "ascii").name  # It names no encoding for binary data.
     return code_page if code_page and name in _CODE_PAGES else name
 
 
-def _sample(stretch: bytes) -> bytes:
-    """The first distinct words with adjacent non-ASCII bytes, which are what tells the encodings apart.
+def _sample(block: bytes) -> bytes:
+    """Return the first distinct words with adjacent non-ASCII bytes, which are what tells the encodings apart.
 
     chardet is made for prose, and a table's digits, repeats and lone signs such as £ mislead it.
     """
-    if b"\0" in stretch:  # UTF-16 and UTF-32 cannot be split into words as bytes.
-        return stretch
-    words = dict.fromkeys(re.findall(rb"[0-9@-\xff]+ ?", re.sub(rb"[\1-/:-?]", b" ", stretch)))
-    telling = [word for word in words if re.search(rb"[\x80-\xff]{2}", word)][:_SAMPLE_WORDS]
+    if b"\0" in block:  # UTF-16 and UTF-32 cannot be split into words as bytes.
+        return block
+    words = dict.fromkeys(re.findall(rb"[0-9@-\xff]+ ?", re.sub(rb"[\1-/:-?]", b" ", block)))
+    non_ascii = [word for word in words if re.search(rb"[\x80-\xff]{2}", word)][:_SAMPLE_WORDS]
     # One damaged word must not turn a UTF-8 file into a code page. Decoding reports it, with its line.
-    whole = [word for word in telling if word.decode(errors="replace").encode() == word]
-    sample = b"".join(whole if 2 * len(whole) > len(telling) else telling)
-    return sample and b" " + sample  # A first word could pass for the signature of a binary format.
+    valid = [word for word in non_ascii if word.decode(errors="replace").encode() == word]
+    sample = b"".join(valid if 2 * len(valid) > len(non_ascii) else non_ascii)
+    return b" " + sample if sample else b""  # A first word could pass for a binary format's signature.

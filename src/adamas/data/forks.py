@@ -20,7 +20,7 @@ _was_used = _has_threads = _is_unusable = False
 
 
 def check_polars_usable() -> None:
-    """Call this before computing anything with Polars."""
+    """Raise if this process was forked after Polars had started. Call it before computing with Polars."""
     global _was_used
     if _is_unusable:
         raise AdamasError(
@@ -32,7 +32,10 @@ def check_polars_usable() -> None:
 
 
 def _has_pool_threads() -> bool:
-    """Polars cannot be asked without starting them. Where threads cannot be listed, any use counts."""
+    """Return whether Polars has started its threads. Asking Polars would start them.
+
+    Where the system cannot list threads, any use of a table counts.
+    """
     if not os.path.isdir(_THREADS):
         return _was_used
     for thread in os.listdir(_THREADS):

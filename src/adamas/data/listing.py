@@ -21,7 +21,7 @@ _TRAINING = re.compile(r"(.*[-_ ])?train(ing)?([-_ ]?(set|data|images|\d+))?", r
 _HELD_OUT = re.compile(
     r"(.*[-_ ])?(test(ing)?|val(id(ation)?)?|eval|dev)([-_ ]?(set|data|images|\d+))?", re.IGNORECASE
 )
-_MOST_NAMED = 8
+_MAX_SHOWN = 8
 # A few files beside the class folders are a preview or a licence. More are data.
 _MAX_LOOSE_FILES = 2
 _MAX_LOOSE_SHARE = 0.05
@@ -29,7 +29,7 @@ _MAX_LOOSE_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Kind:
-    """The files that are wanted. `noun` is such as "image"."""
+    """The files to list: what messages call them, such as "image", and their suffixes."""
 
     noun: str
     suffixes: tuple[str, ...]
@@ -40,21 +40,24 @@ class Kind:
 
 @dataclass
 class Listing:
+    """The files that were found, and those that were left out."""
+
     kind: Kind
     paths: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
-    """One for each path, or none."""
+    """A label for each path, or none at all."""
     left_out: dict[str, list[str]] = field(default_factory=dict)
-    """Paths, by the reason."""
+    """The paths that were left out, by the reason."""
 
-    def leave(self, path: str, reason: str) -> None:
+    def leave_out(self, path: str, reason: str) -> None:
         self.left_out.setdefault(reason, []).append(path)
 
-    def wanted(self, found: Iterable[str]) -> list[str]:
+    def keep_matching(self, found: Iterable[str]) -> list[str]:
+        """Return the paths that have the right suffixes, and note the others as left out."""
         kept = []
         for path in found:
             if not self.kind.fits(path):
-                self.leave(path, f"not named as {self.kind.noun} files")
+                self.leave_out(path, f"not named as {self.kind.noun} files")
             elif shown(path) != path:
                 raise _not_utf8(path)
             else:
@@ -64,14 +67,15 @@ class Listing:
     def columns(self) -> dict[str, list[str]]:
         return {"path": self.paths} | ({"label": self.labels} if self.labels else {})
 
-    def remarks(self) -> str:
+    def describe_left_out(self) -> str:
         return " ".join(
-            f"Left out {len(paths):,} ({reason}): {some(paths)}." for reason, paths in self.left_out.items()
+            f"Left out {len(paths):,} ({reason}): {_first_few(paths)}."
+            for reason, paths in self.left_out.items()
         )
 
 
 def list_files(source: Source, kind: Kind) -> Listing:
-    """Folders and globs are sorted and sifted. A file that is named outright is taken whatever its suffix."""
+    """List the files of folders and globs in sorted order. A file that is named counts whatever its suffix."""
     listing = Listing(kind)
     names = names_in(source)
     for name in names:
@@ -81,22 +85,22 @@ def list_files(source: Source, kind: Kind) -> Listing:
             if shown(name) != name:
                 raise _not_utf8(name)
             listing.paths.append(name)
-        elif matched := sorted(set(matches(name)), key=lambda path: [*map(_in_order, Path(path).parts)]):
-            listing.paths += listing.wanted(matched)
+        elif matched := sorted(set(matches(name)), key=lambda path: [*map(_sort_key, Path(path).parts)]):
+            listing.paths += listing.keep_matching(matched)
         else:
             raise AdamasError(f"No file or folder is called {shown(name)}, and no file matches it as a glob.")
     if not listing.paths:
         raise AdamasError(
-            f"Expected {kind.noun} files ({', '.join(kind.suffixes)}) in {some(names)}, but found none. "
-            f"{listing.remarks()}".rstrip()
+            f"Expected {kind.noun} files ({', '.join(kind.suffixes)}) in {_first_few(names)}, but found none. "
+            f"{listing.describe_left_out()}".rstrip()
         )
     if 0 < len(listing.labels) < len(listing.paths):
         raise AdamasError(
-            f"Only some of {some(names)} hold class folders, so some files would have no label. "
+            f"Only some of {_first_few(names)} hold class folders, so some files would have no label. "
             "Read those separately."
         )
     if listing.left_out:
-        warnings.warn(listing.remarks(), DataWarning, stacklevel=3)
+        warnings.warn(listing.describe_left_out(), DataWarning, stacklevel=3)
     return listing
 
 
@@ -105,6 +109,7 @@ def _not_utf8(path: str) -> AdamasError:
 
 
 def names_in(source: object) -> list[str]:
+    """Return a path or a glob, or a list of them, as a list of strings."""
     names = []
     for part in source if isinstance(source, list | tuple) else [source]:
         if not isinstance(part, str | os.PathLike):
@@ -116,7 +121,7 @@ def names_in(source: object) -> list[str]:
 
 
 def matches(pattern: str) -> Iterator[str]:
-    """The files that match a glob, in no fixed order."""
+    """Yield the files that match a glob, in no fixed order."""
     if "\0" in pattern:
         return
     # glob's own ** follows links round in circles, so it is expanded here.
@@ -132,14 +137,16 @@ def matches(pattern: str) -> Iterator[str]:
 
 
 def folders_in(top: str) -> Iterator[tuple[str, list[str]]]:
-    """Each visible folder at or beneath `top`, once, with the names of its visible files."""
-    seen = {str(above) for above in Path(top).resolve().parents}
-    for folder, inner, files in os.walk(top, followlinks=True):
+    """Yield each visible folder at or beneath `top`, once, with the names of its visible files."""
+    seen = {str(parent) for parent in Path(top).resolve().parents}
+    for folder, subfolders, files in os.walk(top, followlinks=True):
         real = os.path.realpath(folder)
-        inner[:] = [] if real in seen else sorted(name for name in inner if not _is_hidden(name))
-        if real not in seen:
-            seen.add(real)
-            yield folder, [name for name in files if not _is_hidden(name)]
+        if real in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not _is_hidden(name))
+        yield folder, [name for name in files if not _is_hidden(name)]
 
 
 def _is_hidden(name: str) -> bool:
@@ -147,39 +154,43 @@ def _is_hidden(name: str) -> bool:
 
 
 def shown(path: str) -> str:
-    """The path, with any bytes that are not UTF-8 as escapes."""
+    """Return the path, with any bytes that are not UTF-8 as escapes."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _add_folder(listing: Listing, folder: str) -> None:
+    """Add the files in a folder's subfolders with those names as labels, or else its own files with none."""
     real = Path(folder).resolve()
-    above = {str(place) for place in (real, *real.parents)}
+    ancestors = {str(path) for path in (real, *real.parents)}
     entries = _entries(folder)
-    inner = [entry for entry in entries if _is_folder(entry)]
-    loose = listing.wanted(_walk(listing, [entry for entry in entries if not _is_folder(entry)], above))
-    classes = {entry: listing.wanted(_walk(listing, [entry], set(above))) for entry in inner}
-    filled = [entry.name for entry, paths in classes.items() if paths]
-    if not filled:
+    subfolders = [entry for entry in entries if _is_folder(entry)]
+    loose = listing.keep_matching(
+        _walk(listing, [entry for entry in entries if not _is_folder(entry)], ancestors)
+    )
+    classes = {entry: listing.keep_matching(_walk(listing, [entry], set(ancestors))) for entry in subfolders}
+    with_files = [entry.name for entry, paths in classes.items() if paths]
+    if not with_files:
         listing.paths += loose
         return
-    _refuse_splits(folder, filled)
+    _refuse_splits(folder, with_files)
     if len(loose) > max(_MAX_LOOSE_FILES, _MAX_LOOSE_SHARE * sum(map(len, classes.values()))):
         raise AdamasError(
             f"{len(loose):,} {listing.kind.noun} files in {folder} lie beside its class folders, and have no "
-            f"label: {some(loose)}. Move them into a class or out of the folder. To read all files without "
+            f"label: {_first_few(loose)}. Move them into a class or out of the folder. To read all files without "
             f'labels, give the glob "{os.path.join(glob.escape(folder), "**")}".'
         )
     for path in loose:
-        listing.leave(path, "beside the class folders, so without a label")
+        listing.leave_out(path, "beside the class folders, so without a label")
     for entry, paths in classes.items():
         if not paths:
-            listing.leave(entry.path, f"class folders with no {listing.kind.noun} file")
+            listing.leave_out(entry.path, f"class folders with no {listing.kind.noun} file")
         listing.paths += paths
         # macOS stores accents apart from their letters; a label should be the same everywhere.
         listing.labels += [unicodedata.normalize("NFC", entry.name)] * len(paths)
 
 
 def _refuse_splits(folder: str, names: list[str]) -> None:
+    """Raise if the subfolders are such as train and test, which are no classes."""
     training = [name for name in names if _TRAINING.fullmatch(name)]
     held_out = [name for name in names if _HELD_OUT.fullmatch(name)]
     splits = training + held_out
@@ -192,12 +203,13 @@ def _refuse_splits(folder: str, names: list[str]) -> None:
 
 
 def _walk(listing: Listing, entries: list[os.DirEntry[str]], seen: set[str]) -> Iterator[str]:
+    """Yield the files at or below the entries, in order. `seen` has the real paths of folders to skip."""
     waiting = entries[::-1]
     while waiting:
         entry = waiting.pop()
         if _is_folder(entry):
             if (real := os.path.realpath(entry.path)) in seen:
-                listing.leave(entry.path, "links to a folder that is already listed")
+                listing.leave_out(entry.path, "links to a folder that is already listed")
             else:
                 seen.add(real)
                 waiting += _entries(entry.path)[::-1]
@@ -206,7 +218,7 @@ def _walk(listing: Listing, entries: list[os.DirEntry[str]], seen: set[str]) -> 
         elif listing.kind.fits(entry.path) and not os.path.exists(entry.path):
             yield entry.path  # A broken link stands for missing data, which its reader reports.
         else:
-            listing.leave(entry.path, "broken links or special files")
+            listing.leave_out(entry.path, "broken links or special files")
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -217,15 +229,16 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:
-            return sorted((e for e in found if not _is_hidden(e.name)), key=lambda e: _in_order(e.name))
+            return sorted((e for e in found if not _is_hidden(e.name)), key=lambda e: _sort_key(e.name))
     except OSError as error:
         raise AdamasError(f"Cannot read the folder {shown(folder)}: {error.strerror}.") from None
 
 
-def _in_order(name: str) -> tuple[str, str]:
+def _sort_key(name: str) -> tuple[str, str]:
     return unicodedata.normalize("NFC", name), name
 
 
-def some(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
-    return ", ".join(map(shown, paths[:_MOST_NAMED])) + more
+def _first_few(paths: Sequence[str]) -> str:
+    """Return the first few paths, for a message."""
+    more = f" and {len(paths) - _MAX_SHOWN:,} more" if len(paths) > _MAX_SHOWN else ""
+    return ", ".join(map(shown, paths[:_MAX_SHOWN])) + more

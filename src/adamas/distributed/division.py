@@ -1,4 +1,4 @@
-"""Sharing a table's files out among ranks. Each gets a run, so their rows in turn are the table's."""
+"""Dividing rows or files among ranks. Each gets a contiguous run, so rank order is the table's order."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -11,28 +11,39 @@ from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 @dataclass(frozen=True)
 class Division:
+    """How some ranks divide a table."""
+
     ranks: ProcessGroup = SINGLE_PROCESS
     is_whole: bool = False
     """Whether rank 0 takes everything, and the others get a table with no rows."""
 
+    @property
+    def _shares(self) -> int:
+        return 1 if self.is_whole else self.ranks.count
+
     def of_rows(self, count: int) -> range:
-        """This rank's, of that many that cost alike."""
-        takers = 1 if self.is_whole else self.ranks.count
-        start, stop = (min(-(-count * (self.ranks.rank + end) // takers), count) for end in (0, 1))
-        return range(start, stop)
+        """Return this rank's indices among `count` rows. The ranks' numbers of rows differ by at most one."""
+
+        def first_row(rank: int) -> int:
+            return min((count * rank + self._shares - 1) // self._shares, count)
+
+        return range(first_row(self.ranks.rank), first_row(self.ranks.rank + 1))
 
     def of_files(self, paths: Sequence[Path]) -> range:
-        """The places of this rank's, among files that rank 0 has found."""
+        """Return this rank's indices among the files that rank 0 found. The runs are balanced by size."""
+        rank = self.ranks.rank
         sizes = self.ranks.on_first("sharing out files", lambda: [_size(path) or 0 for path in paths])
-        own = runs(sizes, 1 if self.is_whole else self.ranks.count)[self.ranks.rank :]
-        for place in own[0] if own else ():
-            if (size := _size(paths[place])) != sizes[place]:
+        shares = runs(sizes, self._shares)
+        share = shares[rank] if rank < len(shares) else range(0)
+        for index in share:
+            size = _size(paths[index])
+            if size != sizes[index]:
                 found = "cannot find it" if size is None else f"finds {size:,}"
                 raise AdamasError(
-                    f"{paths[place]} has {sizes[place]:,} bytes for rank 0, but rank {self.ranks.rank} "
-                    f"{found}. Every rank must see the same files under the same names."
+                    f"{paths[index]} has {sizes[index]:,} bytes for rank 0, but rank {rank} {found}. "
+                    "Every rank must see the same files under the same names."
                 )
-        return own[0] if own else range(0)
+        return share
 
 
 UNDIVIDED = Division()
@@ -46,15 +57,16 @@ def _size(path: Path) -> int | None:
 
 
 def runs(sizes: Sequence[int], most: int) -> list[range]:
-    """At most that many runs of places, whose largest total size is the least that it can be."""
+    """Cut the indices of `sizes` into at most `most` runs, making the largest run as small as it can be."""
 
-    def within(limit: int) -> list[range]:
+    def runs_within(limit: int) -> list[range]:
         starts, total = [0], 0
-        for place, size in enumerate(sizes):
-            if (total := total + size) > limit:
-                starts.append(place)
+        for index, size in enumerate(sizes):
+            total += size
+            if total > limit:
+                starts.append(index)
                 total = size
         return list(map(range, starts, [*starts[1:], len(sizes)]))
 
     limits = range(max(sizes), sum(sizes) + 1)
-    return within(limits[bisect_left(limits, True, key=lambda limit: len(within(limit)) <= most)])
+    return runs_within(limits[bisect_left(limits, True, key=lambda limit: len(runs_within(limit)) <= most)])

@@ -1,4 +1,4 @@
-"""Sharing out the rows of a table that every rank has whole. Each gets a run of them."""
+"""Dividing the rows of a table in memory, of which every rank has its own copy, into a run for each rank."""
 
 import zlib
 from collections.abc import Iterator
@@ -18,52 +18,65 @@ _ADVICE = (
 )
 
 
-class _Mark(NamedTuple):
-    """Of a table's first rows, however they were cut into frames."""
+class _Checksum(NamedTuple):
+    """Identifies a table's first rows, however they were cut into frames."""
 
     rows: int = 0
-    checksum: int = 0
+    crc: int = 0
 
-    def after(self, frame: pl.DataFrame) -> "_Mark":
+    def after(self, frame: pl.DataFrame) -> "_Checksum":
         with explained("read the table"):
             hashes = frame.hash_rows().to_numpy()
-        return _Mark(self.rows + frame.height, zlib.crc32(hashes.data, self.checksum))
+        return _Checksum(self.rows + frame.height, zlib.crc32(hashes.data, self.crc))
 
 
 def own_run(table: pl.LazyFrame, names: list[str], division: Division, *, is_query: bool) -> Portion:
-    """It refuses tables that differ in these columns. A query may give other rows each time that it runs."""
-    ranks, marks, whole = division.ranks, [_Mark()], table.collect_schema()
-    schema = pl.Schema({name: whole[name] for name in names})
+    """Return this rank's rows, or raise on all ranks if their tables differ in the named columns.
 
-    def mark_all() -> _Mark:
+    `is_query` means that the table may give other rows each time that it runs, so every pass is checked.
+    """
+    ranks, all_types = division.ranks, table.collect_schema()
+    schema = pl.Schema({name: all_types[name] for name in names})
+    checksums = [_Checksum()]  # There is one for the end of each frame.
+
+    def checksum_all() -> _Checksum:
         for frame in frames(table, columns=names):
-            marks.append(marks[-1].after(frame))
-        return marks[-1]
+            checksums.append(checksums[-1].after(frame))
+        return checksums[-1]
 
-    ends = ranks.on_each("comparing tables", mark_all)
-    sizes = {"tables' numbers of rows": f"{marks[-1].rows:,}", "tables' types": repr(dict(schema))}
-    ranks.agree("comparing tables", sizes)
-    if other := next((rank for rank, end in enumerate(ends) if end != ends[0]), None):
-        ranks.refuse(
-            f"Ranks 0 and {other} differ in their tables' rows, or the order of those. Every rank must pass "
-            f"the same.{f' {_ADVICE}' * is_query}"
-        )
-    own = division.of_rows(marks[-1].rows)
+    by_rank = ranks.on_each("comparing tables", checksum_all)
+    row_count = checksums[-1].rows
+    ranks.agree(
+        "comparing tables", {"tables' numbers of rows": f"{row_count:,}", "tables' types": repr(dict(schema))}
+    )
+    for rank, checksum in enumerate(by_rank):
+        if checksum != by_rank[0]:
+            ranks.refuse(
+                f"Ranks 0 and {rank} differ in their tables' rows, or the order of those. Every rank must "
+                f"pass the same.{f' {_ADVICE}' if is_query else ''}"
+            )
+    run = division.of_rows(row_count)
     if not is_query:
-        return Portion(table.slice(own.start, len(own)), ranks, own.start)
-    end = next(mark for mark in marks if mark.rows >= own.stop)
-    return Portion(from_frames(schema, lambda _: _again(table, names, own, end)), ranks, own.start)
+        return Portion(table.slice(run.start, len(run)), ranks, run.start)
+    expected = next(checksum for checksum in checksums if checksum.rows >= run.stop)
+    return Portion(from_frames(schema, lambda _: _checked_run(table, names, run, expected)), ranks, run.start)
 
 
-def _again(table: pl.LazyFrame, names: list[str], own: range, end: _Mark) -> Iterator[pl.DataFrame]:
-    """Polars would plan each rank's slice of a query anew, and so lose some rows and repeat others."""
-    if not own:
+def _checked_run(
+    table: pl.LazyFrame, names: list[str], run: range, expected: _Checksum
+) -> Iterator[pl.DataFrame]:
+    """Run the query from its start, yield the run's rows, and raise unless the rows so far are as expected.
+
+    Polars would plan each rank's `slice` of a query anew, and so lose some rows and repeat others.
+    """
+    if not run:
         return
-    mark = _Mark()
-    with closing(frames(table, columns=names)) as parts:
-        while mark.rows < end.rows and (frame := next(parts, None)) is not None:
-            start, mark = mark.rows, mark.after(frame.head(end.rows - mark.rows))
-            if start < own.stop and own.start < mark.rows:
-                yield frame[max(own.start - start, 0) : own.stop - start]
-    if mark != end:
+    checksum = _Checksum()
+    with closing(frames(table, columns=names)) as remaining:
+        while checksum.rows < expected.rows and (frame := next(remaining, None)) is not None:
+            start = checksum.rows
+            checksum = checksum.after(frame.head(expected.rows - start))
+            if start < run.stop and run.start < checksum.rows:
+                yield frame[max(run.start - start, 0) : run.stop - start]
+    if checksum != expected:
         raise AdamasError(f"The table gave other rows, or another order, when it was read again. {_ADVICE}")

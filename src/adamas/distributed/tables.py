@@ -5,18 +5,14 @@ gets the columns, the types and the errors that one process would.
 """
 
 from collections import ChainMap, Counter
-from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
-
-import polars as pl
 
 from adamas.data.forks import check_polars_usable
 from adamas.data.tables.binding import CACHE_BYTES
 from adamas.data.tables.cells.evidence import Evidence
 from adamas.data.tables.cells.inference import TypeInference
-from adamas.data.tables.cells.strings import Parsers
-from adamas.data.tables.frames import Place, Table
+from adamas.data.tables.frames import Table
 from adamas.data.tables.opening import TableReader
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.reader import find_sources, open_table
@@ -38,15 +34,6 @@ def read_share(source: object, division: Division, **given: Any) -> Table:
     for inference in reader.inferences(outlines):
         _infer_types(inference, ranks)
     return Table.of(reader.table, is_ordered=True)
-
-
-def infer_parsers_together(
-    frames: Iterable[pl.DataFrame], options: ReadOptions, place: Place, ranks: ProcessGroup
-) -> Parsers:
-    """Do as `infer_parsers` for the rows of all ranks. Each passes its own frames, which may be none."""
-    parsers = Parsers(frames, options, place)
-    _infer_types(parsers, ranks)
-    return parsers
 
 
 def _infer_types(inference: TypeInference, ranks: ProcessGroup) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.data.datasets.streams import CHUNK_BYTES as READ_BYTES
+from adamas.data.compression import CHUNK_BYTES as READ_BYTES
 from adamas.data.tables.cells.parsers import is_value
 from adamas.data.tables.csv.layout import Layout
 from adamas.data.tables.csv.text import long_row_error

@@ -21,8 +21,11 @@ def place_of_row(table: pl.LazyFrame, row: int) -> str:
 
 
 def infer_parsers(frames, options, place=None, ranks=None):
+    from adamas.data.tables.cells.strings import Parsers
     from adamas.data.tables.frames import numbered_row
-    from adamas.distributed.tables import infer_parsers_together
+    from adamas.distributed.tables import _infer_types
     from adamas.process_group import SINGLE_PROCESS
 
-    return infer_parsers_together(frames, options, place or numbered_row, ranks or SINGLE_PROCESS)
+    parsers = Parsers(frames, options, place or numbered_row)
+    _infer_types(parsers, ranks or SINGLE_PROCESS)
+    return parsers

@@ -217,9 +217,9 @@ class Sample:
             return has_title or is_number(",".join(rows[0].raw))
         if has_title:
             raise AdamasError(
-                f"{self.place(rows[1])}: the rows could be one column of numbers "
-                "with commas in them, or two columns under a title. Say which, with "
-                f"{option_with('decimal', ',')}, {option_with('thousands', ',')} or {option_name('delimiter')}."
+                f"{self.place(rows[1])}: the rows could be one column of numbers with commas in them, or two "
+                f"columns under a title. Say which, with {option_with('decimal', ',')}, "
+                f"{option_with('thousands', ',')} or {option_name('delimiter')}."
             )
         return False
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from adamas.data.datasets.streams import CHUNK_BYTES, open_unpacked
+from adamas.data.compression import CHUNK_BYTES, open_unpacked
 from adamas.data.decoding import Text
 from adamas.data.tables.options import MAX_ROW_BYTES
 from adamas.errors import AdamasError
