@@ -16,18 +16,18 @@ def test_losses_never_broadcast():
 
 @pytest.mark.parametrize("activation", ["softmax", None])
 def test_cross_entropy_is_exact_where_probabilities_underflow(activation):
-    loss, (_, slope) = identity(3, activation).gradients([[500, 0, -500]], [2], loss="cross_entropy")
-    assert (loss, slope.tolist()) == (1000, [1, 0, -1])
+    loss, (_, gradient) = identity(3, activation).gradients([[500, 0, -500]], [2], loss="cross_entropy")
+    assert (loss, gradient.tolist()) == (1000, [1, 0, -1])
 
 
 @pytest.mark.parametrize("activation", ["sigmoid", None])
 @pytest.mark.parametrize(
-    ("logit", "target", "loss", "slope"),
+    ("logit", "target", "loss", "gradient"),
     [(500, 0, 500, 1), (0, 1, math.log(2), -0.5), (30, 1, math.exp(-30), -math.exp(-30))],
 )
-def test_binary_cross_entropy_is_exact_at_zero_and_far_out(activation, logit, target, loss, slope):
+def test_binary_cross_entropy_is_exact_at_zero_and_far_out(activation, logit, target, loss, gradient):
     result, (_, found) = identity(1, activation).gradients([[logit]], [target], loss="binary_cross_entropy")
-    assert (result, found.item()) == pytest.approx((loss, slope), rel=1e-6, abs=0)
+    assert (result, found.item()) == pytest.approx((loss, gradient), rel=1e-6, abs=0)
 
 
 @pytest.mark.parametrize(
@@ -125,8 +125,8 @@ def test_comparisons_in_a_users_loss_are_elementwise():
 
 
 def test_a_fractional_power_has_a_gradient_at_zero():
-    loss, (_, slope) = identity().gradients([0, 4], [0, 0], loss=lambda _, outputs: outputs**1.5)
-    assert (loss, slope.item()) == pytest.approx((4, 1.5))
+    loss, (_, gradient) = identity().gradients([0, 4], [0, 0], loss=lambda _, outputs: outputs**1.5)
+    assert (loss, gradient.item()) == pytest.approx((4, 1.5))
 
 
 @pytest.mark.parametrize(

@@ -126,9 +126,9 @@ def results(network, inputs):
     arrays |= {p.value.attrs["name"]: each for p, each in zip(network.inputs, inputs, strict=True)}
     loss = losses.resolve("mse").of_rows(constant(0.3), port.value, port.mask)
     (loss,) = expand([loss], training=True)
-    slopes = gradients(loss, [weight.value for weight in network.trained], parameter("share", ()))
+    grads = gradients(loss, [weight.value for weight in network.trained], parameter("share", ()))
     shown = expand([port.value, constant(1) > 0 if port.mask is None else port.mask], training=False)
-    y, is_real, *rest = interpret([*shown, loss, *slopes], arrays | {"share": 1}, 4)
+    y, is_real, *rest = interpret([*shown, loss, *grads], arrays | {"share": 1}, 4)
     return np.concatenate([y[is_real].ravel(), *map(np.ravel, rest)])
 
 
@@ -242,8 +242,8 @@ def test_compiled_saved_and_stepped_models_leave_the_padding_out(tmp_path):
     model, row = ad.load(tmp_path / "model"), np.array([[1, 0, 2, -1, 3]])
     found = []
     for x in (row, np.pad(row, [(0, 0), (3, 2)])):
-        loss, slopes = model.gradients(x, [1], loss="mse")
-        found.append(np.concatenate([model.predict(x)[0], [loss], *map(np.ravel, slopes)]))
+        loss, grads = model.gradients(x, [1], loss="mse")
+        found.append(np.concatenate([model.predict(x)[0], [loss], *map(np.ravel, grads)]))
     assert_close(*found)
 
     model, state = masked(lambda h: ad.Conv1D(2, 2, padding="causal")(h)[:, -1]), None

@@ -1,30 +1,37 @@
-"""Building a network again for sequences of a given length, by the same shape rules as a file is read."""
+"""Rebuilding a network that takes sequences of any length for one length, which compiling needs.
+
+Each node is written as it would be in a model file and read back on its new inputs, which applies the op's
+shape rules again.
+"""
 
 from dataclasses import replace
 
 from adamas.errors import AdamasError
-from adamas.formats.native.vocabulary import read_node, write_node
+from adamas.formats.native.node_json import read_node, write_node
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Shape, Value, describe
 from adamas.graph.walk import topological
 from adamas.nn.network import Network, Port, input_value
 
-_MOST_KEPT = 16
+_MAX_CACHED = 16
 
 
-def with_shapes(network: Network, rows: tuple[Shape, ...]) -> Network:
-    """`network` for inputs whose rows have these shapes, which fit its own."""
+def with_shapes(network: Network, row_shapes: tuple[Shape, ...]) -> Network:
+    """Return `network` for inputs whose rows have these shapes, which must fit its own.
+
+    Results are cached.
+    """
     if not any(UNKNOWN in port.value.shape for port in network.inputs):
         return network
-    if (sized := network.sized.get(rows)) is None:
-        if len(network.sized) >= _MOST_KEPT:
+    if (sized := network.sized.get(row_shapes)) is None:
+        if len(network.sized) >= _MAX_CACHED:
             network.sized.clear()
-        sized = network.sized[rows] = _sized(network, rows)
+        sized = network.sized[row_shapes] = _rebuild_network(network, row_shapes)
     return sized
 
 
 def with_length(network: Network, length: int) -> Network:
-    """`network` with this length wherever an input has None."""
+    """Return `network` with this length wherever an input has None."""
     shapes = [port.value.shape for port in network.inputs]
     if not any(UNKNOWN in shape for shape in shapes):
         raise AdamasError(
@@ -34,18 +41,18 @@ def with_length(network: Network, length: int) -> Network:
     return with_shapes(network, tuple(tuple(length if n is UNKNOWN else n for n in s[1:]) for s in shapes))
 
 
-def _sized(network: Network, rows: tuple[Shape, ...]) -> Network:
+def _rebuild_network(network: Network, row_shapes: tuple[Shape, ...]) -> Network:
     new = {
         port.value: input_value(n, row)
-        for n, (port, row) in enumerate(zip(network.inputs, rows, strict=True))
+        for n, (port, row) in enumerate(zip(network.inputs, row_shapes, strict=True))
     }
     try:
         for old in topological(network.values):
             if old not in new:
-                new[old] = _rebuilt(old, [new[source] for source in old.inputs])
+                new[old] = _rebuild_node(old, [new[source] for source in old.inputs])
     except AdamasError as error:
-        given = " and ".join(describe(new[port.value].shape) for port in network.inputs)
-        raise AdamasError(f"The network cannot take inputs of shape {given}. {error}") from None
+        shapes = " and ".join(describe(new[port.value].shape) for port in network.inputs)
+        raise AdamasError(f"The network cannot take inputs of shape {shapes}. {error}") from None
 
     def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:
         return tuple(
@@ -56,16 +63,16 @@ def _sized(network: Network, rows: tuple[Shape, ...]) -> Network:
     return replace(network, inputs=ports(network.inputs), outputs=ports(network.outputs), layers=layers)
 
 
-def _rebuilt(old: Value, inputs: list[Value]) -> Value:
+def _rebuild_node(old: Value, inputs: list[Value]) -> Value:
     if not any(UNKNOWN in source.shape for source in old.inputs):
         return old.with_inputs(inputs)
     if old.op == "reshape":
-        found = (n for n, was in zip(inputs[0].shape, old.inputs[0].shape, strict=True) if was is UNKNOWN)
-        is_one = old.shape.count(UNKNOWN) == 1
-        return ops.reshape(
-            inputs[0], [n if n is not UNKNOWN else -1 if is_one else next(found) for n in old.shape]
-        )
-    if old.op == "softmax":  # Over time, a single step is no mistake.
+        if old.shape.count(UNKNOWN) == 1:
+            return ops.reshape(inputs[0], [-1 if n is UNKNOWN else n for n in old.shape])
+        # Several unknown lengths keep their order.
+        lengths = (n for n, was in zip(inputs[0].shape, old.inputs[0].shape, strict=True) if was is UNKNOWN)
+        return ops.reshape(inputs[0], [next(lengths) if n is UNKNOWN else n for n in old.shape])
+    if old.op == "softmax":  # `ops.softmax` refuses an axis of length 1, but a sequence may have one step.
         return Value(old.op, inputs, inputs[0].shape, old.dtype)
     value = read_node(write_node(old, []), inputs)
     if any(was is not UNKNOWN and was != now for was, now in zip(old.shape, value.shape, strict=True)):

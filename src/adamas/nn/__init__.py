@@ -1,1 +1,13 @@
-"""Layers, losses, metrics and optimizers, each written in ops."""
+"""Layers, losses, metrics and optimizers. All are written in ops, and know nothing of devices or kernels.
+
+Building a network:
+- `layer` and `scope` define what a layer is and what calling one does. `layers/` has the built-in ones, and
+  explains how to add another. They use `activations` and `initializers`.
+- `assembly` turns the calls between some inputs and outputs into a `network.Network`.
+- `grafting` puts new layers on part of a network, and `one_step` makes a network take one time step.
+- `masks` and `padding` keep the padding of sequences out of every result.
+
+Training one:
+- `losses`, `metrics`, `optimizers` and `schedules` hold what `fit` can be given.
+- `probabilities` finds out from a graph whether an output holds probabilities or logits.
+"""

@@ -1,4 +1,4 @@
-"""Activations, by name or as any function of ops."""
+"""Activation functions, chosen by name or given as a function of ops."""
 
 from collections.abc import Callable
 
@@ -8,21 +8,23 @@ from adamas.graph import ops
 from adamas.graph.value import Value, as_float, describe
 from adamas.nn.user_code import trace
 
-Choice = str | Callable[[Value], Value] | None
+ActivationLike = str | Callable[[Value], Value] | None
+"""The name of an activation, a function of ops, or None for the identity."""
 
-_NAMED = {**ops.ACTIVATIONS, "softmax": ops.softmax}
+_BY_NAME = {**ops.ACTIVATIONS, "softmax": ops.softmax}
 
 
-def resolve(activation: Choice) -> Callable[[Value], Value]:
+def resolve_activation(activation: ActivationLike) -> Callable[[Value], Value]:
+    """Return the function that `activation` stands for, or raise if there is no such name."""
     if callable(activation):
         return activation
-    return one_of(
-        "activation", "linear" if activation is None else activation, _NAMED, ["a function of adamas.ops"]
-    )
+    name = "linear" if activation is None else activation
+    return one_of("activation", name, _BY_NAME, ["a function of adamas.ops"])
 
 
-def activate(x: Value, activation: Choice) -> Value:
-    y = trace("activation", resolve(activation), x)
+def activate(x: Value, activation: ActivationLike) -> Value:
+    """Apply an activation, and check that it keeps the shape of `x`."""
+    y = trace("activation", resolve_activation(activation), x)
     if not isinstance(y, Value) or y.shape != x.shape:
         raise AdamasError(f"An activation must return a value of shape {describe(x.shape)}, but gave {y!r}.")
     return as_float(y)

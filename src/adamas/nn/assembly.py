@@ -1,7 +1,12 @@
-"""Making a network of the layer calls between some inputs and outputs."""
+"""Turning the layer calls between some inputs and outputs into a `Network`.
+
+Assembly names the layers and numbers the weights as Keras does, and strips the `call` and `masked` nodes, so
+that two programs that build the same layers get equal networks.
+"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,31 +16,36 @@ from adamas.graph.value import Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.initializers import Initializer
-from adamas.nn.layer import STREAMS_PER_CALL, Declared, Layer, Scope, check_name
+from adamas.nn.layer import Layer, is_batch
 from adamas.nn.network import LayerRecord, Network, Port, WeightSpec, input_value, weight_value
+from adamas.nn.scope import STREAMS_PER_CALL, DeclaredWeight, LayerCall, check_name
 
 Ports = Value | Sequence[Value] | Mapping[str, Value]
+"""A model's inputs or outputs: one value, a list, or a dictionary by name."""
 
-_MOST_CALLS = 1 << 20  # A call's streams are this far apart.
+STREAM_STRIDE = 1 << 20
+"""In a network, stream `i` of call `n` has the number `n + i * STREAM_STRIDE`."""
 
 
 @dataclass(frozen=True)
 class Built:
+    """A new network, with what a model needs from the layer objects that it was made of."""
+
     network: Network
     initializers: list[Initializer]
-    """For each weight."""
+    """The initializer of each weight."""
     names: Mapping[int, str]
-    """Of each layer, by the `id` of its object."""
+    """The name of each layer, by the `id` of its object."""
     layers: tuple[Layer, ...]
-    """Whoever keeps `names` must keep these, or their ids could be used again."""
+    """The layer objects. They must live as long as `names` is used, or their ids could be reused."""
 
 
 def stack(layers: Sequence[Value | Layer]) -> Built:
-    """The network that applies `layers` in turn."""
-    if not isinstance(layers, Sequence) or not layers or not _is_input(x := layers[0]):
+    """Build the network that applies a list of layers in turn to the `Input` at its start."""
+    if not isinstance(layers, Sequence) or not layers or not _is_input(layers[0]):
         raise AdamasError("A Sequential model takes a list of layers that starts with Input(shape).")
-    assert isinstance(x, Value)
-    source = x
+    network_input: Any = layers[0]
+    x = network_input
     for number, layer in enumerate(layers[1:], 1):
         if not isinstance(layer, Layer):
             raise AdamasError(f"Item {number} of the list is not one of Adamas's layers, but {layer!r}.")
@@ -45,201 +55,236 @@ def stack(layers: Sequence[Value | Layer]) -> Built:
             raise AdamasError(f"Layer {number} of the list: {error}") from error.__cause__
         if not isinstance(x, Value):
             raise AdamasError(f"Layer {number} of the list gives several values. Use Model for that.")
-    return assemble(source, x)
+    return assemble(network_input, x)
 
 
 def assemble(inputs: Ports, outputs: Ports) -> Built:
-    sources, results = _listed("inputs", inputs), _listed("outputs", outputs)
-    ends = [value for _, value in results]
-    order = topological(ends)
-    _check_inputs([value for _, value in sources], order)
+    """Build the network that computes `outputs` from `inputs`."""
+    input_keys, input_values = _keys_and_values("inputs", inputs)
+    output_keys, output_values = _keys_and_values("outputs", outputs)
+    order = topological(output_values)
+    _check_inputs(input_values, order)
 
-    calls: dict[str, list[Value]] = {}
-    for call in _in_keras_order(order, ends):
-        calls.setdefault(call.attrs["scope"]._key, []).append(call)
-    scopes: list[Scope] = [own[0].attrs["scope"] for own in calls.values()]
-    names = dict(
-        zip(calls, _distinct("layers", [(s._layer.name, _stem(s._layer)) for s in scopes]), strict=True)
-    )
+    # From here on, a layer is known by its sharing key.
+    nodes_by_layer: dict[str, list[Value]] = defaultdict(list)
+    for node in _calls_in_keras_order(order, output_values):
+        nodes_by_layer[_call(node).key].append(node)
+    layers: dict[str, Layer] = {key: _call(nodes[0]).layer for key, nodes in nodes_by_layer.items()}
+    layer_names = unique_names("layers", [(layer.name, _default_name(layer)) for layer in layers.values()])
+    names = dict(zip(layers, layer_names, strict=True))
 
-    final = {value: input_value(number, value.shape[1:]) for number, (_, value) in enumerate(sources)}
+    parameters = {value: input_value(number, value.shape[1:]) for number, value in enumerate(input_values)}
     initializers: list[Initializer] = []
-    weights: dict[str, list[WeightSpec]] = {key: [] for key in calls}
-    for key, own in calls.items():
-        for declared in _weights_of(own, names[key]).values():
-            final[declared.value] = weight_value(len(initializers), declared.value.shape)
-            weights[key].append(
-                WeightSpec(f"{names[key]}/{declared.name}", final[declared.value], declared.role)
-            )
-            initializers.append(declared.start)
+    weights: dict[str, list[WeightSpec]] = {key: [] for key in layers}
+    for key, nodes in nodes_by_layer.items():
+        for declared in _shared_weights(nodes, names[key]):
+            value = parameters[declared.value] = weight_value(len(initializers), declared.value.shape)
+            weights[key].append(WeightSpec(f"{names[key]}/{declared.name}", value, declared.role))
+            initializers.append(declared.initializer)
 
-    uses = list(dict.fromkeys(call for call in order if call.op == "call"))
-    resolved = {value: _output(value) for value in ends}
-    wanted = [*(v for each in resolved.values() for v in (each.value, *each.masks.values())), *uses]
-    wanted += [mask for call in uses for mask in masks.resolve(call).masks.values()]
-    plain = dict(zip(wanted, _unwrapped(wanted, final, uses), strict=True))
+    call_nodes = [value for value in order if value.op == "call"]
+    masked_outputs = [_masked_output(value) for value in output_values]
+    call_masks = {node: masks.resolve(node).masks for node in call_nodes}
+    needed = [value for output in masked_outputs for value in (output.value, *output.masks.values())]
+    needed += call_nodes
+    needed += [mask for by_axis in call_masks.values() for mask in by_axis.values()]
+    plain = _strip_wrappers(needed, parameters, call_nodes)
 
-    def stem(value: Value) -> str:
-        return names[value.attrs["scope"]._key] if value.op == "call" else "output"
-
-    def record(call: Value) -> LayerRecord:
-        scope: Scope = call.attrs["scope"]
-        name, within = names[scope._key], names.get(scope._outer._key) if scope._outer else None
-        kind, own = type(scope._layer).__name__, tuple(weights[scope._key])
-        padded = tuple((axis, plain[mask]) for axis, mask in masks.resolve(call).masks.items())
-        return LayerRecord(name, kind, plain[call], own, within, padded)
-
-    def port(name: str, value: Value) -> Port:
-        output = resolved[value]
-        return Port(name, plain[output.value], plain[output.masks[1]] if output.masks else None)
-
-    input_names = _distinct("inputs", [(key or value.attrs["title"], "input") for key, value in sources])
-    output_names = _distinct("outputs", [(key, stem(value)) for key, value in results])
-    network = Network(
-        tuple(Port(name, final[value]) for name, (_, value) in zip(input_names, sources, strict=True)),
-        tuple(map(port, output_names, ends)),
-        tuple(weight for own in weights.values() for weight in own),
-        tuple(record(call) for own in calls.values() for call in own),
-    )
-    frozen = network.with_parts(names[scope._key] for scope in scopes if not scope._layer.trainable)
-    network = replace(network, frozen=frozen)
-    layers = tuple(scope._layer for scope in scopes)
-    return Built(network, initializers, dict(zip(map(id, layers), names.values(), strict=True)), layers)
-
-
-def _output(value: Value) -> masks.Masked:
-    output = masks.resolve(as_float(value))
-    if axes := output.masks.keys() - {1}:
-        raise AdamasError(
-            f"The output of shape {describe(value.shape)} is padded along axis {min(axes)}, but a loss can "
-            f"leave padding out only along axis 1. Transpose the time axis there. {masks.WAY_OUT}"
+    def layer_record(node: Value) -> LayerRecord:
+        call = _call(node)
+        return LayerRecord(
+            names[call.key],
+            type(call.layer).__name__,
+            plain[node],
+            tuple(weights[call.key]),
+            names.get(call.outer.key) if call.outer else None,
+            tuple((axis, plain[mask]) for axis, mask in call_masks[node].items()),
         )
-    return output
+
+    titles = [key or value.attrs["title"] for key, value in zip(input_keys, input_values, strict=True)]
+    input_names = unique_names("inputs", [(title, "input") for title in titles])
+    last_layers = [names[_call(value).key] if value.op == "call" else "output" for value in output_values]
+    output_names = unique_names("outputs", list(zip(output_keys, last_layers, strict=True)))
+    network = Network(
+        tuple(Port(name, parameters[value]) for name, value in zip(input_names, input_values, strict=True)),
+        tuple(
+            Port(name, plain[output.value], plain[output.masks[1]] if output.masks else None)
+            for name, output in zip(output_names, masked_outputs, strict=True)
+        ),
+        tuple(weight for layer_weights in weights.values() for weight in layer_weights),
+        tuple(layer_record(node) for nodes in nodes_by_layer.values() for node in nodes),
+    )
+    frozen = network.with_parts(names[key] for key, layer in layers.items() if not layer.trainable)
+    names_by_id = {id(layer): names[key] for key, layer in layers.items()}
+    return Built(replace(network, frozen=frozen), initializers, names_by_id, tuple(layers.values()))
+
+
+def unique_names(what: str, requests: Sequence[tuple[str | None, str]]) -> list[str]:
+    """Return a name for each pair of a chosen name, which may be None, and a default.
+
+    Chosen names are kept, and must differ. Defaults get a number where needed: dense, dense_1, dense_2.
+    `what` is the plural of what is being named, for the error message.
+    """
+    taken: set[str] = set()
+    for chosen in (chosen for chosen, _ in requests if chosen):
+        if chosen in taken:
+            raise AdamasError(f"Two {what} are named {chosen!r}. Names must differ.")
+        taken.add(chosen)
+    counts: Counter[str] = Counter()
+
+    def numbered(default: str) -> str:
+        while True:
+            name = f"{default}_{counts[default]}" if counts[default] else default
+            counts[default] += 1
+            if name not in taken:
+                taken.add(name)
+                return name
+
+    return [chosen or numbered(default) for chosen, default in requests]
+
+
+def _default_name(layer: Layer) -> str:
+    """Return the class's name in snake case, as Keras does: dense, max_pooling2d, simple_rnn."""
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", type(layer).__name__).lower()
+
+
+def _call(node: Value) -> LayerCall:
+    """Return the record that a `call` node carries."""
+    call: LayerCall = node.attrs["call"]
+    return call
 
 
 def _is_input(value: object) -> bool:
     return isinstance(value, Value) and value.op == "parameter" and "title" in value.attrs
 
 
-def _listed(what: str, ports: object) -> list[tuple[str | None, Value]]:
-    values = ports if isinstance(ports, list | tuple) else [ports]
-    listed: list[Any] = (
-        list(ports.items()) if isinstance(ports, Mapping) else [(None, value) for value in values]
-    )
-    if not listed or not all(isinstance(value, Value) and value.has_rows for _, value in listed):
+def _keys_and_values(what: str, ports: Any) -> tuple[list[str | None], list[Value]]:
+    """Return a model's inputs or outputs as a list, and their keys, which only a dictionary has."""
+    if isinstance(ports, Mapping):
+        keys, values = list(ports), list(ports.values())
+    else:
+        values = list(ports) if isinstance(ports, list | tuple) else [ports]
+        keys = [None] * len(values)
+    if not values or not all(map(is_batch, values)):
         raise AdamasError(
             f"A model's {what} must be a value from an Input or a layer, or a list or dictionary of them, "
             f"but are {repr(ports)[:80]}."
         )
-    for key, _ in listed:
+    for key in keys:
         check_name(key)
-    return listed
+    return keys, values
 
 
 def _check_inputs(inputs: list[Value], order: list[Value]) -> None:
+    """Raise unless `inputs` are exactly the Inputs that the graph in `order` reads."""
+
     def title(value: Value) -> str:
         return f"Input {value.attrs['title'] or ''} of shape {describe(value.shape)}".replace("  ", " ")
 
+    used = list(filter(_is_input, order))
     for number, value in enumerate(inputs):
         if not _is_input(value):
             raise AdamasError(f"Input {number} of the model must come straight from Input(shape).")
         if value in inputs[:number]:
             raise AdamasError(f"The {title(value)} stands twice among the model's inputs.")
-        if value not in order:
+        if value not in used:
             raise AdamasError(f"No output depends on the {title(value)}. Use it, or leave it out.")
-    for value in filter(_is_input, order):
+    for value in used:
         if value not in inputs:
             raise AdamasError(f"The outputs depend on an {title(value)}, which is not among the inputs.")
 
 
-def _in_keras_order(order: list[Value], outputs: list[Value]) -> list[Value]:
-    """One node of each call: the furthest from the outputs first, and else as a walk from them meets them.
+def _masked_output(value: Value) -> masks.Masked:
+    """Return an output with its mask, which a loss can apply only along axis 1."""
+    output = masks.resolve(as_float(value))
+    if axes := output.masks.keys() - {1}:
+        raise AdamasError(
+            f"The output of shape {describe(value.shape)} is padded along axis {min(axes)}, but a loss can "
+            f"leave padding out only along axis 1. Transpose the time axis there. {masks.OWN_MASK_HINT}"
+        )
+    return output
 
-    A layer that another one calls comes after it. That is the order of Keras's weights.
+
+def _calls_in_keras_order(order: list[Value], outputs: list[Value]) -> list[Value]:
+    """Return one node of each call, in the order in which Keras lists layers and so their weights.
+
+    Layers that are furthest from the outputs come first. Ties go to the layer that a depth-first walk from
+    the outputs meets first. A layer that another's `build` calls comes straight after that one.
     """
 
-    def sources(value: Value) -> tuple[Value, ...]:
-        return value.inputs[: value.attrs["sources"]] if value.op == "call" else value.inputs
+    def top_level_inputs(value: Value) -> tuple[Value, ...]:
+        return value.inputs[: value.attrs["input_count"]] if value.op == "call" else value.inputs
 
-    def owner(value: Value) -> object:
-        return value.attrs["scope"]._key if value.op == "call" else value
+    def layer_or_op(value: Value) -> object:
+        return _call(value).key if value.op == "call" else value
 
-    met: dict[Value, int] = {}
+    visit_index: dict[Value, int] = {}
     pending = outputs[::-1]
     while pending:
-        if (value := pending.pop()) not in met:
-            met[value] = len(met)
-            pending += sources(value)[::-1]
-    depths: dict[object, int] = {}
-    for value in filter(met.__contains__, reversed(order)):
-        depth = depths[owner(value)] = max(depths.get(value, 0), depths.get(owner(value), 0))
-        for source in sources(value):
-            depths[source] = max(depths.get(source, 0), depth + 1)
+        value = pending.pop()
+        if value not in visit_index:
+            visit_index[value] = len(visit_index)
+            pending += top_level_inputs(value)[::-1]
 
-    calls: dict[Scope, Value] = {}
-    for call in sorted((v for v in met if v.op == "call"), key=lambda v: (-depths[owner(v)], met[v])):
-        within = topological(call.inputs, stop=met.__contains__)
-        for each in (call, *(v for v in within if v.op == "call" and v not in met)):
-            calls.setdefault(each.attrs["scope"], each)
-    return list(calls.values())
+    # A layer that is called several times has the greatest depth of its calls.
+    depths: dict[object, int] = defaultdict(int)
+    for value in reversed(order):
+        if value in visit_index:
+            depth = depths[layer_or_op(value)] = max(depths[value], depths[layer_or_op(value)])
+            for source in top_level_inputs(value):
+                depths[source] = max(depths[source], depth + 1)
+
+    top_level = [value for value in visit_index if value.op == "call"]
+    top_level.sort(key=lambda node: (-depths[layer_or_op(node)], visit_index[node]))
+    nodes: dict[LayerCall, Value] = {}
+    for node in top_level:
+        nodes.setdefault(_call(node), node)
+        for inner in topological(node.inputs, stop=visit_index.__contains__):
+            if inner.op == "call" and inner not in visit_index:
+                nodes.setdefault(_call(inner), inner)
+    return list(nodes.values())
 
 
-def _weights_of(calls: list[Value], layer: str) -> dict[str, Declared]:
-    weights: dict[str, Declared] = {}
-    for call in calls:
-        for name, declared in call.attrs["scope"]._weights.items():
-            if (shape := weights.setdefault(name, declared).value.shape) != declared.value.shape:
-                given = (describe(each.inputs[0].shape) for each in (calls[0], call))
+def _shared_weights(nodes: list[Value], layer_name: str) -> list[DeclaredWeight]:
+    """Return the weights that the calls of one layer declared, which must agree in shape."""
+    weights: dict[str, DeclaredWeight] = {}
+    for node in nodes:
+        for name, declared in _call(node).weights.items():
+            shape = weights.setdefault(name, declared).value.shape
+            if shape != declared.value.shape:
                 raise AdamasError(
-                    f"The layer {layer!r} is shared by inputs of shapes {' and '.join(given)}, for which its "
-                    f"{name} would have shapes {shape} and {declared.value.shape}. Use two layers."
+                    f"The layer {layer_name!r} is shared by inputs of shapes "
+                    f"{describe(nodes[0].inputs[0].shape)} and {describe(node.inputs[0].shape)}, for which "
+                    f"its {name} would have shapes {shape} and {declared.value.shape}. Use two layers."
                 )
-    return weights
+    return list(weights.values())
 
 
-def _unwrapped(values: list[Value], final: Mapping[Value, Value], uses: list[Value]) -> list[Value]:
-    """With no trace of how the graph was made, so that equal networks are equal."""
-    numbers = {serial: n for n, serial in enumerate(dict.fromkeys(v.attrs["scope"]._serial for v in uses), 1)}
+def _strip_wrappers(
+    values: list[Value], parameters: Mapping[Value, Value], call_nodes: list[Value]
+) -> dict[Value, Value]:
+    """Map each value to its final form: no wrapper nodes, and parameters and streams numbered in order."""
+    call_numbers = dict.fromkeys(_call(node).number for node in call_nodes)
+    positions = {number: position for position, number in enumerate(call_numbers, 1)}
 
-    def rule(value: Value) -> Value:
+    def strip(value: Value) -> Value:
         if value.op == "call":
-            return value.inputs[value.attrs["sources"]]  # type: ignore[no-any-return]
+            result: Value = value.inputs[value.attrs["input_count"]]
+            return result
         if value.op == "masked":
             return value.inputs[0]
         if value.op == "parameter":
-            return final[value]
-        if value.op == "reshape":
+            return parameters[value]
+        if value.op == "reshape":  # Two reshapes that a wrapper kept apart can merge.
             return primitives.reshape(value.inputs[0], value.shape)
         if "stream" in value.attrs:
-            serial, own = divmod(value.attrs["stream"], STREAMS_PER_CALL)
-            attrs = {**value.attrs, "stream": numbers[serial] + own * _MOST_CALLS}
-            return Value(value.op, value.inputs, value.shape, value.dtype, **attrs)
+            call_number, index = divmod(value.attrs["stream"], STREAMS_PER_CALL)
+            return with_stream(value, positions[call_number] + index * STREAM_STRIDE)
         return value
 
-    return rewrite(values, rule)
+    return dict(zip(values, rewrite(values, strip), strict=True))
 
 
-def _stem(layer: Layer) -> str:
-    """Like Keras's: dense, max_pooling2d, simple_rnn."""
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", type(layer).__name__).lower()
-
-
-def _distinct(what: str, wishes: Iterable[tuple[str | None, str]]) -> list[str]:
-    """For each, its own name, or else its stem with a number if need be: dense, dense_1."""
-    wishes = list(wishes)
-    taken: set[str] = set()
-    for name in (own for own, _ in wishes if own):
-        if name in taken:
-            raise AdamasError(f"Two {what} are named {name!r}. Names must differ.")
-        taken.add(name)
-    counts: dict[str, int] = {}
-    names = []
-    for own, stem in wishes:
-        name = own or ""
-        while not name:
-            counts[stem] = counts.get(stem, -1) + 1
-            name = f"{stem}_{counts[stem]}" if counts[stem] else stem
-            name = "" if name in taken else name
-        taken.add(name)
-        names.append(name)
-    return names
+def with_stream(value: Value, stream: int) -> Value:
+    """Return a copy of a random op that draws from another stream."""
+    return Value(value.op, value.inputs, value.shape, value.dtype, **{**value.attrs, "stream": stream})

@@ -1,4 +1,4 @@
-"""How weights start. Each has the distribution of Keras's initializer of that name."""
+"""Initial values of weights. A named initializer has the distribution of Keras's initializer of that name."""
 
 from __future__ import annotations
 
@@ -15,15 +15,26 @@ from adamas.errors import AdamasError
 from adamas.graph.value import Shape
 
 Initializer = Callable[[Shape, "np.random.Generator"], NDArray[Any]]
-Start = str | ArrayLike | Initializer
+"""A function that draws a weight's initial values, given its shape and a random generator."""
+InitializerLike = str | ArrayLike | Initializer
+"""The name of an initializer, a number, an array of the weight's shape, or an `Initializer`."""
 
-_TRUNCATED_DEVIATION = 0.87962566103423978  # Of a unit normal distribution cut off at 2.
+_TRUNCATED_STD = 0.87962566103423978  # The deviation of a unit normal distribution truncated at 2.
 
 
-def _scaled(variance: Callable[[int, int], float], *, uniform: bool) -> Initializer:
+def _fans(shape: Shape) -> tuple[int, int]:
+    """Return a weight's fan-in and fan-out. Axes before the last two are a convolution's window."""
+    if len(shape) < 2:
+        return math.prod(shape), math.prod(shape)
+    window = math.prod(shape[:-2])
+    return window * shape[-2], window * shape[-1]
+
+
+def _variance_scaling(variance: Callable[[int, int], float], *, uniform: bool) -> Initializer:
+    """Return a uniform or truncated normal initializer whose variance is `variance(fan_in, fan_out)`."""
+
     def draw(shape: Shape, random: np.random.Generator) -> NDArray[Any]:
-        taps, fans = math.prod(shape[:-2]), ((shape or (1,)) * 2)[-2:]
-        deviation = math.sqrt(variance(taps * fans[0], taps * fans[1]))
+        deviation = math.sqrt(variance(*_fans(shape)))
         if uniform:
             values = random.random(shape, np.float32)
             values -= 0.5
@@ -32,14 +43,14 @@ def _scaled(variance: Callable[[int, int], float], *, uniform: bool) -> Initiali
         values = np.asarray(random.standard_normal(shape, np.float32))
         while (outside := np.abs(values) > 2).any():
             values[outside] = random.standard_normal(np.count_nonzero(outside), np.float32)
-        values *= deviation / _TRUNCATED_DEVIATION
+        values *= deviation / _TRUNCATED_STD
         return values
 
     return draw
 
 
 def _orthogonal(shape: Shape, random: np.random.Generator) -> NDArray[Any]:
-    """The shorter side's vectors, seeing the last axis as the columns, are orthonormal."""
+    """Draw a matrix with orthonormal rows or columns, whichever are fewer. The last axis is the columns."""
     rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
     q, r = np.linalg.qr(random.standard_normal((max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))
@@ -47,46 +58,47 @@ def _orthogonal(shape: Shape, random: np.random.Generator) -> NDArray[Any]:
 
 
 _VARIANCES: dict[str, Callable[[int, int], float]] = {
-    "glorot": lambda inputs, outputs: 2 / (inputs + outputs),
-    "he": lambda inputs, _: 2 / inputs,
-    "lecun": lambda inputs, _: 1 / inputs,
+    "glorot": lambda fan_in, fan_out: 2 / (fan_in + fan_out),
+    "he": lambda fan_in, fan_out: 2 / fan_in,
+    "lecun": lambda fan_in, fan_out: 1 / fan_in,
 }
-_INITIALIZERS: dict[str, Initializer] = {
+_BY_NAME: dict[str, Initializer] = {
     **{
-        f"{name}_{kind}": _scaled(variance, uniform=kind == "uniform")
+        f"{name}_{distribution}": _variance_scaling(variance, uniform=distribution == "uniform")
         for name, variance in _VARIANCES.items()
-        for kind in ("uniform", "normal")
+        for distribution in ("uniform", "normal")
     },
     "orthogonal": _orthogonal,
-    "uniform": _scaled(lambda *_: 0.05**2 / 3, uniform=True),
-    "random_uniform": _scaled(lambda *_: 0.05**2 / 3, uniform=True),
+    "uniform": _variance_scaling(lambda *_: 0.05**2 / 3, uniform=True),
+    "random_uniform": _variance_scaling(lambda *_: 0.05**2 / 3, uniform=True),
     "random_normal": lambda shape, random: random.normal(0, 0.05, shape).astype(np.float32),
     "zeros": lambda shape, _: np.zeros(shape, np.float32),
     "ones": lambda shape, _: np.ones(shape, np.float32),
 }
 
 
-def initializer(start: Start, shape: Shape | None = None) -> Initializer:
-    """Given the weight's `shape`, an array that does not fit it is refused at once."""
-    if callable(start):
-        return partial(_drawn, start)
-    if isinstance(start, str) or start is None:
-        return one_of("initializer", start, _INITIALIZERS, ["a number", "an array", "a function"])
-    values = _fitted(start, shape)
+def resolve_initializer(initializer: InitializerLike, shape: Shape | None = None) -> Initializer:
+    """Return the function that `initializer` stands for. An array is checked against `shape`, if given."""
+    if callable(initializer):
+        return partial(_call_user_initializer, initializer)
+    if isinstance(initializer, str) or initializer is None:
+        return one_of("initializer", initializer, _BY_NAME, ["a number", "an array", "a function"])
+    values = _checked_array(initializer, shape)
     return lambda *_: values
 
 
-def _drawn(function: Initializer, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
+def _call_user_initializer(function: Initializer, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
     try:
         values = function(shape, random)
     except TypeError as error:
         raise AdamasError(
             f"An initializer failed: {error}. It is called with a shape and a NumPy Generator."
         ) from error
-    return _fitted(values, shape)
+    return _checked_array(values, shape)
 
 
-def _fitted(given: object, shape: Shape | None) -> NDArray[Any]:
+def _checked_array(given: object, shape: Shape | None) -> NDArray[Any]:
+    """Return a user's initial values as finite float32 numbers, with a scalar broadcast to `shape`."""
     try:
         with np.errstate(over="ignore"):
             values = np.asarray(given, np.float32)

@@ -1,13 +1,13 @@
-"""Members of Keras's models that Adamas's lack. Reading or setting one says what to do instead."""
+"""Members that Keras's models have and Adamas's lack. Reading or setting one says what to do instead."""
 
 from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
 from adamas.errors import AdamasError
 
-Class = TypeVar("Class", bound=type)
+ModelClass = TypeVar("ModelClass", bound=type)
 
-_INSTEAD = {
+_HINTS = {
     "add": "Give Sequential the whole list of layers.",
     "compile": "Give loss=, optimizer= and metrics= to fit.",
     "layers": "summary() lists them, freeze takes their names, and get_weights() gives their weights.",
@@ -20,21 +20,24 @@ _INSTEAD = {
 
 
 class _NoSuchMemberError(AdamasError, AttributeError):
-    """`hasattr` is false, as for any other missing member."""
+    """This is also an AttributeError, so that `hasattr` is false as for any other missing member."""
 
 
 @dataclass(frozen=True)
-class _Lacking:
+class _MissingMember:
+    """A descriptor that raises a hint when it is read or set."""
+
     name: str
 
     def __get__(self, *_: object) -> NoReturn:
-        raise _NoSuchMemberError(f"A model has no `{self.name}`. {_INSTEAD[self.name]}")
+        raise _NoSuchMemberError(f"A model has no `{self.name}`. {_HINTS[self.name]}")
 
     __set__ = __get__
 
 
-def with_keras_hints(model: Class) -> Class:
-    for name in _INSTEAD:
-        setattr(model, name, _Lacking(name))
-    setattr(model, "__dir__", lambda self: [n for n in object.__dir__(self) if n not in _INSTEAD])  # noqa: B010
+def with_keras_hints(model: ModelClass) -> ModelClass:
+    """Add the hints to a model class, and keep them out of `dir()` and so out of completions."""
+    for name in _HINTS:
+        setattr(model, name, _MissingMember(name))
+    setattr(model, "__dir__", lambda self: [n for n in object.__dir__(self) if n not in _HINTS])  # noqa: B010
     return model

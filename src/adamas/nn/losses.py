@@ -1,4 +1,4 @@
-"""Losses. Each gives one number for each row, averaged over that row's outputs."""
+"""Loss functions. Each gives one number for each row, averaged over that row's outputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,21 +13,32 @@ from adamas.nn import masks, probabilities
 from adamas.nn.user_code import trace
 
 LossFunction = Callable[[Value, Value], Value]
-"""From (targets, outputs), in Keras's order, to a loss for each row or each element."""
+"""A function from (targets, outputs), in Keras's order, to a loss for each row or each element."""
 
 CUSTOM = "custom"
-"""The name of any function of a user's."""
+"""The name under which any loss function of a user's is recorded."""
 
 
 class Targets(Enum):
+    """What a loss expects its targets to be."""
+
     CLASSES = auto()
     """Integer labels, or a distribution over the last axis."""
     BINARY = auto()
+    """A probability for each output."""
     NUMBERS = auto()
+
+
+_ACTIVATIONS = {Targets.CLASSES: "softmax", Targets.BINARY: "sigmoid"}
+IMPLIED = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy"}
+"""The default loss for a network that ends in each of these activations."""
+_MIN_PROBABILITY = 1e-7  # As in Keras.
 
 
 @dataclass(frozen=True)
 class Loss:
+    """A loss function, with the targets that it expects and its name in files."""
+
     function: LossFunction
     targets: Targets
     name: str = CUSTOM
@@ -35,12 +46,16 @@ class Loss:
     def of_rows(
         self, targets: Value, outputs: Value, mask: Value | None = None, smoothing: float = 0
     ) -> Value:
+        """Return each row's loss, leaving out the steps where `mask` is false.
+
+        `smoothing` is the fraction of each target that is spread evenly over the classes.
+        """
         if smoothing:
             targets = _smoothed(targets, outputs.shape[-1], self.targets, smoothing)
         if self.name != CUSTOM:
             return row_means(self.function(targets, outputs), mask)
         if mask is not None:
-            targets, outputs = (masks.Masked(each, {1: mask}).node() for each in (targets, outputs))
+            targets, outputs = (masks.Masked(value, {1: mask}).node() for value in (targets, outputs))
         losses = trace("loss", self.function, targets, outputs)
         if not isinstance(losses, Value) or not losses.has_rows:
             raise AdamasError(
@@ -48,108 +63,108 @@ class Loss:
             )
         if not losses.is_masked:
             return row_means(losses, mask)
-        found = masks.resolve_loss(losses)
-        if found.masks.keys() - {1}:
-            found = masks.resolve_loss(ops.mean(losses, range(1, losses.ndim)))
-        return row_means(found.value, found.masks.get(1))
+        resolved = masks.resolve_loss(losses)
+        if resolved.masks.keys() - {1}:
+            resolved = masks.resolve_loss(ops.mean(losses, range(1, losses.ndim)))
+        return row_means(resolved.value, resolved.masks.get(1))
 
     def check(self, outputs: Value) -> None:
-        """Refuse outputs that this loss cannot be meant for."""
+        """Raise for outputs that this loss cannot be meant for, such as a sigmoid under `cross_entropy`."""
         if self.targets is Targets.CLASSES and (len(outputs.shape) < 2 or outputs.shape[-1] < 2):
             raise AdamasError(
                 f"cross_entropy needs an output for each of at least two classes, but the outputs have shape "
                 f'{describe(outputs.shape)}. For one output, use loss="binary_cross_entropy".'
             )
         if self.targets is not Targets.NUMBERS:
-            _check_activation(outputs, ACTIVATIONS[self.targets])
+            _check_activation(outputs, _ACTIVATIONS[self.targets])
 
 
 @dataclass(frozen=True)
 class LossSpec:
-    """What one output is trained for and scored by. A model remembers its last fit's."""
+    """The loss and the metrics of one output. A model remembers those of its last fit."""
 
     loss: str | LossFunction
-    """`CUSTOM` where it was a function that did not come along in a file or a pickle."""
+    """A name or a function. It is `CUSTOM` for a function that was lost by saving or pickling the model."""
     weight: float = 1.0
     label_smoothing: float = 0.0
     metrics: tuple[str, ...] = ()
 
     def without_code(self) -> "LossSpec":
+        """Return a copy that can be saved, with `CUSTOM` in place of a function."""
         return replace(self, loss=CUSTOM) if callable(self.loss) else self
 
 
 def row_means(x: Value, mask: Value | None = None) -> Value:
-    """With a mask, over a row's real steps only, and 0 for a row that has none."""
+    """Return the mean of each row. With a mask it is over the real steps, and 0 for a row that has none."""
     if mask is None:
         return ops.mean(primitives.reshape(as_float(x), (ROWS, x.size)), axis=1)
     steps = ops.mean(primitives.reshape(as_float(x), (ROWS, mask.size, x.size // mask.size)), axis=2)
     return ops.sum(ops.where(mask, steps, 0), axis=1) / ops.maximum(ops.sum(mask, axis=1), 1)
 
 
-def _smoothed(targets: Value, width: int, kind: Targets, share: float) -> Value:
-    """`share` of each target is spread evenly over the classes."""
+def _smoothed(targets: Value, width: int, kind: Targets, smoothing: float) -> Value:
     if is_labels(targets):
         targets = ops.equal(primitives.positions(width), targets)
-    return targets * (1 - share) + share / (width if kind is Targets.CLASSES else 2)
-
-
-ACTIVATIONS = {Targets.CLASSES: "softmax", Targets.BINARY: "sigmoid"}
-IMPLIED = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy"}
-_LEAST_PROBABILITY = 1e-7  # As in Keras.
+    classes = width if kind is Targets.CLASSES else 2
+    return targets * (1 - smoothing) + smoothing / classes
 
 
 def logits(outputs: Value, targets: Targets) -> Value:
-    """The logits of the outputs, which are the outputs themselves unless those are probabilities.
+    """Return the logits of the outputs, which are the outputs themselves unless those are probabilities.
 
     A final softmax or sigmoid is undone exactly, so that the loss cannot overflow.
     """
-    wanted = ACTIVATIONS[targets]
+    wanted = _ACTIVATIONS[targets]
     last = outputs.inputs[0] if outputs.op == "reshape" else outputs
     if last.op == wanted and (wanted == "sigmoid" or last.shape[-1] == outputs.shape[-1]):
         return primitives.reshape(last.inputs[0], outputs.shape)
     if not probabilities.bounds(outputs).are_probabilities:
         return outputs
-    logarithms = ops.log(ops.maximum(outputs, _LEAST_PROBABILITY))
+    logarithms = ops.log(ops.maximum(outputs, _MIN_PROBABILITY))
     if targets is Targets.CLASSES:
         return logarithms
-    return logarithms - ops.log(ops.maximum(1 - outputs, _LEAST_PROBABILITY))
+    return logarithms - ops.log(ops.maximum(1 - outputs, _MIN_PROBABILITY))
 
 
 def _check_activation(outputs: Value, wanted: str) -> None:
-    last, found = outputs, probabilities.bounds(outputs)
+    """Raise unless the outputs are logits, or probabilities from the `wanted` activation."""
+    bounds = probabilities.bounds(outputs)
+    last = outputs
     while last.op in ("reshape", "dropout", "max_pool", "average_pool"):
         last = last.inputs[0]
     if last.op in IMPLIED and last.op != wanted:
         raise AdamasError(
             f'The network ends in a {last.op}. Use loss="{IMPLIED[last.op]}", or end it in a {wanted}.'
         )
-    if found.sources and not found.are_probabilities:
-        source = max(found.sources)
+    if bounds.activations and not bounds.are_probabilities:
+        source = max(bounds.activations)
         raise AdamasError(
             f"This loss needs the {source} to come last. The ops after it may leave the range 0 to 1, so "
             f"the loss would read their result as logits, and apply a {wanted} to a {source}. Move the "
             f"{source} to the end, or end with ops.clip(p, 0, 1) if the outputs are probabilities."
         )
     is_reshaped = last.op == "softmax" and last.shape[-1] != outputs.shape[-1]
-    is_across = found.are_probabilities and found.class_axes and outputs.ndim - 1 not in found.class_axes
-    if wanted == "softmax" and (is_reshaped or is_across):
+    is_on_other_axis = (
+        bounds.are_probabilities and bounds.class_axes and outputs.ndim - 1 not in bounds.class_axes
+    )
+    if wanted == "softmax" and (is_reshaped or is_on_other_axis):
         raise AdamasError(
             "This loss needs the softmax to come last, with the classes on the last axis. Move it to the end."
         )
 
 
 def is_labels(targets: Value) -> bool:
-    """Whether the targets are class numbers, with a last axis of 1."""
+    """Return whether the targets are class numbers, which have a last axis of length 1."""
     return targets.dtype == "int32"
 
 
 def _cross_entropy(targets: Value, outputs: Value) -> Value:
     z = shifted(logits(outputs, Targets.CLASSES))
-    normaliser = ops.log(ops.sum(ops.exp(z), axis=-1, keepdims=True))
+    log_total = ops.log(ops.sum(ops.exp(z), axis=-1, keepdims=True))
     if is_labels(targets):
         chosen = ops.where(ops.equal(primitives.positions(z.shape[-1]), targets), z, 0)
-        return normaliser - ops.sum(chosen, axis=-1, keepdims=True)
-    return ops.sum(targets * (normaliser - z), axis=-1)
+        return log_total - ops.sum(chosen, axis=-1, keepdims=True)
+    return ops.sum(targets * (log_total - z), axis=-1)
 
 
 def _binary_cross_entropy(targets: Value, outputs: Value) -> Value:
@@ -162,7 +177,7 @@ def _huber(targets: Value, outputs: Value) -> Value:
     return ops.where(error <= 1, 0.5 * error * error, error - 0.5)
 
 
-_NAMED = {
+_BY_NAME = {
     loss.name: loss
     for loss in (
         Loss(_cross_entropy, Targets.CLASSES, "cross_entropy"),
@@ -182,7 +197,8 @@ _KERAS_NAMES = {
 
 
 def resolve(loss: str | LossFunction) -> Loss:
+    """Return the loss that a name, one of Keras's names, or a user's function stands for."""
     if callable(loss):
         return Loss(loss, Targets.NUMBERS)
     name = _KERAS_NAMES.get(loss, loss) if isinstance(loss, str) else loss
-    return one_of("loss", name, _NAMED, ["a function of adamas.ops"])
+    return one_of("loss", name, _BY_NAME, ["a function of adamas.ops"])

@@ -1,4 +1,8 @@
-"""Metrics. Some are a mean over rows, written in ops. The host tallies the others from the outputs."""
+"""The metrics that `fit` and `evaluate` know by name.
+
+A metric that is a mean over rows is written here in ops, and computed on the device. The others are
+accumulated on the host from the outputs, in `training.metrics`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,40 +16,43 @@ from adamas.nn.losses import Targets, is_labels, logits
 
 @dataclass(frozen=True)
 class Metric:
+    """A metric's name and properties."""
+
     name: str
     is_of_classes: bool
+    """Whether it scores a classification, and not a regression."""
     rises: bool
-    """Whether more is better."""
+    """Whether a higher value is better."""
     of_elements: Callable[[Value, Value, Targets], Value] | None = None
-    """From (targets, outputs, their kind) to the numbers whose mean it is, if it is a mean."""
+    """If the metric is a mean, a function from (targets, outputs, kind of targets) to its terms."""
 
 
 def picks_one_class(outputs: Value, kind: Targets) -> bool:
-    """Whether the last axis holds rival classes, as opposed to answers that are each yes or no."""
+    """Return whether the last axis holds exclusive classes, and not independent yes-or-no answers."""
     return kind is not Targets.BINARY and outputs.shape[-1] > 1
 
 
-def _first_largest(x: Value) -> Value:
-    """Its place along the last axis, or one past the end if there is a NaN."""
+def _argmax(x: Value) -> Value:
+    """Return the index of the first maximum along the last axis, or one past the end if there is a NaN."""
     is_largest = ops.equal(x, ops.max(x, axis=-1, keepdims=True))
     return ops.min(
         ops.where(is_largest, primitives.positions(x.shape[-1]), x.shape[-1]), axis=-1, keepdims=True
     )
 
 
-def _is_right(targets: Value, outputs: Value, kind: Targets) -> Value:
+def _is_correct(targets: Value, outputs: Value, kind: Targets) -> Value:
     if kind is Targets.CLASSES:
         outputs = logits(outputs, kind)
     if picks_one_class(outputs, kind):
-        return ops.equal(_first_largest(outputs), targets if is_labels(targets) else _first_largest(targets))
+        return ops.equal(_argmax(outputs), targets if is_labels(targets) else _argmax(targets))
     margin = logits(outputs, kind) if kind is Targets.BINARY else outputs - 0.5
     return ops.where(targets > 0.5, margin > 0, margin <= 0)
 
 
-_NAMED = {
+_BY_NAME = {
     metric.name: metric
     for metric in (
-        Metric("accuracy", True, True, _is_right),
+        Metric("accuracy", True, True, _is_correct),
         *(Metric(name, True, True) for name in ("precision", "recall", "f1", "roc_auc", "confusion_matrix")),
         Metric("mae", False, False, lambda targets, outputs, _: abs(outputs - targets)),
         Metric("mse", False, False, lambda targets, outputs, _: ops.square(outputs - targets)),
@@ -67,14 +74,17 @@ _KERAS_NAMES = {
 }
 
 
-def on_host(named: Mapping[str, Metric]) -> dict[str, Metric]:
-    """The same metrics, with those that compare numbers left to the host's tallies."""
-    return {name: own if own.is_of_classes else replace(own, of_elements=None) for name, own in named.items()}
+def on_host(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
+    """Return the same metrics, with those of regression left for the host to compute."""
+    return {
+        name: metric if metric.is_of_classes else replace(metric, of_elements=None)
+        for name, metric in metrics.items()
+    }
 
 
 def resolve(names: object) -> dict[str, Metric]:
-    """Each metric under the name by which it was asked for, in lower case."""
+    """Return the metrics that a list of names asks for, each under the name that was given, in lower case."""
     if isinstance(names, str) or not isinstance(names, Sequence):
         raise AdamasError(f'metrics must be a list of names, such as ["accuracy"], but is {names!r}.')
-    found = [one_of("metric", _KERAS_NAMES.get(str(name).lower(), name), _NAMED) for name in names]
-    return {name.lower(): metric for name, metric in zip(names, found, strict=True)}
+    metrics = [one_of("metric", _KERAS_NAMES.get(str(name).lower(), name), _BY_NAME) for name in names]
+    return {name.lower(): metric for name, metric in zip(names, metrics, strict=True)}

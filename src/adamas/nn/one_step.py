@@ -1,8 +1,8 @@
-"""A network over sequences, turned into one that takes a single step, and its memory of those before.
+"""Rewriting a network over sequences as one that takes a single time step and a state, for `model.step`.
 
-The step's outputs are the last ones that the whole network gives for the sequence so far. So every op between
-the inputs and the outputs must leave the times apart, except for forward recurrent layers and causal
-convolutions, whose memories make up the state.
+A step's outputs equal the last outputs of the whole network on the sequence so far. So no op between the
+inputs and the outputs may mix time steps, except forward recurrent layers and causal convolutions. What those
+remember of earlier steps is concatenated into one state vector.
 """
 
 import math
@@ -19,22 +19,29 @@ from adamas.graph.walk import dependents, rewrite, topological
 from adamas.nn.network import Network, Port, input_value
 
 _BROADCASTING = ELEMENTWISE | {"broadcast", "dropout", "if_training"}
-_OF_THE_LAST_AXIS = frozenset({"softmax", "matmul", "batch_norm"})
+_ALONG_LAST_AXIS = frozenset({"softmax", "matmul", "batch_norm"})
+
+_STARTED = "started"
+"""The key of a flag in the state, which is 0 until the first step has used a layer's `initial_state`."""
 
 
 def one_step(network: Network) -> Network:
-    """Its inputs and outputs are `network`'s, less their time axes, and then the state."""
-    return _Stepper(network).network()
+    """Return the network of one step.
+
+    Its inputs and outputs lose their time axes, and gain a last "state".
+    """
+    return _StepBuilder(network).network()
 
 
-def _plainer(value: Value) -> Value:
-    """Noise becomes its inference value, and a convolution whose window ends at the present a `causal`."""
+def _simplify(value: Value) -> Value:
+    """Replace noise by its inference value, and a convolution that reads no later step by a `causal` op."""
     if value.op == "uniform":
         return expand([value], training=False)[0]
     if value.op == "reshape":
         return primitives.reshape(value.inputs[0], value.shape)
     if value.op in ("conv", "grouped_conv") and value.inputs[0].shape[1] == 1:
-        (line, kernel), window = value.inputs, value.attrs["window"]
+        line, kernel = value.inputs
+        window = value.attrs["window"]
         if (window.before, window.after, window.strides) == ((0, window.span(1) - 1), (0, 0), (1, 1)):
             inputs = primitives.reshape(line, (ROWS, *line.shape[2:])), kernel
             causal = Value("causal", inputs, (ROWS, *value.shape[2:]), "float32", window=window)
@@ -42,120 +49,132 @@ def _plainer(value: Value) -> Value:
     return value
 
 
-def _past(value: Value) -> int:
-    """How many earlier times a `causal` reads."""
+def _history_length(value: Value) -> int:
+    """Return how many earlier steps a `causal` op reads, or 0 for any other op."""
     return int(value.attrs["window"].before[1]) if value.op == "causal" else 0
 
 
-def _given(value: Value) -> dict[str, Value]:
-    return dict(zip(value.attrs["given"], value.inputs[3:], strict=True))
+def _scanned_inputs(value: Value) -> list[Value]:
+    """Return the sequences that a recurrent layer or a causal convolution runs along, if it is one."""
+    if value.op in GATES and "mask" in value.attrs["given"]:
+        return [value.inputs[0], value.inputs[3 + value.attrs["given"].index("mask")]]
+    return [value.inputs[0]] if value.op in GATES or _history_length(value) else []
 
 
-def _sequences_of(value: Value) -> list[Value]:
-    """Those that a recurrent layer or a causal convolution reads."""
-    if _past(value):
-        return [value.inputs[0]]
-    return (
-        [value.inputs[0], *(v for n, v in _given(value).items() if n == "mask")] if value.op in GATES else []
-    )
-
-
-def _aligned(value: Value) -> list[Value]:
-    """The inputs whose axis 1 is `value`'s own, and of which no entry depends on a later one."""
+def _time_aligned_inputs(value: Value) -> list[Value]:
+    """Return the inputs whose axis 1 is also `value`'s, such that no step of `value` reads a later one."""
     op, rank = value.op, len(value.shape)
     if op in GATES:
-        return _sequences_of(value) if rank == 3 else []
-    if op in _BROADCASTING or (op in _OF_THE_LAST_AXIS and rank > 2):
+        return _scanned_inputs(value) if rank == 3 else []
+    if op in _BROADCASTING or (op in _ALONG_LAST_AXIS and rank > 2):
         sources = [source for source in value.inputs if len(source.shape) == rank]
-    elif op in ("causal", "embedding"):
-        sources = [value.inputs[op == "embedding"]]
+    elif op == "causal":
+        sources = [value.inputs[0]]
+    elif op == "embedding":
+        sources = [value.inputs[1]]
     else:
         axis = value.attrs.get("axis", value.attrs.get("start", 0))
-        keeps_it = op == "reshape" or value.attrs.get("axes", ())[1:2] == (1,) or axis > 1
-        sources = list(value.inputs) if keeps_it else []
+        keeps_axis_1 = op == "reshape" or value.attrs.get("axes", ())[1:2] == (1,) or axis > 1
+        sources = list(value.inputs) if keeps_axis_1 else []
     return [v for v in sources if rank > 1 and v.has_rows and v.shape[:2] == value.shape[:2]]
 
 
-def _is_last(value: Value) -> bool:
-    """Whether it is `x[:, -1:]`."""
+def _is_last_slice(value: Value) -> bool:
+    """Return whether `value` is `x[:, -1:]`."""
     if value.op != "slice" or value.attrs["axis"] != 1:
         return False
     return list(views.picked(value)[:2]) == [int(value.inputs[0].shape[1]) - 1]
 
 
-class _Stepper:
+class _StepBuilder:
+    """Checks that a network can run one step at a time, lays out its state, and builds the step."""
+
     def __init__(self, network: Network) -> None:
-        self.whole = network
-        self.outputs = rewrite((port.value for port in network.outputs), _plainer)
+        self.original = network
+        self.outputs = rewrite((port.value for port in network.outputs), _simplify)
         self.order = topological(self.outputs)
-        self.timed = self._sequences()
+        self.sequences = self._find_sequences()
         self._check()
 
-        # A recurrent layer is a node for each of its results, and they share its memories.
-        self.memories: dict[object, Shape] = {}
+        # A recurrent layer has a node for each of its results, and those nodes share its state.
+        self.state_shapes: dict[object, Shape] = {}
         for value in self.order:
             if value.op in GATES:
                 units = value.inputs[2].shape[:1]
-                self.memories |= {self._key(value, name): units for name in value.attrs["how"].results[1:]}
-            elif _past(value):
-                self.memories[value] = _past(value), value.inputs[0].shape[2]
-        if not self.memories:
+                self.state_shapes |= {
+                    self._state_key(value, name): units for name in value.attrs["how"].results[1:]
+                }
+            elif _history_length(value):
+                self.state_shapes[value] = _history_length(value), value.inputs[0].shape[2]
+        if not self.state_shapes:
             raise AdamasError("step is for models with a recurrent layer or a causal Conv1D. Use predict.")
         if any("state" in value.attrs["given"] for value in self.order if value.op in GATES):
-            self.memories["has begun"] = (1,)
-        self.before: dict[object, Value] = {}
-        self.after: dict[object, Value] = {}
+            self.state_shapes[_STARTED] = (1,)
+        self.old_state: dict[object, Value] = {}
+        self.new_state: dict[object, Value] = {}
 
     @staticmethod
-    def _key(value: Value, name: str) -> object:
+    def _state_key(value: Value, name: str) -> object:
         return value.inputs, value.attrs["how"], name
 
-    def _sequences(self) -> set[Value]:
-        """The values whose axis 1 is time."""
+    def _find_sequences(self) -> set[Value]:
+        """Return the values whose axis 1 is time: those that are aligned with a scanned input."""
         neighbours = defaultdict(list)
         for value in self.order:
-            for source in _aligned(value):
+            for source in _time_aligned_inputs(value):
                 neighbours[value].append(source)
                 neighbours[source].append(value)
-        found, waiting = set(), [source for value in self.order for source in _sequences_of(value)]
-        while waiting:
-            if (value := waiting.pop()) not in found:
-                found.add(value)
-                waiting += neighbours[value]
-        return found
+        sequences, pending = set(), [source for value in self.order for source in _scanned_inputs(value)]
+        while pending:
+            if (value := pending.pop()) not in sequences:
+                sequences.add(value)
+                pending += neighbours[value]
+        return sequences
 
     def _check(self) -> None:
-        ends = []
+        """Raise unless each output of a step can be computed from that step's inputs and the state."""
+        summaries = []
         for value in self.order:
             if value.op in GATES and value.attrs["how"].backwards:
                 self._refuse(value, "reads the sequence backwards")
-            along = _sequences_of(value) or _aligned(value) or value.inputs[: _is_last(value)]
-            if any(source in self.timed and source not in along for source in value.inputs):
+            allowed = _scanned_inputs(value) or _time_aligned_inputs(value)
+            if not allowed and _is_last_slice(value):
+                allowed = [value.inputs[0]]
+            if any(source in self.sequences and source not in allowed for source in value.inputs):
                 self._refuse(value, "mixes the times of a sequence, and is not causal")
-            if value not in self.timed:
-                ends += [value] * any(source in self.timed for source in value.inputs)
-            elif value.op != "parameter" and not self._is_the_same_at_all_times(value):
+            if value not in self.sequences:
+                if any(source in self.sequences for source in value.inputs):
+                    summaries.append(value)
+            elif value.op != "parameter" and not self._is_time_invariant(value):
                 self._refuse(value, "changes a sequence's length, or treats each time differently")
-        for port in self.whole.inputs:
-            if UNKNOWN in port.value.shape[1 + (port.value in self.timed) :]:
+        for port in self.original.inputs:
+            if UNKNOWN in self._step_shape(port.value):
                 raise AdamasError(
                     f"This model cannot take one step at a time: in the input {describe(port.value.shape)}, "
                     "a length is None that is not the steps' time axis. Give it a number."
                 )
-        late = dependents(self.order, ends)
+        after_summaries = dependents(self.order, summaries)
         for value in self.order:
-            if (value in self.timed or _sequences_of(value)) and not late.isdisjoint(value.inputs):
+            if (value in self.sequences or _scanned_inputs(value)) and not after_summaries.isdisjoint(
+                value.inputs
+            ):
                 self._refuse(value, "starts from the end of a sequence")
 
-    def _is_the_same_at_all_times(self, value: Value) -> bool:
+    def _step_shape(self, value: Value) -> Shape:
+        """Return the shape of one row of `value` in a single step."""
+        return value.shape[2:] if value in self.sequences else value.shape[1:]
+
+    def _is_time_invariant(self, value: Value) -> bool:
+        """Return whether an op on sequences keeps their length, and does the same at every step."""
         if value.op not in _BROADCASTING:
-            return bool(_aligned(value)) or (value.op == "reshape" and value.shape[1] == 1)
-        axis, others = 1 - len(value.shape), (v for v in value.inputs if v not in self.timed)
+            return bool(_time_aligned_inputs(value)) or (value.op == "reshape" and value.shape[1] == 1)
+        axis = 1 - value.ndim  # Time, counted from the end as broadcasting does.
+        others = (v for v in value.inputs if v not in self.sequences)
         return all(len(v.shape) < -axis or v.shape[axis] == 1 for v in others)
 
     def _refuse(self, value: Value, reason: str) -> NoReturn:
-        layers = self.whole.layers
-        outputs = zip(layers, rewrite((layer.output for layer in layers), _plainer), strict=True)
+        layers = self.original.layers
+        outputs = zip(layers, rewrite((layer.output for layer in layers), _simplify), strict=True)
         names = (layer.name for layer, output in outputs if value in topological([output]))
         raise AdamasError(
             f"This model cannot take one step at a time: {next(names, f'a {value.op}')} {reason}. "
@@ -165,53 +184,61 @@ class _Stepper:
     def network(self) -> Network:
         new: dict[Value, Value] = {}
         inputs = []
-        for number, port in enumerate(self.whole.inputs):
-            is_timed = port.value in self.timed
-            inputs.append(Port(port.name, own := input_value(number, port.value.shape[1 + is_timed :])))
-            new[port.value] = own[:, None] if is_timed else own
-        sizes = list(map(math.prod, self.memories.values()))
-        state, start = input_value(len(inputs), (sum(sizes),)), 0
-        for (key, shape), size in zip(self.memories.items(), sizes, strict=True):
-            self.before[key] = ops.reshape(state[:, start : start + size], (ROWS, *shape))
+        for number, port in enumerate(self.original.inputs):
+            step = input_value(number, self._step_shape(port.value))
+            inputs.append(Port(port.name, step))
+            new[port.value] = step[:, None] if port.value in self.sequences else step
+        sizes = list(map(math.prod, self.state_shapes.values()))
+        state = input_value(len(inputs), (sum(sizes),))
+        start = 0
+        for (key, shape), size in zip(self.state_shapes.items(), sizes, strict=True):
+            self.old_state[key] = ops.reshape(state[:, start : start + size], (ROWS, *shape))
             start += size
-        if "has begun" in self.memories:
-            self.after["has begun"] = primitives.broadcast(constant(1), (ROWS, 1))
+        if _STARTED in self.state_shapes:
+            self.new_state[_STARTED] = primitives.broadcast(constant(1), (ROWS, 1))
 
         for value in self.order:
             if value not in new:
-                new[value] = self._now(value, [new[source] for source in value.inputs])
+                new[value] = self._step_of(value, [new[source] for source in value.inputs])
         outputs = [
-            Port(port.name, new[value][:, 0] if value in self.timed else new[value])
-            for port, value in zip(self.whole.outputs, self.outputs, strict=True)
+            Port(port.name, new[value][:, 0] if value in self.sequences else new[value])
+            for port, value in zip(self.original.outputs, self.outputs, strict=True)
         ]
-        following = ops.concatenate([ops.reshape(self.after[key], (ROWS, -1)) for key in self.memories], 1)
+        new_state = ops.concatenate(
+            [ops.reshape(self.new_state[key], (ROWS, -1)) for key in self.state_shapes], 1
+        )
         return Network(
-            (*inputs, Port("state", state)), (*outputs, Port("state", following)), self.whole.weights, ()
+            (*inputs, Port("state", state)), (*outputs, Port("state", new_state)), self.original.weights, ()
         )
 
-    def _now(self, value: Value, inputs: list[Value]) -> Value:
+    def _step_of(self, value: Value, inputs: list[Value]) -> Value:
+        """Return the op `value` on `inputs`, whose sequences are one step long."""
         if value.op in GATES:
             return self._recurrent(value, inputs)
         if value.op == "causal":
-            line, window = inputs[0], replace(value.attrs["window"], before=(0, 0))
-            if _past(value):
-                line = ops.concatenate([self.before[value], line], 1)
-                self.after[value] = line[:, 1:]
+            line = inputs[0]
+            window = replace(value.attrs["window"], before=(0, 0))
+            if _history_length(value):
+                line = ops.concatenate([self.old_state[value], line], 1)
+                self.new_state[value] = line[:, 1:]
             return windows.conv(line[:, None], inputs[1], window)[:, 0]
-        if _is_last(value) and value.inputs[0] in self.timed:
+        if _is_last_slice(value) and value.inputs[0] in self.sequences:
             return inputs[0]
-        shape = (ROWS, 1, *value.shape[2:]) if value in self.timed else value.shape
+        shape = (ROWS, 1, *value.shape[2:]) if value in self.sequences else value.shape
         if value.op == "reshape":
             return primitives.reshape(inputs[0], shape)
         return Value(value.op, inputs, shape, value.dtype, **value.attrs)
 
     def _recurrent(self, value: Value, inputs: list[Value]) -> Value:
-        how, given = value.attrs["how"], dict(zip(value.attrs["given"], inputs[3:], strict=True))
-        for name in how.results[1:]:
-            kept = self.before[self._key(value, name)]
-            given[name] = (
-                ops.where(self.before["has begun"] > 0, kept, given[name]) if name in given else kept
+        recurrence = value.attrs["how"]
+        optional = dict(zip(value.attrs["given"], inputs[3:], strict=True))
+        for name in recurrence.results[1:]:
+            previous = self.old_state[self._state_key(value, name)]
+            optional[name] = (
+                ops.where(self.old_state[_STARTED] > 0, previous, optional[name])
+                if name in optional
+                else previous
             )
-        for name in how.results[1:]:
-            self.after[self._key(value, name)] = recurrent(how, name, inputs[:3], given)
-        return recurrent(how, value.attrs["result"], inputs[:3], given)
+        for name in recurrence.results[1:]:
+            self.new_state[self._state_key(value, name)] = recurrent(recurrence, name, inputs[:3], optional)
+        return recurrent(recurrence, value.attrs["result"], inputs[:3], optional)

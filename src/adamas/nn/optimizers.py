@@ -1,4 +1,10 @@
-"""Optimizers, with Keras's formulas. An update is a few ops, which fuse into the gradient's kernel."""
+"""Optimizers, with Keras's formulas. An update is a few ops, which fuse into the gradient's kernel.
+
+To add one, subclass `Optimizer` with `moments` and `update`, list it in `OPTIMIZERS`, and export it in
+`adamas/__init__.pyi`. Checkpoints store its class name and its fields.
+"""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,13 +22,16 @@ from adamas.graph import ops
 from adamas.graph.value import Value
 from adamas.nn.schedules import SCHEDULES, Schedule, Settings
 
-_TINY = 1e-37  # Less is 0 in float32, and a gradient of 0 then gives 0 / 0.
-_CLIPS = ("clipnorm", "clipvalue", "global_clipnorm")
+_TINY = 1e-37  # A smaller epsilon is 0 in float32, and a gradient of 0 would then give 0 / 0.
+_CLIP_ARGUMENTS = ("clipnorm", "clipvalue", "global_clipnorm")
 
 
 @dataclass(frozen=True)
 class Optimizer(Settings, ABC):
-    """A step clips the gradients, shrinks each weight by `learning_rate * weight_decay`, then updates it."""
+    """The base of all optimizers. An optimizer holds only its settings, so several models can use one.
+
+    Each step clips the gradients, then applies weight decay, and then updates the weights.
+    """
 
     learning_rate: float | Schedule
     weight_decay: float | None = field(default=None, kw_only=True)
@@ -38,64 +47,68 @@ class Optimizer(Settings, ABC):
                     f"learning_rate must be a number or one of Adamas's schedules ({names}), but is "
                     f"{self.learning_rate!r}. For a rule of your own, set model.learning_rate in a callback."
                 )
-            self._number("learning_rate", 0)
+            self._check_number("learning_rate", 0)
         if self.weight_decay is not None:
-            self._number("weight_decay", 0)
-        clips = [name for name in _CLIPS if getattr(self, name) is not None]
+            self._check_number("weight_decay", 0)
+        clips = [name for name in _CLIP_ARGUMENTS if getattr(self, name) is not None]
         if len(clips) > 1:
             raise AdamasError(f"Gradients are clipped in one way, but {' and '.join(clips)} are given.")
         for name in clips:
-            self._number(name, _TINY)
+            self._check_number(name, _TINY)
 
     @property
     @abstractmethod
     def moments(self) -> int:
-        """How many arrays, all zero at first, it keeps beside each weight."""
+        """The number of arrays of state that the optimizer keeps for each weight. They start as zeros."""
 
     @abstractmethod
     def update(self, weight: Value, gradient: Value, moments: Sequence[Value], rate: Value) -> list[Value]:
-        """The new weight, then its new moments."""
+        """Return the new weight followed by its new moments. `rate` is the result of `corrected`."""
 
     def clipped(self, gradients: Sequence[tuple[Value, Value]]) -> list[Value]:
-        """Each gradient comes with the sum of its squares."""
+        """Return the clipped gradients, given pairs of a gradient and the sum of its squares."""
         if self.clipvalue:
             return [ops.clip(gradient, -self.clipvalue, self.clipvalue) for gradient, _ in gradients]
         if self.clipnorm:
-            return [gradient * _shrinkage(squares, self.clipnorm) for gradient, squares in gradients]
+            return [gradient * _clip_factor(squares, self.clipnorm) for gradient, squares in gradients]
         if self.global_clipnorm and gradients:
-            factor = _shrinkage(reduce(add, (squares for _, squares in gradients)), self.global_clipnorm)
+            factor = _clip_factor(reduce(add, (squares for _, squares in gradients)), self.global_clipnorm)
             return [gradient * factor for gradient, _ in gradients]
         return [gradient for gradient, _ in gradients]
 
     def decayed(self, weight: Value, decay: Value) -> Value:
-        """`decay` is the step's learning rate times `weight_decay`."""
+        """Return the weight after weight decay. `decay` is the step's learning rate times `weight_decay`."""
         return weight - weight * decay if self.weight_decay else weight
 
     def learning_rates(self, steps: NDArray[Any]) -> NDArray[Any]:
-        """At each step, counted from 0."""
+        """Return the learning rate at each of these steps, which count from 0."""
         rate = self.learning_rate
         return rate(steps) if isinstance(rate, Schedule) else np.full(len(steps), rate)
 
     def corrected(self, rates: NDArray[Any], steps: NDArray[Any]) -> NDArray[Any]:
-        """The `rate` that `update` takes. The host computes it, so it never needs a new kernel."""
+        """Return the `rate` that `update` takes at each step: the learning rate, with any bias correction.
+
+        The host computes it, so a new rate never needs a new kernel.
+        """
         return rates
 
     def formula(self) -> Self:
-        """Equal for optimizers whose step is the same graph."""
+        """Return a key that is equal for optimizers whose steps have the same graph."""
         return replace(self, learning_rate=0.0, weight_decay=float(bool(self.weight_decay)))
 
 
 def square_sum(gradient: Value) -> Value:
+    """Return the sum of the squares of all elements."""
     # Summing the last axis first keeps each float32 sum short, and lets threads share the work.
     return ops.sum(ops.sum(gradient * gradient, axis=-1) if gradient.shape else gradient * gradient)
 
 
-def _shrinkage(squares: Value, most: float) -> Value:
-    """The factor that brings a norm down to `most`."""
-    return most / ops.maximum(ops.sqrt(squares), most)
+def _clip_factor(squares: Value, max_norm: float) -> Value:
+    """Return the factor that scales a gradient with this sum of squares down to `max_norm`, or 1."""
+    return max_norm / ops.maximum(ops.sqrt(squares), max_norm)
 
 
-def _running(mean: Value, latest: Value, rho: float) -> Value:
+def _running_mean(mean: Value, latest: Value, rho: float) -> Value:
     return rho * mean + (1 - rho) * latest
 
 
@@ -103,7 +116,26 @@ def _running(mean: Value, latest: Value, rho: float) -> Value:
 @strict
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """`velocity = momentum * velocity - learning_rate * gradient`, which is added to the weight."""
+    """Stochastic gradient descent, with optional momentum. With `g` for the gradient, each step computes
+
+        velocity = momentum * velocity - learning_rate * g
+        weight += velocity
+
+    Args:
+        learning_rate: A number, or a schedule such as `CosineDecay`.
+        momentum: The fraction of the velocity that each step keeps, at least 0 and below 1.
+        nesterov: Whether to add `momentum * velocity - learning_rate * g` to the weight instead.
+        weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
+        clipvalue: A limit for the magnitude of each element of the gradients.
+        global_clipnorm: A limit for the norm of all the gradients together.
+
+    Example:
+        >>> model = ad.Sequential([ad.Input((1,)), ad.Dense(1, use_bias=False, kernel_initializer=0)])
+        >>> _ = model.fit([[1.0]], [[1.0]], loss="mse", optimizer=ad.SGD(0.25), verbose=False)
+        >>> model.get_weights()[0].item()
+        0.5
+    """
 
     learning_rate: float | Schedule = 0.01
     momentum: float = 0.0
@@ -111,8 +143,8 @@ class SGD(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._number("momentum", 0, 1)
-        self._flag("nesterov")
+        self._check_number("momentum", 0, 1)
+        self._check_flag("nesterov")
 
     @property
     def moments(self) -> int:
@@ -122,10 +154,8 @@ class SGD(Optimizer):
         if not self.momentum:
             return [weight - rate * gradient]
         velocity = self.momentum * moments[0] - rate * gradient
-        return [
-            weight + (self.momentum * velocity - rate * gradient if self.nesterov else velocity),
-            velocity,
-        ]
+        change = self.momentum * velocity - rate * gradient if self.nesterov else velocity
+        return [weight + change, velocity]
 
 
 @dataclass(frozen=True)
@@ -137,9 +167,9 @@ class _Adam(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._number("beta_1", 0, 1)
-        self._number("beta_2", 0, 1)
-        self._number("epsilon", _TINY)
+        self._check_number("beta_1", 0, 1)
+        self._check_number("beta_2", 0, 1)
+        self._check_number("epsilon", _TINY)
 
     @property
     def moments(self) -> int:
@@ -159,14 +189,48 @@ class _Adam(Optimizer):
 @strict
 @dataclass(frozen=True)
 class Adam(_Adam):
-    """Steps along the gradient's running mean over the root of its running mean square (Kingma and Ba)."""
+    """The Adam optimizer of Kingma and Ba. With `g` for the gradient, step `t`, counted from 1, computes
+
+        m = beta_1 * m + (1 - beta_1) * g
+        v = beta_2 * v + (1 - beta_2) * g**2
+        weight -= learning_rate * sqrt(1 - beta_2**t) / (1 - beta_1**t) * m / (sqrt(v) + epsilon)
+
+    Args:
+        learning_rate: A number, or a schedule such as `CosineDecay`.
+        beta_1: The decay of the gradient's running mean.
+        beta_2: The decay of the running mean of its square.
+        epsilon: A small number that keeps the divisor from 0.
+        weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
+        clipvalue: A limit for the magnitude of each element of the gradients.
+        global_clipnorm: A limit for the norm of all the gradients together.
+
+    Example:
+        >>> ad.Adam(3e-4, global_clipnorm=1.0).learning_rate
+        0.0003
+    """
 
 
 @final
 @strict
 @dataclass(frozen=True)
 class AdamW(_Adam):
-    """Adam, with weight decay on by default (Loshchilov and Hutter)."""
+    """`Adam` with decoupled weight decay (Loshchilov and Hutter), which is on by default.
+
+    Args:
+        learning_rate: A number, or a schedule such as `CosineDecay`.
+        weight_decay: Each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        beta_1: The decay of the gradient's running mean.
+        beta_2: The decay of the running mean of its square.
+        epsilon: A small number that keeps the divisor from 0.
+        clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
+        clipvalue: A limit for the magnitude of each element of the gradients.
+        global_clipnorm: A limit for the norm of all the gradients together.
+
+    Example:
+        >>> ad.AdamW(ad.CosineDecay(1e-3, 10_000)).weight_decay
+        0.004
+    """
 
     weight_decay: float | None = 0.004
 
@@ -175,7 +239,27 @@ class AdamW(_Adam):
 @strict
 @dataclass(frozen=True)
 class RMSprop(Optimizer):
-    """Divides the gradient by the root of its running mean square or, if `centered`, of its variance."""
+    """Divides the gradient `g` by the root of its running mean square. Each step computes
+
+        v = rho * v + (1 - rho) * g**2
+        change = momentum * change + learning_rate * g / sqrt(v + epsilon)
+        weight -= change
+
+    Args:
+        learning_rate: A number, or a schedule such as `CosineDecay`.
+        rho: The decay of the running means.
+        momentum: The fraction of the last change that each step repeats, at least 0 and below 1.
+        epsilon: A small number that keeps the divisor from 0.
+        centered: Whether to use the gradient's running variance in place of `v`.
+        weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
+        clipvalue: A limit for the magnitude of each element of the gradients.
+        global_clipnorm: A limit for the norm of all the gradients together.
+
+    Example:
+        >>> ad.RMSprop(1e-3, momentum=0.9).rho
+        0.9
+    """
 
     learning_rate: float | Schedule = 0.001
     rho: float = 0.9
@@ -185,32 +269,54 @@ class RMSprop(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._number("rho", 0, 1)
-        self._number("momentum", 0, 1)
-        self._number("epsilon", _TINY)
-        self._flag("centered")
+        self._check_number("rho", 0, 1)
+        self._check_number("momentum", 0, 1)
+        self._check_number("epsilon", _TINY)
+        self._check_flag("centered")
 
     @property
     def moments(self) -> int:
-        return 1 + self.centered + bool(self.momentum)
+        return 1 + (1 if self.centered else 0) + (1 if self.momentum else 0)
 
     def update(self, weight: Value, gradient: Value, moments: Sequence[Value], rate: Value) -> list[Value]:
-        spread = _running(moments[0], gradient * gradient, self.rho)
-        kept = [spread]
+        variance = _running_mean(moments[0], gradient * gradient, self.rho)
+        new_moments = [variance]
         if self.centered:
-            kept.append(mean := _running(moments[1], gradient, self.rho))
-            spread = ops.maximum(spread - mean * mean, 0)  # Rounding takes a steady gradient's below 0.
-        change = rate * gradient / ops.sqrt(spread + self.epsilon)
+            mean = _running_mean(moments[1], gradient, self.rho)
+            new_moments.append(mean)
+            # Rounding can make the variance of a steady gradient negative.
+            variance = ops.maximum(variance - mean * mean, 0)
+        change = rate * gradient / ops.sqrt(variance + self.epsilon)
         if self.momentum:
-            kept.append(change := self.momentum * moments[-1] + change)
-        return [weight - change, *kept]
+            change = self.momentum * moments[-1] + change
+            new_moments.append(change)
+        return [weight - change, *new_moments]
 
 
 @final
 @strict
 @dataclass(frozen=True)
 class Adadelta(Optimizer):
-    """Scales the gradient by the running size of the changes over the running size of the gradients."""
+    """Zeiler's optimizer, which scales the gradient `g` by the size of recent changes. Each step computes
+
+        v = rho * v + (1 - rho) * g**2
+        change = g * sqrt(u + epsilon) / sqrt(v + epsilon)
+        u = rho * u + (1 - rho) * change**2
+        weight -= learning_rate * change
+
+    Args:
+        learning_rate: A number, or a schedule such as `CosineDecay`. The paper's is 1.
+        rho: The decay of the running means.
+        epsilon: A small number that keeps the divisor from 0, and sets the size of the first changes.
+        weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
+        clipvalue: A limit for the magnitude of each element of the gradients.
+        global_clipnorm: A limit for the norm of all the gradients together.
+
+    Example:
+        >>> ad.Adadelta(1.0).rho
+        0.95
+    """
 
     learning_rate: float | Schedule = 0.001
     rho: float = 0.95
@@ -218,24 +324,41 @@ class Adadelta(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._number("rho", 0, 1)
-        self._number("epsilon", _TINY)
+        self._check_number("rho", 0, 1)
+        self._check_number("epsilon", _TINY)
 
     @property
     def moments(self) -> int:
         return 2
 
     def update(self, weight: Value, gradient: Value, moments: Sequence[Value], rate: Value) -> list[Value]:
-        square = _running(moments[0], gradient * gradient, self.rho)
+        square = _running_mean(moments[0], gradient * gradient, self.rho)
         change = ops.sqrt(moments[1] + self.epsilon) * gradient / ops.sqrt(square + self.epsilon)
-        return [weight - rate * change, square, _running(moments[1], change * change, self.rho)]
+        return [weight - rate * change, square, _running_mean(moments[1], change * change, self.rho)]
 
 
 @final
 @strict
 @dataclass(frozen=True)
 class Adagrad(Optimizer):
-    """Divides the gradient by the root of `initial_accumulator_value` plus all its squares so far."""
+    """Divides the gradient `g` by the root of the sum of its squares so far. Each step computes
+
+        total += g**2
+        weight -= learning_rate * g / sqrt(total + epsilon)
+
+    Args:
+        learning_rate: A number, or a schedule such as `CosineDecay`.
+        initial_accumulator_value: The value at which `total` starts.
+        epsilon: A small number that keeps the divisor from 0.
+        weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
+        clipvalue: A limit for the magnitude of each element of the gradients.
+        global_clipnorm: A limit for the norm of all the gradients together.
+
+    Example:
+        >>> ad.Adagrad(0.05).initial_accumulator_value
+        0.1
+    """
 
     learning_rate: float | Schedule = 0.001
     initial_accumulator_value: float = 0.1
@@ -243,8 +366,8 @@ class Adagrad(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._number("initial_accumulator_value", 0)
-        self._number("epsilon", _TINY)
+        self._check_number("initial_accumulator_value", 0)
+        self._check_number("epsilon", _TINY)
 
     @property
     def moments(self) -> int:
@@ -260,7 +383,8 @@ OPTIMIZERS = (Adadelta, Adagrad, Adam, AdamW, RMSprop, SGD)
 
 
 def resolve(optimizer: str | Optimizer) -> Optimizer:
+    """Return an optimizer as it is, or the one of this name with its default settings."""
     if isinstance(optimizer, Optimizer):
         return optimizer
-    named = {kind.__name__.lower(): kind for kind in OPTIMIZERS}
-    return one_of("optimizer", optimizer, named, ["or one with arguments, such as Adam(0.01)"])()
+    by_name = {cls.__name__.lower(): cls for cls in OPTIMIZERS}
+    return one_of("optimizer", optimizer, by_name, ["or one with arguments, such as Adam(0.01)"])()

@@ -1,7 +1,7 @@
-"""Helpers for padded sequences, written in ordinary ops. A mask is (rows, time), and false at the padding.
+"""Operations on padded sequences, written in ordinary ops. `masks` decides where they are needed.
 
-A sequence runs from its first real step to its last, wherever the padding is. Masked steps between those two
-are gaps, which keep their places.
+A mask has shape (rows, time), and is false at padding. A sequence runs from its first real step to its last,
+whichever side the padding is on. Masked steps between those two are gaps, which keep their positions.
 """
 
 from enum import Enum, auto
@@ -16,127 +16,139 @@ from adamas.graph.walk import topological
 NO_SCORE = -1e30
 """A logit whose probability is 0. Unlike minus infinity, it leaves a row of only padding finite."""
 
-_NEVER = 2.0**24
+_PAST_ANY_STEP = 2.0**24
 
 
-class Layout(Enum):
-    """Where a mask's padding is, compared with the input's."""
+class MaskOrder(Enum):
+    """How the steps of a mask are arranged, compared with the input that it came from."""
 
     ORIGINAL = auto()
     REVERSED = auto()
-    JOINED = auto()
-    """Concatenated along time, so that one part's padding lies between real steps."""
+    CONCATENATED = auto()
+    """The mask was concatenated along time, so one part's padding lies between real steps."""
 
 
-def layout_of(mask: Value) -> Layout:
+def order_of(mask: Value) -> MaskOrder:
+    """Work out a mask's order from the ops that computed it."""
+
     def is_origin(value: Value) -> bool:
         return "mask_axes" in value.attrs or value.op in ("take", "sum", "max")
 
-    flipped = {Layout.ORIGINAL: Layout.REVERSED, Layout.REVERSED: Layout.ORIGINAL}
-    layouts: dict[Value, Layout] = {}
+    flipped = {MaskOrder.ORIGINAL: MaskOrder.REVERSED, MaskOrder.REVERSED: MaskOrder.ORIGINAL}
+    orders: dict[Value, MaskOrder] = {}
     for value in topological([mask], is_origin):
-        given = [] if is_origin(value) else [layouts[source] for source in value.inputs]
-        layout = next((own for own in given if own is not Layout.ORIGINAL), Layout.ORIGINAL)
+        input_orders = [] if is_origin(value) else [orders[source] for source in value.inputs]
+        order = next((other for other in input_orders if other is not MaskOrder.ORIGINAL), MaskOrder.ORIGINAL)
         if value.op == "slice" and value.dtype == "bool" and value.attrs["part"][2] < 0:
-            layout = flipped.get(layout, layout)
+            order = flipped.get(order, order)
         elif value.op == "concatenate" and all(part.op == "cast" for part in value.inputs):
-            layout = Layout.JOINED
-        layouts[value] = layout
-    return layouts[mask]
+            order = MaskOrder.CONCATENATED
+        orders[value] = order
+    return orders[mask]
 
 
-def refuse_joined(what: str) -> NoReturn:
+def refuse_concatenated(what: str) -> NoReturn:
+    """Raise the error for an operation, named by `what`, that padding between real steps would affect."""
     raise AdamasError(
         f"These sequences were concatenated along time, so padding lies between their real steps, and {what} "
         "would depend on its length. Do this to each sequence before concatenating them."
     )
 
 
-def check_unjoined(mask: Value, what: str) -> None:
-    if layout_of(mask) is Layout.JOINED:
-        refuse_joined(what)
+def check_not_concatenated(mask: Value, what: str) -> None:
+    if order_of(mask) is MaskOrder.CONCATENATED:
+        refuse_concatenated(what)
 
 
-def spread(mask: Value, axis: int, rank: int) -> Value:
-    """The mask, shaped to broadcast along this axis of a value."""
+def broadcastable(mask: Value, axis: int, rank: int) -> Value:
+    """Reshape a mask so that it broadcasts against a value of this rank whose time axis is `axis`."""
     return primitives.reshape(mask, (ROWS, *(mask.shape[1] if a == axis else 1 for a in range(1, rank))))
 
 
-def filled(x: Value, mask: Value, axis: int = 1, number: float = 0) -> Value:
-    """`x` with a number in place of its padding."""
-    y = ops.where(spread(mask, axis, x.ndim), x, number)
+def fill_padding(x: Value, mask: Value, axis: int = 1, number: float = 0) -> Value:
+    """Return `x` with `number` in place of its padding along `axis`."""
+    y = ops.where(broadcastable(mask, axis, x.ndim), x, number)
     return y > 0 if x.dtype == "bool" else y
 
 
 def all_real(x: Value, axis: int = 1) -> Value:
-    """Ones, in the shape of a mask for this axis."""
+    """Return ones of shape (rows, length of `axis`). They are computed from `x`, to follow any length."""
     first = x[tuple(slice(None) if a in (0, axis) else 0 for a in range(x.ndim))]
     return ops.where(first > 0, 1, 1)
 
 
 def running_count(steps: Value, *, backwards: bool = False) -> Value:
-    """The cumulative sum along time. It is a recurrence, since no other op runs along any length."""
+    """Return the cumulative sum along time. It is a recurrence, since no other op runs along any length."""
     one = ops.reshape(constant(1), (1, 1))
-    how = Recurrence("simple_rnn", "linear", backwards=backwards)
-    return recurrent(how, "sequence", [as_float(steps)[..., None], one, one], {})[..., 0]
+    recurrence = Recurrence("simple_rnn", "linear", backwards=backwards)
+    return recurrent(recurrence, "sequence", [as_float(steps)[..., None], one, one], {})[..., 0]
 
 
-def places(mask: Value) -> Value:
-    """0, 1, 2 and so on, along time."""
+def step_indices(mask: Value) -> Value:
+    """Return 0, 1, 2 and so on along the mask's time axis."""
     if mask.shape[1] is UNKNOWN:
         return running_count(all_real(mask)) - 1
     return as_float(primitives.positions(mask.shape[1]))
 
 
 def first_real(mask: Value) -> Value:
-    """The place of each row's first real step, as (rows, 1)."""
-    return ops.min(ops.where(mask, places(mask), _NEVER), 1, keepdims=True)
+    """Return the index of each row's first real step, with shape (rows, 1)."""
+    return ops.min(ops.where(mask, step_indices(mask), _PAST_ANY_STEP), 1, keepdims=True)
 
 
 def last_real(mask: Value) -> Value:
-    return ops.max(ops.where(mask, places(mask), -1), 1, keepdims=True)
+    """Return the index of each row's last real step, or -1 if it has none, with shape (rows, 1)."""
+    return ops.max(ops.where(mask, step_indices(mask), -1), 1, keepdims=True)
 
 
-def widened(mask: Value, before: int, after: int) -> Value:
-    """The mask of a sequence with more real steps just before its first and just after its last."""
-    check_unjoined(mask, "the place of further steps")
+def widen_mask(mask: Value, before: int, after: int) -> Value:
+    """Return the mask of a sequence that gains `before` real steps at its start and `after` at its end."""
+    check_not_concatenated(mask, "the place of further steps")
     wide = views.padded(mask, 1, before, after) > 0
-    place, first, last = places(wide), first_real(wide), last_real(wide)
-    is_new = ((place >= first - before) & (place < first)) | ((place > last) & (place <= last + after))
+    index, first, last = step_indices(wide), first_real(wide), last_real(wide)
+    is_new = ((index >= first - before) & (index < first)) | ((index > last) & (index <= last + after))
     return wide | (is_new & (last >= 0))
 
 
-def taken(x: Value, mask: Value, wanted: Value, axis: int) -> tuple[Value, Value]:
-    """Each row's steps at its `wanted` places, and their mask. A place outside the sequence is padding."""
-    is_inside = (wanted >= 0) & (wanted <= last_real(mask))
-    y = views.take(x, wanted, axis)
-    return y > 0 if x.dtype == "bool" else y, (views.take(mask, wanted, 1) > 0) & is_inside
+def take_steps(x: Value, mask: Value, indices: Value, axis: int) -> tuple[Value, Value]:
+    """Return each row's steps at its own `indices`, and their mask.
 
-
-def aligned(x: Value, mask: Value, stride: int, first: Value, axis: int = 1) -> tuple[Value, Value]:
-    """Each row moved to the left, until its `first` place is a multiple of the stride.
-
-    It moves by a power of two at a time. The gradient of one lookup would take the square of the length.
+    An index outside the sequence is padding.
     """
-    length = mask.shape[1]
-    rest = first - stride * ops.floor((first + 0.5) * (1 / stride))
+    is_inside = (indices >= 0) & (indices <= last_real(mask))
+    y = views.take(x, indices, axis)
+    return y > 0 if x.dtype == "bool" else y, (views.take(mask, indices, 1) > 0) & is_inside
 
-    def moved(value: Value, own_axis: int, is_due: Value, distance: int) -> Value:
-        ahead = views.sliced(views.padded(value, own_axis, 0, distance), own_axis, (distance, None, 1))
-        return ops.where(spread(is_due, 1, value.ndim), ahead, value)
 
-    for bit in reversed(range((min(stride, length) - 1).bit_length())):
-        is_due = rest >= 2**bit
-        x, mask = moved(x, axis, is_due, 2**bit), moved(as_float(mask), 1, is_due, 2**bit) > 0
-        rest = ops.where(is_due, rest - 2**bit, rest)
+def align_to_stride(x: Value, mask: Value, stride: int, first: Value, axis: int = 1) -> tuple[Value, Value]:
+    """Shift each row and its mask to the left, until its step `first` is at a multiple of `stride`.
+
+    Rows move by one power of two at a time, since the gradient of a single lookup would take time in
+    proportion to the square of the length.
+    """
+    remainder = first - stride * ops.floor((first + 0.5) * (1 / stride))
+
+    def shifted(value: Value, time_axis: int, is_moving: Value, distance: int) -> Value:
+        ahead = views.sliced(views.padded(value, time_axis, 0, distance), time_axis, (distance, None, 1))
+        return ops.where(broadcastable(is_moving, 1, value.ndim), ahead, value)
+
+    for bit in reversed(range((min(stride, mask.shape[1]) - 1).bit_length())):
+        is_moving = remainder >= 2**bit
+        x = shifted(x, axis, is_moving, 2**bit)
+        mask = shifted(as_float(mask), 1, is_moving, 2**bit) > 0
+        remainder = ops.where(is_moving, remainder - 2**bit, remainder)
     return x, mask
 
 
-def sliced(x: Value, mask: Value, axis: int, part: views.Part) -> tuple[Value, Value | None]:
-    """A slice that counts from each row's first and last real steps, and its mask. One step has none."""
+def slice_steps(x: Value, mask: Value, axis: int, part: views.Part) -> tuple[Value, Value | None]:
+    """Slice along time, counting from each row's first and last real steps.
+
+    Returns the slice and its mask, which is None if the slice is a single step.
+    """
     start, stop, step = part
     if step < 0:
-        x, mask, step = views.flip(x, axis), views.flip(mask, 1), -step
+        x, mask = views.flip(x, axis), views.flip(mask, 1)
+        step = -step
         start, stop = (None if end is None else -1 - end for end in (start, stop))
     start = start or 0
     if (start, stop, step) == (0, None, 1):
@@ -144,29 +156,32 @@ def sliced(x: Value, mask: Value, axis: int, part: views.Part) -> tuple[Value, V
     if (start, stop) == (-1, None) and axis == 1 and x.ndim <= 3 and UNKNOWN not in x.shape[2:]:
         return _last_step(x, mask), None
     if (start, stop) not in ((0, 1), (-1, None)):
-        check_unjoined(mask, "a slice")
+        check_not_concatenated(mask, "a slice")
     if start < 0 and stop is not None and stop >= 0:
         raise AdamasError(
             f"The slice {start}:{stop} of a masked sequence counts from its end and then from its start. "
             "Use two slices."
         )
     first, last = first_real(mask), last_real(mask)
-    if start >= 0 and (stop is None or stop < 0):
-        mask = mask & (places(mask) >= first + start) & (places(mask) <= last + (stop or 0))
-        x, mask = aligned(x, mask, step, first, axis)
+    if start >= 0 and (stop is None or stop < 0):  # The number of steps differs between rows.
+        mask = mask & (step_indices(mask) >= first + start) & (step_indices(mask) <= last + (stop or 0))
+        x, mask = align_to_stride(x, mask, step, first, axis)
         return views.sliced(x, axis, (start, stop, step)), views.sliced(mask, 1, (start, stop, step))
     count = views.sliced(mask, 1, (start, stop, step)).shape[1]
     begin = first + start if start >= 0 else last + (1 + max(start, -int(mask.shape[1])))
-    y, is_real = taken(x, mask, begin + step * as_float(primitives.positions(count)), axis)
-    return (filled(y, is_real, axis), None) if count == 1 else (y, is_real)
+    y, is_real = take_steps(x, mask, begin + step * as_float(primitives.positions(count)), axis)
+    return (fill_padding(y, is_real, axis), None) if count == 1 else (y, is_real)
 
 
 def _last_step(x: Value, mask: Value) -> Value:
-    """A recurrence that copies its input, so that `model.step` can carry the result over masked steps."""
+    """Return the last real step, by a recurrence that copies its input.
+
+    Being a recurrence lets `model.step` carry the result over masked steps.
+    """
     width = x.shape[2] if x.ndim == 3 else 1
     columns = as_float(primitives.positions(width))
     identity = as_float(ops.equal(columns[:, None], columns))
-    steps = primitives.reshape(as_float(filled(x, mask)), (ROWS, x.shape[1], width))
+    steps = primitives.reshape(as_float(fill_padding(x, mask)), (ROWS, x.shape[1], width))
     last = recurrent(
         Recurrence("simple_rnn", "linear"), "state", [steps, identity, identity * 0], {"mask": mask}
     )
@@ -175,5 +190,5 @@ def _last_step(x: Value, mask: Value) -> Value:
 
 
 def is_last_step(value: Value) -> bool:
-    """Whether `_last_step` made it. No other recurrence has a comparison for its kernel."""
+    """Return whether `_last_step` made this value. No other recurrence has a comparison for its kernel."""
     return value.op == "simple_rnn" and value.inputs[1].op == "cast" and value.attrs["result"] == "state"

@@ -1,6 +1,7 @@
 """Proving from a graph that an output holds probabilities, by interval arithmetic on its last ops.
 
-Intervals alone cannot bound `g * p + (1 - g) * q` or `x / sum(x)`, so weighted means are matched by form.
+Losses use this to tell probabilities from logits. Intervals alone cannot bound `g * p + (1 - g) * q` or `x /
+sum(x)`, so weighted means are recognized by their form.
 """
 
 import math
@@ -13,15 +14,15 @@ from adamas.graph.walk import dependents, topological
 from adamas.nn.padding import is_last_step
 
 _ROUNDING = 1e-6  # Three times the float32 nearest to a third is more than 1.
-_MOST_PARTS = 64
+_MAX_TERMS = 64
 
-_MOVES = frozenset({"reshape", "transpose", "slice", "take", "stop_gradient", "cast"})
-_CHOICES = frozenset({"concatenate", "if_training", "max", "max_pool", "average_pool"})
-_ARITHMETIC = _MOVES | _CHOICES | {
+_REARRANGING = frozenset({"reshape", "transpose", "slice", "take", "stop_gradient", "cast"})
+_SELECTING = frozenset({"concatenate", "if_training", "max", "max_pool", "average_pool"})
+_ARITHMETIC = _REARRANGING | _SELECTING | {
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "where"),
     *("negative", "abs", "relu", "sqrt", "sum", "pad", "dropout"),
 }  # fmt: skip
-_RISING: Mapping[str, Callable[[float], float]] = {
+_INCREASING: Mapping[str, Callable[[float], float]] = {
     "relu": lambda x: max(x, 0),
     "sqrt": lambda x: math.sqrt(max(x, 0)),
     "exp": lambda x: math.exp(x) if x < 700 else math.inf,
@@ -34,12 +35,13 @@ _RISING: Mapping[str, Callable[[float], float]] = {
 
 @dataclass(frozen=True)
 class Bounds:
-    """What is known of every element of a value, whatever the inputs and the weights."""
+    """What is known of every element of a value, whatever the inputs and the weights are."""
 
     low: float = -math.inf
     high: float = math.inf
-    sources: frozenset[str] | None = None
-    """Which of "sigmoid" and "softmax" it is computed from by plain arithmetic. None if other data enters."""
+    activations: frozenset[str] | None = None
+    """Which of "sigmoid" and "softmax" it is computed from by plain arithmetic, or None if other data enters.
+    """
     class_axes: Mapping[int, float] = field(default_factory=dict)
     """The axes that a softmax normalized, each with an upper bound on the sum along it."""
 
@@ -49,65 +51,79 @@ class Bounds:
 
 
 def bounds(value: Value) -> Bounds:
-    return _Analysis().of(value)
+    """Return what can be proved about the range of a value's elements."""
+    return _IntervalAnalysis().of(value)
 
 
 def final_activation(value: Value) -> str | None:
-    """Gives "softmax" for probabilities of rival classes, "sigmoid" for independent ones, or else None.
+    """Return "softmax" for probabilities of exclusive classes, "sigmoid" for independent ones, or else None.
 
-    A mean of sigmoids is a "sigmoid". A clip to 0..1 is None, since a regression may end so too.
+    A mean of sigmoids counts as "sigmoid". A clip to the range 0 to 1 gives None, since a regression may end
+    in one too.
     """
-    found = bounds(value)
-    if not found.are_probabilities:
+    known = bounds(value)
+    if not known.are_probabilities:
         return None
-    return "softmax" if value.ndim - 1 in found.class_axes else "sigmoid" if found.sources else None
+    if value.ndim - 1 in known.class_axes:
+        return "softmax"
+    return "sigmoid" if known.activations else None
 
 
 def repeated_activation(outputs: Value, losses: Value, trained: Set[Value]) -> str | None:
-    """The op of a softmax or a sigmoid that is applied to probabilities, if gradients go through one."""
-    analysis, order = _Analysis(), topological([outputs, losses])
-    learning = dependents(order, trained)
-    hidden = set(topological(v for v in topological([outputs], _is_opaque) if _is_opaque(v)))
-    last = set(topological([outputs], _is_opaque)) if analysis.of(outputs).sources else set()
-    for value in (v for v in order if v.op in ("softmax", "sigmoid") and v in learning):
-        given, is_last = analysis.of(value.inputs[0]), value in last or value not in hidden
-        if not given.sources or given.high == math.inf:
+    """Return "softmax" or "sigmoid" if the gradient passes through one that is applied to probabilities."""
+    analysis = _IntervalAnalysis()
+    order = topological([outputs, losses])
+    has_gradient = dependents(order, trained)
+    # The tail is the arithmetic at the end of the network, and the body is all that comes before it.
+    tail = topological([outputs], _is_opaque)
+    body = set(topological(filter(_is_opaque, tail)))
+    final_ops = set(tail) if analysis.of(outputs).activations else set()
+    for value in order:
+        if value.op not in ("softmax", "sigmoid") or value not in has_gradient:
             continue
+        operand = analysis.of(value.inputs[0])
+        if not operand.activations or operand.high == math.inf:
+            continue
+        is_final = value in final_ops or value not in body
         if value.op == "softmax":
-            if "softmax" in given.sources and (is_last or value.ndim - 1 in given.class_axes):
+            if "softmax" in operand.activations and (is_final or value.ndim - 1 in operand.class_axes):
                 return value.op
-        elif (is_last and given.low >= 0) or _core(value.inputs[0]).op == "sigmoid":
+        elif (is_final and operand.low >= 0) or _unwrap(value.inputs[0]).op == "sigmoid":
             return value.op
     return None
 
 
 def _is_opaque(value: Value) -> bool:
+    """Return whether a value is anything but plain arithmetic on its operands."""
     return (value.op not in _ARITHMETIC and not is_last_step(value)) or value.dtype == "bool"
 
 
 def _operands(value: Value) -> tuple[Value, ...]:
-    """The inputs whose elements the result is computed from, as opposed to conditions and indices."""
+    """Return the inputs whose elements the result is computed from, leaving out conditions and indices."""
     first = value.inputs[0]
     if value.op in ("max", "max_pool"):
         while first.op == "where" and first.inputs[2] == constant(-math.inf):  # Padding is never the maximum.
             first = first.inputs[1]
         return (first,)
-    return (first,) if value.op == "take" or is_last_step(value) else value.inputs[value.op == "where" :]
+    if value.op == "take" or is_last_step(value):
+        return (first,)
+    return value.inputs[1:] if value.op == "where" else value.inputs
 
 
-def _core(value: Value) -> Value:
+def _unwrap(value: Value) -> Value:
+    """Return the value behind any reshapes and casts."""
     while value.op in ("reshape", "cast"):
         value = value.inputs[0]
     return value
 
 
-def _parts(value: Value, op: str) -> list[Value]:
-    """The terms of a sum, or the factors of a product."""
+def _flatten(value: Value, op: str) -> list[Value]:
+    """Return the terms of a sum, if `op` is "add", or the factors of a product, if it is "multiply"."""
     parts: list[Value] = []
     pending = [value]
     while pending:
-        part = _core(pending.pop())
-        if part.op == op and len(parts) + len(pending) < _MOST_PARTS:
+        part = _unwrap(pending.pop())
+        if part.op == op and len(parts) + len(pending) < _MAX_TERMS:
             pending += part.inputs
         else:
             parts.append(part)
@@ -115,30 +131,34 @@ def _parts(value: Value, op: str) -> list[Value]:
 
 
 def _is_complement(value: Value, other: Value) -> bool:
-    """Whether `value` is `1 - other`."""
-    return value.op == "subtract" and value.inputs[0] == constant(1) and _core(value.inputs[1]) == other
+    """Return whether `value` is `1 - other`."""
+    return value.op == "subtract" and value.inputs[0] == constant(1) and _unwrap(value.inputs[1]) == other
 
 
-def _hull(numbers: Iterable[float]) -> tuple[float, float]:
+def _interval(numbers: Iterable[float]) -> tuple[float, float]:
+    """Return the smallest interval that holds the numbers. A NaN stands for any number."""
     numbers = list(numbers)
     return (-math.inf, math.inf) if any(map(math.isnan, numbers)) else (min(numbers), max(numbers))
 
 
 def _times(a: float, b: float) -> float:
+    """Multiply two bounds, with zero times infinity giving zero."""
     return a * b if a and b else 0
 
 
-class _Analysis:
+class _IntervalAnalysis:
+    """Computes the bounds of values, and caches those of every node that it visits."""
+
     def __init__(self) -> None:
         self._known: dict[Value, Bounds] = {}
 
     def of(self, value: Value) -> Bounds:
-        def is_leaf(each: Value) -> bool:
-            return each in self._known or (_is_opaque(each) and each.op not in _RISING)
+        def is_leaf(node: Value) -> bool:
+            return node in self._known or (_is_opaque(node) and node.op not in _INCREASING)
 
-        for each in topological([value], is_leaf):
-            if each not in self._known:
-                self._known[each] = self._leaf(each) if is_leaf(each) else self._computed(each)
+        for node in topological([value], is_leaf):
+            if node not in self._known:
+                self._known[node] = self._leaf(node) if is_leaf(node) else self._computed(node)
         return self._known[value]
 
     @staticmethod
@@ -146,32 +166,36 @@ class _Analysis:
         if value.op in ("sigmoid", "softmax"):
             return Bounds(0, 1, frozenset({value.op}), {value.ndim - 1: 1} if value.op == "softmax" else {})
         if value.op == "constant":
-            return Bounds(*_hull([value.attrs["number"]]), frozenset())
+            return Bounds(*_interval([value.attrs["number"]]), frozenset())
         if value.dtype == "bool":
             return Bounds(0, 1, frozenset())
-        return Bounds(sources=None if value.has_rows else frozenset())
+        return Bounds(activations=None if value.has_rows else frozenset())
 
     def _computed(self, value: Value) -> Bounds:
         operands = _operands(value)
-        given = [self._known[operand] for operand in operands]
+        operand_bounds = [self._known[operand] for operand in operands]
         if _is_opaque(value):
-            return Bounds(*_hull(self._extremes(value, given)))
-        each = [own.sources for own in given if own.sources is not None]
-        sources = frozenset().union(*each) if len(each) == len(given) else None
-        found = Bounds(*_hull(self._extremes(value, given)), sources, self._class_axes(value, operands))
+            return Bounds(*_interval(self._extremes(value, operand_bounds)))
+        activation_sets = [known.activations for known in operand_bounds if known.activations is not None]
+        activations = (
+            frozenset().union(*activation_sets) if len(activation_sets) == len(operand_bounds) else None
+        )
+        result = Bounds(
+            *_interval(self._extremes(value, operand_bounds)), activations, self._class_axes(value, operands)
+        )
         if value.op == "divide":
-            return self._quotient(value, found)
-        if value.op == "add" and found.low >= 0 and found.high > 1 and self._is_mixture(value):
-            return replace(found, high=1)
-        return found
+            return self._quotient(value, result)
+        if value.op == "add" and result.low >= 0 and result.high > 1 and self._is_mixture(value):
+            return replace(result, high=1)
+        return result
 
-    def _extremes(self, value: Value, given: list[Bounds]) -> list[float]:
-        """Numbers between which the result lies."""
-        a, b = given[0], given[-1]
+    def _extremes(self, value: Value, operand_bounds: list[Bounds]) -> list[float]:
+        """Return numbers whose least and greatest bound the result of the op."""
+        a, b = operand_bounds[0], operand_bounds[-1]
         ends, other_ends = (a.low, a.high), (b.low, b.high)
         match value.op:
-            case op if op in _RISING:
-                return [_RISING[op](end) for end in ends]
+            case op if op in _INCREASING:
+                return [_INCREASING[op](end) for end in ends]
             case "add":
                 return [a.low + b.low, a.high + b.high]
             case "subtract":
@@ -198,32 +222,33 @@ class _Analysis:
                 low, high = (_times(end, math.inf if count is UNKNOWN else count) for end in ends)
                 total = a.class_axes.get(axes[0], math.inf) if len(axes) == 1 else math.inf
                 return [min(low, a.low), min(high, total)]
-        return [end for own in given for end in (own.low, own.high)]
+        return [end for known in operand_bounds for end in (known.low, known.high)]
 
     def _class_axes(self, value: Value, operands: tuple[Value, ...]) -> dict[int, float]:
+        """Follow the operands' class axes through the op, with a bound on the sum along each."""
         if value.op in ("subtract", "negative"):
             return {}
         if value.op == "concatenate" and len(operands) == 2 and operands[0].shape[-1] == 1:
-            a, b = map(_core, operands)
+            a, b = map(_unwrap, operands)
             if value.shape[-1] == 2 and (_is_complement(a, b) or _is_complement(b, a)):
                 return {value.ndim - 1: 1}
-        found: dict[int, float] = {}
+        totals: dict[int, float] = {}
         for operand, other in zip(operands, reversed(operands), strict=True):
             for axis, total in self._known[operand].class_axes.items():
-                new: int | None = axis + value.ndim - operand.ndim
+                new_axis: int | None = axis + value.ndim - operand.ndim
                 if value.op == "reshape":
-                    new = views.axis_after_reshape(operand.shape, value.shape, axis)
+                    new_axis = views.axis_after_reshape(operand.shape, value.shape, axis)
                 elif value.op == "transpose":
-                    new = value.attrs["axes"].index(axis)
-                if new is None or value.shape[new] != operand.shape[axis]:
+                    new_axis = value.attrs["axes"].index(axis)
+                if new_axis is None or value.shape[new_axis] != operand.shape[axis]:
                     continue
                 factor = math.inf
-                if value.op in _MOVES or (value.op == "where" and other == constant(0)):
+                if value.op in _REARRANGING or (value.op == "where" and other == constant(0)):
                     factor = 1
                 elif value.op == "multiply" and self._known[other].low >= 0:
                     factor = self._known[other].high
-                found[new] = min(found.get(new, math.inf), _times(total, factor))
-        return found
+                totals[new_axis] = min(totals.get(new_axis, math.inf), _times(total, factor))
+        return totals
 
     @staticmethod
     def _is_log_softmax(value: Value) -> bool:
@@ -235,8 +260,8 @@ class _Analysis:
         return bool(normalizer == logits)
 
     def _is_mixture(self, value: Value) -> bool:
-        """Whether it sums probabilities times weights: `g` and `1 - g`, or the columns of one softmax."""
-        terms = [_parts(term, "multiply") for term in _parts(value, "add")]
+        """Return whether a sum weighs probabilities by `g` and `1 - g`, or by one softmax's columns."""
+        terms = [_flatten(term, "multiply") for term in _flatten(value, "add")]
         if not all(self.of(factor).are_probabilities for term in terms for factor in term):
             return False
         if len(terms) == 2 and any(
@@ -245,45 +270,49 @@ class _Analysis:
             return True
         columns = [{(f.inputs[0], f.attrs["axis"]): f for f in term if f.op == "slice"} for term in terms]
         return any(
-            self.of(whole).class_axes.get(axis, math.inf) <= 1
-            and all((whole, axis) in own and own[whole, axis].shape[axis] == 1 for own in columns)
-            and len({own[whole, axis] for own in columns}) == len(terms)
-            for whole, axis in columns[0]
+            self.of(source).class_axes.get(axis, math.inf) <= 1
+            and all((source, axis) in slices and slices[source, axis].shape[axis] == 1 for slices in columns)
+            and len({slices[source, axis] for slices in columns}) == len(terms)
+            for source, axis in columns[0]
         )
 
-    def _quotient(self, value: Value, found: Bounds) -> Bounds:
-        """Tighter bounds for a mean, or for a share of a total."""
-        part, total = map(_core, value.inputs)
-        if total.op == "length" and part.op == "sum":
-            each = self.of(part.inputs[0])
-            lengths = part.inputs[0].shape[part.attrs["start"] : part.attrs["stop"]]
+    def _quotient(self, value: Value, loose: Bounds) -> Bounds:
+        """Tighten the bounds of a division that is a mean, or a fraction of a total."""
+        numerator, total = map(_unwrap, value.inputs)
+        if total.op == "length" and numerator.op == "sum":
+            term_bounds = self.of(numerator.inputs[0])
+            lengths = numerator.inputs[0].shape[numerator.attrs["start"] : numerator.attrs["stop"]]
             count = math.prod(length for length in lengths if length is not UNKNOWN)
-            return replace(found, low=_times(each.low, count), high=_times(each.high, count))
+            return replace(loose, low=_times(term_bounds.low, count), high=_times(term_bounds.high, count))
         # A floor or an epsilon only makes the total larger, and a `where` fills a mask's padding.
         while total.op in ("maximum", "add", "where") and total.inputs[-1].op == "constant":
             if self.of(total.inputs[-1]).low < 0:
-                return found
-            total = _core(total.inputs[-2])
-        share = replace(found, low=0, high=min(found.high, 1))
-        if total.op == "sum" and self._is_within(part, total.inputs[0]):
-            return replace(share, class_axes={**found.class_axes, total.attrs["start"]: 1})
-        if total.op == part.op and total.op in ("sum", "average_pool") and total.attrs == part.attrs:
-            return share if self._is_within(part.inputs[0], total.inputs[0]) else found
-        weights = _parts(total, "add")
-        for term in _parts(part, "add"):
-            if (weight := next((w for w in weights if self._is_within(term, w)), None)) is None:
-                return found
+                return loose
+            total = _unwrap(total.inputs[-2])
+        fraction = replace(loose, low=0, high=min(loose.high, 1))
+        if total.op == "sum" and self._is_fraction_of(numerator, total.inputs[0]):
+            return replace(fraction, class_axes={**loose.class_axes, total.attrs["start"]: 1})
+        if (
+            total.op == numerator.op
+            and total.op in ("sum", "average_pool")
+            and total.attrs == numerator.attrs
+        ):
+            return fraction if self._is_fraction_of(numerator.inputs[0], total.inputs[0]) else loose
+        weights = _flatten(total, "add")
+        for term in _flatten(numerator, "add"):
+            if (weight := next((w for w in weights if self._is_fraction_of(term, w)), None)) is None:
+                return loose
             weights.remove(weight)
-        return share if all(self.of(weight).low >= 0 for weight in weights) else found
+        return fraction if all(self.of(weight).low >= 0 for weight in weights) else loose
 
-    def _is_within(self, value: Value, weight: Value) -> bool:
-        """Whether `value` is `weight`, which is not negative, times probabilities."""
-        value, weight = _core(value), _core(weight)
-        if value.op == "where" and _core(value.inputs[0]) == weight:
+    def _is_fraction_of(self, value: Value, weight: Value) -> bool:
+        """Return whether `value` is `weight`, which is not negative, times probabilities."""
+        value, weight = _unwrap(value), _unwrap(weight)
+        if value.op == "where" and _unwrap(value.inputs[0]) == weight:
             return self.of(value.inputs[1]).are_probabilities and value.inputs[2] == constant(0)
-        factors = _parts(value, "multiply")
-        for own in _parts(weight, "multiply"):
-            if own not in factors:
+        factors = _flatten(value, "multiply")
+        for weight_factor in _flatten(weight, "multiply"):
+            if weight_factor not in factors:
                 return False
-            factors.remove(own)
+            factors.remove(weight_factor)
         return self.of(weight).low >= 0 and all(self.of(factor).are_probabilities for factor in factors)

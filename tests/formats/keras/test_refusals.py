@@ -11,6 +11,7 @@ import pytest
 
 import adamas as ad
 from adamas.formats import foreign
+from tests.support.model_files import network_of, places
 
 KERNEL = "model_weights/first/first/kernel:0"
 
@@ -99,7 +100,7 @@ def test_no_setting_is_ignored(h5, place, settings, words):
 
 def test_names_are_made_printable(h5):
     model = ad.load(edit(h5, lambda layers: layers[0]["config"].update(name="a/\x1b[2J")))
-    assert model._state.network.inputs[0].name == "a._[2J"
+    assert network_of(model).inputs[0].name == "a._[2J"
 
 
 def test_a_sequential_of_early_keras_2_is_a_list_with_no_input_layer(h5):
@@ -216,13 +217,6 @@ def test_models_that_call_each_other_without_end_are_refused(h5):
     for _ in range(12):
         model = doubled(model)
     assert "limit of 20,000 times" in refusal(edit(h5, lambda layers: layers.append(model)))
-
-
-def places(nest):
-    for key in nest if isinstance(nest, dict) else range(len(nest)):
-        yield nest, key
-        if isinstance(nest[key], dict | list):
-            yield from places(nest[key])
 
 
 @pytest.mark.parametrize("name", ["nested", "sequences", "arithmetic"])

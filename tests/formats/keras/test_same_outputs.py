@@ -3,9 +3,10 @@ import pytest
 
 import adamas as ad
 from adamas.formats import foreign
-from adamas.formats.keras import activations
+from adamas.formats.keras.layers import activations
 from adamas.nn.losses import LossSpec
 from tests.formats.keras import zoo
+from tests.support.model_files import network_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
 
@@ -14,7 +15,7 @@ def agree(path, inputs, expected):
     model = ad.load(path, device="cpu")
     outputs = model.predict(inputs if len(inputs) > 1 else inputs[0])
     outputs = outputs if isinstance(outputs, list) else [outputs]
-    for port, ours, theirs in zip(model._state.network.outputs, outputs, expected, strict=True):
+    for port, ours, theirs in zip(network_of(model).outputs, outputs, expected, strict=True):
         assert ours.shape == theirs.shape, port.name
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5, err_msg=port.name)
     return model
@@ -37,7 +38,7 @@ def test_files_of_keras_3(keras, make, tmp_path):
     model, inputs = make(keras)
     ours = round_trip(zoo.scrambled(model), inputs, tmp_path / "m.keras")
     np.testing.assert_equal(ours.get_weights(), model.get_weights())
-    assert len(ours._state.network.trained) == len(model.trainable_weights)
+    assert len(network_of(ours).trained) == len(model.trainable_weights)
     model.save(tmp_path / "m.h5")
     if make is zoo.tied:  # HDF5 has a copy for each model.
         agree(tmp_path / "m.h5", inputs, zoo.predictions(model, inputs))
@@ -67,7 +68,7 @@ def test_every_activation_and_op_of_keras_3(keras, tmp_path):
     )
     binary = "maximum minimum equal not_equal greater greater_equal less less_equal"
     outputs = [
-        *(layers.Activation(name)(x) for name in activations.NAMED[3]),
+        *(layers.Activation(name)(x) for name in activations.BY_VERSION[3]),
         layers.Dense(6, layers.LeakyReLU(0.4))(x),
         *(getattr(ops, name)(x) for name in unary.split()),
         *(ops.cast(getattr(ops, name)(x, x[:, :1]), "float32") for name in binary.split()),
@@ -107,7 +108,7 @@ def test_dictionaries_of_inputs_and_outputs_go_by_their_keys(keras, tmp_path):
     inner = keras.Model(x, {"z": x["a"] - x["b"], "y": x["a"] * 3})
     keras.Model(inputs, inner(inputs)).save(tmp_path / "m.keras")
     model = ad.load(tmp_path / "m.keras")
-    assert [port.name for port in model._state.network.outputs] == ["y", "z"]
+    assert [port.name for port in network_of(model).outputs] == ["y", "z"]
     np.testing.assert_equal(model.predict({"b": [1, 2], "a": [5, 5]}), [[15, 15], [4, 3]])
 
 

@@ -1,4 +1,10 @@
-"""A model as a C99 source file and its header."""
+"""Exporting a model as a C99 source file and its header.
+
+`functions` defines the C functions that a caller sees, `predict` and `step`. Their networks go through
+`lowering` and then the compiler, with the plain C kernels. `pipeline` and `texts` add the model's
+preprocessing. `header` declares and documents it all, `self_test` checks the result on the user's machine
+against `test_vectors`, and `saving` writes the two files.
+"""
 
 import re
 import zlib
@@ -6,73 +12,76 @@ from pathlib import Path
 
 from adamas._version import __version__
 from adamas.formats.c import pipeline, saving, self_test
-from adamas.formats.c.folding import MOST_CONSTANTS, Tables, check_limit
-from adamas.formats.c.functions import HELPERS, Function, functions_of
+from adamas.formats.c.functions import ExportedFunction, exported_functions, helper_definitions
 from adamas.formats.c.header import header
+from adamas.formats.c.lowering import MAX_CONSTANTS, Tables, check_limit
 from adamas.formats.c.saving import check_destination
 from adamas.formats.c.spelling import initialised, prefix_of, quoted, table
-from adamas.formats.c.vectors import CASES
-from adamas.formats.foreign import output_labels
+from adamas.formats.c.test_vectors import CASES
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline.operations import ExportedPipeline
-from adamas.kernels.plain.source import C99, Unit, words
+from adamas.kernels.plain.source import C99, Unit
 
 __all__ = ["check_destination", "write"]
 
 
-def write(path: Path, contents: Contents, preprocessing: bool) -> list[Path]:
-    header_path, prefix, network = saving.header_for(path), prefix_of(path.stem), contents.network
-    check_limit(network.parameter_count, MOST_CONSTANTS, "parameters")
-    functions, note = functions_of(prefix, contents, preprocessing)
-    described = {function.verb: function.preprocessing for function in functions if function.preprocessing}
-    tables, unit = Tables(contents), Unit()
+def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
+    """Write the source and the header, and return their paths."""
+    header_path = saving.header_for(path)
+    check_limit(contents.network.parameter_count, MAX_CONSTANTS, "parameters")
+    functions, note = exported_functions(prefix_of(path.stem), contents, with_pipeline)
+    tables = Tables(contents)
     _check_size(functions, tables)
 
-    definitions, needs = zip(*(function.definition(unit, tables) for function in functions), strict=True)
-    labels, negative = ([str(label) for label in own] for own in output_labels(contents))
-    names = _names(labels, functions[0].preprocessing)
-    header_text = header(functions, max(*needs, 1), names, bool(negative), note)
-    # A header of another export would give the caller the wrong sizes.
-    stamp, own = functions[0].macro("HEADER_SUM"), f"{zlib.crc32(header_text.encode()):#x}UL"
-    header_text = header_text.replace("\n\n", f"\n#define {stamp} {own}\n\n", 1)
-    weights = {w.value.attrs["name"]: a for w, a in zip(network.weights, contents.weights, strict=True)}
-    arrays, called = tables.arrays(), words("".join(definitions))
+    unit = Unit()
+    definitions, work_sizes = zip(*(function.definition(unit, tables) for function in functions), strict=True)
+    labels, negative_labels = (list(map(str, names)) for names in contents.output_labels())
+    names = _name_lists(labels, functions[0].preprocessing)
+    header_text = header(functions, max(*work_sizes, 1), names, bool(negative_labels), note)
+    # The source checks this sum, since the header of another export would give the caller the wrong sizes.
+    sum_macro = functions[0].macro("HEADER_SUM")
+    header_sum = f"{zlib.crc32(header_text.encode()):#x}UL"
+    header_text = header_text.replace("\n\n", f"\n#define {sum_macro} {header_sum}\n\n", 1)
+    # A name that an #include cannot spell gets a copy of the header instead.
+    is_includable = re.fullmatch(r"[\w .+-]+", path.name, re.ASCII)
+
+    prefix = functions[0].prefix
+    arrays = tables.arrays()
+    pipelines = {function.verb: function.preprocessing for function in functions if function.preprocessing}
     parts = [
         f"{saving.SOURCE_MARK} {__version__}. Its header tells how to call it. */",
-        # C has no way to spell just any name in an #include.
-        f'#include "{header_path.name}"' if re.fullmatch(r"[\w .+-]+", path.name, re.ASCII) else header_text,
-        f'#if {stamp} != {own}\n#error "The header is of another export."\n#endif\n',
+        f'#include "{header_path.name}"' if is_includable else header_text,
+        f'#if {sum_macro} != {header_sum}\n#error "The header is of another export."\n#endif\n',
         C99.prelude,
         *(initialised(f"const char *const {prefix}_{n}s", [*map(quoted, names[n])], 1) for n in names),
-        *(f"const char *const {prefix}_negative_label = {quoted(label)};\n" for label in negative),
+        *(f"const char *const {prefix}_negative_label = {quoted(label)};\n" for label in negative_labels),
         *(table(name, array) for name, array in arrays.items()),
         unit.definitions(),
-        *([pipeline.definitions(described)] if described else []),
-        *(
-            text.replace("KIND", kind)
-            for name, text in HELPERS.items()
-            for kind in ("float", "double")
-            if f"{name}_{kind}" in called
-        ),
+        *([pipeline.definitions(pipelines)] if pipelines else []),
+        *helper_definitions(definitions),
         *definitions,
         f"#ifdef {functions[0].macro('SELF_TEST')}",
-        self_test.definition(functions, weights, arrays),
+        self_test.definition(functions, contents, arrays),
         "#endif\n",
     ]
     saving.write_pair(path, "\n".join(parts), header_path, header_text)
     return [path, header_path]
 
 
-def _check_size(functions: list[Function], tables: Tables) -> None:
+def _check_size(functions: list[ExportedFunction], tables: Tables) -> None:
     for function in functions:
         tables.folded(function.results)
-    rows = sum(each.size for f in functions for each in (*f.inputs, *f.outputs, *f.state))
-    check_limit(tables.size + CASES * rows, MOST_CONSTANTS, "numbers in its weights and test vectors")
+    rows = sum(argument.size for f in functions for argument in (*f.inputs, *f.outputs, *f.state))
+    check_limit(tables.size + CASES * rows, MAX_CONSTANTS, "numbers in its weights and test vectors")
 
 
-def _names(labels: list[str], described: ExportedPipeline | None) -> dict[str, list[str]]:
+def _name_lists(labels: list[str], preprocessing: ExportedPipeline | None) -> dict[str, list[str]]:
+    """Return the lists of names that the source exports, by the word for one entry.
+
+    Empty ones are left out.
+    """
     names = {"label": labels}
-    if described:
-        names["column"] = [source.name for source in described.numbers]
-        names["text_column"] = [source.name for source in described.texts]
-    return {word: own for word, own in names.items() if own}
+    if preprocessing:
+        names["column"] = [source.name for source in preprocessing.numbers]
+        names["text_column"] = [source.name for source in preprocessing.texts]
+    return {word: entries for word, entries in names.items() if entries}

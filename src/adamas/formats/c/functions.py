@@ -1,5 +1,9 @@
-"""The functions that a caller sees: each checks its inputs, runs a plan, and checks what came out."""
+"""The C functions that a caller sees.
 
+Each checks its inputs, runs a compiled plan, and checks its outputs.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +11,7 @@ from adamas.compiler.plan import Arena, Computation
 from adamas.compiler.planner import make_plan
 from adamas.errors import AdamasError
 from adamas.formats.c import pipeline
-from adamas.formats.c.folding import Tables, lookups, results_of
+from adamas.formats.c.lowering import Tables, lower, used_embeddings
 from adamas.formats.lengths import with_shapes
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline.operations import ExportedPipeline, preprocessing_of
@@ -15,13 +19,13 @@ from adamas.graph.recurrent import GATES
 from adamas.graph.value import UNKNOWN, Value, describe
 from adamas.graph.walk import topological
 from adamas.kernels.plain.frame import PlainTarget
-from adamas.kernels.plain.source import FLOAT_BYTES, Unit, indented
+from adamas.kernels.plain.source import FLOAT_BYTES, Unit, indented, words
 from adamas.nn.network import Network, Port
 from adamas.nn.one_step import one_step
 
 TEXT = "char *const"
-"""The kind of an argument that holds texts."""
-HELPERS = {
+"""The C type of an argument that holds texts."""
+_HELPERS = {
     "all_finite": """static bool all_finite_KIND(const KIND *x, i32 count) {
     int bad = 0;
     for (i32 n = 0; n < count; n++) bad |= !(x[n] - x[n] <= 0);
@@ -35,21 +39,36 @@ HELPERS = {
 }
 
 
+def helper_definitions(code: Iterable[str]) -> list[str]:
+    """Return the helpers that this code calls. An unused one would draw a compiler's warning."""
+    called = words("".join(code))
+    return [
+        template.replace("KIND", c_type)
+        for name, template in _HELPERS.items()
+        for c_type in ("float", "double")
+        if f"{name}_{c_type}" in called
+    ]
+
+
 @dataclass(frozen=True)
 class Argument:
+    """An array that an exported function takes."""
+
     name: str
-    kind: str
+    c_type: str
     size: int
     macro: str
-    """It gives the size."""
-    about: str = ""
+    """The name of the macro that gives its size."""
+    description: str = ""
 
 
 @dataclass(frozen=True)
-class Function:
+class ExportedFunction:
+    """One function of the exported file, with the network and the pipeline that it runs."""
+
     prefix: str
     verb: str
-    """`predict`, or `step`, whose network's last input and output are the state."""
+    """Either "predict", or "step", whose network's last input and last output are the state."""
     network: Network
     preprocessing: ExportedPipeline | None = None
 
@@ -59,126 +78,166 @@ class Function:
 
     @cached_property
     def results(self) -> list[Value]:
-        return results_of(self.network)
+        return lower(self.network)
 
     @cached_property
     def inputs(self) -> list[Argument]:
         if self.preprocessing:
-            size, about = pipeline.raw_size(self.preprocessing), "the columns, as they are in the table"
-            numbers = Argument("input", "double", size, self._size_macro("input"), about)
-            size, about = len(self.preprocessing.texts), "the columns of text in UTF-8, or NULL if missing"
-            texts = Argument("texts", TEXT, size, self._size_macro("texts"), about)
-            return [each for each in (numbers, texts) if each.size]
+            size = pipeline.raw_size(self.preprocessing)
+            numbers = self._argument("input", "double", size, "the columns, as they are in the table")
+            size = len(self.preprocessing.texts)
+            texts = self._argument("texts", TEXT, size, "the columns of text in UTF-8, or NULL if missing")
+            return [argument for argument in (numbers, texts) if argument.size]
         return self._arguments("input", "float", self.network.inputs)
 
     @cached_property
     def outputs(self) -> list[Argument]:
-        kind = "double" if self.preprocessing and self.preprocessing.targets else "float"
-        return self._arguments("output", kind, self.network.outputs)
+        c_type = "double" if self.preprocessing and self.preprocessing.targets else "float"
+        return self._arguments("output", c_type, self.network.outputs)
 
     @cached_property
     def state(self) -> list[Argument]:
-        """One or none."""
-        size, about = self.network.inputs[-1].value.size, "zeros begin a sequence; each call moves it on"
-        return [Argument("state", "float", size, self.macro("STATE_SIZE"), about)] * (self.verb == "step")
+        """The state argument of a step function, or an empty list."""
+        if self.verb != "step":
+            return []
+        size = self.network.inputs[-1].value.size
+        description = "zeros begin a sequence; each call moves it on"
+        return [Argument("state", "float", size, self.macro("STATE_SIZE"), description)]
 
     @property
     def signature(self) -> str:
-        declared = [f"const {each.kind} {each.name}[{each.macro}]" for each in self.inputs]
-        declared += [f"{each.kind} {each.name}[{each.macro}]" for each in (*self.outputs, *self.state)]
+        declared = [f"const {argument.c_type} {argument.name}[{argument.macro}]" for argument in self.inputs]
+        declared += [
+            f"{argument.c_type} {argument.name}[{argument.macro}]"
+            for argument in (*self.outputs, *self.state)
+        ]
         return f"int {self.name}({', '.join(declared)}, float work[{self.macro('WORK_SIZE')}])"
 
     def macro(self, name: str) -> str:
         return f"{self.prefix.upper()}_{name}"
 
-    def _size_macro(self, argument: str) -> str:
-        return self.macro(f"{'STEP_' * len(self.state)}{argument.upper()}_SIZE")
+    def _argument(self, name: str, c_type: str, size: int, description: str) -> Argument:
+        macro = f"STEP_{name.upper()}_SIZE" if self.state else f"{name.upper()}_SIZE"
+        return Argument(name, c_type, size, self.macro(macro), description)
 
-    def _arguments(self, word: str, kind: str, ports: tuple[Port, ...]) -> list[Argument]:
-        ports, found = ports[: len(ports) - len(self.state)], []
+    def _arguments(self, stem: str, c_type: str, ports: tuple[Port, ...]) -> list[Argument]:
+        """Return an argument for each of the network's inputs or outputs, except the state."""
+        if self.state:
+            ports = ports[:-1]
+        arguments = []
         for number, port in enumerate(ports):
-            name = word if len(ports) == 1 else f"{word}_{number}"
-            about = f"{port.name}, of shape {describe(port.value.shape[1:])}"
-            found.append(Argument(name, kind, port.value.size, self._size_macro(name), about))
-        return found
+            name = stem if len(ports) == 1 else f"{stem}_{number}"
+            description = f"{port.name}, of shape {describe(port.value.shape[1:])}"
+            arguments.append(self._argument(name, c_type, port.value.size, description))
+        return arguments
 
     def definition(self, unit: Unit, tables: Tables) -> tuple[str, int]:
-        """With the floats of workspace that it needs."""
-        network, results = self.network, tables.folded(self.results)
+        """Return the function's C code, and the number of floats of workspace that it needs."""
+        network = self.network
+        results = tables.folded(self.results)
         writes = {f"result {number}": value for number, value in enumerate(results)}
         plan = make_plan(Computation(writes, batch=1), PlainTarget())
-        used = plan.arena_bytes[Arena.SHARED] // FLOAT_BYTES
+        work_size = plan.arena_bytes[Arena.SHARED] // FLOAT_BYTES
 
-        def room(size: int) -> str:
-            nonlocal used
-            used += size
-            return f"work + {used - size}"
+        def allocate(size: int) -> str:
+            nonlocal work_size
+            work_size += size
+            return f"work + {work_size - size}"
 
         if self.preprocessing:
-            sources = [room(port.value.size) for port in network.inputs[: len(self.preprocessing.inputs)]]
-            is_bad = f"!prepare_{self.verb}({', '.join([*(each.name for each in self.inputs), *sources])})"
+            input_pointers = [
+                allocate(port.value.size) for port in network.inputs[: len(self.preprocessing.inputs)]
+            ]
+            raw_pointers = [argument.name for argument in self.inputs]
+            has_bad_input = f"!prepare_{self.verb}({', '.join([*raw_pointers, *input_pointers])})"
             if self.state:
-                sources.append("state")
-                is_bad += f" || {_any_not_finite(self.state)}"
+                input_pointers.append("state")
+                has_bad_input += f" || {_any_not_finite(self.state)}"
         else:
-            sources = [each.name for each in (*self.inputs, *self.state)]
-            is_bad = _any_not_finite([*self.inputs, *self.state])
-        ends = [each.name if each.kind == "float" else room(each.size) for each in self.outputs]
-        # A state is kept aside until the indices are known to have been good.
-        ends += [room(each.size) for each in self.state] + ["&bad_indices"] * bool(lookups(network))
-        arrays = {name: name for name in tables.names.values()} | dict(zip(writes, ends, strict=True))
-        arrays |= {p.value.attrs["name"]: at for p, at in zip(network.inputs, sources, strict=True)}
+            input_pointers = [argument.name for argument in (*self.inputs, *self.state)]
+            has_bad_input = _any_not_finite([*self.inputs, *self.state])
+        result_pointers = [
+            argument.name if argument.c_type == "float" else allocate(argument.size)
+            for argument in self.outputs
+        ]
+        # The new state goes to the workspace until the indices are known to have been valid.
+        result_pointers += [allocate(argument.size) for argument in self.state]
+        checks_indices = bool(used_embeddings(network))
+        if checks_indices:
+            result_pointers.append("&bad_indices")
+        arrays = {name: name for name in tables.names.values()} | dict(
+            zip(writes, result_pointers, strict=True)
+        )
+        arrays |= {
+            port.value.attrs["name"]: pointer
+            for port, pointer in zip(network.inputs, input_pointers, strict=True)
+        }
 
         lines = [f"{self.signature} {{", "(void)work;"]
-        lines += self._failing(is_bad, "BAD_INPUT", [*self.outputs, *self.state])
-        if lookups(network):
+        lines += self._fail_if(has_bad_input, "BAD_INPUT", [*self.outputs, *self.state])
+        if checks_indices:
             lines += ["float bad_indices;", *unit.statements(plan, arrays)]
-            lines += self._failing("bad_indices > 0", "BAD_INDEX", self.outputs)
+            lines += self._fail_if("bad_indices > 0", "BAD_INDEX", self.outputs)
         else:
             lines += unit.statements(plan, arrays)
-        for each in self.state:
-            lines.append(f"memcpy(state, {ends[len(self.outputs)]}, sizeof(float) * {each.macro});")
+        for argument in self.state:
+            lines.append(
+                f"memcpy(state, {result_pointers[len(self.outputs)]}, sizeof(float) * {argument.macro});"
+            )
         if self.preprocessing and self.preprocessing.targets:
-            lines.append(f"restore_{self.verb}({ends[0]}, output);")
-        is_lost = _any_not_finite([*self.outputs, *self.state])
-        return indented([*lines, f"return {is_lost} ? {self.macro('BAD_OUTPUT')} : 0;", "}"]), used
+            lines.append(f"restore_{self.verb}({result_pointers[0]}, output);")
+        has_bad_output = _any_not_finite([*self.outputs, *self.state])
+        return indented(
+            [*lines, f"return {has_bad_output} ? {self.macro('BAD_OUTPUT')} : 0;", "}"]
+        ), work_size
 
-    def _failing(self, condition: str, code: str, spoiled: list[Argument]) -> list[str]:
-        spoiling = [f"spoil_{each.kind}({each.name}, {each.macro});" for each in spoiled]
-        return [f"if ({condition}) {{", *spoiling, f"return {self.macro(code)};", "}"]
+    def _fail_if(self, condition: str, code: str, to_nan: list[Argument]) -> list[str]:
+        """Return the statements that fill the `to_nan` arguments with NaN and return the error `code`."""
+        fills = [f"spoil_{argument.c_type}({argument.name}, {argument.macro});" for argument in to_nan]
+        return [f"if ({condition}) {{", *fills, f"return {self.macro(code)};", "}"]
 
 
 def _any_not_finite(arguments: list[Argument]) -> str:
-    return " || ".join(f"!all_finite_{each.kind}({each.name}, {each.macro})" for each in arguments)
+    return " || ".join(
+        f"!all_finite_{argument.c_type}({argument.name}, {argument.macro})" for argument in arguments
+    )
 
 
-def functions_of(prefix: str, contents: Contents, preprocessing: bool) -> tuple[list[Function], str]:
-    """The functions to export, and a note for the header if one that a user might expect is absent."""
-    network, has_pipeline = contents.network, preprocessing and contents.preprocessing.record is not None
+def exported_functions(
+    prefix: str, contents: Contents, with_pipeline: bool
+) -> tuple[list[ExportedFunction], str]:
+    """Return the functions to export, and a note for the header if one that a user may expect is absent."""
+    network = contents.network
+    has_pipeline = with_pipeline and contents.preprocessing.record is not None
+    step_functions = []
+    why_no_step = ""
     try:
-        stepped = one_step(network)
-        described = preprocessing_of(contents, can_fold=True, step=stepped) if has_pipeline else None
-        step, reason = [Function(prefix, "step", stepped, described)], ""
+        step_network = one_step(network)
+        preprocessing = preprocessing_of(contents, can_fold=True, step=step_network) if has_pipeline else None
+        step_functions.append(ExportedFunction(prefix, "step", step_network, preprocessing))
     except AdamasError as error:
         reason = str(error).removesuffix(" Use predict.").removesuffix(" Give predict the whole sequence.")
-        step, reason = [], f"{reason[0].upper()}{reason[1:]}"
+        why_no_step = reason[0].upper() + reason[1:]
     is_recurrent = any(value.op in GATES for value in topological(network.values))
-    note = f"There is no step function. {reason}" if reason and is_recurrent else ""
+    note = f"There is no step function. {why_no_step}" if why_no_step and is_recurrent else ""
+
     if has_pipeline:
         try:
-            described = preprocessing_of(contents, can_fold=True)
+            preprocessing = preprocessing_of(contents, can_fold=True)
         except AdamasError:
-            if not step:
+            if not step_functions:
                 raise
-            return step, "There is no predict function, since the pipeline's Window or Pad is not exported."
-        sized = with_shapes(network, tuple(described.shapes.values()))
-        return [Function(prefix, "predict", sized, described), *step], note
-    if not (open_ports := [port for port in network.inputs if UNKNOWN in port.value.shape]):
-        return [Function(prefix, "predict", network), *step], note
-    if not step:
-        named = " and ".join(f"{port.name!r} has shape {describe(port.value.shape)}" for port in open_ports)
+            note = "There is no predict function, since the pipeline's Window or Pad is not exported."
+            return step_functions, note
+        sized = with_shapes(network, tuple(preprocessing.shapes.values()))
+        return [ExportedFunction(prefix, "predict", sized, preprocessing), *step_functions], note
+    unsized = [port for port in network.inputs if UNKNOWN in port.value.shape]
+    if not unsized:
+        return [ExportedFunction(prefix, "predict", network), *step_functions], note
+    if not step_functions:
+        shapes = " and ".join(f"{port.name!r} has shape {describe(port.value.shape)}" for port in unsized)
         raise AdamasError(
-            f"the input {named}, and C takes a length of None only as the time of a step function. "
-            f"{reason} Give export a length, as in length=100 (--length 100)."
+            f"the input {shapes}, and C takes a length of None only as the time of a step function. "
+            f"{why_no_step} Give export a length, as in length=100 (--length 100)."
         )
-    return step, ""
+    return step_functions, ""

@@ -1,4 +1,4 @@
-"""Writing a source and its header, both or neither."""
+"""Writing a source file and its header, so that either both change or neither does."""
 
 import os
 import re
@@ -8,20 +8,21 @@ from pathlib import Path
 from adamas.destinations import check_replaceable, check_writable, is_same_file
 from adamas.errors import AdamasError
 from adamas.files import replacing
-from adamas.formats.c.header import MARK
+from adamas.formats.c.header import HEADER_MARK
 
 SOURCE_MARK = "/* A model exported by Adamas"
-"""How every exported source begins, which tells that it may be replaced."""
+"""How every exported source begins, which shows that it may be replaced."""
 # With its folder on the include path, such a header would hide the C library's.
-_STANDARD = re.compile(
+_STANDARD_HEADERS = re.compile(
     "assert|complex|ctype|errno|features|fenv|float|inttypes|iso646|limits|locale|math|setjmp|signal"
     "|std(arg|bool|def|int|io|lib)|string|tgmath|time|wchar|wctype"
 )
 
 
 def header_for(source: Path) -> Path:
+    """Return the path of a source's header, or raise if that name cannot be used."""
     path = source.with_suffix(".h")
-    if _STANDARD.fullmatch(source.stem.lower()):
+    if _STANDARD_HEADERS.fullmatch(source.stem.lower()):
         raise AdamasError(f"{path.name} is a header of the C library. Choose another name.")
     if is_same_file(path, source):
         raise AdamasError(f"{path} is a link to the same file. Remove the link, or choose another name.")
@@ -29,8 +30,10 @@ def header_for(source: Path) -> Path:
 
 
 def check_destination(source: Path, overwrite: bool) -> None:
-    check_writable(header := source.with_suffix(".h"), "model.c")
-    for path, mark in ((source, SOURCE_MARK), (header, MARK)):
+    """Raise if the source or the header exists and is not an earlier export, unless `overwrite` is set."""
+    header = source.with_suffix(".h")
+    check_writable(header, "model.c")
+    for path, mark in ((source, SOURCE_MARK), (header, HEADER_MARK)):
         check_replaceable(path, "C that Adamas exported", partial(_starts_with, mark), overwrite)
 
 
@@ -40,19 +43,21 @@ def _starts_with(mark: str, path: Path) -> bool:
 
 
 def write_pair(source: Path, source_text: str, header: Path, header_text: str) -> None:
-    earlier, is_half_done = header.read_bytes() if header.exists() else None, False
+    """Write both files. If the source cannot be put in place, restore the header as it was."""
+    old_header = header.read_bytes() if header.exists() else None
+    is_header_written = False
     try:
         with replacing(source, durable=False) as file:
             file.write(source_text.encode("ascii"))
             file.flush()
             os.fsync(file.fileno())  # A full disk shows here, before the header is touched.
             _write(header, header_text.encode("ascii"))
-            is_half_done = True
+            is_header_written = True
     except BaseException:
-        if is_half_done and earlier is None:
+        if is_header_written and old_header is None:
             header.resolve().unlink()
-        elif is_half_done and earlier is not None:
-            _write(header, earlier)
+        elif is_header_written and old_header is not None:
+            _write(header, old_header)
         raise
 
 

@@ -1,19 +1,22 @@
-"""The function that tells whether a compiler and a chip give the answers that Adamas does.
+"""Generating the C function that checks whether a compiler and a chip give the same answers as Adamas.
 
-A few rows cannot reach every weight, behind a dead unit or in an embedding, so it also sums the tables' bits.
+A few rows cannot reach every weight, such as those behind a dead unit or in an embedding, so the function
+also checks a sum of the tables' bits.
 """
 
 import numpy as np
 
-from adamas.formats.c.functions import TEXT, Function
+from adamas.formats.c.functions import TEXT, ExportedFunction
 from adamas.formats.c.spelling import initialised, quoted, table
-from adamas.formats.c.vectors import CASES, Array, cases
+from adamas.formats.c.test_vectors import CASES, Array, make_cases
+from adamas.formats.native.model_file import Contents
 from adamas.kernels.plain.source import indented
 
 _TOLERANCE = 1e-4
 _MULTIPLIER = 16777619  # Odd, so that a change to any one number changes the sum.
-_MOST_ON_THE_STACK = 256
-_SUMMED = f"""/* Through volatile, it reads the memory itself, and not what the compiler knows of it. */
+_MAX_STACK_ELEMENTS = 256
+_CHECKSUM_FUNCTION = f"""\
+/* Through volatile, it reads the memory itself, and not what the compiler knows of it. */
 static u32 summed(u32 sum, const volatile float *table, i32 count) {{
     for (i32 n = 0; n < count; n++) {{
         const float entry = table[n];
@@ -24,7 +27,8 @@ static u32 summed(u32 sum, const volatile float *table, i32 count) {{
     return sum;
 }}
 """
-_DIFFERS = """static int differs_KIND(const KIND *y, const KIND *expected, i32 count, KIND tolerance) {
+_COMPARISON_FUNCTION = """\
+static int differs_KIND(const KIND *y, const KIND *expected, i32 count, KIND tolerance) {
     for (i32 n = 0; n < count; n++) {
         const KIND a = y[n], b = expected[n];
         if (!(a == b || (a - b <= tolerance && b - a <= tolerance) || (a != a && b != b))) return 1;
@@ -35,55 +39,68 @@ _DIFFERS = """static int differs_KIND(const KIND *y, const KIND *expected, i32 c
 
 
 def _checksum(tables: dict[str, Array]) -> int:
+    """Return the sum that `_CHECKSUM_FUNCTION` gives for these tables in turn."""
     entries = np.concatenate([array.ravel() for array in tables.values()])
     bits = np.where(np.isnan(entries), np.uint32(0), entries.view(np.uint32))[::-1]
     powers = np.cumprod(np.full(len(bits) - 1, _MULTIPLIER, np.uint32), dtype=np.uint32)
     return (int(bits[0]) + int((bits[1:] * powers).sum(dtype=np.uint32))) % 2**32
 
 
-def signature(function: Function) -> str:
+def signature(function: ExportedFunction) -> str:
     return f"int {function.prefix}_self_test(float work[{function.macro('WORK_SIZE')}])"
 
 
-def definition(functions: list[Function], weights: dict[str, Array], tables: dict[str, Array]) -> str:
-    kinds = sorted({each.kind for function in functions for each in (*function.outputs, *function.state)})
-    parts = [*[_SUMMED] * bool(tables), *(_DIFFERS.replace("KIND", kind) for kind in kinds)]
+def definition(functions: list[ExportedFunction], contents: Contents, tables: dict[str, Array]) -> str:
+    """Return the self-test with its helpers and test vectors. `tables` are the source's constant arrays."""
+    names = (weight.value.attrs["name"] for weight in contents.network.weights)
+    weights = dict(zip(names, contents.weights, strict=True))
+    c_types = sorted(
+        {argument.c_type for function in functions for argument in (*function.outputs, *function.state)}
+    )
+    parts = [_CHECKSUM_FUNCTION] if tables else []
+    parts += [_COMPARISON_FUNCTION.replace("KIND", c_type) for c_type in c_types]
     lines = [f"{signature(functions[0])} {{", "int failures = 0;"]
     if tables:
         lines += ["u32 sum = 0;", *(f"sum = summed(sum, {name}, {t.size});" for name, t in tables.items())]
         lines.append(f"failures += sum != {_checksum(tables):#x}UL;")
     for function in functions:
-        vectors, calls = _calls(function, weights)
+        vectors, calls = _test_calls(function, weights)
         parts += vectors
         lines += calls
     return "\n".join([*parts, indented([*lines, "return failures;", "}"])])
 
 
-def _calls(function: Function, weights: dict[str, Array]) -> tuple[list[str], list[str]]:
-    """The test vectors, and the statements that use them."""
-    given, expected = zip(*cases(function, weights), strict=True)
-    written, start = [*function.outputs, *function.state], f"{function.verb}_test"
-    arrays = [np.stack(rows) for part in (given, expected) for rows in zip(*part, strict=True)]
-    named = dict(zip((*function.inputs, *written), arrays, strict=True))
+def _test_calls(function: ExportedFunction, weights: dict[str, Array]) -> tuple[list[str], list[str]]:
+    """Return the definitions of one function's test vectors, and the statements that test it with them."""
+    inputs, expected = zip(*make_cases(function, weights), strict=True)
+    written = [*function.outputs, *function.state]
+    stem = f"{function.verb}_test"
+    arrays = [np.stack(rows) for part in (inputs, expected) for rows in zip(*part, strict=True)]
+    arrays_by_argument = dict(zip((*function.inputs, *written), arrays, strict=True))
     vectors = [
-        initialised(f"static const {TEXT} {start}_{each.name}", [*map(quoted, array.ravel())])
-        if each.kind == TEXT
-        else table(f"{start}_{each.name}", array, each.kind)
-        for each, array in named.items()
+        initialised(f"static const {TEXT} {stem}_{argument.name}", [*map(quoted, array.ravel())])
+        if argument.c_type == TEXT
+        else table(f"{stem}_{argument.name}", array, argument.c_type)
+        for argument, array in arrays_by_argument.items()
     ]
 
     lines = ["{"]
-    lines += [f"{'static ' * (e.size > _MOST_ON_THE_STACK)}{e.kind} {e.name}[{e.macro}];" for e in written]
-    lines += ["memset(state, 0, sizeof state);" for _ in function.state]
-    arguments = [f"{start}_{e.name} + n * {e.macro}" for e in function.inputs] + [e.name for e in written]
+    for argument in written:
+        storage = "static " if argument.size > _MAX_STACK_ELEMENTS else ""
+        lines.append(f"{storage}{argument.c_type} {argument.name}[{argument.macro}];")
+    if function.state:
+        lines.append("memset(state, 0, sizeof state);")
+    arguments = [f"{stem}_{argument.name} + n * {argument.macro}" for argument in function.inputs]
+    arguments += [argument.name for argument in written]
     lines += [
         f"for (i32 n = 0; n < {CASES}; n++) {{",
         f"(void){function.name}({', '.join(arguments)}, work);",
     ]
-    for each in written:
-        sizes = np.abs(named[each])
-        tolerance = _TOLERANCE * sizes[sizes <= np.finfo(each.kind[0]).max].max(initial=1)
-        wanted = f"{start}_{each.name} + n * {each.macro}"
-        limit = f"{tolerance:.3e}{'f' * (each.kind == 'float')}"
-        lines.append(f"failures += differs_{each.kind}({each.name}, {wanted}, {each.macro}, {limit});")
+    for argument in written:
+        magnitudes = np.abs(arrays_by_argument[argument])
+        dtype, suffix = (np.float32, "f") if argument.c_type == "float" else (np.float64, "")
+        tolerance = _TOLERANCE * magnitudes[magnitudes <= np.finfo(dtype).max].max(initial=1)
+        expected_row = f"{stem}_{argument.name} + n * {argument.macro}"
+        comparison = f"{argument.name}, {expected_row}, {argument.macro}, {tolerance:.3e}{suffix}"
+        lines.append(f"failures += differs_{argument.c_type}({comparison});")
     return vectors, [*lines, "}", "}"]

@@ -1,4 +1,4 @@
-"""One call of an imported layer. Adamas's own layers build in it, but masks travel by Keras's rules."""
+"""The types that the builder shares with `layers/`: a layer's converter, and one call of that layer."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -10,129 +10,138 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
-from adamas.formats.keras.integers import Integers
-from adamas.formats.keras.options import Options
+from adamas.formats.keras.connections import flatten
+from adamas.formats.keras.integer_ranges import IntegerRange
+from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import views
 from adamas.graph.value import UNKNOWN, Value, as_float, constant, describe, parameter
-from adamas.nn.initializers import Start
-from adamas.nn.layer import Layer, Scope
+from adamas.nn.assembly import STREAM_STRIDE
+from adamas.nn.initializers import InitializerLike
+from adamas.nn.layer import Layer
 from adamas.nn.network import Role, WeightSpec
-
-_STREAMS_APART = 1 << 20
+from adamas.nn.scope import Scope
 
 
 @dataclass(frozen=True)
-class Flow:
-    """What goes from one layer to the next."""
+class KerasTensor:
+    """A value that passes between layers, with what Keras would know about it."""
 
     value: Value
     mask: Value | None = None
-    integers: Integers | None = None
-    """If Keras holds it as integers."""
+    integers: IntegerRange | None = None
+    """Its type and range, if Keras holds it as integers."""
 
 
 @dataclass(frozen=True)
-class Owned:
-    """A layer's weights by their own names, and the numbers of those that its settings hold."""
+class LayerWeights:
+    """The weights that the calls of one layer have declared."""
 
     layer: str
     weights: dict[str, WeightSpec]
+    """The weights by their short names, such as "kernel"."""
     constants: dict[str, NDArray[Any]]
+    """The values of the hidden weights that hold arrays from the layer's configuration."""
 
 
-class Call(Scope):
-    def __init__(self, owned: Owned, number: int, args: list[Any], kwargs: dict[str, Any], lead: int) -> None:
-        self.args, self.kwargs, self.mask = args, kwargs, None
-        self.lead = lead
-        """How many axes after the rows a TimeDistributed hides from the layer."""
-        self._owned, self._serial, self._streams = owned, number, itertools.count()
-        self._constants = itertools.count()
+class KerasCall(Scope):
+    """One call of an imported layer, with its arguments.
+
+    It is also a `Scope`, so that Adamas's own layers can build in it. Their masks then follow Keras's rules,
+    which the builder applies.
+    """
+
+    def __init__(
+        self, weights: LayerWeights, number: int, args: list[Any], kwargs: dict[str, Any], time_axes: int
+    ) -> None:
+        self.args = args
+        self.kwargs = kwargs
+        self.mask = None
+        self.time_axes = time_axes
+        """The number of axes after the rows that enclosing TimeDistributed layers hide from this one."""
+        self._weights = weights
+        self._number = number
+        self._stream_numbers = itertools.count()
+        self._constant_numbers = itertools.count()
 
     @property
-    def flows(self) -> list[Flow]:
-        return flattened([self.args, self.kwargs.get("initial_state")])
+    def tensors(self) -> list[KerasTensor]:
+        """The layer's inputs, followed by any initial states."""
+        return flatten([self.args, self.kwargs.get("initial_state")])
 
     @property
     def inputs(self) -> list[Value]:
-        return [as_float(flow.value) for flow in self.flows]
+        """The values of `tensors`, as floats."""
+        return [as_float(tensor.value) for tensor in self.tensors]
 
     @property
     def x(self) -> Value:
+        """The only input."""
         if len(inputs := self.inputs) != 1:
             raise AdamasError(f"it takes one input, but has {len(inputs)}.")
         return inputs[0]
 
-    def axes(self, given: int | Sequence[int]) -> list[int]:
-        """Of the input, counted from the front. Keras 2 writes even a single one as a list."""
-        listed = given if isinstance(given, Sequence) else [given]
-        return [views.own_axis(self.x, a + self.lead * (a > 0), "work along") for a in listed]
+    def axes(self, axis: int | Sequence[int]) -> list[int]:
+        """Return a layer's `axis` setting as a list of the input's axes, counted from the front."""
+        axes = axis if isinstance(axis, Sequence) else [axis]
+        return [views.own_axis(self.x, a + self.time_axes if a > 0 else a, "work along") for a in axes]
 
     def constant(self, numbers: Any) -> Value:
+        """Return numbers from the configuration as a value. An array becomes a hidden weight."""
         with np.errstate(over="ignore"):
             array = np.asarray(numbers, np.float32)
         if numbers is None or np.isnan(array).any():
             raise AdamasError(f"it needs numbers, but has {numbers!r:.60}.")
         if not array.ndim:
             return constant(float(array))
-        name = f"constant_{next(self._constants)}"
-        while not np.array_equal(self._owned.constants.setdefault(name, array), array):
+        name = f"constant_{next(self._constant_numbers)}"
+        while not np.array_equal(self._weights.constants.setdefault(name, array), array):
             name += "_"  # Another call of the same op has other numbers.
         return self._declare(name, array.shape, "zeros", Role.HIDDEN)
 
-    def _declare(self, name: str, shape: Sequence[int], start: Start, role: Role) -> Value:
+    def _declare(self, name: str, shape: Sequence[int], initializer: InitializerLike, role: Role) -> Value:
         if UNKNOWN in shape or min(shape, default=1) < 1:
             raise AdamasError(f"its {name} cannot have shape {describe(tuple(shape))}.")
-        full = f"{self._owned.layer}/{name}"
-        weight = WeightSpec(full, parameter(full, tuple(map(int, shape))), role)
-        if self._owned.weights.setdefault(name, weight) != weight:
+        full_name = f"{self._weights.layer}/{name}"
+        weight = WeightSpec(full_name, parameter(full_name, tuple(map(int, shape))), role)
+        if self._weights.weights.setdefault(name, weight) != weight:
             raise AdamasError(f"it is shared by inputs that need different shapes of its {name}.")
         return weight.value
 
-    def _stream(self) -> int:
-        return self._serial + next(self._streams) * _STREAMS_APART
+    def _random_stream(self) -> int:
+        return self._number + next(self._stream_numbers) * STREAM_STRIDE
 
 
-def flattened(nest: Any) -> list[Any]:
-    """In Keras's order, in which a dictionary goes by its sorted keys."""
-    if isinstance(nest, dict):
-        nest = [nest[key] for key in sorted(nest)]
-    if isinstance(nest, list):
-        return [leaf for each in nest for leaf in flattened(each)]
-    return [] if nest is None else [nest]
+class MaskHandling(Enum):
+    """What a Keras layer does with the mask of its input."""
+
+    IGNORES = auto()
+    """`call.mask` starts as None, and the result has a mask only if the layer sets one there."""
+    PASSES_ON = auto()
+    """The layer does not see the mask, and its result has the same one."""
+    USES = auto()
+    """The layer sees the mask as `call.mask`, and its result has the same one."""
 
 
-def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
-    if isinstance(nest, dict):
-        return {key: mapped(function, each) for key, each in nest.items()}
-    return [mapped(function, each) for each in nest] if isinstance(nest, list) else function(nest)
-
-
-class Masks(Enum):
-    OWN = auto()
-    """The layer starts with no mask, and its result has only one that it makes."""
-    KEPT = auto()
-    """The layer does not see its input's mask, but passes it on."""
-    SEEN = auto()
-    """The same, but the layer sees it as `call.mask`."""
-
-
-Step = Callable[[Call], Value | list[Value]]
+LayerFunction = Callable[[KerasCall], Value | list[Value]]
+"""Builds the ops of one call of a layer."""
 
 
 @dataclass(frozen=True)
-class Kind:
-    """How one of Keras's classes is imported."""
+class Converter:
+    """Says how one of Keras's classes is imported."""
 
-    convert: Callable[[Options], Step]
-    masks: Masks = Masks.OWN
-    is_stepwise: bool = False
-    """Whether it may stand in a TimeDistributed."""
+    convert: Callable[[LayerConfig], LayerFunction]
+    """Reads a layer's configuration once, and returns the function that each call runs."""
+    masks: MaskHandling = MaskHandling.IGNORES
+    allows_time_distributed: bool = False
+    """Whether the layer may be wrapped in a TimeDistributed."""
 
 
-def built(layer: Layer) -> Step:
+def as_function(layer: Layer) -> LayerFunction:
+    """Return the function that builds one of Adamas's own layers."""
     return lambda call: layer.build(call.x, call)
 
 
-def like(layer: Callable[..., Layer], *keys: str) -> Callable[[Options], Step]:
-    """For one of our layers that has these same settings."""
-    return lambda options: built(layer(**options.given(*keys)))
+def same_as(layer_class: Callable[..., Layer], *keys: str) -> Callable[[LayerConfig], LayerFunction]:
+    """Return a `convert` that passes these settings on to one of Adamas's layers."""
+    return lambda config: as_function(layer_class(**config.take_present(*keys)))

@@ -1,4 +1,8 @@
-"""Finding each layer's arrays. A zip files them by class and place, and HDF5 lists them for each layer."""
+"""Finding and reading each layer's arrays.
+
+A zip has a group for each layer, named after its class and its position. An HDF5 file has a list of weights'
+names for each top-level layer, in which only the order can be trusted.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -10,143 +14,167 @@ from numpy.typing import NDArray
 
 from adamas.devices.base import require_on_host
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import Owned
-from adamas.formats.keras.containers import Stored
-from adamas.formats.keras.description import Part
-from adamas.formats.keras.findings import printable
-from adamas.formats.keras.hdf5 import Hdf5
+from adamas.formats.keras.calls import LayerWeights
+from adamas.formats.keras.compatibility import printable
+from adamas.formats.keras.container import KerasFile
+from adamas.formats.keras.hdf5 import Hdf5File
+from adamas.formats.keras.layer_tree import KerasLayer
 from adamas.graph.batch_norm import SETTLED
 from adamas.nn.network import Role, WeightSpec
 
-_CELLS = ("GRU", "LSTM", "SimpleRNN")
 _LAYER_FOLDERS = ("layers", "_layer_checkpoint_dependencies")
-"""Where a zip files a model's layers. The second is Keras 2.13's."""
-_ROLES = frozenset({"kernel", "bias", "gamma", "beta", "mean", "variance", "embeddings", "alpha", "count"})
-"""The last words of weights' names."""
+"""The group under which a zip keeps a model's layers. The second is Keras 2.13's."""
+_NO_PATH = "?"
+_NAME_ENDINGS = frozenset(
+    {"kernel", "bias", "gamma", "beta", "mean", "variance", "embeddings", "alpha", "count"}
+)
+
+WeightsByLayer = Mapping[KerasLayer, LayerWeights]
+WeightPaths = Iterator[tuple[WeightSpec, str]]
 
 
-def locate(model: Part, stored: Stored) -> None:
-    """Give each part its `path`, and its `twin` if it is a layer of several models."""
-    if stored.is_zip:
-        children: dict[str, set[str]] = defaultdict(set)
-        for path in stored.weights.groups:
-            while path and (split := path.rpartition("/"))[2] not in children[split[0]]:
-                path = split[0]
-                children[path].add(split[2])
-        _place(model, children, defaultdict(list))
+def locate_weights(model: KerasLayer, file: KerasFile) -> None:
+    """Set each layer's `weights_path`, and its `original` if several models share it."""
+    if file.is_zip:
+        _assign_groups(model, _subgroups(file.weights), defaultdict(list))
         return
-    firsts: dict[str, Part] = {}
-    for part in model.walk():
-        shared = part.record.get("shared_object_id")
-        if shared is not None and firsts.setdefault(repr(shared), part) is not part:
-            part.twin = firsts[repr(shared)]
+    originals: dict[str, KerasLayer] = {}
+    for layer in model.walk():
+        shared_id = layer.record.get("shared_object_id")
+        if shared_id is not None and originals.setdefault(repr(shared_id), layer) is not layer:
+            layer.original = originals[repr(shared_id)]
 
 
-def _under(*names: str) -> str:
+def _subgroups(hdf5: Hdf5File) -> dict[str, set[str]]:
+    """Return the names under each path, with the levels that a name with backslashes only implies."""
+    subgroups: dict[str, set[str]] = defaultdict(set)
+    for path in hdf5.groups:
+        while path:
+            path, _, name = path.rpartition("/")
+            if name in subgroups[path]:
+                break
+            subgroups[path].add(name)
+    return subgroups
+
+
+def _join(*names: str) -> str:
     return "/".join(filter(None, names))
 
 
-def _place(model: Part, children: Mapping[str, set[str]], met: dict[tuple[str, str], list[Part]]) -> None:
-    """Groups are named dense, dense_1 and so on. Versions skip different numbers, so only their order tells.
+def _assign_groups(
+    model: KerasLayer, subgroups: Mapping[str, set[str]], seen: dict[tuple[str, str], list[KerasLayer]]
+) -> None:
+    """Match the layers in `model` with a zip's groups. `seen` has the layers so far, by class and key.
 
-    A layer is filed only where it is first met, and so a model has fewer groups if it shares layers.
+    Groups are named dense, dense_1 and so on. Versions skip different numbers, so only their order counts.
+    A shared layer is stored only where it first occurs, so too few groups mean that a layer is shared.
     """
-    folder = next((path for name in _LAYER_FOLDERS if (path := _under(model.path, name)) in children), "?")
-    groups = defaultdict(list)
-    for name in sorted(children.get(folder, ()), key=lambda name: (len(name), name)):
-        groups[re.sub(r"_\d+$", "", name).replace("_", "")].append(_under(folder, name))
-    if model.kind == "TimeDistributed":
-        path = _under(model.path, "layer")
-        groups[model.parts[0].kind.lower()] = [path] * (path in children)
-    waiting = Counter(part.kind for part in model.parts if not part.is_op)
-    for part in (part for part in model.parts if not part.is_op):
-        paths, twins = groups[part.kind.lower()], met[part.kind, part.key]
-        if len(paths) < waiting[part.kind] and twins:
-            part.path, part.twin = "?", _twin(part, twins)
+    folders = (_join(model.weights_path, name) for name in _LAYER_FOLDERS)
+    folder = next((path for path in folders if path in subgroups), _NO_PATH)
+    groups_by_class = defaultdict(list)
+    for name in sorted(subgroups.get(folder, ()), key=lambda name: (len(name), name)):
+        groups_by_class[re.sub(r"_\d+$", "", name).replace("_", "")].append(_join(folder, name))
+    if model.class_name == "TimeDistributed":
+        path = _join(model.weights_path, "layer")
+        groups_by_class[model.children[0].class_name.lower()] = [path] if path in subgroups else []
+    layers = [layer for layer in model.children if not layer.is_op]
+    remaining = Counter(layer.class_name for layer in layers)
+    for layer in layers:
+        groups = groups_by_class[layer.class_name.lower()]
+        namesakes = seen[layer.class_name, layer.key]
+        if len(groups) < remaining[layer.class_name] and namesakes:
+            if len(namesakes) > 1 and layer.function:
+                raise AdamasError(
+                    f"it is unclear which of its layers named {layer.key!r:.80} are shared. Name them apart."
+                )
+            layer.weights_path = _NO_PATH
+            layer.original = namesakes[0]
         else:
-            part.path = paths.pop(0) if paths else "?"
-            twins.append(part)
-        waiting[part.kind] -= 1
-        _place(part, children, met)
+            layer.weights_path = groups.pop(0) if groups else _NO_PATH
+            namesakes.append(layer)
+        remaining[layer.class_name] -= 1
+        _assign_groups(layer, subgroups, seen)
 
 
-def _twin(part: Part, namesakes: list[Part]) -> Part:
-    if len(namesakes) > 1 and part.step:
-        raise AdamasError(
-            f"it is unclear which of its layers named {part.key!r:.80} are shared. Name them apart."
-        )
-    return namesakes[0]
-
-
-def read(model: Part, owners: Mapping[Part, Owned], stored: Stored) -> list[NDArray[Any]]:
-    """In the order of `owners`. Nothing is allocated until all is known to be there."""
-    file = stored.weights
-    paths = dict(_in_zip(owners, file) if stored.is_zip else _in_hdf5(model, owners, stored))
-    size = sum(file.stored_bytes(path, w.value.shape, f"the weight {w.name}") for w, path in paths.items())
-    if size > file.size:
-        raise AdamasError(f"it is damaged: its weights take {size:,} bytes, but it has only {file.size:,}.")
+def read_weights(model: KerasLayer, weights: WeightsByLayer, file: KerasFile) -> list[NDArray[Any]]:
+    """Return an array for each weight, in order. Nothing is allocated until all are known to be there."""
+    hdf5 = file.weights
+    paths = dict(_paths_in_zip(weights, hdf5) if file.is_zip else _paths_in_hdf5(model, weights, file))
+    size = sum(hdf5.stored_bytes(path, w.value.shape, f"the weight {w.name}") for w, path in paths.items())
+    if size > hdf5.size:
+        raise AdamasError(f"it is damaged: its weights take {size:,} bytes, but it has only {hdf5.size:,}.")
     count = sum(weight.value.size for weight in paths)
     require_on_host(4 * count, f"Reading its {count:,} parameters", "Free some memory.")
     arrays = []
-    for owned in owners.values():
-        own = dict(owned.constants)
-        for name, weight in owned.weights.items():
+    for layer_weights in weights.values():
+        by_name = dict(layer_weights.constants)
+        for name, weight in layer_weights.weights.items():
             if weight in paths:
-                own[name] = file.floats(paths[weight])
-            elif name == "mass":
-                is_untrained = not own["moving_mean"].any() and (own["moving_variance"] == 1).all()
-                own[name] = np.full(weight.value.shape, 0 if is_untrained else SETTLED, np.float32)
-            if not np.isfinite(own[name]).all():
+                by_name[name] = hdf5.floats(paths[weight])
+            elif name == "mass":  # BatchNormalization's hidden weight, which Keras lacks.
+                is_untrained = not by_name["moving_mean"].any() and (by_name["moving_variance"] == 1).all()
+                by_name[name] = np.full(weight.value.shape, 0 if is_untrained else SETTLED, np.float32)
+            if not np.isfinite(by_name[name]).all():
                 raise AdamasError(f"its weight {weight.name} holds a value that is not finite in float32.")
-            arrays.append(own[name])
+            arrays.append(by_name[name])
     return arrays
 
 
-def _stored(owned: Owned | None) -> dict[str, WeightSpec]:
-    return {name: w for name, w in owned.weights.items() if w.role is not Role.HIDDEN} if owned else {}
+def _stored_weights(layer: KerasLayer, weights: WeightsByLayer) -> dict[str, WeightSpec]:
+    """Return the weights of a layer that Keras has too, by their short names."""
+    layer_weights = weights.get(layer.original or layer)
+    if layer_weights is None:
+        return {}
+    return {name: weight for name, weight in layer_weights.weights.items() if weight.role is not Role.HIDDEN}
 
 
-def _paired(
-    layer: str, weights: list[WeightSpec], paths: list[str], file: Hdf5
-) -> Iterator[tuple[WeightSpec, str]]:
-    if len(weights) != (count := sum(path in file.arrays for path in paths)) or count != len(paths):
+def _pair(layer: KerasLayer, weights: list[WeightSpec], paths: list[str], hdf5: Hdf5File) -> WeightPaths:
+    count = sum(path in hdf5.arrays for path in paths)
+    if len(weights) != count or count != len(paths):
         raise AdamasError(
-            f"it is damaged: the layer {layer!r} needs {len(weights)} weights, but the file has {count}."
+            f"it is damaged: the layer {layer.name!r} needs {len(weights)} weights, but the file has {count}."
         )
     return zip(weights, paths, strict=True)
 
 
-def _in_zip(owners: Mapping[Part, Owned], file: Hdf5) -> Iterator[tuple[WeightSpec, str]]:
-    counts = Counter(path.rpartition("/")[0] for path in file.arrays)
-    for part, owned in owners.items():
-        folders = {"cell" if part.kind in _CELLS else "": ""}
-        if part.kind == "Bidirectional":
-            folders = {f"{way}_layer/cell": way for way in ("forward", "backward")}
-        for folder, prefix in folders.items() if not part.is_op else ():
-            own = _under(part.path, folder, "vars")
-            weights = [weight for name, weight in _stored(owned).items() if name.startswith(prefix)]
-            yield from _paired(part.name, weights, [f"{own}/{n}" for n in range(counts[own])], file)
+def _paths_in_zip(weights: WeightsByLayer, hdf5: Hdf5File) -> WeightPaths:
+    counts = Counter(path.rpartition("/")[0] for path in hdf5.arrays)
+    for layer in weights:
+        if layer.is_op:
+            continue
+        # Each subgroup holds the weights whose names have this prefix.
+        if layer.class_name == "Bidirectional":
+            prefixes = {"forward_layer/cell": "forward", "backward_layer/cell": "backward"}
+        else:
+            prefixes = {"cell" if layer.class_name in ("GRU", "LSTM", "SimpleRNN") else "": ""}
+        for subgroup, prefix in prefixes.items():
+            group = _join(layer.weights_path, subgroup, "vars")
+            specs = [w for name, w in _stored_weights(layer, weights).items() if name.startswith(prefix)]
+            yield from _pair(layer, specs, [f"{group}/{n}" for n in range(counts[group])], hdf5)
 
 
-def _in_hdf5(model: Part, owners: Mapping[Part, Owned], stored: Stored) -> Iterator[tuple[WeightSpec, str]]:
-    def halves(part: Part) -> tuple[list[WeightSpec], list[WeightSpec]]:
-        """Those that Keras would train, which it lists first, and the others."""
-        inner = [halves(each) for each in part.parts]
-        own = list(_stored(owners.get(part.twin or part)).values())
-        trained = [w for w in own if w.role is Role.TRAINED] + [w for half, _ in inner for w in half]
-        others = [w for w in own if w.role is not Role.TRAINED] + [w for _, half in inner for w in half]
-        if stored.version[0] == 2 or not part.parts:
-            return (trained, others) if part.is_trainable else ([], trained + others)
+def _paths_in_hdf5(model: KerasLayer, weights: WeightsByLayer, file: KerasFile) -> WeightPaths:
+    def by_trainability(layer: KerasLayer) -> tuple[list[WeightSpec], list[WeightSpec]]:
+        """Return the weights that Keras would train, which it lists first, and the others."""
+        specs = _stored_weights(layer, weights).values()
+        trained = [weight for weight in specs if weight.role is Role.TRAINED]
+        others = [weight for weight in specs if weight.role is not Role.TRAINED]
+        for child_trained, child_others in map(by_trainability, layer.children):
+            trained += child_trained
+            others += child_others
+        if not layer.is_trainable and (file.version[0] == 2 or not layer.children):
+            return [], trained + others
         return trained, others
 
-    file = stored.weights
-    for part in model.parts:
-        weights = [weight for half in halves(part) for weight in half]
-        if stored.version[0] == 3 and not part.is_trainable:
-            weights = [w for each in part.walk() for w in _stored(owners.get(each.twin or each)).values()]
-        folder = _under("model_weights", part.key)
-        paths = [_under(folder, name) for name in file.names(folder, "weight_names")]
-        for weight, path in _paired(part.name, list(dict.fromkeys(weights)), paths, file):
+    for layer in model.children:
+        if file.version[0] == 3 and not layer.is_trainable:
+            specs = [weight for inner in layer.walk() for weight in _stored_weights(inner, weights).values()]
+        else:
+            trained, others = by_trainability(layer)
+            specs = trained + others
+        group = _join("model_weights", layer.key)
+        paths = [_join(group, name) for name in file.weights.names(group, "weight_names")]
+        for weight, path in _pair(layer, list(dict.fromkeys(specs)), paths, file.weights):
             if _is_misplaced(weight, path):
                 raise AdamasError(
                     f"its weights are out of order: {printable(path)!r} stands for {weight.name}."
@@ -155,9 +183,13 @@ def _in_hdf5(model: Part, owners: Mapping[Part, Owned], stored: Stored) -> Itera
 
 
 def _is_misplaced(weight: WeightSpec, path: str) -> bool:
-    """Keras goes by order alone, and names may be stale. But they still say what a weight is for."""
-    own = weight.name.rpartition("/")[2].split("_")
-    found = re.split("[/_]", path.partition(":")[0])[-1]
-    ways = re.findall("/(forward|backward)_", path)
-    is_reversed = own[0] in ("forward", "backward") and bool(ways) and own[0] not in ways
-    return is_reversed or (found != own[-1] and {found, own[-1]} <= _ROLES)
+    """Return whether the name in the file shows that the array is another kind of weight.
+
+    Layers' names in these paths may be stale, but the last word and the direction are reliable.
+    """
+    words = weight.name.rpartition("/")[2].split("_")
+    stored_ending = re.split("[/_]", path.partition(":")[0])[-1]
+    directions = re.findall("/(forward|backward)_", path)
+    if words[0] in ("forward", "backward") and directions and words[0] not in directions:
+        return True
+    return stored_ending != words[-1] and {stored_ending, words[-1]} <= _NAME_ENDINGS

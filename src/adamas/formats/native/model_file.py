@@ -1,4 +1,7 @@
-"""The model file: safetensors, with the network as checksummed JSON in its metadata."""
+"""Reading and writing the model file: safetensors, with the network as checksummed JSON in its metadata.
+
+A file may come from anyone, so reading runs no code from it and checks every field and size.
+"""
 
 import hashlib
 import json
@@ -25,17 +28,19 @@ from adamas.nn.network import Network
 from adamas.untrusted import field, list_of
 
 VERSION = 4
+OLDEST_VERSION = 3
+"""The first version that a release wrote."""
 MAX_FILE_BYTES = 16 << 30
 MAX_HEADER_BYTES = 64 << 20
-_KEY = "adamas"
-_TRAINING = "/"
-"""What the names of a checkpoint's further tensors start with. No weight's does."""
-_OTHER_FORMATS = (".c", ".h5", ".keras", ".onnx")
+_METADATA_KEY = "adamas"
+_TRAINING_PREFIX = "/"
+"""The names of a checkpoint's extra tensors start with this. No weight's name does."""
+_OTHER_SUFFIXES = (".c", ".h5", ".keras", ".onnx")
 
 
 @dataclass(frozen=True)
 class Training:
-    """What a checkpoint adds. Whoever uses it checks it."""
+    """What a checkpoint adds to a model file. The code that resumes a fit checks its contents."""
 
     record: dict[str, Any]
     tensors: Mapping[str, NDArray[Any]]
@@ -43,30 +48,40 @@ class Training:
 
 @dataclass(frozen=True)
 class Contents:
+    """A model as a file holds it. Every format's reader returns this, and every writer takes it."""
+
     network: Network
     weights: list[NDArray[Any]]
+    """An array for each of `network.weights`."""
     seed: int
     loss_specs: tuple[LossSpec, ...]
-    """The last fit's, for each output, or none."""
+    """The loss and metrics of each output in the last fit, or nothing."""
     preprocessing: Preprocessing
     training: Training | None = None
     monitored: Mapping[str, float] | None = None
-    """The result for which `ModelCheckpoint` kept these weights, by its name. It is only written."""
+    """The metric for which `ModelCheckpoint` kept these weights. It is written, but not read back."""
+
+    def output_labels(self) -> tuple[list[Any], list[Any]]:
+        """Return the label of each output, and the label left over when one output scores two classes."""
+        labels = list(self.preprocessing.labels or ())
+        extra = max(len(labels) - self.network.outputs[0].value.size, 0)
+        return labels[extra:], labels[:extra]
 
 
 def checksum(model: object, tensors: Mapping[str, NDArray[Any]]) -> str:
+    """Return the SHA-256 of a file's JSON and tensors."""
     digest = hashlib.sha256(json.dumps(model, sort_keys=True, separators=(",", ":")).encode())
     for name in sorted(tensors):
         array = tensors[name]
-        if name.startswith(_TRAINING):  # The network gives only the weights' names and shapes.
+        if name.startswith(_TRAINING_PREFIX):  # The JSON has the names and shapes of weights only.
             digest.update(json.dumps([name, array.itemsize, array.shape], separators=(",", ":")).encode())
         digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
     return digest.hexdigest()
 
 
-def destination(given: object) -> Path:
-    """Refuse, before any training, a path that `write` would refuse after it."""
-    path = _path(given)
+def destination(target: object) -> Path:
+    """Return the path to save to, or raise if `write` would refuse it. Call this before a long fit."""
+    path = _as_path(target)
     check_writable(path, "model.safetensors")
     try:
         _check_suffix(path)
@@ -76,12 +91,13 @@ def destination(given: object) -> Path:
 
 
 def _check_suffix(path: Path) -> None:
-    if path.suffix.lower() in _OTHER_FORMATS:
+    if path.suffix.lower() in _OTHER_SUFFIXES:
         raise AdamasError(f"a model is saved as safetensors, not as {path.suffix}. Name it .safetensors.")
 
 
-def write(given: str | os.PathLike[str], contents: Contents) -> None:
-    path = _path(given)
+def write(target: str | os.PathLike[str], contents: Contents) -> None:
+    """Write a model file atomically. If anything fails, an existing file is left unchanged."""
+    path = _as_path(target)
     model: dict[str, Any] = {
         "network": network_json.to_json(contents.network),
         "seed": contents.seed,
@@ -96,61 +112,56 @@ def write(given: str | os.PathLike[str], contents: Contents) -> None:
     if contents.training:
         model["training"] = contents.training.record
         for name, array in contents.training.tensors.items():
-            tensors[_TRAINING + name] = np.asarray(array, order="C")
+            tensors[_TRAINING_PREFIX + name] = np.asarray(array, order="C")
     metadata = json.dumps(
         {"version": VERSION, "sha256": checksum(model, tensors), "model": model}, separators=(",", ":")
     )
-    data = safetensors.numpy.save(tensors, {_KEY: metadata})
+    data = safetensors.numpy.save(tensors, {_METADATA_KEY: metadata})
     try:
         # Never write what could not be read back.
         _check_sizes(len(data), int.from_bytes(data[:8], "little"))
-        _contents(model, tensors)
+        _checked_contents(model, tensors)
         _check_suffix(path)
         if path.exists() and not path.is_file():
             raise AdamasError("it exists, and is not a file.")
         with replacing(path) as file:
             file.write(data)
     except (AdamasError, OSError) as error:
-        raise AdamasError(
-            f"Cannot save {path}: {_reason(error)} Any earlier file there is unchanged."
-        ) from None
+        reason = f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
+        raise AdamasError(f"Cannot save {path}: {reason} Any earlier file there is unchanged.") from None
 
 
-def read(given: str | os.PathLike[str], require: Callable[[int], None]) -> Contents:
-    """`require` gets the bytes of memory that reading will take, and may refuse."""
-    path = _path(given)
+def read(source: str | os.PathLike[str], require_memory: Callable[[int], None]) -> Contents:
+    """Read and check a model file. `require_memory` gets the bytes that reading will take, and may raise."""
+    path = _as_path(source)
     with failing_to(f"load {path}"):
         if not path.is_file():
             raise AdamasError("it is not a file." if path.exists() else "there is no such file.")
         with path.open("rb") as file:
-            metadata = _metadata(file)
-            require(2 * file.seek(0, os.SEEK_END))
+            metadata = _read_metadata(file)
+            require_memory(2 * file.seek(0, os.SEEK_END))
             file.seek(0)
-            tensors = _tensors(file.read())
+            tensors = _read_tensors(file.read())
         if checksum(metadata.get("model"), tensors) != metadata.get("sha256"):
             raise AdamasError("it was altered or damaged after it was saved: its checksum does not match.")
         model = field(metadata, "model", dict)
-        if (metadata["version"] >= 3) != ("pipeline" in model):
+        if "pipeline" not in model:
             raise AdamasError("it was altered: its fields are not those of its version.")
-        return _contents(_from_version_1(model) if metadata["version"] == 1 else model, tensors)
+        return _checked_contents(model, tensors)
 
 
 def starts_as_one(path: Path) -> bool:
-    """A model file may have been given any name. If it cannot be read, whoever reads it next says why."""
+    """Return whether a file starts as a model file does, whatever its name. An unreadable file does not."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                # The high half of the header's size, and its start.
+                # The high half of the header's size is zero, and the header is a JSON object.
                 return file.read(10)[4:] == b'\0\0\0\0{"'
     return False
 
 
-def _path(given: object) -> Path:
-    return as_path(given, "a model file")
-
-
-def _reason(error: Exception) -> str:
-    return f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
+def _as_path(path: object) -> Path:
+    return as_path(path, "a model file")
 
 
 def _check_sizes(size: int, header_size: int) -> None:
@@ -162,9 +173,24 @@ def _check_sizes(size: int, header_size: int) -> None:
         )
 
 
-def _metadata(file: BinaryIO) -> dict[str, Any]:
-    """Everything that can be refused before the weights are read."""
-    size, start = os.fstat(file.fileno()).st_size, file.read(9)
+def _check_version(version: int) -> None:
+    if version > VERSION:
+        raise AdamasError(
+            f"it is newer than this Adamas: its format is version {version}, not {VERSION}. Upgrade Adamas."
+        )
+    if version < 1:
+        raise AdamasError(f"it is damaged: there is no format version {version}.")
+    if version < OLDEST_VERSION:
+        raise AdamasError(
+            f"its format is version {version}, from before the first release. This Adamas reads versions "
+            f"{OLDEST_VERSION} to {VERSION}. Train and save the model again."
+        )
+
+
+def _read_metadata(file: BinaryIO) -> dict[str, Any]:
+    """Return Adamas's metadata, after every check that can be made without reading the tensors."""
+    size = os.fstat(file.fileno()).st_size
+    start = file.read(9)  # The header's size, and its first character.
     if len(start) == 9 and start[8:] != b"{":
         raise AdamasError("it is not a safetensors file, as Adamas's models are.")
     header_size = int.from_bytes(start[:8], "little") if len(start) == 9 else 1
@@ -173,53 +199,39 @@ def _metadata(file: BinaryIO) -> dict[str, Any]:
         raise AdamasError(f"it is truncated: it ends in its header, after {size:,} bytes.")
     header = untrusted.parse(start[8:] + file.read(max(header_size - 1, 0)))
     extra = header.pop("__metadata__", None)
-    if not isinstance(extra, dict) or not isinstance(extra.get(_KEY), str):
+    if not isinstance(extra, dict) or not isinstance(extra.get(_METADATA_KEY), str):
         raise AdamasError("it is a safetensors file, but holds no Adamas network.")
-    metadata: dict[str, Any] = untrusted.parse(extra[_KEY].encode(errors="replace"))
-    version = field(metadata, "version", int)
-    if version > VERSION:
-        raise AdamasError(
-            f"it is newer than this Adamas: its format is version {version}, not {VERSION}. Upgrade Adamas."
-        )
-    if version < 1:
-        raise AdamasError(f"it is damaged: there is no format version {version}.")
+    metadata: dict[str, Any] = untrusted.parse(extra[_METADATA_KEY].encode(errors="replace"))
+    _check_version(field(metadata, "version", int))
     ends = (max(list_of(tensor, "data_offsets", int, 2), default=0) for tensor in header.values())
-    if size < (expected := 8 + header_size + max(ends, default=0)):
+    expected = 8 + header_size + max(ends, default=0)
+    if size < expected:
         raise AdamasError(f"it is truncated: it has {size:,} of its {expected:,} bytes.")
     if size > expected:
         raise AdamasError(f"it was altered or damaged: it has {size:,} bytes, but describes {expected:,}.")
     for name, tensor in header.items():
-        if tensor.get("dtype") not in (("F32", "F64") if name.startswith(_TRAINING) else ("F32",)):
+        if tensor.get("dtype") not in (("F32", "F64") if name.startswith(_TRAINING_PREFIX) else ("F32",)):
             raise AdamasError("it was altered: its tensors are not all float32.")
     return metadata
 
 
-def _tensors(data: bytes) -> dict[str, NDArray[Any]]:
+def _read_tensors(data: bytes) -> dict[str, NDArray[Any]]:
     try:
         return safetensors.numpy.load(data)
     except (safetensors.SafetensorError, ValueError) as error:
         raise AdamasError(f"it was altered or damaged: {error}.") from None
 
 
-def _from_version_1(model: dict[str, Any]) -> dict[str, Any]:
-    """Its one output had a loss and metrics, with no weight and no smoothing."""
-    loss_spec = {
-        "loss": model.get("loss"),
-        "weight": 1.0,
-        "label_smoothing": 0.0,
-        "metrics": field(model, "metrics", list),
-    }
-    loss_specs = [] if loss_spec["loss"] is None else [loss_spec]
-    return {"network": model.get("network"), "seed": model.get("seed"), "goals": loss_specs}
-
-
-def _contents(model: dict[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Contents:
+def _checked_contents(model: dict[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Contents:
+    """Build the contents from a file's JSON and tensors, and check that the two agree."""
     network = network_json.from_json(field(model, "network", dict))
     training = None
     if "training" in model:
-        further = {name[1:]: array for name, array in tensors.items() if name.startswith(_TRAINING)}
-        training = Training(field(model, "training", dict), further)
-        tensors = {name: array for name, array in tensors.items() if not name.startswith(_TRAINING)}
+        training_tensors = {
+            name[1:]: array for name, array in tensors.items() if name.startswith(_TRAINING_PREFIX)
+        }
+        training = Training(field(model, "training", dict), training_tensors)
+        tensors = {name: array for name, array in tensors.items() if not name.startswith(_TRAINING_PREFIX)}
     described = sorted((weight.name, weight.value.shape) for weight in network.weights)
     stored = sorted((name, array.shape) for name, array in tensors.items())
     if described != stored:

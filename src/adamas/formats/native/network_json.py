@@ -1,12 +1,11 @@
-"""A network as JSON. Values are numbered: the inputs, then the weights, then the nodes."""
+"""Converting a network to JSON and back. Values are numbered: first the inputs, then weights, then nodes."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
-from adamas.formats.native.shapes_json import shape_of, shape_to_json
-from adamas.formats.native.vocabulary import Node, read_node, write_node
+from adamas.formats.native.node_json import Node, read_node, read_shape, write_node, write_shape
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Value
 from adamas.graph.walk import topological
 from adamas.nn.network import LayerRecord, Network, Port, Role, WeightSpec, input_value, weight_value
@@ -15,12 +14,12 @@ from adamas.untrusted import field, label, list_of, optional
 Item = TypeVar("Item")
 
 MAX_ENTRIES = 20_000
-"""Of nodes, of weights and of layers."""
+"""The most nodes, weights or layers that a file may list."""
 
 
 def to_json(network: Network) -> dict[str, Any]:
-    given = [*(port.value for port in network.inputs), *(weight.value for weight in network.weights)]
-    numbers = {value: n for n, value in enumerate(given)}
+    parameters = [*(port.value for port in network.inputs), *(weight.value for weight in network.weights)]
+    numbers = {value: n for n, value in enumerate(parameters)}
     nodes = []
     for value in topological(network.values):
         if value not in numbers:
@@ -28,7 +27,7 @@ def to_json(network: Network) -> dict[str, Any]:
             numbers[value] = len(numbers)
     return {
         "inputs": [
-            {"name": port.name, "shape": shape_to_json(port.value.shape[1:]), "dtype": "float32"}
+            {"name": port.name, "shape": write_shape(port.value.shape[1:]), "dtype": "float32"}
             for port in network.inputs
         ],
         "weights": [
@@ -39,23 +38,27 @@ def to_json(network: Network) -> dict[str, Any]:
             {"name": p.name, "value": numbers[p.value], "mask": None if p.mask is None else numbers[p.mask]}
             for p in network.outputs
         ],
-        "layers": [
-            {
-                "name": layer.name,
-                "kind": layer.kind,
-                "output": numbers[layer.output],
-                "weights": [numbers[weight.value] - len(network.inputs) for weight in layer.weights],
-                "frozen": layer.name in network.frozen,
-            }
-            | ({"within": layer.within} if layer.within else {})
-            | ({"masks": [{"axis": a, "value": numbers[m]} for a, m in layer.masks]} if layer.masks else {})
-            for layer in network.layers
-        ],
+        "layers": [_write_layer(layer, network, numbers) for layer in network.layers],
     }
 
 
+def _write_layer(layer: LayerRecord, network: Network, numbers: dict[Value, int]) -> dict[str, Any]:
+    record = {
+        "name": layer.name,
+        "kind": layer.kind,
+        "output": numbers[layer.output],
+        "weights": [numbers[weight.value] - len(network.inputs) for weight in layer.weights],
+        "frozen": layer.name in network.frozen,
+    }
+    if layer.within:
+        record["within"] = layer.within
+    if layer.masks:
+        record["masks"] = [{"axis": axis, "value": numbers[mask]} for axis, mask in layer.masks]
+    return record
+
+
 def graph_to_json(output: Value) -> list[Node]:
-    """Any graph of a network's ops, in words that do not change between releases. Nothing reads it back."""
+    """Describe any graph of a network's ops in a form that is stable between releases, for fingerprints."""
     numbers = {value: n for n, value in enumerate(topological([output]))}
     return [
         {"name": v.attrs["name"]} if v.op == "parameter" else write_node(v, [numbers[s] for s in v.inputs])
@@ -64,11 +67,14 @@ def graph_to_json(output: Value) -> list[Node]:
 
 
 def from_json(record: object) -> Network:
+    """Build the network that `record` describes, and check every field of it."""
     inputs = tuple(
-        _input(number, each) for number, each in enumerate(list_of(record, "inputs", dict, MAX_ENTRIES))
+        _read_input(number, entry)
+        for number, entry in enumerate(list_of(record, "inputs", dict, MAX_ENTRIES))
     )
     weights = tuple(
-        _weight(number, each) for number, each in enumerate(list_of(record, "weights", dict, MAX_ENTRIES))
+        _read_weight(number, entry)
+        for number, entry in enumerate(list_of(record, "weights", dict, MAX_ENTRIES))
     )
     values = [*(port.value for port in inputs), *(weight.value for weight in weights)]
     for number, node in enumerate(list_of(record, "nodes", dict, MAX_ENTRIES)):
@@ -77,42 +83,37 @@ def from_json(record: object) -> Network:
         except AdamasError as error:
             raise AdamasError(f"in node {number}: {error}") from None
 
-    # In version 1, an output was only its value's number.
-    ends = [{"name": "output", "value": n} if type(n) is int else n for n in field(record, "outputs", list)]
-    outputs = tuple(
-        _output(each, values) for each in list_of({"outputs": ends}, "outputs", dict, MAX_ENTRIES)
-    )
+    outputs = tuple(_read_output(entry, values) for entry in list_of(record, "outputs", dict, MAX_ENTRIES))
     for what, ports in (("input", inputs), ("output", outputs)):
         if not ports or len({port.name for port in ports}) < len(ports):
             raise AdamasError(f"a network has at least one {what}, and each has a name of its own.")
     records = list_of(record, "layers", dict, MAX_ENTRIES)
-    layers = tuple(_layer(layer, values, weights) for layer in records)
-    frozen = frozenset(layer["name"] for layer in records if optional(layer, "frozen", bool))
+    layers = tuple(_read_layer(layer, values, weights) for layer in records)
+    frozen = frozenset(layer["name"] for layer in records if field(layer, "frozen", bool))
     return Network(inputs, outputs, weights, layers, frozen)
 
 
-def _input(number: int, record: dict[str, Any]) -> Port:
+def _read_input(number: int, record: dict[str, Any]) -> Port:
     if record.get("dtype") != "float32":
         raise AdamasError(f"an input must be float32, but is {repr(record.get('dtype'))[:60]}.")
-    if UNKNOWN in (shape := shape_of(record))[1:]:
+    if UNKNOWN in (shape := read_shape(record))[1:]:
         raise AdamasError("only the first length of an input may be null.")
     return Port(label(record, "name"), input_value(number, shape))
 
 
-def _weight(number: int, record: dict[str, Any]) -> WeightSpec:
-    role = one_of(
-        "role", (optional(record, "role", str) or "trained")[:60], {role.value: role for role in Role}
-    )
-    if UNKNOWN in (shape := shape_of(record)):
+def _read_weight(number: int, record: dict[str, Any]) -> WeightSpec:
+    role = one_of("role", field(record, "role", str)[:60], {role.value: role for role in Role})
+    if UNKNOWN in (shape := read_shape(record)):
         raise AdamasError("no length of a weight may be null.")
     return WeightSpec(label(record, "name"), weight_value(number, shape), role)
 
 
-def _layer(record: dict[str, Any], values: list[Value], weights: Sequence[WeightSpec]) -> LayerRecord:
-    output, masks = _pick(values, field(record, "output", int)), {}
+def _read_layer(record: dict[str, Any], values: list[Value], weights: Sequence[WeightSpec]) -> LayerRecord:
+    output = _pick(values, field(record, "output", int))
+    masks = {}
     for mask in list_of(record, "masks", dict, MAX_RANK) if "masks" in record else ():
         axis = field(mask, "axis", int)
-        masks[axis] = _mask(values, field(mask, "value", int), output, axis)
+        masks[axis] = _read_mask(values, field(mask, "value", int), output, axis)
     return LayerRecord(
         label(record, "name"),
         label(record, "kind"),
@@ -123,15 +124,16 @@ def _layer(record: dict[str, Any], values: list[Value], weights: Sequence[Weight
     )
 
 
-def _output(record: dict[str, Any], values: list[Value]) -> Port:
+def _read_output(record: dict[str, Any], values: list[Value]) -> Port:
     value = _pick(values, field(record, "value", int))
     if not value.has_rows or value.dtype != "float32":
         raise AdamasError(f"an output must be float32 with a row for each input row, but is {value}.")
-    mask = None if (number := optional(record, "mask", int)) is None else _mask(values, number, value, 1)
+    mask_number = optional(record, "mask", int)
+    mask = None if mask_number is None else _read_mask(values, mask_number, value, 1)
     return Port(label(record, "name"), value, mask)
 
 
-def _mask(values: list[Value], number: int, output: Value, axis: int) -> Value:
+def _read_mask(values: list[Value], number: int, output: Value, axis: int) -> Value:
     mask = _pick(values, number)
     if mask.dtype != "bool" or not 0 < axis < output.ndim or mask.shape != (ROWS, output.shape[axis]):
         raise AdamasError(f"{mask} cannot be the mask of the output {output}.")

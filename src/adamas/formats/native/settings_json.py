@@ -1,4 +1,4 @@
-"""Optimizers, their schedules and the outputs' goals as JSON."""
+"""Converting optimizers, schedules and each output's `LossSpec` to JSON and back."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -13,12 +13,14 @@ from adamas.nn.optimizers import OPTIMIZERS, Optimizer
 from adamas.nn.schedules import SCHEDULES, Settings
 from adamas.untrusted import field, list_of
 
-Kind = TypeVar("Kind", bound=Settings)
+SettingsType = TypeVar("SettingsType", bound=Settings)
 
-_MOST_METRICS = 100
+_MAX_METRICS = 100
 
 
 def settings_to_json(settings: Settings) -> dict[str, Any]:
+    """Return an optimizer or a schedule as its class's name and its fields."""
+
     def plain(value: object) -> object:
         if isinstance(value, Settings):
             return settings_to_json(value)
@@ -31,18 +33,19 @@ def settings_to_json(settings: Settings) -> dict[str, Any]:
 
 def optimizer_from_json(record: dict[str, Any]) -> Optimizer:
     if isinstance(rate := record.get("learning_rate"), dict):
-        record = record | {"learning_rate": _settings(rate, SCHEDULES)}
-    return _settings(record, OPTIMIZERS)
+        record = record | {"learning_rate": _read_settings(rate, SCHEDULES)}
+    return _read_settings(record, OPTIMIZERS)
 
 
-def _settings(record: dict[str, Any], kinds: Sequence[type[Kind]]) -> Kind:
+def _read_settings(record: dict[str, Any], classes: Sequence[type[SettingsType]]) -> SettingsType:
     name = field(record, "kind", str)
-    kind = next((kind for kind in kinds if kind.__name__ == name), None)
-    if kind is None:
+    cls = next((cls for cls in classes if cls.__name__ == name), None)
+    if cls is None:
         raise AdamasError(f"there is no optimizer or schedule {name[:60]!r}.")
-    if record.keys() != {"kind", *(names := [each.name for each in fields(kind)])}:
-        raise AdamasError(f"{name} must have exactly the fields {', '.join(names)}.")
-    return kind(**{name: record[name] for name in names})
+    arguments = [argument.name for argument in fields(cls)]
+    if record.keys() != {"kind", *arguments}:
+        raise AdamasError(f"{name} must have exactly the fields {', '.join(arguments)}.")
+    return cls(**{argument: record[argument] for argument in arguments})
 
 
 def loss_specs_to_json(loss_specs: Sequence[LossSpec]) -> list[dict[str, Any]]:
@@ -50,17 +53,18 @@ def loss_specs_to_json(loss_specs: Sequence[LossSpec]) -> list[dict[str, Any]]:
 
 
 def loss_specs_from_json(model: object, outputs: int) -> tuple[LossSpec, ...]:
+    """Read the loss specs of a model with this many outputs. A file calls them "goals"."""
     records = list_of(model, "goals", dict, MAX_ENTRIES)
     if len(records) not in (0, outputs):
         raise AdamasError(f"it has {len(records)} goals for {outputs} outputs.")
-    return tuple(map(_goal, records))
+    return tuple(map(_read_loss_spec, records))
 
 
-def _goal(record: object) -> LossSpec:
+def _read_loss_spec(record: object) -> LossSpec:
     name = field(record, "loss", str)
     loss = name if name == losses.CUSTOM else losses.resolve(name).name
     smoothing = number("label_smoothing", field(record, "label_smoothing", float), 0, 1)
     if smoothing and not loss.endswith("cross_entropy"):
         raise AdamasError(f"the loss {loss} cannot have label_smoothing.")
-    names = tuple(metrics.resolve(list_of(record, "metrics", str, _MOST_METRICS)))
+    names = tuple(metrics.resolve(list_of(record, "metrics", str, _MAX_METRICS)))
     return LossSpec(loss, number("weight", field(record, "weight", float), 0), smoothing, names)

@@ -1,1 +1,16 @@
-"""The built-in layers, with a file for each family."""
+"""The built-in layers, with a file for each family. `windows` holds what convolutions and pools share.
+
+To add a layer, copy `Dense` in `core.py`:
+
+1. Make a frozen dataclass that derives from `Layer`. Its fields are its arguments, with Keras's names and
+   defaults. `@strict` turns an unknown argument into an error that lists the right ones.
+2. Check the arguments in `_check_arguments`, so that a mistake is reported at the line that made it.
+3. Write `build(self, x, scope)` in `adamas.graph.ops`, and declare weights with `scope.weight`, in Keras's
+   order. The layer needs no gradient, kernel, file format or exporter: all of those work on its ops.
+4. Give it a docstring with its formula, arguments, shapes, weights and an example, which the tests run.
+5. Export it in `adamas/__init__.pyi`, and compare it with Keras or PyTorch in `tests/nn/layers/`.
+
+Ops leave the padding of masked sequences out by themselves. A layer with an op that cannot, such as a
+convolution, sets `_applies_mask = True` and uses `scope.mask`, as `Conv1D` does. A random layer takes a
+stream from `scope._random_stream()`, as `Dropout` does. A layer of several inputs sets `takes_list = True`.
+"""

@@ -1,4 +1,6 @@
-"""Layers that do not care whether their input is an image or a sequence."""
+"""Dense layers, activations and changes of shape, which work on inputs of any rank."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,10 +10,11 @@ from adamas.arguments import number, strict, whole, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value
-from adamas.nn import activations, masks
-from adamas.nn.activations import activate
-from adamas.nn.initializers import Start, initializer
-from adamas.nn.layer import Layer, Scope
+from adamas.nn import masks
+from adamas.nn.activations import ActivationLike, activate, resolve_activation
+from adamas.nn.initializers import InitializerLike, resolve_initializer
+from adamas.nn.layer import Layer
+from adamas.nn.scope import Scope
 from adamas.nn.user_code import trace
 
 
@@ -19,22 +22,44 @@ from adamas.nn.user_code import trace
 @strict
 @dataclass(frozen=True, eq=False)
 class Dense(Layer):
-    """`activation(x @ kernel + bias)` over the last axis. The kernel's shape is (inputs, units)."""
+    """A fully connected layer: `activation(x @ kernel + bias)` over the last axis.
+
+    Args:
+        units: The number of outputs.
+        activation: "relu", "leaky_relu", "elu", "gelu", "silu" (or "swish"), "softplus", "tanh", "sigmoid",
+            "softmax", a function of ops, or None for no activation.
+        use_bias: Whether to add a bias.
+        kernel_initializer: "zeros", "ones", "orthogonal", "uniform", "random_normal", or "glorot_", "he_" or
+            "lecun_" followed by "uniform" or "normal". It may also be a number, an array of the weight's
+            shape, or a function of the shape and a NumPy `Generator`.
+        bias_initializer: The bias's initializer, in the same forms.
+
+    Shapes:
+        (rows, ..., inputs) -> (rows, ..., units)
+
+    Weights:
+        kernel: (inputs, units), by default uniform within `sqrt(6 / (inputs + units))` of 0.
+        bias: (units,), by default zeros.
+
+    Example:
+        >>> ad.Dense(32, "relu")(ad.Input((8,))).shape[1:]
+        (32,)
+    """
 
     units: int
-    activation: activations.Choice = None
+    activation: ActivationLike = None
     use_bias: bool = True
-    kernel_initializer: Start = "glorot_uniform"
-    bias_initializer: Start = "zeros"
+    kernel_initializer: InitializerLike = "glorot_uniform"
+    bias_initializer: InitializerLike = "zeros"
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         whole("units", self.units)
-        activations.resolve(self.activation)
-        initializer(self.kernel_initializer)
-        initializer(self.bias_initializer)
+        resolve_activation(self.activation)
+        resolve_initializer(self.kernel_initializer)
+        resolve_initializer(self.bias_initializer)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        if len(x.shape) < 2:
+        if x.ndim < 2:
             raise AdamasError("Each row must be a vector. For one number a row, use Input((1,)).")
         y = x @ scope.weight("kernel", (x.shape[-1], self.units), self.kernel_initializer)
         if self.use_bias:
@@ -46,12 +71,20 @@ class Dense(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class Activation(Layer):
-    """An activation, by name or as a function of ops."""
+    """Applies an activation function. It keeps the shape of its input, and has no weights.
 
-    activation: activations.Choice
+    Args:
+        activation: A name, as listed for `Dense`, or a function of ops. "softmax" acts on the last axis.
 
-    def _check(self) -> None:
-        activations.resolve(self.activation)
+    Example:
+        >>> ad.Sequential([ad.Input((2,)), ad.Activation("softmax")]).predict([[3, 3]]).tolist()
+        [[0.5, 0.5]]
+    """
+
+    activation: ActivationLike
+
+    def _check_arguments(self) -> None:
+        resolve_activation(self.activation)
 
     def build(self, x: Value, scope: Scope) -> Value:
         return activate(x, self.activation)
@@ -61,11 +94,19 @@ class Activation(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class ReLU(Layer):
-    """`maximum(x, 0)`, and no more than `max_value`."""
+    """The rectified linear unit, `maximum(x, 0)`. It keeps the shape of its input, and has no weights.
+
+    Args:
+        max_value: An upper limit for the output, such as 6 for ReLU6, or None.
+
+    Example:
+        >>> ad.Sequential([ad.Input((3,)), ad.ReLU(6)]).predict([[-1, 2, 9]]).tolist()
+        [[0.0, 2.0, 6.0]]
+    """
 
     max_value: float | None = None
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         if self.max_value is not None:
             number("max_value", self.max_value, 0)
 
@@ -77,11 +118,21 @@ class ReLU(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class LeakyReLU(Layer):
-    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    """Gives `x` where it is positive, and `negative_slope * x` elsewhere.
+
+    It keeps the shape of its input, and has no weights.
+
+    Args:
+        negative_slope: The factor for negative inputs. As in Keras, the activation "leaky_relu" has 0.2.
+
+    Example:
+        >>> ad.Sequential([ad.Input((2,)), ad.LeakyReLU(0.25)]).predict([[-4, 4]]).tolist()
+        [[-1.0, 4.0]]
+    """
 
     negative_slope: float = 0.3
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         number("negative_slope", self.negative_slope, 0)
 
     def build(self, x: Value, scope: Scope) -> Value:
@@ -92,16 +143,28 @@ class LeakyReLU(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class Lambda(Layer):
-    """Any function of ops, of one value or of a list. It is saved as its ops, without its code."""
+    """Applies any function of ops. A model file stores the ops, so loading needs no code.
+
+    For a layer with weights of its own, subclass `Layer`.
+
+    Args:
+        function: A function of one value, or of a list if the layer is called on a list. The first axis of
+            its argument and of its result is the rows.
+
+    Example:
+        >>> norm = ad.Lambda(lambda x: ops.sqrt(ops.sum(x * x, axis=-1, keepdims=True)))
+        >>> ad.Sequential([ad.Input((2,)), norm]).predict([[3, 4]]).tolist()
+        [[5.0]]
+    """
 
     function: Callable[[Any], Value]
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         if not callable(self.function):
             raise AdamasError(f"function must be a function of adamas.ops, but is {self.function!r}.")
 
-    def _takes_list(self, is_list: bool) -> bool:
-        return is_list
+    def _accepts(self, *, is_list: bool) -> bool:
+        return True
 
     def build(self, x: Value | list[Value], scope: Scope) -> object:
         return trace("function", self.function, x)
@@ -111,14 +174,22 @@ class Lambda(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class Flatten(Layer):
-    """Each row as one vector, with the last axis changing fastest. Masked steps become zeros."""
+    """Turns each row into one vector, with the last axis changing fastest. Masked steps become zeros.
+
+    Shapes:
+        (rows, a, b, ...) -> (rows, a * b * ...)
+
+    Example:
+        >>> ad.Flatten()(ad.Input((7, 7, 2))).shape[1:]
+        (98,)
+    """
 
     def build(self, x: Value, scope: Scope) -> Value:
-        given = masks.resolve(x)
-        zeroed = given.filled(list(given.masks)).value
-        # With one number for each step, or any length, the result is still a padded sequence.
-        is_sequence = x.size is UNKNOWN or any(x.shape[axis] == x.size for axis in given.masks)
-        x = masks.Masked(zeroed, given.masks).node() if is_sequence else zeroed
+        masked = masks.resolve(x)
+        zeroed = masked.filled(list(masked.masks)).value
+        # The result is still a padded sequence if each step is one number, or if the length is unknown.
+        is_sequence = x.size is UNKNOWN or any(x.shape[axis] == x.size for axis in masked.masks)
+        x = masks.Masked(zeroed, masked.masks).node() if is_sequence else zeroed
         return ops.reshape(x, (-1, x.size))
 
 
@@ -126,11 +197,22 @@ class Flatten(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class Reshape(Layer):
-    """Each row in another shape, in which one length may be -1."""
+    """Gives each row another shape with the same number of elements.
+
+    Args:
+        target_shape: The new shape of one row. One length may be -1, which stands for what is left.
+
+    Shapes:
+        (rows, ...) -> (rows, *target_shape)
+
+    Example:
+        >>> ad.Reshape((7, -1, 2))(ad.Input((98,))).shape[1:]
+        (7, 7, 2)
+    """
 
     target_shape: Sequence[int]
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         if not isinstance(self.target_shape, Sequence) or not whole_numbers(self.target_shape):
             raise AdamasError(
                 f"target_shape must be whole numbers, such as (7, 7, 2), but is {self.target_shape!r}."
@@ -144,12 +226,23 @@ class Reshape(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class Rescaling(Layer):
-    """`x * scale + offset`."""
+    """Computes `x * scale + offset`. It keeps the shape of its input, and has no weights.
+
+    As a first layer it lets uint8 images be used without a float copy.
+
+    Args:
+        scale: The factor, such as `1 / 255`.
+        offset: The number that is added afterwards.
+
+    Example:
+        >>> ad.Sequential([ad.Input((2,)), ad.Rescaling(0.5, -1)]).predict([[0, 4]]).tolist()
+        [[-1.0, 1.0]]
+    """
 
     scale: float
     offset: float = 0.0
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         number("scale", self.scale)
         number("offset", self.offset)
 

@@ -1,4 +1,6 @@
-"""Layers that are random in training, and change nothing otherwise."""
+"""Layers that add noise in training, and pass their input on unchanged otherwise."""
+
+from __future__ import annotations
 
 import math
 from dataclasses import dataclass
@@ -7,44 +9,68 @@ from typing import final
 from adamas.arguments import number, strict
 from adamas.graph import composites, ops
 from adamas.graph.value import Value
-from adamas.nn.layer import Layer, Scope
+from adamas.nn.layer import Layer
+from adamas.nn.scope import Scope
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class Dropout(Layer):
-    """In training, zeroes each element with probability `rate` and divides the rest by `1 - rate`."""
+    """In training, zeroes each element with probability `rate`, and divides the rest by `1 - rate`.
+
+    It does nothing in `predict` and `evaluate`. It keeps the shape of its input, and has no weights. The
+    model's seed decides which elements are dropped, in the same way on every device.
+
+    Args:
+        rate: The probability of dropping an element, at least 0 and below 1.
+
+    Example:
+        >>> ad.Sequential([ad.Input((2,)), ad.Dropout(0.5)]).predict([[1, 2]]).tolist()
+        [[1.0, 2.0]]
+    """
 
     rate: float
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         number("rate", self.rate, 0, 1)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        return composites.dropout(x, self.rate, scope._stream())
+        return composites.dropout(x, self.rate, scope._random_stream())
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class GaussianDropout(Layer):
-    """In training, multiplies each element by a normal number of mean 1 and variance `rate / (1 - rate)`."""
+    """In training, multiplies each element by normal noise of mean 1 and variance `rate / (1 - rate)`.
+
+    It does nothing in `predict` and `evaluate`. It keeps the shape of its input, and has no weights.
+
+    Args:
+        rate: The rate of a `Dropout` with the same variance, at least 0 and below 1.
+
+    Example:
+        >>> ad.Sequential([ad.Input((2,)), ad.GaussianDropout(0.5)]).predict([[1, 2]]).tolist()
+        [[1.0, 2.0]]
+    """
 
     rate: float
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         number("rate", self.rate, 0, 1)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        return composites.if_training(x * (1 + math.sqrt(self.rate / (1 - self.rate)) * _normal(x, scope)), x)
+        deviation = math.sqrt(self.rate / (1 - self.rate))
+        return composites.if_training(x * (1 + deviation * standard_normal(x, scope)), x)
 
 
-def _normal(like: Value, scope: Scope) -> Value:
-    """By Box and Muller's transform. The sine over half a turn is enough, and there its series is short."""
-    first, second = (composites.uniform(like, like.shape[1:], scope._stream()) for _ in range(2))
+def standard_normal(like: Value, scope: Scope) -> Value:
+    """Return normal noise with the shape of `like`, by the Box-Muller transform."""
+    first, second = (composites.uniform(like, like.shape[1:], scope._random_stream()) for _ in range(2))
+    # Half a turn gives the sine every value, and there a few terms of the Taylor series are enough.
     angle = math.pi * (second - 0.5)
-    series: Value | float = 1
+    sine_over_angle: Value | float = 1
     for power in range(11, 1, -2):
-        series = 1 - angle * angle * (1 / (power * (power - 1))) * series
-    return ops.sqrt(-2 * ops.log(1 - first)) * angle * series
+        sine_over_angle = 1 - angle * angle * (1 / (power * (power - 1))) * sine_over_angle
+    return ops.sqrt(-2 * ops.log(1 - first)) * angle * sine_over_angle

@@ -1,5 +1,7 @@
 """Layers that bring values to a mean of 0 and a variance of 1, and then learn a scale and a shift."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import final
@@ -9,12 +11,13 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, views
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.value import Value, constant
-from adamas.nn.initializers import Start, initializer
-from adamas.nn.layer import Layer, Scope
+from adamas.nn.initializers import InitializerLike, resolve_initializer
+from adamas.nn.layer import Layer
 from adamas.nn.network import Role
+from adamas.nn.scope import Scope
 
-_LEAST_EPSILON = 1e-37  # Less is 0 in float32.
-_MOMENTUM = 0.9
+_MIN_EPSILON = 1e-37  # Anything smaller is 0 in float32.
+_DEFAULT_MOMENTUM = 0.9
 KERAS_MOMENTUM = 0.99
 
 
@@ -22,10 +25,33 @@ KERAS_MOMENTUM = 0.99
 @strict
 @dataclass(frozen=True, eq=False)
 class BatchNormalization(Layer):
-    """Normalizes each channel by the batch's statistics in training, and by their running means otherwise.
+    """Normalizes each channel: `gamma * (x - mean) / sqrt(variance + epsilon) + beta`.
 
-    Each step moves the running means by `1 - momentum`. By default the momentum rises from 0 to PyTorch's 0.9
-    in the first few hundred steps, so that they keep up with the weights in a short run too.
+    In training, the mean and the variance are the batch's, over every axis but the last and without masked
+    steps. In `predict` and `evaluate`, and when the layer is frozen, they are running averages. Unlike
+    Keras's, those are not biased towards their starting values, and weigh each batch by its rows.
+
+    Args:
+        axis: The channel axis, which must be the last.
+        momentum: Each step moves the running averages by `1 - momentum` towards the batch's statistics. By
+            default it rises from 0 to 0.9 in the first few hundred steps, so that the averages keep up with
+            the weights in a short run too.
+        epsilon: A small number that is added to the variance.
+        center: Whether to add `beta`.
+        scale: Whether to multiply by `gamma`.
+        beta_initializer: The initializer of `beta`, as for `Dense`.
+        gamma_initializer: The initializer of `gamma`.
+
+    Shapes:
+        (rows, ..., channels) -> the same
+
+    Weights:
+        gamma, beta: (channels,), by default ones and zeros.
+        moving_mean, moving_variance: (channels,), at first zeros and ones. No optimizer changes them.
+
+    Example:
+        >>> ad.Sequential([ad.Input((8,)), ad.BatchNormalization()]).count_params()
+        32
     """
 
     _applies_mask = True
@@ -35,26 +61,28 @@ class BatchNormalization(Layer):
     epsilon: float = 1e-3
     center: bool = True
     scale: bool = True
-    beta_initializer: Start = "zeros"
-    gamma_initializer: Start = "ones"
+    beta_initializer: InitializerLike = "zeros"
+    gamma_initializer: InitializerLike = "ones"
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         if self.momentum is not None:
             number("momentum", self.momentum, 0, 1)
-        _check_common(self)
+        _check_epsilon_and_initializers(self)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        if views.own_axis(x, self.axis, "normalize") != len(x.shape) - 1:
+        if views.own_axis(x, self.axis, "normalize") != x.ndim - 1:
             raise AdamasError(f"Channels are the last axis, so axis must be -1, but is {self.axis}.")
         channels = x.shape[-1:]
         weights = [
             *_scale_and_shift(self, channels, scope),
             scope.weight("moving_mean", channels, "zeros", trainable=False),
             scope.weight("moving_variance", channels, "ones", trainable=False),
+            # The total weight of the batches so far, which removes the averages' bias towards their start.
             scope._declare("mass", channels, "zeros", Role.HIDDEN),
         ]
         masks = [] if scope.mask is None else [scope.mask]
-        momentum, warm_up = (_MOMENTUM, True) if self.momentum is None else (self.momentum, False)
+        warm_up = self.momentum is None
+        momentum = _DEFAULT_MOMENTUM if self.momentum is None else self.momentum
         return batch_norm(x, *weights, *masks, momentum=momentum, epsilon=self.epsilon, warm_up=warm_up)
 
 
@@ -62,26 +90,47 @@ class BatchNormalization(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class LayerNormalization(Layer):
-    """Normalizes each row over `axis`, which may be several."""
+    """Normalizes each row on its own: `gamma * (x - mean) / sqrt(variance + epsilon) + beta`.
+
+    It computes the same in training and in inference.
+
+    Args:
+        axis: The axis, or the axes, over which the mean and the variance are taken.
+        epsilon: A small number that is added to the variance.
+        center: Whether to add `beta`.
+        scale: Whether to multiply by `gamma`.
+        beta_initializer: The initializer of `beta`, as for `Dense`.
+        gamma_initializer: The initializer of `gamma`.
+
+    Shapes:
+        (rows, ...) -> the same
+
+    Weights:
+        gamma, beta: The lengths of the normalized axes, by default ones and zeros.
+
+    Example:
+        >>> ad.Sequential([ad.Input((2,)), ad.LayerNormalization()]).predict([[10, 30]]).round().tolist()
+        [[-1.0, 1.0]]
+    """
 
     axis: int | Sequence[int] = -1
     epsilon: float = 1e-3
     center: bool = True
     scale: bool = True
-    beta_initializer: Start = "zeros"
-    gamma_initializer: Start = "ones"
+    beta_initializer: InitializerLike = "zeros"
+    gamma_initializer: InitializerLike = "ones"
 
-    def _check(self) -> None:
-        _check_common(self)
+    def _check_arguments(self) -> None:
+        _check_epsilon_and_initializers(self)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        given = self.axis if isinstance(self.axis, Sequence) else [self.axis]
-        axes = sorted({views.own_axis(x, axis, "normalize") for axis in given})
+        requested = self.axis if isinstance(self.axis, Sequence) else [self.axis]
+        axes = sorted({views.own_axis(x, axis, "normalize") for axis in requested})
         if not axes or (1 in axes and scope.mask is not None):
             raise AdamasError(f"axis {self.axis} must name an axis, and not the time of a masked sequence.")
-        spread = tuple(slice(None) if axis in axes else None for axis in range(axes[0], len(x.shape)))
+        to_broadcast = tuple(slice(None) if axis in axes else None for axis in range(axes[0], x.ndim))
         gamma, beta = (
-            weight[spread] if weight.shape else weight
+            weight[to_broadcast] if weight.shape else weight
             for weight in _scale_and_shift(self, [x.shape[axis] for axis in axes], scope)
         )
         centred = x - ops.mean(x, axes, keepdims=True)
@@ -89,14 +138,16 @@ class LayerNormalization(Layer):
         return centred * (1 / ops.sqrt(variance + self.epsilon)) * gamma + beta
 
 
-def _check_common(layer: BatchNormalization | LayerNormalization) -> None:
-    number("epsilon", layer.epsilon, _LEAST_EPSILON)
-    initializer(layer.beta_initializer)
-    initializer(layer.gamma_initializer)
+def _check_epsilon_and_initializers(layer: BatchNormalization | LayerNormalization) -> None:
+    number("epsilon", layer.epsilon, _MIN_EPSILON)
+    resolve_initializer(layer.beta_initializer)
+    resolve_initializer(layer.gamma_initializer)
 
 
 def _scale_and_shift(
     layer: BatchNormalization | LayerNormalization, shape: Sequence[int], scope: Scope
 ) -> tuple[Value, Value]:
+    """Declare gamma and beta. One that the layer does without is the constant that changes nothing."""
     gamma = scope.weight("gamma", shape, layer.gamma_initializer) if layer.scale else constant(1)
-    return gamma, scope.weight("beta", shape, layer.beta_initializer) if layer.center else constant(0)
+    beta = scope.weight("beta", shape, layer.beta_initializer) if layer.center else constant(0)
+    return gamma, beta

@@ -1,6 +1,9 @@
-"""Pools over windows, and over a whole image or sequence."""
+"""Pooling layers, which take the maximum or the mean of each window, or of a whole image or sequence."""
+
+from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, final
 
@@ -9,74 +12,126 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window, image_size
-from adamas.nn.layer import Layer, Scope
-from adamas.nn.layers.sliding import OneOrTwo, along_time, check_sequence, lengths, padded, padding_of
+from adamas.nn.layer import Layer
+from adamas.nn.layers.windows import (
+    check_sequence,
+    height_and_width,
+    padded_window,
+    padding_mode,
+    slide_along_time,
+)
+from adamas.nn.scope import Scope
 
 
 @dataclass(frozen=True, eq=False)
 class _Pooling(Layer):
-    op: ClassVar[str]
-    rank: ClassVar[int]
+    """The arguments and the body that all pools over windows share."""
 
-    pool_size: OneOrTwo = 2
-    strides: OneOrTwo | None = None
+    _op: ClassVar[str]
+    _rank: ClassVar[int]
+
+    pool_size: int | Sequence[int] = 2
+    strides: int | Sequence[int] | None = None
     padding: str = "valid"
 
     def _window(self) -> Window:
-        size = lengths("pool_size", self.pool_size, self.rank)
-        return Window(size, size if self.strides is None else lengths("strides", self.strides, self.rank))
+        size = height_and_width("pool_size", self.pool_size, self._rank)
+        return Window(
+            size, size if self.strides is None else height_and_width("strides", self.strides, self._rank)
+        )
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         self._window()
-        padding_of(self.padding)
+        padding_mode(self.padding)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        window, padding = self._window(), padding_of(self.padding)
+        window, padding = self._window(), padding_mode(self.padding)
 
         def pool(images: Value) -> Value:
-            return windows.pool(self.op, images, padded(window, padding, images))
+            return windows.pool(self._op, images, padded_window(window, padding, images))
 
-        def pool_real_steps(line: Value, is_real: Value | None) -> Value:
+        def pool_real_steps(images: Value, is_real: Value | None) -> Value:
             # A window counts only if both of its ends are real, so a masked step can lie only between them.
             if is_real is None or window.size[1] <= 2:
-                return pool(line)
-            if self.op == "max_pool":
+                return pool(images)
+            if self._op == "max_pool":
                 assert scope.mask is not None
-                return ops.where(scope.mask[:, None, :, None], pool(ops.where(is_real, line, -math.inf)), 0)
-            return pool(ops.where(is_real, line, 0)) / ops.maximum(pool(is_real), 1 / window.size[1])
+                return ops.where(scope.mask[:, None, :, None], pool(ops.where(is_real, images, -math.inf)), 0)
+            return pool(ops.where(is_real, images, 0)) / ops.maximum(pool(is_real), 1 / window.size[1])
 
-        if self.rank == 2:
+        if self._rank == 2:
             return pool(x)
         if scope.mask is not None and padding == "same":
             raise AdamasError('A masked sequence can be pooled only with padding="valid".')
-        return along_time(x, window, padding, scope, pool_real_steps)
+        return slide_along_time(x, window, padding, scope, pool_real_steps)
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class MaxPooling2D(_Pooling):
-    """The largest value in each window. Of equal values, the first takes the whole gradient."""
+    """Takes each channel's maximum in each window of an image.
 
-    op, rank = "max_pool", 2
+    Where several pixels share the maximum, the first gets the whole gradient.
+
+    Args:
+        pool_size: The window's size, as one number or (height, width).
+        strides: The distance between windows, in the same form. The default is `pool_size`.
+        padding: "valid" for none, or "same" for an output of `ceil(size / stride)`.
+
+    Shapes:
+        (rows, height, width, channels) -> (rows, new height, new width, channels)
+
+    Example:
+        >>> ad.MaxPooling2D()(ad.Input((28, 28, 8))).shape[1:]
+        (14, 14, 8)
+    """
+
+    _op, _rank = "max_pool", 2
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class AveragePooling2D(_Pooling):
-    """The mean of each window, not counting padding."""
+    """Takes each channel's mean in each window of an image. Padding is not counted in the mean.
 
-    op, rank = "average_pool", 2
+    Args:
+        pool_size: The window's size, as one number or (height, width).
+        strides: The distance between windows, in the same form. The default is `pool_size`.
+        padding: "valid" for none, or "same" for an output of `ceil(size / stride)`.
+
+    Shapes:
+        (rows, height, width, channels) -> (rows, new height, new width, channels)
+
+    Example:
+        >>> ad.AveragePooling2D(3, strides=2, padding="same")(ad.Input((28, 28, 8))).shape[1:]
+        (14, 14, 8)
+    """
+
+    _op, _rank = "average_pool", 2
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class MaxPooling1D(_Pooling):
-    """The largest value in each window of time."""
+    """Takes each feature's maximum in each window of time, leaving out masked steps.
 
-    op, rank = "max_pool", 1
+    Args:
+        pool_size: The number of steps in a window.
+        strides: The distance between windows. The default is `pool_size`.
+        padding: "valid" for none, or "same" for `ceil(time / strides)` steps. A masked input needs "valid".
+
+    Shapes:
+        (rows, time, features) -> (rows, new time, features)
+
+    Example:
+        >>> ad.MaxPooling1D(4)(ad.Input((100, 8))).shape[1:]
+        (25, 8)
+    """
+
+    _op, _rank = "max_pool", 1
     _applies_mask = True
 
 
@@ -84,26 +139,46 @@ class MaxPooling1D(_Pooling):
 @strict
 @dataclass(frozen=True, eq=False)
 class AveragePooling1D(_Pooling):
-    """The mean of each window of time, not counting padding."""
+    """Takes each feature's mean in each window of time, leaving out padding and masked steps.
 
-    op, rank = "average_pool", 1
+    Args:
+        pool_size: The number of steps in a window.
+        strides: The distance between windows. The default is `pool_size`.
+        padding: "valid" for none, or "same" for `ceil(time / strides)` steps. A masked input needs "valid".
+
+    Shapes:
+        (rows, time, features) -> (rows, new time, features)
+
+    Example:
+        >>> ad.AveragePooling1D(4)(ad.Input((100, 8))).shape[1:]
+        (25, 8)
+    """
+
+    _op, _rank = "average_pool", 1
     _applies_mask = True
 
 
 @dataclass(frozen=True, eq=False)
 class _GlobalPooling(Layer):
-    is_mean: ClassVar[bool]
-    rank: ClassVar[int]
+    """The argument and the body that all global pools share."""
+
+    _is_mean: ClassVar[bool]
+    _rank: ClassVar[int]
 
     keepdims: bool = field(default=False, kw_only=True)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        (check_sequence if self.rank == 1 else image_size)(x)
-        if scope.mask is None or self.rank == 2:
-            return (ops.mean if self.is_mean else ops.max)(x, range(1, 1 + self.rank), self.keepdims)
-        is_real, scope.mask = scope.mask[:, :, None], None
+        if self._rank == 1:
+            check_sequence(x)
+        else:
+            image_size(x)
+        if scope.mask is None or self._rank == 2:
+            reduction = ops.mean if self._is_mean else ops.max
+            return reduction(x, range(1, 1 + self._rank), self.keepdims)
+        is_real = scope.mask[:, :, None]
+        scope.mask = None
         steps = ops.sum(is_real, 1, self.keepdims)
-        if self.is_mean:
+        if self._is_mean:
             return ops.sum(ops.where(is_real, x, 0), 1, self.keepdims) / ops.maximum(steps, 1)
         return ops.where(steps > 0, ops.max(ops.where(is_real, x, -math.inf), 1, self.keepdims), 0)
 
@@ -112,9 +187,21 @@ class _GlobalPooling(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class GlobalAveragePooling1D(_GlobalPooling):
-    """Each feature's mean over a sequence's real steps, or 0 if it has none."""
+    """Takes each feature's mean over the real steps of a sequence, or 0 if it has none.
 
-    is_mean, rank = True, 1
+    Args:
+        keepdims: Whether to keep the time axis, with length 1.
+
+    Shapes:
+        (rows, time, features) -> (rows, features)
+
+    Example:
+        >>> model = ad.Sequential([ad.Input((3, 1)), ad.Masking(), ad.GlobalAveragePooling1D()])
+        >>> model.predict([[[2], [4], [0]]]).tolist()
+        [[3.0]]
+    """
+
+    _is_mean, _rank = True, 1
     _applies_mask = True
 
 
@@ -122,9 +209,22 @@ class GlobalAveragePooling1D(_GlobalPooling):
 @strict
 @dataclass(frozen=True, eq=False)
 class GlobalMaxPooling1D(_GlobalPooling):
-    """Each feature's maximum over a sequence's real steps, or 0 if it has none."""
+    """Takes each feature's maximum over the real steps of a sequence, or 0 if it has none.
 
-    is_mean, rank = False, 1
+    Steps that share the maximum share its gradient.
+
+    Args:
+        keepdims: Whether to keep the time axis, with length 1.
+
+    Shapes:
+        (rows, time, features) -> (rows, features)
+
+    Example:
+        >>> ad.GlobalMaxPooling1D()(ad.Input((None, 8))).shape[1:]
+        (8,)
+    """
+
+    _is_mean, _rank = False, 1
     _applies_mask = True
 
 
@@ -132,15 +232,37 @@ class GlobalMaxPooling1D(_GlobalPooling):
 @strict
 @dataclass(frozen=True, eq=False)
 class GlobalAveragePooling2D(_GlobalPooling):
-    """Each channel's mean over an image."""
+    """Takes each channel's mean over a whole image.
 
-    is_mean, rank = True, 2
+    Args:
+        keepdims: Whether to keep the height and the width, with length 1.
+
+    Shapes:
+        (rows, height, width, channels) -> (rows, channels)
+
+    Example:
+        >>> ad.GlobalAveragePooling2D()(ad.Input((7, 7, 64))).shape[1:]
+        (64,)
+    """
+
+    _is_mean, _rank = True, 2
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class GlobalMaxPooling2D(_GlobalPooling):
-    """Each channel's maximum over an image."""
+    """Takes each channel's maximum over a whole image. Pixels that share the maximum share its gradient.
 
-    is_mean, rank = False, 2
+    Args:
+        keepdims: Whether to keep the height and the width, with length 1.
+
+    Shapes:
+        (rows, height, width, channels) -> (rows, channels)
+
+    Example:
+        >>> ad.GlobalMaxPooling2D(keepdims=True)(ad.Input((7, 7, 64))).shape[1:]
+        (1, 1, 64)
+    """
+
+    _is_mean, _rank = False, 2

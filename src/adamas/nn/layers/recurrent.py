@@ -1,26 +1,29 @@
 """Recurrent layers, over sequences of shape (rows, time, features)."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import reduce
 from typing import Any, ClassVar, final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from adamas.arguments import number, one_of, strict, whole
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, views
 from adamas.graph.recurrent import GATES, Recurrence, recurrent
 from adamas.graph.value import Shape, Value, constant
-from adamas.nn.initializers import Start, initializer
-from adamas.nn.layer import Layer, Scope
-from adamas.nn.layers.sliding import check_sequence
-
-_NAMES = {name: name for name in ops.ACTIVATIONS}
+from adamas.nn.initializers import InitializerLike, resolve_initializer
+from adamas.nn.layer import Layer
+from adamas.nn.layers.windows import check_sequence
+from adamas.nn.scope import Scope
 
 
 @dataclass(frozen=True, eq=False)
-class _WithState(Layer):
+class _TakesInitialState(Layer):
+    """A layer whose `build` gets a list: the sequence, followed by any initial states."""
+
     _applies_mask = True
 
     @strict
@@ -31,167 +34,317 @@ class _WithState(Layer):
         *,
         mask: Value | None = None,
     ) -> Any:
+        """Apply the layer to a sequence. Calling one layer object twice shares its weights.
+
+        Args:
+            inputs: A value of shape (rows, time, features).
+            initial_state: The state to start from, of shape (rows, units), in place of zeros. An LSTM takes
+                a list of its state and its cell. `Bidirectional` takes the forward layer's, then the
+                backward one's.
+            mask: Booleans of shape (rows, time) that are false at padding, in place of the input's own mask.
+
+        Returns:
+            The output, or with `return_state` a list of the output and the final states.
+
+        Example:
+            >>> _, state = ad.GRU(8, return_state=True)(ad.Input((20, 3)))
+            >>> ad.GRU(8)(ad.Input((5, 2)), initial_state=state).shape[1:]
+            (8,)
+        """
         states: Any = [] if initial_state is None else initial_state
-        states = states if isinstance(states, list | tuple) else [states]
-        sources = [source for given in (inputs, *states) for source in self._sources(given)]
-        return self._apply(sources, True, mask)
+        if not isinstance(states, list | tuple):
+            states = [states]
+        values = [value for argument in (inputs, *states) for value in self._checked_inputs(argument)]
+        return self._apply(values, as_list=True, mask=mask)
 
 
 @dataclass(frozen=True, eq=False)
-class _Recurrent(_WithState):
-    cell: ClassVar[str]
+class _Recurrent(_TakesInitialState):
+    """The arguments and the body that all cells share. The loop over time is one op of the graph."""
+
+    _cell: ClassVar[str]
 
     units: int
     activation: str | None = "tanh"
     _: KW_ONLY
     use_bias: bool = True
-    kernel_initializer: Start = "glorot_uniform"
-    recurrent_initializer: Start = "orthogonal"
-    bias_initializer: Start = "zeros"
+    kernel_initializer: InitializerLike = "glorot_uniform"
+    recurrent_initializer: InitializerLike = "orthogonal"
+    bias_initializer: InitializerLike = "zeros"
     dropout: float = 0.0
     recurrent_dropout: float = 0.0
     return_sequences: bool = False
     return_state: bool = False
     go_backwards: bool = False
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         whole("units", self.units)
-        self._how(backwards=False)
-        for start in (self.kernel_initializer, self.recurrent_initializer, self.bias_initializer):
-            initializer(start)
+        self._recurrence(backwards=False)
+        for initializer in (self.kernel_initializer, self.recurrent_initializer, self.bias_initializer):
+            resolve_initializer(initializer)
         number("dropout", self.dropout, 0, 1)
         number("recurrent_dropout", self.recurrent_dropout, 0, 1)
 
-    def _how(self, *, backwards: bool) -> Recurrence:
-        given = self.activation, getattr(self, "recurrent_activation", "sigmoid")
-        first, second = (one_of("activation", "linear" if name is None else name, _NAMES) for name in given)
-        return Recurrence(self.cell, first, second, bool(getattr(self, "reset_after", True)), backwards)
+    def _recurrence(self, *, backwards: bool) -> Recurrence:
+        """Return the settings of the graph op. An argument that this cell lacks has its usual default."""
+        return Recurrence(
+            self._cell,
+            _activation_name(self.activation),
+            _activation_name(getattr(self, "recurrent_activation", "sigmoid")),
+            bool(getattr(self, "reset_after", True)),
+            backwards,
+        )
 
-    def _bias_start(self) -> Start:
+    def _full_bias_initializer(self) -> InitializerLike:
         return self.bias_initializer
 
     def build(self, x: list[Value], scope: Scope) -> Value | list[Value]:
         output, *states = self._run(x, scope, "", backwards=bool(self.go_backwards))
-        if self.go_backwards and self.return_sequences:  # As in Keras, it comes in the order that it ran.
-            output, scope.mask = (
-                views.flip(output, 1),
-                None if scope.mask is None else views.flip(scope.mask, 1),
-            )
+        if self.go_backwards and self.return_sequences:  # Keras returns the steps in the order that they ran.
+            output = views.flip(output, 1)
+            scope.mask = None if scope.mask is None else views.flip(scope.mask, 1)
         return [output, *states] if self.return_state else output
 
-    def _run(self, sources: list[Value], scope: Scope, prefix: str, *, backwards: bool) -> list[Value]:
-        """The output, lined up with the input if it is a sequence, and then the final states."""
-        (x, *initial), how, width = sources, self._how(backwards=backwards), GATES[self.cell] * self.units
+    def _run(self, inputs: list[Value], scope: Scope, prefix: str, *, backwards: bool) -> list[Value]:
+        """Return the output and then the final states, with weights whose names start with `prefix`.
+
+        An output sequence is in the order of the input, whichever way the recurrence runs.
+        """
+        x, *initial_states = inputs
+        recurrence = self._recurrence(backwards=backwards)
+        state_names = recurrence.results[1:]
         check_sequence(x)
-        if initial and len(initial) != len(how.results[1:]):
+        if initial_states and len(initial_states) != len(state_names):
             raise AdamasError(
-                f"initial_state must have {len(how.results[1:])} values, but has {len(initial)}."
+                f"initial_state must have {len(state_names)} values, but has {len(initial_states)}."
             )
 
-        def kept(row: Shape, rate: float) -> Value:
-            """The same at every time."""
-            factors = composites.kept(composites.uniform(x, row, scope._stream()), rate)
+        def dropout_factors(row_shape: Shape, rate: float) -> Value:
+            factors = composites.kept(composites.uniform(x, row_shape, scope._random_stream()), rate)
             return composites.if_training(factors, constant(1))
 
-        inputs = [
-            x * kept((1, x.shape[2]), self.dropout) if self.dropout else x,
+        width = GATES[self._cell] * self.units
+        required = [
+            x * dropout_factors((1, x.shape[2]), self.dropout) if self.dropout else x,
             scope.weight(f"{prefix}kernel", (x.shape[2], width), self.kernel_initializer),
             scope.weight(f"{prefix}recurrent_kernel", (self.units, width), self.recurrent_initializer),
         ]
-        given = dict(zip(how.results[1:], initial, strict=False))
+        optional = dict(zip(state_names, initial_states, strict=False))
         if self.use_bias:
-            given["bias"] = scope.weight(f"{prefix}bias", how.bias_shape(self.units), self._bias_start())
+            bias_shape = recurrence.bias_shape(self.units)
+            optional["bias"] = scope.weight(f"{prefix}bias", bias_shape, self._full_bias_initializer())
         if scope.mask is not None:
-            given["mask"] = scope.mask
+            optional["mask"] = scope.mask
         if self.recurrent_dropout:
-            given["kept"] = kept((self.units,), self.recurrent_dropout)
-        sequence, *states = (recurrent(how, result, inputs, given) for result in how.results)
+            optional["kept"] = dropout_factors((self.units,), self.recurrent_dropout)
+        sequence, *states = (recurrent(recurrence, name, required, optional) for name in recurrence.results)
         return [sequence if self.return_sequences else states[0], *states]
+
+
+def _activation_name(name: str | None) -> str:
+    return one_of("activation", "linear" if name is None else name, {name: name for name in ops.ACTIVATIONS})
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class SimpleRNN(_Recurrent):
-    """`state = activation(x @ kernel + state @ recurrent_kernel + bias)` at each step."""
+    """A plain recurrent layer: `h = activation(x @ kernel + h @ recurrent_kernel + bias)` at each step.
 
-    cell = "simple_rnn"
+    The state `h` starts as zeros, and a masked step leaves it unchanged.
+
+    Args:
+        units: The size of the state.
+        activation: The name of any activation but "softmax", or None.
+        use_bias: Whether to add a bias.
+        kernel_initializer: The kernel's initializer, as for `Dense`.
+        recurrent_initializer: The recurrent kernel's initializer.
+        bias_initializer: The bias's initializer.
+        dropout: The rate of dropout on the input features. The same ones are dropped at every step.
+        recurrent_dropout: The rate of dropout on the state where it is fed back, likewise.
+        return_sequences: Whether to return the state at every step, and not only the last.
+        return_state: Whether to return a list of the output and the final state.
+        go_backwards: Whether to read the sequence from its end. An output sequence is then reversed too.
+
+    Shapes:
+        (rows, time, features) -> (rows, units), or (rows, time, units) with `return_sequences`
+
+    Weights:
+        kernel: (features, units), by default Glorot uniform.
+        recurrent_kernel: (units, units), by default orthogonal.
+        bias: (units,), by default zeros.
+
+    Example:
+        >>> ad.SimpleRNN(16)(ad.Input((None, 3))).shape[1:]
+        (16,)
+    """
+
+    _cell = "simple_rnn"
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class LSTM(_Recurrent):
-    """Long short-term memory. The gates' columns are in the order input, forget, candidate, output."""
+    """A long short-term memory layer. With `s` for `recurrent_activation`, each step computes
 
-    cell = "lstm"
+        i, f, g, o = split(x @ kernel + h @ recurrent_kernel + bias, 4)
+        c = s(f) * c + s(i) * activation(g)
+        h = s(o) * activation(c)
+
+    The state `h` and the cell `c` start as zeros, and a masked step leaves them unchanged.
+
+    Args:
+        units: The size of the state.
+        activation: The name of any activation but "softmax", or None.
+        recurrent_activation: The name of the gates' activation.
+        use_bias: Whether to add a bias.
+        kernel_initializer: The kernel's initializer, as for `Dense`.
+        recurrent_initializer: The recurrent kernel's initializer.
+        bias_initializer: The bias's initializer.
+        dropout: The rate of dropout on the input features. The same ones are dropped at every step.
+        recurrent_dropout: The rate of dropout on the state where it is fed back, likewise.
+        return_sequences: Whether to return `h` at every step, and not only the last.
+        return_state: Whether to return a list of the output, the final `h` and the final `c`.
+        go_backwards: Whether to read the sequence from its end. An output sequence is then reversed too.
+        unit_forget_bias: Whether the forget gate's bias starts at 1, if `bias_initializer` is a name.
+
+    Shapes:
+        (rows, time, features) -> (rows, units), or (rows, time, units) with `return_sequences`
+
+    Weights:
+        kernel: (features, 4 * units), by default Glorot uniform.
+        recurrent_kernel: (units, 4 * units), by default orthogonal.
+        bias: (4 * units,), by default zeros but for the forget gate.
+
+    Example:
+        >>> ad.LSTM(16, return_sequences=True)(ad.Input((50, 3))).shape[1:]
+        (50, 16)
+    """
+
+    _cell = "lstm"
 
     recurrent_activation: str | None = "sigmoid"
     _: KW_ONLY
     unit_forget_bias: bool = True
 
-    def _bias_start(self) -> Start:
-        def draw(shape: Shape, random: np.random.Generator) -> Any:
-            bias = np.array(initializer(self.bias_initializer, shape)(shape, random))
+    def _full_bias_initializer(self) -> InitializerLike:
+        def with_unit_forget_bias(shape: Shape, random: np.random.Generator) -> NDArray[Any]:
+            bias = np.array(resolve_initializer(self.bias_initializer, shape)(shape, random))
             bias[self.units : 2 * self.units] = 1
             return bias
 
-        is_named = isinstance(self.bias_initializer, str)
-        return draw if self.unit_forget_bias and is_named else self.bias_initializer
+        if self.unit_forget_bias and isinstance(self.bias_initializer, str):
+            return with_unit_forget_bias
+        return self.bias_initializer
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class GRU(_Recurrent):
-    """A gated recurrent unit. The gates' columns are in the order update, reset, candidate."""
+    """A gated recurrent unit. With `s` for `recurrent_activation`, each step computes
 
-    cell = "gru"
+        xz, xr, xn = split(x @ kernel + bias[0], 3)
+        hz, hr, hn = split(h @ recurrent_kernel + bias[1], 3)
+        z, r = s(xz + hz), s(xr + hr)
+        h = z * h + (1 - z) * activation(xn + r * hn)
+
+    The state `h` starts as zeros, and a masked step leaves it unchanged.
+
+    Args:
+        units: The size of the state.
+        activation: The name of any activation but "softmax", or None.
+        recurrent_activation: The name of the gates' activation.
+        use_bias: Whether to add a bias.
+        kernel_initializer: The kernel's initializer, as for `Dense`.
+        recurrent_initializer: The recurrent kernel's initializer.
+        bias_initializer: The bias's initializer.
+        dropout: The rate of dropout on the input features. The same ones are dropped at every step.
+        recurrent_dropout: The rate of dropout on the state where it is fed back, likewise.
+        return_sequences: Whether to return the state at every step, and not only the last.
+        return_state: Whether to return a list of the output and the final state.
+        go_backwards: Whether to read the sequence from its end. An output sequence is then reversed too.
+        reset_after: Whether the reset gate `r` applies after the recurrent product, as above and in
+            PyTorch. If false, it applies to `h` before the product, and there is only one bias.
+
+    Shapes:
+        (rows, time, features) -> (rows, units), or (rows, time, units) with `return_sequences`
+
+    Weights:
+        kernel: (features, 3 * units), by default Glorot uniform.
+        recurrent_kernel: (units, 3 * units), by default orthogonal.
+        bias: (2, 3 * units), or (3 * units,) without `reset_after`, by default zeros.
+
+    Example:
+        >>> ad.GRU(16)(ad.Input((None, 3))).shape[1:]
+        (16,)
+    """
+
+    _cell = "gru"
 
     recurrent_activation: str | None = "sigmoid"
     _: KW_ONLY
     reset_after: bool = True
 
 
-_MERGES: dict[str, Any] = {
-    "concat": lambda both: ops.concatenate(both, -1),
-    "sum": lambda both: reduce(Value.__add__, both),
-    "mul": lambda both: reduce(Value.__mul__, both),
-    "ave": lambda both: (both[0] + both[1]) * 0.5,
+MERGE_MODES: dict[str, Callable[[Value, Value], Value]] = {
+    "concat": lambda forward, backward: ops.concatenate([forward, backward], -1),
+    "sum": lambda forward, backward: forward + backward,
+    "mul": lambda forward, backward: forward * backward,
+    "ave": lambda forward, backward: (forward + backward) * 0.5,
 }
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
-class Bidirectional(_WithState):
-    """Two recurrent layers like `layer`, one in each direction, with their outputs merged."""
+class Bidirectional(_TakesInitialState):
+    """Runs one copy of a recurrent layer forwards and another backwards, and merges their outputs.
+
+    Args:
+        layer: A `SimpleRNN`, `LSTM` or `GRU`, whose arguments both copies have.
+        merge_mode: "concat", "sum", "mul", "ave", or None for a list of the two outputs.
+
+    Shapes:
+        As for `layer`, with `2 * units` outputs for "concat". With `return_state`, the forward states and
+        then the backward ones follow the output.
+
+    Weights:
+        Those of the forward copy, then those of the backward copy.
+
+    Example:
+        >>> ad.Bidirectional(ad.LSTM(16))(ad.Input((None, 3))).shape[1:]
+        (32,)
+    """
 
     layer: SimpleRNN | LSTM | GRU
     merge_mode: str | None = "concat"
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         if not isinstance(self.layer, _Recurrent) or self.layer.go_backwards:
             raise AdamasError(
                 f"layer must be a SimpleRNN, an LSTM or a GRU that goes forwards, but is {self.layer!r}."
             )
         if self.merge_mode is not None:
-            one_of("merge_mode", self.merge_mode, _MERGES, ["None"])
+            one_of("merge_mode", self.merge_mode, MERGE_MODES, ["None"])
         if not self.layer.trainable:
             object.__setattr__(self, "trainable", False)
 
     def build(self, x: list[Value], scope: Scope) -> Value | list[Value]:
-        half = len(x) // 2
-        if len(x) % 2 == 0:
+        sequence, *states = x
+        if len(states) % 2:
             raise AdamasError(
                 "initial_state must have the forward layer's values and then the backward one's."
             )
-        ahead = self.layer._run(x[: 1 + half], scope, "forward_", backwards=False)
-        behind = self.layer._run([x[0], *x[1 + half :]], scope, "backward_", backwards=True)
-        outputs = [ahead[0], behind[0]]
+        half = len(states) // 2
+        forward = self.layer._run([sequence, *states[:half]], scope, "forward_", backwards=False)
+        backward = self.layer._run([sequence, *states[half:]], scope, "backward_", backwards=True)
+        outputs = [forward[0], backward[0]]
         if self.layer.return_sequences and scope.mask is not None:
             outputs = [ops.where(scope.mask[:, :, None], output, 0) for output in outputs]
         if self.merge_mode is not None:
-            outputs = [one_of("merge_mode", self.merge_mode, _MERGES)(outputs)]
-        outputs += [*ahead[1:], *behind[1:]] if self.layer.return_state else []
+            outputs = [one_of("merge_mode", self.merge_mode, MERGE_MODES)(*outputs)]
+        if self.layer.return_state:
+            outputs += [*forward[1:], *backward[1:]]
         return outputs if len(outputs) > 1 else outputs[0]

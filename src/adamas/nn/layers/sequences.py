@@ -1,4 +1,6 @@
-"""Layers that start a sequence, and say which of its steps are padding."""
+"""Layers that start a sequence, and mark which of its steps are padding."""
+
+from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 from typing import final
@@ -9,40 +11,59 @@ from adamas.arguments import number, strict, whole
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops
 from adamas.graph.value import Value, describe
-from adamas.nn.initializers import Start, initializer
-from adamas.nn.layer import Layer, Scope
-from adamas.nn.layers.sliding import check_sequence
+from adamas.nn.initializers import InitializerLike, resolve_initializer
+from adamas.nn.layer import Layer
+from adamas.nn.layers.windows import check_sequence
 from adamas.nn.masks import Masked
 from adamas.nn.network import Role
+from adamas.nn.scope import Scope
 
 
 @final
 @strict
 @dataclass(frozen=True, eq=False)
 class Embedding(Layer):
-    """A learned vector for each whole number below `input_dim`.
+    """Looks up a learned vector for each index: `embeddings[x]`.
 
-    With `sparse_updates`, a step changes only the vectors that its batch read, and their moments.
+    The indices must come straight from an `Input`, perhaps sliced or reshaped, so that they can be checked
+    before anything runs.
+
+    Args:
+        input_dim: The number of vectors. Indices are whole numbers from 0 to `input_dim - 1`.
+        output_dim: The length of each vector.
+        embeddings_initializer: The table's initializer, as for `Dense`. An array gives pretrained vectors.
+        mask_zero: Whether index 0 marks padding, which later layers and the loss then leave out.
+        sparse_updates: Whether a step updates only the vectors that its batch read, and their optimizer
+            state. That is faster for a large table.
+
+    Shapes:
+        (rows, ...) -> (rows, ..., output_dim)
+
+    Weights:
+        embeddings: (input_dim, output_dim), by default uniform within 0.05 of 0.
+
+    Example:
+        >>> ad.Embedding(1000, 16, mask_zero=True)(ad.Input((20,))).shape[1:]
+        (20, 16)
     """
 
     _applies_mask = True
 
     input_dim: int
     output_dim: int
-    embeddings_initializer: Start = "uniform"
+    embeddings_initializer: InitializerLike = "uniform"
     _: KW_ONLY
     mask_zero: bool = False
     sparse_updates: bool = False
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         shape = whole("input_dim", self.input_dim), whole("output_dim", self.output_dim)
-        initializer(self.embeddings_initializer, shape)
+        resolve_initializer(self.embeddings_initializer, shape)
 
-    def _time_mask(self, given: list[Masked]) -> Value | None:
-        return super()._time_mask(given) if given[0].value.ndim > 2 else given[0].masks.get(1)
-
-    def _unmasked(self, given: list[Masked]) -> list[Value]:
-        return [given[0].value]
+    def _split_mask(self, inputs: list[Masked]) -> tuple[list[Value], Value | None]:
+        (x,) = inputs
+        # For this layer, an input of shape (rows, time) is a sequence too.
+        return super()._split_mask(inputs) if x.value.ndim > 2 else ([x.value], x.masks.get(1))
 
     def build(self, x: Value, scope: Scope) -> Value:
         role = Role.SPARSE if self.sparse_updates else Role.TRAINED
@@ -50,7 +71,7 @@ class Embedding(Layer):
             "embeddings", (self.input_dim, self.output_dim), self.embeddings_initializer, role
         )
         if self.mask_zero:
-            if len(x.shape) != 2:
+            if x.ndim != 2:
                 raise AdamasError(f"mask_zero needs indices of shape (rows, time), not {describe(x.shape)}.")
             scope.mask = x > 0 if scope.mask is None else scope.mask & (x > 0)
         return composites.embedding(table, x)
@@ -60,13 +81,27 @@ class Embedding(Layer):
 @strict
 @dataclass(frozen=True, eq=False)
 class Masking(Layer):
-    """Marks a step as padding if all its features equal `mask_value`, and zeroes it."""
+    """Marks a step as padding if all its features equal `mask_value`, and sets it to zero.
+
+    Later layers and the loss leave the padding out, so results do not depend on its length. It has no
+    weights.
+
+    Args:
+        mask_value: The value that the sequences were padded with.
+
+    Shapes:
+        (rows, time, features) -> the same
+
+    Example:
+        >>> ad.Sequential([ad.Input((2, 1)), ad.Masking(-1)]).predict([[[5], [-1]]]).tolist()
+        [[[5.0], [0.0]]]
+    """
 
     _applies_mask = True
 
     mask_value: float = 0.0
 
-    def _check(self) -> None:
+    def _check_arguments(self) -> None:
         number("mask_value", self.mask_value)
 
     def build(self, x: Value, scope: Scope) -> Value:

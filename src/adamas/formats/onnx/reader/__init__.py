@@ -1,4 +1,12 @@
-"""Reading ONNX files. A walk over the nodes folds what is constant, and writes the rest in our own ops."""
+"""Importing ONNX files.
+
+- `protobuf` reads the file and its arrays, and `node_checks` validates its nodes against ONNX's definitions.
+- `converter` visits the nodes in order, between the `inputs_outputs`. It hands a node whose inputs are all
+  constant to `constant_folding`, and any other to its function in `operators/`, which `registry` lists.
+- Those functions work on the `tensors` of this package, which keep ONNX's order of axes without moving any
+  data. Their shapes may hold `symbolic_lengths`, and `broadcasting` brings several into one layout.
+- `builder` collects the weights and the layers that they create.
+"""
 
 import warnings
 from pathlib import Path
@@ -9,41 +17,46 @@ from adamas import untrusted
 from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError, DataWarning
 from adamas.formats.native.model_file import Contents
-from adamas.formats.onnx.reader.file import NAN_GUARD, read_model
-from adamas.formats.onnx.reader.walk import Walk
+from adamas.formats.onnx import NAN_GUARD
+from adamas.formats.onnx.reader.converter import GraphConverter
+from adamas.formats.onnx.reader.protobuf import read_model
 
 
 def read(path: Path) -> Contents:
+    """Import an ONNX file."""
     model = read_model(path)
     _remove_nan_guards(model)
-    walk = Walk(model, path.parent)
-    network, weights = walk.network()
+    converter = GraphConverter(model, path.parent)
+    network, weights = converter.convert()
     preprocessing = Preprocessing()
     try:
-        preprocessing = _labels(model)
+        preprocessing = _read_labels(model)
     except AdamasError:  # Other tools use the same key in their own ways.
-        walk.builder.notes.append(
+        converter.builder.notes.append(
             "Its labels are left out, since they are not a JSON list of distinct names."
         )
-    for note in dict.fromkeys(walk.builder.notes):
+    for note in dict.fromkeys(converter.builder.notes):
         warnings.warn(f"{path}: {note}", DataWarning, stacklevel=2)
     return Contents(network, weights, 0, (), preprocessing)
 
 
 def _remove_nan_guards(model: onnx.ModelProto) -> None:
-    """`predict` has its own guard, and one in the network would hide a final softmax from the loss."""
+    """Undo the exporter's guards.
+
+    `predict` has its own, and these would hide a final softmax from the loss.
+    """
     for node in model.graph.node:
         if node.doc_string == NAN_GUARD and node.op_type == "Add":
             node.op_type = "Identity"
             del node.input[1:]
 
 
-def _labels(model: onnx.ModelProto) -> Preprocessing:
-    found = {
+def _read_labels(model: onnx.ModelProto) -> Preprocessing:
+    metadata = {
         entry.key: untrusted.parse(str(entry.value).encode())
         for entry in model.metadata_props
         if entry.key in ("labels", "negative_label")
     }
-    if isinstance(labels := found.get("labels"), list) and "negative_label" in found:
-        labels = [found["negative_label"], *labels]
+    if isinstance(labels := metadata.get("labels"), list) and "negative_label" in metadata:
+        labels = [metadata["negative_label"], *labels]
     return Preprocessing.from_json({"labels": labels})

@@ -1,4 +1,9 @@
-"""What the operators add to: the network's weights and layers."""
+"""Collecting the weights and the layers of an imported network.
+
+ONNX has nodes and initializers, but no layers. Each node that computes something becomes a layer, which is
+named after PyTorch's module where the file's names show one. An initializer becomes a weight when an operator
+asks for it, in Adamas's layout.
+"""
 
 import math
 import re
@@ -10,162 +15,207 @@ import numpy as np
 
 from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.tensors import Flow, Known
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic
 from adamas.graph import ops
 from adamas.graph.value import Value, constant
 from adamas.graph.walk import substitute, topological
-from adamas.nn.layer import STREAMS_PER_CALL
 from adamas.nn.network import LayerRecord, Network, Port, Role, WeightSpec, weight_value
+from adamas.nn.scope import STREAMS_PER_CALL
 
 MAX_FOLDED = 2**27
-"""The elements that all computed constants may have, beyond four for each that the file stores."""
-_MOST_EXACT = 2**24
+"""The most elements that all computed constants may have, beyond four for each that the file stores."""
+_MAX_EXACT = 2**24
+"""float32 holds every whole number up to this."""
 
 
-class Builder:
+class NetworkBuilder:
+    """The state that the operators' functions share while one file is converted."""
+
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.inputs: list[Flow] = []
+        self.inputs: list[Dynamic] = []
         self.arrays: dict[Value, Array] = {}
+        """The initial value of each weight."""
         self.notes: list[str] = []
-        self.untruncated: dict[Value, Value] = {}
-        """What each cast to whole numbers was made from."""
-        self.room = MAX_FOLDED
+        """Warnings for the user."""
+        self.before_truncation: dict[Value, Value] = {}
+        """The float input of each cast to integers, by the cast's result."""
+        self.budget = MAX_FOLDED
+        """The elements that constants may still take, which bounds the time and memory of an import."""
         self._layers: list[LayerRecord] = []
         self._weights: dict[Value, WeightSpec] = {}
-        self._own: list[Value] = []
-        self._stems: list[str] = []
-        self._sources: dict[tuple[str, str], Value] = {}
+        self._pending_weights: list[Value] = []
+        """The weights that the current layer uses."""
+        self._module_names: list[str] = []
+        """Names for the current layer, from initializers such as `fc1.weight`."""
+        self._by_initializer: dict[tuple[str, str], Value] = {}
         self._matrices: dict[tuple[tuple[int, ...], float, float], Value] = {}
-        self._names: Counter[str] = Counter()
+        """The trained matrices, by shape, minimum and maximum."""
+        self._name_counts: Counter[str] = Counter()
 
     @property
-    def stream(self) -> int:
+    def random_stream(self) -> int:
+        """The stream number for a random op in the current layer."""
         return len(self._layers) * STREAMS_PER_CALL
 
-    def spend(self, shape: Sequence[int]) -> None:
-        """Before a constant of this shape is computed."""
-        if (size := math.prod(n or 1 for n in shape)) > self.room or min(shape, default=0) < 0:
+    def charge(self, shape: Sequence[int]) -> None:
+        """Charge the budget for a constant of this shape before it is computed, or raise."""
+        size = math.prod(n or 1 for n in shape)
+        if size > self.budget or min(shape, default=0) < 0:
             raise AdamasError(
                 f"a constant of shape {tuple(shape)[:9]} is past the limit of {MAX_FOLDED:,} computed "
                 "elements."
             )
-        self.room -= size
+        self.budget -= size
 
-    def weight(self, slot: str, source: Known, array: Array | None = None, role: Role | None = None) -> Value:
-        """`array` is `source` in our layout. Nodes that train the same initializer share its weight."""
-        array = source.array if array is None else array
-        if not array.size:
-            raise AdamasError(f"its {slot} is empty.")
-        if array.dtype.kind != "f" and np.abs(array.astype(float)).max() > _MOST_EXACT:
-            raise AdamasError(
-                f"its {slot} has a whole number past {_MOST_EXACT:,}, which float32 would round."
-            )
-        self.spend([array.size // 16])  # Even finding that it is shared takes time.
-        require_on_host(8 * array.size, f"Its {slot}", "Free some memory.")
-        array = np.array(array, np.float32, order="C")
-        if not np.isfinite(array).all():
-            raise AdamasError(f"its {slot} holds a value that is not finite.")
+    def weight(
+        self, name: str, source: Constant, array: Array | None = None, role: Role | None = None
+    ) -> Value:
+        """Return a weight of the current layer. `array` is `source` in Adamas's layout, if that differs.
+
+        A weight that the original model tied to an earlier one is tied here too.
+        """
+        array = self._checked_float32(name, source.array if array is None else array)
         role = role or (Role.TRAINED if source.is_learned else Role.FIXED)
-        # Exporters store equal arrays once, and those of fresh layers are equal without being tied.
+        self._module_names += re.findall(r"^(.+)\.(?:weight|bias)$", source.name)
         extremes = float(array.min()), float(array.max())
-        may_be_tied = role is Role.TRAINED and source.name and extremes[0] != extremes[1]
-        self._stems += re.findall(r"^(.+)\.(?:weight|bias)$", source.name)
-        key = source.name, slot if slot.startswith("backward") else ""
-        if may_be_tied and (earlier := self._sources.get(key)) is not None:
-            for is_flipped, layout in enumerate([array, array.T]):
-                if np.array_equal(self.arrays[earlier], layout):
-                    self._own.append(earlier)
-                    return ops.transpose(earlier) if is_flipped else earlier
-            # A Conv and a ConvTranspose that share a kernel, as in a tied autoencoder.
-            if array.ndim == 4 and np.array_equal(self.arrays[earlier], array[::-1, ::-1].swapaxes(2, 3)):
-                self._own.append(earlier)
-                return ops.transpose(earlier[::-1, ::-1], (0, 1, 3, 2))
+        # Exporters store equal arrays once, and new layers' constant arrays are equal without being tied.
+        may_be_tied = role is Role.TRAINED and extremes[0] != extremes[1]
+        initializer_key = source.name, name if name.startswith("backward") else ""
+        if may_be_tied and initializer_key in self._by_initializer:
+            tied = self._reuse(self._by_initializer[initializer_key], array)
+            if tied is not None:
+                return tied
             self.notes.append(
                 f"{source.name} is used in several layouts, whose copies will be trained apart."
             )
-        # Exporters store a tied matrix again, transposed and under a new name. Symmetry may be by chance.
-        is_matrix = role is Role.TRAINED and array.ndim == 2 and extremes[0] != extremes[1]
-        twin = self._matrices.get((array.T.shape, *extremes)) if is_matrix else None
-        if (
-            twin is not None
-            and np.array_equal(self.arrays[twin], array.T)
-            and not np.array_equal(array, array.T)
-        ):
-            self._own.append(twin)
-            return ops.transpose(twin)
-        self.spend(array.shape)
+        if may_be_tied and array.ndim == 2:
+            # Exporters store a tied matrix again, transposed and under a new name. A symmetric one may
+            # match by chance.
+            earlier = self._matrices.get((array.T.shape, *extremes))
+            is_transpose = earlier is not None and np.array_equal(self.arrays[earlier], array.T)
+            if earlier is not None and is_transpose and not np.array_equal(array, array.T):
+                self._pending_weights.append(earlier)
+                return ops.transpose(earlier)
+        self.charge(array.shape)
         value = weight_value(len(self.arrays), array.shape)
-        self.arrays[value], self._weights[value] = array, WeightSpec(slot, value, role)
-        self._own.append(value)
-        if may_be_tied:
-            self._sources.setdefault(key, value)
-        if is_matrix:
+        self.arrays[value] = array
+        self._weights[value] = WeightSpec(name, value, role)
+        self._pending_weights.append(value)
+        if may_be_tied and source.name:
+            self._by_initializer.setdefault(initializer_key, value)
+        if may_be_tied and array.ndim == 2:
             self._matrices.setdefault((array.shape, *extremes), value)
         return value
 
-    def operand(self, slot: str, source: Known, array: Array, may_learn: bool) -> Value:
-        """For an elementwise op, where it may as well be a constant, or a mask with infinities."""
+    def _checked_float32(self, name: str, array: Array) -> Array:
+        if not array.size:
+            raise AdamasError(f"its {name} is empty.")
+        if array.dtype.kind != "f" and np.abs(array.astype(float)).max() > _MAX_EXACT:
+            raise AdamasError(
+                f"its {name} has a whole number past {_MAX_EXACT:,}, which float32 would round."
+            )
+        self.charge([array.size // 16])  # Even finding that a weight is tied takes time.
+        require_on_host(8 * array.size, f"Its {name}", "Free some memory.")
+        array = np.array(array, np.float32, order="C")
+        if not np.isfinite(array).all():
+            raise AdamasError(f"its {name} holds a value that is not finite.")
+        return array
+
+    def _reuse(self, weight: Value, array: Array) -> Value | None:
+        """Return a view of an earlier weight that equals `array`, or None if there is none."""
+        stored = self.arrays[weight]
+        if np.array_equal(stored, array):
+            view = weight
+        elif np.array_equal(stored, array.T):
+            view = ops.transpose(weight)
+        elif array.ndim == 4 and np.array_equal(stored, array[::-1, ::-1].swapaxes(2, 3)):
+            # A Conv and a ConvTranspose share a kernel, as in a tied autoencoder.
+            view = ops.transpose(weight[::-1, ::-1], (0, 1, 3, 2))
+        else:
+            return None
+        self._pending_weights.append(weight)
+        return view
+
+    def operand(self, name: str, source: Constant, array: Array, may_learn: bool) -> Value:
+        """Return a constant operand of an elementwise op as a weight, or as a plain number if it is one.
+
+        Weights must be finite, so the infinities of an attention mask are put in by `where`.
+        """
         is_finite = array.dtype.kind != "f" or bool(np.isfinite(array).all())
         if may_learn and source.is_learned and is_finite:
-            return self.weight(slot, source, array)
-        if array.size == 1 and (array.dtype.kind == "f" or abs(array.item()) <= _MOST_EXACT):
+            return self.weight(name, source, array)
+        if array.size == 1 and (array.dtype.kind == "f" or abs(array.item()) <= _MAX_EXACT):
             return constant(array.item())
         if is_finite:
-            return self.weight(slot, source, array, Role.FIXED)
-        value = self.weight(slot, source, np.where(np.isfinite(array), array, 0), Role.FIXED)
+            return self.weight(name, source, array, Role.FIXED)
+        value = self.weight(name, source, np.where(np.isfinite(array), array, 0), Role.FIXED)
         for special in (-math.inf, math.inf, math.nan):
-            if (places := np.isclose(array, special, equal_nan=True)).any():
-                value = ops.where(self.weight("mask", source, places, Role.HIDDEN) > 0, special, value)
+            if (is_special := np.isclose(array, special, equal_nan=True)).any():
+                value = ops.where(self.weight("mask", source, is_special, Role.HIDDEN) > 0, special, value)
         return value
 
-    def close_layer(self, node_name: str, kind: str, output: Flow) -> None:
-        """A layer's output is as it lies in memory, so that our own layers can follow it."""
-        tidy = replace(output, groups=tuple(tuple(sorted(group)) for group in output.groups))
+    def end_layer(self, node_name: str, op_type: str, output: Dynamic) -> None:
+        """Record the node that was just converted as a layer, unless it computed nothing new.
+
+        The layer's output is in memory order, such as channels-last, so that `with_head` can follow it.
+        """
+        ascending = replace(output, axis_map=tuple(tuple(sorted(axes)) for axes in output.axis_map))
         try:
-            value = tidy.arranged(tidy.order).value
-        except AdamasError:  # An open length was merged with another.
+            value = ascending.rearranged(ascending.memory_order).value
+        except AdamasError:  # A symbolic length was merged with another length.
             value = output.value
-        if not self._own and self._layers and value == self._layers[-1].output:
+        if not self._pending_weights and self._layers and value == self._layers[-1].output:
             return
-        if kind == "Add" and self._is_bias(output.value):
-            kind = self._reopen()
-        name = self._unique(self._stems[0] if self._stems else _layer_name(node_name, kind, bool(self._own)))
-        own = list(dict.fromkeys(self._own))
-        for weight in map(self._weights.__getitem__, own):
-            if "/" not in weight.name:
-                self._weights[weight.value] = replace(weight, name=self._unique(weight.name, f"{name}/"))
-        self._layers.append(LayerRecord(name, kind, value, tuple(map(self._weights.__getitem__, own))))
-        self._own, self._stems = [], []
+        if op_type == "Add" and self._is_bias(output.value):
+            op_type = self._reopen_last_layer()
+        if self._module_names:
+            name = self._unique_name(self._module_names[0])
+        else:
+            name = self._unique_name(_layer_name(node_name, op_type, bool(self._pending_weights)))
+        weights = []
+        for key in dict.fromkeys(self._pending_weights):
+            weight = self._weights[key]
+            if "/" not in weight.name:  # A tied weight is named after the first layer that uses it.
+                weight = self._weights[key] = replace(weight, name=self._unique_name(weight.name, f"{name}/"))
+            weights.append(weight)
+        self._layers.append(LayerRecord(name, op_type, value, tuple(weights)))
+        self._pending_weights = []
+        self._module_names = []
 
     def _is_bias(self, total: Value) -> bool:
-        """Whether it adds a vector to the product just before it, as a dense layer on a sequence does."""
+        """Return whether an Add puts a bias on the product just before it, as a dense layer on a sequence
+        does.
+        """
         if not self._layers or (last := self._layers[-1]).kind != "MatMul" or not last.weights:
             return False
-        return [weight.ndim for weight in self._own] == [1] and last.output in total.inputs
+        return [weight.ndim for weight in self._pending_weights] == [1] and last.output in total.inputs
 
-    def _reopen(self) -> str:
-        """Take back the last layer, to make it part of the next. Gives its kind."""
+    def _reopen_last_layer(self) -> str:
+        """Make the last layer part of the current one, and return its operator."""
         layer = self._layers.pop()
-        del self._names[layer.name]
+        del self._name_counts[layer.name]
         for weight in layer.weights:
             if weight.name.startswith(f"{layer.name}/"):
-                del self._names[weight.name]
+                del self._name_counts[weight.name]
                 self._weights[weight.value] = replace(weight, name=weight.name.partition("/")[2])
-        self._own[:0] = [weight.value for weight in layer.weights]
-        self._stems.append(layer.name)
+        self._pending_weights[:0] = [weight.value for weight in layer.weights]
+        self._module_names.append(layer.name)
         return layer.kind
 
-    def _unique(self, wanted: str, prefix: str = "") -> str:
-        name = stem = prefix + (re.sub(r"[^\w.-]+", ".", wanted, flags=re.ASCII).strip(".")[-80:] or "layer")
-        while name in self._names:
-            self._names[stem] += 1
-            name = f"{stem}_{self._names[stem]}"
-        self._names[name] = 0
+    def _unique_name(self, preferred: str, prefix: str = "") -> str:
+        cleaned = re.sub(r"[^\w.-]+", ".", preferred, flags=re.ASCII).strip(".")[-80:]
+        name = stem = prefix + (cleaned or "layer")
+        while name in self._name_counts:
+            self._name_counts[stem] += 1
+            name = f"{stem}_{self._name_counts[stem]}"
+        self._name_counts[name] = 0
         return name
 
     def finish(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Network, list[Array]]:
-        """Without what only gave its shape to the rest."""
+        """Return the network and its weights' arrays, without the layers that were needed only for their
+        shapes.
+        """
         live = set(topological(port.value for port in outputs))
 
         def is_live(layer: LayerRecord) -> bool:
@@ -173,11 +223,11 @@ class Builder:
             return source in live or any(weight.value in live for weight in layer.weights)
 
         layers = list(filter(is_live, self._layers))
-        ends = [*(port.value for port in outputs), *(layer.output for layer in layers)]
-        used = set(topological(ends))
+        roots = [*(port.value for port in outputs), *(layer.output for layer in layers)]
+        used = set(topological(roots))
         kept = [weight for weight in self._weights.values() if weight.value in used]
         weights = {w.value: replace(w, value=weight_value(n, w.value.shape)) for n, w in enumerate(kept)}
-        new = dict(zip(ends, substitute(ends, {old: w.value for old, w in weights.items()}), strict=True))
+        new = dict(zip(roots, substitute(roots, {old: w.value for old, w in weights.items()}), strict=True))
         records = (
             replace(
                 layer,
@@ -191,13 +241,16 @@ class Builder:
         return network, [self.arrays[weight.value] for weight in kept]
 
 
-def _layer_name(node_name: str, kind: str, has_weights: bool) -> str:
-    """PyTorch's `/layer1/layer1.0/conv1/Conv` is the module `layer1.0.conv1`."""
+def _layer_name(node_name: str, op_type: str, has_weights: bool) -> str:
+    """Name a layer after its node.
+
+    PyTorch's node `/layer1/layer1.0/conv1/Conv` is the module `layer1.0.conv1`.
+    """
     if not node_name.startswith("/"):
-        return node_name.removeprefix("node_") or kind.lower()
+        return node_name.removeprefix("node_") or op_type.lower()
     *scopes, last = node_name[1:].split("/")
     scopes = [s for s, after in zip(scopes, [*scopes[1:], ""], strict=False) if not after.startswith(f"{s}.")]
     is_module = scopes and (
-        has_weights or "pool" in kind.lower() or scopes[-1].lower().startswith(kind.lower())
+        has_weights or "pool" in op_type.lower() or scopes[-1].lower().startswith(op_type.lower())
     )
     return ".".join(scopes if is_module else [*scopes, last.lower()])

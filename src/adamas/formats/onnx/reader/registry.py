@@ -1,51 +1,55 @@
-"""The operators. A function's signature says which attributes it takes, and a `Literal` which values.
-
-For an attribute that is a list, those are the values that each entry may have.
-"""
+"""The table of supported operators, which the functions in `operators/` add themselves to."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from adamas.formats.onnx.reader.file import shown
+from adamas.formats.onnx.reader.protobuf import printable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FLOATS = frozenset({"float32"})
 NUMBERS = FLOATS | {"int32", "int64"}
-"""Shorter whole numbers would wrap round in arithmetic."""
-ANY_KIND = NUMBERS | {"bool", "int8", "int16", "uint8", "uint16", "uint32", "uint64"}
+"""The types that arithmetic supports. Shorter integers would wrap around."""
+ANY_DTYPE = NUMBERS | {"bool", "int8", "int16", "uint8", "uint16", "uint32", "uint64"}
 
 
 @dataclass(frozen=True)
 class Operator:
-    convert: Callable[..., Any]
-    """From the builder, the inputs and the attributes, to an output or a list of them."""
-    kinds: frozenset[str]
-    """The types that its first input may have, if that follows from the model's inputs."""
-    folds: bool
-    """Whether it also takes inputs that are all constant."""
+    """How one of ONNX's operators is converted."""
 
-    def faults(self, attributes: Mapping[str, Any]) -> Iterator[str]:
+    convert: Callable[..., Any]
+    """A function from the builder, the inputs and the attributes to an output, or a list of them."""
+    dtypes: frozenset[str]
+    """The types that its first input may have, unless that is a constant."""
+    takes_constants: bool
+    """Whether `convert` also handles a node whose inputs are all constant."""
+
+    def unsupported_attributes(self, attributes: Mapping[str, Any]) -> Iterator[str]:
+        """Yield a message for each attribute that the signature of `convert` does not allow."""
         parameters = inspect.signature(self.convert).parameters
-        for name, given in attributes.items():
+        for name, attribute in attributes.items():
             if name not in parameters:
-                yield f"the attribute {shown(name)} is not supported."
+                yield f"the attribute {printable(name)} is not supported."
             elif get_origin(annotation := parameters[name].annotation) is Literal:
                 allowed = get_args(annotation)
-                if not all(each in allowed for each in (given if isinstance(given, list) else [given])):
-                    yield f"{name}={shown(given)} is not supported, only {' or '.join(map(str, allowed))}."
+                values = attribute if isinstance(attribute, list) else [attribute]
+                if not all(value in allowed for value in values):
+                    choices = " or ".join(map(str, allowed))
+                    yield f"{name}={printable(attribute)} is not supported, only {choices}."
 
 
 OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str, kinds: frozenset[str] = FLOATS, *, folds: bool = False
+    name: str, dtypes: frozenset[str] = FLOATS, *, takes_constants: bool = False
 ) -> Callable[[Function], Function]:
+    """Return a decorator that registers a function as the converter of the operator `name`."""
+
     def register(function: Function) -> Function:
-        OPERATORS[name] = Operator(function, kinds, folds)
+        OPERATORS[name] = Operator(function, dtypes, takes_constants)
         return function
 
     return register

@@ -1,250 +1,293 @@
-"""A tensor of the file is either known now, or flows from the inputs in whatever layout suits our kernels."""
+"""The tensors of an ONNX graph during import: constants, and dynamic ones that depend on the inputs.
+
+ONNX is channels-first and often time-major, while Adamas's kernels want the rows first and the channels last.
+So a dynamic tensor is a graph value in whichever layout was cheapest, with a map from ONNX's axes to that
+value's. Transposes and most reshapes change only the map. Here `axis` always counts ONNX's axes, and
+`value_axis` those of the value, of which 0 is the rows.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.lengths import TIME, Length, fixed_part, product, quotient
+from adamas.formats.onnx.reader.symbolic_lengths import TIME, Length, fixed_factor, product, quotient
 from adamas.graph import primitives, views
 from adamas.graph.value import ROWS, UNKNOWN, Value, as_float
 
-Group = tuple[int, ...]
+ValueAxes = tuple[int, ...]
+"""The axes of a value that together make up one of ONNX's axes, with the slowest first."""
 
 
-def mixing() -> AdamasError:
+def mixes_rows_error() -> AdamasError:
     return AdamasError(
         "it would mix the rows of a batch, or treat them differently. The inputs' first axis must be the "
         "batch."
     )
 
 
-def axis_of(axis: Length, rank: int) -> int:
+def normalize_axis(axis: Length, rank: int) -> int:
+    """Return an axis as a number from 0, or raise if a tensor of this rank has no such axis."""
     if not -rank <= int(axis) < rank:
         raise AdamasError(f"a tensor of {rank} axes has no axis {axis}.")
     return int(axis) % rank
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class Constant:
+    """A tensor whose elements are known at import."""
+
     array: Array
-    """Of objects, if it holds an open length."""
+    """The elements. Its dtype is `object` if any is a symbolic length."""
     name: str = ""
     is_learned: bool = False
-    """Whether it comes from a float initializer."""
+    """Whether it comes from a float initializer, and so should be trained if it is used as a weight."""
 
     @property
     def shape(self) -> tuple[Length, ...]:
         return tuple(self.array.shape)
 
     @property
-    def kind(self) -> str:
+    def ndim(self) -> int:
+        return self.array.ndim
+
+    @property
+    def dtype(self) -> str:
         return "int64" if self.array.dtype == object else str(self.array.dtype)
 
-    def reshaped(self, shape: Sequence[Length]) -> Known:
+    def reshaped(self, shape: Sequence[Length]) -> Constant:
         return replace(self, array=self.array.reshape([int(n) for n in shape]))
 
-    def transposed(self, order: Sequence[int]) -> Known:
+    def transposed(self, order: Sequence[int]) -> Constant:
         return replace(self, array=self.array.transpose(order))
 
-    def sliced(self, axis: int, part: views.Part) -> Known:
+    def sliced(self, axis: int, part: views.Part) -> Constant:
         return replace(self, array=self.array[(*[slice(None)] * axis, slice(*part))], name="")
 
 
 @dataclass(frozen=True, eq=False)
-class Flow:
-    """Transposing or reshaping it changes only `groups`. Elements move when an op needs them elsewhere."""
+class Dynamic:
+    """A tensor that is computed from the model's inputs."""
 
     value: Value
-    groups: tuple[Group, ...]
-    """For each of the file's axes, those of `value` that make it up, slowest first. Others have length 1."""
+    axis_map: tuple[ValueAxes, ...]
+    """The value's axes for each of ONNX's. An axis on either side that has no counterpart has length 1."""
     batch: Length
-    """The file's count of rows. If that is 1, no group has them: the file is run for each row alone."""
-    kind: str = "float32"
-    """The file's type. `value` is float32 whatever that is."""
+    """The file's batch size. If it is 1, no axis maps to the rows, and the graph runs for each row alone."""
+    dtype: str = "float32"
+    """The element type in the file. `value` is always float32."""
 
-    def extent(self, place: int) -> Length:
-        length = self.value.shape[place]
-        return self.batch if place == 0 else TIME if length is UNKNOWN else length
+    def value_length(self, value_axis: int) -> Length:
+        """Return the length of an axis of the value, in the file's terms."""
+        if value_axis == 0:
+            return self.batch
+        length = self.value.shape[value_axis]
+        return TIME if length is UNKNOWN else length
+
+    def _length(self, value_axes: ValueAxes) -> Length:
+        return product(map(self.value_length, value_axes))
 
     @property
     def shape(self) -> tuple[Length, ...]:
-        return tuple(product(map(self.extent, group)) for group in self.groups)
+        return tuple(map(self._length, self.axis_map))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axis_map)
 
     @property
     def rows_axis(self) -> int | None:
-        return next((axis for axis, group in enumerate(self.groups) if 0 in group), None)
+        """The axis that holds the batch, or None if the file's batch size is 1."""
+        return next((axis for axis, value_axes in enumerate(self.axis_map) if 0 in value_axes), None)
 
     @property
-    def order(self) -> list[int]:
-        """The file's axes, as they lie in memory."""
-        places = [0]
-        for group in self.groups:
-            places.append(max(group, default=places[-1]))
-        return sorted(range(len(self.groups)), key=places[1:].__getitem__)
+    def memory_order(self) -> list[int]:
+        """ONNX's axes in the value's order. One that the value lacks follows the axis before it."""
+        positions = [0]
+        for value_axes in self.axis_map:
+            positions.append(max(value_axes, default=positions[-1]))
+        return sorted(range(self.ndim), key=positions[1:].__getitem__)
 
-    def holding(self, value: Value, kind: str | None = None) -> Flow:
-        return replace(self, value=as_float(value), kind=kind or self.kind)
+    def with_value(self, value: Value, dtype: str | None = None) -> Dynamic:
+        """Return a tensor with the same layout and another value."""
+        return replace(self, value=as_float(value), dtype=dtype or self.dtype)
 
-    def transposed(self, order: Sequence[int]) -> Flow:
-        return replace(self, groups=tuple(self.groups[axis] for axis in order))
+    def transposed(self, order: Sequence[int]) -> Dynamic:
+        return replace(self, axis_map=tuple(self.axis_map[axis] for axis in order))
 
-    def arranged(self, order: Sequence[int], needed: Collection[int] = ()) -> Flow:
-        """With one axis in memory for each of the file's, in this order. One of length 1 may have none,
-        unless it is `needed`, and what was merged with the rows stays beside them."""
-        places, shape, groups = [0], [ROWS], list(self.groups)
+    def rearranged(self, order: Sequence[int], needed: Collection[int] = ()) -> Dynamic:
+        """Return the same tensor with a value that has one axis for each of ONNX's, in this order.
+
+        An axis of length 1 gets none unless it has one already or is `needed`. The rows stay first and on
+        their own, so an axis that merges them with others keeps several value axes.
+        """
+        permutation = [0]
+        shape = [ROWS]
+        axis_map = list(self.axis_map)
         for axis in order:
-            group, parts = self.groups[axis], []
-            if 0 in group:
-                ends = group[: group.index(0)], (0,), group[group.index(0) + 1 :]
-                parts = [part for part in ends if product(map(self.extent, part)) != 1]
-            elif group or axis in needed:
-                parts = [group]
-            groups[axis] = ()
+            value_axes = self.axis_map[axis]
+            parts = []
+            if 0 in value_axes:
+                rows = value_axes.index(0)
+                around_rows = value_axes[:rows], (0,), value_axes[rows + 1 :]
+                parts = [part for part in around_rows if self._length(part) != 1]
+            elif value_axes or axis in needed:
+                parts = [value_axes]
+            axis_map[axis] = ()
             for part in parts:
-                groups[axis] += (0 if part == (0,) else len(shape),)
-                if part != (0,):
-                    length = product(map(self.extent, part))
-                    shape.append(UNKNOWN if length == TIME else int(length))
-                    places += part
-        places += [place for place in range(len(self.value.shape)) if place not in places]
-        value = primitives.reshape(views.transpose(self.value, places), tuple(shape))
-        return replace(self, value=value, groups=tuple(groups))
+                if part == (0,):
+                    axis_map[axis] += (0,)
+                    continue
+                axis_map[axis] += (len(shape),)
+                length = self._length(part)
+                shape.append(UNKNOWN if length == TIME else int(length))
+                permutation += part
+        permutation += [value_axis for value_axis in range(self.value.ndim) if value_axis not in permutation]
+        value = primitives.reshape(views.transpose(self.value, permutation), tuple(shape))
+        return replace(self, value=value, axis_map=tuple(axis_map))
 
-    def along(self, axes: Sequence[int], *, last: bool = False) -> tuple[Flow, list[int]]:
-        """Ready for an op along these axes, and their places in memory, which may have to be the `last`."""
+    def for_op_along(self, axes: Sequence[int], *, last: bool = False) -> tuple[Dynamic, list[int]]:
+        """Return the tensor with one value axis for each of `axes`, at the end if `last`, and those axes."""
         if self.rows_axis in axes:
-            raise mixing()
-        order = [*(axis for axis in self.order if axis not in axes), *axes] if last else self.order
-        x = self.arranged(order, axes)
-        return x, [x.groups[axis][0] for axis in axes]
+            raise mixes_rows_error()
+        order = self.memory_order
+        if last:
+            order = [*(axis for axis in order if axis not in axes), *axes]
+        x = self.rearranged(order, axes)
+        return x, [x.axis_map[axis][0] for axis in axes]
 
     def rows_first(self, order: Sequence[int]) -> Value:
-        """The file's axes in this order, of which the first must be the batch and no more."""
-        if self.rows_axis not in (order[0], None):
-            raise mixing()
-        if self.shape[order[0]] != self.batch:
-            raise AdamasError(
-                f"its batch axis has length {self.shape[order[0]]}, not the inputs' {self.batch}."
-            )
-        groups = tuple(() if a == order[0] and self.batch == 1 else g for a, g in enumerate(self.groups))
-        return replace(self, groups=groups).arranged(order, order[1:]).value
+        """Return a plain value with ONNX's axes in this order, of which the first must be just the batch."""
+        first = order[0]
+        if self.rows_axis not in (first, None):
+            raise mixes_rows_error()
+        if self.shape[first] != self.batch:
+            raise AdamasError(f"its batch axis has length {self.shape[first]}, not the inputs' {self.batch}.")
+        axis_map = list(self.axis_map)
+        if self.batch == 1:
+            axis_map[first] = ()
+        return replace(self, axis_map=tuple(axis_map)).rearranged(order, order[1:]).value
 
-    def from_rows_first(self, value: Value, order: Sequence[int]) -> Flow:
-        """The inverse of `rows_first`."""
-        places = map(list(order).index, range(len(order)))
-        groups = tuple((place,) if place or self.batch != 1 else () for place in places)
-        return Flow(value, groups, self.batch, self.kind)
+    def from_rows_first(self, value: Value, order: Sequence[int]) -> Dynamic:
+        """Wrap a plain value whose axes are ONNX's in this order. This is the inverse of `rows_first`."""
+        axis_map: list[ValueAxes] = [(order.index(axis),) for axis in range(len(order))]
+        if self.batch == 1:
+            axis_map[order[0]] = ()
+        return Dynamic(value, tuple(axis_map), self.batch, self.dtype)
 
-    def sliced(self, axis: int, part: views.Part) -> Flow:
-        x, (place,) = self.along([axis])
-        return x.holding(views.sliced(x.value, place, part))
+    def sliced(self, axis: int, part: views.Part) -> Dynamic:
+        x, (value_axis,) = self.for_op_along([axis])
+        return x.with_value(views.sliced(x.value, value_axis, part))
 
-    def reshaped(self, shape: Sequence[Length]) -> Flow:
+    def reshaped(self, shape: Sequence[Length]) -> Dynamic:
         if product(shape) != product(self.shape):
             raise AdamasError(f"it cannot reshape {self.shape} to {tuple(shape)}.")
-        if found := self._regrouped(shape):
-            return found
-        # The lengths do not divide one another, so the elements must lie in the file's order first.
-        runs: list[Group] = [()]
-        for place in (place for group in self.groups for place in group):
-            if place == 0 or self.extent(place) == TIME:
-                runs += [(place,), ()]
+        if reshaped := self._reshaped_by_splitting(shape):
+            return reshaped
+        # The lengths do not divide one another. Put the elements in ONNX's order, merge every run of axes
+        # between the rows and time, and split those.
+        runs: list[ValueAxes] = [()]
+        for value_axis in itertools.chain(*self.axis_map):
+            if value_axis == 0 or self.value_length(value_axis) == TIME:
+                runs += [(value_axis,), ()]
             else:
-                runs[-1] += (place,)
-        if found := replace(self, groups=tuple(runs)).arranged(range(len(runs)))._regrouped(shape):
-            return found
-        raise mixing()
+                runs[-1] += (value_axis,)
+        merged = replace(self, axis_map=tuple(runs)).rearranged(range(len(runs)))
+        if reshaped := merged._reshaped_by_splitting(shape):
+            return reshaped
+        raise mixes_rows_error()
 
-    def _regrouped(self, shape: Sequence[Length]) -> Flow | None:
-        """By splitting axes in memory, if that is enough."""
-        left = [(p, self.extent(p)) for group in self.groups for p in group if self.extent(p) != 1]
-        pieces: list[list[Length]] = [[] for _ in self.value.shape]
-        groups: list[list[tuple[int, int]]] = []
-        for needed in shape:
-            groups.append([])
-            while needed != 1:
-                place, length = left.pop(0)
-                if (rest := quotient(needed, length)) is None:
-                    piece = fixed_part(needed)
-                    if place == 0 or needed != piece or length == TIME or int(length) % piece:
-                        return None
-                    left.insert(0, (place, int(length) // piece))
-                    length, rest = piece, 1
-                groups[-1].append((place, len(pieces[place])))
-                pieces[place].append(length)
-                needed = rest
-        split = [
-            [int(n) for n in own] if len(own) > 1 else [self.value.shape[p]] for p, own in enumerate(pieces)
+    def _reshaped_by_splitting(self, shape: Sequence[Length]) -> Dynamic | None:
+        """Reshape by only splitting the value's axes into pieces, or return None if that is not enough."""
+        unused = [
+            (a, self.value_length(a)) for a in itertools.chain(*self.axis_map) if self.value_length(a) != 1
         ]
-        starts = [sum(map(len, split[:place])) for place in range(len(split))]
-        value = primitives.reshape(self.value, tuple(length for own in split for length in own))
-        return replace(self, value=value, groups=tuple(tuple(starts[p] + n for p, n in g) for g in groups))
+        pieces: list[list[Length]] = [[] for _ in self.value.shape]
+        # For each new axis, its pieces, as a value axis and an index into that one's `pieces`.
+        new_axes: list[list[tuple[int, int]]] = []
+        for missing in shape:
+            new_axes.append([])
+            while missing != 1:
+                value_axis, length = unused.pop(0)
+                rest = quotient(missing, length)
+                if rest is None:  # Only the slow part of this value axis belongs to the new axis.
+                    piece = fixed_factor(missing)
+                    if value_axis == 0 or missing != piece or length == TIME or int(length) % piece:
+                        return None
+                    unused.insert(0, (value_axis, int(length) // piece))
+                    length, rest = piece, 1
+                new_axes[-1].append((value_axis, len(pieces[value_axis])))
+                pieces[value_axis].append(length)
+                missing = rest
+        value_shape: list[int] = []
+        starts = []
+        for old_length, lengths in zip(self.value.shape, pieces, strict=True):
+            starts.append(len(value_shape))
+            value_shape += map(int, lengths) if len(lengths) > 1 else [old_length]
+        axis_map = tuple(tuple(starts[a] + index for a, index in new_axis) for new_axis in new_axes)
+        return replace(self, value=primitives.reshape(self.value, tuple(value_shape)), axis_map=axis_map)
 
 
-Tensor = Known | Flow
+Tensor = Constant | Dynamic
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
-    ones = rank - len(x.shape)
-    return (
-        replace(x, groups=((),) * ones + x.groups)
-        if isinstance(x, Flow)
-        else x.reshaped((1,) * ones + x.shape)
-    )
+    """Add leading axes of length 1, as broadcasting does."""
+    return unsqueezed(x, range(rank - x.ndim))
 
 
 def unsqueezed(x: Tensor, axes: Collection[int]) -> Tensor:
-    """`axes` count in the result."""
-    rank = len(x.shape) + len(axes)
-    if isinstance(x, Known):
+    """Insert axes of length 1, at these positions in the result."""
+    rank = x.ndim + len(axes)
+    if isinstance(x, Constant):
         lengths = iter(x.shape)
         return x.reshaped([1 if axis in axes else next(lengths) for axis in range(rank)])
-    groups = iter(x.groups)
-    return replace(x, groups=tuple(() if axis in axes else next(groups) for axis in range(rank)))
+    old_axes = iter(x.axis_map)
+    return replace(x, axis_map=tuple(() if axis in axes else next(old_axes) for axis in range(rank)))
 
 
 def squeezed(x: Tensor, axes: Collection[int]) -> Tensor:
-    if isinstance(x, Flow) and x.rows_axis in axes:
-        raise mixing()
+    if isinstance(x, Dynamic) and x.rows_axis in axes:
+        raise mixes_rows_error()
     if any(x.shape[axis] != 1 for axis in axes):
         raise AdamasError(f"it cannot squeeze the axes {sorted(axes)} of {x.shape}.")
-    if isinstance(x, Known):
+    if isinstance(x, Constant):
         return x.reshaped([n for axis, n in enumerate(x.shape) if axis not in axes])
-    return x.transposed([axis for axis in range(len(x.shape)) if axis not in axes])
+    return x.transposed([axis for axis in range(x.ndim) if axis not in axes])
 
 
-def known(x: Tensor | None, what: str) -> Known:
-    if not isinstance(x, Known):
+def require_constant(x: Tensor | None, what: str) -> Constant:
+    if not isinstance(x, Constant):
         raise AdamasError(f"its {what} must be constant, and not follow from the inputs.")
     return x
 
 
-def flowing(x: Tensor) -> Flow:
-    if not isinstance(x, Flow):
+def require_dynamic(x: Tensor) -> Dynamic:
+    if not isinstance(x, Dynamic):
         raise AdamasError("its first input is constant, while a later one follows from the inputs.")
     return x
 
 
-def lengths_of(x: Tensor | Sequence[int], what: str) -> list[Length]:
-    """An input, or the attribute that older opsets had in its place."""
+def as_lengths(x: Tensor | Sequence[int], what: str) -> list[Length]:
+    """Return a list of lengths from a constant input, or from the attribute that older opsets had instead."""
     if isinstance(x, Sequence):
         return list(x)
-    array = known(x, what).array
+    array = require_constant(x, what).array
     if math.prod(array.shape) > 1 << 16 or array.dtype.kind not in "iuO":
         raise AdamasError(f"its {what} must be a short list of whole numbers.")
     return list(array.ravel().tolist())
 
 
-def integers(x: Tensor | Sequence[int], what: str) -> list[int]:
-    return [int(length) for length in lengths_of(x, what)]
+def as_integers(x: Tensor | Sequence[int], what: str) -> list[int]:
+    return [int(length) for length in as_lengths(x, what)]
 
 
-def axes_of(x: Tensor | Sequence[int], rank: int) -> list[int]:
-    axes = [axis_of(axis, rank) for axis in lengths_of(x, "axes")]
+def normalize_axes(x: Tensor | Sequence[int], rank: int) -> list[int]:
+    axes = [normalize_axis(axis, rank) for axis in as_lengths(x, "axes")]
     if len(set(axes)) < len(axes):
         raise AdamasError(f"it names an axis twice, in {axes[:20]}.")
     return axes

@@ -1,15 +1,15 @@
-"""Elementwise ops, reductions, products and normalization."""
+"""The rules for elementwise ops, reductions, products and normalization."""
 
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from adamas.formats.onnx.writer.builder import FLOAT, Builder
-from adamas.formats.onnx.writer.tensors import ChannelsFirst, Result, Rule, Tensors
+from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule
 from adamas.graph.batch_norm import with_running_statistics
 from adamas.graph.value import Value, broadcast_shape, constant
 
-_SAME = {
+_OPERATORS = {
     "add": "Add",
     "subtract": "Sub",
     "multiply": "Mul",
@@ -21,8 +21,8 @@ _SAME = {
     **{name: name.title() for name in ("less", "equal", "where", "abs", "sqrt", "exp", "log", "erf")},
     **{name: name.title() for name in ("floor", "relu", "elu", "tanh", "sigmoid")},
 }
-_MOST_SHIFT = 8
-"""Runtimes normalize as `x * scale + shift`, which cancels digits when the mean is many deviations from 0."""
+_MAX_MEAN_IN_DEVIATIONS = 8
+"""Runtimes normalize as `x * scale + shift`, which loses digits when the mean is further than this from 0."""
 
 
 def _expm1(op: Builder, x: str) -> str:
@@ -30,18 +30,18 @@ def _expm1(op: Builder, x: str) -> str:
 
 
 def _log1p(op: Builder, x: str) -> str:
-    """The ratio makes up for what the sum rounded away."""
+    """Compute `log(1 + x)`, times a ratio that makes up for the rounding of that sum."""
     total = op("Add", x, 1)
     ratio = op("Where", op("Less", x, 1), op("Div", x, op("Sub", total, 1)), 1)
     return op("Where", op("Equal", total, 1), x, op("Mul", op("Log", total), ratio))
 
 
 def _softplus(op: Builder, x: str) -> str:
-    """By its definition, ONNX's own may overflow."""
+    """Compute softplus from `-abs(x)`, since ONNX's definition may overflow."""
     return op("Add", op("Relu", x), op("Softplus", op("Neg", op("Abs", x))))
 
 
-_SPELLED: Mapping[str, Callable[[Builder, str], str]] = {
+_COMPOSED: Mapping[str, Callable[[Builder, str], str]] = {
     "expm1": _expm1,
     "log1p": _log1p,
     "softplus": _softplus,
@@ -49,51 +49,55 @@ _SPELLED: Mapping[str, Callable[[Builder, str], str]] = {
 }
 
 
-def in_inference(value: Value) -> Value:
-    """What `if_training` gives, before it is broadcast."""
+def inference_value(value: Value) -> Value:
+    """Return the inference branch of an `if_training`, not yet broadcast, or any other value as it is."""
     return value.inputs[1] if value.op == "if_training" else value
 
 
-def _elementwise(tensors: Tensors, value: Value) -> Result:
-    sources = [in_inference(source) for source in value.inputs]
+def _elementwise(converter: GraphConverter, value: Value) -> Converted:
+    sources = [inference_value(source) for source in value.inputs]
     if broadcast_shape(sources) == value.shape:
         value = value.with_inputs(sources)
     if value.op == "multiply" and value.inputs[1] == constant(1):
         return value.inputs[0]
-    if value.op in _SPELLED:
-        return tensors.in_any_layout(value, lambda xs, _: _SPELLED[value.op](tensors.op, *xs))
-    return tensors.in_any_layout(value, lambda xs, _: tensors.op(_SAME[value.op], *xs))
+    if value.op in _COMPOSED:
+        return converter.in_any_layout(value, lambda xs, _: _COMPOSED[value.op](converter.op, *xs))
+    return converter.in_any_layout(value, lambda xs, _: converter.op(_OPERATORS[value.op], *xs))
 
 
-def _reduction(tensors: Tensors, value: Value) -> Result:
-    def make(xs: list[str], order: list[int]) -> str:
+def _reduction(converter: GraphConverter, value: Value) -> Converted:
+    def emit(xs: list[str], order: list[int]) -> str:
         axes = sorted(map(order.index, range(value.attrs["start"], value.attrs["stop"])))
-        return (
-            tensors.op("ReduceSum", *xs, axes)
-            if value.op == "sum"
-            else tensors.op("ReduceMax", *xs, axes=axes)
-        )
+        if value.op == "sum":
+            return converter.op("ReduceSum", *xs, axes)
+        return converter.op("ReduceMax", *xs, axes=axes)
 
-    return tensors.in_any_layout(value, make)
+    return converter.in_any_layout(value, emit)
 
 
-def _batch_norm(tensors: Tensors, value: Value) -> Result:
-    x, epsilon = value.inputs[0], value.attrs["epsilon"]
-    arrays = [array for weight in value.inputs[1:5] if (array := tensors.array(weight)) is not None]
-    if len(arrays) < 4 or not (tensors.is_first(x) or len(x.shape) == 2):
+def _batch_norm(converter: GraphConverter, value: Value) -> Converted:
+    """Use ONNX's operator where it is exact and needs no transpose, and plain arithmetic elsewhere."""
+    x = value.inputs[0]
+    epsilon = value.attrs["epsilon"]
+    arrays = [
+        array for weight in value.inputs[1:5] if (array := converter.constant_array(weight)) is not None
+    ]
+    if len(arrays) < 4 or not (converter.is_channels_first(x) or x.ndim == 2):
         return with_running_statistics(value)
     gamma, beta, mean, variance = np.broadcast_arrays(*arrays)
-    if (np.abs(mean) > _MOST_SHIFT * np.sqrt(np.abs(variance) + epsilon)).any():
+    if (np.abs(mean) > _MAX_MEAN_IN_DEVIATIONS * np.sqrt(np.abs(variance) + epsilon)).any():
         return with_running_statistics(value)
-    name = tensors.op("BatchNormalization", tensors.first(x), gamma, beta, mean, variance, epsilon=epsilon)
-    return ChannelsFirst(name) if tensors.is_first(x) else name
+    name = converter.op(
+        "BatchNormalization", converter.channels_first(x), gamma, beta, mean, variance, epsilon=epsilon
+    )
+    return ChannelsFirst(name) if converter.is_channels_first(x) else name
 
 
 RULES: Mapping[str, Rule] = {
-    **dict.fromkeys([*_SAME, *_SPELLED], _elementwise),
+    **dict.fromkeys([*_OPERATORS, *_COMPOSED], _elementwise),
     **dict.fromkeys(["sum", "max"], _reduction),
     **dict.fromkeys(["stop_gradient", "dropout"], lambda _, value: value.inputs[0]),
     "batch_norm": _batch_norm,
-    "softmax": lambda tensors, value: tensors.op("Softmax", tensors.last(value.inputs[0]), axis=-1),
-    "matmul": lambda tensors, value: tensors.op("MatMul", *map(tensors.last, value.inputs)),
+    "softmax": lambda converter, value: converter.op("Softmax", converter.tensor(value.inputs[0]), axis=-1),
+    "matmul": lambda converter, value: converter.op("MatMul", *map(converter.tensor, value.inputs)),
 }

@@ -1,4 +1,4 @@
-"""Collecting ONNX nodes and constants. Whatever no output needs is left out at the end."""
+"""Collecting the nodes and the constants of an ONNX graph. Whatever no output needs is dropped at the end."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -21,70 +21,90 @@ FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 INT32, INT64, STRING = onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.STRING
 ML = "ai.onnx.ml"
 MAX_BYTES = 2_000_000_000
-"""Of constants and nodes. It leaves room for names and metadata within protobuf's 2 GiB."""
-_SHARED_BYTES = 256
+"""The limit for constants and nodes, which leaves room for names and metadata within protobuf's 2 GiB."""
+_MAX_SHARED_BYTES = 256
 
 
 @dataclass(frozen=True)
 class Port:
+    """The name, the element type and the shape of a graph's input or output."""
+
     name: str
     kind: int
     shape: Shape
 
-    def described(self, time: str | None = None) -> onnx.ValueInfoProto:
-        lengths = ["rows" if n == ROWS else time if n is UNKNOWN else n for n in self.shape]
+    def value_info(self, time: str | None = None) -> onnx.ValueInfoProto:
+        """Return ONNX's declaration, with `time` as the name of an unknown length."""
+        symbols = {ROWS: "rows", UNKNOWN: time}
+        lengths = [symbols.get(n, n) for n in self.shape]
         return helper.make_tensor_value_info(self.name, self.kind, lengths)
 
 
 class Builder:
+    """An ONNX graph under construction, usually named `op`: `op("Add", x, 1)` adds a node and names its
+    output.
+    """
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self._taken: set[str] = {""}
         self._counts: Counter[str] = Counter()
-        self._small: dict[tuple[Any, ...], str] = {}
+        self._shared_constants: dict[tuple[Any, ...], str] = {}
 
-    def name(self, wanted: str) -> str:
-        """It, or else it with a number, so that no two tensors share a name."""
-        name = wanted
+    def name(self, preferred: str) -> str:
+        """Reserve and return a name that no other tensor has, with a number after `preferred` if need be."""
+        name = preferred
         while name in self._taken:
-            self._counts[wanted] += 1
-            name = f"{wanted}_{self._counts[wanted] + 1}"
+            self._counts[preferred] += 1
+            name = f"{preferred}_{self._counts[preferred] + 1}"
         self._taken.add(name)
         return name
 
-    def constant(self, array: Array, wanted: str = "constant") -> str:
-        self.constants[name := self.name(wanted)] = array
+    def constant(self, array: Array, preferred: str = "constant") -> str:
+        """Add an initializer, and return its name."""
+        name = self.name(preferred)
+        self.constants[name] = array
         return name
 
     def named(self, operand: Operand) -> str:
+        """Return the name of an operand, and add it if it is a constant. Equal small constants are shared."""
         if isinstance(operand, str):
             return operand
-        is_typed = isinstance(operand, np.ndarray | np.generic)
-        array = np.asarray(operand, None if is_typed else "i8" if isinstance(operand, Sequence) else "f4")
-        if array.nbytes > _SHARED_BYTES:
+        if isinstance(operand, np.ndarray | np.generic):
+            array = np.asarray(operand)
+        else:
+            array = np.asarray(operand, np.int64 if isinstance(operand, Sequence) else np.float32)
+        if array.nbytes > _MAX_SHARED_BYTES:
             return self.constant(array)
-        if (key := (array.dtype, array.shape, array.tobytes())) not in self._small:
-            self._small[key] = self.constant(array)
-        return self._small[key]
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._shared_constants:
+            self._shared_constants[key] = self.constant(array)
+        return self._shared_constants[key]
 
-    def emit(self, kind: str, inputs: Iterable[Operand], outputs: Sequence[str], **attributes: Any) -> None:
+    def emit(
+        self, op_type: str, inputs: Iterable[Operand], outputs: Sequence[str], **attributes: Any
+    ) -> None:
+        """Add a node whose outputs' names are already reserved."""
         names = [self.named(operand) for operand in inputs]
-        self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        self.nodes.append(helper.make_node(op_type, names, outputs, outputs[0], **attributes))
 
-    def several(self, count: int, kind: str, *inputs: Operand, **attributes: Any) -> list[str]:
-        self.emit(kind, inputs, outputs := [self.name(kind) for _ in range(count)], **attributes)
+    def multi_output(self, count: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[str]:
+        """Add a node with `count` outputs, and return their names."""
+        outputs = [self.name(op_type) for _ in range(count)]
+        self.emit(op_type, inputs, outputs, **attributes)
         return outputs
 
-    def __call__(self, kind: str, *inputs: Operand, **attributes: Any) -> str:
-        """Add a node, and give its output."""
-        return self.several(1, kind, *inputs, **attributes)[0]
+    def __call__(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
+        return self.multi_output(1, op_type, *inputs, **attributes)[0]
 
     def length(self, x: str, axis: int) -> str:
-        """As a vector of one element."""
+        """Return the length of an axis at run time, as a vector of one element."""
         return self("Gather", self("Shape", x), [axis])
 
     def transposed(self, x: str, axes: Sequence[int]) -> str:
+        """Permute the axes of a tensor. A constant is permuted here, and not at run time."""
         if list(axes) == sorted(axes):
             return x
         if x in self.constants:
@@ -92,15 +112,18 @@ class Builder:
         return self("Transpose", x, perm=list(axes))
 
     def joined(self, parts: Sequence[Operand], axis: int) -> str:
+        """Concatenate tensors along an axis."""
         return self.named(parts[0]) if len(parts) == 1 else self("Concat", *parts, axis=axis)
 
     def graph(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> onnx.GraphProto:
-        needed, nodes = {port.name for port in outputs}, []
+        """Return the graph of the nodes and the constants that these outputs need."""
+        needed = {port.name for port in outputs}
+        nodes = []
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.output):
                 nodes.append(node)
-                inner = (each for attribute in node.attribute for each in attribute.g.node)
-                needed.update(node.input, *(each.input for each in inner))
+                inner = (inner_node for attribute in node.attribute for inner_node in attribute.g.node)
+                needed.update(node.input, *(inner_node.input for inner_node in inner))
         constants = {name: array for name, array in self.constants.items() if name in needed}
         size = sum(array.nbytes for array in constants.values()) + sum(node.ByteSize() for node in nodes)
         if size > MAX_BYTES:
@@ -108,7 +131,7 @@ class Builder:
         return helper.make_graph(
             nodes[::-1],
             "adamas",
-            [port.described(f"{port.name}_time") for port in inputs],
-            [port.described() for port in outputs],
+            [port.value_info(f"{port.name}_time") for port in inputs],
+            [port.value_info() for port in outputs],
             [numpy_helper.from_array(array, name) for name, array in constants.items()],
         )

@@ -1,0 +1,90 @@
+"""Lowering a network to primitive ops, with everything that depends only on weights computed into tables."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adamas.compiler.fusion import unshaped
+from adamas.errors import AdamasError
+from adamas.formats.native.model_file import Contents
+from adamas.graph import ops, primitives
+from adamas.graph.composites import expand
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import ROWS, Value, cast, parameter
+from adamas.graph.walk import substitute, topological
+from adamas.nn.network import Network
+
+MAX_CONSTANTS = 2**24
+_MAX_ELEMENTS = 2**27
+_MAX_OPS = 10_000
+_MAX_RECURRENT_STEPS = 10_000
+
+
+def check_limit(count: int, limit: int, what: str, fix: str = "Export it as ONNX.") -> None:
+    """Raise if the model has more of something than generated C can reasonably hold."""
+    if count > limit:
+        raise AdamasError(f"the model has {count:,} {what}, but the limit for C is {limit:,}. {fix}")
+
+
+def used_embeddings(network: Network) -> list[Value]:
+    """Return the embedding lookups that the outputs depend on."""
+    return [v for v in topological(port.value for port in network.outputs) if v.op == "embedding"]
+
+
+def _count_bad_indices(network: Network) -> list[Value]:
+    """Return a list that holds each row's number of invalid indices, or nothing without embeddings."""
+    counts = []
+    for table, indices in (embedding.inputs for embedding in used_embeddings(network)):
+        is_valid = (indices >= 0) & (indices < table.shape[0]) & ops.equal(ops.floor(indices), indices)
+        counts.append(ops.sum(primitives.reshape(ops.where(is_valid, 0, 1), (ROWS, indices.size)), 1))
+    return [reduce(add, counts)] if counts else []
+
+
+def lower(network: Network) -> list[Value]:
+    """Return the outputs in primitive ops, and then the count of invalid indices if there is one."""
+    outputs = [cast(port.value, "float32") for port in network.outputs]
+    results = expand([*outputs, *_count_bad_indices(network)], training=False)
+    values = topological(results)
+    check_limit(len(values), _MAX_OPS, "ops")
+    check_limit(sum(value.size for value in values), _MAX_ELEMENTS, "numbers in its ops' results")
+    steps = sum(value.attrs["length"] for value in values if value.op == "scan")
+    check_limit(
+        steps, _MAX_RECURRENT_STEPS, "recurrent steps", "With a time axis of None, it exports as a step."
+    )
+    return results
+
+
+class Tables:
+    """The constant arrays of a source file, which its functions share."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._weights = dict(zip((w.value for w in contents.network.weights), contents.weights, strict=True))
+        self.names: dict[Value, str] = {}
+
+    def folded(self, results: Sequence[Value]) -> list[Value]:
+        """Return the same results computed from inputs and tables alone, and record those tables."""
+        operands = (source for value in topological(results) if value.has_rows for source in value.inputs)
+        rowless = dict.fromkeys(unshaped(value) for value in operands if not value.has_rows)
+        tables = {}
+        for value in (value for value in rowless if value.op != "constant"):
+            table = parameter(self.names.setdefault(value, f"table_{len(self.names)}"), value.shape)
+            tables[value] = table > 0 if value.dtype == "bool" else cast(table, value.dtype)
+        return substitute(results, tables)
+
+    @property
+    def size(self) -> int:
+        return sum(value.size for value in self.names)
+
+    def arrays(self) -> dict[str, NDArray[np.float32]]:
+        """Compute the tables. Each op's result is rounded to float32, as it is when the model runs."""
+        computed: dict[Value, NDArray[Any]] = dict(self._weights)
+        with np.errstate(over="ignore"):
+            for value in (value for value in topological(self.names) if value not in computed):
+                inputs = [parameter(str(n), v.shape, v.dtype) for n, v in enumerate(value.inputs)]
+                arguments = {str(n): computed[source] for n, source in enumerate(value.inputs)}
+                computed[value] = interpret([value.with_inputs(inputs)], arguments)[0].astype(value.dtype)
+        return {name: np.asarray(computed[value], np.float32) for value, name in self.names.items()}

@@ -1,0 +1,269 @@
+"""Building a network by calling the layers of a parsed model in turn."""
+
+import graphlib
+import itertools
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from adamas.errors import AdamasError
+from adamas.formats.keras import integer_ranges
+from adamas.formats.keras.calls import KerasCall, KerasTensor, LayerWeights, MaskHandling
+from adamas.formats.keras.compatibility import CompatibilityReport, printable
+from adamas.formats.keras.connections import TensorReference, flatten, map_leaves
+from adamas.formats.keras.container import Version
+from adamas.formats.keras.integer_ranges import IntegerRange
+from adamas.formats.keras.layer_tree import KerasLayer
+from adamas.formats.keras.layers import operations
+from adamas.formats.keras.mask_propagation import MaskSource, mask_source, masked_tensor, with_mask_argument
+from adamas.formats.native.network_json import MAX_ENTRIES
+from adamas.graph import ops
+from adamas.graph.batch_norm import with_running_statistics
+from adamas.graph.value import Value, as_float, describe
+from adamas.graph.walk import topological
+from adamas.nn.assembly import unique_names
+from adamas.nn.layer import Input
+from adamas.nn.network import LayerRecord, Network, Port, input_value
+
+Outputs = list[KerasTensor] | None
+"""A call's outputs, or None after a refused layer. Other branches are still built, to report theirs too."""
+
+_BOOLEANS = integer_ranges.of_input("bool")
+
+
+class NetworkBuilder:
+    """Builds one network. `time_axes` always counts the TimeDistributed layers around a call."""
+
+    def __init__(self, version: Version, report: CompatibilityReport) -> None:
+        self._version = version
+        self._report = report
+        self._weights: dict[KerasLayer, LayerWeights] = {}
+        self._first_outputs: dict[KerasLayer, list[Value]] = defaultdict(list)
+        """The first output of each call of a layer."""
+        self._call_numbers = itertools.count(1)
+        self._is_inference = False
+        """Whether the current call is inside one with `training=False`."""
+
+    def build(self, model: KerasLayer) -> tuple[Network, dict[KerasLayer, LayerWeights]]:
+        """Return the network, and the weights of each layer in the network's order."""
+        declared = _declared_inputs(model)
+        tensors = [self._input(number, *declaration) for number, declaration in enumerate(declared)]
+        inputs = [tensor for tensor in tensors if tensor]
+        outputs = self._call_children(model, inputs, 0) if len(inputs) == len(tensors) else None
+        self._report.raise_if_refused()
+        assert outputs is not None
+        layers = list(model.walk())[1:]
+        weights = {layer: self._weights[layer] for layer in layers if layer in self._weights}
+        parent_names = {child: layer.name for layer in layers for child in layer.children}
+        records = []
+        for layer in layers:
+            layer_weights = weights.get(layer.original or layer)
+            specs = tuple(layer_weights.weights.values()) if layer_weights else ()
+            for output in self._first_outputs[layer]:
+                records.append(
+                    LayerRecord(layer.name, layer.class_name, output, specs, parent_names.get(layer))
+                )
+        named_outputs = zip(_output_names(model, len(outputs)), outputs, strict=True)
+        network = Network(
+            tuple(Port(name, tensor.value) for (name, *_), tensor in zip(declared, inputs, strict=True)),
+            tuple(Port(name, as_float(tensor.value), tensor.mask) for name, tensor in named_outputs),
+            tuple(spec for layer_weights in weights.values() for spec in layer_weights.weights.values()),
+            tuple(records),
+            frozenset(layer.name for layer in layers if _is_wholly_frozen(layer)),
+        )
+        return network, weights
+
+    def _input(self, number: int, name: str, shape: Any, dtype: str) -> KerasTensor | None:
+        with self._report.refusing("InputLayer", name):
+            if shape is None:
+                raise AdamasError("the model was saved before it was built, so its input has no shape.")
+            row_shape = Input(shape[1:]).shape[1:]
+            return KerasTensor(input_value(number, row_shape), None, integer_ranges.of_input(dtype))
+        return None
+
+    def _call_children(self, model: KerasLayer, inputs: list[KerasTensor], time_axes: int) -> Outputs:
+        """Call a layer that contains others: a TimeDistributed, a Sequential or a functional model."""
+        if model.class_name == "TimeDistributed":
+            (x,) = inputs
+            outputs = self._call(model.children[0], [replace(x, mask=None)], {}, time_axes + 1)
+            drops_mask = mask_source(model.class_name, model.masks, self._version) is MaskSource.NONE
+            mask = None if drops_mask else x.mask
+            return outputs and [masked_tensor(y.value, mask, y.integers) for y in outputs]
+        if model.class_name != "Sequential":
+            return self._call_functional(model, inputs, time_axes)
+        outputs = inputs
+        for layer in model.children:
+            if layer.class_name == "InputLayer":
+                _check_rank(layer, inputs[0], time_axes)
+            elif outputs:
+                outputs = self._call(layer, [outputs], {}, time_axes)
+        return outputs
+
+    def _call_functional(self, model: KerasLayer, inputs: list[KerasTensor], time_axes: int) -> Outputs:
+        layers = {layer.key: layer for layer in model.children}
+        calls = {(layer.key, n): call for layer in model.children for n, call in enumerate(layer.calls)}
+        # For some kinds of nested model, Keras 2 counts the model's own inputs as its first call. Then the
+        # references to it start at 1.
+        first_calls: dict[str, int] = {}
+        for reference in (*flatten(model.outputs), *(r for call in calls.values() for r in call.references)):
+            if layers[reference.layer].first_call is None:
+                first_calls[reference.layer] = min(reference.call, first_calls.get(reference.layer, 1))
+
+        def call_key(reference: TensorReference) -> tuple[str, int]:
+            return reference.layer, reference.call - first_calls.get(reference.layer, 0)
+
+        outputs: dict[tuple[str, int], Outputs] = {}
+        for reference, tensor in zip(flatten(model.inputs), inputs, strict=True):
+            _check_rank(layers[reference.layer], tensor, time_axes)
+            outputs[call_key(reference)] = [tensor]
+
+        def look_up(argument: Any) -> Any:
+            if isinstance(argument, TensorReference):
+                return (outputs[call_key(argument)] or [])[argument.output]
+            return argument
+
+        dependencies = {key: list(map(call_key, call.references)) for key, call in calls.items()}
+        for key in graphlib.TopologicalSorter(dependencies).static_order():
+            if key in outputs:
+                continue
+            call = calls[key]
+            outputs[key] = None
+            if all(outputs[dependency] for dependency in dependencies[key]):
+                args, kwargs = map_leaves(look_up, call.args), map_leaves(look_up, call.kwargs)
+                outputs[key] = self._call(layers[key[0]], args, kwargs, time_axes)
+        ends = [
+            TensorReference(end.layer, end.call - (layers[end.layer].first_call or 0), end.output)
+            for end in flatten(model.outputs)
+        ]
+        return list(map(look_up, ends)) if all(outputs[call_key(end)] for end in ends) else None
+
+    def _call(self, layer: KerasLayer, args: list[Any], kwargs: dict[str, Any], time_axes: int) -> Outputs:
+        """Call any layer on arguments whose tensors have been looked up."""
+        number = next(self._call_numbers)
+        if number > MAX_ENTRIES:
+            raise AdamasError(f"it calls its layers more often than the limit of {MAX_ENTRIES:,} times.")
+        if not layer.is_supported:
+            return None
+        was_inference = self._is_inference
+        # Keras 3 writes `training=False` by default, and overrides it in training.
+        self._is_inference |= self._version[0] == 2 and kwargs.get("training") is False
+        outputs = None
+        if layer.function is None:
+            inputs = with_mask_argument(flatten(args), kwargs.get("mask"))
+            outputs = self._call_children(layer, inputs, time_axes)
+        else:
+            owner = layer.original or layer
+            weights = self._weights.setdefault(owner, LayerWeights(owner.name, {}, {}))
+            with self._report.refusing(layer.class_name, layer.name):
+                outputs = self._call_function(layer, KerasCall(weights, number, args, kwargs, time_axes))
+        self._is_inference = was_inference
+        if outputs:
+            self._first_outputs[layer].append(as_float(outputs[0].value))
+        return outputs
+
+    def _call_function(self, layer: KerasLayer, call: KerasCall) -> list[KerasTensor]:
+        """Build a plain layer's ops, and work out the mask and the integer range of its outputs."""
+        assert layer.function is not None
+        masks: dict[MaskSource, Value | None] = {}
+        if layer.masks is not MaskHandling.IGNORES:
+            masks[MaskSource.INPUT] = call.tensors[0].mask
+            masks[MaskSource.ARGUMENT] = with_mask_argument(call.tensors, call.kwargs.get("mask"))[0].mask
+        if layer.masks is MaskHandling.USES:
+            call.mask = masks[MaskSource.ARGUMENT]
+        values = flatten(layer.function(call))
+        if not all(value.has_rows for value in values):
+            raise AdamasError("its result does not have a row for each row.")
+        masks[MaskSource.LAYER] = call.mask
+        mask = masks.get(mask_source(layer.class_name, layer.masks, self._version))
+        integers = self._integer_range(layer, call, values[0])
+        if self._is_inference:
+            values = _as_in_inference(values, call)
+        return [masked_tensor(value, mask, integers) for value in values]
+
+    def _integer_range(self, layer: KerasLayer, call: KerasCall, result: Value) -> IntegerRange | None:
+        settings = layer.record["config"]
+        op = layer.class_name
+        if op in operations.TENSORFLOW_CONVERTERS:
+            op = operations.keras_name(settings["function"])
+        elif op == "Activation" and settings["activation"] in ("linear", "relu"):
+            op = "Identity"
+        arguments = list(call.args)
+        if layer.is_op:
+            arguments += [argument for key, argument in call.kwargs.items() if key != "name"]
+        operands: list[IntegerRange | None] = []
+        for argument in arguments[1:] if op == "Where" else arguments:
+            if tensors := _tensors_in(argument):
+                operands += [_BOOLEANS if x.value.dtype == "bool" else x.integers for x in tensors]
+            elif op in operations.ONLY_OPERANDS and argument is not None:
+                operands.append(integer_ranges.of_numbers(argument))
+        if all(operand is _BOOLEANS for operand in operands) and result.dtype == "bool":
+            return None
+        first = _tensors_in(arguments)[0].value
+        terms = max(first.shape) if op == "Dot" else max(first.size // result.size, 1)
+        return integer_ranges.of_result(op, operands, terms, is_keras_2=self._version[0] == 2)
+
+
+def _tensors_in(nest: Any) -> list[KerasTensor]:
+    return [leaf for leaf in flatten(nest) if isinstance(leaf, KerasTensor)]
+
+
+def _as_in_inference(values: list[Value], call: KerasCall) -> list[Value]:
+    """Rewrite a call's results so that training computes them as inference does. Its weights still learn."""
+    inputs = {tensor.value for tensor in call.tensors} | {tensor.mask for tensor in call.tensors}
+    new: dict[Value, Value] = {}
+    for old in topological(values, stop=inputs.__contains__):
+        if old in inputs:
+            new[old] = old
+            continue
+        value = old.with_inputs(new[source] for source in old.inputs)
+        if value.op == "batch_norm":
+            value = with_running_statistics(value)
+        elif value.op in ("dropout", "if_training"):
+            plain = value.inputs[-1]
+            # A scalar is broadcast to the shape that the op had.
+            value = plain if plain.shape else ops.where(value.inputs[0] > 0, plain, plain)
+        new[old] = value
+    return [new[value] for value in values]
+
+
+def _is_wholly_frozen(layer: KerasLayer) -> bool:
+    leaves = (inner for inner in layer.walk() if not inner.children and inner.class_name != "InputLayer")
+    return all(leaf.is_frozen for leaf in leaves)
+
+
+def _check_rank(input_layer: KerasLayer, tensor: KerasTensor, time_axes: int) -> None:
+    """Refuse a tensor of another rank than declared, to which Keras would add or drop a last axis of 1."""
+    shape = input_layer.input_shape
+    if shape and len(shape) + time_axes != tensor.value.ndim:
+        raise AdamasError(
+            f"its input {input_layer.name!r} has {len(shape)} axes, but is given "
+            f"{describe(tensor.value.shape)}."
+        )
+
+
+def _port_names(model: KerasLayer, references: Any) -> list[str]:
+    """Name a functional model's inputs or outputs by their keys in a dictionary, or else by their layers."""
+    if isinstance(references, dict) and all(isinstance(r, TensorReference) for r in references.values()):
+        return [printable(key) for key in sorted(references)]
+    names = {layer.key: layer.name for layer in model.children}
+    return [names[reference.layer] for reference in flatten(references)]
+
+
+def _declared_inputs(model: KerasLayer) -> list[tuple[str, Any, str]]:
+    """Return the name, the shape and the dtype of each input."""
+    if model.class_name == "Sequential":
+        first = model.children[0]
+        name = first.name if first.class_name == "InputLayer" else "input"
+        return [(name, model.input_shape, first.input_dtype)]
+    layers = {layer.key: layer for layer in model.children}
+    return [
+        (name, layers[reference.layer].input_shape, layers[reference.layer].input_dtype)
+        for name, reference in zip(_port_names(model, model.inputs), flatten(model.inputs), strict=True)
+    ]
+
+
+def _output_names(model: KerasLayer, count: int) -> list[str]:
+    """Return `count` names. Several outputs of one layer are numbered, as in lstm, lstm_1."""
+    is_sequential = model.class_name == "Sequential"
+    names = [model.children[-1].name] if is_sequential else _port_names(model, model.outputs)
+    return unique_names("outputs", [(None, name) for name in (names * count)[:count]])

@@ -1,0 +1,96 @@
+"""A layer's configuration.
+
+Each setting is read by the layer's converter, known to be harmless, or refused.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from adamas.formats.keras.compatibility import CompatibilityReport, printable
+from adamas.formats.keras.container import Version
+
+# These name things, choose among equivalent implementations, or repeat what the inputs and weights say.
+_HARMLESS = frozenset({
+    "name", "trainable", "seed", "autocast", "batch_input_shape", "input_length", "fused", "synchronized",
+    "rng_type", "implementation", "unroll", "use_cudnn", "unit_forget_bias", "renorm_momentum",
+    "renorm_clipping",
+})  # fmt: skip
+_REQUIRED_VALUES: Mapping[str, object] = {
+    "data_format": "channels_last",
+    "groups": 1,
+    **dict.fromkeys(
+        ("sparse", "ragged", "optional", "stateful", "time_major", "renorm", "rms_scaling"), False
+    ),
+}
+"""The only supported value of each of these settings, unless a converter reads it."""
+_OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
+
+
+def is_from_keras(record: Mapping[str, Any]) -> bool:
+    """Return whether a record is of a class of Keras's, and not a user's class of the same name.
+
+    HDF5 files do not give the module.
+    """
+    module = str(record.get("module", "keras"))
+    return module.partition(".")[0] in ("keras", "tf_keras") and ">" not in str(record.get("registered_name"))
+
+
+class LayerConfig:
+    """The settings of one layer that have not been read yet."""
+
+    def __init__(
+        self,
+        class_name: str,
+        layer: str,
+        config: Mapping[str, Any],
+        version: Version,
+        report: CompatibilityReport,
+    ) -> None:
+        self.class_name = class_name
+        self.version = version
+        self._layer = layer
+        self._report = report
+        self._unread = dict(config)
+
+    def take(self, key: str, default: Any = None) -> Any:
+        """Return a setting, and mark it as read."""
+        return self._unread.pop(key, default)
+
+    def take_present(self, *keys: str) -> dict[str, Any]:
+        """Take those of these settings that the file has. For the others, Adamas's defaults are Keras's."""
+        return {key: self.take(key) for key in keys if key in self._unread}
+
+    def take_rest(self) -> dict[str, Any]:
+        """Take all the remaining settings."""
+        return self.take_present(*(key for key in self._unread if key not in ("name", "trainable")))
+
+    def of_inner_layer(self, record: Mapping[str, Any]) -> "LayerConfig":
+        """Return the configuration of a layer that is itself a setting, such as Bidirectional's `layer`."""
+        class_name = printable(record["class_name"])
+        if not is_from_keras(record):
+            class_name += " of your own"
+        return LayerConfig(class_name, self._layer, record["config"], self.version, self._report)
+
+    def refuse(self, key: str, value: object) -> None:
+        self._report.refuse(f"{self.class_name} with {printable(key)}={value!r:.60}", self._layer)
+
+    def ignore_in_training(self, what: str) -> None:
+        self._report.ignore_in_training(what, self._layer)
+
+    def check_unread(self) -> None:
+        """Report every setting that no converter has read, unless it is harmless."""
+        for key, value in self._unread.items():
+            if value is None or key in _HARMLESS or key.endswith(("_initializer", "_constraint")):
+                continue
+            if key.endswith("_regularizer"):
+                self.ignore_in_training(printable(key))
+            elif key == "dtype":
+                self._check_policy(value["config"].get("name") if isinstance(value, dict) else value)
+            elif value != _REQUIRED_VALUES.get(key):
+                self.refuse(key, value)
+
+    def _check_policy(self, policy: object) -> None:
+        if policy in _OTHER_FLOATS:
+            self._report.compute_in_float32(str(policy), self._layer)
+        elif policy != "float32":
+            self.refuse("dtype", policy)

@@ -1,0 +1,117 @@
+"""Converters for the layers that merge several inputs, and their masks."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+from adamas.errors import AdamasError
+from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction
+from adamas.formats.keras.layer_config import LayerConfig
+from adamas.formats.keras.layers.core import unit_length
+from adamas.graph import ops, views
+from adamas.graph.value import Value
+from adamas.nn.layers.merging import match_ranks
+from adamas.nn.padding import all_real
+
+_UNION_FROM_VERSION = (3, 4)
+"""From this version on, a merged step is real if it is in any input. Before, it had to be in all."""
+
+_PAIRWISE: Mapping[str, Callable[[Value, Value], Value]] = {
+    "Add": operator.add,
+    "Average": operator.add,
+    "Maximum": ops.maximum,
+    "Minimum": ops.minimum,
+    "Multiply": operator.mul,
+    "Subtract": operator.sub,
+}
+
+
+def _merged_mask(masks: list[Value | None], config: LayerConfig) -> Value | None:
+    distinct = list(dict.fromkeys(mask for mask in masks if mask is not None))
+    if config.version < _UNION_FROM_VERSION:
+        return reduce(operator.and_, distinct) if distinct else None
+    return None if any(mask is None for mask in masks) else reduce(operator.or_, distinct)
+
+
+def _elementwise(config: LayerConfig) -> LayerFunction:
+    kind = config.class_name
+    uses_masks = kind in ("Maximum", "Minimum", "Multiply") and config.version >= _UNION_FROM_VERSION
+
+    def build(call: KerasCall) -> Value:
+        values, masks = match_ranks(call.inputs), [tensor.mask for tensor in call.tensors]
+        call.mask = _merged_mask(masks, config)
+        if uses_masks and any(mask is not None for mask in masks):
+            return _merge_real_steps(kind, values, masks, call.mask)
+        merged = reduce(_PAIRWISE[kind], values)
+        return merged * (1 / len(values)) if kind == "Average" else merged
+
+    return build
+
+
+def _merge_real_steps(
+    kind: str, values: list[Value], masks: list[Value | None], merged: Value | None
+) -> Value:
+    """Take the product, the maximum or the minimum of the inputs, leaving out each one's padding."""
+    if any(mask is not None and mask.shape != x.shape[:2] for x, mask in zip(values, masks, strict=True)):
+        raise AdamasError("a masked input has fewer axes than another.")
+
+    def where_real(mask: Value | None, x: Value, otherwise: Value | float) -> Value:
+        return x if mask is None else ops.where(mask[(..., *(None,) * (x.ndim - 2))], x, otherwise)
+
+    if kind == "Multiply":
+        factors = (where_real(mask, x, 1) for x, mask in zip(values, masks, strict=True))
+        return where_real(merged, reduce(operator.mul, factors), 0)
+    y, mask_so_far = values[0], masks[0]
+    for value, mask in zip(values[1:], masks[1:], strict=True):
+        x = where_real(mask, value, y)
+        y = _PAIRWISE[kind](where_real(mask_so_far, y, x), x)
+        mask_so_far = None if mask is None or mask_so_far is None else mask_so_far | mask
+    return y
+
+
+def _concatenate(config: LayerConfig) -> LayerFunction:
+    axis = config.take("axis", -1)
+
+    def build(call: KerasCall) -> Value:
+        values, masks = call.inputs, [tensor.mask for tensor in call.tensors]
+        y = ops.concatenate(values, axis)
+        if any(mask is not None for mask in masks):
+            if axis % y.ndim == 1:
+                steps = [all_real(x) if mask is None else mask for x, mask in zip(values, masks, strict=True)]
+                call.mask = ops.concatenate(steps, 1) > 0
+            else:
+                call.mask = _merged_mask(masks, config)
+        return y
+
+    return build
+
+
+def _dot(config: LayerConfig) -> LayerFunction:
+    setting, normalize = config.take("axes"), config.take("normalize")
+    min_square = 1e-12 if config.version[0] == 2 else 1e-14
+
+    def summed_axis_last(x: Value, axis: int) -> Value:
+        axis = views.own_axis(x, axis, "multiply along")
+        x = ops.transpose(x, [*(a for a in range(x.ndim) if a != axis), axis])
+        return unit_length(x, [-1], min_square) if normalize else x
+
+    def build(call: KerasCall) -> Value:
+        axes = setting if isinstance(setting, list) else [setting, setting]
+        a, b = (summed_axis_last(x, axis) for x, axis in zip(call.inputs, axes, strict=True))
+        if a.shape[-1] != b.shape[-1] or max(a.ndim, b.ndim) > 3:
+            raise AdamasError(
+                "its inputs must have at most three axes, and one length along those that it sums."
+            )
+        if a.ndim == b.ndim == 3:
+            a, b = a[:, :, None], b[:, None]
+        a, b = match_ranks([a, b])
+        return ops.sum(a * b, -1, keepdims=a.ndim == 2)
+
+    return build
+
+
+CONVERTERS = {
+    **dict.fromkeys(_PAIRWISE, Converter(_elementwise)),
+    "Concatenate": Converter(_concatenate),
+    "Dot": Converter(_dot),
+}

@@ -1,0 +1,252 @@
+"""Converting one node of a graph to JSON and back. Files outlive the compiler, so these names never change.
+
+Reading a node applies the same shape rules as building a network by hand, so a file cannot describe anything
+that a program could not. A new op of the graph needs an entry in `OPS`.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from adamas.errors import AdamasError
+from adamas.graph import composites, ops, primitives, views, windows
+from adamas.graph.batch_norm import batch_norm
+from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
+from adamas.graph.value import (
+    MAX_RANK,
+    MAX_SIZE,
+    UNKNOWN,
+    Shape,
+    Value,
+    as_float,
+    constant,
+    elementwise,
+    matmul,
+)
+from adamas.graph.windows import Window
+from adamas.untrusted import field, list_of, optional
+
+Node = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class OpFormat:
+    """How one op is stored. Its name in a file is its key in `OPS`."""
+
+    graph_name: str
+    inputs: int
+    """The number of inputs that it needs."""
+    read: Callable[..., Value]
+    """Builds the op from its JSON node, followed by its inputs."""
+    write: Callable[[Value], Node] = lambda _: {}
+    """Returns the node's fields, other than "op" and "inputs"."""
+    optional_inputs: int = 0
+
+
+def write_shape(shape: Shape) -> list[int | None]:
+    return [None if length is UNKNOWN else int(length) for length in shape]
+
+
+def read_shape(record: object, *, least: int = 1) -> Shape:
+    """Return the field "shape" of a record, in which null is an unknown length."""
+    lengths = field(record, "shape", list)
+    if len(lengths) > MAX_RANK:
+        raise AdamasError(f"shape has {len(lengths):,} entries, past the limit of {MAX_RANK}.")
+    if not all(n is None or (type(n) is int and least <= n < 2**31) for n in lengths):
+        raise AdamasError(f"each length in a shape must be from 1 to {2**31 - 1:,}, but one is not.")
+    return tuple(UNKNOWN if n is None else n for n in lengths)
+
+
+def _without_fields(graph_name: str, inputs: int, function: Callable[..., Value] | None = None) -> OpFormat:
+    build = function or partial(elementwise, graph_name)
+    return OpFormat(graph_name, inputs, lambda _, *sources: build(*sources))
+
+
+def _read_constant(node: Node) -> Value:
+    is_special = node.get("value") in ("inf", "-inf", "nan")
+    return constant(float(node["value"]) if is_special else field(node, "value", float))
+
+
+def _write_constant(value: Value) -> Node:
+    number = value.attrs["number"]
+    return {"value": number if math.isfinite(number) else str(number)}
+
+
+_WINDOW_FIELDS = {
+    "size": "size",
+    "strides": "strides",
+    "dilation": "dilation",
+    "before": "pad_before",
+    "after": "pad_after",
+}
+
+
+def _read_window(node: Node) -> Window:
+    pairs: dict[str, Any] = {
+        attribute: tuple(list_of(node, name, int, 2)) for attribute, name in _WINDOW_FIELDS.items()
+    }
+    return Window(**pairs, is_same=bool(optional(node, "pad_same", bool)))
+
+
+def _write_window(value: Value) -> Node:
+    window = value.attrs["window"]
+    node: Node = {name: list(getattr(window, attribute)) for attribute, name in _WINDOW_FIELDS.items()}
+    return node | {"pad_same": True} if window.is_same else node
+
+
+def _pool(graph_name: str) -> OpFormat:
+    return OpFormat(
+        graph_name, 1, lambda node, x: windows.pool(graph_name, x, _read_window(node)), _write_window
+    )
+
+
+def _reduction(function: Callable[..., Value]) -> OpFormat:
+    return OpFormat(
+        function.__name__,
+        1,
+        lambda node, x: function(x, list_of(node, "axes", int, MAX_RANK), keepdims=True),
+        lambda value: {"axes": list(range(value.attrs["start"], value.attrs["stop"]))},
+    )
+
+
+def _with_fields(
+    graph_name: str, inputs: int, function: Callable[..., Value], **field_types: type
+) -> OpFormat:
+    """Return the format of an op whose fields are its attributes, and keyword arguments of `function`."""
+    return OpFormat(
+        graph_name,
+        inputs,
+        lambda node, *sources: function(
+            *sources, **{n: field(node, n, field_type) for n, field_type in field_types.items()}
+        ),
+        lambda value: {name: value.attrs[name] for name in field_types},
+    )
+
+
+def _read_slice(node: Node, x: Value) -> Value:
+    part = optional(node, "start", int), optional(node, "stop", int), field(node, "step", int)
+    return views.sliced(x, field(node, "axis", int), part)
+
+
+def _write_slice(value: Value) -> Node:
+    return {
+        "axis": value.attrs["axis"],
+        **dict(zip(("start", "stop", "step"), value.attrs["part"], strict=True)),
+    }
+
+
+def _read_positions(node: Node) -> Value:
+    if not 0 < (count := field(node, "count", int)) <= MAX_SIZE:
+        raise AdamasError(f"count must be from 1 to {MAX_SIZE:,}.")
+    return primitives.positions(count)
+
+
+def _read_batch_norm(node: Node, *inputs: Value) -> Value:
+    momentum, epsilon = (field(node, name, float) for name in ("momentum", "epsilon"))
+    warm_up = bool(optional(node, "warm_up", bool))
+    return batch_norm(*inputs, momentum=momentum, epsilon=epsilon, warm_up=warm_up)
+
+
+def _recurrent(cell: str) -> OpFormat:
+    field_types = {"activation": str, "recurrent_activation": str, "reset_after": bool, "backwards": bool}
+
+    def read(node: Node, *inputs: Value) -> Value:
+        recurrence = Recurrence(
+            cell, **{name: field(node, name, field_type) for name, field_type in field_types.items()}
+        )
+        names = list_of(node, "given", str, len(OPTIONAL))
+        if len(set(names) & set(OPTIONAL)) != len(names) or len(names) != len(inputs) - 3:
+            raise AdamasError(f"given must name each input after the third, from {', '.join(OPTIONAL)}.")
+        return recurrent(
+            recurrence, field(node, "result", str), inputs[:3], dict(zip(names, inputs[3:], strict=True))
+        )
+
+    def write(value: Value) -> Node:
+        settings = {name: getattr(value.attrs["how"], name) for name in field_types}
+        return settings | {"result": value.attrs["result"], "given": list(value.attrs["given"])}
+
+    return OpFormat(cell, 3, read, write, len(OPTIONAL))
+
+
+OPS: Mapping[str, OpFormat] = {
+    **{
+        name: _without_fields(name, 2)
+        for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+    },
+    **{name: _without_fields(name, 2) for name in ("less", "less_equal", "equal")},
+    **{
+        name: _without_fields(name, 1) for name in ("negative", "abs", "sqrt", "exp", "expm1", "log", "log1p")
+    },
+    **{
+        name: _without_fields(name, 1)
+        for name in ("relu", "elu", "tanh", "sigmoid", "softplus", "stop_gradient")
+    },
+    **{name: _without_fields(name, 1) for name in ("erf", "floor")},
+    **{cell: _recurrent(cell) for cell in GATES},
+    "where": _without_fields("where", 3),
+    "to_float": _without_fields("cast", 1, as_float),
+    "softmax": _without_fields("softmax", 1, ops.softmax),
+    "matmul": _without_fields("matmul", 2, matmul),
+    "sum": _reduction(ops.sum),
+    "max": _reduction(ops.max),
+    "max_pool2d": _pool("max_pool"),
+    "average_pool2d": _pool("average_pool"),
+    "conv2d": OpFormat(
+        "conv", 2, lambda node, x, kernel: windows.conv(x, kernel, _read_window(node)), _write_window
+    ),
+    "constant": OpFormat("constant", 0, _read_constant, _write_constant),
+    "reshape": OpFormat(
+        "reshape",
+        1,
+        lambda node, x: ops.reshape(x, read_shape(node, least=-1)),
+        lambda value: {"shape": write_shape(value.shape)},
+    ),
+    "dropout": _with_fields("dropout", 1, composites.dropout, rate=float, stream=int),
+    "uniform": OpFormat(
+        "uniform",
+        1,
+        lambda node, like: composites.uniform(like, read_shape(node), field(node, "stream", int)),
+        lambda value: {"shape": write_shape(value.shape[1:]), "stream": value.attrs["stream"]},
+    ),
+    "if_training": _without_fields("if_training", 2, composites.if_training),
+    "positions": OpFormat("positions", 0, _read_positions, lambda value: {"count": value.shape[0]}),
+    "length": _with_fields(
+        "length", 1, lambda x, axis: primitives.length(x, views.own_axis(x, axis, "measure")), axis=int
+    ),
+    "slice": OpFormat("slice", 1, _read_slice, _write_slice),
+    "transpose": OpFormat(
+        "transpose",
+        1,
+        lambda node, x: views.transpose(x, list_of(node, "axes", int, MAX_RANK)),
+        lambda value: {"axes": list(value.attrs["axes"])},
+    ),
+    "concatenate": replace(
+        _with_fields("concatenate", 1, lambda *xs, axis: views.concatenate(xs, axis), axis=int),
+        optional_inputs=MAX_RANK - 1,
+    ),
+    "pad": _with_fields("pad", 1, views.padded, axis=int, before=int, after=int),
+    "take": _with_fields("take", 2, views.take, axis=int),
+    "embedding": _without_fields("embedding", 2, composites.embedding),
+    "batch_norm": OpFormat(
+        "batch_norm", 6, _read_batch_norm, lambda value: dict(value.attrs), optional_inputs=1
+    ),
+}
+_FILE_NAMES = {op.graph_name: name for name, op in OPS.items()} | {"grouped_conv": "conv2d"}
+
+
+def write_node(value: Value, inputs: list[int]) -> Node:
+    """Return the JSON of `value`, whose inputs have these numbers."""
+    name = _FILE_NAMES[value.op]
+    return {"op": name, "inputs": inputs, **OPS[name].write(value)}
+
+
+def read_node(node: Node, inputs: list[Value]) -> Value:
+    """Build the op that `node` describes on these inputs."""
+    name = field(node, "op", str)
+    if name not in OPS:
+        raise AdamasError(f"there is no op {name[:60]!r}.")
+    if not 0 <= len(inputs) - OPS[name].inputs <= OPS[name].optional_inputs:
+        raise AdamasError(f"{name} takes {OPS[name].inputs} inputs, but has {len(inputs)}.")
+    return OPS[name].read(node, *inputs)

@@ -1,0 +1,131 @@
+"""Computing the nodes whose inputs are all constant, at import."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.formats.onnx.reader.broadcasting import broadcast_shape
+from adamas.formats.onnx.reader.builder import NetworkBuilder
+from adamas.formats.onnx.reader.registry import OPERATORS
+from adamas.formats.onnx.reader.symbolic_lengths import Length, SymbolicLength, are_equal, quotient
+from adamas.formats.onnx.reader.tensors import (
+    Constant,
+    Dynamic,
+    Tensor,
+    require_constant,
+)
+from adamas.graph import composites
+from adamas.graph.interpreter import interpret
+from adamas.graph.walk import topological
+from adamas.nn.network import input_value
+
+_MAX_SYMBOLIC_ELEMENTS = 4096
+
+
+def _divide_lengths(a: Length, b: Length) -> Length:
+    exact = quotient(a, b)
+    return math.trunc(int(a) / int(b)) if exact is None else exact
+
+
+def _divide(a: Array, b: Array) -> Any:
+    if object in (a.dtype, b.dtype):
+        return np.frompyfunc(_divide_lengths, 2, 1)(a, b)
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _equal(a: Array, b: Array) -> Any:
+    return np.asarray(np.frompyfunc(are_equal, 2, 1)(a, b), bool) if object in (a.dtype, b.dtype) else a == b
+
+
+# NumPy keeps integers and symbolic lengths exact, which Adamas's float32 ops would not.
+_NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": _divide,
+    "Neg": np.negative,
+    "Equal": _equal,
+    "Less": np.less,
+    "Greater": np.greater,
+    "Where": np.where,
+    "Abs": np.abs,
+    "LessOrEqual": np.less_equal,
+    "GreaterOrEqual": np.greater_equal,
+    "Sqrt": np.sqrt,
+    "Max": lambda *arrays: reduce(np.maximum, arrays),
+    "Min": lambda *arrays: reduce(np.minimum, arrays),
+    "Pow": lambda a, b: np.power(a, b).astype(a.dtype),
+}
+
+
+def as_constant(result: Any, is_learned: bool = False) -> Constant:
+    """Wrap a NumPy result as a constant, with dtype int64 if it holds lengths of which none is symbolic."""
+    array = np.asarray(result)
+    if array.dtype == object:
+        if array.size > _MAX_SYMBOLIC_ELEMENTS:
+            raise AdamasError(
+                f"it holds {array.size:,} lengths, past the limit of {_MAX_SYMBOLIC_ELEMENTS:,}."
+            )
+        if not any(isinstance(length, SymbolicLength) for length in array.flat):
+            array = array.astype(np.int64)
+    return Constant(array, "", is_learned and array.dtype.kind == "f")
+
+
+def fold_elementwise(builder: NetworkBuilder, function: Callable[..., Any], xs: Sequence[Tensor]) -> Constant:
+    """Apply a broadcasting NumPy function to constants, within the builder's budget."""
+    constants = [require_constant(x, "input") for x in xs]
+    shape = [int(length) for length in broadcast_shape([constant.shape for constant in constants])]
+    if (
+        any(constant.array.dtype == object for constant in constants)
+        and math.prod(shape) > _MAX_SYMBOLIC_ELEMENTS
+    ):
+        raise AdamasError(f"it computes with more lengths than the limit of {_MAX_SYMBOLIC_ELEMENTS:,}.")
+    builder.charge([max(len(constants) - 1, 1), *shape])
+    is_learned = any(constant.is_learned and constant.array.size > 1 for constant in constants)
+    return as_constant(function(*(constant.array for constant in constants)), is_learned)
+
+
+def simplify_lengths(x: Tensor) -> Tensor:
+    """Give a constant of lengths the dtype int64 if none of them is symbolic."""
+    return as_constant(x.array) if isinstance(x, Constant) and x.array.dtype == object else x
+
+
+def fold_node(
+    builder: NetworkBuilder, op_type: str, inputs: Sequence[Any], convert: Callable[..., Any]
+) -> Any:
+    """Compute a node from constant inputs. `convert(builder, inputs)` runs the operator's function."""
+    if op_type in ("Reshape", "Flatten") and not inputs[0].array.flags.c_contiguous:
+        builder.charge(inputs[0].array.shape)
+    if OPERATORS[op_type].takes_constants:
+        return convert(builder, inputs)
+    if op_type in _NUMPY_FUNCTIONS:
+        return fold_elementwise(builder, _NUMPY_FUNCTIONS[op_type], inputs)
+    if inputs[0].dtype not in OPERATORS[op_type].dtypes | {"float64"}:
+        raise AdamasError(f"constants of type {inputs[0].dtype} are not supported.")
+    return _interpret(builder, inputs, convert)
+
+
+def _interpret(builder: NetworkBuilder, inputs: Sequence[Any], convert: Callable[..., Any]) -> Constant:
+    """Convert the node as if its first input were a network's input, and interpret that on one row."""
+    first = inputs[0]
+    x = Dynamic(input_value(0, first.shape), tuple((1 + axis,) for axis in range(first.ndim)), 1, first.dtype)
+    scratch = NetworkBuilder(builder.opset)
+    scratch.inputs = [x]
+    scratch.budget = builder.budget
+    y = convert(scratch, [x, *inputs[1:]])
+    if not isinstance(y, Dynamic):
+        raise AdamasError("all its inputs are constant, which is not supported.")
+    axes = range(y.ndim)
+    (value,) = composites.expand([y.rearranged(axes, axes).value], training=False)
+    for node in topological([value]):  # The budget also stands for the time that interpreting takes.
+        products = node.inputs[1].size // node.shape[-1] // 16 if node.op.endswith(("matmul", "conv")) else 0
+        taps = node.attrs["window"].taps if "window" in node.attrs else 1
+        builder.charge([node.size, max(products, taps)])
+    arrays = {weight.attrs["name"]: array for weight, array in scratch.arrays.items()}
+    (result,) = interpret([value], arrays | {x.value.attrs["name"]: first.array[None]})
+    return as_constant(result[0].astype(y.dtype), first.is_learned)

@@ -1,0 +1,227 @@
+"""Elementwise operators: arithmetic, logic, activations, casts and dropout."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Literal
+
+import numpy as np
+
+from adamas.errors import AdamasError
+from adamas.formats.onnx.reader.broadcasting import apply_elementwise
+from adamas.formats.onnx.reader.builder import NetworkBuilder
+from adamas.formats.onnx.reader.protobuf import dtype_name
+from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, NUMBERS, operator
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant, require_dynamic
+from adamas.graph import composites, ops
+from adamas.graph.value import Value, power
+
+
+def _reduce(function: Callable[[Value, Value], Value], *xs: Value) -> Value:
+    return reduce(function, xs)
+
+
+def _average(*xs: Value) -> Value:
+    return sum(xs[1:], xs[0]) / len(xs)
+
+
+def _round(x: Value) -> Value:
+    """Round to the nearest whole number, and halves to the even one."""
+    low = ops.floor(x)
+    is_odd = low - 2 * ops.floor(low * 0.5) > 0
+    return low + ((x - low > 0.5) | (ops.equal(x - low, 0.5) & is_odd))
+
+
+def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
+    return ops.clip(x * alpha + beta, 0, 1)
+
+
+def _register(name: str, function: Callable[..., Value], dtypes: frozenset[str], result: str | None) -> None:
+    """Register a function of values as an operator. Its result has the type `result`, or its last input's."""
+
+    @operator(name, dtypes)
+    def convert(builder: NetworkBuilder, *xs: Tensor) -> Dynamic:
+        return apply_elementwise(builder, function, xs, _WEIGHT_NAMES.get(name), result or xs[-1].dtype)
+
+
+_WEIGHT_NAMES = {"Add": "bias", "Mul": "scale", "PRelu": "slope"}
+"""The operators whose constant operand is trained, with the name of that weight."""
+
+
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **{name: getattr(ops, name.lower()) for name in ("Erf", "Exp", "Expm1", "Floor", "Log", "Log1p", "Sqrt")},
+    **{name: getattr(ops, name.lower()) for name in ("Sigmoid", "Softplus", "Tanh")},
+    "Ceil": lambda x: -ops.floor(-x),
+    "Cosh": lambda x: ops.exp(x) * 0.5 + ops.exp(-x) * 0.5,
+    "Div": lambda a, b: a / b,
+    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "Mean": _average,
+    "Mish": lambda x: x * ops.tanh(ops.softplus(x)),
+    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
+    "Reciprocal": lambda x: 1 / x,
+    "Round": _round,
+    "Sinh": lambda x: ops.expm1(x) * 0.5 - ops.expm1(-x) * 0.5,
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Sum": partial(_reduce, Value.__add__),
+}
+_NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "Abs": ops.abs,
+    "Add": lambda a, b: a + b,
+    "Mul": lambda a, b: a * b,
+    "Neg": lambda x: -x,
+    "Relu": ops.relu,
+    "Sign": lambda x: ops.where(x > 0, 1, ops.where(x < 0, -1, x * 0)),
+    "Sub": lambda a, b: a - b,
+}
+_SELECTIONS: dict[str, Callable[..., Value]] = {
+    "Max": partial(_reduce, ops.maximum),
+    "Min": partial(_reduce, ops.minimum),
+    "Where": lambda condition, a, b: ops.where(condition > 0, a, b),
+}
+_PREDICATES: dict[str, Callable[..., Value]] = {
+    "And": ops.minimum,
+    "Equal": ops.equal,
+    "Greater": lambda a, b: a > b,
+    "GreaterOrEqual": lambda a, b: a >= b,
+    "IsNaN": lambda x: ~ops.equal(x, x),
+    "Less": lambda a, b: a < b,
+    "LessOrEqual": lambda a, b: a <= b,
+    "Not": lambda x: 1 - x,
+    "Or": ops.maximum,
+    "Xor": lambda a, b: abs(a - b),
+}
+for _table, _dtypes, _result in (
+    (_FLOAT_FUNCTIONS, FLOATS, None),
+    (_NUMERIC_FUNCTIONS, NUMBERS, None),
+    (_SELECTIONS, ANY_DTYPE, None),
+    (_PREDICATES, ANY_DTYPE, "bool"),
+):
+    for _name, _function in _table.items():
+        _register(_name, _function, _dtypes, _result)
+
+
+@operator("Pow")
+def raise_to_power(builder: NetworkBuilder, x: Tensor, exponent: Tensor) -> Dynamic:
+    def function(base: Value, exponent_value: Value) -> Value:
+        return (
+            base ** exponent_value.attrs["number"]
+            if exponent_value.op == "constant"
+            else power(base, exponent_value)
+        )
+
+    return apply_elementwise(builder, function, [x, exponent], dtype=x.dtype)
+
+
+@operator("Clip", ANY_DTYPE)
+def clip(
+    builder: NetworkBuilder, x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
+) -> Tensor:
+    for function, bound in ((ops.maximum, min), (ops.minimum, max)):
+        if bound is not None:
+            limit = Constant(np.array(bound)) if isinstance(bound, float) else bound
+            x = apply_elementwise(builder, function, [x, limit])
+    return x
+
+
+@operator("Elu")
+def elu(_: NetworkBuilder, x: Dynamic, *, alpha: float = 1.0) -> Dynamic:
+    y = ops.elu(x.value)
+    return x.with_value(y if alpha == 1 else ops.where(x.value > 0, x.value, y * alpha))
+
+
+@operator("Selu")
+def selu(
+    builder: NetworkBuilder,
+    x: Dynamic,
+    *,
+    alpha: float = 1.6732632423543772,
+    gamma: float = 1.0507009873554805,
+) -> Dynamic:
+    return x.with_value(elu(builder, x, alpha=alpha).value * gamma)
+
+
+@operator("Celu")
+def celu(_: NetworkBuilder, x: Dynamic, *, alpha: float = 1.0) -> Dynamic:
+    below = ops.minimum(ops.expm1(ops.where(x.value > 0, 0, x.value) / alpha) * alpha, 0)
+    return x.with_value(ops.where(x.value > 0, x.value, below))
+
+
+@operator("LeakyRelu")
+def leaky_relu(_: NetworkBuilder, x: Dynamic, *, alpha: float = 0.01) -> Dynamic:
+    return x.with_value(ops.leaky_relu(x.value, alpha))
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(_: NetworkBuilder, x: Dynamic, *, alpha: float = 1.0) -> Dynamic:
+    return x.with_value(ops.where(x.value > alpha, x.value, 0))
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(_: NetworkBuilder, x: Dynamic, *, alpha: float = 0.2, beta: float = 0.5) -> Dynamic:
+    return x.with_value(_hard_sigmoid(x.value, alpha, beta))
+
+
+@operator("Gelu")
+def gelu(_: NetworkBuilder, x: Dynamic, *, approximate: Literal["none", "tanh"] = "none") -> Dynamic:
+    return x.with_value(ops.gelu(x.value, approximate == "tanh"))
+
+
+@operator("Swish")
+def swish(_: NetworkBuilder, x: Dynamic, *, alpha: float = 1.0) -> Dynamic:
+    return x.with_value(ops.sigmoid(x.value * alpha) * x.value)
+
+
+@operator("Shrink")
+def shrink(_: NetworkBuilder, x: Dynamic, *, bias: float = 0.0, lambd: float = 0.5) -> Dynamic:
+    above = ops.where(x.value > lambd, x.value - bias, 0)
+    return x.with_value(ops.where(x.value < -lambd, x.value + bias, above))
+
+
+def _cast(builder: NetworkBuilder, x: Tensor, dtype: str) -> Tensor:
+    if dtype == x.dtype:
+        return x
+    if isinstance(x, Constant):
+        if x.array.dtype == object and dtype in ("int32", "int64"):
+            return x
+        builder.charge(x.array.shape)
+        return replace(x, array=x.array.astype(dtype), is_learned=x.is_learned and dtype.startswith("float"))
+    if dtype == "bool":
+        return x.with_value(~ops.equal(x.value, 0), dtype)
+    if dtype not in NUMBERS and (x.dtype != "bool" or dtype not in ANY_DTYPE):
+        raise AdamasError(
+            f"a cast from {x.dtype} to {dtype} is not supported, only to float32, int32, int64 or bool."
+        )
+    if x.dtype != "float32":
+        return replace(x, dtype=dtype)
+    truncated = ops.where(x.value < 0, -ops.floor(-x.value), ops.floor(x.value))
+    builder.before_truncation[truncated] = x.value
+    return x.with_value(truncated, dtype)
+
+
+# `saturate` and `round_mode` concern only 8-bit floats, which are refused.
+@operator("Cast", ANY_DTYPE, takes_constants=True)
+def cast(builder: NetworkBuilder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return _cast(builder, x, dtype_name(to))
+
+
+@operator("CastLike", ANY_DTYPE, takes_constants=True)
+def cast_like(
+    builder: NetworkBuilder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up"
+) -> Tensor:
+    return _cast(builder, x, like.dtype)
+
+
+@operator("Dropout")
+def dropout(
+    builder: NetworkBuilder,
+    x: Tensor,
+    ratio: Tensor | float = 0.5,
+    training: Tensor | None = None,
+    *,
+    seed: int = 0,
+) -> Dynamic:
+    rate = ratio if isinstance(ratio, float) else float(require_constant(ratio, "ratio").array.item())
+    if rate and training is not None and require_constant(training, "training_mode").array.item():
+        builder.notes.append("Its Dropout is in training mode. Here it acts in fit, and not in predict.")
+    x = require_dynamic(x)
+    return x.with_value(composites.dropout(x.value, rate, builder.random_stream))

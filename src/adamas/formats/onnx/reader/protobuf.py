@@ -1,0 +1,112 @@
+"""Reading an ONNX file and the arrays in it, with checks, since anyone may have written it."""
+
+import math
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, numpy_helper
+
+from adamas.devices.base import Array, require_on_host
+from adamas.errors import AdamasError
+from adamas.formats.native.network_json import MAX_ENTRIES
+from adamas.graph.value import MAX_RANK, MAX_SIZE
+
+MAX_FILE_BYTES = 2**31 - 1
+OPSETS = range(7, 30)
+_DTYPE_NAMES = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+    **{
+        getattr(TensorProto, name.upper()): name
+        for name in ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+    },
+}
+
+
+def printable(name: object) -> str:
+    """Return text from the file in a form that is short and safe to print. Invalid UTF-8 comes as bytes."""
+    return "".join(c if c.isprintable() else "?" for c in str(name)[:100])
+
+
+def dtype_name(code: int) -> str:
+    """Return NumPy's name for one of ONNX's element types, or raise if it is not supported."""
+    if code not in _DTYPE_NAMES:
+        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+        raise AdamasError(f"the type {name} is not supported. Export the model in float32.")
+    return _DTYPE_NAMES[code]
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise AdamasError(f"its {size:,} bytes are past ONNX's limit of 2 GiB.")
+    require_on_host(4 * size, "Reading this file", "Free some memory.")
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(path.read_bytes())
+    except (DecodeError, UnicodeDecodeError):
+        raise AdamasError("it is truncated or damaged, or is not an ONNX file.") from None
+    if not model.graph.output or not model.opset_import:
+        raise AdamasError("it is truncated, or is not an ONNX model: it has no outputs, or no opset.")
+    for name in ("node", "initializer", "input", "output"):
+        if (count := len(getattr(model.graph, name))) > MAX_ENTRIES:
+            raise AdamasError(f"its {count:,} {name}s are past the limit of {MAX_ENTRIES:,}.")
+    return model
+
+
+def read_opset(model: onnx.ModelProto) -> int:
+    """Return the version of ONNX's own operators that the model uses, or raise if it is not supported."""
+    newest = min(OPSETS[-1], onnx.defs.onnx_opset_version())
+    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), newest)
+    if not OPSETS[0] <= opset <= newest:
+        fix = ", or upgrade the onnx package" if opset in OPSETS else ""
+        raise AdamasError(f"its opset is {opset}. Export it with one from {OPSETS[0]} to {newest}{fix}.")
+    return int(opset)
+
+
+def read_array(tensor: TensorProto, folder: Path) -> Array:
+    """Return a tensor's data. `folder` is the model's, where external data files must lie."""
+    dtype = np.dtype(dtype_name(tensor.data_type))
+    shape = tuple(tensor.dims)
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(n or 1 for n in shape) > MAX_SIZE:
+        raise AdamasError(
+            f"its shape {printable(shape)} is past the limits of {MAX_RANK} axes and {MAX_SIZE:,} elements."
+        )
+    if tensor.data_location == TensorProto.EXTERNAL:
+        data = _read_external_data(tensor, folder, math.prod(shape) * dtype.itemsize)
+        return np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(shape)
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError):
+        raise AdamasError(f"it is damaged: its data does not fill its shape {shape}.") from None
+
+
+def _read_external_data(tensor: TensorProto, folder: Path, size: int) -> bytes:
+    fields = {entry.key: str(entry.value) for entry in tensor.external_data}
+    location = fields.get("location", "")
+    where = f"its data file {printable(location)!r}"
+    parts = PureWindowsPath(location)  # This understands the separators and the roots of every system.
+    if parts.anchor or ".." in parts.parts or not location.isprintable():
+        raise AdamasError(f"{where} must be a plain path inside the model's folder.")
+    try:
+        path = (folder / location).resolve(strict=True)
+    except (OSError, RuntimeError):
+        raise AdamasError(f"{where} is missing. Keep it in the model's folder.") from None
+    if not path.is_relative_to(folder.resolve()) or not path.is_file():
+        raise AdamasError(f"{where} must be a regular file inside the model's folder, not a link out of it.")
+    numbers = fields.get("offset", "0"), fields.get("length", str(size))
+    if not all(text.isdecimal() and len(text) < 20 for text in numbers) or int(numbers[1]) != size:
+        raise AdamasError(
+            f"it is damaged: its offset and length {printable(numbers)} do not give {size:,} bytes."
+        )
+    offset = int(numbers[0])
+    file_size = path.stat().st_size
+    if offset + size > file_size:
+        raise AdamasError(
+            f"{where} is truncated: it has {file_size:,} bytes, but {offset + size:,} are needed."
+        )
+    require_on_host(3 * size, "Reading it", "Free some memory.")
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)

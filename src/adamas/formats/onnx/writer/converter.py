@@ -1,0 +1,139 @@
+"""Mapping each value of a graph to an ONNX tensor, in either of two layouts.
+
+ONNX's convolutions and pools are channels-first. Their results stay so through every op that can work in that
+layout, and are transposed only when an op needs the other. Values that depend only on weights become
+constants.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from adamas.formats.onnx.writer.builder import Array, Builder
+from adamas.graph.composites import expand
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import Value
+from adamas.graph.walk import topological
+
+
+@dataclass(frozen=True)
+class ChannelsFirst:
+    """The name of a tensor that has its value's last axis in second place."""
+
+    name: str
+
+
+Converted = str | ChannelsFirst | Value
+"""What a rule returns: a tensor's name, a channels-first one, or an equal value to convert instead."""
+Rule = Callable[["GraphConverter", Value], Converted]
+
+
+def channels_first_axes(rank: int) -> list[int]:
+    """Return the axes of a value in the order that they have in a channels-first tensor."""
+    return [0, rank - 1, *range(1, rank - 1)]
+
+
+class GraphConverter:
+    """Converts values by `rules`, starting from the tensors of the weights and the inputs."""
+
+    def __init__(
+        self,
+        op: Builder,
+        rules: Mapping[str, Rule],
+        weights: Mapping[Value, str],
+        inputs: Mapping[Value, str],
+    ) -> None:
+        self.op = op
+        self.rules = rules
+        self.integer_inputs: dict[Value, str] = {}
+        """The int64 tensor of each input that has one, before its cast to float."""
+        self.loop_results: dict[object, list[str]] = {}
+        """The outputs of each loop over time, which several values share."""
+        self._weight_arrays = {value.attrs["name"]: op.constants[name] for value, name in weights.items()}
+        self._inputs = list(inputs)
+        self._constant_values = set(weights)
+        self._tensors = {**weights, **inputs}
+        self._channels_first_tensors: dict[Value, str] = {}
+        self._computed_channels_first: set[Value] = set()
+
+    def convert(self, outputs: Iterable[Value]) -> None:
+        """Add the nodes that compute these values."""
+        for value in topological(outputs, self._is_converted):
+            if self._is_converted(value):
+                continue
+            if (
+                value.has_rows
+                or value.op == "parameter"
+                or not self._constant_values.issuperset(value.inputs)
+            ):
+                self._record(value, self.rules[value.op](self, value))
+            else:
+                self._constant_values.add(value)
+
+    def _is_converted(self, value: Value) -> bool:
+        return (
+            value in self._tensors or value in self._channels_first_tensors or value in self._constant_values
+        )
+
+    def _record(self, value: Value, result: Converted) -> None:
+        if isinstance(result, Value):
+            self.convert([result])
+            is_channels_first = self.is_channels_first(result)
+            result = ChannelsFirst(self.channels_first(result)) if is_channels_first else self.tensor(result)
+        if isinstance(result, ChannelsFirst):
+            self._channels_first_tensors[value] = result.name
+            self._computed_channels_first.add(value)
+        else:
+            self._tensors[value] = result
+
+    def rows(self) -> str:
+        """Return the number of rows at run time, as a vector of one element."""
+        return self.op.length(self.tensor(self._inputs[0]), 0)
+
+    def is_channels_first(self, value: Value) -> bool:
+        """Return whether a value was computed channels-first, so that the other layout costs a transpose."""
+        return value in self._computed_channels_first
+
+    def tensor(self, value: Value) -> str:
+        """Return the tensor of a converted value, with the axes in the value's own order."""
+        if value in self._tensors:
+            return self._tensors[value]
+        if value in self._constant_values:
+            (array,) = interpret(expand([value], training=False), self._weight_arrays)
+            with np.errstate(over="ignore"):
+                name = self.op.named(array.astype(value.dtype))
+        else:
+            name = self.op.transposed(self._channels_first_tensors[value], [0, *range(2, value.ndim), 1])
+        self._tensors[value] = name
+        return name
+
+    def channels_first(self, value: Value, rank: int = 0) -> str:
+        """Return the channels-first tensor of a value, ready to broadcast against one of this `rank`."""
+        if not value.ndim:
+            return self.tensor(value)
+        if value.ndim < rank:
+            new_axes = tuple(range(rank - value.ndim))
+            array = self.constant_array(value)
+            if array is None:
+                expanded = self.op("Unsqueeze", self.tensor(value), new_axes)
+                return self.op.transposed(expanded, channels_first_axes(rank))
+            return self.op.named(np.expand_dims(array, new_axes).transpose(channels_first_axes(rank)))
+        if value not in self._channels_first_tensors:
+            name = self.op.transposed(self.tensor(value), channels_first_axes(value.ndim))
+            self._channels_first_tensors[value] = name
+        return self._channels_first_tensors[value]
+
+    def constant_array(self, value: Value) -> Array | None:
+        """Return the elements of a value that depends only on weights, or None for any other."""
+        return self.op.constants.get(self.tensor(value))
+
+    def in_any_layout(self, value: Value, emit: Callable[[list[str], list[int]], str]) -> Converted:
+        """Convert an op that works in both layouts, in the one that saves a transpose.
+
+        `emit` gets the op's input tensors, and the order that the value's axes have in them.
+        """
+        if any(self.is_channels_first(source) for source in value.inputs):
+            inputs = [self.channels_first(source, value.ndim) for source in value.inputs]
+            return ChannelsFirst(emit(inputs, channels_first_axes(value.ndim)))
+        return emit([self.tensor(source) for source in value.inputs], list(range(value.ndim)))

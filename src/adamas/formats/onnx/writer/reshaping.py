@@ -1,0 +1,157 @@
+"""The rules for ops that rearrange, repeat or look up elements."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from adamas.formats.onnx.writer.builder import FLOAT, INT64, Builder, Operand
+from adamas.formats.onnx.writer.converter import (
+    ChannelsFirst,
+    Converted,
+    GraphConverter,
+    Rule,
+    channels_first_axes,
+)
+from adamas.graph.value import ROWS, UNKNOWN, Shape, Value
+
+_INT64_MAX = 2**63 - 1
+
+
+def _reshaped(op: Builder, x: str, old: Shape, new: Shape) -> str:
+    if UNKNOWN not in new:
+        return op("Reshape", x, new)
+    if new.count(UNKNOWN) == 1:
+        special = {ROWS: 0, UNKNOWN: -1}  # In ONNX, 0 copies the input's length and -1 takes what is left.
+        return op("Reshape", x, [special.get(n, n) for n in new])
+    open_axes = (axis for axis, n in enumerate(old) if n is UNKNOWN)
+    lengths: list[Operand] = [op.length(x, next(open_axes)) if n is UNKNOWN else [n] for n in new]
+    return op("Reshape", x, op.joined(lengths, 0))
+
+
+def _reshape(converter: GraphConverter, value: Value) -> Converted:
+    """Stay channels-first if the channels are kept, as in the reshapes around a one-dimensional layer."""
+    (x,) = value.inputs
+    if converter.is_channels_first(x) and value.ndim > 2 and x.shape[-1] == value.shape[-1] != UNKNOWN:
+        old, new = (tuple(v.shape[axis] for axis in channels_first_axes(v.ndim)) for v in (x, value))
+        return ChannelsFirst(_reshaped(converter.op, converter.channels_first(x), old, new))
+    if converter.is_channels_first(x) and x.size == x.shape[-1] != UNKNOWN:
+        return _reshaped(converter.op, converter.channels_first(x), x.shape, value.shape)
+    return _reshaped(converter.op, converter.tensor(x), x.shape, value.shape)
+
+
+def _transpose(converter: GraphConverter, value: Value) -> Converted:
+    (x,) = value.inputs
+    axes = list(value.attrs["axes"])
+    if converter.is_channels_first(x):
+        return converter.op.transposed(
+            converter.channels_first(x), [channels_first_axes(len(axes)).index(a) for a in axes]
+        )
+    if len(axes) > 2 and x.has_rows and axes == [0, *range(2, len(axes)), 1]:
+        return ChannelsFirst(converter.tensor(x))
+    return converter.op.transposed(converter.tensor(x), axes)
+
+
+def _slice(converter: GraphConverter, value: Value) -> Converted:
+    axis = value.attrs["axis"]
+    start, stop, step = value.attrs["part"]
+    begin, end = (0, _INT64_MAX) if step > 0 else (-1, -_INT64_MAX)
+    ends = [
+        [default if n is None else max(-_INT64_MAX, min(n, _INT64_MAX))]
+        for n, default in ((start, begin), (stop, end))
+    ]
+    return converter.in_any_layout(
+        value, lambda xs, order: converter.op("Slice", *xs, *ends, [order.index(axis)], [step])
+    )
+
+
+def _concatenate(converter: GraphConverter, value: Value) -> Converted:
+    return converter.in_any_layout(
+        value, lambda xs, order: converter.op.joined(xs, order.index(value.attrs["axis"]))
+    )
+
+
+def _pad(converter: GraphConverter, value: Value) -> Converted:
+    def emit(xs: list[str], order: list[int]) -> str:
+        axis = value.attrs["axis"]
+        pads = [value.attrs[side] if a == axis else 0 for side in ("before", "after") for a in order]
+        return converter.op("Pad", *xs, pads)
+
+    return converter.in_any_layout(value, emit)
+
+
+def _broadcast(converter: GraphConverter, operand: Operand, value: Value) -> str:
+    """Broadcast an operand to the shape of `value`, whose unknown lengths are those of its first input."""
+    like = converter.tensor(value.inputs[0])
+    lengths: list[Operand] = []
+    for axis, length in enumerate(value.shape):
+        if length == ROWS:
+            lengths.append(converter.rows())
+        else:
+            lengths.append(converter.op.length(like, axis) if length is UNKNOWN else [length])
+    return converter.op("Expand", operand, converter.op.joined(lengths, 0))
+
+
+def _if_training(converter: GraphConverter, value: Value) -> Converted:
+    otherwise = value.inputs[1]
+    return otherwise if otherwise.shape else _broadcast(converter, converter.tensor(otherwise), value)
+
+
+def _length(converter: GraphConverter, value: Value) -> Converted:
+    op = converter.op
+    (x,) = value.inputs
+    axis = value.attrs["axis"]
+    if converter.is_channels_first(x):
+        name = converter.channels_first(x)
+        axis = channels_first_axes(x.ndim).index(axis)
+    else:
+        name = converter.tensor(x)
+    return op("Cast", op("Gather", op("Shape", name), np.int64(axis)), to=FLOAT)
+
+
+def gather_along_rows(op: Builder, x: str, indices: str) -> str:
+    """Return `x[row, indices[row]]` for each row."""
+    return op("GatherND", x, op("Unsqueeze", indices, [2]), batch_dims=1)
+
+
+def _take(converter: GraphConverter, value: Value) -> Converted:
+    op = converter.op
+    axis = value.attrs["axis"]
+    x, float_indices = map(converter.tensor, value.inputs)
+    last = op("Sub", op("Cast", op.length(x, axis), to=FLOAT), 1)
+    clamped = op("Min", op("Where", op("Greater", float_indices, 0), float_indices, 0), last)
+    indices = op("Cast", clamped, to=INT64)
+    if not axis:
+        return op("Gather", x, indices)
+    swapped = [{1: axis, axis: 1}.get(a, a) for a in range(value.ndim)]
+    return op.transposed(gather_along_rows(op, op.transposed(x, swapped), indices), swapped)
+
+
+def _embedding(converter: GraphConverter, value: Value) -> Converted:
+    """Look up rows of a table, so that a bad index fails at run time.
+
+    Gather fails past the table's end but accepts negative indices, so every bad index is moved past the end.
+    """
+    op = converter.op
+    table, source = value.inputs
+    indices = converter.integer_inputs.get(source) or op("Cast", converter.tensor(source), to=INT64)
+    is_valid = op("Greater", indices, np.int64(-1))
+    if source not in converter.integer_inputs:
+        is_valid = op(
+            "And", is_valid, op("Equal", op("Floor", converter.tensor(source)), converter.tensor(source))
+        )
+    return op("Gather", converter.tensor(table), op("Where", is_valid, indices, np.int64(table.shape[0])))
+
+
+RULES: Mapping[str, Rule] = {
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "slice": _slice,
+    "concatenate": _concatenate,
+    "pad": _pad,
+    "length": _length,
+    "take": _take,
+    "embedding": _embedding,
+    "if_training": _if_training,
+    "uniform": lambda converter, value: _broadcast(converter, 0.5, value),
+    "broadcast": lambda converter, value: _broadcast(converter, converter.tensor(value.inputs[0]), value),
+}

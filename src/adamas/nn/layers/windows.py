@@ -1,0 +1,74 @@
+"""The sliding windows that convolutions and pools share. A sequence is an image that is one pixel high."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from adamas.arguments import one_of, pair, whole
+from adamas.errors import AdamasError
+from adamas.graph import ops
+from adamas.graph.value import UNKNOWN, Value, describe
+from adamas.graph.windows import Pair, Window, image_size
+from adamas.nn.padding import align_to_stride, check_not_concatenated, first_real
+from adamas.nn.scope import Scope
+
+WindowOp = Callable[[Value, Value | None], Value]
+"""An op on sequences laid out as images of height 1. It also gets any mask, shaped to broadcast."""
+
+
+def height_and_width(name: str, lengths: int | Sequence[int], rank: int) -> Pair:
+    """Check a size, stride or dilation of a 1-D or 2-D layer, and return it for a 2-D window."""
+    if rank == 2:
+        return pair(name, lengths)
+    return 1, whole(name, lengths[0] if isinstance(lengths, Sequence) and len(lengths) == 1 else lengths)
+
+
+def padding_mode(padding: str, *, allow_causal: bool = False) -> str:
+    """Check a layer's `padding` argument, and return it in lower case."""
+    modes = ("valid", "same", "causal") if allow_causal else ("valid", "same")
+    return one_of("padding", padding, {mode: mode for mode in modes})
+
+
+def padded_window(window: Window, padding: str, images: Value) -> Window:
+    """Return `window` with the amounts of padding that this mode gives on these images."""
+    size = image_size(images)
+    if padding == "causal":
+        return replace(window, before=(0, window.span(1) - 1))
+    return window.padded_same(size) if padding == "same" else window
+
+
+def check_sequence(x: Value) -> None:
+    """Raise unless `x` has shape (rows, time, features)."""
+    if x.ndim != 3:
+        hint = " Give a series of plain numbers a last axis of 1." if x.ndim == 2 else ""
+        raise AdamasError(
+            f"Expected sequences of shape (rows, time, features), but got {describe(x.shape)}.{hint}"
+        )
+
+
+def slide_along_time(x: Value, window: Window, padding: str, scope: Scope, op: WindowOp) -> Value:
+    """Apply a window op along time, and set `scope.mask` to the result's mask.
+
+    A step of the result is real if the same sequence without padding would give that step too.
+    """
+    check_sequence(x)
+    span, stride, mask = window.span(1), window.strides[1], scope.mask
+    if padding == "valid" and span > x.shape[1] and x.shape[1] is not UNKNOWN:
+        raise AdamasError(
+            f'A window that spans {span} steps does not fit. Use a smaller one, or padding="same".'
+        )
+    if mask is not None:
+        if padding == "same" and stride > 1:
+            raise AdamasError(
+                'With strides, "same" padding depends on the length, so a masked sequence would give '
+                'different results for different padding. Use padding="valid" or "causal".'
+            )
+        if max(span, stride) > 1:
+            check_not_concatenated(mask, "a window over time")
+        if stride > 1:  # Strides count from the first real step.
+            x, mask = align_to_stride(x, mask, stride, first_real(mask))
+        if padding == "valid":  # Both ends of the window must be real.
+            scope.mask = mask[:, : 1 - span or None : stride] & mask[:, span - 1 :: stride]
+        else:
+            scope.mask = mask[:, ::stride]
+    y = op(x[:, None], None if mask is None else mask[:, None, :, None])
+    return ops.reshape(y, (-1, *y.shape[2:]))

@@ -1,0 +1,88 @@
+"""What Keras would compute otherwise is refused or kept from training: integer arithmetic and constraints."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+
+import adamas as ad
+from tests.support.model_files import network_of
+
+
+def saved(keras, function, dtype, folder):
+    x = keras.Input((3,), dtype=dtype)
+    (model := keras.Model(x, function(keras, x))).save(folder / "m.keras")
+    return model, folder / "m.keras"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "function"),
+    [
+        ("uint8", lambda keras, x: x - 128),
+        ("uint8", lambda keras, x: keras.layers.Flatten()(x)[:, :2] * 2),
+        ("uint8", lambda keras, x: keras.layers.Average()([x, x])),
+        ("int8", lambda keras, x: -x),
+        ("int32", lambda keras, x: x * x),
+        ("int32", lambda keras, x: x - 1_700_000_000),
+        ("int64", lambda keras, x: x[:, 1:] - x[:, :-1]),
+        ("int64", lambda keras, x: keras.ops.equal(x, 2**40)),
+    ],
+)
+def test_integer_arithmetic_that_would_differ_is_refused(keras, dtype, function, tmp_path):
+    with pytest.raises(ad.AdamasError, match=f"{dtype}.*Cast its inputs to float32"):
+        ad.load(saved(keras, function, dtype, tmp_path)[1])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_integer_arithmetic_that_is_the_same_loads(keras, dtype, tmp_path):
+    def function(keras, x):
+        parts = [
+            keras.ops.cast(x, "float32") - 128,
+            keras.layers.Rescaling(2, -128)(x),
+            x / 255 - 1,
+            x - 127.5,
+            keras.ops.sum(x, -1, keepdims=True),
+            keras.ops.sum(x > 0, -1, keepdims=True) - 1,
+            keras.ops.where(x > 5, x, 1),
+            x if dtype == "uint8" else 2 * x - 1,
+        ]
+        return keras.ops.concatenate([keras.ops.cast(part, "float32") for part in parts], -1)
+
+    (model, path), x = saved(keras, function, dtype, tmp_path), np.array([[0, 200, 255]], dtype)
+    np.testing.assert_allclose(ad.load(path).predict(x), model.predict(x, verbose=0), atol=1e-6)
+
+
+def test_a_layer_with_a_constraint_is_frozen_so_that_training_keeps_it(keras, tmp_path):
+    def function(keras, x):
+        return keras.layers.Dense(1)(keras.layers.Dense(2, kernel_constraint="non_neg", name="held")(x))
+
+    with pytest.warns(ad.DataWarning, match="frozen.*unfreeze.*constraint on its weights, in 'held'"):
+        model = ad.load(saved(keras, function, "float32", tmp_path)[1])
+    assert [w.name.startswith("held") for w in network_of(model).trained] == [False, False]
+    model.unfreeze("held")
+    assert len(network_of(model).trained) == 4
+
+
+def test_a_call_with_training_false_in_keras_2_trains_as_in_inference(tmp_path):
+    def layer(kind, name, source, keywords=(), **config):
+        nodes = [[[source, 0, 0, dict(keywords)]]] if source else []
+        return {"class_name": kind, "name": name, "config": {"name": name, **config}, "inbound_nodes": nodes}
+
+    layers = [
+        layer("InputLayer", "x", None, batch_input_shape=[None, 1]),
+        layer("BatchNormalization", "norm", "x", {"training": False}, epsilon=1.0),
+        layer("Dropout", "drop", "norm", {"training": False}, rate=0.5),
+    ]
+    config = {"name": "m", "layers": layers, "input_layers": [["x", 0, 0]], "output_layers": [["drop", 0, 0]]}
+    weights = {"gamma": 1, "beta": 0, "moving_mean": 2, "moving_variance": 3}
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file.attrs["keras_version"] = "2.13.1"
+        file.attrs["model_config"] = json.dumps({"class_name": "Functional", "config": config})
+        file.create_group("model_weights").attrs["layer_names"] = ["norm"]
+        group = file.create_group("model_weights/norm")
+        group.attrs["weight_names"] = list(weights)
+        for name, number in weights.items():
+            group[name] = np.float32([number])
+    loss, grads = ad.load(tmp_path / "m.h5").gradients([4, 6], [0, 0], loss="mse")
+    assert (loss, *np.ravel(grads)) == pytest.approx((2.5, 5, 3))

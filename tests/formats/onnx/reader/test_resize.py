@@ -1,0 +1,36 @@
+"""Resize against ONNX Runtime, at scales that float32 cannot hold exactly."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from adamas.formats.onnx.reader.converter import GraphConverter
+from adamas.graph.interpreter import interpret
+from tests.formats.onnx.reader.test_graphs import graph
+
+TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+MODES = ['mode="linear"', *(f'nearest_mode="{each}"' for each in ROUNDINGS)]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_resize_agrees_with_onnx_runtime(transform, mode):
+    x = np.arange(120, dtype=np.float32).reshape(1, 1, 12, 10)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    pairs = [(1 / 3, 0.6), (0.6, 1.2), (1.2, 0.7), (2 / 3, 0.1), (7 / 3, 0.9), (1.05, 1.05), (1.05, 2)]
+    for pair, by_size in itertools.product(pairs, [False, True]):
+        scales = np.float32([1, 1, *pair])
+        wanted = np.int64(np.round(scales * x.shape)) if by_size else scales
+        operands = 'x, "", "", s' if by_size else 'x, "", s'
+        body = f'y = Resize<{mode}, coordinate_transformation_mode="{transform}">({operands})'
+        source = graph("float[1,1,12,10] x", body, 19, s=wanted)
+        (expected,) = onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, {"x": x})
+        network, weights = GraphConverter(source, Path()).convert()
+        values = [each.value.attrs["name"] for each in (*network.inputs, *network.weights)]
+        (found,) = interpret([network.outputs[0].value], dict(zip(values, [x, *weights], strict=True)), 1)
+        np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=str(wanted))
