@@ -1,5 +1,5 @@
 from . import datasets as datasets
-from .images import read_images as read_images
+from .images.folders import read_images as read_images
 from .pipeline.pipeline import Pipeline as Pipeline
 from .pipeline.steps.categories import Index as Index, OneHot as OneHot
 from .pipeline.steps.dates import DateParts as DateParts
@@ -25,5 +25,5 @@ from .pipeline.steps.text import Tokenize as Tokenize
 from .shards.preparing import prepare as prepare
 from .shards.shards import Shards as Shards
 from .splits.tables import folds as folds, split as split
-from .tables import read_table as read_table
+from .tables.reader import read_table as read_table
 from .text.reader import read_text as read_text
