@@ -97,8 +97,8 @@ def test_kernels_are_timed_by_events(on_standin):
 
 def test_the_kernels_that_measure_a_peak_run(on_standin):
     on_standin("""
-        from adamas.bench import peaks
-        peaks.SIZES, peaks._MOST_REPEATS = peaks.SIZES[:1], 2
-        peak = peaks.Peak(**peaks.measure_peak("cuda"))
+        from adamas.bench import roofline
+        roofline.SIZES, roofline._MAX_REPEATS = roofline.SIZES[:1], 2
+        peak = roofline.Roofline(**roofline.measure_roofline("cuda"))
         assert min(peak.flops, *peak.bandwidths) > 0
     """)

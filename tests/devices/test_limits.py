@@ -27,7 +27,7 @@ from tests.support.processes import output_of, start
 STUCK = """
 import ctypes, signal
 from adamas.devices import interrupts
-from adamas.devices.cpu.program import Replay
+from adamas.devices.cpu import pool
 
 def never_end(*_, **__):
     "Like a long step, a wait for a mutex is a native call that no signal ends."
@@ -38,7 +38,7 @@ def never_end(*_, **__):
     lock(mutex)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-interrupts._GRACE_SECONDS, Replay.share = 0, never_end
+interrupts._GRACE_SECONDS, pool.run = 0, never_end
 x = np.ones((200, 1))
 """
 MODEL = "ad.Sequential([ad.Input((1,)), ad.Dense(1)], device='cpu')"
@@ -55,7 +55,7 @@ def _linux():
     ("call", "number"),
     [
         (f"{MODEL}.fit(x, x, loss='mse', verbose=False)", signal.SIGTERM),
-        (f"interrupts._LEAST_WORK = 0; {MODEL}.evaluate(x, x, loss='mse')", signal.SIGINT),
+        (f"interrupts.MIN_KILLABLE_WORK = 0; {MODEL}.evaluate(x, x, loss='mse')", signal.SIGINT),
         ("import adamas.cli as cli; cli.app = never_end; cli.main()", signal.SIGINT),
     ],
     ids=["fit", "evaluate", "a command"],

@@ -106,7 +106,7 @@ def test_idle_helpers_are_blocked_and_not_spinning(monkeypatch):
     helpers = [thread.ident for thread in threading.enumerate() if thread.name.startswith("adamas-")]
     assert len(helpers) >= 2
     deadline = time.monotonic() + 60
-    while any(sys._current_frames()[helper].f_code is not pool._serve.__code__ for helper in helpers):
+    while pool.sleeping_helpers() < len(helpers):
         assert time.monotonic() < deadline, "a helper never came back from native code"
         time.sleep(0.01)
 
@@ -115,7 +115,8 @@ def test_the_bits_do_not_depend_on_how_many_helpers_turn_up(monkeypatch):
     monkeypatch.setattr("adamas.model.open_device", lambda _: CpuDevice(threads=24))
     crowded, alone = networks.cnn(), networks.cnn()
     crowded.fit(*networks.images(200), 64, 2, False)
-    monkeypatch.setattr(pool, "share", lambda work, _: work(0))
+    run = pool.run
+    monkeypatch.setattr(pool, "run", lambda *job: run(*job[:-1], threads=1))
     alone.fit(*networks.images(200), 64, 2, False)
     assert networks.same_weights(crowded, alone)
 

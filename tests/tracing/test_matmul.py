@@ -166,14 +166,14 @@ def test_threads_get_the_serial_results():
 
 def test_helpers_go_back_to_sleep_and_a_forked_child_has_its_own():
     script = """
-        import os, time
-        from adamas.arrays.workshop import workshop_on
+        import os, threading, time
+        from adamas.devices.cpu import pool
         a = np.ones((300, 300), "f")
         for _ in range(20):
             ad.matmul(a, a)
         if not (child := os.fork()):
             os._exit(int(not all((ad.matmul(a, a) == 300).all() for _ in range(20))))
-        while workshop_on("cpu").eager._team._mailboxes[:, :2].any():
+        while pool.sleeping_helpers() < threading.active_count() - 1:
             time.sleep(0.01)
         print(os.waitpid(child, 0)[1], ad.matmul(a, a).max())
     """

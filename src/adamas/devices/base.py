@@ -153,14 +153,23 @@ def type_name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+def expected_shape(plan: Plan, name: str, rows: int, steps: int, any_length: int) -> tuple[int, ...]:
+    """Return the shape that one of a plan's arrays must have in a run of `rows` rows and `steps` steps."""
+    value = plan.arrays[name]
+    if name in plan.computation.per_step:
+        return (steps, *value.shape)
+    if value.has_rows:
+        return (rows, *value.shape[1:])
+    if value.shape[:1] == (ANY,):
+        return (any_length, *value.shape[1:])
+    return value.shape
+
+
 def check_array(plan: Plan, name: str, array: Memory, rows: int, dtype: str) -> None:
-    """Generated code checks nothing, so no array reaches it without being what the plan takes it for."""
+    """Raise a ValueError unless an array is what the plan expects, since generated code checks nothing."""
     wanted, computation = plan.arrays[name], plan.computation
-    shape = wanted.shape
-    if name in computation.per_step:
-        shape = (-(-rows // computation.batch), *shape)
-    elif wanted.has_rows or shape[:1] == (ANY,):
-        shape = (rows if wanted.has_rows else array.shape[0], *shape[1:])
+    steps = -(-rows // computation.batch)
+    shape = expected_shape(plan, name, rows, steps, array.shape[0] if array.shape else 1)
     is_usable = not isinstance(array, np.ndarray) or (
         array.flags.c_contiguous
         and array.dtype.isnative

@@ -17,7 +17,7 @@ from functools import cache
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_SECONDS = 1.0  # A block that ends this soon after the second signal may still save a checkpoint.
 _DUPLICATE_SECONDS = 0.05  # A wrapper such as `timeout` may pass on a signal that its child got as well.
-_LEAST_WORK = 1_000_000_000
+MIN_KILLABLE_WORK = 1_000_000_000
 
 
 @dataclass
@@ -86,7 +86,7 @@ def exit_on_second_signal() -> Iterator[None]:
 
 def killable(work: int) -> AbstractContextManager[None]:
     """`exit_on_second_signal` for a native call of this many operations. A short one needs none."""
-    return exit_on_second_signal() if work >= _LEAST_WORK else nullcontext()
+    return exit_on_second_signal() if work >= MIN_KILLABLE_WORK else nullcontext()
 
 
 def _forget_watchdog() -> None:

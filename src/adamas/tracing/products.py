@@ -24,7 +24,7 @@ def _load(a: object, b: object, out: object) -> None:
 
     global _quick
     if isinstance(a, np.ndarray) and isinstance(eager := eager_context_on("cpu").eager, CpuEager):
-        _quick = eager.quick_matmul
+        _quick = eager.fast_matmul
 
 
 _quick: Callable[[Any, Any, Any], Any] = _load

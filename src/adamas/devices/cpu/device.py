@@ -9,8 +9,9 @@ from adamas.compiler.plan import Computation
 from adamas.compiler.planner import make_plan
 from adamas.devices.base import Array, Device
 from adamas.devices.cpu import system
+from adamas.devices.cpu.builtins import allocate
 from adamas.devices.cpu.machine import Machine, host
-from adamas.devices.cpu.program import CpuProgram, allocate
+from adamas.devices.cpu.program import CpuProgram
 from adamas.devices.eager import Eager
 from adamas.kernels.cpu.target import CpuTarget
 

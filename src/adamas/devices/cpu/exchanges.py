@@ -1,30 +1,60 @@
-"""Exchanges between ranks, which a worker starts and waits for as it would call a kernel.
+"""Exchanges between ranks, which a worker starts and waits for through a callback, as it would call a kernel.
 
-Python runs here with cold caches, several times more slowly than usual. So all that can be is prepared once.
+Python runs here with cold caches, several times more slowly than usual, so all that can be is prepared once.
 """
 
 import ctypes
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from adamas.compiler.plan import Buffer, Exchange, Release, Swap
 from adamas.devices.base import Array
-from adamas.kernels.cpu.driver import SCALARS
+from adamas.devices.cpu.builtins import allocate
+from adamas.kernels.cpu.runtime.plan_task import SCALARS
 from adamas.process_group import SINGLE_PROCESS, ProcessGroup, Start, Wait
 
-_MOST_PREPARED = 4096
-_Kernel = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_ssize_t))
+_MAX_PREPARED = 4096
+_KernelType = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_ssize_t))
+
+
+class Exchanger:
+    """The owner of a program's callback, whose `address` stands in the task tables as a kernel's would.
+
+    After a kernel's usual scalars, the callback takes an exchange's number and the addresses of its buffers.
+    """
+
+    def __init__(self, ranks: ProcessGroup) -> None:
+        self._ranks, self._transfers = ranks, _Transfers(ranks)
+        self._callback = _KernelType(self._transfers.call)
+        self._bucket_numbers: dict[Buffer, int] = {}
+        self._private_arena: Array | None = None
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+    def register(self, exchange: Exchange) -> int:
+        """Return the number by which the callback will know an exchange."""
+        bucket = self._bucket_numbers.setdefault(exchange.bucket, len(self._bucket_numbers))
+        self._transfers.exchanges.append((exchange, bucket))
+        return len(self._transfers.exchanges) - 1
+
+    def common_arena(self, size: int) -> Array:
+        """Return the common arena for the next run. All ranks must ask for it together."""
+        shared = self._ranks.common_memory(size)
+        self._transfers.is_memory_shared = shared is not None
+        if shared is not None:
+            return shared
+        if self._private_arena is None:
+            self._private_arena = allocate(size)
+        return self._private_arena
 
 
 class _Transfers:
-    """Apart from the callback's owner, which would otherwise wait for the garbage collector."""
+    """The callback's state. If `Exchanger` held it, they would form a cycle that waits for the collector."""
 
     def __init__(self, ranks: ProcessGroup) -> None:
         self.exchanges: list[tuple[Exchange, int]] = []
-        """Each with the number of its bucket."""
-        self.is_common = False
+        """Each exchange, with the number of its bucket."""
+        self.is_memory_shared = False
         """Whether all ranks map the same common arena."""
         self._ranks = ranks
         self._prepared: dict[tuple[int, ...], tuple[Start, Array | None]] = {}
@@ -32,71 +62,51 @@ class _Transfers:
 
     def call(self, arguments: "ctypes._Pointer[ctypes.c_ssize_t]") -> None:
         try:
-            exchange, bucket = self.exchanges[number := arguments[SCALARS]]
+            number = arguments[SCALARS]
+            exchange, bucket = self.exchanges[number]
             if not exchange.starts:
                 self._waits.pop(bucket)()
                 return
+            address = arguments[SCALARS + 1]
             is_swap = isinstance(exchange, Swap)
             rows = ctypes.c_int64.from_address(arguments[SCALARS + 2]).value if is_swap else 0
-            address = arguments[SCALARS + 1]
-            if (key := (number, address, rows, self.is_common)) not in self._prepared:
-                if len(self._prepared) >= _MOST_PREPARED:
+            key = number, address, rows, self.is_memory_shared
+            if key not in self._prepared:
+                if len(self._prepared) >= _MAX_PREPARED:
                     self._prepared.clear()
                 self._prepared[key] = self._prepare(exchange, address, rows)
-            start, absent = self._prepared[key]
-            if absent is not None:
-                absent[...] = 0
+            start, missing_rows = self._prepared[key]
+            if missing_rows is not None:
+                missing_rows[...] = 0
             # Within a machine the same cores move the bytes, and to do so beside a kernel spoils its caches.
             self._waits[bucket] = start(exchange.overlaps and self._ranks.machines > 1)
         except BaseException:
-            with self._ranks.in_lockstep():  # No exception could pass through the native loop.
+            with (
+                self._ranks.in_lockstep()
+            ):  # No exception can pass through native code, so this ends the job.
                 raise
 
     def _prepare(self, exchange: Exchange, address: int, batch_rows: int) -> tuple[Start, Array | None]:
-        """Also gives the rows that a short batch lacks, as far as they are this rank's to clear."""
-        ranks, memory = self._ranks, (ctypes.c_char * exchange.bucket.size).from_address(address)
+        """Return the function that starts an exchange, and any rows past a short batch to be zeroed."""
+        ranks = self._ranks
         if isinstance(exchange, Release):
-            return (ranks if self.is_common else SINGLE_PROCESS).start_barrier, None
+            return (ranks if self.is_memory_shared else SINGLE_PROCESS).start_barrier, None
+        memory = (ctypes.c_char * exchange.bucket.size).from_address(address)
         bucket = np.frombuffer(memoryview(memory), np.float32)
         if not isinstance(exchange, Swap):
             return partial(ranks.start_sum, bucket), None
         matrix = bucket.reshape(-1, exchange.width)
-        each = len(matrix) // exchange.rows[-1]
-        # All rows return, so that a rank which only keeps in step computes on zeros.
-        cuts = [cut * each for cut in exchange.rows]
-        rows = cuts if exchange.returns else [min(cut, batch_rows * each) for cut in cuts]
-        if self.is_common:
-            start: Start = ranks.start_barrier
-            absent = matrix[max(rows[-1], cuts[ranks.rank]) : cuts[ranks.rank + 1]]
+        per_batch_row = len(matrix) // exchange.rows[-1]
+        full_cuts = [cut * per_batch_row for cut in exchange.rows]
+        # All rows come back, so that a rank which has none of its own computes on zeros.
+        cuts = full_cuts if exchange.returns else [min(cut, batch_rows * per_batch_row) for cut in full_cuts]
+        missing_rows = matrix[cuts[-1] :]
+        start: Start
+        if self.is_memory_shared:
+            start = ranks.start_barrier
+            missing_rows = matrix[max(cuts[-1], full_cuts[ranks.rank]) : full_cuts[ranks.rank + 1]]
         elif exchange.lines:
-            start, absent = ranks.swapper(matrix, rows, exchange.lines, exchange.returns), matrix[rows[-1] :]
+            start = ranks.swapper(matrix, cuts, exchange.lines, exchange.returns)
         else:
-            start, absent = ranks.gatherer(matrix, rows), matrix[rows[-1] :]
-        return start, absent if len(absent) else None
-
-
-class Exchanger:
-    """After a kernel's usual arguments come an exchange's number, and the addresses of its buffers."""
-
-    def __init__(self, ranks: ProcessGroup, allocate: Callable[[int], Array]) -> None:
-        self._ranks, self._allocate, self._transfers = ranks, allocate, _Transfers(ranks)
-        self._kernel = _Kernel(self._transfers.call)
-        self._buckets: dict[Buffer, int] = {}
-        self._own_arena: Array | None = None
-        self.address = ctypes.cast(self._kernel, ctypes.c_void_p).value or 0
-
-    def number(self, exchange: Exchange) -> int:
-        self._transfers.exchanges.append(
-            (exchange, self._buckets.setdefault(exchange.bucket, len(self._buckets)))
-        )
-        return len(self._transfers.exchanges) - 1
-
-    def arena(self, size: int) -> Array:
-        """The common one, for the next run. All ranks ask for it together."""
-        common = self._ranks.common_memory(size)
-        self._transfers.is_common = common is not None
-        if common is not None:
-            return common
-        if self._own_arena is None:
-            self._own_arena = self._allocate(size)
-        return self._own_arena
+            start = ranks.gatherer(matrix, cuts)
+        return start, missing_rows if len(missing_rows) else None

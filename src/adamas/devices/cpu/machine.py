@@ -1,6 +1,5 @@
 """LLVM: describing a processor, compiling IR for it, and loading the code."""
 
-import ctypes
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -97,9 +96,6 @@ def compile_object(source: str, machine: Machine) -> bytes:
 
 def compile_assembly(source: str, machine: Machine) -> str:
     return str(_shared_target_machine(machine).emit_assembly(_optimised(source, machine)))
-
-
-Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class LoadedCode:

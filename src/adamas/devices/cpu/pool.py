@@ -1,59 +1,100 @@
-"""The helper threads. They sleep in Python between runs, and run native code without the GIL."""
+"""The process's one pool of helper threads. `adamas.kernels.cpu.runtime.scheduler` says how they share work.
 
+A helper is a Python thread that stays in native code, where it needs no GIL, even to sleep or to wake up.
+"""
+
+import ctypes
 import os
 import threading
-from collections.abc import Callable
-from queue import SimpleQueue
+from functools import cache
 
-Work = Callable[[int], None]
+import numpy as np
 
-_inboxes: list[SimpleQueue[Work]] = []
-_growing = threading.Lock()
+from adamas.devices.cpu import system
+from adamas.devices.cpu.builtins import address_of, allocate, c_function, function_address, keep_for_ever
+from adamas.devices.cpu.machine import host
+from adamas.devices.cpu.objects import NativeFunction
+from adamas.kernels.cpu.runtime import scheduler
+from adamas.kernels.cpu.runtime.scheduler import Pool
 
+_state = allocate(8 * (Pool.SLEEPERS + system.MAX_THREADS)).view(np.int64)
+keep_for_ever(_state)  # Helpers still read it while Python shuts down.
+ADDRESS = address_of(_state)
 
-def share(work: Work, threads: int) -> None:
-    """Call `work(0)` here, and `work(n)` on helper `n` once it is free, which may be too late to help."""
-    if len(_inboxes) < threads - 1:
-        _grow(threads - 1)
-    for inbox in _inboxes[: threads - 1]:
-        inbox.put(work)
-    work(0)
-
-
-def nudge(work: Work, helpers: int) -> None:
-    """Have `work(n)` called on each helper `n` that has nothing else waiting."""
-    if len(_inboxes) < helpers:
-        _grow(helpers)
-    for inbox in _inboxes[: max(helpers, 0)]:
-        if inbox.empty():
-            inbox.put(work)
+_started = 1
+_starting = threading.Lock()
 
 
-def _grow(helpers: int) -> None:
-    with _growing:
-        while len(_inboxes) < helpers:
-            inbox: SimpleQueue[Work] = SimpleQueue()
-            number = len(_inboxes) + 1
+def run(function: int, arguments: int, tasks: int, first_stage: int, threads: int) -> None:
+    """Run a job's tasks on this thread and on up to `threads - 1` helpers, and wait until all are done.
+
+    `function` and `arguments` are addresses, and `first_stage` is the number of tasks in the first stage.
+    """
+    if threads > _started:
+        start_helpers(threads)
+    run_job_function().call(ADDRESS, function, arguments, tasks, first_stage, threads)
+
+
+@cache
+def run_job_function() -> NativeFunction:
+    """Return the scheduler's entry, which other generated code may call too."""
+    return _load("run_job")
+
+
+@cache
+def _serve_function() -> NativeFunction:
+    return _load("serve")
+
+
+def _load(name: str) -> NativeFunction:
+    machine = host()
+    function = NativeFunction(name.encode(), machine, lambda: getattr(scheduler, name)(x86=machine.is_x86))
+    keep_for_ever(function)
+    return function
+
+
+def start_helpers(threads: int) -> None:
+    """Start helpers until there are `threads` workers, counting the caller, or the system allows no more."""
+    global _started
+    if threads <= _started:
+        return
+    serve = _serve_function().call
+    new_lock = c_function("PyThread_allocate_lock", ctypes.c_void_p)
+    acquire_lock = c_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+    with _starting:
+        while _started < min(threads, system.MAX_THREADS):
+            lock = new_lock()
+            acquire_lock(lock, 1)
+            # The number is used up first, so that after a Ctrl-C here no two helpers can have the same.
+            worker = _started
+            _started += 1
             try:
                 threading.Thread(
-                    target=_serve, args=(inbox, number), name=f"adamas-{number}", daemon=True
+                    target=serve, args=(ADDRESS, worker, lock), name=f"adamas-{worker}", daemon=True
                 ).start()
-            except RuntimeError:  # No more threads may start. Fewer workers give the same result.
+            except RuntimeError:  # Fewer workers give the same result.
+                _started = worker
+                c_function("PyThread_free_lock", None, ctypes.c_void_p)(lock)
                 return
-            _inboxes.append(inbox)
+            _state[Pool.STARTED] = _started
 
 
-def _serve(inbox: SimpleQueue[Work], number: int) -> None:
-    while True:
-        inbox.get()(number)
+def sleeping_helpers() -> int:
+    """Return how many helpers are blocked, and so use no processor time."""
+    return int(np.count_nonzero(_state[Pool.SLEEPERS :]))
 
 
-def _forget_helpers() -> None:
-    """A child of fork has none of its parent's threads."""
-    global _growing
-    _inboxes.clear()
-    _growing = threading.Lock()
+def _reset() -> None:
+    """Put the pool in its first state, with no helper and no job."""
+    global _started, _starting
+    _started, _starting = 1, threading.Lock()
+    _state[:] = 0
+    _state[Pool.STARTED] = _started
+    _state[[Pool.YIELD, Pool.NAP, Pool.NAP_ARGUMENT]] = system.waiting_calls()
+    _state[Pool.ACQUIRE_LOCK] = function_address("PyThread_acquire_lock")
+    _state[Pool.RELEASE_LOCK] = function_address("PyThread_release_lock")
 
 
+_reset()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_helpers)
+    os.register_at_fork(after_in_child=_reset)  # A child of fork has none of its parent's threads.

@@ -1,174 +1,208 @@
-"""A plan, linked and ready to run on the CPU."""
+"""A plan that is linked and ready to run on the CPU."""
 
+import array
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 
 import numpy as np
 
-from adamas.compiler.memory import ALIGNMENT, Lifetime, aligned, place
-from adamas.compiler.plan import Arena, Buffer, Launch, Plan, launches
-from adamas.devices.base import Array, KernelTime, Program, check_array, type_name
-from adamas.devices.cpu import pool, system
-from adamas.devices.cpu.builtins import address_of
+from adamas.compiler.memory import Lifetime, aligned, place
+from adamas.compiler.plan import Arena, Buffer, Kernel, Plan, launches
+from adamas.devices import interrupts
+from adamas.devices.base import Array, KernelTime, Program, check_array, expected_shape, type_name
+from adamas.devices.cpu import builtins, pool
+from adamas.devices.cpu.builtins import address_of, allocate
 from adamas.devices.cpu.exchanges import Exchanger
-from adamas.devices.cpu.machine import Entry, LoadedCode, Machine
-from adamas.devices.cpu.objects import clear_object, driver_object, kernel_object
-from adamas.devices.cpu.tables import Linked, Tables
-from adamas.devices.interrupts import killable
-from adamas.kernels.cpu.driver import Job
+from adamas.devices.cpu.machine import LoadedCode, Machine
+from adamas.devices.cpu.objects import object_code
+from adamas.devices.cpu.tables import BASE_OF_ARENA, FIRST_ARRAY_BASE, LinkedKernel, TaskTables
+from adamas.kernels.cpu.families import generate
+from adamas.kernels.cpu.runtime import array_check, plan_task
+from adamas.kernels.cpu.runtime.array_check import CheckField
+from adamas.kernels.cpu.runtime.plan_task import SCALARS, Header, TickField
 from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
-from adamas.kernels.index import ceil_div
 
-_NEVER = object()
-
-
-def allocate(size: int) -> Array:
-    """Zeroed bytes that start on a cache line."""
-    raw = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -address_of(raw) % ALIGNMENT
-    return raw[start : start + size]
-
-
-@dataclass
-class Workspace:
-    """The scratch memory of one run at a time."""
-
-    shared: Array
-    workers: Array
-    common: Array
-    version: object = _NEVER
-    """Of the steady arrays from which the setup was last computed."""
+_MIN_WORK_FOR_HELPERS = 8 * WORK_TO_SHARE  # Waking a helper takes longer than a smaller run.
+_NO_VERSION = object()
+_ROWS = int(Header.ROWS)  # Looking up a member of an enum would be a noticeable part of a short run.
 
 
 class CpuProgram(Program):
     def __init__(self, plan: Plan, machine: Machine, target: CpuTarget) -> None:
         self.plan, self.work, self.strips = plan, plan.work, plan.computation.strips
-        self.threads = target.threads
+        self.threads, self.batch = target.threads, plan.computation.batch
         self.idle: list[Workspace] = []
-        kernels = {launch.kernel: None for launch in launches(plan.setup + plan.step)}
-        objects = {kernel: kernel_object(kernel, machine) for kernel in kernels}
-        driver, clear = driver_object(machine), clear_object(machine)
-        self._code = LoadedCode([built.code for built in (driver, clear, *objects.values())], machine)
-        self.driver_address = self._code.address(driver.symbol)
-        self.driver = Entry(self.driver_address)
+        """The workspaces that no run is using."""
 
-        # Kernels' own scratch follows the plan's in each worker's arena.
-        self.linked = {}
+        kernels = dict.fromkeys(launch.kernel for launch in launches(plan.setup + plan.step))
+        compiled = {
+            kernel: object_code(kernel.fingerprint, machine, partial(generate, kernel, machine.chip))
+            for kernel in kernels
+        }
+        run_task = object_code(b"run_task", machine, plan_task.run_task)
+        clear_sums = object_code(b"clear_sums", machine, partial(plan_task.clear_sums, machine.chip.lanes))
+        self._code = LoadedCode([each.code for each in (run_task, clear_sums, *compiled.values())], machine)
+        self.task_function = self._code.address(run_task.symbol)
+
+        # The kernels' scratch follows the plan's buffers in each worker's arena. Kernels share it, unless
+        # there are guard bytes, which could not then be told from another kernel's scratch.
+        self.linked: dict[Kernel, LinkedKernel] = {}
         start = self.worker_bytes = plan.arena_bytes[Arena.WORKER]
-        for kernel, built in objects.items():
-            offsets, size = place(dict(enumerate(map(Lifetime, built.scratch_bytes))), target.guard_bytes)
-            scratch = tuple(
-                Buffer(Arena.WORKER, start + offsets[i], n) for i, n in enumerate(built.scratch_bytes)
-            )
-            self.linked[kernel] = Linked(self._code.address(built.symbol), built.tasks, scratch)
-            self.worker_bytes = max(self.worker_bytes, start + size)
-            start += size if target.guard_bytes else 0
+        for kernel, code in compiled.items():
+            sizes = code.scratch_bytes
+            offsets, total = place(dict(enumerate(map(Lifetime, sizes))), target.guard_bytes)
+            scratch = tuple(Buffer(Arena.WORKER, start + offsets[n], size) for n, size in enumerate(sizes))
+            self.linked[kernel] = LinkedKernel(self._code.address(code.symbol), code.tasks, scratch)
+            self.worker_bytes = max(self.worker_bytes, start + total)
+            if target.guard_bytes:
+                start += total
 
         ranks = plan.computation.ranks
-        self._exchanger = Exchanger(ranks, allocate) if ranks.count > 1 else None
+        self._exchanger = Exchanger(ranks) if ranks.count > 1 else None
+        clear_address = self._code.address(clear_sums.symbol)
         self.setup, self.step = (
-            Tables(
-                plan, stages, self._link, self._code.address(clear.symbol), self._exchanger, self.worker_bytes
-            )
+            TaskTables(plan, stages, self.linked, clear_address, self._exchanger, self.worker_bytes)
             for stages in (plan.setup, plan.step)
         )
-
-    def _link(self, launch: Launch) -> Linked:
-        return self.linked[launch.kernel]
 
     @property
     def workspace_bytes(self) -> int:
         sizes = self.plan.arena_bytes
         return sizes[Arena.SHARED] + sizes[Arena.COMMON] + self.threads * self.worker_bytes
 
-    def new_workspace(self) -> Workspace:
-        return Workspace(
-            allocate(self.plan.arena_bytes[Arena.SHARED]),
-            allocate(self.threads * self.worker_bytes),
-            allocate(0),
-        )
+    def new_workspace(self) -> "Workspace":
+        return Workspace(self)
 
     def run(self, arrays: Mapping[str, Array], rows: int, version: object = None) -> None:
-        self._run(arrays, rows, version, None)
+        used = [arrays[name] for name in self.plan.arrays]  # This keeps them alive without the GIL.
+        workspace = self._prepare(used, rows)
+        work = self.work * rows // self.batch
+        if work < interrupts.MIN_KILLABLE_WORK:  # Even an empty `with` would slow a short run by a fifth.
+            self._run_steps(workspace, rows, version, self._threads_for(work))
+        else:
+            with interrupts.exit_on_second_signal():
+                self._run_steps(workspace, rows, version, self._threads_for(work))
+        self.idle.append(workspace)
 
     def profile(self, arrays: Mapping[str, Array], rows: int) -> tuple[list[KernelTime], float]:
-        # The last column takes the ticks of the whole run, which turn the others into seconds.
-        ticks = np.zeros((self.threads, aligned(len(self.step.launches) + 1)), np.int64)
-        elapsed = self._run(arrays, rows, None, ticks)
-        # Any worker may have come late, the caller too, and a helper may not have left yet.
-        span = max(ticks[:, -1].max(), ticks[:, :-1].sum(axis=1).max(), 1)
-        seconds = ticks.sum(axis=0) / self._threads_for(rows) * elapsed / span
-        steps = rows / self.plan.computation.batch
+        used = [arrays[name] for name in self.plan.arrays]
+        workspace = self._prepare(used, rows)  # It is not used again, since its header points to the ticks.
+        work = self.work * rows // self.batch
+        threads = self._threads_for(work)
+        ticks = np.zeros((threads, aligned(TickField.CALLS + len(self.step.launches))), np.int64)
+        header = workspace.step.header
+        header[Header.TICKS], header[Header.TICK_BYTES] = address_of(ticks), ticks.strides[0]
+        with interrupts.killable(work):
+            workspace.setup.run(1, threads)
+            began = time.perf_counter()
+            workspace.step.run(rows, threads)
+            elapsed = time.perf_counter() - began
+
+        # The ticks from the first call to the last give the length of a tick.
+        ticks = ticks[ticks[:, TickField.FIRST] != 0]
+        totals = ticks[:, TickField.CALLS :]
+        span = np.ptp(ticks[:, : TickField.CALLS]) if len(ticks) else 0
+        seconds = totals.sum(axis=0) / threads * elapsed / max(span, totals.sum(axis=1).max(initial=1))
+        steps = rows / self.batch
         timed = zip(self.step.launches, seconds.tolist(), strict=False)
-        return [
-            KernelTime(launch.name, spent, launch.flops * steps) for launch, spent in timed if launch
-        ], elapsed
+        kernels = [KernelTime(launch.name, spent, launch.flops * steps) for launch, spent in timed if launch]
+        return kernels, elapsed
 
-    def _threads_for(self, rows: int) -> int:
-        """Waking a helper takes longer than a small run."""
-        return (
-            self.threads if self.plan.work * rows // self.plan.computation.batch >= 8 * WORK_TO_SHARE else 1
-        )
+    def _threads_for(self, work: int) -> int:
+        return self.threads if work >= _MIN_WORK_FOR_HELPERS else 1
 
-    def _run(self, arrays: Mapping[str, Array], rows: int, version: object, ticks: Array | None) -> float:
-        used = self.checked(arrays, rows)
-        threads = self._threads_for(rows)
+    def _prepare(self, arrays: list[Array], rows: int) -> "Workspace":
+        """Return a workspace that no other run has, with the addresses of these arrays in it."""
         try:
             workspace = self.idle.pop()
         except IndexError:
             workspace = self.new_workspace()
+            workspace.set_arrays(arrays, rows)  # A program that runs only once needs no native check.
+        else:
+            workspace.step.header[_ROWS] = rows
+            if not workspace.try_set_arrays(*arrays):
+                workspace.set_arrays(arrays, rows)
         if self._exchanger and (size := self.plan.arena_bytes[Arena.COMMON]):
-            workspace.common = self._exchanger.arena(size)
-        with killable(self.work * rows // self.plan.computation.batch):
-            if self.plan.setup and (version is None or workspace.version != version):
-                Replay(self, self.setup, workspace, used, 1, threads).share()
-                workspace.version = version
-            began = time.perf_counter()
-            Replay(self, self.step, workspace, used, rows, threads, ticks).share()
-        self.idle.append(workspace)  # Not after an interruption, when a helper may still be using it.
-        return time.perf_counter() - began
+            workspace.set_common_arena(self._exchanger.common_arena(size))
+        return workspace
 
-    def checked(self, arrays: Mapping[str, Array], rows: int) -> list[Array]:
-        """Those that the plan uses, in its order."""
-        used = [arrays[name] for name in self.plan.arrays]
-        for name, array in zip(self.plan.arrays, used, strict=True):
-            check_array(self.plan, name, array, rows, type_name(array.dtype))
-        return used
+    def _run_steps(self, workspace: "Workspace", rows: int, version: object, threads: int) -> None:
+        if self.plan.setup and (version is None or workspace.version != version):
+            workspace.setup.run(1, threads)
+            workspace.version = version
+        workspace.step.run(rows, threads)
 
 
-class Replay:
-    """The driver's arguments for one run, and all that must outlive the last helper to look at them."""
+class Workspace:
+    """The memory that one run at a time works in: its arenas, and the addresses of its arrays."""
 
-    def __init__(
-        self,
-        program: CpuProgram,
-        tables: Tables,
-        workspace: Workspace,
-        arrays: list[Array],
-        rows: int,
-        threads: int,
-        ticks: Array | None = None,
-    ) -> None:
-        batch, tasks = program.plan.computation.batch, len(tables.tasks)
-        memory = [workspace.shared, workspace.workers, workspace.common, *arrays]
-        stride = 0 if ticks is None else ticks.shape[1]
-        self.job = job = np.zeros(Job.BASES + 1 + len(memory), np.int64)
-        fields = tasks * ceil_div(rows, batch), tasks, rows, batch, *system.waiting_calls(), stride
-        job[Job.TICKETS :] = [*fields, 0, *map(address_of, memory)]
-        notes = np.zeros((threads, tables.note_words), np.int64)
-        shared = list(map(address_of, (job, tables.tasks, tables.calls, tables.arguments)))
-        first, clock = address_of(notes), 0 if ticks is None else address_of(ticks)
-        self.arguments = np.array(
-            [[worker, *shared, first + worker * notes.strides[0], clock] for worker in range(threads)],
-            np.int64,
-        )
-        """A row for each worker."""
-        self._program, self._held = program, (memory, notes, ticks)
+    def __init__(self, program: CpuProgram) -> None:
+        self._plan = plan = program.plan
+        self.version: object = _NO_VERSION
+        """The version of the steady arrays with which the setup last ran."""
+        self.shared = allocate(plan.arena_bytes[Arena.SHARED])
+        self.workers = allocate(program.threads * program.worker_bytes)
+        self._bases = np.zeros(FIRST_ARRAY_BASE + len(plan.arrays), np.int64)
+        self._bases[BASE_OF_ARENA[Arena.SHARED]] = address_of(self.shared)
+        self._bases[BASE_OF_ARENA[Arena.WORKER]] = address_of(self.workers)
+        self.setup = PlanJob(program, program.setup, self._bases)
+        self.step = PlanJob(program, program.step, self._bases)
 
-    def share(self) -> None:
-        if self.job[Job.TICKETS]:
-            pool.share(self._work, len(self.arguments))
+    def set_common_arena(self, arena: Array) -> None:
+        self._common = arena
+        self._bases[BASE_OF_ARENA[Arena.COMMON]] = address_of(arena)
 
-    def _work(self, worker: int) -> None:
-        self._program.driver(address_of(self.arguments) + worker * self.arguments.strides[0])
+    def set_arrays(self, arrays: list[Array], rows: int) -> None:
+        """Check the plan's arrays, which come in its order, and store their addresses."""
+        for name, each in zip(self._plan.arrays, arrays, strict=True):
+            check_array(self._plan, name, each, rows, type_name(each.dtype))
+        self._bases[FIRST_ARRAY_BASE:] = [address_of(each) for each in arrays]
+
+    @cached_property
+    def try_set_arrays(self) -> Callable[..., bool | None]:
+        """The native form of `set_arrays`. It reads the rows from the step's header, and may decline."""
+        if not builtins.AVAILABLE:
+            return lambda *_: None
+        plan = self._plan
+        specs = np.zeros((len(plan.arrays), array_check.SPEC_WORDS), np.int64)
+        for spec, (name, value) in zip(specs, plan.arrays.items(), strict=True):
+            shape = expected_shape(
+                plan, name, array_check.ROW_COUNT, array_check.STEP_COUNT, array_check.ANY_LENGTH
+            )
+            words = np.dtype(value.dtype).num, name in plan.computation.writes, len(shape), *shape
+            spec[: len(words)] = words
+        fields = {
+            CheckField.HEADER: self.step.address,
+            CheckField.ADDRESSES: address_of(self._bases[FIRST_ARRAY_BASE:]),
+            CheckField.SPECS: address_of(specs),
+        }
+        return builtins.make_builtin(array_check.check_arrays, [fields[field] for field in CheckField], specs)
+
+
+class PlanJob:
+    """A plan's setup or step in one workspace, as a job for the scheduler."""
+
+    def __init__(self, program: CpuProgram, tables: TaskTables, bases: Array) -> None:
+        self._function, self._batch = program.task_function, program.batch
+        self._tasks_per_step, self._first_stage = len(tables.tasks), tables.first_stage
+        frame_bytes = 8 * aligned(SCALARS + tables.max_arguments)
+        self._frames = allocate(program.threads * frame_bytes)
+        fields = {
+            Header.BATCH: self._batch,
+            Header.TASKS_PER_STEP: self._tasks_per_step,
+            Header.FIRST_STAGE: self._first_stage,
+            Header.TASKS: address_of(tables.tasks),
+            Header.CALLS: address_of(tables.calls),
+            Header.ARGUMENTS: address_of(tables.arguments),
+            Header.BASES: address_of(bases),
+            Header.FRAMES: address_of(self._frames),
+            Header.FRAME_BYTES: frame_bytes,
+        }
+        self.header = array.array("q", [fields.get(field, 0) for field in Header])
+        self.address = self.header.buffer_info()[0]
+
+    def run(self, rows: int, threads: int) -> None:
+        self.header[_ROWS] = rows
+        steps = -(-rows // self._batch)
+        pool.run(self._function, self.address, steps * self._tasks_per_step, self._first_stage, threads)

@@ -14,7 +14,7 @@ from pathlib import Path
 from adamas.devices import launcher, placement
 from adamas.errors import AdamasError
 
-_MAX_THREADS = 1024
+MAX_THREADS = 1024
 _M_ARENA_MAX = -8
 _others_are_idle = False
 
@@ -38,7 +38,7 @@ def thread_count(root: Path = Path("/")) -> int:
         )
         if len(quota) == 2 and min(quota) > 0:
             limits.append(math.ceil(quota[0] / quota[1]) // (1 + sharers[group]))
-    return max(min(*limits, int(asked or launcher.cpu_allowance() or _MAX_THREADS), _MAX_THREADS), 1)
+    return max(min(*limits, int(asked or launcher.cpu_allowance() or MAX_THREADS), MAX_THREADS), 1)
 
 
 @contextmanager

@@ -1,18 +1,19 @@
-"""A matrix product whose sizes and strides come at run time, as a team's task.
+"""The task that multiplies matrices of any size and strides.
 
-A task owns a block of the result. For each slice of the depth it packs its columns of the right operand,
-which absorbs their order, to stay in L2. Then strips of the left one go by, each staying in L1 while it meets
-every panel. A strip is read in place if its rows are contiguous, and is copied otherwise. The result's rows
-should be contiguous: the caller swaps and transposes the operands to make them so. Every order gives the same
-bits.
+A task computes one block of the result. For each *slice* of the depth, it packs its columns of the right
+operand into *panels*, which stay in L2. Then it goes through the left operand in *strips* of rows, each of
+which stays in L1 while it meets every panel. A strip is read in place if its rows are contiguous, and is
+copied otherwise. The result's rows should be contiguous: the caller swaps and transposes the operands to make
+them so. Every order in memory gives the same bits.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-from adamas.kernels.cpu.chip import LINE, Chip, part
-from adamas.kernels.cpu.native import BIG, Task
+from adamas.compiler.memory import aligned
+from adamas.kernels.cpu.chip import LINE, Chip, ForChip
+from adamas.kernels.cpu.native import BIG, Native
 from adamas.kernels.cpu.tiles import copy_block, multiply, panel_width, tile_rows, transpose_block
 from adamas.kernels.index import Count, Index, minimum
 from adamas.kernels.language import Builder, Expr, Place, View
@@ -21,86 +22,106 @@ _STRIPS_IN_A_COPY = 16
 _ROWS_AHEAD = 2
 
 
-class Product(IntEnum):
-    """A task's arguments. Each matrix is an address, and the bytes from row to row and column to column."""
+class ProductField(IntEnum):
+    """The words of the task's arguments."""
 
     ROWS = 0
     DEPTH = 1
     COLUMNS = 2
-    HEIGHT = 3
-    """Of a task's block."""
-    WIDTH = 4
-    ACROSS = 5
-    """How many blocks lie side by side."""
+    BLOCK_HEIGHT = 3
+    BLOCK_WIDTH = 4
+    BLOCKS_ACROSS = 5
     SLICE = 6
-    LEFT = 7
-    RIGHT = 10
-    RESULT = 13
+    SCRATCH = 7
+    """The address of the calling thread's scratch."""
+    HELPER_SCRATCH = 8
+    """The address of the helpers' scratch, one after another."""
+    LEFT = 9
+    """Each matrix takes three words: its address, and its row and column strides in bytes."""
+    RIGHT = 12
+    RESULT = 15
 
 
-PRODUCT_WORDS = Product.RESULT + 3
+PRODUCT_WORDS = ProductField.RESULT + 3
 
 
 @dataclass(frozen=True)
 class Blocking:
     strip: int
+    """The rows in a strip."""
     panel: int
+    """The columns in a panel."""
     slice: int
+    """The greatest depth of a slice."""
     width: int
     """The most columns in a task's block."""
 
     @staticmethod
     def of(chip: Chip) -> "Blocking":
-        panel, deep = panel_width(chip, BIG), 256
-        width = min(chip.l2_bytes // 2 // (4 * deep), 1024) // panel * panel
-        return Blocking(tile_rows(chip, panel, BIG), panel, deep, width)
+        panel, depth = panel_width(chip, BIG), 256
+        width = min(chip.l2_bytes // 2 // (4 * depth), 1024) // panel * panel
+        return Blocking(tile_rows(chip, panel, BIG), panel, depth, width)
 
     @property
-    def parts(self) -> tuple[int, int, int]:
-        """The floats of scratch for the packed columns, the copied strips, and one tile."""
-        packed = self.width // self.panel * (self.slice * self.panel + LINE)
-        return packed, _STRIPS_IN_A_COPY * self.strip * (self.slice + LINE), self.strip * self.panel
+    def scratch_floats(self) -> tuple[int, int, int]:
+        """The sizes of the parts of a worker's scratch: the panels, the copied strips, and one spare tile."""
+        panels = self.width // self.panel * (self.slice * self.panel + LINE)
+        return panels, _STRIPS_IN_A_COPY * self.strip * (self.slice + LINE), self.strip * self.panel
+
+    @property
+    def scratch_bytes(self) -> int:
+        return aligned(4 * sum(self.scratch_floats))
+
+
+class _TaskBuilder(Native, ForChip):
+    def __init__(self, chip: Chip) -> None:
+        super().__init__()
+        self.chip = chip
 
 
 @dataclass(frozen=True)
 class _Matrix:
-    k: Task
+    """A matrix in memory, with its strides in bytes."""
+
+    k: _TaskBuilder
     address: Expr
-    down: Expr
-    across: Expr
+    row_stride: Expr
+    column_stride: Expr
 
     def shifted(self, row: Count, column: Count) -> "_Matrix":
         k = self.k
         return _Matrix(
             k,
-            self.address + k.number(row) * self.down + k.number(column) * self.across,
-            self.down,
-            self.across,
+            self.address + k.number(row) * self.row_stride + k.number(column) * self.column_stride,
+            self.row_stride,
+            self.column_stride,
         )
 
     def at(self, row: Count, column: Count) -> Place:
         return self.k.memory(self.shifted(row, column).address, "float32")[0]
 
     def in_row(self, row: Count, column: Count) -> Place:
-        """The same where rows are known to be contiguous."""
-        return self.k.memory(self.address + self.k.number(row) * self.down, "float32")[column]
+        """Return an element's place, where rows are known to be contiguous."""
+        return self.k.memory(self.address + self.k.number(row) * self.row_stride, "float32")[column]
 
     def in_column(self, row: Count, column: Count) -> Place:
-        return self.k.memory(self.address + self.k.number(column) * self.across, "float32")[row]
+        """Return an element's place, where columns are known to be contiguous."""
+        return self.k.memory(self.address + self.k.number(column) * self.column_stride, "float32")[row]
 
     def copy(self, rows: Index, columns: Index, target: Callable[[Index, Index], Place]) -> None:
+        """Copy the top left `rows` by `columns` elements to the places `target(row, column)`."""
         k = self.k
 
-        # The runs are too short for the processor to see the next ones coming.
+        # The rows are too short for the processor's own prefetcher to see the next ones coming.
         def in_row(row: Index, column: Index) -> Place:
             k.do("prefetch", self.in_row(row + _ROWS_AHEAD, column))
             return self.in_row(row, column)
 
-        with k.when(k.same(self.across, 4)):
+        with k.when(k.same(self.column_stride, 4)):
             copy_block(k, rows, columns, in_row, target)
-        with k.when(k.differ(self.across, 4) & k.same(self.down, 4)):
+        with k.when(k.differ(self.column_stride, 4) & k.same(self.row_stride, 4)):
             transpose_block(k, rows, columns, self.in_column, target)
-        with k.when(k.differ(self.across, 4) & k.differ(self.down, 4)):
+        with k.when(k.differ(self.column_stride, 4) & k.differ(self.row_stride, 4)):
             for row, column in k.grid(rows, columns):
                 k.store(target(row, column), k.load(self.at(row, column)))
 
@@ -111,29 +132,36 @@ def any_matmul(chip: Chip) -> Builder:
 
 class _Generator:
     def __init__(self, chip: Chip) -> None:
-        k = self.k = Task(chip)
+        k = self.k = _TaskBuilder(chip)
         sizes = self.sizes = Blocking.of(chip)
-        given = {name: k.load(k.arguments[name]) for name in Product}
+        address, task, worker = (k.argument() for _ in range(3))
+        words = k.memory(address)
+        argument = {field: k.load(words[field]) for field in ProductField}
         left, right, result = (
-            _Matrix(k, *(k.load(k.arguments[first + n]) for n in range(3)))
-            for first in (Product.LEFT, Product.RIGHT, Product.RESULT)
+            _Matrix(k, *(k.load(words[first + n]) for n in range(3)))
+            for first in (ProductField.LEFT, ProductField.RIGHT, ProductField.RESULT)
         )
+        helper_scratch = argument[ProductField.HELPER_SCRATCH] + (worker - 1) * sizes.scratch_bytes
+        scratch = k.select(worker > 0, helper_scratch, argument[ProductField.SCRATCH])
         self.packed, self.copied, self.spare = (
-            k.memory(k.scratch + 4 * sum(sizes.parts[:n]), "float32") for n in range(3)
+            k.memory(scratch + 4 * sum(sizes.scratch_floats[:n]), "float32") for n in range(3)
         )
-        down = k.task / given[Product.ACROSS]
-        top = k.index(down * given[Product.HEIGHT], 0, BIG)
-        start = k.index((k.task - down * given[Product.ACROSS]) * given[Product.WIDTH], 0, BIG)
 
-        def share(total: Product, first: Index, size: Product, most: int) -> Index:
-            return part(k.index(given[total], 0, BIG), first, k.index(given[size], 0, BIG)).known(1, most)
+        def length_from(first: Index, total: ProductField, size: ProductField, most: int) -> Index:
+            """Return the length of the block or slice that starts at `first`. The last may be short."""
+            remaining = k.index(argument[total], 0, BIG) - first
+            return minimum(remaining, k.index(argument[size], 0, BIG)).known(1, most)
 
-        rows = share(Product.ROWS, top, Product.HEIGHT, BIG)
-        columns = share(Product.COLUMNS, start, Product.WIDTH, sizes.width)
-        deep = given[Product.SLICE]
-        for number in k.each((given[Product.DEPTH] + deep - 1) / deep):
-            first = k.index(number * deep, 0, BIG)
-            depth = share(Product.DEPTH, first, Product.SLICE, sizes.slice)
+        block_row = task / argument[ProductField.BLOCKS_ACROSS]
+        block_column = task - block_row * argument[ProductField.BLOCKS_ACROSS]
+        top = k.index(block_row * argument[ProductField.BLOCK_HEIGHT], 0, BIG)
+        start = k.index(block_column * argument[ProductField.BLOCK_WIDTH], 0, BIG)
+        rows = length_from(top, ProductField.ROWS, ProductField.BLOCK_HEIGHT, BIG)
+        columns = length_from(start, ProductField.COLUMNS, ProductField.BLOCK_WIDTH, sizes.width)
+        slice_depth = argument[ProductField.SLICE]
+        for number in k.each((argument[ProductField.DEPTH] + slice_depth - 1) / slice_depth):
+            first = k.index(number * slice_depth, 0, BIG)
+            depth = length_from(first, ProductField.DEPTH, ProductField.SLICE, sizes.slice)
             right.shifted(first, start).copy(depth, columns, self._packed_at)
             for row, count in k.blocks(rows, _STRIPS_IN_A_COPY * sizes.strip):
                 strips = self._with_contiguous_rows(left.shifted(top + row, first), count, depth)
@@ -148,70 +176,83 @@ class _Generator:
 
     def _with_contiguous_rows(self, left: _Matrix, rows: Index, depth: Index) -> _Matrix:
         k, stride = self.k, self.sizes.slice + LINE
-        is_apart = k.differ(left.across, 4)
-        with k.when(is_apart):
+        is_strided = k.differ(left.column_stride, 4)
+        with k.when(is_strided):
             left.copy(rows, depth, lambda row, step: self.copied[row * stride + step])
-        address = k.select(is_apart, k.address(self.copied[0]), left.address)
-        return _Matrix(k, address, k.select(is_apart, 4 * stride, left.down), k.word(4))
+        address = k.select(is_strided, k.address(self.copied[0]), left.address)
+        return _Matrix(k, address, k.select(is_strided, 4 * stride, left.row_stride), k.word(4))
 
     def _multiply(
-        self, left: _Matrix, result: _Matrix, rows: Index, depth: Index, columns: Index, is_later: Expr
+        self, left: _Matrix, result: _Matrix, rows: Index, depth: Index, columns: Index, accumulates: Expr
     ) -> None:
         k, strip = self.k, self.sizes.strip
         for top, height in k.blocks(rows, strip):
-            for tall in (*range(2, strip, 2), strip):  # The last strip gets a tile that nearly fits it.
-                with k.when(k.same(k.number(minimum((height + 1) // 2 * 2, strip)), tall)):
-                    self._strip(
-                        left.shifted(top, 0), result.shifted(top, 0), height, tall, depth, columns, is_later
+            for tile_height in (
+                *range(2, strip, 2),
+                strip,
+            ):  # The last strip gets a tile that nearly fits it.
+                with k.when(k.same(k.number(minimum((height + 1) // 2 * 2, strip)), tile_height)):
+                    self._multiply_strip(
+                        left.shifted(top, 0),
+                        result.shifted(top, 0),
+                        height,
+                        tile_height,
+                        depth,
+                        columns,
+                        accumulates,
                     )
 
-    def _strip(
+    def _multiply_strip(
         self,
         left: _Matrix,
         result: _Matrix,
         rows: Index,
-        tall: int,
+        tile_height: int,
         depth: Index,
         columns: Index,
-        is_later: Expr,
+        accumulates: Expr,
     ) -> None:
         k, panel = self.k, self.sizes.panel
         # Past the last row, a tile reads that row again.
-        lines = [k.memory(left.shifted(minimum(n, rows - 1), 0).address, "float32") for n in range(tall)]
+        left_rows = [
+            k.memory(left.shifted(minimum(n, rows - 1), 0).address, "float32") for n in range(tile_height)
+        ]
         for start, width in k.blocks(columns, panel):
             tile = result.shifted(0, start)
-            is_whole = k.same(k.number(rows + width), tall + panel) & k.same(tile.across, 4)
-            own = self._tile_or_spare(tile, is_whole)
-            for row in range(tall):
+            is_full = k.same(k.number(rows + width), tile_height + panel) & k.same(tile.column_stride, 4)
+            target = self._tile_or_spare(tile, is_full)
+            for row in range(tile_height):
                 for column in (*range(0, panel, LINE), panel - 1):
-                    k.do("prefetch", own.in_row(row, column))
+                    k.do("prefetch", target.in_row(row, column))
                 # Meanwhile the next strip comes in, a line of each row for each panel.
-                k.do("prefetch", left.in_row(row + tall, minimum(start // panel * LINE, depth)))
+                k.do("prefetch", left.in_row(row + tile_height, minimum(start // panel * LINE, depth)))
             multiply(
                 k,
-                tall,
+                tile_height,
                 panel,
                 [depth],
-                left=lambda row, step: lines[row.constant][step],
+                left=lambda row, step: left_rows[row.constant][step],
                 right=lambda column, step: self._packed_at(step, start + column),
-                result=own.in_row,
-                accumulate=is_whole & is_later,
+                result=target.in_row,
+                accumulate=is_full & accumulates,
             )
-            with k.when(k.same(is_whole, False)):
-                self._finish_edge(tile, rows, width, is_later)
+            with k.when(k.negate(is_full)):
+                self._finish_edge(tile, rows, width, accumulates)
 
-    def _tile_or_spare(self, tile: _Matrix, is_whole: Expr) -> _Matrix:
+    def _tile_or_spare(self, tile: _Matrix, is_full: Expr) -> _Matrix:
+        """Return where to compute a tile: in the result if it is full and contiguous, or else in scratch."""
         k = self.k
-        address = k.select(is_whole, tile.address, k.address(self.spare[0]))
-        return _Matrix(k, address, k.select(is_whole, tile.down, 4 * self.sizes.panel), k.word(4))
+        address = k.select(is_full, tile.address, k.address(self.spare[0]))
+        return _Matrix(k, address, k.select(is_full, tile.row_stride, 4 * self.sizes.panel), k.word(4))
 
-    def _finish_edge(self, tile: _Matrix, rows: Index, columns: Index, is_later: Expr) -> None:
+    def _finish_edge(self, tile: _Matrix, rows: Index, columns: Index, accumulates: Expr) -> None:
+        """Move the part of the spare tile that lies inside the result into it."""
         k, spare = self.k, View(self.spare.buffer, (self.sizes.panel, 1))
-        with k.when(is_later):
+        with k.when(accumulates):
             for row, column in k.grid(rows, columns):
                 k.add_to(spare[row, column], k.load(tile.at(row, column)))
-        with k.when(k.same(tile.across, 4)):
+        with k.when(k.same(tile.column_stride, 4)):
             copy_block(k, rows, columns, lambda row, column: spare[row, column], tile.in_row)
-        with k.when(k.differ(tile.across, 4)):
+        with k.when(k.differ(tile.column_stride, 4)):
             for row, column in k.grid(rows, columns):
                 k.store(tile.at(row, column), k.load(spare[row, column]))

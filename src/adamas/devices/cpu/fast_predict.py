@@ -1,0 +1,86 @@
+"""Wrapping an inference program in a builtin function that predicts a few rows in a single native call.
+
+`adamas.kernels.cpu.runtime.predict_entry` says how that function behaves.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.devices.cpu import pool
+from adamas.devices.cpu.builtins import address_of, allocate, make_builtin
+from adamas.devices.cpu.program import CpuProgram
+from adamas.graph.value import Shape
+from adamas.kernels.cpu.runtime import predict_entry
+from adamas.kernels.cpu.runtime.predict_entry import ARRAY_WORDS, ArrayField, PredictField
+
+_MAX_WORK = 30_000_000  # Beyond this, sharing the rows among threads is faster.
+_MAX_WORK_OF_ONE_ROW = 200_000_000
+_MAX_WORK_WITH_GIL = 1_000_000
+_MAX_BUFFER_ELEMENTS = 1 << 16
+
+
+@dataclass(frozen=True)
+class RowSpec:
+    """One input or output of the program."""
+
+    name: str
+    shape: Shape
+    """The shape of one row."""
+    index_limits: Array | None = None
+    """If any element is an index, a float32 for each element: the length of its table, or 0 if it is none."""
+
+
+def build_fast_predict(
+    program: CpuProgram,
+    inputs: Sequence[RowSpec],
+    outputs: Sequence[RowSpec],
+    weights: Mapping[str, Array],
+    versions: tuple[Array, Array],
+    max_rows: int = _MAX_BUFFER_ELEMENTS,
+) -> Callable[..., Any] | None:
+    """Return the builtin `predict(*inputs, *outs)`, or None if even one row is better shared among threads.
+
+    `versions` are two int64 counters: the version of the model's weights, and the version that `weights`
+    hold. The function declines while they differ.
+    """
+    row_work = max(program.work // program.batch, 1)
+    if row_work > _MAX_WORK_OF_ONE_ROW:
+        return None
+    specs = [*inputs, *outputs]
+    row_elements = sum(math.prod(spec.shape) for spec in specs)
+    rows = max(min(max_rows, _MAX_WORK // row_work, _MAX_BUFFER_ELEMENTS // row_elements), 1)
+
+    arrays = dict(weights)
+    records = np.zeros((len(specs), ARRAY_WORDS), np.int64)
+    for record, spec in zip(records, specs, strict=True):
+        size = math.prod(spec.shape)
+        arrays[spec.name] = allocate(4 * rows * size).view(np.float32).reshape(rows, *spec.shape)
+        record[ArrayField.ROW_RANK] = len(spec.shape)
+        record[ArrayField.ROW_SIZE] = size
+        record[ArrayField.BUFFER] = address_of(arrays[spec.name])
+        record[ArrayField.INDEX_LIMITS] = 0 if spec.index_limits is None else address_of(spec.index_limits)
+        record[ArrayField.ROW_SHAPE :][: len(spec.shape)] = spec.shape
+    workspace = program.new_workspace()
+    workspace.set_arrays([arrays[name] for name in program.plan.arrays], rows)
+
+    fields = {
+        PredictField.IS_BUSY: 0,
+        PredictField.VERSION: address_of(versions[0]),
+        PredictField.READABLE_VERSION: address_of(versions[1]),
+        PredictField.SETUP_VERSION: -1,
+        PredictField.MAX_ROWS: rows,
+        PredictField.MAX_ROWS_WITH_GIL: _MAX_WORK_WITH_GIL // row_work,
+        PredictField.INPUTS: len(inputs),
+        PredictField.ARRAYS: len(specs),
+        PredictField.RUN_JOB: pool.run_job_function().address,
+        PredictField.RUN_TASK: program.task_function,
+        PredictField.SETUP_HEADER: workspace.setup.address,
+        PredictField.STEP_HEADER: workspace.step.address,
+    }
+    words = [*(fields[field] for field in PredictField), *records.flat]
+    return make_builtin(predict_entry.predict, words, (program, workspace, arrays, specs, versions))
