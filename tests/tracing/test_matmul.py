@@ -75,13 +75,13 @@ def test_every_chip_multiplies_maps_and_reduces(chip):
     shop = EagerContext(guarded_device(chip))
     a, b = (RANDOM.integers(-4, 5, shape).astype(np.float32) for shape in ((107, 300), (300, 1103)))
     for order in (lambda x: fenced(x), lambda x: fenced(x.T).T):
-        left, right, out = shop.view_of(order(a)), shop.view_of(order(b)), shop.empty((107, 1103))
+        left, right, out = shop.from_numpy(order(a)), shop.from_numpy(order(b)), shop.empty((107, 1103))
         shop.matmul(left, right, out)
         np.testing.assert_array_equal(shop.eager.to_host(out), a @ b)
         for axis in (0, 1):
             found = shop.reduce("sum", ad.ops.square, right, [axis])
             np.testing.assert_array_equal(shop.eager.to_host(found), (b * b).sum(axis))
-        found = shop.apply(ad.ops.maximum, [left, shop.view_of(fenced(a[::-1]))])
+        found = shop.apply(ad.ops.maximum, [left, shop.from_numpy(fenced(a[::-1]))])
         np.testing.assert_array_equal(shop.eager.to_host(found), np.maximum(a, a[::-1]))
 
 

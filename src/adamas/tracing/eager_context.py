@@ -1,4 +1,7 @@
-"""Eager ops on one device's views, with NumPy's rules for broadcasting, overlap and empty arrays."""
+"""Elementwise ops and reductions on one device's views, with NumPy's rules for broadcasting and overlap.
+
+An `EagerContext` checks each op's operands, and hands the device's `Eager` only work that it can do blindly.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,97 +11,103 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from adamas.devices.base import Array, Device, require_on_host
+from adamas.data.numbers import numeric
+from adamas.devices.base import Array, Device, Memory, require_on_host
 from adamas.devices.choice import open_device
 from adamas.devices.eager import Operand, Strided, dense, merged
 from adamas.errors import AdamasError
+from adamas.graph.methods import Concrete
 from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, parameter
 from adamas.kernels.formulas import NUMBER, Formula
 from adamas.tracing import views
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_MOST_SMALL_PRODUCT = 1 << 15  # In a stack of such matrices, a launch for each would take most of the time.
+ElementwiseOp = Callable[..., Value]
 
 
 def outside_user_code(function: Function) -> Function:
-    """For what a traced function may call, and that itself needs `==` to compare graphs."""
+    """Decorate a function that compares graphs with `==`, which a user's traced function may not do."""
 
     @wraps(function)
-    def called(*args: Any) -> Any:
+    def wrapper(*args: Any) -> Any:
         return Context().run(function, *args) if IN_USER_CODE.get() else function(*args)
 
-    return cast(Function, called)
+    return cast(Function, wrapper)
 
 
-@lru_cache(maxsize=1024)
-@outside_user_code
-def formula(function: Callable[..., Value], operands: tuple[str, ...], *settings: object) -> Formula:
-    """What an elementwise function of ops computes, given operands of these types and then its settings."""
-    values = [parameter(str(n), (), "float32" if kind == NUMBER else kind) for n, kind in enumerate(operands)]
-    return Formula(function(*values, *settings), operands)
+class TensorBase(Concrete):
+    """A tensor's data. It lets the modules that implement `Tensor`'s methods recognise a tensor."""
 
+    __slots__ = ("_context", "_view")
 
-def same(x: Value) -> Value:
-    return x
-
-
-def _is_positive(x: Value) -> Value:
-    return x > 0
-
-
-def _types(operands: Sequence[Operand]) -> tuple[str, ...]:
-    return tuple(x.dtype if isinstance(x, Strided) else NUMBER for x in operands)
+    _context: "EagerContext"
+    _view: Strided
 
 
 class EagerContext:
+    """The ops on the tensors of one device. Get one from `eager_context_on`."""
+
     def __init__(self, device: Device) -> None:
         self.device, self.eager = device, device.eager()
 
     def empty(self, shape: Shape, dtype: str = "float32", like: Shape = ()) -> Strided:
-        """In C order, or in that of the strides `like`."""
+        """Allocate a view in C order, or in the order of the strides `like`."""
         return Strided(self.eager.empty(math.prod(shape), dtype), dtype, 0, shape, dense(shape, like))
 
-    def view_of(self, array: Array) -> Strided:
-        """Of the array itself if this is the CPU and it `can_be_shared`, and else of a copy in its order."""
-        views.checked(array.shape)
-        if not can_be_shared(array) or (self.device.name != "cpu" and not array.flags.forc):
-            if 0 in array.strides and array.size:  # What is broadcast is converted once.
-                once = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-                return views.spread(self.view_of(once.copy("K")), array.shape)
+    def from_numpy(self, array: Array) -> Strided:
+        """Return a view of the array itself if this is the CPU and it can be shared, or else of a copy."""
+        views.check_limits(array.shape)
+        if not views.can_be_shared(array) or (self.device.name != "cpu" and not array.flags.forc):
+            if 0 in array.strides and array.size:  # Elements that are broadcast are converted only once.
+                distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+                return views.broadcast_to(self.from_numpy(distinct.copy("K")), array.shape)
             require_on_host(4 * array.size, "This tensor", "Make it smaller.")
             with np.errstate(over="ignore"):
                 array = array.astype(bool if array.dtype == bool else np.float32)
-        view = layout_of(array)
+        view = views.view_of_array(array)
         return view._replace(memory=self.eager.from_host(view.memory))
+
+    def for_program(self, view: Strided) -> Memory:
+        """Return a view as a compiled program's argument: in place if the device allows, or else a copy."""
+        c_strides = dense(view.shape)
+        is_in_c_order = view.strides == c_strides or all(
+            length == 1 or stride == wanted
+            for length, stride, wanted in zip(view.shape, view.strides, c_strides, strict=True)
+        )
+        memory = self.eager.for_program(view) if is_in_c_order else None
+        return self.eager.for_program(self.copy(view)) if memory is None else memory
 
     @outside_user_code
     def apply(
         self,
-        function: Callable[..., Value],
+        op: ElementwiseOp,
         operands: Sequence[Operand],
         out: Strided | None = None,
         settings: tuple[object, ...] = (),
     ) -> Strided:
-        """The result has the order of the first operand that is as large."""
-        own = formula(function, _types(operands), *settings)
+        """Compute `op(*operands, *settings)` at every element, into `out` if it is given.
+
+        A new result has the order in memory of the first operand that has its shape.
+        """
+        formula = _formula(op, _dtypes(operands), *settings)
         arrays = [x for x in operands if isinstance(x, Strided)]
-        shape = views.common_shape(*[x.shape for x in (arrays if out is None else [out, *arrays])])
         if out is None:
+            shape = views.broadcast_shapes(*[x.shape for x in arrays])
             like = next((x.strides for x in arrays if x.shape == shape), ())
-            out = self.empty(shape, own.result.dtype, like)
+            out = self.empty(shape, formula.result.dtype, like)
         else:
-            self.check_out(out, shape, own.result.dtype)
-            if any(x[2:] != out[2:] or x.memory is not out.memory for x in arrays if self.overlap(x, out)):
-                self.write(out, self.apply(function, operands, None, settings))
+            shape = views.broadcast_shapes(out.shape, *[x.shape for x in arrays])
+            self.check_out(out, shape, formula.result.dtype)
+            if any(self.overlap(x, out) and not _is_same_view(x, out) for x in arrays):
+                self.write(out, self.apply(op, operands, None, settings))
                 return out
         if all(shape):
-            self.eager.apply(
-                own, out, [views.spread(x, shape) if isinstance(x, Strided) else x for x in operands]
-            )
+            broadcast = [views.broadcast_to(x, shape) if isinstance(x, Strided) else x for x in operands]
+            self.eager.apply(formula, out, broadcast)
         return out
 
     def check_out(self, out: Strided, shape: Shape, dtype: str) -> None:
+        """Raise an error unless a result of this shape and type can be written to `out`."""
         if (out.shape, out.dtype) != (shape, dtype):
             raise AdamasError(
                 f"A {dtype} result of shape {shape} does not fit a {out.dtype} tensor of shape {out.shape}."
@@ -109,106 +118,114 @@ class EagerContext:
             raise AdamasError("The tensor shares a broadcast array, whose elements cannot differ. Copy it.")
 
     def overlap(self, a: Strided, b: Strided) -> bool:
+        """Return whether two views may have an element in common."""
         if a.memory is not b.memory:
             return self.eager.may_overlap(a.memory, b.memory)
         return a.span.start < b.span.stop and b.span.start < a.span.stop
 
     def write(self, out: Strided, source: Operand) -> None:
+        """Do `out[...] = source`."""
         if isinstance(source, Strided):
-            self.apply(same if out.dtype == "bool" else as_float, [source], out)
+            self.apply(_identity if out.dtype == "bool" else as_float, [source], out)
         elif out.dtype == "bool":
             self.apply(_is_positive, [float(source != 0)], out)
         else:
-            self.apply(same, [source], out)
+            self.apply(_identity, [source], out)
 
     def copy(self, view: Strided, *, like: Shape = ()) -> Strided:
-        return self.apply(same, [view], self.empty(view.shape, view.dtype, like))
+        """Return a copy in C order, or in the order of the strides `like`."""
+        return self.apply(_identity, [view], self.empty(view.shape, view.dtype, like))
 
-    def reduce(self, op: str, function: Callable[..., Value], view: Strided, axes: Sequence[int]) -> Strided:
-        """The `sum` or `max` of `function(x)` over axes, which the result lacks."""
+    def reduce(self, reducer: str, op: ElementwiseOp, view: Strided, axes: Sequence[int]) -> Strided:
+        """Return the "sum" or "max" of `op(view)` over some axes, which the result lacks."""
         kept = [axis for axis in range(len(view.shape)) if axis not in axes]
-        shape, strides = (tuple(numbers[axis] for axis in kept) for numbers in (view.shape, view.strides))
+        shape = tuple(view.shape[axis] for axis in kept)
+        strides = tuple(view.strides[axis] for axis in kept)
         if not all(view.shape[axis] for axis in axes):
-            if op != "sum":
+            if reducer != "sum":
                 raise AdamasError(f"An empty axis of {view.shape} has no largest or smallest element.")
-            return self.apply(same, [0.0], self.empty(shape))
-        runs = merged(tuple(view.shape[axis] for axis in axes), [tuple(view.strides[axis] for axis in axes)])
-        runs.sort(key=lambda run: run.length)  # The longest goes first, which leaves the least for the rest.
-        shape, strides = (
-            (*shape, *(run.length for run in runs)),
-            (*strides, *(run.strides[0] for run in runs)),
-        )
+            return self.apply(_identity, [0.0], self.empty(shape))
+        reduced = merged(tuple(view.shape[a] for a in axes), [tuple(view.strides[a] for a in axes)])
+        # They go last, and are reduced from the end. The longest goes first, which leaves the least to do.
+        reduced.sort(key=lambda axis: axis.length)
+        shape += tuple(axis.length for axis in reduced)
+        strides += tuple(axis.strides[0] for axis in reduced)
         view = Strided(view.memory, view.dtype, view.offset, shape, strides)
-        for _ in runs:
+        if not reduced:
+            return self.apply(op, [view])
+        for _ in reduced:
             out = self.empty(view.shape[:-1], like=view.strides[:-1])
-            view, function = self._reduce(op, function, [view], out), same
-        return view if runs else self.apply(function, [view])
+            self.reduce_last_axis(reducer, op, [view], out)
+            view, op = out, _identity
+        return view
 
     @outside_user_code
-    def _reduce(
-        self, op: str, function: Callable[..., Value], operands: list[Strided], out: Strided
-    ) -> Strided:
+    def reduce_last_axis(
+        self, reducer: str, op: ElementwiseOp, operands: list[Strided], out: Strided
+    ) -> None:
+        """Reduce `op(*operands)` over the last axis into `out`. The operands have one shape."""
         if out.size:
-            self.eager.reduce(op, formula(function, _types(operands)), out, operands)
-        return out
-
-    @outside_user_code
-    def matmul(self, a: Strided, b: Strided, out: Strided) -> None:
-        """Of stacks of matrices whose shapes are known to fit."""
-        *stack, rows, columns = out.shape
-        depth = a.shape[-1]
-        a, b = (self.apply(as_float, [x]) if x.dtype == "bool" else x for x in (a, b))
-        if self.overlap(out, a) or self.overlap(out, b):
-            self.matmul(a, b, apart := self.empty(out.shape, like=out.strides))
-            self.write(out, apart)
-        elif not depth or not out.size:
-            self.write(out, 0.0)
-        elif stack and math.prod(b.shape[:-2]) == 1 and len(flat := _as_one_matrix(a, b, out)) == 3:
-            self.matmul(*flat)
-        elif 1 in (rows, columns) or (stack and rows * depth * columns <= _MOST_SMALL_PRODUCT):
-            a, b = views.spread(a, (*stack, rows, depth)), views.spread(b, (*stack, depth, columns))
-            strides = (*a.strides[:-1], 0, a.strides[-1]), (*b.strides[:-2], 0, b.strides[-1], b.strides[-2])
-            terms = [
-                x._replace(shape=(*out.shape, depth), strides=own)
-                for x, own in zip((a, b), strides, strict=True)
-            ]
-            self._reduce("sum", Value.__mul__, terms, out)
-        else:
-            a, b = views.spread(a, (*stack, rows, depth)), views.spread(b, (*stack, depth, columns))
-            for place in np.ndindex(*stack):
-                self.eager.matmul(*(views.indexed(x, place) if place else x for x in (a, b, out)))
+            self.eager.reduce(reducer, _formula(op, _dtypes(operands)), out, operands)
 
 
-def _as_one_matrix(*stacks: Strided) -> list[Strided]:
-    """Those that can be seen so."""
-    found = (views.reshaped(x, (x.size // x.shape[-1], x.shape[-1])) for x in stacks)
-    return [view for view in found if view is not None]
+_contexts: dict[str, EagerContext] = {}
 
 
-def can_be_shared(array: Array) -> bool:
-    return (array.dtype == np.float32 or array.dtype == bool) and array.flags.aligned
-
-
-def layout_of(array: Array) -> Strided:
-    """Its memory is a vector over all that the array reaches, and nothing is read."""
-    dtype, size = "bool" if array.itemsize == 1 else "float32", array.itemsize
-    if array.flags.c_contiguous:
-        return Strided(array.reshape(-1), dtype, 0, array.shape, dense(array.shape))
-    view = Strided(None, dtype, 0, array.shape, tuple(stride // size for stride in array.strides))
-    forwards = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
-    memory = np.lib.stride_tricks.as_strided(forwards, (len(view.span),), (size,))
-    return view._replace(memory=memory, offset=-view.span.start)
-
-
-_opened: dict[str, EagerContext] = {}
+def eager_context_on(device: str) -> EagerContext:
+    """Return a device's one context, however its name is spelled."""
+    # `open_device` explains what is wrong with anything but a string, which the cache might fail to hash.
+    return _context_named(device if isinstance(device, str) else open_device(device).name)
 
 
 @cache
-def _named(name: str) -> EagerContext:
+def _context_named(name: str) -> EagerContext:
     device = open_device(name)
-    return _opened.get(device.name) or _opened.setdefault(device.name, EagerContext(device))
+    return _contexts.get(device.name) or _contexts.setdefault(device.name, EagerContext(device))
 
 
-def eager_context_on(name: str) -> EagerContext:
-    """There is one for each device, however it is spelled."""
-    return _named(name if isinstance(name, str) else open_device(name).name)
+def eager_context_for(operands: Sequence[object]) -> EagerContext | None:
+    """Return the context of the first operand that is a tensor, if there is one."""
+    return next((x._context for x in operands if isinstance(x, TensorBase)), None)
+
+
+def view_on(context: EagerContext, operand: object) -> Strided:
+    """Return an operand as a view on a device. An array is moved there, but not another device's tensor."""
+    if not isinstance(operand, TensorBase):
+        return context.from_numpy(numeric("An operand", operand))
+    if operand._context is not context:
+        here, there = context.device.name, operand._context.device.name
+        raise AdamasError(f"One tensor is on {here} and another on {there}. Move one with to().")
+    return operand._view
+
+
+def operand_on(context: EagerContext, operand: object) -> Operand:
+    """Do the same as `view_on`, but leave a Python number as a float."""
+    if type(operand) is float or (type(operand) is int and abs(operand) < 2**1000):
+        return float(operand)
+    return view_on(context, operand)
+
+
+@lru_cache(maxsize=1024)
+@outside_user_code
+def _formula(op: ElementwiseOp, dtypes: tuple[str, ...], *settings: object) -> Formula:
+    """Trace an elementwise op on operands of these types."""
+    operands = [
+        parameter(str(n), (), "float32" if dtype == NUMBER else dtype) for n, dtype in enumerate(dtypes)
+    ]
+    return Formula(op(*operands, *settings), dtypes)
+
+
+def _dtypes(operands: Sequence[Operand]) -> tuple[str, ...]:
+    return tuple([x.dtype if isinstance(x, Strided) else NUMBER for x in operands])
+
+
+def _is_same_view(a: Strided, b: Strided) -> bool:
+    return a.memory is b.memory and (a.offset, a.shape, a.strides) == (b.offset, b.shape, b.strides)
+
+
+def _identity(x: Value) -> Value:
+    return x
+
+
+def _is_positive(x: Value) -> Value:
+    return x > 0

@@ -1,4 +1,9 @@
-"""Tensors: float32 or boolean arrays on a device, whose ops run at once."""
+"""The public `Tensor`, `tensor` and `matmul`: float32 or boolean arrays on a device, whose ops run at once.
+
+A tensor is a strided view (`views`) together with its device's `EagerContext`, which runs elementwise ops and
+reductions. `tensor_ops` and `eager_matmul` make the other ops from those. `ufuncs` and `dlpack` connect
+tensors to NumPy and to other libraries.
+"""
 
 from __future__ import annotations
 
@@ -13,38 +18,54 @@ from numpy.typing import ArrayLike, DTypeLike
 from adamas.arguments import strict
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array, require_on_host
-from adamas.devices.eager import Operand, Strided
+from adamas.devices.eager import Strided
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.methods import Concrete
+from adamas.graph.products import product
 from adamas.graph.value import Shape, Value, as_float, power
-from adamas.tracing import dlpack, ufuncs, views
-from adamas.tracing.eager_context import EagerContext, can_be_shared, eager_context_on
+from adamas.tracing import dlpack, eager_matmul, tensor_ops, ufuncs, views
+from adamas.tracing.eager_context import (
+    EagerContext,
+    ElementwiseOp,
+    TensorBase,
+    eager_context_for,
+    eager_context_on,
+    operand_on,
+    view_on,  # noqa: F401
+)
 
-_MOST_FIXED_EXPONENT = 16  # Each is a kernel of its own, which multiplies, and so is exact where it can be.
+# Up to this, a whole exponent gets a kernel of its own, which multiplies, and so is exact where it can be.
+_MAX_CONSTANT_EXPONENT = 16
 
 
-def _operator(function: Callable[..., Value], *, swapped: bool = False) -> Callable[[Tensor, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Any:
-        if isinstance(other, Value) or other is None:
-            return NotImplemented
-        shop, own = self._shop, operand_on(self._shop, other)
-        return wrap(shop, shop.apply(function, (own, self._view) if swapped else (self._view, own)))
+def _unary(op: ElementwiseOp) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        return wrap(self._context, self._context.apply(op, [self._view]))
 
     return method
 
 
-def _in_place(function: Callable[..., Value]) -> Callable[[Tensor, Any], Tensor]:
+def _binary(op: ElementwiseOp, *, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Any:
+        if isinstance(other, Value) or other is None:
+            return NotImplemented
+        context, operand = self._context, operand_on(self._context, other)
+        return wrap(context, context.apply(op, (operand, self._view) if reflected else (self._view, operand)))
+
+    return method
+
+
+def _in_place(op: ElementwiseOp) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, Value):
             return NotImplemented
-        self._shop.apply(function, (self._view, operand_on(self._shop, other)), self._view)
+        self._context.apply(op, (self._view, operand_on(self._context, other)), self._view)
         return self
 
     return method
 
 
-def _raised(x: Value, exponent: float) -> Value:
+def _constant_power(x: Value, exponent: float) -> Value:
     return as_float(x) ** exponent
 
 
@@ -53,53 +74,95 @@ def _not_equal(a: Value, b: Value) -> Value:
 
 
 @final
-class Tensor(Concrete):
-    """Made by `tensor`. Slices, transposes and, where they can be, reshapes are views of the same memory."""
+class Tensor(TensorBase):
+    """A float32 or boolean array on a device, with NumPy's arithmetic, broadcasting, reductions and slicing.
 
-    __slots__ = ("_shop", "_view")
+    Make one with `adamas.tensor`. Its ops run at once. Slices, transposes and, where they can be, reshapes
+    are views of the same memory.
+
+    Example:
+        >>> x = ad.tensor([[1, 2], [3, 4]])
+        >>> x[0] *= 10
+        >>> (x @ x.T).sum(axis=1)
+        tensor([610., 135.], device='cpu')
+    """
+
+    __slots__ = ()
     __array_priority__ = 100  # A masked array or a matrix looks at this, and not at `__array_ufunc__`.
     __hash__ = None  # type: ignore[assignment]
-
-    _shop: EagerContext
-    _view: Strided
 
     def __init__(self, *_: object, **__: object) -> None:
         raise AdamasError("Make a tensor with adamas.tensor(array).")
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self._view.shape
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._view.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the elements, which is float32 or bool."""
         return np.dtype(self._view.dtype)
 
     @property
     def device(self) -> str:
-        return self._shop.device.name
+        """The name of the device that holds the elements, such as "cpu" or "cuda:0"."""
+        return self._context.device.name
 
     @property
     def T(self) -> Tensor:  # noqa: N802
+        """A view with the axes in reverse order."""
         memory, dtype, offset, shape, strides = self._view
-        return wrap(self._shop, Strided(memory, dtype, offset, shape[::-1], strides[::-1]))
+        return wrap(self._context, Strided(memory, dtype, offset, shape[::-1], strides[::-1]))
 
     def numpy(self) -> Array:
-        """On the CPU a view of the same memory, and from any other device a copy."""
-        return self._shop.eager.to_host(self._view)
+        """Return the elements as a NumPy array: on the CPU a view of the same memory, and otherwise a copy.
+
+        Example:
+            >>> ad.tensor([1, 2]).numpy()
+            array([1., 2.], dtype=float32)
+        """
+        return self._context.eager.to_host(self._view)
 
     def to(self, device: str) -> Tensor:
-        """This tensor if it is on that device, and else a copy there."""
-        return self if eager_context_on(device) is self._shop else tensor(self, device)
+        """Move the tensor to a device.
+
+        Args:
+            device: A device's name, such as "cpu" or "cuda:1".
+
+        Returns:
+            This very tensor if it is on that device already, and otherwise a copy.
+
+        Example:
+            >>> ad.tensor([1, 2]).to("cpu").device
+            'cpu'
+        """
+        return self if eager_context_on(device) is self._context else tensor(self, device)
 
     def copy(self) -> Tensor:
-        return wrap(self._shop, self._shop.copy(self._view, like=self._view.strides))
+        """Return a copy on the same device, with the same order in memory.
+
+        Example:
+            >>> x = ad.tensor([1, 2])
+            >>> y = x.copy()
+            >>> y[0] = 5
+            >>> x
+            tensor([1., 2.], device='cpu')
+        """
+        return wrap(self._context, self._context.copy(self._view, like=self._view.strides))
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """Return the tensor's only element, as a Python float or bool.
+
+        Example:
+            >>> ad.tensor([1, 2]).sum().item()
+            3.0
+        """
         if self.size != 1:
             raise AdamasError(
                 f"A tensor of shape {self.shape} is not one number. Reduce it, or use its numpy()."
@@ -134,13 +197,13 @@ class Tensor(Concrete):
         return self.numpy().astype(dtype or self.dtype, copy=bool(copy and is_view))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return ufuncs.apply(ufunc, method, inputs, options)
+        return ufuncs.apply_ufunc(ufunc, method, inputs, options)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return dlpack.exported(self._shop, self._view, options)
+        return dlpack.to_capsule(self._context, self._view, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.device_of(self._shop)
+        return dlpack.device_of(self._context)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -151,127 +214,147 @@ class Tensor(Concrete):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: object) -> Tensor:
-        view = views.indexed(self._view, key)
+        view = views.index(self._view, key)
         # As in NumPy, one element is a copy, so that `x[0], x[1] = x[1], x[0]` swaps them.
         is_view = view.shape or key is ... or (isinstance(key, tuple) and ... in key)
-        return wrap(self._shop, view if is_view else self._shop.copy(view))
+        return wrap(self._context, view if is_view else self._context.copy(view))
 
     def __setitem__(self, key: object, value: ArrayLike) -> None:
-        target, source = views.indexed(self._view, key), operand_on(self._shop, value)
+        target, source = views.index(self._view, key), operand_on(self._context, value)
         while isinstance(source, Strided) and len(source.shape) > len(target.shape) and source.shape[0] == 1:
-            source = views.indexed(source, 0)
-        self._shop.write(target, source)
+            source = views.index(source, 0)
+        self._context.write(target, source)
 
-    __add__, __radd__ = _operator(operator.add), _operator(operator.add, swapped=True)
-    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swapped=True)
-    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, swapped=True)
-    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, swapped=True)
+    __neg__, __abs__, __invert__ = map(_unary, (operator.neg, operator.abs, operator.invert))
+    __pos__ = copy
+    __add__, __radd__ = _binary(operator.add), _binary(operator.add, reflected=True)
+    __sub__, __rsub__ = _binary(operator.sub), _binary(operator.sub, reflected=True)
+    __mul__, __rmul__ = _binary(operator.mul), _binary(operator.mul, reflected=True)
+    __truediv__, __rtruediv__ = _binary(operator.truediv), _binary(operator.truediv, reflected=True)
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
     __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
-    __lt__, __le__, __gt__, __ge__ = map(_operator, (operator.lt, operator.le, operator.gt, operator.ge))
-    __eq__, __ne__ = _operator(ops.equal), _operator(_not_equal)  # type: ignore[assignment]
-    __and__ = __rand__ = _operator(operator.and_)
-    __or__ = __ror__ = _operator(operator.or_)
-    _power, __rpow__ = _operator(power), _operator(power, swapped=True)
+    __lt__, __le__, __gt__, __ge__ = map(_binary, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = _binary(ops.equal), _binary(_not_equal)  # type: ignore[assignment]
+    __and__ = __rand__ = _binary(operator.and_)
+    __or__ = __ror__ = _binary(operator.or_)
+    _power, __rpow__ = _binary(power), _binary(power, reflected=True)
 
     def __pow__(self, exponent: Any) -> Tensor:
-        is_number = isinstance(exponent, int | float | np.number)
-        if (
-            is_number
-            and abs(exponent) <= _MOST_FIXED_EXPONENT
-            and (exponent % 1 == 0 or abs(exponent) == 0.5)
-        ):
-            return wrap(self._shop, self._shop.apply(_raised, [self._view], None, (float(exponent),)))
+        is_small = isinstance(exponent, int | float | np.number) and abs(exponent) <= _MAX_CONSTANT_EXPONENT
+        if is_small and (exponent % 1 == 0 or abs(exponent) == 0.5):
+            context = self._context
+            return wrap(context, context.apply(_constant_power, [self._view], None, (float(exponent),)))
         return self._power(exponent)
 
     def __ipow__(self, exponent: Any) -> Self:
         self[...] = self**exponent
         return self
 
-    def __neg__(self) -> Tensor:
-        return wrap(self._shop, self._shop.apply(operator.neg, [self._view]))
-
-    def __pos__(self) -> Tensor:
-        return self.copy()
-
-    def __abs__(self) -> Tensor:
-        return wrap(self._shop, self._shop.apply(operator.abs, [self._view]))
-
-    def __invert__(self) -> Tensor:
-        return wrap(self._shop, self._shop.apply(operator.invert, [self._view]))
-
     def __matmul__(self, other: Any) -> Any:
-        from adamas.tracing.products import matmul
-
         return matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        from adamas.tracing.products import matmul
-
         return matmul(other, self)
 
     def __imatmul__(self, other: Any) -> Any:
-        from adamas.tracing.products import matmul
-
         return matmul(self, other, out=self)
 
     def _compute(self, function: Callable[..., Value], args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
-        from adamas.tracing.tensor_ops import compute
+        return wrap(self._context, tensor_ops.compute(self._context, function, args, kwargs))
 
-        return compute(self._shop, function, args, kwargs)
+
+def wrap(context: EagerContext, view: Strided) -> Tensor:
+    """Return a view as a tensor."""
+    result = object.__new__(Tensor)
+    result._context, result._view = context, view
+    return result
 
 
 @strict
 def tensor(array: ArrayLike, device: str | None = None, *, copy: bool = True) -> Tensor:
-    """A float32 copy of `array`, in its order, or a boolean one. By default it is where `array` is.
+    """Make a tensor from an array, keeping its order in memory.
 
-    `array` is anything that NumPy converts, or that has DLPack. With `copy=False` it is shared, or refused.
+    Args:
+        array: Anything that NumPy can convert, or that offers DLPack, with at most 8 axes. Booleans stay
+            booleans, and all other numbers become float32.
+        device: Where to put the tensor, such as "cpu" or "cuda". By default it is where `array` is.
+        copy: If false, the tensor shares the array's memory, and an array that cannot be shared is an error.
+
+    Returns:
+        A tensor of the array's shape.
+
+    Example:
+        >>> array = np.zeros(3, np.float32)
+        >>> shared = ad.tensor(array, copy=False)
+        >>> shared += 1
+        >>> array
+        array([1., 1., 1.], dtype=float32)
     """
-    if isinstance(array, Tensor):
-        source: tuple[EagerContext, Strided] | None = array._shop, array._view
+    on_device = (array._context, array._view) if isinstance(array, Tensor) else dlpack.from_cuda(array)
+    if on_device:
+        source, view = on_device
+        context = source if device is None else eager_context_on(device)
+        if context is source:
+            return wrap(context, context.copy(view, like=view.strides) if copy else view)
+        host, is_shared = source.eager.to_host(view), False
     else:
-        source = dlpack.on_a_gpu(array)
-    shop = source[0] if source and device is None else eager_context_on("cpu" if device is None else device)
-    if source and source[0] is shop:
-        return wrap(shop, shop.copy(source[1], like=source[1].strides) if copy else source[1])
-    host = source[0].eager.to_host(source[1]) if source else numeric("array", dlpack.on_the_host(array))
-    is_shared = shop.device.name == "cpu" and can_be_shared(host) and not source
+        context = eager_context_on("cpu" if device is None else device)
+        host = numeric("array", dlpack.from_host(array))
+        is_shared = context.device.name == "cpu" and views.can_be_shared(host)
     if not copy and (not is_shared or isinstance(array, list | tuple | np.generic)):
         raise AdamasError(
-            f"This {type(array).__name__} of {host.dtype} cannot be shared with {shop.device.name}. "
+            f"This {type(array).__name__} of {host.dtype} cannot be shared with {context.device.name}. "
             "copy=False takes an aligned float32 or boolean array that is on that device."
         )
     if copy and (is_shared or 0 in host.strides):  # Broadcast elements each get a place of their own.
-        require_on_host(
-            host.itemsize * math.prod(views.checked(host.shape)), "This tensor", "Make it smaller."
-        )
+        size = host.itemsize * math.prod(views.check_limits(host.shape))
+        require_on_host(size, "This tensor", "Make it smaller.")
         host = host.copy("K")
-    return wrap(shop, shop.view_of(host))
+    return wrap(context, context.from_numpy(host))
 
 
-def wrap(shop: EagerContext, view: Strided) -> Tensor:
-    made = object.__new__(Tensor)
-    made._shop, made._view = shop, view
-    return made
+def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any:
+    """Multiply matrices as NumPy's `a @ b` does, in float32, without copying them to change their order.
+
+    Args:
+        a: An array or a tensor of shape (..., m, k) or (k,), with any strides.
+        b: One of shape (..., k, n) or (k,). The leading axes of the two are broadcast together.
+        out: An array or a tensor of shape (..., m, n) to write the result to. It may overlap an operand.
+
+    Returns:
+        `out` if it is given, or else a tensor if either operand is one, or else a NumPy array.
+
+    Example:
+        >>> a = np.ones((2, 3), np.float32)
+        >>> ad.matmul(a, a.T)
+        array([[3., 3.],
+               [3., 3.]], dtype=float32)
+    """
+    result = _fast_matmul(a, b, out)
+    if result is not None:
+        return result
+    if isinstance(a, Value) or isinstance(b, Value):
+        if out is not None:
+            raise AdamasError("matmul takes no out inside jit, grad or a layer. Use its result.")
+        return product(a, b)
+    tensor_context = eager_context_for((a, b, out))
+    context = tensor_context or eager_context_on("cpu")
+    view = eager_matmul.matmul(context, a, b, out)
+    if out is not None:
+        return out
+    return wrap(context, view) if tensor_context else context.eager.to_host(view)
 
 
-def operand_on(shop: EagerContext, given: object) -> Operand:
-    if type(given) is float or (type(given) is int and abs(given) < 2**1000):
-        return float(given)
-    return view_on(shop, given)
+def _load_fast_matmul(a: object, b: object, out: object) -> None:
+    """Decline a product, but if it is of NumPy's arrays, replace this function with the native one."""
+    global _fast_matmul
+    if isinstance(a, np.ndarray):
+        from adamas.devices.cpu.eager import CpuEager  # This loads LLVM.
+
+        eager = eager_context_on("cpu").eager
+        if isinstance(eager, CpuEager):
+            _fast_matmul = eager.fast_matmul
 
 
-def view_on(shop: EagerContext, given: object) -> Strided:
-    """Arrays come to a tensor's device, but another device's tensors do not."""
-    if not isinstance(given, Tensor):
-        return shop.view_of(numeric("An operand", given))
-    if given._shop is not shop:
-        raise AdamasError(
-            f"One tensor is on {shop.device.name} and another on {given.device}. Move one with to()."
-        )
-    return given._view
-
-
-def eager_context_for(operands: Sequence[object]) -> EagerContext | None:
-    return next((x._shop for x in operands if isinstance(x, Tensor)), None)
+_fast_matmul: Callable[[Any, Any, Any], Any] = _load_fast_matmul

@@ -1,4 +1,4 @@
-"""NumPy's ufuncs, given a tensor. It is through them that `array + tensor` and `array += tensor` come."""
+"""What NumPy's ufuncs do with a tensor. `array + tensor` and `array += tensor` come this way too."""
 
 from typing import Any
 
@@ -22,22 +22,23 @@ _OPERATORS: dict[np.ufunc, tuple[str, str]] = {
     np.equal: ("__eq__", "__eq__"),
     np.not_equal: ("__ne__", "__ne__"),
 }
-"""The method of a tensor on the left, and of one on the right."""
+"""The method to call if the tensor is on the left, and the one to call if it is on the right."""
 
 
-def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """A tensor's operator gives a tensor. Anything else is NumPy's own work, on the host."""
+def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Run a ufunc that is an operator on the tensor's device, and any other in NumPy, on the host."""
     if method == "__call__" and not options and ufunc in _OPERATORS:
-        (left, right), (forwards, backwards) = inputs, _OPERATORS[ufunc]
+        left, right = inputs
+        forward, reflected = _OPERATORS[ufunc]
         if isinstance(left, Concrete):
-            return getattr(left, forwards)(right)
-        return getattr(right, backwards)(left)
+            return getattr(left, forward)(right)
+        return getattr(right, reflected)(left)
     written = inputs[:1] if method == "at" else options.get("out", ())
-    if any(isinstance(each, Concrete) for each in written):
+    if any(isinstance(target, Concrete) for target in written):
         raise UnsupportedError(f"numpy.{ufunc.__name__} cannot write to a tensor. Assign with x[...] = y.")
-    own = {name: _on_the_host(each) for name, each in options.items()}
-    return getattr(ufunc, method)(*map(_on_the_host, inputs), **own)
+    options = {name: _to_numpy(value) for name, value in options.items()}
+    return getattr(ufunc, method)(*map(_to_numpy, inputs), **options)
 
 
-def _on_the_host(given: object) -> object:
-    return np.asarray(given) if isinstance(given, Concrete) else given
+def _to_numpy(argument: object) -> object:
+    return np.asarray(argument) if isinstance(argument, Concrete) else argument

@@ -1,4 +1,7 @@
-"""NumPy's ways of looking at the same memory again. None reaches outside the view that it starts from."""
+"""Indexing, transposing, reshaping and broadcasting a view as NumPy does, by changing only its strides.
+
+No result reaches memory outside the view that it is made from.
+"""
 
 import math
 import operator
@@ -15,10 +18,11 @@ from adamas.graph.value import MAX_RANK, MAX_SIZE, Shape
 
 
 class OutOfRangeError(AdamasError, IndexError):
-    """Code that walks a sequence until it ends looks for an IndexError."""
+    """An index is out of range. It is an IndexError, since code that walks a sequence stops at one."""
 
 
-def checked(shape: Shape) -> Shape:
+def check_limits(shape: Shape) -> Shape:
+    """Return `shape`, unless it has too many axes or elements for a tensor."""
     if len(shape) > MAX_RANK or math.prod(n or 1 for n in shape) > MAX_SIZE:
         raise AdamasError(
             f"A tensor of shape {shape} is past the limits of {MAX_RANK} axes and {MAX_SIZE:,} elements."
@@ -26,100 +30,143 @@ def checked(shape: Shape) -> Shape:
     return shape
 
 
-def indexed(view: Strided, key: Any) -> Strided:
-    keys = list(key) if isinstance(key, tuple) else [key]
-    if not all(k is None or k is ... or isinstance(k, slice) or whole_numbers([k]) for k in keys):
+def index(view: Strided, key: Any) -> Strided:
+    """Return `view[key]`, for a key of integers, slices, None and an ellipsis."""
+    offset, shape, strides = view.offset, [], []
+    axes = zip(view.shape, view.strides, strict=True)
+    for entry in _expand_key(view.shape, key):
+        if entry is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        length, stride = next(axes)
+        try:
+            picked = range(length)[entry]
+        except IndexError:
+            raise OutOfRangeError(
+                f"An axis of length {length} in {view.shape} has no place {entry}."
+            ) from None
+        except (TypeError, ValueError):
+            raise AdamasError(
+                f"A slice takes whole numbers and a step that is not 0, but got {entry}."
+            ) from None
+        if isinstance(picked, range):
+            offset += stride * picked.start if picked else 0
+            shape.append(len(picked))
+            strides.append(stride * picked.step if len(picked) > 1 else stride)
+        else:
+            offset += stride * picked
+    return Strided(view.memory, view.dtype, offset, check_limits(tuple(shape)), tuple(strides))
+
+
+def _expand_key(shape: Shape, key: Any) -> list[Any]:
+    """Return a key's entries, with a full slice for each axis that it or its ellipsis leaves out."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    if not all(e is None or e is ... or isinstance(e, slice) or whole_numbers([e]) for e in entries):
         raise AdamasError(
             "A tensor is indexed with whole numbers, slices, None and `...`. "
             "Choose elements with ops.where, or index its numpy()."
         )
-    spare = len(view.shape) - sum(k is not None and k is not ... for k in keys)
-    if spare < 0 or keys.count(...) > 1:
-        raise OutOfRangeError(f"The index {key} does not fit the shape {view.shape}.")
-    at = keys.index(...) if ... in keys else len(keys)
-    keys[at : at + 1] = [slice(None)] * spare
-
-    offset, kept, axes = view.offset, [], iter(zip(view.shape, view.strides, strict=True))
-    for each in keys:
-        length, stride = (1, 0) if each is None else next(axes)
-        try:
-            picked: range | int = range(length)[slice(None) if each is None else each]
-        except IndexError:
-            raise OutOfRangeError(
-                f"An axis of length {length} in {view.shape} has no place {each}."
-            ) from None
-        except (TypeError, ValueError):
-            raise AdamasError(
-                f"A slice takes whole numbers and a step that is not 0, but got {each}."
-            ) from None
-        if isinstance(picked, range):
-            kept.append((len(picked), stride * (picked.step if len(picked) > 1 else 1)))
-        offset += stride * (next(iter(picked), 0) if isinstance(picked, range) else picked)
-    shape, strides = zip(*kept, strict=True) if kept else ((), ())
-    return Strided(view.memory, view.dtype, offset, checked(shape), strides)
+    unindexed = len(shape) - sum(e is not None and e is not ... for e in entries)
+    if unindexed < 0 or entries.count(...) > 1:
+        raise OutOfRangeError(f"The index {key} does not fit the shape {shape}.")
+    at = entries.index(...) if ... in entries else len(entries)
+    entries[at : at + 1] = [slice(None)] * unindexed
+    return entries
 
 
-def axes_of(shape: Shape, axis: object) -> list[int]:
-    """Counted from the front. None means all."""
+def normalize_axes(shape: Shape, axis: object) -> list[int]:
+    """Return an `axis` argument as a list of axes that are counted from the front. None means all of them."""
     rank = len(shape)
-    given: Any = range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    if not whole_numbers(given) or not all(-rank <= a < rank for a in given):
+    if axis is None:
+        return list(range(rank))
+    given: Any = axis if isinstance(axis, Sequence) else [axis]
+    if not whole_numbers(given) or not all(-rank <= each < rank for each in given):
         raise AdamasError(f"A tensor of shape {shape} has no axis {axis!r}.")
-    if len(axes := [int(a) % rank for a in given]) > len(set(axes)):
+    axes = [int(each) % rank for each in given]
+    if len(axes) > len(set(axes)):
         raise AdamasError(f"An axis is named twice in {axis}.")
     return axes
 
 
-def transposed(view: Strided, axes: Sequence[int] | None) -> Strided:
-    order = axes_of(view.shape, axes)[:: -1 if axes is None else 1]
+def transpose(view: Strided, axes: Sequence[int] | None) -> Strided:
+    order = normalize_axes(view.shape, axes)
+    if axes is None:
+        order.reverse()
     if len(order) < len(view.shape):
         raise AdamasError(f"Cannot transpose {view.shape} to axes {axes}: name each once.")
-    shape, strides = (tuple(numbers[axis] for axis in order) for numbers in (view.shape, view.strides))
+    shape = tuple(view.shape[axis] for axis in order)
+    strides = tuple(view.strides[axis] for axis in order)
     return Strided(view.memory, view.dtype, view.offset, shape, strides)
 
 
-def shape_for(view: Strided, given: object) -> Shape:
-    """A reshape's, with its -1 worked out."""
-    lengths: list[Any] = list(given) if isinstance(given, Sequence) else [given]
+def resolve_shape(view: Strided, requested: object) -> Shape:
+    """Return the shape that a reshape asks for, with any -1 worked out."""
+    lengths: list[Any] = list(requested) if isinstance(requested, Sequence) else [requested]
     if whole_numbers(lengths) and min(lengths, default=0) >= -1 and lengths.count(-1) <= 1:
         lengths = list(map(operator.index, lengths))
         if -1 in lengths and 0 not in lengths:
             lengths[lengths.index(-1)] = view.size // -math.prod(lengths)
         if math.prod(lengths) == view.size and -1 not in lengths:
-            return checked(tuple(lengths))
-    raise AdamasError(f"Cannot reshape {view.shape} to {given}: a shape keeps every element.")
+            return check_limits(tuple(lengths))
+    raise AdamasError(f"Cannot reshape {view.shape} to {requested}: a shape keeps every element.")
 
 
-def reshaped(view: Strided, shape: Shape) -> Strided | None:
-    """None if no strides can give the elements in C order, so that it takes a copy."""
+def reshape(view: Strided, shape: Shape) -> Strided | None:
+    """Return the view with another shape, or None if no strides can describe that without a copy."""
     if not view.size:
         return Strided(view.memory, view.dtype, view.offset, shape, dense(shape))
-    old = [(length, stride) for length, stride in zip(view.shape, view.strides, strict=True) if length > 1]
-    strides, left, stride = [], 1, 1  # What is left of a run of old axes whose elements lie evenly apart.
+    old_axes = [
+        (length, stride) for length, stride in zip(view.shape, view.strides, strict=True) if length > 1
+    ]
+    # From the innermost outwards, new axes are cut from a run of evenly spaced elements. Whenever the run
+    # does not divide by the next new length, it takes in another old axis, which must continue its spacing.
+    strides, run_length, run_stride = [], 1, 1
     for length in reversed(shape):
-        while left % length:
-            following, its_stride = old.pop()
-            if left > 1 and its_stride != stride * left:
+        while run_length % length:
+            old_length, old_stride = old_axes.pop()
+            if run_length == 1:
+                run_stride = old_stride
+            elif old_stride != run_stride * run_length:
                 return None
-            left, stride = left * following, stride if left > 1 else its_stride
-        strides.append(stride)
-        left, stride = left // length, stride * length
+            run_length *= old_length
+        strides.append(run_stride)
+        run_length //= length
+        run_stride *= length
     return Strided(view.memory, view.dtype, view.offset, shape, tuple(reversed(strides)))
 
 
 @lru_cache(maxsize=1024)
-def common_shape(*shapes: Shape) -> Shape:
+def broadcast_shapes(*shapes: Shape) -> Shape:
     try:
-        return checked(np.broadcast_shapes(*shapes))
+        return check_limits(np.broadcast_shapes(*shapes))
     except ValueError:
         raise AdamasError(f"The shapes {' and '.join(map(str, shapes))} do not broadcast together.") from None
 
 
-def spread(view: Strided, shape: Shape) -> Strided:
-    """Broadcast to a shape that is known to fit."""
+def broadcast_to(view: Strided, shape: Shape) -> Strided:
+    """Broadcast a view to a shape that is known to fit."""
     if view.shape == shape:
         return view
-    strides = (stride * (length != 1) for length, stride in zip(view.shape, view.strides, strict=True))
-    return Strided(
-        view.memory, view.dtype, view.offset, shape, (*[0] * (len(shape) - len(view.shape)), *strides)
-    )
+    new_axes = [0] * (len(shape) - len(view.shape))
+    strides = [0 if length == 1 else stride for length, stride in zip(view.shape, view.strides, strict=True)]
+    return Strided(view.memory, view.dtype, view.offset, shape, (*new_axes, *strides))
+
+
+def can_be_shared(array: np.ndarray[Any, Any]) -> bool:
+    """Return whether a CPU tensor can use a NumPy array's memory as it is."""
+    return (array.dtype == np.float32 or array.dtype == bool) and array.flags.aligned
+
+
+def view_of_array(array: np.ndarray[Any, Any]) -> Strided:
+    """Return a view of an array that `can_be_shared`, without reading any element.
+
+    Its memory is a vector that runs from the array's lowest address to its highest.
+    """
+    dtype = "bool" if array.itemsize == 1 else "float32"
+    if array.flags.c_contiguous:
+        return Strided(array.reshape(-1), dtype, 0, array.shape, dense(array.shape))
+    view = Strided(None, dtype, 0, array.shape, tuple(stride // array.itemsize for stride in array.strides))
+    ascending = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
+    memory = np.lib.stride_tricks.as_strided(ascending, (len(view.span),), (array.itemsize,))
+    return view._replace(memory=memory, offset=-view.span.start)

@@ -112,11 +112,13 @@ def function_address(name: str) -> int:
     return _word_at(ctypes.addressof(c_function(name, None))).value
 
 
+def capsule_name(capsule: object) -> Any:
+    return c_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+
+
 def capsule_pointer(capsule: object) -> int:
-    name = c_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
-    return int(
-        c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, name)
-    )
+    get_pointer = c_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(get_pointer(capsule, capsule_name(capsule)))
 
 
 @cache
