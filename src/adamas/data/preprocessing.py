@@ -1,37 +1,45 @@
-"""What a model's or some shards' numbers stand for: the pipeline that made them, and the classes' names."""
+"""`Preprocessing`: what the numbers that a model takes and gives, or that shards hold, stand for."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.extras import require
 from adamas.untrusted import optional
 
 if TYPE_CHECKING:
+    from adamas.data.pipeline.core import PipelineCore
     from adamas.data.pipeline.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The pipeline is kept as JSON, so that whoever only passes arrays needs no Polars."""
+    """A fitted pipeline, if there is one, and the names of the classes.
+
+    The pipeline is kept as JSON until it is used, so that a program that only passes arrays needs no Polars.
+    """
 
     record: dict[str, Any] | None = None
+    """The pipeline's JSON."""
     labels: list[Any] | None = None
     columns: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """With no pipeline: under "inputs" and "outputs", the columns of each frame that a fit was given."""
+    """For a fit on data frames with no pipeline, each frame's column names, under "inputs" and "outputs"."""
     refitted_from: str | None = None
     """If a fit learned the pipeline's statistics again, a digest of the pipeline that it was given."""
 
     @staticmethod
     def of(pipeline: object) -> "Preprocessing":
+        """Return the preprocessing of a fitted pipeline, or raise for any other object."""
         require("polars", "A pipeline")
-        from adamas.data.pipeline.pipeline import Pipeline
+        from adamas.data.pipeline.pipeline import Pipeline, core_of
 
         if not isinstance(pipeline, Pipeline):
             raise AdamasError(f"Expected a fitted Pipeline, but got a {type(pipeline).__name__}.")
-        preprocessing = Preprocessing(pipeline._record(), pipeline.labels)
-        vars(preprocessing)["pipeline"] = pipeline
+        preprocessing = Preprocessing(core_of(pipeline).to_json(), pipeline.labels)
+        vars(preprocessing)["pipeline"] = pipeline  # This fills the cache of the property.
         return preprocessing
 
     @property
@@ -53,9 +61,25 @@ class Preprocessing:
             raise AdamasError(f"Cannot use the stored pipeline: {error}") from None
         return pipeline
 
+    @cached_property
+    def core(self) -> "PipelineCore | None":
+        if self.pipeline is None:
+            return None
+        from adamas.data.pipeline.pipeline import core_of
+
+        return core_of(self.pipeline)
+
+    def unscale(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        """Return a network's outputs in the target's own units, if a pipeline has scaled it."""
+        return self.core.unscale(outputs) if self.core else outputs
+
     def to_json(self) -> dict[str, Any]:
-        further = {"columns": self.columns, "refitted_from": self.refitted_from}
-        return {"pipeline": self.record, "labels": self.labels} | {k: v for k, v in further.items() if v}
+        record: dict[str, Any] = {"pipeline": self.record, "labels": self.labels}
+        if self.columns:
+            record["columns"] = self.columns
+        if self.refitted_from:
+            record["refitted_from"] = self.refitted_from
+        return record
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> "Preprocessing":
@@ -81,10 +105,10 @@ def _checked_columns(columns: dict[str, Any]) -> dict[str, Any]:
 
 
 def checked_labels(labels: list[Any]) -> list[Any]:
-    kinds = {str if isinstance(label, str) else type(label) for label in labels}
-    if not (kinds == {str} or kinds == {bool} or kinds <= {int, float}) or not 2 <= len(set(labels)) == len(
-        labels
-    ):
+    """Return the labels, unless they are too few, repeat, or mix text, booleans and numbers."""
+    types = {str if isinstance(label, str) else type(label) for label in labels}
+    are_alike = types in ({str}, {bool}) or types <= {int, float}
+    if not are_alike or len(labels) < 2 or len(set(labels)) < len(labels):
         raise AdamasError(
             f"labels must be two or more distinct names, or numbers, but is {repr(labels)[:80]}."
         )

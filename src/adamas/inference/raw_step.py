@@ -1,119 +1,129 @@
-"""`model.step` for raw rows: the model's pipeline before the step, and the target's units after it."""
+"""`model.step` for raw rows: the model's pipeline turns each row into the inputs of one time step."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from adamas.data.pipeline import arithmetic, feeding, kinds
-from adamas.data.pipeline.flow import ONLY, Flow
-from adamas.data.pipeline.pipeline import Pipeline
-from adamas.data.pipeline.plan import Column
-from adamas.data.pipeline.time_step import TimeStepFlow
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.columns import Column, source_types
+from adamas.data.pipeline.operations import Logarithm, Operation
+from adamas.data.pipeline.pipeline import Pipeline, core_of
+from adamas.data.pipeline.time_step import TimeStepPlan
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.network import Port
 
-_NUMBERS = frozenset([float, int, np.float64, np.float32, np.int64, np.int32])
+_NUMBER_TYPES = frozenset([float, int, np.float64, np.float32, np.int64, np.int32])
 _Formula = tuple[str, list[Callable[[float], float]]]
-"""A raw column's name, and the functions that make a feature of its value."""
+"""The name of a raw column, and the functions that turn its value into a feature."""
 
 
 class RawRows:
-    """Turns raw rows into the inputs of one step."""
+    """Turns raw rows into the inputs of one time step."""
 
     def __init__(self, pipeline: Pipeline, whole: Sequence[Port], stepped: Sequence[Port]) -> None:
         """`whole` are the network's inputs, and `stepped` are the same without their time axes."""
-        self.pipeline, names = pipeline, pipeline._fitted().features().keys()
-        keys = [port.name if port.name in names else ONLY for port in whole]
-        self._shapes = {key: port.value.shape[1:] for key, port in zip(keys, stepped, strict=True)}
-        self._sequences = [
-            key for key, port in zip(keys, whole, strict=True) if port.value.shape[1:] != self._shapes[key]
-        ]
+        self.pipeline = pipeline
+        core = self._core = core_of(pipeline)
+        self.unscale = core.unscale
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._sequences = []
+        for port, stepped_port in zip(whole, stepped, strict=True):
+            key = core.plan.input_key(port.name)
+            self._shapes[key] = stepped_port.value.shape[1:]
+            if self._shapes[key] != port.value.shape[1:]:
+                self._sequences.append(key)
         try:
-            flow = self._flow = TimeStepFlow(pipeline._fitted(), self._sequences)
+            self._plan = TimeStepPlan(core.plan, self._sequences)
         except AdamasError as error:
             raise AdamasError(
                 f"Cannot step through raw rows: {error} Use predict, or give step NumPy arrays, which go "
                 "straight to the network."
             ) from None
-        self._sources = pipeline._needed(lambda _: feeding.for_prediction(flow))
-        self._formulas = self._formulas_of(flow)
+        self._source_types = source_types(self._plan.prediction_columns())
+        self._formulas = self._find_formulas()
 
-    def _formulas_of(self, flow: Flow) -> list[tuple[list[_Formula], tuple[int, ...]]] | None:
-        """Each input's formulas and shape, or None unless the pipeline only does arithmetic on numbers."""
-        features = flow.features()
-        columns = [column for own in features.values() for column in own.values()]
-        if flow.filters_for(columns) or not all(map(_formula, columns)):
+    def _find_formulas(self) -> list[tuple[list[_Formula], tuple[int, ...]]] | None:
+        """Return each input's formulas and shape, or None unless the pipeline only does arithmetic."""
+        columns = self._plan.feature_columns()
+        if self._plan.filters_for(columns) or not all(map(_formula, columns)):
             return None
         return [
-            (list(filter(None, map(_formula, features[key].values()))), shape)
+            (list(filter(None, map(_formula, self._plan.features[key].values()))), shape)
             for key, shape in self._shapes.items()
         ]
 
     def __call__(self, rows: Any) -> list[Array]:
-        """An array for each input, with no axis of rows for one bare row. A row with no answer is NaN."""
+        """Return an array for each input, with NaN for a row that cannot be predicted.
+
+        For a dictionary that is a single row, the arrays have no axis of rows.
+        """
         return (type(rows) is dict and self._without_polars(rows)) or self._with_polars(rows)
 
     def _without_polars(self, row: Mapping[str, Any]) -> list[Array] | None:
-        """Polars takes a millisecond for a row. None leaves it a row that needs parsing, or a message."""
+        """Compute a row of plain numbers, for which Polars would take a millisecond.
+
+        Return None for a row that needs parsing, or an error or a warning.
+        """
         if self._formulas is None:
             return None
         arrays = []
         for formulas, shape in self._formulas:
-            values = []
+            features = []
             for name, functions in formulas:
-                if type(value := row.get(name)) not in _NUMBERS:
+                value: Any = row.get(name)
+                if type(value) not in _NUMBER_TYPES:
                     return None
-                number = float(value)  # type: ignore[arg-type]
+                number = float(value)
                 for function in functions:
                     number = function(number)
                 if not abs(number) < 3e38:
                     return None
-                values.append(number)
-            arrays.append(np.array(values, np.float32).reshape(shape))
+                features.append(number)
+            arrays.append(np.array(features, np.float32).reshape(shape))
         return arrays
 
     def _with_polars(self, rows: Any) -> list[Array]:
-        is_bare = isinstance(rows, Mapping) and all(
-            np.ndim(value) <= len(kinds.shape_of(self._sources.get(name, pl.Null())))
+        is_one_row = isinstance(rows, Mapping) and all(
+            np.ndim(value) <= len(dtypes.shape_of(self._source_types.get(name, pl.Null())))
             for name, value in rows.items()
         )
-        sliced = {name: column.dtype for name, column in self._flow.sliced.items()}
-        others = [c for c in self._flow.plan.made if c.is_given and c.name in self._sources.keys() - sliced]
-        table, bound = self.pipeline._bound([rows] if is_bare else rows, lambda _: others, sliced)
-        flow = self._flow if bound is self.pipeline._fitted() else TimeStepFlow(bound, self._sequences)
+        sliced = {name: column.dtype for name, column in self._plan.sliced.items()}
+        unsliced_names = self._source_types.keys() - sliced
+        unsliced = [c for c in self._plan.graph.nodes if c.is_source and c.name in unsliced_names]
+        bound = self._core.bind([rows] if is_one_row else rows, unsliced, keep=sliced)
+        plan = self._plan if bound.plan is self._core.plan else TimeStepPlan(bound.plan, self._sequences)
         parts = {key: [np.empty((0, *shape), np.float32)] for key, shape in self._shapes.items()}
-        for part in feeding.questions(flow, table, ()):
+        for batch in replace(bound, plan=plan, keep=()).prediction_batches():
             for key, shape in self._shapes.items():
-                parts[key].append(array := np.full((part.given.height, *shape), np.nan, np.float32))
-                if part.x is not None:
-                    own = part.x[key] if isinstance(part.x, Mapping) else part.x
-                    array[part.places] = np.reshape(own, (-1, *shape))
-        return [np.concatenate(own)[0, ...] if is_bare else np.concatenate(own) for own in parts.values()]
+                array = np.full((batch.rows.height, *shape), np.nan, np.float32)
+                if batch.x is not None:
+                    x = batch.x[key] if isinstance(batch.x, Mapping) else batch.x
+                    array[batch.valid] = np.reshape(x, (-1, *shape))
+                parts[key].append(array)
+        arrays = [np.concatenate(arrays) for arrays in parts.values()]
+        return [array[0, ...] for array in arrays] if is_one_row else arrays
 
 
 def _formula(column: Column) -> _Formula | None:
-    """None unless the column is a number of the table, after arithmetic alone."""
-    if column.dtype.is_nested() or not (column.is_given or column.arithmetic):
+    """Return the column's formula, or None unless it is a number of the table after operations alone."""
+    if column.dtype.is_nested():
         return None
-    if column.is_given:
+    if column.is_source:
         return (column.name, []) if column.dtype.is_numeric() else None
-    found = _formula(column.inputs[0])
-    return found and (found[0], [*found[1], _function(column.arithmetic)])
+    if column.operation is None or (formula := _formula(column.inputs[0])) is None:
+        return None
+    name, functions = formula
+    return name, [*functions, _function(column.operation)]
 
 
-def _function(step: Any) -> Callable[[float], float]:
-    """The same arithmetic on a float, in which NaN is a missing value."""
-    match step:
-        case arithmetic.Mark(markers):
-            return lambda value: math.nan if value in markers else value
-        case arithmetic.Fill(filler):
-            return lambda value: float(filler) if math.isnan(value) else value
-        case arithmetic.IsMissing():
-            return lambda value: float(math.isnan(value))
-        case arithmetic.Logarithm(offset):  # No later step may fill in a value that has no logarithm.
-            return lambda value: math.inf if value + offset <= 0 else step(value)
-    return step  # type: ignore[no-any-return]
+def _function(operation: Operation) -> Callable[[float], float]:
+    if isinstance(operation, Logarithm):
+        # A value that has no logarithm gives infinity, since a later step would fill in NaN.
+        offset, logarithm = operation.offset, operation.apply
+        return lambda x: math.inf if x + offset <= 0 else logarithm(x)
+    return operation.apply

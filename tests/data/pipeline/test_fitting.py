@@ -60,7 +60,7 @@ def test_steps_that_learn_share_one_pass():
 def fitted_in_stages(steps):
     """Each statistic is measured on the real output of the steps before it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("adamas.data.pipeline.fitting._StandIn.serves", lambda self, _: not self.skipped)
+        patch.setattr("adamas.data.pipeline.fitting._Proxy.serves", lambda self, _: not self.skipped)
         return applied(steps, TABLE)
 
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from adamas import AdamasError, data
-from adamas.data.pipeline.sql import FUNCTIONS
+from adamas.data.pipeline.sql.expression import FUNCTIONS
 from tests.data.pipeline.trials import values
 
 ROWS = pl.DataFrame(

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from adamas import AdamasError, data
-from adamas.data.pipeline import sql_cost
-from adamas.data.pipeline.sql import FUNCTIONS
-from adamas.data.pipeline.sql_parser import parse
+from adamas.data.pipeline.sql import cost as sql_cost
+from adamas.data.pipeline.sql.expression import FUNCTIONS
+from adamas.data.pipeline.sql.parser import parse
 
 ROWS = pl.DataFrame(
     {
@@ -130,7 +130,7 @@ def test_large_but_ordinary_pipelines_are_well_inside_the_bound():
     ]
     pipeline = data.Pipeline(steps).fit(rows := {"s": ["Mäin St"], "x": [3.0]})
     assert pipeline.transform(rows).select("s", "bin").collect().row(0) == ("Maein Street", 4)
-    assert pipeline._fitted().plan._work < (1 << 29) / 3
+    assert pipeline._core.plan.graph.work < (1 << 29) / 3
 
 
 def test_no_operand_is_repeated_by_polars_more_often_than_is_counted():
@@ -144,7 +144,7 @@ def test_no_operand_is_repeated_by_polars_more_often_than_is_counted():
             built, root = pl.sql_expr(call).meta.root_names(), parse(call)[-1]
         except (pl.exceptions.PolarsError, AdamasError):
             continue
-        for count, operand in zip(sql_cost.copies(root), root.operands, strict=True):
+        for count, operand in zip(sql_cost.operand_copies(root), root.operands, strict=True):
             assert built.count(operand.value) <= count, call
         compared += 1
     assert compared > len(FUNCTIONS)

@@ -1,11 +1,9 @@
-"""The pipeline that users hold."""
+"""`Pipeline`, the public class: it checks what users pass, and leaves the work to its `PipelineCore`."""
 
 import copy
-import hashlib
 import json
-import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, final
 
@@ -13,41 +11,71 @@ import polars as pl
 
 from adamas import untrusted
 from adamas.arguments import flag, one_of, strict
-from adamas.data.batches import Array, Batch, joined
+from adamas.data.batches import concatenate
 from adamas.data.forks import check_polars_usable
-from adamas.data.pipeline import feeding, fitting, kinds, later_tables, tables, versions, work
+from adamas.data.pipeline import dtypes, fitting, versions
+from adamas.data.pipeline.columns import row_shape, source_types
+from adamas.data.pipeline.core import FORMAT, MAX_BYTES, PipelineCore, compact_json
 from adamas.data.pipeline.fitting import Statistics
-from adamas.data.pipeline.flow import ONLY, Declaration, Flow, row_shape
-from adamas.data.pipeline.plan import Column, ancestors
-from adamas.data.pipeline.records import STEPS, step_from_json, step_to_json
-from adamas.data.pipeline.rows import listed, shown
-from adamas.data.pipeline.steps.base import Names, Step, distinct, names, optional_names, optional_text, text
+from adamas.data.pipeline.limits import check_work
+from adamas.data.pipeline.messages import listed, shown
+from adamas.data.pipeline.plan import SINGLE_INPUT, PipelineSpec, Plan
+from adamas.data.pipeline.reading import open_table
+from adamas.data.pipeline.steps.base import (
+    Names,
+    Step,
+    check_distinct,
+    check_names,
+    check_text,
+    optional_names,
+    optional_text,
+)
 from adamas.data.pipeline.steps.images import LoadImages
-from adamas.data.pipeline.steps.numbers import Missing
-from adamas.data.pipeline.targets import Aim, undoing
+from adamas.data.pipeline.steps.registry import STEPS, step_from_json
+from adamas.data.pipeline.targets import TargetSpec
 from adamas.data.tables.column_names import MissingColumnError, respelled
-from adamas.data.tables.csv import Conventions
-from adamas.data.tables.frames import from_frames
-from adamas.data.tables.row_order import is_ordered, mark_ordered
+from adamas.data.tables.conventions import Conventions
 from adamas.destinations import as_path, check_replaceable, check_writable
-from adamas.distributed import pipelines
-from adamas.distributed.division import UNDIVIDED, Division
-from adamas.distributed.portion import Portion
-from adamas.distributed.world import world
 from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
 from adamas.untrusted import field, list_of, optional
 
 MAX_STEPS = 1_000
-MAX_BYTES = 56 << 20
-_MOST_FLOWS = 4
 _TASKS = {task: task for task in ("auto", "classification", "regression")}
+_ARGUMENTS = ("target", "weight", "inputs", "task", "labels", "balance")
 
 
 @final
 @strict
 class Pipeline:
-    """Steps from a raw table to what a network takes. It never changes: `fit` gives another."""
+    """A list of steps that turn a raw table into the arrays that a network takes.
+
+    A pipeline never changes: `fit` returns a new one. A model that is trained with a pipeline stores it, and
+    then predicts from raw tables. Wherever a method takes a table, that is anything that `read_table` reads,
+    or a folder of images.
+
+    Args:
+        steps: The steps to apply in turn, such as `[Impute(), Standardize(), OneHot()]`.
+        target: The column to predict, as it is called after the last step. A regression may have several.
+        weight: The column of sample weights.
+        inputs: The columns of x, by default all the others. For a network with several inputs, a dictionary
+            from each input's name to its columns.
+        task: "classification", "regression" or "auto". With "auto", text, booleans and whole numbers with at
+            most 20 values are classes, unless a step scales them.
+        labels: The classes, in the order of the network's outputs. By default they are the training rows',
+            sorted.
+        balance: Whether to weight the rows so that every class has the same total weight in training.
+
+    Example:
+        >>> table = {"mass": [1.0, None, 3.0], "site": ["a", "b", "a"], "kind": ["x", "y", "x"]}
+        >>> steps = [ad.data.Impute(), ad.data.MinMax(), ad.data.OneHot()]
+        >>> pipeline = ad.data.Pipeline(steps, target="kind").fit(table)
+        >>> pipeline.shape, pipeline.labels
+        ((3,), ['x', 'y'])
+        >>> x, y = pipeline.arrays(table)
+        >>> x.tolist(), y.tolist()
+        ([[0.0, 1.0, 0.0], [0.5, 0.0, 1.0], [1.0, 1.0, 0.0]], [0, 1, 0])
+    """
 
     def __init__(
         self,
@@ -67,326 +95,329 @@ class Pipeline:
             )
         if len(steps) > MAX_STEPS:
             raise AdamasError(f"The pipeline has {len(steps):,} steps, past the limit of {MAX_STEPS:,}.")
-        task, balance = one_of("task", task, _TASKS), flag("balance", balance)
-        if (labels is not None or balance) and task == "regression":
-            raise AdamasError('labels and balance are for classes, not for task="regression".')
-        if target is None and (weight is not None or labels is not None or balance):
-            raise AdamasError("weight, labels and balance need a target.")
-        aim = Aim(
-            optional_names("target", target) or [],
-            optional_text("weight", weight),
-            "classification" if labels is not None or balance else task,
-            None if labels is None else distinct("labels", labels),
-            balance,
-        )
-        if aim.weight in aim.target:
-            raise AdamasError(f"The column {shown(weight)} cannot be both the target and the weight.")
-        ported = (
-            {text("An input's name", port): names("inputs", own) for port, own in inputs.items()}
-            if isinstance(inputs, Mapping) and inputs
-            else optional_names("inputs", inputs)
-        )
-        total = work.check(sum(step.planning_work() for step in steps))
-        self._declared = Declaration(tuple(copy.deepcopy(steps)), ported, aim, total)
-        self._flow: Flow | None = None
-        self._other_flows: dict[str, Flow] = {}
-        self._version = versions.VERSION
-        self._conventions: Conventions | None = None
+        target_spec = _checked_target(target, weight, task, labels, balance)
+        input_columns = _checked_inputs(inputs)
+        work = check_work(sum(step.planning_work for step in steps))
+        self._core = PipelineCore(PipelineSpec(tuple(copy.deepcopy(steps)), input_columns, target_spec, work))
 
     @property
     def steps(self) -> list[Step]:
-        return copy.deepcopy(list(self._declared.steps))
+        """A copy of the pipeline's steps."""
+        return copy.deepcopy(list(self._core.spec.steps))
 
     @property
     def is_fitted(self) -> bool:
-        return self._flow is not None and self._flow.is_fitted
+        """Whether the pipeline has learned all that it needs from a training table."""
+        return self._core.is_fitted
 
     @property
     def labels(self) -> list[Any] | None:
-        """The classes, in the order of a network's outputs. A regression has none."""
-        labels = self._fitted().targets.labels
-        return None if labels is None else list(labels)
+        """The classes, in the order of a network's outputs, or None for a regression."""
+        return self._core.labels
 
     @property
     def shape(self) -> Any:
-        """That of a row of x, for `Input`. With several inputs, a dictionary of them."""
-        shapes = {port: row_shape(list(own.values())) for port, own in self._fitted().features().items()}
-        return shapes.get(ONLY, shapes)
+        """The shape of one row of x, to give to `Input`. With several inputs, a dictionary of shapes."""
+        shapes = {key: row_shape(list(columns.values())) for key, columns in self._core.plan.features.items()}
+        return shapes.get(SINGLE_INPUT, shapes)
 
     @property
     def columns(self) -> list[str]:
-        """Those that a table must have, to predict from it."""
-        return [column.name for column in _sources(feeding.for_prediction(self._fitted()))]
+        """The names of the columns that a table must have to be predicted from."""
+        return list(source_types(self._core.plan.prediction_columns()))
 
     @strict
     def categories(self, column: str) -> list[Any]:
-        """What each place of a OneHot column, or each number of an Index or Tokenize column, stands for."""
-        plan = self._fitted().plan
-        known = {name: plan.categories[own] for name, own in plan.columns.items() if own in plan.categories}
-        if column not in known:
-            raise AdamasError(f"{shown(column)} has no categories. Those that do are: {listed(list(known))}.")
-        return list(known[column])
+        """Return what each position of a OneHot column, or each code of Index or Tokenize, stands for.
+
+        Args:
+            column: The column's name after the last step.
+
+        Returns:
+            The categories, with None for the codes of padding and of unknown values. The list's length is
+            the `input_dim` of an `Embedding`.
+
+        Example:
+            >>> ad.data.Pipeline([ad.data.Index()]).fit({"site": ["b", "a"]}).categories("site")
+            [None, 'a', 'b']
+        """
+        graph = self._core.plan.graph
+        encoded = [name for name, node in graph.columns.items() if node in graph.categories]
+        if column not in encoded:
+            raise AdamasError(f"{shown(column)} has no categories. Those that do are: {listed(encoded)}.")
+        return list(graph.categories[graph.columns[column]])
 
     @strict
     def schemas(self, table: Any = None) -> list[pl.Schema]:
-        """The schema after each step, for a table or its schema, or else for the one it was fitted on."""
-        return list(
-            (self._fitted() if table is None else self._planned(tables.schema_of(table))).plan.schemas
-        )
+        """Return the Polars schema after each step, without reading any rows.
+
+        An array whose length is still to be learned shows as a `List`.
+
+        Args:
+            table: A table or its schema. By default, the table that the pipeline was fitted on.
+
+        Example:
+            >>> pipeline = ad.data.Pipeline([ad.data.Drop("id"), ad.data.Standardize()])
+            >>> [dict(schema) for schema in pipeline.schemas({"id": [7], "count": [3]})]
+            [{'count': Int64}, {'count': Float64}]
+        """
+        return list((self._core.plan if table is None else self._plan_for(table)).schemas)
 
     @strict
     def fit(self, table: Any, *, distributed: bool = False) -> "Pipeline":
-        """This pipeline, fitted afresh on these rows. Given statistics, it learns what they measured.
+        """Return a new pipeline that has learned its statistics and categories from the training rows.
 
-        With `distributed`, every rank of a job passes the same files, and measures a share of them.
+        The table is streamed, usually once, in memory that does not grow with its rows.
+
+        Args:
+            table: The training rows, from which everything is learned afresh. Or else the statistics that
+                `measure` returned, from which the pipeline learns what they measured.
+            distributed: Whether every rank of an MPI job passes the same files, and measures a share of them.
+
+        Example:
+            >>> pipeline = ad.data.Pipeline([ad.data.Standardize()])
+            >>> pipeline.fit({"x": [1.0, 3.0]}).is_fitted, pipeline.is_fitted
+            (True, False)
         """
         check_polars_usable()
         if flag("distributed", distributed):
-            with (ranks := world()).together("fitting a pipeline"):
-                division = pipelines.division_for(self, table, ranks)
-                return pipelines.fitted(self, Portion(tables.opened(table, division=division), ranks))
-        if isinstance(table, Statistics):
-            if table._pipeline != self._signature():
-                raise AdamasError("These statistics were measured by another pipeline.")
-            flow = fitting.learn(self._planned(table._schema), table)
-            return self._with_conventions(table._conventions)._with(flow)
-        return pipelines.fitted(self, Portion(tables.opened(table)))
+            from adamas.distributed.pipelines import fit_on_files
+
+            return pipeline_of(fit_on_files(self._core, table))
+        if not isinstance(table, Statistics):
+            return pipeline_of(self._core.fit(table))
+        statistics = table
+        if statistics.digest != self._core.digest():
+            raise AdamasError("These statistics were measured by another pipeline.")
+        plan = fitting.learn(self._plan_for(statistics.schema), statistics)
+        return pipeline_of(self._core.with_plan(plan, statistics.conventions))
 
     @strict
     def measure(self, table: Any) -> Statistics:
-        """What there is left to learn, measured in one pass over these rows."""
-        table = tables.opened(table)
-        return fitting.measure(self._planned(tables.schema_of(table)), table, self._signature())
+        """Measure, in one pass over some of the training rows, what the pipeline has yet to learn.
+
+        Args:
+            table: Any part of the training rows.
+
+        Returns:
+            Statistics that add up with `+`, can be pickled, and can be given to `fit`. If the result of that
+            is not yet `is_fitted`, measure and fit again with it.
+
+        Example:
+            >>> pipeline = ad.data.Pipeline([ad.data.MinMax()])
+            >>> statistics = pipeline.measure({"x": [0.0, 1.0]}) + pipeline.measure({"x": [4.0]})
+            >>> pipeline.fit(statistics).transform({"x": [2.0]}).collect().item()
+            0.5
+        """
+        table = open_table(table)
+        return fitting.measure(self._plan_for(table), table, self._core.digest())
 
     @strict
     def transform(self, table: Any) -> pl.LazyFrame:
-        """The table after the last step. It may lack the target and the weight."""
-        own = self if self._flow else self._unlearned(table := tables.opened(table))
-        plan = own._fitted().plan
+        """Return the table after the last step, as a lazy Polars table.
+
+        A pipeline that has nothing to learn needs no `fit` first.
+
+        Args:
+            table: The rows to transform. They may lack the target and the weight.
+
+        Example:
+            >>> pipeline = ad.data.Pipeline([ad.data.Derive("area", "side * side")])
+            >>> pipeline.transform({"side": [2, 3]}).collect().rows()
+            [(2, 4), (3, 9)]
+        """
+        core = self._core
+        if core.latest_plan is None:
+            table = open_table(table)
+            # Images that have learned no scale take the nominal one of their type.
+            learned = [{"image": None} if isinstance(step, LoadImages) else {} for step in core.spec.steps]
+            core = core.with_plan(core.plan_for(table, [*learned, {}]), core.conventions)
+        names = list(core.plan.graph.columns)
         try:
-            return own._transformed(table, list(plan.columns))
+            return core.transform(table, names)
         except MissingColumnError as error:
-            trained = own._fitted().schema
-            given = {*error.present, *respelled(trained, error.present, trained)}
-            answers = [name for name in plan.reserved if name in plan.columns]
-            lacking = [n for n in answers if any(c.name not in given for c in _sources([plan.columns[n]]))]
+            lacking = _lacking_targets(core.plan, error.present)
             if not lacking:
                 raise
-        return own._transformed(table, [name for name in plan.columns if name not in lacking])
+        return core.transform(table, [name for name in names if name not in lacking])
 
     @strict
     def arrays(self, table: Any) -> tuple[Any, ...]:
-        """All of a table in memory, as `(x, y)` or `(x, y, weights)`."""
-        if not (batches := list(self._batches(table))):
+        """Transform a whole table into NumPy arrays in memory.
+
+        Args:
+            table: The rows to transform, with their targets.
+
+        Returns:
+            `(x, y)`, or `(x, y, weights)` if there are weights. x has the shape `(rows, *shape)`, or is a
+            dictionary for several inputs. Classes in y are numbered from 0.
+
+        Example:
+            >>> table = {"a": [1, 2], "b": [3, 4], "price": [0.5, 1.5]}
+            >>> x, y = ad.data.Pipeline(target="price").fit(table).arrays(table)
+            >>> x.tolist(), y.tolist()
+            ([[1.0, 3.0], [2.0, 4.0]], [0.5, 1.5])
+        """
+        batches = list(self._core.bind_for_training(table).training_batches())
+        if not batches:
             raise AdamasError("The table has no rows that the pipeline keeps.")
-        return joined(batches).as_tuple()
+        return concatenate(batches).as_tuple()
 
     @strict
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write it as JSON. A failure leaves an earlier file intact.
+        """Write the pipeline as JSON. A failure leaves any earlier file intact.
 
-        An earlier pipeline is replaced, but a file of any other kind only with `overwrite`.
+        Args:
+            path: The file to write. An earlier pipeline there is replaced.
+            overwrite: Whether to replace a file that is not a pipeline.
+
+        Example:
+            >>> ad.data.Pipeline([ad.data.Standardize()]).fit({"x": [1.0, 3.0]}).save("pipeline.json")
         """
-        check_writable(path := as_path(path, "a pipeline"), "pipeline.json")
+        path = as_path(path, "a pipeline")
+        check_writable(path, "pipeline.json")
         check_replaceable(path, "a pipeline", _is_pipeline_file, flag("overwrite", overwrite))
-        written = json.dumps(self._record(), indent=1).encode()
+        record = self._core.to_json()
+        indented = json.dumps(record, indent=1).encode()
         with failing_to(f"save {path}"), replacing(path) as file:
-            file.write(written if len(written) <= MAX_BYTES else _compact(self._record()))
+            file.write(indented if len(indented) <= MAX_BYTES else compact_json(record))
 
     @staticmethod
     @strict
     def load(path: str | os.PathLike[str]) -> "Pipeline":
-        """Read what `save` wrote. It can run no code and read no other file."""
+        """Read a pipeline that `save` wrote. The file can run no code, and name no other file to read.
+
+        Args:
+            path: The JSON file.
+
+        Example:
+            >>> ad.data.Pipeline([ad.data.Log("mass")], target="kind").save("pipeline.json")
+            >>> ad.data.Pipeline.load("pipeline.json")
+            Pipeline([Log(columns=['mass'])], target=['kind'])
+        """
         path = as_path(path, "a pipeline")
         with failing_to(f"load {path}"):
             return from_record(untrusted.read(path, MAX_BYTES))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Pipeline) and self._content() == other._content()
+        return isinstance(other, Pipeline) and self._core.content() == other._core.content()
 
     def __hash__(self) -> int:
-        return hash(self._signature())
+        return hash(self._core.digest())
 
     def __repr__(self) -> str:
-        own = {name: value for name, value in self._settings().items() if value and value != "auto"}
-        return f"Pipeline({', '.join([repr(self.steps), *(f'{n}={value!r}' for n, value in own.items())])})"
+        arguments = self._core.arguments().items()
+        given = [f"{name}={value!r}" for name, value in arguments if value and value != "auto"]
+        return f"Pipeline({', '.join([repr(self.steps), *given])})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_record, (self._record(),)
+        return from_record, (self._core.to_json(),)
 
-    def _with(self, flow: Flow | None) -> "Pipeline":
-        other = Pipeline.__new__(Pipeline)
-        other._declared, other._flow, other._other_flows = self._declared, flow, {}
-        other._version, other._conventions = versions.VERSION, self._conventions
-        if flow and flow.is_fitted and len(_compact(other._record())) > MAX_BYTES:
-            raise AdamasError(
-                f"What the pipeline learned is past the limit of {MAX_BYTES >> 20} MiB. Keep fewer values "
-                "with most=."
-            )
-        return other
+    def _plan_for(self, table: Any) -> Plan:
+        latest = self._core.latest_plan
+        return self._core.plan_for(table, latest.learned if latest else None)
 
-    def _with_conventions(self, conventions: Conventions | None) -> "Pipeline":
-        """The same pipeline, which reads later tables by these conventions."""
-        other = self._with(None)
-        other._flow, other._conventions = self._flow, conventions
-        return other
 
-    def _planned(self, schema: Mapping[str, pl.DataType]) -> Flow:
-        learned = self._flow.learned if self._flow else [{}] * (len(self._declared.steps) + 1)
-        return Flow(self._declared, {name: kinds.usual(dtype) for name, dtype in schema.items()}, learned)
+def core_of(pipeline: Pipeline) -> PipelineCore:
+    """Return the interface through which the rest of the library uses a pipeline."""
+    return pipeline._core
 
-    def _unlearned(self, table: pl.LazyFrame) -> "Pipeline":
-        """Steps that learn nothing need no `fit`."""
-        schema = {name: kinds.usual(dtype) for name, dtype in tables.schema_of(table).items()}
-        # Images then have the nominal scale of their type.
-        learned = [{"image": None} if isinstance(step, LoadImages) else {} for step in self._declared.steps]
-        return self._with(Flow(self._declared, schema, [*learned, {}]))
 
-    def _fitted(self) -> Flow:
-        if self._flow is None or not self._flow.is_fitted:
-            raise AdamasError(
-                "The pipeline is not fitted. Use the one that pipeline.fit(training_rows) returns."
-            )
-        return self._flow
+def pipeline_of(core: PipelineCore) -> Pipeline:
+    pipeline = Pipeline.__new__(Pipeline)
+    pipeline._core = core
+    return pipeline
 
-    def _bound(
-        self,
-        source: Any,
-        wanted: Callable[[Flow], list[Column]],
-        also: Mapping[str, pl.DataType] | None = None,
-        options: Mapping[str, Any] | None = None,
-        division: Division = UNDIVIDED,
-    ) -> tuple[pl.LazyFrame, Flow]:
-        """A table that has what these columns need, and the flow for its types."""
-        flow = self._fitted()
-        needed = self._needed(wanted)
-        asked, options = {**(also or {}), **needed}, dict(options or {})
-        match self._declared.steps[:1]:
-            case [Missing(markers=list(markers), columns=None)]:  # Or its words would stop the reading.
-                words = [marker for marker in markers if isinstance(marker, str)]
-                options["missing"] = [*options.get("missing", ()), *words]
-        if tables.is_files(source):
-            options = later_tables.file_options(options, needed, flow.schema, self._conventions)
-        elif isinstance(source, pl.LazyFrame):
-            encoded = {column.name for column in _sources(list(flow.plan.categories))}
-            source = later_tables.with_texts_unparsed(source, needed, encoded)
-        opened = tables.opened(source, asked, options, division)
-        given = tables.schema_of(opened)
-        kept = dict.fromkeys(also or (), pl.Null()) | needed  # Other columns are passed on unparsed.
-        table = later_tables.adapted(opened, given, kept, flow.schema, self._conventions, options)
-        tables.check_has(given := given if table is opened else tables.schema_of(table), asked)
-        schema = {**flow.schema, **{name: kinds.agreed(dtype, given[name]) for name, dtype in needed.items()}}
-        if schema == flow.schema:
-            return table, flow
-        other = self._other_flows.get(str(schema)) or Flow(self._declared, schema, flow.learned)
-        self._other_flows = dict([*self._other_flows.items(), (str(schema), other)][-_MOST_FLOWS:])
-        return table, other
 
-    def _transformed(self, source: Any, kept: list[str]) -> pl.LazyFrame:
-        """The transformed table, with only the `kept` columns."""
-
-        def dropping(flow: Flow) -> list[Column]:
-            columns = [flow.plan.columns[name] for name in kept]
-            is_whole = len(kept) == len(flow.plan.columns)
-            filters = flow.plan.filters if is_whole else flow.filters_for(columns)
-            return [*filters, *(column for column in ancestors(columns) if column.drops_rows)]
-
-        table, flow = self._bound(
-            source, lambda flow: [*map(flow.plan.columns.__getitem__, kept), *dropping(flow)]
+def from_record(record: object) -> Pipeline:
+    """Make a pipeline from untrusted JSON. An error's message is a clause to follow "Cannot load FILE:"."""
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise AdamasError(f'it is not a pipeline, whose "format" is "{FORMAT}".')
+    version = field(record, "version", int)
+    if not 1 <= version <= versions.VERSION:
+        raise AdamasError(
+            f"its pipeline's format is version {version}, not 1 to {versions.VERSION}. Upgrade Adamas."
         )
-        schema = pl.Schema({name: flow.plan.columns[name].dtype for name in kept})
-        tables.check_has(schema, schema)
-        result = from_frames(
-            schema, lambda asked: feeding.transformed(flow, table, asked or kept, dropping(flow))
-        )
-        return mark_ordered(result) if is_ordered(source) else result
+    if unknown := record.keys() - {"format", "version", "steps", "schema", "learned", "reading", *_ARGUMENTS}:
+        raise AdamasError(f"a pipeline has no field {shown(min(unknown))}.")
+    steps = []
+    work = 0
+    for stored in list_of(record, "steps", dict, MAX_STEPS):
+        steps.append(step_from_json(versions.upgraded_step(stored) if version == 1 else stored))
+        work = check_work(work + steps[-1].planning_work)  # Parsing all their SQL first could take long.
+    spec = core_of(Pipeline(steps, **{name: record[name] for name in _ARGUMENTS if name in record})).spec
+    reading = optional(record, "reading", dict)
+    conventions = None if reading is None else Conventions.from_json(reading)
+    return pipeline_of(PipelineCore(spec, _stored_plan(record, spec), conventions, version))
 
-    def _needed(self, wanted: Callable[[Flow], list[Column]]) -> dict[str, pl.DataType]:
-        return {column.name: column.dtype for column in _sources(wanted(self._fitted()))}
 
-    def _batches(self, source: Any) -> Iterator[Batch]:
-        table, flow = self._bound(source, feeding.for_training)
-        return feeding.batches(flow, table)
+def _stored_plan(record: dict[str, Any], spec: PipelineSpec) -> Plan | None:
+    pairs = optional(record, "schema", list)
+    if pairs is None:
+        return None
+    learned = list_of(record, "learned", dict, MAX_STEPS + 1)
+    if len(learned) != len(spec.steps) + 1 or not all(
+        type(pair) is list and len(pair) == 2 for pair in pairs
+    ):
+        raise AdamasError("its schema, or what it learned, does not fit its steps.")
+    schema = {check_text("A column's name", name): dtypes.from_json(dtype) for name, dtype in pairs}
+    return Plan(spec, schema, learned)
 
-    @property
-    def _scales_target(self) -> bool:
-        return any(map(undoing, self._fitted().targets.y))
 
-    def _in_own_units(self, outputs: Array) -> Array:
-        """Predicted values, with the target's scaling and logarithm undone in float64."""
-        y = self._fitted().targets.y
-        if not any(chains := [undoing(column) for column in y]):
-            return outputs
-        values, start = outputs.reshape(len(outputs), math.prod(outputs.shape[1:])).astype(float), 0
-        for column, chain in zip(y, chains, strict=True):
-            own = slice(start, start := start + math.prod(kinds.shape_of(column.dtype)))
-            for arithmetic in chain:
-                values[:, own] = arithmetic.undo(values[:, own])
-        return values.reshape(outputs.shape)
+def _checked_target(target: object, weight: object, task: str, labels: object, balance: bool) -> TargetSpec:
+    task = one_of("task", task, _TASKS)
+    balance = flag("balance", balance)
+    has_classes = labels is not None or balance
+    if has_classes and task == "regression":
+        raise AdamasError('labels and balance are for classes, not for task="regression".')
+    if target is None and (weight is not None or has_classes):
+        raise AdamasError("weight, labels and balance need a target.")
+    spec = TargetSpec(
+        optional_names("target", target) or [],
+        optional_text("weight", weight),
+        "classification" if has_classes else task,
+        None if labels is None else check_distinct("labels", labels),
+        balance,
+    )
+    if spec.weight in spec.columns:
+        raise AdamasError(f"The column {shown(weight)} cannot be both the target and the weight.")
+    return spec
 
-    def _settings(self) -> dict[str, Any]:
-        aim = self._declared.aim
-        return {"target": aim.target or None, "weight": aim.weight, "inputs": self._declared.inputs} | {
-            name: getattr(aim, name) for name in ("task", "labels", "balance")
+
+def _checked_inputs(inputs: object) -> list[str] | dict[str, list[str]] | None:
+    if isinstance(inputs, Mapping) and inputs:
+        return {
+            check_text("An input's name", key): check_names("inputs", names) for key, names in inputs.items()
         }
+    return optional_names("inputs", inputs)
 
-    def _record(self) -> dict[str, Any]:
-        """The JSON to store, in the version that it was read from."""
-        record = self._content() | ({"reading": self._conventions.to_json()} if self._conventions else {})
-        return versions.as_version_1(record) if self._version == 1 else record
 
-    def _content(self) -> dict[str, Any]:
-        """What decides its outputs for a table, in the newest version."""
-        record = {"format": "adamas pipeline", "version": versions.VERSION}
-        record |= {"steps": list(map(step_to_json, self._declared.steps)), **self._settings()}
-        if flow := self._flow:
-            record["schema"] = [[name, kinds.to_json(dtype)] for name, dtype in flow.schema.items()]
-            record["learned"] = list(flow.learned)
-        return record
-
-    def _signature(self) -> str:
-        return hashlib.sha256(_compact({**self._content(), "schema": None})).hexdigest()
+def _lacking_targets(plan: Plan, present: Sequence[str]) -> list[str]:
+    """Return the targets and weight that cannot be computed from a table that has only these columns."""
+    available = {*present, *respelled(plan.schema, present, plan.schema)}
+    columns = plan.graph.columns
+    return [
+        n for n in plan.graph.roles if n in columns and not available.issuperset(source_types([columns[n]]))
+    ]
 
 
 def _is_pipeline_file(path: Path) -> bool:
     try:
-        return field(untrusted.read(path, MAX_BYTES), "format", str) == "adamas pipeline"
+        return field(untrusted.read(path, MAX_BYTES), "format", str) == FORMAT
     except AdamasError:
         return False
 
 
-def _compact(record: object) -> bytes:
-    return json.dumps(record, separators=(",", ":")).encode()
+# OLD
+from types import SimpleNamespace as _N  # noqa
 
-
-def _sources(columns: Sequence[Column]) -> list[Column]:
-    return sorted((column for column in ancestors(columns) if column.is_given), key=lambda c: int(c.key))
-
-
-def from_record(record: object) -> Pipeline:
-    """An error's text goes on from "Cannot load FILE:"."""
-    if not isinstance(record, dict) or record.get("format") != "adamas pipeline":
-        raise AdamasError('it is not a pipeline, whose "format" is "adamas pipeline".')
-    if (version := field(record, "version", int)) not in range(1, versions.VERSION + 1):
-        raise AdamasError(
-            f"its pipeline's format is version {version}, not 1 to {versions.VERSION}. Upgrade Adamas."
-        )
-    settings = ("target", "weight", "inputs", "task", "labels", "balance")
-    if unknown := record.keys() - {"format", "version", "steps", "schema", "learned", "reading", *settings}:
-        raise AdamasError(f"a pipeline has no field {shown(min(unknown))}.")
-    stored = list_of(record, "steps", dict, MAX_STEPS)
-    steps, total = [], 0
-    for each in stored:
-        steps.append(step_from_json(versions.upgraded_step(each) if version == 1 else each))
-        total = work.check(total + steps[-1].planning_work())  # Parsing all their SQL first could take long.
-    pipeline = Pipeline(steps, **{name: record[name] for name in settings if name in record})
-    pipeline._version = version
-    if (reading := optional(record, "reading", dict)) is not None:
-        pipeline._conventions = Conventions.from_json(reading)
-    if (pairs := optional(record, "schema", list)) is not None:
-        learned = list_of(record, "learned", dict, MAX_STEPS + 1)
-        if len(learned) != len(steps) + 1 or not all(type(pair) is list and len(pair) == 2 for pair in pairs):
-            raise AdamasError("its schema, or what it learned, does not fit its steps.")
-        schema = {text("A column's name", name): kinds.from_json(dtype) for name, dtype in pairs}
-        pipeline._flow = Flow(pipeline._declared, schema, learned)
-    return pipeline
+Pipeline._record = lambda p: p._core.to_json()
+Pipeline._conventions = property(lambda p: p._core.conventions)
+Pipeline._scales_target = property(lambda p: p._core.scales_target)
+Pipeline._in_own_units = lambda p, y: p._core.unscale(y)
+Pipeline._batches = lambda p, t: p._core.bind_for_training(t).training_batches()
+Pipeline._declared = property(lambda p: _N(aim=_N(target=(t := p._core.spec.target).columns, **vars(t))))
+Pipeline._bound = lambda p, s, w, k=None, o=None: (
+    (b := p._core.bind(s, w(p._core.plan), k, o)).table,
+    b.plan,
+)

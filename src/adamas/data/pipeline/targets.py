@@ -1,4 +1,4 @@
-"""What a network is to learn from a table: classes or values, and each row's weight."""
+"""The columns that a network learns from: classes or values, and each row's weight."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,161 +8,201 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adamas.data.pipeline import kinds
-from adamas.data.pipeline.arithmetic import IsMissing, Logarithm, Scale
-from adamas.data.pipeline.plan import Column, Lesson, Plan
-from adamas.data.pipeline.rows import Rows, listed, shown
-from adamas.data.pipeline.spelling import Lookup
-from adamas.data.pipeline.steps.base import distinct, plain
-from adamas.data.pipeline.tallies import Counts
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.chunk import Chunk, first_true
+from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
+from adamas.data.pipeline.lookup import Vocabulary, unique_indices
+from adamas.data.pipeline.messages import listed, shown
+from adamas.data.pipeline.operations import IsMissing, Logarithm, Scale
+from adamas.data.pipeline.steps.base import check_distinct, check_value
+from adamas.data.statistics import Counts
 from adamas.data.tables.column_names import folded
-from adamas.errors import AdamasError, RowError
+from adamas.errors import AdamasError
 from adamas.untrusted import field, optional
 
 MAX_CLASSES = 100_000
-FEW_NUMBERS = 20
-"""Whole numbers with no more values than this are taken for classes."""
-_KEY = "target"
+MAX_NUMERIC_CLASSES = 20
+"""With `task="auto"`, whole numbers that have no more values than this are taken for classes."""
+_LEARNED_KEY = "target"
 
 
 @dataclass(frozen=True)
 class Targets:
+    """The planned columns of y and of the sample weights, and the labels if y holds classes."""
+
     y: Sequence[Column] = ()
     weight: Column | None = None
     labels: Sequence[Any] | None = None
 
 
-def undoing(column: Column) -> list[Scale | Logarithm]:
-    """What takes a prediction of this column back to the table's units, in turn."""
-    chain = []
-    while column.arithmetic or (column.lesson and column.lesson.becomes):
-        if isinstance(column.arithmetic, IsMissing):
+def scalings_of(column: Column) -> list[Scale | Logarithm]:
+    """Return the operations to undo, in turn, to take a prediction of this column to the table's units."""
+    scalings = []
+    while column.operation or (column.estimator and column.estimator.operation_type):
+        if isinstance(column.operation, IsMissing):
             break
-        if isinstance(column.arithmetic, Scale | Logarithm):
-            chain.append(column.arithmetic)
+        if isinstance(column.operation, Scale | Logarithm):
+            scalings.append(column.operation)
         column = column.inputs[0]
-    return chain
+    return scalings
 
 
-def _is_rescaled(column: Column) -> bool:
-    return bool(undoing(column)) or bool(column.lesson and column.lesson.becomes is Scale)
+def _is_scaled(column: Column) -> bool:
+    will_be_scaled = column.estimator is not None and column.estimator.operation_type is Scale
+    return will_be_scaled or bool(scalings_of(column))
 
 
 @dataclass(frozen=True)
-class Aim:
-    target: Sequence[str]
+class TargetSpec:
+    """The arguments of `Pipeline` that describe the target. They are planned as if they were a last step."""
+
+    columns: Sequence[str]
     weight: str | None
     task: str
     labels: Sequence[Any] | None
     balance: bool
 
-    def targets(self, plan: Plan) -> Targets:
-        if not self.target:
+    def plan(self, graph: ColumnGraph) -> Targets:
+        """Add any columns that encode classes and balance them, and return the targets."""
+        if not self.columns:
             return Targets()
-        y = [plan.find(name) for name in self.target]
-        weights = plan.pick([self.weight] if self.weight else [], "numbers", lambda dtype: dtype.is_numeric())
-        weight = next(iter(weights.values()), None)
-        may_classify = len(y) == 1 and kinds.is_category(y[0].dtype) and not _is_rescaled(y[0])
-        if self.task == "regression" or (self.task == "auto" and not may_classify):
-            plan.pick(self.target, "numbers for a regression", kinds.is_feature)
-            return Targets(y, weight)
-        if not may_classify:
+        y = [graph.find(name) for name in self.columns]
+        weight = None
+        if self.weight:
+            weight = graph.select([self.weight], "numbers", lambda dtype: dtype.is_numeric())[self.weight]
+        may_be_classes = len(y) == 1 and dtypes.is_category(y[0].dtype) and not _is_scaled(y[0])
+        if self.task == "classification" and not may_be_classes:
             raise AdamasError(
                 "classes are one column of text, numbers or booleans, which no step has scaled."
             )
-        if _KEY not in plan.learned and (self.labels is None or self.balance):
-            lesson = Lesson(Aim, partial(self._measure, y[0]), self._learn)
+
+        if self.task == "regression" or not may_be_classes:
+            labels = None
+        elif _LEARNED_KEY not in graph.learned and (self.labels is None or self.balance):
+            estimator = Estimator(TargetSpec, partial(self._measure, y[0]), self._learn)
             inputs = [y[0], weight] if weight and self.balance else y
-            return Targets([plan.make(_KEY, pl.Int32(), inputs, lesson=lesson)], weight, self.labels)
-        known = self.labels or optional({"labels": None} | field(plan.learned, _KEY, dict), "labels", list)
-        if known is None:
-            plan.pick(self.target, "numbers for a regression", kinds.is_feature)
+            return Targets(
+                [graph.create(_LEARNED_KEY, pl.Int32(), inputs, estimator=estimator)], weight, self.labels
+            )
+        else:
+            labels = self.labels or optional(field(graph.learned, _LEARNED_KEY, dict), "labels", list)
+        if labels is None:
+            graph.select(self.columns, "numbers for a regression", dtypes.is_feature)
             return Targets(y, weight)
-        if not 2 <= len(labels := distinct("labels", known)) <= MAX_CLASSES:
+
+        labels = check_distinct("labels", labels)
+        if not 2 <= len(labels) <= MAX_CLASSES:
             raise AdamasError(f"there must be 2 to {MAX_CLASSES:,} labels, not {len(labels):,}.")
-        codes = plan.make(self.target[0], pl.Int32(), y, compute=partial(self._codes, y[0], Lookup(labels)))
-        return Targets(
-            [codes], self._balanced(plan, codes, weight, labels) if self.balance else weight, labels
-        )
+        encode = partial(self._encode, y[0], Vocabulary(labels))
+        codes = graph.create(self.columns[0], pl.Int32(), y, compute=encode)
+        if self.balance:
+            weight = self._balanced_weight(graph, codes, weight, len(labels))
+        return Targets([codes], weight, labels)
 
-    def _balanced(self, plan: Plan, codes: Column, weight: Column | None, labels: list[Any]) -> Column:
-        factors = [plain("A factor", each) for each in field(plan.learned[_KEY], "factors", list)]
-        if len(factors) != len(labels) or not all(isinstance(each, float) for each in factors):
+    def _balanced_weight(
+        self, graph: ColumnGraph, codes: Column, weight: Column | None, classes: int
+    ) -> Column:
+        stored = field(graph.learned[_LEARNED_KEY], "factors", list)
+        factors = [check_value("A factor", factor) for factor in stored]
+        if len(factors) != classes or not all(isinstance(factor, float) for factor in factors):
             raise AdamasError("it must have a factor for each label.")
-        own = pl.lit(pl.Series(factors)).gather(codes.values)
-        inputs, values = ([codes, weight], own * weight.values) if weight else ([codes], own)
-        return plan.make(self.weight or "weight", pl.Float64(), inputs, compute=values)
-
-    def _measure(self, y: Column, rows: Rows, inputs: Sequence[pl.Series]) -> Counts:
-        self._check_present(inputs[0], rows)
-        may_be_values = self.task == "auto" and y.dtype.is_numeric()
-        return Counts.of(inputs[0], FEW_NUMBERS if may_be_values else MAX_CLASSES, *inputs[1:])
-
-    def _learn(self, counts: Counts) -> dict[str, Any]:
-        name, found = shown(self.target[0]), counts.commonest()
-        is_fractional = (
-            found is not None and found["value"].dtype.is_float() and (found["value"] % 1 != 0).any()
+        row_factors = pl.lit(pl.Series(factors)).gather(codes.values)
+        if weight is None:
+            return graph.create("weight", pl.Float64(), [codes], compute=row_factors)
+        return graph.create(
+            str(self.weight), pl.Float64(), [codes, weight], compute=row_factors * weight.values
         )
-        if counts.limit == FEW_NUMBERS and (found is None or is_fractional):
+
+    def _measure(
+        self, y: Column, chunk: Chunk, values: pl.Series, weights: pl.Series | None = None
+    ) -> Counts:
+        self._check_present(values, chunk)
+        may_be_regression = self.task == "auto" and y.dtype.is_numeric()
+        return Counts.of(values, MAX_NUMERIC_CLASSES if may_be_regression else MAX_CLASSES, weights)
+
+    def _learn(self, measured: Counts) -> dict[str, Any]:
+        name = shown(self.columns[0])
+        counts = measured.commonest()
+        may_be_regression = measured.limit == MAX_NUMERIC_CLASSES
+        if may_be_regression and (counts is None or _has_fractions(counts["value"])):
             return {"labels": None}
-        if found is None:
+        if counts is None:
             raise AdamasError(f"the target {name} has more than the limit of {MAX_CLASSES:,} classes.")
-        labels = list(self.labels or found["value"].sort())
+        labels = list(self.labels or counts["value"].sort())
         if len(labels) < 2:
             raise AdamasError(
                 f"the target {name} is {listed(labels)} in every row, so there is nothing to learn."
             )
-        if not self.balance:
-            return {"labels": labels}
-        lookup = Lookup(labels)
-        places = _loosely(found["value"], lookup)[0].fill_null(len(labels)).to_numpy()
-        totals = np.bincount(places, found["count"].to_numpy(), len(labels) + 1)[:-1]
-        if not (is_sound := (totals > 0) & np.isfinite(totals)).all():
-            place = int(is_sound.argmin())
+        if self.balance:
+            return {"labels": labels, "factors": _balancing_factors(counts, labels)}
+        return {"labels": labels}
+
+    def _check_present(self, values: pl.Series, chunk: Chunk) -> None:
+        if (row := first_true(values.is_null())) is not None:
+            raise chunk.error(
+                row,
+                f"has no value for the target {shown(self.columns[0])}. Leave such rows out with "
+                f"""Filter('"{self.columns[0]}" IS NOT NULL').""",
+            )
+
+    def _encode(self, y: Column, labels: Vocabulary, chunk: Chunk) -> pl.Series:
+        values = chunk.frame[y.key]
+        self._check_present(values, chunk)
+        codes, respelled = _match_labels(values, labels)
+        if (row := first_true(codes.is_null())) is not None:
+            raise chunk.error(
+                row,
+                f"has the label {shown(values[row])} in {shown(self.columns[0])}, but the labels are "
+                f"{listed(labels.values)}. Mend it, or leave such rows out.",
+            )
+        if respelled:
+            chunk.state.warnings.add(
+                "had a label that training spelled otherwise, and were read so",
+                int(values.is_in(list(respelled)).sum()),
+                [f"{shown(text)} as {shown(labels.values[code])}" for text, code in respelled.items()],
+            )
+        return codes
+
+
+def _has_fractions(values: pl.Series) -> bool:
+    return values.dtype.is_float() and (values % 1 != 0).any()
+
+
+def _balancing_factors(counts: pl.DataFrame, labels: list[Any]) -> list[float]:
+    """Return a factor for each label's weights that gives all the classes the same total."""
+    codes, _ = _match_labels(counts["value"], Vocabulary(labels))
+    # Values that match no label are counted in one further bin, which is then dropped.
+    totals = np.bincount(
+        codes.fill_null(len(labels)).to_numpy(), counts["count"].to_numpy(), len(labels) + 1
+    )[:-1]
+    for label, total in zip(labels, totals, strict=True):
+        if not 0 < total < np.inf:
             raise AdamasError(
-                f"the classes cannot be balanced, since {shown(labels[place])} has a total weight of "
-                f"{totals[place]:g}."
+                f"the classes cannot be balanced, since {shown(label)} has a total weight of {total:g}."
             )
-        return {"labels": labels, "factors": (totals.mean() / totals).tolist()}
-
-    def _check_present(self, values: pl.Series, rows: Rows) -> None:
-        if bad := rows.first(values.is_null()):
-            raise RowError(
-                bad[1],
-                f"has no value for the target {shown(self.target[0])}. Leave such rows out with "
-                f"""Filter('"{self.target[0]}" IS NOT NULL').""",
-            )
-
-    def _codes(self, y: Column, lookup: Lookup, rows: Rows) -> pl.Series:
-        values = rows.frame[y.key]
-        self._check_present(values, rows)
-        places, respelt = _loosely(values, lookup)
-        if bad := rows.first(places.is_null()):
-            raise RowError(
-                bad[1],
-                f"has the label {shown(values[bad[0]])} in {shown(self.target[0])}, but the "
-                f"labels are {listed(list(lookup.known))}. Mend it, or leave such rows out.",
-            )
-        if respelt:
-            examples = [f"{shown(old)} as {shown(lookup.known[place])}" for old, place in respelt.items()]
-            count = int(values.is_in(list(respelt)).sum())
-            rows.whole.note("had a label that training spelled otherwise, and were read so", count, examples)
-        return places
+    return list((totals.mean() / totals).tolist())
 
 
-def _bare(label: str) -> str:
-    return folded(label).rstrip(".")
+def _match_labels(values: pl.Series, labels: Vocabulary) -> tuple[pl.Series, dict[str, int]]:
+    """Return each value's class or null, and the classes of the texts that were not spelled as their labels.
+
+    Such a text differs from exactly one label in case, spaces or a final full stop, or spells its number.
+    """
+
+    def simplified(text: str) -> str:
+        return folded(text).rstrip(".")
+
+    codes = labels.indices(values)
+    if not codes.has_nulls() or not dtypes.is_text(values.dtype):
+        return codes, {}
+    by_simplified = unique_indices(simplified(str(label)) for label in labels.values)
+    respelled = {}
+    for text in values.filter(codes.is_null()).unique(maintain_order=True):
+        code = by_simplified.get(simplified(text), labels.index_of(text))
+        if code is not None:
+            respelled[text] = code
+    return codes.fill_null(values.replace_strict(respelled, default=None, return_dtype=pl.Int32)), respelled
 
 
-def _loosely(values: pl.Series, lookup: Lookup) -> tuple[pl.Series, dict[str, int]]:
-    """Each label's place. Also those that match one known label but for case, spaces or a full stop."""
-    places = lookup.places(values)
-    if not places.has_nulls() or not kinds.is_text(values.dtype):
-        return places, {}
-    alike: dict[str, int | None] = {}
-    for place, key in enumerate(_bare(str(label)) for label in lookup.known):
-        alike[key] = None if key in alike else place
-    strangers = values.filter(places.is_null()).unique(maintain_order=True)
-    found = {label: alike.get(_bare(label), lookup.place_by_meaning(label)) for label in strangers}
-    respelt = {label: place for label, place in found.items() if place is not None}
-    return places.fill_null(values.replace_strict(respelt, default=None, return_dtype=pl.Int32)), respelt
+# OLD
+FEW_NUMBERS = MAX_NUMERIC_CLASSES

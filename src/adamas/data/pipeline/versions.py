@@ -25,7 +25,7 @@ def _added_arguments(step: Record) -> Record:
 
 
 def upgraded_step(step: Record) -> Record:
-    """A step of version 1, as a step of version 2 that behaves the same."""
+    """Return a step of version 1 as a step of version 2 that behaves the same."""
     return _added_arguments(step) | step
 
 
@@ -39,7 +39,7 @@ def as_version_1(record: Record) -> Record:
 
 
 def same_encoding(a: Record, b: Record) -> bool:
-    """Whether two stored pipelines, of any versions, turn their training rows into the same arrays.
+    """Return whether two stored pipelines, of any versions, turn their training rows into the same arrays.
 
     They may differ in how they read later files, and in how they match spellings that training did not have.
     """
@@ -47,15 +47,16 @@ def same_encoding(a: Record, b: Record) -> bool:
 
 
 def encoding_of(record: Record) -> Record:
-    """The part of a stored pipeline that `same_encoding` compares."""
+    """Return the part of a stored pipeline that `same_encoding` compares."""
     steps = record.get("steps")
     if isinstance(steps, list) and all(isinstance(step, dict) for step in steps):
-        steps = [upgraded_step(step) if record.get("version") == 1 else step for step in steps]
-        steps = [step | {"exact": None, "unspaced": None} for step in steps]
-        steps = [
-            step | {"value_range": "learn"} if step.get("value_range") == "per_file" else step
-            for step in steps
-        ]
+        steps = [_encoding_of_step(upgraded_step(s) if record.get("version") == 1 else s) for s in steps]
     if isinstance(learned := record.get("learned"), list):  # 8-bit images need no scale.
-        record = record | {"learned": [{} if own == {"image": None} else own for own in learned]}
+        record = record | {"learned": [{} if values == {"image": None} else values for values in learned]}
     return record | {"version": None, "reading": None, "steps": steps}
+
+
+def _encoding_of_step(step: Record) -> Record:
+    if step.get("value_range") == "per_file":
+        step = step | {"value_range": "learn"}
+    return step | {"exact": None, "unspaced": None}

@@ -1,16 +1,29 @@
-"""A pipeline's arithmetic as C, in double: `prepare` before the network, and `restore` after it."""
+"""An exported pipeline as C, in doubles: `prepare_*` runs before the network, and `restore_*` after it."""
 
-import math
 from collections.abc import Mapping
 from itertools import accumulate
 
+from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
 from adamas.formats.c import texts
 from adamas.formats.c.spelling import number, remark, table
-from adamas.formats.pipeline import operations as steps
-from adamas.formats.pipeline.operations import ExportedPipeline, Feature, Operation, Source
+from adamas.formats.pipeline.operations import (
+    REFUSED,
+    Brightness,
+    CheckInteger,
+    ExportedOperation,
+    ExportedPipeline,
+    Feature,
+    NumberLookup,
+    OneHot,
+    RawColumn,
+    TextLookup,
+)
 from adamas.kernels.plain.source import indented
 
-_DOUBLE = """#if DBL_MANT_DIG < 53
+_TableNumbers = Mapping[ExportedOperation, int]
+"""The number in the C name of each lookup's table."""
+
+_CHECK_DOUBLE = """#if DBL_MANT_DIG < 53
 #error "The preprocessing needs double to have 64 bits. Export the model with preprocessing=False."
 #endif
 """
@@ -26,109 +39,116 @@ static i32 find(const double *keys, i32 count, double x) {
 """
 
 
-def starts(preprocessing: ExportedPipeline) -> dict[Source, int]:
-    """Where each column of numbers lies in a raw row."""
-    sizes = (math.prod(source.shape) for source in preprocessing.numbers)
-    return dict(zip(preprocessing.numbers, accumulate(sizes, initial=0), strict=False))
+def starts(pipeline: ExportedPipeline) -> dict[RawColumn, int]:
+    """Return the offset of each column of numbers in a raw row."""
+    offsets = accumulate((source.size for source in pipeline.numbers), initial=0)
+    return dict(zip(pipeline.numbers, offsets, strict=False))
 
 
-def raw_size(preprocessing: ExportedPipeline) -> int:
-    return sum(math.prod(source.shape) for source in preprocessing.numbers)
+def raw_size(pipeline: ExportedPipeline) -> int:
+    """Return how many doubles a raw row has."""
+    return sum(source.size for source in pipeline.numbers)
 
 
-def definitions(described: Mapping[str, ExportedPipeline]) -> str:
-    """`prepare_VERB` and any `restore_VERB` for each function's verb, which share their tables."""
-    features = (f for own in described.values() for row in own.inputs.values() for f in row)
+def definitions(pipelines: Mapping[str, ExportedPipeline]) -> str:
+    """Return `prepare_VERB` and any `restore_VERB` for each exported function's verb, with shared tables."""
+    features = [f for pipeline in pipelines.values() for row in pipeline.inputs.values() for f in row]
     operations = dict.fromkeys(operation for feature in features for operation in feature.operations)
-    of_text = [each for each in operations if isinstance(each, steps.TextLookup)]
-    of_numbers = [each for each in operations if isinstance(each, steps.Lookup) and each.keys]
-    tables: dict[Operation, int] = {each: n for n, each in enumerate(of_text)}
-    tables |= {each: n for n, each in enumerate(of_numbers)}
-    parts = [_DOUBLE, *[_FIND] * bool(of_numbers), *texts.definitions(of_text)]
-    parts += [table(f"lookup_{n}", [*each.keys, *each.codes], "double") for n, each in enumerate(of_numbers)]
-    for verb, own in described.items():
-        parts += [_preparing(verb, own, tables), *[_restoring(verb, own)] * bool(own.targets)]
+    text_lookups = [op for op in operations if isinstance(op, TextLookup)]
+    number_lookups = [op for op in operations if isinstance(op, NumberLookup) and op.keys]
+    tables: dict[ExportedOperation, int] = {lookup: n for n, lookup in enumerate(text_lookups)}
+    parts = [_CHECK_DOUBLE, _FIND] if number_lookups else [_CHECK_DOUBLE]
+    parts += texts.definitions(text_lookups)
+    for n, lookup in enumerate(number_lookups):
+        tables[lookup] = n
+        parts.append(table(f"lookup_{n}", [*lookup.keys, *lookup.codes], "double"))
+    for verb, pipeline in pipelines.items():
+        parts.append(_prepare_function(verb, pipeline, tables))
+        if pipeline.targets:
+            parts.append(_restore_function(verb, pipeline))
     return "\n".join(parts)
 
 
-def _preparing(verb: str, preprocessing: ExportedPipeline, tables: Mapping[Operation, int]) -> str:
-    places = starts(preprocessing) | {source: place for place, source in enumerate(preprocessing.texts)}
-    arguments = ["const double *raw"] * bool(preprocessing.numbers)
-    arguments += ["const char *const *texts"] * bool(preprocessing.texts)
-    arguments += [f"float *x{n}" for n in range(len(preprocessing.inputs))]
+def _prepare_function(verb: str, pipeline: ExportedPipeline, tables: _TableNumbers) -> str:
+    offsets = starts(pipeline) | {source: index for index, source in enumerate(pipeline.texts)}
+    arguments = ["const double *raw"] if pipeline.numbers else []
+    if pipeline.texts:
+        arguments.append("const char *const *texts")
+    arguments += [f"float *x{n}" for n in range(len(pipeline.inputs))]
     lines = ["/* False if the row is refused. */", f"static bool prepare_{verb}({', '.join(arguments)}) {{"]
-    for n, features in enumerate(preprocessing.inputs.values()):
+    for n, features in enumerate(pipeline.inputs.values()):
         for feature in features:
-            lines += _feature(feature, places[feature.source], f"x{n}", tables)
+            lines += _feature_loop(feature, offsets[feature.source], f"x{n}", tables)
     return indented([*lines, "return true;", "}"])
 
 
-def _feature(feature: Feature, start: int, into: str, tables: Mapping[Operation, int]) -> list[str]:
-    size = math.prod(feature.source.shape)
-    lines = [f"/* {remark(feature.source.name)} */", f"for (i32 n = 0; n < {size}; n++) {{"]
-    lines += [] if feature.source.is_text else [f"double v0 = raw[{start} + n];"]
+def _feature_loop(feature: Feature, offset: int, out: str, tables: _TableNumbers) -> list[str]:
+    """Return a loop that writes a feature through the pointer `out`. Each OneHot nests a further loop."""
+    lines = [f"/* {remark(feature.source.name)} */", f"for (i32 n = 0; n < {feature.source.size}; n++) {{"]
+    if not feature.source.is_text:
+        lines.append(f"double v0 = raw[{offset} + n];")
     depth = 0
     for operation in feature.operations:
-        if isinstance(operation, steps.TextLookup):
-            lines += texts.statements(operation, tables[operation], f"texts[{start}]", "v0")
-        elif isinstance(operation, steps.OneHot):
+        if isinstance(operation, TextLookup):
+            lines += texts.statements(operation, tables[operation], f"texts[{offset}]", "v0")
+        elif isinstance(operation, OneHot):
             depth += 1
             lines.append(f"for (i32 c{depth} = 1; c{depth} <= {operation.count}; c{depth}++) {{")
             lines.append(f"double v{depth} = v{depth - 1} == c{depth};")
         else:
-            lines += _operation(operation, f"v{depth}", tables)
-    lines += [f"if (!(fabs(v{depth}) <= (double)FLT_MAX)) return false;", f"*{into}++ = (float)v{depth};"]
+            lines += _statements(operation, f"v{depth}", tables)
+    lines += [f"if (!(fabs(v{depth}) <= (double)FLT_MAX)) return false;", f"*{out}++ = (float)v{depth};"]
     return lines + ["}"] * (depth + 1)
 
 
-def _operation(operation: Operation, x: str, tables: Mapping[Operation, int]) -> list[str]:
+def _statements(operation: ExportedOperation, x: str, tables: _TableNumbers) -> list[str]:
+    """Return statements that apply the operation to the variable `x` in place, or else return false."""
     match operation:
-        case steps.Mark(markers):
-            return [f"if ({x} == {number(marker)}) {x} = (double)NAN;" for marker in markers]
-        case steps.Fill(value):
-            return [f"if ({x} != {x}) {x} = {number(value)};"]
-        case steps.IsMissing():
+        case Mark(markers):
+            return [f"if ({x} == {number(float(marker))}) {x} = (double)NAN;" for marker in markers]
+        case Fill(value):
+            return [f"if ({x} != {x}) {x} = {number(float(value))};"]
+        case IsMissing():
             return [f"{x} = {x} != {x};"]
-        case steps.Scale(centre, spread):
+        case Scale(centre, spread):
             return [f"{x} = ({x} - {number(centre)}) * {number(1 / spread)};"]
-        case steps.SoftClip(scale, least, most, curvature):
+        case SoftClip(scale, least, most, curvature):
             return [
                 f"if (fabs({x}) <= DBL_MAX) {{",
-                *_operation(scale, x, tables),
+                *_statements(scale, x, tables),
                 f"if ({x} < {number(least)}) {x} = {number(least)};",
                 f"if ({x} > {number(most)}) {x} = {number(most)};",
                 f"{x} /= sqrt({x} * {x} * {number(curvature)} + 1);",
                 "}",
             ]
-        case steps.Brightness():
+        case Brightness():
             return [f"{x} = 255 * ({x} < 0 ? -log(1 - {x}) : {x} > 1 ? 1 + log({x}) : {x});"]
-        case steps.Logarithm(offset):
+        case Logarithm(offset):
             return [f"{x} += {number(offset)};", f"if ({x} <= 0) return false;", f"{x} = log({x});"]
-        case steps.Whole(least, most):
+        case CheckInteger(least, most):
             return [f"if ({x} < {number(least)} || {x} > {number(most)} || floor({x}) < {x}) return false;"]
-        case steps.Lookup(keys, _, otherwise):
+        case NumberLookup(keys, _, otherwise):
             missing = f"if ({x} != {x}) {x} = 0;"
-            unknown = "else return false;" if otherwise is None else f"else {x} = {otherwise};"
+            unknown = "else return false;" if otherwise == REFUSED else f"else {x} = {otherwise};"
             if not keys:
                 return [missing, unknown]
             name = f"lookup_{tables[operation]}"
-            found = f"else if (at >= 0) {x} = {name}[{len(keys)} + at];"
-            return ["{", f"const i32 at = find({name}, {len(keys)}, {x});", missing, found, unknown, "}"]
+            known = f"else if (at >= 0) {x} = {name}[{len(keys)} + at];"
+            return ["{", f"const i32 at = find({name}, {len(keys)}, {x});", missing, known, unknown, "}"]
     raise NotImplementedError(operation)
 
 
-def _restoring(verb: str, preprocessing: ExportedPipeline) -> str:
+def _restore_function(verb: str, pipeline: ExportedPipeline) -> str:
     lines = [
         "/* To the target's own units. */",
         f"static void restore_{verb}(const float *from, double *to) {{",
     ]
-    for target in preprocessing.targets:
+    for target in pipeline.targets:
         lines += [f"for (i32 n = 0; n < {target.width}; n++) {{", "double y = (double)*from++;"]
-        lines += [
-            f"y = y * {number(each.spread)} + {number(each.centre)};"
-            if isinstance(each, steps.Scale)
-            else f"y = exp(y) - {number(each.offset)};"
-            for each in target.undone
-        ]
+        for operation in target.scalings:
+            if isinstance(operation, Scale):
+                lines.append(f"y = y * {number(operation.spread)} + {number(operation.centre)};")
+            else:
+                lines.append(f"y = exp(y) - {number(operation.offset)};")
         lines += ["*to++ = y;", "}"]
     return indented([*lines, "}"])

@@ -38,40 +38,40 @@ static int compare_folded(const char *text, const char *key) {
 """
 
 
-def _categories(name: str, pairs: Iterable[tuple[str, int]]) -> str:
-    """A C string cannot hold a NUL, so no caller can pass a text that has one."""
+def _category_table(name: str, pairs: Iterable[tuple[str, int]]) -> str:
+    """Return a C table of texts and codes. A text with a NUL is left out, since no caller can pass it."""
     entries = [f"{{{quoted(text)}, {code}}}" for text, code in pairs if "\0" not in text]
     return initialised(f"static const category {name}", entries, 1)
 
 
 def definitions(lookups: Sequence[TextLookup]) -> list[str]:
-    """What `statements` needs, given all the distinct lookups of a file."""
-    parts = [_FIND] * bool(lookups)
-    if folds := sorted({pair for lookup in filter(_is_loose, lookups) for pair in lookup.characters}):
+    """Return the tables and functions that `statements` needs, for all the distinct lookups of a file."""
+    parts = [_FIND] if lookups else []
+    if folds := sorted({pair for lookup in filter(_matches_folded, lookups) for pair in lookup.characters}):
         parts += [
-            _categories("folds", ((old, number) for number, (old, _) in enumerate(folds))),
+            _category_table("folds", ((old, number) for number, (old, _) in enumerate(folds))),
             initialised("static const char *const folded_forms", [quoted(new) for _, new in folds]),
             _COMPARE_FOLDED,
         ]
     for number, lookup in enumerate(lookups):
-        parts.append(_categories(f"exact_{number}", lookup.exact))
-        if _is_loose(lookup):
-            parts.append(_categories(f"folded_{number}", lookup.folded))
+        parts.append(_category_table(f"exact_{number}", lookup.exact))
+        if _matches_folded(lookup):
+            parts.append(_category_table(f"folded_{number}", lookup.folded))
     return parts
 
 
-def _is_loose(lookup: TextLookup) -> bool:
+def _matches_folded(lookup: TextLookup) -> bool:
     return any("\0" not in text for text, _ in lookup.folded)
 
 
 def statements(lookup: TextLookup, number: int, text: str, x: str) -> list[str]:
-    """C statements that declare the double `x`, and set it to the code of `text`, which may be NULL."""
+    """Return statements that declare the double `x`, and set it to the code of `text`, which may be NULL."""
 
     def search(name: str, compare: str, otherwise: int) -> str:
         return f"find_text({name}, (i32)(sizeof {name} / sizeof *{name}), text, {compare}, {otherwise})"
 
     lines = [f'const char *const text = {text} ? {text} : "";']
-    if _is_loose(lookup):
+    if _matches_folded(lookup):
         lines.append(f"double {x} = {search(f'exact_{number}', 'strcmp', -2)};")
         lines.append(
             f"if ({x} == -2) {x} = {search(f'folded_{number}', 'compare_folded', lookup.otherwise)};"

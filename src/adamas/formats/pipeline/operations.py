@@ -1,24 +1,23 @@
 """What a pipeline does before and after its network, in no format's terms, for the exporters to write.
 
-All arithmetic is float64, in which NaN is a missing value. Features are narrowed to float32 at the very end.
-A row is *refused* where an operation says so, as the pipeline would raise an error there, and where a feature
-is not finite in float32. Every output of a refused row is NaN.
+The operations are the pipeline's own elementwise ones, and those here, which stand for its other steps. All
+arithmetic is float64, in which NaN is a missing value, and features are narrowed to float32 at the very end.
+A row is *refused* where the pipeline would raise an error, which includes any feature that is not finite in
+float32. Every output of a refused row is NaN.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from adamas.extras import require
-from adamas.formats.native.model_file import Contents
-from adamas.nn.network import Network
+from adamas.data.pipeline.operations import Logarithm, Operation, Scale
 
 REFUSED = -1
 """The code of a category whose row is refused."""
 
 
 @dataclass(frozen=True)
-class Source:
+class RawColumn:
     """A column of the raw table. Booleans are the numbers 0 and 1."""
 
     name: str
@@ -27,86 +26,43 @@ class Source:
     is_pixels: bool = False
     """Whether it stands for an image's values, decoded and resized as LoadImages would have."""
 
-
-@dataclass(frozen=True)
-class Mark:
-    """NaN where x is one of these."""
-
-    markers: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Fill:
-    """This where x is NaN."""
-
-    value: float
-
-
-@dataclass(frozen=True)
-class IsMissing:
-    """1 where x is NaN, and else 0."""
-
-
-@dataclass(frozen=True)
-class Scale:
-    """`(x - centre) * (1 / spread)`. It is undone by `y * spread + centre`."""
-
-    centre: float
-    spread: float
-
-
-@dataclass(frozen=True)
-class SoftClip:
-    """`z / sqrt(z * z * curvature + 1)`, where z is x after `scale`, held between `least` and `most`.
-
-    NaN and infinities pass through.
-    """
-
-    scale: Scale
-    least: float
-    most: float
-    curvature: float
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
 class Brightness:
-    """`255 * x` from 0 to 1. Beyond those ends, the distance d from the nearer counts as `log(1 + d)`."""
+    """Compute `255 * x` from 0 to 1. Beyond those ends, a distance d counts as `log(1 + d)`."""
 
 
 @dataclass(frozen=True)
-class Logarithm:
-    """`log(x + offset)`, refused where `x + offset <= 0`. It is undone by `exp(y) - offset`."""
-
-    offset: float
-
-
-@dataclass(frozen=True)
-class Whole:
-    """x itself, refused unless it is NaN, or a whole number from `least` to `most`."""
+class CheckInteger:
+    """Refuse the row unless x is NaN, or a whole number from `least` to `most`."""
 
     least: float
     most: float
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """A whole number of at least 0 for each category of a column of numbers."""
+class NumberLookup:
+    """Replace a number with its category's code, which is at least 0. NaN gives 0."""
 
     keys: tuple[float, ...]
-    """Rising."""
+    """The known numbers, in ascending order."""
     codes: tuple[int, ...]
-    otherwise: int | None
-    """For any other value, or None to refuse it. A number that is NaN gives 0."""
+    otherwise: int
+    """The code of any other number, which may be REFUSED."""
 
 
 @dataclass(frozen=True)
 class TextLookup:
-    """A whole number of at least 0, or REFUSED, for each text. It is the first operation on any text."""
+    """Replace a text with a code that is at least 0, or REFUSED. It is the first operation on any text."""
 
     exact: tuple[tuple[str, int], ...]
-    """Texts in rising order, with their codes. The empty text stands for missing text."""
+    """Texts in ascending order, with their codes. The empty text stands for missing text."""
     folded: tuple[tuple[str, int], ...]
-    """The same for any other text, once its characters are replaced."""
+    """The same for any other text, once its characters have been replaced."""
     characters: tuple[tuple[str, str], ...]
     """Each character that is replaced, with what takes its place: a lower case letter, say, or nothing."""
     otherwise: int
@@ -114,68 +70,64 @@ class TextLookup:
 
 @dataclass(frozen=True)
 class OneHot:
-    """From one code to `count` numbers, `x == 1` to `x == count`. Later operations act on each."""
+    """Expand a code to `count` numbers, `x == 1` to `x == count`. Later operations act on each of them."""
 
     count: int
 
 
-Operation = (
-    Mark | Fill | IsMissing | Scale | SoftClip | Brightness | Logarithm | Whole | Lookup | TextLookup | OneHot
-)
+ExportedOperation = Operation | Brightness | CheckInteger | NumberLookup | TextLookup | OneHot
+"""The markers of a `Mark` and the value of a `Fill` are floats here, since lookups absorb those of text."""
 
 
 @dataclass(frozen=True)
 class Feature:
-    """Neighbouring numbers of a network's input: each element of a source, after these operations in turn."""
+    """Consecutive elements of a network's input: each element of a raw column, after these operations."""
 
-    source: Source
-    operations: tuple[Operation, ...] = ()
+    source: RawColumn
+    operations: tuple[ExportedOperation, ...] = ()
 
     @property
     def width(self) -> int:
-        counts = (each.count for each in self.operations if isinstance(each, OneHot))
-        return math.prod((*self.source.shape, *counts))
+        return self.source.size * math.prod(op.count for op in self.operations if isinstance(op, OneHot))
 
 
 @dataclass(frozen=True)
 class Target:
-    """Neighbouring numbers of the network's one output."""
+    """Consecutive elements of the network's one output."""
 
     width: int
-    undone: tuple[Scale | Logarithm, ...]
-    """Each of these is undone in turn, in float64."""
+    scalings: tuple[Scale | Logarithm, ...]
+    """The operations to undo in turn, in float64."""
 
 
 @dataclass(frozen=True)
 class ExportedPipeline:
-    sources: tuple[Source, ...]
-    """In the order of the training table."""
+    sources: tuple[RawColumn, ...]
+    """The columns that the file takes, in the order of the training table."""
     inputs: Mapping[str, tuple[Feature, ...]]
-    """By the name of each of the network's inputs, in their order: its flattened row, side by side."""
+    """For each of the network's inputs, in their order, the features that make up its flattened row."""
     shapes: Mapping[str, tuple[int, ...]]
-    """Those of the inputs' rows, with no unknown length."""
+    """The shape of each input's row, with no unknown length."""
     targets: tuple[Target, ...]
-    """They cover the output's flattened row. There are none if nothing is to be undone."""
+    """The parts of the output's flattened row, or none if there is nothing to undo."""
 
     @property
-    def numbers(self) -> list[Source]:
+    def numbers(self) -> list[RawColumn]:
         return [source for source in self.sources if not source.is_text]
 
     @property
-    def texts(self) -> list[Source]:
+    def texts(self) -> list[RawColumn]:
         return [source for source in self.sources if source.is_text]
 
 
-def preprocessing_of(
-    contents: Contents, *, can_fold: bool = False, step: Network | None = None
-) -> ExportedPipeline:
-    """Describe a model's pipeline for export. One error names every step that cannot be exported.
+# OLD
+from adamas.data.pipeline.operations import Fill, IsMissing, Mark, SoftClip  # noqa
 
-    `can_fold` tells whether the format can replace the characters of a text. Given `step`, the network for
-    one time step, the result is for one time step too. LoadImages gets a DataWarning.
-    """
-    require("polars", "Exporting a pipeline")
-    from adamas.formats.pipeline.features import described
+Source, Whole, Lookup = RawColumn, CheckInteger, NumberLookup
+Target.undone = property(lambda t: t.scalings)
 
-    assert contents.preprocessing.pipeline
-    return described(contents.preprocessing.pipeline, contents.network, can_fold, step)
+
+def preprocessing_of(contents, **options):
+    from adamas.formats.pipeline import exported_pipeline
+
+    return exported_pipeline(contents.preprocessing, contents.network, **options)

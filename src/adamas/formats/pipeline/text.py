@@ -4,49 +4,58 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from adamas.data.pipeline.arithmetic import Arithmetic, Fill, Mark
+from adamas.data.pipeline.operations import Fill, Mark, Operation
 from adamas.data.tables.column_names import by_folded, folded
 from adamas.formats.pipeline.operations import TextLookup
 
-_CHARACTERS = 0x30000
+_CODE_POINTS = 0x30000
 """No later code point has a case or a decomposition."""
 
 
 def text_lookup(
-    known: Sequence[str],
-    earlier: Sequence[Arithmetic],
+    categories: Sequence[str],
+    earlier: Sequence[Operation],
     *,
     missing: int,
     unknown: int,
     ambiguous: int | None,
     can_fold: bool,
 ) -> TextLookup:
-    """Marking and filling text as `earlier` does, and then numbering the `known` categories from 1.
+    """Return the lookup that marks and fills text as `earlier` does, and then numbers the categories from 1.
 
     `ambiguous` is the code of a text that matches several categories but for case and spaces, or None if
     text must match exactly. A format that cannot fold text gets the usual spellings of each category instead.
     """
-    codes = {text: code for code, text in enumerate(known, 1)}
-    groups = {} if ambiguous is None else by_folded(known)
-    loose = {key: codes[own[0]] if len(own) == 1 else ambiguous or 0 for key, own in groups.items()}
+    codes = {text: code for code, text in enumerate(categories, 1)}
+    folded_codes = {}
+    if ambiguous is not None:
+        for key, spellings in by_folded(categories).items():
+            folded_codes[key] = codes[spellings[0]] if len(spellings) == 1 else ambiguous
 
     def code_of(text: str | None) -> int:
-        for each in earlier:
-            if isinstance(each, Mark) and text in each.markers:
+        for operation in earlier:
+            if isinstance(operation, Mark) and text in operation.markers:
                 text = None
-            elif isinstance(each, Fill) and text is None:
-                text = str(each.value)
-        return missing if text is None else codes.get(text) or loose.get(folded(text), unknown)
+            elif isinstance(operation, Fill) and text is None:
+                text = str(operation.value)
+        return missing if text is None else codes.get(text) or folded_codes.get(folded(text), unknown)
 
-    markers = [str(marker) for each in earlier if isinstance(each, Mark) for marker in each.markers]
-    spellings = (own for text in known for own in _usual_spellings(text)) if loose and not can_fold else ()
-    exact = {text: code_of(text) for text in spellings} | {"": code_of(None)}
-    exact |= {text: code_of(text) for text in (*known, *markers)}
-    keys = {unicodedata.normalize("NFD", key): code for key, code in loose.items() if can_fold}
-    alphabet = set("".join(keys))
-    characters = {old: new for old, new in _folds().items() if alphabet.issuperset(new)} if keys else {}
+    exact = {}
+    if folded_codes and not can_fold:
+        exact = {spelling: code_of(spelling) for text in categories for spelling in _usual_spellings(text)}
+    exact[""] = code_of(None)
+    markers = [
+        str(marker) for operation in earlier if isinstance(operation, Mark) for marker in operation.markers
+    ]
+    exact |= {text: code_of(text) for text in (*categories, *markers)}
+
+    decomposed, characters = {}, {}
+    if folded_codes and can_fold:
+        decomposed = {unicodedata.normalize("NFD", key): code for key, code in folded_codes.items()}
+        alphabet = set("".join(decomposed))
+        characters = {old: new for old, new in _folds().items() if alphabet.issuperset(new)}
     return TextLookup(
-        tuple(sorted(exact.items())), tuple(sorted(keys.items())), tuple(characters.items()), unknown
+        tuple(sorted(exact.items())), tuple(sorted(decomposed.items())), tuple(characters.items()), unknown
     )
 
 
@@ -59,6 +68,6 @@ def _usual_spellings(text: str) -> Iterator[str]:
 
 @cache
 def _folds() -> dict[str, str]:
-    """The characters that folding changes. Decomposed forms let a text be folded a character at a time."""
-    pairs = ((old, unicodedata.normalize("NFD", folded(old))) for old in map(chr, range(_CHARACTERS)))
+    """Return the characters that folding changes, decomposed so that text can be folded one at a time."""
+    pairs = ((old, unicodedata.normalize("NFD", folded(old))) for old in map(chr, range(_CODE_POINTS)))
     return {old: new for old, new in pairs if new != old}

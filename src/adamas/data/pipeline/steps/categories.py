@@ -9,171 +9,210 @@ from typing import Any, ClassVar, final
 import numpy as np
 import polars as pl
 
-from adamas.arguments import flag, one_of, strict, whole
-from adamas.data.pipeline import kinds
-from adamas.data.pipeline.plan import Column, Lesson, Plan
-from adamas.data.pipeline.rows import Rows, listed, shown
-from adamas.data.pipeline.spelling import Lookup
-from adamas.data.pipeline.steps.base import Names, Step, distinct, optional_names
-from adamas.data.pipeline.tallies import Counts
+from adamas.arguments import flag, strict, whole
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.chunk import Chunk, first_true
+from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
+from adamas.data.pipeline.lookup import Vocabulary
+from adamas.data.pipeline.messages import listed, shown
+from adamas.data.pipeline.steps.base import Names, Step, check_choice, check_distinct, optional_names
+from adamas.data.statistics import Counts
 from adamas.data.tables.column_names import misspellings
-from adamas.errors import AdamasError, RowError
+from adamas.errors import AdamasError
 from adamas.untrusted import field
 
 MAX_CATEGORIES = 1_000_000
 
 
-def counting(rows: Rows, inputs: Sequence[pl.Series]) -> Counts:
-    return Counts.of(inputs[0], MAX_CATEGORIES)
+def measure_counts(chunk: Chunk, values: pl.Series) -> Counts:
+    return Counts.of(values, MAX_CATEGORIES)
 
 
-def commonest(name: str, counts: Counts) -> pl.Series:
-    return _value_counts(name, counts)["value"]
-
-
-def _value_counts(name: str, counts: Counts) -> pl.DataFrame:
-    """The column's values and their counts, the commonest first."""
-    if (found := counts.commonest()) is None:
-        raise AdamasError(f"the column {shown(name)} has more than the limit of {counts.limit:,} values.")
-    if not found.height:
+def checked_counts(name: str, measured: Counts) -> pl.DataFrame:
+    """Return a column's values and counts, the commonest first, unless there are none or too many."""
+    counts = measured.commonest()
+    if counts is None:
+        raise AdamasError(f"the column {shown(name)} has more than the limit of {measured.limit:,} values.")
+    if counts.is_empty():
         raise AdamasError(f"the column {shown(name)} has no value in any training row. Drop it.")
-    return found
-
-
-def _places_by_spelling(
-    name: str, values: pl.Series, places: pl.Series, lookup: Lookup, is_cut: bool, rows: Rows
-) -> pl.Series:
-    """For each unmatched text, the index of the one category that differs only in case or spaces."""
-    matches = {}
-    for text in values.filter(places.is_null()).drop_nulls().unique(maintain_order=True):
-        if len(spellings := lookup.spellings_of(text)) == 1:
-            matches[text] = spellings[0]
-        # Where `most` left categories out, the text may be one of those, which are zero.
-        elif spellings and not is_cut and (bad := rows.first(values.eq_missing(text))):
-            raise RowError(
-                bad[1],
-                f"has {shown(text)} in the column {shown(name)}, which could be any of the "
-                f"categories {listed(spellings)}. Spell it as one of those, or give the step exact=True to "
-                "treat it as unknown.",
-            )
-    return lookup.places(values.replace_strict(matches, default=None, return_dtype=pl.String))
+    return counts
 
 
 @dataclass(frozen=True, repr=False)
-class _Encoding(Step):
+class CategoryEncoder(Step):
+    """The base of `OneHot` and `Index`, which learns the categories and finds each value among them."""
+
     columns: Names | None = None
-    """By default those of text."""
     unknown: str = "zero"
-    """For a value that no training row had: "zero", with a warning that counts them, or "error"."""
     most: int | None = None
-    """Keep only this many of the commonest. All others are then zero, with no warning."""
     categories: Sequence[Any] | None = None
-    """In the place of those that it would learn."""
     exact: bool = False
-    """Whether text must match a category exactly. Otherwise it may differ in case and spaces."""
-    _limit: ClassVar[int]
+    _max_categories: ClassVar[int]
+    _reserved_codes: ClassVar[int]
+    """How many codes come before the first category's."""
 
     def __post_init__(self) -> None:
-        self.settle(
+        self._store(
             columns=optional_names("columns", self.columns),
-            unknown=one_of("policy for unknown values", self.unknown, {"zero": "zero", "error": "error"}),
+            unknown=check_choice("policy for unknown values", self.unknown, ("zero", "error")),
             most=None if self.most is None else whole("most", self.most),
-            categories=None if self.categories is None else distinct("categories", self.categories),
+            categories=None if self.categories is None else check_distinct("categories", self.categories),
             exact=flag("exact", self.exact),
         )
         if self.most and (self.categories or self.unknown == "error"):
             raise AdamasError('most cannot go with categories, or with unknown="error".')
 
     @abstractmethod
-    def _type(self, count: int | None) -> pl.DataType: ...
+    def _output_type(self, count: int | None) -> pl.DataType:
+        """Return the encoded type for this many categories, or for a number that is not yet known."""
 
     @abstractmethod
-    def _encoded(self, places: pl.Series, count: int) -> pl.Series: ...
+    def _encode(self, indices: pl.Series, count: int) -> pl.Series:
+        """Encode indices among `count` categories. A missing or unknown value has the index null."""
 
-    def extend(self, plan: Plan) -> None:
-        chosen = plan.pick(self.columns, "text, numbers or booleans", kinds.is_category, kinds.is_text)
-        for name, column in chosen.items():
-            if self.categories is None and name not in plan.learned:
-                lesson = Lesson(Counts, counting, partial(self._learn, name))
-                dtype = self._type(None)
-                plan.put(name, dtype, [column], lesson=lesson, is_unsized=dtype.is_nested())
+    def add_columns(self, graph: ColumnGraph) -> None:
+        selected = graph.select(self.columns, "text, numbers or booleans", dtypes.is_category, dtypes.is_text)
+        for name, column in selected.items():
+            if self.categories is None and name not in graph.learned:
+                estimator = Estimator(Counts, measure_counts, partial(self._learn, name))
+                dtype = self._output_type(None)
+                graph.put(name, dtype, [column], estimator=estimator, is_unsized=dtype.is_nested())
                 continue
-            known = self.categories or distinct("categories", field(plan.learned[name], "categories", list))
-            self._check_count(name, len(known))
-            is_cut = name in plan.learned and field(plan.learned[name], "cut", bool)
-            compute = partial(self._compute, name, column, Lookup(known), is_cut)
-            plan.put(name, self._type(len(known)), [column], compute=compute)
-            plan.categories[plan.columns[name]] = self._named(list(known))
-
-    def _named(self, known: list[Any]) -> list[Any]:
-        return known
+            learned = graph.learned.get(name)
+            categories = self.categories or check_distinct("categories", field(learned, "categories", list))
+            self._check_count(name, len(categories))
+            is_cut = name in graph.learned and field(learned, "cut", bool)  # Whether `most` left any out.
+            compute = partial(self._compute, name, column, Vocabulary(categories), is_cut)
+            encoded = graph.put(name, self._output_type(len(categories)), [column], compute=compute)
+            graph.categories[encoded] = [*[None] * self._reserved_codes, *categories]
 
     def _check_count(self, name: str, count: int) -> None:
-        if count > self._limit:
+        if count > self._max_categories:
             raise AdamasError(
-                f"the column {shown(name)} has {count:,} values, past the limit of {self._limit:,}. "
+                f"the column {shown(name)} has {count:,} values, past the limit of {self._max_categories:,}. "
                 "Drop it if it identifies rows, or keep the commonest with most=."
             )
 
-    def _learn(self, name: str, counts: Counts) -> dict[str, Any]:
-        found = _value_counts(name, counts)
-        values = found["value"]
+    def _learn(self, name: str, measured: Counts) -> dict[str, Any]:
+        counts = checked_counts(name, measured)
+        values = counts["value"]
         if not self.exact and values.dtype == pl.String:
             # A rare spelling is no category. It is matched to the usual one, as it would be in a later table.
-            values = values.filter(~values.is_in(list(misspellings(dict(found.rows())))))
+            values = values.filter(~values.is_in(list(misspellings(dict(counts.rows())))))
         kept = values[: self.most]
         self._check_count(name, len(kept))
         return {"categories": kept.sort().to_list(), "cut": len(kept) < len(values)}
 
-    def _compute(self, name: str, column: Column, lookup: Lookup, is_cut: bool, rows: Rows) -> pl.Series:
-        values = rows.frame[column.key]
-        places = lookup.places(values)
-        if not self.exact and kinds.is_text(values.dtype) and places.null_count() > values.null_count():
-            places = places.fill_null(_places_by_spelling(name, values, places, lookup, is_cut, rows))
-        if not is_cut and (bad := rows.first(is_new := places.is_null() & values.is_not_null())):
-            if self.unknown == "error":
-                raise RowError(
-                    bad[1],
-                    f"has {shown(values[bad[0]])} in the column {shown(name)}, whose "
-                    "categories are "
-                    f'{listed(list(lookup.known))}. To encode others as zero, use unknown="zero".',
-                )
-            examples = list(map(shown, values.filter(is_new).unique(maintain_order=True)[:3]))
-            what = f"had a category of {shown(name)} that training did not, encoded as zero"
-            rows.whole.note(what, int(is_new.sum()), examples)
-        return self._encoded(places, len(lookup.known))
+    def _compute(
+        self, name: str, column: Column, categories: Vocabulary, is_cut: bool, chunk: Chunk
+    ) -> pl.Series:
+        values = chunk.frame[column.key]
+        indices = categories.indices(values)
+        if not self.exact and dtypes.is_text(values.dtype) and indices.null_count() > values.null_count():
+            unmatched = values.filter(indices.is_null()).drop_nulls()
+            respelled = _respell(name, values, unmatched, categories, is_cut, chunk)
+            indices = indices.fill_null(categories.indices(respelled))
+        if not is_cut:
+            self._report_unknown(name, values, indices.is_null() & values.is_not_null(), categories, chunk)
+        return self._encode(indices, len(categories.values))
+
+    def _report_unknown(
+        self, name: str, values: pl.Series, is_unknown: pl.Series, categories: Vocabulary, chunk: Chunk
+    ) -> None:
+        row = first_true(is_unknown)
+        if row is None:
+            return
+        if self.unknown == "error":
+            raise chunk.error(
+                row,
+                f"has {shown(values[row])} in the column {shown(name)}, whose categories are "
+                f'{listed(categories.values)}. To encode others as zero, use unknown="zero".',
+            )
+        chunk.state.warnings.add(
+            f"had a category of {shown(name)} that training did not, encoded as zero",
+            int(is_unknown.sum()),
+            [shown(value) for value in values.filter(is_unknown).unique(maintain_order=True)[:3]],
+        )
+
+
+def _respell(
+    name: str, values: pl.Series, unmatched: pl.Series, categories: Vocabulary, is_cut: bool, chunk: Chunk
+) -> pl.Series:
+    """Replace each unmatched text with the one category that differs only in case or spaces, or with null."""
+    matches = {}
+    for text in unmatched.unique(maintain_order=True):
+        spellings = categories.spellings_of(text)
+        if len(spellings) == 1:
+            matches[text] = spellings[0]
+        elif spellings and not is_cut:  # If categories were left out, the text may be one of those.
+            raise chunk.error(
+                values.eq_missing(text).arg_true()[0],
+                f"has {shown(text)} in the column {shown(name)}, which could be any of the categories "
+                f"{listed(spellings)}. Spell it as one of those, or give the step exact=True to treat it as "
+                "unknown.",
+            )
+    return values.replace_strict(matches, default=None, return_dtype=pl.String)
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
-class OneHot(_Encoding):
-    """Each column becomes an array with a 1 at its category's place. A missing value has no 1."""
+class OneHot(CategoryEncoder):
+    """Replace each category with an array of shape (categories,) that has a 1 at its position.
 
-    _limit = 10_000
+    Categories are sorted, and there may be up to 10,000. A missing value gives all zeros.
 
-    def _type(self, count: int | None) -> pl.DataType:
-        return kinds.array_of(pl.UInt8(), None if count is None else (count,))
+    Args:
+        columns: The columns to encode, by default all that hold text.
+        unknown: What a value that no training row had gives: "zero", with a warning, or "error".
+        most: Keep only this many of the commonest categories. All others give zeros, with no warning.
+        categories: The categories in their order, in place of those that would be learned.
+        exact: Whether text must match a category exactly. Otherwise it may differ in case and spaces.
 
-    def _encoded(self, places: pl.Series, count: int) -> pl.Series:
-        ones = np.zeros((len(places), count), np.uint8)
-        ones[np.arange(len(places)), places.fill_null(0).to_numpy()] = places.is_not_null().to_numpy()
-        return kinds.as_series(ones)
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.OneHot()]).fit({"site": ["west", "east"]})
+        >>> pipeline.transform({"site": ["West", None]}).collect()["site"].to_list()
+        [[0, 1], [0, 0]]
+    """
+
+    _max_categories = 10_000
+    _reserved_codes = 0
+
+    def _output_type(self, count: int | None) -> pl.DataType:
+        return dtypes.array_of(pl.UInt8(), None if count is None else (count,))
+
+    def _encode(self, indices: pl.Series, count: int) -> pl.Series:
+        encoded = np.zeros((len(indices), count), np.uint8)
+        encoded[np.arange(len(indices)), indices.fill_null(0).to_numpy()] = indices.is_not_null().to_numpy()
+        return dtypes.from_numpy(encoded)
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
-class Index(_Encoding):
-    """Each category becomes its place from 1, for an Embedding. A missing value is 0."""
+class Index(CategoryEncoder):
+    """Replace each category with its number, counting from 1, for an `Embedding`.
 
-    _limit = MAX_CATEGORIES
+    Categories are sorted, and there may be up to 1,000,000. A missing value gives 0.
 
-    def _type(self, count: int | None) -> pl.DataType:
+    Args:
+        columns: The columns to encode, by default all that hold text.
+        unknown: What a value that no training row had gives: "zero", with a warning, or "error".
+        most: Keep only this many of the commonest categories. All others give 0, with no warning.
+        categories: The categories in their order, in place of those that would be learned.
+        exact: Whether text must match a category exactly. Otherwise it may differ in case and spaces.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.Index()]).fit({"site": ["west", "east"]})
+        >>> pipeline.transform({"site": ["west", "east", None]}).collect()["site"].to_list()
+        [2, 1, 0]
+    """
+
+    _max_categories = MAX_CATEGORIES
+    _reserved_codes = 1
+
+    def _output_type(self, count: int | None) -> pl.DataType:
         return pl.Int32()
 
-    def _named(self, known: list[Any]) -> list[Any]:
-        return [None, *known]
-
-    def _encoded(self, places: pl.Series, count: int) -> pl.Series:
-        return (places + 1).fill_null(0)
+    def _encode(self, indices: pl.Series, count: int) -> pl.Series:
+        return (indices + 1).fill_null(0)

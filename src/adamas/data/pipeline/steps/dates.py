@@ -1,4 +1,4 @@
-"""The step from dates to numbers."""
+"""The step that turns dates and times into numbers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,25 +6,25 @@ from typing import final
 
 import polars as pl
 
-from adamas.arguments import one_of, strict
-from adamas.data.pipeline import kinds
-from adamas.data.pipeline.plan import Plan
-from adamas.data.pipeline.rows import listed, shown
-from adamas.data.pipeline.steps.base import Names, Step, optional_names
+from adamas.arguments import strict
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.columns import ColumnGraph
+from adamas.data.pipeline.messages import listed, shown
+from adamas.data.pipeline.steps.base import Names, Step, check_choice, optional_names
 from adamas.errors import AdamasError
 
 _PARTS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
-    "year": lambda moments: moments.dt.year(),
-    "quarter": lambda moments: moments.dt.quarter(),
-    "month": lambda moments: moments.dt.month(),
-    "week": lambda moments: moments.dt.week(),
-    "day": lambda moments: moments.dt.day(),
-    "weekday": lambda moments: moments.dt.weekday(),
-    "yearday": lambda moments: moments.dt.ordinal_day(),
-    "hour": lambda moments: moments.dt.hour(),
-    "minute": lambda moments: moments.dt.minute(),
-    "second": lambda moments: moments.dt.second(),
-    "timestamp": lambda moments: moments.dt.epoch("s"),
+    "year": lambda dates: dates.dt.year(),
+    "quarter": lambda dates: dates.dt.quarter(),
+    "month": lambda dates: dates.dt.month(),
+    "week": lambda dates: dates.dt.week(),
+    "day": lambda dates: dates.dt.day(),
+    "weekday": lambda dates: dates.dt.weekday(),
+    "yearday": lambda dates: dates.dt.ordinal_day(),
+    "hour": lambda dates: dates.dt.hour(),
+    "minute": lambda dates: dates.dt.minute(),
+    "second": lambda dates: dates.dt.second(),
+    "timestamp": lambda dates: dates.dt.epoch("s"),
     "seconds": lambda durations: durations.dt.total_microseconds() / 1e6,
 }
 
@@ -33,41 +33,50 @@ _PARTS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
 @strict
 @dataclass(frozen=True, repr=False)
 class DateParts(Step):
-    """Each date or time gives way to a whole number `NAME_PART` for each part. Monday is 1.
+    """Replace each date or time with a column of numbers, `NAME_PART`, for each of the given parts.
 
-    A time of day that is named has the parts hour, minute and second. A duration has only `seconds`, which is
-    its whole length and may have a fraction.
+    Args:
+        columns: The columns to replace, by default all dates. Times of day and durations must be named.
+        parts: Any of "year", "quarter", "month", "week", "day", "weekday" (Monday is 1), "yearday", "hour",
+            "minute", "second" and "timestamp". A time of day has only "hour", "minute" and "second". A
+            duration has only "seconds", which is its whole length and may have a fraction.
+
+    Example:
+        >>> steps = [ad.data.Cast("sold", "date"), ad.data.DateParts(parts=["month", "weekday"])]
+        >>> ad.data.Pipeline(steps).transform({"sold": ["2024-03-04"]}).collect().to_dicts()
+        [{'sold_month': 3, 'sold_weekday': 1}]
     """
 
     columns: Names | None = None
     parts: Names = ("year", "month", "day", "weekday")
 
     def __post_init__(self) -> None:
-        parts = [
-            one_of("part of a date", p, {n: n for n in _PARTS})
-            for p in optional_names("parts", self.parts) or ()
-        ]
-        self.settle(columns=optional_names("columns", self.columns), parts=tuple(parts))
-
-    def extend(self, plan: Plan) -> None:
-        chosen = plan.pick(
-            self.columns, "dates (Cast makes them)", lambda d: d.is_temporal(), kinds.is_moment
+        parts = optional_names("parts", self.parts) or ()
+        self._store(
+            parts=tuple(check_choice("part of a date", part, _PARTS) for part in parts),
+            columns=optional_names("columns", self.columns),
         )
-        for name, column in chosen.items():
-            if set(self.parts) - set(own := _parts_of(column.dtype)):
+
+    def add_columns(self, graph: ColumnGraph) -> None:
+        selected = graph.select(
+            self.columns, "dates (Cast makes them)", lambda t: t.is_temporal(), dtypes.is_date
+        )
+        for name, column in selected.items():
+            available = _parts_of(column.dtype)
+            if not set(self.parts) <= set(available):
                 raise AdamasError(
-                    f"the column {shown(name)} holds {column.dtype}, whose parts are {listed(own, 12)}."
+                    f"the column {shown(name)} holds {column.dtype}, whose parts are {listed(available)}."
                 )
-            del plan.columns[name]
-            moments = column.values.cast(pl.Datetime("us")) if column.dtype == pl.Date else column.values
+            del graph.columns[name]
+            values = column.values.cast(pl.Datetime("us")) if column.dtype == pl.Date else column.values
             for part in self.parts:
                 dtype = pl.Float64() if part == "seconds" else pl.Int64()
-                plan.add(f"{name}_{part}", dtype, [column], compute=_PARTS[part](moments).cast(dtype))
+                graph.add(f"{name}_{part}", dtype, [column], compute=_PARTS[part](values).cast(dtype))
 
 
 def _parts_of(dtype: pl.DataType) -> list[str]:
     if dtype == pl.Duration:
         return ["seconds"]
-    return (
-        ["hour", "minute", "second"] if dtype == pl.Time else [part for part in _PARTS if part != "seconds"]
-    )
+    if dtype == pl.Time:
+        return ["hour", "minute", "second"]
+    return [part for part in _PARTS if part != "seconds"]

@@ -1,6 +1,5 @@
-"""The step from image files to pixels."""
+"""The step that turns image files into pixels."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, final
@@ -8,15 +7,18 @@ from typing import TYPE_CHECKING, Any, Literal, final
 import numpy as np
 import polars as pl
 
-from adamas.arguments import number, one_of, pair, strict, whole
-from adamas.data.pipeline import kinds
-from adamas.data.pipeline.plan import Column, Lesson, Plan
-from adamas.data.pipeline.rows import Rows, shown
-from adamas.data.pipeline.steps.base import Step
-from adamas.errors import AdamasError, RowError
+from adamas.arguments import number, pair, strict, whole
+from adamas.data.images.decoding import decode
+from adamas.data.images.scale import PixelValues
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.chunk import Chunk, first_true
+from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
+from adamas.data.pipeline.messages import shown
+from adamas.data.pipeline.steps.base import Step, check_choice
+from adamas.errors import AdamasError
 
 if TYPE_CHECKING:
-    from adamas.data.image_pixels import Scale
+    from adamas.data.images.pixels import Scale  # That module needs Pillow.
 
 _FILES_AT_ONCE = 2048
 
@@ -27,101 +29,106 @@ _FILES_AT_ONCE = 2048
 class LoadImages(Step):
     """Replace the column `path` with `image`: pixels from 0 to 255, of shape (height, width, channels).
 
-    Pixels are bytes, or float32 where the data set has images of more than 8 bits.
+    Pixels are bytes, or float32 if the data set has images of more than 8 bits.
+
+    Args:
+        size: The height and width to resize to, or one number for both.
+        channels: 1 for grey, or 3 for colour.
+        resize: How to treat an image of other proportions: "crop" its middle, "stretch" it, or "pad" it.
+        unreadable: "error", or "skip" to leave out files that cannot be read, with a warning.
+        value_range: The two values of 16-bit, 32-bit and float images that become 0 and 255. "learn" takes
+            them from the training images. "nominal" takes 0 to 65,535 for integers and 0 to 1 for floats, and
+            refuses images that do not suit that. "per_file" divides 16-bit values by 257, and scales any
+            other image by its own range.
+
+    Example:
+        >>> from PIL import Image
+        >>> Image.new("RGB", (40, 30), "red").save("red.png")
+        >>> pipeline = ad.data.Pipeline([ad.data.LoadImages(16)]).fit({"path": ["red.png"]})
+        >>> pipeline.shape
+        (16, 16, 3)
     """
 
     size: int | tuple[int, int]
     channels: int = 3
     resize: Literal["crop", "stretch", "pad"] = "crop"
-    """For an image of other proportions: "crop" its middle, "stretch" it, or "pad" it."""
     unreadable: str = "error"
-    """Or "skip", with a warning."""
     value_range: str | tuple[float, float] = "learn"
-    """The values of 16-bit, 32-bit and float images that become 0 and 255.
-
-    "learn" takes them from the training images. "nominal" takes 0 to 65,535 for integers and 0 to 1 for
-    floats, and refuses images that do not suit that. "per_file" divides 16-bit values by 257, and scales any
-    other image by its own range.
-    """
 
     def __post_init__(self) -> None:
-        self.settle(
+        self._store(
             size=pair("size", self.size),
             channels=whole("channels", self.channels),
-            resize=one_of("way to resize", self.resize, {way: way for way in ("crop", "stretch", "pad")}),
-            unreadable=one_of(
-                "policy for unreadable images", self.unreadable, {"error": "error", "skip": "skip"}
-            ),
-            value_range=_checked_range(self.value_range),
+            resize=check_choice("way to resize", self.resize, ("crop", "stretch", "pad")),
+            unreadable=check_choice("policy for unreadable images", self.unreadable, ("error", "skip")),
         )
+        if isinstance(self.value_range, str):
+            self._store(
+                value_range=check_choice("value_range", self.value_range, ("learn", "nominal", "per_file"))
+            )
+        else:
+            self._store(value_range=_check_range(self.value_range))
         if self.channels not in (1, 3):
             raise AdamasError(f"channels must be 1 for grey or 3 for colour, but is {self.channels}.")
 
-    def extend(self, plan: Plan) -> None:
-        column = plan.pick(["path"], "text", kinds.is_text)["path"]
-        if not column.is_given or column.name != "path":  # Or a stored pipeline could name the files to read.
+    def add_columns(self, graph: ColumnGraph) -> None:
+        paths = graph.select(["path"], "text", dtypes.is_text)["path"]
+        if not paths.is_source or paths.name != "path":  # Or a stored pipeline could name the files to read.
             raise AdamasError("it reads only the table's own column 'path', which no step may have made.")
-        del plan.columns["path"]
+        del graph.columns["path"]
         shape = (*pair("size", self.size), self.channels)
-        if self.value_range == "learn" and "image" not in plan.learned:
-            lesson = Lesson(LoadImages, _measure, lambda values: values.scale())
-            plan.add("image", kinds.array_of(pl.UInt8(), shape), [column], lesson=lesson)
+        if self.value_range == "learn" and "image" not in graph.learned:
+            estimator = Estimator(PixelValues, _measure_pixels, PixelValues.scale)
+            graph.add("image", dtypes.array_of(pl.UInt8(), shape), [paths], estimator=estimator)
             return
-        scale = self._scale(plan.learned.get("image"))
-        dtype = kinds.array_of(pl.UInt8() if isinstance(scale, str) else pl.Float32(), shape)
-        plan.add("image", dtype, [column], compute=partial(self._compute, column, scale), drops_rows=True)
+        scale = pixel_scale(self, graph.learned.get("image"))
+        dtype = dtypes.array_of(pl.UInt8() if isinstance(scale, str) else pl.Float32(), shape)
+        graph.add("image", dtype, [paths], compute=partial(self._load, paths, scale), drops_rows=True)
 
-    def _scale(self, learned: Any) -> "Scale | str":
-        if not isinstance(self.value_range, str):
-            low, high = self.value_range
-            return low, high, high
-        if self.value_range != "learn":
-            return self.value_range
-        if learned is None:
-            return "nominal"
-        if not isinstance(learned, dict):
-            raise AdamasError("what it learned is not a scale.")
-        low, high = _ends([learned.get("low"), learned.get("high")])
-        return low, high, None if (white := learned.get("white")) is None else number("white", white, 0)
-
-    def _compute(self, column: Column, scale: "Scale | str", rows: Rows) -> pl.Series:
-        from adamas.data.images import decode
-
-        paths = rows.frame[column.key]
-        if bad := rows.first(paths.is_null()):
-            raise RowError(bad[1], "has no path.")
-        size = pair("size", self.size)
-        pixels, failures = decode(paths.to_list(), size, self.channels, self.resize, scale)
-        if failures and self.unreadable == "error":
+    def _load(self, column: Column, scale: "Scale | str", chunk: Chunk) -> pl.Series:
+        paths = chunk.frame[column.key]
+        if (row := first_true(paths.is_null())) is not None:
+            raise chunk.error(row, "has no path.")
+        pixels, failures = decode(paths.to_list(), pair("size", self.size), self.channels, self.resize, scale)
+        if not failures:
+            return dtypes.from_numpy(pixels)
+        if self.unreadable == "error":
             raise AdamasError(
                 f'{failures[min(failures)]} To go on without such files, use unreadable="skip" '
                 "(--skip-unreadable)."
             )
-        if failures:
-            for place in sorted(failures):
-                rows.whole.note(f"was skipped. {failures[place].rstrip('.')}", 1, [])
-            rows.keep(is_read := ~np.isin(np.arange(len(pixels)), list(failures)))
-            pixels = pixels[is_read]
-        return kinds.as_series(pixels)
+        for row in sorted(failures):
+            chunk.state.warnings.add(f"was skipped. {failures[row].rstrip('.')}", 1)
+        is_read = ~np.isin(np.arange(len(pixels)), list(failures))
+        chunk.keep(is_read)
+        return dtypes.from_numpy(pixels[is_read])
 
 
-def _measure(_: Rows, inputs: Sequence[pl.Series]) -> Any:
-    from adamas.data.images.scale import PixelValues
+def pixel_scale(step: LoadImages, learned: Any) -> "Scale | str":
+    """Return the scale for `decode`, given what the step has learned: its values, or the name of a rule."""
+    if not isinstance(step.value_range, str):
+        low, high = step.value_range
+        return low, high, high
+    if step.value_range != "learn":
+        return step.value_range
+    if learned is None:
+        return "nominal"
+    if not isinstance(learned, dict):
+        raise AdamasError("what it learned is not a scale.")
+    low, high = _check_range([learned.get("low"), learned.get("high")])
+    white = learned.get("white")
+    return low, high, None if white is None else number("white", white, 0)
 
-    paths = inputs[0].drop_nulls().to_list()
-    parts = (paths[start : start + _FILES_AT_ONCE] for start in range(0, len(paths), _FILES_AT_ONCE))
-    return sum(map(PixelValues.of, parts), PixelValues())
+
+def _measure_pixels(chunk: Chunk, column: pl.Series) -> PixelValues:
+    paths = column.drop_nulls().to_list()
+    groups = (paths[start : start + _FILES_AT_ONCE] for start in range(0, len(paths), _FILES_AT_ONCE))
+    return sum(map(PixelValues.of, groups), PixelValues())
 
 
-def _checked_range(given: object) -> str | tuple[float, float]:
-    if isinstance(given, str):
-        return one_of("value_range", given, {way: way for way in ("learn", "nominal", "per_file")})
-    return _ends(given)
-
-
-def _ends(given: object) -> tuple[float, float]:
-    if isinstance(given, list | tuple) and len(given) == 2:
-        low, high = (number("value_range", end) for end in given)
+def _check_range(value: object) -> tuple[float, float]:
+    if isinstance(value, list | tuple) and len(value) == 2:
+        low, high = (number("value_range", end) for end in value)
         if low < high:
             return low, high
-    raise AdamasError(f"value_range must be two rising numbers, such as (0, 4095), but is {shown(given)}.")
+    raise AdamasError(f"value_range must be two rising numbers, such as (0, 4095), but is {shown(value)}.")

@@ -5,103 +5,70 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn, final
+from typing import Any, final
 
 import numpy as np
 import polars as pl
 
 from adamas.arguments import flag, number, strict
-from adamas.data.pipeline import kinds
-from adamas.data.pipeline.arithmetic import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
-from adamas.data.pipeline.plan import Column, Lesson, Plan, by_element
-from adamas.data.pipeline.rows import Rows, shown
-from adamas.data.pipeline.steps.base import Names, Step, optional_names, plain, several
-from adamas.data.pipeline.steps.categories import commonest, counting
-from adamas.data.pipeline.tallies import Counts, Moments, Quantiles
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.chunk import Chunk, first_true
+from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator, elementwise
+from adamas.data.pipeline.fusion import measure_moments
+from adamas.data.pipeline.messages import shown
+from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
+from adamas.data.pipeline.steps.base import Names, Step, as_list, check_value, optional_names
+from adamas.data.pipeline.steps.categories import checked_counts, measure_counts
+from adamas.data.statistics import Counts, Moments, Quantiles
 from adamas.errors import AdamasError, RowError
 from adamas.untrusted import field
 
 _FLOAT = pl.Float64()
+_MIN_SPREAD = 1e-300
 _NORMAL_IQR = 1.349
 """The interquartile range of a standard normal distribution."""
-
-
-def _moments(name: str, rows: Rows, inputs: Sequence[pl.Series], *reading: Any) -> Moments:
-    moments = Moments.of(inputs[0], *reading)
-    if not math.isfinite(moments.mean + moments.squares):
-        _refuse_row(name, rows, inputs[0], lambda x: x.abs() > 1e140)
-    return moments
-
-
-def _quantiles(name: str, rows: Rows, inputs: Sequence[pl.Series], *reading: Any) -> Quantiles:
-    quantiles = Quantiles.of(inputs[0], *reading)
-    if np.isinf(quantiles.lows).any() or np.isinf(quantiles.highs).any():
-        _refuse_row(name, rows, inputs[0], pl.Expr.is_infinite)
-    return quantiles
-
-
-def _refuse_row(name: str, rows: Rows, values: pl.Series, is_bad: Callable[[pl.Expr], pl.Expr]) -> NoReturn:
-    values = kinds.without_nan(values)
-    place, row = rows.first(kinds.any_element(values, is_bad)) or (0, 0)
-    value = max(kinds.elements(values[place : place + 1]).drop_nulls(), key=abs)
-    raise RowError(
-        row,
-        f"has {value} in the column {shown(name)}, which so has no mean or spread. "
-        "Mend that value, or leave the row out with a Filter.",
-    )
-
-
-def _with_values(name: str, moments: Moments) -> Moments:
-    if not moments.count:
-        raise AdamasError(f"the column {shown(name)} is missing in every training row. Drop it.")
-    return moments
-
-
-def _stored_number(learned: Any, key: str) -> float:
-    return float(plain(key, field(learned, key, float)))
-
-
-def _stored_scale(name: str, learned: Any) -> Scale:
-    if (spread := _stored_number(learned, "spread")) < 1e-300:
-        raise AdamasError(f"the spread of {shown(name)} must be positive, but is {spread}.")
-    return Scale(_stored_number(learned, "centre"), spread)
-
-
-def _as_floats(column: Column) -> pl.DataType:
-    return kinds.with_element(column.dtype, _FLOAT)
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
 class Missing(Step):
-    """Take these values as missing: numbers in columns of numbers, and text in columns of text."""
+    """Treat the given markers as missing values.
+
+    Args:
+        markers: A marker or a list of them. Numbers apply to columns of numbers, and text to columns of text.
+        columns: The columns to look in. By default all, including the target and the weight.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.Missing([-999, "?"])])
+        >>> pipeline.transform({"mass": [-999, 5], "site": ["a", "?"]}).collect().rows()
+        [(None, 'a'), (5, None)]
+    """
 
     markers: float | str | Sequence[float | str]
     columns: Names | None = None
-    """By default all, with the target and the weight."""
 
     def __post_init__(self) -> None:
-        markers = [plain("A marker", marker) for marker in several(self.markers)]
-        self.settle(markers=markers, columns=optional_names("columns", self.columns))
+        markers = [check_value("A marker", marker) for marker in as_list(self.markers)]
+        self._store(markers=markers, columns=optional_names("columns", self.columns))
 
-    def extend(self, plan: Plan) -> None:
-        for name in list(plan.columns) if self.columns is None else self.columns:
-            column = plan.find(name)
+    def add_columns(self, graph: ColumnGraph) -> None:
+        for name in list(graph.columns) if self.columns is None else self.columns:
+            column = graph.find(name)
             if markers := self._markers_for(column):
-                plan.put(name, column.dtype, [column], **by_element(column, Mark(markers)))
+                graph.put(name, column.dtype, [column], **elementwise(column, Mark(markers)))
             elif self.columns is not None:
                 raise AdamasError(f"the column {shown(name)} holds {column.dtype}, which no marker is.")
 
     def _markers_for(self, column: Column) -> tuple[float | str, ...]:
-        markers, dtype = several(self.markers), column.dtype
-        if kinds.is_text(dtype):
+        markers = as_list(self.markers)
+        if dtypes.is_text(column.dtype):
             return tuple(marker for marker in markers if isinstance(marker, str))
-        is_usual = kinds.is_quantity(dtype) and not column.is_array
-        if not (is_usual if self.columns is None else kinds.is_number(dtype)):
+        is_default = dtypes.is_quantity(column.dtype) and not column.is_array
+        if not dtypes.is_number(column.dtype) or (self.columns is None and not is_default):
             return ()
         numbers = [marker for marker in markers if not isinstance(marker, str)]
-        if kinds.element(dtype).is_float():  # The column may have been stored in float32.
+        if dtypes.element_type(column.dtype).is_float():  # The column may have been stored in float32.
             numbers += [float(np.float32(marker)) for marker in numbers if 1e-37 < abs(marker) < 3e38]
         return tuple(dict.fromkeys(numbers))
 
@@ -110,97 +77,122 @@ class Missing(Step):
 @strict
 @dataclass(frozen=True, repr=False)
 class Impute(Step):
-    """Fill in missing values: with `value`, or else a number's mean and the commonest of anything else."""
+    """Fill in missing values.
+
+    Args:
+        columns: The columns to fill. By default all that hold numbers, or text if `value` is text.
+        value: The value to fill in. By default it is the training rows' mean for numbers, and their
+            commonest value for text and booleans.
+        indicator: Whether to add a boolean column `NAME_missing` for each column.
+
+    Example:
+        >>> table = {"x": [1.0, None, 3.0]}
+        >>> ad.data.Pipeline([ad.data.Impute(indicator=True)]).fit(table).transform(table).collect().rows()
+        [(1.0, False), (2.0, True), (3.0, False)]
+    """
 
     columns: Names | None = None
-    """By default those of numbers, or of text if `value` is text."""
     value: float | str | bool | None = None
     indicator: bool = False
-    """Whether to add `NAME_missing` for each column."""
 
     def __post_init__(self) -> None:
-        self.settle(
+        self._store(
             columns=optional_names("columns", self.columns),
-            value=None if self.value is None else plain("value", self.value),
+            value=None if self.value is None else check_value("value", self.value),
             indicator=flag("indicator", self.indicator),
         )
 
-    def extend(self, plan: Plan) -> None:
-        usual = kinds.is_text if isinstance(self.value, str) else kinds.is_quantity
-        chosen = plan.pick(
+    def add_columns(self, graph: ColumnGraph) -> None:
+        selected = graph.select(
             self.columns,
             "numbers, text or booleans",
-            lambda d: kinds.is_number(d) or kinds.is_category(d),
-            usual,
+            lambda dtype: dtypes.is_number(dtype) or dtypes.is_category(dtype),
+            dtypes.is_text if isinstance(self.value, str) else dtypes.is_quantity,
         )
-        for name, column in chosen.items():
-            is_number = kinds.is_number(column.dtype)
-            dtype = _as_floats(column) if is_number else column.dtype
-            if (value := plan.learned.get(name, self.value)) is not None:
-                fill = Fill(self._fitting(name, column, plain("value", value)))
-                plan.put(name, dtype, [column], **by_element(column, fill, kinds.element(dtype)))
+        for name, column in selected.items():
+            is_number = dtypes.is_number(column.dtype)
+            dtype = _float_type(column) if is_number else column.dtype
+            value = graph.learned.get(name, self.value)
+            if value is not None:
+                fill = Fill(_fill_value(name, column.dtype, check_value("value", value)))
+                graph.put(name, dtype, [column], **elementwise(column, fill, dtypes.element_type(dtype)))
             elif is_number:
-                lesson = Lesson(Moments, partial(_moments, name), partial(self._mean, name), Fill)
-                plan.put(name, dtype, [column], lesson=lesson)
+                estimator = Estimator(Moments, partial(_measure_moments, name), partial(_mean, name), Fill)
+                graph.put(name, dtype, [column], estimator=estimator)
             else:
-                lesson = Lesson(Counts, counting, partial(self._commonest, name), Fill)
-                plan.put(name, dtype, [column], lesson=lesson)
-        for name, column in chosen.items() if self.indicator else ():
-            flags = kinds.with_element(column.dtype, pl.Boolean())
-            plan.add(f"{name}_missing", flags, [column], **by_element(column, IsMissing()))
+                estimator = Estimator(Counts, measure_counts, partial(_commonest, name), Fill)
+                graph.put(name, dtype, [column], estimator=estimator)
+        if self.indicator:
+            for name, column in selected.items():
+                dtype = dtypes.with_element_type(column.dtype, pl.Boolean())
+                graph.add(f"{name}_missing", dtype, [column], **elementwise(column, IsMissing()))
 
-    @staticmethod
-    def _fitting(name: str, column: Column, value: float | str | bool) -> float | str | bool:
-        if kinds.is_text(column.dtype) != isinstance(value, str) or (
-            column.dtype == pl.Boolean and value not in (0, 1)
-        ):
-            raise AdamasError(f"the column {shown(name)} holds {column.dtype}, which {shown(value)} is not.")
-        return (
-            value if isinstance(value, str) else bool(value) if column.dtype == pl.Boolean else float(value)
-        )
 
-    @staticmethod
-    def _mean(name: str, moments: Moments) -> float:
-        return min(max(_with_values(name, moments).mean, moments.least), moments.most)
+def _fill_value(name: str, dtype: pl.DataType, value: float | str | bool) -> float | str | bool:
+    """Return the value in the column's type, or raise if it has no such form."""
+    if dtypes.is_text(dtype) != isinstance(value, str) or (dtype == pl.Boolean and value not in (0, 1)):
+        raise AdamasError(f"the column {shown(name)} holds {dtype}, which {shown(value)} is not.")
+    if isinstance(value, str):
+        return value
+    return bool(value) if dtype == pl.Boolean else float(value)
 
-    @staticmethod
-    def _commonest(name: str, counts: Counts) -> Any:
-        return commonest(name, counts)[0]
+
+def _mean(name: str, moments: Moments) -> float:
+    _check_has_values(name, moments)
+    return float(min(max(moments.mean, moments.least), moments.most))  # Rounding may have left the range.
+
+
+def _commonest(name: str, counts: Counts) -> Any:
+    return checked_counts(name, counts)["value"][0]
 
 
 @dataclass(frozen=True, repr=False)
-class _Scaling(Step):
+class _LinearScaling(Step):
     columns: Names | None = None
 
     def __post_init__(self) -> None:
-        self.settle(columns=optional_names("columns", self.columns))
+        self._store(columns=optional_names("columns", self.columns))
 
     @abstractmethod
     def _scale(self, moments: Moments) -> Scale: ...
 
+    def add_columns(self, graph: ColumnGraph) -> None:
+        for name, column in _select_numbers(graph, self.columns).items():
+            if name in graph.learned:
+                scale = _stored_scale(name, graph.learned[name])
+                graph.put(name, _float_type(column), [column], **elementwise(column, scale, _FLOAT))
+            else:
+                estimator = Estimator(
+                    Moments, partial(_measure_moments, name), partial(self._learn, name), Scale
+                )
+                graph.put(name, _float_type(column), [column], estimator=estimator)
+
     def _learn(self, name: str, moments: Moments) -> dict[str, float]:
-        scale = self._scale(_with_values(name, moments))
+        _check_has_values(name, moments)
+        scale = self._scale(moments)
         if not math.isfinite(scale.centre + scale.spread):
             raise AdamasError(f"the column {shown(name)} has no finite mean or spread.")
-        if moments.least == moments.most or scale.spread < 1e-300:
+        if moments.least == moments.most or scale.spread < _MIN_SPREAD:
             scale = Scale(moments.least, 1.0)
         return {"centre": scale.centre, "spread": scale.spread}
-
-    def extend(self, plan: Plan) -> None:
-        for name, column in plan.pick(self.columns, "numbers", kinds.is_number, kinds.is_quantity).items():
-            if name not in plan.learned:
-                lesson = Lesson(Moments, partial(_moments, name), partial(self._learn, name), Scale)
-                plan.put(name, _as_floats(column), [column], lesson=lesson)
-                continue
-            scale = _stored_scale(name, plan.learned[name])
-            plan.put(name, _as_floats(column), [column], **by_element(column, scale, _FLOAT))
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
-class Standardize(_Scaling):
-    """Give the training rows a mean of 0 and a standard deviation of 1. A constant is scaled by 1."""
+class Standardize(_LinearScaling):
+    """Scale numbers so that the training rows have a mean of 0 and a standard deviation of 1.
+
+    A constant column is only shifted. If the target is scaled, predictions come back in its own units.
+
+    Args:
+        columns: The columns to scale. By default all that hold numbers, but for the target and the weight.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.Standardize()]).fit({"x": [2.0, 6.0]})
+        >>> pipeline.transform({"x": [2.0, 8.0]}).collect()["x"].to_list()
+        [-1.0, 2.0]
+    """
 
     def _scale(self, moments: Moments) -> Scale:
         return Scale(moments.mean, math.sqrt(moments.squares / moments.count))
@@ -209,8 +201,19 @@ class Standardize(_Scaling):
 @final
 @strict
 @dataclass(frozen=True, repr=False)
-class MinMax(_Scaling):
-    """Take the training rows' least value to 0 and their greatest to 1. A constant is scaled by 1."""
+class MinMax(_LinearScaling):
+    """Scale numbers so that the training rows range from 0 to 1. Later values are not clipped.
+
+    A constant column is only shifted. If the target is scaled, predictions come back in its own units.
+
+    Args:
+        columns: The columns to scale. By default all that hold numbers, but for the target and the weight.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.MinMax()]).fit({"x": [2.0, 6.0]})
+        >>> pipeline.transform({"x": [3.0, 8.0]}).collect()["x"].to_list()
+        [0.25, 1.5]
+    """
 
     def _scale(self, moments: Moments) -> Scale:
         return Scale(moments.least, moments.most - moments.least)
@@ -229,28 +232,37 @@ class RobustScale(Step):
 
     Missing values stay missing, so `[RobustScale(), Impute(value=0)]` fills them with the median. A target
     is refused, since predictions past 8 could not be taken back to its units.
+
+    Args:
+        columns: The columns to scale. By default all that hold numbers, but for the target and the weight.
+        clamp: Whether a value outside the range of the training rows acts as the nearer end of that range.
+
+    Example:
+        >>> table = {"x": [1.0, 2.0, 3.0, 4.0, 1e9]}
+        >>> pipeline = ad.data.Pipeline([ad.data.RobustScale()]).fit(table)
+        >>> pipeline.transform(table).collect()["x"].round(2).to_list()
+        [-1.33, -0.67, 0.0, 0.67, 8.0]
     """
 
     columns: Names | None = None
-    """By default all columns of numbers."""
     clamp: bool = False
-    """Whether a value outside the range of the training rows acts as the nearer end of that range."""
 
     def __post_init__(self) -> None:
-        self.settle(columns=optional_names("columns", self.columns), clamp=flag("clamp", self.clamp))
+        self._store(columns=optional_names("columns", self.columns), clamp=flag("clamp", self.clamp))
 
-    def extend(self, plan: Plan) -> None:
-        for name, column in plan.pick(self.columns, "numbers", kinds.is_number, kinds.is_quantity).items():
-            if name in plan.reserved:
-                advice = "Use Standardize for it." if plan.reserved[name] == "target" else "Leave it out."
-                raise AdamasError(
-                    f"{shown(name)} is the {plan.reserved[name]}, and clipping cannot be undone. {advice}"
-                )
-            if name in plan.learned:
-                how = by_element(column, self._stored(name, plan.learned[name]), _FLOAT)
+    def add_columns(self, graph: ColumnGraph) -> None:
+        for name, column in _select_numbers(graph, self.columns).items():
+            if role := graph.roles.get(name):
+                advice = "Use Standardize for it." if role == "target" else "Leave it out."
+                raise AdamasError(f"{shown(name)} is the {role}, and clipping cannot be undone. {advice}")
+            if name in graph.learned:
+                clip = _stored_soft_clip(name, graph.learned[name])
+                graph.put(name, _float_type(column), [column], **elementwise(column, clip, _FLOAT))
             else:
-                how = {"lesson": Lesson(Quantiles, partial(_quantiles, name), partial(self._learn, name))}
-            plan.put(name, _as_floats(column), [column], **how)
+                estimator = Estimator(
+                    Quantiles, partial(_measure_quantiles, name), partial(self._learn, name)
+                )
+                graph.put(name, _float_type(column), [column], estimator=estimator)
 
     def _learn(self, name: str, quantiles: Quantiles) -> dict[str, float]:
         if not quantiles.count:
@@ -262,45 +274,117 @@ class RobustScale(Step):
         spread = max((upper - lower) / _NORMAL_IQR, quantiles.median_distance(centre))
         if not math.isfinite(spread):
             raise AdamasError(f"the column {shown(name)} has no finite spread.")
+        learned = {"centre": centre, "spread": spread if spread >= _MIN_SPREAD else 1.0}
         least, most = float(quantiles.lows[0]), float(quantiles.highs[-1])
-        learned = {"centre": centre, "spread": spread if spread >= 1e-300 else 1.0}
-        return learned | ({"least": least, "most": most} if self.clamp or least == most else {})
-
-    def _stored(self, name: str, learned: Any) -> SoftClip:
-        scale = _stored_scale(name, learned)
-        if "least" not in learned:
-            return SoftClip(scale)
-        least, most = (_stored_number(learned, key) for key in ("least", "most"))
-        if not least <= scale.centre <= most:
-            raise AdamasError(f"the centre of {shown(name)} must lie between its least and greatest value.")
-        return SoftClip(scale, max(scale(least), SoftClip.least), min(scale(most), SoftClip.most))
+        if self.clamp or least == most:
+            learned |= {"least": least, "most": most}
+        return learned
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
 class Log(Step):
-    """The natural logarithm of each value plus `offset`. One that has none is an error."""
+    """Replace each number x with the natural logarithm of `x + offset`, which must be positive.
+
+    If it is applied to the target, predictions come back in the target's own units.
+
+    Args:
+        columns: The columns to change. By default all that hold numbers, but for the target and the weight.
+        offset: The number to add first.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.Log("count", offset=1)])
+        >>> pipeline.transform({"count": [0, 9]}).collect()["count"].round(3).to_list()
+        [0.0, 2.303]
+    """
 
     columns: Names | None = None
     offset: float = 0.0
 
     def __post_init__(self) -> None:
-        self.settle(columns=optional_names("columns", self.columns), offset=number("offset", self.offset))
+        self._store(columns=optional_names("columns", self.columns), offset=number("offset", self.offset))
 
-    def extend(self, plan: Plan) -> None:
-        for name, column in plan.pick(self.columns, "numbers", kinds.is_number, kinds.is_quantity).items():
-            how = by_element(column, Logarithm(self.offset), _FLOAT)
-            how["compute"] = partial(self._checked, name, column, how["compute"])
-            plan.put(name, _as_floats(column), [column], **how)
+    def add_columns(self, graph: ColumnGraph) -> None:
+        for name, column in _select_numbers(graph, self.columns).items():
+            fields = elementwise(column, Logarithm(self.offset), _FLOAT)
+            fields["compute"] = partial(self._check_and_compute, name, column, fields["compute"])
+            graph.put(name, _float_type(column), [column], **fields)
 
-    def _checked(self, name: str, column: Column, logarithm: pl.Expr, rows: Rows) -> pl.Series:
-        values = rows.frame[column.key]
-        if bad := rows.first(kinds.any_element(values, lambda x: x.cast(_FLOAT) + self.offset <= 0)):
-            raise RowError(
-                bad[1],
-                f"has {kinds.elements(values[bad[0] : bad[0] + 1]).min()!s} in the column "
-                f"{shown(name)}, but Log takes values above {0 - self.offset:g}. Give it a larger offset, or "
-                "leave such rows out with a Filter.",
+    def _check_and_compute(self, name: str, column: Column, logarithm: pl.Expr, chunk: Chunk) -> pl.Series:
+        values = chunk.frame[column.key]
+        row = first_true(dtypes.any_element(values, lambda x: x.cast(_FLOAT) + self.offset <= 0))
+        if row is not None:
+            raise chunk.error(
+                row,
+                f"has {dtypes.elements(values[row : row + 1]).min()!s} in the column {shown(name)}, but "
+                f"Log takes values above {0 - self.offset:g}. Give it a larger offset, or leave such rows "
+                "out with a Filter.",
             )
-        return rows.frame.select(logarithm).to_series()
+        return chunk.frame.select(logarithm).to_series()
+
+
+def _select_numbers(graph: ColumnGraph, names: Names | None) -> dict[str, Column]:
+    return graph.select(names, "numbers", dtypes.is_number, dtypes.is_quantity)
+
+
+def _float_type(column: Column) -> pl.DataType:
+    return dtypes.with_element_type(column.dtype, _FLOAT)
+
+
+def _measure_moments(
+    name: str, chunk: Chunk, values: pl.Series, markers: Sequence[float], divisor: float
+) -> Moments:
+    moments = measure_moments(dtypes.elements(values), markers, divisor)
+    if not math.isfinite(moments.mean + moments.squares):
+        raise _too_large(name, chunk, values, lambda x: x.abs() > 1e140)
+    return moments
+
+
+def _measure_quantiles(
+    name: str, chunk: Chunk, values: pl.Series, markers: Sequence[float], divisor: float
+) -> Quantiles:
+    quantiles = Quantiles.of(dtypes.elements(values), markers, divisor)
+    if np.isinf(quantiles.lows).any() or np.isinf(quantiles.highs).any():
+        raise _too_large(name, chunk, values, pl.Expr.is_infinite)
+    return quantiles
+
+
+def _too_large(
+    name: str, chunk: Chunk, values: pl.Series, is_too_large: Callable[[pl.Expr], pl.Expr]
+) -> RowError:
+    """Return the error for the first row whose value has made a statistic overflow."""
+    values = dtypes.nan_to_null(values)
+    row = first_true(dtypes.any_element(values, is_too_large)) or 0
+    value = max(dtypes.elements(values[row : row + 1]).drop_nulls(), key=abs)
+    return chunk.error(
+        row,
+        f"has {value} in the column {shown(name)}, which so has no mean or spread. Mend that value, or leave "
+        "the row out with a Filter.",
+    )
+
+
+def _check_has_values(name: str, moments: Moments) -> None:
+    if not moments.count:
+        raise AdamasError(f"the column {shown(name)} is missing in every training row. Drop it.")
+
+
+def _stored_number(learned: object, key: str) -> float:
+    return float(check_value(key, field(learned, key, float)))
+
+
+def _stored_scale(name: str, learned: object) -> Scale:
+    spread = _stored_number(learned, "spread")
+    if spread < _MIN_SPREAD:
+        raise AdamasError(f"the spread of {shown(name)} must be positive, but is {spread}.")
+    return Scale(_stored_number(learned, "centre"), spread)
+
+
+def _stored_soft_clip(name: str, learned: Any) -> SoftClip:
+    scale = _stored_scale(name, learned)
+    if "least" not in learned:
+        return SoftClip(scale)
+    least, most = _stored_number(learned, "least"), _stored_number(learned, "most")
+    if not least <= scale.centre <= most:
+        raise AdamasError(f"the centre of {shown(name)} must lie between its least and greatest value.")
+    return SoftClip(scale, max(scale.apply(least), SoftClip.least), min(scale.apply(most), SoftClip.most))

@@ -1,4 +1,4 @@
-"""Steps that choose, name, convert and compute columns, and choose rows."""
+"""Steps that choose, rename, convert and compute columns, and that choose rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,14 +7,16 @@ from typing import final
 
 import polars as pl
 
-from adamas.arguments import one_of, strict
-from adamas.data.pipeline import kinds, sql
-from adamas.data.pipeline.plan import Column, Plan
-from adamas.data.pipeline.rows import Rows, shown
-from adamas.data.pipeline.steps.base import Names, Step, names, optional_text, text
+from adamas.arguments import strict
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.chunk import Chunk
+from adamas.data.pipeline.columns import Column, ColumnGraph
+from adamas.data.pipeline.messages import shown
+from adamas.data.pipeline.sql.expression import BoundExpression, parse_expression
+from adamas.data.pipeline.steps.base import Names, Step, check_choice, check_names, check_text, optional_text
 from adamas.errors import AdamasError
 
-_TYPES: dict[str, pl.DataType] = {
+_CAST_TYPES: dict[str, pl.DataType] = {
     "float": pl.Float64(),
     "int": pl.Int64(),
     "bool": pl.Boolean(),
@@ -28,40 +30,65 @@ _TYPES: dict[str, pl.DataType] = {
 @strict
 @dataclass(frozen=True, repr=False)
 class Select(Step):
-    """Keep these columns in this order, and the target and the weight."""
+    """Keep only the given columns, in the given order, followed by the target and the weight.
+
+    Args:
+        columns: The name of a column, or a list of names.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.Select(["c", "a"])])
+        >>> pipeline.transform({"a": [1], "b": [2], "c": [3]}).collect().columns
+        ['c', 'a']
+    """
 
     columns: Names
 
     def __post_init__(self) -> None:
-        self.settle(columns=names("columns", self.columns))
+        self._store(columns=check_names("columns", self.columns))
 
-    def extend(self, plan: Plan) -> None:
-        reserved = (name for name in plan.reserved if name in plan.columns)
-        plan.columns = {name: plan.find(name) for name in (*self.columns, *reserved)}
+    def add_columns(self, graph: ColumnGraph) -> None:
+        targets_and_weight = [name for name in graph.roles if name in graph.columns]
+        graph.columns = {name: graph.find(name) for name in (*self.columns, *targets_and_weight)}
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
 class Drop(Step):
-    """Leave these columns out."""
+    """Remove the given columns.
+
+    Args:
+        columns: The name of a column, or a list of names.
+
+    Example:
+        >>> ad.data.Pipeline([ad.data.Drop("id")]).transform({"id": [7], "x": [2]}).collect().columns
+        ['x']
+    """
 
     columns: Names
 
     def __post_init__(self) -> None:
-        self.settle(columns=names("columns", self.columns))
+        self._store(columns=check_names("columns", self.columns))
 
-    def extend(self, plan: Plan) -> None:
+    def add_columns(self, graph: ColumnGraph) -> None:
         for name in self.columns:
-            plan.find(name)
-            del plan.columns[name]
+            graph.find(name)
+            del graph.columns[name]
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
 class Rename(Step):
-    """From old names to new ones, all at once."""
+    """Rename columns. All change at once, so two columns can swap their names.
+
+    Args:
+        names: A dictionary from old names to new ones.
+
+    Example:
+        >>> ad.data.Pipeline([ad.data.Rename({"m": "mass"})]).transform({"m": [1.5]}).collect().columns
+        ['mass']
+    """
 
     names: Mapping[str, str]
 
@@ -70,84 +97,122 @@ class Rename(Step):
             raise AdamasError(
                 f"Rename takes a dictionary from old names to new, but got {shown(self.names)}."
             )
-        self.settle(names={text("A name", old): text("A name", new) for old, new in self.names.items()})
+        self._store(
+            names={check_text("A name", old): check_text("A name", new) for old, new in self.names.items()}
+        )
 
-    def extend(self, plan: Plan) -> None:
+    def add_columns(self, graph: ColumnGraph) -> None:
         for old in self.names:
-            plan.find(old)
-        new = names("the result", [self.names.get(name, name) for name in plan.columns])
-        plan.columns = dict(zip(new, plan.columns.values(), strict=True))
+            graph.find(old)
+        new_names = check_names("the result", [self.names.get(name, name) for name in graph.columns])
+        graph.columns = dict(zip(new_names, graph.columns.values(), strict=True))
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
 class Cast(Step):
-    """Convert columns. A value that has no such form, such as 2.5 as an int, is an error."""
+    """Convert columns to another type. A value that would be lost, such as 2.5 as an int, is an error.
+
+    Args:
+        columns: The name of a column, or a list of names.
+        to: "float", "int", "bool", "text", "date" or "datetime".
+        format: How dates are written in text, as for `strptime`. By default they are ISO 8601.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.Cast("day", "date", format="%d/%m/%Y")])
+        >>> pipeline.transform({"day": ["01/02/2024"]}).collect().item()
+        datetime.date(2024, 2, 1)
+    """
 
     columns: Names
     to: str
     format: str | None = None
-    """Of dates in text, as for strptime. Without one they are ISO 8601."""
 
     def __post_init__(self) -> None:
-        dtype = one_of("type", self.to, _TYPES)
-        self.settle(columns=names("columns", self.columns), to=self.to.lower())
-        if optional_text("format", self.format) is not None and not kinds.is_moment(dtype):
+        self._store(
+            to=check_choice("type", self.to, _CAST_TYPES), columns=check_names("columns", self.columns)
+        )
+        if optional_text("format", self.format) is not None and not dtypes.is_date(_CAST_TYPES[self.to]):
             raise AdamasError(f'format is for a cast to "date" or "datetime", not to {self.to!r}.')
 
-    def extend(self, plan: Plan) -> None:
-        for name, column in plan.pick(
-            self.columns, "single values", lambda dtype: not dtype.is_nested()
-        ).items():
-            plan.put(name, _TYPES[self.to], [column], compute=partial(self._converted, name, column))
+    def add_columns(self, graph: ColumnGraph) -> None:
+        for name, column in graph.select(self.columns, "single values", dtypes.is_scalar).items():
+            graph.put(name, _CAST_TYPES[self.to], [column], compute=partial(self._convert, name, column))
 
-    def _converted(self, name: str, column: Column, rows: Rows) -> pl.Series:
-        return kinds.converted(name, rows.frame[column.key], _TYPES[self.to], rows, self.format)
+    def _convert(self, name: str, column: Column, chunk: Chunk) -> pl.Series:
+        return dtypes.convert(name, chunk.frame[column.key], _CAST_TYPES[self.to], chunk, self.format)
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
 class Derive(Step):
-    """Make or replace a column, by a SQL expression on each row."""
+    """Add or replace a column, computed from each row by a SQL expression.
+
+    Args:
+        name: The name of the column.
+        sql: An expression in Polars' SQL, which may use operators, `CASE`, and functions of a single row.
+            Text is in single quotes, and unusual column names are in double quotes.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.Derive("r", "sqrt(x * x + y * y)")])
+        >>> pipeline.transform({"x": [3.0], "y": [4.0]}).collect().rows()
+        [(3.0, 4.0, 5.0)]
+    """
 
     name: str
     sql: str
 
     def __post_init__(self) -> None:
-        self.settle(name=text("name", self.name), sql=sql.checked(self.sql))
+        self._store(name=check_text("name", self.name))
+        parse_expression(self.sql)
 
+    @property
     def planning_work(self) -> int:
-        return sql.parsed(self.sql).work
+        return parse_expression(self.sql).work
 
-    def extend(self, plan: Plan) -> None:
-        inputs, dtype, compute, sizes = sql.bound(self.sql, plan)
-        plan.put(self.name, dtype, inputs, compute=compute, **sizes)
+    def add_columns(self, graph: ColumnGraph) -> None:
+        bound = BoundExpression(self.sql, graph)
+        graph.put(self.name, bound.dtype, bound.inputs.values(), compute=bound.compute, **bound.sizes)
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
 class Filter(Step):
-    """Keep the rows of which a SQL expression is true."""
+    """Keep only the rows for which a SQL expression is true.
+
+    In prediction, a row that is left out gives NaN, and the filter applies only if the network needs all the
+    columns that it reads.
+
+    Args:
+        sql: A condition, written as for `Derive`. A row for which it is null is left out.
+
+    Example:
+        >>> pipeline = ad.data.Pipeline([ad.data.Filter("x > 0")])
+        >>> pipeline.transform({"x": [-1, 2, None]}).collect().rows()
+        [(2,)]
+    """
 
     sql: str
 
     def __post_init__(self) -> None:
-        self.settle(sql=sql.checked(self.sql))
+        parse_expression(self.sql)
 
+    @property
     def planning_work(self) -> int:
-        return sql.parsed(self.sql).work
+        return parse_expression(self.sql).work
 
-    def extend(self, plan: Plan) -> None:
-        inputs, dtype, holds, sizes = sql.bound(self.sql, plan)
-        if dtype != pl.Boolean:
-            raise AdamasError(f"{shown(self.sql)} must be true or false, but gives {dtype}.")
+    def add_columns(self, graph: ColumnGraph) -> None:
+        bound = BoundExpression(self.sql, graph)
+        if bound.dtype != pl.Boolean:
+            raise AdamasError(f"{shown(self.sql)} must be true or false, but gives {bound.dtype}.")
 
-        def compute(rows: Rows) -> pl.Series:
-            is_kept = holds(rows).fill_null(False)
-            rows.keep(is_kept.to_numpy())
-            return is_kept.filter(is_kept)
+        def drop_rows(chunk: Chunk) -> None:
+            chunk.keep(bound.compute(chunk).fill_null(False).to_numpy())
 
-        plan.filters.append(plan.make(self.sql, dtype, inputs, compute=compute, drops_rows=True, **sizes))
+        inputs = bound.inputs.values()
+        graph.filters.append(
+            graph.create(self.sql, bound.dtype, inputs, compute=drop_rows, drops_rows=True, **bound.sizes)
+        )

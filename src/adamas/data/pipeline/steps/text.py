@@ -1,6 +1,5 @@
-"""The step from text to the numbers of its words."""
+"""The step that turns text into the numbers of its words."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -10,117 +9,141 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.arguments import flag, one_of, strict, whole
-from adamas.data.pipeline import kinds
-from adamas.data.pipeline.plan import Column, Lesson, Plan
-from adamas.data.pipeline.rows import Rows, shown
-from adamas.data.pipeline.spelling import Lookup
-from adamas.data.pipeline.steps.base import Names, Step, distinct, names
-from adamas.data.pipeline.steps.categories import commonest
-from adamas.data.pipeline.steps.sequences import padded
-from adamas.data.pipeline.tallies import Counts
+from adamas.arguments import flag, strict, whole
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.chunk import Chunk
+from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
+from adamas.data.pipeline.lookup import Vocabulary
+from adamas.data.pipeline.messages import shown
+from adamas.data.pipeline.steps.base import Names, Step, check_choice, check_distinct, check_names
+from adamas.data.pipeline.steps.categories import checked_counts
+from adamas.data.pipeline.steps.sequences import pad_rows
+from adamas.data.statistics import Counts
 from adamas.data.text.words import UNSPACED_SCRIPTS, word_pattern
 from adamas.errors import AdamasError
 
 MAX_COUNTED = 20_000_000
 MAX_VOCABULARY = 2_000_000
 MAX_NGRAM = 5
-_UNKNOWN = 1  # 0 is padding.
-_CHARACTERS_AT_ONCE = 1 << 21
+_PADDING, _UNKNOWN, _FIRST_TOKEN = range(3)
+_BYTES_AT_ONCE = 1 << 21
 
 
 @final
 @strict
 @dataclass(frozen=True, repr=False)
 class Tokenize(Step):
-    """Each text becomes `length` numbers, for an Embedding: 0 is padding, and 1 an unknown word."""
+    """Replace each text with an array of shape (length,) that numbers its words, for an `Embedding`.
+
+    0 is padding and 1 is an unknown word. The vocabulary follows, the commonest first.
+
+    Args:
+        columns: The columns of text. Each gets its own vocabulary.
+        length: The number of tokens to give for each text.
+        most: How many words and n-grams to know. None is all that the training rows have.
+        ngrams: Each word is followed by the known n-grams, of up to this many words, that start with it.
+        unit: "word" or "character".
+        lower: Whether to put the text in lower case first.
+        keep: Which end of a long text to keep, "start" or "end". A short one is padded at the other end.
+        unspaced: The Unicode scripts that are written without spaces, in which each character is a word.
+
+    Example:
+        >>> reviews = {"text": ["Good film", "Not good"]}
+        >>> pipeline = ad.data.Pipeline([ad.data.Tokenize("text", 4)]).fit(reviews)
+        >>> pipeline.categories("text")
+        [None, None, 'good', 'film', 'not']
+        >>> pipeline.transform({"text": ["not so good"]}).collect()["text"].to_list()
+        [[4, 1, 2, 0]]
+    """
 
     columns: Names
     length: int
     most: int | None = 20_000
-    """The words and n-grams to know, commonest first. None is all that the training rows have."""
     ngrams: int = 1
-    """Each word is followed by the known runs of up to this many words that start with it."""
     unit: str = "word"
     lower: bool = True
     keep: str = "start"
-    """Which end of a long text. A short one is padded at the other."""
     unspaced: Names = UNSPACED_SCRIPTS
-    """The Unicode scripts in which each character counts as a word, since they are written without spaces."""
 
     def __post_init__(self) -> None:
-        self.settle(
-            columns=names("columns", self.columns),
+        self._store(
+            columns=check_names("columns", self.columns),
             length=whole("length", self.length),
             most=None if self.most is None else whole("most", self.most),
             ngrams=whole("ngrams", self.ngrams),
-            unit=one_of("unit", self.unit, {"word": "word", "character": "character"}),
+            unit=check_choice("unit", self.unit, ("word", "character")),
             lower=flag("lower", self.lower),
-            keep=one_of("end to keep", self.keep, {"start": "start", "end": "end"}),
-            unspaced=tuple(names("unspaced", self.unspaced)),
+            keep=check_choice("end to keep", self.keep, ("start", "end")),
+            unspaced=tuple(check_names("unspaced", self.unspaced)),
         )
         if not self.unspaced or not set(self.unspaced) <= set(UNSPACED_SCRIPTS):
             raise AdamasError(f"unspaced takes some of {UNSPACED_SCRIPTS}, but is {shown(self.unspaced)}.")
         if self.ngrams > MAX_NGRAM:
             raise AdamasError(f"ngrams is {self.ngrams}, past the limit of {MAX_NGRAM}.")
 
-    def extend(self, plan: Plan) -> None:
-        dtype = kinds.array_of(pl.Int32(), (self.length,))
-        for name, column in plan.pick(self.columns, "text", kinds.is_text).items():
-            if name in plan.learned:
-                known = distinct("the vocabulary", plan.learned[name])
-                plan.put(name, dtype, [column], compute=partial(self._compute, column, Lookup(known)))
-                plan.categories[plan.columns[name]] = [None, None, *known]
+    def add_columns(self, graph: ColumnGraph) -> None:
+        dtype = dtypes.array_of(pl.Int32(), (self.length,))
+        for name, column in graph.select(self.columns, "text", dtypes.is_text).items():
+            if name in graph.learned:
+                terms = check_distinct("the vocabulary", graph.learned[name])
+                tokens = graph.put(
+                    name, dtype, [column], compute=partial(self._compute, column, Vocabulary(terms))
+                )
+                graph.categories[tokens] = [*[None] * _FIRST_TOKEN, *terms]
             else:
-                lesson = Lesson((Tokenize, plan.step), self._measure, partial(self._learn, name))
-                plan.put(name, dtype, [column], lesson=lesson)
+                estimator = Estimator((Tokenize, graph.step), self._measure, partial(self._learn, name))
+                graph.put(name, dtype, [column], estimator=estimator)
 
-    def _terms(self, texts: pl.Series) -> tuple[list[pl.Series], NDArray[Any]]:
-        """For each length of run, the one that starts at each word, or null. Also each word's row."""
+    def _split(self, texts: pl.Series) -> tuple[list[pl.Series], NDArray[Any]]:
+        """Return, for each n, the n-gram that starts at each word (or null), and also each word's row."""
         texts = texts.fill_null("").str.normalize("NFC")
-        texts = texts.str.to_lowercase() if self.lower else texts
+        if self.lower:
+            texts = texts.str.to_lowercase()
         if self.unit == "word":
             texts = texts.str.replace_all("\N{RIGHT SINGLE QUOTATION MARK}", "'", literal=True)
-        lists = texts.str.extract_all(word_pattern(self.unspaced) if self.unit == "word" else r"(?s).")
-        owners = np.repeat(np.arange(len(texts)), lists.list.len().to_numpy().astype(np.intp))
-        frame = pl.DataFrame({"word": kinds.elements(lists), "row": owners})
-        word, row, gap = pl.col("word"), pl.col("row"), " " * (self.unit == "word")
-        runs = (
-            pl.when(row.shift(-more) == row)
-            .then(pl.concat_str([word.shift(-n) for n in range(more + 1)], separator=gap))
-            .alias(str(more))
-            for more in range(1, self.ngrams)
-        )
-        return frame.select(word, *runs).get_columns(), owners
+            words, separator = texts.str.extract_all(word_pattern(self.unspaced)), " "
+        else:
+            words, separator = texts.str.extract_all(r"(?s)."), ""
+        rows = np.repeat(np.arange(len(texts)), words.list.len().to_numpy().astype(np.intp))
+        word, row = pl.col("word"), pl.col("row")
+        ngrams = [word]
+        for n in range(2, self.ngrams + 1):
+            joined = pl.concat_str([word.shift(-ahead) for ahead in range(n)], separator=separator)
+            ngrams.append(pl.when(row.shift(1 - n) == row).then(joined).alias(f"{n}-gram"))
+        return pl.DataFrame({"word": dtypes.elements(words), "row": rows}).select(ngrams).get_columns(), rows
 
-    def _measure(self, rows: Rows, inputs: Sequence[pl.Series]) -> Counts:
-        first, *rest = (Counts.of(pl.concat(self._terms(part)[0]), MAX_COUNTED) for part in _parts(inputs[0]))
+    def _measure(self, chunk: Chunk, texts: pl.Series) -> Counts:
+        first, *rest = (Counts.of(pl.concat(self._split(part)[0]), MAX_COUNTED) for part in _slices(texts))
         return sum(rest, first)
 
     def _learn(self, name: str, counts: Counts) -> list[str]:
-        if len(known := commonest(name, counts)[: self.most]) > MAX_VOCABULARY:
+        terms = checked_counts(name, counts)["value"][: self.most]
+        if len(terms) > MAX_VOCABULARY:
             raise AdamasError(
-                f"the column {shown(name)} has {len(known):,} words and n-grams, past the limit of "
+                f"the column {shown(name)} has {len(terms):,} words and n-grams, past the limit of "
                 f"{MAX_VOCABULARY:,}. Keep the commonest with most=."
             )
-        return known.to_list()
+        return terms.to_list()
 
-    def _compute(self, column: Column, lookup: Lookup, rows: Rows) -> pl.Series:
-        return kinds.as_series(
-            np.concatenate([self._numbers(p, lookup) for p in _parts(rows.frame[column.key])])
-        )
+    def _compute(self, column: Column, vocabulary: Vocabulary, chunk: Chunk) -> pl.Series:
+        parts = [self._tokenize(texts, vocabulary) for texts in _slices(chunk.frame[column.key])]
+        return dtypes.from_numpy(np.concatenate(parts))
 
-    def _numbers(self, texts: pl.Series, lookup: Lookup) -> NDArray[Any]:
-        terms, owners = self._terms(texts)
-        numbers = np.stack([(lookup.places(each) + 2).fill_null(0).to_numpy() for each in terms], axis=1)
-        np.maximum(numbers[:, 0], _UNKNOWN, out=numbers[:, 0])
-        is_known = numbers > 0
-        lengths = np.bincount(owners, is_known.sum(axis=1), len(texts)).astype(np.intp)
-        return padded(numbers[is_known], lengths, self.length, keeps_end=self.keep == "end")
+    def _tokenize(self, texts: pl.Series, vocabulary: Vocabulary) -> NDArray[Any]:
+        ngrams, rows = self._split(texts)
+        codes = [
+            (vocabulary.indices(terms) + _FIRST_TOKEN).fill_null(_PADDING).to_numpy() for terms in ngrams
+        ]
+        tokens = np.stack(codes, axis=1)
+        # An unknown word gets a token, but an unknown longer n-gram is left out.
+        np.maximum(tokens[:, 0], _UNKNOWN, out=tokens[:, 0])
+        is_kept = tokens != _PADDING
+        lengths = np.bincount(rows, is_kept.sum(axis=1), len(texts)).astype(np.intp)
+        return pad_rows(tokens[is_kept], lengths, self.length, keep_end=self.keep == "end")
 
 
-def _parts(texts: pl.Series) -> list[pl.Series]:
-    """Words take many times the memory of their text."""
-    ends = texts.str.len_bytes().fill_null(0).cast(pl.Int64).cum_sum().to_numpy() // _CHARACTERS_AT_ONCE
-    cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(texts)]
+def _slices(texts: pl.Series) -> list[pl.Series]:
+    """Cut texts into slices of about 2 MiB, since their words take many times that memory."""
+    slice_numbers = texts.str.len_bytes().fill_null(0).cast(pl.Int64).cum_sum().to_numpy() // _BYTES_AT_ONCE
+    cuts = [0, *(np.flatnonzero(np.diff(slice_numbers)) + 1).tolist(), len(texts)]
     return [texts[start:stop] for start, stop in pairwise(cuts)]

@@ -31,7 +31,7 @@ _PRECEDENCE = {
     "and": 10,
     "or": 5,
 }
-_SIGN, _NOT = 40, 15
+_SIGN_PRECEDENCE, _NOT_PRECEDENCE = 40, 15
 _TYPE_SUFFIXES = frozenset({"precision", "varying", "unsigned", "integer", "with", "without", "time", "zone"})
 _TIME_UNITS = re.compile(r"(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?")
 
@@ -43,13 +43,13 @@ class Node:
     operands: tuple["Node", ...]
     start: int
     stop: int
-    """Where it is in the SQL."""
+    """The node's text is `sql[start:stop]`."""
     value: str = ""
     """A column's name, a text's characters, the type of a cast, or the words of a CASE."""
 
 
 def parse(sql: str) -> list[Node]:
-    """Every node after its operands, so the last is the whole expression."""
+    """Return the nodes of the tree, each after its operands, so that the last is the whole expression."""
     parser = _Parser(sql)
     parser.expression()
     parser.expect("")
@@ -61,25 +61,32 @@ def _unquoted(token: str) -> str:
 
 
 class _Parser:
+    """A precedence-climbing parser. The empty word stands for the end of the text."""
+
     def __init__(self, sql: str) -> None:
         self.nodes: list[Node] = []
         self._tokens = list(_TOKEN.finditer(sql))
         self._words = [token[0].lower() for token in self._tokens] + ["", ""]
-        self._place = self._depth = 0
+        self._position = self._depth = 0
 
     def _peek(self, ahead: int = 0) -> str:
-        return self._words[self._place + ahead]
+        return self._words[self._position + ahead]
+
+    def _peek_operator(self) -> str:
+        """Return the next word, or the one after a NOT, as in NOT IN."""
+        return self._peek(1) if self._peek() == "not" else self._peek()
 
     def _accept(self, *words: str) -> bool:
         is_next = self._peek() in words
-        self._place += is_next
+        if is_next:
+            self._position += 1
         return is_next
 
     def _take(self) -> str:
         if not self._peek():
             raise self._unexpected()
-        self._place += 1
-        return self._tokens[self._place - 1][0]
+        self._position += 1
+        return self._tokens[self._position - 1][0]
 
     def expect(self, word: str) -> None:
         if not self._accept(word):
@@ -91,7 +98,8 @@ class _Parser:
         )
 
     def _node(self, kind: str, operands: list[Node], first: int, value: str = "") -> Node:
-        start, stop = self._tokens[first].start(), self._tokens[self._place - 1].end()
+        """Add a node that spans from the token at index `first` to the last one taken."""
+        start, stop = self._tokens[first].start(), self._tokens[self._position - 1].end()
         self.nodes.append(Node(kind, tuple(operands), start, stop, value))
         return self.nodes[-1]
 
@@ -100,9 +108,11 @@ class _Parser:
         self._depth += 1
         if self._depth > _MAX_DEPTH:
             raise AdamasError("it is nested too deeply.")
-        first, left = self._place, self._operand()
-        while _PRECEDENCE.get(operator := self._peek(self._peek() == "not"), 0) > above:
-            self._place += 1 + (self._peek() == "not")
+        first = self._position
+        left = self._operand()
+        while _PRECEDENCE.get(operator := self._peek_operator(), 0) > above:
+            self._accept("not")
+            self._take()
             if operator == "::":
                 left = self._node("cast", [left], first, self._type())
             elif operator == ".":  # The table's name came first.
@@ -132,7 +142,7 @@ class _Parser:
         return [] if operator == "null" else [self.expression(_PRECEDENCE[operator])]
 
     def _operand(self) -> Node:
-        first, word = self._place, self._peek()
+        first, word = self._position, self._peek()
         if not re.match(r"""[-+(\['"\w]|\.\d""", word):
             raise self._unexpected()
         token = self._take()
@@ -141,14 +151,14 @@ class _Parser:
             self.expect(")")
             return inner
         if word == "+":
-            return self.expression(_SIGN)
+            return self.expression(_SIGN_PRECEDENCE)
         if word == "-" and self._peek()[:1].isdigit() and self._peek(1) != "::":
             self._take()
             return self._node("literal", [], first)
         if word == "-":
-            return self._node("negate", [self.expression(_SIGN)], first)
+            return self._node("negate", [self.expression(_SIGN_PRECEDENCE)], first)
         if word == "not":
-            return self._node("not", [self.expression(_NOT)], first)
+            return self._node("not", [self.expression(_NOT_PRECEDENCE)], first)
         if word == "[" or (word == "array" and self._accept("[")):
             return self._node("list", self._list("]"), first)
         if word == "case" and "when" in self._words:
@@ -159,7 +169,8 @@ class _Parser:
             return self._call(word, first)
         if word == "interval" or (word[0].isalpha() and self._peek().startswith("'")):  # As in DATE '...'.
             self._take()
-            self._place += bool(_TIME_UNITS.fullmatch(self._peek()))
+            if _TIME_UNITS.fullmatch(self._peek()):
+                self._take()
             return self._node("literal", [], first)
         if word[0] in ".0123456789" or word in ("null", "true", "false"):
             return self._node("literal", [], first)
@@ -195,7 +206,10 @@ class _Parser:
         return name
 
     def _case(self, first: int) -> Node:
-        words, operands = (["case"], [self.expression()]) if self._peek() != "when" else ([], [])
+        words, operands = [], []
+        if self._peek() != "when":  # As in CASE x WHEN 1 THEN ...
+            words.append("case")
+            operands.append(self.expression())
         while self._peek() in ("when", "then", "else"):
             words.append(self._take().lower())
             operands.append(self.expression())

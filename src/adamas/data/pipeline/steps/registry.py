@@ -1,9 +1,9 @@
-"""A pipeline's steps as plain JSON."""
+"""The list of all steps, and their form in JSON."""
 
 from dataclasses import fields
 from typing import Any
 
-from adamas.data.pipeline.rows import shown
+from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.steps.base import Step
 from adamas.data.pipeline.steps.categories import Index, OneHot
 from adamas.data.pipeline.steps.dates import DateParts
@@ -15,7 +15,7 @@ from adamas.data.pipeline.steps.text import Tokenize
 from adamas.errors import AdamasError
 from adamas.untrusted import field
 
-STEPS: dict[str, Any] = {
+STEPS: dict[str, type[Step]] = {
     step.__name__: step
     for step in (
         *(Select, Drop, Rename, Cast, Derive, Filter, Missing, Impute, Standardize, MinMax, RobustScale, Log),
@@ -25,16 +25,20 @@ STEPS: dict[str, Any] = {
 
 
 def step_to_json(step: Step) -> dict[str, Any]:
-    """With every argument, so that a later change of a default changes no stored pipeline."""
-    own = {each.name: getattr(step, each.name) for each in fields(step)}  # type: ignore[arg-type]
-    return {"step": type(step).__name__} | {n: list(v) if isinstance(v, tuple) else v for n, v in own.items()}
+    """Return the step with every argument, so that a later change of a default changes no stored pipeline."""
+    record: dict[str, Any] = {"step": type(step).__name__}
+    for argument in fields(step):
+        value = getattr(step, argument.name)
+        record[argument.name] = list(value) if isinstance(value, tuple) else value
+    return record
 
 
 def step_from_json(record: dict[str, Any]) -> Step:
-    if (name := field(record, "step", str)) not in STEPS:
+    name = field(record, "step", str)
+    if name not in STEPS:
         raise AdamasError(f"there is no step {shown(name)}. The steps are {', '.join(STEPS)}.")
-    known = [each.name for each in fields(STEPS[name])]
-    if unknown := record.keys() - {"step", *known}:
+    arguments = {key: value for key, value in record.items() if key != "step"}
+    known = [argument.name for argument in fields(STEPS[name])]
+    if unknown := arguments.keys() - known:
         raise AdamasError(f"{name} has no argument {shown(min(unknown))}. It has {', '.join(known)}.")
-    step: Step = STEPS[name](**{key: value for key, value in record.items() if key != "step"})
-    return step
+    return STEPS[name](**arguments)

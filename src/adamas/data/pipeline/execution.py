@@ -1,0 +1,117 @@
+"""Computing some columns of a graph over a table, one chunk of rows at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from adamas.data.pipeline import dtypes
+from adamas.data.pipeline.chunk import Chunk, PassState
+from adamas.data.pipeline.columns import Column, ancestors
+from adamas.data.tables.frames import Table, explained, frames
+
+_CHUNK_BYTES = 48 << 20
+MAX_CHUNK_ROWS = 1 << 17
+_ROW_KEY = "row"
+"""The key of a column that is always there, so that a frame has its height even with no other column."""
+
+
+class ComputedRows(NamedTuple):
+    raw: pl.DataFrame
+    """Rows of the table, as they were read."""
+    start: int
+    """The index of the first of them in the table."""
+    chunk: Chunk
+    """The rows that no step dropped. If there are none, it may lack columns."""
+
+
+class Executor:
+    """Computes the `outputs` and all that they need, in the order of `nodes`.
+
+    `fused_inputs` are computed too, for the native kernels alone, so a column of the table among them may
+    stay float32 with a divisor. An output that is a column of the table may still hold NaN.
+    """
+
+    def __init__(
+        self, nodes: Iterable[Column], outputs: Sequence[Column], fused_inputs: Sequence[Column] = ()
+    ) -> None:
+        needed = ancestors([*outputs, *fused_inputs])
+        columns = [column for column in nodes if column in needed]
+        self.sources = [column for column in columns if column.is_source]
+        self._need_nulls = {
+            source for column in columns if not column.accepts_nan for source in column.inputs
+        }
+        self._only_fused = set(self.sources) - self._need_nulls - set(outputs)
+        self._stages = _stages([column for column in columns if not column.is_source])
+        self._kept_keys: list[set[str]] = []
+        """For each stage, the keys of the earlier columns that are still needed after it."""
+        live = {_ROW_KEY, *(column.key for column in (*outputs, *fused_inputs))}
+        for stage in reversed(self._stages):
+            live -= {column.key for column in stage}
+            self._kept_keys.insert(0, set(live))
+            live |= {source.key for column in stage for source in column.inputs}
+        row_bytes = sum(column.row_bytes for column in columns)
+        self._chunk_rows = min(max(_CHUNK_BYTES // max(row_bytes, 1), 16), MAX_CHUNK_ROWS)
+
+    def run(self, table: Table, state: PassState, keep: Sequence[str] = ()) -> Iterator[ComputedRows]:
+        """Compute each chunk of the table in turn. `keep` names further columns to read into `raw`."""
+        names = list(dict.fromkeys([*(column.name for column in self.sources), *keep]))
+        keys = {c.name: c.key for c in self._only_fused if c.name not in keep and c.dtype == pl.Float64}
+        table, divisors = table.narrowed(keys)
+        state.divisors = {keys[name]: divisor for name, divisor in divisors.items()}
+        start = 0
+        with closing(frames(table, self._chunk_rows, names or None)) as raw_frames:
+            for raw in raw_frames:
+                row_numbers = np.arange(start, start + raw.height)
+                chunk = Chunk(pl.DataFrame({_ROW_KEY: row_numbers}), row_numbers, state)
+                with explained("run the pipeline"):
+                    self._load(raw, chunk)
+                    self._compute(chunk)
+                yield ComputedRows(raw, start, chunk)
+                start += raw.height
+
+    def _load(self, raw: pl.DataFrame, chunk: Chunk) -> None:
+        loaded = []
+        for column in self.sources:
+            values = raw[column.name]
+            has_its_type = values.dtype == column.dtype or column.key in chunk.state.divisors
+            if not has_its_type or column in self._need_nulls:
+                values = dtypes.convert(column.name, values, column.dtype, chunk)
+            loaded.append(values.alias(column.key))
+        chunk.frame = chunk.frame.hstack(loaded)
+
+    def _compute(self, chunk: Chunk) -> None:
+        for stage, kept_keys in zip(self._stages, self._kept_keys, strict=True):
+            if not len(chunk):
+                return
+            computes: dict[str, Any] = {column.key: column.compute for column in stage}
+            if _is_expression(stage[0]):
+                kept = pl.col([key for key in chunk.frame.columns if key in kept_keys])
+                chunk.frame = chunk.frame.select(kept, **computes)
+            else:
+                results = {key: compute(chunk) for key, compute in computes.items()}
+                new = [values.alias(key) for key, values in results.items() if values is not None]
+                chunk.frame = pl.DataFrame([*(old for old in chunk.frame if old.name in kept_keys), *new])
+
+
+def _stages(columns: Sequence[Column]) -> list[list[Column]]:
+    """Group consecutive columns that can be computed from one frame, since each call of Polars has a cost."""
+    stages: list[list[Column]] = []
+    current: set[Column] = set()
+    for column in columns:
+        if not (stages and _can_share_stage(column, stages[-1][0]) and current.isdisjoint(column.inputs)):
+            stages.append([])
+            current = set()
+        stages[-1].append(column)
+        current.add(column)
+    return stages
+
+
+def _can_share_stage(a: Column, b: Column) -> bool:
+    return _is_expression(a) == _is_expression(b) and not a.drops_rows and not b.drops_rows
+
+
+def _is_expression(column: Column) -> bool:
+    return isinstance(column.compute, pl.Expr)
