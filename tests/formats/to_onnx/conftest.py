@@ -1,1 +1,0 @@
-from tests.formats.onnx.writer.conftest import exported, stirred  # noqa: F401
