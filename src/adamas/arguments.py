@@ -1,4 +1,4 @@
-"""Checking the arguments of classes, functions and methods."""
+"""Checking users' arguments. Each check takes the argument's name, for its error, and returns the value."""
 
 import functools
 import inspect
@@ -15,7 +15,7 @@ from adamas.errors import AdamasError, raise_if_exhausted
 Choice = TypeVar("Choice")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Arguments that Adamas lacks may still be given the value that asks for nothing. Mostly that is None.
+# An argument of Keras that Adamas lacks is accepted if it is None, or has this value, which changes nothing.
 _KERAS_DEFAULTS: Mapping[str, object] = {
     "amsgrad": False,
     "data_format": "channels_last",
@@ -63,7 +63,10 @@ _INSTEAD_OF_SETTING = {
 
 
 def strict(callee: Function) -> Function:
-    """Make a class, a method or a function refuse an argument that it lacks by name, with an AdamasError."""
+    """Decorate a public class, method or function, so that a mistake in calling it raises an `AdamasError`.
+
+    The error names an unknown or missing argument, or a field of a frozen dataclass that was assigned to.
+    """
     is_class = isinstance(callee, type)
     function = vars(callee)["__init__"] if is_class else callee
     signature = inspect.signature(function)
@@ -79,6 +82,7 @@ def strict(callee: Function) -> Function:
         try:
             return function(*args, **kwargs)
         except TypeError as error:
+            # An error in binding the arguments has no frame of `function` in its traceback.
             if error.__traceback__ is None or error.__traceback__.tb_next is not None:
                 raise
             raise AdamasError(f"{title(args)}{str(error).partition('()')[2]}.") from None
@@ -86,13 +90,15 @@ def strict(callee: Function) -> Function:
             raise_if_exhausted(error)
             raise
 
-    if is_class:
-        callee.__init__ = checked  # type: ignore[method-assign]
-        callee.__setattr__ = _explained(callee.__setattr__)  # type: ignore[method-assign]
-    return callee if is_class else cast(Function, checked)
+    if not is_class:
+        return cast(Function, checked)
+    callee.__init__ = checked  # type: ignore[method-assign]
+    callee.__setattr__ = _explain_frozen(callee.__setattr__)  # type: ignore[method-assign]
+    return callee
 
 
 def refuse_unknown(callee: str, unknown: Mapping[str, object], known: Sequence[str]) -> None:
+    """Raise for the first unknown argument whose value asks for something that `callee` cannot do."""
     for name, value in sorted(unknown.items()):
         is_default = isinstance(value, str | Real | list) and value == _KERAS_DEFAULTS.get(name)
         if value is not None and not is_default:
@@ -102,8 +108,8 @@ def refuse_unknown(callee: str, unknown: Mapping[str, object], known: Sequence[s
             )
 
 
-def _explained(assign: Any) -> Any:
-    """A frozen dataclass's `__setattr__`, which then says what to do instead. Any other is left as it is."""
+def _explain_frozen(assign: Any) -> Any:
+    """Wrap a frozen dataclass's `__setattr__`, so that it says what to do instead. Return any other as is."""
 
     def explained(self: object, name: str, value: object) -> None:
         try:
@@ -116,23 +122,26 @@ def _explained(assign: Any) -> Any:
 
 
 def flag(name: str, value: Any) -> bool:
-    """Text, or an argument in the wrong place, would otherwise count as true."""
+    """Check for True or False. Text, or an argument in the wrong place, would otherwise count as true."""
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise AdamasError(f"{name} must be True or False, but is {value!r}.")
     return bool(value)
 
 
 def whole_numbers(numbers: Iterable[object]) -> bool:
+    """Return whether all are integers, and none is a boolean."""
     return all(type(n) is int or (isinstance(n, Integral) and not isinstance(n, bool)) for n in numbers)
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
+    """Check for an integer of at least `least`."""
     if not whole_numbers([value]) or value < least:
         raise AdamasError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
     return int(value)
 
 
 def pair(name: str, value: Any) -> tuple[int, int]:
+    """Check for two positive integers, or for one that stands for both."""
     both = list(value) if isinstance(value, Sequence) else [value, value]
     if len(both) != 2 or not whole_numbers(both) or min(both) < 1:
         raise AdamasError(f"{name} must be a whole number of at least 1, or two of them, but is {value!r}.")
@@ -140,16 +149,16 @@ def pair(name: str, value: Any) -> tuple[int, int]:
 
 
 def number(name: str, value: Any, least: float = -math.inf, below: float = math.inf) -> float:
-    """A number that is finite in float32."""
-    if not isinstance(value, Real) or not (
-        abs(cast(float, value)) < 3.4e38 and least <= float(value) < below
-    ):
-        bounds = f" of at least {least}" * math.isfinite(least) + f" and below {below}" * math.isfinite(below)
-        raise AdamasError(f"{name} must be a finite number{bounds}, but is {value!r}.")
-    return float(value)
+    """Check for a number from `least` up to `below`, which is finite in float32."""
+    if isinstance(value, Real) and abs(cast(float, value)) < 3.4e38 and least <= float(value) < below:
+        return float(value)
+    lower = f" of at least {least}" if math.isfinite(least) else ""
+    upper = f" and below {below}" if math.isfinite(below) else ""
+    raise AdamasError(f"{name} must be a finite number{lower}{upper}, but is {value!r}.")
 
 
 def one_of(kind: str, name: Any, choices: Mapping[str, Choice], others: Iterable[str] = ()) -> Choice:
+    """Look up a choice by its name, in any case. The error also lists `others` as allowed."""
     if not isinstance(name, str) or name.lower() not in choices:
         names = ", ".join([*(f'"{choice}"' for choice in choices), *others])
         raise AdamasError(f"There is no {kind} {name!r}. The choices are {names}.")

@@ -8,6 +8,6 @@ reasons: list[BaseException] = []
 
 
 def raise_if_cancelled() -> None:
-    """Call this in the loops of long work."""
+    """Raise the reason for cancelling, if there is one. Call this in the loops of long work."""
     if reasons:
         raise reasons[0]

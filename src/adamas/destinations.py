@@ -1,4 +1,4 @@
-"""Checking where a file is to go before the work that fills it."""
+"""Checking users' paths, so that a bad destination is refused before the work that would fill it."""
 
 import os
 from collections.abc import Callable
@@ -9,19 +9,21 @@ from adamas.errors import AdamasError, failing_to
 
 
 def as_path(given: object, what: str) -> Path:
+    """Return an argument as a path, with ~ expanded. `what` names it in an error, as in "a folder"."""
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise AdamasError(f"Expected the path of {what}, but got {given!r}.")
     return Path(os.path.expanduser(os.fsdecode(given)))  # noqa: PTH111 - Path.expanduser can raise.
 
 
 def is_same_file(a: Path, b: Path) -> bool:
-    """Neither need exist yet."""
-    with suppress(OSError):  # Two spellings may be one file, where case does not count.
+    """Return whether two paths name one file, which need not exist yet."""
+    with suppress(OSError):  # Two spellings may be one file, on a file system that ignores case.
         return a.samefile(b)
     return os.path.realpath(a) == os.path.realpath(b)
 
 
 def check_writable(path: Path, example: str) -> None:
+    """Raise unless a file can be saved at `path`. `example` is a file name for the error to suggest."""
     folder = Path(os.path.realpath(path)).parent
     if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 - Path's can raise.
         kind = "a folder, not a file" if os.path.isdir(path) else "not a file"  # noqa: PTH112

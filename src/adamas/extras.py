@@ -1,10 +1,11 @@
-"""Packages that only some users install."""
+"""Importing optional dependencies."""
 
 from importlib import import_module
 from types import ModuleType
 
 from adamas.errors import AdamasError
 
+# The extra of pyproject.toml that installs each package.
 _EXTRAS = {
     "polars": "data",
     "chardet": "data",
@@ -20,7 +21,7 @@ _EXTRAS = {
 
 
 def require(name: str, purpose: str) -> ModuleType:
-    """The module, or an error with the command that installs it."""
+    """Import a module, or raise an error that says what needs it (`purpose`) and how to install it."""
     package = name.partition(".")[0]
     try:
         return import_module(name)

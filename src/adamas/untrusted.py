@@ -1,4 +1,7 @@
-"""Reading JSON that anyone may have written."""
+"""Reading JSON that anyone may have written.
+
+The messages of errors are clauses, which go on from the caller's "Cannot read FILE:".
+"""
 
 import json
 import re
@@ -9,10 +12,10 @@ import numpy as np
 
 from adamas.errors import AdamasError
 
-Kind = TypeVar("Kind")
+Value = TypeVar("Value")
 
 MAX_NESTING = 16
-_KINDS = {
+_TYPE_NAMES = {
     dict: "an object",
     list: "a list",
     str: "text",
@@ -23,10 +26,11 @@ _KINDS = {
 
 
 def parse(text: bytes) -> Any:
+    """Parse JSON in UTF-8, after checking that its nesting cannot overflow the parser's stack."""
     without_escapes = re.sub(rb"\\.", b"", text, flags=re.DOTALL)
-    characters = np.frombuffer(b"".join(without_escapes.split(b'"')[::2]), np.uint8)
-    steps = np.isin(characters, list(b"[{")).astype(np.int8) - np.isin(characters, list(b"]}"))
-    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
+    outside_strings = np.frombuffer(b"".join(without_escapes.split(b'"')[::2]), np.uint8)
+    opens, closes = np.isin(outside_strings, list(b"[{")), np.isin(outside_strings, list(b"]}"))
+    if (opens.astype(np.int8) - closes).cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
         raise AdamasError(f"its metadata nests deeper than the limit of {MAX_NESTING} levels.")
     try:
         return json.loads(text.decode())
@@ -46,26 +50,29 @@ def read(path: Path, max_bytes: int) -> Any:
         raise AdamasError("it is not text in UTF-8 or UTF-16.") from None
 
 
-def field(record: object, name: str, kind: type[Kind]) -> Kind:
+def field(record: object, name: str, kind: type[Value]) -> Value:
+    """Return `record[name]`, which must have exactly this type."""
     value = record.get(name) if isinstance(record, dict) else None
     if type(value) is not kind:
-        raise AdamasError(f"{name} must be {_KINDS[kind]}, but is {repr(value)[:60]}.")
+        raise AdamasError(f"{name} must be {_TYPE_NAMES[kind]}, but is {repr(value)[:60]}.")
     return value
 
 
-def list_of(record: object, name: str, kind: type[Kind], most: int) -> list[Kind]:
+def list_of(record: object, name: str, kind: type[Value], most: int) -> list[Value]:
+    """Return `record[name]`, which must be a list of at most `most` items of this type."""
     items = field(record, name, list)
     if len(items) > most:
         raise AdamasError(f"{name} has {len(items):,} entries, past the limit of {most:,}.")
     return [field({f"each of {name}": item}, f"each of {name}", kind) for item in items]
 
 
-def optional(record: dict[str, Any], name: str, kind: type[Kind]) -> Kind | None:
+def optional(record: dict[str, Any], name: str, kind: type[Value]) -> Value | None:
+    """Return the `field`, or None if it is absent or null."""
     return None if record.get(name) is None else field(record, name, kind)
 
 
 def label(record: object, name: str) -> str:
-    """Text that is safe to print."""
+    """Return `record[name]`, which must be text that is safe to print."""
     text = field(record, name, str)
     if not text.isprintable():
         raise AdamasError(f"{name} must be printable, but is {text[:60]!r}.")

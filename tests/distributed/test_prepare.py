@@ -16,6 +16,8 @@ from adamas.distributed.division import runs
 from tests.distributed.commands import outcome, outcomes
 from tests.support.jobs import job
 
+pytestmark = pytest.mark.slow
+
 SIZES = (700, 30, 1, 450, 300)
 ALIKE = {
     "uneven files": "csv --target y --weight w --balance",
@@ -121,7 +123,7 @@ def three(folder):
 
 
 def assert_close(one, other):
-    """Of JSON."""
+    """Compare two JSON values, whose floats may differ by rounding."""
     if isinstance(one, dict):
         assert list(one) == list(other)
         assert_close(list(one.values()), list(other.values()))

@@ -11,14 +11,14 @@ from tests.conftest import missing
 
 
 def mpiexec(count):
-    """The start of a command line."""
+    """Return the start of a command line that runs `count` ranks."""
     if (found := shutil.which("mpiexec.hydra", path=sysconfig.get_path("scripts"))) is None:
         missing("mpi4py and the mpich package are not installed")
     return [found, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", str(count)]
 
 
 def environment(**variables):
-    """In which ranks have one thread, and can import the tests from any folder."""
+    """Return an environment in which ranks have one thread, and can import the tests from any folder."""
     folders = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     return os.environ | {"ADAMAS_THREADS": "1", "PYTHONPATH": os.pathsep.join(folders)} | variables
 

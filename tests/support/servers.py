@@ -21,6 +21,8 @@ ROWS = 601
 
 
 class Served:
+    """`adamas serve` in a process of its own."""
+
     def __init__(self, *arguments, port=0, code=SMALL, **variables):
         self.process = subprocess.Popen(
             [sys.executable, "-c", code + MAIN, "serve", *map(str, arguments), "--port", str(port)],
@@ -42,7 +44,7 @@ class Served:
             self.stop()
 
     def stop(self, how=None):
-        """Its exit status, and what it said."""
+        """Return its exit status and its standard error."""
         self.process.send_signal(how) if how else self.process.kill()
         try:
             errors = self.process.communicate(timeout=120)[1]
@@ -60,8 +62,21 @@ class Served:
             self.process.send_signal(signal.SIGCONT)
 
 
+def serve_here(*folders, port=0, token=None, log=print):
+    """Start a server in this process, far sooner than `Served` does. Leaving its `with` block stops it."""
+    from adamas.data.shards.flight.server import Server
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"_BLOCK_BYTES": 64, "_WINDOW_BYTES": 1000, "_FEWEST_STRATA": 4}.items():
+            patch.setattr(f"adamas.data.shards.order.{name}", value)
+        server = Server(folders, "127.0.0.1", port, token, None, 64, log)
+    server.check()
+    server.address, server.location = str(server.addresses[0]), server.addresses[0].location
+    return server
+
+
 def write(folder, batches=None, pipeline=None):
-    """In many shards."""
+    """Prepare batches, or a table, as many small shards."""
     if batches is None:
         x, y = numbered(ROWS)
         batches = cut(x / ROWS, y, 1 + np.arange(ROWS) % 7 / 3)
@@ -78,7 +93,7 @@ def flight_client(location):
 
 
 def assert_same(ours, theirs):
-    """Of two iterables of batches."""
+    """Compare two iterables of batches, in their values and types."""
     ours, theirs = list(ours), list(theirs)
     np.testing.assert_equal(ours, theirs)
     assert [getattr(own, "dtype", None) for batch in ours for own in batch] == [

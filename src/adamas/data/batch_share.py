@@ -1,4 +1,4 @@
-"""Which rows of each batch are one rank's."""
+"""Dividing each training batch among several readers."""
 
 from dataclasses import dataclass
 
@@ -9,33 +9,41 @@ from adamas.data.batches import Array
 
 @dataclass(frozen=True)
 class Share:
-    """The same places in every batch. A short last batch may so have none for the later ranks."""
+    """The rows of each batch that belong to reader `rank` of `ranks`.
+
+    They are at the same places in every batch, so a short last batch may have none for the later readers.
+    """
 
     batch: int
-    """The rows in a step, of all ranks together. It is at least `ranks`."""
+    """The rows in a batch, for all readers together. It is at least `ranks`."""
     rank: int = 0
     ranks: int = 1
 
     @property
     def first(self) -> int:
-        return -(-self.batch * self.rank // self.ranks)
+        """The place in a batch of this reader's first row."""
+        return self._start_of(self.rank)
 
     @property
     def size(self) -> int:
-        return -(-self.batch * (self.rank + 1) // self.ranks) - self.first
+        """The number of this reader's rows in a full batch."""
+        return self._start_of(self.rank + 1) - self.first
 
     @property
     def cuts(self) -> tuple[int, ...]:
-        """Every rank's `first`, and then the batch."""
-        return tuple(Share(self.batch, rank, self.ranks).first for rank in range(self.ranks + 1))
+        """The `first` of every reader, followed by the batch size."""
+        return tuple(map(self._start_of, range(self.ranks + 1)))
 
     def count(self, rows: int) -> int:
-        """How many of an epoch's first `rows` are its own."""
-        steps, rest = divmod(rows, self.batch)
-        return steps * self.size + min(max(rest - self.first, 0), self.size)
+        """Return how many of an epoch's first `rows` rows are this reader's."""
+        batches, rest = divmod(rows, self.batch)
+        return batches * self.size + min(max(rest - self.first, 0), self.size)
 
     def places(self, start: int, stop: int) -> Array:
-        """Its own among the places from `start` to `stop` in an epoch, counted from `start`."""
-        steps, within = np.divmod(np.arange(self.count(start), self.count(stop)), self.size)
-        places: Array = steps * self.batch + within + (self.first - start)
+        """Return which of an epoch's rows from `start` to `stop` are this reader's, counted from `start`."""
+        batches, offsets = np.divmod(np.arange(self.count(start), self.count(stop)), self.size)
+        places: Array = batches * self.batch + offsets + (self.first - start)
         return places
+
+    def _start_of(self, rank: int) -> int:
+        return (self.batch * rank + self.ranks - 1) // self.ranks

@@ -1,4 +1,4 @@
-"""Turning what users pass into an array of real numbers, or saying what is wrong with it."""
+"""Checking the arrays of numbers that users pass."""
 
 import numpy as np
 
@@ -6,17 +6,13 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 
 
-def numeric(name: str, given: object) -> Array:
-    """`given` as an array of a type that kernels read. An array that is one already is not copied."""
-    if type(given) is not np.ndarray and hasattr(given, "mask") and np.ma.is_masked(given):
+def numeric(name: str, value: object) -> Array:
+    """Return the argument `name` as an array of a type that kernels read. It is copied only if need be."""
+    if type(value) is not np.ndarray and hasattr(value, "mask") and np.ma.is_masked(value):
         raise AdamasError(f"{name} has masked values. Fill them in, or leave their rows out.")
     try:
-        array = np.asarray(given)
-        if (
-            array.dtype == object
-            and array.ndim
-            and not any(item is None or isinstance(item, str | bytes) for item in array.flat)
-        ):
+        array = np.asarray(value)
+        if array.dtype == object and array.ndim and not any(map(_is_text_or_none, array.flat)):
             array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         hint = " Pad sequences to one length." if "inhomogeneous" in str(error) else ""
@@ -24,15 +20,23 @@ def numeric(name: str, given: object) -> Array:
             f"{name} must be an array of numbers with rows of one shape: {error}{hint}"
         ) from None
     if array.dtype.kind not in "biuf":
-        got = "text" if array.dtype.kind in "SU" else type(given).__name__ if array.ndim == 0 else array.dtype
+        got: object = array.dtype if array.ndim else type(value).__name__
+        if array.dtype.kind in "SU":
+            got = "text"
         raise AdamasError(f"{name} must be an array of real numbers, but holds {got}.")
-    if not array.dtype.isnative or array.dtype.char in "eg":
+    if not array.dtype.isnative or array.dtype.char in "eg":  # These are half and long double.
         with np.errstate(over="ignore"):
             return array.astype(np.float64 if array.dtype.itemsize > 2 else np.float32)
     return array
 
 
+def _is_text_or_none(item: object) -> bool:
+    """Return whether this is no number, although NumPy may convert it to one."""
+    return item is None or isinstance(item, str | bytes)
+
+
 def check_out(out: object, shape: tuple[int, ...]) -> None:
+    """Raise unless the argument `out` can take float32 results of this shape."""
     if not isinstance(out, np.ndarray):
         raise AdamasError(f"out must be a NumPy array, but is a {type(out).__name__}.")
     if out.shape != shape or out.dtype.kind != "f" or out.dtype.itemsize < 4:

@@ -1,4 +1,4 @@
-"""Reading ahead on a thread, through a bounded queue."""
+"""Reading an iterator ahead on a thread, through a bounded queue."""
 
 import atexit
 import queue
@@ -12,74 +12,59 @@ from typing import Any, Generic, Self, TypeVar
 
 Item = TypeVar("Item")
 _END = object()
+_POLL_SECONDS = 0.1  # On Windows, Ctrl-C cannot end a wait that has no time limit.
 _SECONDS_TO_STOP = 0.5
 _SECONDS_AT_EXIT = 3
-_open: "weakref.WeakSet[Prefetch[Any]]" = weakref.WeakSet()
-_reader = threading.local()
+_instances: "weakref.WeakSet[Prefetch[Any]]" = weakref.WeakSet()
+_this_thread = threading.local()
 
 
 def stop_if_abandoned() -> None:
-    """For a reader that takes long over one item: it ends here if its consumer has gone."""
-    if (closed := getattr(_reader, "closed", None)) and closed.is_set():
+    """Raise if this is the thread of a `Prefetch` that has been closed. Call it within a slow iterator."""
+    is_closed = getattr(_this_thread, "is_closed", None)
+    if is_closed is not None and is_closed.is_set():
         raise CancelledError
 
 
 class Prefetch(Generic[Item]):
-    """It starts at once. An error in the reader is raised where its item would have come."""
+    """The items of an iterator, which a thread starts at once to read, up to `depth` ahead.
+
+    An error from the iterator is raised in the consumer, where the item would have come. Use this as a
+    context manager, or call `close`.
+    """
 
     def __init__(self, items: Iterator[Item], depth: int = 2) -> None:
         self.waited = 0.0
-        """The seconds for which the consumer had nothing to do."""
+        """The seconds that the consumer has spent waiting for items."""
         self._queue: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(depth)
-        self._closed = threading.Event()
+        self._is_closed = threading.Event()
         self._thread = threading.Thread(target=self._read, args=(items,), name="adamas-prefetch", daemon=True)
-        _open.add(self)
+        _instances.add(self)
         try:
             self._thread.start()
-        except BaseException:  # Starting waits, so Ctrl-C often comes here.
+        except BaseException:  # Starting a thread waits for it, so Ctrl-C often arrives here.
             self.close()
             raise
 
-    def _read(self, items: Iterator[Item]) -> None:
-        failure, _reader.closed = None, self._closed
-        try:
-            try:
-                while not self._closed.is_set() and (item := next(items, _END)) is not _END:
-                    self._put(item, None)
-            finally:
-                getattr(items, "close", lambda: None)()
-        except BaseException as error:
-            failure = error
-        self._put(_END, failure)
-
-    def _put(self, item: object, error: BaseException | None) -> None:
-        if not self._closed.is_set():
-            self._queue.put((item, error))
-
     def __iter__(self) -> Iterator[Item]:
         while True:
-            began, found = time.perf_counter(), None
-            while found is None:
-                stop_if_abandoned()
-                if self._closed.is_set():
-                    raise CancelledError
-                with suppress(queue.Empty):  # On Windows, Ctrl-C cannot end a wait that has no limit.
-                    found = self._queue.get(timeout=0.1)
+            began = time.perf_counter()
+            item, error = self._get()
             self.waited += time.perf_counter() - began
-            if found[1] is not None:
-                raise found[1]
-            if found[0] is _END:
+            if error is not None:
+                raise error
+            if item is _END:
                 return
-            yield found[0]
+            yield item
 
-    def close(self, patience: float | None = None) -> None:
-        """A reader that is stuck in the user's code is left to end by itself."""
-        self._closed.set()
+    def close(self, timeout: float | None = None) -> None:
+        """Stop reading, and wait briefly for the thread. If it is stuck in the user's code, it ends later."""
+        self._is_closed.set()
         with suppress(queue.Empty):
             while True:
-                self._queue.get_nowait()
+                self._queue.get_nowait()  # This unblocks a thread that is waiting for room.
         if self._thread.is_alive():
-            self._thread.join(_SECONDS_TO_STOP if patience is None else patience)
+            self._thread.join(_SECONDS_TO_STOP if timeout is None else timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -87,11 +72,36 @@ class Prefetch(Generic[Item]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _get(self) -> tuple[Any, BaseException | None]:
+        while True:
+            stop_if_abandoned()  # The consumer may itself be the thread of another Prefetch.
+            if self._is_closed.is_set():
+                raise CancelledError
+            with suppress(queue.Empty):
+                return self._queue.get(timeout=_POLL_SECONDS)
+
+    def _put(self, item: object, error: BaseException | None = None) -> None:
+        if not self._is_closed.is_set():
+            self._queue.put((item, error))
+
+    def _read(self, items: Iterator[Item]) -> None:
+        _this_thread.is_closed = self._is_closed
+        try:
+            try:
+                while not self._is_closed.is_set() and (item := next(items, _END)) is not _END:
+                    self._put(item)
+            finally:
+                if hasattr(items, "close"):
+                    items.close()
+        except BaseException as error:
+            self._put(_END, error)
+        else:
+            self._put(_END)
+
 
 @atexit.register
 def _close_all() -> None:
-    """A thread that comes back from Polars to a dying Python aborts the process."""
-    for each in list(_open):
-        each.close(0)
-    for each in list(_open):
-        each.close(_SECONDS_AT_EXIT)
+    """Stop every thread at exit, since one that returns from Polars to a dying Python aborts the process."""
+    for timeout in (0, _SECONDS_AT_EXIT):  # Tell them all first, so that they stop at the same time.
+        for prefetch in list(_instances):
+            prefetch.close(timeout)

@@ -1,4 +1,4 @@
-"""CIFAR-10's binary batches, loose or in the published archive.
+"""Reading CIFAR-10's binary batches, loose or in the published archive.
 
 A batch has no header. Each record is a label byte and then the red, green and blue planes of one image.
 """
@@ -11,9 +11,9 @@ from typing import IO, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.data.datasets.arrays import Split, checked_labels
-from adamas.data.datasets.folders import find_files, missing_files
-from adamas.data.datasets.streams import CHUNK_BYTES, LIMIT, MAX_BYTES, Stream, open_stream
+from adamas.data.compression import CHUNK_BYTES
+from adamas.data.datasets.folders import find_files, missing_files_error
+from adamas.data.datasets.reading import LIMIT, MAX_BYTES, LimitedReader, Split, checked_labels, open_limited
 from adamas.errors import AdamasError
 
 ARCHIVE = "cifar-10-binary.tar.gz"
@@ -29,7 +29,7 @@ _BINARY_ONLY = "Only CIFAR-10's binary version is read, because the Python versi
 
 
 def find(folder: Path) -> dict[str, Path]:
-    """The path of each of `BATCHES`, or else of the `ARCHIVE`, which may be given for the folder."""
+    """Return the path of each of `BATCHES`, or else of the `ARCHIVE`, which may be given for the folder."""
     if folder.name.lower().endswith((".tar.gz", ".tgz", ".tar")):
         return {ARCHIVE: folder}
     batches = find_files(folder, ("cifar-10-batches-bin", "."), BATCHES)
@@ -37,24 +37,24 @@ def find(folder: Path) -> dict[str, Path]:
         return batches
     if archive := find_files(folder, (".",), (ARCHIVE,)):
         return archive
-    raise missing_files(folder, BATCHES, batches, advice=f"{ARCHIVE} would serve too. {_BINARY_ONLY}")
+    raise missing_files_error(folder, BATCHES, batches, advice=f"{ARCHIVE} would serve too. {_BINARY_ONLY}")
 
 
 def read(files: Mapping[str, Path]) -> tuple[Split, Split]:
-    """The training and test splits, given what `find` returns."""
+    """Return the training and test splits, given what `find` returns."""
     train, test = _SplitReader(TRAIN_BATCHES), _SplitReader(TEST_BATCHES)
     readers = dict.fromkeys(TRAIN_BATCHES, train) | dict.fromkeys(TEST_BATCHES, test)
     if ARCHIVE in files:
         _read_archive(files[ARCHIVE], readers)
     else:
         for name, reader in readers.items():
-            with open_stream(files[name]) as stream:
+            with open_limited(files[name]) as stream:
                 reader.read_batch(name, stream, str(files[name]))
     return train.finish(), test.finish()
 
 
 class _SplitReader:
-    """Decodes batches, in any order, straight into the array that is returned.
+    """A decoder of batches, in any order, straight into the array that is returned.
 
     An archive is inflated only once, so neither the batches' order nor their sizes are known ahead. Each
     gets a slot of the published size, and `finish` closes the gaps that smaller batches leave.
@@ -65,7 +65,7 @@ class _SplitReader:
         self._images = np.empty((len(names) * _MAX_BATCH_ROWS, _SIDE, _SIDE, _CHANNELS), np.uint8)
         self._labels: dict[str, NDArray[np.int64]] = {}
 
-    def read_batch(self, name: str, stream: Stream | IO[bytes], source: str) -> None:
+    def read_batch(self, name: str, stream: LimitedReader | IO[bytes], source: str) -> None:
         images = self._images[self._starts[name] :]
         labels = np.empty(_MAX_BATCH_ROWS, np.uint8)
         rows = 0
@@ -75,7 +75,7 @@ class _SplitReader:
             block = slice(rows, rows + len(records))
             labels[block] = records[:, 0]
             planes = records[:, 1:].reshape(-1, _CHANNELS, _SIDE, _SIDE)
-            # A plane at a time: NumPy's inner loop would otherwise be three bytes long.
+            # Copy a plane at a time: NumPy's inner loop would otherwise be three bytes long.
             for channel in range(_CHANNELS):
                 images[block, :, :, channel] = planes[:, channel]
             rows = block.stop
@@ -110,7 +110,7 @@ def _check_size(size: int, source: str) -> None:
 
 def _read_archive(path: Path, readers: Mapping[str, _SplitReader]) -> None:
     unread = dict(readers)
-    with open_stream(path) as stream:
+    with open_limited(path) as stream:
         try:
             # In the mode with a bar, tarfile calls nothing but `read`.
             with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|", bufsize=CHUNK_BYTES) as archive:
@@ -126,7 +126,7 @@ def _read_archive(path: Path, readers: Mapping[str, _SplitReader]) -> None:
                 f"{path} is truncated or damaged: expected a tar archive, but reading it failed ({error}). "
                 "Download or copy it again."
             ) from None
-        while stream.read(CHUNK_BYTES):  # On to gzip's checksum, which lies past the last entry.
+        while stream.read(CHUNK_BYTES):  # Read on to gzip's checksum, which lies past the last entry.
             pass
     if unread:
         raise AdamasError(f"Expected {', '.join(unread)} in {path}, but found no such entry. {_BINARY_ONLY}")

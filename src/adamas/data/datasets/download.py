@@ -12,7 +12,7 @@ from adamas.files import cache_folder
 
 
 @dataclass(frozen=True)
-class Source:
+class PublishedFiles:
     """Addresses that serve the same files, in the order to try them, and each file's SHA-256."""
 
     mirrors: tuple[str, ...]
@@ -20,7 +20,7 @@ class Source:
 
 
 SOURCES = {
-    "mnist": Source(
+    "mnist": PublishedFiles(
         (
             "https://storage.googleapis.com/cvdf-datasets/mnist/",
             "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -32,7 +32,7 @@ SOURCES = {
             "t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
         },
     ),
-    "fashion-mnist": Source(
+    "fashion-mnist": PublishedFiles(
         (
             "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
             "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
@@ -44,7 +44,7 @@ SOURCES = {
             "t10k-labels-idx1-ubyte.gz": "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
         },
     ),
-    "cifar10": Source(
+    "cifar10": PublishedFiles(
         ("https://www.cs.toronto.edu/~kriz/", "https://cave.cs.toronto.edu/kriz/"),
         {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
     ),
@@ -54,8 +54,8 @@ _TIMEOUT_SECONDS = 15
 
 
 @contextmanager
-def fetched(name: str) -> Iterator[dict[str, Path]]:
-    """The path of an intact copy of each of a data set's files, valid until the block ends.
+def fetch(name: str) -> Iterator[dict[str, Path]]:
+    """Give the path of an intact copy of each of a data set's files, valid until the block ends.
 
     What the cache cannot take goes to a temporary folder.
     """
@@ -74,7 +74,7 @@ def fetched(name: str) -> Iterator[dict[str, Path]]:
 
 
 def _is_intact(path: Path, checksum: str) -> bool:
-    """Pooch would check this too, but it is slow to import."""
+    """Check a cached file without Pooch, which is slow to import."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() == checksum
@@ -94,7 +94,7 @@ def _download_outside_cache(name: str, file: str, cleanup: ExitStack) -> Path:
 
 
 def _download(name: str, file: str, folder: Path) -> Path:
-    """Raises `OSError` if the folder is at fault, and `AdamasError` if no mirror delivers."""
+    """Download one file. Raise `OSError` if the folder is at fault, and `AdamasError` if the mirrors are."""
     import pooch
     from requests import RequestException  # Pooch passes its HTTP library's errors on.
 

@@ -8,7 +8,7 @@ from adamas.errors import AdamasError
 
 
 def find_files(folder: Path, subfolders: Sequence[str], names: Sequence[str]) -> dict[str, Path]:
-    """Those of `names` that exist, under any spelling, in the subfolder that holds most of them.
+    """Return those of `names` that exist, under any spelling, in the subfolder that holds most of them.
 
     The earliest subfolder wins a tie. Files from different subfolders are never mixed, since MNIST
     and Fashion-MNIST use the same names.
@@ -19,8 +19,10 @@ def find_files(folder: Path, subfolders: Sequence[str], names: Sequence[str]) ->
         raise AdamasError(f"Cannot read {error.filename or folder}: {error.strerror}.") from None
 
 
-def missing_files(folder: Path, names: Sequence[str], found: dict[str, Path], *, advice: str) -> AdamasError:
-    """The error for a search by `find_files` that came back short."""
+def missing_files_error(
+    folder: Path, names: Sequence[str], found: dict[str, Path], *, advice: str
+) -> AdamasError:
+    """Return the error for a search by `find_files` that did not find all of `names`."""
     place = next((path.parent for path in found.values()), folder)
     missing = ", ".join(name for name in names if name not in found)
     try:

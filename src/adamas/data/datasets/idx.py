@@ -1,4 +1,4 @@
-"""The IDX files of MNIST and Fashion-MNIST.
+"""Reading the IDX files of MNIST and Fashion-MNIST.
 
 A file holds two zero bytes, a type code (8 for unsigned bytes), the number of axes, each axis's length
 as a big-endian 32-bit integer, and then the values in C order.
@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.data.datasets.arrays import Split, checked_labels
-from adamas.data.datasets.folders import find_files, missing_files
-from adamas.data.datasets.streams import LIMIT, MAX_BYTES, Stream, open_stream
+from adamas.data.datasets.folders import find_files, missing_files_error
+from adamas.data.datasets.reading import LIMIT, MAX_BYTES, LimitedReader, Split, checked_labels, open_limited
 from adamas.errors import AdamasError
 
 TRAIN_FILES = ("train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz")
@@ -26,15 +25,15 @@ _ROW_SHAPE = {"images": (28, 28), "labels": ()}
 
 
 def find(folder: Path, torchvision_name: str) -> dict[str, Path]:
-    """The path of each of `FILES`, in `folder` itself or where torchvision puts it."""
+    """Return the path of each of `FILES`, in `folder` itself or where torchvision puts it."""
     found = find_files(folder, (f"{torchvision_name}/raw", ".", "raw"), FILES)
     if len(found) < len(FILES):
-        raise missing_files(folder, FILES, found, advice="The files may be gzipped or unpacked.")
+        raise missing_files_error(folder, FILES, found, advice="The files may be gzipped or unpacked.")
     return found
 
 
 def read(files: Mapping[str, Path]) -> tuple[Split, Split]:
-    """The training and test splits, given the path of each of `FILES`."""
+    """Return the training and test splits, given the path of each of `FILES`."""
     train, test = (_read_split(files[images], files[labels]) for images, labels in (TRAIN_FILES, TEST_FILES))
     return train, test
 
@@ -51,10 +50,10 @@ def _read_split(images_path: Path, labels_path: Path) -> Split:
 
 
 def _read_array(path: Path, kind: str) -> NDArray[np.uint8]:
-    with open_stream(path) as stream:
+    with open_limited(path) as stream:
         array = np.empty(_read_shape(stream, path, kind), np.uint8)
         promise = f"its header promises {len(array):,} {kind} in {array.nbytes:,} bytes"
-        if (filled := stream.fill(array)) < array.nbytes:
+        if (filled := stream.read_into(array)) < array.nbytes:
             raise AdamasError(
                 f"{path} is truncated: {promise}, but only {filled:,} follow. Download or copy it again."
             )
@@ -63,7 +62,7 @@ def _read_array(path: Path, kind: str) -> NDArray[np.uint8]:
     return array
 
 
-def _read_shape(stream: Stream, path: Path, kind: str) -> tuple[int, ...]:
+def _read_shape(stream: LimitedReader, path: Path, kind: str) -> tuple[int, ...]:
     _check_magic(stream.read(4), path, kind)
     row_shape = _ROW_SHAPE[kind]
     lengths = struct.Struct(f">{1 + len(row_shape)}I")
@@ -85,13 +84,14 @@ def _read_shape(stream: Stream, path: Path, kind: str) -> tuple[int, ...]:
 def _check_magic(magic: bytes, path: Path, kind: str) -> None:
     if magic == _MAGIC[kind]:
         return
-    came = f"it starts with {magic.hex(' ')}" if magic else "it is empty"
+    actual = f"it starts with {magic.hex(' ')}" if magic else "it is empty"
     if other := next((name for name, known in _MAGIC.items() if magic == known), None):
-        came += f", so it holds {other}. Are the images and labels swapped?"
+        actual += f", so it holds {other}. Are the images and labels swapped?"
     elif magic.lstrip().startswith(b"<"):
-        came += ", like a web page. Download it again."
+        actual += ", like a web page. Download it again."
     else:
-        came += "."
+        actual += "."
     raise AdamasError(
-        f"Expected {path} to be an IDX file of {kind}, with magic number {_MAGIC[kind].hex(' ')}, but {came}"
+        f"Expected {path} to be an IDX file of {kind}, with magic number {_MAGIC[kind].hex(' ')}, "
+        f"but {actual}"
     )

@@ -1,4 +1,4 @@
-"""Image files as one array, in the order given."""
+"""Reading many image files at once: their pixels as one array, their usual size, or their values' range."""
 
 import os
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.data.images.workers import for_each
+from adamas.data.images.workers import map_files
 from adamas.data.listing import shown
 from adamas.devices.cpu.system import free_memory
 from adamas.errors import AdamasError
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 Resize: TypeAlias = Literal["crop", "stretch", "pad"]
 
-_SAMPLE = 64
+_PROBED_FILES = 64
 _BATCH_BYTES = 1 << 20
 _BATCH_FILES = 64
-_SURELY_FITS = 1 << 28
+_BYTES_THAT_SURELY_FIT = 1 << 28
 
 
 def decode(
@@ -33,10 +33,19 @@ def decode(
     resize: Resize = "crop",
     scale: "Scale | str" = "nominal",
 ) -> tuple[NDArray[Any], dict[int, str]]:
-    """Pixels of shape (rows, height, width, channels), and why each row that failed, and is zeros, did so.
+    """Decode image files in parallel.
 
-    "crop" fills `size` with the middle of an image, "pad" fits all of it between black bars, and "stretch"
-    changes its proportions. Pixels are float32 on a `Scale`, and bytes if `scale` is "nominal" or "per_file".
+    Args:
+        paths: The files, one for each row.
+        size: The (height, width) of the result.
+        channels: 1 for grey or 3 for RGB.
+        resize: "crop" fills `size` with the middle of an image, "pad" fits all of it between black bars, and
+            "stretch" changes its proportions.
+        scale: A `Scale` gives float32 pixels. "nominal" and "per_file" give uint8.
+
+    Returns:
+        The pixels, of shape (rows, height, width, channels), and a message for each row that could not be
+        read, whose pixels are zeros.
     """
     if len(size) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in size):
         raise AdamasError(f"An image size must be (height, width), each at least 1, but is {size!r}.")
@@ -46,52 +55,53 @@ def decode(
         raise AdamasError(f'resize must be "crop", "stretch" or "pad", but is {resize!r}.')
     height, width = map(int, size)
     dtype = np.dtype(np.uint8 if isinstance(scale, str) else np.float32)
-    each = height * width * channels * dtype.itemsize
-    if (needed := len(paths) * each) > _SURELY_FITS and needed > free_memory():
+    row_bytes = height * width * channels * dtype.itemsize
+    needed = len(paths) * row_bytes
+    if needed > _BYTES_THAT_SURELY_FIT and needed > free_memory():
         raise AdamasError(
             f"{len(paths):,} images of {height} by {width} pixels need {needed / 2**30:,.1f} GiB, which is "
             "more than is free. Choose a smaller size."
         )
     pixels = np.zeros((len(paths), height, width, channels), dtype)
-    rows, failures = pixels.view(np.uint8).reshape(len(paths), each), {}
+    rows = pixels.view(np.uint8).reshape(len(paths), row_bytes)
+    failures = {}
 
-    def store(row: int, outcome: bytes | str) -> None:
-        if isinstance(outcome, str):
-            failures[row] = _failure(paths[row], outcome)
+    def store(row: int, result: bytes | str) -> None:
+        if isinstance(result, str):
+            failures[row] = _failure_message(paths[row], result)
         else:
-            rows[row].data[:] = outcome
+            rows[row].data[:] = result
 
-    batch = max(1, min(_BATCH_FILES, _BATCH_BYTES // each))
-    for_each("read_pixels", _anchored(paths), ((width, height), channels, resize, scale), store, batch)
+    batch = max(1, min(_BATCH_FILES, _BATCH_BYTES // row_bytes))
+    map_files("read_pixels", _absolute_paths(paths), ((width, height), channels, resize, scale), store, batch)
     return pixels, dict(sorted(failures.items()))
 
 
 def probe(paths: Sequence[str]) -> tuple[tuple[int, int], bool]:
-    """The median (height, width), and whether all are grey, from the headers of an evenly spread sample."""
+    """Return the median (height, width), and whether all are grey, from the headers of some of the files."""
     if not len(paths):
         raise AdamasError("Expected image files to find a size from, but there are none.")
-    sample = [
-        paths[row] for row in np.linspace(0, len(paths) - 1, min(len(paths), _SAMPLE), dtype=int).tolist()
-    ]
-    outcomes: dict[int, tuple[int, int, bool] | str] = {}
-    for_each("read_header", _anchored(sample), (), outcomes.__setitem__, _SAMPLE)
-    headers = [outcome for outcome in outcomes.values() if not isinstance(outcome, str)]
+    rows = np.linspace(0, len(paths) - 1, min(len(paths), _PROBED_FILES), dtype=int)
+    sample = [paths[row] for row in rows.tolist()]
+    results: dict[int, tuple[int, int, bool] | str] = {}
+    map_files("read_header", _absolute_paths(sample), (), results.__setitem__, _PROBED_FILES)
+    headers = [result for result in results.values() if not isinstance(result, str)]
     if not headers:
-        first = _failure(sample[0], str(outcomes[0]))
+        first = _failure_message(sample[0], str(results[0]))
         raise AdamasError(f"None of the {len(sample)} files tried is a readable image. {first}")
     heights, widths, greys = zip(*headers, strict=True)
     return (median_low(heights), median_low(widths)), all(greys)
 
 
 def value_summaries(paths: Sequence[str]) -> list[tuple[str, tuple[str, list[float]]]]:
-    """For each readable file, its name, the kind of its values and a summary of any past 8 bits."""
-    outcomes: dict[int, Any] = {}
-    for_each("read_values", _anchored(paths), (), outcomes.__setitem__, _BATCH_FILES)
-    return [(shown(paths[row]), own) for row, own in sorted(outcomes.items()) if not isinstance(own, str)]
+    """Return the name of each readable file, with what `pixels.read_values` says of it."""
+    results: dict[int, Any] = {}
+    map_files("read_values", _absolute_paths(paths), (), results.__setitem__, _BATCH_FILES)
+    return [(shown(paths[row]), results[row]) for row in sorted(results) if not isinstance(results[row], str)]
 
 
-def _anchored(paths: Sequence[str]) -> list[str]:
-    """Paths that mean the same to a worker that was started in another folder."""
+def _absolute_paths(paths: Sequence[str]) -> list[str]:
+    """Check the paths, and make them absolute, since a worker may have been started in another folder."""
     require("PIL", "Reading images")
     for row, path in enumerate(paths):
         if not isinstance(path, str | os.PathLike):
@@ -100,5 +110,5 @@ def _anchored(paths: Sequence[str]) -> list[str]:
     return [os.path.join(here, path) for path in paths]  # noqa: PTH118 (pathlib is several times slower.)
 
 
-def _failure(path: str, cause: str) -> str:
+def _failure_message(path: str, cause: str) -> str:
     return f"Cannot read the image {shown(os.fspath(path))}: {cause}."

@@ -1,4 +1,4 @@
-"""A table of image files, made without opening one."""
+"""Listing image files as a table, without opening any."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import polars as pl
 from adamas.data.forks import check_polars_usable
 from adamas.data.listing import Kind, Source, folders_in, list_files, matches, names_in
 from adamas.data.tables.formats import SUFFIXES
-from adamas.data.tables.row_order import mark_ordered
+from adamas.data.tables.frames import Table
 from adamas.errors import AdamasError
 
 IMAGES = Kind(
@@ -24,33 +24,47 @@ _TABLES = Kind(
     (".csv", ".tsv", ".gz", ".parquet", ".arrow", ".feather", ".jsonl", ".npy", ".root",
      *SUFFIXES["workbook"]),
 )  # fmt: skip
-_GLANCE = 500
+_SAMPLED_FILES = 500
 
 
 def read_images(source: Source) -> pl.LazyFrame:
-    """A row for each image file, with its `path`, and its `label` if `source` has a folder for each class.
+    """List image files as a table. The step `LoadImages` of a pipeline turns its paths into pixels.
 
-    `source` is a folder, a file, a glob or a list of them. Stray files are left out, with a `DataWarning`.
+    Args:
+        source: A folder, a file, a glob, or a list of them. Other files are left out, with a `DataWarning`.
+
+    Returns:
+        A lazy table with a row for each image. It has the column `path`, and also `label` if `source` has a
+        subfolder for each class.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from PIL import Image
+        >>> for label in ("cat", "dog"):
+        ...     Path("pets", label).mkdir(parents=True)
+        ...     Image.new("RGB", (8, 8)).save(f"pets/{label}/1.png")
+        >>> ad.data.read_images("pets").collect()["label"].to_list()
+        ['cat', 'dog']
     """
     check_polars_usable()
-    return mark_ordered(pl.LazyFrame(list_files(source, IMAGES).columns()))
+    return Table.of(pl.LazyFrame(list_files(source, IMAGES).columns()), is_ordered=True)
 
 
 def is_images(source: object) -> bool:
-    """Whether `source` names images, going by the names of its first few hundred files."""
+    """Return whether `source` names images, going by the names of its first few hundred files."""
     try:
         names = names_in(source)
     except AdamasError:
         return False
-    files = list(islice((file for name in names for file in _files(name)), _GLANCE))
+    files = list(islice((file for name in names for file in _sample_files(name)), _SAMPLED_FILES))
     # A folder of tables may hold a plot, and a folder of images a table of labels.
     return sum(map(IMAGES.fits, files)) >= max(1, sum(map(_TABLES.fits, files)))
 
 
-def _files(name: str) -> Iterator[str]:
+def _sample_files(name: str) -> Iterator[str]:
     if not os.path.isdir(name):  # noqa: PTH112 (Path.is_dir raises for a name that is too long.)
         yield from [name] if IMAGES.fits(name) or os.path.lexists(name) else matches(name)
         return
     for _, files in folders_in(name):
-        # Only a few from each folder, so that one full of annotations does not hide the images.
-        yield from sorted(files)[: _GLANCE // 10]
+        # Take only a few from each folder, so that one full of annotations does not hide the images.
+        yield from sorted(files)[: _SAMPLED_FILES // 10]

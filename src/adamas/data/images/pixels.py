@@ -1,4 +1,8 @@
-"""One image file as pixels. A decoding process loads only this, and no NumPy, so it starts quickly."""
+"""Decoding one image file, as a worker process does.
+
+So that a worker starts quickly, NumPy is imported only for an image of more than 8 bits a sample (a "deep"
+one).
+"""
 
 import io
 import os
@@ -18,9 +22,10 @@ from PIL import ExifTags, Image
 
 MAX_PIXELS = 80_000_000
 
-# Chosen by content, not by suffix. Pillow knows others, of which some run a program, as EPS does.
+# A format is chosen by content, not by suffix. Pillow knows others, but some, such as EPS, run a program.
 _FORMATS = ("Png", "Jpeg", "Gif", "Bmp", "Ppm", "WebP", "Tiff", "Avif")
-_TURNS = {
+# By EXIF orientation.
+_TRANSPOSITIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -29,10 +34,10 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIDEWAYS = (5, 6, 7, 8)
-# A JPEG is shrunk as it is decoded only while this many pixels are left across for each one wanted.
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+# A JPEG may be shrunk as it is decoded, but to no less than this many times the wanted size.
 _DRAFT_MARGIN = 2
-_SMALL_FILE = 1 << 15
+_SMALL_FILE_BYTES = 1 << 15
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 # By bit depth, colour type, compression, filter method and interlacing.
 _PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB"}
@@ -46,34 +51,34 @@ Scale = tuple[float, float, float | None]
 
 
 class _RefusedError(Exception):
-    pass
+    """A file is not read, for the reason that the message gives."""
 
 
 def serve() -> None:
     """Answer the parent's requests until it closes the pipe."""
     with suppress(EOFError):
         while True:
-            answer = outcomes(*pickle.load(sys.stdin.buffer))
+            answer = read_each(*pickle.load(sys.stdin.buffer))
             sys.stdout.buffer.write(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
             sys.stdout.buffer.flush()
 
 
-def outcomes(function: str, paths: Sequence[str], arguments: tuple[Any, ...]) -> list[object]:
-    """What `function` gives for each file, or the cause of its failure."""
+def read_each(function: str, paths: Sequence[str], arguments: tuple[Any, ...]) -> list[object]:
+    """Return the result of the named function for each file, or else a string that says why it failed."""
     read: Any = {"read_pixels": read_pixels, "read_header": read_header, "read_values": read_values}[function]
     results = []
     for path in paths:
         try:
             results.append(read(path, *arguments))
-        except Exception as error:  # Decoders raise nearly every kind for a damaged file.
-            results.append(_cause(error))
+        except Exception as error:  # Decoders raise nearly every type of error for a damaged file.
+            results.append(_describe_failure(error))
     return results
 
 
 def read_header(path: str) -> tuple[int, int, bool]:
-    """The upright height and width, and whether the image is grey."""
-    with _opened(path) as image:
-        width, height = image.size[::-1] if _orientation(image) in _SIDEWAYS else image.size
+    """Return the upright height and width, and whether the image is grey."""
+    with _open_image(path) as image:
+        width, height = image.size[::-1] if _orientation(image) in _SIDEWAYS_ORIENTATIONS else image.size
         if image.mode in ("P", "PA") and image.palette:
             colours = image.getpalette() or []
             return height, width, colours[0::3] == colours[1::3] == colours[2::3]
@@ -81,44 +86,46 @@ def read_header(path: str) -> tuple[int, int, bool]:
 
 
 def read_values(path: str) -> tuple[str, list[float]]:
-    """The kind of an image's values and a summary of them. An 8-bit image is not decoded."""
-    with _opened(path, header_only=True) as image:
+    """Return what `depth.summarize` does for a deep image. An 8-bit image is not decoded."""
+    with _open_image(path, header_only=True) as image:
         if not _is_deep(image):
             return "8-bit", []
         from adamas.data.images import depth
 
-        return depth.summary(depth.values_of(image, lambda: _opened(path))[0])
+        return depth.summarize(depth.read_values(image, lambda: _open_image(path))[0])
 
 
 def read_pixels(path: str, size: Size, channels: int, resize: str, scale: Scale | str) -> bytes:
-    """float32 values on a `Scale`, or bytes if `scale` is "nominal" or "per_file"."""
+    """Return the upright, resized pixels: float32 on a `Scale`, or uint8 for "nominal" and "per_file"."""
     mode = "L" if channels == 1 else "RGB"
-    with _opened(path) as image:
+    with _open_image(path) as image:
         if scale != "per_file" and _is_deep(image):
-            return _deep_pixels(path, image, size, channels, resize, scale)
+            return _read_deep_pixels(path, image, size, channels, resize, scale)
         extent: tuple[float, float] = image.size
         if image.format in ("JPEG", "MPO"):
-            extent = _draft(image, size[::-1] if _orientation(image) in _SIDEWAYS else size, mode)
+            extent = _draft(
+                image, size[::-1] if _orientation(image) in _SIDEWAYS_ORIENTATIONS else size, mode
+            )
         image.load()
         orientation = _orientation(image)
-        image = _fitted(_eight_bit(image, mode), orientation, extent, size, resize)
+        image = _orient_and_resize(_to_opaque_eight_bit(image, mode), orientation, extent, size, resize)
         pixels = (image if image.mode == mode else image.convert(mode)).tobytes()
-    return pixels if isinstance(scale, str) else _on_scale(pixels, *scale)
+    return pixels if isinstance(scale, str) else _eight_bit_on_scale(pixels, *scale)
 
 
-def _fitted(
+def _orient_and_resize(
     image: Image.Image, orientation: int, extent: tuple[float, float], size: Size, resize: str
 ) -> Image.Image:
-    """Upright, and of the wanted size."""
-    if orientation in _TURNS:
-        # Turning moves a draft's partly filled last row and column, so they now count as whole.
-        image = image.transpose(_TURNS[orientation])
+    """Turn an image upright, and resize it. `extent` is its exact size, which may be fractional."""
+    if orientation in _TRANSPOSITIONS:
+        # Turning moves a draft's partly filled last row and column, so they count as whole.
+        image = image.transpose(_TRANSPOSITIONS[orientation])
         extent = image.size
-    return image if extent == size else _resized(image, extent, size, resize)
+    return image if extent == size else _resize(image, extent, size, resize)
 
 
 def _is_deep(image: Any) -> bool:
-    """Whether an image that is not yet loaded has more than 8 bits a sample."""
+    """Return whether an image that is not yet loaded has more than 8 bits a sample."""
     if image.mode[0] in "IF":
         return True
     if image.format not in ("PNG", "TIFF", "PPM") or not image.tile:
@@ -129,30 +136,32 @@ def _is_deep(image: Any) -> bool:
     return bool(_SIXTEEN_BIT_SAMPLES.fullmatch(arguments if isinstance(arguments, str) else arguments[0]))
 
 
-def _deep_pixels(
+def _read_deep_pixels(
     path: str, image: Image.Image, size: Size, channels: int, resize: str, scale: Scale | str
 ) -> bytes:
     import numpy as np
 
     from adamas.data.images import depth
 
-    values, opacity = depth.values_of(image, lambda: _opened(path))
+    values, opacity = depth.read_values(image, lambda: _open_image(path))
     low, high = (0.0, depth.nominal_white(values)) if isinstance(scale, str) else scale[:2]
     if high is None:
         raise _RefusedError(
             f"its values run from {np.nanmin(values):g} to {np.nanmax(values):g}, and no scale was learned "
             "for such images. Train on images like it, or save it with 8 bits"
         )
-    planes = np.moveaxis(depth.scaled(values, opacity, low, high, channels), -1, 0)
-    fitted = [
-        _fitted(Image.fromarray(own), _orientation(image), own.shape[::-1], size, resize) for own in planes
+    planes = np.moveaxis(depth.scale_values(values, opacity, low, high, channels), -1, 0)
+    orientation = _orientation(image)
+    resized = [
+        _orient_and_resize(Image.fromarray(plane), orientation, plane.shape[::-1], size, resize)
+        for plane in planes
     ]
-    pixels = np.broadcast_to(np.stack([*map(np.asarray, fitted)], axis=-1), (size[1], size[0], channels))
+    pixels = np.broadcast_to(np.stack([*map(np.asarray, resized)], axis=-1), (size[1], size[0], channels))
     return (pixels.round().astype(np.uint8) if isinstance(scale, str) else pixels).tobytes()
 
 
-def _on_scale(pixels: bytes, low: float, high: float, white: float | None) -> bytes:
-    """An 8-bit image among deeper ones."""
+def _eight_bit_on_scale(pixels: bytes, low: float, high: float, white: float | None) -> bytes:
+    """Put an 8-bit image on the scale that was learned from deep ones."""
     import numpy as np
 
     from adamas.data.images import depth
@@ -163,30 +172,26 @@ def _on_scale(pixels: bytes, low: float, high: float, white: float | None) -> by
             "Save it at their depth"
         )
     values = np.frombuffer(pixels, np.uint8)[:, None] * (white / 255)
-    return depth.scaled(values, None, low, high, 1).tobytes()
+    return depth.scale_values(values, None, low, high, 1).tobytes()
 
 
 @contextmanager
-def _opened(path: str, *, header_only: bool = False) -> Iterator[Image.Image]:
+def _open_image(path: str, *, header_only: bool = False) -> Iterator[Image.Image]:
+    """Open an image without loading it. With `header_only`, a plain PNG gives an empty image of its mode."""
     status = os.stat(path)  # noqa: PTH116 (pathlib would add a tenth to a small file's time.)
     if not stat.S_ISREG(status.st_mode):
         raise _RefusedError("it is not a plain file")
     if not status.st_size:
         raise _RefusedError("the file is empty")
-    with io.BufferedReader(io.FileIO(path), _SMALL_FILE) as file:
-        start = file.peek(_SMALL_FILE)
+    with io.BufferedReader(io.FileIO(path), _SMALL_FILE_BYTES) as file:
+        start = file.peek(_SMALL_FILE_BYTES)
         if header_only and start.startswith(_PNG_START) and start[24:29] in _PLAIN_PNG_MODES:
             yield Image.new(_PLAIN_PNG_MODES[start[24:29]], (0, 0))
             return
-        if len(start) == status.st_size and (plain := _plain_png(start)):
+        if len(start) == status.st_size and (plain := _decode_plain_png(start)):
             yield plain
             return
-        for name in _FORMATS:
-            if (opener := _opener(name)) and opener[1](start[:16]) is True:
-                image = opener[0](file, "")
-                break
-        else:
-            raise _RefusedError("it is not a JPEG, PNG, WebP, AVIF, GIF, BMP, TIFF or PNM file")
+        image = _find_format(start[:16])(file, "")
         if image.width * image.height > MAX_PIXELS:
             raise _RefusedError(
                 f"it is {image.width:,} by {image.height:,} pixels, and the limit is {MAX_PIXELS:,} in all"
@@ -194,14 +199,16 @@ def _opened(path: str, *, header_only: bool = False) -> Iterator[Image.Image]:
         yield image
 
 
-def _plain_png(content: bytes) -> Image.Image | None:
-    """An intact 8-bit grey or RGB PNG with nothing in it that turns it or makes it transparent, or None.
+def _decode_plain_png(content: bytes) -> Image.Image | None:
+    """Decode an intact 8-bit grey or RGB PNG with no orientation or transparency. Otherwise return None.
 
-    For a small file, Pillow's general parser takes longer than its decoder, so this goes straight to that.
+    For a small file, Pillow's general parser takes longer than its decoder, so this calls only the decoder.
     """
     if not content.startswith(_PNG_START) or (mode := _PLAIN_PNG_MODES.get(content[24:29])) is None:
         return None
-    size, parts, at = struct.unpack_from(">II", content, 16), [], 8
+    size = struct.unpack_from(">II", content, 16)
+    parts = []
+    at = 8  # Each chunk is a length, a name, the data and a checksum.
     while (name := content[at + 4 : at + 8]) == b"IDAT" or name in _IGNORED_PNG_CHUNKS:
         end = at + 8 + int.from_bytes(content[at : at + 4])
         if zlib.crc32(content[at + 4 : end]).to_bytes(4) != content[end : end + 4]:
@@ -214,15 +221,24 @@ def _plain_png(content: bytes) -> Image.Image | None:
     return Image.frombytes(mode, size, b"".join(parts), "zip", mode)
 
 
+def _find_format(start: bytes) -> Any:
+    """Return Pillow's class for a file that starts so. `Image.open` would load every plugin to find it."""
+    for name in _FORMATS:
+        if plugin := _load_plugin(name):
+            image_class, accepts = plugin
+            if accepts(start) is True:  # A string would say that Pillow was built without the format.
+                return image_class
+    raise _RefusedError("it is not a JPEG, PNG, WebP, AVIF, GIF, BMP, TIFF or PNM file")
+
+
 @cache
-def _opener(name: str) -> Any:
-    """A format's class and its test of the first bytes. `Image.open` would load every plugin to find them."""
+def _load_plugin(name: str) -> Any:
     with suppress(ImportError):
         import_module(f"PIL.{name}ImagePlugin")
     return Image.OPEN.get(name.upper())
 
 
-def _cause(error: Exception) -> str:
+def _describe_failure(error: Exception) -> str:
     if isinstance(error, _RefusedError):
         return str(error)
     if isinstance(error, Image.DecompressionBombError):
@@ -243,26 +259,29 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _draft(image: Image.Image, size: Size, mode: str) -> tuple[float, float]:
-    """Ask for a JPEG at a half, a quarter or an eighth if that is plenty. The picture's exact extent."""
+    """Have a JPEG decoded at a half, a quarter or an eighth of its size if that is enough.
+
+    Return the picture's exact size at that scale.
+    """
     drafted = image.draft(mode, (size[0] * _DRAFT_MARGIN, size[1] * _DRAFT_MARGIN))
     return drafted[1][2:] if drafted else image.size
 
 
-def _eight_bit(image: Image.Image, mode: str) -> Image.Image:
-    """Opaque grey or RGB, which can be resized smoothly."""
+def _to_opaque_eight_bit(image: Image.Image, mode: str) -> Image.Image:
+    """Convert to grey or RGB on a white background, which can be resized smoothly."""
     if image.mode[0] in "IF":
-        return _narrowed(image)
+        return _scale_by_own_range(image)
     if image.has_transparency_data:
         front = image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(front, mask=front)
     if image.mode not in ("L", "RGB"):
         image = image.convert("L" if image.mode == "1" else "RGB")
-    return image.convert("L") if image.mode != mode == "L" else image
+    return image.convert("L") if mode == "L" and image.mode != "L" else image
 
 
-def _narrowed(image: Image.Image) -> Image.Image:
-    """The "per_file" scale. Pillow's own conversion clips at 255, turning most of a 16-bit image white."""
+def _scale_by_own_range(image: Image.Image) -> Image.Image:
+    """Convert to 8 bits on the "per_file" scale. Pillow's own conversion would clip at 255."""
     import numpy as np
 
     values = np.array(image, np.float32)
@@ -278,14 +297,14 @@ def _narrowed(image: Image.Image) -> Image.Image:
     return Image.fromarray(values.round().astype(np.uint8))
 
 
-def _resized(image: Image.Image, extent: tuple[float, float], size: Size, resize: str) -> Image.Image:
+def _resize(image: Image.Image, extent: tuple[float, float], size: Size, resize: str) -> Image.Image:
     width, height = extent
     scales = (size[0] / width, size[1] / height)
-    inner, left, top = size, 0.0, 0.0
+    inner = size
+    left = top = 0.0
     if resize == "crop":
-        left, top = (
-            max(0, (whole - part / max(scales)) / 2) for whole, part in zip(extent, size, strict=True)
-        )
+        left = max(0, (width - size[0] / max(scales)) / 2)
+        top = max(0, (height - size[1] / max(scales)) / 2)
     elif resize == "pad":
         inner = (max(1, round(width * min(scales))), max(1, round(height * min(scales))))
     image = image.resize(inner, Image.Resampling.BILINEAR, (left, top, width - left, height - top))

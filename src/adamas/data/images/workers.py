@@ -1,12 +1,13 @@
-"""The processes that decode images.
+"""The pool of processes that decode images.
 
-Most of the time for a small file goes in Python, so threads would queue for the interpreter's lock, and keep
-it from the trainer. Processes also keep a decoder's crash, its warnings and Pillow's settings apart from the
-program. They are plain subprocesses, because `multiprocessing` either forks or runs the user's script again.
-They start when first needed, sleep on a pipe between calls, and end when that closes.
+Most of the time for a small file goes in Python, so threads would queue for the GIL, and keep it from the
+trainer. Processes also isolate the program from a decoder's crashes and warnings, and from Pillow's settings.
+They are plain subprocesses, because `multiprocessing` either forks or runs the user's script again. They
+start when first needed, sleep on a pipe between calls, and end when it closes.
 """
 
 import atexit
+import math
 import os
 import pickle
 import subprocess
@@ -15,53 +16,55 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from importlib import import_module
 from io import BufferedReader, BufferedWriter
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from adamas.devices.cpu.system import thread_count
 
-_READER = "adamas.data.images.pixels"
-_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {_READER} as reader; reader.serve()"
-_FILES_WORTH_A_WORKER = 8
-_BROKEN = (OSError, EOFError, ValueError, pickle.UnpicklingError)
+Item = TypeVar("Item")
+
+_MAIN = "import sys; sys.path[:] = sys.argv[1:]; from adamas.data.images.pixels import serve; serve()"
+_MIN_FILES_PER_WORKER = 8
+_POLL_SECONDS = 0.1  # On Windows, Ctrl-C cannot end a wait that has no time limit.
 
 
 class _Worker:
+    """A process that runs `pixels.serve`."""
+
     def __init__(self) -> None:
-        folders = [*map(str, sys.path), str(Path(__file__).parents[3])]
+        import_path = [*map(str, sys.path), str(Path(__file__).parents[3])]
         self.process = subprocess.Popen(
-            [sys.executable, "-S", "-c", _SERVE, *folders],
+            [sys.executable, "-S", "-c", _MAIN, *import_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             process_group=0,  # Ctrl-C is for the parent to act on.
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
-        self.requests = cast(BufferedWriter, self.process.stdin)
-        self.answers = cast(BufferedReader, self.process.stdout)
+        self._requests = cast(BufferedWriter, self.process.stdin)
+        self._answers = cast(BufferedReader, self.process.stdout)
         _alive.add(self)
 
-    def ask(self, *request: object) -> list[Any] | None:
-        """The answer, or None if the process has died."""
+    def call(self, function: str, paths: Sequence[str], arguments: tuple[object, ...]) -> list[Any] | None:
+        """Return what `pixels.read_each` returns in the process, or None if the process has died."""
         try:
-            pickle.dump(request, self.requests, pickle.HIGHEST_PROTOCOL)
-            self.requests.flush()
-            return cast(list[Any], pickle.load(self.answers))
-        except _BROKEN:
+            pickle.dump((function, paths, arguments), self._requests, pickle.HIGHEST_PROTOCOL)
+            self._requests.flush()
+            return cast(list[Any], pickle.load(self._answers))
+        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             self.stop()
             return None
 
     def stop(self) -> None:
         self.process.kill()
         self.process.wait()
-        self.let_go()
+        self.close_pipes()
 
-    def let_go(self) -> None:
-        # Beneath the buffers, whose locks another thread may hold.
-        self.requests.raw.close()
-        self.answers.raw.close()
+    def close_pipes(self) -> None:
+        # The raw files are closed, since another thread may hold the locks of the buffered ones.
+        self._requests.raw.close()
+        self._answers.raw.close()
         _alive.discard(self)
 
 
@@ -69,99 +72,110 @@ _alive: set[_Worker] = set()
 _idle: deque[_Worker] = deque()
 
 
-def for_each(
+def map_files(
     function: str,
     paths: Sequence[str],
     arguments: tuple[object, ...],
     store: Callable[[int, Any], None],
-    most: int,
+    max_batch: int,
 ) -> None:
-    """Call `store(row, outcome)` for each path, from any thread. A worker gets up to `most` files at a time.
+    """Read files in parallel, and call `store(index, result)` for each, in any order and from any thread.
 
-    The outcome is the reader's `function(path, *arguments)`, or a string with the cause of failure.
+    The result is that of `pixels.FUNCTION(path, *arguments)`, or else a string that says why it failed. A
+    worker is given at most `max_batch` files at a time.
     """
-    count = min(thread_count(), -(-len(paths) // min(most, _FILES_WORTH_A_WORKER)))
-    batches = deque(_batches(len(paths), count, most))
+    workers = min(thread_count(), math.ceil(len(paths) / min(max_batch, _MIN_FILES_PER_WORKER)))
+    batches = deque(_batches(len(paths), workers, max_batch))
     errors: list[BaseException] = []
 
-    def drive() -> None:
+    def feed_a_worker() -> None:
         try:
-            while (rows := _take(batches)) is not None:
-                outcomes = _run(function, paths[rows.start : rows.stop], arguments)
-                for row, outcome in zip(rows, outcomes, strict=True):
-                    store(row, outcome)
+            while (batch := _pop(batches)) is not None:
+                results = _read_batch(function, paths[batch.start : batch.stop], arguments)
+                for index, result in zip(batch, results, strict=True):
+                    store(index, result)
         except BaseException as error:
             batches.clear()
             errors.append(error)
 
-    threads = [threading.Thread(target=drive, name="adamas-images", daemon=True) for _ in range(count)]
+    threads = [
+        threading.Thread(target=feed_a_worker, name="adamas-images", daemon=True) for _ in range(workers)
+    ]
     try:
         for thread in threads:
             thread.start()
         for thread in threads:
             while thread.is_alive():
-                thread.join(0.1)  # On Windows, Ctrl-C cannot end a wait that has no time limit.
+                thread.join(_POLL_SECONDS)
     finally:
         batches.clear()
     if errors:
         raise errors[0]
 
 
-def _batches(files: int, workers: int, most: int) -> Iterator[range]:
-    """Smaller towards the end, so that the workers finish together."""
+def _batches(files: int, workers: int, max_batch: int) -> Iterator[range]:
+    """Cut the files into batches that shrink towards the end, so that the workers finish together."""
     start = 0
     while start < files:
-        length = max(1, min(most, (files - start) // (2 * workers)))
+        length = max(1, min(max_batch, (files - start) // (2 * workers)))
         yield range(start, start + length)
         start += length
 
 
-def _take(items: deque[Any]) -> Any:
+def _pop(items: deque[Item]) -> Item | None:
+    """Take the first item, or return None. Testing for one first would race with other threads."""
     try:
         return items.popleft()
     except IndexError:
         return None
 
 
-def _run(
-    function: str, paths: Sequence[str], arguments: tuple[object, ...], again: bool = False
+def _read_batch(
+    function: str, paths: Sequence[str], arguments: tuple[object, ...], is_retry: bool = False
 ) -> list[Any]:
-    worker = _start() if again else _take(_idle) or _start()
+    """Read files in a worker. If it dies, read them one by one, to find the file that is to blame."""
+    worker = None if is_retry else _pop(_idle)
+    worker = worker or _start_worker()
     if worker is None:
-        return cast(list[Any], import_module(_READER).outcomes(function, paths, arguments))
-    if (outcomes := worker.ask(function, paths, arguments)) is not None:
+        from adamas.data.images.pixels import read_each  # It needs Pillow.
+
+        return read_each(function, paths, arguments)
+    results = worker.call(function, paths, arguments)
+    if results is not None:
         _idle.append(worker)
-        return outcomes
+        return results
     if len(paths) > 1:
-        return [outcome for path in paths for outcome in _run(function, [path], arguments)]
+        return [result for path in paths for result in _read_batch(function, [path], arguments)]
+    if is_retry:
+        return ["its decoder crashed or ran out of memory"]
     # The worker may have been killed from outside, so a file is blamed only if it ends a fresh one too.
-    return ["its decoder crashed or ran out of memory"] if again else _run(function, paths, arguments, True)
+    return _read_batch(function, paths, arguments, is_retry=True)
 
 
-def _start() -> _Worker | None:
-    """None where there is no interpreter to start, as in a frozen or embedded program."""
+def _start_worker() -> _Worker | None:
+    """Return a new worker, or None if no interpreter can be started, as in a frozen or embedded program."""
     if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
         return None
     with suppress(OSError):
         worker = _Worker()
-        if worker.ask("read_header", [], ()) is not None:
+        if worker.call("read_header", [], ()) is not None:
             return worker
     return None
 
 
+@atexit.register
 def _stop_all() -> None:
-    while worker := _take(_idle):
+    while worker := _pop(_idle):
         worker.stop()
 
 
-def _disown() -> None:
-    """A forked child must neither talk to its parent's workers nor hold their pipes open."""
+def _forget_workers() -> None:
+    """Drop the parent's workers in a forked child, which must neither use them nor hold their pipes open."""
     _idle.clear()
     for worker in list(_alive):
-        worker.process.poll()  # Finds that it is no child of this process, which quiets Popen's finalizer.
-        worker.let_go()
+        worker.process.poll()  # Popen learns that it is no child of this process, and will not warn of it.
+        worker.close_pipes()
 
 
-atexit.register(_stop_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+    os.register_at_fork(after_in_child=_forget_workers)

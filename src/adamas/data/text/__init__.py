@@ -1,1 +1,1 @@
-"""Text files as tables, and splitting text into words."""
+"""Text: `reader` reads text files as tables, and `words` defines how text is split into words."""

@@ -1,7 +1,8 @@
-"""Text files as a table: a row for each line, or for each file of a folder."""
+"""`read_text`, which reads text files as a table."""
 
 import io
 import os
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,33 +12,48 @@ import polars as pl
 
 from adamas.data.decoding import Text, warn_of_code_pages
 from adamas.data.listing import Kind, Source, list_files, names_in
-from adamas.data.tables.csv import CsvOptions
 from adamas.data.tables.csv.text import text_of
 from adamas.data.tables.frames import from_frames
+from adamas.data.tables.options import ReadOptions
 from adamas.errors import AdamasError
 
 MAX_CHARACTERS = 1 << 24
-"""In one row."""
+"""The most characters that one row may have."""
 
-_BLOCK = 1 << 20
-_FILES_A_FRAME = 1024
+_BLOCK_CHARACTERS = 1 << 20
+_FILES_PER_FRAME = 1024
 _DOCUMENTS = Kind("text", (".txt", ".text", ".txt.gz"))
-_ANY = Kind("text", ("",))
+_ANY_FILES = Kind("text", ("",))
 
 
 def read_text(source: Source, *, encoding: str | None = None) -> pl.LazyFrame:
-    """A `text` column with a row for each line of a file, a glob or a list of them. They may be gzipped.
+    """Read text files as a table, with a row for each line, or for each file of a folder.
 
-    A folder gives a row for each .txt file instead: its `path`, its `label` if there is a folder for each
-    class, and its `text`. Every file is read through once now, to settle its encoding and report any fault.
+    Every file is read through once here, to find its encoding and to report any fault.
+
+    Args:
+        source: A file, a glob, a folder, or a list of them. The files may be gzipped.
+        encoding: The files' encoding, such as "koi8-r". By default it is detected.
+
+    Returns:
+        A lazy table. Files give the column `text`, with a row for each line. A folder gives a row for each
+        .txt file in it, with its `path`, its `label` if there is a subfolder for each class, and its `text`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("reviews.txt").write_text("A fine film.\\nToo long.\\n")
+        >>> ad.data.read_text("reviews.txt").collect()["text"].to_list()
+        ['A fine film.', 'Too long.']
     """
-    CsvOptions(encoding=encoding)  # Refuses a name that is no encoding.
+    ReadOptions(encoding=encoding)  # This refuses a name that is no encoding.
     by_file = any(map(os.path.isdir, names_in(source)))
-    listing = list_files(source, _DOCUMENTS if by_file else _ANY)
+    listing = list_files(source, _DOCUMENTS if by_file else _ANY_FILES)
     texts = [text_of(Path(path), encoding) for path in listing.paths]
     for text in texts:
-        for _ in [_whole(text)] if by_file else _lines(text):
-            pass
+        if by_file:
+            _read_all(text)
+        else:
+            deque(_read_lines(text), maxlen=0)
     warn_of_code_pages(texts)
     if not by_file:
         return from_frames(pl.Schema({"text": pl.String}), partial(_line_frames, texts))
@@ -48,7 +64,7 @@ def read_text(source: Source, *, encoding: str | None = None) -> pl.LazyFrame:
 
 def _line_frames(texts: list[Text], _: list[str] | None) -> Iterator[pl.DataFrame]:
     for text in texts:
-        for lines in _lines(text):
+        for lines in _read_lines(text):
             yield pl.DataFrame({"text": lines}, {"text": pl.String})
 
 
@@ -58,24 +74,24 @@ def _file_frames(files: pl.DataFrame, texts: list[Text], columns: list[str] | No
         return
     contents, length = [], 0
     for done, text in enumerate(texts, 1):
-        contents.append(_whole(text))
+        contents.append(_read_all(text))
         length += len(contents[-1])
-        if length >= _BLOCK or len(contents) == _FILES_A_FRAME or done == len(texts):
+        if length >= _BLOCK_CHARACTERS or len(contents) == _FILES_PER_FRAME or done == len(texts):
             yield files[done - len(contents) : done].with_columns(text=pl.Series(contents, dtype=pl.String))
             contents, length = [], 0
 
 
-def _blocks(text: Text) -> Iterator[str]:
-    """With every line ending as a line feed."""
+def _read_blocks(text: Text) -> Iterator[str]:
+    """Yield the text in blocks, with every line ending turned into a line feed."""
     with text.open() as file:
         characters = io.TextIOWrapper(cast(BinaryIO, file), "utf-8")
-        while block := characters.read(_BLOCK):
+        while block := characters.read(_BLOCK_CHARACTERS):
             yield block
 
 
-def _whole(text: Text) -> str:
+def _read_all(text: Text) -> str:
     content = ""
-    for block in _blocks(text):
+    for block in _read_blocks(text):
         content += block
         if len(content) > MAX_CHARACTERS:
             raise AdamasError(
@@ -85,9 +101,10 @@ def _whole(text: Text) -> str:
     return content.removesuffix("\n")
 
 
-def _lines(text: Text) -> Iterator[list[str]]:
+def _read_lines(text: Text) -> Iterator[list[str]]:
+    """Yield the lines, without their endings, in a list for each block."""
     unfinished, done = "", 0
-    for block in _blocks(text):
+    for block in _read_blocks(text):
         lines = block.split("\n")
         lines[0] = unfinished + lines[0]
         if len(lines[0]) > MAX_CHARACTERS:

@@ -7,11 +7,12 @@ UNSPACED_SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myan
 
 
 def character_class(scripts: Sequence[str]) -> str:
+    """Return the pattern of one character from any of these scripts."""
     return "[" + "".join(rf"\p{{{script}}}" for script in scripts) + "]"
 
 
 def word_pattern(unspaced: Sequence[str] = UNSPACED_SCRIPTS) -> str:
-    """A word is letters and digits, with inner apostrophes, or one character of an unspaced script."""
+    """Return the pattern of a word: letters and digits with inner apostrophes, or one unspaced character."""
     single = character_class(unspaced)
     letters = rf"[\w--{single}]+"
     return rf"{single}|{letters}(?:'{letters})*"

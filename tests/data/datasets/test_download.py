@@ -56,7 +56,7 @@ def server(tmp_path, monkeypatch):
 
     def use_mirrors(*behaviours):
         sources = {
-            name: download.Source(
+            name: download.PublishedFiles(
                 tuple(f"http://127.0.0.1:{server.server_port}/{each}/{name}/" for each in behaviours),
                 {file: hashlib.sha256(content).hexdigest() for file, content in files.items()},
             )

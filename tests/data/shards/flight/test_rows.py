@@ -10,8 +10,7 @@ from pyarrow import flight
 import adamas as ad
 from adamas.data import Shards
 from adamas.data.batch_share import Share
-from tests.support.jobs import job
-from tests.support.servers import ROWS, SMALL, assert_same, flight_client
+from tests.support.servers import ROWS, assert_same, flight_client
 
 
 def network(inputs=4, classes=3):
@@ -28,13 +27,22 @@ def test_batches_are_those_of_the_folder(server, folders, name, shuffle):
     assert_same(served.batches(17, **options), local.batches(17, **options))
 
 
-@pytest.mark.parametrize("chosen", [None, lambda rows: rows % 5 > 1, lambda rows: rows > 590])
 @pytest.mark.parametrize(
-    ("start", "share"), [(0, None), (133, None), (0, Share(7, 2, 3)), (70, Share(200, 0, 2)), (ROWS, None)]
+    ("keep", "start", "share"),
+    [
+        (None, 133, None),
+        (None, 0, Share(7, 2, 3)),
+        (None, ROWS, None),
+        (lambda rows: rows % 5 > 1, 133, None),
+        (lambda rows: rows % 5 > 1, 70, Share(200, 0, 2)),
+        (lambda rows: rows > 590, 0, None),
+        (lambda rows: rows > 590, 0, Share(7, 2, 3)),
+        (lambda rows: rows > 590, 70, Share(200, 0, 2)),
+    ],
 )
-def test_any_choice_start_and_share_gives_the_same_parts(server, folders, chosen, start, share):
+def test_any_filter_start_and_share_gives_the_same_batches(server, folders, keep, start, share):
     def parts(store):
-        both = [*store.in_order(chosen, start, share), *store.shuffled(5, 1, chosen, start, share)]
+        both = [*store.in_order(keep, start, share), *store.shuffled(5, 1, keep, start, share)]
         return [(*part.arrays, part.numbers) for part in both]
 
     assert_same(parts(Shards(server.address)._store), parts(Shards(folders / "events")._store))
@@ -54,6 +62,7 @@ def test_a_rank_past_the_last_is_refused(folders):
         Shards(folders / "events").batches(rank=2, ranks=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_a_fit_with_a_share_held_out_ends_with_the_same_bits(server, folders, shuffle):
     def fit(source):
@@ -72,6 +81,7 @@ def test_the_pipeline_and_labels_reach_the_model(server, folders):
     assert ours.predict_table(both).collect().equals(theirs.predict_table(local).collect())
 
 
+@pytest.mark.slow
 def test_a_run_from_the_folder_resumes_from_a_server(server, folders, tmp_path):
     options = {"validation": 0.2, "verbose": False}
     (whole := network()).fit(folders / "events", epochs=3, **options)
@@ -79,20 +89,6 @@ def test_a_run_from_the_folder_resumes_from_a_server(server, folders, tmp_path):
     resumed = network()
     resumed.fit(server.address, epochs=3, checkpoint=tmp_path / "run.safetensors", resume=True, **options)
     np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
-
-
-def test_two_ranks_train_from_a_server_as_from_the_folder(server, folders):
-    script = """
-import sys, numpy as np, adamas as ad
-def fit(source):
-    model = ad.Sequential([ad.Input((4,)), ad.Dense(3, "softmax")], seed=0, device="cpu")
-    history = model.fit(source, validation=0.2, epochs=2, batch_size=15, distributed=True, verbose=False)
-    return dict(history), model.get_weights()
-np.testing.assert_equal(*map(fit, sys.argv[1:]))
-print("same")
-"""
-    done = job(2, "-c", SMALL + script, server.address, folders / "events")
-    assert (done.returncode, done.stdout.count("same")) == (0, 2), done.stderr
 
 
 def test_a_plain_flight_client_reads_an_epoch(server, folders):

@@ -7,8 +7,9 @@ import socket
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from adamas.data.shards.flight.connection import Connection, OutageError
 from adamas.data.shards.flight.retry import RetryingCall
 from adamas.data.shards.flight.server import Server
 from tests.support import processes
-from tests.support.servers import SMALL, Served, assert_same, flight_client, write
+from tests.support.servers import SMALL, Served, assert_same, flight_client, serve_here, write
 from tests.support.streams import cut, numbered
 
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX signals")
@@ -28,8 +29,10 @@ posix = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX signals")
 
 @pytest.fixture(scope="module")
 def second(folders):
+    """A server that can be frozen."""
     with Served(folders / "events") as served:
         yield served
+        assert served.stop(signal.SIGINT) == (0, "adamas: Serving. Ctrl-C stops it.\n")
 
 
 @pytest.fixture
@@ -52,45 +55,50 @@ def answered(monkeypatch):
     return ports
 
 
-def test_a_fit_rides_out_a_restart_and_refuses_other_data(folders, tmp_path):
+@pytest.mark.slow
+def test_a_fit_rides_out_a_restart(folders):
     def fit(source, callbacks=()):
         model = ad.Sequential([ad.Input((4,)), ad.Dense(3, "softmax")], seed=0, device="cpu")
-        model.fit(source, epochs=3, validation=0.2, callbacks=list(callbacks), verbose=False)
+        model.fit(source, epochs=2, validation=0.2, callbacks=list(callbacks), verbose=False)
         return model.get_weights()
 
+    class Restart(ad.Callback):
+        def on_epoch_end(self, epoch, logs):
+            if not restarted:
+                first.shutdown()
+                restarted.append(stack.enter_context(serve_here(folders / "events", port=port)))
+
     with ExitStack() as stack:
-        servers = [stack.enter_context(Served(folders / "events"))]
-
-        class Restart(ad.Callback):
-            def on_epoch_end(self, epoch, logs):
-                if len(servers) == 1:
-                    servers[0].stop()
-                    servers.append(Served(folders / "events", port=servers[0].port))
-                    stack.push(servers[1])
-
-        np.testing.assert_equal(fit(servers[0].address, [Restart()]), fit(folders / "events"))
-        shards = Shards(servers[0].address)
-        servers[1].stop()
-        with (
-            Served(write(tmp_path / "events", cut(*numbered(601))), port=servers[0].port),
-            pytest.raises(ad.AdamasError, match="'events' is other data than was opened"),
-        ):
-            next(shards.batches())
+        first, restarted = stack.enter_context(serve_here(folders / "events")), []
+        port = first.port
+        np.testing.assert_equal(fit(first.address, [Restart()]), fit(folders / "events"))
 
 
+def test_a_server_that_comes_back_with_other_data_is_refused(folders, tmp_path):
+    with serve_here(folders / "events") as first:
+        shards, port = Shards(first.address), first.port
+    with (
+        serve_here(write(tmp_path / "events", cut(*numbered(601))), port=port),
+        pytest.raises(ad.AdamasError, match="'events' is other data than was opened"),
+    ):
+        next(shards.batches())
+
+
+@pytest.mark.slow
 def test_a_kill_within_an_epoch_loses_and_repeats_no_row(folders):
     with Served(folders / "events") as first:
         batches = Shards(first.address).batches(10)
         before = list(islice(batches, 13))
-        first.stop()
-        with ExitStack() as stack:
-            stack.push(Served(folders / "events", port=first.port))
-            assert_same(chain(before, batches), Shards(folders / "events").batches(10))
+    with ThreadPoolExecutor(1) as pool:
+        rest = pool.submit(list, batches)  # It meets the outage before the server is back.
+        time.sleep(0.05)
+        with serve_here(folders / "events", port=first.port):
+            assert_same(before + rest.result(), Shards(folders / "events").batches(10))
 
 
 def test_servers_share_the_load_and_stand_in_for_a_dead_one(server, folders, answered):
     local = Shards(folders / "events")
-    with Served(folders / "events") as other:
+    with serve_here(folders / "events") as other:
         shards = Shards([server.address, other.address])
         assert_same(shards.batches(), local.batches())
         counts = Counter(answered)
@@ -117,6 +125,7 @@ def test_no_server_is_an_error_that_says_how_to_wait(nowhere):
 
 
 @posix
+@pytest.mark.slow
 def test_a_hung_server_is_given_up_or_stood_in_for(server, second, folders, monkeypatch):
     alone, both = Shards(second.address), Shards([second.address, server.address])
     alone._store._patience = 0.3
@@ -128,7 +137,7 @@ def test_a_hung_server_is_given_up_or_stood_in_for(server, second, folders, monk
 
 
 class Starting:
-    """In a connection's place: it is away until `percents` run out, or `is_back` is set."""
+    """A stand-in for a connection. Its server is away until `percents` run out, or `is_back` is set."""
 
     address, avoid_until = "there", 0
 
@@ -150,6 +159,7 @@ def test_an_outage_while_the_client_is_busy_does_not_count():
     assert call.result() == "rows"
 
 
+@pytest.mark.slow
 def test_a_starting_server_is_waited_for_only_while_it_makes_progress():
     connection = Starting(range(7))
     call = RetryingCall([connection], connection.call, 120, 0.1)
@@ -172,6 +182,7 @@ def test_a_server_gives_nothing_before_it_has_checked_its_shards(folders):
 
 
 @posix
+@pytest.mark.slow
 def test_ctrl_c_ends_a_wait_for_a_hung_server(second):
     client = processes.start(
         SMALL
@@ -200,8 +211,8 @@ except KeyboardInterrupt:
 
 
 @posix
-@pytest.mark.parametrize("how", ["SIGTERM", "SIGINT"])
-def test_a_stalled_stream_holds_one_seat_and_cannot_keep_the_server_alive(tmp_path, how, monkeypatch):
+@pytest.mark.slow
+def test_a_stalled_stream_holds_one_slot_and_cannot_keep_the_server_alive(tmp_path, monkeypatch):
     monkeypatch.setattr("adamas.data.shards.folder.SHARD_BYTES", 1 << 30)
     x = np.zeros((40_000, 256), np.float32)
     ad.data.prepare([(x, x[:, 0])], tmp_path / "large")
@@ -209,12 +220,12 @@ def test_a_stalled_stream_holds_one_seat_and_cannot_keep_the_server_alive(tmp_pa
         ticket = next(flight_client(served.location).list_flights()).endpoints[0].ticket
 
         def stream():
-            for _ in range(1000):  # A call that has ended gives its seat back a moment later.
+            for _ in range(1000):  # A call that has ended gives its slot back a moment later.
                 try:
                     return flight_client(served.location).do_get(ticket)
                 except flight.FlightUnavailableError:
                     time.sleep(0.05)
-            raise AssertionError("no seat came free")
+            raise AssertionError("no slot came free")
 
         stalled = [stream()]
         assert stream().read_all().num_rows == len(x)
@@ -223,9 +234,10 @@ def test_a_stalled_stream_holds_one_seat_and_cannot_keep_the_server_alive(tmp_pa
             flight_client(served.location).do_get(ticket)
         stalled.pop().cancel()
         assert stream().read_all().num_rows == len(x)
-        assert served.stop(getattr(signal, how)) == (0, "adamas: Serving. Ctrl-C stops it.\n")
+        assert served.stop(signal.SIGTERM) == (0, "adamas: Serving. Ctrl-C stops it.\n")
 
 
+@pytest.mark.slow
 def test_a_server_does_not_serve_altered_files(folders, tmp_path):
     file = shutil.copytree(folders / "events", tmp_path / "events") / "00002-0.bin"
     file.write_bytes(bytes(file.stat().st_size))

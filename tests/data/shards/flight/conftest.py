@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from adamas import data
-from tests.support.servers import Served, write
+from tests.support.servers import serve_here, write
 from tests.support.streams import cut, small_parts  # noqa: F401
 
 
@@ -25,6 +25,7 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(folders):
-    with Served(folders / "events", folders / "table", folders / "odd one") as served:
-        yield served
-        assert served.stop()[1] == "adamas: Serving. Ctrl-C stops it.\n"
+    logged = []
+    with serve_here(folders / "events", folders / "table", folders / "odd one", log=logged.append) as server:
+        yield server
+    assert logged == []

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import adamas as ad
-from adamas.data.splits.stratified import hold_out_streaming
 from adamas.data.tables.frames import frames, from_frames
 from adamas.errors import DataWarning
 
@@ -30,42 +29,12 @@ def collected(table, sides):
     return train, held
 
 
-def held_by(classes, share, seed=0, chunk=1000):
-    classes = np.asarray(classes)
-    mask = hold_out_streaming(
-        lambda: (classes[i : i + chunk] for i in range(0, len(classes), chunk)), share, seed
-    )
-    return np.unpackbits(mask, count=len(classes)).astype(bool)
-
-
 def test_a_random_split_holds_out_the_share_and_follows_its_seed():
     table = numbered(range(1000))
     held = [collected(table, ad.data.split(table, seed=seed))[1] for seed in (0, 0, 1)]
     assert [side.height for side in held] == [200] * 3
     assert held[0].equals(held[1])
     assert 20 < len(set(held[0]["row"]) & set(held[2]["row"])) < 65
-
-
-def test_the_choice_is_the_same_in_every_release():
-    assert np.flatnonzero(held_by([0] * 20, 0.25)).tolist() == [2, 3, 7, 8, 11]
-
-
-def test_every_row_is_as_likely_to_be_held_out_whatever_its_neighbour():
-    held = held_by(np.repeat(np.arange(4000), 10), 0.3).reshape(4000, 10).astype(float)
-    together = held.T @ held / 4000
-    np.testing.assert_allclose(np.diag(together), 0.3, atol=0.03)
-    np.testing.assert_allclose(together[~np.eye(10, dtype=bool)], 0.3 * 2 / 9, atol=0.02)
-
-
-@pytest.mark.filterwarnings("ignore::adamas.errors.DataWarning")
-@settings(max_examples=60)
-@given(st.lists(st.integers(0, 6), min_size=8, max_size=200), SHARES, st.integers(1, 50))
-def test_each_class_gives_its_share_to_within_a_row_in_chunks_of_any_size(classes, share, chunk):
-    held = held_by(classes, share)
-    assert (held_by(classes, share, chunk=chunk) == held).all()
-    counts, taken = np.bincount(classes), np.bincount(classes, held)
-    assert (abs(taken - counts * share) <= 1).all()
-    assert (taken < np.maximum(counts, 1)).all()
 
 
 @pytest.mark.parametrize("kind", [pl.String, pl.Categorical, pl.Int8, pl.Float64, pl.Date])

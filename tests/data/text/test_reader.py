@@ -43,7 +43,7 @@ def read(source, **options):
     ids=["clean", "unended", "bom", "utf-16", "utf-16 crlf", "cr", "gzip"],
 )
 def test_files_as_people_save_them_read_as_the_clean_one(content, block, monkeypatch):
-    monkeypatch.setattr(reader, "_BLOCK", block)
+    monkeypatch.setattr(reader, "_BLOCK_CHARACTERS", block)
     assert read(write("d/a.txt", content)) == LINES
     assert read("d") == [CLEAN[:-1]]
 
@@ -64,7 +64,7 @@ def test_files_follow_each_other_and_only_line_ends_end_a_line():
 
 
 def test_class_folders_give_a_row_for_each_file(monkeypatch):
-    monkeypatch.setattr(reader, "_FILES_A_FRAME", 2)
+    monkeypatch.setattr(reader, "_FILES_PER_FRAME", 2)
     for name, content in {"pos/1.txt": b"good\r\nfilm\r\n", "neg/1.txt": b"", "neg/2.txt": b"bad"}.items():
         write(f"d/{name}", content)
     write("d/README.txt", b"About")

@@ -98,6 +98,7 @@ def test_a_file_cut_at_any_byte_is_refused(tmp_path, files):
             load("mnist", write(tmp_path, files | {TEST_LABELS: files[TEST_LABELS][:length]}))
 
 
+@pytest.mark.slow
 def test_published_mnist_loads_with_no_second_copy(shared_data):
     tracemalloc.start()
     try:

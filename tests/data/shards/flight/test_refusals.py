@@ -19,7 +19,7 @@ from adamas.data.shards.flight.credentials import read_token
 from adamas.data.shards.flight.tickets import window_checksum
 from tests.conftest import missing
 from tests.support import processes
-from tests.support.servers import ROWS, SMALL, Served, assert_same, flight_client
+from tests.support.servers import ROWS, SMALL, Served, assert_same, flight_client, serve_here
 
 TOKEN = "correct-horse-battery"
 
@@ -30,7 +30,8 @@ def certificate(tmp_path_factory):
         missing("openssl is not installed")
     folder = tmp_path_factory.mktemp("tls")
     for name in ("own", "other"):
-        flags = f"-newkey rsa:2048 -nodes -keyout {name}.key -out {name}.pem -subj /CN=localhost"
+        flags = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+        flags += f" -keyout {name}.key -out {name}.pem"
         command = ["openssl", "req", "-x509", *flags.split(), "-addext", "subjectAltName=DNS:localhost"]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
     (folder / "token").write_text(TOKEN + "\n")
@@ -120,6 +121,7 @@ def test_other_calls_and_descriptors_are_refused(server):
         Shards(f"{server.location}/x")
 
 
+@pytest.mark.slow
 def test_a_token_and_tls_let_in_whoever_has_both(guarded, folders, certificate, monkeypatch):
     shards = Shards(guarded.address, token=TOKEN, ca=certificate / "own.pem")
     assert repr(shards) == f"Shards('grpc+tls://localhost:{guarded.port}/events')"
@@ -140,6 +142,7 @@ def test_a_token_and_tls_let_in_whoever_has_both(guarded, folders, certificate, 
     ],
     ids=range(6),
 )
+@pytest.mark.slow
 def test_a_wrong_token_is_refused_and_never_shown(guarded, certificate, token, message):
     with pytest.raises(ad.AdamasError, match=message) as error:
         Shards(guarded.address, token=token, ca=certificate / "own.pem")
@@ -153,9 +156,8 @@ def test_a_tokens_file_may_come_from_any_shell(encoding, tmp_path):
 
 
 def test_every_call_needs_the_token(folders):
-    with server_module.Server([folders / "events"], "127.0.0.1", 0, TOKEN, None, 4, print) as own:
-        own.check()
-        client = flight_client(own.addresses[0].location)
+    with serve_here(folders / "events", token=TOKEN) as server:
+        client = flight_client(server.location)
         options = flight.FlightCallOptions(headers=[(b"authorization", f"Bearer {TOKEN}".encode())])
         ticket = next(client.list_flights(options=options)).endpoints[0].ticket
         for call in (lambda: list(client.list_flights()), lambda: client.do_get(ticket)):
@@ -163,12 +165,20 @@ def test_every_call_needs_the_token(folders):
                 call()
 
 
-def test_a_certificate_may_be_named_in_the_environment(guarded, certificate):
+@pytest.mark.slow
+def test_the_environment_names_a_certificate_but_cannot_divert_a_client_to_a_proxy(guarded, certificate):
     script = f"{SMALL}print(len(ad.data.Shards({guarded.address!r}, patience=60)))"
     variables = {"ADAMAS_TOKEN": TOKEN, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": str(certificate / "own.pem")}
-    assert processes.output_of(script, **variables) == str(ROWS)
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        variables |= dict.fromkeys(("grpc_proxy", "https_proxy", "http_proxy"), address)
+        assert processes.output_of(script, **variables, no_proxy="", no_grpc_proxy="") == str(ROWS)
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
 
 
+@pytest.mark.slow
 def test_a_certificate_of_another_signer_or_host_is_refused(guarded, certificate):
     for address, ca in (guarded.address, "other"), (guarded.address.replace("localhost", "127.0.0.1"), "own"):
         with pytest.raises(ad.AdamasError, match="is not trusted, or is for another host"):
@@ -177,17 +187,6 @@ def test_a_certificate_of_another_signer_or_host_is_refused(guarded, certificate
         Shards(guarded.address, ca=certificate / "token")
     with pytest.raises(ad.AdamasError, match="ca is for TLS"):
         Shards(guarded.address.replace("+tls", ""), ca=certificate / "own.pem")
-
-
-def test_proxy_variables_do_not_divert_a_client(server):
-    with socket.create_server(("127.0.0.1", 0)) as proxy:
-        own = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        variables = dict.fromkeys(("grpc_proxy", "https_proxy", "http_proxy"), own)
-        script = f"{SMALL}print(len(ad.data.Shards({server.address!r}, patience=60)))"
-        assert processes.output_of(script, **variables, no_proxy="", no_grpc_proxy="") == str(ROWS)
-        proxy.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            proxy.accept()
 
 
 @pytest.mark.parametrize(
@@ -237,6 +236,7 @@ def test_the_default_is_loopback(refusal, folders):
     assert "got as far as binding 127.0.0.1." in refusal(folders / "events")
 
 
+@pytest.mark.slow
 def test_bad_flags_are_explained(refusal, folders, certificate, tmp_path):
     events, own = folders / "events", certificate / "own.pem"
     (tmp_path / "empty").touch()

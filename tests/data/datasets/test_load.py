@@ -18,6 +18,7 @@ def test_every_ten_rows_of_the_sample_hold_each_digit_once():
         assert len(np.unique(rounds, axis=0)) > 0.9 * len(rounds)
 
 
+@pytest.mark.slow
 def test_the_sample_is_what_its_notice_describes(shared_data):
     (images, labels), _ = load("mnist", shared_data / "mnist")
     source = np.concatenate([np.flatnonzero(labels == digit)[:500] for digit in range(10)])
@@ -80,6 +81,7 @@ def test_a_tilde_means_the_home_folder(tmp_path, monkeypatch):
     assert_loaded(load("mnist", "~/digits"), DIGITS)
 
 
+@pytest.mark.slow
 def test_loading_without_a_download_imports_no_http_library():
     code = (
         "import sys; from adamas.data.datasets import load; load('mnist-sample');"

@@ -12,7 +12,7 @@ from PIL import Image
 import adamas as ad
 from adamas import data
 
-RELEASED = Path(__file__).parents[1] / "formats" / "released"
+RELEASED = Path(__file__).parents[2] / "formats" / "released"
 
 
 @pytest.fixture(autouse=True)
@@ -147,6 +147,7 @@ def test_a_stored_pipeline_of_version_1_scales_each_file_as_it_did():
     assert pixels(pipeline, paths).tolist() == [[0, 0, 1, 100], [0, 51, 102, 255]]
 
 
+@pytest.mark.slow
 def test_fit_learns_from_a_folder_of_faint_images():
     for count in range(0, 120, 4):
         saved(f"faint/{'dark' if count < 60 else 'light'}/{count}.png", [[count] * 2] * 2, np.uint16)

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from adamas.data.datasets import load, streams
+from adamas.data.datasets import load, reading
 from adamas.errors import AdamasError
 from tests.data.dataset_files import (
     ARCHIVE,
@@ -50,6 +50,7 @@ def test_a_half_extracted_archive_is_read_from_the_archive(tmp_path):
     assert_loaded(load("cifar10", write(tmp_path, INCOMPLETE | {ARCHIVE: TAR_GZ})), PHOTOS)
 
 
+@pytest.mark.slow
 def test_full_batches_load_with_no_second_copy(tmp_path):
     images, labels = random_split(10_000, (32, 32, 3))
     batch = cifar_files((PHOTOS[0], (images, labels)))["test_batch.bin"]
@@ -123,7 +124,7 @@ def test_a_faulty_archive_is_named_with_its_fault(tmp_path, fault):
     "start", [TAR, header_claiming(2**32, tarfile.GNUTYPE_LONGNAME)], ids=["padding", "long name"]
 )
 def test_bytes_outside_the_entries_count_towards_the_limit(tmp_path, monkeypatch, start):
-    monkeypatch.setattr(streams, "MAX_BYTES", 2**21)
+    monkeypatch.setattr(reading, "MAX_BYTES", 2**21)
     with pytest.raises(AdamasError, match="unpacks to more than the limit"):
         load("cifar10", write(tmp_path, {ARCHIVE: gzip_bomb(start, 4096)}))
 

@@ -11,7 +11,8 @@ from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 import adamas as ad
-from adamas.data.images import decode, probe, workers
+from adamas.data.images import workers
+from adamas.data.images.decoding import decode, probe
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
@@ -178,6 +179,7 @@ def test_bad_arguments_are_refused(arguments, message):
         decode(*arguments)
 
 
+@pytest.mark.slow
 def test_workers_that_were_killed_are_replaced_and_no_file_is_blamed():
     paths = shades(40)
     before = decode(paths, (4, 4))[0]
@@ -195,9 +197,20 @@ def test_a_frozen_program_decodes_without_starting_itself_again(monkeypatch):
     assert not workers._idle
 
 
+@pytest.mark.slow
+def test_a_decoding_process_reads_an_eight_bit_image_without_numpy():
+    code = (
+        "import sys; from adamas.data.images import pixels;"
+        "assert pixels.read_pixels('a.png', (1, 1), 1, 'crop', 'nominal') == bytes([77]);"
+        "assert not {'numpy', 'polars'} & set(sys.modules)"
+    )
+    saved(Image.new("L", (2, 2), 77))
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 SCRIPT = """
 import os, signal, sys, threading
-from adamas.data.images import decode
+from adamas.data.images.decoding import decode
 paths = [f"{shade}.png" for shade in range(40)]
 def is_right():
     return decode(paths * 9, (1, 1), 1)[0].ravel().tolist() == list(range(40)) * 9
@@ -218,6 +231,7 @@ except KeyboardInterrupt:
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_can_fork_and_be_interrupted(tmp_path):
     shades(40)
     (tmp_path / "script.py").write_text(SCRIPT)

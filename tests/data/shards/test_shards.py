@@ -17,7 +17,7 @@ from tests.support import processes
 from tests.support.networks import classifier, points
 from tests.support.streams import cut, no_thread_outlives_a_call, numbered, small_parts  # noqa: F401
 
-RELEASED = Path(__file__).parents[1] / "formats" / "released"
+RELEASED = Path(__file__).parents[2] / "formats" / "released"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
 
 
@@ -109,6 +109,7 @@ def test_a_refused_prepare_leaves_the_earlier_shards_and_nothing_else(path, sour
 
 
 @posix
+@pytest.mark.slow
 def test_a_killed_prepare_leaves_nothing_that_opens(path):
     before = contents(path)
     process = processes.start(f"""

@@ -10,21 +10,16 @@ from pyarrow import flight
 import adamas as ad
 from adamas.data import Shards
 from adamas.data.shards.flight import records
-from adamas.data.shards.flight.server import Server
 from adamas.data.shards.manifest import checksum
-from tests.support.servers import flight_client
+from tests.support.servers import flight_client, serve_here
 
 
 @pytest.fixture
 def faulty(folders):
-    """In this process, so that a test can spoil it."""
-    with Server([folders / "events"], "127.0.0.1", 0, None, None, 16, (told := []).append) as server:
-        server.check()
-        server.address, server.dataset, server.told = (
-            str(server.addresses[0]),
-            server.datasets["events"],
-            told,
-        )
+    """A server for one test to spoil."""
+    logged = []
+    with serve_here(folders / "events", log=logged.append) as server:
+        server.dataset, server.logged = server.datasets["events"], logged
         yield server
 
 
@@ -127,4 +122,4 @@ def test_a_servers_own_failure_goes_to_its_log_and_not_to_the_client(faulty):
     with pytest.raises(flight.FlightInternalError, match="its log says why") as error:
         flight_client(faulty.addresses[0].location).do_get(ticket)
     assert "Zero" not in str(error.value)
-    assert faulty.told == ["A request failed: ZeroDivisionError: division by zero"]
+    assert faulty.logged == ["A request failed: ZeroDivisionError: division by zero"]
