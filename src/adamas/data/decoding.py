@@ -56,7 +56,7 @@ class Text:
             raise self._decoding_error() from None
 
     def line(self, offset: int) -> int:
-        """Return the line of an offset in what `open` gives. Only messages need this, so it reads the file."""
+        """Return the line of an offset in what `open` gives. It reads the file, so it is for messages."""
         line = 1
         last_byte = b""  # A CRLF may span two blocks.
         with self.open() as file:
@@ -148,7 +148,7 @@ def _detect_encoding(block: bytes, code_page: str | None) -> str:
 
 
 def _sample(block: bytes) -> bytes:
-    """Return the first distinct words with adjacent non-ASCII bytes, which are what tells the encodings apart.
+    """Return the first distinct words with adjacent non-ASCII bytes, which tell the encodings apart.
 
     chardet is made for prose, and a table's digits, repeats and lone signs such as £ mislead it.
     """

@@ -75,7 +75,7 @@ class Listing:
 
 
 def list_files(source: Source, kind: Kind) -> Listing:
-    """List the files of folders and globs in sorted order. A file that is named counts whatever its suffix."""
+    """List the files of folders and globs in sorted order. A named file counts whatever its suffix."""
     listing = Listing(kind)
     names = names_in(source)
     for name in names:
@@ -91,8 +91,8 @@ def list_files(source: Source, kind: Kind) -> Listing:
             raise AdamasError(f"No file or folder is called {shown(name)}, and no file matches it as a glob.")
     if not listing.paths:
         raise AdamasError(
-            f"Expected {kind.noun} files ({', '.join(kind.suffixes)}) in {_first_few(names)}, but found none. "
-            f"{listing.describe_left_out()}".rstrip()
+            f"Expected {kind.noun} files ({', '.join(kind.suffixes)}) in {_first_few(names)}, but found "
+            f"none. {listing.describe_left_out()}".rstrip()
         )
     if 0 < len(listing.labels) < len(listing.paths):
         raise AdamasError(
@@ -176,8 +176,8 @@ def _add_folder(listing: Listing, folder: str) -> None:
     if len(loose) > max(_MAX_LOOSE_FILES, _MAX_LOOSE_SHARE * sum(map(len, classes.values()))):
         raise AdamasError(
             f"{len(loose):,} {listing.kind.noun} files in {folder} lie beside its class folders, and have no "
-            f"label: {_first_few(loose)}. Move them into a class or out of the folder. To read all files without "
-            f'labels, give the glob "{os.path.join(glob.escape(folder), "**")}".'
+            f"label: {_first_few(loose)}. Move them into a class or out of the folder. To read all files "
+            f'without labels, give the glob "{os.path.join(glob.escape(folder), "**")}".'
         )
     for path in loose:
         listing.leave_out(path, "beside the class folders, so without a label")

@@ -208,6 +208,7 @@ def test_columns_with_names_like_patterns(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_jagged_branches_match_uproots(shared_data, monkeypatch):
     monkeypatch.setattr(root_files, "FRAME_ROWS", 1000)
     path = shared_data / "physics" / "uproot-HZZ.root"

@@ -326,6 +326,7 @@ print(*table.columns, *table.row(0), *table.row(1), sep="|")
 """
 
 
+@pytest.mark.slow
 def test_pandas_needs_no_pyarrow_and_keeps_a_named_index():
     done = subprocess.run([sys.executable, "-c", PANDAS], capture_output=True, text=True)
     assert done.stdout.strip() == (

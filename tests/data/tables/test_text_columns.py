@@ -8,6 +8,7 @@ import pytest
 
 from adamas.data import read_table
 from adamas.data.tables.formats import json_files
+from adamas.data.tables.reader import open_table
 from adamas.errors import AdamasError, DataWarning
 
 
@@ -123,3 +124,12 @@ def test_a_row_is_traced_to_its_file_and_line(tmp_path, monkeypatch):
 def test_a_word_can_be_missing_in_a_table_with_floats():
     table = read_table({"x": [1.5, 2.5], "note": ["fine", "unknown"]}, missing=["unknown"])
     assert table.collect().rows() == [(1.5, "fine"), (2.5, None)]
+
+
+def test_parse_text_types_the_text_that_nothing_else_has(tmp_path):
+    text = {"price": ["$1.50", "$2"], "code": ["1", "2"], "note": ["a", "b"]}
+    pl.DataFrame(text).write_parquet(tmp_path / "a.parquet")
+    table = open_table(tmp_path / "a.parquet", parse_text=True, types={"code": str})
+    assert table.collect().rows() == [(1.5, "1", "a"), (2.0, "2", "b")]
+    assert table.conventions.units == {"price": "$"}
+    assert table.place(1).endswith("a.parquet, row 1")
