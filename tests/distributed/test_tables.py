@@ -4,6 +4,7 @@ The ranks are threads here. `test_prepare.py` runs the same code under MPI.
 """
 
 import json
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,22 +26,24 @@ class ThreadGroup(type(SINGLE_PROCESS)):
     def __init__(self, rank, barrier, messages):
         self.rank, self._barrier, self._messages = rank, barrier, messages
 
-    def swap(self, message):
-        self._messages[self.rank] = message
+    def on_each(self, topic, work):
+        self._messages[self.rank] = pickle.dumps(work())
         self._barrier.wait()
-        messages = list(self._messages)
+        results = list(map(pickle.loads, self._messages))
         self._barrier.wait()
-        return messages
+        return results
+
+    def on_first(self, topic, work):
+        return self.on_each(topic, lambda: None if self.rank else work())[0]
 
 
 def on_ranks(paths, options):
+    """Return each rank's table or error."""
     barrier, messages = threading.Barrier(RANKS, timeout=60), [None] * RANKS
 
     def read(rank):
-        ranks = ThreadGroup(rank, barrier, messages)
         try:
-            with ranks.together("reading"):
-                return read_share(paths, Division(ranks), **options)
+            return read_share(paths, Division(ThreadGroup(rank, barrier, messages)), **options)
         except AdamasError as error:
             return error
 

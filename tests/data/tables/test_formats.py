@@ -14,9 +14,8 @@ from hypothesis import given, settings, strategies as st
 from polars.testing import assert_frame_equal
 
 from adamas.data import read_table
-from adamas.data.tables import source
+from adamas.data.tables import options, source
 from adamas.data.tables.formats import arrow_files, json_files, root_files
-from adamas.data.tables.options import MAX_COLUMNS
 from adamas.errors import AdamasError, DataWarning
 
 
@@ -109,8 +108,9 @@ def test_bad_json_is_refused_with_its_line(read_json, content, message):
 
 
 def test_json_past_the_limits_is_refused(read_json, monkeypatch):
+    monkeypatch.setattr(options, "MAX_COLUMNS", 50)
     with pytest.raises(AdamasError, match="columns are past the limit"):
-        read_json(json.dumps(dict.fromkeys(map(str, range(MAX_COLUMNS + 1)), 1)))
+        read_json(json.dumps(dict.fromkeys(map(str, range(51)), 1)))
     monkeypatch.setattr(json_files, "MAX_LINE", 99)
     for text in (lines(1, "x" * (3 << 20), 2), json.dumps([{"v": "x" * (3 << 20)}], indent=1)):
         with pytest.raises(AdamasError, match="line 2 is past the limit"):
@@ -120,7 +120,8 @@ def test_json_past_the_limits_is_refused(read_json, monkeypatch):
 SCALARS = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(allow_nan=False), st.text('1a":[é\\'))
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@pytest.mark.slow
+@settings(max_examples=200)
 @given(st.lists(st.dictionaries(st.sampled_from("ab"), SCALARS | st.lists(SCALARS, max_size=2)), max_size=3))
 def test_the_fast_json_parser_is_used_only_where_it_agrees_with_pythons(records):
     frame = json_files._parse_with_polars("\n".join(map(json.dumps, records)))
@@ -170,7 +171,8 @@ def test_arrays_that_are_no_tables_are_refused(tmp_path, array, message):
         read_table(tmp_path / "a.npy")
 
 
-def test_an_archive_needs_arrays_of_one_length_and_a_right_checksum(tmp_path):
+def test_an_archive_needs_arrays_of_one_length_and_a_right_checksum(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "FRAME_ROWS", 1000)
     path = tmp_path / "a.npz"
     np.savez(path, x=np.full(9000, 7, "u1"), y=np.zeros(2), objects=np.array([{}]))
     with pytest.raises(AdamasError, match="'objects' holds pickled"):

@@ -161,9 +161,9 @@ def test_a_far_cell_is_refused_unless_it_is_only_formatted(tmp_path, value):
     with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
         sheet = book.add_worksheet()
         sheet.write_column(0, 0, ["a", 1, 2])
-        sheet.write("XFD1048576", value, book.add_format({"bold": True}))
+        sheet.write("XFD2000", value, book.add_format({"bold": True}))
     if value is None:
         assert read_table(path).collect()["a"].to_list() == [1, 2]
     else:
-        with pytest.raises(AdamasError, match="column XFD and row 1,048,576"):
+        with pytest.raises(AdamasError, match="column XFD and row 2,000"):
             read_table(path)

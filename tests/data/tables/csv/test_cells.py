@@ -82,6 +82,13 @@ TEXTS = {
 }
 
 
+@pytest.fixture
+def small_chunk_bytes(request):
+    """A long column is cut into about five chunks, since each takes time."""
+    cells = request.node.callspec.params.get("cells", ())
+    return max(40, sum(len(cell) + 3 for cell in cells) // 5)
+
+
 @pytest.mark.parametrize(("cells", "values"), VALUES, ids=lambda cells: ascii(cells[0]))
 def test_cells_have_the_values_that_people_mean(read_cells, chunking, cells, values):
     found = read_cells(cells).to_list()
@@ -99,9 +106,9 @@ def test_a_stray_cell_is_an_error_with_two_ways_out(read_cells, chunking, cells,
     assert read_cells(cells, types={"x": str}).to_list() == cells
 
 
-@pytest.mark.parametrize("name", TEXTS)
-def test_text_with_some_numbers_is_text(read_cells, chunking, name):
-    assert read_cells(TEXTS[name]).to_list() == TEXTS[name]
+@pytest.mark.parametrize("cells", TEXTS.values(), ids=list(TEXTS))
+def test_text_with_some_numbers_is_text(read_cells, chunking, cells):
+    assert read_cells(cells).to_list() == cells
 
 
 def test_strings_from_other_formats_follow_the_same_rules():

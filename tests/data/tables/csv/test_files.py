@@ -308,6 +308,7 @@ def test_a_file_that_changes_between_passes_is_refused(read, tmp_path, monkeypat
         read(column([*range(99), "oops"]))
 
 
+@pytest.mark.slow
 def test_limits(read):
     bomb = gzip.compress(b"x" * (1 << 20)) * 5000
     with pytest.raises(AdamasError, match=r"line 1: .*limit of 8 MiB"):

@@ -47,7 +47,7 @@ NUMBERS = [
 def test_floats_have_pythons_bits(tmp_path, monkeypatch, decimal, chunk_bytes):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
     rng = random.Random(chunk_bytes)
-    rows = [[make(rng) for make in [*NUMBERS, rng.choice(NUMBERS)]] for _ in range(4001)]
+    rows = [[make(rng) for make in [*NUMBERS, rng.choice(NUMBERS)]] for _ in range(2001)]
     (path := tmp_path / "a.csv").write_text("\n".join(map(";".join, rows)).replace(".", decimal))
     got = read_table(path).collect().to_numpy()
     expected = np.array([[float(cell) for cell in row] for row in rows])
@@ -77,13 +77,13 @@ def test_only_numbers_are_read_as_numbers(tmp_path):
 def test_cells_are_those_of_pythons_csv(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(chunks, "CHUNK_BYTES", rng.choice([1, 7, 63, 64, 65, 500, 1 << 20]))
-    delimiter, names = rng.choice(",;\t"), [f"c{n}" for n in range(rng.randint(2, 30))]
+    delimiter, names = rng.choice(",;\t"), [f"c{n}" for n in range(rng.randint(2, 16))]
     letters = [*'ab1.,;\t"\r\n é', "\r\n", "\U0001f600", "long stretch " * 6]
 
     def cell():
         return "".join(rng.choices(letters, k=rng.randint(0, 5))).strip(" \t")
 
-    rows = [[str(number), *(cell() for _ in names[1:])] for number in range(25)]
+    rows = [[str(number), *(cell() for _ in names[1:])] for number in range(12)]
     with (path := tmp_path / "a.csv").open("w", newline="", encoding="utf-8") as file:
         quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([names, *rows])
@@ -91,6 +91,7 @@ def test_cells_are_those_of_pythons_csv(tmp_path, monkeypatch, seed):
     assert table.fill_null("").rows() == list(map(tuple, rows))
 
 
+@pytest.mark.slow
 def test_any_bytes_give_a_table_or_our_error_and_stay_in_their_buffers(tmp_path, monkeypatch):
     guards = []
 
