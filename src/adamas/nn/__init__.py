@@ -5,7 +5,8 @@ Building a network:
   explains how to add another. They use `activations` and `initializers`.
 - `assembly` turns the calls between some inputs and outputs into a `network.Network`.
 - `grafting` puts new layers on part of a network, and `one_step` makes a network take one time step.
-- `masks` and `padding` keep the padding of sequences out of every result.
+- `masks` and `padding` keep the padding of sequences out of every result. They and `probabilities` analyse
+  graphs, and keep their findings in a `node_cache`.
 
 Training one:
 - `losses`, `metrics`, `optimizers` and `schedules` hold what `fit` can be given.

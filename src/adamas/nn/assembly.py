@@ -237,10 +237,13 @@ def _calls_in_keras_order(order: list[Value], outputs: list[Value]) -> list[Valu
     top_level = [value for value in visit_index if value.op == "call"]
     top_level.sort(key=lambda node: (-depths[layer_or_op(node)], visit_index[node]))
     nodes: dict[LayerCall, Value] = {}
+    seen = set(visit_index)
     for node in top_level:
         nodes.setdefault(_call(node), node)
-        for inner in topological(node.inputs, stop=visit_index.__contains__):
-            if inner.op == "call" and inner not in visit_index:
+        inside = [value for value in topological(node.inputs, stop=seen.__contains__) if value not in seen]
+        seen.update(inside)
+        for inner in inside:
+            if inner.op == "call":
                 nodes.setdefault(_call(inner), inner)
     return list(nodes.values())
 

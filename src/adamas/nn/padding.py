@@ -12,6 +12,7 @@ from adamas.graph import ops, primitives, views
 from adamas.graph.recurrent import Recurrence, recurrent
 from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, constant
 from adamas.graph.walk import topological
+from adamas.nn.node_cache import NodeCache
 
 NO_SCORE = -1e30
 """A logit whose probability is 0. Unlike minus infinity, it leaves a row of only padding finite."""
@@ -28,22 +29,32 @@ class MaskOrder(Enum):
     """The mask was concatenated along time, so one part's padding lies between real steps."""
 
 
+_OPPOSITE = {MaskOrder.ORIGINAL: MaskOrder.REVERSED, MaskOrder.REVERSED: MaskOrder.ORIGINAL}
+_known_orders = NodeCache[MaskOrder]()
+
+
 def order_of(mask: Value) -> MaskOrder:
     """Work out a mask's order from the ops that computed it."""
-
-    def is_origin(value: Value) -> bool:
-        return "mask_axes" in value.attrs or value.op in ("take", "sum", "max")
-
-    flipped = {MaskOrder.ORIGINAL: MaskOrder.REVERSED, MaskOrder.REVERSED: MaskOrder.ORIGINAL}
     orders: dict[Value, MaskOrder] = {}
-    for value in topological([mask], is_origin):
-        input_orders = [] if is_origin(value) else [orders[source] for source in value.inputs]
+
+    def is_known(value: Value) -> bool:
+        starts_afresh = "mask_axes" in value.attrs or value.op in ("take", "sum", "max")
+        order = MaskOrder.ORIGINAL if starts_afresh else _known_orders.get(value)
+        if order is not None:
+            orders[value] = order
+        return order is not None
+
+    for value in topological([mask], is_known):
+        if value in orders:
+            continue
+        input_orders = (orders[source] for source in value.inputs)
         order = next((other for other in input_orders if other is not MaskOrder.ORIGINAL), MaskOrder.ORIGINAL)
         if value.op == "slice" and value.dtype == "bool" and value.attrs["part"][2] < 0:
-            order = flipped.get(order, order)
+            order = _OPPOSITE.get(order, order)
         elif value.op == "concatenate" and all(part.op == "cast" for part in value.inputs):
             order = MaskOrder.CONCATENATED
         orders[value] = order
+        _known_orders.put(value, order)
     return orders[mask]
 
 

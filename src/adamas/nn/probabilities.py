@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from adamas.graph import views
 from adamas.graph.value import UNKNOWN, Value, constant
 from adamas.graph.walk import dependents, topological
+from adamas.nn.node_cache import NodeCache
 from adamas.nn.padding import is_last_step
 
 _ROUNDING = 1e-6  # Three times the float32 nearest to a third is more than 1.
@@ -48,6 +49,9 @@ class Bounds:
     @property
     def are_probabilities(self) -> bool:
         return self.low >= -_ROUNDING and self.high <= 1 + _ROUNDING
+
+
+_known_bounds = NodeCache[Bounds]()
 
 
 def bounds(value: Value) -> Bounds:
@@ -147,19 +151,28 @@ def _times(a: float, b: float) -> float:
 
 
 class _IntervalAnalysis:
-    """Computes the bounds of values, and caches those of every node that it visits."""
+    """Computes the bounds of values, from the leaves up."""
 
     def __init__(self) -> None:
         self._known: dict[Value, Bounds] = {}
 
     def of(self, value: Value) -> Bounds:
-        def is_leaf(node: Value) -> bool:
-            return node in self._known or (_is_opaque(node) and node.op not in _INCREASING)
-
-        for node in topological([value], is_leaf):
+        if self._is_known_or_leaf(value):
+            return self._known[value]
+        for node in topological([value], self._is_known_or_leaf):
             if node not in self._known:
-                self._known[node] = self._leaf(node) if is_leaf(node) else self._computed(node)
+                self._known[node] = self._computed(node)
+                _known_bounds.put(node, self._known[node])
         return self._known[value]
+
+    def _is_known_or_leaf(self, node: Value) -> bool:
+        """Record the node's bounds if that needs no look at its inputs, and return whether it did."""
+        if node not in self._known:
+            is_leaf = _is_opaque(node) and node.op not in _INCREASING
+            known = self._leaf(node) if is_leaf else _known_bounds.get(node)
+            if known is not None:
+                self._known[node] = known
+        return node in self._known
 
     @staticmethod
     def _leaf(value: Value) -> Bounds:
@@ -173,16 +186,13 @@ class _IntervalAnalysis:
 
     def _computed(self, value: Value) -> Bounds:
         operands = _operands(value)
-        operand_bounds = [self._known[operand] for operand in operands]
+        operand_bounds = [self.of(operand) for operand in operands]
         if _is_opaque(value):
             return Bounds(*_interval(self._extremes(value, operand_bounds)))
-        activation_sets = [known.activations for known in operand_bounds if known.activations is not None]
-        activations = (
-            frozenset().union(*activation_sets) if len(activation_sets) == len(operand_bounds) else None
-        )
-        result = Bounds(
-            *_interval(self._extremes(value, operand_bounds)), activations, self._class_axes(value, operands)
-        )
+        sets = [known.activations for known in operand_bounds if known.activations is not None]
+        activations = frozenset().union(*sets) if len(sets) == len(operands) else None
+        low, high = _interval(self._extremes(value, operand_bounds))
+        result = Bounds(low, high, activations, self._class_axes(value, operands))
         if value.op == "divide":
             return self._quotient(value, result)
         if value.op == "add" and result.low >= 0 and result.high > 1 and self._is_mixture(value):
@@ -234,7 +244,7 @@ class _IntervalAnalysis:
                 return {value.ndim - 1: 1}
         totals: dict[int, float] = {}
         for operand, other in zip(operands, reversed(operands), strict=True):
-            for axis, total in self._known[operand].class_axes.items():
+            for axis, total in self.of(operand).class_axes.items():
                 new_axis: int | None = axis + value.ndim - operand.ndim
                 if value.op == "reshape":
                     new_axis = views.axis_after_reshape(operand.shape, value.shape, axis)
@@ -245,8 +255,8 @@ class _IntervalAnalysis:
                 factor = math.inf
                 if value.op in _REARRANGING or (value.op == "where" and other == constant(0)):
                     factor = 1
-                elif value.op == "multiply" and self._known[other].low >= 0:
-                    factor = self._known[other].high
+                elif value.op == "multiply" and self.of(other).low >= 0:
+                    factor = self.of(other).high
                 totals[new_axis] = min(totals.get(new_axis, math.inf), _times(total, factor))
         return totals
 

@@ -33,6 +33,7 @@ class Dense(Layer):
             "lecun_" followed by "uniform" or "normal". It may also be a number, an array of the weight's
             shape, or a function of the shape and a NumPy `Generator`.
         bias_initializer: The bias's initializer, in the same forms.
+        name, trainable: See `Layer`. Every layer takes these two.
 
     Shapes:
         (rows, ..., inputs) -> (rows, ..., units)
