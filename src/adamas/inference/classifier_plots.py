@@ -1,25 +1,40 @@
-"""Running a classifier over labelled rows for a picture of its mistakes."""
+"""Running a classifier over labelled rows, to plot its ROC curves or its confusion matrix."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from adamas.data.preprocessing import Preprocessing
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.losses import CUSTOM, LossSpec
+from adamas.nn.network import Network
 from adamas.nn.probabilities import final_activation
-from adamas.training.evaluation import Evaluation
-from adamas.training.inputs.sources import Sources
+from adamas.training.inputs.feed import Feed
+from adamas.training.inputs.opening import open_evaluation_data
+from adamas.training.metrics.totals import MetricTotals, Totals
 from adamas.training.objective import Objective
 from adamas.training.reports import plots
-from adamas.training.state import State
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
-class Data:
-    """The arguments that say which rows to draw. `y` holds one output's targets."""
+class Classifier:
+    """What the plots need of a model."""
+
+    network: Network
+    preprocessing: Preprocessing
+    loss_specs: Sequence[LossSpec]
+    """The losses that it was last trained with, if any."""
+    evaluate: Callable[[Feed], Totals]
+    """Scores a feed's rows with the model's weights."""
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """The arguments that say which rows to plot. `y` holds the targets of one output."""
 
     x: Any
     y: Any
@@ -28,61 +43,95 @@ class Data:
     unreadable: object
 
 
-def roc(
-    state: State,
-    data: Data,
+def plot_roc(
+    classifier: Classifier,
+    rows: LabelledRows,
     path: plots.Destination,
     labels: object,
     output: object,
     overwrite: bool,
 ) -> "Figure":
     plots.check(path, overwrite)
-    tally, matrix = _tallied(state, data, output, "roc_auc")
-    names = plots.class_names(
-        state.preprocessing.labels if labels is None else labels, max(tally.columns, 2), "class "
-    )
+    ranking, matrix = _accumulate(classifier, rows, output, "roc_auc")
+    labels = classifier.preprocessing.labels if labels is None else labels
+    names = plots.class_names(labels, max(ranking.columns, 2), "class ")
     with plots.drawing(path, overwrite) as figure:
-        plots.roc(figure, tally.curves(matrix), names[-tally.columns :])
+        # A single column scores the second of two classes.
+        plots.draw_roc(figure, ranking.curves(matrix), names[-ranking.columns :])
     return figure
 
 
-def confusion(
-    state: State,
-    data: Data,
+def plot_confusion(
+    classifier: Classifier,
+    rows: LabelledRows,
     path: plots.Destination,
     labels: object,
     output: object,
     overwrite: bool,
 ) -> "Figure":
     plots.check(path, overwrite)
-    tally, matrix = _tallied(state, data, output, "confusion_matrix")
-    if (matrix := tally.confusion_matrix(matrix)).ndim > 2:
+    confusion, counts = _accumulate(classifier, rows, output, "confusion_matrix")
+    matrix = confusion.confusion_matrix(counts)
+    if matrix.ndim > 2:
         raise AdamasError(
             "This output gives several labels for a row, so it has a confusion matrix for each. "
             'Get them from evaluate(x, y, metrics=["confusion_matrix"]).'
         )
-    names = plots.class_names(state.preprocessing.labels if labels is None else labels, len(matrix))
+    names = plots.class_names(classifier.preprocessing.labels if labels is None else labels, len(matrix))
     with plots.drawing(path, overwrite) as figure:
-        plots.confusion(figure, matrix, names)
+        plots.draw_confusion(figure, matrix, names)
     return figure
 
 
-def _tallied(state: State, data: Data, output: object, metric: str) -> tuple[Any, Array]:
-    names = [port.name for port in state.network.outputs]
+def _accumulate(classifier: Classifier, rows: LabelledRows, output: object, metric: str) -> tuple[Any, Array]:
+    """Evaluate one metric of one output, and return its accumulator and that accumulator's matrix."""
+    ports = classifier.network.outputs
+    names = [port.name for port in ports]
     if output not in names and (output is not None or len(names) > 1):
         raise AdamasError(f"output must be one of {', '.join(map(repr, names))}, but is {output!r}.")
     place = 0 if output is None else names.index(str(output))
-    network = replace(state.network, outputs=(state.network.outputs[place],))
-    value = network.outputs[0].value
-    loss = state.default_losses[place].without_code().loss if state.default_losses else None
-    if loss is None or loss == CUSTOM:
-        # No loss is reported, so any will do that reads the outputs and the targets in the right way.
-        is_binary, is_alone = final_activation(value) == "sigmoid", value.shape[-1] <= 1
-        loss = "binary_cross_entropy" if is_binary else "mse" if is_alone else "cross_entropy"
-    objective = Objective(network, [LossSpec(loss, metrics=(metric,))])
+    loss_spec = LossSpec(_loss_of(classifier, place), metrics=(metric,))
+    objective = Objective(replace(classifier.network, outputs=(ports[place],)), [loss_spec])
     objective.check(trains=False)
-    with Sources(
-        objective, state.preprocessing, data.negative_weights, unreadable=data.unreadable
-    ) as sources:
-        evaluation = Evaluation(state, sources.feed(data.x, data.y, data.sample_weight))
-        return evaluation.metric_totals.tally(evaluation.totals()[0], metric)
+    with open_evaluation_data(
+        rows.x,
+        rows.y,
+        objective=objective,
+        preprocessing=classifier.preprocessing,
+        sample_weight=rows.sample_weight,
+        negative_weights=rows.negative_weights,
+        unreadable=rows.unreadable,
+    ) as feed:
+        return MetricTotals(feed.objective).accumulated(classifier.evaluate(feed), metric)
+
+
+def _loss_of(classifier: Classifier, place: int) -> Any:
+    """Return a built-in loss for an output. Its value is not shown: it only says how to read the targets."""
+    if classifier.loss_specs and (loss := classifier.loss_specs[place].without_code().loss) != CUSTOM:
+        return loss
+    outputs = classifier.network.outputs[place].value
+    if final_activation(outputs) == "sigmoid":
+        return "binary_cross_entropy"
+    return "mse" if outputs.shape[-1] <= 1 else "cross_entropy"
+
+
+# Earlier names, until their callers have moved.
+Data = LabelledRows
+
+
+def _of(state):
+    from adamas.training.evaluation import Evaluation
+    from adamas.training.inputs.sources import Old
+
+    def evaluate(feed):
+        return Evaluation(state, Old(feed)).totals()[0]
+
+    return Classifier(state.network, state.preprocessing, state.default_losses, evaluate)
+
+
+def roc(state, *rest):
+    return plot_roc(_of(state), *rest)
+
+
+def confusion(state, *rest):
+    return plot_confusion(_of(state), *rest)

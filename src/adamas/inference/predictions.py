@@ -1,4 +1,4 @@
-"""Predicting from shards, iterables and raw rows, a part at a time."""
+"""Predicting from any kind of data. Shards, iterables and raw rows are read a part at a time."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,135 +9,170 @@ from adamas.data import batches
 from adamas.data.numbers import check_out
 from adamas.data.prefetch import Prefetch
 from adamas.data.preprocessing import Preprocessing
-from adamas.data.shards.store import BaseStore
+from adamas.data.shards.store import ShardStore
 from adamas.devices.base import Array
-from adamas.errors import AdamasError, reporting_exhaustion
+from adamas.errors import AdamasError, renumbering_rows, reporting_exhaustion
 from adamas.extras import require
 from adamas.graph.value import UNKNOWN
 from adamas.inference.predictor import Predictor
+from adamas.nn.network import Network
 from adamas.training.inputs import pipelines
-from adamas.training.inputs.columns import as_raw_row, bound_inputs
-from adamas.training.inputs.ports import for_each, inputs_of
-from adamas.training.inputs.source_kinds import Kind, begins_with_x, is_plain, kind_of, refuse_raw, store_of
-from adamas.training.inputs.streaming import renumbering
-from adamas.training.state import State
+from adamas.training.inputs.columns import as_raw_row, bind_inputs
+from adamas.training.inputs.opening import check_batch_inputs
+from adamas.training.inputs.ports import per_port
+from adamas.training.inputs.source_kinds import (
+    SourceKind,
+    is_batch_tuple,
+    is_plain_arrays,
+    open_store,
+    source_kind,
+)
 
 if TYPE_CHECKING:
     import polars as pl
 
 Predict = Callable[[Any], list[Array]]
+"""Returns an array for each output from one part's inputs. All parts get the same version of the weights."""
 
 
 @reporting_exhaustion
-def of_any(
-    state: State, predictor: Predictor, x: Any, batch_size: int | None, out: Any, unreadable: object = None
+def predict_any(
+    network: Network,
+    preprocessing: Preprocessing,
+    predictor: Predictor,
+    x: Any,
+    batch_size: int | None,
+    out: Any,
+    unreadable: object = None,
 ) -> list[Array]:
-    """An array for each output."""
-    x = as_raw_row(x, state.preprocessing)
+    """Return an array for each output. The later arguments are those of `Model.predict`."""
+    x = as_raw_row(x, preprocessing)
     if (
-        is_plain(x, state.preprocessing)
-        or (kind := kind_of(x, state.network, state.preprocessing)) is Kind.ARRAYS
+        is_plain_arrays(x, preprocessing)
+        or (kind := source_kind(x, network, preprocessing)) is SourceKind.ARRAYS
     ):
-        return predictor(bound_inputs(state.network, state.preprocessing, x), batch_size, out)
-    ports, predict = state.network.outputs, predicting(predictor, batch_size)
-    if kind is Kind.SHARDS:
-        parts = list(of_store(state.preprocessing, predict, store_of(x, state.preprocessing)))
-    elif kind is Kind.TABLE:
-        parts = [[outputs] for _, outputs in Answers(state, predict, x, unreadable=unreadable)]
+        return predictor(bind_inputs(network, preprocessing, x), batch_size, out)
+    predict = predictor.pinned(batch_size)
+    if kind is SourceKind.SHARDS:
+        parts = list(predict_shards(preprocessing, predict, open_store(x, preprocessing)))
+    elif kind is SourceKind.TABLE:
+        predictions = TablePredictions(network, preprocessing, predict, x, unreadable=unreadable)
+        parts = [[outputs] for _, outputs in predictions]
     else:
-        parts = list(_of_stream(state, predict, x))
+        parts = list(_predict_iterable(network, preprocessing, predict, x))
+    outputs = _concatenate(network, parts)
+    if _is_bare_record(x):
+        outputs = [array[0, ...] for array in outputs]
+    return outputs if out is None else _copy_into(out, outputs, network)
+
+
+def _concatenate(network: Network, parts: list[list[Array]]) -> list[Array]:
+    if not parts:
+        shapes = [(0, *port.value.shape[1:]) for port in network.outputs]
+        return [np.empty([0 if n is UNKNOWN else n for n in shape], np.float32) for shape in shapes]
     if len({tuple(array.shape[1:] for array in part) for part in parts}) > 1:
         raise AdamasError("The batches give outputs of different shapes. Pad sequences to one length.")
-    empty = [np.empty([0 if n is UNKNOWN else n for n in (0, *p.value.shape[1:])], np.float32) for p in ports]
-    outputs = [np.concatenate(each) for each in zip(*parts, strict=True)] or empty
-    if isinstance(x, Mapping) and all(
-        isinstance(v, str) or not isinstance(v, Collection) for v in x.values()
-    ):
-        outputs = [array[0, ...] for array in outputs]
-    if out is None:
-        return outputs
-    outs = [out] if len(ports) == 1 else for_each("out", out, ports)
-    for each, array in zip(outs, outputs, strict=True):
-        check_out(each, array.shape)
-    for each, array in zip(outs, outputs, strict=True):
-        each[...] = array
-    return outs
+    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
-def predicting(predictor: Predictor, batch_size: int | None = None) -> Predict:
-    """Every part that it is given gets the same version of the weights."""
-    return predictor.pinned(batch_size)
+def _is_bare_record(x: object) -> bool:
+    """Return whether `x` is one raw row, such as `{"speed": 3.5}`, and not a dictionary of columns."""
+    return isinstance(x, Mapping) and all(
+        isinstance(value, str) or not isinstance(value, Collection) for value in x.values()
+    )
 
 
-def of_store(preprocessing: Preprocessing, predict: Predict, store: BaseStore) -> Iterator[list[Array]]:
-    """In the target's own units, as from the table that the shards were made of."""
+def _copy_into(out: Any, outputs: list[Array], network: Network) -> list[Array]:
+    destinations = [out] if len(outputs) == 1 else per_port("out", out, network.outputs)
+    for destination, array in zip(destinations, outputs, strict=True):
+        check_out(destination, array.shape)
+    for destination, array in zip(destinations, outputs, strict=True):
+        destination[...] = array
+    return destinations
+
+
+def predict_shards(
+    preprocessing: Preprocessing, predict: Predict, store: ShardStore
+) -> Iterator[list[Array]]:
+    """Yield each part's outputs, in the target's units, as for the table that the shards were made of."""
     with Prefetch(store.verified()) as parts:
         for part in parts:
-            with renumbering(part.numbers):
+            assert part.numbers is not None
+            with renumbering_rows(part.numbers.__getitem__):
                 outputs = predict(part.x)
-            yield [preprocessing.pipeline._in_own_units(outputs[0])] if preprocessing.pipeline else outputs
+            yield [preprocessing.unscale(outputs[0])] if preprocessing.record else outputs
 
 
-def _of_stream(state: State, predict: Predict, stream: Any) -> Iterator[list[Array]]:
-    network, ports = state.network, state.network.inputs
+def _predict_iterable(
+    network: Network, preprocessing: Preprocessing, predict: Predict, stream: Any
+) -> Iterator[list[Array]]:
+    has_one_input = len(network.inputs) == 1
 
-    def inputs() -> Iterator[tuple[Array, ...]]:
-        has_more = None  # The first batch decides, since a short last one can look like a bare row.
-        for number, item in enumerate(batches.opened(stream)):
-            if has_more is None:
-                has_more = begins_with_x(item, network) or (isinstance(item, tuple) and len(ports) == 1)
-            x = item[0] if has_more and isinstance(item, list | tuple) and item else item
+    def read_inputs() -> Iterator[tuple[Array, ...]]:
+        for number, item in enumerate(batches.iterate(stream)):
+            if number == 0:  # The first batch decides, since a short last one can look like a bare row.
+                has_tuples = is_batch_tuple(item, network) or (isinstance(item, tuple) and has_one_input)
+            x = item[0] if has_tuples and isinstance(item, list | tuple) and item else item
             try:
-                refuse_raw(x, state.preprocessing)
-                arrays = inputs_of(network, bound_inputs(network, state.preprocessing, x))[1]
+                _, arrays = check_batch_inputs(network, preprocessing, x)
             except AdamasError as error:
                 raise AdamasError(f"In batch {number}: {error}") from None
             yield tuple(array.copy() for array in arrays)  # The iterable may fill the same arrays again.
 
-    with Prefetch(inputs()) as ready:
-        for x in ready:
-            yield predict(x if len(ports) > 1 else x[0])
+    with Prefetch(read_inputs()) as inputs:
+        for arrays in inputs:
+            yield predict(arrays[0] if has_one_input else arrays)
 
 
-class Answers:
-    """Making one opens the table and checks its columns. Each pass gives its parts, with their outputs."""
+class TablePredictions:
+    """The predictions for raw rows. Each iteration reads the table again."""
 
     def __init__(
         self,
-        state: State,
+        network: Network,
+        preprocessing: Preprocessing,
         predict: Predict,
         source: Any,
         keep: "Mapping[str, pl.DataType] | None" = None,
         options: Mapping[str, Any] | None = None,
         unreadable: object = None,
     ) -> None:
-        require("polars", "Predicting from a table or from images")
-        from adamas.data.pipeline import feeding, tables
+        """Open the table and check its columns.
 
-        self._keep, self._predict, preprocessing = list(keep or ()), predict, state.preprocessing
-        if preprocessing.pipeline is None:
-            source = tables.opened(source, None, options)
-            preprocessing = Preprocessing.of(
-                pipelines.for_bare_rows(state.network, preprocessing, source, self._keep)
-            )
+        `keep` names further columns to read, with their types, and `options` are those of `read_table`.
+        """
+        require("polars", "Predicting from a table or from images")
+        from adamas.data.pipeline.reading import open_table
+
+        if preprocessing.record is None:
+            source = open_table(source, options)
+            preprocessing = pipelines.for_unlabelled_table(network, preprocessing, source, list(keep or ()))
         else:
-            pipelines.check(state.network, preprocessing)
-        pipeline = pipelines.with_unreadable(preprocessing, unreadable).pipeline
+            pipelines.check_preprocessing(network, preprocessing)
+        pipeline = pipelines.with_unreadable(preprocessing, unreadable).core
         assert pipeline is not None
-        self.pipeline, self._row = pipeline, state.network.outputs[0].value.shape[1:]
-        if UNKNOWN in self._row:
+        self._pipeline, self._predict = pipeline, predict
+        self._row_shape = network.outputs[0].value.shape[1:]
+        if UNKNOWN in self._row_shape:
             raise AdamasError(
                 "This network's outputs have no fixed length. Predict from pipeline.arrays(table)."
             )
-        self.table, self._flow = pipeline._bound(source, feeding.for_prediction, keep, options)
+        self._bound = pipeline.bind_for_prediction(source, keep, options)
+        self.table = self._bound.table
 
     def __iter__(self) -> "Iterator[tuple[pl.DataFrame, Array]]":
-        """A row that cannot be answered gives NaN."""
-        from adamas.data.pipeline import feeding
-
-        with Prefetch(feeding.questions(self._flow, self.table, self._keep)) as parts:
+        """Yield each part's raw rows and their outputs. A row that the pipeline cannot use gives NaN."""
+        with Prefetch(self._bound.prediction_batches()) as parts:
             for part in parts:
-                outputs = np.full((part.given.height, *self._row), np.nan, np.float32)
+                outputs = np.full((part.rows.height, *self._row_shape), np.nan, np.float32)
                 if part.x is not None:
-                    outputs[part.places] = self._predict(part.x)[0]
-                yield part.given, self.pipeline._in_own_units(outputs)
+                    outputs[part.valid] = self._predict(part.x)[0]
+                yield part.rows, self._pipeline.unscale(outputs)
+
+
+# Earlier names, until their callers have moved.
+def of_any(state, *rest):
+    return predict_any(state.network, state.preprocessing, *rest)
+
+
+predicting = Predictor.pinned

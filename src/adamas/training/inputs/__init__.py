@@ -1,1 +1,11 @@
-"""Checking the data that a user passes, and feeding it to a step."""
+"""Checking the data that a user passes, and feeding it to a compiled step.
+
+Start at `opening`, whose functions turn the arguments of `fit` and `evaluate` into feeds. A feed (`feed`, and
+one file each for arrays, shards and iterables) yields `Examples`: rows that have passed every check.
+
+- `source_kinds` tells arrays, tables, shards and iterables apart. A table is transformed into shards.
+- `examples` checks one batch, with `ports`, `array_checks`, `indices`, `targets` and `weighting`.
+- `columns` and `pipelines` match a frame's columns, or a pipeline, to the network.
+- `holdout` splits off validation rows, and `refitting` keeps them out of a pipeline's statistics.
+- `coordination` has the steps that the ranks of an MPI job would take together.
+"""

@@ -1,8 +1,8 @@
-"""Turning what users pass into contiguous arrays that kernels can read, or saying what is wrong with it."""
+"""Checking the shape and the values of one array that a user passes."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,59 +12,82 @@ from adamas.errors import AdamasError, RowError
 from adamas.graph.value import UNKNOWN, Shape, describe
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_CHECKED_AT_ONCE = 1 << 16
+_ELEMENTS_PER_BLOCK = 1 << 16
 
 
-def rows_of(name: str, given: object, shape: Shape) -> tuple[Array, bool]:
-    """Contiguous rows for an input of `shape`, and whether `given` was one bare row."""
-    array, row = numeric(name, given), shape[1:]
-    if row[:1] == (UNKNOWN,):
-        row = (_length(name, array.shape, row[1:]), *row[1:])
-    spellings = [row, row[:-1]] if row[-1:] == (1,) else [row]
-    for spelling in spellings:
-        if array.ndim and array.shape[1:] == spelling:
-            return np.ascontiguousarray(array).reshape(len(array), *row), False
-        if array.shape == spelling:
-            return np.ascontiguousarray(array).reshape(1, *row), True
-    if array.shape == (0,):
-        return array.reshape(0, *row), False
-    is_channels_first = len(row) == 3 and array.shape[1:] == (row[2], *row[:2])
+class BadValue(NamedTuple):
+    row: int
+    value: Any
+
+
+def as_rows(name: str, given: object, shape: Shape) -> tuple[Array, bool]:
+    """Return `given` as a contiguous array for an input of `shape`, and whether it was one bare row."""
+    array = numeric(name, given)
+    row_shape, is_bare = row_shape_of(name, array.shape, shape)
+    return np.ascontiguousarray(array).reshape(1 if is_bare else len(array), *row_shape), is_bare
+
+
+def row_shape_of(name: str, given: Shape, wanted: Shape) -> tuple[Shape, bool]:
+    """Match an array's shape to an input's. The array may lack the rows axis, or a last axis of length 1.
+
+    Returns:
+        The shape of a row, with any unknown length filled in, and whether `given` is one bare row.
+    """
+    row_shape = wanted[1:]
+    if row_shape[:1] == (UNKNOWN,):
+        row_shape = (_sequence_length(name, given, row_shape[1:]), *row_shape[1:])
+    for accepted in _accepted_shapes(row_shape):
+        if given and given[1:] == accepted:
+            return row_shape, False
+        if given == accepted:
+            return row_shape, True
+    if given == (0,):
+        return row_shape, False
+    is_channels_first = len(row_shape) == 3 and given[1:] == (row_shape[2], *row_shape[:2])
     hint = " Images are channels-last: pass x.transpose(0, 2, 3, 1)." if is_channels_first else ""
-    raise AdamasError(f"{name} has shape {array.shape}, but the network takes {describe(shape)}.{hint}")
+    raise AdamasError(f"{name} has shape {given}, but the network takes {describe(wanted)}.{hint}")
 
 
-def _length(name: str, shape: Shape, step: Shape) -> int:
-    """That of the sequences in an array, if it holds any whose steps have this shape."""
-    for own in [step, step[:-1]] if step[-1:] == (1,) else [step]:
-        if len(shape) - len(own) in (1, 2) and shape[len(shape) - len(own) :] == own:
-            if not (length := shape[-len(own) - 1]):
+def _accepted_shapes(shape: Shape) -> list[Shape]:
+    return [shape, shape[:-1]] if shape[-1:] == (1,) else [shape]
+
+
+def _sequence_length(name: str, shape: Shape, step_shape: Shape) -> int:
+    """Return the length of the sequences in an array of `shape`, or 1 if its steps lack `step_shape`."""
+    for accepted in _accepted_shapes(step_shape):
+        leading_axes = len(shape) - len(accepted)
+        if leading_axes in (1, 2) and shape[leading_axes:] == accepted:
+            length = shape[leading_axes - 1]
+            if not length:
                 raise AdamasError(f"{name} has shape {shape}, but a sequence needs at least one step.")
             return length
     return 1
 
 
-def first_bad(array: Array, is_bad: Callable[[Array], Array]) -> tuple[int, Any] | None:
-    """The first row where `is_bad`, and the value there. Memory does not grow with the rows."""
-    step = max(_CHECKED_AT_ONCE // max(math.prod(array.shape[1:]), 1), 1)
-    for start in range(0, len(array), step):
-        block = array[start : start + step]
-        bad = is_bad(block)
-        if bad.any():
-            place = np.unravel_index(bad.argmax(), bad.shape)
-            return start + int(place[0]), block[place].tolist()
+def first_bad(array: Array, is_bad: Callable[[Array], Array]) -> BadValue | None:
+    """Find the first value that `is_bad` flags. It is given blocks of rows, so that memory stays bounded."""
+    block_rows = max(_ELEMENTS_PER_BLOCK // max(math.prod(array.shape[1:]), 1), 1)
+    for start in range(0, len(array), block_rows):
+        block = array[start : start + block_rows]
+        flags = is_bad(block)
+        if flags.any():
+            index = np.unravel_index(flags.argmax(), flags.shape)
+            return BadValue(start + int(index[0]), block[index].tolist())
     return None
 
 
 def is_finite(array: Array) -> bool:
-    """In float32."""
-    return (
-        array.dtype.kind != "f"
-        or not array.size
-        or bool(array.min() >= -_FLOAT32_MAX and array.max() <= _FLOAT32_MAX)
-    )
+    """Return whether every element would be finite as a float32."""
+    if array.dtype.kind != "f" or not array.size:
+        return True
+    return bool(array.min() >= -_FLOAT32_MAX and array.max() <= _FLOAT32_MAX)
 
 
 def check_finite(name: str, array: Array) -> None:
     if not is_finite(array) and (bad := first_bad(array, lambda block: ~(np.abs(block) <= _FLOAT32_MAX))):
-        why = ", which is too large for float32" if math.isfinite(bad[1]) else ""
-        raise RowError(bad[0], f"of {name} holds {bad[1]}{why}. Mend that value, or leave the row out.")
+        why = ", which is too large for float32" if math.isfinite(bad.value) else ""
+        raise RowError(bad.row, f"of {name} holds {bad.value}{why}. Mend that value, or leave the row out.")
+
+
+# Earlier names, until their callers have moved.
+rows_of = as_rows

@@ -1,4 +1,8 @@
-"""Binding a data frame's columns by name, for a model that was trained on frames with no pipeline."""
+"""Matching a data frame's columns by name, for a model that was trained on frames with no pipeline.
+
+A fit learns the names of the columns that it is given. Later calls bind a frame: they put its columns in the
+order that the fit had.
+"""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -12,31 +16,36 @@ from adamas.data.tables import is_table
 from adamas.errors import AdamasError
 from adamas.nn.network import Network, Port
 
-_MOST_LISTED = 8
+_MAX_NAMES_LISTED = 8
 
 
-def with_columns(network: Network, preprocessing: Preprocessing, x: Any, y: Any) -> Preprocessing:
-    """The legend with the column names of any frames in x and y. Names that it has already stay."""
+def learn_columns(network: Network, preprocessing: Preprocessing, x: Any, y: Any) -> Preprocessing:
+    """Add the column names of any frames in `x` and `y`. Names that were learned earlier stay."""
     if preprocessing.record is not None or (type(x) is np.ndarray and type(y) is np.ndarray):
         return preprocessing
-    found = {
-        "inputs": _names_by_port(x, network.inputs, least=1) | preprocessing.columns.get("inputs", {}),
-        "outputs": _names_by_port(y, network.outputs, least=2) | preprocessing.columns.get("outputs", {}),
+    known = preprocessing.columns
+    sides = {
+        "inputs": _names_by_port(x, network.inputs, min_columns=1) | known.get("inputs", {}),
+        "outputs": _names_by_port(y, network.outputs, min_columns=2) | known.get("outputs", {}),
     }
-    columns = {side: names for side, names in found.items() if names}
-    return preprocessing if columns == preprocessing.columns else replace(preprocessing, columns=columns)
+    columns = {side: names for side, names in sides.items() if names}
+    return preprocessing if columns == known else replace(preprocessing, columns=columns)
 
 
-def bound_inputs(network: Network, preprocessing: Preprocessing, x: Any) -> Any:
-    """x, with each frame's columns in the order that training had. Arrays stay as they are."""
-    # Models with a pipeline of format 1 predict as they always have.
-    if (
-        preprocessing.record is not None
-        and type(x) is not np.ndarray
-        and preprocessing.record.get("version") != 1
-    ):
+def bind_inputs(network: Network, preprocessing: Preprocessing, x: Any) -> Any:
+    """Return `x` with each frame's columns in the order that training had. Arrays stay as they are."""
+    if type(x) is np.ndarray:
+        return x
+    # A model with a pipeline of format 1 takes a list of numbers for transformed inputs.
+    if preprocessing.record is not None and preprocessing.record.get("version") != 1:
         refuse_unnamed_values(x)
-    return _bound("x", x, network.inputs, preprocessing.columns.get("inputs", {}))
+    return _bind("x", x, network.inputs, preprocessing.columns.get("inputs", {}))
+
+
+def bind_batch(network: Network, preprocessing: Preprocessing, x: Any, y: Any) -> tuple[Any, Any]:
+    """Bind the frames in both the inputs and the targets."""
+    targets = _bind("y", y, network.outputs, preprocessing.columns.get("outputs", {}))
+    return bind_inputs(network, preprocessing, x), targets
 
 
 def refuse_unnamed_values(x: Any) -> None:
@@ -52,107 +61,118 @@ def refuse_unnamed_values(x: Any) -> None:
 
 
 def as_raw_row(x: Any, preprocessing: Preprocessing) -> Any:
-    """For a model with a pipeline, a row of a pandas frame is the dictionary of its cells."""
-    pandas = preprocessing.record and sys.modules.get("pandas")
-    is_row = pandas and isinstance(x, pandas.Series) and all(isinstance(name, str) for name in x.index)
-    return (
-        {name: None if value is pandas.NA else value for name, value in x.items()} if pandas and is_row else x
-    )
+    """For a model with a pipeline, turn a row of a pandas frame into a dictionary. Leave anything else."""
+    pandas = sys.modules.get("pandas")
+    if not preprocessing.record or not pandas or not isinstance(x, pandas.Series):
+        return x
+    if not all(isinstance(name, str) for name in x.index):
+        return x
+    return {name: None if value is pandas.NA else value for name, value in x.items()}
 
 
-def bound(network: Network, preprocessing: Preprocessing, x: Any, y: Any) -> tuple[Any, Any]:
-    """The same for inputs and targets."""
-    targets = _bound("y", y, network.outputs, preprocessing.columns.get("outputs", {}))
-    return bound_inputs(network, preprocessing, x), targets
-
-
-def places_of(title: str, trained: Sequence[str], given: Sequence[str]) -> list[int] | None:
-    """Where each of the `trained` columns is among the `given` ones, or None to take them as they stand."""
-    places = {name: place for place, name in enumerate(given)}
-    missing = [name for name in trained if name not in places]
-    if given == trained or (_are_numbered(trained) and sorted(given) != sorted(trained)):
+def column_positions(title: str, trained: Sequence[str], given: Sequence[str]) -> list[int] | None:
+    """Return the position of each `trained` column among the `given` ones, or None to take them in order."""
+    positions = {name: position for position, name in enumerate(given)}
+    missing = [name for name in trained if name not in positions]
+    if given == trained or (_are_default_names(trained) and sorted(given) != sorted(trained)):
         return None
-    if missing and _are_numbered(given):
+    if missing and _are_default_names(given):
         return None
     if missing:
+        noun = "columns" if len(missing) > 1 else "column"
         raise AdamasError(
-            f"{title} lacks the column{'s' * (len(missing) > 1)} {_listed(missing)}, which the model was "
-            f"trained on. It has {_listed(given)}. Rename its columns, or pass a NumPy array to take them "
-            "in order."
+            f"{title} lacks the {noun} {_listed(missing)}, which the model was trained on. "
+            f"It has {_listed(given)}. Rename its columns, or pass a NumPy array to take them in order."
         )
-    if len(set(trained)) < len(trained) or sum(map(set(trained).__contains__, given)) > len(trained):
+    distinct = set(trained)
+    if len(distinct) < len(trained) or sum(name in distinct for name in given) > len(trained):
         raise AdamasError(
             f"The columns of {title} cannot be matched by name, since a name occurs twice. Pass a NumPy "
             "array to take them in order."
         )
-    return [places[name] for name in trained]
+    return [positions[name] for name in trained]
 
 
-def _are_numbered(names: Sequence[str]) -> bool:
-    """Whether these are the names that pandas, Polars or a CSV reader gives to columns that have none."""
-    patterns = (("", 0), ("column_", 0), ("column_", 1))
-    return any(all(name == f"{stem}{n}" for n, name in enumerate(names, first)) for stem, first in patterns)
+def _are_default_names(names: Sequence[str]) -> bool:
+    """Return whether these are the names that pandas, Polars or a CSV reader gives to unnamed columns."""
+    return any(
+        all(name == f"{prefix}{number}" for number, name in enumerate(names, first))
+        for prefix, first in (("", 0), ("column_", 0), ("column_", 1))
+    )
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
-    return ", ".join(repr(name[:60]) for name in names[:_MOST_LISTED]) + more
+    text = ", ".join(repr(name[:60]) for name in names[:_MAX_NAMES_LISTED])
+    more = len(names) - _MAX_NAMES_LISTED
+    return f"{text} and {more:,} more" if more > 0 else text
 
 
-def _names_of(given: Any) -> list[str] | None:
-    """A frame's column names, or None if it is not a frame."""
+def _is_arrow(frame: Any) -> bool:
+    return hasattr(type(frame), "column_names")
+
+
+def _column_names(given: Any) -> list[str] | None:
+    """Return a frame's column names, or None if `given` is not a frame."""
     if not hasattr(given, "__array__") or not is_table(given):
         return None
-    is_arrow = hasattr(type(given), "column_names")
-    return [str(name) for name in (given.column_names if is_arrow else given.columns)]
+    return [str(name) for name in (given.column_names if _is_arrow(given) else given.columns)]
 
 
-def _for_each_port(given: Any, ports: Sequence[Port], change: Callable[[str, Any], Any]) -> Any:
-    """Anything that does not fit the ports is left for the checks of arrays to explain."""
+def _map_ports(given: Any, ports: Sequence[Port], function: Callable[[str, Any], Any]) -> Any:
+    """Apply `function(port_name, entry)` to each port's entry. Later checks explain what does not match."""
     if isinstance(given, Mapping):
-        return {name: change(name, own) for name, own in given.items()}
+        return {name: function(name, entry) for name, entry in given.items()}
     if not isinstance(given, list | tuple):
-        return change(ports[0].name, given) if len(ports) == 1 else given
-    if len(ports) == 1:  # A list is the rows: a frame for each sequence, or a series for each row.
+        return function(ports[0].name, given) if len(ports) == 1 else given
+    if len(ports) == 1:  # The list holds the rows: a frame for each sequence, or a series for each row.
         may_have_names = given and type(given[0]) is not np.ndarray and hasattr(given[0], "__array__")
-        return [change(ports[0].name, own) for own in given] if may_have_names else given
+        return [function(ports[0].name, row) for row in given] if may_have_names else given
     if len(given) != len(ports):
         return given
-    return [change(port.name, own) for port, own in zip(ports, given, strict=True)]
+    return [function(port.name, entry) for port, entry in zip(ports, given, strict=True)]
 
 
-def _names_by_port(given: Any, ports: Sequence[Port], least: int) -> dict[str, list[str]]:
-    """Columns that are the steps of a sequence of any length get no names, as their number may change."""
-    found: dict[str, list[str]] = {}
-    shapes = {port.name: port.value.shape[1:] or (1,) for port in ports}
+def _names_by_port(given: Any, ports: Sequence[Port], min_columns: int) -> dict[str, list[str]]:
+    """Return the column names of each port's frame.
 
-    def note(port: str, own: Any) -> None:
-        names = _names_of(own) or []
-        if port not in found and len(names) >= least and len(names) in shapes.get(port, ()):
-            found[port] = names
+    Columns that are the steps of a sequence of any length are left out, since their number may change.
+    """
+    names_by_port: dict[str, list[str]] = {}
+    row_shapes = {port.name: port.value.shape[1:] or (1,) for port in ports}
 
-    _for_each_port(given, ports, note)
-    return found
+    def record(port_name: str, entry: Any) -> None:
+        names = _column_names(entry) or []
+        if len(names) >= min_columns and len(names) in row_shapes.get(port_name, ()):
+            names_by_port.setdefault(port_name, names)
+
+    _map_ports(given, ports, record)
+    return names_by_port
 
 
-def _bound(title: str, given: Any, ports: Sequence[Port], trained: Mapping[str, list[str]]) -> Any:
+def _bind(argument: str, given: Any, ports: Sequence[Port], trained: Mapping[str, list[str]]) -> Any:
     if not trained or type(given) is np.ndarray:
         return given
 
-    def bind(port: str, own: Any) -> Any:
-        if port not in trained:
-            return own
-        return _in_order(title if len(ports) == 1 else f"{title}[{port!r}]", own, trained[port])
+    def bind_entry(port_name: str, entry: Any) -> Any:
+        if port_name not in trained:
+            return entry
+        title = argument if len(ports) == 1 else f"{argument}[{port_name!r}]"
+        return _reorder_columns(title, entry, trained[port_name])
 
-    return _for_each_port(given, ports, bind)
+    return _map_ports(given, ports, bind_entry)
 
 
-def _in_order(title: str, given: Any, trained: list[str]) -> Any:
+def _reorder_columns(title: str, given: Any, trained: list[str]) -> Any:
     pandas = sys.modules.get("pandas")
     is_row = pandas and isinstance(given, pandas.Series) and len(trained) > 1
-    names = [str(name) for name in given.index] if is_row else _names_of(given)
-    if names is None or (places := places_of(title, trained, names)) is None:
+    names = [str(name) for name in given.index] if is_row else _column_names(given)
+    positions = None if names is None else column_positions(title, trained, names)
+    if positions is None:
         return given
     if pandas and isinstance(given, pandas.Series | pandas.DataFrame):
-        return given.take(places, axis=given.ndim - 1)
-    return given.select(places) if hasattr(type(given), "column_names") else given[:, places]
+        return given.take(positions, axis=given.ndim - 1)
+    return given.select(positions) if _is_arrow(given) else given[:, positions]
+
+
+# Earlier names, until their callers have moved.
+with_columns, bound_inputs = learn_columns, bind_inputs

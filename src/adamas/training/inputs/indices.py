@@ -1,57 +1,75 @@
-"""Checking the indices that embeddings will look up."""
+"""Checking the indices that embeddings will look up, since kernels do not check them.
+
+A network's indices are always elements of its inputs, at most sliced or reshaped, so the interpreter can
+compute them exactly and cheaply.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from adamas.devices.base import Array, require_on_host
-from adamas.errors import AdamasError, RowError
+from adamas.errors import RowError
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import Value, name_of
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
 
-_CHECKED_AT_ONCE = 1 << 16
+_ELEMENTS_PER_BLOCK = 1 << 16
 
 
-def _room_for_a_row(indices: Value) -> int:
-    """The elements that the interpreter makes on the way to one row's indices, which must fit in memory."""
-    size = sum(value.size for value in topological([indices]))
-    require_on_host(3 * 8 * size, "Checking one row's indices", "Look up fewer.")
-    return size
-
-
-def check_indices(network: Network, x: tuple[Array, ...]) -> None:
-    """Indices are only ever the inputs' own elements, moved about, so the interpreter finds them exactly."""
-    named = {name_of(port.value): array for port, array in zip(network.inputs, x, strict=True)}
+def check_indices(network: Network, x: Sequence[Array]) -> None:
+    """Raise for the first row with an index that is not a whole number within its embedding's table."""
+    inputs = {name_of(port.value): array for port, array in zip(network.inputs, x, strict=True)}
+    rows = len(x[0])
     for table, indices in (embedding.inputs for embedding in network.embeddings):
-        length, step = table.shape[0], max(_CHECKED_AT_ONCE // _room_for_a_row(indices), 1)
-        for start in range(0, len(x[0]), step):
-            block = {name: array[start : start + step] for name, array in named.items()}
-            (found,) = interpret([indices], block, min(step, len(x[0]) - start))
-            is_bad = ~((found >= 0) & (found < length) & (found == np.floor(found)))
+        length = table.shape[0]
+        block_rows = max(_ELEMENTS_PER_BLOCK // _require_memory_for_a_row(indices), 1)
+        for start in range(0, rows, block_rows):
+            block = {name: array[start : start + block_rows] for name, array in inputs.items()}
+            (values,) = interpret([indices], block, min(block_rows, rows - start))
+            is_bad = ~((values >= 0) & (values < length) & (values == np.floor(values)))
             if is_bad.any():
-                place = np.unravel_index(is_bad.argmax(), is_bad.shape)
-                name = next((weight.name for weight in network.weights if weight.value == table), "the table")
-                hint = " Is its input_dim one more than the largest index?" if found[place] >= length else ""
-                raise RowError(
-                    int(start + place[0]),
-                    f"of x has index {found[place]:.17g}, but {name} has {length} "
-                    f"entries, for the whole numbers 0 to {length - 1}.{hint}",
-                )
+                where = np.unravel_index(is_bad.argmax(), is_bad.shape)
+                raise _index_error(network, table, start + int(where[0]), values[where])
+
+
+def _index_error(network: Network, table: Value, row: int, index: float) -> RowError:
+    length = table.shape[0]
+    name = next((weight.name for weight in network.weights if weight.value == table), "the table")
+    hint = " Is its input_dim one more than the largest index?" if index >= length else ""
+    return RowError(
+        row,
+        f"of x has index {index:.17g}, but {name} has {length} entries, "
+        f"for the whole numbers 0 to {length - 1}.{hint}",
+    )
 
 
 def index_limits(network: Network) -> list[Array | None]:
-    """For each element of each input's row, the length of the shortest table that it indexes, or else 0."""
+    """Return the bounds with which native code checks the indices in a row.
+
+    For each input, the result has the length of the shortest table that each element of a row indexes, or 0
+    for an element that is no index. An input that holds no indices gets None.
+    """
     if not network.embeddings:
         return [None] * len(network.inputs)
     for embedding in network.embeddings:
-        _room_for_a_row(embedding.inputs[1])
+        _require_memory_for_a_row(embedding.inputs[1])
+    # If each element holds its own position, then the computed indices say which elements they came from.
     ends = np.cumsum([port.value.size for port in network.inputs])
-    places = {
+    positions = {
         name_of(port.value): np.arange(end - port.value.size, end).reshape(1, *port.value.shape[1:])
         for port, end in zip(network.inputs, ends, strict=True)
     }
     limits = np.full(ends[-1], np.inf, np.float32)
     for table, indices in (embedding.inputs for embedding in network.embeddings):
-        found = interpret([indices], places, 1)[0].astype(np.intp)
-        limits[found] = np.minimum(limits[found], table.shape[0])
+        used = interpret([indices], positions, 1)[0].astype(np.intp)
+        limits[used] = np.minimum(limits[used], table.shape[0])
     return [part if part.any() else None for part in np.split(np.nan_to_num(limits, posinf=0), ends[:-1])]
+
+
+def _require_memory_for_a_row(indices: Value) -> int:
+    """Return how many elements the interpreter makes for one row's indices. Raise if they would not fit."""
+    elements = sum(value.size for value in topological([indices]))
+    require_on_host(3 * 8 * elements, "Checking one row's indices", "Look up fewer.")
+    return elements

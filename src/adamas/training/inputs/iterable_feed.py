@@ -1,69 +1,36 @@
-"""Rows from an iterable of batches, which is all read on other threads."""
+"""The feed for an iterable of batches, which is only ever read on another thread."""
 
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from adamas.data import batches
+from adamas.data.batch_share import Share
 from adamas.data.batches import Array, Batch
 from adamas.data.prefetch import Prefetch, stop_if_abandoned
 from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
-from adamas.training.inputs import classes
-from adamas.training.inputs.examples import Examples, WeightMeans
-from adamas.training.inputs.feeds import Feed, Part, Shuffle
-from adamas.training.inputs.source_kinds import refuse_raw
-from adamas.training.inputs.streaming import StreamingFeed, for_steps, in_parts
+from adamas.training.inputs import columns
+from adamas.training.inputs.digests import Digester
+from adamas.training.inputs.examples import Examples, check_examples, check_stored_batch, concatenate, copy
+from adamas.training.inputs.feed import Feed, Shuffle, stream_digests
+from adamas.training.inputs.source_kinds import refuse_raw_table
+from adamas.training.inputs.targets import row_classes
+from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
 from adamas.training.objective import Objective
 
-_SHUFFLED_BYTES = 32 << 20
-_CHUNK_BYTES = 1 << 20
-_MIN_PAIRS = 2000
+_SHUFFLED_BYTES = 32 << 20  # The size of a shuffle window.
+_CHUNK_BYTES = 1 << 20  # Enough rows to be worth handing from one thread to another.
+_MIN_PAIRS = 2000  # With fewer pairs of rows that share a class, sorted data cannot be told from chance.
 
 
-def _gathered(parts: Iterable[Batch], size: int) -> Iterator[Batch]:
-    """Joined until they have `size` bytes."""
-    waiting, held = [], 0
-    for part in parts:
-        waiting.append(part)
-        if (held := held + sum(array.nbytes for array in part.arrays)) >= size:
-            yield batches.joined(waiting)
-            waiting, held = [], 0
-    if waiting:
-        yield batches.joined(waiting)
-
-
-def _has_no_rows(x: Any) -> bool:
-    arrays = x.values() if isinstance(x, Mapping) else x if isinstance(x, list | tuple) else [x]
-    return all(getattr(array, "shape", ())[:1] == (0,) for array in arrays)
-
-
-def _check_mixed(first: Array, later: Array) -> None:
-    """Refuse a stream that is sorted by class, given the classes in two of its shuffle windows.
-
-    In mixed data, two rows share a class as often across windows as within one, however rare a class is.
-    """
-    size = max(first.max(), later.max()) + 1
-    counts = [np.bincount(own, minlength=size).astype(float) for own in (first, later)]
-    pairs = [own @ (own - 1) for own in counts]
-    if min(pairs) < _MIN_PAIRS:
-        return
-    within = (pairs[0] / (len(first) * (len(first) - 1)) + pairs[1] / (len(later) * (len(later) - 1))) / 2
-    if counts[0] @ counts[1] / (len(first) * len(later)) < within / 2:
-        raise AdamasError(
-            f"The iterable is sorted by class: its first {len(first):,} rows have other classes than later "
-            f"ones. Only {_SHUFFLED_BYTES >> 20} MiB are shuffled at a time, so the network would forget the "
-            "earlier classes. Shuffle the source, or train from the shards that ad.data.prepare makes of it. "
-            "To train in this order, pass shuffle=False."
-        )
-
-
-class IterableFeed(StreamingFeed):
-    """Each epoch goes through the iterable again, so it may give other rows."""
+class IterableFeed(Feed):
+    """Goes through the iterable again in each epoch, and checks each batch as it comes."""
 
     advice = (
         "Make the iterable faster or its batches larger, "
@@ -75,103 +42,183 @@ class IterableFeed(StreamingFeed):
         self,
         objective: Objective,
         preprocessing: Preprocessing,
-        read: Callable[[], Iterator[Any]],
+        stream: object,
         negative_weights: str,
+        class_weight: object = None,
+        *,
+        learns_columns: bool = False,
     ) -> None:
-        """`read` gives a user's batches, or our own."""
-        super().__init__(objective, negative_weights)
-        self._legend, self._read = preprocessing, read
-        self._like: Batch | None = None
-        # Even the first batch is not read here: a generator may hold what belongs to one thread.
-        self._first_pass = Prefetch(self._chunks())
+        """Wait for the first batch, which decides the shapes and types of all the others.
+
+        `stream` is an iterable, or a function that returns one, of a user's tuples or of a pipeline's
+        `Batch` objects. With `learns_columns`, `preprocessing` gains the names of the first batch's columns.
+        """
+        self.objective, self.preprocessing = objective, preprocessing
+        self._stream, self._negative_weights, self._learns_columns = stream, negative_weights, learns_columns
+        self._first_row: Batch | None = None
+        # Even the first batch is read on the other thread: a generator may hold what belongs to one thread.
+        self._first_pass = Prefetch(self._read_chunks())
         try:
-            first = next(rest := iter(self._first_pass))
+            chunks = iter(self._first_pass)
+            first_chunk = next(chunks)
+            self._class_weights = class_weight_table(self.objective, class_weight)
         except BaseException:
             self.close()
             raise
-        self._begin_with(self._as_examples(first))
-        self._begun: Iterator[Batch] | None = chain([first], rest)
+        self.spec = replace(first_chunk.spec, has_class_weights=class_weight is not None)
+        self._unfinished_pass: Iterator[Examples] | None = chain([first_chunk], chunks)
+
+    def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
+        reader = Prefetch(batches.in_multiples(self._windows(shuffle, start), share.batch, concatenate))
+        with closing(self._timed(reader)) as parts:
+            for examples in parts:
+                if share.ranks > 1:
+                    self.checksum = _checksum(examples)
+                yield examples
+
+    def in_order(self, rank: int = 0, ranks: int = 1) -> Generator[Examples, None, None]:
+        def sections() -> Iterator[Examples]:
+            self.checksum = 0
+            for chunk in self._next_pass():
+                if ranks > 1:
+                    self.checksum = _checksum(chunk, self.checksum)
+                yield chunk.section(rank, ranks)
+
+        with Prefetch(sections()) as reader:
+            yield from reader
+
+    def digests(self, digester: Digester) -> dict[str, str]:
+        spec = self.spec
+        # Checkpoints store the digest of exactly this text.
+        text = (
+            f"Form(inputs={spec.inputs}, targets={spec.targets}, "
+            f"has_sample_weights={spec.has_sample_weights}, has_class_weights={spec.has_class_weights})"
+        )
+        return stream_digests(["an iterable", text], self._negative_weights, self._class_weights)
 
     def close(self) -> None:
         self._first_pass.close()
 
-    def _chunks(self) -> Iterator[Batch]:
-        """The first batch at once, and then enough at a time to be worth handing to another thread."""
-        checked = self._checked()
-        yield next(checked)
-        yield from _gathered(checked, _CHUNK_BYTES)
+    def _windows(self, shuffle: Shuffle, start: int) -> Iterator[Examples]:
+        """Yield shuffled windows of rows. Weights are scaled by their mean so far in the epoch."""
+        means = WeightMeans()
+        first_classes = None
+        window_bytes = _SHUFFLED_BYTES if shuffle else _CHUNK_BYTES
+        for number, window in enumerate(_join_to_size(self._next_pass(), window_bytes)):
+            if shuffle:
+                seed, epoch = shuffle
+                window = window[np.random.default_rng([seed, 6, epoch, number]).permutation(len(window))]
+                classes = row_classes(self.objective, window.y)
+                if classes is not None:
+                    first_classes = classes if first_classes is None else first_classes
+                    _refuse_sorted_classes(first_classes, classes)
+            window = with_class_weights(window, self._class_weights)
+            means.add(window)
+            if start < len(window):
+                yield means.scale(window)[start:]
+            start = max(start - len(window), 0)
+        means.check_not_zero()
 
-    def _checked(self) -> Iterator[Batch]:
-        is_empty = True
-        for number, item in enumerate(self._read()):
-            stop_if_abandoned()
-            batch = item if isinstance(item, Batch) else Batch(*batches.parts_of(item, number))
-            if _has_no_rows(batch.x):
-                continue
-            try:
-                refuse_raw(batch.x, self._legend)
-                found = self._examples(batch)
-            except AdamasError as error:
-                raise error if batch is item else AdamasError(f"In batch {number}: {error}") from None
-            own, is_empty = Batch(found.x, found.y, found.weights), False
-            if self._like is None:
-                self._like, self.objective = own[:1], found.objective
-            batches.check_alike(self._like, own, number)
-            # The iterable may fill the same arrays again.
-            yield own if batch is item else own.holding(array.copy() for array in own.arrays)
-        if is_empty:
-            again = " If it can be read only once, pass a function that makes it anew."
-            raise AdamasError(f"The data has no rows.{'' if self._like is None else again}")
-
-    def _as_examples(self, batch: Batch) -> Examples:
-        found = Examples(
-            self.objective, tuple(batches.leaves(batch.x)), tuple(batches.leaves(batch.y)), batch.weights
-        )
-        return classes.with_weights(found, self._class_weights)
-
-    def _pass(self) -> Iterator[Batch]:
-        chunks, self._begun = self._begun or self._chunks(), None
+    def _next_pass(self) -> Iterator[Examples]:
+        chunks = self._unfinished_pass or self._read_chunks()
+        self._unfinished_pass = None
         return chunks
 
-    def _in_turn(self) -> Iterator[Examples]:
-        self.checksum = 0
-        for chunk in self._pass():
-            self._add_to_checksum(chunk.arrays)
-            yield self._as_examples(chunk).part(self.ranks.rank, self.ranks.count)
+    def _read_chunks(self) -> Iterator[Examples]:
+        """Yield the first batch at once, and join the later ones into larger chunks."""
+        checked = self._read_batches()
+        yield next(checked)
+        yield from _join_to_size(checked, _CHUNK_BYTES)
 
-    def parts(self, shuffle: Shuffle, start: int, batch: int) -> Generator[Part, None, None]:
-        with closing(self._taken(Prefetch(in_parts(self._ready(shuffle, start), batch)))) as parts:
-            for part in parts:
-                self.checksum = 0
-                self._add_to_checksum(part.tables.values())
-                yield part
+    def _read_batches(self) -> Iterator[Examples]:
+        is_empty = True
+        for number, item in enumerate(batches.iterate(self._stream)):
+            stop_if_abandoned()
+            if isinstance(item, Batch):
+                examples = None if _has_no_rows(item.x) else self._check_pipeline_batch(item)
+            else:
+                examples = self._check_user_batch(item, number)
+            if examples is None:
+                continue
+            batch = Batch(examples.x, examples.y, examples.weights)
+            if self._first_row is None:
+                self._first_row, self.objective = batch[:1], examples.objective
+            batches.check_same_layout(self._first_row, batch, number)
+            is_empty = False
+            yield examples
+        if is_empty:
+            hint = " If it can be read only once, pass a function that makes it anew."
+            raise AdamasError(f"The data has no rows.{'' if self._first_row is None else hint}")
 
-    def _add_to_checksum(self, arrays: Iterable[Array]) -> None:
-        for array in arrays if self.ranks.count > 1 else ():
-            self.checksum = zlib.crc32(np.ascontiguousarray(array).data, self.checksum)
+    def _check_pipeline_batch(self, batch: Batch) -> Examples:
+        return check_stored_batch(self.objective, batch, self._negative_weights)
 
-    def _ready(self, shuffle: Shuffle, start: int) -> Iterator[Batch]:
-        means, first_classes = WeightMeans(), None
-        for number, window in enumerate(
-            _gathered(self._pass(), _SHUFFLED_BYTES if shuffle else _CHUNK_BYTES)
-        ):
-            if shuffle:
-                random = np.random.default_rng([shuffle[0], 6, shuffle[1], number])
-                window = window[random.permutation(len(window))]
-            found = self._as_examples(window)
-            if shuffle and (own := classes.first_classes(self.objective, found.y)) is not None:
-                first_classes = own if first_classes is None else first_classes
-                _check_mixed(first_classes, own)
-            means.add(found)
-            if start < len(window):
-                yield for_steps(found, means)[start:]
-            start = max(start - len(window), 0)
-        means.check()
+    def _check_user_batch(self, item: object, number: int) -> Examples | None:
+        """Return a checked copy of the batch, since the iterable may fill the same arrays again."""
+        network = self.objective.unsized
+        x, y, weights = batches.unpack(item, number)
+        if self._learns_columns and self._first_row is None:
+            self.preprocessing = columns.learn_columns(network, self.preprocessing, x, y)
+        x, y = columns.bind_batch(network, self.preprocessing, x, y)
+        if _has_no_rows(x):
+            return None
+        try:
+            refuse_raw_table(x, self.preprocessing)
+            return copy(check_examples(self.objective, x, y, weights, self._negative_weights))
+        except AdamasError as error:
+            raise AdamasError(f"In batch {number}: {error}") from None
 
-    def split(self, share: float, seed: int, split_copies: bool = False) -> tuple[Feed, Feed]:
+
+def _has_no_rows(x: Any) -> bool:
+    if isinstance(x, Mapping):
+        x = list(x.values())
+    arrays = x if isinstance(x, list | tuple) else [x]
+    return all(getattr(array, "shape", ())[:1] == (0,) for array in arrays)
+
+
+def _all_arrays(examples: Examples) -> list[Array]:
+    return [*examples.arrays.values(), *batches.leaves(examples.weights)]
+
+
+def _checksum(examples: Examples, checksum: int = 0) -> int:
+    for array in _all_arrays(examples):
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return checksum
+
+
+def _join_to_size(parts: Iterable[Examples], min_bytes: int) -> Iterator[Examples]:
+    """Join consecutive parts until they have at least `min_bytes`. The last result may have fewer."""
+    pending, pending_bytes = [], 0
+    for part in parts:
+        pending.append(part)
+        pending_bytes += sum(array.nbytes for array in _all_arrays(part))
+        if pending_bytes >= min_bytes:
+            yield concatenate(pending)
+            pending, pending_bytes = [], 0
+    if pending:
+        yield concatenate(pending)
+
+
+def _refuse_sorted_classes(first: Array, later: Array) -> None:
+    """Raise if the classes in two shuffle windows show that the stream is sorted by class.
+
+    In mixed data, two rows share a class as often across windows as within one, however rare a class is.
+    """
+    classes = max(first.max(), later.max()) + 1
+    first_counts = np.bincount(first, minlength=classes).astype(float)
+    later_counts = np.bincount(later, minlength=classes).astype(float)
+    first_pairs = first_counts @ (first_counts - 1)
+    later_pairs = later_counts @ (later_counts - 1)
+    if min(first_pairs, later_pairs) < _MIN_PAIRS:
+        return
+    chance_within_first = first_pairs / (len(first) * (len(first) - 1))
+    chance_within_later = later_pairs / (len(later) * (len(later) - 1))
+    chance_within = (chance_within_first + chance_within_later) / 2
+    chance_across = first_counts @ later_counts / (len(first) * len(later))
+    if chance_across < chance_within / 2:
         raise AdamasError(
-            "An iterable has no share to hold out. Give validation its own rows, or prepare shards."
+            f"The iterable is sorted by class: its first {len(first):,} rows have other classes than later "
+            f"ones. Only {_SHUFFLED_BYTES >> 20} MiB are shuffled at a time, so the network would forget the "
+            "earlier classes. Shuffle the source, or train from the shards that ad.data.prepare makes of it. "
+            "To train in this order, pass shuffle=False."
         )
-
-    def digests(self, quickly: bool) -> dict[str, str]:
-        return self._digests(["an iterable", repr(self.form)])

@@ -1,6 +1,9 @@
-"""Whether a pipeline and labels suit a network, and the pipeline that a network implies when it has none."""
+"""Matching a pipeline and labels to a network, and the pipeline that a network implies when it has none.
 
-from collections.abc import Iterable, Sequence
+Models that are only given arrays must work without Polars, so the pipeline's modules are imported locally.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,34 +16,25 @@ from adamas.errors import AdamasError
 from adamas.extras import require
 from adamas.graph.value import UNKNOWN, Shape, describe
 from adamas.nn.network import Network
-from adamas.training.inputs.columns import places_of
+from adamas.training.inputs.columns import column_positions
 from adamas.training.inputs.digests import digest
+from adamas.training.inputs.source_kinds import SourceKind
+from adamas.training.objective import Objective, TargetUnits
 
 if TYPE_CHECKING:
-    from adamas.data.pipeline.pipeline import Pipeline
+    from adamas.data.pipeline.steps.images import LoadImages
 
 
 def with_pipeline(network: Network, preprocessing: Preprocessing, pipeline: object) -> Preprocessing:
-    """One that has no target leaves the labels as they are."""
-    new = Preprocessing() if pipeline is None else Preprocessing.of(pipeline)
-    if not new.has_target:
-        new = Preprocessing(
-            new.record, preprocessing.labels, preprocessing.columns if pipeline is None else {}
-        )
-    check(network, new)
+    """Replace the pipeline, or remove it with None. The labels stay unless the new pipeline has a target."""
+    if pipeline is None:
+        new = Preprocessing(None, preprocessing.labels, preprocessing.columns)
+    else:
+        new = Preprocessing.of(pipeline)
+        if not new.has_target:
+            new = Preprocessing(new.record, preprocessing.labels)
+    check_preprocessing(network, new)
     return new
-
-
-def pipeline_digest(record: dict[str, Any]) -> str:
-    return digest(versions.encoding_of(record))
-
-
-def continued(trained: Preprocessing, given: Preprocessing) -> Preprocessing:
-    """`given`, unless its pipeline is the one that `trained`'s was refitted from, and so stands for it."""
-    if given.record is None or trained.refitted_from is None:
-        return given
-    is_same = given.record == trained.record or pipeline_digest(given.record) == trained.refitted_from
-    return trained if is_same else given
 
 
 def with_labels(network: Network, preprocessing: Preprocessing, labels: Any) -> Preprocessing:
@@ -58,31 +52,88 @@ def with_labels(network: Network, preprocessing: Preprocessing, labels: Any) -> 
     return replace(preprocessing, labels=labels)
 
 
-def check(network: Network, preprocessing: Preprocessing) -> None:
+def with_unreadable(preprocessing: Preprocessing, choice: object) -> Preprocessing:
+    """Set what the pipeline does with an image that cannot be read. None keeps the pipeline's own choice."""
+    if choice is None:
+        return preprocessing
+    choice = one_of("unreadable", choice, {"error": "error", "skip": "skip"})
+    record = preprocessing.record
+    if record is None:
+        return preprocessing
+    steps = [step | {"unreadable": choice} if "unreadable" in step else step for step in record["steps"]]
+    return replace(preprocessing, record=record | {"steps": steps})
+
+
+def check_preprocessing(network: Network, preprocessing: Preprocessing) -> None:
+    """Raise unless the labels suit the network's outputs, and the pipeline's rows suit its inputs."""
     check_labels(network, preprocessing.labels)
-    if (pipeline := preprocessing.pipeline) is None:
+    pipeline = preprocessing.pipeline
+    if pipeline is None:
         return
-    ports = {port.name: port.value.shape[1:] for port in network.inputs}
-    shapes = (
-        pipeline.shape if isinstance(pipeline.shape, dict) else dict.fromkeys(list(ports)[:1], pipeline.shape)
-    )
-    if shapes.keys() != ports.keys():
+    wanted = {port.name: port.value.shape[1:] for port in network.inputs}
+    given = pipeline.shape if isinstance(pipeline.shape, dict) else {network.inputs[0].name: pipeline.shape}
+    if given.keys() != wanted.keys():
         raise AdamasError(
-            f"The network's inputs are {', '.join(map(repr, ports))}. Give each its columns, under that "
+            f"The network's inputs are {', '.join(map(repr, wanted))}. Give each its columns, under that "
             "name, with Pipeline(..., inputs={name: columns})."
         )
-    for name, shape in shapes.items():
-        if not _takes(ports[name], shape):
+    for name, shape in given.items():
+        if not _matches(wanted[name], shape) and not _matches(wanted[name], (*shape, 1)):
             raise AdamasError(
                 f"The pipeline gives rows of shape {shape}, but the network's input {name!r} takes "
-                f"{describe(ports[name])}. Start the network with Input(pipeline.shape)."
+                f"{describe(wanted[name])}. Start the network with Input(pipeline.shape)."
             )
     if len(network.outputs) > 1:
         raise AdamasError("A pipeline is for a network with one output. For several, pass arrays or batches.")
 
 
-def check_share(preprocessing: Preprocessing) -> None:
-    """Whether rows may be held out at random."""
+def _matches(wanted: Shape, given: Shape) -> bool:
+    return len(wanted) == len(given) and all(a in (b, UNKNOWN) for a, b in zip(wanted, given, strict=True))
+
+
+def check_labels(network: Network, labels: Sequence[Any] | None) -> None:
+    """Raise unless the network has one output, with a number for each label or one for two labels."""
+    shapes = [port.value.shape[1:] or (1,) for port in network.outputs]
+    if labels is None or shapes == [(len(labels),)] or (shapes == [(1,)] and len(labels) == 2):
+        return
+    raise AdamasError(
+        f"There are {len(labels):,} labels, from {labels[0]!r} to {labels[-1]!r}, but the network's outputs "
+        f'have shape {", ".join(map(describe, shapes))}. End it with Dense({len(labels)}, "softmax"). '
+        'If the target is a quantity, use Pipeline(..., task="regression").'
+    )
+
+
+def with_numbered_classes(class_weight: object, preprocessing: Preprocessing, kind: SourceKind) -> object:
+    """Replace keys of `class_weight` that are labels by the numbers of their classes.
+
+    A key that is a number is a label only for a table or its shards. For arrays, it is a value of `y`.
+    """
+    labels = preprocessing.labels
+    if not labels or not isinstance(class_weight, Mapping):
+        return class_weight
+    if isinstance(labels[0], str):
+        keys_are_labels = any(isinstance(key, str) for key in class_weight)
+    else:
+        keys_are_labels = preprocessing.record is not None and kind in (SourceKind.TABLE, SourceKind.SHARDS)
+    if not keys_are_labels:
+        return class_weight
+    if unknown := [key for key in class_weight if key not in labels]:
+        raise AdamasError(f"class_weight has the key {unknown[0]!r}, but the labels are {repr(labels)[:80]}.")
+    return {labels.index(key): weight for key, weight in class_weight.items()}
+
+
+def in_target_units(objective: Objective, preprocessing: Preprocessing) -> Objective:
+    """If the pipeline scales its target, return an objective whose metrics undo that."""
+    if all(metric.is_of_classes for metric in objective.metrics.values()):
+        return objective
+    pipeline = preprocessing.core
+    if pipeline is None or not pipeline.scales_target:
+        return objective
+    units = TargetUnits(pipeline.unscale, pipeline.target_unit)
+    return Objective(objective.network, objective.loss_specs, objective.unsized, units)
+
+
+def refuse_random_split_of_windows(preprocessing: Preprocessing) -> None:
     if any(step.get("step") == "Window" for step in (preprocessing.record or {}).get("steps", ())):
         raise AdamasError(
             "Windows overlap, so a random share of them would be scored on rows that were trained on. "
@@ -90,55 +141,45 @@ def check_share(preprocessing: Preprocessing) -> None:
         )
 
 
-def _takes(row: Shape, given: Shape) -> bool:
-    spellings = [given, (*given, 1)]
-    return any(
-        len(row) == len(s) and all(a in (b, UNKNOWN) for a, b in zip(row, s, strict=True)) for s in spellings
-    )
+def may_refit(previous: Preprocessing, given: Preprocessing, is_trained: bool, *, resumes: bool) -> bool:
+    """Return whether a fit may learn the statistics of the `given` pipeline again.
+
+    Refitting shifts the inputs, so a trained model allows it only for a pipeline that replaces its own.
+    """
+    if not is_trained and not resumes:
+        return True
+    if not previous.record or not given.record or versions.same_encoding(previous.record, given.record):
+        return False
+    # A pipeline that is fitted again for a resumed run may differ in its last digits.
+    return not resumes or previous.refitted_from is not None
 
 
-def check_labels(network: Network, labels: Sequence[Any] | None) -> None:
-    shapes = [port.value.shape[1:] or (1,) for port in network.outputs]
-    if labels is not None and shapes != [(len(labels),)] and (shapes, len(labels)) != ([(1,)], 2):
-        raise AdamasError(
-            f"There are {len(labels):,} labels, from {labels[0]!r} to {labels[-1]!r}, but the network's "
-            "outputs "
-            f'have shape {", ".join(map(describe, shapes))}. End it with Dense({len(labels)}, "softmax"). '
-            'If the target is a quantity, use Pipeline(..., task="regression").'
-        )
+def as_refitted(refitted: Preprocessing, original: Preprocessing) -> Preprocessing:
+    """Record in `refitted` which pipeline the user gave, for `prefer_refitted`."""
+    assert original.record
+    return replace(refitted, refitted_from=original.refitted_from or _pipeline_digest(original.record))
 
 
-def image_step(network: Network, *, is_training: bool = False) -> Any:
-    """The step that reads images for this network, if it takes any. Only training learns a scale."""
-    from adamas.data.pipeline.steps.images import LoadImages
-
-    match [port.value.shape[1:] for port in network.inputs]:
-        case [(height, width, 1 | 3 as channels)] if UNKNOWN not in (height, width):
-            value_range = "learn" if is_training else "nominal"
-            return LoadImages((height, width), channels, value_range=value_range)
-    return None
+def prefer_refitted(trained: Preprocessing, given: Preprocessing) -> Preprocessing:
+    """Return `trained` if its pipeline is a refitted form of the `given` one, and otherwise `given`."""
+    if given.record is None or trained.refitted_from is None:
+        return given
+    is_same = given.record == trained.record or _pipeline_digest(given.record) == trained.refitted_from
+    return trained if is_same else given
 
 
-def with_unreadable(preprocessing: Preprocessing, choice: object) -> Preprocessing:
-    """The legend with this choice for images that cannot be read. None leaves it to the pipeline."""
-    if choice is not None:
-        choice = one_of("unreadable", choice, {"error": "error", "skip": "skip"})
-    if choice is None or preprocessing.record is None:
-        return preprocessing
-    steps = [
-        own | {"unreadable": choice} if "unreadable" in own else own for own in preprocessing.record["steps"]
-    ]
-    return replace(preprocessing, record=preprocessing.record | {"steps": steps})
+def _pipeline_digest(record: dict[str, Any]) -> str:
+    return digest(versions.encoding_of(record))
 
 
 def for_images(network: Network, x: Any, labels: Sequence[Any] | None, is_training: bool) -> Preprocessing:
-    """Images need no pipeline: the network's input gives their size, and their folders the labels."""
+    """Make a pipeline for labelled images: the network's input gives their size, and folders their labels."""
     require("polars", "A table or a folder of images")
-    from adamas.data.pipeline import tables
+    from adamas.data.pipeline import reading
     from adamas.data.pipeline.pipeline import Pipeline
 
-    step, table = image_step(network, is_training=is_training), tables.opened(x)
-    if step is None or not {"path", "label"} <= set(tables.schema_of(table)):
+    step, table = _image_loader(network, is_training=is_training), reading.open_table(x)
+    if step is None or not {"path", "label"} <= set(reading.schema_of(table)):
         raise AdamasError(
             "A table needs a fitted pipeline, which names its target: fit(table, pipeline=pipeline). Only "
             "a folder with a subfolder of images for each class needs none, if the network takes (height, "
@@ -147,23 +188,40 @@ def for_images(network: Network, x: Any, labels: Sequence[Any] | None, is_traini
     return Preprocessing.of(Pipeline([step], target="label", inputs="image", labels=labels).fit(table))
 
 
-def for_bare_rows(
+def for_unlabelled_table(
     network: Network, preprocessing: Preprocessing, table: Any, keep: Sequence[str]
-) -> "Pipeline":
-    """For a model with no pipeline: image files, or else the columns that it was trained on, unchanged."""
-    from adamas.data.pipeline import tables
+) -> Preprocessing:
+    """Make a pipeline to predict with: one that loads images, or else takes the columns as they stand."""
+    from adamas.data.pipeline import reading
     from adamas.data.pipeline.pipeline import Pipeline
 
-    step, schema = image_step(network), tables.schema_of(table)
-    if step and "path" in schema:
-        return Pipeline([step], inputs="image").fit(table)
+    step, names = _image_loader(network), list(reading.schema_of(table))
+    if step and "path" in names:
+        return Preprocessing.of(Pipeline([step], inputs="image").fit(table))
     trained = preprocessing.columns.get("inputs", {}).get(network.inputs[0].name)
-    is_named = trained and (trained == [*schema] or places_of("The table", trained, [*schema]) is not None)
-    pipeline = Pipeline(inputs=trained if is_named else [n for n in schema if n not in keep]).fit(table)
+    if trained and (trained == names or column_positions("The table", trained, names) is not None):
+        inputs = trained
+    else:
+        inputs = [name for name in names if name not in keep]
+    implied = Preprocessing.of(Pipeline(inputs=inputs).fit(table))
     try:
-        check(network, Preprocessing.of(pipeline))
+        check_preprocessing(network, implied)
     except AdamasError as error:
         raise AdamasError(
             f"This model has no pipeline, so it takes a table's columns as they stand, in order. {error}"
         ) from None
-    return pipeline
+    return implied
+
+
+def _image_loader(network: Network, *, is_training: bool = False) -> "LoadImages | None":
+    """Return the step that loads this network's images, if it takes any. Only training learns their range."""
+    from adamas.data.pipeline.steps.images import LoadImages
+
+    match [port.value.shape[1:] for port in network.inputs]:
+        case [(height, width, 1 | 3 as channels)] if UNKNOWN not in (height, width):
+            return LoadImages((height, width), channels, value_range="learn" if is_training else "nominal")
+    return None
+
+
+# Earlier names, until their callers have moved.
+check, continued = check_preprocessing, prefer_refitted

@@ -7,62 +7,61 @@ import numpy as np
 import polars as pl
 
 from adamas.data.batches import Array, Batch
-from adamas.data.pipeline import tables
-from adamas.data.pipeline.pipeline import Pipeline
-from adamas.data.pipeline.refitting import refitted
-from adamas.data.shards.store import Choice, Store
-from adamas.data.shards.transforming import temporary_together
+from adamas.data.pipeline.core import PipelineCore
+from adamas.data.pipeline.reading import open_table
+from adamas.data.shards.store import RowFilter, ShardStore
 from adamas.data.tables.frames import frames, from_frames
 from adamas.data.tables.row_order import is_ordered, ordered
-from adamas.distributed.pipelines import portion_of
-from adamas.distributed.portion import Portion
 from adamas.errors import DataWarning
-from adamas.process_group import ProcessGroup
+from adamas.training.inputs.coordination import Coordinator
 
 
-def on_training_rows(
-    pipeline: Pipeline,
+def refit_and_transform(
+    pipeline: PipelineCore,
     source: object,
-    ranks: ProcessGroup,
+    coordinator: Coordinator,
     check: Callable[[Batch], object],
-    hold_out: Callable[[Store], Choice],
-) -> Store:
-    """All rows, transformed by the pipeline once it is refitted without those that `hold_out` picks.
+    hold_out: Callable[[ShardStore], RowFilter],
+) -> ShardStore:
+    """Refit the pipeline without the rows that `hold_out` picks, and then transform all of the rows.
 
     The split depends on each row's class and copies, so the table is first transformed without refitting.
     """
     if not is_ordered(source):
-        source = ordered(tables.opened(source))
-    rows = portion_of(pipeline, source, ranks)
-    is_kept = bytearray()  # For each of this rank's rows, whether the pipeline's filters let it through.
+        source = ordered(open_table(source))
+    table = coordinator.open_table(pipeline, source)
+    passes_filters = bytearray()  # A flag for each row of `table.rows`, up to the last one that passed.
 
-    def check_and_note(batch: Batch) -> None:
+    def check_and_record(batch: Batch) -> None:
         check(batch)
         assert batch.numbers is not None
-        flags = np.zeros(batch.numbers[-1] + 1 - len(is_kept), bool)
-        flags[batch.numbers - len(is_kept)] = True
-        is_kept.extend(flags.tobytes())
+        flags = np.zeros(batch.numbers[-1] + 1 - len(passes_filters), bool)
+        flags[batch.numbers - len(passes_filters)] = True
+        passes_filters.extend(flags.tobytes())
 
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)  # The transformation that is trained on gives them.
-        is_held = hold_out(temporary_together(rows, pipeline, check_and_note))
-    first = sum(ranks.gather("counting transformed rows", is_kept.count(1))[: ranks.rank])
-    table = _without(rows.table, np.frombuffer(is_kept, bool), is_held, first)
-    return temporary_together(rows, refitted(pipeline, Portion(table, ranks, rows.number_of(0))), check)
+        warnings.simplefilter("ignore", DataWarning)  # The second transformation gives the same warnings.
+        is_held = hold_out(table.to_shards(pipeline, check_and_record))
+    first_stored_row = table.first_stored_row(passes_filters.count(1))
+    training_rows = _without_held_rows(
+        table.rows, np.frombuffer(passes_filters, bool), is_held, first_stored_row
+    )
+    return table.to_shards(table.refit(pipeline, training_rows), check)
 
 
-def _without(table: pl.LazyFrame, is_kept: Array, is_held: Choice, first: int) -> pl.LazyFrame:
-    """`is_held` takes rows' numbers among those that were kept, which start at `first` for this table."""
+def _without_held_rows(
+    table: pl.LazyFrame, passes_filters: Array, is_held: RowFilter, first_stored_row: int
+) -> pl.LazyFrame:
+    """Drop the held-out rows. `is_held` takes rows' numbers in the shards, which lack the filtered rows."""
 
     def read(columns: list[str] | None) -> Iterator[pl.DataFrame]:
-        start, number = 0, first
+        table_row, stored_row = 0, first_stored_row
         for frame in frames(table, columns=columns):
-            places, counts = (
-                np.flatnonzero(is_kept[start : start + frame.height]),
-                np.ones(frame.height, bool),
-            )
-            counts[places] = ~is_held(np.arange(number, number + len(places), dtype=np.int64))
-            start, number = start + frame.height, number + len(places)
-            yield frame.filter(counts)
+            stored = np.flatnonzero(passes_filters[table_row : table_row + frame.height])
+            keep = np.ones(frame.height, bool)
+            keep[stored] = ~is_held(np.arange(stored_row, stored_row + len(stored), dtype=np.int64))
+            table_row += frame.height
+            stored_row += len(stored)
+            yield frame.filter(keep)
 
     return from_frames(table.collect_schema(), read)

@@ -1,128 +1,121 @@
-"""Rows from shards, or from a table that was transformed into a temporary file."""
+"""The feed for shards, which also serves a table once it has been transformed into temporary shards."""
 
-import copy
-from collections import deque
+import math
 from collections.abc import Generator, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from adamas.data.batch_share import Share
+from adamas.data.batches import Batch, in_multiples
 from adamas.data.prefetch import Prefetch
-from adamas.data.shards.store import BaseStore, Choice
-from adamas.data.splits.duplicates import copies_together
-from adamas.data.splits.row_hashes import ArrayRows
-from adamas.data.splits.stratified import held_rows, is_held
+from adamas.data.shards.store import RowFilter, ShardStore
 from adamas.devices.base import Array
-from adamas.training.inputs import classes
-from adamas.training.inputs.examples import Examples, WeightMeans, targets_of
-from adamas.training.inputs.feeds import Feed, Part, Shuffle
-from adamas.training.inputs.streaming import StreamingFeed, as_part, for_steps, in_parts, renumbering
+from adamas.training.inputs.digests import Digester
+from adamas.training.inputs.examples import Examples, check_stored_batch
+from adamas.training.inputs.feed import Feed, Shuffle, stream_digests
+from adamas.training.inputs.weighting import WeightMeans, with_class_weights
 from adamas.training.objective import Objective
 
-_ROWS_IN_A_RUN = 1024  # That one rank checks or evaluates.
+_ROWS_PER_TURN = 1024  # Ranks take turns at this many rows when they check or evaluate shards.
 
 
-class ShardFeed(StreamingFeed):
+@dataclass(frozen=True)
+class ShardRows:
+    """The rows of some shards, or of one side of their split, and the settings with which to check them."""
+
+    objective: Objective
+    store: ShardStore
+    negative_weights: str
+    class_weights: Array | None = None
+    """The weight of each class."""
+    selection: RowFilter | None = None
+    """After a split, the function that says which rows are on this side."""
+    split_settings: object = None
+    """After a split, a JSON value that identifies it in a digest."""
+
+    @staticmethod
+    def of(objective: Objective, store: ShardStore, negative_weights: str) -> "ShardRows":
+        """Check the store's first row, which also sizes the network for the length of its sequences."""
+        first_row = check_stored_batch(objective, store.first_row, negative_weights)
+        return ShardRows(first_row.objective, store, negative_weights)
+
+    def check(self, batch: Batch, *, is_reread: bool = False) -> Examples:
+        """Check a batch of these rows. `is_reread` says that an earlier pass has checked them all."""
+        examples = check_stored_batch(
+            self.objective,
+            batch,
+            self.negative_weights,
+            skip_input_values=is_reread and self.store.is_trusted,
+        )
+        return with_class_weights(examples, self.class_weights)
+
+    def in_order(self, rank: int = 0, ranks: int = 1, *, is_reread: bool = False) -> Iterator[Examples]:
+        """Yield one rank's rows. A single process reads every row, so it verifies the shards' digest too."""
+        if ranks == 1:
+            batches = self.store.verified(self.selection)
+        else:
+            batches = self.store.in_order(self.selection, 0, Share(_ROWS_PER_TURN * ranks, rank, ranks))
+        for batch in batches:
+            yield self.check(batch, is_reread=is_reread)
+
+
+class ShardFeed(Feed):
+    """Holds a few shuffle windows at a time, and reads the next on another thread."""
+
     advice = (
         "Keep the shards on a faster disk, or on a machine with the memory to cache them, "
         "or leave a core free with ADAMAS_THREADS."
     )
 
-    def __init__(self, objective: Objective, store: BaseStore, negative_weights: str) -> None:
-        super().__init__(objective, negative_weights)
-        self._store, self.rows = store, store.rows
-        self.chosen: Choice | None = None
-        """After a split, which of the store's rows are on this side."""
-        self._choice: object = None
-        self._means, self._is_checked = WeightMeans(), False
-        self._ahead: dict[object, Prefetch[Part]] = {}
-        self._begin_with(self._examples(store.like))
+    def __init__(self, shards: ShardRows, means: WeightMeans | None = None) -> None:
+        """`means` comes from a pass that has checked every row. Without it, the feed can only evaluate."""
+        self._shards, self._means = shards, means
+        self._first_row = shards.check(shards.store.first_row)
+        self.objective, self.spec = shards.objective, self._first_row.spec
+        self.rows = shards.store.rows if means is None else means.rows
+        self._next_epoch: dict[tuple[Shuffle, int], Prefetch[Examples]] = {}
+        """The reader that has begun the next epoch, if any has, under its `shuffle` and `start`."""
 
-    def _in_turn(self) -> Iterator[Examples]:
-        store, ranks = self._store, self.ranks
-        share = Share(_ROWS_IN_A_RUN * ranks.count, ranks.rank, ranks.count)
-        for batch in (
-            store.verified(self.chosen) if ranks.count == 1 else store.in_turn(self.chosen, 0, share)
-        ):
-            yield self._examples(batch, is_checked=self._is_checked and store.is_trusted)
-
-    def split(self, share: float, seed: int, split_copies: bool = False) -> tuple[Feed, Feed]:
-        def each_class() -> Iterator[Array]:
-            for batch in self._store.in_turn():
-                with renumbering(batch.numbers):
-                    found = classes.first_classes(
-                        self.objective, targets_of(self.objective, batch.y, len(batch))
-                    )
-                yield np.zeros(len(batch), np.int32) if found is None else found
-
-        mask = by_row = held_rows(each_class, share, seed)
-        if not split_copies:
-            rows = ArrayRows(self._store.in_turn)
-            mask = self.ranks.on_first(
-                "looking for copies", lambda: copies_together(by_row, rows, each_class, seed)
-            )
-        moved = [] if np.array_equal(mask, by_row) else ["copies together"]
-        kept, held_out = copy.copy(self), copy.copy(self)
-        kept.chosen, held_out.chosen = (lambda rows: ~is_held(mask, rows)), (lambda rows: is_held(mask, rows))
-        kept._choice = held_out._choice = [share, seed, *moved]
-        return kept, held_out
-
-    def weigh(self, class_weight: object) -> None:
-        """One pass checks every row, which no epoch then need do again."""
-        super().weigh(class_weight)
-        self._means, self._ahead = WeightMeans(), {}  # The two sides of a split must not share these.
-        if self.ranks.count > 1:
-            self.ranks.on_first("verifying shards", self._verify)
-        own = WeightMeans()
-        for piece in self._in_turn():
-            own.add(piece)
-        for means in self.ranks.gather("checking shards", own):
-            self._means.merge(means)
-        self._means.check()
-        self.rows, self._is_checked = self._means.rows, True
-
-    def _verify(self) -> None:
-        """A checksum cannot be shared out, and may take longer than ranks wait for one that is silent."""
-        if self._store.is_trusted:
-            deque(self._store.verified(), maxlen=0)
-
-    def parts(self, shuffle: Shuffle, start: int, batch: int) -> Generator[Part, None, None]:
-        present = self._ahead.pop((shuffle, start), None) or self._reading(shuffle, start, batch)
+    def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
+        reader = self._next_epoch.pop((shuffle, start), None) or Prefetch(self._read(shuffle, start, share))
         self.close()
-        for count, part in enumerate(self._taken(present)):
-            if not count:  # So that the next epoch does not begin with a wait.
-                following = shuffle and (shuffle[0], shuffle[1] + 1)
-                self._ahead = {(following, 0): self._reading(following, 0, batch)}
-            yield part
+        for examples in self._timed(reader):
+            if not self._next_epoch:  # Begin the next epoch now, so that it does not start with a wait.
+                next_shuffle = None if shuffle is None else (shuffle[0], shuffle[1] + 1)
+                self._next_epoch[next_shuffle, 0] = Prefetch(self._read(next_shuffle, 0, share))
+            yield examples
 
-    def _reading(self, shuffle: Shuffle, start: int, batch: int) -> Prefetch[Part]:
-        store, chosen, share = self._store, self.chosen, Share(batch, self.ranks.rank, self.ranks.count)
-        windows = (
-            store.shuffled(*shuffle, chosen, start, share) if shuffle else store.in_turn(chosen, start, share)
-        )
-        ready = (
-            for_steps(self._examples(window, is_checked=store.is_trusted), self._means) for window in windows
-        )
-        parts = in_parts(ready, share.size)
-        return Prefetch(parts if share.ranks == 1 else self._counted(parts, start, share))
+    def _read(self, shuffle: Shuffle, start: int, share: Share) -> Iterator[Examples]:
+        """Read only this rank's share of each batch."""
+        shards, means = self._shards, self._means
+        assert means is not None
+        if shuffle:
+            windows = shards.store.shuffled(*shuffle, shards.selection, start, share)
+        else:
+            windows = shards.store.in_order(shards.selection, start, share)
+        rows_left = means.rows - start
+        for batches in in_multiples(windows, share.size):
+            examples = means.scale(shards.check(batches, is_reread=True))
+            if share.ranks > 1:
+                rows = min(math.ceil(len(examples) / share.size) * share.batch, rows_left)
+                examples = replace(examples, rows_of_all_ranks=rows)
+            rows_left -= len(examples)
+            yield examples
+        if share.ranks > 1 and rows_left:  # This rank has no rows in the last batch, but must take the step.
+            no_rows = np.zeros(0, np.int64)
+            yield replace(means.scale(self._first_row), order=no_rows, rows_of_all_ranks=rows_left)
 
-    def _counted(self, parts: Iterator[Part], start: int, share: Share) -> Iterator[Part]:
-        """Each with the rows of all ranks that it stands for, and a last batch that has none of its own."""
-        assert self.rows is not None
-        left = self.rows - start
-        for part in parts:
-            rows = min(-(-len(part) // share.size) * share.batch, left)
-            yield replace(part, stands_for=rows)
-            left -= rows
-        if left:
-            any_row = as_part(for_steps(self._examples(self._store.like), self._means))
-            yield replace(any_row, order=any_row.order[:0], stands_for=left)
+    def in_order(self, rank: int = 0, ranks: int = 1) -> Generator[Examples, None, None]:
+        with Prefetch(self._shards.in_order(rank, ranks, is_reread=self._means is not None)) as reader:
+            yield from reader
+
+    def digests(self, digester: Digester) -> dict[str, str]:
+        shards = self._shards
+        identity = [digester.of_store(shards.store), shards.split_settings]
+        return stream_digests(identity, shards.negative_weights, shards.class_weights)
 
     def close(self) -> None:
-        while self._ahead:
-            self._ahead.popitem()[1].close()
-
-    def digests(self, quickly: bool) -> dict[str, str]:
-        """Temporary shards have no digest yet. Ranks make those together, and so need not compare them."""
-        return self._digests([self._store.written_digest if quickly else self._store.digest, self._choice])
+        while self._next_epoch:
+            _, reader = self._next_epoch.popitem()
+            reader.close()

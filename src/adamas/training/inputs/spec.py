@@ -7,31 +7,28 @@ from typing import TypeVar
 from adamas.devices.base import Array, type_name
 from adamas.graph.value import ROWS, Shape, parameter
 
-Each = TypeVar("Each")
+Item = TypeVar("Item")
 
 SAMPLE_WEIGHTS = parameter("sample weights", (ROWS,))
 LOSS_WEIGHTS = parameter("loss weights", (ROWS,))
-"""Sample weights times class weights, which take their place for the loss."""
+"""Sample weights times class weights. With class weights, the loss reads these and the metrics do not."""
 
 
 @dataclass(frozen=True)
 class InputSpec:
-    """All that a computation needs to know of its data."""
+    """Everything about the data that a compiled step depends on."""
 
     inputs: tuple[tuple[Shape, str], ...]
-    """For each input, the shape of one row of its array, and its type."""
+    """For each input, the shape of one row of its array, and the array's type."""
     targets: tuple[tuple[Shape, str], ...] = ()
-    """The same for each output."""
+    """For each output, the shape of one row of its targets, and their type."""
     has_sample_weights: bool = False
     has_class_weights: bool = False
 
 
-def forms_of(arrays: Sequence[Array]) -> tuple[tuple[Shape, str], ...]:
+def row_types(arrays: Sequence[Array]) -> tuple[tuple[Shape, str], ...]:
+    """Return the shape of one row, and the name of the type, of each array."""
     return tuple((array.shape[1:], type_name(array.dtype)) for array in arrays)
-
-
-def named_inputs(arrays: Sequence[Each]) -> dict[str, Each]:
-    return {input_name(number): array for number, array in enumerate(arrays)}
 
 
 def input_name(number: int) -> str:
@@ -40,3 +37,15 @@ def input_name(number: int) -> str:
 
 def target_name(number: int) -> str:
     return f"y {number}"
+
+
+def named_inputs(arrays: Sequence[Item]) -> dict[str, Item]:
+    return {input_name(number): array for number, array in enumerate(arrays)}
+
+
+def named_targets(arrays: Sequence[Item]) -> dict[str, Item]:
+    return {target_name(number): array for number, array in enumerate(arrays)}
+
+
+# Earlier names, until their callers have moved.
+forms_of = row_types

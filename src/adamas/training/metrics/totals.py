@@ -1,10 +1,10 @@
 """Adding up an objective's losses and metrics over rows, as they come back from the device."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,27 @@ from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
 from adamas.nn.losses import Targets
 from adamas.training.inputs.examples import Examples
-from adamas.training.inputs.feeds import Part
-from adamas.training.metrics.tallies import TALLIES, Cases, Confusion, Errors, Kept, MeanErrors, Tally, added
+from adamas.training.metrics.accumulators import (
+    HOST_METRICS,
+    Accumulator,
+    Cases,
+    Confusion,
+    MeanErrors,
+    SquaredErrors,
+    Statistics,
+    add_in_order,
+)
 from adamas.training.objective import Head, Objective
 
 
 @dataclass(frozen=True)
 class Totals:
+    """The running totals of the rows so far. Checkpoints store them."""
+
     sums: tuple[float, ...] = ()
-    """Of each loss, and each metric that is a mean."""
-    kept: tuple[Kept, ...] = ()
-    """By each tally."""
+    """The weighted sum for each of `Objective.mean_names`."""
+    statistics: tuple[Statistics, ...] = ()
+    """What each accumulator has collected."""
     weight_sums: tuple[float, float] = (0.0, 0.0)
     """The sum of the rows' sample weights, and the sum of their absolute values."""
 
@@ -33,134 +43,166 @@ class Totals:
 
 
 class MetricTotals:
+    """The arithmetic on one objective's `Totals`. It holds no totals itself."""
+
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._detail_counts = [len(head.details()) for head in objective.heads]
-        self._shapes = [value.shape[1:] for head in objective.heads for value in head.details()]
-        self._sources = {
-            name: (place, _tally(head, TALLIES[metric.name][0]))
-            for place, head in enumerate(objective.heads)
+        details = [head.details() for head in objective.heads]
+        self._detail_shapes = [value.shape[1:] for values in details for value in values]
+        self._details_of_head = [slice(*ends) for ends in pairwise(accumulate(map(len, details), initial=0))]
+        self._accumulator_of = {
+            name: (head_number, _make_accumulator(head, metric.name))
+            for head_number, head in enumerate(objective.heads)
             for name, metric in head.metrics.items()
             if not metric.of_elements
         }
-        self._tallies = list(dict.fromkeys(self._sources.values()))
-        factor = (objective.units and objective.units.factor) or 1.0
-        factors = {"mae": factor, "mse": factor * factor}
-        self._factors = {name: factors.get(metric.name, 1) for name, metric in objective.metrics.items()}
+        self._accumulators = list(dict.fromkeys(self._accumulator_of.values()))
+        """Each with the number of its head. Metrics such as precision and recall share one."""
+        unit = (objective.units and objective.units.factor) or 1.0
+        factors = {"mae": unit, "mse": unit * unit}
+        self._unit_factors = {name: factors.get(metric.name, 1) for name, metric in objective.metrics.items()}
 
     def start(self) -> Totals:
-        kept = tuple((tally.start(),) for _, tally in self._tallies)
-        return Totals((0.0,) * len(self._objective.mean_names), kept)
+        """Return the totals of no rows."""
+        statistics = tuple((accumulator.start(),) for _, accumulator in self._accumulators)
+        return Totals((0.0,) * len(self._objective.mean_names), statistics)
 
-    def fits(self, totals: Totals) -> bool:
-        """Whether totals that came from a file can be added to."""
-        counts = len(self._objective.mean_names), len(self._tallies)
-        return (len(totals.sums), len(totals.kept)) == counts and all(
-            tally.fits(kept[0]) for (_, tally), kept in zip(self._tallies, totals.kept, strict=True)
+    def is_compatible(self, totals: Totals) -> bool:
+        """Return whether totals that came from a file have the shapes that this objective needs."""
+        return (
+            len(totals.sums) == len(self._objective.mean_names)
+            and len(totals.statistics) == len(self._accumulators)
+            and all(
+                accumulator.is_compatible(statistics[0])
+                for (_, accumulator), statistics in zip(self._accumulators, totals.statistics, strict=True)
+            )
         )
 
-    def room_for_details(self, rows: int) -> list[Array]:
-        return [np.empty((rows, *shape), np.float32) for shape in self._shapes]
+    def allocate_details(self, rows: int) -> list[Array]:
+        """Return empty arrays for a step to write `Scores.details` into."""
+        return [np.empty((rows, *shape), np.float32) for shape in self._detail_shapes]
 
     def add(
-        self,
-        totals: Totals,
-        sums: Array,
-        details: Sequence[Array],
-        examples: Examples | Part,
-        rows: Array | slice,
+        self, totals: Totals, sums: Array, details: Sequence[Array], examples: Examples, rows: Array | slice
     ) -> Totals:
-        """`sums` is (score, step or row), and weighted already. `details` are of `rows` of the examples."""
-        kept, weight_sums, units = [], totals.weight_sums, self._objective.units
-        if (weights := None if examples.weights is None else examples.weights[rows]) is not None:
-            signed, size = added(np.array(weight_sums), np.column_stack([weights, np.abs(weights)])).tolist()
-            weight_sums = signed, size
+        """Return the totals with some more rows.
+
+        Args:
+            sums: The weighted scores, with a row for each of `mean_names` and a column for each step or row.
+            details: The step's `Scores.details`.
+            rows: Where in the arrays of `examples` the scored rows are.
+        """
+        units, weight_sums = self._objective.units, totals.weight_sums
+        weights = None if examples.weights is None else examples.weights[rows]
+        if weights is not None:
+            terms = np.column_stack([weights, np.abs(weights)])
+            weight_sums = tuple(add_in_order(np.array(weight_sums), terms).tolist())
 
         @cache
-        def cases_of(place: int, is_unscaled: bool) -> Cases | None:
-            outputs, *mask = details[sum(self._detail_counts[:place]) :][: self._detail_counts[place]]
+        def cases_of(head_number: int, in_target_units: bool) -> Cases | None:
+            outputs, *mask = details[self._details_of_head[head_number]]
             if not len(outputs):
                 return None
-            y = examples.y[place][rows]
-            if units and is_unscaled:
+            y = examples.y[head_number][rows]
+            if units and in_target_units:
                 outputs, y = units.unscale(outputs), units.unscale(y)
-            return _cases(self._objective.heads[place], y, weights, outputs, *mask)
+            cases = _make_cases(self._objective.heads[head_number], y, weights, outputs, *mask)
+            return cases if len(cases.weights) else None
 
+        statistics = []
         with np.errstate(all="ignore"):
-            for (place, tally), so_far in zip(self._tallies, totals.kept, strict=True):
-                cases = cases_of(place, isinstance(tally, Errors | MeanErrors))
-                kept.append(tally.add(so_far, cases) if cases and len(cases.weights) else so_far)
-            return Totals(tuple(added(np.array(totals.sums), sums.T).tolist()), tuple(kept), weight_sums)
+            for (head_number, accumulator), so_far in zip(self._accumulators, totals.statistics, strict=True):
+                cases = cases_of(head_number, isinstance(accumulator, SquaredErrors | MeanErrors))
+                statistics.append(accumulator.add(so_far, cases) if cases else so_far)
+            new_sums = add_in_order(np.array(totals.sums), sums.T)
+        return Totals(tuple(new_sums.tolist()), tuple(statistics), weight_sums)
 
     def merged(self, first: Totals, others: Iterable[Totals]) -> Totals:
-        """The totals of all their rows."""
+        """Return the totals of all their rows."""
+        total = first
         for other in others:
-            sums = (own + more for own, more in zip(first.sums, other.sums, strict=True))
-            pairs = zip(self._tallies, first.kept, other.kept, strict=True)
-            signed, size = map(operator.add, first.weight_sums, other.weight_sums)
+            sums = tuple(a + b for a, b in zip(total.sums, other.sums, strict=True))
+            signed, absolute = (a + b for a, b in zip(total.weight_sums, other.weight_sums, strict=True))
+            operands = zip(self._accumulators, total.statistics, other.statistics, strict=True)
             with np.errstate(all="ignore"):
-                kept = tuple(tally.merged(own, more) for (_, tally), own, more in pairs)
-            first = Totals(tuple(sums), kept, (signed, size))
-        return first
+                statistics = tuple(accumulator.merged(a, b) for (_, accumulator), a, b in operands)
+            total = Totals(sums, statistics, (signed, absolute))
+        return total
 
     def means(self, totals: Totals, weight: float) -> dict[str, float]:
-        """The results that are cheap enough to show as training goes.
+        """Return the results that are means, which are cheap enough to show as training goes.
 
-        `weight` is the sum of the absolute weights, which divides a loss. A metric is over their signed sum.
+        A loss is divided by `weight`, the sum of the absolute weights. A metric is divided by the signed sum.
         """
-        signed, size = totals.weight_sums
-        net = weight * (signed / size) if totals.has_negative_weights else weight
-        return {
-            name: each
-            * self._factors.get(name, 1)
-            / (weight if name in self._objective.loss_names else net or math.nan)
-            for name, each in zip(self._objective.mean_names, totals.sums, strict=True)
-        }
+        signed, absolute = totals.weight_sums
+        signed_weight = weight * (signed / absolute) if totals.has_negative_weights else weight
+        means = {}
+        for name, total in zip(self._objective.mean_names, totals.sums, strict=True):
+            if name in self._objective.loss_names:
+                means[name] = total / weight
+            else:
+                means[name] = total * self._unit_factors[name] / (signed_weight or math.nan)
+        return means
 
-    def check_cross_entropies(self, totals: Totals, what: str) -> None:
-        """Below 0, a cross-entropy has no minimum, and says nothing about the model."""
+    def results(self, totals: Totals, weight: float) -> dict[str, Any]:
+        """Return every loss and metric. `weight` is as for `means`."""
+        results: dict[str, Any] = self.means(totals, weight)
+        with np.errstate(all="ignore"):
+            for name in self._accumulator_of:
+                _, compute = HOST_METRICS[self._objective.metrics[name].name]
+                results[name] = compute(*self.accumulated(totals, name))
+        return {name: results[name] for name in self._objective.names}
+
+    def accumulated(self, totals: Totals, name: str) -> tuple[Any, Array]:
+        """Return the accumulator of the metric with this name, and the matrix that it has collected."""
+        key = self._accumulator_of[name]
+        return key[1], np.concatenate(totals.statistics[self._accumulators.index(key)])
+
+    def check_cross_entropies(self, totals: Totals, which: str) -> None:
+        """Raise if negative weights have driven a cross-entropy below 0, where it has no minimum.
+
+        `which` is "training" or "validation".
+        """
         objective = self._objective
-        own_losses = totals.sums[: len(objective.loss_names)][-len(objective.heads) :]
-        for head, total in zip(objective.heads, own_losses, strict=True):
+        head_losses = totals.sums[: len(objective.loss_names)][-len(objective.heads) :]
+        for head, total in zip(objective.heads, head_losses, strict=True):
             if total < 0 and totals.has_negative_weights and head.loss.targets is not Targets.NUMBERS:
                 raise AdamasError(
-                    f"The {what} {head.loss.name} fell below 0. Rows with negative weights lower it without "
+                    f"The {which} {head.loss.name} fell below 0. Rows with negative weights lower it without "
                     "limit when the model gets them confidently wrong, and the model has begun to do that. "
                     'Train afresh with negative_weights="absolute" or "drop" (--negative-weights), or with '
                     "fewer epochs or a smaller network."
                 )
-
-    def results(self, totals: Totals, weight: float) -> dict[str, Any]:
-        results: dict[str, Any] = self.means(totals, weight)
-        with np.errstate(all="ignore"):
-            for name in self._sources:
-                results[name] = TALLIES[self._objective.metrics[name].name][1](*self.tally(totals, name))
-        return {name: results[name] for name in self._objective.names}
-
-    def tally(self, totals: Totals, name: str) -> tuple[Any, Array]:
-        """The tally behind a metric, and its matrix."""
-        source = self._sources[name]
-        return source[1], np.concatenate(totals.kept[self._tallies.index(source)])
 
 
 def _columns(head: Head) -> int:
     return max(head.port.value.shape[-1], 1)  # An output may be one bare number for each row.
 
 
-def _tally(head: Head, kind: type[Tally]) -> Tally:
+def _make_accumulator(head: Head, metric: str) -> Accumulator:
+    accumulator_type, _ = HOST_METRICS[metric]
     columns = _columns(head)
-    if kind is Confusion and head.picks_one_class:
+    if accumulator_type is Confusion and head.picks_one_class:
         purpose = f"A confusion matrix of {columns:,} classes"
         require_on_host(3 * 8 * columns * columns, purpose, "Use precision, recall or f1 instead.")
-    return kind(columns, head.picks_one_class, 0 if head.gives_logits else 0.5)
+    return accumulator_type(columns, head.picks_one_class, 0 if head.gives_logits else 0.5)
 
 
-def _cases(head: Head, y: Array, weights: Array | None, outputs: Array, mask: Array | None = None) -> Cases:
-    """As for the means, the real steps of a row share its weight equally."""
+def _make_cases(
+    head: Head, y: Array, weights: Array | None, outputs: Array, mask: Array | None = None
+) -> Cases:
+    """Make a case of each step of each row. The steps that are not padding share the row's weight equally."""
     rows, columns = len(outputs), _columns(head)
     steps = outputs[0].size // columns
-    shares = np.ones((rows, steps)) if mask is None else np.repeat(mask, steps // mask.shape[1], axis=1)
-    sizes = np.ones(rows) if weights is None else weights
-    shares = (shares * (sizes / np.maximum(shares.sum(axis=1), 1))[:, None]).reshape(-1)
-    counted = slice(None) if shares.all() else shares != 0
-    return Cases(outputs.reshape(-1, columns)[counted], y.reshape(rows * steps, -1)[counted], shares[counted])
+    is_real = np.ones((rows, steps)) if mask is None else np.repeat(mask, steps // mask.shape[1], axis=1)
+    row_weights = np.ones(rows) if weights is None else weights
+    case_weights = (is_real * (row_weights / np.maximum(is_real.sum(axis=1), 1))[:, None]).reshape(-1)
+    counted = slice(None) if case_weights.all() else case_weights != 0
+    return Cases(
+        outputs.reshape(-1, columns)[counted], y.reshape(rows * steps, -1)[counted], case_weights[counted]
+    )
+
+
+# Earlier names, until their callers have moved.
+Totals.kept = property(lambda self: self.statistics)
+MetricTotals.fits, MetricTotals.room_for_details = MetricTotals.is_compatible, MetricTotals.allocate_details

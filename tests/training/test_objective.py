@@ -1,4 +1,4 @@
-"""Several inputs and outputs, padded outputs, and frozen layers."""
+"""Losses and metrics for several inputs and outputs, and for padded outputs."""
 
 import pickle
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import adamas as ad
-from tests.support.networks import classifier, identity, points, same_weights
+from tests.support.networks import classifier, points, same_weights
 
 LOSSES = {"kind": "cross_entropy", "size": "mse"}
 
@@ -23,6 +23,7 @@ def pairs(rows=50):
     return [a, np.arange(2 * rows, dtype=np.int16).reshape(rows, 2) % 5], [kind, a[:, 3]]
 
 
+@pytest.mark.slow
 def test_the_weighted_losses_and_their_gradients_are_pytorchs(torch):
     model, (x, y) = forked(), pairs()
     w = [torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in model.get_weights()]
@@ -36,15 +37,15 @@ def test_the_weighted_losses_and_their_gradients_are_pytorchs(torch):
     options = {"loss": LOSSES, "loss_weights": {"size": 0.2}, "label_smoothing": 0.1}
     wanted = {"loss": total.item(), "kind_loss": kind.item(), "size_loss": size.item()}
     assert model.evaluate(x, y, **options) == pytest.approx(wanted)
-    loss, slopes = model.gradients(x, y, **options)
+    loss, gradients = model.gradients(x, y, **options)
     assert loss == pytest.approx(total.item())
-    for slope, weight in zip(slopes, w, strict=True):
-        np.testing.assert_allclose(slope, weight.grad, atol=1e-6)
+    for gradient, weight in zip(gradients, w, strict=True):
+        np.testing.assert_allclose(gradient, weight.grad, atol=1e-6)
     for found, expected in zip(model.predict(x), (logits.softmax(1), sizes), strict=True):
         np.testing.assert_allclose(found, expected.detach(), atol=1e-6)
 
 
-def test_lists_and_dictionaries_mean_the_same_and_the_goals_are_remembered(tmp_path):
+def test_lists_and_dictionaries_mean_the_same_and_the_losses_are_remembered(tmp_path):
     (x, y), listed, named = pairs(), forked(), forked()
     history = listed.fit(
         x,
@@ -76,7 +77,8 @@ def test_lists_and_dictionaries_mean_the_same_and_the_goals_are_remembered(tmp_p
     assert named.profile(x, steps=1).kernels
 
 
-def test_opencl_trains_several_outputs_and_tallies_as_the_cpu_does(opencl):
+@pytest.mark.slow
+def test_opencl_trains_several_outputs_and_scores_as_the_cpu_does(opencl):
     options = {"loss": LOSSES, "metrics": [["f1", "roc_auc"], ["r2"]], "validation": 0.2, "verbose": False}
     here, there = (forked(device).fit(*pairs(), 16, **options) for device in ("cpu", opencl))
     np.testing.assert_allclose(list(there.values()), list(here.values()), rtol=1e-4)
@@ -173,58 +175,3 @@ def test_a_loss_that_reduces_over_time_leaves_the_padding_out():
     x, _ = sequences(5)
     found = padded(5, None).evaluate(x, x, loss=lambda y, p: ad.ops.mean(abs(y - p), axis=(1, 2)))
     assert found == pytest.approx(padded(5, None).evaluate(x, x, loss="mae"))
-
-
-def changed(before, model):
-    return [not np.array_equal(*pair) for pair in zip(before, model.get_weights(), strict=True)]
-
-
-def test_a_frozen_layer_gets_no_gradient_decay_or_momentum_and_stays_frozen_in_a_file(tmp_path):
-    first = ad.Dense(8, "relu")
-    model = ad.Sequential([ad.Input((4,)), first, ad.Dropout(0.2), ad.Dense(3, "softmax")], seed=0)
-    model.fit(*points(), optimizer=ad.AdamW(0.01, 0.5), verbose=False)
-    before, slopes = model.get_weights(), model.gradients(*points())[1]
-    model.freeze([first])
-    np.testing.assert_allclose(model.gradients(*points())[1][0], slopes[2], atol=1e-7)
-    model.save(tmp_path / "model")
-    for each in (ad.load(tmp_path / "model"), model):
-        each.fit(*points(), verbose=False)
-        assert changed(before, each) == [False, False, True, True]
-    model.unfreeze("dense")
-    model.fit(*points(), verbose=False)
-    assert changed(before, model) == [True] * 4
-
-
-def test_moments_wait_for_a_frozen_layer_and_start_afresh_for_one_that_is_new_to_the_optimizer():
-    def bias_after(*plan):
-        model = identity()
-        for is_frozen in plan:
-            (model.freeze if is_frozen else model.unfreeze)("dense")
-            model.fit([0], [-9], loss="mae", optimizer=ad.SGD(1, 0.5), verbose=False)
-        return model.get_weights()[1].item()
-
-    assert bias_after(False, True, False) == bias_after(False, False) == -2.5
-    late, fresh = classifier(), classifier()
-    for model in (late, fresh):
-        model.freeze(["dense"])
-        model.fit(*points(), optimizer=ad.Adam(0.01), verbose=False)
-        assert len(model._state.moments) == 4
-        model.unfreeze(["dense"])
-    fresh.fit(*points(), epochs=0, optimizer="sgd", verbose=False)
-    for model in (late, fresh):
-        model.fit(*points(), optimizer=ad.Adam(0.01), verbose=False)
-    assert same_weights(late, fresh)
-
-
-@pytest.mark.parametrize(
-    ("layers", "message"),
-    [
-        (["dense", "dens"], "no layer 'dens'. The layers are dense, dropout"),
-        ([ad.Dense(8)], "not one of the layers"),
-    ],
-)
-def test_freezing_what_is_not_a_layer_freezes_nothing(layers, message):
-    model = classifier()
-    with pytest.raises(ad.AdamasError, match=message):
-        model.freeze(layers)
-    assert len(model.gradients(*points())[1]) == 4

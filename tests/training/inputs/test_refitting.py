@@ -6,7 +6,6 @@ import pytest
 
 import adamas as ad
 from adamas import data
-from adamas.training.evaluation import Evaluation
 from tests.support.networks import same_weights
 
 RANDOM = np.random.default_rng(0)
@@ -25,19 +24,6 @@ SHARE = {"validation": 0.25, "verbose": False}
 @pytest.fixture(scope="module")
 def pipeline():
     return data.Pipeline(STEPS, target="y").fit(TABLE)
-
-
-@pytest.fixture
-def held_out(monkeypatch):
-    """The first feature of the rows that each evaluation reads."""
-    found, original = [], Evaluation.own_totals
-
-    def own_totals(self):
-        found.append(np.concatenate([part.x[0][part.order(), 0] for part in self.feed.pieces()]))
-        return original(self)
-
-    monkeypatch.setattr(Evaluation, "own_totals", own_totals)
-    return found
 
 
 def new(shape):

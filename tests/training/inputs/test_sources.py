@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from PIL import Image
@@ -31,16 +32,25 @@ def model(pipeline):
     return model
 
 
-@pytest.fixture(params=["list", "tuple", "rows", "pandas", "polars", "torch", "tensor"])
+@pytest.fixture(
+    params=[
+        "list",
+        "tuple",
+        "rows",
+        "pandas",
+        "polars",
+        "tensor",
+        pytest.param("torch", marks=pytest.mark.slow),
+    ]
+)
 def spelt(request):
-    if request.param == "pandas":
-        return pytest.importorskip("pandas").DataFrame
     if request.param == "torch":
         return request.getfixturevalue("torch").tensor
     return {
         "list": np.ndarray.tolist,
         "tuple": lambda array: tuple(map(tuple, array.reshape(len(array), -1).tolist())),
         "rows": list,
+        "pandas": pd.DataFrame,
         "polars": pl.DataFrame,
         "tensor": lambda array: ad.tensor(array.astype(np.float32), device="cpu"),
     }[request.param]
@@ -185,6 +195,7 @@ def test_a_refused_call_leaves_the_pipeline_and_the_labels(model, pipeline, tmp_
     assert same_weights(model, weights)
 
 
+@pytest.mark.slow
 def test_arrays_and_iterables_need_no_polars(model, tmp_path):
     model.save(path := tmp_path / "model")
     output = processes.output_of(f"""

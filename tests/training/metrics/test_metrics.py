@@ -7,6 +7,7 @@ import pytest
 
 import adamas as ad
 from adamas.training import evaluation, pacing
+from adamas.training.metrics.totals import MetricTotals
 from tests.support.networks import identity
 
 OF_CLASSES = ["accuracy", "precision", "recall", "f1", "roc_auc", "confusion_matrix"]
@@ -122,11 +123,17 @@ def test_no_bit_depends_on_the_batch_size_or_on_how_time_cuts_the_rows(monkeypat
     np.testing.assert_equal(results(7), usual)
 
 
-def test_accuracy_alone_sends_no_row_to_the_host():
-    model, (x, y) = identity(3, "softmax"), tied_logits(3)
-    model.fit(x, y.argmax(axis=1), metrics=["accuracy"], verbose=False)
-    (program,) = (program for key, program in model._state._programs.items() if key[0] == "train")
-    assert not any(value.has_rows for value in program.plan.computation.writes.values())
+def test_accuracy_alone_sends_no_row_to_the_host(monkeypatch):
+    details, add = [], MetricTotals.add
+
+    def recording(self, totals, sums, step_details, *rest):
+        details.append(len(step_details))
+        return add(self, totals, sums, step_details, *rest)
+
+    monkeypatch.setattr(MetricTotals, "add", recording)
+    x, y = tied_logits(3)
+    identity(3, "softmax").fit(x, y.argmax(axis=1), metrics=["accuracy"], verbose=False)
+    assert set(details) == {0}
 
 
 def test_an_evaluations_memory_does_not_grow_with_the_rows(monkeypatch):

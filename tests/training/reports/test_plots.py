@@ -1,3 +1,5 @@
+"""Plots of a history, of ROC curves and of a confusion matrix."""
+
 import sys
 
 import numpy as np
@@ -51,6 +53,7 @@ def test_a_confusion_plot_reads_a_linear_output_as_the_last_fit_did(loss, cells)
     assert "".join(text.get_text() for text in model.plot_confusion(*data).axes[0].texts) == cells
 
 
+@pytest.mark.slow
 def test_a_confusion_plot_of_one_of_several_outputs_can_be_saved_again(tmp_path):
     x = ad.Input((3,))
     model = ad.Model(x, {"other": -x, "kind": ad.ops.softmax(x)})
@@ -62,6 +65,7 @@ def test_a_confusion_plot_of_one_of_several_outputs_can_be_saved_again(tmp_path)
         model.plot_roc(np.eye(3), [0, 1, 2])
 
 
+@pytest.mark.slow
 def test_matplotlib_is_imported_only_to_plot_and_saving_needs_no_pyplot(tmp_path):
     script = f"""
         import sys

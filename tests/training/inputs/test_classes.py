@@ -22,7 +22,7 @@ def test_rows_sorted_by_class_are_split_class_by_class(kind):
     assert history["confusion_matrix"][0].sum(axis=1).tolist() == [n - n // 5 for n in counts]
 
 
-def held_out(model):
+def held_out_bits(model):
     """Each row's loss is a power of two, so their sum tells which rows they were."""
     history = model.fit(2.0 ** np.arange(20), np.zeros(20), 4, 2, loss="mae", validation=0.25, **FROZEN)
     (trained,), (held,) = (
@@ -36,12 +36,12 @@ def test_the_seed_decides_the_split_which_every_fit_of_a_model_keeps():
     models = [ad.Sequential([ad.Input((1,)), ad.Dense(1)], seed=seed) for seed in (0, 0, 1)]
     for model in models:
         model.set_weights([[[1]], [0]])
-    first, second, other = map(held_out, models)
-    assert first == second == held_out(models[0]) != other
+    first, second, other = map(held_out_bits, models)
+    assert first == second == held_out_bits(models[0]) != other
 
 
 def test_a_split_trains_as_the_same_rows_would_apart():
-    rows = held_out(identity())
+    rows = held_out_bits(identity())
     is_held = np.array([rows >> n & 1 for n in range(20)], bool)
     x, y, weights = np.random.default_rng(0).uniform(size=(3, 20))
     weights[is_held] *= 100
@@ -79,6 +79,7 @@ def test_class_weights_train_like_sample_weights_but_leave_metrics_and_validatio
 
 
 @pytest.mark.parametrize("kind", ["labels", "one-hot", "binary"])
+@pytest.mark.slow
 def test_label_smoothing_is_keras_s_and_belongs_to_the_loss(keras, kind):
     x, labels = points()[0][:, :3], points(seed=1)[1]
     is_binary, rows = kind == "binary", np.eye(3, dtype=np.float32)[labels]

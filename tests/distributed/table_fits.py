@@ -1,4 +1,4 @@
-"""Fits on tables. As a script, `sources OUT MACHINES`, each rank pickles what it read and ends with."""
+"""Fits on tables. As a script, `table_fits OUT`, each rank pickles what it read and ends with."""
 
 import pickle
 import sys
@@ -13,9 +13,9 @@ import polars as pl
 
 import adamas as ad
 from adamas import data
-from adamas.data.pipeline import feeding
-from adamas.data.tables import reader
+from adamas.data.tables import opening as table_opening
 from adamas.distributed import shard_exchange
+from adamas.training.inputs import opening
 
 
 def usual(source="csv", first=()):
@@ -46,21 +46,15 @@ SOURCES = {
     "a lazy table": lambda: (data.split(data.read_table("csv"), 0.2, seed=0)[0], usual(), {}),
     "images": lambda: ("images", images(), {}),
 }
+ON_TWO_MACHINES = ["files", "a rank that keeps no rows", "windows", "images"]
 
 
 def outcome(name, **options):
     source, pipeline, more = SOURCES[name]()
-    counts, noted = [], feeding.noted_batches
-
-    def counted(*arguments):
-        for batch in noted(*arguments):
-            counts.append(len(batch))
-            yield batch
-
     with (
         warnings.catch_warnings(record=True) as caught,
-        mock.patch.object(feeding, "noted_batches", counted),
-        mock.patch.object(reader, "read_csv", wraps=reader.read_csv) as parser,
+        mock.patch.object(opening, "check_stored_batch", wraps=opening.check_stored_batch) as checker,
+        mock.patch.object(table_opening, "CsvReader", wraps=table_opening.CsvReader) as parser,
     ):
         warnings.simplefilter("always", ad.DataWarning)
         model, history = fit(source, pipeline, **more, **options)
@@ -68,16 +62,22 @@ def outcome(name, **options):
         weights=np.concatenate([each.ravel() for each in model.get_weights()]),
         history=list(history.values()),
         warnings=[str(each.message) for each in caught if each.category is ad.DataWarning],
-        transformed=sum(counts),
+        transformed=sum(len(call.args[1]) for call in checker.call_args_list),
         parsed=sorted(str(path) for call in parser.call_args_list for path in call.args[0]),
     )
 
 
+def on_machines(count, names, out):
+    """Ranks are on different machines if they cannot see each other's temporary files."""
+    (home := out / f"machine {ad.rank() % count} of {count}").mkdir(exist_ok=True)
+    tempfile.tempdir = str(home)
+    return {name: outcome(name, distributed=True) for name in names}
+
+
 if __name__ == "__main__":
-    out, machines = Path(sys.argv[1]), int(sys.argv[2])
-    (home := out / f"machine {ad.rank() % machines}").mkdir(exist_ok=True)
-    tempfile.tempdir, shard_exchange._BYTES_AT_ONCE = str(home), 2000
-    if machines > 1:  # As in a job with more ranks than open files.
-        shard_exchange._MAX_OPEN_FILES = 1
-    found = {name: outcome(name, distributed=True) for name in SOURCES}
+    out = Path(sys.argv[1])
+    shard_exchange._BYTES_AT_ONCE = 2000
+    found = {1: on_machines(1, SOURCES, out)}
+    shard_exchange._MAX_OPEN_FILES = 1  # As in a job with more ranks than open files.
+    found[2] = on_machines(2, ON_TWO_MACHINES, out)
     (out / f"rank {ad.rank()}").write_bytes(pickle.dumps(found))

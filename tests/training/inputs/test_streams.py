@@ -11,10 +11,8 @@ import pytest
 import adamas as ad
 from adamas import data
 from adamas.training import progress
-from adamas.training.inputs import sources
-from adamas.training.objective import choose
 from tests.support import processes
-from tests.support.networks import classifier, points, same_weights
+from tests.support.networks import classifier, identity, points, same_weights
 from tests.support.streams import cut, no_thread_outlives_a_call, numbered, small_parts, two_inputs  # noqa: F401
 from tests.training.test_interruption import _default_handlers, signal_during_run  # noqa: F401
 
@@ -52,14 +50,14 @@ def test_streams_match_arrays_with_several_inputs(source_of):
     assert_same_fit(two_inputs, (x, Y), source_of(x, Y))
 
 
+@pytest.mark.slow
 def test_streams_match_arrays_on_opencl(source_of, opencl):
     assert_same_fit(lambda: classifier(device=opencl), (X, Y), source_of(X, Y))
 
 
 def test_streams_match_arrays_with_sample_and_class_weights(source_of, monkeypatch):
-    monkeypatch.setattr(
-        "adamas.training.inputs.iterable_feed._CHUNK_BYTES", 1 << 20
-    )  # For the mean of them all.
+    # With one chunk, an iterable's weights are scaled by the mean of them all.
+    monkeypatch.setattr("adamas.training.inputs.iterable_feed._CHUNK_BYTES", 1 << 20)
     assert_same_fit(classifier, (X, Y, WEIGHTS), source_of(X, Y, WEIGHTS), class_weight={0: 4})
 
 
@@ -99,6 +97,7 @@ def test_predict_agrees_with_arrays(tmp_path):
         np.testing.assert_allclose(model.predict(source), model.predict([X[:, :2], X[:, 2:]]), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_data_loader_is_a_source(torch):
     from torch.utils.data import DataLoader, TensorDataset
 
@@ -129,22 +128,24 @@ def test_a_checkpoint_refuses_other_shards(tmp_path):
         classifier().fit(second, checkpoint=tmp_path / "run", resume=True, **QUIET)
 
 
-def test_a_share_of_shards_is_stratified_and_counts_for_nothing_in_training(tmp_path):
+def test_a_share_of_shards_is_stratified_and_counts_for_nothing_in_training(tmp_path, held_out):
     x, y = numbered(300)
-    weights, model = x[:, 0] % 7, classifier()
-    shards, state = data.prepare(cut(x, y, weights), tmp_path / "s"), model._state
-    own = sources.Sources(choose(state.network, (), None, None), state.preprocessing, "signed")
-    kept, held_out = own.with_validation(own.feed(shards, None, None, 1), 0.2, state.seed, 1)
-    kept.weigh(None)
-    held = np.concatenate([piece.x[0][:, 0] for piece in held_out.pieces()]).astype(int)
-    rest = np.setdiff1d(range(300), held)
-    assert (kept.rows, held_out.rows, np.bincount(y[held]).tolist()) == (240, 60, [20, 20, 20])
-    trained = [next(iter(part.tables.values()))[:, 0] for part in kept.parts((0, 0), 0, 10)]
-    kept.close()
-    assert sorted(np.concatenate(trained)) == rest.tolist()
+    weights, model, expected = x[:, 0] % 7, classifier(), classifier()
+    shards = data.prepare(cut(x, y, weights), tmp_path / "s")
     model.fit(shards, validation=0.2, shuffle=False, **QUIET)
-    (expected := classifier()).fit(x[rest], y[rest], sample_weight=weights[rest], shuffle=False, **QUIET)
+    held = held_out[0].astype(int)
+    assert np.bincount(y[held]).tolist() == [20, 20, 20]
+    rest = np.setdiff1d(range(300), held)
+    expected.fit(x[rest], y[rest], sample_weight=weights[rest], shuffle=False, **QUIET)
     assert same_weights(model, expected)
+
+
+def test_a_shuffled_epoch_of_shards_trains_on_each_row_that_is_not_held_out(tmp_path):
+    """Each row's loss is a power of two, so a sum of losses tells which rows it is of."""
+    shards = data.prepare(cut(2.0 ** np.arange(20), np.zeros(20), size=7), tmp_path / "s")
+    history = identity().fit(shards, loss="mae", optimizer=ad.SGD(0), validation=0.25, **QUIET)
+    for loss, val_loss in zip(history["loss"], history["val_loss"], strict=True):
+        assert round(15 * loss) ^ round(5 * val_loss) == 2**20 - 1
 
 
 def test_a_bad_row_is_named_by_its_place(tmp_path):
@@ -223,6 +224,7 @@ def test_ctrl_c_ends_a_wait_and_the_reading(monkeypatch):
     assert same_weights(model, classifier())
 
 
+@pytest.mark.slow
 def test_a_process_that_fails_while_a_table_is_read_exits_with_its_error(tmp_path):
     (tmp_path / "t.csv").write_text("a,y\n" + "1,0\n2,1\n" * 300_000)
     process = processes.start(f"""
@@ -255,5 +257,5 @@ def test_the_wait_is_reported_with_advice_only_when_it_is_long(source_of, capsys
     assert classifier().fit(X, Y, batch_size=10).waited == 0
     assert "waited" not in capsys.readouterr().err
     for seconds, in_all, has_advice in [(2, 10, True), (2, 100, False), (0.1, 0.2, False)]:
-        progress.reporter(2, 1, None).waited(seconds, in_all, "Advice.")
+        progress.make_reporter(2, 1, None).waited(seconds, in_all, "Advice.")
         assert ("Advice." in capsys.readouterr().err) == has_advice

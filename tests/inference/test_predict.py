@@ -1,3 +1,5 @@
+"""Predicting from arrays."""
+
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 

@@ -50,6 +50,7 @@ def test_every_metric_follows_the_choice_in_training_validation_and_evaluation(c
             np.testing.assert_allclose(result, expected, rtol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_plots_follow_the_choice(tmp_path):
     model = classifier()
     for choice in ("signed", "absolute"):

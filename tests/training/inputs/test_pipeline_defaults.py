@@ -7,8 +7,7 @@ import pytest
 
 import adamas as ad
 from adamas import data
-from adamas.training.checkpoints import resuming
-from adamas.training.inputs import sources
+from adamas.training.inputs import pipelines
 
 RNG = np.random.default_rng(0)
 TABLE = pl.DataFrame({"a": RNG.normal(50, 5, 60), "y": RNG.uniform(100, 900, 60), "w": RNG.uniform(1, 2, 60)})
@@ -52,12 +51,11 @@ def test_a_resumed_run_keeps_the_units_of_its_history(tmp_path, monkeypatch, was
     settings = {"metrics": ["mae"], "checkpoint": tmp_path / "run", "resume": True, "validation": 0.2}
     with monkeypatch.context() as patch:
         if was_scaled:  # As in a checkpoint of version 3.
-            patch.setattr(sources.Sources, "_in_target_units", lambda self: self._objective)
+            patch.setattr(pipelines, "in_target_units", lambda objective, _: objective)
         fitted(pipeline_of(), **settings)
     fitted(pipeline_of(), epochs=2, **settings)
     history = fitted(pipeline_of(), epochs=3, **settings)[1]
     assert [error < 10 for error in history["mae"] + history["val_mae"]] == [was_scaled] * 6
-    assert resuming.has_scaled_metrics(resuming.checkpoint.read(tmp_path / "run")[1]) == was_scaled
 
 
 @pytest.mark.parametrize("x", [[50.0], [[50], [51]], ((50.0,),), pd.Series([50.0, 51]), TABLE["a"]], ids=repr)

@@ -1,0 +1,73 @@
+"""The steps of opening a fit's data that the ranks of an MPI job would take together.
+
+These classes are the forms for a single process. `adamas.distributed.inputs` has their subclasses for ranks.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, TypeVar
+
+from adamas.data.batches import Batch
+from adamas.data.shards.store import ShardStore
+from adamas.data.shards.temporary import spool_table
+from adamas.training.inputs.examples import Examples, check_input_values
+from adamas.training.inputs.shard_feed import ShardRows
+from adamas.training.inputs.weighting import WeightMeans
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from adamas.data.pipeline.core import PipelineCore
+
+Result = TypeVar("Result")
+
+
+class TrainingTable:
+    """The rows of a table that this process reads."""
+
+    def __init__(self, rows: "pl.LazyFrame") -> None:
+        self.rows = rows
+
+    def to_shards(self, pipeline: "PipelineCore", check: Callable[[Batch], object]) -> ShardStore:
+        """Transform the whole table into temporary shards. `check` sees each batch made by this process."""
+        from adamas.data.pipeline.pipeline import pipeline_of  # It needs Polars.
+
+        return spool_table(self.rows, pipeline_of(pipeline), check)
+
+    def refit(self, pipeline: "PipelineCore", subset: "pl.LazyFrame") -> "PipelineCore":
+        """Learn the pipeline's statistics again, from a subset of `rows`."""
+        return pipeline.refit(subset)
+
+    def first_stored_row(self, own_count: int) -> int:
+        """Return where this process's `own_count` transformed rows start in the shards."""
+        return 0
+
+
+class Coordinator:
+    """Opens data in a single process. A `topic` says what is being done, for the errors of ranks."""
+
+    def agree(self, topic: str, name: str, value: str) -> None:
+        """Raise unless every process has this value for the setting called `name`."""
+
+    def common(self, topic: str, value: Result) -> Result:
+        """Return the first process's value."""
+        return value
+
+    def once(self, topic: str, work: Callable[[], Result]) -> Result:
+        """Run `work` in the first process only, and return its result."""
+        return work()
+
+    def sharing_errors(self, topic: str) -> AbstractContextManager[None]:
+        """Return a context in which one process's error is raised in all."""
+        return nullcontext()
+
+    def check_arrays(self, examples: Examples) -> None:
+        """Check the values of every row's inputs."""
+        check_input_values(examples, range(len(examples)))
+
+    def check_shards(self, shards: ShardRows) -> WeightMeans:
+        """Check every row, and measure the weights in the same pass."""
+        return WeightMeans(shards.in_order())
+
+    def open_table(self, pipeline: "PipelineCore", source: object) -> TrainingTable:
+        return TrainingTable(pipeline.bind_for_training(source).table)

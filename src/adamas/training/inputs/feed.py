@@ -1,0 +1,70 @@
+"""The interface through which a fit or an evaluation gets its rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+
+from adamas.data.batch_share import Share
+from adamas.data.prefetch import Prefetch
+from adamas.devices.base import Array
+from adamas.training.inputs.digests import Digester, digest
+from adamas.training.inputs.examples import Examples
+from adamas.training.inputs.spec import InputSpec
+from adamas.training.objective import Objective
+
+Shuffle = tuple[int, int] | None
+"""The seed and the number of the epoch, or None to keep the rows in order."""
+
+
+class Feed(ABC):
+    """A source of checked rows. The functions in `opening` make feeds, and close them."""
+
+    objective: Objective
+    spec: InputSpec
+    rows: int | None
+    """How many rows an epoch has, or None if that is unknown until they have been read."""
+    checksum = 0
+    """A checksum of the rows last yielded, where ranks cannot compare their data in advance."""
+    waited = 0.0
+    """The seconds that training has spent waiting for rows."""
+    advice = ""
+    """What to tell a user whose fit waits for long."""
+
+    @abstractmethod
+    def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
+        """Yield the rows to train on, after the epoch's first `start`, with their scaled weights.
+
+        Every item but the last holds a whole number of batches.
+        """
+
+    @abstractmethod
+    def in_order(self, rank: int = 0, ranks: int = 1) -> Generator[Examples, None, None]:
+        """Yield the rows that this rank evaluates."""
+
+    @abstractmethod
+    def digests(self, digester: Digester) -> dict[str, str]:
+        """Return the digests that identify these rows as training data, by the names that messages use."""
+
+    def validation_digest(self, digester: Digester) -> str:
+        """Return the digest that identifies these rows as validation data."""
+        return digest(self.digests(digester))
+
+    def close(self) -> None:  # noqa: B027
+        """Stop any thread that is reading ahead."""
+
+    def _timed(self, prefetch: Prefetch[Examples]) -> Generator[Examples, None, None]:
+        """Yield what another thread has read, and add the time spent waiting for it to `waited`."""
+        waited_before = self.waited
+        with prefetch:
+            for examples in prefetch:
+                self.waited = waited_before + prefetch.waited
+                yield examples
+            self.waited = waited_before + prefetch.waited
+
+
+def stream_digests(identity: object, negative_weights: str, class_weights: Array | None) -> dict[str, str]:
+    """Return `Feed.digests` for data that is not in memory, and that the JSON value `identity` stands for."""
+    return {
+        "training data": digest(identity),
+        "sample weights": digest(negative_weights),
+        "class weights": digest(None, [class_weights]),
+    }

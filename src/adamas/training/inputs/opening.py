@@ -1,0 +1,379 @@
+"""Turning the data arguments of `fit`, `evaluate` and the single-batch calls into checked rows."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from adamas.data.batches import Batch
+from adamas.data.preprocessing import Preprocessing
+from adamas.data.shards.store import RowFilter, ShardStore
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.nn.network import Network
+from adamas.training.inputs import columns, holdout, pipelines
+from adamas.training.inputs.array_feed import ArrayFeed
+from adamas.training.inputs.coordination import Coordinator
+from adamas.training.inputs.digests import Digester
+from adamas.training.inputs.examples import Examples, check_examples, check_stored_batch
+from adamas.training.inputs.feed import Feed
+from adamas.training.inputs.iterable_feed import IterableFeed
+from adamas.training.inputs.ports import check_inputs
+from adamas.training.inputs.shard_feed import ShardFeed, ShardRows
+from adamas.training.inputs.source_kinds import (
+    SourceKind,
+    labelled_source_kind,
+    open_store,
+    refuse_raw_table,
+    unpack_validation,
+)
+from adamas.training.inputs.weighting import class_weight_table, with_unscaled_weights
+from adamas.training.objective import Objective
+
+if TYPE_CHECKING:
+    from adamas.data.pipeline.core import PipelineCore
+
+VALIDATION_DATA = "validation data"
+"""The key of the validation rows' digest in `TrainingData.digests`."""
+
+_Rows = Examples | ShardRows | IterableFeed
+"""Data that has been opened. Arrays and shards can still be split before they become a feed."""
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    feed: Feed
+    validation_feed: Feed | None
+    preprocessing: Preprocessing
+    """The preprocessing that the fit leaves the model with."""
+
+    def digests(self, digester: Digester | None = None) -> dict[str, str]:
+        """Return the digests that a resumed fit must match, by the names that messages use."""
+        digester = digester or Digester()
+        validation = self.validation_feed.validation_digest(digester) if self.validation_feed else "none"
+        return self.feed.digests(digester) | {VALIDATION_DATA: validation}
+
+
+@contextmanager
+def open_training_data(
+    x: Any,
+    y: object,
+    *,
+    objective: Objective,
+    preprocessing: Preprocessing,
+    epochs: int,
+    seed: int,
+    pipeline: object = None,
+    validation: object = None,
+    sample_weight: object = None,
+    class_weight: object = None,
+    negative_weights: str = "signed",
+    unreadable: object = None,
+    is_trained: bool = False,
+    base_preprocessing: Preprocessing | None = None,
+    resumed_digest: str | None = None,
+    scaled_metrics: bool = False,
+    coordinator: Coordinator | None = None,
+) -> Iterator[TrainingData]:
+    """Open and check the data of a fit. Leaving the context stops whatever its feeds still read.
+
+    Everything but an iterable's later batches is checked here. Most arguments are those of `Model.fit`.
+
+    Args:
+        preprocessing: The model's own, from before this fit.
+        is_trained: Whether the model's weights have been trained, here or elsewhere.
+        base_preprocessing: That of the model which this one's first layers were copied from.
+        resumed_digest: If the fit resumes from a checkpoint, the digest of its validation data.
+        scaled_metrics: Whether errors such as the MAE stay in the units that the network is trained in.
+        coordinator: What shares the work among the ranks of an MPI job.
+    """
+    network, coordinator = objective.unsized, coordinator or Coordinator()
+    previous = preprocessing
+    if pipeline is not None:
+        if base_preprocessing and base_preprocessing.record and not preprocessing.record:
+            previous = base_preprocessing
+        given = pipelines.with_pipeline(network, preprocessing, pipeline)
+        preprocessing = pipelines.prefer_refitted(previous, given)
+    # The split, and so any refitting, follows the first rank.
+    seed, may_refit = coordinator.common(
+        "not validating" if validation is None else "about to validate",
+        (seed, pipelines.may_refit(previous, preprocessing, is_trained, resumes=resumed_digest is not None)),
+    )
+    share = float(validation) if isinstance(validation, Real) else None
+
+    with ExitStack() as cleanup:
+        opener = _Opener(
+            objective,
+            preprocessing,
+            negative_weights,
+            unreadable,
+            cleanup,
+            epochs,
+            scaled_metrics,
+            coordinator,
+        )
+        refit_split = (share, seed) if share is not None and may_refit else None
+        rows, class_weight = opener.open_training(x, y, sample_weight, class_weight, refit_split)
+        validation_feed = None
+        if share is not None:
+            pipelines.refuse_random_split_of_windows(opener.preprocessing)
+            rows, held_out = opener.split(rows, share, seed, resumed_digest)
+            with _in_validation_data(coordinator):
+                validation_feed = opener.checked_feed(held_out)
+        elif validation is not None:
+            validation_feed = opener.open_validation(validation)
+        yield TrainingData(opener.checked_feed(rows, class_weight), validation_feed, opener.preprocessing)
+
+
+@contextmanager
+def open_evaluation_data(
+    x: Any,
+    y: object,
+    *,
+    objective: Objective,
+    preprocessing: Preprocessing,
+    sample_weight: object = None,
+    negative_weights: str = "signed",
+    unreadable: object = None,
+) -> Iterator[Feed]:
+    """Open data for one pass of `Feed.in_order`. Tables and shards are checked as they are read."""
+    with ExitStack() as cleanup:
+        opener = _Opener(objective, preprocessing, negative_weights, unreadable, cleanup)
+        kind = opener.kind_of(x, y, sample_weight, "evaluation")
+        if kind is SourceKind.TABLE:
+            yield opener.stream_table(x)
+        else:
+            yield _evaluation_feed(opener.open(kind, x, y, sample_weight))
+
+
+def check_batch(
+    objective: Objective,
+    preprocessing: Preprocessing,
+    x: Any,
+    y: Any,
+    sample_weight: object = None,
+    *,
+    class_weight: object = None,
+    negative_weights: str = "signed",
+    scale_weights: bool = True,
+) -> Examples:
+    """Check one batch to train on. With `scale_weights`, its weights are divided by their mean."""
+    refuse_raw_table(x, preprocessing)
+    x, y = columns.bind_batch(objective.unsized, preprocessing, x, y)
+    examples = check_examples(objective, x, y, sample_weight, negative_weights)
+    if scale_weights:
+        return ArrayFeed(examples, class_weight).training_examples
+    assert class_weight is None
+    return with_unscaled_weights(examples)
+
+
+def check_batch_inputs(
+    network: Network, preprocessing: Preprocessing, x: Any
+) -> tuple[Network, tuple[Array, ...]]:
+    """Check one batch that has no targets. Return the network sized for it, and an array for each input."""
+    refuse_raw_table(x, preprocessing)
+    sized, arrays, _ = check_inputs(network, columns.bind_inputs(network, preprocessing, x))
+    return sized, arrays
+
+
+@dataclass
+class _Opener:
+    """Opens all of one call's data. Opening the training rows updates `preprocessing` and `objective`."""
+
+    objective: Objective
+    preprocessing: Preprocessing
+    negative_weights: str
+    unreadable: object
+    cleanup: ExitStack
+    """Closes the feeds."""
+    epochs: int = 1
+    scaled_metrics: bool = False
+    coordinator: Coordinator = field(default_factory=Coordinator)
+
+    @property
+    def network(self) -> Network:
+        return self.objective.unsized
+
+    def kind_of(self, x: Any, y: object, sample_weight: object, purpose: str) -> SourceKind:
+        kind = labelled_source_kind(x, y, sample_weight, self.network, self.preprocessing)
+        self.coordinator.agree(f"opening the {purpose} data", f"kind of {purpose} data", kind.name.lower())
+        return kind
+
+    def agree_on_length(self, rows: _Rows, purpose: str) -> None:
+        if isinstance(rows, IterableFeed):
+            length = "unknown"
+        else:
+            length = f"{len(rows) if isinstance(rows, Examples) else rows.store.rows:,}"
+        self.coordinator.agree(f"reading the {purpose} data", f"number of {purpose} rows", length)
+
+    def open_training(
+        self, x: Any, y: object, sample_weight: object, class_weight: object, refit: tuple[float, int] | None
+    ) -> tuple[_Rows, object]:
+        """Return the training rows, and `class_weight` with the classes' numbers for keys.
+
+        `refit` is the share and the seed of a split. A table's pipeline is refitted without those rows.
+        """
+        kind = self.kind_of(x, y, sample_weight, "training")
+        self._learn_preprocessing(kind, x, y)
+        class_weight = pipelines.with_numbered_classes(class_weight, self.preprocessing, kind)
+        rows: _Rows
+        if kind is SourceKind.BATCHES:
+            rows = self.open_iterable(x, class_weight, learns_columns=True)
+            self.preprocessing = rows.preprocessing
+        elif kind is SourceKind.TABLE and refit and self._table_pipeline(x).has_statistics:
+            rows = self._open_refitted(x, *refit)
+        else:
+            rows = self.open(kind, x, y, sample_weight)
+        self.agree_on_length(rows, "training")
+        self.objective = rows.objective  # Validation arrays are scored in the same units as these rows.
+        return rows, class_weight
+
+    def _learn_preprocessing(self, kind: SourceKind, x: Any, y: object) -> None:
+        """Take from the training data its column names, or the pipeline that it brings or implies."""
+        if kind is SourceKind.ARRAYS:
+            self.preprocessing = columns.learn_columns(self.network, self.preprocessing, x, y)
+        elif kind is SourceKind.TABLE:
+            self.preprocessing = self._table_preprocessing(x, is_training=True)
+        elif kind is SourceKind.SHARDS:
+            stored = open_store(x, self.preprocessing).preprocessing
+            if stored.record:
+                pipelines.check_preprocessing(self.network, stored)
+                self.preprocessing = pipelines.prefer_refitted(self.preprocessing, stored)
+
+    def open(self, kind: SourceKind, x: Any, y: object, sample_weight: object) -> _Rows:
+        match kind:
+            case SourceKind.ARRAYS:
+                x, y = columns.bind_batch(self.network, self.preprocessing, x, y)
+                examples = check_examples(
+                    self.objective, x, y, sample_weight, self.negative_weights, skip_input_values=True
+                )
+                self.coordinator.check_arrays(examples)
+                return examples
+            case SourceKind.SHARDS:
+                return self._shard_rows(open_store(x, self.preprocessing))
+            case SourceKind.TABLE:
+                # Transform it once for all epochs. Only then can different files' rows be shuffled together.
+                pipeline = self._table_pipeline(x)
+                table = self.coordinator.open_table(pipeline, x)
+                return self._shard_rows(table.to_shards(pipeline, self._check_table_batch))
+            case SourceKind.BATCHES:
+                return self.open_iterable(x)
+
+    def open_iterable(
+        self, stream: object, class_weight: object = None, *, learns_columns: bool = False
+    ) -> IterableFeed:
+        if isinstance(stream, Iterator) and self.epochs > 1:
+            raise AdamasError(
+                f"A {type(stream).__name__} can be read only once, but there are {self.epochs} epochs. "
+                "Pass the function that makes it, as in fit(lambda: batches(), ...)."
+            )
+        feed = IterableFeed(
+            self.objective,
+            self.preprocessing,
+            stream,
+            self.negative_weights,
+            class_weight,
+            learns_columns=learns_columns,
+        )
+        return self.cleanup.enter_context(closing(feed))
+
+    def stream_table(self, table: object) -> IterableFeed:
+        """Return a feed that transforms the table as it is read, for a single pass."""
+        self.objective = self._in_target_units()
+        return self.open_iterable(self._table_pipeline(table).bind_for_training(table).training_batches())
+
+    def _open_refitted(self, table: object, share: float, seed: int) -> ShardRows:
+        from adamas.training.inputs.refitting import refit_and_transform  # It needs Polars.
+
+        def hold_out(store: ShardStore) -> RowFilter:
+            _, held_out = holdout.split_shards(self._shard_rows(store), share, seed, self.coordinator)
+            assert held_out.selection
+            return held_out.selection
+
+        pipelines.refuse_random_split_of_windows(self.preprocessing)
+        pipeline = self._table_pipeline(table)
+        store = refit_and_transform(pipeline, table, self.coordinator, self._check_table_batch, hold_out)
+        self.preprocessing = pipelines.as_refitted(store.preprocessing, self.preprocessing)
+        return self._shard_rows(store)
+
+    def _check_table_batch(self, batch: Batch) -> None:
+        """Check rows as they are transformed, while they still have their numbers in the table."""
+        check_stored_batch(self.objective, batch, self.negative_weights)
+
+    def split(self, rows: _Rows, share: float, seed: int, resumed_digest: str | None) -> tuple[_Rows, _Rows]:
+        """Return the training rows and the held-out rows."""
+
+        def split(*, split_copies: bool) -> tuple[_Rows, _Rows]:
+            if isinstance(rows, Examples):
+                return holdout.split_arrays(rows, share, seed, self.coordinator, split_copies=split_copies)
+            if isinstance(rows, ShardRows):
+                return holdout.split_shards(rows, share, seed, self.coordinator, split_copies=split_copies)
+            raise AdamasError(
+                "An iterable has no share to hold out. Give validation its own rows, or prepare shards."
+            )
+
+        training, held_out = split(split_copies=False)
+        if resumed_digest is not None:
+            # A checkpoint whose run had the copies of a row on both sides goes on with that split.
+            digest = partial(_evaluation_feed(held_out).validation_digest, Digester())
+            if self.coordinator.once("reading the data for a checkpoint", digest) != resumed_digest:
+                return split(split_copies=True)
+        return training, held_out
+
+    def open_validation(self, given: object) -> Feed:
+        x, y, sample_weight = unpack_validation(given, self.network, self.preprocessing)
+        with _in_validation_data(self.coordinator):
+            rows = self.open(self.kind_of(x, y, sample_weight, "validation"), x, y, sample_weight)
+            self.agree_on_length(rows, "validation")
+            return self.checked_feed(rows)
+
+    def checked_feed(self, rows: _Rows, class_weight: object = None) -> Feed:
+        """Make a feed for many epochs. Shards are checked in one pass now, and not again in each epoch."""
+        if isinstance(rows, IterableFeed):
+            return rows
+        if isinstance(rows, Examples):
+            return ArrayFeed(rows, class_weight)
+        rows = replace(rows, class_weights=class_weight_table(rows.objective, class_weight))
+        means = self.coordinator.check_shards(rows)
+        means.check_not_zero()
+        return self.cleanup.enter_context(closing(ShardFeed(rows, means)))
+
+    def _table_preprocessing(self, table: object, *, is_training: bool = False) -> Preprocessing:
+        preprocessing = self.preprocessing
+        if not preprocessing.record:
+            implied = partial(pipelines.for_images, self.network, table, preprocessing.labels, is_training)
+            preprocessing = self.coordinator.once("looking for images, for want of a pipeline", implied)
+        pipelines.check_preprocessing(self.network, preprocessing)
+        return pipelines.with_unreadable(preprocessing, self.unreadable)
+
+    def _table_pipeline(self, table: object) -> "PipelineCore":
+        pipeline = self._table_preprocessing(table).core
+        assert pipeline is not None
+        return pipeline
+
+    def _shard_rows(self, store: ShardStore) -> ShardRows:
+        return ShardRows.of(self._in_target_units(), store, self.negative_weights)
+
+    def _in_target_units(self) -> Objective:
+        """Return the objective for a table or its shards, whose errors are in the units of its target."""
+        if self.scaled_metrics:
+            return self.objective
+        return pipelines.in_target_units(self.objective, self.preprocessing)
+
+
+def _evaluation_feed(rows: _Rows) -> Feed:
+    if isinstance(rows, IterableFeed):
+        return rows
+    return ArrayFeed(rows) if isinstance(rows, Examples) else ShardFeed(rows)
+
+
+@contextmanager
+def _in_validation_data(coordinator: Coordinator) -> Iterator[None]:
+    try:
+        # Ranks exchange an error before it gets its prefix, or else they would add that twice.
+        with coordinator.sharing_errors("checking the validation data"):
+            yield
+    except AdamasError as error:
+        raise AdamasError(f"In the validation data: {error}") from None
