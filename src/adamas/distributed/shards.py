@@ -7,14 +7,14 @@ single process, and belongs inside `group.together`.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from adamas.arguments import flag
 from adamas.data.batches import Batch
-from adamas.data.pipeline import feeding
-from adamas.data.pipeline.pipeline import Pipeline
-from adamas.data.pipeline.rows import Pass
+from adamas.data.pipeline.chunk import RowWarnings
+from adamas.data.pipeline.pipeline import Pipeline, core_of
 from adamas.data.preprocessing import Preprocessing
 from adamas.data.shards import temporary, writing
 from adamas.data.shards.shards import Shards
@@ -36,8 +36,8 @@ def prepare_together(source: Any, folder: Path, pipeline: Pipeline | None, overw
         if pipeline is None:
             raise AdamasError("With distributed=True, prepare takes files and their fitted pipeline.")
         Preprocessing.of(pipeline)  # This refuses anything but a fitted pipeline.
-        division = pipelines.division_for(pipeline, source, group)
-        table = pipelines.training_rows(pipeline, source, None, division)
+        core = core_of(pipeline)
+        table = pipelines.training_rows(core, source, None, pipelines.division_for(core, source, group))
         write_table(Portion(table, group), pipeline, folder, overwrite)
     return Shards(folder)
 
@@ -54,43 +54,30 @@ def check_destination(folder: Path, overwrite: bool, group: ProcessGroup) -> Non
 
 def write_table(rows: Portion, pipeline: Pipeline, folder: Path, overwrite: bool) -> None:
     """Transform every rank's portion, and write them all as one folder of shards."""
-    group, transformation = rows.ranks, _Transformation(rows, pipeline)
+    group, warnings = rows.ranks, RowWarnings()
+    batches = _renumbered(core_of(pipeline).bind_for_training(rows.table).training_batches(warnings), rows)
     with _shared_draft(folder, group) as draft:
-        parts = group.on_each(
-            "writing shards", lambda: draft.write_part(group.rank, transformation.batches())
-        )
-        transformation.warn()  # A warning may be set to raise, so this comes before the folder does.
+        parts = group.on_each("writing shards", lambda: draft.write_part(group.rank, batches))
+        pipelines.emit_warnings(warnings, group)  # A warning may be set to raise, so it precedes the commit.
         group.on_first("joining shards", lambda: draft.commit(parts, Preprocessing.of(pipeline), overwrite))
 
 
 def spool_table(rows: Portion, pipeline: Pipeline, check: temporary.Check) -> MappedStore:
     """Transform and check every rank's portion, and give each rank all the rows in temporary files."""
-    if rows.ranks.count == 1:
+    group, warnings = rows.ranks, RowWarnings()
+    if group.count == 1:
         with rows.numbering():
             return temporary.spool_table(rows.table, pipeline, check)
-    transformation = _Transformation(rows, pipeline)
-    batches, preprocessing = transformation.batches(check), Preprocessing.of(pipeline)
-    return pool_rows(batches, transformation.arrays, preprocessing, rows.ranks, transformation.warn)
+    bound = core_of(pipeline).bind_for_training(rows.table)
+    batches = _renumbered(temporary.checked(bound.training_batches(warnings), check), rows)
+    warn = partial(pipelines.emit_warnings, warnings, group)
+    return pool_rows(batches, bound.arrays_per_batch, Preprocessing.of(pipeline), group, warn)
 
 
-class _Transformation:
-    """One pass of a pipeline over this rank's portion, whose warnings are merged with the other ranks'."""
-
-    def __init__(self, rows: Portion, pipeline: Pipeline) -> None:
-        self._rows, self._whole = rows, Pass()
-        self._table, self._flow = pipeline._bound(rows.table, feeding.for_training)
-        self.arrays = feeding.arrays_in_a_batch(self._flow)
-
-    def batches(self, check: temporary.Check = lambda _: None) -> Iterator[Batch]:
-        with self._rows.numbering():
-            yield from temporary.checked(feeding.noted_batches(self._flow, self._table, self._whole), check)
-
-    def warn(self) -> None:
-        ranks, whole = self._rows.ranks, self._whole
-        for theirs in ranks.gather("counting what to warn of", whole.notes())[1:]:
-            whole.add_notes(theirs)
-        if ranks.rank == 0:
-            whole.warn()
+def _renumbered(batches: Iterator[Batch], rows: Portion) -> Iterator[Batch]:
+    """Pass batches on, and give a row that an error names its number in the whole table."""
+    with rows.numbering():
+        yield from batches
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from adamas.data.images.decoding import value_summaries
-from adamas.data.pipeline.tallies import Quantiles
+from adamas.data.statistics import Quantiles
 from adamas.errors import AdamasError
 
 _TAIL_SHARE = 0.01
@@ -45,9 +45,6 @@ class PixelValues:
         return PixelValues(
             other.examples | self.examples, _merge_extremes(self.extremes, other.extremes), sample
         )
-
-    def after(self, _: object) -> "PixelValues":
-        return self
 
     def scale(self) -> dict[str, Any] | None:
         """Return a `pixels.Scale` in the form that a pipeline stores, or None if all images have 8 bits."""

@@ -59,7 +59,8 @@ def prepare(
     check_destination(path, overwrite)
     if pipeline is not None:
         preprocessing = Preprocessing.of(pipeline)  # This refuses anything but a fitted pipeline.
-        write(pipeline._batches(source), preprocessing, path, overwrite)
+        assert preprocessing.core is not None
+        write(preprocessing.core.bind_for_training(source).training_batches(), preprocessing, path, overwrite)
     elif not is_table(source) and (batches.is_stream(source) or isinstance(source, list)):
         write(_checked_batches(source), Preprocessing(), path, overwrite)
     else:

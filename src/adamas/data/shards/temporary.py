@@ -20,8 +20,10 @@ Check = Callable[[Batch], object]
 
 def spool_table(table: object, pipeline: "Pipeline", check: Check | None = None) -> MappedStore:
     """Transform a table with its fitted pipeline, check each batch, and keep the rows as `spool` does."""
-    batches = pipeline._batches(table)
-    return spool(checked(batches, check) if check else batches, Preprocessing.of(pipeline))
+    preprocessing = Preprocessing.of(pipeline)
+    assert preprocessing.core is not None
+    batches = preprocessing.core.bind_for_training(table).training_batches()
+    return spool(checked(batches, check) if check else batches, preprocessing)
 
 
 def checked(batches: Iterator[Batch], check: Check) -> Iterator[Batch]:
