@@ -8,14 +8,14 @@ import pytest
 PRELUDE = """
 import os
 from adamas.devices.choice import open_device
-from adamas.devices.cuda.vendor import contest, device as vendor, trial
+from adamas.devices.cuda.vendor import device as vendor, selection, trial
 from tests.cuda.standin import libraries
 from tests.support import anywhere, cases
 
 os.environ["ADAMAS_VENDOR"] = "1"
 libraries.install()
-vendor._LEAST_FLOPS, trial._TRIES, trial._REPEATS = 0, 1, 1
-timed, really_time = [], contest.Contest.seconds
+vendor._MIN_FLOPS, trial._TRIES, trial._REPEATS = 0, 1, 1
+timed, really_time = [], selection.RoutineSelector.seconds
 
 def offer(version, *ways, channels_last=True):
     libraries.settings.version, libraries.settings.ways = version, [way for way, _ in ways]
@@ -29,7 +29,7 @@ def offer(version, *ways, channels_last=True):
         timed.append(way)
         return time if getattr(candidate.problem, "channels_last", channels_last) == channels_last else 2
 
-    contest.Contest.seconds = seconds
+    selection.RoutineSelector.seconds = seconds
     return open_device("cuda")
 
 def chosen(device, case):
@@ -64,7 +64,7 @@ def test_the_generated_kernel_stays_unless_a_sound_way_is_clearly_faster(with_li
 def test_one_slow_timing_of_the_generated_kernel_does_not_lose_it_the_product(with_libraries):
     with_libraries("""
         device, times = offer(90011, ("sound", 2)), iter([5, 1])
-        contest.Contest.seconds = lambda _, candidate: next(times) if candidate is None else 2
+        selection.RoutineSelector.seconds = lambda _, candidate: next(times) if candidate is None else 2
         assert chosen(device, DENSE) == []
     """)
 
@@ -87,12 +87,12 @@ def test_a_choice_is_remembered_between_processes_until_the_version_changes(with
 
 def test_small_products_and_those_with_no_room_for_a_trial_keep_their_kernels(with_libraries):
     with_libraries("""
-        device, vendor._LEAST_FLOPS = offer(90007, ("sound", 0.5)), 2 * 4 * 5 * 3 + 1
+        device, vendor._MIN_FLOPS = offer(90007, ("sound", 0.5)), 2 * 4 * 5 * 3 + 1
         assert (chosen(device, DENSE), timed) == ([], [])
-        vendor._LEAST_FLOPS -= 1
-        bench, contest.Bench = contest.Bench, lambda runtime, *_: runtime.allocate(1 << 40)
+        vendor._MIN_FLOPS -= 1
+        bench, selection.TrialArrays = selection.TrialArrays, lambda runtime, *_: runtime.allocate(1 << 40)
         assert chosen(device, DENSE) == []
-        contest.Bench = bench
+        selection.TrialArrays = bench
         assert chosen(device, DENSE) == ["sound"]
     """)
 

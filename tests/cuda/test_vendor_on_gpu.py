@@ -9,7 +9,7 @@ import adamas as ad
 from adamas.devices import cache
 from adamas.devices.choice import open_device
 from adamas.devices.cuda.vendor import device as vendor
-from adamas.devices.cuda.vendor.contest import Contest
+from adamas.devices.cuda.vendor.selection import RoutineSelector
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, matmul
 from adamas.graph.walk import topological
@@ -50,8 +50,8 @@ def libraries_win(monkeypatch, request):
     """Those choices are cached apart from real ones, and from other tests'."""
     key_for, own = cache.key_for, request.node.name.encode()
     monkeypatch.setattr(cache, "key_for", lambda text: key_for(text + own * text.startswith(b"vendor")))
-    monkeypatch.setattr(vendor, "_LEAST_FLOPS", 0)
-    monkeypatch.setattr(Contest, "seconds", lambda _, candidate: float(candidate is None))
+    monkeypatch.setattr(vendor, "_MIN_FLOPS", 0)
+    monkeypatch.setattr(RoutineSelector, "seconds", lambda _, candidate: float(candidate is None))
 
 
 def by_libraries(program):
@@ -83,7 +83,7 @@ def test_no_candidate_is_as_coarse_as_tf32_or_varies_from_run_to_run(name, case)
             candidates = list(device.candidates(product, case.batch))
         assert candidates
         for candidate in candidates:
-            compiled = Compiled(device, [candidate.computing(product, case.batch)], case.batch)
+            compiled = Compiled(device, [candidate.replace_product(product, case.batch)], case.batch)
             (first,), (second,) = (compiled(arrays, case.batch) for _ in range(2))
             np.testing.assert_array_equal(first, second)
             assert_close(first, expected, 1e-4)

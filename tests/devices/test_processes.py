@@ -57,7 +57,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
 
 def test_the_cache_drops_its_oldest_entries(tmp_path, monkeypatch):
     monkeypatch.setenv("ADAMAS_CACHE", str(tmp_path))
-    monkeypatch.setattr(cache, "_MOST_ON_DISK", 2)
+    monkeypatch.setattr(cache, "_MAX_ENTRIES_ON_DISK", 2)
     for age, key in enumerate(["old", "newer", "00newest"]):
         assert cache.fetch(key, lambda: b"code") == b"code"
         os.utime(tmp_path / "kernels" / key, (age, age))

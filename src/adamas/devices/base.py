@@ -1,4 +1,4 @@
-"""The boundary that every device implements."""
+"""The interface that every device implements: a `Device` holds memory, and builds `Program`s."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -21,43 +21,46 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 Memory = Any
-"""An array that lives on a device. Only that device looks inside."""
+"""An array that lives on a device. Only that device looks inside it."""
+
+_ALWAYS_FITS = 16 << 20  # Asking how much memory is free takes longer than a small call.
 
 
 class AbsentError(AdamasError):
-    """There is no such hardware, driver or package here, as opposed to one that does not work."""
+    """The hardware, driver or package is not here at all, as opposed to being here and not working."""
 
 
 class SettingError(AdamasError):
-    """The user's setting for a device cannot be met. "auto" does not go round that by taking another."""
+    """The user's setting for a device cannot be met, so "auto" must not quietly take another device."""
 
 
 @dataclass(frozen=True)
 class KernelTime:
     name: str
     seconds: float
-    """Of elapsed time: a kernel that keeps all threads busy for a second counts as one second."""
+    """Elapsed time: a kernel that keeps all threads busy for a second counts as one second."""
     flops: float
 
 
 class Program(ABC):
-    """A built computation. Any number of threads may run it at once."""
+    """A computation that has been built for a device. Any number of threads may run it at once."""
 
     work = sys.maxsize
-    """The operations in a full step, if the device counts them."""
+    """The number of operations in a full step, if the device counts them."""
     strips: Mapping[str, Cuts] = MappingProxyType({})
-    """Its computation's."""
+    """The `strips` of its computation, if the device supports them."""
 
     @abstractmethod
     def run(self, arrays: Mapping[str, Memory | Array], rows: int, version: object = None) -> None:
-        """Run as many steps as `rows` fill. Arrays with rows, and per-step arrays, are the host's.
+        """Run a step for each batch of `rows` rows. The last batch may be short.
 
-        `version` is any object that compares unequal once the steady arrays have changed.
+        Arrays with rows, and arrays with an entry for each step, are NumPy arrays on the host. `version` is
+        any object that compares unequal once the computation's steady arrays have changed.
         """
 
     @abstractmethod
     def profile(self, arrays: Mapping[str, Memory | Array], rows: int) -> tuple[list[KernelTime], float]:
-        """Do the same, and give each kernel's totals, in the order that they run, and the seconds in all."""
+        """Run as `run` does, and return each kernel's totals, in the order that they run, and the seconds."""
 
     def bind(self, arrays: Mapping[str, Memory]) -> "BoundProgram":
         """Fix the arrays that are the same objects in every run, such as weights and an optimizer's moments.
@@ -88,54 +91,57 @@ class BoundProgram:
 
 class Device(ABC):
     name: str
-    """As users write it, such as `opencl:0`."""
+    """The name as users write it, such as `opencl:0`."""
     description: str
-    """The hardware and its driver. A self-test's result is kept under it."""
+    """The hardware and its driver. The result of a self-test is cached under this."""
     is_gpu = False
     exchanges = False
-    """Whether its programs add up their sums over a computation's ranks."""
+    """Whether its programs can add up gradients over a computation's ranks."""
     updates_strips = False
-    """Whether they also take a computation that has `strips`."""
+    """Whether it can also build a computation that has `strips`."""
 
     @abstractmethod
     def free_bytes(self) -> int: ...
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...]) -> Memory:
-        """New float32 memory."""
+        """Allocate zeroed float32 memory."""
 
     @abstractmethod
     def share(self, array: Array) -> Memory:
-        """Make a contiguous array readable by programs, without a copy if the device can."""
+        """Make a contiguous host array readable by programs, without a copy if the device can."""
 
     def lend(self, array: Array) -> Memory:
-        """The same for a table that one run reads once, and that is not worth moving."""
+        """Do as `share` does, for an array that one run reads once, and so is not worth keeping there."""
         return self.share(array)
 
     @abstractmethod
-    def write(self, memory: Memory, array: Array) -> None: ...
+    def write(self, memory: Memory, array: Array) -> None:
+        """Copy a host array into the device's memory."""
 
     @abstractmethod
     def read(self, memory: Memory) -> Array:
-        """The contents, which may be a view that the next run changes."""
+        """Return the memory's contents on the host. They may be a view that the next run changes."""
 
     @abstractmethod
     def build(self, computation: Computation) -> Program: ...
 
     def eager(self) -> "Eager":
-        """What runs tensors' ops. A device need not have one."""
+        """Return the object that runs tensors' ops. A device need not have one."""
         raise AdamasError(f"The {self.name} device runs models, but holds no tensors.")
 
     def require(self, size: int, purpose: str, remedy: str) -> None:
-        """Refuse, before anything is allocated, what cannot fit."""
+        """Raise an error that names a purpose and a remedy, unless `size` bytes are free on the device."""
         _require(size, self.name, self.free_bytes, purpose, remedy)
 
     def require_for(self, computation: Computation, size: int) -> None:
+        """Raise an error unless the `size` bytes that running a computation takes are free."""
         purpose = f"Running this network on batches of {computation.batch:,} rows"
         self.require(size, purpose, "Use a smaller batch_size or a smaller network.")
 
 
 def require_on_host(size: int, purpose: str, remedy: str) -> None:
+    """Raise an error that names a purpose and a remedy, unless `size` bytes of the host's memory are free."""
     _require(size, "cpu", system.free_memory, purpose, remedy)
 
 
@@ -149,7 +155,7 @@ def _require(size: int, name: str, free_bytes: Callable[[], int], purpose: str, 
 
 @lru_cache(maxsize=64)
 def type_name(dtype: np.dtype[Any]) -> str:
-    """NumPy takes microseconds to spell one."""
+    """Return `dtype.name`, which NumPy takes microseconds to work out."""
     return dtype.name
 
 
@@ -177,6 +183,3 @@ def check_array(plan: Plan, name: str, array: Memory, rows: int, dtype: str) -> 
     )
     if array.shape != shape or dtype != wanted.dtype or not is_usable:
         raise ValueError(f"{name} is {dtype}{array.shape}, not a contiguous {wanted.dtype}{shape}")
-
-
-_ALWAYS_FITS = 16 << 20  # Asking how much is free takes longer than a small call.

@@ -1,4 +1,7 @@
-"""Built kernels, kept on disk. The cache only ever saves time: any failure to use it is a miss."""
+"""The cache of compiled kernels and of measured choices, in memory and on disk.
+
+It only ever saves time: any failure to read or write it counts as a miss.
+"""
 
 import hashlib
 import os
@@ -12,20 +15,20 @@ from pathlib import Path
 from adamas._version import __version__
 from adamas.files import cache_folder, replacing
 
-_MOST_IN_MEMORY = 1024
-_MOST_ON_DISK = 20_000
-_DIGEST_BYTES = 32
+_MAX_ENTRIES_IN_MEMORY = 1024
+_MAX_ENTRIES_ON_DISK = 20_000
+_CHECKSUM_BYTES = 32
 
 _recent: OrderedDict[str, bytes] = OrderedDict()
 _lock = threading.Lock()
 
 building = threading.RLock()
-"""One build at a time, so that threads do not compile the same kernels, and no fork comes during one."""
+"""The lock to hold while compiling, so that no two threads compile the same kernel and none forks."""
 
 
 @cache
 def _generator_digest() -> bytes:
-    """Covers the source that generates code, so that editing it never meets a stale kernel."""
+    """Return a digest of the source that generates code, so that an edit to it never meets a stale kernel."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256(__version__.encode())
     for folder in ("graph", "compiler", "kernels", "devices"):
@@ -35,10 +38,12 @@ def _generator_digest() -> bytes:
 
 
 def key_for(description: bytes) -> str:
+    """Return the key for an entry, given everything that it depends on other than Adamas's own source."""
     return hashlib.sha256(_generator_digest() + description).hexdigest()[:40]
 
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:
+    """Return the entry under `key`. If there is none, call `build` to make it, and store that."""
     with _lock:
         entry = _recent.pop(key, None)
     if entry is None:
@@ -49,6 +54,7 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
 
 
 def store(key: str, entry: bytes) -> bytes:
+    """Store an entry in place of any earlier one, and return it."""
     _write(key, entry)
     return _remember(key, entry)
 
@@ -56,12 +62,12 @@ def store(key: str, entry: bytes) -> bytes:
 def _remember(key: str, entry: bytes) -> bytes:
     with _lock:
         _recent[key] = entry
-        if len(_recent) > _MOST_IN_MEMORY:
+        if len(_recent) > _MAX_ENTRIES_IN_MEMORY:
             _recent.popitem(last=False)
     return entry
 
 
-def _seal(key: str, entry: bytes) -> bytes:
+def _checksum(key: str, entry: bytes) -> bytes:
     return hashlib.sha256(key.encode() + entry).digest()
 
 
@@ -70,8 +76,8 @@ def _read(key: str) -> bytes | None:
         stored = (cache_folder() / "kernels" / key).read_bytes()
     except (OSError, RuntimeError):  # RuntimeError: the user has no home folder.
         return None
-    entry = stored[_DIGEST_BYTES:]
-    return entry if stored[:_DIGEST_BYTES] == _seal(key, entry) else None
+    entry = stored[_CHECKSUM_BYTES:]
+    return entry if stored[:_CHECKSUM_BYTES] == _checksum(key, entry) else None
 
 
 def _write(key: str, entry: bytes) -> None:
@@ -79,19 +85,19 @@ def _write(key: str, entry: bytes) -> None:
         folder = cache_folder() / "kernels"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(folder / key, durable=False) as file:
-            file.write(_seal(key, entry) + entry)
+            file.write(_checksum(key, entry) + entry)
         if key.startswith("00"):  # Listing the folder is slow, so one write in 256 does it.
             _trim(folder)
 
 
 def _trim(folder: Path) -> None:
     oldest_first = sorted(os.scandir(folder), key=lambda file: file.stat().st_mtime)
-    for file in oldest_first[:-_MOST_ON_DISK]:
+    for file in oldest_first[:-_MAX_ENTRIES_ON_DISK]:
         Path(file.path).unlink()
 
 
 def _new_lock() -> None:
-    """Another thread may have held the lock when this process was forked."""
+    """Replace the lock, which another thread may have held when this process was forked."""
     global _lock
     _lock = threading.Lock()
 

@@ -1,4 +1,4 @@
-"""From a device's name to the device."""
+"""Opening a device by its name, and choosing one for "auto"."""
 
 import re
 import sys
@@ -20,11 +20,11 @@ _BUILT_IN = {
     "opencl": "adamas.devices.opencl",
 }
 _TRIED_BY_AUTO = {"cuda": "cuda", "opencl": "pyopencl"}
-"""In order, each with the package without which it need not be looked for."""
+"""The back ends that "auto" tries, in order, each with a package that it cannot work without."""
 
 
-class Kind(Protocol):
-    """A kind of device: usually a module. Either function may raise an AdamasError that says why not."""
+class Backend(Protocol):
+    """A family of devices, which is usually a module. Either function may raise an AdamasError."""
 
     def count(self) -> int: ...
 
@@ -38,71 +38,77 @@ def _plugins() -> dict[str, Any]:
 
 
 def kind_names() -> list[str]:
+    """Return the names of the built-in back ends, and then of those that other packages provide."""
     return [*_BUILT_IN, *sorted(_plugins())]
 
 
-def kind_named(name: str) -> Kind:
+def kind_named(name: str) -> Backend:
     if name in _BUILT_IN:
         return import_module(_BUILT_IN[name])
     entry = _plugins()[name]
     try:
-        kind: Kind = entry.load()
+        backend: Backend = entry.load()
     except Exception as error:
         raise AdamasError(
             f"The package that provides {name} ({entry.value}) failed to load: {error!r}"
         ) from error
-    return kind
+    return backend
 
 
 def open_device(name: str) -> Device:
-    parts = re.fullmatch(r"([^:]+)(?::([0-9]{1,6}))?", name) if isinstance(name, str) else None
-    if parts and name == "auto":
+    """Open a device such as "cpu", "cuda:1" or "auto". Without a number, a rank gets a GPU of its own."""
+    match = re.fullmatch(r"([^:]+)(?::([0-9]{1,6}))?", name) if isinstance(name, str) else None
+    if match and name == "auto":
         return open_device(automatic_choice())
-    if not parts or (parts[1] not in _BUILT_IN and parts[1] not in _plugins()):
-        kinds = ", ".join(f'"{kind}"' for kind in kind_names())
+    if not match or (match[1] not in _BUILT_IN and match[1] not in _plugins()):
+        known = ", ".join(f'"{each}"' for each in kind_names())
         raise AdamasError(
-            f'There is no device {name!r}. Use "auto", {kinds}, or a numbered one such as "cuda:1".'
+            f'There is no device {name!r}. Use "auto", {known}, or a numbered one such as "cuda:1".'
         )
+    backend_name, number = match.groups()
     try:
-        kind = kind_named(parts[1])
-        index = int(parts[2]) if parts[2] else next(iter(_own_first(parts[1])), 0)
-        if index >= (count := kind.count()):
+        backend = kind_named(backend_name)
+        index = int(number) if number else next(iter(_indices_by_preference(backend_name)), 0)
+        count = backend.count()
+        if index >= count:
             raise AdamasError(
                 f"There are only {count} of that kind, numbered from 0. `adamas devices` lists them."
             )
-        return kind.open(index)
+        return backend.open(index)
     except AdamasError as error:
         raise AdamasError(f'The device "{name}" is not available. {error}') from None
 
 
-def _own_first(name: str) -> list[int]:
-    """A kind's numbers. The ranks on a machine take its GPUs in turn, of those that each is shown."""
-    kind, rank = kind_named(name), local_rank().rank
-    numbers = list(range(kind.count()))
+def _indices_by_preference(name: str) -> list[int]:
+    """List a back end's devices, starting from this rank's own. A machine's ranks take its GPUs in turn."""
+    backend, rank = kind_named(name), local_rank().rank
+    indices = list(range(backend.count()))
     if not rank or name not in _TRIED_BY_AUTO:
-        return numbers
-    # All of CUDA's are GPUs, and to open one would take memory on it.
-    gpus = numbers if name == "cuda" else [number for number in numbers if _is_gpu(kind, number)]
-    turn = rank % max(len(gpus), 1)
-    return list(dict.fromkeys([*gpus[turn:], *numbers]))
+        return indices
+    # All of CUDA's devices are GPUs, and to open one would take memory on it.
+    gpus = indices if name == "cuda" else [index for index in indices if _is_gpu(backend, index)]
+    own = rank % max(len(gpus), 1)
+    return list(dict.fromkeys([*gpus[own:], *indices]))
 
 
-def _is_gpu(kind: Kind, index: int) -> bool:
+def _is_gpu(backend: Backend, index: int) -> bool:
     try:
-        return kind.open(index).is_gpu
+        return backend.open(index).is_gpu
     except AdamasError:
         return False
 
 
 def _gpus() -> Iterator[Device | str]:
-    """Each real GPU, or else what is wrong with it."""
+    """Yield each real GPU, or a message that says why it cannot be opened."""
     for name, package in _TRIED_BY_AUTO.items():
         try:
-            numbers = _own_first(name) if find_spec(package) else []
-        except AdamasError as error:
-            yield from [f"{name}. {error}"] * (not isinstance(error, AbsentError))
+            indices = _indices_by_preference(name) if find_spec(package) else []
+        except AbsentError:
             continue
-        for index in numbers:
+        except AdamasError as error:
+            yield f"{name}. {error}"
+            continue
+        for index in indices:
             try:
                 device = kind_named(name).open(index)
             except SettingError:
@@ -110,29 +116,31 @@ def _gpus() -> Iterator[Device | str]:
             except AdamasError as error:
                 yield f"{name}:{index}. {error}"
             else:
-                yield from [device] * device.is_gpu
+                if device.is_gpu:
+                    yield device
 
 
 @cache
 def automatic_choice() -> str:
-    """The first real GPU that passes its self-test, or else the CPU. Where it finds a GPU, it says which.
+    """Return the name of the first real GPU that passes its self-test, or else "cpu".
 
-    A rank starts from its own GPU. Only a machine's first says what it chose, unless something was wrong.
+    If there is any GPU, this says on standard error what it chose. Among a machine's ranks only the first
+    says so, unless a GPU had to be passed over.
     """
-    seen = False
-    for found in _gpus():
-        from adamas.devices.selftest import known_fault
+    has_passed_over = False
+    for gpu in _gpus():
+        from adamas.devices.selftest import known_fault  # This loads LLVM.
 
-        is_news, seen = seen or not local_rank().rank, True
-        if isinstance(found, str):
-            _say(f"Adamas is not using {found}")
-        elif fault := known_fault(found):
-            _say(f"Adamas is not using {found.name}, which failed its self-test: {fault}")
+        if isinstance(gpu, str):
+            _say(f"Adamas is not using {gpu}")
+        elif fault := known_fault(gpu):
+            _say(f"Adamas is not using {gpu.name}, which failed its self-test: {fault}")
         else:
-            if is_news:
-                _say(f"Adamas chose {found.name} ({found.description}).")
-            return found.name
-    if seen:
+            if has_passed_over or local_rank().rank == 0:
+                _say(f"Adamas chose {gpu.name} ({gpu.description}).")
+            return gpu.name
+        has_passed_over = True
+    if has_passed_over:
         _say("Adamas chose the cpu.")
     return "cpu"
 

@@ -18,10 +18,13 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_SECONDS = 1.0  # A block that ends this soon after the second signal may still save a checkpoint.
 _DUPLICATE_SECONDS = 0.05  # A wrapper such as `timeout` may pass on a signal that its child got as well.
 MIN_KILLABLE_WORK = 1_000_000_000
+"""A native call of fewer operations ends so soon that it needs no watching."""
 
 
 @dataclass
 class _Block:
+    """One `with` block of `exit_on_second_signal`."""
+
     earlier_wakeup: int = -1
     """The descriptor that an event loop was listening on, to which signals are passed on."""
     first_signal_time: float | None = None
@@ -52,15 +55,15 @@ class _Watchdog:
                 continue
             if block.first_signal_time is None:
                 block.first_signal_time = now
-            elif now - block.first_signal_time > _DUPLICATE_SECONDS and not block.has_ended.wait(
-                _GRACE_SECONDS
-            ):
+                continue
+            is_duplicate = now - block.first_signal_time <= _DUPLICATE_SECONDS
+            if not is_duplicate and not block.has_ended.wait(_GRACE_SECONDS):
                 os._exit(128 + number)
 
 
 @cache
 def _watchdog() -> _Watchdog | None:
-    """None if the system allows no more threads or sockets."""
+    """Return the process's watchdog, or None if the system allows no more threads or sockets."""
     with suppress(RuntimeError, OSError):
         return _Watchdog()
     return None
@@ -68,7 +71,7 @@ def _watchdog() -> _Watchdog | None:
 
 @contextmanager
 def exit_on_second_signal() -> Iterator[None]:
-    """If two signals come during this block, and it is still running a second later, the process exits."""
+    """Exit the process if two signals come during this block, and it is still running a second later."""
     watchdog = _watchdog() if threading.current_thread() is threading.main_thread() else None
     if watchdog is None or not watchdog.block.has_ended.is_set():
         yield
@@ -85,12 +88,12 @@ def exit_on_second_signal() -> Iterator[None]:
 
 
 def killable(work: int) -> AbstractContextManager[None]:
-    """`exit_on_second_signal` for a native call of this many operations. A short one needs none."""
+    """Return `exit_on_second_signal()` if a native call of `work` operations is long enough to need it."""
     return exit_on_second_signal() if work >= MIN_KILLABLE_WORK else nullcontext()
 
 
 def _forget_watchdog() -> None:
-    """A child of fork has no such thread, and must not report its own signals to its parent's."""
+    """Drop the parent's watchdog in a child of fork, which must not report its own signals to it."""
     if _watchdog.cache_info().currsize and (watchdog := _watchdog()):
         if not watchdog.block.has_ended.is_set():
             signal.set_wakeup_fd(watchdog.block.earlier_wakeup)

@@ -1,4 +1,4 @@
-"""OpenCL devices, through pyopencl."""
+"""The OpenCL back end: a `Runtime` that drives a device through pyopencl."""
 
 import os
 import warnings
@@ -35,7 +35,7 @@ def open(index: int) -> Device:
 
 @cache
 def _discover() -> tuple[int, list[Any]]:
-    """The process that loaded the drivers, and the devices of every platform, GPUs first."""
+    """Return the id of the process that loaded the drivers, and all platforms' devices, GPUs first."""
     cl = _pyopencl()
     try:
         platforms = cl.get_platforms()
@@ -58,8 +58,8 @@ def _pyopencl() -> Any:
     try:
         import pyopencl
     except ImportError as error:
-        kind = AbsentError if error.name == "pyopencl" else AdamasError
-        raise kind(
+        error_type = AbsentError if error.name == "pyopencl" else AdamasError
+        raise error_type(
             f'OpenCL needs pyopencl ({error}). In a clone of Adamas: pip install ".[opencl]"'
         ) from None
     return pyopencl
@@ -73,7 +73,8 @@ def _runtime(device: Any, index: int) -> Runtime:
 class _Allocation:
     def __init__(self, buffer: Any, size: int) -> None:
         self.buffer, self.size = buffer, size
-        self.landings: dict[int, _Allocation] = {}
+        self.staging: dict[int, _Allocation] = {}
+        """A buffer for the uploads to each half of this one, by that half's offset."""
 
 
 class OpenClRuntime(Runtime):
@@ -106,7 +107,7 @@ class OpenClRuntime(Runtime):
             raise AdamasError(f"The {self.name} device ({self.description}) failed: {error}") from None
 
     def free_bytes(self) -> int:
-        """OpenCL does not say what other programs hold."""
+        """Return what Adamas has not allocated, since OpenCL does not say what other programs hold."""
         return int(self._device.global_mem_size) - sum(allocation.size for allocation in self._allocations)
 
     @contextmanager
@@ -145,18 +146,18 @@ class OpenClRuntime(Runtime):
         self._cl.enqueue_copy(self._compute, array, allocation.buffer, src_offset=offset)
 
     def upload(self, allocation: _Allocation, offset: int, pinned: Array) -> None:
-        # Two queues may not use one buffer at once, even different parts of it, so each half lands apart.
-        if not allocation.landings:
+        # Two queues may not use one buffer at once, even different parts of it, so uploads are staged.
+        if not allocation.staging:
             half = allocation.size // 2
-            allocation.landings = {start: self.allocate(half) for start in (0, half)}
-        landing = allocation.landings[offset]
+            allocation.staging = {start: self.allocate(half) for start in (0, half)}
+        staged = allocation.staging[offset]
         # pyopencl waits for a copy when its event is dropped, so the event is kept until the next one.
-        self._sent = self._cl.enqueue_copy(self._uploads, landing.buffer, pinned, is_blocking=False)
+        self._sent = self._cl.enqueue_copy(self._uploads, staged.buffer, pinned, is_blocking=False)
         self._uploads.flush()
         self._cl.enqueue_copy(
             self._compute,
             allocation.buffer,
-            landing.buffer,
+            staged.buffer,
             byte_count=pinned.nbytes,
             dst_offset=offset,
             wait_for=[self._sent],
@@ -175,7 +176,7 @@ class OpenClRuntime(Runtime):
         self._compute.finish()
 
     def build(self, source: str) -> Any:
-        """Drivers keep caches of their own, which know when the driver has changed."""
+        """Build without Adamas's cache, since drivers keep their own, which know when they have changed."""
         cl, device = self._cl, self._device
         options = ["-w", "-cl-denorms-are-zero"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -198,28 +199,30 @@ class OpenClRuntime(Runtime):
     def _most_threads(self, kernel: Any) -> int:
         return int(kernel.get_work_group_info(self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device))
 
-    def _bound(self, call: Call) -> tuple[Any, tuple[int], tuple[int]]:
+    def _bind(self, call: Call) -> tuple[Any, tuple[int], tuple[int]]:
+        """Return a kernel with its arguments set, its global size and its local size."""
         kernel = self._cl.Kernel(call.module, call.name)
-        for number, argument in enumerate(
-            [*(a.buffer for a in call.pointers), *map(np.uint32, call.numbers)]
-        ):
+        arguments = [*(allocation.buffer for allocation in call.pointers), *map(np.uint32, call.numbers)]
+        for number, argument in enumerate(arguments):
             kernel.set_arg(number, argument)
         return kernel, (call.groups * call.threads,), (call.threads,)
 
     def record(self, calls: Sequence[Call]) -> Callable[[], None]:
-        bound = {key: self._bound(call) for key, call in {id(call.offsets): call for call in calls}.items()}
+        # The calls of a loop over time share one kernel, whose last argument is the time.
+        distinct = {id(call.offsets): call for call in calls}
+        bound = {key: self._bind(call) for key, call in distinct.items()}
         launches = [(bound[id(c.offsets)], len(c.pointers) + len(c.offsets), c.time) for c in calls]
 
         def replay() -> None:
-            for launch, last, time in launches:
+            for (kernel, global_size, local_size), time_argument, time in launches:
                 if time is not None:
-                    launch[0].set_arg(last, np.uint32(time))
-                self._cl.enqueue_nd_range_kernel(self._compute, *launch)
+                    kernel.set_arg(time_argument, np.uint32(time))
+                self._cl.enqueue_nd_range_kernel(self._compute, kernel, global_size, local_size)
 
         return replay
 
     def seconds(self, call: Call) -> float:
         self.finish()
-        event = self._cl.enqueue_nd_range_kernel(self._timed, *self._bound(call))
+        event = self._cl.enqueue_nd_range_kernel(self._timed, *self._bind(call))
         event.wait()
         return float(event.profile.end - event.profile.start) / 1e9

@@ -1,4 +1,4 @@
-"""What an eager kernel computes at each element, on any device."""
+"""A `Formula` is what a kernel for tensors computes at each element, on any device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,19 +9,20 @@ from adamas.kernels.functions import FUNCTIONS
 from adamas.kernels.language import Builder, Expr
 
 NUMBER = "number"
-"""Stands for a type, where an operand is one float32 that comes as its bits."""
+"""The type of an operand that is not an array but one float32, which a kernel receives as its bits."""
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """Whoever makes formulas keeps them, so they compare by identity, which is quick."""
+    """An elementwise function. It compares by identity, which is quick, so whoever makes one caches it."""
 
     result: Value
-    """Elementwise ops on scalar parameters named 0, 1, and so on."""
+    """A graph of elementwise ops on scalar parameters named 0, 1, and so on."""
     operands: tuple[str, ...]
-    """Their types."""
+    """The type of each operand."""
 
     def at(self, k: Builder, operands: Sequence[Expr]) -> Expr:
+        """Emit the formula for these operands, and return its result."""
         known: dict[Value, Expr] = {}
         for value in topological([self.result]):
             inputs = [known[source] for source in value.inputs]

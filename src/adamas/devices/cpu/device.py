@@ -27,7 +27,7 @@ class CpuDevice(Device):
         self.machine = machine or host()
         self.target = CpuTarget(self.machine.chip, threads or system.thread_count(), guard_bytes)
         lanes, threads = self.machine.chip.lanes, self.target.threads
-        self.description = f"{self.machine.cpu}, {lanes} lanes, {threads} thread{'s' * (threads > 1)}"
+        self.description = f"{self.machine.cpu}, {lanes} lanes, {threads} thread{'s' if threads > 1 else ''}"
 
     def free_bytes(self) -> int:
         return system.free_memory()
@@ -46,14 +46,14 @@ class CpuDevice(Device):
 
     def build(self, computation: Computation) -> CpuProgram:
         plan = make_plan(computation, replace(self.target, few_rows=bool(computation.steady)))
-        # First without the kernels' scratch, so that a hopeless plan is refused before it is compiled.
+        # The first check leaves out the kernels' scratch, so that a hopeless plan is never compiled.
         self.require_for(computation, sum(plan.arena_bytes.values()))
         program = CpuProgram(plan, self.machine, self.target)
         self.require_for(computation, program.workspace_bytes)
         return program
 
     def eager(self) -> Eager:
-        from adamas.devices.cpu.eager import CpuEager  # Models have no use for it.
+        from adamas.devices.cpu.eager import CpuEager  # Models need not wait for this import.
 
         return CpuEager(self.machine, self.target.threads)
 

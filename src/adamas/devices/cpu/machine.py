@@ -1,4 +1,4 @@
-"""LLVM: describing a processor, compiling IR for it, and loading the code."""
+"""Using LLVM to describe a processor, to compile IR for it, and to load the result."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from adamas.errors import AdamasError, ExhaustedError
 from adamas.kernels.cpu.chip import Chip
 
 COMPILER = f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info}"
-_ROOM_TO_COMPILE = 32 << 20
-_ROOM_FOR_A_CHARACTER = 100
+_BYTES_TO_COMPILE = 32 << 20
+_BYTES_PER_CHARACTER = 100
 
 
 @dataclass(frozen=True)
 class Machine:
+    """A processor as LLVM names it, with the `Chip` that kernel generators plan for."""
+
     triple: str
     cpu: str
     features: str
@@ -30,14 +32,17 @@ class Machine:
 
 
 def describe(triple: str, cpu: str, features: Mapping[str, bool], caches: Mapping[int, int]) -> Machine:
+    """Describe a processor, given its features and the bytes in each level of its data cache."""
     if triple.startswith(("aarch64", "arm64")):
         lanes, registers = 4, 32
-    elif triple.startswith("x86_64"):
-        lanes, registers = (
-            (16, 32) if features.get("avx512f") else (8, 16) if features.get("avx") else (4, 16)
-        )
-    else:
+    elif not triple.startswith("x86_64"):
         raise AdamasError(f"Adamas generates code for x86-64 and 64-bit Arm, but this machine is {triple}.")
+    elif features.get("avx512f"):
+        lanes, registers = 16, 32
+    elif features.get("avx"):
+        lanes, registers = 8, 16
+    else:
+        lanes, registers = 4, 16
     l1 = min(max(caches.get(1, Chip.l1_bytes), 16 << 10), 64 << 10)
     l2 = min(max(caches.get(2, Chip.l2_bytes), 256 << 10), 2 << 20)
     flags = ",".join(f"{'+' if present else '-'}{name}" for name, present in sorted(features.items()))
@@ -80,8 +85,8 @@ def _optimised(source: str, machine: Machine) -> Any:
     return module
 
 
-def _require_room(size: int) -> None:
-    """LLVM aborts the process if an allocation fails, so the room is checked first."""
+def _require_address_space(size: int) -> None:
+    """Raise an error unless `size` bytes can be had, since LLVM aborts the process if an allocation fails."""
     if address_space_left() < size:
         raise ExhaustedError(
             f"Compiling needs {size / 1e6:,.0f} MB, which is more than this process's memory limit leaves. "
@@ -90,7 +95,7 @@ def _require_room(size: int) -> None:
 
 
 def compile_object(source: str, machine: Machine) -> bytes:
-    _require_room(_ROOM_TO_COMPILE + _ROOM_FOR_A_CHARACTER * len(source))
+    _require_address_space(_BYTES_TO_COMPILE + _BYTES_PER_CHARACTER * len(source))
     return bytes(_shared_target_machine(machine).emit_object(_optimised(source, machine)))
 
 
@@ -99,10 +104,10 @@ def compile_assembly(source: str, machine: Machine) -> str:
 
 
 class LoadedCode:
-    """Object files, linked into this process for as long as this lives."""
+    """Object files that stay linked into this process for as long as this object lives."""
 
     def __init__(self, objects: Iterable[bytes], machine: Machine) -> None:
-        _require_room(_ROOM_TO_COMPILE)
+        _require_address_space(_BYTES_TO_COMPILE)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(machine))
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -1,4 +1,4 @@
-"""Everything that differs between Linux, macOS and Windows."""
+"""What the operating system allows this process: its threads and memory, on Linux, macOS and Windows."""
 
 import ctypes
 import math
@@ -8,7 +8,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 from adamas.devices import launcher, placement
@@ -20,7 +19,7 @@ _others_are_idle = False
 
 
 def thread_count(root: Path = Path("/")) -> int:
-    """The least of the CPUs that this process may use, its container's quota, and ADAMAS_THREADS.
+    """Return the least of the CPUs that this process may use, its container's quota, and ADAMAS_THREADS.
 
     Without that variable, OMP_NUM_THREADS and SLURM_CPUS_PER_TASK are limits too, and the ranks of a job
     divide the CPUs and the quotas that they share.
@@ -28,22 +27,30 @@ def thread_count(root: Path = Path("/")) -> int:
     asked = os.environ.get("ADAMAS_THREADS", "").strip()
     if asked and (not asked.isdecimal() or len(asked) > 9 or int(asked) < 1):
         raise AdamasError(f"ADAMAS_THREADS must be a whole number of at least 1, but is {asked!r}.")
+    limits = [MAX_THREADS, int(asked or launcher.cpu_allowance() or MAX_THREADS)]
     others = [] if asked or _others_are_idle else placement.neighbours()
-    users = Counter(core for other in others for core in other.cores)
-    limits = [math.floor(sum(1 / (1 + users[core]) for core in placement.cores_of()) + 1e-9)]
-    sharers = Counter(group for other in others for group in _groups_in(other.control_groups, root, "cpu"))
+    others_on_core = Counter(core for other in others for core in other.cores)
+    own_share = sum(1 / (1 + others_on_core[core]) for core in placement.cores_of())
+    limits.append(math.floor(own_share + 1e-9))
+    others_in_group = Counter(g for other in others for g in _groups_in(other.control_groups, root, "cpu"))
     for group in _control_groups(root, "cpu"):
-        quota = _numbers(group / "cpu.max") or _numbers(
-            group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
-        )
-        if len(quota) == 2 and min(quota) > 0:
-            limits.append(math.ceil(quota[0] / quota[1]) // (1 + sharers[group]))
-    return max(min(*limits, int(asked or launcher.cpu_allowance() or MAX_THREADS), MAX_THREADS), 1)
+        if quota := _cpu_quota(group):
+            limits.append(quota // (1 + others_in_group[group]))
+    return max(min(limits), 1)
+
+
+def _cpu_quota(group: Path) -> int | None:
+    """Return how many CPUs' worth of time a control group may use, rounded up, if it has a limit."""
+    times = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+    return math.ceil(times[0] / times[1]) if len(times) == 2 and min(times) > 0 else None
 
 
 @contextmanager
 def others_idle() -> Iterator[None]:
-    """For work that one rank does while the rest wait. Open no device in it, which would keep its threads."""
+    """Let `thread_count` ignore the other ranks, during work that one rank does while the rest wait.
+
+    Open no device in the block, since a device keeps the number of threads that it was opened with.
+    """
     global _others_are_idle
     _others_are_idle = True
     try:
@@ -53,7 +60,7 @@ def others_idle() -> Iterator[None]:
 
 
 def free_memory(root: Path = Path("/")) -> int:
-    """The bytes that can be allocated without swapping, or all of memory where the system does not say."""
+    """Return the bytes that can be allocated without swapping, or all memory if the system does not say."""
     limits = [_total_memory()]
     with suppress(OSError):
         lines = (root / "proc/meminfo").read_text().splitlines()
@@ -64,7 +71,7 @@ def free_memory(root: Path = Path("/")) -> int:
 
 
 def address_space_limit() -> int | None:
-    """The bytes that `ulimit -v` allows this process, if it is set. Only Linux enforces it."""
+    """Return the bytes that `ulimit -v` allows this process, if it is set. Only Linux enforces it."""
     if sys.platform == "linux":
         import resource
 
@@ -87,7 +94,7 @@ def conserve_address_space() -> None:
 
 
 def cache_sizes() -> dict[int, int]:
-    """The bytes in each level of data cache, where the system says."""
+    """Return the bytes in each level of data cache, where the system says."""
     sizes = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         with suppress(OSError, ValueError):
@@ -97,16 +104,15 @@ def cache_sizes() -> dict[int, int]:
     return sizes
 
 
-@cache
 def waiting_calls() -> tuple[int, int, int]:
-    """The addresses of C functions that yield the core and that sleep, and the argument for a short sleep."""
+    """Return the addresses of the C functions that yield and that sleep, and the argument for a short nap."""
     if sys.platform == "win32":
         functions, argument = (ctypes.windll.kernel32.SwitchToThread, ctypes.windll.kernel32.Sleep), 1
     else:
         libc = ctypes.CDLL(None)
         functions, argument = (libc.sched_yield, libc.usleep), 50
-    give_way, sleep = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
-    return give_way, sleep, argument
+    yield_core, sleep = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
+    return yield_core, sleep, argument
 
 
 def _total_memory() -> int:
@@ -118,7 +124,7 @@ def _total_memory() -> int:
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
-    """The folders of this process's Linux control groups and their ancestors, in either version's layout."""
+    """Yield the folders of this process's Linux control groups and their ancestors, in version 1 or 2."""
     with suppress(OSError):
         yield from _groups_in((root / "proc/self/cgroup").read_text(), root, controller)
 
@@ -133,6 +139,7 @@ def _groups_in(listing: str, root: Path, controller: str) -> Iterator[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
+    """Return all the integers in some files, or nothing if one is absent or holds anything else."""
     try:
         return [int(word) for file in files for word in file.read_text().split()]
     except (OSError, ValueError):  # No such controller, or "max".

@@ -1,4 +1,9 @@
-"""NVIDIA's GPUs, through cuda-bindings and NVRTC."""
+"""The CUDA back end, for NVIDIA's GPUs, through cuda-bindings and NVRTC.
+
+`discovery` starts the driver and describes a GPU, and `runtime` drives it, with `launches` for kernels and
+graphs and `handles` for freeing the driver's objects. `compiler` runs NVRTC, and `bindings` checks every
+call's status. `vendor` lets cuDNN and cuBLASLt compute large products, if the user asks for them.
+"""
 
 import os
 import threading
@@ -28,7 +33,8 @@ def open(index: int) -> Device:
 
 
 def _wants_vendor() -> bool:
-    if (asked := os.environ.get("ADAMAS_VENDOR", "").strip()) not in ("", "0", "1"):
+    asked = os.environ.get("ADAMAS_VENDOR", "").strip()
+    if asked not in ("", "0", "1"):
         raise SettingError(f"ADAMAS_VENDOR must be 0 or 1, but is {asked!r}.")
     return asked == "1"
 

@@ -1,4 +1,4 @@
-"""NVIDIA's two libraries, imported on first use, with every status checked."""
+"""Calling NVIDIA's driver and NVRTC, which are imported on first use, with every status checked."""
 
 from functools import cached_property
 from importlib import import_module
@@ -15,7 +15,7 @@ INSTALL_12 = (
 
 
 class CudaError(AdamasError):
-    """A call that failed. Its `status` is the name that NVIDIA's manuals use."""
+    """A call to the driver or to NVRTC failed. Its `status` is the name that NVIDIA's manuals use."""
 
     def __init__(self, function: str, status: str) -> None:
         super().__init__(function, status)
@@ -41,7 +41,7 @@ class Library:
             raise AbsentError(f"CUDA needs the cuda-bindings package ({error}). {INSTALL}") from None
 
     def __call__(self, function: str, *arguments: object) -> Any:
-        """The function's result, or a list if it has none or several."""
+        """Call a function, and return its result, or a list if it has no result or several."""
         bound = getattr(self.module, function)
         try:
             status, *results = bound(*arguments)

@@ -1,7 +1,7 @@
-"""From CUDA C to an image that the driver loads. None of this needs a driver or a GPU."""
+"""Compiling CUDA C with NVRTC into an image that the driver loads. This needs no driver and no GPU."""
 
+import functools
 from collections.abc import Sequence
-from functools import cache as once
 from typing import Any
 
 from adamas.devices import cache
@@ -11,10 +11,10 @@ from adamas.errors import AdamasError
 # Kernels call fmaf where they mean it, so that every device rounds at the same places.
 _OPTIONS = ("--fmad=false", "--ftz=true")
 _OLDEST_FOR_CUDA_12 = 50
-_LONGEST_LOG = 2000
+_MAX_LOG_CHARACTERS = 2000
 
 
-@once
+@functools.cache
 def version() -> tuple[int, int]:
     try:
         major, minor = nvrtc("nvrtcVersion")
@@ -24,7 +24,7 @@ def version() -> tuple[int, int]:
 
 
 def architecture_for(capability: int) -> str:
-    """The GPU's own, or else the nearest older one's PTX, which the driver compiles further."""
+    """Return the GPU's own architecture, or else an older virtual one, whose PTX the driver compiles."""
     major, known = version()[0], nvrtc("nvrtcGetSupportedArchs")
     if capability in known:
         return f"sm_{capability}"
@@ -47,7 +47,7 @@ def cached_image(source: str, architecture: str) -> bytes:
 
 
 def compile_source(source: str, options: Sequence[str]) -> tuple[bytes, str]:
-    """A cubin, or PTX that ends in a zero byte if the architecture is a virtual one; and the log."""
+    """Return the image and the log. The image is a cubin, or zero-terminated PTX for a virtual GPU."""
     program = nvrtc("nvrtcCreateProgram", source.encode(), b"adamas.cu", 0, [], [])
     try:
         try:
@@ -55,17 +55,17 @@ def compile_source(source: str, options: Sequence[str]) -> tuple[bytes, str]:
         except CudaError as error:
             raise AdamasError(
                 f"NVRTC could not build a kernel ({error}). Reinstall it, or use another device.\n"
-                + _log(program)[:_LONGEST_LOG]
+                + _log(program)[:_MAX_LOG_CHARACTERS]
             ) from None
         return _output(program, "CUBIN") or _output(program, "PTX"), _log(program)
     finally:
         nvrtc("nvrtcDestroyProgram", program)
 
 
-def _output(program: Any, kind: str) -> bytes:
-    output = bytearray(nvrtc(f"nvrtcGet{kind}Size", program))
+def _output(program: Any, name: str) -> bytes:
+    output = bytearray(nvrtc(f"nvrtcGet{name}Size", program))
     if output:
-        nvrtc(f"nvrtcGet{kind}", program, output)
+        nvrtc(f"nvrtcGet{name}", program, output)
     return bytes(output)
 
 

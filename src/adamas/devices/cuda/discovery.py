@@ -17,31 +17,30 @@ _NO_GPU = (
     "The NVIDIA driver found no GPU. See what nvidia-smi lists, and that CUDA_VISIBLE_DEVICES hides none."
 )
 _REINSTALL = "Install the NVIDIA driver for your GPU, restart the machine, and see that nvidia-smi works."
-_START_FAULTS = {
-    "CUDA_ERROR_NOT_INITIALIZED": (
-        "The NVIDIA driver would not start. That happens in a process that was forked from one that had "
-        'used CUDA: start workers with the "spawn" method. Otherwise, see that nvidia-smi works.'
-    ),
-}
+_FORKED = (
+    "The NVIDIA driver would not start. That happens in a process that was forked from one that had "
+    'used CUDA: start workers with the "spawn" method. Otherwise, see that nvidia-smi works.'
+)
 
 
 @dataclass(frozen=True)
-class Started:
+class DriverInfo:
     process: int
+    """The id of the process that started the driver."""
     gpus: int
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuInfo:
     index: int
     description: str
     limits: Limits
     architecture: str
-    """What NVRTC is to compile for."""
+    """The architecture for which NVRTC is to compile."""
 
 
 @cache
-def start_driver() -> Started:
+def start_driver() -> DriverInfo:
     try:
         driver("cuInit", 0)
         gpus = driver("cuDeviceGetCount")
@@ -53,14 +52,15 @@ def start_driver() -> Started:
     except CudaError as error:
         if error.status == "CUDA_ERROR_NO_DEVICE":
             raise AbsentError(_NO_GPU) from None
-        usual = f"The NVIDIA driver would not start ({error}). {_REINSTALL}"
-        raise AdamasError(_START_FAULTS.get(error.status, usual)) from None
+        if error.status == "CUDA_ERROR_NOT_INITIALIZED":
+            raise AdamasError(_FORKED) from None
+        raise AdamasError(f"The NVIDIA driver would not start ({error}). {_REINSTALL}") from None
     if not gpus:
         raise AbsentError(_NO_GPU)
-    return Started(os.getpid(), gpus)
+    return DriverInfo(os.getpid(), gpus)
 
 
-def describe(index: int) -> Gpu:
+def describe(index: int) -> GpuInfo:
     versions = _versions()
     device = driver("cuDeviceGet", index)
 
@@ -76,14 +76,17 @@ def describe(index: int) -> Gpu:
         attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
         _ARGUMENT_BYTES,
     )
-    return Gpu(index, f"{name}, sm_{capability}, {versions}", limits, compiler.architecture_for(capability))
+    return GpuInfo(
+        index, f"{name}, sm_{capability}, {versions}", limits, compiler.architecture_for(capability)
+    )
 
 
 def _versions() -> str:
-    """A driver loads the cubins of any NVRTC up to its own major version."""
-    supported, (major, minor) = driver("cuDriverGetVersion"), compiler.version()
+    """Describe the versions of the driver and of NVRTC, or raise an error if they do not suit each other."""
+    supported = driver("cuDriverGetVersion")
+    major, minor = compiler.version()
     cuda = f"CUDA {supported // 1000}.{supported % 1000 // 10}"
-    if supported // 1000 < major:
+    if supported // 1000 < major:  # A driver loads the cubins of any NVRTC up to its own major version.
         other_way = f", or {INSTALL_12}" if supported // 1000 == 12 else "."
         raise AdamasError(
             f"The NVIDIA driver supports {cuda}, which is too old for the CUDA {major} packages. "

@@ -1,4 +1,4 @@
-"""Giving the driver's objects back once Python has dropped them.
+"""Destroying the driver's objects once Python has dropped them.
 
 A finalizer may run at any moment: in the middle of a capture, on any thread, in a forked child, or while
 queued work still uses the object. So it only joins a queue, which the runtime empties when that is safe.
@@ -19,19 +19,21 @@ Destructor = str | Callable[[Any], None]
 
 @dataclass(frozen=True, eq=False)
 class Handle:
-    """Owns an object of the driver's. `raw` is valid only while this is held."""
+    """The owner of one of the driver's objects. `raw` is valid only while the handle is held."""
 
     raw: Any
 
 
 class Handles:
+    """The maker of a runtime's handles, with the queue of the objects whose handles were dropped."""
+
     def __init__(self, on_drop: Callable[[], None]) -> None:
         self._on_drop = on_drop
         self._process = os.getpid()
         self._dropped: deque[tuple[Destructor, Any, object]] = deque()
 
     def own(self, raw: Any, destructor: Destructor, needs: object = None) -> Handle:
-        """`needs` is held until the object has been destroyed."""
+        """Return a handle that owns `raw`. `needs` is kept alive until `raw` has been destroyed."""
         handle = Handle(raw)
         # At exit the driver takes everything back, and may already have shut down.
         weakref.finalize(handle, self._drop, destructor, raw, needs).atexit = False
@@ -43,7 +45,10 @@ class Handles:
             self._on_drop()
 
     def destroy_dropped(self, finish: Callable[[], None]) -> None:
-        """Call this in a session and outside any capture. `finish` waits until the device is idle."""
+        """Empty the queue, once `finish` has waited for the device to be idle.
+
+        Call this only in a session, and outside any capture.
+        """
         if self._dropped:
             finish()
         while self._dropped:

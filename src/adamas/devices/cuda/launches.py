@@ -10,7 +10,7 @@ from adamas.devices.gpu.runtime import Call, Routine
 
 
 class Launch:
-    """Making one may load the kernel's code, so it is made before any capture or timing begins."""
+    """A kernel with its arguments. Making one may load code, so it is made before any capture or timing."""
 
     def __init__(self, call: Call) -> None:
         self._function = driver("cuModuleGetFunction", call.module.raw, call.name.encode())
@@ -22,35 +22,36 @@ class Launch:
         self._addresses = (ctypes.c_void_p * len(self._arguments))(*map(ctypes.addressof, self._arguments))
 
     def queue(self, stream: Any) -> None:
-        """The driver copies the arguments before it returns."""
+        """Queue the kernel. The driver copies the arguments before it returns."""
         driver(
             "cuLaunchKernel", self._function, *self._sizes, 0, stream, ctypes.addressof(self._addresses), 0
         )
 
 
 class _RoutineLaunch:
-    """Making one runs it once, since a library may load code or allocate the first time.
+    """A call to a vendor's library, with its arguments.
 
-    That changes only its result, which is a temporary.
+    Making one runs it once, since a library may load code or allocate the first time. That changes only its
+    result, which is a temporary.
     """
 
     def __init__(self, call: Call) -> None:
-        places = zip(call.pointers, call.offsets, strict=True)
-        self._queue = call.module.bind([int(allocation.raw) + offset for allocation, offset in places])
+        buffers = zip(call.pointers, call.offsets, strict=True)
+        self._queue = call.module.bind([int(allocation.raw) + offset for allocation, offset in buffers])
         self._queue()
 
     def queue(self, _: Any) -> None:
-        """The library already has the stream."""
+        """Queue the call on the stream that the library was given earlier."""
         self._queue()
 
 
-def prepared(call: Call) -> Launch | _RoutineLaunch:
+def prepare_launch(call: Call) -> Launch | _RoutineLaunch:
     return _RoutineLaunch(call) if isinstance(call.module, Routine) else Launch(call)
 
 
 def capture(calls: Sequence[Call], stream: Any) -> Any:
-    """An executable graph of the calls, in order."""
-    launches = [prepared(call) for call in calls]
+    """Return an executable graph that makes the calls in order."""
+    launches = [prepare_launch(call) for call in calls]
     # The global mode would forbid other threads, such as PyTorch's, to allocate meanwhile.
     mode = driver.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
     try:

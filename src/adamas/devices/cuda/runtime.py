@@ -1,4 +1,4 @@
-"""One GPU's context, streams and memory."""
+"""The `Runtime` for one NVIDIA GPU: its context, streams and memory."""
 
 import ctypes
 import threading
@@ -11,9 +11,9 @@ import numpy as np
 from adamas.devices.base import Array
 from adamas.devices.cuda import compiler
 from adamas.devices.cuda.bindings import CudaError, NotLoadedError, driver
-from adamas.devices.cuda.discovery import Gpu
+from adamas.devices.cuda.discovery import GpuInfo
 from adamas.devices.cuda.handles import Handle, Handles
-from adamas.devices.cuda.launches import capture, prepared
+from adamas.devices.cuda.launches import capture, prepare_launch
 from adamas.devices.gpu.runtime import Call, OutOfMemoryError, Runtime
 from adamas.errors import AdamasError
 from adamas.kernels.c import CUDA
@@ -24,24 +24,24 @@ _USE_LESS = "Use a smaller batch_size or network, or close other programs that u
 
 class _ThisThread(threading.local):
     in_session = False
-    """With any GPU: a capture on one restricts what its thread may do with all."""
+    """Whether it is in a session with any GPU, since a capture on one restricts what it may do with all."""
 
 
 _thread = _ThisThread()
 
 
 class CudaRuntime(Runtime):
-    """It shares the primary context with other libraries, and never touches their default stream."""
+    """A runtime that shares the primary context with other libraries, and avoids their default stream."""
 
     dialect = CUDA
     is_gpu = True
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: GpuInfo) -> None:
         super().__init__()
         self.name, self.description, self.limits = f"cuda:{gpu.index}", gpu.description, gpu.limits
         self._architecture = gpu.architecture
         self._handles = Handles(self._destroy_if_idle)
-        with self._explained():
+        with self._explaining_errors():
             self._context = driver("cuDevicePrimaryCtxRetain", driver("cuDeviceGet", gpu.index))
         with self.session():
             flags = int(driver.module.CUstream_flags.CU_STREAM_NON_BLOCKING)
@@ -49,7 +49,7 @@ class CudaRuntime(Runtime):
             self._uploaded = self._event()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         device = f"The {self.name} device ({self.description})"
         try:
             yield
@@ -64,9 +64,10 @@ class CudaRuntime(Runtime):
 
     @contextmanager
     def _driver_calls(self) -> Iterator[None]:
-        is_nested, _thread.in_session = _thread.in_session, True
+        is_nested = _thread.in_session
+        _thread.in_session = True
         try:
-            with self._explained():
+            with self._explaining_errors():
                 driver("cuCtxPushCurrent", self._context)
                 try:
                     yield
@@ -78,28 +79,28 @@ class CudaRuntime(Runtime):
             _thread.in_session = is_nested
 
     def _destroy_if_idle(self) -> None:
-        """A finalizer calls this, so it must neither wait for another thread nor raise."""
+        """Destroy dropped objects if that is safe. A finalizer calls this, so it must not block or raise."""
         if not _thread.in_session and self._lock.acquire(blocking=False):
             try:
                 with suppress(AdamasError), self._driver_calls():
-                    pass
+                    pass  # Leaving the block destroys them.
             finally:
                 self._lock.release()
 
     @property
     def stream(self) -> int:
-        """The one that computes, for a library to queue its work on."""
+        """The stream that computes, on which a library can queue its work."""
         return int(self._compute)
 
     def own(self, raw: Any, destroy: Callable[[Any], None], needs: object = None) -> Handle:
-        """A library's object, to be destroyed when it is dropped and no queued work can need it."""
+        """Own a library's object, which is destroyed once it is dropped and no queued work can need it."""
         return self._handles.own(raw, destroy, needs)
 
     def free_bytes(self) -> int:
         self._handles.destroy_dropped(self.finish)
         return int(driver("cuMemGetInfo")[0])
 
-    def _reserve(self, what: str, function: str, size: int, *flags: int) -> Any:
+    def _allocate_with(self, what: str, function: str, size: int, *flags: int) -> Any:
         self._handles.destroy_dropped(self.finish)
         try:
             return driver(function, max(size, 1), *flags)
@@ -112,13 +113,13 @@ class CudaRuntime(Runtime):
         )
 
     def allocate(self, size: int) -> Handle:
-        allocation = self._handles.own(self._reserve("its memory", "cuMemAlloc", size), "cuMemFree")
+        allocation = self._handles.own(self._allocate_with("its memory", "cuMemAlloc", size), "cuMemFree")
         driver("cuMemsetD8Async", allocation.raw, 0, max(size, 1), self._compute)
         driver("cuStreamSynchronize", self._compute)  # Or an upload could overtake the zeros.
         return allocation
 
     def pinned(self, size: int) -> Array:
-        address = int(self._reserve("pinned host memory", "cuMemHostAlloc", size, 0))
+        address = int(self._allocate_with("pinned host memory", "cuMemHostAlloc", size, 0))
         # Every view holds the ctypes array, and that holds the owner.
         memory: Any = (ctypes.c_uint8 * size).from_address(address)
         memory.owner = self._handles.own(address, "cuMemFreeHost")
@@ -161,8 +162,8 @@ class CudaRuntime(Runtime):
 
         return wait
 
-    def _event(self, kind: str = "CU_EVENT_DISABLE_TIMING") -> Handle:
-        flags = int(getattr(driver.module.CUevent_flags, kind))
+    def _event(self, flag: str = "CU_EVENT_DISABLE_TIMING") -> Handle:
+        flags = int(getattr(driver.module.CUevent_flags, flag))
         return self._handles.own(driver("cuEventCreate", flags), "cuEventDestroy")
 
     def finish(self) -> None:
@@ -184,7 +185,7 @@ class CudaRuntime(Runtime):
         return replay
 
     def launch(self, call: Call) -> None:
-        prepared(call).queue(self._compute)
+        prepare_launch(call).queue(self._compute)
 
     def address(self, allocation: Handle) -> int:
         return int(allocation.raw)
@@ -194,7 +195,8 @@ class CudaRuntime(Runtime):
         return self._handles.own(address, lambda _: None, needs=owner)
 
     def seconds(self, call: Call) -> float:
-        start, stop, launch = self._event("CU_EVENT_DEFAULT"), self._event("CU_EVENT_DEFAULT"), prepared(call)
+        start, stop = self._event("CU_EVENT_DEFAULT"), self._event("CU_EVENT_DEFAULT")
+        launch = prepare_launch(call)
         driver("cuEventRecord", start.raw, self._compute)
         launch.queue(self._compute)
         driver("cuEventRecord", stop.raw, self._compute)

@@ -1,4 +1,4 @@
-"""Tensors' kernels, whose sizes and strides are int32 arguments, so that a new shape compiles nothing."""
+"""The GPU's kernels for tensors. Sizes and strides are int32 arguments, so a new shape compiles nothing."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class _AnySize(Grid):
         (self.group,) = self.groups(MAX_SIZE + 1)
 
     def argument(self) -> Expr:
-        """Unsigned, so that sums wrap round to the right place whatever the strides' signs."""
+        """Declare an unsigned argument, whose sums wrap round to the right place even if it is negative."""
         return self.number(self.scalar(-MAX_SIZE - 1, MAX_SIZE), "uint32")
 
     def place(self, buffer: Buffer, offset: Expr) -> Place:
@@ -27,7 +27,7 @@ class _AnySize(Grid):
 
 @dataclass(frozen=True)
 class Mapping:
-    """A formula, with a thread for each result.
+    """A kernel that evaluates a formula, and may reduce it, with a thread for each result.
 
     Its buffers are the result and each operand that is an array. Its arguments are the count of results, the
     length of each axis from the innermost, and for the result and each operand its offset and strides, or
@@ -45,17 +45,18 @@ class Mapping:
         dtypes = self.formula.result.dtype, *self.formula.operands
         buffers = {number: k.buffer(dtype) for number, dtype in enumerate(dtypes) if dtype != NUMBER}
         count, *lengths = (k.argument() for _ in range(1 + self.axes))
-        own = k.number(k.group, "uint32") * k.thread_count + k.number(k.threads(k.thread_count), "uint32")
-        rest, digits = own, []
+        thread = k.number(k.group, "uint32") * k.thread_count + k.number(k.threads(k.thread_count), "uint32")
+        rest, coordinates = thread, []
         for length in lengths[:-1]:
-            digits.append(rest - (following := rest / length) * length)
-            rest = following
-        digits.append(rest)
+            quotient = rest / length
+            coordinates.append(rest - quotient * length)
+            rest = quotient
+        coordinates.append(rest)
         offsets = []
         for number in range(len(dtypes)):
             offset = k.argument()
-            for digit in digits if number in buffers else ():
-                offset += digit * k.argument()
+            for coordinate in coordinates if number in buffers else ():
+                offset += coordinate * k.argument()
             offsets.append(offset)
 
         def value(at: list[Expr]) -> Expr:
@@ -66,16 +67,13 @@ class Mapping:
             return self.formula.at(k, operands)
 
         if self.reducer is None:
-            with k.when(own < count):
+            with k.when(thread < count):
                 k.store(k.place(buffers[0], offsets[0]), value(offsets))
             return k
         depth, *strides = (k.argument() for _ in range(1 + len(dtypes)))
-        part, parts, (combine, identity) = (
-            digits[self.parts_axis],
-            lengths[self.parts_axis],
-            REDUCERS[self.reducer],
-        )
-        with k.when(own < count):
+        part, parts = coordinates[self.parts_axis], lengths[self.parts_axis]
+        combine, identity = REDUCERS[self.reducer]
+        with k.when(thread < count):
             total = k.variable(k.literal(identity))
             for step in k.range(k.index((depth - part + parts - 1) / parts, 0, MAX_SIZE)):
                 skipped = k.number(step, "uint32") * parts
@@ -87,7 +85,7 @@ class Mapping:
 
 @dataclass(frozen=True)
 class Product:
-    """A matmul, whose buffers are (left, right, result).
+    """A kernel that multiplies matrices. Its buffers are (left, right, result).
 
     Its arguments are (rows, columns, depth), and then an offset and two strides for each buffer. An operand's
     stride along the depth comes second.
@@ -95,7 +93,7 @@ class Product:
 
     tile: Tile
     along_depth: tuple[bool, bool]
-    """For each operand, whether its elements lie closer together that way. Staging follows them."""
+    """For each operand, whether its stride along the depth is the smaller. Loads follow the smaller one."""
 
     def generate(self, limits: Limits) -> Grid:
         k, tile = _AnySize(limits), self.tile
@@ -104,10 +102,12 @@ class Product:
         layouts = [[k.argument() for _ in range(3)] for _ in buffers]
 
         def at(number: int, first: Index, second: Index) -> Place:
-            offset, down, across = layouts[number]
+            offset, first_stride, second_stride = layouts[number]
             return k.place(
                 buffers[number],
-                offset + k.number(first, "uint32") * down + k.number(second, "uint32") * across,
+                offset
+                + k.number(first, "uint32") * first_stride
+                + k.number(second, "uint32") * second_stride,
             )
 
         def operand(number: int, extent: Index) -> Operand:
@@ -115,15 +115,11 @@ class Product:
                 lambda outer, step: (at(number, outer, step), []), extent, self.along_depth[number], 1
             )
 
-        group, across = (
-            k.number(k.group, "uint32"),
-            k.number((columns + tile.columns - 1) // tile.columns, "uint32"),
-        )
-        down = group / across
-        top, start = (
-            k.index(down * tile.rows, 0, MAX_SIZE),
-            k.index((group - down * across) * tile.columns, 0, MAX_SIZE),
-        )
+        group = k.number(k.group, "uint32")
+        tiles_across = k.number((columns + tile.columns - 1) // tile.columns, "uint32")
+        tile_row = group / tiles_across
+        top = k.index(tile_row * tile.rows, 0, MAX_SIZE)
+        start = k.index((group - tile_row * tiles_across) * tile.columns, 0, MAX_SIZE)
         sides = (operand(0, rows), top), (operand(1, columns), start)
         for row, column, result in products(k, tile, *sides, (Index(0), depth, depth), 1):
             k.store(at(2, row, column), result)
