@@ -76,7 +76,7 @@ def test_the_rows_of_a_window_end_with_its_prediction(steps):
 def test_plain_numbers_need_no_polars_and_may_go_into_out(monkeypatch):
     model, row = with_pipeline(PIPELINES["arithmetic"]), {"flow": 2, "heat": 290.0}
     expected = model.step([row])
-    monkeypatch.setattr(data.Pipeline, "_bound", None)
+    monkeypatch.setattr("adamas.data.pipeline.core.PipelineCore.bind", None)
     out = np.empty(1), model.initial_state()
     assert model.step(row, out[1], out=out)[0] is out[0]
     np.testing.assert_array_equal(out[0], expected[0][0])

@@ -7,6 +7,7 @@ would score rows that were trained on.
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,16 +15,38 @@ from adamas.data.splits.duplicates import keep_together_in_arrays, keep_together
 from adamas.data.splits.stratified import hold_out_in_memory, hold_out_streaming, is_held
 from adamas.devices.base import Array
 from adamas.errors import renumbering_rows
+from adamas.training.inputs.array_feed import ArrayFeed
 from adamas.training.inputs.coordination import Coordinator
+from adamas.training.inputs.digests import Digester
 from adamas.training.inputs.examples import Examples
-from adamas.training.inputs.shard_feed import ShardRows
+from adamas.training.inputs.shard_feed import ShardFeed, ShardRows
 from adamas.training.inputs.targets import check_targets, row_classes
 
+Rows = TypeVar("Rows", bound=Examples | ShardRows)
 
-def split_arrays(
-    examples: Examples, share: float, seed: int, coordinator: Coordinator, *, split_copies: bool = False
+
+def split(
+    rows: Rows, share: float, seed: int, coordinator: Coordinator, resumed_digest: str | None = None
+) -> tuple[Rows, Rows]:
+    """Return the training rows and the held-out rows. Neither is a copy of the data.
+
+    `resumed_digest` is that of the rows which a resumed run held out.
+    """
+    split_rows: Any = _split_arrays if isinstance(rows, Examples) else _split_shards
+    training, held_out = split_rows(rows, share, seed, coordinator, split_copies=False)
+    if resumed_digest is not None:
+        feed = ArrayFeed(held_out) if isinstance(held_out, Examples) else ShardFeed(held_out)
+        digest = coordinator.once(
+            "reading the data for a checkpoint", partial(feed.validation_digest, Digester())
+        )
+        if digest != resumed_digest:  # A run of format 3 may have had the copies of a row on both sides.
+            training, held_out = split_rows(rows, share, seed, coordinator, split_copies=True)
+    return training, held_out
+
+
+def _split_arrays(
+    examples: Examples, share: float, seed: int, coordinator: Coordinator, *, split_copies: bool
 ) -> tuple[Examples, Examples]:
-    """Return the training rows and the held-out rows. Both use the arrays of `examples`."""
     classes = row_classes(examples.objective, examples.y)
     mask = hold_out_in_memory(len(examples), classes, share, seed)
     if not split_copies:
@@ -32,10 +55,10 @@ def split_arrays(
     return replace(examples, order=np.flatnonzero(~mask)), replace(examples, order=np.flatnonzero(mask))
 
 
-def split_shards(
-    shards: ShardRows, share: float, seed: int, coordinator: Coordinator, *, split_copies: bool = False
+def _split_shards(
+    shards: ShardRows, share: float, seed: int, coordinator: Coordinator, *, split_copies: bool
 ) -> tuple[ShardRows, ShardRows]:
-    """Return the training rows and the held-out rows. The split takes one bit of memory for each row."""
+    """Split in a few passes over the shards, with one bit of memory for each row."""
     objective, store = shards.objective, shards.store
 
     def read_classes() -> Iterator[Array]:

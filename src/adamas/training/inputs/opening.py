@@ -103,23 +103,20 @@ def open_training_data(
     )
     share = float(validation) if isinstance(validation, Real) else None
 
-    with ExitStack() as cleanup:
-        opener = _Opener(
-            objective,
-            preprocessing,
-            negative_weights,
-            unreadable,
-            cleanup,
-            epochs,
-            scaled_metrics,
-            coordinator,
-        )
+    opener = _Opener(
+        objective, preprocessing, negative_weights, unreadable, epochs, scaled_metrics, coordinator
+    )
+    with opener.cleanup:
         refit_split = (share, seed) if share is not None and may_refit else None
         rows, class_weight = opener.open_training(x, y, sample_weight, class_weight, refit_split)
         validation_feed = None
         if share is not None:
             pipelines.refuse_random_split_of_windows(opener.preprocessing)
-            rows, held_out = opener.split(rows, share, seed, resumed_digest)
+            if isinstance(rows, IterableFeed):
+                raise AdamasError(
+                    "An iterable has no share to hold out. Give validation its own rows, or prepare shards."
+                )
+            rows, held_out = holdout.split(rows, share, seed, coordinator, resumed_digest)
             with _in_validation_data(coordinator):
                 validation_feed = opener.checked_feed(held_out)
         elif validation is not None:
@@ -139,13 +136,9 @@ def open_evaluation_data(
     unreadable: object = None,
 ) -> Iterator[Feed]:
     """Open data for one pass of `Feed.in_order`. Tables and shards are checked as they are read."""
-    with ExitStack() as cleanup:
-        opener = _Opener(objective, preprocessing, negative_weights, unreadable, cleanup)
-        kind = opener.kind_of(x, y, sample_weight, "evaluation")
-        if kind is SourceKind.TABLE:
-            yield opener.stream_table(x)
-        else:
-            yield _evaluation_feed(opener.open(kind, x, y, sample_weight))
+    opener = _Opener(objective, preprocessing, negative_weights, unreadable)
+    with opener.cleanup:
+        yield opener.open_evaluation(x, y, sample_weight)
 
 
 def check_batch(
@@ -186,27 +179,15 @@ class _Opener:
     preprocessing: Preprocessing
     negative_weights: str
     unreadable: object
-    cleanup: ExitStack
-    """Closes the feeds."""
     epochs: int = 1
     scaled_metrics: bool = False
     coordinator: Coordinator = field(default_factory=Coordinator)
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    """Closes the feeds."""
 
     @property
     def network(self) -> Network:
         return self.objective.unsized
-
-    def kind_of(self, x: Any, y: object, sample_weight: object, purpose: str) -> SourceKind:
-        kind = labelled_source_kind(x, y, sample_weight, self.network, self.preprocessing)
-        self.coordinator.agree(f"opening the {purpose} data", f"kind of {purpose} data", kind.name.lower())
-        return kind
-
-    def agree_on_length(self, rows: _Rows, purpose: str) -> None:
-        if isinstance(rows, IterableFeed):
-            length = "unknown"
-        else:
-            length = f"{len(rows) if isinstance(rows, Examples) else rows.store.rows:,}"
-        self.coordinator.agree(f"reading the {purpose} data", f"number of {purpose} rows", length)
 
     def open_training(
         self, x: Any, y: object, sample_weight: object, class_weight: object, refit: tuple[float, int] | None
@@ -215,20 +196,58 @@ class _Opener:
 
         `refit` is the share and the seed of a split. A table's pipeline is refitted without those rows.
         """
-        kind = self.kind_of(x, y, sample_weight, "training")
+        kind = self._kind_of(x, y, sample_weight, "training")
         self._learn_preprocessing(kind, x, y)
         class_weight = pipelines.with_numbered_classes(class_weight, self.preprocessing, kind)
         rows: _Rows
         if kind is SourceKind.BATCHES:
-            rows = self.open_iterable(x, class_weight, learns_columns=True)
+            rows = self._open_iterable(x, class_weight, learns_columns=True)
             self.preprocessing = rows.preprocessing
         elif kind is SourceKind.TABLE and refit and self._table_pipeline(x).has_statistics:
             rows = self._open_refitted(x, *refit)
         else:
-            rows = self.open(kind, x, y, sample_weight)
-        self.agree_on_length(rows, "training")
+            rows = self._open(kind, x, y, sample_weight)
+        self._agree_on_length(rows, "training")
         self.objective = rows.objective  # Validation arrays are scored in the same units as these rows.
         return rows, class_weight
+
+    def open_validation(self, given: object) -> Feed:
+        x, y, sample_weight = unpack_validation(given, self.network, self.preprocessing)
+        with _in_validation_data(self.coordinator):
+            rows = self._open(self._kind_of(x, y, sample_weight, "validation"), x, y, sample_weight)
+            self._agree_on_length(rows, "validation")
+            return self.checked_feed(rows)
+
+    def open_evaluation(self, x: Any, y: object, sample_weight: object) -> Feed:
+        kind = self._kind_of(x, y, sample_weight, "evaluation")
+        if kind is SourceKind.TABLE:  # A single pass needs no temporary shards.
+            self.objective = self._in_target_units()
+            return self._open_iterable(self._table_pipeline(x).bind_for_training(x).training_batches())
+        rows = self._open(kind, x, y, sample_weight)
+        return ShardFeed(rows) if isinstance(rows, ShardRows) else self.checked_feed(rows)
+
+    def checked_feed(self, rows: _Rows, class_weight: object = None) -> Feed:
+        """Make the rows into a feed. Shards are checked in one pass now, and not again in each epoch."""
+        if isinstance(rows, IterableFeed):
+            return rows
+        if isinstance(rows, Examples):
+            return ArrayFeed(rows, class_weight)
+        rows = replace(rows, class_weights=class_weight_table(rows.objective, class_weight))
+        means = self.coordinator.check_shards(rows)
+        means.check_not_zero()
+        return self.cleanup.enter_context(closing(ShardFeed(rows, means)))
+
+    def _kind_of(self, x: Any, y: object, sample_weight: object, purpose: str) -> SourceKind:
+        kind = labelled_source_kind(x, y, sample_weight, self.network, self.preprocessing)
+        self.coordinator.agree(f"opening the {purpose} data", f"kind of {purpose} data", kind.name.lower())
+        return kind
+
+    def _agree_on_length(self, rows: _Rows, purpose: str) -> None:
+        if isinstance(rows, IterableFeed):
+            length = "unknown"
+        else:
+            length = f"{len(rows) if isinstance(rows, Examples) else rows.store.rows:,}"
+        self.coordinator.agree(f"reading the {purpose} data", f"number of {purpose} rows", length)
 
     def _learn_preprocessing(self, kind: SourceKind, x: Any, y: object) -> None:
         """Take from the training data its column names, or the pipeline that it brings or implies."""
@@ -242,7 +261,7 @@ class _Opener:
                 pipelines.check_preprocessing(self.network, stored)
                 self.preprocessing = pipelines.prefer_refitted(self.preprocessing, stored)
 
-    def open(self, kind: SourceKind, x: Any, y: object, sample_weight: object) -> _Rows:
+    def _open(self, kind: SourceKind, x: Any, y: object, sample_weight: object) -> _Rows:
         match kind:
             case SourceKind.ARRAYS:
                 x, y = columns.bind_batch(self.network, self.preprocessing, x, y)
@@ -259,9 +278,9 @@ class _Opener:
                 table = self.coordinator.open_table(pipeline, x)
                 return self._shard_rows(table.to_shards(pipeline, self._check_table_batch))
             case SourceKind.BATCHES:
-                return self.open_iterable(x)
+                return self._open_iterable(x)
 
-    def open_iterable(
+    def _open_iterable(
         self, stream: object, class_weight: object = None, *, learns_columns: bool = False
     ) -> IterableFeed:
         if isinstance(stream, Iterator) and self.epochs > 1:
@@ -279,16 +298,11 @@ class _Opener:
         )
         return self.cleanup.enter_context(closing(feed))
 
-    def stream_table(self, table: object) -> IterableFeed:
-        """Return a feed that transforms the table as it is read, for a single pass."""
-        self.objective = self._in_target_units()
-        return self.open_iterable(self._table_pipeline(table).bind_for_training(table).training_batches())
-
     def _open_refitted(self, table: object, share: float, seed: int) -> ShardRows:
         from adamas.training.inputs.refitting import refit_and_transform  # It needs Polars.
 
         def hold_out(store: ShardStore) -> RowFilter:
-            _, held_out = holdout.split_shards(self._shard_rows(store), share, seed, self.coordinator)
+            _, held_out = holdout.split(self._shard_rows(store), share, seed, self.coordinator)
             assert held_out.selection
             return held_out.selection
 
@@ -301,44 +315,6 @@ class _Opener:
     def _check_table_batch(self, batch: Batch) -> None:
         """Check rows as they are transformed, while they still have their numbers in the table."""
         check_stored_batch(self.objective, batch, self.negative_weights)
-
-    def split(self, rows: _Rows, share: float, seed: int, resumed_digest: str | None) -> tuple[_Rows, _Rows]:
-        """Return the training rows and the held-out rows."""
-
-        def split(*, split_copies: bool) -> tuple[_Rows, _Rows]:
-            if isinstance(rows, Examples):
-                return holdout.split_arrays(rows, share, seed, self.coordinator, split_copies=split_copies)
-            if isinstance(rows, ShardRows):
-                return holdout.split_shards(rows, share, seed, self.coordinator, split_copies=split_copies)
-            raise AdamasError(
-                "An iterable has no share to hold out. Give validation its own rows, or prepare shards."
-            )
-
-        training, held_out = split(split_copies=False)
-        if resumed_digest is not None:
-            # A checkpoint whose run had the copies of a row on both sides goes on with that split.
-            digest = partial(_evaluation_feed(held_out).validation_digest, Digester())
-            if self.coordinator.once("reading the data for a checkpoint", digest) != resumed_digest:
-                return split(split_copies=True)
-        return training, held_out
-
-    def open_validation(self, given: object) -> Feed:
-        x, y, sample_weight = unpack_validation(given, self.network, self.preprocessing)
-        with _in_validation_data(self.coordinator):
-            rows = self.open(self.kind_of(x, y, sample_weight, "validation"), x, y, sample_weight)
-            self.agree_on_length(rows, "validation")
-            return self.checked_feed(rows)
-
-    def checked_feed(self, rows: _Rows, class_weight: object = None) -> Feed:
-        """Make a feed for many epochs. Shards are checked in one pass now, and not again in each epoch."""
-        if isinstance(rows, IterableFeed):
-            return rows
-        if isinstance(rows, Examples):
-            return ArrayFeed(rows, class_weight)
-        rows = replace(rows, class_weights=class_weight_table(rows.objective, class_weight))
-        means = self.coordinator.check_shards(rows)
-        means.check_not_zero()
-        return self.cleanup.enter_context(closing(ShardFeed(rows, means)))
 
     def _table_preprocessing(self, table: object, *, is_training: bool = False) -> Preprocessing:
         preprocessing = self.preprocessing
@@ -361,12 +337,6 @@ class _Opener:
         if self.scaled_metrics:
             return self.objective
         return pipelines.in_target_units(self.objective, self.preprocessing)
-
-
-def _evaluation_feed(rows: _Rows) -> Feed:
-    if isinstance(rows, IterableFeed):
-        return rows
-    return ArrayFeed(rows) if isinstance(rows, Examples) else ShardFeed(rows)
 
 
 @contextmanager
