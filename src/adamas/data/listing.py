@@ -164,9 +164,8 @@ def _add_folder(listing: Listing, folder: str) -> None:
     ancestors = {str(path) for path in (real, *real.parents)}
     entries = _entries(folder)
     subfolders = [entry for entry in entries if _is_folder(entry)]
-    loose = listing.keep_matching(
-        _walk(listing, [entry for entry in entries if not _is_folder(entry)], ancestors)
-    )
+    files = [entry for entry in entries if not _is_folder(entry)]
+    loose = listing.keep_matching(_walk(listing, files, ancestors))
     classes = {entry: listing.keep_matching(_walk(listing, [entry], set(ancestors))) for entry in subfolders}
     with_files = [entry.name for entry, paths in classes.items() if paths]
     if not with_files:

@@ -8,15 +8,6 @@ This module imports no Polars, since `is_table` is asked about arrays too.
 """
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from adamas.extras import require
-
-if TYPE_CHECKING:
-    from adamas.data.tables.reader import read_table
-
-__all__ = ["is_table", "read_table"]
 
 _TABLE_CLASSES = {
     ("polars", "DataFrame"),
@@ -38,12 +29,3 @@ def _is_one_table(source: object) -> bool:
     return isinstance(source, str | os.PathLike) or any(
         (cls.__module__.partition(".")[0], cls.__name__) in _TABLE_CLASSES for cls in type(source).__mro__
     )
-
-
-if not TYPE_CHECKING:
-    # Those who ask `is_table` about their arrays may have no Polars.
-    def __getattr__(name: str) -> object:
-        if name != "read_table":
-            raise AttributeError(f"module 'adamas.data.tables' has no attribute {name!r}")
-        require("polars", "Reading a table")
-        return import_module("adamas.data.tables.reader").read_table

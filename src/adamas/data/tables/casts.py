@@ -7,11 +7,7 @@ from functools import lru_cache
 import polars as pl
 
 from adamas.data.tables.cells.parsers import USUAL_MARKERS
-from adamas.data.tables.messages import (
-    missing_option,
-    shown,
-    type_option,
-)
+from adamas.data.tables.messages import missing_option, shown, type_option
 from adamas.errors import AdamasError
 
 TEXTS = (pl.String, pl.Categorical, pl.Enum)

@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from adamas.data.tables.casts import TEXTS, advice_for, integer_type
 from adamas.data.tables.cells.parsers import USUAL_MARKERS
-from adamas.data.tables.messages import (
-    shown,
-)
+from adamas.data.tables.messages import shown
 from adamas.data.tables.options import ReadOptions
 from adamas.errors import AdamasError
 
+_SCALARS = {str, bool, int, float}
 _PLAIN_TYPES: dict[type, pl.DataType] = {str: pl.String(), bool: pl.Boolean(), float: pl.Float64()}
 _CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, pl.exceptions.PolarsError)
 
@@ -63,20 +62,20 @@ def from_values(
     its values become text, for the cell parsers.
     """
     classes = set(map(type, values)) - {type(None)}
-    if not classes <= {str, bool, int, float}:
+    if not classes <= _SCALARS:
         values = [_plain(value) for value in values]
         classes = set(map(type, values)) - {type(None)}
     if classes == {str, float}:  # pandas writes NaN for missing text.
         values = [None if isinstance(value, float) and math.isnan(value) else value for value in values]
         classes = set(map(type, values)) - {type(None)}
     wanted = options.types.get(name)
-    if isinstance(wanted, TEXTS) and classes <= {str, bool, int, float, list, dict}:
+    if isinstance(wanted, TEXTS) and classes <= {*_SCALARS, list, dict}:
         values = _as_text(values)
     elif str in classes and len(classes) > 1:
         markers = {*USUAL_MARKERS, *options.markers}
         has_words = any(isinstance(value, str) and value not in markers for value in values)
         will_be_parsed = wanted or name in options.dates or mixes_as_text
-        if has_words and will_be_parsed and classes <= {str, bool, int, float}:
+        if has_words and will_be_parsed and classes <= _SCALARS:
             values = _as_text(values)
         else:
             values = [None if isinstance(value, str) and value in markers else value for value in values]
@@ -186,4 +185,5 @@ def _lists(values: pl.Series, lengths: NDArray[Any]) -> pl.Series:
     rows = pl.Series(np.repeat(np.arange(len(lengths)), lengths)).set_sorted()
     groups = pl.DataFrame({"row": rows, "value": values}).group_by("row", maintain_order=True).agg("value")
     empty_and_filled = pl.concat([values.clear().implode(), groups["value"]])
-    return empty_and_filled.gather(np.cumsum(lengths > 0) * (lengths > 0))
+    is_filled = lengths > 0
+    return empty_and_filled.gather(np.where(is_filled, np.cumsum(is_filled), 0))

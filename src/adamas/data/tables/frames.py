@@ -93,10 +93,12 @@ class Table(pl.LazyFrame):
 
     def count_rows(self) -> int:
         """Return the number of rows, without a pass over them if the reader has counted them."""
-        if self._source and self._source.row_count is not None:
+        if self._source is None:
+            with explained("read the table"):
+                return int(self.select(pl.len()).collect(engine="streaming").item())
+        if self._source.row_count is not None:
             return self._source.row_count
-        with explained("read the table"):
-            return int(self.select(pl.len()).collect(engine="streaming").item())
+        return sum(frame.height for frame in frames(self.only(self.collect_schema().names()[:1])))
 
     def narrowed(self, names: Collection[str]) -> tuple["Table", Mapping[str, float]]:
         """Return the table with some of these Float64 columns as they are stored, and a divisor for each.
@@ -308,7 +310,3 @@ class _ExitGuard:
 
 _exit_guard = _ExitGuard()
 atexit.register(_exit_guard.stop)
-
-
-def narrowed(table: pl.LazyFrame, names: Collection[str]) -> tuple[pl.LazyFrame, Mapping[str, float]]:
-    return Table.of(table).narrowed(names)  # OLD

@@ -128,10 +128,6 @@ def find_sources(source: object) -> list[Any]:
     return entries
 
 
-def read_again(table: pl.LazyFrame, types: Mapping[str, Any]) -> pl.LazyFrame | None:  # OLD
-    return read(types) if (read := Table.of(table).reread) else None
-
-
 def read_own(source: object, division: Any, **given: Any) -> Table:  # OLD
     from adamas.distributed.tables import read_share
 

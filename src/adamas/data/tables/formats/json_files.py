@@ -15,11 +15,7 @@ from adamas.data.decoding import Text
 from adamas.data.tables.casts import TEXTS, common_type, items
 from adamas.data.tables.cells.parsers import USUAL_MARKERS
 from adamas.data.tables.columns import from_values, keys_of
-from adamas.data.tables.messages import (
-    decoding,
-    shown,
-    type_option,
-)
+from adamas.data.tables.messages import decoding, shown, type_option
 from adamas.data.tables.options import MAX_ROW_BYTES, ReadOptions, check_width
 from adamas.data.tables.source import TableSource
 from adamas.errors import AdamasError

@@ -15,10 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adamas.data.tables.columns import from_array
-from adamas.data.tables.messages import (
-    decoding,
-    option_name,
-)
+from adamas.data.tables.messages import decoding, option_name
 from adamas.data.tables.options import ReadOptions, check_width
 from adamas.data.tables.source import TableSource, rows_per_frame
 from adamas.errors import AdamasError
@@ -55,9 +52,8 @@ def open_npy(path: Path, options: ReadOptions) -> TableSource:
                 arrays = _columns(rows)
                 yield pl.DataFrame({name: from_array(name, arrays[name]) for name in columns})
 
-    return TableSource(
-        {name: from_array(name, empty[name]).dtype for name in options.choose_columns(empty)}, read
-    )
+    schema = {name: from_array(name, empty[name]).dtype for name in options.choose_columns(empty)}
+    return TableSource(schema, read)
 
 
 def _columns(array: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -106,9 +102,8 @@ def open_npz(path: Path, options: ReadOptions) -> TableSource:
             for arrays in zip(*streams, strict=True):
                 yield frame(dict(zip(members, arrays, strict=True)), columns)
 
-    return TableSource(
-        frame({member_of[name]: headers[member_of[name]].no_rows() for name in names}, names).schema, read
-    )
+    empty = {member_of[name]: headers[member_of[name]].no_rows() for name in names}
+    return TableSource(frame(empty, names).schema, read)
 
 
 def _read_header(file: IO[bytes]) -> _Header:
@@ -128,7 +123,8 @@ def _checked(header: _Header, what: str, size: int) -> _Header:
         )
     if not header.shape:
         raise AdamasError(f"{what} is a single value, not rows.")
-    if size != (expected := header.shape[0] * header.row_bytes):
+    expected = header.shape[0] * header.row_bytes
+    if size != expected:
         raise AdamasError(
             f"{what} is truncated or damaged: it has {size:,} bytes of values, not {expected:,}."
         )

@@ -9,11 +9,7 @@ from typing import Any
 import polars as pl
 
 from adamas.data.tables.columns import from_awkward
-from adamas.data.tables.messages import (
-    decoding,
-    listed,
-    option_with,
-)
+from adamas.data.tables.messages import decoding, listed, option_with
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.source import FRAME_ROWS, TableSource
 from adamas.errors import AdamasError, DataWarning
@@ -51,7 +47,8 @@ def _open_tree(path: Path, name: str | None) -> Iterator[Any]:
 
     # Given a name, uproot would look in it for a URL and an object's path.
     with decoding("a ROOT file"), path.open("rb") as file, uproot.open(file, array_cache=None) as folder:
-        if (size := path.stat().st_size) < folder.file.fEND:
+        size = path.stat().st_size
+        if size < folder.file.fEND:
             raise AdamasError(f"it is truncated: it has {size:,} of its {folder.file.fEND:,} bytes.")
         trees = [key for key, class_name in folder.classnames(cycle=False).items() if class_name in _TREES]
         if not trees:
@@ -107,6 +104,7 @@ def _entry_ranges(tree: Any, branches: list[Any]) -> Iterator[list[Any]]:
             yield [arrays[field.name] for field in branches]
         return
     wanted = {id(branch) for branch in branches}
+    # Uproot gives the arrays in the tree's own order.
     order = [id(branch) for branch in tree.itervalues(recursive=True) if id(branch) in wanted]
     size = sum(branch.uncompressed_bytes for branch in branches)
     step = min(max(tree.num_entries * (16 << 20) // max(size, 1), 1), FRAME_ROWS)

@@ -14,11 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from adamas.data.decoding import Text
-from adamas.data.tables.messages import (
-    decoding,
-    listed,
-    option_with,
-)
+from adamas.data.tables.messages import decoding, listed, option_with
 from adamas.data.tables.options import ReadOptions
 from adamas.errors import AdamasError
 from adamas.extras import require
