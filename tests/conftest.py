@@ -92,4 +92,4 @@ def _no_windows():
 @pytest.fixture
 def no_later_snapshot(monkeypatch):
     """However slow the machine, divergence goes back to where `fit` began."""
-    monkeypatch.setattr("adamas.training.snapshot._SECONDS", float("inf"))
+    monkeypatch.setattr("adamas.training.snapshot.SECONDS_BETWEEN", float("inf"))

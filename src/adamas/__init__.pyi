@@ -61,12 +61,14 @@ from .nn.schedules import (
     InverseTimeDecay as InverseTimeDecay,
     PiecewiseConstantDecay as PiecewiseConstantDecay,
 )
-from .tracing.jit import grad as grad, jit as jit
-from .tracing.products import matmul as matmul
-from .tracing.tensors import Tensor as Tensor, tensor as tensor
+from .nn.weights import Weight as Weight
+from .tracing.grad import grad as grad
+from .tracing.jit import jit as jit
+from .tracing.tensors import Tensor as Tensor, matmul as matmul, tensor as tensor
 from .training.callbacks import (
     Callback as Callback,
     EarlyStopping as EarlyStopping,
     ModelCheckpoint as ModelCheckpoint,
     ReduceLROnPlateau as ReduceLROnPlateau,
 )
+from .training.trainer import Trainer as Trainer

@@ -1,58 +1,43 @@
-"""Models: what users build, train, run and save."""
+"""`Model`: what users build, train, run and save. Its work is done in `training/` and `inference/`."""
 
 import os
-import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
-from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, final
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, final
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from adamas.arguments import flag, refuse_unknown, strict, whole
-from adamas.data.preprocessing import Preprocessing
-from adamas.destinations import as_path
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
-from adamas.distributed import lockstep
-from adamas.distributed.local_steps import LocalStepper
-from adamas.distributed.world import world
-from adamas.errors import AdamasError
+from adamas.distributed.strategy import strategy_for
 from adamas.extras import require
-from adamas.formats.native.model_file import starts_as_one
+from adamas.formats import foreign
+from adamas.formats.native import model_file
 from adamas.graph.value import Value
-from adamas.inference import classifier_plots, predictions
+from adamas.inference import classifier_plots, profiling
+from adamas.inference.calling import ModelCall
+from adamas.inference.evaluate import as_classifier, evaluate, loss_and_gradients
 from adamas.inference.one_step import OneStep
+from adamas.inference.predictions import predict_any
 from adamas.inference.predictor import Predictor
-from adamas.nn import optimizers
-from adamas.nn.assembly import Built, Ports, assemble, stack
-from adamas.nn.grafting import graft
+from adamas.nn.assembly import Ports, assemble, stack
 from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
-from adamas.process_group import SINGLE_PROCESS
-from adamas.training import evaluation as inference, storage
-from adamas.training.callbacks import Callback, prepared
-from adamas.training.checkpoints.overwriting import FileVersion, file_version
-from adamas.training.checkpoints.resuming import Checkpoints, defaults, has_scaled_metrics
-from adamas.training.fit import Fit
-from adamas.training.fit_config import FitConfig, rising
-from adamas.training.inputs import classes, pipelines
-from adamas.training.inputs.examples import examples
-from adamas.training.inputs.feeds import ArrayFeed, Feed
-from adamas.training.inputs.source_kinds import as_batch
-from adamas.training.inputs.sources import Sources, Start
-from adamas.training.objective import Use, choose
-from adamas.training.progress import reporter
-from adamas.training.reports import profile, text
+from adamas.nn.weights import Weight
+from adamas.training import storage
+from adamas.training.callbacks import Callback
+from adamas.training.checkpoints.overwriting import model_destination
+from adamas.training.fit import fit
+from adamas.training.fit_setup import FitArguments, choose_optimizer
+from adamas.training.inputs.opening import check_batch
+from adamas.training.inputs.pipelines import with_labels, with_pipeline
+from adamas.training.model_state import ModelState
+from adamas.training.objective import choose_objective
 from adamas.training.reports.history import History
-from adamas.training.shared_layers import SharedLayers, frozen_untrained_error, untrained_error
-from adamas.training.state import State
-from adamas.training.stepper import Stepper
-from adamas.training.trainer import Trainer
+from adamas.training.reports.text import summary
+from adamas.training.trainer import ModelTrainer
 
 if TYPE_CHECKING:
     import polars as pl
@@ -60,15 +45,15 @@ if TYPE_CHECKING:
 
     from adamas.data.pipeline.pipeline import Pipeline
 
-# Where a model has several inputs or outputs, a list has an entry for each, and a dictionary goes by name.
-Data = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
-Source = Any
-"""Data, or what brings its own targets: a table, files, shards or an iterable of batches."""
+Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+"""An array. For several inputs or outputs, a list with one for each, or a dictionary by name."""
+DataSource = Any
+"""Arrays, or what brings its own targets: a table, files, shards or an iterable of batches."""
 Losses = str | LossFunction | Sequence[str | LossFunction] | Mapping[str, str | LossFunction]
 LossWeights = Sequence[float] | Mapping[str, float]
 Metrics = Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]]
 Layers = str | Layer | Iterable[str | Layer]
-File = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 NegativeWeights = Literal["signed", "absolute", "drop"]
 Unreadable = Literal["error", "skip"]
 
@@ -78,110 +63,66 @@ Unreadable = Literal["error", "skip"]
 class Model:
     """The layers between some inputs and outputs, with their weights, on a device.
 
-    `seed` decides the first weights, the shuffling and dropout. Without one, each model differs.
+    Args:
+        inputs: A value from `Input`, or a list or a dictionary of them.
+        outputs: A value that layers have computed from the inputs, or a list or a dictionary of them.
+        seed: Decides the initial weights, the shuffling and dropout. Without one, each model differs.
+        device: "auto", "cpu", "cuda", "opencl", or a numbered one such as "cuda:1".
+
+    Attributes:
+        stop_training: A callback sets this to end the fit with the present epoch.
+
+    Example:
+        >>> x = ad.Input((3,))
+        >>> model = ad.Model(x, x + ad.Dense(3, "relu")(x), seed=0)
+        >>> model.predict(np.ones((5, 3))).shape
+        (5, 3)
     """
 
-    _state: State
-    _is_automatic = False
-    """Whether the device was left to Adamas, in which case a pickle leaves it to where it is opened."""
-    _layers: tuple[tuple[Layer, str], ...] = ()
-    """With their names. A model that was loaded or unpickled has only the names."""
-    _shared_layers: SharedLayers | None = None
-    _untrained_layer: str | None = None
-    """A layer that another model has trained, while this one has only its initial weights."""
-    _was_given_weights = False
-    """Whether its weights came from elsewhere, and may have been trained there."""
-    _base_legend: Preprocessing | None = None
-    """That of the model which `with_head` copied this one's first layers from."""
     stop_training = False
-    """A callback sets this to end the fit with the present epoch."""
 
     def __init__(
         self, inputs: Ports, outputs: Ports, *, seed: int | None = None, device: str = "auto"
     ) -> None:
-        self._start(assemble(inputs, outputs), seed, device)
+        self._set_state(storage.initialize(assemble(inputs, outputs), seed, open_device(device)), device)
 
-    def _start(self, built: Built, seed: int | None, device: str, given: Sequence[Array] = ()) -> None:
-        """The first weights may be `given`. The initializers are for the rest."""
-        network, initializers = built.network, built.initializers
-        seed = secrets.randbits(63) if seed is None else whole("seed", seed, least=0)
-        if seed >= 2**64:
-            raise AdamasError(f"seed must be below 2**64, but is {seed}.")
-        weights = (
-            draw(weight.value.shape, np.random.default_rng([seed, 2, number]))
-            for number, (weight, draw) in enumerate(
-                zip(network.weights[len(given) :], initializers, strict=True)
-            )
-        )
-        self._hold(State(network, seed, open_device(device), chain(given, weights)))
-        self._layers = tuple((layer, built.names[id(layer)]) for layer in built.layers)
-        self._is_automatic, self._was_given_weights = device == "auto", bool(given)
-        weighted = {layer.name for layer in network.layers if layer.weights}
-        self._shared_layers = SharedLayers(self, (pair for pair in self._layers if pair[1] in weighted))
-
-    def _hold(self, state: State) -> None:
-        predictor = Predictor(state, state.network)
-        if self._untrained_layer is None:
-            predictor.prepare(if_small=True)
-        self._state, self._predictor = state, predictor
+    def _set_state(self, state: ModelState, device: str) -> Self:
+        self._state = state
+        self._device_choice = "auto" if device == "auto" else None  # A pickle then chooses again.
+        self._predictor = Predictor(state)
+        self._predictor.prepare(only_if_small=True)
+        self._call = ModelCall(state, self._predictor)
         self._one_step: OneStep | None = None
+        return self
 
-    def _refuse_to_predict(self, layer: str) -> None:
-        """A predictor that is not prepared has no fast path, so only the slow one needs to check."""
-        if self._untrained_layer is None:
-            self._untrained_layer = layer
-            self._hold(self._state)
-
-    def _usable_state(self) -> State:
-        """The state, for a call whose result depends on the weights being the intended ones."""
-        if self._untrained_layer is not None:
-            raise untrained_error(self._untrained_layer)
+    def _usable_state(self) -> ModelState:
+        self._state.provenance.check_usable()
         return self._state
 
-    def _own_the_weights(self, *, has_trained: bool = True) -> None:
-        self._untrained_layer = None
-        if self._shared_layers:
-            self._shared_layers.leave(self, has_trained=has_trained)
+    @strict
+    def __call__(self, x: Any, training: bool = False) -> Any:
+        """Return the outputs for `x`. Under `jit` or `grad`, they can be differentiated and trained on.
 
-    def _check_frozen_layers(self) -> None:
-        """Training would never replace the random weights of a layer that was frozen for its trained ones."""
-        elsewhere = self._shared_layers.trained_elsewhere(self) if self._shared_layers else []
-        for layer, name in self._layers:
-            if name in elsewhere and name in self._state.network.frozen and layer.trainable:
-                raise frozen_untrained_error(name)
+        Args:
+            x: Inputs of shape (rows, ...), or a list or a dictionary of them: traced values, arrays or
+                tensors. They go straight to the network, and not through a pipeline.
+            training: Whether dropout acts, and batch normalization uses and records the batch's statistics.
 
-    def __call__(self, *_: object, **__: object) -> NoReturn:
-        raise AdamasError(
-            "A model cannot be called. For its outputs, use model.predict(x). To build on it, use "
-            "model.with_head(layers, after=), or call its layers on a new Input."
-        )
+        Returns:
+            The output, or a list if there are several.
 
-    @contextmanager
-    def _with_network_of(self, checkpoints: Checkpoints) -> Iterator[None]:
-        """Take the checkpoint's network, and give it back if the fit ends before it has resumed."""
-        state, own = self._state, self._state.network
-        if checkpoints.network is own:
-            yield
-            return
-        state.network = checkpoints.network
-        try:
-            self._hold(state)
-            yield
-        finally:
-            if checkpoints.saved is not None:
-                state.network = own
-                self._hold(state)
-
-    @cached_property
-    def _own_files(self) -> set[FileVersion | None]:
-        """The checkpoints and best models that this model was loaded from or has written."""
-        return set()
+        Example:
+            >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
+            >>> ad.grad(lambda x: model(x).sum())(np.ones((5, 3))).shape
+            (5, 3)
+        """
+        return self._call.outputs(x, flag("training", training))
 
     @strict
     def fit(
         self,
-        x: Source,
-        y: Data | None = None,
+        x: DataSource,
+        y: Arrays | None = None,
         batch_size: int | None = 32,
         epochs: int = 1,
         verbose: bool | int | str = True,
@@ -191,7 +132,7 @@ class Model:
         metrics: Metrics | None = None,
         loss_weights: LossWeights | None = None,
         label_smoothing: float | None = None,
-        validation: float | Source | None = None,
+        validation: float | DataSource | None = None,
         pipeline: "Pipeline | None" = None,
         sample_weight: ArrayLike | None = None,
         class_weight: Mapping[Any, float] | None = None,
@@ -199,75 +140,79 @@ class Model:
         unreadable: Unreadable | None = None,
         shuffle: bool = True,
         callbacks: Sequence[Callback] | None = None,
-        checkpoint: File | None = None,
+        checkpoint: FilePath | None = None,
         resume: bool | None = None,
         overwrite: bool = False,
         distributed: bool = False,
         local_steps: int = 1,
     ) -> History:
-        """Train for `epochs` more epochs, or that many in all if resuming, and give each epoch's results.
+        """Train the model, going on from its present weights.
 
-        `loss`, `optimizer`, `metrics` and `pipeline` default to the last fit's. `validation` is a share of
-        the rows, `(x, y)`, `(x, y, weights)`, or any other source. Everything but an iterable's later batches
-        is checked before the first step, so a refused call changes nothing. If `distributed`, the ranks of an
-        MPI job all make this call, and share each batch.
+        Everything but an iterable's later batches is checked before the first step, so a call that is
+        refused changes nothing. `loss`, `optimizer`, `metrics` and `pipeline` default to the last fit's.
 
-        If `checkpoint` holds another run, `resume` must be True, to go on with it, or False, to start afresh.
-        A file there that is not an Adamas model is replaced only with `overwrite=True`.
+        Args:
+            x: Inputs of shape (rows, ...). Or else a table, files, shards or an iterable of batches, which
+                bring their own targets.
+            y: The targets: labels of shape (rows,), or numbers with the output's shape.
+            batch_size: The rows in each step, of all ranks together.
+            epochs: How many more epochs to train, or how many in all when resuming.
+            verbose: Whether to show progress on standard error.
+            loss: A name such as "mse", or a function of (targets, outputs). A final softmax or sigmoid
+                implies its own.
+            optimizer: An optimizer or its name. The first fit defaults to Adam. One that equals the last
+                fit's goes on with its moments.
+            metrics: Names such as "accuracy".
+            loss_weights: What each output's loss is multiplied by.
+            label_smoothing: The share of each cross-entropy target to spread over all classes.
+            validation: A share of the rows to hold out, `(x, y)`, `(x, y, weights)`, or any other source.
+            pipeline: A fitted `Pipeline`, which turns a table's rows into inputs and targets.
+            sample_weight: A weight for each row.
+            class_weight: A weight for each label, for the loss alone.
+            negative_weights: Whether negative sample weights count as they are, by their size, or not at all.
+            unreadable: Whether an image that cannot be read is an error or is skipped.
+            shuffle: Whether each epoch takes the rows in a new order.
+            callbacks: Objects such as `EarlyStopping`, which are called between epochs.
+            checkpoint: A file in which to keep all that is needed to resume exactly.
+            resume: If the checkpoint holds another run, True goes on with it, and False starts afresh.
+            overwrite: Whether the checkpoint may replace a file that is not an Adamas model.
+            distributed: Whether the ranks of an MPI job all make this call, and share each batch.
+            local_steps: With ranks, how many steps each takes alone before they average their weights.
+
+        Returns:
+            A dictionary with a list for the loss and for each metric, which has an entry for each epoch.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((2,)), ad.Dense(2, "softmax")], seed=0)
+            >>> x = np.random.default_rng(0).normal(size=(100, 2))
+            >>> history = model.fit(x, x[:, 0] > 0, epochs=2, metrics=["accuracy"], validation=0.2)
+            >>> list(history)
+            ['loss', 'accuracy', 'val_loss', 'val_accuracy']
         """
-        state, ranks = self._state, world() if flag("distributed", distributed or False) else SINGLE_PROCESS
-        with ranks.together("ending a fit"), ExitStack() as cleanup:
-            epochs, local_steps = whole("epochs", epochs, least=0), whole("local_steps", local_steps)
-            if not isinstance(resume, bool | np.bool_ | None) or (resume and checkpoint is None):
-                raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
-            if local_steps > 1 and not distributed:
-                raise AdamasError("local_steps is for ranks, and needs distributed=True.")
-            asked = {"epochs": epochs, "local_steps": local_steps, "resume": bool(resume)}
-            lockstep.agree_on_call(ranks, state, asked | {"use of checkpoint": checkpoint is not None})
-            overwrite, checkpoints = flag("overwrite", overwrite), None
-            if checkpoint is not None:
-                checkpoints = Checkpoints(
-                    checkpoint, state.network, ranks, self._own_files, resume=resume, overwrite=overwrite
-                )
-                cleanup.enter_context(self._with_network_of(checkpoints))
-            default_losses, usual, seed, preprocessing = defaults(state, checkpoints)
-            use: Use = "resuming" if checkpoints and checkpoints.saved else "training"
-            objective = choose(
-                state.network, default_losses, loss, metrics, loss_weights, label_smoothing, use=use
-            )
-            results = rising(objective, validation is not None)
-            hooks = prepared(callbacks, state, results, checkpoints.path if checkpoints else None, ranks.rank)
-            optimizer, shuffle = _optimizer(optimizer, usual), flag("shuffle", shuffle)
-            resumed = checkpoints.validation_digest if checkpoints else None
-            if not resumed:
-                self._check_frozen_layers()
-            is_trained = state.progress.step or self._was_given_weights
-            start: Start = "resuming" if resumed else "trained" if is_trained else "untrained"
-            scaled = has_scaled_metrics(checkpoints.saved if checkpoints else None)
-            with Sources(
-                objective, preprocessing, negative_weights, ranks, unreadable, scaled_metrics=scaled
-            ) as sources:
-                feed = sources.for_training(
-                    x,
-                    y,
-                    sample_weight,
-                    pipeline,
-                    epochs,
-                    validation=validation,
-                    seed=seed,
-                    start=start,
-                    base=self._base_legend,
-                )
-                feed, held_out = sources.with_validation(feed, validation, seed, epochs, resumed)
-                feed.weigh(sources.by_place(class_weight, x))
-                evaluation = None if held_out is None else inference.Evaluation(state, held_out)
-                stepper = self._stepper(optimizer, feed, batch_size, local_steps)
-                course = FitConfig(stepper, feed, sources.preprocessing, evaluation, shuffle, hooks)
-                lockstep.agree_on_course(course, checkpoints)
-                fit = Fit(self, course, checkpoints, reporter(verbose, epochs, feed.rows, ranks.rank))
-                if epochs or resumed:
-                    self._own_the_weights()
-                return fit.run(epochs)
+        arguments = FitArguments(
+            x=x,
+            y=y,
+            batch_size=batch_size,
+            epochs=epochs,
+            verbose=verbose,
+            loss=loss,
+            optimizer=optimizer,
+            metrics=metrics,
+            loss_weights=loss_weights,
+            label_smoothing=label_smoothing,
+            validation=validation,
+            pipeline=pipeline,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            negative_weights=negative_weights,
+            unreadable=unreadable,
+            shuffle=shuffle,
+            callbacks=callbacks,
+            checkpoint=checkpoint,
+            resume=resume,
+            overwrite=overwrite,
+        )
+        return fit(self, self._state, arguments, strategy_for(distributed, local_steps))
 
     @strict
     def trainer(
@@ -277,20 +222,26 @@ class Model:
         optimizer: str | Optimizer | None = None,
         loss_weights: LossWeights | None = None,
         label_smoothing: float | None = None,
-    ) -> Trainer:
-        """An object whose `step(x, y)` makes one update, for a loop of your own. The defaults are `fit`'s."""
+    ) -> ModelTrainer:
+        """Return a `Trainer` whose `step(x, y)` makes one update, for a loop of your own.
+
+        The arguments and their defaults are `fit`'s. The trainer shares the optimizer's state with `fit`.
+
+        Example:
+            >>> trainer = ad.Sequential([ad.Input((3,)), ad.Dense(1)]).trainer(loss="mse", optimizer="sgd")
+            >>> loss = trainer.step(np.eye(3), np.ones(3))
+        """
         state = self._state
-        objective = choose(state.network, state.default_losses, loss, None, loss_weights, label_smoothing)
-        self._check_frozen_layers()
-        trainer = Trainer(lambda: self._state, objective.loss_specs, _optimizer(optimizer, state.optimizer))
-        self._own_the_weights()
-        return trainer
+        objective = choose_objective(
+            state.network, state.default_losses, loss, None, loss_weights, label_smoothing
+        )
+        return ModelTrainer(state, objective.loss_specs, choose_optimizer(optimizer, state.optimizer))
 
     @strict
     def evaluate(
         self,
-        x: Source,
-        y: Data | None = None,
+        x: DataSource,
+        y: Arrays | None = None,
         batch_size: int | None = None,
         verbose: object = False,
         *,
@@ -302,100 +253,138 @@ class Model:
         negative_weights: NegativeWeights = "signed",
         unreadable: Unreadable | None = None,
     ) -> dict[str, Any]:
-        """The loss and each metric over all rows, weighted. It never prints."""
+        """Return a dictionary of the loss and each metric, over all rows.
+
+        The arguments are `fit`'s, and the loss and metrics default to the last fit's. It never prints.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
+            >>> list(model.evaluate(np.eye(3), np.ones(3), loss="mse", metrics=["mae"]))
+            ['loss', 'mae']
+        """
         state = self._usable_state()
-        loss_specs = loss, metrics, loss_weights, label_smoothing
-        objective = choose(state.network, state.default_losses, *loss_specs, use="scoring")
-        with Sources(objective, state.preprocessing, negative_weights, unreadable=unreadable) as sources:
-            return inference.Evaluation(state, sources.feed(x, y, sample_weight), batch_size)()
+        objective = choose_objective(
+            state.network, state.default_losses, loss, metrics, loss_weights, label_smoothing, use="scoring"
+        )
+        options = {
+            "sample_weight": sample_weight,
+            "negative_weights": negative_weights,
+            "unreadable": unreadable,
+        }
+        return evaluate(state, objective, x, y, batch_size, **options)
 
     def predict(
         self,
-        x: Source,
+        x: DataSource,
         batch_size: int | None = None,
         verbose: object = False,
         *,
         out: Array | Sequence[Array] | Mapping[str, Array] | None = None,
-        **unknown: object,
+        **options: object,
     ) -> Any:
-        """A row of outputs for each row of `x`, or a bare row for a bare row. Several outputs give a list.
+        """Return the outputs for each row of `x`. Many threads may call it at once.
 
-        A row that holds a NaN or an infinity gives NaN. It never prints. Many threads may call it at once.
-        With `unreadable="skip"`, an image that cannot be read gives NaN too.
+        Args:
+            x: Inputs of shape (rows, ...), or one row without that axis. Or else a table, files, shards, an
+                iterable of batches, or a raw row as a dictionary.
+            batch_size: The rows in each step. It changes no result.
+            verbose: Accepted as in Keras. It never prints.
+            out: A float32 or float64 array to write the result in, or one for each output.
+            **options: Only `unreadable="skip"`, with which an image that cannot be read gives NaN.
+
+        Returns:
+            A float32 array of shape (rows, ...), without the rows if `x` had none, or a list if there are
+            several outputs. A row that holds a NaN or an infinity gives NaN.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(2)])
+            >>> model.predict(np.ones((5, 3))).shape, model.predict(np.ones(3)).shape
+            ((5, 2), (2,))
         """
         # A decorator such as `strict` would cost a fifth of a tiny network's call, and a keyword some more.
-        if unknown:
-            others = {name: value for name, value in unknown.items() if name != "unreadable"}
-            refuse_unknown("predict", others, ["x", "batch_size", "verbose", "out", "unreadable"])
+        if options:
+            unknown = {name: value for name, value in options.items() if name != "unreadable"}
+            refuse_unknown("predict", unknown, ["x", "batch_size", "verbose", "out", "unreadable"])
         is_plain = batch_size is None or (type(batch_size) is int and batch_size > 0)
         if is_plain and (y := self._predictor.quick(x, out)) is not None:
             return y
-        state, unreadable = self._usable_state(), unknown.get("unreadable")
-        outputs = predictions.of_any(state, self._predictor, x, batch_size, out, unreadable)
+        state, unreadable = self._usable_state(), options.get("unreadable")
+        outputs = predict_any(
+            state.network, state.preprocessing, self._predictor, x, batch_size, out, unreadable
+        )
         return outputs if len(outputs) > 1 else outputs[0]
 
     @strict
     def predict_table(
-        self, x: Source, keep: str | Sequence[str] = (), *, unreadable: Unreadable | None = None
+        self, x: DataSource, keep: str | Sequence[str] = (), *, unreadable: Unreadable | None = None
     ) -> "pl.LazyFrame":
-        """For each raw row, the columns in `keep`, `prediction`, and for classes each one's probability."""
+        """Return a lazy table of each raw row's `prediction`, and for classes each one's probability.
+
+        Args:
+            x: A table, or its files.
+            keep: Columns of `x` to copy into the result, such as an identifier.
+            unreadable: Whether an image that cannot be read is an error, or gives a missing prediction.
+
+        Example:
+            >>> table = {"size": [1.0, 2.0, 3.0], "price": [2.5, 4.5, 6.5]}
+            >>> model = ad.Sequential([ad.Input((1,)), ad.Dense(1)])
+            >>> model.pipeline = ad.data.Pipeline([], target="price").fit(table)
+            >>> model.predict_table(table, keep="size").collect().columns
+            ['size', 'prediction']
+        """
+        return self._predict_table(x, keep, unreadable=unreadable)
+
+    def _predict_table(self, x: DataSource, keep: str | Sequence[str], **options: Any) -> "pl.LazyFrame":
         require("polars", "predict_table")
-        from adamas.inference.result_tables import table_of
+        from adamas.inference.result_tables import prediction_table
 
-        return table_of(self._usable_state(), self._predicting(None), x, keep, unreadable=unreadable)
-
-    def _predicting(self, batch_size: int | None) -> predictions.Predict:
-        return predictions.predicting(self._predictor, batch_size)
-
-    @property
-    def pipeline(self) -> "Pipeline | None":
-        """What turns raw rows into the model's inputs. A fit on a table or on its shards sets it."""
-        return self._state.preprocessing.pipeline
-
-    @pipeline.setter
-    def pipeline(self, pipeline: "Pipeline | None") -> None:
-        self._state.preprocessing = pipelines.with_pipeline(
-            self._state.network, self._state.preprocessing, pipeline
-        )
-
-    @property
-    def labels(self) -> list[Any] | None:
-        """The classes' names, in the order of the outputs."""
-        return None if self._state.preprocessing.labels is None else list(self._state.preprocessing.labels)
-
-    @labels.setter
-    def labels(self, labels: Iterable[Any] | None) -> None:
-        self._state.preprocessing = pipelines.with_labels(
-            self._state.network, self._state.preprocessing, labels
+        state, predict = self._usable_state(), self._predictor.pinned(None)
+        return prediction_table(
+            state.network, state.preprocessing, state.default_losses, predict, x, keep, **options
         )
 
     def step(
-        self, x: Data, state: ArrayLike | None = None, *, out: Sequence[Any] | None = None, **unknown: object
+        self,
+        x: Arrays,
+        state: ArrayLike | None = None,
+        *,
+        out: Sequence[Any] | None = None,
+        **unknown: object,
     ) -> tuple[Any, Array]:
-        """The output at one more time of a sequence, and the state to pass with the time after it.
+        """Advance a sequence by one time. The model keeps nothing between calls.
 
-        `x` has no time axis. A `state` of None, or of zeros, begins a sequence. The model keeps nothing.
-        With a pipeline, `x` may be a raw row such as `{"speed": 3.5}`, and the output is then in the target's
-        units. A NumPy array goes straight to the network.
+        Args:
+            x: The inputs at this time, with no time axis. With a pipeline, it may be a raw row such as
+                `{"speed": 3.5}`, and the output is then in the target's units.
+            state: What the last call returned. None, or zeros, begins a sequence.
+            out: A pair of arrays to write the output and the next state in.
+
+        Returns:
+            The output at this time, and the state to pass with the next.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((None, 2)), ad.GRU(4)])
+            >>> y, state = model.step(np.ones(2))
+            >>> y, state = model.step(np.zeros(2), state)
         """
         if unknown:
             refuse_unknown("step", unknown, ["x", "state", "out"])
-        return (self._one_step or self._stepping())(x, state, out)
+        return (self._one_step or self._compiled_one_step())(x, state, out)
 
     @strict
     def initial_state(self, rows: int | None = None) -> Array:
-        """The zeros that `step` begins with, for a bare row unless `rows` is given. It compiles the step."""
-        return self._stepping().first_state(None if rows is None else whole("rows", rows, least=0))
+        """Return the zeros that `step` begins with, for one row or for `rows`. This compiles the step."""
+        return self._compiled_one_step().initial_state(None if rows is None else whole("rows", rows, least=0))
 
-    def _stepping(self) -> OneStep:
+    def _compiled_one_step(self) -> OneStep:
         self._one_step = self._one_step or OneStep(self._usable_state())
         return self._one_step
 
     @strict
     def gradients(
         self,
-        x: Data,
-        y: Data,
+        x: Arrays,
+        y: Arrays,
         *,
         loss: Losses | None = None,
         loss_weights: LossWeights | None = None,
@@ -404,41 +393,63 @@ class Model:
         class_weight: Mapping[int, float] | None = None,
         negative_weights: NegativeWeights = "signed",
     ) -> tuple[float, list[Array]]:
-        """The loss of the rows as one training batch, and its gradient for each weight that is trained."""
+        """Return the loss of the rows as one training batch, and its gradient for each trainable weight.
+
+        The arguments are `fit`'s. Nothing changes.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
+            >>> loss, (by_kernel, by_bias) = model.gradients(np.eye(3), np.ones(3), loss="mse")
+        """
         state = self._state
-        objective = choose(state.network, state.default_losses, loss, (), loss_weights, label_smoothing)
-        x, y = as_batch(state.network, state.preprocessing, x, y)
-        data = examples(objective, x, y, sample_weight, negative_weights)
-        return inference.gradients(state, classes.weighted(data, class_weight))
+        objective = choose_objective(
+            state.network, state.default_losses, loss, (), loss_weights, label_smoothing
+        )
+        examples = check_batch(
+            objective,
+            state.preprocessing,
+            x,
+            y,
+            sample_weight,
+            class_weight=class_weight,
+            negative_weights=negative_weights,
+        )
+        return loss_and_gradients(state, examples)
 
     @strict
     def profile(
         self,
-        x: Data,
-        y: Data | None = None,
+        x: Arrays,
+        y: Arrays | None = None,
         *,
         loss: Losses | None = None,
         optimizer: str | Optimizer | None = None,
         metrics: Metrics | None = None,
         batch_size: int = 32,
         steps: int = 10,
-    ) -> profile.Profile:
-        """Time each kernel of a training step, or of a prediction if there is no `y`. Changes nothing."""
+    ) -> profiling.Profile:
+        """Time each kernel of a training step, or of a prediction if there is no `y`. Nothing changes.
+
+        The arguments are `fit`'s, and the times are the mean of `steps` steps.
+
+        Example:
+            >>> print(ad.Sequential([ad.Input((3,)), ad.Dense(1)]).profile(np.eye(3)))
+            kernel ...
+        """
         state, steps = self._state, whole("steps", steps)
-        x, y = as_batch(state.network, state.preprocessing, x, y)
         if y is None:
-            return profile.of_prediction(state, x, batch_size, steps)
-        objective = choose(state.network, state.default_losses, loss, metrics)
-        data = examples(objective, x, y)
-        stepper = self._stepper(_optimizer(optimizer, state.optimizer), ArrayFeed(data), batch_size)
-        return profile.of_training(stepper, data, steps)
+            return profiling.profile_prediction(state, x, batch_size, steps)
+        objective = choose_objective(state.network, state.default_losses, loss, metrics)
+        examples = check_batch(objective, state.preprocessing, x, y)
+        chosen = choose_optimizer(optimizer, state.optimizer)
+        return profiling.profile_training(state, examples, chosen, batch_size, steps)
 
     @strict
     def plot_roc(
         self,
-        x: Source,
+        x: DataSource,
         y: ArrayLike | None = None,
-        path: File | None = None,
+        path: FilePath | None = None,
         *,
         labels: Sequence[object] | None = None,
         sample_weight: ArrayLike | None = None,
@@ -447,16 +458,33 @@ class Model:
         output: str | None = None,
         overwrite: bool = False,
     ) -> "Figure":
-        """Draw each class's ROC curve on these rows. The figure is saved to `path`, or else shown."""
-        data = classifier_plots.Data(x, y, sample_weight, negative_weights, unreadable)
-        return classifier_plots.roc(self._usable_state(), data, path, labels, output, overwrite)
+        """Draw each class's ROC curve on these rows, and return the Matplotlib figure.
+
+        Args:
+            x: The inputs, or any other source, as for `evaluate`.
+            y: The targets of one output.
+            path: Where to save the figure. Without it, the figure is shown.
+            labels: The classes' names, if not the model's own.
+            sample_weight: As for `fit`.
+            negative_weights: As for `fit`.
+            unreadable: As for `fit`.
+            output: Which output to draw, if there are several.
+            overwrite: Whether to replace a file that is not such a picture.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(2, "softmax")])
+            >>> figure = model.plot_roc(np.eye(3), [0, 1, 1], "roc.svg")
+        """
+        rows = classifier_plots.LabelledRows(x, y, sample_weight, negative_weights, unreadable)
+        classifier = as_classifier(self._usable_state())
+        return classifier_plots.plot_roc(classifier, rows, path, labels, output, overwrite)
 
     @strict
     def plot_confusion(
         self,
-        x: Source,
+        x: DataSource,
         y: ArrayLike | None = None,
-        path: File | None = None,
+        path: FilePath | None = None,
         *,
         labels: Sequence[object] | None = None,
         sample_weight: ArrayLike | None = None,
@@ -465,73 +493,123 @@ class Model:
         output: str | None = None,
         overwrite: bool = False,
     ) -> "Figure":
-        """Draw the confusion matrix of these rows. The figure is saved to `path`, or else shown."""
-        data = classifier_plots.Data(x, y, sample_weight, negative_weights, unreadable)
-        return classifier_plots.confusion(self._usable_state(), data, path, labels, output, overwrite)
+        """Draw the confusion matrix of these rows, and return the figure. The arguments are `plot_roc`'s.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(2, "softmax")])
+            >>> figure = model.plot_confusion(np.eye(3), [0, 1, 1], "confusion.svg")
+        """
+        rows = classifier_plots.LabelledRows(x, y, sample_weight, negative_weights, unreadable)
+        classifier = as_classifier(self._usable_state())
+        return classifier_plots.plot_confusion(classifier, rows, path, labels, output, overwrite)
+
+    @property
+    def pipeline(self) -> "Pipeline | None":
+        """What turns raw rows into the model's inputs. A fit on a table or on its shards sets it."""
+        return self._state.preprocessing.pipeline
+
+    @pipeline.setter
+    def pipeline(self, pipeline: "Pipeline | None") -> None:
+        self._state.preprocessing = with_pipeline(self._state.network, self._state.preprocessing, pipeline)
+
+    @property
+    def labels(self) -> list[Any] | None:
+        """The classes' names, in the order of the outputs."""
+        labels = self._state.preprocessing.labels
+        return None if labels is None else list(labels)
+
+    @labels.setter
+    def labels(self, labels: Iterable[Any] | None) -> None:
+        self._state.preprocessing = with_labels(self._state.network, self._state.preprocessing, labels)
 
     @property
     def learning_rate(self) -> float | None:
-        """The next step's, or None before any training. Setting it scales a schedule and keeps moments."""
-        return self._state.learning_rate
+        """The next step's rate, or None before any training. Setting it scales a schedule."""
+        optimizer_state = self._state.optimizer_state
+        return optimizer_state.learning_rate.get() if optimizer_state else None
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
         self._state.set_learning_rate(rate)
 
+    @property
+    def layer_names(self) -> list[str]:
+        """The layers' names, in the order of `summary`."""
+        return self._state.network.layer_names
+
     @strict
     def freeze(self, layers: Layers) -> None:
-        """Make training leave these layers alone. Each is a layer's object or its name."""
-        self._state.set_frozen(self._layer_names(layers), True)
+        """Make training leave these layers alone. They keep their optimizer state.
+
+        Args:
+            layers: A layer's name or object, or a list of them.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(4, name="hidden"), ad.Dense(1)])
+            >>> model.freeze("hidden")
+            >>> [weight.trainable for weight in model.weights]
+            [False, False, True, True]
+        """
+        self._state.set_frozen(layers, True)
 
     @strict
     def unfreeze(self, layers: Layers) -> None:
-        """Let training change these layers again."""
-        self._state.set_frozen(self._layer_names(layers), False)
-
-    @property
-    def layer_names(self) -> list[str]:
-        """In the order of `summary`."""
-        return list(dict.fromkeys(layer.name for layer in self._state.network.layers))
+        """Undo `freeze`. Training a layer that has no optimizer state yet resets the optimizer."""
+        self._state.set_frozen(layers, False)
 
     @strict
     def with_head(
         self, layers: Sequence[Layer], *, after: str | Layer, freeze: bool = False, seed: int | None = None
     ) -> "Model":
-        """A new model: a copy of this one as far as the layer `after`, and then these layers."""
-        state, model = self._usable_state(), Model.__new__(Model)
-        found = graft(state.network, self._name_of(after), layers, flag("freeze", freeze))
-        old = state.copies({name: state.weights[name] for name in found.kept})
-        model._start(found.built, seed, self.device, list(old.values()))
-        model._is_automatic = self._is_automatic
-        model._was_given_weights = bool(old) and bool(state.progress.step or self._was_given_weights)
-        model._base_legend = state.preprocessing if state.preprocessing.record else self._base_legend
-        if names := state.preprocessing.columns.get("inputs"):
-            model._state.preprocessing = Preprocessing(columns={"inputs": names})
-        return model
+        """Return a new model: a copy of this one's first layers, followed by new ones.
+
+        Args:
+            layers: The new layers, which are applied in turn.
+            after: The name or the object of the last layer to copy.
+            freeze: Whether the copied layers start frozen.
+            seed: The new model's seed.
+
+        Example:
+            >>> base = ad.Sequential([ad.Input((3,)), ad.Dense(4, name="hidden"), ad.Dense(1)])
+            >>> base.with_head([ad.Dense(2, "softmax")], after="hidden").predict(np.ones(3)).shape
+            (2,)
+        """
+        base = self._usable_state()
+        state = storage.with_head(base, base.name_of_layer(after), layers, flag("freeze", freeze), seed)
+        return Model.__new__(Model)._set_state(state, self._device_choice or self.device)
+
+    @property
+    def weights(self) -> list[Weight]:
+        """The model's own `Weight` objects, in the order of `get_weights`."""
+        return list(self._state.visible_weights)
 
     def get_weights(self) -> list[Array]:
-        """Copies of the weights, in Keras's order and layouts."""
+        """Return copies of the weights, in Keras's order and layouts."""
         return self._state.get_weights()
 
     @strict
     def set_weights(self, weights: Sequence[ArrayLike]) -> None:
-        """Replace every weight, or none if any is misshapen or not finite."""
-        untrained = self._shared_layers.untrained_models() if self._shared_layers else set()
-        initial = [model.get_weights() for model in untrained]
+        """Replace every weight, or none if any array is misshapen or not finite.
+
+        Args:
+            weights: An array for each weight, in the order of `get_weights`.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((1,)), ad.Dense(1)])
+            >>> model.set_weights([[[2.0]], [1.0]])
+            >>> model.predict([3.0])
+            array([7.], dtype=float32)
+        """
         self._state.set_weights(weights)
-        # A copy of some model's initial weights, as for another device, has not been trained.
-        is_copy = any(len(own) == len(weights) and all(map(np.array_equal, own, weights)) for own in initial)
-        self._was_given_weights = self._was_given_weights or not is_copy
-        self._own_the_weights(has_trained=not is_copy)
 
     def count_params(self) -> int:
-        """How many numbers the weights hold."""
+        """Return how many numbers the weights hold."""
         return self._state.network.parameter_count
 
     @strict
     def summary(self, *, print_fn: Callable[[str], object] | None = None) -> None:
-        """Print each layer's output shape and number of parameters."""
-        (print_fn or print)(text.summary(self._state.network))
+        """Print each layer's output shape and number of parameters, or pass that text to `print_fn`."""
+        (print_fn or print)(summary(self._state.network))
 
     @property
     def device(self) -> str:
@@ -540,91 +618,89 @@ class Model:
 
     @strict
     def to(self, device: str) -> Self:
-        """Move the model, with its training state, and return it."""
-        self._hold(storage.move(self._state, open_device(device)))
-        self._is_automatic = device == "auto"
-        return self
+        """Move the model, with its training state, to a device such as "cpu" or "cuda", and return it."""
+        target = open_device(device)
+        with self._state.store.exclusive():
+            self._state.move_to(target)
+        return self._set_state(self._state, device)
 
     @strict
-    def save(self, filepath: File, *, overwrite: bool = False) -> None:
-        """Write the model to one safetensors file. A failure leaves an earlier file intact.
+    def save(self, filepath: FilePath, *, overwrite: bool = False) -> None:
+        """Write the model and its pipeline to one safetensors file. A failure leaves an earlier file intact.
 
-        A file at `filepath` that is not an Adamas model is replaced only with `overwrite=True`.
+        Args:
+            filepath: Where to write it.
+            overwrite: Whether to replace a file that is not an Adamas model.
+
+        Example:
+            >>> ad.Sequential([ad.Input((3,)), ad.Dense(1)]).save("model.safetensors")
         """
-        storage.save(self._usable_state(), filepath, flag("overwrite", overwrite))
+        state = self._usable_state()
+        model_file.write(model_destination(filepath, flag("overwrite", overwrite)), state.contents())
 
     @strict
     def export(
         self,
-        filepath: File,
+        filepath: FilePath,
         *,
         preprocessing: bool = True,
         length: int | None = None,
         overwrite: bool = False,
     ) -> None:
-        """Write the model as ONNX, or as C with its header, by the suffix. The pipeline goes with it.
+        """Write the model as ONNX, or as C with its header.
 
-        `length` takes the place of a time axis of None. A file of another kind, or C that Adamas did not
-        write, is replaced only with `overwrite=True`.
+        Args:
+            filepath: Its suffix, .onnx or .c, chooses the format.
+            preprocessing: Whether the pipeline goes with it, so that the file takes raw columns.
+            length: The length to export a time axis of None with.
+            overwrite: Whether to replace a file of another kind, or C that Adamas did not write.
+
+        Example:
+            >>> ad.Sequential([ad.Input((3,)), ad.Dense(1)]).export("model.c")
         """
         preprocessing, overwrite = flag("preprocessing", preprocessing), flag("overwrite", overwrite)
-        storage.export(self._usable_state(), filepath, preprocessing, length, overwrite)
+        foreign.write(filepath, self._usable_state().contents(), preprocessing, length, overwrite)
 
-    def __getstate__(self) -> tuple[storage.Parcel, str, str | None, bool]:
-        device = "auto" if self._is_automatic else self.device
-        return storage.pack(self._state), device, self._untrained_layer, self._was_given_weights
+    def __getstate__(self) -> tuple[storage.PickledState, str]:
+        return storage.PickledState.of(self._state), self._device_choice or self.device
 
-    def __setstate__(self, pickled: tuple[storage.Parcel, str, str | None, bool]) -> None:
-        # A pickle of release 1084f54 has only the first two.
-        parcel, device, self._untrained_layer, self._was_given_weights = (*pickled, None, True)[:4]
-        self._hold(storage.unpack(parcel, open_device(device)))
-        self._is_automatic = device == "auto"
-
-    def _stepper(self, optimizer: Optimizer, data: Feed, asked: int | None, local_steps: int = 1) -> Stepper:
-        batch = inference.batch_for(data.objective.network, 32 if asked is None else asked, data.rows)
-        recipe = self._state, data.objective, optimizer, data.form, batch, data.ranks
-        return (
-            LocalStepper(*recipe, local_steps) if min(local_steps, data.ranks.count) > 1 else Stepper(*recipe)
-        )
-
-    def _name_of(self, layer: object) -> str:
-        name = layer if isinstance(layer, str) else next((n for own, n in self._layers if own is layer), None)
-        if name is None:
-            raise AdamasError(
-                f"{repr(layer)[:80]} is not one of the layers that this model was made of. "
-                "Give a layer's name, as summary() prints it."
-            )
-        return name
-
-    def _layer_names(self, layers: object) -> list[str]:
-        several = layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
-        return sorted(self._state.network.with_parts(map(self._name_of, several)))
-
-
-def _optimizer(given: str | Optimizer | None, usual: Optimizer | None) -> Optimizer:
-    return optimizers.resolve(usual or "adam" if given is None else given)
+    def __setstate__(self, pickled: tuple[storage.PickledState, str]) -> None:
+        state, device = pickled
+        self._set_state(state.on(open_device(device)), device)
 
 
 @final
 @strict
 class Sequential(Model):
-    """A model of layers applied in turn, after an `Input`."""
+    """A model whose layers are applied in turn.
+
+    Args:
+        layers: An `Input`, and then the layers.
+        seed: As for `Model`.
+        device: As for `Model`.
+
+    Example:
+        >>> ad.Sequential([ad.Input((4,)), ad.Dense(8, "relu"), ad.Dense(3, "softmax")]).count_params()
+        67
+    """
 
     def __init__(
         self, layers: Sequence[Value | Layer], *, seed: int | None = None, device: str = "auto"
     ) -> None:
-        self._start(stack(layers), seed, device)
+        self._set_state(storage.initialize(stack(layers), seed, open_device(device)), device)
 
 
 @strict
-def load(filepath: File, device: str = "auto") -> Model:
-    """Read a model that `save` wrote, or a .keras, .h5 or .onnx file. Nothing in the file is executed."""
-    model = Model.__new__(Model)
-    model._own_files.add(file_version(path := as_path(filepath, "a model file")))
-    model._hold(storage.load(filepath, open_device(device)))
-    state = model._state
-    model._was_given_weights = bool(state.default_losses or state.preprocessing.record) or not starts_as_one(
-        path
-    )
-    model._is_automatic = device == "auto"
-    return model
+def load(filepath: FilePath, device: str = "auto") -> Model:
+    """Read a model. Nothing in the file is executed.
+
+    Args:
+        filepath: A file from `Model.save`, a checkpoint, or a .keras, .h5 or .onnx file.
+        device: Where to put it, as for `Model`.
+
+    Example:
+        >>> ad.Sequential([ad.Input((3,)), ad.Dense(1)]).save("model.safetensors")
+        >>> ad.load("model.safetensors").count_params()
+        4
+    """
+    return Model.__new__(Model)._set_state(storage.load(filepath, open_device(device)), device)

@@ -24,7 +24,7 @@ def fit(x=x, y=y, model=model, **options):
     return model.fit(x, y, distributed=True, **usual | options)
 def at_step(number, action):
     from adamas.training import pacing, stepper
-    pacing._SECONDS, steps = 0, stepper.Stepper._steps  # So that each run is one step.
+    pacing.SECONDS_IN_A_RUN, steps = 0, stepper.Stepper._steps  # So that each run is one step.
     def watched(self, *arguments):
         if self.state.progress.step == number:
             action()

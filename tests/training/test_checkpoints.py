@@ -12,9 +12,9 @@ from hypothesis import given, settings, strategies as st
 import adamas as ad
 from adamas.training import pacing
 from adamas.training.checkpoints import resuming
-from tests.formats.test_model_file import opened, places, rewrite
 from tests.support import long_run, processes
 from tests.support.long_run import EPOCHS, STEPS
+from tests.support.model_files import opened, places, rewrite
 from tests.support.networks import classifier, cnn, identity, points, same_weights
 from tests.training.test_interruption import _default_handlers, signal_during_run  # noqa: F401
 
@@ -82,11 +82,12 @@ def test_a_process_killed_at_random_moments_ends_with_the_same_bits(path, unbrok
     """A moment is a count of calls of built-in functions, so it may fall anywhere, even inside a save."""
     script = """
         import os, pickle, signal, sys
-        from adamas.training import fit, pacing, resuming
+        from adamas.training import fit, pacing
+        from adamas.training.checkpoints import resuming
         from tests.support import long_run
 
-        pacing._SECONDS, resuming._SECONDS, resuming._MOST_SHARE = 0, 0, 1e9
-        calls, real = 0, fit.Fit.run
+        pacing.SECONDS_IN_A_RUN, resuming.SECONDS_BETWEEN, resuming._MAX_SHARE = 0, 0, 1e9
+        calls, real = 0, fit._FitLoop.run
 
         def count(frame, event, _):
             global calls
@@ -94,7 +95,7 @@ def test_a_process_killed_at_random_moments_ends_with_the_same_bits(path, unbrok
             if calls == {moment}:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        fit.Fit.run = lambda *arguments: sys.setprofile(count) or real(*arguments)
+        fit._FitLoop.run = lambda *arguments: sys.setprofile(count) or real(*arguments)
         result = long_run.fit(checkpoint={path!r}, resume=True)
         sys.setprofile(None)
         print(calls)
@@ -224,14 +225,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_the_trained_model(path, unbr
             ad.AdamasError, match=r"No space left on device\. Any earlier file there is unchanged\.$"
         ):
             long_run.fit(model := classifier(), checkpoint=path, resume=True)
-    assert model._state.progress.step == 3 * STEPS
+    assert model._state.step == 3 * STEPS
     assert_same_run(long_run.fit(checkpoint=path, resume=True), unbroken, path)
 
 
 def test_weights_that_diverge_never_reach_the_checkpoint(path, monkeypatch):
-    monkeypatch.setattr(pacing, "_SECONDS", 0)
-    monkeypatch.setattr(resuming, "_SECONDS", 0)
-    monkeypatch.setattr(resuming, "_MOST_SHARE", 1e9)
+    monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
+    monkeypatch.setattr(resuming, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(resuming, "_MAX_SHARE", 1e9)
     options = {"loss": "mae", "optimizer": ad.SGD(1e30), "shuffle": False, "verbose": False}
     with pytest.raises(ad.DivergenceError, match="no longer finite after step 2"):
         identity().fit([0, 1e10, 0], [1, 0, 0], 1, checkpoint=path, **options)
@@ -255,7 +256,7 @@ def halfway(tmp_path_factory):
         real, calls = resuming.Checkpoints.write, iter(range(2 * STEPS + 3))
         patch.setattr(resuming.Checkpoints, "write", lambda *a: next(calls, None) is None or real(*a))
         patch.setattr(resuming.Checkpoints, "is_due", True)
-        patch.setattr(pacing, "_SECONDS", 0)
+        patch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
         model, _ = long_run.fit(checkpoint=path, epochs=3)
     assert opened(path)[0]["model"]["training"]["rows_done"] == 20
     return path, path.read_bytes(), model

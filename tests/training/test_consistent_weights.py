@@ -29,7 +29,7 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _frequent_switches(monkeypatch):
     """Threads change places often, and every batch is a run of its own."""
-    monkeypatch.setattr(pacing, "_SECONDS", 0)
+    monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
     monkeypatch.setattr(pacing, "_SURELY_QUICK", 0)
     usual = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)

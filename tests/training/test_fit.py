@@ -90,7 +90,7 @@ def test_two_fits_give_the_same_bits_as_one_and_the_second_compiles_nothing(monk
 def test_results_do_not_depend_on_how_time_cuts_an_epoch(monkeypatch):
     usual, stepwise = classifier(), classifier()
     history = usual.fit(*points(500), 8, 2, False)
-    monkeypatch.setattr(pacing, "_SECONDS", 0)
+    monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
     assert stepwise.fit(*points(500), 8, 2, False) == history
     assert same_weights(usual, stepwise)
 
@@ -210,9 +210,9 @@ def test_a_weight_that_overflows_in_the_last_step_is_divergence():
 
 
 def test_divergence_goes_back_only_as_far_as_the_last_snapshot(monkeypatch):
-    monkeypatch.setattr(snapshot, "_SECONDS", 0)
+    monkeypatch.setattr(snapshot, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(snapshot, "_MOST_SHARE", 1e9)
-    monkeypatch.setattr(pacing, "_SECONDS", 0)
+    monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
     model = identity()
     with pytest.raises(ad.DivergenceError, match=r"at step 4.* after step 3"):
         model.fit(

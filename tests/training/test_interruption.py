@@ -17,7 +17,7 @@ def signal_during_run(monkeypatch, number, run):
         if len(calls) == run:
             signal.raise_signal(number)
 
-    monkeypatch.setattr(pacing, "_SECONDS", 0)
+    monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
     monkeypatch.setattr(CpuProgram, "run", interrupted)
     return calls
 

@@ -1,37 +1,255 @@
-"""Answering rows: a few in one crossing into generated code, and any number through the device's program."""
+"""Predicting from arrays: a few rows in one call of generated code, and any number by a compiled step.
+
+That *fast path* (`devices/cpu/fast_predict.py`) runs the compiled step's own program. It declines any call
+that it cannot vouch for, and the slow path here then answers it or explains the mistake.
+"""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
+from adamas.compiler.plan import Computation
 from adamas.data.numbers import check_out, numeric
-from adamas.devices.base import Array, Program, require_on_host
+from adamas.devices.base import Array, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError, reporting_exhaustion
-from adamas.graph.value import UNKNOWN, Shape
+from adamas.graph import ops, primitives
+from adamas.graph.value import ROWS, UNKNOWN, Shape
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
-from adamas.training import steps
-from adamas.training.evaluation import USUAL_BATCH, batch_for
+from adamas.nn.weight_store import Pin, WeightStore
+from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
+from adamas.training.evaluation import DEFAULT_BATCH, batch_size_for
+from adamas.training.forward import trace_inference
 from adamas.training.inputs.indices import index_limits
-from adamas.training.inputs.ports import for_each, inputs_of
-from adamas.training.inputs.spec import InputSpec, forms_of, named_inputs
+from adamas.training.inputs.ports import check_inputs, per_port
+from adamas.training.inputs.spec import InputSpec, named_inputs, row_types
+from adamas.training.model_state import ModelState
 from adamas.training.pacing import Pace
-from adamas.training.state import State
-from adamas.training.steps import named_results
-from adamas.training.weight_versions import PinnedWeights
 
 # A network within all three is small: it compiles quickly, and one row of it is not worth sending to a GPU.
-_MOST_PARAMETERS = 1_000_000
-_MOST_ACTIVATIONS = 65_536
-_MOST_OPS = 300
-_MOST_GATES = 8
+_MAX_SMALL_PARAMETERS = 1_000_000
+_MAX_SMALL_ACTIVATIONS = 65_536
+_MAX_SMALL_OPS = 300
+_MAX_FAST_PATHS = 8
 
-Gate = Callable[..., Any]
+FastPath = Callable[..., Any]
+
+
+def prediction_step(state: ModelState, network: Network, spec: InputSpec, batch: int) -> CompiledStep:
+    """Return the compiled step that computes the outputs of a network which has the model's weights."""
+
+    def build() -> CompiledStep:
+        trace = Trace()
+        return CompiledStep(
+            trace, trace_prediction(trace, state, network, spec, batch), state.device, state.programs
+        )
+
+    return state.compiled(("predict", network.outputs, spec, batch), build)
+
+
+def trace_prediction(
+    trace: Trace, state: ModelState, network: Network, spec: InputSpec, batch: int
+) -> Computation:
+    outputs = [port.value for port in network.outputs]
+    inputs = zip(network.inputs, spec.inputs, strict=True)
+    if floats := [port.value for port, (_, dtype) in inputs if dtype.startswith("float")]:
+        # This is NaN for a row with any NaN or infinity, which a tanh or a stride could otherwise hide.
+        poison = reduce(add, (ops.sum(primitives.reshape(x * 0, (ROWS, x.size)), axis=1) for x in floats))
+        outputs = [y + primitives.reshape(poison, (ROWS, *(1,) * (y.ndim - 1))) for y in outputs]
+    return trace.computation(named_results(trace_inference(trace, state, network, spec, outputs)), batch)
+
+
+class Predictor:
+    """Predicts with a model's weights, and follows them when they move."""
+
+    def __init__(self, state: ModelState, derive: Callable[[Network], Network] | None = None) -> None:
+        """`derive` makes another network to run of the model's own, as `model.step` needs."""
+        self._state, self._derive = state, derive
+        self.quick: Callable[[Any, Any], Any] = _decline
+        """The fast path, from `x` and `out` to the output or a list of them. It returns None to decline."""
+        self._paths = _FastPaths(state, derive)
+
+    @property
+    def network(self) -> Network:
+        return self._current_paths().network
+
+    def _current_paths(self) -> "_FastPaths":
+        if self._paths.store is not self._state.store:
+            self.quick = _decline
+            self._paths = _FastPaths(self._state, self._derive)
+        return self._paths
+
+    def prepare(self, *, only_if_small: bool) -> None:
+        """Compile now, so that the first answer is as quick as the rest."""
+        paths = self._current_paths()
+        if paths.store.allows_fast_path and (not only_if_small or _is_small(paths.network)):
+            self._use_fast_path(paths, paths.network)
+
+    def pinned(self, batch_size: int | None) -> Callable[[Any], list[Array]]:
+        """Return a function for the parts of one prediction, which all get the weights as they are now."""
+        store = self._state.store
+        return partial(self, batch_size=batch_size, out=None, pins={store: store.pin()})
+
+    @reporting_exhaustion
+    def __call__(
+        self, given: Any, batch_size: int | None, out: Any, pins: dict[WeightStore, Pin] | None = None
+    ) -> list[Array]:
+        """Return an array for each output."""
+        paths = self._current_paths()
+        is_list = type(given) in (list, tuple) and given and not isinstance(given[0], np.ndarray)
+        if is_list and len(paths.network.inputs) == 1 and batch_size is None and pins is None:
+            given = numeric("x", given)
+            if (result := self.quick(given, out)) is not None:
+                return result if type(result) is list else [result]
+        network, x, is_bare = check_inputs(paths.network, given)
+        rows, ports = len(x[0]), network.outputs
+        batch = batch_size_for(network, batch_size, rows)
+        shapes = [(rows, *port.value.shape[1:]) for port in ports]
+        final_shapes = [shape[1:] for shape in shapes] if is_bare else shapes
+        outs = [out] * len(ports) if out is None or len(ports) == 1 else per_port("out", out, ports)
+        if out is not None:
+            _check_outs(outs, final_shapes)
+        y = [_writable_array(each, shape, x) for each, shape in zip(outs, shapes, strict=True)]
+        if rows and not self._run_fast_path(paths, network, x, y, pins):
+            self._run_step(network, x, y, batch, pins)
+        if out is None:
+            return [array.reshape(shape) for array, shape in zip(y, final_shapes, strict=True)]
+        for each, array in zip(outs, y, strict=True):
+            if not np.may_share_memory(each, array):
+                each[...] = array.reshape(each.shape)
+        return outs
+
+    def _run_fast_path(
+        self,
+        paths: "_FastPaths",
+        network: Network,
+        x: tuple[Array, ...],
+        y: list[Array],
+        pins: dict[WeightStore, Pin] | None,
+    ) -> bool:
+        """Answer a few rows through the fast path, so that they need no program for their own type."""
+        if len(x[0]) > (1 if paths.host_copy else DEFAULT_BATCH):
+            return False
+        fast_path = self._use_fast_path(paths, network)
+        if fast_path is None:
+            return False
+        with np.errstate(over="ignore"):
+            x = tuple(np.asarray(array, np.float32) for array in x)
+        if paths.host_copy:
+            paths.host_copy.refresh()
+        if fast_path(*x, *y) is None:
+            return False
+        # The fast path reads the newest version, which may be later than the pinned one.
+        return pins is None or all(pin.version == paths.store.version for pin in pins.values())
+
+    def _run_step(
+        self,
+        network: Network,
+        x: tuple[Array, ...],
+        y: list[Array],
+        batch: int,
+        pins: dict[WeightStore, Pin] | None,
+    ) -> None:
+        step = prediction_step(self._state, network, InputSpec(row_types(x)), batch)
+        arrays, store = named_inputs(x) | named_results(y), self._state.store
+        pins = pins or {store: store.pin()}
+        for run in Pace(batch, work=step.program.work).runs(0, len(x[0])):
+            step.run({name: array[run] for name, array in arrays.items()}, run.stop - run.start, pins)
+
+    def _use_fast_path(self, paths: "_FastPaths", network: Network) -> FastPath | None:
+        """Return the fast path for this network's lengths, and have the next call try it first."""
+        fast_path = paths.get(network)
+        if fast_path:
+            self.quick = _taking_lists(fast_path, len(network.inputs), len(network.outputs))
+        return fast_path
+
+
+class _FastPaths:
+    """The fast paths on one store of weights. A network of sequences has one for each length."""
+
+    def __init__(self, state: ModelState, derive: Callable[[Network], Network] | None) -> None:
+        self._state, self.store = state, state.store
+        self.network = derive(state.network) if derive else state.network
+        self.host_copy = None if self.store.device.name == "cpu" else _HostCopy(self.store)
+        self._by_shapes: RecentItems[FastPath | None] = RecentItems(_MAX_FAST_PATHS)
+
+    def get(self, network: Network) -> FastPath | None:
+        shapes = tuple(port.value.shape[1:] for port in network.inputs)
+        try:
+            return self._by_shapes[shapes]
+        except KeyError:
+            fast_path = None
+            with suppress(AdamasError):  # The step for the rows that come may fit, or else will say why not.
+                fast_path = self._build(network, shapes)
+            self._by_shapes[shapes] = fast_path
+            return fast_path
+
+    def _build(self, network: Network, shapes: tuple[Shape, ...]) -> FastPath | None:
+        # These load LLVM, which merely importing a model should not wait for.
+        from adamas.devices.cpu import builtins
+        from adamas.devices.cpu.device import CpuDevice
+        from adamas.devices.cpu.fast_predict import RowSpec, build_fast_predict
+        from adamas.devices.cpu.program import CpuProgram
+
+        state, store, copy = self._state, self.store, self.host_copy
+        if not builtins.AVAILABLE or (copy and not _is_small(network)):
+            return None
+        spec = InputSpec(tuple((shape, "float32") for shape in shapes))
+        batch = batch_size_for(network, None, 1)
+        limits = named_inputs([*zip(shapes, index_limits(network), strict=True)])
+        inputs = [RowSpec(name, shape, limit) for name, (shape, limit) in limits.items()]
+        outputs = [
+            RowSpec(name, port.value.shape[1:]) for name, port in named_results(network.outputs).items()
+        ]
+        if copy:
+            trace = Trace()
+            with building:
+                program = CpuDevice().build(trace_prediction(trace, state, network, spec, batch))
+            arrays = copy.arrays()
+            weights = {name: arrays[weight.index] for weight, name in trace.names.items()}
+            return build_fast_predict(
+                program, inputs, outputs, weights, (store.clock, copy.clock), max_rows=1
+            )
+        step = prediction_step(state, network, spec, batch)
+        if not isinstance(step.program, CpuProgram):  # Another thread has just moved the model.
+            return None
+        weights = {name: store.memory[weight.index] for name, weight in step.weights.items()}
+        return build_fast_predict(step.program, inputs, outputs, weights, (store.clock, store.readable_clock))
+
+
+class _HostCopy:
+    """A copy of weights that are on another device, with which the CPU answers single rows."""
+
+    def __init__(self, store: WeightStore) -> None:
+        self._store = store
+        self._arrays: list[Array] = []
+        self.clock = np.full(1, -1, np.int64)
+        """The version that the arrays hold."""
+
+    def arrays(self) -> list[Array]:
+        with self._store.locked():
+            if not self._arrays:
+                self._arrays = [np.zeros(memory.shape, np.float32) for memory in self._store.memory]
+            self.refresh()
+            return self._arrays
+
+    def refresh(self) -> None:
+        store = self._store
+        if store.version == self.clock[0]:
+            return
+        with store.locked():
+            version = store.version
+            if version != self.clock[0]:
+                self.clock[0] = -1  # A fast path that is running on another thread then discards its result.
+                for array, memory in zip(self._arrays, store.memory, strict=True):
+                    array[...] = store.device.read(memory)
+                self.clock[0] = version
 
 
 def _decline(x: object, out: object) -> None:
@@ -39,180 +257,42 @@ def _decline(x: object, out: object) -> None:
 
 
 def _is_small(network: Network) -> bool:
-    if network.parameter_count > _MOST_PARAMETERS:
+    if network.parameter_count > _MAX_SMALL_PARAMETERS:
         return False
     values = topological(port.value for port in (*network.inputs, *network.outputs))
     sizes = [value.size for value in values if value.has_rows]
-    return len(values) <= _MOST_OPS and UNKNOWN not in sizes and max(sizes) <= _MOST_ACTIVATIONS
+    return len(values) <= _MAX_SMALL_OPS and UNKNOWN not in sizes and max(sizes) <= _MAX_SMALL_ACTIVATIONS
 
 
-class Predictor:
-    """For a network that has a state's weights."""
-
-    def __init__(self, state: State, network: Network, purpose: str = "predict") -> None:
-        self._state, self._network, self._purpose = state, network, purpose
-        self.quick: Callable[[Any, Any], Any] = _decline
-        """From `x` and `out` to the output, or a list of several. None means: call the predictor itself."""
-        self._gates: dict[tuple[Shape, ...], Gate | None] = {}
-        self._copy = None if state.device.name == "cpu" else _HostCopy(state)
-
-    def prepare(self, *, if_small: bool) -> None:
-        """Compile now, so that the first answer is as quick as the rest."""
-        if not if_small or _is_small(self._network):
-            self._gate(self._network)
-
-    def pinned(self, batch_size: int | None) -> Callable[[Any], list[Array]]:
-        """A function for the parts of one prediction, which all get the weights as they are now."""
-        return partial(self, batch_size=batch_size, out=None, weights=self._state.pinned())
-
-    @reporting_exhaustion
-    def __call__(
-        self, given: Any, batch_size: int | None, out: Any, weights: PinnedWeights | None = None
-    ) -> list[Array]:
-        """An array for each output."""
-        is_list = type(given) in (list, tuple) and given and not isinstance(given[0], np.ndarray)
-        if is_list and len(self._network.inputs) == 1 and batch_size is None and weights is None:
-            given = numeric("x", given)
-            if (found := self.quick(given, out)) is not None:
-                return found if type(found) is list else [found]
-        network, x, is_bare = inputs_of(self._network, given)
-        rows, ports = len(x[0]), network.outputs
-        batch = batch_for(network, batch_size, rows)
-        shapes = [(rows, *port.value.shape[1:]) for port in ports]
-        outs = [out] * len(ports) if out is None or len(ports) == 1 else for_each("out", out, ports)
-        if out is not None:
-            for number, (each, shape) in enumerate(zip(outs, shapes, strict=True)):
-                check_out(each, shape[is_bare:])
-                if any(np.shares_memory(each, other) for other in outs[:number]):
-                    raise AdamasError("Two arrays in out share memory. Give each output its own.")
-        y = [_room(each, shape, x) for each, shape in zip(outs, shapes, strict=True)]
-        if rows:
-            self._run(network, x, y, batch, weights)
-        if out is None:
-            return [array.reshape(array.shape[is_bare:]) for array in y]
-        for each, array in zip(outs, y, strict=True):
-            if not np.may_share_memory(each, array):
-                each[...] = array.reshape(each.shape)
-        return outs
-
-    def program(self, network: Network, x: tuple[Array, ...], batch: int) -> Program:
-        return self._program(network, InputSpec(forms_of(x)), batch)
-
-    def _program(self, network: Network, form: InputSpec, batch: int) -> Program:
-        return self._state.program(
-            (self._purpose, network.outputs, form, batch), lambda: steps.predicting(network, form, batch)
-        )
-
-    def _run(
-        self,
-        network: Network,
-        x: tuple[Array, ...],
-        y: list[Array],
-        batch: int,
-        weights: PinnedWeights | None,
-    ) -> None:
-        state, rows = self._state, len(x[0])
-        if rows <= (1 if self._copy else USUAL_BATCH) and (gate := self._gate(network)):
-            with np.errstate(over="ignore"):  # So a few rows of any type need no program of their own.
-                x = tuple(np.asarray(array, np.float32) for array in x)
-            if self._copy:
-                self._copy.refresh()
-            # The gate reads the newest version, which may be later than the pinned one.
-            if gate(*x, *y) is not None and (weights is None or weights.version == state.version):
-                return
-        program, arrays = self.program(network, x, batch), named_inputs(x) | named_results(y)
-        weights = weights or state.pinned()
-        for run in Pace(batch, work=program.work).runs(0, rows):
-            part = {name: array[run] for name, array in arrays.items()}
-            weights.run(program, part, run.stop - run.start)
-
-    def _gate(self, network: Network) -> Gate | None:
-        """It becomes the quick one, which matters where there is one for each length of sequence."""
-        rows = tuple(port.value.shape[1:] for port in network.inputs)
-        try:
-            gate = self._gates[rows]
-        except KeyError:
-            gate = None
-            # The program for the rows that come may fit, or else will say why not.
-            with suppress(AdamasError):
-                gate = self._open(network, rows)
-            self._gates = dict([*self._gates.items(), (rows, gate)][-_MOST_GATES:])
-        if gate:
-            self.quick = _spread(gate, len(network.inputs), len(network.outputs))
-        return gate
-
-    def _open(self, network: Network, rows: tuple[Shape, ...]) -> Gate | None:
-        # These load LLVM, which merely importing a model should not wait for.
-        from adamas.devices.cpu import builtins
-        from adamas.devices.cpu.device import CpuDevice
-        from adamas.devices.cpu.gate import Way, open_gate
-        from adamas.devices.cpu.program import CpuProgram
-
-        state, copy = self._state, self._copy
-        if not builtins.AVAILABLE or (copy and not _is_small(network)):
-            return None
-        form, batch = InputSpec(tuple((row, "float32") for row in rows)), batch_for(network, None, 1)
-        with building:
-            program = (
-                CpuDevice().build(steps.predicting(network, form, batch))
-                if copy
-                else self._program(network, form, batch)
-            )
-        assert isinstance(program, CpuProgram)
-        inputs = [
-            Way(name, *way)
-            for name, way in named_inputs([*zip(rows, index_limits(network), strict=True)]).items()
-        ]
-        outputs = [Way(name, port.value.shape[1:]) for name, port in named_results(network.outputs).items()]
-        if copy:
-            return open_gate(program, inputs, outputs, copy.weights(), (state.clock, copy.clock), most_rows=1)
-        return open_gate(program, inputs, outputs, state.weights, (state.clock, state.readable_clock))
-
-
-class _HostCopy:
-    """The weights of a model on another device."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._weights: dict[str, Array] = {}
-        self.clock = np.full(1, -1, np.int64)
-
-    def weights(self) -> dict[str, Array]:
-        with self._state.whole:
-            if not self._weights:
-                self._weights = {
-                    n: np.zeros(held.shape, np.float32) for n, held in self._state.weights.items()
-                }
-            self.refresh()
-            return self._weights
-
-    def refresh(self) -> None:
-        state = self._state
-        if state.version == self.clock[0]:
-            return
-        with state.whole:
-            if (version := state.version) != self.clock[0]:
-                self.clock[0] = -1  # A gate that is running on another thread then discards its result.
-                for name, array in self._weights.items():
-                    array[...] = state.device.read(state.weights[name])
-                self.clock[0] = version
-
-
-def _spread(gate: Gate, inputs: int, outputs: int) -> Callable[[Any, Any], Any]:
+def _taking_lists(fast_path: FastPath, inputs: int, outputs: int) -> Callable[[Any, Any], Any]:
+    """Adapt a fast path, which takes each array as an argument, to `x` and `out` that may be lists."""
     if inputs == outputs == 1:
-        return gate
-    fresh = (None,) * outputs
+        return fast_path
+    no_outs = (None,) * outputs
 
     def quick(x: Any, out: Any) -> Any:
-        x, outs = (x,) if inputs == 1 else x, fresh if out is None else (out,) if outputs == 1 else out
-        fits = type(x) in (list, tuple) and type(outs) in (list, tuple) and len(x) == inputs
-        return gate(*x, *outs) if fits and (out is None or not any(each is None for each in outs)) else None
+        if inputs == 1:
+            x = (x,)
+        if out is None:
+            out = no_outs
+        elif outputs == 1:
+            out = (out,)
+        elif type(out) not in (list, tuple) or any(each is None for each in out):
+            return None
+        return fast_path(*x, *out) if type(x) in (list, tuple) and len(x) == inputs else None
 
     return quick
 
 
-def _room(out: Array | None, shape: Shape, x: tuple[Array, ...]) -> Array:
-    """`out` itself, if a program can write there."""
+def _check_outs(outs: list[Any], shapes: list[Shape]) -> None:
+    for number, (out, shape) in enumerate(zip(outs, shapes, strict=True)):
+        check_out(out, shape)
+        if any(np.shares_memory(out, other) for other in outs[:number]):
+            raise AdamasError("Two arrays in out share memory. Give each output its own.")
+
+
+def _writable_array(out: Array | None, shape: Shape, x: tuple[Array, ...]) -> Array:
+    """Return `out` itself if a program can write there, and else a new array."""
     if (
         out is not None
         and out.dtype == np.float32

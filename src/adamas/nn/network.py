@@ -105,6 +105,11 @@ class Network:
         return max(value.size for value in (*(port.value for port in self.inputs), *self.values))
 
     @property
+    def layer_names(self) -> list[str]:
+        """Each layer's name once, though it may have been called several times."""
+        return list(dict.fromkeys(layer.name for layer in self.layers))
+
+    @property
     def visible(self) -> tuple[WeightSpec, ...]:
         """The weights that users see."""
         return tuple(weight for weight in self.weights if weight.role is not Role.HIDDEN)

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adamas.graph.value import Value
+from adamas.nn.weights import Weight
 
 _MISSING = object()
 _OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
@@ -30,13 +31,14 @@ _METADATA = frozenset({"shape", "ndim", "size", "dtype"})
 
 
 class Captures:
-    """What these functions can read from outside their arguments, as it is now.
+    """A record of what some functions can read from outside their arguments.
 
     Make it after tracing, since a function may change its own captures, as one that counts its calls does.
+    A weight counts by its identity alone, since a program reads its present value.
     """
 
     def __init__(self, functions: Iterable[object], *, passed_to: object = None) -> None:
-        """With `passed_to`, `functions` are that function's static arguments, and may be any objects."""
+        """If `passed_to` is a function, `functions` are its static arguments, and may be any objects."""
         self._checks: list[Callable[[], bool]] = []
         self._seen: dict[tuple[int, frozenset[str]], object] = {}
         self._arrays: set[int] = set()
@@ -51,14 +53,14 @@ class Captures:
         return False
 
     def _watch(self, read: Callable[[], object], attributes: frozenset[str], *, follow: bool = True) -> None:
-        """`read` must keep giving the same object. To `follow` it is to watch its contents too."""
+        """Check that `read` keeps returning the same object. With `follow`, watch its contents too."""
         value = read()
         self._checks.append(lambda: read() is value)
         if follow:
             self._pending.append((value, attributes))
 
     def _visit(self, value: Any, attributes: frozenset[str]) -> None:
-        """`attributes` are those that the function which reaches this value names."""
+        """Watch a value's items, and those of its `attributes` that the function using it names."""
         kind = type(value)
         if kind in _SCALARS or value is _MISSING or (id(value), attributes) in self._seen:
             return
@@ -178,13 +180,13 @@ def _contents(cell: CellType) -> object:
 
 
 def _bytes_of(array: Any) -> Any:
-    """A view where the array is contiguous, so that comparing it copies nothing."""
+    """Return the array's bytes, as a view if it is contiguous, so that comparing them copies nothing."""
     flat = np.asarray(array).ravel("K")
     return flat.tobytes() if flat.dtype.hasobject else flat.view(np.uint8).data
 
 
 def _is_array(value: object) -> bool:
-    return hasattr(type(value), "__array__") and not isinstance(value, Value | np.generic)
+    return hasattr(type(value), "__array__") and not isinstance(value, Value | Weight | np.generic)
 
 
 def _is_installed(code: CodeType | None) -> bool:

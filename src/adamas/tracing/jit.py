@@ -1,272 +1,283 @@
-"""`jit` and `grad`: a function of ops is called with stand-ins, and what it did becomes a program."""
+"""`jit`: calling a user's function once with placeholders, and running what it did as a compiled step."""
 
-import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, wraps
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from adamas.arguments import strict, whole_numbers
+from adamas.arguments import strict
 from adamas.compiler.plan import Computation
+from adamas.data.numbers import numeric
 from adamas.devices.base import Memory, Program
-from adamas.devices.cache import building
-from adamas.devices.eager import Strided, dense
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
-from adamas.graph.gradients import gradients
-from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe, parameter
-from adamas.graph.walk import substitute, topological
-from adamas.nn.user_code import trace
-from adamas.tracing import trees
+from adamas.graph.value import CAPTURE, Shape, Value, as_value
+from adamas.nn import user_code
+from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.captures import Captures
-from adamas.tracing.eager_context import EagerContext, eager_context_on, outside_user_code
-from adamas.tracing.tensors import Tensor, eager_context_for, view_on, wrap
+from adamas.tracing.eager_context import (
+    EagerContext,
+    eager_context_for,
+    eager_context_on,
+    outside_user_code,
+    view_on,
+)
+from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
+from adamas.tracing.tensors import Tensor, wrap
+from adamas.tracing.trees import flatten, leaves_of, map_leaves
 
-_MOST_PROGRAMS = 32
-_serials = itertools.count()
+_MAX_VERSIONS = 32
+_FLOAT32 = np.dtype(np.float32)
+_programs: RecentItems[Program] = RecentItems(_MAX_VERSIONS)
+"""Functions that trace to the same graph share a program, as the calls of one `grad` do."""
 
 
 @strict
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` as fused kernels, compiled for each new set of shapes.
+    """Compile a function of ops, models and weights into fused kernels, for each new set of shapes.
 
-    Arrays, tensors and floats may change from call to call. Any other argument is a setting, for each value
-    of which it is traced again. It is also traced again when a global or closure variable that it names
-    has changed. That compiles again for a number, so pass numbers that change often as arguments.
+    The function is called once with placeholders. It may call models, read and assign weights, and call
+    `Trainer.minimize`. Those effects happen at every call of the result, in the order that they were written.
+
+    Args:
+        function: Its arguments and results may be nested in tuples, lists and dictionaries. Arrays, tensors
+            and floats may change from call to call. Any other argument is static: each new value of it traces
+            the function again, as does a change in a global or closure variable that the function names.
+
+    Returns:
+        A function with the same arguments. It returns tensors if any argument is one, and else NumPy arrays.
+
+    Example:
+        >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)], seed=0)
+        >>> trainer = ad.Trainer(model, ad.SGD(0.1))
+        >>> @ad.jit
+        ... def step(x, y):
+        ...     loss = ((model(x) - y) ** 2).mean()
+        ...     trainer.minimize(loss)
+        ...     return loss
+        >>> x, y = np.eye(3), np.ones((3, 1))
+        >>> bool(step(x, y) > step(x, y))
+        True
     """
-    _check_callable("jit", function)
-    traced: dict[Hashable, tuple[_Traced, Captures]] = {}
+    check_callable("jit", function)
+    versions: RecentItems[tuple[TracedFunction, Captures]] = RecentItems(_MAX_VERSIONS)
     captures = Captures([])
 
     @wraps(function)
     def compiled(*args: Any, **kwargs: Any) -> Any:
         nonlocal captures
-        if _is_being_traced(args, kwargs):
-            args, kwargs = trees.mapped(_as_stand_in, (args, kwargs))
+        arguments = Arguments(args, kwargs)
+        if arguments.are_traced:
+            args, kwargs = map_leaves(as_traced, (args, kwargs))
             return function(*args, **kwargs)
-        call = _Call(args, kwargs)
         if captures.have_changed():
-            traced.clear()
-        if (found := traced.get(key := call.key)) is None or found[1].have_changed():
-            if len(traced) >= _MOST_PROGRAMS:
-                traced.clear()
-            found = traced[key] = (
-                call.traced(function, keep=True),
-                Captures(call.settings, passed_to=function),
-            )
+            versions.clear()
+        key = arguments.key()
+        version = versions.get(key)
+        if version is None or not version[0].step.is_current or version[1].have_changed():
+            traced = TracedFunction(function, arguments)
+            version = versions[key] = traced, Captures(arguments.static, passed_to=function)
             captures = Captures([function])
-        return call.run(found[0])
+        return version[0].run(arguments)
 
     return compiled
 
 
-@strict
-def grad(
-    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, with_value: bool = False
-) -> Callable[..., Any]:
-    """A function that gives the gradient of `function`'s one number, with respect to an argument or several.
-
-    `with_value` makes it give `(value, gradient)`. It is traced at every call, unless it is inside `jit`.
-    """
-    _check_callable("grad", function)
-    numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
-    if not numbers or not whole_numbers(numbers) or min(numbers) < 0 or len(set(numbers)) < len(numbers):
-        raise AdamasError(f"argnums must be an argument's place, or several, but is {argnums!r}.")
-
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        # Each stand-in is a new parameter, so that nothing else which equals it is differentiated too.
-        serial, actual = next(_serials), []
-
-        def stand_in(leaf: object) -> Value:
-            actual.append(value := as_float(leaf))
-            return parameter(f"variable {serial} {len(actual)}", value.shape)
-
-        own = [
-            trees.mapped(stand_in, each) if number in numbers else each for number, each in enumerate(args)
-        ]
-        result = function(*own, **kwargs)
-        if isinstance(result, list | tuple | dict) or result is None or as_value(result).shape != ():
-            got = (
-                f"shape {describe(result.shape)}"
-                if isinstance(result, Value)
-                else f"a {type(result).__name__}"
-            )
-            raise AdamasError(f"grad needs a function that gives one number, but it gave {got}. Sum it.")
-        variables = [leaf for each in sorted(numbers) for leaf in trees.leaves(own[each])]
-        value, *slopes = _slopes(as_float(result), variables, actual)
-        by_name = {variable.attrs["name"]: slope for variable, slope in zip(variables, slopes, strict=True)}
-        found = tuple(trees.mapped(lambda leaf: by_name[leaf.attrs["name"]], own[each]) for each in numbers)
-        gradient = found if isinstance(argnums, Sequence) else found[0]
-        return (value, gradient) if with_value else gradient
-
-    @wraps(function)
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        if max(numbers) >= len(args):
-            raise AdamasError(
-                f"The gradient is by argument {max(numbers)}, but only {len(args)} came by position."
-            )
-        if _is_being_traced(args, kwargs):
-            args, kwargs = trees.mapped(_as_stand_in, (args, kwargs))
-            return differentiated(*args, **kwargs)
-        floats = [trees.mapped(_as_float, each) if n in numbers else each for n, each in enumerate(args)]
-        call = _Call(tuple(floats), kwargs)
-        return call.run(call.traced(wraps(function)(differentiated), keep=False))
-
-    return compiled
-
-
-@outside_user_code
-def _slopes(result: Value, variables: list[Value], actual: list[Value]) -> list[Value]:
-    (result,) = expand([result], training=False)
-    return substitute([result, *gradients(result, variables)], dict(zip(variables, actual, strict=True)))
-
-
-def _check_callable(name: str, function: object) -> None:
+def check_callable(name: str, function: object) -> None:
     if not callable(function):
         raise AdamasError(f"{name} takes a function, but got a {type(function).__name__}.")
 
 
-def _is_being_traced(*given: object) -> bool:
-    return CAPTURE.get() is not None or any(isinstance(leaf, Value) for leaf in trees.leaves(given))
-
-
 def _is_array(leaf: object) -> bool:
-    is_setting = isinstance(leaf, Value | np.integer | np.bool_ | str | type)
-    return not is_setting and (isinstance(leaf, float | list) or hasattr(leaf, "__array__"))
+    if isinstance(leaf, Value | Weight | np.integer | np.bool_ | str | type):
+        return False
+    return isinstance(leaf, float | list) or hasattr(leaf, "__array__")
 
 
-def _as_stand_in(leaf: object) -> object:
+def as_traced(leaf: object) -> object:
+    """Return an argument of a function that is called while another is being traced."""
     return as_value(leaf) if _is_array(leaf) else leaf
 
 
-def _as_float(leaf: Any) -> object:
-    return float(leaf) if whole_numbers([leaf]) else leaf
+def _shape_and_type(array: Any) -> tuple[Shape, str]:
+    if not array.size:
+        raise AdamasError(
+            f"A compiled function cannot take an empty array, as one of shape {array.shape} is."
+        )
+    return array.shape, "bool" if array.dtype.kind == "b" else "float32"
 
 
-@dataclass(frozen=True)
-class _Traced:
-    program: Program
-    captured: dict[str, Memory]
-    results: Any
-    """A nest of the names that the program writes, and of None."""
-    writes: dict[str, Value]
+class Arguments:
+    """The arguments of one call, sorted into arrays and static values."""
 
-
-class _Call:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._given = args, kwargs
-        self._leaves = list(trees.leaves(self._given))
-        self._theirs = eager_context_for(self._leaves)
-        self._shop = self._theirs or eager_context_on("cpu")
-        self._views = {
-            f"argument {n}": self._view(leaf) for n, leaf in enumerate(self._leaves) if _is_array(leaf)
-        }
-
-    def _view(self, given: object) -> Strided:
-        view = view_on(self._shop, given)
-        if not view.size:
-            raise AdamasError(
-                f"A compiled function cannot take an empty array, as one of shape {view.shape} is."
-            )
-        return view
+        self.tree = args, kwargs
+        self.leaves: list[Any] = []
+        self._structure = flatten(args, self.leaves), flatten(kwargs, self.leaves) if kwargs else None
+        self.arrays: dict[int, Any] = {}
+        """The NumPy arrays and the tensors, by their places among the leaves."""
+        self.static: list[object] = []
+        self.are_traced = CAPTURE.get() is not None
+        """Whether the call is part of another function's trace, or of a network."""
+        self._has_tensors = False
+        for place, leaf in enumerate(() if self.are_traced else self.leaves):
+            if type(leaf) is np.ndarray and leaf.dtype is _FLOAT32:
+                self.arrays[place] = leaf
+            elif isinstance(leaf, Tensor):
+                self.arrays[place] = leaf
+                self._has_tensors = True
+            elif _is_array(leaf):
+                self.arrays[place] = numeric("An operand", leaf)
+            elif isinstance(leaf, Value):
+                self.are_traced = True
+            else:
+                self.static.append(leaf)
 
     @property
-    def settings(self) -> list[object]:
-        return [leaf for leaf in self._leaves if not _is_array(leaf)]
+    def tensor_context(self) -> EagerContext | None:
+        """The eager context of the tensors among them, if there are any."""
+        return eager_context_for(self.leaves) if self._has_tensors else None
 
-    @property
     def key(self) -> Hashable:
-        arrays = ((name, view.shape, view.dtype) for name, view in self._views.items())
-        settings = [(type(leaf), leaf) for leaf in self.settings]
-        for kind, setting in settings:
+        """Return all that a trace depends on: the device, the structure, the shapes and the static values."""
+        for value in self.static:
             try:
-                hash(setting)
+                hash(value)
             except TypeError:
                 raise AdamasError(
-                    f"An argument is an array or a hashable setting, but one is a {kind.__name__}. "
+                    f"An argument is an array or a hashable setting, but one is a {type(value).__name__}. "
                     "Arrays may be nested in tuples, lists and plain dictionaries."
                 ) from None
-        return self._shop, trees.outline(self._given), *arrays, *settings
+        arrays = [(place, array.shape, array.dtype.kind == "b") for place, array in self.arrays.items()]
+        return self.tensor_context, self._structure, *arrays, *[(type(v), v) for v in self.static]
 
-    def _memory(self, view: Strided) -> Memory:
-        is_in_c_order = all(
-            n == 1 or a == b for n, a, b in zip(view.shape, view.strides, dense(view.shape), strict=True)
-        )
-        memory = self._shop.eager.for_program(view) if is_in_c_order else None
-        return self._shop.eager.for_program(self._shop.copy(view)) if memory is None else memory
 
-    def traced(self, function: Callable[..., Any], *, keep: bool) -> _Traced:
-        """To `keep` it, arrays from outside are copied, so that it never sees half of a change to them."""
-        captured: dict[str, Memory] = {}
-        places, writes = itertools.count(), dict[str, Value]()
+class TracedFunction:
+    """A user's function, traced and compiled for the shapes and the static values of some arguments."""
 
-        parameters, serial = list[tuple[Value, Value]](), next(_serials)
+    def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
+        trace = Trace()
+        self._names = {place: f"argument {place}" for place in arguments.arrays}
+        captured: dict[str, Any] = {}
+        self._result_tree = self._record(function, arguments, trace, captured)
+        results = [leaf for leaf in leaves_of(self._result_tree) if leaf is not None]
+        if not results and not trace.assigned:
+            raise AdamasError(f"The function {getattr(function, '__name__', function)} gave no array.")
+        self._result_types = named_results([(value.shape, value.dtype) for value in results])
 
-        def standing_for(name: str, view: Strided) -> Value:
-            own = parameter(f"{name} of call {serial}", view.shape, view.dtype)
-            parameters.append((own, parameter(name, view.shape, view.dtype)))
-            return own
+        self._returns_tensors = arguments.tensor_context is not None
+        self._context = _common_context(arguments.tensor_context, trace)
+        self._is_on_host = self._context.device.name == "cpu"
+        self._captured = {name: self._captured_memory(array) for name, array in captured.items()}
+        self._compile(trace, results)
+        self._has_run = False
 
-        def stand_in(leaf: object) -> object:
-            view = self._views.get(name := f"argument {next(places)}")
-            return leaf if view is None else standing_for(name, view)
+    def _record(
+        self, function: Callable[..., Any], arguments: Arguments, trace: Trace, captured: dict[str, Any]
+    ) -> Any:
+        """Call the function with placeholders, and return its results as a tree of values."""
+        inputs = {
+            place: trace.input(self._names[place], *_shape_and_type(array))
+            for place, array in arguments.arrays.items()
+        }
+        leaves = iter([inputs.get(place, leaf) for place, leaf in enumerate(arguments.leaves)])
+        args, kwargs = map_leaves(lambda _: next(leaves), arguments.tree)
 
-        def capture(array: object) -> Value:
-            view = self._view(array.numpy() if isinstance(array, Tensor) and not self._theirs else array)
-            captured[name := f"captured {len(captured)}"] = self._memory(
-                self._shop.copy(view) if keep else view
-            )
-            return standing_for(name, view)
-
-        def written(leaf: object) -> str | None:
-            if leaf is None:
-                return None
-            writes[name := f"result {len(writes)}"] = as_value(leaf)
-            return name
+        def capture(operand: object) -> Value:
+            if isinstance(operand, Weight):
+                return trace.read(operand)
+            array = operand if isinstance(operand, Tensor) else numeric("An operand", operand)
+            name = f"captured {len(captured)}"
+            # The program keeps a copy, so that it never sees half of a later change.
+            captured[name] = array.copy()
+            return trace.input(name, *_shape_and_type(array))
 
         @wraps(function)
-        def called() -> Any:
-            args, kwargs = trees.mapped(stand_in, self._given)
-            return trees.mapped(written, function(*args, **kwargs))
+        def call() -> Any:
+            return map_leaves(
+                lambda leaf: leaf if leaf is None else as_value(leaf), function(*args, **kwargs)
+            )
 
-        token = CAPTURE.set(capture)
+        capture_token, trace_token = CAPTURE.set(capture), ACTIVE_TRACE.set(trace)
         try:
-            results = trace("function", called)
+            return user_code.trace("function", call)
         finally:
-            CAPTURE.reset(token)
-        if not writes:
-            raise AdamasError(f"The function {getattr(function, '__name__', function)} gave no array.")
-        return _Traced(_program(self._shop, *_closed(writes.values(), parameters)), captured, results, writes)
+            CAPTURE.reset(capture_token)
+            ACTIVE_TRACE.reset(trace_token)
 
     @outside_user_code
-    def run(self, traced: _Traced) -> Any:
-        shop = self._shop
-        outs = {name: shop.empty(value.shape, value.dtype) for name, value in traced.writes.items()}
-        arrays = {name: self._memory(view) for name, view in (self._views | outs).items()}
-        traced.program.run(traced.captured | arrays, 1)
+    def _compile(self, trace: Trace, results: list[Value]) -> None:
+        device = trace.device or self._context.device
+        self._check_messages = [message for _, message in trace.checks]
+        self._check = None
+        if trace.checks:
+            # It is a program of its own, so that a call which is refused changes no weight.
+            counts = [count for count, _ in trace.checks]
+            computation = _expanded(trace.computation(named_results(counts), assigns=False))
+            self._check = CompiledStep(trace, computation, device, _programs, counts_steps=False)
+        self.step = CompiledStep(
+            trace, _expanded(trace.computation(named_results(results))), device, _programs
+        )
 
-        def result(name: str | None) -> object:
-            if name is None:
-                return None
-            return wrap(shop, outs[name]) if self._theirs else shop.eager.to_host(outs[name])
+    def _captured_memory(self, array: Any) -> Memory:
+        is_elsewhere = isinstance(array, Tensor) and not self._returns_tensors
+        return self._input_memory(array.numpy() if is_elsewhere else array)
 
-        return trees.mapped(result, traced.results)
+    def _input_memory(self, array: Any) -> Memory:
+        """Return an argument as a program takes it, with no copy if it is in C order on the device."""
+        is_plain = type(array) is np.ndarray and array.dtype is _FLOAT32 and array.flags.c_contiguous
+        if is_plain and self._is_on_host:
+            return array
+        return self._context.for_program(view_on(self._context, array))
+
+    @outside_user_code
+    def run(self, arguments: Arguments) -> Any:
+        inputs = {self._names[place]: self._input_memory(array) for place, array in arguments.arrays.items()}
+        inputs |= self._captured
+        if self._check:
+            counts = self._run(
+                self._check, inputs, named_results([((), "float32")] * len(self._check_messages))
+            )
+            for count, message in zip(counts, self._check_messages, strict=True):
+                if count.item():
+                    raise AdamasError(message)
+        results = iter(self._run(self.step, inputs, self._result_types))
+        if not self._has_run:
+            self._has_run = True
+            for store in self.step.written_stores:
+                store.notify_assigned(by_training=True)
+        return map_leaves(lambda leaf: leaf if leaf is None else next(results), self._result_tree)
+
+    def _run(
+        self, step: CompiledStep, inputs: dict[str, Memory], types: dict[str, tuple[Shape, str]]
+    ) -> list[Any]:
+        if self._is_on_host and not self._returns_tensors:
+            arrays = {name: np.empty(shape, dtype) for name, (shape, dtype) in types.items()}
+            step.run(inputs | arrays)
+            return list(arrays.values())
+        context = self._context
+        views = {name: context.empty(shape, dtype) for name, (shape, dtype) in types.items()}
+        step.run(inputs | {name: context.for_program(view) for name, view in views.items()})
+        if self._returns_tensors:
+            return [wrap(context, view) for view in views.values()]
+        return [context.eager.to_host(view) for view in views.values()]
 
 
-@outside_user_code
-def _closed(results: Iterable[Value], parameters: list[tuple[Value, Value]]) -> list[Value]:
-    """In terms of parameters that are the same for every call, once it is known that they need no others."""
-    results, known = list(results), dict(parameters)
-    if any(value.op == "parameter" and value not in known for value in topological(results)):
-        raise AdamasError("The function uses a value from another call, or from a network. Pass it arrays.")
-    return substitute(results, known)
+def _expanded(computation: Computation) -> Computation:
+    """Replace composite ops, such as `ops.softmax`, with the primitive ones that devices have kernels for."""
+    values = expand(computation.writes.values(), training=False)
+    return replace(computation, writes=dict(zip(computation.writes, values, strict=True)))
 
 
-@outside_user_code
-@lru_cache(maxsize=_MOST_PROGRAMS)
-def _program(shop: EagerContext, *results: Value) -> Program:
-    writes = {f"result {n}": value for n, value in enumerate(expand(results, training=False))}
-    with building:
-        return shop.device.build(Computation(writes, 1))
+def _common_context(of_tensors: EagerContext | None, trace: Trace) -> EagerContext:
+    """Return the context of the device to run on. NumPy arrays go to the weights, but tensors do not."""
+    if trace.device is None:
+        return of_tensors or eager_context_on("cpu")
+    if of_tensors and of_tensors.device.name != trace.device.name:
+        raise AdamasError(
+            f"A tensor is on {of_tensors.device.name}, but the weights are on {trace.device.name}. "
+            "Move the tensor or the model with to()."
+        )
+    return eager_context_on(trace.device.name)

@@ -1,40 +1,39 @@
-"""Tuples, lists and dictionaries of arrays, taken apart and put together again."""
+"""Nested tuples, lists and dictionaries, whose leaves are a traced function's arguments or results."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 
-def is_numbers(thing: object) -> bool:
-    """Whether it is a list that spells an array."""
+def _is_list_of_numbers(node: object) -> bool:
+    """Return whether it spells an array, and so is one leaf."""
     return (
-        type(thing) is list
-        and bool(thing)
-        and all(isinstance(n, int | float) or is_numbers(n) for n in thing)
+        type(node) is list
+        and bool(node)
+        and all(isinstance(item, int | float) or _is_list_of_numbers(item) for item in node)
     )
 
 
-def mapped(function: Callable[[Any], Any], nest: Any) -> Any:
-    """The same nest of `function(leaf)`, which is called in the order of `leaves`."""
-    if type(nest) is dict:
-        return {key: mapped(function, each) for key, each in nest.items()}
-    if isinstance(nest, list | tuple) and not is_numbers(nest):
-        items = [mapped(function, each) for each in nest]
-        return getattr(nest, "_make", type(nest))(items)
-    return function(nest)
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Return the same tree with `function(leaf)` for each leaf, called in the order of `flatten`."""
+    if type(tree) is dict:
+        return {key: map_leaves(function, child) for key, child in tree.items()}
+    if isinstance(tree, list | tuple) and not _is_list_of_numbers(tree):
+        children = [map_leaves(function, child) for child in tree]
+        return getattr(tree, "_make", type(tree))(children)  # A named tuple has `_make`.
+    return function(tree)
 
 
-def leaves(nest: Any) -> Iterator[Any]:
-    if type(nest) is dict or (isinstance(nest, list | tuple) and not is_numbers(nest)):
-        for each in nest.values() if type(nest) is dict else nest:
-            yield from leaves(each)
-    else:
-        yield nest
-
-
-def outline(nest: Any) -> Hashable:
-    """All of it but its leaves."""
-    if type(nest) is dict:
-        return dict, *((key, outline(each)) for key, each in nest.items())
-    if isinstance(nest, list | tuple) and not is_numbers(nest):
-        return type(nest), *map(outline, nest)
+def flatten(tree: Any, leaves: list[Any]) -> Hashable:
+    """Append the tree's leaves to `leaves`, and return its structure without them."""
+    if type(tree) is dict:
+        return dict, *[(key, flatten(child, leaves)) for key, child in tree.items()]
+    if isinstance(tree, (list, tuple)) and not _is_list_of_numbers(tree):
+        return type(tree), *[flatten(child, leaves) for child in tree]
+    leaves.append(tree)
     return None
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    leaves: list[Any] = []
+    flatten(tree, leaves)
+    return leaves

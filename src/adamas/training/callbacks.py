@@ -1,9 +1,10 @@
-"""Code that `fit` calls between epochs."""
+"""Callbacks: code that `fit` calls between epochs."""
 
 import math
+import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, final
@@ -14,10 +15,9 @@ from adamas.arguments import flag, number, one_of, strict, whole
 from adamas.destinations import as_path, is_same_file
 from adamas.errors import AdamasError
 from adamas.formats.native import model_file
-from adamas.training.checkpoints.checkpoint import contents_of
 from adamas.training.checkpoints.overwriting import file_version, model_destination, monitored_result
 from adamas.training.inputs.array_checks import is_finite
-from adamas.training.state import State
+from adamas.training.model_state import ModelState
 
 Logs = dict[str, Any]
 
@@ -26,64 +26,79 @@ _KERAS_HOOK = re.compile(r"on_(train_|test_|predict_)?(batch_)?(begin|end)")
 
 
 class Callback:
-    """Override any of the hooks. Setting `self.model.stop_training = True` ends the fit with this epoch."""
+    """The base class of callbacks. Override any of the four hooks.
+
+    Attributes:
+        model: The model that is being trained. A hook may evaluate it, predict with it, save it, and set its
+            weights or its learning rate. Setting `model.stop_training = True` ends the fit with this epoch.
+        state: A dictionary that is empty when a fit begins, and that a checkpoint keeps. It may hold
+            numbers, text, None and arrays of floats.
+
+    Example:
+        >>> class StopAfterTwo(ad.Callback):
+        ...     def on_epoch_end(self, epoch, logs):
+        ...         self.model.stop_training = epoch == 1
+        >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
+        >>> len(model.fit(np.eye(3), np.ones(3), epochs=9, loss="mse", callbacks=[StopAfterTwo()])["loss"])
+        2
+    """
 
     model: Any
-    """A hook may evaluate it, predict with it, save it, and set its weights or its learning rate."""
     state: dict[str, Any]
-    """Empty when a fit begins. A checkpoint keeps it: numbers, text, None and arrays of floats."""
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        """When a fit resumes, the checkpoint's state replaces what this leaves."""
+        """Called before the first epoch. When a fit resumes, the checkpoint's `state` replaces this one."""
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        """Epochs count from 0."""
+        """Called before each epoch. Epochs count from 0."""
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        """`logs` has the epoch's results. A number added to it goes into the history."""
+        """Called with each epoch's results. A number that is added to `logs` goes into the history."""
 
     def on_train_end(self, logs: Logs) -> None:
-        """With the last epoch's results. It is not called after an error or an interruption."""
+        """Called with the last epoch's results, unless an error or an interruption ended the fit."""
 
 
-class Watcher(Callback):
-    """A callback that follows one result."""
+class Monitor(Callback):
+    """The base class of the built-in callbacks, each of which follows one of an epoch's results."""
 
     monitor: str
     mode: str
     verbose: int
 
-    _START: ClassVar[Mapping[str, int | None]] = {"best": None}
+    _INITIAL_STATE: ClassVar[Mapping[str, int | None]] = {"best": None}
     _is_first = True
     """Whether this is rank 0, which alone prints and writes."""
 
     def __post_init__(self) -> None:
         one_of("mode", self.mode, dict.fromkeys(("auto", "min", "max")))
 
-    def prepare(self, held: State, rising: Mapping[str, bool]) -> None:
-        """`rising` says, of each number that an epoch gives, whether more is better."""
-        if not isinstance(self.monitor, str) or self.monitor not in rising:
-            hint = " Give fit validation=." if f"val_{next(iter(rising))}" not in rising else ""
+    def _prepare(self, model_state: ModelState, higher_is_better: Mapping[str, bool]) -> None:
+        """Check that the fit reports the monitored result, and settle which way is better."""
+        if not isinstance(self.monitor, str) or self.monitor not in higher_is_better:
+            has_validation = f"val_{next(iter(higher_is_better))}" in higher_is_better
+            lacks_validation = str(self.monitor).startswith("val_") and not has_validation
             raise AdamasError(
-                f"{type(self).__name__} monitors {self.monitor!r}, but this fit gives {', '.join(rising)}."
-                + hint * str(self.monitor).startswith("val_")
+                f"{type(self).__name__} monitors {self.monitor!r}, but this fit gives "
+                f"{', '.join(higher_is_better)}.{' Give fit validation=.' if lacks_validation else ''}"
             )
         mode = self.mode.lower()
-        self._sign, self._held = 1 if mode == "max" or (mode == "auto" and rising[self.monitor]) else -1, held
+        self._sign = 1 if mode == "max" or (mode == "auto" and higher_is_better[self.monitor]) else -1
+        self._model_state = model_state
 
-    def accepts(self, saved: Mapping[str, Any]) -> bool:
-        """Whether this state, from a file, is one that it could have left."""
+    def _is_valid_state(self, saved: Mapping[str, Any]) -> bool:
+        """Return whether this callback could have left a state that came from a file."""
         best = saved.get("best", "")
-        counts = (saved.get(name) for name in self._START if name != "best")
+        counts = (saved.get(name) for name in self._INITIAL_STATE if name != "best")
         return (best is None or isinstance(best, float)) and all(type(count) is int for count in counts)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self.state = dict(self._START)
+        self.state = dict(self._INITIAL_STATE)
 
-    def _beats(self, result: float, other: float | None, margin: float = 0) -> bool:
+    def _is_better(self, result: float, other: float | None, margin: float = 0) -> bool:
         return not math.isnan(result) and (other is None or self._sign * (result - other) > margin)
 
-    def _say(self, message: str) -> None:
+    def _print(self, message: str) -> None:
         if self.verbose and self._is_first:
             print(message, file=sys.stderr)
 
@@ -91,8 +106,25 @@ class Watcher(Callback):
 @final
 @strict
 @dataclass(eq=False)
-class EarlyStopping(Watcher):
-    """Stops after `patience` epochs without improvement. However the fit ends, the best epoch is restored."""
+class EarlyStopping(Monitor):
+    """Stop training once a result no longer improves, and go back to the best epoch's weights.
+
+    Args:
+        monitor: The result to follow, such as "val_loss" or "val_accuracy".
+        min_delta: The least change that counts as an improvement.
+        patience: How many epochs without improvement to allow.
+        verbose: Whether to print what it does.
+        mode: "min" or "max" says which way is better. "auto" knows that for every loss and metric.
+        baseline: A result must beat this too, for the count of epochs to start again.
+        restore_best_weights: Whether to restore the best epoch's weights, also if the fit runs to its end.
+        start_from_epoch: How many epochs to ignore at first.
+
+    Example:
+        >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
+        >>> stop = ad.EarlyStopping("loss", min_delta=100, patience=2)
+        >>> len(model.fit(np.eye(3), np.ones(3), epochs=9, loss="mse", callbacks=[stop])["loss"])
+        3
+    """
 
     monitor: str = "val_loss"
     min_delta: float = 0
@@ -103,26 +135,24 @@ class EarlyStopping(Watcher):
     restore_best_weights: bool = True
     start_from_epoch: int = 0
 
-    _START: ClassVar[Mapping[str, int | None]] = {"best": None, "best_epoch": 0, "wait": 0}
+    _INITIAL_STATE: ClassVar[Mapping[str, int | None]] = {"best": None, "best_epoch": 0, "wait": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.min_delta, self.patience = (
-            number("min_delta", self.min_delta, 0),
-            whole("patience", self.patience, 0),
-        )
+        self.min_delta = number("min_delta", self.min_delta, 0)
+        self.patience = whole("patience", self.patience, 0)
         self.baseline = None if self.baseline is None else number("baseline", self.baseline)
         self.restore_best_weights = flag("restore_best_weights", self.restore_best_weights)
         self.start_from_epoch = whole("start_from_epoch", self.start_from_epoch, 0)
 
     @property
     def best_epoch(self) -> int:
-        """Of the last fit, counted from 0."""
-        return int(getattr(self, "state", self._START)["best_epoch"])  # type: ignore[arg-type]
+        """The best epoch of the last fit, counted from 0."""
+        return int(getattr(self, "state", self._INITIAL_STATE)["best_epoch"])  # type: ignore[arg-type]
 
-    def accepts(self, saved: Mapping[str, Any]) -> bool:
-        arrays = ((saved.get(name), memory.shape) for name, memory in self._held.weights.items())
-        return super().accepts(saved) and (
+    def _is_valid_state(self, saved: Mapping[str, Any]) -> bool:
+        arrays = ((saved.get(f"weight {weight.index}"), weight.shape) for weight in self._model_state.weights)
+        return super()._is_valid_state(saved) and (
             not self._has_weights(saved)
             or all(
                 isinstance(array, np.ndarray) and array.shape == shape and is_finite(array)
@@ -138,27 +168,47 @@ class EarlyStopping(Watcher):
             return
         state, result = self.state, logs[self.monitor]
         state["wait"] += 1
-        if self._beats(result, state["best"], self.min_delta):
+        if self._is_better(result, state["best"], self.min_delta):
             state.update(best=float(result), best_epoch=epoch)
             if self.restore_best_weights:
-                state.update(self._held.copies(self._held.weights))  # With those that get_weights hides.
-            if self._beats(result, self.baseline, self.min_delta):
+                arrays = self._model_state.store.read()  # This has the weights that get_weights hides.
+                state.update({f"weight {index}": array for index, array in enumerate(arrays)})
+            if self._is_better(result, self.baseline, self.min_delta):
                 state["wait"] = 0
         elif state["wait"] >= self.patience and epoch > 0:
             self.model.stop_training = True
-            self._say(f"Stopping after epoch {epoch + 1}: {self.monitor} no longer improves.")
+            self._print(f"Stopping after epoch {epoch + 1}: {self.monitor} no longer improves.")
 
     def on_train_end(self, logs: Logs) -> None:
         if self._has_weights(self.state):
-            self._held.write_weights({name: self.state.pop(name) for name in self._held.weights})
-            self._say(f"The weights are those of the best epoch, {self.best_epoch + 1}.")
+            indices = range(len(self._model_state.weights))
+            self._model_state.store.write({index: self.state.pop(f"weight {index}") for index in indices})
+            self._print(f"The weights are those of the best epoch, {self.best_epoch + 1}.")
 
 
 @final
 @strict
 @dataclass(eq=False)
-class ReduceLROnPlateau(Watcher):
-    """Multiplies the learning rate by `factor` after `patience` epochs without improvement."""
+class ReduceLROnPlateau(Monitor):
+    """Lower the learning rate whenever a result has stopped improving.
+
+    Args:
+        monitor: The result to follow, such as "val_loss" or "val_accuracy".
+        factor: What the rate is multiplied by, from 0 to below 1.
+        patience: How many epochs without improvement to allow.
+        verbose: Whether to print what it does.
+        mode: "min" or "max" says which way is better. "auto" knows that for every loss and metric.
+        min_delta: The least change that counts as an improvement.
+        cooldown: How many epochs to wait after lowering the rate, before counting again.
+        min_lr: The lowest rate that it sets.
+
+    Example:
+        >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
+        >>> halve = ad.ReduceLROnPlateau("loss", factor=0.5, patience=1, min_delta=100)
+        >>> history = model.fit(np.eye(3), np.ones(3), epochs=3, loss="mse", callbacks=[halve])
+        >>> history["learning_rate"]
+        [0.001, 0.001, 0.0005]
+    """
 
     monitor: str = "val_loss"
     factor: float = 0.1
@@ -169,15 +219,14 @@ class ReduceLROnPlateau(Watcher):
     cooldown: int = 0
     min_lr: float = 0.0
 
-    _START: ClassVar[Mapping[str, int | None]] = {"best": None, "wait": 0, "cooling": 0}
+    _INITIAL_STATE: ClassVar[Mapping[str, int | None]] = {"best": None, "wait": 0, "cooling": 0}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.factor, self.min_lr = number("factor", self.factor, 0, 1), number("min_lr", self.min_lr, 0)
-        self.patience, self.cooldown = (
-            whole("patience", self.patience, 0),
-            whole("cooldown", self.cooldown, 0),
-        )
+        self.factor = number("factor", self.factor, 0, 1)
+        self.min_lr = number("min_lr", self.min_lr, 0)
+        self.patience = whole("patience", self.patience, 0)
+        self.cooldown = whole("cooldown", self.cooldown, 0)
         self.min_delta = number("min_delta", self.min_delta, 0)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
@@ -185,29 +234,41 @@ class ReduceLROnPlateau(Watcher):
         rate = logs["learning_rate"] = self.model.learning_rate
         if state["cooling"]:
             state.update(cooling=state["cooling"] - 1, wait=0)
-        if self._beats(result, state["best"], self.min_delta):
+        if self._is_better(result, state["best"], self.min_delta):
             state.update(best=float(result), wait=0)
         elif not state["cooling"]:
             state["wait"] += 1
             if state["wait"] >= self.patience and rate > self.min_lr and not math.isclose(rate, self.min_lr):
                 self.model.learning_rate = lower = max(rate * self.factor, self.min_lr)
                 state.update(cooling=self.cooldown, wait=0)
-                self._say(f"The learning rate falls to {lower:.3g} after epoch {epoch + 1}.")
+                self._print(f"The learning rate falls to {lower:.3g} after epoch {epoch + 1}.")
 
 
 @final
 @strict
 @dataclass(eq=False)
-class ModelCheckpoint(Watcher):
-    """Saves the model after each epoch, or only after one that is the best so far.
+class ModelCheckpoint(Monitor):
+    """Save the model after each epoch, or only after one that is the best so far.
 
-    `filepath` may hold the epoch, counted from 1, and its results, as in `"{epoch:02d}-{val_loss:.3f}"`.
     The best result carries over to later fits with this object, and to those of the model that was saved in
     the file or loaded from it, for as long as that file exists.
-    A file there that is not an Adamas model is replaced only with `overwrite=True`.
+
+    Args:
+        filepath: It may hold the epoch, counted from 1, and its results: `"{epoch:02d}-{val_loss:.3f}"`.
+        monitor: With `save_best_only`, the result to follow.
+        verbose: Whether to print what it does.
+        save_best_only: Whether to save only when that result improves.
+        mode: "min" or "max" says which way is better. "auto" knows that for every loss and metric.
+        overwrite: Whether to replace a file that is not an Adamas model.
+
+    Example:
+        >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
+        >>> best = ad.ModelCheckpoint("best.safetensors", "loss", save_best_only=True)
+        >>> history = model.fit(np.eye(3), np.ones(3), epochs=2, loss="mse", callbacks=[best])
+        >>> model = ad.load("best.safetensors")
     """
 
-    filepath: Any = field(repr=False)
+    filepath: str | os.PathLike[str] = field(repr=False)
     monitor: str = "val_loss"
     verbose: int = field(default=0, repr=False)
     save_best_only: bool = False
@@ -218,35 +279,36 @@ class ModelCheckpoint(Watcher):
         super().__post_init__()
         self.save_best_only = flag("save_best_only", self.save_best_only)
         self.overwrite = flag("overwrite", self.overwrite)
-        self._watched: tuple[object, ...] = ()
+        self._criterion: tuple[object, ...] = ()
         self._earlier_best: float | None = None
 
-    def prepare(self, held: State, rising: Mapping[str, bool]) -> None:
+    def _prepare(self, model_state: ModelState, higher_is_better: Mapping[str, bool]) -> None:
+        self._model_state = model_state
         if self.save_best_only:
-            super().prepare(held, rising)
-        path = self._path(0, dict.fromkeys(rising, 0.0))
-        self.first_path = model_destination(path, self.overwrite) if self._is_first else path
-        watched = (self.monitor, self._sign, path.resolve()) if self.save_best_only else ()
-        if watched and watched == self._watched and ("{" in self._pattern or path.exists()):
+            super()._prepare(model_state, higher_is_better)
+        path = self._path(0, dict.fromkeys(higher_is_better, 0.0))
+        self._first_path = model_destination(path, self.overwrite) if self._is_first else path
+        criterion = (self.monitor, self._sign, path.resolve()) if self.save_best_only else ()
+        if criterion and criterion == self._criterion and ("{" in self._pattern or path.exists()):
             self._earlier_best = self._best()
         else:
-            self._earlier_best, self._watched, self.state = None, watched, {}
+            self._earlier_best, self._criterion, self.state = None, criterion, {}
 
     @property
     def _pattern(self) -> str:
         return str(as_path(self.filepath, "a model file"))
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        if self.save_best_only and file_version(self.first_path) in self.model._own_files - {None}:
-            stored = monitored_result(self.first_path, self.monitor)
-            if stored is not None and self._beats(stored, self._earlier_best):
+        if self.save_best_only and file_version(self._first_path) in self._model_state.own_files - {None}:
+            stored = monitored_result(self._first_path, self.monitor)
+            if stored is not None and self._is_better(stored, self._earlier_best):
                 self._earlier_best = stored
         self.state = {"best": self._earlier_best}
 
     def _best(self) -> float | None:
-        """The best result of earlier fits and of this one, whose state may come from an older checkpoint."""
+        """Return the best result of earlier fits and of this one, whose state may be a checkpoint's."""
         own: float | None = getattr(self, "state", {}).get("best")
-        return own if own is not None and self._beats(own, self._earlier_best) else self._earlier_best
+        return own if own is not None and self._is_better(own, self._earlier_best) else self._earlier_best
 
     def _path(self, epoch: int, logs: Logs) -> Path:
         pattern = self._pattern
@@ -259,27 +321,31 @@ class ModelCheckpoint(Watcher):
             ) from None
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if self.save_best_only and not self._beats(logs[self.monitor], self._best()):
+        if self.save_best_only and not self._is_better(logs[self.monitor], self._best()):
             return
         if self._is_first:
             self._save(path := self._path(epoch, logs), logs)
-            self._say(f"Saved epoch {epoch + 1} in {path}.")
+            self._print(f"Saved epoch {epoch + 1} in {path}.")
         if self.save_best_only:
             self.state["best"] = float(logs[self.monitor])
 
     def _save(self, path: Path, logs: Logs) -> None:
-        contents = contents_of(self.model._state)
+        contents = self._model_state.contents()
         if self.save_best_only and math.isfinite(result := float(logs[self.monitor])):
             contents = replace(contents, monitored={self.monitor: result})
         model_file.write(model_destination(path, self.overwrite), contents)
         if contents.monitored:
-            self.model._own_files.add(file_version(path))
+            self._model_state.own_files.add(file_version(path))
 
 
-def prepared(
-    given: object, held: State, rising: Mapping[str, bool], checkpoint: Path | None, rank: int
+def prepare_callbacks(
+    given: object,
+    model_state: ModelState,
+    higher_is_better: Mapping[str, bool],
+    checkpoint: Path | None,
+    is_first: bool,
 ) -> list[Callback]:
-    """A fit's callbacks, or an error if one of them could not work in it."""
+    """Return a fit's callbacks, or raise if one of them could not work in it."""
     if not isinstance(given, list | tuple | None):
         raise AdamasError(f"callbacks must be a list, such as [EarlyStopping()], but is {repr(given)[:60]}.")
     callbacks = list(given or ())
@@ -296,15 +362,24 @@ def prepared(
                 f"{kind} has {others[0]}, which is never called. The hooks are {', '.join(_HOOKS)}. "
                 "For work between steps, write a loop with model.trainer()."
             )
-        if isinstance(callback, Watcher):
-            callback._is_first = rank == 0
-            callback.prepare(held, rising)
+        if isinstance(callback, Monitor):
+            callback._is_first = is_first
+            callback._prepare(model_state, higher_is_better)
         if (
             isinstance(callback, ModelCheckpoint)
             and checkpoint
-            and is_same_file(callback.first_path, checkpoint)
+            and is_same_file(callback._first_path, checkpoint)
         ):
             raise AdamasError(
                 f"ModelCheckpoint and checkpoint= would both write {checkpoint}. Use two files."
             )
     return callbacks
+
+
+def are_valid_states(callbacks: Sequence[Callback], states: Sequence[Mapping[str, Any]]) -> bool:
+    """Return whether these callbacks could have left the states that a checkpoint holds for them."""
+    return len(states) == len(callbacks) and all(
+        callback._is_valid_state(state)
+        for callback, state in zip(callbacks, states, strict=True)
+        if isinstance(callback, Monitor)
+    )

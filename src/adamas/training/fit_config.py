@@ -1,56 +1,69 @@
 """What a fit has been asked to do, once it is all checked and compiled."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from adamas.data.preprocessing import Preprocessing
-from adamas.formats.native.settings_json import loss_specs_to_json
-from adamas.training.callbacks import Callback
+from adamas.formats.native import network_json
+from adamas.formats.native.settings_json import loss_specs_to_json, settings_to_json
+from adamas.training.callbacks import Callback, Monitor
+from adamas.training.checkpoints.checkpoint import METRIC_UNITS
 from adamas.training.evaluation import Evaluation
 from adamas.training.inputs.digests import digest
-from adamas.training.inputs.feeds import Feed
-from adamas.training.objective import Objective
-from adamas.training.state import Progress
-from adamas.training.stepper import Stepper
+from adamas.training.inputs.opening import TrainingData
+from adamas.training.model_state import EpochProgress
+from adamas.training.train_step import TrainStep
 
 
 @dataclass(frozen=True)
 class FitConfig:
-    stepper: Stepper
-    feed: Feed
-    preprocessing: Preprocessing
+    step: TrainStep
+    data: TrainingData
     validation: Evaluation | None
     shuffle: bool
     callbacks: Sequence[Callback]
 
     @property
-    def names(self) -> list[str]:
-        """The keys of its history."""
-        return [
-            side + name for side in _sides(bool(self.validation)) for name in self.stepper.objective.names
-        ]
+    def result_names(self) -> list[str]:
+        """The keys of the fit's history."""
+        names = list(self.step.objective.names)
+        return names + [f"val_{name}" for name in names if self.validation]
 
     @cached_property
     def layout(self) -> str:
-        """What it must have in common with an interrupted epoch to finish it."""
-        loss_specs = loss_specs_to_json(self.stepper.objective.loss_specs)
-        return digest([self.feed.rows, self.stepper.batch, self.shuffle, loss_specs])
+        """A digest of what this fit must have in common with an interrupted epoch to finish it."""
+        losses = loss_specs_to_json(self.step.objective.loss_specs)
+        return digest([self.data.feed.rows, self.step.batch, self.shuffle, losses])
 
-    def can_finish(self, progress: Progress) -> bool:
+    def can_finish(self, progress: EpochProgress) -> bool:
+        rows = self.data.feed.rows
         return (
             progress.layout == self.layout
-            and (self.feed.rows is None or progress.rows_done <= self.feed.rows)
-            and self.stepper.metric_totals.fits(progress.totals)
+            and (rows is None or progress.rows_done <= rows)
+            and self.step.metric_totals.is_compatible(progress.totals)
         )
 
+    def settings(self, data_digests: Mapping[str, str]) -> dict[str, str]:
+        """Return all that decides the fit's results, beside the model's state.
 
-def _sides(has_validation: bool) -> tuple[str, ...]:
-    return ("", "val_") if has_validation else ("",)
-
-
-def rising(objective: Objective, has_validation: bool) -> dict[str, bool]:
-    """For each number that an epoch gives, whether more is better."""
-    metrics = {name: m.rises for name, m in objective.metrics.items() if m.name != "confusion_matrix"}
-    own = dict.fromkeys(objective.loss_names, False) | metrics
-    return {side + name: rises for side in _sides(has_validation) for name, rises in own.items()}
+        Checkpoints store these, and ranks compare them. Each key is how an error names that setting.
+        """
+        objective = self.step.objective
+        callbacks = (repr(c) if isinstance(c, Monitor) else type(c).__name__ for c in self.callbacks)
+        loss_graph = None
+        if any(callable(spec.loss) for spec in objective.loss_specs):  # It is known only by its graph.
+            loss_graph = network_json.graph_to_json(objective.scores(self.step.spec).losses[0])
+        settings = {
+            "frozen layers": ", ".join(sorted(objective.network.frozen)) or "none",
+            **data_digests,
+            "batch_size": str(self.step.batch),
+            "shuffle": str(self.shuffle),
+            "loss and metrics": json.dumps(loss_specs_to_json(objective.loss_specs)),
+            "loss function": digest(loss_graph),
+            "optimizer": json.dumps(settings_to_json(self.step.optimizer_state.optimizer)),
+            "callbacks": ", ".join(callbacks) or "none",
+        }
+        if objective.units or (self.validation and self.validation.feed.objective.units):
+            settings[METRIC_UNITS] = "the target's"
+        return settings

@@ -1,4 +1,4 @@
-"""Coming back to Python often enough for progress and Ctrl-C, and no more often."""
+"""Returning from native code to Python often enough for progress and Ctrl-C, and no more often."""
 
 import signal
 import sys
@@ -11,70 +11,76 @@ from typing import Any
 
 from adamas.devices.interrupts import exit_on_second_signal
 
-_SECONDS = 0.1
-_LONGER_ON_RANKS = 4  # They meet twice between runs, and nothing overlaps that.
-_SURELY_QUICK = 200_000_000
+SECONDS_IN_A_RUN = 0.1
+_LONGER_ON_RANKS = 4  # Ranks meet twice between runs, and nothing overlaps that.
+_SURELY_QUICK = 200_000_000  # This many operations take a small part of a run's time on any machine.
+_MAX_GROWTH = 16
 
 
 class Pace:
-    """Cuts rows into runs of whole batches, of a fraction of a second. No result depends on the cuts."""
+    """Cuts rows into runs of whole batches, which each take a fraction of a second.
+
+    It times each run to size the next. No result depends on where the cuts fall.
+    """
 
     def __init__(
-        self, batch: int, most_rows: int = sys.maxsize, work: int = sys.maxsize, ranks: int = 1
+        self, batch: int, max_rows: int = sys.maxsize, work: int = sys.maxsize, ranks: int = 1
     ) -> None:
-        """A step's `work`, where it is known, spares a cheap one its cautious start."""
-        self._batch, self._seconds = batch, _SECONDS * (1 if ranks == 1 else _LONGER_ON_RANKS)
-        self._most_steps = most_rows // batch
-        self._steps = max(min(_SURELY_QUICK // max(work, 1), self._most_steps), 1)
+        """The first run is one step, unless the operations in a step, `work`, are known to be few."""
+        self._batch = batch
+        self._seconds = SECONDS_IN_A_RUN * (1 if ranks == 1 else _LONGER_ON_RANKS)
+        self._max_steps = max_rows // batch
+        self._steps = max(min(_SURELY_QUICK // max(work, 1), self._max_steps), 1)
 
-    def runs(self, start: int, stop: int, granted: Callable[[int], int] = int) -> Iterator[slice]:
-        """`granted` may make a run shorter."""
+    def runs(self, start: int, stop: int, limit: Callable[[int], int] = int) -> Iterator[slice]:
+        """Yield the runs from row `start` to `stop`. `limit` may lower the number of rows in each."""
         while start < stop:
             wanted = min(self._steps * self._batch, stop - start)
-            rows = granted(wanted)
+            rows = limit(wanted)
             began = time.perf_counter()
             yield slice(start, start + rows)
-            if wanted >= self._steps * self._batch:
-                fitting = rows / self._batch * self._seconds / max(time.perf_counter() - began, 1e-6)
-                self._steps = max(1, min(int(fitting), 16 * self._steps, self._most_steps))
+            if wanted == self._steps * self._batch:
+                steps_in_time = rows / self._batch * self._seconds / max(time.perf_counter() - began, 1e-6)
+                self._steps = max(1, min(int(steps_in_time), _MAX_GROWTH * self._steps, self._max_steps))
             start += rows
 
 
 class Interruptions:
-    """While in force, SIGTERM raises SystemExit, and either it or Ctrl-C waits for a `held` block to end."""
+    """A context in which SIGTERM raises SystemExit, and in which it and Ctrl-C can be deferred."""
 
     def __init__(self) -> None:
-        self._previous: dict[int, Any] = {}
-        self._waiting: list[int] = []
-        self._holding = False
+        self._previous_handlers: dict[int, Any] = {}
+        self._pending: list[int] = []
+        self._is_deferring = False
 
     def __enter__(self) -> "Interruptions":
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) not in (None, signal.SIG_IGN):
-                    self._previous[number] = signal.signal(number, self._handle)
+                    self._previous_handlers[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._holding:
-            self._waiting.append(number)
-        elif callable(handler := self._previous[number]):
+        if self._is_deferring:
+            self._pending.append(number)
+        elif callable(handler := self._previous_handlers[number]):
             handler(number, frame)
         else:
             raise SystemExit(128 + number)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """A second signal does not wait for a long block: it ends the process."""
-        was_holding, self._holding = self._holding, True
+    def deferred(self) -> Iterator[None]:
+        """Handle signals only when this block ends. A second signal ends the process if the block is long."""
+        was_deferring = self._is_deferring
+        self._is_deferring = True
         try:
             with exit_on_second_signal():
                 yield
         finally:
-            self._holding = was_holding
-            while self._waiting and not was_holding:
-                self._handle(self._waiting.pop(0), None)
+            self._is_deferring = was_deferring
+            while self._pending and not was_deferring:
+                self._handle(self._pending.pop(0), None)

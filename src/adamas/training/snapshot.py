@@ -7,42 +7,47 @@ from typing import NoReturn
 
 import numpy as np
 
-from adamas.devices.base import Array, Memory
+from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError, DivergenceError
+from adamas.nn.weight_store import WeightStore
 from adamas.training.inputs.array_checks import is_finite
-from adamas.training.state import State
+from adamas.training.model_state import ModelState
 
-_SECONDS = 1.0
-_MOST_SHARE = 0.02  # Of training time. Only for the largest networks does this make snapshots rarer.
+SECONDS_BETWEEN = 1.0
+_MAX_SHARE = 0.02  # Of training time. Only for the largest networks does this make snapshots rarer.
 
 
 class Snapshot:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._arrays: dict[str, Array] = {}
-        self.take()
-        self._due = time.perf_counter() + _SECONDS
+    """A host copy of a model's weights, moments and counts. Use it under the store's write lock."""
 
-    @property
-    def _memory(self) -> dict[str, Memory]:
-        return self._state.weights | self._state.moments
+    def __init__(self, state: ModelState) -> None:
+        self._state = state
+        self._arrays: list[Array] = []
+        self.take()
+        self._due = time.perf_counter() + SECONDS_BETWEEN
+
+    def _stores(self) -> list[WeightStore]:
+        state = self._state
+        return [state.store, state.optimizer_state.store] if state.optimizer_state else [state.store]
+
+    def _views(self) -> Iterator[Array]:
+        return (store.device.read(memory) for store in self._stores() for memory in store.memory)
 
     def take(self) -> None:
         state = self._state
         # All is read before any is kept, so that a device that fails meanwhile leaves the last one whole.
-        arrays = {name: state.device.read(memory) for name, memory in self._memory.items()}
-        self._settings = (
-            state.progress,
-            state.optimizer,
-            state.moments,
-            state.default_losses,
-            state.preprocessing,
-        )
-        for name, array in arrays.items():
-            if name not in self._arrays:
-                self._arrays[name] = np.empty_like(array)
-            self._arrays[name][...] = array
+        views = list(self._views())
+        if [view.shape for view in views] != [array.shape for array in self._arrays]:
+            self._arrays = [np.empty_like(view) for view in views]
+        for array, view in zip(self._arrays, views, strict=True):
+            array[...] = view
+        self._step, self._progress = state.step, state.progress
+        self._default_losses, self._preprocessing = state.default_losses, state.preprocessing
+        self._optimizer_state = state.optimizer_state
+        if state.optimizer_state:
+            rate = state.optimizer_state.learning_rate
+            self._optimizer_step, self._rate_scale = rate.count, rate.scale
 
     @property
     def is_due(self) -> bool:
@@ -52,51 +57,53 @@ class Snapshot:
         began = time.perf_counter()
         self.check()
         self.take()
-        self._due = began + max(_SECONDS, (time.perf_counter() - began) / _MOST_SHARE)
+        self._due = began + max(SECONDS_BETWEEN, (time.perf_counter() - began) / _MAX_SHARE)
 
     def check(self) -> None:
-        if not all(is_finite(self._state.device.read(memory)) for memory in self._memory.values()):
-            self.go_back(
-                f"a weight or one of its moments was no longer finite after step {self._state.progress.step}"
+        """Go back, and raise `DivergenceError`, unless every weight and moment is finite."""
+        if not all(map(is_finite, self._views())):
+            self.diverged(
+                f"a weight or one of its moments was no longer finite after step {self._state.step}"
             )
 
-    def go_back(self, why: str) -> NoReturn:
+    def diverged(self, reason: str) -> NoReturn:
         self._restore()
         raise DivergenceError(
-            f"Training diverged: {why}. {self._outcome()} "
+            f"Training diverged: {reason}. {self._outcome()} "
             "Lower the learning rate, or scale the inputs and targets."
         )
 
     @contextmanager
-    def guarding(self) -> Iterator[None]:
-        """An error in this block means that the device failed, perhaps in mid-step, and perhaps for good."""
+    def restoring_on_failure(self) -> Iterator[None]:
+        """Go back if the device fails in this block, perhaps in mid-step. If it is lost, move to the CPU."""
         try:
             yield
         except DivergenceError:
             raise
         except AdamasError as error:
-            self._recover(error)
-
-    def _recover(self, error: AdamasError) -> NoReturn:
-        moved = ""
-        try:
-            self._restore()
-        except AdamasError:
-            self._state.move_to(open_device("cpu"), self._arrays)
-            moved = " The model has been moved to the cpu."
-        error.args = (f"{error} {self._outcome()}{moved}",)
-        raise error from None
+            moved = ""
+            try:
+                self._restore()
+            except AdamasError:
+                count = len(self._state.weights)
+                self._state.move_to(open_device("cpu"), self._arrays[:count], self._arrays[count:])
+                moved = " The model has been moved to the cpu."
+            error.args = (f"{error} {self._outcome()}{moved}",)
+            raise error from None
 
     def _restore(self) -> None:
         state = self._state
-        state.progress, state.optimizer, state.moments, state.default_losses, state.preprocessing = (
-            self._settings
-        )
-        with state.writing():
-            for name, memory in self._memory.items():
-                state.device.write(memory, self._arrays[name])
+        state.random_keys.count, state.progress = self._step, self._progress
+        state.default_losses, state.preprocessing = self._default_losses, self._preprocessing
+        state.optimizer_state = self._optimizer_state
+        if state.optimizer_state:
+            rate = state.optimizer_state.learning_rate
+            rate.count, rate.scale = self._optimizer_step, self._rate_scale
+        with state.store.writing():
+            memories = (memory for store in self._stores() for memory in store.memory)
+            for memory, array in zip(memories, self._arrays, strict=False):
+                state.device.write(memory, array)
 
     def _outcome(self) -> str:
-        step = self._state.progress.step
-        when = f"after step {step}" if step else "before the first step"
+        when = f"after step {self._step}" if self._step else "before the first step"
         return f"The weights and the optimizer are back as they were {when}."

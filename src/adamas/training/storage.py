@@ -1,89 +1,123 @@
-"""Taking a model's state off its device, for a file, a process or another device, and putting it back."""
+"""Making a model's state: from layers, from another model, from a file or from a pickle."""
 
 import os
+import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from adamas.arguments import whole
 from adamas.data.preprocessing import Preprocessing
+from adamas.destinations import as_path
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError
 from adamas.formats import foreign
 from adamas.formats.native import model_file, network_json
+from adamas.nn.assembly import Built
+from adamas.nn.grafting import graft
+from adamas.nn.layer import Layer
 from adamas.nn.losses import LossSpec
-from adamas.nn.optimizers import Optimizer
 from adamas.training.checkpoints import checkpoint
-from adamas.training.checkpoints.overwriting import model_destination
-from adamas.training.inputs import pipelines
-from adamas.training.state import Progress, State
+from adamas.training.checkpoints.overwriting import file_version
+from adamas.training.inputs.pipelines import check_labels
+from adamas.training.model_state import ModelState, TrainingState
 
 
-@dataclass(frozen=True)
-class Parcel:
-    """All of a state, in a form that pickles. A user's own loss function stays behind."""
+def initialize(built: Built, seed: int | None, device: Device, copied: Sequence[Array] = ()) -> ModelState:
+    """Return the state of a new model. Its first weights are `copied`, and the rest are drawn."""
+    seed = secrets.randbits(63) if seed is None else whole("seed", seed, least=0)
+    if seed >= 2**64:
+        raise AdamasError(f"seed must be below 2**64, but is {seed}.")
+    network = built.network
+    new_weights = zip(network.weights[len(copied) :], built.initializers, strict=True)
+    drawn = (
+        initializer(weight.value.shape, np.random.default_rng([seed, 2, number]))
+        for number, (weight, initializer) in enumerate(new_weights)
+    )
+    state = ModelState(network, seed, device, chain(copied, drawn))
+    state.layers = [(layer, built.names[id(layer)]) for layer in built.layers]
+    with_weights = {layer.name for layer in network.layers if layer.weights}
+    state.provenance.register((layer, name) for layer, name in state.layers if name in with_weights)
+    return state
 
-    network: dict[str, Any]
-    weights: list[Array]
-    seed: int
-    loss_specs: tuple[LossSpec, ...]
-    optimizer: Optimizer | None
-    moments: dict[str, Array]
-    progress: Progress
-    preprocessing: Preprocessing = Preprocessing()  # noqa: RUF009 - It never changes, and earlier pickles lack it.
 
-
-def save(state: State, path: str | os.PathLike[str], overwrite: bool) -> None:
-    model_file.write(model_destination(path, overwrite), checkpoint.contents_of(state))
-
-
-def export(
-    state: State, path: str | os.PathLike[str], with_pipeline: bool, length: int | None, overwrite: bool
-) -> None:
-    foreign.write(path, checkpoint.contents_of(state), with_pipeline, length, overwrite)
+def with_head(
+    base: ModelState, after: str, layers: Sequence[Layer], freeze: bool, seed: int | None
+) -> ModelState:
+    """Return the state of a copy of `base` as far as the layer `after`, followed by new layers."""
+    grafted = graft(base.network, after, layers, freeze)
+    indices = {spec.value.attrs["name"]: index for index, spec in enumerate(base.network.weights)}
+    copied = base.store.read(indices[name] for name in grafted.kept)
+    state = initialize(grafted.built, seed, base.device, copied)
+    state.provenance.is_pretrained = bool(copied) and base.is_trained
+    has_pipeline = base.preprocessing.record is not None
+    state.provenance.base_preprocessing = (
+        base.preprocessing if has_pipeline else base.provenance.base_preprocessing
+    )
+    if columns := base.preprocessing.columns.get("inputs"):
+        state.preprocessing = Preprocessing(columns={"inputs": columns})
+    return state
 
 
 def read(path: str | os.PathLike[str]) -> tuple[model_file.Contents, checkpoint.Saved | None]:
-    """A file of any format, and its training state if it is a checkpoint."""
-    contents, saved = (found, None) if (found := foreign.read(path)) else checkpoint.read(path)
+    """Read a model file of any format, with its training state if it is a checkpoint. It needs no device."""
+    imported = foreign.read(path)
+    contents, saved = (imported, None) if imported else checkpoint.read(path)
     try:
-        pipelines.check_labels(contents.network, contents.preprocessing.labels)
+        check_labels(contents.network, contents.preprocessing.labels)
     except AdamasError as error:
         raise AdamasError(f"Cannot load {path}: {error}") from None
     return contents, saved
 
 
-def load(path: str | os.PathLike[str], device: Device) -> State:
-    contents, saved = read(path)
-    state = State(contents.network, contents.seed, device, contents.weights)
+def load(given: str | os.PathLike[str], device: Device) -> ModelState:
+    path = as_path(given, "a model file")
+    version = file_version(path)
+    contents, saved = read(given)
+    state = ModelState(contents.network, contents.seed, device, contents.weights)
     state.default_losses, state.preprocessing = contents.loss_specs, contents.preprocessing
     if saved:
-        state.take_up(saved.optimizer, saved.moments, saved.progress)
+        state.load_training_state(saved.state)
+    state.own_files.add(version)
+    was_fitted = bool(contents.loss_specs or contents.preprocessing.record)
+    state.provenance.is_pretrained = was_fitted or not model_file.starts_as_one(path)
     return state
 
 
-def pack(state: State) -> Parcel:
-    with state.whole:
-        return Parcel(
-            network_json.to_json(state.network),
-            list(state.copies(state.weights).values()),
-            state.seed,
-            tuple(loss_spec.without_code() for loss_spec in state.default_losses),
-            state.optimizer,
-            state.copies(state.moments),
-            state.progress,
-            state.preprocessing,
-        )
+@dataclass(frozen=True)
+class PickledState:
+    """A model's state on the host. A user's own loss function, and the layer objects, stay behind."""
 
+    network: dict[str, Any]
+    weights: list[Array]
+    seed: int
+    default_losses: tuple[LossSpec, ...]
+    preprocessing: Preprocessing
+    training: TrainingState
+    is_pretrained: bool
+    untrained_layer: str | None
 
-def unpack(parcel: Parcel, device: Device) -> State:
-    state = State(network_json.from_json(parcel.network), parcel.seed, device, parcel.weights)
-    state.default_losses, state.preprocessing = parcel.loss_specs, parcel.preprocessing
-    state.take_up(parcel.optimizer, parcel.moments, parcel.progress)
-    return state
+    @staticmethod
+    def of(state: ModelState) -> "PickledState":
+        with state.store.locked():
+            return PickledState(
+                network_json.to_json(state.network),
+                state.store.read(),
+                state.seed,
+                tuple(spec.without_code() for spec in state.default_losses),
+                state.preprocessing,
+                state.training_state(),
+                state.provenance.is_pretrained,
+                state.provenance.untrained_layer,
+            )
 
-
-def move(state: State, device: Device) -> State:
-    with state.changing():
-        moved = State(state.network, state.seed, device, state.copies(state.weights).values())
-        moved.default_losses, moved.preprocessing = state.default_losses, state.preprocessing
-        moved.take_up(state.optimizer, state.copies(state.moments), state.progress)
-    return moved
+    def on(self, device: Device) -> ModelState:
+        state = ModelState(network_json.from_json(self.network), self.seed, device, self.weights)
+        state.default_losses, state.preprocessing = self.default_losses, self.preprocessing
+        state.load_training_state(self.training)
+        state.provenance.is_pretrained = self.is_pretrained
+        state.provenance.set_untrained_layer(self.untrained_layer)
+        return state

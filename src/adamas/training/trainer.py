@@ -1,104 +1,228 @@
-"""One update at a time, for users' own loops."""
+"""Trainers: updating weights from a user's own loop, or from a user's own step under `jit`."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn, final
+from functools import reduce
+from operator import add
+from typing import Any, NoReturn, Protocol, final
 
 import numpy as np
 
 from adamas.arguments import strict
-from adamas.devices.base import Memory
+from adamas.data.batch_share import Share
 from adamas.errors import AdamasError
-from adamas.graph.value import name_of
+from adamas.graph.composites import expand
+from adamas.graph.gradients import gradients
+from adamas.graph.value import Value
+from adamas.graph.walk import topological
+from adamas.nn import optimizers
 from adamas.nn.losses import LossSpec
 from adamas.nn.optimizers import Optimizer
-from adamas.training.inputs.columns import with_columns
-from adamas.training.inputs.examples import examples
-from adamas.training.inputs.source_kinds import as_batch
-from adamas.training.inputs.spec import SAMPLE_WEIGHTS, InputSpec
+from adamas.nn.weights import ACTIVE_TRACE, Weight
+from adamas.tracing.eager_context import outside_user_code
+from adamas.tracing.grad import as_scalar
+from adamas.tracing.step import RecentItems, Trace
+from adamas.training.inputs.columns import learn_columns
+from adamas.training.inputs.opening import check_batch
+from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
+from adamas.training.optimizer_state import OptimizerState, gradient_for
 from adamas.training.snapshot import Snapshot
-from adamas.training.state import Progress, State
-from adamas.training.stepper import Stepper, adopt
+from adamas.training.train_step import TrainStep
 
-_MOST_STEPPERS = 16  # There is one for each length of sequences.
+_MAX_STEPS = 16  # There is one for each length of sequences.
 
 
-@final
+class HasWeights(Protocol):
+    @property
+    def weights(self) -> list[Weight]: ...
+
+
+@strict
 class Trainer:
-    """What `Model.trainer` gives. Making one makes its optimizer the model's."""
+    """An optimizer with its own moments for some weights, which it updates in a function under `jit`.
+
+    Args:
+        models_or_weights: A model or a weight, or a list of either. Frozen weights are left alone.
+        optimizer: An optimizer, or its name.
+
+    Example:
+        >>> slope = ad.Weight(0.0)
+        >>> trainer = ad.Trainer(slope, ad.SGD(0.25))
+        >>> @ad.jit
+        ... def step(x, y):
+        ...     trainer.minimize(((slope * x - y) ** 2).mean())
+        >>> step(np.ones(4), np.full(4, 2.0))
+        >>> float(slope)
+        1.0
+    """
 
     def __init__(
-        self, state: Callable[[], State], loss_specs: tuple[LossSpec, ...], optimizer: Optimizer
+        self,
+        models_or_weights: HasWeights | Weight | Iterable[HasWeights | Weight],
+        optimizer: str | Optimizer = "adam",
     ) -> None:
-        """`state` gives the model's present one, since moving a model replaces it."""
-        self._present, self._goals, self._optimizer = state, loss_specs, optimizer
-        self._state = state()
-        self._device = self._state.device
-        self._steppers: dict[InputSpec, Stepper] = {}
-        self._objective = Objective(
-            self._state.network, [replace(loss_spec, metrics=()) for loss_spec in loss_specs]
-        )
-        self._own: tuple[dict[str, Memory], Progress] | None = None
-        self._state.require("Training", held=optimizer.moments, copied=1 + optimizer.moments)
-        with self._state.changing():
-            self._catch_up(self._state)
-        self._version = self._state.version
+        self._weights = list(dict.fromkeys(_weights_of(models_or_weights)))
+        self._optimizer = optimizers.resolve(optimizer)
+        self._optimizer_state: OptimizerState | None = None
+        if not self._weights:
+            raise AdamasError("A Trainer needs at least one weight, but was given none.")
+        for store in {weight.store for weight in self._weights}:
+            store.notify_assigned(by_training=False)  # A model that is about to be trained may be called.
+
+    def minimize(self, loss: Value) -> None:
+        """Take one step down the gradient of `loss`. Call it in a function under `jit`.
+
+        Only this trainer's weights change, and the rest of the function sees their new values.
+
+        Args:
+            loss: One number, computed from the weights in the same function.
+        """
+        trace = ACTIVE_TRACE.get()
+        if not isinstance(trace, Trace):
+            raise AdamasError(
+                "minimize works only in a function under adamas.jit, which must compute the loss too."
+            )
+        self._minimize(trace, as_scalar(loss, "minimize needs a loss that is one number, but got"))
+
+    @outside_user_code
+    def _minimize(self, trace: Trace, loss: Value) -> None:
+        # Reading the frozen weights too makes unfreezing one trace the function again.
+        versions = {weight: trace.versions(weight) for weight in self._weights}
+        weights = [weight for weight in self._weights if weight.trainable]
+        (loss,) = expand([loss], training=False)
+        # The loss may have read a weight before an assignment to it, or after, or both.
+        reached = set(topological([loss], stop=lambda value: value.op == "stop_gradient"))
+        used = {weight: [value for value in versions[weight] if value in reached] for weight in weights}
+        if not any(used.values()):
+            raise AdamasError(
+                "The loss depends on none of this trainer's trainable weights. Compute it from the trainer's "
+                "own models, in the same function, and check that they are not frozen."
+            )
+        used = {weight: values or versions[weight][-1:] for weight, values in used.items()}
+        sources = [value for values in used.values() for value in values]
+        by_source = dict(zip(sources, gradients(loss, sources), strict=True))
+        totals = {weight: reduce(add, map(by_source.__getitem__, values)) for weight, values in used.items()}
+        trace.is_training = True
+        self._state_for(trace, weights).update(trace, {w: gradient_for(w, g) for w, g in totals.items()})
+
+    def _state_for(self, trace: Trace, weights: Sequence[Weight]) -> OptimizerState:
+        """Return the optimizer's state, with moments for these weights on their present device."""
+        device = weights[0].store.device
+        state = self._optimizer_state or OptimizerState(self._optimizer, weights, device)
+        if state.store.device.name != device.name:
+            state.move_to(device, state.store.read())
+        state = self._optimizer_state = state.covering(weights)
+        trace.guards.append(lambda: self._optimizer_state is state)
+        return state
 
     def __reduce__(self) -> NoReturn:
         raise AdamasError(
-            "A trainer cannot be pickled or copied. Pickle its model, which holds the optimizer's state, and "
-            "then call model.trainer() again."
+            "A trainer cannot be pickled or copied. A model's pickle holds the optimizer's state of its last "
+            "fit or of model.trainer(), so pickle the model, and then call model.trainer() again."
         )
 
-    def _catch_up(self, state: State) -> None:
-        """With whatever else has been done to the model: a move, new weights, another optimizer."""
-        is_in_place = self._own is not None and state is self._state and state.device is self._device
-        if is_in_place:
+
+def _weights_of(given: object) -> list[Weight]:
+    if isinstance(given, Weight):
+        return [given]
+    if isinstance(weights := getattr(given, "weights", None), list):
+        return _weights_of(weights)
+    if isinstance(given, list | tuple) or (isinstance(given, Iterable) and not hasattr(given, "__getitem__")):
+        return [weight for each in given for weight in _weights_of(each)]
+    raise AdamasError(
+        f"A Trainer takes models or weights, or a list of them, but got a {type(given).__name__}. "
+        "Make a weight of an array with adamas.Weight."
+    )
+
+
+@final
+class ModelTrainer(Trainer):
+    """What `Model.trainer` returns: a `Trainer` that knows the model's losses, and shares `fit`'s moments."""
+
+    def __init__(self, state: ModelState, loss_specs: tuple[LossSpec, ...], optimizer: Optimizer) -> None:
+        self._state, self._loss_specs = state, loss_specs
+        self._weights, self._optimizer, self._optimizer_state = state.weights, optimizer, None
+        self._objective = Objective(state.network, [replace(spec, metrics=()) for spec in loss_specs])
+        self._steps: RecentItems[TrainStep] = RecentItems(_MAX_STEPS)
+        self._snapshot: Snapshot | None = None
+        state.provenance.check_frozen(state.network.frozen)
+        with state.store.exclusive():
+            self._catch_up()
+        state.provenance.take_ownership()
+        self._version = state.store.version
+
+    def _adopt_optimizer(self) -> OptimizerState:
+        """Make this trainer's optimizer the model's. Trainers that take turns each keep their moments."""
+        state, own = self._state, self._optimizer_state
+        with state.store.locked():
+            if own and state.optimizer != self._optimizer:
+                if own.store.device is not state.device:
+                    own.move_to(state.device, own.store.read())
+                state.optimizer_state = own
+            state.optimizer_state = self._optimizer_state = state.optimizer_state_for(self._optimizer)
+            return state.optimizer_state
+
+    def _state_for(self, trace: Trace, weights: Sequence[Weight]) -> OptimizerState:
+        own, state = self._adopt_optimizer(), self._state
+        trace.guards.append(
+            lambda: (
+                state.optimizer_state is own
+                or (self._optimizer_state is own and state.optimizer != self._optimizer)
+            )
+        )
+        return own
+
+    def _catch_up(self) -> None:
+        """Follow whatever else has been done to the model: a move, new weights, another optimizer."""
+        state, before = self._state, self._optimizer_state
+        if self._snapshot:
             self._snapshot.check()  # The last step may have left weights that a new snapshot must not keep.
-        else:
-            self._steppers.clear()
-        with state.whole:
-            if self._own and is_in_place and state.optimizer != self._optimizer:
-                # Trainers that take turns would otherwise wipe each other's moments at every step.
-                (state.moments, own), state.optimizer = self._own, self._optimizer
-                state.progress = replace(
-                    state.progress, optimizer_step=own.optimizer_step, rate_scale=own.rate_scale
-                )
-            adopt(state, self._optimizer)
-            state.default_losses = self._goals
-        self._state, self._device, self._own = state, state.device, (state.moments, state.progress)
-        self._snapshot: Snapshot = Snapshot(state)
+        if self._adopt_optimizer() is not before or state.network is not self._objective.network:
+            self._objective = Objective(state.network, self._objective.loss_specs)
+            self._steps.clear()
+        state.default_losses = self._loss_specs
+        self._snapshot = Snapshot(state)
 
     @strict
     def step(self, x: Any, y: Any, sample_weight: Any = None) -> float:
-        """Update the weights once from these rows, and give their mean loss before the update.
+        """Update the weights once from these rows, and return their mean loss before the update.
 
-        Sample weights are used as they are, since one batch does not show the data set's scale.
+        Args:
+            x: The inputs, of shape (rows, ...), as for `Model.fit`. The number of rows may vary.
+            y: The targets.
+            sample_weight: A weight for each row. It is used as it is, since one batch does not show the
+                scale of the data set's weights.
+
+        Example:
+            >>> trainer = ad.Sequential([ad.Input((3,)), ad.Dense(1)], seed=0).trainer(loss="mse")
+            >>> trainer.step(np.eye(3), np.ones(3)) > trainer.step(np.eye(3), np.ones(3))
+            True
         """
-        state = self._present()
-        if state.network is not self._objective.network:  # Freezing makes a new one.
-            self._objective, self._steppers = Objective(state.network, self._objective.loss_specs), {}
-        preprocessing = with_columns(state.network, state.preprocessing, x, y)
-        batch = examples(self._objective, *as_batch(state.network, preprocessing, x, y), sample_weight)
-        tables, rows, form = batch.arrays, len(batch), batch.form
-        if batch.weights is not None:
-            tables[name_of(SAMPLE_WEIGHTS)] = batch.weights.astype(np.float32)
-        with state.changing():
+        state = self._state
+        preprocessing = learn_columns(state.network, state.preprocessing, x, y)
+        objective = self._objective
+        if state.network is not objective.network:  # Freezing makes a new one.
+            objective = Objective(state.network, objective.loss_specs)
+        batch = check_batch(objective, preprocessing, x, y, sample_weight, scale_weights=False)
+        rows = len(batch)
+        with state.store.exclusive():
             state.preprocessing = preprocessing
-            if state.version != self._version:
-                self._catch_up(state)
-            stepper = self._steppers.get(form)
-            if stepper is None or stepper.batch < rows:
-                if len(self._steppers) >= _MOST_STEPPERS:
-                    del self._steppers[next(iter(self._steppers))]
-                stepper = self._steppers[form] = Stepper(state, batch.objective, self._optimizer, form, rows)
-            stepper.refresh()
-            with state.whole, self._snapshot.guarding():
-                lent = {name: state.device.lend(array) for name, array in tables.items()}
-                totals, _ = stepper.run(lent, np.arange(rows, dtype=np.int64), self._snapshot)
-                if self._snapshot.is_due:
-                    self._snapshot.renew()
-            self._own = state.moments, state.progress
-        self._version = state.version
-        return float(totals[0, 0]) / rows
+            is_changed = state.store.version != self._version or objective is not self._objective
+            if is_changed or state.optimizer_state is not self._optimizer_state:
+                self._catch_up()
+            snapshot, optimizer_state = self._snapshot, self._optimizer_state
+            assert snapshot is not None
+            assert optimizer_state is not None
+            step = self._steps.get(batch.spec)
+            if step is None or step.batch < rows:
+                step = TrainStep(state, batch.objective, optimizer_state, batch.spec, Share(rows))
+                self._steps[batch.spec] = step
+            step.compile()
+            with state.store.locked(), snapshot.restoring_on_failure():
+                data = {name: state.device.lend(array) for name, array in batch.arrays.items()}
+                results = step.run(data, np.arange(rows, dtype=np.int64), rows, snapshot)
+                if snapshot.is_due:
+                    snapshot.renew()
+            self._version = state.store.version
+        return float(results.sums[0, 0]) / rows

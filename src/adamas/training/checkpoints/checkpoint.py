@@ -1,7 +1,7 @@
-"""A checkpoint: a model file that also holds all that training needs to go on exactly."""
+"""The checkpoint file: a model file that also holds all that training needs to go on exactly."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,77 +14,83 @@ from adamas.formats.native import model_file
 from adamas.formats.native.model_file import Contents, Training
 from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.formats.native.settings_json import optimizer_from_json, settings_to_json
-from adamas.graph.value import name_of
-from adamas.nn.network import Network
+from adamas.nn.network import Network, WeightSpec
 from adamas.nn.optimizers import Optimizer
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.metrics.totals import Totals
-from adamas.training.state import Progress, State
-from adamas.training.steps import moments_of
+from adamas.training.model_state import EpochProgress, ModelState, TrainingState
 from adamas.untrusted import field, label, list_of
 
+METRIC_UNITS = "units of the metrics"
+"""The setting that is present if errors such as the MAE are in the target's own units."""
 _COUNTS = ("step", "optimizer_step", "epoch", "rows_done")
-_PLAIN = (type(None), bool, int, float, str)
+_JSON_TYPES = (type(None), bool, int, float, str)
 
 
 @dataclass(frozen=True)
-class Run:
+class FitRecord:
     """What belongs to one call of `fit`, and not to the model."""
 
     settings: Mapping[str, str]
     """What a call that resumes it must have in common with it."""
     history: Mapping[str, list[Any]]
     callbacks: list[dict[str, Any]]
-    """Each one's state."""
+    """Each callback's state."""
     is_stopped: bool
 
 
 @dataclass(frozen=True)
 class Saved:
-    optimizer: Optimizer
-    moments: dict[str, Array]
-    progress: Progress
-    run: Run
+    """What a checkpoint holds beyond a model file."""
+
+    state: TrainingState
+    fit: FitRecord
+
+    @property
+    def has_scaled_metrics(self) -> bool:
+        """Whether its history and callbacks have errors such as the MAE in the network's own units."""
+        return METRIC_UNITS not in self.fit.settings
 
 
-def contents_of(state: State) -> Contents:
-    with state.whole:
-        weights = list(state.copies(state.weights).values())
-        return Contents(state.network, weights, state.seed, state.default_losses, state.preprocessing)
+def _moment_name(weight: WeightSpec, place: int) -> str:
+    return f"moments/{place}/{weight.name}"
 
 
-def _moment_names(network: Network, optimizer: Optimizer) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """For each moment's name in a state, its name in a file and its shape."""
-    return {
-        name_of(moment): (f"moments/{place}/{weight.name}", moment.shape)
-        for weight in network.weights
-        for place, moment in enumerate(moments_of(weight, optimizer))
-    }
-
-
-def write(path: str | os.PathLike[str], state: State, run: Run) -> None:
+def write(path: str | os.PathLike[str], model: ModelState, fit: FitRecord) -> None:
+    state = model.training_state()
     assert state.optimizer is not None
-    progress, names = state.progress, _moment_names(state.network, state.optimizer)
-    tensors = {names[name][0]: array for name, array in state.copies(state.moments).items()}
+    progress = state.progress
+    tensors = {
+        _moment_name(model.network.weights[index], place): array
+        for index, arrays in state.moments.items()
+        for place, array in enumerate(arrays)
+    }
     tensors["sums"] = np.array(progress.totals.sums)
-    tensors |= {f"tallies/{place}": np.concatenate(kept) for place, kept in enumerate(progress.totals.kept)}
-    tensors |= {f"history/{name}": np.array(values, np.float64) for name, values in run.history.items()}
+    for place, blocks in enumerate(progress.totals.statistics):
+        tensors[f"tallies/{place}"] = np.concatenate(blocks)
+    for name, values in fit.history.items():
+        tensors[f"history/{name}"] = np.array(values, np.float64)
     record = {
         "optimizer": settings_to_json(state.optimizer),
-        **{name: getattr(progress, name) for name in (*_COUNTS, "rate_scale", "layout")},
+        "step": state.step,
+        "optimizer_step": state.optimizer_step,
+        "epoch": progress.epoch,
+        "rows_done": progress.rows_done,
+        "rate_scale": state.rate_scale,
+        "layout": progress.layout,
         "weight_sums": list(progress.totals.weight_sums),
-        "settings": dict(run.settings),
-        "history": list(run.history),
+        "settings": dict(fit.settings),
+        "history": list(fit.history),
         "callbacks": [
-            _packed(each, f"callbacks/{place}/", tensors) for place, each in enumerate(run.callbacks)
+            _callback_record(each, f"callbacks/{place}/", tensors) for place, each in enumerate(fit.callbacks)
         ],
-        "stopped": run.is_stopped,
+        "stopped": fit.is_stopped,
     }
-    model_file.write(path, replace(contents_of(state), training=Training(record, tensors)))
+    model_file.write(path, replace(model.contents(), training=Training(record, tensors)))
 
 
-def _packed(state: object, prefix: str, tensors: dict[str, Array]) -> dict[str, Any]:
-    """A callback's plain values. Its arrays, and the floats that JSON lacks, go into `tensors`."""
+def _callback_record(state: object, prefix: str, tensors: dict[str, Array]) -> dict[str, Any]:
+    """Return a callback's plain values, and put its arrays, and any floats that JSON lacks, in `tensors`."""
     if not isinstance(state, dict) or not all(isinstance(key, str) and key.isprintable() for key in state):
         raise AdamasError(
             f"A callback's state must be a dictionary with text keys, but is {repr(state)[:60]}."
@@ -96,7 +102,7 @@ def _packed(state: object, prefix: str, tensors: dict[str, Array]) -> dict[str, 
             value = np.array(value)
         if isinstance(value, np.ndarray) and value.dtype in (np.float32, np.float64):
             tensors[prefix + key] = value
-        elif isinstance(value, _PLAIN):
+        elif isinstance(value, _JSON_TYPES):
             record[key] = value
         else:
             raise AdamasError(
@@ -106,30 +112,26 @@ def _packed(state: object, prefix: str, tensors: dict[str, Array]) -> dict[str, 
     return record
 
 
-def _unpacked(array: Array) -> Array | float:
-    return float(array) if array.ndim == 0 and not np.isfinite(array) else array
-
-
 def read(path: str | os.PathLike[str]) -> tuple[Contents, Saved | None]:
-    """Any model file, and its training state if it is a checkpoint."""
+    """Read any model file, with its training state if it is a checkpoint."""
     contents = model_file.read(path, lambda size: require_on_host(size, "reading it", "Free some memory."))
     try:
-        return contents, _saved(contents.network, contents.training) if contents.training else None
+        return contents, _parse(contents.network, contents.training) if contents.training else None
     except AdamasError as error:
         raise AdamasError(f"Cannot load {path}: in its training state, {error}") from None
 
 
-def _saved(network: Network, training: Training) -> Saved:
+def _parse(network: Network, training: Training) -> Saved:
     record, tensors = training.record, dict(training.tensors)
 
-    def take(name: str, ranks: tuple[int, ...]) -> Array:
+    def take(name: str, dimensions: tuple[int, ...]) -> Array:
         array = tensors.pop(name, None)
-        if array is None or array.ndim not in ranks or array.dtype != np.float64:
+        if array is None or array.ndim not in dimensions or array.dtype != np.float64:
             raise AdamasError(f"the tensor {name!r} is missing or misshapen.")
         return array
 
     optimizer = optimizer_from_json(field(record, "optimizer", dict))
-    moments = _moments(network, optimizer, tensors)
+    moments = _take_moments(network, optimizer, tensors)
     counts = {name: field(record, name, int) for name in _COUNTS}
     if not all(0 <= count < 2**62 for count in counts.values()):
         raise AdamasError(f"a count is out of range: {repr(counts)[:200]}.")
@@ -143,7 +145,8 @@ def _saved(network: Network, training: Training) -> Saved:
         (weight_sums[0], weight_sums[1]),
     )
     scale = number("rate_scale", field(record, "rate_scale", float), 0)
-    progress = Progress(**counts, rate_scale=scale, totals=totals, layout=field(record, "layout", str))
+    progress = EpochProgress(counts["epoch"], counts["rows_done"], totals, field(record, "layout", str))
+    state = TrainingState(optimizer, moments, counts["step"], counts["optimizer_step"], scale, progress)
 
     history = {}
     for name in list_of(record, "history", str, MAX_ENTRIES):
@@ -151,37 +154,45 @@ def _saved(network: Network, training: Training) -> Saved:
         if len(values) > values.size:  # Any number of empty entries would fit in no bytes at all.
             raise AdamasError(f"the history of {name[:60]!r} has empty entries.")
         history[name] = values.tolist() if values.ndim == 1 else list(values)
-    callbacks = _callbacks(record, tensors)
+    callbacks = _take_callback_states(record, tensors)
     if tensors:
         raise AdamasError(f"nothing refers to the tensor {min(tensors)[:60]!r}.")
     if not isinstance(is_stopped := record.get("stopped"), bool):
         raise AdamasError("stopped must be true or false.")
     settings = {name: label(record["settings"], name) for name in field(record, "settings", dict)}
-    return Saved(optimizer, moments, progress, Run(settings, history, callbacks, is_stopped))
+    return Saved(state, FitRecord(settings, history, callbacks, is_stopped))
 
 
-def _callbacks(record: dict[str, Any], tensors: dict[str, Array]) -> list[dict[str, Any]]:
-    """Each one's state, with its arrays taken out of `tensors`."""
+def _take_callback_states(record: dict[str, Any], tensors: dict[str, Array]) -> list[dict[str, Any]]:
+    """Return each callback's state, and remove its arrays from `tensors`."""
     states = {}
     for place, plain in enumerate(list_of(record, "callbacks", dict, MAX_ENTRIES)):
-        if not all(isinstance(value, _PLAIN) for value in plain.values()):
+        if not all(isinstance(value, _JSON_TYPES) for value in plain.values()):
             raise AdamasError(f"the state of callback {place} holds more than numbers and text.")
         states[str(place)] = dict(plain)
     for name in sorted(tensors):
         match name.split("/", 2):
             case ["callbacks", number, key] if number in states:
-                states[number][key] = _unpacked(tensors.pop(name))
+                array = tensors.pop(name)
+                states[number][key] = float(array) if array.ndim == 0 and not np.isfinite(array) else array
     return list(states.values())
 
 
-def _moments(network: Network, optimizer: Optimizer, tensors: dict[str, Array]) -> dict[str, Array]:
-    """Taken out of `tensors`. A weight that is not trained may lack them."""
-    needed = {name_of(moment) for weight in network.trained for moment in moments_of(weight, optimizer)}
-    moments = {}
-    for name, (stored, shape) in _moment_names(network, optimizer).items():
-        if name in needed or stored in tensors:
-            array = tensors.pop(stored, None)
-            if array is None or array.shape != shape or array.dtype != np.float32 or not is_finite(array):
-                raise AdamasError(f"the tensor {stored!r} is missing, misshapen or not finite.")
-            moments[name] = array
+def _take_moments(
+    network: Network, optimizer: Optimizer, tensors: dict[str, Array]
+) -> dict[int, Sequence[Array]]:
+    """Return the moments, and remove them from `tensors`. A weight that is not trained may have none."""
+
+    def take(name: str, shape: tuple[int, ...]) -> Array:
+        array = tensors.pop(name, None)
+        if array is None or array.shape != shape or array.dtype != np.float32 or not is_finite(array):
+            raise AdamasError(f"the tensor {name!r} is missing, misshapen or not finite.")
+        return array
+
+    trained = set(network.trained)
+    moments: dict[int, Sequence[Array]] = {}
+    for index, weight in enumerate(network.weights):
+        names = [_moment_name(weight, place) for place in range(optimizer.moments)]
+        if names and (weight in trained or any(name in tensors for name in names)):
+            moments[index] = [take(name, weight.value.shape) for name in names]
     return moments

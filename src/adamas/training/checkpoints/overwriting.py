@@ -13,14 +13,14 @@ FileVersion = tuple[str, int, int]
 
 
 def model_destination(given: object, overwrite: bool = False) -> Path:
-    """The path to save a model or a checkpoint to. Raises if it cannot be written, or holds other data."""
+    """Return the path to save a model or a checkpoint to, unless it is not writable or holds other data."""
     path = model_file.destination(given)
     check_replaceable(path, "an Adamas model", lambda found: _description(found) is not None, overwrite)
     return path
 
 
 def steps_trained(path: Path) -> int:
-    """The number of training steps in the checkpoint at `path`, or 0 if there is no checkpoint there."""
+    """Return the number of training steps in the checkpoint at `path`, or 0 if it is no checkpoint."""
     try:
         return int(_description(path)["model"]["training"]["step"])
     except (OSError, LookupError, TypeError, ValueError, OverflowError):
@@ -28,7 +28,7 @@ def steps_trained(path: Path) -> int:
 
 
 def monitored_result(path: Path, name: str) -> float | None:
-    """The result of this name for which `ModelCheckpoint` saved the model at `path`, if it did."""
+    """Return the result of this name for which `ModelCheckpoint` saved the model at `path`, if it did."""
     try:
         return float(_description(path)["model"]["monitored"][name])
     except (OSError, LookupError, TypeError, ValueError, OverflowError):
@@ -36,7 +36,7 @@ def monitored_result(path: Path, name: str) -> float | None:
 
 
 def file_version(path: Path) -> FileVersion | None:
-    """Identifies the file as it is now. None if it does not exist."""
+    """Return what identifies the file as it is now, or None if it does not exist."""
     try:
         status = path.stat()
     except OSError:
@@ -45,7 +45,7 @@ def file_version(path: Path) -> FileVersion | None:
 
 
 def _description(path: Path) -> Any:
-    """Adamas's metadata in a safetensors header, of any version, or None. The weights may be damaged."""
+    """Return the Adamas metadata of a safetensors file, of any version, or None."""
     with path.open("rb") as file:
         if (size := int.from_bytes(file.read(8), "little")) > model_file.MAX_HEADER_BYTES:
             return None

@@ -1,0 +1,242 @@
+"""Training steps on ranks: one sums the gradients of every step, and one averages weights now and then."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from adamas.compiler.exchanges import TAKES_PART
+from adamas.compiler.plan import Computation
+from adamas.compiler.strips import BATCH_ROWS, Strip, over_ranks, strips_of, with_products
+from adamas.data.batch_share import Share
+from adamas.devices.base import Array, Memory
+from adamas.errors import AdamasError
+from adamas.graph import ops, primitives, views
+from adamas.graph.sparse import Entries
+from adamas.graph.value import Value, constant, parameter
+from adamas.nn.optimizers import square_sum
+from adamas.nn.weights import Weight
+from adamas.process_group import ProcessGroup
+from adamas.tracing.step import Trace
+from adamas.training.inputs.spec import InputSpec
+from adamas.training.model_state import ModelState
+from adamas.training.objective import Objective, Scores
+from adamas.training.optimizer_state import DenseGradient, Gradient, OptimizerState
+from adamas.training.train_step import ROW_SHARE, StepResults, TrainStep
+
+
+class RankStep(TrainStep):
+    """A step that computes this rank's share of each batch. Counts of rows are of all ranks together."""
+
+    def __init__(
+        self,
+        state: ModelState,
+        objective: Objective,
+        optimizer_state: OptimizerState,
+        spec: InputSpec,
+        batch: int,
+        ranks: ProcessGroup,
+    ) -> None:
+        if batch < ranks.count:
+            raise AdamasError(
+                f"batch_size is {batch}, but {ranks.count} ranks share each batch. Give at least a row for "
+                "each."
+            )
+        self.ranks = ranks
+        self._agree_on_device(state)
+        super().__init__(state, objective, optimizer_state, spec, Share(batch, ranks.rank, ranks.count))
+
+    def _agree_on_device(self, state: ModelState) -> None:
+        """Refuse a device that cannot run this kind of step, and learn what all ranks' devices can do."""
+
+    @property
+    def are_weights_equal(self) -> bool:
+        """Whether all ranks have the same weights, as a snapshot and a checkpoint need."""
+        return True
+
+    def limit_rows(self, rows: int) -> int:
+        """Return how many of the next rows to run, so as to end with equal weights if that can be."""
+        return rows
+
+    def complete_state(self) -> None:
+        """Bring every rank to the same, complete weights and moments. All must call it after one step."""
+
+
+@dataclass(frozen=True)
+class _StripGradient:
+    """The gradient of this rank's strip of a matrix that the ranks share out."""
+
+    strip: Strip
+
+    @property
+    def totals(self) -> Value:
+        return self.strip.totals
+
+    @property
+    def square_sum(self) -> Value:
+        return over_ranks(square_sum(self.strip.totals))
+
+    def read(self, array: Value) -> Value:
+        return self.strip.read(array)
+
+    def written(self, array: Value, part: Value) -> Value:
+        return part
+
+
+@dataclass(frozen=True)
+class _TableGradient(DenseGradient):
+    """A sparse table's gradient. Each rank knows only its own lookups, so they sum the whole table's."""
+
+    lookups: Entries
+
+    def written(self, array: Value, part: Value) -> Value:
+        ones = primitives.broadcast(constant(1), (*self.lookups.indices.shape, 1))
+        is_looked_up = views.scatter_add(self.lookups.indices, ones, self.lookups.length) > 0
+        return ops.where(is_looked_up, part, array)
+
+
+class SynchronousStep(RankStep):
+    """Every sum over rows is summed over the ranks, so the step equals one process's on the whole batch."""
+
+    def _agree_on_device(self, state: ModelState) -> None:
+        if not state.device.exchanges:
+            raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
+        self._uses_strips = all(self.ranks.gather("compiling", state.device.updates_strips))
+
+    def _variant(self) -> Hashable:
+        return self.share, self.ranks, self._uses_strips
+
+    def _gradients(
+        self, trace: Trace, dense: Mapping[Weight, Value], others: Sequence[Value]
+    ) -> dict[Weight, Gradient]:
+        by_value = {trace.read(weight): gradient for weight, gradient in dense.items()}
+        strips = strips_of(by_value, others, self.share.cuts, self.ranks.rank) if self._uses_strips else {}
+        self._strips = {
+            weight: strips[trace.read(weight)] for weight in dense if trace.read(weight) in strips
+        }
+        chosen: dict[Weight, Gradient] = {}
+        for weight, gradient in dense.items():
+            if weight in self._strips:
+                chosen[weight] = _StripGradient(self._strips[weight])
+            elif weight.is_sparse and (lookups := Entries.of(gradient)):
+                chosen[weight] = _TableGradient(gradient, lookups)
+            else:
+                chosen[weight] = DenseGradient(gradient)
+        return chosen
+
+    def _trace(self, trace: Trace, scores: Scores) -> Computation:
+        trace.declare(TAKES_PART, BATCH_ROWS, per_step=True)
+        computation = super()._trace(trace, scores)
+        lines = {
+            trace.names[array]: strip.lines
+            for weight, strip in self._strips.items()
+            for array in (weight, *self.optimizer_state.moments.get(weight, ()))
+        }
+        strips = {parameter(trace.names[weight], weight.shape): s for weight, s in self._strips.items()}
+        return with_products(replace(computation, ranks=self.ranks, strips=lines), strips)
+
+    def _per_step(self, sizes: Array) -> dict[Value, Array]:
+        takes_part = (sizes > self.share.first).astype(np.float32)
+        return super()._per_step(sizes) | {TAKES_PART: takes_part, BATCH_ROWS: sizes}
+
+    def _run(self, data: Mapping[str, Memory], order: Array, rows: int) -> StepResults:
+        # With no rows in a short last batch, this rank computes any row and contributes zeros.
+        is_left_out = 0 < rows % self.batch <= self.share.first
+        with self.ranks.in_lockstep():
+            results = super()._run(data, np.append(order, 0) if is_left_out else order, rows)
+            self._gather_strips(of_moments=False)
+        self.optimizer_state.is_partial = bool(self.compiled.program.strips and self.optimizer_state.moments)
+        return StepResults(results.sums, [details[: len(order)] for details in results.details])
+
+    def complete_state(self) -> None:
+        if self.optimizer_state.is_partial:
+            with self.ranks.in_lockstep():
+                self._gather_strips(of_moments=True)
+            self.optimizer_state.is_partial = False
+
+    def _gather_strips(self, *, of_moments: bool) -> None:
+        device = self.state.device
+        for name, lines in self.compiled.program.strips.items():
+            weight = self.compiled.weights[name]
+            if (weight.store is self.optimizer_state.store) == of_moments:
+                matrix = device.read(weight.memory)
+                self.ranks.gatherer(matrix, lines)(False)()
+                device.write(weight.memory, matrix)
+
+
+class LocalStep(RankStep):
+    """Each rank steps on its own rows. They average weights every `period` steps, and after an epoch."""
+
+    def __init__(
+        self,
+        state: ModelState,
+        objective: Objective,
+        optimizer_state: OptimizerState,
+        spec: InputSpec,
+        batch: int,
+        ranks: ProcessGroup,
+        period: int,
+    ) -> None:
+        super().__init__(state, objective, optimizer_state, spec, batch, ranks)
+        self._period_rows = period * batch
+        self._rows_since_average = 0
+
+    def _per_step(self, sizes: Array) -> dict[Value, Array]:
+        own_sizes = np.clip(sizes - self.share.first, 1, self.share.size)
+        return super()._per_step(sizes) | {ROW_SHARE: (1 / own_sizes).astype(np.float32)}
+
+    def _run(self, data: Mapping[str, Memory], order: Array, rows: int) -> StepResults:
+        share, batch, rows_done = self.share, self.batch, self.state.progress.rows_done
+        sums = np.zeros((len(self.objective.mean_names), -(-rows // batch)), np.float32)
+        details = self.metric_totals.allocate_details(len(order))
+        start = 0
+        with self.ranks.in_lockstep():
+            while start < rows:
+                stop = min(rows, start + self._period_rows - (rows_done + start) % self._period_rows)
+                own_rows = slice(share.count(start), share.count(stop))
+                # A short last batch that has no row for this rank is counted, but not run.
+                skipped = stop % batch if stop % batch <= share.first else 0
+                if stop - start > skipped:
+                    results = super()._run(data, order[own_rows], stop - start - skipped)
+                    sums[:, start // batch :][:, : results.sums.shape[1]] = results.sums
+                    for whole, part in zip(details, results.details, strict=True):
+                        whole[own_rows] = part
+                if skipped:
+                    self.state.random_keys.count += 1
+                    self.optimizer_state.learning_rate.count += 1
+                self._rows_since_average += stop - start
+                if (rows_done + stop) % self._period_rows == 0:
+                    self._average()
+                start = stop
+            self.ranks.start_sum(sums)()
+        return StepResults(sums, details)
+
+    @property
+    def are_weights_equal(self) -> bool:
+        return not self._rows_since_average
+
+    def limit_rows(self, rows: int) -> int:
+        past_an_average = (self.state.progress.rows_done + rows) % self._period_rows
+        return rows - past_an_average if past_an_average < rows else rows
+
+    def complete_state(self) -> None:
+        if not self.are_weights_equal:
+            with self.ranks.in_lockstep():
+                self._average()
+
+    def _average(self) -> None:
+        """Average all that the step assigns to. Each rank counts by the rows that it has had meanwhile."""
+        device, weights = self.state.device, self.compiled.assigned
+        ends = np.cumsum([0, *(math.prod(weight.shape) for weight in weights)], dtype=np.int64)
+        packed = np.empty(ends[-1], np.float32)
+        parts = list(zip(weights, np.split(packed, ends[1:])[:-1], strict=True))
+        fraction = np.float32(self.share.count(self._rows_since_average) / self._rows_since_average)
+        with np.errstate(all="ignore"):  # A divergence is found once all ranks have it.
+            for weight, part in parts:
+                np.multiply(device.read(weight.memory).reshape(-1), fraction, out=part)
+        self.ranks.start_sum(packed)()
+        with self.state.store.writing():
+            for weight, part in parts:
+                device.write(weight.memory, part.reshape(weight.shape))
+        self._rows_since_average = 0

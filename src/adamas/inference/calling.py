@@ -1,0 +1,45 @@
+"""`model(x)`: tracing a model in a function under `jit` or `grad`, or running it on arrays at once."""
+
+from functools import partial
+from typing import Any
+
+from adamas.errors import AdamasError
+from adamas.graph.value import Value
+from adamas.inference.predictor import Predictor
+from adamas.nn.weights import ACTIVE_TRACE
+from adamas.tracing.jit import jit
+from adamas.tracing.step import Trace
+from adamas.tracing.tensors import Tensor
+from adamas.tracing.trees import leaves_of
+from adamas.training.forward import trace_call
+from adamas.training.inputs.columns import bind_inputs
+from adamas.training.model_state import ModelState
+
+
+class ModelCall:
+    def __init__(self, state: ModelState, predictor: Predictor) -> None:
+        self._state, self._predictor = state, predictor
+        self._compiled = jit(partial(_traced, state))
+
+    def outputs(self, x: Any, training: bool) -> Any:
+        """Return the model's output, or a list of several, of the same kind as `x`."""
+        state, leaves = self._state, leaves_of(x)
+        if ACTIVE_TRACE.get() is None and any(isinstance(leaf, Value) for leaf in leaves):
+            raise AdamasError(
+                "A model cannot be a layer of another network. To build on it, use "
+                "model.with_head(layers, after=), or call both models in one function under adamas.jit."
+            )
+        x = bind_inputs(state.network, state.preprocessing, x)
+        if training or ACTIVE_TRACE.get() is not None or any(isinstance(leaf, Tensor) for leaf in leaves):
+            outputs = self._compiled(x, training)
+        else:
+            state.provenance.check_usable()
+            outputs = self._predictor(x, None, None)
+        return outputs if len(outputs) > 1 else outputs[0]
+
+
+def _traced(state: ModelState, x: Any, training: bool) -> list[Value]:
+    trace = ACTIVE_TRACE.get()
+    assert isinstance(trace, Trace)
+    state.provenance.check_usable()
+    return trace_call(trace, state, x, training)

@@ -1,0 +1,228 @@
+"""The device memory of weights that change together, with its version and its locks.
+
+Training updates weights in place, while other threads may be predicting. A reader *pins* the current version,
+which copies nothing. A writer that finds pinned readers first moves them to a copy. So a writer waits for at
+most one run of a program, no lock is held while a user's code runs, and one thread never pays for a copy.
+"""
+
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Protocol
+
+import numpy as np
+
+from adamas.devices.base import Array, Device, Memory
+from adamas.errors import AdamasError
+
+_versions = itertools.count()  # No two stores share a version, so a program can serve several.
+
+
+def upload(device: Device, array: Array) -> Memory:
+    """Return a float32 copy of `array` on the device."""
+    memory = device.zeros(array.shape)
+    device.write(memory, array)
+    return memory
+
+
+class AssignmentListener(Protocol):
+    def weights_assigned(self, *, by_training: bool) -> None: ...
+
+
+class Pin:
+    """One version of a store's weights, which stays readable for as long as this object lives."""
+
+    def __init__(self, memory: list[Memory], version: int | None) -> None:
+        self.memory = memory
+        """The store's own memory, or a copy once a writer has come. Read it inside `reading`."""
+        self.version = version
+        """None for weights that this thread has not finished writing, as a signal handler may find them."""
+        self._is_copy = False
+        self._in_use = threading.RLock()
+
+    def reading(self) -> AbstractContextManager[object]:
+        """Keep writers from overwriting `memory` during the block."""
+        # Taking the lock to read a copy could starve the writer that waits for it in `move_to`.
+        return nullcontext() if self._is_copy else self._in_use
+
+    def move_to(self, copy: list[Memory]) -> None:
+        """Read this copy from now on. Return when nothing is reading the original."""
+        self.memory = copy
+        self._is_copy = True
+        with self._in_use:
+            pass
+
+
+class _Locks:
+    """The locks and the readers of one store, in one process."""
+
+    def __init__(self) -> None:
+        self.exclusive = threading.Lock()
+        self.exclusive_owner: int | None = None
+        self.write = threading.RLock()
+        self.write_queue = threading.RLock()
+        self.write_owner: int | None = None
+        self.changed = threading.Condition()
+        """Guards the fields below."""
+        self.pins: weakref.WeakSet[Pin] = weakref.WeakSet()
+        self.is_writing = False
+        self.has_contention = False
+        self.previous: tuple[list[Memory], int] | None = None
+        """During a write, a copy of the version before it, if readers are likely to need one."""
+
+
+class WeightStore:
+    """Holds the arrays of a model's weights, or of an optimizer's moments, on one device."""
+
+    def __init__(self, device: Device, arrays: Iterable[Array] = (), *, needs_locks: bool = True) -> None:
+        """Moments need no locks, since they are only touched under the locks of their weights."""
+        self.device = device
+        self.memory = [upload(device, array) for array in arrays]
+        self.needs_locks = needs_locks
+        self.serial = next(_versions)
+        """A step that writes several stores locks them in this order."""
+        self.revision = 0
+        """Changes when the steps that were traced on these weights must be traced again."""
+        self.clock = np.array([next(_versions)], np.int64)
+        """The version, where generated code can read it."""
+        self.readable_clock = self.clock.copy()
+        """The same, or -1 while generated code must leave the call to Python, as it must during a write."""
+        self.allows_fast_path = True
+        self.listener: weakref.ref[AssignmentListener] | None = None
+        self._locks_by_process: dict[int, _Locks] = {}
+
+    @property
+    def version(self) -> int:
+        return int(self.clock[0])
+
+    def renew_version(self) -> None:
+        """Make everything that was derived from the weights stale."""
+        self.clock[0] = next(_versions)
+        is_readable = self.allows_fast_path and not self._locks.is_writing
+        self.readable_clock[0] = self.clock[0] if is_readable else -1
+
+    def notify_assigned(self, *, by_training: bool) -> None:
+        """Tell the model, if there is one, that a user's own code has changed its weights."""
+        if self.listener is not None and (listener := self.listener()) is not None:
+            listener.weights_assigned(by_training=by_training)
+
+    def replaced(self, device: Device, arrays: Iterable[Array]) -> "WeightStore":
+        """Return a store that takes this one's place. Calls that are under way can still read this one."""
+        store = WeightStore(device, arrays, needs_locks=self.needs_locks)
+        store.listener = self.listener
+        store.allows_fast_path = self.allows_fast_path
+        store.renew_version()
+        self.revision += 1
+        self.allows_fast_path = False
+        self.renew_version()
+        return store
+
+    def read(self, indices: Iterable[int] | None = None) -> list[Array]:
+        """Return host copies of these arrays, or of all, from one version."""
+        with self.locked():
+            chosen = self.memory if indices is None else (self.memory[index] for index in indices)
+            return [self.device.read(memory).copy() for memory in chosen]
+
+    def write(self, arrays: Mapping[int, Array]) -> None:
+        """Overwrite the arrays at these indices. The caller has checked their shapes."""
+        with self.exclusive(reentrant=True), self.writing():
+            for index, array in arrays.items():
+                self.device.write(self.memory[index], array)
+
+    @property
+    def _locks(self) -> _Locks:
+        """A child of fork starts with new locks, since the threads that held its parent's are gone."""
+        process = os.getpid()
+        return self._locks_by_process.get(process) or self._locks_by_process.setdefault(process, _Locks())
+
+    @contextmanager
+    def exclusive(self, *, reentrant: bool = False) -> Iterator[None]:
+        """Reserve the weights for a whole call that changes them, such as `fit`. Refuse if another has.
+
+        What a callback may do in the middle of a fit is `reentrant`.
+        """
+        locks, thread = self._locks, threading.get_ident()
+        if reentrant and locks.exclusive_owner == thread:
+            yield
+            return
+        if not locks.exclusive.acquire(blocking=False):
+            raise AdamasError(
+                "A callback may set weights and the learning rate, but not train, freeze or move the model."
+                if locks.exclusive_owner == thread
+                else "Another call is changing this model's weights. Wait for it, or work on a copy."
+            )
+        try:
+            locks.exclusive_owner = thread
+            yield
+        finally:
+            locks.exclusive_owner = None
+            locks.exclusive.release()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the write lock, under which the weights and the training state belong to one step."""
+        locks, thread = self._locks, threading.get_ident()
+        if locks.write_owner == thread:
+            yield
+            return
+        # Python's locks are not fair. A thread that is already waiting holds the queue, and so goes first.
+        with locks.write_queue, locks.write:
+            pass
+        with locks.write:
+            try:
+                locks.write_owner = thread
+                yield
+            finally:
+                locks.write_owner = None
+
+    def pin(self) -> Pin:
+        """Pin the newest complete version."""
+        locks = self._locks
+        with locks.changed:
+            while locks.is_writing:
+                locks.has_contention = True
+                if locks.previous:
+                    return Pin(*locks.previous)
+                if locks.write_owner == threading.get_ident():
+                    return Pin(self.memory, None)
+                locks.changed.wait()
+            pin = Pin(self.memory, self.version)
+            locks.pins.add(pin)
+            return pin
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wrap every write to the memory. The outermost block ends with a new version."""
+        locks = self._locks
+        with self.locked():
+            if locks.is_writing:
+                yield
+                return
+            try:
+                self._move_readers_to_a_copy(locks)
+                self.readable_clock[0] = -1
+                yield
+            finally:
+                with locks.changed:
+                    locks.is_writing = False
+                    locks.previous = None
+                    self.renew_version()
+                    locks.changed.notify_all()
+
+    def _move_readers_to_a_copy(self, locks: _Locks) -> None:
+        with locks.changed:
+            locks.is_writing = True
+            pins = list(locks.pins) if locks.pins else []
+            expects_readers = locks.has_contention
+            locks.has_contention = False
+        if pins or expects_readers:
+            copy = [upload(self.device, self.device.read(memory)) for memory in self.memory]
+            for pin in pins:
+                pin.move_to(copy)
+            with locks.changed:
+                locks.pins.clear()
+                locks.previous = copy, self.version
+                locks.changed.notify_all()

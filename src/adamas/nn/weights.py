@@ -1,0 +1,198 @@
+"""Weights: arrays with an identity, which compiled steps read and assign to."""
+
+import operator
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, Protocol, final
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from adamas.arguments import flag, strict
+from adamas.data.numbers import numeric
+from adamas.devices.base import Array, Memory
+from adamas.devices.choice import open_device
+from adamas.errors import AdamasError
+from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, describe
+from adamas.nn.weight_store import WeightStore
+
+_ARRAY_METHODS = frozenset({"T", "max", "mean", "min", "reshape", "std", "sum", "transpose", "var"})
+
+
+class WeightRecorder(Protocol):
+    """What a weight needs of the trace that is being recorded. See `tracing/step.py`."""
+
+    def read(self, weight: "Weight") -> Value: ...
+
+    def assign(self, weight: "Weight", value: Value) -> None: ...
+
+
+ACTIVE_TRACE: ContextVar[WeightRecorder | None] = ContextVar("active_trace", default=None)
+
+
+def _operator(function: Callable[..., Any], *, swapped: bool = False) -> Callable[..., Any]:
+    def method(self: "Weight", *others: object) -> Any:
+        operands = [each._operand() if isinstance(each, Weight) else each for each in (self, *others)]
+        return function(*(reversed(operands) if swapped else operands))
+
+    return method
+
+
+@final
+@strict
+class Weight:
+    """A float32 array on a device, which a `Trainer` can update.
+
+    `model.weights` lists a model's weights. Make one yourself for a parameter that belongs to no layer.
+    Under `jit` and `grad`, a weight works in operators and `ops` and always has its present value. Elsewhere,
+    its operators give NumPy arrays.
+
+    Args:
+        array: The initial value, of any shape. It is copied.
+        trainable: Whether trainers update it. `assign` works either way.
+        name: What messages call it.
+        device: Where it lives. The weights that one compiled function uses must be on one device.
+
+    Example:
+        >>> scale = ad.Weight([1.0, 2.0])
+        >>> scaled = ad.jit(lambda x: x * scale)
+        >>> scale.assign(scale + 1)
+        >>> scaled(np.ones(2))
+        array([2., 3.], dtype=float32)
+    """
+
+    __slots__ = ("_is_standalone", "_shape", "_trainable", "index", "is_sparse", "name", "store")
+    __array_ufunc__ = None  # Makes `array * weight` call __rmul__.
+
+    name: str
+    store: WeightStore
+    index: int
+    """Its place in the store."""
+    is_sparse: bool
+    """Whether it is a table of which a step updates only the rows that it looked up."""
+
+    def __init__(
+        self, array: ArrayLike, trainable: bool = True, *, name: str = "weight", device: str = "auto"
+    ) -> None:
+        initial = _finite_array(name, array)
+        if not initial.size:
+            raise AdamasError(f"A weight cannot be empty, as an array of shape {initial.shape} is.")
+        store = WeightStore(open_device(device), [initial])
+        self._attach(store, 0, name, initial.shape, flag("trainable", trainable), is_sparse=False)
+        self._is_standalone = True
+
+    def _attach(
+        self, store: WeightStore, index: int, name: str, shape: Shape, trainable: bool, *, is_sparse: bool
+    ) -> None:
+        self.store, self.index, self.name = store, index, name
+        self._shape, self._trainable, self.is_sparse = shape, trainable, is_sparse
+        self._is_standalone = False
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of its array."""
+        return self._shape
+
+    @property
+    def trainable(self) -> bool:
+        """Whether trainers update it. A model's `freeze` and `unfreeze` change this."""
+        return self._trainable
+
+    @property
+    def device(self) -> str:
+        """The name of the device that holds it."""
+        return self.store.device.name
+
+    @property
+    def memory(self) -> Memory:
+        """Its array on the device, for the library's own use under the store's locks."""
+        return self.store.memory[self.index]
+
+    def numpy(self) -> Array:
+        """Return a copy of its present value."""
+        if ACTIVE_TRACE.get() is not None or IN_USER_CODE.get():
+            raise AdamasError(
+                f"The weight {self.name!r} would be fixed at the value that it has while this is traced. "
+                "Under jit or grad, use the weight itself in operators and adamas.ops. In a layer, make one "
+                "with scope.weight."
+            )
+        return self.store.read([self.index])[0]
+
+    def assign(self, value: "ArrayLike | Value | Weight") -> None:
+        """Replace its value. Under `jit` this happens at every call, and later reads see the new value.
+
+        Args:
+            value: An array, or a value of a traced function, with the weight's shape.
+        """
+        trace = ACTIVE_TRACE.get()
+        new = _finite_array(self.name, value) if trace is None else as_float(value)
+        if new.shape != self.shape:
+            raise AdamasError(
+                f"The weight {self.name!r} has shape {self.shape}, but was assigned {describe(new.shape)}."
+            )
+        if isinstance(new, Value):
+            assert trace is not None
+            trace.assign(self, new)
+        else:
+            self.store.write({self.index: new})
+            self.store.notify_assigned(by_training=False)
+
+    def _operand(self) -> Value | Array:
+        trace = ACTIVE_TRACE.get()
+        return self.numpy() if trace is None else trace.read(self)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _ARRAY_METHODS:
+            raise AttributeError(f"A weight has no attribute {name!r}.")
+        return getattr(self._operand(), name)
+
+    def __repr__(self) -> str:
+        return f"<Weight {self.name!r} of shape {self.shape} on {self.device}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._is_standalone:
+            raise AdamasError(
+                f"A copy of the weight {self.name!r} would not belong to its model. Pickle or copy the "
+                "model, or use the weight's numpy()."
+            )
+        return _unpickled, (self.numpy(), self.trainable, self.name, self.device)
+
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, swapped=True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swapped=True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, swapped=True)
+    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, swapped=True)
+    __matmul__, __rmatmul__ = _operator(operator.matmul), _operator(operator.matmul, swapped=True)
+    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, swapped=True)
+    __lt__, __le__, __gt__, __ge__ = map(_operator, (operator.lt, operator.le, operator.gt, operator.ge))
+    __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
+    __getitem__, __float__ = _operator(operator.getitem), _operator(float)
+
+
+def weight_in(
+    store: WeightStore, index: int, name: str, shape: Shape, *, trainable: bool, is_sparse: bool = False
+) -> Weight:
+    """Return a weight for an array that a store already holds."""
+    weight = object.__new__(Weight)
+    weight._attach(store, index, name, shape, trainable, is_sparse=is_sparse)
+    return weight
+
+
+def set_trainable(weight: Weight, trainable: bool) -> None:
+    if weight.trainable != trainable:
+        weight._trainable = trainable
+        weight.store.revision += 1
+
+
+def _finite_array(name: str, given: object) -> Array:
+    with np.errstate(over="ignore"):
+        array = numeric(name, given).astype(np.float32, copy=False)
+    if not np.isfinite(array).all():
+        raise AdamasError(f"{name} holds a value that is not finite in float32.")
+    return array
+
+
+def _unpickled(array: Array, trainable: bool, name: str, device: str) -> Weight:
+    return Weight(array, trainable, name=name, device=device)

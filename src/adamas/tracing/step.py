@@ -1,0 +1,305 @@
+"""The compiled step: a traced function that reads weights and assigns to them, as one native program.
+
+`fit`, `evaluate`, `predict`, `Trainer.step`, `jit` and `grad` all work in the same three stages:
+
+1. They build a graph against a `Trace`, which records the weights that are read and assigned.
+2. `Trace.computation` closes that graph, and `CompiledStep` has a device build it.
+3. `CompiledStep.run` locks the weights, supplies the numbers that change at each step, and runs the program.
+"""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from contextlib import ExitStack
+from typing import TypeVar
+
+from adamas.compiler.plan import Computation
+from adamas.devices.base import Array, Device, KernelTime, Memory, Program
+from adamas.devices.cache import building
+from adamas.errors import AdamasError
+from adamas.graph.value import Shape, Value, name_of, parameter
+from adamas.graph.walk import topological
+from adamas.nn.weight_store import Pin, WeightStore, upload
+from adamas.nn.weights import Weight
+
+_STEPS_AHEAD = 256
+_serials = itertools.count()
+
+Item = TypeVar("Item")
+ProgramCache = MutableMapping[Hashable, Program]
+
+
+class RecentItems(dict[Hashable, Item]):
+    """A cache that forgets its oldest item when it is full."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self._capacity = capacity
+
+    def __setitem__(self, key: Hashable, item: Item) -> None:
+        with building:
+            super().__setitem__(key, item)
+            if len(self) > self._capacity:
+                self.pop(next(iter(self)), None)
+
+
+class StepCounter(ABC):
+    """Counts steps, and computes the scalars that follow from the count, such as the learning rate.
+
+    A program receives those in arrays with an entry for each step, so a new value compiles nothing.
+    """
+
+    dtypes: tuple[str, ...]
+    """The type of each scalar."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._ahead: tuple[range, Hashable, list[Array]] = range(0), None, []
+
+    @abstractmethod
+    def compute(self, steps: range) -> list[Array]:
+        """Return, for each scalar, its value at each of these steps."""
+
+    @abstractmethod
+    def settings(self) -> Hashable:
+        """Return whatever else the scalars depend on that can change."""
+
+    def upcoming(self, steps: int) -> list[Array]:
+        """Return the scalars of the next steps. They are computed ahead, for callers that take one step."""
+        known, settings, arrays = self._ahead
+        if self.count < known.start or self.count + steps > known.stop or settings != self.settings():
+            known = range(self.count, self.count + max(steps, _STEPS_AHEAD))
+            arrays = self.compute(known)
+            self._ahead = known, self.settings(), arrays
+        first = self.count - known.start
+        return [array[first : first + steps] for array in arrays]
+
+
+class Trace:
+    """Records what one step reads and writes, while its graph is built.
+
+    The values that it hands out are placeholders with this trace's serial number, so that a value which
+    escapes from one trace cannot be mistaken for another's. `computation` replaces them.
+    """
+
+    def __init__(self) -> None:
+        self.names: dict[Weight, str] = {}
+        """The array name of each weight that has been read or assigned."""
+        self.assigned: dict[Weight, Value] = {}
+        self.counters: dict[StepCounter, list[list[str]]] = {}
+        """For each use of each counter, the array names of its scalars."""
+        self.guards: list[Callable[[], bool]] = []
+        """Each is true for as long as an assumption of the trace holds."""
+        self.checks: list[tuple[Value, str]] = []
+        """Counts that must be 0 for the step to run, each with the message of its error."""
+        self.has_gradients = False
+        self.is_training = False
+        """Whether it minimizes a loss, in which case a product may take 0 times NaN for 0."""
+        self._serial = next(_serials)
+        self._array_names: dict[str, str] = {}
+        self._per_step: set[str] = set()
+        self._definitions: dict[Value, Value] = {}
+        self._versions: dict[Weight, list[Value]] = {}
+
+    def input(self, name: str, shape: Shape, dtype: str = "float32", *, per_step: bool = False) -> Value:
+        """Return a value for the array that a run passes under this name."""
+        placeholder = f"{name} of trace {self._serial}"
+        self._array_names[placeholder] = name
+        if per_step:
+            self._per_step.add(name)
+        return parameter(placeholder, shape, dtype)
+
+    def declare(self, *parameters: Value, per_step: bool = False) -> None:
+        """Let the graph use these parameters, for arrays that a run passes under the same names."""
+        for name in map(name_of, parameters):
+            self._array_names[name] = name
+            if per_step:
+                self._per_step.add(name)
+
+    def define(self, placeholder: Value, value: Value) -> None:
+        """Make a parameter stand for a value. Gradients stop at the parameter."""
+        self._definitions[placeholder] = value
+
+    def read(self, weight: Weight) -> Value:
+        """Return the weight's value at this point of the step."""
+        return self.versions(weight)[-1]
+
+    def versions(self, weight: Weight) -> list[Value]:
+        """Return the weight's value before the step, and after each assignment so far."""
+        if weight not in self._versions:
+            self._check_device(weight)
+            self.names[weight] = f"weight {len(self.names)}"
+            self._versions[weight] = [self.input(self.names[weight], weight.shape)]
+        return self._versions[weight]
+
+    def assign(self, weight: Weight, value: Value) -> None:
+        versions = self.versions(weight)
+        name = f"{self.names[weight]} after {len(versions)} assignments in trace {self._serial}"
+        versions.append(parameter(name, value.shape))
+        self.define(versions[-1], value)
+        self.assigned[weight] = value
+
+    def tick(self, counter: StepCounter) -> list[Value]:
+        """Advance the counter by one in each step, and return its scalars from before that."""
+        uses = self.counters.setdefault(counter, [])
+        stem = f"counter {list(self.counters).index(counter)} use {len(uses)}"
+        uses.append([f"{stem} scalar {number}" for number in range(len(counter.dtypes))])
+        pairs = zip(uses[-1], counter.dtypes, strict=True)
+        return [self.input(name, (), dtype, per_step=True) for name, dtype in pairs]
+
+    @property
+    def device(self) -> Device | None:
+        """The device of its weights, if it has any."""
+        return next((weight.store.device for weight in self.names), None)
+
+    def _check_device(self, weight: Weight) -> None:
+        first = next(iter(self.names), weight)
+        if first.device != weight.device:
+            raise AdamasError(
+                f"The weight {first.name!r} is on {first.device}, but {weight.name!r} is on {weight.device}. "
+                "One step runs on one device. Move a model with model.to(device), or give Weight a device."
+            )
+
+    def computation(
+        self,
+        results: Mapping[str, Value],
+        batch: int = 1,
+        per_step_results: Collection[str] = (),
+        *,
+        assigns: bool = True,
+    ) -> Computation:
+        """Return what the compiler takes: the results by name, and the new value of each assigned weight."""
+        writes = dict(results)
+        if assigns:
+            writes |= {self.names[weight]: value for weight, value in self.assigned.items()}
+        is_inference = not self.assigned and not self.has_gradients
+        return Computation(
+            dict(zip(writes, self._resolved(writes.values()), strict=True)),
+            batch,
+            per_step=frozenset({*self._per_step, *per_step_results}),
+            steady=frozenset(self.names.values() if is_inference else ()),
+            is_training=self.is_training,
+        )
+
+    def _resolved(self, outputs: Iterable[Value]) -> list[Value]:
+        """Replace the placeholders. Each definition comes before its uses, so one pass is enough."""
+        outputs = list(outputs)
+        new: dict[Value, Value] = {}
+        definitions = (value for pair in self._definitions.items() for value in reversed(pair))
+        for value in topological([*definitions, *outputs]):
+            if value in self._definitions:
+                new[value] = new[self._definitions[value]]
+            elif value.op != "parameter":
+                new[value] = value.with_inputs(new[source] for source in value.inputs)
+            elif name := self._array_names.get(name_of(value)):
+                new[value] = parameter(name, value.shape, value.dtype)
+            else:
+                raise AdamasError(
+                    "The function uses a value from another call, or from a network. Pass it arrays."
+                )
+        return [new[value] for value in outputs]
+
+
+class CompiledStep:
+    """A program with the weights and the counters that it was traced on."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        computation: Computation,
+        device: Device,
+        programs: ProgramCache,
+        *,
+        counts_steps: bool = True,
+    ) -> None:
+        self.device, self.batch = device, computation.batch
+        self.program = _build(computation, device, programs)
+        self.weights = {name: weight for weight, name in trace.names.items()}
+        """The weights by their array names."""
+        self._places = {name: (weight.store, weight.index) for name, weight in self.weights.items()}
+        self._bound = self.program.bind({name: s.memory[i] for name, (s, i) in self._places.items()})
+        self._written_names = [name for name in self.weights if name in computation.writes]
+        self.assigned = [self.weights[name] for name in self._written_names]
+        self._counters = list(trace.counters.items())
+        self._counts_steps = counts_steps
+        self._guards = trace.guards
+
+        stores = sorted({store for store, _ in self._places.values()}, key=lambda store: store.serial)
+        written = {self._places[name][0] for name in self._written_names}
+        self._revisions = [(store, store.revision) for store in stores]
+        self.written_stores = [store for store in stores if store in written and store.needs_locks]
+        self._read_stores = [store for store in stores if store not in written and store.needs_locks]
+
+    @property
+    def is_current(self) -> bool:
+        """False once a weight has been moved or frozen, after which the step must be traced again."""
+        for store, revision in self._revisions:
+            if store.revision != revision:
+                return False
+        return not self._guards or all(holds() for holds in self._guards)
+
+    def run(
+        self, arrays: dict[str, Memory], rows: int = 1, pins: Mapping[WeightStore, Pin] | None = None
+    ) -> None:
+        """Run as many steps as `rows` fill, reading inputs from `arrays` and writing results there.
+
+        Weights that it only reads come from `pins`, or else from their newest complete version.
+        """
+        if not self._revisions and not self._counters:
+            self._bound.run(arrays, rows)
+            return
+        steps = -(-rows // self.batch)
+        # Pinning may wait for a writer, so it comes before any lock is taken.
+        pinned = {store: (pins and pins.get(store)) or store.pin() for store in self._read_stores}
+        with ExitStack() as locks:
+            for store in self.written_stores:
+                locks.enter_context(store.exclusive(reentrant=True))
+                locks.enter_context(store.writing())
+            for pin in pinned.values():
+                locks.enter_context(pin.reading())
+            self._run_on(pinned, arrays | self._scalars(steps), rows)
+            for counter, uses in self._counters if self._counts_steps else ():
+                counter.count += steps * len(uses)
+
+    def _run_on(self, pinned: Mapping[WeightStore, Pin], arrays: dict[str, Memory], rows: int) -> None:
+        versions = tuple(pin.version for pin in pinned.values())
+        version = None if None in versions else versions
+        copies = {store: pin.memory for store, pin in pinned.items() if pin.memory is not store.memory}
+        if copies:
+            weights = {name: copies.get(s, s.memory)[i] for name, (s, i) in self._places.items()}
+            self.program.run(weights | arrays, rows, version)
+        else:
+            self._bound.run(arrays, rows, version)
+
+    def _scalars(self, steps: int) -> dict[str, Array]:
+        scalars = {}
+        for counter, uses in self._counters:
+            upcoming = counter.upcoming(steps * len(uses))
+            for number, names in enumerate(uses):
+                for name, array in zip(names, upcoming, strict=True):
+                    scalars[name] = array if len(uses) == 1 else array[number :: len(uses)].copy()
+        return scalars
+
+    def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
+        """Time each kernel of a run, on copies of the weights that it would change."""
+        weights = {name: store.memory[index] for name, (store, index) in self._places.items()}
+        for name in self._written_names:
+            weights[name] = upload(self.device, self.weights[name].numpy())
+        arrays = {**weights, **arrays, **self._scalars(-(-rows // self.batch))}
+        self.program.profile(arrays, rows)  # The first run touches its memory for the first time.
+        return self.program.profile(arrays, rows)
+
+
+def _build(computation: Computation, device: Device, programs: ProgramCache) -> Program:
+    fields = (tuple(f.items()) if isinstance(f, Mapping) else f for f in vars(computation).values())
+    key = (device, *fields)
+    with building:
+        program = programs.get(key)
+        if program is None:
+            program = programs[key] = device.build(computation)
+        return program
+
+
+def named_results(values: Sequence[Item]) -> dict[str, Item]:
+    """Name a step's results, or the arrays that will receive them, by their places."""
+    return {f"result {number}": value for number, value in enumerate(values)}

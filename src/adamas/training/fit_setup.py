@@ -1,0 +1,133 @@
+"""Checking a fit's arguments, opening its data and compiling its step, before anything changes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adamas.arguments import flag, whole
+from adamas.errors import AdamasError
+from adamas.nn import optimizers
+from adamas.nn.optimizers import Optimizer
+from adamas.training.callbacks import Callback, prepare_callbacks
+from adamas.training.checkpoints.resuming import Checkpoints
+from adamas.training.evaluation import Evaluation, batch_size_for
+from adamas.training.fit_config import FitConfig
+from adamas.training.inputs.opening import open_training_data
+from adamas.training.model_state import ModelState
+from adamas.training.objective import Objective, choose_objective
+from adamas.training.strategy import Strategy
+
+DEFAULT_BATCH_SIZE = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitArguments:
+    """The arguments of `Model.fit`, not yet checked."""
+
+    x: Any
+    y: Any
+    batch_size: int | None
+    epochs: int
+    verbose: bool | int | str
+    loss: Any
+    optimizer: str | Optimizer | None
+    metrics: Any
+    loss_weights: Any
+    label_smoothing: float | None
+    validation: Any
+    pipeline: Any
+    sample_weight: Any
+    class_weight: Mapping[Any, float] | None
+    negative_weights: str
+    unreadable: str | None
+    shuffle: bool
+    callbacks: Sequence[Callback] | None
+    checkpoint: Any
+    resume: bool | None
+    overwrite: bool
+
+
+def choose_optimizer(given: str | Optimizer | None, last: Optimizer | None) -> Optimizer:
+    """Return the optimizer that was given, or else the last one, or else Adam."""
+    return optimizers.resolve((last or "adam") if given is None else given)
+
+
+@contextmanager
+def prepare_fit(
+    state: ModelState, arguments: FitArguments, strategy: Strategy
+) -> Iterator[tuple[FitConfig, Checkpoints]]:
+    """Give a fit that is ready to run. A refusal here leaves the model and all files as they were."""
+    epochs, resume = whole("epochs", arguments.epochs, least=0), arguments.resume
+    if not isinstance(resume, bool | np.bool_ | None) or (resume and arguments.checkpoint is None):
+        raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
+    has_checkpoint = arguments.checkpoint is not None
+    strategy.agree_on_call(
+        state.network, {"epochs": epochs, "resume": bool(resume), "use of checkpoint": has_checkpoint}
+    )
+    overwrite = flag("overwrite", arguments.overwrite)
+    checkpoints = Checkpoints(arguments.checkpoint, state, strategy, resume=resume, overwrite=overwrite)
+
+    with ExitStack() as cleanup:
+        cleanup.enter_context(checkpoints.using_saved_network())
+        defaults = checkpoints.defaults()
+        objective = choose_objective(
+            state.network,
+            defaults.losses,
+            arguments.loss,
+            arguments.metrics,
+            arguments.loss_weights,
+            arguments.label_smoothing,
+            use="resuming" if checkpoints.saved else "training",
+        )
+        directions = _higher_is_better(objective, arguments.validation is not None)
+        callbacks = prepare_callbacks(
+            arguments.callbacks, state, directions, checkpoints.path, strategy.is_first
+        )
+        optimizer = choose_optimizer(arguments.optimizer, defaults.optimizer)
+        shuffle = flag("shuffle", arguments.shuffle)
+        if not checkpoints.saved:
+            state.provenance.check_frozen(state.network.frozen)
+
+        opening = open_training_data(
+            arguments.x,
+            arguments.y,
+            objective=objective,
+            preprocessing=defaults.preprocessing,
+            epochs=epochs,
+            seed=defaults.seed,
+            pipeline=arguments.pipeline,
+            validation=arguments.validation,
+            sample_weight=arguments.sample_weight,
+            class_weight=arguments.class_weight,
+            negative_weights=arguments.negative_weights,
+            unreadable=arguments.unreadable,
+            is_trained=state.is_trained,
+            base_preprocessing=state.provenance.base_preprocessing,
+            resumed_digest=checkpoints.validation_digest,
+            scaled_metrics=bool(checkpoints.saved and checkpoints.saved.has_scaled_metrics),
+            coordinator=strategy.coordinator,
+        )
+        data = cleanup.enter_context(opening)
+        validation = Evaluation(state, data.validation_feed) if data.validation_feed else None
+
+        feed = data.feed
+        asked = DEFAULT_BATCH_SIZE if arguments.batch_size is None else arguments.batch_size
+        batch = batch_size_for(feed.objective.network, asked, feed.rows)
+        step = strategy.make_step(
+            state, feed.objective, state.optimizer_state_for(optimizer), feed.spec, batch
+        )
+        step.compile()
+        config = FitConfig(step, data, validation, shuffle, callbacks)
+        strategy.agree_on_config(config)
+        checkpoints.agree_with(config)
+        yield config, checkpoints
+
+
+def _higher_is_better(objective: Objective, has_validation: bool) -> dict[str, bool]:
+    """Return the direction of each number that an epoch reports."""
+    directions = dict.fromkeys(objective.loss_names, False)
+    directions |= {name: m.rises for name, m in objective.metrics.items() if m.name != "confusion_matrix"}
+    return directions | {f"val_{name}": rises for name, rises in directions.items() if has_validation}

@@ -1,0 +1,141 @@
+"""Tracing a model's network on its weights: over a batch of data, or on a traced function's values."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from adamas.errors import AdamasError
+from adamas.formats.lengths import with_shapes
+from adamas.graph import ops, primitives
+from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
+from adamas.graph.rows import with_row_count
+from adamas.graph.value import ANY, ROWS, Shape, Value, as_float, cast, constant, name_of, parameter
+from adamas.graph.walk import rewrite, topological
+from adamas.nn.network import Network
+from adamas.tracing.eager_context import outside_user_code
+from adamas.tracing.step import Trace
+from adamas.training.inputs.array_checks import row_shape_of
+from adamas.training.inputs.ports import arrays_per_port, port_title
+from adamas.training.inputs.spec import InputSpec, input_name
+from adamas.training.model_state import ModelState
+
+ORDER = parameter("order", (ROWS,), "int64")
+"""In training, the place of each of a step's rows in the data's arrays."""
+
+
+def trace_inference(
+    trace: Trace, state: ModelState, network: Network, spec: InputSpec, outputs: Sequence[Value]
+) -> list[Value]:
+    """Return `outputs`, which are values of `network`, computed on consecutive rows of the data."""
+    return _connected(trace, state, network, spec, expand(outputs, training=False), random_key=None)
+
+
+def trace_training(
+    trace: Trace,
+    state: ModelState,
+    network: Network,
+    spec: InputSpec,
+    outputs: Sequence[Value],
+    random_key: Value,
+) -> tuple[list[Value], dict[Value, Value]]:
+    """Return `outputs` as training computes them on the rows in `ORDER`, and the new running statistics."""
+    values, statistics = _expanded_for_training(network, outputs)
+    trace.declare(ORDER)
+    trace.declare(FIRST_ROW, per_step=True)
+    connected = _connected(trace, state, network, spec, [*values, *statistics.values()], random_key)
+    return connected[: len(values)], dict(zip(statistics, connected[len(values) :], strict=True))
+
+
+def _expanded_for_training(
+    network: Network, outputs: Sequence[Value]
+) -> tuple[list[Value], dict[Value, Value]]:
+    return expand_for_training(outputs, {spec.value for spec in network.frozen_weights})
+
+
+def _connected(
+    trace: Trace,
+    state: ModelState,
+    network: Network,
+    spec: InputSpec,
+    outputs: Sequence[Value],
+    random_key: Value | None,
+) -> list[Value]:
+    """Replace the graph's parameters with the model's weights, and with arrays of the user's own types."""
+    known = {value: trace.read(weight) for value, weight in state.weight_of.items()}
+    if random_key is not None:
+        known[RANDOM_KEY] = random_key
+    inputs = {
+        port.value: (input_name(number), dtype)
+        for number, (port, (_, dtype)) in enumerate(zip(network.inputs, spec.inputs, strict=True))
+    }
+
+    def rule(value: Value) -> Value:
+        if value.op != "parameter" or not value.has_rows:
+            return known.get(value, value)
+        name, dtype = inputs.get(value, (name_of(value), value.dtype))  # The others are targets and weights.
+        if random_key is None:
+            return cast(trace.input(name, value.shape, dtype), value.dtype)
+        table = trace.input(name, (ANY, *value.shape[1:]), dtype)
+        return cast(primitives.gather(table, ORDER), value.dtype)
+
+    return rewrite(outputs, rule)
+
+
+def trace_call(trace: Trace, state: ModelState, x: Any, training: bool) -> list[Value]:
+    """Return the outputs of `model(x)` in a traced function, where the number of rows is known."""
+    ports = state.network.inputs
+    is_wrapped = isinstance(x, list | tuple) and len(x) == len(ports) == 1 and isinstance(x[0], Value)
+    given = x if is_wrapped else arrays_per_port("x", x, ports)
+    return _call(trace, state, [as_float(each) for each in given], training)
+
+
+@outside_user_code
+def _call(trace: Trace, state: ModelState, x: list[Value], training: bool) -> list[Value]:
+    ports = state.network.inputs
+    rows: list[Shape] = []
+    is_bare = True
+    for port, value in zip(ports, x, strict=True):
+        row, is_one_row = row_shape_of(port_title("x", port, ports), value.shape, port.value.shape)
+        rows.append(row)
+        is_bare &= is_one_row
+    counts = [value.size // math.prod(row) for value, row in zip(x, rows, strict=True)]
+    if len(set(counts)) > 1:
+        each = (f"{port.name!r} has {count}" for port, count in zip(ports, counts, strict=True))
+        raise AdamasError(f"Every input needs the same number of rows, but {' and '.join(each)}.")
+    network, count = with_shapes(state.network, tuple(rows)), counts[0]
+
+    outputs = [port.value for port in network.outputs]
+    wanted = [*outputs, *(_invalid_indices(embedding) for embedding in network.embeddings)]
+    if training:
+        values, statistics = _expanded_for_training(network, wanted)
+    else:
+        values, statistics = expand(wanted, training=False), {}
+    values += statistics.values()
+
+    known = {value: trace.read(weight) for value, weight in state.weight_of.items()}
+    for port, value, row in zip(network.inputs, x, rows, strict=True):
+        known[port.value] = primitives.reshape(value, (count, *row))
+    if RANDOM_KEY in topological(values):
+        (known[RANDOM_KEY],) = trace.tick(state.random_keys)
+        known[FIRST_ROW] = constant(0, "uint32")
+    values = with_row_count(values, known, count)
+
+    for embedding, is_invalid in zip(network.embeddings, values[len(outputs) :], strict=False):
+        trace.checks.append((ops.sum(is_invalid), _index_error(state, embedding.inputs[0])))
+    for statistic, new in zip(statistics, values[len(wanted) :], strict=True):
+        trace.assign(state.weight_of[statistic], new)
+    outputs = values[: len(outputs)]
+    return [primitives.reshape(value, value.shape[1:]) for value in outputs] if is_bare else outputs
+
+
+def _invalid_indices(embedding: Value) -> Value:
+    table, indices = embedding.inputs
+    return ~((indices >= 0) & (indices < table.shape[0]) & ops.equal(indices, ops.floor(indices)))
+
+
+def _index_error(state: ModelState, table: Value) -> str:
+    name = state.weight_of[table].name if table in state.weight_of else "the table"
+    return (
+        f"The model's input has an index that {name} lacks. It has {table.shape[0]} entries, for the whole "
+        f"numbers 0 to {table.shape[0] - 1}. Is its input_dim one more than the largest index?"
+    )

@@ -1,0 +1,290 @@
+"""Everything that a model refers to: its network and weights, and what its last fit left for the next."""
+
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from adamas.data.numbers import numeric
+from adamas.data.preprocessing import Preprocessing
+from adamas.devices.base import Array, Device, require_on_host
+from adamas.devices.cache import building
+from adamas.errors import AdamasError
+from adamas.formats.native.model_file import Contents
+from adamas.graph import counter
+from adamas.graph.batch_norm import SETTLED
+from adamas.graph.value import Value
+from adamas.nn.layer import Layer
+from adamas.nn.losses import LossSpec
+from adamas.nn.network import Network, Role
+from adamas.nn.optimizers import Optimizer
+from adamas.nn.weight_store import WeightStore
+from adamas.nn.weights import Weight, set_trainable, weight_in
+from adamas.tracing.step import CompiledStep, ProgramCache, RecentItems, StepCounter
+from adamas.training.checkpoints.overwriting import FileVersion
+from adamas.training.inputs.array_checks import is_finite
+from adamas.training.metrics.totals import Totals
+from adamas.training.optimizer_state import OptimizerState
+from adamas.training.provenance import Provenance
+
+_MAX_STEPS = 8
+
+
+class RandomKeys(StepCounter):
+    """Counts a model's training steps, and gives the key from which each draws its random numbers."""
+
+    dtypes = ("uint32",)
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.seed = seed
+
+    def settings(self) -> Hashable:
+        return self.seed
+
+    def compute(self, steps: range) -> list[Array]:
+        key = np.random.SeedSequence([self.seed, 0]).generate_state(1)
+        numbers = np.arange(steps.start, steps.stop, dtype=np.int64).astype(np.uint32)
+        return [counter.mix(counter.mix(numbers) + key)]
+
+
+@dataclass(frozen=True)
+class EpochProgress:
+    """How far the epoch has come that is under way, or that was interrupted."""
+
+    epoch: int = 0
+    rows_done: int = 0
+    totals: Totals = field(default_factory=Totals)
+    """The losses and metrics of those rows."""
+    layout: str = ""
+    """A digest of what a later fit must have in common with that epoch to finish it."""
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """A host copy of all that training needs, beside the weights, to go on exactly."""
+
+    optimizer: Optimizer | None
+    moments: Mapping[int, Sequence[Array]]
+    """By the weight's place in the network."""
+    step: int
+    optimizer_step: int
+    rate_scale: float
+    progress: EpochProgress
+
+
+class ModelState:
+    """What is behind a `Model`. Its fields change together under `store.locked()`."""
+
+    def __init__(self, network: Network, seed: int, device: Device, arrays: Iterable[Array]) -> None:
+        """`arrays` are the weights' values. They are read only once there is known to be room for them."""
+        self.network = network
+        self.require_memory("Holding", device, on_device=1, on_host=1)
+        self.store = WeightStore(device, arrays)
+        self.weights = [
+            weight_in(
+                self.store,
+                index,
+                spec.name,
+                spec.value.shape,
+                trainable=False,
+                is_sparse=spec.role is Role.SPARSE,
+            )
+            for index, spec in enumerate(network.weights)
+        ]
+        """All of the network's weights, with those that `get_weights` leaves out."""
+        self.weight_of = dict(zip((spec.value for spec in network.weights), self.weights, strict=True))
+        """The weight behind each parameter of the network's graph."""
+        self.visible_weights = [self.weight_of[spec.value] for spec in network.visible]
+        self._mark_trainable()
+        self.layers: list[tuple[Layer, str]] = []
+        """The layer objects that it was built from, with their names. A loaded model has none."""
+        self.provenance = Provenance(self.visible_weights)
+        self.store.listener = weakref.ref(self.provenance)
+
+        self.random_keys = RandomKeys(seed)
+        self.progress = EpochProgress()
+        self.optimizer_state: OptimizerState | None = None
+        """That of the last fit or trainer, which the next goes on with if its optimizer is equal."""
+        self.default_losses: tuple[LossSpec, ...] = ()
+        """The last fit's losses and metrics, which later calls default to."""
+        self.preprocessing = Preprocessing()
+        self.own_files: set[FileVersion | None] = set()
+        """The checkpoints and best models that this model was loaded from or has written."""
+        self.programs: ProgramCache = weakref.WeakValueDictionary()
+        """Those that any step still uses, so that a new optimizer with the same formula compiles nothing."""
+        self.steps: RecentItems[CompiledStep] = RecentItems(_MAX_STEPS)
+        """The steps that need no optimizer, such as those of `predict` and `evaluate`."""
+
+    @property
+    def device(self) -> Device:
+        return self.store.device
+
+    @property
+    def seed(self) -> int:
+        return self.random_keys.seed
+
+    @property
+    def step(self) -> int:
+        """How many steps the model has been trained for."""
+        return self.random_keys.count
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.step) or self.provenance.is_pretrained
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        return self.optimizer_state.optimizer if self.optimizer_state else None
+
+    @property
+    def trainable_weights(self) -> list[Weight]:
+        return [weight for weight in self.weights if weight.trainable]
+
+    def require_memory(self, purpose: str, device: Device, *, on_device: int, on_host: int) -> None:
+        """Refuse unless this many more copies of the weights fit on the device, and on the host."""
+        count = self.network.parameter_count
+        message = f"{purpose} this network's {count:,} parameters", "Make it smaller."
+        require_on_host(4 * count * (on_host + (on_device if device.name == "cpu" else 0)), *message)
+        device.require(4 * count * on_device, *message)
+
+    def compiled(
+        self, key: Hashable, build: Callable[[], CompiledStep], cache: RecentItems[CompiledStep] | None = None
+    ) -> CompiledStep:
+        """Return the step that was built for `key`, or build it if there is none or it is out of date."""
+        cache = self.steps if cache is None else cache
+        step = cache.get(key)
+        if step is None or not step.is_current:
+            with building:
+                step = cache[key] = build()
+        return step
+
+    def optimizer_state_for(self, optimizer: Optimizer) -> OptimizerState:
+        """Return the state that training with this optimizer goes on from. The model does not adopt it."""
+        is_new = optimizer != self.optimizer
+        copies = 1 + optimizer.moments  # A snapshot keeps the weights and the moments on the host.
+        self.require_memory("Training", self.device, on_device=optimizer.moments * is_new, on_host=copies)
+        if is_new or self.optimizer_state is None:
+            return OptimizerState(optimizer, self.trainable_weights, self.device)
+        return self.optimizer_state.covering(self.trainable_weights)
+
+    def set_learning_rate(self, rate: float) -> None:
+        with self.store.exclusive(reentrant=True), self.store.locked():
+            if self.optimizer_state is None:
+                raise AdamasError(f"This model has no optimizer yet. Give fit one, such as Adam({rate}).")
+            self.optimizer_state.learning_rate.set(rate)
+            self.store.renew_version()  # A trainer then takes a new snapshot, which has this rate.
+
+    def name_of_layer(self, layer: object) -> str:
+        """Return the name of a layer that is given by its name or by its object."""
+        if isinstance(layer, str):
+            return layer
+        for own, name in self.layers:
+            if own is layer:
+                return name
+        raise AdamasError(
+            f"{repr(layer)[:80]} is not one of the layers that this model was made of. "
+            "Give a layer's name, as summary() prints it."
+        )
+
+    def set_frozen(self, given: object, is_frozen: bool) -> None:
+        """Freeze or unfreeze one layer or several, with the layers that they call."""
+        several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        names = sorted(self.network.with_parts(map(self.name_of_layer, several)))
+        layers = self.network.layer_names
+        if unknown := [name for name in names if name not in layers]:
+            raise AdamasError(f"There is no layer {unknown[0]!r}. The layers are {', '.join(layers)}.")
+        with self.store.exclusive(), self.store.locked():
+            before = self.network.frozen
+            frozen = before.union(names) if is_frozen else before.difference(names)
+            self.network = replace(self.network, frozen=frozen)
+            self._mark_trainable()
+
+    def _mark_trainable(self) -> None:
+        trained = {spec.value for spec in self.network.trained}
+        for value, weight in self.weight_of.items():
+            set_trainable(weight, value in trained)
+
+    def replace_network(self, network: Network) -> None:
+        """Compute with another graph on the same weights."""
+        self.network = network
+        self.move_to(self.device)  # What was compiled on the old store is then out of date.
+
+    def move_to(
+        self, device: Device, weights: list[Array] | None = None, moments: list[Array] | None = None
+    ) -> None:
+        """Move the weights and the moments. Pass their contents if the present device cannot be read."""
+        optimizer_state = self.optimizer_state
+        with self.store.locked(), building:
+            if weights is None:
+                self.require_memory("Holding", device, on_device=1, on_host=1)
+                weights = self.store.read()
+            if optimizer_state:
+                optimizer_state.move_to(device, optimizer_state.store.read() if moments is None else moments)
+            self.store = self.store.replaced(device, weights)
+            self.steps.clear()
+            for weight in self.weights:
+                weight.store = self.store
+
+    def contents(self) -> Contents:
+        """Return what a model file holds, with a host copy of the weights."""
+        with self.store.locked():
+            return Contents(
+                self.network, self.store.read(), self.seed, self.default_losses, self.preprocessing
+            )
+
+    def training_state(self) -> TrainingState:
+        """Return a host copy of the optimizer's state and the progress."""
+        with self.store.locked():
+            if self.optimizer_state is None:
+                return TrainingState(None, {}, self.step, 0, 1.0, self.progress)
+            moments = {weight.index: arrays for weight, arrays in self.optimizer_state.read().items()}
+            rate = self.optimizer_state.learning_rate
+            return TrainingState(self.optimizer, moments, self.step, rate.count, rate.scale, self.progress)
+
+    def load_training_state(self, saved: TrainingState) -> None:
+        """Go on from `training_state`. An optimizer that the model has already must be the saved one."""
+        self.random_keys.count = saved.step
+        self.progress = saved.progress
+        if saved.optimizer:
+            self.optimizer_state = self.optimizer_state or OptimizerState(saved.optimizer, [], self.device)
+            moments = {self.weights[index]: arrays for index, arrays in saved.moments.items()}
+            self.optimizer_state.load(moments, saved.optimizer_step, saved.rate_scale)
+
+    def get_weights(self) -> list[Array]:
+        with self.store.locked():
+            return self.store.read(weight.index for weight in self.visible_weights)
+
+    def set_weights(self, given: Sequence[object]) -> None:
+        """Replace every visible weight, or none if any array is misshapen or not finite."""
+        weights = self.visible_weights
+        if not isinstance(given, Sequence) or len(given) != len(weights):
+            got = f"{len(given)}" if isinstance(given, Sequence) else f"a {type(given).__name__}"
+            names = ", ".join(f"{weight.name} {weight.shape}" for weight in weights)
+            raise AdamasError(
+                f"Expected a list of {len(weights)} arrays, but got {got}. In order, they are: {names}."
+            )
+        arrays = {weight: numeric(weight.name, array) for weight, array in zip(weights, given, strict=True)}
+        problems = []
+        for weight, array in arrays.items():
+            if array.shape != weight.shape:
+                problems.append(f"{weight.name} must have shape {weight.shape}, but has {array.shape}.")
+            elif not is_finite(array):
+                problems.append(f"{weight.name} holds a value that is not finite in float32.")
+        if problems:
+            raise AdamasError(" ".join(problems))
+        is_initial = self.provenance.is_initial_weights_of_a_sibling(list(arrays.values()))
+        for norm in self.network.batch_norms:
+            arrays |= self._mass_for_new_statistics(norm, arrays)
+        self.store.write({weight.index: array for weight, array in arrays.items()})
+        self.provenance.is_pretrained |= not is_initial
+        self.provenance.take_ownership(is_trained=not is_initial)
+
+    def _mass_for_new_statistics(self, norm: Value, arrays: Mapping[Weight, Array]) -> dict[Weight, Array]:
+        """Return how much training a batch normalization's statistics stand for, if `arrays` change them."""
+        mean, variance, mass = (self.weight_of[value] for value in norm.inputs[3:6])
+        if all(np.array_equal(arrays[each], each.numpy()) for each in (mean, variance) if each in arrays):
+            return {}
+        is_untrained = not np.any(arrays.get(mean, 0)) and np.all(arrays.get(variance, 1) == 1)
+        return {mass: np.full(mass.shape, 0 if is_untrained else SETTLED, np.float32)}

@@ -1,1 +1,0 @@
-from tests.support.model_files import opened, places, rewrite  # noqa: F401
