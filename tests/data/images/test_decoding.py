@@ -167,9 +167,7 @@ def test_probe_gives_the_usual_size_and_passes_over_bad_files():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((["a.png"], (0, 4)), "at least 1"),
         ((["a.png"], (4, 4), 4), "channels is 4"),
-        ((["a.png"], (4, 4), 3, "fit"), "but is 'fit'"),
         ((["a.png", None], (4, 4)), "row 1"),
         ((["a.png"], (10**7, 10**7)), "GiB"),
     ],
@@ -177,6 +175,14 @@ def test_probe_gives_the_usual_size_and_passes_over_bad_files():
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(ad.AdamasError, match=message):
         decode(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"size": (0, 4)}, "at least 1"), ({"resize": "fit"}, "'fit'")]
+)
+def test_the_step_refuses_a_bad_size_or_way_to_resize(options, message):
+    with pytest.raises(ad.AdamasError, match=message):
+        ad.data.LoadImages(**{"size": 4} | options)
 
 
 @pytest.mark.slow

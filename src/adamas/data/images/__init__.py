@@ -9,6 +9,6 @@ a common scale for them. A worker imports this package, so it imports nothing it
 def __getattr__(name: str) -> object:  # OLD
     from importlib import import_module
 
-    if name in ("is_images", "read_images", "Resize", "decode", "probe"):
+    if name in ("is_images", "read_images", "decode", "probe"):
         return getattr(import_module(f"{__name__}.{'folders' if 'images' in name else 'decoding'}"), name)
     raise AttributeError(name)

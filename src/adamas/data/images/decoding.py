@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median_low
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,6 @@ from adamas.extras import require
 if TYPE_CHECKING:
     from adamas.data.images.pixels import Scale
 
-Resize: TypeAlias = Literal["crop", "stretch", "pad"]
-
 _PROBED_FILES = 64
 _BATCH_BYTES = 1 << 20
 _BATCH_FILES = 64
@@ -30,7 +28,7 @@ def decode(
     paths: Sequence[str],
     size: tuple[int, int],
     channels: int = 3,
-    resize: Resize = "crop",
+    resize: str = "crop",
     scale: "Scale | str" = "nominal",
 ) -> tuple[NDArray[Any], dict[int, str]]:
     """Decode image files in parallel.
@@ -47,13 +45,9 @@ def decode(
         The pixels, of shape (rows, height, width, channels), and a message for each row that could not be
         read, whose pixels are zeros.
     """
-    if len(size) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in size):
-        raise AdamasError(f"An image size must be (height, width), each at least 1, but is {size!r}.")
     if channels not in (1, 3):
         raise AdamasError(f"Images have 1 channel (grey) or 3 (colour), but channels is {channels!r}.")
-    if resize not in get_args(Resize):
-        raise AdamasError(f'resize must be "crop", "stretch" or "pad", but is {resize!r}.')
-    height, width = map(int, size)
+    height, width = size
     dtype = np.dtype(np.uint8 if isinstance(scale, str) else np.float32)
     row_bytes = height * width * channels * dtype.itemsize
     needed = len(paths) * row_bytes
@@ -83,11 +77,10 @@ def probe(paths: Sequence[str]) -> tuple[tuple[int, int], bool]:
         raise AdamasError("Expected image files to find a size from, but there are none.")
     rows = np.linspace(0, len(paths) - 1, min(len(paths), _PROBED_FILES), dtype=int)
     sample = [paths[row] for row in rows.tolist()]
-    results: dict[int, tuple[int, int, bool] | str] = {}
-    map_files("read_header", _absolute_paths(sample), (), results.__setitem__, _PROBED_FILES)
-    headers = [result for result in results.values() if not isinstance(result, str)]
+    results = _read_all("read_header", sample)
+    headers = [result for result in results if not isinstance(result, str)]
     if not headers:
-        first = _failure_message(sample[0], str(results[0]))
+        first = _failure_message(sample[0], results[0])
         raise AdamasError(f"None of the {len(sample)} files tried is a readable image. {first}")
     heights, widths, greys = zip(*headers, strict=True)
     return (median_low(heights), median_low(widths)), all(greys)
@@ -95,9 +88,14 @@ def probe(paths: Sequence[str]) -> tuple[tuple[int, int], bool]:
 
 def value_summaries(paths: Sequence[str]) -> list[tuple[str, tuple[str, list[float]]]]:
     """Return the name of each readable file, with what `pixels.read_values` says of it."""
-    results: dict[int, Any] = {}
-    map_files("read_values", _absolute_paths(paths), (), results.__setitem__, _BATCH_FILES)
-    return [(shown(paths[row]), results[row]) for row in sorted(results) if not isinstance(results[row], str)]
+    results = zip(paths, _read_all("read_values", paths), strict=True)
+    return [(shown(path), result) for path, result in results if not isinstance(result, str)]
+
+
+def _read_all(function: str, paths: Sequence[str]) -> list[Any]:
+    results: list[Any] = [None] * len(paths)
+    map_files(function, _absolute_paths(paths), (), results.__setitem__, _BATCH_FILES)
+    return results
 
 
 def _absolute_paths(paths: Sequence[str]) -> list[str]:
@@ -107,7 +105,7 @@ def _absolute_paths(paths: Sequence[str]) -> list[str]:
         if not isinstance(path, str | os.PathLike):
             raise AdamasError(f"Expected the path of an image in row {row:,}, but got {path!r}.")
     here = str(Path.cwd())
-    return [os.path.join(here, path) for path in paths]  # noqa: PTH118 (pathlib is several times slower.)
+    return [os.path.join(here, path) for path in paths]  # noqa: PTH118 - pathlib is several times slower.
 
 
 def _failure_message(path: str, cause: str) -> str:

@@ -155,7 +155,7 @@ def test_an_outage_while_the_client_is_busy_does_not_count():
     call = RetryingCall([connection], connection.call, 0.1)
     time.sleep(0.4)
     connection.is_back.set()
-    assert call._has_ended.wait(120)
+    call._future.result(120)
     assert call.result() == "rows"
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future, wait
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -50,10 +51,8 @@ class RetryingCall(Generic[Result]):
         self._reasons = dict.fromkeys(connections, TIMED_OUT)
         self._percent = -1  # The furthest progress that a starting server has reported.
         self._has_had_outage = False
-        self._results: list[Result] = []
-        self._error: BaseException | None = None
+        self._future: Future[Result] = Future()
         self._is_cancelled = threading.Event()
-        self._has_ended = threading.Event()
         _running.add(self)
         threading.Thread(target=self._run, name="adamas-retry", daemon=True).start()
 
@@ -65,7 +64,7 @@ class RetryingCall(Generic[Result]):
         """
         patience, waited, percent = self._initial_patience, 0.0, -1
         try:
-            while not self._has_ended.wait(_POLL_SECONDS):
+            while not wait([self._future], _POLL_SECONDS).done:
                 stop_if_abandoned()
                 waited += _POLL_SECONDS
                 if self._percent > percent:
@@ -78,9 +77,7 @@ class RetryingCall(Generic[Result]):
                     )
         finally:
             self.cancel()
-        if self._error is not None:
-            raise self._error
-        return self._results.pop()  # Keeping no reference lets a batch's memory be recycled.
+        return self._future.result()
 
     @property
     def reasons(self) -> str:
@@ -93,13 +90,11 @@ class RetryingCall(Generic[Result]):
 
     def _run(self) -> None:
         try:
-            self._retry()
+            self._future.set_result(self._retry())
         except BaseException as error:
-            self._error = error
-        finally:
-            self._has_ended.set()
+            self._future.set_exception(error)
 
-    def _retry(self) -> None:
+    def _retry(self) -> Result:
         servers = len(self._connections)
         timeout = min(_FIRST_TIMEOUT_SECONDS, self._initial_patience / (servers + 1))
         for attempt in count():
@@ -107,9 +102,9 @@ class RetryingCall(Generic[Result]):
             available = (connection for connection in self._connections if connection.avoid_until <= began)
             connection = next(available, self._connections[attempt % servers])
             try:
-                self._results.append(self._call(connection, timeout))
+                result = self._call(connection, timeout)
                 connection.avoid_until = 0
-                return
+                return result
             except OutageError as outage:
                 # With this delay, a server that hangs costs at most a tenth of the time.
                 connection.avoid_until = time.monotonic() + 1 + 10 * min(time.monotonic() - began, timeout)
@@ -120,15 +115,14 @@ class RetryingCall(Generic[Result]):
                 if outage.is_timeout and attempt + 1 >= servers:  # The network may just be slow.
                     timeout = min(2 * timeout, self._patience)
             if self._is_cancelled.wait(min(0.01 * (attempt // servers) ** 2, _MAX_BACKOFF_SECONDS)):
-                return
+                break
+        raise CancelledError
 
 
 @atexit.register
 def _cancel_all() -> None:
     """Give the threads a moment to end. Returning from gRPC to a dying Python can abort the process."""
     calls = list(_running)
-    deadline = time.monotonic() + _SECONDS_AT_EXIT
     for call in calls:
         call.cancel()
-    for call in calls:
-        call._has_ended.wait(max(deadline - time.monotonic(), 0))
+    wait([call._future for call in calls], _SECONDS_AT_EXIT)
