@@ -31,10 +31,8 @@ def common_type(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
     if a == pl.Null:
         return b
     if a.is_integer() and b.is_integer():
-        return integer_type(
-            min(_INTEGER_RANGES[a][0], _INTEGER_RANGES[b][0]),
-            max(_INTEGER_RANGES[a][-1], _INTEGER_RANGES[b][-1]),
-        )
+        a_range, b_range = _INTEGER_RANGES[a], _INTEGER_RANGES[b]
+        return integer_type(min(a_range[0], b_range[0]), max(a_range[-1], b_range[-1]))
     if all(dtype.is_integer() or dtype.is_float() for dtype in (a, b)):
         small = (pl.Int8, pl.UInt8, pl.Int16, pl.UInt16, pl.Float16, pl.Float32)
         return pl.Float32() if a in small and b in small else pl.Float64()
@@ -122,6 +120,7 @@ def _converted(column: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def _is_altered(before: pl.Series, after: pl.Series, may_round: bool) -> pl.Series:
+    """Return for each value whether its conversion lost or changed it."""
     is_lost = before.is_not_null() & after.is_null()
     if (
         before.dtype == pl.Null

@@ -40,10 +40,9 @@ class _Block:
 def open_json(path: Path, options: ReadOptions) -> TableSource:
     text = Text(path, options.encoding, options.code_page)
     schema, mixed = _infer_schema(text, options)
-    # Python's parser keeps a number's spelling, so that 1 beside 2.5 does not become "1.0".
-    as_written = (
-        replace(options, types={**options.types, **dict.fromkeys(mixed, pl.String())}) if mixed else options
-    )
+    as_written = options
+    if mixed:  # Asked for as text, a number keeps its spelling, so that 1 beside 2.5 does not become "1.0".
+        as_written = replace(options, types={**options.types, **dict.fromkeys(mixed, pl.String())})
 
     def read(columns: list[str]) -> Iterator[pl.DataFrame]:
         for block in _blocks(text, as_written):
@@ -123,6 +122,8 @@ def _long_record_error(line: int) -> AdamasError:
 
 
 def _parse_lines(text: str, first: int, options: ReadOptions) -> _Block:
+    """Parse whole lines, starting at line number `first`, with Polars if that is safe."""
+
     def numbered() -> list[tuple[int, str]]:
         return [(number, line) for number, line in enumerate(text.split("\n"), first) if line.strip()]
 
@@ -147,6 +148,7 @@ def _parse_with_polars(text: str) -> pl.DataFrame | None:
         frame = pl.read_ndjson(data, infer_schema_length=None)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return None
+    # Each key in the text must be accounted for by a value or by an explicit null.
     values = frame.height * frame.width - sum(frame.null_count().row(0)) if frame.width else 0
     nulls = 0 if values == frame.height * frame.width else data.count(b":null") + data.count(b": null")
     if not values or data.count(b'":') != values + nulls:
@@ -154,12 +156,11 @@ def _parse_with_polars(text: str) -> pl.DataFrame | None:
     if all(column.has_nulls() for column in frame) and re.search(rb"(?m)^[ \t]*null", data):
         return None  # Such a line is no record.
     for column in map(items, frame):
-        if column.dtype == pl.String:
+        if column.dtype == pl.String:  # Polars turns other values among strings into strings.
             is_doubtful = column.str.contains(r"^(-?[0-9][0-9.eE+-]*|true|false)$|^[\[{]").any()
-        elif column.dtype == pl.Float64:
-            is_doubtful = any(
-                isinstance(end, float) and abs(end) >= 2**53 for end in (column.min(), column.max())
-            )
+        elif column.dtype == pl.Float64:  # It rounds long integers among floats.
+            ends = (column.min(), column.max())
+            is_doubtful = any(isinstance(end, float) and abs(end) >= 2**53 for end in ends)
         else:
             is_doubtful = column.dtype not in (pl.Int64, pl.Boolean, pl.Null)
         if is_doubtful:
@@ -183,7 +184,8 @@ def _list_blocks(file: TextIO, text: str, options: ReadOptions) -> Iterator[_Blo
         try:
             record, end = _DECODER.raw_decode(text, start)
             end = _after_space(text, end)
-            if (separator := text[end : end + 1]) not in (",", "]"):
+            separator = text[end : end + 1]
+            if separator not in (",", "]"):
                 raise json.JSONDecodeError("Expecting ',' or ']'", text, end)
         except (ValueError, RecursionError) as error:
             # A record that is cut by the end of the block fails too, so read on before judging it.
@@ -197,10 +199,9 @@ def _list_blocks(file: TextIO, text: str, options: ReadOptions) -> Iterator[_Blo
                     continue
             elif isinstance(error, json.JSONDecodeError) and _may_be_cut(error):
                 raise _long_record_error(line) from None
-            inside = text.count("\n", start, getattr(error, "pos", start))
-            raise _syntax_error(
-                error, line + inside, "Is the list whole, with no comma after its last record?"
-            ) from None
+            line += text.count("\n", start, getattr(error, "pos", start))
+            advice = "Is the list whole, with no comma after its last record?"
+            raise _syntax_error(error, line, advice) from None
         records.append(record)
         lines.append(line)
         at = end + 1
@@ -211,6 +212,7 @@ def _list_blocks(file: TextIO, text: str, options: ReadOptions) -> Iterator[_Blo
 
 
 def _may_be_cut(error: json.JSONDecodeError) -> bool:
+    """Return whether more text might have completed the record."""
     return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - 16
 
 

@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
@@ -83,33 +84,37 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
 
 
 def _refuse_far_cells(book: bytes) -> None:
-    """fastexcel allocates every cell up to a sheet's last row and column, and aborts if memory runs out."""
+    """Raise for a nearly empty sheet with a far cell: fastexcel would allocate every cell, and abort."""
     if not book.startswith(b"PK"):
         return
     with decoding("a workbook without a password"), zipfile.ZipFile(io.BytesIO(book)) as archive:
         for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
-            with archive.open(name) as sheet:
-                extent = _EXTENT.search(block := sheet.read(4096))
+            with archive.open(name) as xml:
+                start = xml.read(4096)
+                extent = _EXTENT.search(start)
                 if extent and _cell_count(extent[1], int(extent[2])) <= _MAX_SPARSE_CELLS:
                     continue
                 # The stated extent includes cells that are only formatted, which take no memory.
-                column, row, filled = b"", 0, 0
-                while block:
-                    cells = _FILLED_CELL.findall(block)
-                    column = max(
-                        {column, *(letters for letters, _ in cells)},
-                        key=lambda letters: (len(letters), letters),
-                    )
-                    if cells:
-                        row = max(row, int(cells[-1][1]))
-                    filled += len(cells)
-                    more = sheet.read(1 << 22)
-                    block = block[-200:] + more if more else b""  # A cell's tag may span two blocks.
+                column, row, filled = _filled_extent(xml, start)
             if _cell_count(column, row) > max(_MAX_SPARSE_CELLS, 100 * filled):
                 raise AdamasError(
                     f"a sheet reaches column {column.decode()} and row {row:,}, but is nearly empty, and "
                     "would not fit in memory. Delete the cells far from the table, which Ctrl+End finds."
                 )
+
+
+def _filled_extent(xml: IO[bytes], block: bytes) -> tuple[bytes, int, int]:
+    """Return the last column and row with a value, and the number of values. `block` has been read."""
+    column, row, filled = b"", 0, 0
+    while block:
+        if cells := _FILLED_CELL.findall(block):
+            columns = {column, *(letters for letters, _ in cells)}
+            column = max(columns, key=lambda letters: (len(letters), letters))
+            row = max(row, int(cells[-1][1]))
+            filled += len(cells)
+        more = xml.read(1 << 22)
+        block = block[-200:] + more if more else b""  # A cell's tag may span two blocks.
+    return column, row, filled
 
 
 def _cell_count(column: bytes, row: int) -> int:
