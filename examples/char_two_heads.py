@@ -1,12 +1,12 @@
-"""The next character of a book, from a deep head on an LSTM, while a shallow one helps it to train."""
+"""Predicting the next character of a book with a deep head on an LSTM, and a shallow auxiliary head."""
 
 import text
-from common import options, report
+from common import parse_arguments, report
 
 import adamas as ad
 
-given = options(__doc__, text.BOOK, epochs=10)
-x, y, characters = text.passages(given.data, given.rows)
+args = parse_arguments(__doc__, text.BOOK, epochs=10)
+x, y, characters = text.passages(args.data, args.rows)
 
 passage = ad.Input((40,))
 h = state = ad.LSTM(128)(ad.Embedding(characters, 300)(passage))
@@ -16,6 +16,8 @@ heads = [
     ad.Dense(characters, "softmax", name="deep")(h),
     ad.Dense(characters, "softmax", name="shallow")(state),
 ]
-model = ad.Model(passage, heads, seed=given.seed, device=given.device)
-history = model.fit(x, [y, y], 128, given.epochs, loss="cross_entropy", loss_weights=[1, 0.2])
+model = ad.Model(passage, heads, seed=args.seed, device=args.device)
+history = model.fit(
+    x, [y, y], batch_size=128, epochs=args.epochs, loss="cross_entropy", loss_weights=[1, 0.2]
+)
 report({name: results[-1] for name, results in history.items()})

@@ -4,17 +4,20 @@ import argparse
 from pathlib import Path
 
 
-def options(about: str | None, data: str, epochs: int, *, required: bool = True) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=about)
-    parser.add_argument("--data", type=Path, required=required, help=data)
+def parse_arguments(
+    description: str | None, data_help: str, epochs: int, *, required: bool = True
+) -> argparse.Namespace:
+    """Parse the flags. `epochs` is the default, and `required` says whether --data is."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=required, help=data_help)
     parser.add_argument("--epochs", type=int, default=epochs)
     parser.add_argument("--rows", type=int, help="use only this many rows, for a quick try")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
-    if given.data and not given.data.exists():
-        parser.error(f"there is no {given.data}. --data is {data}.")
-    return given
+    args = parser.parse_args()
+    if args.data and not args.data.exists():
+        parser.error(f"there is no {args.data}. --data is {data_help}.")
+    return args
 
 
 def report(results: dict[str, float]) -> None:

@@ -1,12 +1,12 @@
-"""Whether a film review is favourable, from its last 100 words, by a bidirectional LSTM."""
+"""Classifying film reviews as favourable or not, from their last 100 words, with a bidirectional LSTM."""
 
 import text
-from common import options, report
+from common import parse_arguments, report
 
 import adamas as ad
 
-given = options(__doc__, text.REVIEWS, epochs=4)
-(train, y), (test, y_test) = text.reviews(given.data, given.rows)
+args = parse_arguments(__doc__, text.REVIEWS, epochs=4)
+(train, y), (test, y_test) = text.reviews(args.data, args.rows)
 
 layers = [
     ad.Embedding(text.WORDS, 128),
@@ -14,6 +14,6 @@ layers = [
     ad.Dropout(0.5),
     ad.Dense(1, "sigmoid"),
 ]
-model = ad.Sequential([ad.Input((100,)), *layers], seed=given.seed, device=given.device)
-model.fit(text.padded(train, 100), y, 32, given.epochs, metrics=["accuracy"])
+model = ad.Sequential([ad.Input((100,)), *layers], seed=args.seed, device=args.device)
+model.fit(text.padded(train, 100), y, batch_size=32, epochs=args.epochs, metrics=["accuracy"])
 report(model.evaluate(text.padded(test, 100), y_test))

@@ -1,4 +1,4 @@
-"""Reviews and books as arrays of numbers."""
+"""Turning reviews and books into arrays of token numbers, for the text examples."""
 
 import csv
 import gzip
@@ -16,7 +16,7 @@ _RARE = 1  # 0 is padding.
 
 
 def reviews(folder: Path, rows: int | None) -> list[tuple[list[list[int]], np.ndarray]]:
-    """The training and the test reviews, with words numbered by how common they are, and their labels."""
+    """Return the training and the test reviews with their labels. Words are numbered by frequency."""
     splits = []
     for name in ("train", "test"):
         with gzip.open(folder / f"imdb_{name}.csv.gz", "rt", encoding="utf-8", newline="") as file:
@@ -32,7 +32,7 @@ def reviews(folder: Path, rows: int | None) -> list[tuple[list[list[int]], np.nd
 def with_bigrams(
     train: list[list[int]], test: list[list[int]]
 ) -> tuple[list[list[int]], list[list[int]], int]:
-    """Each review followed by its pairs of words that occur in training, and how many tokens there are."""
+    """Append to each review its word pairs that occur in training. Also return the vocabulary's size."""
     pairs = dict.fromkeys(pair for text in train for pair in pairwise(text))
     numbers = {pair: number for number, pair in enumerate(pairs, WORDS)}
     train, test = (
@@ -43,7 +43,7 @@ def with_bigrams(
 
 
 def padded(texts: list[list[int]], length: int) -> np.ndarray:
-    """The end of each text, after as many zeros as it takes."""
+    """Return the last `length` tokens of each text, padded on the left with zeros."""
     rows = np.zeros((len(texts), length), np.int32)
     for row, text in zip(rows, texts, strict=True):
         row[length - len(text[-length:]) :] = text[-length:]
@@ -51,7 +51,7 @@ def padded(texts: list[list[int]], length: int) -> np.ndarray:
 
 
 def passages(path: Path, rows: int | None) -> tuple[np.ndarray, np.ndarray, int]:
-    """40 characters from every third place on, the character after them, and the size of the alphabet."""
+    """Return a window of 40 characters from every third one, the next characters, and the alphabet's size."""
     book = path.read_text(encoding="utf-8", errors="replace")  # Old books are in all sorts of encodings.
     alphabet, numbers = np.unique(list(book.lower()), return_inverse=True)
     windows = np.lib.stride_tricks.sliding_window_view(numbers.astype(np.int32), 41)[::3][:rows]

@@ -1,5 +1,6 @@
 """Each example trains on a few rows."""
 
+import gzip
 import os
 import runpy
 import sys
@@ -18,14 +19,14 @@ DATA = {
     "mnist_cnn": None,
     "mnist_mlp": None,
     "tiny_mlp": None,
-    "cifar_cnn": "cifar10",
-    "cifar_resnet": "cifar10",
+    "cifar_cnn": "cifar_folder",
+    "cifar_resnet": "cifar_folder",
     "higgs_mlp": "physics",
     "root_events": "physics/uproot-HZZ.root",
     "penguins": "tables/penguins_raw.csv",
     "bike": "tables/bike_hour.csv",
-    "imdb_lstm": "text",
-    "imdb_fasttext": "text",
+    "imdb_lstm": "reviews_folder",
+    "imdb_fasttext": "reviews_folder",
     "char_lstm": "text/nietzsche.txt",
     "char_two_heads": "text/nietzsche.txt",
 }
@@ -40,22 +41,28 @@ def cifar_folder(tmp_path_factory):
     return dataset_files.write(tmp_path_factory.mktemp("cifar"), files)
 
 
+@pytest.fixture(scope="module")
+def reviews_folder(shared_data, tmp_path_factory):
+    """A sample of the reviews, since reading them all takes longer than training on a few."""
+    folder = tmp_path_factory.mktemp("reviews")
+    for name in ("imdb_train.csv.gz", "imdb_test.csv.gz"):
+        sample = pl.read_csv(shared_data / "text" / name).sample(200, seed=0)
+        (folder / name).write_bytes(gzip.compress(sample.write_csv().encode(), 1))
+    return folder
+
+
 def test_every_example_is_tried():
     assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*DATA, "common", "text"}
 
 
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize(
+    "name", [name if name == "tiny_mlp" else pytest.param(name, marks=pytest.mark.slow) for name in DATA]
+)
 def test_an_example_lowers_its_loss_and_reports(name, request, monkeypatch, capsys):
-    arguments = [
-        "--rows",
-        "200",
-        "--epochs",
-        "4",
-        "--device",
-        os.environ.get("ADAMAS_TEST_DEVICES", "cpu").split(",")[0],
-    ]
-    if DATA[name] == "cifar10":
-        arguments += ["--data", str(request.getfixturevalue("cifar_folder"))]
+    device = os.environ.get("ADAMAS_TEST_DEVICES", "cpu").split(",")[0]
+    arguments = ["--rows", "200", "--epochs", "4", "--device", device]
+    if DATA[name] in ("cifar_folder", "reviews_folder"):
+        arguments += ["--data", str(request.getfixturevalue(DATA[name]))]
     elif DATA[name]:
         arguments += ["--data", str(request.getfixturevalue("shared_data") / DATA[name])]
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -72,6 +79,7 @@ def test_an_example_lowers_its_loss_and_reports(name, request, monkeypatch, caps
     assert np.isfinite([float(line.split()[1]) for line in printed.out.splitlines()] or np.nan).all()
 
 
+@pytest.mark.slow
 def test_the_cluster_example_trains_on_two_ranks_and_resumes(tmp_path):
     x, y = points(9000)
     table = {**{f"x{n}": column for n, column in enumerate(x.T)}, "Label": y.astype(str)}

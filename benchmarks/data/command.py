@@ -4,6 +4,9 @@ The table is the ATLAS sample, repeated. Each contender reads 30 features and th
 missing, imputes the mean, standardises in float64, and gives one shuffled epoch in float32 batches of 128.
 Each run is in a fresh process that has done the same on 1,000 rows, and the file is in the page cache. pandas
 runs with both of its parsers, and a round's ratio is to the faster.
+
+The line "adamas train" is what that command does with the file before its first step. It is not raced, since
+it does more: it also chooses the pipeline, and holds out a fifth of the rows with copies kept together.
 """
 
 import sys
@@ -44,7 +47,12 @@ def agree(ours: Figures, theirs: Figures) -> bool:
 def race(table: str, tenth: str, small: str, rounds: int) -> None:
     engines = ["c", "pyarrow"] if find_spec("pyarrow") else ["c"]
     peers = {f"pandas ({engine})": ("pandas", table, engine) for engine in engines}
-    contenders = {"adamas": ("adamas", table), "adamas, a tenth": ("adamas", tenth)} | peers
+    contenders = {
+        "adamas": ("adamas", table),
+        "adamas, a tenth": ("adamas", tenth),
+        "adamas train": ("train", table),
+        **peers,
+    }
 
     def run(name: str) -> Figures:
         return call_in_fresh_process(name, measure.csv_to_batches, small, *contenders[name])

@@ -61,17 +61,27 @@ def _pipeline() -> Any:
 
 def _with_adamas(path: str) -> Figures:
     """Do what `fit` does with a table, short of training."""
-    from adamas.data.preprocessing import Preprocessing
-    from adamas.data.shards.folder import spooled
-    from adamas.data.shards.shards import holding
+    from adamas.data.shards.shards import from_store
+    from adamas.data.shards.temporary import spool_table
 
     declared, read = _pipeline(), data.read_table
     with _measured() as figures:
         table = read(path, columns=[*_features_of(path), TARGET])
         pipeline = declared.fit(table)
-        shards = holding(spooled(pipeline._batches(table), Preprocessing.of(pipeline)))
+        shards = from_store(spool_table(table, pipeline))
         figures["rows"] = _count_rows(shards.batches(BATCH))
     return figures | {"check": _fingerprint(*next(shards.batches(BATCH, shuffle=False)))}
+
+
+def _with_train_command(path: str) -> Figures:
+    """Do what `adamas train` does before it builds a network, and go through the training rows once."""
+    from adamas.auto.task import LearningTask
+    from adamas.auto.training_data import load_training_data
+
+    task = LearningTask([path], TARGET, read_options={"columns": [*_features_of(path), TARGET]})
+    with _measured() as figures:
+        figures["rows"] = _count_rows(load_training_data(task).train.batches(BATCH))
+    return figures
 
 
 def _with_pandas(path: str, engine: str) -> Figures:
@@ -94,7 +104,7 @@ def _with_pandas(path: str, engine: str) -> Figures:
 
 def csv_to_batches(small: str, contender: str, path: str, *options: str) -> Figures:
     """Time a contender after a `small` file, whose time is "first", since each imports much on first use."""
-    run = {"adamas": _with_adamas, "pandas": _with_pandas}[contender]
+    run = {"adamas": _with_adamas, "train": _with_train_command, "pandas": _with_pandas}[contender]
     first = run(small, *options)["seconds"]
     return run(path, *options) | {"first": first}
 

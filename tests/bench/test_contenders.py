@@ -40,7 +40,10 @@ def test_jax_trains_the_same_networks_from_the_same_weights(ours):
         from tests.bench.small import losses
         print(losses(JaxTrainer))
     """
-    assert_alike(json.loads(output_of(script, JAX_PLATFORMS="cpu")), ours)
+    assert_alike(
+        json.loads(output_of(script, JAX_PLATFORMS="cpu", XLA_FLAGS="--xla_backend_optimization_level=0")),
+        ours,
+    )
 
 
 @pytest.mark.parametrize("workload", NETWORKS)

@@ -5,7 +5,8 @@ from benchmarks import resnet
 
 
 @pytest.mark.slow
-def test_a_narrow_resnet_with_random_weights_agrees_and_gets_a_ratio(torch, capsys):
+def test_a_narrow_resnet_with_random_weights_agrees_and_gets_a_ratio(torch, capsys, in_this_process):
+    in_this_process(resnet)
     torch.manual_seed(0)
     resnet.race(resnet.resnet18(width=2), side=16, rounds=1, seconds=0)
     printed = capsys.readouterr().out

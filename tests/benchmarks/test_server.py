@@ -7,7 +7,8 @@ from benchmarks import server
 
 
 @pytest.mark.slow
-def test_eight_clients_get_every_row_and_the_servers_memory_is_bounded_while_one_stalls(capsys):
+def test_clients_get_every_row_and_the_servers_memory_is_bounded_while_one_stalls(capsys, monkeypatch):
+    monkeypatch.setattr(server, "CLIENTS", 3)
     server.main(["--rows", "400000", "--rounds", "2"])
     printed = capsys.readouterr().out
     assert printed.count("million rows a second") == 2

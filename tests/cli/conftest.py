@@ -8,7 +8,7 @@ import pytest
 from adamas.cli import main
 
 
-class Run(NamedTuple):
+class CommandResult(NamedTuple):
     code: int
     out: str
     err: str
@@ -33,7 +33,7 @@ def adamas(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["adamas", *map(str, arguments)])
         with pytest.raises(SystemExit) as end:
             main()
-        return Run(end.value.code, *capsys.readouterr())
+        return CommandResult(end.value.code, *capsys.readouterr())
 
     return run
 

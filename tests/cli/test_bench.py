@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,6 +13,7 @@ import pytest
 
 from adamas.bench import discovery, session, timing
 from adamas.bench.worker import TimeLimitError
+from tests.conftest import missing
 from tests.support.processes import ROOT
 
 RELEASED = ROOT / "tests/formats/released/bench-v1.json"
@@ -22,20 +24,21 @@ def texts_of(picture):
     return [text.text for text in ElementTree.parse(picture).iterfind(".//{*}text")]
 
 
-def test_a_run_times_the_cpu_and_a_peer_and_passes_over_one_that_is_broken(
-    adamas, torch, tmp_path, monkeypatch
-):
+@pytest.mark.slow
+def test_a_run_times_the_cpu_and_a_peer_and_passes_over_one_that_is_broken(adamas, tmp_path, monkeypatch):
+    if not find_spec("torch"):
+        missing("PyTorch is not installed")
     (broken := tmp_path / "site").mkdir()
     (broken / "jax.py").write_text("import os; print('no such instruction', flush=True); os._exit(9)")
     monkeypatch.syspath_prepend(broken)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(broken), str(ROOT / "src")]))
     monkeypatch.setattr(session, "DEFAULT_PEERS", ("jax", "torch"))
-    monkeypatch.setattr(session, "thread_count", lambda: 2)
+    monkeypatch.setenv("ADAMAS_THREADS", "1")
     run = adamas(*QUICK, "--device", "cpu", "--json", "here.json", "--chart", "here.svg")
     assert run.code == 1
-    assert "FAILED: jax on cpu, 2 threads: exit status 9, after saying: no such instruction" in run.out
+    assert "FAILED: jax on cpu, 1 thread: exit status 9, after saying: no such instruction" in run.out
     timings = json.loads(Path("here.json").read_text())["timings"]
-    names = ["adamas on cpu, 1 thread", "adamas on cpu, 2 threads", "torch on cpu, 2 threads"]
+    names = ["adamas on cpu, 1 thread", "torch on cpu, 1 thread"]
     assert [entry["entrant"] for entry in timings] == names
     assert all(len(entry["step_ms"]) == 3 and entry["share_of_peak"] > 0 for entry in timings)
     assert set(names) <= set(texts_of("here.svg"))
@@ -80,6 +83,15 @@ def test_every_device_runs_but_one_that_is_no_gpu_gets_one_workload_unless_it_is
     assert [name for name, device in found if device == "cuda:0"] == ["mnist_mlp", "higgs_mlp"]
     assert [name for name, device in found if device == "opencl:0"] == ["higgs_mlp"]
     assert timed(adamas, "--device", "opencl:0")[1] == [("mnist_mlp", "opencl:0"), ("higgs_mlp", "opencl:0")]
+
+
+def test_the_cpu_is_timed_on_one_thread_and_on_all_and_a_peer_on_all(adamas, machine, monkeypatch):
+    monkeypatch.setattr(session, "thread_count", lambda: 2)
+    monkeypatch.setattr(session, "DEFAULT_PEERS", ("jax",))
+    monkeypatch.setattr("adamas.bench.contenders.find_spec", lambda _: True)
+    assert adamas(*QUICK, "--device", "cpu", "--json", "out.json").code == 0
+    names = [entry["entrant"] for entry in json.loads(Path("out.json").read_text())["timings"]]
+    assert names == ["adamas on cpu, 1 thread", "adamas on cpu, 2 threads", "jax on cpu, 2 threads"]
 
 
 def test_a_run_that_finds_no_gpu_says_where_to_learn_why(adamas, machine, monkeypatch):
@@ -156,6 +168,7 @@ def is_running(process):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc")
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_no_worker_outlives_a_run_that_is_stopped(how, tmp_path):
@@ -163,11 +176,12 @@ def test_no_worker_outlives_a_run_that_is_stopped(how, tmp_path):
     site.mkdir()
     (site / "jax.py").write_text("import os, time; open(f'{os.getpid()}.pid', 'w'); time.sleep(600)")
     script = """
-import signal
+import os, signal
 from adamas import cli
 from adamas.bench import session
 signal.signal(signal.SIGINT, signal.default_int_handler)
 session.DEFAULT_PEERS = ["jax"]
+session.measure_roofline = os.getenv  # It returns None at once.
 cli.main()
 """
     environment = {"PYTHONPATH": os.pathsep.join([str(site), str(ROOT / "src")]), "ADAMAS_THREADS": "1"}

@@ -36,6 +36,7 @@ def files():
     return {path.name: path.read_bytes() for path in Path().iterdir()}
 
 
+@pytest.mark.slow
 def test_each_format_predicts_as_the_model_does(adamas, saved, points, session):
     wanted, raw = saved(data.Standardize()).predict(points), points.drop("y").to_numpy()
     for out, written in {"m.onnx": "m.onnx", "m.c": "m.c, m.h", "m.safetensors": "m.safetensors"}.items():
@@ -47,6 +48,7 @@ def test_each_format_predicts_as_the_model_does(adamas, saved, points, session):
     np.testing.assert_array_equal(copy.predict(points), wanted)
 
 
+@pytest.mark.slow
 def test_a_length_takes_a_bidirectional_model_to_c(adamas, session):
     layers = [ad.Input((None, 2)), ad.Masking(), ad.Bidirectional(ad.LSTM(3)), ad.Dense(1)]
     model = stirred(ad.Sequential(layers, seed=0, device="cpu"))

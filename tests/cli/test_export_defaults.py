@@ -11,7 +11,7 @@ import adamas as ad
 from tests.conftest import missing
 from tests.support.c_programs import Program, difference
 
-pytestmark = pytest.mark.filterwarnings("ignore::adamas.DataWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::adamas.DataWarning")]
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ def stripes(adamas):
         Image.fromarray(pixels.T if number % 2 else pixels).save(folder / f"{number}.png")
 
 
+@pytest.mark.slow
 def test_a_small_folder_is_learned_and_files_keep_their_order(adamas, stripes):
     assert adamas("train", "stripes", "--epochs", 30, "--out", "model").results["validation accuracy"] == 1
     Path("broken.png").write_text("no image")

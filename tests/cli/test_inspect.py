@@ -43,10 +43,11 @@ def test_text_stays_text_and_json_is_strict(adamas):
 def test_a_warning_is_a_plain_line(adamas, tmp_path):
     pl.DataFrame({"x": [1]}).write_parquet("a.parquet")
     (tmp_path / "notes.md").touch()
-    done = subprocess.run([sys.executable, "-m", "adamas", "inspect", "."], capture_output=True, text=True)
-    assert done.stderr == "adamas: warning: In ., these are not table files, and were skipped: 'notes.md'.\n"
+    warning = "adamas: warning: In ., these are not table files, and were skipped: 'notes.md'.\n"
+    assert adamas("inspect", ".").err == warning
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_quietly(tmp_path):
     pl.DataFrame({"x": [1]}).write_parquet(tmp_path / "a.parquet")
     command = [sys.executable, "-m", "adamas", "inspect", tmp_path / "a.parquet"]
@@ -55,6 +56,7 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
         assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 def test_a_model_is_shown_without_compiling(adamas):
     ad.Sequential([ad.Input((3,)), ad.Dense(2, name="last")], device="cpu").save("m.safetensors")
     model = json.loads(adamas("inspect", "m.safetensors", "--json")[1])

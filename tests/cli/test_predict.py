@@ -95,6 +95,7 @@ def test_a_model_of_arrays_takes_columns_in_order(adamas, points):
     assert answers["prediction"].cast(int).to_list() == expected.argmax(axis=1).tolist()
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_it_quietly(train, points):
     train(points)
     pl.concat([points] * 100).write_csv("many.csv")

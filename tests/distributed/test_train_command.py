@@ -14,10 +14,13 @@ import pytest
 from PIL import Image
 
 import adamas as ad
-from adamas.distributed import launch, starting
+from adamas.devices import launcher
+from adamas.distributed import starting
 from tests.distributed.commands import outcome, outcomes
 from tests.support.jobs import environment, mpiexec
 from tests.support.servers import Served
+
+pytestmark = pytest.mark.slow
 
 USUAL = "--device cpu --epochs 2 --seed 3"
 TOKEN = "a-token-for-these-tests"
@@ -141,7 +144,7 @@ def test_a_refusal_in_started_ranks_is_one_line(start):
 
 
 def descendants(process):
-    parents = {number: parent for number, (parent, _) in launch.processes().items()}
+    parents = {number: parent for number, (parent, _) in launcher.processes().items()}
     family = [process]
     for member in family:
         family += [child for child, parent in parents.items() if parent == member]
@@ -158,7 +161,7 @@ def test_a_signal_to_the_starter_ends_every_rank(folder, start, number):
     family = descendants(running.pid)
     os.kill(running.pid, number)
     out, err = running.communicate(timeout=240)
-    while family & launch.processes().keys():
+    while family & launcher.processes().keys():
         time.sleep(0.02)
     assert len(family) >= 3 or sys.platform != "linux"
     if number != signal.SIGKILL:

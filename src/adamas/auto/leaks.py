@@ -1,4 +1,4 @@
-"""Finding a column that alone gives the target away, as a simulation's weights do."""
+"""Warning of a column that alone gives the target away, as a simulation's weights do."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,49 +6,46 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from adamas.data.pipeline.rows import listed
-from adamas.data.tables.frames import frames
-from adamas.distributed.portion import rows_before
+from adamas.data.pipeline.messages import listed
+from adamas.data.scanner import TableScanner
+from adamas.data.tables.frames import Table
 from adamas.errors import DataWarning
-from adamas.process_group import ProcessGroup
 
-_SAMPLE = 4_000
-_FEWEST = 50
-_MOST_LEFT = 0.02
-"""The share of the target's variety that a column may leave unexplained, and still be suspect."""
+_SAMPLE_ROWS = 4_000
+_MIN_ROWS = 50
+_MAX_UNEXPLAINED = 0.02
+"""The share of the target's variation that a column may leave unexplained, and still be suspect."""
 
 
 @np.errstate(over="ignore")
 def warn_of_leaks(
-    table: pl.LazyFrame, rows: int, names: Sequence[str], target: str, is_classes: bool, ranks: ProcessGroup
+    table: Table,
+    rows: int,
+    columns: Sequence[str],
+    target: str,
+    is_classification: bool,
+    scanner: TableScanner,
 ) -> None:
-    """Sorted by such a column, each row has nearly its neighbour's target."""
-    if rows < _FEWEST or not names or table.collect_schema()[target].is_nested():
+    """Warn of each column by which, if a sample is sorted, nearly every row has its neighbour's target."""
+    if rows < _MIN_ROWS or not columns or table.collect_schema()[target].is_nested():
         return
-    random, share = np.random.default_rng(0), _SAMPLE / rows
-    random.bit_generator.advance(rows_before(table, ranks))  # type: ignore[attr-defined]
-
-    def sampled() -> list[pl.DataFrame]:
-        return [
-            part.filter(random.random(part.height) < share) for part in frames(table.select(target, *names))
-        ]
-
-    parts = [part for theirs in ranks.on_each("sampling rows", sampled) for part in theirs]
-    # Shuffled, or rows with equal values would keep the order of a file that is sorted by its target.
-    sample = pl.concat(parts).sample(fraction=1, shuffle=True, seed=0)
-    y = (sample[target].rank("dense") if is_classes else sample[target]).cast(pl.Float64).to_numpy()
+    sample = scanner.sample(table.only([target, *columns]), _SAMPLE_ROWS / rows)
+    # Without shuffling, rows with equal values would keep the order of a file that is sorted by its target.
+    sample = sample.sample(fraction=1, shuffle=True, seed=0)
+    y = (sample[target].rank("dense") if is_classification else sample[target]).cast(pl.Float64).to_numpy()
     if not np.isfinite(y).all():
         return
 
-    def unevenness(ordered: np.ndarray) -> float:
-        steps = np.diff(ordered)
-        return float(np.count_nonzero(steps) if is_classes else steps @ steps)
+    def variation(targets: np.ndarray) -> float:
+        differences = np.diff(targets)
+        return float(np.count_nonzero(differences) if is_classification else differences @ differences)
 
-    limit = _MOST_LEFT * unevenness(y)
-    if leaks := [name for name in names if unevenness(y[sample[name].arg_sort().to_numpy()]) < limit]:
+    limit = _MAX_UNEXPLAINED * variation(y)
+    if leaks := [name for name in columns if variation(y[sample[name].arg_sort().to_numpy()]) < limit]:
+        culprits = f"each of {listed(leaks)}" if len(leaks) > 1 else listed(leaks)
         warnings.warn(
-            f"{target!r} can be told almost exactly from {'each of ' * (len(leaks) > 1)}{listed(leaks)} "
-            "alone. If that will not be known when you predict, the results are too good: use --drop.",
+            f"{target!r} can be told almost exactly from {culprits} alone. If that will not be known when "
+            "you predict, the results are too good: use --drop.",
             DataWarning,
             stacklevel=2,
         )

@@ -1,4 +1,9 @@
-"""The `adamas` command. Progress and messages go to standard error, and results to standard output."""
+"""The `adamas` command. Progress and messages go to standard error, and results to standard output.
+
+Each subcommand has a module that parses its flags and prints. `options` and `reading` have shared flags,
+`outputs` checks the files to write, `terminal` prints messages, and `job` runs a command on several ranks.
+Heavy libraries are imported inside the commands, so that `--help` starts quickly.
+"""
 
 import os
 import sys
@@ -16,13 +21,13 @@ from adamas.cli.prepare import prepare
 from adamas.cli.serve import serve
 from adamas.cli.terminal import plain_streams, tell
 from adamas.cli.train import train
+from adamas.devices import launcher
 from adamas.devices.cpu import system
 from adamas.devices.interrupts import exit_on_second_signal
-from adamas.distributed import launch
 from adamas.errors import AdamasError, ExhaustedError, reporting_exhaustion
 
-_LEAST_ADDRESS_SPACE = 640 << 20  # What NumPy, LLVM and Polars take together, for a small table.
-_LOAD_ALL_LIBRARIES = ("train", "predict", "prepare")
+_MIN_ADDRESS_SPACE = 640 << 20  # What NumPy, LLVM and Polars take together, for a small table.
+_HEAVY_COMMANDS = ("train", "predict", "prepare")
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train)
@@ -54,7 +59,7 @@ def _options(
 
 def _limit_libraries() -> None:
     """Keep NumPy and Polars within a batch system's limits. They start their threads when imported."""
-    if (allowance := launch.cpu_allowance()) and not os.environ.get("ADAMAS_THREADS"):
+    if (allowance := launcher.cpu_allowance()) and not os.environ.get("ADAMAS_THREADS"):
         os.environ.setdefault("POLARS_MAX_THREADS", str(allowance))
     if system.address_space_limit() is not None:
         system.conserve_address_space()
@@ -64,10 +69,10 @@ def _limit_libraries() -> None:
 def _check_memory_limit(command: str | None) -> None:
     """Refuse a memory limit that is too low to start in. OpenBLAS and Polars would abort the process."""
     limit = system.address_space_limit()
-    if command in _LOAD_ALL_LIBRARIES and limit is not None and limit < _LEAST_ADDRESS_SPACE:
+    if command in _HEAVY_COMMANDS and limit is not None and limit < _MIN_ADDRESS_SPACE:
         raise ExhaustedError(
             f"`ulimit -v` allows this process {limit >> 20} MiB of memory, but {command} needs at least "
-            f"{_LEAST_ADDRESS_SPACE >> 20} MiB. Raise the limit."
+            f"{_MIN_ADDRESS_SPACE >> 20} MiB. Raise the limit."
         )
 
 

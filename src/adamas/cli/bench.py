@@ -10,30 +10,34 @@ from adamas.cli import options
 from adamas.cli.terminal import printable, tell
 from adamas.errors import AdamasError
 
-_SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 1.5, 0.01, 600
-_MOST_FILES = 20
-_NAMES = (
+_DEFAULT_SECONDS, _MIN_SECONDS, _MAX_SECONDS = 1.5, 0.01, 600
+_MAX_FILES = 20
+_WORKLOADS_HELP = (
     "Any of mnist_cnn, cifar_cnn, mnist_mlp, higgs_mlp, char_lstm, imdb_lstm and cifar_resnet, which are the "
     "default; random_cnn_0 to random_cnn_9; varied; or all. With --compare, result files."
 )
 
 
 def bench(
-    names: Annotated[list[str] | None, typer.Argument(metavar="WORKLOAD", help=_NAMES)] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="WORKLOAD", help=_WORKLOADS_HELP)] = None,
     device: Annotated[
-        list[str] | None, typer.Option(help="Only this device, such as cpu or cuda:1. May be repeated.")
+        list[str] | None, typer.Option(help="Time only this device, such as cpu or cuda:1. May be repeated.")
     ] = None,
     seconds: Annotated[
         float | None,
-        typer.Option(help=f"About how long to time each contender at each workload; else {_SECONDS}."),
+        typer.Option(
+            help=f"About how long to time each contender on each workload. Default: {_DEFAULT_SECONDS}."
+        ),
     ] = None,
     peers: Annotated[
         bool, typer.Option(help="Whether to add PyTorch, Keras and JAX, where installed.")
     ] = True,
     json: Annotated[Path | None, typer.Option(help="Write the results to this file.")] = None,
-    chart: Annotated[Path | None, typer.Option(help="Draw them in this .png, .svg or .pdf file.")] = None,
+    chart: Annotated[
+        Path | None, typer.Option(help="Draw the results in this .png, .svg or .pdf file.")
+    ] = None,
     compare: Annotated[
-        bool, typer.Option("--compare", help="Time nothing, and compare result files.")
+        bool, typer.Option("--compare", help="Compare result files instead of timing.")
     ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -44,23 +48,28 @@ def bench(
 
     chart = chart and plots.check(chart, overwrite=True)  # What it would replace is checked after the names.
     if compare:
-        given = {
+        run_flags = {
             "--device": device,
             "--seconds": seconds is not None,
             "--no-peers": not peers,
             "--json": json,
         }
-        if flag := next((flag for flag, value in given.items() if value), None):
-            raise AdamasError(f"{flag} is for a run, and --compare only reads files. Leave one of them out.")
+        for flag, value in run_flags.items():
+            if value:
+                raise AdamasError(
+                    f"{flag} is for a run, and --compare only reads files. Leave one of them out."
+                )
         _compare([as_path(name, "a result file") for name in names or []], chart, overwrite)
         return
-    seconds = _SECONDS if seconds is None else seconds
-    if not _LEAST_SECONDS <= seconds <= _MOST_SECONDS:
-        raise AdamasError(f"--seconds must be from {_LEAST_SECONDS} to {_MOST_SECONDS}, but is {seconds}.")
-    if file := next((name for name in names or [] if name.lower().endswith(".json")), None):
-        raise AdamasError(f"{file} is not a workload. Use --compare to read it, or --json to write it.")
+    seconds = _DEFAULT_SECONDS if seconds is None else seconds
+    if not _MIN_SECONDS <= seconds <= _MAX_SECONDS:
+        raise AdamasError(f"--seconds must be from {_MIN_SECONDS} to {_MAX_SECONDS}, but is {seconds}.")
+    for name in names or []:
+        if name.lower().endswith(".json"):
+            raise AdamasError(f"{name} is not a workload. Use --compare to read it, or --json to write it.")
     if json:
-        check_writable(json := as_path(json, "a result file"), "results.json")
+        json = as_path(json, "a result file")
+        check_writable(json, "results.json")
         if chart and is_same_file(json, chart):
             raise AdamasError(f"--json and --chart both name {json}. Give each its own file.")
         check_replaceable(json, "a file of results", is_results_file, overwrite)
@@ -115,9 +124,9 @@ def _compare(paths: Sequence[Path], chart: Path | None, overwrite: bool) -> None
     from adamas.destinations import is_same_file
 
     paths = list(dict.fromkeys(paths))
-    if not 1 <= len(paths) <= _MOST_FILES:
+    if not 1 <= len(paths) <= _MAX_FILES:
         raise AdamasError(
-            f"--compare takes 1 to {_MOST_FILES} result files, but got {len(paths)}. "
+            f"--compare takes 1 to {_MAX_FILES} result files, but got {len(paths)}. "
             "For example: adamas bench --compare laptop.json server.json"
         )
     if chart and any(is_same_file(chart, path) for path in paths):

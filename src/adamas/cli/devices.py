@@ -12,19 +12,20 @@ def devices() -> None:
     """List the devices, test each against the CPU, and say how to install what is missing."""
     from adamas.devices import choice
 
-    is_sound = True
-    for name, description, fault in (row for kind in choice.kind_names() for row in _examine(kind)):
-        print(f"{name:<10} {description}")
-        if fault is not None:
-            verdict = f"self-test FAILED: {fault}" if fault else "self-test passed"
-            print(textwrap.indent(verdict, " " * 11), flush=True)
-            is_sound &= not fault
+    has_failures = False
+    for kind in choice.kind_names():
+        for name, description, fault in _examine(kind):
+            print(f"{name:<10} {description}")
+            if fault is not None:
+                result = f"self-test FAILED: {fault}" if fault else "self-test passed"
+                print(textwrap.indent(result, " " * 11), flush=True)
+                has_failures |= bool(fault)
     print(f"{'auto':<10} chooses {choice.automatic_choice()}")
-    raise typer.Exit(0 if is_sound else 1)
+    raise typer.Exit(1 if has_failures else 0)
 
 
 def _examine(kind_name: str) -> Iterator[tuple[str, str, str | None]]:
-    """Each device's name, description and fault, which is None if it could not be tested."""
+    """Yield each device's name, description and fault, which is empty if it passed and None if untested."""
     from adamas.devices import choice, selftest
 
     try:

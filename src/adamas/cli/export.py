@@ -15,7 +15,7 @@ def export(
     ],
     out: Annotated[Path, typer.Argument(help="The .onnx, .c or .safetensors file to write.", metavar="OUT")],
     preprocessing: Annotated[bool, typer.Option(help="Whether to include the model's pipeline.")] = True,
-    length: Annotated[int | None, typer.Option(min=1, help="The length of a time axis of None.")] = None,
+    length: Annotated[int | None, typer.Option(min=1, help="The length to give a time axis of None.")] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace OUT even if it is MODEL, or another kind of file.")
     ] = False,
@@ -30,7 +30,7 @@ def export(
     if is_same_file(model, out) and not overwrite:
         raise AdamasError(f"{out} is the model itself. Choose another name, or replace it with --overwrite.")
     is_native = out.suffix.lower() == ".safetensors"
-    if not is_native and out.suffix.lower() not in foreign.WRITERS:
+    if not is_native and out.suffix.lower() not in (".onnx", ".c"):
         raise AdamasError(f"Cannot export to {out}: the name must end in .onnx, .c or .safetensors.")
     if is_native and (length or not preprocessing):
         raise AdamasError(f"{'--length' if length else '--no-preprocessing'} is for .onnx and .c files.")

@@ -17,7 +17,7 @@ from adamas.extras import require
 if TYPE_CHECKING:
     from adamas.data.summary import ColumnSummary, Summary
 
-_SHOWN, _SHOWN_IN_JSON = 3, 20
+_FREQUENT_SHOWN, _FREQUENT_IN_JSON = 3, 20
 
 
 @with_reading_flags
@@ -40,58 +40,55 @@ def inspect(
     if any(is_model(as_path(name, "a table or a model")) for name in files):
         if len(files) > 1:
             raise AdamasError("Inspect a model file alone. Only tables are inspected together.")
-        print(_model(files[0], as_json))
+        print(_describe_model(files[0], as_json))
         return
     require("polars", "Inspecting data")
-    from adamas.data.images import is_images
+    from adamas.data.images.folders import is_images
     from adamas.data.shards.flight.addresses import is_served
     from adamas.data.shards.folder import is_shards
     from adamas.data.summary import summarize
-    from adamas.data.tables.reader import read_own
-    from adamas.distributed.division import UNDIVIDED
+    from adamas.data.tables.reader import open_table
 
     if any(is_shards(name) or is_served(name) for name in files):
         if len(files) > 1:
             raise AdamasError("Inspect shards alone. Only tables are inspected together.")
-        print(_shards(data.Shards(files[0]), as_json))
+        print(_describe_shards(data.Shards(files[0]), as_json))
         return
     # A stray word or a row of totals stops other commands. Here it is a warning, so that the table is shown.
-    table = (
-        data.read_images(files) if is_images(files) else read_own(files, UNDIVIDED, lenient=True, **reading)
-    )
+    table = data.read_images(files) if is_images(files) else open_table(files, lenient=True, **reading)
     summary = summarize(table)
     print(_table_json(summary) if as_json else _table_text(summary))
 
 
-def _model(name: str, as_json: bool) -> str:
+def _describe_model(name: str, as_json: bool) -> str:
     from adamas.training import storage
     from adamas.training.reports import text
 
     contents, _ = storage.read(name)
     network, preprocessing = contents.network, contents.preprocessing
     record = preprocessing.record and {
-        key: own for key, own in preprocessing.record.items() if key != "learned"
+        key: value for key, value in preprocessing.record.items() if key != "learned"
     }
     if not as_json:
-        return _with_legend(text.summary(network), preprocessing.labels, preprocessing.pipeline)
+        return _with_pipeline(text.summary(network), preprocessing.labels, preprocessing.pipeline)
     layers = [
         {"name": layer.name, "type": layer.kind, "output": _shape(layer.output.shape), "parameters": count}
         for layer, count in zip(network.layers, text.parameter_counts(network), strict=True)
     ]
     inputs = [{"name": port.name, "shape": _shape(port.value.shape)} for port in network.inputs]
-    found = {"inputs": inputs, "layers": layers, "parameters": network.parameter_count}
-    return json.dumps(found | {"labels": preprocessing.labels, "pipeline": record}, indent=2)
+    document = {"inputs": inputs, "layers": layers, "parameters": network.parameter_count}
+    return json.dumps(document | {"labels": preprocessing.labels, "pipeline": record}, indent=2)
 
 
-def _shards(shards: "data.Shards", as_json: bool) -> str:
+def _describe_shards(shards: "data.Shards", as_json: bool) -> str:
     labels = shards.pipeline.labels if shards.pipeline else None
     if as_json:
         return json.dumps({"rows": len(shards), "shape": shards.shape, "labels": labels}, indent=2)
-    return _with_legend(f"{_counted(len(shards), 'row')} of shape {shards.shape}", labels, shards.pipeline)
+    return _with_pipeline(f"{_counted(len(shards), 'row')} of shape {shards.shape}", labels, shards.pipeline)
 
 
-def _with_legend(start: str, labels: Sequence[object] | None, pipeline: "data.Pipeline | None") -> str:
-    lines = start.split("\n") + ([f"labels: {', '.join(map(str, labels))}"] if labels else [])
+def _with_pipeline(heading: str, labels: Sequence[object] | None, pipeline: "data.Pipeline | None") -> str:
+    lines = heading.split("\n") + ([f"labels: {', '.join(map(str, labels))}"] if labels else [])
     if pipeline:
         lines += [f"columns to predict from: {', '.join(pipeline.columns)}", "pipeline:"]
         lines += [f"  {step!r}" for step in pipeline.steps]
@@ -111,11 +108,13 @@ def _table_json(summary: "Summary") -> str:
             "type": str(column.dtype),
             "missing": column.missing,
             "infinite": column.infinite,
-            "min": _plain(column.min),
-            "max": _plain(column.max),
-            "mean": _plain(column.mean),
+            "min": _json_value(column.min),
+            "max": _json_value(column.max),
+            "mean": _json_value(column.mean),
             "distinct": column.distinct,
-            "frequent": [{"value": _plain(v), "count": n} for v, n in column.frequent[:_SHOWN_IN_JSON]],
+            "frequent": [
+                {"value": _json_value(v), "count": n} for v, n in column.frequent[:_FREQUENT_IN_JSON]
+            ],
             "mean_words": column.mean_words,
             "lengths": column.lengths and asdict(column.lengths),
         }
@@ -124,7 +123,7 @@ def _table_json(summary: "Summary") -> str:
     return json.dumps({"rows": summary.rows, "columns": columns}, indent=2, allow_nan=False)
 
 
-def _plain(value: object) -> object:
+def _json_value(value: object) -> object:
     is_plain = math.isfinite(value) if isinstance(value, float) else isinstance(value, int | str | None)
     return value if is_plain else str(value)
 
@@ -135,7 +134,7 @@ def _table_text(summary: "Summary") -> str:
     rows: list[tuple[str, ...]] = [("column", "type", "missing", "min", "max", "mean", "distinct")]
     notes = ["frequent values", "-" * 15]
     for name, column in summary.columns.items():
-        ranges = map(_shown, (column.min, column.max, column.mean))
+        ranges = map(_format_value, (column.min, column.max, column.mean))
         rows.append((printable(name), _type(column), f"{column.missing:,}", *ranges, _distinct(column)))
         notes.append(_notes(column, summary.rows))
     lines = (f"{line}  {note}".rstrip() for line, note in zip(table(rows, 2).split("\n"), notes, strict=True))
@@ -162,12 +161,10 @@ def _distinct(column: "ColumnSummary") -> str:
 
 
 def _notes(column: "ColumnSummary", rows: int) -> str:
-    # Among many numbers, a few repeat by chance.
-    least = (
-        1 if column.mean_words is not None or (column.distinct or math.inf) <= 20 else max(3, rows // 1000)
-    )
-    shown = [(value, count) for value, count in column.frequent[:_SHOWN] if count >= least]
-    notes = [", ".join(f"{_shown(value)} ({count:,})" for value, count in shown)]
+    is_categorical = column.mean_words is not None or (column.distinct or math.inf) <= 20
+    min_count = 1 if is_categorical else max(3, rows // 1000)  # Among many numbers, a few repeat by chance.
+    shown = [(value, count) for value, count in column.frequent[:_FREQUENT_SHOWN] if count >= min_count]
+    notes = [", ".join(f"{_format_value(value)} ({count:,})" for value, count in shown)]
     if column.infinite:
         notes.append(f"{column.infinite:,} infinite")
     if lengths := column.lengths:
@@ -175,7 +172,7 @@ def _notes(column: "ColumnSummary", rows: int) -> str:
     return "; ".join(filter(None, notes))
 
 
-def _shown(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, str):
         return repr(value) if len(value) <= 24 else f"{value[:21]!r}..."
     if isinstance(value, float):

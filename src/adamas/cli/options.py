@@ -1,27 +1,27 @@
-"""Flags that several commands have."""
+"""The flags that several commands have, apart from those for reading tables."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 
-def _of_tables(text: str, *spellings: str, least: int | None = None) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        *spellings, help=text, min=least, rich_help_panel="What to learn"
-    )
-    return option
+def _task_option(text: str, *spellings: str, minimum: int | None = None) -> Any:
+    return typer.Option(*spellings, help=text, min=minimum, rich_help_panel="What to learn")
 
 
-Target = Annotated[str | None, _of_tables("The column to predict.")]
-WeightSpec = Annotated[str | None, _of_tables("The column with each row's weight.")]
-Balance = Annotated[bool, _of_tables("Give each class the same total weight.", "--balance")]
-Drop = Annotated[list[str] | None, _of_tables("A column that the network must not see. May be repeated.")]
-Kind = Annotated[str, _of_tables("classification, regression, or auto to tell by the target.")]
+Target = Annotated[str | None, _task_option("The column to predict.")]
+WeightColumn = Annotated[str | None, _task_option("The column with each row's weight.")]
+Balance = Annotated[bool, _task_option("Give each class the same total weight.", "--balance")]
+Drop = Annotated[list[str] | None, _task_option("A column that the network must not see. May be repeated.")]
+TaskKind = Annotated[str, _task_option("classification, regression, or auto to decide from the target.")]
 ImageSize = Annotated[
-    int | None, _of_tables("Crop images to squares of this side. Else at most 64 pixels.", least=1)
+    int | None,
+    _task_option(
+        "Crop images to squares of this side. By default they shrink to at most 64 pixels.", minimum=1
+    ),
 ]
-SkipUnreadable = Annotated[bool, _of_tables("Go on without images that cannot be read.", "--skip-unreadable")]
+SkipUnreadable = Annotated[bool, _task_option("Leave out images that cannot be read.", "--skip-unreadable")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Let an output replace a file of another kind, or another run.")
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, opencl, or one such as cuda:1.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, opencl, or a particular device such as cuda:1.")]

@@ -10,18 +10,16 @@ from adamas.destinations import as_path, is_same_file
 from adamas.errors import AdamasError
 
 
-def check_apart(outputs: Mapping[str, Path | None], sources: Sequence[str], overwrite: bool) -> None:
-    """Raise if two outputs are one file, or if one is among the inputs. `outputs` are by their flags."""
-    given = {flag: path for flag, path in outputs.items() if path is not None}
-    for (one, a), (other, b) in combinations(given.items(), 2):
-        if is_same_file(a, b):
-            raise AdamasError(f"{one} and {other} both name {a}. Give each its own file.")
-    existing = {
-        flag: path
-        for flag, path in given.items()
-        if os.path.exists(path) and not overwrite  # noqa: PTH110 - Path's can raise.
-    }
-    for file in _files_in(sources) if existing else ():
+def check_distinct(outputs: Mapping[str, Path | None], sources: Sequence[str], overwrite: bool) -> None:
+    """Raise if two outputs are one file, or if one is among the inputs. `outputs` is keyed by flag."""
+    paths = {flag: path for flag, path in outputs.items() if path is not None}
+    for first, second in combinations(paths, 2):
+        if is_same_file(paths[first], paths[second]):
+            raise AdamasError(f"{first} and {second} both name {paths[first]}. Give each its own file.")
+    existing = {flag: path for flag, path in paths.items() if os.path.exists(path)}  # noqa: PTH110 - Path's can raise.
+    if overwrite or not existing:
+        return
+    for file in _input_files(sources):
         for flag, path in existing.items():
             if is_same_file(path, file):
                 raise AdamasError(
@@ -30,9 +28,9 @@ def check_apart(outputs: Mapping[str, Path | None], sources: Sequence[str], over
                 )
 
 
-def _files_in(sources: Sequence[str]) -> list[Path]:
-    """The sources' paths, and the images and tables that folders and globs among them stand for."""
-    from adamas.data.images import is_images, read_images
+def _input_files(sources: Sequence[str]) -> list[Path]:
+    """Return the sources' paths, and the images and tables in any folders and globs among them."""
+    from adamas.data.images.folders import is_images, read_images
     from adamas.data.tables.paths import find_files
 
     files = [as_path(source, "the data") for source in sources]
@@ -41,5 +39,5 @@ def _files_in(sources: Sequence[str]) -> list[Path]:
             if is_images([source]):
                 files += map(Path, read_images(source).collect()["path"])
             else:
-                files += [found.path for found in find_files(source)]
+                files += [file.path for file in find_files(source)]
     return files

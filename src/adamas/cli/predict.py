@@ -22,7 +22,9 @@ def predict(
         list[str] | None,
         typer.Option("--keep", "--id", help="A column to pass through, such as an id. May be repeated."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Write this .csv or .parquet file instead.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write to this .csv or .parquet file instead of printing.")
+    ] = None,
     skip_unreadable: Annotated[
         bool, typer.Option("--skip-unreadable", help="Leave the row of an unreadable image empty.")
     ] = False,
@@ -33,19 +35,21 @@ def predict(
 ) -> None:
     """Print a row of CSV for each row or image: the prediction, and each class's probability."""
     require("polars", "Predicting from files")
-    from adamas.cli import labelled, outputs, sheets
-    from adamas.data.images import is_images
-    from adamas.data.pipeline import facts
+    from adamas.auto.labelled import check_headerless_columns
+    from adamas.cli import outputs, prediction_files
+    from adamas.data.images.folders import is_images
+    from adamas.data.pipeline.pipeline import core_of
     from adamas.inference import result_tables
 
-    loaded, are_images = ad.load(model, device), is_images(sources)
-    kept = list(dict.fromkeys(["path"] * are_images + (keep or [])))
+    loaded = ad.load(model, device)
+    kept = list(dict.fromkeys(["path", *(keep or [])] if is_images(sources) else keep or []))
     if out:
-        outputs.check_apart({"--out": out}, [str(model), *sources], overwrite)
-        unread = set(facts.given_columns(own)) - set(own.columns) if (own := loaded.pipeline) else set()
-        sheets.check_destination(out, {*kept, *unread}, overwrite)
+        outputs.check_distinct({"--out": out}, [str(model), *sources], overwrite)
+        pipeline = loaded.pipeline
+        unread = set(core_of(pipeline).training_columns) - set(pipeline.columns) if pipeline else set()
+        prediction_files.check_destination(out, {*kept, *unread}, overwrite)
     if loaded.pipeline is not None:
-        labelled.check_places(sources, loaded.pipeline, reading)
+        check_headerless_columns(sources, loaded.pipeline, reading)
     is_typed = out is not None and out.suffix.lower() == ".parquet"
     source = sources if len(sources) > 1 else sources[0]
     unreadable = "skip" if skip_unreadable else None
@@ -53,6 +57,6 @@ def predict(
         loaded._state, loaded._predicting(None), source, kept, reading, not is_typed, unreadable
     )
     if out:
-        sheets.save(table, out)
+        prediction_files.save(table, out)
     else:
-        sheets.write_csv(table, sys.stdout.buffer, sys.stdout.isatty())
+        prediction_files.write_csv(table, sys.stdout.buffer, sys.stdout.isatty())

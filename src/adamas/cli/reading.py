@@ -12,8 +12,8 @@ from adamas.errors import AdamasError
 ROLES = ("number", "category", "text", "date", "id")
 
 
-def _flag(kind: object, text: str, *spellings: str) -> Any:
-    return Annotated[kind, typer.Option(*spellings, help=text, rich_help_panel="Reading tables")]
+def _flag(annotation: object, text: str, *spellings: str) -> Any:
+    return Annotated[annotation, typer.Option(*spellings, help=text, rich_help_panel="Reading tables")]
 
 
 _FLAGS = {
@@ -21,15 +21,17 @@ _FLAGS = {
     "decimal": _flag(str | None, "The decimal mark: '.' or ','."),
     "thousands": _flag(str | None, "What groups the digits of numbers, such as ','."),
     "quoting": _flag(bool | None, "Whether quotes enclose a CSV file's cells.", "--quoting/--no-quoting"),
-    "skip_lines": _flag(int | None, "Lines to skip at the top of a file or sheet."),
-    "skip_footer": _flag(int | None, "Lines to skip at the end of a file or sheet. 0 keeps a row of totals."),
+    "skip_lines": _flag(int | None, "The lines to skip at the top of a file or sheet."),
+    "skip_footer": _flag(
+        int | None, "The lines to skip at the end of a file or sheet. 0 keeps a row of totals."
+    ),
     "encoding": _flag(str | None, "A text file's encoding, such as cp1250."),
     "roles": _flag(list[str] | None, f"COLUMN={'|'.join(ROLES)}. May be repeated.", "--type"),
     "missing": _flag(list[str] | None, "A value that means missing, such as -999. May be repeated."),
     "day_first": _flag(bool | None, "How to read a date such as 01/02/2024.", "--day-first/--month-first"),
     "max_year": _flag(int | None, "The latest year that a two-digit year can mean."),
     "header": _flag(bool | None, "Whether the first row names the columns.", "--header/--no-header"),
-    "names": _flag(str | None, "Names for the columns of a file or sheet, as a,b,c."),
+    "names": _flag(str | None, "The names of the columns of a file or sheet, as a,b,c."),
     "columns": _flag(str | None, "The only columns to read, as a,b,c."),
     "sheet": _flag(str | None, "The sheet to read in workbooks, by name or by number from 1."),
     "tree": _flag(str | None, "The tree to read in ROOT files."),
@@ -38,10 +40,10 @@ _FLAGS = {
 
 
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Put the flags in place of the command's parameter `reading`.
+    """Replace the command's parameter `reading` with a parameter for each flag, for Typer to see.
 
-    That gets a dict of `read_table`'s options, with only those that were given. A command that has a
-    parameter `roles` also gets the role that `--type` gives each column.
+    The command gets, as `reading`, the options of `read_table` that the user gave. If it has a parameter
+    `roles`, that gets the role that `--type` gives each column.
     """
     parameters = inspect.signature(command).parameters
 
@@ -50,8 +52,8 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
         reading = {name: value for name in _FLAGS if (value := arguments.pop(name)) not in (None, [])}
         for option in reading.keys() & {"names", "columns"}:
             reading[option] = [name.strip() for name in reading[option].split(",")]
-        roles = _roles(reading.pop("roles", []))
-        if types := {name: _type(role) for name, role in roles.items() if role != "date"}:
+        roles = _parse_roles(reading.pop("roles", []))
+        if types := {name: _dtype_for(role) for name, role in roles.items() if role != "date"}:
             reading["types"] = types
         if dates := [name for name, role in roles.items() if role == "date"]:
             reading["dates"] = dates
@@ -60,16 +62,16 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
         command(**arguments, reading=reading)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
-    own = [p for p in parameters.values() if p.name not in ("reading", "roles")]
+    others = [p for p in parameters.values() if p.name not in ("reading", "roles")]
     flags = [inspect.Parameter(name, keyword, default=None, annotation=flag) for name, flag in _FLAGS.items()]
-    vars(run)["__signature__"] = inspect.Signature([*own, *flags])
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
+    vars(run)["__signature__"] = inspect.Signature([*others, *flags])
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*others, *flags)}
     return run
 
 
-def _roles(given: list[str]) -> dict[str, str]:
+def _parse_roles(entries: list[str]) -> dict[str, str]:
     roles: dict[str, str] = {}
-    for entry in given:
+    for entry in entries:
         name, _, role = entry.rpartition("=")
         if not name or role not in ROLES:
             raise AdamasError(f"--type takes COLUMN={'|'.join(ROLES)}, but got {entry!r}.")
@@ -78,7 +80,7 @@ def _roles(given: list[str]) -> dict[str, str]:
     return roles
 
 
-def _type(role: str) -> object:
+def _dtype_for(role: str) -> object:
     import polars as pl  # Not at the top, so that --help starts quickly.
 
     return pl.Float64() if role == "number" else pl.String()

@@ -23,7 +23,9 @@ def serve(
     host: Annotated[
         str, typer.Option(help="The address to listen on. Any but loopback needs a token and TLS.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any free one.")] = 8815,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")
+    ] = 8815,
     token_file: Annotated[
         Path | None, typer.Option(help="A file with the token that clients must give. Default: ADAMAS_TOKEN.")
     ] = None,
@@ -33,10 +35,10 @@ def serve(
         bool,
         typer.Option("--cleartext", help="Serve other machines without TLS, on a network that you trust."),
     ] = False,
-    streams: Annotated[int, typer.Option(min=1, max=4096, help="The most requests to answer at once.")] = 64,
+    streams: Annotated[int, typer.Option(min=1, max=4096, help="The limit on concurrent requests.")] = 64,
 ) -> None:
     """Stream shards to trainers over Arrow Flight. Prints each data set's address once it is ready."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or any stranger could fill the log.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Otherwise any stranger could fill the log.
     _use_one_heap()
     require("pyarrow", "Serving shards")
     from adamas.data.shards.flight import credentials
@@ -45,22 +47,22 @@ def serve(
 
     if (tls_cert is None) != (tls_key is None):
         raise AdamasError("TLS needs both --tls-cert and --tls-key.")
-    identity = credentials.identity_in(tls_cert, tls_key) if tls_cert and tls_key else None
-    token = credentials.token_of(None) if token_file is None else credentials.token_in(token_file)
+    identity = credentials.read_identity(tls_cert, tls_key) if tls_cert and tls_key else None
+    token = credentials.resolve_token(None) if token_file is None else credentials.read_token(token_file)
     if token is not None and identity is None and not cleartext and not is_loopback(host.strip("[]")):
         raise AdamasError(
             "The token and the rows would cross the network unencrypted. Give --tls-cert and --tls-key, or "
             "--cleartext if you trust the network."
         )
     server = Server(folders, host.strip("[]"), port, token, identity, streams, tell)
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, lambda *_: _leave(0))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: _exit_now(0))
     try:
         server.check()
     except AdamasError as error:
         tell(str(error))
         sys.stderr.flush()
-        _leave(1)
+        _exit_now(1)
     print(*server.addresses, sep="\n", flush=True)
     tell("Serving. Ctrl-C stops it.")
     while True:
@@ -68,11 +70,11 @@ def serve(
 
 
 def _use_one_heap() -> None:
-    """glibc would give each of gRPC's many threads a heap, and every heap would in time keep a window."""
+    """Stop glibc from giving each of gRPC's threads a heap, each of which would keep a window of rows."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
-def _leave(status: int) -> NoReturn:
-    """gRPC's own shutdown waits for every client, even a stalled one. There is no state to lose."""
+def _exit_now(status: int) -> NoReturn:
+    """Skip gRPC's shutdown, which waits even for a stalled client. There is no state to lose."""
     os._exit(status)

@@ -1,4 +1,4 @@
-"""Printing what comes from users' files, to a terminal or a pipe."""
+"""Printing messages, which may quote users' files, to a terminal or a pipe."""
 
 import errno
 import io
@@ -15,17 +15,18 @@ _is_quiet = False
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a terminal does not obey them."""
+    """Return the text with its control characters spelled out, so that a terminal does not obey them."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def keep_quiet() -> None:
-    """From now on, for a rank whose messages would only repeat another's."""
+    """Silence `tell` from here on, for a rank whose messages would only repeat another's."""
     global _is_quiet
     _is_quiet = True
 
 
 def tell(message: str) -> None:
+    """Print a message on standard error."""
     if not _is_quiet:
         try:
             print("adamas:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
@@ -34,8 +35,28 @@ def tell(message: str) -> None:
 
 
 @contextmanager
+def showing_log() -> Iterator[None]:
+    """Print what `adamas.auto` logs about its choices."""
+    import logging
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            tell(record.getMessage())
+
+    logger, handler = logging.getLogger("adamas.auto"), Handler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
 def plain_streams() -> Iterator[None]:
-    """A `DataWarning` is one line. A closed pipe ends the command quietly, and a full disk with an error."""
+    """Show a `DataWarning` as one line. End quietly at a closed pipe, and with an error at a full disk."""
     show_other = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *where: Any) -> None:
@@ -73,5 +94,5 @@ def _flush_output() -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Python flushes once more as it exits, and would complain."""
+    """Point a broken stream at the null device, since Python flushes it again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,22 +1,42 @@
-"""The network that `adamas train` builds for each data set, and how it trains it."""
+"""The fixed network and training settings for each built-in data set."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import adamas as ad
 
 if TYPE_CHECKING:
     from adamas.nn.optimizers import Optimizer
+    from adamas.training.reports.history import History
 
 
 @dataclass(frozen=True)
 class Recipe:
-    image: tuple[int, int, int]
+    image_shape: tuple[int, int, int]
     layers: "list[ad.Layer]"
     optimizer: "Optimizer"
     batch_size: int
     epochs: int
+
+    def build_model(self, seed: int, device: str) -> "ad.Model":
+        return ad.Sequential([ad.Input(self.image_shape), *self.layers], seed=seed, device=device)
+
+    def fit(
+        self, model: "ad.Model", dataset: Any, epochs: int | None, batch_size: int | None, **options: Any
+    ) -> "History":
+        """Train on a result of `datasets.load`, validating on its test rows. `options` go to `Model.fit`."""
+        (x, y), test = dataset
+        return model.fit(
+            x,
+            y,
+            batch_size or self.batch_size,
+            epochs or self.epochs,
+            optimizer=self.optimizer,
+            metrics=["accuracy"],
+            validation=test,
+            **options,
+        )
 
 
 def _digits() -> Recipe:
@@ -58,7 +78,7 @@ def _photographs() -> Recipe:
     return Recipe((32, 32, 3), layers, optimizer, batch_size=32, epochs=20)
 
 
-# Functions, so that `adamas --help` does not wait for NumPy.
+# These are functions so that `adamas --help` does not wait for NumPy.
 RECIPES: dict[str, Callable[[], Recipe]] = {
     "mnist-sample": _digits,
     "mnist": _digits,

@@ -1,4 +1,4 @@
-"""Writing a table that may be opened in a spreadsheet, or shown in a terminal."""
+"""Writing predictions as CSV or Parquet. The CSV may be opened in a spreadsheet, or shown in a terminal."""
 
 from collections.abc import Collection
 from functools import partial
@@ -19,7 +19,7 @@ _NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 def check_destination(path: Path, passed_through: Collection[str], overwrite: bool) -> None:
-    """`passed_through` are the columns that earlier predictions may have beside their own."""
+    """Refuse to replace any file but earlier predictions, which may have the `passed_through` columns too."""
     check_writable(path, "predictions.csv")
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise AdamasError(f"--out must end in .csv or .parquet, but is {path}.")
@@ -28,16 +28,16 @@ def check_destination(path: Path, passed_through: Collection[str], overwrite: bo
 
 
 def _holds_predictions(passed_through: Collection[str], path: Path) -> bool:
-    """A user's own table may have a column named prediction too, so the other columns decide."""
+    """Judge by all the columns' names, since a user's own table may have one named prediction too."""
     scan = pl.scan_parquet if path.suffix.lower() == ".parquet" else partial(pl.scan_csv, infer_schema=False)
     try:
         names = scan(path, glob=False).collect_schema().names()
     except pl.exceptions.PolarsError:
         return False
     kept = list(takewhile(lambda name: name.partition("_")[0] != "prediction", names))
-    kinds = [name.partition("_")[0] for name in names[len(kept) :]]
-    has_classes = len(kinds) > 2 and set(kinds[1:]) == {"probability"}
-    return has_classes or (set(kinds) == {"prediction"} and set(kept) <= set(passed_through))
+    prefixes = [name.partition("_")[0] for name in names[len(kept) :]]
+    has_classes = len(prefixes) > 2 and set(prefixes[1:]) == {"probability"}
+    return has_classes or (set(prefixes) == {"prediction"} and set(kept) <= set(passed_through))
 
 
 def save(table: pl.LazyFrame, path: Path) -> None:
@@ -49,26 +49,26 @@ def save(table: pl.LazyFrame, path: Path) -> None:
 
 
 def write_csv(table: pl.LazyFrame, file: BinaryIO, is_terminal: bool) -> None:
-    """The header waits for the first rows, so that a table that is refused prints nothing."""
+    """Write the table. The header goes out with the first rows, so a table that is refused prints nothing."""
     schema = table.collect_schema()
-    header = pl.DataFrame([pl.Series(str(place), [name]) for place, name in enumerate(schema)])
-    waiting = _csv(header, is_terminal)
+    header = pl.DataFrame([pl.Series(str(index), [name]) for index, name in enumerate(schema)])
+    pending = _csv_bytes(header, is_terminal)
     for frame in frames(table):
-        file.write(waiting + _csv(frame, is_terminal))
-        waiting = b""
-    file.write(waiting)
+        file.write(pending + _csv_bytes(frame, is_terminal))
+        pending = b""
+    file.write(pending)
 
 
-def _csv(frame: pl.DataFrame, is_terminal: bool) -> bytes:
-    columns = [_as_text(each, is_terminal) if each.dtype == pl.String else each for each in frame]
+def _csv_bytes(frame: pl.DataFrame, is_terminal: bool) -> bytes:
+    columns = [_escaped(column, is_terminal) if column.dtype == pl.String else column for column in frame]
+    null = '""' if frame.width == 1 else ""  # An empty line would not count as a row.
     with explained("write the predictions as CSV"):
-        # An empty line would be no row.
-        text = pl.DataFrame(columns).write_csv(include_header=False, null_value='""' * (frame.width == 1))
+        text = pl.DataFrame(columns).write_csv(include_header=False, null_value=null)
     return text.encode()
 
 
-def _as_text(cells: pl.Series, is_terminal: bool) -> pl.Series:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+def _escaped(cells: pl.Series, is_terminal: bool) -> pl.Series:
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     if is_terminal:
         cells = pl.Series(cells.name, [cell and printable(cell) for cell in cells], pl.String)
     is_formula = (cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)).fill_null(False)

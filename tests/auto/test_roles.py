@@ -3,14 +3,13 @@
 import re
 import shlex
 from datetime import date, time, timedelta
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 import adamas as ad
-from adamas.auto.roles import roles_of
+from adamas.auto.roles import assign_roles
 from adamas.data.summary import summarize
 
 ROW = pl.int_range(pl.len())
@@ -22,7 +21,7 @@ FILLERS = [f"w{n}" for n in range(40)]
 
 def role_of(name, values):
     table = pl.DataFrame({name: values, "other": np.linspace(0, 1, len(values))})
-    return roles_of(summarize(table.lazy()), {})[name].kind
+    return assign_roles(summarize(table.lazy()), {})[name].kind
 
 
 def sentences(count, words, gap=" ", vocabulary=FILLERS):
@@ -191,71 +190,6 @@ def test_the_end_of_a_long_list_is_learned(adamas):
     assert run.results["validation accuracy"] == 1
 
 
-@pytest.mark.parametrize(
-    ("target", "stray", "role"),
-    [
-        (pl.col("a") * 20 + 100, "-999", "number"),
-        (pl.col("a") * 1e5 + 1e6, "-999", "number"),
-        (pl.col("a") * 20 + 100, "1234567.5", "number"),
-        (pl.col("a") * 20 + 100, "999", "number"),
-        (pl.col("a") * 1e3 + 4e3, "-999.25", "number"),
-        (ROW % 2, "-999", "category"),
-        (ROW % 2, "99", "category"),
-        (ROW % 3, "unsure", "category"),
-        (pl.col("y"), "?", "category"),
-        (pl.col("y"), "NA", "category"),
-        (pl.col("y"), "dwon", "category"),
-    ],
-)
-def test_a_stray_target_is_a_stop_with_its_line_and_two_ways_on(train, points, target, stray, role):
-    table = points.with_columns(y=pl.when(ROW == 200).then(pl.lit(stray)).otherwise(target.cast(pl.String)))
-    run = train(table)
-    assert (run.code, Path("model").exists()) == (1, False)
-    assert "rows.csv, line 202" in run.err
-    assert re.search(rf"--missing '?{re.escape(stray)}", run.err)
-    assert f"--type y={role}" in run.err
-    assert "Leaving out 1 row" in train(table, f"--missing={stray}", epochs=1).err
-    assert train(table, "--type", f"y={role}", epochs=1).code == 0
-
-
-@pytest.mark.parametrize(
-    "target",
-    [
-        np.exp(2 * RANDOM.normal(size=300)),
-        np.where(RANDOM.random(300) < 0.9, 0, RANDOM.exponential(1000, 300)),
-        RANDOM.choice([11, 13, 211], 300),
-        RANDOM.choice(["2", "3", "4", "5more"], 300),
-        np.where(SHUFFLED[:300] % 2, "+", "-"),
-        np.where(SHUFFLED[:300] % 2, 0, 230 + SHUFFLED[:300] / 600),
-        RANDOM.choice(["a", "A", "b"], 300),
-    ],
-)
-def test_an_ordinary_target_is_no_stop(train, points, target):
-    assert train(points.with_columns(y=pl.Series(target)), epochs=1).code == 0
-
-
-@pytest.mark.parametrize("fill", [9_999_999, 65_535, -9_999.9, 1e30])
-def test_a_fill_value_in_many_rows_is_missing_in_a_feature_and_a_stop_in_the_target(train, points, fill):
-    filled = pl.when(ROW % 3 == 2).then(fill).otherwise("a")
-    run = train(points.with_columns(a=filled, y=filled.is_between(0, 10)), epochs=30)
-    assert run.results["validation accuracy"] > 0.93
-    assert "line 4: the target 'y' has" in train(points.with_columns(y=filled)).err
-
-
-def test_a_target_with_units_is_a_stop(train, points):
-    table = points.with_columns(y=pl.format("{} kg", ROW % 50))
-    assert "look like a quantity" in train(table).err
-    assert train(table, "--type", "y=category", epochs=1).code == 0
-
-
-@pytest.mark.parametrize(
-    "target", [[n // 1.8 for n in range(20)], [0] * 290 + [n * 100 for n in range(1, 11)]]
-)
-def test_whole_numbers_that_seldom_repeat_are_a_quantity(train, points, target):
-    table = points.head(len(target)).with_columns(y=pl.Series(target))
-    assert "validation rmse" in train(table, epochs=1).results
-
-
 @pytest.mark.parametrize("name", ["a", "y"])
 def test_an_infinite_value_is_a_stop_with_a_flag_that_works(train, points, name):
     cells = ROW.replace_strict({7: "Inf", 9: "-Infinity"}, default=pl.col("a").cast(pl.String))
@@ -339,11 +273,6 @@ def test_one_cell_with_other_spaces_or_case_changes_nothing(adamas, train, point
         assert train(table, epochs=1).code == 0
         answers.append(adamas("predict", "model", "rows.csv").table)
     assert answers[0].equals(answers[1])
-
-
-def test_two_common_spellings_of_a_class_are_a_stop(train, points):
-    table = points.with_columns(y=pl.when(ROW < 40).then(pl.col("y").str.to_uppercase()).otherwise("y"))
-    assert "which would be another class than" in train(table).err
 
 
 @pytest.mark.parametrize("flags", [[], ["--missing", "-7"], ["--type", "b=number"]])

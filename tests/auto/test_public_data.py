@@ -3,6 +3,9 @@
 import re
 
 import polars as pl
+import pytest
+
+pytestmark = pytest.mark.slow
 
 
 def test_atlas_without_weights(adamas, shared_data):
