@@ -15,7 +15,9 @@ from adamas.auto.training_data import load_test_data, load_training_data
 from adamas.data.scanner import TableScanner
 
 
-@pytest.mark.parametrize("target", [pl.col("y"), (pl.col("a") > 0).cast(int), pl.col("a") + pl.col("b")])
+@pytest.mark.parametrize(
+    "target", [pl.col("y"), (pl.col("a") > pl.col("b")).cast(int), pl.col("a") + pl.col("b")]
+)
 def test_a_pandas_frame_gives_the_commands_model_and_scores_in_silence(train, points, target, capsys):
     table = points.with_columns(y=target, town=pl.format("t{}", pl.int_range(pl.len()) % 3))
     printed = train(table, "--test", "rows.csv", "--seed", 3, epochs=2).results

@@ -14,7 +14,7 @@ from adamas.auto.labelled import LabelledRows, labelled_rows
 from adamas.auto.task import Holdout, LearningTask
 from adamas.data.pipeline.pipeline import Pipeline, core_of
 from adamas.destinations import as_path
-from adamas.training.checkpoints import checkpoint as checkpoints, resuming
+from adamas.training.checkpoints import checkpoint as checkpoint_file
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ def find_earlier_run(checkpoint: Path) -> EarlierRun | None:
     model = ad.load(path, "cpu")
     if not model.pipeline or core_of(model.pipeline).version != 1:
         return None
-    return EarlierRun(model, resuming.has_scaled_metrics(checkpoints.read(path)[1]))
+    _, saved = checkpoint_file.read(path)
+    return EarlierRun(model, saved is not None and saved.has_scaled_metrics)
 
 
 def rows_to_resume(pipeline: Pipeline, task: LearningTask, holdout: Holdout) -> LabelledRows:

@@ -39,7 +39,6 @@ def predict(
     from adamas.cli import outputs, prediction_files
     from adamas.data.images.folders import is_images
     from adamas.data.pipeline.pipeline import core_of
-    from adamas.inference import result_tables
 
     loaded = ad.load(model, device)
     kept = list(dict.fromkeys(["path", *(keep or [])] if is_images(sources) else keep or []))
@@ -50,11 +49,13 @@ def predict(
         prediction_files.check_destination(out, {*kept, *unread}, overwrite)
     if loaded.pipeline is not None:
         check_headerless_columns(sources, loaded.pipeline, reading)
-    is_typed = out is not None and out.suffix.lower() == ".parquet"
-    source = sources if len(sources) > 1 else sources[0]
-    unreadable = "skip" if skip_unreadable else None
-    table = result_tables.table_of(
-        loaded._state, loaded._predicting(None), source, kept, reading, not is_typed, unreadable
+    is_parquet = out is not None and out.suffix.lower() == ".parquet"
+    table = loaded._predict_table(
+        sources if len(sources) > 1 else sources[0],
+        kept,
+        options=reading,
+        keeps_text=not is_parquet,
+        unreadable="skip" if skip_unreadable else None,
     )
     if out:
         prediction_files.save(table, out)
