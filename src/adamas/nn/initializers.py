@@ -97,13 +97,13 @@ def _call_user_initializer(function: Initializer, shape: Shape, random: np.rando
     return _checked_array(values, shape)
 
 
-def _checked_array(given: object, shape: Shape | None) -> NDArray[Any]:
+def _checked_array(numbers: object, shape: Shape | None) -> NDArray[Any]:
     """Return a user's initial values as finite float32 numbers, with a scalar broadcast to `shape`."""
     try:
         with np.errstate(over="ignore"):
-            values = np.asarray(given, np.float32)
+            values = np.asarray(numbers, np.float32)
     except (TypeError, ValueError):
-        raise AdamasError(f"An initializer must give numbers, but gave {repr(given)[:60]}.") from None
+        raise AdamasError(f"An initializer must give numbers, but gave {repr(numbers)[:60]}.") from None
     if not np.isfinite(values).all():
         raise AdamasError("An initializer holds a value that is not finite in float32.")
     if shape is not None and values.shape not in (shape, ()):

@@ -22,6 +22,8 @@ from adamas.arguments import flag, strict, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.value import IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn import masks
+from adamas.nn.activations import resolve_activation
+from adamas.nn.initializers import resolve_initializer
 from adamas.nn.masks import Masked
 from adamas.nn.scope import LayerCall, Scope, check_name
 from adamas.nn.user_code import trace
@@ -129,17 +131,25 @@ class Layer(_NotesCreation):
             raise AdamasError(f"{cls.__name__} has a method `call`. Here it is `build(self, x, scope)`.")
 
     def __post_init__(self) -> None:
+        """Check the arguments on construction, so that an error points at the line that made the mistake."""
         check_name(self.name)
         try:
             for argument in fields(self):
                 if argument.type in (bool, "bool"):
                     flag(argument.name, getattr(self, argument.name))
+                elif argument.type == "ActivationLike":
+                    resolve_activation(getattr(self, argument.name))
+                elif argument.type == "InitializerLike":
+                    resolve_initializer(getattr(self, argument.name))
             self._check_arguments()
         except AdamasError as error:
             raise AdamasError(f"{type(self).__name__}: {error}") from None
 
     def _check_arguments(self) -> None:
-        """Raise for bad arguments. This runs on construction, so the error points at the line at fault."""
+        """Raise for bad arguments.
+
+        Switches, activations and initializers have been checked by their types.
+        """
 
     def build(self, x: Any, scope: Scope) -> Any:
         """Compute the layer's output with ops. Adamas runs this once each time the layer is called.

@@ -227,9 +227,8 @@ def _mean(old: Value, operands: list[Masked]) -> Masked:
 
 
 def _softmax(old: Value, operands: list[Masked]) -> Masked:
-    return Masked(
-        old.with_inputs([operands[0].filled([old.ndim - 1], padding.NO_SCORE).value]), operands[0].masks
-    )
+    (x,) = operands
+    return Masked(old.with_inputs([x.filled([old.ndim - 1], padding.NO_SCORE).value]), x.masks)
 
 
 def _matmul(old: Value, operands: list[Masked]) -> Masked:
@@ -248,9 +247,8 @@ def _reshape(old: Value, operands: list[Masked]) -> Masked:
     before = x.value.shape
     masks = {}
     for axis, mask in operands[0].masks.items():
-        if (
-            new_axis := views.axis_after_reshape(before, old.shape, axis)
-        ) is not None and new_axis not in masks:
+        new_axis = views.axis_after_reshape(before, old.shape, axis)
+        if new_axis is not None and new_axis not in masks:
             masks[new_axis] = mask
             continue
         x = x.filled([axis])

@@ -101,9 +101,8 @@ class _StepBuilder:
         for value in self.order:
             if value.op in GATES:
                 units = value.inputs[2].shape[:1]
-                self.state_shapes |= {
-                    self._state_key(value, name): units for name in value.attrs["how"].results[1:]
-                }
+                for name in value.attrs["how"].results[1:]:
+                    self.state_shapes[self._state_key(value, name)] = units
             elif _history_length(value):
                 self.state_shapes[value] = _history_length(value), value.inputs[0].shape[2]
         if not self.state_shapes:
@@ -124,7 +123,8 @@ class _StepBuilder:
             for source in _time_aligned_inputs(value):
                 neighbours[value].append(source)
                 neighbours[source].append(value)
-        sequences, pending = set(), [source for value in self.order for source in _scanned_inputs(value)]
+        sequences = set()
+        pending = [source for value in self.order for source in _scanned_inputs(value)]
         while pending:
             if (value := pending.pop()) not in sequences:
                 sequences.add(value)
@@ -155,9 +155,8 @@ class _StepBuilder:
                 )
         after_summaries = dependents(self.order, summaries)
         for value in self.order:
-            if (value in self.sequences or _scanned_inputs(value)) and not after_summaries.isdisjoint(
-                value.inputs
-            ):
+            is_over_time = value in self.sequences or _scanned_inputs(value)
+            if is_over_time and not after_summaries.isdisjoint(value.inputs):
                 self._refuse(value, "starts from the end of a sequence")
 
     def _step_shape(self, value: Value) -> Shape:
@@ -204,12 +203,10 @@ class _StepBuilder:
             Port(port.name, new[value][:, 0] if value in self.sequences else new[value])
             for port, value in zip(self.original.outputs, self.outputs, strict=True)
         ]
-        new_state = ops.concatenate(
-            [ops.reshape(self.new_state[key], (ROWS, -1)) for key in self.state_shapes], 1
-        )
-        return Network(
-            (*inputs, Port("state", state)), (*outputs, Port("state", new_state)), self.original.weights, ()
-        )
+        parts = [ops.reshape(self.new_state[key], (ROWS, -1)) for key in self.state_shapes]
+        inputs.append(Port("state", state))
+        outputs.append(Port("state", ops.concatenate(parts, 1)))
+        return Network(tuple(inputs), tuple(outputs), self.original.weights, ())
 
     def _step_of(self, value: Value, inputs: list[Value]) -> Value:
         """Return the op `value` on `inputs`, whose sequences are one step long."""
@@ -234,11 +231,9 @@ class _StepBuilder:
         optional = dict(zip(value.attrs["given"], inputs[3:], strict=True))
         for name in recurrence.results[1:]:
             previous = self.old_state[self._state_key(value, name)]
-            optional[name] = (
-                ops.where(self.old_state[_STARTED] > 0, previous, optional[name])
-                if name in optional
-                else previous
-            )
+            if name in optional:  # The layer has an initial state.
+                previous = ops.where(self.old_state[_STARTED] > 0, previous, optional[name])
+            optional[name] = previous
         for name in recurrence.results[1:]:
             self.new_state[self._state_key(value, name)] = recurrent(recurrence, name, inputs[:3], optional)
         return recurrent(recurrence, value.attrs["result"], inputs[:3], optional)

@@ -1,7 +1,7 @@
 """Optimizers, with Keras's formulas. An update is a few ops, which fuse into the gradient's kernel.
 
-To add one, subclass `Optimizer` with `moments` and `update`, list it in `OPTIMIZERS`, and export it in
-`adamas/__init__.pyi`. Checkpoints store its class name and its fields.
+To add one, subclass `Optimizer` with `moments` and `update`, give its numbers their `_RANGES`, list it in
+`OPTIMIZERS`, and export it in `adamas/__init__.pyi`. Checkpoints store its class name and its fields.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.arguments import one_of, strict
+from adamas.arguments import number, one_of, strict
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value
@@ -24,6 +24,12 @@ from adamas.nn.schedules import SCHEDULES, Schedule, Settings
 
 _TINY = 1e-37  # A smaller epsilon is 0 in float32, and a gradient of 0 would then give 0 / 0.
 _CLIP_ARGUMENTS = ("clipnorm", "clipvalue", "global_clipnorm")
+_RANGES = {
+    **dict.fromkeys(("weight_decay", "initial_accumulator_value"), (0,)),
+    **dict.fromkeys(("momentum", "beta_1", "beta_2", "rho"), (0, 1)),
+    **dict.fromkeys(("epsilon", *_CLIP_ARGUMENTS), (_TINY,)),
+}
+"""The least value of each numeric argument of any optimizer, and any limit that it must stay below."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +53,11 @@ class Optimizer(Settings, ABC):
                     f"learning_rate must be a number or one of Adamas's schedules ({names}), but is "
                     f"{self.learning_rate!r}. For a rule of your own, set model.learning_rate in a callback."
                 )
-            self._check_number("learning_rate", 0)
-        if self.weight_decay is not None:
-            self._check_number("weight_decay", 0)
+            self._set("learning_rate", number("learning_rate", self.learning_rate, 0))
         clips = [name for name in _CLIP_ARGUMENTS if getattr(self, name) is not None]
         if len(clips) > 1:
             raise AdamasError(f"Gradients are clipped in one way, but {' and '.join(clips)} are given.")
-        for name in clips:
-            self._check_number(name, _TINY)
+        self._check_fields(_RANGES)
 
     @property
     @abstractmethod
@@ -141,11 +144,6 @@ class SGD(Optimizer):
     momentum: float = 0.0
     nesterov: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_number("momentum", 0, 1)
-        self._check_flag("nesterov")
-
     @property
     def moments(self) -> int:
         return 1 if self.momentum else 0
@@ -164,12 +162,6 @@ class _Adam(Optimizer):
     beta_1: float = 0.9
     beta_2: float = 0.999
     epsilon: float = 1e-7
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_number("beta_1", 0, 1)
-        self._check_number("beta_2", 0, 1)
-        self._check_number("epsilon", _TINY)
 
     @property
     def moments(self) -> int:
@@ -267,13 +259,6 @@ class RMSprop(Optimizer):
     epsilon: float = 1e-7
     centered: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_number("rho", 0, 1)
-        self._check_number("momentum", 0, 1)
-        self._check_number("epsilon", _TINY)
-        self._check_flag("centered")
-
     @property
     def moments(self) -> int:
         return 1 + (1 if self.centered else 0) + (1 if self.momentum else 0)
@@ -322,11 +307,6 @@ class Adadelta(Optimizer):
     rho: float = 0.95
     epsilon: float = 1e-7
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_number("rho", 0, 1)
-        self._check_number("epsilon", _TINY)
-
     @property
     def moments(self) -> int:
         return 2
@@ -363,11 +343,6 @@ class Adagrad(Optimizer):
     learning_rate: float | Schedule = 0.001
     initial_accumulator_value: float = 0.1
     epsilon: float = 1e-7
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_number("initial_accumulator_value", 0)
-        self._check_number("epsilon", _TINY)
 
     @property
     def moments(self) -> int:

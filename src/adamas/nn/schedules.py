@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from typing import Any, final
 
@@ -14,6 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 from adamas.arguments import flag, number, strict, whole
 from adamas.errors import AdamasError
 
+_RANGES = {
+    **dict.fromkeys(("initial_learning_rate", "alpha", "decay_rate", "warmup_target", "warmup_steps"), (0,)),
+    "decay_steps": (1,),
+}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -22,12 +27,15 @@ class Settings:
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
-    def _check_number(self, name: str, *bounds: float) -> None:
-        """Store the argument `name` as a float. `bounds` are its least value and its exclusive limit."""
-        self._set(name, number(name, getattr(self, name), *bounds))
-
-    def _check_flag(self, name: str) -> None:
-        self._set(name, flag(name, getattr(self, name)))
+    def _check_fields(self, ranges: Mapping[str, tuple[float, ...]]) -> None:
+        """Check the switches, and each number that `ranges` gives a least value and perhaps a limit for."""
+        for argument in fields(self):
+            name, value = argument.name, getattr(self, argument.name)
+            is_unset = value is None and "None" in str(argument.type)
+            if argument.type == "bool":
+                self._set(name, flag(name, value))
+            elif name in ranges and not is_unset:
+                self._set(name, number(name, value, *ranges[name]))
 
 
 class Schedule(Settings, ABC):
@@ -77,13 +85,8 @@ class CosineDecay(Schedule):
     warmup_steps: float = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
-        self._check_number("initial_learning_rate", 0)
-        self._check_number("decay_steps", 1)
-        self._check_number("alpha", 0)
-        self._check_number("warmup_steps", 0)
-        if self.warmup_target is not None:
-            self._check_number("warmup_target", 0)
-        elif self.warmup_steps:
+        self._check_fields(_RANGES)
+        if self.warmup_steps and self.warmup_target is None:
             raise AdamasError("warmup_steps needs warmup_target, the rate at which the warm-up ends.")
 
     def _rates(self, steps: NDArray[Any]) -> Any:
@@ -103,10 +106,7 @@ class _PeriodicDecay(Schedule):
     staircase: bool = False
 
     def __post_init__(self) -> None:
-        self._check_number("initial_learning_rate", 0)
-        self._check_number("decay_steps", 1)
-        self._check_number("decay_rate", 0)
-        self._check_flag("staircase")
+        self._check_fields(_RANGES)
 
     def _periods(self, steps: NDArray[Any]) -> Any:
         return steps // self.decay_steps if self.staircase else steps / self.decay_steps

@@ -36,8 +36,7 @@ def read(path: Path) -> Contents:
             model = parse_model(file, report)
             locate_weights(model, file)
             network, weights = NetworkBuilder(file.version, report).build(model)
-            # A round trip through JSON proves that the network can be saved, and numbers its weights.
-            network = network_json.from_json(network_json.to_json(network))
+            network = network_json.round_trip(network)
             loss_specs = read_loss_specs(file.compile_config, network, report)
         except MALFORMED_ERRORS as error:
             report.raise_if_refused()

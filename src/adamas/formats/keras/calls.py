@@ -137,6 +137,13 @@ class Converter:
     """Whether the layer may be wrapped in a TimeDistributed."""
 
 
+def stepwise(
+    convert: Callable[[LayerConfig], LayerFunction], masks: MaskHandling = MaskHandling.PASSES_ON
+) -> Converter:
+    """Return the converter of a layer that treats each time step alone, as a TimeDistributed needs."""
+    return Converter(convert, masks, allows_time_distributed=True)
+
+
 def as_function(layer: Layer) -> LayerFunction:
     """Return the function that builds one of Adamas's own layers."""
     return lambda call: layer.build(call.x, call)

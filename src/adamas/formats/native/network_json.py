@@ -93,6 +93,11 @@ def from_json(record: object) -> Network:
     return Network(inputs, outputs, weights, layers, frozen)
 
 
+def round_trip(network: Network) -> Network:
+    """Return an imported network with its weights numbered in order, or raise if no file could hold it."""
+    return from_json(to_json(network))
+
+
 def _read_input(number: int, record: dict[str, Any]) -> Port:
     if record.get("dtype") != "float32":
         raise AdamasError(f"an input must be float32, but is {repr(record.get('dtype'))[:60]}.")

@@ -4,7 +4,8 @@ To add a layer, copy `Dense` in `core.py`:
 
 1. Make a frozen dataclass that derives from `Layer`. Its fields are its arguments, with Keras's names and
    defaults. `@strict` turns an unknown argument into an error that lists the right ones.
-2. Check the arguments in `_check_arguments`, so that a mistake is reported at the line that made it.
+2. Check the arguments in `_check_arguments`, so that a mistake is reported at the line that made it. Fields
+   of the types `bool`, `ActivationLike` and `InitializerLike` are checked for you.
 3. Write `build(self, x, scope)` in `adamas.graph.ops`, and declare weights with `scope.weight`, in Keras's
    order. The layer needs no gradient, kernel, file format or exporter: all of those work on its ops.
 4. Give it a docstring with its formula, arguments, shapes, weights and an example, which the tests run.

@@ -11,12 +11,12 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window, image_size
-from adamas.nn.activations import ActivationLike, activate, resolve_activation
-from adamas.nn.initializers import InitializerLike, resolve_initializer
+from adamas.nn.activations import ActivationLike, activate
+from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer
 from adamas.nn.layers.windows import (
     check_sequence,
-    height_and_width,
+    convolution_window,
     padded_window,
     padding_mode,
     slide_along_time,
@@ -27,12 +27,7 @@ from adamas.nn.scope import Scope
 
 
 def _window(layer: _Conv | DepthwiseConv2D, rank: int) -> Window:
-    """Check the layer's window arguments, and return its window, as yet without padding."""
-    size, strides, dilation = (
-        height_and_width(name, getattr(layer, name), rank)
-        for name in ("kernel_size", "strides", "dilation_rate")
-    )
-    return Window(size, strides, dilation)
+    return convolution_window(rank, layer.kernel_size, layer.strides, layer.dilation_rate)
 
 
 def _bias_and_activation(layer: _Conv | DepthwiseConv2D, y: Value, scope: Scope) -> Value:
@@ -64,9 +59,6 @@ class _Conv(Layer):
             raise AdamasError(f"{self.filters} filters cannot be shared equally by {self.groups} groups.")
         _window(self, self._rank)
         padding_mode(self.padding, allow_causal=self._rank == 1)
-        resolve_activation(self.activation)
-        resolve_initializer(self.kernel_initializer)
-        resolve_initializer(self.bias_initializer)
 
     def _correlate(self, images: Value, scope: Scope) -> Value:
         window = padded_window(_window(self, self._rank), self.padding.lower(), images)
@@ -208,9 +200,6 @@ class DepthwiseConv2D(Layer):
         whole("depth_multiplier", self.depth_multiplier)
         _window(self, 2)
         padding_mode(self.padding)
-        resolve_activation(self.activation)
-        resolve_initializer(self.depthwise_initializer)
-        resolve_initializer(self.bias_initializer)
 
     def build(self, x: Value, scope: Scope) -> Value:
         window = padded_window(_window(self, 2), self.padding.lower(), x)

@@ -11,8 +11,8 @@ from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value
 from adamas.nn import masks
-from adamas.nn.activations import ActivationLike, activate, resolve_activation
-from adamas.nn.initializers import InitializerLike, resolve_initializer
+from adamas.nn.activations import ActivationLike, activate
+from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import trace
@@ -55,9 +55,6 @@ class Dense(Layer):
 
     def _check_arguments(self) -> None:
         whole("units", self.units)
-        resolve_activation(self.activation)
-        resolve_initializer(self.kernel_initializer)
-        resolve_initializer(self.bias_initializer)
 
     def build(self, x: Value, scope: Scope) -> Value:
         if x.ndim < 2:
@@ -83,9 +80,6 @@ class Activation(Layer):
     """
 
     activation: ActivationLike
-
-    def _check_arguments(self) -> None:
-        resolve_activation(self.activation)
 
     def build(self, x: Value, scope: Scope) -> Value:
         return activate(x, self.activation)

@@ -11,7 +11,7 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, views
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.value import Value, constant
-from adamas.nn.initializers import InitializerLike, resolve_initializer
+from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer
 from adamas.nn.network import Role
 from adamas.nn.scope import Scope
@@ -67,7 +67,7 @@ class BatchNormalization(Layer):
     def _check_arguments(self) -> None:
         if self.momentum is not None:
             number("momentum", self.momentum, 0, 1)
-        _check_epsilon_and_initializers(self)
+        number("epsilon", self.epsilon, _MIN_EPSILON)
 
     def build(self, x: Value, scope: Scope) -> Value:
         if views.own_axis(x, self.axis, "normalize") != x.ndim - 1:
@@ -121,7 +121,7 @@ class LayerNormalization(Layer):
     gamma_initializer: InitializerLike = "ones"
 
     def _check_arguments(self) -> None:
-        _check_epsilon_and_initializers(self)
+        number("epsilon", self.epsilon, _MIN_EPSILON)
 
     def build(self, x: Value, scope: Scope) -> Value:
         requested = self.axis if isinstance(self.axis, Sequence) else [self.axis]
@@ -136,12 +136,6 @@ class LayerNormalization(Layer):
         centred = x - ops.mean(x, axes, keepdims=True)
         variance = ops.mean(ops.square(centred), axes, keepdims=True)
         return centred * (1 / ops.sqrt(variance + self.epsilon)) * gamma + beta
-
-
-def _check_epsilon_and_initializers(layer: BatchNormalization | LayerNormalization) -> None:
-    number("epsilon", layer.epsilon, _MIN_EPSILON)
-    resolve_initializer(layer.beta_initializer)
-    resolve_initializer(layer.gamma_initializer)
 
 
 def _scale_and_shift(

@@ -11,10 +11,10 @@ from adamas.arguments import strict
 from adamas.errors import AdamasError
 from adamas.graph import ops, windows
 from adamas.graph.value import Value
-from adamas.graph.windows import Window, image_size
+from adamas.graph.windows import Window
 from adamas.nn.layer import Layer
 from adamas.nn.layers.windows import (
-    check_sequence,
+    check_rank,
     height_and_width,
     padded_window,
     padding_mode,
@@ -168,10 +168,7 @@ class _GlobalPooling(Layer):
     keepdims: bool = field(default=False, kw_only=True)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        if self._rank == 1:
-            check_sequence(x)
-        else:
-            image_size(x)
+        check_rank(x, self._rank)
         if scope.mask is None or self._rank == 2:
             reduction = ops.mean if self._is_mean else ops.max
             return reduction(x, range(1, 1 + self._rank), self.keepdims)

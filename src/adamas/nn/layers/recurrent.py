@@ -80,8 +80,6 @@ class _Recurrent(_TakesInitialState):
     def _check_arguments(self) -> None:
         whole("units", self.units)
         self._recurrence(backwards=False)
-        for initializer in (self.kernel_initializer, self.recurrent_initializer, self.bias_initializer):
-            resolve_initializer(initializer)
         number("dropout", self.dropout, 0, 1)
         number("recurrent_dropout", self.recurrent_dropout, 0, 1)
 

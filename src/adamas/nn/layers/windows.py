@@ -22,6 +22,13 @@ def height_and_width(name: str, lengths: int | Sequence[int], rank: int) -> Pair
     return 1, whole(name, lengths[0] if isinstance(lengths, Sequence) and len(lengths) == 1 else lengths)
 
 
+def convolution_window(rank: int, *arguments: int | Sequence[int]) -> Window:
+    """Check a convolution's `kernel_size`, `strides` and `dilation_rate`, and return its unpadded window."""
+    names = ("kernel_size", "strides", "dilation_rate")
+    size, strides, dilation = (height_and_width(n, a, rank) for n, a in zip(names, arguments, strict=True))
+    return Window(size, strides, dilation)
+
+
 def padding_mode(padding: str, *, allow_causal: bool = False) -> str:
     """Check a layer's `padding` argument, and return it in lower case."""
     modes = ("valid", "same", "causal") if allow_causal else ("valid", "same")
@@ -43,6 +50,14 @@ def check_sequence(x: Value) -> None:
         raise AdamasError(
             f"Expected sequences of shape (rows, time, features), but got {describe(x.shape)}.{hint}"
         )
+
+
+def check_rank(x: Value, rank: int) -> None:
+    """Raise unless `x` holds sequences, for a 1-D layer, or images, for a 2-D one."""
+    if rank == 1:
+        check_sequence(x)
+    else:
+        image_size(x)
 
 
 def slide_along_time(x: Value, window: Window, padding: str, scope: Scope, op: WindowOp) -> Value:

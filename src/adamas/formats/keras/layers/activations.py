@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, MaskHandling
+from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, MaskHandling, stepwise
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import composites, ops
 from adamas.graph.value import Value
@@ -137,9 +137,7 @@ def _prelu(config: LayerConfig) -> LayerFunction:
 
 
 CONVERTERS = {
-    **dict.fromkeys(
-        _LAYERS, Converter(_activation_layer, MaskHandling.PASSES_ON, allows_time_distributed=True)
-    ),
+    **dict.fromkeys(_LAYERS, stepwise(_activation_layer)),
     "PReLU": Converter(_prelu, MaskHandling.PASSES_ON),
-    "Softmax": Converter(_softmax, MaskHandling.USES, allows_time_distributed=True),
+    "Softmax": stepwise(_softmax, MaskHandling.USES),
 }

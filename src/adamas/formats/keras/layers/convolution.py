@@ -9,16 +9,15 @@ from adamas.graph.value import Value
 from adamas.graph.windows import Window
 from adamas.nn.layers import pooling
 from adamas.nn.layers.convolution import Conv1D, Conv2D
-from adamas.nn.layers.windows import check_sequence, height_and_width, padded_window, padding_mode
+from adamas.nn.layers.windows import check_rank, convolution_window, padded_window, padding_mode
+
+_WINDOW_SETTINGS = ("kernel_size", "strides", "dilation_rate")
 
 
 def _conv(config: LayerConfig) -> LayerFunction:
-    settings = config.take_present(
-        "filters", "kernel_size", "strides", "padding", "dilation_rate", "groups", "use_bias"
-    )
-    return as_function(
-        (Conv1D if config.class_name == "Conv1D" else Conv2D)(activation=take_activation(config), **settings)
-    )
+    layer_class = Conv1D if config.class_name == "Conv1D" else Conv2D
+    settings = config.take_present("filters", *_WINDOW_SETTINGS, "padding", "groups", "use_bias")
+    return as_function(layer_class(activation=take_activation(config), **settings))
 
 
 class _Convolution:
@@ -31,29 +30,18 @@ class _Convolution:
         self.rank = 1 if "1D" in config.class_name else 2
         self.activation = take_activation(config)
         self.use_bias = config.take("use_bias", True)
-        self.padding = padding_mode(
-            config.take("padding", "valid"), allow_causal=config.class_name == "SeparableConv1D"
-        )
-        size, strides, dilation = (
-            height_and_width(name, config.take(name, 1), self.rank)
-            for name in ("kernel_size", "strides", "dilation_rate")
-        )
-        self.window = Window(size, strides, dilation)
+        allow_causal = config.class_name == "SeparableConv1D"
+        self.padding = padding_mode(config.take("padding", "valid"), allow_causal=allow_causal)
+        self.window = convolution_window(self.rank, *(config.take(name, 1) for name in _WINDOW_SETTINGS))
 
     def __call__(self, call: KerasCall) -> Value:
-        if self.rank == 1:
-            check_sequence(call.x)
-            y = self.correlate(call.x[:, None], call)
-        else:
-            windows.image_size(call.x)
-            y = self.correlate(call.x, call)
+        check_rank(call.x, self.rank)
+        y = self.correlate(call.x[:, None] if self.rank == 1 else call.x, call)
         y = ops.reshape(y, (-1, *y.shape[3 - self.rank :]))
         return self.activation(y + call.weight("bias", y.shape[-1:]) if self.use_bias else y)
 
     def kernel(self, call: KerasCall, name: str, *shape: int) -> Value:
-        """Declare a kernel in Keras's layout, which lacks the height in 1-D, and return it with this 2-D
-        shape.
-        """
+        """Declare a kernel, which in 1-D lacks the height, and return it with this 2-D shape."""
         return ops.reshape(call.weight(name, shape[2 - self.rank :]), shape)
 
     def correlate(self, images: Value, call: KerasCall) -> Value:
@@ -75,9 +63,8 @@ class _Depthwise(_Convolution):
         y = windows.conv(images, kernel, padded_window(self.window, self.padding, images))
         if not self.filters:
             return y
-        return windows.conv(
-            y, self.kernel(call, "pointwise_kernel", 1, 1, y.shape[3], self.filters), Window((1, 1))
-        )
+        pointwise = self.kernel(call, "pointwise_kernel", 1, 1, y.shape[3], self.filters)
+        return windows.conv(y, pointwise, Window((1, 1)))
 
 
 class _Transposed(_Convolution):
@@ -106,23 +93,18 @@ class _Transposed(_Convolution):
         return windows.conv(images, ops.transpose(kernel, (0, 1, 3, 2)), window)
 
 
-def _pools(rank: int) -> dict[str, Converter]:
-    names = [f"{reduction}Pooling{rank}D" for reduction in ("Max", "Average")]
-    local = {
-        name: Converter(same_as(getattr(pooling, name), "pool_size", "strides", "padding")) for name in names
-    }
-    return local | {
-        f"Global{name}": Converter(same_as(getattr(pooling, f"Global{name}"), "keepdims")) for name in names
-    }
+def _pool(name: str, *settings: str, masks: MaskHandling = MaskHandling.IGNORES) -> Converter:
+    return Converter(same_as(getattr(pooling, name), *settings), masks)
+
+
+_POOLS = ("MaxPooling1D", "MaxPooling2D", "AveragePooling1D", "AveragePooling2D")
 
 
 CONVERTERS = {
     **dict.fromkeys(("Conv1D", "Conv2D"), Converter(_conv)),
     **dict.fromkeys(("Conv1DTranspose", "Conv2DTranspose"), Converter(_Transposed)),
     **{f"{name}Conv{rank}D": Converter(_Depthwise) for name in ("Depthwise", "Separable") for rank in (1, 2)},
-    **_pools(1),
-    **_pools(2),
-    "GlobalAveragePooling1D": Converter(
-        same_as(pooling.GlobalAveragePooling1D, "keepdims"), MaskHandling.USES
-    ),
+    **{name: _pool(name, "pool_size", "strides", "padding") for name in _POOLS},
+    **{f"Global{name}": _pool(f"Global{name}", "keepdims") for name in _POOLS},
+    "GlobalAveragePooling1D": _pool("GlobalAveragePooling1D", "keepdims", masks=MaskHandling.USES),
 }

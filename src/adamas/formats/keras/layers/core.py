@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, MaskHandling, as_function, same_as
+from adamas.formats.keras.calls import (
+    Converter,
+    KerasCall,
+    LayerFunction,
+    MaskHandling,
+    as_function,
+    same_as,
+    stepwise,
+)
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.formats.keras.layers.activations import take_activation
 from adamas.graph import ops
@@ -99,17 +107,13 @@ def _unit_normalization(config: LayerConfig) -> LayerFunction:
 
 
 CONVERTERS = {
-    "BatchNormalization": Converter(_batch_normalization, MaskHandling.USES, allows_time_distributed=True),
-    "Dense": Converter(_dense, MaskHandling.PASSES_ON, allows_time_distributed=True),
+    "BatchNormalization": stepwise(_batch_normalization, MaskHandling.USES),
+    "Dense": stepwise(_dense),
     "Embedding": Converter(same_as(Embedding, "input_dim", "output_dim", "mask_zero")),
-    "Identity": Converter(
-        lambda _: lambda call: call.x, MaskHandling.PASSES_ON, allows_time_distributed=True
-    ),
-    "LayerNormalization": Converter(
-        _layer_normalization, MaskHandling.PASSES_ON, allows_time_distributed=True
-    ),
+    "Identity": stepwise(lambda config: lambda call: call.x),
+    "LayerNormalization": stepwise(_layer_normalization),
     "Masking": Converter(same_as(Masking, "mask_value")),
-    "Normalization": Converter(_normalization, MaskHandling.PASSES_ON, allows_time_distributed=True),
-    "Rescaling": Converter(_rescaling, MaskHandling.PASSES_ON, allows_time_distributed=True),
-    "UnitNormalization": Converter(_unit_normalization, MaskHandling.PASSES_ON, allows_time_distributed=True),
+    "Normalization": stepwise(_normalization),
+    "Rescaling": stepwise(_rescaling),
+    "UnitNormalization": stepwise(_unit_normalization),
 }

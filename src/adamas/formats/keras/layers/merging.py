@@ -34,22 +34,22 @@ def _merged_mask(masks: list[Value | None], config: LayerConfig) -> Value | None
 
 
 def _elementwise(config: LayerConfig) -> LayerFunction:
-    kind = config.class_name
-    uses_masks = kind in ("Maximum", "Minimum", "Multiply") and config.version >= _UNION_FROM_VERSION
+    class_name = config.class_name
+    uses_masks = class_name in ("Maximum", "Minimum", "Multiply") and config.version >= _UNION_FROM_VERSION
 
     def build(call: KerasCall) -> Value:
         values, masks = match_ranks(call.inputs), [tensor.mask for tensor in call.tensors]
         call.mask = _merged_mask(masks, config)
         if uses_masks and any(mask is not None for mask in masks):
-            return _merge_real_steps(kind, values, masks, call.mask)
-        merged = reduce(_PAIRWISE[kind], values)
-        return merged * (1 / len(values)) if kind == "Average" else merged
+            return _merge_real_steps(class_name, values, masks, call.mask)
+        merged = reduce(_PAIRWISE[class_name], values)
+        return merged * (1 / len(values)) if class_name == "Average" else merged
 
     return build
 
 
 def _merge_real_steps(
-    kind: str, values: list[Value], masks: list[Value | None], merged: Value | None
+    class_name: str, values: list[Value], masks: list[Value | None], merged: Value | None
 ) -> Value:
     """Take the product, the maximum or the minimum of the inputs, leaving out each one's padding."""
     if any(mask is not None and mask.shape != x.shape[:2] for x, mask in zip(values, masks, strict=True)):
@@ -58,13 +58,13 @@ def _merge_real_steps(
     def where_real(mask: Value | None, x: Value, otherwise: Value | float) -> Value:
         return x if mask is None else ops.where(mask[(..., *(None,) * (x.ndim - 2))], x, otherwise)
 
-    if kind == "Multiply":
+    if class_name == "Multiply":
         factors = (where_real(mask, x, 1) for x, mask in zip(values, masks, strict=True))
         return where_real(merged, reduce(operator.mul, factors), 0)
     y, mask_so_far = values[0], masks[0]
     for value, mask in zip(values[1:], masks[1:], strict=True):
         x = where_real(mask, value, y)
-        y = _PAIRWISE[kind](where_real(mask_so_far, y, x), x)
+        y = _PAIRWISE[class_name](where_real(mask_so_far, y, x), x)
         mask_so_far = None if mask is None or mask_so_far is None else mask_so_far | mask
     return y
 

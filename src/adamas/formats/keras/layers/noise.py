@@ -1,7 +1,7 @@
 """Converters for the layers that act only in training."""
 
 from adamas.arguments import number
-from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, MaskHandling, same_as
+from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, MaskHandling, same_as, stepwise
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import composites
 from adamas.graph.value import Value
@@ -45,16 +45,11 @@ def _ignored_in_training(config: LayerConfig) -> LayerFunction:
 
 CONVERTERS = {
     **dict.fromkeys(("SpatialDropout1D", "SpatialDropout2D"), Converter(_dropout, MaskHandling.PASSES_ON)),
-    **dict.fromkeys(
-        ("ActivityRegularization", "AlphaDropout"),
-        Converter(_ignored_in_training, MaskHandling.PASSES_ON, allows_time_distributed=True),
-    ),
+    **dict.fromkeys(("ActivityRegularization", "AlphaDropout"), stepwise(_ignored_in_training)),
     **{f"Random{name}": Converter(_ignored_in_training) for name in _UNSUPPORTED_AUGMENTATIONS},
-    "Dropout": Converter(_dropout, MaskHandling.PASSES_ON, allows_time_distributed=True),
-    "GaussianDropout": Converter(
-        same_as(GaussianDropout, "rate"), MaskHandling.PASSES_ON, allows_time_distributed=True
-    ),
-    "GaussianNoise": Converter(_gaussian_noise, MaskHandling.PASSES_ON, allows_time_distributed=True),
+    "Dropout": stepwise(_dropout),
+    "GaussianDropout": stepwise(same_as(GaussianDropout, "rate")),
+    "GaussianNoise": stepwise(_gaussian_noise),
     "RandomFlip": Converter(same_as(RandomFlip, "mode")),
     "RandomTranslation": Converter(
         same_as(

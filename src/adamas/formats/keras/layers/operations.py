@@ -1,5 +1,4 @@
-"""Converters for the nodes that `x + y` and the like leave in a model: Keras 3's ops and Keras 2's
-TFOpLambda.
+"""Converters for the ops that `x + y` and the like leave in a model: Keras 3's, and Keras 2's TFOpLambda.
 
 A name in the file only picks a function from `_TABLE`. That function's parameters are the arguments that are
 supported, and any other is refused.
@@ -57,9 +56,7 @@ def _binary(function: Callable[[Value, Value], Value]) -> OpFunction:
 def _arithmetic(
     function: Callable[[Value, Value], Value], logic: Callable[[Value, Value], Value]
 ) -> OpFunction:
-    """Return an op that applies `logic` to two booleans, as Keras's sums and products do, and else
-    `function`.
-    """
+    """Return an op that applies `logic` to two booleans, as Keras does, and `function` to anything else."""
     return lambda x, y: (logic if x.dtype == y.dtype == "bool" else function)(x, y)
 
 

@@ -38,8 +38,8 @@ def _interpolate(x: Value, axis: int, count: int) -> Value:
 
     extended = ops.concatenate([cut(0, 1), x, cut(-1, None)], axis)
     before, after = (
-        with_new_axis(views.sliced(extended, axis, node), axis + 1, count)[0]
-        for node in ((0, -2, 1), (2, None, 1))
+        with_new_axis(views.sliced(extended, axis, part), axis + 1, count)[0]
+        for part in ((0, -2, 1), (2, None, 1))
     )
     expanded, indices = with_new_axis(x, axis + 1, count)
     offsets = (indices + 0.5) / count - 0.5

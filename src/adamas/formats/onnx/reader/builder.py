@@ -15,10 +15,11 @@ import numpy as np
 
 from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
+from adamas.formats.native import network_json
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic
 from adamas.graph import ops
 from adamas.graph.value import Value, constant
-from adamas.graph.walk import substitute, topological
+from adamas.graph.walk import topological
 from adamas.nn.network import LayerRecord, Network, Port, Role, WeightSpec, weight_value
 from adamas.nn.scope import STREAMS_PER_CALL
 
@@ -184,9 +185,7 @@ class NetworkBuilder:
         self._module_names = []
 
     def _is_bias(self, total: Value) -> bool:
-        """Return whether an Add puts a bias on the product just before it, as a dense layer on a sequence
-        does.
-        """
+        """Return whether an Add puts a bias on the product just before it, as in a dense layer."""
         if not self._layers or (last := self._layers[-1]).kind != "MatMul" or not last.weights:
             return False
         return [weight.ndim for weight in self._pending_weights] == [1] and last.output in total.inputs
@@ -213,9 +212,7 @@ class NetworkBuilder:
         return name
 
     def finish(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Network, list[Array]]:
-        """Return the network and its weights' arrays, without the layers that were needed only for their
-        shapes.
-        """
+        """Return the network and its weights' arrays, without layers of which only the shape was used."""
         live = set(topological(port.value for port in outputs))
 
         def is_live(layer: LayerRecord) -> bool:
@@ -223,22 +220,13 @@ class NetworkBuilder:
             return source in live or any(weight.value in live for weight in layer.weights)
 
         layers = list(filter(is_live, self._layers))
-        roots = [*(port.value for port in outputs), *(layer.output for layer in layers)]
-        used = set(topological(roots))
-        kept = [weight for weight in self._weights.values() if weight.value in used]
-        weights = {w.value: replace(w, value=weight_value(n, w.value.shape)) for n, w in enumerate(kept)}
-        new = dict(zip(roots, substitute(roots, {old: w.value for old, w in weights.items()}), strict=True))
-        records = (
-            replace(
-                layer,
-                output=new[layer.output],
-                weights=tuple(weights[w.value] for w in layer.weights if w.value in weights),
-            )
-            for layer in layers
-        )
-        ports = tuple(replace(port, value=new[port.value]) for port in outputs)
-        network = Network(tuple(inputs), ports, tuple(weights.values()), tuple(records))
-        return network, [self.arrays[weight.value] for weight in kept]
+        used = live.union(topological(layer.output for layer in layers))
+        layers = [
+            replace(layer, weights=tuple(w for w in layer.weights if w.value in used)) for layer in layers
+        ]
+        weights = tuple(weight for weight in self._weights.values() if weight.value in used)
+        network = network_json.round_trip(Network(tuple(inputs), tuple(outputs), weights, tuple(layers)))
+        return network, [self.arrays[weight.value] for weight in weights]
 
 
 def _layer_name(node_name: str, op_type: str, has_weights: bool) -> str:

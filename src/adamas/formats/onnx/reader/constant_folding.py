@@ -96,28 +96,25 @@ def simplify_lengths(x: Tensor) -> Tensor:
 
 
 def fold_node(
-    builder: NetworkBuilder, op_type: str, inputs: Sequence[Any], convert: Callable[..., Any]
+    builder: NetworkBuilder, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]
 ) -> Any:
-    """Compute a node from constant inputs. `convert(builder, inputs)` runs the operator's function."""
+    """Compute a node from constant inputs, and return its output or a list of them."""
+    operator = OPERATORS[op_type]
     if op_type in ("Reshape", "Flatten") and not inputs[0].array.flags.c_contiguous:
         builder.charge(inputs[0].array.shape)
-    if OPERATORS[op_type].takes_constants:
-        return convert(builder, inputs)
+    if operator.takes_constants:
+        return operator.apply(builder, inputs, attributes)
     if op_type in _NUMPY_FUNCTIONS:
         return fold_elementwise(builder, _NUMPY_FUNCTIONS[op_type], inputs)
-    if inputs[0].dtype not in OPERATORS[op_type].dtypes | {"float64"}:
-        raise AdamasError(f"constants of type {inputs[0].dtype} are not supported.")
-    return _interpret(builder, inputs, convert)
-
-
-def _interpret(builder: NetworkBuilder, inputs: Sequence[Any], convert: Callable[..., Any]) -> Constant:
-    """Convert the node as if its first input were a network's input, and interpret that on one row."""
     first = inputs[0]
+    if first.dtype not in operator.dtypes | {"float64"}:
+        raise AdamasError(f"constants of type {first.dtype} are not supported.")
+    # Convert the node as if its first input were a network's input, and interpret that on one row.
     x = Dynamic(input_value(0, first.shape), tuple((1 + axis,) for axis in range(first.ndim)), 1, first.dtype)
     scratch = NetworkBuilder(builder.opset)
     scratch.inputs = [x]
     scratch.budget = builder.budget
-    y = convert(scratch, [x, *inputs[1:]])
+    y = operator.apply(scratch, [x, *inputs[1:]], attributes)
     if not isinstance(y, Dynamic):
         raise AdamasError("all its inputs are constant, which is not supported.")
     axes = range(y.ndim)

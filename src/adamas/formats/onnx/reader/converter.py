@@ -1,6 +1,5 @@
 """Converting a graph node by node. It goes on past a problem, so that one error can name them all."""
 
-import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -13,7 +12,6 @@ from onnx import NodeProto
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.native import network_json
 from adamas.formats.onnx.reader import operators  # noqa: F401 - Importing it fills `OPERATORS`.
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.constant_folding import fold_node, simplify_lengths
@@ -57,14 +55,10 @@ class GraphConverter:
         self._convert_graph(graph, {info.name for info in graph.input})
         for name in (info.name for info in graph.output if info.name in self.tensors):
             with self._recording_errors("output", name):
-                outputs.append(
-                    Port(printable(name), convert_output(builder, printable(name), self.tensors[name]))
-                )
+                outputs.append(convert_output(builder, printable(name), self.tensors[name]))
         if self._problems:
             raise AdamasError(self._error_message())
-        network, weights = builder.finish(inputs, outputs)
-        network_json.from_json(network_json.to_json(network))  # It must be within a model file's limits.
-        return network, weights
+        return builder.finish(inputs, outputs)
 
     @contextmanager
     def _recording_errors(self, what: str, name: str) -> Iterator[None]:
@@ -74,9 +68,8 @@ class GraphConverter:
         except AdamasError as error:
             self._record(what, name, str(error))
         except (ValueError, IndexError, TypeError, ArithmeticError) as error:
-            self._record(
-                what, name, f"it is damaged: its inputs and attributes do not fit ({printable(error)})."
-            )
+            problem = f"it is damaged: its inputs and attributes do not fit ({printable(error)})."
+            self._record(what, name, problem)
 
     def _record(self, what: str, name: str, problem: str) -> None:
         self._problems.setdefault((what, problem), []).append(printable(name))
@@ -146,33 +139,21 @@ class GraphConverter:
         if isinstance(first := results[wanted[0][0]], Dynamic):
             builder.end_layer(printable(node.name), op_type, first)
 
-    def _apply(
-        self, op_type: str, inputs: Sequence[Tensor | None], attributes: dict[str, Any]
-    ) -> Sequence[Tensor | None]:
+    def _apply(self, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> Sequence[Tensor]:
         """Run an operator's function, or fold the node if all its inputs are constant."""
         operator = OPERATORS[op_type]
-        names = list(inspect.signature(operator.convert).parameters)[1:]
-
-        def convert(builder: NetworkBuilder, tensors: Sequence[Tensor | None]) -> Any:
-            if all(x is not None for x in tensors):
-                return operator.convert(builder, *tensors, **attributes)
-            # An optional input was left out, so the others are passed by name.
-            given = {name: x for name, x in zip(names, tensors, strict=False) if x is not None}
-            return operator.convert(builder, **given, **attributes)
-
         if not any(isinstance(x, Dynamic) for x in inputs):
-            results = fold_node(self.builder, op_type, inputs, convert)
+            results = fold_node(self.builder, op_type, inputs, attributes)
         elif inputs[0] is not None and inputs[0].dtype not in operator.dtypes:
             raise AdamasError(f"the type {inputs[0].dtype} is not supported here. Cast it to float32 first.")
         else:
-            results = convert(self.builder, inputs)
+            results = operator.apply(self.builder, inputs, attributes)
         return results if isinstance(results, list) else [results]
 
     def _convert_if(self, condition: Tensor | None, attributes: dict[str, Any]) -> Sequence[Tensor | None]:
         """Convert the branch that a constant condition chooses."""
-        graph = attributes[
-            "then_branch" if require_constant(condition, "condition").array.item() else "else_branch"
-        ]
+        is_true = require_constant(condition, "condition").array.item()
+        graph = attributes["then_branch" if is_true else "else_branch"]
         outer_names = [*self.tensors, *(name for node in self._model.graph.node for name in node.output)]
         self._convert_graph(graph, outer_names)
         return [self.tensors.get(info.name) for info in graph.output]
@@ -185,11 +166,7 @@ class GraphConverter:
         return {info.name: info for info in graph.value_info}
 
     def _add_placeholder(self, name: str) -> None:
-        """Stand in for the output of a failed node, if its shape is known, so that later nodes are checked
-        too.
-        """
-        if name in self._inferred_shapes:
+        """Stand in for a failed node's output, if its shape is known, so that later nodes are checked too."""
+        if info := self._inferred_shapes.get(name):
             with suppress(AdamasError):
-                self.tensors[name] = convert_input(
-                    self._inferred_shapes[name], 0, self.builder.inputs[0].batch
-                )
+                self.tensors[name] = convert_input(info, 0, self.builder.inputs[0].batch)

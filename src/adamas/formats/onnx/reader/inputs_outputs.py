@@ -8,8 +8,8 @@ from adamas.formats.onnx.reader.protobuf import dtype_name, printable
 from adamas.formats.onnx.reader.registry import ANY_DTYPE
 from adamas.formats.onnx.reader.symbolic_lengths import BATCH, Length
 from adamas.formats.onnx.reader.tensors import Dynamic, Tensor
-from adamas.graph.value import MAX_SIZE, UNKNOWN, Value
-from adamas.nn.network import input_value
+from adamas.graph.value import MAX_SIZE, UNKNOWN
+from adamas.nn.network import Port, input_value
 
 
 def convert_input(info: onnx.ValueInfoProto, number: int, batch: Length | None) -> Dynamic:
@@ -39,8 +39,8 @@ def convert_input(info: onnx.ValueInfoProto, number: int, batch: Length | None) 
     return Dynamic(value, (rows_axes, *((axis,) for axis in range(1, len(lengths)))), rows, dtype)
 
 
-def convert_output(builder: NetworkBuilder, name: str, y: Tensor) -> Value:
-    """Return an output's value with the rows first, and note it if that changes the file's shape."""
+def convert_output(builder: NetworkBuilder, name: str, y: Tensor) -> Port:
+    """Return an output with the rows first, and note it if that changes the file's shape."""
     if not isinstance(y, Dynamic):
         raise AdamasError("it does not depend on the inputs.")
     axes = list(range(y.ndim))
@@ -48,10 +48,10 @@ def convert_output(builder: NetworkBuilder, name: str, y: Tensor) -> Value:
         builder.notes.append(
             f"The output {name} has the shape {y.shape}, and gains an axis of rows before it."
         )
-        return y.rearranged(axes, axes).value
+        return Port(name, y.rearranged(axes, axes).value)
     rows_axis = y.rows_axis or 0
     if rows_axis:
         builder.notes.append(
             f"The output {name} has the batch as its axis {rows_axis}, which is moved to the front."
         )
-    return y.rows_first([rows_axis, *axes[:rows_axis], *axes[rows_axis + 1 :]])
+    return Port(name, y.rows_first([rows_axis, *axes[:rows_axis], *axes[rows_axis + 1 :]]))

@@ -1,11 +1,13 @@
 """The table of supported operators, which the functions in `operators/` add themselves to."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
+from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.protobuf import printable
+from adamas.formats.onnx.reader.tensors import Dynamic, require_dynamic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,6 +27,16 @@ class Operator:
     """The types that its first input may have, unless that is a constant."""
     takes_constants: bool
     """Whether `convert` also handles a node whose inputs are all constant."""
+
+    def apply(self, builder: NetworkBuilder, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+        """Call `convert` for a node. An optional input that the node leaves out is None in `inputs`."""
+        _, *parameters = inspect.signature(self.convert).parameters.values()
+        if parameters[0].annotation is Dynamic:
+            require_dynamic(inputs[0])
+        if all(x is not None for x in inputs):
+            return self.convert(builder, *inputs, **attributes)
+        by_name = {p.name: x for p, x in zip(parameters, inputs, strict=False) if x is not None}
+        return self.convert(builder, **by_name, **attributes)
 
     def unsupported_attributes(self, attributes: Mapping[str, Any]) -> Iterator[str]:
         """Yield a message for each attribute that the signature of `convert` does not allow."""

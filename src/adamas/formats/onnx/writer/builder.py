@@ -41,9 +41,7 @@ class Port:
 
 
 class Builder:
-    """An ONNX graph under construction, usually named `op`: `op("Add", x, 1)` adds a node and names its
-    output.
-    """
+    """An ONNX graph under construction. It is called to add a node, as in `y = op("Add", x, 1)`."""
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []

@@ -7,7 +7,7 @@ from typing import Literal
 from adamas.errors import AdamasError
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, operator
-from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, require_constant, require_dynamic
+from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, require_constant
 from adamas.graph import ops, views, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Pair, Window
@@ -23,9 +23,7 @@ def _spatial_rank(x: Tensor) -> int:
 
 
 def _pair(x: Tensor, attribute: Integers, fill: int) -> Pair:
-    """Return an attribute with an entry for each spatial axis as (height, width), with `fill` for missing
-    ones.
-    """
+    """Return a 1-D or 2-D attribute as (height, width), with `fill` for an entry that it lacks."""
     if len(attribute) not in (0, _spatial_rank(x)):
         raise AdamasError(f"the attribute {list(attribute[:8])} does not fit an input of shape {x.shape}.")
     height, width = [fill, fill, *attribute][-2:]
@@ -80,7 +78,7 @@ def _convolved(images: Value, kernel: Value, window: Window) -> Value:
 @operator("Conv")
 def conv(
     builder: NetworkBuilder,
-    x: Tensor,
+    x: Dynamic,
     weights: Tensor,
     bias: Tensor | None = None,
     *,
@@ -100,15 +98,13 @@ def conv(
         )
     array = source.array.reshape(filters, depth, *window.size).transpose(2, 3, 1, 0)
     kernel = builder.weight("kernel", source, array)
-    return _apply_channels_last(
-        builder, require_dynamic(x), lambda images: _convolved(images, kernel, window), bias
-    )
+    return _apply_channels_last(builder, x, lambda images: _convolved(images, kernel, window), bias)
 
 
 @operator("ConvTranspose")
 def conv_transpose(
     builder: NetworkBuilder,
-    x: Tensor,
+    x: Dynamic,
     weights: Tensor,
     bias: Tensor | None = None,
     *,
@@ -149,7 +145,7 @@ def conv_transpose(
             images = views.sliced(images, i + 1, (max(-before, 0), min(after, 0) or None, 1))
         return windows.conv(images, kernel, Window(window.size, dilation=window.dilation))
 
-    return _apply_channels_last(builder, require_dynamic(x), transposed_conv, bias)
+    return _apply_channels_last(builder, x, transposed_conv, bias)
 
 
 def _overhang(window: Window, image: Pair, axis: int) -> int:
@@ -182,9 +178,8 @@ def _register_pool(name: str, op: str, dtypes: frozenset[str]) -> None:
 
         def pool(images: Value) -> Value:
             images, inner = _pad_explicitly(images, window) if count_include_pad else (images, window)
-            return windows.pool(
-                op, images, replace(inner, after=(inner.after[0] + down, inner.after[1] + across))
-            )
+            after = inner.after[0] + down, inner.after[1] + across
+            return windows.pool(op, images, replace(inner, after=after))
 
         return _apply_channels_last(builder, x, pool)
 

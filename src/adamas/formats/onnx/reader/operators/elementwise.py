@@ -12,7 +12,7 @@ from adamas.formats.onnx.reader.broadcasting import apply_elementwise
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.protobuf import dtype_name
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, NUMBERS, operator
-from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant, require_dynamic
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
 from adamas.graph import composites, ops
 from adamas.graph.value import Value, power
 
@@ -102,12 +102,8 @@ for _table, _dtypes, _result in (
 
 @operator("Pow")
 def raise_to_power(builder: NetworkBuilder, x: Tensor, exponent: Tensor) -> Dynamic:
-    def function(base: Value, exponent_value: Value) -> Value:
-        return (
-            base ** exponent_value.attrs["number"]
-            if exponent_value.op == "constant"
-            else power(base, exponent_value)
-        )
+    def function(a: Value, b: Value) -> Value:
+        return a ** b.attrs["number"] if b.op == "constant" else power(a, b)
 
     return apply_elementwise(builder, function, [x, exponent], dtype=x.dtype)
 
@@ -214,7 +210,7 @@ def cast_like(
 @operator("Dropout")
 def dropout(
     builder: NetworkBuilder,
-    x: Tensor,
+    x: Dynamic,
     ratio: Tensor | float = 0.5,
     training: Tensor | None = None,
     *,
@@ -223,5 +219,4 @@ def dropout(
     rate = ratio if isinstance(ratio, float) else float(require_constant(ratio, "ratio").array.item())
     if rate and training is not None and require_constant(training, "training_mode").array.item():
         builder.notes.append("Its Dropout is in training mode. Here it acts in fit, and not in predict.")
-    x = require_dynamic(x)
     return x.with_value(composites.dropout(x.value, rate, builder.random_stream))

@@ -15,7 +15,6 @@ from adamas.formats.onnx.reader.tensors import (
     Tensor,
     normalize_axis,
     require_constant,
-    require_dynamic,
 )
 from adamas.graph import ops, views
 from adamas.graph.batch_norm import SETTLED, batch_norm
@@ -26,14 +25,14 @@ from adamas.nn.network import Role
 @operator("BatchNormalization")
 def batch_normalization(
     builder: NetworkBuilder,
-    data: Tensor,
+    x: Dynamic,
     *weights: Tensor,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: Literal[1] = 1,
     training_mode: Literal[0] = 0,
 ) -> Dynamic:
-    x, _ = require_dynamic(data).for_op_along([1], last=True)
+    x, _ = x.for_op_along([1], last=True)
     gamma, beta, mean, variance = (require_constant(weight, "weights") for weight in weights)
     is_untrained = not mean.array.any() and (variance.array == 1).all()
     inputs = [
@@ -71,7 +70,7 @@ def _scale_and_shift(
 @operator("LayerNormalization")
 def layer_normalization(
     builder: NetworkBuilder,
-    x: Tensor,
+    x: Dynamic,
     scale: Tensor,
     bias: Tensor | None = None,
     *,
@@ -80,14 +79,14 @@ def layer_normalization(
     stash_type: Literal[1] = 1,
 ) -> list[Dynamic]:
     axes = range(normalize_axis(axis, x.ndim), x.ndim)
-    y, *statistics = _normalized(require_dynamic(x), axes, epsilon)
+    y, *statistics = _normalized(x, axes, epsilon)
     return [_scale_and_shift(builder, y, scale, bias), *statistics]
 
 
 @operator("RMSNormalization")
 def rms_normalization(
     builder: NetworkBuilder,
-    x: Tensor,
+    x: Dynamic,
     scale: Tensor,
     *,
     axis: int = -1,
@@ -95,25 +94,21 @@ def rms_normalization(
     stash_type: Literal[1] = 1,
 ) -> Dynamic:
     axes = range(normalize_axis(axis, x.ndim), x.ndim)
-    return _scale_and_shift(
-        builder, _normalized(require_dynamic(x), axes, epsilon, centre=False)[0], scale, None
-    )
+    return _scale_and_shift(builder, _normalized(x, axes, epsilon, centre=False)[0], scale, None)
 
 
 @operator("InstanceNormalization")
 def instance_normalization(
-    builder: NetworkBuilder, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+    builder: NetworkBuilder, x: Dynamic, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Dynamic:
     rank = x.ndim
-    return _scale_and_shift(
-        builder, _normalized(require_dynamic(x), range(2, rank), epsilon)[0], scale, bias, rank - 2
-    )
+    return _scale_and_shift(builder, _normalized(x, range(2, rank), epsilon)[0], scale, bias, rank - 2)
 
 
 @operator("GroupNormalization")
 def group_normalization(
     builder: NetworkBuilder,
-    x: Tensor,
+    x: Dynamic,
     scale: Tensor,
     bias: Tensor,
     *,
@@ -122,7 +117,7 @@ def group_normalization(
     stash_type: Literal[1] = 1,
 ) -> Dynamic:
     rows, channels, *image = x.shape
-    y = require_dynamic(x).reshaped([rows, num_groups, int(channels) // num_groups, *image])
+    y = x.reshaped([rows, num_groups, int(channels) // num_groups, *image])
     y = _normalized(y, range(2, y.ndim), epsilon)[0]
     if builder.opset < 21:  # The scale is then for each group, and not for each channel.
         return _scale_and_shift(builder, y, scale, bias, len(image) + 1).reshaped(x.shape)

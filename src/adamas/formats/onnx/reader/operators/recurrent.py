@@ -11,7 +11,7 @@ from adamas.formats.onnx.reader.broadcasting import constant_to_dynamic, is_zero
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.protobuf import printable
 from adamas.formats.onnx.reader.registry import operator
-from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant, require_dynamic
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
 from adamas.graph import ops, primitives
 from adamas.graph.recurrent import Recurrence, recurrent
 from adamas.graph.value import Value
@@ -26,7 +26,7 @@ _DEFAULT_ACTIVATIONS = {
 
 
 def _direction_weights(
-    builder: NetworkBuilder, recurrence: Recurrence, direction_index: int, *sources: Tensor | None
+    builder: NetworkBuilder, recurrence: Recurrence, index: int, *sources: Tensor | None
 ) -> dict[str, Value]:
     """Declare one direction's kernel, recurrent kernel and bias, if it has one, and return them by name."""
     order = _GATE_ORDER[recurrence.cell]
@@ -40,14 +40,14 @@ def _direction_weights(
         if tensor is None:
             continue
         source = require_constant(tensor, name)
-        array = source.array[direction_index]
+        array = source.array[index]
         if name == "bias":  # ONNX has one bias for the input and one for the state.
             array = np.stack([to_keras_layout(half) for half in np.split(array, 2)])
             if not (recurrence.cell == "gru" and recurrence.reset_after):
                 array = array.sum(0)
         else:
             array = to_keras_layout(array)
-        weights[name] = builder.weight(f"backward_{name}" if direction_index else name, source, array)
+        weights[name] = builder.weight(f"backward_{name}" if index else name, source, array)
     return weights
 
 
@@ -74,7 +74,7 @@ def _register(name: str, cell: str) -> None:
     @operator(name)
     def convert(
         builder: NetworkBuilder,
-        data: Tensor,
+        x: Dynamic,
         kernels: Tensor,
         recurrent_kernels: Tensor,
         biases: Tensor | None = None,
@@ -90,7 +90,6 @@ def _register(name: str, cell: str) -> None:
         layout: Literal[0, 1] = 0,
         linear_before_reset: int = 0,
     ) -> list[Dynamic]:
-        x = require_dynamic(data)
         directions = 2 if direction == "bidirectional" else 1
         if peepholes is not None and require_constant(peepholes, "peepholes").array.any():
             raise AdamasError("peepholes are not supported.")
@@ -106,21 +105,17 @@ def _register(name: str, cell: str) -> None:
             "carry": _initial_states(builder, x, carries, layout),
         }
         results = []
-        for direction_index in range(directions):
-            gate, activation = _activations(cell, activations, direction_index)
-            is_backwards = direction_index == 1 or direction == "reverse"
+        for index in range(directions):
+            gate, activation = _activations(cell, activations, index)
+            is_backwards = index == 1 or direction == "reverse"
             recurrence = Recurrence(
                 cell, activation, gate, cell != "gru" or bool(linear_before_reset), is_backwards
             )
-            optional = _direction_weights(
-                builder, recurrence, direction_index, kernels, recurrent_kernels, biases
-            )
+            optional = _direction_weights(builder, recurrence, index, kernels, recurrent_kernels, biases)
             required = [sequence, optional.pop("kernel"), optional.pop("recurrent_kernel")]
             if mask is not None:
                 optional["mask"] = mask
-            optional |= {
-                key: value[:, direction_index] for key, value in initial.items() if value is not None
-            }
+            optional |= {key: value[:, index] for key, value in initial.items() if value is not None}
             results.append(
                 [recurrent(recurrence, result, required, optional) for result in recurrence.results]
             )
@@ -135,17 +130,17 @@ def _register(name: str, cell: str) -> None:
         return [y.transposed([1, 2, 0, 3]), *(state.transposed([1, 0, 2]) for state in final_states)]
 
 
-def _activations(cell: str, given: Sequence[str], direction_index: int) -> tuple[str, str]:
+def _activations(cell: str, attribute: Sequence[str], index: int) -> tuple[str, str]:
     """Return the names of one direction's gate activation and main activation."""
     count = len(_DEFAULT_ACTIVATIONS[cell])
     names = (
         _DEFAULT_ACTIVATIONS[cell]
-        if isinstance(given, str)
-        else given[direction_index * count : (direction_index + 1) * count]
+        if isinstance(attribute, str)
+        else attribute[index * count : (index + 1) * count]
     )
     if len(names) != count or len(set(names[1:])) > 1:
         raise AdamasError(
-            f"the activations {printable(given)} are not supported: those after the gates' must be one."
+            f"the activations {printable(attribute)} are not supported: those after the gates' must be one."
         )
     return "sigmoid" if count == 1 else names[0].lower(), names[-1].lower()
 

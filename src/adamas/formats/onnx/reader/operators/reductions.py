@@ -46,24 +46,24 @@ def _register_reduction(name: str, function: Reduction, dtypes: frozenset[str] =
     @operator(name, dtypes)
     def convert(
         _: NetworkBuilder,
-        x: Tensor,
+        x: Dynamic,
         axes: Tensor | Sequence[int] = (),
         *,
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Dynamic:
         chosen = normalize_axes(axes, x.ndim) or range(0 if noop_with_empty_axes else x.ndim)
-        return reduce_axes(require_dynamic(x), function, chosen, keepdims)
+        return reduce_axes(x, function, chosen, keepdims)
 
 
 _register_reduction("ReduceSum", sum_of, NUMBERS)
 _register_reduction("ReduceMean", mean_of)
 _register_reduction("ReduceMax", _max_of, ANY_DTYPE)
 _register_reduction("ReduceMin", _min_of, ANY_DTYPE)
-_register_reduction("ReduceL1", lambda x, value_axes: sum_of(abs(x), value_axes))
-_register_reduction("ReduceL2", lambda x, value_axes: ops.sqrt(sum_of(x * x, value_axes)))
-_register_reduction("ReduceSumSquare", lambda x, value_axes: sum_of(x * x, value_axes))
-_register_reduction("ReduceLogSum", lambda x, value_axes: ops.log(sum_of(x, value_axes)))
+_register_reduction("ReduceL1", lambda x, axes: sum_of(abs(x), axes))
+_register_reduction("ReduceL2", lambda x, axes: ops.sqrt(sum_of(x * x, axes)))
+_register_reduction("ReduceSumSquare", lambda x, axes: sum_of(x * x, axes))
+_register_reduction("ReduceLogSum", lambda x, axes: ops.log(sum_of(x, axes)))
 _register_reduction("ReduceLogSumExp", _log_sum_exp)
 
 

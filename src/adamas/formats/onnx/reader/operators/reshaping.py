@@ -107,9 +107,8 @@ def _python_slice(length: Length, start: int, end: Length, step: int) -> views.P
     """Translate ONNX's slice of an axis into Python's terms, or return None if it takes the whole axis."""
     if isinstance(length, SymbolicLength):
         # Exporters write a huge number for "to the end".
-        is_to_end = (end == length and not length.time_power) or int(end) * (
-            1 if step > 0 else -1
-        ) >= MAX_SIZE
+        sign = 1 if step > 0 else -1
+        is_to_end = (end == length and not length.time_power) or sign * int(end) >= MAX_SIZE
         if start == 0 and is_to_end and step == 1:
             return None
         return None if start >= MAX_SIZE and step < 0 else start, None if is_to_end else int(end), step
@@ -157,11 +156,9 @@ def concat(builder: NetworkBuilder, *xs: Tensor, axis: int) -> Tensor:
     ]
     template, aligned = align_layouts(operands, [axis])
     values = [require_dynamic(x).value for x in aligned]
-    return (
-        template
-        if len(values) == 1
-        else template.with_value(views.concatenate(values, template.axis_map[axis][0]))
-    )
+    if len(values) == 1:
+        return template
+    return template.with_value(views.concatenate(values, template.axis_map[axis][0]))
 
 
 def take_indices(x: Dynamic, axis: int, indices: Sequence[int]) -> Dynamic:
@@ -183,8 +180,9 @@ def gather(builder: NetworkBuilder, x: Tensor, indices: Tensor, *, axis: int = 0
     if isinstance(x, Constant):
         builder.charge([int(length) for length in shape])
         return replace(x, array=np.asarray(x.array.take(indices.array, axis), x.array.dtype), name="")
-    positions, length = as_integers(indices, "indices"), x.shape[axis]
-    if isinstance(length, int) and not all(-length <= value_axis < length for value_axis in positions):
+    positions = as_integers(indices, "indices")
+    length = x.shape[axis]
+    if isinstance(length, int) and not all(-length <= index < length for index in positions):
         raise AdamasError(f"an index is outside the {length} entries of axis {axis}.")
     y = take_indices(x, axis, positions)
     if indices.ndim == 0:
@@ -227,14 +225,13 @@ def tile(builder: NetworkBuilder, x: Tensor, repeats: Tensor) -> Tensor:
 @operator("Pad", ANY_DTYPE)
 def pad(
     builder: NetworkBuilder,
-    data: Tensor,
+    x: Dynamic,
     pads: TensorOrList,
     value: Tensor | float = 0.0,
     axes: Tensor | None = None,
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Dynamic:
-    x = require_dynamic(data)
     widths = as_integers(pads, "pads")
     chosen = range(x.ndim) if axes is None else normalize_axes(axes, x.ndim)
     fill = value if isinstance(value, float) else float(require_constant(value, "value").array.item())

@@ -80,7 +80,7 @@ def _linear(builder: NetworkBuilder, x: Dynamic, axis: int, coordinates: Array) 
 @operator("Resize")
 def resize(
     builder: NetworkBuilder,
-    data: Tensor,
+    x: Dynamic,
     region: Tensor | None = None,
     scales: Tensor | None = None,
     sizes: Tensor | None = None,
@@ -97,7 +97,6 @@ def resize(
 ) -> Dynamic:
     if builder.opset < 11:
         raise AdamasError("it is supported from opset 11. Export the model with a later one.")
-    x = require_dynamic(data)
     chosen = range(x.ndim) if axes is None else normalize_axes(axes, x.ndim)
     targets: list[Any] = (
         require_constant(scales, "scales").array.tolist() if sizes is None else as_lengths(sizes, "sizes")
