@@ -133,8 +133,14 @@ A, B = parameter("a", (40, 40)), parameter("b", (40, 40))
 
 @pytest.mark.parametrize(
     "writes",
-    [{"a": A @ A}, {"a": A - ops.sum(A, 0), "b": B @ A}, {"a": A @ B, "b": B @ A}, {"a": B * 2, "b": A + 1}],
-    ids=["own anchor", "own reduction", "each other's anchor", "swap"],
+    [
+        {"a": A @ A},
+        {"a": A - ops.sum(A, 0), "b": B @ A},
+        {"a": A @ B, "b": B @ A},
+        {"a": B * 2, "b": A + 1},
+        {"a": B, "b": A},
+    ],
+    ids=["own anchor", "own reduction", "each other's anchor", "swap", "plain swap"],
 )
 def test_an_update_in_place_reads_only_old_values(writes):
     arrays = {name: np.random.default_rng(ord(name)).random((40, 40), np.float32) for name in "ab"}

@@ -6,10 +6,12 @@ and a stray read spoils a result. The caller's arrays end at a page that cannot 
 
 import ctypes
 import mmap
+import os
 import sys
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from adamas.compiler.plan import Arena, Computation, launches
 from adamas.devices.cpu.device import CpuDevice
@@ -111,10 +113,44 @@ def run(program, arrays, rows):
     return list(results.values())
 
 
-def assert_close(actual, expected, tolerance=2e-5):
+def run_in_place(device, computation, arrays, steps=1):
+    """Run a computation with fixed shapes on copies of `arrays`, and return the arrays that it writes."""
+    program = device.build(computation)
+    arrays = dict(arrays)
+    for name, value in computation.writes.items():
+        shape = (steps, *value.shape) if name in computation.per_step else value.shape
+        arrays.setdefault(name, np.full(shape, 99, value.dtype))
+    if isinstance(device, CpuDevice):
+        memory = {name: fenced(array) for name, array in arrays.items()}
+        poison(program)
+        program.run(memory, steps)
+        assert_guards_intact(program)
+        return memory
+    memory = {
+        name: array if name in computation.per_step else device.share(array) for name, array in arrays.items()
+    }
+    resident = computation.writes.keys() - computation.per_step
+    for name in resident:
+        memory[name] = device.zeros(arrays[name].shape)
+        device.write(memory[name], arrays[name])
+    program.run(memory, steps)
+    return memory | {name: device.read(memory[name]) for name in resident}
+
+
+def seeds(quick, slow):
+    """Return seeds for `parametrize`, with the later ones marked slow. ADAMAS_TEST_SEEDS=100:400 replaces them."""
+    if chosen := os.environ.get("ADAMAS_TEST_SEEDS"):
+        return range(*map(int, chosen.split(":")))
+    return [
+        *range(quick),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, quick + slow)),
+    ]
+
+
+def assert_close(actual, expected, tolerance=2e-5, floor=0):
     """Relative to the largest element, since a sum's rounding error does not shrink with the sum."""
     assert np.shape(actual) == np.shape(expected)
-    scale = np.abs(expected).max(initial=0)
+    scale = np.abs(expected).max(initial=floor)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=False)
 
 

@@ -1,12 +1,11 @@
-"""Sharing a batch among ranks.
+"""Adding the sums over ranks to a step whose batch the ranks share.
 
-Rows meet only in sums over them: a weight's gradient, a batch's statistics, the loss. So ranks compute what
-one would if each such sum is also added up over the ranks, and neither layers nor gradients need know of
-that.
+Rows meet only in sums over them: a weight's gradient, a batch's statistics, the loss. If each such sum is
+also added up over the ranks, they compute what one process would, and no layer or gradient need know of it.
 
-An `exchange` adds up a bucket of them, and has a `result` for each. The buckets and their order follow from
-the graph alone, so ranks agree on them whatever their devices, threads and shares of the rows. A `swap`
-(see `strips`) becomes an exchange of its own.
+An `exchange` op adds up a *bucket* of those sums, and has a `result` op for each. The buckets and their order
+follow from the graph alone, so ranks agree on them whatever their devices, threads and shares of the rows. A
+`swap` (see `strips`) becomes an exchange of its own.
 """
 
 from collections import defaultdict
@@ -20,13 +19,14 @@ from adamas.graph.value import Value, parameter
 from adamas.graph.walk import rewrite, topological
 
 TAKES_PART = parameter("takes_part", ())
-"""0 in a step of which this rank has no rows. It computes any one row, to keep in step, and sends zeros."""
+"""This is 0 in a step in which the rank has no rows. It then computes any one row, and sends zeros."""
 
 _SUMS = frozenset({"sum", "outer_sum", "conv_kernel_grad", "scatter_add"})
 _BUCKET_BYTES = 1 << 20
 
 
 def with_exchanges(writes: list[Value]) -> list[Value]:
+    """Return `writes`, with every sum over rows followed by a sum over the ranks."""
     new: dict[Value, Value] = {}
 
     def rebuilt(outputs: list[Value]) -> list[Value]:
@@ -35,81 +35,89 @@ def with_exchanges(writes: list[Value]) -> list[Value]:
                 new[value] = value.with_inputs(new[source] for source in value.inputs)
         return [new[value] for value in outputs]
 
-    places = {value: place for place, value in enumerate(topological(writes))}
-    for number, bucket in enumerate(_buckets(list(places))):
-        bucket.sort(key=places.__getitem__)  # Kernels then run in one process's order, and find its caches.
-        own = rebuilt(bucket)
-        if own[0].op == "swap":
-            new[bucket[0]] = Value("exchange", own[0].inputs, (), "float32", **own[0].attrs, number=number)
+    positions = {value: position for position, value in enumerate(topological(writes))}
+    for number, bucket in enumerate(_buckets(list(positions))):
+        # Kernels then run in the order that they have in a single process, and find the same data in cache.
+        bucket.sort(key=positions.__getitem__)
+        local = rebuilt(bucket)
+        if local[0].op == "swap":
+            new[bucket[0]] = Value(
+                "exchange", local[0].inputs, (), "float32", **local[0].attrs, number=number
+            )
             continue
-        exchange = Value("exchange", map(_sent, own), (), "float32", number=number)
-        for place, value in enumerate(bucket):
-            result = Value("result", (exchange,), value.shape, "float32", array=place)
-            new[value] = ops.stop_gradient(result)  # A light op, for all of an update to fuse with.
+        exchange = Value("exchange", map(_contribution, local), (), "float32", number=number)
+        for position, value in enumerate(bucket):
+            result = Value("result", (exchange,), value.shape, "float32", array=position)
+            new[value] = ops.stop_gradient(result)  # This light op gives the whole update a group to join.
     return rebuilt(writes)
 
 
-def is_swap(value: Value) -> bool:
-    return value.op == "exchange" and "lines" in value.attrs
+def with_distinct_operands(writes: list[Value]) -> list[Value]:
+    """Copy any value that would otherwise have to lie in two buckets.
 
-
-def with_own_operands(writes: list[Value]) -> list[Value]:
-    """What is sent lies in its bucket, so a value that has a place in one already is copied.
-
-    Swaps may have operands in common, and lowering may make two sums the same.
+    That happens when swaps have an operand in common, or when lowering makes two sums the same.
     """
-    taken: set[Value] = set()
+    in_a_bucket: set[Value] = set()
 
-    def own(sent: Value) -> Value:
-        if unshaped(sent) in taken:
-            sent = Value("stop_gradient", (sent,), sent.shape, sent.dtype, copy=len(taken))
-        taken.add(unshaped(sent))
+    def distinct(sent: Value) -> Value:
+        if unshaped(sent) in in_a_bucket:
+            sent = Value("stop_gradient", (sent,), sent.shape, sent.dtype, copy=len(in_a_bucket))
+        in_a_bucket.add(unshaped(sent))
         return sent
 
     def rule(value: Value) -> Value:
         if value.op == "result" and value.inputs[0].op == "exchange":
-            taken.add(value)
+            in_a_bucket.add(value)
         if value.op != "exchange":
             return value
-        return value.with_inputs(each if each == BATCH_ROWS else own(each) for each in value.inputs)
+        return value.with_inputs(sent if sent == BATCH_ROWS else distinct(sent) for sent in value.inputs)
 
     return rewrite(writes, rule)
 
 
-def _sent(own: Value) -> Value:
-    return ops.stop_gradient(own.inputs[0]) if own.op == "sum_ranks" else ops.where(TAKES_PART > 0, own, 0)
+def _contribution(local_sum: Value) -> Value:
+    if local_sum.op == "sum_ranks":
+        return ops.stop_gradient(local_sum.inputs[0])
+    return ops.where(TAKES_PART > 0, local_sum, 0)
 
 
 def _is_exchanged(value: Value) -> bool:
     if value.op in ("swap", "sum_ranks"):
         return True
-    mixes = not value.has_rows and any(source.has_rows for source in value.inputs)
-    if mixes and value.op not in _SUMS:
+    mixes_rows = not value.has_rows and any(source.has_rows for source in value.inputs)
+    if mixes_rows and value.op not in _SUMS:
         raise ValueError(f"{value.op} mixes rows, and is no sum")
-    return mixes
+    return mixes_rows
 
 
 def _buckets(order: list[Value]) -> Iterator[list[Value]]:
-    """A sum that rows wait for goes at once. The rest gather until they are worth a message."""
+    """Yield the buckets in order. Sums that rows wait for go at once, and the rest gather until a bucket fills."""
+    exchanged = set(filter(_is_exchanged, order))
     depth: dict[Value, int] = {}
-    turn: dict[Value, int] = {}  # The most sums that must be exchanged, one after another, before it.
+    round_of: dict[Value, int] = {}  # The longest chain of exchanges that must come before a value.
     for value in order:
         depth[value] = max((depth[source] + 1 for source in value.inputs), default=0)
-        turn[value] = max((turn[source] + _is_exchanged(source) for source in value.inputs), default=0)
-    awaited = set(topological(value for value in order if value.has_rows))
-    turns: defaultdict[int, list[Value]] = defaultdict(list)
-    for value in sorted(filter(_is_exchanged, order), key=depth.__getitem__):
-        turns[turn[value]].append(value)
+        round_of[value] = max(
+            (round_of[v] + 1 if v in exchanged else round_of[v] for v in value.inputs), default=0
+        )
+    needed_by_rows = set(topological(value for value in order if value.has_rows))
+    rounds: defaultdict[int, list[Value]] = defaultdict(list)
+    for value in sorted(filter(exchanged.__contains__, order), key=depth.__getitem__):
+        rounds[round_of[value]].append(value)
 
     waiting: list[Value] = []
-    for _, sums in sorted(turns.items()):
-        yield from ([value] for value in sums if value.op == "swap")
-        if urgent := [value for value in sums if value in awaited and value.op != "swap"]:
+    waiting_bytes = 0
+    for _, values in sorted(rounds.items()):
+        yield from ([value] for value in values if value.op == "swap")
+        sums = [value for value in values if value.op != "swap"]
+        if urgent := [value for value in sums if value in needed_by_rows]:
             yield urgent
-        for value in (value for value in sums if value not in awaited and value.op != "swap"):
-            waiting.append(value)
-            if sum(map(size_in_bytes, waiting)) >= _BUCKET_BYTES:
-                yield waiting
-                waiting = []
+        for value in sums:
+            if value not in needed_by_rows:
+                waiting.append(value)
+                waiting_bytes += size_in_bytes(value)
+                if waiting_bytes >= _BUCKET_BYTES:
+                    yield waiting
+                    waiting, waiting_bytes = [], 0
     if waiting:
         yield waiting

@@ -1,31 +1,42 @@
 """Cutting a group out of its graph, as a kernel that stands alone."""
 
-from adamas.compiler.fusion import Group
+from collections.abc import Mapping
+
+from adamas.compiler.fusion import Group, storage_of
 from adamas.compiler.plan import Kernel
 from adamas.compiler.target import Placement
 from adamas.graph import primitives
-from adamas.graph.value import Value, describe, parameter
+from adamas.graph.value import Shape, Value, describe, name_of, parameter
 from adamas.graph.walk import topological
 
-_UNREMARKABLE = frozenset({"write", "cast", "stop_gradient", "broadcast", "at_time"})
+Storage = Value | str
+"""What a buffer holds: a temporary value, or the array of this name."""
+
+_NOT_IN_TITLES = frozenset({"write", "cast", "stop_gradient", "broadcast", "at_time", "row_view"})
 
 
-def memory_of(value: Value) -> Value | str:
-    """What tells buffers apart: an array's name, or else the value itself."""
-    name: str | None = value.attrs.get("name") if value.op in ("parameter", "write") else None
-    return value if name is None else name
+def memory_of(value: Value) -> Storage:
+    value = storage_of(value)
+    return name_of(value) if value.op in ("parameter", "write") else value
 
 
-def extract(group: Group, rows: int, chunks: dict[Value, int]) -> tuple[Kernel, list[Value | str]]:
-    """The kernel and the memory behind each of its slots. `chunks` counts each value's partial sums."""
-    slots: dict[Value | str, Value] = {}
-    for value in (*group.reads, *group.results):
-        shape = (chunks[value], value.size) if value in chunks and value in group.reads else value.shape
-        if value.op == "write" and "length" in value.attrs:
-            shape = (shape[0], value.attrs["length"], *shape[1:])
-        slots.setdefault(memory_of(value), parameter(str(len(slots)), shape, value.dtype))
+def extract(group: Group, rows: range, chunks: Mapping[Value, int]) -> tuple[Kernel, list[Storage]]:
+    """Return the group's kernel, and what each of its slots holds.
 
-    local = {value: slots[memory_of(value)] for value in group.reads}
+    `rows` has the row counts that one launch may have. `chunks` gives the number of partial sums of each value
+    that is summed chunk by chunk.
+    """
+    # One buffer can fill two slots, if the kernel reads it both by rows and whole.
+    slots: dict[tuple[Storage, Shape], Value] = {}
+
+    def slot_for(value: Value, shape: Shape) -> Value:
+        key = memory_of(value), shape
+        if key not in slots:
+            slots[key] = parameter(str(len(slots)), shape, value.dtype)
+        return slots[key]
+
+    local = {v: slot_for(v, (chunks[v], v.size) if v in chunks else v.shape) for v in group.reads}
+    result_slots = [slot_for(result, _stored_shape(result)) for result in group.results]
     anchor = None
     for value in topological(group.results, stop=set(group.reads).__contains__):
         if value in local:
@@ -34,21 +45,29 @@ def extract(group: Group, rows: int, chunks: dict[Value, int]) -> tuple[Kernel, 
         if value.op == "sum_chunks":
             anchor = Value("sum", inputs, (1, value.size), "float32", start=0, stop=1)
             local[value] = primitives.reshape(anchor, value.shape)
+        elif value.op == "write":
+            local[value] = inputs[0]
         else:
-            local[value] = inputs[0] if value.op == "write" else value.with_inputs(inputs)
-            anchor = local[value] if value == group.anchor else anchor
+            local[value] = value.with_inputs(inputs)
+            if value == group.anchor:
+                anchor = local[value]
 
-    stores = tuple((slots[memory_of(result)], local[result]) for result in group.results)
-    has_rows = group.placement is not Placement.BATCH or group.has_rows
-    return Kernel(tuple(slots.values()), anchor, stores, group.placement, rows if has_rows else 1), list(
-        slots
-    )
+    if group.placement is Placement.BATCH and not group.has_rows:
+        rows = range(1, 2)
+    stores = tuple(zip(result_slots, (local[result] for result in group.results), strict=True))
+    kernel = Kernel(tuple(slots.values()), anchor, stores, group.placement, rows[-1], rows[0])
+    return kernel, [storage for storage, _ in slots]
+
+
+def _stored_shape(result: Value) -> Shape:
+    """Return the shape of a result's buffer, which for a history is that of the whole sequence."""
+    if result.op == "write" and "length" in result.attrs:
+        return result.shape[0], result.attrs["length"], *result.shape[1:]
+    return result.shape
 
 
 def title(group: Group) -> str:
-    """A name for profiles, such as `matmul+add+relu (rows, 128)`."""
-    ops = list(dict.fromkeys(value.op for value in group.members if value.op not in _UNREMARKABLE)) or [
-        "copy"
-    ]
+    """Return a name for profiles, such as `matmul+add+relu (rows, 128)`."""
+    ops = list(dict.fromkeys(value.op for value in group.members if value.op not in _NOT_IN_TITLES))
     names = "+".join(ops[:3]) + ("+..." if len(ops) > 3 else "")
-    return f"{names} {describe(group.results[-1].shape)}"
+    return f"{names or 'copy'} {describe(group.results[-1].shape)}"

@@ -1,13 +1,14 @@
 """Grouping ops into kernels.
 
-An *anchor* is an op with a loop nest of its own; every other op is *light*, and can be computed at any
+An *anchor* is an op with a loop nest of its own. Every other op is *light*, and can be computed at any
 element from its inputs. A light op joins the latest group that it reads, as an epilogue. If it reads no
 group's result of its own size, it *floats*: each kernel that needs it computes it again, which is how
 dropout masks and one-hot labels never reach memory. Last, a light op moves to the only group that reads
 it when that stores no more bytes, which keeps the backward pass's arithmetic out of the forward pass.
 
 A *view*, such as a slice, is light too, but reads other elements than the one that it gives. So it never
-shares a kernel with what computes its input, unless that floats.
+shares a kernel with the op that computes its input, unless that op floats. An *alias* (see `row_inference`)
+is in no group: kernels read it from memory, as they do a parameter.
 """
 
 from collections import defaultdict
@@ -19,30 +20,35 @@ from adamas.compiler.target import Placement, Target
 from adamas.graph.value import ELEMENTWISE, Value
 from adamas.graph.walk import dependents, topological
 
-VIEWS = frozenset({"slice", "transpose", "at_time"})
+ALIASES = frozenset({"as_rows", "as_array"})
+VIEWS = frozenset({"slice", "transpose", "at_time", "row_view"})
 LIGHT = ELEMENTWISE | VIEWS | {"constant", "positions", "random", "reshape", "broadcast", "write"}
 REDUCTIONS = frozenset({"sum", "max"})
-_WITH_PROLOGUE = REDUCTIONS | {"concatenate"}
-"""Anchors that compute their inputs as they read them. Other anchors read theirs from memory."""
+_COMPUTE_THEIR_INPUTS = LIGHT | REDUCTIONS | {"concatenate", "result"}
+"""The ops whose kernels can compute an input as they read it. Other ops read their inputs from memory."""
 
 # These bound a kernel's compile time, and the depth to which its generator recurses.
-_MOST_MEMBERS = 64
-_MOST_FLOATING = 24
+_MAX_MEMBERS = 64
+_MAX_FLOATING_OPS = 24
 
 
 @dataclass(eq=False)
 class Group:
+    """The ops that will become one kernel."""
+
     first: Value
     placement: Placement
-    open: bool
+    is_open: bool
     """Whether more ops may join."""
+    number: int
+    """Its place in the order in which groups were made, which is an order that can run."""
     members: list[Value] = field(default_factory=list)
     reads: list[Value] = field(default_factory=list)
-    """Parameters, and results of other groups."""
+    """The parameters, aliases and results of other groups that it reads."""
     results: list[Value] = field(default_factory=list)
-    """Members that reach memory."""
+    """The members that are stored in memory."""
     viewed: set[Value] = field(default_factory=set)
-    """Those of `reads` that are read through a view."""
+    """The values in `reads` that it reads through a view."""
 
     @property
     def has_rows(self) -> bool:
@@ -61,134 +67,159 @@ class Group:
         return [value for value in self.results if value.op == "write"]
 
 
-def fuse(writes: list[Value], target: Target, apart: Set[Value], *, eagerly: bool) -> list[Group]:
-    """Groups in an order that can run. The writes in `apart` are plain copies, each in a group of its own.
+def fuse(writes: list[Value], target: Target, copies: Set[Value], *, eagerly: bool) -> list[Group]:
+    """Return the groups, in an order that can run.
 
-    `eagerly`, a light op also joins a group that it does not read, which saves launches in a loop over time.
+    Each of the writes in `copies` gets a group of its own, which only copies a stored value. With `eagerly`,
+    a light op may also join a group that it does not read, which saves launches in a time loop.
     """
-    fusion = _Fusion(writes, target, apart)
+    fusion = _Fusion(writes, target, copies)
     fusion.join(eagerly)
     fusion.sink()
     return fusion.finish()
 
 
 def unshaped(value: Value) -> Value:
-    """The value whose memory this one shares."""
+    """Return `value` without the reshapes at its top."""
     while value.op == "reshape":
         value = value.inputs[0]
     return value
 
 
-def _same_space(a: Value, b: Value) -> bool:
+def storage_of(value: Value) -> Value:
+    """Return the value whose memory this one shares, looking through reshapes and aliases."""
+    while value.op == "reshape" or value.op in ALIASES:
+        value = value.inputs[0]
+    return value
+
+
+def _has_same_elements(a: Value, b: Value) -> bool:
     return a.size == b.size and a.has_rows == b.has_rows
 
 
+def _distinct(values: Iterable[Value]) -> list[Value]:
+    return list(dict.fromkeys(values))
+
+
 class _Fusion:
-    def __init__(self, writes: list[Value], target: Target, apart: Set[Value]) -> None:
-        # What comes from the weights alone goes first, so that it stands between no anchor and its epilogue.
+    def __init__(self, writes: list[Value], target: Target, copies: Set[Value]) -> None:
         order = topological(writes)
         from_rows = dependents(order, (value for value in order if value.has_rows))
-        self.order = sorted((value for value in order if value.op != "parameter"), key=from_rows.__contains__)
+        computed = (value for value in order if value.op != "parameter" and value.op not in ALIASES)
+        # What comes from the weights alone goes first, so that it stands between no anchor and its epilogue.
+        self.order = sorted(computed, key=from_rows.__contains__)
         self.target = target
-        self.apart = apart
-        self.in_memory = set(writes)
-        self.under_rows: set[Value] = set()  # Without rows, and so the same for every row that reads them.
-        for value in self.order:
-            if value in apart or value.op not in LIGHT | _WITH_PROLOGUE | {"result"}:
-                self.in_memory.update(map(unshaped, value.inputs))
+        self.copies = copies
+        self.must_be_stored = set(writes)
+        self.read_by_every_row: set[Value] = set()
+        for value in order:
+            if value in copies or value.op not in _COMPUTE_THEIR_INPUTS:
+                self.must_be_stored.update(map(unshaped, value.inputs))
             elif value.has_rows:
-                self.under_rows.update(unshaped(v) for v in value.inputs if not v.has_rows and v.size > 1)
-        self.groups: dict[Group, int] = {}
+                self.read_by_every_row.update(
+                    unshaped(v) for v in value.inputs if not v.has_rows and v.size > 1
+                )
+        self.groups: list[Group] = []
         self.group_of: dict[Value, Group] = {}
-        self.floating: dict[Value, int] = {}  # How many ops each takes to compute again.
-        self.sources: dict[Value, list[Value]] = {}  # A value's inputs, seen through floating ones.
-        self.viewed: dict[Value, set[Value]] = {}  # Those of them that it reads through a view.
+        self.floating: dict[Value, int] = {}  # How many ops it takes to compute each again.
+        self.sources: dict[Value, list[Value]] = {}  # A value's inputs, looking through floating ones.
+        self.viewed: dict[Value, set[Value]] = {}  # The sources that a value reads through a view.
         self.readers: defaultdict[Value, list[Value]] = defaultdict(list)
 
     def join(self, eagerly: bool) -> None:
+        """Let each value float, or put it in a group."""
         for value in self.order:
-            floating = [v for v in value.inputs if v in self.floating]
-            sources = self.sources[value] = _distinct(
-                source for v in value.inputs for source in (self.sources[v] if v in self.floating else [v])
-            )
-            self.viewed[value] = set(
-                sources if value.op in VIEWS else (source for v in floating for source in self.viewed[v])
-            )
-            cost = bool(value.inputs) + sum(self.floating[v] for v in floating)
-            if value.op == "reshape" or (cost <= _MOST_FLOATING and self._may_float(value)):
+            sources: list[Value] = []
+            viewed: set[Value] = set()
+            cost = 1 if value.inputs else 0
+            for source in value.inputs:
+                if source in self.floating:
+                    sources += self.sources[source]
+                    viewed |= self.viewed[source]
+                    cost += self.floating[source]
+                else:
+                    sources.append(source)
+            self.sources[value] = _distinct(sources)
+            self.viewed[value] = set(sources) if value.op in VIEWS else viewed
+            if value.op == "reshape" or (cost <= _MAX_FLOATING_OPS and self._may_float(value)):
                 self.floating[value] = cost
                 continue
             group = self._group_for(value, eagerly)
             group.members.append(value)
             self.group_of[value] = group
-            for source in sources:
+            for source in self.sources[value]:
                 self.readers[source].append(value)
 
     def _may_float(self, value: Value) -> bool:
         sources = self.sources[value]
-        if value.op not in LIGHT or value in self.in_memory:
+        if value.op not in LIGHT or value in self.must_be_stored:
             return False
-        if value in self.under_rows and sources and value.op not in VIEWS:
+        if value in self.read_by_every_row and sources and value.op not in VIEWS:
             return False
         direct = (v for v in sources if v in self.group_of and v not in self.viewed[value])
-        return not any(_same_space(value, v) for v in direct)
+        return not any(_has_same_elements(value, v) for v in direct)
 
     def _group_for(self, value: Value, eagerly: bool) -> Group:
         if value.op == "result":
             return self.group_of[value.inputs[0]]
-        latest = max(
-            (self.groups[self.group_of[v]] for v in self.sources[value] if v in self.group_of), default=-1
-        )
-        groups = list(self.groups)
-        for group in groups[max(latest, 0) :][::-1] if eagerly else groups[latest : latest + 1]:
+        stored = map(storage_of, self.sources[value])
+        latest = max((self.group_of[v].number for v in stored if v in self.group_of), default=-1)
+        candidates = self.groups[max(latest, 0) :][::-1] if eagerly else self.groups[latest : latest + 1]
+        for group in candidates:
             if self._may_join(value, group):
                 return group
-        is_open = value.op in LIGHT or (
-            value.op not in ("loop", "exchange") and self.target.takes_epilogue(value)
-        )
-        group = Group(value, self.target.placement(value), is_open and value not in self.apart)
-        self.groups[group] = len(self.groups)
+        group = Group(value, self.target.placement(value), self._takes_epilogue(value), len(self.groups))
+        self.groups.append(group)
         return group
 
+    def _takes_epilogue(self, value: Value) -> bool:
+        if value.op in LIGHT:
+            return value not in self.copies
+        if value.op in ("loop", "exchange") or value.attrs.get("touched_only"):
+            return False
+        return self.target.takes_epilogue(value)
+
     def _may_join(self, value: Value, group: Group) -> bool:
-        has_room = group.open and len(group.members) < _MOST_MEMBERS
-        is_free = value.op in LIGHT and value not in self.apart
-        views_it = any(self.group_of.get(source) is group for source in self.viewed[value])
-        return has_room and is_free and not views_it and _same_space(value, group.first)
+        if not group.is_open or len(group.members) >= _MAX_MEMBERS:
+            return False
+        if value.op not in LIGHT or value in self.copies or not _has_same_elements(value, group.first):
+            return False
+        from_memory = (v for v in self.sources[value] if v in self.viewed[value] or v.op in ALIASES)
+        return not any(self.group_of.get(storage_of(source)) is group for source in from_memory)
 
     def sink(self) -> None:
+        """Move each light op to the only group that reads it, if no more bytes need be stored then."""
         for value in reversed(self.order):
-            if value not in self.group_of or value.op not in LIGHT or value in self.in_memory:
+            if value not in self.group_of or value.op not in LIGHT or value in self.must_be_stored:
                 continue
-            here, readers = self.group_of[value], self.readers[value]
-            there = self.group_of[readers[0]]
-            if there is here or len(there.members) >= 2 * _MOST_MEMBERS:
+            readers = self.readers[value]
+            here, there = self.group_of[value], self.group_of[readers[0]]
+            if there is here or len(there.members) >= 2 * _MAX_MEMBERS:
                 continue
             if not all(self.group_of[r] is there and self._reads_once(r, value) for r in readers):
                 continue
-            exposed = [v for v in self.sources[value] if self.group_of.get(v) is here and not self._stored(v)]
+            exposed = [
+                v for v in self.sources[value] if self.group_of.get(v) is here and not self._is_stored(v)
+            ]
             if sum(map(size_in_bytes, exposed)) <= size_in_bytes(value):
                 here.members.remove(value)
                 there.members.append(value)
                 self.group_of[value] = there
 
     def _reads_once(self, reader: Value, value: Value) -> bool:
-        space = reader.inputs[0] if reader.op in REDUCTIONS else reader
-        return _same_space(space, value) and value not in self.viewed[reader]
+        visited = reader.inputs[0] if reader.op in REDUCTIONS else reader
+        return _has_same_elements(visited, value) and value not in self.viewed[reader]
 
-    def _stored(self, value: Value) -> bool:
+    def _is_stored(self, value: Value) -> bool:
         group = self.group_of[value]
-        return value in self.in_memory or any(self.group_of[r] is not group for r in self.readers[value])
+        return value in self.must_be_stored or any(self.group_of[r] is not group for r in self.readers[value])
 
     def finish(self) -> list[Group]:
+        """Fill in what each group reads and stores."""
         groups = [group for group in self.groups if group.members]
         for group in groups:
             sources = (source for member in group.members for source in self.sources[member])
             group.reads = _distinct(v for v in sources if self.group_of.get(v) is not group)
-            group.results = [member for member in group.members if self._stored(member)]
+            group.results = [member for member in group.members if self._is_stored(member)]
             group.viewed = {source for member in group.members for source in self.viewed[member]}
         return groups
-
-
-def _distinct(values: Iterable[Value]) -> list[Value]:
-    return list(dict.fromkeys(values))

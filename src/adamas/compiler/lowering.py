@@ -1,28 +1,30 @@
-"""From a computation's graph to the ops for which a target has kernels."""
+"""Rewriting a computation's graph in the ops for which a target has kernels."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from adamas.compiler.exchanges import with_exchanges, with_own_operands
+from adamas.compiler.exchanges import with_distinct_operands, with_exchanges
 from adamas.compiler.fusion import LIGHT, unshaped
-from adamas.compiler.lookups import repeating_products
+from adamas.compiler.lookups import products_beside_lookups
 from adamas.compiler.plan import Computation
+from adamas.compiler.row_inference import fixed_row_counts, infer_rows
 from adamas.compiler.target import Placement, Target
-from adamas.graph.primitives import outer_sum
+from adamas.graph import ops, views
+from adamas.graph.primitives import outer_sum, reshape
 from adamas.graph.scans import Body, invariants
-from adamas.graph.value import Value, matmul, parameter
+from adamas.graph.value import Value, matmul, name_of, parameter
 from adamas.graph.walk import rewrite, substitute, topological
 
 
 @dataclass(frozen=True, repr=False)
-class Inside:
-    """A `loop` is a scan with all that is asked of it: small computations on arrays of their own.
+class LoopBody:
+    """The body of a `loop`, which is a lowered scan: two lists of writes, to arrays of the loop's own.
 
-    Each `result` of the loop is one of those arrays.
+    Each `result` op of the loop names one of those arrays.
     """
 
     arrays: tuple[str, ...]
-    """What they call each of the loop's inputs."""
+    """The name by which the writes read each of the loop's inputs."""
     before: tuple[Value, ...]
     each_time: tuple[Value, ...]
 
@@ -30,52 +32,93 @@ class Inside:
         return " ".join([*self.arrays, *(value.digest.hex() for value in self.each_time)])
 
 
-def write(name: str, value: Value, **attrs: int) -> Value:
-    """With a `length`, the array is a sequence, and this is its entry at the present time."""
-    return Value("write", (value,), value.shape, value.dtype, name=name, **attrs)
-
-
 def lowered_writes(computation: Computation, target: Target) -> list[Value]:
-    writes = [write(name, value) for name, value in computation.writes.items()]
-    writes = with_exchanges(writes) if computation.ranks.count > 1 else writes
+    """Return a `write` op for each array that the computation writes, over a graph of the target's ops."""
+    writes = [_write(name, value) for name, value in computation.writes.items()]
+    has_ranks = computation.ranks.count > 1
+    if has_ranks:
+        writes = with_exchanges(writes)
     order = topological(writes)
-    histories: defaultdict[Value, list[Value]] = defaultdict(list)
-    for value in order:
-        if value.op == "history":
-            histories[value.inputs[0]].append(value)
-
-    repeats = repeating_products(order)
-    new: dict[Value, Value] = {}
-    for old in order:
-        value = old.with_inputs(new[source] for source in old.inputs)
-        if value.op == "scan":
-            value = _loop(value, histories[old], target, computation.batch)
-        elif value.op in ("final", "history"):
-            number = old.attrs["state"] if old.op == "final" else histories[old.inputs[0]].index(old)
-            array = f"{'state' if old.op == 'final' else 'history'} {number}"
-            value = Value("result", value.inputs, value.shape, value.dtype, array=array)
-        elif value.op == "put":  # It writes over the table, and so need not read it.
-            value = Value("put", value.inputs[1:], value.shape, value.dtype)
-        elif value.op not in LIGHT:
-            value = target.lower(_without_transposes(value), computation.batch)
-            if old in repeats and target.placement(unshaped(value)) is not Placement.BATCH:
-                value = repeats[old].told_to(value, new[repeats[old].indices])
-        new[old] = value
+    if not any(value.has_rows for value in order):
+        writes = infer_rows(rewrite(writes, _without_transposes), target)
+        order = topological(writes)
+        if not computation.is_training:
+            target = target.without_skipping_zeros()
+    lowered = _lower_each(order, target, computation.batch)
 
     def total_partial_sums(value: Value) -> Value:
         if value.op in LIGHT or value.op == "parameter" or target.placement(value) is not Placement.BLOCK_SUM:
             return value
         return Value("sum_chunks", (value,), value.shape, value.dtype)
 
-    lowered = rewrite([new[each] for each in writes], total_partial_sums)
-    return with_own_operands(lowered) if computation.ranks.count > 1 else lowered
+    writes = rewrite([lowered[write] for write in writes], total_partial_sums)
+    return with_distinct_operands(writes) if has_ranks else writes
+
+
+def _write(name: str, value: Value, **attrs: int) -> Value:
+    """Return an op that stores `value`. Given a `length`, it fills the present time's entry of a sequence."""
+    return Value("write", (value,), value.shape, value.dtype, name=name, **attrs)
+
+
+def _lower_each(order: list[Value], target: Target, batch: int) -> dict[Value, Value]:
+    histories: defaultdict[Value, list[Value]] = defaultdict(list)
+    for value in order:
+        if value.op == "history":
+            histories[value.inputs[0]].append(value)
+    row_counts = fixed_row_counts(order)
+    lookups = products_beside_lookups(order)
+    in_place = _puts_in_place(order)
+
+    new: dict[Value, Value] = {}
+    for old in order:
+        value = old.with_inputs(new[source] for source in old.inputs)
+        rows = row_counts.get(old, batch)
+        if old.op == "scan":
+            value = _loop(value, histories[old], target, rows)
+        elif old.op == "final":
+            value = Value("result", value.inputs, old.shape, old.dtype, array=f"state {old.attrs['state']}")
+        elif old.op == "history":
+            number = histories[old.inputs[0]].index(old)
+            value = Value("result", value.inputs, old.shape, old.dtype, array=f"history {number}")
+        elif old in in_place:
+            value = Value("put", value.inputs[1:], old.shape, old.dtype)
+        elif old.op == "put":
+            value = _put_into_copy(*value.inputs)
+        elif old.op not in LIGHT:
+            value = target.lower(_without_transposes(value), rows)
+            if old in lookups and target.placement(unshaped(value)) is not Placement.BATCH:
+                value = lookups[old].attached_to(value, new[lookups[old].indices])
+        new[old] = value
+    return new
+
+
+def _puts_in_place(order: list[Value]) -> set[Value]:
+    """Return the `put` ops that are only written back to their own table, and so need not read it."""
+    readers = Counter(source for value in order for source in value.inputs if source.op == "put")
+    puts = set()
+    for write in order:
+        if write.op == "write" and readers[write.inputs[0]] == 1:
+            table = write.inputs[0].inputs[0]
+            if table.op == "parameter" and name_of(table) == name_of(write):
+                puts.add(write.inputs[0])
+    return puts
+
+
+def _put_into_copy(table: Value, indices: Value, entries: Value) -> Value:
+    """Return the whole table that a `put` gives. Its kernel fills only the entries that `indices` names."""
+    ones = reshape(ops.where(indices > 0, 1, 1), (*indices.shape, *(1,) * (table.ndim - 1)))
+    is_named = views.scatter_add(indices, ones, table.shape[0]) > 0
+    return ops.where(
+        is_named, Value("put", (indices, entries), table.shape, "float32", touched_only=True), table
+    )
 
 
 def _without_transposes(value: Value) -> Value:
-    """A product's kernel can read one of two matrices in either order, so that one needs no copy."""
+    """Fold transposed operands into a matmul, whose kernel can read one of its matrices in either order."""
     if value.op != "matmul" or "strip" in value.attrs:
         return value
-    (a, b), transposed = value.inputs, value.attrs["transposed"]
+    a, b = value.inputs
+    transposed = value.attrs["transposed"]
     if b.op == "transpose":
         b, transposed = b.inputs[0], not transposed
     if a.op == "transpose" and len(a.shape) == 2 and not transposed:
@@ -84,36 +127,41 @@ def _without_transposes(value: Value) -> Value:
 
 
 def _loop(scan: Value, histories: list[Value], target: Target, batch: int) -> Value:
+    """Return a `loop` op that runs `scan` and records its `histories`."""
     body: Body = scan.attrs["body"]
-    length, outer = scan.attrs["length"], dict(zip(body.parameters, scan.inputs, strict=True))
-    states = [state.attrs["name"] for state in body.states]
+    length = scan.attrs["length"]
+    outer = dict(zip(body.parameters, scan.inputs, strict=True))
+    state_names = [name_of(state) for state in body.states]
     writes = [
-        *map(write, states, body.following),
-        *(write(f"history {n}", each.attrs["of"].value, length=length) for n, each in enumerate(histories)),
+        *map(_write, state_names, body.following),
+        *(
+            _write(f"history {n}", history.attrs["of"].value, length=length)
+            for n, history in enumerate(histories)
+        ),
     ]
     writes = rewrite(writes, lambda v: v if v.op in LIGHT else target.lower_in_loop(v, batch))
 
     # Lowering may pack a weight, which is done once, before the loop.
-    fixed = invariants([each.inputs[0] for each in writes], [*body.states, *body.items])
+    fixed = invariants([write.inputs[0] for write in writes], [*body.states, *body.items])
     constants = {value: parameter(f"fixed {n}", value.shape, value.dtype) for n, value in enumerate(fixed)}
     inputs = dict(zip(constants.values(), substitute(fixed, outer), strict=True))
-    starts = [
-        parameter(f"first {name}", state.shape) for name, state in zip(states, body.states, strict=True)
-    ]
-    inputs |= {start: outer[state] for start, state in zip(starts, body.states, strict=True)}
+    first_states = [parameter(f"first {name_of(state)}", state.shape) for state in body.states]
+    inputs |= {first: outer[state] for first, state in zip(first_states, body.states, strict=True)}
     items = {}
     for item in body.items:
-        sequence = parameter(item.attrs["name"], outer[item].shape, item.dtype)
-        inputs[sequence], items[item] = outer[item], Value("at_time", (sequence,), item.shape, item.dtype)
+        sequence = parameter(name_of(item), outer[item].shape, item.dtype)
+        inputs[sequence] = outer[item]
+        items[item] = Value("at_time", (sequence,), item.shape, item.dtype)
 
     writes = substitute(writes, constants | items)
-    names = tuple(value.attrs["name"] for value in inputs)
     return Value(
         "loop",
         inputs.values(),
         scan.shape,
         scan.dtype,
-        inside=Inside(names, tuple(map(write, states, starts)), tuple(writes)),
+        body=LoopBody(
+            tuple(map(name_of, inputs)), tuple(map(_write, state_names, first_states)), tuple(writes)
+        ),
         length=length,
         backwards=scan.attrs["backwards"],
         flops=length * sum(value.attrs.get("flops", 0) for value in topological(writes)),

@@ -50,11 +50,14 @@ class Kernel:
     placement: Placement
     rows: int
     """The most rows in one launch."""
+    min_rows: int = 1
+    """The fewest rows in one launch."""
 
     @property
     def fingerprint(self) -> bytes:
         values = [*self.slots, *(value for pair in self.stores for value in pair)]
-        return f"{self.placement.name} {self.rows} ".encode() + b"".join(value.digest for value in values)
+        rows = f"{self.min_rows} to {self.rows}" if self.min_rows > 1 else str(self.rows)
+        return f"{self.placement.name} {rows} ".encode() + b"".join(value.digest for value in values)
 
 
 class Arena(Enum):

@@ -1,14 +1,15 @@
-"""The compiler's passes, in order."""
+"""Running the compiler's passes, and assembling a plan from the stages that they give."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from adamas.compiler.extract import extract, memory_of, title
-from adamas.compiler.fusion import Group, unshaped
-from adamas.compiler.lowering import Inside, lowered_writes
+from adamas.compiler.extract import Storage, extract, memory_of, title
+from adamas.compiler.fusion import Group, storage_of
+from adamas.compiler.lowering import LoopBody, lowered_writes
 from adamas.compiler.memory import Lifetime, place
-from adamas.compiler.messages import bucket_of, is_moved, with_messages
+from adamas.compiler.messages import bucket_layout, is_swap_of_rows, with_messages
 from adamas.compiler.plan import (
     Arena,
     Buffer,
@@ -20,208 +21,276 @@ from adamas.compiler.plan import (
     TimeLoop,
     size_in_bytes,
 )
+from adamas.compiler.row_inference import fixed_row_counts
 from adamas.compiler.schedule import Stages, schedule
 from adamas.compiler.target import WORK_PER_BYTE, LoopCost, Placement, Target
 from adamas.graph.value import Value, parameter
+from adamas.graph.walk import topological
 
-# A loop over time walks many histories of one size in step, which would all fall in the same cache sets.
+# A time loop walks many histories of one size in step, which would all fall in the same cache sets.
 _SKEW_BYTES = 9 * 64
-_SKEWED_FROM = 4096
+_MIN_SKEWED_BYTES = 4096
 
-_Key = Value | str | tuple[Group, Value | str] | Group
-"""A value, an array, either of those inside a loop over time, or an exchange's bucket."""
+_BufferKey = Storage | tuple[Group, Storage] | Group
+"""A value or an array; one of those inside a time loop; or the bucket of an exchange."""
 
 
 def make_plan(computation: Computation, target: Target) -> Plan:
+    """Compile `computation` into stages of kernels for `target`."""
     writes = lowered_writes(computation, target)
     setup, step = schedule(writes, target, computation.steady - computation.writes.keys())
-    return _Planner(computation, target, setup, step).plan()
+    return _Planner(computation, target, setup, step, fixed_row_counts(topological(writes))).plan()
 
 
 @dataclass(frozen=True)
-class _Loop:
+class _RowGroups:
+    """The groups that will form one `RowLoop`."""
+
     groups: list[Group]
     block_rows: int
     chunk_rows: int
 
 
 class _Planner:
-    def __init__(self, computation: Computation, target: Target, setup: Stages, step: Stages) -> None:
+    def __init__(
+        self,
+        computation: Computation,
+        target: Target,
+        setup: Stages,
+        step: Stages,
+        fixed_rows: dict[Value, int],
+    ) -> None:
         self.computation = computation
-        self.batch = computation.batch
         self.target = target
+        self.fixed_rows = fixed_rows
         self.stages = setup + step
         self.setup_stages = len(setup)
-        self.loops = [self._loop(stage) for stage in self.stages]
+        self.row_loops = [self._row_loops(stage) for stage in self.stages]
+        self.row_loop_of = {
+            group: loop for loops in self.row_loops for loop in loops for group in loop.groups
+        }
         self.chunks = {
-            group.first: -(-self.batch // loop.chunk_rows)
-            for loop in self.loops
-            for group in loop.groups
+            group.first: -(-self._rows(group) // loop.chunk_rows)
+            for group, loop in self.row_loop_of.items()
             if group.placement is Placement.BLOCK_SUM
         }
-        self.arrays: dict[str, Value] = {}
-        self.buffers: dict[_Key, Buffer] = {}
-        self.insides = {
-            group: [
-                schedule(list(writes), target, set(), in_loop=True)[1]
-                for writes in (inside.before, inside.each_time)
-            ]
+        self.time_loops = {
+            group: self._schedule_body(group.first.attrs["body"])
             for stage in self.stages
             for group in stage
-            if (inside := group.first.attrs.get("inside"))
+            if group.first.op == "loop"
         }
+        self.arrays: dict[str, Value] = {}
+        self.buffers: dict[_BufferKey, Buffer] = {}
         self.arena_bytes = dict.fromkeys(Arena, 0)
 
     def plan(self) -> Plan:
         self._bind_arrays()
         self._place_temporaries()
-        kernels = list(map(self._stage, self.stages, self.loops))
+        kernels = list(map(self._stage, self.stages, self.row_loops))
         stages = tuple(with_messages(self.stages, kernels, self.buffers.__getitem__))
         split = self.setup_stages
-        work = sum(self._work(g) * self._repeats(g) for stage in self.stages[split:] for g in stage)
+        work = sum(_work(group) * self._repeats(group) for stage in self.stages[split:] for group in stage)
         return Plan(self.computation, self.arrays, stages[:split], stages[split:], self.arena_bytes, work)
 
+    def _rows(self, group: Group) -> int:
+        """Return the most rows that the group sees in one step, if it sees any."""
+        return self.fixed_rows.get(group.first, self.computation.batch)
+
     def _repeats(self, group: Group) -> int:
-        return self.batch if any(v.has_rows for v in (*group.reads, *group.results)) else 1
+        return self._rows(group) if any(v.has_rows for v in (*group.reads, *group.results)) else 1
 
-    def _flops(self, group: Group) -> int:
-        return 0 if group.anchor is None else int(group.anchor.attrs.get("flops", 0))
+    def _row_loops(self, stage: list[Group]) -> list[_RowGroups]:
+        by_rows: defaultdict[int, list[Group]] = defaultdict(list)
+        for group in stage:
+            if group.placement is not Placement.BATCH:
+                by_rows[self._rows(group)].append(group)
+        return [
+            _RowGroups(groups, *self.target.split_rows(rows, _loop_cost(groups)))
+            for rows, groups in by_rows.items()
+        ]
 
-    def _work(self, group: Group) -> int:
-        return self._flops(group) + WORK_PER_BYTE * (_bytes(group, True) or _bytes(group, False))
+    def _schedule_body(self, body: LoopBody) -> tuple[Stages, Stages]:
+        """Return the stages that run before a time loop, and those that run at each time."""
+        _, before = schedule(list(body.before), self.target, set(), in_loop=True)
+        _, each_time = schedule(list(body.each_time), self.target, set(), in_loop=True)
+        return before, each_time
 
-    def _loop(self, stage: list[Group]) -> _Loop:
-        groups = [group for group in stage if group.placement is not Placement.BATCH]
-        if not groups:
-            return _Loop([], self.batch, self.batch)
-        cost = LoopCost(
-            work=sum(map(self._work, groups)),
-            row_bytes=max(_bytes(group, True) for group in groups),
-            fixed_bytes=max(_bytes(group, False) for group in groups),
-            sum_bytes=sum(size_in_bytes(g.first) for g in groups if g.placement is Placement.BLOCK_SUM),
-            over_time=any(group.first.op == "loop" for group in groups),
-        )
-        return _Loop(groups, *self.target.split_rows(self.batch, cost))
+    # Memory
 
     def _bind_arrays(self) -> None:
-        rank = self.computation.ranks.rank
-        for value in (v for stage in self.stages for g in stage for v in (*g.reads, *g.results)):
-            if isinstance(name := memory_of(value), str):
-                shape, offset = value.shape, 0
-                if lines := self.computation.strips.get(name):
-                    start, stop = lines[rank : rank + 2]
-                    if shape[0] != stop - start:
-                        raise ValueError(f"{name} is in strips, but is used as {value}")
-                    shape, offset = (lines[-1], *shape[1:]), start * size_in_bytes(value) // shape[0]
-                array = parameter(name, shape, value.dtype)
-                if self.arrays.setdefault(name, array) != array:
-                    raise ValueError(f"{name} is used both as {self.arrays[name]} and as {array}")
-                self.buffers[name] = Buffer(name, offset, row_bytes=size_in_bytes(value) * value.has_rows)
+        """Record each of the caller's arrays that is used, and make its buffer."""
+        used = (value for stage in self.stages for group in stage for value in (*group.reads, *group.results))
+        for value in dict.fromkeys(map(storage_of, used)):
+            name = memory_of(value)
+            if not isinstance(name, str):
+                continue
+            shape, offset = value.shape, 0
+            if value in self.fixed_rows:
+                shape = (self.fixed_rows[value], *shape[1:])
+            if lines := self.computation.strips.get(name):
+                rank = self.computation.ranks.rank
+                if shape[0] != lines[rank + 1] - lines[rank]:
+                    raise ValueError(f"{name} is in strips, but is used as {value}")
+                offset = lines[rank] * size_in_bytes(value) // shape[0]
+                shape = (lines[-1], *shape[1:])
+            array = parameter(name, shape, value.dtype)
+            if self.arrays.setdefault(name, array) != array:
+                raise ValueError(f"{name} is used both as {self.arrays[name]} and as {array}")
+            self.buffers[name] = Buffer(name, offset)
 
     def _place_temporaries(self) -> None:
-        when = {group: (s, g) for s, stage in enumerate(self.stages) for g, group in enumerate(stage)}
-        last_read = {value: when[group] for group in when for value in group.reads}
-        values: dict[_Key, Value] = {}
-        shared: dict[_Key, Lifetime] = {}
-        private: list[dict[_Key, Lifetime]] = [{} for _ in self.stages]
-        for group, (stage, position) in when.items():
-            own: dict[_Key, Value] = {value: value for value in group.results if value.op != "write"}
-            for key, value in (own | self._loop_temporaries(group)).items():
-                values[key] = value
-                last_stage, last_position = last_read[value] if key in own else (stage, position)
-                if last_stage == stage and group.placement is not Placement.BATCH:
-                    size = size_in_bytes(value) * self.loops[stage].block_rows
+        """Give a buffer to each value that a kernel stores.
+
+        A value that lives within one row loop takes one block's room in each worker's arena, where its
+        lifetime is counted in kernels. The others share an arena, where lifetimes are counted in stages.
+        """
+        times = {group: (s, g) for s, stage in enumerate(self.stages) for g, group in enumerate(stage)}
+        last_read = {storage_of(value): time for group, time in times.items() for value in group.reads}
+        shared: dict[_BufferKey, Lifetime] = {}
+        private: list[dict[_BufferKey, Lifetime]] = [{} for _ in self.stages]
+        for group, (stage, position) in times.items():
+            results: dict[_BufferKey, Value] = {
+                value: value for value in group.results if value.op != "write"
+            }
+            for key, value in (results | self._time_loop_temporaries(group)).items():
+                last_stage, last_position = last_read[value] if key in results else (stage, position)
+                if last_stage == stage and group in self.row_loop_of:
+                    size = size_in_bytes(value) * self.row_loop_of[group].block_rows
                     private[stage][key] = Lifetime(size, position, last_position)
                 else:
-                    size = self._chunk_bytes(value) * self.chunks.get(value, 0)
-                    size = size or size_in_bytes(value) * (self.batch if value.has_rows else 1)
-                    shared[key] = Lifetime(
-                        size, stage, sys.maxsize if stage < self.setup_stages else last_stage
-                    )
+                    copies = self.chunks.get(value, self._rows(group) if value.has_rows else 1)
+                    if stage < self.setup_stages:
+                        last_stage = sys.maxsize
+                    shared[key] = Lifetime(size_in_bytes(value) * copies, stage, last_stage)
 
-        for key, (arena, offset) in self._placed(shared).items():
-            value = values[key]
-            size, row_bytes = shared[key].size, size_in_bytes(value) * value.has_rows
-            self.buffers[key] = Buffer(arena, offset, size, row_bytes, self._chunk_bytes(value))
-        for lifetimes, loop in zip(private, self.loops, strict=True):
-            skew = _SKEW_BYTES * any(group in self.insides for group in loop.groups)
-            apart = {
-                key: replace(life, size=life.size + skew * (life.size >= _SKEWED_FROM))
-                for key, life in lifetimes.items()
-            }
-            offsets, total = place(apart, self.target.guard_bytes)
-            start = self.arena_bytes[Arena.WORKER] if self.target.guard_bytes else 0
-            self.arena_bytes[Arena.WORKER] = max(self.arena_bytes[Arena.WORKER], start + total)
-            for key, offset in offsets.items():
-                self.buffers[key] = Buffer(Arena.WORKER, start + offset, lifetimes[key].size)
+        for key, (arena, offset) in self._place_shared(shared).items():
+            chunk_bytes = size_in_bytes(key) if isinstance(key, Value) and key in self.chunks else 0
+            self.buffers[key] = Buffer(arena, offset, shared[key].size, chunk_bytes=chunk_bytes)
+        for lifetimes, groups in zip(private, self.stages, strict=True):
+            self._place_private(lifetimes, skewed=any(group in self.time_loops for group in groups))
 
-    def _placed(self, shared: dict[_Key, Lifetime]) -> dict[_Key, tuple[Arena, int]]:
-        """Those that are exchanged lie in buckets, which get their buffers here."""
-        exchanges = (group for stage in self.stages for group in stage if group.is_exchange)
-        in_turn = sorted(exchanges, key=lambda group: group.first.attrs["number"])
-        buckets = {group: bucket_of(group, self.computation.ranks.rank) for group in in_turn}
-        lives: dict[Arena, dict[_Key, Lifetime]] = {Arena.SHARED: dict(shared), Arena.COMMON: {}}
-        for group, (within, size) in buckets.items():
-            members = [lives[Arena.SHARED].pop(value) for value in within]
-            if is_moved(group):
-                lives[Arena.COMMON][group] = Lifetime(size)
+    def _place_shared(self, shared: dict[_BufferKey, Lifetime]) -> dict[_BufferKey, tuple[Arena, int]]:
+        """Return each value's arena and offset. Exchanged values lie in buckets, which get their buffers here."""
+        exchanges = [group for stage in self.stages for group in stage if group.is_exchange]
+        exchanges.sort(key=lambda group: group.first.attrs["number"])
+        buckets = {group: bucket_layout(group, self.computation.ranks.rank) for group in exchanges}
+        by_arena: dict[Arena, dict[_BufferKey, Lifetime]] = {Arena.SHARED: dict(shared), Arena.COMMON: {}}
+        for group, (contents, size) in buckets.items():
+            members = [by_arena[Arena.SHARED].pop(value) for value in contents]
+            if is_swap_of_rows(group):
+                by_arena[Arena.COMMON][group] = Lifetime(size)
             else:
                 first, last = min(life.first for life in members), max(life.last for life in members)
-                lives[Arena.SHARED][group] = Lifetime(size, first, last)
-        places: dict[_Key, tuple[Arena, int]] = {}
-        for arena, own in lives.items():
-            offsets, self.arena_bytes[arena] = place(own, self.target.guard_bytes)
+                by_arena[Arena.SHARED][group] = Lifetime(size, first, last)
+        places: dict[_BufferKey, tuple[Arena, int]] = {}
+        for arena, lifetimes in by_arena.items():
+            offsets, self.arena_bytes[arena] = place(lifetimes, self.target.guard_bytes)
             places |= {key: (arena, offset) for key, offset in offsets.items()}
-        for group, (within, size) in buckets.items():
+        for group, (contents, size) in buckets.items():
             arena, start = places.pop(group)
             self.buffers[group] = Buffer(arena, start, size)
-            places.update((value, (arena, start + offset)) for value, offset in within.items())
+            places.update((value, (arena, start + offset)) for value, offset in contents.items())
         return places
 
-    def _loop_temporaries(self, group: Group) -> dict[_Key, Value]:
-        """What a loop over time stores that nothing outside it reads."""
-        inner = (g for stages in self.insides.get(group, []) for stage in stages for g in stage)
-        stored = {memory_of(value): value for g in inner for value in g.results}
-        return {(group, key): value for key, value in stored.items() if key not in _outside(group)}
+    def _place_private(self, lifetimes: dict[_BufferKey, Lifetime], *, skewed: bool) -> None:
+        padded = {
+            key: replace(life, size=life.size + _SKEW_BYTES)
+            if skewed and life.size >= _MIN_SKEWED_BYTES
+            else life
+            for key, life in lifetimes.items()
+        }
+        offsets, total = place(padded, self.target.guard_bytes)
+        start = self.arena_bytes[Arena.WORKER] if self.target.guard_bytes else 0
+        self.arena_bytes[Arena.WORKER] = max(self.arena_bytes[Arena.WORKER], start + total)
+        for key, offset in offsets.items():
+            self.buffers[key] = Buffer(Arena.WORKER, start + offset, lifetimes[key].size)
 
-    def _chunk_bytes(self, value: Value) -> int:
-        return size_in_bytes(value) if value in self.chunks else 0
+    def _time_loop_temporaries(self, group: Group) -> dict[_BufferKey, Value]:
+        """Return the values that a time loop stores and that nothing outside it reads."""
+        if group not in self.time_loops:
+            return {}
+        inner_groups = (g for stages in self.time_loops[group] for stage in stages for g in stage)
+        stored = {memory_of(value): value for g in inner_groups for value in g.results}
+        outer = _outer_storage(group)
+        return {(group, key): value for key, value in stored.items() if key not in outer}
 
-    def _stage(self, stage: list[Group], loop: _Loop) -> Stage:
-        kernels = (g for g in stage if g.placement is Placement.BATCH and not g.is_exchange)
-        whole = tuple(self._item(group, self.batch) for group in kernels)
-        if not loop.groups:
-            return whole
-        inside = tuple(self._item(group, loop.block_rows) for group in loop.groups)
-        sums = tuple(self.buffers[group.first] for group in loop.groups if group.first in self.chunks)
-        return (RowLoop(inside, loop.block_rows, loop.chunk_rows, sums), *whole)
+    # Kernels
 
-    def _item(self, group: Group, rows: int) -> Launch | TimeLoop:
-        if group not in self.insides:
-            return self._launch(group, rows, self.buffers.__getitem__, 1)
-        attrs, outside = group.first.attrs, _outside(group)
+    def _stage(self, groups: list[Group], row_loops: list[_RowGroups]) -> Stage:
+        whole_batch = (g for g in groups if g.placement is Placement.BATCH and not g.is_exchange)
+        return *map(self._row_loop, row_loops), *map(self._item, whole_batch)
 
-        def buffer(key: Value | str) -> Buffer:
-            return self.buffers[outside.get(key, (group, key))]
-
-        before, stages = (
-            tuple(tuple(self._launch(g, rows, buffer, attrs["length"]) for g in stage) for stage in part)
-            for part in self.insides[group]
+    def _row_loop(self, loop: _RowGroups) -> RowLoop:
+        return RowLoop(
+            launches=tuple(map(self._item, loop.groups)),
+            block_rows=loop.block_rows,
+            chunk_rows=loop.chunk_rows,
+            sums=tuple(self.buffers[group.first] for group in loop.groups if group.first in self.chunks),
+            fixed_rows=self.fixed_rows.get(loop.groups[0].first, 0),
         )
-        return TimeLoop(before, stages, range(attrs["length"])[:: -1 if attrs["backwards"] else 1])
 
-    def _launch(self, group: Group, rows: int, buffer: Callable[[Value | str], Buffer], times: int) -> Launch:
-        kernel, memory = extract(group, rows, self.chunks)
-        flops = self._flops(group) * self._repeats(group) * times
-        return Launch(kernel, tuple(map(buffer, memory)), title(group), flops)
+    def _launch_rows(self, group: Group) -> range:
+        """Return the numbers of rows that one launch of the group may have."""
+        if group in self.row_loop_of:
+            return range(1, self.row_loop_of[group].block_rows + 1)
+        return range(self.fixed_rows.get(group.first, 1), self._rows(group) + 1)
+
+    def _item(self, group: Group) -> Launch | TimeLoop:
+        rows = self._launch_rows(group)
+        if group not in self.time_loops:
+            return self._launch(group, rows, self.buffers.__getitem__, self._repeats(group))
+        outer = _outer_storage(group)
+        length = group.first.attrs["length"]
+
+        def buffer_of(storage: Storage) -> Buffer:
+            return self.buffers[outer.get(storage, (group, storage))]
+
+        def launches(stages: Stages) -> tuple[Stage, ...]:
+            repeats = self._rows(group) * length
+            return tuple(tuple(self._launch(g, rows, buffer_of, repeats) for g in stage) for stage in stages)
+
+        before, each_time = self.time_loops[group]
+        times = range(length)[::-1] if group.first.attrs["backwards"] else range(length)
+        return TimeLoop(launches(before), launches(each_time), times)
+
+    def _launch(
+        self, group: Group, rows: range, buffer_of: Callable[[Storage], Buffer], repeats: int
+    ) -> Launch:
+        kernel, contents = extract(group, rows, self.chunks)
+        buffers = []
+        for slot, buffer in zip(kernel.slots, map(buffer_of, contents), strict=True):
+            holds_all_rows = slot.has_rows and buffer.home is not Arena.WORKER
+            buffers.append(replace(buffer, row_bytes=size_in_bytes(slot)) if holds_all_rows else buffer)
+        return Launch(kernel, tuple(buffers), title(group), _flops(group) * repeats)
 
 
-def _outside(group: Group) -> dict[Value | str, _Key]:
-    """The memory behind those of a loop's arrays that are its inputs and results."""
-    inside: Inside = group.first.attrs["inside"]
-    inputs = (memory_of(unshaped(value)) for value in group.first.inputs)
-    return dict([*zip(inside.arrays, inputs, strict=True), *((v.attrs["array"], v) for v in group.results)])
+def _outer_storage(loop: Group) -> dict[Storage, _BufferKey]:
+    """Map the names of a time loop's inputs and results to what they are outside the loop."""
+    body: LoopBody = loop.first.attrs["body"]
+    outer: dict[Storage, _BufferKey] = dict(zip(body.arrays, map(memory_of, loop.first.inputs), strict=True))
+    outer.update((result.attrs["array"], result) for result in loop.results)
+    return outer
 
 
-def _bytes(group: Group, with_rows: bool) -> int:
+def _loop_cost(groups: list[Group]) -> LoopCost:
+    return LoopCost(
+        work=sum(map(_work, groups)),
+        row_bytes=max(_bytes(group, with_rows=True) for group in groups),
+        fixed_bytes=max(_bytes(group, with_rows=False) for group in groups),
+        sum_bytes=sum(size_in_bytes(g.first) for g in groups if g.placement is Placement.BLOCK_SUM),
+        over_time=any(group.first.op == "loop" for group in groups),
+    )
+
+
+def _flops(group: Group) -> int:
+    return 0 if group.anchor is None else int(group.anchor.attrs.get("flops", 0))
+
+
+def _work(group: Group) -> int:
+    """Return a group's operations and memory traffic, for one row if it has rows."""
+    return _flops(group) + WORK_PER_BYTE * (_bytes(group, with_rows=True) or _bytes(group, with_rows=False))
+
+
+def _bytes(group: Group, *, with_rows: bool) -> int:
     return sum(size_in_bytes(v) for v in (*group.reads, *group.results) if v.has_rows == with_rows)

@@ -1,13 +1,13 @@
 """Ordering groups in stages, so that arrays can be updated in place."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from adamas.compiler.fusion import Group, fuse
+from adamas.compiler.fusion import ALIASES, Group, fuse, storage_of
 from adamas.compiler.target import Placement, Target
-from adamas.graph.value import Value
+from adamas.graph.value import Value, name_of
 from adamas.graph.walk import topological
 
 Stages = list[list[Group]]
@@ -16,91 +16,138 @@ Stages = list[list[Group]]
 def schedule(
     writes: list[Value], target: Target, steady: Set[str], *, in_loop: bool = False
 ) -> tuple[Stages, Stages]:
-    """The stages of the setup and of a step. In a stage, the groups that run by blocks form one loop."""
-    apart: set[Value] = set()
-    while True:
-        groups = fuse(writes, target, apart, eagerly=in_loop)
-        producers = {result: group for group in groups for result in group.results}
-        inputs = {group: [producers[v] for v in group.reads if v in producers] for group in groups}
-        readers = _earlier_readers(groups)
-        exchanges = sorted((g for g in groups if g.is_exchange), key=lambda g: g.first.attrs["number"])
-        not_before = defaultdict(list, {second: [first] for first, second in pairwise(exchanges)})
-        earlier = {group: inputs[group] + readers[group] + not_before[group] for group in groups}
-        try:
-            order = list(TopologicalSorter(earlier).static_order())
-            break
-        except CycleError as cycle:
-            # An update cannot wait for a reader that waits for it: write it elsewhere, and copy it later.
-            stuck = {write for group in cycle.args[1] for write in group.writes}
-            if stuck <= apart:
-                raise
-            apart |= stuck
+    """Fuse the graph, and return the stages of the setup and of a step.
+
+    The groups of a stage that run by blocks, over the same number of rows, will form one row loop.
+    """
+    graph, order = _fuse_without_cycles(writes, target, in_loop)
 
     # Packing weights comes before any row, so that the rows' kernels can share one loop.
-    preparing: dict[Group, int] = {}
+    levels: dict[Group, int] = {}
     setup: set[Group] = set()
     for group in order:
-        if not group.has_rows and not group.writes and all(g in preparing for g in inputs[group]):
-            preparing[group] = max((preparing[g] + 1 for g in inputs[group]), default=0)
+        producers = graph.producers[group]
+        if not group.has_rows and not group.writes and all(g in levels for g in producers):
+            levels[group] = max((levels[g] + 1 for g in producers), default=0)
             # With nothing steady there is no setup, even for constants: a GPU or a loop would not run it.
-            if steady and _parameters(group.reads) <= steady and setup.issuperset(inputs[group]):
+            if steady and _array_names(group.reads) <= steady and setup.issuperset(producers):
                 setup.add(group)
 
-    levels = dict(preparing)
-    start = max(preparing.values(), default=-1) + 1
-
-    def level(group: Group, least: int) -> int:
-        after_inputs = (levels[g] + (not _share_loop(g, group)) for g in inputs[group])
-        after_readers = (levels[g] + 1 for g in readers[group])
-        return max([least, *after_inputs, *after_readers, *(levels[g] for g in not_before[group])])
-
-    tail = _after_exchanges(order, earlier)
-    for group in (group for group in order if group not in preparing and group not in tail):
-        levels[group] = level(group, start)
-    last = max(levels.values(), default=0)
-    for group in (group for group in order if group in tail):
-        levels[group] = level(group, last)
+    last_groups = _only_waiting_for_exchanges(order, graph)
+    start = max(levels.values(), default=-1) + 1
+    for group in order:
+        if group not in levels and group not in last_groups:
+            levels[group] = max(start, graph.earliest_level(group, levels))
+    end = max(levels.values(), default=0)
+    for group in order:
+        if group in last_groups:
+            levels[group] = max(end, graph.earliest_level(group, levels))
     if target.defers_writes:
-        awaited = {each for group in groups for each in earlier[group]}
-        levels |= dict.fromkeys((g for g in groups if g not in awaited), max(levels.values()))
-    step = [group for group in groups if group not in setup]
-    return _stages([group for group in groups if group in setup], levels), _stages(step, levels)
+        awaited = {earlier for group in order for earlier in graph.predecessors[group]}
+        levels |= dict.fromkeys((g for g in order if g not in awaited), max(levels.values()))
+    step = [group for group in graph.groups if group not in setup]
+    return _stages([group for group in graph.groups if group in setup], levels), _stages(step, levels)
 
 
-def _after_exchanges(order: list[Group], earlier: dict[Group, list[Group]]) -> set[Group]:
-    """Groups that wait for an exchange, and hold up no row. They go last, to give it time."""
+class _Dependencies:
+    """For each group, the groups that it must wait for."""
+
+    def __init__(self, groups: list[Group]) -> None:
+        self.groups = groups
+        self._producer_of = {result: group for group in groups for result in group.results}
+        self.producers = {group: self._producers(group.reads) for group in groups}
+        self._readers = _readers_of_old_contents(groups)
+        exchanges = sorted((g for g in groups if g.is_exchange), key=lambda g: g.first.attrs["number"])
+        self._previous_exchange = defaultdict(
+            list, {second: [first] for first, second in pairwise(exchanges)}
+        )
+        self.predecessors = {
+            g: self.producers[g] + self._readers[g] + self._previous_exchange[g] for g in groups
+        }
+
+    def _producers(self, values: Iterable[Value]) -> list[Group]:
+        return [self._producer_of[v] for v in map(storage_of, values) if v in self._producer_of]
+
+    def earliest_level(self, group: Group, levels: dict[Group, int]) -> int:
+        """Return the first stage in which `group` can run, given the stages of its predecessors."""
+        finished = self._readers[group] + self._producers(v for v in group.reads if v.op in ALIASES)
+        for producer in self.producers[group]:
+            shares_row_loop = producer.placement is Placement.BLOCK and group.placement is not Placement.BATCH
+            if not shares_row_loop:
+                finished.append(producer)
+        return max([0, *(levels[g] for g in self.predecessors[group]), *(levels[g] + 1 for g in finished)])
+
+
+def _fuse_without_cycles(
+    writes: list[Value], target: Target, in_loop: bool
+) -> tuple[_Dependencies, list[Group]]:
+    """Return the groups' dependencies, and an order that meets them.
+
+    An update cannot wait for a reader that waits for it. Such an update is stored elsewhere, and copied later.
+    """
+    copies: set[Value] = set()
+    while True:
+        graph = _Dependencies(fuse(writes, target, copies, eagerly=in_loop))
+        try:
+            return graph, list(TopologicalSorter(graph.predecessors).static_order())
+        except CycleError as cycle:
+            # A `put` fills only some entries, so it has no whole result to copy.
+            stuck = {w for group in cycle.args[1] if group.first.op != "put" for w in group.writes}
+            if not stuck <= copies:
+                copies |= stuck
+                continue
+            # The copies wait for one another, as when two arrays are exchanged, so each needs a temporary.
+            replacements = {w: _from_temporary(w) for w in stuck if storage_of(w.inputs[0]).op == "parameter"}
+            if not replacements:
+                raise
+            writes = [replacements.get(write, write) for write in writes]
+            copies.update(replacements.values())
+
+
+def _from_temporary(write: Value) -> Value:
+    (source,) = write.inputs
+    return write.with_inputs([Value("stop_gradient", (source,), source.shape, source.dtype)])
+
+
+def _only_waiting_for_exchanges(order: list[Group], graph: _Dependencies) -> set[Group]:
+    """Return the groups that wait for an exchange and hold up no row. They go last, to give it time."""
     waiting: set[Group] = set()
     for group in order:
-        if any(each.is_exchange or each in waiting for each in earlier[group]):
+        if any(earlier.is_exchange or earlier in waiting for earlier in graph.predecessors[group]):
             waiting.add(group)
+    if not waiting:
+        return waiting
     needed: set[Group] = set()
     for group in reversed(order):
         if group.has_rows or group.is_exchange or group in needed:
-            needed.update([group, *earlier[group]])
+            needed.update([group, *graph.predecessors[group]])
     return waiting - needed
 
 
-def _parameters(values: list[Value]) -> set[str]:
-    return {value.attrs["name"] for value in values if value.op == "parameter"}
+def _array_names(values: Iterable[Value]) -> set[str]:
+    return {name_of(value) for value in map(storage_of, values) if value.op == "parameter"}
 
 
-def _earlier_readers(groups: list[Group]) -> dict[Group, list[Group]]:
-    """For each group, the groups that must read an array before it overwrites that array."""
-    writers = {write.attrs["name"]: group for group in groups for write in group.writes}
+def _readers_of_old_contents(groups: list[Group]) -> dict[Group, list[Group]]:
+    """Return, for each group, the groups that must read an array before this one overwrites it."""
+    writers = {name_of(write): group for group in groups for write in group.writes}
     readers: dict[Group, list[Group]] = {group: [] for group in groups}
     for group in groups:
-        # An epilogue reads just the element that it then writes; an anchor or a view may read any.
-        anchor_reads = (
-            topological([group.anchor], stop=group.reads.__contains__) if group.anchor is not None else []
-        )
-        for name in sorted(_parameters(group.reads) & writers.keys()):
-            if writers[name] is not group or name in _parameters([*anchor_reads, *group.viewed]):
+        for name in sorted(_array_names(group.reads)):
+            if name in writers and not (writers[name] is group and _can_update_in_place(group, name)):
                 readers[writers[name]].append(group)
     return readers
 
 
-def _share_loop(producer: Group, consumer: Group) -> bool:
-    return producer.placement is Placement.BLOCK and consumer.placement is not Placement.BATCH
+def _can_update_in_place(group: Group, name: str) -> bool:
+    """An epilogue reads just the element that it then writes, but an anchor or a view may read any."""
+    (write,) = (write for write in group.writes if name_of(write) == name)
+    by_anchor = [] if group.anchor is None else topological([group.anchor], stop=group.reads.__contains__)
+    return all(
+        value.shape == write.shape and value not in by_anchor and value not in group.viewed
+        for value in group.reads
+        if name in _array_names([value])
+    )
 
 
 def _stages(groups: list[Group], levels: dict[Group, int]) -> Stages:

@@ -1,19 +1,21 @@
-"""What the compiler needs to know about a device."""
+"""The questions that the compiler asks about a device."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from adamas.graph.value import Value
 
 WORK_PER_BYTE = 2
-"""The operations that a byte read or written counts as."""
+"""How many operations one byte of memory traffic counts as."""
 
 
 class Placement(Enum):
+    """How a kernel meets the rows of a batch."""
+
     BATCH = auto()
-    """The kernel sees the whole batch, and shares out its own work."""
+    """The kernel sees the whole batch, and divides its own work among threads."""
     BLOCK = auto()
     """It runs in a loop over blocks of rows, and each row of its results depends on that row alone."""
     BLOCK_SUM = auto()
@@ -22,47 +24,56 @@ class Placement(Enum):
 
 @dataclass(frozen=True)
 class LoopCost:
-    """What a loop over rows does, from which a target sizes its blocks."""
+    """The measurements of a row loop from which a target chooses the size of its blocks."""
 
     work: int
-    """Operations for each row, counting memory traffic as operations too."""
+    """The operations for each row, counting memory traffic as operations too."""
     row_bytes: int
-    """The most bytes of one row that any kernel in it touches."""
+    """The most bytes of one row that any of its kernels touches."""
     fixed_bytes: int
-    """The most bytes that any kernel touches once a block, however few its rows."""
+    """The most bytes that any of its kernels touches once for each block, however few rows that has."""
     sum_bytes: int
     """The bytes of partial sums that each chunk keeps."""
     over_time: bool = False
-    """Whether it holds a loop over time, which reads its weights again at every time."""
+    """Whether it contains a time loop, which reads its weights again at every time."""
 
 
 class Target(ABC):
-    """By default, every kernel sees the whole batch and takes an epilogue."""
+    """A device's choices. By default, every kernel sees the whole batch and takes an epilogue."""
 
     guard_bytes: int = 0
-    """Bytes to leave unused round each buffer, in which case no memory is reused. For tests."""
+    """The bytes to leave unused round each buffer, for tests. If there are any, no memory is reused."""
     defers_writes: ClassVar[bool] = False
-    """Whether updates wait for the last stage, where a device can launch them as one."""
+    """Whether updates wait for the last stage, where the device can launch them all at once."""
 
     @abstractmethod
     def lower(self, value: Value, batch: int) -> Value:
-        """`value` in ops for which the device has kernels. Layouts are chosen here, as packing ops.
+        """Return `value` in ops for which the device has kernels. Layouts are chosen here, as packing ops.
 
-        A `flops` attribute gives the textbook operation count: for each row, if the op reads or has rows.
+        A `flops` attribute gives the textbook operation count, which is for one row if the op has or reads
+        rows. `batch` is the most rows that the op will see.
         """
 
     def lower_in_loop(self, value: Value, batch: int) -> Value:
-        """The same in a loop over time, all of whose kernels must have the loop's own placement."""
+        """Lower a value of a time loop's body, all of whose kernels must have the loop's own placement."""
         return self.lower(value, batch)
 
     def placement(self, value: Value) -> Placement:
-        """Where the kernel that starts with this lowered value runs."""
+        """Return the placement of a kernel that starts with this lowered value."""
         return Placement.BATCH
 
     def takes_epilogue(self, value: Value) -> bool:
-        """Whether its kernel can apply elementwise ops to the result before storing it."""
+        """Return whether this value's kernel can apply elementwise ops to its result before storing it."""
         return True
 
     def split_rows(self, batch: int, cost: LoopCost) -> tuple[int, int]:
-        """The rows in a block, and the rows in a chunk: the blocks that one worker takes at a time."""
+        """Return the rows in a block, and the rows in a chunk: the blocks that one worker takes at a time."""
         return batch, batch
+
+    def prefers_rows(self, rows: int, row_size: int) -> bool:
+        """Return whether products with fixed shapes should run by rows, given the longest row among them."""
+        return True
+
+    def without_skipping_zeros(self) -> Self:
+        """Return a target whose products give NaN for zero times NaN or infinity."""
+        return self

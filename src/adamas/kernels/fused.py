@@ -107,6 +107,9 @@ class Fused:
         source, run = value.inputs[0], _view_run(value)
         if value.op == "at_time":
             return self._value(source, self._now(source, at), lanes, known)
+        if value.op == "row_view":
+            first_row = self.first_row.known(0, source.shape[0] - 1)
+            return self._value(source, first_row * value.size + at, lanes, known)
         if (at % run).high + lanes > run:
             return self.k.vector([self._view(value, at + lane, 1, known) for lane in range(lanes)])
         if value.op == "transpose":

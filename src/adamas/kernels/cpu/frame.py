@@ -15,7 +15,7 @@ from adamas.kernels.fused import Fused
 from adamas.kernels.index import Index, ceil_div
 from adamas.kernels.language import Place, View
 
-_TASK_ELEMENTS = 16384
+TASK_ELEMENTS = 16384
 _MAX_ROW = 2**31
 
 
@@ -26,7 +26,7 @@ class Frame(BaseFrame, ForChip):
         super().__init__()
         self.kernel = kernel
         self.chip = chip
-        self.rows = self.scalar(1, kernel.rows)
+        self.rows = self.scalar(kernel.min_rows, kernel.rows)
         first_row = self.scalar(0, _MAX_ROW)
         self._task = self.scalar(0, _MAX_ROW)
         self.fused = Fused(self, kernel, first_row, time=self.scalar(0, _MAX_ROW))
@@ -79,7 +79,7 @@ class Frame(BaseFrame, ForChip):
                 for at, lanes in self.vectors(run):
                     yield outer * run + at, lanes
             return
-        budget = max(_TASK_ELEMENTS // cost // self.chip.lanes, 1) * self.chip.lanes
+        budget = max(TASK_ELEMENTS // cost // self.chip.lanes, 1) * self.chip.lanes
         runs_per_task = max(budget // run, 1)
         group, piece = self.tasks(ceil_div(runs.high, runs_per_task), ceil_div(run, budget))
         for outer in self.range(part(runs, group * runs_per_task, runs_per_task)):

@@ -39,7 +39,13 @@ def reduce(f: Frame) -> None:
 
     if f.kernel.placement is Placement.BLOCK_SUM:
         sums = f.output((after,))
-        if after == 1:
+        if after == 1 and "fixed_rows" in f.anchor.attrs:
+            # An array may have far more rows than a batch, so the running total takes one term for each block.
+            total = f.variable(f.literal(0))
+            for row in f.range(f.rows):
+                total.set(total.get() + along_row(row * length))
+            f.add_to(sums[0], total.get())
+        elif after == 1:
             for row in f.range(f.rows):
                 f.add_to(sums[0], along_row(row * length))
         else:

@@ -1,7 +1,8 @@
 """Which CPU kernel computes each op, and how rows are shared out. Only shapes and the chip decide."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from adamas.compiler.plan import size_in_bytes
 from adamas.compiler.target import LoopCost, Placement, Target
@@ -11,6 +12,7 @@ from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.windows import Window
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution import pooled, winograd
+from adamas.kernels.cpu.frame import TASK_ELEMENTS
 from adamas.kernels.cpu.matmul import block_shape
 from adamas.kernels.cpu.tiles import Packed
 from adamas.kernels.index import ceil_div, round_up
@@ -35,6 +37,15 @@ class CpuTarget(Target):
     guard_bytes: int = 0
     few_rows: bool = False
     """Whether to prepare for batches of a few rows, or of one, as inference often has."""
+    may_skip_zeros: bool = True
+    """Whether training's products may leave out the terms in which one factor is 0."""
+
+    def without_skipping_zeros(self) -> Self:
+        return replace(self, may_skip_zeros=False)
+
+    def prefers_rows(self, rows: int, row_size: int) -> bool:
+        # A row is never shared among threads, so a few long rows would leave threads idle.
+        return rows >= _CHUNKS_PER_THREAD * self.threads or (rows > 1 and row_size <= TASK_ELEMENTS)
 
     def lower(self, value: Value, batch: int) -> Value:
         if value.op in ("matmul", "outer_sum"):
@@ -57,8 +68,7 @@ class CpuTarget(Target):
         return Placement.BLOCK if value.has_rows and value.op != "matmul" else Placement.BATCH
 
     def takes_epilogue(self, value: Value) -> bool:
-        is_whole = value.op != "pack" and not value.attrs.get("touched_only")
-        return is_whole and self.placement(value) is not Placement.BLOCK_SUM
+        return value.op != "pack" and self.placement(value) is not Placement.BLOCK_SUM
 
     def split_rows(self, batch: int, cost: LoopCost) -> tuple[int, int]:
         work = batch * cost.work
@@ -96,6 +106,8 @@ class CpuTarget(Target):
         else:
             inputs, shape = (reshape(a, column(a)), reshape(b, column(b))), value.shape
         attrs = {"window": _POINT, "flops": 2 * a.size * value.shape[-1], "lone_row": self.few_rows}
+        if not self.may_skip_zeros:
+            attrs["keeps_zeros"] = True
         return reshape(Value(f"small_{value.op}", inputs, shape, "float32", **attrs), value.shape)
 
     def _large_product(self, value: Value, batch: int) -> Value:
@@ -117,7 +129,9 @@ class CpuTarget(Target):
             "splits": splits,
             "lone_row": self.few_rows,
             # Only in training. Inference gives a row the same bits in any company, and tensors keep 0 * NaN.
-            "skips_zeros": (a.has_rows or "strip" in value.attrs) and not self.few_rows,
+            "skips_zeros": (a.has_rows or "strip" in value.attrs)
+            and self.may_skip_zeros
+            and not self.few_rows,
             "flops": 2 * depth * columns * (value.size // value.shape[-1]),
         }
         if splits == 1:
@@ -139,7 +153,7 @@ class CpuTarget(Target):
         points = (winograd.SIDE, winograd.SIDE, channels, filters)
         flops = 2 * output.size * window.taps * channels
 
-        if value.op != "conv" and output.op == "max_pool_grad":
+        if value.op != "conv" and output.op == "max_pool_grad" and self.may_skip_zeros:
             attrs = {"window": window, "pool": output.attrs["window"], "flops": flops}
             pieces = pooled.Pieces(self.chip, kernel.shape)
             if pooled.suits(pieces, window, attrs["pool"], against_winograd=family == "winograd"):

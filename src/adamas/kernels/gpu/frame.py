@@ -19,9 +19,9 @@ _MOST_GROUPS = 2**31 - 1
 class Grid(Builder):
     """Its scalars are (rows, group, thread, time). Until a generator says otherwise, there is one group."""
 
-    def __init__(self, limits: Limits, most_rows: int) -> None:
+    def __init__(self, limits: Limits, max_rows: int, min_rows: int = 1) -> None:
         super().__init__()
-        self.rows = self.scalar(1, most_rows)
+        self.rows = self.scalar(min_rows, max_rows)
         self._group = self.scalar(0, _MOST_GROUPS)
         self._thread = self.scalar(0, _MOST_GROUPS)
         self.time = self.scalar(0, _MOST_GROUPS)
@@ -48,7 +48,7 @@ class Grid(Builder):
 
 class GpuFrame(Grid, BaseFrame):
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
-        super().__init__(limits, kernel.rows)
+        super().__init__(limits, kernel.rows, kernel.min_rows)
         self.kernel = kernel
         self.fused = Fused(self, kernel, Index(0), self.time)
 
