@@ -1,3 +1,5 @@
+"""New heads on a trained model, made by `with_head`."""
+
 import numpy as np
 import pytest
 

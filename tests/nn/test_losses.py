@@ -1,3 +1,5 @@
+"""The built-in losses, users' own, and the targets that each refuses."""
+
 import math
 import pickle
 

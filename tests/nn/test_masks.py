@@ -132,6 +132,7 @@ def results(network, inputs):
     return np.concatenate([y[is_real].ravel(), *map(np.ravel, rest)])
 
 
+@pytest.mark.slow
 def test_random_networks_give_the_same_outputs_losses_and_gradients_under_two_paddings():
     built, refused = [], []
     for seed in range(100):
@@ -233,6 +234,7 @@ def test_a_layer_that_sets_its_mask_may_move_steps_in_any_way():
     assert computed(lambda h: Unmasked()(h).mean(1), [3, 0, 0]) == [1]
 
 
+@pytest.mark.slow
 def test_compiled_saved_and_stepped_models_leave_the_padding_out(tmp_path):
     def reader(h):
         h = wide(h)

@@ -1,4 +1,4 @@
-"""Optimizers and schedules, against Keras itself."""
+"""Optimizers and schedules, compared with Keras's."""
 
 import numpy as np
 import pytest
@@ -37,6 +37,7 @@ def assert_steps_agree(keras, ours, theirs, device="cpu"):
         np.testing.assert_allclose(new - old, wanted - old, rtol=1e-4, atol=4e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments", "options"),
     [
@@ -62,18 +63,21 @@ def test_the_first_steps_are_keras_s(keras, name, arguments, options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adadelta", "Adagrad"])
 def test_the_defaults_are_keras_s(keras, name):
     ours, theirs = vars(getattr(ad, name)()), getattr(keras.optimizers, name)().get_config()
     assert ours == pytest.approx({key: theirs[key] for key in ours})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "arguments", "options"), SCHEDULES, ids=str)
 def test_a_schedule_is_keras_s(keras, name, arguments, options):
     ours, theirs = (getattr(each, name)(*arguments, **options) for each in (ad, keras.optimizers.schedules))
     assert ours(range(12)).tolist() == pytest.approx([float(theirs(step)) for step in range(12)], abs=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_opencl", [False, True])
 def test_a_schedule_drives_the_update_and_the_decay_from_step_0(keras, on_opencl, request):
     name, arguments, options = SCHEDULES[1]

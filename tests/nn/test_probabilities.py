@@ -99,6 +99,7 @@ def test_other_outputs(function, kind, is_bounded):
 X = np.array([[2.0, 1], [-1, -3], [3, -1], [-2, 0.5]])
 
 
+@pytest.mark.slow
 def test_the_mean_of_two_sigmoids_is_scored_as_probabilities():
     x, y = ad.Input((2,)), np.array([1, 0, 1, 0])
     model = ad.Model(x, (ops.sigmoid(x[:, :1]) + ops.sigmoid(x[:, 1:])) / 2)

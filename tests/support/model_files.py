@@ -1,11 +1,15 @@
-"""Looking inside model files, and editing them."""
+"""Looking inside models and their files, and editing the files."""
 
 import json
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 
+from adamas.formats.lengths import with_shapes
+from adamas.graph.composites import expand
+from adamas.graph.interpreter import interpret
 from adamas.formats.native import model_file
 
 RELEASED = Path(__file__).parents[1] / "formats" / "released"
@@ -13,10 +17,20 @@ RELEASED = Path(__file__).parents[1] / "formats" / "released"
 
 
 def network_of(model):
-    """Return a model's network as it would be saved."""
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(path := Path(folder) / "model.safetensors")
-        return model_file.read(path, lambda size: None).network
+    return model._state.network
+
+
+def interpreted(contents, *inputs):
+    """Return the outputs of a file's contents in float64, without compiling anything."""
+    network = with_shapes(contents.network, tuple(np.shape(x)[1:] for x in inputs))
+    names = [source.value.attrs["name"] for source in (*network.inputs, *network.weights)]
+    arrays = dict(zip(names, [*map(np.asarray, inputs), *contents.weights], strict=True))
+    values = expand([port.value for port in network.outputs], training=False)
+    return interpret(values, arrays, len(inputs[0]))
+
+
+def interpreted_model(model, *inputs):
+    return interpreted(model._state.contents(), *inputs)
 
 
 def opened(path):

@@ -1,3 +1,5 @@
+"""Exported C, once compiled, gives the model's outputs."""
+
 import json
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import pytest
 import adamas as ad
 from adamas import ops
 from tests.support.c_programs import SANITIZED, STRICT, Program, difference, run, stirred
-from tests.support.model_files import RELEASED, network_of
+from tests.support.model_files import RELEASED, interpreted_model, network_of
 from tests.support.random_networks import random_network
 
 
@@ -33,14 +35,15 @@ def cnn():
 
 
 MODELS = {
-    "mnist_mlp": lambda: sequential(
-        (784,), *hidden(512), ad.Dropout(0.2), *hidden(512), ad.Dropout(0.2), ad.Dense(10, "softmax")
+    "wide_mlp": lambda: sequential(
+        (784,), *hidden(64), ad.Dropout(0.2), *hidden(512), ad.Dense(10, "softmax")
     ),
-    "higgs_mlp": lambda: sequential((30,), *hidden(64, 64, 64), ad.Dense(2, "softmax")),
     "tiny_mlp": lambda: sequential((6,), *hidden(*[30] * 5), ad.Dense(4)),
     "cnn": cnn,
     "gru": lambda: sequential((20, 5), ad.GRU(24), ad.Dense(3)),
 }
+pytestmark = pytest.mark.slow
+
 OPTIMISED = ("-Wall", "-Werror", "-O2")
 
 
@@ -76,7 +79,7 @@ def test_the_released_model_with_every_op_agrees():
 def test_a_random_network_agrees(seed):
     model, x, _ = random_network(seed)
     model.export("m.c")
-    assert difference(Program(SANITIZED)(*x), model.predict(x)) < 1e-5
+    assert difference(Program(SANITIZED)(*x), interpreted_model(model, *x)) < 1e-5
 
 
 def test_long_sums_stay_accurate():

@@ -1,3 +1,5 @@
+"""The exported source and header as files: names, the self-test, limits and failed writes."""
+
 import re
 import subprocess
 from pathlib import Path
@@ -17,6 +19,7 @@ def names():
     return sorted(path.name for path in Path().iterdir())
 
 
+@pytest.mark.slow
 def test_odd_names_stay_text_and_two_models_link_into_cpp():
     x = ad.Input((4,), name='é"??=\\')
     model = ad.Model(x, ad.Dense(5, "softmax", name="int *")(x), seed=0, device="cpu")
@@ -40,6 +43,7 @@ int main() {
     assert run("./program").decode().split("|") == [*ODD, "nul", ""]
 
 
+@pytest.mark.slow
 def test_the_self_test_fails_for_a_weight_that_no_row_reaches_and_for_wrong_arithmetic():
     layers = [ad.Input((2,)), ad.Embedding(500, 2), ad.Flatten(), ad.Dense(2, "relu")]
     model = ad.Sequential(layers, seed=0, device="cpu")
@@ -61,6 +65,7 @@ def test_literals_are_exact():
     assert np.array(read, np.float32).tobytes() == values.tobytes()
 
 
+@pytest.mark.slow
 def test_fast_math_and_another_exports_header_do_not_build():
     networks.identity().export("m.c")
     stale = Path("m.h").read_text()
@@ -70,6 +75,7 @@ def test_fast_math_and_another_exports_header_do_not_build():
     assert b"another export" in subprocess.run(["cc", "-c", "m.c"], capture_output=True).stderr
 
 
+@pytest.mark.slow
 def test_the_documented_loop_prints_the_one_label_of_a_sigmoid():
     model = ad.Sequential([ad.Input((2,)), ad.Dense(1, "sigmoid")], device="cpu")
     model.labels = ["good", "faulty"]

@@ -16,6 +16,7 @@ def saved(keras, function, dtype, folder):
     return model, folder / "m.keras"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "function"),
     [
@@ -34,6 +35,7 @@ def test_integer_arithmetic_that_would_differ_is_refused(keras, dtype, function,
         ad.load(saved(keras, function, dtype, tmp_path)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "int32"])
 def test_integer_arithmetic_that_is_the_same_loads(keras, dtype, tmp_path):
     def function(keras, x):
@@ -53,6 +55,7 @@ def test_integer_arithmetic_that_is_the_same_loads(keras, dtype, tmp_path):
     np.testing.assert_allclose(ad.load(path).predict(x), model.predict(x, verbose=0), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_layer_with_a_constraint_is_frozen_so_that_training_keeps_it(keras, tmp_path):
     def function(keras, x):
         return keras.layers.Dense(1)(keras.layers.Dense(2, kernel_constraint="non_neg", name="held")(x))

@@ -1,3 +1,5 @@
+"""New heads on imported models with nested, frozen parts."""
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,7 @@ def changed_by_training(model):
     return [not np.array_equal(old, new) for old, new in zip(before, model.get_weights(), strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("after", "same", "kept"), [("base", "mix", 8), ("flat", "flat", 6)])
 def test_a_head_after_or_inside_a_frozen_base(imported, after, same, kept, tmp_path):
     model, features = imported
@@ -39,6 +42,7 @@ def test_a_head_after_or_inside_a_frozen_base(imported, after, same, kept, tmp_p
     np.testing.assert_allclose(tuned.predict(X), features[same] @ kernel + bias, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_unfreezing_a_base_reaches_its_layers_and_a_frozen_norm_keeps_its_statistics(imported):
     tuned = imported[0].with_head([ad.Dense(2)], after="base", freeze=True, seed=0)
     tuned.unfreeze("base")

@@ -1,3 +1,5 @@
+"""Unsupported, damaged and altered Keras files are refused with the cause."""
+
 import copy
 import json
 import random
@@ -43,6 +45,7 @@ def rezipped(source, path, method=zipfile.ZIP_STORED, **members):
     return path
 
 
+@pytest.mark.slow
 def test_all_that_is_unsupported_is_named_in_one_error(keras, tmp_path):
     layers, x = keras.layers, keras.Input((4, 4), batch_size=2)
 
@@ -155,6 +158,7 @@ def test_weights_in_another_order_are_not_misread(h5):
     assert "out of order" in refusal(h5)
 
 
+@pytest.mark.slow
 def test_a_file_of_weights_alone_says_what_to_do(keras, tmp_path):
     keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]).save_weights(tmp_path / "m.weights.h5")
     assert "only weights" in refusal(tmp_path / "m.weights.h5")
@@ -203,6 +207,7 @@ def test_zips(keras_2, tmp_path):
     assert "CRC" in refusal(path)
 
 
+@pytest.mark.slow
 def test_models_that_call_each_other_without_end_are_refused(h5):
     def doubled(inner):
         layers = [
@@ -219,6 +224,7 @@ def test_models_that_call_each_other_without_end_are_refused(h5):
     assert "limit of 20,000 times" in refusal(edit(h5, lambda layers: layers.append(model)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nested", "sequences", "arithmetic"])
 def test_an_altered_description_loads_or_is_refused_in_our_words(keras_2, name, tmp_path):
     source, chance, refused = keras_2 / f"2.22/{name}.keras", random.Random(0), 0

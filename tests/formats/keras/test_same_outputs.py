@@ -1,3 +1,5 @@
+"""Imported models give the outputs that Keras gives."""
+
 import numpy as np
 import pytest
 
@@ -6,14 +8,18 @@ from adamas.formats import foreign
 from adamas.formats.keras.layers import activations
 from adamas.nn.losses import LossSpec
 from tests.formats.keras import zoo
-from tests.support.model_files import network_of
+from tests.support.model_files import interpreted_model, network_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
 
 
-def agree(path, inputs, expected):
+def agree(path, inputs, expected, compiled=False):
     model = ad.load(path, device="cpu")
-    outputs = model.predict(inputs if len(inputs) > 1 else inputs[0])
+    outputs = (
+        model.predict(inputs if len(inputs) > 1 else inputs[0])
+        if compiled
+        else interpreted_model(model, *inputs)
+    )
     outputs = outputs if isinstance(outputs, list) else [outputs]
     for port, ours, theirs in zip(network_of(model).outputs, outputs, expected, strict=True):
         assert ours.shape == theirs.shape, port.name
@@ -21,9 +27,9 @@ def agree(path, inputs, expected):
     return model
 
 
-def round_trip(model, inputs, path):
+def round_trip(model, inputs, path, compiled=False):
     model.save(path)
-    return agree(path, inputs, zoo.predictions(model, inputs))
+    return agree(path, inputs, zoo.predictions(model, inputs), compiled)
 
 
 def same(first, second):
@@ -33,10 +39,11 @@ def same(first, second):
     np.testing.assert_equal(first.weights, second.weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", zoo.MODELS)
 def test_files_of_keras_3(keras, make, tmp_path):
     model, inputs = make(keras)
-    ours = round_trip(zoo.scrambled(model), inputs, tmp_path / "m.keras")
+    ours = round_trip(zoo.scrambled(model), inputs, tmp_path / "m.keras", make in (zoo.planes, zoo.lines))
     np.testing.assert_equal(ours.get_weights(), model.get_weights())
     assert len(network_of(ours).trained) == len(model.trainable_weights)
     model.save(tmp_path / "m.h5")
@@ -49,18 +56,19 @@ def test_files_of_keras_3(keras, make, tmp_path):
 @pytest.mark.parametrize(
     "name",
     [f"2.22/{make.__name__}" for make in zoo.MODELS]
-    + [f"2.13/{n}" for n in ("image", "nested", "sequences", "tied")],
+    + [pytest.param(f"2.13/{n}", marks=pytest.mark.slow) for n in ("image", "nested", "sequences", "tied")],
 )
 def test_files_of_keras_2(keras_2, name):
     with np.load(keras_2 / f"{name}.npz") as arrays:
         inputs, outputs = ([arrays[key] for key in arrays if key[0] == letter] for letter in "xy")
-    agree(keras_2 / f"{name}.keras", inputs, outputs)
+    agree(keras_2 / f"{name}.keras", inputs, outputs, compiled=name.startswith("2.13"))
     if name == "2.22/tied":
         agree(keras_2 / f"{name}.h5", inputs, outputs)
     elif name.startswith("2.22"):
         same(keras_2 / f"{name}.keras", keras_2 / f"{name}.h5")
 
 
+@pytest.mark.slow
 def test_every_activation_and_op_of_keras_3(keras, tmp_path):
     x, ops, layers = keras.Input((2, 6)), keras.ops, keras.layers
     unary = (
@@ -100,6 +108,7 @@ def test_names_frozen_layers_and_goals_are_kept(keras_2, name):
     )
 
 
+@pytest.mark.slow
 def test_dictionaries_of_inputs_and_outputs_go_by_their_keys(keras, tmp_path):
     def pair():
         return {name: keras.Input((2,), name=name) for name in "ba"}
@@ -112,6 +121,7 @@ def test_dictionaries_of_inputs_and_outputs_go_by_their_keys(keras, tmp_path):
     np.testing.assert_equal(model.predict({"b": [1, 2], "a": [5, 5]}), [[15, 15], [4, 3]])
 
 
+@pytest.mark.slow
 def test_an_imported_model_fine_tunes_saves_and_reloads(keras_2, tmp_path):
     model, x, y = ad.load(keras_2 / "2.22/image.h5", device="cpu"), zoo.numbers(9, 7, 3), [0, 1, 2]
     model.freeze("first")
@@ -127,6 +137,7 @@ def test_an_imported_model_fine_tunes_saves_and_reloads(keras_2, tmp_path):
     np.testing.assert_equal(ad.load(tmp_path / "m.safetensors", device="cpu").predict(x), model.predict(x))
 
 
+@pytest.mark.slow
 def test_gradients_pass_through_layers_that_only_files_have(keras, torch, tmp_path):
     layers = keras.layers
     model = keras.Sequential(
@@ -147,6 +158,7 @@ def test_gradients_pass_through_layers_that_only_files_have(keras, torch, tmp_pa
         np.testing.assert_allclose(ours, weight.value.grad.numpy(), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["float16", "bfloat16", "mixed_float16"])
 def test_other_precisions_are_computed_in_float32(keras, policy, tmp_path):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, dtype=policy, name="low")])
@@ -156,6 +168,7 @@ def test_other_precisions_are_computed_in_float32(keras, policy, tmp_path):
     np.testing.assert_equal(ours.get_weights(), [w.astype(np.float32) for w in model.get_weights()])
 
 
+@pytest.mark.slow
 def test_what_only_training_would_notice_is_named_in_one_warning(keras, tmp_path):
     dense = keras.layers.Dense(2, kernel_regularizer="l2", name="held")
     model = keras.Sequential([keras.Input((4, 4, 1)), keras.layers.RandomRotation(0.1), dense])

@@ -28,6 +28,7 @@ def test_a_stored_models_mask_reaches_a_head_or_the_head_is_refused():
         with_mean(ad.load(FOLDER / "masked.safetensors"), "pool")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["masked", "normalized"])
 def test_a_checkpoint_resumes_with_the_network_that_it_holds(name, tmp_path):
     path, make = shutil.copy(FOLDER / f"{name}.safetensors", tmp_path), getattr(earlier_networks, name)

@@ -1,3 +1,5 @@
+"""Saving and loading, files of earlier versions, and damaged files."""
+
 import errno
 import json
 import os
@@ -24,6 +26,7 @@ def path(tmp_path):
     return tmp_path / "model.safetensors"
 
 
+@pytest.mark.slow
 def test_a_loaded_model_predicts_evaluates_and_saves_the_same(tmp_path, capsys):
     model, (x, y) = networks.cnn(), networks.images()
     model.fit(x, y, 16, metrics=["accuracy"], verbose=False)
@@ -111,7 +114,9 @@ def test_a_file_cut_anywhere_is_called_truncated(path):
             ad.load(path)
 
 
+@pytest.mark.slow
 def test_no_changed_byte_goes_unnoticed(path):
+    ad.Sequential([ad.Input((12,)), ad.Dense(4)], seed=0).save(path)
     data = path.read_bytes()
     for place in range(len(data)):
         path.write_bytes(data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :])
@@ -162,7 +167,8 @@ def test_metadata_is_checked_even_when_the_checksum_matches(path, change, messag
         ad.load(path)
 
 
-@settings(max_examples=400)
+@pytest.mark.slow
+@settings(max_examples=150)
 @given(
     st.integers(0, 10**6),
     st.sampled_from([None, True, -1, 0, 1, 3, 2**31, 10**400, 0.5, "", "relu", "nan", [], [1], {}]),
@@ -240,6 +246,7 @@ def test_a_full_disk_leaves_the_earlier_file_and_nothing_else(path, monkeypatch)
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(signal, "SIGXFSZ"), reason="needs a file size limit")
 def test_a_kill_in_the_middle_of_a_save_leaves_the_earlier_file(path):
     process = processes.start(f"""

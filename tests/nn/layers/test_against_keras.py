@@ -6,6 +6,8 @@ import pytest
 import adamas as ad
 from tests.support.guarded import assert_close
 
+pytestmark = pytest.mark.slow
+
 IMAGE, SERIES, TOKENS = (7, 6, 4), (6, 3), (7,)
 
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import adamas as ad
-from adamas.graph.composites import expand
-from adamas.graph.interpreter import interpret
 from tests.support import guarded
 from tests.support.guarded import assert_close
-from tests.support.model_files import network_of
+from tests.support.internals import moved
+from tests.support.model_files import interpreted_model
+
+pytestmark = pytest.mark.slow
 
 
 def random_layers(random):
@@ -124,15 +125,12 @@ def leaves(torch, model):
     return [torch.tensor(weight, dtype=torch.float64, requires_grad=True) for weight in model.get_weights()]
 
 
-@pytest.mark.parametrize("seed", range(14))
-def test_random_networks_match_pytorch_and_the_interpreter(torch, seed, monkeypatch):
-    monkeypatch.setattr(
-        "adamas.model.open_device", lambda _: guarded.guarded_device(list(guarded.CHIPS)[seed % 3])
-    )
+@pytest.mark.parametrize("seed", range(len(ENDINGS)))
+def test_random_networks_match_pytorch_and_the_interpreter(torch, seed):
     random = np.random.default_rng(seed)
-    (loss, final, draw_targets), rows = ENDINGS[seed % len(ENDINGS)], (1, 3, 6, 131)[seed % 4]
+    (loss, final, draw_targets), rows = ENDINGS[seed], (1, 3, 6, 131)[seed % 4]
     layers = [*random_layers(random), ad.Dense(5, final)]
-    model = ad.Sequential(layers, seed=seed)
+    model = moved(ad.Sequential(layers, seed=seed), guarded.guarded_device(list(guarded.CHIPS)[seed % 3]))
     model.set_weights([w + 0.1 * random.normal(size=w.shape) * (w.ndim == 1) for w in model.get_weights()])
     x, y = random.standard_normal((rows, *layers[0].shape[1:]), np.float32), draw_targets(random, rows)
     sample_weight = random.normal(1, 1, rows)
@@ -144,9 +142,7 @@ def test_random_networks_match_pytorch_and_the_interpreter(torch, seed, monkeypa
     ).sum()
     wanted.backward()
 
-    named = {f"weight {number}": weight for number, weight in enumerate(model.get_weights())}
-    graph = expand([network_of(model).outputs[0].value], training=False)
-    assert_close(interpret(graph, named | {"input 0": x}, rows)[0], outputs.detach().numpy(), 1e-12)
+    assert_close(interpreted_model(model, x)[0], outputs.detach().numpy(), 1e-12)
     assert_close(model.predict(x), outputs.detach().numpy())
     value, grads = model.gradients(x, y, loss=loss, sample_weight=sample_weight)
     evaluated = model.evaluate(x, y, loss=loss, sample_weight=sample_weight)["loss"]

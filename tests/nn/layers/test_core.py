@@ -1,8 +1,29 @@
+"""Dense layers, initializers, and the arguments that all layers take."""
+
+import inspect
+
 import numpy as np
 import pytest
 
 import adamas as ad
 from tests.support import networks
+
+PUBLIC_CLASSES = [
+    name
+    for name in ad.__all__
+    if getattr(getattr(ad, name), "__module__", "").startswith(
+        ("adamas.nn.layer", "adamas.nn.optimizers", "adamas.nn.schedules")
+    )
+]
+
+
+@pytest.mark.parametrize("name", PUBLIC_CLASSES)
+def test_help_describes_each_argument_in_short_types(name):
+    cls = getattr(ad, name)
+    signature = inspect.signature(cls)
+    assert "adamas." not in str(signature)
+    for argument in signature.parameters.keys() - {"name", "trainable"}:
+        assert f" {argument}: " in cls.__doc__
 
 
 def test_summary_gives_shapes_and_counts_and_leaves_names_as_text(capsys):

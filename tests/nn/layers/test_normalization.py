@@ -1,3 +1,5 @@
+"""BatchNormalization's running statistics."""
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,7 @@ def test_on_very_little_data_evaluate_agrees_with_fit():
     assert model.evaluate(x * 50 + 200, y)["loss"] == pytest.approx(history["loss"][-1], rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epochs", "seed"), [(15, 0), (50, 0), (50, 1), (50, 2), (300, 2)])
 def test_the_statistics_keep_up_with_weights_that_move_fast(epochs, seed):
     x = np.random.default_rng(seed).normal(100, 20, (64, 4))
@@ -48,6 +51,7 @@ def test_the_statistics_keep_up_with_weights_that_move_fast(epochs, seed):
     assert model.evaluate(x, y)["accuracy"] >= np.mean(history["accuracy"][-5:]) - 0.04
 
 
+@pytest.mark.slow
 def test_the_default_momentum_ends_as_pytorchs():
     trained, given = alone(), alone()
     trained.fit(X, X * 0, epochs=2000, loss="mse", optimizer=ad.SGD(0), verbose=False)

@@ -23,6 +23,7 @@ def in_training(layer, row, rows):
     return np.array(seen)
 
 
+@pytest.mark.slow
 def test_gaussian_dropout_is_normal_with_kerass_variance():
     factors = in_training(ad.GaussianDropout(0.2), np.ones(50_000), 4).ravel()
     units = (factors - 1) / 0.5
@@ -30,6 +31,7 @@ def test_gaussian_dropout_is_normal_with_kerass_variance():
     assert np.mean(abs(units) > 2) == pytest.approx(0.0455, abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "expected"),
     [
@@ -45,6 +47,7 @@ def test_each_flip_is_as_likely_as_none(mode, expected):
     assert counts == pytest.approx(400 / len(expected), rel=0.25)
 
 
+@pytest.mark.slow
 def test_shifts_cover_their_ranges_independently():
     dot = np.zeros((20, 10, 1))
     dot[10, 5] = 1
@@ -55,6 +58,7 @@ def test_shifts_cover_their_ranges_independently():
     assert abs(np.corrcoef(down, right)[0, 1]) < 0.15
 
 
+@pytest.mark.slow
 def test_a_recurrent_layer_drops_the_same_inputs_and_states_at_every_time():
     eye = np.eye(200)
     options = {

@@ -32,6 +32,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", READERS)
 def test_a_masked_sequence_gives_the_same_however_it_is_padded(reader):
     model = ad.Sequential(
@@ -85,6 +86,7 @@ def any_length(length):
     return ad.Sequential([ad.Input((length, 1)), *layers, ad.GlobalAveragePooling1D()], seed=0)
 
 
+@pytest.mark.slow
 def test_an_open_length_is_the_same_as_each_fixed_one_even_from_a_file(tmp_path):
     any_length(None).save(tmp_path / "model")
     for length in (4, 7):
@@ -152,6 +154,7 @@ def bag(sparse):
     return ad.Model([first, second], y, seed=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clip", [{}, {"clipnorm": 0.01}, {"global_clipnorm": 0.01}, {"clipvalue": 0.01}])
 def test_with_no_moments_a_sparse_update_is_the_dense_one(clip):
     random = np.random.default_rng(0)
@@ -163,6 +166,7 @@ def test_with_no_moments_a_sparse_update_is_the_dense_one(clip):
         assert_close(sparse - first, dense - first, 1e-4)
 
 
+@pytest.mark.slow
 def test_sparse_adam_is_pytorchs(torch):
     layers = [ad.Embedding(7, 3, sparse_updates=True), ad.GlobalAveragePooling1D()]
     model = ad.Sequential([ad.Input((2,)), *layers], seed=0)

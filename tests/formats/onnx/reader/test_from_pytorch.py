@@ -7,7 +7,9 @@ import pytest
 
 import adamas as ad
 from adamas.graph.walk import topological
-from tests.support.model_files import network_of
+from tests.support.model_files import interpreted_model, network_of
+
+pytestmark = pytest.mark.slow
 
 
 def module(torch, forward, **parts):
@@ -108,8 +110,9 @@ def imported(torch, net, x, path, dynamo=False, open_axes=(0,), **options):
     return ad.load(path, device="cpu")
 
 
-def agrees(model, net, x):
-    np.testing.assert_allclose(model.predict(x.numpy()), net(x).detach().numpy(), 1e-5, 1e-5)
+def agrees(model, net, x, compiled=False):
+    y = model.predict(x.numpy()) if compiled else interpreted_model(model, x.numpy())[0]
+    np.testing.assert_allclose(y, net(x).detach().numpy(), 1e-5, 1e-5)
 
 
 def ops_of(model):
@@ -123,7 +126,8 @@ NETWORKS = [flattened, residual, conv1d, lstm, gru, transformer, decoder]
 @pytest.mark.parametrize(("rows", "open_axes", "opset"), [(2, (0,), 20), (1, (), 14)])
 def test_torchscript_files_give_the_same_outputs(torch, tmp_path, network, rows, open_axes, opset):
     net, x = made(torch, network)
-    agrees(imported(torch, net, x[:rows], tmp_path / "m.onnx", False, open_axes, opset_version=opset), net, x)
+    model = imported(torch, net, x[:rows], tmp_path / "m.onnx", False, open_axes, opset_version=opset)
+    agrees(model, net, x, compiled=bool(open_axes))
 
 
 @pytest.mark.parametrize(("network", "rows"), [(flattened, 1), (residual, 2)])

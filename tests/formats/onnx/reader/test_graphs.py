@@ -11,10 +11,8 @@ from onnx import TensorProto, numpy_helper
 
 import adamas as ad
 from adamas.formats import foreign
-from adamas.graph import composites
-from adamas.graph.interpreter import interpret
 from adamas.graph.walk import topological
-from tests.support.model_files import network_of
+from tests.support.model_files import interpreted, network_of
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.DataWarning")
 
@@ -122,10 +120,8 @@ def test_random_chains_of_moves_are_right_or_refused(tmp_path, batch):
         (tmp_path / "m.onnx").write_bytes(source.SerializeToString())
         with suppress(ad.AdamasError, ad.DataWarning):
             contents = foreign.read(tmp_path / "m.onnx")
-            network, passed = contents.network, passed + 1
-            names = [each.value.attrs["name"] for each in (*network.inputs, *network.weights)]
-            values = composites.expand([network.outputs[0].value], training=False)
-            (y,) = interpret(values, dict(zip(names, [x, *contents.weights], strict=True)), len(x))
+            passed += 1
+            (y,) = interpreted(contents, x)
             np.testing.assert_allclose(y, expected.reshape(-1, 24), atol=1e-5)
     assert passed == 60 if batch == 1 else passed >= 3
 

@@ -18,8 +18,7 @@ import adamas as ad
 from adamas.formats import foreign
 from adamas.formats.onnx.reader.converter import GraphConverter
 from adamas.formats.onnx.reader.registry import OPERATORS
-from adamas.graph import composites
-from adamas.graph.interpreter import interpret
+from tests.support.model_files import interpreted
 
 PAGE = Path(__file__).parents[4] / "docs" / "onnx-import.md"
 FOR_CONSTANTS = {
@@ -106,11 +105,7 @@ def predicted(model, x, path, compiled):
     if compiled and (x.dtype != np.float32 or np.isfinite(x).all()):  # Else `predict` gives NaN.
         outputs = ad.load(path, device="cpu").predict(x)
         return outputs if isinstance(outputs, list) else [outputs]
-    contents = foreign.read(path)
-    network = contents.network
-    sources = [each.value.attrs["name"] for each in (*network.inputs, *network.weights)]
-    values = composites.expand([port.value for port in network.outputs], training=False)
-    return interpret(values, dict(zip(sources, [x, *contents.weights], strict=True)), len(x))
+    return interpreted(foreign.read(path), x)
 
 
 def run(case, path, compiled):
@@ -162,6 +157,7 @@ def test_the_page_lists_every_operator():
     assert f"These {len(NAMES)} operators" in section
 
 
+@pytest.mark.slow
 def test_no_case_is_wrong_and_the_page_has_the_counts(tmp_path):
     counts, passed = Counter(), set()
     for case in cases():

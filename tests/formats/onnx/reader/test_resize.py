@@ -1,15 +1,14 @@
 """Resize against ONNX Runtime, at scales that float32 cannot hold exactly."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 
-from adamas.formats.onnx.reader.converter import GraphConverter
-from adamas.graph.interpreter import interpret
+from adamas.formats import foreign
 from tests.formats.onnx.reader.test_graphs import graph
+from tests.support.model_files import interpreted
 
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -18,7 +17,7 @@ MODES = ['mode="linear"', *(f'nearest_mode="{each}"' for each in ROUNDINGS)]
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("transform", TRANSFORMS)
-def test_resize_agrees_with_onnx_runtime(transform, mode):
+def test_resize_agrees_with_onnx_runtime(transform, mode, tmp_path):
     x = np.arange(120, dtype=np.float32).reshape(1, 1, 12, 10)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -30,7 +29,6 @@ def test_resize_agrees_with_onnx_runtime(transform, mode):
         body = f'y = Resize<{mode}, coordinate_transformation_mode="{transform}">({operands})'
         source = graph("float[1,1,12,10] x", body, 19, s=wanted)
         (expected,) = onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, {"x": x})
-        network, weights = GraphConverter(source, Path()).convert()
-        values = [each.value.attrs["name"] for each in (*network.inputs, *network.weights)]
-        (found,) = interpret([network.outputs[0].value], dict(zip(values, [x, *weights], strict=True)), 1)
+        (tmp_path / "m.onnx").write_bytes(source.SerializeToString())
+        (found,) = interpreted(foreign.read(tmp_path / "m.onnx"), x)
         np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=str(wanted))

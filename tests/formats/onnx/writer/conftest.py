@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import missing
+from tests.support.model_files import interpreted_model
 
 _TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 
@@ -28,10 +29,15 @@ class Exported:
         ports = zip(self.session.get_inputs(), x, strict=True)
         return self.run({port.name: np.asarray(array, _TYPES[port.type]) for port, array in ports})
 
-    def agrees(self, *x, within=1e-5):
-        wanted = self.model.predict(list(x) if len(x) > 1 else x[0])
-        for found, own in zip(self(*x), wanted if isinstance(wanted, list) else [wanted], strict=True):
-            np.testing.assert_allclose(found, own, rtol=0, atol=within * max(1, abs(own).max()), strict=True)
+    def agrees(self, *x, within=1e-5, compiled=False):
+        """Compare the file's outputs with the interpreter's, or with those of `predict` if `compiled`."""
+        x = [np.asarray(array, np.float32) for array in x]
+        if compiled:
+            wanted = self.model.predict(x if len(x) > 1 else x[0])
+        else:
+            wanted = [y.astype(np.float32) for y in interpreted_model(self.model, *x)]
+        for found, y in zip(self(*x), wanted if isinstance(wanted, list) else [wanted], strict=True):
+            np.testing.assert_allclose(found, y, rtol=0, atol=within * max(1, abs(y).max()), strict=True)
 
 
 @pytest.fixture

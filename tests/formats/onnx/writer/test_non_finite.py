@@ -1,3 +1,5 @@
+"""An exported file never turns a NaN or an infinity into a plausible number."""
+
 import numpy as np
 import pytest
 

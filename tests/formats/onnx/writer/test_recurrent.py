@@ -1,3 +1,5 @@
+"""Recurrent layers export as ONNX's own operators, or else as a Scan."""
+
 import itertools
 
 import numpy as np

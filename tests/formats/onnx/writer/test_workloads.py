@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import adamas as ad
+from adamas.formats import foreign
+from tests.support.model_files import interpreted
+
+pytestmark = pytest.mark.slow
 
 
 def stack(row, *layers):
@@ -80,5 +84,7 @@ WORKLOADS = [
 def test_a_workload_agrees_with_predict_and_loads_back(exported, stirred, workload):
     model, x = workload(np.random.default_rng(0))
     file = exported(stirred(model))
-    file.agrees(x)
-    np.testing.assert_allclose(ad.load(file.path, "cpu").predict(x), model.predict(x), rtol=0, atol=1e-5)
+    file.agrees(x, compiled=True)
+    wanted = model.predict(x)
+    loaded = interpreted(foreign.read(file.path), x)
+    np.testing.assert_allclose(loaded, wanted if isinstance(wanted, list) else [wanted], rtol=0, atol=1e-5)
