@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import adamas as ad
+from tests.support import internals
 from tests.support.networks import classifier, identity, points, same_weights
 
 
@@ -40,7 +41,7 @@ def test_moments_wait_for_a_frozen_layer_and_start_afresh_for_one_that_is_new_to
     for model in (late, fresh):
         model.freeze(["dense"])
         model.fit(*points(), optimizer=ad.Adam(0.01), verbose=False)
-        assert len(model.gradients(*points())[1]) == 2
+        assert len(internals.moments(model)) == 4
         model.unfreeze(["dense"])
     fresh.fit(*points(), epochs=0, optimizer="sgd", verbose=False)
     for model in (late, fresh):

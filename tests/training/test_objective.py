@@ -152,6 +152,7 @@ def sequences(length):
     return x, y
 
 
+@pytest.mark.slow
 def test_only_a_rows_real_steps_count_however_long_the_padding(sklearn):
     metrics, results = ["accuracy", "f1", "roc_auc"], []
     for length in (5, 50):

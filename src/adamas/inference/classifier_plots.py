@@ -113,25 +113,3 @@ def _loss_of(classifier: Classifier, place: int) -> Any:
     if final_activation(outputs) == "sigmoid":
         return "binary_cross_entropy"
     return "mse" if outputs.shape[-1] <= 1 else "cross_entropy"
-
-
-# Earlier names, until their callers have moved.
-Data = LabelledRows
-
-
-def _of(state):
-    from adamas.training.evaluation import Evaluation
-    from adamas.training.inputs.sources import Old
-
-    def evaluate(feed):
-        return Evaluation(state, Old(feed)).totals()[0]
-
-    return Classifier(state.network, state.preprocessing, state.default_losses, evaluate)
-
-
-def roc(state, *rest):
-    return plot_roc(_of(state), *rest)
-
-
-def confusion(state, *rest):
-    return plot_confusion(_of(state), *rest)

@@ -168,11 +168,3 @@ class TablePredictions:
                 if part.x is not None:
                     outputs[part.valid] = self._predict(part.x)[0]
                 yield part.rows, self._pipeline.unscale(outputs)
-
-
-# Earlier names, until their callers have moved.
-def of_any(state, *rest):
-    return predict_any(state.network, state.preprocessing, *rest)
-
-
-predicting = Predictor.pinned

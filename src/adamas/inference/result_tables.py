@@ -128,11 +128,3 @@ class _PredictionColumns:
             sums = np.maximum(outputs.sum(axis=1, keepdims=True), np.finfo(np.float32).tiny)
             return np.asarray(outputs / sums)
         return outputs
-
-
-# Earlier names, until their callers have moved.
-def table_of(state, predict, x, keep, options=None, keeps_text=False, unreadable=None):
-    more = {"options": options, "keeps_text": keeps_text, "unreadable": unreadable}
-    return prediction_table(
-        state.network, state.preprocessing, state.default_losses, predict, x, keep, **more
-    )

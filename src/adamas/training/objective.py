@@ -272,7 +272,3 @@ def _metric_names(given: object, ports: Sequence[Port]) -> list[tuple[str, ...]]
     entries = per_port("metrics", given, ports, may_omit=True)
     lists = [[entry] if isinstance(entry, str) else entry for entry in entries]
     return [() if names is None else tuple(metrics.resolve(names)) for names in lists]
-
-
-# Earlier names, until their callers have moved.
-choose = choose_objective

@@ -152,8 +152,3 @@ class _BarReporter(_LineReporter):
 
     def write(self, line: str) -> None:
         self.bar.console.print(line, markup=False, highlight=False, soft_wrap=True)
-
-
-# Earlier names, until their callers have moved.
-def reporter(verbose, epochs, rows, rank=0):
-    return make_reporter(0 if rank else verbose, epochs, rows)

@@ -51,6 +51,7 @@ def test_streams_match_arrays_with_several_inputs(source_of):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("source_of", ["shards", "function"], indirect=True)
 def test_streams_match_arrays_on_opencl(source_of, opencl):
     assert_same_fit(lambda: classifier(device=opencl), (X, Y), source_of(X, Y))
 
@@ -110,6 +111,7 @@ def test_a_data_loader_is_a_source(torch):
         np.testing.assert_allclose(model.predict(source), model.predict(X), rtol=1e-5)
 
 
+@pytest.mark.parametrize("source_of", ["shards", "function"], indirect=True)
 @pytest.mark.parametrize("run", [8, 21, 30])
 def test_a_fit_resumes_exactly_in_the_middle_of_an_epoch(source_of, tmp_path, monkeypatch, run):
     source, unbroken, resumed = source_of(X, Y, WEIGHTS), classifier(), classifier(seed=5)

@@ -119,7 +119,7 @@ def test_no_bit_depends_on_the_batch_size_or_on_how_time_cuts_the_rows(monkeypat
         return model.fit(x, y, verbose=False, **options), model.evaluate(x, y, batch_size, **options)
 
     usual = results(None)
-    monkeypatch.setattr(pacing, "_SECONDS", 0)
+    monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
     np.testing.assert_equal(results(7), usual)
 
 
@@ -137,7 +137,7 @@ def test_accuracy_alone_sends_no_row_to_the_host(monkeypatch):
 
 
 def test_an_evaluations_memory_does_not_grow_with_the_rows(monkeypatch):
-    monkeypatch.setattr(evaluation, "_MOST_ROWS", 1024)
+    monkeypatch.setattr(evaluation, "_MAX_ROWS_IN_A_RUN", 1024)
     model, options = identity(3, "softmax"), {"metrics": ["accuracy", "f1", "confusion_matrix"]}
     x, y = np.ones((400_000, 3), np.float32), np.ones((400_000, 1), np.int32)
     model.evaluate(x[:1], y[:1], **options)

@@ -87,7 +87,3 @@ def check_finite(name: str, array: Array) -> None:
     if not is_finite(array) and (bad := first_bad(array, lambda block: ~(np.abs(block) <= _FLOAT32_MAX))):
         why = ", which is too large for float32" if math.isfinite(bad.value) else ""
         raise RowError(bad.row, f"of {name} holds {bad.value}{why}. Mend that value, or leave the row out.")
-
-
-# Earlier names, until their callers have moved.
-rows_of = as_rows

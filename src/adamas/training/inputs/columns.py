@@ -172,7 +172,3 @@ def _reorder_columns(title: str, given: Any, trained: list[str]) -> Any:
     if pandas and isinstance(given, pandas.Series | pandas.DataFrame):
         return given.take(positions, axis=given.ndim - 1)
     return given.select(positions) if _is_arrow(given) else given[:, positions]
-
-
-# Earlier names, until their callers have moved.
-with_columns, bound_inputs = learn_columns, bind_inputs

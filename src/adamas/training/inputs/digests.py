@@ -31,7 +31,3 @@ class Digester:
 
     def of_store(self, store: ShardStore) -> str | None:
         return store.digest
-
-
-# Earlier names, until their callers have moved.
-DIGEST = DIGEST_PREFIX

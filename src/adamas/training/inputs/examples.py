@@ -180,14 +180,3 @@ def _check_sample_weights(given: object, rows: int, negative_weights: str) -> Ar
         )
     check_finite("sample_weight", weights)
     return treat_negatives(weights.reshape(rows).astype(np.float64))
-
-
-# Earlier names, until their callers have moved.
-examples = check_examples
-Examples.form, Examples.own = Examples.spec, Examples.share_of
-Examples.tables, Examples.chosen = property(lambda self: self.arrays), property(lambda self: self.order)
-Examples.scaled_weights = lambda self: {}
-
-
-def no_weight():
-    return AdamasError("Every sample weight is 0, so there is nothing to average.")

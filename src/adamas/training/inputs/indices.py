@@ -31,7 +31,7 @@ def check_indices(network: Network, x: Sequence[Array]) -> None:
             is_bad = ~((values >= 0) & (values < length) & (values == np.floor(values)))
             if is_bad.any():
                 where = np.unravel_index(is_bad.argmax(), is_bad.shape)
-                raise _index_error(network, table, start + int(where[0]), values[where])
+                raise _index_error(network, table, start + int(where[0]), float(values[where]))
 
 
 def _index_error(network: Network, table: Value, row: int, index: float) -> RowError:

@@ -221,7 +221,3 @@ def _image_loader(network: Network, *, is_training: bool = False) -> "LoadImages
         case [(height, width, 1 | 3 as channels)] if UNKNOWN not in (height, width):
             return LoadImages((height, width), channels, value_range="learn" if is_training else "nominal")
     return None
-
-
-# Earlier names, until their callers have moved.
-check, continued = check_preprocessing, prefer_refitted

@@ -75,7 +75,3 @@ def check_inputs(
     if sized.embeddings and not skip_indices:
         check_indices(sized, arrays)
     return sized, arrays, all(is_bare for _, is_bare in checked)
-
-
-# Earlier names, until their callers have moved.
-for_each, arrays_for, title, inputs_of = per_port, arrays_per_port, port_title, check_inputs

@@ -163,14 +163,3 @@ def open_store(x: Any, preprocessing: Preprocessing) -> ShardStore:
             f"{repr(preprocessing.labels)[:80]}. Prepare them with Pipeline(..., labels=model.labels)."
         )
     return shards._store
-
-
-# Earlier names, until their callers have moved.
-Kind, kind_of, is_plain = SourceKind, source_kind, is_plain_arrays
-
-
-def as_batch(network, preprocessing, x, y):
-    from adamas.training.inputs.columns import bind_batch
-
-    refuse_raw_table(x, preprocessing)
-    return bind_batch(network, preprocessing, x, y)

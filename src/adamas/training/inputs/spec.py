@@ -45,7 +45,3 @@ def named_inputs(arrays: Sequence[Item]) -> dict[str, Item]:
 
 def named_targets(arrays: Sequence[Item]) -> dict[str, Item]:
     return {target_name(number): array for number, array in enumerate(arrays)}
-
-
-# Earlier names, until their callers have moved.
-forms_of = row_types

@@ -201,8 +201,3 @@ def _make_cases(
     return Cases(
         outputs.reshape(-1, columns)[counted], y.reshape(rows * steps, -1)[counted], case_weights[counted]
     )
-
-
-# Earlier names, until their callers have moved.
-Totals.kept = property(lambda self: self.statistics)
-MetricTotals.fits, MetricTotals.room_for_details = MetricTotals.is_compatible, MetricTotals.allocate_details
