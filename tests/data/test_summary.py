@@ -1,3 +1,4 @@
+import pickle
 from datetime import date
 from decimal import Decimal
 
@@ -84,3 +85,26 @@ def test_extremes_and_samples_have_exact_counts_over_many_frames(find_repeats, s
         assert len(column.sample) == 2000
         assert set(column.sample) <= set(counts)
         assert column.estimated_distinct == pytest.approx(len(counts), rel=0.05)
+
+
+def test_the_summaries_of_separate_rows_add_up_to_that_of_all():
+    table = pl.DataFrame(
+        {
+            "whole": [n % 50 for n in range(90)],
+            "late fractions": [1.0] * 60 + [0.5, None, float("inf")] * 10,
+            "text": ["a b", "c", None] * 30,
+            "late dates": [None] * 60 + [date(2024, 1, day) for day in range(1, 31)],
+            "lists": [[1, 2], [], [3]] * 30,
+        }
+    )
+    first, empty, second = (summarize(part.lazy()) for part in (table[:60], table[:0], table[60:]))
+    before = first.columns["text"].frequent
+    merged, whole = first + empty + pickle.loads(pickle.dumps(second)), summarize(table.lazy())
+    assert (merged.rows, first.columns["text"].frequent) == (90, before)
+    for name, column in whole.columns.items():
+        assert merged.columns[name].mean == pytest.approx(column.mean)
+        for field in (
+            *("missing", "infinite", "min", "max", "is_whole", "distinct", "frequent", "extremes"),
+            *("word_counts", "lengths"),
+        ):
+            assert getattr(merged.columns[name], field) == getattr(column, field), (name, field)

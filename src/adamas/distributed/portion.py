@@ -1,13 +1,11 @@
 """`Portion`: the consecutive rows of a table that one rank has."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import polars as pl
 
 from adamas.data.tables.frames import frames
-from adamas.errors import AdamasError, RowError, renumbering_rows
+from adamas.errors import renumbering_rows
 from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 
@@ -36,15 +34,6 @@ class Portion:
         """Return the number in the whole table of this rank's row."""
         return self._first + row
 
-    @contextmanager
-    def numbering(self) -> Iterator[None]:
-        try:
-            with renumbering_rows(self.number_of):
-                yield
-        except RowError:
-            raise
-        except AdamasError as error:  # OLD
-            if not (found := re.match(r"Row ([\d,]*\d)", str(error))):
-                raise
-            number = self.number_of(int(found[1].replace(",", "")))
-            raise AdamasError(f"Row {number}{str(error)[found.end() :]}") from None
+    def numbering(self) -> AbstractContextManager[None]:
+        """Return a context in which a `RowError` gets its row's number in the whole table."""
+        return renumbering_rows(self.number_of)

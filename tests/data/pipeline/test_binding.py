@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import adamas as ad
 from adamas import AdamasError, DataWarning, data
 from tests.data.pipeline.trials import applied, values
 
@@ -128,3 +129,11 @@ def test_a_missing_row_of_an_array_moves_no_other():
     grids = pl.Series([[[1, 2], None], None, [[3, 4], [5, None]]], dtype=pl.Array(pl.Int64, (2, 2)))
     expected = [[[1, 2, None, None]], [[None] * 4], [[3, 4, 5, None]]]
     assert values([data.Window("a", 1)], {"a": grids})["window"] == expected
+
+
+def test_a_row_with_no_input_at_all_is_counted_in_a_warning():
+    table = {"a": [1.0, 2.0], "b": [3.0, 5.0], "y": [0.5, 1.5]}
+    model = ad.Sequential([ad.Input((2,)), ad.Dense(1)], seed=0)
+    model.pipeline = ad.data.Pipeline([ad.data.Impute()], target="y").fit(table)
+    with pytest.warns(ad.DataWarning, match="^1 row had no value in any column"):
+        assert model.predict({"a": [None, 1.0, None], "b": [None, None, 2.0]}).shape == (3, 1)

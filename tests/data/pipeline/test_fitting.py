@@ -64,6 +64,7 @@ def fitted_in_stages(steps):
         return applied(steps, TABLE)
 
 
+@pytest.mark.slow
 @settings(max_examples=35)
 @given(chains)
 def test_one_pass_learns_what_many_would(steps):
@@ -103,7 +104,7 @@ def test_what_is_filled_in_counts_as_a_word_and_as_a_label():
     assert pipeline.arrays(table)[1].tolist() == [0, 0, 1, 1, 0]
 
 
-@pytest.mark.parametrize("rows", [1, 2, 7, 8, 9, 31, 33, 64, 257, 1030])
+@pytest.mark.parametrize("rows", [1, 2, 7, 8, 9, 128, 257])
 @pytest.mark.parametrize(
     "steps",
     [

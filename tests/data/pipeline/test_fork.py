@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.conftest import missing
 
 SCRIPT = """
@@ -53,6 +55,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_a_forked_child_answers_or_explains_and_a_spawned_worker_answers(tmp_path):
     if not hasattr(os, "fork"):
         missing("fork")

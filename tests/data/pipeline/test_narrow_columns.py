@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from adamas import data
-from adamas.data.tables.frames import narrowed
 
 
 @pytest.fixture
@@ -21,7 +20,7 @@ def table(tmp_path, monkeypatch):
 
 
 def test_only_columns_with_one_divisor_are_left_narrow(table):
-    narrow, divisors = narrowed(table, ["short", "gappy", "uneven", "long"])
+    narrow, divisors = table.narrowed(["short", "gappy", "uneven", "long"])
     assert divisors == {"short": 1000, "gappy": 100}
     assert (
         narrow.collect()["short"].to_numpy().astype(float) / 1000 == table.collect()["short"].to_numpy()

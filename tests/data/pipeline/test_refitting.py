@@ -2,8 +2,7 @@ import polars as pl
 from numpy.testing import assert_allclose
 
 from adamas import data
-from adamas.data.pipeline.refitting import has_statistics, refitted
-from adamas.distributed.portion import Portion
+from adamas.data.pipeline.pipeline import core_of, pipeline_of
 
 TABLE = pl.DataFrame(
     {
@@ -18,7 +17,7 @@ TABLE = pl.DataFrame(
 
 def from_first_rows(steps, **settings):
     whole = data.Pipeline([data.Drop("id"), *steps], **settings).fit(TABLE)
-    return whole, refitted(whole, Portion(TABLE[:4].drop("id").lazy()))
+    return whole, pipeline_of(core_of(whole).refit(TABLE[:4].drop("id")))
 
 
 def test_scaling_imputation_and_balance_come_from_the_given_rows_and_the_shape_stays():
@@ -38,7 +37,7 @@ def test_a_statistic_that_the_rows_cannot_give_is_kept():
 def test_numbers_that_become_categories_keep_their_values():
     whole, again = from_first_rows([data.Impute("x"), data.Index("x")], target="y", inputs="x")
     assert again == whole
-    assert not has_statistics(whole)
+    assert not core_of(whole).has_statistics
 
 
 def test_statistics_behind_a_derived_column_and_of_the_target_are_learned_again():

@@ -142,7 +142,7 @@ def test_files_other_rows_and_the_clock_are_out_of_reach(tmp_path, sql):
         ("n > 'a'", "Cannot compute"),
         ("cast(s AS int)", "Cannot compute"),
         ("cast(s AS bytea)", "type"),
-        ("sqrt(n * 2000000000 * 2000000000)", r"row 0.*too large"),
+        ("sqrt(n * 2000000000 * 2000000000)", r"Row 0 overflows.*too large"),
         ("(" * 500 + "n" + ")" * 500, "nested too deeply"),
     ],
     ids=lambda value: value[:20],

@@ -7,9 +7,11 @@ import polars as pl
 import pytest
 
 from adamas import AdamasError, data
+from adamas.data.pipeline.pipeline import core_of
 from adamas.data.pipeline.sql import cost as sql_cost
 from adamas.data.pipeline.sql.expression import FUNCTIONS
 from adamas.data.pipeline.sql.parser import parse
+from adamas.errors import renumbering_rows
 
 ROWS = pl.DataFrame(
     {
@@ -50,8 +52,14 @@ def derived(sql, rows=ROWS):
 )
 def test_an_overflow_is_an_error_that_names_its_row(sql):
     assert derived(sql, ROWS[:1]) != [None]
-    with pytest.raises(AdamasError, match=r"In row 1, .* too large"):
+    with pytest.raises(AdamasError, match=r"Row 1 overflows: .* too large"):
         derived(sql)
+
+
+def test_the_row_of_an_overflow_can_be_renumbered_as_a_rank_must():
+    pipeline = data.Pipeline([data.Derive("z", "n + n"), data.Standardize("z")])
+    with pytest.raises(AdamasError, match="Row 101 overflows"), renumbering_rows(lambda row: 100 + row):
+        pipeline.fit(ROWS)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +117,7 @@ RUNAWAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", RUNAWAYS.values(), ids=RUNAWAYS)
 def test_a_stored_pipeline_that_would_run_away_is_refused_when_loaded(tmp_path, steps):
     record = {"format": "adamas pipeline", "version": 1, "steps": steps}
@@ -130,7 +139,7 @@ def test_large_but_ordinary_pipelines_are_well_inside_the_bound():
     ]
     pipeline = data.Pipeline(steps).fit(rows := {"s": ["Mäin St"], "x": [3.0]})
     assert pipeline.transform(rows).select("s", "bin").collect().row(0) == ("Maein Street", 4)
-    assert pipeline._core.plan.graph.work < (1 << 29) / 3
+    assert core_of(pipeline).plan.graph.work < (1 << 29) / 3
 
 
 def test_no_operand_is_repeated_by_polars_more_often_than_is_counted():

@@ -13,6 +13,7 @@ from tests.data.pipeline.trials import applied, values
 pytestmark = pytest.mark.usefixtures("_any_parts")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "name"), [(data.Standardize, "StandardScaler"), (data.MinMax, "MinMaxScaler")]
 )

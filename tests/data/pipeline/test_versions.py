@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from adamas import AdamasError, DataWarning, data
-from adamas.data.pipeline.pipeline import from_record
+from adamas.data.pipeline.pipeline import core_of, from_record
 from adamas.data.pipeline.versions import same_encoding
 
 RELEASED = Path(__file__).parents[2] / "formats" / "released"
@@ -18,6 +18,10 @@ VERSION_1 = {
     "schema": [["town", "String"]],
     "learned": [{"town": {"categories": ["Leeds", "York"], "cut": False}}, {}],
 }
+
+
+def stored(pipeline):
+    return core_of(pipeline).to_json()
 
 
 def test_a_pipeline_of_version_1_is_stored_again_as_it_was(tmp_path):
@@ -37,13 +41,13 @@ def test_version_1_matches_categories_exactly():
 def test_version_1_equals_the_same_pipeline_in_version_2():
     old, exact = from_record(VERSION_1), data.Pipeline([data.Index(exact=True)]).fit(TOWNS)
     assert (old, hash(old)) == (exact, hash(exact))
-    assert (old._record()["version"], exact._record()["version"]) == (1, 2)
+    assert (stored(old)["version"], stored(exact)["version"]) == (1, 2)
 
 
 def test_the_same_declaration_fitted_again_encodes_as_version_1_did():
-    old, declared = from_record(VERSION_1)._record(), data.Pipeline([data.Index()])
-    assert same_encoding(old, declared.fit(TOWNS)._record())
-    assert not same_encoding(old, declared.fit(TOWNS[:1])._record())
+    old, declared = stored(from_record(VERSION_1)), data.Pipeline([data.Index()])
+    assert same_encoding(old, stored(declared.fit(TOWNS)))
+    assert not same_encoding(old, stored(declared.fit(TOWNS[:1])))
 
 
 def test_saving_replaces_only_a_pipeline_unless_asked(tmp_path):

@@ -8,6 +8,8 @@ import adamas as ad
 from adamas import data
 from tests.support.c_programs import SANITIZED, Program, difference
 
+pytestmark = pytest.mark.slow
+
 
 def table(rows=40):
     random = np.random.default_rng(0)
@@ -24,7 +26,7 @@ def table(rows=40):
 def fitted(steps, rows):
     pipeline = data.Pipeline(steps, target="price").fit(rows)
     model = ad.Sequential([ad.Input(pipeline.shape), ad.Dense(4, "tanh"), ad.Dense(1)], seed=0, device="cpu")
-    model.fit(rows, pipeline=pipeline, loss="mse", epochs=1, verbose=False)
+    model.pipeline = pipeline
     return model, pipeline
 
 
@@ -88,7 +90,7 @@ def test_columns_go_to_several_inputs_and_an_embedding():
     a, b = ad.Input((2,), name="a"), ad.Input((1,), name="b")
     joined = ad.Concatenate()([a, ad.Flatten()(ad.Embedding(4, 3)(b))])
     model = ad.Model([a, b], ad.Dense(2, "softmax")(joined), seed=0, device="cpu")
-    model.fit(rows, pipeline=pipeline, epochs=1, verbose=False)
+    model.pipeline = pipeline
     model.export("m.c")
     program = Program()
     assert difference(program(rows["gear", "mass", "price"].to_numpy()), model.predict(rows)) < 1e-5

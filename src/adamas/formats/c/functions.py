@@ -14,7 +14,8 @@ from adamas.formats.c import pipeline
 from adamas.formats.c.lowering import Tables, lower, used_embeddings
 from adamas.formats.lengths import with_shapes
 from adamas.formats.native.model_file import Contents
-from adamas.formats.pipeline.operations import ExportedPipeline, preprocessing_of
+from adamas.formats.pipeline import exported_pipeline
+from adamas.formats.pipeline.operations import ExportedPipeline
 from adamas.graph.recurrent import GATES
 from adamas.graph.value import UNKNOWN, Value, describe
 from adamas.graph.walk import topological
@@ -213,7 +214,11 @@ def exported_functions(
     why_no_step = ""
     try:
         step_network = one_step(network)
-        preprocessing = preprocessing_of(contents, can_fold=True, step=step_network) if has_pipeline else None
+        preprocessing = None
+        if has_pipeline:
+            preprocessing = exported_pipeline(
+                contents.preprocessing, network, can_fold=True, step=step_network
+            )
         step_functions.append(ExportedFunction(prefix, "step", step_network, preprocessing))
     except AdamasError as error:
         reason = str(error).removesuffix(" Use predict.").removesuffix(" Give predict the whole sequence.")
@@ -223,7 +228,7 @@ def exported_functions(
 
     if has_pipeline:
         try:
-            preprocessing = preprocessing_of(contents, can_fold=True)
+            preprocessing = exported_pipeline(contents.preprocessing, network, can_fold=True)
         except AdamasError:
             if not step_functions:
                 raise

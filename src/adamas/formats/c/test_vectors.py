@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.formats.c import pipeline_vectors
 from adamas.formats.c.functions import ExportedFunction
 from adamas.formats.c.lowering import used_embeddings
+from adamas.formats.pipeline import reference
 from adamas.graph.interpreter import interpret
 from adamas.nn.network import Network
 
@@ -32,13 +32,16 @@ def make_cases(
         x = _random_inputs(network, random, is_signed=number > 0)[: len(network.inputs) - len(state)]
         arguments = x
         if preprocessing:
-            arguments, x = pipeline_vectors.raw_case(preprocessing, x, random)
+            row = reference.plausible_row(preprocessing, x, random)
+            groups = filter(None, (preprocessing.numbers, preprocessing.texts))
+            arguments = [np.concatenate([row[source] for source in sources]) for sources in groups]
+            x = reference.network_inputs(preprocessing, row)
         results = interpret(function.results, weights | _by_parameter_name(network, [*x, *state]))
         y, bad_indices = results[: len(network.outputs)], results[len(network.outputs) :]
         if np.any(bad_indices) or not all(np.isfinite(array).all() for array in (*x, *state)):
             y = [np.full_like(array, np.nan) for array in y]
         if preprocessing and preprocessing.targets:
-            y = [pipeline_vectors.restored(preprocessing, y[0].ravel()), *y[1:]]
+            y = [reference.unscaled_output(preprocessing, y[0].ravel()), *y[1:]]
         state = y[len(y) - len(state) :]
         cases.append((arguments, y))
     return cases

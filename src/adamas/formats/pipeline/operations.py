@@ -118,16 +118,3 @@ class ExportedPipeline:
     @property
     def texts(self) -> list[RawColumn]:
         return [source for source in self.sources if source.is_text]
-
-
-# OLD
-from adamas.data.pipeline.operations import Fill, IsMissing, Mark, SoftClip  # noqa
-
-Source, Whole, Lookup = RawColumn, CheckInteger, NumberLookup
-Target.undone = property(lambda t: t.scalings)
-
-
-def preprocessing_of(contents, **options):
-    from adamas.formats.pipeline import exported_pipeline
-
-    return exported_pipeline(contents.preprocessing, contents.network, **options)

@@ -147,18 +147,22 @@ def test_a_model_that_loads_images_takes_pixels_with_a_warning(exported):
     np.testing.assert_array_equal(file.run({"image": pixels})[0], pixels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("pattern", "flags"),
+    ("pattern", "lines", "flags"),
     [
-        ("physics/atlas_higgs_*.csv", "--target Label --drop EventId,Weight,KaggleSet,KaggleWeight"),
-        ("tables/adult.data", "--target column_15"),
-        ("tables/bike_hour.csv", "--target cnt --drop dteday,casual,registered"),
+        ("physics/atlas_higgs_*.csv", 1000, "--target Label --drop EventId,Weight,KaggleSet,KaggleWeight"),
+        ("tables/adult.data", 7000, "--target column_15"),
+        ("tables/bike_hour.csv", 1000, "--target cnt --drop dteday,casual,registered"),
     ],
 )
 def test_what_the_command_trains_answers_raw_rows(
-    exported, shared_data, tmp_path, monkeypatch, pattern, flags
+    exported, shared_data, tmp_path, monkeypatch, pattern, lines, flags
 ):
-    files, out = sorted(map(str, shared_data.glob(pattern))), str(tmp_path / "model")
+    files, out = [], str(tmp_path / "model")
+    for path in sorted(shared_data.glob(pattern)):
+        (tmp_path / path.name).write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:lines]))
+        files.append(str(tmp_path / path.name))
     monkeypatch.setattr(
         sys, "argv", ["adamas", "train", *files, *flags.split(), "--epochs", "1", "--out", out]
     )

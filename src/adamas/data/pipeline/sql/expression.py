@@ -128,10 +128,11 @@ class BoundExpression:
             (values,) = _evaluate([self._expression.text], frame)
             for check in self._checks:
                 if (row := check.first_overflow(frame, values, _evaluate)) is not None:
-                    raise AdamasError(
-                        f"In row {chunk.row_numbers[row]}, {shown(self._sql)} makes a whole number or a time "
-                        "that is too large for its type, or negative for an unsigned one. Compute it in "
-                        'floats, with the step Cast(columns, "float") or with cast(x AS double).'
+                    raise chunk.error(
+                        row,
+                        f"overflows: {shown(self._sql)} makes a whole number or a time that is too large for "
+                        "its type, or negative for an unsigned one. Compute it in floats, with the step "
+                        'Cast(columns, "float") or with cast(x AS double).',
                     )
             return dtypes.nan_to_null(values.cast(self.dtype))
 

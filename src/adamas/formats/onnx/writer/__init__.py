@@ -23,8 +23,8 @@ from adamas.formats.onnx.writer import arithmetic, convolution, recurrent, resha
 from adamas.formats.onnx.writer.builder import FLOAT, INT64, ML, Builder, Port
 from adamas.formats.onnx.writer.converter import GraphConverter
 from adamas.formats.onnx.writer.non_finite import keeping_nan, nan_unless_finite
-from adamas.formats.onnx.writer.pipeline import Raw
-from adamas.formats.pipeline.operations import preprocessing_of
+from adamas.formats.onnx.writer.pipeline import PipelineNodes
+from adamas.formats.pipeline import exported_pipeline
 from adamas.graph.value import ROWS
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
@@ -61,7 +61,7 @@ def _make_model(contents: Contents, with_pipeline: bool) -> onnx.ModelProto:
     if contents.preprocessing.record is None:
         metadata = {"preprocessing": "none"}
     elif with_pipeline:
-        pipeline = Raw(op, preprocessing_of(contents))
+        pipeline = PipelineNodes(op, exported_pipeline(contents.preprocessing, contents.network))
         metadata = {"preprocessing": "included", **pipeline.metadata}
     else:
         metadata = {"preprocessing": "left out"}
@@ -92,7 +92,7 @@ def _input_ports(op: Builder, network: Network) -> list[Port]:
     ]
 
 
-def _make_graph(op: Builder, contents: Contents, pipeline: Raw | None) -> onnx.GraphProto:
+def _make_graph(op: Builder, contents: Contents, pipeline: PipelineNodes | None) -> onnx.GraphProto:
     network = contents.network
     # Inputs and outputs take their names first, so that no inner tensor can take one.
     inputs = pipeline.ports if pipeline else _input_ports(op, network)

@@ -202,7 +202,3 @@ def _look_up_numbers(op: Builder, x: str, lookup: NumberLookup) -> str:
     code = op("Gather", np.array([*lookup.codes, *[lookup.otherwise] * padding], np.float64), index)
     code = op("Where", op("Equal", op("Gather", keys, index), x), code, np.float64(lookup.otherwise))
     return op("Where", op("Equal", x, x), code, _ZERO)
-
-
-# OLD
-Raw = PipelineNodes

@@ -81,6 +81,7 @@ JUNK = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_damaged_json_gives_only_our_errors(table, tmp_path, seed):
     chance, refusals = random.Random(seed), 0

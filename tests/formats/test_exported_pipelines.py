@@ -3,8 +3,11 @@ import pytest
 
 import adamas as ad
 from adamas import data
-from adamas.formats.pipeline import operations as neutral
-from adamas.training.checkpoints.checkpoint import contents_of
+from adamas.data.pipeline.operations import Fill, Mark, Scale
+from adamas.data.preprocessing import Preprocessing
+from adamas.formats.pipeline import exported_pipeline
+from adamas.formats.pipeline.operations import OneHot, RawColumn, Target, TextLookup
+from adamas.nn.network import Network, Port
 
 TABLE = pl.DataFrame(
     {"site": ["a", "?", "b", "a"], "mass": [1.0, -9, 3, 2], "id": [2**60, 2, 3, 4], "y": [1.0, 3, 1, 3]}
@@ -13,9 +16,8 @@ TABLE = pl.DataFrame(
 
 def described(steps):
     pipeline = data.Pipeline(steps, target="y", task="regression").fit(TABLE)
-    model = ad.Sequential([ad.Input(pipeline.shape), ad.Dense(1)], device="cpu")
-    model.pipeline = pipeline
-    return neutral.preprocessing_of(contents_of(model._state))
+    ports = (Port("x", ad.Input(pipeline.shape)),)
+    return exported_pipeline(Preprocessing.of(pipeline), Network(ports, ports, weights=(), layers=()))
 
 
 def test_steps_on_text_fold_into_one_table():
@@ -24,9 +26,9 @@ def test_steps_on_text_fold_into_one_table():
     [(site, mass)] = found.inputs.values()
     assert [source.name for source in found.sources] == ["site", "mass"]
     table = (("", 1), ("?", 1), ("a", 1), ("b", 2))
-    assert site.operations == (neutral.TextLookup(table, (), (), 0), neutral.OneHot(2))
-    assert mass.operations == (neutral.Mark((-9,)), neutral.Fill(2))
-    assert found.targets == (neutral.Target(1, (neutral.Scale(2, 1),)),)
+    assert site.operations == (TextLookup(table, (), (), 0), OneHot(2))
+    assert mass.operations == (Mark((-9,)), Fill(2))
+    assert found.targets == (Target(1, (Scale(2, 1),)),)
 
 
 def test_every_step_that_cannot_be_exported_is_named_at_once():
@@ -38,4 +40,4 @@ def test_every_step_that_cannot_be_exported_is_named_at_once():
 
 def test_steps_that_prediction_does_not_run_are_no_obstacle():
     steps = [data.Filter("y > 0"), data.Derive("twice", "2 * mass"), data.Select("mass")]
-    assert described(steps).sources == (neutral.Source("mass"),)
+    assert described(steps).sources == (RawColumn("mass"),)
