@@ -68,8 +68,6 @@ class Batch:
         )
         return Batch(x, y, weights, numbers)
 
-    holding = with_arrays  # OLD
-
     def as_tuple(self) -> tuple[Any, ...]:
         """Return `(x, y, weights)`, without the parts that are absent."""
         return tuple(part for part in (self.x, self.y, self.weights) if part is not None)
@@ -165,12 +163,3 @@ def _describe(batch: Batch) -> str:
         for name, part in parts.items()
         if part is not None
     )
-
-
-mapped, joined, opened, parts_of, check_alike = (
-    map_arrays,
-    concatenate,
-    iterate,
-    unpack,
-    check_same_layout,
-)  # OLD

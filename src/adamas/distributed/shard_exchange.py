@@ -139,6 +139,3 @@ class _MachineFiles:
     def _files_of(self, rank: int) -> Iterator[list[BinaryIO]]:
         with reporting_temporary_file_errors(), ExitStack() as stack:
             yield self._open(stack, rank) if self.keep_names else self._open_files[rank]
-
-
-handed_out = broadcast_store  # OLD

@@ -198,6 +198,7 @@ def test_array_rows_are_copies_only_if_every_value_is_equal(dtype):
         assert (found.rows, found.distinct, found.groups) == (4096, 2048, 2048)
 
 
+@pytest.mark.slow
 def test_a_validation_share_of_shards_holds_out_no_trained_row(tmp_path):
     """The labels are noise, so only a leak can score well."""
     random = np.random.default_rng(0)

@@ -4,11 +4,3 @@
 which runs `pixels` on one file at a time. Images of more than 8 bits also need `depth`, and `scale` learns
 a common scale for them. A worker imports this package, so it imports nothing itself.
 """
-
-
-def __getattr__(name: str) -> object:  # OLD
-    from importlib import import_module
-
-    if name in ("is_images", "read_images", "decode", "probe"):
-        return getattr(import_module(f"{__name__}.{'folders' if 'images' in name else 'decoding'}"), name)
-    raise AttributeError(name)

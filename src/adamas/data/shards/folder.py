@@ -8,7 +8,6 @@ from adamas.data.batches import Batch
 from adamas.data.shards.array_files import map_array
 from adamas.data.shards.manifest import MANIFEST, MAX_MANIFEST_BYTES, Manifest
 from adamas.data.shards.store import MappedStore
-from adamas.data.shards.temporary import spool as spooled  # noqa: F401  # OLD
 from adamas.errors import AdamasError
 
 SHARD_BYTES = 1 << 30

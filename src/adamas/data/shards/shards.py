@@ -161,6 +161,3 @@ def _cut_into_tuples(windows: Iterator[Batch], size: int) -> Iterator[tuple[Any,
             yield from zip(*([part[start : start + size] for start in starts] for part in parts), strict=True)
         else:
             yield from (window[start : start + size].as_tuple() for start in starts)
-
-
-holding = from_store  # OLD

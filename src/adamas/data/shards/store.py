@@ -114,9 +114,6 @@ class ShardStore(ABC):
             )
         self._is_verified = True
 
-    like = property(lambda self: self.first_row)  # OLD
-    in_turn = property(lambda self: self.in_order)  # OLD
-
 
 class MappedStore(ShardStore):
     """Shards whose arrays are mapped into this process's memory."""
@@ -194,6 +191,3 @@ class MappedStore(ShardStore):
             for array, out in zip(self._shards[index].arrays, outputs, strict=True):
                 copy_rows(array, rows, out, places[in_shard])
         return result
-
-
-BaseStore, Store, Choice = ShardStore, MappedStore, RowFilter  # OLD

@@ -32,12 +32,8 @@ def write(batches: Iterator[Batch], preprocessing: Preprocessing, folder: Path, 
         draft.discard()
 
 
-def check_destination(folder: Path, overwrite: bool, old: object = None) -> None:  # OLD
+def check_destination(folder: Path, overwrite: bool) -> None:
     """Raise unless shards can be put at `folder`. Nothing but other shards is ever replaced."""
-    if old is not None:  # OLD
-        return __import__("adamas.distributed.shards").distributed.shards.check_destination(
-            folder, overwrite, old
-        )  # OLD
     with _writing_to(folder):
         if not os.access(folder.parent, os.W_OK) or not folder.parent.is_dir():
             raise AdamasError(f"{folder.parent} is not a folder that you can write in.")

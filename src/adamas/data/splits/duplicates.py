@@ -164,6 +164,3 @@ def _choose(counts: Counts, sizes: Counts, classes: Counts) -> tuple[Booleans, C
             missing -= sizes[group]
             is_empty = False
     return is_taken, held_singles
-
-
-copies_together, array_copies_together = keep_together, keep_together_in_arrays  # OLD

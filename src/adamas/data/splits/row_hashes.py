@@ -169,6 +169,3 @@ def _hash_rows(arrays: list[Array]) -> Iterator[Hashes]:
             words.view(np.uint8)[:, first:end] = rows.reshape(len(words), -1).view(np.uint8)
         # Without the shift, rows that differ only in their signs would differ in too few bits of the sum.
         yield np.einsum("ij,j->i", words ^ (words >> 16), factors)
-
-
-ArrayRows = BatchHasher  # OLD

@@ -181,6 +181,3 @@ def _splitmix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
         numbers ^= numbers >> np.uint64(shift)
         numbers *= np.uint64(factor)
     return numbers ^ (numbers >> np.uint64(31))
-
-
-held_rows = hold_out_streaming  # OLD

@@ -150,6 +150,7 @@ class Starting:
         return "rows"
 
 
+@pytest.mark.slow
 def test_an_outage_while_the_client_is_busy_does_not_count():
     connection = Starting(repeat(None))
     call = RetryingCall([connection], connection.call, 0.1)

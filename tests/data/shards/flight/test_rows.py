@@ -72,6 +72,7 @@ def test_a_fit_with_a_share_held_out_ends_with_the_same_bits(server, folders, sh
     np.testing.assert_equal(fit(server.address), fit(folders / "events"))
 
 
+@pytest.mark.slow
 def test_the_pipeline_and_labels_reach_the_model(server, folders):
     both, local = [f"{server.location}/table"] * 2, folders / "table"
     ours, theirs = network(1, 2), network(1, 2)

@@ -82,6 +82,3 @@ def _read(path: Path, description: str) -> bytes:
         if len(content) > _MAX_FILE_BYTES:
             raise AdamasError(f"it is past the limit of {_MAX_FILE_BYTES >> 20} MiB.")
     return content
-
-
-token_of, token_in, identity_in = resolve_token, read_token, read_identity  # OLD

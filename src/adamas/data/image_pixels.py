@@ -1,1 +1,0 @@
-from adamas.data.images.pixels import Scale as Scale  # OLD
