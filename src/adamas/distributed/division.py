@@ -46,9 +46,6 @@ class Division:
         return share
 
 
-UNDIVIDED = Division()
-
-
 def _size(path: Path) -> int | None:
     try:
         return path.stat().st_size

@@ -6,7 +6,7 @@ from itertools import chain
 import polars as pl
 
 from adamas.data.tables.casts import TEXTS, cast, common_type, frame_without_markers
-from adamas.data.tables.cells.strings import Parsers
+from adamas.data.tables.cells.strings import StringParsers
 from adamas.data.tables.conventions import Conventions
 from adamas.data.tables.frames import Table, from_frames
 from adamas.data.tables.messages import option_name, reading, type_option
@@ -43,7 +43,7 @@ class Binding:
         self._read: ReadColumns = _Cache(self._read_sources, self._names) if is_cached else self._read_sources
         self.parsers = None
         if parsed:
-            self.parsers = Parsers(self._read(parsed), options, self._place)
+            self.parsers = StringParsers(self._read(parsed), options, self._place)
 
     def table(self, conventions: Conventions | None) -> Table:
         """Return the table. `conventions` are those of any CSV files or workbooks among the sources."""

@@ -14,7 +14,7 @@ from adamas.cancellation import raise_if_cancelled
 from adamas.data.decoding import warn_of_code_pages
 from adamas.data.tables.binding import CACHE_BYTES, Binding, are_many_and_small
 from adamas.data.tables.cells.inference import TypeInference
-from adamas.data.tables.cells.strings import Parsers
+from adamas.data.tables.cells.strings import StringParsers
 from adamas.data.tables.column_names import MissingColumnError, respelled
 from adamas.data.tables.csv.reader import CsvReader
 from adamas.data.tables.formats import WORKBOOK, Format
@@ -124,7 +124,7 @@ class TableReader:
         texts = [name for name, dtype in schema.items() if dtype == pl.String and name not in typed]
         if not texts:
             return
-        parsers = Parsers(frames(table, columns=texts), options, table.place)
+        parsers = StringParsers(frames(table, columns=texts), options, table.place)
         yield parsers
         self.table = from_frames(
             pl.Schema(schema | parsers.schema),

@@ -126,9 +126,3 @@ def find_sources(source: object) -> list[Any]:
     for entry in given:
         entries += find_files(entry) if isinstance(entry, str | os.PathLike) else [entry]
     return entries
-
-
-def read_own(source: object, division: Any, **given: Any) -> Table:  # OLD
-    from adamas.distributed.tables import read_share
-
-    return read_share(source, division, **given)

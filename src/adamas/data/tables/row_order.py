@@ -64,7 +64,3 @@ def _in_temporary_file(schema: pl.Schema, result: Iterable[pl.DataFrame]) -> Tab
         return (pl.read_ipc(memory[start:stop], columns=columns) for start, stop in pairwise(offsets))
 
     return from_frames(schema, read)
-
-
-def mark_ordered(table: pl.LazyFrame) -> Table:  # OLD
-    return Table.of(table, is_ordered=True)

@@ -29,7 +29,7 @@ class _StringScan(ColumnScan):
         return self._sample
 
 
-class Parsers(TypeInference):
+class StringParsers(TypeInference):
     """Infers a type for each `String` column of some frames, and then converts such frames."""
 
     def __init__(self, frames: Iterable[pl.DataFrame], options: ReadOptions, place: Place) -> None:
@@ -60,8 +60,8 @@ class Parsers(TypeInference):
 
 def infer_parsers(
     frames: Iterable[pl.DataFrame], options: ReadOptions, place: Place = numbered_row
-) -> Parsers:
+) -> StringParsers:
     """Go through the frames once, and choose a type for each `String` column, or raise as for a CSV file."""
-    parsers = Parsers(frames, options, place)
+    parsers = StringParsers(frames, options, place)
     infer_types(parsers)
     return parsers

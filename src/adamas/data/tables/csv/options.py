@@ -1,3 +1,0 @@
-"""Old names."""
-
-from adamas.data.tables.messages import type_flag  # noqa: F401
