@@ -13,6 +13,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+_SLOW_FIXTURES = {"opencl", "torch", "keras"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that imports a peer or compiles for OpenCL is slow, whether or not it says so."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        on_opencl = any(isinstance(each, str) and each == "opencl" for each in parameters)
+        if on_opencl or _SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def missing(reason):
     """Skip a test whose optional part is absent, except in CI, which must have every part."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

@@ -10,6 +10,8 @@ import pytest
 from tests.conftest import missing
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.slow
+
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 

@@ -89,7 +89,7 @@ def strips_of_sequences(device, **options):
 
 
 def strips_side_by_side(device, **options):
-    """Matrices with inputs or slopes in common, and one that takes another's result as it is."""
+    """Matrices with inputs or gradients in common, and one that takes another's result as it is."""
     hidden = ad.Dense(520, "tanh")(x := ad.Input((4,)))
     both = ad.Add()([ad.Dense(521)(hidden), ad.Dense(521)(hidden), ad.Dense(521)(ad.ReLU()(hidden))])
     both = ad.Dense(530, use_bias=False)(ad.Dense(520, use_bias=False)(both))
@@ -175,5 +175,5 @@ if __name__ == "__main__":
     found = {
         name: outcome(name, devices[ad.rank() % len(devices)], distributed=True) for name in sys.argv[2:]
     }
-    found["has common memory"] = world()._common is not None
+    found["has common memory"] = world()._common_memory is not None
     Path(f"rank {ad.rank()}").write_bytes(pickle.dumps(found))

@@ -14,6 +14,8 @@ from tests.distributed.fits import SGD, wide
 from tests.support.jobs import environment, job, mpiexec
 from tests.support.networks import classifier, points
 
+pytestmark = pytest.mark.slow
+
 START = """
 import json, os, signal, sys, numpy as np, adamas as ad
 from tests.support.networks import classifier, points, same_weights
@@ -23,13 +25,13 @@ def fit(x=x, y=y, model=model, **options):
     usual = {"batch_size": 10, "optimizer": ad.SGD(0.05, momentum=0.9), "verbose": False}
     return model.fit(x, y, distributed=True, **usual | options)
 def at_step(number, action):
-    from adamas.training import pacing, stepper
-    pacing.SECONDS_IN_A_RUN, steps = 0, stepper.Stepper._steps  # So that each run is one step.
+    from adamas.training import pacing, train_step
+    pacing.SECONDS_IN_A_RUN, steps = 0, train_step.TrainStep._run  # So that each run is one step.
     def watched(self, *arguments):
-        if self.state.progress.step == number:
+        if self.state.step == number:
             action()
         return steps(self, *arguments)
-    stepper.Stepper._steps = watched
+    train_step.TrainStep._run = watched
 """
 
 
@@ -52,6 +54,9 @@ REFUSALS = {
         "gave different training batches."
     ),
     "fit(model=classifier(), validation=[(x[rank::2], y[rank::2])])": "gave different validation batches.",
+    "fit([(x[: 40 + 5 * rank], y[: 40 + 5 * rank])], None, model=classifier(), shuffle=False)": (
+        "Rank 0 has come to the end of its data, but rank 1 has more."
+    ),
     "fit(epochs=1 + rank)": "differ in their epochs: 1 against 2.",
     "fit(batch_size=10 + rank)": "differ in their batch_size: 10 against 11.",
     "fit(optimizer=ad.SGD(1 + rank))": "differ in their optimizer",
@@ -83,12 +88,6 @@ def test_ranks_that_differ_are_all_refused_and_unchanged_and_can_go_on(tmp_path)
             assert wanted in said
 
 
-def test_iterables_of_different_lengths_are_refused(tmp_path):
-    done = run(tmp_path, "fit([(x[: 40 + 5 * rank], y[: 40 + 5 * rank])], None, shuffle=False)")
-    assert done.returncode
-    assert done.stderr.count("Rank 0 has come to the end of its data, but rank 1 has more.") == 2
-
-
 HOOK = """
 class Failing(ad.Callback):
     def on_epoch_end(self, epoch, logs):
@@ -115,7 +114,7 @@ def test_a_rank_that_fails_ends_the_job(script, message, tmp_path):
 
 
 def test_a_rank_that_is_stuck_ends_the_job_after_the_time_limit(tmp_path):
-    script = "fit()\nsys.modules['adamas.distributed.world'].world()._patience = 1\n"
+    script = "fit()\nsys.modules['adamas.distributed.world'].world()._timeout = 1\n"
     done = run(tmp_path, script + HOOK.format("__import__('time').sleep(999)"))
     assert done.returncode
     assert "It waited 1 s for another rank (ADAMAS_RANK_TIMEOUT)" in done.stderr
@@ -125,10 +124,10 @@ def test_rank_0_keeps_answering_while_it_reads_the_shards_for_their_checksum(tmp
     ad.data.prepare([points()], tmp_path / "shards")
     script = """
         import threading
-        from adamas.data.shards.store import Store
-        from adamas.ranks import apart, group
-        apart._SECONDS_BETWEEN_CALLS = 0.01
-        gather, verified, has_answered = group.Ranks.gather, Store.verified, threading.Event()
+        from adamas.data.shards.store import MappedStore as Store
+        from adamas.distributed import messaging
+        messaging._HEARTBEAT_SECONDS = 0.01
+        gather, verified, has_answered = messaging.MessagingGroup.gather, Store.verified, threading.Event()
         def noted(*arguments):
             found = gather(*arguments)
             has_answered.set()
@@ -137,7 +136,7 @@ def test_rank_0_keeps_answering_while_it_reads_the_shards_for_their_checksum(tmp
             has_answered.clear()
             assert has_answered.wait(100)
             return verified(store)
-        group.Ranks.gather, Store.verified = noted, slowly
+        messaging.MessagingGroup.gather, Store.verified = noted, slowly
         fit("shards", None)
     """
     done = run(tmp_path, script)
@@ -157,7 +156,7 @@ def test_after_a_signal_the_checkpoint_resumes_on_another_number_of_ranks(
     done = run(tmp_path, f"{start}{ending}fit(**{options})")
     assert done.returncode
     assert not list((tmp_path / "in 1").iterdir())
-    assert checkpoint.read(tmp_path / "in 0/c.safetensors")[1].progress.step == step
+    assert checkpoint.read(tmp_path / "in 0/c.safetensors")[1].state.step == step
 
     saving = f"history = fit(**{options})\nnp.savez('end', *model.get_weights(), **history)"
     done = run(tmp_path, start + saving, count)
@@ -191,7 +190,7 @@ def test_a_checkpoint_in_mid_epoch_has_the_moments_of_every_ranks_strip(stop, st
     script = f"from tests.distributed.fits import wide\n{stop}\nfit(model=wide(), checkpoint='c.safetensors')"
     assert run(tmp_path, script, ADAMAS_RANK_TIMEOUT="120").returncode
     path = tmp_path / "c.safetensors"
-    assert checkpoint.read(path)[1].progress.step == step
+    assert checkpoint.read(path)[1].state.step == step
     resumed, whole = wide(), wide()
     resumed.fit(*points(), 10, 1, False, optimizer=SGD, checkpoint=path, resume=True)
     whole.fit(*points(), 10, 1, False, optimizer=SGD)
@@ -226,27 +225,27 @@ def test_in_mid_epoch_a_model_with_strips_is_saved_but_not_pickled_with_stale_mo
 def test_an_error_on_one_rank_between_runs_leaves_all_with_the_moments_of_every_strip(tmp_path):
     script = """
         from unittest.mock import patch
-        from adamas.training.report import Reporter
-        from adamas.training.scoreboard import Scoreboard
+        from adamas.training.progress import Reporter
+        from adamas.training.metrics.totals import MetricTotals
         from adamas.training.snapshot import Snapshot
         from tests.distributed.fits import SGD, wide
+        from tests.support.internals import moments
         at_step(-1, None)
         for owner, name, kind, is_due in [
-            (Scoreboard, "add", MemoryError, False),
-            (Scoreboard, "merged", MemoryError, True),
+            (MetricTotals, "add", MemoryError, False),
+            (MetricTotals, "merged", MemoryError, True),
             (Reporter, "advance", ad.DivergenceError, False),
         ]:
             model, whole, usual = wide(), wide(), getattr(owner, name)
             def failing(*arguments):
-                if (rank, model._state.progress.step) == (1, 2):
+                if (rank, model._state.step) == (1, 2):
                     raise kind("on purpose")
                 return usual(*arguments)
             with patch.object(owner, name, failing), patch.object(Snapshot, "is_due", is_due):
                 with np.testing.assert_raises_regex((kind, ad.AdamasError), "on purpose"):
                     fit(model=model, shuffle=False)
             whole.fit(x[:20], y[:20], 10, 1, False, optimizer=SGD, shuffle=False)
-            for key, wanted in (whole._state.weights | whole._state.moments).items():
-                found = (model._state.weights | model._state.moments)[key]
+            for found, wanted in zip(*(m.get_weights() + moments(m) for m in (model, whole)), strict=True):
                 np.testing.assert_allclose(found, wanted, atol=2e-6)
     """
     done = run(tmp_path, script, ADAMAS_RANK_TIMEOUT="120")
@@ -256,7 +255,7 @@ def test_an_error_on_one_rank_between_runs_leaves_all_with_the_moments_of_every_
 @pytest.mark.parametrize(("topic", "step"), [("training", 1), ("validating", 5)])
 def test_a_signal_to_a_rank_that_waits_for_the_others_still_gives_a_checkpoint(topic, step, tmp_path):
     script = f"""
-        from adamas.ranks.group import Ranks
+        from adamas.distributed.messaging import MessagingGroup as Ranks
         gather = Ranks.gather
         def signalled(self, topic, own):
             if (rank, topic) == (1, {topic!r}):
@@ -271,22 +270,23 @@ def test_a_signal_to_a_rank_that_waits_for_the_others_still_gives_a_checkpoint(t
     done = run(tmp_path, script, ADAMAS_RANK_TIMEOUT="120")
     assert done.returncode == 0, done.stderr
     assert [(tmp_path / rank).read_text() for rank in "01"] == ["143", "143"]
-    assert checkpoint.read(tmp_path / "c.safetensors")[1].progress.step == step
+    assert checkpoint.read(tmp_path / "c.safetensors")[1].state.step == step
 
 
-@pytest.mark.parametrize("local_steps", [1, 2])
-def test_divergence_takes_every_rank_back_to_the_same_weights(local_steps, tmp_path):
-    script = f"""
-        try:
-            fit(x * 1e19, x[:, :3], loss="mse", model=(model := ad.Sequential([ad.Input((4,)), ad.Dense(3)])),
-                local_steps={local_steps})
-        except ad.DivergenceError:
-            np.savez(str(rank), *model.get_weights())
+def test_divergence_takes_every_rank_back_to_the_same_weights(tmp_path):
+    script = """
+        weights = []
+        for local_steps in (1, 2):
+            model = ad.Sequential([ad.Input((4,)), ad.Dense(3)])
+            with np.testing.assert_raises(ad.DivergenceError):
+                fit(x * 1e19, x[:, :3], loss="mse", model=model, local_steps=local_steps)
+            weights += model.get_weights()
+        np.savez(str(rank), *weights)
     """
     done = run(tmp_path, script)
     assert done.returncode == 0, done.stderr
     np.testing.assert_equal(*(dict(np.load(tmp_path / f"{rank}.npz")) for rank in range(2)))
-    assert np.isfinite(np.load(tmp_path / "0.npz")["arr_0"]).all()
+    assert all(np.isfinite(array).all() for array in np.load(tmp_path / "0.npz").values())
 
 
 def test_rank_0_alone_reports_and_writes_and_its_callbacks_hold_for_all(tmp_path):

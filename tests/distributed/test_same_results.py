@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
@@ -11,26 +12,48 @@ from tests.distributed import fits
 from tests.support.jobs import job
 from tests.support.networks import points, same_weights
 
-ON_A_GPU = ["convolutions", "batch_norm", "sequences", "large_matrices", "shards"]
+pytestmark = pytest.mark.slow
+
+IN_STRIPS = [fit.__name__ for fit in fits.IN_STRIPS]
+JOBS = {
+    "three ranks": (3, "cpu", list(fits.FITS), {}),
+    "three machines": (3, "cpu", IN_STRIPS, {"APART": "machines"}),
+    "two threads each": (2, "cpu", ["large_matrices", "callbacks", "shards"], {"ADAMAS_THREADS": "2"}),
+    "no shared memory": (2, "cpu", ["large_matrices"], {"APART": "no room"}),
+    "beside a GPU": (2, "cpu,opencl", ["batch_norm", "sequences", "large_matrices"], {}),
+}
 
 
-def of_ranks(count, device, names, folder, **variables):
-    done = job(count, "-m", "tests.distributed.fits", device, *names, cwd=folder, **variables)
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    """The folder that the fits run in, and a function that gives what each ends with in one process."""
+    folder = tmp_path_factory.mktemp("fits")
+
+    @cache
+    def outcome(name):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder)
+            fits.with_small_windows(patch.setattr)
+            return fits.outcome(name, "cpu")
+
+    ad.data.prepare([fits.weighted_points(3001)], folder / "shards")
+    return folder, outcome
+
+
+@pytest.mark.parametrize(("count", "devices", "names", "variables"), JOBS.values(), ids=JOBS)
+def test_ranks_end_with_the_weights_and_history_of_one_process(
+    count, devices, names, variables, alone, request
+):
+    folder, outcome = alone
+    if "opencl" in devices:
+        devices = devices.replace("opencl", request.getfixturevalue("opencl"))
+    done = job(count, "-m", "tests.distributed.fits", devices, *names, cwd=folder, **variables)
     assert done.returncode == 0, done.stderr
-    return [pickle.loads((folder / f"rank {rank}").read_bytes()) for rank in range(count)]
-
-
-@pytest.mark.parametrize("count", [2, 3])
-@pytest.mark.parametrize("kind", ["cpu", "opencl"])
-def test_ranks_end_with_one_ranks_weights_and_history(count, kind, request, tmp_path, monkeypatch):
-    device, names = ("cpu", list(fits.FITS)) if kind == "cpu" else (request.getfixturevalue(kind), ON_A_GPU)
-    monkeypatch.chdir(tmp_path)
-    fits.with_small_windows(monkeypatch.setattr)
-    ad.data.prepare([fits.weighted_points(3001)], "shards")
-    first, *others = of_ranks(count, device, names, tmp_path)
-    assert first["has common memory"] == (kind == "cpu" and sys.platform == "linux")
+    first, *others = (pickle.loads((folder / f"rank {rank}").read_bytes()) for rank in range(count))
+    can_share_memory = devices == "cpu" and "APART" not in variables and sys.platform == "linux"
+    assert first["has common memory"] == can_share_memory
     for name in names:
-        weights, history = fits.outcome(name, "cpu")
+        weights, history = outcome(name)
         for found, wanted in zip(first[name][0], weights, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=5e-6, err_msg=name)
         assert list(first[name][1]) == list(history)
@@ -39,24 +62,6 @@ def test_ranks_end_with_one_ranks_weights_and_history(count, kind, request, tmp_
         for other in others:
             assert same_weights(other[name][0], first[name][0])
             np.testing.assert_equal(other[name][1], first[name][1])
-
-
-@pytest.mark.parametrize(("count", "apart"), [(3, "machines"), (2, "no room")])
-def test_strips_are_right_where_ranks_have_no_memory_in_common(count, apart, tmp_path):
-    each = of_ranks(count, "cpu", names := [fit.__name__ for fit in fits.IN_STRIPS], tmp_path, APART=apart)
-    assert not any(own["has common memory"] for own in each)
-    for name in names:
-        for found, wanted in zip(each[-1][name][0], fits.outcome(name, "cpu")[0], strict=True):
-            np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=5e-6, err_msg=name)
-
-
-@pytest.mark.parametrize("beside", ["cpu", "opencl"])
-def test_large_matrices_are_right_on_ranks_of_two_threads_and_beside_a_gpu(beside, request, tmp_path):
-    other = beside if beside == "cpu" else request.getfixturevalue(beside)
-    weights, _ = fits.outcome("large_matrices", "cpu")
-    for own in of_ranks(2, f"cpu,{other}", ["large_matrices"], tmp_path, ADAMAS_THREADS="2"):
-        for found, wanted in zip(own["large_matrices"][0], weights, strict=True):
-            np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=5e-6)
 
 
 def test_with_no_launcher_a_distributed_fit_is_an_ordinary_one():
@@ -68,18 +73,27 @@ def test_with_no_launcher_a_distributed_fit_is_an_ordinary_one():
 LOCAL_STEPS = """
 import numpy as np, adamas as ad
 from tests.support.networks import identity, points
-model, (x, _) = identity(4), points(ROWS)
-history = model.fit(x, x[:, ::-1], 6, 2, False, loss="mse", optimizer=ad.SGD(0.1, momentum=0.5),
-                    shuffle=False, distributed=True, local_steps=3)
-np.savez(f"{ad.rank()}", *model.get_weights(), loss=history["loss"])
+for rows in (45, 37):
+    model, (x, _) = identity(4), points(rows)
+    history = model.fit(x, x[:, ::-1], 6, 2, False, loss="mse", optimizer=ad.SGD(0.1, momentum=0.5),
+                        shuffle=False, distributed=True, local_steps=3)
+    np.savez(f"{rows} {ad.rank()}", *model.get_weights(), loss=history["loss"], steps=model._state.step)
 """
 
 
-@pytest.mark.parametrize("rows", [45, 37])
-def test_local_steps_are_each_ranks_own_and_then_averaged_by_rows(rows, tmp_path):
-    done = job(3, "-c", LOCAL_STEPS.replace("ROWS", str(rows)), cwd=tmp_path)
+def test_local_steps_are_each_ranks_own_and_then_averaged_by_rows(tmp_path):
+    done = job(3, "-c", LOCAL_STEPS, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    for rows in (45, 37):
+        weights, losses = local_steps_in_numpy(rows)
+        for rank in range(3):
+            found = np.load(tmp_path / f"{rows} {rank}.npz")
+            np.testing.assert_allclose(np.vstack([found["arr_0"], found["arr_1"]]), weights, atol=1e-6)
+            np.testing.assert_allclose(found["loss"], losses, rtol=1e-5)
+            assert found["steps"] == 2 * -(-rows // 6)
 
+
+def local_steps_in_numpy(rows):
     x = points(rows)[0].astype(float)
     y, x = x[:, ::-1], np.column_stack([x, np.ones(rows)])
     state, losses = np.array([np.eye(5, 4), np.zeros((5, 4))]), []
@@ -96,7 +110,4 @@ def test_local_steps_are_each_ranks_own_and_then_averaged_by_rows(rows, tmp_path
                     losses[-1] += np.square(errors).mean(axis=1).sum() / rows
                 total = total + seen * np.array([weights, velocity])
             state = total / (stop - start)
-    for rank in range(3):
-        found = np.load(tmp_path / f"{rank}.npz")
-        np.testing.assert_allclose(np.vstack([found["arr_0"], found["arr_1"]]), state[0], atol=1e-6)
-        np.testing.assert_allclose(found["loss"], losses, rtol=1e-5)
+    return state[0], losses

@@ -263,4 +263,4 @@ def test_mistakes_outside_a_step_are_named():
         model(ad.Input((4,)))
     ad.jit(lambda: escaped.append(model.weights[0] * 2) or 0.0)()
     with pytest.raises(ad.AdamasError, match="a value from another call"):
-        ad.jit(lambda: classifier().weights[0] + escaped[0])()
+        ad.jit(lambda: model.weights[0] + escaped[0])()

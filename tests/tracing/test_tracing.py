@@ -6,7 +6,7 @@ import pytest
 
 import adamas as ad
 from adamas.compiler.plan import launches
-from adamas.tracing import jit
+from adamas.devices.cpu.device import CpuDevice
 from tests.support.guarded import assert_close
 from tests.support.layouts import assert_same
 
@@ -25,6 +25,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_values_and_gradients_are_pytorchs_at_once_or_compiled(device, name, torch):
     def function(x, w):
@@ -34,11 +35,11 @@ def test_values_and_gradients_are_pytorchs_at_once_or_compiled(device, name, tor
     expected = FUNCTIONS[name](*theirs, torch)
     expected.backward()
     x, w = ad.tensor(X, device), ad.tensor(np.asfortranarray(W), device)
-    value, slopes = ad.grad(function, (0, 1), with_value=True)(x, w)
+    value, gradients = ad.grad(function, (0, 1), with_value=True)(x, w)
     for found in (function(x, w), ad.jit(function)(x, W), value):
         assert found.device == x.device
         assert_close(found.numpy(), expected.item())
-    for found, wanted in zip(slopes, theirs, strict=True):
+    for found, wanted in zip(gradients, theirs, strict=True):
         assert_close(found.numpy(), wanted.grad.numpy())
 
 
@@ -48,8 +49,8 @@ def test_a_product_with_an_operand_that_is_constant(device):
 
 
 def test_a_chain_of_elementwise_ops_is_one_kernel(monkeypatch):
-    programs, build = [], jit._program
-    monkeypatch.setattr(jit, "_program", lambda *given: programs.append(build(*given)) or programs[-1])
+    programs, build = [], CpuDevice.build
+    monkeypatch.setattr(CpuDevice, "build", lambda *given: programs.append(build(*given)) or programs[-1])
     y = ad.jit(lambda x, w: ad.ops.sigmoid(2 * x + w[:, 0]) - x * x)(X, W)
     assert type(y) is np.ndarray
     assert_close(y, 1 / (1 + np.exp(-2 * X - W[:, 0])) - X * X)
@@ -118,7 +119,7 @@ def test_gradients_nest_without_confusing_their_variables():
     assert ad.grad(lambda a, b: a * 2, (1, 0))(1.0, 2.0) == (0, 2)
 
 
-def test_an_exponent_that_is_an_argument_has_the_right_slopes_at_zero():
+def test_an_exponent_that_is_an_argument_has_the_right_gradients_at_zero():
     slope = ad.grad(lambda x, p: x**p)
     assert [slope(0.0, p) for p in (1.0, 2.0, 3.0)] == [1, 0, 0]
     assert [ad.grad(slope)(0.0, p) for p in (1.0, 2.0, 3.0)] == [0, 2, 0]
@@ -138,6 +139,7 @@ def test_what_runs_at_once_compiles_too(function):
     assert_close(ad.jit(function)(X, True), function(ad.tensor(X), True).numpy())
 
 
+@pytest.mark.slow
 def test_a_hessian_vector_product(torch):
     def energy(w, x, tanh):
         return (tanh(x @ w) ** 2).sum()

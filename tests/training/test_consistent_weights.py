@@ -145,6 +145,22 @@ def test_a_prediction_during_training_is_that_of_some_whole_step(through):
     assert all(y.tobytes() in known for both in found for y, known in zip(both, expected, strict=True))
 
 
+def test_steps_that_each_write_what_the_other_reads_see_whole_versions_and_never_deadlock():
+    one, other = identity(), identity()
+
+    def copying(target, source):
+        @ad.jit
+        def step():
+            first, second = source.weights
+            target.weights[0].assign(second)
+            target.weights[1].assign(first)
+            return source(ONES[:2])
+
+        return step
+
+    assert all((y == 1).all() for y in results_during(copying(one, other), copying(other, one), 100))
+
+
 def test_a_callback_may_wait_for_another_threads_prediction():
     model, (x, y), agreed = classifier(), points(), []
 
@@ -159,14 +175,14 @@ def test_a_callback_may_wait_for_another_threads_prediction():
 
 def test_a_reader_that_met_one_write_does_not_wait_for_the_next():
     model = identity()
-    state = model._state
+    store = model._state.store
     with ThreadPoolExecutor(1) as pool:
-        with state.writing():
+        with store.writing():
             waiting = pool.submit(model.predict, ONES[0])
-            while not state._own_locks.versions._has_contention:
+            while not store._locks.has_contention:
                 assert not waiting.done()
-        with state.writing():
-            next(iter(state.weights.values()))[...] = 0
+        with store.writing():
+            store.memory[0][...] = 0
             assert (waiting.result() == 1).all()
             assert (pool.submit(model.predict, ONES[0]).result() == 1).all()
     assert not model.predict(ONES[0]).any()

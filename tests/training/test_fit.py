@@ -9,7 +9,7 @@ import pytest
 import adamas as ad
 from adamas.devices.cpu.device import CpuDevice
 from adamas.training import pacing, progress, snapshot
-from tests.support import guarded
+from tests.support import guarded, internals
 from tests.support.networks import classifier, cnn, identity, images, points, same_weights
 
 FROZEN = ad.SGD(0)
@@ -95,13 +95,13 @@ def test_results_do_not_depend_on_how_time_cuts_an_epoch(monkeypatch):
     assert same_weights(usual, stepwise)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("chip", "threads"), [("avx512", 1), ("neon", 7)])
-def test_other_chips_and_thread_counts_train_alike_within_their_buffers(chip, threads, monkeypatch):
+def test_other_chips_and_thread_counts_train_alike_within_their_buffers(chip, threads):
     usual = cnn()
-    monkeypatch.setattr("adamas.model.open_device", lambda _: guarded.guarded_device(chip, threads))
-    other, (x, y) = cnn(), images()
+    other, (x, y) = internals.moved(cnn(), guarded.guarded_device(chip, threads)), images()
     other.fit(x, y, 16, 0, False, optimizer="sgd")
-    (program,) = (program for key, program in other._state._programs.items() if key[0] == "train")
+    (program,) = internals.training_programs(other)
     guarded.poison(program)
     for model in (usual, other):
         model.fit(guarded.fenced(x), y, 16, 2, False, optimizer="sgd")
@@ -211,7 +211,7 @@ def test_a_weight_that_overflows_in_the_last_step_is_divergence():
 
 def test_divergence_goes_back_only_as_far_as_the_last_snapshot(monkeypatch):
     monkeypatch.setattr(snapshot, "SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(snapshot, "_MOST_SHARE", 1e9)
+    monkeypatch.setattr(snapshot, "_MAX_SHARE", 1e9)
     monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
     model = identity()
     with pytest.raises(ad.DivergenceError, match=r"at step 4.* after step 3"):

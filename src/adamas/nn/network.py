@@ -14,17 +14,21 @@ _MOVES = frozenset({"reshape", "slice", "transpose", "concatenate"})
 
 
 class Role(StrEnum):
+    """How training treats a weight."""
+
     TRAINED = "trained"
     SPARSE = "sparse"
     """A table of which a step updates only the rows that it read."""
     FIXED = "fixed"
     """No optimizer touches it. Running statistics are such weights."""
     HIDDEN = "hidden"
-    """The same, and `get_weights` leaves it out, since Keras has no such weight."""
+    """Fixed, and left out of `get_weights`, since Keras has no such weight."""
 
 
 @dataclass(frozen=True)
 class WeightSpec:
+    """A weight as the graph knows it. A model has a `Weight`, with the numbers, for each."""
+
     name: str
     value: Value
     role: Role = Role.TRAINED
@@ -42,6 +46,8 @@ class Port:
 
 @dataclass(frozen=True)
 class LayerRecord:
+    """One call of a layer, for summaries, freezing and cutting a network."""
+
     name: str
     kind: str
     output: Value
@@ -52,7 +58,7 @@ class LayerRecord:
     """For each padded axis of the output, its mask. Imported models and files before version 4 have none."""
 
     def replaced(self, new: Mapping[Value, Value]) -> "LayerRecord":
-        """A copy whose output and masks are taken from a rewritten graph."""
+        """Return a copy whose output and masks are taken from a rewritten graph."""
         masks = tuple((axis, new[mask]) for axis, mask in self.masks)
         return replace(self, output=new[self.output], masks=masks)
 
@@ -77,7 +83,7 @@ class Network:
 
     @property
     def values(self) -> list[Value]:
-        """Those from which all the others are reached."""
+        """The outputs and masks of all layers, from which every other value is reached."""
         masks = [port.mask for port in self.outputs if port.mask is not None]
         masks += [mask for layer in self.layers for _, mask in layer.masks]
         return [*(layer.output for layer in self.layers), *(port.value for port in self.outputs), *masks]
@@ -96,7 +102,7 @@ class Network:
 
     @cached_property
     def sized(self) -> dict[tuple[Shape, ...], "Network"]:
-        """If an input's length is unknown, room to keep this network as it is for the latest lengths."""
+        """If an input's length is unknown, a cache of this network rebuilt for the latest lengths."""
         return {}
 
     @cached_property
@@ -115,7 +121,7 @@ class Network:
         return tuple(weight for weight in self.weights if weight.role is not Role.HIDDEN)
 
     def with_parts(self, names: Iterable[str]) -> frozenset[str]:
-        """These layers, and those that they call, however deep."""
+        """Return these layers' names, and those of all the layers that they call, however deep."""
         parts = defaultdict(list)
         for layer in self.layers:
             parts[layer.within].append(layer.name)
@@ -139,7 +145,7 @@ class Network:
         return sum(weight.value.size for weight in self.visible)
 
 
-# Graphs name their parameters by number, so that no name of a user's can collide with one.
+# A graph numbers its parameters, so that no name that a user chooses can collide with one.
 
 
 def input_value(number: int, shape: Shape) -> Value:

@@ -77,6 +77,7 @@ def test_a_signal_in_a_hook_resumes_from_before_it(monkeypatch, path, unbroken, 
     assert_same_run(long_run.fit(model, checkpoint=path, resume=True), unbroken, path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 def test_a_process_killed_at_random_moments_ends_with_the_same_bits(path, unbroken):
     """A moment is a count of calls of built-in functions, so it may fall anywhere, even inside a save."""

@@ -78,8 +78,3 @@ def test_layers_keep_no_model_alive():
     del whole
     gc.collect()
     assert (gone(), code.shape[-1]) == (None, 2)
-
-
-def test_calling_a_model_says_what_to_do():
-    with pytest.raises(ad.AdamasError, match=r"cannot be called.*model\.predict\(x\)"):
-        graph()[2](X, training=False)

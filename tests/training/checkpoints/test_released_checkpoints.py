@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.released_runs import RUNS
 
-RELEASED = Path(__file__).parents[1] / "formats" / "released"
+RELEASED = Path(__file__).parents[2] / "formats" / "released"
 
 
 @pytest.mark.parametrize("name", RUNS)
