@@ -232,14 +232,3 @@ def _shortened(texts: pl.Series) -> pl.Series:
     if not is_long.any():
         return texts
     return (texts.str.head(_LONG_TEXT) + "... #" + texts.hash().cast(pl.String)).zip_with(is_long, texts)
-
-
-# OLD
-_summarize = summarize
-
-
-def summarize(table, ranks=None, *, find_repeats=True):
-    if ranks is None:
-        return _summarize(table, find_repeats=find_repeats)
-    first, *rest = ranks.on_each("summarising rows", lambda: _summarize(table, find_repeats=find_repeats))
-    return sum(rest, first)

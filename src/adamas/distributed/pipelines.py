@@ -133,18 +133,4 @@ def portion_of(core: PipelineCore, source: object, ranks: ProcessGroup) -> Porti
     if is_files(source):
         return Portion(table, ranks)
     is_query = any(isinstance(entry, pl.LazyFrame) for entry in _entries(source))
-    return own_run(table, list(source_types(core.plan.training_columns())), division, is_query=is_query)
-
-
-# OLD
-def _old(f):
-    return lambda core, *args: f(getattr(core, "_core", core), *args)
-
-
-division_for, training_rows, portion_of = map(_old, (division_for, training_rows, portion_of))
-
-
-def fitted(p, rows):
-    from adamas.data.pipeline.pipeline import pipeline_of
-
-    return pipeline_of(fit(p._core, rows))
+    return own_run(table, list(source_types(core.plan.training_outputs())), division, is_query=is_query)

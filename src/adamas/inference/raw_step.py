@@ -44,7 +44,7 @@ class RawRows:
                 f"Cannot step through raw rows: {error} Use predict, or give step NumPy arrays, which go "
                 "straight to the network."
             ) from None
-        self._source_types = source_types(self._plan.prediction_columns())
+        self._source_types = source_types(self._plan.prediction_outputs())
         self._formulas = self._find_formulas()
 
     def _find_formulas(self) -> list[tuple[list[_Formula], tuple[int, ...]]] | None:

@@ -63,7 +63,7 @@ class PipelineCore:
         return self.latest_plan
 
     @property
-    def training_columns(self) -> list[str]:
+    def training_outputs(self) -> list[str]:
         """The names of all the columns of the table that it was fitted on."""
         return list(self.plan.schema)
 
@@ -159,12 +159,12 @@ class PipelineCore:
         options: Options | None = None,
         read: ReadFiles = read_files,
     ) -> BoundTable:
-        return self.bind(source, self.plan.training_columns(), keep, options, read)
+        return self.bind(source, self.plan.training_outputs(), keep, options, read)
 
     def bind_for_prediction(
         self, source: Any, keep: Schema | None = None, options: Options | None = None
     ) -> BoundTable:
-        return self.bind(source, self.plan.prediction_columns(), keep, options)
+        return self.bind(source, self.plan.prediction_outputs(), keep, options)
 
     def bind(
         self,

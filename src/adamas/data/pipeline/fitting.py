@@ -128,7 +128,7 @@ def without_statistics(plan: Plan) -> Plan:
     learned = [dict(values) for values in plan.learned]
     # Numbers that become categories or labels must keep their values, or they would match none.
     encoded = ancestors([*plan.graph.categories, *(plan.targets.y if labels else ())])
-    for column in ancestors(plan.training_columns()):
+    for column in ancestors(plan.training_outputs()):
         if column.operation and (column not in encoded or dtypes.is_text(column.dtype)):
             learned[column.step].pop(column.name, None)
     if spec.target.balance:

@@ -124,7 +124,7 @@ class Pipeline:
     @property
     def columns(self) -> list[str]:
         """The names of the columns that a table must have to be predicted from."""
-        return list(source_types(self._core.plan.prediction_columns()))
+        return list(source_types(self._core.plan.prediction_outputs()))
 
     @strict
     def categories(self, column: str) -> list[Any]:
@@ -406,18 +406,3 @@ def _is_pipeline_file(path: Path) -> bool:
         return field(untrusted.read(path, MAX_BYTES), "format", str) == FORMAT
     except AdamasError:
         return False
-
-
-# OLD
-from types import SimpleNamespace as _N  # noqa
-
-Pipeline._record = lambda p: p._core.to_json()
-Pipeline._conventions = property(lambda p: p._core.conventions)
-Pipeline._scales_target = property(lambda p: p._core.scales_target)
-Pipeline._in_own_units = lambda p, y: p._core.unscale(y)
-Pipeline._batches = lambda p, t: p._core.bind_for_training(t).training_batches()
-Pipeline._declared = property(lambda p: _N(aim=_N(target=(t := p._core.spec.target).columns, **vars(t))))
-Pipeline._bound = lambda p, s, w, k=None, o=None: (
-    (b := p._core.bind(s, w(p._core.plan), k, o)).table,
-    b.plan,
-)

@@ -143,18 +143,14 @@ class Plan:
     def feature_columns(self) -> list[Column]:
         return [column for columns in self.features.values() for column in columns.values()]
 
-    def prediction_columns(self) -> list[Column]:
+    def prediction_outputs(self) -> list[Column]:
         """Return the columns to compute for prediction: the features, and the filters that apply to them."""
         features = self.feature_columns()
         return features + self.filters_for(features)
 
-    def training_columns(self) -> list[Column]:
+    def training_outputs(self) -> list[Column]:
         """Return the columns to compute for training: the features, targets, weight and all the filters."""
         if not self.targets.y:
             raise AdamasError("The pipeline has no target. Name that column with Pipeline(..., target=).")
         weight = [self.targets.weight] if self.targets.weight else []
         return [*self.feature_columns(), *self.targets.y, *weight, *self.graph.filters]
-
-
-# OLD
-from adamas.data.pipeline.messages import no_such_column as absent  # noqa

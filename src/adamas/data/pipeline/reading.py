@@ -118,7 +118,7 @@ class LaterTableReader:
 
     def _file_options(self, wanted: Schema) -> Options:
         """Return options that read only the wanted columns, and text as text even if it looks numeric."""
-        options = self._options | {"training_columns": tuple(self._plan.schema)}
+        options: dict[str, Any] = {**self._options, "training_columns": tuple(self._plan.schema)}
         if self._conventions:
             options["conventions"] = _with_cell_types(self._conventions, self._needed)
         if wanted:

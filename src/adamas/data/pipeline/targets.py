@@ -202,7 +202,3 @@ def _match_labels(values: pl.Series, labels: Vocabulary) -> tuple[pl.Series, dic
         if code is not None:
             respelled[text] = code
     return codes.fill_null(values.replace_strict(respelled, default=None, return_dtype=pl.Int32)), respelled
-
-
-# OLD
-FEW_NUMBERS = MAX_NUMERIC_CLASSES

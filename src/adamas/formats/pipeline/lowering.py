@@ -47,7 +47,7 @@ def lower(plan: Plan, network: Network, can_fold: bool, step: Network | None) ->
         plan = TimeStepPlan(
             plan, [keys[p.name] for p in network.inputs if p.value.shape[1:] != shapes[p.name]]
         )
-    needed = sorted(ancestors(plan.prediction_columns()), key=lambda column: int(column.key))
+    needed = sorted(ancestors(plan.prediction_outputs()), key=lambda column: int(column.key))
     _check_exportable(plan, [column for column in needed if not column.is_source])
 
     columns = {name: list(plan.features[key].values()) for name, key in keys.items()}

@@ -97,7 +97,3 @@ def check_distinct(argument: str, value: object) -> list[Any]:
             f"{argument} must be distinct values, all text or all numbers, but is {shown(values[:9])}."
         )
     return values
-
-
-# OLD
-names = check_names
