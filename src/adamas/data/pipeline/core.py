@@ -63,7 +63,7 @@ class PipelineCore:
         return self.latest_plan
 
     @property
-    def training_outputs(self) -> list[str]:
+    def training_columns(self) -> list[str]:
         """The names of all the columns of the table that it was fitted on."""
         return list(self.plan.schema)
 
