@@ -9,7 +9,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
@@ -19,6 +19,7 @@ from adamas.devices.base import Array, Device, Memory
 from adamas.errors import AdamasError
 
 _versions = itertools.count()  # No two stores share a version, so a program can serve several.
+_all_stores: "weakref.WeakSet[WeightStore]" = weakref.WeakSet()
 
 
 def upload(device: Device, array: Array) -> Memory:
@@ -57,7 +58,7 @@ class Pin:
 
 
 class _Locks:
-    """The locks and the readers of one store, in one process."""
+    """The locks and the readers of one store."""
 
     def __init__(self) -> None:
         self.exclusive = threading.Lock()
@@ -65,9 +66,10 @@ class _Locks:
         self.write = threading.RLock()
         self.write_queue = threading.RLock()
         self.write_owner: int | None = None
-        self.changed = threading.Condition()
+        self.guard = threading.RLock()
         """Guards the fields below."""
-        self.pins: weakref.WeakSet[Pin] = weakref.WeakSet()
+        self.changed = threading.Condition(self.guard)
+        self.pins: set[weakref.ref[Pin]] = set()
         self.is_writing = False
         self.has_contention = False
         self.previous: tuple[list[Memory], int] | None = None
@@ -86,23 +88,20 @@ class WeightStore:
         """A step that writes several stores locks them in this order."""
         self.revision = 0
         """Changes when the steps that were traced on these weights must be traced again."""
-        self.clock = np.array([next(_versions)], np.int64)
+        self.version = next(_versions)
+        self.clock = np.array([self.version], np.int64)
         """The version, where generated code can read it."""
         self.readable_clock = self.clock.copy()
         """The same, or -1 while generated code must leave the call to Python, as it must during a write."""
         self.allows_fast_path = True
         self.listener: weakref.ref[AssignmentListener] | None = None
-        self._locks_by_process: dict[int, _Locks] = {}
-
-    @property
-    def version(self) -> int:
-        return int(self.clock[0])
+        self._locks = _Locks()
+        _all_stores.add(self)
 
     def renew_version(self) -> None:
         """Make everything that was derived from the weights stale."""
-        self.clock[0] = next(_versions)
-        is_readable = self.allows_fast_path and not self._locks.is_writing
-        self.readable_clock[0] = self.clock[0] if is_readable else -1
+        self.version = self.clock[0] = next(_versions)
+        self.readable_clock[0] = self.version if self.allows_fast_path and not self._locks.is_writing else -1
 
     def notify_assigned(self, *, by_training: bool) -> None:
         """Tell the model, if there is one, that a user's own code has changed its weights."""
@@ -131,12 +130,6 @@ class WeightStore:
         with self.exclusive(reentrant=True), self.writing():
             for index, array in arrays.items():
                 self.device.write(self.memory[index], array)
-
-    @property
-    def _locks(self) -> _Locks:
-        """A child of fork starts with new locks, since the threads that held its parent's are gone."""
-        process = os.getpid()
-        return self._locks_by_process.get(process) or self._locks_by_process.setdefault(process, _Locks())
 
     @contextmanager
     def exclusive(self, *, reentrant: bool = False) -> Iterator[None]:
@@ -181,7 +174,7 @@ class WeightStore:
     def pin(self) -> Pin:
         """Pin the newest complete version."""
         locks = self._locks
-        with locks.changed:
+        with locks.guard:
             while locks.is_writing:
                 locks.has_contention = True
                 if locks.previous:
@@ -190,7 +183,7 @@ class WeightStore:
                     return Pin(self.memory, None)
                 locks.changed.wait()
             pin = Pin(self.memory, self.version)
-            locks.pins.add(pin)
+            locks.pins.add(weakref.ref(pin, locks.pins.discard))
             return pin
 
     @contextmanager
@@ -202,27 +195,66 @@ class WeightStore:
                 yield
                 return
             try:
-                self._move_readers_to_a_copy(locks)
-                self.readable_clock[0] = -1
+                self._begin_write()
                 yield
             finally:
-                with locks.changed:
-                    locks.is_writing = False
-                    locks.previous = None
-                    self.renew_version()
-                    locks.changed.notify_all()
+                self._end_write()
 
-    def _move_readers_to_a_copy(self, locks: _Locks) -> None:
-        with locks.changed:
+    def update(self, write: Callable[[], None]) -> None:
+        """Call `write` inside `exclusive` and `writing`. The usual case is spelled out, for speed."""
+        locks, thread = self._locks, threading.get_ident()
+        if locks.write_owner == thread or not locks.exclusive.acquire(False):
+            with self.exclusive(reentrant=True), self.writing():
+                return write()
+        try:
+            locks.exclusive_owner = thread
+            with locks.write_queue, locks.write:
+                pass
+            with locks.write:
+                try:
+                    locks.write_owner = thread
+                    self._begin_write()
+                    return write()
+                finally:
+                    self._end_write()
+                    locks.write_owner = None
+        finally:
+            locks.exclusive_owner = None
+            locks.exclusive.release()
+
+    def _begin_write(self) -> None:
+        """Move any readers to a copy, and turn generated code away."""
+        locks = self._locks
+        with locks.guard:
             locks.is_writing = True
-            pins = list(locks.pins) if locks.pins else []
-            expects_readers = locks.has_contention
-            locks.has_contention = False
-        if pins or expects_readers:
+            needs_copy = locks.pins or locks.has_contention
+        if needs_copy:
             copy = [upload(self.device, self.device.read(memory)) for memory in self.memory]
-            for pin in pins:
-                pin.move_to(copy)
-            with locks.changed:
+            for reference in list(locks.pins):
+                if pin := reference():
+                    pin.move_to(copy)
+            with locks.guard:
                 locks.pins.clear()
+                locks.has_contention = False
                 locks.previous = copy, self.version
                 locks.changed.notify_all()
+        self.readable_clock[0] = -1
+
+    def _end_write(self) -> None:
+        locks = self._locks
+        with locks.guard:
+            locks.is_writing = False
+            locks.previous = None
+            self.renew_version()
+            if locks.has_contention:
+                locks.changed.notify_all()
+
+
+def _renew_locks() -> None:
+    """Give a child of fork new locks, since the threads that held its parent's are gone."""
+    for store in _all_stores:
+        store._locks = _Locks()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

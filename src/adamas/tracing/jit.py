@@ -1,6 +1,6 @@
 """`jit`: calling a user's function once with placeholders, and running what it did as a compiled step."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import wraps
 from typing import Any
@@ -74,11 +74,10 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
         if captures.have_changed():
             versions.clear()
-        key = arguments.key()
-        version = versions.get(key)
+        version = versions.get(arguments.key)
         if version is None or not version[0].step.is_current or version[1].have_changed():
             traced = TracedFunction(function, arguments)
-            version = versions[key] = traced, Captures(arguments.static, passed_to=function)
+            version = versions[arguments.key] = traced, Captures(arguments.static, passed_to=function)
             captures = Captures([function])
         return version[0].run(arguments)
 
@@ -101,6 +100,10 @@ def as_traced(leaf: object) -> object:
     return as_value(leaf) if _is_array(leaf) else leaf
 
 
+def _as_array(leaf: object) -> Any:
+    return leaf if isinstance(leaf, Tensor) else numeric("An operand", leaf)
+
+
 def _shape_and_type(array: Any) -> tuple[Shape, str]:
     if not array.size:
         raise AdamasError(
@@ -112,37 +115,46 @@ def _shape_and_type(array: Any) -> tuple[Shape, str]:
 class Arguments:
     """The arguments of one call, sorted into arrays and static values."""
 
+    key: Hashable
+    """All that a trace depends on: the nesting, the shapes, the static values and the tensors' device."""
+    arrays: Sequence[Any]
+    """The NumPy arrays and the tensors, in the order of the leaves."""
+    static: Sequence[object] = ()
+    tensor_context: EagerContext | None = None
+    """The eager context of the tensors among them, if there are any."""
+    are_traced = False
+    """Whether the call is part of another function's trace, or of a network."""
+
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.tree = args, kwargs
-        self.leaves: list[Any] = []
-        self._structure = flatten(args, self.leaves), flatten(kwargs, self.leaves) if kwargs else None
-        self.arrays: dict[int, Any] = {}
-        """The NumPy arrays and the tensors, by their places among the leaves."""
-        self.static: list[object] = []
-        self.are_traced = CAPTURE.get() is not None
-        """Whether the call is part of another function's trace, or of a network."""
-        self._has_tensors = False
-        for place, leaf in enumerate(() if self.are_traced else self.leaves):
-            if type(leaf) is np.ndarray and leaf.dtype is _FLOAT32:
-                self.arrays[place] = leaf
-            elif isinstance(leaf, Tensor):
-                self.arrays[place] = leaf
-                self._has_tensors = True
-            elif _is_array(leaf):
-                self.arrays[place] = numeric("An operand", leaf)
-            elif isinstance(leaf, Value):
+        if CAPTURE.get() is not None:
+            self.are_traced = True
+            return
+        shapes = [arg.shape for arg in args if type(arg) is np.ndarray and arg.dtype is _FLOAT32]
+        if len(shapes) == len(args) and not kwargs:
+            self.arrays, self.key = args, tuple(shapes)
+        else:
+            self._sort_leaves()
+
+    def _sort_leaves(self) -> None:
+        leaves: list[Any] = []
+        structure = flatten(self.tree, leaves)
+        arrays, static, signature = [], [], list[Hashable]()
+        for leaf in leaves:
+            if isinstance(leaf, Value):
                 self.are_traced = True
+            elif _is_array(leaf):
+                arrays.append(_as_array(leaf))
+                signature.append((arrays[-1].shape, arrays[-1].dtype.kind == "b"))
             else:
-                self.static.append(leaf)
-
-    @property
-    def tensor_context(self) -> EagerContext | None:
-        """The eager context of the tensors among them, if there are any."""
-        return eager_context_for(self.leaves) if self._has_tensors else None
-
-    def key(self) -> Hashable:
-        """Return all that a trace depends on: the device, the structure, the shapes and the static values."""
-        for value in self.static:
+                static.append(leaf)
+                signature.append((type(leaf), leaf))
+        self.arrays, self.static, self.tensor_context = arrays, static, eager_context_for(arrays)
+        self.key = self.tensor_context, structure, *signature
+        is_flat = not static and structure == flatten((tuple(arrays), {}), [])
+        if is_flat and self.tensor_context is None and all(array.dtype.kind != "b" for array in arrays):
+            self.key = tuple(array.shape for array in arrays)  # They will be converted to float32.
+        for value in () if self.are_traced else static:
             try:
                 hash(value)
             except TypeError:
@@ -150,8 +162,6 @@ class Arguments:
                     f"An argument is an array or a hashable setting, but one is a {type(value).__name__}. "
                     "Arrays may be nested in tuples, lists and plain dictionaries."
                 ) from None
-        arrays = [(place, array.shape, array.dtype.kind == "b") for place, array in self.arrays.items()]
-        return self.tensor_context, self._structure, *arrays, *[(type(v), v) for v in self.static]
 
 
 class TracedFunction:
@@ -159,7 +169,7 @@ class TracedFunction:
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         trace = Trace()
-        self._names = {place: f"argument {place}" for place in arguments.arrays}
+        self._names = [f"argument {number}" for number in range(len(arguments.arrays))]
         captured: dict[str, Any] = {}
         self._result_tree = self._record(function, arguments, trace, captured)
         results = [leaf for leaf in leaves_of(self._result_tree) if leaf is not None]
@@ -178,17 +188,14 @@ class TracedFunction:
         self, function: Callable[..., Any], arguments: Arguments, trace: Trace, captured: dict[str, Any]
     ) -> Any:
         """Call the function with placeholders, and return its results as a tree of values."""
-        inputs = {
-            place: trace.input(self._names[place], *_shape_and_type(array))
-            for place, array in arguments.arrays.items()
-        }
-        leaves = iter([inputs.get(place, leaf) for place, leaf in enumerate(arguments.leaves)])
-        args, kwargs = map_leaves(lambda _: next(leaves), arguments.tree)
+        pairs = zip(self._names, arguments.arrays, strict=True)
+        inputs = iter([trace.input(name, *_shape_and_type(array)) for name, array in pairs])
+        args, kwargs = map_leaves(lambda leaf: next(inputs) if _is_array(leaf) else leaf, arguments.tree)
 
         def capture(operand: object) -> Value:
             if isinstance(operand, Weight):
                 return trace.read(operand)
-            array = operand if isinstance(operand, Tensor) else numeric("An operand", operand)
+            array = _as_array(operand)
             name = f"captured {len(captured)}"
             # The program keeps a copy, so that it never sees half of a later change.
             captured[name] = array.copy()
@@ -232,34 +239,42 @@ class TracedFunction:
             return array
         return self._context.for_program(view_on(self._context, array))
 
-    @outside_user_code
     def run(self, arguments: Arguments) -> Any:
-        inputs = {self._names[place]: self._input_memory(array) for place, array in arguments.arrays.items()}
-        inputs |= self._captured
+        inputs = dict(self._captured)
+        for name, array in zip(self._names, arguments.arrays, strict=False):
+            inputs[name] = self._input_memory(array)
         if self._check:
-            counts = self._run(
-                self._check, inputs, named_results([((), "float32")] * len(self._check_messages))
-            )
-            for count, message in zip(counts, self._check_messages, strict=True):
-                if count.item():
-                    raise AdamasError(message)
-        results = iter(self._run(self.step, inputs, self._result_types))
+            self._run_checks(self._check, dict(inputs))
+        results = self._run(self.step, inputs, self._result_types)
         if not self._has_run:
             self._has_run = True
             for store in self.step.written_stores:
                 store.notify_assigned(by_training=True)
-        return map_leaves(lambda leaf: leaf if leaf is None else next(results), self._result_tree)
+        if type(self._result_tree) is Value:
+            return results[0]
+        remaining = iter(results)
+        return map_leaves(lambda leaf: leaf if leaf is None else next(remaining), self._result_tree)
+
+    def _run_checks(self, check: CompiledStep, inputs: dict[str, Memory]) -> None:
+        counts = self._run(check, inputs, named_results([((), "float32") for _ in self._check_messages]))
+        for count, message in zip(counts, self._check_messages, strict=True):
+            if count.item():
+                raise AdamasError(message)
 
     def _run(
-        self, step: CompiledStep, inputs: dict[str, Memory], types: dict[str, tuple[Shape, str]]
+        self, step: CompiledStep, arrays: dict[str, Memory], types: dict[str, tuple[Shape, str]]
     ) -> list[Any]:
+        """Add room for results of these types to `arrays`, run the step, and return the results."""
         if self._is_on_host and not self._returns_tensors:
-            arrays = {name: np.empty(shape, dtype) for name, (shape, dtype) in types.items()}
-            step.run(inputs | arrays)
-            return list(arrays.values())
+            results = []
+            for name, (shape, dtype) in types.items():
+                arrays[name] = np.empty(shape, dtype)
+                results.append(arrays[name])
+            step.run(arrays)
+            return results
         context = self._context
         views = {name: context.empty(shape, dtype) for name, (shape, dtype) in types.items()}
-        step.run(inputs | {name: context.for_program(view) for name, view in views.items()})
+        step.run(arrays | {name: context.for_program(view) for name, view in views.items()})
         if self._returns_tensors:
             return [wrap(context, view) for view in views.values()]
         return [context.eager.to_host(view) for view in views.values()]

@@ -11,6 +11,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TypeVar
 
 from adamas.compiler.plan import Computation
@@ -54,25 +55,26 @@ class StepCounter(ABC):
 
     def __init__(self) -> None:
         self.count = 0
-        self._ahead: tuple[range, Hashable, list[Array]] = range(0), None, []
+        self.forget_ahead()
+
+    def forget_ahead(self) -> None:
+        """Call this when anything but the count changes the scalars."""
+        self._ahead: tuple[int, int, list[Array]] = 0, 0, []
 
     @abstractmethod
     def compute(self, steps: range) -> list[Array]:
         """Return, for each scalar, its value at each of these steps."""
 
-    @abstractmethod
-    def settings(self) -> Hashable:
-        """Return whatever else the scalars depend on that can change."""
-
     def upcoming(self, steps: int) -> list[Array]:
         """Return the scalars of the next steps. They are computed ahead, for callers that take one step."""
-        known, settings, arrays = self._ahead
-        if self.count < known.start or self.count + steps > known.stop or settings != self.settings():
-            known = range(self.count, self.count + max(steps, _STEPS_AHEAD))
-            arrays = self.compute(known)
-            self._ahead = known, self.settings(), arrays
-        first = self.count - known.start
-        return [array[first : first + steps] for array in arrays]
+        start, stop, arrays = self._ahead
+        count = self.count
+        if count < start or count + steps > stop:
+            start, stop = count, count + max(steps, _STEPS_AHEAD)
+            arrays = self.compute(range(start, stop))
+            self._ahead = start, stop, arrays
+        wanted = slice(count - start, count - start + steps)
+        return [array[wanted] for array in arrays]
 
 
 class Trace:
@@ -221,7 +223,7 @@ class CompiledStep:
         self._written_names = [name for name in self.weights if name in computation.writes]
         self.assigned = [self.weights[name] for name in self._written_names]
         self._counters = list(trace.counters.items())
-        self._counts_steps = counts_steps
+        self._advanced = [(counter, len(uses)) for counter, uses in self._counters if counts_steps]
         self._guards = trace.guards
 
         stores = sorted({store for store, _ in self._places.values()}, key=lambda store: store.serial)
@@ -236,7 +238,10 @@ class CompiledStep:
         for store, revision in self._revisions:
             if store.revision != revision:
                 return False
-        return not self._guards or all(holds() for holds in self._guards)
+        for holds in self._guards:  # noqa: SIM110 - A generator would take twice as long.
+            if not holds():
+                return False
+        return True
 
     def run(
         self, arrays: dict[str, Memory], rows: int = 1, pins: Mapping[WeightStore, Pin] | None = None
@@ -246,46 +251,56 @@ class CompiledStep:
         Weights that it only reads come from `pins`, or else from their newest complete version.
         """
         if not self._revisions and not self._counters:
-            self._bound.run(arrays, rows)
-            return
+            return self._bound.run(arrays, rows)
+        pinned = {}
+        for store in self._read_stores:  # Pinning may wait for a writer, so it comes before any lock.
+            pinned[store] = (pins and pins.get(store)) or store.pin()
+        run = partial(self._run_steps, arrays, rows, pinned)
+        for store in self.written_stores:
+            run = partial(store.update, run)
+        return run()
+
+    def _run_steps(self, arrays: dict[str, Memory], rows: int, pinned: Mapping[WeightStore, Pin]) -> None:
         steps = -(-rows // self.batch)
-        # Pinning may wait for a writer, so it comes before any lock is taken.
-        pinned = {store: (pins and pins.get(store)) or store.pin() for store in self._read_stores}
-        with ExitStack() as locks:
-            for store in self.written_stores:
-                locks.enter_context(store.exclusive(reentrant=True))
-                locks.enter_context(store.writing())
-            for pin in pinned.values():
-                locks.enter_context(pin.reading())
-            self._run_on(pinned, arrays | self._scalars(steps), rows)
-            for counter, uses in self._counters if self._counts_steps else ():
-                counter.count += steps * len(uses)
-
-    def _run_on(self, pinned: Mapping[WeightStore, Pin], arrays: dict[str, Memory], rows: int) -> None:
-        versions = tuple(pin.version for pin in pinned.values())
-        version = None if None in versions else versions
-        copies = {store: pin.memory for store, pin in pinned.items() if pin.memory is not store.memory}
-        if copies:
-            weights = {name: copies.get(s, s.memory)[i] for name, (s, i) in self._places.items()}
-            self.program.run(weights | arrays, rows, version)
+        arrays = self._with_scalars(arrays, steps)
+        if pinned:
+            self._run_pinned(arrays, rows, pinned)
         else:
-            self._bound.run(arrays, rows, version)
+            self._bound.run(arrays, rows)
+        for counter, uses in self._advanced:
+            counter.count += steps * uses
 
-    def _scalars(self, steps: int) -> dict[str, Array]:
-        scalars = {}
+    def _run_pinned(self, arrays: dict[str, Memory], rows: int, pinned: Mapping[WeightStore, Pin]) -> None:
+        versions = [pin.version for pin in pinned.values()]
+        version = None if None in versions else versions
+        with ExitStack() as reading:
+            for pin in pinned.values():
+                reading.enter_context(pin.reading())
+            copies = {store: pin.memory for store, pin in pinned.items() if pin.memory is not store.memory}
+            if copies:
+                weights = {name: copies.get(s, s.memory)[i] for name, (s, i) in self._places.items()}
+                self.program.run(weights | arrays, rows, version)
+            else:
+                self._bound.run(arrays, rows, version)
+
+    def _with_scalars(self, arrays: Mapping[str, Memory], steps: int) -> dict[str, Memory]:
+        arrays = dict(arrays)
         for counter, uses in self._counters:
+            if len(uses) == 1:
+                arrays.update(zip(uses[0], counter.upcoming(steps), strict=False))
+                continue
             upcoming = counter.upcoming(steps * len(uses))
             for number, names in enumerate(uses):
                 for name, array in zip(names, upcoming, strict=True):
-                    scalars[name] = array if len(uses) == 1 else array[number :: len(uses)].copy()
-        return scalars
+                    arrays[name] = array[number :: len(uses)].copy()
+        return arrays
 
     def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
         """Time each kernel of a run, on copies of the weights that it would change."""
         weights = {name: store.memory[index] for name, (store, index) in self._places.items()}
         for name in self._written_names:
             weights[name] = upload(self.device, self.weights[name].numpy())
-        arrays = {**weights, **arrays, **self._scalars(-(-rows // self.batch))}
+        arrays = weights | self._with_scalars(arrays, -(-rows // self.batch))
         self.program.profile(arrays, rows)  # The first run touches its memory for the first time.
         return self.program.profile(arrays, rows)
 

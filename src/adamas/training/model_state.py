@@ -38,10 +38,16 @@ class RandomKeys(StepCounter):
 
     def __init__(self, seed: int) -> None:
         super().__init__()
-        self.seed = seed
+        self._seed = seed
 
-    def settings(self) -> Hashable:
-        return self.seed
+    @property
+    def seed(self) -> int:
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._seed = seed
+        self.forget_ahead()
 
     def compute(self, steps: range) -> list[Array]:
         key = np.random.SeedSequence([self.seed, 0]).generate_state(1)

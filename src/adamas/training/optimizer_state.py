@@ -1,6 +1,6 @@
 """An optimizer's moments and step count for some weights, and tracing its update."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,11 +28,17 @@ class LearningRate(StepCounter):
     def __init__(self, optimizer: Optimizer) -> None:
         super().__init__()
         self._optimizer = optimizer
-        self.scale = 1.0
-        """Multiplies the optimizer's own rate, once a callback or the user has set another."""
+        self._scale = 1.0
 
-    def settings(self) -> Hashable:
-        return self.scale
+    @property
+    def scale(self) -> float:
+        """Multiplies the optimizer's own rate, once a callback or the user has set another."""
+        return self._scale
+
+    @scale.setter
+    def scale(self, scale: float) -> None:
+        self._scale = scale
+        self.forget_ahead()
 
     def compute(self, steps: range) -> list[Array]:
         optimizer, numbers = self._optimizer, np.arange(steps.start, steps.stop, dtype=np.int64)
