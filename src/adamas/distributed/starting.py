@@ -100,7 +100,6 @@ def run_ranks(count: int, command: Sequence[str], folder: Path) -> int:
         env=environment,
         start_new_session=True,  # Otherwise a terminal's Ctrl-C would reach the launcher as well.
     )
-
     signals: list[int] = []
 
     def pass_on(number: int, _: object) -> None:

@@ -103,9 +103,8 @@ def read_pixels(path: str, size: Size, channels: int, resize: str, scale: Scale 
             return _read_deep_pixels(path, image, size, channels, resize, scale)
         extent: tuple[float, float] = image.size
         if image.format in ("JPEG", "MPO"):
-            extent = _draft(
-                image, size[::-1] if _orientation(image) in _SIDEWAYS_ORIENTATIONS else size, mode
-            )
+            is_sideways = _orientation(image) in _SIDEWAYS_ORIENTATIONS
+            extent = _draft(image, size[::-1] if is_sideways else size, mode)
         image.load()
         orientation = _orientation(image)
         image = _orient_and_resize(_to_opaque_eight_bit(image, mode), orientation, extent, size, resize)
@@ -251,7 +250,7 @@ def _describe_failure(error: Exception) -> str:
 
 
 def _orientation(image: Image.Image) -> int:
-    # Pillow turns a TIFF itself.
+    """Return the EXIF orientation that is still to be applied. Pillow applies a TIFF's itself."""
     if image.format != "TIFF" and ("exif" in image.info or "xmp" in image.info):
         with suppress(Exception):  # Viewers show a picture with damaged EXIF as it is stored.
             return int(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -298,6 +297,7 @@ def _scale_by_own_range(image: Image.Image) -> Image.Image:
 
 
 def _resize(image: Image.Image, extent: tuple[float, float], size: Size, resize: str) -> Image.Image:
+    """Resize the part of an image that `extent` covers, in the way that `resize` names."""
     width, height = extent
     scales = (size[0] / width, size[1] / height)
     inner = size
