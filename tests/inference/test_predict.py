@@ -33,14 +33,22 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_any_array_gives_the_result_of_a_contiguous_float32_copy(spelling):
-    (x, y), spell, model, twin = images(5), SPELLINGS[spelling], cnn(), cnn()
+@pytest.fixture(scope="module")
+def on_float32():
+    """A new model's predictions, then the history of a fit, and the model after that."""
+    (x, y), model = images(5), cnn()
     x = x.astype(np.float32)
-    expected = model.predict(x)
+    return model.predict(x), model.fit(x, y, verbose=False), model
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_any_array_gives_the_result_of_a_contiguous_float32_copy(on_float32, spelling):
+    (x, y), spell, model = images(5), SPELLINGS[spelling], cnn()
+    x = x.astype(np.float32)
+    expected, history, twin = on_float32
     np.testing.assert_array_equal(model.predict(spell(x)), expected)
     np.testing.assert_array_equal(model.predict(spell(x)[3]), expected[3], strict=True)
-    assert model.fit(spell(x), y, verbose=False) == twin.fit(x, y, verbose=False)
+    assert model.fit(spell(x), y, verbose=False) == history
     assert same_weights(model, twin)
 
 

@@ -93,6 +93,11 @@ def test_label_smoothing_is_keras_s_and_belongs_to_the_loss(keras, kind):
     assert model.evaluate(x, y, loss=name)["loss"] == pytest.approx(plain)
 
 
+@pytest.fixture(scope="module")
+def first_history():
+    return classifier().fit(*points(), verbose=False)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -114,8 +119,8 @@ def test_label_smoothing_is_keras_s_and_belongs_to_the_loss(keras, kind):
         ({"label_smoothing": 0.1, "loss": "mse"}, "label_smoothing needs"),
     ],
 )
-def test_what_cannot_be_meant_is_refused_and_changes_nothing(options, message):
+def test_what_cannot_be_meant_is_refused_and_changes_nothing(first_history, options, message):
     model = classifier()
     with pytest.raises(ad.AdamasError, match=message):
         model.fit(*points(), optimizer="sgd", **options)
-    assert model.fit(*points(), verbose=False) == classifier().fit(*points(), verbose=False)
+    assert model.fit(*points(), verbose=False) == first_history

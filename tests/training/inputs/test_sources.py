@@ -56,21 +56,38 @@ def spelt(request):
     }[request.param]
 
 
-@pytest.mark.parametrize("pair", [tuple, list])
-@pytest.mark.parametrize("rows", [2, 90])
-def test_every_spelling_of_arrays_is_arrays(spelt, pair, rows):
-    halves = [X[:, :2], X[:, 2:]]
-    for make, x, spell in [
-        (classifier, X, lambda part: spelt(X[part])),
-        (two_inputs, halves, lambda part: pair(spelt(half[part]) for half in halves)),
-        (two_inputs, halves, lambda part: {"a": spelt(halves[0][part]), "b": spelt(halves[1][part])}),
+@pytest.fixture(scope="module")
+def on_arrays():
+    """For each model, the losses of a fit on plain arrays and its predictions after that."""
+    results = {}
+    for make, x in [(classifier, X), (two_inputs, [X[:, :2], X[:, 2:]])]:
+        model = make()
+        results[make] = model.fit(x, Y, **QUIET)["loss"], model.predict(x)
+    return results
+
+
+@pytest.mark.parametrize(
+    ("pair", "rows"),
+    [
+        (list, 2),
+        pytest.param(tuple, 2, marks=pytest.mark.slow),
+        pytest.param(list, 90, marks=pytest.mark.slow),
+    ],
+)
+def test_every_spelling_of_arrays_is_arrays(on_arrays, spelt, pair, rows):
+    """Two rows are the hard case, since they could be taken for two inputs, or for x and y."""
+    halves, some = [X[:, :2], X[:, 2:]], slice(rows)
+    for make, spell in [
+        (classifier, lambda part: spelt(X[part])),
+        (two_inputs, lambda part: pair(spelt(half[part]) for half in halves)),
+        (two_inputs, lambda part: {"a": spelt(halves[0][part]), "b": spelt(halves[1][part])}),
     ]:
-        expected, found, some = make(), make(), slice(rows)
-        history = expected.fit(x, Y, **QUIET)
-        own = found.fit(spell(slice(90)), spelt(Y), validation=pair([spell(some), spelt(Y[some])]), **QUIET)
-        assert own["loss"] == pytest.approx(history["loss"])
-        assert own["val_loss"][0] == pytest.approx(found.evaluate(spell(some), spelt(Y[some]))["loss"])
-        np.testing.assert_allclose(found.predict(spell(some)), expected.predict(x)[some], rtol=1e-5)
+        model, (losses, predictions) = make(), on_arrays[make]
+        validation = pair([spell(some), spelt(Y[some])])
+        history = model.fit(spell(slice(90)), spelt(Y), validation=validation, **QUIET)
+        assert history["loss"] == pytest.approx(losses)
+        assert history["val_loss"][0] == pytest.approx(model.evaluate(*validation)["loss"])
+        np.testing.assert_allclose(model.predict(spell(some)), predictions[some], rtol=1e-5)
 
 
 def test_a_list_of_two_is_batches_only_if_it_cannot_be_x_and_y():

@@ -112,7 +112,7 @@ def test_a_data_loader_is_a_source(torch):
 
 
 @pytest.mark.parametrize("source_of", ["shards", "function"], indirect=True)
-@pytest.mark.parametrize("run", [8, 21, 30])
+@pytest.mark.parametrize("run", [8, *(pytest.param(run, marks=pytest.mark.slow) for run in (21, 30))])
 def test_a_fit_resumes_exactly_in_the_middle_of_an_epoch(source_of, tmp_path, monkeypatch, run):
     source, unbroken, resumed = source_of(X, Y, WEIGHTS), classifier(), classifier(seed=5)
     expected, path = unbroken.fit(source, **QUIET), tmp_path / "run"

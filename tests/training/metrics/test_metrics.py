@@ -51,6 +51,7 @@ def assert_everywhere(model, x, y, weights, loss, wanted):
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize(("classes", "is_one_hot"), [(2, False), (3, False), (3, True)])
+@pytest.mark.slow
 def test_rival_classes(sklearn, classes, is_one_hot, weights):
     model, (x, noisy) = identity(classes, "softmax"), tied_logits(classes)
     y, scores = noisy.argmax(axis=1), model.predict(x)
@@ -60,6 +61,7 @@ def test_rival_classes(sklearn, classes, is_one_hot, weights):
 
 
 @pytest.mark.parametrize(("columns", "activation"), [(1, "sigmoid"), (1, None), (3, "sigmoid")])
+@pytest.mark.slow
 def test_yes_or_no_outputs(sklearn, columns, activation):
     model, (x, noisy) = identity(columns, activation), tied_logits(columns)
     y, average = (noisy > 0).astype(int).squeeze(), "binary" if columns == 1 else "macro"
@@ -75,6 +77,7 @@ def test_logits_of_rival_classes_are_ranked_as_probabilities():
 
 
 @pytest.mark.parametrize(("columns", "offset"), [(1, 0), (3, 0), (1, 2**23)])
+@pytest.mark.slow
 def test_numbers(sklearn, columns, offset):
     x, y = (each.round() + offset for each in tied_logits(columns))
     kinds = ("mean_absolute_error", "mean_squared_error", "root_mean_squared_error", "r2_score")
@@ -90,6 +93,7 @@ def test_constant_targets_have_an_r2_of_1_if_met_and_else_0():
     assert [identity().evaluate(x, [5, 5, 5], **options)["r2"] for x in ([5, 5, 5], [5, 5, 6])] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_class_that_is_absent_is_left_out_and_one_class_has_no_auc(sklearn):
     model, x, y = identity(3, "softmax"), np.eye(3)[[0, 0, 1, 0]], [0, 1, 1, 0]
     results = model.evaluate(x, y, metrics=["f1", "roc_auc"])

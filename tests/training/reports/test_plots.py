@@ -18,6 +18,7 @@ def trained():
     return model, model.fit(*points(), epochs=3, metrics=metrics, validation=0.2, verbose=False)
 
 
+@pytest.mark.slow
 def test_a_history_has_a_panel_for_each_number_with_both_its_curves(trained, tmp_path):
     figure = trained[1].plot(tmp_path / "history.PNG")
     assert (tmp_path / "history.PNG").read_bytes().startswith(b"\x89PNG")
@@ -26,6 +27,7 @@ def test_a_history_has_a_panel_for_each_number_with_both_its_curves(trained, tmp
     }
 
 
+@pytest.mark.slow
 def test_roc_curves_are_scikit_learns_and_names_stay_plain_text(trained, sklearn, tmp_path):
     (x, y), weights = points(), np.linspace(1, 2, 50)
     (axes,) = trained[0].plot_roc(x, y, tmp_path / "roc.svg", labels=AWKWARD, sample_weight=weights).axes
@@ -47,6 +49,7 @@ def test_one_yes_or_no_output_has_one_curve_and_a_two_by_two_matrix():
 
 
 @pytest.mark.parametrize(("loss", "cells"), [("mse", "1001"), ("binary_cross_entropy", "0101")])
+@pytest.mark.slow
 def test_a_confusion_plot_reads_a_linear_output_as_the_last_fit_did(loss, cells):
     model, data = identity(), ([0.2, 0.8], [0, 1])
     model.fit(*data, loss=loss, optimizer=ad.SGD(0), verbose=False)
@@ -94,6 +97,7 @@ def test_without_matplotlib_it_gives_the_install_command(trained, monkeypatch):
         (lambda *_: identity(3, "sigmoid").plot_confusion(np.eye(3), np.eye(3), "a.png"), "several labels"),
     ],
 )
+@pytest.mark.slow
 def test_a_refused_plot_writes_nothing(trained, draw, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ad.AdamasError, match=message):
