@@ -3,47 +3,15 @@ import pickle
 import shutil
 import subprocess
 import sys
-import types
 
 import pytest
 
 import adamas as ad
 from adamas.devices import choice
 from adamas.devices.base import AbsentError
-from examples.interpreter_device.adamas_interpreter import InterpreterDevice
 from tests.support import networks
+from tests.support.devices import install_devices
 from tests.support.processes import ROOT, output_of
-
-
-class PretendGpu(InterpreterDevice):
-    is_gpu = True
-    builds = 0
-
-    def __init__(self, name, description, is_sound):
-        self.name, self.description, self.is_sound = name, description, is_sound
-
-    def read(self, memory):
-        return memory if self.is_sound else memory * 1.001
-
-    def build(self, computation):
-        self.builds += 1
-        return super().build(computation)
-
-
-@pytest.fixture
-def with_gpus(monkeypatch, request):
-    def install(*soundness):
-        gpus = [PretendGpu(f"cuda:{i}", f"{request.node.name} {i}", s) for i, s in enumerate(soundness)]
-        monkeypatch.setitem(
-            sys.modules, "pretend", types.SimpleNamespace(count=gpus.__len__, open=gpus.__getitem__)
-        )
-        monkeypatch.setitem(choice._BUILT_IN, "cuda", "pretend")
-        monkeypatch.setattr(choice, "_TRIED_BY_AUTO", {"cuda": "numpy"})
-        return gpus
-
-    choice.automatic_choice.cache_clear()
-    yield install
-    choice.automatic_choice.cache_clear()
 
 
 def test_auto_takes_the_first_gpu_that_passes_says_so_and_tests_it_only_once(with_gpus, capsys):
@@ -69,12 +37,12 @@ def test_auto_passes_over_a_device_that_is_not_a_gpu(with_gpus, capsys):
 
 
 @pytest.mark.parametrize("kind", [ad.AdamasError, AbsentError])
-def test_auto_reports_a_broken_driver_but_not_an_absent_one(with_gpus, capsys, kind):
+def test_auto_reports_a_broken_driver_but_not_an_absent_one(with_gpus, monkeypatch, capsys, kind):
     def count():
         raise kind("No luck.")
 
     with_gpus()
-    sys.modules["pretend"].count = count
+    install_devices(monkeypatch, "cuda", []).count = count
     said = "" if kind is AbsentError else "Adamas is not using cuda. No luck.\nAdamas chose the cpu.\n"
     assert (choice.automatic_choice(), capsys.readouterr().err) == ("cpu", said)
 
@@ -92,6 +60,7 @@ def devices(**environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
+@pytest.mark.slow
 def test_devices_lists_and_tests_what_it_finds(opencl):
     run = devices()
     lines = run.stdout.splitlines()
@@ -100,6 +69,7 @@ def test_devices_lists_and_tests_what_it_finds(opencl):
     assert (run.returncode, lines[-1].split()[:2]) == (0, ["auto", "chooses"])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="hides the drivers from Linux's loader")
 def test_a_missing_driver_or_package_is_named_with_how_to_get_it(opencl, tmp_path):
     script = """
@@ -119,11 +89,10 @@ def test_a_missing_driver_or_package_is_named_with_how_to_get_it(opencl, tmp_pat
     assert intact == "cpu True"
 
 
+@pytest.mark.slow
 def test_an_installed_package_adds_a_device(tmp_path):
-    source, site = (
-        shutil.copytree(ROOT / "examples" / "interpreter_device", tmp_path / "source"),
-        tmp_path / "site",
-    )
+    source = shutil.copytree(ROOT / "examples" / "interpreter_device", tmp_path / "source")
+    site = tmp_path / "site"
     options = ["--quiet", "--no-index", "--no-build-isolation", "--target", site]
     subprocess.run(
         [sys.executable, "-m", "pip", "install", *options, source], check=True, capture_output=True

@@ -15,6 +15,7 @@ from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, as_float, parameter
 from adamas.graph.windows import Window
 from examples.interpreter_device import adamas_interpreter
+from tests.devices.case_groups import groups_of
 from tests.support import networks
 from tests.support.anywhere import Compiled, check_case, check_functions
 from tests.support.cases import CASES, conv
@@ -36,11 +37,13 @@ def device(name):
     return choice.open_device(name)
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_results_and_gradients_match_the_interpreter(case, device):
-    check_case(case, device)
+@pytest.mark.slow
+@pytest.mark.parametrize("group", groups_of(CASES), ids=str)
+def test_results_and_gradients_match_the_interpreter(group, device):
+    group.check(device)
 
 
+@pytest.mark.slow
 def test_a_product_wider_than_any_tile_is_right_and_every_tile_gives_the_same_bits(device):
     if not isinstance(device, GpuDevice):
         check_case(WIDE, device)
@@ -74,9 +77,9 @@ def test_maxima_pass_nan_on_wherever_it_is(device):
 
 def test_the_first_of_equal_maxima_takes_the_whole_gradient(device):
     x = parameter("x", (ROWS, 2, 2, 1))
-    slopes = gradients(windows.pool("max_pool", x, Window((2, 2))), [x])
-    (slope,) = Compiled(device, slopes, 1)({"x": np.float32([1, 7, 7, 7]).reshape(1, 2, 2, 1)}, 1)
-    assert slope.ravel().tolist() == [0, 1, 0, 0]
+    outputs = gradients(windows.pool("max_pool", x, Window((2, 2))), [x])
+    (gradient,) = Compiled(device, outputs, 1)({"x": np.float32([1, 7, 7, 7]).reshape(1, 2, 2, 1)}, 1)
+    assert gradient.ravel().tolist() == [0, 1, 0, 0]
 
 
 @pytest.mark.parametrize("length", [19, 20])
@@ -138,6 +141,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_with_one_seed_every_device_trains_to_the_cpus_weights(name, model):
     make, data, batch, optimizer = MODELS[model]

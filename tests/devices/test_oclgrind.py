@@ -13,6 +13,8 @@ from adamas.kernels.gpu.products import PRODUCTS
 from tests.conftest import missing
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def oclgrind(opencl, tmp_path):

@@ -10,7 +10,7 @@ from adamas.devices import choice, launcher, placement
 from adamas.devices.cpu import system
 from adamas.distributed import starting
 from tests.conftest import missing
-from tests.devices.test_choice import with_gpus  # noqa: F401
+from tests.support.devices import install_devices
 from tests.support.jobs import environment, mpiexec
 
 MPICH = {"PMI_SIZE": 8, "MPI_LOCALRANKID": 2, "MPI_LOCALNRANKS": 4}
@@ -72,7 +72,7 @@ def test_an_srun_that_is_typed_in_slurms_terminal_starts_real_ranks(launched):
 
 
 @pytest.mark.parametrize(("shown", "own"), [(4, 2), (2, 0), (1, 0)])
-def test_a_rank_takes_its_own_gpu_of_those_that_it_is_shown(launched, with_gpus, capsys, shown, own):  # noqa: F811
+def test_a_rank_takes_its_own_gpu_of_those_that_it_is_shown(launched, with_gpus, capsys, shown, own):
     launched(SRUN)
     gpus = with_gpus(*[True] * shown)
     assert choice.open_device("auto") is choice.open_device("cuda") is gpus[own]
@@ -81,7 +81,7 @@ def test_a_rank_takes_its_own_gpu_of_those_that_it_is_shown(launched, with_gpus,
     assert capsys.readouterr().err == ""
 
 
-def test_a_rank_whose_gpu_is_broken_says_so_and_takes_the_next(launched, with_gpus, capsys):  # noqa: F811
+def test_a_rank_whose_gpu_is_broken_says_so_and_takes_the_next(launched, with_gpus, capsys):
     launched(MPICH)
     with_gpus(True, True, False, True)
     assert choice.automatic_choice() == "cuda:3"
@@ -91,8 +91,7 @@ def test_a_rank_whose_gpu_is_broken_says_so_and_takes_the_next(launched, with_gp
 def test_opencl_devices_that_are_no_gpus_are_not_dealt_out(launched, monkeypatch):
     launched(MPICH | {"MPI_LOCALRANKID": 3})
     devices = [SimpleNamespace(is_gpu=number < 2) for number in range(4)]
-    kind = SimpleNamespace(count=devices.__len__, open=devices.__getitem__)
-    monkeypatch.setattr(choice, "kind_named", lambda _: kind)
+    install_devices(monkeypatch, "opencl", devices)
     assert choice.open_device("opencl") is devices[1]
 
 
@@ -124,6 +123,7 @@ def test_a_batch_systems_variables_bound_the_threads(monkeypatch, tmp_path, vari
     assert system.thread_count(tmp_path) == threads
 
 
+@pytest.mark.slow
 def test_ranks_that_are_started_here_divide_the_allowance(launched, tmp_path):
     mpiexec(2)
     launched({"SLURM_CPUS_PER_TASK": 8, "OMP_NUM_THREADS": 9})
@@ -172,6 +172,7 @@ world().rank or print(json.dumps(both))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_bound", [False, True])
 def test_real_ranks_see_each_others_cores_through_a_wrapper(is_bound):
     if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:

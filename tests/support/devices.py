@@ -1,6 +1,8 @@
 """The devices on which shared tests run. ADAMAS_TEST_DEVICES names others instead."""
 
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,11 +13,13 @@ CHOSEN = os.environ.get("ADAMAS_TEST_DEVICES")
 
 
 def device_names(*usual):
-    return CHOSEN.split(",") if CHOSEN else list(usual)
+    """Return the parameters for a fixture. Compiling for a GPU is slow."""
+    names = CHOSEN.split(",") if CHOSEN else usual
+    return [pytest.param(n, marks=pytest.mark.slow) if n.startswith(("opencl", "cuda")) else n for n in names]
 
 
 def chosen_device(request):
-    """The name in a fixture's parameter, once it is known to be there."""
+    """Return the name in a fixture's parameter, once the device is known to be there."""
     if request.param == "opencl":
         request.getfixturevalue("opencl")
     elif request.param == "cuda" and not CHOSEN:
@@ -24,3 +28,23 @@ def chosen_device(request):
         except ad.AdamasError:
             pytest.skip("there is no NVIDIA GPU")
     return request.param
+
+
+def install_devices(monkeypatch, name, devices):
+    """Make a back end's name open these devices, and return that back end."""
+    backend = SimpleNamespace(count=devices.__len__, open=devices.__getitem__)
+    monkeypatch.setitem(sys.modules, f"installed_{name}", backend)
+    monkeypatch.setitem(choice._BUILT_IN, name, f"installed_{name}")
+    return backend
+
+
+def record_programs(monkeypatch, device_class):
+    """Return a list to which every program that such a device builds is added."""
+    programs, build = [], device_class.build
+
+    def build_and_record(device, computation):
+        programs.append(build(device, computation))
+        return programs[-1]
+
+    monkeypatch.setattr(device_class, "build", build_and_record)
+    return programs

@@ -8,9 +8,9 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import adamas as ad
-import adamas.model
 from adamas.compiler.plan import Computation, launches, size_in_bytes
 from adamas.devices.gpu.commands import commands, in_order, module_text
 from adamas.devices.gpu.device import gpu_plan
@@ -23,6 +23,7 @@ from adamas.kernels.gpu.target import GpuTarget
 from adamas.kernels.gpu.tiles import TILES
 from tests.support import cases
 from tests.support.anywhere import check_tensors, private_opencl
+from tests.support.devices import install_devices
 from tests.support.guarded import assert_close
 
 SMALL_CASES = [
@@ -43,7 +44,7 @@ SMALL_CASES = [
 ]
 
 
-def run_apart(runtime, case, choose_tile):
+def run_in_separate_buffers(runtime, case, choose_tile):
     outputs, rows = case.graph(), case.batch - 1
     plan = gpu_plan(Computation({f"out{n}": v for n, v in enumerate(outputs)}, case.batch), runtime.limits)
     sizes = {
@@ -92,7 +93,7 @@ def main(what, sabotage=None):
         print("done")
         return
     if what == "training":
-        adamas.model.open_device = lambda _: device
+        install_devices(pytest.MonkeyPatch(), "opencl", [device])
         layers = [
             ad.Conv2D(4, 2, activation="relu"),
             ad.MaxPooling2D(),
@@ -101,7 +102,7 @@ def main(what, sabotage=None):
             ad.Dense(3),
         ]
         model, x = (
-            ad.Sequential([ad.Input((5, 5, 1)), *layers], seed=0),
+            ad.Sequential([ad.Input((5, 5, 1)), *layers], seed=0, device="opencl"),
             np.arange(125.0).reshape(5, 5, 5) % 3,
         )
         for free in (10**9, 1):  # Resident, then streamed.
@@ -110,17 +111,24 @@ def main(what, sabotage=None):
         layers = [ad.Embedding(9, 4, sparse_updates=True), ad.LSTM(2), ad.BatchNormalization()]
         # Lookups of one entry write the same bits, which this simulator would call a race, so these differ.
         tokens = np.arange(9).reshape(3, 3)
-        ad.Sequential([ad.Input((3,)), *layers]).fit(tokens, np.ones((3, 2)), loss="mse", verbose=False)
+        model = ad.Sequential([ad.Input((3,)), *layers], device="opencl")
+        model.fit(tokens, np.ones((3, 2)), loss="mse", verbose=False)
         print("done")
         return
     GpuTarget.guard_bytes = 64  # So that no two values share a place in the plan.
     with runtime.session():
         if what == "ops":
             chosen = SMALL_CASES[6:7] if sabotage else SMALL_CASES
-            reached = [run_apart(runtime, case, lambda k: next(iter(choices(k)), None)) for case in chosen]
+            reached = [
+                run_in_separate_buffers(runtime, case, lambda k: next(iter(choices(k)), None))
+                for case in chosen
+            ]
         else:
             case = cases.dense((cases.ROWS,), 20, 7, 6)
-            reached = [run_apart(runtime, case, lambda k, t=t: t if choices(k) else None) for t in TILES]
+            reached = [
+                run_in_separate_buffers(runtime, case, lambda k, t=t: t if choices(k) else None)
+                for t in TILES
+            ]
     print("done", *sorted(set().union(*reached)))
 
 

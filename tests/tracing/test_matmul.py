@@ -9,10 +9,10 @@ from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as nps
 
 import adamas as ad
+from adamas.tracing import eager_matmul
 from adamas.tracing.eager_context import EagerContext
 from tests.support.guarded import CHIPS, assert_close, fenced, guarded_device
 from tests.support.layouts import Twins, assert_same
-from tests.support.processes import output_of
 
 LENGTHS = st.sampled_from([0, 1, 1, 2, 5, 6, 7, 16, 17, 33, 100, 270])
 RANDOM = np.random.default_rng(0)
@@ -70,19 +70,20 @@ def test_large_stacks_and_vectors(device, shapes):
     assert_same(ad.tensor(a, device) @ b, a @ b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chip", CHIPS)
 def test_every_chip_multiplies_maps_and_reduces(chip):
-    shop = EagerContext(guarded_device(chip))
+    context = EagerContext(guarded_device(chip))
     a, b = (RANDOM.integers(-4, 5, shape).astype(np.float32) for shape in ((107, 300), (300, 1103)))
     for order in (lambda x: fenced(x), lambda x: fenced(x.T).T):
-        left, right, out = shop.from_numpy(order(a)), shop.from_numpy(order(b)), shop.empty((107, 1103))
-        shop.matmul(left, right, out)
-        np.testing.assert_array_equal(shop.eager.to_host(out), a @ b)
+        left, right = context.from_numpy(order(a)), context.from_numpy(order(b))
+        out = eager_matmul.matmul(context, order(a), order(b), None)
+        np.testing.assert_array_equal(context.eager.to_host(out), a @ b)
         for axis in (0, 1):
-            found = shop.reduce("sum", ad.ops.square, right, [axis])
-            np.testing.assert_array_equal(shop.eager.to_host(found), (b * b).sum(axis))
-        found = shop.apply(ad.ops.maximum, [left, shop.from_numpy(fenced(a[::-1]))])
-        np.testing.assert_array_equal(shop.eager.to_host(found), np.maximum(a, a[::-1]))
+            found = context.reduce("sum", ad.ops.square, right, [axis])
+            np.testing.assert_array_equal(context.eager.to_host(found), (b * b).sum(axis))
+        found = context.apply(ad.ops.maximum, [left, context.from_numpy(fenced(a[::-1]))])
+        np.testing.assert_array_equal(context.eager.to_host(found), np.maximum(a, a[::-1]))
 
 
 @pytest.mark.parametrize("dtype", ["f8", ">f4", "i4", "?"])
@@ -162,19 +163,3 @@ def test_threads_get_the_serial_results():
     with ThreadPoolExecutor(8) as threads:
         together = list(threads.map(ad.matmul, matrices, matrices))
     assert all(np.array_equal(y, ad.matmul(x, x)) for x, y in zip(matrices, together, strict=True))
-
-
-def test_helpers_go_back_to_sleep_and_a_forked_child_has_its_own():
-    script = """
-        import os, threading, time
-        from adamas.devices.cpu import pool
-        a = np.ones((300, 300), "f")
-        for _ in range(20):
-            ad.matmul(a, a)
-        if not (child := os.fork()):
-            os._exit(int(not all((ad.matmul(a, a) == 300).all() for _ in range(20))))
-        while pool.sleeping_helpers() < threading.active_count() - 1:
-            time.sleep(0.01)
-        print(os.waitpid(child, 0)[1], ad.matmul(a, a).max())
-    """
-    assert output_of(script) == "0 300.0"

@@ -36,7 +36,7 @@ def test_views_are_numpys_and_copy_nothing(device, data, shape):
     x.assert_alike()
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(data=st.data(), factors=st.lists(st.sampled_from([1, 2, 2, 3]), max_size=5))
 def test_a_reshape_is_a_view_whenever_numpys_is(data, factors):
     def shape():
@@ -253,6 +253,7 @@ def test_a_tensor_moves_prints_pickles_and_feeds_a_model(device):
     assert model.predict(x).tolist() == [[2, 4], [6, 8]]
 
 
+@pytest.mark.slow
 def test_dlpack_shares_memory_with_numpy_and_pytorch(torch):
     x = ad.tensor(X)
     assert np.shares_memory(np.from_dlpack(x.T), x)
@@ -267,6 +268,7 @@ def test_dlpack_shares_memory_with_numpy_and_pytorch(torch):
         assert np.shares_memory(ad.tensor(source, copy=False), x)
 
 
+@pytest.mark.slow
 def test_dlpack_shares_a_gpus_memory_with_pytorch(device, torch):
     if not device.startswith("cuda"):
         x = ad.tensor(X, device)

@@ -31,7 +31,6 @@ from adamas.tracing.eager_context import (
     eager_context_for,
     eager_context_on,
     operand_on,
-    view_on,  # noqa: F401
 )
 
 # Up to this, a whole exponent gets a kernel of its own, which multiplies, and so is exact where it can be.

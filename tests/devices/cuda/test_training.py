@@ -2,16 +2,20 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["resident", "streamed"])
 def test_training_reaches_the_cpus_weights(on_standin, streamed):
     on_standin(f"""
+        from tests.support.internals import training_programs
+
         scenes.run_epochs_whole()
         gpu.configure(reported_free={100 if streamed else -1})
         model, reference = scenes.cnn("cuda"), scenes.cnn("cpu")
         rows = 300 * scenes.BATCH + 1  # The ring holds 256 steps, and the last step is short.
         scenes.assert_close(scenes.fit(model, rows), scenes.fit(reference, rows))
-        (program,) = model._state._programs.values()
+        (program,) = training_programs(model)
         assert (program._rings.input_bytes > program._layout.input_bytes) == {streamed}
         scenes.assert_close(scenes.fit(model, epochs=2), scenes.fit(reference, epochs=2))
         scenes.assert_same_weights(model, reference)
@@ -95,7 +99,7 @@ def test_kernels_are_timed_by_events(on_standin):
     """)
 
 
-def test_the_kernels_that_measure_a_peak_run(on_standin):
+def test_the_kernels_that_measure_a_roofline_run(on_standin):
     on_standin("""
         from adamas.bench import roofline
         roofline.SIZES, roofline._MAX_REPEATS = roofline.SIZES[:1], 2

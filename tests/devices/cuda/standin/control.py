@@ -10,6 +10,7 @@ import re
 import subprocess
 from pathlib import Path
 
+from adamas.devices import cache
 from adamas.devices.cuda import compiler
 
 _FOLDER = Path(os.environ["STANDIN_FOLDER"])
@@ -48,6 +49,15 @@ def queue(stream, work):
     _library.standin_queue(stream, _queued[-1])
 
 
+def keep_measurements_apart(folder):
+    """Cache self-tests and timed choices for one test alone. Compiled code is still shared."""
+    salt = folder / "salt"
+    if not salt.exists():
+        salt.write_bytes(os.urandom(16))
+    key_for, own = cache.key_for, salt.read_bytes()
+    cache.key_for = lambda text: key_for(text + own if text.startswith((b"self-test", b"vendor")) else text)
+
+
 def _by_both(source, architecture):
     image = _by_nvrtc(source, architecture)
     built = _FOLDER / f"{hashlib.sha256(source.encode()).hexdigest()}.so"
@@ -55,8 +65,10 @@ def _by_both(source, architecture):
         exports = "".join(f"EXPORT({name}, {threads})\n" for threads, name in _KERNEL.findall(source))
         flags = ["-std=c++17", "-O0", "-ffp-contract=off", "-fno-strict-aliasing", "-w", "-shared", "-fPIC"]
         shim = Path(__file__).with_name("shim.h")
-        command = ["g++", *flags, "-include", shim, "-x", "c++", "-", "-o", built]
+        partial = _FOLDER / f"partial-{os.getpid()}"  # Other processes may be building the same.
+        command = ["g++", *flags, "-include", shim, "-x", "c++", "-", "-o", partial]
         subprocess.run(command, input=source + exports, text=True, check=True)
+        partial.replace(built)
     assert _library.standin_add_kernels(bytes(built))
     return image
 

@@ -1,4 +1,8 @@
-"""How `auto` and `adamas devices` treat a GPU. Each test has its own driver version, so its own verdict."""
+"""How `auto` and `adamas devices` treat a GPU."""
+
+import pytest
+
+pytestmark = pytest.mark.slow
 
 CHOOSE = """
     from adamas.devices.choice import automatic_choice
@@ -25,7 +29,7 @@ def test_auto_takes_a_gpu_that_passes_its_self_test_and_remembers_that(on_standi
 
 
 def test_auto_says_why_it_leaves_a_gpu_that_computes_wrongly(on_standin):
-    output = on_standin(CHOOSE.format("version=13020, computes_wrongly=1"))
+    output = on_standin(CHOOSE.format("computes_wrongly=1"))
     assert output.startswith("cpu tested Adamas is not using cuda:0, which failed its self-test: its results")
     assert output.endswith("Adamas chose the cpu.")
 
@@ -35,7 +39,7 @@ def test_auto_says_why_it_leaves_a_gpu_whose_driver_is_too_old(on_standin):
     assert output.startswith("cpu untested Adamas is not using cuda:0. The NVIDIA driver supports CUDA 11.8")
 
 
-def test_devices_lists_each_gpu_with_its_verdict(on_standin):
+def test_devices_lists_each_gpu_with_its_self_test(on_standin):
     lines = [" ".join(line.split()) for line in on_standin(LIST.format("version=13030, gpus=2")).splitlines()]
     for name in ("cuda:0", "cuda:1"):
         (at,) = (number for number, line in enumerate(lines) if line.startswith(name))
@@ -45,6 +49,6 @@ def test_devices_lists_each_gpu_with_its_verdict(on_standin):
 
 
 def test_devices_fails_if_a_gpu_computes_wrongly(on_standin):
-    output = on_standin(LIST.format("version=13040, computes_wrongly=1"))
+    output = on_standin(LIST.format("computes_wrongly=1"))
     assert "self-test FAILED: its results are wrong" in output
     assert output.endswith("chooses cpu\n exit 1")

@@ -1,14 +1,12 @@
 """CUDA kernels as a large GPU would be given them, and what NVRTC makes of them.
 
-The tests compile a sample. To compile all: `python -m tests.cuda.kernels sm_75 sm_90`.
+The tests compile a sample. To compile all: `python -m tests.devices.cuda.kernels sm_75 sm_90`.
 """
 
 import re
 import sys
 from dataclasses import dataclass
 from itertools import product
-
-import numpy as np
 
 import adamas as ad
 from adamas.bench.contenders.with_adamas import network as raced_network
@@ -18,9 +16,9 @@ from adamas.devices.cuda import compiler
 from adamas.devices.gpu.commands import commands, module_text
 from adamas.devices.gpu.device import gpu_plan
 from adamas.devices.gpu.records import Layout
-from adamas.graph.value import MAX_RANK, power
+from adamas.graph.value import MAX_RANK, parameter, power
 from adamas.kernels.c import CUDA
-from adamas.kernels.formulas import IDENTITIES, NUMBER
+from adamas.kernels.formulas import IDENTITIES, NUMBER, Formula
 from adamas.kernels.gpu.any_size import Mapping, Product
 from adamas.kernels.gpu.families import generate, tile_choices
 from adamas.kernels.gpu.limits import Limits
@@ -28,11 +26,9 @@ from adamas.kernels.gpu.products import PRODUCTS
 from adamas.kernels.gpu.source import Part, Passing, lone_source, source
 from adamas.kernels.gpu.tiles import TILES
 from adamas.kernels.gpu.transfer import transfer
-from adamas.tracing import eager_context
-from adamas.training import steps
-from adamas.training.inputs.examples import examples
-from adamas.training.objective import choose
+from adamas.training.inputs.spec import InputSpec
 from tests.support.cases import CASES
+from tests.support.internals import training_computation
 
 LIMITS = Limits(units=132, threads=1024, local_bytes=48 << 10, argument_bytes=4096)
 _REPORT = re.compile(
@@ -88,12 +84,9 @@ def case_plan(case):
 
 def training_plan(name):
     workload = WORKLOADS[name]
-    model = raced_network(workload)
-    x, y = np.zeros((2, *workload.input_shape), np.uint8), np.arange(2)
-    network = model._state.network
-    objective = choose(network, (), "cross_entropy", ["accuracy"])
-    form = examples(objective, x, y).form
-    step = steps.training(network, objective.scores(form), ad.Adam().formula(), form, workload.batch_size)
+    spec = InputSpec(inputs=((workload.input_shape, "uint8"),), targets=(((1,), "int32"),))
+    model, options = raced_network(workload), {"loss": "cross_entropy", "metrics": ["accuracy"]}
+    step = training_computation(model, spec, workload.batch_size, ad.Adam(), **options)
     return gpu_plan(step, LIMITS)
 
 
@@ -110,7 +103,7 @@ def tiled(kernel, tile):
 
 
 def of_tensors(tiles):
-    formula = eager_context.formula(power, ("float32", NUMBER))
+    formula = Formula(power(parameter("0", ()), parameter("1", ())), ("float32", NUMBER))
     maps = [Mapping(formula, 1), Mapping(formula, MAX_RANK), Mapping(IDENTITIES["float32"], 3, "sum", 1)]
     products = [Product(tile, ways) for tile in tiles for ways in product((True, False), repeat=2)]
     return [lone_source(kernel.generate(LIMITS), CUDA) for kernel in (*maps, *products)]

@@ -4,12 +4,14 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # Every product is large enough, and each way takes the time that the test says. The generated kernel takes 1.
 PRELUDE = """
 import os
 from adamas.devices.choice import open_device
 from adamas.devices.cuda.vendor import device as vendor, selection, trial
-from tests.cuda.standin import libraries
+from tests.devices.cuda.standin import libraries
 from tests.support import anywhere, cases
 
 os.environ["ADAMAS_VENDOR"] = "1"
@@ -17,8 +19,9 @@ libraries.install()
 vendor._MIN_FLOPS, trial._TRIES, trial._REPEATS = 0, 1, 1
 timed, really_time = [], selection.RoutineSelector.seconds
 
-def offer(version, *ways, channels_last=True):
-    libraries.settings.version, libraries.settings.ways = version, [way for way, _ in ways]
+def offer(*ways, channels_last=True, version=None):
+    libraries.settings.version = version or libraries.settings.version + 1  # Choices are cached under it.
+    libraries.settings.ways = [way for way, _ in ways]
     vendor._libraries.cache_clear()
 
     def seconds(self, candidate):
@@ -48,22 +51,22 @@ def with_libraries(on_standin):
 def test_the_fastest_way_that_agrees_is_taken(with_libraries):
     with_libraries("""
         flawed = [("imprecise", 0.1), ("swallows NaN", 0.2), ("mixes rows", 0.3), ("refused", 0.4)]
-        device = offer(90001, ("sound", 0.9), *flawed, ("Winograd", 0.5), ("sound", 0.6))
+        device = offer(("sound", 0.9), *flawed, ("Winograd", 0.5), ("sound", 0.6))
         assert (chosen(device, DENSE), chosen(device, CONV)) == (["Winograd"], ["sound"])
     """)
 
 
 def test_the_generated_kernel_stays_unless_a_sound_way_is_clearly_faster(with_libraries):
     with_libraries("""
-        assert chosen(offer(90002, ("sound", 0.99), ("imprecise", 0.1)), DENSE) == []
+        assert chosen(offer(("sound", 0.99), ("imprecise", 0.1)), DENSE) == []
         assert timed == ["sound", "imprecise"]
-        assert chosen(offer(90003), DENSE) == []
+        assert chosen(offer(), DENSE) == []
     """)
 
 
 def test_one_slow_timing_of_the_generated_kernel_does_not_lose_it_the_product(with_libraries):
     with_libraries("""
-        device, times = offer(90011, ("sound", 2)), iter([5, 1])
+        device, times = offer(("sound", 2)), iter([5, 1])
         selection.RoutineSelector.seconds = lambda _, candidate: next(times) if candidate is None else 2
         assert chosen(device, DENSE) == []
     """)
@@ -72,14 +75,14 @@ def test_one_slow_timing_of_the_generated_kernel_does_not_lose_it_the_product(wi
 def test_engines_with_tensor_cores_varying_results_or_winograd_are_never_tried(with_libraries):
     with_libraries("""
         forbidden = ("tensor cores", 0.1), ("nondeterministic", 0.1), ("Winograd", 0.1)
-        device = offer(90004, *forbidden, ("sound", 0.5))
+        device = offer(*forbidden, ("sound", 0.5))
         assert chosen(device, CONV) == ["sound"]
         assert set(timed) == {"sound"}
     """)
 
 
 def test_a_choice_is_remembered_between_processes_until_the_version_changes(with_libraries):
-    script = 'print(*chosen(offer({}, ("sound", 0.5), ("Winograd", {})), DENSE), len(timed))'
+    script = 'print(*chosen(offer(("sound", 0.5), ("Winograd", {1}), version={0}), DENSE), len(timed))'
     assert with_libraries(script.format(90005, 0.4)) == "Winograd 2"
     assert with_libraries(script.format(90005, 0.6)) == "Winograd 0"
     assert with_libraries(script.format(90006, 0.6)) == "sound 2"
@@ -87,7 +90,7 @@ def test_a_choice_is_remembered_between_processes_until_the_version_changes(with
 
 def test_small_products_and_those_with_no_room_for_a_trial_keep_their_kernels(with_libraries):
     with_libraries("""
-        device, vendor._MIN_FLOPS = offer(90007, ("sound", 0.5)), 2 * 4 * 5 * 3 + 1
+        device, vendor._MIN_FLOPS = offer(("sound", 0.5)), 2 * 4 * 5 * 3 + 1
         assert (chosen(device, DENSE), timed) == ([], [])
         vendor._MIN_FLOPS -= 1
         bench, selection.TrialArrays = selection.TrialArrays, lambda runtime, *_: runtime.allocate(1 << 40)
@@ -100,7 +103,7 @@ def test_small_products_and_those_with_no_room_for_a_trial_keep_their_kernels(wi
 @pytest.mark.parametrize("channels_last", [True, False])
 def test_all_three_passes_of_an_uneven_convolution_are_right_in_either_layout(with_libraries, channels_last):
     with_libraries(f"""
-        device = offer({90008 + channels_last}, ("sound", 0.5), channels_last={channels_last})
+        device = offer(("sound", 0.5), channels_last={channels_last})
         case = cases.conv((5, 4), 2, 3, (3, 2), (2, 1), (1, 3), same=True)
         commands = anywhere.Compiled(device, case.graph(), case.batch).program.commands
         assert sum(command.name.startswith("cuDNN") for command in commands) == 3
@@ -112,7 +115,7 @@ def test_training_with_a_short_last_batch_is_one_graph_and_reaches_the_cpus_weig
     with_libraries("""
         import gc
 
-        offer(90010, ("sound", 0.5))
+        offer(("sound", 0.5))
         scenes.run_epochs_whole()
         model, reference = scenes.cnn("cuda"), scenes.cnn("cpu")
         scenes.assert_close(scenes.fit(model, epochs=2), scenes.fit(reference, epochs=2))

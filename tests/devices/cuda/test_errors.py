@@ -6,6 +6,8 @@ from adamas.devices.cuda import compiler
 from adamas.errors import AdamasError
 from tests.support.processes import output_of
 
+pytestmark = pytest.mark.slow
+
 MOVE = """
     model = networks.classifier()
     weights = model.get_weights()

@@ -1,4 +1,4 @@
-"""Signals, memory limits and full disks end a call cleanly, and generated code gets the types it expects."""
+"""Signals, memory limits and full disks end a call cleanly."""
 
 import copy
 import os
@@ -16,10 +16,8 @@ import pytest
 
 import adamas as ad
 from adamas.devices.cpu import machine
-from adamas.devices.cpu.objects import callable_function
+from adamas.devices.cpu.program import CpuProgram
 from adamas.devices.interrupts import exit_on_second_signal
-from adamas.inference import predictor
-from adamas.kernels.cpu.data import shuffle
 from tests.conftest import missing
 from tests.support.networks import classifier, points
 from tests.support.processes import output_of, start
@@ -50,6 +48,7 @@ def _linux():
         missing("this needs Linux")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_linux")
 @pytest.mark.parametrize(
     ("call", "number"),
@@ -90,6 +89,7 @@ def test_an_event_loop_still_hears_of_signals_during_a_long_call():
             signal.signal(signal.SIGUSR1, handler)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_linux")
 def test_a_memory_limit_is_an_error_before_anything_is_allocated():
     said = output_of(f"""
@@ -110,24 +110,31 @@ def test_a_memory_limit_is_an_error_before_anything_is_allocated():
     assert said.split() == ["refused", "refused", "[0.]"]
 
 
-def test_running_out_of_memory_or_threads_is_an_adamas_error(monkeypatch):
+def refuse_thread(*_):
+    raise RuntimeError("can't start new thread")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "replacement"),
+    [
+        (threading.Thread, "start", refuse_thread),
+        (CpuProgram, "run", lambda *_: np.empty(2**60, np.uint8)),
+        (machine, "address_space_left", lambda: 1 << 20),
+    ],
+    ids=["threads", "memory", "memory to compile"],
+)
+def test_running_out_of_memory_or_threads_is_an_adamas_error(monkeypatch, owner, name, replacement):
     model, (x, y) = classifier(), points()
-
-    def refuse(*_):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    monkeypatch.setattr(predictor, "_room", lambda *_: np.empty(2**60, np.uint8))
-    monkeypatch.setattr(machine, "address_space_left", lambda: 1 << 20)
-    for call in (
-        lambda: model.predict(iter([x])),
-        lambda: model.predict(x.tolist(), 7),
-        lambda: model.evaluate(x, y),
-    ):
+    calls = [lambda: model.predict(iter([x]))]  # Only a stream needs a thread.
+    if owner is not threading.Thread:
+        calls = [lambda: model.predict(np.tile(x, (2000, 1)), 7), lambda: model.evaluate(x, y)]
+    monkeypatch.setattr(owner, name, replacement)
+    for call in calls:
         with pytest.raises(ad.AdamasError, match="ulimit -a"):
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_linux")
 @pytest.mark.parametrize(
     ("command", "message"),
@@ -149,13 +156,5 @@ def test_a_command_names_the_limit_that_stopped_it(command, message):
 
 @pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
 def test_a_trainer_says_to_pickle_its_model_instead(duplicate):
-    with pytest.raises(ad.AdamasError, match="Pickle its model"):
+    with pytest.raises(ad.AdamasError, match="pickle the model"):
         duplicate(classifier().trainer())
-
-
-def test_generated_functions_refuse_an_array_of_another_type():
-    permute = callable_function("permutation ()", shuffle.permutation, "int64")
-    with pytest.raises(TypeError, match="got int32 for int64"):
-        permute(np.zeros(4, np.int32), 4, 0)
-    permute(places := np.zeros(4, np.int64), 4, 0)
-    assert sorted(places) == [0, 1, 2, 3]

@@ -4,12 +4,15 @@ import json
 
 import pytest
 
-from tests.cuda.misuses import MISUSES
+from tests.devices.cuda.misuses import MISUSES
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def outcomes(on_standin):
-    lines = on_standin("from tests.cuda import misuses; misuses.report(gpu)").splitlines()
+def outcomes(run_script, tmp_path_factory):
+    script = "from tests.devices.cuda import misuses; misuses.report(gpu)"
+    lines = run_script(tmp_path_factory.mktemp("misuses"), script).splitlines()
     return {name: outcome for name, *outcome in map(json.loads, lines)}
 
 
@@ -35,25 +38,25 @@ def test_a_broken_rule_fails_a_script_that_ignores_the_status(on_standin):
 
 def test_fresh_memory_is_poisoned_and_work_waits_to_be_waited_for(on_standin):
     on_standin("""
-        from tests.cuda.misuses import Bench, driver
+        from tests.devices.cuda.misuses import Rig, driver
 
-        bench = Bench()
-        driver("cuMemcpyDtoHAsync", bench.host.ctypes.data, driver("cuMemAlloc", 128), 128, bench.stream)
+        rig = Rig()
+        driver("cuMemcpyDtoHAsync", rig.host.ctypes.data, driver("cuMemAlloc", 128), 128, rig.stream)
         driver("cuStreamSynchronize", driver("cuStreamCreate", 1))
-        assert not bench.host.any()
-        bench.wait()
-        assert np.isnan(bench.host.view(np.float32)).all()
+        assert not rig.host.any()
+        rig.wait()
+        assert np.isnan(rig.host.view(np.float32)).all()
     """)
 
 
 def test_a_kernel_that_overruns_its_memory_crashes(on_standin):
     on_standin("""
         import resource
-        from tests.cuda.misuses import Bench
+        from tests.devices.cuda.misuses import Rig
 
         def fill(offset):
-            bench = Bench()
-            bench.launch(offset=offset), bench.wait()
+            rig = Rig()
+            rig.launch(offset=offset), rig.wait()
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         assert scenes.in_fork(lambda: fill(0))

@@ -1,14 +1,16 @@
 """Ranks whose sums pass through pinned memory, on the stand-in driver."""
 
+import pytest
+
 from tests.support.jobs import job
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
-import os, tempfile, adamas as ad
-os.environ["STANDIN_FOLDER"] = own = tempfile.mkdtemp(dir=".")  # Or both would compile to the same files.
-os.symlink(os.environ["LIBRARY"], f"{own}/libcuda.so.1")
+import adamas as ad
 from adamas.compiler import exchanges
-from tests.cuda import scenes
-from tests.cuda.standin import control as gpu
+from tests.devices.cuda import scenes
+from tests.devices.cuda.standin import control as gpu
 exchanges._BUCKET_BYTES = 100  # So that several are under way at once.
 
 def trained(device, **options):
@@ -25,6 +27,5 @@ assert not (broken := gpu.violations()), broken
 
 
 def test_two_ranks_reach_one_cpus_weights(standin, tmp_path):
-    library = f"{standin['STANDIN_FOLDER']}/libcuda.so.1"
-    done = job(2, "-c", SCRIPT, cwd=tmp_path, LIBRARY=library, **standin)
+    done = job(2, "-c", SCRIPT, cwd=tmp_path, **standin)
     assert done.returncode == 0, done.stderr

@@ -10,10 +10,10 @@ from adamas.devices.cuda import compiler
 from adamas.devices.cuda.bindings import CudaError, driver
 from adamas.devices.cuda.launches import Launch
 from adamas.devices.gpu.runtime import Call
-from tests.cuda import scenes
+from tests.devices.cuda import scenes
 
 
-class Bench:
+class Rig:
     """A current context, with one of everything."""
 
     def __init__(self):
@@ -116,9 +116,9 @@ def report(gpu):
     for name, (_, misuse) in MISUSES.items():
 
         def child(name=name, misuse=misuse):
-            bench, failed = None if name == BEFORE_INIT else Bench(), True
+            rig, failed = None if name == BEFORE_INIT else Rig(), True
             with contextlib.suppress(CudaError):
-                misuse(bench)
+                misuse(rig)
                 failed = False
             print(json.dumps([name, failed, gpu.violations()]), flush=True)
             os._exit(0)  # Before finalizers meet the wreckage.

@@ -1,36 +1,39 @@
-"""What all GPUs share, on OpenCL."""
+"""The OpenCL back end, and through it the code that all GPUs share."""
 
 import gc
 import re
 import sys
+import uuid
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import adamas as ad
-import adamas.model
 from adamas.devices.gpu import rings, tuning
+from adamas.devices.gpu.device import GpuDevice
 from adamas.devices.gpu.runtime import OutOfMemoryError
 from adamas.tracing import eager_context
+from tests.devices.case_groups import groups_of
 from tests.support import cases, networks
 from tests.support.anywhere import Compiled, check_case, private_opencl
+from tests.support.devices import install_devices, record_programs
 from tests.support.processes import output_of
 
-pytestmark = pytest.mark.usefixtures("opencl")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("opencl")]
 
 
 @pytest.fixture
 def device(monkeypatch):
-    """Models that ask for "opencl" get this one."""
-    device, real = private_opencl(), adamas.model.open_device
-    monkeypatch.setattr("adamas.model.open_device", lambda name: device if name == "opencl" else real(name))
+    """A device of this test's own, which models get if they ask for "opencl"."""
+    device = private_opencl()
+    install_devices(monkeypatch, "opencl", [device])
     return device
 
 
-@pytest.mark.parametrize("case", cases.RANDOM_CASES[2::3], ids=str)
-def test_random_shapes_match_the_interpreter_when_cut_up_for_a_large_gpu(case):
-    check_case(case, private_opencl(units=132))
+@pytest.mark.parametrize("group", groups_of(cases.RANDOM_CASES[2::3]), ids=str)
+def test_random_shapes_match_the_interpreter_when_cut_up_for_a_large_gpu(group):
+    group.check(private_opencl(units=132))
 
 
 def test_a_device_with_small_groups_and_little_local_memory_still_works():
@@ -46,7 +49,7 @@ def test_a_kernel_too_heavy_for_its_group_is_built_again_with_fewer_threads(devi
 
 
 def test_tensors_on_a_device_that_no_group_fits_get_an_error_too(device, monkeypatch):
-    monkeypatch.setattr(eager_context, "_named", lambda _: eager_context.EagerContext(device))
+    monkeypatch.setattr(eager_context, "_context_named", lambda _: eager_context.EagerContext(device))
     monkeypatch.setattr(device.runtime, "_most_threads", lambda _: 4)
     with pytest.raises(ad.AdamasError, match="too limited"):
         ad.tensor(np.ones((9, 9)), device="opencl") * 2
@@ -59,6 +62,7 @@ def test_indices_of_64_bits_give_the_same_results(device, monkeypatch):
 
 def test_the_search_takes_the_fastest_candidate_and_remembers_it(device, monkeypatch):
     monkeypatch.setattr(tuning, "_LEAST_FLOPS", 0)
+    device.runtime.description += str(uuid.uuid4())  # No choice has been cached under this.
     timed, real = [], device.runtime.seconds
 
     def second_is_fastest(call):
@@ -77,16 +81,12 @@ def test_the_search_takes_the_fastest_candidate_and_remembers_it(device, monkeyp
     assert tiles == [tuning.tile_choices(kernel, device.runtime.limits)[1]] * 2
 
 
-def training_program(model):
-    return next(program for key, program in model._state._programs.items() if key[0] == "train")
-
-
 def test_all_updates_are_one_launch_and_weight_gradients_fill_a_large_gpu(device, monkeypatch):
     device.runtime.limits = replace(device.runtime.limits, units=132, argument_bytes=4096)
     monkeypatch.setattr(tuning, "_CANDIDATES", 1)
-    model = networks.cnn(device="opencl")
+    programs, model = record_programs(monkeypatch, GpuDevice), networks.cnn(device="opencl")
     model.fit(*networks.images(), 256, 0, verbose=False)
-    *earlier, last = training_program(model).commands
+    *earlier, last = programs[0].commands
 
     def moments(command):
         return {buffer.home for buffer, _ in command.buffers if str(buffer.home).startswith("moment")}
@@ -98,7 +98,7 @@ def test_all_updates_are_one_launch_and_weight_gradients_fill_a_large_gpu(device
 def test_no_step_waits_on_the_host_and_arguments_are_bound_once(device, monkeypatch):
     model, calls = networks.classifier(device="opencl"), []
     monkeypatch.setattr(
-        "adamas.training.pacing.Pace.runs", lambda _, start, stop, *granted: iter([slice(start, stop)])
+        "adamas.training.pacing.Pace.runs", lambda _, start, stop, *limit: iter([slice(start, stop)])
     )
     for method in ("record", "upload", "download", "finish"):
         real = getattr(device.runtime, method)
@@ -111,11 +111,11 @@ def test_no_step_waits_on_the_host_and_arguments_are_bound_once(device, monkeypa
 
 @pytest.mark.parametrize("why", ["too large", "the allocation fails"])
 def test_data_that_does_not_fit_is_streamed_with_the_same_bits(device, monkeypatch, why):
-    (x, y), resident, streamed = networks.points(500), *(networks.classifier(device="opencl") for _ in "12")
-    x, options = (
-        x.astype(np.float64),
-        {"batch_size": 16, "epochs": 2, "metrics": ["accuracy"], "verbose": False},
-    )
+    resident, streamed = networks.classifier(device="opencl"), networks.classifier(device="opencl")
+    x, y = networks.points(500)
+    x = x.astype(np.float64)
+    options = {"batch_size": 16, "epochs": 2, "metrics": ["accuracy"], "verbose": False}
+    programs = record_programs(monkeypatch, GpuDevice)
     history = resident.fit(x, y, **options)
     monkeypatch.setattr(rings, "_HALF_STEPS", 3)
     real = device.runtime.allocate
@@ -131,7 +131,7 @@ def test_data_that_does_not_fit_is_streamed_with_the_same_bits(device, monkeypat
         monkeypatch.setattr(device.runtime, "free_bytes", lambda: 15_000)
     assert streamed.fit(x, y, **options) == history
     assert networks.same_weights(streamed, resident)
-    assert training_program(streamed)._rings.input_bytes > training_program(resident)._rings.input_bytes
+    assert programs[-1]._rings.input_bytes > programs[0]._rings.input_bytes
 
 
 def test_data_leaves_the_device_after_fit_and_a_dropped_model_leaves_nothing(device):

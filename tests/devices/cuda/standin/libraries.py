@@ -13,7 +13,7 @@ from adamas.devices.cuda.vendor import native
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import Value, parameter
 from adamas.graph.windows import Window
-from tests.cuda.standin import control
+from tests.devices.cuda.standin import control
 
 FLAWS = {
     "sound": lambda result: result,

@@ -1,5 +1,9 @@
 """Tensors on the stand-in driver."""
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_every_kind_of_eager_kernel_is_right(on_standin):
     on_standin("""

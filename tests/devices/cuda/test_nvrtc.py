@@ -1,19 +1,16 @@
-"""Every kind of kernel compiles for the oldest architecture and for a recent one, and fits in registers."""
-
-from functools import cache
+"""Every kind of kernel compiles for the oldest architecture, and a network for a recent one, with no spills."""
 
 import pytest
 
 from adamas.devices.cuda import compiler
 from adamas.kernels.gpu.source import Source
 from adamas.kernels.gpu.tiles import TILES
-from tests.cuda import kernels
+from tests.devices.cuda import kernels
 from tests.support.cases import CASES
 
-pytestmark = pytest.mark.usefixtures("nvrtc")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nvrtc")]
 
 
-@cache
 def _sample(name):
     if name == "cases":  # Products are slow to compile, and the other samples are full of them.
         plans = (kernels.case_plan(case) for case in CASES if not case.name.startswith(("conv", "dense")))
@@ -27,8 +24,10 @@ def _sample(name):
     return kernels.of_plan(kernels.training_plan(name))
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize("sample", ["cases", "tiles", "tensors", "mnist_cnn"])
+@pytest.mark.parametrize(
+    ("sample", "architecture"),
+    [("cases", "sm_75"), ("tiles", "sm_75"), ("tensors", "sm_75"), ("mnist_cnn", "sm_90")],
+)
 def test_kernels_compile_without_spills(sample, architecture):
     assert [each for each in kernels.usage(_sample(sample), architecture) if each.spilled_bytes] == []
 

@@ -59,7 +59,7 @@ def assert_same_weights(model, reference):
 
 def run_epochs_whole():
     """Otherwise the clock decides how many steps each call of a program runs."""
-    Pace.runs = lambda _, start, stop, *granted: iter([slice(start, stop)])
+    Pace.runs = lambda _, start, stop, *limit: iter([slice(start, stop)])
 
 
 def said_by(function):

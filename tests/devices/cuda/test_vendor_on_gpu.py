@@ -19,6 +19,8 @@ from tests.support.anywhere import Compiled, check_case
 from tests.support.cases import Case, conv, dense
 from tests.support.guarded import assert_close
 
+pytestmark = pytest.mark.slow
+
 CHOSEN = [name for name in os.environ.get("ADAMAS_TEST_DEVICES", "").split(",") if name.startswith("cuda")]
 CASES = [
     conv((12, 10), 16, 32, batch=6),

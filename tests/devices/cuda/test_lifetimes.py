@@ -1,5 +1,9 @@
 """The driver's objects are given back, and only when that is safe. The stand-in reports any that is not."""
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_nothing_is_left_once_models_are_dropped(on_standin):
     on_standin("""
