@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import adamas as ad
-from adamas.data.images import is_images
+from adamas.data.images.folders import is_images
 from adamas.errors import DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.errors.DataWarning")
