@@ -117,7 +117,7 @@ class Shards:
             An iterator of `(x, y)`, or of `(x, y, weights)` if the rows have sample weights.
 
         Example:
-            >>> shards = ad.data.prepare([(np.zeros((100, 3)), np.ones(100))], "rows")
+            >>> shards = ad.data.prepare([(np.zeros((100, 3)), np.ones(100))], "zeros")
             >>> [x.shape for x, y in shards.batches(64)]
             [(64, 3), (36, 3)]
         """
