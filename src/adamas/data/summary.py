@@ -187,9 +187,9 @@ class ColumnSummary:
         if self._counts is not None:
             counts = sum_counts([self._counts, counts])
         self._is_past_limit |= counts.height > MAX_DISTINCT
-        self._counts = (
-            counts.top_k(_KEPT_PAST_LIMIT, by=["count", "value"]) if self._is_past_limit else counts
-        )
+        if self._is_past_limit:
+            counts = counts.top_k(_KEPT_PAST_LIMIT, by=["count", "value"])
+        self._counts = counts
 
 
 @dataclass(frozen=True)

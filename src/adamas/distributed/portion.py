@@ -14,9 +14,7 @@ def rows_before(table: pl.LazyFrame, ranks: ProcessGroup) -> int:
     if ranks.count == 1:
         return 0
     names = table.collect_schema().names()[:1]
-    counts = ranks.on_each(
-        "counting rows", lambda: sum(frame.height for frame in frames(table, columns=names))
-    )
+    counts = ranks.on_each("counting rows", lambda: sum(map(len, frames(table, columns=names))))
     return sum(counts[: ranks.rank])
 
 

@@ -81,9 +81,8 @@ class BoundTable:
             if count := raw.height - len(chunk):
                 state.warnings.add("got no prediction, being left out by a step of the pipeline", count)
             row_numbers, x = _finite_inputs(inputs, chunk)
-            yield PredictionBatch(
-                raw, row_numbers - start, x.get(SINGLE_INPUT, x) if len(row_numbers) else None
-            )
+            valid = row_numbers - start
+            yield PredictionBatch(raw, valid, x.get(SINGLE_INPUT, x) if len(valid) else None)
         state.warnings.emit()
 
     def frames(self, names: Sequence[str], filters: Sequence[Column]) -> Iterator[pl.DataFrame]:
@@ -93,9 +92,7 @@ class BoundTable:
         executor = Executor(self.plan.graph.nodes, [*columns.values(), *filters])
         for _, _, chunk in executor.run(self.table, state):
             if len(chunk):
-                yield pl.DataFrame(
-                    {name: dtypes.nan_to_null(chunk.frame[c.key]) for name, c in columns.items()}
-                )
+                yield pl.DataFrame({n: dtypes.nan_to_null(chunk.frame[c.key]) for n, c in columns.items()})
         state.warnings.emit()
 
     def _input_assemblers(self) -> dict[str, "_Assembler"]:

@@ -28,8 +28,8 @@ class Estimator:
 
     For `Moments` and `Quantiles` it also takes the keywords `markers` and `divisor`, to pass on.
     """
-    learn: Callable[[Any], Any]
-    """Takes the statistic of all rows, and returns plain JSON, which the step then finds in `learned`."""
+    learn: Callable[[str, Any], Any]
+    """Takes the column's name and the statistic of all rows. Returns JSON, for the step's `learned`."""
     operation_type: type[Operation] | None = None
     """The operation that the column will be. Knowing it lets later steps be measured in the same pass."""
 
@@ -167,9 +167,8 @@ class ColumnGraph:
         is_extra = len(self.nodes) > self._usual_nodes
         work = limits.WORK_PER_EXTRA_COLUMN if is_extra else limits.WORK_PER_COLUMN
         if isinstance(column.operation, Mark):
-            work += limits.WORK_PER_EXTRA_MARKER * max(
-                len(column.operation.markers) - limits.USUAL_MARKERS, 0
-            )
+            extra_markers = max(len(column.operation.markers) - limits.USUAL_MARKERS, 0)
+            work += limits.WORK_PER_EXTRA_MARKER * extra_markers
         growth = sum(source.text_size.growth for source in column.inputs if source.text_size)
         return work + column.row_bytes + limits.WORK_PER_TEXT_CHARACTER * growth
 

@@ -180,9 +180,8 @@ class PipelineCore:
         Files are opened by `read`, with the `options` and what training learned about reading them.
         """
         needed = source_types(columns)
-        table = LaterTableReader(self.plan, self.conventions, needed, options or {}).open(
-            source, keep or {}, read
-        )
+        reader = LaterTableReader(self.plan, self.conventions, needed, options or {})
+        table = reader.open(source, keep or {}, read)
         given = schema_of(table)
         types = {name: dtypes.reconciled(dtype, given[name]) for name, dtype in needed.items()}
         return BoundTable(table, self._plan_with_schema({**self.plan.schema, **types}), list(keep or ()))
@@ -199,21 +198,11 @@ class PipelineCore:
 
     def transform(self, source: Any, names: list[str]) -> Table:
         """Return these columns of the table after the last step, lazily."""
-
-        def filters_of(plan: Plan) -> list[Column]:
-            columns = [plan.graph.columns[name] for name in names]
-            filters = (
-                plan.graph.filters if len(names) == len(plan.graph.columns) else plan.filters_for(columns)
-            )
-            return [*filters, *(column for column in ancestors(columns) if column.drops_rows)]
-
-        bound = self.bind(
-            source, [*(self.plan.graph.columns[name] for name in names), *filters_of(self.plan)]
-        )
+        bound = self.bind(source, self.plan.transform_outputs(names))
         schema = pl.Schema({name: bound.plan.graph.columns[name].dtype for name in names})
         check_columns(schema, schema)
         # The same rows are dropped whichever of the columns a query then asks for.
-        filters = filters_of(bound.plan)
+        filters = [column for column in ancestors(bound.plan.transform_outputs(names)) if column.drops_rows]
         return from_frames(
             schema, lambda asked: bound.frames(asked or names, filters), is_ordered=is_ordered(source)
         )

@@ -40,9 +40,7 @@ class Executor:
         needed = ancestors([*outputs, *fused_inputs])
         columns = [column for column in nodes if column in needed]
         self.sources = [column for column in columns if column.is_source]
-        self._need_nulls = {
-            source for column in columns if not column.accepts_nan for source in column.inputs
-        }
+        self._need_nulls = {source for c in columns if not c.accepts_nan for source in c.inputs}
         self._only_fused = set(self.sources) - self._need_nulls - set(outputs)
         self._stages = _stages([column for column in columns if not column.is_source])
         self._kept_keys: list[set[str]] = []

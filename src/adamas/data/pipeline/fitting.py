@@ -113,7 +113,7 @@ def learn(plan: Plan, statistics: Statistics, fallback: Learned | None = None) -
                 operations = [nodes[int(earlier.key)].operation for earlier in skipped]
                 statistic = _corrected(statistics.by_key[key], operations)
                 try:
-                    learned[step][column.name] = column.estimator.learn(statistic)
+                    learned[step][column.name] = column.estimator.learn(column.name, statistic)
                 except AdamasError:
                     if fallback is None:
                         raise

@@ -356,9 +356,8 @@ def _stored_plan(record: dict[str, Any], spec: PipelineSpec) -> Plan | None:
     if pairs is None:
         return None
     learned = list_of(record, "learned", dict, MAX_STEPS + 1)
-    if len(learned) != len(spec.steps) + 1 or not all(
-        type(pair) is list and len(pair) == 2 for pair in pairs
-    ):
+    are_pairs = all(type(pair) is list and len(pair) == 2 for pair in pairs)
+    if len(learned) != len(spec.steps) + 1 or not are_pairs:
         raise AdamasError("its schema, or what it learned, does not fit its steps.")
     schema = {check_text("A column's name", name): dtypes.from_json(dtype) for name, dtype in pairs}
     return Plan(spec, schema, learned)
@@ -395,10 +394,8 @@ def _checked_inputs(inputs: object) -> list[str] | dict[str, list[str]] | None:
 def _lacking_targets(plan: Plan, present: Sequence[str]) -> list[str]:
     """Return the targets and weight that cannot be computed from a table that has only these columns."""
     available = {*present, *respelled(plan.schema, present, plan.schema)}
-    columns = plan.graph.columns
-    return [
-        n for n in plan.graph.roles if n in columns and not available.issuperset(source_types([columns[n]]))
-    ]
+    targets = {name: column for name, column in plan.graph.columns.items() if name in plan.graph.roles}
+    return [name for name, column in targets.items() if not available.issuperset(source_types([column]))]
 
 
 def _is_pipeline_file(path: Path) -> bool:

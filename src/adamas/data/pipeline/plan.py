@@ -154,3 +154,9 @@ class Plan:
             raise AdamasError("The pipeline has no target. Name that column with Pipeline(..., target=).")
         weight = [self.targets.weight] if self.targets.weight else []
         return [*self.feature_columns(), *self.targets.y, *weight, *self.graph.filters]
+
+    def transform_outputs(self, names: Sequence[str]) -> list[Column]:
+        """Return these columns after the last step, and their filters, which for the whole table are all."""
+        columns = [self.graph.columns[name] for name in names]
+        is_whole_table = len(names) == len(self.graph.columns)
+        return columns + (self.graph.filters if is_whole_table else self.filters_for(columns))

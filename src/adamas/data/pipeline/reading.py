@@ -38,11 +38,9 @@ def is_files(source: object) -> bool:
 def read_files(paths: Any, options: Options) -> Table:
     """Open images as a table of their paths, and any other files as the table that they hold."""
     check_polars_usable()
-    return (
-        Table.of(read_images(paths).collect().lazy())
-        if is_images(paths)
-        else reader.open_table(paths, **options)
-    )
+    if is_images(paths):
+        return Table.of(read_images(paths).collect().lazy())
+    return reader.open_table(paths, **options)
 
 
 def open_table(source: Any, options: Options | None = None) -> Table:
@@ -62,9 +60,7 @@ def _is_column(value: object) -> bool:
 
 def schema_of(source: Any) -> dict[str, pl.DataType]:
     """Return the schema of a table, which may be given as a schema already."""
-    if isinstance(source, Mapping) and all(
-        isinstance(value, pl.DataType | type) for value in source.values()
-    ):
+    if isinstance(source, Mapping) and all(isinstance(v, pl.DataType | type) for v in source.values()):
         source = pl.LazyFrame(schema=source)
     with explained("read the table"):
         return dict(open_table(source).collect_schema())

@@ -81,9 +81,8 @@ class TargetSpec:
         elif _LEARNED_KEY not in graph.learned and (self.labels is None or self.balance):
             estimator = Estimator(TargetSpec, partial(self._measure, y[0]), self._learn)
             inputs = [y[0], weight] if weight and self.balance else y
-            return Targets(
-                [graph.create(_LEARNED_KEY, pl.Int32(), inputs, estimator=estimator)], weight, self.labels
-            )
+            unfitted = graph.create(_LEARNED_KEY, pl.Int32(), inputs, estimator=estimator)
+            return Targets([unfitted], weight, self.labels)
         else:
             labels = self.labels or optional(field(graph.learned, _LEARNED_KEY, dict), "labels", list)
         if labels is None:
@@ -106,12 +105,10 @@ class TargetSpec:
         factors = [check_value("A factor", factor) for factor in stored]
         if len(factors) != classes or not all(isinstance(factor, float) for factor in factors):
             raise AdamasError("it must have a factor for each label.")
-        row_factors = pl.lit(pl.Series(factors)).gather(codes.values)
+        factor = pl.lit(pl.Series(factors)).gather(codes.values)
         if weight is None:
-            return graph.create("weight", pl.Float64(), [codes], compute=row_factors)
-        return graph.create(
-            str(self.weight), pl.Float64(), [codes, weight], compute=row_factors * weight.values
-        )
+            return graph.create("weight", pl.Float64(), [codes], compute=factor)
+        return graph.create(str(self.weight), pl.Float64(), [codes, weight], compute=factor * weight.values)
 
     def _measure(
         self, y: Column, chunk: Chunk, values: pl.Series, weights: pl.Series | None = None
@@ -120,7 +117,7 @@ class TargetSpec:
         may_be_regression = self.task == "auto" and y.dtype.is_numeric()
         return Counts.of(values, MAX_NUMERIC_CLASSES if may_be_regression else MAX_CLASSES, weights)
 
-    def _learn(self, measured: Counts) -> dict[str, Any]:
+    def _learn(self, _: str, measured: Counts) -> dict[str, Any]:
         name = shown(self.columns[0])
         counts = measured.commonest()
         may_be_regression = measured.limit == MAX_NUMERIC_CLASSES
@@ -172,9 +169,8 @@ def _balancing_factors(counts: pl.DataFrame, labels: list[Any]) -> list[float]:
     """Return a factor for each label's weights that gives all the classes the same total."""
     codes, _ = _match_labels(counts["value"], Vocabulary(labels))
     # Values that match no label are counted in one further bin, which is then dropped.
-    totals = np.bincount(
-        codes.fill_null(len(labels)).to_numpy(), counts["count"].to_numpy(), len(labels) + 1
-    )[:-1]
+    bins = codes.fill_null(len(labels)).to_numpy()
+    totals = np.bincount(bins, counts["count"].to_numpy(), len(labels) + 1)[:-1]
     for label, total in zip(labels, totals, strict=True):
         if not 0 < total < np.inf:
             raise AdamasError(

@@ -44,9 +44,8 @@ def lower(plan: Plan, network: Network, can_fold: bool, step: Network | None) ->
     keys = {port.name: plan.input_key(port.name) for port in network.inputs}
     if step:
         shapes = {port.name: port.value.shape[1:] for port in step.inputs[:-1]}
-        plan = TimeStepPlan(
-            plan, [keys[p.name] for p in network.inputs if p.value.shape[1:] != shapes[p.name]]
-        )
+        sequences = [keys[port.name] for port in network.inputs if port.value.shape[1:] != shapes[port.name]]
+        plan = TimeStepPlan(plan, sequences)
     needed = sorted(ancestors(plan.prediction_outputs()), key=lambda column: int(column.key))
     _check_exportable(plan, [column for column in needed if not column.is_source])
 
@@ -126,9 +125,8 @@ def _obstacle(plan: Plan, column: Column) -> str | None:
         compared = column.operation.markers
     if dtypes.is_text(input_type) and not all(isinstance(value, str) for value in compared):
         return ", of numbers spelled as text"
-    if dtypes.element_type(input_type).is_integer() and any(
-        2**53 <= abs(n) < 2**127 for n in _numbers(compared)
-    ):
+    is_integer = dtypes.element_type(input_type).is_integer()
+    if is_integer and any(2**53 <= abs(number) < 2**127 for number in _numbers(compared)):
         return ", of whole numbers past 2**53"
     return None
 

@@ -44,9 +44,7 @@ def text_lookup(
     if folded_codes and not can_fold:
         exact = {spelling: code_of(spelling) for text in categories for spelling in _usual_spellings(text)}
     exact[""] = code_of(None)
-    markers = [
-        str(marker) for operation in earlier if isinstance(operation, Mark) for marker in operation.markers
-    ]
+    markers = [str(marker) for op in earlier if isinstance(op, Mark) for marker in op.markers]
     exact |= {text: code_of(text) for text in (*categories, *markers)}
 
     decomposed, characters = {}, {}

@@ -88,10 +88,8 @@ def text_growth(nodes: Sequence[Node], columns: Mapping[str, TextSize | None]) -
     for node in nodes:
         is_column = node.kind == "column"
         size = sizes[node] = columns[node.value] if is_column else _text_size(node, sizes)
-        below = sum(
-            count * growth[operand]
-            for count, operand in zip(operand_copies(node), node.operands, strict=True)
-        )
+        counted = zip(operand_copies(node), node.operands, strict=True)
+        below = sum(count * growth[operand] for count, operand in counted)
         growth[node] = below + (size.growth if size else 0)
         limits.check_work(growth[node] * limits.WORK_PER_TEXT_CHARACTER)
     return sizes[nodes[-1]], growth[nodes[-1]]

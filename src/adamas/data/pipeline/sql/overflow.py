@@ -75,9 +75,8 @@ def _apply(kind: str, operands: Sequence[_WideIntegers]) -> _WideIntegers:
     if kind == "array_sum":
         return _WideIntegers(a.values.list.sum(), a.magnitude.list.sum())
     if kind in ("abs", "negate"):
-        return _WideIntegers(
-            _absolute(a.values) if kind == "abs" else _times(a.values, -1), a.magnitude, a.is_time
-        )
+        values = _absolute(a.values) if kind == "abs" else _times(a.values, -1)
+        return _WideIntegers(values, a.magnitude, a.is_time)
     if kind != "*" and a.is_time != b.is_time:  # A number that is added to a date counts days.
         a, b = (side if side.is_time else side.in_nanoseconds(_DAY) for side in (a, b))
     magnitude = a.magnitude * b.magnitude if kind == "*" else a.magnitude + b.magnitude

@@ -80,9 +80,8 @@ def check_value(argument: str, value: object) -> Any:
     plain = value.item() if isinstance(value, np.generic) else value
     if isinstance(plain, str):
         return check_unicode(plain)
-    if (isinstance(plain, int) and abs(plain) < 2**127) or (
-        isinstance(plain, float) and math.isfinite(plain)
-    ):
+    is_integer = isinstance(plain, int) and abs(plain) < 2**127
+    if is_integer or (isinstance(plain, float) and math.isfinite(plain)):
         return plain
     raise AdamasError(f"{argument} must be text, a finite number, True or False, but is {shown(value)}.")
 

@@ -74,7 +74,7 @@ class CategoryEncoder(Step):
         selected = graph.select(self.columns, "text, numbers or booleans", dtypes.is_category, dtypes.is_text)
         for name, column in selected.items():
             if self.categories is None and name not in graph.learned:
-                estimator = Estimator(Counts, measure_counts, partial(self._learn, name))
+                estimator = Estimator(Counts, measure_counts, self._learn)
                 dtype = self._output_type(None)
                 graph.put(name, dtype, [column], estimator=estimator, is_unsized=dtype.is_nested())
                 continue

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from adamas.data.images.pixels import Scale  # That module needs Pillow.
 
 _FILES_AT_ONCE = 2048
+_RANGE_RULES = ("learn", "nominal", "per_file")
 
 
 @final
@@ -63,9 +64,7 @@ class LoadImages(Step):
             unreadable=check_choice("policy for unreadable images", self.unreadable, ("error", "skip")),
         )
         if isinstance(self.value_range, str):
-            self._store(
-                value_range=check_choice("value_range", self.value_range, ("learn", "nominal", "per_file"))
-            )
+            self._store(value_range=check_choice("value_range", self.value_range, _RANGE_RULES))
         else:
             self._store(value_range=_check_range(self.value_range))
         if self.channels not in (1, 3):
@@ -78,7 +77,7 @@ class LoadImages(Step):
         del graph.columns["path"]
         shape = (*pair("size", self.size), self.channels)
         if self.value_range == "learn" and "image" not in graph.learned:
-            estimator = Estimator(PixelValues, _measure_pixels, PixelValues.scale)
+            estimator = Estimator(PixelValues, _measure_pixels, lambda _, values: values.scale())
             graph.add("image", dtypes.array_of(pl.UInt8(), shape), [paths], estimator=estimator)
             return
         scale = pixel_scale(self, graph.learned.get("image"))

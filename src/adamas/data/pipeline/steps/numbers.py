@@ -117,10 +117,10 @@ class Impute(Step):
                 fill = Fill(_fill_value(name, column.dtype, check_value("value", value)))
                 graph.put(name, dtype, [column], **elementwise(column, fill, dtypes.element_type(dtype)))
             elif is_number:
-                estimator = Estimator(Moments, partial(_measure_moments, name), partial(_mean, name), Fill)
+                estimator = Estimator(Moments, partial(_measure_moments, name), _mean, Fill)
                 graph.put(name, dtype, [column], estimator=estimator)
             else:
-                estimator = Estimator(Counts, measure_counts, partial(_commonest, name), Fill)
+                estimator = Estimator(Counts, measure_counts, _commonest, Fill)
                 graph.put(name, dtype, [column], estimator=estimator)
         if self.indicator:
             for name, column in selected.items():
@@ -162,9 +162,7 @@ class _LinearScaling(Step):
                 scale = _stored_scale(name, graph.learned[name])
                 graph.put(name, _float_type(column), [column], **elementwise(column, scale, _FLOAT))
             else:
-                estimator = Estimator(
-                    Moments, partial(_measure_moments, name), partial(self._learn, name), Scale
-                )
+                estimator = Estimator(Moments, partial(_measure_moments, name), self._learn, Scale)
                 graph.put(name, _float_type(column), [column], estimator=estimator)
 
     def _learn(self, name: str, moments: Moments) -> dict[str, float]:
@@ -259,9 +257,7 @@ class RobustScale(Step):
                 clip = _stored_soft_clip(name, graph.learned[name])
                 graph.put(name, _float_type(column), [column], **elementwise(column, clip, _FLOAT))
             else:
-                estimator = Estimator(
-                    Quantiles, partial(_measure_quantiles, name), partial(self._learn, name)
-                )
+                estimator = Estimator(Quantiles, partial(_measure_quantiles, name), self._learn)
                 graph.put(name, _float_type(column), [column], estimator=estimator)
 
     def _learn(self, name: str, quantiles: Quantiles) -> dict[str, float]:

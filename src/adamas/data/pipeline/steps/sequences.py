@@ -90,10 +90,9 @@ class Pad(Step):
             del graph.columns[column_name]
         name = self.name or self.columns[0]
         if self.length is None and name not in graph.learned:
-            estimator = Estimator(Longest, self._measure, lambda longest: max(longest.length, 1))
-            array = graph.add(
-                name, dtypes.array_of(pl.Float64(), None), inputs, estimator=estimator, is_unsized=True
-            )
+            estimator = Estimator(Longest, self._measure, lambda _, longest: max(longest.length, 1))
+            dtype = dtypes.array_of(pl.Float64(), None)
+            array = graph.add(name, dtype, inputs, estimator=estimator, is_unsized=True)
             graph.add(f"{name}_mask", dtypes.array_of(pl.Boolean(), None), [array])
             return
         length = self.length or whole("length", graph.learned[name])
@@ -118,10 +117,8 @@ class Pad(Step):
                 )
         too_long = int((lengths > length).sum())
         if self.length is None and too_long:
-            problem = (
-                f"had more than the {length} values of {first_name} that training had, and lost the rest"
-            )
-            chunk.state.warnings.add(problem, too_long)
+            problem = f"had more than the {length} values of {first_name} that training had"
+            chunk.state.warnings.add(f"{problem}, and lost the rest", too_long)
         items = np.stack([dtypes.elements(values).cast(pl.Float64).to_numpy() for values in lists], axis=1)
         return dtypes.from_numpy(pad_rows(items, lengths, length))
 

@@ -213,6 +213,5 @@ class Filter(Step):
             chunk.keep(bound.compute(chunk).fill_null(False).to_numpy())
 
         inputs = bound.inputs.values()
-        graph.filters.append(
-            graph.create(self.sql, bound.dtype, inputs, compute=drop_rows, drops_rows=True, **bound.sizes)
-        )
+        node = graph.create(self.sql, bound.dtype, inputs, compute=drop_rows, drops_rows=True, **bound.sizes)
+        graph.filters.append(node)

@@ -86,12 +86,11 @@ class Tokenize(Step):
         for name, column in graph.select(self.columns, "text", dtypes.is_text).items():
             if name in graph.learned:
                 terms = check_distinct("the vocabulary", graph.learned[name])
-                tokens = graph.put(
-                    name, dtype, [column], compute=partial(self._compute, column, Vocabulary(terms))
-                )
+                compute = partial(self._compute, column, Vocabulary(terms))
+                tokens = graph.put(name, dtype, [column], compute=compute)
                 graph.categories[tokens] = [*[None] * _FIRST_TOKEN, *terms]
             else:
-                estimator = Estimator((Tokenize, graph.step), self._measure, partial(self._learn, name))
+                estimator = Estimator((Tokenize, graph.step), self._measure, self._learn)
                 graph.put(name, dtype, [column], estimator=estimator)
 
     def _split(self, texts: pl.Series) -> tuple[list[pl.Series], NDArray[Any]]:
@@ -131,10 +130,8 @@ class Tokenize(Step):
 
     def _tokenize(self, texts: pl.Series, vocabulary: Vocabulary) -> NDArray[Any]:
         ngrams, rows = self._split(texts)
-        codes = [
-            (vocabulary.indices(terms) + _FIRST_TOKEN).fill_null(_PADDING).to_numpy() for terms in ngrams
-        ]
-        tokens = np.stack(codes, axis=1)
+        codes = [(vocabulary.indices(terms) + _FIRST_TOKEN).fill_null(_PADDING) for terms in ngrams]
+        tokens = np.stack([column.to_numpy() for column in codes], axis=1)
         # An unknown word gets a token, but an unknown longer n-gram is left out.
         np.maximum(tokens[:, 0], _UNKNOWN, out=tokens[:, 0])
         is_kept = tokens != _PADDING

@@ -90,9 +90,8 @@ class PipelineNodes:
             start += target.width
             for operation in target.scalings:
                 if isinstance(operation, Scale):
-                    part = op(
-                        "Add", op("Mul", part, np.float64(operation.spread)), np.float64(operation.centre)
-                    )
+                    part = op("Mul", part, np.float64(operation.spread))
+                    part = op("Add", part, np.float64(operation.centre))
                 else:
                     part = op("Sub", op("Exp", part), np.float64(operation.offset))
             parts.append(part)
@@ -168,15 +167,8 @@ class PipelineNodes:
                     self._refusals.append(op("Less", x, _ZERO))
             case TextLookup(exact, otherwise=otherwise):
                 texts, codes = zip(*exact, strict=True)
-                x = op(
-                    "LabelEncoder",
-                    x,
-                    domain=ML,
-                    keys_strings=texts,
-                    values_int64s=codes,
-                    default_int64=otherwise,
-                )
-                x = op("Cast", x, to=DOUBLE)
+                table: dict[str, Any] = {"keys_strings": texts, "values_int64s": codes}
+                x = op("Cast", op("LabelEncoder", x, domain=ML, default_int64=otherwise, **table), to=DOUBLE)
                 if REFUSED in (otherwise, *codes):
                     self._refusals.append(op("Less", x, _ZERO))
             case OneHot(count):
