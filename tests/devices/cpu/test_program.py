@@ -43,6 +43,12 @@ def assert_right(arrays):
     )
 
 
+def warm_up(program):
+    """The first runs' arrays are checked by Python, and later ones natively."""
+    for _ in range(50):
+        program.run(arrays_for(5), 5)
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -65,11 +71,11 @@ def read_only(array):
 )
 def test_every_run_refuses_an_array_that_is_not_what_the_program_was_built_for(program, name, spoil):
     wrong = arrays_for(5) | {name: spoil(arrays_for(5)[name])}
-    for _ in range(2):  # The first run's arrays are checked by Python, and later ones natively.
+    for _ in range(2):
         with pytest.raises(ValueError, match=f"{name} is .* not a contiguous"):
             program.run(wrong, 5)
         assert not wrong["result"].any()
-        program.run(arrays_for(5), 5)
+        warm_up(program)
 
 
 @pytest.mark.parametrize("has_builtins", [True, False])
@@ -78,6 +84,7 @@ def test_each_run_may_have_other_arrays_and_lengths(program, monkeypatch, has_bu
         pass
 
     monkeypatch.setattr(builtins, "AVAILABLE", has_builtins)
+    warm_up(program)
     for rows, table_rows, kind in [
         (5, 7, np.ndarray),
         (2, 1, np.ndarray),
@@ -87,6 +94,13 @@ def test_each_run_may_have_other_arrays_and_lengths(program, monkeypatch, has_bu
         arrays = arrays_for(rows, table_rows)
         program.run(arrays | {"table": read_only(arrays["table"]).view(kind)}, rows)
         assert_right(arrays)
+
+
+def test_a_program_that_runs_often_checks_its_arrays_natively(program, monkeypatch):
+    warm_up(program)
+    monkeypatch.delattr("adamas.devices.cpu.program.check_array")
+    program.run(arrays := arrays_for(9, 4), 9)
+    assert_right(arrays)
 
 
 def test_a_bound_program_sees_changes_to_its_arrays_and_runs_on_many_threads(program):

@@ -1,4 +1,4 @@
-"""Every kind of kernel compiles for the oldest architecture, and a network for a recent one, with no spills."""
+"""Kernels compile without spills: every kind for the oldest architecture, and a network for a recent one."""
 
 import pytest
 

@@ -3,7 +3,7 @@
 import array
 import time
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from adamas.kernels.cpu.runtime.plan_task import SCALARS, Header, TickField
 from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
 
 _MIN_WORK_FOR_HELPERS = 8 * WORK_TO_SHARE  # Waking a helper takes longer than a smaller run.
+_RUNS_BEFORE_NATIVE_CHECK = 32  # Loading the native check takes as long as so many checks in Python.
 _NO_VERSION = object()
 _ROWS = int(Header.ROWS)  # Looking up a member of an enum would be a noticeable part of a short run.
 
@@ -118,11 +119,7 @@ class CpuProgram(Program):
             workspace = self.idle.pop()
         except IndexError:
             workspace = self.new_workspace()
-            workspace.set_arrays(arrays, rows)  # A program that runs only once needs no native check.
-        else:
-            workspace.step.header[_ROWS] = rows
-            if not workspace.try_set_arrays(*arrays):
-                workspace.set_arrays(arrays, rows)
+        workspace.set_arrays(arrays, rows)
         if self._exchanger and (size := self.plan.arena_bytes[Arena.COMMON]):
             workspace.set_common_arena(self._exchanger.common_arena(size))
         return workspace
@@ -148,6 +145,8 @@ class Workspace:
         self._bases[BASE_OF_ARENA[Arena.WORKER]] = address_of(self.workers)
         self.setup = PlanJob(program, program.setup, self._bases)
         self.step = PlanJob(program, program.step, self._bases)
+        self._python_checks = 0
+        self._native_check: Callable[..., bool | None] | None = None
 
     def set_common_arena(self, arena: Array) -> None:
         self._common = arena
@@ -155,15 +154,17 @@ class Workspace:
 
     def set_arrays(self, arrays: list[Array], rows: int) -> None:
         """Check the plan's arrays, which come in its order, and store their addresses."""
+        self.step.header[_ROWS] = rows
+        if self._native_check and self._native_check(*arrays):
+            return
         for name, each in zip(self._plan.arrays, arrays, strict=True):
             check_array(self._plan, name, each, rows, type_name(each.dtype))
         self._bases[FIRST_ARRAY_BASE:] = [address_of(each) for each in arrays]
+        self._python_checks += 1
+        if self._python_checks == _RUNS_BEFORE_NATIVE_CHECK and builtins.AVAILABLE:
+            self._native_check = self._make_native_check()
 
-    @cached_property
-    def try_set_arrays(self) -> Callable[..., bool | None]:
-        """The native form of `set_arrays`. It reads the rows from the step's header, and may decline."""
-        if not builtins.AVAILABLE:
-            return lambda *_: None
+    def _make_native_check(self) -> Callable[..., bool | None]:
         plan = self._plan
         specs = np.zeros((len(plan.arrays), array_check.SPEC_WORDS), np.int64)
         for spec, (name, value) in zip(specs, plan.arrays.items(), strict=True):
