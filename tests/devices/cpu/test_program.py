@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from adamas.compiler.plan import Computation
+from adamas.devices import cache
 from adamas.devices.cpu import builtins
 from adamas.devices.cpu.device import CpuDevice
 from adamas.devices.cpu.objects import callable_function
@@ -101,6 +102,11 @@ def test_a_program_that_runs_often_checks_its_arrays_natively(program, monkeypat
     monkeypatch.delattr("adamas.devices.cpu.program.check_array")
     program.run(arrays := arrays_for(9, 4), 9)
     assert_right(arrays)
+
+
+def test_runs_never_wait_for_another_threads_compilation(program):
+    with ThreadPoolExecutor(1) as other, cache.building:
+        other.submit(warm_up, program).result(timeout=60)
 
 
 def test_a_bound_program_sees_changes_to_its_arrays_and_runs_on_many_threads(program):

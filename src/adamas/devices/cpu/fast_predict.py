@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from adamas.devices.base import Array
-from adamas.devices.cpu import pool
 from adamas.devices.cpu.builtins import address_of, allocate, make_builtin
 from adamas.devices.cpu.program import CpuProgram
 from adamas.graph.value import Shape
@@ -77,7 +76,7 @@ def build_fast_predict(
         PredictField.MAX_ROWS_WITH_GIL: _MAX_WORK_WITH_GIL // row_work,
         PredictField.INPUTS: len(inputs),
         PredictField.ARRAYS: len(specs),
-        PredictField.RUN_JOB: pool.run_job_function().address,
+        PredictField.RUN_JOB: program.scheduler.address,
         PredictField.RUN_TASK: program.task_function,
         PredictField.SETUP_HEADER: workspace.setup.address,
         PredictField.STEP_HEADER: workspace.step.address,

@@ -5,16 +5,19 @@ import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adamas.devices import cache
 from adamas.devices.cpu.machine import COMPILER, LoadedCode, Machine, compile_object, host
+from adamas.errors import ExhaustedError
 from adamas.kernels import llvm
 from adamas.kernels.cpu.frame import Frame
 from adamas.kernels.language import Builder
+
+Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,21 @@ class NativeFunction:
             self.address = self._code.address(compiled.symbol)
         self.call = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * compiled.arguments)(self.address)
         """Calls it without the GIL."""
+
+
+def load_if_possible(load: Callable[[], Loaded]) -> Loaded | None:
+    """Load code that only saves time, or return None if another thread is compiling or memory is short.
+
+    A run may hold the lock on some weights, so it must not wait for a compilation that might want that lock.
+    """
+    if not cache.building.acquire(blocking=False):
+        return None
+    try:
+        return load()
+    except ExhaustedError:
+        return None
+    finally:
+        cache.building.release()
 
 
 @functools.cache

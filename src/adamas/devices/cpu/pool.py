@@ -6,6 +6,7 @@ A helper is a Python thread that stays in native code, where it needs no GIL, ev
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -13,14 +14,16 @@ import numpy as np
 from adamas.devices.cpu import system
 from adamas.devices.cpu.builtins import address_of, allocate, c_function, function_address, keep_for_ever
 from adamas.devices.cpu.machine import host
-from adamas.devices.cpu.objects import NativeFunction
+from adamas.devices.cpu.objects import NativeFunction, load_if_possible
 from adamas.kernels.cpu.runtime import scheduler
 from adamas.kernels.cpu.runtime.scheduler import Pool
+from adamas.kernels.language import Builder
 
 _state = allocate(8 * (Pool.SLEEPERS + system.MAX_THREADS)).view(np.int64)
 keep_for_ever(_state)  # Helpers still read it while Python shuts down.
 ADDRESS = address_of(_state)
 
+_serve: NativeFunction | None = None
 _started = 1
 _starting = threading.Lock()
 
@@ -38,27 +41,24 @@ def run(function: int, arguments: int, tasks: int, first_stage: int, threads: in
 @cache
 def run_job_function() -> NativeFunction:
     """Return the scheduler's entry, which other generated code may call too."""
-    return _load("run_job")
+    return _load(scheduler.run_job)
 
 
-@cache
-def _serve_function() -> NativeFunction:
-    return _load("serve")
-
-
-def _load(name: str) -> NativeFunction:
+def _load(generator: Callable[..., Builder]) -> NativeFunction:
     machine = host()
-    function = NativeFunction(name.encode(), machine, lambda: getattr(scheduler, name)(x86=machine.is_x86))
+    function = NativeFunction(generator.__name__.encode(), machine, lambda: generator(x86=machine.is_x86))
     keep_for_ever(function)
     return function
 
 
 def start_helpers(threads: int) -> None:
     """Start helpers until there are `threads` workers, counting the caller, or the system allows no more."""
-    global _started
+    global _serve, _started
     if threads <= _started:
         return
-    serve = _serve_function().call
+    _serve = _serve or load_if_possible(lambda: _load(scheduler.serve))
+    if _serve is None:
+        return
     new_lock = c_function("PyThread_allocate_lock", ctypes.c_void_p)
     acquire_lock = c_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
     with _starting:
@@ -70,7 +70,7 @@ def start_helpers(threads: int) -> None:
             _started += 1
             try:
                 threading.Thread(
-                    target=serve, args=(ADDRESS, worker, lock), name=f"adamas-{worker}", daemon=True
+                    target=_serve.call, args=(ADDRESS, worker, lock), name=f"adamas-{worker}", daemon=True
                 ).start()
             except RuntimeError:  # Fewer workers give the same result.
                 _started = worker

@@ -15,7 +15,7 @@ from adamas.devices.cpu import builtins, pool
 from adamas.devices.cpu.builtins import address_of, allocate
 from adamas.devices.cpu.exchanges import Exchanger
 from adamas.devices.cpu.machine import LoadedCode, Machine
-from adamas.devices.cpu.objects import object_code
+from adamas.devices.cpu.objects import load_if_possible, object_code
 from adamas.devices.cpu.tables import BASE_OF_ARENA, FIRST_ARRAY_BASE, LinkedKernel, TaskTables
 from adamas.kernels.cpu.families import generate
 from adamas.kernels.cpu.runtime import array_check, plan_task
@@ -45,6 +45,7 @@ class CpuProgram(Program):
         clear_sums = object_code(b"clear_sums", machine, partial(plan_task.clear_sums, machine.chip.lanes))
         self._code = LoadedCode([each.code for each in (run_task, clear_sums, *compiled.values())], machine)
         self.task_function = self._code.address(run_task.symbol)
+        self.scheduler = pool.run_job_function()  # It is loaded here, so that no run waits for the compiler.
 
         # The kernels' scratch follows the plan's buffers in each worker's arena. Kernels share it, unless
         # there are guard bytes, which could not then be told from another kernel's scratch.
@@ -161,8 +162,8 @@ class Workspace:
             check_array(self._plan, name, each, rows, type_name(each.dtype))
         self._bases[FIRST_ARRAY_BASE:] = [address_of(each) for each in arrays]
         self._python_checks += 1
-        if self._python_checks == _RUNS_BEFORE_NATIVE_CHECK and builtins.AVAILABLE:
-            self._native_check = self._make_native_check()
+        if self._python_checks >= _RUNS_BEFORE_NATIVE_CHECK and builtins.AVAILABLE and not self._native_check:
+            self._native_check = load_if_possible(self._make_native_check)
 
     def _make_native_check(self) -> Callable[..., bool | None]:
         plan = self._plan
