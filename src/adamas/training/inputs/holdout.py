@@ -19,6 +19,7 @@ from adamas.training.inputs.array_feed import ArrayFeed
 from adamas.training.inputs.coordination import Coordinator
 from adamas.training.inputs.digests import Digester
 from adamas.training.inputs.examples import Examples
+from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.shard_feed import ShardFeed, ShardRows
 from adamas.training.inputs.targets import check_targets, row_classes
 
@@ -35,7 +36,11 @@ def split(
     split_rows: Any = _split_arrays if isinstance(rows, Examples) else _split_shards
     training, held_out = split_rows(rows, share, seed, coordinator, split_copies=False)
     if resumed_digest is not None:
-        feed = ArrayFeed(held_out) if isinstance(held_out, Examples) else ShardFeed(held_out)
+        feed: Feed
+        if isinstance(held_out, Examples):  # The weights may all be 0 in a split that is not the run's own.
+            feed = ArrayFeed(replace(held_out, weights=None))
+        else:
+            feed = ShardFeed(held_out)
         digest = coordinator.once(
             "reading the data for a checkpoint", partial(feed.validation_digest, Digester())
         )
