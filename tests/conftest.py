@@ -39,6 +39,7 @@ def _shared_cache(pytestconfig):
         patch.setenv(
             "POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR") or str(pytestconfig.cache.mkdir("pocl"))
         )
+        patch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")  # PoCL then compiles far faster.
         yield
 
 
