@@ -67,7 +67,8 @@ class ImageFolder:
 
 
 def adamas_passes(folder: Path, workload: ImageWorkload) -> dict[str, Callable[[], Iterable[Array]]]:
-    from adamas.data.images import decode, read_images
+    from adamas.data.images.decoding import decode
+    from adamas.data.images.folders import read_images
 
     paths = read_images(folder).collect()["path"].to_list()
 

@@ -18,7 +18,7 @@ from benchmarks.race.results import Race
 MIN_ACCURACY = 0.95
 SHARED_TESTS = "tests/devices/test_every_device.py"
 TENSOR_TESTS = "tests/tracing"
-VENDOR_TESTS = "tests/cuda/test_vendor_on_gpu.py"
+VENDOR_TESTS = "tests/devices/cuda/test_vendor_on_gpu.py"
 PROFILED_STEPS = 10
 
 _FIND_VENDOR = """

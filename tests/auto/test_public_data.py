@@ -30,7 +30,7 @@ def test_atlas_with_weights_names_their_twin_and_predicts_from_parquet(adamas, s
 
 def test_adult_as_published(adamas, shared_data):
     data, test = shared_data / "tables/adult.data", shared_data / "tables/adult.test"
-    run = adamas("train", data, "--target", "column_15", "--test", test)
+    run = adamas("train", data, "--target", "column_15", "--test", test, "--epochs", 3)
     assert run.results["test accuracy"] >= 0.85
     assert "16,281 rows" in run.err
     assert "'>50K.' as '>50K'" in run.err
