@@ -29,6 +29,7 @@ from adamas.tracing.tensors import Tensor, wrap
 from adamas.tracing.trees import flatten, leaves_of, map_leaves
 
 _MAX_VERSIONS = 32
+_NOT_ARRAYS = (Value, Weight, np.integer, np.bool_, str, type)
 _FLOAT32 = np.dtype(np.float32)
 _programs: RecentItems[Program] = RecentItems(_MAX_VERSIONS)
 """Functions that trace to the same graph share a program, as the calls of one `grad` do."""
@@ -90,9 +91,9 @@ def check_callable(name: str, function: object) -> None:
 
 
 def _is_array(leaf: object) -> bool:
-    if isinstance(leaf, Value | Weight | np.integer | np.bool_ | str | type):
-        return False
-    return isinstance(leaf, float | list) or hasattr(leaf, "__array__")
+    return (hasattr(leaf, "__array__") or isinstance(leaf, float | list)) and not isinstance(
+        leaf, _NOT_ARRAYS
+    )
 
 
 def as_traced(leaf: object) -> object:
@@ -151,8 +152,8 @@ class Arguments:
                 signature.append((type(leaf), leaf))
         self.arrays, self.static, self.tensor_context = arrays, static, eager_context_for(arrays)
         self.key = self.tensor_context, structure, *signature
-        is_flat = not static and structure == flatten((tuple(arrays), {}), [])
-        if is_flat and self.tensor_context is None and all(array.dtype.kind != "b" for array in arrays):
+        are_numbers = not static and not self.tensor_context and all(a.dtype.kind != "b" for a in arrays)
+        if are_numbers and structure == flatten((tuple(arrays), {}), []):
             self.key = tuple(array.shape for array in arrays)  # They will be converted to float32.
         for value in () if self.are_traced else static:
             try:
