@@ -31,7 +31,7 @@ def epochs(name: str, steps: int) -> tuple[Callable[[], object], Callable[[], ob
     (inputs, labels), _, _ = substitute_for(workload.dataset)
     rows = np.arange(steps * batch) % len(inputs)
     x = inputs[rows].astype(np.float32)
-    y = np.eye(labels.max() + 1, dtype=np.float32)[labels[rows]]
+    y = np.eye(int(labels.max()) + 1, dtype=np.float32)[labels[rows].astype(int)]
     fitted, stepped = network(workload), network(workload)
     trainer = ad.Trainer(stepped, ad.Adam())
 
