@@ -159,6 +159,25 @@ def test_zero_times_nan_is_nan_unless_the_step_is_training(depth, units):
     assert not run_in_place(device, Computation(writes, 1, is_training=True), arrays)["out"].any()
 
 
+@pytest.mark.parametrize("number", [np.nan, np.inf])
+def test_one_number_that_is_not_finite_comes_through_the_zeros_of_a_large_product(number):
+    x, w, g = parameter("x", (37, 301)), parameter("w", (301, 203)), parameter("g", (37, 203))
+    writes = {"forward": x @ w, "back": ops.relu(g - 2) @ w.T, "gradient": x.T @ g}
+    arrays = random_arrays(writes)
+    arrays["x"] *= arrays["x"] > 1.5
+    arrays["w"][300, 202] = arrays["w"][7, 40] = arrays["g"][36, 201] = number
+    results = run_in_place(guarded_device("avx2"), Computation(writes, 1), arrays)
+    for name, expected in zip(writes, interpret(list(writes.values()), arrays), strict=True):
+        is_finite = np.isfinite(expected)
+        np.testing.assert_array_equal(np.isfinite(results[name]), is_finite)
+        assert_close(results[name][is_finite], expected[is_finite])
+
+
+def test_vectors_span_rows_that_are_shorter_than_one():
+    x, scale, w = parameter("x", (203, 3)), parameter("scale", (1,)), parameter("w", (3, 5))
+    check({"out": ops.exp(x * scale) @ w}, guarded_device())
+
+
 def test_a_sum_over_very_many_rows_keeps_its_precision():
     x, w = parameter("x", (500_000, 16)), parameter("w", (16, 16))
     arrays = {"x": np.full(x.shape, 0.1, np.float32), "w": np.eye(16, dtype=np.float32)}

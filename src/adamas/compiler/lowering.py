@@ -43,7 +43,7 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
         writes = infer_rows(rewrite(writes, _without_transposes), target)
         order = topological(writes)
         if not computation.is_training:
-            target = target.without_skipping_zeros()
+            target = target.keeping_nan()
     lowered = _lower_each(order, target, computation.batch)
 
     def total_partial_sums(value: Value) -> Value:

@@ -91,8 +91,10 @@ def _fuse_without_cycles(
         try:
             return graph, list(TopologicalSorter(graph.predecessors).static_order())
         except CycleError as cycle:
+            # Groups that wait for themselves are all mended at once, since a deep network may have many.
+            waiting = [*cycle.args[1], *(g for g in graph.groups if g in graph.predecessors[g])]
             # A `put` fills only some entries, so it has no whole result to copy.
-            stuck = {w for group in cycle.args[1] if group.first.op != "put" for w in group.writes}
+            stuck = {write for group in waiting if group.first.op != "put" for write in group.writes}
             if not stuck <= copies:
                 copies |= stuck
                 continue

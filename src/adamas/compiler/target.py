@@ -74,6 +74,6 @@ class Target(ABC):
         """Return whether products with fixed shapes should run by rows, given the longest row among them."""
         return True
 
-    def without_skipping_zeros(self) -> Self:
+    def keeping_nan(self) -> Self:
         """Return a target whose products give NaN for zero times NaN or infinity."""
         return self

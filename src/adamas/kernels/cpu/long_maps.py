@@ -1,18 +1,36 @@
-"""Elementwise kernels, whose ops may form long chains."""
+"""The loops of a CPU's elementwise kernels."""
 
 from adamas.compiler.target import Placement
+from adamas.graph.value import ELEMENTWISE, Value
 from adamas.graph.walk import topological
 from adamas.kernels import maps
 from adamas.kernels.cpu.frame import Frame
 
+_BLIND_TO_ROWS = ELEMENTWISE | {"parameter", "constant", "reshape"}
+
 
 def elementwise(f: Frame) -> None:
-    """A recurrent cell's gates wait for one another, so two vectors go through them together."""
-    stored, run = [value for _, value in f.kernel.stores], f.fused.longest_run()
-    has_gates = any(value.op in ("sigmoid", "tanh") for value in topological(stored))
-    if f.kernel.placement is Placement.BATCH or not has_gates:
+    """Emit a kernel that has no anchor."""
+    first = f.kernel.stores[0][1]
+    values = topological(value for _, value in f.kernel.stores)
+    if f.kernel.placement is Placement.BATCH:
         maps.elementwise(f)
-        return
-    for outer in f.range(f.count(stored[0], stored[0].size // run)):
-        for at, lanes in f.vectors(run, 2 * f.chip.lanes):
-            f.fused.finish(outer * run + at, lanes)
+    elif first.size < f.chip.lanes < f.kernel.rows and all(_may_span_rows(value, first.size) for value in values):
+        vectors, rest = divmod(f.rows * first.size, f.chip.lanes)
+        for vector in f.range(vectors):
+            f.fused.finish(vector * f.chip.lanes, f.chip.lanes)
+        for at in f.range(rest):
+            f.fused.finish(vectors * f.chip.lanes + at, 1)
+    elif any(value.op in ("sigmoid", "tanh") for value in values):
+        # A recurrent cell's gates wait for one another, so two vectors go through them together.
+        run = f.fused.longest_run()
+        for outer in f.range(f.count(first, first.size // run)):
+            for at, lanes in f.vectors(run, 2 * f.chip.lanes):
+                f.fused.finish(outer * run + at, lanes)
+    else:
+        maps.elementwise(f)
+
+
+def _may_span_rows(value: Value, row_size: int) -> bool:
+    """Return whether one vector can hold elements of several rows of `value`, which nothing broadcasts."""
+    return value.op in _BLIND_TO_ROWS and value.size == (row_size if value.has_rows else 1)

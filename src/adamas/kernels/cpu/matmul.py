@@ -190,6 +190,13 @@ class _Task:
         f = self.f
         block = (count, self.rows, left.flipped) if left.is_transposed else (self.rows, count, left)
         is_sparse = sparse.is_mostly_zero(f, *block)
+        if f.anchor.attrs.get("keeps_nan"):
+            # Skipping a zero changes nothing as long as the numbers that it would multiply are finite.
+            may_skip = f.variable(is_sparse)
+            with f.when(is_sparse):
+                block = (self.columns, count, right.flipped) if right.is_transposed else (count, self.columns, right)
+                may_skip.set(sparse.is_finite(f, *block))
+            is_sparse = may_skip.get()
         with f.when(is_sparse):
             self._sparsely(left, right, count)
         with f.when(is_sparse ^ True):

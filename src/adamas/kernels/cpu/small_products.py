@@ -39,8 +39,8 @@ def _choose(f: Frame, repeating: _Generator, sparse: _Generator, dense: _Generat
         repeating(f)
         return
     depth, columns = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1]
-    keeps_zeros = f.anchor.attrs["lone_row"] or f.anchor.attrs.get("keeps_zeros")
-    if keeps_zeros or depth < _LEAST_DEPTH or columns < _LEAST_COLUMN_VECTORS * f.chip.lanes:
+    must_be_dense = f.anchor.attrs["lone_row"] or f.anchor.attrs.get("keeps_nan")
+    if must_be_dense or depth < _LEAST_DEPTH or columns < _LEAST_COLUMN_VECTORS * f.chip.lanes:
         dense(f)
         return
     spare = _spare(f)

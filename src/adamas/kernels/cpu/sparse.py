@@ -75,3 +75,17 @@ def add_products(
                 total.set(f.fma(factor, f.load(place, lanes), total.get()))
         for place, total in zip(sums, totals, strict=True):
             f.store(place, total.get())
+
+
+def is_finite(f: Frame, lines: Index, length: Index, place: Callable[[Index, Index], Place]) -> Expr:
+    """Return whether a block of contiguous lines holds no NaN and no infinity."""
+    width = 4 * f.chip.lanes
+    vectors, rest = divmod(length, width)
+    # Zero times a finite number is zero, and zero times any other is NaN.
+    wide, narrow = f.variable(f.literal(0, lanes=width)), f.variable(f.literal(0))
+    for line in f.range(lines):
+        for vector in f.range(vectors):
+            wide.set(f.fma(f.load(place(line, vector * width), width), 0, wide.get()))
+        for at in f.range(rest):
+            narrow.set(f.fma(f.load(place(line, vectors * width + at)), 0, narrow.get()))
+    return f.apply("equal", f.fold(wide.get(), Expr.__add__) + narrow.get(), 0)

@@ -37,11 +37,11 @@ class CpuTarget(Target):
     guard_bytes: int = 0
     few_rows: bool = False
     """Whether to prepare for batches of a few rows, or of one, as inference often has."""
-    may_skip_zeros: bool = True
-    """Whether training's products may leave out the terms in which one factor is 0."""
+    keeps_nan: bool = False
+    """Whether zero times NaN or infinity must give NaN, which limits the zeros that products may skip."""
 
-    def without_skipping_zeros(self) -> Self:
-        return replace(self, may_skip_zeros=False)
+    def keeping_nan(self) -> Self:
+        return replace(self, keeps_nan=True)
 
     def prefers_rows(self, rows: int, row_size: int) -> bool:
         # A row is never shared among threads, so a few long rows would leave threads idle.
@@ -106,8 +106,8 @@ class CpuTarget(Target):
         else:
             inputs, shape = (reshape(a, column(a)), reshape(b, column(b))), value.shape
         attrs = {"window": _POINT, "flops": 2 * a.size * value.shape[-1], "lone_row": self.few_rows}
-        if not self.may_skip_zeros:
-            attrs["keeps_zeros"] = True
+        if self.keeps_nan:
+            attrs["keeps_nan"] = True
         return reshape(Value(f"small_{value.op}", inputs, shape, "float32", **attrs), value.shape)
 
     def _large_product(self, value: Value, batch: int) -> Value:
@@ -128,12 +128,12 @@ class CpuTarget(Target):
             "block": block_shape(self.chip, rows, columns, ceil_div(self.threads, splits)),
             "splits": splits,
             "lone_row": self.few_rows,
-            # Only in training. Inference gives a row the same bits in any company, and tensors keep 0 * NaN.
-            "skips_zeros": (a.has_rows or "strip" in value.attrs)
-            and self.may_skip_zeros
-            and not self.few_rows,
+            # Inference skips nothing, so that a row has the same bits whatever else is in its batch.
+            "skips_zeros": (a.has_rows or "strip" in value.attrs) and not self.few_rows,
             "flops": 2 * depth * columns * (value.size // value.shape[-1]),
         }
+        if self.keeps_nan:
+            attrs["keeps_nan"] = True
         if splits == 1:
             return Value(value.op, value.inputs, value.shape, "float32", **attrs)
         lines = (ROWS,) * value.has_rows + (value.size // columns,)
@@ -153,7 +153,7 @@ class CpuTarget(Target):
         points = (winograd.SIDE, winograd.SIDE, channels, filters)
         flops = 2 * output.size * window.taps * channels
 
-        if value.op != "conv" and output.op == "max_pool_grad" and self.may_skip_zeros:
+        if value.op != "conv" and output.op == "max_pool_grad" and not self.keeps_nan:
             attrs = {"window": window, "pool": output.attrs["window"], "flops": flops}
             pieces = pooled.Pieces(self.chip, kernel.shape)
             if pooled.suits(pieces, window, attrs["pool"], against_winograd=family == "winograd"):
