@@ -6,25 +6,33 @@ import adamas as ad
 from adamas.compiler.plan import Arena, Exchange, Release, Swap, launches
 from adamas.compiler.planner import make_plan
 from adamas.devices.choice import open_device
+from adamas.devices.cpu.device import CpuDevice
 from adamas.devices.cpu.machine import host
 from adamas.devices.gpu.device import gpu_plan
+from adamas.distributed.train_steps import SynchronousStep
 from adamas.kernels.cpu.target import CpuTarget
 from adamas.process_group import SINGLE_PROCESS
-from adamas.training import steps
 from adamas.training.inputs.spec import InputSpec
-from adamas.training.objective import choose
+from adamas.training.objective import choose_objective
+from tests.support.internals import moved
 
 
-def computation(batch, normalized, rows=(), rank=0):
+def computation(rows, normalized, *, strips=False, rank=0, batch=None):
+    """The step of one of two ranks, which has `rows` of each batch unless `batch` is given."""
     layers = [ad.Conv2D(32, 3), *[ad.BatchNormalization()] * normalized, ad.Conv2D(32, 3), ad.Flatten()]
     model = ad.Sequential(
         [ad.Input((12, 12, 1)), *layers, ad.Dense(200), ad.Dense(3, "softmax")], device="cpu"
     )
-    network, form = model._state.network, InputSpec((((12, 12, 1), "float32"),), (((1,), "int32"),))
-    two = type(SINGLE_PROCESS)()
-    two.rank, two.count = rank, 2
-    scores = choose(network, (), None, None).scores(form)
-    return steps.training(network, scores, ad.Adam(), form, batch, two, rows)
+    device = CpuDevice()
+    device.updates_strips = strips
+    state, two = moved(model, device)._state, type(SINGLE_PROCESS)()
+    two.rank, two.count = rank, 2  # The step is only planned, so the other rank need not exist.
+    spec = InputSpec((((12, 12, 1), "float32"),), (((1,), "int32"),))
+    objective, optimizer = (
+        choose_objective(state.network, (), None, None),
+        state.optimizer_state_for(ad.Adam()),
+    )
+    return SynchronousStep(state, objective, optimizer, spec, batch or 2 * rows, two).computation()
 
 
 def exchanges(plan):
@@ -59,13 +67,13 @@ def test_a_weight_and_its_moments_are_updated_in_one_pass():
 
 
 def test_a_rank_touches_only_its_strip_and_updates_it_as_it_computes_its_gradient():
-    plan = make_plan(computation(32, False, (0, 32, 64), rank=1), CpuTarget(host().chip, 1))
+    plan = make_plan(computation(32, False, strips=True, rank=1), CpuTarget(host().chip, 1))
     (update,) = (each for each in launches(plan.step) if "(1024, 200)" in each.name)
     assert (update.kernel.anchor.op, len(update.kernel.stores)) == ("outer_sum", 3)
     used = [b for each in launches(plan.step) for b in each.buffers if b.home in plan.computation.strips]
     assert [each.offset for each in used] == [4 * 1024 * 200] * 5
-    inputs, outputs, slopes, back, rest, last = (each for _, each in exchanges(plan) if each.starts)
-    assert [(e.width, e.returns) for e in (inputs, slopes, back)] == [
+    inputs, outputs, upstream, back, rest, last = (each for _, each in exchanges(plan) if each.starts)
+    assert [(e.width, e.returns) for e in (inputs, upstream, back)] == [
         (2048, False),
         (200, False),
         (2048, True),
@@ -75,13 +83,13 @@ def test_a_rank_touches_only_its_strip_and_updates_it_as_it_computes_its_gradien
 
 
 def test_a_gradient_is_added_up_where_its_operands_are_larger():
-    assert computation(100, False, (0, 100, 200)).strips
-    assert not computation(200, False, (0, 200, 400)).strips
+    assert computation(100, False, strips=True).strips
+    assert not computation(200, False, strips=True).strips
 
 
 def test_ranks_start_their_swaps_in_one_order_whatever_their_threads_and_rows():
     plans = [
-        make_plan(computation(rows, True, (0, 2, 3), rank), CpuTarget(host().chip, threads))
+        make_plan(computation(rows, True, strips=True, rank=rank, batch=3), CpuTarget(host().chip, threads))
         for rank, rows, threads in ((0, 2, 1), (1, 1, 8))
     ]
     first, second = (

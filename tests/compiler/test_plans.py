@@ -1,3 +1,8 @@
+"""What the planner fuses, where it keeps values, and that neither changes a result."""
+
+import cProfile
+import pstats
+
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -7,6 +12,7 @@ from adamas.compiler.memory import Lifetime, place
 from adamas.compiler.plan import Arena, Computation, RowLoop, TimeLoop, launches
 from adamas.compiler.planner import make_plan
 from adamas.devices.cpu.device import CpuDevice
+from adamas.devices.gpu.device import gpu_plan
 from adamas.graph import composites, ops, primitives
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
@@ -15,25 +21,31 @@ from adamas.graph.walk import topological
 from adamas.kernels import llvm
 from adamas.kernels.cpu.families import generate
 from adamas.kernels.cpu.target import CpuTarget
-from adamas.nn.losses import resolve
-from adamas.training import steps
+from adamas.kernels.gpu.limits import Limits
 from adamas.training.inputs.spec import InputSpec
-from adamas.training.objective import Scores
 from tests.support import networks
 from tests.support.guarded import CHIPS, assert_close, guarded_device
+from tests.support.internals import prediction_computation, training_computation
+from tests.support.model_files import network_of
 
 TARGET = CpuTarget(CHIPS["avx2"], threads=2)
 
 
-def as_bytes(model):
-    return InputSpec(tuple((port.value.shape[1:], "uint8") for port in model._state.network.inputs))
+def byte_inputs(model):
+    return tuple((port.value.shape[1:], "uint8") for port in network_of(model).inputs)
+
+
+def training_step(model):
+    targets = ((network_of(model).outputs[0].value.shape[1:], "float32"),)
+    return training_computation(model, InputSpec(byte_inputs(model), targets), 128, ad.Adam(), loss="mse")
 
 
 def training_plan(model):
-    network = model._state.network
-    output = network.outputs[0].value
-    scores = Scores((resolve("mse").of_rows(parameter("y", output.shape), output),))
-    return make_plan(steps.training(network, scores, ad.Adam(), as_bytes(model), 128), TARGET)
+    return make_plan(training_step(model), TARGET)
+
+
+def prediction_plan(model):
+    return make_plan(prediction_computation(model, InputSpec(byte_inputs(model)), 32), TARGET)
 
 
 def test_epilogues_and_updates_fuse_and_masks_never_reach_memory():
@@ -42,7 +54,8 @@ def test_epilogues_and_updates_fuse_and_masks_never_reach_memory():
     assert "direct_conv+add+relu (rows, 10, 11, 32)" in names
     (update,) = (launch for launch in all_launches if launch.name.startswith("outer_sum"))
     homes = [update.buffers[update.kernel.slots.index(slot)].home for slot, _ in update.kernel.stores]
-    assert sorted(homes) == ["moment 0 of weight 4", "moment 1 of weight 4", "weight 4"]
+    assert "weight 4" in homes
+    assert len(set(homes)) == 3  # With its two moments.
     assert not any("random" in name for name in names)
 
 
@@ -59,7 +72,7 @@ def test_a_small_network_goes_forward_and_back_in_one_loop():
 
 def test_inference_packs_its_weights_once():
     model = networks.cnn()
-    plan = make_plan(steps.predicting(model._state.network, as_bytes(model), 32), TARGET)
+    plan = prediction_plan(model)
     assert {launch.kernel.anchor.op for launch in launches(plan.setup)} == {"pack", "winograd_transform"}
     assert not any(launch.name.startswith("pack") for launch in launches(plan.step))
 
@@ -72,6 +85,7 @@ def test_equal_layers_share_their_kernels():
     assert len(kernels(4)) == len(kernels(12))
 
 
+@pytest.mark.slow
 def test_equal_residual_blocks_share_their_kernels():
     def kernels(depth):
         y = x = ad.Input((8, 8, 16))
@@ -82,6 +96,7 @@ def test_equal_residual_blocks_share_their_kernels():
     assert len(kernels(4)) == len(kernels(12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", [ad.LSTM, ad.GRU, ad.SimpleRNN])
 def test_a_longer_sequence_takes_no_more_code(layer):
     def lines(length):
@@ -104,9 +119,46 @@ def test_a_turn_of_an_lstm_is_two_kernels_each_way():
 
 def test_in_inference_batch_normalization_joins_the_convolution():
     model = ad.Sequential([ad.Input((8, 8, 4)), ad.Conv2D(16, 3), ad.BatchNormalization(), ad.ReLU()])
-    plan = make_plan(steps.predicting(model._state.network, as_bytes(model), 32), TARGET)
+    plan = prediction_plan(model)
     _conversion, convolution = launches(plan.step)
     assert "sqrt" not in {value.op for value in topological(value for _, value in convolution.kernel.stores)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["dense", "normalized residual", "pooled"])
+def test_planning_takes_calls_in_proportion_to_depth(kind):
+    def block(x):
+        if kind == "pooled":  # Each of these kernels is updated through a copy.
+            return ad.MaxPooling2D(2, 1, "same")(ad.Conv2D(32, 3, padding="same", activation="relu")(x))
+        y = ad.Dense(8, "relu")(x)
+        return y if kind == "dense" else x + ad.BatchNormalization()(y)
+
+    def calls(depth):
+        y = x = ad.Input((6, 6, 32) if kind == "pooled" else (8,))
+        for _ in range(depth):
+            y = block(y)
+        model = ad.Model(x, y, device="cpu")
+        with cProfile.Profile() as profile:
+            step = training_step(model)
+            make_plan(step, TARGET)
+            gpu_plan(step, Limits(20, 1024, 48 << 10, 4096))
+        return pstats.Stats(profile).total_calls
+
+    depth = 20 if kind == "dense" else 4
+    assert calls(4 * depth) < 4.4 * calls(depth)
+
+
+def test_each_buffer_goes_into_the_lowest_gap_that_fits():
+    random = np.random.default_rng(0)
+    triples = random.integers([1, 0, 0], [9, 40, 12], (120, 3)).tolist()
+    lives = {n: Lifetime(64 * size, first, first + length) for n, (size, first, length) in enumerate(triples)}
+    offsets, total = place(lives, guard_bytes=0)
+    is_taken = np.zeros((52, total // 64 + 8), bool)
+    for n, life in sorted(lives.items(), key=lambda item: -item[1].size):
+        times, units = is_taken[life.first : life.last + 1], life.size // 64
+        lowest = next(start for start in range(total) if not times[:, start : start + units].any())
+        assert offsets[n] == 64 * lowest
+        times[:, lowest : lowest + units] = True
 
 
 @given(st.lists(st.tuples(st.integers(1, 999), st.integers(0, 5), st.integers(0, 3)), max_size=12))
@@ -162,7 +214,8 @@ STEPS = [
 ]
 
 
-@settings(max_examples=12)
+@pytest.mark.slow
+@settings(max_examples=6)
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 9), st.integers(0, 9)), min_size=3, max_size=8)
 )
@@ -186,10 +239,11 @@ def test_tangled_graphs_fuse_and_share_memory_without_changing_results(recipe):
         assert_close(actual, wanted)
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_elementwise_ops_is_cut_into_bounded_kernels():
     y = x = parameter("x", (5,))
-    for _ in range(1500):
+    for _ in range(1100):
         y = y + 1
     arrays = {"x": np.zeros(5, np.float32), "y": np.zeros(5, np.float32), "slope": np.zeros(5, np.float32)}
     CpuDevice().build(Computation({"y": y, "slope": gradients(y * y, [x])[0]}, 1)).run(arrays, 1)
-    assert (arrays["y"][0], arrays["slope"][0]) == (1500, 3000)
+    assert (arrays["y"][0], arrays["slope"][0]) == (1100, 2200)

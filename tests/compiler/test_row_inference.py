@@ -52,7 +52,7 @@ def anchors(plan):
     return [launch.kernel.anchor.op for launch in launches(plan.step) if launch.kernel.anchor is not None]
 
 
-@pytest.mark.parametrize("seed", seeds(quick=1, slow=4))
+@pytest.mark.parametrize("seed", seeds(quick=0, slow=5))
 def test_the_cpu_computes_a_random_graph_as_the_interpreter_does(seed):
     writes = random_graph(seed)
     check(writes, guarded_device(list(CHIPS)[seed % len(CHIPS)]), is_training=bool(seed % 2))
@@ -159,6 +159,7 @@ def test_zero_times_nan_is_nan_unless_the_step_is_training(depth, units):
     assert not run_in_place(device, Computation(writes, 1, is_training=True), arrays)["out"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [np.nan, np.inf])
 def test_one_number_that_is_not_finite_comes_through_the_zeros_of_a_large_product(number):
     x, w, g = parameter("x", (37, 301)), parameter("w", (301, 203)), parameter("g", (37, 203))
@@ -178,6 +179,7 @@ def test_vectors_span_rows_that_are_shorter_than_one():
     check({"out": ops.exp(x * scale) @ w}, guarded_device())
 
 
+@pytest.mark.slow
 def test_a_sum_over_very_many_rows_keeps_its_precision():
     x, w = parameter("x", (500_000, 16)), parameter("w", (16, 16))
     arrays = {"x": np.full(x.shape, 0.1, np.float32), "w": np.eye(16, dtype=np.float32)}

@@ -1,3 +1,5 @@
+"""Gradients, against finite differences and at their edge cases."""
+
 import numpy as np
 import pytest
 
@@ -10,14 +12,16 @@ from adamas.graph.windows import Window
 from tests.support.cases import CASES, RANDOM_CASES
 
 
-@pytest.mark.parametrize("case", CASES + RANDOM_CASES, ids=str)
+@pytest.mark.parametrize(
+    "case", [*CASES, *(pytest.param(case, marks=pytest.mark.slow) for case in RANDOM_CASES)], ids=str
+)
 def test_gradients_match_finite_differences(case):
     rows, step = min(case.batch, 2), 1e-7
-    result, *slopes = case.graph()
+    result, *expected = case.graph()
     arrays = case.arrays(rows)
     random = np.random.default_rng(1)
-    for number, slope in enumerate(interpret(slopes, arrays, rows)):
-        direction = random.standard_normal(slope.shape)
+    for number, gradient in enumerate(interpret(expected, arrays, rows)):
+        direction = random.standard_normal(gradient.shape)
         ahead, behind = (
             interpret(
                 [result], arrays | {f"p{number}": arrays[f"p{number}"].astype(float) + by * direction}, rows
@@ -25,13 +29,13 @@ def test_gradients_match_finite_differences(case):
             for by in (step, -step)
         )
         measured = ((ahead - behind) * arrays["upstream"]).sum() / (2 * step)
-        assert measured == pytest.approx((slope * direction).sum(), abs=1e-6 * np.linalg.norm(slope))
+        assert measured == pytest.approx((gradient * direction).sum(), abs=1e-6 * np.linalg.norm(gradient))
 
 
 def test_stop_gradient_and_unused_weights_give_zero():
     a, b = parameter("a", (2,)), parameter("b", (3,))
-    slopes = interpret(gradients(a * ops.stop_gradient(a), [a, b]), {"a": [2, 3]})
-    assert [slope.tolist() for slope in slopes] == [[2, 3], [0, 0, 0]]
+    results = interpret(gradients(a * ops.stop_gradient(a), [a, b]), {"a": [2, 3]})
+    assert [gradient.tolist() for gradient in results] == [[2, 3], [0, 0, 0]]
 
 
 def test_ties_share_a_maximums_gradient():
@@ -52,6 +56,7 @@ def test_moving_relu_past_a_max_pool_changes_neither_result_nor_gradient():
         np.testing.assert_array_equal(a, b)
 
 
+@pytest.mark.slow
 def test_depth_is_no_limit():
     y = x = parameter("x", ())
     for _ in range(5000):

@@ -14,7 +14,7 @@ from tests.support.cases import CASES
 SMALL_CASES = [case for case in CASES if case.is_small]
 
 
-@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("rows", [pytest.param(1, marks=pytest.mark.slow), 3])
 @pytest.mark.parametrize("case", SMALL_CASES, ids=str)
 def test_results_and_gradients_are_those_of_a_batch(case, rows):
     arrays = case.arrays(rows)

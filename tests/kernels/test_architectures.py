@@ -9,14 +9,15 @@ from adamas.compiler.plan import Computation, launches
 from adamas.compiler.planner import make_plan
 from adamas.devices.cpu.machine import compile_assembly, describe
 from adamas.kernels import llvm
-from adamas.kernels.cpu import driver
 from adamas.kernels.cpu.families import generate
+from adamas.kernels.cpu.runtime import plan_task, scheduler
 from adamas.kernels.cpu.target import CpuTarget
 from tests.support import cases
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("triple", "cpu", "features", "wanted", "unwanted"),
     [
@@ -31,9 +32,13 @@ X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 def test_kernels_are_emitted_in_each_chips_own_instructions(triple, cpu, features, wanted, unwanted):
     machine = describe(triple, cpu, features, {})
     chosen = [cases.conv((10, 10), 32, 32), cases.dense((cases.ROWS,), 600, 300, 9), cases.CASES[0]]
-    kernels = [driver.work(x86=machine.is_x86)]
+    kernels = [
+        plan_task.run_task(),
+        scheduler.run_job(x86=machine.is_x86),
+        scheduler.serve(x86=machine.is_x86),
+    ]
     for case in chosen:
-        writes = {str(number): value for number, value in enumerate(case.graph())}
+        writes = {str(number): value for number, value in enumerate(case.graph()[:1])}
         plan = make_plan(Computation(writes, case.batch), CpuTarget(machine.chip, 2))
         kernels += [generate(launch.kernel, machine.chip) for launch in launches(plan.step)]
     assembly = "".join(

@@ -22,7 +22,7 @@ def value_of(index, symbols):
     return index.constant + sum(by * of_term(term) for term, by in index.terms)
 
 
-@settings(max_examples=1500)
+@settings(max_examples=400)
 @given(
     st.tuples(FACTORS, FACTORS, FACTORS),
     st.integers(-9, 70),

@@ -1,16 +1,16 @@
 """Models whose embeddings are wide enough, and texts long enough, that repeated lookups are used once."""
 
 import copy
-import runpy
 
 import numpy as np
 import pytest
 
 import adamas as ad
 from adamas.compiler.plan import launches
-from adamas.training import storage
-from tests.compiler.test_random_networks import INTERPRETER
-from tests.support.guarded import assert_close, watched_device
+from tests.support.guarded import assert_close, interpreter_device, watched_device
+from tests.support.internals import moved, training_programs
+
+pytestmark = pytest.mark.slow
 
 WORDS, LENGTH, ROWS = 700, 33, 9
 
@@ -20,12 +20,6 @@ def text_model(inputs, sparse):
     texts, cell = [ad.Input((LENGTH,)) for _ in range(inputs)], ad.GRU(11)
     outputs = [cell(embedding(text)) for text in texts]
     return ad.Model(texts, sum(outputs[1:], outputs[0]), seed=0, device="cpu")
-
-
-def moved(model, device):
-    model = copy.deepcopy(model)
-    model._hold(storage.move(model._state, device))
-    return model
 
 
 @pytest.mark.parametrize(
@@ -42,11 +36,11 @@ def test_padded_texts_train_as_in_the_interpreter(inputs, sparse, optimizer, mer
     lengths = np.linspace(0, LENGTH, ROWS)[:, None]
     x = [random.zipf(1.3, (ROWS, LENGTH)) % WORDS * (np.arange(LENGTH) < lengths) for _ in range(inputs)]
     y = random.normal(size=(ROWS, 11))
-    ours, plain = moved(model, watched_device()), moved(model, runpy.run_path(INTERPRETER)["open"](0))
+    ours, plain = (moved(copy.deepcopy(model), device) for device in (watched_device(), interpreter_device()))
     for each in (ours, plain):
         each.fit(x, y, 4, loss="mse", optimizer=optimizer, verbose=False)
 
-    (program,) = (program for key, program in ours._state._programs.items() if key[0] == "train")
+    (program,) = training_programs(ours)
     anchors = {launch.kernel.anchor for launch in launches(program.plan.step)} - {None}
     assert {a.attrs["merged"] for a in anchors if "merged" in a.attrs} == {False, merges}
     for actual, expected in zip(ours.get_weights(), plain.get_weights(), strict=True):

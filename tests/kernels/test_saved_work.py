@@ -11,6 +11,8 @@ from adamas.graph.value import ROWS, parameter
 from tests.support.cases import Case, dense
 from tests.support.guarded import CHIPS, assert_close, build, check_case, guarded_device, run
 
+pytestmark = pytest.mark.slow
+
 
 def with_zeros(case, rows, share):
     arrays = case.arrays(rows)

@@ -12,6 +12,11 @@ from adamas.graph.interpreter import interpret
 from adamas.graph.value import name_of
 from tests.support import cases
 from tests.support.guarded import assert_close, build, guarded_device, run
+from tests.support.internals import inference_programs
+from tests.support.model_files import network_of
+from tests.support.random_networks import weights_by_name
+
+pytestmark = pytest.mark.slow
 
 
 def network(kind):
@@ -34,11 +39,11 @@ def images(brightest, seed):
 
 def largest_error(model, x):
     """Of any weight's gradient, relative to its largest element."""
-    state = model._state
-    (y,) = expand([state.network.outputs[0].value], training=True)
-    weights = [weight.value for weight in state.network.trained]
-    arrays = {name: held.astype(float) for name, held in state.weights.items()}
-    arrays[name_of(state.network.inputs[0].value)] = x.astype(float)
+    graph = network_of(model)
+    (y,) = expand([graph.outputs[0].value], training=True)
+    weights = [weight.value for weight in graph.trained]
+    arrays = weights_by_name(model)
+    arrays[name_of(graph.inputs[0].value)] = x.astype(float)
     expected = interpret(gradients(ops.sum(y, 1), weights), arrays, len(x))
     _, actual = model.gradients(x, np.zeros(len(x)), loss=lambda _, outputs: outputs * len(x))
     return max(abs(a - b).max() / abs(b).max() for a, b in zip(actual, expected, strict=True))
@@ -49,7 +54,7 @@ def test_gradients_on_nearly_blank_images_are_those_of_float64(kind):
     model = network(kind)
     for seed, brightest in enumerate([1, 255, 65_535, -65_535]):
         assert largest_error(model, images(brightest, seed)) < 1e-3
-    steps = (program.plan.step for program in model._state._programs.values() if not program.plan.setup)
+    steps = (program.plan.step for program in inference_programs(model) if not program.plan.setup)
     assert any(
         each.kernel.anchor.op == "winograd_conv"
         for step in steps

@@ -7,6 +7,8 @@ from adamas.compiler.plan import launches
 from adamas.graph.value import Value, parameter
 from tests.support.guarded import assert_close, build, guarded_device, run
 
+pytestmark = pytest.mark.slow
+
 UNWRITTEN = 99
 
 
@@ -20,12 +22,12 @@ UNWRITTEN = 99
 )
 def test_a_strips_products_keep_to_its_columns(chip, rows, length, units, strip, is_split):
     """Other ranks write the rest meanwhile, where memory is common. Elsewhere it is stale."""
-    shapes = {"inputs": (rows, length), "slopes": (rows, units), "matrix": (len(strip), units)}
-    inputs, slopes, matrix = (parameter(name, shape) for name, shape in shapes.items())
+    shapes = {"inputs": (rows, length), "upstream": (rows, units), "matrix": (len(strip), units)}
+    inputs, upstream, matrix = (parameter(name, shape) for name, shape in shapes.items())
     products = [
-        Value("matmul", (inputs, matrix), slopes.shape, "float32", transposed=False, strip=strip),
-        Value("matmul", (slopes, matrix), inputs.shape, "float32", transposed=True, strip=strip),
-        Value("outer_sum", (inputs, slopes), matrix.shape, "float32", strip=strip),
+        Value("matmul", (inputs, matrix), upstream.shape, "float32", transposed=False, strip=strip),
+        Value("matmul", (upstream, matrix), inputs.shape, "float32", transposed=True, strip=strip),
+        Value("outer_sum", (inputs, upstream), matrix.shape, "float32", strip=strip),
     ]
     program = build(guarded_device(chip), products, 1)
     anchors = [each.kernel.anchor for each in launches(program.plan.step) if each.kernel.anchor is not None]

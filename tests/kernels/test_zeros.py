@@ -15,6 +15,8 @@ from adamas.graph.windows import Window
 from tests.support.cases import Case, dense
 from tests.support.guarded import assert_close, build, guarded_device, run
 
+pytestmark = pytest.mark.slow
+
 
 def pooled(image, channels, filters, window, pool):
     def function(x, w):

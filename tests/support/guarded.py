@@ -7,8 +7,10 @@ and a stray read spoils a result. The caller's arrays end at a page that cannot 
 import ctypes
 import mmap
 import os
+import runpy
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +40,12 @@ def guarded_device(chip="host", threads=3):
     if chip == "sse" and machine.is_x86:  # The first x86-64 had no fused multiply-add, and no more than SSE2.
         machine = replace(machine, cpu="x86-64", features="")
     return CpuDevice(machine, threads, GUARD_BYTES)
+
+
+def interpreter_device():
+    """Return the example device, which runs whole models in float64."""
+    example = Path(__file__).parents[2] / "examples" / "interpreter_device" / "adamas_interpreter.py"
+    return runpy.run_path(example)["open"](0)
 
 
 def fenced(array):

@@ -6,6 +6,7 @@ import numpy as np
 
 import adamas as ad
 from adamas import ops
+from adamas.graph.value import name_of
 
 TOKENS = 7
 _LENGTHS = (1, 2, 3, 4, 5, 8, 16)
@@ -165,3 +166,10 @@ def random_network(seed):
         random.integers(TOKENS, size=(rows, grower.time)),
     ]
     return model, x, [random.normal(size=(rows, *output.shape[1:])) for output in outputs]
+
+
+def weights_by_name(model):
+    """Return the weights in float64, under the names that they have in the network's graph."""
+    contents = model._state.contents()
+    pairs = zip(contents.network.weights, contents.weights, strict=True)
+    return {name_of(weight.value): array.astype(float) for weight, array in pairs}

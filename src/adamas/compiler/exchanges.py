@@ -91,7 +91,7 @@ def _is_exchanged(value: Value) -> bool:
 
 
 def _buckets(order: list[Value]) -> Iterator[list[Value]]:
-    """Yield the buckets in order. Sums that rows wait for go at once, and the rest gather until a bucket fills."""
+    """Yield the buckets in order. Sums that rows wait for go at once, and the rest wait to fill a bucket."""
     exchanged = set(filter(_is_exchanged, order))
     depth: dict[Value, int] = {}
     round_of: dict[Value, int] = {}  # The longest chain of exchanges that must come before a value.

@@ -16,6 +16,7 @@ _NOT_IN_TITLES = frozenset({"write", "cast", "stop_gradient", "broadcast", "at_t
 
 
 def memory_of(value: Value) -> Storage:
+    """Return what the buffer that `value` lies in holds."""
     value = storage_of(value)
     return name_of(value) if value.op in ("parameter", "write") else value
 
@@ -23,8 +24,8 @@ def memory_of(value: Value) -> Storage:
 def extract(group: Group, rows: range, chunks: Mapping[Value, int]) -> tuple[Kernel, list[Storage]]:
     """Return the group's kernel, and what each of its slots holds.
 
-    `rows` has the row counts that one launch may have. `chunks` gives the number of partial sums of each value
-    that is summed chunk by chunk.
+    `rows` has the row counts that one launch may have. `chunks` gives the number of partial sums of each
+    value that is summed chunk by chunk.
     """
     # One buffer can fill two slots, if the kernel reads it both by rows and whole.
     slots: dict[tuple[Storage, Shape], Value] = {}

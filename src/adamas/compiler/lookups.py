@@ -1,8 +1,8 @@
 """Finding the products whose work repeats wherever an embedding's indices repeat.
 
-Text repeats its words, so a block of rows looks up far fewer distinct entries than it has positions. A product
-that runs by blocks is given the indices as its last input, with the attributes `entries` and `merged`, so that
-its kernel can multiply each distinct entry once.
+Text repeats its words, so a block of rows looks up far fewer distinct entries than it has positions. A
+product that runs by blocks is given the indices as its last input, with the attributes `entries` and
+`merged`, so that its kernel can multiply each distinct entry once.
 """
 
 from collections import Counter

@@ -1,4 +1,4 @@
-"""What the compiler takes, a `Computation`, and what it gives a device, a `Plan`."""
+"""The compiler's input, a `Computation`, and its output, a `Plan`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,25 +11,28 @@ from adamas.graph.value import Value
 from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 
 Cuts = tuple[int, ...]
-"""Where each rank's part begins, and then where the last ends."""
+"""The position at which each rank's part begins, and then the one at which the last part ends."""
 
 
 @dataclass(frozen=True)
 class Computation:
-    """One step. A run repeats it, moving on by a batch in every array that has rows."""
+    """The graph of one step. A run repeats it, moving on by a batch in every array that has rows.
+
+    If no value has `ROWS`, the compiler looks for the rows itself: see `row_inference`.
+    """
 
     writes: Mapping[str, Value]
     """The arrays that a step writes. One that is also a parameter is read as it was before the step."""
     batch: int
     """The most rows in a step."""
     per_step: frozenset[str] = frozenset()
-    """Arrays with one more axis in front, of which each step reads or writes its own entry."""
+    """The arrays that have one more axis in front, of which each step reads or writes its own entry."""
     steady: frozenset[str] = frozenset()
-    """Parameters that rarely change between runs. What depends on them alone is computed once."""
+    """The parameters that rarely change between runs. What depends on them alone is computed once."""
     ranks: ProcessGroup = SINGLE_PROCESS
-    """Those that have the rest of each step's rows. All run as many steps, and one run at a time."""
+    """The processes that share each step's rows. All run the same number of steps, one run at a time."""
     strips: Mapping[str, Cuts] = field(default_factory=dict)
-    """Matrices of which each rank reads and writes only its own lines."""
+    """The matrices of which each rank reads and writes only its own lines."""
     is_training: bool = False
     """Whether a step with fixed shapes minimizes a loss. Only then may its products take 0 * NaN as 0."""
 
@@ -55,43 +58,50 @@ class Kernel:
 
     @property
     def fingerprint(self) -> bytes:
+        """The bytes that identify the kernel in a cache."""
         values = [*self.slots, *(value for pair in self.stores for value in pair)]
         rows = f"{self.min_rows} to {self.rows}" if self.min_rows > 1 else str(self.rows)
         return f"{self.placement.name} {rows} ".encode() + b"".join(value.digest for value in values)
 
 
 class Arena(Enum):
+    """A block of memory in which a plan places its temporary values."""
+
     SHARED = "shared"
     WORKER = "worker"
     """Each worker has its own. It holds one block of rows, which never leaves the cache."""
     COMMON = "common"
-    """For swaps, and laid out alike on all ranks. If all map the same memory, nothing need be sent."""
+    """It holds swaps, and has one layout on all ranks. If all map the same memory, nothing need be sent."""
 
 
 @dataclass(frozen=True)
 class Buffer:
+    """Where one argument of a kernel lies in memory."""
+
     home: Arena | str
     """An arena, or the name of one of the caller's arrays."""
     offset: int = 0
     size: int = 0
     row_bytes: int = 0
-    """How far a block's part lies from the start, for each row before the block."""
+    """How far a block's part lies from the start, for each row that comes before the block."""
     chunk_bytes: int = 0
-    """The same for each chunk before this one, in a buffer of partial sums."""
+    """How far a chunk's partial sum lies from the start, for each chunk that comes before it."""
 
 
 @dataclass(frozen=True)
 class Launch:
+    """A kernel together with the buffers that it runs on."""
+
     kernel: Kernel
     buffers: tuple[Buffer, ...]
     name: str
     flops: int
-    """For a full batch, at all times together."""
+    """The operations for a full batch, over all the times of a time loop."""
 
 
 @dataclass(frozen=True, eq=False)
 class TimeLoop:
-    """Stages that run again and again. Their kernels are told the time."""
+    """Stages that run once for each time, after those in `before`. Their kernels are told the time."""
 
     before: tuple["Stage", ...]
     stages: tuple["Stage", ...]
@@ -100,13 +110,13 @@ class TimeLoop:
 
 @dataclass(frozen=True)
 class RowLoop:
-    """Launches that take a block of rows from first to last before the next block starts."""
+    """Launches that take one block of rows through all their kernels before the next block starts."""
 
     launches: tuple[Launch | TimeLoop, ...]
     block_rows: int
     chunk_rows: int
     sums: tuple[Buffer, ...]
-    """Partial sums. Each chunk zeroes its own first, even a chunk that a short batch leaves empty."""
+    """The buffers of partial sums. Each chunk first zeroes its own, even if a short batch leaves it empty."""
     fixed_rows: int = 0
     """The number of rows that the loop always runs over, or 0 if it runs over the step's batch."""
 
@@ -118,7 +128,7 @@ class Exchange:
     bucket: Buffer
     starts: bool
     overlaps: bool
-    """Whether kernels run between the two."""
+    """Whether any kernel runs between the start and the end."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -127,14 +137,14 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Swap(Exchange):
-    """The start of getting the others' rows of a matrix that has the whole batch's. See `strips`."""
+    """The start of getting other ranks' rows of a matrix that holds the whole batch. See `strips`."""
 
     batch_rows: Buffer
-    """How many rows this step has. The rest become zeros."""
+    """Holds the number of rows in this step. The matrix's other rows become zeros."""
     rows: Cuts
-    """Of the batch. Each may stand for several of the matrix's."""
+    """Each rank's part of the batch. One row of the batch may be several of the matrix."""
     lines: Cuts
-    """Of the matrix's columns, if a rank gets only its own."""
+    """Each rank's part of the matrix's columns, if a rank gets only its own, and otherwise empty."""
     width: int
     returns: bool
     """Whether it goes the other way, and completes this rank's rows with the others' columns."""
@@ -155,28 +165,31 @@ Stage = tuple[Launch | RowLoop | TimeLoop | Exchange, ...]
 
 @dataclass(frozen=True)
 class Plan:
+    """A compiled computation: its kernels in stages, and the memory that they need."""
+
     computation: Computation
     arrays: Mapping[str, Value]
     """The caller's arrays that are used, each as a parameter that gives its shape and type."""
     setup: tuple[Stage, ...]
-    """Runs before the first step, and again when the steady parameters have changed."""
+    """The stages that run before the first step, and again when the steady parameters have changed."""
     step: tuple[Stage, ...]
     arena_bytes: Mapping[Arena, int]
     work: int
-    """Operations in a full step, as `LoopCost` counts them."""
+    """The operations in a full step, as `LoopCost` counts them."""
 
 
 def launches(stages: tuple[Stage, ...]) -> Iterator[Launch]:
+    """Yield every launch in these stages, including those inside loops."""
     for stage in stages:
         for item in stage:
             if isinstance(item, Launch):
                 yield item
-            elif not isinstance(item, Exchange):
-                yield from launches(
-                    (item.launches,) if isinstance(item, RowLoop) else item.before + item.stages
-                )
+            elif isinstance(item, RowLoop):
+                yield from launches((item.launches,))
+            elif isinstance(item, TimeLoop):
+                yield from launches(item.before + item.stages)
 
 
 def size_in_bytes(value: Value) -> int:
-    """Of one row, if the value has rows."""
+    """Return the size of a value, or of one of its rows if it has rows."""
     return value.size * np.dtype(value.dtype).itemsize

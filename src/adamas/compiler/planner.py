@@ -171,7 +171,7 @@ class _Planner:
             self._place_private(lifetimes, skewed=any(group in self.time_loops for group in groups))
 
     def _place_shared(self, shared: dict[_BufferKey, Lifetime]) -> dict[_BufferKey, tuple[Arena, int]]:
-        """Return each value's arena and offset. Exchanged values lie in buckets, which get their buffers here."""
+        """Return each value's arena and offset, and make the buffers of the exchanges' buckets."""
         exchanges = [group for stage in self.stages for group in stage if group.is_exchange]
         exchanges.sort(key=lambda group: group.first.attrs["number"])
         buckets = {group: bucket_layout(group, self.computation.ranks.rank) for group in exchanges}

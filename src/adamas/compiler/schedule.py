@@ -83,7 +83,8 @@ def _fuse_without_cycles(
 ) -> tuple[_Dependencies, list[Group]]:
     """Return the groups' dependencies, and an order that meets them.
 
-    An update cannot wait for a reader that waits for it. Such an update is stored elsewhere, and copied later.
+    An update cannot wait for a reader that waits for it. Such an update is stored elsewhere, and copied
+    later.
     """
     copies: set[Value] = set()
     while True:

@@ -1,12 +1,13 @@
-"""Sharing a large dense layer out among ranks by its matrix's lines, and not by the batch's rows.
+"""Sharing a large dense layer among ranks by the lines of its matrix, instead of by the rows of the batch.
 
-Its inputs and slopes may be far smaller than its gradient. Then each rank keeps a *strip* of the matrix, and
-takes all of the batch's rows through that, forwards and back. So no rank reads or updates another's weights,
-and the gradient is never sent, nor even stored.
+The layer's inputs and its outputs' gradients may be far smaller than the matrix's gradient. Then each rank
+keeps a *strip* of the matrix, and takes all the batch's rows through it, forwards and back. No rank reads or
+updates another's weights, and the matrix's gradient is never sent, nor even stored.
 
-A `swap` goes between a value with this rank's rows and a matrix with the whole batch's, in which the first
-lies, so that nothing is copied. If it has `lines`, a rank has only its strip's columns of that matrix, and
-the products' `strip` says which those are. One that `returns` to the rows and has no lines is a sum.
+A `swap` op converts between a value that has this rank's rows and a matrix that has the whole batch's. The
+first lies inside the second, so nothing is copied. If the swap has `lines`, a rank needs only its strip's
+columns of that matrix, and a product's `strip` attribute says which those are. A swap that `returns` to the
+rows and has no lines is a sum over the ranks.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,52 +18,61 @@ from adamas.graph.value import ROWS, Shape, Value, parameter
 from adamas.graph.walk import rewrite, topological
 
 BATCH_ROWS = parameter("batch_rows", (), "int64")
-"""Those of all ranks, in this step. The rest of a short batch are taken as zeros."""
+"""The rows of all ranks together in this step. The rest of a short batch is taken as zeros."""
 
-_LEAST_BYTES = 1 << 20
-_MOST_BYTES = 1 << 30  # MPI's offsets are C ints.
-_LINES = 16  # Strips start at multiples of this: a cache line of the inputs' columns.
-_MORE_BYTES = 1.1  # Strips may send this many times the bytes, since each rank updates less.
+_MIN_BYTES = 1 << 20
+_MAX_BYTES = 1 << 30  # MPI's offsets are C ints.
+_LINE_MULTIPLE = 16  # Strips start at multiples of this: a cache line of the inputs' columns.
+_TRAFFIC_ALLOWANCE = 1.1  # Strips may send this many times the bytes, since each rank updates less.
 
 
 @dataclass(frozen=True)
 class Strip:
-    """One rank's part of a layer. An update reads and writes it as it does a table's `Entries`."""
+    """One rank's part of a dense layer.
+
+    An optimizer reads and writes it as it does an embedding's `Entries`.
+    """
 
     inputs: Value
-    slopes: Value
+    upstream: Value
     rows: Cuts
     lines: Cuts
     rank: int
 
     @property
-    def _own(self) -> range:
+    def _own_lines(self) -> range:
         return range(*self.lines[self.rank : self.rank + 2])
 
     def read(self, matrix: Value) -> Value:
-        """`Computation.strips` says where it lies."""
-        return parameter(matrix.attrs["name"], (len(self._own), matrix.shape[1]))
+        """Return this rank's lines of `matrix`. `Computation.strips` says where they lie."""
+        return parameter(matrix.attrs["name"], (len(self._own_lines), matrix.shape[1]))
 
     def written(self, matrix: Value, strip: Value) -> Value:
         return strip
 
     @property
     def totals(self) -> Value:
-        """Its part of the gradient."""
-        operands = self._of_all(self.inputs, self.lines), self._of_all(self.slopes, ())
+        """This rank's lines of the matrix's gradient."""
+        operands = self._whole_batch(self.inputs, self.lines), self._whole_batch(self.upstream, ())
         return Value(
-            "outer_sum", operands, (len(self._own), self.slopes.shape[-1]), "float32", strip=self._own
+            "outer_sum",
+            operands,
+            (len(self._own_lines), self.upstream.shape[-1]),
+            "float32",
+            strip=self._own_lines,
         )
 
     def product(self, whole: Value) -> Value:
-        """What stands for a product with the whole matrix, or with its transpose."""
-        (x, matrix), is_back = whole.inputs, whole.attrs["transposed"]
-        left = self._of_all(x, () if is_back else self.lines)
+        """Return what replaces a product with the whole matrix, or with its transpose."""
+        (x, matrix), is_backward = whole.inputs, whole.attrs["transposed"]
+        left = self._whole_batch(x, () if is_backward else self.lines)
         shape = left.shape[0], whole.shape[-1]
-        part = Value("matmul", (left, self.read(matrix)), shape, "float32", **whole.attrs, strip=self._own)
-        return self._swapped(part, whole.shape, self.lines if is_back else ())
+        part = Value(
+            "matmul", (left, self.read(matrix)), shape, "float32", **whole.attrs, strip=self._own_lines
+        )
+        return self._swapped(part, whole.shape, self.lines if is_backward else ())
 
-    def _of_all(self, x: Value, lines: Cuts) -> Value:
+    def _whole_batch(self, x: Value, lines: Cuts) -> Value:
         return self._swapped(x, (self.rows[-1] * x.size // x.shape[-1], x.shape[-1]), lines)
 
     def _swapped(self, x: Value, shape: Shape, lines: Cuts) -> Value:
@@ -74,33 +84,43 @@ class Strip:
 def strips_of(
     gradients: Mapping[Value, Value], others: Iterable[Value], rows: Cuts, rank: int
 ) -> dict[Value, Strip]:
-    """For the weights that gain by it. `others` is all else that a step computes. Ranks decide alike."""
+    """Return a strip for each weight that gains by one. All ranks decide alike.
+
+    `others` is everything else that the step computes, and `rows` is each rank's part of the batch.
+    """
     order, count = topological([*gradients.values(), *others]), len(rows) - 1
     read_whole = {
         source
         for value in order
         for source in (value.inputs[:1] if value.op == "matmul" and value.has_rows else value.inputs)
     }
-    found = {}
+    strips = {}
     for weight, gradient in gradients.items():
-        if weight not in read_whole and _pays(gradient, rows[-1], count):
+        if weight not in read_whole and _is_worthwhile(gradient, rows[-1], count):
             length = gradient.shape[0]
-            lines = (*(length // _LINES * each // count * _LINES for each in range(count)), length)
-            found[weight] = Strip(gradient.inputs[0], gradient.inputs[1], rows, lines, rank)
-    return found
+            lines = (
+                *(length // _LINE_MULTIPLE * number // count * _LINE_MULTIPLE for number in range(count)),
+                length,
+            )
+            strips[weight] = Strip(gradient.inputs[0], gradient.inputs[1], rows, lines, rank)
+    return strips
 
 
-def _pays(gradient: Value, batch: int, count: int) -> bool:
-    if gradient.op != "outer_sum" or not gradient.inputs[0].has_rows or gradient.shape[0] < count * _LINES:
+def _is_worthwhile(gradient: Value, batch: int, count: int) -> bool:
+    if (
+        gradient.op != "outer_sum"
+        or not gradient.inputs[0].has_rows
+        or gradient.shape[0] < count * _LINE_MULTIPLE
+    ):
         return False
-    inputs, slopes, matrix = map(size_in_bytes, (*gradient.inputs, gradient))
+    inputs, upstream, matrix = map(size_in_bytes, (*gradient.inputs, gradient))
     # A sum goes round twice: the gradient's would, and that of the layer's outputs does.
-    is_less = batch * (2 * inputs / count + 3 * slopes) <= _MORE_BYTES * 2 * matrix
-    return is_less and matrix >= _LEAST_BYTES and max(matrix, batch * inputs) <= _MOST_BYTES
+    is_less = batch * (2 * inputs / count + 3 * upstream) <= _TRAFFIC_ALLOWANCE * 2 * matrix
+    return is_less and matrix >= _MIN_BYTES and max(matrix, batch * inputs) <= _MAX_BYTES
 
 
 def with_products(computation: Computation, strips: Mapping[Value, Strip]) -> Computation:
-    """The same, but reading only the strips of these weights."""
+    """Return the computation with products that read only the strips of these weights."""
 
     def rule(value: Value) -> Value:
         return (
@@ -113,6 +133,6 @@ def with_products(computation: Computation, strips: Mapping[Value, Strip]) -> Co
     return replace(computation, writes=dict(zip(computation.writes, writes, strict=True)))
 
 
-def over_ranks(own: Value) -> Value:
-    """The sum of what each rank has computed from its own strip."""
-    return Value("sum_ranks", (own,), own.shape, own.dtype)
+def over_ranks(local: Value) -> Value:
+    """Return the sum over the ranks of what each has computed from its own strip."""
+    return Value("sum_ranks", (local,), local.shape, local.dtype)

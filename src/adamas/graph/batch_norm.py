@@ -14,7 +14,7 @@ _WARM_UP = 20
 
 
 def batch_norm(x: Value, *weights: Value, momentum: float, epsilon: float, warm_up: bool = False) -> Value:
-    """`weights` are gamma, beta, the running mean and variance, their mass, and perhaps a mask.
+    """Normalize `x`. `weights` are gamma, beta, the running mean and variance, their mass, and maybe a mask.
 
     The mass is how many elements the statistics stand for, and decays with them. Dividing by it takes out the
     bias towards their starting values, and gives a short batch no more than its share.
@@ -42,13 +42,16 @@ def batch_norm(x: Value, *weights: Value, momentum: float, epsilon: float, warm_
 
 
 def with_running_statistics(value: Value) -> Value:
-    """In inference the scale is computed once, and the rest joins the kernel that made `x`."""
+    """Expand a `batch_norm` for inference. Its scale is computed once, and the rest fuses with its input."""
     x, gamma, beta, mean, variance, *_ = value.inputs
     return (x - mean) * (gamma / ops.sqrt(variance + value.attrs["epsilon"])) + beta
 
 
 def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
-    """Also puts the new running statistics in `updates`, going on from any that are there."""
+    """Expand a `batch_norm` for training, and put the new running statistics in `updates`.
+
+    If `updates` has them already, because the layer is used twice, they move on from there.
+    """
     x, gamma, beta, *running = value.inputs[:6]
     axes = set(range(len(x.shape) - 1))
     is_real = None if len(value.inputs) == 6 else value.inputs[6][(..., *(None,) * (len(x.shape) - 2))]
@@ -64,18 +67,18 @@ def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
     has_spread = count > 1
     centre = ops.stop_gradient(ops.where(has_spread, average(x), running[0]))
     # A second pass finds what rounding left of the mean, and the mean's gradient flows through that.
-    rest = ops.where(has_spread, average(x - centre), 0)
-    spread = ops.relu(average(ops.square(x - centre)) - ops.square(ops.stop_gradient(rest)))
-    mean, variance = centre + rest, ops.where(has_spread, spread, running[1])
+    residual = ops.where(has_spread, average(x - centre), 0)
+    spread = ops.relu(average(ops.square(x - centre)) - ops.square(ops.stop_gradient(residual)))
+    mean, variance = centre + residual, ops.where(has_spread, spread, running[1])
     scale = gamma / ops.sqrt(variance + value.attrs["epsilon"])
 
     old_mean, old_variance, old_mass = (updates.get(weight, weight) for weight in running)
     momentum = value.attrs["momentum"]
     if value.attrs.get("warm_up"):
         # The mass grows by a batch's count in each step, and levels off where the rate is 1 - momentum.
-        most_steps = max(_WARM_UP * momentum / (1 - momentum), 1)
-        earlier = ops.where(old_mass < 0, most_steps * count, old_mass)
-        mass, rate = (1 - 1 / most_steps) * earlier + count, count / (count + earlier * (1 / _WARM_UP))
+        max_steps = max(_WARM_UP * momentum / (1 - momentum), 1)
+        earlier = ops.where(old_mass < 0, max_steps * count, old_mass)
+        mass, rate = (1 - 1 / max_steps) * earlier + count, count / (count + earlier * (1 / _WARM_UP))
     else:
         mass = momentum * ops.where(old_mass < 0, count, old_mass) + (1 - momentum) * count
         rate = (1 - momentum) * count / mass
@@ -83,4 +86,4 @@ def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
     updates[running[0]] = old_mean + rate * (mean - old_mean)
     updates[running[1]] = (1 - rate) * old_variance + rate * variance
     updates[running[2]] = ops.where(has_spread, mass, old_mass)
-    return (x - centre) * scale + (beta - rest * scale)
+    return (x - centre) * scale + (beta - residual * scale)

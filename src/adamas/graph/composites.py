@@ -1,4 +1,6 @@
-"""Ops that a network keeps whole, for losses and files to recognise, and that expand before it runs."""
+"""The ops that a network keeps whole, for losses and files to recognise, and how they expand
+before it runs.
+"""
 
 from collections.abc import Iterable, Set
 from numbers import Real
@@ -12,8 +14,8 @@ RANDOM_KEY = parameter("random_key", (), "uint32")
 FIRST_ROW = parameter("first_row", (), "uint32")
 
 # Few and wide groups are faster as separate convolutions, on the kernels that keep a tile in registers.
-_MOST_SEPARATE_GROUPS = 8
-_LEAST_SEPARATE_CHANNELS = 8
+_MAX_SEPARATE_GROUPS = 8
+_MIN_SEPARATE_CHANNELS = 8
 
 
 def dropout(x: Value, rate: float, stream: int) -> Value:
@@ -26,13 +28,17 @@ def dropout(x: Value, rate: float, stream: int) -> Value:
 
 
 def kept(draws: Value, rate: float) -> Value:
-    """Dropout's factors, from uniform numbers."""
+    """Turn uniform numbers into dropout's factors: 0 with probability `rate`, and otherwise `1
+    / (1 - rate)`.
+    """
     # On the generator's grid, the threshold is the same number in float32 and in float64.
     return ops.where(draws >= round(rate * counter.RESOLUTION) / counter.RESOLUTION, 1 / (1 - rate), 0)
 
 
 def uniform(like: Value, row: Shape, stream: int) -> Value:
-    """Numbers from 0 to below 1, new at each step of training. An unknown length in `row` is `like`'s."""
+    """Return numbers in [0, 1) that are new at each training step. An unknown length in `row` is that of
+    `like`.
+    """
     shape = (ROWS, *row)
     is_open = [length is UNKNOWN for length in shape]
     if not like.has_rows or min(row, default=1) < 1 or any(is_open[len(like.shape) :]):
@@ -42,13 +48,14 @@ def uniform(like: Value, row: Shape, stream: int) -> Value:
 
 
 def if_training(x: Value, otherwise: Value) -> Value:
+    """Return a value that is `x` in training and `otherwise` in inference."""
     if not x.has_rows or otherwise.shape not in (x.shape, ()):
         raise AdamasError(f"The shapes {describe(x.shape)} and {describe(otherwise.shape)} must be the same.")
     return Value("if_training", (as_float(x), as_float(otherwise)), x.shape, "float32")
 
 
 def embedding(table: Value, indices: Value) -> Value:
-    """The table's rows at `indices`, which the host checks before anything runs."""
+    """Return the table's rows at `indices`, which the host checks before anything runs."""
     if table.has_rows:
         raise AdamasError("An embedding's table must be a weight.")
     shape = views.take(table, indices, 0).shape
@@ -56,24 +63,28 @@ def embedding(table: Value, indices: Value) -> Value:
 
 
 def shifted(logits: Value, axis: int = -1) -> Value:
-    """Logits less their maximum, so that `exp` cannot overflow."""
+    """Return the logits less their maximum, so that `exp` cannot overflow."""
     return logits - ops.stop_gradient(ops.max(logits, axis, keepdims=True))
 
 
 def spelled_out_softmax(logits: Value, axis: int = -1) -> Value:
+    """Return a softmax in primitive ops."""
     powers = ops.exp(shifted(logits, axis))
     return powers / ops.sum(powers, axis, keepdims=True)
 
 
 def expand(outputs: Iterable[Value], *, training: bool) -> list[Value]:
-    """The same results in primitive ops only, ready to differentiate, interpret or compile."""
+    """Return the same results in primitive ops only, ready to differentiate, interpret or compile."""
     return expand_for_training(outputs)[0] if training else rewrite(outputs, _in_inference)
 
 
 def expand_for_training(
     outputs: Iterable[Value], frozen: Set[Value] = frozenset()
 ) -> tuple[list[Value], dict[Value, Value]]:
-    """Also the new value of each running statistic. `frozen` ones are used as in inference instead."""
+    """Return the results in primitive ops, and the new value of each running statistic.
+
+    The statistics in `frozen` are used as they are in inference, and get no new value.
+    """
     updates: dict[Value, Value] = {}
 
     def rule(value: Value) -> Value:
@@ -117,10 +128,11 @@ def _in_inference(value: Value) -> Value:
 
 
 def _separated(value: Value) -> Value:
+    """Split a convolution of a few wide groups into one convolution for each group."""
     x, kernel = value.inputs
     channels, groups = kernel.shape[2], x.shape[3] // kernel.shape[2]
     filters = kernel.shape[3] // groups
-    if groups > _MOST_SEPARATE_GROUPS or min(channels, filters) < _LEAST_SEPARATE_CHANNELS:
+    if groups > _MAX_SEPARATE_GROUPS or min(channels, filters) < _MIN_SEPARATE_CHANNELS:
         return value
     parts = (
         (x[..., n * channels : (n + 1) * channels], kernel[..., n * filters : (n + 1) * filters])

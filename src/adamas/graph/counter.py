@@ -11,15 +11,17 @@ _GOLDEN = 0x9E3779B9
 
 
 def mix(bits: Bits) -> Bits:
-    """Chris Wellons's public-domain `lowbias32` permutation of 32 bits."""
+    """Apply Chris Wellons's public-domain `lowbias32` permutation of 32 bits."""
     bits = (bits ^ (bits >> 16)) * 0x7FEB352D
     bits = (bits ^ (bits >> 15)) * 0x846CA68B
     return bits ^ (bits >> 16)  # type: ignore[no-any-return]
 
 
 def row_key(key: Bits, stream: int, row: Bits) -> Bits:
+    """Return the key of one row's numbers in one stream."""
     return mix(mix(key + (stream * _GOLDEN) % 2**32) ^ row)  # type: ignore[no-any-return]
 
 
 def uniform_bits(key: Bits, element: Bits) -> Bits:
+    """Return the random integer, below `RESOLUTION`, of one element of the row that has this key."""
     return mix(element * _GOLDEN + key) >> 8  # type: ignore[no-any-return]

@@ -12,20 +12,25 @@ from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
 from adamas.graph.walk import topological
 from adamas.graph.windows import max_pool_choice
 
-_FLAT = frozenset({"stop_gradient", "floor"})
+_ZERO_GRADIENT = frozenset({"stop_gradient", "floor"})
 
 
 def gradients(output: Value, weights: Sequence[Value], upstream: Value | None = None) -> list[Value]:
-    """The gradient of `sum(upstream * output)` with respect to each weight. `upstream` defaults to 1."""
+    """Return the gradient of `sum(upstream * output)` with respect to each weight.
+
+    `upstream` defaults to 1.
+    """
     return pull_back([(output, constant(1) if upstream is None else upstream)], weights)
 
 
 def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]) -> list[Value]:
-    """The same for several pairs of an output and its gradient."""
+    """Return each weight's gradient, given pairs of an output and the gradient that flows into
+    that output.
+    """
     order = topological(output for output, _ in upstreams)
     varying = set(weights)
     for value in order:
-        is_real = value.dtype == "float32" and value.op not in _FLAT
+        is_real = value.dtype == "float32" and value.op not in _ZERO_GRADIENT
         if is_real and varying.intersection(value.inputs):
             varying.add(value)
 
@@ -54,7 +59,9 @@ def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]
 
 
 def _through_slices(x: Value, upstreams: dict[Value, Value]) -> Value:
-    """Slices that split `x` without a gap, as a recurrent layer's gates do, need no zeros."""
+    """Return the gradient of `x` from those of its slices. Slices that tile it, as gates do, are
+    concatenated.
+    """
     slices = sorted(upstreams, key=lambda value: views.picked(value).start)
     axis, runs = slices[0].attrs["axis"], list(map(views.picked, slices))
     if (
@@ -64,13 +71,13 @@ def _through_slices(x: Value, upstreams: dict[Value, Value]) -> Value:
     ):
         return views.concatenate([upstreams[value] for value in slices], axis)
 
-    def in_place(value: Value) -> Value:
+    def padded_gradient(value: Value) -> Value:
         g, axis, run = upstreams[value], value.attrs["axis"], views.picked(value)
         if run.step < 0:
             g, run = views.flip(g, axis), run[::-1]
         return views.padded(g, axis, run[0], x.shape[axis] - 1 - run[-1], run.step)
 
-    return reduce(Value.__add__, map(in_place, slices))
+    return reduce(Value.__add__, map(padded_gradient, slices))
 
 
 def _through(y: Value, place: int, g: Value) -> Value:
@@ -103,10 +110,10 @@ def _through(y: Value, place: int, g: Value) -> Value:
         case "grouped_conv", 0:
             return Value("grouped_input_grad", (g, _swapped(y)), x.shape, "float32", **y.attrs)
         case "grouped_conv", 1:
-            of_rows = Value(
+            per_row = Value(
                 "grouped_kernel_grad", (y.inputs[0], g), (g.shape[0], *x.shape), "float32", **y.attrs
             )
-            return _sum_to(of_rows, x.shape)
+            return _sum_to(per_row, x.shape)
         case "transpose", _:
             return views.transpose(g, [y.attrs["axes"].index(axis) for axis in range(len(x.shape))])
         case "concatenate", _:
@@ -130,7 +137,7 @@ def _through(y: Value, place: int, g: Value) -> Value:
 
 
 def _swapped(conv: Value) -> Value:
-    """The kernel of a grouped convolution, with each group's channels and filters in each other's place."""
+    """Return the kernel of a grouped convolution, with each group's channels and filters exchanged."""
     x, kernel = conv.inputs
     height, width, channels, _ = kernel.shape
     by_group = ops.reshape(kernel, (height * width, channels, x.shape[3] // channels, -1))
@@ -138,7 +145,7 @@ def _swapped(conv: Value) -> Value:
 
 
 def _through_take(y: Value, g: Value) -> Value:
-    """Each place of a row sums over all of that row's indices, of which there are few."""
+    """Return the gradient of a take along a row, in which each position sums over all the row's indices."""
     (x, indices), axis = y.inputs, y.attrs["axis"]
     length, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
     places = ops.clip(indices, 0, length - 1)[:, None, :, None, None]
@@ -193,7 +200,7 @@ def _through_elementwise(y: Value, place: int, g: Value) -> Value:
 
 
 def _sum_to(g: Value, shape: Shape) -> Value:
-    """Undo broadcasting."""
+    """Sum `g` over the axes along which a value of this shape was broadcast."""
     aligned = (1,) * (len(g.shape) - len(shape)) + shape
     axes = {axis for axis, length in enumerate(aligned) if length == 1}
     return primitives.reshape(primitives.reduce("sum", g, axes), shape)

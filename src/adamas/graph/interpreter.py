@@ -52,14 +52,16 @@ def interpret(outputs: Sequence[Value], arguments: Mapping[str, Any], rows: int 
 
 
 def _scan(value: Value, inputs: list[Array], rows: int) -> tuple[list[Array], list[Mapping[str, Array]]]:
-    """The final states, and the body's arguments at each time."""
+    """Return the final states, and the body's arguments at each time."""
     body: Body = value.attrs["body"]
-    given = dict(zip(body.parameters, inputs, strict=True))
+    outer = dict(zip(body.parameters, inputs, strict=True))
     states, direction = inputs[: len(body.states)], -1 if value.attrs["backwards"] else 1
     steps: list[Mapping[str, Array]] = []
     for time in range(value.attrs["length"])[::direction]:
-        now = given | dict(zip(body.states, states, strict=True)) | {v: given[v][:, time] for v in body.items}
-        steps.append({parameter.attrs["name"]: array for parameter, array in now.items()})
+        arguments = (
+            outer | dict(zip(body.states, states, strict=True)) | {v: outer[v][:, time] for v in body.items}
+        )
+        steps.append({parameter.attrs["name"]: array for parameter, array in arguments.items()})
         states = interpret(body.following, steps[-1], rows)
     return states, steps[::direction]
 
@@ -118,39 +120,39 @@ def _move(op: str, attrs: Mapping[str, Any], shape: Shape, inputs: list[Array]) 
             result[*leading, attrs["before"] : shape[attrs["axis"]] - attrs["after"] : attrs["step"]] = x
             return result
         case "take", [x, indices] if not leading:
-            return x[_places(indices, len(x))]
+            return x[_clamped(indices, len(x))]
         case "take", [x, indices]:
             return [
-                row.take(_places(own, x.shape[len(leading)]), len(leading) - 1)
-                for row, own in zip(x, indices, strict=True)
+                row.take(_clamped(row_indices, x.shape[len(leading)]), len(leading) - 1)
+                for row, row_indices in zip(x, indices, strict=True)
             ]
         case "scatter_add", [indices, rows]:
             result = np.zeros(shape)
-            np.add.at(result, _places(indices, shape[0]), rows)
+            np.add.at(result, _clamped(indices, shape[0]), rows)
             return result
         case "put", [table, indices, rows]:
             result = table.copy()
-            result[_places(indices, shape[0])] = rows
+            result[_clamped(indices, shape[0])] = rows
             return result
     raise NotImplementedError(f"{op} has no meaning here: expand composites first")
 
 
-def _places(indices: Array, length: int) -> Array:
+def _clamped(indices: Array, length: int) -> Array:
     return np.asarray(np.nan_to_num(indices).clip(0, length - 1), int)
 
 
 def _grouped(op: str, window: Window, shape: Shape, first: Array, second: Array) -> Array:
-    """Each group as a convolution of its own."""
+    """Compute a grouped convolution or one of its gradients, with each group as a separate convolution."""
     groups = first.shape[3] // (shape[3] if op == "grouped_kernel_grad" else second.shape[2])
-    own, parts = (*shape[:-1], shape[-1] // groups), []
+    group_shape, parts = (*shape[:-1], shape[-1] // groups), []
     for a, b in zip(np.split(first, groups, 3), np.split(second, groups, 3), strict=True):
         if op == "grouped_conv":
-            parts.append(_slide("conv", window, own, [a, b]))
+            parts.append(_slide("conv", window, group_shape, [a, b]))
         elif op == "grouped_input_grad":
-            parts.append(_slide("conv_input_grad", window, own, [a, b.swapaxes(2, 3)]))
+            parts.append(_slide("conv_input_grad", window, group_shape, [a, b.swapaxes(2, 3)]))
         else:
             rows = zip(a[:, None], b[:, None], strict=True)
-            parts.append([_slide("conv_kernel_grad", window, own[1:], list(row)) for row in rows])
+            parts.append([_slide("conv_kernel_grad", window, group_shape[1:], list(row)) for row in rows])
     return np.concatenate(parts, -1)
 
 
@@ -186,7 +188,7 @@ def _pad(images: Array, window: Window, fill: float) -> Array:
 
 
 def _views(padded: Array, window: Window, image: Shape) -> Iterator[Array]:
-    """For each tap, the pixel under it at every position of the window."""
+    """Yield, for each tap, a view of the pixel under it at every position of the window."""
     height, width = window.output((image[1], image[2]))
     for row, column in np.ndindex(window.size):
         moved = padded[:, row * window.dilation[0] :, column * window.dilation[1] :]
@@ -198,7 +200,7 @@ def _taps(images: Array, window: Window, fill: float) -> list[Array]:
 
 
 def _spread(parts: list[Array], window: Window, shape: Shape) -> Array:
-    """The transpose of `_taps`: add each tap's part to the pixels that it came from."""
+    """Add each tap's part to the pixels that it came from, which is the transpose of `_taps`."""
     padded = _pad(np.zeros(shape), window, 0)
     for view, part in zip(_views(padded, window, shape), parts, strict=True):
         view += part

@@ -1,4 +1,4 @@
-"""What a graph's values and tensors have in common, so that one function of ops serves for both."""
+"""The methods that values and tensors share, and the dispatch that lets one op serve both."""
 
 import inspect
 import math
@@ -14,10 +14,10 @@ Axes = int | Sequence[int] | None
 
 
 class UnsupportedError(AdamasError, TypeError):
-    """NumPy's functions look for a TypeError, after which they use an array instead."""
+    """An unsupported operation. It is a TypeError, after which NumPy's functions fall back to an array."""
 
 
-def _lacking(operator: str, instead: str) -> Callable[..., NoReturn]:
+def _unsupported(operator: str, instead: str) -> Callable[..., NoReturn]:
     def refuse(*_: object) -> NoReturn:
         raise UnsupportedError(f"Tensors and values have no {operator}. Use {instead}.")
 
@@ -25,21 +25,25 @@ def _lacking(operator: str, instead: str) -> Callable[..., NoReturn]:
 
 
 def _op(name: str, *arguments: object, **from_numpy: object) -> Any:
-    """`numpy.sum(x)` and the like call the method, with more arguments that are None."""
+    """Call the op of this name. `numpy.sum(x)` and the like call a method with further arguments, which must
+    be None.
+    """
     from adamas.graph import ops
 
-    if given := [argument for argument, value in from_numpy.items() if value is not None]:
-        raise UnsupportedError(f"{name} does not support the argument {given[0]}.")
+    if passed := [argument for argument, value in from_numpy.items() if value is not None]:
+        raise UnsupportedError(f"{name} does not support the argument {passed[0]}.")
     return getattr(ops, name)(*arguments)
 
 
-def _gathered(given: tuple[Any, ...]) -> Any:
-    """From `f(2, 3)` or `f((2, 3))`."""
-    return given[0] if len(given) == 1 and (given[0] is None or isinstance(given[0], Sequence)) else given
+def _as_sequence(passed: tuple[Any, ...]) -> Any:
+    """Return the sequence that was passed either as `f(2, 3)` or as `f((2, 3))`."""
+    return (
+        passed[0] if len(passed) == 1 and (passed[0] is None or isinstance(passed[0], Sequence)) else passed
+    )
 
 
 class Methods:
-    """NumPy's, as ops."""
+    """NumPy's array methods, each written in ops."""
 
     __slots__ = ()
 
@@ -48,11 +52,11 @@ class Methods:
         @property
         def shape(self) -> tuple[int, ...]: ...
 
-    __floordiv__ = __rfloordiv__ = _lacking("//", "ops.floor(a / b)")
-    __mod__ = __rmod__ = _lacking("%", "a - b * ops.floor(a / b)")
-    __divmod__ = __rdivmod__ = _lacking("divmod", "ops.floor(a / b)")
-    __xor__ = __rxor__ = _lacking("^", "a != b")
-    __round__ = _lacking("round", "ops.floor(x + 0.5)")
+    __floordiv__ = __rfloordiv__ = _unsupported("//", "ops.floor(a / b)")
+    __mod__ = __rmod__ = _unsupported("%", "a - b * ops.floor(a / b)")
+    __divmod__ = __rdivmod__ = _unsupported("divmod", "ops.floor(a / b)")
+    __xor__ = __rxor__ = _unsupported("^", "a != b")
+    __round__ = _unsupported("round", "ops.floor(x + 0.5)")
 
     @property
     def ndim(self) -> int:
@@ -60,52 +64,65 @@ class Methods:
 
     @property
     def T(self) -> Self:  # noqa: N802
+        """The array with its axes reversed."""
         return self.transpose(*range(self.ndim)[::-1])
 
-    def transpose(self, *axes: int | Sequence[int] | None, **unknown: object) -> Self:
-        return cast(Self, _op("transpose", self, _gathered(axes) if axes else None, **unknown))
+    def transpose(self, *axes: int | Sequence[int] | None, **from_numpy: object) -> Self:
+        """Reorder the axes. See `ops.transpose`."""
+        return cast(Self, _op("transpose", self, _as_sequence(axes) if axes else None, **from_numpy))
 
-    def reshape(self, *shape: int | Sequence[int], **unknown: object) -> Self:
-        return cast(Self, _op("reshape", self, _gathered(shape), **unknown))
+    def reshape(self, *shape: int | Sequence[int], **from_numpy: object) -> Self:
+        """Return the same elements in another shape. See `ops.reshape`."""
+        return cast(Self, _op("reshape", self, _as_sequence(shape), **from_numpy))
 
-    def sum(self, axis: Axes = None, *, keepdims: bool = False, **unknown: object) -> Self:
-        return cast(Self, _op("sum", self, axis, keepdims, **unknown))
+    def sum(self, axis: Axes = None, *, keepdims: bool = False, **from_numpy: object) -> Self:
+        """Add up the elements along some axes. See `ops.sum`."""
+        return cast(Self, _op("sum", self, axis, keepdims, **from_numpy))
 
-    def mean(self, axis: Axes = None, *, keepdims: bool = False, **unknown: object) -> Self:
-        return cast(Self, _op("mean", self, axis, keepdims, **unknown))
+    def mean(self, axis: Axes = None, *, keepdims: bool = False, **from_numpy: object) -> Self:
+        """Average the elements along some axes. See `ops.mean`."""
+        return cast(Self, _op("mean", self, axis, keepdims, **from_numpy))
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False, **unknown: object) -> Self:
-        return cast(Self, _op("max", self, axis, keepdims, **unknown))
+    def max(self, axis: Axes = None, *, keepdims: bool = False, **from_numpy: object) -> Self:
+        """Return the largest element along some axes. See `ops.max`."""
+        return cast(Self, _op("max", self, axis, keepdims, **from_numpy))
 
-    def min(self, axis: Axes = None, *, keepdims: bool = False, **unknown: object) -> Self:
-        return cast(Self, _op("min", self, axis, keepdims, **unknown))
+    def min(self, axis: Axes = None, *, keepdims: bool = False, **from_numpy: object) -> Self:
+        """Return the smallest element along some axes. See `ops.min`."""
+        return cast(Self, _op("min", self, axis, keepdims, **from_numpy))
 
-    def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False, **unknown: object) -> Self:
-        """In two passes, so that a large mean does not swamp it."""
+    def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False, **from_numpy: object) -> Self:
+        """Return the variance along some axes, dividing by their size less `ddof`.
+
+        It takes two passes, so that a large mean does not swamp it.
+        """
         if not isinstance(ddof, Real):
             raise AdamasError(f"ddof must be a number, but is {ddof!r}.")
-        mean = _op("mean", self, axis, True, **unknown)
-        spread = _op("mean", _op("square", self - mean), axis, keepdims)
+        mean = _op("mean", self, axis, True, **from_numpy)
+        variance = _op("mean", _op("square", self - mean), axis, keepdims)
         if ddof and getattr(self, "is_masked", False):
             steps = _op("sum", _op("where", _op("equal", self, 0.0), 1, 1), axis, keepdims)
-            spread = spread * _op("where", steps > ddof, steps / (steps - ddof), math.inf)
+            variance = variance * _op("where", steps > ddof, steps / (steps - ddof), math.inf)
         elif ddof:
             count = math.prod(n for n, kept in zip(self.shape, mean.shape, strict=True) if n != kept)
-            spread = spread * (count / (count - ddof) if count > ddof else math.inf)
-        return cast(Self, spread)
+            variance = variance * (count / (count - ddof) if count > ddof else math.inf)
+        return cast(Self, variance)
 
-    def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False, **unknown: object) -> Self:
-        return cast(Self, _op("sqrt", self.var(axis, ddof=ddof, keepdims=keepdims, **unknown)))
+    def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False, **from_numpy: object) -> Self:
+        """Return the standard deviation along some axes, which is the square root of `var`."""
+        return cast(Self, _op("sqrt", self.var(axis, ddof=ddof, keepdims=keepdims, **from_numpy)))
 
-    def any(self, axis: Axes = None, *, keepdims: bool = False, **unknown: object) -> Self:
-        return cast(Self, _op("sum", ~_op("equal", self, 0.0), axis, keepdims, **unknown) > 0)
+    def any(self, axis: Axes = None, *, keepdims: bool = False, **from_numpy: object) -> Self:
+        """Return whether any element along some axes is not 0."""
+        return cast(Self, _op("sum", ~_op("equal", self, 0.0), axis, keepdims, **from_numpy) > 0)
 
-    def all(self, axis: Axes = None, *, keepdims: bool = False, **unknown: object) -> Self:
-        return cast(Self, _op("sum", _op("equal", self, 0.0), axis, keepdims, **unknown) <= 0)
+    def all(self, axis: Axes = None, *, keepdims: bool = False, **from_numpy: object) -> Self:
+        """Return whether no element along some axes is 0."""
+        return cast(Self, _op("sum", _op("equal", self, 0.0), axis, keepdims, **from_numpy) <= 0)
 
 
 class Concrete(Methods):
-    """An array that holds numbers, as a value does not."""
+    """The base class of arrays that hold numbers, as tensors do and values do not."""
 
     __slots__ = ()
 
@@ -117,7 +134,7 @@ _signature = cache(inspect.signature)
 
 
 def positional(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
-    """All of an op's arguments in their order, with the defaults."""
+    """Return all of an op's arguments in order, with the defaults filled in."""
     signature = _signature(function)
     if not kwargs and len(args) == len(signature.parameters):
         return args
@@ -131,7 +148,7 @@ def positional(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[s
 
 
 def for_tensors_too(function: Function) -> Function:
-    """Make an op run at once if it is given a tensor, and no value."""
+    """Decorate an op so that it runs at once if it is given a tensor and no value."""
 
     def on_values(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
@@ -143,11 +160,11 @@ def for_tensors_too(function: Function) -> Function:
     @wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
         first = None
-        for given in (*args, *kwargs.values()):
-            for each in given if type(given) in (list, tuple) else (given,):
-                if isinstance(each, Concrete):
-                    first = each if first is None else first
-                elif isinstance(each, Methods):
+        for passed in (*args, *kwargs.values()):
+            for argument in passed if type(passed) in (list, tuple) else (passed,):
+                if isinstance(argument, Concrete):
+                    first = argument if first is None else first
+                elif isinstance(argument, Methods):
                     return on_values(args, kwargs)
         return on_values(args, kwargs) if first is None else first._compute(function, args, kwargs)
 

@@ -1,4 +1,4 @@
-"""Ops that the library builds on but that users do not call. Their arguments are trusted."""
+"""The ops that the library builds on but that users do not call. Their arguments are not checked."""
 
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, constant
 
@@ -13,9 +13,9 @@ def broadcast(x: Value, shape: Shape) -> Value:
 
 
 def reduce(op: str, x: Value, axes: set[int]) -> Value:
-    """`sum` or `max` over `axes`, each of which keeps a length of 1.
+    """Return the `sum` or `max` over `axes`, each of which keeps a length of 1.
 
-    One node reduces one run of neighbouring axes, so a kernel sees only (before, reduced, after).
+    One node reduces one run of neighbouring axes, so a kernel sees its input as (before, reduced, after).
     """
     x = as_float(x)
     pending = sorted(axes)
@@ -31,12 +31,12 @@ def reduce(op: str, x: Value, axes: set[int]) -> Value:
 
 
 def outer_sum(a: Value, b: Value) -> Value:
-    """`a.T @ b` over every axis but the last: the gradient of a matmul's matrix."""
+    """Return `a.T @ b`, summed over every axis but the last. This is the gradient of a matmul's matrix."""
     return Value("outer_sum", (a, b), (a.shape[-1], b.shape[-1]), "float32")
 
 
 def length(x: Value, axis: int) -> Value:
-    """That of an axis, as a number, which it becomes once it is known."""
+    """Return the length of an axis as a scalar, which is a constant once the length is known."""
     return (
         Value("length", (x,), (), "float32", axis=axis)
         if x.shape[axis] is UNKNOWN
@@ -45,18 +45,19 @@ def length(x: Value, axis: int) -> Value:
 
 
 def positions(length: int) -> Value:
-    """The int32 vector 0, 1, ..., `length - 1`."""
+    """Return the int32 vector 0, 1, ..., `length - 1`."""
     return Value("positions", (), (length,), "int32")
 
 
 def gather(table: Value, indices: Value) -> Value:
-    """The rows of `table` at `indices`, which the caller has checked."""
+    """Return the rows of `table` at `indices`, which the caller must have checked."""
     return Value("gather", (table, indices), (ROWS, *table.shape[1:]), table.dtype)
 
 
 def random(key: Value, first_row: Value, shape: Shape, stream: int) -> Value:
-    """Uniform numbers in [0, 1) that depend only on the key, the stream, the row and the element.
+    """Return uniform numbers in [0, 1) that depend only on the key, the stream, the row and the element.
 
-    `first_row` is the place of this batch's first row in the global batch. Both scalars are uint32.
+    `first_row` is the position of this batch's first row in the batch of all ranks. It and `key` are uint32
+    scalars.
     """
     return Value("random", (key, first_row), shape, "float32", stream=stream)

@@ -1,4 +1,4 @@
-"""NumPy's `@`, in ops."""
+"""The `@` operator, with NumPy's rules for vectors and for stacks of matrices."""
 
 from adamas.errors import AdamasError
 from adamas.graph import ops
@@ -6,11 +6,13 @@ from adamas.graph.value import Value, as_float, describe, matmul
 
 
 def product(first: object, second: object) -> Value:
-    """With a vector, or with a stack of matrices on the right, it is a fused sum of products."""
+    """Return `first @ second`. Unless the right side is one matrix, it is a fused sum of elementwise
+    products.
+    """
     a, b = as_float(first), as_float(second)
     if a.ndim >= 2 and b.ndim == 2:
         return matmul(a, b)
-    if not a.ndim or not b.ndim or min(a.shape[-1], b.shape[-2:][0]) < 0 or a.shape[-1] != b.shape[-2:][0]:
+    if not a.ndim or not b.ndim or a.shape[-1] < 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         shapes = f"{describe(a.shape)} and {describe(b.shape)}"
         raise AdamasError(f"matmul needs shapes (..., k) and (..., k, n), or (k,), but got {shapes}.")
     if b.ndim == 1:

@@ -14,6 +14,8 @@ OPTIONAL = ("bias", "mask", "kept", "state", "carry")
 
 @dataclass(frozen=True)
 class Recurrence:
+    """The settings of a recurrent layer."""
+
     cell: str
     activation: str = "tanh"
     recurrent_activation: str = "sigmoid"
@@ -23,14 +25,19 @@ class Recurrence:
 
     @property
     def results(self) -> tuple[str, ...]:
-        return ("sequence", "state", "carry")[: 2 + (self.cell == "lstm")]
+        """The names of the results that the layer has."""
+        return ("sequence", "state", "carry") if self.cell == "lstm" else ("sequence", "state")
 
     def bias_shape(self, units: int) -> Shape:
-        return (2,) * (self.cell == "gru" and self.reset_after) + (GATES[self.cell] * units,)
+        width = GATES[self.cell] * units
+        return (2, width) if self.cell == "gru" and self.reset_after else (width,)
 
 
 def recurrent(how: Recurrence, result: str, inputs: Sequence[Value], given: Mapping[str, Value]) -> Value:
-    """One of `how.results`. `inputs` are the sequence, the kernel and the recurrent kernel."""
+    """Return the `result` of a recurrent layer, which is one of `how.results`.
+
+    `inputs` are the sequence, the kernel and the recurrent kernel. `given` has any of `OPTIONAL`.
+    """
     x, kernel, recurrent_kernel = inputs
     if len(x.shape) != 3 or not x.has_rows:
         raise AdamasError(f"Expected sequences of shape (rows, time, features), but got {describe(x.shape)}.")
@@ -55,7 +62,7 @@ def recurrent(how: Recurrence, result: str, inputs: Sequence[Value], given: Mapp
 
 
 def as_scan(value: Value) -> Value:
-    """The input's share of every step's gates is one product before the loop."""
+    """Expand a recurrent layer. The input's share of every step's gates is one product before the loop."""
     how: Recurrence = value.attrs["how"]
     x, kernel, recurrent_kernel, *rest = value.inputs
     given = dict(zip(value.attrs["given"], rest, strict=True))
@@ -80,6 +87,10 @@ def as_scan(value: Value) -> Value:
 
 
 class _Cell:
+    """One step of each recurrent layer: a method from the projected input and the states to the
+    next states.
+    """
+
     def __init__(self, how: Recurrence, kernel: Value, bias: Value | None, kept: Value | None) -> None:
         self.activation = ops.ACTIVATIONS[how.activation]
         self.gate = ops.ACTIVATIONS[how.recurrent_activation]
@@ -87,27 +98,31 @@ class _Cell:
         self.units = kernel.shape[0]
         self.kept = None if kept is None or _is_ones(kept) else kept
 
-    def seen(self, state: Value) -> Value:
+    def dropped(self, state: Value) -> Value:
+        """Return the state as the gates see it, after recurrent dropout."""
         return state if self.kept is None else state * self.kept
 
     def split(self, gates: Value) -> list[Value]:
         return [gates[:, start : start + self.units] for start in range(0, gates.shape[1], self.units)]
 
     def simple_rnn(self, x: Value, state: Value) -> list[Value]:
-        return [self.activation(self.seen(state) @ self.kernel + x)]
+        return [self.activation(self.dropped(state) @ self.kernel + x)]
 
     def lstm(self, x: Value, state: Value, carry: Value) -> list[Value]:
-        write, forget, candidate, show = self.split(self.seen(state) @ self.kernel + x)
-        carry = self.gate(forget) * carry + self.gate(write) * self.activation(candidate)
-        return [self.gate(show) * self.activation(carry), carry]
+        input_gate, forget_gate, candidate, output_gate = self.split(self.dropped(state) @ self.kernel + x)
+        carry = self.gate(forget_gate) * carry + self.gate(input_gate) * self.activation(candidate)
+        return [self.gate(output_gate) * self.activation(carry), carry]
 
     def gru(self, x: Value, state: Value) -> list[Value]:
-        seen, gated = self.seen(state), 2 * self.units
-        product = seen @ (self.kernel if self.reset_after else self.kernel[:, :gated])
-        fresh, own = self.split(x), self.split(product if self.bias is None else product + self.bias)
-        keep, reset = self.gate(fresh[0] + own[0]), self.gate(fresh[1] + own[1])
-        recalled = reset * own[2] if self.reset_after else (reset * seen) @ self.kernel[:, gated:]
-        return [keep * state + (1 - keep) * self.activation(fresh[2] + recalled)]
+        dropped, gated = self.dropped(state), 2 * self.units
+        product = dropped @ (self.kernel if self.reset_after else self.kernel[:, :gated])
+        from_input, from_state = (
+            self.split(x),
+            self.split(product if self.bias is None else product + self.bias),
+        )
+        update, reset = self.gate(from_input[0] + from_state[0]), self.gate(from_input[1] + from_state[1])
+        recalled = reset * from_state[2] if self.reset_after else (reset * dropped) @ self.kernel[:, gated:]
+        return [update * state + (1 - update) * self.activation(from_input[2] + recalled)]
 
 
 _CELLS: Mapping[str, Callable[..., list[Value]]] = {name: getattr(_Cell, name) for name in GATES}

@@ -14,7 +14,8 @@ PullBack = Callable[[Sequence[tuple[Value, Value]], Sequence[Value]], list[Value
 def through_scan(
     loop: Value, upstreams: Mapping[Value, Value], varying: Set[Value], pull_back: PullBack
 ) -> list[tuple[Value, Value]]:
-    """From the gradients of a scan's finals and histories to those of its `varying` inputs.
+    """Return (input, gradient) for a scan's `varying` inputs, given the gradients of its finals and
+    histories.
 
     A weight's gradient is a sum over rows and time. It is left until after the loop, as one large product.
     """
@@ -27,10 +28,10 @@ def through_scan(
 
     # One step's gradients, in terms of the forward body and of stand-ins for what flows back into it.
     outputs = [*body.following, *of_histories]
-    flowing = [parameter(f"upstream {n}", value.shape) for n, value in enumerate(outputs)]
+    incoming = [parameter(f"upstream {n}", value.shape) for n, value in enumerate(outputs)]
     wanted = [p for p in (*body.items, *body.constants) if outer[p] in varying]
-    slopes = pull_back(list(zip(outputs, flowing, strict=True)), [*body.states, *wanted])
-    of_states, of_wanted = slopes[: len(body.states)], slopes[len(body.states) :]
+    step_gradients = pull_back(list(zip(outputs, incoming, strict=True)), [*body.states, *wanted])
+    of_states, of_wanted = step_gradients[: len(body.states)], step_gradients[len(body.states) :]
 
     forward = {value for value in topological(outputs) if value.op != "constant"}
     over_rows = topological([g for g in of_wanted if not g.has_rows], stop=_sums_rows)
@@ -38,18 +39,18 @@ def through_scan(
     needed = [*(g for g in of_wanted if g.has_rows), *(source for value in summed for source in value.inputs)]
     recorded = [value for value in dict.fromkeys(needed) if value not in forward]
     read = topological([*of_states, *recorded], stop=forward.__contains__)
-    kept = [value for value in read if value in forward and value not in body.constants]
-    kept = kept or [body.items[0]]  # A scan takes its length from a sequence.
+    saved = [value for value in read if value in forward and value not in body.constants]
+    saved = saved or [body.items[0]]  # A scan takes its length from a sequence.
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        stand_ins = dict(zip([*flowing, *kept], [*states, *items], strict=True))
+        stand_ins = dict(zip([*incoming, *saved], [*states, *items], strict=True))
         values = substitute([*of_states, *recorded], {c: outer[c] for c in body.constants} | stand_ins)
         return values[: len(states)], values[len(states) :]
 
     finals, histories = scans.scan(
         step,
         [of_finals.get(n, primitives.broadcast(constant(0), s.shape)) for n, s in enumerate(body.states)],
-        [*of_histories.values(), *(history(loop, value) for value in kept)],
+        [*of_histories.values(), *(history(loop, value) for value in saved)],
         backwards=not loop.attrs["backwards"],
     )
     sequences = dict(zip(recorded, histories, strict=True))
@@ -67,12 +68,12 @@ def through_scan(
     results = [(outer[state], g) for state, g in zip(body.states, finals, strict=True)]
     for source, g in zip(wanted, of_wanted, strict=True):
         if source in body.items:
-            slope = over_time(g)
+            input_gradient = over_time(g)
         elif g.has_rows:
-            slope = primitives.reshape(primitives.reduce("sum", over_time(g), {1}), g.shape)
+            input_gradient = primitives.reshape(primitives.reduce("sum", over_time(g), {1}), g.shape)
         else:
-            (slope,) = substitute([g], totals)
-        results.append((outer[source], slope))
+            (input_gradient,) = substitute([g], totals)
+        results.append((outer[source], input_gradient))
     return [(source, g) for source, g in results if source in varying]
 
 

@@ -14,11 +14,11 @@ from adamas.graph.walk import dependents, substitute, topological
 
 @dataclass(frozen=True, repr=False)
 class Body:
-    """Its parameters stand for the scan's inputs, in this order."""
+    """One step of a scan. Its parameters stand for the scan's inputs, in the order of these fields."""
 
     states: tuple[Value, ...]
     items: tuple[Value, ...]
-    """This step's entry of each sequence."""
+    """The present step's entry of each sequence."""
     constants: tuple[Value, ...]
     following: tuple[Value, ...]
     """The states after the step."""
@@ -33,7 +33,7 @@ class Body:
 
 @dataclass(frozen=True, repr=False)
 class Inner:
-    """A value of a body, as an attribute."""
+    """A value of a scan's body, wrapped so that it can be an attribute of a `history` op."""
 
     value: Value
 
@@ -42,13 +42,13 @@ class Inner:
 
 
 Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
-"""From the states and the items to the next states, and the values to record. It may use outer values too."""
+"""Maps the states and the items to the next states and the values to record. It may use outer values too."""
 
 
 def scan(
     step: Step, initial: Sequence[Value], sequences: Sequence[Value], *, backwards: bool = False
 ) -> tuple[list[Value], list[Value]]:
-    """The final states, and each recorded value as a sequence that lines up with the given ones.
+    """Return the final states, and each recorded value as a sequence that lines up with `sequences`.
 
     Sequences are (rows, time, ...). Whatever does not change from step to step is computed outside the loop.
     """
@@ -74,6 +74,7 @@ def scan(
 
 
 def history(loop: Value, inner: Value) -> Value:
+    """Return the sequence of what `inner`, a value of the loop's body, is at each step."""
     body: Body = loop.attrs["body"]
     if inner in body.items:
         return loop.inputs[body.parameters.index(inner)]
@@ -82,7 +83,9 @@ def history(loop: Value, inner: Value) -> Value:
 
 
 def invariants(outputs: Sequence[Value], changing: Sequence[Value]) -> list[Value]:
-    """The last values on the way to `outputs` that depend on none of `changing`, plain numbers aside."""
+    """Return the last values on the way to `outputs` that depend on none of `changing`, other
+    than constants.
+    """
     order = topological(outputs)
     varying = dependents(order, changing)
     read = [*(source for value in order if value in varying for source in value.inputs), *outputs]

@@ -1,4 +1,4 @@
-"""A table's gradient as only the entries that a batch looked up."""
+"""An embedding table's gradient, kept as only the entries that a batch looked up."""
 
 import math
 from dataclasses import dataclass
@@ -10,15 +10,17 @@ from adamas.graph.walk import topological
 
 @dataclass(frozen=True)
 class Entries:
+    """The lookups of one batch in a table of `length` entries, and the gradient that each sends back."""
+
     indices: Value
-    """(rows, lookups), in which an index may stand many times."""
+    """The looked-up indices, of shape (rows, lookups). One index may occur many times."""
     parts: Value
-    """What each lookup adds to the gradient."""
+    """What each lookup adds to the gradient, of shape (rows, lookups, ...)."""
     length: int
 
     @staticmethod
     def of(gradient: Value) -> "Entries | None":
-        """None if the table is read in any other way than by lookups."""
+        """Return the lookups that make up `gradient`, or None if the table is also read in some other way."""
         terms = [v for v in topological([gradient], stop=lambda v: v.op != "add") if v.op != "add"]
         if any(term.op != "scatter_add" for term in terms):
             return None
@@ -29,21 +31,28 @@ class Entries:
         return Entries(views.concatenate(indices, 1), views.concatenate(parts, 1), gradient.shape[0])
 
     def read(self, table: Value) -> Value:
+        """Return the entry of `table` for each lookup."""
         return Value(
             "take", (table, self.indices), (*self.indices.shape, *table.shape[1:]), "float32", axis=0
         )
 
     def written(self, table: Value, entries: Value) -> Value:
+        """Return `table` with each lookup's entry replaced by its part of `entries`."""
         return views.put(table, self.indices, entries)
 
     @property
     def totals(self) -> Value:
-        """For each lookup, the whole gradient of its entry. So lookups of one entry compute one update."""
+        """The whole gradient of each lookup's entry, so that all lookups of one entry compute the same
+        update.
+        """
         return self.read(views.scatter_add(self.indices, self.parts, self.length, touched_only=True))
 
     @property
     def square_sum(self) -> Value:
-        """Of the gradient. An entry's parts add up to its total, so each entry counts once."""
+        """The sum of the gradient's squares.
+
+        An entry's parts add up to its total, so each entry counts once.
+        """
         products = self.parts * self.totals
         return ops.relu(
             primitives.reshape(primitives.reduce("sum", products, set(range(len(products.shape)))), ())

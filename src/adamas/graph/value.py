@@ -1,4 +1,4 @@
-"""A value is one node of a graph: an op applied to other values, with a shape known ahead of time."""
+"""`Value`, one node of a graph: an op applied to other values, with a shape that is known ahead of time."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ Shape = tuple[int, ...]
 
 
 class _Rows(int):
+    """The type of `ROWS`, which refuses the arithmetic that would need the real number of rows."""
+
     def _refuse(self, *_: object) -> NoReturn:
         raise AdamasError(
             "The number of rows is not known until the network runs. Adamas averages over them itself."
@@ -26,7 +28,7 @@ class _Rows(int):
 
 
 class _Unknown(int):
-    """Whole-number arithmetic on it gives itself."""
+    """The type of `UNKNOWN`. Any whole-number arithmetic on it gives `UNKNOWN` again."""
 
     def _absorb(self, *_: object) -> _Unknown:
         return self
@@ -52,9 +54,11 @@ UNKNOWN: int = _Unknown(2**31)
 """A length that follows from the data. A network is built again for each length before it is compiled."""
 
 IN_USER_CODE = ContextVar("in_user_code", default=False)
-"""There, `==` of two values compares elements, as NumPy's does. Elsewhere it compares graphs."""
+"""Whether a user's function is running. If so, `==` compares two values' elements, and otherwise their
+graphs.
+"""
 CAPTURE: ContextVar[Callable[[object], Value] | None] = ContextVar("capture", default=None)
-"""While `jit` or `grad` traces a function, this makes a value of an array that the function uses."""
+"""While `jit` or `grad` traces a function, this turns each array that the function uses into a value."""
 
 MAX_RANK = 8
 MAX_SIZE = 2**31 - 1
@@ -70,7 +74,7 @@ ELEMENTWISE = COMPARISONS | {
 
 @final
 class Value(Methods):
-    """An immutable node. Two values are equal when they compute the same thing the same way."""
+    """An immutable node of a graph. Two values are equal when they compute the same thing in the same way."""
 
     __slots__ = ("attrs", "digest", "dtype", "inputs", "is_masked", "op", "resolve", "resolved", "shape")
     shape: Shape
@@ -85,7 +89,7 @@ class Value(Methods):
         self.is_masked: bool = (
             bool(attrs["mask_axes"]) if "mask_axes" in attrs else any(v.is_masked for v in self.inputs)
         )
-        """Whether it comes from a padded sequence, by ops that `nn.masks` has yet to build again.
+        """Whether it comes from a padded sequence, by ops that `nn.masks` has yet to rebuild.
 
         Until then no op may use an axis's length, which includes the padding.
         """
@@ -95,10 +99,15 @@ class Value(Methods):
                 f"An array of shape {describe(shape)} ({gigabytes:,.1f} GB) is past the limits of "
                 f"{MAX_RANK} axes and {MAX_SIZE:,} elements in a weight or a row."
             )
-        own = repr((op, shape, dtype, sorted(attrs.items()))).encode()
-        self.digest: bytes = blake2b(own + b"".join(v.digest for v in self.inputs), digest_size=16).digest()
+        header = repr((op, shape, dtype, sorted(attrs.items()))).encode()
+        self.digest: bytes = blake2b(
+            header + b"".join(v.digest for v in self.inputs), digest_size=16
+        ).digest()
         self.resolve: Callable[[Value], object] | None = attrs.get("resolve")
-        """From `nn.masks`. Between layers it runs on each op, so that a refusal comes from the op's line."""
+        """How `nn.masks` rebuilds a masked op.
+
+        It runs at once, so errors name the op's line.
+        """
         self.resolved: Any = None
         if self.is_masked and "mask_axes" not in attrs and not IN_USER_CODE.get():
             self.resolve = next((v.resolve for v in self.inputs if v.resolve), None)
@@ -110,11 +119,11 @@ class Value(Methods):
 
     @property
     def size(self) -> int:
-        """The number of elements: of one row, if the value has rows."""
+        """The number of elements, which is that of one row if the value has rows."""
         return abs(math.prod(1 if length == ANY else length for length in self.shape))
 
     def with_inputs(self, inputs: Iterable[Value]) -> Value:
-        """The same op on other inputs of the same shapes."""
+        """Return the same op applied to other inputs, which must have the same shapes."""
         inputs = tuple(inputs)
         return self if inputs == self.inputs else Value(self.op, inputs, self.shape, self.dtype, **self.attrs)
 
@@ -122,9 +131,9 @@ class Value(Methods):
         if isinstance(other, Value) and not IN_USER_CODE.get():
             return self.digest == other.digest
         is_array = CAPTURE.get() and (isinstance(other, list | tuple) or hasattr(other, "__array__"))
-        return bool(is_array or isinstance(other, Value | Real)) and elementwise(
-            "equal", self, as_value(other)
-        )
+        if is_array or isinstance(other, Value | Real):
+            return elementwise("equal", self, as_value(other))
+        return False
 
     def __ne__(self, other: Any) -> Any:
         same = self == other
@@ -201,10 +210,10 @@ class Value(Methods):
     def __rpow__(self, base: Operand) -> Value:
         return power(base, self)
 
-    def __pow__(self, given: Any) -> Value:
-        if not isinstance(given, Real):
-            return power(self, given)
-        exponent = given if isinstance(given, int) else float(given)
+    def __pow__(self, other: Any) -> Value:
+        if not isinstance(other, Real):
+            return power(self, other)
+        exponent = other if isinstance(other, int) else float(other)
         if not abs(exponent) < 2**63:
             raise AdamasError(f"An exponent must be finite, but is {exponent!r}.")
         if float(exponent) == 0.5:
@@ -254,18 +263,18 @@ Operand = Value | float
 
 
 def describe(shape: Shape) -> str:
-    """A shape as messages show it, such as `(rows, 28, 28)`."""
+    """Return a shape as messages show it, such as `(rows, 28, 28)`."""
     lengths = ["rows" if length < 0 else str(length) for length in shape]
     return f"({', '.join(lengths)}{',' if len(shape) == 1 else ''})"
 
 
 def parameter(name: str, shape: Shape, dtype: str = "float32") -> Value:
-    """An array that is supplied, by name, when the graph runs."""
+    """Return a value that stands for an array, which is supplied by name when the graph runs."""
     return Value("parameter", (), shape, dtype, name=name)
 
 
 def name_of(value: Value) -> str:
-    """The name of a parameter."""
+    """Return the name of the array that a parameter reads, or that a `write` op writes."""
     return str(value.attrs["name"])
 
 
@@ -274,6 +283,7 @@ def constant(number: float, dtype: str = "float32") -> Value:
 
 
 def as_value(operand: object) -> Value:
+    """Return `operand` as a value, or raise an error that says why an op cannot take it."""
     if isinstance(operand, Value):
         return operand
     if isinstance(operand, Real) and not isinstance(operand, bool):
@@ -311,7 +321,9 @@ def as_float(operand: object) -> Value:
 
 
 def elementwise(op: str, *operands: Operand) -> Value:
-    """Apply `op` with NumPy's broadcasting. Arithmetic is float32; two int32 values compare as they are."""
+    """Apply `op` with NumPy's broadcasting. Arithmetic is in float32, but two int32 values compare as
+    integers.
+    """
     if op == "where":
         inputs = [_condition(operands[0]), *map(as_float, operands[1:])]
     elif op in COMPARISONS and all(as_value(v).dtype == "int32" for v in operands):
@@ -322,21 +334,30 @@ def elementwise(op: str, *operands: Operand) -> Value:
 
 
 def power(base: Operand, exponent: Operand) -> Value:
-    """For an exponent that is not known until it runs. The logarithm sees only what it is finite for."""
+    """Return `base ** exponent` for an exponent that is not known until the graph runs.
+
+    The usual case is `exp(b * log(abs(a)))`. Zeros and infinities never reach the logarithm, whose gradient
+    would be NaN there, and take their limits instead.
+    """
     a, b = as_float(base), as_float(exponent)
     where, equal, floor = (partial(elementwise, op) for op in ("where", "equal", "floor"))
-    is_plain = (abs(a) > 0) & (abs(a) < math.inf) & (abs(b) < math.inf)
-    size = elementwise("exp", where(is_plain, b, 0) * elementwise("log", where(is_plain, abs(a), 1)))
+    is_usual = (abs(a) > 0) & (abs(a) < math.inf) & (abs(b) < math.inf)
+    magnitude = elementwise("exp", where(is_usual, b, 0) * elementwise("log", where(is_usual, abs(a), 1)))
     trend = where(equal(abs(a), 1) | equal(b, 0), 0, (abs(a) - 1) * b)
     limit = where(trend > 0, math.inf, where(trend < 0, 0, where(equal(trend, 0), 1, math.nan)))
     zero = where(equal(a, 0), a, 0)  # Through it, the first two derivatives at 0 are right.
-    low = where(equal(b, 1), zero, where(equal(b, 2), zero * zero, limit))
-    size = where(is_plain, size, where(equal(a, 0), low, limit))
+    at_zero = where(equal(b, 1), zero, where(equal(b, 2), zero * zero, limit))
+    magnitude = where(is_usual, magnitude, where(equal(a, 0), at_zero, limit))
     is_whole, is_odd = equal(floor(b), b), equal(b - 2 * floor(b / 2), 1)
-    return where(a < 0, where(is_whole | equal(a, -math.inf), where(is_odd, -size, size), math.nan), size)
+    return where(
+        a < 0,
+        where(is_whole | equal(a, -math.inf), where(is_odd, -magnitude, magnitude), math.nan),
+        magnitude,
+    )
 
 
 def broadcast_shape(values: list[Value]) -> Shape:
+    """Return the shape that NumPy's rules give these values together. The rows must stay the first axis."""
     rank = max(len(v.shape) for v in values)
     shape = []
     for axis, lengths in enumerate(
@@ -351,11 +372,15 @@ def broadcast_shape(values: list[Value]) -> Shape:
 
 
 def matmul(a: Value, b: Value, *, transposed: bool = False) -> Value:
-    """`a @ b`, or `a @ b.T`, over the last axis of `a`. `b` is a matrix without rows."""
+    """Return `a @ b`, or `a @ b.T` if `transposed`, over the last axis of `a`.
+
+    `b` is a matrix without rows.
+    """
     a, b = as_float(a), as_float(b)
-    fits = len(a.shape) >= 2 and len(b.shape) == 2 and not b.has_rows and a.shape[-1] == b.shape[transposed]
+    depth_axis, column_axis = (1, 0) if transposed else (0, 1)
+    fits = len(a.shape) >= 2 and len(b.shape) == 2 and not b.has_rows and a.shape[-1] == b.shape[depth_axis]
     if not fits:
         raise AdamasError(
             f"matmul needs shapes (..., k) and (k, n), but got {describe(a.shape)} and {describe(b.shape)}."
         )
-    return Value("matmul", (a, b), (*a.shape[:-1], b.shape[not transposed]), "float32", transposed=transposed)
+    return Value("matmul", (a, b), (*a.shape[:-1], b.shape[column_axis]), "float32", transposed=transposed)

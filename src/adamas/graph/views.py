@@ -1,4 +1,4 @@
-"""Ops that only move elements about. Their arguments are checked, and none moves one between rows."""
+"""The ops that only move elements. Their arguments are checked, and none moves an element between rows."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,10 @@ MAX_TABLE_ROWS = 2**24
 
 
 def own_axis(x: Value, axis: int, verb: str) -> int:
-    """`axis` counted from the front, if it is one of a row's."""
+    """Return `axis` counted from the front.
+
+    If it is the rows, raise an error that says one cannot `verb` it.
+    """
     rank = len(x.shape)
     if not whole_numbers([axis]) or not -rank <= axis < rank:
         raise AdamasError(f"A value of shape {describe(x.shape)} has no axis {axis!r}.")
@@ -41,12 +44,14 @@ def _resized(x: Value, axis: int, *lengths: int) -> tuple[int, ...]:
 
 
 def extent(lengths: Shape) -> tuple[int, int]:
-    """A product of lengths that can be compared: how many are unknown, and the product of the others."""
+    """Return a product of lengths in a form that can be compared: how many are unknown, and the rest's
+    product.
+    """
     return lengths.count(UNKNOWN), math.prod(length for length in lengths if length is not UNKNOWN)
 
 
 def axis_after_reshape(before: Shape, after: Shape, axis: int) -> int | None:
-    """Where a reshape leaves an axis, or None if it splits the axis or merges it with another."""
+    """Return where a reshape leaves an axis, or None if it splits the axis or merges it with another."""
     around = extent(before[:axis]), extent(before[axis + 1 :])
     for place in range(len(after)):
         if (extent(after[:place]), extent(after[place + 1 :])) == around:
@@ -55,26 +60,27 @@ def axis_after_reshape(before: Shape, after: Shape, axis: int) -> int | None:
 
 
 def picked(value: Value) -> range:
-    """The places along its axis that a `slice` takes."""
+    """Return the positions along its axis that a `slice` op takes."""
     return range(value.inputs[0].shape[value.attrs["axis"]])[slice(*value.attrs["part"])]
 
 
 def sliced(x: Value, axis: int, part: Part) -> Value:
+    """Return the elements that `slice(*part)` takes along one axis."""
     axis = own_axis(x, axis, "slice")
     start, stop, step = part
     ends = [end for end in (start, stop) if end is not None]
     if not whole_numbers([*ends, step]) or not step or UNKNOWN in part:
         raise AdamasError(f"A slice takes whole numbers and a step that is not 0, but got {part}.")
-    places = range(x.shape[axis])[start:stop:step]
-    if not places:
+    positions = range(x.shape[axis])[start:stop:step]
+    if not positions:
         raise AdamasError(f"The slice {start}:{stop}:{step} of axis {axis} of {describe(x.shape)} is empty.")
-    if places == range(x.shape[axis]) and not x.is_masked:
+    if positions == range(x.shape[axis]) and not x.is_masked:
         return x
-    length = len(places)
+    length = len(positions)
     step = max(-MAX_SIZE, min(step, MAX_SIZE))  # A longer one takes the same single place.
-    places = range(x.shape[axis])[start:stop:step]
+    positions = range(x.shape[axis])[start:stop:step]
     if x.shape[axis] is not UNKNOWN and not x.is_masked:
-        part = (places[0], places.stop if places.stop >= 0 else None, int(step))
+        part = (positions[0], positions.stop if positions.stop >= 0 else None, int(step))
     elif x.shape[axis] is UNKNOWN and length != len(range(2 * int(UNKNOWN))[start:stop:step]):
         length = UNKNOWN
     plain = tuple(None if n is None else int(n) for n in part)
@@ -86,44 +92,60 @@ def flip(x: Value, axis: int) -> Value:
 
 
 def subscript(x: Value, key: object) -> Value:
-    """NumPy's basic indexing."""
+    """Return `x[key]` by NumPy's basic indexing."""
     keys: list[Any] = list(key) if isinstance(key, tuple) else [key]
     if not all(k is None or k is ... or isinstance(k, slice) or whole_numbers([k]) for k in keys):
         raise AdamasError("A value is indexed with whole numbers, slices, `...` and None.")
     ends = (end for k in keys if isinstance(k, slice) for end in (k.start, k.stop, k.step))
     if not whole_numbers(end for end in ends if end is not None):
         raise AdamasError(f"A slice takes whole numbers, but the index is {key}.")
-    spare = len(x.shape) - sum(k is not None and k is not ... for k in keys)
-    if spare < 0 or keys.count(...) > 1:
+    unnamed_axes = len(x.shape) - sum(k is not None and k is not ... for k in keys)
+    if unnamed_axes < 0 or keys.count(...) > 1:
         raise AdamasError(f"The index {key} does not fit the shape {describe(x.shape)}.")
     at = keys.index(...) if ... in keys else len(keys)
-    keys[at : at + 1] = [slice(None)] * spare
+    keys[at : at + 1] = [slice(None)] * unnamed_axes
     if x.has_rows and keys[0] != slice(None):
         raise AdamasError(f"The first axis of {describe(x.shape)} is the rows, so an index starts with `:`.")
 
     shape, axis = [], 0
-    for each in keys:
-        if each is None:
+    for index in keys:
+        if index is None:
             shape.append(1)
             continue
-        if not isinstance(each, slice):
-            if not -x.shape[axis] <= each < x.shape[axis] and x.shape[axis] is not UNKNOWN:
-                raise AdamasError(f"Axis {axis} of {describe(x.shape)} has no place {each}.")
-            x = sliced(x, axis, (each, each + 1 or None, 1))
-        elif each != slice(None):
-            x = sliced(x, axis, (each.start, each.stop, 1 if each.step is None else each.step))
-        shape += [x.shape[axis]] * isinstance(each, slice)
+        if not isinstance(index, slice):
+            if not -x.shape[axis] <= index < x.shape[axis] and x.shape[axis] is not UNKNOWN:
+                raise AdamasError(f"Axis {axis} of {describe(x.shape)} has no place {index}.")
+            x = sliced(x, axis, (index, index + 1 or None, 1))
+        elif index != slice(None):
+            x = sliced(x, axis, (index.start, index.stop, 1 if index.step is None else index.step))
+        if isinstance(index, slice):
+            shape.append(x.shape[axis])
         axis += 1
     return reshape(x, tuple(shape))
 
 
 def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
-    """The axes in this order, where the rows stay first. By default the others are reversed."""
+    """Reorder the axes of `x`.
+
+    Args:
+        x: An array of any shape.
+        axes: The old axes in their new order. By default they are reversed. A network's rows stay first.
+
+    Example:
+        >>> print(ops.transpose(ad.tensor([[1, 2], [3, 5]])).numpy())
+        [[1. 3.]
+         [2. 5.]]
+    """
     x = as_value(x)
-    rank, rows = len(x.shape), [0] * x.has_rows
-    given = [*rows, *range(rank - 1, len(rows) - 1, -1)] if axes is None else axes
-    fits = isinstance(given, Sequence) and whole_numbers(given) and all(-rank <= a < rank for a in given)
-    order = tuple(int(a) % rank for a in given) if fits else ()
+    rank = len(x.shape)
+    rows = [0] if x.has_rows else []
+    requested = [*rows, *range(rank - 1, len(rows) - 1, -1)] if axes is None else axes
+    fits = (
+        isinstance(requested, Sequence)
+        and whole_numbers(requested)
+        and all(-rank <= a < rank for a in requested)
+    )
+    order = tuple(int(a) % rank for a in requested) if fits else ()
     if not fits or sorted(order) != list(range(rank)) or list(order[: len(rows)]) != rows:
         raise AdamasError(
             f"Cannot transpose {describe(x.shape)} to axes {axes}: name each once"
@@ -137,7 +159,16 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
 
 
 def concatenate(xs: Sequence[Value], axis: int = 0) -> Value:
-    """The values side by side along `axis`."""
+    """Join arrays along an existing axis.
+
+    Args:
+        xs: Arrays whose shapes differ only along `axis`.
+        axis: The axis to join along. In a network it cannot be the rows.
+
+    Example:
+        >>> print(ops.concatenate([ad.tensor([-1, 0, 2]), ad.tensor([7])]).numpy())
+        [-1.  0.  2.  7.]
+    """
     if not isinstance(xs, list | tuple) or not xs:
         raise AdamasError(f"concatenate takes a list of values, but got {xs!r}.")
     parts = list(map(as_float, xs))
@@ -158,7 +189,7 @@ def concatenate(xs: Sequence[Value], axis: int = 0) -> Value:
 
 
 def padded(x: Value, axis: int, before: int, after: int, step: int = 1) -> Value:
-    """Zeros before and after, and `step - 1` of them between neighbours."""
+    """Put zeros before and after one axis, and `step - 1` zeros between its neighbours."""
     if not whole_numbers([before, after]) or not 0 <= min(before, after) <= max(before, after) < UNKNOWN:
         raise AdamasError(f"Padding must be whole numbers of at least 0, but is {(before, after)}.")
     if (before, after, step) == (0, 0, 1):
@@ -169,7 +200,16 @@ def padded(x: Value, axis: int, before: int, after: int, step: int = 1) -> Value
 
 
 def pad(x: Value, pad_width: Sequence[Sequence[int]]) -> Value:
-    """Zeros round `x`. `pad_width` has (before, after) for each axis, and (0, 0) for the rows."""
+    """Surround `x` with zeros.
+
+    Args:
+        x: An array of any shape.
+        pad_width: How many zeros go (before, after) along each axis. A network's rows take (0, 0).
+
+    Example:
+        >>> print(ops.pad(ad.tensor([-1, 0, 2]), [(1, 2)]).numpy())
+        [ 0. -1.  0.  2.  0.  0.]
+    """
     x = as_value(x)
     pairs = isinstance(pad_width, Sequence) and all(
         isinstance(p, Sequence) and len(p) == 2 for p in pad_width
@@ -182,9 +222,9 @@ def pad(x: Value, pad_width: Sequence[Sequence[int]]) -> Value:
 
 
 def take(x: Value, indices: Value, axis: int) -> Value:
-    """For each row, the entries of `x` at that row's `indices`. These are whole numbers, held to the range.
+    """Return, for each row, the entries of `x` at that row's `indices`, which are clamped to the axis.
 
-    `x` is a table, and `axis` is 0; or it has rows too, and `indices` has one axis beside them.
+    Either `x` is a table and `axis` is 0, or `x` has rows too and `indices` is (rows, count).
     """
     x, indices = as_float(x), as_float(indices)
     axis = own_axis(x, axis, "take along")
@@ -199,7 +239,7 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 
 
 def scatter_add(indices: Value, rows: Value, length: int, *, touched_only: bool = False) -> Value:
-    """A table in which each entry is the sum of the `rows` that have its index, in their order.
+    """Return a table in which each entry is the sum of the `rows` that have its index, added in their order.
 
     With `touched_only`, the entries that no index names may hold anything.
     """
@@ -208,5 +248,5 @@ def scatter_add(indices: Value, rows: Value, length: int, *, touched_only: bool 
 
 
 def put(table: Value, indices: Value, rows: Value) -> Value:
-    """`table` with these entries replaced, to be written over it. Equal indices must bring equal `rows`."""
+    """Return `table` with the entries at `indices` replaced. Equal indices must come with equal `rows`."""
     return Value("put", (table, indices, rows), table.shape, "float32")

@@ -6,7 +6,9 @@ from adamas.graph.value import Value
 
 
 def topological(outputs: Iterable[Value], stop: Callable[[Value], bool] = lambda _: False) -> list[Value]:
-    """Every value that `outputs` depend on, inputs first. The inputs of a `stop` value are not visited."""
+    """Return every value that `outputs` depend on, inputs first. The inputs of a `stop` value are not
+    visited.
+    """
     order: list[Value] = []
     seen: set[Value] = set()
     stack = [(value, False) for value in reversed(list(outputs))]
@@ -23,7 +25,7 @@ def topological(outputs: Iterable[Value], stop: Callable[[Value], bool] = lambda
 
 
 def rewrite(outputs: Iterable[Value], rule: Callable[[Value], Value]) -> list[Value]:
-    """Replace each value by what `rule` makes of it once its inputs have been replaced."""
+    """Return `outputs` with each value replaced by `rule(value)`, which sees its inputs already replaced."""
     outputs = list(outputs)
     new: dict[Value, Value] = {}
     for value in topological(outputs):
@@ -32,7 +34,7 @@ def rewrite(outputs: Iterable[Value], rule: Callable[[Value], Value]) -> list[Va
 
 
 def substitute(outputs: Iterable[Value], replacements: Mapping[Value, Value]) -> list[Value]:
-    """`outputs`, computed from other values. Neither side of a replacement is looked into."""
+    """Return `outputs` with these values replaced. Neither side of a replacement is searched any further."""
     outputs = list(outputs)
     new = dict(replacements)
     for value in topological(outputs, stop=replacements.__contains__):
@@ -42,9 +44,9 @@ def substitute(outputs: Iterable[Value], replacements: Mapping[Value, Value]) ->
 
 
 def dependents(order: Iterable[Value], sources: Iterable[Value]) -> set[Value]:
-    """`sources`, and the values in a topological `order` that are computed from any of them."""
-    found = set(sources)
+    """Return `sources` and every value in the topological `order` that is computed from any of them."""
+    reached = set(sources)
     for value in order:
-        if not found.isdisjoint(value.inputs):
-            found.add(value)
-    return found
+        if not reached.isdisjoint(value.inputs):
+            reached.add(value)
+    return reached

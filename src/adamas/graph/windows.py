@@ -1,4 +1,4 @@
-"""Ops that slide a window over channels-last images: convolution and pooling."""
+"""The ops that slide a window over channels-last images: convolution and pooling."""
 
 import math
 from dataclasses import dataclass, replace
@@ -36,6 +36,7 @@ class Window:
 
     @property
     def taps(self) -> int:
+        """The number of pixels under the window."""
         return math.prod(self.size)
 
     @property
@@ -43,17 +44,20 @@ class Window:
         return any(self.before + self.after)
 
     def span(self, axis: int) -> int:
+        """Return how many pixels the dilated window reaches across along an axis."""
         return (self.size[axis] - 1) * self.dilation[axis] + 1
 
     def padded(self, image: Pair) -> Pair:
+        """Return the size of an image of this size once it is padded."""
         return image[0] + self.before[0] + self.after[0], image[1] + self.before[1] + self.after[1]
 
     def output(self, image: Pair) -> Pair:
+        """Return how many positions the window has on an image of this size."""
         height, width = ((self.padded(image)[i] - self.span(i)) // self.strides[i] + 1 for i in (0, 1))
         return height, width
 
     def padded_same(self, image: Pair) -> "Window":
-        """This window with Keras's "same" padding, where an odd pixel goes after the image."""
+        """Return this window with Keras's "same" padding, in which an odd pixel goes after the image."""
         if UNKNOWN in image:
             return replace(self, is_same=True)
         height, width = (
@@ -65,6 +69,7 @@ class Window:
 
 
 def image_size(x: Value) -> Pair:
+    """Return the height and width of a batch of images, and refuse any other shape."""
     if len(x.shape) != 4 or not x.has_rows:
         hint = " Give grey images a channel axis of 1." if len(x.shape) == 3 else ""
         raise AdamasError(
@@ -107,7 +112,7 @@ def conv(x: Value, kernel: Value, window: Window) -> Value:
 
 
 def pool(op: str, x: Value, window: Window) -> Value:
-    """`max_pool` or `average_pool`. Padding takes no part in either."""
+    """Apply a `max_pool` or an `average_pool`. Padding takes no part in either."""
     image_size(x)
     if window.dilation != (1, 1):
         raise AdamasError(f"A pool cannot be dilated, but has a dilation of {window.dilation}.")

@@ -16,6 +16,8 @@ from adamas.kernels.language import Builder, Expr, Place, Statement, Variable
 
 @dataclass(frozen=True)
 class Dialect:
+    """The spellings of one kind of C."""
+
     prelude: str
     """Defines the types `i8` to `u64`, and `as_float`, `as_int` and `as_uint`."""
     kernel: str
@@ -28,9 +30,9 @@ class Dialect:
     thread: str
     barrier: str
     float_suffix: str
-    """Of the names of `fma`, `fabs` and `sqrt`."""
+    """What ends the names of `fma`, `fabs` and `sqrt`."""
     long_loop: str
-    """What precedes one. Left to itself, NVRTC unrolls it until its loads take every register."""
+    """What precedes a long loop. Left to itself, NVRTC unrolls one until its loads take every register."""
     has_pragmas: bool = True
     fma: str = "fma"
 
@@ -97,7 +99,7 @@ def stored_type(dtype: str) -> str:
 
 
 def statements(k: Builder, dialect: Dialect) -> list[str]:
-    """The body of `k`, in a scope where its scalars, buffers and local arrays have been declared."""
+    """Return the body of `k`, for a scope in which its scalars, buffers and local arrays are declared."""
     renderer = _Renderer(k, dialect)
     for variable in k.variables:
         renderer.lines.append(f"{_type(variable.dtype)} {', '.join(_lanes(variable))};")
@@ -167,7 +169,9 @@ class _Renderer:
         return [f"{place.buffer.name}[{self.index(place.at + lane)}]" for lane in range(lanes)]
 
     def as_vector(self, place: Place, lanes: int) -> tuple[str, str] | None:
-        """The type and the lvalue with which to access the lanes at once. Every buffer starts aligned."""
+        """Return the type and the lvalue that access all the lanes at once, if any. Every buffer starts
+        aligned.
+        """
         is_aligned = not any(n % 4 for n in (place.at.constant, *(by for _, by in place.at.terms)))
         if lanes != 4 or not is_aligned or place.buffer.dtype not in _VECTORS:
             return None

@@ -1,4 +1,4 @@
-"""What the generator of a plan's kernel starts from, on any device."""
+"""The base class of the builders in which a plan's kernels are generated, on any device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ Pixel = tuple[Index, Index, Index, Index, int]
 
 
 class BaseFrame(Builder, ABC):
+    """A builder that knows its kernel, and how to share the kernel's elements among the device's workers."""
+
     kernel: Kernel
     rows: Index
     fused: Fused
@@ -24,10 +26,11 @@ class BaseFrame(Builder, ABC):
         return self.kernel.anchor
 
     def input(self, number: int, shape: Shape | None = None) -> View:
+        """Return one of the anchor's inputs as an array, in its own shape unless another is given."""
         return self._view(self.anchor.inputs[number], shape)
 
     def output(self, shape: Shape | None = None) -> View:
-        """The result of an anchor that takes no epilogue."""
+        """Return the result of an anchor that takes no epilogue, as an array."""
         ((slot, _),) = self.kernel.stores
         return self._view(slot, shape)
 
@@ -35,17 +38,18 @@ class BaseFrame(Builder, ABC):
         return View.dense(self.fused.buffer(value), shape or value.shape)
 
     def count(self, value: Value, per_row: int) -> Index:
-        """`per_row`, times the rows of this launch if `value` has rows."""
+        """Return `per_row`, multiplied by the rows of this launch if `value` has rows."""
         return self.rows * per_row if value.has_rows else Index(per_row)
 
     @abstractmethod
     def elements(self, value: Value, run: int) -> Iterator[tuple[Index, int]]:
-        """This worker's share of the vectors in `value`, none of which crosses a multiple of `run`."""
+        """Yield the start and lanes of this worker's vectors of `value`. None crosses a multiple of `run`."""
 
     @abstractmethod
     def pixels(self) -> Iterator[Pixel]:
-        """The same for an anchor that is a batch of images."""
+        """Yield this worker's vectors of an anchor that is a batch of images."""
 
 
 def flat(shape: Shape, image: Index, row: Index, column: Index, channel: Index) -> Index:
+    """Return the row-major position of an element in a batch of images."""
     return ((image * shape[1] + row) * shape[2] + column) * shape[3] + channel

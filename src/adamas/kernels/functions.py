@@ -1,4 +1,4 @@
-"""Elementwise ops in the kernel language. They call no library, and each passes NaN on."""
+"""The elementwise ops in the kernel language. They call no library, and each passes NaN on."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ def relu(x: Expr) -> Expr:
 
 
 def _exponential(x: Expr) -> tuple[Expr, Expr]:
-    """`exp(x)`, and `exp(r) - 1` for `x = n * ln 2 + r`, which is `expm1(x)` near 0."""
+    """Return `exp(x)`, and `exp(r) - 1` for `x = n * ln 2 + r`, which is `expm1(x)` near 0."""
     k = x.builder
     x = k.select(x < -104, -104, x)
     x = k.select(x > 89, 89, x)
@@ -73,7 +73,9 @@ def expm1(x: Expr) -> Expr:
 
 
 def log(x: Expr) -> Expr:
-    """From `x = 2 ** e * m` with `m` near 1, and the series of `log(m) = 2 * atanh((m - 1) / (m + 1))`."""
+    """Write `x` as `2 ** e * m` with `m` near 1, and sum the series of `log(m) = 2 * atanh((m - 1) / (m +
+    1))`.
+    """
     k = x.builder
     bits = k.reinterpret(x, "int32") - _SQRT_HALF_BITS
     e = k.convert(bits >> 23, "float32")
@@ -92,14 +94,16 @@ def log1p(x: Expr) -> Expr:
 
 
 def _nearest_power(x: Expr, scale: float) -> tuple[Expr, Expr]:
-    """The whole number `n` nearest to `scale * x / ln 2`, and `2 ** n`. It must be from -126 to 128."""
+    """Return the whole number `n` nearest to `scale * x / ln 2`, which must be from -126 to 128, and `2 **
+    n`.
+    """
     k = x.builder
     rounded = k.fma(x, scale / math.log(2), _ROUNDER + 127)
     return rounded - (_ROUNDER + 127), k.reinterpret(k.reinterpret(rounded, "int32") << 23, "float32")
 
 
 def sigmoid(x: Expr) -> Expr:
-    """`1 / (1 + 2 ** n * exp(-r))`. Where the result would be denormal, the power is infinite."""
+    """Compute `1 / (1 + 2 ** n * exp(-r))`. Where the result would be denormal, the power is infinite."""
     k = x.builder
     x = k.select(x < -89, -89, x)
     x = k.select(x > 20, 20, x)
@@ -110,7 +114,9 @@ def sigmoid(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
-    """From half of `expm1(2 * abs(x))`. Where the rounding of ln 2 adds up, tanh is too flat to show it."""
+    """Compute it from half of `expm1(2 * abs(x))`. Where the rounding of ln 2 adds up, tanh is too flat to
+    show it.
+    """
     k, size = x.builder, abs(x)
     sign = k.reinterpret(x, "int32") ^ k.reinterpret(size, "int32")
     size = k.select(size > 10, 10, size)
@@ -122,7 +128,9 @@ def tanh(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    """Least-squares fits: of `erf(x) / x` in `x * x` below 1, and of `log(1 - erf(x))` from there to 4."""
+    """Use least-squares fits: of `erf(x) / x` in `x * x` below 1, and of `log(1 - erf(x))` from
+    there to 4.
+    """
     k = x.builder
     far = 1 - exp(_polynomial(k.select(abs(x) > 4, 4, abs(x)), _LOG_ERFC))
     return k.select(abs(x) < 1, x * _polynomial(x * x, _ERF_OVER_X), k.select(x < 0, -far, far))

@@ -16,10 +16,12 @@ from adamas.kernels.functions import FUNCTIONS
 from adamas.kernels.index import Index
 from adamas.kernels.language import Buffer, Builder, Expr, Place
 
-_Known = dict[tuple[Value, Index, int], Expr]
+_Computed = dict[tuple[Value, Index, int], Expr]
 
 
 class Fused:
+    """Emits the light ops of one kernel, and holds the buffer of each of its slots."""
+
     def __init__(self, k: Builder, kernel: Kernel, first_row: Index, time: Index) -> None:
         self.k = k
         self.kernel = kernel
@@ -33,26 +35,27 @@ class Fused:
         return self.buffers[unshaped(value)]
 
     def read(self, value: Value, at: Index, lanes: int) -> Expr:
-        """`lanes` neighbouring elements of one row of `value`."""
+        """Compute `lanes` neighbouring elements, which lie in one row, of `value`."""
         return self.k.widen(self._value(value, at, lanes, {}), lanes)
 
     def read_all(self, values: Sequence[Value], at: Index, lanes: int) -> list[Expr]:
-        known: _Known = {}
+        """Compute the same elements of several values, sharing the ops that they have in common."""
+        known: _Computed = {}
         return [self.k.widen(self._value(value, at, lanes, known), lanes) for value in values]
 
     def finish(self, at: Index, lanes: int, result: Expr | None = None) -> None:
         """Given the anchor's `result` at these elements, run the epilogue and store what it makes."""
-        known: _Known = {}
+        known: _Computed = {}
         if self.kernel.anchor is not None and result is not None:
             known[self.kernel.anchor, at, lanes] = result
         # Everything is read before anything is stored, since an update overwrites its own input.
         values = [self._value(value, at, lanes, known) for _, value in self.kernel.stores]
         for (slot, stored), value in zip(self.kernel.stores, values, strict=True):
-            place = at if slot.size == stored.size else self._now(slot, at)
+            place = at if slot.size == stored.size else self._at_present_time(slot, at)
             self.k.store(Place(self.buffers[slot], place), self.k.widen(value, lanes))
 
-    def _now(self, sequence: Value, at: Index) -> Index:
-        """Where an element of the present time's entry lies in its sequence."""
+    def _at_present_time(self, sequence: Value, at: Index) -> Index:
+        """Return where an element of the present time's entry lies in its sequence."""
         length = sequence.shape[1]
         row, element = divmod(at, size := sequence.size // length)
         place = (row * length + self.time.known(0, length - 1)) * size + element
@@ -61,7 +64,9 @@ class Fused:
         return place
 
     def longest_run(self, *prologues: Value) -> int:
-        """The most neighbouring elements across which no broadcast or view in these or the epilogue jumps."""
+        """Return how many neighbouring elements no broadcast or view separates, in the epilogue or
+        `prologues`.
+        """
         stored = [value for _, value in self.kernel.stores]
         values = topological([*stored, *prologues], stop=lambda value: value == self.kernel.anchor)
         broadcasting = (v for v in values if v.op in ELEMENTWISE or v.op == "broadcast")
@@ -70,13 +75,13 @@ class Fused:
         viewed = (run for v in values if v.op in VIEWS and (run := _view_run(v)) > 1)
         return math.gcd(stored[0].size, *(run[0][0] for run in runs if len(run) > 1), *viewed)
 
-    def _value(self, value: Value, at: Index, lanes: int, known: _Known) -> Expr:
-        """The result has one lane instead where all lanes are the same."""
+    def _value(self, value: Value, at: Index, lanes: int, known: _Computed) -> Expr:
+        """Compute these elements, unless they are `known`. If all are the same, the result has one lane."""
         if (value, at, lanes) not in known:
             known[value, at, lanes] = self._compute(value, at, lanes, known)
         return known[value, at, lanes]
 
-    def _compute(self, value: Value, at: Index, lanes: int, known: _Known) -> Expr:
+    def _compute(self, value: Value, at: Index, lanes: int, known: _Computed) -> Expr:
         k = self.k
         match value.op:
             case "parameter":
@@ -103,10 +108,10 @@ class Fused:
                 return k.convert(k.reinterpret(bits, "int32"), "float32") * (1 / counter.RESOLUTION)
         return FUNCTIONS[value.op](*inputs)
 
-    def _view(self, value: Value, at: Index, lanes: int, known: _Known) -> Expr:
+    def _view(self, value: Value, at: Index, lanes: int, known: _Computed) -> Expr:
         source, run = value.inputs[0], _view_run(value)
         if value.op == "at_time":
-            return self._value(source, self._now(source, at), lanes, known)
+            return self._value(source, self._at_present_time(source, at), lanes, known)
         if value.op == "row_view":
             first_row = self.first_row.known(0, source.shape[0] - 1)
             return self._value(source, first_row * value.size + at, lanes, known)
@@ -123,8 +128,8 @@ class Fused:
             within = within // after * (picked.step * after) + within % after
         return self._value(source, (outer * source.shape[axis] + picked.start) * after + within, lanes, known)
 
-    def _broadcast(self, value: Value, source: Value, at: Index, lanes: int, known: _Known) -> Expr:
-        """The elements of `source` that lie under these elements of `value`."""
+    def _broadcast(self, value: Value, source: Value, at: Index, lanes: int, known: _Computed) -> Expr:
+        """Compute the elements of `source` that lie under these elements of `value`."""
         runs = _runs(value, source)
         if len(runs) > 1 and (at % runs[0][0]).high + lanes > runs[0][0]:
             return self.k.vector(
@@ -139,7 +144,7 @@ class Fused:
 
 
 def _view_run(value: Value) -> int:
-    """How many neighbours at a time are neighbours in the view's input too."""
+    """Return how many of a view's neighbouring elements at a time are neighbours in its input too."""
     if value.op == "slice":
         return math.prod(value.shape[value.attrs["axis"] + (views.picked(value).step != 1) :])
     moved = [place for place, axis in enumerate(value.attrs.get("axes", ())) if place != axis]
@@ -147,7 +152,10 @@ def _view_run(value: Value) -> int:
 
 
 def _runs(value: Value, source: Value) -> list[tuple[int, bool]]:
-    """From the last axis on, the lengths of neighbouring axes that `source` all has, or all lacks."""
+    """Describe how `source` is broadcast to `value`, from the last axis on.
+
+    Each pair has the size of a run of neighbouring axes, and whether `source` has those axes or lacks them.
+    """
     lengths = (1,) * (len(value.shape) - len(source.shape)) + source.shape
     axes = [(length, own == length) for length, own in zip(value.shape, lengths, strict=True) if length != 1]
     return [(abs(math.prod(n for n, _ in run)), kept) for kept, run in groupby(axes[::-1], lambda a: a[1])]

@@ -16,34 +16,45 @@ _WHOLE_VECTOR = 4
 
 
 def _vectors(f: BaseFrame, per_group: int) -> Iterator[tuple[Index, int, list[Index]]]:
-    """Where they can be, a vector's lanes are all in one group."""
+    """Yield each vector's start, lanes and coordinates. Where they can be, its lanes are all in one group."""
     run = per_group if per_group >= _WHOLE_VECTOR else f.anchor.shape[-1]
     for at, lanes in f.elements(f.anchor, math.gcd(run, f.fused.longest_run())):
         yield at, lanes, at.digits((f.rows.high, *f.anchor.shape[1:]))
 
 
-def _of_groups(
-    f: BaseFrame, place: Callable[[Index], Place], first: Index, lanes: int, own: int, other: int
+def _load_by_group(
+    f: BaseFrame,
+    place: Callable[[Index], Place],
+    first: Index,
+    lanes: int,
+    group_outputs: int,
+    group_inputs: int,
 ) -> Expr:
-    """For each lane, its group's first element. Each group of `own` lanes reads `other` channels."""
-    if own == other == 1:
+    """Load, for each lane, the first input channel of its group.
+
+    A group has `group_outputs` lanes, and reads `group_inputs` channels.
+    """
+    if group_outputs == group_inputs == 1:
         return f.load(place(first), lanes)
-    if (first % own).high + lanes <= own or lanes == 1:
-        return f.load(place(first // own * other))
-    return f.vector([f.load(place((first + lane) // own * other)) for lane in range(lanes)])
+    if (first % group_outputs).high + lanes <= group_outputs or lanes == 1:
+        return f.load(place(first // group_outputs * group_inputs))
+    return f.vector([f.load(place((first + lane) // group_outputs * group_inputs)) for lane in range(lanes)])
 
 
 def under(window: Window, axis: int, position: Index, tap: Index) -> Index:
+    """Return the input coordinate that lies under a tap of the window at this output position."""
     return position * window.strides[axis] + tap * window.dilation[axis] - window.before[axis]
 
 
 def conv(f: BaseFrame) -> None:
-    """Also the input's gradient, whose kernel comes with channels and filters swapped."""
+    """Emit the convolution, or its input's gradient, whose kernel comes with channels and
+    filters exchanged.
+    """
     window: Window = f.anchor.attrs["window"]
     _, height, width, channels = f.anchor.inputs[0].shape
     depth = f.anchor.inputs[1].shape[2]
-    own = f.anchor.shape[3] // (channels // depth)
-    for at, lanes, (image, row, column, first) in _vectors(f, own):
+    group_outputs = f.anchor.shape[3] // (channels // depth)
+    for at, lanes, (image, row, column, first) in _vectors(f, group_outputs):
         total = f.variable(f.literal(0, lanes=lanes))
         for i, j in f.grid(*window.size, unroll=window.taps <= _UNROLLED):
             if f.anchor.op == "grouped_conv":
@@ -56,21 +67,21 @@ def conv(f: BaseFrame) -> None:
                 y, x = y // down, x // across
             with f.inside(*bounds):
                 for step in f.range(depth):
-                    pixel = _of_groups(
-                        f, lambda c: f.input(0)[image, y, x, c + step], first, lanes, own, depth
+                    pixel = _load_by_group(
+                        f, lambda c: f.input(0)[image, y, x, c + step], first, lanes, group_outputs, depth
                     )
                     total.set(f.fma(pixel, f.load(f.input(1)[i, j, step, first], lanes), total.get()))
         f.fused.finish(at, lanes, total.get())
 
 
 def kernel_grad(f: BaseFrame) -> None:
-    """Each row's own, which a sum over the rows then adds up."""
+    """Emit each row's own gradient of the kernel. A later sum adds those up."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, channels = f.anchor.inputs[0].shape
     _, rows, columns, filters = f.anchor.inputs[1].shape
     depth = f.anchor.shape[3]
-    own = filters // (channels // depth)
-    for at, lanes, (image, i, j, step, first) in _vectors(f, own):
+    group_outputs = filters // (channels // depth)
+    for at, lanes, (image, i, j, step, first) in _vectors(f, group_outputs):
         total = f.variable(f.literal(0, lanes=lanes))
         for row in f.range(rows):
             y = under(window, 0, row, i)
@@ -79,8 +90,8 @@ def kernel_grad(f: BaseFrame) -> None:
                 for column in f.range(columns):
                     x = under(window, 1, column, j)
                     with f.inside((x, width)):
-                        pixel = _of_groups(
-                            f, lambda c: f.input(0)[image, y, x, c + step], first, lanes, own, depth
+                        pixel = _load_by_group(
+                            f, lambda c: f.input(0)[image, y, x, c + step], first, lanes, group_outputs, depth
                         )
                         line.set(
                             f.fma(pixel, f.load(f.input(1)[image, row, column, first], lanes), line.get())

@@ -13,18 +13,23 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Term:
+    """A symbol, or an op on indices that cannot be simplified, with the bounds of its value."""
+
     op: str
-    """`symbol`; or `divide`, `remainder`, `minimum` or `same` of the operands."""
+    """This is `symbol`, or else `divide`, `remainder`, `minimum` or `same` of the operands."""
     operands: tuple[Index, ...]
     name: str
     low: int
     high: int
     order: int = field(compare=False)
-    """Higher for later symbols. Sums go in this order, so that their first part leaves inner loops."""
+    """It is higher for later symbols. Sums go in this order, so that their first part can leave inner loops.
+    """
 
 
 @dataclass(frozen=True)
 class Index:
+    """A constant plus a weighted sum of terms."""
+
     constant: int
     terms: tuple[tuple[Term, int], ...] = ()
 
@@ -38,11 +43,15 @@ class Index:
 
     @property
     def low(self) -> int:
-        return self.constant + sum(by * (term.low if by > 0 else term.high) for term, by in self.terms)
+        return self.constant + sum(
+            weight * (term.low if weight > 0 else term.high) for term, weight in self.terms
+        )
 
     @property
     def high(self) -> int:
-        return self.constant + sum(by * (term.high if by > 0 else term.low) for term, by in self.terms)
+        return self.constant + sum(
+            weight * (term.high if weight > 0 else term.low) for term, weight in self.terms
+        )
 
     @property
     def is_constant(self) -> bool:
@@ -61,8 +70,10 @@ class Index:
     def __rsub__(self, other: int) -> Index:
         return self * -1 + other
 
-    def __mul__(self, by: int) -> Index:
-        return Index(self.constant * by, tuple((term, old * by) for term, old in self.terms if by))
+    def __mul__(self, weight: int) -> Index:
+        return Index(
+            self.constant * weight, tuple((term, old * weight) for term, old in self.terms if weight)
+        )
 
     __rmul__ = __mul__
 
@@ -73,13 +84,15 @@ class Index:
         return divmod(self, divisor)[1]
 
     def __divmod__(self, divisor: int) -> tuple[Index, Index]:
-        """Valid wherever the index is not negative."""
+        """Divide by a constant. The result is valid wherever the index is not negative."""
         whole, rest = self._split(divisor)
         if rest.low < 0:
             whole, rest = Index(0), self
         elif rest.high < divisor:
             return whole, rest
-        for unit in sorted({math.gcd(by, divisor) for _, by in rest.terms} - {1, divisor}, reverse=True):
+        for unit in sorted(
+            {math.gcd(weight, divisor) for _, weight in rest.terms} - {1, divisor}, reverse=True
+        ):
             units, below = rest._split(unit)
             if below.low >= 0 and below.high < unit:
                 quotient, remainder = divmod(units, divisor // unit)
@@ -89,7 +102,7 @@ class Index:
         return whole + quotient, _derived("remainder", operands, 0, divisor - 1)
 
     def digits(self, lengths: Sequence[int]) -> list[Index]:
-        """The coordinates of this place in a row-major array. The first is not reduced to its length."""
+        """Return the coordinates of this position in a row-major array. The first length is not used."""
         rest, digits = self, []
         for length in reversed(lengths[1:]):
             rest, digit = divmod(rest, length)
@@ -97,13 +110,13 @@ class Index:
         return [rest, *reversed(digits)]
 
     def _split(self, unit: int) -> tuple[Index, Index]:
-        """`(whole, rest)` such that the index is `whole * unit + rest`."""
-        whole = tuple((term, by // unit) for term, by in self.terms if by % unit == 0)
-        rest = tuple((term, by) for term, by in self.terms if by % unit)
+        """Return `(whole, rest)` such that the index is `whole * unit + rest`."""
+        whole = tuple((term, weight // unit) for term, weight in self.terms if weight % unit == 0)
+        rest = tuple((term, weight) for term, weight in self.terms if weight % unit)
         return Index(self.constant // unit, whole), Index(self.constant % unit, rest)
 
     def known(self, low: int, high: int) -> Index:
-        """The same number, where the generator knows tighter bounds than follow from its terms."""
+        """Return the same number with tighter bounds, which the generator knows but the terms do not show."""
         if low <= self.low and self.high <= high:
             return self
         return _derived("same", (self,), max(low, self.low), min(high, self.high))
@@ -136,8 +149,9 @@ def _derived(op: str, operands: tuple[Index, ...], low: int, high: int) -> Index
 
 def _sum(constant: int, terms: Iterable[tuple[Term, int]]) -> Index:
     merged: dict[Term, int] = {}
-    for term, by in terms:
-        merged[term] = merged.get(term, 0) + by
+    for term, weight in terms:
+        merged[term] = merged.get(term, 0) + weight
     return Index(
-        constant, tuple(sorted(((t, by) for t, by in merged.items() if by), key=lambda p: p[0].order))
+        constant,
+        tuple(sorted(((t, weight) for t, weight in merged.items() if weight), key=lambda p: p[0].order)),
     )

@@ -19,6 +19,8 @@ _COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 
 @dataclass(frozen=True)
 class Buffer:
+    """A pointer argument of a kernel."""
+
     name: str
     dtype: str
     aliased: bool = False
@@ -26,6 +28,8 @@ class Buffer:
 
 
 class Place(NamedTuple):
+    """One element of a buffer, or the first of a vector of them."""
+
     buffer: Buffer
     at: Index
 
@@ -39,7 +43,7 @@ class View:
 
     @staticmethod
     def dense(buffer: Buffer, shape: Sequence[int]) -> View:
-        """Row-major order. The first length is not used."""
+        """Return a view in row-major order. The first length is not used."""
         return View(buffer, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     def __getitem__(self, indices: Count | tuple[Count, ...]) -> Place:
@@ -95,7 +99,10 @@ class Variable:
 
 @dataclass(frozen=True)
 class Statement:
-    """`loop`, `if` and `while` have a body; other ops have a result, or act on memory."""
+    """One line of a kernel.
+
+    `loop`, `if` and `while` have a body; other ops have a result or act on memory.
+    """
 
     op: str
     operands: tuple[Any, ...]
@@ -109,7 +116,7 @@ class Statement:
 
 
 class Builder:
-    """One kernel: its integer arguments, then its buffers, and its statements."""
+    """One kernel under construction: its integer arguments, its buffers and its statements."""
 
     def __init__(self) -> None:
         self.scalars: list[str] = []
@@ -128,26 +135,32 @@ class Builder:
     # Arguments
 
     def scalar(self, low: int, high: int) -> Index:
+        """Add an integer argument that is known to lie from `low` to `high`."""
         self.scalars.append(name := self._name())
         return Index(low) if low == high else Index.symbol(name, low, high, self._names)
 
     def buffer(self, dtype: str, *, aliased: bool = False) -> Buffer:
+        """Add a pointer argument."""
         self.buffers.append(buffer := Buffer(self._name(), dtype, aliased))
         return buffer
 
     def local(self, size: int) -> Buffer:
-        """float32 memory that a GPU's group of threads shares, with `do("barrier")` between their turns."""
+        """Add float32 memory that a GPU's group of threads shares, with `do("barrier")` between
+        their turns.
+        """
         self.locals.append((Buffer(self._name(), "float32"), size))
         return self.locals[-1][0]
 
     # Statements
 
     def emit(self, op: str, operands: tuple[Any, ...], dtype: str, lanes: int) -> Expr:
+        """Add a statement that has a result, and return that result."""
         result = Expr(self, self._name(), dtype, lanes)
         self._block.append(Statement(op, operands, result))
         return result
 
     def do(self, op: str, *operands: Any) -> None:
+        """Add a statement that has no result."""
         self._block.append(Statement(op, operands))
 
     @contextmanager
@@ -159,6 +172,9 @@ class Builder:
         self._block = outer
 
     def range(self, count: Count, *, unroll: bool = False) -> Iterator[Index]:
+        """Emit a loop, and yield its counter once. With `unroll`, yield each number of a constant count
+        instead.
+        """
         count = Index.of(count)
         if count.high <= 0 or (count.is_constant and (unroll or count.constant == 1)):
             yield from map(Index, range(count.high))
@@ -168,7 +184,7 @@ class Builder:
             yield Index.symbol(name, 0, count.high - 1, self._names)
 
     def grid(self, *counts: Count, unroll: bool = False) -> Iterator[tuple[Index, ...]]:
-        """Nested loops, the last innermost."""
+        """Emit nested loops, the last innermost, and yield their counters."""
         if not counts:
             yield ()
             return
@@ -178,12 +194,13 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
+        """Run the block only if `condition` holds."""
         with self._nested("if", condition):
             yield
 
     @contextmanager
     def inside(self, *bounds: tuple[Index, Count]) -> Iterator[None]:
-        """Run the block if `0 <= index < limit` for each pair. A test that must pass is not emitted."""
+        """Run the block if `0 <= index < limit` for each pair. A test that cannot fail is not emitted."""
         with ExitStack() as stack:
             for index, limit in bounds:
                 if index.low < 0 or (limit - index).low <= 0:
@@ -215,14 +232,15 @@ class Builder:
         return Expr(self, "", dtype, lanes, number)
 
     def number(self, index: Count, dtype: str = "int64", lanes: int = 1) -> Expr:
-        """`index` as a value. Further lanes count on from it."""
+        """Return `index` as an expression. Further lanes count on from it."""
         first = self.convert(self.emit("index", (Index.of(index),), "int64", 1), dtype)
         return first if lanes == 1 else first + self.emit("lane_numbers", (), dtype, lanes)
 
     def index(self, value: Expr, low: int = 0, high: int = 2**62) -> Index:
+        """Return an integer expression as an index that is known to lie from `low` to `high`."""
         return Index.symbol(self.convert(value, "int64").name, low, high, self._names)
 
-    def _alike(self, operands: Sequence[Expr | float], lanes: int = 1) -> list[Expr]:
+    def _unified(self, operands: Sequence[Expr | float], lanes: int = 1) -> list[Expr]:
         typed = [operand for operand in operands if isinstance(operand, Expr)]
         dtype = typed[0].dtype if typed else "float32"
         if any(operand.dtype != dtype for operand in typed):
@@ -231,16 +249,18 @@ class Builder:
         return [self.widen(v if isinstance(v, Expr) else self.literal(v, dtype), lanes) for v in operands]
 
     def apply(self, op: str, *operands: Expr | float) -> Expr:
-        """An elementwise op on operands of one type. Python numbers and single lanes are widened."""
-        alike = self._alike(operands)
-        return self.emit(op, tuple(alike), "bool" if op in _COMPARISONS else alike[0].dtype, alike[0].lanes)
+        """Apply an elementwise op to operands of one type. Python numbers and single lanes are widened."""
+        unified = self._unified(operands)
+        return self.emit(
+            op, tuple(unified), "bool" if op in _COMPARISONS else unified[0].dtype, unified[0].lanes
+        )
 
     def fma(self, a: Expr | float, b: Expr | float, c: Expr | float) -> Expr:
-        """`a * b + c`, rounded once where the chip can do that."""
+        """Return `a * b + c`, rounded only once where the chip can do that."""
         return self.apply("fma", a, b, c)
 
     def select(self, condition: Expr, a: Expr | float, b: Expr | float) -> Expr:
-        a, b = self._alike([a, b], condition.lanes)
+        a, b = self._unified([a, b], condition.lanes)
         return self.emit("select", (self.widen(condition, a.lanes), a, b), a.dtype, a.lanes)
 
     def convert(self, value: Expr, dtype: str) -> Expr:
@@ -250,6 +270,7 @@ class Builder:
         return self.emit("reinterpret", (value,), dtype, value.lanes)
 
     def widen(self, value: Expr, lanes: int) -> Expr:
+        """Repeat a single lane to fill `lanes`."""
         if value.lanes == lanes:
             return value
         if value.lanes != 1:
@@ -262,7 +283,7 @@ class Builder:
         return self.emit("vector", tuple(lanes), lanes[0].dtype, len(lanes))
 
     def shuffle(self, a: Expr, b: Expr, picks: Sequence[int]) -> Expr:
-        """Lanes picked from `a` followed by `b`."""
+        """Return a vector of the lanes at `picks`, counted through `a` and then `b`."""
         return self.emit("shuffle", (a, b, tuple(picks)), a.dtype, len(picks))
 
     def fold(self, value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:

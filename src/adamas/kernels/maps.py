@@ -1,4 +1,4 @@
-"""Kernels that compute each element of their result on its own, on any device."""
+"""The kernels that compute each element of their result independently, on any device."""
 
 import math
 
@@ -27,10 +27,10 @@ def gather(f: BaseFrame) -> None:
 
 
 def clamped(f: BaseFrame, place: Place, length: int) -> Index:
-    """The index that is stored there, held within a table of this length. NaN counts as 0."""
+    """Load an index, and clamp it to a table of this length. NaN counts as 0."""
     index = f.load(place)
-    held = f.select(index > 0, f.select(index < length, index, length - 1), 0)
-    return f.index(f.convert(held, "int32"), 0, length - 1)
+    within = f.select(index > 0, f.select(index < length, index, length - 1), 0)
+    return f.index(f.convert(within, "int32"), 0, length - 1)
 
 
 def take(f: BaseFrame) -> None:
@@ -45,7 +45,7 @@ def take(f: BaseFrame) -> None:
 
 
 def put(f: BaseFrame) -> None:
-    """Only the named entries are stored. Threads that meet at one store the same bits."""
+    """Store only the entries that the indices name. Threads that meet at one entry store the same bits."""
     rows, length = f.anchor.inputs[1], f.anchor.shape[0]
     width = f.anchor.size // length
     for at, lanes in f.elements(rows, width):
@@ -68,9 +68,9 @@ def concatenate(f: BaseFrame) -> None:
         outer, inner = divmod(at, sum(widths))
         result = f.variable(f.literal(0, lanes=lanes))
         for number, (part, width) in enumerate(zip(parts, widths, strict=True)):
-            own = inner // run - sum(widths[:number]) // run
-            with f.inside((own, width // run)):
-                place = outer * width + own.known(0, width // run - 1) * run + inner % run
+            runs_into_part = inner // run - sum(widths[:number]) // run
+            with f.inside((runs_into_part, width // run)):
+                place = outer * width + runs_into_part.known(0, width // run - 1) * run + inner % run
                 result.set(f.fused.read(part, place, lanes))
         f.fused.finish(at, lanes, result.get())
 

@@ -16,7 +16,7 @@ _UNROLLED_TAPS = 9
 def _taps(
     f: BaseFrame, image: Index, row: Index, column: Index, at: Index, lanes: int
 ) -> Iterator[tuple[Index, Expr]]:
-    """The number and the input of each tap of this window that is not padding."""
+    """Yield the number and the input of each tap of this window that is not padding."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, _ = f.anchor.inputs[0].shape
     for i, j in f.grid(*window.size, unroll=window.taps <= _UNROLLED_TAPS):
@@ -29,14 +29,14 @@ def _taps(
 
 
 def _covered(window: Window, images: Shape, axis: int, position: Index) -> tuple[Index, Index]:
-    """The first tap along an axis that is not padding, and the number of such taps."""
+    """Return the first tap along an axis that is not padding, and the number of such taps."""
     start = position * window.strides[axis] - window.before[axis]
     first = minimum(start, 0) * -1
     return first, minimum(images[axis + 1] - start, window.size[axis]) - first
 
 
-def _share(f: BaseFrame, images: Shape, row: Index, column: Index) -> Expr:
-    """One over the number of pixels in this window."""
+def _pixel_weight(f: BaseFrame, images: Shape, row: Index, column: Index) -> Expr:
+    """Return one over the number of pixels in this window."""
     window = f.anchor.attrs["window"]
     height, width = (_covered(window, images, axis, at)[1] for axis, at in enumerate((row, column)))
     return 1 / (f.number(height, "float32") * f.number(width, "float32"))
@@ -68,12 +68,12 @@ def average_pool(f: BaseFrame) -> None:
         total = f.variable(f.literal(0, lanes=lanes))
         for _, value in _taps(f, image, row, column, at, lanes):
             total.set(total.get() + value)
-        mean = total.get() * _share(f, f.anchor.inputs[0].shape, row, column)
+        mean = total.get() * _pixel_weight(f, f.anchor.inputs[0].shape, row, column)
         f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, mean)
 
 
 def pool_grad(f: BaseFrame) -> None:
-    """Each pixel sums what it is owed by the windows that cover it."""
+    """For each input pixel, add up the gradients from the windows that cover it."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, _ = f.anchor.inputs[0].shape
     reach = [ceil_div(size, stride) for size, stride in zip(window.size, window.strides, strict=True)]
@@ -85,15 +85,15 @@ def pool_grad(f: BaseFrame) -> None:
             y, i = last_row - up, last_i + up * window.strides[0]
             x, j = last_column - back, last_j + back * window.strides[1]
             with f.inside((y, height), (i, window.size[0]), (x, width), (j, window.size[1])):
-                owed = f.load(f.input(0)[image, y, x, at], lanes)
+                gradient = f.load(f.input(0)[image, y, x, at], lanes)
                 if f.anchor.op == "max_pool_grad":
                     choice = f.convert(f.load(f.input(1)[image, y, x, at], lanes), "int32")
-                    owed = f.select(
-                        f.apply("equal", choice, f.number(i * window.size[1] + j, "int32")), owed, 0
+                    gradient = f.select(
+                        f.apply("equal", choice, f.number(i * window.size[1] + j, "int32")), gradient, 0
                     )
                 else:
-                    owed = owed * _share(f, f.anchor.shape, y, x)
-                total.set(owed if reach == [1, 1] else total.get() + owed)
+                    gradient = gradient * _pixel_weight(f, f.anchor.shape, y, x)
+                total.set(gradient if reach == [1, 1] else total.get() + gradient)
         f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, total.get())
 
 

@@ -1,4 +1,4 @@
-"""A plan's kernels as launches, with the plain kernels of each stage merged into one."""
+"""Turning a plan's kernels into launches. The kernels of a stage that use no local memory share one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,18 +15,20 @@ from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, Source, source
 from adamas.kernels.gpu.stale import clear_stale_rows
 from adamas.kernels.gpu.tiles import Tile
 
-_OWN_ARGUMENT_BYTES = 12  # The arena and the time.
+_COMMON_ARGUMENT_BYTES = 12  # The arena and the time.
 
 
 @dataclass(frozen=True)
 class Command:
+    """One launch, of generated source or of a library's routine, before it is bound to memory."""
+
     source: Source | Routine
     buffers: list[tuple[Buffer, Passing]]
     name: str
     flops: int
     loop: TimeLoop | None
     exchanges: tuple[Exchange, ...] = ()
-    """Those that come just before it."""
+    """The exchanges that come just before it."""
 
 
 def commands(
@@ -36,6 +38,8 @@ def commands(
     passing: Callable[[Buffer], Passing],
     tile_of: Callable[[Kernel], Tile | None],
 ) -> Iterator[Command]:
+    """Yield the commands of the plan's step. Those of a time loop come once, whatever its length."""
+
     def command(members: list[tuple[Launch, Part]], loop: TimeLoop | None) -> Command:
         first = members[0][0].name
         return Command(
@@ -46,7 +50,7 @@ def commands(
             loop,
         )
 
-    def of_library(launch: Launch, anchor: Value) -> Iterator[Command]:
+    def library_commands(launch: Launch, anchor: Value) -> Iterator[Command]:
         kernel = launch.kernel
         buffers = dict(zip(kernel.slots, launch.buffers, strict=True))
         operands = [unshaped(value) for value in anchor.inputs]
@@ -57,24 +61,24 @@ def commands(
         places = [(buffers[slot], Passing.BOTH) for slot in (*operands, kernel.stores[0][0])]
         yield Command(anchor.attrs["routine"], places, anchor.attrs["title"], launch.flops, None)
 
-    def of_stages(stages: tuple[Stage, ...], loop: TimeLoop | None) -> Iterator[Command]:
+    def stage_commands(stages: tuple[Stage, ...], loop: TimeLoop | None) -> Iterator[Command]:
         for stage in stages:
             merged: list[tuple[Launch, Part]] = []
             for item in stage:
                 if isinstance(item, TimeLoop):
-                    yield from of_stages(item.before, None)
-                    yield from of_stages(item.stages, item)
+                    yield from stage_commands(item.before, None)
+                    yield from stage_commands(item.stages, item)
                     continue
                 assert isinstance(item, Launch)
                 if (anchor := item.kernel.anchor) is not None and anchor.op == "library":
-                    yield from of_library(item, anchor)
+                    yield from library_commands(item, anchor)
                     continue
                 grid = generate(item.kernel, limits, tile_of(item.kernel))
                 part = Part(grid, [passing(buffer) for buffer in item.buffers])
                 if grid.locals:
                     yield command([(item, part)], loop)
                     continue
-                taken = _OWN_ARGUMENT_BYTES + sum(earlier.argument_bytes for _, earlier in merged)
+                taken = _COMMON_ARGUMENT_BYTES + sum(earlier.argument_bytes for _, earlier in merged)
                 if merged and taken + part.argument_bytes > limits.argument_bytes:
                     yield command(merged, loop)
                     merged = []
@@ -87,37 +91,39 @@ def commands(
         if isinstance(stage[0], Exchange):
             before += (stage[0],)
             continue
-        for each in of_stages((stage,), None):
+        for each in stage_commands((stage,), None):
             yield replace(each, exchanges=before)
             before = ()
 
 
-def in_order(listed: list[Command]) -> Iterator[tuple[int, int | None]]:
-    """Each launch of a step, as the number of its command and, in a loop, the time."""
-    for loop, run in groupby(range(len(listed)), lambda number: listed[number].loop):
+def in_order(all_commands: list[Command]) -> Iterator[tuple[int, int | None]]:
+    """Yield each launch of a step, as the number of its command and, in a loop, the time."""
+    for loop, run in groupby(range(len(all_commands)), lambda number: all_commands[number].loop):
         numbers = list(run)
         for time in [None] if loop is None else loop.times:
             yield from ((number, time) for number in numbers)
 
 
 def module_text(sources: list[Source], dialect: Dialect) -> str:
-    """Equal kernels stand once."""
+    """Return the text of a module that has these kernels, with equal ones written once."""
     return dialect.prelude + "".join(dict.fromkeys(each.text for each in sources))
 
 
 class Built:
     """The loaded code of some commands and of `others`, and the workspace that their routines share."""
 
-    def __init__(self, runtime: Runtime, listed: Sequence[Command], others: Sequence[Source] = ()) -> None:
-        sources = [each.source for each in listed if isinstance(each.source, Source)]
+    def __init__(
+        self, runtime: Runtime, all_commands: Sequence[Command], others: Sequence[Source] = ()
+    ) -> None:
+        sources = [each.source for each in all_commands if isinstance(each.source, Source)]
         self.module = runtime.build(module_text([*others, *sources], runtime.dialect))
-        sizes = [each.source.workspace_bytes for each in listed if isinstance(each.source, Routine)]
+        sizes = [each.source.workspace_bytes for each in all_commands if isinstance(each.source, Routine)]
         self._workspace = runtime.allocate(max(sizes)) if sizes else None
 
     def call(
         self, command: Command, arena: Allocation, place: Callable[[Buffer], tuple[Allocation, int]]
     ) -> Call:
-        """`place` gives a buffer's allocation, and its offset there in bytes."""
+        """Bind a command to memory. `place` gives a buffer's allocation, and its offset there in bytes."""
         code, places = command.source, [(*place(buffer), way) for buffer, way in command.buffers]
         if isinstance(code, Routine):
             allocations, starts, _ = zip(*places, strict=True)

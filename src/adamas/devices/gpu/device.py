@@ -1,4 +1,4 @@
-"""A GPU as a device."""
+"""The `Device` of any GPU."""
 
 from dataclasses import replace
 
@@ -21,6 +21,8 @@ from adamas.kernels.gpu.tiles import Tile
 
 
 def gpu_plan(computation: Computation, limits: Limits) -> Plan:
+    """Plan a computation for a GPU with these limits, with float64 inputs narrowed to float32."""
+
     def narrow(value: Value) -> Value:
         if value.dtype == device_type(value.dtype):
             return value
@@ -35,7 +37,7 @@ class GpuDevice(Device):
     exchanges = True
 
     def __init__(self, runtime: Runtime, tile: Tile | None = None) -> None:
-        """A `tile` is used for every product, so that checks can reach it with small shapes."""
+        """If a `tile` is given, every product uses it, so that checks can reach it with small shapes."""
         self.runtime, self._tile = runtime, tile
         self.name, self.description, self.is_gpu = runtime.name, runtime.description, runtime.is_gpu
         runtime.tiles()

@@ -1,4 +1,6 @@
-"""Tensors' ops on a GPU. Each is done by the time that it returns, so other libraries may read the result."""
+"""Running tensors' ops on a GPU. Each op has finished when it returns, so other libraries may read its
+result.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -23,7 +25,7 @@ from adamas.kernels.index import ceil_div
 
 Kernel = TypeVar("Kernel", Mapping, Product)
 
-_MOST_LOADED = 256
+_MAX_LOADED = 256
 _CHAIN = 64  # The most terms that one thread adds up.
 _VECTOR_BYTES = 16
 
@@ -36,7 +38,7 @@ class _Borrowed(DeviceArray):
 class GpuEager(Eager):
     def __init__(self, runtime: Runtime, require: Callable[[int, str, str], None]) -> None:
         self._runtime, self._require = runtime, require
-        self._loaded = lru_cache(_MOST_LOADED)(self._load)
+        self._loaded = lru_cache(_MAX_LOADED)(self._load)
 
     def empty(self, size: int, dtype: str) -> DeviceArray:
         if size > MAX_SIZE:
@@ -55,15 +57,10 @@ class GpuEager(Eager):
         if not view.size:
             return np.empty(view.shape, view.dtype)
         if len(view.span) != view.size:
-            together = (
-                self.empty(view.size, view.dtype),
-                view.dtype,
-                0,
-                view.shape,
-                dense(view.shape, view.strides),
-            )
-            self.apply(IDENTITIES[view.dtype], Strided(*together), [view])
-            view = Strided(*together)
+            memory = self.empty(view.size, view.dtype)
+            compact = Strided(memory, view.dtype, 0, view.shape, dense(view.shape, view.strides))
+            self.apply(IDENTITIES[view.dtype], compact, [view])
+            view = compact
         flat = np.empty(view.size, view.dtype)
         with self._runtime.session():
             self._runtime.read(view.memory.allocation, view.span.start * flat.itemsize, as_bytes(flat))

@@ -1,4 +1,4 @@
-"""A step that is cut where ranks add up their sums, which go through pinned host memory."""
+"""Running a step in segments, between which ranks add up their sums through pinned host memory."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
@@ -11,7 +11,9 @@ from adamas.process_group import ProcessGroup
 
 
 class CutStep:
-    """Calling it queues a step. The device goes on with the next piece while the host sends a bucket."""
+    """A function that queues one step. The device goes on with the next segment while the host sends a
+    bucket.
+    """
 
     def __init__(
         self,
@@ -21,13 +23,15 @@ class CutStep:
         arena: Allocation,
         start: int,
     ) -> None:
-        """`start` is where the plan's buffers begin in the arena."""
+        """Record the calls between exchanges. `start` is where the plan's buffers begin in the arena."""
         self._runtime, self._ranks, self._arena, self._start = runtime, ranks, arena, start
-        self._pieces: list[Callable[[], None] | Exchange] = []
+        self._segments: list[Callable[[], None] | Exchange] = []
         for _, run in groupby(items, type):
-            own = list(run)
-            calls = [each for each in own if isinstance(each, Call)]
-            self._pieces += [runtime.record(calls)] if calls else [e for e in own if isinstance(e, Exchange)]
+            neighbours = list(run)
+            calls = [each for each in neighbours if isinstance(each, Call)]
+            self._segments += (
+                [runtime.record(calls)] if calls else [e for e in neighbours if isinstance(e, Exchange)]
+            )
         buckets = {item.bucket for item in items if isinstance(item, Exchange)}
         self._pinned = {bucket: runtime.pinned(bucket.size) for bucket in buckets}
 
@@ -43,15 +47,15 @@ class CutStep:
                 bucket = self._pinned[exchange.bucket].view(np.float32)
                 waits[exchange.bucket] = self._ranks.start_sum(bucket, exchange.overlaps)
 
-        for piece in self._pieces:
-            if not isinstance(piece, Exchange):
-                piece()
+        for segment in self._segments:
+            if not isinstance(segment, Exchange):
+                segment()
                 send()
                 continue
-            place = self._arena, self._start + piece.bucket.offset, self._pinned[piece.bucket]
-            if piece.starts:
-                arriving.append((piece, runtime.download(*place)))
+            place = self._arena, self._start + segment.bucket.offset, self._pinned[segment.bucket]
+            if segment.starts:
+                arriving.append((segment, runtime.download(*place)))
             else:
                 send()
-                waits.pop(piece.bucket)()
+                waits.pop(segment.bucket)()
                 runtime.write(*place)

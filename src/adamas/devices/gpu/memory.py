@@ -12,7 +12,7 @@ _PIECE_BYTES = 32 << 20
 
 
 def device_type(dtype: str) -> str:
-    """Many GPUs have no float64, so it is narrowed on its way to any."""
+    """Return the type that an array has on a GPU. Many have no float64, so it is narrowed for all."""
     return "float32" if dtype == "float64" else dtype
 
 
@@ -31,7 +31,7 @@ class DeviceArray:
         return DeviceArray(runtime.allocate(math.prod(shape) * np.dtype(dtype).itemsize), shape, dtype)
 
     def write(self, runtime: Runtime, array: Array) -> None:
-        """A piece at a time, so that converting makes no whole copy."""
+        """Copy `array` to the device a piece at a time, so that converting its type makes no whole copy."""
         if array.shape != self.shape:
             raise ValueError(f"{array.shape} written to {self.shape}")
         elements, size = array.reshape(-1), np.dtype(self.dtype).itemsize
@@ -60,6 +60,7 @@ class Shared:
         return 0 if self.resident else self.host.size * np.dtype(self.dtype).itemsize
 
     def move(self, runtime: Runtime) -> DeviceArray:
+        """Return the array on the device, copying it there the first time."""
         if self.resident is None:
             copy = DeviceArray.zeros(runtime, self.shape, self.dtype)
             copy.write(runtime, self.host)

@@ -1,4 +1,4 @@
-"""A plan, built and ready to run on a GPU."""
+"""Building a plan for a GPU, and running its steps."""
 
 import time
 import weakref
@@ -14,7 +14,7 @@ from adamas.devices.gpu.commands import Built, commands, in_order
 from adamas.devices.gpu.exchanges import CutStep
 from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
 from adamas.devices.gpu.records import Layout
-from adamas.devices.gpu.rings import Piece, Rings
+from adamas.devices.gpu.rings import HostArrays, Rings
 from adamas.devices.gpu.runtime import Allocation, Call, OutOfMemoryError, Runtime
 from adamas.devices.interrupts import killable
 from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, source
@@ -22,12 +22,15 @@ from adamas.kernels.gpu.tiles import Tile
 from adamas.kernels.gpu.transfer import UNIT_BYTES, transfer
 from adamas.kernels.index import ceil_div
 
-_DATA_SHARE = (
-    0.5  # Of the free memory. The rest is left for other programs, and for other users of the device.
-)
+# The share of the free memory that data may take. The rest is left for other programs and other users.
+_DATA_SHARE = 0.5
 
 
 class GpuProgram(Program):
+    """A plan's loaded kernels and its arena, which holds the input record, the output record and the
+    temporaries.
+    """
+
     def __init__(
         self, plan: Plan, layout: Layout, runtime: Runtime, tile_of: Callable[[Kernel], Tile | None]
     ) -> None:
@@ -36,7 +39,9 @@ class GpuProgram(Program):
         self._temporaries_at = self._outputs_at + layout.output_bytes
         self._in_records = {name: field.offset for name, field in layout.inputs.items()}
         self._in_records |= {name: self._outputs_at + field.offset for name, field in layout.outputs.items()}
-        self._fixed = [n for n in plan.arrays if n not in self._in_records and n not in layout.tables]
+        self._resident_names = [
+            n for n in plan.arrays if n not in self._in_records and n not in layout.tables
+        ]
         self._orders = _orders(plan)
 
         limits, dialect = runtime.limits, runtime.dialect
@@ -54,7 +59,7 @@ class GpuProgram(Program):
     def _passing(self, buffer: Buffer) -> Passing:
         if buffer.home in self._layout.tables:
             return Passing.BOTH
-        return Passing.POINTER if buffer.home in self._fixed else Passing.OFFSET
+        return Passing.POINTER if buffer.home in self._resident_names else Passing.OFFSET
 
     def run(self, arrays: Mapping[str, Memory], rows: int, version: object = None) -> None:
         with killable(self.plan.work * rows // self._layout.batch), self._runtime.session():
@@ -62,7 +67,7 @@ class GpuProgram(Program):
             if self._step is None or [held() for held in self._bound] != list(resident.values()):
                 self._step = self._recorded(self._calls(resident))
                 self._bound = [weakref.ref(array) for array in resident.values()]
-            self._rings.run(rows, partial(self._piece, arrays, resident), self._step)
+            self._rings.run(rows, partial(self._host_arrays, arrays, resident), self._step)
 
     def _recorded(self, calls: list[Call]) -> Callable[[], None]:
         if (ranks := self.plan.computation.ranks).count == 1:
@@ -73,7 +78,9 @@ class GpuProgram(Program):
         return CutStep(self._runtime, ranks, [*items, calls[-1]], self._arena, self._temporaries_at)
 
     def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
-        """Kernels are timed one by one, and the whole in a second run, where they follow without a pause."""
+        """Time the kernels one by one, and then the whole in a second run, where they follow
+        without a pause.
+        """
         with self._runtime.session():
             resident = self._prepare(arrays, rows)
             calls, seconds = self._calls(resident), np.zeros(len(self.commands) + 2)
@@ -82,7 +89,7 @@ class GpuProgram(Program):
             def timed_step() -> None:
                 np.add.at(seconds, owners, [self._runtime.seconds(call) for call in calls])
 
-            self._rings.run(rows, partial(self._piece, arrays, resident), timed_step)
+            self._rings.run(rows, partial(self._host_arrays, arrays, resident), timed_step)
             began = time.perf_counter()
             self.run(arrays, rows)
             elapsed = time.perf_counter() - began
@@ -91,20 +98,24 @@ class GpuProgram(Program):
         return [KernelTime(c.name, spent, c.flops * steps) for c, spent in timed], max(elapsed, seconds.sum())
 
     def _prepare(self, arrays: Mapping[str, Memory], rows: int) -> dict[str, DeviceArray]:
-        """Check the arrays, and give those on the device. The tables are all there, or all streamed."""
+        """Check the arrays, and return those on the device.
+
+        The tables are either all there or all streamed.
+        """
         for name in self.plan.arrays:
             check_array(self.plan, name, arrays[name], rows, device_type(str(arrays[name].dtype)))
         tables: list[Shared] = [arrays[name] for name in self._layout.tables]
-        is_streamed = not self._move(tables)
+        is_streamed = not self._move_tables(tables)
         input_bytes = self._layout.streamed_input_bytes if is_streamed else self._layout.input_bytes
         if self._rings.input_bytes != input_bytes:
             self._rings, self._step = Rings(self._runtime, self._layout, input_bytes), None
-        names = self._fixed if is_streamed else [*self._fixed, *self._layout.tables]
+        names = self._resident_names if is_streamed else [*self._resident_names, *self._layout.tables]
         return {
             n: arrays[n].move(self._runtime) if isinstance(arrays[n], Shared) else arrays[n] for n in names
         }
 
-    def _move(self, tables: list[Shared]) -> bool:
+    def _move_tables(self, tables: list[Shared]) -> bool:
+        """Move the tables to the device if they all fit, and return whether they are there."""
         if any(table.is_streamed for table in tables):
             return False
         size = sum(table.bytes_to_move for table in tables)
@@ -119,9 +130,10 @@ class GpuProgram(Program):
             table.resident, table.is_streamed = None, True
         return False
 
-    def _piece(
+    def _host_arrays(
         self, arrays: Mapping[str, Memory], resident: Mapping[str, DeviceArray], steps: slice, rows: slice
-    ) -> Piece:
+    ) -> HostArrays:
+        """Return the host's inputs and outputs for a range of steps and the same range of rows."""
         per_step = self.plan.computation.per_step
         inputs, outputs = (
             {name: arrays[name][steps if name in per_step else rows] for name in fields}
@@ -166,7 +178,7 @@ def arena_bytes(plan: Plan, layout: Layout) -> int:
 
 
 def _orders(plan: Plan) -> dict[str, str]:
-    """For each table, the array of row numbers by which it is gathered."""
+    """Return, for each table, the name of the array of row numbers by which it is gathered."""
     orders = {}
     for launch in launches(plan.step):
         kernel = launch.kernel

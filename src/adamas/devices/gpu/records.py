@@ -13,10 +13,12 @@ from adamas.graph.value import ANY
 
 @dataclass(frozen=True)
 class Field:
+    """Where one array's part lies in each record."""
+
     offset: int
     dtype: str
     entries: int
-    """In each record: a batch of rows, or the step's one entry."""
+    """The entries in each record: a batch of rows, or the step's one entry."""
     entry_bytes: int
 
     @property
@@ -24,7 +26,9 @@ class Field:
         return self.offset + self.entries * self.entry_bytes
 
     def pairs(self, records: Array, array: Array) -> Iterator[tuple[Array, Array]]:
-        """Views of the records and of `array` that correspond: the full steps, then a short last one."""
+        """Yield corresponding views of the records and of `array`: the full steps, and then a
+        short last one.
+        """
         column = records[:, self.offset : self.stop].view(self.dtype)
         full = len(array) // self.entries
         yield column[:full], array[: full * self.entries].reshape(full, column.shape[1])
@@ -33,7 +37,7 @@ class Field:
 
 
 class Layout:
-    """The arena holds a step's input record, which starts with its row count, then its output record."""
+    """The fields of a step's input record, which starts with its row count, and of its output record."""
 
     def __init__(self, plan: Plan) -> None:
         computation = plan.computation
@@ -59,13 +63,15 @@ class Layout:
         return fields, offset
 
     def pack(self, records: Array, arrays: Mapping[str, Array], rows: int) -> None:
+        """Fill an input record for each step that `rows` make."""
         records[:, :4].view(np.int32)[:, 0] = np.minimum(rows - np.arange(0, rows, self.batch), self.batch)
         with np.errstate(over="ignore"):
             for name, array in arrays.items():
-                for inside, outside in (self.inputs | self.tables)[name].pairs(records, array):
-                    inside[...] = outside
+                for in_records, in_array in (self.inputs | self.tables)[name].pairs(records, array):
+                    in_records[...] = in_array
 
     def unpack(self, records: Array, arrays: Mapping[str, Array]) -> None:
+        """Copy the steps' output records into `arrays`."""
         for name, array in arrays.items():
-            for inside, outside in self.outputs[name].pairs(records, array):
-                outside[...] = inside
+            for in_records, in_array in self.outputs[name].pairs(records, array):
+                in_array[...] = in_records

@@ -15,11 +15,13 @@ from adamas.kernels.index import ceil_div
 _HALF_BYTES = 8 << 20
 _HALF_STEPS = 128
 
-Piece = tuple[Mapping[str, Array], Mapping[str, Array]]
+HostArrays = tuple[Mapping[str, Array], Mapping[str, Array]]
 """The inputs and the outputs of some steps."""
 
 
 class Rings:
+    """The rings of input and output records on the device, and their copies in pinned host memory."""
+
     def __init__(self, runtime: Runtime, layout: Layout, input_bytes: int) -> None:
         self._runtime, self._layout = runtime, layout
         self.input_bytes = input_bytes
@@ -33,8 +35,10 @@ class Rings:
         self._start[Control.SLOTS :] = (2 * self._half, *(width // UNIT_BYTES for width in widths))
         self.control = runtime.allocate(self._start.nbytes)
 
-    def run(self, rows: int, piece: Callable[[slice, slice], Piece], step: Callable[[], None]) -> None:
-        """`piece` gives the arrays for a range of steps and the same range of rows."""
+    def run(
+        self, rows: int, host_arrays: Callable[[slice, slice], HostArrays], step: Callable[[], None]
+    ) -> None:
+        """Run `step` once for each batch. `host_arrays` gives the arrays for a range of steps and of rows."""
         runtime, layout = self._runtime, self._layout
         under_way: deque[tuple[Callable[[], None], Array, Mapping[str, Array]]] = deque()
 
@@ -48,13 +52,13 @@ class Rings:
             for number, first in enumerate(range(0, ceil_div(rows, layout.batch), self._half)):
                 if len(under_way) == 2:
                     collect()
-                own_rows = min(rows - first * layout.batch, self._half * layout.batch)
-                steps, half = ceil_div(own_rows, layout.batch), number % 2
-                inputs, outputs = piece(
-                    slice(first, first + steps), slice(first * layout.batch, first * layout.batch + own_rows)
+                half_rows = min(rows - first * layout.batch, self._half * layout.batch)
+                steps, half = ceil_div(half_rows, layout.batch), number % 2
+                inputs, outputs = host_arrays(
+                    slice(first, first + steps), slice(first * layout.batch, first * layout.batch + half_rows)
                 )
                 sent, received = self._to_send[half, :steps], self._received[half, :steps]
-                layout.pack(sent, inputs, own_rows)
+                layout.pack(sent, inputs, half_rows)
                 runtime.upload(self.inputs, half * self._to_send[0].nbytes, as_bytes(sent))
                 for _ in range(steps):
                     step()

@@ -1,4 +1,4 @@
-"""The few things that Adamas asks of a GPU's driver."""
+"""The interface to a GPU's driver, which OpenCL and CUDA each implement."""
 
 import os
 import threading
@@ -14,7 +14,7 @@ from adamas.kernels.c import Dialect
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.tiles import Tile, ranked_tiles
 
-Built = TypeVar("Built")
+Result = TypeVar("Built")
 Allocation = Any
 """Device memory, which is freed when it is dropped."""
 Module = Any
@@ -39,15 +39,17 @@ class Routine:
 
     library: str
     name: str
-    """The same in every process, for one product, device and version of the library."""
+    """It is the same in every process, for one product, device and version of the library."""
     workspace_bytes: int
     bind: Callable[[Sequence[int]], Callable[[], None]] = field(repr=False)
-    """From the addresses of two operands, the result and the workspace, to a function that queues it."""
+    """Maps the addresses of the two operands, the result and the workspace to a function that queues the
+    product.
+    """
 
 
 @dataclass(frozen=True)
 class Call:
-    """One launch on a one-dimensional grid. Its arguments are the pointers, then as uint32 the rest.
+    """One launch on a one-dimensional grid. Its arguments are the pointers, and then `numbers` as uint32.
 
     If `module` is a `Routine`, there is no grid, and each pointer has an offset in bytes.
     """
@@ -59,7 +61,7 @@ class Call:
     pointers: Sequence[Allocation]
     offsets: Sequence[int]
     time: int | None = None
-    """In a loop over time, whose calls differ in nothing else, and share their `offsets` object."""
+    """The time, in a time loop. The loop's calls differ in nothing else, and share their `offsets` object."""
 
     @property
     def numbers(self) -> list[int]:
@@ -73,7 +75,7 @@ class Runtime(ABC):
     """
 
     name: str
-    """As users write it, such as `cuda:0`."""
+    """The name as users write it, such as `cuda:0`."""
     description: str
     """The hardware and the driver's version. Cached choices and self-tests are kept under it."""
     is_gpu: bool
@@ -86,19 +88,19 @@ class Runtime(ABC):
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        """The device, for this thread alone. Sessions nest."""
+        """Reserve the device for this thread. Sessions may nest."""
         refuse_after_fork(self._process, self.name)
         with self._lock, self._driver_calls():
             yield
 
     def tiles(self) -> list[Tile]:
-        """Those that the device can run, largest first."""
+        """Return the tiles that the device can run, largest first, or raise an error if there are none."""
         if not (fitting := ranked_tiles(self.limits, 1, 1, 1)[::-1]):
             raise AdamasError(f"{self.name} ({self.description}) is too limited for Adamas: {self.limits}.")
         return fitting
 
-    def within_limits(self, build: Callable[[], Built]) -> Built:
-        """Build again with smaller groups, for as long as a kernel turns out too heavy for its own."""
+    def within_limits(self, build: Callable[[], Result]) -> Result:
+        """Call `build`, and again with smaller groups for as long as a kernel needs too many registers."""
         while True:
             try:
                 return build()
@@ -115,27 +117,31 @@ class Runtime(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> Allocation:
-        """Zeroed memory. If there is not enough, this raises, and not some later use of it."""
+        """Return zeroed memory. If there is not enough, this call raises, and not some later use of the
+        memory.
+        """
 
     @abstractmethod
     def pinned(self, size: int) -> Array:
-        """Host bytes that the device can copy while it computes. They live as long as any view of them."""
+        """Return host bytes that the device can copy while it computes. They live as long as any view of
+        them.
+        """
 
     @abstractmethod
     def write(self, allocation: Allocation, offset: int, array: Array) -> None:
-        """Copy after all that is queued, and wait until it is done."""
+        """Copy to the device after all that is queued, and wait until it is done."""
 
     @abstractmethod
     def read(self, allocation: Allocation, offset: int, array: Array) -> None:
-        """Likewise."""
+        """Copy from the device after all that is queued, and wait until it is done."""
 
     @abstractmethod
     def upload(self, allocation: Allocation, offset: int, pinned: Array) -> None:
-        """Queue a copy to the start of an idle half. What is queued to compute from now on waits for it."""
+        """Queue a copy into memory that no queued kernel uses. Kernels that are queued later wait for it."""
 
     @abstractmethod
     def download(self, allocation: Allocation, offset: int, pinned: Array) -> Callable[[], None]:
-        """Queue a copy after all that is queued to compute, and give a function that waits for it."""
+        """Queue a copy after all the queued kernels, and return a function that waits for it."""
 
     @abstractmethod
     def finish(self) -> None:
@@ -147,22 +153,22 @@ class Runtime(ABC):
 
     @abstractmethod
     def record(self, calls: Sequence[Call]) -> Callable[[], None]:
-        """A function that queues the calls in order, without waiting. It keeps no allocation alive."""
+        """Return a function that queues the calls in order, without waiting. It keeps no allocation alive."""
 
     @abstractmethod
     def seconds(self, call: Call) -> float:
-        """Run the call after all that is queued, and give its time by the device's clock."""
+        """Run the call after all that is queued, and return its time by the device's clock."""
 
     def launch(self, call: Call) -> None:
         """Queue one call, once."""
         self.record([call])()
 
     def address(self, allocation: Allocation) -> int | None:
-        """Where other libraries find it, if the driver has such addresses."""
+        """Return where other libraries find this memory, if the driver has such addresses."""
         return None
 
     def borrow(self, address: int, owner: object) -> Allocation:
-        """Another library's memory, once all that is queued to write it is done."""
+        """Return another library's memory as an allocation, once all that is queued to write it is done."""
         raise NotImplementedError
 
 

@@ -17,6 +17,7 @@ _LEAST_FLOPS = 50e6  # A smaller product takes little longer than its launch.
 
 
 def best_tile(runtime: Runtime, kernel: Kernel) -> Tile | None:
+    """Return the fastest tile for a product, which is cached on disk, or None for any other kernel."""
     tiles = tile_choices(kernel, runtime.limits)[:_CANDIDATES]
     if kernel.anchor is None or len(tiles) < 2 or kernel.anchor.attrs["flops"] * kernel.rows < _LEAST_FLOPS:
         return tiles[0] if tiles else None

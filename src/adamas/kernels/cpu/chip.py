@@ -12,22 +12,28 @@ LINE = 16
 
 @dataclass(frozen=True)
 class Chip:
+    """A processor's vector registers and cache sizes."""
+
     lanes: int
-    """float32 lanes in a vector register."""
+    """The number of float32 lanes in a vector register."""
     registers: int
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
 
 
 class ForChip(Builder):
+    """A builder that knows its chip."""
+
     chip: Chip
 
     def blocks(self, total: Count, size: int) -> Iterator[tuple[Index, Index]]:
-        """The start and length of each block of `size`, of which the last may be short."""
+        """Loop over `total` in blocks of `size`, and yield each one's start and length. The last may be
+        short.
+        """
         for block in self.range((Index.of(total) + size - 1) // size):
             yield block * size, part(total, block * size, size)
 
 
 def part(total: Count, start: Index, most: Count) -> Index:
-    """How much of `total` lies in the `most` from `start`. It is negative past the end."""
+    """Return how much of `total` lies in the `most` positions from `start`. It is negative past the end."""
     return minimum(total - start, most)

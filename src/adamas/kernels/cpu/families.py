@@ -34,6 +34,7 @@ _GENERATORS: dict[str, Callable[[Frame], None]] = {
 
 
 def generate(kernel: Kernel, chip: Chip) -> Frame:
+    """Return the statements of `kernel` for this chip."""
     f = Frame(kernel, chip)
     f.fused.prefetches = True
     (long_maps.elementwise if kernel.anchor is None else _GENERATORS[kernel.anchor.op])(f)

@@ -1,4 +1,4 @@
-"""What every CPU kernel starts from: its arguments, scratch memory, tasks and vector loops."""
+"""The builder of a plan's CPU kernels, with its arguments, scratch memory, tasks and vector loops."""
 
 import math
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from adamas.kernels.index import Index, ceil_div
 from adamas.kernels.language import Place, View
 
 TASK_ELEMENTS = 16384
+"""How many elements of a cheap kernel are worth a task of their own."""
 _MAX_ROW = 2**31
 
 
@@ -34,34 +35,37 @@ class Frame(BaseFrame, ForChip):
         self.scratch_bytes: list[int] = []
 
     def scratch(self, *shape: int, skew: int = 0, dtype: str = "float32") -> View:
-        """Memory of this worker's, holding anything at first. `skew` lengthens the first axis's stride."""
+        """Return uninitialized memory that belongs to this worker.
+
+        `skew` lengthens the first axis's stride.
+        """
         view = View.dense(self.buffer(dtype), shape)
         self.scratch_bytes.append(np.dtype(dtype).itemsize * shape[0] * (view.strides[0] + skew))
         return View(view.buffer, (view.strides[0] + skew, *view.strides[1:]))
 
     def prefetch_epilogue(self, at: Index) -> None:
-        """Ask for these elements of each array that the epilogue goes through, even past its end."""
+        """Prefetch these elements of each array that the epilogue reads or writes, even past its end."""
         operands = set(map(unshaped, self.anchor.inputs))
         for slot, buffer in self.fused.buffers.items():
             if slot.size == self.anchor.size and slot not in operands:
                 self.do("prefetch", Place(buffer, at))
 
     def tasks(self, *counts: int) -> list[Index]:
-        """Split the kernel into a grid of tasks that workers share, and give this task's place in it."""
+        """Split the kernel into a grid of tasks that workers share, and return this task's coordinates."""
         self.task_count = math.prod(counts)
         return self._task.known(0, self.task_count - 1).digits(counts)
 
     def vectors(self, total: int, width: int = 0) -> Iterator[tuple[Index, int]]:
-        """The start and lanes of each vector in `total` elements, of which the last may be short."""
+        """Yield the start and lanes of each vector in `total` elements. The last may be short."""
         for _, at, lanes in self.vectors_from(Index(0), total, total, width):
             yield at, lanes
 
     def vectors_from(
         self, start: Index, most: int, total: int, width: int = 0
     ) -> Iterator[tuple[Index, Index, int]]:
-        """The same for `most` elements from `start`, as (offset from the start, position, lanes).
+        """Yield (offset from `start`, position, lanes) for each vector in the `most` elements from `start`.
 
-        `start` and `most` are whole vectors, unless they take in all of `total`.
+        `start` and `most` must be whole vectors, unless they take in all of `total`.
         """
         width = width or self.chip.lanes
         whole = total - total % width
@@ -72,7 +76,10 @@ class Frame(BaseFrame, ForChip):
                 yield whole - start, Index(whole), total - whole
 
     def elements(self, value: Value, run: int, cost: int = 1) -> Iterator[tuple[Index, int]]:
-        """Vectors over all of `value` that never cross a multiple of `run`, shared out among tasks."""
+        """Yield vectors of `value` that never cross a multiple of `run`.
+
+        `cost` is the work for each element.
+        """
         runs = self.count(value, value.size // run)
         if self.kernel.placement is not Placement.BATCH:
             for outer in self.range(runs):

@@ -13,9 +13,10 @@ def elementwise(f: Frame) -> None:
     """Emit a kernel that has no anchor."""
     first = f.kernel.stores[0][1]
     values = topological(value for _, value in f.kernel.stores)
+    has_short_rows = first.size < f.chip.lanes < f.kernel.rows
     if f.kernel.placement is Placement.BATCH:
         maps.elementwise(f)
-    elif first.size < f.chip.lanes < f.kernel.rows and all(_may_span_rows(value, first.size) for value in values):
+    elif has_short_rows and all(_may_span_rows(value, first.size) for value in values):
         vectors, rest = divmod(f.rows * first.size, f.chip.lanes)
         for vector in f.range(vectors):
             f.fused.finish(vector * f.chip.lanes, f.chip.lanes)

@@ -18,7 +18,10 @@ _BUCKETS_PER_LINE = 4
 
 
 class _Slots:
-    """A bucket remembers only its last index. One that is pushed out merely takes another slot."""
+    """Assigns a slot to each line, through a hash table.
+
+    A bucket remembers only its last index. An index that is pushed out merely takes another slot.
+    """
 
     def __init__(self, f: Frame) -> None:
         indices, entries = f.anchor.inputs[2], f.anchor.attrs["entries"]
@@ -26,18 +29,22 @@ class _Slots:
         self.most = most = self.lines.high
         size = 1 << (min(entries, _BUCKETS_PER_LINE * most) - 1).bit_length()
         self.slots, self.firsts = f.scratch(most, dtype="int32"), f.scratch(most, dtype="int32")
-        owners, owned = f.scratch(size, dtype="int32"), f.scratch(size, dtype="int32")
+        bucket_indices, bucket_slots = f.scratch(size, dtype="int32"), f.scratch(size, dtype="int32")
         for at, lanes in f.vectors(size):
-            f.store(owners[at], f.literal(-1, "int32", lanes))
-            f.store(owned[at], f.literal(0, "int32", lanes))
+            f.store(bucket_indices[at], f.literal(-1, "int32", lanes))
+            f.store(bucket_slots[at], f.literal(0, "int32", lanes))
         count = f.variable(f.literal(0, "int32"))
         for line in f.range(self.lines):  # Without a branch, which would be mispredicted.
             index = clamped(f, f.input(2, (0,))[line], entries)
             bucket, number = index % size, f.number(index, "int32")
-            is_new = f.apply("not_equal", f.load(owners[bucket]), number)
-            slot = f.select(is_new, count.get(), f.load(owned[bucket]))
+            is_new = f.apply("not_equal", f.load(bucket_indices[bucket]), number)
+            slot = f.select(is_new, count.get(), f.load(bucket_slots[bucket]))
             f.store(self.firsts[f.index(count.get(), 0, most - 1)], f.number(line))
-            for place, value in ((owners[bucket], number), (owned[bucket], slot), (self.slots[line], slot)):
+            for place, value in (
+                (bucket_indices[bucket], number),
+                (bucket_slots[bucket], slot),
+                (self.slots[line], slot),
+            ):
                 f.store(place, value)
             count.set(count.get() + f.convert(is_new, "int32"))
         self.count = f.index(count.get(), 1, most)
@@ -48,13 +55,14 @@ class _Slots:
     def first_line(self, slot: Index) -> Index:
         return self.f.index(self.f.load(self.firsts[slot]), 0, self.most - 1)
 
-    def room(self, width: int) -> View:
+    def scratch_rows(self, width: int) -> View:
+        """Return scratch memory with a row of `width` for each slot."""
         return self.f.scratch(self.most + MAX_TILE_ROWS, width, skew=LINE)
 
     def totals(self, operand: int) -> View:
-        """For each slot, the sum of its lines, in their order."""
+        """Return, for each slot, the sum of an operand's lines that share it, added in their order."""
         f, width = self.f, self.f.anchor.inputs[operand].shape[-1]
-        source, totals = f.input(operand, (0, width)), self.room(width)
+        source, totals = f.input(operand, (0, width)), self.scratch_rows(width)
         for slot in f.range(self.count):
             for at, lanes in f.vectors(width, 4 * f.chip.lanes):
                 f.store(totals[slot, at], f.literal(0, lanes=lanes))
@@ -65,7 +73,9 @@ class _Slots:
         return totals
 
     def bands(self) -> Iterator[tuple[Index, Index, View]]:
-        """The first slot of each band, how many it has, and a copy of the left operand's line for each."""
+        """Yield each band's first slot, its number of slots, and a copy of the left operand's
+        line for each.
+        """
         f, depth = self.f, self.f.anchor.inputs[0].shape[-1]
         source, copy = f.input(0, (0, depth)), f.scratch(_BAND + MAX_TILE_ROWS, depth, skew=LINE)
         for first, count in f.blocks(self.count, _BAND):
@@ -76,10 +86,12 @@ class _Slots:
 
 
 def matmul(f: Frame) -> None:
-    """If `merged`, a slot's first line gets the sum of all their results, and the others get zeros."""
+    """Emit `a @ b`. If `merged`, a slot's first line gets the sum of all its results, and the others get
+    zeros.
+    """
     depth, columns, merged = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1], f.anchor.attrs["merged"]
     slots, matrix, width = _Slots(f), Packed.of(f.input(1)), round_up(columns, f.chip.lanes)
-    sums = slots.room(width)
+    sums = slots.scratch_rows(width)
 
     def multiply_band(first: Index, count: Index, left: View, start: Index) -> None:
         multiply(

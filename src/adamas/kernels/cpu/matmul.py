@@ -28,9 +28,11 @@ _ROWS_AHEAD = 4
 
 
 def block_shape(chip: Chip, rows: int, columns: int, threads: int) -> tuple[int, int]:
-    """A task's block: as large as fits in cache, since copying is shared by all of it, then shared out."""
+    """Return the shape of a task's block: as large as fits in cache, but small enough to occupy
+    every thread.
+    """
     panel = panel_width(chip, columns)
-    height, width = _even(rows, 144, 1), _even(columns, 128, panel)
+    height, width = _even_part(rows, 144, 1), _even_part(columns, 128, panel)
     while ceil_div(rows, height) * ceil_div(columns, width) < threads and max(height, width) > 64:
         if width >= height and width > panel:
             width = round_up(width // 2, panel)
@@ -39,13 +41,15 @@ def block_shape(chip: Chip, rows: int, columns: int, threads: int) -> tuple[int,
     return height, width
 
 
-def _even(total: int, most: int, unit: int) -> int:
-    """The size of equal parts of at most about `most`."""
+def _even_part(total: int, most: int, unit: int) -> int:
+    """Return the size of equal parts of `total`, each a multiple of `unit` and at most about `most`."""
     return round_up(ceil_div(total, ceil_div(total, most)), unit)
 
 
 @dataclass(frozen=True)
 class _Matrix:
+    """A view of a matrix, from a corner and perhaps transposed."""
+
     view: View
     is_transposed: bool = False
     corner: tuple[Count, Count] = (0, 0)
@@ -65,7 +69,7 @@ class _Matrix:
         (transpose_block if self.is_transposed else copy_block)(f, rows, columns, self, target)
 
     def prefetch(self, f: Frame, rows: int, columns: int, turn: Index, turns: int) -> None:
-        """One of `turns` shares of a block."""
+        """Prefetch part number `turn` of a block that is cut into `turns` parts."""
         if self.is_transposed:
             self.flipped.prefetch(f, columns, rows, turn, turns)
             return
@@ -77,7 +81,8 @@ class _Matrix:
 
 
 def matmul(f: Frame) -> None:
-    """`a @ b` or `a @ b.T`. With `splits`, the result has an axis of partial sums over parts of the depth.
+    """Emit `a @ b` or `a @ b.T`. With `splits`, the result has an axis of partial sums over parts of the
+    depth.
 
     If `b` is a `strip` of a matrix's lines, only those columns of `a` are read, or of the result written.
     """
@@ -85,22 +90,25 @@ def matmul(f: Frame) -> None:
     left, right = _Matrix(f.input(0, (0, a.shape[-1]))), _Matrix(f.input(1), is_transposed)
     rows, lines = f.count(a, a.size // a.shape[-1]), f.anchor.attrs.get("strip", range(b.shape[0]))
     if is_transposed:
-        _Task(f, rows, Index(b.shape[1]), left, right, lines).run()
+        _BlockProduct(f, rows, Index(b.shape[1]), left, right, lines).run()
     else:
-        _Task(f, rows, Index(len(lines)), left.part(0, lines.start), right, range(b.shape[1])).run()
+        _BlockProduct(f, rows, Index(len(lines)), left.part(0, lines.start), right, range(b.shape[1])).run()
 
 
 def outer_sum(f: Frame) -> None:
-    """`a.T @ b`, where the depth is the rows, or a `strip` of its lines."""
+    """Emit `a.T @ b`, or a `strip` of its lines. The depth is the rows."""
     a = f.anchor.inputs[0]
     (rows, columns), first = f.anchor.shape, f.anchor.attrs.get("strip", range(0)).start
     left = _Matrix(f.input(0, (0, a.shape[-1])), is_transposed=True).part(first, 0)
     right = _Matrix(f.input(1, (0, columns)))
-    _Task(f, Index(rows), f.count(a, a.size // a.shape[-1]), left, right, range(columns)).run()
+    _BlockProduct(f, Index(rows), f.count(a, a.size // a.shape[-1]), left, right, range(columns)).run()
 
 
-class _Task:
-    """`rows`, `columns` and `depth` are its own, and its operands begin at its corner."""
+class _BlockProduct:
+    """One task's block of a product.
+
+    `rows`, `columns` and `depth` are the block's, and so are its operands.
+    """
 
     def __init__(
         self, f: Frame, rows: Index, depth: Index, left: _Matrix, right: _Matrix, columns: range
@@ -111,7 +119,7 @@ class _Task:
         self.may_skip = f.anchor.attrs["skips_zeros"] and width >= 4 * f.chip.lanes and depth.high >= LINE
         share = round_up(ceil_div(depth.high, self.splits), 8)
         most = f.chip.l1_bytes // 2 // (4 * min(panel_width(f.chip, width), 32))
-        self.deep = _even(min(share, depth.high), most, WORD if self.may_skip else 8)
+        self.slice_depth = _even_part(min(share, depth.high), most, WORD if self.may_skip else 8)
 
         grid = self.splits, ceil_div(rows.high, height), ceil_div(self.all_columns, width)
         self.split, down, self.across = f.tasks(*grid)
@@ -120,10 +128,13 @@ class _Task:
         self.depth = part(depth, first, share).known(1, share)
         self.left, self.right = left.part(self.top, first), right.part(first, self.start)
 
-        self.room, self.span = round_up(height + MAX_TILE_ROWS, LINE), sparse.piece_width(f.chip, width)
+        self.padded_height, self.span = (
+            round_up(height + MAX_TILE_ROWS, LINE),
+            sparse.piece_width(f.chip, width),
+        )
         self.padded_width = round_up(width, self.span) if self.may_skip else width
-        self.sums = f.scratch(self.room, self.padded_width, skew=LINE)
-        self.accumulate = self.depth.high > self.deep
+        self.sums = f.scratch(self.padded_height, self.padded_width, skew=LINE)
+        self.accumulate = self.depth.high > self.slice_depth
 
     def run(self) -> None:
         f = self.f
@@ -131,10 +142,12 @@ class _Task:
             if self.accumulate:
                 self._clear()
             for rows in alone_or_not(f, self.all_rows):
-                is_alone = rows == Index(1) and not self.right.is_transposed
-                way = self._in_place if is_alone else self._either_way if self.may_skip else self._in_tiles
-                for first, count in f.blocks(self.depth, self.deep):
-                    way(self.left.part(0, first), self.right.part(first, 0), count)
+                if rows == Index(1) and not self.right.is_transposed:
+                    multiply_slice = self._single_row
+                else:
+                    multiply_slice = self._in_tiles_or_sparsely if self.may_skip else self._in_tiles
+                for first, count in f.blocks(self.depth, self.slice_depth):
+                    multiply_slice(self.left.part(0, first), self.right.part(first, 0), count)
             line = self.splits * f.anchor.shape[-1]
             for row in f.range(self.rows):
                 for offset, column, lanes in f.vectors_from(self.start, self.width, self.all_columns):
@@ -143,19 +156,19 @@ class _Task:
                     f.fused.finish(at, lanes, f.load(self.sums[row, offset], lanes))
 
     def _clear(self) -> None:
-        for row in self.f.range(self.room):
+        for row in self.f.range(self.padded_height):
             for at, lanes in self.f.vectors(self.padded_width):
                 self.f.store(self.sums[row, at], self.f.literal(0, lanes=lanes))
 
     def _in_tiles(self, left: _Matrix, right: _Matrix, count: Index) -> None:
         f = self.f
         if left.is_transposed:
-            lines = _Matrix(f.scratch(self.deep, self.room, skew=LINE), is_transposed=True)
+            lines = _Matrix(f.scratch(self.slice_depth, self.padded_height, skew=LINE), is_transposed=True)
             left.flipped.copy(f, count, self.rows, lines.flipped)
         else:
-            lines = _Matrix(f.scratch(self.room, self.deep, skew=LINE))
+            lines = _Matrix(f.scratch(self.padded_height, self.slice_depth, skew=LINE))
             left.copy(f, self.rows, count, lines)
-        panels = Packed.of(f.scratch(*Packed.shape(f.chip, 1, self.deep, self.width)))
+        panels = Packed.of(f.scratch(*Packed.shape(f.chip, 1, self.slice_depth, self.width)))
         right.copy(f, count, self.columns, lambda step, column: panels.at(0, step, column))
         multiply(
             f,
@@ -168,12 +181,13 @@ class _Task:
             accumulate=self.accumulate,
         )
 
-    def _in_place(self, left: _Matrix, right: _Matrix, count: Index) -> None:
-        """One row reads each number once, so a copy would only double its time."""
+    def _single_row(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+        """Multiply a single row without copying, since it reads each number only once."""
         whole, rest = divmod(self.all_columns, self.width)
-        for width, bounds in [(self.width, (self.across, whole)), (rest, (self.across - whole, 1))][
-            : 1 + bool(rest)
-        ]:
+        cases = [(self.width, (self.across, whole))]
+        if rest:
+            cases.append((rest, (self.across - whole, 1)))
+        for width, bounds in cases:
             with self.f.inside(bounds):
                 multiply(
                     self.f,
@@ -186,7 +200,10 @@ class _Task:
                     accumulate=self.accumulate,
                 )
 
-    def _either_way(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+    def _in_tiles_or_sparsely(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+        """Multiply one slice of the depth sparsely if its left operand is mostly zeros, and otherwise in
+        tiles.
+        """
         f = self.f
         block = (count, self.rows, left.flipped) if left.is_transposed else (self.rows, count, left)
         is_sparse = sparse.is_mostly_zero(f, *block)
@@ -194,7 +211,11 @@ class _Task:
             # Skipping a zero changes nothing as long as the numbers that it would multiply are finite.
             may_skip = f.variable(is_sparse)
             with f.when(is_sparse):
-                block = (self.columns, count, right.flipped) if right.is_transposed else (count, self.columns, right)
+                block = (
+                    (self.columns, count, right.flipped)
+                    if right.is_transposed
+                    else (count, self.columns, right)
+                )
                 may_skip.set(sparse.is_finite(f, *block))
             is_sparse = may_skip.get()
         with f.when(is_sparse):
@@ -204,7 +225,10 @@ class _Task:
 
     def _sparsely(self, left: _Matrix, right: _Matrix, count: Index) -> None:
         f, span, vectors = self.f, self.span, range(0, self.span, self.f.chip.lanes)
-        lines, piece = _Matrix(f.scratch(self.height, self.deep, skew=LINE)), _Matrix(f.scratch(WORD, span))
+        lines, piece = (
+            _Matrix(f.scratch(self.height, self.slice_depth, skew=LINE)),
+            _Matrix(f.scratch(WORD, span)),
+        )
         words = f.scratch(self.height, dtype="uint64")
         if not self.accumulate:
             self._clear()

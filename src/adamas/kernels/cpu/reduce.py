@@ -1,4 +1,4 @@
-"""Sums and maxima."""
+"""The CPU's sums and maxima."""
 
 import math
 
@@ -13,7 +13,10 @@ _CHAIN = 128  # A longer sum goes in pieces, so that small terms do not meet a l
 
 
 def reduce(f: Frame) -> None:
-    """The input is seen as (before, reduced, after). Vectors lie along `after`, unless that is 1."""
+    """Reduce an input that is seen as (before, reduced, after).
+
+    Vectors lie along `after`, unless that is 1.
+    """
     source = f.anchor.inputs[0]
     start, stop = f.anchor.attrs["start"], f.anchor.attrs["stop"]
     length, after = abs(math.prod(source.shape[start:stop])), math.prod(source.shape[stop:])
@@ -22,8 +25,8 @@ def reduce(f: Frame) -> None:
     def down_columns(first: Index, count: Index, stride: int, lanes: int) -> Expr:
         total = f.variable(f.literal(identity, lanes=lanes))
         if count.high > 2 * _CHAIN:
-            for start, own in f.blocks(count, _piece(count.high)):
-                total.set(combine(total.get(), down_columns(first + start * stride, own, stride, lanes)))
+            for start, terms in f.blocks(count, _piece_length(count.high)):
+                total.set(combine(total.get(), down_columns(first + start * stride, terms, stride, lanes)))
             return total.get()
         for step in f.range(count):
             total.set(combine(total.get(), f.fused.read(source, first + step * stride, lanes)))
@@ -40,7 +43,7 @@ def reduce(f: Frame) -> None:
     if f.kernel.placement is Placement.BLOCK_SUM:
         sums = f.output((after,))
         if after == 1 and "fixed_rows" in f.anchor.attrs:
-            # An array may have far more rows than a batch, so the running total takes one term for each block.
+            # An array may have far more rows than a batch, so the chunk's total gets one term a block.
             total = f.variable(f.literal(0))
             for row in f.range(f.rows):
                 total.set(total.get() + along_row(row * length))
@@ -61,6 +64,6 @@ def reduce(f: Frame) -> None:
         )
 
 
-def _piece(count: int) -> int:
-    """The least power of `_CHAIN` that makes a short chain of a long one."""
-    return _CHAIN * _piece(count // _CHAIN) if count > 2 * _CHAIN**2 else _CHAIN
+def _piece_length(count: int) -> int:
+    """Return the least power of `_CHAIN` that cuts `count` terms into few enough pieces."""
+    return _CHAIN * _piece_length(count // _CHAIN) if count > 2 * _CHAIN**2 else _CHAIN

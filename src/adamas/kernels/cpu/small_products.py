@@ -1,8 +1,8 @@
-"""Training's small products, with a shorter way for a block whose left operand is nearly all zeros.
+"""The products of small dense layers, with a shortcut for a block whose left operand is nearly all zeros.
 
-One-hot inputs are, and so are a first state and the gradients behind a mask. Nothing declares that: each
-block counts its own numbers, and gives up as soon as it has seen too many. A *line* is one row of the
-product.
+One-hot inputs are such an operand, and so are a first state and the gradients behind a mask. Nothing declares
+that: each block counts its own numbers, and gives up as soon as it has seen too many. A *line* is one row of
+the product.
 
 A zero that is skipped does not turn an infinity in the other operand into NaN.
 """
@@ -18,15 +18,15 @@ from adamas.kernels.index import Index
 from adamas.kernels.language import Expr, View
 
 _SPARSITY = 8  # A number costs about four times as much here as in a tile, and has to be found first.
-_LEAST_DEPTH = 16
-_LEAST_COLUMN_VECTORS = 16  # With fewer, finding a number costs as much as multiplying by it.
+_MIN_DEPTH = 16
+_MIN_COLUMN_VECTORS = 16  # With fewer, finding a number costs as much as multiplying by it.
 _SUM_VECTORS = 8
 
 _Generator = Callable[[Frame], None]
 
 
 def small_matmul(f: Frame) -> None:
-    """Each sum has the order that it has in a tile, and so the same bits."""
+    """Emit `a @ b`. The sparse form adds in the same order as a tile, and so gives the same bits."""
     _choose(f, lookups.matmul, _forward, direct.forward)
 
 
@@ -34,16 +34,16 @@ def small_outer_sum(f: Frame) -> None:
     _choose(f, lookups.outer_sum, _outer_sum, direct.kernel_grad)
 
 
-def _choose(f: Frame, repeating: _Generator, sparse: _Generator, dense: _Generator) -> None:
+def _choose(f: Frame, beside_lookup: _Generator, sparse: _Generator, dense: _Generator) -> None:
     if "entries" in f.anchor.attrs:
-        repeating(f)
+        beside_lookup(f)
         return
     depth, columns = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1]
     must_be_dense = f.anchor.attrs["lone_row"] or f.anchor.attrs.get("keeps_nan")
-    if must_be_dense or depth < _LEAST_DEPTH or columns < _LEAST_COLUMN_VECTORS * f.chip.lanes:
+    if must_be_dense or depth < _MIN_DEPTH or columns < _MIN_COLUMN_VECTORS * f.chip.lanes:
         dense(f)
         return
-    spare = _spare(f)
+    spare = _nonzeros_to_spare(f)
     with f.when(spare >= 0):
         sparse(f)
     with f.when(spare < 0):
@@ -51,14 +51,16 @@ def _choose(f: Frame, repeating: _Generator, sparse: _Generator, dense: _Generat
 
 
 def _left(f: Frame) -> tuple[View, Index, int]:
-    """The operand, its lines and its depth."""
+    """Return the left operand, its number of lines and its depth."""
     left = f.anchor.inputs[0]
     depth = left.shape[-1]
     return f.input(0, (0, depth)), f.count(left, left.size // depth), depth
 
 
-def _spare(f: Frame) -> Expr:
-    """How many more numbers the block could hold and still be sparse."""
+def _nonzeros_to_spare(f: Frame) -> Expr:
+    """Return how many more numbers the block could hold and still be sparse, which is negative
+    if it is not.
+    """
     left, lines, depth = _left(f)
     spare, line = f.variable(f.number(lines * depth // _SPARSITY)), f.variable(f.number(0))
     more = f.variable(f.literal(1, "bool"))
@@ -66,11 +68,11 @@ def _spare(f: Frame) -> Expr:
         now = f.index(line.get(), 0, lines.high - 1)
         counts = f.variable(f.literal(0, "int32", f.chip.lanes))
         for at, lanes in f.vectors(depth):
-            found = f.convert(is_there(f, f.load(left[now, at], lanes)), "int32")
+            nonzero = f.convert(is_there(f, f.load(left[now, at], lanes)), "int32")
             if lanes == counts.lanes:
-                counts.set(counts.get() + found)
+                counts.set(counts.get() + nonzero)
             else:
-                spare.set(spare.get() - f.convert(f.fold(found, Expr.__add__), "int64"))
+                spare.set(spare.get() - f.convert(f.fold(nonzero, Expr.__add__), "int64"))
         spare.set(spare.get() - f.convert(f.fold(counts.get(), Expr.__add__), "int64"))
         line.set(line.get() + 1)
         more.set((spare.get() >= 0) & (line.get() < f.number(lines)))
@@ -78,7 +80,7 @@ def _spare(f: Frame) -> Expr:
 
 
 def _lines(f: Frame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index, Expr]]]]]:
-    """Each line, and a loop over the places and values of its numbers that are not zero."""
+    """Yield each line, with a loop over the positions and values of its numbers that are not zero."""
     left, lines, depth = _left(f)
     places = f.scratch(depth, dtype="int32")
     for line in f.range(lines):

@@ -14,20 +14,22 @@ from adamas.kernels.language import Builder, Expr, Place
 
 WORD = 64
 _SAMPLE_LINES = 6
-_MOST_SHARE = 0.55  # Of numbers that are not zero. Past it, the register tiles are faster.
+_MAX_DENSITY = 0.55  # With a larger share of numbers that are not zero, the register tiles are faster.
 
 
 def most_vectors(chip: Chip) -> int:
+    """Return the most vectors in a piece, as the registers and the first cache allow."""
     return min(chip.registers - 4, chip.l1_bytes * 3 // 4 // (4 * WORD * chip.lanes))
 
 
 def piece_width(chip: Chip, columns: int) -> int:
-    """That of equal pieces that cover these columns."""
+    """Return the width of the equal pieces that cover these columns."""
     vectors = ceil_div(columns, chip.lanes)
     return ceil_div(vectors, ceil_div(vectors, most_vectors(chip))) * chip.lanes
 
 
 def word_of(f: Builder, flags: Expr) -> Expr:
+    """Pack a vector of flags into the bits of a word."""
     if flags.lanes == 1:
         return f.convert(flags, "uint64")
     lanes = max(1 << (flags.lanes - 1).bit_length(), 8)
@@ -38,21 +40,22 @@ def word_of(f: Builder, flags: Expr) -> Expr:
 
 
 def is_there(f: Frame, numbers: Expr) -> Expr:
-    """NaN is."""
+    """Return whether each number is not zero, which is also true of NaN."""
     return f.apply("not_equal", numbers, 0)
 
 
 def is_mostly_zero(f: Frame, lines: Index, length: Index, place: Callable[[Index, Index], Place]) -> Expr:
-    """Going by a few lines of a block, along which it is contiguous."""
+    """Estimate, from its first few lines, whether a block of contiguous lines is mostly zeros."""
     lanes, sampled = f.chip.lanes, minimum(lines, _SAMPLE_LINES)
-    found = f.variable(f.literal(0, lanes=lanes))
+    nonzero = f.variable(f.literal(0, lanes=lanes))
     for line, vector in f.grid(sampled, length // lanes):
-        found.set(found.get() + f.select(is_there(f, f.load(place(line, vector * lanes), lanes)), 1, 0))
+        nonzero.set(nonzero.get() + f.select(is_there(f, f.load(place(line, vector * lanes), lanes)), 1, 0))
     seen = f.number(sampled, "float32") * f.number(length // lanes * lanes, "float32")
-    return f.fold(found.get(), lambda a, b: a + b) < _MOST_SHARE * seen
+    return f.fold(nonzero.get(), lambda a, b: a + b) < _MAX_DENSITY * seen
 
 
 def set_bits(f: Frame, word: Expr) -> Iterator[Index]:
+    """Loop over the positions of the set bits in a word that is not 0."""
     left, more = f.variable(word), f.variable(f.literal(True, "bool"))
     with f.repeat_while(more):
         bits = left.get()
@@ -64,7 +67,7 @@ def set_bits(f: Frame, word: Expr) -> Iterator[Index]:
 def add_products(
     f: Frame, word: Expr, sums: Sequence[Place], operands: Callable[[Index], tuple[Place, Sequence[Place]]]
 ) -> None:
-    """For each bit, `operands` gives a number and a piece. Their product is added to `sums`."""
+    """For each set bit, add to `sums` the product of the number and the piece that `operands` gives."""
     lanes = f.chip.lanes
     with f.when(f.apply("not_equal", word, 0)):
         totals = [f.variable(f.load(place, lanes)) for place in sums]

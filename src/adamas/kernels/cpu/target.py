@@ -1,4 +1,4 @@
-"""Which CPU kernel computes each op, and how rows are shared out. Only shapes and the chip decide."""
+"""Choosing the CPU kernel for each op, and how rows are divided. Only shapes and the chip decide."""
 
 import math
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ WORK_TO_SHARE = 300_000
 """The least work that is worth handing to another core."""
 _CHUNKS_PER_THREAD = 4
 _WORK_PER_SUM_BYTE = 250  # Keeps zeroing and adding up a chunk's partial sums to a few percent of its work.
-_LEAST_SPLIT_DEPTH = 512
+_MIN_SPLIT_DEPTH = 512
 _ROWS_OVER_TIME = 16  # Enough to pay for reading a recurrent kernel at every time.
 
 
@@ -57,7 +57,7 @@ class CpuTarget(Target):
         return value
 
     def lower_in_loop(self, value: Value, batch: int) -> Value:
-        """However large the matrix, a worker takes its rows through all the times without waiting."""
+        """Use the small product however large the matrix, so that workers never meet between times."""
         return self._small_product(value) if value.op == "matmul" else self.lower(value, batch)
 
     def placement(self, value: Value) -> Placement:
@@ -77,16 +77,18 @@ class CpuTarget(Target):
             # More chunks than threads let the others make up for a thread that is held up.
             affordable = work // max(_WORK_PER_SUM_BYTE * cost.sum_bytes, 8 * WORK_TO_SHARE) // self.threads
             chunks *= min(max(affordable, 1), _CHUNKS_PER_THREAD)
-        least = _ROWS_OVER_TIME if cost.over_time else 1
-        chunk = ceil_div(batch, min(chunks, self.threads * max(batch // (least * self.threads), 1)))
+        min_rows = _ROWS_OVER_TIME if cost.over_time else 1
+        chunk = ceil_div(batch, min(chunks, self.threads * max(batch // (min_rows * self.threads), 1)))
         # A block fills half the cache. Where the weights alone overflow that, it grows to match them.
-        most = max(max(self.chip.l2_bytes // 2, cost.fixed_bytes) // max(cost.row_bytes, 1), least)
-        block = ceil_div(chunk, ceil_div(chunk, min(most, 96)))
+        max_rows = max(max(self.chip.l2_bytes // 2, cost.fixed_bytes) // max(cost.row_bytes, 1), min_rows)
+        block = ceil_div(chunk, ceil_div(chunk, min(max_rows, 96)))
         # Predictions come in any number, and threads can share even a few if each block is a chunk.
         return block, block if self.few_rows and block * cost.work >= 8 * WORK_TO_SHARE else chunk
 
     def _is_small(self, value: Value) -> bool:
-        """Whether the matrix stays in cache, or each row brings enough positions to pay for reading it."""
+        """Return whether the matrix stays in cache, or each row has enough positions to pay for
+        reading it.
+        """
         a = value.inputs[0]
         matrix = value.inputs[1] if value.op == "matmul" else value
         return a.has_rows and (
@@ -114,14 +116,15 @@ class CpuTarget(Target):
         a, columns = value.inputs[0], value.shape[-1]
         rows = value.size // columns * (batch if value.has_rows else 1)
         depth = (value.inputs[1].size // columns) if value.op == "matmul" else a.size // a.shape[-1]
-        if fills_strip := "strip" in value.attrs and value.attrs.get("transposed"):
+        fills_strip = "strip" in value.attrs and value.attrs.get("transposed")
+        if fills_strip:
             columns, depth = value.inputs[1].shape
         height, width = block_shape(self.chip, rows, columns, 1)
         splits = 1
         if value.op == "matmul" and self.threads > 1 and not fills_strip:
             # A deep product with few results is shared out by depth, so that no operand is copied twice.
             wanted = _CHUNKS_PER_THREAD * self.threads // (ceil_div(rows, height) * ceil_div(columns, width))
-            splits = max(min(wanted, depth // _LEAST_SPLIT_DEPTH), 1)
+            splits = max(min(wanted, depth // _MIN_SPLIT_DEPTH), 1)
             splits = ceil_div(depth, round_up(ceil_div(depth, splits), 8))
         attrs = {
             **value.attrs,
@@ -136,7 +139,7 @@ class CpuTarget(Target):
             attrs["keeps_nan"] = True
         if splits == 1:
             return Value(value.op, value.inputs, value.shape, "float32", **attrs)
-        lines = (ROWS,) * value.has_rows + (value.size // columns,)
+        lines = (ROWS, value.size // columns) if value.has_rows else (value.size // columns,)
         parts = Value(value.op, value.inputs, (*lines, splits, columns), "float32", **attrs)
         return reshape(primitives.reduce("sum", parts, {len(lines)}), value.shape)
 

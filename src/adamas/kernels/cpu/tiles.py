@@ -27,7 +27,9 @@ def panel_width(chip: Chip, columns: int) -> int:
 
 
 def tile_rows(chip: Chip, panel: int, rows: int) -> int:
-    """The height of tiles that cover `rows` at the least cost, counting the rows wasted in the last."""
+    """Return the height of the tiles that cover `rows` at the least cost, counting the rows wasted in the
+    last.
+    """
     vectors = ceil_div(panel, chip.lanes)
     most = min((chip.registers - 1 - vectors) // vectors, MAX_TILE_ROWS)
     return min(range(most, 0, -1), key=lambda height: ceil_div(rows, height) * (max(height, most - 2) + 0.5))
@@ -65,11 +67,11 @@ def multiply(
     accumulate: bool | Expr = False,
     is_right_padded: bool = False,
 ) -> None:
-    """`result(row, column) = sum(left(row, *step) * right(column, *step))` over the loops of `depth`.
+    """Emit `result(row, column) = sum(left(row, *step) * right(column, *step))` over the loops of `depth`.
 
-    A count known only at run time is rounded up to whole tiles: all three operands must have room for
-    `MAX_TILE_ROWS` more rows, or a whole panel, and what is computed there is junk. If `is_right_padded`, a
-    last short vector of columns is loaded whole, which is much quicker.
+    A count that is known only at run time is rounded up to whole tiles. All three operands must then have
+    room for `MAX_TILE_ROWS` more rows, or for a whole panel, and what is computed there is junk. If
+    `is_right_padded`, a last short vector of columns is loaded whole, which is much quicker.
     """
     rows, columns = Index.of(rows), Index.of(columns)
     panel = panel_width(f.chip, columns.high)
@@ -127,7 +129,7 @@ def multiply(
 
 
 def alone_or_not(f: Frame, rows: Index) -> Iterator[Index]:
-    """`rows`. In inference, a lone row gets a branch of its own, where it is the constant 1.
+    """Yield `rows`. In inference, a single row gets a branch of its own, in which it is the constant 1.
 
     That spares it the rest of a tile. Each of its sums has the same order, and so the same bits.
     """
@@ -164,7 +166,7 @@ def transpose_block(
     source: Callable[[Index, Index], Place],
     target: Callable[[Index, Index], Place],
 ) -> None:
-    """The same where the source is contiguous down its columns, a square of registers at a time."""
+    """Copy a block whose source is contiguous down its columns, a square of registers at a time."""
     side = min(f.chip.lanes, 8)
     rows, columns = Index.of(rows), Index.of(columns)
     for across, down in f.grid(columns // side, rows // side):
@@ -182,11 +184,11 @@ def transpose_block(
 
 
 def _transposed(f: ForChip, four: list[Expr]) -> list[Expr]:
-    """Each square of four lanes by four vectors."""
+    """Transpose each square of four lanes by four vectors."""
     lanes = four[0].lanes
 
     def mixed(a: Expr, b: Expr, picks: tuple[int, ...]) -> Expr:
-        """Picks from 4 on are `b`'s."""
+        """Shuffle each group of four lanes. Picks from 4 on are lanes of `b`."""
         return f.shuffle(
             a, b, [first + n % 4 + n // 4 * lanes for first in range(0, lanes, 4) for n in picks]
         )

@@ -21,7 +21,7 @@ _GENERATORS: dict[str, Callable[[GpuFrame], None]] = {
 
 
 def tile_choices(kernel: Kernel, limits: Limits) -> list[Tile]:
-    """The tiles that the kernel could have, likeliest first, or none if it is not a product."""
+    """Return the tiles that the kernel could have, likeliest first. There are none unless it is a product."""
     if kernel.anchor is None or kernel.anchor.op not in PRODUCTS:
         return []
     left, right, _ = PRODUCTS[kernel.anchor.op](GpuFrame(kernel, limits))
@@ -29,6 +29,7 @@ def tile_choices(kernel: Kernel, limits: Limits) -> list[Tile]:
 
 
 def generate(kernel: Kernel, limits: Limits, tile: Tile | None) -> GpuFrame:
+    """Return the statements of `kernel`. A product needs one of its `tile_choices`."""
     f = GpuFrame(kernel, limits)
     if kernel.anchor is None:
         maps.elementwise(f)
@@ -42,9 +43,9 @@ def generate(kernel: Kernel, limits: Limits, tile: Tile | None) -> GpuFrame:
 
 
 def _reduce(f: GpuFrame) -> None:
-    """From (before, reduced, after) to (before, parts, after). Part `p` takes every `parts`-th from `p` on.
+    """Reduce (before, reduced, after) to (before, parts, after). Part `p` takes every `parts`-th from `p` on.
 
-    So neighbouring threads read neighbouring memory, whichever axis is reduced, and need no barrier.
+    Neighbouring threads then read neighbouring memory, whichever axis is reduced, and need no barrier.
     """
     source, attrs = f.anchor.inputs[0], f.anchor.attrs
     start, stop, parts = attrs["start"], attrs["stop"], attrs.get("parts", 1)

@@ -1,4 +1,4 @@
-"""What every GPU kernel starts from: a one-dimensional grid of groups of threads."""
+"""The builders of GPU kernels, each of which runs on a one-dimensional grid of groups of threads."""
 
 import math
 from collections.abc import Iterator
@@ -13,33 +13,37 @@ from adamas.kernels.language import Builder
 
 VECTOR = 4
 _USUAL_THREADS = 256
-_MOST_GROUPS = 2**31 - 1
+_MAX_GROUPS = 2**31 - 1
 
 
 class Grid(Builder):
-    """Its scalars are (rows, group, thread, time). Until a generator says otherwise, there is one group."""
+    """A GPU kernel, whose scalars are (rows, group, thread, time).
+
+    It has one group until `groups` is called.
+    """
 
     def __init__(self, limits: Limits, max_rows: int, min_rows: int = 1) -> None:
         super().__init__()
         self.rows = self.scalar(min_rows, max_rows)
-        self._group = self.scalar(0, _MOST_GROUPS)
-        self._thread = self.scalar(0, _MOST_GROUPS)
-        self.time = self.scalar(0, _MOST_GROUPS)
+        self._group = self.scalar(0, _MAX_GROUPS)
+        self._thread = self.scalar(0, _MAX_GROUPS)
+        self.time = self.scalar(0, _MAX_GROUPS)
         self.limits = limits
         self.group_count = 1
         self.thread_count = min(_USUAL_THREADS, limits.threads)
 
     def groups(self, *counts: int) -> list[Index]:
-        """Make the grid this shape, and give this group's place in it."""
+        """Give the grid this shape, and return this group's coordinates in it."""
         self.group_count = math.prod(counts)
         return self._group.known(0, self.group_count - 1).digits(counts)
 
     def threads(self, count: int) -> Index:
+        """Give each group `count` threads, and return this thread's number."""
         self.thread_count = count
         return self._thread.known(0, count - 1)
 
     def each(self, count: Index) -> Iterator[Index]:
-        """One thread for each number below `count`."""
+        """Launch one thread for each number below `count`, and yield this thread's number."""
         (group,) = self.groups(ceil_div(count.high, self.thread_count))
         number = group * self.thread_count + self.threads(self.thread_count)
         with self.inside((number, count)):
@@ -47,6 +51,8 @@ class Grid(Builder):
 
 
 class GpuFrame(Grid, BaseFrame):
+    """The builder of a plan's GPU kernels."""
+
     def __init__(self, kernel: Kernel, limits: Limits) -> None:
         super().__init__(limits, kernel.rows, kernel.min_rows)
         self.kernel = kernel
@@ -64,5 +70,5 @@ class GpuFrame(Grid, BaseFrame):
 
 
 def lanes_for(run: int) -> int:
-    """Threads use vectors where runs of neighbouring elements are made of whole ones."""
+    """Return the lanes of each thread, which uses vectors where a `run` of elements is made of whole ones."""
     return 1 if run % VECTOR else VECTOR

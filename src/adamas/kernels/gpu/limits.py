@@ -6,9 +6,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Limits:
     units: int
-    """Multiprocessors, or compute units."""
+    """The number of multiprocessors, or compute units."""
     threads: int
-    """The most in one group."""
+    """The most threads in one group."""
     local_bytes: int
     argument_bytes: int
-    """Of all of one kernel's arguments."""
+    """The most bytes of arguments that one kernel may have."""

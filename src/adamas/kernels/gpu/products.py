@@ -13,7 +13,9 @@ Product = tuple[Operand, Operand, Index]
 
 
 def _matrix(f: GpuFrame, number: int, *, along_depth: bool) -> Operand:
-    """An input whose last axis is the depth, or else whose other axes are."""
+    """Return an input as an operand. Its depth is its last axis if `along_depth`, and otherwise its other
+    axes.
+    """
     value = f.anchor.inputs[number]
     width = value.shape[-1]
     view = f.input(number, (0, width))
@@ -32,7 +34,9 @@ def _pixel(f: GpuFrame, number: Index, images: Shape) -> list[Index]:
 
 
 def _patch(f: GpuFrame, outputs: Shape, pixel: Index, weight: Index) -> tuple[Place, Bounds]:
-    """The input that an output pixel multiplies by a weight's (tap, channel)."""
+    """Return the input element that an output pixel multiplies by a weight's (tap, channel),
+    and its bounds.
+    """
     window: Window = f.anchor.attrs["window"]
     _, height, width, channels = f.anchor.inputs[0].shape
     image, row, column = _pixel(f, pixel, outputs)
@@ -66,18 +70,18 @@ def conv_kernel_grad(f: GpuFrame) -> Product:
 
 
 def conv_input_grad(f: GpuFrame) -> Product:
-    """Each input pixel sums over (tap, filter). With strides, the taps that skip it count as 0."""
+    """Sum over (tap, filter) for each input pixel. With strides, the taps that skip the pixel count as 0."""
     window: Window = f.anchor.attrs["window"]
     images, (_, height, width, filters) = f.anchor.attrs["result"], f.anchor.inputs[0].shape
 
     def upstream(pixel: Index, step: Index) -> tuple[Place, Bounds]:
         image, row, column = _pixel(f, pixel, images)
-        i, j, own_filter = step.digits((*window.size, filters))
+        i, j, filter_number = step.digits((*window.size, filters))
         y = row + window.before[0] - i * window.dilation[0]
         x = column + window.before[1] - j * window.dilation[1]
         down, across = window.strides
         bounds: Bounds = [(y, height * down), (x, width * across), (y % down, 1), (x % across, 1)]
-        return f.input(0)[image, y // down, x // across, own_filter], bounds
+        return f.input(0)[image, y // down, x // across, filter_number], bounds
 
     def kernel(channel: Index, step: Index) -> tuple[Place, Bounds]:
         return f.input(1, (0, images[3], filters))[step // filters, channel, step % filters], []

@@ -37,12 +37,12 @@ def scatter_add(f: GpuFrame) -> None:
             f.store(sums[entry, column], f.literal(0, lanes=lanes))
 
         # The entry in hand stays in registers, since padding names the same one thousands of times.
-        held = f.variable(f.number(owner, "int32"))
+        current = f.variable(f.number(owner, "int32"))
         total = f.variable(f.load(sums[owner, column], lanes))
         for number, entry in own_indices():
-            with f.when(f.apply("not_equal", held.get(), f.number(entry, "int32"))):
-                f.store(sums[f.index(held.get(), 0, length - 1), column], total.get())
-                held.set(f.number(entry, "int32"))
+            with f.when(f.apply("not_equal", current.get(), f.number(entry, "int32"))):
+                f.store(sums[f.index(current.get(), 0, length - 1), column], total.get())
+                current.set(f.number(entry, "int32"))
                 total.set(f.load(sums[entry, column], lanes))
             total.set(total.get() + f.load(rows[number, column], lanes))
-        f.store(sums[f.index(held.get(), 0, length - 1), column], total.get())
+        f.store(sums[f.index(current.get(), 0, length - 1), column], total.get())

@@ -1,4 +1,4 @@
-"""Zeroing the rows past the end of a short batch, for a library's sum over a full one."""
+"""Zeroing the rows past the end of a short batch, for a library routine that sums over a full one."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,15 @@ from adamas.kernels.language import Place
 
 
 def clear_stale_rows(limits: Limits, batch: int, row_sizes: Sequence[int]) -> Grid:
-    """It has a float32 buffer for each size. The grid is small, since it usually has nothing to do."""
+    """Return a kernel with a float32 buffer for each size.
+
+    Its grid is small, since it usually has no work.
+    """
     k = Grid(limits, batch)
     (group,) = k.groups(limits.units)
-    own, threads = group * k.thread_count + k.threads(k.thread_count), limits.units * k.thread_count
+    thread, threads = group * k.thread_count + k.threads(k.thread_count), limits.units * k.thread_count
     for size in row_sizes:
-        buffer, first = k.buffer("float32"), k.rows * size + own
+        buffer, first = k.buffer("float32"), k.rows * size + thread
         for turn in k.range((batch * size - first + threads - 1) // threads):
             k.store(Place(buffer, first + turn * threads), k.literal(0))
     return k

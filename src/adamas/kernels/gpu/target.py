@@ -1,4 +1,4 @@
-"""How ops are cut up to fill a GPU. Only shapes and the device's limits decide, so sums keep their order."""
+"""Cutting ops up to fill a GPU. Only shapes and the device's limits decide, so sums keep their order."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from adamas.kernels.index import ceil_div
 _GROUPS_PER_UNIT = 4
 _THREADS_PER_UNIT = 2048
 _USUAL_TILE = 64
-_LEAST_SPLIT_DEPTH = 128
+_MIN_SPLIT_DEPTH = 128
 _LONGEST_CHAIN = 64  # The most that one thread should add up while others are idle.
 _LONGEST_SUM = 256  # The most in any case, so that small terms do not meet a large total.
 _WARP = 32
@@ -41,21 +41,21 @@ class GpuTarget(Target):
         return value.op != "library" and (value.has_rows or value.op not in (*PRODUCTS, "scatter_add"))
 
     def _product(self, value: Value, batch: int) -> Value:
-        """A product with too few tiles to fill the device is split by depth, and its parts added up."""
+        """Split a product by depth if it has too few tiles to fill the device, and add up its parts."""
         first, second = value.inputs
         columns = value.shape[-1]
         lines = value.size // columns
         if value.op in ("outer_sum", "conv_kernel_grad"):
             depth = second.size // columns
-            most_depth = depth * (batch if second.has_rows else 1)
+            max_depth = depth * (batch if second.has_rows else 1)
         else:
-            depth = most_depth = second.size // columns
+            depth = max_depth = second.size // columns
         rows = lines * (batch if value.has_rows else 1)
         tiles = ceil_div(rows, _USUAL_TILE) * ceil_div(columns, _USUAL_TILE)
-        splits = max(min(_GROUPS_PER_UNIT * self.limits.units // tiles, most_depth // _LEAST_SPLIT_DEPTH), 1)
-        splits = ceil_div(most_depth, depth_share(most_depth, splits))
+        splits = max(min(_GROUPS_PER_UNIT * self.limits.units // tiles, max_depth // _MIN_SPLIT_DEPTH), 1)
+        splits = ceil_div(max_depth, depth_share(max_depth, splits))
 
-        shape = (*(ROWS,) * value.has_rows, lines, splits, columns)
+        shape = (ROWS, lines, splits, columns) if value.has_rows else (lines, splits, columns)
         # The gradient of a convolution's input takes as much arithmetic as the convolution, padding aside.
         flops = 2 * (
             first.size * second.size // first.shape[-1]
@@ -67,14 +67,14 @@ class GpuTarget(Target):
         return reshape(self._reduction("sum", parts, len(shape) - 2, len(shape) - 1, batch), value.shape)
 
     def _reduction(self, op: str, x: Value, start: int, stop: int, batch: int) -> Value:
-        """A long reduction with few results goes in rounds, each with enough threads."""
+        """Split a long reduction with few results into rounds, each of which has enough threads."""
         while True:
             shape = [batch if n == ROWS else n for n in x.shape]
             length, after = math.prod(shape[start:stop]), math.prod(shape[stop:])
             if all(n == 1 for n in x.shape[start:stop]):
                 return x
             wanted = _THREADS_PER_UNIT * self.limits.units * length // math.prod(shape)
-            least = max(_WARP // after, ceil_div(length, _LONGEST_SUM))
-            parts = min(max(wanted, least), length // 8) if length > _LONGEST_CHAIN else 1
+            min_parts = max(_WARP // after, ceil_div(length, _LONGEST_SUM))
+            parts = min(max(wanted, min_parts), length // 8) if length > _LONGEST_CHAIN else 1
             result = (*x.shape[:start], parts, *(1,) * (stop - start - 1), *x.shape[stop:])
             x = Value(op, (x,), result, "float32", start=start, stop=stop, parts=parts)

@@ -24,6 +24,8 @@ Bounds = list[tuple[Index, Count]]
 
 @dataclass(frozen=True)
 class Tile:
+    """The size of a group's tile of the result, and of each thread's part of it."""
+
     rows: int
     columns: int
     thread_rows: int = VECTOR
@@ -51,7 +53,7 @@ TILES = (
 
 
 def ranked_tiles(limits: Limits, rows: int, columns: int, splits: int) -> list[Tile]:
-    """The tiles that the device can run, the likeliest to be fastest first."""
+    """Return the tiles that the device can run, with the one that is likeliest to be fastest first."""
 
     def cost(tile: Tile) -> float:
         groups = splits * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
@@ -69,8 +71,10 @@ def depth_share(depth: int, splits: int) -> int:
 
 @dataclass(frozen=True)
 class Operand:
+    """One side of a product."""
+
     at: Callable[[Index, Index], tuple[Place, Bounds]]
-    """From a row (or column) and a step of the depth to an element, which is 0 unless the bounds hold."""
+    """Maps a row (or column) and a step of the depth to an element, which is 0 unless the bounds hold."""
     extent: Index
     along_depth: bool
     """Whether neighbours in memory are neighbours in the depth."""
@@ -78,8 +82,8 @@ class Operand:
     """How many such neighbours there are at a time."""
 
 
-class _Stage:
-    """One operand's way from global memory, through registers, to local memory."""
+class _OperandLoader:
+    """Moves one operand from global memory, through registers, to local memory."""
 
     def __init__(self, f: Grid, operand: Operand, first: Index, size: int, thread: Index) -> None:
         self.f, self.operand, self.first = f, operand, first
@@ -91,7 +95,7 @@ class _Stage:
         self.size = size
 
     def _position(self, number: Index) -> tuple[Index, Index]:
-        """(row or column, step) in the slice. Neighbouring threads read neighbouring memory."""
+        """Return (row or column, step) in the slice. Neighbouring threads read neighbouring memory."""
         element = number.known(0, self.vectors - 1) * self.lanes
         if self.operand.along_depth:
             return divmod(element, SLICE)
@@ -123,13 +127,15 @@ def _lane(vector: Expr, lane: int) -> Expr:
     return vector if vector.lanes == 1 else vector.builder.shuffle(vector, vector, [lane])
 
 
-def _own(place: Index, size: int, own: int) -> list[Index]:
-    """Where a thread's vectors start along one side of the tile: apart, so that threads read side by side."""
+def _vector_starts(place: Index, size: int, own: int) -> list[Index]:
+    """Return where a thread's vectors start along one side of the tile, spaced so that threads read side by
+    side.
+    """
     return [place * VECTOR + start for start in range(0, size, size * VECTOR // own)]
 
 
 def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Index) -> None:
-    """The anchor, as (rows, splits, columns), where each split sums its own share of the depth."""
+    """Emit the anchor as (rows, splits, columns), where each split sums its own share of the depth."""
     splits, rows, columns = f.anchor.attrs["splits"], left.extent, right.extent.constant
     share = depth_share(depth.high, splits)
     split, down, across = f.groups(splits, ceil_div(rows.high, tile.rows), ceil_div(columns, tile.columns))
@@ -151,15 +157,16 @@ def products(
     steps: tuple[Index, Index, Index],
     lanes: int,
 ) -> Iterator[tuple[Index, Index, Expr]]:
-    """This thread's rows, columns and results, `lanes` at a time.
+    """Yield this thread's rows, columns and results, `lanes` at a time.
 
-    Each operand comes with the tile's start in it. `steps` are the depth's first, its stop and their count.
+    Each operand comes with the tile's start in it. `steps` are the depth's first step, its stop and their
+    count.
     """
     thread, (first_step, stop, length) = f.threads(tile.threads), steps
-    stages = _Stage(f, *left, tile.rows, thread), _Stage(f, *right, tile.columns, thread)
+    stages = _OperandLoader(f, *left, tile.rows, thread), _OperandLoader(f, *right, tile.columns, thread)
     thread_row, thread_column = divmod(thread, tile.columns // tile.thread_columns)
-    own_rows = _own(thread_row, tile.rows, tile.thread_rows)
-    own_columns = _own(thread_column, tile.columns, tile.thread_columns)
+    own_rows = _vector_starts(thread_row, tile.rows, tile.thread_rows)
+    own_columns = _vector_starts(thread_column, tile.columns, tile.thread_columns)
     sums = [[f.variable(f.literal(0, lanes=VECTOR)) for _ in own_columns] for _ in range(tile.thread_rows)]
 
     for stage in stages:

@@ -14,11 +14,13 @@ from adamas.kernels.language import Place, View
 
 UNIT_BYTES = 4 * VECTOR
 """Each thread copies this much."""
-_MOST = 2**31 - 1
+_MAX_UNITS = 2**31 - 1
 
 
 class Control(IntEnum):
-    """int32 fields. Each of the two slots is read by one of the kernels and written by the other."""
+    """The int32 fields of the control buffer. Each slot is read by one of the kernels and written by the
+    other.
+    """
 
     FEED_SLOT = 0
     DRAIN_SLOT = 1
@@ -28,15 +30,18 @@ class Control(IntEnum):
 
 
 def transfer(limits: Limits, *, feeding: bool) -> Grid:
-    """Its buffers are (control, ring, the step's own record). Launch it with a thread for each unit."""
+    """Return `feed` or `drain`, whose buffers are (control, ring, the step's record). Launch a thread for
+    each unit.
+    """
     k = Grid(limits, 1)
-    control, ring, own = View(k.buffer("int32"), (1,)), k.buffer("uint32"), k.buffer("uint32")
+    control, ring, record = View(k.buffer("int32"), (1,)), k.buffer("uint32"), k.buffer("uint32")
     slot = k.load(control[Control.FEED_SLOT if feeding else Control.DRAIN_SLOT])
     units = k.load(control[Control.INPUT_UNITS if feeding else Control.OUTPUT_UNITS])
     first = k.index(k.convert(slot, "int64") * k.convert(units, "int64"), 0, 2**60)
-    for unit in k.each(k.index(units, 0, _MOST)):
-        places = Place(ring, (first + unit) * VECTOR), Place(own, unit * VECTOR)
-        k.store(places[feeding], k.load(places[not feeding], VECTOR))
+    for unit in k.each(k.index(units, 0, _MAX_UNITS)):
+        in_ring, in_record = Place(ring, (first + unit) * VECTOR), Place(record, unit * VECTOR)
+        source, destination = (in_ring, in_record) if feeding else (in_record, in_ring)
+        k.store(destination, k.load(source, VECTOR))
         with k.inside((unit, Index(1))):
             if feeding:
                 k.store(control[Control.DRAIN_SLOT], slot)

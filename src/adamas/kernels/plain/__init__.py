@@ -1,1 +1,3 @@
-"""Scalar kernels for one row at a time, which any C compiler can build for any chip."""
+"""The scalar kernels of the C export. `frame` has their target, `families` their generators, and `source`
+renders a plan.
+"""

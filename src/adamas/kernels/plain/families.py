@@ -23,7 +23,7 @@ _CHAIN = 256  # A longer sum goes in pieces, so that small terms do not meet a l
 
 
 def _pieces(f: PlainFrame, count: int, most: int) -> Iterator[tuple[Index, int]]:
-    """The start and length of each. The last may be short."""
+    """Yield the start and length of each piece of at most `most`. The last may be short."""
     for number in f.range(count // most):
         yield number * most, most
     if count % most:
@@ -77,7 +77,7 @@ class _Totals:
 
 
 def _product(f: PlainFrame) -> None:
-    """A matmul is a convolution of a column of pixels with a window of one."""
+    """Emit a convolution, or a matmul as the convolution of a column of pixels with a window of one."""
     (x, weights), attrs = f.anchor.inputs, f.anchor.attrs
     depth, filters = x.shape[-1], f.anchor.shape[-1]
     window: Window = attrs.get("window", Window((1, 1)))
@@ -106,7 +106,7 @@ def _product(f: PlainFrame) -> None:
 
 
 def _reduction(f: PlainFrame) -> None:
-    """The input is seen as (before, reduced, after)."""
+    """Reduce an input that is seen as (before, reduced, after)."""
     source, start, stop = f.anchor.inputs[0], f.anchor.attrs["start"], f.anchor.attrs["stop"]
     length, after = abs(math.prod(source.shape[start:stop])), math.prod(source.shape[stop:])
     totals = _Totals(f, after, f.anchor.op)

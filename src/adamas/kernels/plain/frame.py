@@ -1,4 +1,4 @@
-"""What every plain kernel starts from: one thread, one row, and no vectors."""
+"""The target and the builder of plain kernels, which have one thread, one row and no vectors."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ class PlainTarget(Target):
 
 
 class PlainFrame(BaseFrame):
-    """Its one scalar is the time."""
+    """The builder of a plain kernel, whose only scalar is the time."""
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class PlainFrame(BaseFrame):
         self.fused = Fused(self, kernel, Index(0), self.scalar(0, _LAST_TIME))
 
     def elements(self, value: Value, run: int) -> Iterator[tuple[Index, int]]:
-        """With a loop for each axis, views and broadcasts need no division."""
+        """Loop over each axis separately, so that views and broadcasts need no division."""
         lengths = [run] if run == value.size else value.shape[value.has_rows :]
         for places in self.grid(*lengths):
             at = Index(0)

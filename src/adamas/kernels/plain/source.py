@@ -1,4 +1,4 @@
-"""Plans as C99: a static function for each kernel, and statements that call them in order."""
+"""Rendering plans as C99: a static function for each kernel, and statements that call those in order."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -66,6 +66,7 @@ _DECLARATION = re.compile(r"const \w+ (\w+) = ")
 
 
 def words(text: str) -> set[str]:
+    """Return the identifiers and numbers in a text."""
     return set(re.findall(r"\w+", text))
 
 
@@ -79,7 +80,7 @@ def indented(lines: Iterable[str]) -> str:
 
 
 def _without_unused(lines: list[str]) -> list[str]:
-    """Compilers would warn of them."""
+    """Drop the declarations that nothing uses, of which compilers would warn."""
     kept: list[str] = []
     used: set[str] = set()
     for line in reversed(lines):
@@ -98,7 +99,7 @@ class Unit:
         self._has_bytes = False
 
     def definitions(self) -> str:
-        """They follow the prelude."""
+        """Return the kernels' functions, which must follow the prelude."""
         text = "\n".join(self._texts)
         used = words(text)
         helpers = [
@@ -106,10 +107,10 @@ class Unit:
             for name, (of, to) in _REINTERPRETING.items()
             if name in used
         ]
-        return "".join([*[_EIGHT_BITS] * self._has_bytes, *helpers, "\n", text])
+        return "".join([_EIGHT_BITS if self._has_bytes else "", *helpers, "\n", text])
 
     def statements(self, plan: Plan, arrays: Mapping[str, str]) -> list[str]:
-        """`arrays` spells the address of each of the plan's. The arena is the floats called `work`."""
+        """Return the calls that run `plan`. `arrays` spells each array's address, and the arena is `work`."""
         return self._stages(plan.setup + plan.step, arrays, "0")
 
     def _stages(self, stages: tuple[Stage, ...], arrays: Mapping[str, str], time: str) -> list[str]:
@@ -138,17 +139,23 @@ class Unit:
         return f"(u8 *)({address})"
 
     def _call(self, kernel: Kernel, title: str) -> str:
-        """To be formatted with the time and each slot's address."""
+        """Define the kernel if it is new, and return its call, to be formatted with the time and each slot's
+        address.
+        """
         if kernel.fingerprint not in self._calls:
             f, name = generate(kernel), f"kernel_{len(self._texts)}"
             body = [C99.local_array.format(name=buffer.name, size=size) for buffer, size in f.locals]
             body += _without_unused(c.statements(f, C99))
             used, written = words(" ".join(body)), {f.fused.buffers[slot] for slot, _ in kernel.stores}
-            kinds = {f.scalars[0]: "i32"} | {
+            types = {f.scalars[0]: "i32"} | {
                 b.name: f"{'const ' * (b not in written)}{c.stored_type(b.dtype)} *{C99.restrict}"
                 for b in f.buffers
             }
-            declared = {n: f"{kind} {own}" for n, (own, kind) in enumerate(kinds.items()) if own in used}
+            declared = {
+                n: f"{c_type} {argument}"
+                for n, (argument, c_type) in enumerate(types.items())
+                if argument in used
+            }
             head = f"{C99.kernel} {name}({', '.join(declared.values())}) {{"
             self._texts.append(indented([f"/* {title} */", head, *body, "}"]))
             self._calls[kernel.fingerprint] = f"{name}({', '.join(f'{{{n}}}' for n in declared)});"

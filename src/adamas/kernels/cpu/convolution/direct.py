@@ -39,7 +39,7 @@ def _padded_input(f: Frame, window: Window, shape: Shape) -> View:
 
 
 def forward(f: Frame) -> None:
-    """(pixels, taps * channels) @ (taps * channels, filters)."""
+    """Emit (pixels, taps * channels) @ (taps * channels, filters)."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, filters = f.anchor.shape
     channels = f.anchor.inputs[0].shape[3]
@@ -78,7 +78,7 @@ def forward(f: Frame) -> None:
 
 
 def kernel_grad(f: Frame) -> None:
-    """(taps * channels, pixels) @ (pixels, filters), added to the chunk's sum."""
+    """Add (taps * channels, pixels) @ (pixels, filters) to the chunk's sum."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, filters = f.anchor.inputs[1].shape
     channels = f.anchor.inputs[0].shape[3]
@@ -117,7 +117,7 @@ def kernel_grad(f: Frame) -> None:
 
 
 def input_grad(f: Frame) -> None:
-    """For each tap, (pixels, filters) @ (filters, channels), added to the pixels that the tap read."""
+    """For each tap, add (pixels, filters) @ (filters, channels) to the pixels that the tap read."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, filters = f.anchor.inputs[0].shape
     _, image_height, image_width, channels = f.anchor.shape

@@ -26,7 +26,7 @@ def padded_copy(f: Frame, images: View, shape: Shape, window: Window) -> View:
 
 
 def finish_images(f: Frame, padded: View, first: Count, count: Count, before: Pair) -> None:
-    """Run the epilogue on the images, less their padding, which are the anchor's rows from `first`."""
+    """Run the epilogue on these images without their padding. They are the anchor's rows from `first` on."""
     _, height, width, channels = f.anchor.shape
     for image, row, column in f.grid(count, height, width):
         for at, lanes in f.vectors(channels):

@@ -78,7 +78,7 @@ class Pieces:
 
 
 def suits(pieces: Pieces, window: Window, pool: Window, *, against_winograd: bool) -> bool:
-    """Whether it wins with half the entries zero, in the time of a dense kernel's multiplication."""
+    """Return whether these kernels beat the dense ones when half of the pooled gradient is zero."""
     count, filters, size = pieces.shape
     vectors = size // pieces.chip.lanes
     each_pixel = count * (2 * vectors + 30 + (max(vectors, 8) + 2) * filters / 2 / math.prod(pool.strides))
@@ -87,20 +87,20 @@ def suits(pieces: Pieces, window: Window, pool: Window, *, against_winograd: boo
 
 
 def _padded_image(f: Frame, pieces: Pieces, image: Shape) -> View:
-    """Scratch with room for a last piece to overrun its row."""
+    """Return scratch memory for a padded image, with room for a last piece to overrun its row."""
     height, width = f.anchor.attrs["window"].padded(image[1:3])
     line = round_up(width * image[3] + pieces.grid[1] * pieces.width - pieces.run, f.chip.lanes)
     return View(f.scratch(height, line).buffer, (height * line, line, image[3], 1))
 
 
 def _corner(f: Frame, images: View, row: Count, column: Count) -> Index:
-    """Where the patch of an output pixel begins, counted from the corner of the pool's padding."""
+    """Return where the patch of an output pixel begins, counted from the corner of the pool's padding."""
     strides, before = f.anchor.attrs["window"].strides, f.anchor.attrs["pool"].before
     return images[0, (row - before[0]) * strides[0], (column - before[1]) * strides[1], 0].at
 
 
 def input_grad(f: Frame) -> None:
-    """A word is of one output pixel's filters."""
+    """Emit the input's gradient. Each word has the bits of one output pixel's filters."""
     window, pool = f.anchor.attrs["window"], f.anchor.attrs["pool"]
     _, height, width, filters = f.anchor.inputs[0].shape
     gradients, choices, kernel = f.input(0), f.input(1), f.input(2)
@@ -135,7 +135,7 @@ def input_grad(f: Frame) -> None:
 
 
 def kernel_grad(f: Frame) -> None:
-    """A word is of one filter's pooled pixels."""
+    """Emit the kernel's gradient. Each word has the bits of one filter's pooled pixels."""
     window, pool, shape = f.anchor.attrs["window"], f.anchor.attrs["pool"], f.anchor.inputs[2].shape
     _, height, width, filters = f.anchor.inputs[0].shape
     gradients, choices = (f.input(number, (0, height * width, filters)) for number in (0, 1))

@@ -27,7 +27,9 @@ SIDE, POINTS = 6, 36
 
 
 def suits(window: Window, output: Shape, channels: int) -> bool:
-    """Whether the products saved outweigh the transforms, each of which costs about 16 products a point."""
+    """Return whether the products saved outweigh the transforms, each of which costs about 16 products a
+    point.
+    """
     if window.size not in ((3, 3), (4, 4), (5, 5)) or (window.strides, window.dilation) != ((1, 1), (1, 1)):
         return False
     _, height, width, filters = output
@@ -61,13 +63,13 @@ class _Tiling:
         return self.f.rows * (self.down * self.across)
 
     def group_size(self, channels: int, filters: int, least: int) -> int:
-        """As many tiles as fit in the cache that the transformed kernel leaves, and at least `least`."""
+        """Return how many tiles fit in the cache beside the transformed kernel, but at least `least`."""
         spare = self.f.chip.l2_bytes * 3 // 4 - 4 * POINTS * channels * filters
         most = max(spare // (4 * POINTS * (channels + filters)), least)
         return ceil_div(self.count.high, ceil_div(self.count.high, most))
 
     def tiles(self, first: Index, count: Index) -> Iterator[tuple[Index, Index, Index, Index]]:
-        """Each tile's place in its group, its image, and the row and column of its corner."""
+        """Yield each tile's position in its group, its image, and the row and column of its corner."""
         for tile in self.f.range(count):
             rest, column = divmod(first + tile, self.across)
             image, row = divmod(rest, self.down)
@@ -105,7 +107,7 @@ def _between(f: Frame) -> View:
 def _transform_tiles(
     tiling: _Tiling, first: Index, count: Index, operand: int, before: Pair, points: View, *, is_output: bool
 ) -> None:
-    """From an operand's images, taken as zero beyond their edges, to points."""
+    """Transform an operand's images, which are taken as zero beyond their edges, to points."""
     f = tiling.f
     images, (_, height, width, channels) = f.input(operand), f.anchor.inputs[operand].shape
     transform, size = (transforms.from_outputs, tiling.side) if is_output else (transforms.from_inputs, SIDE)
@@ -145,7 +147,7 @@ def _multiply_points(f: Frame, count: Index, depth: int, columns: int, source: V
 
 
 def _groups(tiling: _Tiling, depth: int, columns: int) -> tuple[int, View, View]:
-    """The size of a group, and scratch for its points before and after `_multiply_points`."""
+    """Return the size of a group, and scratch memory for its points before and after `_multiply_points`."""
     f = tiling.f
     size = tiling.group_size(depth, columns, least=12)
     room = round_up(size, tile_rows(f.chip, panel_width(f.chip, columns), size))
@@ -181,7 +183,10 @@ def forward(f: Frame) -> None:
 
 
 def input_grad(f: Frame) -> None:
-    """The forward pass transposed. Neighbouring tiles' inputs overlap, so they are added up in scratch."""
+    """Emit the forward pass transposed.
+
+    Neighbouring tiles' inputs overlap, so they are added up in scratch.
+    """
     upstream = f.anchor.inputs[0].shape
     filters, channels = upstream[3], f.anchor.shape[3]
     tiling, between = _Tiling.of(f, upstream), _between(f)
@@ -206,7 +211,7 @@ def input_grad(f: Frame) -> None:
 
 
 def kernel_grad(f: Frame) -> None:
-    """The gradient of the transformed kernel: for each point, (channels, tiles) @ (tiles, filters)."""
+    """Emit the gradient of the transformed kernel: for each point, (channels, tiles) @ (tiles, filters)."""
     _, _, channels, filters = f.anchor.shape
     tiling, sums = _Tiling.of(f, f.anchor.inputs[1].shape), f.output((POINTS, channels, filters))
     # Tiles are the depth here, and each group adds to every sum, so groups are larger.
@@ -230,7 +235,7 @@ def kernel_grad(f: Frame) -> None:
 
 
 def transform_kernel(f: Frame) -> None:
-    """From (taps, taps, channels, filters) to (6, 6, channels, filters), or a gradient the other way."""
+    """Transform (taps, taps, channels, filters) to (6, 6, channels, filters), or a gradient the other way."""
     size, _, channels, filters = f.anchor.inputs[0].shape
     source, between, side = f.input(0), _between(f), f.anchor.shape[0]
     transform = transforms.from_taps if side == SIDE else transforms.to_taps(side)

@@ -44,7 +44,7 @@ class TileCorrector:
     def run(
         self, at: Index, lanes: int, transform: Callable[[Read, Write], None], read: Read, write: Write
     ) -> None:
-        """Do `transform(read, write)` for these filters, with corrected outputs."""
+        """Call `transform(read, write)` for these filters, and correct its outputs."""
         f, bias = self._f, _bias(self._f)
         offset = None if bias is None else f.fused.read(bias, at, lanes)
         squares = [f.variable(f.literal(0, lanes=lanes)) for _ in range(3)]
@@ -94,7 +94,7 @@ class TileCorrector:
                 )
 
     def _direct_sum(self, row: Index, column: Index, bits: Expr, at: Index, lanes: int) -> Expr:
-        """One output, summed over the taps in `bits`, which leave out blank pixels and padding."""
+        """Return one output, summed over the taps in `bits`, which leave out blank pixels and padding."""
         f, channels = self._f, self._f.anchor.inputs[0].shape[3]
         # Several sums hide the latency of each multiplication.
         totals = [f.variable(f.literal(0, lanes=lanes)) for _ in range(math.gcd(channels, 4))]
@@ -112,7 +112,7 @@ class TileCorrector:
 
 
 def _bias(f: Frame) -> Value | None:
-    """What the epilogue first adds to each filter's outputs."""
+    """Return the value that the epilogue first adds to each filter's outputs, if there is one."""
     for value in topological(stored for _, stored in f.kernel.stores):
         if value.op == "add" and f.anchor in map(unshaped, value.inputs):
             other: Value = value.inputs[unshaped(value.inputs[0]) == f.anchor]
@@ -122,7 +122,7 @@ def _bias(f: Frame) -> Value | None:
 
 
 def _distance(output: Expr, bias: Expr | None) -> Expr:
-    """The output's distance from 0, with or without the bias, whichever is less."""
+    """Return the output's distance from 0, with or without the bias, whichever is less."""
     return abs(output) if bias is None else _least(abs(output), abs(output + bias))
 
 

@@ -34,7 +34,7 @@ def _sums_and_differences(m: list[Expr]) -> tuple[Expr, Expr, Expr, Expr]:
 
 
 def from_inputs(d: list[Expr]) -> list[Expr]:
-    """B', from 6 to 6."""
+    """Apply B', from 6 inputs to 6 points."""
     return [
         _fma(-_SUM, d[2], d[0] + d[4]),
         *_pair(_fma(-_Q2, d[2], d[4]), _P, _fma(-_Q2, d[1], d[3])),
@@ -44,7 +44,7 @@ def from_inputs(d: list[Expr]) -> list[Expr]:
 
 
 def to_inputs(m: list[Expr]) -> list[Expr]:
-    """B, from 6 to 6."""
+    """Apply B, from 6 points to 6 inputs."""
     p_sum, p_difference, q_sum, q_difference = _sums_and_differences(m)
     return [
         m[0],
@@ -57,7 +57,7 @@ def to_inputs(m: list[Expr]) -> list[Expr]:
 
 
 def _evaluated(coefficients: list[Expr], p_scale: float, q_scale: float) -> list[Expr]:
-    """A polynomial at the six points."""
+    """Evaluate a polynomial at the six points."""
 
     def in_squares(terms: list[Expr], square: float) -> Expr:
         return reduce(lambda rest, term: _fma(square, rest, term), reversed(terms))
@@ -70,7 +70,7 @@ def _evaluated(coefficients: list[Expr], p_scale: float, q_scale: float) -> list
 
 
 def _weighed(m: list[Expr], count: int, p_scale: float, q_scale: float) -> list[Expr]:
-    """The transpose of that."""
+    """Apply the transpose of `_evaluated`."""
     p_sum, p_difference, q_sum, q_difference = _sums_and_differences(m)
 
     def plus(factor: float, x: Expr, rest: Expr | None) -> Expr:
@@ -85,20 +85,20 @@ def _weighed(m: list[Expr], count: int, p_scale: float, q_scale: float) -> list[
 
 
 def to_outputs(count: int) -> Transform:
-    """A', from 6."""
+    """Return A', from 6 points to `count` outputs."""
     return lambda m: _weighed(m, count, 1, 1)
 
 
 def from_outputs(y: list[Expr]) -> list[Expr]:
-    """A, to 6."""
+    """Apply A, from the outputs to 6 points."""
     return _evaluated(y, 1, 1)
 
 
 def from_taps(g: list[Expr]) -> list[Expr]:
-    """G, to 6."""
+    """Apply G, from the taps to 6 points."""
     return _evaluated(g, _P_SCALE, _Q_SCALE)
 
 
 def to_taps(count: int) -> Transform:
-    """G', from 6."""
+    """Return G', from 6 points to `count` taps."""
     return lambda m: _weighed(m, count, _P_SCALE, _Q_SCALE)
