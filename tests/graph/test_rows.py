@@ -1,4 +1,4 @@
-"""A network's values with a fixed number of rows mean what they did with `ROWS`, and so do their gradients."""
+"""A network's values with a fixed number of rows have the same results and gradients as with `ROWS`."""
 
 import numpy as np
 import pytest

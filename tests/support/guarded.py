@@ -146,7 +146,7 @@ def run_in_place(device, computation, arrays, steps=1):
 
 
 def seeds(quick, slow):
-    """Return seeds for `parametrize`, with the later ones marked slow. ADAMAS_TEST_SEEDS=100:400 replaces them."""
+    """Return seeds for `parametrize`, the last ones marked slow. ADAMAS_TEST_SEEDS=100:400 gives others."""
     if chosen := os.environ.get("ADAMAS_TEST_SEEDS"):
         return range(*map(int, chosen.split(":")))
     return [

@@ -1,4 +1,4 @@
-"""Random graphs with fixed shapes: row-wise ops, ops that mix rows, several row counts, and updates in place."""
+"""Random graphs with fixed shapes: row-wise ops, ops that mix rows, several row counts and updates."""
 
 import numpy as np
 
