@@ -18,6 +18,7 @@ from adamas.data.scanner import TableScanner
 @pytest.mark.parametrize(
     "target", [pl.col("y"), (pl.col("a") > pl.col("b")).cast(int), pl.col("a") + pl.col("b")]
 )
+@pytest.mark.slow
 def test_a_pandas_frame_gives_the_commands_model_and_scores_in_silence(train, points, target, capsys):
     table = points.with_columns(y=target, town=pl.format("t{}", pl.int_range(pl.len()) % 3))
     printed = train(table, "--test", "rows.csv", "--seed", 3, epochs=2).results
@@ -42,15 +43,13 @@ def test_the_choices_are_logged(points, caplog):
     assert "one  constant, left out" in caplog.text
 
 
-def test_each_column_is_summarised_once_and_missing_targets_need_no_pass(points):
+def test_each_column_is_summarised_once_though_some_targets_are_missing(points):
     summarised = []
 
     class RecordingScanner(TableScanner):
         def summarize(self, table, **options):
             summarised.extend(table.collect_schema())
             return super().summarize(table, **options)
-
-        count = None
 
     table = points.with_columns(y=pl.when(pl.int_range(pl.len()) > 4).then("y"))
     choice = choose_pipeline(LearningTask([table], target="y"), scanner=RecordingScanner())

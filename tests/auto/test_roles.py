@@ -122,6 +122,7 @@ def test_a_column_that_a_network_cannot_take_is_a_stop(adamas, points):
 
 
 @pytest.mark.parametrize("outlier", [9_999_999, -1e30])
+@pytest.mark.slow
 def test_one_outlier_does_not_flatten_its_column(train, points, outlier):
     table = points.with_columns(a=pl.when(ROW == 5).then(outlier).otherwise("a"))
     assert train(table, epochs=30).results["validation accuracy"] > 0.93
@@ -129,6 +130,7 @@ def test_one_outlier_does_not_flatten_its_column(train, points, outlier):
 
 @pytest.mark.parametrize("rows_from_2022", [1, 150])
 @pytest.mark.parametrize("as_date", [True, False])
+@pytest.mark.slow
 def test_a_year_that_training_never_had_changes_nothing(adamas, train, points, rows_from_2022, as_date):
     def when(year):
         return pl.date(year, ROW % 12 + 1, 1) if as_date else year
@@ -152,6 +154,7 @@ def test_a_year_that_training_never_had_changes_nothing(adamas, train, points, r
         lambda n: f"${n}.50",
     ],
 )
+@pytest.mark.slow
 def test_dates_times_and_numbers_in_text_are_learned_from_parquet(adamas, column):
     order = [int(n) for n in SHUFFLED[SHUFFLED < 360]]
     pl.DataFrame({"x": list(map(column, order)), "y": [n > 180 for n in order]}).write_parquet("rows.parquet")
@@ -168,6 +171,7 @@ def test_dates_times_and_numbers_in_text_are_learned_from_parquet(adamas, column
         ("", ["อาหาร", "มาก", "ร้าน", "บริการ", "วันนี้", "เพื่อน"], "อร่อย", "แย่"),
     ],
 )
+@pytest.mark.slow
 def test_the_last_word_of_the_longest_texts_is_learned(train, gap, fillers, good, bad):
     y = SHUFFLED % 2
     starts = sentences(500, 2, gap, fillers) + sentences(100, 30, gap, fillers)
@@ -175,6 +179,7 @@ def test_the_last_word_of_the_longest_texts_is_learned(train, gap, fillers, good
     assert train(pl.DataFrame({"text": texts, "y": y}), epochs=60).results["validation accuracy"] > 0.97
 
 
+@pytest.mark.slow
 def test_all_of_500_categories_are_learned(train):
     random = np.random.default_rng(0)
     shop, classes = random.integers(0, 500, 5000), random.integers(0, 2, 500)
@@ -182,6 +187,7 @@ def test_all_of_500_categories_are_learned(train):
     assert train(table, epochs=10).results["validation accuracy"] > 0.98
 
 
+@pytest.mark.slow
 def test_the_end_of_a_long_list_is_learned(adamas):
     y = SHUFFLED % 2
     lists = [[0.0] * 99 + [float(label)] + [1.0] * (row % 3) for row, label in enumerate(y)]
@@ -191,13 +197,14 @@ def test_the_end_of_a_long_list_is_learned(adamas):
 
 
 @pytest.mark.parametrize("name", ["a", "y"])
-def test_an_infinite_value_is_a_stop_with_a_flag_that_works(train, points, name):
+def test_an_infinite_value_is_a_stop_with_a_flag_that_works(prepare, points, name):
     cells = ROW.replace_strict({7: "Inf", 9: "-Infinity"}, default=pl.col("a").cast(pl.String))
     table = points.with_columns(y="b").with_columns(cells.alias(name))
-    flags = re.search(r"line 9: .* infinite .* with (.*)\.", train(table).err)[1].split()
-    assert train(table, *flags, epochs=1).code == 0
+    flags = re.search(r"line 9: .* infinite .* with (.*)\.", prepare(table).err)[1].split()
+    assert prepare(table, *flags).code == 0
 
 
+@pytest.mark.slow
 def test_dates_written_as_whole_numbers_are_a_stop_and_then_dates(adamas):
     days = pl.Series([date(2022, 1, 1) + timedelta(int(n)) for n in SHUFFLED])
     table = pl.DataFrame({"day": days.dt.strftime("%Y%m%d").cast(int), "y": days.dt.month() > 6})
@@ -209,14 +216,15 @@ def test_dates_written_as_whole_numbers_are_a_stop_and_then_dates(adamas):
     assert (predicted == table["y"]).mean() > 0.95
 
 
-def test_a_stray_word_stops_only_in_a_column_that_is_used(train, points):
+def test_a_stray_word_stops_only_in_a_column_that_is_used(prepare, points):
     table = points.with_columns(
         b=pl.when(ROW == 7).then(pl.lit("broken")).otherwise(pl.col("b").cast(pl.String))
     )
-    assert "line 9" in train(table).err
-    assert train(table, "--drop", "b", epochs=1).code == 0
+    assert "line 9" in prepare(table).err
+    assert prepare(table, "--drop", "b").code == 0
 
 
+@pytest.mark.slow
 def test_copies_of_a_row_stay_on_one_side_though_their_ids_differ(train):
     random = np.random.default_rng(0)
     noise = pl.DataFrame(random.normal(size=(150, 12))).with_columns(y=random.integers(0, 2, 150))
@@ -230,6 +238,7 @@ def test_the_advice_for_a_name_with_shell_characters_can_be_pasted():
     assert shlex.quote('$tick "n"=id') in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_order_of_the_columns_does_not_change_the_model(adamas, train, points):
     table = points.with_columns(
         changed=pl.when(ROW % 9 > 0).then(ROW % 5),
@@ -246,6 +255,7 @@ def test_the_order_of_the_columns_does_not_change_the_model(adamas, train, point
 
 
 @pytest.mark.parametrize(("clock", "fraction"), [("", ""), (" 18:00", ".75")])
+@pytest.mark.slow
 def test_serial_dates_are_a_stop_and_then_the_same_dates(adamas, train, points, clock, fraction):
     days = SHUFFLED[:300].tolist()
     train(points.with_columns(date=pl.Series([f"{date(2024, 1, 31) + timedelta(n)}{clock}" for n in days])))
@@ -265,6 +275,7 @@ def test_emoji_are_words():
 
 @pytest.mark.parametrize("column", ["town", "y"])
 @pytest.mark.parametrize("respelled", [pl.element().str.to_uppercase(), " " + pl.element() + " "])
+@pytest.mark.slow
 def test_one_cell_with_other_spaces_or_case_changes_nothing(adamas, train, points, column, respelled):
     clean = points.with_columns(town=pl.format("town{}", ROW % 3))
     odd = pl.when(ROW == 1).then(pl.concat_list(column).list.eval(respelled).list.first()).otherwise(column)
@@ -276,6 +287,7 @@ def test_one_cell_with_other_spaces_or_case_changes_nothing(adamas, train, point
 
 
 @pytest.mark.parametrize("flags", [[], ["--missing", "-7"], ["--type", "b=number"]])
+@pytest.mark.slow
 def test_text_in_parquet_is_typed_whatever_other_flags_are_given(adamas, points, flags):
     days = [f"{date(2024, 1, 1) + timedelta(int(n)):%d/%m/%Y}" for n in SHUFFLED[:300]]
     points.cast(pl.String).with_columns(day=pl.Series(days)).write_parquet("rows.parquet")

@@ -13,12 +13,14 @@ def changed(column, value, *rows):
     return pl.when(ROW.is_in(rows)).then(pl.lit(value)).otherwise(column).alias(column)
 
 
+@pytest.mark.slow
 def test_a_few_hundred_rows_get_enough_steps_for_a_hard_shape(train, points):
     run = train(points.with_columns(y=pl.col("a") * pl.col("b") > 0), epochs=None)
     assert run.results["validation accuracy"] > 0.9
     assert "warning" not in run.err
 
 
+@pytest.mark.slow
 def test_values_near_1_7e9_are_learned_and_scored_in_their_units(adamas, train, points):
     table = points.with_columns(y=1.7e9 + 10 * (pl.col("a") + pl.col("b")))
     results = train(table, "--test", "rows.csv", epochs=40).results
@@ -28,6 +30,7 @@ def test_values_near_1_7e9_are_learned_and_scored_in_their_units(adamas, train, 
     assert results["test rmse"] < 1
 
 
+@pytest.mark.slow
 def test_free_text_is_read_by_its_words(adamas, train, points):
     table = points.select("y", note=pl.format("visit {} went {} today", ROW, "y"))
     assert train(table, epochs=30).results["validation accuracy"] == 1
@@ -48,8 +51,8 @@ def test_a_marker_in_one_column_holds_in_the_others(adamas, train, points):
     assert adamas("predict", "model", "new.csv").table.n_unique() == 1
 
 
-def test_minus_99_among_its_neighbours_is_a_number(train, points):
-    assert "is missing" not in train(points.with_columns(level=ROW % 20 - 99)).err
+def test_minus_99_among_its_neighbours_is_a_number(prepare, points):
+    assert "is missing" not in prepare(points.with_columns(level=ROW % 20 - 99)).err
 
 
 @pytest.mark.parametrize(
@@ -60,12 +63,12 @@ def test_minus_99_among_its_neighbours_is_a_number(train, points):
         {"twin": "a", "y": pl.col("a") ** 2, "a": "b"},
     ],
 )
-def test_a_column_that_gives_the_target_away_is_named(train, points, columns):
-    assert "almost exactly from 'twin' alone" in train(points.with_columns(**columns), epochs=1).err
+def test_a_column_that_gives_the_target_away_is_named(prepare, points, columns):
+    assert "almost exactly from 'twin' alone" in prepare(points.with_columns(**columns)).err
 
 
-def test_ties_in_a_file_sorted_by_class_give_nothing_away(train, points):
-    assert "alone" not in train(points.sort("y").with_columns(coin=ROW % 2), epochs=1).err
+def test_ties_in_a_file_sorted_by_class_give_nothing_away(prepare, points):
+    assert "alone" not in prepare(points.sort("y").with_columns(coin=ROW % 2)).err
 
 
 def test_identifiers_constants_and_the_group_are_left_out(train, points):
@@ -80,6 +83,7 @@ def test_time_holds_out_the_latest_rows(train, points):
     assert train(table, "--time", "t", "--drop", "t").results["validation mae"] == pytest.approx(100, abs=1)
 
 
+@pytest.mark.slow
 def test_columns_named_like_those_that_steps_make_are_kept(train, points):
     days = [date(2024, 1, 1) + timedelta(n) for n in range(300)]
     table = points.with_columns(
@@ -89,6 +93,7 @@ def test_columns_named_like_those_that_steps_make_are_kept(train, points):
     assert ad.load("model").pipeline.columns == ["a", "b", "a_missing", "day", "day_month"]
 
 
+@pytest.mark.slow
 def test_balance_lifts_a_rare_class(adamas, train, points):
     table, shares = points.with_columns(y=ROW % 10 == 0), []
     for flags in ([], ["--balance"]):

@@ -28,14 +28,15 @@ SHUFFLED = RANDOM.permutation(600)
         (pl.col("y"), "dwon", "category"),
     ],
 )
-def test_a_stray_target_is_a_stop_with_its_line_and_two_ways_on(train, points, target, stray, role):
+@pytest.mark.slow
+def test_a_stray_target_is_a_stop_with_its_line_and_two_ways_on(train, prepare, points, target, stray, role):
     table = points.with_columns(y=pl.when(ROW == 200).then(pl.lit(stray)).otherwise(target.cast(pl.String)))
     run = train(table)
     assert (run.code, Path("model").exists()) == (1, False)
     assert "rows.csv, line 202" in run.err
     assert re.search(rf"--missing '?{re.escape(stray)}", run.err)
     assert f"--type y={role}" in run.err
-    assert "Leaving out 1 row" in train(table, f"--missing={stray}", epochs=1).err
+    assert "Leaving out 1 row" in prepare(table, f"--missing={stray}").err
     assert train(table, "--type", f"y={role}", epochs=1).code == 0
 
 
@@ -51,11 +52,13 @@ def test_a_stray_target_is_a_stop_with_its_line_and_two_ways_on(train, points, t
         RANDOM.choice(["a", "A", "b"], 300),
     ],
 )
+@pytest.mark.slow
 def test_an_ordinary_target_is_no_stop(train, points, target):
     assert train(points.with_columns(y=pl.Series(target)), epochs=1).code == 0
 
 
 @pytest.mark.parametrize("fill", [9_999_999, 65_535, -9_999.9, 1e30])
+@pytest.mark.slow
 def test_a_fill_value_in_many_rows_is_missing_in_a_feature_and_a_stop_in_the_target(train, points, fill):
     filled = pl.when(ROW % 3 == 2).then(fill).otherwise("a")
     run = train(points.with_columns(a=filled, y=filled.is_between(0, 10)), epochs=30)
@@ -63,10 +66,10 @@ def test_a_fill_value_in_many_rows_is_missing_in_a_feature_and_a_stop_in_the_tar
     assert "line 4: the target 'y' has" in train(points.with_columns(y=filled)).err
 
 
-def test_a_target_with_units_is_a_stop(train, points):
+def test_a_target_with_units_is_a_stop(prepare, points):
     table = points.with_columns(y=pl.format("{} kg", ROW % 50))
-    assert "look like a quantity" in train(table).err
-    assert train(table, "--type", "y=category", epochs=1).code == 0
+    assert "look like a quantity" in prepare(table).err
+    assert prepare(table, "--type", "y=category").code == 0
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,8 @@ def test_traffic_is_of_strips_until_the_batch_outgrows_them():
 @pytest.mark.slow
 def test_two_ranks_are_measured_and_a_wrong_loss_is_no_result():
     mpiexec(2)  # Only to skip without MPI.
-    found = command.measure("mnist_mlp", steps=2, rounds=1)
-    assert "64 ranks" in command.report("mnist_mlp", found)[-1]
+    found = command.measure("higgs_mlp", steps=2, rounds=1)
+    assert "64 ranks" in command.report("higgs_mlp", found)[-1]
     found["losses"]["two"] *= 1.1
     with pytest.raises(SystemExit, match="on two ranks"):
-        command.report("mnist_mlp", found)
+        command.report("higgs_mlp", found)

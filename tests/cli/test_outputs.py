@@ -9,9 +9,12 @@ import adamas as ad
 
 
 @pytest.fixture
-def folder(train, points):
-    """The folder `d` holds the tables a.csv and b.csv, and `model` is trained on their like."""
-    assert train(points, epochs=1).code == 0
+def folder(adamas, points):
+    """The folder `d` holds the tables a.csv and b.csv, and `model` takes their columns."""
+    points.write_csv("rows.csv")
+    model = ad.Sequential([ad.Input((2,)), ad.Dense(2, "softmax")], device="cpu")
+    model.pipeline = ad.data.Pipeline(target="y").fit(points)
+    model.save("model")
     Path("d").mkdir()
     points[:150].write_csv("d/a.csv")
     points[150:].write_csv("d/b.csv")
@@ -34,6 +37,7 @@ def folder(train, points):
         "train d --target y --epochs 1 --plot photo.png",
     ],
 )
+@pytest.mark.slow
 def test_a_users_file_is_replaced_only_with_overwrite(adamas, folder, command):
     victim = Path(command.split()[-1])
     before = victim.read_bytes()
@@ -50,6 +54,7 @@ def test_bench_refuses_to_replace_other_json(adamas):
 
 @pytest.mark.parametrize("name", ["answers.csv", "answers.parquet"])
 @pytest.mark.parametrize("target", ["y", pl.col("a") + pl.col("b")])
+@pytest.mark.slow
 def test_earlier_predictions_are_replaced(adamas, train, points, name, target):
     train(points.with_columns(y=target, id=pl.int_range(pl.len())), epochs=1)
     assert adamas("predict", "model", "rows.csv", "--keep", "id", "--out", name).code == 0
@@ -57,6 +62,7 @@ def test_earlier_predictions_are_replaced(adamas, train, points, name, target):
     assert (pl.read_csv if name.endswith("csv") else pl.read_parquet)(name).columns[0] == "prediction"
 
 
+@pytest.mark.slow
 def test_a_model_and_a_plot_are_replaced(train, points):
     train(points, "--plot", "loss.png", epochs=1)
     first = ad.load("model").get_weights()[0]
@@ -64,6 +70,7 @@ def test_a_model_and_a_plot_are_replaced(train, points):
     assert (ad.load("model").get_weights()[0] != first).any()
 
 
+@pytest.mark.slow
 def test_a_run_is_not_lost_when_resume_is_forgotten(train, points):
     train(points, "--checkpoint", "run", epochs=2)
     before = Path("run").read_bytes()

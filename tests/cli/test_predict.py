@@ -13,6 +13,7 @@ import adamas as ad
     ("up", "down"),
     [("+1", "-1"), ("1.0", "0.0"), ("1", "0"), ("True", "False"), ("true", "false"), ("01", "NZ")],
 )
+@pytest.mark.slow
 def test_labels_and_ids_are_spelled_as_they_came(adamas, train, points, up, down):
     table = points.with_columns(pl.col("y").replace({"up": up, "down": down}))
     table = table.with_columns(id=pl.Series([f"{n:05}" for n in range(300)]))

@@ -122,7 +122,7 @@ class _TableAnalysis:
         task, target, scanner = self._task, self._target, self._scanner
         names = self._table.collect_schema().names()
         target_summary = self._correct_and_summarize_target()
-        rows = labelled_rows(self._table, target, scanner, missing=target_summary.columns[target].missing)
+        rows = labelled_rows(self._table, target, target_summary)
         labels = self._class_labels(target_summary)
 
         descriptions = {self._holdout.group: "group, left out", task.weight: "weight"}

@@ -13,6 +13,7 @@ from adamas.data.pipeline.messages import listed
 from adamas.data.pipeline.pipeline import Pipeline, core_of
 from adamas.data.scanner import LOCAL, TableScanner
 from adamas.data.shards.folder import is_shards
+from adamas.data.summary import Summary
 from adamas.data.tables.frames import Table
 from adamas.errors import AdamasError, DataWarning
 
@@ -36,16 +37,13 @@ class LabelledRows:
         return int(self.all_rows.select(pl.arg_where(self.has_target)).collect().item(row, 0))
 
 
-def labelled_rows(
-    table: Table, target: str, scanner: TableScanner = LOCAL, missing: int | None = None
-) -> LabelledRows:
-    """Select the rows that have a target. Pass the count of `missing` targets, if known, to save a pass."""
-    values = pl.col(target).fill_nan(None) if table.collect_schema()[target].is_float() else pl.col(target)
-    if missing is None:
-        missing = scanner.count(table.only([target]).where(values.is_null()))
+def labelled_rows(table: Table, target: str, summary: Summary) -> LabelledRows:
+    """Select the rows that have a target, given a summary that includes it."""
+    missing = summary.columns[target].missing
     if not missing:
         return LabelledRows(table)
     _logger.info(f"Leaving out {missing:,} {'row' if missing == 1 else 'rows'} with no value for {target!r}.")
+    values = pl.col(target).fill_nan(None) if table.collect_schema()[target].is_float() else pl.col(target)
     return LabelledRows(table, values.is_not_null())
 
 
@@ -61,7 +59,7 @@ def read_for_pipeline(
     target = core.spec.target.columns[0]
     if target not in table.collect_schema():
         return LabelledRows(table)
-    return labelled_rows(table, target, scanner)
+    return labelled_rows(table, target, scanner.summarize(table.only([target]), find_repeats=False))
 
 
 def check_headerless_columns(

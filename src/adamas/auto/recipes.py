@@ -27,16 +27,8 @@ class Recipe:
     ) -> "History":
         """Train on a result of `datasets.load`, validating on its test rows. `options` go to `Model.fit`."""
         (x, y), test = dataset
-        return model.fit(
-            x,
-            y,
-            batch_size or self.batch_size,
-            epochs or self.epochs,
-            optimizer=self.optimizer,
-            metrics=["accuracy"],
-            validation=test,
-            **options,
-        )
+        options |= {"optimizer": self.optimizer, "metrics": ["accuracy"], "validation": test}
+        return model.fit(x, y, batch_size or self.batch_size, epochs or self.epochs, **options)
 
 
 def _digits() -> Recipe:

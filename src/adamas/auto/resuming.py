@@ -13,6 +13,7 @@ import adamas as ad
 from adamas.auto.labelled import LabelledRows, labelled_rows
 from adamas.auto.task import Holdout, LearningTask
 from adamas.data.pipeline.pipeline import Pipeline, core_of
+from adamas.data.summary import summarize
 from adamas.destinations import as_path
 from adamas.training.checkpoints import checkpoint as checkpoint_file
 
@@ -57,5 +58,5 @@ def rows_to_resume(pipeline: Pipeline, task: LearningTask, holdout: Holdout) -> 
                 "or name another --checkpoint to start afresh."
             )
     split_columns = {name: pl.Null() for name in (holdout.group, holdout.time) if name}
-    bound = core.bind_for_training(list(task.sources), split_columns, task.read_options)
-    return labelled_rows(bound.table, target.columns[0])
+    table = core.bind_for_training(list(task.sources), split_columns, task.read_options).table
+    return labelled_rows(table, target.columns[0], summarize(table.only(target.columns), find_repeats=False))

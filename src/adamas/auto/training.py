@@ -42,22 +42,22 @@ class AutoTrainer:
         batch_size = batch_size or _batch_size(data.rows, has_images)
         steps = math.ceil(data.rows / batch_size)
         patience = max(_MIN_PATIENCE_EPOCHS, _MIN_PATIENCE_STEPS // steps)
-        if labels:
-            loss, metrics = "cross_entropy", ["accuracy", "roc_auc"] if len(labels) == 2 else ["accuracy"]
-        else:
-            loss, metrics = "mse", ["mae"]
+        metrics = ["accuracy"] if labels else ["mae"]
+        if labels and len(labels) == 2:
+            metrics.append("roc_auc")
+        callbacks = [
+            ad.ReduceLROnPlateau(factor=0.3, patience=patience // 2),
+            ad.EarlyStopping(patience=patience),
+        ]
         return self.model.fit(
             data.train,
             batch_size=batch_size,
             epochs=epochs or max(_MIN_EPOCHS, _MIN_STEPS // steps),
             verbose=verbose and (steps >= _STEPS_WORTH_SHOWING or has_images),
-            loss=loss,
+            loss="cross_entropy" if labels else "mse",
             metrics=metrics,
             validation=data.validation,
-            callbacks=[
-                ad.ReduceLROnPlateau(factor=0.3, patience=patience // 2),
-                ad.EarlyStopping(patience=patience),
-            ],
+            callbacks=callbacks,
             **options,
         )
 

@@ -49,7 +49,7 @@ class Residual:
 
 @dataclass(frozen=True)
 class MaxPool:
-    pass
+    """Max pooling over squares of `POOL_SIZE`."""
 
 
 @dataclass(frozen=True)

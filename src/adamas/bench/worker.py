@@ -1,18 +1,23 @@
 """Calling functions in another process, so that a crash or a hang there does not stop this one."""
 
+import gc
 import json
 import math
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from importlib import import_module
 from queue import Empty, SimpleQueue
 from tempfile import TemporaryFile
 from threading import Thread
 from time import monotonic
 from typing import IO, Any
+
+from adamas.errors import AdamasError
 
 _POLL_SECONDS = 0.5  # On Windows, Ctrl-C does not interrupt a wait.
 _LAST_LINES = 12
@@ -41,8 +46,8 @@ class TimeLimitError(ChildError):
 class _CallError(ChildError):
     """The function raised an exception, and the process lives on. An `AdamasError` has no traceback."""
 
-    def __init__(self, message: str, traceback: Sequence[str]) -> None:
-        super().__init__("\n".join([f"{'an exception' if traceback else 'an error'}: {message}", *traceback]))
+    def __init__(self, message: str, frames: Sequence[str]) -> None:
+        super().__init__("\n".join([f"{'an exception' if frames else 'an error'}: {message}", *frames]))
         self._message = message
 
     @property
@@ -93,7 +98,7 @@ class _WorkerProcess:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._stderr = TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._child: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", "adamas.bench.worker_main"],
+            [sys.executable, "-P", "-m", "adamas.bench.worker"],
             env=child_environment(environment),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -132,3 +137,36 @@ class _WorkerProcess:
         with suppress(OSError):
             self._child.stdin.close()
         self._stderr.close()
+
+
+def _serve() -> None:
+    """Be the child: read a line of JSON for each call, and write one in reply."""
+    # Libraries print, and on Windows some hang as they load if a thread is reading the standard input. So the
+    # protocol moves to private copies of both streams.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    pending: SimpleQueue[str] = SimpleQueue()
+    Thread(target=_read_requests, args=(requests, pending), daemon=True).start()
+    while True:
+        module, function, arguments = json.loads(pending.get())
+        try:
+            reply = {"result": getattr(import_module(module), function)(*arguments)}
+        except AdamasError as error:
+            reply = {"error": str(error), "traceback": []}
+        except Exception as error:
+            first_line = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
+            reply = {"error": first_line, "traceback": traceback.format_exc().splitlines()[-30:]}
+        gc.collect()  # Otherwise it might run in the timed part of the next call.
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+def _read_requests(requests: Iterable[str], pending: SimpleQueue[str]) -> None:
+    """Queue each request, and end this process when the pipe closes, as it does however the parent ends."""
+    for request in requests:
+        pending.put(request)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from adamas.cli import options
+from adamas.cli.options import flag
 from adamas.cli.terminal import printable, tell
+from adamas.destinations import as_path, check_replaceable, check_writable, is_same_file
 from adamas.errors import AdamasError
+
+if TYPE_CHECKING:
+    from adamas.bench.results import BenchResults
 
 _DEFAULT_SECONDS, _MIN_SECONDS, _MAX_SECONDS = 1.5, 0.01, 600
 _MAX_FILES = 20
@@ -21,29 +26,20 @@ _WORKLOADS_HELP = (
 def bench(
     names: Annotated[list[str] | None, typer.Argument(metavar="WORKLOAD", help=_WORKLOADS_HELP)] = None,
     device: Annotated[
-        list[str] | None, typer.Option(help="Time only this device, such as cpu or cuda:1. May be repeated.")
+        list[str] | None, flag("Time only this device, such as cpu or cuda:1. May be repeated.")
     ] = None,
     seconds: Annotated[
         float | None,
-        typer.Option(
-            help=f"About how long to time each contender on each workload. Default: {_DEFAULT_SECONDS}."
-        ),
+        flag(f"About how long to time each contender on each workload. Default: {_DEFAULT_SECONDS}."),
     ] = None,
-    peers: Annotated[
-        bool, typer.Option(help="Whether to add PyTorch, Keras and JAX, where installed.")
-    ] = True,
-    json: Annotated[Path | None, typer.Option(help="Write the results to this file.")] = None,
-    chart: Annotated[
-        Path | None, typer.Option(help="Draw the results in this .png, .svg or .pdf file.")
-    ] = None,
-    compare: Annotated[
-        bool, typer.Option("--compare", help="Compare result files instead of timing.")
-    ] = False,
+    peers: Annotated[bool, flag("Whether to add PyTorch, Keras and JAX, where installed.")] = True,
+    json: Annotated[Path | None, flag("Write the results to this file.")] = None,
+    chart: Annotated[Path | None, flag("Draw the results in this .png, .svg or .pdf file.")] = None,
+    compare: Annotated[bool, flag("Compare result files instead of timing.", "--compare")] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure how fast this machine trains, on each of its devices, or compare several machines."""
-    from adamas.bench.results_file import is_results_file
-    from adamas.destinations import as_path, check_replaceable, check_writable, is_same_file
+    from adamas.bench import charts, results_file
     from adamas.training.reports import plots
 
     chart = chart and plots.check(chart, overwrite=True)  # What it would replace is checked after the names.
@@ -54,10 +50,10 @@ def bench(
             "--no-peers": not peers,
             "--json": json,
         }
-        for flag, value in run_flags.items():
+        for name, value in run_flags.items():
             if value:
                 raise AdamasError(
-                    f"{flag} is for a run, and --compare only reads files. Leave one of them out."
+                    f"{name} is for a run, and --compare only reads files. Leave one of them out."
                 )
         _compare([as_path(name, "a result file") for name in names or []], chart, overwrite)
         return
@@ -72,22 +68,21 @@ def bench(
         check_writable(json, "results.json")
         if chart and is_same_file(json, chart):
             raise AdamasError(f"--json and --chart both name {json}. Give each its own file.")
-        check_replaceable(json, "a file of results", is_results_file, overwrite)
+        check_replaceable(json, "a file of results", results_file.is_results_file, overwrite)
     if chart:
         plots.check(chart, overwrite)
-    _measure(names or [], device or [], seconds, peers, json, chart, overwrite)
+    results = _measure(names or [], device or [], seconds, peers)
+    if json:
+        results_file.write(json, results)
+        tell(f"Wrote {json}.")
+    if chart:
+        charts.draw_results(chart, {"": results}, overwrite)
+        tell(f"Wrote {chart}.")
+    raise typer.Exit(1 if results.failures else 0)
 
 
-def _measure(
-    names: Sequence[str],
-    devices: Sequence[str],
-    seconds: float,
-    peers: bool,
-    json: Path | None,
-    chart: Path | None,
-    overwrite: bool,
-) -> None:
-    from adamas.bench import charts, results_file, tables
+def _measure(names: Sequence[str], devices: Sequence[str], seconds: float, peers: bool) -> "BenchResults":
+    from adamas.bench import tables
     from adamas.bench.session import BenchSession
     from adamas.bench.workloads import DEFAULT_WORKLOADS, expand_groups
 
@@ -110,18 +105,11 @@ def _measure(
             "Nothing could be timed, so there are no results. `adamas devices` tests each device."
         )
     print("", tables.NOTES, *tables.failure_lines(results), sep="\n")
-    if json:
-        results_file.write(json, results)
-        tell(f"Wrote {json}.")
-    if chart:
-        charts.draw_results(chart, {"": results}, overwrite)
-        tell(f"Wrote {chart}.")
-    raise typer.Exit(1 if results.failures else 0)
+    return results
 
 
 def _compare(paths: Sequence[Path], chart: Path | None, overwrite: bool) -> None:
     from adamas.bench import charts, results_file, tables
-    from adamas.destinations import is_same_file
 
     paths = list(dict.fromkeys(paths))
     if not 1 <= len(paths) <= _MAX_FILES:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from adamas.cli.options import flag
 from adamas.cli.terminal import tell
 from adamas.errors import AdamasError
 
@@ -14,10 +15,10 @@ def export(
         Path, typer.Argument(help="A .safetensors, .keras, .h5 or .onnx file.", metavar="MODEL")
     ],
     out: Annotated[Path, typer.Argument(help="The .onnx, .c or .safetensors file to write.", metavar="OUT")],
-    preprocessing: Annotated[bool, typer.Option(help="Whether to include the model's pipeline.")] = True,
-    length: Annotated[int | None, typer.Option(min=1, help="The length to give a time axis of None.")] = None,
+    preprocessing: Annotated[bool, flag("Whether to include the model's pipeline.")] = True,
+    length: Annotated[int | None, flag("The length to give a time axis of None.", min=1)] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace OUT even if it is MODEL, or another kind of file.")
+        bool, flag("Replace OUT even if it is MODEL, or another kind of file.", "--overwrite")
     ] = False,
 ) -> None:
     """Convert a model to ONNX, to plain C, or to Adamas's own file."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from adamas import data
+from adamas.cli.options import flag
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.terminal import printable
 from adamas.errors import AdamasError
@@ -29,7 +30,7 @@ def inspect(
             metavar="DATA",
         ),
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[bool, flag("Print JSON.", "--json")] = False,
     *,
     reading: dict[str, Any],
 ) -> None:
@@ -66,9 +67,6 @@ def _describe_model(name: str, as_json: bool) -> str:
 
     contents, _ = storage.read(name)
     network, preprocessing = contents.network, contents.preprocessing
-    record = preprocessing.record and {
-        key: value for key, value in preprocessing.record.items() if key != "learned"
-    }
     if not as_json:
         return _with_pipeline(text.summary(network), preprocessing.labels, preprocessing.pipeline)
     layers = [
@@ -76,6 +74,7 @@ def _describe_model(name: str, as_json: bool) -> str:
         for layer, count in zip(network.layers, text.parameter_counts(network), strict=True)
     ]
     inputs = [{"name": port.name, "shape": _shape(port.value.shape)} for port in network.inputs]
+    record = preprocessing.record and {k: v for k, v in preprocessing.record.items() if k != "learned"}
     document = {"inputs": inputs, "layers": layers, "parameters": network.parameter_count}
     return json.dumps(document | {"labels": preprocessing.labels, "pipeline": record}, indent=2)
 
@@ -138,9 +137,8 @@ def _table_text(summary: "Summary") -> str:
         rows.append((printable(name), _type(column), f"{column.missing:,}", *ranges, _distinct(column)))
         notes.append(_notes(column, summary.rows))
     lines = (f"{line}  {note}".rstrip() for line, note in zip(table(rows, 2).split("\n"), notes, strict=True))
-    return "\n".join(
-        [f"{_counted(summary.rows, 'row')}, {_counted(len(summary.columns), 'column')}", "", *lines]
-    )
+    title = f"{_counted(summary.rows, 'row')}, {_counted(len(summary.columns), 'column')}"
+    return "\n".join([title, "", *lines])
 
 
 def _counted(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ import typer
 
 import adamas as ad
 from adamas.cli import options
+from adamas.cli.options import flag
 from adamas.cli.reading import with_reading_flags
 from adamas.extras import require
 
@@ -19,14 +20,11 @@ def predict(
         list[str], typer.Argument(help="Tables, images, shards or a server's address.", metavar="DATA")
     ],
     keep: Annotated[
-        list[str] | None,
-        typer.Option("--keep", "--id", help="A column to pass through, such as an id. May be repeated."),
+        list[str] | None, flag("A column to pass through, such as an id. May be repeated.", "--keep", "--id")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="Write to this .csv or .parquet file instead of printing.")
-    ] = None,
+    out: Annotated[Path | None, flag("Write to this .csv or .parquet file instead of printing.")] = None,
     skip_unreadable: Annotated[
-        bool, typer.Option("--skip-unreadable", help="Leave the row of an unreadable image empty.")
+        bool, flag("Leave the row of an unreadable image empty.", "--skip-unreadable")
     ] = False,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,

@@ -10,6 +10,7 @@ import adamas as ad
 from adamas.auto.task import LearningTask
 from adamas.cli import options
 from adamas.cli.job import joined
+from adamas.cli.options import flag
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.terminal import showing_log, tell
 from adamas.destinations import as_path
@@ -20,7 +21,7 @@ from adamas.extras import require
 @with_reading_flags
 def prepare(
     sources: Annotated[list[str], typer.Argument(help="Tables, or a folder of images.", metavar="DATA")],
-    out: Annotated[Path, typer.Option(help="The folder of shards to write.")],
+    out: Annotated[Path, flag("The folder of shards to write.")],
     target: options.Target = None,
     weight: options.WeightColumn = None,
     balance: options.Balance = False,
@@ -30,13 +31,9 @@ def prepare(
     skip_unreadable: options.SkipUnreadable = False,
     pipeline: Annotated[
         Path | None,
-        typer.Option(
-            help="Use the pipeline in this JSON file, model or folder of shards, fitting it if need be."
-        ),
+        flag("Use the pipeline in this JSON file, model or folder of shards, fitting it if need be."),
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace any shards that are in the folder.")
-    ] = False,
+    overwrite: Annotated[bool, flag("Replace any shards that are in the folder.", "--overwrite")] = False,
     *,
     reading: dict[str, Any],
     roles: dict[str, str],

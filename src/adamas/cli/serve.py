@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from adamas.cli.options import flag
 from adamas.cli.terminal import tell
 from adamas.errors import AdamasError
 from adamas.extras import require
@@ -21,21 +22,18 @@ _M_ARENA_MAX = -8
 def serve(
     folders: Annotated[list[Path], typer.Argument(help="Folders of shards.", metavar="SHARDS")],
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Any but loopback needs a token and TLS.")
+        str, flag("The address to listen on. Any but loopback needs a token and TLS.")
     ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")
-    ] = 8815,
+    port: Annotated[int, flag("The port to listen on. 0 picks a free one.", min=0, max=65535)] = 8815,
     token_file: Annotated[
-        Path | None, typer.Option(help="A file with the token that clients must give. Default: ADAMAS_TOKEN.")
+        Path | None, flag("A file with the token that clients must give. Default: ADAMAS_TOKEN.")
     ] = None,
-    tls_cert: Annotated[Path | None, typer.Option(help="A certificate in PEM, to serve with TLS.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
+    tls_cert: Annotated[Path | None, flag("A certificate in PEM, to serve with TLS.")] = None,
+    tls_key: Annotated[Path | None, flag("The certificate's key.")] = None,
     cleartext: Annotated[
-        bool,
-        typer.Option("--cleartext", help="Serve other machines without TLS, on a network that you trust."),
+        bool, flag("Serve other machines without TLS, on a network that you trust.", "--cleartext")
     ] = False,
-    streams: Annotated[int, typer.Option(min=1, max=4096, help="The limit on concurrent requests.")] = 64,
+    streams: Annotated[int, flag("The limit on concurrent requests.", min=1, max=4096)] = 64,
 ) -> None:
     """Stream shards to trainers over Arrow Flight. Prints each data set's address once it is ready."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Otherwise any stranger could fill the log.

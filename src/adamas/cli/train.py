@@ -1,8 +1,7 @@
 """`adamas train`."""
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +13,7 @@ from adamas.auto.recipes import RECIPES
 from adamas.auto.task import RANDOM_FIFTH, Holdout, LearningTask
 from adamas.cli import options, outputs
 from adamas.cli.job import Job, joined, must_start_ranks, start_ranks
+from adamas.cli.options import flag
 from adamas.cli.reading import with_reading_flags
 from adamas.cli.terminal import showing_log, tell
 from adamas.destinations import as_path
@@ -23,13 +23,8 @@ from adamas.extras import require
 if TYPE_CHECKING:
     from adamas.training.reports.history import History
 
-
-@dataclass(frozen=True)
-class _Trained:
-    model: "ad.Model"
-    history: "History"
-    print_scores: Callable[[], None]
-    """Rank 0 calls this after the job has ended, so that the other ranks do not wait for the test rows."""
+_Trained = tuple["ad.Model", "History", Iterable[str]]
+"""The lines of scores are computed as they are printed, so that other ranks do not wait for the test rows."""
 
 
 @with_reading_flags
@@ -50,42 +45,37 @@ def train(
     image_size: options.ImageSize = None,
     skip_unreadable: options.SkipUnreadable = False,
     negative_weights: Annotated[
-        str, typer.Option(help="How to treat negative weights: signed, absolute or drop.")
+        str, flag("How to treat negative weights: signed, absolute or drop.")
     ] = "signed",
-    validation: Annotated[float, typer.Option(help="The share of the rows to hold out.")] = 0.2,
-    group: Annotated[str | None, typer.Option(help="Hold out whole groups, by this column.")] = None,
-    time: Annotated[str | None, typer.Option(help="Hold out the latest rows, by this column.")] = None,
+    validation: Annotated[float, flag("The share of the rows to hold out.")] = 0.2,
+    group: Annotated[str | None, flag("Hold out whole groups, by this column.")] = None,
+    time: Annotated[str | None, flag("Hold out the latest rows, by this column.")] = None,
     test: Annotated[
-        list[str] | None, typer.Option(help="Score the trained model on these rows too. May be repeated.")
+        list[str] | None, flag("Score the trained model on these rows too. May be repeated.")
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(help="A folder with the data set's files, instead of downloading them.")
+        Path | None, flag("A folder with the data set's files, instead of downloading them.")
     ] = None,
-    epochs: Annotated[
-        int | None, typer.Option(min=1, help="The maximum number of passes over the training rows.")
-    ] = None,
+    epochs: Annotated[int | None, flag("The maximum number of passes over the training rows.", min=1)] = None,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, help="The rows in each step. The default suits the data.")
+        int | None, flag("The rows in each step. The default suits the data.", min=1)
     ] = None,
-    seed: Annotated[
-        int, typer.Option(min=0, help="The seed of the initial weights, shuffling and dropout.")
-    ] = 0,
+    seed: Annotated[int, flag("The seed of the initial weights, shuffling and dropout.", min=0)] = 0,
     device: options.Device = "auto",
-    out: Annotated[Path | None, typer.Option(help="Save the trained model in this file.")] = None,
+    out: Annotated[Path | None, flag("Save the trained model in this file.")] = None,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw each epoch's loss and accuracy in this .png, .svg or .pdf file.")
+        Path | None, flag("Draw each epoch's loss and accuracy in this .png, .svg or .pdf file.")
     ] = None,
-    checkpoint: Annotated[Path | None, typer.Option(help="Keep the state of training in this file.")] = None,
+    checkpoint: Annotated[Path | None, flag("Keep the state of training in this file.")] = None,
     resume: Annotated[
-        bool,
-        typer.Option("--resume", help="Continue from the checkpoint, if it exists, up to --epochs in all."),
+        bool, flag("Continue from the checkpoint, if it exists, up to --epochs in all.", "--resume")
     ] = False,
     overwrite: options.Overwrite = False,
     ranks: Annotated[
-        int | None, typer.Option(help="Train in this many processes, one for each GPU or share of the cores.")
+        int | None, flag("Train in this many processes, one for each GPU or share of the cores.")
     ] = None,
     local_steps: Annotated[
-        int, typer.Option(min=1, help="Average the ranks' weights only after this many steps on their own.")
+        int, flag("Average the ranks' weights only after this many steps on their own.", min=1)
     ] = 1,
     *,
     reading: dict[str, Any],
@@ -96,6 +86,8 @@ def train(
         sources, target, weight, balance, drop or [], task, image_size, skip_unreadable, reading, roles
     )
     holdout = Holdout(validation, group, time)
+    is_built_in = len(sources) == 1 and sources[0] in RECIPES and not (target and Path(sources[0]).exists())
+    has_table_flags = learning.has_choices or reading or test or holdout != RANDOM_FIFTH
     fit_options: dict[str, Any] = {
         "epochs": epochs,
         "batch_size": batch_size,
@@ -107,24 +99,14 @@ def train(
     with joined("training") as job, showing_log():
         if resume and checkpoint is None:
             raise ad.AdamasError("--resume needs --checkpoint FILE, the file to go on from.")
-        is_built_in = (
-            len(sources) == 1 and sources[0] in RECIPES and not (target and Path(sources[0]).exists())
-        )
         if job.is_first:
             _check_outputs(out, plot, checkpoint, [] if is_built_in else [*sources, *(test or [])], overwrite)
-        if is_built_in:
-            if (
-                learning.has_choices
-                or reading
-                or test
-                or holdout != RANDOM_FIFTH
-                or negative_weights != "signed"
-            ):
-                raise ad.AdamasError(
-                    f"{sources[0]} is a built-in data set, which takes no flags for tables or images. "
-                    f"For a folder of that name, write ./{sources[0]}."
-                )
-        elif job.is_first:
+        if is_built_in and (has_table_flags or negative_weights != "signed"):
+            raise ad.AdamasError(
+                f"{sources[0]} is a built-in data set, which takes no flags for tables or images. "
+                f"For a folder of that name, write ./{sources[0]}."
+            )
+        if job.is_first and not is_built_in:
             _check_sources(sources, data)
         must_start = must_start_ranks(ranks)
         _check_ranks(ranks or job.size, batch_size, local_steps, is_requested=ranks is not None)
@@ -133,15 +115,16 @@ def train(
         if job.size > 1:
             fit_options |= {"distributed": True, "local_steps": local_steps}
         if is_built_in:
-            trained = _train_on_built_in(job, sources[0], data, seed, device, fit_options)
+            model, history, scores = _train_on_built_in(job, sources[0], data, seed, device, fit_options)
         else:
-            trained = _train_on_files(job, learning, holdout, test, seed, device, fit_options)
+            model, history, scores = _train_on_files(job, learning, holdout, test, seed, device, fit_options)
     if not job.is_first:
         return
     try:
-        trained.print_scores()
+        for line in scores:
+            print(line)
     finally:
-        for path, save in ((out, trained.model.save), (plot, trained.history.plot)):
+        for path, save in ((out, model.save), (plot, history.plot)):
             if path is not None:
                 save(path, overwrite=overwrite)
                 print(f"Saved {path}.", file=sys.stderr)
@@ -160,12 +143,7 @@ def _train_on_built_in(
             f"Training {model.count_params():,} parameters on {images:,} images, on {where}.", file=sys.stderr
         )
     history = recipe.fit(model, load(), **fit_options)
-
-    def print_scores() -> None:
-        print(f"test loss {history['val_loss'][-1]:.4f}")
-        print(f"test accuracy {history['val_accuracy'][-1]:.4f}")
-
-    return _Trained(model, history, print_scores)
+    return model, history, [f"test {name} {history[f'val_{name}'][-1]:.4f}" for name in ("loss", "accuracy")]
 
 
 def _train_on_files(
@@ -201,16 +179,17 @@ def _train_on_files(
     epochs = len(history["val_loss"])
     tell(f"Kept epoch {best_epoch(history) + 1} of {epochs}, which had the least validation loss.")
 
-    def print_side(side: str, scores: dict[str, float]) -> None:
-        for name, score in scores.items():
-            print(side, name, f"{score:.4f}" if labels else f"{score:.5g}")
+    def lines(side: str, scores: dict[str, float]) -> list[str]:
+        return [f"{side} {name} {score:{'.4f' if labels else '.5g'}}" for name, score in scores.items()]
 
-    def print_scores() -> None:
-        print_side("validation", trainer.validation_scores(history))
+    def all_lines() -> Iterator[str]:
+        yield from lines("validation", trainer.validation_scores(history))
         if test is not None:
-            print_side("test", trainer.test_scores(test, negative_weights=fit_options["negative_weights"]))
+            yield from lines(
+                "test", trainer.test_scores(test, negative_weights=fit_options["negative_weights"])
+            )
 
-    return _Trained(model, history, print_scores)
+    return model, history, all_lines()
 
 
 def _check_sources(sources: list[str], data: Path | None) -> None:

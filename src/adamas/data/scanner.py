@@ -40,9 +40,6 @@ class TableScanner:
     def summarize(self, table: pl.LazyFrame, *, find_repeats: bool = True) -> Summary:
         return summarize(table, find_repeats=find_repeats)
 
-    def count(self, table: Table) -> int:
-        return sum(frame.height for frame in frames(table))
-
     def distinct_values(self, column: Table) -> list[Any]:
         """Return the values of a table's only column, but for null, in the order of their first rows."""
         values: dict[Any, None] = {}

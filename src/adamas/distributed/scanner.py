@@ -40,9 +40,6 @@ class SharedScanner(TableScanner):
     def summarize(self, table: pl.LazyFrame, *, find_repeats: bool = True) -> Summary:
         return pipelines.summarize(table, self._group, find_repeats=find_repeats)
 
-    def count(self, table: Table) -> int:
-        return sum(self._group.on_each("counting rows", partial(super().count, table)))
-
     def distinct_values(self, column: Table) -> list[Any]:
         by_rank = self._group.on_each("reading labels", partial(super().distinct_values, column))
         return list(dict.fromkeys(chain.from_iterable(by_rank)))
@@ -63,7 +60,9 @@ class SharedScanner(TableScanner):
 class FilteredPortion(Portion):
     """The rows that a filter has `kept` of a rank's share, whose errors still count all the rows."""
 
-    def __init__(self, share: Table, kept: Table, index_in_share: Callable[[int], int], group: ProcessGroup) -> None:
+    def __init__(
+        self, share: Table, kept: Table, index_in_share: Callable[[int], int], group: ProcessGroup
+    ) -> None:
         super().__init__(kept, group, rows_before(share, group))
         self._index_in_share = index_in_share
 

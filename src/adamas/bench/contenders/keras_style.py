@@ -2,22 +2,7 @@
 
 from typing import Any
 
-from adamas.bench.layers import (
-    LSTM,
-    NORM_EPSILON,
-    NORM_MOMENTUM,
-    POOL_SIZE,
-    Conv,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    GlobalAverage,
-    Layer,
-    MaxPool,
-    NormalizedConv,
-    Residual,
-)
+from adamas.bench import layers as spec
 from adamas.bench.workloads import PIXEL_SCALE, Array, Workload
 
 
@@ -30,31 +15,31 @@ def outputs_of(workload: Workload, x: Any, library: Any) -> Any:
     return x
 
 
-def _apply(layer: Layer, x: Any, library: Any) -> Any:
+def _apply(layer: spec.Layer, x: Any, library: Any) -> Any:
     match layer:
-        case Conv(filters, padding, size, stride):
+        case spec.Conv(filters, padding, size, stride):
             return library.Conv2D(filters, size, stride, padding, activation="relu")(x)
-        case NormalizedConv(filters, size, stride, relu):
+        case spec.NormalizedConv(filters, size, stride, relu):
             x = library.Conv2D(filters, size, stride, "same", use_bias=False)(x)
-            x = library.BatchNormalization(momentum=NORM_MOMENTUM, epsilon=NORM_EPSILON)(x)
+            x = library.BatchNormalization(momentum=spec.NORM_MOMENTUM, epsilon=spec.NORM_EPSILON)(x)
             return library.ReLU()(x) if relu else x
-        case Residual():
+        case spec.Residual():
             first, second, shortcut = layer.parts
             change = _apply(second, _apply(first, x, library), library)
             return library.ReLU()(library.Add()([change, _apply(shortcut, x, library) if shortcut else x]))
-        case MaxPool():
-            return library.MaxPooling2D(POOL_SIZE)(x)
-        case GlobalAverage():
+        case spec.MaxPool():
+            return library.MaxPooling2D(spec.POOL_SIZE)(x)
+        case spec.GlobalAverage():
             return library.GlobalAveragePooling2D()(x)
-        case Dropout(rate):
+        case spec.Dropout(rate):
             return library.Dropout(rate)(x)
-        case Flatten():
+        case spec.Flatten():
             return library.Flatten()(x)
-        case Dense(units, activation):
+        case spec.Dense(units, activation):
             return library.Dense(units, activation=activation)(x)
-        case Embedding(tokens, width):
+        case spec.Embedding(tokens, width):
             return library.Embedding(tokens, width)(x)
-        case LSTM(units, directions):
+        case spec.LSTM(units, directions):
             lstm = library.LSTM(units)
             return lstm(x) if directions == 1 else library.Bidirectional(lstm)(x)
 

@@ -12,23 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from adamas.bench import layers as spec
 from adamas.bench.contenders import BenchTrainer
-from adamas.bench.layers import (
-    LSTM,
-    NORM_EPSILON,
-    NORM_MOMENTUM,
-    POOL_SIZE,
-    Conv,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    GlobalAverage,
-    Layer,
-    MaxPool,
-    NormalizedConv,
-    Residual,
-)
 from adamas.bench.workloads import EPSILON, LEARNING_RATE, PIXEL_SCALE, Array, Workload
 
 BETA_1, BETA_2 = 0.9, 0.999
@@ -57,9 +42,11 @@ class TrainState(NamedTuple):
 class JaxTrainer(BenchTrainer):
     def __init__(self, workload: Workload, seed: int) -> None:
         parts = (
-            p for layer in workload.layers for p in (layer.parts if isinstance(layer, Residual) else [layer])
+            p
+            for layer in workload.layers
+            for p in (layer.parts if isinstance(layer, spec.Residual) else [layer])
         )
-        widths = [part.filters for part in parts if isinstance(part, NormalizedConv)]
+        widths = [part.filters for part in parts if isinstance(part, spec.NormalizedConv)]
         norms, statistics = (
             [jnp.array(np.full(width, start, np.float32)) for width in widths for start in starts]
             for starts in ((1, 0), (0, 1))
@@ -70,7 +57,9 @@ class JaxTrainer(BenchTrainer):
         self.state = TrainState(weights, means, variances, statistics, step, key)
         self.workload = workload
         self.random = np.random.default_rng(seed)
-        self.is_scanned = all(isinstance(layer, Dense | Dropout | Flatten) for layer in workload.layers)
+        self.is_scanned = all(
+            isinstance(layer, spec.Dense | spec.Dropout | spec.Flatten) for layer in workload.layers
+        )
         self.epochs: dict[int, Any] = {}
 
     def prepare(self, inputs: Array, labels: Array) -> None:
@@ -107,35 +96,35 @@ class ForwardPass:
         self.key = key
         self.statistics: Arrays = []
 
-    def apply(self, layer: Layer, x: jax.Array) -> jax.Array:
+    def apply(self, layer: spec.Layer, x: jax.Array) -> jax.Array:
         match layer:
-            case Conv(_, padding, _, stride):
+            case spec.Conv(_, padding, _, stride):
                 return jax.nn.relu(self.convolve(x, stride, padding) + next(self.weights))
-            case NormalizedConv(_, _, stride, relu):
+            case spec.NormalizedConv(_, _, stride, relu):
                 x = self.normalize(self.convolve(x, stride, "same"))
                 return jax.nn.relu(x) if relu else x
-            case Residual():
+            case spec.Residual():
                 first, second, shortcut = layer.parts
                 change = self.apply(second, self.apply(first, x))
                 return jax.nn.relu(change + (self.apply(shortcut, x) if shortcut else x))
-            case MaxPool():
-                window = (1, POOL_SIZE, POOL_SIZE, 1)
+            case spec.MaxPool():
+                window = (1, spec.POOL_SIZE, spec.POOL_SIZE, 1)
                 return lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID")
-            case GlobalAverage():
+            case spec.GlobalAverage():
                 return x.mean((1, 2))
-            case Dropout(rate):
+            case spec.Dropout(rate):
                 if self.key is None:
                     return x
                 self.key, subkey = jax.random.split(self.key)
                 return jnp.where(jax.random.bernoulli(subkey, 1 - rate, x.shape), x / (1 - rate), 0)
-            case Flatten():
+            case spec.Flatten():
                 return x.reshape(len(x), -1)
-            case Dense(_, activation):
+            case spec.Dense(_, activation):
                 x = x @ next(self.weights) + next(self.weights)
                 return jax.nn.relu(x) if activation == "relu" else x
-            case Embedding():
+            case spec.Embedding():
                 return next(self.weights)[x]
-            case LSTM(_, directions):
+            case spec.LSTM(_, directions):
                 x = x.astype(jnp.float32).swapaxes(0, 1)
                 return jnp.concatenate([self.lstm(x, reverse=way == 1) for way in range(directions)], axis=1)
 
@@ -147,8 +136,8 @@ class ForwardPass:
         running = next(self.running), next(self.running)
         mean, variance = running if self.key is None else (x.mean((0, 1, 2)), x.var((0, 1, 2)))
         for old, new in zip(running, (mean, variance), strict=True):
-            self.statistics.append(NORM_MOMENTUM * old + (1 - NORM_MOMENTUM) * new)
-        return (x - mean) * (next(self.norms) * lax.rsqrt(variance + NORM_EPSILON)) + next(self.norms)
+            self.statistics.append(spec.NORM_MOMENTUM * old + (1 - spec.NORM_MOMENTUM) * new)
+        return (x - mean) * (next(self.norms) * lax.rsqrt(variance + spec.NORM_EPSILON)) + next(self.norms)
 
     def lstm(self, x: jax.Array, *, reverse: bool) -> jax.Array:
         """Return the last output for a time-major `x`, all of which is projected before the loop."""
@@ -180,7 +169,7 @@ def batch_loss(
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def train_step(workload: Workload, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
-    has_dropout = any(isinstance(layer, Dropout) for layer in workload.layers)
+    has_dropout = any(isinstance(layer, spec.Dropout) for layer in workload.layers)
     key, dropout_key = jax.random.split(state.key) if has_dropout else (state.key, state.key)
     (loss, statistics), gradients = jax.value_and_grad(batch_loss, argnums=1, has_aux=True)(
         workload, state.weights, state.statistics, batch, dropout_key

@@ -9,23 +9,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+from adamas.bench import layers as spec
 from adamas.bench.contenders import BenchTrainer
-from adamas.bench.layers import (
-    LSTM,
-    NORM_EPSILON,
-    NORM_MOMENTUM,
-    POOL_SIZE,
-    Conv,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    GlobalAverage,
-    Layer,
-    MaxPool,
-    NormalizedConv,
-    Residual,
-)
 from adamas.bench.workloads import EPSILON, LEARNING_RATE, PIXEL_SCALE, Array, Workload
 
 
@@ -86,14 +71,14 @@ class Network(nn.Module):
 
 
 class FlattenChannelsLast(nn.Module):
-    """Flatten in Keras's order, which for a channels-last tensor copies nothing."""
+    """spec.Flatten in Keras's order, which for a channels-last tensor copies nothing."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, layer: Residual, weights: Iterator[Tensor]) -> None:
+    def __init__(self, layer: spec.Residual, weights: Iterator[Tensor]) -> None:
         super().__init__()
         first, second, shortcut = layer.parts
         self.change = nn.Sequential(*_modules(first, weights), *_modules(second, weights))
@@ -104,7 +89,7 @@ class ResidualBlock(nn.Module):
 
 
 class LstmLastOutput(nn.Module):
-    def __init__(self, layer: LSTM, weights: Iterator[Tensor]) -> None:
+    def __init__(self, layer: spec.LSTM, weights: Iterator[Tensor]) -> None:
         super().__init__()
         state: dict[str, Tensor] = {}
         for suffix in ("l0", "l0_reverse")[: layer.directions]:
@@ -127,38 +112,38 @@ def translate(workload: Workload) -> Iterator[nn.Module]:
         yield from _modules(layer, weights)
 
 
-def _modules(layer: Layer, weights: Iterator[Tensor]) -> Iterator[nn.Module]:
+def _modules(layer: spec.Layer, weights: Iterator[Tensor]) -> Iterator[nn.Module]:
     match layer:
-        case Conv(filters, padding, size, stride):
+        case spec.Conv(filters, padding, size, stride):
             kernel = next(weights).permute(3, 2, 0, 1)
             conv = nn.Conv2d(kernel.shape[1], filters, size, stride, size // 2 if padding == "same" else 0)
             conv.load_state_dict({"weight": kernel, "bias": next(weights)})
             yield from (conv, nn.ReLU(inplace=True))
-        case NormalizedConv(filters, size, stride, relu):
+        case spec.NormalizedConv(filters, size, stride, relu):
             kernel = next(weights).permute(3, 2, 0, 1)
             conv = nn.Conv2d(kernel.shape[1], filters, size, stride, size // 2, bias=False)
             conv.load_state_dict({"weight": kernel})
-            yield from (conv, nn.BatchNorm2d(filters, NORM_EPSILON, 1 - NORM_MOMENTUM))
+            yield from (conv, nn.BatchNorm2d(filters, spec.NORM_EPSILON, 1 - spec.NORM_MOMENTUM))
             if relu:
                 yield nn.ReLU(inplace=True)
-        case Residual():
+        case spec.Residual():
             yield ResidualBlock(layer, weights)
-        case MaxPool():
-            yield nn.MaxPool2d(POOL_SIZE)
-        case GlobalAverage():
+        case spec.MaxPool():
+            yield nn.MaxPool2d(spec.POOL_SIZE)
+        case spec.GlobalAverage():
             yield from (nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        case Dropout(rate):
+        case spec.Dropout(rate):
             yield nn.Dropout(rate)
-        case Flatten():
+        case spec.Flatten():
             yield FlattenChannelsLast()
-        case Dense(units, activation):
+        case spec.Dense(units, activation):
             kernel = next(weights).T
             linear = nn.Linear(kernel.shape[1], units)
             linear.load_state_dict({"weight": kernel, "bias": next(weights)})
             yield linear
             if activation == "relu":
                 yield nn.ReLU(inplace=True)
-        case Embedding():
+        case spec.Embedding():
             yield nn.Embedding.from_pretrained(next(weights), freeze=False)
-        case LSTM():
+        case spec.LSTM():
             yield LstmLastOutput(layer, weights)
