@@ -16,11 +16,10 @@ from adamas.devices.cpu.builtins import address_of, allocate
 from adamas.devices.cpu.exchanges import Exchanger
 from adamas.devices.cpu.machine import LoadedCode, Machine
 from adamas.devices.cpu.objects import load_if_possible, object_code
-from adamas.devices.cpu.tables import BASE_OF_ARENA, FIRST_ARRAY_BASE, LinkedKernel, TaskTables
+from adamas.devices.cpu.tables import LinkedKernel, TaskTables
 from adamas.kernels.cpu.families import generate
 from adamas.kernels.cpu.runtime import array_check, plan_task
-from adamas.kernels.cpu.runtime.array_check import CheckField
-from adamas.kernels.cpu.runtime.plan_task import SCALARS, Header, TickField
+from adamas.kernels.cpu.runtime.plan_task import BASE_OF_ARENA, FIRST_ARRAY_BASE, SCALARS, Header, TickField
 from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
 
 _MIN_WORK_FOR_HELPERS = 8 * WORK_TO_SHARE  # Waking a helper takes longer than a smaller run.
@@ -174,12 +173,7 @@ class Workspace:
             )
             words = np.dtype(value.dtype).num, name in plan.computation.writes, len(shape), *shape
             spec[: len(words)] = words
-        fields = {
-            CheckField.HEADER: self.step.address,
-            CheckField.ADDRESSES: address_of(self._bases[FIRST_ARRAY_BASE:]),
-            CheckField.SPECS: address_of(specs),
-        }
-        return builtins.make_builtin(array_check.check_arrays, [fields[field] for field in CheckField], specs)
+        return builtins.make_builtin(array_check.check_arrays, [self.step.address, *specs.flat], None)
 
 
 class PlanJob:

@@ -24,12 +24,14 @@ from adamas.compiler.plan import (
 from adamas.compiler.target import WORK_PER_BYTE
 from adamas.devices.base import Array
 from adamas.devices.cpu.exchanges import Exchanger
-from adamas.kernels.cpu.runtime.plan_task import ArgumentField, CallField, TaskField
+from adamas.kernels.cpu.runtime.plan_task import (
+    BASE_OF_ARENA,
+    FIRST_ARRAY_BASE,
+    ArgumentField,
+    CallField,
+    TaskField,
+)
 from adamas.kernels.cpu.target import WORK_TO_SHARE
-
-BASE_OF_ARENA = {arena: number for number, arena in enumerate(Arena, 1)}
-"""Indices in a run's list of base addresses. The first entry is 0, for arguments that are plain numbers."""
-FIRST_ARRAY_BASE = 1 + len(Arena)
 
 _TaskRow = dict[TaskField, int]
 _ArgumentRow = dict[ArgumentField, int]

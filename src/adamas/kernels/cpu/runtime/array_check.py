@@ -1,29 +1,19 @@
 """The builtin `check_arrays(*arrays)`, which checks a run's arrays and stores their addresses for its tasks.
 
 It takes nanoseconds for each array, where Python takes a microsecond. It returns True, or else None for
-anything unusual, which leaves Python to accept the arrays or to say what is wrong.
+anything unusual, which leaves Python to accept the arrays or to say what is wrong. After the `Api` words,
+its table has the address of the run's header, and then a record of `SpecField` for each array.
 """
 
 from enum import IntEnum
 
 from adamas.graph.value import MAX_RANK
 from adamas.kernels.cpu.runtime.cpython import Api, Builtin
-from adamas.kernels.cpu.runtime.plan_task import Header
+from adamas.kernels.cpu.runtime.plan_task import FIRST_ARRAY_BASE, Header
 from adamas.kernels.language import Builder, Expr
 
 # These stand in a shape for a length that differs from run to run.
 ROW_COUNT, STEP_COUNT, ANY_LENGTH = -1, -2, -3
-
-
-class CheckField(IntEnum):
-    """The words of the function's table."""
-
-    HEADER = len(Api)
-    """The address of the run's header, which gives its rows."""
-    ADDRESSES = HEADER + 1
-    """Where to store the arrays' addresses."""
-    SPECS = HEADER + 2
-    """The address of a matrix of `SpecField`, with a row for each array."""
 
 
 class SpecField(IntEnum):
@@ -43,12 +33,13 @@ def check_arrays() -> Builder:
         with k.when(k.negate(condition)):
             k.returns_constant(Api.NONE)
 
-    header, addresses = (k.memory(k.load(k.table[at])) for at in (CheckField.HEADER, CheckField.ADDRESSES))
+    header = k.memory(k.load(k.table[len(Api)]))
+    bases = k.memory(k.load(header[Header.BASES]))
     rows, batch = k.load(header[Header.ROWS]), k.load(header[Header.BATCH])
     steps = (rows + batch - 1) / batch
     for number in k.each(k.count):
         array = k.load(k.arguments[k.index(number)])
-        spec = k.memory(k.load(k.table[CheckField.SPECS]) + number * (8 * SPEC_WORDS))
+        spec = k.memory(k.address(k.table[k.index(number) * SPEC_WORDS + len(Api) + 1]))
         require(k.is_array(array))
         rank = k.rank(array)
         require(
@@ -63,6 +54,6 @@ def check_arrays() -> Builder:
             for placeholder, actual in ((ANY_LENGTH, length), (STEP_COUNT, steps), (ROW_COUNT, rows)):
                 wanted = k.select(k.same(wanted, placeholder), actual, wanted)
             require(k.same(length, wanted))
-        k.store(addresses[k.index(number)], k.data(array))
+        k.store(bases[k.index(number) + FIRST_ARRAY_BASE], k.data(array))
     k.returns_constant(Api.TRUE)
     return k

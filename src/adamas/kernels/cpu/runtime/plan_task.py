@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+from adamas.compiler.plan import Arena
 from adamas.kernels.cpu.native import BIG, Native
 from adamas.kernels.index import Index, minimum
 from adamas.kernels.language import Builder, Expr, View
 
 SCALARS = 4
 """The number of integers that come before a kernel's buffers: rows, first row, task number and time."""
+BASE_OF_ARENA = {arena: number for number, arena in enumerate(Arena, 1)}
+"""Indices in a run's list of base addresses. The first entry is 0, for arguments that are plain numbers."""
+FIRST_ARRAY_BASE = 1 + len(Arena)
 
 
 class Header(IntEnum):
