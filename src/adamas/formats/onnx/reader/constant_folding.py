@@ -13,12 +13,7 @@ from adamas.formats.onnx.reader.broadcasting import broadcast_shape
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.registry import OPERATORS
 from adamas.formats.onnx.reader.symbolic_lengths import Length, SymbolicLength, are_equal, quotient
-from adamas.formats.onnx.reader.tensors import (
-    Constant,
-    Dynamic,
-    Tensor,
-    require_constant,
-)
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
 from adamas.graph import composites
 from adamas.graph.interpreter import interpret
 from adamas.graph.walk import topological

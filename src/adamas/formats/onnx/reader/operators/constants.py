@@ -11,13 +11,7 @@ from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.constant_folding import as_constant, fold_elementwise
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, operator
 from adamas.formats.onnx.reader.symbolic_lengths import product
-from adamas.formats.onnx.reader.tensors import (
-    Constant,
-    Tensor,
-    as_lengths,
-    normalize_axes,
-    require_constant,
-)
+from adamas.formats.onnx.reader.tensors import Constant, Tensor, as_lengths, normalize_axes, require_constant
 
 
 @operator("Constant", takes_constants=True)

@@ -10,12 +10,7 @@ from adamas.formats.onnx.reader.broadcasting import apply_elementwise
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.operators.reductions import mean_of, sum_of
 from adamas.formats.onnx.reader.registry import operator
-from adamas.formats.onnx.reader.tensors import (
-    Dynamic,
-    Tensor,
-    normalize_axis,
-    require_constant,
-)
+from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, normalize_axis, require_constant
 from adamas.graph import ops, views
 from adamas.graph.batch_norm import SETTLED, batch_norm
 from adamas.graph.value import Value
