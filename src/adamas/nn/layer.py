@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -27,6 +27,8 @@ from adamas.nn.initializers import resolve_initializer
 from adamas.nn.masks import Masked
 from adamas.nn.scope import LayerCall, Scope, check_name
 from adamas.nn.user_code import trace
+
+LayerType = TypeVar("LayerType", bound="Layer")
 
 _INPUT_DTYPES = ("float32", "uint8", "int32", "int64")
 
@@ -260,6 +262,12 @@ class Layer(_NotesCreation):
             raise AdamasError(f"A mask must be a comparison of shape (rows, time), but is {scope.mask!r}.")
         is_sequence = value.shape[:2] == scope.mask.shape and (value.ndim > 2 or not self._applies_mask)
         return Masked(value, {1: _plain_mask(scope.mask)} if is_sequence else {})
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def layer_class(cls: type[LayerType]) -> type[LayerType]:
+    """Make a built-in layer a frozen dataclass that compares by identity and names unknown arguments."""
+    return strict(dataclass(frozen=True, eq=False)(cls))
 
 
 def is_batch(value: object) -> bool:

@@ -11,16 +11,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
-from typing import Any, Self, final
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.arguments import number, one_of, strict
+from adamas.arguments import number, one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.schedules import SCHEDULES, Schedule, Settings
+from adamas.nn.schedules import SCHEDULES, Schedule, Settings, settings_class
 
 _TINY = 1e-37  # A smaller epsilon is 0 in float32, and a gradient of 0 would then give 0 / 0.
 _CLIP_ARGUMENTS = ("clipnorm", "clipvalue", "global_clipnorm")
@@ -115,9 +115,7 @@ def _running_mean(mean: Value, latest: Value, rho: float) -> Value:
     return rho * mean + (1 - rho) * latest
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class SGD(Optimizer):
     """Stochastic gradient descent, with optional momentum. With `g` for the gradient, each step computes
 
@@ -163,9 +161,7 @@ class _Adam(Optimizer):
     beta_2: float = 0.999
     epsilon: float = 1e-7
 
-    @property
-    def moments(self) -> int:
-        return 2
+    moments = 2
 
     def corrected(self, rates: NDArray[Any], steps: NDArray[Any]) -> NDArray[Any]:
         counts = steps + 1
@@ -177,9 +173,7 @@ class _Adam(Optimizer):
         return [weight - rate * mean / (ops.sqrt(square) + self.epsilon), mean, square]
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class Adam(_Adam):
     """The Adam optimizer of Kingma and Ba. With `g` for the gradient, step `t`, counted from 1, computes
 
@@ -203,9 +197,7 @@ class Adam(_Adam):
     """
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class AdamW(_Adam):
     """`Adam` with decoupled weight decay (Loshchilov and Hutter), which is on by default.
 
@@ -227,9 +219,7 @@ class AdamW(_Adam):
     weight_decay: float | None = 0.004
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class RMSprop(Optimizer):
     """Divides the gradient `g` by the root of its running mean square. Each step computes
 
@@ -278,9 +268,7 @@ class RMSprop(Optimizer):
         return [weight - change, *new_moments]
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class Adadelta(Optimizer):
     """Zeiler's optimizer, which scales the gradient `g` by the size of recent changes. Each step computes
 
@@ -307,9 +295,7 @@ class Adadelta(Optimizer):
     rho: float = 0.95
     epsilon: float = 1e-7
 
-    @property
-    def moments(self) -> int:
-        return 2
+    moments = 2
 
     def update(self, weight: Value, gradient: Value, moments: Sequence[Value], rate: Value) -> list[Value]:
         square = _running_mean(moments[0], gradient * gradient, self.rho)
@@ -317,9 +303,7 @@ class Adadelta(Optimizer):
         return [weight - rate * change, square, _running_mean(moments[1], change * change, self.rho)]
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class Adagrad(Optimizer):
     """Divides the gradient `g` by the root of the sum of its squares so far. Each step computes
 
@@ -344,9 +328,7 @@ class Adagrad(Optimizer):
     initial_accumulator_value: float = 0.1
     epsilon: float = 1e-7
 
-    @property
-    def moments(self) -> int:
-        return 1
+    moments = 1
 
     def update(self, weight: Value, gradient: Value, moments: Sequence[Value], rate: Value) -> list[Value]:
         squares = moments[0] + gradient * gradient

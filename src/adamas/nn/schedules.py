@@ -6,13 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
-from typing import Any, final
+from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from adamas.arguments import flag, number, strict, whole
 from adamas.errors import AdamasError
+
+SettingsType = TypeVar("SettingsType", bound="Settings")
 
 _RANGES = {
     **dict.fromkeys(("initial_learning_rate", "alpha", "decay_rate", "warmup_target", "warmup_steps"), (0,)),
@@ -38,6 +40,12 @@ class Settings:
                 self._set(name, number(name, value, *ranges[name]))
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def settings_class(cls: type[SettingsType]) -> type[SettingsType]:
+    """Make an optimizer or a schedule a frozen dataclass that names unknown arguments."""
+    return strict(dataclass(frozen=True)(cls))
+
+
 class Schedule(Settings, ABC):
     """The base of learning rate schedules. An optimizer takes one as its `learning_rate`."""
 
@@ -55,9 +63,7 @@ class Schedule(Settings, ABC):
     def _rates(self, steps: NDArray[Any]) -> Any: ...
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class CosineDecay(Schedule):
     """A learning rate that falls along half a cosine, after an optional linear warm-up.
 
@@ -112,9 +118,7 @@ class _PeriodicDecay(Schedule):
         return steps // self.decay_steps if self.staircase else steps / self.decay_steps
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class InverseTimeDecay(_PeriodicDecay):
     """The learning rate `initial_learning_rate / (1 + decay_rate * step / decay_steps)`.
 
@@ -133,9 +137,7 @@ class InverseTimeDecay(_PeriodicDecay):
         return self.initial_learning_rate / (1 + self.decay_rate * self._periods(steps))
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class ExponentialDecay(_PeriodicDecay):
     """The learning rate `initial_learning_rate * decay_rate ** (step / decay_steps)`.
 
@@ -154,9 +156,7 @@ class ExponentialDecay(_PeriodicDecay):
         return self.initial_learning_rate * self.decay_rate ** self._periods(steps)
 
 
-@final
-@strict
-@dataclass(frozen=True)
+@settings_class
 class PiecewiseConstantDecay(Schedule):
     """A learning rate that is `values[i]` up to and including step `boundaries[i]`.
 

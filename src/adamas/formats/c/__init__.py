@@ -16,8 +16,8 @@ from adamas.formats.c.functions import ExportedFunction, exported_functions, hel
 from adamas.formats.c.header import header
 from adamas.formats.c.lowering import MAX_CONSTANTS, Tables, check_limit
 from adamas.formats.c.saving import check_destination
+from adamas.formats.c.self_test import CASES
 from adamas.formats.c.spelling import initialised, prefix_of, quoted, table
-from adamas.formats.c.test_vectors import CASES
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline.operations import ExportedPipeline
 from adamas.kernels.plain.source import C99, Unit
@@ -71,7 +71,7 @@ def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
 def _check_size(functions: list[ExportedFunction], tables: Tables) -> None:
     for function in functions:
         tables.folded(function.results)
-    rows = sum(argument.size for f in functions for argument in (*f.inputs, *f.outputs, *f.state))
+    rows = sum(arg.size for f in functions for arg in (*f.inputs, *f.outputs, *f.state))
     check_limit(tables.size + CASES * rows, MAX_CONSTANTS, "numbers in its weights and test vectors")
 
 

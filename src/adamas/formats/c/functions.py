@@ -62,6 +62,10 @@ class Argument:
     """The name of the macro that gives its size."""
     description: str = ""
 
+    @property
+    def declaration(self) -> str:
+        return f"{self.c_type} {self.name}[{self.macro}]"
+
 
 @dataclass(frozen=True)
 class ExportedFunction:
@@ -88,7 +92,7 @@ class ExportedFunction:
             numbers = self._argument("input", "double", size, "the columns, as they are in the table")
             size = len(self.preprocessing.texts)
             texts = self._argument("texts", TEXT, size, "the columns of text in UTF-8, or NULL if missing")
-            return [argument for argument in (numbers, texts) if argument.size]
+            return [arg for arg in (numbers, texts) if arg.size]
         return self._arguments("input", "float", self.network.inputs)
 
     @cached_property
@@ -107,11 +111,8 @@ class ExportedFunction:
 
     @property
     def signature(self) -> str:
-        declared = [f"const {argument.c_type} {argument.name}[{argument.macro}]" for argument in self.inputs]
-        declared += [
-            f"{argument.c_type} {argument.name}[{argument.macro}]"
-            for argument in (*self.outputs, *self.state)
-        ]
+        declared = [f"const {arg.declaration}" for arg in self.inputs]
+        declared += [arg.declaration for arg in (*self.outputs, *self.state)]
         return f"int {self.name}({', '.join(declared)}, float work[{self.macro('WORK_SIZE')}])"
 
     def macro(self, name: str) -> str:
@@ -146,33 +147,23 @@ class ExportedFunction:
             return f"work + {work_size - size}"
 
         if self.preprocessing:
-            input_pointers = [
-                allocate(port.value.size) for port in network.inputs[: len(self.preprocessing.inputs)]
-            ]
-            raw_pointers = [argument.name for argument in self.inputs]
-            has_bad_input = f"!prepare_{self.verb}({', '.join([*raw_pointers, *input_pointers])})"
+            sources = [allocate(port.value.size) for port in network.inputs[: len(self.preprocessing.inputs)]]
+            raw_pointers = [arg.name for arg in self.inputs]
+            has_bad_input = f"!prepare_{self.verb}({', '.join([*raw_pointers, *sources])})"
             if self.state:
-                input_pointers.append("state")
+                sources.append("state")
                 has_bad_input += f" || {_any_not_finite(self.state)}"
         else:
-            input_pointers = [argument.name for argument in (*self.inputs, *self.state)]
+            sources = [arg.name for arg in (*self.inputs, *self.state)]
             has_bad_input = _any_not_finite([*self.inputs, *self.state])
-        result_pointers = [
-            argument.name if argument.c_type == "float" else allocate(argument.size)
-            for argument in self.outputs
-        ]
+        targets = [arg.name if arg.c_type == "float" else allocate(arg.size) for arg in self.outputs]
         # The new state goes to the workspace until the indices are known to have been valid.
-        result_pointers += [allocate(argument.size) for argument in self.state]
+        targets += [allocate(arg.size) for arg in self.state]
         checks_indices = bool(used_embeddings(network))
         if checks_indices:
-            result_pointers.append("&bad_indices")
-        arrays = {name: name for name in tables.names.values()} | dict(
-            zip(writes, result_pointers, strict=True)
-        )
-        arrays |= {
-            port.value.attrs["name"]: pointer
-            for port, pointer in zip(network.inputs, input_pointers, strict=True)
-        }
+            targets.append("&bad_indices")
+        arrays = {name: name for name in tables.names.values()} | dict(zip(writes, targets, strict=True))
+        arrays |= zip((port.value.attrs["name"] for port in network.inputs), sources, strict=True)
 
         lines = [f"{self.signature} {{", "(void)work;"]
         lines += self._fail_if(has_bad_input, "BAD_INPUT", [*self.outputs, *self.state])
@@ -181,27 +172,22 @@ class ExportedFunction:
             lines += self._fail_if("bad_indices > 0", "BAD_INDEX", self.outputs)
         else:
             lines += unit.statements(plan, arrays)
-        for argument in self.state:
-            lines.append(
-                f"memcpy(state, {result_pointers[len(self.outputs)]}, sizeof(float) * {argument.macro});"
-            )
+        for arg in self.state:
+            lines.append(f"memcpy(state, {targets[len(self.outputs)]}, sizeof(float) * {arg.macro});")
         if self.preprocessing and self.preprocessing.targets:
-            lines.append(f"restore_{self.verb}({result_pointers[0]}, output);")
+            lines.append(f"restore_{self.verb}({targets[0]}, output);")
         has_bad_output = _any_not_finite([*self.outputs, *self.state])
-        return indented(
-            [*lines, f"return {has_bad_output} ? {self.macro('BAD_OUTPUT')} : 0;", "}"]
-        ), work_size
+        lines += [f"return {has_bad_output} ? {self.macro('BAD_OUTPUT')} : 0;", "}"]
+        return indented(lines), work_size
 
     def _fail_if(self, condition: str, code: str, to_nan: list[Argument]) -> list[str]:
         """Return the statements that fill the `to_nan` arguments with NaN and return the error `code`."""
-        fills = [f"spoil_{argument.c_type}({argument.name}, {argument.macro});" for argument in to_nan]
+        fills = [f"spoil_{arg.c_type}({arg.name}, {arg.macro});" for arg in to_nan]
         return [f"if ({condition}) {{", *fills, f"return {self.macro(code)};", "}"]
 
 
 def _any_not_finite(arguments: list[Argument]) -> str:
-    return " || ".join(
-        f"!all_finite_{argument.c_type}({argument.name}, {argument.macro})" for argument in arguments
-    )
+    return " || ".join(f"!all_finite_{arg.c_type}({arg.name}, {arg.macro})" for arg in arguments)
 
 
 def exported_functions(

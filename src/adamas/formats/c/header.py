@@ -75,15 +75,15 @@ extern "C" {{
 def _declaration(function: ExportedFunction) -> str:
     arguments = [*function.inputs, *function.outputs, *function.state]
     lines = [f"/* {_PURPOSES[function.verb]}"]
-    for argument in arguments:
-        lines.append(f" * {argument.name}: {remark(argument.description)}")
-        if function.preprocessing and argument.c_type == TEXT:
+    for arg in arguments:
+        lines.append(f" * {arg.name}: {remark(arg.description)}")
+        if function.preprocessing and arg.c_type == TEXT:
             lines += [
                 f" *   [{n}] {remark(column.name)}" for n, column in enumerate(function.preprocessing.texts)
             ]
-        elif function.preprocessing and argument in function.inputs:
+        elif function.preprocessing and arg in function.inputs:
             for source, start in pipeline.starts(function.preprocessing).items():
                 shape = f", of shape {describe(source.shape)}" if source.shape else ""
                 lines.append(f" *   [{start}] {remark(source.name)}{shape}")
-    lines += [" */", *(f"#define {argument.macro} {argument.size}" for argument in arguments)]
+    lines += [" */", *(f"#define {arg.macro} {arg.size}" for arg in arguments)]
     return "\n".join([*lines, f"{function.signature};\n"])

@@ -4,14 +4,23 @@ A few rows cannot reach every weight, such as those behind a dead unit or in an 
 also checks a sum of the tables' bits.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from adamas.formats.c.functions import TEXT, ExportedFunction
+from adamas.formats.c.lowering import used_embeddings
 from adamas.formats.c.spelling import initialised, quoted, table
-from adamas.formats.c.test_vectors import CASES, Array, make_cases
 from adamas.formats.native.model_file import Contents
+from adamas.formats.pipeline import reference
+from adamas.graph.interpreter import interpret
 from adamas.kernels.plain.source import indented
+from adamas.nn.network import Network
 
+Array = NDArray[Any]
+
+CASES = 3
 _TOLERANCE = 1e-4
 _MULTIPLIER = 16777619  # Odd, so that a change to any one number changes the sum.
 _MAX_STACK_ELEMENTS = 256
@@ -54,9 +63,7 @@ def definition(functions: list[ExportedFunction], contents: Contents, tables: di
     """Return the self-test with its helpers and test vectors. `tables` are the source's constant arrays."""
     names = (weight.value.attrs["name"] for weight in contents.network.weights)
     weights = dict(zip(names, contents.weights, strict=True))
-    c_types = sorted(
-        {argument.c_type for function in functions for argument in (*function.outputs, *function.state)}
-    )
+    c_types = sorted({arg.c_type for function in functions for arg in (*function.outputs, *function.state)})
     parts = [_CHECKSUM_FUNCTION] if tables else []
     parts += [_COMPARISON_FUNCTION.replace("KIND", c_type) for c_type in c_types]
     lines = [f"{signature(functions[0])} {{", "int failures = 0;"]
@@ -72,35 +79,89 @@ def definition(functions: list[ExportedFunction], contents: Contents, tables: di
 
 def _test_calls(function: ExportedFunction, weights: dict[str, Array]) -> tuple[list[str], list[str]]:
     """Return the definitions of one function's test vectors, and the statements that test it with them."""
-    inputs, expected = zip(*make_cases(function, weights), strict=True)
+    inputs, expected = zip(*_make_cases(function, weights), strict=True)
     written = [*function.outputs, *function.state]
     stem = f"{function.verb}_test"
     arrays = [np.stack(rows) for part in (inputs, expected) for rows in zip(*part, strict=True)]
     arrays_by_argument = dict(zip((*function.inputs, *written), arrays, strict=True))
     vectors = [
-        initialised(f"static const {TEXT} {stem}_{argument.name}", [*map(quoted, array.ravel())])
-        if argument.c_type == TEXT
-        else table(f"{stem}_{argument.name}", array, argument.c_type)
-        for argument, array in arrays_by_argument.items()
+        initialised(f"static const {TEXT} {stem}_{arg.name}", [*map(quoted, array.ravel())])
+        if arg.c_type == TEXT
+        else table(f"{stem}_{arg.name}", array, arg.c_type)
+        for arg, array in arrays_by_argument.items()
     ]
 
     lines = ["{"]
-    for argument in written:
-        storage = "static " if argument.size > _MAX_STACK_ELEMENTS else ""
-        lines.append(f"{storage}{argument.c_type} {argument.name}[{argument.macro}];")
+    for arg in written:
+        storage = "static " if arg.size > _MAX_STACK_ELEMENTS else ""
+        lines.append(f"{storage}{arg.declaration};")
     if function.state:
         lines.append("memset(state, 0, sizeof state);")
-    arguments = [f"{stem}_{argument.name} + n * {argument.macro}" for argument in function.inputs]
-    arguments += [argument.name for argument in written]
+    arguments = [f"{stem}_{arg.name} + n * {arg.macro}" for arg in function.inputs]
+    arguments += [arg.name for arg in written]
     lines += [
         f"for (i32 n = 0; n < {CASES}; n++) {{",
         f"(void){function.name}({', '.join(arguments)}, work);",
     ]
-    for argument in written:
-        magnitudes = np.abs(arrays_by_argument[argument])
-        dtype, suffix = (np.float32, "f") if argument.c_type == "float" else (np.float64, "")
+    for arg in written:
+        magnitudes = np.abs(arrays_by_argument[arg])
+        dtype, suffix = (np.float32, "f") if arg.c_type == "float" else (np.float64, "")
         tolerance = _TOLERANCE * magnitudes[magnitudes <= np.finfo(dtype).max].max(initial=1)
-        expected_row = f"{stem}_{argument.name} + n * {argument.macro}"
-        comparison = f"{argument.name}, {expected_row}, {argument.macro}, {tolerance:.3e}{suffix}"
-        lines.append(f"failures += differs_{argument.c_type}({comparison});")
+        expected_row = f"{stem}_{arg.name} + n * {arg.macro}"
+        comparison = f"{arg.name}, {expected_row}, {arg.macro}, {tolerance:.3e}{suffix}"
+        lines.append(f"failures += differs_{arg.c_type}({comparison});")
     return vectors, [*lines, "}", "}"]
+
+
+def _make_cases(
+    function: ExportedFunction, weights: dict[str, Array]
+) -> list[tuple[list[Array], list[Array]]]:
+    """Return the arguments and the expected outputs of each test call.
+
+    The calls of a step function form one sequence, and each one's last output is the new state.
+    """
+    network, preprocessing = function.network, function.preprocessing
+    random = np.random.default_rng(0)
+    state = [np.zeros(arg.size) for arg in function.state]
+    cases = []
+    for number in range(CASES):
+        # The first case is positive, for networks that take logarithms or roots of their inputs.
+        x = _random_inputs(network, random, is_signed=number > 0)[: len(network.inputs) - len(state)]
+        arguments = x
+        if preprocessing:
+            row = reference.plausible_row(preprocessing, x, random)
+            groups = filter(None, (preprocessing.numbers, preprocessing.texts))
+            arguments = [np.concatenate([row[source] for source in sources]) for sources in groups]
+            x = reference.network_inputs(preprocessing, row)
+        results = interpret(function.results, weights | _by_parameter_name(network, [*x, *state]))
+        y, bad_indices = results[: len(network.outputs)], results[len(network.outputs) :]
+        if np.any(bad_indices) or not all(np.isfinite(array).all() for array in (*x, *state)):
+            y = [np.full_like(array, np.nan) for array in y]
+        if preprocessing and preprocessing.targets:
+            y = [reference.unscaled_output(preprocessing, y[0].ravel()), *y[1:]]
+        state = y[len(y) - len(state) :]
+        cases.append((arguments, y))
+    return cases
+
+
+def _by_parameter_name(network: Network, x: list[Array]) -> dict[str, Array]:
+    """Return one flat row for each input as the batch that the interpreter takes."""
+    return {
+        port.value.attrs["name"]: array.reshape(1, *port.value.shape[1:])
+        for port, array in zip(network.inputs, x, strict=True)
+    }
+
+
+def _random_inputs(network: Network, random: np.random.Generator, *, is_signed: bool) -> list[Array]:
+    """Draw one flat row for each input, with a valid index wherever an embedding reads one."""
+    ends = np.cumsum([port.value.size for port in network.inputs])
+    # Running each embedding's index expression on the elements' positions shows which elements it reads.
+    positions = _by_parameter_name(network, np.split(np.arange(ends[-1]), ends[:-1]))
+    limits = np.full(ends[-1], np.inf)
+    for entries, indices in (embedding.inputs for embedding in used_embeddings(network)):
+        read = interpret([indices], positions)[0].astype(np.intp)
+        limits[read] = np.minimum(limits[read], entries.shape[0])
+    x = random.uniform(-2 if is_signed else 0.1, 2, ends[-1]).astype(np.float32)
+    is_index = limits < np.inf
+    x[is_index] = random.integers(limits[is_index].astype(int))
+    return np.split(x, ends[:-1])

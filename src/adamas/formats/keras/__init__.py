@@ -5,8 +5,8 @@
 1. `container` opens the zip or the HDF5 file, through the guarded reader in `hdf5`.
 2. `layer_tree` parses the JSON into a tree of layers, and `connections` says what each is called on. The
    converters in `layers/` read each layer's `layer_config`, and return a function that builds its ops.
-3. `builder` runs those functions in order, each on a `calls.KerasCall`. It follows masks with
-   `mask_propagation`, and integer tensors with `integer_ranges`.
+3. `builder` runs those functions in order, each on a `calls.KerasCall`. It follows masks, and
+   tracks integer tensors with `integer_ranges`.
 4. `compile_config` translates the losses and the metrics, and `weights` finds each layer's arrays.
 
 Whatever Adamas lacks is collected in a `compatibility` report, so that one error or warning names it all.

@@ -1,4 +1,7 @@
-"""Building a network by calling the layers of a parsed model in turn."""
+"""Building a network by calling the layers of a parsed model in turn.
+
+Masks travel by the rules of the version of Keras that wrote the file, since versions differ.
+"""
 
 import graphlib
 import itertools
@@ -14,8 +17,7 @@ from adamas.formats.keras.connections import TensorReference, flatten, map_leave
 from adamas.formats.keras.container import Version
 from adamas.formats.keras.integer_ranges import IntegerRange
 from adamas.formats.keras.layer_tree import KerasLayer
-from adamas.formats.keras.layers import operations
-from adamas.formats.keras.mask_propagation import MaskSource, mask_source, masked_tensor, with_mask_argument
+from adamas.formats.keras.layers import merging, operations
 from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
@@ -23,6 +25,7 @@ from adamas.graph.value import Value, as_float, describe
 from adamas.graph.walk import topological
 from adamas.nn.assembly import unique_names
 from adamas.nn.layer import Input
+from adamas.nn.masks import covers
 from adamas.nn.network import LayerRecord, Network, Port, input_value
 
 Outputs = list[KerasTensor] | None
@@ -86,9 +89,8 @@ class NetworkBuilder:
         if model.class_name == "TimeDistributed":
             (x,) = inputs
             outputs = self._call(model.children[0], [replace(x, mask=None)], {}, time_axes + 1)
-            drops_mask = mask_source(model.class_name, model.masks, self._version) is MaskSource.NONE
-            mask = None if drops_mask else x.mask
-            return outputs and [masked_tensor(y.value, mask, y.integers) for y in outputs]
+            mask = None if _drops_mask(model.class_name, self._version) else x.mask
+            return outputs and [_masked_tensor(y.value, mask, y.integers) for y in outputs]
         if model.class_name != "Sequential":
             return self._call_functional(model, inputs, time_axes)
         outputs = inputs
@@ -149,13 +151,15 @@ class NetworkBuilder:
         self._is_inference |= self._version[0] == 2 and kwargs.get("training") is False
         outputs = None
         if layer.function is None:
-            inputs = with_mask_argument(flatten(args), kwargs.get("mask"))
+            inputs = _with_mask_argument(flatten(args), kwargs.get("mask"))
             outputs = self._call_children(layer, inputs, time_axes)
         else:
             owner = layer.original or layer
             weights = self._weights.setdefault(owner, LayerWeights(owner.name, {}, {}))
             with self._report.refusing(layer.class_name, layer.name):
-                outputs = self._call_function(layer, KerasCall(weights, number, args, kwargs, time_axes))
+                outputs = self._call_function(
+                    layer, KerasCall(weights, number, args, kwargs, time_axes, self._version)
+                )
         self._is_inference = was_inference
         if outputs:
             self._first_outputs[layer].append(as_float(outputs[0].value))
@@ -164,21 +168,23 @@ class NetworkBuilder:
     def _call_function(self, layer: KerasLayer, call: KerasCall) -> list[KerasTensor]:
         """Build a plain layer's ops, and work out the mask and the integer range of its outputs."""
         assert layer.function is not None
-        masks: dict[MaskSource, Value | None] = {}
+        mask = None
         if layer.masks is not MaskHandling.IGNORES:
-            masks[MaskSource.INPUT] = call.tensors[0].mask
-            masks[MaskSource.ARGUMENT] = with_mask_argument(call.tensors, call.kwargs.get("mask"))[0].mask
-        if layer.masks is MaskHandling.USES:
-            call.mask = masks[MaskSource.ARGUMENT]
+            mask = _with_mask_argument(call.tensors, call.kwargs.get("mask"))[0].mask
+            call.mask = mask if layer.masks is MaskHandling.USES else None
         values = flatten(layer.function(call))
         if not all(value.has_rows for value in values):
             raise AdamasError("its result does not have a row for each row.")
-        masks[MaskSource.LAYER] = call.mask
-        mask = masks.get(mask_source(layer.class_name, layer.masks, self._version))
+        if _drops_mask(layer.class_name, self._version):
+            mask = None
+        elif layer.masks is MaskHandling.IGNORES:
+            mask = call.mask
+        elif (3, 0) <= self._version < (3, 11):  # It passes on the input's mask, and not the argument.
+            mask = call.tensors[0].mask
         integers = self._integer_range(layer, call, values[0])
         if self._is_inference:
             values = _as_in_inference(values, call)
-        return [masked_tensor(value, mask, integers) for value in values]
+        return [_masked_tensor(value, mask, integers) for value in values]
 
     def _integer_range(self, layer: KerasLayer, call: KerasCall, result: Value) -> IntegerRange | None:
         settings = layer.record["config"]
@@ -267,3 +273,41 @@ def _output_names(model: KerasLayer, count: int) -> list[str]:
     is_sequential = model.class_name == "Sequential"
     names = [model.children[-1].name] if is_sequential else _port_names(model, model.outputs)
     return unique_names("outputs", [(None, name) for name in (names * count)[:count]])
+
+
+def _drops_mask(class_name: str, version: Version) -> bool:
+    if version[0] == 2:
+        return class_name in ("Identity", "Normalization", "Rescaling")
+    if version < (3, 4):  # It looks for no mask on a list of inputs.
+        return class_name in merging.CONVERTERS
+    return version >= (3, 16) and class_name in (
+        "Bidirectional",
+        "GRU",
+        "LSTM",
+        "SimpleRNN",
+        "TimeDistributed",
+    )
+
+
+def _masked_tensor(value: Value, mask: Value | None, integers: IntegerRange | None) -> KerasTensor:
+    """Return a tensor with this mask, or with none if the value is not a sequence of the mask's length."""
+    return KerasTensor(value, mask if mask is not None and covers(mask, value.shape) else None, integers)
+
+
+def _with_mask_argument(tensors: list[KerasTensor], argument: Any) -> list[KerasTensor]:
+    """Return the tensors with the masks from a call's `mask=` argument in place of their own."""
+    if isinstance(argument, dict):
+        argument = [argument[key] for key in sorted(argument)]
+    masks = argument if isinstance(argument, list) else [argument]
+    masked = list(tensors)
+    for index, (tensor, mask) in enumerate(zip(tensors, masks, strict=False)):
+        if mask is None:
+            continue
+        steps = mask.value
+        if steps.ndim != 2 or not covers(steps, tensor.value.shape):
+            raise AdamasError(
+                f"a mask must be (rows, time), but is {describe(steps.shape)} for "
+                f"{describe(tensor.value.shape)}."
+            )
+        masked[index] = replace(tensor, mask=steps if steps.dtype == "bool" else abs(steps) > 0)
+    return masked

@@ -1,9 +1,11 @@
 """The types that the builder shares with `layers/`: a layer's converter, and one call of that layer."""
 
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.formats.keras.connections import flatten
+from adamas.formats.keras.container import Version
 from adamas.formats.keras.integer_ranges import IntegerRange
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import views
@@ -43,6 +46,7 @@ class LayerWeights:
     """The values of the hidden weights that hold arrays from the layer's configuration."""
 
 
+@dataclass
 class KerasCall(Scope):
     """One call of an imported layer, with its arguments.
 
@@ -50,16 +54,16 @@ class KerasCall(Scope):
     which the builder applies.
     """
 
-    def __init__(
-        self, weights: LayerWeights, number: int, args: list[Any], kwargs: dict[str, Any], time_axes: int
-    ) -> None:
-        self.args = args
-        self.kwargs = kwargs
+    _weights: LayerWeights
+    _number: int
+    args: list[Any]
+    kwargs: dict[str, Any]
+    time_axes: int
+    """The number of axes after the rows that enclosing TimeDistributed layers hide from this one."""
+    version: Version
+
+    def __post_init__(self) -> None:
         self.mask = None
-        self.time_axes = time_axes
-        """The number of axes after the rows that enclosing TimeDistributed layers hide from this one."""
-        self._weights = weights
-        self._number = number
         self._stream_numbers = itertools.count()
         self._constant_numbers = itertools.count()
 
@@ -142,6 +146,12 @@ def stepwise(
 ) -> Converter:
     """Return the converter of a layer that treats each time step alone, as a TimeDistributed needs."""
     return Converter(convert, masks, allows_time_distributed=True)
+
+
+def by_keywords(function: Callable[..., Any]) -> Callable[[LayerConfig], Callable[[Any], Any]]:
+    """Return a `convert` that passes `function` the settings that its later parameters are named after."""
+    _, *keys = inspect.signature(function).parameters
+    return lambda config: partial(function, **config.take_present(*keys))
 
 
 def as_function(layer: Layer) -> LayerFunction:

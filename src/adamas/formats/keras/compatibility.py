@@ -7,6 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
 
 from adamas.errors import AdamasError, DataWarning
@@ -25,30 +26,23 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else "_" for c in str(text)[:200])
 
 
+class Problem(Enum):
+    """What becomes of something that Adamas lacks. The value of each warning is the start of its text."""
+
+    REFUSED = None
+    OTHER_PRECISION = "is computed in float32, so its outputs differ from Keras's by rounding. It asks for"
+    IGNORED_IN_TRAINING = "predicts as in Keras, but further training leaves out"
+    FROZEN = "has layers that were frozen, since training them after `unfreeze` would ignore"
+
+
 class CompatibilityReport:
     """The problems found in one file. Refusals end in an error, and the others in warnings."""
 
     def __init__(self) -> None:
-        self._refused: _Problems = defaultdict(dict)
-        self._ignored: _Problems = defaultdict(dict)
-        self._frozen: _Problems = defaultdict(dict)
-        self._other_precisions: _Problems = defaultdict(dict)
+        self._problems: dict[Problem, _Problems] = {problem: defaultdict(dict) for problem in Problem}
 
-    def refuse(self, what: str, layer: str) -> None:
-        """Record something without which the model would predict wrongly."""
-        self._refused[what][layer] = None
-
-    def ignore_in_training(self, what: str, layer: str) -> None:
-        """Record something that is left out, and that only further training would notice."""
-        self._ignored[what][layer] = None
-
-    def freeze(self, what: str, layer: str) -> None:
-        """Record something that training would break, for which the layer is loaded frozen."""
-        self._frozen[what][layer] = None
-
-    def compute_in_float32(self, policy: str, layer: str) -> None:
-        """Record a layer that Keras computes in another precision."""
-        self._other_precisions[policy][layer] = None
+    def add(self, what: str, layer: str, problem: Problem = Problem.REFUSED) -> None:
+        self._problems[problem][what][layer] = None
 
     @contextmanager
     def refusing(self, class_name: str, layer: str) -> Iterator[None]:
@@ -56,14 +50,14 @@ class CompatibilityReport:
         try:
             yield
         except AdamasError as error:
-            self.refuse(f"{class_name}: {str(error).removeprefix(f'{class_name}: ').rstrip('.')}", layer)
+            self.add(f"{class_name}: {str(error).removeprefix(f'{class_name}: ').rstrip('.')}", layer)
         except MALFORMED_ERRORS as error:
-            what = f"{class_name} with settings or inputs that Keras would not write ({error!r:.80})"
-            self.refuse(what, layer)
+            self.add(
+                f"{class_name} with settings or inputs that Keras would not write ({error!r:.80})", layer
+            )
 
     def raise_if_refused(self) -> None:
-        if self._refused:
-            lines = "".join(f"\n- {line}" for line in _describe(self._refused))
+        if lines := "".join(f"\n- {line}" for line in _describe(self._problems[Problem.REFUSED])):
             raise AdamasError(
                 f"Adamas does not support all that it holds:{lines}\nReplace these in Keras and save again, "
                 "or write the network in Adamas and copy its weights with set_weights."
@@ -71,23 +65,13 @@ class CompatibilityReport:
 
     def warn(self, path: Path) -> None:
         """Give one warning for each kind of problem, at the user's line that loaded the file."""
-        rounding = "is computed in float32, so its outputs differ from Keras's by rounding. It asks for"
-        for problems, summary in (
-            (self._other_precisions, rounding),
-            (self._ignored, "predicts as in Keras, but further training leaves out"),
-            (self._frozen, "has layers that were frozen, since training them after `unfreeze` would ignore"),
-        ):
-            if problems:
-                message = f"{path} {summary}: {'; '.join(_describe(problems))}."
-                warnings.warn(message, DataWarning, stacklevel=_frames_inside_adamas())
-
-
-def _frames_inside_adamas() -> int:
-    """Count the library's frames on top of the stack. With this one, that is the caller's `stacklevel`."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    return len(list(itertools.takewhile(lambda name: name.startswith("adamas."), modules)))
+        stack = traceback.walk_stack(inspect.currentframe())
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
+        own_frames = list(itertools.takewhile(lambda name: name.startswith("adamas."), modules))
+        for problem, found in self._problems.items():
+            if found:
+                message = f"{path} {problem.value}: {'; '.join(_describe(found))}."
+                warnings.warn(message, DataWarning, stacklevel=len(own_frames) + 1)
 
 
 def _describe(problems: _Problems) -> Iterator[str]:

@@ -9,13 +9,13 @@ from typing import Any
 
 from adamas.arguments import number
 from adamas.errors import AdamasError
-from adamas.formats.keras.compatibility import MALFORMED_ERRORS, CompatibilityReport, printable
+from adamas.formats.keras.compatibility import MALFORMED_ERRORS, CompatibilityReport, Problem, printable
 from adamas.formats.keras.layer_config import is_from_keras
 from adamas.nn import losses, metrics
 from adamas.nn.losses import LossSpec, Targets
 from adamas.nn.network import Network, Port
 
-_SUPPORTED_VALUES: Mapping[str, Sequence[object]] = {
+_USUAL: Mapping[str, Sequence[object]] = {
     "reduction": ("auto", "sum_over_batch_size", "mean"),
     "axis": (-1,),
     "delta": (1,),
@@ -27,30 +27,25 @@ _SUPPORTED_VALUES: Mapping[str, Sequence[object]] = {
 _HARMLESS = ("name", "dtype", "fn", "num_thresholds", "summation_method")
 
 
-def read_loss_specs(
-    compile_config: Any, network: Network, report: CompatibilityReport
-) -> tuple[LossSpec, ...]:
+def read_loss_specs(config: Any, network: Network, report: CompatibilityReport) -> tuple[LossSpec, ...]:
     """Return a spec for each output, or nothing if the model was not compiled with a loss."""
-    if not compile_config or not compile_config.get("loss"):
+    if not config or not config.get("loss"):
         return ()
     ports = network.outputs
-    output_losses, weights = (_per_output(compile_config.get(key), ports) for key in ("loss", "loss_weights"))
-    plain, weighted = (
-        _metrics_per_output(compile_config.get(key), ports) for key in ("metrics", "weighted_metrics")
-    )
+    output_losses, weights = (_per_output(config.get(key), ports) for key in ("loss", "loss_weights"))
+    plain, weighted = (_metrics_per_output(config.get(key), ports) for key in ("metrics", "weighted_metrics"))
     loss_specs = []
     for index, port in enumerate(ports):
         loss, smoothing = _loss(output_losses[index], port)
         if loss == losses.CUSTOM:
-            report.ignore_in_training(
-                f"the loss {_display_name(output_losses[index])} (give fit a loss=)", port.name
-            )
+            what = f"the loss {_display_name(output_losses[index])} (give fit a loss=)"
+            report.add(what, port.name, Problem.IGNORED_IN_TRAINING)
         names = []
         for spec in plain[index] + weighted[index]:
             if name := _metric(spec, loss):
                 names.append(name)
             else:
-                report.ignore_in_training(f"the metric {_display_name(spec)}", port.name)
+                report.add(f"the metric {_display_name(spec)}", port.name, Problem.IGNORED_IN_TRAINING)
         weight = 1.0 if weights[index] is None else number("a loss weight", weights[index], 0)
         loss_specs.append(LossSpec(loss, weight, smoothing, tuple(dict.fromkeys(names))))
     return tuple(loss_specs)
@@ -96,11 +91,8 @@ def _name_and_settings(spec: Any) -> tuple[str, dict[str, Any]]:
     if not is_from_keras(spec):
         raise AdamasError("It is the user's own.")
     name = config["fn"] if spec["class_name"] == "MeanMetricWrapper" else spec["class_name"]
-    unusual = {
-        k: v
-        for k, v in config.items()
-        if v is not None and k not in _HARMLESS and v not in _SUPPORTED_VALUES.get(k, ())
-    }
+    settings = {key: value for key, value in config.items() if value is not None and key not in _HARMLESS}
+    unusual = {key: value for key, value in settings.items() if value not in _USUAL.get(key, ())}
     return _name_and_settings(name)[0], unusual
 
 

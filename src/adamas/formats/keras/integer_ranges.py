@@ -103,11 +103,8 @@ def of_result(
     least, most = _limits(dtype)
     if low < least or high > most:
         raise _refusal(f"its {dtype} arithmetic can wrap round in Keras")
-    return (
-        None
-        if op == "Average"
-        else IntegerRange(dtype, low, high, rounded > 0 or max(-low, high) > _MAX_EXACT)
-    )
+    may_be_rounded = rounded > 0 or max(-low, high) > _MAX_EXACT
+    return None if op == "Average" else IntegerRange(dtype, low, high, may_be_rounded)
 
 
 def _interval(numbers: Sequence[float]) -> tuple[float, float]:

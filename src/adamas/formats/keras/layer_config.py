@@ -4,9 +4,10 @@ Each setting is read by the layer's converter, known to be harmless, or refused.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from adamas.formats.keras.compatibility import CompatibilityReport, printable
+from adamas.formats.keras.compatibility import CompatibilityReport, Problem, printable
 from adamas.formats.keras.container import Version
 
 # These name things, choose among equivalent implementations, or repeat what the inputs and weights say.
@@ -15,13 +16,8 @@ _HARMLESS = frozenset({
     "rng_type", "implementation", "unroll", "use_cudnn", "unit_forget_bias", "renorm_momentum",
     "renorm_clipping",
 })  # fmt: skip
-_REQUIRED_VALUES: Mapping[str, object] = {
-    "data_format": "channels_last",
-    "groups": 1,
-    **dict.fromkeys(
-        ("sparse", "ragged", "optional", "stateful", "time_major", "renorm", "rms_scaling"), False
-    ),
-}
+_SWITCHES = ("sparse", "ragged", "optional", "stateful", "time_major", "renorm", "rms_scaling")
+_REQUIRED_VALUES = {"data_format": "channels_last", "groups": 1, **dict.fromkeys(_SWITCHES, False)}
 """The only supported value of each of these settings, unless a converter reads it."""
 _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
 
@@ -35,22 +31,15 @@ def is_from_keras(record: Mapping[str, Any]) -> bool:
     return module.partition(".")[0] in ("keras", "tf_keras") and ">" not in str(record.get("registered_name"))
 
 
+@dataclass
 class LayerConfig:
     """The settings of one layer that have not been read yet."""
 
-    def __init__(
-        self,
-        class_name: str,
-        layer: str,
-        config: Mapping[str, Any],
-        version: Version,
-        report: CompatibilityReport,
-    ) -> None:
-        self.class_name = class_name
-        self.version = version
-        self._layer = layer
-        self._report = report
-        self._unread = dict(config)
+    class_name: str
+    _layer: str
+    _unread: dict[str, Any]
+    version: Version
+    _report: CompatibilityReport
 
     def take(self, key: str, default: Any = None) -> Any:
         """Return a setting, and mark it as read."""
@@ -69,13 +58,13 @@ class LayerConfig:
         class_name = printable(record["class_name"])
         if not is_from_keras(record):
             class_name += " of your own"
-        return LayerConfig(class_name, self._layer, record["config"], self.version, self._report)
+        return LayerConfig(class_name, self._layer, dict(record["config"]), self.version, self._report)
 
     def refuse(self, key: str, value: object) -> None:
-        self._report.refuse(f"{self.class_name} with {printable(key)}={value!r:.60}", self._layer)
+        self._report.add(f"{self.class_name} with {printable(key)}={value!r:.60}", self._layer)
 
     def ignore_in_training(self, what: str) -> None:
-        self._report.ignore_in_training(what, self._layer)
+        self._report.add(what, self._layer, Problem.IGNORED_IN_TRAINING)
 
     def check_unread(self) -> None:
         """Report every setting that no converter has read, unless it is harmless."""
@@ -85,12 +74,10 @@ class LayerConfig:
             if key.endswith("_regularizer"):
                 self.ignore_in_training(printable(key))
             elif key == "dtype":
-                self._check_policy(value["config"].get("name") if isinstance(value, dict) else value)
+                policy = value["config"].get("name") if isinstance(value, dict) else value
+                if policy in _OTHER_FLOATS:
+                    self._report.add(str(policy), self._layer, Problem.OTHER_PRECISION)
+                elif policy != "float32":
+                    self.refuse("dtype", policy)
             elif value != _REQUIRED_VALUES.get(key):
                 self.refuse(key, value)
-
-    def _check_policy(self, policy: object) -> None:
-        if policy in _OTHER_FLOATS:
-            self._report.compute_in_float32(str(policy), self._layer)
-        elif policy != "float32":
-            self.refuse("dtype", policy)

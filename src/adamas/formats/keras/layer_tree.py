@@ -7,7 +7,7 @@ from typing import Any
 from adamas.errors import AdamasError
 from adamas.formats.keras import layers
 from adamas.formats.keras.calls import LayerFunction, MaskHandling
-from adamas.formats.keras.compatibility import CompatibilityReport, printable
+from adamas.formats.keras.compatibility import CompatibilityReport, Problem, printable
 from adamas.formats.keras.connections import InboundNode, parse_inbound_node, parse_references
 from adamas.formats.keras.container import KerasFile
 from adamas.formats.keras.layer_config import LayerConfig, is_from_keras
@@ -94,9 +94,9 @@ class _TreeParser:
         layer = KerasLayer(class_name, key, name, record, is_trainable, is_frozen)
         layer.calls = [parse_inbound_node(node) for node in record.get("inbound_nodes", ())]
         layer.input_shape = settings.get("batch_input_shape")
-        config = LayerConfig(class_name, name, settings, self._file.version, self._report)
+        config = LayerConfig(class_name, name, dict(settings), self._file.version, self._report)
         if not is_from_keras(record) or ">" in class_name:
-            self._report.refuse(f"{class_name}, a class of your own, whose code is never run", name)
+            self._report.add(f"{class_name}, a class of your own, whose code is never run", name)
         elif class_name in _MODEL_CLASSES:
             self._parse_model(layer, config, parents)
         elif class_name == "TimeDistributed":
@@ -141,9 +141,9 @@ class _TreeParser:
         )
         if not is_frozen and any(constraints):
             is_frozen = True  # Training would break the constraint.
-            self._report.freeze("a constraint on its weights", name)
+            self._report.add("a constraint on its weights", name, Problem.FROZEN)
         elif len({direction.get("trainable", True) for direction in directions}) > 1:
-            self._report.freeze("the freezing of only one direction", name)
+            self._report.add("the freezing of only one direction", name, Problem.FROZEN)
         return is_trainable, is_frozen
 
     def _parse_model(self, model: KerasLayer, config: LayerConfig, parents: list[KerasLayer]) -> None:
@@ -180,13 +180,13 @@ class _TreeParser:
         converter = (operations.CONVERTERS if is_keras_op else layers.CONVERTERS).get(class_name)
         if converter is None:
             what = f"the op {class_name}" if is_keras_op else class_name
-            self._report.refuse("Lambda, whose code is never run" if what == "Lambda" else what, layer.name)
+            self._report.add("Lambda, whose code is never run" if what == "Lambda" else what, layer.name)
             return
         if not converter.allows_time_distributed and any(p.class_name == "TimeDistributed" for p in parents):
-            self._report.refuse(f"{class_name} inside TimeDistributed", layer.name)
+            self._report.add(f"{class_name} inside TimeDistributed", layer.name)
             return
         if "Conv" in class_name and self._file.backend == "theano":
-            self._report.refuse(f"{class_name} from Theano, which mirrors kernels", layer.name)
+            self._report.add(f"{class_name} from Theano, which mirrors kernels", layer.name)
         with self._report.refusing(class_name, layer.name):
             layer.function = converter.convert(config)
             layer.masks = converter.masks

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 from adamas.arguments import number
 from adamas.errors import AdamasError
@@ -10,10 +10,8 @@ from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.nn import losses, metrics
 from adamas.nn.losses import LossSpec
 from adamas.nn.optimizers import OPTIMIZERS, Optimizer
-from adamas.nn.schedules import SCHEDULES, Settings
+from adamas.nn.schedules import SCHEDULES, Settings, SettingsType
 from adamas.untrusted import field, list_of
-
-SettingsType = TypeVar("SettingsType", bound=Settings)
 
 _MAX_METRICS = 100
 

@@ -2,8 +2,8 @@
 
 To add a layer, copy `Dense` in `core.py`:
 
-1. Make a frozen dataclass that derives from `Layer`. Its fields are its arguments, with Keras's names and
-   defaults. `@strict` turns an unknown argument into an error that lists the right ones.
+1. Derive a class from `Layer`, and decorate it with `@layer_class`, which makes it a frozen dataclass. Its
+   fields are its arguments, with Keras's names and defaults.
 2. Check the arguments in `_check_arguments`, so that a mistake is reported at the line that made it. Fields
    of the types `bool`, `ActivationLike` and `InitializerLike` are checked for you.
 3. Write `build(self, x, scope)` in `adamas.graph.ops`, and declare weights with `scope.weight`, in Keras's

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import final
+from dataclasses import field
 
-from adamas.arguments import number, one_of, strict
+from adamas.arguments import number, one_of
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives, views
 from adamas.graph.value import UNKNOWN, Value
 from adamas.graph.windows import image_size
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.scope import Scope
 
 _FLIPPED_AXES = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (2, 1)}
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class RandomFlip(Layer):
     """In training, mirrors each image with probability 1/2 along each axis that `mode` names.
 
@@ -68,9 +65,7 @@ _INDEX_RULES: dict[str, Callable[[Value, int], Value]] = {
 }
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class RandomTranslation(Layer):
     """In training, shifts each image by a random fraction of its height and of its width.
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, final
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
 
-from adamas.arguments import strict, whole, whole_numbers
+from adamas.arguments import whole, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window, image_size
 from adamas.nn.activations import ActivationLike, activate
 from adamas.nn.initializers import InitializerLike
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import (
     check_sequence,
     convolution_window,
@@ -36,7 +36,7 @@ def _bias_and_activation(layer: _Conv | DepthwiseConv2D, y: Value, scope: Scope)
     return activate(y, layer.activation)
 
 
-@dataclass(frozen=True, eq=False)
+@layer_class
 class _Conv(Layer):
     """The arguments and the correlation that `Conv1D` and `Conv2D` share."""
 
@@ -69,9 +69,7 @@ class _Conv(Layer):
         return windows.conv(images, ops.reshape(kernel, shape), window)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Conv2D(_Conv):
     """A 2-D convolution: `activation(cross_correlation(x, kernel) + bias)`.
 
@@ -107,9 +105,7 @@ class Conv2D(_Conv):
         return _bias_and_activation(self, self._correlate(x, scope), scope)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Conv1D(_Conv):
     """A convolution along time: `activation(cross_correlation(x, kernel) + bias)`.
 
@@ -156,9 +152,7 @@ class Conv1D(_Conv):
         return _bias_and_activation(self, y, scope)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class DepthwiseConv2D(Layer):
     """A 2-D convolution that filters each channel on its own, then adds a bias and applies an activation.
 
@@ -218,9 +212,7 @@ def _check_widths(widths: list[list[Any]], axes: int, padding: object, forms: st
         raise AdamasError(f"padding must be {forms}, in whole numbers of at least 0, but is {padding!r}.")
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class ZeroPadding1D(Layer):
     """Adds steps of zeros before and after a sequence. They count as real steps, not as masked ones.
 
@@ -245,9 +237,7 @@ class ZeroPadding1D(Layer):
         return ops.pad(x, [(0, 0), _as_pair(self.padding), (0, 0)])
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class ZeroPadding2D(Layer):
     """Adds a border of zeros to an image.
 

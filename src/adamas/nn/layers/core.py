@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, final
+from typing import Any
 
-from adamas.arguments import number, strict, whole, whole_numbers
+from adamas.arguments import number, whole, whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value
 from adamas.nn import masks
 from adamas.nn.activations import ActivationLike, activate
 from adamas.nn.initializers import InitializerLike
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import trace
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Dense(Layer):
     """A fully connected layer: `activation(x @ kernel + bias)` over the last axis.
 
@@ -65,9 +62,7 @@ class Dense(Layer):
         return activate(y, self.activation)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Activation(Layer):
     """Applies an activation function. It keeps the shape of its input, and has no weights.
 
@@ -85,9 +80,7 @@ class Activation(Layer):
         return activate(x, self.activation)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class ReLU(Layer):
     """The rectified linear unit, `maximum(x, 0)`. It keeps the shape of its input, and has no weights.
 
@@ -109,9 +102,7 @@ class ReLU(Layer):
         return ops.relu(x if self.max_value is None else ops.minimum(x, self.max_value))
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class LeakyReLU(Layer):
     """Gives `x` where it is positive, and `negative_slope * x` elsewhere.
 
@@ -134,9 +125,7 @@ class LeakyReLU(Layer):
         return ops.leaky_relu(x, self.negative_slope)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Lambda(Layer):
     """Applies any function of ops. A model file stores the ops, so loading needs no code.
 
@@ -165,9 +154,7 @@ class Lambda(Layer):
         return trace("function", self.function, x)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Flatten(Layer):
     """Turns each row into one vector, with the last axis changing fastest. Masked steps become zeros.
 
@@ -188,9 +175,7 @@ class Flatten(Layer):
         return ops.reshape(x, (-1, x.size))
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Reshape(Layer):
     """Gives each row another shape with the same number of elements.
 
@@ -217,9 +202,7 @@ class Reshape(Layer):
         return ops.reshape(x, (-1, *self.target_shape))
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Rescaling(Layer):
     """Computes `x * scale + offset`. It keeps the shape of its input, and has no weights.
 

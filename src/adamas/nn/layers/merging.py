@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
-from typing import final
 
-from adamas.arguments import strict, whole_numbers
+from adamas.arguments import whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.scope import Scope
 
 
@@ -20,9 +18,7 @@ def match_ranks(values: list[Value]) -> list[Value]:
     return [x[(slice(None), *(None,) * (rank - x.ndim))] for x in values]
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Add(Layer):
     """Adds a list of values, element by element.
 
@@ -42,9 +38,7 @@ class Add(Layer):
         return reduce(Value.__add__, match_ranks(x))
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Multiply(Layer):
     """Multiplies a list of values, element by element.
 
@@ -64,9 +58,7 @@ class Multiply(Layer):
         return reduce(Value.__mul__, match_ranks(x))
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Concatenate(Layer):
     """Joins a list of values along one axis.
 

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import final
 
-from adamas.arguments import number, strict
+from adamas.arguments import number
 from adamas.graph import composites, ops
 from adamas.graph.value import Value
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.scope import Scope
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Dropout(Layer):
     """In training, zeroes each element with probability `rate`, and divides the rest by `1 - rate`.
 
@@ -39,9 +35,7 @@ class Dropout(Layer):
         return composites.dropout(x, self.rate, scope._random_stream())
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class GaussianDropout(Layer):
     """In training, multiplies each element by normal noise of mean 1 and variance `rate / (1 - rate)`.
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import final
 
-from adamas.arguments import number, strict
+from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.graph import ops, views
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.value import Value, constant
 from adamas.nn.initializers import InitializerLike
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.network import Role
 from adamas.nn.scope import Scope
 
@@ -21,9 +19,7 @@ _DEFAULT_MOMENTUM = 0.9
 KERAS_MOMENTUM = 0.99
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class BatchNormalization(Layer):
     """Normalizes each channel: `gamma * (x - mean) / sqrt(variance + epsilon) + beta`.
 
@@ -86,9 +82,7 @@ class BatchNormalization(Layer):
         return batch_norm(x, *weights, *masks, momentum=momentum, epsilon=self.epsilon, warm_up=warm_up)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class LayerNormalization(Layer):
     """Normalizes each row on its own: `gamma * (x - mean) / sqrt(variance + epsilon) + beta`.
 

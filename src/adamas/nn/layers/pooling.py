@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, final
+from dataclasses import field
+from typing import ClassVar
 
-from adamas.arguments import strict
 from adamas.errors import AdamasError
 from adamas.graph import ops, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import (
     check_rank,
     height_and_width,
@@ -23,7 +22,7 @@ from adamas.nn.layers.windows import (
 from adamas.nn.scope import Scope
 
 
-@dataclass(frozen=True, eq=False)
+@layer_class
 class _Pooling(Layer):
     """The arguments and the body that all pools over windows share."""
 
@@ -66,9 +65,7 @@ class _Pooling(Layer):
         return slide_along_time(x, window, padding, scope, pool_real_steps)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class MaxPooling2D(_Pooling):
     """Takes each channel's maximum in each window of an image.
 
@@ -90,9 +87,7 @@ class MaxPooling2D(_Pooling):
     _op, _rank = "max_pool", 2
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class AveragePooling2D(_Pooling):
     """Takes each channel's mean in each window of an image. Padding is not counted in the mean.
 
@@ -112,9 +107,7 @@ class AveragePooling2D(_Pooling):
     _op, _rank = "average_pool", 2
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class MaxPooling1D(_Pooling):
     """Takes each feature's maximum in each window of time, leaving out masked steps.
 
@@ -135,9 +128,7 @@ class MaxPooling1D(_Pooling):
     _applies_mask = True
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class AveragePooling1D(_Pooling):
     """Takes each feature's mean in each window of time, leaving out padding and masked steps.
 
@@ -158,7 +149,7 @@ class AveragePooling1D(_Pooling):
     _applies_mask = True
 
 
-@dataclass(frozen=True, eq=False)
+@layer_class
 class _GlobalPooling(Layer):
     """The argument and the body that all global pools share."""
 
@@ -180,9 +171,7 @@ class _GlobalPooling(Layer):
         return ops.where(steps > 0, ops.max(ops.where(is_real, x, -math.inf), 1, self.keepdims), 0)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class GlobalAveragePooling1D(_GlobalPooling):
     """Takes each feature's mean over the real steps of a sequence, or 0 if it has none.
 
@@ -202,9 +191,7 @@ class GlobalAveragePooling1D(_GlobalPooling):
     _applies_mask = True
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class GlobalMaxPooling1D(_GlobalPooling):
     """Takes each feature's maximum over the real steps of a sequence, or 0 if it has none.
 
@@ -225,9 +212,7 @@ class GlobalMaxPooling1D(_GlobalPooling):
     _applies_mask = True
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class GlobalAveragePooling2D(_GlobalPooling):
     """Takes each channel's mean over a whole image.
 
@@ -245,9 +230,7 @@ class GlobalAveragePooling2D(_GlobalPooling):
     _is_mean, _rank = True, 2
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class GlobalMaxPooling2D(_GlobalPooling):
     """Takes each channel's maximum over a whole image. Pixels that share the maximum share its gradient.
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, final
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,12 @@ from adamas.graph import composites, ops, views
 from adamas.graph.recurrent import GATES, Recurrence, recurrent
 from adamas.graph.value import Shape, Value, constant
 from adamas.nn.initializers import InitializerLike, resolve_initializer
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import check_sequence
 from adamas.nn.scope import Scope
 
 
-@dataclass(frozen=True, eq=False)
+@layer_class
 class _TakesInitialState(Layer):
     """A layer whose `build` gets a list: the sequence, followed by any initial states."""
 
@@ -58,7 +58,7 @@ class _TakesInitialState(Layer):
         return self._apply(values, as_list=True, mask=mask)
 
 
-@dataclass(frozen=True, eq=False)
+@layer_class
 class _Recurrent(_TakesInitialState):
     """The arguments and the body that all cells share. The loop over time is one op of the graph."""
 
@@ -143,9 +143,7 @@ def _activation_name(name: str | None) -> str:
     return one_of("activation", "linear" if name is None else name, {name: name for name in ops.ACTIVATIONS})
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class SimpleRNN(_Recurrent):
     """A plain recurrent layer: `h = activation(x @ kernel + h @ recurrent_kernel + bias)` at each step.
 
@@ -180,9 +178,7 @@ class SimpleRNN(_Recurrent):
     _cell = "simple_rnn"
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class LSTM(_Recurrent):
     """A long short-term memory layer. With `s` for `recurrent_activation`, each step computes
 
@@ -237,9 +233,7 @@ class LSTM(_Recurrent):
         return self.bias_initializer
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class GRU(_Recurrent):
     """A gated recurrent unit. With `s` for `recurrent_activation`, each step computes
 
@@ -294,9 +288,7 @@ MERGE_MODES: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Bidirectional(_TakesInitialState):
     """Runs one copy of a recurrent layer forwards and another backwards, and merges their outputs.
 

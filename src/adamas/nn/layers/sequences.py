@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import final
+from dataclasses import KW_ONLY
 
 import numpy as np
 
-from adamas.arguments import number, strict, whole
+from adamas.arguments import number, whole
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops
 from adamas.graph.value import Value, describe
 from adamas.nn.initializers import InitializerLike, resolve_initializer
-from adamas.nn.layer import Layer
+from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import check_sequence
 from adamas.nn.masks import Masked
 from adamas.nn.network import Role
 from adamas.nn.scope import Scope
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Embedding(Layer):
     """Looks up a learned vector for each index: `embeddings[x]`.
 
@@ -77,9 +74,7 @@ class Embedding(Layer):
         return composites.embedding(table, x)
 
 
-@final
-@strict
-@dataclass(frozen=True, eq=False)
+@layer_class
 class Masking(Layer):
     """Marks a step as padding if all its features equal `mask_value`, and sets it to zero.
 

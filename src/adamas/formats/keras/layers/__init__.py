@@ -1,33 +1,20 @@
 """The converters of Keras's layers, with a file for each family. `operations` converts ops such as `x + y`.
 
-To import another layer, add a `Converter` to the `CONVERTERS` of its family. If Adamas has the same layer,
-`same_as(Layer, "setting", ...)` is enough. Otherwise write a function that takes its settings from the
-`LayerConfig`, and returns a function that builds the ops of one `KerasCall`, declaring weights in Keras's
-order. A setting that the converter does not take is refused. Add the layer to `tests/formats/keras/zoo.py`.
+To import another layer, add a `Converter` to the `CONVERTERS` of its family, made in one of three ways:
+
+- `same_as(Layer, "setting", ...)`, if Adamas has the same layer.
+- `by_keywords(function)`, where `function(call, setting=default, ...)` builds the ops of one `KerasCall`.
+- A function of the `LayerConfig` that returns such a function, if settings must be checked beforehand.
+
+Declare weights in Keras's order. A setting that the converter does not take is refused. Add the layer to
+`tests/formats/keras/zoo.py`.
 """
 
-from collections.abc import Mapping
+from adamas.formats.keras.layers import activations, convolution, core, merging, noise, recurrent, reshaping
+from adamas.formats.keras.layers.operations import TENSORFLOW_CONVERTERS
 
-from adamas.formats.keras.calls import Converter
-from adamas.formats.keras.layers import (
-    activations,
-    convolution,
-    core,
-    merging,
-    noise,
-    operations,
-    recurrent,
-    reshaping,
-)
-
-CONVERTERS: Mapping[str, Converter] = {
-    **activations.CONVERTERS,
-    **convolution.CONVERTERS,
-    **core.CONVERTERS,
-    **merging.CONVERTERS,
-    **noise.CONVERTERS,
-    **recurrent.CONVERTERS,
-    **reshaping.CONVERTERS,
-    **operations.TENSORFLOW_CONVERTERS,
+_FAMILIES = (activations, convolution, core, merging, noise, recurrent, reshaping)
+CONVERTERS = TENSORFLOW_CONVERTERS | {
+    name: c for family in _FAMILIES for name, c in family.CONVERTERS.items()
 }
 """The converter of each layer, by its class's name."""

@@ -3,7 +3,14 @@
 from collections.abc import Callable, Mapping
 
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, MaskHandling, stepwise
+from adamas.formats.keras.calls import (
+    Converter,
+    KerasCall,
+    LayerFunction,
+    MaskHandling,
+    by_keywords,
+    stepwise,
+)
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import composites, ops
 from adamas.graph.value import Value
@@ -24,15 +31,15 @@ def elu(x: Value, alpha: float = 1) -> Value:
     return ops.elu(x) if alpha == 1 else ops.where(x > 0, x, alpha * ops.elu(x))
 
 
-def log_softmax(x: Value, axis: int = -1) -> Value:
-    logits = composites.shifted(x, axis)
-    return logits - ops.log(ops.sum(ops.exp(logits), axis, keepdims=True))
+def _log_softmax(x: Value) -> Value:
+    logits = composites.shifted(x, -1)
+    return logits - ops.log(ops.sum(ops.exp(logits), -1, keepdims=True))
 
 
 _IN_ALL_VERSIONS: Mapping[str, ActivationFunction] = {
     **ops.ACTIVATIONS,
     "exponential": ops.exp,
-    "log_softmax": log_softmax,
+    "log_softmax": _log_softmax,
     "mish": lambda x: x * ops.tanh(ops.softplus(x)),
     "relu6": lambda x: relu(x, 6),
     "selu": lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772),
@@ -55,24 +62,8 @@ BY_VERSION: Mapping[int, Mapping[str, ActivationFunction]] = {
 """The activations by name, for each major version of Keras."""
 
 
-def _relu_layer(config: LayerConfig) -> ActivationFunction:
-    settings = config.take_present("max_value", "negative_slope", "threshold")
-    return lambda x: relu(x, **settings)
-
-
-def _leaky_relu_layer(config: LayerConfig) -> ActivationFunction:
-    slope = config.take("negative_slope", config.take("alpha", 0.3))
-    return lambda x: ops.leaky_relu(x, slope)
-
-
-def _elu_layer(config: LayerConfig) -> ActivationFunction:
-    alpha = config.take("alpha", 1)
-    return lambda x: elu(x, alpha)
-
-
-def _thresholded_relu_layer(config: LayerConfig) -> ActivationFunction:
-    theta = config.take("theta", 1)
-    return lambda x: relu(x, threshold=theta)
+def _leaky_relu(x: Value, alpha: float = 0.3, negative_slope: float | None = None) -> Value:
+    return ops.leaky_relu(x, alpha if negative_slope is None else negative_slope)  # Keras 2 calls it alpha.
 
 
 def take_activation(config: LayerConfig) -> ActivationFunction:
@@ -96,10 +87,10 @@ def take_activation(config: LayerConfig) -> ActivationFunction:
 
 _LAYERS: Mapping[str, Callable[[LayerConfig], ActivationFunction]] = {
     "Activation": take_activation,
-    "ELU": _elu_layer,
-    "LeakyReLU": _leaky_relu_layer,
-    "ReLU": _relu_layer,
-    "ThresholdedReLU": _thresholded_relu_layer,
+    "ELU": by_keywords(elu),
+    "LeakyReLU": by_keywords(_leaky_relu),
+    "ReLU": by_keywords(relu),
+    "ThresholdedReLU": by_keywords(lambda x, theta=1: relu(x, threshold=theta)),
 }
 
 
@@ -108,19 +99,14 @@ def _activation_layer(config: LayerConfig) -> LayerFunction:
     return lambda call: function(call.x)
 
 
-def _softmax(config: LayerConfig) -> LayerFunction:
-    axis = config.take("axis", -1)
-
-    def build(call: KerasCall) -> Value:
-        if call.mask is not None:
-            raise AdamasError('its input has a mask. Use Activation("softmax"), which passes it on.')
-        axes = call.axes(axis)
-        if len(axes) == 1:
-            return ops.softmax(call.x, axes[0])
-        powers = ops.exp(call.x - ops.stop_gradient(ops.max(call.x, axes, keepdims=True)))
-        return powers / ops.sum(powers, axes, keepdims=True)
-
-    return build
+def _softmax(call: KerasCall, axis: int | list[int] = -1) -> Value:
+    if call.mask is not None:
+        raise AdamasError('its input has a mask. Use Activation("softmax"), which passes it on.')
+    axes = call.axes(axis)
+    if len(axes) == 1:
+        return ops.softmax(call.x, axes[0])
+    powers = ops.exp(call.x - ops.stop_gradient(ops.max(call.x, axes, keepdims=True)))
+    return powers / ops.sum(powers, axes, keepdims=True)
 
 
 def _prelu(config: LayerConfig) -> LayerFunction:
@@ -139,5 +125,5 @@ def _prelu(config: LayerConfig) -> LayerFunction:
 CONVERTERS = {
     **dict.fromkeys(_LAYERS, stepwise(_activation_layer)),
     "PReLU": Converter(_prelu, MaskHandling.PASSES_ON),
-    "Softmax": stepwise(_softmax, MaskHandling.USES),
+    "Softmax": stepwise(by_keywords(_softmax), MaskHandling.USES),
 }

@@ -1,6 +1,7 @@
 """Converters for dense, embedding, scaling and normalization layers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from adamas.errors import AdamasError
 from adamas.formats.keras.calls import (
@@ -9,6 +10,7 @@ from adamas.formats.keras.calls import (
     LayerFunction,
     MaskHandling,
     as_function,
+    by_keywords,
     same_as,
     stepwise,
 )
@@ -32,38 +34,26 @@ def _dense(config: LayerConfig) -> LayerFunction:
     return as_function(Dense(activation=take_activation(config), **config.take_present("units", "use_bias")))
 
 
-def _rescaling(config: LayerConfig) -> LayerFunction:
-    scale, offset = config.take("scale"), config.take("offset", 0)
-
-    def build(call: KerasCall) -> Value:
-        scaled = call.x * call.constant(scale)
-        return scaled + call.constant(offset) if offset else scaled
-
-    return build
+def _rescaling(call: KerasCall, scale: Any = None, offset: Any = 0) -> Value:
+    scaled = call.x * call.constant(scale)
+    return scaled + call.constant(offset) if offset else scaled
 
 
-def _normalization(config: LayerConfig) -> LayerFunction:
-    axis = config.take("axis", -1)
-    mean, variance = config.take("mean"), config.take("variance")
-    invert = config.take("invert")
-
-    def build(call: KerasCall) -> Value:
-        x = call.x
-        axes = sorted(call.axes([] if axis is None else axis))
+def _normalization(
+    call: KerasCall, axis: Any = -1, mean: Any = None, variance: Any = None, invert: bool = False
+) -> Value:
+    x = call.x
+    axes = sorted(call.axes([] if axis is None else axis))
+    if mean is None:
         shape = [x.shape[a] for a in axes]
-        if mean is None:
-            statistics = [call.weight(name, shape, trainable=False) for name in ("mean", "variance")]
-            call.weight("count", (), trainable=False)
-        else:
-            statistics = [call.constant(mean), call.constant(variance)]
-        broadcast_shape = [x.shape[a] if a in axes else 1 for a in range(min(axes, default=1), x.ndim)]
-        centre, square = (
-            ops.reshape(statistic, broadcast_shape if statistic.size > 1 else []) for statistic in statistics
-        )
-        deviation = ops.maximum(ops.sqrt(square), _EPSILON)
-        return x * deviation + centre if invert else (x - centre) / deviation
-
-    return build
+        statistics = [call.weight(name, shape, trainable=False) for name in ("mean", "variance")]
+        call.weight("count", (), trainable=False)
+    else:
+        statistics = [call.constant(mean), call.constant(variance)]
+    shape = [x.shape[a] if a in axes else 1 for a in range(min(axes, default=1), x.ndim)]
+    centre, square = (ops.reshape(value, shape if value.size > 1 else []) for value in statistics)
+    deviation = ops.maximum(ops.sqrt(square), _EPSILON)
+    return x * deviation + centre if invert else (x - centre) / deviation
 
 
 def _batch_normalization(config: LayerConfig) -> LayerFunction:
@@ -100,10 +90,8 @@ def _layer_normalization(config: LayerConfig) -> LayerFunction:
     return build
 
 
-def _unit_normalization(config: LayerConfig) -> LayerFunction:
-    axis = config.take("axis", -1)
-    min_square = 1e-12 if config.version[0] == 2 else 1e-24
-    return lambda call: unit_length(call.x, call.axes(axis), min_square)
+def _unit_normalization(call: KerasCall, axis: Any = -1) -> Value:
+    return unit_length(call.x, call.axes(axis), 1e-12 if call.version[0] == 2 else 1e-24)
 
 
 CONVERTERS = {
@@ -113,7 +101,7 @@ CONVERTERS = {
     "Identity": stepwise(lambda config: lambda call: call.x),
     "LayerNormalization": stepwise(_layer_normalization),
     "Masking": Converter(same_as(Masking, "mask_value")),
-    "Normalization": stepwise(_normalization),
-    "Rescaling": stepwise(_rescaling),
-    "UnitNormalization": stepwise(_unit_normalization),
+    "Normalization": stepwise(by_keywords(_normalization)),
+    "Rescaling": stepwise(by_keywords(_rescaling)),
+    "UnitNormalization": stepwise(by_keywords(_unit_normalization)),
 }

@@ -2,11 +2,11 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
+from typing import Any
 
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction
-from adamas.formats.keras.layer_config import LayerConfig
+from adamas.formats.keras.calls import Converter, KerasCall, by_keywords
 from adamas.formats.keras.layers.core import unit_length
 from adamas.graph import ops, views
 from adamas.graph.value import Value
@@ -26,26 +26,22 @@ _PAIRWISE: Mapping[str, Callable[[Value, Value], Value]] = {
 }
 
 
-def _merged_mask(masks: list[Value | None], config: LayerConfig) -> Value | None:
+def _merged_mask(call: KerasCall) -> Value | None:
+    masks = [tensor.mask for tensor in call.tensors]
     distinct = list(dict.fromkeys(mask for mask in masks if mask is not None))
-    if config.version < _UNION_FROM_VERSION:
+    if call.version < _UNION_FROM_VERSION:
         return reduce(operator.and_, distinct) if distinct else None
     return None if any(mask is None for mask in masks) else reduce(operator.or_, distinct)
 
 
-def _elementwise(config: LayerConfig) -> LayerFunction:
-    class_name = config.class_name
-    uses_masks = class_name in ("Maximum", "Minimum", "Multiply") and config.version >= _UNION_FROM_VERSION
-
-    def build(call: KerasCall) -> Value:
-        values, masks = match_ranks(call.inputs), [tensor.mask for tensor in call.tensors]
-        call.mask = _merged_mask(masks, config)
-        if uses_masks and any(mask is not None for mask in masks):
-            return _merge_real_steps(class_name, values, masks, call.mask)
-        merged = reduce(_PAIRWISE[class_name], values)
-        return merged * (1 / len(values)) if class_name == "Average" else merged
-
-    return build
+def _elementwise(class_name: str, call: KerasCall) -> Value:
+    values, masks = match_ranks(call.inputs), [tensor.mask for tensor in call.tensors]
+    call.mask = _merged_mask(call)
+    uses_masks = class_name in ("Maximum", "Minimum", "Multiply") and call.version >= _UNION_FROM_VERSION
+    if uses_masks and any(mask is not None for mask in masks):
+        return _merge_real_steps(class_name, values, masks, call.mask)
+    merged = reduce(_PAIRWISE[class_name], values)
+    return merged * (1 / len(values)) if class_name == "Average" else merged
 
 
 def _merge_real_steps(
@@ -69,49 +65,36 @@ def _merge_real_steps(
     return y
 
 
-def _concatenate(config: LayerConfig) -> LayerFunction:
-    axis = config.take("axis", -1)
-
-    def build(call: KerasCall) -> Value:
-        values, masks = call.inputs, [tensor.mask for tensor in call.tensors]
-        y = ops.concatenate(values, axis)
-        if any(mask is not None for mask in masks):
-            if axis % y.ndim == 1:
-                steps = [all_real(x) if mask is None else mask for x, mask in zip(values, masks, strict=True)]
-                call.mask = ops.concatenate(steps, 1) > 0
-            else:
-                call.mask = _merged_mask(masks, config)
-        return y
-
-    return build
+def _concatenate(call: KerasCall, axis: int = -1) -> Value:
+    values, masks = call.inputs, [tensor.mask for tensor in call.tensors]
+    y = ops.concatenate(values, axis)
+    if any(mask is not None for mask in masks):
+        if axis % y.ndim == 1:
+            steps = [all_real(x) if mask is None else mask for x, mask in zip(values, masks, strict=True)]
+            call.mask = ops.concatenate(steps, 1) > 0
+        else:
+            call.mask = _merged_mask(call)
+    return y
 
 
-def _dot(config: LayerConfig) -> LayerFunction:
-    setting, normalize = config.take("axes"), config.take("normalize")
-    min_square = 1e-12 if config.version[0] == 2 else 1e-14
-
+def _dot(call: KerasCall, axes: Any = None, normalize: bool = False) -> Value:
     def summed_axis_last(x: Value, axis: int) -> Value:
         axis = views.own_axis(x, axis, "multiply along")
         x = ops.transpose(x, [*(a for a in range(x.ndim) if a != axis), axis])
-        return unit_length(x, [-1], min_square) if normalize else x
+        return unit_length(x, [-1], 1e-12 if call.version[0] == 2 else 1e-14) if normalize else x
 
-    def build(call: KerasCall) -> Value:
-        axes = setting if isinstance(setting, list) else [setting, setting]
-        a, b = (summed_axis_last(x, axis) for x, axis in zip(call.inputs, axes, strict=True))
-        if a.shape[-1] != b.shape[-1] or max(a.ndim, b.ndim) > 3:
-            raise AdamasError(
-                "its inputs must have at most three axes, and one length along those that it sums."
-            )
-        if a.ndim == b.ndim == 3:
-            a, b = a[:, :, None], b[:, None]
-        a, b = match_ranks([a, b])
-        return ops.sum(a * b, -1, keepdims=a.ndim == 2)
-
-    return build
+    axes = axes if isinstance(axes, list) else [axes, axes]
+    a, b = (summed_axis_last(x, axis) for x, axis in zip(call.inputs, axes, strict=True))
+    if a.shape[-1] != b.shape[-1] or max(a.ndim, b.ndim) > 3:
+        raise AdamasError("its inputs must have at most three axes, and one length along those that it sums.")
+    if a.ndim == b.ndim == 3:
+        a, b = a[:, :, None], b[:, None]
+    a, b = match_ranks([a, b])
+    return ops.sum(a * b, -1, keepdims=a.ndim == 2)
 
 
 CONVERTERS = {
-    **dict.fromkeys(_PAIRWISE, Converter(_elementwise)),
-    "Concatenate": Converter(_concatenate),
-    "Dot": Converter(_dot),
+    **dict.fromkeys(_PAIRWISE, Converter(lambda config: partial(_elementwise, config.class_name))),
+    "Concatenate": Converter(by_keywords(_concatenate)),
+    "Dot": Converter(by_keywords(_dot)),
 }

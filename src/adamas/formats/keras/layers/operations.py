@@ -42,14 +42,8 @@ def _as_bool(x: Value) -> Value:
     return x if x.dtype == "bool" else ~ops.equal(x, 0)
 
 
-# These wrappers give a function the parameter names that `_call_op` binds to.
-
-
-def _unary(function: Callable[[Value], Value]) -> OpFunction:
-    return lambda x: function(x)
-
-
 def _binary(function: Callable[[Value, Value], Value]) -> OpFunction:
+    """Give a function the parameter names that `_call_op` binds to."""
     return lambda x, y: function(x, y)
 
 
@@ -119,7 +113,7 @@ _TABLE: list[tuple[str, str, OpFunction]] = [
     ("LogicalOr", "logical_or", lambda x, y: _as_bool(x) | _as_bool(y)),
     ("LogicalNot", "logical_not", lambda x: ~_as_bool(x)),
     ("Where", "where", lambda condition, x, y: ops.where(_as_bool(condition), x, y)),
-    ("Negative", "negative", _unary(operator.neg)),
+    ("Negative", "negative", lambda x: -x),
     ("Abs Absolute", "abs", ops.abs),
     *((name.title(), name, getattr(ops, name)) for name in ("exp", "log", "sqrt", "square", "tanh")),
     *((name.title(), name, getattr(ops, name)) for name in ("relu", "sigmoid", "softplus", "silu", "gelu")),
@@ -157,14 +151,8 @@ _KERAS_NAMES = {name: classes.split()[0] for classes, names, _ in _TABLE for nam
 def _call_op(function: OpFunction, settings: Mapping[str, Any], call: KerasCall) -> Value:
     """Call `function` with the arguments from an op's settings and from its call."""
     signature = inspect.signature(function)
-    keywords = {}
-    for key, value in {**settings, **call.kwargs}.items():
-        if key != "name":
-            keywords[_ALIASES.get(key, key)] = value
-    unknown = [
-        key for key, value in keywords.items() if key not in signature.parameters and value is not None
-    ]
-    if unknown:
+    keywords = {_ALIASES.get(k, k): value for k, value in {**settings, **call.kwargs}.items() if k != "name"}
+    if unknown := [k for k, value in keywords.items() if k not in signature.parameters and value is not None]:
         raise AdamasError(f"it has the argument {', '.join(unknown)}.")
     keywords = {key: value for key, value in keywords.items() if key in signature.parameters}
     arguments = dict(signature.bind(*call.args, **keywords).arguments)

@@ -10,22 +10,14 @@ from adamas.nn.layers.recurrent import GRU, LSTM, MERGE_MODES, SimpleRNN
 from adamas.nn.padding import running_count
 
 _LAYERS: dict[str, type[GRU | LSTM | SimpleRNN]] = {"GRU": GRU, "LSTM": LSTM, "SimpleRNN": SimpleRNN}
-_SETTINGS = (
-    "units",
-    "use_bias",
-    "dropout",
-    "recurrent_dropout",
-    "return_sequences",
-    "return_state",
-    "go_backwards",
-)
+_SETTINGS = ("units", "use_bias", "dropout", "recurrent_dropout", "return_sequences", "return_state")
 
 
 class _RecurrentLayer:
     """An imported SimpleRNN, GRU or LSTM, alone or as one direction of a Bidirectional."""
 
     def __init__(self, config: LayerConfig) -> None:
-        settings = config.take_present(*_SETTINGS)
+        settings = config.take_present(*_SETTINGS, "go_backwards")
         has_gates = config.class_name != "SimpleRNN"
         for key in ("activation", "recurrent_activation") if has_gates else ("activation",):
             name = config.take(key) or "linear"
@@ -35,7 +27,6 @@ class _RecurrentLayer:
                 config.refuse(key, name)
         if config.class_name == "GRU":
             settings["reset_after"] = config.take("reset_after", False)  # Old files predate this option.
-        self.is_keras_3 = config.version[0] == 3
         self.zeroes_padding = config.take("zero_output_for_mask", False)
         self.layer = _LAYERS[config.class_name](**settings)
 
@@ -43,7 +34,7 @@ class _RecurrentLayer:
         """Return the output, in the order of the input if it is a sequence, and then the final states."""
         original_mask = call.mask
         # With an initial state, Keras 3 uses only a `mask=` argument. The input's mask is still passed on.
-        ignores_mask = self.is_keras_3 and len(inputs) > 1 and call.kwargs.get("mask") is None
+        ignores_mask = call.version[0] == 3 and len(inputs) > 1 and call.kwargs.get("mask") is None
         call.mask = mask = None if ignores_mask else call.mask
         output, *states = self.layer._run(inputs, call, prefix, backwards=backwards)
         call.mask = original_mask

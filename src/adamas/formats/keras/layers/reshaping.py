@@ -1,8 +1,18 @@
 """Converters for the layers that reshape, crop, pad and upsample."""
 
+from typing import Any
+
 from adamas.arguments import whole
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, same_as
+from adamas.formats.keras.calls import (
+    Converter,
+    KerasCall,
+    LayerFunction,
+    MaskHandling,
+    by_keywords,
+    same_as,
+    stepwise,
+)
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import ops, primitives, views
 from adamas.graph.value import MAX_SIZE, Value, as_float
@@ -71,46 +81,27 @@ def _upsampling(config: LayerConfig) -> LayerFunction:
     return build
 
 
-def _cropping(config: LayerConfig) -> LayerFunction:
-    widths = [config.take("cropping")] if config.class_name == "Cropping1D" else config.take("cropping")
-
-    def build(call: KerasCall) -> Value:
-        x = call.x
-        for axis, (before, after) in zip(_spatial_axes(call, len(widths)), widths, strict=True):
-            x = views.sliced(x, axis, (whole("cropping", before, 0), -whole("cropping", after, 0) or None, 1))
-        return x
-
-    return build
+def _cropping(call: KerasCall, cropping: Any = None) -> Value:
+    x = call.x
+    for axis, (before, after) in zip(_spatial_axes(call, len(cropping)), cropping, strict=True):
+        x = views.sliced(x, axis, (whole("cropping", before, 0), -whole("cropping", after, 0) or None, 1))
+    return x
 
 
-def _reshape(config: LayerConfig) -> LayerFunction:
-    shape = config.take("target_shape") if config.class_name == "Reshape" else [-1]
-    return lambda call: ops.reshape(
-        call.x, (*call.x.shape[: 1 + call.time_axes], *_resolved_shape(call, shape))
-    )
-
-
-def _resolved_shape(call: KerasCall, shape: list[int]) -> list[int]:
-    """Replace a -1 in `shape` by its length. That is found from one step, since time may have any length."""
-    return list(ops.reshape(call.x[(slice(None), *(0,) * call.time_axes)], (-1, *shape)).shape[1:])
-
-
-def _permute(config: LayerConfig) -> LayerFunction:
-    axes = config.take("dims")
-    return lambda call: ops.transpose(call.x, (0, *axes))
-
-
-def _repeat_vector(config: LayerConfig) -> LayerFunction:
-    count = config.take("n")
-    return lambda call: repeat_along_new_axis(call.x, 1, count)
+def _reshape(call: KerasCall, target_shape: Any = None) -> Value:
+    # A -1 is resolved on one step, since a TimeDistributed's time axis may have any length.
+    step = ops.reshape(call.x[(slice(None), *(0,) * call.time_axes)], (-1, *target_shape))
+    return ops.reshape(call.x, (*call.x.shape[: 1 + call.time_axes], *step.shape[1:]))
 
 
 CONVERTERS = {
-    **dict.fromkeys(("Cropping1D", "Cropping2D"), Converter(_cropping)),
-    **dict.fromkeys(("Flatten", "Reshape"), Converter(_reshape, allows_time_distributed=True)),
+    "Cropping1D": Converter(by_keywords(lambda call, cropping=None: _cropping(call, [cropping]))),
+    "Cropping2D": Converter(by_keywords(_cropping)),
+    "Flatten": stepwise(by_keywords(lambda call: _reshape(call, [-1])), MaskHandling.IGNORES),
+    "Reshape": stepwise(by_keywords(_reshape), MaskHandling.IGNORES),
     **dict.fromkeys(("UpSampling1D", "UpSampling2D"), Converter(_upsampling)),
-    "Permute": Converter(_permute),
-    "RepeatVector": Converter(_repeat_vector),
+    "Permute": Converter(by_keywords(lambda call, dims=None: ops.transpose(call.x, (0, *dims)))),
+    "RepeatVector": Converter(by_keywords(lambda call, n=None: repeat_along_new_axis(call.x, 1, n))),
     "ZeroPadding1D": Converter(same_as(ZeroPadding1D, "padding")),
     "ZeroPadding2D": Converter(same_as(ZeroPadding2D, "padding")),
 }

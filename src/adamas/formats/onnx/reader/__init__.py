@@ -1,8 +1,8 @@
 """Importing ONNX files.
 
-- `protobuf` reads the file and its arrays, and `node_checks` validates its nodes against ONNX's definitions.
-- `converter` visits the nodes in order, between the `inputs_outputs`. It hands a node whose inputs are all
-  constant to `constant_folding`, and any other to its function in `operators/`, which `registry` lists.
+- `protobuf` reads the file and its arrays, and validates its nodes against ONNX's definitions.
+- `converter` visits the nodes in order. It hands a node whose inputs are all constant to `constant_folding`,
+  and any other to its function in `operators/`, which `registry` lists.
 - Those functions work on the `tensors` of this package, which keep ONNX's order of axes without moving any
   data. Their shapes may hold `symbolic_lengths`, and `broadcasting` brings several into one layout.
 - `builder` collects the weights and the layers that they create.

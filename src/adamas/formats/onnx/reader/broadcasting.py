@@ -9,7 +9,7 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.symbolic_lengths import Length, SymbolicLength, quotient
-from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, mixes_rows_error, with_rank
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, mixes_rows_error
 from adamas.graph import ops, primitives
 from adamas.graph.value import ROWS, Value
 from adamas.graph.walk import topological
@@ -31,7 +31,7 @@ def align_layouts(tensors: Sequence[Tensor], needed: Sequence[int] = ()) -> tupl
     Returns that largest tensor and the list. The axes in `needed` get a value axis even at length 1.
     """
     rank = max(x.ndim for x in tensors)
-    tensors = [with_rank(x, rank) for x in tensors]
+    tensors = [x.unsqueezed(range(rank - x.ndim)) for x in tensors]
     dynamic = [x for x in tensors if isinstance(x, Dynamic)]
     largest = max(dynamic, key=lambda x: (int(x.value.size), x.memory_order != sorted(x.memory_order)))
     used = {axis for x in tensors for axis, n in enumerate(x.shape) if n != 1 or largest.axis_map[axis]}
@@ -94,7 +94,7 @@ def apply_elementwise(
 def broadcast_dynamic(x: Dynamic, shape: Sequence[Length]) -> Dynamic:
     """Broadcast `x` against `shape`. A network has no such op, so this uses a `where` of equal branches."""
     shape = broadcast_shape([x.shape, shape])
-    x = replace(x, axis_map=((),) * (len(shape) - x.ndim) + x.axis_map)
+    x = x.unsqueezed(range(len(shape) - x.ndim))
     for axis, length in enumerate(shape):
         if x.shape[axis] != length:
             x, (value_axis,) = x.for_op_along([axis])

@@ -1,4 +1,4 @@
-"""Computing the nodes whose inputs are all constant, at import."""
+"""Computing the nodes whose inputs are all constant, and the operators that are supported only then."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,11 +9,11 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.broadcasting import broadcast_shape
+from adamas.formats.onnx.reader.broadcasting import broadcast_shape, broadcast_to
 from adamas.formats.onnx.reader.builder import NetworkBuilder
-from adamas.formats.onnx.reader.registry import OPERATORS
-from adamas.formats.onnx.reader.symbolic_lengths import Length, SymbolicLength, are_equal, quotient
-from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
+from adamas.formats.onnx.reader.registry import ANY_DTYPE, OPERATORS, operator
+from adamas.formats.onnx.reader.symbolic_lengths import Length, SymbolicLength, are_equal, product, quotient
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, as_lengths, require_constant
 from adamas.graph import composites
 from adamas.graph.interpreter import interpret
 from adamas.graph.walk import topological
@@ -58,7 +58,7 @@ _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def as_constant(result: Any, is_learned: bool = False) -> Constant:
+def _as_constant(result: Any, is_learned: bool = False) -> Constant:
     """Wrap a NumPy result as a constant, with dtype int64 if it holds lengths of which none is symbolic."""
     array = np.asarray(result)
     if array.dtype == object:
@@ -71,7 +71,9 @@ def as_constant(result: Any, is_learned: bool = False) -> Constant:
     return Constant(array, "", is_learned and array.dtype.kind == "f")
 
 
-def fold_elementwise(builder: NetworkBuilder, function: Callable[..., Any], xs: Sequence[Tensor]) -> Constant:
+def _fold_elementwise(
+    builder: NetworkBuilder, function: Callable[..., Any], xs: Sequence[Tensor]
+) -> Constant:
     """Apply a broadcasting NumPy function to constants, within the builder's budget."""
     constants = [require_constant(x, "input") for x in xs]
     shape = [int(length) for length in broadcast_shape([constant.shape for constant in constants])]
@@ -82,34 +84,34 @@ def fold_elementwise(builder: NetworkBuilder, function: Callable[..., Any], xs: 
         raise AdamasError(f"it computes with more lengths than the limit of {_MAX_SYMBOLIC_ELEMENTS:,}.")
     builder.charge([max(len(constants) - 1, 1), *shape])
     is_learned = any(constant.is_learned and constant.array.size > 1 for constant in constants)
-    return as_constant(function(*(constant.array for constant in constants)), is_learned)
+    return _as_constant(function(*(constant.array for constant in constants)), is_learned)
 
 
 def simplify_lengths(x: Tensor) -> Tensor:
     """Give a constant of lengths the dtype int64 if none of them is symbolic."""
-    return as_constant(x.array) if isinstance(x, Constant) and x.array.dtype == object else x
+    return _as_constant(x.array) if isinstance(x, Constant) and x.array.dtype == object else x
 
 
 def fold_node(
     builder: NetworkBuilder, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]
 ) -> Any:
     """Compute a node from constant inputs, and return its output or a list of them."""
-    operator = OPERATORS[op_type]
+    definition = OPERATORS[op_type]
     if op_type in ("Reshape", "Flatten") and not inputs[0].array.flags.c_contiguous:
         builder.charge(inputs[0].array.shape)
-    if operator.takes_constants:
-        return operator.apply(builder, inputs, attributes)
+    if definition.takes_constants:
+        return definition.apply(builder, inputs, attributes)
     if op_type in _NUMPY_FUNCTIONS:
-        return fold_elementwise(builder, _NUMPY_FUNCTIONS[op_type], inputs)
+        return _fold_elementwise(builder, _NUMPY_FUNCTIONS[op_type], inputs)
     first = inputs[0]
-    if first.dtype not in operator.dtypes | {"float64"}:
+    if first.dtype not in definition.dtypes | {"float64"}:
         raise AdamasError(f"constants of type {first.dtype} are not supported.")
     # Convert the node as if its first input were a network's input, and interpret that on one row.
     x = Dynamic(input_value(0, first.shape), tuple((1 + axis,) for axis in range(first.ndim)), 1, first.dtype)
     scratch = NetworkBuilder(builder.opset)
     scratch.inputs = [x]
     scratch.budget = builder.budget
-    y = operator.apply(scratch, [x, *inputs[1:]], attributes)
+    y = definition.apply(scratch, [x, *inputs[1:]], attributes)
     if not isinstance(y, Dynamic):
         raise AdamasError("all its inputs are constant, which is not supported.")
     axes = range(y.ndim)
@@ -120,4 +122,82 @@ def fold_node(
         builder.charge([node.size, max(products, taps)])
     arrays = {weight.attrs["name"]: array for weight, array in scratch.arrays.items()}
     (result,) = interpret([value], arrays | {x.value.attrs["name"]: first.array[None]})
-    return as_constant(result[0].astype(y.dtype), first.is_learned)
+    return _as_constant(result[0].astype(y.dtype), first.is_learned)
+
+
+@operator("Constant", takes_constants=True)
+def constant(
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Constant:
+    floats = [np.array(number, np.float32) for number in (value_float, value_floats) if number is not None]
+    integers = [np.array(number, np.int64) for number in (value_int, value_ints) if number is not None]
+    arrays: list[Array] = [*floats, *integers, *([] if value is None else [value])]
+    (array,) = arrays
+    return Constant(array)
+
+
+@operator("Shape", ANY_DTYPE, takes_constants=True)
+def shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Constant:
+    return _as_constant(np.array(x.shape[start:end], object))
+
+
+@operator("Size", ANY_DTYPE, takes_constants=True)
+def size(x: Tensor) -> Constant:
+    return _as_constant(np.array(product(x.shape), object))
+
+
+@operator("ConstantOfShape", ANY_DTYPE, takes_constants=True)
+def constant_of_shape(builder: NetworkBuilder, shape: Tensor, *, value: Array | None = None) -> Tensor:
+    fill = np.zeros((), np.float32) if value is None else value.reshape(())
+    return broadcast_to(builder, Constant(fill), as_lengths(shape, "shape"))
+
+
+@operator("Range", ANY_DTYPE, takes_constants=True, ignored=["stash_type"])
+def arange(builder: NetworkBuilder, *bounds: Tensor) -> Constant:
+    start, limit, delta = (require_constant(bound, "bounds").array.item() for bound in bounds)
+    count = max(math.ceil((limit - start) / delta), 0)
+    builder.charge([count])
+    return Constant((start + delta * np.arange(count)).astype(bounds[0].dtype))
+
+
+@operator("Mod", ANY_DTYPE, takes_constants=True)
+def mod(builder: NetworkBuilder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Constant:
+    return _fold_elementwise(builder, np.fmod if fmod else np.mod, [a, b])
+
+
+@operator("Sin", takes_constants=True)
+def sin(builder: NetworkBuilder, x: Tensor) -> Constant:
+    return _fold_elementwise(builder, np.sin, [x])
+
+
+@operator("Cos", takes_constants=True)
+def cos(builder: NetworkBuilder, x: Tensor) -> Constant:
+    return _fold_elementwise(builder, np.cos, [x])
+
+
+@operator("Trilu", ANY_DTYPE, takes_constants=True)
+def trilu(builder: NetworkBuilder, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Constant:
+    array = require_constant(x, "input").array
+    diagonal = 0 if k is None else require_constant(k, "k").array.item()
+    builder.charge((*array.shape, array.size if array.ndim == 1 else 1))
+    return Constant((np.triu if upper else np.tril)(array, diagonal))
+
+
+@operator("ReduceProd", ANY_DTYPE, takes_constants=True)
+def reduce_prod(
+    builder: NetworkBuilder,
+    x: Tensor,
+    axes: Tensor | Sequence[int] = (),
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Constant:
+    array = require_constant(x, "input").array
+    builder.charge(array.shape)
+    chosen = tuple(x.axes(axes) or range(0 if noop_with_empty_axes else array.ndim))
+    return _as_constant(array.prod(chosen, array.dtype, keepdims=bool(keepdims)))

@@ -1,8 +1,9 @@
-"""The table of supported operators, which the functions in `operators/` add themselves to."""
+"""The table of supported operators. The functions in `operators/` and `constant_folding` add themselves."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from adamas.formats.onnx.reader.builder import NetworkBuilder
@@ -19,33 +20,36 @@ ANY_DTYPE = NUMBERS | {"bool", "int8", "int16", "uint8", "uint16", "uint32", "ui
 
 @dataclass(frozen=True)
 class Operator:
-    """How one of ONNX's operators is converted."""
+    """How one of ONNX's operators is converted. `operators/__init__.py` explains the signature's part."""
 
     convert: Callable[..., Any]
-    """A function from the builder, the inputs and the attributes to an output, or a list of them."""
     dtypes: frozenset[str]
     """The types that its first input may have, unless that is a constant."""
     takes_constants: bool
     """Whether `convert` also handles a node whose inputs are all constant."""
+    ignored: Sequence[str]
+    """Attributes that have no effect on anything that is supported."""
 
     def apply(self, builder: NetworkBuilder, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         """Call `convert` for a node. An optional input that the node leaves out is None in `inputs`."""
-        _, *parameters = inspect.signature(self.convert).parameters.values()
-        if parameters[0].annotation is Dynamic:
+        parameters = dict(inspect.signature(self.convert).parameters)
+        convert = partial(self.convert, builder) if parameters.pop("builder", None) else self.convert
+        attributes = {name: value for name, value in attributes.items() if name not in self.ignored}
+        if next(iter(parameters.values())).annotation is Dynamic:
             require_dynamic(inputs[0])
         if all(x is not None for x in inputs):
-            return self.convert(builder, *inputs, **attributes)
-        by_name = {p.name: x for p, x in zip(parameters, inputs, strict=False) if x is not None}
-        return self.convert(builder, **by_name, **attributes)
+            return convert(*inputs, **attributes)
+        by_name = {name: x for name, x in zip(parameters, inputs, strict=False) if x is not None}
+        return convert(**by_name, **attributes)
 
     def unsupported_attributes(self, attributes: Mapping[str, Any]) -> Iterator[str]:
         """Yield a message for each attribute that the signature of `convert` does not allow."""
         parameters = inspect.signature(self.convert).parameters
         for name, attribute in attributes.items():
-            if name not in parameters:
+            if name not in parameters and name not in self.ignored:
                 yield f"the attribute {printable(name)} is not supported."
-            elif get_origin(annotation := parameters[name].annotation) is Literal:
-                allowed = get_args(annotation)
+            elif name in parameters and get_origin(parameters[name].annotation) is Literal:
+                allowed = get_args(parameters[name].annotation)
                 values = attribute if isinstance(attribute, list) else [attribute]
                 if not all(value in allowed for value in values):
                     choices = " or ".join(map(str, allowed))
@@ -56,12 +60,12 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str, dtypes: frozenset[str] = FLOATS, *, takes_constants: bool = False
+    name: str, dtypes: frozenset[str] = FLOATS, *, takes_constants: bool = False, ignored: Sequence[str] = ()
 ) -> Callable[[Function], Function]:
     """Return a decorator that registers a function as the converter of the operator `name`."""
 
     def register(function: Function) -> Function:
-        OPERATORS[name] = Operator(function, dtypes, takes_constants)
+        OPERATORS[name] = Operator(function, dtypes, takes_constants, ignored)
         return function
 
     return register

@@ -10,8 +10,11 @@ from __future__ import annotations
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
@@ -30,15 +33,38 @@ def mixes_rows_error() -> AdamasError:
     )
 
 
-def normalize_axis(axis: Length, rank: int) -> int:
-    """Return an axis as a number from 0, or raise if a tensor of this rank has no such axis."""
-    if not -rank <= int(axis) < rank:
-        raise AdamasError(f"a tensor of {rank} axes has no axis {axis}.")
-    return int(axis) % rank
+class _Axes(ABC):
+    """What constant and dynamic tensors share."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[Length, ...]: ...
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def axis(self, axis: Length, added: int = 0) -> int:
+        """Return an axis as a number from 0, or raise. It may count `added` axes that are yet to come."""
+        rank = self.ndim + added
+        if not -rank <= int(axis) < rank:
+            raise AdamasError(f"a tensor of {rank} axes has no axis {axis}.")
+        return int(axis) % rank
+
+    def axes(self, axes: Tensor | Sequence[int], added: int = 0) -> list[int]:
+        numbers = [self.axis(axis, added) for axis in as_lengths(axes, "axes")]
+        if len(set(numbers)) < len(numbers):
+            raise AdamasError(f"it names an axis twice, in {numbers[:20]}.")
+        return numbers
+
+    def _axes_except(self, squeezed: Collection[int]) -> list[int]:
+        if any(self.shape[axis] != 1 for axis in squeezed):
+            raise AdamasError(f"it cannot squeeze the axes {sorted(squeezed)} of {self.shape}.")
+        return [axis for axis in range(self.ndim) if axis not in squeezed]
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
+class Constant(_Axes):
     """A tensor whose elements are known at import."""
 
     array: Array
@@ -52,10 +78,6 @@ class Constant:
         return tuple(self.array.shape)
 
     @property
-    def ndim(self) -> int:
-        return self.array.ndim
-
-    @property
     def dtype(self) -> str:
         return "int64" if self.array.dtype == object else str(self.array.dtype)
 
@@ -65,12 +87,18 @@ class Constant:
     def transposed(self, order: Sequence[int]) -> Constant:
         return replace(self, array=self.array.transpose(order))
 
+    def squeezed(self, axes: Collection[int]) -> Constant:
+        return self.reshaped([self.shape[axis] for axis in self._axes_except(axes)])
+
+    def unsqueezed(self, axes: Collection[int]) -> Constant:
+        return replace(self, array=np.expand_dims(self.array, tuple(axes)))
+
     def sliced(self, axis: int, part: views.Part) -> Constant:
         return replace(self, array=self.array[(*[slice(None)] * axis, slice(*part))], name="")
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamic:
+class Dynamic(_Axes):
     """A tensor that is computed from the model's inputs."""
 
     value: Value
@@ -96,10 +124,6 @@ class Dynamic:
         return tuple(map(self._length, self.axis_map))
 
     @property
-    def ndim(self) -> int:
-        return len(self.axis_map)
-
-    @property
     def rows_axis(self) -> int | None:
         """The axis that holds the batch, or None if the file's batch size is 1."""
         return next((axis for axis, value_axes in enumerate(self.axis_map) if 0 in value_axes), None)
@@ -118,6 +142,17 @@ class Dynamic:
 
     def transposed(self, order: Sequence[int]) -> Dynamic:
         return replace(self, axis_map=tuple(self.axis_map[axis] for axis in order))
+
+    def squeezed(self, axes: Collection[int]) -> Dynamic:
+        if self.rows_axis in axes:
+            raise mixes_rows_error()
+        return self.transposed(self._axes_except(axes))
+
+    def unsqueezed(self, axes: Collection[int]) -> Dynamic:
+        """Insert axes of length 1, at these positions in the result."""
+        old = iter(self.axis_map)
+        rank = self.ndim + len(axes)
+        return replace(self, axis_map=tuple(() if axis in axes else next(old) for axis in range(rank)))
 
     def rearranged(self, order: Sequence[int], needed: Collection[int] = ()) -> Dynamic:
         """Return the same tensor with a value that has one axis for each of ONNX's, in this order.
@@ -235,31 +270,6 @@ class Dynamic:
 Tensor = Constant | Dynamic
 
 
-def with_rank(x: Tensor, rank: int) -> Tensor:
-    """Add leading axes of length 1, as broadcasting does."""
-    return unsqueezed(x, range(rank - x.ndim))
-
-
-def unsqueezed(x: Tensor, axes: Collection[int]) -> Tensor:
-    """Insert axes of length 1, at these positions in the result."""
-    rank = x.ndim + len(axes)
-    if isinstance(x, Constant):
-        lengths = iter(x.shape)
-        return x.reshaped([1 if axis in axes else next(lengths) for axis in range(rank)])
-    old_axes = iter(x.axis_map)
-    return replace(x, axis_map=tuple(() if axis in axes else next(old_axes) for axis in range(rank)))
-
-
-def squeezed(x: Tensor, axes: Collection[int]) -> Tensor:
-    if isinstance(x, Dynamic) and x.rows_axis in axes:
-        raise mixes_rows_error()
-    if any(x.shape[axis] != 1 for axis in axes):
-        raise AdamasError(f"it cannot squeeze the axes {sorted(axes)} of {x.shape}.")
-    if isinstance(x, Constant):
-        return x.reshaped([n for axis, n in enumerate(x.shape) if axis not in axes])
-    return x.transposed([axis for axis in range(x.ndim) if axis not in axes])
-
-
 def require_constant(x: Tensor | None, what: str) -> Constant:
     if not isinstance(x, Constant):
         raise AdamasError(f"its {what} must be constant, and not follow from the inputs.")
@@ -284,10 +294,3 @@ def as_lengths(x: Tensor | Sequence[int], what: str) -> list[Length]:
 
 def as_integers(x: Tensor | Sequence[int], what: str) -> list[int]:
     return [int(length) for length in as_lengths(x, what)]
-
-
-def normalize_axes(x: Tensor | Sequence[int], rank: int) -> list[int]:
-    axes = [normalize_axis(axis, rank) for axis in as_lengths(x, "axes")]
-    if len(set(axes)) < len(axes):
-        raise AdamasError(f"it names an axis twice, in {axes[:20]}.")
-    return axes

@@ -1,9 +1,9 @@
 """Exporting a model as ONNX.
 
 `converter` visits the network's values, and applies to each the rule for its op from `arithmetic`,
-`reshaping`, `convolution`, `recurrent` or `scan`. The rules add nodes to the `builder`. `pipeline` puts the
-model's preprocessing around the network, and `non_finite` keeps NaN visible. A new op of the graph needs an
-entry in the `RULES` of one of those families.
+`reshaping`, `convolution` or `recurrent`. The rules add nodes through the `builder`, and `pipeline` puts the
+model's preprocessing around the network. A new op of the graph needs an entry in the `RULES` of one of those
+families.
 """
 
 import json
@@ -19,10 +19,10 @@ from adamas.files import replacing
 from adamas.formats.native.model_file import Contents
 from adamas.formats.onnx import NAN_GUARD
 from adamas.formats.onnx.reader.protobuf import read_model
-from adamas.formats.onnx.writer import arithmetic, convolution, recurrent, reshaping, scan
+from adamas.formats.onnx.writer import arithmetic, convolution, recurrent, reshaping
+from adamas.formats.onnx.writer.arithmetic import keeping_nan, nan_unless_finite
 from adamas.formats.onnx.writer.builder import FLOAT, INT64, ML, Builder, Port
 from adamas.formats.onnx.writer.converter import GraphConverter
-from adamas.formats.onnx.writer.non_finite import keeping_nan, nan_unless_finite
 from adamas.formats.onnx.writer.pipeline import PipelineNodes
 from adamas.formats.pipeline import exported_pipeline
 from adamas.graph.value import ROWS
@@ -31,7 +31,7 @@ from adamas.nn.network import Network
 
 IR_VERSION = 7
 OPSETS = {"": 13, ML: 2}
-RULES = {**arithmetic.RULES, **reshaping.RULES, **convolution.RULES, **recurrent.RULES, **scan.RULES}
+RULES = {**arithmetic.RULES, **reshaping.RULES, **convolution.RULES, **recurrent.RULES}
 
 
 def check_destination(path: Path, overwrite: bool) -> None:

@@ -1,13 +1,16 @@
-"""The rules for elementwise ops, reductions, products and normalization."""
+"""The rules for elementwise ops, reductions, products and normalization, and guards that keep NaN visible."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from adamas.formats.onnx.writer.builder import FLOAT, Builder
 from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule
+from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
 from adamas.graph.value import Value, broadcast_shape, constant
+from adamas.graph.walk import rewrite
 
 _OPERATORS = {
     "add": "Add",
@@ -54,43 +57,39 @@ def inference_value(value: Value) -> Value:
     return value.inputs[1] if value.op == "if_training" else value
 
 
-def _elementwise(converter: GraphConverter, value: Value) -> Converted:
+def _elementwise(op: GraphConverter, value: Value) -> Converted:
     sources = [inference_value(source) for source in value.inputs]
     if broadcast_shape(sources) == value.shape:
         value = value.with_inputs(sources)
     if value.op == "multiply" and value.inputs[1] == constant(1):
         return value.inputs[0]
     if value.op in _COMPOSED:
-        return converter.in_any_layout(value, lambda xs, _: _COMPOSED[value.op](converter.op, *xs))
-    return converter.in_any_layout(value, lambda xs, _: converter.op(_OPERATORS[value.op], *xs))
+        return op.in_any_layout(value, lambda xs, _: _COMPOSED[value.op](op, *xs))
+    return op.in_any_layout(value, lambda xs, _: op(_OPERATORS[value.op], *xs))
 
 
-def _reduction(converter: GraphConverter, value: Value) -> Converted:
+def _reduction(op: GraphConverter, value: Value) -> Converted:
     def emit(xs: list[str], order: list[int]) -> str:
         axes = sorted(map(order.index, range(value.attrs["start"], value.attrs["stop"])))
         if value.op == "sum":
-            return converter.op("ReduceSum", *xs, axes)
-        return converter.op("ReduceMax", *xs, axes=axes)
+            return op("ReduceSum", *xs, axes)
+        return op("ReduceMax", *xs, axes=axes)
 
-    return converter.in_any_layout(value, emit)
+    return op.in_any_layout(value, emit)
 
 
-def _batch_norm(converter: GraphConverter, value: Value) -> Converted:
+def _batch_norm(op: GraphConverter, value: Value) -> Converted:
     """Use ONNX's operator where it is exact and needs no transpose, and plain arithmetic elsewhere."""
     x = value.inputs[0]
     epsilon = value.attrs["epsilon"]
-    arrays = [
-        array for weight in value.inputs[1:5] if (array := converter.constant_array(weight)) is not None
-    ]
-    if len(arrays) < 4 or not (converter.is_channels_first(x) or x.ndim == 2):
+    arrays = [array for weight in value.inputs[1:5] if (array := op.constant_array(weight)) is not None]
+    if len(arrays) < 4 or not (op.is_channels_first(x) or x.ndim == 2):
         return with_running_statistics(value)
     gamma, beta, mean, variance = np.broadcast_arrays(*arrays)
     if (np.abs(mean) > _MAX_MEAN_IN_DEVIATIONS * np.sqrt(np.abs(variance) + epsilon)).any():
         return with_running_statistics(value)
-    name = converter.op(
-        "BatchNormalization", converter.channels_first(x), gamma, beta, mean, variance, epsilon=epsilon
-    )
-    return ChannelsFirst(name) if converter.is_channels_first(x) else name
+    name = op("BatchNormalization", op.channels_first(x), gamma, beta, mean, variance, epsilon=epsilon)
+    return ChannelsFirst(name) if op.is_channels_first(x) else name
 
 
 RULES: Mapping[str, Rule] = {
@@ -98,6 +97,36 @@ RULES: Mapping[str, Rule] = {
     **dict.fromkeys(["sum", "max"], _reduction),
     **dict.fromkeys(["stop_gradient", "dropout"], lambda _, value: value.inputs[0]),
     "batch_norm": _batch_norm,
-    "softmax": lambda converter, value: converter.op("Softmax", converter.tensor(value.inputs[0]), axis=-1),
-    "matmul": lambda converter, value: converter.op("MatMul", *map(converter.tensor, value.inputs)),
+    "softmax": lambda op, value: op("Softmax", op.tensor(value.inputs[0]), axis=-1),
+    "matmul": lambda op, value: op("MatMul", *map(op.tensor, value.inputs)),
 }
+
+
+_MAY_GIVE_NAN = frozenset({"log", "log1p", "sqrt", "divide"})
+"""The ops that have no result for some finite operands."""
+
+
+def nan_unless_finite(op: Builder, inputs: Iterable[str]) -> str:
+    """Return a tensor of shape (rows, 1): NaN for each row with a NaN or an infinity, and else 0."""
+    return op("Sum", *(op("ReduceSum", op("Flatten", op("Mul", x, 0)), [1]) for x in inputs))
+
+
+def keeping_nan(outputs: Iterable[Value]) -> list[Value]:
+    """Rewrite the outputs so that a maximum is NaN if it covers a NaN that the network itself produced.
+
+    ONNX Runtime's MaxPool and ReduceMax skip NaN. A maximum that cannot meet one is left as it is.
+    """
+    at_risk: set[Value] = set()
+
+    def guarded(value: Value) -> Value:
+        may_give_nan = value.op in _MAY_GIVE_NAN and value.inputs[-1].has_rows
+        if not may_give_nan and at_risk.isdisjoint(value.inputs):
+            return value
+        if value.op in ("max", "max_pool"):
+            (x,) = value.inputs
+            has_nan = value.with_inputs([ops.where(ops.equal(x, x), 0, 1)]) > 0
+            value = ops.where(has_nan, math.nan, value)
+        at_risk.add(value)
+        return value
+
+    return rewrite(outputs, guarded)

@@ -43,12 +43,13 @@ class Port:
 class Builder:
     """An ONNX graph under construction. It is called to add a node, as in `y = op("Add", x, 1)`."""
 
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: dict[str, Array] = {}
-        self._taken: set[str] = {""}
-        self._counts: Counter[str] = Counter()
-        self._shared_constants: dict[tuple[Any, ...], str] = {}
+    def __init__(self, shared: "Builder | None" = None) -> None:
+        """Start an empty graph, or add to that of `shared`."""
+        self.nodes: list[onnx.NodeProto] = shared.nodes if shared else []
+        self.constants: dict[str, Array] = shared.constants if shared else {}
+        self._taken: set[str] = shared._taken if shared else {""}
+        self._counts: Counter[str] = shared._counts if shared else Counter()
+        self._small: dict[tuple[Any, ...], str] = shared._small if shared else {}
 
     def name(self, preferred: str) -> str:
         """Reserve and return a name that no other tensor has, with a number after `preferred` if need be."""
@@ -76,9 +77,9 @@ class Builder:
         if array.nbytes > _MAX_SHARED_BYTES:
             return self.constant(array)
         key = array.dtype, array.shape, array.tobytes()
-        if key not in self._shared_constants:
-            self._shared_constants[key] = self.constant(array)
-        return self._shared_constants[key]
+        if key not in self._small:
+            self._small[key] = self.constant(array)
+        return self._small[key]
 
     def emit(
         self, op_type: str, inputs: Iterable[Operand], outputs: Sequence[str], **attributes: Any

@@ -34,27 +34,28 @@ def channels_first_axes(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
 
-class GraphConverter:
-    """Converts values by `rules`, starting from the tensors of the weights and the inputs."""
+class GraphConverter(Builder):
+    """Adds to `graph` the nodes that compute values from the tensors of the weights and the inputs."""
 
     def __init__(
         self,
-        op: Builder,
+        graph: Builder,
         rules: Mapping[str, Rule],
         weights: Mapping[Value, str],
         inputs: Mapping[Value, str],
     ) -> None:
-        self.op = op
+        super().__init__(graph)
         self.rules = rules
         self.integer_inputs: dict[Value, str] = {}
         """The int64 tensor of each input that has one, before its cast to float."""
+
         self.loop_results: dict[object, list[str]] = {}
         """The outputs of each loop over time, which several values share."""
-        self._weight_arrays = {value.attrs["name"]: op.constants[name] for value, name in weights.items()}
+        self._weight_arrays = {value.attrs["name"]: self.constants[name] for value, name in weights.items()}
         self._inputs = list(inputs)
-        self._constant_values = set(weights)
+        self._folded = set(weights)
         self._tensors = {**weights, **inputs}
-        self._channels_first_tensors: dict[Value, str] = {}
+        self._transposed: dict[Value, str] = {}
         self._computed_channels_first: set[Value] = set()
 
     def convert(self, outputs: Iterable[Value]) -> None:
@@ -62,19 +63,13 @@ class GraphConverter:
         for value in topological(outputs, self._is_converted):
             if self._is_converted(value):
                 continue
-            if (
-                value.has_rows
-                or value.op == "parameter"
-                or not self._constant_values.issuperset(value.inputs)
-            ):
+            if value.has_rows or value.op == "parameter" or not self._folded.issuperset(value.inputs):
                 self._record(value, self.rules[value.op](self, value))
             else:
-                self._constant_values.add(value)
+                self._folded.add(value)
 
     def _is_converted(self, value: Value) -> bool:
-        return (
-            value in self._tensors or value in self._channels_first_tensors or value in self._constant_values
-        )
+        return value in self._tensors or value in self._transposed or value in self._folded
 
     def _record(self, value: Value, result: Converted) -> None:
         if isinstance(result, Value):
@@ -82,14 +77,14 @@ class GraphConverter:
             is_channels_first = self.is_channels_first(result)
             result = ChannelsFirst(self.channels_first(result)) if is_channels_first else self.tensor(result)
         if isinstance(result, ChannelsFirst):
-            self._channels_first_tensors[value] = result.name
+            self._transposed[value] = result.name
             self._computed_channels_first.add(value)
         else:
             self._tensors[value] = result
 
     def rows(self) -> str:
         """Return the number of rows at run time, as a vector of one element."""
-        return self.op.length(self.tensor(self._inputs[0]), 0)
+        return self.length(self.tensor(self._inputs[0]), 0)
 
     def is_channels_first(self, value: Value) -> bool:
         """Return whether a value was computed channels-first, so that the other layout costs a transpose."""
@@ -99,12 +94,12 @@ class GraphConverter:
         """Return the tensor of a converted value, with the axes in the value's own order."""
         if value in self._tensors:
             return self._tensors[value]
-        if value in self._constant_values:
+        if value in self._folded:
             (array,) = interpret(expand([value], training=False), self._weight_arrays)
             with np.errstate(over="ignore"):
-                name = self.op.named(array.astype(value.dtype))
+                name = self.named(array.astype(value.dtype))
         else:
-            name = self.op.transposed(self._channels_first_tensors[value], [0, *range(2, value.ndim), 1])
+            name = self.transposed(self._transposed[value], [0, *range(2, value.ndim), 1])
         self._tensors[value] = name
         return name
 
@@ -116,17 +111,17 @@ class GraphConverter:
             new_axes = tuple(range(rank - value.ndim))
             array = self.constant_array(value)
             if array is None:
-                expanded = self.op("Unsqueeze", self.tensor(value), new_axes)
-                return self.op.transposed(expanded, channels_first_axes(rank))
-            return self.op.named(np.expand_dims(array, new_axes).transpose(channels_first_axes(rank)))
-        if value not in self._channels_first_tensors:
-            name = self.op.transposed(self.tensor(value), channels_first_axes(value.ndim))
-            self._channels_first_tensors[value] = name
-        return self._channels_first_tensors[value]
+                expanded = self("Unsqueeze", self.tensor(value), new_axes)
+                return self.transposed(expanded, channels_first_axes(rank))
+            return self.named(np.expand_dims(array, new_axes).transpose(channels_first_axes(rank)))
+        if value not in self._transposed:
+            name = self.transposed(self.tensor(value), channels_first_axes(value.ndim))
+            self._transposed[value] = name
+        return self._transposed[value]
 
     def constant_array(self, value: Value) -> Array | None:
         """Return the elements of a value that depends only on weights, or None for any other."""
-        return self.op.constants.get(self.tensor(value))
+        return self.constants.get(self.tensor(value))
 
     def in_any_layout(self, value: Value, emit: Callable[[list[str], list[int]], str]) -> Converted:
         """Convert an op that works in both layouts, in the one that saves a transpose.

@@ -38,49 +38,42 @@ def _padded_same(op: Builder, x: str, window: Window, filler: float) -> str:
     return op("Pad", x, op.joined([[0, 0], before, [0, 0], op("Sub", total, before)], 0), filler)
 
 
-def _conv(converter: GraphConverter, value: Value) -> Converted:
-    op = converter.op
+def _conv(op: GraphConverter, value: Value) -> Converted:
     window = value.attrs["window"]
     x, kernel = value.inputs
     attributes, needs_padding = _window_attributes(value)
-    images = (
-        _padded_same(op, converter.channels_first(x), window, 0)
-        if needs_padding
-        else converter.channels_first(x)
-    )
-    filters = op.transposed(converter.tensor(kernel), [3, 2, 0, 1])
+    images = _padded_same(op, op.channels_first(x), window, 0) if needs_padding else op.channels_first(x)
+    filters = op.transposed(op.tensor(kernel), [3, 2, 0, 1])
     groups = x.shape[3] // kernel.shape[2]
     return ChannelsFirst(op("Conv", images, filters, dilations=window.dilation, group=groups, **attributes))
 
 
-def _pooled_input(converter: GraphConverter, value: Value) -> str:
+def _pooled_input(op: GraphConverter, value: Value) -> str:
     """Return a pool's input tensor, and make any zero padding just before it use -0.0.
 
     Many releases of ONNX Runtime fold a Pad of zeros into a pool's own padding, which the pool then leaves
     out. They look for bytes of zero, so -0.0 prevents that.
     """
-    x = source = converter.channels_first(value.inputs[0])
-    for node in reversed(converter.op.nodes):
+    x = source = op.channels_first(value.inputs[0])
+    for node in reversed(op.nodes):
         if source in node.output:
             if node.op_type == "Pad" and len(node.input) == 2:
-                node.input.append(converter.op.named(-0.0))
+                node.input.append(op.named(-0.0))
             elif node.op_type not in _MAY_VANISH:
                 break
             source = node.input[0]
     return x
 
 
-def _max_pool(converter: GraphConverter, value: Value) -> Converted:
-    op = converter.op
-    x = _pooled_input(converter, value)
+def _max_pool(op: GraphConverter, value: Value) -> Converted:
+    x = _pooled_input(op, value)
     attributes, needs_padding = _window_attributes(value)
     x = _padded_same(op, x, value.attrs["window"], -math.inf) if needs_padding else x
     return ChannelsFirst(op("MaxPool", x, **attributes))
 
 
-def _average_pool(converter: GraphConverter, value: Value) -> Converted:
-    op = converter.op
-    x = _pooled_input(converter, value)
+def _average_pool(op: GraphConverter, value: Value) -> Converted:
+    x = _pooled_input(op, value)
     attributes, needs_padding = _window_attributes(value)
     if not needs_padding:
         return ChannelsFirst(op("AveragePool", x, **attributes))

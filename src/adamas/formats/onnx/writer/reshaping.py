@@ -28,30 +28,28 @@ def _reshaped(op: Builder, x: str, old: Shape, new: Shape) -> str:
     return op("Reshape", x, op.joined(lengths, 0))
 
 
-def _reshape(converter: GraphConverter, value: Value) -> Converted:
+def _reshape(op: GraphConverter, value: Value) -> Converted:
     """Stay channels-first if the channels are kept, as in the reshapes around a one-dimensional layer."""
     (x,) = value.inputs
-    if converter.is_channels_first(x) and value.ndim > 2 and x.shape[-1] == value.shape[-1] != UNKNOWN:
+    if op.is_channels_first(x) and value.ndim > 2 and x.shape[-1] == value.shape[-1] != UNKNOWN:
         old, new = (tuple(v.shape[axis] for axis in channels_first_axes(v.ndim)) for v in (x, value))
-        return ChannelsFirst(_reshaped(converter.op, converter.channels_first(x), old, new))
-    if converter.is_channels_first(x) and x.size == x.shape[-1] != UNKNOWN:
-        return _reshaped(converter.op, converter.channels_first(x), x.shape, value.shape)
-    return _reshaped(converter.op, converter.tensor(x), x.shape, value.shape)
+        return ChannelsFirst(_reshaped(op, op.channels_first(x), old, new))
+    if op.is_channels_first(x) and x.size == x.shape[-1] != UNKNOWN:
+        return _reshaped(op, op.channels_first(x), x.shape, value.shape)
+    return _reshaped(op, op.tensor(x), x.shape, value.shape)
 
 
-def _transpose(converter: GraphConverter, value: Value) -> Converted:
+def _transpose(op: GraphConverter, value: Value) -> Converted:
     (x,) = value.inputs
     axes = list(value.attrs["axes"])
-    if converter.is_channels_first(x):
-        return converter.op.transposed(
-            converter.channels_first(x), [channels_first_axes(len(axes)).index(a) for a in axes]
-        )
+    if op.is_channels_first(x):
+        return op.transposed(op.channels_first(x), [channels_first_axes(len(axes)).index(a) for a in axes])
     if len(axes) > 2 and x.has_rows and axes == [0, *range(2, len(axes)), 1]:
-        return ChannelsFirst(converter.tensor(x))
-    return converter.op.transposed(converter.tensor(x), axes)
+        return ChannelsFirst(op.tensor(x))
+    return op.transposed(op.tensor(x), axes)
 
 
-def _slice(converter: GraphConverter, value: Value) -> Converted:
+def _slice(op: GraphConverter, value: Value) -> Converted:
     axis = value.attrs["axis"]
     start, stop, step = value.attrs["part"]
     begin, end = (0, _INT64_MAX) if step > 0 else (-1, -_INT64_MAX)
@@ -59,87 +57,78 @@ def _slice(converter: GraphConverter, value: Value) -> Converted:
         [default if n is None else max(-_INT64_MAX, min(n, _INT64_MAX))]
         for n, default in ((start, begin), (stop, end))
     ]
-    return converter.in_any_layout(
-        value, lambda xs, order: converter.op("Slice", *xs, *ends, [order.index(axis)], [step])
-    )
+    return op.in_any_layout(value, lambda xs, order: op("Slice", *xs, *ends, [order.index(axis)], [step]))
 
 
-def _concatenate(converter: GraphConverter, value: Value) -> Converted:
-    return converter.in_any_layout(
-        value, lambda xs, order: converter.op.joined(xs, order.index(value.attrs["axis"]))
-    )
+def _concatenate(op: GraphConverter, value: Value) -> Converted:
+    return op.in_any_layout(value, lambda xs, order: op.joined(xs, order.index(value.attrs["axis"])))
 
 
-def _pad(converter: GraphConverter, value: Value) -> Converted:
+def _pad(op: GraphConverter, value: Value) -> Converted:
     def emit(xs: list[str], order: list[int]) -> str:
         axis = value.attrs["axis"]
         pads = [value.attrs[side] if a == axis else 0 for side in ("before", "after") for a in order]
-        return converter.op("Pad", *xs, pads)
+        return op("Pad", *xs, pads)
 
-    return converter.in_any_layout(value, emit)
+    return op.in_any_layout(value, emit)
 
 
-def _broadcast(converter: GraphConverter, operand: Operand, value: Value) -> str:
+def _broadcast(op: GraphConverter, operand: Operand, value: Value) -> str:
     """Broadcast an operand to the shape of `value`, whose unknown lengths are those of its first input."""
-    like = converter.tensor(value.inputs[0])
+    like = op.tensor(value.inputs[0])
     lengths: list[Operand] = []
     for axis, length in enumerate(value.shape):
         if length == ROWS:
-            lengths.append(converter.rows())
+            lengths.append(op.rows())
         else:
-            lengths.append(converter.op.length(like, axis) if length is UNKNOWN else [length])
-    return converter.op("Expand", operand, converter.op.joined(lengths, 0))
+            lengths.append(op.length(like, axis) if length is UNKNOWN else [length])
+    return op("Expand", operand, op.joined(lengths, 0))
 
 
-def _if_training(converter: GraphConverter, value: Value) -> Converted:
+def _if_training(op: GraphConverter, value: Value) -> Converted:
     otherwise = value.inputs[1]
-    return otherwise if otherwise.shape else _broadcast(converter, converter.tensor(otherwise), value)
+    return otherwise if otherwise.shape else _broadcast(op, op.tensor(otherwise), value)
 
 
-def _length(converter: GraphConverter, value: Value) -> Converted:
-    op = converter.op
+def _length(op: GraphConverter, value: Value) -> Converted:
     (x,) = value.inputs
     axis = value.attrs["axis"]
-    if converter.is_channels_first(x):
-        name = converter.channels_first(x)
+    if op.is_channels_first(x):
+        name = op.channels_first(x)
         axis = channels_first_axes(x.ndim).index(axis)
     else:
-        name = converter.tensor(x)
+        name = op.tensor(x)
     return op("Cast", op("Gather", op("Shape", name), np.int64(axis)), to=FLOAT)
 
 
-def gather_along_rows(op: Builder, x: str, indices: str) -> str:
+def gather_rows(op: Builder, x: str, indices: str) -> str:
     """Return `x[row, indices[row]]` for each row."""
     return op("GatherND", x, op("Unsqueeze", indices, [2]), batch_dims=1)
 
 
-def _take(converter: GraphConverter, value: Value) -> Converted:
-    op = converter.op
+def _take(op: GraphConverter, value: Value) -> Converted:
     axis = value.attrs["axis"]
-    x, float_indices = map(converter.tensor, value.inputs)
+    x, float_indices = map(op.tensor, value.inputs)
     last = op("Sub", op("Cast", op.length(x, axis), to=FLOAT), 1)
     clamped = op("Min", op("Where", op("Greater", float_indices, 0), float_indices, 0), last)
     indices = op("Cast", clamped, to=INT64)
     if not axis:
         return op("Gather", x, indices)
     swapped = [{1: axis, axis: 1}.get(a, a) for a in range(value.ndim)]
-    return op.transposed(gather_along_rows(op, op.transposed(x, swapped), indices), swapped)
+    return op.transposed(gather_rows(op, op.transposed(x, swapped), indices), swapped)
 
 
-def _embedding(converter: GraphConverter, value: Value) -> Converted:
+def _embedding(op: GraphConverter, value: Value) -> Converted:
     """Look up rows of a table, so that a bad index fails at run time.
 
     Gather fails past the table's end but accepts negative indices, so every bad index is moved past the end.
     """
-    op = converter.op
     table, source = value.inputs
-    indices = converter.integer_inputs.get(source) or op("Cast", converter.tensor(source), to=INT64)
+    indices = op.integer_inputs.get(source) or op("Cast", op.tensor(source), to=INT64)
     is_valid = op("Greater", indices, np.int64(-1))
-    if source not in converter.integer_inputs:
-        is_valid = op(
-            "And", is_valid, op("Equal", op("Floor", converter.tensor(source)), converter.tensor(source))
-        )
-    return op("Gather", converter.tensor(table), op("Where", is_valid, indices, np.int64(table.shape[0])))
+    if source not in op.integer_inputs:
+        is_valid = op("And", is_valid, op("Equal", op("Floor", op.tensor(source)), op.tensor(source)))
+    return op("Gather", op.tensor(table), op("Where", is_valid, indices, np.int64(table.shape[0])))
 
 
 RULES: Mapping[str, Rule] = {
@@ -152,6 +141,6 @@ RULES: Mapping[str, Rule] = {
     "take": _take,
     "embedding": _embedding,
     "if_training": _if_training,
-    "uniform": lambda converter, value: _broadcast(converter, 0.5, value),
-    "broadcast": lambda converter, value: _broadcast(converter, converter.tensor(value.inputs[0]), value),
+    "uniform": lambda op, value: _broadcast(op, 0.5, value),
+    "broadcast": lambda op, value: _broadcast(op, op.tensor(value.inputs[0]), value),
 }

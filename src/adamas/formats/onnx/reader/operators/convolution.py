@@ -158,7 +158,7 @@ def _overhang(window: Window, image: Pair, axis: int) -> int:
 
 def _register_pool(name: str, op: str, dtypes: frozenset[str]) -> None:
     # `storage_order` concerns only the indices of the maxima, which are refused.
-    @operator(name, dtypes)
+    @operator(name, dtypes, ignored=["storage_order"])
     def convert(
         builder: NetworkBuilder,
         x: Dynamic,
@@ -169,7 +169,6 @@ def _register_pool(name: str, op: str, dtypes: frozenset[str]) -> None:
         count_include_pad: int = 0,
         dilations: Literal[1] = 1,
         pads: Integers = (),
-        storage_order: int = 0,
         strides: Integers = (),
     ) -> Dynamic:
         window = _auto_padded(x, _window(x, kernel_shape, strides, (), pads), auto_pad)

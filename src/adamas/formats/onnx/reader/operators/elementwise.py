@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce, wraps
 from typing import Literal
 
 import numpy as np
@@ -17,14 +17,6 @@ from adamas.graph import composites, ops
 from adamas.graph.value import Value, power
 
 
-def _reduce(function: Callable[[Value, Value], Value], *xs: Value) -> Value:
-    return reduce(function, xs)
-
-
-def _average(*xs: Value) -> Value:
-    return sum(xs[1:], xs[0]) / len(xs)
-
-
 def _round(x: Value) -> Value:
     """Round to the nearest whole number, and halves to the even one."""
     low = ops.floor(x)
@@ -32,7 +24,7 @@ def _round(x: Value) -> Value:
     return low + ((x - low > 0.5) | (ops.equal(x - low, 0.5) & is_odd))
 
 
-def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
+def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return ops.clip(x * alpha + beta, 0, 1)
 
 
@@ -55,14 +47,14 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Cosh": lambda x: ops.exp(x) * 0.5 + ops.exp(-x) * 0.5,
     "Div": lambda a, b: a / b,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
-    "Mean": _average,
+    "Mean": lambda *xs: sum(xs[1:], xs[0]) / len(xs),
     "Mish": lambda x: x * ops.tanh(ops.softplus(x)),
     "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
     "Reciprocal": lambda x: 1 / x,
     "Round": _round,
     "Sinh": lambda x: ops.expm1(x) * 0.5 - ops.expm1(-x) * 0.5,
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Sum": partial(_reduce, Value.__add__),
+    "Sum": lambda *xs: sum(xs[1:], xs[0]),
 }
 _NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Abs": ops.abs,
@@ -74,8 +66,8 @@ _NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Sub": lambda a, b: a - b,
 }
 _SELECTIONS: dict[str, Callable[..., Value]] = {
-    "Max": partial(_reduce, ops.maximum),
-    "Min": partial(_reduce, ops.minimum),
+    "Max": lambda *xs: reduce(ops.maximum, xs),
+    "Min": lambda *xs: reduce(ops.minimum, xs),
     "Where": lambda condition, a, b: ops.where(condition > 0, a, b),
 }
 _PREDICATES: dict[str, Callable[..., Value]] = {
@@ -119,58 +111,40 @@ def clip(
     return x
 
 
-@operator("Elu")
-def elu(_: NetworkBuilder, x: Dynamic, *, alpha: float = 1.0) -> Dynamic:
-    y = ops.elu(x.value)
-    return x.with_value(y if alpha == 1 else ops.where(x.value > 0, x.value, y * alpha))
+def _elu(x: Value, alpha: float = 1.0) -> Value:
+    return ops.elu(x) if alpha == 1 else ops.where(x > 0, x, ops.elu(x) * alpha)
 
 
-@operator("Selu")
-def selu(
-    builder: NetworkBuilder,
-    x: Dynamic,
-    *,
-    alpha: float = 1.6732632423543772,
-    gamma: float = 1.0507009873554805,
-) -> Dynamic:
-    return x.with_value(elu(builder, x, alpha=alpha).value * gamma)
+def _celu(x: Value, alpha: float = 1.0) -> Value:
+    return ops.where(x > 0, x, ops.minimum(ops.expm1(ops.where(x > 0, 0, x) / alpha) * alpha, 0))
 
 
-@operator("Celu")
-def celu(_: NetworkBuilder, x: Dynamic, *, alpha: float = 1.0) -> Dynamic:
-    below = ops.minimum(ops.expm1(ops.where(x.value > 0, 0, x.value) / alpha) * alpha, 0)
-    return x.with_value(ops.where(x.value > 0, x.value, below))
+def _gelu(x: Value, approximate: Literal["none", "tanh"] = "none") -> Value:
+    return ops.gelu(x, approximate == "tanh")
 
 
-@operator("LeakyRelu")
-def leaky_relu(_: NetworkBuilder, x: Dynamic, *, alpha: float = 0.01) -> Dynamic:
-    return x.with_value(ops.leaky_relu(x.value, alpha))
+def _shrink(x: Value, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    return ops.where(x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0))
 
 
-@operator("ThresholdedRelu")
-def thresholded_relu(_: NetworkBuilder, x: Dynamic, *, alpha: float = 1.0) -> Dynamic:
-    return x.with_value(ops.where(x.value > alpha, x.value, 0))
+def _on_value(function: Callable[..., Value]) -> Callable[..., Dynamic]:
+    """Turn a function of a value and attributes into one of a tensor, with the same signature."""
+    return wraps(function)(lambda x, **attributes: x.with_value(function(x.value, **attributes)))
 
 
-@operator("HardSigmoid")
-def hard_sigmoid(_: NetworkBuilder, x: Dynamic, *, alpha: float = 0.2, beta: float = 0.5) -> Dynamic:
-    return x.with_value(_hard_sigmoid(x.value, alpha, beta))
-
-
-@operator("Gelu")
-def gelu(_: NetworkBuilder, x: Dynamic, *, approximate: Literal["none", "tanh"] = "none") -> Dynamic:
-    return x.with_value(ops.gelu(x.value, approximate == "tanh"))
-
-
-@operator("Swish")
-def swish(_: NetworkBuilder, x: Dynamic, *, alpha: float = 1.0) -> Dynamic:
-    return x.with_value(ops.sigmoid(x.value * alpha) * x.value)
-
-
-@operator("Shrink")
-def shrink(_: NetworkBuilder, x: Dynamic, *, bias: float = 0.0, lambd: float = 0.5) -> Dynamic:
-    above = ops.where(x.value > lambd, x.value - bias, 0)
-    return x.with_value(ops.where(x.value < -lambd, x.value + bias, above))
+_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "Celu": _celu,
+    "Elu": _elu,
+    "Gelu": _gelu,
+    "HardSigmoid": _hard_sigmoid,
+    "LeakyRelu": lambda x, alpha=0.01: ops.leaky_relu(x, alpha),
+    "Selu": lambda x, alpha=1.6732632423543772, gamma=1.0507009873554805: _elu(x, alpha) * gamma,
+    "Shrink": _shrink,
+    "Swish": lambda x, alpha=1.0: ops.sigmoid(x * alpha) * x,
+    "ThresholdedRelu": lambda x, alpha=1.0: ops.where(x > alpha, x, 0),
+}
+for _name, _function in _ACTIVATIONS.items():
+    operator(_name)(_on_value(_function))
 
 
 def _cast(builder: NetworkBuilder, x: Tensor, dtype: str) -> Tensor:
@@ -195,26 +169,19 @@ def _cast(builder: NetworkBuilder, x: Tensor, dtype: str) -> Tensor:
 
 
 # `saturate` and `round_mode` concern only 8-bit floats, which are refused.
-@operator("Cast", ANY_DTYPE, takes_constants=True)
-def cast(builder: NetworkBuilder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+@operator("Cast", ANY_DTYPE, takes_constants=True, ignored=["saturate", "round_mode"])
+def cast(builder: NetworkBuilder, x: Tensor, *, to: int) -> Tensor:
     return _cast(builder, x, dtype_name(to))
 
 
-@operator("CastLike", ANY_DTYPE, takes_constants=True)
-def cast_like(
-    builder: NetworkBuilder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up"
-) -> Tensor:
+@operator("CastLike", ANY_DTYPE, takes_constants=True, ignored=["saturate", "round_mode"])
+def cast_like(builder: NetworkBuilder, x: Tensor, like: Tensor) -> Tensor:
     return _cast(builder, x, like.dtype)
 
 
-@operator("Dropout")
+@operator("Dropout", ignored=["seed"])
 def dropout(
-    builder: NetworkBuilder,
-    x: Dynamic,
-    ratio: Tensor | float = 0.5,
-    training: Tensor | None = None,
-    *,
-    seed: int = 0,
+    builder: NetworkBuilder, x: Dynamic, ratio: Tensor | float = 0.5, training: Tensor | None = None
 ) -> Dynamic:
     rate = ratio if isinstance(ratio, float) else float(require_constant(ratio, "ratio").array.item())
     if rate and training is not None and require_constant(training, "training_mode").array.item():

@@ -9,15 +9,7 @@ from adamas.formats.onnx.reader.broadcasting import apply_elementwise
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.operators.reductions import reduce_axes
 from adamas.formats.onnx.reader.registry import operator
-from adamas.formats.onnx.reader.tensors import (
-    Constant,
-    Dynamic,
-    Tensor,
-    mixes_rows_error,
-    require_dynamic,
-    squeezed,
-    unsqueezed,
-)
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, mixes_rows_error, require_dynamic
 from adamas.graph import ops
 from adamas.graph.value import Value
 
@@ -47,17 +39,17 @@ def matmul(builder: NetworkBuilder, a: Tensor, b: Tensor) -> Tensor:
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
         raise AdamasError(f"it cannot multiply the shapes {a.shape} and {b.shape}.")
     if b.ndim == 1:
-        y = matmul(builder, a, unsqueezed(b, [1]))
-        return squeezed(y, [y.ndim - 1])
+        y = matmul(builder, a, b.unsqueezed([1]))
+        return y.squeezed([y.ndim - 1])
     if a.ndim == 1:
-        y = matmul(builder, unsqueezed(a, [0]), b)
-        return squeezed(y, [y.ndim - 2])
+        y = matmul(builder, a.unsqueezed([0]), b)
+        return y.squeezed([y.ndim - 2])
     if isinstance(b, Constant) and b.ndim == 2:
         return _dense(builder, require_dynamic(a), b)
     if isinstance(a, Constant) and a.ndim == 2:
         return _transposed_matrix(matmul(builder, _transposed_matrix(b), _transposed_matrix(a)))
     # The graph has no product of two stacks of matrices, so this multiplies elementwise and sums.
-    pair = [unsqueezed(a, [a.ndim]), unsqueezed(b, [b.ndim - 2])]
+    pair = [a.unsqueezed([a.ndim]), b.unsqueezed([b.ndim - 2])]
     terms = apply_elementwise(builder, Value.__mul__, pair, "kernel")
     return reduce_axes(terms, lambda x, axes: ops.sum(x, axes, True), [terms.ndim - 2], keepdims=0)
 

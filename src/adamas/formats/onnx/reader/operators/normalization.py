@@ -10,7 +10,7 @@ from adamas.formats.onnx.reader.broadcasting import apply_elementwise
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.operators.reductions import mean_of, sum_of
 from adamas.formats.onnx.reader.registry import operator
-from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, normalize_axis, require_constant
+from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, require_constant
 from adamas.graph import ops, views
 from adamas.graph.batch_norm import SETTLED, batch_norm
 from adamas.graph.value import Value
@@ -73,8 +73,7 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: Literal[1] = 1,
 ) -> list[Dynamic]:
-    axes = range(normalize_axis(axis, x.ndim), x.ndim)
-    y, *statistics = _normalized(x, axes, epsilon)
+    y, *statistics = _normalized(x, range(x.axis(axis), x.ndim), epsilon)
     return [_scale_and_shift(builder, y, scale, bias), *statistics]
 
 
@@ -88,7 +87,7 @@ def rms_normalization(
     epsilon: float = 1e-5,
     stash_type: Literal[1] = 1,
 ) -> Dynamic:
-    axes = range(normalize_axis(axis, x.ndim), x.ndim)
+    axes = range(x.axis(axis), x.ndim)
     return _scale_and_shift(builder, _normalized(x, axes, epsilon, centre=False)[0], scale, None)
 
 
@@ -120,15 +119,15 @@ def group_normalization(
 
 
 @operator("LpNormalization")
-def lp_normalization(_: NetworkBuilder, x: Dynamic, *, axis: int = -1, p: Literal[1, 2] = 2) -> Dynamic:
-    x, value_axes = x.for_op_along([normalize_axis(axis, x.ndim)])
+def lp_normalization(x: Dynamic, *, axis: int = -1, p: Literal[1, 2] = 2) -> Dynamic:
+    x, value_axes = x.for_op_along([x.axis(axis)])
     total = sum_of(abs(x.value) ** p, value_axes)
     return x.with_value(x.value / ops.where(ops.equal(total, 0), 1, total) ** (1 / p))
 
 
 @operator("LRN")
 def local_response(
-    _: NetworkBuilder, x: Dynamic, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    x: Dynamic, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Dynamic:
     if not 1 <= size <= 64:
         raise AdamasError(f"its size is {size}, but must be from 1 to 64.")

@@ -10,14 +10,7 @@ from adamas.formats.onnx.reader.broadcasting import indices_along
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, NUMBERS, operator
 from adamas.formats.onnx.reader.symbolic_lengths import product
-from adamas.formats.onnx.reader.tensors import (
-    Dynamic,
-    Tensor,
-    normalize_axes,
-    normalize_axis,
-    require_dynamic,
-    squeezed,
-)
+from adamas.formats.onnx.reader.tensors import Dynamic, Tensor
 from adamas.graph import composites, ops, views
 from adamas.graph.value import Value
 
@@ -39,20 +32,15 @@ def _log_sum_exp(x: Value, value_axes: list[int]) -> Value:
 def reduce_axes(x: Dynamic, function: Reduction, axes: Sequence[int], keepdims: int = 1) -> Dynamic:
     x, value_axes = x.for_op_along(axes)
     y = x.with_value(function(x.value, value_axes))
-    return y if keepdims else require_dynamic(squeezed(y, axes))
+    return y if keepdims else y.squeezed(axes)
 
 
 def _register_reduction(name: str, function: Reduction, dtypes: frozenset[str] = FLOATS) -> None:
     @operator(name, dtypes)
     def convert(
-        _: NetworkBuilder,
-        x: Dynamic,
-        axes: Tensor | Sequence[int] = (),
-        *,
-        keepdims: int = 1,
-        noop_with_empty_axes: int = 0,
+        x: Dynamic, axes: Tensor | Sequence[int] = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Dynamic:
-        chosen = normalize_axes(axes, x.ndim) or range(0 if noop_with_empty_axes else x.ndim)
+        chosen = x.axes(axes) or range(0 if noop_with_empty_axes else x.ndim)
         return reduce_axes(x, function, chosen, keepdims)
 
 
@@ -68,21 +56,19 @@ _register_reduction("ReduceLogSumExp", _log_sum_exp)
 
 
 @operator("GlobalAveragePool")
-def global_average_pool(_: NetworkBuilder, x: Dynamic) -> Dynamic:
+def global_average_pool(x: Dynamic) -> Dynamic:
     return reduce_axes(x, mean_of, range(2, x.ndim))
 
 
 @operator("GlobalMaxPool")
-def global_max_pool(_: NetworkBuilder, x: Dynamic) -> Dynamic:
+def global_max_pool(x: Dynamic) -> Dynamic:
     return reduce_axes(x, _max_of, range(2, x.ndim))
 
 
 def _register_arg_extreme(name: str, extreme: Reduction) -> None:
     @operator(name, ANY_DTYPE)
-    def convert(
-        _: NetworkBuilder, x: Dynamic, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
-    ) -> Dynamic:
-        axis = normalize_axis(axis, x.ndim)
+    def convert(x: Dynamic, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Dynamic:
+        axis = x.axis(axis)
 
         def find(value: Value, value_axes: list[int]) -> Value:
             if (count := int(x.shape[axis])) > views.MAX_TABLE_ROWS:
@@ -106,7 +92,7 @@ def _register_softmax(name: str, function: Callable[[Value], Value]) -> None:
         flattens = builder.opset < 13  # Then all the axes from `axis` on count as one.
         if axis is None:
             axis = 1 if flattens else -1
-        axis = normalize_axis(axis, len(shape))
+        axis = x.axis(axis)
         if flattens:
             x = x.reshaped([*shape[:axis], product(shape[axis:])])
         x, _ = x.for_op_along([axis], last=True)

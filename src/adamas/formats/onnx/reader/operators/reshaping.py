@@ -25,12 +25,8 @@ from adamas.formats.onnx.reader.tensors import (
     as_integers,
     as_lengths,
     mixes_rows_error,
-    normalize_axes,
-    normalize_axis,
     require_constant,
     require_dynamic,
-    squeezed,
-    unsqueezed,
 )
 from adamas.graph import composites, ops, views
 from adamas.graph.value import MAX_SIZE
@@ -41,13 +37,13 @@ _MAX_PIECES = 4096
 
 
 @operator("Identity", ANY_DTYPE, takes_constants=True)
-def identity(_: NetworkBuilder, x: Tensor) -> Tensor:
+def identity(x: Tensor) -> Tensor:
     # An exporter stores equal initializers once, and names the others in this way. They are not tied.
     return replace(x, name="") if isinstance(x, Constant) else x
 
 
 @operator("Reshape", ANY_DTYPE, takes_constants=True)
-def reshape(_: NetworkBuilder, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     lengths = [
         x.shape[a] if n == 0 and not allowzero else n for a, n in enumerate(as_lengths(shape, "shape"))
     ]
@@ -60,33 +56,32 @@ def reshape(_: NetworkBuilder, x: Tensor, shape: Tensor, *, allowzero: int = 0) 
 
 
 @operator("Flatten", ANY_DTYPE, takes_constants=True)
-def flatten(_: NetworkBuilder, x: Tensor, *, axis: int = 1) -> Tensor:
-    axis = axis if axis == x.ndim else normalize_axis(axis, x.ndim)
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = axis if axis == x.ndim else x.axis(axis)
     return x.reshaped([product(x.shape[:axis]), product(x.shape[axis:])])
 
 
 @operator("Squeeze", ANY_DTYPE, takes_constants=True)
-def squeeze(_: NetworkBuilder, x: Tensor, axes: TensorOrList | None = None) -> Tensor:
+def squeeze(x: Tensor, axes: TensorOrList | None = None) -> Tensor:
     ones = [axis for axis, length in enumerate(x.shape) if length == 1]
-    return squeezed(x, ones if axes is None else normalize_axes(axes, x.ndim))
+    return x.squeezed(ones if axes is None else x.axes(axes))
 
 
 @operator("Unsqueeze", ANY_DTYPE, takes_constants=True)
-def unsqueeze(_: NetworkBuilder, x: Tensor, axes: TensorOrList) -> Tensor:
-    return unsqueezed(x, set(normalize_axes(axes, x.ndim + len(as_integers(axes, "axes")))))
+def unsqueeze(x: Tensor, axes: TensorOrList) -> Tensor:
+    return x.unsqueezed(set(x.axes(axes, added=len(as_integers(axes, "axes")))))
 
 
 @operator("Transpose", ANY_DTYPE, takes_constants=True)
-def transpose(_: NetworkBuilder, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     rank = x.ndim
     if perm is not None and len(perm) != rank:
         raise AdamasError(f"its perm has {len(perm)} axes, but its input has {rank}.")
-    return x.transposed(range(rank)[::-1] if perm is None else normalize_axes(perm, rank))
+    return x.transposed(range(rank)[::-1] if perm is None else x.axes(perm))
 
 
 @operator("Slice", ANY_DTYPE, takes_constants=True)
 def sliced(
-    _: NetworkBuilder,
     x: Tensor,
     starts: TensorOrList,
     ends: TensorOrList,
@@ -94,7 +89,7 @@ def sliced(
     steps: Tensor | None = None,
 ) -> Tensor:
     firsts, lasts = as_integers(starts, "starts"), as_lengths(ends, "ends")
-    chosen = normalize_axes(range(len(firsts)) if axes is None else axes, x.ndim)
+    chosen = x.axes(range(len(firsts)) if axes is None else axes)
     strides = [1] * len(firsts) if steps is None else as_integers(steps, "steps")
     for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
         part = _python_slice(x.shape[axis], start, end, step)
@@ -120,10 +115,8 @@ def _python_slice(length: Length, start: int, end: Length, step: int) -> views.P
 
 
 @operator("Split", ANY_DTYPE, takes_constants=True)
-def split(
-    builder: NetworkBuilder, x: Tensor, split: TensorOrList | None = None, *, axis: int = 0, num_outputs: int
-) -> list[Tensor]:
-    axis = normalize_axis(axis, x.ndim)
+def split(x: Tensor, split: TensorOrList | None = None, *, axis: int = 0, num_outputs: int) -> list[Tensor]:
+    axis = x.axis(axis)
     if isinstance(x, Dynamic) and x.rows_axis == axis:
         raise mixes_rows_error()
     length = int(x.shape[axis])
@@ -139,7 +132,7 @@ def split(
 
 @operator("Concat", ANY_DTYPE, takes_constants=True)
 def concat(builder: NetworkBuilder, *xs: Tensor, axis: int) -> Tensor:
-    axis = normalize_axis(axis, xs[0].ndim)
+    axis = xs[0].axis(axis)
     dynamic = [x for x in xs if isinstance(x, Dynamic)]
     if len({(x.shape[:axis], x.shape[axis + 1 :]) for x in xs}) > 1:
         raise AdamasError(f"the shapes {[x.shape for x in xs[:8]]} differ on another axis than {axis}.")
@@ -173,7 +166,7 @@ def take_indices(x: Dynamic, axis: int, indices: Sequence[int]) -> Dynamic:
 
 @operator("Gather", ANY_DTYPE, takes_constants=True)
 def gather(builder: NetworkBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis = normalize_axis(axis, x.ndim)
+    axis = x.axis(axis)
     if isinstance(indices, Dynamic):
         return _look_up(builder, require_constant(x, "table"), indices, axis)
     shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
@@ -186,7 +179,7 @@ def gather(builder: NetworkBuilder, x: Tensor, indices: Tensor, *, axis: int = 0
         raise AdamasError(f"an index is outside the {length} entries of axis {axis}.")
     y = take_indices(x, axis, positions)
     if indices.ndim == 0:
-        return squeezed(y, [axis])
+        return y.squeezed([axis])
     return y if indices.ndim == 1 else y.reshaped(shape)
 
 
@@ -217,7 +210,7 @@ def tile(builder: NetworkBuilder, x: Tensor, repeats: Tensor) -> Tensor:
     for axis, (length, count) in enumerate(zip(x.shape, as_lengths(repeats, "repeats"), strict=True)):
         if count != 1:
             before, after = x.shape[:axis], x.shape[axis + 1 :]
-            copies = broadcast_to(builder, unsqueezed(x, [axis]), [*before, count, length, *after])
+            copies = broadcast_to(builder, x.unsqueezed([axis]), [*before, count, length, *after])
             x = copies.reshaped([*before, product([count, length]), *after])
     return x
 
@@ -233,7 +226,7 @@ def pad(
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Dynamic:
     widths = as_integers(pads, "pads")
-    chosen = range(x.ndim) if axes is None else normalize_axes(axes, x.ndim)
+    chosen = range(x.ndim) if axes is None else x.axes(axes)
     fill = value if isinstance(value, float) else float(require_constant(value, "value").array.item())
     for axis, before, after in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
         if min(before, after) < 0:
@@ -256,9 +249,7 @@ def pad(
 
 
 @operator("DepthToSpace", ANY_DTYPE)
-def depth_to_space(
-    _: NetworkBuilder, x: Dynamic, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
-) -> Dynamic:
+def depth_to_space(x: Dynamic, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Dynamic:
     rows, channels, height, width = x.shape
     block = [blocksize, blocksize]
     depth = int(channels) // blocksize**2
@@ -270,9 +261,7 @@ def depth_to_space(
 
 
 @operator("SpaceToDepth", ANY_DTYPE)
-def space_to_depth(
-    _: NetworkBuilder, x: Dynamic, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
-) -> Dynamic:
+def space_to_depth(x: Dynamic, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Dynamic:
     rows, channels = x.shape[:2]
     height, width = (int(length) // blocksize for length in x.shape[2:])
     x = x.reshaped([rows, channels, height, blocksize, width, blocksize])

@@ -15,16 +15,7 @@ from adamas.formats.onnx.reader.broadcasting import broadcast_dynamic
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.operators.reshaping import take_indices
 from adamas.formats.onnx.reader.registry import operator
-from adamas.formats.onnx.reader.tensors import (
-    Constant,
-    Dynamic,
-    Tensor,
-    as_lengths,
-    normalize_axes,
-    require_constant,
-    require_dynamic,
-    unsqueezed,
-)
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, as_lengths, require_constant
 
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
@@ -63,7 +54,7 @@ def _nearest(x: Dynamic, axis: int, indices: Array) -> Dynamic:
     times = len(indices) // old
     if not np.array_equal(indices, np.arange(old).repeat(times)):
         return take_indices(x, axis, indices.tolist())
-    copies = broadcast_dynamic(require_dynamic(unsqueezed(x, [axis + 1])), [*before, old, times, *after])
+    copies = broadcast_dynamic(x.unsqueezed([axis + 1]), [*before, old, times, *after])
     return copies.reshaped([*before, len(indices), *after])
 
 
@@ -76,8 +67,8 @@ def _linear(builder: NetworkBuilder, x: Dynamic, axis: int, coordinates: Array) 
     return x.with_value(x.value @ builder.weight("shares", Constant(interpolation_matrix)))
 
 
-# `region`, `extrapolation_value` and the cubic settings affect only modes that are refused.
-@operator("Resize")
+# `region` and the ignored attributes affect only modes that are refused.
+@operator("Resize", ignored=["cubic_coeff_a", "exclude_outside", "extrapolation_value"])
 def resize(
     builder: NetworkBuilder,
     x: Dynamic,
@@ -88,16 +79,13 @@ def resize(
     antialias: Literal[0] = 0,
     axes: Sequence[int] | None = None,
     coordinate_transformation_mode: Coordinates = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: Literal["stretch"] = "stretch",
     mode: Literal["nearest", "linear"] = "nearest",
     nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
 ) -> Dynamic:
     if builder.opset < 11:
         raise AdamasError("it is supported from opset 11. Export the model with a later one.")
-    chosen = range(x.ndim) if axes is None else normalize_axes(axes, x.ndim)
+    chosen = range(x.ndim) if axes is None else x.axes(axes)
     targets: list[Any] = (
         require_constant(scales, "scales").array.tolist() if sizes is None else as_lengths(sizes, "sizes")
     )
