@@ -43,7 +43,12 @@ def graft(network: Network, after: str, layers: Sequence[Layer], freeze: bool) -
     head = _build_head(features, tuple(masks), layers)
 
     needed = set(topological(features))
-    base = _subnetwork(network, features, needed)
+    base = Network(
+        tuple(port for port in network.inputs if port.value in needed),
+        tuple(Port("", value) for value in features),
+        tuple(weight for weight in network.weights if weight.value in needed),
+        tuple(_with_masks_in(needed, layer) for layer in network.layers if layer.output in needed),
+    )
     kept = [weight.value.attrs["name"] for weight in base.weights]
     inputs = tuple(
         Port(port.name, input_value(n, port.value.shape[1:])) for n, port in enumerate(base.inputs)
@@ -113,19 +118,8 @@ def _build_head(features: list[Value], mask_axes: tuple[int, ...], layers: Seque
     return assemble(inputs, x)
 
 
-def _subnetwork(network: Network, outputs: list[Value], needed: set[Value]) -> Network:
-    """Return the part of `network` that computes `outputs`, whose nodes are `needed`."""
-    layers = (
-        layer if all(mask in needed for _, mask in layer.masks) else replace(layer, masks=())
-        for layer in network.layers
-        if layer.output in needed
-    )
-    return Network(
-        tuple(port for port in network.inputs if port.value in needed),
-        tuple(Port("", value) for value in outputs),
-        tuple(weight for weight in network.weights if weight.value in needed),
-        tuple(layers),
-    )
+def _with_masks_in(needed: set[Value], layer: LayerRecord) -> LayerRecord:
+    return layer if all(mask in needed for _, mask in layer.masks) else replace(layer, masks=())
 
 
 def _unused_names(

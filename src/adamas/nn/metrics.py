@@ -35,9 +35,8 @@ def picks_one_class(outputs: Value, kind: Targets) -> bool:
 def _argmax(x: Value) -> Value:
     """Return the index of the first maximum along the last axis, or one past the end if there is a NaN."""
     is_largest = ops.equal(x, ops.max(x, axis=-1, keepdims=True))
-    return ops.min(
-        ops.where(is_largest, primitives.positions(x.shape[-1]), x.shape[-1]), axis=-1, keepdims=True
-    )
+    indices = ops.where(is_largest, primitives.positions(x.shape[-1]), x.shape[-1])
+    return ops.min(indices, axis=-1, keepdims=True)
 
 
 def _is_correct(targets: Value, outputs: Value, kind: Targets) -> Value:

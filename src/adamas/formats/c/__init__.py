@@ -2,8 +2,8 @@
 
 `functions` defines the C functions that a caller sees, `predict` and `step`. Their networks go through
 `lowering` and then the compiler, with the plain C kernels. `pipeline` and `texts` add the model's
-preprocessing. `header` declares and documents it all, `self_test` checks the result on the user's machine
-against `test_vectors`, and `saving` writes the two files.
+preprocessing. `header` declares and documents it all, `self_test` checks the result on the user's machine,
+and `saving` writes the two files.
 """
 
 import re

@@ -21,7 +21,7 @@ from adamas.nn.network import Network
 MAX_CONSTANTS = 2**24
 _MAX_ELEMENTS = 2**27
 _MAX_OPS = 10_000
-_MAX_RECURRENT_STEPS = 10_000
+_MAX_STEPS = 10_000
 
 
 def check_limit(count: int, limit: int, what: str, fix: str = "Export it as ONNX.") -> None:
@@ -52,9 +52,7 @@ def lower(network: Network) -> list[Value]:
     check_limit(len(values), _MAX_OPS, "ops")
     check_limit(sum(value.size for value in values), _MAX_ELEMENTS, "numbers in its ops' results")
     steps = sum(value.attrs["length"] for value in values if value.op == "scan")
-    check_limit(
-        steps, _MAX_RECURRENT_STEPS, "recurrent steps", "With a time axis of None, it exports as a step."
-    )
+    check_limit(steps, _MAX_STEPS, "recurrent steps", "With a time axis of None, it exports as a step.")
     return results
 
 
@@ -62,7 +60,7 @@ class Tables:
     """The constant arrays of a source file, which its functions share."""
 
     def __init__(self, contents: Contents) -> None:
-        self._weights = dict(zip((w.value for w in contents.network.weights), contents.weights, strict=True))
+        self._weights = {weight.value: array for weight, array in contents.arrays.items()}
         self.names: dict[Value, str] = {}
 
     def folded(self, results: Sequence[Value]) -> list[Value]:

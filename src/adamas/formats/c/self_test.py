@@ -61,8 +61,7 @@ def signature(function: ExportedFunction) -> str:
 
 def definition(functions: list[ExportedFunction], contents: Contents, tables: dict[str, Array]) -> str:
     """Return the self-test with its helpers and test vectors. `tables` are the source's constant arrays."""
-    names = (weight.value.attrs["name"] for weight in contents.network.weights)
-    weights = dict(zip(names, contents.weights, strict=True))
+    weights = {weight.value.attrs["name"]: array for weight, array in contents.arrays.items()}
     c_types = sorted({arg.c_type for function in functions for arg in (*function.outputs, *function.state)})
     parts = [_CHECKSUM_FUNCTION] if tables else []
     parts += [_COMPARISON_FUNCTION.replace("KIND", c_type) for c_type in c_types]

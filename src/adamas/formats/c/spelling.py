@@ -17,7 +17,7 @@ from adamas.errors import AdamasError
 _MAX_STRING_BYTES = 4095  # What C99 promises.
 _MAX_COMMENT_LENGTH = 200
 _PER_LINE = 6
-_SAFE_CHARACTERS = frozenset(string.ascii_letters + string.digits + " _-+.,:;()[]=<>'#%&")
+_SAFE = frozenset(string.ascii_letters + string.digits + " _-+.,:;()[]=<>'#%&")
 _SPECIAL = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
 
 
@@ -26,17 +26,14 @@ def prefix_of(stem: str) -> str:
 
     Letters outside ASCII become numbers, so that names stay distinct.
     """
-    spelled = "".join(character if character.isascii() else f"u{ord(character):x}" for character in stem)
+    spelled = "".join(char if char.isascii() else f"u{ord(char):x}" for char in stem)
     word = re.sub(r"[^A-Za-z0-9]+", "_", spelled).strip("_")
     return word if word[:1].isalpha() else f"model_{word}".rstrip("_")
 
 
 def remark(text: str) -> str:
     """Return text in a form that is safe inside a C comment."""
-    shown = "".join(
-        character if character in _SAFE_CHARACTERS else f"<U+{ord(character):04X}>"
-        for character in text[:_MAX_COMMENT_LENGTH]
-    )
+    shown = "".join(char if char in _SAFE else f"<U+{ord(char):04X}>" for char in text[:_MAX_COMMENT_LENGTH])
     return f"{shown}..." if len(text) > _MAX_COMMENT_LENGTH else shown
 
 
@@ -51,9 +48,7 @@ def quoted(text: str) -> str:
             f"the name {text[:40]!r}... has {len(data):,} bytes, but a C string may have only "
             f"{_MAX_STRING_BYTES:,}. Shorten it."
         )
-    return (
-        '"' + "".join(chr(byte) if chr(byte) in _SAFE_CHARACTERS else f"\\{byte:03o}" for byte in data) + '"'
-    )
+    return '"' + "".join(chr(byte) if chr(byte) in _SAFE else f"\\{byte:03o}" for byte in data) + '"'
 
 
 def number(value: float, c_type: str = "double") -> str:

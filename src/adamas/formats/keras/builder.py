@@ -17,7 +17,7 @@ from adamas.formats.keras.connections import TensorReference, flatten, map_leave
 from adamas.formats.keras.container import Version
 from adamas.formats.keras.integer_ranges import IntegerRange
 from adamas.formats.keras.layer_tree import KerasLayer
-from adamas.formats.keras.layers import merging, operations
+from adamas.formats.keras.layers import merging, operations, recurrent
 from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
@@ -57,15 +57,13 @@ class NetworkBuilder:
         assert outputs is not None
         layers = list(model.walk())[1:]
         weights = {layer: self._weights[layer] for layer in layers if layer in self._weights}
-        parent_names = {child: layer.name for layer in layers for child in layer.children}
+        parents = {child: layer.name for layer in layers for child in layer.children}
         records = []
         for layer in layers:
             layer_weights = weights.get(layer.original or layer)
             specs = tuple(layer_weights.weights.values()) if layer_weights else ()
             for output in self._first_outputs[layer]:
-                records.append(
-                    LayerRecord(layer.name, layer.class_name, output, specs, parent_names.get(layer))
-                )
+                records.append(LayerRecord(layer.name, layer.class_name, output, specs, parents.get(layer)))
         named_outputs = zip(_output_names(model, len(outputs)), outputs, strict=True)
         network = Network(
             tuple(Port(name, tensor.value) for (name, *_), tensor in zip(declared, inputs, strict=True)),
@@ -156,10 +154,9 @@ class NetworkBuilder:
         else:
             owner = layer.original or layer
             weights = self._weights.setdefault(owner, LayerWeights(owner.name, {}, {}))
+            call = KerasCall(weights, number, args, kwargs, time_axes, self._version)
             with self._report.refusing(layer.class_name, layer.name):
-                outputs = self._call_function(
-                    layer, KerasCall(weights, number, args, kwargs, time_axes, self._version)
-                )
+                outputs = self._call_function(layer, call)
         self._is_inference = was_inference
         if outputs:
             self._first_outputs[layer].append(as_float(outputs[0].value))
@@ -280,13 +277,7 @@ def _drops_mask(class_name: str, version: Version) -> bool:
         return class_name in ("Identity", "Normalization", "Rescaling")
     if version < (3, 4):  # It looks for no mask on a list of inputs.
         return class_name in merging.CONVERTERS
-    return version >= (3, 16) and class_name in (
-        "Bidirectional",
-        "GRU",
-        "LSTM",
-        "SimpleRNN",
-        "TimeDistributed",
-    )
+    return version >= (3, 16) and class_name in (*recurrent.CONVERTERS, "TimeDistributed")
 
 
 def _masked_tensor(value: Value, mask: Value | None, integers: IntegerRange | None) -> KerasTensor:

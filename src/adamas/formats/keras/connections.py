@@ -51,9 +51,8 @@ def parse_inbound_node(record: Any) -> InboundNode:
         first = first[min(first)] if isinstance(first, dict) else first[0]
     inputs = parse_references(record)
     is_single_input = isinstance(inputs, list) and len(inputs) == 1 and first is not record
-    return InboundNode(
-        [inputs[0] if is_single_input else inputs], dict(parse_references(first[3])) if len(first) > 3 else {}
-    )
+    keywords = dict(parse_references(first[3])) if len(first) > 3 else {}
+    return InboundNode([inputs[0] if is_single_input else inputs], keywords)
 
 
 def flatten(nest: Any) -> list[Any]:

@@ -73,11 +73,11 @@ def _from_attributes(file: Hdf5File) -> KerasFile:
             "it describes no model. If save_weights wrote it, it holds only weights: in Keras, build the "
             'model, call load_weights, and then model.save("model.keras").'
         )
-    compile_config = file.text("training_config")
+    compiled = file.text("training_config")
     version = _parse_version(file.text("keras_version"))
     return KerasFile(
         _parse_json(model),
-        compile_config and _parse_json(compile_config),
+        compiled and _parse_json(compiled),
         version,
         file.text("backend"),
         file,
@@ -91,10 +91,7 @@ def _read_members(file: BinaryIO, size: int) -> list[bytes]:
         with zipfile.ZipFile(file) as archive:
             if missing := sorted(limits.keys() - archive.namelist()):
                 raise AdamasError(f"it is a zip, but lacks {' and '.join(missing)}, which model.save writes.")
-            return [
-                _read_member(archive, archive.getinfo(name), max_bytes, size)
-                for name, max_bytes in limits.items()
-            ]
+            return [_read_member(archive, archive.getinfo(name), limits[name], size) for name in limits]
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, *MALFORMED_ERRORS) as error:
         raise AdamasError(f"it is truncated or damaged: as a zip, {printable(error)!r}.") from None
 

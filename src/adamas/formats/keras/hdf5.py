@@ -138,12 +138,8 @@ class Hdf5File:
 def _is_bfloat16(array: Any) -> bool:
     """Return whether an array is bfloat16, which Keras stores as opaque pairs of bytes with an attribute."""
     is_pair = array.dtype.itemsize == 2 and array.dtype.fields is None
-    return bool(
-        is_pair
-        and "dtype" in array.attrs
-        and array.attrs.get_id("dtype").shape == ()
-        and array.attrs["dtype"] == "bfloat16"
-    )
+    is_labelled = is_pair and "dtype" in array.attrs and array.attrs.get_id("dtype").shape == ()
+    return bool(is_labelled and array.attrs["dtype"] == "bfloat16")
 
 
 def _check_storage(path: str, array: Any) -> None:

@@ -24,7 +24,7 @@ from adamas.files import replacing
 from adamas.formats.native import network_json
 from adamas.formats.native.settings_json import loss_specs_from_json, loss_specs_to_json
 from adamas.nn.losses import LossSpec
-from adamas.nn.network import Network
+from adamas.nn.network import Network, WeightSpec
 from adamas.untrusted import field, list_of
 
 VERSION = 4
@@ -33,7 +33,7 @@ OLDEST_VERSION = 3
 MAX_FILE_BYTES = 16 << 30
 MAX_HEADER_BYTES = 64 << 20
 _METADATA_KEY = "adamas"
-_TRAINING_PREFIX = "/"
+_TRAINING = "/"
 """The names of a checkpoint's extra tensors start with this. No weight's name does."""
 _OTHER_SUFFIXES = (".c", ".h5", ".keras", ".onnx")
 
@@ -61,6 +61,10 @@ class Contents:
     monitored: Mapping[str, float] | None = None
     """The metric for which `ModelCheckpoint` kept these weights. It is written, but not read back."""
 
+    @property
+    def arrays(self) -> dict[WeightSpec, NDArray[Any]]:
+        return dict(zip(self.network.weights, self.weights, strict=True))
+
     def output_labels(self) -> tuple[list[Any], list[Any]]:
         """Return the label of each output, and the label left over when one output scores two classes."""
         labels = list(self.preprocessing.labels or ())
@@ -73,7 +77,7 @@ def checksum(model: object, tensors: Mapping[str, NDArray[Any]]) -> str:
     digest = hashlib.sha256(json.dumps(model, sort_keys=True, separators=(",", ":")).encode())
     for name in sorted(tensors):
         array = tensors[name]
-        if name.startswith(_TRAINING_PREFIX):  # The JSON has the names and shapes of weights only.
+        if name.startswith(_TRAINING):  # The JSON has the names and shapes of weights only.
             digest.update(json.dumps([name, array.itemsize, array.shape], separators=(",", ":")).encode())
         digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
     return digest.hexdigest()
@@ -81,7 +85,7 @@ def checksum(model: object, tensors: Mapping[str, NDArray[Any]]) -> str:
 
 def destination(target: object) -> Path:
     """Return the path to save to, or raise if `write` would refuse it. Call this before a long fit."""
-    path = _as_path(target)
+    path = as_path(target, "a model file")
     check_writable(path, "model.safetensors")
     try:
         _check_suffix(path)
@@ -97,7 +101,7 @@ def _check_suffix(path: Path) -> None:
 
 def write(target: str | os.PathLike[str], contents: Contents) -> None:
     """Write a model file atomically. If anything fails, an existing file is left unchanged."""
-    path = _as_path(target)
+    path = as_path(target, "a model file")
     model: dict[str, Any] = {
         "network": network_json.to_json(contents.network),
         "seed": contents.seed,
@@ -106,13 +110,11 @@ def write(target: str | os.PathLike[str], contents: Contents) -> None:
     }
     if contents.monitored:
         model["monitored"] = dict(contents.monitored)
-    tensors = {
-        weight.name: array for weight, array in zip(contents.network.weights, contents.weights, strict=True)
-    }
+    tensors = {weight.name: array for weight, array in contents.arrays.items()}
     if contents.training:
         model["training"] = contents.training.record
         for name, array in contents.training.tensors.items():
-            tensors[_TRAINING_PREFIX + name] = np.asarray(array, order="C")
+            tensors[_TRAINING + name] = np.asarray(array, order="C")
     metadata = json.dumps(
         {"version": VERSION, "sha256": checksum(model, tensors), "model": model}, separators=(",", ":")
     )
@@ -133,7 +135,7 @@ def write(target: str | os.PathLike[str], contents: Contents) -> None:
 
 def read(source: str | os.PathLike[str], require_memory: Callable[[int], None]) -> Contents:
     """Read and check a model file. `require_memory` gets the bytes that reading will take, and may raise."""
-    path = _as_path(source)
+    path = as_path(source, "a model file")
     with failing_to(f"load {path}"):
         if not path.is_file():
             raise AdamasError("it is not a file." if path.exists() else "there is no such file.")
@@ -141,7 +143,10 @@ def read(source: str | os.PathLike[str], require_memory: Callable[[int], None]) 
             metadata = _read_metadata(file)
             require_memory(2 * file.seek(0, os.SEEK_END))
             file.seek(0)
-            tensors = _read_tensors(file.read())
+            try:
+                tensors = safetensors.numpy.load(file.read())
+            except (safetensors.SafetensorError, ValueError) as error:
+                raise AdamasError(f"it was altered or damaged: {error}.") from None
         if checksum(metadata.get("model"), tensors) != metadata.get("sha256"):
             raise AdamasError("it was altered or damaged after it was saved: its checksum does not match.")
         model = field(metadata, "model", dict)
@@ -158,10 +163,6 @@ def starts_as_one(path: Path) -> bool:
                 # The high half of the header's size is zero, and the header is a JSON object.
                 return file.read(10)[4:] == b'\0\0\0\0{"'
     return False
-
-
-def _as_path(path: object) -> Path:
-    return as_path(path, "a model file")
 
 
 def _check_sizes(size: int, header_size: int) -> None:
@@ -210,16 +211,9 @@ def _read_metadata(file: BinaryIO) -> dict[str, Any]:
     if size > expected:
         raise AdamasError(f"it was altered or damaged: it has {size:,} bytes, but describes {expected:,}.")
     for name, tensor in header.items():
-        if tensor.get("dtype") not in (("F32", "F64") if name.startswith(_TRAINING_PREFIX) else ("F32",)):
+        if tensor.get("dtype") not in (("F32", "F64") if name.startswith(_TRAINING) else ("F32",)):
             raise AdamasError("it was altered: its tensors are not all float32.")
     return metadata
-
-
-def _read_tensors(data: bytes) -> dict[str, NDArray[Any]]:
-    try:
-        return safetensors.numpy.load(data)
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise AdamasError(f"it was altered or damaged: {error}.") from None
 
 
 def _checked_contents(model: dict[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Contents:
@@ -227,11 +221,9 @@ def _checked_contents(model: dict[str, Any], tensors: Mapping[str, NDArray[Any]]
     network = network_json.from_json(field(model, "network", dict))
     training = None
     if "training" in model:
-        training_tensors = {
-            name[1:]: array for name, array in tensors.items() if name.startswith(_TRAINING_PREFIX)
-        }
-        training = Training(field(model, "training", dict), training_tensors)
-        tensors = {name: array for name, array in tensors.items() if not name.startswith(_TRAINING_PREFIX)}
+        extra = {name[1:]: array for name, array in tensors.items() if name.startswith(_TRAINING)}
+        training = Training(field(model, "training", dict), extra)
+        tensors = {name: array for name, array in tensors.items() if not name.startswith(_TRAINING)}
     described = sorted((weight.name, weight.value.shape) for weight in network.weights)
     stored = sorted((name, array.shape) for name, array in tensors.items())
     if described != stored:

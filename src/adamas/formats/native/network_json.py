@@ -1,6 +1,7 @@
 """Converting a network to JSON and back. Values are numbered: first the inputs, then weights, then nodes."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any, TypeVar
 
 from adamas.arguments import one_of
@@ -68,26 +69,24 @@ def graph_to_json(output: Value) -> list[Node]:
 
 def from_json(record: object) -> Network:
     """Build the network that `record` describes, and check every field of it."""
-    inputs = tuple(
-        _read_input(number, entry)
-        for number, entry in enumerate(list_of(record, "inputs", dict, MAX_ENTRIES))
-    )
-    weights = tuple(
-        _read_weight(number, entry)
-        for number, entry in enumerate(list_of(record, "weights", dict, MAX_ENTRIES))
-    )
+
+    def entries(name: str) -> list[dict[str, Any]]:
+        return list_of(record, name, dict, MAX_ENTRIES)
+
+    inputs = tuple(starmap(_read_input, enumerate(entries("inputs"))))
+    weights = tuple(starmap(_read_weight, enumerate(entries("weights"))))
     values = [*(port.value for port in inputs), *(weight.value for weight in weights)]
-    for number, node in enumerate(list_of(record, "nodes", dict, MAX_ENTRIES)):
+    for number, node in enumerate(entries("nodes")):
         try:
             values.append(read_node(node, [_pick(values, n) for n in list_of(node, "inputs", int, MAX_RANK)]))
         except AdamasError as error:
             raise AdamasError(f"in node {number}: {error}") from None
 
-    outputs = tuple(_read_output(entry, values) for entry in list_of(record, "outputs", dict, MAX_ENTRIES))
+    outputs = tuple(_read_output(entry, values) for entry in entries("outputs"))
     for what, ports in (("input", inputs), ("output", outputs)):
         if not ports or len({port.name for port in ports}) < len(ports):
             raise AdamasError(f"a network has at least one {what}, and each has a name of its own.")
-    records = list_of(record, "layers", dict, MAX_ENTRIES)
+    records = entries("layers")
     layers = tuple(_read_layer(layer, values, weights) for layer in records)
     frozen = frozenset(layer["name"] for layer in records if field(layer, "frozen", bool))
     return Network(inputs, outputs, weights, layers, frozen)

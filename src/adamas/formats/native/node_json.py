@@ -111,17 +111,13 @@ def _reduction(function: Callable[..., Value]) -> OpFormat:
     )
 
 
-def _with_fields(
-    graph_name: str, inputs: int, function: Callable[..., Value], **field_types: type
-) -> OpFormat:
+def _with_fields(graph_name: str, inputs: int, function: Callable[..., Value], **types: type) -> OpFormat:
     """Return the format of an op whose fields are its attributes, and keyword arguments of `function`."""
     return OpFormat(
         graph_name,
         inputs,
-        lambda node, *sources: function(
-            *sources, **{n: field(node, n, field_type) for n, field_type in field_types.items()}
-        ),
-        lambda value: {name: value.attrs[name] for name in field_types},
+        lambda node, *sources: function(*sources, **{n: field(node, n, kind) for n, kind in types.items()}),
+        lambda value: {name: value.attrs[name] for name in types},
     )
 
 
@@ -150,12 +146,10 @@ def _read_batch_norm(node: Node, *inputs: Value) -> Value:
 
 
 def _recurrent(cell: str) -> OpFormat:
-    field_types = {"activation": str, "recurrent_activation": str, "reset_after": bool, "backwards": bool}
+    types = {"activation": str, "recurrent_activation": str, "reset_after": bool, "backwards": bool}
 
     def read(node: Node, *inputs: Value) -> Value:
-        recurrence = Recurrence(
-            cell, **{name: field(node, name, field_type) for name, field_type in field_types.items()}
-        )
+        recurrence = Recurrence(cell, **{name: field(node, name, kind) for name, kind in types.items()})
         names = list_of(node, "given", str, len(OPTIONAL))
         if len(set(names) & set(OPTIONAL)) != len(names) or len(names) != len(inputs) - 3:
             raise AdamasError(f"given must name each input after the third, from {', '.join(OPTIONAL)}.")
@@ -164,7 +158,7 @@ def _recurrent(cell: str) -> OpFormat:
         )
 
     def write(value: Value) -> Node:
-        settings = {name: getattr(value.attrs["how"], name) for name in field_types}
+        settings = {name: getattr(value.attrs["how"], name) for name in types}
         return settings | {"result": value.attrs["result"], "given": list(value.attrs["given"])}
 
     return OpFormat(cell, 3, read, write, len(OPTIONAL))

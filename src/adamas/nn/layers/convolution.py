@@ -14,20 +14,14 @@ from adamas.graph.windows import Window, image_size
 from adamas.nn.activations import ActivationLike, activate
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import (
-    check_sequence,
-    convolution_window,
-    padded_window,
-    padding_mode,
-    slide_along_time,
-)
+from adamas.nn.layers.windows import check_sequence, conv_window, padded_window, padding_mode, slide_in_time
 from adamas.nn.masks import Masked
 from adamas.nn.padding import fill_padding
 from adamas.nn.scope import Scope
 
 
 def _window(layer: _Conv | DepthwiseConv2D, rank: int) -> Window:
-    return convolution_window(rank, layer.kernel_size, layer.strides, layer.dilation_rate)
+    return conv_window(rank, layer.kernel_size, layer.strides, layer.dilation_rate)
 
 
 def _bias_and_activation(layer: _Conv | DepthwiseConv2D, y: Value, scope: Scope) -> Value:
@@ -146,7 +140,7 @@ class Conv1D(_Conv):
 
         if scope.mask is not None:
             x = fill_padding(x, scope.mask)
-        y = slide_along_time(x, _window(self, 1), self.padding.lower(), scope, correlate)
+        y = slide_in_time(x, _window(self, 1), self.padding.lower(), scope, correlate)
         if scope.mask is not None:  # A user's activation may reduce over time.
             y = Masked(y, {1: scope.mask}).node()
         return _bias_and_activation(self, y, scope)

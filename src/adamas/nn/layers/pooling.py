@@ -12,13 +12,7 @@ from adamas.graph import ops, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import (
-    check_rank,
-    height_and_width,
-    padded_window,
-    padding_mode,
-    slide_along_time,
-)
+from adamas.nn.layers.windows import check_rank, padded_window, padding_mode, slide_in_time, window_pair
 from adamas.nn.scope import Scope
 
 
@@ -34,9 +28,9 @@ class _Pooling(Layer):
     padding: str = "valid"
 
     def _window(self) -> Window:
-        size = height_and_width("pool_size", self.pool_size, self._rank)
+        size = window_pair("pool_size", self.pool_size, self._rank)
         return Window(
-            size, size if self.strides is None else height_and_width("strides", self.strides, self._rank)
+            size, size if self.strides is None else window_pair("strides", self.strides, self._rank)
         )
 
     def _check_arguments(self) -> None:
@@ -62,7 +56,7 @@ class _Pooling(Layer):
             return pool(x)
         if scope.mask is not None and padding == "same":
             raise AdamasError('A masked sequence can be pooled only with padding="valid".')
-        return slide_along_time(x, window, padding, scope, pool_real_steps)
+        return slide_in_time(x, window, padding, scope, pool_real_steps)
 
 
 @layer_class

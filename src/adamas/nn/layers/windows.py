@@ -15,17 +15,17 @@ WindowOp = Callable[[Value, Value | None], Value]
 """An op on sequences laid out as images of height 1. It also gets any mask, shaped to broadcast."""
 
 
-def height_and_width(name: str, lengths: int | Sequence[int], rank: int) -> Pair:
+def window_pair(name: str, lengths: int | Sequence[int], rank: int) -> Pair:
     """Check a size, stride or dilation of a 1-D or 2-D layer, and return it for a 2-D window."""
     if rank == 2:
         return pair(name, lengths)
     return 1, whole(name, lengths[0] if isinstance(lengths, Sequence) and len(lengths) == 1 else lengths)
 
 
-def convolution_window(rank: int, *arguments: int | Sequence[int]) -> Window:
+def conv_window(rank: int, *arguments: int | Sequence[int]) -> Window:
     """Check a convolution's `kernel_size`, `strides` and `dilation_rate`, and return its unpadded window."""
     names = ("kernel_size", "strides", "dilation_rate")
-    size, strides, dilation = (height_and_width(n, a, rank) for n, a in zip(names, arguments, strict=True))
+    size, strides, dilation = (window_pair(n, a, rank) for n, a in zip(names, arguments, strict=True))
     return Window(size, strides, dilation)
 
 
@@ -60,7 +60,7 @@ def check_rank(x: Value, rank: int) -> None:
         image_size(x)
 
 
-def slide_along_time(x: Value, window: Window, padding: str, scope: Scope, op: WindowOp) -> Value:
+def slide_in_time(x: Value, window: Window, padding: str, scope: Scope, op: WindowOp) -> Value:
     """Apply a window op along time, and set `scope.mask` to the result's mask.
 
     A step of the result is real if the same sequence without padding would give that step too.

@@ -3,14 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import (
-    Converter,
-    KerasCall,
-    LayerFunction,
-    MaskHandling,
-    by_keywords,
-    stepwise,
-)
+from adamas.formats.keras import calls
+from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, by_keywords, stepwise
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import composites, ops
 from adamas.graph.value import Value
@@ -124,6 +118,6 @@ def _prelu(config: LayerConfig) -> LayerFunction:
 
 CONVERTERS = {
     **dict.fromkeys(_LAYERS, stepwise(_activation_layer)),
-    "PReLU": Converter(_prelu, MaskHandling.PASSES_ON),
-    "Softmax": stepwise(by_keywords(_softmax), MaskHandling.USES),
+    "PReLU": Converter(_prelu, calls.MaskHandling.PASSES_ON),
+    "Softmax": stepwise(by_keywords(_softmax), calls.MaskHandling.USES),
 }

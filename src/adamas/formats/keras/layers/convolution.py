@@ -9,7 +9,7 @@ from adamas.graph.value import Value
 from adamas.graph.windows import Window
 from adamas.nn.layers import pooling
 from adamas.nn.layers.convolution import Conv1D, Conv2D
-from adamas.nn.layers.windows import check_rank, convolution_window, padded_window, padding_mode
+from adamas.nn.layers.windows import check_rank, conv_window, padded_window, padding_mode
 
 _WINDOW_SETTINGS = ("kernel_size", "strides", "dilation_rate")
 
@@ -32,7 +32,7 @@ class _Convolution:
         self.use_bias = config.take("use_bias", True)
         allow_causal = config.class_name == "SeparableConv1D"
         self.padding = padding_mode(config.take("padding", "valid"), allow_causal=allow_causal)
-        self.window = convolution_window(self.rank, *(config.take(name, 1) for name in _WINDOW_SETTINGS))
+        self.window = conv_window(self.rank, *(config.take(name, 1) for name in _WINDOW_SETTINGS))
 
     def __call__(self, call: KerasCall) -> Value:
         check_rank(call.x, self.rank)

@@ -4,16 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import (
-    Converter,
-    KerasCall,
-    LayerFunction,
-    MaskHandling,
-    as_function,
-    by_keywords,
-    same_as,
-    stepwise,
-)
+from adamas.formats.keras import calls
+from adamas.formats.keras.calls import KerasCall, LayerFunction, by_keywords, same_as, stepwise
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.formats.keras.layers.activations import take_activation
 from adamas.graph import ops
@@ -31,7 +23,9 @@ def unit_length(x: Value, axes: Sequence[int], min_square: float) -> Value:
 
 
 def _dense(config: LayerConfig) -> LayerFunction:
-    return as_function(Dense(activation=take_activation(config), **config.take_present("units", "use_bias")))
+    return calls.as_function(
+        Dense(activation=take_activation(config), **config.take_present("units", "use_bias"))
+    )
 
 
 def _rescaling(call: KerasCall, scale: Any = None, offset: Any = 0) -> Value:
@@ -95,12 +89,12 @@ def _unit_normalization(call: KerasCall, axis: Any = -1) -> Value:
 
 
 CONVERTERS = {
-    "BatchNormalization": stepwise(_batch_normalization, MaskHandling.USES),
+    "BatchNormalization": stepwise(_batch_normalization, calls.MaskHandling.USES),
     "Dense": stepwise(_dense),
-    "Embedding": Converter(same_as(Embedding, "input_dim", "output_dim", "mask_zero")),
+    "Embedding": calls.Converter(same_as(Embedding, "input_dim", "output_dim", "mask_zero")),
     "Identity": stepwise(lambda config: lambda call: call.x),
     "LayerNormalization": stepwise(_layer_normalization),
-    "Masking": Converter(same_as(Masking, "mask_value")),
+    "Masking": calls.Converter(same_as(Masking, "mask_value")),
     "Normalization": stepwise(by_keywords(_normalization)),
     "Rescaling": stepwise(by_keywords(_rescaling)),
     "UnitNormalization": stepwise(by_keywords(_unit_normalization)),

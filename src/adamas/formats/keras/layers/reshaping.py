@@ -4,15 +4,8 @@ from typing import Any
 
 from adamas.arguments import whole
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import (
-    Converter,
-    KerasCall,
-    LayerFunction,
-    MaskHandling,
-    by_keywords,
-    same_as,
-    stepwise,
-)
+from adamas.formats.keras import calls
+from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, by_keywords, same_as
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import ops, primitives, views
 from adamas.graph.value import MAX_SIZE, Value, as_float
@@ -97,8 +90,8 @@ def _reshape(call: KerasCall, target_shape: Any = None) -> Value:
 CONVERTERS = {
     "Cropping1D": Converter(by_keywords(lambda call, cropping=None: _cropping(call, [cropping]))),
     "Cropping2D": Converter(by_keywords(_cropping)),
-    "Flatten": stepwise(by_keywords(lambda call: _reshape(call, [-1])), MaskHandling.IGNORES),
-    "Reshape": stepwise(by_keywords(_reshape), MaskHandling.IGNORES),
+    "Flatten": calls.stepwise(by_keywords(lambda call: _reshape(call, [-1])), calls.MaskHandling.IGNORES),
+    "Reshape": calls.stepwise(by_keywords(_reshape), calls.MaskHandling.IGNORES),
     **dict.fromkeys(("UpSampling1D", "UpSampling2D"), Converter(_upsampling)),
     "Permute": Converter(by_keywords(lambda call, dims=None: ops.transpose(call.x, (0, *dims)))),
     "RepeatVector": Converter(by_keywords(lambda call, n=None: repeat_along_new_axis(call.x, 1, n))),

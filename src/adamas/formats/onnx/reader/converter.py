@@ -12,19 +12,13 @@ from onnx import NodeProto
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader import operators  # noqa: F401 - Importing it fills `OPERATORS`.
+from adamas.formats.onnx.reader import (
+    operators,  # noqa: F401 - Importing it fills `OPERATORS`.
+    protobuf,
+)
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.constant_folding import fold_node, simplify_lengths
-from adamas.formats.onnx.reader.protobuf import (
-    check_node,
-    dtype_name,
-    needed_nodes,
-    operator_name,
-    printable,
-    read_array,
-    read_attributes,
-    read_opset,
-)
+from adamas.formats.onnx.reader.protobuf import operator_name, printable
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, OPERATORS
 from adamas.formats.onnx.reader.symbolic_lengths import BATCH, Length
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
@@ -38,7 +32,7 @@ class GraphConverter:
     """Converts one model. `folder` is where its external data files lie."""
 
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        self.builder = NetworkBuilder(read_opset(model))
+        self.builder = NetworkBuilder(protobuf.read_opset(model))
         self.tensors: dict[str, Tensor] = {}
         self._model = model
         self._folder = folder
@@ -97,12 +91,12 @@ class GraphConverter:
         return "\n".join(lines)
 
     def _convert_graph(self, graph: onnx.GraphProto, outer_names: Iterable[str]) -> None:
-        nodes, needed = needed_nodes(graph, outer_names)
+        nodes, needed = protobuf.needed_nodes(graph, outer_names)
         for sparse in graph.sparse_initializer:
             self._record("initializer", sparse.values.name, "sparse tensors are not supported.")
         for tensor in (tensor for tensor in graph.initializer if tensor.name in needed):
             with self._recording_errors("initializer", tensor.name):
-                array = read_array(tensor, self._folder)
+                array = protobuf.read_array(tensor, self._folder)
                 self.builder.budget += 4 * array.size
                 self.tensors[tensor.name] = Constant(array, printable(tensor.name), array.dtype.kind == "f")
         for node in nodes:
@@ -117,8 +111,8 @@ class GraphConverter:
         builder = self.builder
         if op_type not in OPERATORS and op_type != "If":
             raise AdamasError("this operator is not supported.")
-        check_node(node, builder.opset)
-        attributes = read_attributes(node, self._folder)
+        protobuf.check_node(node, builder.opset)
+        attributes = protobuf.read_attributes(node, self._folder)
         problems = [] if op_type == "If" else list(OPERATORS[op_type].unsupported_attributes(attributes))
         for problem in problems:
             self._record(op_type, node.name or node.output[0], problem)
@@ -184,7 +178,7 @@ def _convert_input(info: onnx.ValueInfoProto, number: int, batch: Length | None)
     """Return input `number` as a tensor. `batch` is the batch size of the inputs before it, if any."""
     if not info.type.HasField("tensor_type"):
         raise AdamasError("it is not a tensor. Sequences, maps and optional values are not supported.")
-    if (dtype := dtype_name(info.type.tensor_type.elem_type)) not in ANY_DTYPE:
+    if (dtype := protobuf.dtype_name(info.type.tensor_type.elem_type)) not in ANY_DTYPE:
         raise AdamasError(f"the type {dtype} is not supported. Export the model in float32.")
     dims = info.type.tensor_type.shape.dim
     lengths = [d.dim_value if d.HasField("dim_value") and d.dim_value != -1 else None for d in dims]

@@ -57,9 +57,8 @@ def _simplified(factor: int, batch_power: int, time_power: int) -> Length:
     """Return a length, as a plain number if it does not depend on the batch or on time."""
     if abs(factor) >= 2**63 or max(batch_power, time_power) > 8:
         raise AdamasError("a length in it is past the limit of 64 bits.")
-    return (
-        SymbolicLength(factor, batch_power, time_power) if factor and (batch_power or time_power) else factor
-    )
+    is_symbolic = factor and (batch_power or time_power)
+    return SymbolicLength(factor, batch_power, time_power) if is_symbolic else factor
 
 
 def product(lengths: Iterable[Length]) -> Length:

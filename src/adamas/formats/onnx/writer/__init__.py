@@ -49,13 +49,6 @@ def _is_onnx(path: Path) -> bool:
 
 def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
     """Write the model, with its pipeline if it has one and `with_pipeline` is set, and return the path."""
-    model = _make_model(contents, with_pipeline)
-    with replacing(path) as file:
-        file.write(model.SerializeToString())
-    return [path]
-
-
-def _make_model(contents: Contents, with_pipeline: bool) -> onnx.ModelProto:
     op = Builder()
     pipeline = None
     if contents.preprocessing.record is None:
@@ -80,7 +73,9 @@ def _make_model(contents: Contents, with_pipeline: bool) -> onnx.ModelProto:
         producer_version=__version__,
     )
     helper.set_model_props(model, metadata)
-    return model
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+    return [path]
 
 
 def _input_ports(op: Builder, network: Network) -> list[Port]:
@@ -97,10 +92,7 @@ def _make_graph(op: Builder, contents: Contents, pipeline: PipelineNodes | None)
     # Inputs and outputs take their names first, so that no inner tensor can take one.
     inputs = pipeline.ports if pipeline else _input_ports(op, network)
     output_names = [op.name(port.name) for port in network.outputs]
-    weights = {
-        weight.value: op.constant(array, weight.name)
-        for weight, array in zip(network.weights, contents.weights, strict=True)
-    }
+    weights = {weight.value: op.constant(array, weight.name) for weight, array in contents.arrays.items()}
     values = [port.value for port in network.inputs]
     integer_inputs = {}
     if pipeline:

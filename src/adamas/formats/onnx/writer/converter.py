@@ -29,7 +29,7 @@ Converted = str | ChannelsFirst | Value
 Rule = Callable[["GraphConverter", Value], Converted]
 
 
-def channels_first_axes(rank: int) -> list[int]:
+def nchw_axes(rank: int) -> list[int]:
     """Return the axes of a value in the order that they have in a channels-first tensor."""
     return [0, rank - 1, *range(1, rank - 1)]
 
@@ -112,10 +112,10 @@ class GraphConverter(Builder):
             array = self.constant_array(value)
             if array is None:
                 expanded = self("Unsqueeze", self.tensor(value), new_axes)
-                return self.transposed(expanded, channels_first_axes(rank))
-            return self.named(np.expand_dims(array, new_axes).transpose(channels_first_axes(rank)))
+                return self.transposed(expanded, nchw_axes(rank))
+            return self.named(np.expand_dims(array, new_axes).transpose(nchw_axes(rank)))
         if value not in self._transposed:
-            name = self.transposed(self.tensor(value), channels_first_axes(value.ndim))
+            name = self.transposed(self.tensor(value), nchw_axes(value.ndim))
             self._transposed[value] = name
         return self._transposed[value]
 
@@ -130,5 +130,5 @@ class GraphConverter(Builder):
         """
         if any(self.is_channels_first(source) for source in value.inputs):
             inputs = [self.channels_first(source, value.ndim) for source in value.inputs]
-            return ChannelsFirst(emit(inputs, channels_first_axes(value.ndim)))
+            return ChannelsFirst(emit(inputs, nchw_axes(value.ndim)))
         return emit([self.tensor(source) for source in value.inputs], list(range(value.ndim)))

@@ -75,9 +75,8 @@ def _run(
     inputs += [state and op("Unsqueeze", state, [0]) for state in initial]
     while isinstance(inputs[-1], str) and not inputs[-1]:
         inputs.pop()
-    sequence, *states = op.multi_output(
-        len(rnn.results), _OP_TYPES[rnn.cell], *inputs, **_attributes(rnn), **extra
-    )
+    attributes = _attributes(rnn) | extra
+    sequence, *states = op.multi_output(len(rnn.results), _OP_TYPES[rnn.cell], *inputs, **attributes)
     return [op.transposed(op("Squeeze", sequence, [1]), [1, 0, 2]), *(op("Squeeze", s, [0]) for s in states)]
 
 
@@ -115,11 +114,8 @@ def _recurrent(op: GraphConverter, value: Value) -> Converted:
         weights = [kernel, recurrent_kernel, *([optional["bias"]] if "bias" in optional else [])]
         arrays = [array for weight in weights if (array := op.constant_array(weight)) is not None]
         has_no_dropout = inference_value(optional.get("kept", constant(1))) == constant(1)
-        if (
-            len(arrays) < len(weights)
-            or not has_no_dropout
-            or not set(_activations(rnn)) <= _ACTIVATIONS.keys()
-        ):
+        has_known_activations = set(_activations(rnn)) <= _ACTIVATIONS.keys()
+        if len(arrays) < len(weights) or not has_no_dropout or not has_known_activations:
             return as_scan(value)
         initial = [op.tensor(optional[name]) if name in optional else "" for name in rnn.results[1:]]
         common = op, rnn, op.tensor(x), _weights(rnn.cell, *arrays), initial

@@ -5,13 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from adamas.formats.onnx.writer.builder import FLOAT, INT64, Builder, Operand
-from adamas.formats.onnx.writer.converter import (
-    ChannelsFirst,
-    Converted,
-    GraphConverter,
-    Rule,
-    channels_first_axes,
-)
+from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule, nchw_axes
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value
 
 _INT64_MAX = 2**63 - 1
@@ -32,7 +26,7 @@ def _reshape(op: GraphConverter, value: Value) -> Converted:
     """Stay channels-first if the channels are kept, as in the reshapes around a one-dimensional layer."""
     (x,) = value.inputs
     if op.is_channels_first(x) and value.ndim > 2 and x.shape[-1] == value.shape[-1] != UNKNOWN:
-        old, new = (tuple(v.shape[axis] for axis in channels_first_axes(v.ndim)) for v in (x, value))
+        old, new = (tuple(v.shape[axis] for axis in nchw_axes(v.ndim)) for v in (x, value))
         return ChannelsFirst(_reshaped(op, op.channels_first(x), old, new))
     if op.is_channels_first(x) and x.size == x.shape[-1] != UNKNOWN:
         return _reshaped(op, op.channels_first(x), x.shape, value.shape)
@@ -43,7 +37,7 @@ def _transpose(op: GraphConverter, value: Value) -> Converted:
     (x,) = value.inputs
     axes = list(value.attrs["axes"])
     if op.is_channels_first(x):
-        return op.transposed(op.channels_first(x), [channels_first_axes(len(axes)).index(a) for a in axes])
+        return op.transposed(op.channels_first(x), [nchw_axes(len(axes)).index(a) for a in axes])
     if len(axes) > 2 and x.has_rows and axes == [0, *range(2, len(axes)), 1]:
         return ChannelsFirst(op.tensor(x))
     return op.transposed(op.tensor(x), axes)
@@ -95,7 +89,7 @@ def _length(op: GraphConverter, value: Value) -> Converted:
     axis = value.attrs["axis"]
     if op.is_channels_first(x):
         name = op.channels_first(x)
-        axis = channels_first_axes(x.ndim).index(axis)
+        axis = nchw_axes(x.ndim).index(axis)
     else:
         name = op.tensor(x)
     return op("Cast", op("Gather", op("Shape", name), np.int64(axis)), to=FLOAT)

@@ -26,10 +26,10 @@ _DEFAULT_ACTIVATIONS = {
 
 
 def _direction_weights(
-    builder: NetworkBuilder, recurrence: Recurrence, index: int, *sources: Tensor | None
+    builder: NetworkBuilder, rnn: Recurrence, index: int, *sources: Tensor | None
 ) -> dict[str, Value]:
     """Declare one direction's kernel, recurrent kernel and bias, if it has one, and return them by name."""
-    order = _GATE_ORDER[recurrence.cell]
+    order = _GATE_ORDER[rnn.cell]
 
     def to_keras_layout(array: Array) -> Array:
         gates = np.split(array, len(order))
@@ -43,7 +43,7 @@ def _direction_weights(
         array = source.array[index]
         if name == "bias":  # ONNX has one bias for the input and one for the state.
             array = np.stack([to_keras_layout(half) for half in np.split(array, 2)])
-            if not (recurrence.cell == "gru" and recurrence.reset_after):
+            if not (rnn.cell == "gru" and rnn.reset_after):
                 array = array.sum(0)
         else:
             array = to_keras_layout(array)
@@ -108,17 +108,13 @@ def _register(name: str, cell: str) -> None:
         for index in range(directions):
             gate, activation = _activations(cell, activations, index)
             is_backwards = index == 1 or direction == "reverse"
-            recurrence = Recurrence(
-                cell, activation, gate, cell != "gru" or bool(linear_before_reset), is_backwards
-            )
-            optional = _direction_weights(builder, recurrence, index, kernels, recurrent_kernels, biases)
+            rnn = Recurrence(cell, activation, gate, cell != "gru" or bool(linear_before_reset), is_backwards)
+            optional = _direction_weights(builder, rnn, index, kernels, recurrent_kernels, biases)
             required = [sequence, optional.pop("kernel"), optional.pop("recurrent_kernel")]
             if mask is not None:
                 optional["mask"] = mask
             optional |= {key: value[:, index] for key, value in initial.items() if value is not None}
-            results.append(
-                [recurrent(recurrence, result, required, optional) for result in recurrence.results]
-            )
+            results.append([recurrent(rnn, result, required, optional) for result in rnn.results])
         steps, *finals = (ops.concatenate(parts, -1) for parts in zip(*results, strict=True))
         steps = steps if mask is None else ops.where(mask[..., None], steps, 0)
         y = x.from_rows_first(steps, [0, 1, 2]).reshaped([x.batch, x.shape[layout], directions, units])
@@ -133,11 +129,7 @@ def _register(name: str, cell: str) -> None:
 def _activations(cell: str, attribute: Sequence[str], index: int) -> tuple[str, str]:
     """Return the names of one direction's gate activation and main activation."""
     count = len(_DEFAULT_ACTIVATIONS[cell])
-    names = (
-        _DEFAULT_ACTIVATIONS[cell]
-        if isinstance(attribute, str)
-        else attribute[index * count : (index + 1) * count]
-    )
+    names = _DEFAULT_ACTIVATIONS[cell] if isinstance(attribute, str) else attribute[index * count :][:count]
     if len(names) != count or len(set(names[1:])) > 1:
         raise AdamasError(
             f"the activations {printable(attribute)} are not supported: those after the gates' must be one."

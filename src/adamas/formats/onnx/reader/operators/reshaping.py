@@ -9,25 +9,11 @@ from typing import Literal
 import numpy as np
 
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.broadcasting import (
-    REARRANGING_OPS,
-    align_layouts,
-    broadcast_to,
-    constant_to_dynamic,
-)
+from adamas.formats.onnx.reader import broadcasting, tensors
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, operator
 from adamas.formats.onnx.reader.symbolic_lengths import Length, SymbolicLength, product, quotient
-from adamas.formats.onnx.reader.tensors import (
-    Constant,
-    Dynamic,
-    Tensor,
-    as_integers,
-    as_lengths,
-    mixes_rows_error,
-    require_constant,
-    require_dynamic,
-)
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, as_integers, as_lengths
 from adamas.graph import composites, ops, views
 from adamas.graph.value import MAX_SIZE
 from adamas.graph.walk import substitute, topological
@@ -118,7 +104,7 @@ def _python_slice(length: Length, start: int, end: Length, step: int) -> views.P
 def split(x: Tensor, split: TensorOrList | None = None, *, axis: int = 0, num_outputs: int) -> list[Tensor]:
     axis = x.axis(axis)
     if isinstance(x, Dynamic) and x.rows_axis == axis:
-        raise mixes_rows_error()
+        raise tensors.mixes_rows_error()
     length = int(x.shape[axis])
     if split is None:
         sizes = [-(-length // num_outputs)] * (num_outputs - 1)
@@ -137,18 +123,20 @@ def concat(builder: NetworkBuilder, *xs: Tensor, axis: int) -> Tensor:
     if len({(x.shape[:axis], x.shape[axis + 1 :]) for x in xs}) > 1:
         raise AdamasError(f"the shapes {[x.shape for x in xs[:8]]} differ on another axis than {axis}.")
     if not dynamic:
-        parts = [require_constant(x, "input") for x in xs]
+        parts = [tensors.require_constant(x, "input") for x in xs]
         builder.charge([sum(part.array.size for part in parts)])
         return Constant(np.concatenate([p.array for p in parts], axis), "", any(p.is_learned for p in parts))
     if len(xs) > 1 and any(x.rows_axis == axis for x in dynamic):
-        raise mixes_rows_error()
+        raise tensors.mixes_rows_error()
     operands = [
-        x if isinstance(x, Dynamic) else constant_to_dynamic(builder, x, x.shape, dynamic[0].rows_axis)
+        x
+        if isinstance(x, Dynamic)
+        else broadcasting.constant_to_dynamic(builder, x, x.shape, dynamic[0].rows_axis)
         for x in xs
         if x.shape[axis] != 0
     ]
-    template, aligned = align_layouts(operands, [axis])
-    values = [require_dynamic(x).value for x in aligned]
+    template, aligned = broadcasting.align_layouts(operands, [axis])
+    values = [tensors.require_dynamic(x).value for x in aligned]
     if len(values) == 1:
         return template
     return template.with_value(views.concatenate(values, template.axis_map[axis][0]))
@@ -168,7 +156,7 @@ def take_indices(x: Dynamic, axis: int, indices: Sequence[int]) -> Dynamic:
 def gather(builder: NetworkBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = x.axis(axis)
     if isinstance(indices, Dynamic):
-        return _look_up(builder, require_constant(x, "table"), indices, axis)
+        return _look_up(builder, tensors.require_constant(x, "table"), indices, axis)
     shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
     if isinstance(x, Constant):
         builder.charge([int(length) for length in shape])
@@ -187,7 +175,7 @@ def _look_up(builder: NetworkBuilder, table: Constant, indices: Dynamic, axis: i
     """Gather from a constant table. Indices that come straight from an input make it an embedding."""
     weight = builder.weight("embeddings", table, np.moveaxis(table.array, axis, 0))
     (raw_indices,) = substitute([indices.value], builder.before_truncation)
-    if all(v.op in ("parameter", *REARRANGING_OPS) for v in topological([raw_indices])):
+    if all(v.op in ("parameter", *broadcasting.REARRANGING_OPS) for v in topological([raw_indices])):
         value = composites.embedding(weight, raw_indices)
     else:
         wrapped = ops.where(indices.value < 0, indices.value + weight.shape[0], indices.value)
@@ -202,7 +190,7 @@ def _look_up(builder: NetworkBuilder, table: Constant, indices: Dynamic, axis: i
 
 @operator("Expand", ANY_DTYPE, takes_constants=True)
 def expand(builder: NetworkBuilder, x: Tensor, shape: Tensor) -> Tensor:
-    return broadcast_to(builder, x, as_lengths(shape, "shape"))
+    return broadcasting.broadcast_to(builder, x, as_lengths(shape, "shape"))
 
 
 @operator("Tile", ANY_DTYPE, takes_constants=True)
@@ -210,7 +198,9 @@ def tile(builder: NetworkBuilder, x: Tensor, repeats: Tensor) -> Tensor:
     for axis, (length, count) in enumerate(zip(x.shape, as_lengths(repeats, "repeats"), strict=True)):
         if count != 1:
             before, after = x.shape[:axis], x.shape[axis + 1 :]
-            copies = broadcast_to(builder, x.unsqueezed([axis]), [*before, count, length, *after])
+            copies = broadcasting.broadcast_to(
+                builder, x.unsqueezed([axis]), [*before, count, length, *after]
+            )
             x = copies.reshaped([*before, product([count, length]), *after])
     return x
 
@@ -227,7 +217,7 @@ def pad(
 ) -> Dynamic:
     widths = as_integers(pads, "pads")
     chosen = range(x.ndim) if axes is None else x.axes(axes)
-    fill = value if isinstance(value, float) else float(require_constant(value, "value").array.item())
+    fill = value if isinstance(value, float) else float(tensors.require_constant(value, "value").array.item())
     for axis, before, after in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
         if min(before, after) < 0:
             x = x.sliced(axis, (max(-before, 0), min(after, 0) or None, 1))
