@@ -69,6 +69,9 @@ def _convolutions(x: Value) -> Value:
         x = ad.BatchNormalization(momentum=0.9)(x)
         x = ad.ReLU()(x)
         if side < 8:
-            return ad.Dropout(0.2)(ad.GlobalAveragePooling2D()(x))
+            break
         x = ad.MaxPooling2D(2)(x)
         side, filters = side // 2, min(2 * filters, 128)
+    x = ad.GlobalAveragePooling2D()(x)
+    features: Value = ad.Dropout(0.2)(x)
+    return features
