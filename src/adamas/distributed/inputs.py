@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from adamas.data.batches import Array, Batch
+from adamas.data.batches import Array
 from adamas.data.shards.store import ShardStore
+from adamas.data.shards.temporary import Check
 from adamas.distributed.division import Division
 from adamas.process_group import ProcessGroup
 from adamas.training.inputs.coordination import Coordinator, Result, TrainingTable
@@ -80,19 +81,19 @@ class _TablePortion(TrainingTable):
         from adamas.distributed.pipelines import portion_of
 
         self._portion, self._group = portion_of(pipeline, source, group), group
-        super().__init__(self._portion.table)
+        super().__init__(pipeline, self._portion.table)
 
-    def to_shards(self, pipeline: "PipelineCore", check: Callable[[Batch], object]) -> ShardStore:
+    def to_shards(self, check: Check) -> ShardStore:
         from adamas.data.pipeline.pipeline import pipeline_of
         from adamas.distributed.shards import spool_table
 
-        return spool_table(self._portion, pipeline_of(pipeline), check)
+        return spool_table(self._portion, pipeline_of(self.pipeline), check)
 
-    def refit(self, pipeline: "PipelineCore", subset: "pl.LazyFrame") -> "PipelineCore":
+    def refit(self, subset: "pl.LazyFrame") -> None:
         from adamas.distributed.pipelines import refit
         from adamas.distributed.portion import Portion
 
-        return refit(pipeline, Portion(subset, self._group, self._portion.number_of(0)))
+        self.pipeline = refit(self.pipeline, Portion(subset, self._group, self._portion.number_of(0)))
 
     def first_stored_row(self, own_count: int) -> int:
         return sum(self._group.gather("counting transformed rows", own_count)[: self._group.rank])

@@ -94,13 +94,7 @@ def _accumulate(classifier: Classifier, rows: LabelledRows, output: object, metr
     objective = Objective(replace(classifier.network, outputs=(ports[place],)), [loss_spec])
     objective.check(trains=False)
     with open_evaluation_data(
-        rows.x,
-        rows.y,
-        objective=objective,
-        preprocessing=classifier.preprocessing,
-        sample_weight=rows.sample_weight,
-        negative_weights=rows.negative_weights,
-        unreadable=rows.unreadable,
+        objective=objective, preprocessing=classifier.preprocessing, **vars(rows)
     ) as feed:
         return MetricTotals(feed.objective).accumulated(classifier.evaluate(feed), metric)
 

@@ -16,17 +16,11 @@ from adamas.extras import require
 from adamas.graph.value import UNKNOWN
 from adamas.inference.predictor import Predictor
 from adamas.nn.network import Network
-from adamas.training.inputs import pipelines
+from adamas.training.inputs import pipelines, source_kinds
 from adamas.training.inputs.columns import as_raw_row, bind_inputs
 from adamas.training.inputs.opening import check_batch_inputs
 from adamas.training.inputs.ports import per_port
-from adamas.training.inputs.source_kinds import (
-    SourceKind,
-    is_batch_tuple,
-    is_plain_arrays,
-    open_store,
-    source_kind,
-)
+from adamas.training.inputs.source_kinds import SourceKind, is_plain_arrays, open_store, source_kind
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,10 +41,8 @@ def predict_any(
 ) -> list[Array]:
     """Return an array for each output. The later arguments are those of `Model.predict`."""
     x = as_raw_row(x, preprocessing)
-    if (
-        is_plain_arrays(x, preprocessing)
-        or (kind := source_kind(x, network, preprocessing)) is SourceKind.ARRAYS
-    ):
+    kind = SourceKind.ARRAYS if is_plain_arrays(x, preprocessing) else source_kind(x, network, preprocessing)
+    if kind is SourceKind.ARRAYS:
         return predictor(bind_inputs(network, preprocessing, x), batch_size, out)
     predict = predictor.pinned(batch_size)
     if kind is SourceKind.SHARDS:
@@ -111,7 +103,8 @@ def _predict_iterable(
     def read_inputs() -> Iterator[tuple[Array, ...]]:
         for number, item in enumerate(batches.iterate(stream)):
             if number == 0:  # The first batch decides, since a short last one can look like a bare row.
-                has_tuples = is_batch_tuple(item, network) or (isinstance(item, tuple) and has_one_input)
+                is_tuple = isinstance(item, tuple) and has_one_input
+                has_tuples = is_tuple or source_kinds.is_batch_tuple(item, network)
             x = item[0] if has_tuples and isinstance(item, list | tuple) and item else item
             try:
                 _, arrays = check_batch_inputs(network, preprocessing, x)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from adamas.training.inputs.array_feed import ArrayFeed
+from adamas.training.inputs.feed import ArrayFeed
 from adamas.training.inputs.shard_feed import ShardFeed
 
 

@@ -5,11 +5,11 @@ These classes are the forms for a single process. `adamas.distributed.inputs` ha
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from adamas.data.batches import Batch
 from adamas.data.shards.store import ShardStore
-from adamas.data.shards.temporary import spool_table
+from adamas.data.shards.temporary import Check, spool_table
 from adamas.training.inputs.examples import Examples, check_input_values
 from adamas.training.inputs.shard_feed import ShardRows
 from adamas.training.inputs.weighting import WeightMeans
@@ -22,21 +22,22 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
+@dataclass
 class TrainingTable:
-    """The rows of a table that this process reads."""
+    """The rows of a table that this process reads, and the pipeline that transforms them."""
 
-    def __init__(self, rows: "pl.LazyFrame") -> None:
-        self.rows = rows
+    pipeline: "PipelineCore"
+    rows: "pl.LazyFrame"
 
-    def to_shards(self, pipeline: "PipelineCore", check: Callable[[Batch], object]) -> ShardStore:
+    def to_shards(self, check: Check) -> ShardStore:
         """Transform the whole table into temporary shards. `check` sees each batch made by this process."""
         from adamas.data.pipeline.pipeline import pipeline_of  # It needs Polars.
 
-        return spool_table(self.rows, pipeline_of(pipeline), check)
+        return spool_table(self.rows, pipeline_of(self.pipeline), check)
 
-    def refit(self, pipeline: "PipelineCore", subset: "pl.LazyFrame") -> "PipelineCore":
+    def refit(self, subset: "pl.LazyFrame") -> None:
         """Learn the pipeline's statistics again, from a subset of `rows`."""
-        return pipeline.refit(subset)
+        self.pipeline = self.pipeline.refit(subset)
 
     def first_stored_row(self, own_count: int) -> int:
         """Return where this process's `own_count` transformed rows start in the shards."""
@@ -70,4 +71,4 @@ class Coordinator:
         return WeightMeans(shards.in_order())
 
     def open_table(self, pipeline: "PipelineCore", source: object) -> TrainingTable:
-        return TrainingTable(pipeline.bind_for_training(source).table)
+        return TrainingTable(pipeline, pipeline.bind_for_training(source).table)

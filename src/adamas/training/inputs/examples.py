@@ -1,4 +1,4 @@
-"""Rows that have passed every check, as a compiled step reads them."""
+"""Checking a batch's inputs, targets and sample weights, and holding them as a compiled step reads them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,14 +10,15 @@ from adamas.data.batch_share import Share
 from adamas.data.batches import Batch
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array
-from adamas.errors import AdamasError, renumbering_rows
+from adamas.errors import AdamasError, RowError, renumbering_rows
+from adamas.graph.value import describe
+from adamas.nn.losses import Targets
 from adamas.nn.network import Network
-from adamas.training.inputs.array_checks import check_finite
+from adamas.training.inputs.array_checks import check_finite, first_bad
 from adamas.training.inputs.indices import check_indices
-from adamas.training.inputs.ports import check_inputs, port_title
+from adamas.training.inputs.ports import arrays_per_port, check_inputs, port_title
 from adamas.training.inputs.spec import InputSpec, named_inputs, named_targets, row_types
-from adamas.training.inputs.targets import check_targets
-from adamas.training.objective import Objective
+from adamas.training.objective import Head, Objective
 
 _NEGATIVE_WEIGHTS: dict[str, Callable[[Array], Array]] = {
     "signed": lambda weights: weights,
@@ -68,8 +69,15 @@ class Examples:
         return self._array_rows if self.order is None else len(self.order)
 
     def __getitem__(self, rows: slice | Array) -> "Examples":
-        """Index every array. This is for examples that use all of their rows."""
+        """Index every array. Like `copy` and `concatenate`, this is for examples that have no `order`."""
         return _combine([self], lambda arrays: arrays[0][rows])
+
+    def copy(self) -> "Examples":
+        return _combine([self], lambda arrays: arrays[0].copy())
+
+    @staticmethod
+    def concatenate(parts: Sequence["Examples"]) -> "Examples":
+        return parts[0] if len(parts) == 1 else _combine(parts, np.concatenate)
 
     def rows_in(self, run: slice) -> slice | Array:
         """Return the index into the arrays for this run of the rows in use."""
@@ -94,15 +102,6 @@ class Examples:
             return self
         run = slice(len(self) * number // count, len(self) * (number + 1) // count)
         return replace(self, order=self.row_numbers(run))
-
-
-def concatenate(parts: Sequence[Examples]) -> Examples:
-    """Join examples that use all of their rows."""
-    return parts[0] if len(parts) == 1 else _combine(parts, np.concatenate)
-
-
-def copy(examples: Examples) -> Examples:
-    return _combine([examples], lambda arrays: arrays[0].copy())
 
 
 def _combine(parts: Sequence[Examples], function: Callable[[list[Array]], Array]) -> Examples:
@@ -180,3 +179,98 @@ def _check_sample_weights(given: object, rows: int, negative_weights: str) -> Ar
         )
     check_finite("sample_weight", weights)
     return treat_negatives(weights.reshape(rows).astype(np.float64))
+
+
+def check_targets(objective: Objective, y: object, rows: int) -> tuple[Array, ...]:
+    """Return an array for each output: shaped like that output, or int32 labels with a last axis of 1."""
+    ports = objective.network.outputs
+    return tuple(
+        _check_target(port_title("y", head.port, ports), given, rows, head)
+        for head, given in zip(objective.heads, arrays_per_port("y", y, ports, rows), strict=True)
+    )
+
+
+def _check_target(name: str, given: object, rows: int, head: Head) -> Array:
+    y, output_shape = numeric(name, given), head.port.value.shape
+    if y.shape[:1] != (rows,):
+        raise AdamasError(f"x has {rows} rows, but {name} has shape {y.shape}. Give one target for each row.")
+    wanted, actual = output_shape[1:], y.shape[1:]
+    takes_labels = head.loss.targets is Targets.CLASSES
+    if takes_labels and actual in (wanted[:-1], (*wanted[:-1], 1)):
+        return _check_labels(name, y, classes=wanted[-1]).reshape(rows, *wanted[:-1], 1)
+    if actual != wanted and (*actual, 1) != wanted and actual != (*wanted, 1):
+        or_labels = f", or {describe(output_shape[:-1])} for labels" if takes_labels else ""
+        raise AdamasError(
+            f"{name} has shape {y.shape}, but the network's outputs have shape {describe(output_shape)}. "
+            f"Targets are never broadcast, so {name} must have that shape{or_labels}."
+        )
+    y = np.ascontiguousarray(y).reshape(rows, *wanted)
+    check_finite(name, y)
+    _check_between_0_and_1(name, y, head)
+    if takes_labels:
+        _check_sums_to_1(name, y, may_be_padding=head.port.mask is not None)
+    # A step takes any int32 targets for labels.
+    return y.astype(np.float32) if y.dtype == np.int32 else y
+
+
+def _row_error(name: str, row: int, problem: str) -> RowError:
+    return RowError(row, problem if name == "y" else f"of {name} {problem}")
+
+
+def _check_labels(name: str, y: Array, classes: int) -> Array:
+    if y.dtype.kind == "f" and (bad := first_bad(y, lambda block: block != np.floor(block))):
+        raise _row_error(
+            name, bad.row, f"has label {bad.value}, but labels are whole numbers from 0 to {classes - 1}."
+        )
+    if bad := first_bad(y, lambda block: (block < 0) | (block >= classes)):
+        hint = " Do your labels start at 1?" if y.min() == 1 and y.max() == classes else ""
+        raise _row_error(
+            name,
+            bad.row,
+            f"has label {bad.value}, but the last layer has {classes} outputs, "
+            f"for labels 0 to {classes - 1}.{hint}",
+        )
+    return np.ascontiguousarray(y, np.int32)
+
+
+def _check_between_0_and_1(name: str, y: Array, head: Head) -> None:
+    """Check the targets' range, if the loss or a metric reads them as probabilities."""
+    class_metrics = [key for key, metric in head.metrics.items() if metric.is_of_classes]
+    if head.loss.targets is Targets.BINARY:
+        reader, remedy = head.loss.name, "Recode the two labels as 0 and 1."
+    elif head.loss.targets is Targets.CLASSES:
+        reader, remedy = head.loss.name, "Give one-hot rows, or one label a row."
+    elif class_metrics and not head.picks_one_class:
+        reader, remedy = class_metrics[0], 'For a regression, use metrics=[] or metrics=["mae"].'
+    else:
+        return
+    if bad := first_bad(y, lambda block: (block < 0) | (block > 1)):
+        raise _row_error(
+            name, bad.row, f"has target {bad.value}, but {reader} needs targets from 0 to 1. {remedy}"
+        )
+
+
+def _check_sums_to_1(name: str, y: Array, *, may_be_padding: bool) -> None:
+    def is_bad(block: Array) -> Array:
+        sums = block.sum(-1)
+        is_padding = (sums == 0) & may_be_padding
+        return np.asarray((abs(sums - 1.0) > 0.01) & ~is_padding)
+
+    if bad := first_bad(y, is_bad):
+        raise RowError(
+            bad.row,
+            f"of {name} sums to {sum(bad.value):g}, but cross_entropy needs each to sum to 1. "
+            'For rows with several labels, use "sigmoid" outputs and loss="binary_cross_entropy".',
+        )
+
+
+def row_classes(objective: Objective, y: Sequence[Array]) -> Array | None:
+    """Return each row's class, from the first output that has one class for each row, if any has."""
+    for head, targets in zip(objective.heads, y, strict=True):
+        if not head.has_one_class_per_row:
+            continue
+        if head.loss.targets is Targets.BINARY:
+            return (targets.reshape(-1) > 0.5).astype(np.int32)
+        labels = targets if targets.dtype == np.int32 else targets.argmax(axis=-1)
+        return np.asarray(labels).reshape(-1)
+    return None

@@ -1,14 +1,20 @@
-"""The interface through which a fit or an evaluation gets its rows."""
+"""The interface through which a fit or an evaluation gets its rows, and the feed for arrays."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
 
 from adamas.data.batch_share import Share
 from adamas.data.prefetch import Prefetch
 from adamas.devices.base import Array
+from adamas.errors import AdamasError
 from adamas.training.inputs.digests import Digester, digest
 from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.spec import InputSpec
+from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
 from adamas.training.objective import Objective
 
 Shuffle = tuple[int, int] | None
@@ -68,3 +74,49 @@ def stream_digests(identity: object, negative_weights: str, class_weights: Array
         "sample weights": digest(negative_weights),
         "class weights": digest(None, [class_weights]),
     }
+
+
+class ArrayFeed(Feed):
+    """Yields the same arrays in every epoch, and shuffles only their order. A device needs them just once."""
+
+    def __init__(self, examples: Examples, class_weight: object = None) -> None:
+        examples = with_class_weights(examples, class_weight_table(examples.objective, class_weight))
+        class_weights = examples.class_weights
+        if class_weights is not None and not class_weights[examples.rows_in(slice(None))].any():
+            raise AdamasError(
+                "class_weight is 0 for the class of every row, so there is nothing to train on."
+            )
+        self._examples = examples
+        self._means = WeightMeans([examples])
+        self._means.check_not_zero()
+        self.objective, self.spec, self.rows = examples.objective, examples.spec, len(examples)
+
+    @cached_property
+    def training_examples(self) -> Examples:
+        """All of the rows, with their scaled weights."""
+        return self._means.scale(self._examples)
+
+    def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
+        examples = self.training_examples
+        order = np.arange(len(examples), dtype=np.int64) if examples.order is None else examples.order.copy()
+        if shuffle:
+            seed, epoch = shuffle
+            np.random.default_rng([seed, 1, epoch]).shuffle(order)
+        yield replace(examples, order=order[start:])
+
+    def in_order(self, rank: int = 0, ranks: int = 1) -> Generator[Examples, None, None]:
+        yield self._examples.section(rank, ranks)
+
+    def digests(self, digester: Digester) -> dict[str, str]:
+        examples = self._examples
+        return {
+            "training data": digester.of_arrays(examples.y, inputs=examples.x),
+            "sample weights": digester.of_arrays([examples.weights]),
+            "class weights": digester.of_arrays([examples.class_weights]),
+        }
+
+    def validation_digest(self, digester: Digester) -> str:
+        examples = self._examples
+        if examples.order is not None:  # These rows were held out, so the training data's digest covers them.
+            return digester.of_arrays([examples.order])
+        return digester.of_arrays([*examples.y, examples.weights, None], inputs=examples.x)

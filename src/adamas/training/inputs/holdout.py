@@ -4,24 +4,28 @@ Each class gives the same share of its rows. The copies of a row stay on one sid
 would score rows that were trained on.
 """
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from adamas.data.batches import Array, Batch
+from adamas.data.shards.store import ShardStore
+from adamas.data.shards.temporary import Check
 from adamas.data.splits.duplicates import keep_together_in_arrays, keep_together_in_batches
 from adamas.data.splits.stratified import hold_out_in_memory, hold_out_streaming, is_held
-from adamas.devices.base import Array
-from adamas.errors import renumbering_rows
-from adamas.training.inputs.array_feed import ArrayFeed
+from adamas.errors import DataWarning, renumbering_rows
 from adamas.training.inputs.coordination import Coordinator
 from adamas.training.inputs.digests import Digester
-from adamas.training.inputs.examples import Examples
-from adamas.training.inputs.feed import Feed
+from adamas.training.inputs.examples import Examples, check_targets, row_classes
+from adamas.training.inputs.feed import ArrayFeed
 from adamas.training.inputs.shard_feed import ShardFeed, ShardRows
-from adamas.training.inputs.targets import check_targets, row_classes
+
+if TYPE_CHECKING:
+    from adamas.data.pipeline.core import PipelineCore
 
 Rows = TypeVar("Rows", bound=Examples | ShardRows)
 
@@ -36,15 +40,13 @@ def split(
     split_rows: Any = _split_arrays if isinstance(rows, Examples) else _split_shards
     training, held_out = split_rows(rows, share, seed, coordinator, split_copies=False)
     if resumed_digest is not None:
-        feed: Feed
-        if isinstance(held_out, Examples):  # The weights may all be 0 in a split that is not the run's own.
-            feed = ArrayFeed(replace(held_out, weights=None))
-        else:
-            feed = ShardFeed(held_out)
-        digest = coordinator.once(
-            "reading the data for a checkpoint", partial(feed.validation_digest, Digester())
+        # The weights are left out because they may all be 0 in a split that is not the run's own.
+        feed = (
+            ShardFeed(held_out) if isinstance(rows, ShardRows) else ArrayFeed(replace(held_out, weights=None))
         )
-        if digest != resumed_digest:  # A run of format 3 may have had the copies of a row on both sides.
+        digest = partial(feed.validation_digest, Digester())
+        if coordinator.once("reading the data for a checkpoint", digest) != resumed_digest:
+            # A run of format 3 may have had the copies of a row on both sides.
             training, held_out = split_rows(rows, share, seed, coordinator, split_copies=True)
     return training, held_out
 
@@ -82,3 +84,50 @@ def _split_shards(
         replace(shards, selection=lambda rows: ~is_held(mask, rows), split_settings=settings),
         replace(shards, selection=lambda rows: is_held(mask, rows), split_settings=settings),
     )
+
+
+def refit_and_transform(
+    pipeline: "PipelineCore",
+    source: object,
+    share: float,
+    seed: int,
+    coordinator: Coordinator,
+    check: Check,
+    as_rows: Callable[[ShardStore], ShardRows],
+) -> ShardStore:
+    """Refit the pipeline without the rows that `split` will hold out, and then transform all of the rows.
+
+    The split depends on each row's class and copies, so the table is first transformed without refitting.
+    """
+    from adamas.data.pipeline.reading import open_table  # These need Polars.
+    from adamas.data.tables.frames import frames, from_frames
+    from adamas.data.tables.row_order import is_ordered, ordered
+
+    table = coordinator.open_table(pipeline, source if is_ordered(source) else ordered(open_table(source)))
+    passes_filters = bytearray()  # A flag for each row of `table.rows`, up to the last one that passed.
+
+    def check_and_record(batch: Batch) -> None:
+        check(batch)
+        assert batch.numbers is not None
+        flags = np.zeros(batch.numbers[-1] + 1 - len(passes_filters), bool)
+        flags[batch.numbers - len(passes_filters)] = True
+        passes_filters.extend(flags.tobytes())
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # The second transformation gives the same warnings.
+        is_training = split(as_rows(table.to_shards(check_and_record)), share, seed, coordinator)[0].selection
+    first_stored_row = table.first_stored_row(passes_filters.count(1))
+
+    def read_training_rows(columns: list[str] | None) -> Iterator[Any]:
+        assert is_training
+        table_row, stored_row = 0, first_stored_row  # The shards lack the rows that the filters dropped.
+        for frame in frames(table.rows, columns=columns):
+            stored = np.flatnonzero(np.frombuffer(passes_filters, bool)[table_row : table_row + frame.height])
+            keep = np.ones(frame.height, bool)
+            keep[stored] = is_training(np.arange(stored_row, stored_row + len(stored), dtype=np.int64))
+            table_row += frame.height
+            stored_row += len(stored)
+            yield frame.filter(keep)
+
+    table.refit(from_frames(table.rows.collect_schema(), read_training_rows))
+    return table.to_shards(check)

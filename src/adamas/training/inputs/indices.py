@@ -31,18 +31,13 @@ def check_indices(network: Network, x: Sequence[Array]) -> None:
             is_bad = ~((values >= 0) & (values < length) & (values == np.floor(values)))
             if is_bad.any():
                 where = np.unravel_index(is_bad.argmax(), is_bad.shape)
-                raise _index_error(network, table, start + int(where[0]), float(values[where]))
-
-
-def _index_error(network: Network, table: Value, row: int, index: float) -> RowError:
-    length = table.shape[0]
-    name = next((weight.name for weight in network.weights if weight.value == table), "the table")
-    hint = " Is its input_dim one more than the largest index?" if index >= length else ""
-    return RowError(
-        row,
-        f"of x has index {index:.17g}, but {name} has {length} entries, "
-        f"for the whole numbers 0 to {length - 1}.{hint}",
-    )
+                name = next((weight.name for weight in network.weights if weight.value == table), "the table")
+                hint = " Is its input_dim one more than the largest index?" if values[where] >= length else ""
+                raise RowError(
+                    start + int(where[0]),
+                    f"of x has index {values[where]:.17g}, but {name} has {length} entries, "
+                    f"for the whole numbers 0 to {length - 1}.{hint}",
+                )
 
 
 def index_limits(network: Network) -> list[Array | None]:

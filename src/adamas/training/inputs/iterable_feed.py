@@ -17,10 +17,9 @@ from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
 from adamas.training.inputs import columns
 from adamas.training.inputs.digests import Digester
-from adamas.training.inputs.examples import Examples, check_examples, check_stored_batch, concatenate, copy
+from adamas.training.inputs.examples import Examples, check_examples, check_stored_batch, row_classes
 from adamas.training.inputs.feed import Feed, Shuffle, stream_digests
 from adamas.training.inputs.source_kinds import refuse_raw_table
-from adamas.training.inputs.targets import row_classes
 from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
 from adamas.training.objective import Objective
 
@@ -45,7 +44,6 @@ class IterableFeed(Feed):
         stream: object,
         negative_weights: str,
         class_weight: object = None,
-        *,
         learns_columns: bool = False,
     ) -> None:
         """Wait for the first batch, which decides the shapes and types of all the others.
@@ -69,7 +67,9 @@ class IterableFeed(Feed):
         self._unfinished_pass: Iterator[Examples] | None = chain([first_chunk], chunks)
 
     def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
-        reader = Prefetch(batches.in_multiples(self._windows(shuffle, start), share.batch, concatenate))
+        reader = Prefetch(
+            batches.in_multiples(self._windows(shuffle, start), share.batch, Examples.concatenate)
+        )
         with closing(self._timed(reader)) as parts:
             for examples in parts:
                 if share.ranks > 1:
@@ -134,10 +134,7 @@ class IterableFeed(Feed):
         is_empty = True
         for number, item in enumerate(batches.iterate(self._stream)):
             stop_if_abandoned()
-            if isinstance(item, Batch):
-                examples = None if _has_no_rows(item.x) else self._check_pipeline_batch(item)
-            else:
-                examples = self._check_user_batch(item, number)
+            examples = self._check(item, number)
             if examples is None:
                 continue
             batch = Batch(examples.x, examples.y, examples.weights)
@@ -150,11 +147,10 @@ class IterableFeed(Feed):
             hint = " If it can be read only once, pass a function that makes it anew."
             raise AdamasError(f"The data has no rows.{'' if self._first_row is None else hint}")
 
-    def _check_pipeline_batch(self, batch: Batch) -> Examples:
-        return check_stored_batch(self.objective, batch, self._negative_weights)
-
-    def _check_user_batch(self, item: object, number: int) -> Examples | None:
-        """Return a checked copy of the batch, since the iterable may fill the same arrays again."""
+    def _check(self, item: object, number: int) -> Examples | None:
+        """Return None for an empty batch. Copy a user's, since the iterable may fill its arrays again."""
+        if isinstance(item, Batch):
+            return check_stored_batch(self.objective, item, self._negative_weights) if len(item) else None
         network = self.objective.unsized
         x, y, weights = batches.unpack(item, number)
         if self._learns_columns and self._first_row is None:
@@ -164,7 +160,7 @@ class IterableFeed(Feed):
             return None
         try:
             refuse_raw_table(x, self.preprocessing)
-            return copy(check_examples(self.objective, x, y, weights, self._negative_weights))
+            return check_examples(self.objective, x, y, weights, self._negative_weights).copy()
         except AdamasError as error:
             raise AdamasError(f"In batch {number}: {error}") from None
 
@@ -193,10 +189,10 @@ def _join_to_size(parts: Iterable[Examples], min_bytes: int) -> Iterator[Example
         pending.append(part)
         pending_bytes += sum(array.nbytes for array in _all_arrays(part))
         if pending_bytes >= min_bytes:
-            yield concatenate(pending)
+            yield Examples.concatenate(pending)
             pending, pending_bytes = [], 0
     if pending:
-        yield concatenate(pending)
+        yield Examples.concatenate(pending)
 
 
 def _refuse_sorted_classes(first: Array, later: Array) -> None:
@@ -205,17 +201,12 @@ def _refuse_sorted_classes(first: Array, later: Array) -> None:
     In mixed data, two rows share a class as often across windows as within one, however rare a class is.
     """
     classes = max(first.max(), later.max()) + 1
-    first_counts = np.bincount(first, minlength=classes).astype(float)
-    later_counts = np.bincount(later, minlength=classes).astype(float)
-    first_pairs = first_counts @ (first_counts - 1)
-    later_pairs = later_counts @ (later_counts - 1)
-    if min(first_pairs, later_pairs) < _MIN_PAIRS:
+    counts = np.array([np.bincount(window, minlength=classes) for window in (first, later)], float)
+    rows, pairs_within = counts.sum(axis=1), (counts * (counts - 1)).sum(axis=1)
+    if pairs_within.min() < _MIN_PAIRS:
         return
-    chance_within_first = first_pairs / (len(first) * (len(first) - 1))
-    chance_within_later = later_pairs / (len(later) * (len(later) - 1))
-    chance_within = (chance_within_first + chance_within_later) / 2
-    chance_across = first_counts @ later_counts / (len(first) * len(later))
-    if chance_across < chance_within / 2:
+    chance_within = (pairs_within / (rows * (rows - 1))).mean()
+    if counts[0] @ counts[1] / rows.prod() < chance_within / 2:
         raise AdamasError(
             f"The iterable is sorted by class: its first {len(first):,} rows have other classes than later "
             f"ones. Only {_SHUFFLED_BYTES >> 20} MiB are shuffled at a time, so the network would forget the "

@@ -9,26 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from adamas.data.batches import Batch
 from adamas.data.preprocessing import Preprocessing
-from adamas.data.shards.store import RowFilter, ShardStore
+from adamas.data.shards.store import ShardStore
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.network import Network
-from adamas.training.inputs import columns, holdout, pipelines
-from adamas.training.inputs.array_feed import ArrayFeed
+from adamas.training.inputs import columns, holdout, pipelines, source_kinds
 from adamas.training.inputs.coordination import Coordinator
 from adamas.training.inputs.digests import Digester
 from adamas.training.inputs.examples import Examples, check_examples, check_stored_batch
-from adamas.training.inputs.feed import Feed
+from adamas.training.inputs.feed import ArrayFeed, Feed
 from adamas.training.inputs.iterable_feed import IterableFeed
 from adamas.training.inputs.ports import check_inputs
 from adamas.training.inputs.shard_feed import ShardFeed, ShardRows
-from adamas.training.inputs.source_kinds import (
-    SourceKind,
-    labelled_source_kind,
-    open_store,
-    refuse_raw_table,
-    unpack_validation,
-)
+from adamas.training.inputs.source_kinds import SourceKind, open_store, refuse_raw_table
 from adamas.training.inputs.weighting import class_weight_table, with_unscaled_weights
 from adamas.training.objective import Objective
 
@@ -89,29 +82,39 @@ def open_training_data(
         scaled_metrics: Whether errors such as the MAE stay in the units that the network is trained in.
         coordinator: What shares the work among the ranks of an MPI job.
     """
-    network, coordinator = objective.unsized, coordinator or Coordinator()
-    previous = preprocessing
+    coordinator, previous = coordinator or Coordinator(), preprocessing
     if pipeline is not None:
         if base_preprocessing and base_preprocessing.record and not preprocessing.record:
             previous = base_preprocessing
-        given = pipelines.with_pipeline(network, preprocessing, pipeline)
+        given = pipelines.with_pipeline(objective.unsized, preprocessing, pipeline)
         preprocessing = pipelines.prefer_refitted(previous, given)
-    # The split, and so any refitting, follows the first rank.
-    seed, may_refit = coordinator.common(
-        "not validating" if validation is None else "about to validate",
-        (seed, pipelines.may_refit(previous, preprocessing, is_trained, resumes=resumed_digest is not None)),
-    )
+    may_refit = pipelines.may_refit(previous, preprocessing, is_trained, resumes=resumed_digest is not None)
+    topic = "not validating" if validation is None else "about to validate"
+    seed, may_refit = coordinator.common(topic, (seed, may_refit))  # The split follows the first rank.
     share = float(validation) if isinstance(validation, Real) else None
 
     opener = _Opener(
         objective, preprocessing, negative_weights, unreadable, epochs, scaled_metrics, coordinator
     )
     with opener.cleanup:
-        refit_split = (share, seed) if share is not None and may_refit else None
-        rows, class_weight = opener.open_training(x, y, sample_weight, class_weight, refit_split)
-        validation_feed = None
+        kind = opener.kind_of(x, y, sample_weight, "training")
+        opener.learn_preprocessing(kind, x, y)
+        class_weight = pipelines.with_numbered_classes(class_weight, opener.preprocessing, kind)
         if share is not None:
             pipelines.refuse_random_split_of_windows(opener.preprocessing)
+        rows: _Rows
+        if kind is SourceKind.BATCHES:
+            rows = opener.open_iterable(x, class_weight, learns_columns=True)
+            opener.preprocessing = rows.preprocessing
+        elif kind is SourceKind.TABLE and share is not None and may_refit:
+            rows = opener.open_refitted(x, share, seed)
+        else:
+            rows = opener.open(kind, x, y, sample_weight)
+        opener.agree_on_length(rows, "training")
+        opener.objective = rows.objective  # Validation arrays are scored in the same units as these rows.
+
+        validation_feed = None
+        if share is not None:
             if isinstance(rows, IterableFeed):
                 raise AdamasError(
                     "An iterable has no share to hold out. Give validation its own rows, or prepare shards."
@@ -120,7 +123,11 @@ def open_training_data(
             with _in_validation_data(coordinator):
                 validation_feed = opener.checked_feed(held_out)
         elif validation is not None:
-            validation_feed = opener.open_validation(validation)
+            arguments = source_kinds.unpack_validation(validation, objective.unsized, opener.preprocessing)
+            with _in_validation_data(coordinator):
+                validation_rows = opener.open(opener.kind_of(*arguments, "validation"), *arguments)
+                opener.agree_on_length(validation_rows, "validation")
+                validation_feed = opener.checked_feed(validation_rows)
         yield TrainingData(opener.checked_feed(rows, class_weight), validation_feed, opener.preprocessing)
 
 
@@ -138,7 +145,13 @@ def open_evaluation_data(
     """Open data for one pass of `Feed.in_order`. Tables and shards are checked as they are read."""
     opener = _Opener(objective, preprocessing, negative_weights, unreadable)
     with opener.cleanup:
-        yield opener.open_evaluation(x, y, sample_weight)
+        kind = opener.kind_of(x, y, sample_weight, "evaluation")
+        if kind is SourceKind.TABLE:  # A single pass needs no temporary shards.
+            opener.objective = opener.table_objective()
+            yield opener.open_iterable(opener.table_pipeline(x).bind_for_training(x).training_batches())
+        else:
+            rows = opener.open(kind, x, y, sample_weight)
+            yield ShardFeed(rows) if isinstance(rows, ShardRows) else opener.checked_feed(rows)
 
 
 def check_batch(
@@ -189,43 +202,6 @@ class _Opener:
     def network(self) -> Network:
         return self.objective.unsized
 
-    def open_training(
-        self, x: Any, y: object, sample_weight: object, class_weight: object, refit: tuple[float, int] | None
-    ) -> tuple[_Rows, object]:
-        """Return the training rows, and `class_weight` with the classes' numbers for keys.
-
-        `refit` is the share and the seed of a split. A table's pipeline is refitted without those rows.
-        """
-        kind = self._kind_of(x, y, sample_weight, "training")
-        self._learn_preprocessing(kind, x, y)
-        class_weight = pipelines.with_numbered_classes(class_weight, self.preprocessing, kind)
-        rows: _Rows
-        if kind is SourceKind.BATCHES:
-            rows = self._open_iterable(x, class_weight, learns_columns=True)
-            self.preprocessing = rows.preprocessing
-        elif kind is SourceKind.TABLE and refit and self._table_pipeline(x).has_statistics:
-            rows = self._open_refitted(x, *refit)
-        else:
-            rows = self._open(kind, x, y, sample_weight)
-        self._agree_on_length(rows, "training")
-        self.objective = rows.objective  # Validation arrays are scored in the same units as these rows.
-        return rows, class_weight
-
-    def open_validation(self, given: object) -> Feed:
-        x, y, sample_weight = unpack_validation(given, self.network, self.preprocessing)
-        with _in_validation_data(self.coordinator):
-            rows = self._open(self._kind_of(x, y, sample_weight, "validation"), x, y, sample_weight)
-            self._agree_on_length(rows, "validation")
-            return self.checked_feed(rows)
-
-    def open_evaluation(self, x: Any, y: object, sample_weight: object) -> Feed:
-        kind = self._kind_of(x, y, sample_weight, "evaluation")
-        if kind is SourceKind.TABLE:  # A single pass needs no temporary shards.
-            self.objective = self._in_target_units()
-            return self._open_iterable(self._table_pipeline(x).bind_for_training(x).training_batches())
-        rows = self._open(kind, x, y, sample_weight)
-        return ShardFeed(rows) if isinstance(rows, ShardRows) else self.checked_feed(rows)
-
     def checked_feed(self, rows: _Rows, class_weight: object = None) -> Feed:
         """Make the rows into a feed. Shards are checked in one pass now, and not again in each epoch."""
         if isinstance(rows, IterableFeed):
@@ -237,19 +213,16 @@ class _Opener:
         means.check_not_zero()
         return self.cleanup.enter_context(closing(ShardFeed(rows, means)))
 
-    def _kind_of(self, x: Any, y: object, sample_weight: object, purpose: str) -> SourceKind:
-        kind = labelled_source_kind(x, y, sample_weight, self.network, self.preprocessing)
+    def kind_of(self, x: Any, y: object, sample_weight: object, purpose: str) -> SourceKind:
+        kind = source_kinds.labelled_source_kind(x, y, sample_weight, self.network, self.preprocessing)
         self.coordinator.agree(f"opening the {purpose} data", f"kind of {purpose} data", kind.name.lower())
         return kind
 
-    def _agree_on_length(self, rows: _Rows, purpose: str) -> None:
-        if isinstance(rows, IterableFeed):
-            length = "unknown"
-        else:
-            length = f"{len(rows) if isinstance(rows, Examples) else rows.store.rows:,}"
+    def agree_on_length(self, rows: _Rows, purpose: str) -> None:
+        length = "unknown" if isinstance(rows, IterableFeed) else f"{len(rows):,}"
         self.coordinator.agree(f"reading the {purpose} data", f"number of {purpose} rows", length)
 
-    def _learn_preprocessing(self, kind: SourceKind, x: Any, y: object) -> None:
+    def learn_preprocessing(self, kind: SourceKind, x: Any, y: object) -> None:
         """Take from the training data its column names, or the pipeline that it brings or implies."""
         if kind is SourceKind.ARRAYS:
             self.preprocessing = columns.learn_columns(self.network, self.preprocessing, x, y)
@@ -261,7 +234,7 @@ class _Opener:
                 pipelines.check_preprocessing(self.network, stored)
                 self.preprocessing = pipelines.prefer_refitted(self.preprocessing, stored)
 
-    def _open(self, kind: SourceKind, x: Any, y: object, sample_weight: object) -> _Rows:
+    def open(self, kind: SourceKind, x: Any, y: object, sample_weight: object) -> _Rows:
         match kind:
             case SourceKind.ARRAYS:
                 x, y = columns.bind_batch(self.network, self.preprocessing, x, y)
@@ -274,13 +247,12 @@ class _Opener:
                 return self._shard_rows(open_store(x, self.preprocessing))
             case SourceKind.TABLE:
                 # Transform it once for all epochs. Only then can different files' rows be shuffled together.
-                pipeline = self._table_pipeline(x)
-                table = self.coordinator.open_table(pipeline, x)
-                return self._shard_rows(table.to_shards(pipeline, self._check_table_batch))
+                table = self.coordinator.open_table(self.table_pipeline(x), x)
+                return self._shard_rows(table.to_shards(self._check_table_batch))
             case SourceKind.BATCHES:
-                return self._open_iterable(x)
+                return self.open_iterable(x)
 
-    def _open_iterable(
+    def open_iterable(
         self, stream: object, class_weight: object = None, *, learns_columns: bool = False
     ) -> IterableFeed:
         if isinstance(stream, Iterator) and self.epochs > 1:
@@ -289,26 +261,18 @@ class _Opener:
                 "Pass the function that makes it, as in fit(lambda: batches(), ...)."
             )
         feed = IterableFeed(
-            self.objective,
-            self.preprocessing,
-            stream,
-            self.negative_weights,
-            class_weight,
-            learns_columns=learns_columns,
+            self.objective, self.preprocessing, stream, self.negative_weights, class_weight, learns_columns
         )
         return self.cleanup.enter_context(closing(feed))
 
-    def _open_refitted(self, table: object, share: float, seed: int) -> ShardRows:
-        from adamas.training.inputs.refitting import refit_and_transform  # It needs Polars.
-
-        def hold_out(store: ShardStore) -> RowFilter:
-            _, held_out = holdout.split(self._shard_rows(store), share, seed, self.coordinator)
-            assert held_out.selection
-            return held_out.selection
-
-        pipelines.refuse_random_split_of_windows(self.preprocessing)
-        pipeline = self._table_pipeline(table)
-        store = refit_and_transform(pipeline, table, self.coordinator, self._check_table_batch, hold_out)
+    def open_refitted(self, table: object, share: float, seed: int) -> _Rows:
+        """Open a table, with its pipeline's statistics learned again without the rows to be held out."""
+        pipeline, check = self.table_pipeline(table), self._check_table_batch
+        if not pipeline.has_statistics:
+            return self.open(SourceKind.TABLE, table, None, None)
+        store = holdout.refit_and_transform(
+            pipeline, table, share, seed, self.coordinator, check, self._shard_rows
+        )
         self.preprocessing = pipelines.as_refitted(store.preprocessing, self.preprocessing)
         return self._shard_rows(store)
 
@@ -324,15 +288,15 @@ class _Opener:
         pipelines.check_preprocessing(self.network, preprocessing)
         return pipelines.with_unreadable(preprocessing, self.unreadable)
 
-    def _table_pipeline(self, table: object) -> "PipelineCore":
+    def table_pipeline(self, table: object) -> "PipelineCore":
         pipeline = self._table_preprocessing(table).core
         assert pipeline is not None
         return pipeline
 
     def _shard_rows(self, store: ShardStore) -> ShardRows:
-        return ShardRows.of(self._in_target_units(), store, self.negative_weights)
+        return ShardRows.of(self.table_objective(), store, self.negative_weights)
 
-    def _in_target_units(self) -> Objective:
+    def table_objective(self) -> Objective:
         """Return the objective for a table or its shards, whose errors are in the units of its target."""
         if self.scaled_metrics:
             return self.objective

@@ -40,6 +40,9 @@ class ShardRows:
         first_row = check_stored_batch(objective, store.first_row, negative_weights)
         return ShardRows(first_row.objective, store, negative_weights)
 
+    def __len__(self) -> int:
+        return self.store.rows
+
     def check(self, batch: Batch, *, is_reread: bool = False) -> Examples:
         """Check a batch of these rows. `is_reread` says that an earlier pass has checked them all."""
         examples = check_stored_batch(
@@ -73,7 +76,7 @@ class ShardFeed(Feed):
         self._shards, self._means = shards, means
         self._first_row = shards.check(shards.store.first_row)
         self.objective, self.spec = shards.objective, self._first_row.spec
-        self.rows = shards.store.rows if means is None else means.rows
+        self.rows = len(shards) if means is None else means.rows
         self._next_epoch: dict[tuple[Shuffle, int], Prefetch[Examples]] = {}
         """The reader that has begun the next epoch, if any has, under its `shuffle` and `start`."""
 

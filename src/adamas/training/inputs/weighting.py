@@ -14,9 +14,8 @@ from adamas.arguments import number
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph.value import name_of
-from adamas.training.inputs.examples import Examples
+from adamas.training.inputs.examples import Examples, row_classes
 from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS
-from adamas.training.inputs.targets import row_classes
 from adamas.training.objective import Objective
 
 

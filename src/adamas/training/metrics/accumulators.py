@@ -58,6 +58,8 @@ class Accumulator(ABC):
     """Whether the columns are rival classes, and not separate yes-or-no answers."""
     threshold: float
     """A yes-or-no output says yes above this."""
+    compares_numbers = False
+    """Whether its cases are quantities, which are given in the units of a table's target."""
 
     @abstractmethod
     def start(self) -> Array:
@@ -141,6 +143,8 @@ class Confusion(Accumulator):
 class MeanErrors(Accumulator):
     """For each column, weighted sums of 1, of the absolute error and of the squared error."""
 
+    compares_numbers = True
+
     def start(self) -> Array:
         return np.zeros((3, self.columns))
 
@@ -163,6 +167,8 @@ class SquaredErrors(Accumulator):
     d is a target minus the origin, which is the first target. So a variance that is far below the square of
     the mean does not cancel away.
     """
+
+    compares_numbers = True
 
     def start(self) -> Array:
         return np.zeros((5, self.columns))

@@ -13,16 +13,7 @@ from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
 from adamas.nn.losses import Targets
 from adamas.training.inputs.examples import Examples
-from adamas.training.metrics.accumulators import (
-    HOST_METRICS,
-    Accumulator,
-    Cases,
-    Confusion,
-    MeanErrors,
-    SquaredErrors,
-    Statistics,
-    add_in_order,
-)
+from adamas.training.metrics.accumulators import HOST_METRICS, Accumulator, Cases, Statistics, add_in_order
 from adamas.training.objective import Head, Objective
 
 
@@ -112,7 +103,7 @@ class MetricTotals:
         statistics = []
         with np.errstate(all="ignore"):
             for (head_number, accumulator), so_far in zip(self._accumulators, totals.statistics, strict=True):
-                cases = cases_of(head_number, isinstance(accumulator, SquaredErrors | MeanErrors))
+                cases = cases_of(head_number, accumulator.compares_numbers)
                 statistics.append(accumulator.add(so_far, cases) if cases else so_far)
             new_sums = add_in_order(np.array(totals.sums), sums.T)
         return Totals(tuple(new_sums.tolist()), tuple(statistics), weight_sums)
@@ -182,7 +173,7 @@ def _columns(head: Head) -> int:
 def _make_accumulator(head: Head, metric: str) -> Accumulator:
     accumulator_type, _ = HOST_METRICS[metric]
     columns = _columns(head)
-    if accumulator_type is Confusion and head.picks_one_class:
+    if metric == "confusion_matrix" and head.picks_one_class:
         purpose = f"A confusion matrix of {columns:,} classes"
         require_on_host(3 * 8 * columns * columns, purpose, "Use precision, recall or f1 instead.")
     return accumulator_type(columns, head.picks_one_class, 0 if head.gives_logits else 0.5)
