@@ -92,7 +92,7 @@ CASES = {f"{name}(x)": getattr(math, name)(0.25) for name in OF_ONE_NUMBER.split
 
 
 def test_the_documented_functions_are_those_that_are_allowed_and_tested():
-    page = (Path(__file__).parents[3] / "docs" / "pipelines.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference/pipelines.md").read_text(encoding="utf-8")
     table = page.partition("| kind | functions |")[2].partition("\n\n")[0]
     assert set(re.findall(r"(?:\w \| |, )(\w+)", table)) == FUNCTIONS
     assert {sql.partition("(")[0] for sql in CASES} >= FUNCTIONS

@@ -20,7 +20,7 @@ from adamas.formats.onnx.reader.converter import GraphConverter
 from adamas.formats.onnx.reader.registry import OPERATORS
 from tests.support.model_files import interpreted
 
-PAGE = Path(__file__).parents[4] / "docs" / "onnx-import.md"
+PAGE = Path(__file__).parents[4] / "docs/reference/onnx-import.md"
 FOR_CONSTANTS = {
     "Constant",
     "ConstantOfShape",
