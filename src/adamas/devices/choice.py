@@ -129,11 +129,11 @@ def automatic_choice() -> str:
     """
     has_passed_over = False
     for gpu in _gpus():
-        from adamas.devices.selftest import known_fault  # This loads LLVM.
+        from adamas.devices.selftest import find_fault  # This loads LLVM.
 
         if isinstance(gpu, str):
             _say(f"Adamas is not using {gpu}")
-        elif fault := known_fault(gpu):
+        elif fault := find_fault(gpu, trusting_cache=True):
             _say(f"Adamas is not using {gpu.name}, which failed its self-test: {fault}")
         else:
             if has_passed_over or local_rank().rank == 0:

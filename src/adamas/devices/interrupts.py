@@ -17,6 +17,7 @@ from functools import cache
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_SECONDS = 1.0  # A block that ends this soon after the second signal may still save a checkpoint.
 _DUPLICATE_SECONDS = 0.05  # A wrapper such as `timeout` may pass on a signal that its child got as well.
+_NOT_WATCHED = nullcontext()
 MIN_KILLABLE_WORK = 1_000_000_000
 """A native call of fewer operations ends so soon that it needs no watching."""
 
@@ -33,20 +34,16 @@ class _Block:
 
 class _Watchdog:
     def __init__(self) -> None:
-        self._reader, self.writer = socket.socketpair()
-        self._reader.settimeout(None)
+        self.reader, self.writer = socket.socketpair()
+        self.reader.settimeout(None)
         self.writer.setblocking(False)
         self.block = _Block()
         """The block that is being watched, or else the last one."""
         self.block.has_ended.set()
         threading.Thread(target=self._watch, name="adamas signal watchdog", daemon=True).start()
 
-    def close(self) -> None:
-        self._reader.close()
-        self.writer.close()
-
     def _watch(self) -> None:
-        while message := self._reader.recv(1):
+        while message := self.reader.recv(1):
             block, number, now = self.block, message[0], time.monotonic()
             if block.earlier_wakeup >= 0:
                 with suppress(OSError):
@@ -89,7 +86,7 @@ def exit_on_second_signal() -> Iterator[None]:
 
 def killable(work: int) -> AbstractContextManager[None]:
     """Return `exit_on_second_signal()` if a native call of `work` operations is long enough to need it."""
-    return exit_on_second_signal() if work >= MIN_KILLABLE_WORK else nullcontext()
+    return exit_on_second_signal() if work >= MIN_KILLABLE_WORK else _NOT_WATCHED
 
 
 def _forget_watchdog() -> None:
@@ -97,7 +94,8 @@ def _forget_watchdog() -> None:
     if _watchdog.cache_info().currsize and (watchdog := _watchdog()):
         if not watchdog.block.has_ended.is_set():
             signal.set_wakeup_fd(watchdog.block.earlier_wakeup)
-        watchdog.close()
+        watchdog.reader.close()
+        watchdog.writer.close()
     _watchdog.cache_clear()
 
 

@@ -22,24 +22,18 @@ _TOLERANCE = 1e-4
 _WEIGHTS = {"first": (3, 3, 3, 8), "second": (3, 2, 8, 5), "dense": (45, 132)}
 
 
-def find_fault(device: Device) -> str:
-    """Test a device, and return what is wrong with it, or "" if nothing is."""
+def find_fault(device: Device, *, trusting_cache: bool = False) -> str:
+    """Return what is wrong with a device, or "". The result is cached, but not an error, which may pass."""
+    key = cache.key_for(f"self-test {device.name.partition(':')[0]} {device.description}".encode())
     try:
-        return cache.store(_cache_key(device), _compare(device)).decode()
+        fault = (
+            cache.fetch(key, lambda: _compare(device))
+            if trusting_cache
+            else cache.store(key, _compare(device))
+        )
     except AdamasError as error:
         return str(error)
-
-
-def known_fault(device: Device) -> str:
-    """Return the cached result of `find_fault`, or else test. An error is not cached, since it may pass."""
-    try:
-        return cache.fetch(_cache_key(device), lambda: _compare(device)).decode()
-    except AdamasError as error:
-        return str(error)
-
-
-def _cache_key(device: Device) -> str:
-    return cache.key_for(f"self-test {device.name.partition(':')[0]} {device.description}".encode())
+    return fault.decode()
 
 
 def _compare(device: Device) -> bytes:

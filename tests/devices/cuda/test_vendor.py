@@ -10,13 +10,13 @@ pytestmark = pytest.mark.slow
 PRELUDE = """
 import os
 from adamas.devices.choice import open_device
-from adamas.devices.cuda.vendor import device as vendor, selection, trial
+from adamas.devices.cuda.vendor import device as vendor, selection
 from tests.devices.cuda.standin import libraries
 from tests.support import anywhere, cases
 
 os.environ["ADAMAS_VENDOR"] = "1"
 libraries.install()
-vendor._MIN_FLOPS, trial._TRIES, trial._REPEATS = 0, 1, 1
+vendor._MIN_FLOPS, selection._TRIES, selection._REPEATS = 0, 1, 1
 timed, really_time = [], selection.RoutineSelector.seconds
 
 def offer(*ways, channels_last=True, version=None):

@@ -20,7 +20,7 @@ from adamas.graph.value import Shape
 from adamas.kernels.cpu.eager import any_map, matmul_entry
 from adamas.kernels.cpu.eager.any_map import INNER, MAX_AXES, REDUCED, Access, MapField, MapVariant
 from adamas.kernels.cpu.eager.any_matmul import Blocking, any_matmul
-from adamas.kernels.cpu.eager.matmul_entry import MatmulField
+from adamas.kernels.cpu.eager.matmul_entry import MatmulTable
 from adamas.kernels.formulas import IDENTITIES, NUMBER, Formula
 from adamas.kernels.index import ceil_div
 
@@ -114,17 +114,9 @@ class CpuEager(Eager):
             raise AdamasError("matmul needs CPython, and NumPy 1 or 2.")
         machine, scratch = self._machine, allocate(self._threads * self._scratch_bytes)
         task = NativeFunction(b"any_matmul", machine, lambda: any_matmul(machine.chip))
-        fields = {
-            MatmulField.IS_BUSY: 0,
-            MatmulField.SCRATCH: address_of(scratch),
-            MatmulField.HELPER_SCRATCH: address_of(scratch) + self._scratch_bytes,
-            MatmulField.TASK_FUNCTION: task.address,
-            MatmulField.RUN_JOB: pool.run_job_function().address,
-            MatmulField.POOL: pool.ADDRESS,
-            MatmulField.MAX_THREADS: self._threads,
-        }
-        words = [fields[field] for field in MatmulField]
-        return builtins.make_builtin(matmul_entry.matmul, words, (task, scratch), machine.chip)
+        run_job = pool.run_job_function().address
+        table = MatmulTable(task.address, run_job, pool.ADDRESS, self._threads, address_of(scratch))
+        return builtins.make_builtin(matmul_entry.matmul, table, (task, scratch), machine.chip)
 
     def matmul(self, a: Strided, b: Strided, out: Strided) -> None:
         matrices = on_host(a), on_host(b), on_host(out)

@@ -19,58 +19,52 @@ _KernelType = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_ssize_t))
 
 
 class Exchanger:
-    """The owner of a program's callback, whose `address` stands in the task tables as a kernel's would.
+    """The state of a program's exchanges. The callback that it makes stands in the tables as a kernel would.
 
     After a kernel's usual scalars, the callback takes an exchange's number and the addresses of its buffers.
     """
 
     def __init__(self, ranks: ProcessGroup) -> None:
-        self._ranks, self._transfers = ranks, _Transfers(ranks)
-        self._callback = _KernelType(self._transfers.call)
-        self._bucket_numbers: dict[Buffer, int] = {}
+        self._ranks, self._is_memory_shared = ranks, False
         self._private_arena: Array | None = None
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self._bucket_numbers: dict[Buffer, int] = {}
+        self._exchanges: list[tuple[Exchange, int]] = []
+        self._prepared: dict[tuple[int, ...], tuple[Start, Array | None]] = {}
+        self._waits: dict[int, Wait] = {}
+
+    def make_callback(self) -> object:
+        """Set `address` to a new callback's. The caller keeps it, so that there is no cycle."""
+        callback = _KernelType(self._call)
+        self.address = ctypes.cast(callback, ctypes.c_void_p).value or 0
+        return callback
 
     def register(self, exchange: Exchange) -> int:
         """Return the number by which the callback will know an exchange."""
         bucket = self._bucket_numbers.setdefault(exchange.bucket, len(self._bucket_numbers))
-        self._transfers.exchanges.append((exchange, bucket))
-        return len(self._transfers.exchanges) - 1
+        self._exchanges.append((exchange, bucket))
+        return len(self._exchanges) - 1
 
     def common_arena(self, size: int) -> Array:
         """Return the common arena for the next run. All ranks must ask for it together."""
         shared = self._ranks.common_memory(size)
-        self._transfers.is_memory_shared = shared is not None
+        self._is_memory_shared = shared is not None
         if shared is not None:
             return shared
         if self._private_arena is None:
             self._private_arena = allocate(size)
         return self._private_arena
 
-
-class _Transfers:
-    """The callback's state. If `Exchanger` held it, they would form a cycle that waits for the collector."""
-
-    def __init__(self, ranks: ProcessGroup) -> None:
-        self.exchanges: list[tuple[Exchange, int]] = []
-        """Each exchange, with the number of its bucket."""
-        self.is_memory_shared = False
-        """Whether all ranks map the same common arena."""
-        self._ranks = ranks
-        self._prepared: dict[tuple[int, ...], tuple[Start, Array | None]] = {}
-        self._waits: dict[int, Wait] = {}
-
-    def call(self, arguments: "ctypes._Pointer[ctypes.c_ssize_t]") -> None:
+    def _call(self, arguments: "ctypes._Pointer[ctypes.c_ssize_t]") -> None:
         try:
             number = arguments[SCALARS]
-            exchange, bucket = self.exchanges[number]
+            exchange, bucket = self._exchanges[number]
             if not exchange.starts:
                 self._waits.pop(bucket)()
                 return
             address = arguments[SCALARS + 1]
             is_swap = isinstance(exchange, Swap)
             rows = ctypes.c_int64.from_address(arguments[SCALARS + 2]).value if is_swap else 0
-            key = number, address, rows, self.is_memory_shared
+            key = number, address, rows, self._is_memory_shared
             if key not in self._prepared:
                 if len(self._prepared) >= _MAX_PREPARED:
                     self._prepared.clear()
@@ -90,7 +84,7 @@ class _Transfers:
         """Return the function that starts an exchange, and any rows past a short batch to be zeroed."""
         ranks = self._ranks
         if isinstance(exchange, Release):
-            return (ranks if self.is_memory_shared else SINGLE_PROCESS).start_barrier, None
+            return (ranks if self._is_memory_shared else SINGLE_PROCESS).start_barrier, None
         memory = (ctypes.c_char * exchange.bucket.size).from_address(address)
         bucket = np.frombuffer(memoryview(memory), np.float32)
         if not isinstance(exchange, Swap):
@@ -102,7 +96,7 @@ class _Transfers:
         cuts = full_cuts if exchange.returns else [min(cut, batch_rows * per_batch_row) for cut in full_cuts]
         missing_rows = matrix[cuts[-1] :]
         start: Start
-        if self.is_memory_shared:
+        if self._is_memory_shared:
             start = ranks.start_barrier
             missing_rows = matrix[max(cuts[-1], full_cuts[ranks.rank]) : full_cuts[ranks.rank + 1]]
         elif exchange.lines:

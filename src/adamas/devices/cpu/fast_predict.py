@@ -14,8 +14,7 @@ from adamas.devices.base import Array
 from adamas.devices.cpu.builtins import address_of, allocate, make_builtin
 from adamas.devices.cpu.program import CpuProgram
 from adamas.graph.value import Shape
-from adamas.kernels.cpu.runtime import predict_entry
-from adamas.kernels.cpu.runtime.predict_entry import ARRAY_WORDS, ArrayField, PredictField
+from adamas.kernels.cpu.runtime.predict_entry import ArrayRecord, PredictTable, predict
 
 _MAX_WORK = 30_000_000  # Beyond this, sharing the rows among threads is faster.
 _MAX_WORK_OF_ONE_ROW = 200_000_000
@@ -54,32 +53,18 @@ def build_fast_predict(
     row_elements = sum(math.prod(spec.shape) for spec in specs)
     rows = max(min(max_rows, _MAX_WORK // row_work, _MAX_BUFFER_ELEMENTS // row_elements), 1)
 
-    arrays = dict(weights)
-    records = np.zeros((len(specs), ARRAY_WORDS), np.int64)
-    for record, spec in zip(records, specs, strict=True):
+    arrays, records = dict(weights), list[int]()
+    shapes = [np.array([0, *spec.shape], np.int64) for spec in specs]
+    for spec, shape in zip(specs, shapes, strict=True):
         size = math.prod(spec.shape)
-        arrays[spec.name] = allocate(4 * rows * size).view(np.float32).reshape(rows, *spec.shape)
-        record[ArrayField.ROW_RANK] = len(spec.shape)
-        record[ArrayField.ROW_SIZE] = size
-        record[ArrayField.BUFFER] = address_of(arrays[spec.name])
-        record[ArrayField.INDEX_LIMITS] = 0 if spec.index_limits is None else address_of(spec.index_limits)
-        record[ArrayField.ROW_SHAPE :][: len(spec.shape)] = spec.shape
+        buffer = arrays[spec.name] = allocate(4 * rows * size).view(np.float32).reshape(rows, *spec.shape)
+        limits = 0 if spec.index_limits is None else address_of(spec.index_limits)
+        records += ArrayRecord(len(spec.shape), size, address_of(shape), address_of(buffer), limits)
     workspace = program.new_workspace()
     workspace.set_arrays([arrays[name] for name in program.plan.arrays], rows)
-
-    fields = {
-        PredictField.IS_BUSY: 0,
-        PredictField.VERSION: address_of(versions[0]),
-        PredictField.READABLE_VERSION: address_of(versions[1]),
-        PredictField.SETUP_VERSION: -1,
-        PredictField.MAX_ROWS: rows,
-        PredictField.MAX_ROWS_WITH_GIL: _MAX_WORK_WITH_GIL // row_work,
-        PredictField.INPUTS: len(inputs),
-        PredictField.ARRAYS: len(specs),
-        PredictField.RUN_JOB: program.scheduler.address,
-        PredictField.RUN_TASK: program.task_function,
-        PredictField.SETUP_HEADER: workspace.setup.address,
-        PredictField.STEP_HEADER: workspace.step.address,
-    }
-    words = [*(fields[field] for field in PredictField), *records.flat]
-    return make_builtin(predict_entry.predict, words, (program, workspace, arrays, specs, versions))
+    version, readable_version = map(address_of, versions)
+    code = program.scheduler.address, program.task_function, workspace.setup.address, workspace.step.address
+    table = PredictTable(
+        version, readable_version, rows, _MAX_WORK_WITH_GIL // row_work, len(inputs), len(specs), *code
+    )
+    return make_builtin(predict, [*table, *records], (program, workspace, arrays, specs, shapes, versions))

@@ -9,7 +9,6 @@ import numpy as np
 
 from adamas.compiler.memory import Lifetime, aligned, place
 from adamas.compiler.plan import Arena, Buffer, Kernel, Plan, launches
-from adamas.devices import interrupts
 from adamas.devices.base import Array, KernelTime, Program, check_array, expected_shape, type_name
 from adamas.devices.cpu import builtins, pool
 from adamas.devices.cpu.builtins import address_of, allocate
@@ -17,15 +16,17 @@ from adamas.devices.cpu.exchanges import Exchanger
 from adamas.devices.cpu.machine import LoadedCode, Machine
 from adamas.devices.cpu.objects import load_if_possible, object_code
 from adamas.devices.cpu.tables import LinkedKernel, TaskTables
+from adamas.devices.interrupts import killable
 from adamas.kernels.cpu.families import generate
-from adamas.kernels.cpu.runtime import array_check, plan_task
-from adamas.kernels.cpu.runtime.plan_task import BASE_OF_ARENA, FIRST_ARRAY_BASE, SCALARS, Header, TickField
+from adamas.kernels.cpu.runtime import plan_task
+from adamas.kernels.cpu.runtime.array_check import ANY_LENGTH, ROW_COUNT, STEP_COUNT, ArraySpec, check_arrays
+from adamas.kernels.cpu.runtime.plan_task import BASE_OF_ARENA, FIRST_ARRAY_BASE, SCALARS, Header
 from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
 
 _MIN_WORK_FOR_HELPERS = 8 * WORK_TO_SHARE  # Waking a helper takes longer than a smaller run.
 _RUNS_BEFORE_NATIVE_CHECK = 32  # Loading the native check takes as long as so many checks in Python.
 _NO_VERSION = object()
-_ROWS = int(Header.ROWS)  # Looking up a member of an enum would be a noticeable part of a short run.
+_ROWS = Header._fields.index("rows")
 
 
 class CpuProgram(Program):
@@ -61,6 +62,7 @@ class CpuProgram(Program):
 
         ranks = plan.computation.ranks
         self._exchanger = Exchanger(ranks) if ranks.count > 1 else None
+        self._callback = self._exchanger and self._exchanger.make_callback()
         clear_address = self._code.address(clear_sums.symbol)
         self.setup, self.step = (
             TaskTables(plan, stages, self.linked, clear_address, self._exchanger, self.worker_bytes)
@@ -76,59 +78,41 @@ class CpuProgram(Program):
         return Workspace(self)
 
     def run(self, arrays: Mapping[str, Array], rows: int, version: object = None) -> None:
-        used = [arrays[name] for name in self.plan.arrays]  # This keeps them alive without the GIL.
-        workspace = self._prepare(used, rows)
-        work = self.work * rows // self.batch
-        if work < interrupts.MIN_KILLABLE_WORK:  # Even an empty `with` would slow a short run by a fifth.
-            self._run_steps(workspace, rows, version, self._threads_for(work))
-        else:
-            with interrupts.exit_on_second_signal():
-                self._run_steps(workspace, rows, version, self._threads_for(work))
-        self.idle.append(workspace)
+        self._run(arrays, rows, version, None)
 
     def profile(self, arrays: Mapping[str, Array], rows: int) -> tuple[list[KernelTime], float]:
-        used = [arrays[name] for name in self.plan.arrays]
-        workspace = self._prepare(used, rows)  # It is not used again, since its header points to the ticks.
-        work = self.work * rows // self.batch
-        threads = self._threads_for(work)
-        ticks = np.zeros((threads, aligned(TickField.CALLS + len(self.step.launches))), np.int64)
-        header = workspace.step.header
-        header[Header.TICKS], header[Header.TICK_BYTES] = address_of(ticks), ticks.strides[0]
-        with interrupts.killable(work):
-            workspace.setup.run(1, threads)
-            began = time.perf_counter()
-            workspace.step.run(rows, threads)
-            elapsed = time.perf_counter() - began
-
+        ticks = np.zeros((self.threads, aligned(2 + len(self.step.launches))), np.int64)
+        elapsed = self._run(arrays, rows, None, ticks)
+        ticks = ticks[ticks[:, 0] != 0]
         # The ticks from the first call to the last give the length of a tick.
-        ticks = ticks[ticks[:, TickField.FIRST] != 0]
-        totals = ticks[:, TickField.CALLS :]
-        span = np.ptp(ticks[:, : TickField.CALLS]) if len(ticks) else 0
+        totals, span = ticks[:, 2:], np.ptp(ticks[:, :2]) if len(ticks) else 0
+        threads = self.threads if self.work * rows // self.batch >= _MIN_WORK_FOR_HELPERS else 1
         seconds = totals.sum(axis=0) / threads * elapsed / max(span, totals.sum(axis=1).max(initial=1))
-        steps = rows / self.batch
-        timed = zip(self.step.launches, seconds.tolist(), strict=False)
-        kernels = [KernelTime(launch.name, spent, launch.flops * steps) for launch, spent in timed if launch]
-        return kernels, elapsed
+        timed, steps = zip(self.step.launches, seconds.tolist(), strict=False), rows / self.batch
+        return [KernelTime(each.name, spent, each.flops * steps) for each, spent in timed if each], elapsed
 
-    def _threads_for(self, work: int) -> int:
-        return self.threads if work >= _MIN_WORK_FOR_HELPERS else 1
-
-    def _prepare(self, arrays: list[Array], rows: int) -> "Workspace":
-        """Return a workspace that no other run has, with the addresses of these arrays in it."""
+    def _run(self, arrays: Mapping[str, Array], rows: int, version: object, ticks: Array | None) -> float:
+        """Run in a workspace that no other run has, and return the seconds that the steps took."""
+        used = [arrays[name] for name in self.plan.arrays]  # This keeps them alive without the GIL.
         try:
             workspace = self.idle.pop()
         except IndexError:
             workspace = self.new_workspace()
-        workspace.set_arrays(arrays, rows)
+        workspace.set_arrays(used, rows)
         if self._exchanger and (size := self.plan.arena_bytes[Arena.COMMON]):
-            workspace.set_common_arena(self._exchanger.common_arena(size))
-        return workspace
-
-    def _run_steps(self, workspace: "Workspace", rows: int, version: object, threads: int) -> None:
-        if self.plan.setup and (version is None or workspace.version != version):
-            workspace.setup.run(1, threads)
-            workspace.version = version
-        workspace.step.run(rows, threads)
+            common = self._exchanger.common_arena(size)
+            workspace.bases[BASE_OF_ARENA[Arena.COMMON]] = address_of(common)
+        step = workspace.step if ticks is None else PlanJob(self, self.step, workspace.bases, ticks)
+        work = self.work * rows // self.batch
+        threads = self.threads if work >= _MIN_WORK_FOR_HELPERS else 1
+        with killable(work):
+            if self.plan.setup and (version is None or workspace.version != version):
+                workspace.setup.run(1, threads)
+                workspace.version = version
+            began = time.perf_counter()
+            step.run(rows, threads)
+        self.idle.append(workspace)
+        return time.perf_counter() - began
 
 
 class Workspace:
@@ -140,17 +124,13 @@ class Workspace:
         """The version of the steady arrays with which the setup last ran."""
         self.shared = allocate(plan.arena_bytes[Arena.SHARED])
         self.workers = allocate(program.threads * program.worker_bytes)
-        self._bases = np.zeros(FIRST_ARRAY_BASE + len(plan.arrays), np.int64)
-        self._bases[BASE_OF_ARENA[Arena.SHARED]] = address_of(self.shared)
-        self._bases[BASE_OF_ARENA[Arena.WORKER]] = address_of(self.workers)
-        self.setup = PlanJob(program, program.setup, self._bases)
-        self.step = PlanJob(program, program.step, self._bases)
+        self.bases = np.zeros(FIRST_ARRAY_BASE + len(plan.arrays), np.int64)
+        self.bases[BASE_OF_ARENA[Arena.SHARED]] = address_of(self.shared)
+        self.bases[BASE_OF_ARENA[Arena.WORKER]] = address_of(self.workers)
+        self.setup = PlanJob(program, program.setup, self.bases)
+        self.step = PlanJob(program, program.step, self.bases)
         self._python_checks = 0
         self._native_check: Callable[..., bool | None] | None = None
-
-    def set_common_arena(self, arena: Array) -> None:
-        self._common = arena
-        self._bases[BASE_OF_ARENA[Arena.COMMON]] = address_of(arena)
 
     def set_arrays(self, arrays: list[Array], rows: int) -> None:
         """Check the plan's arrays, which come in its order, and store their addresses."""
@@ -159,43 +139,36 @@ class Workspace:
             return
         for name, each in zip(self._plan.arrays, arrays, strict=True):
             check_array(self._plan, name, each, rows, type_name(each.dtype))
-        self._bases[FIRST_ARRAY_BASE:] = [address_of(each) for each in arrays]
+        self.bases[FIRST_ARRAY_BASE:] = [address_of(each) for each in arrays]
         self._python_checks += 1
         if self._python_checks >= _RUNS_BEFORE_NATIVE_CHECK and builtins.AVAILABLE and not self._native_check:
             self._native_check = load_if_possible(self._make_native_check)
 
     def _make_native_check(self) -> Callable[..., bool | None]:
-        plan = self._plan
-        specs = np.zeros((len(plan.arrays), array_check.SPEC_WORDS), np.int64)
-        for spec, (name, value) in zip(specs, plan.arrays.items(), strict=True):
-            shape = expected_shape(
-                plan, name, array_check.ROW_COUNT, array_check.STEP_COUNT, array_check.ANY_LENGTH
+        plan, words = self._plan, [self.step.address]
+        for name, value in plan.arrays.items():
+            shape = expected_shape(plan, name, ROW_COUNT, STEP_COUNT, ANY_LENGTH)
+            words += (
+                *ArraySpec(np.dtype(value.dtype).num, name in plan.computation.writes, len(shape)),
+                *shape,
             )
-            words = np.dtype(value.dtype).num, name in plan.computation.writes, len(shape), *shape
-            spec[: len(words)] = words
-        return builtins.make_builtin(array_check.check_arrays, [self.step.address, *specs.flat], None)
+        return builtins.make_builtin(check_arrays, words, None)
 
 
 class PlanJob:
     """A plan's setup or step in one workspace, as a job for the scheduler."""
 
-    def __init__(self, program: CpuProgram, tables: TaskTables, bases: Array) -> None:
+    def __init__(
+        self, program: CpuProgram, tables: TaskTables, bases: Array, ticks: Array | None = None
+    ) -> None:
         self._function, self._batch = program.task_function, program.batch
         self._tasks_per_step, self._first_stage = len(tables.tasks), tables.first_stage
         frame_bytes = 8 * aligned(SCALARS + tables.max_arguments)
         self._frames = allocate(program.threads * frame_bytes)
-        fields = {
-            Header.BATCH: self._batch,
-            Header.TASKS_PER_STEP: self._tasks_per_step,
-            Header.FIRST_STAGE: self._first_stage,
-            Header.TASKS: address_of(tables.tasks),
-            Header.CALLS: address_of(tables.calls),
-            Header.ARGUMENTS: address_of(tables.arguments),
-            Header.BASES: address_of(bases),
-            Header.FRAMES: address_of(self._frames),
-            Header.FRAME_BYTES: frame_bytes,
-        }
-        self.header = array.array("q", [fields.get(field, 0) for field in Header])
+        sizes = 0, self._batch, self._tasks_per_step, self._first_stage
+        addresses = map(address_of, (tables.tasks, tables.calls, tables.arguments, bases, self._frames))
+        timing = (0, 0) if ticks is None else (address_of(ticks), ticks.strides[0])
+        self.header = array.array("q", Header._make([*sizes, *addresses, frame_bytes, *timing]))
         self.address = self.header.buffer_info()[0]
 
     def run(self, rows: int, threads: int) -> None:

@@ -2,9 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
 
 from adamas.kernels.index import Count, Index
 from adamas.kernels.language import Buffer, Builder, Expr, Place, View
+
+Word = Any
+"""A field of a *record*, which is a NamedTuple that lays out words that Python and generated code share. The
+field is an integer in Python, and an `Expr` or a `Place` in a generator."""
+Record = TypeVar("Record", bound=NamedTuple)
 
 BIG = 2**40
 """An upper bound for any count or offset."""
@@ -36,6 +42,14 @@ class Native(Builder):
     def peek(self, address: Expr, dtype: str = "int64") -> Expr:
         """Load the number at `address`."""
         return self.load(self.memory(address, dtype)[0])
+
+    def places(self, record: type[Record], address: Expr, index: Expr | int = 0) -> Record:
+        """Return the places of the fields of record number `index` in an array of records."""
+        words = self.memory(address + index * (8 * len(record._fields)))
+        return record._make(words[n] for n in range(len(record._fields)))
+
+    def load_record(self, record: type[Record], address: Expr, index: Expr | int = 0) -> Record:
+        return record._make(map(self.load, self.places(record, address, index)))
 
     def stack(self, words: int) -> View:
         """Reserve uninitialised words on the function's stack."""
@@ -79,6 +93,9 @@ class Native(Builder):
 
     def differ(self, a: Expr, b: Expr | int) -> Expr:
         return self.apply("not_equal", a, b)
+
+    def least(self, a: Expr, b: Expr | int) -> Expr:
+        return self.select(a < b, a, b)
 
     def negate(self, condition: Expr) -> Expr:
         return self.same(condition, False)

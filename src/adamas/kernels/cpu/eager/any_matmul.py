@@ -8,12 +8,12 @@ them so. Every order in memory gives the same bits.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from adamas.compiler.memory import aligned
 from adamas.kernels.cpu.chip import LINE, Chip, ForChip
-from adamas.kernels.cpu.native import BIG, Native
+from adamas.kernels.cpu.native import BIG, Native, Word
 from adamas.kernels.cpu.tiles import copy_block, multiply, panel_width, tile_rows, transpose_block
 from adamas.kernels.index import Count, Index, minimum
 from adamas.kernels.language import Builder, Expr, Place, View
@@ -22,27 +22,27 @@ _STRIPS_IN_A_COPY = 16
 _ROWS_AHEAD = 2
 
 
-class ProductField(IntEnum):
-    """The words of the task's arguments."""
+class Matrix(NamedTuple):
+    """A matrix in memory, with its strides in bytes."""
 
-    ROWS = 0
-    DEPTH = 1
-    COLUMNS = 2
-    BLOCK_HEIGHT = 3
-    BLOCK_WIDTH = 4
-    BLOCKS_ACROSS = 5
-    SLICE = 6
-    SCRATCH = 7
+    address: Word
+    rows: Word
+    row_stride: Word
+    columns: Word
+    column_stride: Word
+
+
+class ProductArguments(NamedTuple):
+    """The task's arguments. A `Matrix` for the left operand, the right one and the result follows them."""
+
+    block_height: Word
+    block_width: Word
+    blocks_across: Word
+    slice: Word
+    scratch: Word
     """The address of the calling thread's scratch."""
-    HELPER_SCRATCH = 8
+    helper_scratch: Word
     """The address of the helpers' scratch, one after another."""
-    LEFT = 9
-    """Each matrix takes three words: its address, and its row and column strides in bytes."""
-    RIGHT = 12
-    RESULT = 15
-
-
-PRODUCT_WORDS = ProductField.RESULT + 3
 
 
 @dataclass(frozen=True)
@@ -80,22 +80,17 @@ class _TaskBuilder(Native, ForChip):
 
 
 @dataclass(frozen=True)
-class _Matrix:
-    """A matrix in memory, with its strides in bytes."""
+class _Window:
+    """The part of a matrix that starts at some element."""
 
     k: _TaskBuilder
     address: Expr
     row_stride: Expr
     column_stride: Expr
 
-    def shifted(self, row: Count, column: Count) -> "_Matrix":
-        k = self.k
-        return _Matrix(
-            k,
-            self.address + k.number(row) * self.row_stride + k.number(column) * self.column_stride,
-            self.row_stride,
-            self.column_stride,
-        )
+    def shifted(self, row: Count, column: Count) -> "_Window":
+        offset = self.k.number(row) * self.row_stride + self.k.number(column) * self.column_stride
+        return replace(self, address=self.address + offset)
 
     def at(self, row: Count, column: Count) -> Place:
         return self.k.memory(self.shifted(row, column).address, "float32")[0]
@@ -135,33 +130,27 @@ class _Generator:
         k = self.k = _TaskBuilder(chip)
         sizes = self.sizes = Blocking.of(chip)
         address, task, worker = (k.argument() for _ in range(3))
-        words = k.memory(address)
-        argument = {field: k.load(words[field]) for field in ProductField}
-        left, right, result = (
-            _Matrix(k, *(k.load(words[first + n]) for n in range(3)))
-            for first in (ProductField.LEFT, ProductField.RIGHT, ProductField.RESULT)
+        given = k.load_record(ProductArguments, address)
+        a, b, out = (k.load_record(Matrix, address + 8 * len(given), n) for n in range(3))
+        left, right, result = (_Window(k, m.address, m.row_stride, m.column_stride) for m in (a, b, out))
+        scratch = k.select(
+            worker > 0, given.helper_scratch + (worker - 1) * sizes.scratch_bytes, given.scratch
         )
-        helper_scratch = argument[ProductField.HELPER_SCRATCH] + (worker - 1) * sizes.scratch_bytes
-        scratch = k.select(worker > 0, helper_scratch, argument[ProductField.SCRATCH])
         self.packed, self.copied, self.spare = (
             k.memory(scratch + 4 * sum(sizes.scratch_floats[:n]), "float32") for n in range(3)
         )
 
-        def length_from(first: Index, total: ProductField, size: ProductField, most: int) -> Index:
-            """Return the length of the block or slice that starts at `first`. The last may be short."""
-            remaining = k.index(argument[total], 0, BIG) - first
-            return minimum(remaining, k.index(argument[size], 0, BIG)).known(1, most)
+        def span(number: Expr, size: Expr, total: Expr, most: int) -> tuple[Index, Index]:
+            """Return the start and length of a block or a slice. The last may be short."""
+            return k.index(number * size, 0, BIG), k.index(k.least(total - number * size, size), 1, most)
 
-        block_row = task / argument[ProductField.BLOCKS_ACROSS]
-        block_column = task - block_row * argument[ProductField.BLOCKS_ACROSS]
-        top = k.index(block_row * argument[ProductField.BLOCK_HEIGHT], 0, BIG)
-        start = k.index(block_column * argument[ProductField.BLOCK_WIDTH], 0, BIG)
-        rows = length_from(top, ProductField.ROWS, ProductField.BLOCK_HEIGHT, BIG)
-        columns = length_from(start, ProductField.COLUMNS, ProductField.BLOCK_WIDTH, sizes.width)
-        slice_depth = argument[ProductField.SLICE]
-        for number in k.each((argument[ProductField.DEPTH] + slice_depth - 1) / slice_depth):
-            first = k.index(number * slice_depth, 0, BIG)
-            depth = length_from(first, ProductField.DEPTH, ProductField.SLICE, sizes.slice)
+        block_row = task / given.blocks_across
+        top, rows = span(block_row, given.block_height, out.rows, BIG)
+        start, columns = span(
+            task - block_row * given.blocks_across, given.block_width, out.columns, sizes.width
+        )
+        for number in k.each((a.columns + given.slice - 1) / given.slice):
+            first, depth = span(number, given.slice, a.columns, sizes.slice)
             right.shifted(first, start).copy(depth, columns, self._packed_at)
             for row, count in k.blocks(rows, _STRIPS_IN_A_COPY * sizes.strip):
                 strips = self._with_contiguous_rows(left.shifted(top + row, first), count, depth)
@@ -174,16 +163,16 @@ class _Generator:
             column // panel * (self.sizes.slice * panel + LINE) + step * panel + column % panel
         ]
 
-    def _with_contiguous_rows(self, left: _Matrix, rows: Index, depth: Index) -> _Matrix:
+    def _with_contiguous_rows(self, left: _Window, rows: Index, depth: Index) -> _Window:
         k, stride = self.k, self.sizes.slice + LINE
         is_strided = k.differ(left.column_stride, 4)
         with k.when(is_strided):
             left.copy(rows, depth, lambda row, step: self.copied[row * stride + step])
         address = k.select(is_strided, k.address(self.copied[0]), left.address)
-        return _Matrix(k, address, k.select(is_strided, 4 * stride, left.row_stride), k.word(4))
+        return _Window(k, address, k.select(is_strided, 4 * stride, left.row_stride), k.word(4))
 
     def _multiply(
-        self, left: _Matrix, result: _Matrix, rows: Index, depth: Index, columns: Index, accumulates: Expr
+        self, left: _Window, result: _Window, rows: Index, depth: Index, columns: Index, accumulates: Expr
     ) -> None:
         k, strip = self.k, self.sizes.strip
         for top, height in k.blocks(rows, strip):
@@ -204,8 +193,8 @@ class _Generator:
 
     def _multiply_strip(
         self,
-        left: _Matrix,
-        result: _Matrix,
+        left: _Window,
+        result: _Window,
         rows: Index,
         tile_height: int,
         depth: Index,
@@ -239,13 +228,13 @@ class _Generator:
             with k.when(k.negate(is_full)):
                 self._finish_edge(tile, rows, width, accumulates)
 
-    def _tile_or_spare(self, tile: _Matrix, is_full: Expr) -> _Matrix:
+    def _tile_or_spare(self, tile: _Window, is_full: Expr) -> _Window:
         """Return where to compute a tile: in the result if it is full and contiguous, or else in scratch."""
         k = self.k
         address = k.select(is_full, tile.address, k.address(self.spare[0]))
-        return _Matrix(k, address, k.select(is_full, tile.row_stride, 4 * self.sizes.panel), k.word(4))
+        return _Window(k, address, k.select(is_full, tile.row_stride, 4 * self.sizes.panel), k.word(4))
 
-    def _finish_edge(self, tile: _Matrix, rows: Index, columns: Index, accumulates: Expr) -> None:
+    def _finish_edge(self, tile: _Window, rows: Index, columns: Index, accumulates: Expr) -> None:
         """Move the part of the spare tile that lies inside the result into it."""
         k, spare = self.k, View(self.spare.buffer, (self.sizes.panel, 1))
         with k.when(accumulates):

@@ -13,7 +13,7 @@ from enum import IntEnum
 import numpy as np
 
 from adamas.kernels.cpu.native import Native
-from adamas.kernels.language import Expr
+from adamas.kernels.language import Expr, Place
 
 _OBJECT_HEADER = object.__basicsize__
 # The offsets of an array's fields, in bytes.
@@ -43,28 +43,43 @@ class Api(IntEnum):
 
 
 class Builtin(Native):
-    """A builtin function, which gets `count` Python objects in `arguments`. An object is its address."""
+    """A builtin function, which gets `count` Python objects as arguments. An object is its address."""
 
     def __init__(self) -> None:
         super().__init__()
         table, arguments, self.count = (self.argument() for _ in range(3))
-        self.table, self.arguments = self.memory(self.data(table)), self.memory(arguments)
+        self._api, self._arguments = self.memory(self.data(table)), self.memory(arguments)
+        self.table = self.address(self._api[len(Api)])
+        """The address of the function's own words in its table."""
+        self.result = self.variable(self.word(0))
+        """0, or the object to return, to which the function holds a reference."""
+        self.held_lock: Place | None = None
+        """A flag to clear on returning."""
+
+    def object_argument(self, number: Expr | int) -> Expr:
+        return self.load(self._arguments[number if isinstance(number, int) else self.index(number)])
 
     def api(self, function: Api, *arguments: Expr) -> Expr:
-        return self.call(self.load(self.table[function]), *arguments)
+        return self.call(self.load(self._api[function]), *arguments)
 
-    def is_none(self, thing: Expr) -> Expr:
-        return self.same(thing, self.load(self.table[Api.NONE]))
+    def new_reference(self, constant: Api) -> Expr:
+        self.api(Api.Py_IncRef, thing := self.load(self._api[constant]))
+        return thing
 
-    def returns_constant(self, constant: Api) -> None:
-        """Return None or True from the function."""
-        thing = self.load(self.table[constant])
-        self.api(Api.Py_IncRef, thing)
-        self.returns(thing)
+    def returns(self, value: Expr) -> None:
+        if self.held_lock:
+            self.atomic_store(self.held_lock, 0)
+        super().returns(value)
+
+    def require(self, condition: Expr, *, raises: bool = False) -> None:
+        """Unless `condition` holds, return None, or with `raises` pass on the exception that is set."""
+        with self.when(self.negate(condition)):
+            self.api(Api.Py_DecRef, self.result.get())  # It accepts a null pointer too.
+            self.returns(self.word(0) if raises else self.new_reference(Api.NONE))
 
     def is_array(self, thing: Expr) -> Expr:
         """Test for exactly `numpy.ndarray`, since a subclass such as a masked array has rules of its own."""
-        return self.same(self.peek(thing + TYPE), self.load(self.table[Api.NDARRAY]))
+        return self.same(self.peek(thing + TYPE), self.load(self._api[Api.NDARRAY]))
 
     def data(self, array: Expr) -> Expr:
         """Return the address of an array's first element."""
@@ -94,16 +109,20 @@ class Builtin(Native):
     def is_contiguous(self, array: Expr) -> Expr:
         return self.differ(self.peek(array + FLAGS, "uint32") & _C_CONTIGUOUS, 0)
 
-    def new_array(self, rank: Expr, shape: Expr) -> Expr:
-        """Allocate a float32 array in C order, or return 0 with an exception set.
+    def out_array(self, out: Expr, rank: Expr, shape: Expr) -> Expr:
+        """Return a new reference to `out`, or if that is None, to a new float32 array in C order.
 
-        This may collect garbage, and so run any Python code.
+        Allocating may collect garbage, and so run any Python code.
         """
-        ndarray, null, zero = self.load(self.table[Api.NDARRAY]), self.word(0), self.literal(0, "int32")
-        float32 = self.literal(np.dtype(np.float32).num, "int32")
-        return self.api(
-            Api.NEW_ARRAY, ndarray, self.convert(rank, "int32"), shape, float32, null, null, zero, zero, null
-        )
+        array, is_none = self.variable(out), self.same(out, self.load(self._api[Api.NONE]))
+        with self.when(self.negate(is_none)):
+            self.api(Api.Py_IncRef, out)
+        with self.when(is_none):
+            ndarray, null, zero = self.load(self._api[Api.NDARRAY]), self.word(0), self.literal(0, "int32")
+            rank, float32 = self.convert(rank, "int32"), self.literal(np.dtype(np.float32).num, "int32")
+            array.set(self.api(Api.NEW_ARRAY, ndarray, rank, shape, float32, null, null, zero, zero, null))
+            self.require(self.differ(array.get(), 0), raises=True)
+        return array.get()
 
     def extent(self, address: Expr, axes: Iterable[tuple[Expr, Expr]], item_bytes: Expr) -> tuple[Expr, Expr]:
         """Return where an array's memory starts and stops, given the length and stride of each axis."""

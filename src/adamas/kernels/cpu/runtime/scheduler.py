@@ -14,6 +14,7 @@ as soon as its last task is done.
 The helpers serve one job at a time. Any other calling thread works alone until they are free.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 
 from adamas.kernels.cpu.native import Native
@@ -37,7 +38,7 @@ class Pool(IntEnum):
     READY = 1
     """The ticket after the last one that may start."""
     FIRST = 2
-    """The ticket of the job's task 0."""
+    """The ticket of the job's task 0. The words from here to FROM_BACK describe the job."""
     END = 3
     """The ticket after the job's last."""
     FUNCTION = 4
@@ -64,73 +65,44 @@ class Pool(IntEnum):
     """The start of a word for each worker: the lock on which it is blocked, or 0 if it is awake."""
 
 
-def run_job(*, x86: bool) -> Builder:
-    """Generate `run_job(pool, function, arguments, tasks, first_stage, threads)`, which waits for all tasks.
-
-    `first_stage` is the number of tasks in the first stage. With one thread, `pool` is never read.
-    """
-    return _Caller(x86).k
-
-
-def serve(*, x86: bool) -> Builder:
-    """Generate `serve(pool, worker, lock)`, a helper thread's endless loop. `lock` starts out held."""
-    return _Helper(x86).k
-
-
-class _Worker:
-    """What the calling thread and the helpers have in common."""
+class _Worker(Native):
+    """A builder for what the caller and the helpers have in common. The first argument is the pool."""
 
     def __init__(self) -> None:
-        self.k = Native()
-        self.pool = self.k.memory(self.k.argument())
+        super().__init__()
+        self.pool = self.memory(self.argument())
 
     def get(self, field: Pool) -> Expr:
-        return self.k.atomic_load(self.pool[field])
+        return self.atomic_load(self.pool[field])
 
-    def is_needed(self) -> Expr:
-        """Return whether this worker must keep looking for tasks of the present job."""
-        raise NotImplementedError
-
-    def may_claim(self) -> Expr:
-        raise NotImplementedError
-
-    def run_task(self, ticket: Expr) -> Expr:
-        """Run the task for a ticket that this worker holds, and return the size of the next stage."""
-        raise NotImplementedError
-
-    def take_tasks(self) -> None:
-        k, pool = self.k, self.pool
-        idle = k.variable(k.word(0))
-        with k.loop_while(self.is_needed):
+    def take_tasks(self, worker: Expr, is_needed: Callable[[], Expr], run: Callable[[Expr], Expr]) -> None:
+        """Claim tickets while `is_needed()`. `run(ticket)` runs a task, and returns the next stage's size."""
+        k, idle = self, self.variable(self.word(0))
+        with k.loop_while(is_needed):
             # If the claim succeeds, the job and its stage cannot have changed since the ticket was read.
-            ticket = self.get(Pool.NEXT)
-            stage_end = self.get(Pool.READY)
-            is_ready = (ticket < stage_end) & self.may_claim()
+            ticket = k.get(Pool.NEXT)
+            stage_end = k.get(Pool.READY)
+            is_ready = (ticket < stage_end) & (worker < k.get(Pool.THREADS))
             idle.set(k.select(is_ready, 0, idle.get() + 1))
             with k.when(k.negate(is_ready)):
-                self._wait(idle.get())
-            with k.when(is_ready), k.when(k.compare_and_swap(pool[Pool.NEXT], ticket, ticket + 1)):
-                has_next_stage = stage_end < self.get(Pool.END)
-                next_stage = self.run_task(ticket)
-                k.do("atomic_add", pool[Pool.DONE], k.word(1))
+                k.do("pause")
+            with k.when(idle.get() > _SPINS):
+                wait = k.select(idle.get() > _SPINS + _YIELDS, k.get(Pool.NAP), k.get(Pool.YIELD))
+                k.call(wait, k.get(Pool.NAP_ARGUMENT))
+            with k.when(is_ready), k.when(k.compare_and_swap(k.pool[Pool.NEXT], ticket, ticket + 1)):
+                has_next_stage = stage_end < k.get(Pool.END)
+                next_stage = run(ticket)
+                k.do("atomic_add", k.pool[Pool.DONE], k.word(1))
                 # Several workers may see that the stage is done. Only one of them opens the next.
-                with k.when(has_next_stage), k.when(k.same(self.get(Pool.DONE), stage_end)):
-                    k.compare_and_swap(pool[Pool.READY], stage_end, stage_end + next_stage)
-
-    def _wait(self, idle: Expr) -> None:
-        k = self.k
-        k.do("pause")
-        with k.when(idle > _SPINS):
-            function = k.select(idle > _SPINS + _YIELDS, self.get(Pool.NAP), self.get(Pool.YIELD))
-            k.call(function, self.get(Pool.NAP_ARGUMENT))
+                with k.when(has_next_stage), k.when(k.same(k.get(Pool.DONE), stage_end)):
+                    k.compare_and_swap(k.pool[Pool.READY], stage_end, stage_end + next_stage)
 
     def wake(self, worker: Expr) -> None:
         """Release a helper's lock if it is blocked on it, or is about to be."""
-        k = self.k
-        sleeper = self.pool[k.index(worker) + Pool.SLEEPERS]
-        lock = k.atomic_load(sleeper)
-        with k.when(k.differ(lock, 0)), k.when(k.compare_and_swap(sleeper, lock, k.word(0))):
-            k.call(self.get(Pool.RELEASE_LOCK), lock)
+        sleeper = self.pool[self.index(worker) + Pool.SLEEPERS]
+        lock = self.atomic_load(sleeper)
+        with self.when(self.differ(lock, 0)), self.when(self.compare_and_swap(sleeper, lock, self.word(0))):
+            self.call(self.get(Pool.RELEASE_LOCK), lock)
 
     def task_at(self, position: Expr, tasks: Expr) -> Expr:
         """Return the number of the task at a position in a job of one stage.
@@ -139,115 +111,93 @@ class _Worker:
         data in the same core's cache. The second half is reversed, or else they would end on neighbouring
         tasks, which share cache lines.
         """
-        half = tasks / 2
-        return self.k.select(position < half, position, tasks - 1 - position + half)
+        return self.select(position < tasks / 2, position, tasks - 1 - position + tasks / 2)
 
 
-class _Caller(_Worker):
-    def __init__(self, x86: bool) -> None:
-        super().__init__()
-        k = self.k
-        self.function, self.arguments, self.tasks, first_stage, threads = (k.argument() for _ in range(5))
-        self.is_one_stage = k.same(first_stage, self.tasks)
-        self.own_tasks = k.variable(k.word(0))
-        stage_end = k.variable(first_stage)
-        with k.flushing_denormals(x86=x86), k.loop_while(lambda: self.own_tasks.get() < self.tasks):
-            has_helpers = k.variable(k.literal(False, "bool"))
-            with k.when(threads > 1), k.when(k.same(self.get(Pool.IS_BUSY), 0)):
-                has_helpers.set(k.try_lock(self.pool[Pool.IS_BUSY]))
-            with k.when(k.negate(has_helpers.get())):
-                next_stage = self._run_own_task(self.own_tasks.get())
-                with k.when(k.same(self.own_tasks.get(), stage_end.get())):
-                    stage_end.set(stage_end.get() + next_stage)
-            with k.when(has_helpers.get()):
-                self._share_the_rest(stage_end.get(), threads)
-                self.own_tasks.set(self.tasks)
-        k.returns(k.word(0))
+def run_job(*, x86: bool) -> Builder:
+    """Generate `run_job(pool, function, arguments, tasks, first_stage, threads)`, which waits for all tasks.
 
-    def _share_the_rest(self, stage_end: Expr, threads: Expr) -> None:
-        k = self.k
-        next_ticket = self.get(Pool.NEXT)
-        self.first = next_ticket - self.own_tasks.get()
-        job = {
-            Pool.FIRST: self.first,
-            Pool.FUNCTION: self.function,
-            Pool.ARGUMENTS: self.arguments,
-            Pool.THREADS: threads,
-            Pool.FROM_BACK: k.select(self.is_one_stage, self.tasks - 1, _IN_ORDER),
-            Pool.END: self.first + self.tasks,
-        }
-        for field, word in job.items():
-            k.atomic_store(self.pool[field], word)
+    `first_stage` is the number of tasks in the first stage. With one thread, `pool` is never read.
+    """
+    k = _Worker()
+    function, arguments, tasks, first_stage, threads = (k.argument() for _ in range(5))
+    is_one_stage, own_tasks, stage_end = (
+        k.same(first_stage, tasks),
+        k.variable(k.word(0)),
+        k.variable(first_stage),
+    )
+
+    def run(number_in_order: Expr) -> Expr:
+        number = k.select(is_one_stage, k.task_at(own_tasks.get(), tasks), number_in_order)
+        own_tasks.set(own_tasks.get() + 1)
+        return k.call(function, arguments, number, k.word(0))
+
+    def share_the_rest() -> None:
+        next_ticket = k.get(Pool.NEXT)
+        first = next_ticket - own_tasks.get()
+        job = first, first + tasks, function, arguments, threads, k.select(is_one_stage, tasks - 1, _IN_ORDER)
+        for field, word in enumerate(job, Pool.FIRST):
+            k.atomic_store(k.pool[field], word)
         # This lets the helpers start. Unlike a store, it is visible before the sleepers' words are read.
-        k.compare_and_swap(self.pool[Pool.READY], next_ticket, self.first + stage_end)
-        started = self.get(Pool.STARTED)
-        for helper in k.each(k.select(threads < started, threads, started) - 1):
-            self.wake(helper + 1)
-        self.take_tasks()
-        k.atomic_store(self.pool[Pool.IS_BUSY], 0)
+        k.compare_and_swap(k.pool[Pool.READY], next_ticket, first + stage_end.get())
+        for helper in k.each(k.least(threads, k.get(Pool.STARTED)) - 1):
+            k.wake(helper + 1)
 
-    def is_needed(self) -> Expr:
-        k, end = self.k, self.first + self.tasks
-        is_running = k.variable(self.get(Pool.NEXT) < end)
-        with k.when(k.negate(is_running.get())):  # To watch DONE any sooner would slow those who add to it.
-            is_running.set(self.get(Pool.DONE) < end)
-        return is_running.get()
+        def is_running() -> Expr:
+            count = k.variable(k.get(Pool.NEXT))
+            with k.when(count.get() >= first + tasks):  # To watch DONE sooner would slow those who add to it.
+                count.set(k.get(Pool.DONE))
+            return count.get() < first + tasks
 
-    def may_claim(self) -> Expr:
-        return self.k.literal(True, "bool")
+        k.take_tasks(k.word(0), is_running, lambda ticket: run(ticket - first))
 
-    def run_task(self, ticket: Expr) -> Expr:
-        return self._run_own_task(ticket - self.first)
+    with k.flushing_denormals(x86=x86), k.loop_while(lambda: own_tasks.get() < tasks):
+        with (
+            k.when(threads > 1),
+            k.when(k.same(k.get(Pool.IS_BUSY), 0)),
+            k.when(k.try_lock(k.pool[Pool.IS_BUSY])),
+        ):
+            share_the_rest()
+            k.atomic_store(k.pool[Pool.IS_BUSY], 0)
+            own_tasks.set(tasks)
+        with k.when(own_tasks.get() < tasks):
+            next_stage = run(own_tasks.get())
+            with k.when(k.same(own_tasks.get(), stage_end.get())):
+                stage_end.set(stage_end.get() + next_stage)
+    k.returns(k.word(0))
+    return k
 
-    def _run_own_task(self, number_in_order: Expr) -> Expr:
-        k, position = self.k, self.own_tasks.get()
-        self.own_tasks.set(position + 1)
-        number = k.select(self.is_one_stage, self.task_at(position, self.tasks), number_in_order)
-        return k.call(self.function, self.arguments, number, k.word(0))
 
+def serve(*, x86: bool) -> Builder:
+    """Generate `serve(pool, worker, lock)`, a helper thread's endless loop. `lock` starts out held."""
+    k = _Worker()
+    worker, lock = k.argument(), k.argument()
 
-class _Helper(_Worker):
-    def __init__(self, x86: bool) -> None:
-        super().__init__()
-        k = self.k
-        self.worker, self.lock = k.argument(), k.argument()
-        with k.flushing_denormals(x86=x86), k.loop_while(lambda: k.literal(True, "bool")):
-            self._wait_for_job()
-            self.take_tasks()
-        k.returns(k.word(0))
+    def is_needed() -> Expr:
+        return (k.get(Pool.NEXT) < k.get(Pool.END)) & (worker < k.get(Pool.THREADS))
 
-    def _wait_for_job(self) -> None:
-        k = self.k
+    def run(ticket: Expr) -> Expr:
+        number = k.variable(ticket - k.get(Pool.FIRST))
+        is_choosing = k.variable(k.differ(k.get(Pool.FROM_BACK), _IN_ORDER))
+        with k.repeat_while(is_choosing):
+            position = k.get(Pool.FROM_BACK)
+            number.set(k.task_at(position, k.get(Pool.END) - k.get(Pool.FIRST)))
+            is_choosing.set(k.negate(k.compare_and_swap(k.pool[Pool.FROM_BACK], position, position - 1)))
+        return k.call(k.get(Pool.FUNCTION), k.get(Pool.ARGUMENTS), number.get(), worker)
+
+    with k.flushing_denormals(x86=x86), k.loop_while(lambda: k.literal(True, "bool")):
         spins = k.variable(k.word(0))
-        with k.loop_while(lambda: k.negate(self.is_needed())):
+        with k.loop_while(lambda: k.negate(is_needed())):
             k.do("pause")
             spins.set(spins.get() + 1)
             with k.when(k.same(spins.get() & (_SPINS_PER_YIELD - 1), 0)):
-                k.call(self.get(Pool.YIELD))
+                k.call(k.get(Pool.YIELD))
             with k.when(spins.get() >= _SPINS_BETWEEN_JOBS):
-                self._sleep()
+                k.compare_and_swap(k.pool[k.index(worker) + Pool.SLEEPERS], k.word(0), lock)
+                with k.when(is_needed()):  # A job that has just begun may have found this helper awake.
+                    k.wake(worker)
+                k.call(k.get(Pool.ACQUIRE_LOCK), lock, k.literal(1, "int32"))
                 spins.set(k.word(0))
-
-    def _sleep(self) -> None:
-        k = self.k
-        k.compare_and_swap(self.pool[k.index(self.worker) + Pool.SLEEPERS], k.word(0), self.lock)
-        # A job that has just begun may have found this helper still awake.
-        with k.when(self.is_needed()):
-            self.wake(self.worker)
-        k.call(self.get(Pool.ACQUIRE_LOCK), self.lock, k.literal(1, "int32"))
-
-    def is_needed(self) -> Expr:
-        return (self.get(Pool.NEXT) < self.get(Pool.END)) & self.may_claim()
-
-    def may_claim(self) -> Expr:
-        return self.worker < self.get(Pool.THREADS)
-
-    def run_task(self, ticket: Expr) -> Expr:
-        k, first = self.k, self.get(Pool.FIRST)
-        number = k.variable(ticket - first)
-        is_choosing = k.variable(k.differ(self.get(Pool.FROM_BACK), _IN_ORDER))
-        with k.repeat_while(is_choosing):
-            position = self.get(Pool.FROM_BACK)
-            number.set(self.task_at(position, self.get(Pool.END) - first))
-            is_choosing.set(k.negate(k.compare_and_swap(self.pool[Pool.FROM_BACK], position, position - 1)))
-        return k.call(self.get(Pool.FUNCTION), self.get(Pool.ARGUMENTS), number.get(), self.worker)
+        k.take_tasks(worker, is_needed, run)
+    k.returns(k.word(0))
+    return k
