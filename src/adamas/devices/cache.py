@@ -20,7 +20,6 @@ _MAX_ENTRIES_ON_DISK = 20_000
 _CHECKSUM_BYTES = 32
 
 _recent: OrderedDict[str, bytes] = OrderedDict()
-_lock = threading.Lock()
 
 building = threading.RLock()
 """The lock to hold while compiling, so that no two threads compile the same kernel and none forks."""
@@ -44,13 +43,10 @@ def key_for(description: bytes) -> str:
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     """Return the entry under `key`. If there is none, call `build` to make it, and store that."""
-    with _lock:
-        entry = _recent.pop(key, None)
+    entry = _recent.pop(key, None)
     if entry is None:
         entry = _read(key)
-    if entry is None:
-        return store(key, build())
-    return _remember(key, entry)
+    return store(key, build()) if entry is None else _remember(key, entry)
 
 
 def store(key: str, entry: bytes) -> bytes:
@@ -60,10 +56,9 @@ def store(key: str, entry: bytes) -> bytes:
 
 
 def _remember(key: str, entry: bytes) -> bytes:
-    with _lock:
-        _recent[key] = entry
-        if len(_recent) > _MAX_ENTRIES_IN_MEMORY:
-            _recent.popitem(last=False)
+    _recent[key] = entry  # Each of these operations is atomic, so threads need no lock.
+    if len(_recent) > _MAX_ENTRIES_IN_MEMORY:
+        _recent.popitem(last=False)
     return entry
 
 
@@ -87,23 +82,11 @@ def _write(key: str, entry: bytes) -> None:
         with replacing(folder / key, durable=False) as file:
             file.write(_checksum(key, entry) + entry)
         if key.startswith("00"):  # Listing the folder is slow, so one write in 256 does it.
-            _trim(folder)
-
-
-def _trim(folder: Path) -> None:
-    oldest_first = sorted(os.scandir(folder), key=lambda file: file.stat().st_mtime)
-    for file in oldest_first[:-_MAX_ENTRIES_ON_DISK]:
-        Path(file.path).unlink()
-
-
-def _new_lock() -> None:
-    """Replace the lock, which another thread may have held when this process was forked."""
-    global _lock
-    _lock = threading.Lock()
+            for stale in sorted(folder.iterdir(), key=os.path.getmtime)[:-_MAX_ENTRIES_ON_DISK]:
+                stale.unlink()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_lock)
     os.register_at_fork(
         before=building.acquire, after_in_parent=building.release, after_in_child=building.release
     )

@@ -4,7 +4,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -37,18 +37,12 @@ def open(index: int) -> Device:
 def _discover() -> tuple[int, list[Any]]:
     """Return the id of the process that loaded the drivers, and all platforms' devices, GPUs first."""
     cl = _pyopencl()
-    try:
+    devices, platforms = [], []
+    with suppress(cl.Error):
         platforms = cl.get_platforms()
-    except cl.Error:
-        platforms = []
-    devices = []
     for platform in platforms:
-        try:
-            devices += [
-                device for device in platform.get_devices() if device.available and device.compiler_available
-            ]
-        except cl.Error:  # A driver whose hardware is absent.
-            continue
+        with suppress(cl.Error):  # A driver's hardware may be absent.
+            devices += [each for each in platform.get_devices() if each.available and each.compiler_available]
     if not devices:
         raise AbsentError(_NO_DRIVER)
     return os.getpid(), sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
@@ -63,11 +57,6 @@ def _pyopencl() -> Any:
             f'OpenCL needs pyopencl ({error}). In a clone of Adamas: pip install ".[opencl]"'
         ) from None
     return pyopencl
-
-
-@cache
-def _runtime(device: Any, index: int) -> Runtime:
-    return OpenClRuntime(device, index)
 
 
 class _Allocation:
@@ -226,3 +215,6 @@ class OpenClRuntime(Runtime):
         event = self._cl.enqueue_nd_range_kernel(self._timed, *self._bind(call))
         event.wait()
         return float(event.profile.end - event.profile.start) / 1e9
+
+
+_runtime = cache(OpenClRuntime)

@@ -7,6 +7,7 @@ is made from views, elementwise ops and reductions.
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from adamas.graph.composites import spelled_out_softmax
 from adamas.graph.methods import positional
 from adamas.graph.value import Value, as_float
 from adamas.tracing import views
-from adamas.tracing.eager_context import EagerContext, ElementwiseOp, operand_on, view_on
+from adamas.tracing.eager_context import EagerContext, operand_on, view_on
 
 
 def compute(
@@ -37,37 +38,24 @@ def compute(
 
 
 def _reduce(
-    context: EagerContext, reducer: str, op: ElementwiseOp, x: object, axis: object, keepdims: bool
+    context: EagerContext, x: object, axis: object, keepdims: bool, reducer: str = "sum", op: Any = as_float
 ) -> Strided:
     view = view_on(context, x)
     axes = views.normalize_axes(view.shape, axis)
     result = context.reduce(reducer, op, view, axes)
-    if not keepdims:
-        return result
-    return views.index(result, tuple(None if a in axes else slice(None) for a in range(len(view.shape))))
-
-
-def _sum(context: EagerContext, x: object, axis: object, keepdims: bool) -> Strided:
-    return _reduce(context, "sum", as_float, x, axis, keepdims)
+    key = tuple(None if each in axes else slice(None) for each in range(len(view.shape)))
+    return views.index(result, key) if keepdims else result
 
 
 def _mean(context: EagerContext, x: Any, axis: object, keepdims: bool) -> Strided:
-    total = _sum(context, x, axis, keepdims)
+    total = _reduce(context, x, axis, keepdims)
     count = math.prod(x.shape[a] for a in views.normalize_axes(x.shape, axis))
     return context.apply(operator.truediv, [total, float(count)], total)
 
 
-def _max(context: EagerContext, x: object, axis: object, keepdims: bool) -> Strided:
-    return _reduce(context, "max", as_float, x, axis, keepdims)
-
-
 def _min(context: EagerContext, x: object, axis: object, keepdims: bool) -> Strided:
-    negated = _reduce(context, "max", operator.neg, x, axis, keepdims)
+    negated = _reduce(context, x, axis, keepdims, "max", operator.neg)
     return context.apply(operator.neg, [negated], negated)
-
-
-def _softmax(context: EagerContext, x: Any, axis: int) -> Strided:
-    return view_on(context, spelled_out_softmax(x, axis))
 
 
 def _reshape(context: EagerContext, x: object, requested: object) -> Strided:
@@ -76,10 +64,6 @@ def _reshape(context: EagerContext, x: object, requested: object) -> Strided:
     result = views.reshape(view, shape) or views.reshape(context.copy(view), shape)
     assert result is not None
     return result
-
-
-def _transpose(context: EagerContext, x: object, axes: Sequence[int] | None) -> Strided:
-    return views.transpose(view_on(context, x), axes)
 
 
 def _concatenate(context: EagerContext, xs: object, axis: object) -> Strided:
@@ -122,7 +106,10 @@ def _is_padding(pair: object) -> bool:
 
 
 _NOT_ELEMENTWISE: dict[str, Callable[..., Strided]] = {
-    function.__name__.removeprefix("_"): function
-    for function in (_sum, _mean, _max, _min, _softmax, _reshape, _transpose, _concatenate, _pad)
+    "sum": _reduce,
+    "max": partial(_reduce, reducer="max"),
+    "softmax": lambda context, x, axis: view_on(context, spelled_out_softmax(x, axis)),
+    "transpose": lambda context, x, axes: views.transpose(view_on(context, x), axes),
+    **{each.__name__.removeprefix("_"): each for each in (_mean, _min, _reshape, _concatenate, _pad)},
 }
 """Each takes a context, and then the arguments of the op of its name."""

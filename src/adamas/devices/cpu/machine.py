@@ -1,6 +1,7 @@
 """Using LLVM to describe a processor, to compile IR for it, and to load the result."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -51,10 +52,9 @@ def describe(triple: str, cpu: str, features: Mapping[str, bool], caches: Mappin
 
 @cache
 def host() -> Machine:
-    try:
+    features = {}
+    with suppress(RuntimeError):  # Some systems do not list them, and the processor's name then implies them.
         features = llvm.get_host_cpu_features()
-    except RuntimeError:  # Some systems do not list them, and the processor's name then implies them.
-        features = {}
     return describe(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, cache_sizes())
 
 

@@ -76,8 +76,13 @@ class TaskTables:
         bundles: list[Stage] = []
         spare_work = -1.0
         for item in stage:
-            is_one_task = isinstance(item, Launch) and self._kernels[item.kernel].tasks == 1
-            work = _work(item) if isinstance(item, Launch) and is_one_task else math.inf
+            work = math.inf
+            if isinstance(item, Launch) and self._kernels[item.kernel].tasks == 1:
+                # Unlike a plan's estimate, this counts every chunk of the partial sums that it reads.
+                moved = sum(
+                    size_in_bytes(v) * (item.kernel.rows if v.has_rows else 1) for v in item.kernel.slots
+                )
+                work = item.flops + WORK_PER_BYTE * moved
             if work <= spare_work:
                 bundles[-1] += (item,)
             else:
@@ -151,10 +156,3 @@ class TaskTables:
         return CallArgument(
             buffer.offset, self._bases[home], per_step, per_worker, per_task, buffer.row_bytes
         )
-
-
-def _work(launch: Launch) -> int:
-    """Estimate a launch's work as a plan does, but count every chunk of the partial sums that it reads."""
-    kernel = launch.kernel
-    bytes_moved = sum(size_in_bytes(slot) * (kernel.rows if slot.has_rows else 1) for slot in kernel.slots)
-    return launch.flops + WORK_PER_BYTE * bytes_moved

@@ -11,10 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from adamas.devices.cuda.bindings import driver
-
-Destructor = str | Callable[[Any], None]
-"""The name of one of the driver's functions, or another library's function."""
+Destructor = Callable[[Any], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +50,5 @@ class Handles:
             finish()
         while self._dropped:
             destructor, raw, needs = self._dropped.popleft()
-            if isinstance(destructor, str):
-                driver(destructor, raw)
-            else:
-                destructor(raw)
+            destructor(raw)
             del needs

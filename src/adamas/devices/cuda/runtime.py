@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ class CudaRuntime(Runtime):
         self.name, self.description, self.limits = f"cuda:{gpu.index}", gpu.description, gpu.limits
         self._architecture = gpu.architecture
         self._handles = Handles(self._destroy_if_idle)
+        self.own = self._handles.own
         with self._explaining_errors():
             self._context = driver("cuDevicePrimaryCtxRetain", driver("cuDeviceGet", gpu.index))
         with self.session():
@@ -92,10 +94,6 @@ class CudaRuntime(Runtime):
         """The stream that computes, on which a library can queue its work."""
         return int(self._compute)
 
-    def own(self, raw: Any, destroy: Callable[[Any], None], needs: object = None) -> Handle:
-        """Own a library's object, which is destroyed once it is dropped and no queued work can need it."""
-        return self._handles.own(raw, destroy, needs)
-
     def free_bytes(self) -> int:
         self._handles.destroy_dropped(self.finish)
         return int(driver("cuMemGetInfo")[0])
@@ -113,7 +111,9 @@ class CudaRuntime(Runtime):
         )
 
     def allocate(self, size: int) -> Handle:
-        allocation = self._handles.own(self._allocate_with("its memory", "cuMemAlloc", size), "cuMemFree")
+        allocation = self.own(
+            self._allocate_with("its memory", "cuMemAlloc", size), partial(driver, "cuMemFree")
+        )
         driver("cuMemsetD8Async", allocation.raw, 0, max(size, 1), self._compute)
         driver("cuStreamSynchronize", self._compute)  # Or an upload could overtake the zeros.
         return allocation
@@ -122,7 +122,7 @@ class CudaRuntime(Runtime):
         address = int(self._allocate_with("pinned host memory", "cuMemHostAlloc", size, 0))
         # Every view holds the ctypes array, and that holds the owner.
         memory: Any = (ctypes.c_uint8 * size).from_address(address)
-        memory.owner = self._handles.own(address, "cuMemFreeHost")
+        memory.owner = self.own(address, partial(driver, "cuMemFreeHost"))
         return np.frombuffer(memory, np.uint8)
 
     def _send(self, allocation: Handle, offset: int, array: Array, stream: Any) -> None:
@@ -156,15 +156,11 @@ class CudaRuntime(Runtime):
         received = self._event()
         self._receive(allocation, offset, pinned)
         driver("cuEventRecord", received.raw, self._compute)
-
-        def wait() -> None:
-            driver("cuEventSynchronize", received.raw)
-
-        return wait
+        return lambda: driver("cuEventSynchronize", received.raw)
 
     def _event(self, flag: str = "CU_EVENT_DISABLE_TIMING") -> Handle:
         flags = int(getattr(driver.module.CUevent_flags, flag))
-        return self._handles.own(driver("cuEventCreate", flags), "cuEventDestroy")
+        return self.own(driver("cuEventCreate", flags), partial(driver, "cuEventDestroy"))
 
     def finish(self) -> None:
         driver("cuStreamSynchronize", self._uploads)
@@ -173,16 +169,12 @@ class CudaRuntime(Runtime):
     def build(self, source: str) -> Handle:
         image = np.frombuffer(compiler.cached_image(source, self._architecture), np.uint8).copy()  # Aligned.
         self._handles.destroy_dropped(self.finish)
-        return self._handles.own(driver("cuModuleLoadData", image.ctypes.data), "cuModuleUnload")
+        return self.own(driver("cuModuleLoadData", image.ctypes.data), partial(driver, "cuModuleUnload"))
 
     def record(self, calls: Sequence[Call]) -> Callable[[], None]:
         modules = {call.module for call in calls}
-        graph = self._handles.own(capture(calls, self._compute), "cuGraphExecDestroy", needs=modules)
-
-        def replay() -> None:
-            driver("cuGraphLaunch", graph.raw, self._compute)
-
-        return replay
+        graph = self.own(capture(calls, self._compute), partial(driver, "cuGraphExecDestroy"), needs=modules)
+        return lambda: driver("cuGraphLaunch", graph.raw, self._compute)
 
     def launch(self, call: Call) -> None:
         prepare_launch(call).queue(self._compute)
@@ -192,7 +184,7 @@ class CudaRuntime(Runtime):
 
     def borrow(self, address: int, owner: object) -> Handle:
         driver("cuCtxSynchronize")
-        return self._handles.own(address, lambda _: None, needs=owner)
+        return self.own(address, lambda _: None, needs=owner)
 
     def seconds(self, call: Call) -> float:
         start, stop = self._event("CU_EVENT_DEFAULT"), self._event("CU_EVENT_DEFAULT")
