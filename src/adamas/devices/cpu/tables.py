@@ -1,7 +1,7 @@
 """Laying out a plan's stages as the tables of tasks, calls and arguments that `plan_task` reads."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -112,11 +112,12 @@ class TaskTables:
         for sums in loop.sums:
             floats = CallArgument(sums.chunk_bytes // 4)
             self._add_call(None, self._clear_sums, [floats, self._argument(sums, by_chunk=True)])
+        partial_sums = frozenset(loop.sums)
         for item in loop.launches:
             if isinstance(item, TimeLoop):
                 self._add_time_loop(item)
             else:
-                self._add_launch(item, partial_sums=loop.sums)
+                self._add_launch(item, partial_sums)
         calls = first_call, first_call + len(loop.sums), len(self._calls)
         starts = range(0, loop.fixed_rows or self._plan.computation.batch, loop.chunk_rows)
         return [
@@ -133,7 +134,7 @@ class TaskTables:
             calls[-1] = calls[-1]._replace(first_time=loop.times.start, time_step=loop.times.step)
         calls[-1] = calls[-1]._replace(times=len(loop.times), loop_calls=len(calls) - first)
 
-    def _add_launch(self, launch: Launch, partial_sums: tuple[Buffer, ...] = ()) -> None:
+    def _add_launch(self, launch: Launch, partial_sums: Container[Buffer] = ()) -> None:
         kernel = self._kernels[launch.kernel]
         arguments = [
             self._argument(b, by_chunk=b in partial_sums) for b in (*launch.buffers, *kernel.scratch)
