@@ -34,6 +34,8 @@ class Text:
         self.path, self.code_page = path, code_page
         self.encoding = encoding and codecs.lookup(encoding).name.removesuffix("-sig")
         self._is_declared = encoding is not None
+        self.size_limit: int | None = None
+        """The number of bytes after which `open` ends the text, to leave out a footer."""
 
     def unpacked(self) -> AbstractContextManager[io.BufferedIOBase]:
         """Open the file's bytes, decompressed but not decoded."""
@@ -51,7 +53,8 @@ class Text:
                 stream = io.BufferedReader(_Utf8Stream(file, self))
                 if stream.peek().startswith(codecs.BOM_UTF8):
                     stream.read(len(codecs.BOM_UTF8))
-                yield stream
+                limit = self.size_limit
+                yield stream if limit is None else io.BufferedReader(_Prefix(stream, limit))
         except UnicodeError:
             raise self._decoding_error() from None
 
@@ -97,6 +100,21 @@ def warn_of_code_pages(texts: Sequence[Text]) -> None:
 
 def _line_ends(text: bytes) -> int:
     return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+
+
+class _Prefix(io.RawIOBase):
+    """The first `size` bytes of a stream."""
+
+    def __init__(self, file: io.BufferedIOBase, size: int) -> None:
+        self._file, self._bytes_left = file, size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(memoryview(buffer)[: self._bytes_left])
+        self._bytes_left -= count
+        return count
 
 
 class _Utf8Stream(io.RawIOBase):

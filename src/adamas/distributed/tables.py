@@ -10,8 +10,7 @@ from typing import Any
 
 from adamas.data.forks import check_polars_usable
 from adamas.data.tables.binding import CACHE_BYTES
-from adamas.data.tables.cells.evidence import Evidence
-from adamas.data.tables.cells.inference import TypeInference
+from adamas.data.tables.cells.inference import Evidence, TypeInference
 from adamas.data.tables.frames import Table
 from adamas.data.tables.opening import TableReader
 from adamas.data.tables.options import ReadOptions

@@ -41,9 +41,7 @@ class Binding:
             for name in self._names
         }
         self._read: ReadColumns = _Cache(self._read_sources, self._names) if is_cached else self._read_sources
-        self.parsers = None
-        if parsed:
-            self.parsers = StringParsers(self._read(parsed), options, self._place)
+        self.parsers = StringParsers(self._read(parsed), options, self._place) if parsed else None
 
     def table(self, conventions: Conventions | None) -> Table:
         """Return the table. `conventions` are those of any CSV files or workbooks among the sources."""
@@ -125,9 +123,8 @@ class Binding:
 
 def are_many_and_small(sizes: Sequence[int], cache_bytes: int) -> bool:
     """Return whether opening files of these sizes costs so much more than their rows that a cache pays."""
-    return len(sizes) >= _MIN_CACHED_FILES and sum(sizes) <= min(
-        len(sizes) * _MAX_MEAN_FILE_BYTES, cache_bytes
-    )
+    limit = min(len(sizes) * _MAX_MEAN_FILE_BYTES, cache_bytes)
+    return len(sizes) >= _MIN_CACHED_FILES and sum(sizes) <= limit
 
 
 class _Cache:

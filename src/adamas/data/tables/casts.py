@@ -122,11 +122,7 @@ def _converted(column: pl.Series, dtype: pl.DataType) -> pl.Series:
 def _is_altered(before: pl.Series, after: pl.Series, may_round: bool) -> pl.Series:
     """Return for each value whether its conversion lost or changed it."""
     is_lost = before.is_not_null() & after.is_null()
-    if (
-        before.dtype == pl.Null
-        or isinstance(before.dtype, (*TEXTS, pl.Struct))
-        or isinstance(after.dtype, TEXTS)
-    ):
+    if isinstance(before.dtype, (*TEXTS, pl.Struct, pl.Null)) or isinstance(after.dtype, TEXTS):
         return is_lost
     if may_round and after.dtype.is_float():
         return is_lost | (after.is_infinite() & before.cast(pl.Float64).is_finite())
@@ -157,9 +153,8 @@ def _blanked(values: pl.Expr, dtype: pl.DataType, markers: Sequence[str]) -> pl.
             return None
         return values.list.eval(inner) if isinstance(dtype, pl.List) else values.arr.eval(inner)
     if isinstance(dtype, pl.Struct):
-        fields = (
-            _blanked(pl.field(name), inner, markers) for name, inner in pl.Schema(dtype.to_schema()).items()
-        )
+        inner_types = pl.Schema(dtype.to_schema())
+        fields = (_blanked(pl.field(name), inner, markers) for name, inner in inner_types.items())
         return values.struct.with_fields(field for field in fields if field is not None)
     if isinstance(dtype, TEXTS):
         return pl.when(~values.cast(pl.String).is_in(list(markers))).then(values)
@@ -171,18 +166,16 @@ def _blanked(values: pl.Expr, dtype: pl.DataType, markers: Sequence[str]) -> pl.
     elif dtype.is_float():
         floats = pl.Series([float(number) for number in numbers], dtype=pl.Float64).cast(dtype)
         are_infinite = pl.Series([number.is_infinite() for number in numbers], dtype=pl.Boolean)
-        typed_markers = floats.filter(
-            floats.is_infinite() == are_infinite
-        )  # 1e99 must not match float32's infinity.
+        # 1e99 must not match float32's infinity.
+        typed_markers = floats.filter(floats.is_infinite() == are_infinite)
     elif dtype.is_decimal():
         return pl.when(~values.cast(pl.Float64).is_in([float(number) for number in numbers])).then(values)
     else:
         return None
     if typed_markers.is_empty():
         return None
-    return pl.when(pl.all_horizontal(values != pl.lit(marker, dtype) for marker in typed_markers)).then(
-        values
-    )
+    is_no_marker = pl.all_horizontal(values != pl.lit(marker, dtype) for marker in typed_markers)
+    return pl.when(is_no_marker).then(values)
 
 
 def _as_number(marker: str) -> Decimal | None:

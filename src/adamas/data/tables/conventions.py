@@ -15,7 +15,8 @@ DATE_ORDERS = {"day", "month"}
 AMBIGUOUS_PAIRS = (DECIMAL_MARKS, DATE_ORDERS)
 """A cell such as 1,234 or 01/02/2024 fits both conventions of one of these pairs."""
 
-_CELL_TYPES = ("number", "date", "boolean", "text")
+_CELL_TYPES = {"number", "date", "boolean", "text"}
+_ALLOWED_VALUES = {"types": _CELL_TYPES, "units": set(), "exceptions": DECIMAL_MARKS | DATE_ORDERS}
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,7 @@ class Conventions:
                 raise AdamasError(f"In the conventions of reading, {name} should be a list of strings.")
             tuples[name] = tuple(words)
         checked_names("names", record.get("names"))
-        for name, allowed in (
-            ("types", _CELL_TYPES),
-            ("units", ()),
-            ("exceptions", DECIMAL_MARKS | DATE_ORDERS),
-        ):
+        for name, allowed in _ALLOWED_VALUES.items():
             by_column = record.get(name, {})
             if not isinstance(by_column, dict) or not all(
                 isinstance(word, str) and (word in allowed or not allowed) for word in by_column.values()

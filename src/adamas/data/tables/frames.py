@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -43,16 +42,6 @@ def numbered_row(row: int) -> str:
     return f"Row {row + 1:,}"
 
 
-@dataclass(frozen=True)
-class _FrameSource:
-    """The arguments of `from_frames` that give a table's rows without running a Polars query."""
-
-    read: ReadFrames
-    place: Place
-    narrow: Narrow | None
-    row_count: int | None
-
-
 class Table(pl.LazyFrame):
     """A Polars LazyFrame, together with what Adamas knows about its rows. It is never changed once made.
 
@@ -67,7 +56,11 @@ class Table(pl.LazyFrame):
     is_ordered: bool = False
     """Whether it is known to give the same rows in the same order every time. See `row_order`."""
     reread: Reread | None = None
-    _source: _FrameSource | None = None
+    place: Place = staticmethod(numbered_row)
+    """Gives the file and line of a row, or else its number. It may read the file again."""
+    _read: ReadFrames | None = None
+    _narrow: Narrow | None = None
+    _row_count: int | None = None
 
     @staticmethod
     def of(
@@ -87,17 +80,13 @@ class Table(pl.LazyFrame):
         table.reread = reread or table.reread
         return table
 
-    def place(self, row: int) -> str:
-        """Return the file and line of a row, or else its number. This may read the file again."""
-        return self._source.place(row) if self._source else numbered_row(row)
-
     def count_rows(self) -> int:
         """Return the number of rows, without a pass over them if the reader has counted them."""
-        if self._source is None:
+        if self._read is None:
             with explained("read the table"):
                 return int(self.select(pl.len()).collect(engine="streaming").item())
-        if self._source.row_count is not None:
-            return self._source.row_count
+        if self._row_count is not None:
+            return self._row_count
         return sum(frame.height for frame in frames(self.only(self.collect_schema().names()[:1])))
 
     def narrowed(self, names: Collection[str]) -> tuple["Table", Mapping[str, float]]:
@@ -106,16 +95,13 @@ class Table(pl.LazyFrame):
         The CSV reader stores short decimals as whole float32 numbers. A caller that does the division in its
         own loop saves a pass over twice the memory.
         """
-        if self._source and self._source.narrow:
-            return self._source.narrow(names)
-        return self, {}
+        return self._narrow(names) if self._narrow else (self, {})
 
     def only(self, names: Sequence[str]) -> "Table":
         """Return these columns, as `select` would, but keeping the fast path."""
         chosen, schema = list(names), self.collect_schema()
-        if self._source is None or not chosen:
+        if (read := self._read) is None or not chosen:
             return Table.of(select_by_name(self, chosen), is_ordered=self.is_ordered)
-        source = self._source
 
         def narrow(wanted: Collection[str]) -> tuple[Table, Mapping[str, float]]:
             table, divisors = self.narrowed(wanted)
@@ -123,12 +109,12 @@ class Table(pl.LazyFrame):
 
         return from_frames(
             pl.Schema({name: schema[name] for name in chosen}),
-            lambda columns: (frame[columns or chosen] for frame in source.read(columns or chosen)),
+            lambda columns: (frame[columns or chosen] for frame in read(columns or chosen)),
             conventions=self.conventions,
             is_ordered=self.is_ordered,
-            place=source.place,
+            place=self.place,
             narrow=narrow,
-            row_count=source.row_count,
+            row_count=self._row_count,
         )
 
     def where(self, condition: pl.Expr) -> "Table":
@@ -137,17 +123,17 @@ class Table(pl.LazyFrame):
         The condition must be elementwise, and refer to columns by name. `ROW_NUMBER` is one such name.
         """
         tested = list(dict.fromkeys(condition.meta.root_names()))
-        if self._source is None:
+        if (read_all := self._read) is None:
             numbered = self.with_row_index(ROW_NUMBER) if ROW_NUMBER in tested else self
             # Polars would pickle a bare filter to hand it to a frame source, which needs cloudpickle.
             query = numbered.with_columns(condition.alias(_IS_KEPT)).filter(pl.col(_IS_KEPT))
             return Table.of(query.drop(ROW_NUMBER, _IS_KEPT, strict=False), is_ordered=self.is_ordered)
-        source, schema = self._source, self.collect_schema()
+        schema = self.collect_schema()
         stored = [name for name in tested if name != ROW_NUMBER]
 
         def read(columns: list[str] | None) -> Iterator[pl.DataFrame]:
             wanted, start = columns or schema.names(), 0
-            for frame in source.read(list(dict.fromkeys([*wanted, *stored]))):
+            for frame in read_all(list(dict.fromkeys([*wanted, *stored]))):
                 numbers = pl.int_range(start, start + frame.height, eager=True).alias(ROW_NUMBER)
                 is_kept = pl.DataFrame([numbers, *map(frame.get_column, stored)]).select(condition)
                 start += frame.height
@@ -211,7 +197,8 @@ def from_frames(
 
     query = register_io_source(read_for_polars, schema=schema)
     table = Table.of(query, conventions=conventions, is_ordered=is_ordered)
-    table._source = _FrameSource(read, place, narrow, row_count)
+    table.place = place
+    table._read, table._narrow, table._row_count = read, narrow, row_count
     return table
 
 
@@ -237,8 +224,8 @@ def frames(
 
 
 def _raw_frames(table: pl.LazyFrame, columns: list[str] | None) -> Generator[pl.DataFrame, None, None]:
-    if isinstance(table, Table) and table._source:
-        yield from table._source.read(columns)
+    if isinstance(table, Table) and table._read:
+        yield from table._read(columns)
     else:
         yield from _exit_guard.run(table if columns is None else table.select(columns))
 

@@ -1,8 +1,8 @@
 """Opening each of a table's sources with its format's reader, and combining them into one table."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -27,15 +27,8 @@ from adamas.data.tables.paths import TableFile
 from adamas.data.tables.source import TableSource
 from adamas.errors import AdamasError
 
-
-@dataclass(frozen=True)
-class SourceOutline:
-    """What opening a source shows, without its rows."""
-
-    schema: Mapping[str, pl.DataType] = field(default_factory=dict)
-    untyped: Collection[str] = ()
-    decimal: str | None = None
-    """The decimal mark that a sheet's numbers were written with."""
+SourceOutline = TableSource | str | None
+"""What opening an entry shows: a source without its rows, or the decimal mark of a sheet's numbers."""
 
 
 class TableReader:
@@ -64,25 +57,27 @@ class TableReader:
         if options.file_column is not None:
             self._path_columns.add(options.file_column)
         self._options = options
-        self._source_options = options.without(self._path_columns) if self._path_columns else options
+        self._source_options = (
+            options.renamed(dict.fromkeys(self._path_columns)) if self._path_columns else options
+        )
         self._opened: dict[int, Any] = {}
 
     def open(self) -> dict[int, SourceOutline]:
         """Open the chosen entries, and return their outlines by index."""
-        outlines = {}
+        outlines: dict[int, SourceOutline] = {}
         for index in self._chosen:
             raise_if_cancelled()
             with reading(self._name(index)):
                 opened = self._opened[index] = self._open(self._entries[index])
             if isinstance(opened, TableSource):
-                outlines[index] = SourceOutline(dict(opened.schema), opened.untyped)
+                outlines[index] = TableSource(dict(opened.schema), _no_rows, opened.untyped)
             else:
-                outlines[index] = SourceOutline(decimal=opened.decimal if isinstance(opened, Sheet) else None)
+                outlines[index] = opened.decimal if isinstance(opened, Sheet) else None
         sources = [opened for opened in self._opened.values() if isinstance(opened, TableSource)]
         warn_of_code_pages([source.text for source in sources if source.text])
         return outlines
 
-    def inferences(self, outlines: Mapping[int, SourceOutline]) -> Iterator[TypeInference]:
+    def inferences(self, outlines: Mapping[int, Any]) -> Iterator[TypeInference]:
         """Yield the type inferences that the table needs, given the outlines of all of the entries.
 
         The caller must complete each before it asks for the next.
@@ -91,23 +86,24 @@ class TableReader:
         if self._options.parse_text:
             yield from self._parse_text()
 
-    def _read_and_bind(self, outlines: Mapping[int, SourceOutline]) -> Iterator[TypeInference]:
+    def _read_and_bind(self, outlines: Mapping[int, Any]) -> Iterator[TypeInference]:
         sources: list[TableSource] = []
         conventions = None
         for cell_format, run in groupby(range(len(self._entries)), self._cell_format):
             indices = list(run)
             if cell_format is None:
-                sources += [self._typed_source(index, outlines[index]) for index in indices]
+                sources += [
+                    self._typed_source(index, self._opened.get(index) or outlines[index]) for index in indices
+                ]
                 continue
             options = self._source_options
             if cell_format == WORKBOOK:
-                options = sheet_options(options, [outlines[index].decimal for index in indices])
+                options = sheet_options(options, (outlines[index] for index in indices))
             csv = CsvReader([self._opened[index] for index in indices if index in self._chosen], options)
             yield csv
             if len(indices) == len(self._entries) and not (self._path_columns or self._is_cached):
-                self.table = (
-                    csv.table()
-                )  # There is nothing to bind, so the frames come straight from the spool.
+                # There is nothing to bind, so the frames come straight from the spool.
+                self.table = csv.table()
                 return
             sources += self._cell_sources(indices, csv)
             conventions = conventions or csv.conventions
@@ -148,12 +144,9 @@ class TableReader:
                 raise
         source = _open_with(entry, options.renamed(spellings))
         assert isinstance(source, TableSource)  # Cells are not looked at until later.
-        return source.with_aliases(
-            {name: found for name, found in spellings.items() if found in source.schema}
-        )
+        return source.with_aliases(spellings)
 
-    def _typed_source(self, index: int, outline: SourceOutline) -> TableSource:
-        source = self._opened.get(index) or TableSource(outline.schema, _no_rows, outline.untyped)
+    def _typed_source(self, index: int, source: TableSource) -> TableSource:
         name = self._name(index)
         named = replace(
             source, name=name, place=lambda row: f"{name}, {source.place(row)}", markers=self._options.markers
@@ -176,11 +169,8 @@ class TableReader:
             if file_column is not None:
                 raise AdamasError(f"As {source.name} is in memory, it has no name for file_column.")
             return source
-        values = {
-            key: value
-            for key, value in entry.partition
-            if key not in source.schema and (wanted is None or key in wanted)
-        }
+        absent = [(key, value) for key, value in entry.partition if key not in source.schema]
+        values = {key: value for key, value in absent if wanted is None or key in wanted}
         untyped = {*source.untyped, *values}
         if file_column is not None:
             if file_column in source.schema or file_column in values:

@@ -1,7 +1,7 @@
 """What a caller asks of a reader: which columns to read, and whatever detection would get wrong."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -98,23 +98,15 @@ class ReadOptions:
         """The encoding to assume for a file that is not Unicode, if an earlier read has settled it."""
         return self.conventions.encoding if self.conventions else None
 
-    def renamed(self, new_names: Mapping[str, str]) -> "ReadOptions":
-        """Return the options for a source that has other names for some columns."""
+    def renamed(self, new_names: Mapping[str, str | None]) -> "ReadOptions":
+        """Return the options for a source that has other names for some columns, or None if it lacks them."""
 
         def rename(names: Iterable[str]) -> list[str]:
-            return list(dict.fromkeys(new_names.get(name, name) for name in names))
+            return list(dict.fromkeys(filter(None, (new_names.get(name, name) for name in names))))
 
-        types = {new_names.get(name, name): dtype for name, dtype in self.types.items()}
+        types: dict[Any, Any] = {new_names.get(name, name): dtype for name, dtype in self.types.items()}
+        types.pop(None, None)
         return replace(self, columns=rename(self.columns or ()), types=types, dates=rename(self.dates))
-
-    def without(self, names: Collection[str]) -> "ReadOptions":
-        """Return the options for a source that need not have these columns."""
-        return replace(
-            self,
-            columns=[name for name in self.columns or () if name not in names],
-            types={name: dtype for name, dtype in self.types.items() if name not in names},
-            dates=[name for name in self.dates if name not in names],
-        )
 
     def choose_columns(self, present: Iterable[str]) -> list[str]:
         """Return the columns to read of those that a source has, or raise if it lacks a required one."""

@@ -60,16 +60,11 @@ def find_files(source: str | os.PathLike[str]) -> list[TableFile]:
             # A folder that exists is no pattern, whatever is in its name.
             top = next((parent for parent in path.parents if parent.is_dir()), Path())
             paths = _matches(top, path.relative_to(top))
-    return [
-        TableFile(
-            file, format_of(file), file.stat().st_size, member, _partition(file.parts[len(top.parts) : -1])
-        )
-        for file in paths
-    ]
+    return [TableFile(p, format_of(p), p.stat().st_size, member, _partition(p, top)) for p in paths]
 
 
-def _partition(folders: Iterable[str]) -> tuple[tuple[str, str | None], ...]:
-    pairs = filter(None, map(_PARTITION.fullmatch, folders))
+def _partition(path: Path, top: Path) -> tuple[tuple[str, str | None], ...]:
+    pairs = filter(None, map(_PARTITION.fullmatch, path.parts[len(top.parts) : -1]))
     return tuple((unquote(p[1]), None if p[2] == _NULL_PARTITION else unquote(p[2])) for p in pairs)
 
 

@@ -102,10 +102,8 @@ def open_table(source: object, **given: Any) -> Table:
     options = ReadOptions(**given)
     reader = TableReader(find_sources(source), options)
     outlines = reader.open()
-    changes_nothing = not (
-        options.required_columns or options.missing or options.file_column or options.parse_text
-    )
-    if isinstance(source, pl.DataFrame | pl.LazyFrame) and changes_nothing:
+    changes_columns = options.required_columns or options.missing or options.file_column or options.parse_text
+    if isinstance(source, pl.DataFrame | pl.LazyFrame) and not changes_columns:
         return Table.of(source.lazy(), is_ordered=isinstance(source, pl.DataFrame))
     for inference in reader.inferences(outlines):
         infer_types(inference)

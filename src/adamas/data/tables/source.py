@@ -40,7 +40,8 @@ class TableSource:
             for frame in self.read(list({aliases.get(name, name) for name in columns})):
                 yield pl.DataFrame({name: frame[aliases.get(name, name)] for name in columns})
 
-        schema = {**self.schema, **{alias: self.schema[name] for alias, name in aliases.items()}}
+        added = {alias: self.schema[name] for alias, name in aliases.items() if name in self.schema}
+        schema = {**self.schema, **added}
         untyped = {name for name in schema if aliases.get(name, name) in self.untyped}
         return replace(self, schema=schema, read=read, untyped=untyped)
 

@@ -23,6 +23,7 @@ from adamas.data.tables.cells.parsers import (
 from adamas.data.tables.options import ReadOptions
 
 Key = TypeVar("Key")
+_Position = Callable[[int], int]
 
 YEARS_AHEAD = 10
 """How far into the future a two-digit year may land before it is in doubt."""
@@ -80,8 +81,7 @@ class ColumnScan(ABC):
         """The first word that is not missing."""
         self.first_with_mark: Cell | None = None
         """The first such word with a point or a comma."""
-        self.has_values = False
-        self.has_markers = False
+        self.has_values = self.has_markers = False
         self.has_plain_numbers = False
         """Whether any number but zero has no unit."""
         self._place = place
@@ -102,6 +102,9 @@ class ColumnScan(ABC):
     def fitting_parsers(self) -> list[CellParser]:
         """Return the candidates that fit every cell."""
         return [parser for parser in self.candidates if parser not in self.rejections]
+
+    def parser_for(self, dtype: pl.DataType) -> CellParser | None:
+        return next((parser for parser in self.remaining if parser.dtype == dtype), None)
 
     def parsers_to_try(self, start: int) -> list[CellParser]:
         """Return the candidates that no cell before the position `start` has ruled out."""
@@ -131,9 +134,7 @@ class ColumnScan(ABC):
             values = values.set(values.cast(pl.Float64).is_in(self.marker_numbers), None)
         return values.cast(dtype)
 
-    def try_parsers(
-        self, parsers: list[CellParser], texts: list[str | None], position: Callable[[int], int]
-    ) -> None:
+    def try_parsers(self, parsers: list[CellParser], texts: list[str | None], position: _Position) -> None:
         """Try the parsers on a block's distinct texts, which come in the order of their first rows.
 
         `position` maps an index in `texts` to the position of the first cell with that text.
@@ -153,9 +154,7 @@ class ColumnScan(ABC):
         if matching:
             self._parse_block(matching, self._words_of(pl.Series(texts, dtype=pl.String)), position)
 
-    def _parse_block(
-        self, parsers: list[CellParser], words: pl.Series, position: Callable[[int], int]
-    ) -> None:
+    def _parse_block(self, parsers: list[CellParser], words: pl.Series, position: _Position) -> None:
         def first_where(flags: pl.Series) -> Cell | None:
             if not flags.any():
                 return None

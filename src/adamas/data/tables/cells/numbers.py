@@ -27,7 +27,7 @@ def _separators(decimal: str | None, thousands: str | None) -> str:
 
 
 def number_pattern(
-    dtype: pl.DataType, decimal: str | None, thousands: str | None, *, is_forced: bool, allows_zeros: bool
+    dtype: pl.DataType, decimal: str | None, thousands: str | None, is_forced: bool, allows_zeros: bool
 ) -> str:
     """Return the regular expression for a number of this type.
 

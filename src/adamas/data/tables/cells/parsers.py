@@ -101,9 +101,7 @@ def candidate_parsers(
         if dtype.is_numeric():
             possible_marks = [None, ".", ","] if dtype.is_integer() else [".", ","]
             for mark in [decimal] if decimal else possible_marks:
-                pattern = number_pattern(
-                    dtype, mark, thousands, is_forced=is_forced, allows_zeros=bool(wanted)
-                )
+                pattern = number_pattern(dtype, mark, thousands, is_forced, allows_zeros=bool(wanted))
                 convert = partial(to_numbers, dtype, mark, thousands, is_forced)
                 parsers.append(CellParser(dtype, pattern, convert, mark, NUMBER_PREFILTER))
         elif dtype == pl.Boolean:
@@ -133,14 +131,10 @@ def _date_formats(dtype: pl.DataType, day_first: bool | None, must_be_dates: boo
 
 
 def _date_parser(dtype: pl.DataType, style: dates.DateFormat, max_year: int | None) -> CellParser:
-    return CellParser(
-        dtype,
-        style.pattern,
-        partial(dates.to_dates, dtype, style, max_year),
-        style.convention,
-        NUMBER_PREFILTER if style is dates.SERIAL else dates.DATE_PREFILTER,
-        guesses_century=style.has_short_year and not max_year,
-    )
+    convert = partial(dates.to_dates, dtype, style, max_year)
+    prefilter = NUMBER_PREFILTER if style is dates.SERIAL else dates.DATE_PREFILTER
+    guesses_century = style.has_short_year and not max_year
+    return CellParser(dtype, style.pattern, convert, style.convention, prefilter, guesses_century)
 
 
 @cache

@@ -27,7 +27,7 @@ def sample_of(scans: Sequence[ColumnScan]) -> Counter[str]:
     """
     sample = Counter[str]()
     for scan in scans:
-        if len(sample) < SAMPLE_WORDS:
+        if scan.forced is None and len(sample) < SAMPLE_WORDS:
             sample.update(scan.sample())
         for cell in scan.rejections.values():
             sample.setdefault(cell.word, 1)
@@ -53,10 +53,7 @@ def intended_type(sample: Counter[str]) -> str | None:
 
 def _is_real_date(word: str) -> bool:
     series = pl.Series([word])
-    return any(
-        parser.matches(word) and not parser.convert(series).has_nulls()
-        for parser in candidate_parsers("date")
-    )
+    return any(p.matches(word) and not p.convert(series).has_nulls() for p in candidate_parsers("date"))
 
 
 def _are_dates(dates: Counter[str], others: Counter[str]) -> bool:

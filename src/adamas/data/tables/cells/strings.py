@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from adamas.data.tables.cells.column_scan import SAMPLE_ROWS, SAMPLE_WORDS, ColumnScan
-from adamas.data.tables.cells.evidence import Evidence, resolve_conventions
-from adamas.data.tables.cells.inference import TypeInference, infer_types
+from adamas.data.tables.cells.inference import Evidence, TypeInference, infer_types, resolve_conventions
 from adamas.data.tables.frames import Place, numbered_row
 from adamas.data.tables.options import ReadOptions
 

@@ -134,10 +134,8 @@ class CsvColumn(ColumnScan):
     def _decode(self, chunk: Chunk, joined: NDArray[np.uint8], count: int) -> list[str]:
         texts = texts_of(joined)
         if len(texts) != count:  # A NUL inside a cell has split it in two.
-            start = int(chunk.bounds[0, 0]) + 1
-            raise nul_byte_error(
-                self._layout.text, chunk.base + start + int(np.argmax(chunk.text[start:] == 0))
-            )
+            first_nul = int(np.argmax(chunk.text[chunk.bounds[0, 0] + 1 :] == 0))
+            raise nul_byte_error(self._layout.text, chunk.offset(0, 0) + first_nul)
         return texts
 
     @property
@@ -189,25 +187,21 @@ class CsvColumn(ColumnScan):
             f"and names={layout.names} (--names {shlex.quote(','.join(layout.names))})."
         )
 
-    def series(self, number: int, dtype: pl.DataType) -> pl.Series:
-        """Return a block as the column's type."""
+    def series(self, number: int, dtype: pl.DataType, is_narrow: bool = False) -> pl.Series:
+        """Return a block as the column's type, or if `is_narrow` as it is stored, before its division."""
         block = self.blocks[number]
         if isinstance(block, _WordBlock):
             texts = pl.Series(self._text_by_code(block), dtype=pl.String)
             return self.convert(texts, dtype).gather(self._spool[block.codes]).alias(self.name)
         values = self._spool[block.values]
+        if is_narrow:
+            return pl.Series(self.name, values, nan_to_null=block.has_missing)
         if dtype == pl.Int64 and not block.has_missing:
             return pl.Series(self.name, values.astype(np.int64))
         if values.dtype == np.float32:
             values = np.divide(values, block.divisor, dtype=np.float64)
         series = pl.Series(self.name, values, nan_to_null=block.has_missing)
         return series if dtype == pl.Float64 else series.cast(dtype)
-
-    def stored_series(self, number: int) -> pl.Series:
-        """Return a block of numbers as it is stored, before its division."""
-        block = self.blocks[number]
-        assert isinstance(block, NumberBlock)
-        return pl.Series(self.name, self._spool[block.values], nan_to_null=block.has_missing)
 
     def floats(self, number: int, dtype: pl.DataType) -> NDArray[np.float64]:
         """Return a block of a numeric column as floats, with NaN where they are missing."""

@@ -8,13 +8,8 @@ from itertools import islice, zip_longest
 from adamas.data.decoding import Text
 from adamas.data.tables.cells.parsers import decimal_marks_of, is_number, is_value
 from adamas.data.tables.conventions import Conventions
-from adamas.data.tables.csv.header import (
-    count_unit_rows,
-    has_header,
-    header_below_preamble,
-    is_evident_header,
-)
-from adamas.data.tables.csv.sample import Sample, SampleRow, below_comments, has_row_names, usual_width
+from adamas.data.tables.csv import headers
+from adamas.data.tables.csv.sample import Rows, Sample, SampleRow, below_comments, has_row_names, usual_width
 from adamas.data.tables.messages import option_name, option_with
 from adamas.data.tables.option_checks import WHITESPACE
 from adamas.data.tables.options import MAX_COLUMNS, ReadOptions
@@ -65,7 +60,7 @@ def layout_of(text: Text, options: ReadOptions) -> Layout:
     start = first.start
     header = _header_cells(sample, rows, options)
     if header is not None:
-        unit_rows = count_unit_rows(rows[1:], options.markers)
+        unit_rows = headers.count_unit_rows(rows[1:], options.markers)
         if unit_rows:
             notes.append(
                 f"{sample.place(rows[1])} holds units, such as {_longest_cell(rows[1])}, and was skipped."
@@ -114,9 +109,7 @@ def _first_cells(row: SampleRow) -> str:
     return ", ".join(repr(cell[:40]) for cell in row.cells[:4]) + (", ..." if row.cells[4:] else "")
 
 
-def _comments_titles_and_table(
-    sample: Sample, options: ReadOptions
-) -> tuple[list[SampleRow], list[SampleRow], list[SampleRow]]:
+def _comments_titles_and_table(sample: Sample, options: ReadOptions) -> tuple[Rows, Rows, Rows]:
     """Divide the sample's rows into these three runs."""
     rows = below_comments(sample.rows)
     comments = sample.rows[: len(sample.rows) - len(rows)]
@@ -124,7 +117,7 @@ def _comments_titles_and_table(
     # A last comment as wide as the table may be its header, or a row that starts with such as #ff0000.
     while comments and len(comments[-1].raw) == width > 1 and sample.delimiter != WHITESPACE:
         is_prose = comments[-1].raw[0].startswith("# ") and options.header is not True
-        if is_prose or is_evident_header(rows):
+        if is_prose or headers.is_evident_header(rows):
             break
         rows.insert(0, comments.pop())
     if sample.skip_lines is not None or width == 1 or has_row_names(rows, sample.delimiter):
@@ -133,7 +126,7 @@ def _comments_titles_and_table(
     return comments, rows[:titles], rows[titles:]
 
 
-def _count_titles(rows: list[SampleRow], width: int) -> int:
+def _count_titles(rows: Rows, width: int) -> int:
     """Return the number of rows above the table, which has this width."""
     first_full = next((n for n, row in enumerate(rows) if len(row.raw) == width and row.filled_count > 1), 0)
     table = rows[first_full:]
@@ -145,24 +138,24 @@ def _count_titles(rows: list[SampleRow], width: int) -> int:
         if row.filled_count > 1 or any(map(is_value, row.cells)):
             return False
         is_over_names = width > 2 and all(table[0].cells) and not any(map(is_value, table[0].cells))
-        return len(row.raw) == 1 or is_over_names or is_evident_header(table)
+        return len(row.raw) == 1 or is_over_names or headers.is_evident_header(table)
 
     titles = next((index for index in range(first_full) if not is_title(index)), first_full)
     in_doubt = rows[titles:first_full]
-    if in_doubt and not (all(len(row.raw) != width for row in in_doubt) and is_evident_header(table)):
+    if in_doubt and not (all(len(row.raw) != width for row in in_doubt) and headers.is_evident_header(table)):
         return titles
     return first_full + 1 if _names_groups_of_columns(table) else first_full
 
 
-def _names_groups_of_columns(rows: list[SampleRow]) -> bool:
+def _names_groups_of_columns(rows: Rows) -> bool:
     """Return whether the first row is a spreadsheet's merged cells above its header."""
     if len(rows) < 3 or all(rows[0].cells[1:]) or not all(rows[1].cells):
         return False
-    return not any(map(is_value, rows[0].cells + rows[1].cells)) and is_evident_header(rows[1:])
+    return not any(map(is_value, rows[0].cells + rows[1].cells)) and headers.is_evident_header(rows[1:])
 
 
-def _refuse_preamble(sample: Sample, rows: list[SampleRow], options: ReadOptions) -> None:
-    if header := header_below_preamble(rows, options.markers):
+def _refuse_preamble(sample: Sample, rows: Rows, options: ReadOptions) -> None:
+    if header := headers.header_below_preamble(rows, options.markers):
         line = sample.text.line(sample.offset(header.start))
         raise AdamasError(
             f"{sample.place(header)} looks like the header, below lines that are no part of the table: "
@@ -171,12 +164,12 @@ def _refuse_preamble(sample: Sample, rows: list[SampleRow], options: ReadOptions
         )
 
 
-def _header_cells(sample: Sample, rows: list[SampleRow], options: ReadOptions) -> list[str] | None:
+def _header_cells(sample: Sample, rows: Rows, options: ReadOptions) -> list[str] | None:
     """Return the first row's cells if it is a header, or None if it is data."""
     first = rows[0]
     if options.header is not False and has_row_names(rows, sample.delimiter):
         return ["", *first.cells]
-    is_header = has_header(rows, options) if options.header is None else options.header
+    is_header = headers.has_header(rows, options) if options.header is None else options.header
     # A first row of another width is a preamble, which the scan reports as an uneven row.
     if is_header is None and len(first.raw) == usual_width(rows):
         raise AdamasError(
@@ -193,17 +186,15 @@ def _commented_header(comment: SampleRow, width: int) -> list[str] | None:
     return cells if len(cells) == width and not any(map(is_value, cells)) else None
 
 
-def _width_and_names(header: list[str] | None, rows: list[SampleRow]) -> tuple[int, list[str]]:
+def _width_and_names(header: list[str] | None, rows: Rows) -> tuple[int, list[str]]:
     """Return the number of cells in a row, and the header without the cells of its trailing delimiters."""
     if header is None:
         return len(rows[0].raw), [""] * len(rows[0].raw)
     count, width = len(header), usual_width(rows) or len(header)
     while count > 1 and not header[count - 1] and not any(any(row.cells[count - 1 :]) for row in rows):
         count -= 1
-    rest_is_empty = width >= count and all(
-        len(row.raw) == width and not any(row.cells[count:]) for row in rows
-    )
-    return width if rest_is_empty else len(header), header[:count]
+    rest_is_empty = all(len(row.raw) == width and not any(row.cells[count:]) for row in rows)
+    return width if width >= count and rest_is_empty else len(header), header[:count]
 
 
 def _earlier_names(written: list[str], header: list[str] | None, options: ReadOptions) -> tuple[str, ...]:
@@ -237,9 +228,7 @@ def _distinct(header: list[str], text: Text, notes: list[str]) -> list[str]:
     return names
 
 
-def _decimal_marks(
-    rows: list[SampleRow], count: int, delimiter: str, options: ReadOptions
-) -> list[str | None]:
+def _decimal_marks(rows: Rows, count: int, delimiter: str, options: ReadOptions) -> list[str | None]:
     """Return each column's decimal mark. One whose own cells show none gets the mark that the others show."""
     if options.decimal_mark:
         return [options.decimal_mark] * count

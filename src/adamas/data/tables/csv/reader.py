@@ -8,15 +8,13 @@ from pathlib import Path
 import polars as pl
 
 from adamas.data.decoding import Text, warn_of_code_pages
-from adamas.data.tables.cells.evidence import Evidence, resolve_conventions
-from adamas.data.tables.cells.inference import TypeInference
+from adamas.data.tables.cells.inference import Evidence, TypeInference, resolve_conventions
 from adamas.data.tables.conventions import Conventions
 from adamas.data.tables.csv.chunks import Chunk
-from adamas.data.tables.csv.file import CsvFile, require_columns
+from adamas.data.tables.csv.file import CsvFile, require_columns, totals_message
 from adamas.data.tables.csv.layout import Layout, layout_of
 from adamas.data.tables.csv.spool import Spool
-from adamas.data.tables.csv.text import WithoutFooter, text_of
-from adamas.data.tables.csv.totals import totals_message
+from adamas.data.tables.csv.text import drop_footer, text_of
 from adamas.data.tables.frames import Table, from_frames, numbered_row
 from adamas.data.tables.options import ReadOptions
 from adamas.devices.cpu.system import thread_count
@@ -47,19 +45,16 @@ class CsvReader(TypeInference):
         self._chunks = [Chunk() for _ in range(min(thread_count(), _MAX_THREADS))]
 
     def scan(self) -> Evidence:
-        options, texts = self.options, []
+        options, code_page = self.options, self.options.code_page
         for source in self._sources:
-            text = (
-                source if isinstance(source, Text) else text_of(source, options.encoding, options.code_page)
-            )
-            texts.append(text)
-            layout = layout_of(
-                WithoutFooter(text, options.skip_footer) if options.skip_footer else text, options
-            )
-            file = CsvFile(layout, self.files[0].layout if self.files else None, options, self._spool)
+            text = source if isinstance(source, Text) else text_of(source, options.encoding, code_page)
+            if options.skip_footer:
+                drop_footer(text, options.skip_footer)
+            first = self.files[0].layout if self.files else None
+            file = CsvFile(layout_of(text, options), first, options, self._spool)
             file.scan(self._chunks)
             self.files.append(file)
-        warn_of_code_pages(texts)
+        warn_of_code_pages([file.layout.text for file in self.files])
         if not self.files:
             return Evidence()
         for file in self.files:
@@ -67,8 +62,8 @@ class CsvReader(TypeInference):
             mark = marks.pop() if len(marks) == 1 else None
             resolve_conventions(list(file.columns.values()), options, file.layout.delimiter, mark)
         self._scans = {name: [file.columns[name] for file in self.files] for name in self.files[0].columns}
-        layout_conventions = _conventions_of(self.files[0].layout, texts[0].encoding, options)
-        return Evidence(self._column_evidence(), [(texts[0].path, layout_conventions)])
+        layout = self.files[0].layout
+        return Evidence(self._column_evidence(), [(layout.text.path, _conventions_of(layout, options))])
 
     def choose_types(self, evidence: Evidence) -> None:
         if self.options.columns is None:
@@ -124,8 +119,9 @@ class CsvReader(TypeInference):
         return from_frames(schema, partial(self._frames, divisors)), divisors
 
 
-def _conventions_of(layout: Layout, encoding: str | None, options: ReadOptions) -> Conventions:
+def _conventions_of(layout: Layout, options: ReadOptions) -> Conventions:
     """Return the conventions that concern a file's layout, and not its cells."""
+    encoding = layout.text.encoding
     return Conventions(
         header=layout.header is not None,
         names=tuple(layout.names),

@@ -48,6 +48,9 @@ class SampleRow:
         return self.raw[0].lstrip().startswith("#")
 
 
+Rows = list[SampleRow]
+
+
 class Sample:
     """A file's first rows that are not blank, after any skipped lines, and its delimiter."""
 
@@ -117,7 +120,7 @@ class Sample:
                     return head[: -len(last)].decode(), skipped
             return "" if skip_lines else head.decode(), skipped
 
-    def _filled_rows(self, delimiter: str) -> list[SampleRow]:
+    def _filled_rows(self, delimiter: str) -> Rows:
         """Return the first rows that are not blank. Comments do not count towards the limit."""
         rows, wanted = [], _SAMPLE_ROWS
         for row in self._split_rows(delimiter):
@@ -168,7 +171,7 @@ class Sample:
 
     def _likeliest_delimiter(self, options: ReadOptions) -> str:
         """Return the delimiter that gives all rows one width, or else gives that to the most rows."""
-        best, best_rows = "", list[SampleRow]()
+        best, best_rows = "", Rows()
         best_is_even, best_count = False, 0
         for delimiter in (mark for mark in _DELIMITERS if mark in self._content):
             rows = below_comments(self._filled_rows(delimiter))
@@ -207,7 +210,7 @@ class Sample:
         enough = any if len(fitting) == len(rows) and not rival_count else all
         return all(enough(map(is_number, row.cells)) for row in fitting[1:] or fitting)
 
-    def _is_one_number_column(self, rows: list[SampleRow], options: ReadOptions) -> bool:
+    def _is_one_number_column(self, rows: Rows, options: ReadOptions) -> bool:
         """Return whether the commas are inside the numbers of a single column."""
         body = [",".join(row.raw) for row in rows[1:]]
         if not any("," in line for line in body) or not all(is_number(n) or n in USUAL_MARKERS for n in body):
@@ -250,7 +253,7 @@ def _has_words_for_numbers(row: SampleRow, earlier: Conventions) -> bool:
     )
 
 
-def has_row_names(rows: list[SampleRow], delimiter: str) -> bool:
+def has_row_names(rows: Rows, delimiter: str) -> bool:
     """Return whether each row starts with its own name, for which the header has no cell, as R writes it."""
     if len(rows) < 2 or any(len(row.raw) != len(rows[0].raw) + 1 for row in rows[1:]):
         return False
@@ -266,12 +269,12 @@ def has_row_names(rows: list[SampleRow], delimiter: str) -> bool:
     return are_counted or (is_matrix and not any(map(is_number, names)))
 
 
-def below_comments(rows: list[SampleRow]) -> list[SampleRow]:
+def below_comments(rows: Rows) -> Rows:
     """Return the rows from the first that is no comment, or all of them if there is none."""
     return rows[next((number for number, row in enumerate(rows) if not row.is_comment), 0) :]
 
 
-def usual_width(rows: list[SampleRow]) -> int:
+def usual_width(rows: Rows) -> int:
     """Return the commonest number of cells. In a tie, a single cell loses, and then the earlier wins."""
     counts = Counter(len(row.raw) for row in rows)
     return max(counts, key=lambda width: (counts[width], width > 1), default=0)

@@ -1,11 +1,7 @@
 """Opening a file that should be text, naming the format of one that is not, and leaving out a footer."""
 
-import io
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from adamas.data.compression import CHUNK_BYTES, open_unpacked
 from adamas.data.decoding import Text
@@ -53,48 +49,17 @@ def long_row_error(text: Text, offset: int) -> AdamasError:
     )
 
 
-class WithoutFooter(Text):
-    """A text without its last lines. Lines that hold nothing but delimiters are not counted."""
-
-    def __init__(self, text: Text, lines: int) -> None:
-        super().__init__(text.path)
-        self._text = text
-        last_starts = deque[int](maxlen=lines)
-        offset = line_start = 0
-        is_counted = False
-        with text.open() as file:
-            while block := file.read(CHUNK_BYTES):
-                for fragment in block.splitlines(keepends=True):  # A line may span blocks.
-                    if not is_counted and fragment.strip(b' \t\r\n,;|"'):
-                        last_starts.append(line_start)
-                        is_counted = True
-                    offset += len(fragment)
-                    if fragment.endswith((b"\n", b"\r")):
-                        line_start, is_counted = offset, False
-        self._size = last_starts[0] if last_starts else 0
-
-    @contextmanager
-    def open(self) -> Iterator[io.BufferedIOBase]:
-        with self._text.open() as file:
-            yield io.BufferedReader(_Prefix(file, self._size))
-
-    def line(self, offset: int) -> int:
-        return self._text.line(offset)
-
-    def place(self, offset: int) -> str:
-        return self._text.place(offset)
-
-
-class _Prefix(io.RawIOBase):
-    """The first `size` bytes of a stream."""
-
-    def __init__(self, file: io.BufferedIOBase, size: int) -> None:
-        self._file, self._bytes_left = file, size
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(memoryview(buffer)[: self._bytes_left])
-        self._bytes_left -= count
-        return count
+def drop_footer(text: Text, lines: int) -> None:
+    """End the text before its last lines. Lines that hold nothing but delimiters are not counted."""
+    last_starts = deque[int](maxlen=lines)
+    offset = line_start = 0
+    with text.open() as file:
+        while block := file.read(CHUNK_BYTES):
+            for fragment in block.splitlines(keepends=True):  # A line may span blocks.
+                is_counted = bool(last_starts) and last_starts[-1] == line_start
+                if not is_counted and fragment.strip(b' \t\r\n,;|"'):
+                    last_starts.append(line_start)
+                offset += len(fragment)
+                if fragment.endswith((b"\n", b"\r")):
+                    line_start = offset
+    text.size_limit = last_starts[0] if last_starts else 0

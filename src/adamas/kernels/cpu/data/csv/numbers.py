@@ -193,14 +193,14 @@ class _NumbersKernel:
             self._count(Statistic.EMPTY)
 
         is_negative = self._sign(at, stop)
-        has_zero = k.is_one_of(k.byte(at.get()), "0")
+        has_zero = k.is_at(at.get(), "0")
         whole = k.variable(k.word(0))
         count = self._digits(at, stop, whole)
         has_point = (at.get() < stop) & k.same(k.byte(at.get()), self.point)
         k.advance(at, has_point)
         places = self._digits(at, stop, whole)
         with k.when(count + places > 0):
-            has_exponent = (at.get() < stop) & k.is_one_of(k.byte(at.get()), "eE")
+            has_exponent = (at.get() < stop) & k.is_at(at.get(), "eE")
             exponent, is_valid = k.variable(0 - places), k.variable(k.flag(True))
             with k.when(has_exponent):
                 k.advance(at)

@@ -1,7 +1,6 @@
 """The additions to the kernel language that the CSV kernels share, for working through bytes."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -32,8 +31,8 @@ class Scanner(Native):
         found = self.same(byte, ord(characters[0]))
         return found | self.is_one_of(byte, characters[1:]) if characters[1:] else found
 
-    def negate(self, condition: Expr) -> Expr:
-        return self.same(condition, False)
+    def is_at(self, position: Expr, characters: str) -> Expr:
+        return self.is_one_of(self.byte(position), characters)
 
     def flag(self, value: bool) -> Expr:
         return self.literal(value, "bool")
@@ -50,13 +49,6 @@ class Scanner(Native):
             picks = [min(lane, conditions.lanes) for lane in range(8)]
             conditions = self.shuffle(conditions, self.literal(False, "bool", conditions.lanes), picks)
         return self.convert(self.emit("reinterpret", (conditions,), f"uint{conditions.lanes}", 1), "int64")
-
-    @contextmanager
-    def loop_while(self, condition: Callable[[], Expr]) -> Iterator[None]:
-        going = self.variable(condition())
-        with self.repeat_while(going):
-            yield
-            going.set(condition())
 
     def set_bits(self, mask: Expr) -> Iterator[Expr]:
         """Loop over the indices of the mask's set bits, the lowest first."""
@@ -78,7 +70,7 @@ class Scanner(Native):
 
     def trim_end(self, start: Expr, stop: Expr) -> Expr:
         at = self.variable(stop)
-        with self.loop_while(lambda: (at.get() > start) & self.is_one_of(self.byte(at.get() - 1), " \t")):
+        with self.loop_while(lambda: (at.get() > start) & self.is_at(at.get() - 1, " \t")):
             self.advance(at, -1)
         return at.get()
 
@@ -90,8 +82,4 @@ class Scanner(Native):
     def is_quoted(self, start: Expr, stop: Expr) -> Expr:
         if not self.quoting:
             return self.flag(False)
-        return (
-            (stop - start > 1)
-            & self.is_one_of(self.byte(start), '"')
-            & self.is_one_of(self.byte(stop - 1), '"')
-        )
+        return (stop - start > 1) & self.is_at(start, '"') & self.is_at(stop - 1, '"')

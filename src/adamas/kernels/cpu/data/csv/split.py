@@ -54,7 +54,7 @@ class _SplitKernel:
             k.variable(k.word(0)) for _ in range(6)
         )
         self.row_start, self.last_gap = k.variable(start), k.variable(start - 1)
-        self.is_in_quotes, self.quote_has_separator, self.quote_has_lines = (
+        self.is_in_quotes, self.quote_spans_cells, self.quote_spans_lines = (
             k.variable(k.flag(False)) for _ in range(3)
         )
         k.write(self.report[SplitReport.REST], start)
@@ -78,8 +78,8 @@ class _SplitKernel:
     def _record_delimiters(self, first: Expr, mask: Expr) -> None:
         """Record the delimiters in a mask, which have no quote or line's end between them."""
         k = self.k
-        self.quote_has_separator.set(
-            self.quote_has_separator.get() | (self.is_in_quotes.get() & k.differ(mask, 0))
+        self.quote_spans_cells.set(
+            self.quote_spans_cells.get() | (self.is_in_quotes.get() & k.differ(mask, 0))
         )
         mask = k.select(self.is_in_quotes.get(), 0, mask)
         if self.aligned:
@@ -99,8 +99,8 @@ class _SplitKernel:
         k, byte, is_in_quotes = self.k, self.k.byte(at), self.is_in_quotes.get()
         is_quote = k.is_one_of(byte, '"')
         with k.when(is_in_quotes):
-            self.quote_has_separator.set(self.quote_has_separator.get() | k.negate(is_quote))
-            self.quote_has_lines.set(self.quote_has_lines.get() | k.negate(is_quote))
+            self.quote_spans_cells.set(self.quote_spans_cells.get() | k.negate(is_quote))
+            self.quote_spans_lines.set(self.quote_spans_lines.get() | k.negate(is_quote))
             with k.when(is_quote):
                 self._close_quote(at)
         with k.when(k.negate(is_in_quotes)):
@@ -127,8 +127,8 @@ class _SplitKernel:
         is_first = k.same(k.trim_end(cell, at), cell)
         with k.when(is_first):
             self.opened.set(at)
-            self.quote_has_separator.set(k.flag(False))
-            self.quote_has_lines.set(k.flag(False))
+            self.quote_spans_cells.set(k.flag(False))
+            self.quote_spans_lines.set(k.flag(False))
         with k.when(is_first | k.same(self.closed.get(), at - 1)):
             self.is_in_quotes.set(k.flag(True))
 
@@ -136,16 +136,16 @@ class _SplitKernel:
         k = self.k
         self.is_in_quotes.set(k.flag(False))
         self.closed.set(at)
-        with k.when(self.quote_has_separator.get() & k.negate(k.is_one_of(k.byte(at + 1), '"'))):
+        with k.when(self.quote_spans_cells.get() & k.negate(k.is_at(at + 1, '"'))):
             after = k.skip(
                 at + 1, self.stop, lambda byte: k.is_one_of(byte, " \t") & k.negate(self._delimits(byte))
             )
-            ends_cell = self._delimits(k.byte(after)) | k.is_one_of(k.byte(after), "\r\n")
+            ends_cell = self._delimits(k.byte(after)) | k.is_at(after, "\r\n")
             with k.when((after < self.stop) & k.negate(ends_cell)):
                 k.write(self.report[SplitReport.BROKEN_QUOTE], self.opened.get())
                 k.returns(k.word(0))
             with k.when(
-                self.quote_has_lines.get() & k.same(k.load(self.report[SplitReport.MERGING_QUOTE]), 0)
+                self.quote_spans_lines.get() & k.same(k.load(self.report[SplitReport.MERGING_QUOTE]), 0)
             ):
                 self._report_if_rows(self.opened.get(), at)
 
@@ -191,7 +191,7 @@ class _SplitKernel:
         with k.when(k.negate(is_row)):
             self.slot.set(self.row_slot.get())
             k.add_to(self.report[SplitReport.DELIMITER_ONLY_ROWS], k.convert(cells > 1, "int64"))
-        is_crlf = k.is_one_of(byte, "\r") & k.is_one_of(k.byte(at + 1), "\n") & (at + 1 < self.stop)
+        is_crlf = k.is_one_of(byte, "\r") & k.is_at(at + 1, "\n") & (at + 1 < self.stop)
         following = at + 1 + k.convert(is_crlf, "int64")
         # A lone column's blank line waits for a later row, so that those at the file's end count for nothing.
         with k.when(k.negate(is_blank) | (self.width > 1)):

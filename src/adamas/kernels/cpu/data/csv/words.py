@@ -13,7 +13,7 @@ _SLOT_BITS = 12
 TABLE_WORDS = 2 << _SLOT_BITS
 """The uint32 size of `table`, a hash table whose slots hold a text's position in `out`, and its code."""
 _PREFETCH_ROWS = 16
-_HASH_MULTIPLIER = 0x9E3779B97F4A7C15
+_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 def words(*, quoting: bool) -> Builder:
@@ -66,7 +66,7 @@ def _unquote(k: Scanner, start: Expr, stop: Expr, out: Expr, length: Variable, i
         k.advance(length)
         k.advance(at)
         with k.when(k.is_one_of(byte, '"')):
-            is_doubled = (at.get() < stop) & k.is_one_of(k.byte(at.get()), '"')
+            is_doubled = (at.get() < stop) & k.is_at(at.get(), '"')
             is_plain.set(is_plain.get() | k.negate(is_doubled))
             k.advance(at)
 
@@ -74,11 +74,10 @@ def _unquote(k: Scanner, start: Expr, stop: Expr, out: Expr, length: Variable, i
 def _hash(k: Scanner, text: Expr, length: Expr) -> Expr:
     mixed = k.variable(length)
     for step in k.each(length >> 3):
-        mixed.set((mixed.get() ^ k.peek(text + step * 8)) * _HASH_MULTIPLIER)
+        mixed.set((mixed.get() ^ k.peek(text + step * 8)) * _MULTIPLIER)
     for step in k.each(length & 7):
-        mixed.set(
-            (mixed.get() ^ k.convert(k.peek(text + length - 1 - step, "uint8"), "int64")) * _HASH_MULTIPLIER
-        )
+        byte = k.convert(k.peek(text + length - 1 - step, "uint8"), "int64")
+        mixed.set((mixed.get() ^ byte) * _MULTIPLIER)
     return (mixed.get() >> (64 - _SLOT_BITS)) & ((1 << _SLOT_BITS) - 1)
 
 

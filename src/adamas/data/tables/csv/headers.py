@@ -10,7 +10,7 @@ from statistics import median
 
 from adamas.data.tables.cells.parsers import USUAL_MARKERS, is_number, is_value
 from adamas.data.tables.column_names import folded
-from adamas.data.tables.csv.sample import SampleRow, is_earlier_header
+from adamas.data.tables.csv.sample import Rows, SampleRow, is_earlier_header
 from adamas.data.tables.options import ReadOptions
 
 _Columns = list[tuple[str, list[str]]]
@@ -22,7 +22,7 @@ _MAX_PREAMBLE_ROWS = 100
 _PLAIN_NUMBER = re.compile(r"[-+]?[0-9]{1,30}(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]{1,2})?")
 
 
-def _columns(rows: list[SampleRow], depth: int = 50) -> _Columns:
+def _columns(rows: Rows, depth: int = 50) -> _Columns:
     rows_below = [row.cells for row in rows[1:depth] if len(row.raw) >= len(rows[0].raw)]
     return [
         (top, [cells[index] for cells in rows_below if cells[index] not in USUAL_MARKERS])
@@ -34,7 +34,7 @@ def _mostly(test: Callable[[str], bool], cells: list[str]) -> bool:
     return 2 * sum(map(test, cells)) > len(cells)
 
 
-def is_evident_header(rows: list[SampleRow], markers: Sequence[str | float] = ()) -> bool:
+def is_evident_header(rows: Rows, markers: Sequence[str | float] = ()) -> bool:
     """Return whether the first row has a word over a column of values, or a date over one of numbers."""
     return any(
         top not in USUAL_MARKERS
@@ -45,7 +45,7 @@ def is_evident_header(rows: list[SampleRow], markers: Sequence[str | float] = ()
     )
 
 
-def has_header(rows: list[SampleRow], options: ReadOptions) -> bool | None:
+def has_header(rows: Rows, options: ReadOptions) -> bool | None:
     """Return whether the first row names the columns, or None if it could be names or data."""
     first, columns, earlier = rows[0].cells, _columns(rows), options.conventions
     if _has_expected_names(first, options):
@@ -84,13 +84,8 @@ def _has_header_over_words(columns: _Columns) -> bool | None:
     repeats = [below.count(top) for top, below in columns]
     if 2 * sum(map(bool, repeats)) > len(columns) or max(repeats) > 1:
         return False
-    has_sentence = any(
-        len(top.split()) > 3
-        and not re.search(r"[_(]|[?:]$", top)
-        and median(len(cell.split()) for cell in below) > 2
-        for top, below in columns
-        if below
-    )
+    wordy = [below for top, below in columns if len(top.split()) > 3 and not re.search(r"[_(]|[?:]$", top)]
+    has_sentence = any(median(len(cell.split()) for cell in below) > 2 for below in wordy if below)
     return None if any(repeats) or has_sentence else True
 
 
@@ -130,17 +125,10 @@ def _is_axis(numbered: _Columns) -> bool:
     are_outliers = all(_is_outlier(column[0], column[1:]) for column in columns)
     if len(first) == 2:
         return are_integers_over_fractions and (are_outliers or first == (0, 1))
-    is_only_grid = (
-        _is_evenly_spaced(first)
-        and (len(first) > 3 or abs(steps[0]) >= 5)
-        and len(rows) > 1
-        and not any(map(_is_evenly_spaced, rows))
-    )
-    return (
-        are_outliers
-        or is_only_grid
-        or (are_integers_over_fractions and (_is_evenly_spaced(first) or len(first) > 4))
-    )
+    is_even = _is_evenly_spaced(first)
+    is_grid = is_even and (len(first) > 3 or abs(steps[0]) >= 5)
+    is_only_grid = is_grid and len(rows) > 1 and not any(map(_is_evenly_spaced, rows))
+    return are_outliers or is_only_grid or (are_integers_over_fractions and (is_even or len(first) > 4))
 
 
 def _is_evenly_spaced(row: Sequence[float]) -> bool:
@@ -152,7 +140,7 @@ def _is_outlier(value: float, others: list[float]) -> bool:
     return len(others) > 2 and not min(others) - 2 * span <= value <= max(others) + 2 * span
 
 
-def header_below_preamble(rows: list[SampleRow], markers: Sequence[str]) -> SampleRow | None:
+def header_below_preamble(rows: Rows, markers: Sequence[str]) -> SampleRow | None:
     """Return the row that names the columns, if only settings such as `Serial,1234` come before it."""
     if all(any(map(is_value, row.cells)) for row in rows[1:_MAX_PREAMBLE_ROWS]):
         return None
@@ -170,7 +158,7 @@ def header_below_preamble(rows: list[SampleRow], markers: Sequence[str]) -> Samp
     return next((row for row in reversed(only_words) if missing.isdisjoint(row.cells)), None)
 
 
-def count_unit_rows(rows: list[SampleRow], markers: Sequence[str]) -> int:
+def count_unit_rows(rows: Rows, markers: Sequence[str]) -> int:
     """Return how many of these rows below a header hold units: words over all the columns of numbers."""
     missing = {*USUAL_MARKERS, *markers}
     have_values = [any(map(is_value, row.cells)) for row in rows[: _MAX_UNIT_ROWS + 1]]
