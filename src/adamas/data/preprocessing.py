@@ -74,12 +74,8 @@ class Preprocessing:
         return self.core.unscale(outputs) if self.core else outputs
 
     def to_json(self) -> dict[str, Any]:
-        record: dict[str, Any] = {"pipeline": self.record, "labels": self.labels}
-        if self.columns:
-            record["columns"] = self.columns
-        if self.refitted_from:
-            record["refitted_from"] = self.refitted_from
-        return record
+        if_set = {"columns": self.columns, "refitted_from": self.refitted_from}
+        return {"pipeline": self.record, "labels": self.labels} | {k: v for k, v in if_set.items() if v}
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> "Preprocessing":

@@ -9,14 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from adamas.data.statistics import (
-    DistinctSample,
-    Extremes,
-    Moments,
-    commonest_first,
-    count_values,
-    sum_counts,
-)
+from adamas.data import statistics
+from adamas.data.statistics import Moments, count_values
 from adamas.data.tables.casts import TEXTS, items
 from adamas.data.tables.frames import explained, frames
 from adamas.data.tables.source import rows_per_frame
@@ -55,8 +49,8 @@ class ColumnSummary:
         self._is_past_limit = False
         self._counts: pl.DataFrame | None = None
         self._values = self._lengths = Moments()
-        self._sample = DistinctSample()
-        self._extremes = Extremes()
+        self._sample = statistics.DistinctSample()
+        self._extremes = statistics.Extremes()
 
     @property
     def min(self) -> Any:
@@ -96,7 +90,7 @@ class ColumnSummary:
         """
         if self._counts is None or not self._is_counting:
             return ()
-        pairs = commonest_first(self._counts).rows()
+        pairs = statistics.commonest_first(self._counts).rows()
         return tuple((value, count) for value, count in pairs if count > 1 or not self._is_past_limit)
 
     @cached_property
@@ -185,7 +179,7 @@ class ColumnSummary:
         if self._is_past_limit:
             counts = counts.filter(counts["count"] > 1)
         if self._counts is not None:
-            counts = sum_counts([self._counts, counts])
+            counts = statistics.sum_counts([self._counts, counts])
         self._is_past_limit |= counts.height > MAX_DISTINCT
         if self._is_past_limit:
             counts = counts.top_k(_KEPT_PAST_LIMIT, by=["count", "value"])

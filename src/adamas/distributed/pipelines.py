@@ -115,10 +115,8 @@ def read_share(paths: Any, division: Division, options: Options | None = None) -
 def training_rows(core: PipelineCore, source: object, options: Options | None, division: Division) -> Table:
     """Return this rank's share of files, or all of any other table, read as a fitted pipeline needs it."""
 
-    def read(paths: Any, file_options: Options) -> Table:
-        return read_share(paths, division, file_options)
-
-    return core.bind_for_training(source, options=options, read=read).table
+    outputs = core.plan.training_outputs()
+    return core.bind(source, outputs, None, options, lambda paths, o: read_share(paths, division, o)).table
 
 
 def portion_of(core: PipelineCore, source: object, ranks: ProcessGroup) -> Portion:

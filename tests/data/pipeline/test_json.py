@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from adamas import AdamasError, DataWarning, data
-from adamas.data.pipeline.steps.registry import STEPS
+from adamas.data.pipeline.steps.base import STEPS
 
 RELEASED = Path(__file__).parents[2] / "formats" / "released"
 RECORD = json.loads((RELEASED / "pipeline-v1.json").read_text())

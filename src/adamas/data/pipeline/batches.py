@@ -16,6 +16,7 @@ from adamas.data.pipeline.fusion import FusedWriter, fuse
 from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.plan import SINGLE_INPUT, Plan
 from adamas.data.tables.frames import Table
+from adamas.errors import RowError
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,12 @@ class BoundTable:
             weights = _Assembler({targets.weight.name: targets.weight}, np.float64)
             assemblers.append(weights)
         is_scalar = len(targets.y) == 1 and not dtypes.shape_of(targets.y[0].dtype)
-        for _, _, chunk in self._executor(assemblers, self.plan.graph.filters).run(self.table, state):
+        for chunk in self._executor(assemblers, self.plan.graph.filters).run(self.table, state):
             if len(chunk):
                 x = {key: assembler.assemble_finite(chunk) for key, assembler in inputs.items()}
-                y_rows = y.assemble_finite(chunk)
-                yield Batch(
-                    x.get(SINGLE_INPUT, x),
-                    y_rows[:, 0] if is_scalar else y_rows,
-                    weights.assemble_finite(chunk)[:, 0] if weights else None,
-                    chunk.row_numbers,
-                )
+                y_rows = y.assemble_finite(chunk)[:, 0] if is_scalar else y.assemble_finite(chunk)
+                w = weights.assemble_finite(chunk)[:, 0] if weights else None
+                yield Batch(x.get(SINGLE_INPUT, x), y_rows, w, chunk.row_numbers)
         if warnings is None:
             state.warnings.emit()
 
@@ -75,14 +72,14 @@ class BoundTable:
         state = PassState()
         inputs = self._input_assemblers()
         executor = self._executor(list(inputs.values()), self.plan.filters_for(self.plan.feature_columns()))
-        for raw, start, chunk in executor.run(self.table, state, self.keep):
-            if count := _count_blank_rows(raw, [column.name for column in executor.sources]):
+        for chunk in executor.run(self.table, state, self.keep):
+            if count := _count_blank_rows(chunk.raw, [column.name for column in executor.sources]):
                 state.warnings.add("had no value in any column that the network needs", count)
-            if count := raw.height - len(chunk):
+            if count := chunk.raw.height - len(chunk):
                 state.warnings.add("got no prediction, being left out by a step of the pipeline", count)
             row_numbers, x = _finite_inputs(inputs, chunk)
-            valid = row_numbers - start
-            yield PredictionBatch(raw, valid, x.get(SINGLE_INPUT, x) if len(valid) else None)
+            valid = row_numbers - chunk.start
+            yield PredictionBatch(chunk.raw, valid, x.get(SINGLE_INPUT, x) if len(valid) else None)
         state.warnings.emit()
 
     def frames(self, names: Sequence[str], filters: Sequence[Column]) -> Iterator[pl.DataFrame]:
@@ -90,7 +87,7 @@ class BoundTable:
         state = PassState()
         columns = {name: self.plan.graph.columns[name] for name in names}
         executor = Executor(self.plan.graph.nodes, [*columns.values(), *filters])
-        for _, _, chunk in executor.run(self.table, state):
+        for chunk in executor.run(self.table, state):
             if len(chunk):
                 yield pl.DataFrame({n: dtypes.nan_to_null(chunk.frame[c.key]) for n, c in columns.items()})
         state.warnings.emit()
@@ -121,11 +118,9 @@ def _finite_inputs(inputs: Mapping[str, "_Assembler"], chunk: Chunk) -> tuple[Ar
         x[key], is_finite = assembler.assemble(chunk)
         if not is_finite:
             rows, offsets = _first_non_finite(x[key])
-            chunk.state.warnings.add(
-                "got no prediction, for a missing or infinite value in",
-                int(is_valid[rows].sum()),
-                [assembler.name_at(offset) for offset in np.unique(offsets)[:3]],
-            )
+            names = [assembler.name_at(offset) for offset in np.unique(offsets)[:3]]
+            problem = "got no prediction, for a missing or infinite value in"
+            chunk.state.warnings.add(problem, int(is_valid[rows].sum()), names)
             is_valid[rows] = False
     if is_valid.all():
         return chunk.row_numbers, x
@@ -198,7 +193,7 @@ class _Assembler:
             problem = f"has no value in the column {name}. Add an Impute step"
         else:
             problem = f"has a value in the column {name} that is infinite in float32. Mend it"
-        raise chunk.error(rows[0], f"{problem}, or leave such rows out with a Filter.")
+        raise RowError(int(chunk.row_numbers[rows[0]]), f"{problem}, or leave such rows out with a Filter.")
 
     def name_at(self, offset: int) -> str:
         """Return the quoted name of the column that this element of a row belongs to."""

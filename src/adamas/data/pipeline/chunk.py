@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.errors import DataWarning, RowError
+from adamas.errors import DataWarning
 
 _MAX_EXAMPLES = 3
 
@@ -51,6 +51,9 @@ class PassState:
 class Chunk:
     """Consecutive rows of a table, less any that steps have dropped."""
 
+    raw: pl.DataFrame
+    """All the rows as they were read, the first of which has the index `start` in the table."""
+    start: int
     frame: pl.DataFrame
     """The values computed so far, named by their columns' keys."""
     row_numbers: NDArray[np.int64]
@@ -65,10 +68,6 @@ class Chunk:
         if not mask.all():
             self.frame = self.frame.filter(mask)
             self.row_numbers = self.row_numbers[mask]
-
-    def error(self, index: int, problem: str) -> RowError:
-        """Return the error for the row at `index` in this chunk, under its number in the whole table."""
-        return RowError(int(self.row_numbers[index]), problem)
 
 
 def first_true(mask: pl.Series) -> int | None:

@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 from adamas.data.pipeline import dtypes, limits
-from adamas.data.pipeline.chunk import Chunk
 from adamas.data.pipeline.limits import TextSize
 from adamas.data.pipeline.messages import no_such_column, shown
 from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Operation, Scale, SoftClip
@@ -24,9 +23,9 @@ class Estimator:
     statistic: Hashable
     """What is measured, usually its class. Estimators of one statistic of the same inputs share it."""
     measure: Callable[..., Any]
-    """Takes a chunk and each input's values, and returns a statistic that adds to others with `+`.
+    """Takes each input's values in a chunk, and returns a statistic that adds to others with `+`.
 
-    For `Moments` and `Quantiles` it also takes the keywords `markers` and `divisor`, to pass on.
+    For `Moments` and `Quantiles` it also takes the markers and the divisor, to pass on.
     """
     learn: Callable[[str, Any], Any]
     """Takes the column's name and the statistic of all rows. Returns JSON, for the step's `learned`."""
@@ -45,8 +44,11 @@ class Column:
     step: int = -1
     """The index of the step that makes it, or -1 for a column of the table."""
     inputs: tuple["Column", ...] = ()
-    compute: pl.Expr | Callable[[Chunk], pl.Series | None] | None = None
-    """An expression of the inputs, or a function of the chunk. A function that only measures returns None."""
+    compute: pl.Expr | Callable[..., pl.Series | None] | None = None
+    """An expression of the inputs, or a function of a `Chunk` and each input's values.
+
+    A function returns None if it only measures or drops rows. Its `RowError` gives an index in the chunk.
+    """
     operation: Operation | None = None
     """What `compute` does to each element of its one input, if it does nothing else."""
     estimator: Estimator | None = None

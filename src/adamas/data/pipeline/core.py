@@ -10,20 +10,12 @@ import numpy as np
 import polars as pl
 
 from adamas.data.batches import Array
-from adamas.data.pipeline import dtypes, fitting, versions
+from adamas.data.pipeline import dtypes, fitting, reading, versions
 from adamas.data.pipeline.batches import BoundTable
 from adamas.data.pipeline.columns import Column, ancestors, source_types
 from adamas.data.pipeline.plan import Learned, PipelineSpec, Plan, Schema
-from adamas.data.pipeline.reading import (
-    LaterTableReader,
-    Options,
-    ReadFiles,
-    check_columns,
-    open_table,
-    read_files,
-    schema_of,
-)
-from adamas.data.pipeline.steps.registry import step_to_json
+from adamas.data.pipeline.reading import Options, ReadFiles, read_files
+from adamas.data.pipeline.steps.base import step_to_json
 from adamas.data.pipeline.targets import scalings_of
 from adamas.data.tables.conventions import Conventions
 from adamas.data.tables.frames import Table, from_frames
@@ -116,7 +108,7 @@ class PipelineCore:
 
     def plan_for(self, source: Any, learned: Learned | None = None) -> Plan:
         """Return a new plan for a table or its schema, given what was `learned`, by default nothing."""
-        schema = {name: dtypes.normalized(dtype) for name, dtype in schema_of(source).items()}
+        schema = {name: dtypes.normalized(dtype) for name, dtype in reading.schema_of(source).items()}
         return Plan(self.spec, schema, learned or [{}] * (len(self.spec.steps) + 1))
 
     def with_plan(self, plan: Plan, conventions: Conventions | None) -> "PipelineCore":
@@ -133,7 +125,7 @@ class PipelineCore:
 
     def fit(self, source: Any) -> "PipelineCore":
         """Return the pipeline fitted afresh on a table."""
-        table = open_table(source)
+        table = reading.open_table(source)
         return self.with_plan(fitting.fit(self.plan_for(table), table), table.conventions)
 
     @property
@@ -153,13 +145,9 @@ class PipelineCore:
         return self.with_learned(plan.learned)
 
     def bind_for_training(
-        self,
-        source: Any,
-        keep: Schema | None = None,
-        options: Options | None = None,
-        read: ReadFiles = read_files,
+        self, source: Any, keep: Schema | None = None, options: Options | None = None
     ) -> BoundTable:
-        return self.bind(source, self.plan.training_outputs(), keep, options, read)
+        return self.bind(source, self.plan.training_outputs(), keep, options)
 
     def bind_for_prediction(
         self, source: Any, keep: Schema | None = None, options: Options | None = None
@@ -180,9 +168,9 @@ class PipelineCore:
         Files are opened by `read`, with the `options` and what training learned about reading them.
         """
         needed = source_types(columns)
-        reader = LaterTableReader(self.plan, self.conventions, needed, options or {})
+        reader = reading.LaterTableReader(self.plan, self.conventions, needed, options or {})
         table = reader.open(source, keep or {}, read)
-        given = schema_of(table)
+        given = reading.schema_of(table)
         types = {name: dtypes.reconciled(dtype, given[name]) for name, dtype in needed.items()}
         return BoundTable(table, self._plan_with_schema({**self.plan.schema, **types}), list(keep or ()))
 
@@ -200,7 +188,7 @@ class PipelineCore:
         """Return these columns of the table after the last step, lazily."""
         bound = self.bind(source, self.plan.transform_outputs(names))
         schema = pl.Schema({name: bound.plan.graph.columns[name].dtype for name in names})
-        check_columns(schema, schema)
+        reading.check_columns(schema, schema)
         # The same rows are dropped whichever of the columns a query then asks for.
         filters = [column for column in ancestors(bound.plan.transform_outputs(names)) if column.drops_rows]
         return from_frames(
@@ -210,14 +198,8 @@ class PipelineCore:
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments of `Pipeline`."""
         target = self.spec.target
-        return {
-            "target": target.columns or None,
-            "weight": target.weight,
-            "inputs": self.spec.inputs,
-            "task": target.task,
-            "labels": target.labels,
-            "balance": target.balance,
-        }
+        columns = {"target": target.columns or None, "weight": target.weight, "inputs": self.spec.inputs}
+        return columns | {"task": target.task, "labels": target.labels, "balance": target.balance}
 
     def content(self) -> dict[str, Any]:
         """Return all that decides the pipeline's outputs for a table, as JSON of the newest version."""

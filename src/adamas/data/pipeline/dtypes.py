@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.data.pipeline.chunk import Chunk, first_true
+from adamas.data.pipeline.chunk import first_true
 from adamas.data.pipeline.messages import shown
 from adamas.data.tables.frames import explained
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 
 UNSUPPORTED = pl.Object()
 """The stand-in for any type that a pipeline can only drop."""
@@ -199,10 +199,8 @@ def to_numpy(values: pl.Series, name: str = "") -> NDArray[Any]:
     return array
 
 
-def convert(
-    name: str, values: pl.Series, to: pl.DataType, chunk: Chunk, date_format: str | None = None
-) -> pl.Series:
-    """Return the chunk's column `name` in another type, or raise for the first value that would be lost."""
+def convert(name: str, values: pl.Series, to: pl.DataType, date_format: str | None = None) -> pl.Series:
+    """Return the column `name` in another type, or raise a `RowError` for the first value that would be lost."""
     values = nan_to_null(values)
     if values.dtype == to:
         return values
@@ -223,14 +221,11 @@ def convert(
         is_lost |= converted.cast(exact.dtype) != exact
     if (row := first_true(is_lost)) is None:
         return nan_to_null(converted)
-    problem = (
-        f"has {shown(values[row])} in the column {shown(name)}, which cannot be read as {to.base_type()}."
-    )
-    if to.is_float():
-        problem += " If it means that the value is missing, say so with missing=."
-    elif is_date(to) and is_text(values.dtype):
-        problem += ' Give Cast a format, such as "%d/%m/%Y".'
-    raise chunk.error(row, problem)
+    problem = f"has {shown(values[row])} in the column {shown(name)}, which cannot be read as"
+    advice = " If it means that the value is missing, say so with missing=." if to.is_float() else ""
+    if is_date(to) and is_text(values.dtype):
+        advice = ' Give Cast a format, such as "%d/%m/%Y".'
+    raise RowError(row, f"{problem} {to.base_type()}.{advice}")
 
 
 def _cast(values: pl.Series, to: pl.DataType, date_format: str | None) -> pl.Series | None:

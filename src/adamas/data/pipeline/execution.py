@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,20 +11,12 @@ from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk, PassState
 from adamas.data.pipeline.columns import Column, ancestors
 from adamas.data.tables.frames import Table, explained, frames
+from adamas.errors import renumbering_rows
 
 _CHUNK_BYTES = 48 << 20
 MAX_CHUNK_ROWS = 1 << 17
 _ROW_KEY = "row"
 """The key of a column that is always there, so that a frame has its height even with no other column."""
-
-
-class ComputedRows(NamedTuple):
-    raw: pl.DataFrame
-    """Rows of the table, as they were read."""
-    start: int
-    """The index of the first of them in the table."""
-    chunk: Chunk
-    """The rows that no step dropped. If there are none, it may lack columns."""
 
 
 class Executor:
@@ -53,8 +45,11 @@ class Executor:
         row_bytes = sum(column.row_bytes for column in columns)
         self._chunk_rows = min(max(_CHUNK_BYTES // max(row_bytes, 1), 16), MAX_CHUNK_ROWS)
 
-    def run(self, table: Table, state: PassState, keep: Sequence[str] = ()) -> Iterator[ComputedRows]:
-        """Compute each chunk of the table in turn. `keep` names further columns to read into `raw`."""
+    def run(self, table: Table, state: PassState, keep: Sequence[str] = ()) -> Iterator[Chunk]:
+        """Yield each chunk of the table, with the further columns in `keep` among its `raw` ones.
+
+        A chunk in which every row was dropped may lack columns.
+        """
         names = list(dict.fromkeys([*(column.name for column in self.sources), *keep]))
         keys = {c.name: c.key for c in self._only_fused if c.name not in keep and c.dtype == pl.Float64}
         table, divisors = table.narrowed(keys)
@@ -62,36 +57,33 @@ class Executor:
         start = 0
         with closing(frames(table, self._chunk_rows, names or None)) as raw_frames:
             for raw in raw_frames:
-                row_numbers = np.arange(start, start + raw.height)
-                chunk = Chunk(pl.DataFrame({_ROW_KEY: row_numbers}), row_numbers, state)
-                with explained("run the pipeline"):
-                    self._load(raw, chunk)
-                    self._compute(chunk)
-                yield ComputedRows(raw, start, chunk)
+                numbers = np.arange(start, start + raw.height)
+                yield self._compute(Chunk(raw, start, pl.DataFrame({_ROW_KEY: numbers}), numbers, state))
                 start += raw.height
 
-    def _load(self, raw: pl.DataFrame, chunk: Chunk) -> None:
-        loaded = []
-        for column in self.sources:
-            values = raw[column.name]
-            has_its_type = values.dtype == column.dtype or column.key in chunk.state.divisors
-            if not has_its_type or column in self._need_nulls:
-                values = dtypes.convert(column.name, values, column.dtype, chunk)
-            loaded.append(values.alias(column.key))
-        chunk.frame = chunk.frame.hstack(loaded)
+    def _compute(self, chunk: Chunk) -> Chunk:
+        with explained("run the pipeline"), renumbering_rows(lambda row: chunk.row_numbers[row]):
+            chunk.frame = chunk.frame.hstack([self._load(column, chunk) for column in self.sources])
+            for stage, kept_keys in zip(self._stages, self._kept_keys, strict=True):
+                if len(chunk):
+                    chunk.frame = _compute_stage(stage, kept_keys, chunk)
+        return chunk
 
-    def _compute(self, chunk: Chunk) -> None:
-        for stage, kept_keys in zip(self._stages, self._kept_keys, strict=True):
-            if not len(chunk):
-                return
-            computes: dict[str, Any] = {column.key: column.compute for column in stage}
-            if _is_expression(stage[0]):
-                kept = pl.col([key for key in chunk.frame.columns if key in kept_keys])
-                chunk.frame = chunk.frame.select(kept, **computes)
-            else:
-                results = {key: compute(chunk) for key, compute in computes.items()}
-                new = [values.alias(key) for key, values in results.items() if values is not None]
-                chunk.frame = pl.DataFrame([*(old for old in chunk.frame if old.name in kept_keys), *new])
+    def _load(self, column: Column, chunk: Chunk) -> pl.Series:
+        values = chunk.raw[column.name]
+        has_its_type = values.dtype == column.dtype or column.key in chunk.state.divisors
+        if not has_its_type or column in self._need_nulls:
+            values = dtypes.convert(column.name, values, column.dtype)
+        return values.alias(column.key)
+
+
+def _compute_stage(stage: Sequence[Any], kept_keys: set[str], chunk: Chunk) -> pl.DataFrame:
+    if _is_expression(stage[0]):
+        kept = pl.col([key for key in chunk.frame.columns if key in kept_keys])
+        return chunk.frame.select(kept, **{column.key: column.compute for column in stage})
+    results = {c.key: c.compute(chunk, *(chunk.frame[source.key] for source in c.inputs)) for c in stage}
+    new = [values.alias(key) for key, values in results.items() if values is not None]
+    return pl.DataFrame([*(old for old in chunk.frame if old.name in kept_keys), *new])
 
 
 def _stages(columns: Sequence[Column]) -> list[list[Column]]:

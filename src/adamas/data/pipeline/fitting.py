@@ -7,7 +7,6 @@ have been. A column that cannot be treated so waits for another pass.
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, final
 
 import polars as pl
@@ -88,7 +87,7 @@ def measure(plan: Plan, table: Table, digest: str = "") -> Statistics:
     executor = Executor(schedule.nodes, schedule.outputs)
     check_columns(schema_of(table), {column.name: column.dtype for column in executor.sources})
     state = PassState()
-    rows = sum(raw.height for raw, _, _ in executor.run(table, state))
+    rows = sum(chunk.raw.height for chunk in executor.run(table, state))
     by_key = {key: state.carried[key] for key, _ in schedule.measurements.values() if key in state.carried}
     return Statistics(digest, plan.schema, rows, by_key, table.conventions)
 
@@ -208,19 +207,15 @@ class _PassSchedule:
         if estimator.statistic in (Moments, Quantiles):
             source, markers = fuse_markers(inputs[0])
             inputs = (source,)
-        compute = partial(_measure_chunk, key, estimator, inputs, markers)
+
+        def compute(chunk: Chunk, *values: pl.Series) -> None:
+            fused = (markers, chunk.state.divisors.get(inputs[0].key, 0)) if markers else ()
+            _accumulate(chunk.state.carried, key, estimator.measure(*values, *fused))
+
         node = Column(key, column.name, pl.Null(), column.step, inputs, compute, accepts_nan=bool(markers))
         self.nodes.append(node)
         self.outputs.append(node)
         return key
-
-
-def _measure_chunk(
-    key: str, estimator: Estimator, inputs: Sequence[Column], markers: Sequence[float] | None, chunk: Chunk
-) -> None:
-    values = [chunk.frame[column.key] for column in inputs]
-    fused = {"markers": markers, "divisor": chunk.state.divisors.get(inputs[0].key, 0)} if markers else {}
-    _accumulate(chunk.state.carried, key, estimator.measure(chunk, *values, **fused))
 
 
 def _corrected(statistic: Any, skipped: Sequence[Operation | None]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, final
 import polars as pl
 
 from adamas import untrusted
-from adamas.arguments import flag, one_of, strict
+from adamas.arguments import flag, strict
 from adamas.data.batches import concatenate
 from adamas.data.forks import check_polars_usable
 from adamas.data.pipeline import dtypes, fitting, versions
@@ -21,17 +21,9 @@ from adamas.data.pipeline.limits import check_work
 from adamas.data.pipeline.messages import listed, shown
 from adamas.data.pipeline.plan import SINGLE_INPUT, PipelineSpec, Plan
 from adamas.data.pipeline.reading import open_table
-from adamas.data.pipeline.steps.base import (
-    Names,
-    Step,
-    check_distinct,
-    check_names,
-    check_text,
-    optional_names,
-    optional_text,
-)
+from adamas.data.pipeline.steps import base
+from adamas.data.pipeline.steps.base import STEPS, Names, Step, check_names, check_text, or_none
 from adamas.data.pipeline.steps.images import LoadImages
-from adamas.data.pipeline.steps.registry import STEPS, step_from_json
 from adamas.data.pipeline.targets import TargetSpec
 from adamas.data.tables.column_names import MissingColumnError, respelled
 from adamas.data.tables.conventions import Conventions
@@ -41,7 +33,6 @@ from adamas.files import replacing
 from adamas.untrusted import field, list_of, optional
 
 MAX_STEPS = 1_000
-_TASKS = {task: task for task in ("auto", "classification", "regression")}
 _ARGUMENTS = ("target", "weight", "inputs", "task", "labels", "balance")
 
 
@@ -343,7 +334,7 @@ def from_record(record: object) -> Pipeline:
     steps = []
     work = 0
     for stored in list_of(record, "steps", dict, MAX_STEPS):
-        steps.append(step_from_json(versions.upgraded_step(stored) if version == 1 else stored))
+        steps.append(base.step_from_json(versions.upgraded_step(stored) if version == 1 else stored))
         work = check_work(work + steps[-1].planning_work)  # Parsing all their SQL first could take long.
     spec = core_of(Pipeline(steps, **{name: record[name] for name in _ARGUMENTS if name in record})).spec
     reading = optional(record, "reading", dict)
@@ -364,7 +355,7 @@ def _stored_plan(record: dict[str, Any], spec: PipelineSpec) -> Plan | None:
 
 
 def _checked_target(target: object, weight: object, task: str, labels: object, balance: bool) -> TargetSpec:
-    task = one_of("task", task, _TASKS)
+    task = base.choice("task", "auto", "classification", "regression")("task", task)
     balance = flag("balance", balance)
     has_classes = labels is not None or balance
     if has_classes and task == "regression":
@@ -372,10 +363,10 @@ def _checked_target(target: object, weight: object, task: str, labels: object, b
     if target is None and (weight is not None or has_classes):
         raise AdamasError("weight, labels and balance need a target.")
     spec = TargetSpec(
-        optional_names("target", target) or [],
-        optional_text("weight", weight),
+        or_none(check_names)("target", target) or [],
+        or_none(check_text)("weight", weight),
         "classification" if has_classes else task,
-        None if labels is None else check_distinct("labels", labels),
+        or_none(base.check_distinct)("labels", labels),
         balance,
     )
     if spec.weight in spec.columns:
@@ -388,7 +379,7 @@ def _checked_inputs(inputs: object) -> list[str] | dict[str, list[str]] | None:
         return {
             check_text("An input's name", key): check_names("inputs", names) for key, names in inputs.items()
         }
-    return optional_names("inputs", inputs)
+    return or_none(check_names)("inputs", inputs)
 
 
 def _lacking_targets(plan: Plan, present: Sequence[str]) -> list[str]:

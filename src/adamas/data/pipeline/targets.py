@@ -17,7 +17,7 @@ from adamas.data.pipeline.operations import IsMissing, Logarithm, Scale
 from adamas.data.pipeline.steps.base import check_distinct, check_value
 from adamas.data.statistics import Counts
 from adamas.data.tables.column_names import folded
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 from adamas.untrusted import field, optional
 
 MAX_CLASSES = 100_000
@@ -92,15 +92,13 @@ class TargetSpec:
         labels = check_distinct("labels", labels)
         if not 2 <= len(labels) <= MAX_CLASSES:
             raise AdamasError(f"there must be 2 to {MAX_CLASSES:,} labels, not {len(labels):,}.")
-        encode = partial(self._encode, y[0], Vocabulary(labels))
+        encode = partial(self._encode, Vocabulary(labels))
         codes = graph.create(self.columns[0], pl.Int32(), y, compute=encode)
         if self.balance:
-            weight = self._balanced_weight(graph, codes, weight, len(labels))
+            weight = self._balanced(graph, codes, weight, len(labels))
         return Targets([codes], weight, labels)
 
-    def _balanced_weight(
-        self, graph: ColumnGraph, codes: Column, weight: Column | None, classes: int
-    ) -> Column:
+    def _balanced(self, graph: ColumnGraph, codes: Column, weight: Column | None, classes: int) -> Column:
         stored = field(graph.learned[_LEARNED_KEY], "factors", list)
         factors = [check_value("A factor", factor) for factor in stored]
         if len(factors) != classes or not all(isinstance(factor, float) for factor in factors):
@@ -110,10 +108,8 @@ class TargetSpec:
             return graph.create("weight", pl.Float64(), [codes], compute=factor)
         return graph.create(str(self.weight), pl.Float64(), [codes, weight], compute=factor * weight.values)
 
-    def _measure(
-        self, y: Column, chunk: Chunk, values: pl.Series, weights: pl.Series | None = None
-    ) -> Counts:
-        self._check_present(values, chunk)
+    def _measure(self, y: Column, values: pl.Series, weights: pl.Series | None = None) -> Counts:
+        self._check_present(values)
         may_be_regression = self.task == "auto" and y.dtype.is_numeric()
         return Counts.of(values, MAX_NUMERIC_CLASSES if may_be_regression else MAX_CLASSES, weights)
 
@@ -134,30 +130,27 @@ class TargetSpec:
             return {"labels": labels, "factors": _balancing_factors(counts, labels)}
         return {"labels": labels}
 
-    def _check_present(self, values: pl.Series, chunk: Chunk) -> None:
+    def _check_present(self, values: pl.Series) -> None:
         if (row := first_true(values.is_null())) is not None:
-            raise chunk.error(
+            raise RowError(
                 row,
                 f"has no value for the target {shown(self.columns[0])}. Leave such rows out with "
                 f"""Filter('"{self.columns[0]}" IS NOT NULL').""",
             )
 
-    def _encode(self, y: Column, labels: Vocabulary, chunk: Chunk) -> pl.Series:
-        values = chunk.frame[y.key]
-        self._check_present(values, chunk)
+    def _encode(self, labels: Vocabulary, chunk: Chunk, values: pl.Series) -> pl.Series:
+        self._check_present(values)
         codes, respelled = _match_labels(values, labels)
         if (row := first_true(codes.is_null())) is not None:
-            raise chunk.error(
+            raise RowError(
                 row,
                 f"has the label {shown(values[row])} in {shown(self.columns[0])}, but the labels are "
                 f"{listed(labels.values)}. Mend it, or leave such rows out.",
             )
         if respelled:
-            chunk.state.warnings.add(
-                "had a label that training spelled otherwise, and were read so",
-                int(values.is_in(list(respelled)).sum()),
-                [f"{shown(text)} as {shown(labels.values[code])}" for text, code in respelled.items()],
-            )
+            examples = [f"{shown(text)} as {shown(labels.values[code])}" for text, code in respelled.items()]
+            problem = "had a label that training spelled otherwise, and were read so"
+            chunk.state.warnings.add(problem, int(values.is_in(list(respelled)).sum()), examples)
         return codes
 
 

@@ -6,17 +6,13 @@ from itertools import accumulate
 from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
 from adamas.formats.c import texts
 from adamas.formats.c.spelling import number, remark, table
+from adamas.formats.pipeline import operations as exported
 from adamas.formats.pipeline.operations import (
     REFUSED,
-    Brightness,
-    CheckInteger,
     ExportedOperation,
     ExportedPipeline,
     Feature,
-    NumberLookup,
-    OneHot,
     RawColumn,
-    TextLookup,
 )
 from adamas.kernels.plain.source import indented
 
@@ -54,8 +50,8 @@ def definitions(pipelines: Mapping[str, ExportedPipeline]) -> str:
     """Return `prepare_VERB` and any `restore_VERB` for each exported function's verb, with shared tables."""
     features = [f for pipeline in pipelines.values() for row in pipeline.inputs.values() for f in row]
     operations = dict.fromkeys(operation for feature in features for operation in feature.operations)
-    text_lookups = [op for op in operations if isinstance(op, TextLookup)]
-    number_lookups = [op for op in operations if isinstance(op, NumberLookup) and op.keys]
+    text_lookups = [op for op in operations if isinstance(op, exported.TextLookup)]
+    number_lookups = [op for op in operations if isinstance(op, exported.NumberLookup) and op.keys]
     tables: dict[ExportedOperation, int] = {lookup: n for n, lookup in enumerate(text_lookups)}
     parts = [_CHECK_DOUBLE, _FIND] if number_lookups else [_CHECK_DOUBLE]
     parts += texts.definitions(text_lookups)
@@ -89,9 +85,9 @@ def _feature_loop(feature: Feature, offset: int, out: str, tables: _TableNumbers
         lines.append(f"double v0 = raw[{offset} + n];")
     depth = 0
     for operation in feature.operations:
-        if isinstance(operation, TextLookup):
+        if isinstance(operation, exported.TextLookup):
             lines += texts.statements(operation, tables[operation], f"texts[{offset}]", "v0")
-        elif isinstance(operation, OneHot):
+        elif isinstance(operation, exported.OneHot):
             depth += 1
             lines.append(f"for (i32 c{depth} = 1; c{depth} <= {operation.count}; c{depth}++) {{")
             lines.append(f"double v{depth} = v{depth - 1} == c{depth};")
@@ -121,13 +117,13 @@ def _statements(operation: ExportedOperation, x: str, tables: _TableNumbers) -> 
                 f"{x} /= sqrt({x} * {x} * {number(curvature)} + 1);",
                 "}",
             ]
-        case Brightness():
+        case exported.Brightness():
             return [f"{x} = 255 * ({x} < 0 ? -log(1 - {x}) : {x} > 1 ? 1 + log({x}) : {x});"]
         case Logarithm(offset):
             return [f"{x} += {number(offset)};", f"if ({x} <= 0) return false;", f"{x} = log({x});"]
-        case CheckInteger(least, most):
+        case exported.CheckInteger(least, most):
             return [f"if ({x} < {number(least)} || {x} > {number(most)} || floor({x}) < {x}) return false;"]
-        case NumberLookup(keys, _, otherwise):
+        case exported.NumberLookup(keys, _, otherwise):
             missing = f"if ({x} != {x}) {x} = 0;"
             unknown = "else return false;" if otherwise == REFUSED else f"else {x} = {otherwise};"
             if not keys:

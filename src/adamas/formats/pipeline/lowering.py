@@ -22,18 +22,13 @@ from adamas.data.pipeline.steps.structure import Cast
 from adamas.data.pipeline.targets import scalings_of
 from adamas.data.pipeline.time_step import TimeStepPlan
 from adamas.errors import AdamasError, DataWarning
+from adamas.formats.pipeline import operations as exported
 from adamas.formats.pipeline.operations import (
     REFUSED,
-    Brightness,
-    CheckInteger,
     ExportedOperation,
     ExportedPipeline,
     Feature,
-    NumberLookup,
-    OneHot,
     RawColumn,
-    Target,
-    TextLookup,
 )
 from adamas.formats.pipeline.text import text_lookup
 from adamas.nn.network import Network
@@ -78,8 +73,8 @@ def _warn_of_images(plan: Plan, column: Column) -> None:
     )
 
 
-def _targets(plan: Plan, step: Network | None) -> tuple[Target, ...]:
-    targets = tuple(Target(column.width, tuple(scalings_of(column))) for column in plan.targets.y)
+def _targets(plan: Plan, step: Network | None) -> tuple[exported.Target, ...]:
+    targets = tuple(exported.Target(column.width, tuple(scalings_of(column))) for column in plan.targets.y)
     if not any(target.scalings for target in targets):
         return ()
     if not step or step.outputs[0].value.size == sum(target.width for target in targets):
@@ -87,7 +82,7 @@ def _targets(plan: Plan, step: Network | None) -> tuple[Target, ...]:
     # The target is a sequence, of which a step gives one time.
     if len({target.scalings for target in targets}) > 1:
         raise AdamasError("the times of its output are different target columns, each with its own units.")
-    return (Target(step.outputs[0].value.size, targets[0].scalings),)
+    return (exported.Target(step.outputs[0].value.size, targets[0].scalings),)
 
 
 def _check_exportable(plan: Plan, columns: Sequence[Column]) -> None:
@@ -168,7 +163,7 @@ def _feature(plan: Plan, feature: Column, can_fold: bool) -> Feature:
     operations: list[ExportedOperation] = []
     if pixel_range := _pixel_range(plan, source):
         low, high = pixel_range
-        operations += [Fill(low), Scale(low, high - low), Brightness()]
+        operations += [Fill(low), Scale(low, high - low), exported.Brightness()]
     on_text = [column.operation for column in chain if dtypes.is_text(column.dtype) and column.operation]
     for column in chain:
         if dtypes.is_text(column.dtype):
@@ -181,11 +176,11 @@ def _feature(plan: Plan, feature: Column, can_fold: bool) -> Feature:
         elif isinstance(step, CategoryEncoder):
             operations.append(_number_lookup(_categories(plan, column), _unknown_code(step)))
         elif column.dtype == pl.Boolean:
-            operations.append(CheckInteger(0.0, 1.0))
+            operations.append(exported.CheckInteger(0.0, 1.0))
         elif column.dtype.is_integer():
-            operations.append(CheckInteger(-(2.0**63), math.nextafter(2.0**63, 0)))
+            operations.append(exported.CheckInteger(-(2.0**63), math.nextafter(2.0**63, 0)))
         if isinstance(step, categories.OneHot):
-            operations.append(OneHot(len(_categories(plan, column))))
+            operations.append(exported.OneHot(len(_categories(plan, column))))
     return Feature(_raw_column(source), tuple(operations))
 
 
@@ -199,14 +194,16 @@ def _unknown_code(step: CategoryEncoder) -> int:
     return REFUSED if step.unknown == "error" else 0
 
 
-def _number_lookup(known: Sequence[Any], otherwise: int) -> NumberLookup:
+def _number_lookup(known: Sequence[Any], otherwise: int) -> exported.NumberLookup:
     vocabulary = Vocabulary(known)
     keys = sorted({float(number) for number in _numbers(known)})
     codes = {key: index + 1 for key in keys if (index := vocabulary.index_of(key)) is not None}
-    return NumberLookup(tuple(codes), tuple(codes.values()), otherwise)
+    return exported.NumberLookup(tuple(codes), tuple(codes.values()), otherwise)
 
 
-def _text_lookup(plan: Plan, column: Column, earlier: Sequence[Operation], can_fold: bool) -> TextLookup:
+def _text_lookup(
+    plan: Plan, column: Column, earlier: Sequence[Operation], can_fold: bool
+) -> exported.TextLookup:
     """Return one lookup that marks and fills text, and then encodes it or tells whether it is missing."""
     step = plan.step_of(column)
     if not isinstance(step, CategoryEncoder):

@@ -8,17 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
+from adamas.formats.pipeline import operations as exported
 from adamas.formats.pipeline.operations import (
     REFUSED,
-    Brightness,
-    CheckInteger,
     ExportedOperation,
     ExportedPipeline,
     Feature,
-    NumberLookup,
-    OneHot,
     RawColumn,
-    TextLookup,
 )
 
 Array = NDArray[Any]
@@ -46,11 +42,11 @@ def _plausible_input(operation: ExportedOperation, y: Array, random: np.random.G
             return operation.undo(y)
         case SoftClip(scale):
             return scale.undo(y)
-        case CheckInteger(least, most):
+        case exported.CheckInteger(least, most):
             return np.asarray(np.round(y).clip(least, most))
-        case NumberLookup(keys) if keys:
+        case exported.NumberLookup(keys) if keys:
             return random.choice(np.asarray(keys, float), len(y))
-        case TextLookup(exact):
+        case exported.TextLookup(exact):
             usable = [text for text, code in exact if code != REFUSED and "\0" not in text]
             return np.array([usable[random.integers(len(usable))] if usable else ""], object)
     return y
@@ -71,21 +67,21 @@ def _evaluate(feature: Feature, x: Array) -> Array:
             match operation:
                 case Mark() | Fill() | IsMissing() | Scale() | SoftClip():
                     x = np.array([operation.apply(value) for value in x.tolist()])
-                case Brightness():
+                case exported.Brightness():
                     x = 255 * np.where(x < 0, -np.log(1 - x), np.where(x > 1, 1 + np.log(x), x))
                 case Logarithm(offset):
                     is_refused |= bool((x + offset <= 0).any())
                     x = np.log(x + offset)
-                case CheckInteger(least, most):
+                case exported.CheckInteger(least, most):
                     is_refused |= bool(((x < least) | (x > most) | (np.floor(x) < x)).any())
-                case NumberLookup(keys, codes, otherwise):
+                case exported.NumberLookup(keys, codes, otherwise):
                     known = dict(zip(keys, codes, strict=True))
                     x = np.array([0 if math.isnan(v) else known.get(v, otherwise) for v in x.tolist()], float)
                     is_refused |= REFUSED in x
-                case TextLookup(exact, otherwise=otherwise):
+                case exported.TextLookup(exact, otherwise=otherwise):
                     x = np.array([dict(exact).get(x[0], otherwise)], float)
                     is_refused |= REFUSED in x
-                case OneHot(count):
+                case exported.OneHot(count):
                     x = (x[:, None] == np.arange(1, count + 1)).astype(float).ravel()
         return np.where(is_refused, np.nan, x).astype(np.float32)
 

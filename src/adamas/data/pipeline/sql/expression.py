@@ -13,7 +13,7 @@ from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.sql import cost, overflow
 from adamas.data.pipeline.sql.parser import Node, parse
 from adamas.data.tables.frames import explained
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 
 FUNCTIONS = frozenset(
     """
@@ -101,16 +101,16 @@ class BoundExpression:
     def __init__(self, sql: str, graph: ColumnGraph) -> None:
         self._sql = sql
         expression = self._expression = parse_expression(sql)
-        self.inputs = {
-            node.value: graph.find(node.value) for node in expression.nodes if node.kind == "column"
-        }
-        input_sizes = {name: column.text_size for name, column in self.inputs.items()}
+        columns = {node.value: graph.find(node.value) for node in expression.nodes if node.kind == "column"}
+        self._names = list(columns)
+        self.inputs = list(columns.values())
+        input_sizes = {name: column.text_size for name, column in columns.items()}
         text_size, growth = cost.text_growth(expression.nodes, input_sizes)
         self.sizes = {"text_size": text_size, "scratch_bytes": growth}
         """The fields of `Column` that bound the size of the expression's texts."""
         graph.add_work(limits.WORK_PER_TEXT_CHARACTER * growth)  # Polars computes constant parts as it plans.
         with explained(f"compute {shown(sql)}"):
-            empty = pl.DataFrame(schema={name: column.dtype for name, column in self.inputs.items()})
+            empty = pl.DataFrame(schema={name: column.dtype for name, column in columns.items()})
             query = _query([expression.text], empty)
             self.dtype = dtypes.normalized(query.collect().to_series().dtype)
             if ".str.strptime(" in query.explain(optimized=False):  # It would guess from a chunk's first row.
@@ -121,14 +121,13 @@ class BoundExpression:
         if self.dtype == dtypes.UNSUPPORTED:
             raise AdamasError(f"{shown(sql)} gives a type that a pipeline cannot use.")
 
-    def compute(self, chunk: Chunk) -> pl.Series:
-        inputs = {name: chunk.frame[column.key] for name, column in self.inputs.items()}
-        frame = pl.DataFrame(inputs or {"rows": chunk.row_numbers})
+    def compute(self, chunk: Chunk, *inputs: pl.Series) -> pl.Series:
+        frame = pl.DataFrame(dict(zip(self._names, inputs, strict=True)) or {"rows": chunk.row_numbers})
         with explained(f"compute {shown(self._sql)}"):
             (values,) = _evaluate([self._expression.text], frame)
             for check in self._checks:
                 if (row := check.first_overflow(frame, values, _evaluate)) is not None:
-                    raise chunk.error(
+                    raise RowError(
                         row,
                         f"overflows: {shown(self._sql)} makes a whole number or a time that is too large for "
                         "its type, or negative for an unsigned one. Compute it in floats, with the step "

@@ -4,27 +4,35 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, final
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
-from adamas.arguments import flag, strict, whole
+from adamas.arguments import flag, whole
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk, first_true
-from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
+from adamas.data.pipeline.columns import ColumnGraph, Estimator
 from adamas.data.pipeline.lookup import Vocabulary
 from adamas.data.pipeline.messages import listed, shown
-from adamas.data.pipeline.steps.base import Names, Step, check_choice, check_distinct, optional_names
+from adamas.data.pipeline.steps.base import (
+    Names,
+    Step,
+    check_distinct,
+    check_names,
+    choice,
+    or_none,
+    public_step,
+)
 from adamas.data.statistics import Counts
 from adamas.data.tables.column_names import misspellings
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 from adamas.untrusted import field
 
 MAX_CATEGORIES = 1_000_000
 
 
-def measure_counts(chunk: Chunk, values: pl.Series) -> Counts:
+def measure_counts(values: pl.Series) -> Counts:
     return Counts.of(values, MAX_CATEGORIES)
 
 
@@ -52,13 +60,9 @@ class CategoryEncoder(Step):
     """How many codes come before the first category's."""
 
     def __post_init__(self) -> None:
-        self._store(
-            columns=optional_names("columns", self.columns),
-            unknown=check_choice("policy for unknown values", self.unknown, ("zero", "error")),
-            most=None if self.most is None else whole("most", self.most),
-            categories=None if self.categories is None else check_distinct("categories", self.categories),
-            exact=flag("exact", self.exact),
-        )
+        policy = choice("policy for unknown values", "zero", "error")
+        self._check(columns=or_none(check_names), unknown=policy, most=or_none(whole))
+        self._check(categories=or_none(check_distinct), exact=flag)
         if self.most and (self.categories or self.unknown == "error"):
             raise AdamasError('most cannot go with categories, or with unknown="error".')
 
@@ -82,7 +86,7 @@ class CategoryEncoder(Step):
             categories = self.categories or check_distinct("categories", field(learned, "categories", list))
             self._check_count(name, len(categories))
             is_cut = name in graph.learned and field(learned, "cut", bool)  # Whether `most` left any out.
-            compute = partial(self._compute, name, column, Vocabulary(categories), is_cut)
+            compute = partial(self._compute, name, Vocabulary(categories), is_cut)
             encoded = graph.put(name, self._output_type(len(categories)), [column], compute=compute)
             graph.categories[encoded] = [*[None] * self._reserved_codes, *categories]
 
@@ -104,48 +108,34 @@ class CategoryEncoder(Step):
         return {"categories": kept.sort().to_list(), "cut": len(kept) < len(values)}
 
     def _compute(
-        self, name: str, column: Column, categories: Vocabulary, is_cut: bool, chunk: Chunk
+        self, name: str, known: Vocabulary, is_cut: bool, chunk: Chunk, values: pl.Series
     ) -> pl.Series:
-        values = chunk.frame[column.key]
-        indices = categories.indices(values)
+        indices = known.indices(values)
         if not self.exact and dtypes.is_text(values.dtype) and indices.null_count() > values.null_count():
-            unmatched = values.filter(indices.is_null()).drop_nulls()
-            respelled = _respell(name, values, unmatched, categories, is_cut, chunk)
-            indices = indices.fill_null(categories.indices(respelled))
-        if not is_cut:
-            self._report_unknown(name, values, indices.is_null() & values.is_not_null(), categories, chunk)
-        return self._encode(indices, len(categories.values))
-
-    def _report_unknown(
-        self, name: str, values: pl.Series, is_unknown: pl.Series, categories: Vocabulary, chunk: Chunk
-    ) -> None:
-        row = first_true(is_unknown)
-        if row is None:
-            return
-        if self.unknown == "error":
-            raise chunk.error(
-                row,
-                f"has {shown(values[row])} in the column {shown(name)}, whose categories are "
-                f'{listed(categories.values)}. To encode others as zero, use unknown="zero".',
-            )
-        chunk.state.warnings.add(
-            f"had a category of {shown(name)} that training did not, encoded as zero",
-            int(is_unknown.sum()),
-            [shown(value) for value in values.filter(is_unknown).unique(maintain_order=True)[:3]],
-        )
+            indices = indices.fill_null(known.indices(_respell(name, known, is_cut, values, indices)))
+        is_unknown = indices.is_null() & values.is_not_null()
+        if not is_cut and (row := first_true(is_unknown)) is not None:
+            if self.unknown == "error":
+                raise RowError(
+                    row,
+                    f"has {shown(values[row])} in the column {shown(name)}, whose categories are "
+                    f'{listed(known.values)}. To encode others as zero, use unknown="zero".',
+                )
+            examples = [shown(value) for value in values.filter(is_unknown).unique(maintain_order=True)[:3]]
+            problem = f"had a category of {shown(name)} that training did not, encoded as zero"
+            chunk.state.warnings.add(problem, int(is_unknown.sum()), examples)
+        return self._encode(indices, len(known.values))
 
 
-def _respell(
-    name: str, values: pl.Series, unmatched: pl.Series, categories: Vocabulary, is_cut: bool, chunk: Chunk
-) -> pl.Series:
-    """Replace each unmatched text with the one category that differs only in case or spaces, or with null."""
+def _respell(name: str, known: Vocabulary, is_cut: bool, values: pl.Series, indices: pl.Series) -> pl.Series:
+    """Replace each text that has no index with the one category that differs only in case or spaces."""
     matches = {}
-    for text in unmatched.unique(maintain_order=True):
-        spellings = categories.spellings_of(text)
+    for text in values.filter(indices.is_null()).drop_nulls().unique(maintain_order=True):
+        spellings = known.spellings_of(text)
         if len(spellings) == 1:
             matches[text] = spellings[0]
         elif spellings and not is_cut:  # If categories were left out, the text may be one of those.
-            raise chunk.error(
+            raise RowError(
                 values.eq_missing(text).arg_true()[0],
                 f"has {shown(text)} in the column {shown(name)}, which could be any of the categories "
                 f"{listed(spellings)}. Spell it as one of those, or give the step exact=True to treat it as "
@@ -154,9 +144,7 @@ def _respell(
     return values.replace_strict(matches, default=None, return_dtype=pl.String)
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class OneHot(CategoryEncoder):
     """Replace each category with an array of shape (categories,) that has a 1 at its position.
 
@@ -187,9 +175,7 @@ class OneHot(CategoryEncoder):
         return dtypes.from_numpy(encoded)
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Index(CategoryEncoder):
     """Replace each category with its number, counting from 1, for an `Embedding`.
 

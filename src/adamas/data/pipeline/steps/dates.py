@@ -1,37 +1,20 @@
 """The step that turns dates and times into numbers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import final
-
 import polars as pl
 
-from adamas.arguments import strict
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.columns import ColumnGraph
 from adamas.data.pipeline.messages import listed, shown
-from adamas.data.pipeline.steps.base import Names, Step, check_choice, optional_names
+from adamas.data.pipeline.steps.base import Names, Step, check_names, choice, or_none, public_step
 from adamas.errors import AdamasError
 
-_PARTS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
-    "year": lambda dates: dates.dt.year(),
-    "quarter": lambda dates: dates.dt.quarter(),
-    "month": lambda dates: dates.dt.month(),
-    "week": lambda dates: dates.dt.week(),
-    "day": lambda dates: dates.dt.day(),
-    "weekday": lambda dates: dates.dt.weekday(),
-    "yearday": lambda dates: dates.dt.ordinal_day(),
-    "hour": lambda dates: dates.dt.hour(),
-    "minute": lambda dates: dates.dt.minute(),
-    "second": lambda dates: dates.dt.second(),
-    "timestamp": lambda dates: dates.dt.epoch("s"),
-    "seconds": lambda durations: durations.dt.total_microseconds() / 1e6,
-}
+_DATE_PARTS = (
+    *("year", "quarter", "month", "week", "day", "weekday", "yearday"),
+    *("hour", "minute", "second", "timestamp"),
+)
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class DateParts(Step):
     """Replace each date or time with a column of numbers, `NAME_PART`, for each of the given parts.
 
@@ -51,11 +34,7 @@ class DateParts(Step):
     parts: Names = ("year", "month", "day", "weekday")
 
     def __post_init__(self) -> None:
-        parts = optional_names("parts", self.parts) or ()
-        self._store(
-            parts=tuple(check_choice("part of a date", part, _PARTS) for part in parts),
-            columns=optional_names("columns", self.columns),
-        )
+        self._check(parts=_check_parts, columns=or_none(check_names))
 
     def add_columns(self, graph: ColumnGraph) -> None:
         selected = graph.select(
@@ -71,7 +50,20 @@ class DateParts(Step):
             values = column.values.cast(pl.Datetime("us")) if column.dtype == pl.Date else column.values
             for part in self.parts:
                 dtype = pl.Float64() if part == "seconds" else pl.Int64()
-                graph.add(f"{name}_{part}", dtype, [column], compute=_PARTS[part](values).cast(dtype))
+                graph.add(f"{name}_{part}", dtype, [column], compute=_extract(values, part).cast(dtype))
+
+
+def _extract(values: pl.Expr, part: str) -> pl.Expr:
+    if part == "seconds":
+        return values.dt.total_microseconds() / 1e6
+    if part == "timestamp":
+        return values.dt.epoch("s")
+    return values.dt.ordinal_day() if part == "yearday" else getattr(values.dt, part)()
+
+
+def _check_parts(argument: str, parts: object) -> tuple[str, ...]:
+    check = choice("part of a date", *_DATE_PARTS, "seconds")
+    return tuple(check(argument, part) for part in or_none(check_names)(argument, parts) or ())
 
 
 def _parts_of(dtype: pl.DataType) -> list[str]:
@@ -79,4 +71,4 @@ def _parts_of(dtype: pl.DataType) -> list[str]:
         return ["seconds"]
     if dtype == pl.Time:
         return ["hour", "minute", "second"]
-    return [part for part in _PARTS if part != "seconds"]
+    return list(_DATE_PARTS)

@@ -1,32 +1,28 @@
 """The step that turns image files into pixels."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, final
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
 
-from adamas.arguments import number, pair, strict, whole
+from adamas.arguments import number, pair, whole
 from adamas.data.images.decoding import decode
 from adamas.data.images.scale import PixelValues
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk, first_true
-from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
+from adamas.data.pipeline.columns import ColumnGraph, Estimator
 from adamas.data.pipeline.messages import shown
-from adamas.data.pipeline.steps.base import Step, check_choice
-from adamas.errors import AdamasError
+from adamas.data.pipeline.steps.base import Step, choice, public_step
+from adamas.errors import AdamasError, RowError
 
 if TYPE_CHECKING:
     from adamas.data.images.pixels import Scale  # That module needs Pillow.
 
 _FILES_AT_ONCE = 2048
-_RANGE_RULES = ("learn", "nominal", "per_file")
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class LoadImages(Step):
     """Replace the column `path` with `image`: pixels from 0 to 255, of shape (height, width, channels).
 
@@ -57,16 +53,10 @@ class LoadImages(Step):
     value_range: str | tuple[float, float] = "learn"
 
     def __post_init__(self) -> None:
-        self._store(
-            size=pair("size", self.size),
-            channels=whole("channels", self.channels),
-            resize=check_choice("way to resize", self.resize, ("crop", "stretch", "pad")),
-            unreadable=check_choice("policy for unreadable images", self.unreadable, ("error", "skip")),
-        )
-        if isinstance(self.value_range, str):
-            self._store(value_range=check_choice("value_range", self.value_range, _RANGE_RULES))
-        else:
-            self._store(value_range=_check_range(self.value_range))
+        self._check(size=pair, channels=whole, resize=choice("way to resize", "crop", "stretch", "pad"))
+        self._check(unreadable=choice("policy for unreadable images", "error", "skip"))
+        rule = choice("value_range", "learn", "nominal", "per_file")
+        self._check(value_range=rule if isinstance(self.value_range, str) else _check_range)
         if self.channels not in (1, 3):
             raise AdamasError(f"channels must be 1 for grey or 3 for colour, but is {self.channels}.")
 
@@ -82,12 +72,11 @@ class LoadImages(Step):
             return
         scale = pixel_scale(self, graph.learned.get("image"))
         dtype = dtypes.array_of(pl.UInt8() if isinstance(scale, str) else pl.Float32(), shape)
-        graph.add("image", dtype, [paths], compute=partial(self._load, paths, scale), drops_rows=True)
+        graph.add("image", dtype, [paths], compute=partial(self._load, scale), drops_rows=True)
 
-    def _load(self, column: Column, scale: "Scale | str", chunk: Chunk) -> pl.Series:
-        paths = chunk.frame[column.key]
+    def _load(self, scale: "Scale | str", chunk: Chunk, paths: pl.Series) -> pl.Series:
         if (row := first_true(paths.is_null())) is not None:
-            raise chunk.error(row, "has no path.")
+            raise RowError(row, "has no path.")
         pixels, failures = decode(paths.to_list(), pair("size", self.size), self.channels, self.resize, scale)
         if not failures:
             return dtypes.from_numpy(pixels)
@@ -114,20 +103,20 @@ def pixel_scale(step: LoadImages, learned: Any) -> "Scale | str":
         return "nominal"
     if not isinstance(learned, dict):
         raise AdamasError("what it learned is not a scale.")
-    low, high = _check_range([learned.get("low"), learned.get("high")])
+    low, high = _check_range("value_range", [learned.get("low"), learned.get("high")])
     white = learned.get("white")
     return low, high, None if white is None else number("white", white, 0)
 
 
-def _measure_pixels(chunk: Chunk, column: pl.Series) -> PixelValues:
+def _measure_pixels(column: pl.Series) -> PixelValues:
     paths = column.drop_nulls().to_list()
     groups = (paths[start : start + _FILES_AT_ONCE] for start in range(0, len(paths), _FILES_AT_ONCE))
     return sum(map(PixelValues.of, groups), PixelValues())
 
 
-def _check_range(value: object) -> tuple[float, float]:
+def _check_range(argument: str, value: object) -> tuple[float, float]:
     if isinstance(value, list | tuple) and len(value) == 2:
-        low, high = (number("value_range", end) for end in value)
+        low, high = (number(argument, end) for end in value)
         if low < high:
             return low, high
-    raise AdamasError(f"value_range must be two rising numbers, such as (0, 4095), but is {shown(value)}.")
+    raise AdamasError(f"{argument} must be two rising numbers, such as (0, 4095), but is {shown(value)}.")

@@ -5,19 +5,27 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from adamas.arguments import flag, number, strict
+from adamas.arguments import flag, number
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk, first_true
 from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator, elementwise
 from adamas.data.pipeline.fusion import measure_moments
 from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
-from adamas.data.pipeline.steps.base import Names, Step, as_list, check_value, optional_names
+from adamas.data.pipeline.steps.base import (
+    Names,
+    Step,
+    as_list,
+    check_names,
+    check_value,
+    or_none,
+    public_step,
+)
 from adamas.data.pipeline.steps.categories import checked_counts, measure_counts
 from adamas.data.statistics import Counts, Moments, Quantiles
 from adamas.errors import AdamasError, RowError
@@ -29,9 +37,7 @@ _NORMAL_IQR = 1.349
 """The interquartile range of a standard normal distribution."""
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Missing(Step):
     """Treat the given markers as missing values.
 
@@ -49,8 +55,7 @@ class Missing(Step):
     columns: Names | None = None
 
     def __post_init__(self) -> None:
-        markers = [check_value("A marker", marker) for marker in as_list(self.markers)]
-        self._store(markers=markers, columns=optional_names("columns", self.columns))
+        self._check(markers=_check_markers, columns=or_none(check_names))
 
     def add_columns(self, graph: ColumnGraph) -> None:
         for name in list(graph.columns) if self.columns is None else self.columns:
@@ -73,9 +78,11 @@ class Missing(Step):
         return tuple(dict.fromkeys(numbers))
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+def _check_markers(_: str, markers: object) -> list[float | str]:
+    return [check_value("A marker", marker) for marker in as_list(markers)]
+
+
+@public_step
 class Impute(Step):
     """Fill in missing values.
 
@@ -96,11 +103,7 @@ class Impute(Step):
     indicator: bool = False
 
     def __post_init__(self) -> None:
-        self._store(
-            columns=optional_names("columns", self.columns),
-            value=None if self.value is None else check_value("value", self.value),
-            indicator=flag("indicator", self.indicator),
-        )
+        self._check(columns=or_none(check_names), value=or_none(check_value), indicator=flag)
 
     def add_columns(self, graph: ColumnGraph) -> None:
         selected = graph.select(
@@ -151,7 +154,7 @@ class _LinearScaling(Step):
     columns: Names | None = None
 
     def __post_init__(self) -> None:
-        self._store(columns=optional_names("columns", self.columns))
+        self._check(columns=or_none(check_names))
 
     @abstractmethod
     def _scale(self, moments: Moments) -> Scale: ...
@@ -175,9 +178,7 @@ class _LinearScaling(Step):
         return {"centre": scale.centre, "spread": scale.spread}
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Standardize(_LinearScaling):
     """Scale numbers so that the training rows have a mean of 0 and a standard deviation of 1.
 
@@ -196,9 +197,7 @@ class Standardize(_LinearScaling):
         return Scale(moments.mean, math.sqrt(moments.squares / moments.count))
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class MinMax(_LinearScaling):
     """Scale numbers so that the training rows range from 0 to 1. Later values are not clipped.
 
@@ -217,9 +216,7 @@ class MinMax(_LinearScaling):
         return Scale(moments.least, moments.most - moments.least)
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class RobustScale(Step):
     """Scale features by their quantiles and clip them smoothly, so that outliers do not flatten the rest.
 
@@ -246,7 +243,7 @@ class RobustScale(Step):
     clamp: bool = False
 
     def __post_init__(self) -> None:
-        self._store(columns=optional_names("columns", self.columns), clamp=flag("clamp", self.clamp))
+        self._check(columns=or_none(check_names), clamp=flag)
 
     def add_columns(self, graph: ColumnGraph) -> None:
         for name, column in _select_numbers(graph, self.columns).items():
@@ -277,9 +274,7 @@ class RobustScale(Step):
         return learned
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Log(Step):
     """Replace each number x with the natural logarithm of `x + offset`, which must be positive.
 
@@ -299,19 +294,18 @@ class Log(Step):
     offset: float = 0.0
 
     def __post_init__(self) -> None:
-        self._store(columns=optional_names("columns", self.columns), offset=number("offset", self.offset))
+        self._check(columns=or_none(check_names), offset=number)
 
     def add_columns(self, graph: ColumnGraph) -> None:
         for name, column in _select_numbers(graph, self.columns).items():
             fields = elementwise(column, Logarithm(self.offset), _FLOAT)
-            fields["compute"] = partial(self._check_and_compute, name, column, fields["compute"])
+            fields["compute"] = partial(self._compute, name, fields["compute"])
             graph.put(name, _float_type(column), [column], **fields)
 
-    def _check_and_compute(self, name: str, column: Column, logarithm: pl.Expr, chunk: Chunk) -> pl.Series:
-        values = chunk.frame[column.key]
+    def _compute(self, name: str, logarithm: pl.Expr, chunk: Chunk, values: pl.Series) -> pl.Series:
         row = first_true(dtypes.any_element(values, lambda x: x.cast(_FLOAT) + self.offset <= 0))
         if row is not None:
-            raise chunk.error(
+            raise RowError(
                 row,
                 f"has {dtypes.elements(values[row : row + 1]).min()!s} in the column {shown(name)}, but "
                 f"Log takes values above {0 - self.offset:g}. Give it a larger offset, or leave such rows "
@@ -328,32 +322,26 @@ def _float_type(column: Column) -> pl.DataType:
     return dtypes.with_element_type(column.dtype, _FLOAT)
 
 
-def _measure_moments(
-    name: str, chunk: Chunk, values: pl.Series, markers: Sequence[float], divisor: float
-) -> Moments:
+def _measure_moments(name: str, values: pl.Series, markers: Sequence[float], divisor: float) -> Moments:
     moments = measure_moments(dtypes.elements(values), markers, divisor)
     if not math.isfinite(moments.mean + moments.squares):
-        raise _too_large(name, chunk, values, lambda x: x.abs() > 1e140)
+        raise _too_large(name, values, lambda x: x.abs() > 1e140)
     return moments
 
 
-def _measure_quantiles(
-    name: str, chunk: Chunk, values: pl.Series, markers: Sequence[float], divisor: float
-) -> Quantiles:
+def _measure_quantiles(name: str, values: pl.Series, markers: Sequence[float], divisor: float) -> Quantiles:
     quantiles = Quantiles.of(dtypes.elements(values), markers, divisor)
     if np.isinf(quantiles.lows).any() or np.isinf(quantiles.highs).any():
-        raise _too_large(name, chunk, values, pl.Expr.is_infinite)
+        raise _too_large(name, values, pl.Expr.is_infinite)
     return quantiles
 
 
-def _too_large(
-    name: str, chunk: Chunk, values: pl.Series, is_too_large: Callable[[pl.Expr], pl.Expr]
-) -> RowError:
+def _too_large(name: str, values: pl.Series, is_too_large: Callable[[pl.Expr], pl.Expr]) -> RowError:
     """Return the error for the first row whose value has made a statistic overflow."""
     values = dtypes.nan_to_null(values)
     row = first_true(dtypes.any_element(values, is_too_large)) or 0
     value = max(dtypes.elements(values[row : row + 1]).drop_nulls(), key=abs)
-    return chunk.error(
+    return RowError(
         row,
         f"has {value} in the column {shown(name)}, which so has no mean or spread. Mend that value, or leave "
         "the row out with a Filter.",

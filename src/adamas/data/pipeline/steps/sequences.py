@@ -1,29 +1,20 @@
 """Steps that make arrays with an axis of objects or of time: from lists, and from earlier rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.arguments import strict, whole
+from adamas.arguments import whole
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk, first_true
 from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
 from adamas.data.pipeline.messages import shown
-from adamas.data.pipeline.steps.base import (
-    Names,
-    Step,
-    check_names,
-    check_text,
-    optional_names,
-    optional_text,
-)
+from adamas.data.pipeline.steps.base import Names, Step, check_names, check_text, or_none, public_step
 from adamas.data.statistics import Longest
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, RowError
 
 
 def pad_rows(
@@ -51,9 +42,7 @@ def _is_list_of_numbers(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.List) and dtypes.is_feature(dtype)
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Pad(Step):
     """Replace lists that describe the same objects, such as an event's jets, with one padded array.
 
@@ -76,11 +65,7 @@ class Pad(Step):
     name: str | None = None
 
     def __post_init__(self) -> None:
-        self._store(
-            columns=check_names("columns", self.columns),
-            length=None if self.length is None else whole("length", self.length),
-            name=optional_text("name", self.name),
-        )
+        self._check(columns=check_names, length=or_none(whole), name=or_none(check_text))
         if not self.columns:
             raise AdamasError("Pad needs at least one column.")
 
@@ -97,20 +82,19 @@ class Pad(Step):
             return
         length = self.length or whole("length", graph.learned[name])
         dtype = dtypes.array_of(pl.Float64(), (length, len(inputs)))
-        graph.add(name, dtype, inputs, compute=partial(self._pad, inputs, length))
-        mask = partial(self._mask, inputs[0], length)
+        graph.add(name, dtype, inputs, compute=partial(self._pad, length))
+        mask = partial(self._mask, length)
         graph.add(f"{name}_mask", dtypes.array_of(pl.Boolean(), (length,)), inputs[:1], compute=mask)
 
     @staticmethod
-    def _measure(chunk: Chunk, first: pl.Series, *others: pl.Series) -> Longest:
+    def _measure(first: pl.Series, *others: pl.Series) -> Longest:
         return Longest(int(_lengths(first).max(initial=0)))
 
-    def _pad(self, inputs: Sequence[Column], length: int, chunk: Chunk) -> pl.Series:
-        lists = [chunk.frame[column.key] for column in inputs]
+    def _pad(self, length: int, chunk: Chunk, *lists: pl.Series) -> pl.Series:
         first_name, lengths = shown(self.columns[0]), _lengths(lists[0])
         for name, other_lengths in zip(self.columns, map(_lengths, lists), strict=True):
             if (row := first_true(pl.Series(other_lengths != lengths))) is not None:
-                raise chunk.error(
+                raise RowError(
                     row,
                     f"has {lengths[row]} values in {first_name}, but {other_lengths[row]} in {shown(name)}. "
                     "Give each kind of object its own Pad.",
@@ -123,13 +107,11 @@ class Pad(Step):
         return dtypes.from_numpy(pad_rows(items, lengths, length))
 
     @staticmethod
-    def _mask(column: Column, length: int, chunk: Chunk) -> pl.Series:
-        return dtypes.from_numpy(np.arange(length) < _lengths(chunk.frame[column.key])[:, None])
+    def _mask(length: int, chunk: Chunk, lists: pl.Series) -> pl.Series:
+        return dtypes.from_numpy(np.arange(length) < _lengths(lists)[:, None])
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Window(Step):
     """Add an array of shape (length, columns) that holds each row's recent past, the oldest row first.
 
@@ -157,14 +139,8 @@ class Window(Step):
     name: str = "window"
 
     def __post_init__(self) -> None:
-        self._store(
-            columns=check_names("columns", self.columns),
-            length=whole("length", self.length),
-            horizon=whole("horizon", self.horizon, least=0),
-            group=optional_names("group", self.group),
-            order=optional_text("order", self.order),
-            name=check_text("name", self.name),
-        )
+        self._check(columns=check_names, length=whole, horizon=partial(whole, least=0))
+        self._check(group=or_none(check_names), order=or_none(check_text), name=check_text)
         if not self.columns:
             raise AdamasError("Window needs at least one column.")
         dtypes.array_of(pl.Float64(), (self.length + self.horizon,))  # This checks the size.
@@ -183,17 +159,12 @@ class Window(Step):
         values = list(selected.values())
         shape = (self.length, sum(column.width for column in values))
         dtype = dtypes.array_of(pl.Float64(), None if any(column.is_unsized for column in values) else shape)
-        compute = partial(self._compute, values, group, order, (Window, graph.step))
+        compute = partial(self._compute, values, group, order, graph.step)
         window = graph.add(self.name, dtype, [*values, *group, *order], compute=compute, drops_rows=True)
         graph.filters.append(window)
 
     def _compute(
-        self,
-        values: list[Column],
-        group: list[Column],
-        order: list[Column],
-        state_key: tuple[type, int],
-        chunk: Chunk,
+        self, values: list[Column], group: list[Column], order: list[Column], step: int, chunk: Chunk, *_: Any
     ) -> pl.Series:
         lookback = self.length - 1 + self.horizon
         group_keys = [column.key for column in group] or ["no group"]
@@ -201,7 +172,7 @@ class Window(Step):
         new = chunk.frame.select(*keys, pl.lit(0).alias("no group"))
 
         # The last rows of each sequence are carried over, until a later chunk continues it.
-        carried = chunk.state.carried.get(state_key, new.clear())
+        carried = chunk.state.carried.get((Window, step), new.clear())
         continued = carried.join(new, group_keys, "semi", nulls_equal=True, maintain_order="left")
         waiting = carried.join(new, group_keys, "anti", nulls_equal=True, maintain_order="left")
         # `row` is the index in the chunk, which is negative for a carried row.
@@ -210,9 +181,9 @@ class Window(Step):
             position=pl.int_range(pl.len()).over(group_keys), total=pl.len().over(group_keys)
         )
         if order:
-            self._check_order(rows, order[0], chunk)
+            self._check_order(rows, order[0])
         last_rows = rows.filter(pl.col("total") - pl.col("position") <= max(lookback, 1))
-        chunk.state.carried[state_key] = pl.concat([waiting, last_rows.select(new.columns)])
+        chunk.state.carried[Window, step] = pl.concat([waiting, last_rows.select(new.columns)])
 
         sorted_indices = np.argsort(rows["row"].to_numpy())[continued.height :]
         has_past = rows["position"].to_numpy()[sorted_indices] >= lookback
@@ -221,12 +192,12 @@ class Window(Step):
         windows = sorted_indices[has_past, None] - lookback + np.arange(self.length)
         return dtypes.from_numpy(matrix.astype(np.float64)[windows])
 
-    def _check_order(self, rows: pl.DataFrame, order: Column, chunk: Chunk) -> None:
+    def _check_order(self, rows: pl.DataFrame, order: Column) -> None:
         previous = order.values.shift(1)
         rises = (order.values > previous) | (pl.col("position") == 0)
         wrong = rows.with_columns(previous=previous).filter(~rises.fill_null(False)).sort("row")
         if wrong.height:
-            raise chunk.error(
+            raise RowError(
                 wrong["row"][0],
                 f"has {shown(wrong[order.key][0])} in {shown(self.order)}, after "
                 f"{shown(wrong['previous'][0])}. Sort the table by that column, and give Window a group if "

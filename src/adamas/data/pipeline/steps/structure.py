@@ -1,19 +1,16 @@
 """Steps that choose, rename, convert and compute columns, and that choose rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import final
 
 import polars as pl
 
-from adamas.arguments import strict
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk
-from adamas.data.pipeline.columns import Column, ColumnGraph
+from adamas.data.pipeline.columns import ColumnGraph
 from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.sql.expression import BoundExpression, parse_expression
-from adamas.data.pipeline.steps.base import Names, Step, check_choice, check_names, check_text, optional_text
+from adamas.data.pipeline.steps.base import Names, Step, check_names, check_text, choice, or_none, public_step
 from adamas.errors import AdamasError
 
 _CAST_TYPES: dict[str, pl.DataType] = {
@@ -26,9 +23,7 @@ _CAST_TYPES: dict[str, pl.DataType] = {
 }
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Select(Step):
     """Keep only the given columns, in the given order, followed by the target and the weight.
 
@@ -44,16 +39,14 @@ class Select(Step):
     columns: Names
 
     def __post_init__(self) -> None:
-        self._store(columns=check_names("columns", self.columns))
+        self._check(columns=check_names)
 
     def add_columns(self, graph: ColumnGraph) -> None:
         targets_and_weight = [name for name in graph.roles if name in graph.columns]
         graph.columns = {name: graph.find(name) for name in (*self.columns, *targets_and_weight)}
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Drop(Step):
     """Remove the given columns.
 
@@ -68,7 +61,7 @@ class Drop(Step):
     columns: Names
 
     def __post_init__(self) -> None:
-        self._store(columns=check_names("columns", self.columns))
+        self._check(columns=check_names)
 
     def add_columns(self, graph: ColumnGraph) -> None:
         for name in self.columns:
@@ -76,9 +69,7 @@ class Drop(Step):
             del graph.columns[name]
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Rename(Step):
     """Rename columns. All change at once, so two columns can swap their names.
 
@@ -93,13 +84,7 @@ class Rename(Step):
     names: Mapping[str, str]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.names, Mapping):
-            raise AdamasError(
-                f"Rename takes a dictionary from old names to new, but got {shown(self.names)}."
-            )
-        self._store(
-            names={check_text("A name", old): check_text("A name", new) for old, new in self.names.items()}
-        )
+        self._check(names=_check_renames)
 
     def add_columns(self, graph: ColumnGraph) -> None:
         for old in self.names:
@@ -108,9 +93,13 @@ class Rename(Step):
         graph.columns = dict(zip(new_names, graph.columns.values(), strict=True))
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+def _check_renames(_: str, names: object) -> dict[str, str]:
+    if not isinstance(names, Mapping):
+        raise AdamasError(f"Rename takes a dictionary from old names to new, but got {shown(names)}.")
+    return {check_text("A name", old): check_text("A name", new) for old, new in names.items()}
+
+
+@public_step
 class Cast(Step):
     """Convert columns to another type. A value that would be lost, such as 2.5 as an int, is an error.
 
@@ -130,23 +119,19 @@ class Cast(Step):
     format: str | None = None
 
     def __post_init__(self) -> None:
-        self._store(
-            to=check_choice("type", self.to, _CAST_TYPES), columns=check_names("columns", self.columns)
-        )
-        if optional_text("format", self.format) is not None and not dtypes.is_date(_CAST_TYPES[self.to]):
+        self._check(to=choice("type", *_CAST_TYPES), columns=check_names, format=or_none(check_text))
+        if self.format is not None and not dtypes.is_date(_CAST_TYPES[self.to]):
             raise AdamasError(f'format is for a cast to "date" or "datetime", not to {self.to!r}.')
 
     def add_columns(self, graph: ColumnGraph) -> None:
         for name, column in graph.select(self.columns, "single values", dtypes.is_scalar).items():
-            graph.put(name, _CAST_TYPES[self.to], [column], compute=partial(self._convert, name, column))
+            graph.put(name, _CAST_TYPES[self.to], [column], compute=partial(self._convert, name))
 
-    def _convert(self, name: str, column: Column, chunk: Chunk) -> pl.Series:
-        return dtypes.convert(name, chunk.frame[column.key], _CAST_TYPES[self.to], chunk, self.format)
+    def _convert(self, name: str, chunk: Chunk, values: pl.Series) -> pl.Series:
+        return dtypes.convert(name, values, _CAST_TYPES[self.to], self.format)
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Derive(Step):
     """Add or replace a column, computed from each row by a SQL expression.
 
@@ -165,7 +150,7 @@ class Derive(Step):
     sql: str
 
     def __post_init__(self) -> None:
-        self._store(name=check_text("name", self.name))
+        self._check(name=check_text)
         parse_expression(self.sql)
 
     @property
@@ -174,12 +159,10 @@ class Derive(Step):
 
     def add_columns(self, graph: ColumnGraph) -> None:
         bound = BoundExpression(self.sql, graph)
-        graph.put(self.name, bound.dtype, bound.inputs.values(), compute=bound.compute, **bound.sizes)
+        graph.put(self.name, bound.dtype, bound.inputs, compute=bound.compute, **bound.sizes)
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Filter(Step):
     """Keep only the rows for which a SQL expression is true.
 
@@ -209,9 +192,8 @@ class Filter(Step):
         if bound.dtype != pl.Boolean:
             raise AdamasError(f"{shown(self.sql)} must be true or false, but gives {bound.dtype}.")
 
-        def drop_rows(chunk: Chunk) -> None:
-            chunk.keep(bound.compute(chunk).fill_null(False).to_numpy())
+        def drop_rows(chunk: Chunk, *values: pl.Series) -> None:
+            chunk.keep(bound.compute(chunk, *values).fill_null(False).to_numpy())
 
-        inputs = bound.inputs.values()
-        node = graph.create(self.sql, bound.dtype, inputs, compute=drop_rows, drops_rows=True, **bound.sizes)
-        graph.filters.append(node)
+        fields = {"compute": drop_rows, "drops_rows": True, **bound.sizes}
+        graph.filters.append(graph.create(self.sql, bound.dtype, bound.inputs, **fields))

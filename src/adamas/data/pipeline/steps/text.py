@@ -1,21 +1,28 @@
 """The step that turns text into the numbers of its words."""
 
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.arguments import flag, strict, whole
+from adamas.arguments import flag, whole
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk
-from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
+from adamas.data.pipeline.columns import ColumnGraph, Estimator
 from adamas.data.pipeline.lookup import Vocabulary
 from adamas.data.pipeline.messages import shown
-from adamas.data.pipeline.steps.base import Names, Step, check_choice, check_distinct, check_names
+from adamas.data.pipeline.steps.base import (
+    Names,
+    Step,
+    check_distinct,
+    check_names,
+    choice,
+    or_none,
+    public_step,
+)
 from adamas.data.pipeline.steps.categories import checked_counts
 from adamas.data.pipeline.steps.sequences import pad_rows
 from adamas.data.statistics import Counts
@@ -29,9 +36,7 @@ _PADDING, _UNKNOWN, _FIRST_TOKEN = range(3)
 _BYTES_AT_ONCE = 1 << 21
 
 
-@final
-@strict
-@dataclass(frozen=True, repr=False)
+@public_step
 class Tokenize(Step):
     """Replace each text with an array of shape (length,) that numbers its words, for an `Embedding`.
 
@@ -66,16 +71,9 @@ class Tokenize(Step):
     unspaced: Names = UNSPACED_SCRIPTS
 
     def __post_init__(self) -> None:
-        self._store(
-            columns=check_names("columns", self.columns),
-            length=whole("length", self.length),
-            most=None if self.most is None else whole("most", self.most),
-            ngrams=whole("ngrams", self.ngrams),
-            unit=check_choice("unit", self.unit, ("word", "character")),
-            lower=flag("lower", self.lower),
-            keep=check_choice("end to keep", self.keep, ("start", "end")),
-            unspaced=tuple(check_names("unspaced", self.unspaced)),
-        )
+        self._check(columns=check_names, length=whole, most=or_none(whole), ngrams=whole, lower=flag)
+        self._check(unit=choice("unit", "word", "character"), keep=choice("end to keep", "start", "end"))
+        self._check(unspaced=lambda argument, scripts: tuple(check_names(argument, scripts)))
         if not self.unspaced or not set(self.unspaced) <= set(UNSPACED_SCRIPTS):
             raise AdamasError(f"unspaced takes some of {UNSPACED_SCRIPTS}, but is {shown(self.unspaced)}.")
         if self.ngrams > MAX_NGRAM:
@@ -86,8 +84,7 @@ class Tokenize(Step):
         for name, column in graph.select(self.columns, "text", dtypes.is_text).items():
             if name in graph.learned:
                 terms = check_distinct("the vocabulary", graph.learned[name])
-                compute = partial(self._compute, column, Vocabulary(terms))
-                tokens = graph.put(name, dtype, [column], compute=compute)
+                tokens = graph.put(name, dtype, [column], compute=partial(self._compute, Vocabulary(terms)))
                 graph.categories[tokens] = [*[None] * _FIRST_TOKEN, *terms]
             else:
                 estimator = Estimator((Tokenize, graph.step), self._measure, self._learn)
@@ -111,7 +108,7 @@ class Tokenize(Step):
             ngrams.append(pl.when(row.shift(1 - n) == row).then(joined).alias(f"{n}-gram"))
         return pl.DataFrame({"word": dtypes.elements(words), "row": rows}).select(ngrams).get_columns(), rows
 
-    def _measure(self, chunk: Chunk, texts: pl.Series) -> Counts:
+    def _measure(self, texts: pl.Series) -> Counts:
         first, *rest = (Counts.of(pl.concat(self._split(part)[0]), MAX_COUNTED) for part in _slices(texts))
         return sum(rest, first)
 
@@ -124,11 +121,10 @@ class Tokenize(Step):
             )
         return terms.to_list()
 
-    def _compute(self, column: Column, vocabulary: Vocabulary, chunk: Chunk) -> pl.Series:
-        parts = [self._tokenize(texts, vocabulary) for texts in _slices(chunk.frame[column.key])]
-        return dtypes.from_numpy(np.concatenate(parts))
+    def _compute(self, vocabulary: Vocabulary, chunk: Chunk, texts: pl.Series) -> pl.Series:
+        return dtypes.from_numpy(np.concatenate([self._encode(part, vocabulary) for part in _slices(texts)]))
 
-    def _tokenize(self, texts: pl.Series, vocabulary: Vocabulary) -> NDArray[Any]:
+    def _encode(self, texts: pl.Series, vocabulary: Vocabulary) -> NDArray[Any]:
         ngrams, rows = self._split(texts)
         codes = [(vocabulary.indices(terms) + _FIRST_TOKEN).fill_null(_PADDING) for terms in ngrams]
         tokens = np.stack([column.to_numpy() for column in codes], axis=1)

@@ -10,17 +10,8 @@ import numpy as np
 
 from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
 from adamas.formats.onnx.writer.builder import DOUBLE, FLOAT, INT64, ML, STRING, Array, Builder, Port
-from adamas.formats.pipeline.operations import (
-    REFUSED,
-    Brightness,
-    CheckInteger,
-    ExportedPipeline,
-    Feature,
-    NumberLookup,
-    OneHot,
-    RawColumn,
-    TextLookup,
-)
+from adamas.formats.pipeline import operations as exported
+from adamas.formats.pipeline.operations import REFUSED, ExportedPipeline, Feature, RawColumn
 from adamas.graph.value import ROWS, Shape
 
 _ZERO, _ONE, _NAN = np.float64(0), np.float64(1), np.float64("nan")
@@ -149,7 +140,7 @@ class PipelineNodes:
                 z = op("Min", op("Max", z, each("least")), each("most"))
                 root = op("Sqrt", op("Add", op("Mul", op("Mul", z, z), each("curvature")), _ONE))
                 x = op("Where", op("Less", op("Abs", x), np.float64("inf")), op("Div", z, root), x)
-            case Brightness():
+            case exported.Brightness():
                 below, above = op("Neg", op("Log", op("Sub", _ONE, x))), op("Add", op("Log", x), _ONE)
                 x = op("Where", op("Less", x, _ZERO), below, op("Where", op("Greater", x, _ONE), above, x))
                 x = op("Mul", x, np.float64(255))
@@ -157,21 +148,21 @@ class PipelineNodes:
                 x = op("Add", x, each("offset"))
                 self._refusals.append(op("LessOrEqual", x, _ZERO))
                 x = op("Log", x)
-            case CheckInteger():
+            case exported.CheckInteger():
                 clamped = op("Min", op("Max", x, each("least")), each("most"))
                 truncated = op("Cast", op("Cast", clamped, to=INT64), to=DOUBLE)
                 self._refusals.append(op("And", op("Equal", x, x), op("Not", op("Equal", truncated, x))))
-            case NumberLookup() as lookup:
+            case exported.NumberLookup() as lookup:
                 x = _look_up_numbers(op, x, lookup)
                 if lookup.otherwise == REFUSED:
                     self._refusals.append(op("Less", x, _ZERO))
-            case TextLookup(exact, otherwise=otherwise):
+            case exported.TextLookup(exact, otherwise=otherwise):
                 texts, codes = zip(*exact, strict=True)
                 table: dict[str, Any] = {"keys_strings": texts, "values_int64s": codes}
                 x = op("Cast", op("LabelEncoder", x, domain=ML, default_int64=otherwise, **table), to=DOUBLE)
                 if REFUSED in (otherwise, *codes):
                     self._refusals.append(op("Less", x, _ZERO))
-            case OneHot(count):
+            case exported.OneHot(count):
                 x = op("Cast", op("Equal", x, np.arange(1.0, count + 1)), to=DOUBLE)
         return x
 
@@ -179,10 +170,12 @@ class PipelineNodes:
 def _group_key(index: int, feature: Feature) -> Hashable:
     """Return a key that is equal for scalar numbers with the same types of operations, and no lookup."""
     types = tuple(map(type, feature.operations))
-    return index if feature.source.shape or feature.source.is_text or NumberLookup in types else types
+    return (
+        index if feature.source.shape or feature.source.is_text or exported.NumberLookup in types else types
+    )
 
 
-def _look_up_numbers(op: Builder, x: str, lookup: NumberLookup) -> str:
+def _look_up_numbers(op: Builder, x: str, lookup: exported.NumberLookup) -> str:
     """Add a binary search, since LabelEncoder would round the keys to float32."""
     halvings = max(len(lookup.keys) - 1, 1).bit_length()
     padding = 2**halvings - len(lookup.keys)
