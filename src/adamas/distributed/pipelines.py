@@ -114,7 +114,6 @@ def read_share(paths: Any, division: Division, options: Options | None = None) -
 
 def training_rows(core: PipelineCore, source: object, options: Options | None, division: Division) -> Table:
     """Return this rank's share of files, or all of any other table, read as a fitted pipeline needs it."""
-
     outputs = core.plan.training_outputs()
     return core.bind(source, outputs, None, options, lambda paths, o: read_share(paths, division, o)).table
 

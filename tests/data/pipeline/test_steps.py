@@ -89,6 +89,7 @@ def test_logarithms():
 
 
 @pytest.mark.parametrize("known", [["b", "a", "", "c"], [3, -1, 2**60 + 1, 2**60], [0.1, 2.0, -1.5, 7.0]])
+@pytest.mark.slow
 def test_categories_agree_with_scikit_learn(sklearn, known):
     from sklearn.preprocessing import OneHotEncoder
 

@@ -200,7 +200,7 @@ def to_numpy(values: pl.Series, name: str = "") -> NDArray[Any]:
 
 
 def convert(name: str, values: pl.Series, to: pl.DataType, date_format: str | None = None) -> pl.Series:
-    """Return the column `name` in another type, or raise a `RowError` for the first value that would be lost."""
+    """Return the column `name` in another type, or raise for the first row whose value would be lost."""
     values = nan_to_null(values)
     if values.dtype == to:
         return values

@@ -379,7 +379,7 @@ def _checked_inputs(inputs: object) -> list[str] | dict[str, list[str]] | None:
         return {
             check_text("An input's name", key): check_names("inputs", names) for key, names in inputs.items()
         }
-    return or_none(check_names)("inputs", inputs)
+    return None if inputs is None else check_names("inputs", inputs)
 
 
 def _lacking_targets(plan: Plan, present: Sequence[str]) -> list[str]:
