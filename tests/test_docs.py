@@ -7,6 +7,13 @@ from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", *ROOT.glob("CONTRIBUTING.md"), *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+INDEX = ROOT / "docs" / "README.md"
+CODE_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
+# A Python file or a folder in backticks, or any path under one of the repository's top folders.
+SOURCE_PATH = re.compile(
+    r"(?<=`)[\w/]+(?:\.pyi?|/)(?=`)|(?<![\w/.])(?:src|tests|examples|benchmarks)/[\w/]*(?:\.\w+)?"
+)
+NOT_SOURCE = {"raw/", "MNIST/raw/", "FashionMNIST/raw/"}
 
 
 @pytest.mark.slow
@@ -23,14 +30,56 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, request):
     assert names["ad"] is ad
 
 
-def test_links_between_pages_lead_somewhere():
-    links = [
-        (page, link)
+def prose_of(page):
+    return CODE_BLOCK.sub("", page.read_text("utf-8"))
+
+
+def links():
+    """Return the page, the target and the anchor of every link within the repository."""
+    return [
+        (page, (page.parent / path).resolve() if path else page, anchor)
         for page in PAGES
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose_of(page))
     ]
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
-    assert {(page.parent / link).resolve() for page, link in links} >= set(PAGES[1:])
+
+
+def anchors_of(page):
+    """Return the anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_that_exist():
+    assert [(page.name, target) for page, target, _ in links() if not target.exists()] == []
+
+
+def test_links_lead_to_headings_that_exist():
+    anchored = [(page.name, target, anchor) for page, target, anchor in links() if anchor]
+    assert anchored
+    assert [(name, anchor) for name, target, anchor in anchored if anchor not in anchors_of(target)] == []
+
+
+def test_the_index_lists_every_page():
+    listed = {target for page, target, _ in links() if page == INDEX}
+    assert set(PAGES) - listed == {ROOT / "README.md", INDEX}
+
+
+def test_every_source_path_in_the_docs_exists():
+    paths = {(page, path) for page in PAGES for path in SOURCE_PATH.findall(page.read_text("utf-8"))}
+    folders = [ROOT, ROOT / "src" / "adamas", ROOT / "examples"]
+    assert paths
+    assert [
+        (page.name, path)
+        for page, path in paths
+        if path not in NOT_SOURCE and not any((folder / path).exists() for folder in folders)
+    ] == []
+
+
+def test_every_module_that_the_docs_run_exists():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    paths = [ROOT / name.replace(".", "/") for name in re.findall(r"-m ((?:benchmarks|tests)[\w.]+)", text)]
+    assert paths
+    assert [path for path in paths if not path.is_dir() and not path.with_suffix(".py").exists()] == []
 
 
 def test_every_public_name_is_in_the_docs():
