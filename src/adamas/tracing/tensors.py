@@ -224,7 +224,7 @@ class Tensor(TensorBase):
             source = views.index(source, 0)
         self._context.write(target, source)
 
-    __neg__, __abs__, __invert__ = map(_unary, (operator.neg, operator.abs, operator.invert))
+    __neg__, __abs__, __invert__ = _unary(operator.neg), _unary(operator.abs), _unary(operator.invert)
     __pos__ = copy
     __add__, __radd__ = _binary(operator.add), _binary(operator.add, reflected=True)
     __sub__, __rsub__ = _binary(operator.sub), _binary(operator.sub, reflected=True)
@@ -240,8 +240,12 @@ class Tensor(TensorBase):
     _power, __rpow__ = _binary(power), _binary(power, reflected=True)
 
     def __pow__(self, exponent: Any) -> Tensor:
-        is_small = isinstance(exponent, int | float | np.number) and abs(exponent) <= _MAX_CONSTANT_EXPONENT
-        if is_small and (exponent % 1 == 0 or abs(exponent) == 0.5):
+        is_number = isinstance(exponent, int | float | np.number)
+        if (
+            is_number
+            and abs(exponent) <= _MAX_CONSTANT_EXPONENT
+            and (exponent % 1 == 0 or abs(exponent) == 0.5)
+        ):
             context = self._context
             return wrap(context, context.apply(_constant_power, [self._view], None, (float(exponent),)))
         return self._power(exponent)

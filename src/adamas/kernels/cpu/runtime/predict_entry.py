@@ -131,7 +131,9 @@ class _Generator:
         k.store(record.type_number, k.type_number(array))
 
     def _has_type(self, record: ArrayRecord, dtypes: tuple[str, ...]) -> Expr:
-        return reduce(Expr.__or__, [self.k.is_type(self.k.load(record.type_number), each) for each in dtypes])
+        return reduce(
+            lambda a, b: a | b, [self.k.is_type(self.k.load(record.type_number), t) for t in dtypes]
+        )
 
     def _elements(self, places: ArrayRecord, dtypes: tuple[str, ...]) -> Iterator[tuple[Place, Place, Expr]]:
         """Emit loops that yield each element's places in the array and the buffer, and its index in a row."""
