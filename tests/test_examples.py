@@ -86,8 +86,13 @@ def test_the_cluster_example_trains_on_two_ranks_and_resumes(tmp_path):
     ad.data.prepare(
         pl.DataFrame(table), tmp_path / "shards", ad.data.Pipeline(target="Label").fit(pl.DataFrame(table))
     )
-    for epochs in (1, 4):
-        done = job(2, ROOT / "examples/cluster/train.py", "shards", "model.safetensors", epochs, cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
-    assert "epoch 1/4" not in done.stderr
+    twice = f"""
+import runpy, sys
+for epochs in "14":
+    sys.argv[1:] = "shards", "model.safetensors", epochs
+    runpy.run_path({str(ROOT / "examples/cluster/train.py")!r})
+"""
+    done = job(2, "-c", twice, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert ("epoch 1/4" in done.stderr, "epoch 4/4" in done.stderr) == (False, True)
     assert ad.load(tmp_path / "model.safetensors").evaluate(x, y)["accuracy"] > 0.8
