@@ -25,7 +25,7 @@ def cases_on_chips():
             yield pytest.param(case, chip, marks=marks, id=f"{chip}-{case}")
 
 
-@pytest.mark.parametrize(("case", "chip"), cases_on_chips())
+@pytest.mark.parametrize(("case", "chip"), list(cases_on_chips()))
 def test_results_and_gradients_match_the_interpreter_at_each_vector_width(case, chip):
     check_case(case, guarded_device(chip))
 

@@ -70,6 +70,11 @@ def _reshape(value: Value) -> RowUse | None:
     return RowUse([0]) if value.shape and value.shape[:1] == value.inputs[0].shape[:1] else None
 
 
+def _product(*inputs: int, keeps_rows: bool) -> Rule:
+    # A strip's product already sees the rows of all ranks, as one matrix.
+    return lambda value: None if "strip" in value.attrs else RowUse(inputs, Need.FASTER, keeps_rows)
+
+
 def _scan(value: Value) -> RowUse:
     parameters = value.attrs["body"].parameters
     return RowUse([n for n, inner in enumerate(parameters) if inner.has_rows], Need.REQUIRED)
@@ -85,8 +90,8 @@ RULES: Mapping[str, Rule] = {
     "transpose": lambda value: RowUse([0]) if value.attrs["axes"][0] == 0 else None,
     "sum": lambda value: RowUse([0], keeps_rows=value.attrs["start"] > 0),
     "max": lambda value: RowUse([0]) if value.attrs["start"] > 0 else None,
-    "matmul": _always(0, need=Need.FASTER),
-    "outer_sum": _always(0, 1, need=Need.FASTER, keeps_rows=False),
+    "matmul": _product(0, keeps_rows=True),
+    "outer_sum": _product(0, 1, keeps_rows=False),
     **dict.fromkeys((*_IMAGE_OPS, *_POOLS, "final", "history"), _always(0, need=Need.REQUIRED)),
     **dict.fromkeys(("max_pool_grad", "grouped_kernel_grad"), _always(0, 1, need=Need.REQUIRED)),
     "conv_kernel_grad": _always(0, 1, need=Need.REQUIRED, keeps_rows=False),

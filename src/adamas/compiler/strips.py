@@ -28,10 +28,7 @@ _TRAFFIC_ALLOWANCE = 1.1  # Strips may send this many times the bytes, since eac
 
 @dataclass(frozen=True)
 class Strip:
-    """One rank's part of a dense layer.
-
-    An optimizer reads and writes it as it does an embedding's `Entries`.
-    """
+    """One rank's part of a dense layer, which an optimizer reads and writes as it does `Entries`."""
 
     inputs: Value
     upstream: Value

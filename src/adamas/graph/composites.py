@@ -1,6 +1,4 @@
-"""The ops that a network keeps whole, for losses and files to recognise, and how they expand
-before it runs.
-"""
+"""The ops that a network keeps whole, for losses and files to recognise, and how they expand."""
 
 from collections.abc import Iterable, Set
 from numbers import Real
@@ -28,17 +26,13 @@ def dropout(x: Value, rate: float, stream: int) -> Value:
 
 
 def kept(draws: Value, rate: float) -> Value:
-    """Turn uniform numbers into dropout's factors: 0 with probability `rate`, and otherwise `1
-    / (1 - rate)`.
-    """
+    """Turn uniform numbers into dropout's factors, which are 0 or `1 / (1 - rate)`."""
     # On the generator's grid, the threshold is the same number in float32 and in float64.
     return ops.where(draws >= round(rate * counter.RESOLUTION) / counter.RESOLUTION, 1 / (1 - rate), 0)
 
 
 def uniform(like: Value, row: Shape, stream: int) -> Value:
-    """Return numbers in [0, 1) that are new at each training step. An unknown length in `row` is that of
-    `like`.
-    """
+    """Return numbers in [0, 1), new at each training step. Unknown lengths in `row` come from `like`."""
     shape = (ROWS, *row)
     is_open = [length is UNKNOWN for length in shape]
     if not like.has_rows or min(row, default=1) < 1 or any(is_open[len(like.shape) :]):

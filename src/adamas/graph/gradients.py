@@ -16,17 +16,12 @@ _ZERO_GRADIENT = frozenset({"stop_gradient", "floor"})
 
 
 def gradients(output: Value, weights: Sequence[Value], upstream: Value | None = None) -> list[Value]:
-    """Return the gradient of `sum(upstream * output)` with respect to each weight.
-
-    `upstream` defaults to 1.
-    """
+    """Return each weight's gradient of `sum(upstream * output)`. `upstream` defaults to 1."""
     return pull_back([(output, constant(1) if upstream is None else upstream)], weights)
 
 
 def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]) -> list[Value]:
-    """Return each weight's gradient, given pairs of an output and the gradient that flows into
-    that output.
-    """
+    """Return each weight's gradient, given pairs of an output and the gradient that flows into it."""
     order = topological(output for output, _ in upstreams)
     varying = set(weights)
     for value in order:
@@ -59,9 +54,7 @@ def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]
 
 
 def _through_slices(x: Value, upstreams: dict[Value, Value]) -> Value:
-    """Return the gradient of `x` from those of its slices. Slices that tile it, as gates do, are
-    concatenated.
-    """
+    """Return the gradient of `x` from those of its slices. Slices that tile it need no zeros."""
     slices = sorted(upstreams, key=lambda value: views.picked(value).start)
     axis, runs = slices[0].attrs["axis"], list(map(views.picked, slices))
     if (

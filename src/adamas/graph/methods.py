@@ -25,9 +25,7 @@ def _unsupported(operator: str, instead: str) -> Callable[..., NoReturn]:
 
 
 def _op(name: str, *arguments: object, **from_numpy: object) -> Any:
-    """Call the op of this name. `numpy.sum(x)` and the like call a method with further arguments, which must
-    be None.
-    """
+    """Call an op by name. `numpy.sum(x)` and the like pass a method more arguments, which must be None."""
     from adamas.graph import ops
 
     if passed := [argument for argument, value in from_numpy.items() if value is not None]:

@@ -12,16 +12,7 @@ from adamas.arguments import whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import primitives, views
 from adamas.graph.methods import Axes, for_tensors_too
-from adamas.graph.value import (
-    ROWS,
-    UNKNOWN,
-    Operand,
-    Value,
-    as_float,
-    as_value,
-    describe,
-    elementwise,
-)
+from adamas.graph.value import ROWS, UNKNOWN, Operand, Value, as_float, as_value, describe, elementwise
 
 __all__ = [
     "abs",

@@ -6,9 +6,7 @@ from adamas.graph.value import Value, as_float, describe, matmul
 
 
 def product(first: object, second: object) -> Value:
-    """Return `first @ second`. Unless the right side is one matrix, it is a fused sum of elementwise
-    products.
-    """
+    """Return `first @ second`, as a fused sum of products unless the right side is one matrix."""
     a, b = as_float(first), as_float(second)
     if a.ndim >= 2 and b.ndim == 2:
         return matmul(a, b)

@@ -87,9 +87,7 @@ def as_scan(value: Value) -> Value:
 
 
 class _Cell:
-    """One step of each recurrent layer: a method from the projected input and the states to the
-    next states.
-    """
+    """Has a method for each layer's step, from the projected input and the states to the next states."""
 
     def __init__(self, how: Recurrence, kernel: Value, bias: Value | None, kept: Value | None) -> None:
         self.activation = ops.ACTIVATIONS[how.activation]

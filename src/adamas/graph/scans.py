@@ -83,9 +83,7 @@ def history(loop: Value, inner: Value) -> Value:
 
 
 def invariants(outputs: Sequence[Value], changing: Sequence[Value]) -> list[Value]:
-    """Return the last values on the way to `outputs` that depend on none of `changing`, other
-    than constants.
-    """
+    """Return the last values before `outputs`, constants aside, that depend on none of `changing`."""
     order = topological(outputs)
     varying = dependents(order, changing)
     read = [*(source for value in order if value in varying for source in value.inputs), *outputs]

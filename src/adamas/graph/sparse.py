@@ -42,17 +42,12 @@ class Entries:
 
     @property
     def totals(self) -> Value:
-        """The whole gradient of each lookup's entry, so that all lookups of one entry compute the same
-        update.
-        """
+        """The whole gradient of each lookup's entry, so that its lookups all compute one update."""
         return self.read(views.scatter_add(self.indices, self.parts, self.length, touched_only=True))
 
     @property
     def square_sum(self) -> Value:
-        """The sum of the gradient's squares.
-
-        An entry's parts add up to its total, so each entry counts once.
-        """
+        """The sum of the gradient's squares. Parts add up to totals, so each entry counts once."""
         products = self.parts * self.totals
         return ops.relu(
             primitives.reshape(primitives.reduce("sum", products, set(range(len(products.shape)))), ())

@@ -54,9 +54,7 @@ UNKNOWN: int = _Unknown(2**31)
 """A length that follows from the data. A network is built again for each length before it is compiled."""
 
 IN_USER_CODE = ContextVar("in_user_code", default=False)
-"""Whether a user's function is running. If so, `==` compares two values' elements, and otherwise their
-graphs.
-"""
+"""Whether a user's function is running. Only then does `==` compare elements instead of graphs."""
 CAPTURE: ContextVar[Callable[[object], Value] | None] = ContextVar("capture", default=None)
 """While `jit` or `grad` traces a function, this turns each array that the function uses into a value."""
 
@@ -104,10 +102,7 @@ class Value(Methods):
             header + b"".join(v.digest for v in self.inputs), digest_size=16
         ).digest()
         self.resolve: Callable[[Value], object] | None = attrs.get("resolve")
-        """How `nn.masks` rebuilds a masked op.
-
-        It runs at once, so errors name the op's line.
-        """
+        """How `nn.masks` rebuilds a masked op. It runs at once, so errors name the op's line."""
         self.resolved: Any = None
         if self.is_masked and "mask_axes" not in attrs and not IN_USER_CODE.get():
             self.resolve = next((v.resolve for v in self.inputs if v.resolve), None)
@@ -321,9 +316,7 @@ def as_float(operand: object) -> Value:
 
 
 def elementwise(op: str, *operands: Operand) -> Value:
-    """Apply `op` with NumPy's broadcasting. Arithmetic is in float32, but two int32 values compare as
-    integers.
-    """
+    """Apply `op` with NumPy's broadcasting, in float32 unless it compares two int32 values."""
     if op == "where":
         inputs = [_condition(operands[0]), *map(as_float, operands[1:])]
     elif op in COMPARISONS and all(as_value(v).dtype == "int32" for v in operands):
@@ -372,10 +365,7 @@ def broadcast_shape(values: list[Value]) -> Shape:
 
 
 def matmul(a: Value, b: Value, *, transposed: bool = False) -> Value:
-    """Return `a @ b`, or `a @ b.T` if `transposed`, over the last axis of `a`.
-
-    `b` is a matrix without rows.
-    """
+    """Return `a @ b`, or `a @ b.T`, over the last axis of `a`. `b` is a matrix without rows."""
     a, b = as_float(a), as_float(b)
     depth_axis, column_axis = (1, 0) if transposed else (0, 1)
     fits = len(a.shape) >= 2 and len(b.shape) == 2 and not b.has_rows and a.shape[-1] == b.shape[depth_axis]

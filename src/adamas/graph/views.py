@@ -7,17 +7,7 @@ from typing import Any
 from adamas.arguments import whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.primitives import reshape
-from adamas.graph.value import (
-    MAX_RANK,
-    MAX_SIZE,
-    ROWS,
-    UNKNOWN,
-    Shape,
-    Value,
-    as_float,
-    as_value,
-    describe,
-)
+from adamas.graph.value import MAX_RANK, MAX_SIZE, ROWS, UNKNOWN, Shape, Value, as_float, as_value, describe
 
 Part = tuple[int | None, int | None, int]
 """The start, stop and step of a Python slice."""
@@ -27,10 +17,7 @@ MAX_TABLE_ROWS = 2**24
 
 
 def own_axis(x: Value, axis: int, verb: str) -> int:
-    """Return `axis` counted from the front.
-
-    If it is the rows, raise an error that says one cannot `verb` it.
-    """
+    """Return `axis` counted from the front. If it is the rows, refuse to `verb` it."""
     rank = len(x.shape)
     if not whole_numbers([axis]) or not -rank <= axis < rank:
         raise AdamasError(f"A value of shape {describe(x.shape)} has no axis {axis!r}.")
@@ -44,9 +31,7 @@ def _resized(x: Value, axis: int, *lengths: int) -> tuple[int, ...]:
 
 
 def extent(lengths: Shape) -> tuple[int, int]:
-    """Return a product of lengths in a form that can be compared: how many are unknown, and the rest's
-    product.
-    """
+    """Return a comparable product of lengths: how many are unknown, and the product of the others."""
     return lengths.count(UNKNOWN), math.prod(length for length in lengths if length is not UNKNOWN)
 
 

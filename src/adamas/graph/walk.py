@@ -6,9 +6,7 @@ from adamas.graph.value import Value
 
 
 def topological(outputs: Iterable[Value], stop: Callable[[Value], bool] = lambda _: False) -> list[Value]:
-    """Return every value that `outputs` depend on, inputs first. The inputs of a `stop` value are not
-    visited.
-    """
+    """Return every value that `outputs` depend on, inputs first, without looking past a `stop`."""
     order: list[Value] = []
     seen: set[Value] = set()
     stack = [(value, False) for value in reversed(list(outputs))]

@@ -148,14 +148,17 @@ class _Renderer:
     def index(self, index: Index, bits: int = 0) -> str:
         wide = f"(i{bits or _width(index)})"
         parts = [wide + self.term(term) + ("" if by == 1 else f" * {by}") for term, by in index.terms]
-        return f"({' + '.join(parts + [f'{wide}{index.constant}'] * bool(index.constant or not parts))})"
+        if index.constant or not parts:
+            parts.append(f"{wide}{index.constant}")
+        return f"({' + '.join(parts)})"
 
     def term(self, term: Term) -> str:
         if term.op == "symbol":
             return term.name
         if term not in self.terms:
             bits = _width(*term.operands)
-            a, b = ([self.index(operand, bits) for operand in term.operands] * 2)[:2]
+            operands = [self.index(operand, bits) for operand in term.operands]
+            a, b = operands[0], operands[-1]
             text = {
                 "same": a,
                 "minimum": f"{a} < {b} ? {a} : {b}",
@@ -169,9 +172,7 @@ class _Renderer:
         return [f"{place.buffer.name}[{self.index(place.at + lane)}]" for lane in range(lanes)]
 
     def as_vector(self, place: Place, lanes: int) -> tuple[str, str] | None:
-        """Return the type and the lvalue that access all the lanes at once, if any. Every buffer starts
-        aligned.
-        """
+        """Return the type and lvalue for one access to all the lanes, if aligned. Buffers start aligned."""
         is_aligned = not any(n % 4 for n in (place.at.constant, *(by for _, by in place.at.terms)))
         if lanes != 4 or not is_aligned or place.buffer.dtype not in _VECTORS:
             return None
@@ -240,7 +241,8 @@ class _Renderer:
             case "inside", index, limit:
                 bits = _width(index, limit)
                 number = self.index(index, bits)
-                return [f"{number} >= 0 && " * (index.low < 0) + f"{number} < {self.index(limit, bits)}"]
+                is_below = f"{number} < {self.index(limit, bits)}"
+                return [f"{number} >= 0 && {is_below}" if index.low < 0 else is_below]
             case ("lane_numbers",):
                 return [str(lane) for lane in range(result.lanes)]
             case "splat", value:

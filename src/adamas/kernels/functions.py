@@ -73,9 +73,7 @@ def expm1(x: Expr) -> Expr:
 
 
 def log(x: Expr) -> Expr:
-    """Write `x` as `2 ** e * m` with `m` near 1, and sum the series of `log(m) = 2 * atanh((m - 1) / (m +
-    1))`.
-    """
+    """With `x = 2 ** e * m` and `m` near 1, sum the series of `log(m) = 2 * atanh((m - 1) / (m + 1))`."""
     k = x.builder
     bits = k.reinterpret(x, "int32") - _SQRT_HALF_BITS
     e = k.convert(bits >> 23, "float32")
@@ -94,9 +92,7 @@ def log1p(x: Expr) -> Expr:
 
 
 def _nearest_power(x: Expr, scale: float) -> tuple[Expr, Expr]:
-    """Return the whole number `n` nearest to `scale * x / ln 2`, which must be from -126 to 128, and `2 **
-    n`.
-    """
+    """Return `n = round(scale * x / ln 2)`, which must be from -126 to 128, and `2 ** n`."""
     k = x.builder
     rounded = k.fma(x, scale / math.log(2), _ROUNDER + 127)
     return rounded - (_ROUNDER + 127), k.reinterpret(k.reinterpret(rounded, "int32") << 23, "float32")
@@ -114,9 +110,7 @@ def sigmoid(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
-    """Compute it from half of `expm1(2 * abs(x))`. Where the rounding of ln 2 adds up, tanh is too flat to
-    show it.
-    """
+    """Use half of `expm1(2 * abs(x))`. Where the rounding of ln 2 adds up, tanh is too flat to show it."""
     k, size = x.builder, abs(x)
     sign = k.reinterpret(x, "int32") ^ k.reinterpret(size, "int32")
     size = k.select(size > 10, 10, size)
@@ -128,9 +122,7 @@ def tanh(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    """Use least-squares fits: of `erf(x) / x` in `x * x` below 1, and of `log(1 - erf(x))` from
-    there to 4.
-    """
+    """Use least-squares fits of `erf(x) / x` in `x * x` below 1, and of `log(1 - erf(x))` from 1 to 4."""
     k = x.builder
     far = 1 - exp(_polynomial(k.select(abs(x) > 4, 4, abs(x)), _LOG_ERFC))
     return k.select(abs(x) < 1, x * _polynomial(x * x, _ERF_OVER_X), k.select(x < 0, -far, far))

@@ -64,9 +64,7 @@ class Fused:
         return place
 
     def longest_run(self, *prologues: Value) -> int:
-        """Return how many neighbouring elements no broadcast or view separates, in the epilogue or
-        `prologues`.
-        """
+        """Return how many neighbours stay together through the epilogue's and `prologues`' views."""
         stored = [value for _, value in self.kernel.stores]
         values = topological([*stored, *prologues], stop=lambda value: value == self.kernel.anchor)
         broadcasting = (v for v in values if v.op in ELEMENTWISE or v.op == "broadcast")

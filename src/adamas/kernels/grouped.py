@@ -47,9 +47,7 @@ def under(window: Window, axis: int, position: Index, tap: Index) -> Index:
 
 
 def conv(f: BaseFrame) -> None:
-    """Emit the convolution, or its input's gradient, whose kernel comes with channels and
-    filters exchanged.
-    """
+    """Emit the convolution, or its input's gradient, for which the kernel's last two axes are exchanged."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, channels = f.anchor.inputs[0].shape
     depth = f.anchor.inputs[1].shape[2]

@@ -99,10 +99,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Statement:
-    """One line of a kernel.
-
-    `loop`, `if` and `while` have a body; other ops have a result or act on memory.
-    """
+    """One line of a kernel. `loop`, `if` and `while` have a body. Others give a result or an effect."""
 
     op: str
     operands: tuple[Any, ...]
@@ -145,9 +142,7 @@ class Builder:
         return buffer
 
     def local(self, size: int) -> Buffer:
-        """Add float32 memory that a GPU's group of threads shares, with `do("barrier")` between
-        their turns.
-        """
+        """Add float32 memory that a GPU's group of threads shares. `do("barrier")` orders its use."""
         self.locals.append((Buffer(self._name(), "float32"), size))
         return self.locals[-1][0]
 
@@ -172,9 +167,7 @@ class Builder:
         self._block = outer
 
     def range(self, count: Count, *, unroll: bool = False) -> Iterator[Index]:
-        """Emit a loop, and yield its counter once. With `unroll`, yield each number of a constant count
-        instead.
-        """
+        """Emit a loop and yield its counter once, or with `unroll` yield each of a constant count."""
         count = Index.of(count)
         if count.high <= 0 or (count.is_constant and (unroll or count.constant == 1)):
             yield from map(Index, range(count.high))

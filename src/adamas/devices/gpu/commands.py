@@ -12,8 +12,8 @@ from adamas.kernels.c import Dialect
 from adamas.kernels.gpu.families import generate
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, Source, source
-from adamas.kernels.gpu.stale import clear_stale_rows
 from adamas.kernels.gpu.tiles import Tile
+from adamas.kernels.gpu.transfer import clear_stale_rows
 
 _COMMON_ARGUMENT_BYTES = 12  # The arena and the time.
 

@@ -7,7 +7,7 @@ from adamas.compiler.planner import make_plan
 from adamas.devices.base import Array, Device
 from adamas.devices.eager import Eager
 from adamas.devices.gpu.eager import GpuEager
-from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
+from adamas.devices.gpu.memory import DeviceArray, HostArray, device_type
 from adamas.devices.gpu.program import GpuProgram, arena_bytes
 from adamas.devices.gpu.records import Layout
 from adamas.devices.gpu.runtime import Runtime
@@ -54,11 +54,11 @@ class GpuDevice(Device):
         with self.runtime.session():
             return DeviceArray.zeros(self.runtime, shape, "float32")
 
-    def share(self, array: Array) -> Shared:
-        return Shared(array)
+    def share(self, array: Array) -> HostArray:
+        return HostArray(array)
 
-    def lend(self, array: Array) -> Shared:
-        return Shared(array, is_streamed=True)
+    def lend(self, array: Array) -> HostArray:
+        return HostArray(array, is_streamed=True)
 
     def write(self, memory: DeviceArray, array: Array) -> None:
         with self.runtime.session():

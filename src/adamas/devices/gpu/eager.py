@@ -1,6 +1,4 @@
-"""Running tensors' ops on a GPU. Each op has finished when it returns, so other libraries may read its
-result.
-"""
+"""Running tensors' ops on a GPU. Each has finished when it returns, so other libraries may read results."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -10,10 +10,8 @@ from adamas.devices.gpu.runtime import Allocation, Call, Runtime
 from adamas.process_group import ProcessGroup
 
 
-class CutStep:
-    """A function that queues one step. The device goes on with the next segment while the host sends a
-    bucket.
-    """
+class SegmentedStep:
+    """Calling this queues one step. The device runs the next segment while the host sends a bucket."""
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ class DeviceArray:
         return array
 
 
-class Shared:
+class HostArray:
     """A host array that a program moves to the device, once, if it fits."""
 
     def __init__(self, host: Array, *, is_streamed: bool = False) -> None:

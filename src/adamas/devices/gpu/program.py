@@ -11,8 +11,8 @@ import numpy as np
 from adamas.compiler.plan import Arena, Buffer, Exchange, Kernel, Plan, launches
 from adamas.devices.base import KernelTime, Memory, Program, check_array
 from adamas.devices.gpu.commands import Built, commands, in_order
-from adamas.devices.gpu.exchanges import CutStep
-from adamas.devices.gpu.memory import DeviceArray, Shared, device_type
+from adamas.devices.gpu.exchanges import SegmentedStep
+from adamas.devices.gpu.memory import DeviceArray, HostArray, device_type
 from adamas.devices.gpu.records import Layout
 from adamas.devices.gpu.rings import HostArrays, Rings
 from adamas.devices.gpu.runtime import Allocation, Call, OutOfMemoryError, Runtime
@@ -27,9 +27,7 @@ _DATA_SHARE = 0.5
 
 
 class GpuProgram(Program):
-    """A plan's loaded kernels and its arena, which holds the input record, the output record and the
-    temporaries.
-    """
+    """A plan's loaded kernels, and an arena for its input record, output record and temporaries."""
 
     def __init__(
         self, plan: Plan, layout: Layout, runtime: Runtime, tile_of: Callable[[Kernel], Tile | None]
@@ -75,12 +73,10 @@ class GpuProgram(Program):
         items: list[Call | Exchange] = [calls[0]]
         for (number, _), call in zip(in_order(self.commands), calls[1:-1], strict=True):
             items += [*self.commands[number].exchanges, call]
-        return CutStep(self._runtime, ranks, [*items, calls[-1]], self._arena, self._temporaries_at)
+        return SegmentedStep(self._runtime, ranks, [*items, calls[-1]], self._arena, self._temporaries_at)
 
     def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
-        """Time the kernels one by one, and then the whole in a second run, where they follow
-        without a pause.
-        """
+        """Time the kernels one by one, and then time a second run in which they follow at once."""
         with self._runtime.session():
             resident = self._prepare(arrays, rows)
             calls, seconds = self._calls(resident), np.zeros(len(self.commands) + 2)
@@ -98,23 +94,20 @@ class GpuProgram(Program):
         return [KernelTime(c.name, spent, c.flops * steps) for c, spent in timed], max(elapsed, seconds.sum())
 
     def _prepare(self, arrays: Mapping[str, Memory], rows: int) -> dict[str, DeviceArray]:
-        """Check the arrays, and return those on the device.
-
-        The tables are either all there or all streamed.
-        """
+        """Check the arrays, and return those on the device. Either all tables are there, or none."""
         for name in self.plan.arrays:
             check_array(self.plan, name, arrays[name], rows, device_type(str(arrays[name].dtype)))
-        tables: list[Shared] = [arrays[name] for name in self._layout.tables]
+        tables: list[HostArray] = [arrays[name] for name in self._layout.tables]
         is_streamed = not self._move_tables(tables)
         input_bytes = self._layout.streamed_input_bytes if is_streamed else self._layout.input_bytes
         if self._rings.input_bytes != input_bytes:
             self._rings, self._step = Rings(self._runtime, self._layout, input_bytes), None
         names = self._resident_names if is_streamed else [*self._resident_names, *self._layout.tables]
         return {
-            n: arrays[n].move(self._runtime) if isinstance(arrays[n], Shared) else arrays[n] for n in names
+            n: arrays[n].move(self._runtime) if isinstance(arrays[n], HostArray) else arrays[n] for n in names
         }
 
-    def _move_tables(self, tables: list[Shared]) -> bool:
+    def _move_tables(self, tables: list[HostArray]) -> bool:
         """Move the tables to the device if they all fit, and return whether they are there."""
         if any(table.is_streamed for table in tables):
             return False

@@ -26,9 +26,7 @@ class Field:
         return self.offset + self.entries * self.entry_bytes
 
     def pairs(self, records: Array, array: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield corresponding views of the records and of `array`: the full steps, and then a
-        short last one.
-        """
+        """Yield matching views of the records and of `array`: the full steps, then a short last one."""
         column = records[:, self.offset : self.stop].view(self.dtype)
         full = len(array) // self.entries
         yield column[:full], array[: full * self.entries].reshape(full, column.shape[1])

@@ -14,7 +14,7 @@ from adamas.kernels.c import Dialect
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.tiles import Tile, ranked_tiles
 
-Result = TypeVar("Built")
+Result = TypeVar("Result")
 Allocation = Any
 """Device memory, which is freed when it is dropped."""
 Module = Any
@@ -42,9 +42,7 @@ class Routine:
     """It is the same in every process, for one product, device and version of the library."""
     workspace_bytes: int
     bind: Callable[[Sequence[int]], Callable[[], None]] = field(repr=False)
-    """Maps the addresses of the two operands, the result and the workspace to a function that queues the
-    product.
-    """
+    """Maps the addresses of the operands, the result and the workspace to a function that queues it."""
 
 
 @dataclass(frozen=True)
@@ -117,15 +115,11 @@ class Runtime(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> Allocation:
-        """Return zeroed memory. If there is not enough, this call raises, and not some later use of the
-        memory.
-        """
+        """Return zeroed memory. If there is too little, this call raises, not a later use."""
 
     @abstractmethod
     def pinned(self, size: int) -> Array:
-        """Return host bytes that the device can copy while it computes. They live as long as any view of
-        them.
-        """
+        """Return host bytes that the device can copy while it computes. Any view keeps them alive."""
 
     @abstractmethod
     def write(self, allocation: Allocation, offset: int, array: Array) -> None:

@@ -27,9 +27,7 @@ class ForChip(Builder):
     chip: Chip
 
     def blocks(self, total: Count, size: int) -> Iterator[tuple[Index, Index]]:
-        """Loop over `total` in blocks of `size`, and yield each one's start and length. The last may be
-        short.
-        """
+        """Yield the start and length of each block of `size` in `total`. The last may be short."""
         for block in self.range((Index.of(total) + size - 1) // size):
             yield block * size, part(total, block * size, size)
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
 from adamas.kernels import grouped, maps, pooling
-from adamas.kernels.cpu import long_maps, matmul, reduce, scatter, small_products, tiles
+from adamas.kernels.cpu import matmul, reduce, scatter, small_products, tiles
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution import direct, pooled, winograd
+from adamas.kernels.cpu.elementwise import elementwise
 from adamas.kernels.cpu.frame import Frame
 
 _GENERATORS: dict[str, Callable[[Frame], None]] = {
@@ -37,5 +38,6 @@ def generate(kernel: Kernel, chip: Chip) -> Frame:
     """Return the statements of `kernel` for this chip."""
     f = Frame(kernel, chip)
     f.fused.prefetches = True
-    (long_maps.elementwise if kernel.anchor is None else _GENERATORS[kernel.anchor.op])(f)
+    generator = elementwise if kernel.anchor is None else _GENERATORS[kernel.anchor.op]
+    generator(f)
     return f

@@ -35,10 +35,7 @@ class Frame(BaseFrame, ForChip):
         self.scratch_bytes: list[int] = []
 
     def scratch(self, *shape: int, skew: int = 0, dtype: str = "float32") -> View:
-        """Return uninitialized memory that belongs to this worker.
-
-        `skew` lengthens the first axis's stride.
-        """
+        """Return this worker's own uninitialized memory. `skew` lengthens the first axis's stride."""
         view = View.dense(self.buffer(dtype), shape)
         self.scratch_bytes.append(np.dtype(dtype).itemsize * shape[0] * (view.strides[0] + skew))
         return View(view.buffer, (view.strides[0] + skew, *view.strides[1:]))
@@ -76,10 +73,7 @@ class Frame(BaseFrame, ForChip):
                 yield whole - start, Index(whole), total - whole
 
     def elements(self, value: Value, run: int, cost: int = 1) -> Iterator[tuple[Index, int]]:
-        """Yield vectors of `value` that never cross a multiple of `run`.
-
-        `cost` is the work for each element.
-        """
+        """Yield vectors that never cross a multiple of `run`. `cost` is the work for each element."""
         runs = self.count(value, value.size // run)
         if self.kernel.placement is not Placement.BATCH:
             for outer in self.range(runs):

@@ -73,9 +73,7 @@ class _Slots:
         return totals
 
     def bands(self) -> Iterator[tuple[Index, Index, View]]:
-        """Yield each band's first slot, its number of slots, and a copy of the left operand's
-        line for each.
-        """
+        """Yield each band's first slot, its number of slots, and a copy of their left operands."""
         f, depth = self.f, self.f.anchor.inputs[0].shape[-1]
         source, copy = f.input(0, (0, depth)), f.scratch(_BAND + MAX_TILE_ROWS, depth, skew=LINE)
         for first, count in f.blocks(self.count, _BAND):
@@ -86,9 +84,7 @@ class _Slots:
 
 
 def matmul(f: Frame) -> None:
-    """Emit `a @ b`. If `merged`, a slot's first line gets the sum of all its results, and the others get
-    zeros.
-    """
+    """Emit `a @ b`. If `merged`, a slot's first line gets the sum of its results, and the rest zeros."""
     depth, columns, merged = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1], f.anchor.attrs["merged"]
     slots, matrix, width = _Slots(f), Packed.of(f.input(1)), round_up(columns, f.chip.lanes)
     sums = slots.scratch_rows(width)

@@ -28,9 +28,7 @@ _ROWS_AHEAD = 4
 
 
 def block_shape(chip: Chip, rows: int, columns: int, threads: int) -> tuple[int, int]:
-    """Return the shape of a task's block: as large as fits in cache, but small enough to occupy
-    every thread.
-    """
+    """Return a task's block: as large as fits in cache, but small enough to occupy every thread."""
     panel = panel_width(chip, columns)
     height, width = _even_part(rows, 144, 1), _even_part(columns, 128, panel)
     while ceil_div(rows, height) * ceil_div(columns, width) < threads and max(height, width) > 64:
@@ -105,10 +103,7 @@ def outer_sum(f: Frame) -> None:
 
 
 class _BlockProduct:
-    """One task's block of a product.
-
-    `rows`, `columns` and `depth` are the block's, and so are its operands.
-    """
+    """One task's block of a product. Its `rows`, `columns`, `depth` and operands are the block's."""
 
     def __init__(
         self, f: Frame, rows: Index, depth: Index, left: _Matrix, right: _Matrix, columns: range
@@ -201,9 +196,6 @@ class _BlockProduct:
                 )
 
     def _in_tiles_or_sparsely(self, left: _Matrix, right: _Matrix, count: Index) -> None:
-        """Multiply one slice of the depth sparsely if its left operand is mostly zeros, and otherwise in
-        tiles.
-        """
         f = self.f
         block = (count, self.rows, left.flipped) if left.is_transposed else (self.rows, count, left)
         is_sparse = sparse.is_mostly_zero(f, *block)

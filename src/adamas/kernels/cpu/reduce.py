@@ -13,10 +13,7 @@ _CHAIN = 128  # A longer sum goes in pieces, so that small terms do not meet a l
 
 
 def reduce(f: Frame) -> None:
-    """Reduce an input that is seen as (before, reduced, after).
-
-    Vectors lie along `after`, unless that is 1.
-    """
+    """Reduce an input seen as (before, reduced, after). Vectors lie along `after`, unless that is 1."""
     source = f.anchor.inputs[0]
     start, stop = f.anchor.attrs["start"], f.anchor.attrs["stop"]
     length, after = abs(math.prod(source.shape[start:stop])), math.prod(source.shape[stop:])

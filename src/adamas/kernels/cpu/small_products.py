@@ -58,9 +58,7 @@ def _left(f: Frame) -> tuple[View, Index, int]:
 
 
 def _nonzeros_to_spare(f: Frame) -> Expr:
-    """Return how many more numbers the block could hold and still be sparse, which is negative
-    if it is not.
-    """
+    """Return how many more numbers the block could hold and be sparse. It may be negative."""
     left, lines, depth = _left(f)
     spare, line = f.variable(f.number(lines * depth // _SPARSITY)), f.variable(f.number(0))
     more = f.variable(f.literal(1, "bool"))

@@ -86,9 +86,7 @@ class CpuTarget(Target):
         return block, block if self.few_rows and block * cost.work >= 8 * WORK_TO_SHARE else chunk
 
     def _is_small(self, value: Value) -> bool:
-        """Return whether the matrix stays in cache, or each row has enough positions to pay for
-        reading it.
-        """
+        """Return whether the matrix stays in cache, or each row has positions enough to repay reading it."""
         a = value.inputs[0]
         matrix = value.inputs[1] if value.op == "matmul" else value
         return a.has_rows and (

@@ -22,14 +22,13 @@ _LONE_VECTORS = 8  # As many sums as keep the multipliers busy.
 
 def panel_width(chip: Chip, columns: int) -> int:
     vectors = ceil_div(columns, chip.lanes)
-    most = 4 if chip.registers >= 32 else 3 if vectors == 3 else 2
-    return min(vectors, most) * chip.lanes
+    if chip.registers >= 32:
+        return min(vectors, 4) * chip.lanes
+    return (vectors if vectors <= 3 else 2) * chip.lanes
 
 
 def tile_rows(chip: Chip, panel: int, rows: int) -> int:
-    """Return the height of the tiles that cover `rows` at the least cost, counting the rows wasted in the
-    last.
-    """
+    """Return the tile height that covers `rows` most cheaply, counting the last tile's wasted rows."""
     vectors = ceil_div(panel, chip.lanes)
     most = min((chip.registers - 1 - vectors) // vectors, MAX_TILE_ROWS)
     return min(range(most, 0, -1), key=lambda height: ceil_div(rows, height) * (max(height, most - 2) + 0.5))

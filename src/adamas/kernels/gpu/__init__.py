@@ -2,5 +2,5 @@
 
 `target` cuts ops up to fill a device with given `limits`, and `families` maps each op to its generator.
 Generators start from a `frame`. All `products` are one kernel, in `tiles`. `source` wraps generated bodies in
-a launch's signature. `transfer` and `stale` are the kernels that a step adds to its plan.
+a launch's signature. `transfer` has the kernels that a step adds.
 """

@@ -17,10 +17,7 @@ _MAX_GROUPS = 2**31 - 1
 
 
 class Grid(Builder):
-    """A GPU kernel, whose scalars are (rows, group, thread, time).
-
-    It has one group until `groups` is called.
-    """
+    """A GPU kernel with the scalars (rows, group, thread, time), and one group until `groups` is called."""
 
     def __init__(self, limits: Limits, max_rows: int, min_rows: int = 1) -> None:
         super().__init__()

@@ -13,9 +13,7 @@ Product = tuple[Operand, Operand, Index]
 
 
 def _matrix(f: GpuFrame, number: int, *, along_depth: bool) -> Operand:
-    """Return an input as an operand. Its depth is its last axis if `along_depth`, and otherwise its other
-    axes.
-    """
+    """Return an input as an operand whose depth is its last axis, or else its other axes."""
     value = f.anchor.inputs[number]
     width = value.shape[-1]
     view = f.input(number, (0, width))
@@ -34,9 +32,7 @@ def _pixel(f: GpuFrame, number: Index, images: Shape) -> list[Index]:
 
 
 def _patch(f: GpuFrame, outputs: Shape, pixel: Index, weight: Index) -> tuple[Place, Bounds]:
-    """Return the input element that an output pixel multiplies by a weight's (tap, channel),
-    and its bounds.
-    """
+    """Return the input element, and its bounds, that an output pixel multiplies by a (tap, channel)."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, channels = f.anchor.inputs[0].shape
     image, row, column = _pixel(f, pixel, outputs)

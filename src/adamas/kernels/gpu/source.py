@@ -49,9 +49,7 @@ class Source:
 
 
 def source(parts: Sequence[Part], dialect: c.Dialect, *, in_loop: bool = False) -> Source:
-    """Merge `parts` into one launch, each with its own range of groups. Merged parts must use no local
-    memory.
-    """
+    """Make one launch of `parts`, each on its own groups. Merged parts must use no local memory."""
     pointers, offsets, body, groups = [f"{dialect.in_global}u8* arena"], [], [], 0
     for number, part in enumerate(parts):
         k = part.grid

@@ -41,13 +41,8 @@ class Tile:
 
 
 TILES = (
-    *(
-        Tile(128, 128, 8, 8),
-        Tile(128, 64, 8, 8),
-        Tile(128, 64, 8, 4),
-        Tile(128, 32, 8, 4),
-        Tile(64, 64, 8, 4),
-    ),
+    *(Tile(128, 128, 8, 8), Tile(128, 64, 8, 8)),
+    *(Tile(128, 64, 8, 4), Tile(128, 32, 8, 4), Tile(64, 64, 8, 4)),
     *(Tile(64, 64), Tile(64, 32), Tile(32, 64), Tile(64, 16), Tile(32, 32), Tile(16, 32), Tile(16, 16)),
 )
 
@@ -127,11 +122,9 @@ def _lane(vector: Expr, lane: int) -> Expr:
     return vector if vector.lanes == 1 else vector.builder.shuffle(vector, vector, [lane])
 
 
-def _vector_starts(place: Index, size: int, own: int) -> list[Index]:
-    """Return where a thread's vectors start along one side of the tile, spaced so that threads read side by
-    side.
-    """
-    return [place * VECTOR + start for start in range(0, size, size * VECTOR // own)]
+def _vector_starts(place: Index, size: int, per_thread: int) -> list[Index]:
+    """Return where a thread's vectors start along a side of the tile. Threads read side by side."""
+    return [place * VECTOR + start for start in range(0, size, size * VECTOR // per_thread)]
 
 
 def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Index) -> None:
@@ -163,33 +156,33 @@ def products(
     count.
     """
     thread, (first_step, stop, length) = f.threads(tile.threads), steps
-    stages = _OperandLoader(f, *left, tile.rows, thread), _OperandLoader(f, *right, tile.columns, thread)
+    loaders = _OperandLoader(f, *left, tile.rows, thread), _OperandLoader(f, *right, tile.columns, thread)
     thread_row, thread_column = divmod(thread, tile.columns // tile.thread_columns)
-    own_rows = _vector_starts(thread_row, tile.rows, tile.thread_rows)
-    own_columns = _vector_starts(thread_column, tile.columns, tile.thread_columns)
-    sums = [[f.variable(f.literal(0, lanes=VECTOR)) for _ in own_columns] for _ in range(tile.thread_rows)]
+    row_starts = _vector_starts(thread_row, tile.rows, tile.thread_rows)
+    column_starts = _vector_starts(thread_column, tile.columns, tile.thread_columns)
+    sums = [[f.variable(f.literal(0, lanes=VECTOR)) for _ in column_starts] for _ in range(tile.thread_rows)]
 
-    for stage in stages:
-        stage.fetch(first_step, stop)
+    for loader in loaders:
+        loader.fetch(first_step, stop)
     for number in f.range((length + SLICE - 1) // SLICE):
-        for stage in stages:
-            stage.put()
+        for loader in loaders:
+            loader.put()
         f.do("barrier")
-        for stage in stages:
-            stage.fetch(first_step + (number + 1) * SLICE, stop)
+        for loader in loaders:
+            loader.fetch(first_step + (number + 1) * SLICE, stop)
         for step in f.range(SLICE):
-            factors = [f.load(stages[0].local[step, row], VECTOR) for row in own_rows]
-            vectors = [f.load(stages[1].local[step, column], VECTOR) for column in own_columns]
-            for own_row, row_sums in enumerate(sums):
-                factor = _lane(factors[own_row // VECTOR], own_row % VECTOR)
+            factors = [f.load(loaders[0].local[step, row], VECTOR) for row in row_starts]
+            vectors = [f.load(loaders[1].local[step, column], VECTOR) for column in column_starts]
+            for number_in_thread, row_sums in enumerate(sums):
+                factor = _lane(factors[number_in_thread // VECTOR], number_in_thread % VECTOR)
                 for total, vector in zip(row_sums, vectors, strict=True):
                     total.set(f.fma(factor, vector, total.get()))
         f.do("barrier")
 
-    for own_row, row_sums in enumerate(sums):
-        row = left[1] + own_rows[own_row // VECTOR] + own_row % VECTOR
-        for own_column, total in zip(own_columns, row_sums, strict=True):
+    for number_in_thread, row_sums in enumerate(sums):
+        row = left[1] + row_starts[number_in_thread // VECTOR] + number_in_thread % VECTOR
+        for column_start, total in zip(column_starts, row_sums, strict=True):
             for lane in range(0, VECTOR, lanes):
-                column = right[1] + own_column + lane
+                column = right[1] + column_start + lane
                 with f.inside((row, left[0].extent), (column, right[0].extent)):
                     yield row, column, total.get() if lanes == VECTOR else _lane(total.get(), lane)

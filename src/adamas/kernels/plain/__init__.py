@@ -1,3 +1,1 @@
-"""The scalar kernels of the C export. `frame` has their target, `families` their generators, and `source`
-renders a plan.
-"""
+"""The scalar kernels of the C export: their target (`frame`), generators (`families`) and `source`."""

@@ -38,13 +38,15 @@ def _columns(f: PlainFrame, width: int) -> Iterator[Index]:
 
 
 class _Totals:
+    """The running totals of one tile of a result's columns."""
+
     def __init__(self, f: PlainFrame, columns: int, op: str = "sum") -> None:
         self.f, self.columns = f, columns
         self.combine, self.identity = REDUCERS[op]
         self._levels: list[View] = []
 
     def tiles(self, first: Index) -> Iterator[tuple[Index, int]]:
-        """Each tile's first column and width. Its totals then become the results from `first` on."""
+        """Yield each tile's first column and width, and then store its totals as results from `first` on."""
         f = self.f
         for start, width in _pieces(f, self.columns, _TILE):
             totals = self._cleared(0, width)
@@ -53,7 +55,7 @@ class _Totals:
                 f.fused.finish(first + start + column, 1, f.load(totals[column]))
 
     def add(self, width: int, count: int, terms: Callable[[Index, int, Index], Expr], level: int = 0) -> None:
-        """`terms(step, number, column)` combines so many of a column's `count` terms, from that step on."""
+        """Add `count` terms to each total. `terms(step, number, column)` combines `number` of them."""
         f, totals = self.f, self._levels[level]
         is_long = count > 2 * _CHAIN
         for step, number in _pieces(f, count, _CHAIN ** self._depth(count) if is_long else _TERMS):
@@ -94,9 +96,12 @@ def _product(f: PlainFrame) -> None:
             for i, j in f.grid(*window.size):
                 down, across = grouped.under(window, 0, row, i), grouped.under(window, 1, column, j)
 
-                def products(step: Index, number: int, own: Index) -> Expr:
+                def products(step: Index, number: int, offset: Index) -> Expr:
                     (a, b), *rest = (
-                        (f.load(image[down, across, step + n]), f.load(kernel[i, j, step + n, start + own]))
+                        (
+                            f.load(image[down, across, step + n]),
+                            f.load(kernel[i, j, step + n, start + offset]),
+                        )
                         for n in range(number)
                     )
                     return reduce(lambda total, pair: f.fma(pair[0], pair[1], total), rest, a * b)

@@ -139,9 +139,7 @@ class Unit:
         return f"(u8 *)({address})"
 
     def _call(self, kernel: Kernel, title: str) -> str:
-        """Define the kernel if it is new, and return its call, to be formatted with the time and each slot's
-        address.
-        """
+        """Define the kernel if it is new, and return its call as a format of the time and the addresses."""
         if kernel.fingerprint not in self._calls:
             f, name = generate(kernel), f"kernel_{len(self._texts)}"
             body = [C99.local_array.format(name=buffer.name, size=size) for buffer, size in f.locals]

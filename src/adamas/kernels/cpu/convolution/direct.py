@@ -16,7 +16,7 @@ from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Place, View
 
 _BAND_PIXELS = 96
-_WORTH_A_COPY = 24  # Rows of the result.
+_WORTH_A_COPY = 24  # The fewest rows of a kernel's gradient for which the upstream gradient is packed.
 _SHALLOW = 64  # Below this depth, finding each pixel's window would cost as much as its arithmetic.
 
 
@@ -45,11 +45,8 @@ def forward(f: Frame) -> None:
     channels = f.anchor.inputs[0].shape[3]
     images, kernel = _padded_input(f, window, f.anchor.inputs[0].shape), Packed.of(f.input(1))
     lines = f.rows * height
-    band = (
-        1
-        if window.taps * channels <= _SHALLOW and width >= 8
-        else min(ceil_div(_BAND_PIXELS, width), lines.high)
-    )
+    is_shallow = window.taps * channels <= _SHALLOW and width >= 8
+    band = 1 if is_shallow else min(ceil_div(_BAND_PIXELS, width), lines.high)
     columns = round_up(filters, f.chip.lanes)
     sums = f.scratch(band * width + MAX_TILE_ROWS, columns)
     # Undilated, a window's row is one run of memory, and so one loop.
@@ -62,10 +59,10 @@ def forward(f: Frame) -> None:
             line, column = divmod(minimum(pixel, pixels - 1).known(0, band * width - 1), width)
             return _under(window, images, first + line, column, (y, x), step, height)
 
-        for own in alone_or_not(f, pixels) if height * width == 1 else [pixels]:
+        for rows in alone_or_not(f, pixels) if height * width == 1 else [pixels]:
             multiply(
                 f,
-                own,
+                rows,
                 columns,
                 (window.size[0], across, run),
                 left=patch,

@@ -22,7 +22,7 @@ from adamas.kernels.cpu.sparse import WORD
 from adamas.kernels.index import Count, Index, ceil_div, round_up
 from adamas.kernels.language import Place, View
 
-_MOST_POOL_TAPS = 16
+_MAX_POOL_TAPS = 16
 
 
 @dataclass(frozen=True)
@@ -56,17 +56,19 @@ class Pieces:
     def cut(self, kernel: Value) -> Value:
         down, across = self.grid
         runs = ops.reshape(kernel, (self.kernel[0], self.run, -1))
-        whole = views.padded(runs, 1, 0, across * self.width - self.run)
-        apart = ops.reshape(whole, (down, self.height, across, self.width, -1))
-        return ops.reshape(views.transpose(apart, (0, 2, 4, 1, 3)), self.shape)
+        padded_runs = views.padded(runs, 1, 0, across * self.width - self.run)
+        split = ops.reshape(padded_runs, (down, self.height, across, self.width, -1))
+        return ops.reshape(views.transpose(split, (0, 2, 4, 1, 3)), self.shape)
 
     def joined(self, pieces: Value) -> Value:
-        apart = ops.reshape(pieces, (*self.grid, -1, self.height, self.width))
-        whole = ops.reshape(views.transpose(apart, (0, 3, 1, 4, 2)), (self.kernel[0], -1, self.kernel[3]))
-        return ops.reshape(views.sliced(whole, 1, (0, self.run, 1)), self.kernel)
+        split = ops.reshape(pieces, (*self.grid, -1, self.height, self.width))
+        padded_runs = ops.reshape(
+            views.transpose(split, (0, 3, 1, 4, 2)), (self.kernel[0], -1, self.kernel[3])
+        )
+        return ops.reshape(views.sliced(padded_runs, 1, (0, self.run, 1)), self.kernel)
 
-    def in_kernel(self, pieces: View, number: Index, own: Index) -> list[Place]:
-        return [pieces[number, own, at] for at in range(0, self.shape[2], self.chip.lanes)]
+    def in_kernel(self, pieces: View, number: Index, filter_number: Index) -> list[Place]:
+        return [pieces[number, filter_number, at] for at in range(0, self.shape[2], self.chip.lanes)]
 
     def in_image(self, images: View, window: Window, number: Index, corner: Index) -> list[Place]:
         down, across = divmod(number, self.grid[1])
@@ -81,9 +83,9 @@ def suits(pieces: Pieces, window: Window, pool: Window, *, against_winograd: boo
     """Return whether these kernels beat the dense ones when half of the pooled gradient is zero."""
     count, filters, size = pieces.shape
     vectors = size // pieces.chip.lanes
-    each_pixel = count * (2 * vectors + 30 + (max(vectors, 8) + 2) * filters / 2 / math.prod(pool.strides))
+    pixel_cost = count * (2 * vectors + 30 + (max(vectors, 8) + 2) * filters / 2 / math.prod(pool.strides))
     dense = math.prod(pieces.kernel) / pieces.chip.lanes * (0.45 if against_winograd else 1.1)
-    return window.dilation[1] == 1 and pool.taps <= _MOST_POOL_TAPS and each_pixel < dense
+    return window.dilation[1] == 1 and pool.taps <= _MAX_POOL_TAPS and pixel_cost < dense
 
 
 def _padded_image(f: Frame, pieces: Pieces, image: Shape) -> View:
@@ -111,13 +113,13 @@ def input_grad(f: Frame) -> None:
         clear(f, sums, 1)
         for row, column in f.grid(height, width):
             for at, lanes in f.vectors(filters, WORD):
-                there = sparse.word_of(
+                nonzero = sparse.word_of(
                     f, sparse.is_there(f, f.load(gradients[image, row, column, at], lanes))
                 )
                 chosen = f.load(choices[image, row, column, at], lanes)
                 for tap in range(pool.taps):
-                    own = sparse.word_of(f, f.apply("equal", chosen, tap))
-                    f.store(words[at // WORD, row, tap, column], there & own)
+                    at_tap = sparse.word_of(f, f.apply("equal", chosen, tap))
+                    f.store(words[at // WORD, row, tap, column], nonzero & at_tap)
         for number, word, row, i, j, column in f.grid(
             pieces.shape[0], ceil_div(filters, WORD), height, *pool.size, width
         ):
@@ -148,7 +150,7 @@ def kernel_grad(f: Frame) -> None:
 
     def note_entries(image: Index, first: Index, count: Index) -> None:
         for at, lanes in f.vectors(filters):
-            found = f.variable(f.literal(0, "uint64", lanes))
+            word_bits = f.variable(f.literal(0, "uint64", lanes))
             for bit in f.range(count):
                 row, column = divmod(first + bit, width)
                 tap = f.convert(f.load(choices[image, first + bit, at], lanes), "uint32")
@@ -157,9 +159,11 @@ def kernel_grad(f: Frame) -> None:
                 )
                 corner += tap * across + tap / pool.size[1] * (down - pool.size[1] * across)
                 f.store(corners[bit, at], corner)
-                there = sparse.is_there(f, f.load(gradients[image, first + bit, at], lanes))
-                found.set(found.get() | f.select(there, f.literal(1, "uint64") << f.number(bit, "uint64"), 0))
-            f.store(words[at], found.get())
+                nonzero = sparse.is_there(f, f.load(gradients[image, first + bit, at], lanes))
+                word_bits.set(
+                    word_bits.get() | f.select(nonzero, f.literal(1, "uint64") << f.number(bit, "uint64"), 0)
+                )
+            f.store(words[at], word_bits.get())
 
     if is_copied:
         clear(f, images, 1)
@@ -171,13 +175,15 @@ def kernel_grad(f: Frame) -> None:
         start = 0 if is_copied else image * images.strides[0]
         for first, count in f.blocks(height * width, band):
             note_entries(image, first, count)
-            for number, own in f.grid(pieces.shape[0], filters):
+            for number, filter_number in f.grid(pieces.shape[0], filters):
                 sparse.add_products(
                     f,
-                    f.load(words[own]),
-                    pieces.in_kernel(sums, number, own),
+                    f.load(words[filter_number]),
+                    pieces.in_kernel(sums, number, filter_number),
                     lambda bit: (
-                        gradients[image, first + bit, own],
-                        pieces.in_image(images, window, number, start + f.index(f.load(corners[bit, own]))),
+                        gradients[image, first + bit, filter_number],
+                        pieces.in_image(
+                            images, window, number, start + f.index(f.load(corners[bit, filter_number]))
+                        ),
                     ),
                 )

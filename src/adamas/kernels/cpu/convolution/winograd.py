@@ -27,9 +27,7 @@ SIDE, POINTS = 6, 36
 
 
 def suits(window: Window, output: Shape, channels: int) -> bool:
-    """Return whether the products saved outweigh the transforms, each of which costs about 16 products a
-    point.
-    """
+    """Return whether the products saved outweigh the transforms, which cost about 16 products a point."""
     if window.size not in ((3, 3), (4, 4), (5, 5)) or (window.strides, window.dilation) != ((1, 1), (1, 1)):
         return False
     _, height, width, filters = output
@@ -183,10 +181,7 @@ def forward(f: Frame) -> None:
 
 
 def input_grad(f: Frame) -> None:
-    """Emit the forward pass transposed.
-
-    Neighbouring tiles' inputs overlap, so they are added up in scratch.
-    """
+    """Emit the forward pass transposed. Tiles' inputs overlap, so they are added up in scratch memory."""
     upstream = f.anchor.inputs[0].shape
     filters, channels = upstream[3], f.anchor.shape[3]
     tiling, between = _Tiling.of(f, upstream), _between(f)

@@ -16,7 +16,7 @@ def elementwise(f: Frame) -> None:
     has_short_rows = first.size < f.chip.lanes < f.kernel.rows
     if f.kernel.placement is Placement.BATCH:
         maps.elementwise(f)
-    elif has_short_rows and all(_may_span_rows(value, first.size) for value in values):
+    elif has_short_rows and all(_may_span_rows(value, first.size) for value in (*values, *f.kernel.slots)):
         vectors, rest = divmod(f.rows * first.size, f.chip.lanes)
         for vector in f.range(vectors):
             f.fused.finish(vector * f.chip.lanes, f.chip.lanes)
@@ -33,5 +33,5 @@ def elementwise(f: Frame) -> None:
 
 
 def _may_span_rows(value: Value, row_size: int) -> bool:
-    """Return whether one vector can hold elements of several rows of `value`, which nothing broadcasts."""
+    """Return whether a vector can span rows of `value`. It cannot in a broadcast, a view or a history."""
     return value.op in _BLIND_TO_ROWS and value.size == (row_size if value.has_rows else 1)
