@@ -232,6 +232,7 @@ def test_a_window_takes_arrays_whose_length_is_learned():
 
 
 @pytest.mark.parametrize("ngrams", [1, 3])
+@pytest.mark.slow
 def test_tokens_agree_with_scikit_learn(sklearn, ngrams):
     from sklearn.feature_extraction.text import CountVectorizer
 
