@@ -47,14 +47,14 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Cosh": lambda x: ops.exp(x) * 0.5 + ops.exp(-x) * 0.5,
     "Div": lambda a, b: a / b,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
-    "Mean": lambda *xs: sum(xs[1:], xs[0]) / len(xs),
+    "Mean": lambda x, *others: sum(others, x) / (1 + len(others)),
     "Mish": lambda x: x * ops.tanh(ops.softplus(x)),
     "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
     "Reciprocal": lambda x: 1 / x,
     "Round": _round,
     "Sinh": lambda x: ops.expm1(x) * 0.5 - ops.expm1(-x) * 0.5,
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Sum": lambda *xs: sum(xs[1:], xs[0]),
+    "Sum": lambda x, *others: sum(others, x),
 }
 _NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Abs": ops.abs,
@@ -66,8 +66,8 @@ _NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Sub": lambda a, b: a - b,
 }
 _SELECTIONS: dict[str, Callable[..., Value]] = {
-    "Max": lambda *xs: reduce(ops.maximum, xs),
-    "Min": lambda *xs: reduce(ops.minimum, xs),
+    "Max": lambda x, *others: reduce(ops.maximum, others, x),
+    "Min": lambda x, *others: reduce(ops.minimum, others, x),
     "Where": lambda condition, a, b: ops.where(condition > 0, a, b),
 }
 _PREDICATES: dict[str, Callable[..., Value]] = {
