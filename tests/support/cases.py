@@ -241,7 +241,7 @@ CASES = [
     recurrence(Recurrence("gru"), 3, 4, 12, masked=True, started=True),
     recurrence(Recurrence("gru", reset_after=False, backwards=True), 34, 1, 3),
     recurrence(Recurrence("simple_rnn"), 1, 2, 1, started=True, batch=1),
-    recurrence(Recurrence("gru"), 3, 2, 2, batch=41),  # Vectors are longer than its rows.
+    recurrence(Recurrence("simple_rnn"), 3, 2, 2, batch=41),  # Vectors are longer than its rows.
     grouped((6, 5), 19, 1, 1),
     grouped((7, 8), 4, 1, 3, (2, 5), (2, 3)),
     grouped((6, 7), 3, 4, 12, dilation=(2, 1), same=False),
