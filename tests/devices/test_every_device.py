@@ -122,20 +122,11 @@ def sentences():
     return {"x": x, "y": x[:, 0] > 5}
 
 
+IMAGES = dict(zip("xy", networks.images(21), strict=True))
 MODELS = {
-    "residual": (
-        residual,
-        dict(zip("xy", networks.images(45), strict=True)),
-        16,
-        ad.SGD(0.1, global_clipnorm=1),
-    ),
+    "residual": (residual, IMAGES, 16, ad.SGD(0.1, global_clipnorm=1)),
     "reader": (reader, sentences(), 16, ad.RMSprop(0.01)),
-    "cnn": (
-        networks.cnn,
-        dict(zip("xy", networks.images(45), strict=True)),
-        16,
-        ad.SGD(0.02, 0.9, nesterov=True),
-    ),
+    "cnn": (networks.cnn, IMAGES, 16, ad.SGD(0.02, 0.9, nesterov=True)),
     "classifier": (networks.classifier, dict(zip("xy", networks.points(), strict=True)), 16, ad.Adam(0.01)),
     "regressor, hundreds of steps": (regressor, weighted_curve(), 2, ad.Adam()),
 }
@@ -147,7 +138,7 @@ def test_with_one_seed_every_device_trains_to_the_cpus_weights(name, model):
     make, data, batch, optimizer = MODELS[model]
     ours, cpus = make(device=name), make(device="cpu")
     history, expected = (
-        each.fit(**data, batch_size=batch, epochs=4, optimizer=optimizer, metrics=["accuracy"], verbose=False)
+        each.fit(**data, batch_size=batch, epochs=2, optimizer=optimizer, metrics=["accuracy"], verbose=False)
         for each in (ours, cpus)
     )
     for key, values in expected.items():

@@ -31,7 +31,10 @@ def device(monkeypatch):
     return device
 
 
-@pytest.mark.parametrize("group", groups_of(cases.RANDOM_CASES[2::3]), ids=str)
+# Only the CPU has a kernel for a convolution and its pool together.
+@pytest.mark.parametrize(
+    "group", groups_of([c for c in cases.RANDOM_CASES[2::3] if "pooled" not in c.name]), ids=str
+)
 def test_random_shapes_match_the_interpreter_when_cut_up_for_a_large_gpu(group):
     group.check(private_opencl(units=132))
 
@@ -89,7 +92,8 @@ def test_all_updates_are_one_launch_and_weight_gradients_fill_a_large_gpu(device
     *earlier, last = programs[0].commands
 
     def moments(command):
-        return {buffer.home for buffer, _ in command.buffers if str(buffer.home).startswith("moment")}
+        """They are named after the network's 8 weights."""
+        return {buffer.home for buffer, _ in command.buffers} & {f"weight {n}" for n in range(8, 24)}
 
     assert (len(moments(last)), any(map(moments, earlier))) == (16, False)
     assert [c.source.groups >= 132 for c in earlier if c.name.startswith("conv_kernel_grad")] == [True, True]
