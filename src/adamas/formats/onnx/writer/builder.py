@@ -1,9 +1,11 @@
 """Collecting the nodes and the constants of an ONNX graph. Whatever no output needs is dropped at the end."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import onnx
@@ -43,7 +45,7 @@ class Port:
 class Builder:
     """An ONNX graph under construction. It is called to add a node, as in `y = op("Add", x, 1)`."""
 
-    def __init__(self, shared: Self | None = None) -> None:
+    def __init__(self, shared: Builder | None = None) -> None:
         """Start an empty graph, or add to that of `shared`."""
         self.nodes: list[onnx.NodeProto] = shared.nodes if shared else []
         self.constants: dict[str, Array] = shared.constants if shared else {}
