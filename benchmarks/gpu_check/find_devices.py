@@ -27,7 +27,7 @@ def first_gpus() -> FoundDevices:
     found = FoundDevices()
     for name in KINDS:
         try:
-            kind = choice.kind_named(name)
+            kind = choice.backend_named(name)
             count = kind.count()
         except AdamasError as error:
             found.absent.append(f"No {name} GPU. {error}")

@@ -128,14 +128,14 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def whole_numbers(numbers: Iterable[object]) -> bool:
+def are_whole_numbers(numbers: Iterable[object]) -> bool:
     """Return whether all are integers, and none is a boolean."""
     return all(type(n) is int or (isinstance(n, Integral) and not isinstance(n, bool)) for n in numbers)
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def whole_number(name: str, value: Any, least: int = 1) -> int:
     """Check for an integer of at least `least`."""
-    if not whole_numbers([value]) or value < least:
+    if not are_whole_numbers([value]) or value < least:
         raise AdamasError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
     return int(value)
 
@@ -143,7 +143,7 @@ def whole(name: str, value: Any, least: int = 1) -> int:
 def pair(name: str, value: Any) -> tuple[int, int]:
     """Check for two positive integers, or for one that stands for both."""
     both = list(value) if isinstance(value, Sequence) else [value, value]
-    if len(both) != 2 or not whole_numbers(both) or min(both) < 1:
+    if len(both) != 2 or not are_whole_numbers(both) or min(both) < 1:
         raise AdamasError(f"{name} must be a whole number of at least 1, or two of them, but is {value!r}.")
     return int(both[0]), int(both[1])
 

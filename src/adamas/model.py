@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, final
 
 from numpy.typing import ArrayLike
 
-from adamas.arguments import flag, refuse_unknown, strict, whole
+from adamas.arguments import flag, refuse_unknown, strict, whole_number
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.distributed.strategy import strategy_for
@@ -374,7 +374,9 @@ class Model:
     @strict
     def initial_state(self, rows: int | None = None) -> Array:
         """Return the zeros that `step` begins with, for one row or for `rows`. This compiles the step."""
-        return self._compiled_one_step().initial_state(None if rows is None else whole("rows", rows, least=0))
+        return self._compiled_one_step().initial_state(
+            None if rows is None else whole_number("rows", rows, least=0)
+        )
 
     def _compiled_one_step(self) -> OneStep:
         self._one_step = self._one_step or OneStep(self._usable_state())
@@ -436,7 +438,7 @@ class Model:
             >>> print(ad.Sequential([ad.Input((3,)), ad.Dense(1)]).profile(np.eye(3)))
             kernel ...
         """
-        state, steps = self._state, whole("steps", steps)
+        state, steps = self._state, whole_number("steps", steps)
         if y is None:
             return profiling.profile_prediction(state, x, batch_size, steps)
         objective = choose_objective(state.network, state.default_losses, loss, metrics)

@@ -91,11 +91,13 @@ class ProcessGroup(ABC):
         """Return a function that waits until every rank has made this call."""
 
     @abstractmethod
-    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
+    def plan_all_gather(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
         """Plan an all-gather in place, in which rank r sends rows `rows[r]` to `rows[r + 1]`."""
 
     @abstractmethod
-    def swapper(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool) -> Start:
+    def plan_all_to_all(
+        self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool
+    ) -> Start:
         """Plan an all-to-all in place, in a float32 matrix whose rows and columns are cut among the ranks.
 
         Each rank starts with its rows, and receives the rest of its columns. With `back`, each starts with
@@ -143,10 +145,12 @@ class _SingleProcess(ProcessGroup):
     def start_barrier(self, overlaps: bool = False) -> Wait:
         return _finished()
 
-    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
+    def plan_all_gather(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
         return _finished
 
-    def swapper(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool) -> Start:
+    def plan_all_to_all(
+        self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool
+    ) -> Start:
         return _finished
 
 

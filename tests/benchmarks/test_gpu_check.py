@@ -162,7 +162,7 @@ def kind(name, *is_gpu):
 )
 def test_the_first_real_gpu_of_each_kind_is_found(cuda, opencl, names, faults, monkeypatch):
     kinds = {"cuda": kind("cuda", *cuda), "opencl": kind("opencl", *opencl)}
-    monkeypatch.setattr(find_devices.choice, "kind_named", kinds.get)
+    monkeypatch.setattr(find_devices.choice, "backend_named", kinds.get)
     found = find_devices.first_gpus()
     assert (list(found.devices), found.faults) == (names, faults)
 

@@ -65,7 +65,7 @@ def machine(monkeypatch):
         return fault or answers.get(function)
 
     monkeypatch.setattr(session.Worker, "call", call)
-    monkeypatch.setattr(session, "kind_names", lambda: ["cpu", "cuda", "opencl"])
+    monkeypatch.setattr(session, "backend_names", lambda: ["cpu", "cuda", "opencl"])
     monkeypatch.setattr("adamas.bench.workloads.DEFAULT_WORKLOADS", ("mnist_mlp", "higgs_mlp"))
     monkeypatch.setenv("ADAMAS_THREADS", "1")
     return faults
@@ -96,7 +96,7 @@ def test_the_cpu_is_timed_on_one_thread_and_on_all_and_a_peer_on_all(adamas, mac
 
 def test_a_run_that_finds_no_gpu_says_where_to_learn_why(adamas, machine, monkeypatch):
     assert "`adamas devices`" not in timed(adamas)[0].err
-    monkeypatch.setattr(session, "kind_names", lambda: ["cpu"])
+    monkeypatch.setattr(session, "backend_names", lambda: ["cpu"])
     run, _ = timed(adamas)
     assert run.code == 0
     assert "`adamas devices`" in run.err

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import adamas as ad
-from adamas.data.tables.frames import frames, from_frames
-from adamas.distributed.row_runs import own_run
+from adamas.data.tables.table import frames, from_frames
+from adamas.distributed.row_runs import rows_of_rank
 from adamas.process_group import SINGLE_PROCESS
 
 ROWS = pl.DataFrame({"a": range(20_000)})
@@ -16,7 +16,7 @@ ROWS = pl.DataFrame({"a": range(20_000)})
 
 def run_of(read, own):
     division = SimpleNamespace(ranks=SINGLE_PROCESS, of_rows=lambda _: own)
-    portion = own_run(from_frames(ROWS.schema, read), ["a"], division, is_query=True)
+    portion = rows_of_rank(from_frames(ROWS.schema, read), ["a"], division, is_query=True)
     return [value for frame in frames(portion.table) for value in frame["a"]]
 
 

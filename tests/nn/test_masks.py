@@ -124,7 +124,7 @@ def results(network, inputs):
     arrays = {w.value.attrs["name"]: random.uniform(-1, 1, w.value.shape) for w in network.weights}
     arrays |= {w.value.attrs["name"]: np.ones(w.value.shape) for w in network.weights if "variance" in w.name}
     arrays |= {p.value.attrs["name"]: each for p, each in zip(network.inputs, inputs, strict=True)}
-    loss = losses.resolve("mse").of_rows(constant(0.3), port.value, port.mask)
+    loss = losses.resolve("mse").row_losses(constant(0.3), port.value, port.mask)
     (loss,) = expand([loss], training=True)
     grads = gradients(loss, [weight.value for weight in network.trained], parameter("share", ()))
     shown = expand([port.value, constant(1) > 0 if port.mask is None else port.mask], training=False)

@@ -1,6 +1,6 @@
 """The few things that tests of the compiler and the devices need from behind a model's public names."""
 
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.inference.predictor import trace_prediction
 from adamas.tracing.step import Trace
 from adamas.training.objective import choose_objective
@@ -21,7 +21,9 @@ def training_computation(model, spec, batch, optimizer, loss=None, metrics=None)
     """Trace `fit`'s step without compiling it."""
     state = model._state
     objective = choose_objective(state.network, (), loss, metrics)
-    return TrainStep(state, objective, state.optimizer_state_for(optimizer), spec, Share(batch)).computation()
+    return TrainStep(
+        state, objective, state.optimizer_state_for(optimizer), spec, BatchShare(batch)
+    ).computation()
 
 
 def training_programs(model):

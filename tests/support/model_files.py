@@ -1,16 +1,15 @@
 """Looking inside models and their files, and editing the files."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
 from adamas.formats.lengths import with_shapes
+from adamas.formats.native import model_file
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
-from adamas.formats.native import model_file
 
 RELEASED = Path(__file__).parents[1] / "formats" / "released"
 """Files that earlier versions wrote. Beside a model is a JSON file with inputs and what it gave for them."""

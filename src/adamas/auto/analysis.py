@@ -22,7 +22,7 @@ from adamas.data.scanner import LOCAL, TableScanner
 from adamas.data.shards.folder import is_shards
 from adamas.data.summary import ColumnSummary, Summary
 from adamas.data.tables.column_names import misspellings
-from adamas.data.tables.frames import Table, frames, from_frames
+from adamas.data.tables.table import Table, frames, from_frames
 from adamas.errors import AdamasError
 
 _logger = logging.getLogger(__name__)

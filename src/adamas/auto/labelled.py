@@ -14,7 +14,7 @@ from adamas.data.pipeline.pipeline import Pipeline, core_of
 from adamas.data.scanner import LOCAL, TableScanner
 from adamas.data.shards.folder import is_shards
 from adamas.data.summary import Summary
-from adamas.data.tables.frames import Table
+from adamas.data.tables.table import Table
 from adamas.errors import AdamasError, DataWarning
 
 _logger = logging.getLogger(__name__)

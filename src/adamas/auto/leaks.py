@@ -8,7 +8,7 @@ import polars as pl
 
 from adamas.data.pipeline.messages import listed
 from adamas.data.scanner import TableScanner
-from adamas.data.tables.frames import Table
+from adamas.data.tables.table import Table
 from adamas.errors import DataWarning
 
 _SAMPLE_ROWS = 4_000

@@ -16,7 +16,7 @@ from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.steps.base import Step
 from adamas.data.scanner import TableScanner
 from adamas.data.summary import ColumnSummary, Lengths, Summary
-from adamas.data.tables.frames import Table
+from adamas.data.tables.table import Table
 from adamas.data.text.words import UNSPACED_SCRIPTS, character_class
 from adamas.errors import AdamasError
 

@@ -4,12 +4,12 @@ from importlib import import_module
 
 from adamas.bench.contenders import contender_of, library_versions
 from adamas.devices.base import AbsentError
-from adamas.devices.choice import kind_named, open_device
+from adamas.devices.choice import backend_named, open_device
 
 
 def list_devices(kind: str) -> list[str]:
     try:
-        return [f"{kind}:{index}" for index in range(kind_named(kind).count())]
+        return [f"{kind}:{index}" for index in range(backend_named(kind).count())]
     except AbsentError:
         return []
 

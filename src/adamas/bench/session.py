@@ -25,7 +25,7 @@ from adamas.bench.results_file import MAX_TEXT
 from adamas.bench.roofline import measure_roofline
 from adamas.bench.worker import ChildError, TimeLimitError, Worker
 from adamas.bench.workloads import EPOCH_ROWS, WORKLOADS
-from adamas.devices.choice import kind_names
+from adamas.devices.choice import backend_names
 from adamas.devices.cpu.system import thread_count
 from adamas.errors import AdamasError
 
@@ -76,7 +76,7 @@ class BenchSession(AbstractContextManager["BenchSession"]):
 
     def _find_devices(self) -> list[str]:
         names = ["cpu"]
-        for kind in kind_names():
+        for kind in backend_names():
             if kind != "cpu":
                 with self._recording_failure(f"looking for {kind} devices"), Worker() as worker:
                     names += worker.call(discovery.list_devices, kind, timeout=_TIMEOUT)

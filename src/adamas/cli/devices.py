@@ -13,7 +13,7 @@ def devices() -> None:
     from adamas.devices import choice
 
     has_failures = False
-    for kind in choice.kind_names():
+    for kind in choice.backend_names():
         for name, description, fault in _examine(kind):
             print(f"{name:<10} {description}")
             if fault is not None:
@@ -29,7 +29,7 @@ def _examine(kind_name: str) -> Iterator[tuple[str, str, str | None]]:
     from adamas.devices import choice, selftest
 
     try:
-        kind = choice.kind_named(kind_name)
+        kind = choice.backend_named(kind_name)
         count = kind.count()
     except AdamasError as error:
         yield kind_name, f"not available. {error}", None

@@ -76,7 +76,7 @@ class Job:
         if pipeline is None:
             return SharedScanner(Division(self._group))
         division = division_for(core_of(pipeline), sources, self._group)
-        if division.is_whole and self.size > 1:
+        if division.first_takes_all and self.size > 1:
             tell("A Window looks across rows, so rank 0 reads all the files.")
         return SharedScanner(division)
 

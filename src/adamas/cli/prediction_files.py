@@ -9,7 +9,7 @@ from typing import BinaryIO
 import polars as pl
 
 from adamas.cli.terminal import printable
-from adamas.data.tables.frames import explained, frames
+from adamas.data.tables.table import explained, frames
 from adamas.destinations import check_replaceable, check_writable
 from adamas.errors import AdamasError
 from adamas.files import replacing

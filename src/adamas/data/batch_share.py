@@ -8,7 +8,7 @@ from adamas.data.batches import Array
 
 
 @dataclass(frozen=True)
-class Share:
+class BatchShare:
     """The rows of each batch that belong to reader `rank` of `ranks`.
 
     They are at the same places in every batch, so a short last batch may have none for the later readers.

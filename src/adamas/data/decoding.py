@@ -23,7 +23,7 @@ _SAMPLE_WORDS = 64  # Few, so that damage further into a UTF-8 file is reported 
 _ADVICE = "encoding= (--encoding)"
 
 
-class Text:
+class TextFile:
     """A text file, which may be compressed.
 
     Without an `encoding`, bytes pass through for as long as they are ASCII, and the encoding is detected at
@@ -88,7 +88,7 @@ class Text:
         )
 
 
-def warn_of_code_pages(texts: Sequence[Text]) -> None:
+def warn_of_code_pages(texts: Sequence[TextFile]) -> None:
     """Warn of the code pages that were guessed, once the files have been read."""
     for encoding, name in _CODE_PAGES.items():
         paths = [t.path for t in texts if t.encoding == encoding != t.code_page and not t._is_declared]
@@ -120,7 +120,7 @@ class _Prefix(io.RawIOBase):
 class _Utf8Stream(io.RawIOBase):
     """Transcodes a file to UTF-8, and sets the `encoding` of its text once that is detected."""
 
-    def __init__(self, file: io.BufferedIOBase, text: Text) -> None:
+    def __init__(self, file: io.BufferedIOBase, text: TextFile) -> None:
         self._file, self._text = file, text
         self._decoder: codecs.IncrementalDecoder | None = None
         self._decoded = io.BytesIO()

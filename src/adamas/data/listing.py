@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from adamas.errors import AdamasError, DataWarning
 
-Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+PathSource: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _TRAINING = re.compile(r"(.*[-_ ])?train(ing)?([-_ ]?(set|data|images|\d+))?", re.IGNORECASE)
 _HELD_OUT = re.compile(
@@ -28,7 +28,7 @@ _MAX_LOOSE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Kind:
+class FileKind:
     """The files to list: what messages call them, such as "image", and their suffixes."""
 
     noun: str
@@ -42,7 +42,7 @@ class Kind:
 class Listing:
     """The files that were found, and those that were left out."""
 
-    kind: Kind
+    kind: FileKind
     paths: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     """A label for each path, or none at all."""
@@ -74,7 +74,7 @@ class Listing:
         )
 
 
-def list_files(source: Source, kind: Kind) -> Listing:
+def list_files(source: PathSource, kind: FileKind) -> Listing:
     """List the files of folders and globs in sorted order. A named file counts whatever its suffix."""
     listing = Listing(kind)
     names = names_in(source)

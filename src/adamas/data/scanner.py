@@ -11,8 +11,8 @@ from adamas.data.images.folders import is_images
 from adamas.data.pipeline import reading
 from adamas.data.pipeline.core import PipelineCore
 from adamas.data.summary import Summary, summarize
-from adamas.data.tables.frames import Table, frames
 from adamas.data.tables.reader import open_table
+from adamas.data.tables.table import Table, frames
 
 
 class TableScanner:

@@ -12,8 +12,8 @@ import polars as pl
 from adamas.data import statistics
 from adamas.data.statistics import Moments, count_values
 from adamas.data.tables.casts import TEXTS, items
-from adamas.data.tables.frames import explained, frames
 from adamas.data.tables.source import rows_per_frame
+from adamas.data.tables.table import explained, frames
 from adamas.data.text.words import word_pattern
 
 MAX_DISTINCT = 10_000

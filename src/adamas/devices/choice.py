@@ -37,12 +37,12 @@ def _plugins() -> dict[str, Any]:
     return {entry.name: entry for entry in entry_points(group=ENTRY_POINTS) if entry.name not in _BUILT_IN}
 
 
-def kind_names() -> list[str]:
+def backend_names() -> list[str]:
     """Return the names of the built-in back ends, and then of those that other packages provide."""
     return [*_BUILT_IN, *sorted(_plugins())]
 
 
-def kind_named(name: str) -> Backend:
+def backend_named(name: str) -> Backend:
     if name in _BUILT_IN:
         return import_module(_BUILT_IN[name])
     entry = _plugins()[name]
@@ -61,13 +61,13 @@ def open_device(name: str) -> Device:
     if match and name == "auto":
         return open_device(automatic_choice())
     if not match or (match[1] not in _BUILT_IN and match[1] not in _plugins()):
-        known = ", ".join(f'"{each}"' for each in kind_names())
+        known = ", ".join(f'"{each}"' for each in backend_names())
         raise AdamasError(
             f'There is no device {name!r}. Use "auto", {known}, or a numbered one such as "cuda:1".'
         )
     backend_name, number = match.groups()
     try:
-        backend = kind_named(backend_name)
+        backend = backend_named(backend_name)
         index = int(number) if number else next(iter(_indices_by_preference(backend_name)), 0)
         count = backend.count()
         if index >= count:
@@ -81,7 +81,7 @@ def open_device(name: str) -> Device:
 
 def _indices_by_preference(name: str) -> list[int]:
     """List a back end's devices, starting from this rank's own. A machine's ranks take its GPUs in turn."""
-    backend, rank = kind_named(name), local_rank().rank
+    backend, rank = backend_named(name), local_rank().rank
     indices = list(range(backend.count()))
     if not rank or name not in _TRIED_BY_AUTO:
         return indices
@@ -110,7 +110,7 @@ def _gpus() -> Iterator[Device | str]:
             continue
         for index in indices:
             try:
-                device = kind_named(name).open(index)
+                device = backend_named(name).open(index)
             except SettingError:
                 raise
             except AdamasError as error:

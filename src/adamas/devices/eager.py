@@ -81,11 +81,11 @@ class Eager(ABC):
     def matmul(self, a: Strided, b: Strided, out: Strided) -> None:
         """Multiply two float32 matrices."""
 
-    def lent(self, view: Strided) -> NDArray[Any]:
+    def to_device_array(self, view: Strided) -> NDArray[Any]:
         """Return a NumPy array at the device's own addresses, for DLPack. The host must never read it."""
         raise NotImplementedError
 
-    def borrowed(self, flat: NDArray[Any]) -> Any:
+    def from_device_array(self, flat: NDArray[Any]) -> Any:
         """Return the device's vector at the addresses of such an array, which another library owns."""
         raise NotImplementedError
 
@@ -96,7 +96,7 @@ class Axis(NamedTuple):
     """Its stride in each of several arrays."""
 
 
-def merged(shape: Shape, strides: Sequence[Shape], leader: int = 0) -> list[Axis]:
+def merge_axes(shape: Shape, strides: Sequence[Shape], leader: int = 0) -> list[Axis]:
     """Return the fewest axes that visit the same elements in each of several arrays of one shape.
 
     They are ordered from the smallest stride in the array number `leader` to its largest.
@@ -112,7 +112,7 @@ def merged(shape: Shape, strides: Sequence[Shape], leader: int = 0) -> list[Axis
 
 
 @lru_cache(maxsize=1024)
-def dense(shape: Shape, like: Shape = ()) -> Shape:
+def dense_strides(shape: Shape, like: Shape = ()) -> Shape:
     """Return strides that leave no gaps: in the order of the strides `like`, or else in C order."""
     strides, stride = [0] * len(shape), 1
     for axis in sorted(range(len(shape)), key=lambda axis: (abs(like[axis]) if like else 0, -axis)):

@@ -14,12 +14,12 @@ class Division:
     """How some ranks divide a table."""
 
     ranks: ProcessGroup = SINGLE_PROCESS
-    is_whole: bool = False
+    first_takes_all: bool = False
     """Whether rank 0 takes everything, and the others get a table with no rows."""
 
     @property
     def _shares(self) -> int:
-        return 1 if self.is_whole else self.ranks.count
+        return 1 if self.first_takes_all else self.ranks.count
 
     def of_rows(self, count: int) -> range:
         """Return this rank's indices among `count` rows. The ranks' numbers of rows differ by at most one."""

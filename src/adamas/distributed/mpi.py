@@ -147,11 +147,13 @@ class MpiProcessGroup(MessagingGroup):
     def start_barrier(self, overlaps: bool = False) -> Wait:
         return partial(self._wait, [self._start(self._comm.Ibarrier)])
 
-    def gatherer(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
+    def plan_all_gather(self, matrix: NDArray[Any], rows: Sequence[int]) -> Start:
         counts = [(stop - start) * matrix.shape[1] for start, stop in pairwise(rows)]
         return self._plan(matrix, self._comm.Iallgatherv, self._mpi.IN_PLACE, [matrix, counts])
 
-    def swapper(self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool) -> Start:
+    def plan_all_to_all(
+        self, matrix: NDArray[Any], rows: Sequence[int], columns: Sequence[int], back: bool
+    ) -> Start:
         # Each side lists a buffer and, for every rank, a count of rows, an offset and a strided datatype.
         # So MPI takes each block where it lies. A rank sends nothing to itself.
         rank, width = self.rank, columns[-1]

@@ -21,11 +21,11 @@ from adamas.data.pipeline.core import PipelineCore
 from adamas.data.pipeline.plan import Learned, Plan
 from adamas.data.pipeline.reading import Options, is_files, open_table
 from adamas.data.pipeline.steps.sequences import Window
-from adamas.data.tables.frames import Table
+from adamas.data.tables.table import Table
 from adamas.distributed import tables
 from adamas.distributed.division import Division
 from adamas.distributed.portion import Portion
-from adamas.distributed.row_runs import own_run
+from adamas.distributed.row_runs import rows_of_rank
 from adamas.distributed.world import world
 from adamas.errors import AdamasError
 from adamas.process_group import ProcessGroup
@@ -95,7 +95,7 @@ def _agreed_division(core: PipelineCore, source: object, ranks: ProcessGroup) ->
     files = repr([str(entry) for entry in _entries(source)]) if is_files(source) else "a table in memory"
     ranks.agree("opening a table", {"files": files, "pipelines": f"sha256 {core.digest()}"})
     # A window takes in earlier rows, which may be in any earlier file, so one rank must read them all.
-    return Division(ranks, is_whole=any(isinstance(step, Window) for step in core.spec.steps))
+    return Division(ranks, first_takes_all=any(isinstance(step, Window) for step in core.spec.steps))
 
 
 def _entries(source: object) -> Sequence[object]:
@@ -130,4 +130,4 @@ def portion_of(core: PipelineCore, source: object, ranks: ProcessGroup) -> Porti
     if is_files(source):
         return Portion(table, ranks)
     is_query = any(isinstance(entry, pl.LazyFrame) for entry in _entries(source))
-    return own_run(table, list(source_types(core.plan.training_outputs())), division, is_query=is_query)
+    return rows_of_rank(table, list(source_types(core.plan.training_outputs())), division, is_query=is_query)

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 import polars as pl
 
-from adamas.data.tables.frames import frames
+from adamas.data.tables.table import frames
 from adamas.errors import renumbering_rows
 from adamas.process_group import SINGLE_PROCESS, ProcessGroup
 

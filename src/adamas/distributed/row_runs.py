@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from adamas.data.tables.frames import explained, frames, from_frames
+from adamas.data.tables.table import explained, frames, from_frames
 from adamas.distributed.division import Division
 from adamas.distributed.portion import Portion
 from adamas.errors import AdamasError
@@ -30,7 +30,7 @@ class _Checksum(NamedTuple):
         return _Checksum(self.rows + frame.height, zlib.crc32(hashes.data, self.crc))
 
 
-def own_run(table: pl.LazyFrame, names: list[str], division: Division, *, is_query: bool) -> Portion:
+def rows_of_rank(table: pl.LazyFrame, names: list[str], division: Division, *, is_query: bool) -> Portion:
     """Return this rank's rows, or raise on all ranks if their tables differ in the named columns.
 
     `is_query` means that the table may give other rows each time that it runs, so every pass is checked.

@@ -10,7 +10,7 @@ import polars as pl
 from adamas.data.pipeline.core import PipelineCore
 from adamas.data.scanner import TableScanner, sample_rows
 from adamas.data.summary import Summary
-from adamas.data.tables.frames import Table
+from adamas.data.tables.table import Table
 from adamas.distributed import pipelines, tables
 from adamas.distributed.division import Division
 from adamas.distributed.portion import Portion, rows_before

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adamas.arguments import flag, whole
+from adamas.arguments import flag, whole_number
 from adamas.devices.base import Array
 from adamas.distributed.inputs import RankCoordinator
 from adamas.distributed.train_steps import LocalStep, RankStep, SynchronousStep
@@ -35,12 +35,12 @@ from adamas.training.train_step import StepResults, TrainStep
 def strategy_for(distributed: object, local_steps: object) -> Strategy:
     """Return the strategy that these arguments of `fit` ask for."""
     if not flag("distributed", distributed or False):
-        if whole("local_steps", local_steps) > 1:
+        if whole_number("local_steps", local_steps) > 1:
             raise AdamasError("local_steps is for ranks, and needs distributed=True.")
         return Strategy()
     ranks = world()
     if ranks.count == 1:
-        whole("local_steps", local_steps)
+        whole_number("local_steps", local_steps)
         return Strategy()
     return DataParallel(ranks, local_steps)
 
@@ -64,7 +64,7 @@ class DataParallel(Strategy):
         return self._ranks.on_first(topic, work)
 
     def agree_on_call(self, network: Network, arguments: Mapping[str, object]) -> None:
-        self._local_steps = whole("local_steps", self._given_local_steps)
+        self._local_steps = whole_number("local_steps", self._given_local_steps)
         settings = {
             "networks' numbers of parameters": f"{network.parameter_count:,}",
             "networks": digest(architecture_of(network)),

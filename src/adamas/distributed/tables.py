@@ -11,10 +11,10 @@ from typing import Any
 from adamas.data.forks import check_polars_usable
 from adamas.data.tables.binding import CACHE_BYTES
 from adamas.data.tables.cells.inference import Evidence, TypeInference
-from adamas.data.tables.frames import Table
 from adamas.data.tables.opening import TableReader
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.reader import find_sources, open_table
+from adamas.data.tables.table import Table
 from adamas.distributed.division import Division
 from adamas.process_group import ProcessGroup
 

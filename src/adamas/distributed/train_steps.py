@@ -9,7 +9,7 @@ import numpy as np
 from adamas.compiler.exchanges import TAKES_PART
 from adamas.compiler.plan import Computation
 from adamas.compiler.strips import BATCH_ROWS, Strip, over_ranks, strips_of, with_products
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array, Memory
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
@@ -45,7 +45,7 @@ class RankStep(TrainStep):
             )
         self.ranks = ranks
         self._agree_on_device(state)
-        super().__init__(state, objective, optimizer_state, spec, Share(batch, ranks.rank, ranks.count))
+        super().__init__(state, objective, optimizer_state, spec, BatchShare(batch, ranks.rank, ranks.count))
 
     def _agree_on_device(self, state: ModelState) -> None:
         """Refuse a device that cannot run this kind of step, and learn what all ranks' devices can do."""
@@ -161,7 +161,7 @@ class SynchronousStep(RankStep):
             weight = self.compiled.weights[name]
             if (weight.store is self.optimizer_state.store) == of_moments:
                 matrix = device.read(weight.memory)
-                self.ranks.gatherer(matrix, lines)(False)()
+                self.ranks.plan_all_gather(matrix, lines)(False)()
                 device.write(weight.memory, matrix)
 
 

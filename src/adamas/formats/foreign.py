@@ -8,12 +8,12 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from adamas.arguments import whole
+from adamas.arguments import whole_number
 from adamas.destinations import as_path, check_writable
 from adamas.errors import AdamasError, failing_to
 from adamas.extras import require
 from adamas.formats.lengths import with_length
-from adamas.formats.native.model_file import Contents, starts_as_one
+from adamas.formats.native.model_file import Contents, has_model_header
 
 # For each suffix, the module under `adamas.formats`, and the package that it needs.
 _READERS = {
@@ -27,7 +27,7 @@ _WRITERS = {".c": ("c", "numpy"), ".onnx": ("onnx.writer", "onnx")}
 
 def is_model(path: Path) -> bool:
     """Return whether `path` names a model in any format that `load` reads."""
-    return path.suffix.lower() in (".safetensors", *_READERS) or starts_as_one(path)
+    return path.suffix.lower() in (".safetensors", *_READERS) or has_model_header(path)
 
 
 def read(source: object) -> Contents | None:
@@ -36,7 +36,7 @@ def read(source: object) -> Contents | None:
     if (suffix := path.suffix.lower()) not in _READERS:
         return None
     with failing_to(f"load {path}"):
-        if not path.is_file() or starts_as_one(path):
+        if not path.is_file() or has_model_header(path):
             return None
         module, package = _READERS[suffix]
         require(package, f"a {suffix} file")
@@ -72,5 +72,7 @@ def write(
                     "its pipeline sets the length. Leave length out, or export the bare network with "
                     "preprocessing=False (--no-preprocessing)."
                 )
-            contents = replace(contents, network=with_length(contents.network, whole("length", length)))
+            contents = replace(
+                contents, network=with_length(contents.network, whole_number("length", length))
+            )
         return list(writer.write(path, contents, with_pipeline))

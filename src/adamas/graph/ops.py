@@ -8,7 +8,7 @@ special.
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from adamas.arguments import whole_numbers
+from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import primitives, views
 from adamas.graph.methods import Axes, for_tensors_too
@@ -264,7 +264,7 @@ def softmax(x: Value, axis: int = -1) -> Value:
     """
     x = as_float(x)
     last = len(x.shape) - 1
-    if axis != -1 and (axis := views.own_axis(x, axis, "take a softmax over")) != last:
+    if axis != -1 and (axis := views.checked_axis(x, axis, "take a softmax over")) != last:
         swapped = list(range(last + 1))
         swapped[axis], swapped[last] = last, axis
         return transpose(softmax(transpose(x, swapped)), swapped)
@@ -381,11 +381,11 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
         [[1. 2. 3. 5.]]
     """
     x = as_value(x)
-    if whole_numbers([shape]) and not x.has_rows:
+    if are_whole_numbers([shape]) and not x.has_rows:
         shape = [shape]  # type: ignore[list-item]
     rows = (ROWS,) if x.has_rows else ()
     lengths = list(shape[len(rows) :]) if isinstance(shape, Sequence) else [0]
-    fits = whole_numbers(lengths) and all(n > 0 or n == -1 for n in lengths) and lengths.count(-1) <= 1
+    fits = are_whole_numbers(lengths) and all(n > 0 or n == -1 for n in lengths) and lengths.count(-1) <= 1
     if fits and -1 in lengths:
         lengths[lengths.index(-1)] = x.size // -math.prod(lengths)
     fits = fits and math.prod(lengths) == x.size
@@ -493,7 +493,7 @@ def _axes(op: str, x: Value, axis: Axes) -> set[int]:
         requested: Sequence[int] = range(rank)
     else:
         requested = axis if isinstance(axis, Sequence) else [axis]
-    if not whole_numbers(requested) or not all(-rank <= a < rank for a in requested):
+    if not are_whole_numbers(requested) or not all(-rank <= a < rank for a in requested):
         raise AdamasError(f"A value of shape {describe(x.shape)} has no axis {axis}.")
     axes = {int(a) % rank for a in requested}
     if x.has_rows and 0 in axes:

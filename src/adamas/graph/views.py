@@ -4,22 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from adamas.arguments import whole_numbers
+from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.primitives import reshape
 from adamas.graph.value import MAX_RANK, MAX_SIZE, ROWS, UNKNOWN, Shape, Value, as_float, as_value, describe
 
-Part = tuple[int | None, int | None, int]
+SliceBounds = tuple[int | None, int | None, int]
 """The start, stop and step of a Python slice."""
 
 MAX_TABLE_ROWS = 2**24
 """Indices travel as float32, which holds every whole number up to here."""
 
 
-def own_axis(x: Value, axis: int, verb: str) -> int:
+def checked_axis(x: Value, axis: int, verb: str) -> int:
     """Return `axis` counted from the front. If it is the rows, refuse to `verb` it."""
     rank = len(x.shape)
-    if not whole_numbers([axis]) or not -rank <= axis < rank:
+    if not are_whole_numbers([axis]) or not -rank <= axis < rank:
         raise AdamasError(f"A value of shape {describe(x.shape)} has no axis {axis!r}.")
     if x.has_rows and axis % rank == 0:
         raise AdamasError(f"Cannot {verb} the first axis of {describe(x.shape)}: it is the rows of a batch.")
@@ -49,12 +49,12 @@ def picked(value: Value) -> range:
     return range(value.inputs[0].shape[value.attrs["axis"]])[slice(*value.attrs["part"])]
 
 
-def sliced(x: Value, axis: int, part: Part) -> Value:
+def sliced(x: Value, axis: int, part: SliceBounds) -> Value:
     """Return the elements that `slice(*part)` takes along one axis."""
-    axis = own_axis(x, axis, "slice")
+    axis = checked_axis(x, axis, "slice")
     start, stop, step = part
     ends = [end for end in (start, stop) if end is not None]
-    if not whole_numbers([*ends, step]) or not step or UNKNOWN in part:
+    if not are_whole_numbers([*ends, step]) or not step or UNKNOWN in part:
         raise AdamasError(f"A slice takes whole numbers and a step that is not 0, but got {part}.")
     positions = range(x.shape[axis])[start:stop:step]
     if not positions:
@@ -79,10 +79,10 @@ def flip(x: Value, axis: int) -> Value:
 def subscript(x: Value, key: object) -> Value:
     """Return `x[key]` by NumPy's basic indexing."""
     keys: list[Any] = list(key) if isinstance(key, tuple) else [key]
-    if not all(k is None or k is ... or isinstance(k, slice) or whole_numbers([k]) for k in keys):
+    if not all(k is None or k is ... or isinstance(k, slice) or are_whole_numbers([k]) for k in keys):
         raise AdamasError("A value is indexed with whole numbers, slices, `...` and None.")
     ends = (end for k in keys if isinstance(k, slice) for end in (k.start, k.stop, k.step))
-    if not whole_numbers(end for end in ends if end is not None):
+    if not are_whole_numbers(end for end in ends if end is not None):
         raise AdamasError(f"A slice takes whole numbers, but the index is {key}.")
     unnamed_axes = len(x.shape) - sum(k is not None and k is not ... for k in keys)
     if unnamed_axes < 0 or keys.count(...) > 1:
@@ -127,7 +127,7 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     requested = [*rows, *range(rank - 1, len(rows) - 1, -1)] if axes is None else axes
     fits = (
         isinstance(requested, Sequence)
-        and whole_numbers(requested)
+        and are_whole_numbers(requested)
         and all(-rank <= a < rank for a in requested)
     )
     order = tuple(int(a) % rank for a in requested) if fits else ()
@@ -157,14 +157,14 @@ def concatenate(xs: Sequence[Value], axis: int = 0) -> Value:
     if not isinstance(xs, list | tuple) or not xs:
         raise AdamasError(f"concatenate takes a list of values, but got {xs!r}.")
     parts = list(map(as_float, xs))
-    axis = own_axis(parts[0], axis, "concatenate along")
+    axis = checked_axis(parts[0], axis, "concatenate along")
     for part in parts:
         if len(part.shape) != len(parts[0].shape) or _resized(part, axis) != _resized(parts[0], axis):
             raise AdamasError(
                 f"The shapes {describe(parts[0].shape)} and {describe(part.shape)} differ on another axis "
                 f"than {axis}, so they cannot be concatenated along it."
             )
-        own_axis(part, axis, "concatenate along")  # It may have rows though the first has none.
+        checked_axis(part, axis, "concatenate along")  # It may have rows though the first has none.
     if len(parts) > MAX_RANK:  # A kernel takes only so many buffers.
         return concatenate(
             [concatenate(parts[i : i + MAX_RANK], axis) for i in range(0, len(parts), MAX_RANK)], axis
@@ -175,11 +175,11 @@ def concatenate(xs: Sequence[Value], axis: int = 0) -> Value:
 
 def padded(x: Value, axis: int, before: int, after: int, step: int = 1) -> Value:
     """Put zeros before and after one axis, and `step - 1` zeros between its neighbours."""
-    if not whole_numbers([before, after]) or not 0 <= min(before, after) <= max(before, after) < UNKNOWN:
+    if not are_whole_numbers([before, after]) or not 0 <= min(before, after) <= max(before, after) < UNKNOWN:
         raise AdamasError(f"Padding must be whole numbers of at least 0, but is {(before, after)}.")
     if (before, after, step) == (0, 0, 1):
         return x
-    axis, before, after = own_axis(x, axis, "pad"), int(before), int(after)
+    axis, before, after = checked_axis(x, axis, "pad"), int(before), int(after)
     shape = _resized(x, axis, before + (x.shape[axis] - 1) * step + 1 + after)
     return Value("pad", (as_float(x),), shape, "float32", axis=axis, before=before, after=after, step=step)
 
@@ -212,7 +212,7 @@ def take(x: Value, indices: Value, axis: int) -> Value:
     Either `x` is a table and `axis` is 0, or `x` has rows too and `indices` is (rows, count).
     """
     x, indices = as_float(x), as_float(indices)
-    axis = own_axis(x, axis, "take along")
+    axis = checked_axis(x, axis, "take along")
     if not indices.has_rows or (len(indices.shape) != 2 if x.has_rows else axis != 0):
         raise AdamasError(
             f"Cannot take along axis {axis} of {describe(x.shape)} at indices of {describe(indices.shape)}."

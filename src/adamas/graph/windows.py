@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from adamas.arguments import whole_numbers
+from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.value import UNKNOWN, Value, as_float, describe
 
@@ -29,7 +29,11 @@ class Window:
         for name in ("size", "strides", "dilation", "before", "after"):
             pair = getattr(self, name)
             least = 0 if name in ("before", "after") else 1
-            if len(pair) != 2 or not whole_numbers(pair) or not all(least <= n <= MAX_REACH for n in pair):
+            if (
+                len(pair) != 2
+                or not are_whole_numbers(pair)
+                or not all(least <= n <= MAX_REACH for n in pair)
+            ):
                 raise AdamasError(
                     f"A window's {name} must be two whole numbers from {least} to {MAX_REACH}, but is {pair}."
                 )

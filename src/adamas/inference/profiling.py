@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.devices.base import KernelTime
 from adamas.errors import AdamasError
 from adamas.inference.predictor import prediction_step
@@ -54,7 +54,7 @@ def profile_training(
     rows = len(examples)
     batch = batch_size_for(examples.objective.network, batch_size, rows)
     step = TrainStep(
-        state, examples.objective, state.optimizer_state_for(optimizer), examples.spec, Share(batch)
+        state, examples.objective, state.optimizer_state_for(optimizer), examples.spec, BatchShare(batch)
     )
     step.compile()
     order, steps = _rows_to_run(rows, batch, steps)

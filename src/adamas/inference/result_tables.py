@@ -10,7 +10,7 @@ import polars as pl
 from adamas.data.pipeline.reading import schema_of
 from adamas.data.pipeline.steps.base import check_names
 from adamas.data.preprocessing import Preprocessing
-from adamas.data.tables.frames import from_frames
+from adamas.data.tables.table import from_frames
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.inference.predictions import Predict, TablePredictions, predict_shards

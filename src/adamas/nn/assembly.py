@@ -28,7 +28,7 @@ STREAM_STRIDE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltNetwork:
     """A new network, with what a model needs from the layer objects that it was made of."""
 
     network: Network
@@ -40,7 +40,7 @@ class Built:
     """The layer objects. They must live as long as `names` is used, or their ids could be reused."""
 
 
-def stack(layers: Sequence[Value | Layer]) -> Built:
+def stack(layers: Sequence[Value | Layer]) -> BuiltNetwork:
     """Build the network that applies a list of layers in turn to the `Input` at its start."""
     if not isinstance(layers, Sequence) or not layers or not _is_input(layers[0]):
         raise AdamasError("A Sequential model takes a list of layers that starts with Input(shape).")
@@ -58,7 +58,7 @@ def stack(layers: Sequence[Value | Layer]) -> Built:
     return assemble(network_input, x)
 
 
-def assemble(inputs: Ports, outputs: Ports) -> Built:
+def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     """Build the network that computes `outputs` from `inputs`."""
     input_keys, input_values = _keys_and_values("inputs", inputs)
     output_keys, output_values = _keys_and_values("outputs", outputs)
@@ -116,7 +116,7 @@ def assemble(inputs: Ports, outputs: Ports) -> Built:
     )
     frozen = network.with_parts(names[key] for key, layer in layers.items() if not layer.trainable)
     names_by_id = {id(layer): names[key] for key, layer in layers.items()}
-    return Built(replace(network, frozen=frozen), initializers, names_by_id, tuple(layers.values()))
+    return BuiltNetwork(replace(network, frozen=frozen), initializers, names_by_id, tuple(layers.values()))
 
 
 def unique_names(what: str, requests: Sequence[tuple[str | None, str]]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from adamas.errors import AdamasError
 from adamas.graph.value import UNKNOWN, Value, as_float
 from adamas.graph.walk import rewrite, substitute, topological
-from adamas.nn.assembly import Built, assemble, stack, with_stream
+from adamas.nn.assembly import BuiltNetwork, assemble, stack, with_stream
 from adamas.nn.layer import Input, Layer
 from adamas.nn.masks import Masked
 from adamas.nn.network import LayerRecord, Network, Port, WeightSpec, input_value, weight_value
@@ -17,7 +17,7 @@ from adamas.nn.scope import Scope
 class Graft:
     """A network whose first weights come from an old network, and whose last ones belong to the new head."""
 
-    built: Built
+    built: BuiltNetwork
     """The new network. Its initializers and layer objects are only the head's."""
     kept: list[str]
     """The parameter name that each of the first weights has in the old network."""
@@ -71,7 +71,7 @@ def graft(network: Network, after: str, layers: Sequence[Layer], freeze: bool) -
     grafted = Network(inputs, top.outputs, base.weights + top.weights, base.layers + top.layers, frozen)
     objects = tuple(layer for layer in head.layers if not isinstance(layer, _AttachMasks))
     names_by_id = {id(layer): names[head.names[id(layer)]] for layer in objects}
-    return Graft(Built(grafted, head.initializers, names_by_id, objects), kept)
+    return Graft(BuiltNetwork(grafted, head.initializers, names_by_id, objects), kept)
 
 
 def _layer_output(network: Network, name: str) -> Value:
@@ -105,7 +105,7 @@ def _masks_at(network: Network, cut: Value, name: str) -> dict[int, Value]:
     return {}
 
 
-def _build_head(features: list[Value], mask_axes: tuple[int, ...], layers: Sequence[Layer]) -> Built:
+def _build_head(features: list[Value], mask_axes: tuple[int, ...], layers: Sequence[Layer]) -> BuiltNetwork:
     """Build the head as a network of its own, with one input for the cut and one for each of its masks."""
     if not isinstance(layers, list | tuple) or not all(isinstance(layer, Layer) for layer in layers):
         raise AdamasError(f"A head is a list of layers, with no Input, but is {repr(layers)[:80]}.")

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 import numpy as np
 from numpy.typing import DTypeLike
 
-from adamas.arguments import flag, strict, whole_numbers
+from adamas.arguments import are_whole_numbers, flag, strict
 from adamas.errors import AdamasError
 from adamas.graph.value import IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn import masks
@@ -67,7 +67,7 @@ def _row_shape(shape: Any) -> Shape:
     if isinstance(shape, Sequence):
         has_any_length = len(shape) > 0 and shape[0] is None
         known = shape[1:] if has_any_length else shape
-        if whole_numbers(known) and min(known, default=1) >= 1:
+        if are_whole_numbers(known) and min(known, default=1) >= 1:
             return (UNKNOWN, *map(int, known)) if has_any_length else tuple(map(int, known))
     raise AdamasError(
         f"An Input's shape is one row's, in positive whole numbers, such as (28, 28, 1) or (6,), "

@@ -19,7 +19,7 @@ CUSTOM = "custom"
 """The name under which any loss function of a user's is recorded."""
 
 
-class Targets(Enum):
+class TargetKind(Enum):
     """What a loss expects its targets to be."""
 
     CLASSES = auto()
@@ -29,8 +29,8 @@ class Targets(Enum):
     NUMBERS = auto()
 
 
-_ACTIVATIONS = {Targets.CLASSES: "softmax", Targets.BINARY: "sigmoid"}
-IMPLIED = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy"}
+_ACTIVATIONS = {TargetKind.CLASSES: "softmax", TargetKind.BINARY: "sigmoid"}
+DEFAULT_LOSSES = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy"}
 """The default loss for a network that ends in each of these activations."""
 _MIN_PROBABILITY = 1e-7  # As in Keras.
 
@@ -40,10 +40,10 @@ class Loss:
     """A loss function, with the targets that it expects and its name in files."""
 
     function: LossFunction
-    targets: Targets
+    targets: TargetKind
     name: str = CUSTOM
 
-    def of_rows(
+    def row_losses(
         self, targets: Value, outputs: Value, mask: Value | None = None, smoothing: float = 0
     ) -> Value:
         """Return each row's loss, leaving out the steps where `mask` is false.
@@ -70,12 +70,12 @@ class Loss:
 
     def check(self, outputs: Value) -> None:
         """Raise for outputs that this loss cannot be meant for, such as a sigmoid under `cross_entropy`."""
-        if self.targets is Targets.CLASSES and (len(outputs.shape) < 2 or outputs.shape[-1] < 2):
+        if self.targets is TargetKind.CLASSES and (len(outputs.shape) < 2 or outputs.shape[-1] < 2):
             raise AdamasError(
                 f"cross_entropy needs an output for each of at least two classes, but the outputs have shape "
                 f'{describe(outputs.shape)}. For one output, use loss="binary_cross_entropy".'
             )
-        if self.targets is not Targets.NUMBERS:
+        if self.targets is not TargetKind.NUMBERS:
             _check_activation(outputs, _ACTIVATIONS[self.targets])
 
 
@@ -102,14 +102,14 @@ def row_means(x: Value, mask: Value | None = None) -> Value:
     return ops.sum(ops.where(mask, steps, 0), axis=1) / ops.maximum(ops.sum(mask, axis=1), 1)
 
 
-def _smoothed(targets: Value, width: int, kind: Targets, smoothing: float) -> Value:
+def _smoothed(targets: Value, width: int, kind: TargetKind, smoothing: float) -> Value:
     if is_labels(targets):
         targets = ops.equal(primitives.positions(width), targets)
-    classes = width if kind is Targets.CLASSES else 2
+    classes = width if kind is TargetKind.CLASSES else 2
     return targets * (1 - smoothing) + smoothing / classes
 
 
-def logits(outputs: Value, targets: Targets) -> Value:
+def logits(outputs: Value, targets: TargetKind) -> Value:
     """Return the logits of the outputs, which are the outputs themselves unless those are probabilities.
 
     A final softmax or sigmoid is undone exactly, so that the loss cannot overflow.
@@ -121,7 +121,7 @@ def logits(outputs: Value, targets: Targets) -> Value:
     if not probabilities.bounds(outputs).are_probabilities:
         return outputs
     logarithms = ops.log(ops.maximum(outputs, _MIN_PROBABILITY))
-    if targets is Targets.CLASSES:
+    if targets is TargetKind.CLASSES:
         return logarithms
     return logarithms - ops.log(ops.maximum(1 - outputs, _MIN_PROBABILITY))
 
@@ -132,9 +132,9 @@ def _check_activation(outputs: Value, wanted: str) -> None:
     last = outputs
     while last.op in ("reshape", "dropout", "max_pool", "average_pool"):
         last = last.inputs[0]
-    if last.op in IMPLIED and last.op != wanted:
+    if last.op in DEFAULT_LOSSES and last.op != wanted:
         raise AdamasError(
-            f'The network ends in a {last.op}. Use loss="{IMPLIED[last.op]}", or end it in a {wanted}.'
+            f'The network ends in a {last.op}. Use loss="{DEFAULT_LOSSES[last.op]}", or end it in a {wanted}.'
         )
     if bounds.activations and not bounds.are_probabilities:
         source = max(bounds.activations)
@@ -159,7 +159,7 @@ def is_labels(targets: Value) -> bool:
 
 
 def _cross_entropy(targets: Value, outputs: Value) -> Value:
-    z = shifted(logits(outputs, Targets.CLASSES))
+    z = shifted(logits(outputs, TargetKind.CLASSES))
     log_total = ops.log(ops.sum(ops.exp(z), axis=-1, keepdims=True))
     if is_labels(targets):
         chosen = ops.where(ops.equal(primitives.positions(z.shape[-1]), targets), z, 0)
@@ -168,7 +168,7 @@ def _cross_entropy(targets: Value, outputs: Value) -> Value:
 
 
 def _binary_cross_entropy(targets: Value, outputs: Value) -> Value:
-    z = logits(outputs, Targets.BINARY)
+    z = logits(outputs, TargetKind.BINARY)
     return targets * ops.softplus(-z) + (1 - targets) * ops.softplus(z)
 
 
@@ -180,11 +180,11 @@ def _huber(targets: Value, outputs: Value) -> Value:
 _BY_NAME = {
     loss.name: loss
     for loss in (
-        Loss(_cross_entropy, Targets.CLASSES, "cross_entropy"),
-        Loss(_binary_cross_entropy, Targets.BINARY, "binary_cross_entropy"),
-        Loss(lambda targets, outputs: ops.square(outputs - targets), Targets.NUMBERS, "mse"),
-        Loss(lambda targets, outputs: abs(outputs - targets), Targets.NUMBERS, "mae"),
-        Loss(_huber, Targets.NUMBERS, "huber"),
+        Loss(_cross_entropy, TargetKind.CLASSES, "cross_entropy"),
+        Loss(_binary_cross_entropy, TargetKind.BINARY, "binary_cross_entropy"),
+        Loss(lambda targets, outputs: ops.square(outputs - targets), TargetKind.NUMBERS, "mse"),
+        Loss(lambda targets, outputs: abs(outputs - targets), TargetKind.NUMBERS, "mae"),
+        Loss(_huber, TargetKind.NUMBERS, "huber"),
     )
 }
 _KERAS_NAMES = {
@@ -199,6 +199,6 @@ _KERAS_NAMES = {
 def resolve(loss: str | LossFunction) -> Loss:
     """Return the loss that a name, one of Keras's names, or a user's function stands for."""
     if callable(loss):
-        return Loss(loss, Targets.NUMBERS)
+        return Loss(loss, TargetKind.NUMBERS)
     name = _KERAS_NAMES.get(loss, loss) if isinstance(loss, str) else loss
     return one_of("loss", name, _BY_NAME, ["a function of adamas.ops"])

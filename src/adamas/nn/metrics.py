@@ -11,7 +11,7 @@ from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.value import Value
-from adamas.nn.losses import Targets, is_labels, logits
+from adamas.nn.losses import TargetKind, is_labels, logits
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,17 @@ class Metric:
     """A metric's name and properties."""
 
     name: str
-    is_of_classes: bool
+    is_for_classification: bool
     """Whether it scores a classification, and not a regression."""
-    rises: bool
+    higher_is_better: bool
     """Whether a higher value is better."""
-    of_elements: Callable[[Value, Value, Targets], Value] | None = None
+    mean_terms: Callable[[Value, Value, TargetKind], Value] | None = None
     """If the metric is a mean, a function from (targets, outputs, kind of targets) to its terms."""
 
 
-def picks_one_class(outputs: Value, kind: Targets) -> bool:
+def picks_one_class(outputs: Value, kind: TargetKind) -> bool:
     """Return whether the last axis holds exclusive classes, and not independent yes-or-no answers."""
-    return kind is not Targets.BINARY and outputs.shape[-1] > 1
+    return kind is not TargetKind.BINARY and outputs.shape[-1] > 1
 
 
 def _argmax(x: Value) -> Value:
@@ -39,12 +39,12 @@ def _argmax(x: Value) -> Value:
     return ops.min(indices, axis=-1, keepdims=True)
 
 
-def _is_correct(targets: Value, outputs: Value, kind: Targets) -> Value:
-    if kind is Targets.CLASSES:
+def _is_correct(targets: Value, outputs: Value, kind: TargetKind) -> Value:
+    if kind is TargetKind.CLASSES:
         outputs = logits(outputs, kind)
     if picks_one_class(outputs, kind):
         return ops.equal(_argmax(outputs), targets if is_labels(targets) else _argmax(targets))
-    margin = logits(outputs, kind) if kind is Targets.BINARY else outputs - 0.5
+    margin = logits(outputs, kind) if kind is TargetKind.BINARY else outputs - 0.5
     return ops.where(targets > 0.5, margin > 0, margin <= 0)
 
 
@@ -76,7 +76,7 @@ _KERAS_NAMES = {
 def on_host(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
     """Return the same metrics, with those of regression left for the host to compute."""
     return {
-        name: metric if metric.is_of_classes else replace(metric, of_elements=None)
+        name: metric if metric.is_for_classification else replace(metric, mean_terms=None)
         for name, metric in metrics.items()
     }
 

@@ -151,7 +151,7 @@ def align_to_stride(x: Value, mask: Value, stride: int, first: Value, axis: int 
     return x, mask
 
 
-def slice_steps(x: Value, mask: Value, axis: int, part: views.Part) -> tuple[Value, Value | None]:
+def slice_steps(x: Value, mask: Value, axis: int, part: views.SliceBounds) -> tuple[Value, Value | None]:
     """Slice along time, counting from each row's first and last real steps.
 
     Returns the slice and its mask, which is None if the slice is a single step.

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, dataclass_transform
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from adamas.arguments import flag, number, strict, whole
+from adamas.arguments import flag, number, strict, whole_number
 from adamas.errors import AdamasError
 
 SettingsType = TypeVar("SettingsType", bound="Settings")
@@ -173,7 +173,7 @@ class PiecewiseConstantDecay(Schedule):
     values: Sequence[float]
 
     def __post_init__(self) -> None:
-        self._set("boundaries", tuple(whole("A boundary", b, 0) for b in self._as_list("boundaries")))
+        self._set("boundaries", tuple(whole_number("A boundary", b, 0) for b in self._as_list("boundaries")))
         self._set("values", tuple(number("Each of values", v, 0) for v in self._as_list("values")))
         if len(self.values) != len(self.boundaries) + 1:
             raise AdamasError(

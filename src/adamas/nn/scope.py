@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adamas.arguments import whole_numbers
+from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.value import UNKNOWN, Value, parameter
 from adamas.nn.initializers import Initializer, InitializerLike, resolve_initializer
@@ -135,7 +135,7 @@ class Scope:
 
     def _declare(self, name: str, shape: Sequence[int], initializer: InitializerLike, role: Role) -> Value:
         """Declare a weight with any role. Only built-in layers need the roles that `weight` lacks."""
-        if not isinstance(shape, Sequence) or not whole_numbers(shape) or min(shape, default=1) < 1:
+        if not isinstance(shape, Sequence) or not are_whole_numbers(shape) or min(shape, default=1) < 1:
             raise AdamasError(f"The shape of {name} must be positive whole numbers, but is {shape!r}.")
         if UNKNOWN in shape:
             raise AdamasError(

@@ -42,7 +42,7 @@ def to_capsule(context: EagerContext, view: Strided, options: dict[str, Any]) ->
         raise BufferError(
             f"A tensor on {context.device.name} cannot be shared there. Copy it, with numpy() or to()."
         )
-    array = context.eager.lent(context.copy(view) if copy else view)
+    array = context.eager.to_device_array(context.copy(view) if copy else view)
     return _with_device(array.__dlpack__(**options), device)
 
 
@@ -63,7 +63,7 @@ def from_cuda(array: Any) -> tuple[EagerContext, Strided] | None:
     if not views.can_be_shared(device_array):
         raise AdamasError(f"An array on a GPU must be float32 or boolean, but this is {device_array.dtype}.")
     view = views.view_of_array(device_array)
-    return context, view._replace(memory=context.eager.borrowed(view.memory))
+    return context, view._replace(memory=context.eager.from_device_array(view.memory))
 
 
 def _import(array: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array, Device, Memory, require_on_host
 from adamas.devices.choice import open_device
-from adamas.devices.eager import Operand, Strided, dense, merged
+from adamas.devices.eager import Operand, Strided, dense_strides, merge_axes
 from adamas.errors import AdamasError
 from adamas.graph.methods import Concrete
 from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, parameter
@@ -52,7 +52,7 @@ class EagerContext:
 
     def empty(self, shape: Shape, dtype: str = "float32", like: Shape = ()) -> Strided:
         """Allocate a view in C order, or in the order of the strides `like`."""
-        return Strided(self.eager.empty(math.prod(shape), dtype), dtype, 0, shape, dense(shape, like))
+        return Strided(self.eager.empty(math.prod(shape), dtype), dtype, 0, shape, dense_strides(shape, like))
 
     def from_numpy(self, array: Array) -> Strided:
         """Return a view of the array itself if this is the CPU and it can be shared, or else of a copy."""
@@ -69,7 +69,7 @@ class EagerContext:
 
     def for_program(self, view: Strided) -> Memory:
         """Return a view as a compiled program's argument: in place if the device allows, or else a copy."""
-        c_strides = dense(view.shape)
+        c_strides = dense_strides(view.shape)
         is_in_c_order = view.strides == c_strides or all(
             length == 1 or stride == wanted
             for length, stride, wanted in zip(view.shape, view.strides, c_strides, strict=True)
@@ -145,7 +145,7 @@ class EagerContext:
             if reducer != "sum":
                 raise AdamasError(f"An empty axis of {view.shape} has no largest or smallest element.")
             return self.apply(_identity, [0.0], self.empty(shape))
-        reduced = merged(tuple(view.shape[a] for a in axes), [tuple(view.strides[a] for a in axes)])
+        reduced = merge_axes(tuple(view.shape[a] for a in axes), [tuple(view.strides[a] for a in axes)])
         # They go last, and are reduced from the end. The longest goes first, which leaves the least to do.
         reduced.sort(key=lambda axis: axis.length)
         shape += tuple(axis.length for axis in reduced)

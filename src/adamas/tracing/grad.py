@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from adamas.arguments import strict, whole_numbers
+from adamas.arguments import are_whole_numbers, strict
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
@@ -42,7 +42,7 @@ def grad(
     """
     check_callable("grad", function)
     places = list(argnums) if isinstance(argnums, Sequence) else [argnums]
-    if not places or not whole_numbers(places) or min(places) < 0 or len(set(places)) < len(places):
+    if not places or not are_whole_numbers(places) or min(places) < 0 or len(set(places)) < len(places):
         raise AdamasError(f"argnums must be an argument's place, or several, but is {argnums!r}.")
 
     @wraps(function)
@@ -68,7 +68,7 @@ def grad(
 
 
 def _int_as_float(leaf: Any) -> object:
-    return float(leaf) if whole_numbers([leaf]) else leaf
+    return float(leaf) if are_whole_numbers([leaf]) else leaf
 
 
 def _value_and_gradients(

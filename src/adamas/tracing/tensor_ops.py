@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from adamas.arguments import whole_numbers
+from adamas.arguments import are_whole_numbers
 from adamas.devices.eager import Strided
 from adamas.errors import AdamasError
 from adamas.graph.composites import spelled_out_softmax
@@ -67,7 +67,7 @@ def _reshape(context: EagerContext, x: object, requested: object) -> Strided:
 
 
 def _concatenate(context: EagerContext, xs: object, axis: object) -> Strided:
-    if not isinstance(xs, list | tuple) or not whole_numbers([axis]):
+    if not isinstance(xs, list | tuple) or not are_whole_numbers([axis]):
         raise AdamasError("concatenate takes a list of tensors, and the number of an axis.")
     parts = [view_on(context, x) for x in xs]
     (at,) = views.normalize_axes(parts[0].shape, axis)
@@ -102,7 +102,7 @@ def _pad(context: EagerContext, x: object, pad_width: Any) -> Strided:
 
 
 def _is_padding(pair: object) -> bool:
-    return isinstance(pair, Sequence) and len(pair) == 2 and whole_numbers(pair) and min(pair) >= 0
+    return isinstance(pair, Sequence) and len(pair) == 2 and are_whole_numbers(pair) and min(pair) >= 0
 
 
 _NOT_ELEMENTWISE: dict[str, Callable[..., Strided]] = {

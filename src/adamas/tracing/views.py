@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from adamas.arguments import whole_numbers
-from adamas.devices.eager import Strided, dense
+from adamas.arguments import are_whole_numbers
+from adamas.devices.eager import Strided, dense_strides
 from adamas.errors import AdamasError
 from adamas.graph.value import MAX_RANK, MAX_SIZE, Shape
 
@@ -62,7 +62,7 @@ def index(view: Strided, key: Any) -> Strided:
 def _expand_key(shape: Shape, key: Any) -> list[Any]:
     """Return a key's entries, with a full slice for each axis that it or its ellipsis leaves out."""
     entries = list(key) if isinstance(key, tuple) else [key]
-    if not all(e is None or e is ... or isinstance(e, slice) or whole_numbers([e]) for e in entries):
+    if not all(e is None or e is ... or isinstance(e, slice) or are_whole_numbers([e]) for e in entries):
         raise AdamasError(
             "A tensor is indexed with whole numbers, slices, None and `...`. "
             "Choose elements with ops.where, or index its numpy()."
@@ -81,7 +81,7 @@ def normalize_axes(shape: Shape, axis: object) -> list[int]:
     if axis is None:
         return list(range(rank))
     given: Any = axis if isinstance(axis, Sequence) else [axis]
-    if not whole_numbers(given) or not all(-rank <= each < rank for each in given):
+    if not are_whole_numbers(given) or not all(-rank <= each < rank for each in given):
         raise AdamasError(f"A tensor of shape {shape} has no axis {axis!r}.")
     axes = [int(each) % rank for each in given]
     if len(axes) > len(set(axes)):
@@ -103,7 +103,7 @@ def transpose(view: Strided, axes: Sequence[int] | None) -> Strided:
 def resolve_shape(view: Strided, requested: object) -> Shape:
     """Return the shape that a reshape asks for, with any -1 worked out."""
     lengths: list[Any] = list(requested) if isinstance(requested, Sequence) else [requested]
-    if whole_numbers(lengths) and min(lengths, default=0) >= -1 and lengths.count(-1) <= 1:
+    if are_whole_numbers(lengths) and min(lengths, default=0) >= -1 and lengths.count(-1) <= 1:
         lengths = list(map(operator.index, lengths))
         if -1 in lengths and 0 not in lengths:
             lengths[lengths.index(-1)] = view.size // -math.prod(lengths)
@@ -115,7 +115,7 @@ def resolve_shape(view: Strided, requested: object) -> Shape:
 def reshape(view: Strided, shape: Shape) -> Strided | None:
     """Return the view with another shape, or None if no strides can describe that without a copy."""
     if not view.size:
-        return Strided(view.memory, view.dtype, view.offset, shape, dense(shape))
+        return Strided(view.memory, view.dtype, view.offset, shape, dense_strides(shape))
     old_axes = [
         (length, stride) for length, stride in zip(view.shape, view.strides, strict=True) if length > 1
     ]
@@ -165,7 +165,7 @@ def view_of_array(array: np.ndarray[Any, Any]) -> Strided:
     """
     dtype = "bool" if array.itemsize == 1 else "float32"
     if array.flags.c_contiguous:
-        return Strided(array.reshape(-1), dtype, 0, array.shape, dense(array.shape))
+        return Strided(array.reshape(-1), dtype, 0, array.shape, dense_strides(array.shape))
     view = Strided(None, dtype, 0, array.shape, tuple(stride // array.itemsize for stride in array.strides))
     ascending = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
     memory = np.lib.stride_tricks.as_strided(ascending, (len(view.span),), (array.itemsize,))

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, final
 
 import numpy as np
 
-from adamas.arguments import flag, number, one_of, strict, whole
+from adamas.arguments import flag, number, one_of, strict, whole_number
 from adamas.destinations import as_path, is_same_file
 from adamas.errors import AdamasError
 from adamas.formats.native import model_file
@@ -140,10 +140,10 @@ class EarlyStopping(Monitor):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.min_delta = number("min_delta", self.min_delta, 0)
-        self.patience = whole("patience", self.patience, 0)
+        self.patience = whole_number("patience", self.patience, 0)
         self.baseline = None if self.baseline is None else number("baseline", self.baseline)
         self.restore_best_weights = flag("restore_best_weights", self.restore_best_weights)
-        self.start_from_epoch = whole("start_from_epoch", self.start_from_epoch, 0)
+        self.start_from_epoch = whole_number("start_from_epoch", self.start_from_epoch, 0)
 
     @property
     def best_epoch(self) -> int:
@@ -225,8 +225,8 @@ class ReduceLROnPlateau(Monitor):
         super().__post_init__()
         self.factor = number("factor", self.factor, 0, 1)
         self.min_lr = number("min_lr", self.min_lr, 0)
-        self.patience = whole("patience", self.patience, 0)
-        self.cooldown = whole("cooldown", self.cooldown, 0)
+        self.patience = whole_number("patience", self.patience, 0)
+        self.cooldown = whole_number("cooldown", self.cooldown, 0)
         self.min_delta = number("min_delta", self.min_delta, 0)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adamas.arguments import whole
+from adamas.arguments import whole_number
 from adamas.nn.network import Network
 from adamas.tracing.captures import Captures
 from adamas.tracing.step import CompiledStep, Trace, named_results
@@ -29,7 +29,9 @@ def batch_size_for(network: Network, asked: int | None, rows: int | None) -> int
     """Return the batch size to compile for. It follows the number of rows only if it would far exceed it."""
     if asked is None:
         return max(1, min(DEFAULT_BATCH, _MAX_ELEMENTS // network.largest_row))
-    return min(whole("batch_size", asked), sys.maxsize if rows is None else max(rows, 2 * DEFAULT_BATCH))
+    return min(
+        whole_number("batch_size", asked), sys.maxsize if rows is None else max(rows, 2 * DEFAULT_BATCH)
+    )
 
 
 class Scored(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adamas.arguments import flag, whole
+from adamas.arguments import flag, whole_number
 from adamas.errors import AdamasError
 from adamas.nn import optimizers
 from adamas.nn.optimizers import Optimizer
@@ -60,7 +60,7 @@ def prepare_fit(
     state: ModelState, arguments: FitArguments, strategy: Strategy
 ) -> Iterator[tuple[FitConfig, Checkpoints]]:
     """Give a fit that is ready to run. A refusal here leaves the model and all files as they were."""
-    epochs, resume = whole("epochs", arguments.epochs, least=0), arguments.resume
+    epochs, resume = whole_number("epochs", arguments.epochs, least=0), arguments.resume
     if not isinstance(resume, bool | np.bool_ | None) or (resume and arguments.checkpoint is None):
         raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
     has_checkpoint = arguments.checkpoint is not None
@@ -129,5 +129,9 @@ def prepare_fit(
 def _higher_is_better(objective: Objective, has_validation: bool) -> dict[str, bool]:
     """Return the direction of each number that an epoch reports."""
     directions = dict.fromkeys(objective.loss_names, False)
-    directions |= {name: m.rises for name, m in objective.metrics.items() if m.name != "confusion_matrix"}
-    return directions | {f"val_{name}": rises for name, rises in directions.items() if has_validation}
+    directions |= {
+        name: m.higher_is_better for name, m in objective.metrics.items() if m.name != "confusion_matrix"
+    }
+    return directions | {
+        f"val_{name}": higher_is_better for name, higher_is_better in directions.items() if has_validation
+    }

@@ -14,7 +14,7 @@ from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import ROWS, Value, as_float, parameter
 from adamas.nn import losses, metrics, probabilities
-from adamas.nn.losses import IMPLIED, Loss, LossSpec, Targets, row_means
+from adamas.nn.losses import DEFAULT_LOSSES, Loss, LossSpec, TargetKind, row_means
 from adamas.nn.metrics import Metric
 from adamas.nn.network import Network, Port
 from adamas.nn.padding import NO_SCORE
@@ -65,22 +65,24 @@ class Head:
     def has_one_class_per_row(self) -> bool:
         """Whether the loss classifies each row as a whole, and not each step or each of several labels."""
         outputs = self.port.value
-        if self.loss.targets is Targets.BINARY:
+        if self.loss.targets is TargetKind.BINARY:
             return outputs.size == 1
-        return self.loss.targets is Targets.CLASSES and outputs.size == outputs.shape[-1]
+        return self.loss.targets is TargetKind.CLASSES and outputs.size == outputs.shape[-1]
 
     @property
     def gives_logits(self) -> bool:
         targets = self.loss.targets
-        return targets is not Targets.NUMBERS and losses.logits(self.port.value, targets) == self.port.value
+        return (
+            targets is not TargetKind.NUMBERS and losses.logits(self.port.value, targets) == self.port.value
+        )
 
     def details(self) -> list[Value]:
         """Return what the host needs for the metrics that are not means: the outputs, and then any mask."""
-        if all(metric.of_elements for metric in self.metrics.values()):
+        if all(metric.mean_terms for metric in self.metrics.values()):
             return []
         outputs, mask = self.port.value, self.port.mask
-        if self.loss.targets is Targets.CLASSES:  # Logits of different rows compare only once normalised.
-            outputs = ops.softmax(losses.logits(outputs, Targets.CLASSES))
+        if self.loss.targets is TargetKind.CLASSES:  # Logits of different rows compare only once normalised.
+            outputs = ops.softmax(losses.logits(outputs, TargetKind.CLASSES))
         return [outputs] if mask is None else [outputs, as_float(mask)]
 
 
@@ -114,7 +116,7 @@ class Objective:
             self.heads = [replace(head, metrics=metrics.on_host(head.metrics)) for head in self.heads]
         self.metrics = {name: metric for head in self.heads for name, metric in head.metrics.items()}
         self.loss_names = ("loss", *(f"{head.port.name}_loss" for head in self.heads if has_several))
-        self.mean_names = (*self.loss_names, *(name for name, m in self.metrics.items() if m.of_elements))
+        self.mean_names = (*self.loss_names, *(name for name, m in self.metrics.items() if m.mean_terms))
         self.names = (*self.loss_names, *(name for head in self.heads for name in head.metrics))
         keys = Counter([*self.names, *(f"val_{name}" for name in self.names)])
         if repeated := [key for key, count in keys.items() if count > 1]:
@@ -134,7 +136,7 @@ class Objective:
         scored = head.port.value
         if callable(head.loss_spec.loss):
             with suppress(AdamasError):  # Its mistakes are reported once the targets' shape is known.
-                scored = head.loss.of_rows(parameter("targets", scored.shape), scored, head.port.mask)
+                scored = head.loss.row_losses(parameter("targets", scored.shape), scored, head.port.mask)
         trained = {weight.value for weight in self.network.trained}
         if op := probabilities.repeated_activation(outputs, scored, trained):
             raise AdamasError(
@@ -149,13 +151,13 @@ class Objective:
             y = parameter(target_name(place), (ROWS, *shape), dtype)
             y = y if losses.is_labels(y) else as_float(y)
             outputs, mask, weight = head.port.value, head.port.mask, head.loss_spec.weight
-            loss = head.loss.of_rows(y, outputs, mask, head.loss_spec.label_smoothing)
+            loss = head.loss.row_losses(y, outputs, mask, head.loss_spec.label_smoothing)
             head_losses.append(loss)
             weighted_losses.append(loss if weight == 1 else loss * weight)
             means += [
-                row_means(metric.of_elements(y, outputs, head.loss.targets), mask)
+                row_means(metric.mean_terms(y, outputs, head.loss.targets), mask)
                 for metric in head.metrics.values()
-                if metric.of_elements
+                if metric.mean_terms
             ]
         total = reduce(add, weighted_losses)
         details = tuple(value for head in self.heads for value in head.details())
@@ -180,7 +182,7 @@ def _make_head(port: Port, loss_spec: LossSpec, has_several: bool) -> Head:
             )
         loss, named_metrics = losses.resolve(loss_spec.loss), metrics.resolve(loss_spec.metrics)
         for name, metric in named_metrics.items():
-            if loss.targets is Targets.CLASSES and not metric.is_of_classes:
+            if loss.targets is TargetKind.CLASSES and not metric.is_for_classification:
                 raise AdamasError(f'{name} compares numbers, but the targets are classes. Try "accuracy".')
         if port.mask is not None and port.value.ndim == 2:
             port, loss = _with_one_number_per_step(port, port.mask, loss_spec, loss)
@@ -190,7 +192,7 @@ def _make_head(port: Port, loss_spec: LossSpec, has_several: bool) -> Head:
 
 def _with_one_number_per_step(port: Port, mask: Value, loss_spec: LossSpec, loss: Loss) -> tuple[Port, Loss]:
     """Read a masked output of (rows, time) as a choice among the real steps, or as a sequence of width 1."""
-    if loss.targets is Targets.CLASSES:
+    if loss.targets is TargetKind.CLASSES:
         if loss_spec.label_smoothing:
             raise AdamasError("label_smoothing would give the padding a share of the target. Leave it out.")
         return Port(port.name, ops.where(mask, losses.logits(port.value, loss.targets), NO_SCORE)), loss
@@ -232,7 +234,7 @@ def choose_objective(
             spec = LossSpec(loss_name, metrics=default.metrics if default else ())
         if metrics is not None:
             spec = replace(spec, metrics=_metric_names(metrics, ports)[place])
-        if smoothing is not None and spec.loss in IMPLIED.values():
+        if smoothing is not None and spec.loss in DEFAULT_LOSSES.values():
             spec = replace(spec, label_smoothing=smoothing)
         weight = spec.weight if weights is None else weights[place]
         loss_specs.append(replace(spec, weight=number("A loss weight", 1 if weight is None else weight, 0)))
@@ -248,7 +250,7 @@ def choose_objective(
 def _loss_name(loss: Any, port: Port, has_several: bool) -> str | losses.LossFunction:
     """Return a loss's usual name, or its function. For None, a final softmax or sigmoid implies the loss."""
     if loss is None:
-        loss = IMPLIED.get(probabilities.final_activation(port.value) or "")
+        loss = DEFAULT_LOSSES.get(probabilities.final_activation(port.value) or "")
     if loss is None:
         which = f" for the output {port.name!r}" if has_several else ""
         raise AdamasError(

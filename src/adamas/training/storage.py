@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from adamas.arguments import whole
+from adamas.arguments import whole_number
 from adamas.data.preprocessing import Preprocessing
 from adamas.destinations import as_path
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError
 from adamas.formats import foreign
 from adamas.formats.native import model_file, network_json
-from adamas.nn.assembly import Built
+from adamas.nn.assembly import BuiltNetwork
 from adamas.nn.grafting import graft
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossSpec
@@ -26,9 +26,11 @@ from adamas.training.inputs.pipelines import check_labels
 from adamas.training.model_state import ModelState, TrainingState
 
 
-def initialize(built: Built, seed: int | None, device: Device, copied: Sequence[Array] = ()) -> ModelState:
+def initialize(
+    built: BuiltNetwork, seed: int | None, device: Device, copied: Sequence[Array] = ()
+) -> ModelState:
     """Return the state of a new model. Its first weights are `copied`, and the rest are drawn."""
-    seed = secrets.randbits(63) if seed is None else whole("seed", seed, least=0)
+    seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
     if seed >= 2**64:
         raise AdamasError(f"seed must be below 2**64, but is {seed}.")
     network = built.network
@@ -83,7 +85,7 @@ def load(given: str | os.PathLike[str], device: Device) -> ModelState:
         state.load_training_state(saved.state)
     state.own_files.add(version)
     was_fitted = bool(contents.loss_specs or contents.preprocessing.record)
-    state.provenance.is_pretrained = was_fitted or not model_file.starts_as_one(path)
+    state.provenance.is_pretrained = was_fitted or not model_file.has_model_header(path)
     return state
 
 

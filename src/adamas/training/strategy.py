@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array
 from adamas.formats.native.model_file import Contents
 from adamas.nn.network import Network
@@ -65,7 +65,7 @@ class Strategy:
         spec: InputSpec,
         batch: int,
     ) -> TrainStep:
-        return TrainStep(state, objective, optimizer_state, spec, Share(batch))
+        return TrainStep(state, objective, optimizer_state, spec, BatchShare(batch))
 
     def agree_on_config(self, config: FitConfig) -> None:
         """Refuse unless all processes have the same data and settings."""

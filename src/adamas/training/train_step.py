@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from adamas.compiler.plan import Computation
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array, KernelTime, Memory
 from adamas.graph import primitives
 from adamas.graph.composites import FIRST_ROW
@@ -62,7 +62,7 @@ class TrainStep:
         objective: Objective,
         optimizer_state: OptimizerState,
         spec: InputSpec,
-        share: Share,
+        share: BatchShare,
     ) -> None:
         """`share` gives the batch size, and which of each batch's rows this process computes."""
         self.state, self.objective, self.optimizer_state = state, objective, optimizer_state

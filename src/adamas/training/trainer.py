@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Protocol, final
 import numpy as np
 
 from adamas.arguments import strict
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
@@ -216,7 +216,7 @@ class ModelTrainer(Trainer):
             assert optimizer_state is not None
             step = self._steps.get(batch.spec)
             if step is None or step.batch < rows:
-                step = TrainStep(state, batch.objective, optimizer_state, batch.spec, Share(rows))
+                step = TrainStep(state, batch.objective, optimizer_state, batch.spec, BatchShare(rows))
                 self._steps[batch.spec] = step
             step.compile()
             with state.store.locked(), snapshot.restoring_on_failure():

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from adamas import AdamasError, data
-from adamas.data.tables.frames import from_frames
+from adamas.data.tables.table import from_frames
 from tests.data.pipeline.trials import applied
 
 STEPS = [

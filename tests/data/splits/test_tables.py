@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import adamas as ad
-from adamas.data.tables.frames import frames, from_frames
+from adamas.data.tables.table import frames, from_frames
 from adamas.errors import DataWarning
 
 SHARES = st.floats(0.01, 0.99)

@@ -6,7 +6,7 @@ import pytest
 
 from adamas.data import read_table
 from adamas.data.tables import binding
-from adamas.data.tables.frames import frames
+from adamas.data.tables.table import frames
 from adamas.errors import AdamasError, DataWarning
 
 WRITERS = {".parquet": "write_parquet", ".jsonl": "write_ndjson", ".arrow": "write_ipc"}

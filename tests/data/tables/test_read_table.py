@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 from adamas.data import read_table
 from adamas.data.tables import is_table
-from adamas.data.tables.frames import frames
+from adamas.data.tables.table import frames
 from adamas.errors import AdamasError, DataWarning
 
 TABLE = pl.DataFrame({"id": [2**53 + 1, 2, -999], "x": [0.5, -999.9, 2.0], "kind": ["a", "NA", "é"]})

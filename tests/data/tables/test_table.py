@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from adamas.data.tables.frames import ROW_NUMBER, Table, frames, from_frames
+from adamas.data.tables.table import ROW_NUMBER, Table, frames, from_frames
 from tests.support import processes
 
 
@@ -86,7 +86,7 @@ def test_of_changes_nothing_in_place():
 def test_a_process_that_leaves_a_query_unfinished_exits_cleanly():
     program = """
 import polars as pl
-from adamas.data.tables.frames import frames, from_frames
+from adamas.data.tables.table import frames, from_frames
 
 def read(columns):
     while True:

@@ -15,7 +15,7 @@ from adamas.compiler.plan import Arena, Computation, launches
 from adamas.devices.cuda import compiler
 from adamas.devices.gpu.commands import commands, module_text
 from adamas.devices.gpu.device import gpu_plan
-from adamas.devices.gpu.records import Layout
+from adamas.devices.gpu.records import RecordLayout
 from adamas.graph.value import MAX_RANK, parameter, power
 from adamas.kernels.c import CUDA
 from adamas.kernels.formulas import IDENTITIES, NUMBER, Formula
@@ -23,7 +23,7 @@ from adamas.kernels.gpu.any_size import Mapping, Product
 from adamas.kernels.gpu.families import generate, tile_choices
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
-from adamas.kernels.gpu.source import Part, Passing, lone_source, source
+from adamas.kernels.gpu.source import KernelBody, Passing, lone_source, source
 from adamas.kernels.gpu.tiles import TILES
 from adamas.kernels.gpu.transfer import transfer
 from adamas.training.inputs.spec import InputSpec
@@ -58,12 +58,12 @@ def usage(sources, architecture):
 
 def transfers():
     ways = [Passing.POINTER, Passing.POINTER, Passing.OFFSET]
-    return [source([Part(transfer(LIMITS, feeding=way), ways)], CUDA) for way in (True, False)]
+    return [source([KernelBody(transfer(LIMITS, feeding=way), ways)], CUDA) for way in (True, False)]
 
 
 def of_plan(plan, rank=0):
     """With each product's likeliest tile, or a later one that tuning might choose."""
-    layout = Layout(plan)
+    layout = RecordLayout(plan)
 
     def passing(buffer):
         if buffer.home in layout.tables:
@@ -99,7 +99,7 @@ def products():
 
 
 def tiled(kernel, tile):
-    return source([Part(generate(kernel, LIMITS, tile), [Passing.POINTER] * len(kernel.slots))], CUDA)
+    return source([KernelBody(generate(kernel, LIMITS, tile), [Passing.POINTER] * len(kernel.slots))], CUDA)
 
 
 def of_tensors(tiles):

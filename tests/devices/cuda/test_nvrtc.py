@@ -3,7 +3,7 @@
 import pytest
 
 from adamas.devices.cuda import compiler
-from adamas.kernels.gpu.source import Source
+from adamas.kernels.gpu.source import LaunchSource
 from adamas.kernels.gpu.tiles import TILES
 from tests.devices.cuda import kernels
 from tests.support.cases import CASES
@@ -40,7 +40,7 @@ def test_a_kernel_that_spills_would_show():
         __syncthreads();
         _Pragma("unroll") for (int i = 0; i < 100; i++) x[threadIdx.x + i] = held[99 - i];
     }"""
-    (usage,) = kernels.usage([Source("hoard", text, 1, 1024)], "sm_75")
+    (usage,) = kernels.usage([LaunchSource("hoard", text, 1, 1024)], "sm_75")
     assert usage.spilled_bytes > 0
 
 

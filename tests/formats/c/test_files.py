@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import adamas as ad
-from adamas.formats.c.spelling import number
+from adamas.formats.c.literals import number
 from tests.support import networks
 from tests.support.c_programs import STRICT, Program, run
 

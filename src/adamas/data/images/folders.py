@@ -7,19 +7,19 @@ from itertools import islice
 import polars as pl
 
 from adamas.data.forks import check_polars_usable
-from adamas.data.listing import Kind, Source, folders_in, list_files, matches, names_in
+from adamas.data.listing import FileKind, PathSource, folders_in, list_files, matches, names_in
 from adamas.data.tables.formats import SUFFIXES
-from adamas.data.tables.frames import Table
+from adamas.data.tables.table import Table
 from adamas.errors import AdamasError
 
-IMAGES = Kind(
+IMAGES = FileKind(
     "image",
     (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff",
      ".ppm", ".pgm", ".pbm", ".pnm",
      # These cannot be decoded. Listing them makes each an unreadable image, not a stray file to pass over.
      ".heic", ".heif", ".jp2", ".jxl", ".dcm", ".fits", ".exr"),
 )  # fmt: skip
-_TABLES = Kind(
+_TABLES = FileKind(
     "table",
     (".csv", ".tsv", ".gz", ".parquet", ".arrow", ".feather", ".jsonl", ".npy", ".root",
      *SUFFIXES["workbook"]),
@@ -27,7 +27,7 @@ _TABLES = Kind(
 _SAMPLED_FILES = 500
 
 
-def read_images(source: Source) -> pl.LazyFrame:
+def read_images(source: PathSource) -> pl.LazyFrame:
     """List image files as a table. The step `LoadImages` of a pipeline turns its paths into pixels.
 
     Args:

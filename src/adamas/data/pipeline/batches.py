@@ -15,7 +15,7 @@ from adamas.data.pipeline.execution import Executor
 from adamas.data.pipeline.fusion import FusedWriter, fuse
 from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.plan import SINGLE_INPUT, Plan
-from adamas.data.tables.frames import Table
+from adamas.data.tables.table import Table
 from adamas.errors import RowError
 
 

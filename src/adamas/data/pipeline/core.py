@@ -18,8 +18,8 @@ from adamas.data.pipeline.reading import Options, ReadFiles, read_files
 from adamas.data.pipeline.steps.base import step_to_json
 from adamas.data.pipeline.targets import scalings_of
 from adamas.data.tables.conventions import Conventions
-from adamas.data.tables.frames import Table, from_frames
 from adamas.data.tables.row_order import is_ordered
+from adamas.data.tables.table import Table, from_frames
 from adamas.errors import AdamasError
 
 FORMAT = "adamas pipeline"

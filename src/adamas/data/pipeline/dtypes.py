@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from adamas.data.pipeline.chunk import first_true
 from adamas.data.pipeline.messages import shown
-from adamas.data.tables.frames import explained
+from adamas.data.tables.table import explained
 from adamas.errors import AdamasError, RowError
 
 UNSUPPORTED = pl.Object()

@@ -10,7 +10,7 @@ import polars as pl
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk, PassState
 from adamas.data.pipeline.columns import Column, ancestors
-from adamas.data.tables.frames import Table, explained, frames
+from adamas.data.tables.table import Table, explained, frames
 from adamas.errors import renumbering_rows
 
 _CHUNK_BYTES = 48 << 20

@@ -22,7 +22,7 @@ from adamas.data.pipeline.plan import Learned, Plan, Schema
 from adamas.data.pipeline.reading import check_columns, schema_of
 from adamas.data.statistics import Counts, Longest, Moments, Quantiles
 from adamas.data.tables.conventions import Conventions
-from adamas.data.tables.frames import Table
+from adamas.data.tables.table import Table
 from adamas.errors import AdamasError
 
 

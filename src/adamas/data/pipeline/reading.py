@@ -19,9 +19,9 @@ from adamas.data.tables.casts import TEXTS, without_markers
 from adamas.data.tables.cells.strings import infer_parsers
 from adamas.data.tables.column_names import MissingColumnError, respelled
 from adamas.data.tables.conventions import Conventions
-from adamas.data.tables.frames import Table, explained, frames, from_frames
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.row_order import is_ordered
+from adamas.data.tables.table import Table, explained, frames, from_frames
 from adamas.errors import AdamasError
 
 Options = Mapping[str, Any]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
-from adamas.arguments import flag, strict, whole
-from adamas.data.batch_share import Share
+from adamas.arguments import flag, strict, whole_number
+from adamas.data.batch_share import BatchShare
 from adamas.data.batches import Batch, in_multiples, map_arrays
 from adamas.data.shards.flight.addresses import is_served, parse_addresses
 from adamas.data.shards.folder import open_folder
@@ -121,12 +121,12 @@ class Shards:
             >>> [x.shape for x, y in shards.batches(64)]
             [(64, 3), (36, 3)]
         """
-        batch_size = whole("batch_size", batch_size)
-        seed, epoch = whole("seed", seed, 0), whole("epoch", epoch, 0)
-        rank, ranks = whole("rank", rank, 0), whole("ranks", ranks)
+        batch_size = whole_number("batch_size", batch_size)
+        seed, epoch = whole_number("seed", seed, 0), whole_number("epoch", epoch, 0)
+        rank, ranks = whole_number("rank", rank, 0), whole_number("ranks", ranks)
         if rank >= ranks:
             raise AdamasError(f"rank must be below ranks, which is {ranks}, but is {rank}.")
-        share = Share(min(batch_size, len(self)) * ranks, rank, ranks)
+        share = BatchShare(min(batch_size, len(self)) * ranks, rank, ranks)
         if flag("shuffle", shuffle):
             return _cut_into_tuples(self._store.shuffled(seed, epoch, share=share), batch_size)
         return _cut_into_tuples(self._store.in_order(share=share), batch_size)

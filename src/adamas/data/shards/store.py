@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.data.batches import Array, Batch
 from adamas.data.preprocessing import Preprocessing
 from adamas.data.shards.order import EpochOrder
@@ -22,7 +22,7 @@ def no_rows_error() -> AdamasError:
     return AdamasError("There are no rows, or the pipeline keeps none.")
 
 
-def places_to_read(done: int, count: int, start: int, share: Share | None) -> slice | Array:
+def places_to_read(done: int, count: int, start: int, share: BatchShare | None) -> slice | Array:
     """Of the `count` rows that follow an epoch's first `done`, select those past `start` and in `share`."""
     skipped = min(max(start - done, 0), count)
     if share is None or share.ranks == 1:
@@ -87,13 +87,18 @@ class ShardStore(ABC):
 
     @abstractmethod
     def in_order(
-        self, keep: RowFilter | None = None, start: int = 0, share: Share | None = None
+        self, keep: RowFilter | None = None, start: int = 0, share: BatchShare | None = None
     ) -> Iterator[Batch]:
         """Yield the rows in their stored order, with their numbers. The arrays may be read-only."""
 
     @abstractmethod
     def shuffled(
-        self, seed: int, epoch: int, keep: RowFilter | None = None, start: int = 0, share: Share | None = None
+        self,
+        seed: int,
+        epoch: int,
+        keep: RowFilter | None = None,
+        start: int = 0,
+        share: BatchShare | None = None,
     ) -> Iterator[Batch]:
         """Yield the rows in new arrays, in the order that `EpochOrder` gives for this seed and epoch."""
 
@@ -129,7 +134,7 @@ class MappedStore(ShardStore):
         self._shards = shards
 
     def in_order(
-        self, keep: RowFilter | None = None, start: int = 0, share: Share | None = None
+        self, keep: RowFilter | None = None, start: int = 0, share: BatchShare | None = None
     ) -> Iterator[Batch]:
         done = 0
         for batch in self._views():
@@ -153,7 +158,12 @@ class MappedStore(ShardStore):
                 yield shard.with_arrays(views, np.arange(start, stop, dtype=np.int64))
 
     def shuffled(
-        self, seed: int, epoch: int, keep: RowFilter | None = None, start: int = 0, share: Share | None = None
+        self,
+        seed: int,
+        epoch: int,
+        keep: RowFilter | None = None,
+        start: int = 0,
+        share: BatchShare | None = None,
     ) -> Iterator[Batch]:
         pool, done = BufferPool(), 0
         for window in range(self.order.shuffled_windows):

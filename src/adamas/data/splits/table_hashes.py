@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from adamas.data.images.folders import IMAGES
 from adamas.data.splits.row_hashes import MAX_LEVELS, Hashes, entropy_of
-from adamas.data.tables.frames import Table, explained, frames
+from adamas.data.tables.table import Table, explained, frames
 
 _MAX_CATEGORY_BYTES = 24  # Text that is longer than this on average is prose, not the names of categories.
 _READ_BYTES = 1 << 18

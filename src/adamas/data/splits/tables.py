@@ -17,9 +17,9 @@ from adamas.data.splits.duplicates import keep_together
 from adamas.data.splits.groups_and_times import choose_groups, last_training_time
 from adamas.data.splits.row_hashes import find_duplicates
 from adamas.data.splits.table_hashes import TableHasher
-from adamas.data.tables.frames import ROW_NUMBER, Table, explained, frames
 from adamas.data.tables.reader import read_table
 from adamas.data.tables.row_order import ordered
+from adamas.data.tables.table import ROW_NUMBER, Table, explained, frames
 from adamas.errors import AdamasError
 
 _FOLD = "adamas: fold"

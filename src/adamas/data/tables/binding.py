@@ -8,10 +8,10 @@ import polars as pl
 from adamas.data.tables.casts import TEXTS, cast, common_type, frame_without_markers
 from adamas.data.tables.cells.strings import StringParsers
 from adamas.data.tables.conventions import Conventions
-from adamas.data.tables.frames import Table, from_frames
 from adamas.data.tables.messages import option_name, reading, type_option
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.source import FRAME_BYTES, FRAME_ROWS, ReadColumns, TableSource
+from adamas.data.tables.table import Table, from_frames
 from adamas.errors import AdamasError
 
 CACHE_BYTES = 128 << 20

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from adamas.data.tables.columns import from_array, from_awkward, from_values, keys_of
-from adamas.data.tables.frames import explained, frames, select_by_name
 from adamas.data.tables.messages import decoding, reason_of, shown
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.source import FRAME_ROWS, TableSource
+from adamas.data.tables.table import explained, frames, select_by_name
 from adamas.errors import AdamasError
 
 

@@ -19,12 +19,12 @@ from adamas.data.tables.column_names import MissingColumnError, respelled
 from adamas.data.tables.csv.reader import CsvReader
 from adamas.data.tables.formats import WORKBOOK, Format
 from adamas.data.tables.formats.workbooks import Sheet, sheet_options
-from adamas.data.tables.frames import Table, frames, from_frames
 from adamas.data.tables.memory import open_in_memory
 from adamas.data.tables.messages import reading
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.paths import TableFile
 from adamas.data.tables.source import TableSource
+from adamas.data.tables.table import Table, frames, from_frames
 from adamas.errors import AdamasError
 
 SourceOutline = TableSource | str | None

@@ -9,12 +9,12 @@ import polars as pl
 from adamas.data.forks import check_polars_usable
 from adamas.data.tables import is_table
 from adamas.data.tables.cells.inference import infer_types
-from adamas.data.tables.frames import Table
 from adamas.data.tables.messages import listed, shown
 from adamas.data.tables.opening import TableReader
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.paths import find_files
 from adamas.data.tables.row_order import is_ordered
+from adamas.data.tables.table import Table
 from adamas.errors import AdamasError
 
 

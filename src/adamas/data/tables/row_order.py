@@ -13,7 +13,7 @@ from itertools import chain, pairwise
 
 import polars as pl
 
-from adamas.data.tables.frames import Table, explained, frames, from_frames
+from adamas.data.tables.table import Table, explained, frames, from_frames
 
 _MAX_BYTES_IN_MEMORY = 64 << 20
 

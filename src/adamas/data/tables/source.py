@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from adamas.data.decoding import Text
+from adamas.data.decoding import TextFile
 
 FRAME_BYTES = 8 << 20
 FRAME_ROWS = 1 << 16
@@ -25,7 +25,7 @@ class TableSource:
     """The text columns that may hold numbers or dates, because the format has no other way to store them."""
     place: Callable[[int], str] = "row {:,}".format
     """Says where the row with an index is, for messages."""
-    text: Text | None = None
+    text: TextFile | None = None
     """The file as text, if its encoding was detected."""
 
     # `TableReader` sets these two, so a format's reader leaves them out.

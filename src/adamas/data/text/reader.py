@@ -10,11 +10,11 @@ from typing import BinaryIO, cast
 
 import polars as pl
 
-from adamas.data.decoding import Text, warn_of_code_pages
-from adamas.data.listing import Kind, Source, list_files, names_in
+from adamas.data.decoding import TextFile, warn_of_code_pages
+from adamas.data.listing import FileKind, PathSource, list_files, names_in
 from adamas.data.tables.csv.text import text_of
-from adamas.data.tables.frames import from_frames
 from adamas.data.tables.options import ReadOptions
+from adamas.data.tables.table import from_frames
 from adamas.errors import AdamasError
 
 MAX_CHARACTERS = 1 << 24
@@ -22,11 +22,11 @@ MAX_CHARACTERS = 1 << 24
 
 _BLOCK_CHARACTERS = 1 << 20
 _FILES_PER_FRAME = 1024
-_DOCUMENTS = Kind("text", (".txt", ".text", ".txt.gz"))
-_ANY_FILES = Kind("text", ("",))
+_DOCUMENTS = FileKind("text", (".txt", ".text", ".txt.gz"))
+_ANY_FILES = FileKind("text", ("",))
 
 
-def read_text(source: Source, *, encoding: str | None = None) -> pl.LazyFrame:
+def read_text(source: PathSource, *, encoding: str | None = None) -> pl.LazyFrame:
     """Read text files as a table, with a row for each line, or for each file of a folder.
 
     Every file is read through once here, to find its encoding and to report any fault.
@@ -62,13 +62,15 @@ def read_text(source: Source, *, encoding: str | None = None) -> pl.LazyFrame:
     return from_frames(schema, partial(_file_frames, files, texts))
 
 
-def _line_frames(texts: list[Text], _: list[str] | None) -> Iterator[pl.DataFrame]:
+def _line_frames(texts: list[TextFile], _: list[str] | None) -> Iterator[pl.DataFrame]:
     for text in texts:
         for lines in _read_lines(text):
             yield pl.DataFrame({"text": lines}, {"text": pl.String})
 
 
-def _file_frames(files: pl.DataFrame, texts: list[Text], columns: list[str] | None) -> Iterator[pl.DataFrame]:
+def _file_frames(
+    files: pl.DataFrame, texts: list[TextFile], columns: list[str] | None
+) -> Iterator[pl.DataFrame]:
     if columns is not None and "text" not in columns:
         yield files
         return
@@ -81,7 +83,7 @@ def _file_frames(files: pl.DataFrame, texts: list[Text], columns: list[str] | No
             contents, length = [], 0
 
 
-def _read_blocks(text: Text) -> Iterator[str]:
+def _read_blocks(text: TextFile) -> Iterator[str]:
     """Yield the text in blocks, with every line ending turned into a line feed."""
     with text.open() as file:
         characters = io.TextIOWrapper(cast(BinaryIO, file), "utf-8")
@@ -89,7 +91,7 @@ def _read_blocks(text: Text) -> Iterator[str]:
             yield block
 
 
-def _read_all(text: Text) -> str:
+def _read_all(text: TextFile) -> str:
     content = ""
     for block in _read_blocks(text):
         content += block
@@ -101,7 +103,7 @@ def _read_all(text: Text) -> str:
     return content.removesuffix("\n")
 
 
-def _read_lines(text: Text) -> Iterator[list[str]]:
+def _read_lines(text: TextFile) -> Iterator[list[str]]:
     """Yield the lines, without their endings, in a list for each block."""
     unfinished, done = "", 0
     for block in _read_blocks(text):

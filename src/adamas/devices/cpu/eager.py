@@ -14,7 +14,7 @@ from adamas.devices.cpu import builtins, pool
 from adamas.devices.cpu.builtins import address_of, allocate
 from adamas.devices.cpu.machine import Machine
 from adamas.devices.cpu.objects import NativeFunction
-from adamas.devices.eager import Axis, Eager, Operand, Strided, bits_of, dense, merged, on_host
+from adamas.devices.eager import Axis, Eager, Operand, Strided, bits_of, dense_strides, merge_axes, on_host
 from adamas.errors import AdamasError
 from adamas.graph.value import Shape
 from adamas.kernels.cpu.eager import any_map, matmul_entry
@@ -85,7 +85,7 @@ class CpuEager(Eager):
         partial_shape = (*out.shape, blocks)
         order = (*(abs(stride) + 1 for stride in strides[0][:-1]), 0 if vector_axis == REDUCED else 2**62)
         memory = self.empty(math.prod(partial_shape), "float32")
-        partials = Strided(memory, "float32", 0, partial_shape, dense(partial_shape, order))
+        partials = Strided(memory, "float32", 0, partial_shape, dense_strides(partial_shape, order))
         job = _reduction_job(op, formula, shape, (partials.strides, *strides), vector_axis, chain)
         self._run(job, partials, operands)
         self.reduce(op, IDENTITIES["float32"], out, [partials])
@@ -136,7 +136,7 @@ class CpuEager(Eager):
 def _elementwise_job(formula: Formula, shape: Shape, strides: tuple[Shape, ...]) -> _MapJob:
     """Choose the axes and blocks of an elementwise op. An operand that is a number has no strides."""
     unit = Axis(1, (0,) * len(strides))
-    inner, *outer = merged(shape, [each or (0,) * len(shape) for each in strides]) or [unit]
+    inner, *outer = merge_axes(shape, [each or (0,) * len(shape) for each in strides]) or [unit]
     strided = next((array for array, stride in enumerate(inner.strides) if abs(stride) > 2), None)
     max_width = _ELEMENTS_PER_TASK
     if strided is None:
@@ -154,7 +154,7 @@ def _elementwise_job(formula: Formula, shape: Shape, strides: tuple[Shape, ...])
 @lru_cache(maxsize=1024)
 def _reduction_layout(shape: Shape, strides: tuple[Shape, ...], lanes: int) -> tuple[int, int]:
     """Return the axis along which vectors lie, and the length of a block along the reduced, last axis."""
-    inner, *_ = merged(shape[:-1], [each[:-1] for each in strides]) or [Axis(1, (0,))]
+    inner, *_ = merge_axes(shape[:-1], [each[:-1] for each in strides]) or [Axis(1, (0,))]
     reduced_is_innermost = max(abs(each[-1]) for each in strides) <= max(map(abs, inner.strides))
     if inner.length < lanes or (reduced_is_innermost and shape[-1] >= lanes):
         return REDUCED, _MAX_CHAIN * any_map.SUM_VECTORS * lanes
@@ -166,7 +166,7 @@ def _reduction_job(
     op: str, formula: Formula, shape: Shape, strides: tuple[Shape, ...], vector_axis: int, chain: int
 ) -> _MapJob:
     unit = Axis(1, (0,) * len(strides))
-    kept = [*merged(shape[:-1], [each[:-1] for each in strides], leader=1), unit, unit]
+    kept = [*merge_axes(shape[:-1], [each[:-1] for each in strides], leader=1), unit, unit]
     depth = min(shape[-1], chain)
     width = min(kept[0].length, max(4 * _ELEMENTS_PER_TASK // depth, 1))
     axes = [Axis(shape[-1], tuple(each[-1] for each in strides)), *kept]

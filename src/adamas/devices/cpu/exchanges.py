@@ -100,7 +100,7 @@ class Exchanger:
             start = ranks.start_barrier
             missing_rows = matrix[max(cuts[-1], full_cuts[ranks.rank]) : full_cuts[ranks.rank + 1]]
         elif exchange.lines:
-            start = ranks.swapper(matrix, cuts, exchange.lines, exchange.returns)
+            start = ranks.plan_all_to_all(matrix, cuts, exchange.lines, exchange.returns)
         else:
-            start = ranks.gatherer(matrix, cuts)
+            start = ranks.plan_all_gather(matrix, cuts)
         return start, missing_rows if len(missing_rows) else None

@@ -14,7 +14,7 @@ from adamas.devices import cache
 from adamas.devices.cpu.machine import COMPILER, LoadedCode, Machine, compile_object, host
 from adamas.errors import ExhaustedError
 from adamas.kernels import llvm
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.language import Builder
 
 Loaded = TypeVar("Loaded")
@@ -39,7 +39,7 @@ def object_code(fingerprint: bytes, machine: Machine, generate: Callable[[], Bui
 
     def build() -> bytes:
         k = generate()
-        tasks, scratch_bytes = (k.task_count, k.scratch_bytes) if isinstance(k, Frame) else (1, [])
+        tasks, scratch_bytes = (k.task_count, k.scratch_bytes) if isinstance(k, CpuFrame) else (1, [])
         code = compile_object(llvm.render(k, symbol, x86=machine.is_x86), machine)
         return json.dumps([len(k.scalars) + len(k.buffers), tasks, scratch_bytes]).encode() + b"\n" + code
 

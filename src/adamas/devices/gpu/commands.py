@@ -11,7 +11,7 @@ from adamas.graph.value import Value
 from adamas.kernels.c import Dialect
 from adamas.kernels.gpu.families import generate
 from adamas.kernels.gpu.limits import Limits
-from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, Source, source
+from adamas.kernels.gpu.source import OFFSET_UNIT, KernelBody, LaunchSource, Passing, source
 from adamas.kernels.gpu.tiles import Tile
 from adamas.kernels.gpu.transfer import clear_stale_rows
 
@@ -22,7 +22,7 @@ _COMMON_ARGUMENT_BYTES = 12  # The arena and the time.
 class Command:
     """One launch, of generated source or of a library's routine, before it is bound to memory."""
 
-    source: Source | Routine
+    source: LaunchSource | Routine
     buffers: list[tuple[Buffer, Passing]]
     name: str
     flops: int
@@ -40,7 +40,7 @@ def commands(
 ) -> Iterator[Command]:
     """Yield the commands of the plan's step. Those of a time loop come once, whatever its length."""
 
-    def command(members: list[tuple[Launch, Part]], loop: TimeLoop | None) -> Command:
+    def command(members: list[tuple[Launch, KernelBody]], loop: TimeLoop | None) -> Command:
         first = members[0][0].name
         return Command(
             source([part for _, part in members], dialect, in_loop=loop is not None),
@@ -56,14 +56,16 @@ def commands(
         operands = [unshaped(value) for value in anchor.inputs]
         if kernel.rows > 1 and not anchor.has_rows:  # It sums over the rows.
             sizes = {buffers[slot]: slot.size for slot in operands}
-            part = Part(clear_stale_rows(limits, kernel.rows, [*sizes.values()]), [*map(passing, sizes)])
+            part = KernelBody(
+                clear_stale_rows(limits, kernel.rows, [*sizes.values()]), [*map(passing, sizes)]
+            )
             yield command([(Launch(kernel, tuple(sizes), "clear stale rows", 0), part)], None)
         places = [(buffers[slot], Passing.BOTH) for slot in (*operands, kernel.stores[0][0])]
         yield Command(anchor.attrs["routine"], places, anchor.attrs["title"], launch.flops, None)
 
     def stage_commands(stages: tuple[Stage, ...], loop: TimeLoop | None) -> Iterator[Command]:
         for stage in stages:
-            merged: list[tuple[Launch, Part]] = []
+            merged: list[tuple[Launch, KernelBody]] = []
             for item in stage:
                 if isinstance(item, TimeLoop):
                     yield from stage_commands(item.before, None)
@@ -74,7 +76,7 @@ def commands(
                     yield from library_commands(item, anchor)
                     continue
                 grid = generate(item.kernel, limits, tile_of(item.kernel))
-                part = Part(grid, [passing(buffer) for buffer in item.buffers])
+                part = KernelBody(grid, [passing(buffer) for buffer in item.buffers])
                 if grid.locals:
                     yield command([(item, part)], loop)
                     continue
@@ -104,18 +106,18 @@ def in_order(all_commands: list[Command]) -> Iterator[tuple[int, int | None]]:
             yield from ((number, time) for number in numbers)
 
 
-def module_text(sources: list[Source], dialect: Dialect) -> str:
+def module_text(sources: list[LaunchSource], dialect: Dialect) -> str:
     """Return the text of a module that has these kernels, with equal ones written once."""
     return dialect.prelude + "".join(dict.fromkeys(each.text for each in sources))
 
 
-class Built:
+class LoadedCommands:
     """The loaded code of some commands and of `others`, and the workspace that their routines share."""
 
     def __init__(
-        self, runtime: Runtime, all_commands: Sequence[Command], others: Sequence[Source] = ()
+        self, runtime: Runtime, all_commands: Sequence[Command], others: Sequence[LaunchSource] = ()
     ) -> None:
-        sources = [each.source for each in all_commands if isinstance(each.source, Source)]
+        sources = [each.source for each in all_commands if isinstance(each.source, LaunchSource)]
         self.module = runtime.build(module_text([*others, *sources], runtime.dialect))
         sizes = [each.source.workspace_bytes for each in all_commands if isinstance(each.source, Routine)]
         self._workspace = runtime.allocate(max(sizes)) if sizes else None

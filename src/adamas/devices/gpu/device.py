@@ -9,7 +9,7 @@ from adamas.devices.eager import Eager
 from adamas.devices.gpu.eager import GpuEager
 from adamas.devices.gpu.memory import DeviceArray, HostArray, device_type
 from adamas.devices.gpu.program import GpuProgram, arena_bytes
-from adamas.devices.gpu.records import Layout
+from adamas.devices.gpu.records import RecordLayout
 from adamas.devices.gpu.runtime import Runtime
 from adamas.devices.gpu.tuning import best_tile
 from adamas.graph.value import Value
@@ -73,7 +73,7 @@ class GpuDevice(Device):
 
     def build(self, computation: Computation) -> GpuProgram:
         plan = gpu_plan(computation, self.runtime.limits)
-        layout = Layout(plan)
+        layout = RecordLayout(plan)
         self.require_for(computation, arena_bytes(plan, layout))
         with self.runtime.session():
             return self.runtime.within_limits(lambda: GpuProgram(plan, layout, self.runtime, self._tile_of))

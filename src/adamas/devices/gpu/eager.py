@@ -10,18 +10,18 @@ from typing import TypeVar
 import numpy as np
 
 from adamas.devices.base import Array
-from adamas.devices.eager import Axis, Eager, Operand, Strided, bits_of, dense, merged, on_host
+from adamas.devices.eager import Axis, Eager, Operand, Strided, bits_of, dense_strides, merge_axes, on_host
 from adamas.devices.gpu.memory import DeviceArray, as_bytes
 from adamas.devices.gpu.runtime import Call, Module, Runtime
 from adamas.errors import AdamasError
 from adamas.graph.value import MAX_SIZE
 from adamas.kernels.formulas import IDENTITIES, Formula
-from adamas.kernels.gpu.any_size import Mapping, Product
-from adamas.kernels.gpu.source import Source, lone_source
+from adamas.kernels.gpu.any_size import MapKernel, MatmulKernel
+from adamas.kernels.gpu.source import LaunchSource, lone_source
 from adamas.kernels.gpu.tiles import ranked_tiles
 from adamas.kernels.index import ceil_div
 
-Kernel = TypeVar("Kernel", Mapping, Product)
+Kernel = TypeVar("Kernel", MapKernel, MatmulKernel)
 
 _MAX_LOADED = 256
 _CHAIN = 64  # The most terms that one thread adds up.
@@ -56,7 +56,7 @@ class GpuEager(Eager):
             return np.empty(view.shape, view.dtype)
         if len(view.span) != view.size:
             memory = self.empty(view.size, view.dtype)
-            compact = Strided(memory, view.dtype, 0, view.shape, dense(view.shape, view.strides))
+            compact = Strided(memory, view.dtype, 0, view.shape, dense_strides(view.shape, view.strides))
             self.apply(IDENTITIES[view.dtype], compact, [view])
             view = compact
         flat = np.empty(view.size, view.dtype)
@@ -78,7 +78,7 @@ class GpuEager(Eager):
     def is_writeable(self, memory: DeviceArray) -> bool:
         return not isinstance(memory, _Borrowed) or memory.is_writeable
 
-    def lent(self, view: Strided) -> Array:
+    def to_device_array(self, view: Strided) -> Array:
         memory = view.memory
         data = self._runtime.address(memory.allocation), not self.is_writeable(memory)
         interface = {"version": 3, "data": data, "shape": memory.shape, "typestr": np.dtype(memory.dtype).str}
@@ -86,7 +86,7 @@ class GpuEager(Eager):
             view._replace(memory=np.asarray(SimpleNamespace(__array_interface__=interface, owner=memory)))
         )
 
-    def borrowed(self, flat: Array) -> DeviceArray:
+    def from_device_array(self, flat: Array) -> DeviceArray:
         if flat.size > MAX_SIZE:
             raise AdamasError(
                 f"An array that spans {flat.size:,} elements is past the limit of {MAX_SIZE:,}."
@@ -97,25 +97,25 @@ class GpuEager(Eager):
 
     def apply(self, formula: Formula, out: Strided, operands: Sequence[Operand]) -> None:
         arrays = [x for x in (out, *operands) if isinstance(x, Strided)]
-        axes = merged(out.shape, [x.strides for x in arrays]) or [Axis(1, (0,) * len(arrays))]
-        self._map(Mapping(formula, len(axes)), axes, [out, *operands], [])
+        axes = merge_axes(out.shape, [x.strides for x in arrays]) or [Axis(1, (0,) * len(arrays))]
+        self._map(MapKernel(formula, len(axes)), axes, [out, *operands], [])
 
     def reduce(self, op: str, formula: Formula, out: Strided, operands: Sequence[Strided]) -> None:
         first, parts = operands[0], ceil_div(operands[0].shape[-1], _CHAIN)
         sums = out._replace(shape=(*out.shape, 1), strides=(*out.strides, 0))
         if parts > 1:
-            strides = dense(shape := (*out.shape, parts), first.strides)
+            strides = dense_strides(shape := (*out.shape, parts), first.strides)
             sums = Strided(self.empty(out.size * parts, "float32"), "float32", 0, shape, strides)
         arrays = [sums, *operands]
-        axes = merged(out.shape, [x.strides[:-1] for x in arrays], leader=1)
+        axes = merge_axes(out.shape, [x.strides[:-1] for x in arrays], leader=1)
         # Neighbouring threads read neighbouring memory, whichever axis is reduced.
         at = sum(0 < abs(axis.strides[1]) < abs(first.strides[-1]) for axis in axes)
         axes.insert(at, along := Axis(parts, tuple(x.strides[-1] for x in arrays)))
-        self._map(Mapping(formula, len(axes), op, at), axes, arrays, [first.shape[-1], *along.strides])
+        self._map(MapKernel(formula, len(axes), op, at), axes, arrays, [first.shape[-1], *along.strides])
         if parts > 1:
             self.reduce(op, IDENTITIES["float32"], out, [sums])
 
-    def _map(self, kernel: Mapping, axes: list[Axis], arrays: Sequence[Operand], rest: list[int]) -> None:
+    def _map(self, kernel: MapKernel, axes: list[Axis], arrays: Sequence[Operand], rest: list[int]) -> None:
         count = math.prod(axis.length for axis in axes)
         numbers, strides = (
             [count, *(axis.length for axis in axes)],
@@ -131,7 +131,7 @@ class GpuEager(Eager):
         (rows, columns), sides = out.shape, (a.strides, b.strides[::-1])
         left, right = (abs(step) <= abs(outer) for outer, step in sides)
         self._launch(
-            lambda: Product(ranked_tiles(self._runtime.limits, rows, columns, 1)[0], (left, right)),
+            lambda: MatmulKernel(ranked_tiles(self._runtime.limits, rows, columns, 1)[0], (left, right)),
             lambda kernel, _: ceil_div(rows, kernel.tile.rows) * ceil_div(columns, kernel.tile.columns),
             [a, b, out],
             [rows, columns, a.shape[1], a.offset, *sides[0], b.offset, *sides[1], out.offset, *out.strides],
@@ -144,7 +144,7 @@ class GpuEager(Eager):
         arrays: Sequence[Operand],
         numbers: list[int],
     ) -> None:
-        def load() -> tuple[Kernel, tuple[Module, Source]]:
+        def load() -> tuple[Kernel, tuple[Module, LaunchSource]]:
             kernel = choose()
             return kernel, self._loaded(kernel)
 
@@ -158,7 +158,7 @@ class GpuEager(Eager):
             )
             runtime.finish()
 
-    def _load(self, kernel: Mapping | Product) -> tuple[Module, Source]:
+    def _load(self, kernel: MapKernel | MatmulKernel) -> tuple[Module, LaunchSource]:
         dialect = self._runtime.dialect
         source = lone_source(kernel.generate(self._runtime.limits), dialect)
         return self._runtime.build(dialect.prelude + source.text), source

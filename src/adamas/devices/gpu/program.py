@@ -10,14 +10,14 @@ import numpy as np
 
 from adamas.compiler.plan import Arena, Buffer, Exchange, Kernel, Plan, launches
 from adamas.devices.base import KernelTime, Memory, Program, check_array
-from adamas.devices.gpu.commands import Built, commands, in_order
+from adamas.devices.gpu.commands import LoadedCommands, commands, in_order
 from adamas.devices.gpu.exchanges import SegmentedStep
 from adamas.devices.gpu.memory import DeviceArray, HostArray, device_type
-from adamas.devices.gpu.records import Layout
+from adamas.devices.gpu.records import RecordLayout
 from adamas.devices.gpu.rings import HostArrays, Rings
 from adamas.devices.gpu.runtime import Allocation, Call, OutOfMemoryError, Runtime
 from adamas.devices.interrupts import killable
-from adamas.kernels.gpu.source import OFFSET_UNIT, Part, Passing, source
+from adamas.kernels.gpu.source import OFFSET_UNIT, KernelBody, Passing, source
 from adamas.kernels.gpu.tiles import Tile
 from adamas.kernels.gpu.transfer import UNIT_BYTES, transfer
 from adamas.kernels.index import ceil_div
@@ -30,7 +30,7 @@ class GpuProgram(Program):
     """A plan's loaded kernels, and an arena for its input record, output record and temporaries."""
 
     def __init__(
-        self, plan: Plan, layout: Layout, runtime: Runtime, tile_of: Callable[[Kernel], Tile | None]
+        self, plan: Plan, layout: RecordLayout, runtime: Runtime, tile_of: Callable[[Kernel], Tile | None]
     ) -> None:
         self.plan, self._layout, self._runtime = plan, layout, runtime
         self._outputs_at = layout.streamed_input_bytes
@@ -46,9 +46,9 @@ class GpuProgram(Program):
         self.commands = list(commands(plan, limits, dialect, self._passing, tile_of))
         ways = [Passing.POINTER, Passing.POINTER, Passing.OFFSET]
         self._transfers = [
-            source([Part(transfer(limits, feeding=way), ways)], dialect) for way in (True, False)
+            source([KernelBody(transfer(limits, feeding=way), ways)], dialect) for way in (True, False)
         ]
-        self._built = Built(runtime, self.commands, self._transfers)
+        self._built = LoadedCommands(runtime, self.commands, self._transfers)
         self._arena = runtime.allocate(arena_bytes(plan, layout))
         self._rings = Rings(runtime, layout, layout.input_bytes)
         self._bound: list[weakref.ref[DeviceArray]] = []
@@ -166,7 +166,7 @@ class GpuProgram(Program):
         return self._arena, self._in_records[buffer.home] if table is None else table.offset
 
 
-def arena_bytes(plan: Plan, layout: Layout) -> int:
+def arena_bytes(plan: Plan, layout: RecordLayout) -> int:
     return layout.streamed_input_bytes + layout.output_bytes + plan.arena_bytes[Arena.SHARED]
 
 

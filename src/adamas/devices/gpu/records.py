@@ -34,7 +34,7 @@ class Field:
             yield column[full, :rest], array[full * self.entries :].reshape(rest)
 
 
-class Layout:
+class RecordLayout:
     """The fields of a step's input record, which starts with its row count, and of its output record."""
 
     def __init__(self, plan: Plan) -> None:

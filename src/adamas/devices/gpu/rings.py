@@ -7,7 +7,7 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.devices.gpu.memory import as_bytes
-from adamas.devices.gpu.records import Layout
+from adamas.devices.gpu.records import RecordLayout
 from adamas.devices.gpu.runtime import Runtime
 from adamas.kernels.gpu.transfer import UNIT_BYTES, Control
 from adamas.kernels.index import ceil_div
@@ -22,7 +22,7 @@ HostArrays = tuple[Mapping[str, Array], Mapping[str, Array]]
 class Rings:
     """The rings of input and output records on the device, and their copies in pinned host memory."""
 
-    def __init__(self, runtime: Runtime, layout: Layout, input_bytes: int) -> None:
+    def __init__(self, runtime: Runtime, layout: RecordLayout, input_bytes: int) -> None:
         self._runtime, self._layout = runtime, layout
         self.input_bytes = input_bytes
         widths = (input_bytes, layout.output_bytes)

@@ -8,7 +8,7 @@ from adamas.devices.gpu.commands import module_text
 from adamas.devices.gpu.memory import as_bytes
 from adamas.devices.gpu.runtime import Call, OutOfMemoryError, Runtime
 from adamas.kernels.gpu.families import generate, tile_choices
-from adamas.kernels.gpu.source import Part, Passing, source
+from adamas.kernels.gpu.source import KernelBody, Passing, source
 from adamas.kernels.gpu.tiles import Tile
 
 _CANDIDATES = 3
@@ -31,7 +31,7 @@ def best_tile(runtime: Runtime, kernel: Kernel) -> Tile | None:
 def _fastest(runtime: Runtime, kernel: Kernel, tiles: list[Tile]) -> int:
     passing = [Passing.POINTER] * len(kernel.slots)
     sources = [
-        source([Part(generate(kernel, runtime.limits, t), passing)], runtime.dialect, in_loop=True)
+        source([KernelBody(generate(kernel, runtime.limits, t), passing)], runtime.dialect, in_loop=True)
         for t in tiles
     ]
     module = runtime.build(module_text(sources, runtime.dialect))

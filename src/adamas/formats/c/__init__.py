@@ -14,13 +14,13 @@ from adamas._version import __version__
 from adamas.formats.c import pipeline, saving, self_test
 from adamas.formats.c.functions import ExportedFunction, exported_functions, helper_definitions
 from adamas.formats.c.header import header
+from adamas.formats.c.literals import initialised, prefix_of, quoted, table
 from adamas.formats.c.lowering import MAX_CONSTANTS, Tables, check_limit
 from adamas.formats.c.saving import check_destination
 from adamas.formats.c.self_test import CASES
-from adamas.formats.c.spelling import initialised, prefix_of, quoted, table
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline.operations import ExportedPipeline
-from adamas.kernels.plain.source import C99, Unit
+from adamas.kernels.plain.source import C99, SourceFile
 
 __all__ = ["check_destination", "write"]
 
@@ -33,7 +33,7 @@ def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
     tables = Tables(contents)
     _check_size(functions, tables)
 
-    unit = Unit()
+    unit = SourceFile()
     definitions, work_sizes = zip(*(function.definition(unit, tables) for function in functions), strict=True)
     labels, negative_labels = (list(map(str, names)) for names in contents.output_labels())
     names = _name_lists(labels, functions[0].preprocessing)

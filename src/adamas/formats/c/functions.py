@@ -20,7 +20,7 @@ from adamas.graph.recurrent import GATES
 from adamas.graph.value import UNKNOWN, Value, describe
 from adamas.graph.walk import topological
 from adamas.kernels.plain.frame import PlainTarget
-from adamas.kernels.plain.source import FLOAT_BYTES, Unit, indented, words
+from adamas.kernels.plain.source import FLOAT_BYTES, SourceFile, indented, words
 from adamas.nn.network import Network, Port
 from adamas.nn.one_step import one_step
 
@@ -133,7 +133,7 @@ class ExportedFunction:
             arguments.append(self._argument(name, c_type, port.value.size, description))
         return arguments
 
-    def definition(self, unit: Unit, tables: Tables) -> tuple[str, int]:
+    def definition(self, unit: SourceFile, tables: Tables) -> tuple[str, int]:
         """Return the function's C code, and the number of floats of workspace that it needs."""
         network = self.network
         results = tables.folded(self.results)

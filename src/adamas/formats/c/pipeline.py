@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
 from adamas.formats.c import texts
-from adamas.formats.c.spelling import number, remark, table
+from adamas.formats.c.literals import number, remark, table
 from adamas.formats.pipeline import operations as exported
 from adamas.formats.pipeline.operations import (
     REFUSED,

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.formats.c.functions import TEXT, ExportedFunction
+from adamas.formats.c.literals import initialised, quoted, table
 from adamas.formats.c.lowering import used_embeddings
-from adamas.formats.c.spelling import initialised, quoted, table
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline import reference
 from adamas.graph.interpreter import interpret

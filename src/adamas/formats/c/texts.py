@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from adamas.formats.c.spelling import initialised, quoted
+from adamas.formats.c.literals import initialised, quoted
 from adamas.formats.pipeline.operations import TextLookup
 
 _FIND = """typedef struct { const char *text; i32 code; } category;

@@ -87,7 +87,7 @@ class KerasCall(Scope):
     def axes(self, axis: int | Sequence[int]) -> list[int]:
         """Return a layer's `axis` setting as a list of the input's axes, counted from the front."""
         axes = axis if isinstance(axis, Sequence) else [axis]
-        return [views.own_axis(self.x, a + self.time_axes if a > 0 else a, "work along") for a in axes]
+        return [views.checked_axis(self.x, a + self.time_axes if a > 0 else a, "work along") for a in axes]
 
     def constant(self, numbers: Any) -> Value:
         """Return numbers from the configuration as a value. An array becomes a hidden weight."""

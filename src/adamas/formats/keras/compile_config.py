@@ -12,7 +12,7 @@ from adamas.errors import AdamasError
 from adamas.formats.keras.compatibility import MALFORMED_ERRORS, CompatibilityReport, Problem, printable
 from adamas.formats.keras.layer_config import is_from_keras
 from adamas.nn import losses, metrics
-from adamas.nn.losses import LossSpec, Targets
+from adamas.nn.losses import LossSpec, TargetKind
 from adamas.nn.network import Network, Port
 
 _USUAL: Mapping[str, Sequence[object]] = {
@@ -109,7 +109,7 @@ def _loss(spec: Any, port: Port) -> tuple[str, float]:
         smoothing = number("label_smoothing", settings.pop("label_smoothing", 0), 0, 1)
         # Adamas infers from the last layer whether the outputs are logits, which must agree with the setting.
         gives_logits = (
-            loss.targets is not Targets.NUMBERS and losses.logits(port.value, loss.targets) == port.value
+            loss.targets is not TargetKind.NUMBERS and losses.logits(port.value, loss.targets) == port.value
         )
         if settings.pop("from_logits", False) == gives_logits and not settings:
             return loss.name, smoothing
@@ -128,5 +128,5 @@ def _metric(spec: Any, loss: str) -> str | None:
     if metric.name in ("precision", "recall", "roc_auc", "f1"):  # Keras's differ for several classes.
         is_same = loss == "binary_cross_entropy" and metric.name != "f1"
     else:
-        is_same = metric.is_of_classes or loss != "cross_entropy"
+        is_same = metric.is_for_classification or loss != "cross_entropy"
     return (name if isinstance(spec, str) else metric.name) if is_same and not settings else None

@@ -155,7 +155,7 @@ def read(source: str | os.PathLike[str], require_memory: Callable[[int], None]) 
         return _checked_contents(model, tensors)
 
 
-def starts_as_one(path: Path) -> bool:
+def has_model_header(path: Path) -> bool:
     """Return whether a file starts as a model file does, whatever its name. An unreadable file does not."""
     with suppress(OSError):
         if path.is_file():

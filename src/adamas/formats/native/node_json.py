@@ -207,7 +207,7 @@ OPS: Mapping[str, OpFormat] = {
     "if_training": _without_fields("if_training", 2, composites.if_training),
     "positions": OpFormat("positions", 0, _read_positions, lambda value: {"count": value.shape[0]}),
     "length": _with_fields(
-        "length", 1, lambda x, axis: primitives.length(x, views.own_axis(x, axis, "measure")), axis=int
+        "length", 1, lambda x, axis: primitives.length(x, views.checked_axis(x, axis, "measure")), axis=int
     ),
     "slice": OpFormat("slice", 1, _read_slice, _write_slice),
     "transpose": OpFormat(

@@ -21,7 +21,7 @@ class Chip:
     l2_bytes: int = 512 << 10
 
 
-class ForChip(Builder):
+class ChipBuilder(Builder):
     """A builder that knows its chip."""
 
     chip: Chip

@@ -4,12 +4,12 @@ from adamas.compiler.target import Placement
 from adamas.graph.value import ELEMENTWISE, Value
 from adamas.graph.walk import topological
 from adamas.kernels import maps
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 
 _BLIND_TO_ROWS = ELEMENTWISE | {"parameter", "constant", "reshape"}
 
 
-def elementwise(f: Frame) -> None:
+def elementwise(f: CpuFrame) -> None:
     """Emit a kernel that has no anchor."""
     first = f.kernel.stores[0][1]
     values = topological(value for _, value in f.kernel.stores)

@@ -8,9 +8,9 @@ from adamas.kernels.cpu import matmul, reduce, scatter, small_products, tiles
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution import direct, pooled, winograd
 from adamas.kernels.cpu.elementwise import elementwise
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 
-_GENERATORS: dict[str, Callable[[Frame], None]] = {
+_GENERATORS: dict[str, Callable[[CpuFrame], None]] = {
     "scatter_add": scatter.scatter_add,
     "sum": reduce.reduce,
     "max": reduce.reduce,
@@ -34,9 +34,9 @@ _GENERATORS: dict[str, Callable[[Frame], None]] = {
 }
 
 
-def generate(kernel: Kernel, chip: Chip) -> Frame:
+def generate(kernel: Kernel, chip: Chip) -> CpuFrame:
     """Return the statements of `kernel` for this chip."""
-    f = Frame(kernel, chip)
+    f = CpuFrame(kernel, chip)
     f.fused.prefetches = True
     generator = elementwise if kernel.anchor is None else _GENERATORS[kernel.anchor.op]
     generator(f)

@@ -9,7 +9,7 @@ from adamas.compiler.fusion import unshaped
 from adamas.compiler.plan import Kernel
 from adamas.compiler.target import Placement
 from adamas.graph.value import Value
-from adamas.kernels.cpu.chip import Chip, ForChip, part
+from adamas.kernels.cpu.chip import Chip, ChipBuilder, part
 from adamas.kernels.frame import BaseFrame, Pixel
 from adamas.kernels.fused import Fused
 from adamas.kernels.index import Index, ceil_div
@@ -20,7 +20,7 @@ TASK_ELEMENTS = 16384
 _MAX_ROW = 2**31
 
 
-class Frame(BaseFrame, ForChip):
+class CpuFrame(BaseFrame, ChipBuilder):
     """A kernel's arguments are (rows, first row, task, time), a buffer for each slot, then its scratch."""
 
     def __init__(self, kernel: Kernel, chip: Chip) -> None:

@@ -7,7 +7,7 @@ finds the slots for itself, since two kernels' blocks need not be the same rows.
 from collections.abc import Iterator
 
 from adamas.kernels.cpu.chip import LINE
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, copy_block, multiply
 from adamas.kernels.index import Index, round_up
 from adamas.kernels.language import View
@@ -23,7 +23,7 @@ class _Slots:
     A bucket remembers only its last index. An index that is pushed out merely takes another slot.
     """
 
-    def __init__(self, f: Frame) -> None:
+    def __init__(self, f: CpuFrame) -> None:
         indices, entries = f.anchor.inputs[2], f.anchor.attrs["entries"]
         self.f, self.lines = f, f.count(indices, indices.size)
         self.most = most = self.lines.high
@@ -83,7 +83,7 @@ class _Slots:
             yield first, count, copy
 
 
-def matmul(f: Frame) -> None:
+def matmul(f: CpuFrame) -> None:
     """Emit `a @ b`. If `merged`, a slot's first line gets the sum of its results, and the rest zeros."""
     depth, columns, merged = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1], f.anchor.attrs["merged"]
     slots, matrix, width = _Slots(f), Packed.of(f.input(1)), round_up(columns, f.chip.lanes)
@@ -115,7 +115,7 @@ def matmul(f: Frame) -> None:
             f.fused.finish(line * columns + at, lanes, f.select(is_first, result, 0) if merged else result)
 
 
-def outer_sum(f: Frame) -> None:
+def outer_sum(f: CpuFrame) -> None:
     slots, sums = _Slots(f), f.output()
     totals = slots.totals(1)
     for first, count, left in slots.bands():

@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 
 from adamas.kernels.cpu import sparse
 from adamas.kernels.cpu.chip import LINE, Chip, part
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.sparse import WORD
 from adamas.kernels.cpu.tiles import (
     MAX_TILE_ROWS,
     Packed,
-    alone_or_not,
     copy_block,
     multiply,
     panel_width,
     transpose_block,
+    with_single_row_branch,
 )
 from adamas.kernels.index import Count, Index, ceil_div, round_up
 from adamas.kernels.language import Place, View
@@ -63,10 +63,10 @@ class _Matrix:
     def flipped(self) -> "_Matrix":
         return _Matrix(self.view, not self.is_transposed, (self.corner[1], self.corner[0]))
 
-    def copy(self, f: Frame, rows: Count, columns: Count, target: Callable[[Index, Index], Place]) -> None:
+    def copy(self, f: CpuFrame, rows: Count, columns: Count, target: Callable[[Index, Index], Place]) -> None:
         (transpose_block if self.is_transposed else copy_block)(f, rows, columns, self, target)
 
-    def prefetch(self, f: Frame, rows: int, columns: int, turn: Index, turns: int) -> None:
+    def prefetch(self, f: CpuFrame, rows: int, columns: int, turn: Index, turns: int) -> None:
         """Prefetch part number `turn` of a block that is cut into `turns` parts."""
         if self.is_transposed:
             self.flipped.prefetch(f, columns, rows, turn, turns)
@@ -78,7 +78,7 @@ class _Matrix:
             f.do("prefetch", self(row, line * LINE))
 
 
-def matmul(f: Frame) -> None:
+def matmul(f: CpuFrame) -> None:
     """Emit `a @ b` or `a @ b.T`. With `splits`, the result has an axis of partial sums over parts of the
     depth.
 
@@ -93,7 +93,7 @@ def matmul(f: Frame) -> None:
         _BlockProduct(f, rows, Index(len(lines)), left.part(0, lines.start), right, range(b.shape[1])).run()
 
 
-def outer_sum(f: Frame) -> None:
+def outer_sum(f: CpuFrame) -> None:
     """Emit `a.T @ b`, or a `strip` of its lines. The depth is the rows."""
     a = f.anchor.inputs[0]
     (rows, columns), first = f.anchor.shape, f.anchor.attrs.get("strip", range(0)).start
@@ -106,7 +106,7 @@ class _BlockProduct:
     """One task's block of a product. Its `rows`, `columns`, `depth` and operands are the block's."""
 
     def __init__(
-        self, f: Frame, rows: Index, depth: Index, left: _Matrix, right: _Matrix, columns: range
+        self, f: CpuFrame, rows: Index, depth: Index, left: _Matrix, right: _Matrix, columns: range
     ) -> None:
         self.f, self.all_rows, self.all_columns, self.first_column = f, rows, len(columns), columns.start
         self.height, self.width = height, width = f.anchor.attrs["block"]
@@ -136,7 +136,7 @@ class _BlockProduct:
         with f.inside((self.top, self.all_rows)):
             if self.accumulate:
                 self._clear()
-            for rows in alone_or_not(f, self.all_rows):
+            for rows in with_single_row_branch(f, self.all_rows):
                 if rows == Index(1) and not self.right.is_transposed:
                     multiply_slice = self._single_row
                 else:
@@ -230,7 +230,7 @@ class _BlockProduct:
             for row in f.range(self.rows):
                 f.store(
                     words[row],
-                    wanted & sparse.word_of(f, sparse.is_there(f, f.load(lines(row, first), WORD))),
+                    wanted & sparse.word_of(f, sparse.is_nonzero(f, f.load(lines(row, first), WORD))),
                 )
             for column, columns in f.blocks(self.columns, span):
                 right.part(first, column).copy(f, steps, columns, piece)

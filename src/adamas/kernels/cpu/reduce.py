@@ -3,7 +3,7 @@
 import math
 
 from adamas.compiler.target import Placement
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.functions import REDUCERS
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr
@@ -12,7 +12,7 @@ _SUM_VECTORS = 4  # Independent sums, to hide the latency of an addition.
 _CHAIN = 128  # A longer sum goes in pieces, so that small terms do not meet a large total.
 
 
-def reduce(f: Frame) -> None:
+def reduce(f: CpuFrame) -> None:
     """Reduce an input seen as (before, reduced, after). Vectors lie along `after`, unless that is 1."""
     source = f.anchor.inputs[0]
     start, stop = f.anchor.attrs["start"], f.anchor.attrs["stop"]

@@ -1,7 +1,7 @@
 """Adding rows into a table. Each task owns a range of the table, and reads all the indices in order."""
 
 from adamas.kernels.cpu.chip import part
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.index import Index, ceil_div
 from adamas.kernels.maps import clamped
 
@@ -9,7 +9,7 @@ _MAX_TASKS = 128
 _TASKS_FOR_TOUCHED = 4
 
 
-def scatter_add(f: Frame) -> None:
+def scatter_add(f: CpuFrame) -> None:
     indices, length = f.anchor.inputs[0], f.anchor.shape[0]
     width, touched_only = f.anchor.size // length, f.anchor.attrs["touched_only"]
     in_cache = max(f.chip.l2_bytes // 8 // (4 * width), ceil_div(length, _MAX_TASKS))

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 
 from adamas.kernels.cpu import lookups
 from adamas.kernels.cpu.convolution import direct
-from adamas.kernels.cpu.frame import Frame
-from adamas.kernels.cpu.sparse import is_there
+from adamas.kernels.cpu.frame import CpuFrame
+from adamas.kernels.cpu.sparse import is_nonzero
 from adamas.kernels.cpu.tiles import Packed
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr, View
@@ -22,19 +22,19 @@ _MIN_DEPTH = 16
 _MIN_COLUMN_VECTORS = 16  # With fewer, finding a number costs as much as multiplying by it.
 _SUM_VECTORS = 8
 
-_Generator = Callable[[Frame], None]
+_Generator = Callable[[CpuFrame], None]
 
 
-def small_matmul(f: Frame) -> None:
+def small_matmul(f: CpuFrame) -> None:
     """Emit `a @ b`. The sparse form adds in the same order as a tile, and so gives the same bits."""
     _choose(f, lookups.matmul, _forward, direct.forward)
 
 
-def small_outer_sum(f: Frame) -> None:
+def small_outer_sum(f: CpuFrame) -> None:
     _choose(f, lookups.outer_sum, _outer_sum, direct.kernel_grad)
 
 
-def _choose(f: Frame, beside_lookup: _Generator, sparse: _Generator, dense: _Generator) -> None:
+def _choose(f: CpuFrame, beside_lookup: _Generator, sparse: _Generator, dense: _Generator) -> None:
     if "entries" in f.anchor.attrs:
         beside_lookup(f)
         return
@@ -50,14 +50,14 @@ def _choose(f: Frame, beside_lookup: _Generator, sparse: _Generator, dense: _Gen
         dense(f)
 
 
-def _left(f: Frame) -> tuple[View, Index, int]:
+def _left(f: CpuFrame) -> tuple[View, Index, int]:
     """Return the left operand, its number of lines and its depth."""
     left = f.anchor.inputs[0]
     depth = left.shape[-1]
     return f.input(0, (0, depth)), f.count(left, left.size // depth), depth
 
 
-def _nonzeros_to_spare(f: Frame) -> Expr:
+def _nonzeros_to_spare(f: CpuFrame) -> Expr:
     """Return how many more numbers the block could hold and be sparse. It may be negative."""
     left, lines, depth = _left(f)
     spare, line = f.variable(f.number(lines * depth // _SPARSITY)), f.variable(f.number(0))
@@ -66,7 +66,7 @@ def _nonzeros_to_spare(f: Frame) -> Expr:
         now = f.index(line.get(), 0, lines.high - 1)
         counts = f.variable(f.literal(0, "int32", f.chip.lanes))
         for at, lanes in f.vectors(depth):
-            nonzero = f.convert(is_there(f, f.load(left[now, at], lanes)), "int32")
+            nonzero = f.convert(is_nonzero(f, f.load(left[now, at], lanes)), "int32")
             if lanes == counts.lanes:
                 counts.set(counts.get() + nonzero)
             else:
@@ -77,7 +77,7 @@ def _nonzeros_to_spare(f: Frame) -> Expr:
     return spare.get()
 
 
-def _lines(f: Frame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index, Expr]]]]]:
+def _lines(f: CpuFrame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index, Expr]]]]]:
     """Yield each line, with a loop over the positions and values of its numbers that are not zero."""
     left, lines, depth = _left(f)
     places = f.scratch(depth, dtype="int32")
@@ -85,7 +85,7 @@ def _lines(f: Frame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index,
         count = f.variable(f.number(0))
         for step in f.range(depth):  # Without a branch, which would be mispredicted.
             f.store(places[f.index(count.get(), 0, depth - 1)], f.number(step))
-            count.set(count.get() + f.convert(is_there(f, f.load(left[line, step])), "int64"))
+            count.set(count.get() + f.convert(is_nonzero(f, f.load(left[line, step])), "int64"))
 
         def numbers() -> Iterator[tuple[Index, Expr]]:
             for number in f.range(f.index(count.get(), 0, depth)):
@@ -95,7 +95,7 @@ def _lines(f: Frame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index,
         yield line, numbers
 
 
-def _forward(f: Frame) -> None:
+def _forward(f: CpuFrame) -> None:
     columns, matrix, lanes = f.anchor.shape[-1], Packed.of(f.input(1)), f.chip.lanes
     sums = f.scratch(columns)
     for line, numbers in _lines(f):
@@ -113,7 +113,7 @@ def _forward(f: Frame) -> None:
             f.fused.finish(line * columns + at, width, f.load(sums[at], width))
 
 
-def _outer_sum(f: Frame) -> None:
+def _outer_sum(f: CpuFrame) -> None:
     columns = f.anchor.shape[-1]
     right, sums = f.input(1, (0, columns)), f.output((0, columns))
     for line, numbers in _lines(f):

@@ -8,7 +8,7 @@ first cache, since here every multiplication takes a load.
 from collections.abc import Callable, Iterator, Sequence
 
 from adamas.kernels.cpu.chip import Chip
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.index import Index, ceil_div, minimum
 from adamas.kernels.language import Builder, Expr, Place
 
@@ -39,22 +39,22 @@ def word_of(f: Builder, flags: Expr) -> Expr:
     return f.convert(f.emit("reinterpret", (flags,), f"uint{lanes}", 1), "uint64")
 
 
-def is_there(f: Frame, numbers: Expr) -> Expr:
+def is_nonzero(f: CpuFrame, numbers: Expr) -> Expr:
     """Return whether each number is not zero, which is also true of NaN."""
     return f.apply("not_equal", numbers, 0)
 
 
-def is_mostly_zero(f: Frame, lines: Index, length: Index, place: Callable[[Index, Index], Place]) -> Expr:
+def is_mostly_zero(f: CpuFrame, lines: Index, length: Index, place: Callable[[Index, Index], Place]) -> Expr:
     """Estimate, from its first few lines, whether a block of contiguous lines is mostly zeros."""
     lanes, sampled = f.chip.lanes, minimum(lines, _SAMPLE_LINES)
     nonzero = f.variable(f.literal(0, lanes=lanes))
     for line, vector in f.grid(sampled, length // lanes):
-        nonzero.set(nonzero.get() + f.select(is_there(f, f.load(place(line, vector * lanes), lanes)), 1, 0))
+        nonzero.set(nonzero.get() + f.select(is_nonzero(f, f.load(place(line, vector * lanes), lanes)), 1, 0))
     seen = f.number(sampled, "float32") * f.number(length // lanes * lanes, "float32")
     return f.fold(nonzero.get(), lambda a, b: a + b) < _MAX_DENSITY * seen
 
 
-def set_bits(f: Frame, word: Expr) -> Iterator[Index]:
+def set_bits(f: CpuFrame, word: Expr) -> Iterator[Index]:
     """Loop over the positions of the set bits in a word that is not 0."""
     left, more = f.variable(word), f.variable(f.literal(True, "bool"))
     with f.repeat_while(more):
@@ -65,7 +65,7 @@ def set_bits(f: Frame, word: Expr) -> Iterator[Index]:
 
 
 def add_products(
-    f: Frame, word: Expr, sums: Sequence[Place], operands: Callable[[Index], tuple[Place, Sequence[Place]]]
+    f: CpuFrame, word: Expr, sums: Sequence[Place], operands: Callable[[Index], tuple[Place, Sequence[Place]]]
 ) -> None:
     """For each set bit, add to `sums` the product of the number and the piece that `operands` gives."""
     lanes = f.chip.lanes
@@ -80,7 +80,7 @@ def add_products(
             f.store(place, total.get())
 
 
-def is_finite(f: Frame, lines: Index, length: Index, place: Callable[[Index, Index], Place]) -> Expr:
+def is_finite(f: CpuFrame, lines: Index, length: Index, place: Callable[[Index, Index], Place]) -> Expr:
     """Return whether a block of contiguous lines holds no NaN and no infinity."""
     width = 4 * f.chip.lanes
     vectors, rest = divmod(length, width)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from adamas.kernels.cpu.chip import Chip, ForChip
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.chip import Chip, ChipBuilder
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, Variable, View
 
@@ -55,7 +55,7 @@ class Packed:
 
 
 def multiply(
-    f: ForChip,
+    f: ChipBuilder,
     rows: Count,
     columns: Count,
     depth: Sequence[Count],
@@ -127,7 +127,7 @@ def multiply(
         tiles_of_panel(columns - rest, rest)
 
 
-def alone_or_not(f: Frame, rows: Index) -> Iterator[Index]:
+def with_single_row_branch(f: CpuFrame, rows: Index) -> Iterator[Index]:
     """Yield `rows`. In inference, a single row gets a branch of its own, in which it is the constant 1.
 
     That spares it the rest of a tile. Each of its sums has the same order, and so the same bits.
@@ -142,7 +142,7 @@ def alone_or_not(f: Frame, rows: Index) -> Iterator[Index]:
 
 
 def copy_block(
-    f: ForChip,
+    f: ChipBuilder,
     rows: Count,
     columns: Count,
     source: Callable[[Index, Index], Place],
@@ -159,7 +159,7 @@ def copy_block(
 
 
 def transpose_block(
-    f: ForChip,
+    f: ChipBuilder,
     rows: Count,
     columns: Count,
     source: Callable[[Index, Index], Place],
@@ -182,7 +182,7 @@ def transpose_block(
         f.store(target(whole_rows + rest, column), f.load(source(whole_rows + rest, column)))
 
 
-def _transposed(f: ForChip, four: list[Expr]) -> list[Expr]:
+def _transposed(f: ChipBuilder, four: list[Expr]) -> list[Expr]:
     """Transpose each square of four lanes by four vectors."""
     lanes = four[0].lanes
 
@@ -196,7 +196,7 @@ def _transposed(f: ForChip, four: list[Expr]) -> list[Expr]:
     return [mixed(a, b, picks) for a, b in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
 
-def pack(f: Frame) -> None:
+def pack(f: CpuFrame) -> None:
     """Pack a stack of matrices, or their transposes. The columns past the last are left as they were."""
     matrices, _, depth, _ = f.anchor.shape
     source, packed = f.input(0), Packed.of(f.output())

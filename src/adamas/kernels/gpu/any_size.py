@@ -26,7 +26,7 @@ class _AnySize(Grid):
 
 
 @dataclass(frozen=True)
-class Mapping:
+class MapKernel:
     """A kernel that evaluates a formula, and may reduce it, with a thread for each result.
 
     Its buffers are the result and each operand that is an array. Its arguments are the count of results, the
@@ -84,7 +84,7 @@ class Mapping:
 
 
 @dataclass(frozen=True)
-class Product:
+class MatmulKernel:
     """A kernel that multiplies matrices. Its buffers are (left, right, result).
 
     Its arguments are (rows, columns, depth), and then an offset and two strides for each buffer. An operand's

@@ -22,7 +22,7 @@ class Passing(Enum):
 
 
 @dataclass(frozen=True)
-class Part:
+class KernelBody:
     """One kernel's body in a launch, which may merge several."""
 
     grid: Grid
@@ -36,7 +36,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Source:
+class LaunchSource:
     """A launch's function. Its arguments are the arena, all pointers, all offsets, and in a loop the time.
 
     The arena starts with the step's row count, as an int32.
@@ -48,7 +48,7 @@ class Source:
     threads: int
 
 
-def source(parts: Sequence[Part], dialect: c.Dialect, *, in_loop: bool = False) -> Source:
+def source(parts: Sequence[KernelBody], dialect: c.Dialect, *, in_loop: bool = False) -> LaunchSource:
     """Make one launch of `parts`, each on its own groups. Merged parts must use no local memory."""
     pointers, offsets, body, groups = [f"{dialect.in_global}u8* arena"], [], [], 0
     for number, part in enumerate(parts):
@@ -82,7 +82,7 @@ def source(parts: Sequence[Part], dialect: c.Dialect, *, in_loop: bool = False) 
     return _named(arguments, body, dialect, groups, parts[0].grid.thread_count)
 
 
-def lone_source(k: Grid, dialect: c.Dialect) -> Source:
+def lone_source(k: Grid, dialect: c.Dialect) -> LaunchSource:
     """Render a kernel that is in no plan. Its arguments are its buffers, then any extra scalars as int32."""
     _, group, thread, _, *numbers = k.scalars
     arguments = [f"{dialect.in_global}{c.stored_type(buffer.dtype)}* {buffer.name}" for buffer in k.buffers]
@@ -94,7 +94,9 @@ def lone_source(k: Grid, dialect: c.Dialect) -> Source:
     return _named(arguments + [f"const i32 {name}" for name in numbers], body, dialect, 0, k.thread_count)
 
 
-def _named(arguments: list[str], body: list[str], dialect: c.Dialect, groups: int, threads: int) -> Source:
+def _named(
+    arguments: list[str], body: list[str], dialect: c.Dialect, groups: int, threads: int
+) -> LaunchSource:
     rest = "\n".join([f"({', '.join(arguments)}) {{", *body, "}\n"])
     name = f"adamas_{sha256(f'{threads} {rest}'.encode()).hexdigest()[:24]}"
-    return Source(name, f"{dialect.kernel.format(threads=threads)} {name}{rest}", groups, threads)
+    return LaunchSource(name, f"{dialect.kernel.format(threads=threads)} {name}{rest}", groups, threads)

@@ -90,7 +90,7 @@ def _without_unused(lines: list[str]) -> list[str]:
     return kept[::-1]
 
 
-class Unit:
+class SourceFile:
     """The kernels of a source file, which its plans share."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
-from adamas.arguments import whole, whole_numbers
+from adamas.arguments import are_whole_numbers, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import ops, windows
 from adamas.graph.value import Value
@@ -49,7 +49,7 @@ class _Conv(Layer):
     bias_initializer: InitializerLike = "zeros"
 
     def _check_arguments(self) -> None:
-        if whole("filters", self.filters) % whole("groups", self.groups):
+        if whole_number("filters", self.filters) % whole_number("groups", self.groups):
             raise AdamasError(f"{self.filters} filters cannot be shared equally by {self.groups} groups.")
         _window(self, self._rank)
         padding_mode(self.padding, allow_causal=self._rank == 1)
@@ -185,7 +185,7 @@ class DepthwiseConv2D(Layer):
     bias_initializer: InitializerLike = "zeros"
 
     def _check_arguments(self) -> None:
-        whole("depth_multiplier", self.depth_multiplier)
+        whole_number("depth_multiplier", self.depth_multiplier)
         _window(self, 2)
         padding_mode(self.padding)
 
@@ -202,7 +202,7 @@ def _as_pair(value: Any) -> list[Any]:
 
 def _check_widths(widths: list[list[Any]], axes: int, padding: object, forms: str) -> None:
     """Raise unless `widths`, made from the argument `padding`, has (before, after) for this many axes."""
-    if len(widths) != axes or not all(len(w) == 2 and whole_numbers(w) and min(w) >= 0 for w in widths):
+    if len(widths) != axes or not all(len(w) == 2 and are_whole_numbers(w) and min(w) >= 0 for w in widths):
         raise AdamasError(f"padding must be {forms}, in whole numbers of at least 0, but is {padding!r}.")
 
 

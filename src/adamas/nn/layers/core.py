@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from adamas.arguments import number, whole, whole_numbers
+from adamas.arguments import are_whole_numbers, number, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value
@@ -51,7 +51,7 @@ class Dense(Layer):
     bias_initializer: InitializerLike = "zeros"
 
     def _check_arguments(self) -> None:
-        whole("units", self.units)
+        whole_number("units", self.units)
 
     def build(self, x: Value, scope: Scope) -> Value:
         if x.ndim < 2:
@@ -193,7 +193,7 @@ class Reshape(Layer):
     target_shape: Sequence[int]
 
     def _check_arguments(self) -> None:
-        if not isinstance(self.target_shape, Sequence) or not whole_numbers(self.target_shape):
+        if not isinstance(self.target_shape, Sequence) or not are_whole_numbers(self.target_shape):
             raise AdamasError(
                 f"target_shape must be whole numbers, such as (7, 7, 2), but is {self.target_shape!r}."
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from adamas.arguments import whole_numbers
+from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value
@@ -78,7 +78,7 @@ class Concatenate(Layer):
     axis: int = -1
 
     def _check_arguments(self) -> None:
-        if not whole_numbers([self.axis]):
+        if not are_whole_numbers([self.axis]):
             raise AdamasError(f"axis must be a whole number, but is {self.axis!r}.")
 
     def build(self, x: list[Value], scope: Scope) -> Value:

@@ -66,7 +66,7 @@ class BatchNormalization(Layer):
         number("epsilon", self.epsilon, _MIN_EPSILON)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        if views.own_axis(x, self.axis, "normalize") != x.ndim - 1:
+        if views.checked_axis(x, self.axis, "normalize") != x.ndim - 1:
             raise AdamasError(f"Channels are the last axis, so axis must be -1, but is {self.axis}.")
         channels = x.shape[-1:]
         weights = [
@@ -119,7 +119,7 @@ class LayerNormalization(Layer):
 
     def build(self, x: Value, scope: Scope) -> Value:
         requested = self.axis if isinstance(self.axis, Sequence) else [self.axis]
-        axes = sorted({views.own_axis(x, axis, "normalize") for axis in requested})
+        axes = sorted({views.checked_axis(x, axis, "normalize") for axis in requested})
         if not axes or (1 in axes and scope.mask is not None):
             raise AdamasError(f"axis {self.axis} must name an axis, and not the time of a masked sequence.")
         to_broadcast = tuple(slice(None) if axis in axes else None for axis in range(axes[0], x.ndim))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.arguments import number, one_of, strict, whole
+from adamas.arguments import number, one_of, strict, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, views
 from adamas.graph.recurrent import GATES, Recurrence, recurrent
@@ -78,7 +78,7 @@ class _Recurrent(_TakesInitialState):
     go_backwards: bool = False
 
     def _check_arguments(self) -> None:
-        whole("units", self.units)
+        whole_number("units", self.units)
         self._recurrence(backwards=False)
         number("dropout", self.dropout, 0, 1)
         number("recurrent_dropout", self.recurrent_dropout, 0, 1)

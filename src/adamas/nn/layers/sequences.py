@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from adamas.arguments import number, whole
+from adamas.arguments import number, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops
 from adamas.graph.value import Value, describe
@@ -54,7 +54,7 @@ class Embedding(Layer):
     sparse_updates: bool = False
 
     def _check_arguments(self) -> None:
-        shape = whole("input_dim", self.input_dim), whole("output_dim", self.output_dim)
+        shape = whole_number("input_dim", self.input_dim), whole_number("output_dim", self.output_dim)
         resolve_initializer(self.embeddings_initializer, shape)
 
     def _split_mask(self, inputs: list[Masked]) -> tuple[list[Value], Value | None]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from adamas.arguments import one_of, pair, whole
+from adamas.arguments import one_of, pair, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value, describe
@@ -19,7 +19,9 @@ def window_pair(name: str, lengths: int | Sequence[int], rank: int) -> Pair:
     """Check a size, stride or dilation of a 1-D or 2-D layer, and return it for a 2-D window."""
     if rank == 2:
         return pair(name, lengths)
-    return 1, whole(name, lengths[0] if isinstance(lengths, Sequence) and len(lengths) == 1 else lengths)
+    return 1, whole_number(
+        name, lengths[0] if isinstance(lengths, Sequence) and len(lengths) == 1 else lengths
+    )
 
 
 def conv_window(rank: int, *arguments: int | Sequence[int]) -> Window:

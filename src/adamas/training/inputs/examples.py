@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from adamas.arguments import one_of
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.data.batches import Batch
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError, RowError, renumbering_rows
 from adamas.graph.value import describe
-from adamas.nn.losses import Targets
+from adamas.nn.losses import TargetKind
 from adamas.nn.network import Network
 from adamas.training.inputs.array_checks import check_finite, first_bad
 from adamas.training.inputs.indices import check_indices
@@ -89,7 +89,7 @@ class Examples:
             return np.arange(*run.indices(self._array_rows), dtype=np.int64)
         return self.order[run]
 
-    def share_of(self, run: slice, share: Share) -> Array:
+    def share_of(self, run: slice, share: BatchShare) -> Array:
         """Return the numbers of the rows that one rank trains on, in a run of whole batches."""
         if self.rows_of_all_ranks is not None:
             return self.row_numbers(slice(share.count(run.start), share.count(run.stop)))
@@ -195,7 +195,7 @@ def _check_target(name: str, given: object, rows: int, head: Head) -> Array:
     if y.shape[:1] != (rows,):
         raise AdamasError(f"x has {rows} rows, but {name} has shape {y.shape}. Give one target for each row.")
     wanted, actual = output_shape[1:], y.shape[1:]
-    takes_labels = head.loss.targets is Targets.CLASSES
+    takes_labels = head.loss.targets is TargetKind.CLASSES
     if takes_labels and actual in (wanted[:-1], (*wanted[:-1], 1)):
         return _check_labels(name, y, classes=wanted[-1]).reshape(rows, *wanted[:-1], 1)
     if actual != wanted and (*actual, 1) != wanted and actual != (*wanted, 1):
@@ -235,10 +235,10 @@ def _check_labels(name: str, y: Array, classes: int) -> Array:
 
 def _check_between_0_and_1(name: str, y: Array, head: Head) -> None:
     """Check the targets' range, if the loss or a metric reads them as probabilities."""
-    class_metrics = [key for key, metric in head.metrics.items() if metric.is_of_classes]
-    if head.loss.targets is Targets.BINARY:
+    class_metrics = [key for key, metric in head.metrics.items() if metric.is_for_classification]
+    if head.loss.targets is TargetKind.BINARY:
         reader, remedy = head.loss.name, "Recode the two labels as 0 and 1."
-    elif head.loss.targets is Targets.CLASSES:
+    elif head.loss.targets is TargetKind.CLASSES:
         reader, remedy = head.loss.name, "Give one-hot rows, or one label a row."
     elif class_metrics and not head.picks_one_class:
         reader, remedy = class_metrics[0], 'For a regression, use metrics=[] or metrics=["mae"].'
@@ -269,7 +269,7 @@ def row_classes(objective: Objective, y: Sequence[Array]) -> Array | None:
     for head, targets in zip(objective.heads, y, strict=True):
         if not head.has_one_class_per_row:
             continue
-        if head.loss.targets is Targets.BINARY:
+        if head.loss.targets is TargetKind.BINARY:
             return (targets.reshape(-1) > 0.5).astype(np.int32)
         labels = targets if targets.dtype == np.int32 else targets.argmax(axis=-1)
         return np.asarray(labels).reshape(-1)

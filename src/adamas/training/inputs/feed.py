@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.data.prefetch import Prefetch
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
@@ -36,7 +36,7 @@ class Feed(ABC):
     """What to tell a user whose fit waits for long."""
 
     @abstractmethod
-    def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
+    def epoch(self, shuffle: Shuffle, start: int, share: BatchShare) -> Generator[Examples, None, None]:
         """Yield the rows to train on, after the epoch's first `start`, with their scaled weights.
 
         Every item but the last holds a whole number of batches.
@@ -96,7 +96,7 @@ class ArrayFeed(Feed):
         """All of the rows, with their scaled weights."""
         return self._means.scale(self._examples)
 
-    def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
+    def epoch(self, shuffle: Shuffle, start: int, share: BatchShare) -> Generator[Examples, None, None]:
         examples = self.training_examples
         order = np.arange(len(examples), dtype=np.int64) if examples.order is None else examples.order.copy()
         if shuffle:

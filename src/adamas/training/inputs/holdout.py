@@ -100,8 +100,8 @@ def refit_and_transform(
     The split depends on each row's class and copies, so the table is first transformed without refitting.
     """
     from adamas.data.pipeline.reading import open_table  # These need Polars.
-    from adamas.data.tables.frames import frames, from_frames
     from adamas.data.tables.row_order import is_ordered, ordered
+    from adamas.data.tables.table import frames, from_frames
 
     table = coordinator.open_table(pipeline, source if is_ordered(source) else ordered(open_table(source)))
     passes_filters = bytearray()  # A flag for each row of `table.rows`, up to the last one that passed.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adamas.data import batches
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.data.batches import Array, Batch
 from adamas.data.prefetch import Prefetch, stop_if_abandoned
 from adamas.data.preprocessing import Preprocessing
@@ -66,7 +66,7 @@ class IterableFeed(Feed):
         self.spec = replace(first_chunk.spec, has_class_weights=class_weight is not None)
         self._unfinished_pass: Iterator[Examples] | None = chain([first_chunk], chunks)
 
-    def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
+    def epoch(self, shuffle: Shuffle, start: int, share: BatchShare) -> Generator[Examples, None, None]:
         reader = Prefetch(
             batches.in_multiples(self._windows(shuffle, start), share.batch, Examples.concatenate)
         )

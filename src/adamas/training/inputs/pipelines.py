@@ -124,7 +124,7 @@ def with_numbered_classes(class_weight: object, preprocessing: Preprocessing, ki
 
 def in_target_units(objective: Objective, preprocessing: Preprocessing) -> Objective:
     """If the pipeline scales its target, return an objective whose metrics undo that."""
-    if all(metric.is_of_classes for metric in objective.metrics.values()):
+    if all(metric.is_for_classification for metric in objective.metrics.values()):
         return objective
     pipeline = preprocessing.core
     if pipeline is None or not pipeline.scales_target:

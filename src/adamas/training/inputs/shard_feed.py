@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.data.batches import Batch, in_multiples
 from adamas.data.prefetch import Prefetch
 from adamas.data.shards.store import RowFilter, ShardStore
@@ -58,7 +58,7 @@ class ShardRows:
         if ranks == 1:
             batches = self.store.verified(self.selection)
         else:
-            batches = self.store.in_order(self.selection, 0, Share(_ROWS_PER_TURN * ranks, rank, ranks))
+            batches = self.store.in_order(self.selection, 0, BatchShare(_ROWS_PER_TURN * ranks, rank, ranks))
         for batch in batches:
             yield self.check(batch, is_reread=is_reread)
 
@@ -80,7 +80,7 @@ class ShardFeed(Feed):
         self._next_epoch: dict[tuple[Shuffle, int], Prefetch[Examples]] = {}
         """The reader that has begun the next epoch, if any has, under its `shuffle` and `start`."""
 
-    def epoch(self, shuffle: Shuffle, start: int, share: Share) -> Generator[Examples, None, None]:
+    def epoch(self, shuffle: Shuffle, start: int, share: BatchShare) -> Generator[Examples, None, None]:
         reader = self._next_epoch.pop((shuffle, start), None) or Prefetch(self._read(shuffle, start, share))
         self.close()
         for examples in self._timed(reader):
@@ -89,7 +89,7 @@ class ShardFeed(Feed):
                 self._next_epoch[next_shuffle, 0] = Prefetch(self._read(next_shuffle, 0, share))
             yield examples
 
-    def _read(self, shuffle: Shuffle, start: int, share: Share) -> Iterator[Examples]:
+    def _read(self, shuffle: Shuffle, start: int, share: BatchShare) -> Iterator[Examples]:
         """Read only this rank's share of each batch."""
         shards, means = self._shards, self._means
         assert means is not None

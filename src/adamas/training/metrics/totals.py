@@ -11,7 +11,7 @@ import numpy as np
 
 from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
-from adamas.nn.losses import Targets
+from adamas.nn.losses import TargetKind
 from adamas.training.inputs.examples import Examples
 from adamas.training.metrics.accumulators import HOST_METRICS, Accumulator, Cases, Statistics, add_in_order
 from adamas.training.objective import Head, Objective
@@ -45,7 +45,7 @@ class MetricTotals:
             name: (head_number, _make_accumulator(head, metric.name))
             for head_number, head in enumerate(objective.heads)
             for name, metric in head.metrics.items()
-            if not metric.of_elements
+            if not metric.mean_terms
         }
         self._accumulators = list(dict.fromkeys(self._accumulator_of.values()))
         """Each with the number of its head. Metrics such as precision and recall share one."""
@@ -157,7 +157,7 @@ class MetricTotals:
         objective = self._objective
         head_losses = totals.sums[: len(objective.loss_names)][-len(objective.heads) :]
         for head, total in zip(objective.heads, head_losses, strict=True):
-            if total < 0 and totals.has_negative_weights and head.loss.targets is not Targets.NUMBERS:
+            if total < 0 and totals.has_negative_weights and head.loss.targets is not TargetKind.NUMBERS:
                 raise AdamasError(
                     f"The {which} {head.loss.name} fell below 0. Rows with negative weights lower it without "
                     "limit when the model gets them confidently wrong, and the model has begun to do that. "

@@ -9,7 +9,7 @@ from pyarrow import flight
 
 import adamas as ad
 from adamas.data import Shards
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from tests.support.servers import ROWS, assert_same, flight_client
 
 
@@ -31,13 +31,13 @@ def test_batches_are_those_of_the_folder(server, folders, name, shuffle):
     ("keep", "start", "share"),
     [
         (None, 133, None),
-        (None, 0, Share(7, 2, 3)),
+        (None, 0, BatchShare(7, 2, 3)),
         (None, ROWS, None),
         (lambda rows: rows % 5 > 1, 133, None),
-        (lambda rows: rows % 5 > 1, 70, Share(200, 0, 2)),
+        (lambda rows: rows % 5 > 1, 70, BatchShare(200, 0, 2)),
         (lambda rows: rows > 590, 0, None),
-        (lambda rows: rows > 590, 0, Share(7, 2, 3)),
-        (lambda rows: rows > 590, 70, Share(200, 0, 2)),
+        (lambda rows: rows > 590, 0, BatchShare(7, 2, 3)),
+        (lambda rows: rows > 590, 70, BatchShare(200, 0, 2)),
     ],
 )
 def test_any_filter_start_and_share_gives_the_same_batches(server, folders, keep, start, share):

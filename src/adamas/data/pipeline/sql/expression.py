@@ -12,7 +12,7 @@ from adamas.data.pipeline.columns import ColumnGraph
 from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.sql import cost, overflow
 from adamas.data.pipeline.sql.parser import Node, parse
-from adamas.data.tables.frames import explained
+from adamas.data.tables.table import explained
 from adamas.errors import AdamasError, RowError
 
 FUNCTIONS = frozenset(

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from adamas.arguments import flag, whole
+from adamas.arguments import flag, whole_number
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk, first_true
 from adamas.data.pipeline.columns import ColumnGraph, Estimator
@@ -61,7 +61,7 @@ class CategoryEncoder(Step):
 
     def __post_init__(self) -> None:
         policy = choice("policy for unknown values", "zero", "error")
-        self._check(columns=or_none(check_names), unknown=policy, most=or_none(whole))
+        self._check(columns=or_none(check_names), unknown=policy, most=or_none(whole_number))
         self._check(categories=or_none(check_distinct), exact=flag)
         if self.most and (self.categories or self.unknown == "error"):
             raise AdamasError('most cannot go with categories, or with unknown="error".')

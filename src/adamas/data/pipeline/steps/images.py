@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import polars as pl
 
-from adamas.arguments import number, pair, whole
+from adamas.arguments import number, pair, whole_number
 from adamas.data.images.decoding import decode
 from adamas.data.images.scale import PixelValues
 from adamas.data.pipeline import dtypes
@@ -53,7 +53,9 @@ class LoadImages(Step):
     value_range: str | tuple[float, float] = "learn"
 
     def __post_init__(self) -> None:
-        self._check(size=pair, channels=whole, resize=choice("way to resize", "crop", "stretch", "pad"))
+        self._check(
+            size=pair, channels=whole_number, resize=choice("way to resize", "crop", "stretch", "pad")
+        )
         self._check(unreadable=choice("policy for unreadable images", "error", "skip"))
         rule = choice("value_range", "learn", "nominal", "per_file")
         self._check(value_range=rule if isinstance(self.value_range, str) else _check_range)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.arguments import whole
+from adamas.arguments import whole_number
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk, first_true
 from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
@@ -65,7 +65,7 @@ class Pad(Step):
     name: str | None = None
 
     def __post_init__(self) -> None:
-        self._check(columns=check_names, length=or_none(whole), name=or_none(check_text))
+        self._check(columns=check_names, length=or_none(whole_number), name=or_none(check_text))
         if not self.columns:
             raise AdamasError("Pad needs at least one column.")
 
@@ -80,7 +80,7 @@ class Pad(Step):
             array = graph.add(name, dtype, inputs, estimator=estimator, is_unsized=True)
             graph.add(f"{name}_mask", dtypes.array_of(pl.Boolean(), None), [array])
             return
-        length = self.length or whole("length", graph.learned[name])
+        length = self.length or whole_number("length", graph.learned[name])
         dtype = dtypes.array_of(pl.Float64(), (length, len(inputs)))
         graph.add(name, dtype, inputs, compute=partial(self._pad, length))
         mask = partial(self._mask, length)
@@ -139,7 +139,7 @@ class Window(Step):
     name: str = "window"
 
     def __post_init__(self) -> None:
-        self._check(columns=check_names, length=whole, horizon=partial(whole, least=0))
+        self._check(columns=check_names, length=whole_number, horizon=partial(whole_number, least=0))
         self._check(group=or_none(check_names), order=or_none(check_text), name=check_text)
         if not self.columns:
             raise AdamasError("Window needs at least one column.")

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from adamas.arguments import flag, whole
+from adamas.arguments import flag, whole_number
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.chunk import Chunk
 from adamas.data.pipeline.columns import ColumnGraph, Estimator
@@ -71,7 +71,13 @@ class Tokenize(Step):
     unspaced: Names = UNSPACED_SCRIPTS
 
     def __post_init__(self) -> None:
-        self._check(columns=check_names, length=whole, most=or_none(whole), ngrams=whole, lower=flag)
+        self._check(
+            columns=check_names,
+            length=whole_number,
+            most=or_none(whole_number),
+            ngrams=whole_number,
+            lower=flag,
+        )
         self._check(unit=choice("unit", "word", "character"), keep=choice("end to keep", "start", "end"))
         self._check(unspaced=lambda argument, scripts: tuple(check_names(argument, scripts)))
         if not self.unspaced or not set(self.unspaced) <= set(UNSPACED_SCRIPTS):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from adamas.arguments import number
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.data.batches import Array, Batch
 from adamas.data.prefetch import stop_if_abandoned
 from adamas.data.shards.flight import credentials, records, tickets
@@ -99,7 +99,7 @@ class RemoteStore(ShardStore):
         self.first_row = call.result()
 
     def in_order(
-        self, keep: RowFilter | None = None, start: int = 0, share: Share | None = None
+        self, keep: RowFilter | None = None, start: int = 0, share: BatchShare | None = None
     ) -> Iterator[Batch]:
         with closing(self._read_windows(self._ordered_epoch, keep, start, share)) as windows:
             for window, numbers in windows:
@@ -109,14 +109,19 @@ class RemoteStore(ShardStore):
                 yield from (numbered[first:stop] for first, stop in pairwise(cuts))
 
     def shuffled(
-        self, seed: int, epoch: int, keep: RowFilter | None = None, start: int = 0, share: Share | None = None
+        self,
+        seed: int,
+        epoch: int,
+        keep: RowFilter | None = None,
+        start: int = 0,
+        share: BatchShare | None = None,
     ) -> Iterator[Batch]:
         ticket = replace(self._ordered_epoch, seed=int(seed), epoch=int(epoch))
         with closing(self._read_windows(ticket, keep, start, share)) as windows:
             yield from (window for window, _ in windows)
 
     def _read_windows(
-        self, epoch: Ticket, keep: RowFilter | None, start: int, share: Share | None
+        self, epoch: Ticket, keep: RowFilter | None, start: int, share: BatchShare | None
     ) -> Generator[tuple[Batch, Array], None, None]:
         """Yield the results of `_request_windows`, with a few requests under way at a time.
 
@@ -135,10 +140,10 @@ class RemoteStore(ShardStore):
                 call.cancel()
 
     def _request_windows(
-        self, epoch: Ticket, keep: RowFilter | None, start: int, share: Share | None
+        self, epoch: Ticket, keep: RowFilter | None, start: int, share: BatchShare | None
     ) -> Iterator[tuple[RetryingCall[Batch], Array]]:
         """Start a call for each window with rows to read. Yield it with their numbers, if not shuffled."""
-        share = share or Share(1)
+        share = share or BatchShare(1)
         epoch = replace(epoch, start=int(start), batch=share.batch, rank=share.rank, ranks=share.ranks)
         pool, done = BufferPool(), 0
         for window in range(epoch.window_count(self.order)):

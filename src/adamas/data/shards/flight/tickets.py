@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from adamas import untrusted
-from adamas.data.batch_share import Share
+from adamas.data.batch_share import BatchShare
 from adamas.data.batches import Array
 from adamas.data.shards.order import EpochOrder
 from adamas.errors import AdamasError
@@ -49,8 +49,8 @@ class Ticket:
     """The window's rows that are in the epoch, from `encode_mask`, or None for all of them."""
 
     @property
-    def share(self) -> Share:
-        return Share(self.batch, self.rank, self.ranks)
+    def share(self) -> BatchShare:
+        return BatchShare(self.batch, self.rank, self.ranks)
 
     def window_count(self, order: EpochOrder) -> int:
         return order.ordered_windows if self.seed is None else order.shuffled_windows

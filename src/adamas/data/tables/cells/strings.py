@@ -7,8 +7,8 @@ import polars as pl
 
 from adamas.data.tables.cells.column_scan import SAMPLE_ROWS, SAMPLE_WORDS, ColumnScan
 from adamas.data.tables.cells.inference import Evidence, TypeInference, infer_types, resolve_conventions
-from adamas.data.tables.frames import Place, numbered_row
 from adamas.data.tables.options import ReadOptions
+from adamas.data.tables.table import Place, numbered_row
 
 
 class _StringScan(ColumnScan):

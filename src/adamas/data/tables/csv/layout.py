@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
-from adamas.data.decoding import Text
+from adamas.data.decoding import TextFile
 from adamas.data.tables.cells.parsers import decimal_marks_of, is_number, is_value
 from adamas.data.tables.conventions import Conventions
 from adamas.data.tables.csv import headers
@@ -23,7 +23,7 @@ _HEADER_OPTIONS = f"{option_with('header', True)} or {option_with('header', Fals
 class Layout:
     """All that must be known of a file before its rows can be split into cells."""
 
-    text: Text
+    text: TextFile
     start: int
     """The offset of the first row of data."""
     delimiter: str
@@ -43,7 +43,7 @@ class Layout:
     """Warnings about what was guessed, to give once the file has been read."""
 
 
-def layout_of(text: Text, options: ReadOptions) -> Layout:
+def layout_of(text: TextFile, options: ReadOptions) -> Layout:
     """Detect whatever the options leave open, or raise if the first rows could be taken two ways."""
     sample = Sample(text, options)
     notes = []
@@ -209,7 +209,7 @@ def _earlier_names(written: list[str], header: list[str] | None, options: ReadOp
     return earlier.names[: len(written)] if is_alike else ()
 
 
-def _distinct(header: list[str], text: Text, notes: list[str]) -> list[str]:
+def _distinct(header: list[str], text: TextFile, notes: list[str]) -> list[str]:
     """Name the columns that have no name, and number those whose name repeats, with a note of that."""
     names, renamed = [], []
     taken, copies = set(header), Counter[str]()

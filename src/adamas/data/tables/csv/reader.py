@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from adamas.data.decoding import Text, warn_of_code_pages
+from adamas.data.decoding import TextFile, warn_of_code_pages
 from adamas.data.tables.cells.inference import Evidence, TypeInference, resolve_conventions
 from adamas.data.tables.conventions import Conventions
 from adamas.data.tables.csv.chunks import Chunk
@@ -15,8 +15,8 @@ from adamas.data.tables.csv.file import CsvFile, require_columns, totals_message
 from adamas.data.tables.csv.layout import Layout, layout_of
 from adamas.data.tables.csv.spool import Spool
 from adamas.data.tables.csv.text import drop_footer, text_of
-from adamas.data.tables.frames import Table, from_frames, numbered_row
 from adamas.data.tables.options import ReadOptions
+from adamas.data.tables.table import Table, from_frames, numbered_row
 from adamas.devices.cpu.system import thread_count
 from adamas.errors import AdamasError
 
@@ -31,7 +31,7 @@ class CsvReader(TypeInference):
     once the inference is complete.
     """
 
-    def __init__(self, sources: Sequence[Path | Text], options: ReadOptions) -> None:
+    def __init__(self, sources: Sequence[Path | TextFile], options: ReadOptions) -> None:
         super().__init__(options)
         for name, dtype in options.types.items():
             if not (dtype.is_integer() or dtype.is_float() or isinstance(dtype, _OTHER_TYPES)):
@@ -47,7 +47,7 @@ class CsvReader(TypeInference):
     def scan(self) -> Evidence:
         options, code_page = self.options, self.options.code_page
         for source in self._sources:
-            text = source if isinstance(source, Text) else text_of(source, options.encoding, code_page)
+            text = source if isinstance(source, TextFile) else text_of(source, options.encoding, code_page)
             if options.skip_footer:
                 drop_footer(text, options.skip_footer)
             first = self.files[0].layout if self.files else None

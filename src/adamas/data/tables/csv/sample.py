@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from adamas.data.decoding import Text
+from adamas.data.decoding import TextFile
 from adamas.data.tables.cells.parsers import USUAL_MARKERS, is_number
 from adamas.data.tables.column_names import folded
 from adamas.data.tables.conventions import Conventions
@@ -54,7 +54,7 @@ Rows = list[SampleRow]
 class Sample:
     """A file's first rows that are not blank, after any skipped lines, and its delimiter."""
 
-    def __init__(self, text: Text, options: ReadOptions) -> None:
+    def __init__(self, text: TextFile, options: ReadOptions) -> None:
         self.text = text
         self.skip_lines = options.skip_lines
         self.quoting = options.quoting

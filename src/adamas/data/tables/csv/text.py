@@ -4,7 +4,7 @@ from collections import deque
 from pathlib import Path
 
 from adamas.data.compression import CHUNK_BYTES, open_unpacked
-from adamas.data.decoding import Text
+from adamas.data.decoding import TextFile
 from adamas.data.tables.options import MAX_ROW_BYTES
 from adamas.errors import AdamasError
 
@@ -20,7 +20,7 @@ _OTHER_FORMATS = {
 _CONTROL_BYTES = bytes([*range(9), *range(14, 26)])
 
 
-def text_of(path: Path, encoding: str | None, code_page: str | None = None) -> Text:
+def text_of(path: Path, encoding: str | None, code_page: str | None = None) -> TextFile:
     """Return the file as text, or raise if its first bytes show that it is something else."""
     if path.exists() and not path.is_file():
         raise AdamasError(f"{path} is a folder, pipe or device. Expected a file: save the text to one.")
@@ -29,7 +29,7 @@ def text_of(path: Path, encoding: str | None, code_page: str | None = None) -> T
     for magic, description in _OTHER_FORMATS.items():
         if head.startswith(magic):
             raise AdamasError(f"Expected a table as text, but {path} is {description}.")
-    text = Text(path, encoding, code_page)
+    text = TextFile(path, encoding, code_page)
     with text.open() as file:
         head = file.read(4096)
     control_count = len(head) - len(head.translate(None, _CONTROL_BYTES))
@@ -38,18 +38,18 @@ def text_of(path: Path, encoding: str | None, code_page: str | None = None) -> T
     return text
 
 
-def nul_byte_error(text: Text, offset: int) -> AdamasError:
+def nul_byte_error(text: TextFile, offset: int) -> AdamasError:
     return AdamasError(f"{text.place(offset)} has a NUL byte, which text never has. Is the file damaged?")
 
 
-def long_row_error(text: Text, offset: int) -> AdamasError:
+def long_row_error(text: TextFile, offset: int) -> AdamasError:
     return AdamasError(
         f"{text.place(offset)}: the row is longer than the limit of {MAX_ROW_BYTES >> 20} MiB. "
         "Is a quote left open, or is the file not a table?"
     )
 
 
-def drop_footer(text: Text, lines: int) -> None:
+def drop_footer(text: TextFile, lines: int) -> None:
     """End the text before its last lines. Lines that hold nothing but delimiters are not counted."""
     last_starts = deque[int](maxlen=lines)
     offset = line_start = 0

@@ -12,10 +12,10 @@ from typing import BinaryIO
 
 import polars as pl
 
-from adamas.data.tables.frames import select_by_name
 from adamas.data.tables.messages import decoding
 from adamas.data.tables.options import ReadOptions
 from adamas.data.tables.source import FRAME_BYTES, TableSource, rows_per_frame
+from adamas.data.tables.table import select_by_name
 from adamas.errors import AdamasError
 
 _DICTIONARY_BATCH = 2

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 import polars as pl
 
-from adamas.data.decoding import Text
+from adamas.data.decoding import TextFile
 from adamas.data.tables.casts import TEXTS, common_type, items
 from adamas.data.tables.cells.parsers import USUAL_MARKERS
 from adamas.data.tables.columns import from_values, keys_of
@@ -38,7 +38,7 @@ class _Block:
 
 
 def open_json(path: Path, options: ReadOptions) -> TableSource:
-    text = Text(path, options.encoding, options.code_page)
+    text = TextFile(path, options.encoding, options.code_page)
     schema, mixed = _infer_schema(text, options)
     as_written = options
     if mixed:  # Asked for as text, a number keeps its spelling, so that 1 beside 2.5 does not become "1.0".
@@ -63,7 +63,7 @@ def open_json(path: Path, options: ReadOptions) -> TableSource:
     return TableSource(chosen, read, untyped, place, text)
 
 
-def _infer_schema(text: Text, options: ReadOptions) -> tuple[dict[str, pl.DataType], set[str]]:
+def _infer_schema(text: TextFile, options: ReadOptions) -> tuple[dict[str, pl.DataType], set[str]]:
     """Return each key's type, and the keys that are text because only some blocks have text there."""
     schema: dict[str, pl.DataType] = {}
     markers = [*USUAL_MARKERS, *options.markers]
@@ -97,7 +97,7 @@ def _infer_schema(text: Text, options: ReadOptions) -> tuple[dict[str, pl.DataTy
     return schema | {name: pl.String() for name in only_markers if schema[name] == pl.Null}, mixed
 
 
-def _blocks(text: Text, options: ReadOptions) -> Iterator[_Block]:
+def _blocks(text: TextFile, options: ReadOptions) -> Iterator[_Block]:
     with decoding("JSON"), text.open() as stream, io.TextIOWrapper(stream, "utf-8") as file:  # type: ignore[type-var]
         start = file.read(_BLOCK_LENGTH)
         read_blocks = _list_blocks if start.lstrip().startswith("[") else _line_blocks

@@ -14,7 +14,7 @@ from typing import IO
 
 import polars as pl
 
-from adamas.data.decoding import Text
+from adamas.data.decoding import TextFile
 from adamas.data.tables.messages import decoding, listed, option_with
 from adamas.data.tables.options import ReadOptions
 from adamas.errors import AdamasError
@@ -27,7 +27,7 @@ _EXTENT = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
 _FILLED_CELL = re.compile(rb'[<:]c [^<>]*?\br="([A-Z]{1,3})(\d{1,7})"[^<>]*(?<!/)><[^/]')
 
 
-class Sheet(Text):
+class Sheet(TextFile):
     """A sheet as comma-separated UTF-8, with one record for each of its rows.
 
     `decimal` is the mark that its number cells were written with, if any has a fraction.

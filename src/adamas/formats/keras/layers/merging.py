@@ -79,7 +79,7 @@ def _concatenate(call: KerasCall, axis: int = -1) -> Value:
 
 def _dot(call: KerasCall, axes: Any = None, normalize: bool = False) -> Value:
     def summed_axis_last(x: Value, axis: int) -> Value:
-        axis = views.own_axis(x, axis, "multiply along")
+        axis = views.checked_axis(x, axis, "multiply along")
         x = ops.transpose(x, [*(a for a in range(x.ndim) if a != axis), axis])
         return unit_length(x, [-1], 1e-12 if call.version[0] == 2 else 1e-14) if normalize else x
 

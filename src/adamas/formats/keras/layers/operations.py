@@ -78,7 +78,7 @@ def _expand_dims(x: Value, axis: int) -> Value:
 
 def _squeeze(x: Value, axis: int | list[int] | None = None) -> Value:
     ones = [a for a, length in enumerate(x.shape) if length == 1]
-    axes = ones if axis is None else [views.own_axis(x, a, "squeeze") for a in flatten(axis)]
+    axes = ones if axis is None else [views.checked_axis(x, a, "squeeze") for a in flatten(axis)]
     return ops.reshape(x, [length for a, length in enumerate(x.shape) if a not in axes])
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from adamas.arguments import whole
+from adamas.arguments import whole_number
 from adamas.errors import AdamasError
 from adamas.formats.keras import calls
 from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, by_keywords, same_as
@@ -14,7 +14,7 @@ from adamas.nn.layers.convolution import ZeroPadding1D, ZeroPadding2D
 
 def with_new_axis(x: Value, axis: int, count: int) -> tuple[Value, Value]:
     """Return `x` with a new axis of length 1 at `axis`, and the indices below `count` along that axis."""
-    if whole("a size", count) > MAX_SIZE:
+    if whole_number("a size", count) > MAX_SIZE:
         raise AdamasError(f"a size of {count:,} is past the limit of {MAX_SIZE:,}.")
     indices = ops.reshape(as_float(primitives.positions(count)), (count, *(1,) * (x.ndim - axis)))
     return x[(*(slice(None),) * axis, None)], indices
@@ -77,7 +77,9 @@ def _upsampling(config: LayerConfig) -> LayerFunction:
 def _cropping(call: KerasCall, cropping: Any = None) -> Value:
     x = call.x
     for axis, (before, after) in zip(_spatial_axes(call, len(cropping)), cropping, strict=True):
-        x = views.sliced(x, axis, (whole("cropping", before, 0), -whole("cropping", after, 0) or None, 1))
+        x = views.sliced(
+            x, axis, (whole_number("cropping", before, 0), -whole_number("cropping", after, 0) or None, 1)
+        )
     return x
 
 

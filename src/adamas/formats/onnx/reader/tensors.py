@@ -93,7 +93,7 @@ class Constant(_Axes):
     def unsqueezed(self, axes: Collection[int]) -> Constant:
         return replace(self, array=np.expand_dims(self.array, tuple(axes)))
 
-    def sliced(self, axis: int, part: views.Part) -> Constant:
+    def sliced(self, axis: int, part: views.SliceBounds) -> Constant:
         return replace(self, array=self.array[(*[slice(None)] * axis, slice(*part))], name="")
 
 
@@ -214,7 +214,7 @@ class Dynamic(_Axes):
             axis_map[order[0]] = ()
         return Dynamic(value, tuple(axis_map), self.batch, self.dtype)
 
-    def sliced(self, axis: int, part: views.Part) -> Dynamic:
+    def sliced(self, axis: int, part: views.SliceBounds) -> Dynamic:
         x, (value_axis,) = self.for_op_along([axis])
         return x.with_value(views.sliced(x.value, value_axis, part))
 

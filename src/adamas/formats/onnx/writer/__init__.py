@@ -21,7 +21,7 @@ from adamas.formats.onnx import NAN_GUARD
 from adamas.formats.onnx.reader.protobuf import read_model
 from adamas.formats.onnx.writer import arithmetic, convolution, recurrent, reshaping
 from adamas.formats.onnx.writer.arithmetic import keeping_nan, nan_unless_finite
-from adamas.formats.onnx.writer.builder import FLOAT, INT64, ML, Builder, Port
+from adamas.formats.onnx.writer.builder import FLOAT, INT64, ML, GraphBuilder, TensorInfo
 from adamas.formats.onnx.writer.converter import GraphConverter
 from adamas.formats.onnx.writer.pipeline import PipelineNodes
 from adamas.formats.pipeline import exported_pipeline
@@ -49,7 +49,7 @@ def _is_onnx(path: Path) -> bool:
 
 def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
     """Write the model, with its pipeline if it has one and `with_pipeline` is set, and return the path."""
-    op = Builder()
+    op = GraphBuilder()
     pipeline = None
     if contents.preprocessing.record is None:
         metadata = {"preprocessing": "none"}
@@ -78,16 +78,16 @@ def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
     return [path]
 
 
-def _input_ports(op: Builder, network: Network) -> list[Port]:
+def _input_ports(op: GraphBuilder, network: Network) -> list[TensorInfo]:
     """Declare the network's inputs. One that holds only an embedding's indices is int64."""
     indices = set(topological((node.inputs[1] for node in network.embeddings), lambda v: v.op == "slice"))
     return [
-        Port(op.name(port.name), INT64 if port.value in indices else FLOAT, port.value.shape)
+        TensorInfo(op.name(port.name), INT64 if port.value in indices else FLOAT, port.value.shape)
         for port in network.inputs
     ]
 
 
-def _make_graph(op: Builder, contents: Contents, pipeline: PipelineNodes | None) -> onnx.GraphProto:
+def _make_graph(op: GraphBuilder, contents: Contents, pipeline: PipelineNodes | None) -> onnx.GraphProto:
     network = contents.network
     # Inputs and outputs take their names first, so that no inner tensor can take one.
     inputs = pipeline.ports if pipeline else _input_ports(op, network)
@@ -120,5 +120,5 @@ def _make_graph(op: Builder, contents: Contents, pipeline: PipelineNodes | None)
             op.emit("Add", [y, guard], [name], doc_string=NAN_GUARD)
         else:
             op.emit("Identity", [y], [name])
-        outputs.append(Port(name, element_type, result.shape))
+        outputs.append(TensorInfo(name, element_type, result.shape))
     return op.graph(inputs, outputs)

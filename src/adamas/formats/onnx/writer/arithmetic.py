@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from adamas.formats.onnx.writer.builder import FLOAT, Builder
+from adamas.formats.onnx.writer.builder import FLOAT, GraphBuilder
 from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
@@ -28,23 +28,23 @@ _MAX_MEAN_IN_DEVIATIONS = 8
 """Runtimes normalize as `x * scale + shift`, which loses digits when the mean is further than this from 0."""
 
 
-def _expm1(op: Builder, x: str) -> str:
+def _expm1(op: GraphBuilder, x: str) -> str:
     return op("Mul", op("Tanh", op("Mul", x, 0.5)), op("Add", op("Exp", x), 1))
 
 
-def _log1p(op: Builder, x: str) -> str:
+def _log1p(op: GraphBuilder, x: str) -> str:
     """Compute `log(1 + x)`, times a ratio that makes up for the rounding of that sum."""
     total = op("Add", x, 1)
     ratio = op("Where", op("Less", x, 1), op("Div", x, op("Sub", total, 1)), 1)
     return op("Where", op("Equal", total, 1), x, op("Mul", op("Log", total), ratio))
 
 
-def _softplus(op: Builder, x: str) -> str:
+def _softplus(op: GraphBuilder, x: str) -> str:
     """Compute softplus from `-abs(x)`, since ONNX's definition may overflow."""
     return op("Add", op("Relu", x), op("Softplus", op("Neg", op("Abs", x))))
 
 
-_COMPOSED: Mapping[str, Callable[[Builder, str], str]] = {
+_COMPOSED: Mapping[str, Callable[[GraphBuilder, str], str]] = {
     "expm1": _expm1,
     "log1p": _log1p,
     "softplus": _softplus,
@@ -106,7 +106,7 @@ _MAY_GIVE_NAN = frozenset({"log", "log1p", "sqrt", "divide"})
 """The ops that have no result for some finite operands."""
 
 
-def nan_unless_finite(op: Builder, inputs: Iterable[str]) -> str:
+def nan_unless_finite(op: GraphBuilder, inputs: Iterable[str]) -> str:
     """Return a tensor of shape (rows, 1): NaN for each row with a NaN or an infinity, and else 0."""
     return op("Sum", *(op("ReduceSum", op("Flatten", op("Mul", x, 0)), [1]) for x in inputs))
 

@@ -28,7 +28,7 @@ _MAX_SHARED_BYTES = 256
 
 
 @dataclass(frozen=True)
-class Port:
+class TensorInfo:
     """The name, the element type and the shape of a graph's input or output."""
 
     name: str
@@ -42,10 +42,10 @@ class Port:
         return helper.make_tensor_value_info(self.name, self.kind, lengths)
 
 
-class Builder:
+class GraphBuilder:
     """An ONNX graph under construction. It is called to add a node, as in `y = op("Add", x, 1)`."""
 
-    def __init__(self, shared: Builder | None = None) -> None:
+    def __init__(self, shared: GraphBuilder | None = None) -> None:
         """Start an empty graph, or add to that of `shared`."""
         self.nodes: list[onnx.NodeProto] = shared.nodes if shared else []
         self.constants: dict[str, Array] = shared.constants if shared else {}
@@ -116,7 +116,7 @@ class Builder:
         """Concatenate tensors along an axis."""
         return self.named(parts[0]) if len(parts) == 1 else self("Concat", *parts, axis=axis)
 
-    def graph(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> onnx.GraphProto:
+    def graph(self, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> onnx.GraphProto:
         """Return the graph of the nodes and the constants that these outputs need."""
         needed = {port.name for port in outputs}
         nodes = []

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adamas.formats.onnx.writer.builder import Array, Builder
+from adamas.formats.onnx.writer.builder import Array, GraphBuilder
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import Value
@@ -34,12 +34,12 @@ def nchw_axes(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
 
-class GraphConverter(Builder):
+class GraphConverter(GraphBuilder):
     """Adds to `graph` the nodes that compute values from the tensors of the weights and the inputs."""
 
     def __init__(
         self,
-        graph: Builder,
+        graph: GraphBuilder,
         rules: Mapping[str, Rule],
         weights: Mapping[Value, str],
         inputs: Mapping[Value, str],

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from adamas.formats.onnx.writer.builder import Builder
+from adamas.formats.onnx.writer.builder import GraphBuilder
 from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule
 from adamas.graph.value import UNKNOWN, Value
 from adamas.graph.windows import Window
@@ -28,7 +28,7 @@ def _window_attributes(value: Value) -> tuple[dict[str, Any], bool]:
     return attributes | {"pads": window.before + window.after}, False
 
 
-def _padded_same(op: Builder, x: str, window: Window, filler: float) -> str:
+def _padded_same(op: GraphBuilder, x: str, window: Window, filler: float) -> str:
     """Pad channels-first images as "same" does, by amounts that are computed at run time."""
     image = op("Gather", op("Shape", x), [2, 3])
     rest = op("Mod", op("Sub", image, [1]), window.strides)

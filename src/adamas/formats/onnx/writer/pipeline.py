@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
-from adamas.formats.onnx.writer.builder import DOUBLE, FLOAT, INT64, ML, STRING, Array, Builder, Port
+from adamas.formats.onnx.writer.builder import (
+    DOUBLE,
+    FLOAT,
+    INT64,
+    ML,
+    STRING,
+    Array,
+    GraphBuilder,
+    TensorInfo,
+)
 from adamas.formats.pipeline import operations as exported
 from adamas.formats.pipeline.operations import REFUSED, ExportedPipeline, Feature, RawColumn
 from adamas.graph.value import ROWS, Shape
@@ -20,8 +29,8 @@ _ZERO, _ONE, _NAN = np.float64(0), np.float64(1), np.float64("nan")
 class PipelineNodes:
     """Builds the inputs of a file that takes raw columns, and the nodes before and after its network."""
 
-    def __init__(self, op: Builder, pipeline: ExportedPipeline) -> None:
-        self.ports: list[Port] = []
+    def __init__(self, op: GraphBuilder, pipeline: ExportedPipeline) -> None:
+        self.ports: list[TensorInfo] = []
         self.metadata: dict[str, str] = {}
         self._op = op
         self._pipeline = pipeline
@@ -35,13 +44,13 @@ class PipelineNodes:
         ):
             scalars = [source for source in sources if not source.shape]
             if scalars:
-                self.ports.append(Port(op.name(name), dtype, (ROWS, len(scalars))))
+                self.ports.append(TensorInfo(op.name(name), dtype, (ROWS, len(scalars))))
                 self.metadata[name] = json.dumps([source.name for source in scalars])
                 self._locations |= {source: (name, index) for index, source in enumerate(scalars)}
         for source in pipeline.sources:
             if source.shape:
                 dtype = FLOAT if source.is_pixels else DOUBLE
-                self.ports.append(Port(op.name(source.name), dtype, (ROWS, *source.shape)))
+                self.ports.append(TensorInfo(op.name(source.name), dtype, (ROWS, *source.shape)))
                 self._locations[source] = self.ports[-1].name, 0
 
     @property
@@ -175,7 +184,7 @@ def _group_key(index: int, feature: Feature) -> Hashable:
     )
 
 
-def _look_up_numbers(op: Builder, x: str, lookup: exported.NumberLookup) -> str:
+def _look_up_numbers(op: GraphBuilder, x: str, lookup: exported.NumberLookup) -> str:
     """Add a binary search, since LabelEncoder would round the keys to float32."""
     halvings = max(len(lookup.keys) - 1, 1).bit_length()
     padding = 2**halvings - len(lookup.keys)

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from adamas.formats.onnx.writer.arithmetic import inference_value
-from adamas.formats.onnx.writer.builder import FLOAT, INT32, INT64, Array, Builder, Operand, Port
+from adamas.formats.onnx.writer.builder import FLOAT, INT32, INT64, Array, GraphBuilder, Operand, TensorInfo
 from adamas.formats.onnx.writer.converter import Converted, GraphConverter, Rule
 from adamas.formats.onnx.writer.reshaping import gather_rows
 from adamas.graph.recurrent import GATES, Recurrence, as_scan
@@ -59,7 +59,7 @@ def _weights(cell: str, kernel: Array, recurrent_kernel: Array, bias: Array | No
 
 
 def _run(
-    op: Builder,
+    op: GraphBuilder,
     rnn: Recurrence,
     x: str,
     weights: list[Operand],
@@ -81,7 +81,13 @@ def _run(
 
 
 def _run_masked(
-    op: Builder, rnn: Recurrence, x: str, weights: list[Operand], initial: list[str], mask: str, units: int
+    op: GraphBuilder,
+    rnn: Recurrence,
+    x: str,
+    weights: list[Operand],
+    initial: list[str],
+    mask: str,
+    units: int,
 ) -> list[str]:
     """Like `_run` for a masked sequence, although ONNX knows only padding at the end.
 
@@ -131,7 +137,7 @@ def _recurrent(op: GraphConverter, value: Value) -> Converted:
 def _value_infos(names: Sequence[str], values: Sequence[Value]) -> list[onnx.ValueInfoProto]:
     element_types = {"float32": FLOAT, "bool": onnx.TensorProto.BOOL}
     return [
-        Port(name, element_types[v.dtype], v.shape).value_info()
+        TensorInfo(name, element_types[v.dtype], v.shape).value_info()
         for name, v in zip(names, values, strict=True)
     ]
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from adamas.formats.onnx.writer.builder import FLOAT, INT64, Builder, Operand
+from adamas.formats.onnx.writer.builder import FLOAT, INT64, GraphBuilder, Operand
 from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule, nchw_axes
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value
 
 _INT64_MAX = 2**63 - 1
 
 
-def _reshaped(op: Builder, x: str, old: Shape, new: Shape) -> str:
+def _reshaped(op: GraphBuilder, x: str, old: Shape, new: Shape) -> str:
     if UNKNOWN not in new:
         return op("Reshape", x, new)
     if new.count(UNKNOWN) == 1:
@@ -95,7 +95,7 @@ def _length(op: GraphConverter, value: Value) -> Converted:
     return op("Cast", op("Gather", op("Shape", name), np.int64(axis)), to=FLOAT)
 
 
-def gather_rows(op: Builder, x: str, indices: str) -> str:
+def gather_rows(op: GraphBuilder, x: str, indices: str) -> str:
     """Return `x[row, indices[row]]` for each row."""
     return op("GatherND", x, op("Unsqueeze", indices, [2]), batch_dims=1)
 

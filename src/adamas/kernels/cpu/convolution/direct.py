@@ -10,8 +10,8 @@ A small dense layer is the same product on images of one column, so it runs here
 from adamas.graph.value import Shape
 from adamas.graph.windows import Window
 from adamas.kernels.cpu.convolution.images import clear, finish_images, padded_copy
-from adamas.kernels.cpu.frame import Frame
-from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, alone_or_not, multiply
+from adamas.kernels.cpu.frame import CpuFrame
+from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, multiply, with_single_row_branch
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Place, View
 
@@ -34,11 +34,11 @@ def _under(
     return images[image, y, column * window.strides[1] + tap[1] * window.dilation[1], channel]
 
 
-def _padded_input(f: Frame, window: Window, shape: Shape) -> View:
+def _padded_input(f: CpuFrame, window: Window, shape: Shape) -> View:
     return padded_copy(f, f.input(0), shape, window) if window.is_padded else f.input(0)
 
 
-def forward(f: Frame) -> None:
+def forward(f: CpuFrame) -> None:
     """Emit (pixels, taps * channels) @ (taps * channels, filters)."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, filters = f.anchor.shape
@@ -59,7 +59,7 @@ def forward(f: Frame) -> None:
             line, column = divmod(minimum(pixel, pixels - 1).known(0, band * width - 1), width)
             return _under(window, images, first + line, column, (y, x), step, height)
 
-        for rows in alone_or_not(f, pixels) if height * width == 1 else [pixels]:
+        for rows in with_single_row_branch(f, pixels) if height * width == 1 else [pixels]:
             multiply(
                 f,
                 rows,
@@ -74,7 +74,7 @@ def forward(f: Frame) -> None:
                 f.fused.finish((first * width + pixel) * filters + at, lanes, f.load(sums[pixel, at], lanes))
 
 
-def kernel_grad(f: Frame) -> None:
+def kernel_grad(f: CpuFrame) -> None:
     """Add (taps * channels, pixels) @ (pixels, filters) to the chunk's sum."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, filters = f.anchor.inputs[1].shape
@@ -113,7 +113,7 @@ def kernel_grad(f: Frame) -> None:
         )
 
 
-def input_grad(f: Frame) -> None:
+def input_grad(f: CpuFrame) -> None:
     """For each tap, add (pixels, filters) @ (filters, channels) to the pixels that the tap read."""
     window: Window = f.anchor.attrs["window"]
     _, height, width, filters = f.anchor.inputs[0].shape

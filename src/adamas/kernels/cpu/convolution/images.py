@@ -2,19 +2,19 @@
 
 from adamas.graph.value import Shape
 from adamas.graph.windows import Pair, Window
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.frame import flat
 from adamas.kernels.index import Count
 from adamas.kernels.language import Place, View
 
 
-def clear(f: Frame, images: View, count: Count) -> None:
+def clear(f: CpuFrame, images: View, count: Count) -> None:
     for image in f.range(count):
         for at, lanes in f.vectors(images.strides[0]):
             f.store(Place(images.buffer, image * images.strides[0] + at), f.literal(0, lanes=lanes))
 
 
-def padded_copy(f: Frame, images: View, shape: Shape, window: Window) -> View:
+def padded_copy(f: CpuFrame, images: View, shape: Shape, window: Window) -> View:
     _, height, width, channels = shape
     top, left = window.before
     padded = f.scratch(f.rows.high, *window.padded((height, width)), channels)
@@ -25,7 +25,7 @@ def padded_copy(f: Frame, images: View, shape: Shape, window: Window) -> View:
     return padded
 
 
-def finish_images(f: Frame, padded: View, first: Count, count: Count, before: Pair) -> None:
+def finish_images(f: CpuFrame, padded: View, first: Count, count: Count, before: Pair) -> None:
     """Run the epilogue on these images without their padding. They are the anchor's rows from `first` on."""
     _, height, width, channels = f.anchor.shape
     for image, row, column in f.grid(count, height, width):

@@ -17,7 +17,7 @@ from adamas.graph.windows import Window
 from adamas.kernels.cpu import sparse
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution.images import clear, finish_images
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.sparse import WORD
 from adamas.kernels.index import Count, Index, ceil_div, round_up
 from adamas.kernels.language import Place, View
@@ -88,20 +88,20 @@ def suits(pieces: Pieces, window: Window, pool: Window, *, against_winograd: boo
     return window.dilation[1] == 1 and pool.taps <= _MAX_POOL_TAPS and pixel_cost < dense
 
 
-def _padded_image(f: Frame, pieces: Pieces, image: Shape) -> View:
+def _padded_image(f: CpuFrame, pieces: Pieces, image: Shape) -> View:
     """Return scratch memory for a padded image, with room for a last piece to overrun its row."""
     height, width = f.anchor.attrs["window"].padded(image[1:3])
     line = round_up(width * image[3] + pieces.grid[1] * pieces.width - pieces.run, f.chip.lanes)
     return View(f.scratch(height, line).buffer, (height * line, line, image[3], 1))
 
 
-def _corner(f: Frame, images: View, row: Count, column: Count) -> Index:
+def _corner(f: CpuFrame, images: View, row: Count, column: Count) -> Index:
     """Return where the patch of an output pixel begins, counted from the corner of the pool's padding."""
     strides, before = f.anchor.attrs["window"].strides, f.anchor.attrs["pool"].before
     return images[0, (row - before[0]) * strides[0], (column - before[1]) * strides[1], 0].at
 
 
-def input_grad(f: Frame) -> None:
+def input_grad(f: CpuFrame) -> None:
     """Emit the input's gradient. Each word has the bits of one output pixel's filters."""
     window, pool = f.anchor.attrs["window"], f.anchor.attrs["pool"]
     _, height, width, filters = f.anchor.inputs[0].shape
@@ -114,7 +114,7 @@ def input_grad(f: Frame) -> None:
         for row, column in f.grid(height, width):
             for at, lanes in f.vectors(filters, WORD):
                 nonzero = sparse.word_of(
-                    f, sparse.is_there(f, f.load(gradients[image, row, column, at], lanes))
+                    f, sparse.is_nonzero(f, f.load(gradients[image, row, column, at], lanes))
                 )
                 chosen = f.load(choices[image, row, column, at], lanes)
                 for tap in range(pool.taps):
@@ -136,7 +136,7 @@ def input_grad(f: Frame) -> None:
         finish_images(f, sums, image, 1, window.before)
 
 
-def kernel_grad(f: Frame) -> None:
+def kernel_grad(f: CpuFrame) -> None:
     """Emit the kernel's gradient. Each word has the bits of one filter's pooled pixels."""
     window, pool, shape = f.anchor.attrs["window"], f.anchor.attrs["pool"], f.anchor.inputs[2].shape
     _, height, width, filters = f.anchor.inputs[0].shape
@@ -159,7 +159,7 @@ def kernel_grad(f: Frame) -> None:
                 )
                 corner += tap * across + tap / pool.size[1] * (down - pool.size[1] * across)
                 f.store(corners[bit, at], corner)
-                nonzero = sparse.is_there(f, f.load(gradients[image, first + bit, at], lanes))
+                nonzero = sparse.is_nonzero(f, f.load(gradients[image, first + bit, at], lanes))
                 word_bits.set(
                     word_bits.get() | f.select(nonzero, f.literal(1, "uint64") << f.number(bit, "uint64"), 0)
                 )

@@ -17,7 +17,7 @@ from adamas.kernels.cpu.chip import LINE, part
 from adamas.kernels.cpu.convolution import winograd_transforms as transforms
 from adamas.kernels.cpu.convolution.images import clear, finish_images
 from adamas.kernels.cpu.convolution.winograd_correction import TileCorrector
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.tiles import Packed, multiply, panel_width, tile_rows
 from adamas.kernels.frame import flat
 from adamas.kernels.index import Count, Index, ceil_div, round_up
@@ -46,13 +46,13 @@ def _tile(window: Window) -> int:
 class _Tiling:
     """The tiles of a block of output images, numbered on from one image to the next."""
 
-    f: Frame
+    f: CpuFrame
     side: int
     down: int
     across: int
 
     @staticmethod
-    def of(f: Frame, output: Shape) -> "_Tiling":
+    def of(f: CpuFrame, output: Shape) -> "_Tiling":
         side = _tile(f.anchor.attrs["window"])
         return _Tiling(f, side, ceil_div(output[1], side), ceil_div(output[2], side))
 
@@ -74,12 +74,12 @@ class _Tiling:
             yield tile, image, row * self.side, column * self.side
 
 
-def _points(f: Frame, tiles: int, channels: int) -> View:
+def _points(f: CpuFrame, tiles: int, channels: int) -> View:
     return f.scratch(POINTS, tiles, round_up(channels, f.chip.lanes), skew=LINE)
 
 
 def _transform(
-    f: Frame,
+    f: CpuFrame,
     transform: transforms.Transform,
     size: int,
     between: View,
@@ -98,7 +98,7 @@ def _transform(
             write(transformed_row, i, result)
 
 
-def _between(f: Frame) -> View:
+def _between(f: CpuFrame) -> View:
     return f.scratch(SIDE, SIDE, f.chip.lanes)
 
 
@@ -130,7 +130,7 @@ def _transform_tiles(
             )
 
 
-def _multiply_points(f: Frame, count: Index, depth: int, columns: int, source: View, result: View) -> None:
+def _multiply_points(f: CpuFrame, count: Index, depth: int, columns: int, source: View, result: View) -> None:
     kernel = Packed.of(f.input(1))
     for point in f.range(POINTS):
         multiply(
@@ -152,7 +152,7 @@ def _groups(tiling: _Tiling, depth: int, columns: int) -> tuple[int, View, View]
     return size, _points(f, room, depth), _points(f, room, columns)
 
 
-def forward(f: Frame) -> None:
+def forward(f: CpuFrame) -> None:
     _, height, width, filters = f.anchor.shape
     channels = f.anchor.inputs[0].shape[3]
     tiling, between = _Tiling.of(f, f.anchor.shape), _between(f)
@@ -180,7 +180,7 @@ def forward(f: Frame) -> None:
                     transform(point, finish)
 
 
-def input_grad(f: Frame) -> None:
+def input_grad(f: CpuFrame) -> None:
     """Emit the forward pass transposed. Tiles' inputs overlap, so they are added up in scratch memory."""
     upstream = f.anchor.inputs[0].shape
     filters, channels = upstream[3], f.anchor.shape[3]
@@ -205,7 +205,7 @@ def input_grad(f: Frame) -> None:
     finish_images(f, sums, 0, f.rows, f.anchor.attrs["window"].before)
 
 
-def kernel_grad(f: Frame) -> None:
+def kernel_grad(f: CpuFrame) -> None:
     """Emit the gradient of the transformed kernel: for each point, (channels, tiles) @ (tiles, filters)."""
     _, _, channels, filters = f.anchor.shape
     tiling, sums = _Tiling.of(f, f.anchor.inputs[1].shape), f.output((POINTS, channels, filters))
@@ -229,7 +229,7 @@ def kernel_grad(f: Frame) -> None:
             )
 
 
-def transform_kernel(f: Frame) -> None:
+def transform_kernel(f: CpuFrame) -> None:
     """Transform (taps, taps, channels, filters) to (6, 6, channels, filters), or a gradient the other way."""
     size, _, channels, filters = f.anchor.inputs[0].shape
     source, between, side = f.input(0), _between(f), f.anchor.shape[0]

@@ -18,7 +18,7 @@ from adamas.compiler.fusion import unshaped
 from adamas.graph.value import Value
 from adamas.graph.walk import topological
 from adamas.kernels.cpu import sparse
-from adamas.kernels.cpu.frame import Frame
+from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.index import Count, Index
 from adamas.kernels.language import Expr
 
@@ -32,7 +32,7 @@ Write = Callable[[Index, Count, Expr], None]
 class TileCorrector:
     """Emits the correction for the tile of `side` by `side` outputs whose corner is (`top`, `left`)."""
 
-    def __init__(self, f: Frame, side: int, image: Index, top: Index, left: Index) -> None:
+    def __init__(self, f: CpuFrame, side: int, image: Index, top: Index, left: Index) -> None:
         self._f, self._side, self._image = f, side, image
         self._window = f.anchor.attrs["window"]
         self._top, self._left = top - self._window.before[0], left - self._window.before[1]
@@ -87,7 +87,7 @@ class TileCorrector:
                 found = f.variable(f.literal(0, "uint64"))
                 for at, lanes in f.vectors(channels):
                     values = f.load(f.input(0)[self._image, y, x, at], lanes)
-                    found.set(found.get() | sparse.word_of(f, sparse.is_there(f, values)))
+                    found.set(found.get() | sparse.word_of(f, sparse.is_nonzero(f, values)))
                 bit = f.convert(f.apply("not_equal", found.get(), 0), "uint64")
                 self._nonzero.set(
                     self._nonzero.get() | bit << f.number(row * self._input_side + column, "uint64")
@@ -111,7 +111,7 @@ class TileCorrector:
         return reduce(add, (total.get() for total in totals))
 
 
-def _bias(f: Frame) -> Value | None:
+def _bias(f: CpuFrame) -> Value | None:
     """Return the value that the epilogue first adds to each filter's outputs, if there is one."""
     for value in topological(stored for _, stored in f.kernel.stores):
         if value.op == "add" and f.anchor in map(unshaped, value.inputs):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from adamas.compiler.memory import aligned
-from adamas.kernels.cpu.chip import LINE, Chip, ForChip
+from adamas.kernels.cpu.chip import LINE, Chip, ChipBuilder
 from adamas.kernels.cpu.native import BIG, Native, Word
 from adamas.kernels.cpu.tiles import copy_block, multiply, panel_width, tile_rows, transpose_block
 from adamas.kernels.index import Count, Index, minimum
@@ -73,7 +73,7 @@ class Blocking:
         return aligned(4 * sum(self.scratch_floats))
 
 
-class _TaskBuilder(Native, ForChip):
+class _TaskBuilder(Native, ChipBuilder):
     def __init__(self, chip: Chip) -> None:
         super().__init__()
         self.chip = chip

@@ -84,7 +84,7 @@ def sliced(
     return x
 
 
-def _python_slice(length: Length, start: int, end: Length, step: int) -> views.Part | None:
+def _python_slice(length: Length, start: int, end: Length, step: int) -> views.SliceBounds | None:
     """Translate ONNX's slice of an axis into Python's terms, or return None if it takes the whole axis."""
     if isinstance(length, SymbolicLength):
         # Exporters write a huge number for "to the end".
