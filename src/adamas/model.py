@@ -95,6 +95,9 @@ class Model:
         self._one_step: OneStep | None = None
         return self
 
+    def _weights_version(self) -> int:
+        return self._state.store.version
+
     def _usable_state(self) -> ModelState:
         self._state.provenance.check_usable()
         return self._state

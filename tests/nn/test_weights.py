@@ -66,3 +66,17 @@ def test_a_weight_of_its_own_pickles_but_a_models_would_lose_its_identity():
     assert (again.numpy().tolist(), again.trainable, again.name) == ([1, 2], False, "w")
     with pytest.raises(ad.AdamasError, match="would not belong to its model"):
         copy.deepcopy(identity().weights)
+
+
+@pytest.mark.parametrize("wrap", [ad.jit, lambda function: function])
+def test_pythons_operators_act_on_its_value(wrap):
+    weights = [ad.Weight([1, 2])]
+
+    def decrement():
+        for weight in weights:
+            weight -= 1
+        return weights[0] == 0, len(weights[0]), list(weights[0])
+
+    assert np.hstack(wrap(decrement)()).tolist() == [True, False, 2, 0, 1]
+    assert weights[0].numpy().tolist() == [0, 1]
+    assert (bool(ad.Weight(0)), f"{ad.Weight(0.5):.2f}") == (False, "0.50")

@@ -28,11 +28,11 @@ def training_computation(model, spec, batch, optimizer, loss=None, metrics=None)
 
 def training_programs(model):
     """Return the programs that have trained the model with its present optimizer."""
-    return [step.program for step in model._state.optimizer_state.steps.values()]
+    return [step.program for step in model._state.optimizer_state.compiled_steps.values()]
 
 
 def inference_programs(model):
-    return [step.program for step in model._state.steps.values()]
+    return [step.program for step in model._state.compiled_steps.values()]
 
 
 def moments(model):

@@ -264,3 +264,77 @@ def test_mistakes_outside_a_step_are_named():
     ad.jit(lambda: escaped.append(model.weights[0] * 2) or 0.0)()
     with pytest.raises(ad.AdamasError, match="a value from another call"):
         ad.jit(lambda: model.weights[0] + escaped[0])()
+
+
+def test_steps_that_share_a_program_each_use_their_own_weights():
+    model, x = ad.Sequential([ad.Input((4,)), ad.Dense(4), ad.Dense(4)], seed=0), points(16)[0]
+    product = ad.jit(lambda x, kernel: x @ kernel)
+    for kernel in model.weights[::2] * 2:
+        assert_close([product(x, kernel)], [x @ kernel.numpy()])
+
+
+def test_grad_by_a_models_weights_counts_their_use_in_the_model():
+    model, x = classifier(), points(8)[0]
+    kernel = model.weights[0]
+
+    def loss(weights):
+        return (model(x, training=True) ** 2).mean() + (weights[0] ** 2).sum()
+
+    _, (first, *others) = model.gradients(x, np.zeros((8, 3)), loss="mse")
+    assert_close(ad.grad(loss)(model.weights), [first + 2 * kernel.numpy(), *others])
+
+
+def test_what_a_model_computes_at_once_inside_a_function_is_never_stale():
+    model, one = identity(), np.ones(1, np.float32)
+    functions = ad.jit(lambda: model.predict(one)), ad.jit(lambda: model.get_weights()[0][0])
+    for scale in (2, 3):
+        model.set_weights([[[scale]], [0]])
+        assert [function() for function in functions] == [scale, scale]
+    for change in (lambda: model.set_weights([[[9]], [0]]), lambda: model.freeze("dense")):
+        with pytest.raises(ad.AdamasError, match="would change the model once"):
+            ad.jit(change)()
+
+
+def normalizer(**options):
+    return ad.Sequential([ad.Input((1,)), ad.BatchNormalization(momentum=0.5, name="norm", **options)])
+
+
+@pytest.mark.parametrize("wrap", [ad.jit, lambda function: function])
+def test_assigned_running_statistics_count_as_trained_ones(wrap):
+    model = normalizer()
+    wrap(lambda: model.weights[2].assign(np.array([8.0])))()
+    model(np.array([[-1.0], [1.0]]), training=True)
+    assert model.get_weights()[2] == 4
+
+
+def test_freezing_a_layer_with_no_trainable_weight_stops_its_statistics():
+    model, x = normalizer(center=False, scale=False), np.array([[1.0], [3.0]])
+    model(x, training=True)
+    model.freeze("norm")
+    model(x + 9, training=True)
+    assert model.get_weights()[0] == 2
+
+
+def test_a_trainer_refuses_a_frozen_layer_that_only_another_model_has_trained():
+    layers = [ad.Input((1,)), ad.Dense(1, name="first"), ad.Dense(1)]
+    trained, other = ad.Sequential(layers), ad.Sequential(layers)
+    trained.fit([1], [1], loss="mse", verbose=False)
+    other.freeze("first")
+    with pytest.raises(ad.AdamasError, match="only random initial weights"):
+        ad.Trainer(other)
+
+
+def test_each_call_makes_the_models_own_trainer_its_optimizer_again():
+    model, x = identity(), np.zeros((1, 1))
+    trainer = model.trainer(loss="mae", optimizer=ad.SGD(2))
+    step = ad.jit(lambda: trainer.minimize(model(x).sum()))
+    step()
+    model.fit(x, x, optimizer=ad.SGD(1), verbose=False)
+    step()
+    assert model.learning_rate == 2
+
+
+def test_a_second_gradient_through_a_convolution_is_refused():
+    model, x = made(convolutions)
+    with pytest.raises(ad.AdamasError, match="cannot be differentiated again"):
+        ad.grad(lambda x: (ad.grad(lambda x: (model(x) ** 2).sum())(x) ** 2).sum())(x)

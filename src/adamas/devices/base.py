@@ -62,32 +62,6 @@ class Program(ABC):
     def profile(self, arrays: Mapping[str, Memory | Array], rows: int) -> tuple[list[KernelTime], float]:
         """Run as `run` does, and return each kernel's totals, in the order that they run, and the seconds."""
 
-    def bind(self, arrays: Mapping[str, Memory]) -> "BoundProgram":
-        """Fix the arrays that are the same objects in every run, such as weights and an optimizer's moments.
-
-        Their contents may change between runs. Names that the program does not use are ignored.
-        """
-        return BoundProgram(self, arrays)
-
-
-class BoundProgram:
-    """A program with some of its arrays fixed. Any number of threads may run it at once.
-
-    This form works on any device. A device may subclass it to check the fixed arrays only once.
-    """
-
-    def __init__(self, program: Program, arrays: Mapping[str, Memory]) -> None:
-        self.program = program
-        self.arrays = dict(arrays)
-
-    def run(self, arrays: Mapping[str, Memory | Array], rows: int, version: object = None) -> None:
-        """Call `Program.run` with the fixed arrays and `arrays`, which must not name a fixed one."""
-        self.program.run({**self.arrays, **arrays}, rows, version)
-
-    def profile(self, arrays: Mapping[str, Memory | Array], rows: int) -> tuple[list[KernelTime], float]:
-        """Call `Program.profile` with the fixed arrays and `arrays`."""
-        return self.program.profile({**self.arrays, **arrays}, rows)
-
 
 class Device(ABC):
     name: str

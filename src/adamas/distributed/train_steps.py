@@ -227,7 +227,7 @@ class LocalStep(RankStep):
 
     def _average(self) -> None:
         """Average all that the step assigns to. Each rank counts by the rows that it has had meanwhile."""
-        device, weights = self.state.device, self.compiled.assigned
+        device, weights = self.state.device, self.compiled.assigned.values()
         ends = np.cumsum([0, *(math.prod(weight.shape) for weight in weights)], dtype=np.int64)
         packed = np.empty(ends[-1], np.float32)
         parts = list(zip(weights, np.split(packed, ends[1:])[:-1], strict=True))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 
+from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
 from adamas.graph.scan_gradients import through_scan
 from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
@@ -126,7 +127,7 @@ def _through(y: Value, place: int, g: Value) -> Value:
             return Value("max_pool_grad", (g, max_pool_choice(y)), x.shape, "float32", **y.attrs)
         case "average_pool", _:
             return Value("average_pool_grad", (g,), x.shape, "float32", **y.attrs)
-    raise NotImplementedError(f"{y.op} has no gradient")
+    raise _no_gradient(y)
 
 
 def _swapped(conv: Value) -> Value:
@@ -189,7 +190,7 @@ def _through_elementwise(y: Value, place: int, g: Value) -> Value:
             return g * (y * (1 - y))
         case "softplus":
             return g * ops.sigmoid(x)
-    raise NotImplementedError(f"{y.op} has no gradient")
+    raise _no_gradient(y)
 
 
 def _sum_to(g: Value, shape: Shape) -> Value:
@@ -197,3 +198,10 @@ def _sum_to(g: Value, shape: Shape) -> Value:
     aligned = (1,) * (len(g.shape) - len(shape)) + shape
     axes = {axis for axis, length in enumerate(aligned) if length == 1}
     return primitives.reshape(primitives.reduce("sum", g, axes), shape)
+
+
+def _no_gradient(y: Value) -> AdamasError:
+    return AdamasError(
+        f"The op {y.op} has no gradient. A gradient through a convolution, a pool or a lookup cannot be "
+        "differentiated again."
+    )

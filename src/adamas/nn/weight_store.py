@@ -9,7 +9,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
@@ -17,6 +17,7 @@ import numpy as np
 
 from adamas.devices.base import Array, Device, Memory
 from adamas.errors import AdamasError
+from adamas.graph.value import CAPTURE
 
 _versions = itertools.count()  # No two stores share a version, so a program can serve several.
 _all_stores: "weakref.WeakSet[WeightStore]" = weakref.WeakSet()
@@ -29,7 +30,11 @@ def upload(device: Device, array: Array) -> Memory:
     return memory
 
 
-class AssignmentListener(Protocol):
+class WeightOwner(Protocol):
+    """What a model must hear of, when a user's own code changes its weights."""
+
+    def will_be_trained(self) -> None: ...
+
     def weights_assigned(self, *, by_training: bool) -> None: ...
 
 
@@ -61,19 +66,24 @@ class _Locks:
     """The locks and the readers of one store."""
 
     def __init__(self) -> None:
-        self.exclusive = threading.Lock()
-        self.exclusive_owner: int | None = None
+        self.reservation: dict[str, tuple[int, object]] = {}
+        """The thread and the call that may change the weights. Ctrl-C could leave a lock taken."""
         self.write = threading.RLock()
         self.write_queue = threading.RLock()
-        self.write_owner: int | None = None
         self.guard = threading.RLock()
         """Guards the fields below."""
         self.changed = threading.Condition(self.guard)
         self.pins: set[weakref.ref[Pin]] = set()
-        self.is_writing = False
+        self.writer: int | None = None
+        """The thread that is writing."""
         self.has_contention = False
         self.previous: tuple[list[Memory], int] | None = None
         """During a write, a copy of the version before it, if readers are likely to need one."""
+
+    def release(self, call: object) -> None:
+        """End the reservation, if it is this call's."""
+        if self.reservation.get("owner", (0, None))[1] is call:
+            self.reservation.clear()
 
 
 class WeightStore:
@@ -94,24 +104,27 @@ class WeightStore:
         self.readable_clock = self.clock.copy()
         """The same, or -1 while generated code must leave the call to Python, as it must during a write."""
         self.allows_fast_path = True
-        self.listener: weakref.ref[AssignmentListener] | None = None
+        self._owner: weakref.ref[WeightOwner] | None = None
         self._locks = _Locks()
         _all_stores.add(self)
 
     def renew_version(self) -> None:
         """Make everything that was derived from the weights stale."""
         self.version = self.clock[0] = next(_versions)
-        self.readable_clock[0] = self.version if self.allows_fast_path and not self._locks.is_writing else -1
+        self.readable_clock[0] = self.version if self.allows_fast_path and self._locks.writer is None else -1
 
-    def notify_assigned(self, *, by_training: bool) -> None:
-        """Tell the model, if there is one, that a user's own code has changed its weights."""
-        if self.listener is not None and (listener := self.listener()) is not None:
-            listener.weights_assigned(by_training=by_training)
+    @property
+    def owner(self) -> WeightOwner | None:
+        return self._owner() if self._owner else None
+
+    @owner.setter
+    def owner(self, owner: WeightOwner) -> None:
+        self._owner = weakref.ref(owner)
 
     def replaced(self, device: Device, arrays: Iterable[Array]) -> "WeightStore":
         """Return a store that takes this one's place. Calls that are under way can still read this one."""
         store = WeightStore(device, arrays, needs_locks=self.needs_locks)
-        store.listener = self.listener
+        store._owner = self._owner
         store.allows_fast_path = self.allows_fast_path
         store.renew_version()
         self.revision += 1
@@ -127,9 +140,27 @@ class WeightStore:
 
     def write(self, arrays: Mapping[int, Array]) -> None:
         """Overwrite the arrays at these indices. The caller has checked their shapes."""
-        with self.exclusive(reentrant=True), self.writing():
+        with self.writing():
             for index, array in arrays.items():
                 self.device.write(self.memory[index], array)
+
+    def _reserve(self, call: object, *, reentrant: bool) -> None:
+        """Reserve the weights for this call, unless it is `reentrant` and its thread has them already."""
+        if CAPTURE.get() is not None:
+            raise AdamasError(
+                "This would change the model once, while the function is traced, and not at each call. Under "
+                "jit, use trainer.minimize, or assign to each of model.weights."
+            )
+        thread = threading.get_ident()
+        owner, owners_call = self._locks.reservation.setdefault("owner", (thread, call))
+        if owner != thread:
+            raise AdamasError(
+                "Another call is changing this model's weights. Wait for it, or work on a copy."
+            )
+        if owners_call is not call and not reentrant:
+            raise AdamasError(
+                "A callback may set weights and the learning rate, but not train, freeze or move the model."
+            )
 
     @contextmanager
     def exclusive(self, *, reentrant: bool = False) -> Iterator[None]:
@@ -137,49 +168,31 @@ class WeightStore:
 
         What a callback may do in the middle of a fit is `reentrant`.
         """
-        locks, thread = self._locks, threading.get_ident()
-        if reentrant and locks.exclusive_owner == thread:
-            yield
-            return
-        if not locks.exclusive.acquire(blocking=False):
-            raise AdamasError(
-                "A callback may set weights and the learning rate, but not train, freeze or move the model."
-                if locks.exclusive_owner == thread
-                else "Another call is changing this model's weights. Wait for it, or work on a copy."
-            )
+        locks, call = self._locks, object()
         try:
-            locks.exclusive_owner = thread
+            self._reserve(call, reentrant=reentrant)
             yield
         finally:
-            locks.exclusive_owner = None
-            locks.exclusive.release()
+            locks.release(call)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the write lock, under which the weights and the training state belong to one step."""
-        locks, thread = self._locks, threading.get_ident()
-        if locks.write_owner == thread:
-            yield
-            return
-        # Python's locks are not fair. A thread that is already waiting holds the queue, and so goes first.
-        with locks.write_queue, locks.write:
-            pass
-        with locks.write:
-            try:
-                locks.write_owner = thread
-                yield
-            finally:
-                locks.write_owner = None
+    def locked(self) -> AbstractContextManager[object]:
+        """Return the write lock, under which the weights and the training state belong to one step."""
+        locks = self._locks
+        if not locks.write._is_owned():  # type: ignore[attr-defined]
+            # Python's locks are not fair. A thread that is already waiting holds the queue, and goes first.
+            with locks.write_queue, locks.write:
+                pass
+        return locks.write
 
     def pin(self) -> Pin:
         """Pin the newest complete version."""
         locks = self._locks
         with locks.guard:
-            while locks.is_writing:
+            while locks.writer is not None:
                 locks.has_contention = True
                 if locks.previous:
                     return Pin(*locks.previous)
-                if locks.write_owner == threading.get_ident():
+                if locks.writer == threading.get_ident():
                     return Pin(self.memory, None)
                 locks.changed.wait()
             pin = Pin(self.memory, self.version)
@@ -189,44 +202,26 @@ class WeightStore:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Wrap every write to the memory. The outermost block ends with a new version."""
-        locks = self._locks
-        with self.locked():
-            if locks.is_writing:
-                yield
-                return
-            try:
-                self._begin_write()
-                yield
-            finally:
-                self._end_write()
-
-    def update(self, write: Callable[[], None]) -> None:
-        """Call `write` inside `exclusive` and `writing`. The usual case is spelled out, for speed."""
-        locks, thread = self._locks, threading.get_ident()
-        if locks.write_owner == thread or not locks.exclusive.acquire(False):
-            with self.exclusive(reentrant=True), self.writing():
-                return write()
+        locks, call = self._locks, object()
+        if locks.writer == threading.get_ident():
+            yield
+            return
         try:
-            locks.exclusive_owner = thread
-            with locks.write_queue, locks.write:
-                pass
-            with locks.write:
+            self._reserve(call, reentrant=True)
+            with self.locked():
                 try:
-                    locks.write_owner = thread
                     self._begin_write()
-                    return write()
+                    yield
                 finally:
                     self._end_write()
-                    locks.write_owner = None
         finally:
-            locks.exclusive_owner = None
-            locks.exclusive.release()
+            locks.release(call)
 
     def _begin_write(self) -> None:
         """Move any readers to a copy, and turn generated code away."""
         locks = self._locks
         with locks.guard:
-            locks.is_writing = True
+            locks.writer = threading.get_ident()
             needs_copy = locks.pins or locks.has_contention
         if needs_copy:
             copy = [upload(self.device, self.device.read(memory)) for memory in self.memory]
@@ -243,7 +238,7 @@ class WeightStore:
     def _end_write(self) -> None:
         locks = self._locks
         with locks.guard:
-            locks.is_writing = False
+            locks.writer = None
             locks.previous = None
             self.renew_version()
             if locks.has_contention:

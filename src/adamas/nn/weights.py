@@ -13,10 +13,14 @@ from adamas.data.numbers import numeric
 from adamas.devices.base import Array, Memory
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
-from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, describe
+from adamas.graph import primitives
+from adamas.graph.batch_norm import SETTLED
+from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, constant, describe
 from adamas.nn.weight_store import WeightStore
 
-_ARRAY_METHODS = frozenset({"T", "max", "mean", "min", "reshape", "std", "sum", "transpose", "var"})
+_ARRAY_METHODS = frozenset(
+    {"T", "max", "mean", "min", "ndim", "reshape", "size", "std", "sum", "transpose", "var"}
+)
 
 
 class WeightRecorder(Protocol):
@@ -36,6 +40,20 @@ def _operator(function: Callable[..., Any], *, swapped: bool = False) -> Callabl
         return function(*(reversed(operands) if swapped else operands))
 
     return method
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: "Weight", other: object) -> "Weight":
+        self.assign(function(self, other))
+        return self
+
+    return method
+
+
+def _is_numeric(operand: object) -> bool:
+    return not isinstance(operand, Weight) and (
+        isinstance(operand, int | float) or hasattr(operand, "__array__")
+    )
 
 
 @final
@@ -61,7 +79,7 @@ class Weight:
         array([2., 3.], dtype=float32)
     """
 
-    __slots__ = ("_is_standalone", "_shape", "_trainable", "index", "is_sparse", "name", "store")
+    __slots__ = ("_is_standalone", "_shape", "_trainable", "index", "is_sparse", "mass", "name", "store")
     __array_ufunc__ = None  # Makes `array * weight` call __rmul__.
 
     name: str
@@ -70,6 +88,8 @@ class Weight:
     """Its place in the store."""
     is_sparse: bool
     """Whether it is a table of which a step updates only the rows that it looked up."""
+    mass: "Weight | None"
+    """For a running statistic, the hidden weight that says how much training it stands for."""
 
     def __init__(
         self, array: ArrayLike, trainable: bool = True, *, name: str = "weight", device: str = "auto"
@@ -86,6 +106,7 @@ class Weight:
     ) -> None:
         self.store, self.index, self.name = store, index, name
         self._shape, self._trainable, self.is_sparse = shape, trainable, is_sparse
+        self.mass = None
         self._is_standalone = False
 
     @property
@@ -133,9 +154,15 @@ class Weight:
         if isinstance(new, Value):
             assert trace is not None
             trace.assign(self, new)
-        else:
-            self.store.write({self.index: new})
-            self.store.notify_assigned(by_training=False)
+            if self.mass is not None:
+                trace.assign(self.mass, primitives.broadcast(constant(SETTLED), self.shape))
+            return
+        arrays = {self.index: new}
+        if self.mass is not None and not np.array_equal(new, self.numpy()):
+            arrays[self.mass.index] = np.full(self.shape, SETTLED, np.float32)
+        self.store.write(arrays)
+        if self.store.owner:
+            self.store.owner.weights_assigned(by_training=False)
 
     def _operand(self) -> Value | Array:
         trace = ACTIVE_TRACE.get()
@@ -168,7 +195,22 @@ class Weight:
     __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, swapped=True)
     __lt__, __le__, __gt__, __ge__ = map(_operator, (operator.lt, operator.le, operator.gt, operator.ge))
     __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
-    __getitem__, __float__ = _operator(operator.getitem), _operator(float)
+    __getitem__, __iter__, __len__ = _operator(operator.getitem), _operator(iter), _operator(len)
+    __float__, __bool__ = _operator(float), _operator(bool)
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        """Compare elements with a number or an array. Two weights are equal only if they are the same one."""
+        return self._operand() == other if _is_numeric(other) else self is other
+
+    def __ne__(self, other: object) -> Any:
+        return self._operand() != other if _is_numeric(other) else self is not other
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else repr(self)
 
 
 def weight_in(
@@ -181,9 +223,7 @@ def weight_in(
 
 
 def set_trainable(weight: Weight, trainable: bool) -> None:
-    if weight.trainable != trainable:
-        weight._trainable = trainable
-        weight.store.revision += 1
+    weight._trainable = trainable
 
 
 def _finite_array(name: str, given: object) -> Array:

@@ -27,6 +27,8 @@ from adamas.nn.weights import Weight
 _MISSING = object()
 _OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+_EAGER_MODEL_CALLS = frozenset({"evaluate", "get_weights", "gradients", "predict"})
+"""What these methods of a model return becomes a constant, which is right only until its weights change."""
 _METADATA = frozenset({"shape", "ndim", "size", "dtype"})
 
 
@@ -81,6 +83,8 @@ class Captures:
                 self._visit_items(lambda: (*dict.keys(value), *dict.values(value)), attributes)
             elif issubclass(kind, list | set | deque):
                 self._visit_items(lambda: value, attributes)
+            elif not attributes.isdisjoint(_EAGER_MODEL_CALLS) and hasattr(kind, "_weights_version"):
+                self._watch(value._weights_version, attributes)
             self._visit_attributes(value, attributes)
 
     def _visit_items(self, read: Callable[[], Any], attributes: frozenset[str]) -> None:

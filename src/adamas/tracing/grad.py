@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 
@@ -11,7 +12,7 @@ from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.value import Value, as_float, describe, name_of, parameter
 from adamas.graph.walk import substitute
-from adamas.nn.weights import ACTIVE_TRACE
+from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.eager_context import outside_user_code
 from adamas.tracing.jit import Arguments, TracedFunction, as_traced, check_callable
 from adamas.tracing.step import Trace
@@ -30,7 +31,8 @@ def grad(
 
     Args:
         function: A function of ops, models and weights that returns one number.
-        argnums: The position of the argument to differentiate by, or several, which give a tuple.
+        argnums: The position of the argument to differentiate by, or several, which give a tuple. If it
+            holds weights, such as `model.weights`, their use in the model counts too.
         with_value: Whether to return `(value, gradient)`.
 
     Returns:
@@ -78,18 +80,28 @@ def _value_and_gradients(
     variables: list[Value] = []
     originals: list[Value] = []
 
+    by_weight: dict[Weight, Value] = {}
+
     def as_variable(leaf: object) -> Value:
+        if isinstance(leaf, Weight) and leaf in by_weight:
+            return by_weight[leaf]
         # Each is a new parameter, so that nothing else which equals the argument is differentiated too.
         originals.append(as_float(leaf))
         variables.append(parameter(f"variable {next(_serials)}", originals[-1].shape))
         if isinstance(trace, Trace):
             trace.has_gradients = True
             trace.define(variables[-1], originals[-1])  # The function may assign it to a weight.
+            if isinstance(leaf, Weight):
+                by_weight[leaf] = variables[-1]
+                reading.enter_context(trace.reading_as(leaf, variables[-1]))
         return variables[-1]
 
-    for place in sorted(places):
-        args[place] = map_leaves(as_variable, args[place])
-    result = as_scalar(function(*args, **kwargs), "grad needs a function that gives one number, but it gave")
+    with ExitStack() as reading:
+        for place in sorted(places):
+            args[place] = map_leaves(as_variable, args[place])
+        result = as_scalar(
+            function(*args, **kwargs), "grad needs a function that gives one number, but it gave"
+        )
     value, *by_variable = _differentiated(result, variables, originals)
     by_name = dict(zip(map(name_of, variables), by_variable, strict=True))
     return value, tuple(map_leaves(lambda leaf: by_name[name_of(leaf)], args[place]) for place in places)

@@ -140,7 +140,7 @@ class Arguments:
     def _sort_leaves(self) -> None:
         leaves: list[Any] = []
         structure = flatten(self.tree, leaves)
-        arrays, static, signature = [], [], list[Hashable]()
+        arrays, static, signature = [], [], list[object]()
         for leaf in leaves:
             if isinstance(leaf, Value):
                 self.are_traced = True
@@ -154,15 +154,20 @@ class Arguments:
         self.key = self.tensor_context, structure, *signature
         are_numbers = not static and not self.tensor_context and all(a.dtype.kind != "b" for a in arrays)
         if are_numbers and structure == flatten((tuple(arrays), {}), []):
-            self.key = tuple(array.shape for array in arrays)  # They will be converted to float32.
-        for value in () if self.are_traced else static:
-            try:
-                hash(value)
-            except TypeError:
-                raise AdamasError(
-                    f"An argument is an array or a hashable setting, but one is a {type(value).__name__}. "
-                    "Arrays may be nested in tuples, lists and plain dictionaries."
-                ) from None
+            self.key = tuple(array.shape for array in arrays)  # The same key as if they were float32.
+        if not self.are_traced:
+            _check_hashable(static)
+
+
+def _check_hashable(static: list[object]) -> None:
+    for value in static:
+        try:
+            hash(value)
+        except TypeError:
+            raise AdamasError(
+                f"An argument is an array or a hashable setting, but one is a {type(value).__name__}. "
+                "Arrays may be nested in tuples, lists and plain dictionaries."
+            ) from None
 
 
 class TracedFunction:
@@ -250,7 +255,8 @@ class TracedFunction:
         if not self._has_run:
             self._has_run = True
             for store in self.step.written_stores:
-                store.notify_assigned(by_training=True)
+                if store.owner:
+                    store.owner.weights_assigned(by_training=True)
         if type(self._result_tree) is Value:
             return results[0]
         remaining = iter(results)

@@ -9,9 +9,17 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import (
+    Callable,
+    Collection,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from adamas.compiler.plan import Computation
@@ -141,6 +149,17 @@ class Trace:
         self.define(versions[-1], value)
         self.assigned[weight] = value
 
+    @contextmanager
+    def reading_as(self, weight: Weight, variable: Value) -> Iterator[None]:
+        """Let `variable` stand for the weight's present value, so that `grad` can differentiate by it."""
+        versions = self.versions(weight)
+        place, present = len(versions) - 1, versions[-1]
+        versions[place] = variable
+        try:
+            yield
+        finally:
+            versions[place] = present
+
     def tick(self, counter: StepCounter) -> list[Value]:
         """Advance the counter by one in each step, and return its scalars from before that."""
         uses = self.counters.setdefault(counter, [])
@@ -219,15 +238,15 @@ class CompiledStep:
         self.weights = {name: weight for weight, name in trace.names.items()}
         """The weights by their array names."""
         self._places = {name: (weight.store, weight.index) for name, weight in self.weights.items()}
-        self._bound = self.program.bind({name: s.memory[i] for name, (s, i) in self._places.items()})
-        self._written_names = [name for name in self.weights if name in computation.writes]
-        self.assigned = [self.weights[name] for name in self._written_names]
+        self._memory = {name: weight.memory for name, weight in self.weights.items()}
+        self._serial = next(_serials)
+        self.assigned = {name: weight for name, weight in self.weights.items() if name in computation.writes}
         self._counters = list(trace.counters.items())
         self._advanced = [(counter, len(uses)) for counter, uses in self._counters if counts_steps]
         self._guards = trace.guards
 
         stores = sorted({store for store, _ in self._places.values()}, key=lambda store: store.serial)
-        written = {self._places[name][0] for name in self._written_names}
+        written = {weight.store for weight in self.assigned.values()}
         self._revisions = [(store, store.revision) for store in stores]
         self.written_stores = [store for store in stores if store in written and store.needs_locks]
         self._read_stores = [store for store in stores if store not in written and store.needs_locks]
@@ -250,41 +269,41 @@ class CompiledStep:
 
         Weights that it only reads come from `pins`, or else from their newest complete version.
         """
-        if not self._revisions and not self._counters:
-            return self._bound.run(arrays, rows)
         pinned = {}
         for store in self._read_stores:  # Pinning may wait for a writer, so it comes before any lock.
             pinned[store] = (pins and pins.get(store)) or store.pin()
-        run = partial(self._run_steps, arrays, rows, pinned)
-        for store in self.written_stores:
-            run = partial(store.update, run)
-        return run()
+        self._run_locked(self.written_stores, arrays, rows, pinned)
 
-    def _run_steps(self, arrays: dict[str, Memory], rows: int, pinned: Mapping[WeightStore, Pin]) -> None:
+    def _run_locked(
+        self, stores: list[WeightStore], arrays: dict[str, Memory], rows: int, pinned: dict[WeightStore, Pin]
+    ) -> None:
+        if stores:
+            with stores[0].writing():
+                return self._run_locked(stores[1:], arrays, rows, pinned)
         steps = -(-rows // self.batch)
-        arrays = self._with_scalars(arrays, steps)
+        arrays = self._all_arrays(arrays, steps)
         if pinned:
             self._run_pinned(arrays, rows, pinned)
         else:
-            self._bound.run(arrays, rows)
+            self.program.run(arrays, rows)
         for counter, uses in self._advanced:
             counter.count += steps * uses
+        return None
 
-    def _run_pinned(self, arrays: dict[str, Memory], rows: int, pinned: Mapping[WeightStore, Pin]) -> None:
+    def _run_pinned(self, arrays: dict[str, Memory], rows: int, pinned: dict[WeightStore, Pin]) -> None:
         versions = [pin.version for pin in pinned.values()]
-        version = None if None in versions else versions
+        # Another step may share the program, and pass it other weights of the same versions.
+        version = None if None in versions else (self._serial, versions)
         with ExitStack() as reading:
-            for pin in pinned.values():
+            for store, pin in pinned.items():
                 reading.enter_context(pin.reading())
-            copies = {store: pin.memory for store, pin in pinned.items() if pin.memory is not store.memory}
-            if copies:
-                weights = {name: copies.get(s, s.memory)[i] for name, (s, i) in self._places.items()}
-                self.program.run(weights | arrays, rows, version)
-            else:
-                self._bound.run(arrays, rows, version)
+                if pin.memory is not store.memory:
+                    arrays |= {name: pin.memory[i] for name, (s, i) in self._places.items() if s is store}
+            self.program.run(arrays, rows, version)
 
-    def _with_scalars(self, arrays: Mapping[str, Memory], steps: int) -> dict[str, Memory]:
-        arrays = dict(arrays)
+    def _all_arrays(self, given: dict[str, Memory], steps: int) -> dict[str, Memory]:
+        """Return the given arrays with the weights, and with the counters' scalars for the next steps."""
+        arrays = self._memory | given
         for counter, uses in self._counters:
             if len(uses) == 1:
                 arrays.update(zip(uses[0], counter.upcoming(steps), strict=False))
@@ -295,12 +314,10 @@ class CompiledStep:
                     arrays[name] = array[number :: len(uses)].copy()
         return arrays
 
-    def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
+    def profile(self, arrays: dict[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
         """Time each kernel of a run, on copies of the weights that it would change."""
-        weights = {name: store.memory[index] for name, (store, index) in self._places.items()}
-        for name in self._written_names:
-            weights[name] = upload(self.device, self.weights[name].numpy())
-        arrays = weights | self._with_scalars(arrays, -(-rows // self.batch))
+        copies = {name: upload(self.device, weight.numpy()) for name, weight in self.assigned.items()}
+        arrays = self._all_arrays(arrays | copies, -(-rows // self.batch))
         self.program.profile(arrays, rows)  # The first run touches its memory for the first time.
         return self.program.profile(arrays, rows)
 

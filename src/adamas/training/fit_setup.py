@@ -89,7 +89,7 @@ def prepare_fit(
         optimizer = choose_optimizer(arguments.optimizer, defaults.optimizer)
         shuffle = flag("shuffle", arguments.shuffle)
         if not checkpoints.saved:
-            state.provenance.check_frozen(state.network.frozen)
+            state.provenance.check_frozen()
 
         opening = open_training_data(
             arguments.x,

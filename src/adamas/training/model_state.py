@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from adamas.arguments import number
 from adamas.data.numbers import numeric
 from adamas.data.preprocessing import Preprocessing
 from adamas.devices.base import Array, Device, require_on_host
@@ -103,11 +104,14 @@ class ModelState:
         self.weight_of = dict(zip((spec.value for spec in network.weights), self.weights, strict=True))
         """The weight behind each parameter of the network's graph."""
         self.visible_weights = [self.weight_of[spec.value] for spec in network.visible]
-        self._mark_trainable()
+        for norm in network.batch_norms:
+            mean, variance, mass = (self.weight_of[value] for value in norm.inputs[3:6])
+            mean.mass = variance.mass = mass
         self.layers: list[tuple[Layer, str]] = []
         """The layer objects that it was built from, with their names. A loaded model has none."""
         self.provenance = Provenance(self.visible_weights)
-        self.store.listener = weakref.ref(self.provenance)
+        self.store.owner = self.provenance
+        self._apply_frozen()
 
         self.random_keys = RandomKeys(seed)
         self.progress = EpochProgress()
@@ -120,7 +124,7 @@ class ModelState:
         """The checkpoints and best models that this model was loaded from or has written."""
         self.programs: ProgramCache = weakref.WeakValueDictionary()
         """Those that any step still uses, so that a new optimizer with the same formula compiles nothing."""
-        self.steps: RecentItems[CompiledStep] = RecentItems(_MAX_STEPS)
+        self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_STEPS)
         """The steps that need no optimizer, such as those of `predict` and `evaluate`."""
 
     @property
@@ -159,7 +163,7 @@ class ModelState:
         self, key: Hashable, build: Callable[[], CompiledStep], cache: RecentItems[CompiledStep] | None = None
     ) -> CompiledStep:
         """Return the step that was built for `key`, or build it if there is none or it is out of date."""
-        cache = self.steps if cache is None else cache
+        cache = self.compiled_steps if cache is None else cache
         step = cache.get(key)
         if step is None or not step.is_current:
             with building:
@@ -175,7 +179,8 @@ class ModelState:
             return OptimizerState(optimizer, self.trainable_weights, self.device)
         return self.optimizer_state.covering(self.trainable_weights)
 
-    def set_learning_rate(self, rate: float) -> None:
+    def set_learning_rate(self, given: object) -> None:
+        rate = number("learning_rate", given, 0)
         with self.store.exclusive(reentrant=True), self.store.locked():
             if self.optimizer_state is None:
                 raise AdamasError(f"This model has no optimizer yet. Give fit one, such as Adam({rate}).")
@@ -205,9 +210,12 @@ class ModelState:
             before = self.network.frozen
             frozen = before.union(names) if is_frozen else before.difference(names)
             self.network = replace(self.network, frozen=frozen)
-            self._mark_trainable()
+            if frozen != before:
+                self._apply_frozen()
 
-    def _mark_trainable(self) -> None:
+    def _apply_frozen(self) -> None:
+        self.store.revision += 1
+        self.provenance.frozen = self.network.frozen
         trained = {spec.value for spec in self.network.trained}
         for value, weight in self.weight_of.items():
             set_trainable(weight, value in trained)
@@ -229,7 +237,7 @@ class ModelState:
             if optimizer_state:
                 optimizer_state.move_to(device, optimizer_state.store.read() if moments is None else moments)
             self.store = self.store.replaced(device, weights)
-            self.steps.clear()
+            self.compiled_steps.clear()
             for weight in self.weights:
                 weight.store = self.store
 

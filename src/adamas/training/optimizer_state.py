@@ -6,7 +6,6 @@ from typing import Protocol
 
 import numpy as np
 
-from adamas.arguments import number
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError
 from adamas.graph.sparse import Entries
@@ -51,9 +50,9 @@ class LearningRate(StepCounter):
         """Return the rate of the next step."""
         return self._scheduled() * self.scale
 
-    def set(self, given: object) -> None:
+    def set(self, rate: float) -> None:
         """Scale the schedule so that the next step has this rate."""
-        rate, scheduled = number("learning_rate", given, 0), self._scheduled()
+        scheduled = self._scheduled()
         if not scheduled or not rate / scheduled < _MAX_FLOAT32:
             raise AdamasError(
                 f"The optimizer's own learning rate is {scheduled:g} at this step, "
@@ -111,7 +110,7 @@ class OptimizerState:
         self.learning_rate = LearningRate(optimizer)
         self.store = WeightStore(device, needs_locks=False)
         self.moments: dict[Weight, list[Weight]] = {}
-        self.steps: RecentItems[CompiledStep] = RecentItems(_MAX_STEPS)
+        self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_STEPS)
         """The compiled training steps that use these moments, and so are freed with them."""
         self.is_partial = False
         """Whether this rank's moments of the matrices that ranks share out are stale outside its own part."""
@@ -171,7 +170,7 @@ class OptimizerState:
     def move_to(self, device: Device, arrays: Iterable[Array]) -> None:
         """Go on with these contents of the store on another device."""
         self.store = self.store.replaced(device, arrays)
-        self.steps.clear()
+        self.compiled_steps.clear()
         for moments in self.moments.values():
             for moment in moments:
                 moment.store = self.store

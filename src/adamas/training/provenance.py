@@ -36,6 +36,8 @@ class Provenance:
     def __init__(self, weights: Sequence[Weight]) -> None:
         self._weights = weights
         self._uses: list[tuple[_LayerUses, bool]] = []
+        self.frozen: Set[str] = frozenset()
+        """The names of the model's frozen layers."""
         self.is_pretrained = False
         """Whether the weights came from elsewhere than `fit`, and may have been trained there."""
         self.base_preprocessing: Preprocessing | None = None
@@ -73,6 +75,10 @@ class Provenance:
                 for sibling, name in list(uses.untrained.items()):
                     sibling.set_untrained_layer(sibling.untrained_layer or name)
 
+    def will_be_trained(self) -> None:
+        self.check_frozen()
+        self.take_ownership(is_trained=False)
+
     def weights_assigned(self, *, by_training: bool) -> None:
         self.is_pretrained = True
         self.take_ownership(is_trained=by_training)
@@ -95,11 +101,11 @@ class Provenance:
                 "this model. To keep its random weights, call model.set_weights(model.get_weights())."
             )
 
-    def check_frozen(self, frozen: Set[str]) -> None:
+    def check_frozen(self) -> None:
         """Refuse to train around the random weights of a layer that was frozen for its trained ones."""
         for uses, was_trainable in self._uses:
             name = uses.untrained.get(self)
-            if uses.is_trained and was_trainable and name in frozen:
+            if uses.is_trained and was_trainable and name in self.frozen:
                 raise AdamasError(
                     f"The frozen layer {name!r} has only random initial weights here. Another model has "
                     "trained it, but models never share weights. Build on the trained one with "

@@ -76,7 +76,9 @@ class TrainStep:
             return
         scores = self.objective.scores(self.spec)
         key = scores, self.spec, self.objective.network.frozen, self._variant()
-        self.compiled = self.state.compiled(key, lambda: self._build(scores), self.optimizer_state.steps)
+        self.compiled = self.state.compiled(
+            key, lambda: self._build(scores), self.optimizer_state.compiled_steps
+        )
         self._captures = Captures(spec.loss for spec in self.objective.loss_specs)
 
     def computation(self) -> Computation:

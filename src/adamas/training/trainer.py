@@ -68,7 +68,8 @@ class Trainer:
         if not self._weights:
             raise AdamasError("A Trainer needs at least one weight, but was given none.")
         for store in {weight.store for weight in self._weights}:
-            store.notify_assigned(by_training=False)  # A model that is about to be trained may be called.
+            if store.owner:
+                store.owner.will_be_trained()
 
     def minimize(self, loss: Value) -> None:
         """Take one step down the gradient of `loss`. Call it in a function under `jit`.
@@ -146,7 +147,7 @@ class ModelTrainer(Trainer):
         self._objective = Objective(state.network, [replace(spec, metrics=()) for spec in loss_specs])
         self._steps: RecentItems[TrainStep] = RecentItems(_MAX_STEPS)
         self._snapshot: Snapshot | None = None
-        state.provenance.check_frozen(state.network.frozen)
+        state.provenance.check_frozen()
         with state.store.exclusive():
             self._catch_up()
         state.provenance.take_ownership()
@@ -164,14 +165,12 @@ class ModelTrainer(Trainer):
             return state.optimizer_state
 
     def _state_for(self, trace: Trace, weights: Sequence[Weight]) -> OptimizerState:
-        own, state = self._adopt_optimizer(), self._state
+        optimizer_state, state = self._adopt_optimizer(), self._state
+        # Each call takes the model's optimizer back, as `step` does, if a fit or another trainer has had it.
         trace.guards.append(
-            lambda: (
-                state.optimizer_state is own
-                or (self._optimizer_state is own and state.optimizer != self._optimizer)
-            )
+            lambda: optimizer_state is state.optimizer_state or optimizer_state is self._adopt_optimizer()
         )
-        return own
+        return optimizer_state
 
     def _catch_up(self) -> None:
         """Follow whatever else has been done to the model: a move, new weights, another optimizer."""

@@ -109,13 +109,12 @@ def test_runs_never_wait_for_another_threads_compilation(program):
         other.submit(warm_up, program).result(timeout=60)
 
 
-def test_a_bound_program_sees_changes_to_its_arrays_and_runs_on_many_threads(program):
+def test_a_program_sees_changes_to_its_arrays_and_runs_on_many_threads(program):
     fixed = {name: arrays_for(0)[name] for name in ("table", "scale")}
-    bound = program.bind(fixed | {"unused": np.zeros(1)})
 
     def run(rows):
         others = {name: array for name, array in arrays_for(rows).items() if name not in fixed}
-        bound.run(others, rows)
+        program.run(fixed | others | {"unused": np.zeros(1)}, rows)
         assert_right(fixed | others)
 
     with ThreadPoolExecutor(4) as threads:
