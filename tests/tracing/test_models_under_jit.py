@@ -290,7 +290,13 @@ def test_what_a_model_computes_at_once_inside_a_function_is_never_stale():
     for scale in (2, 3):
         model.set_weights([[[scale]], [0]])
         assert [function() for function in functions] == [scale, scale]
-    for change in (lambda: model.set_weights([[[9]], [0]]), lambda: model.freeze("dense")):
+    trainer = model.trainer(loss="mse")
+    for change in (
+        lambda: model.set_weights([[[9]], [0]]),
+        lambda: model.freeze("dense"),
+        lambda: model.fit(one, one),
+        lambda: trainer.step(one, one),
+    ):
         with pytest.raises(ad.AdamasError, match="would change the model once"):
             ad.jit(change)()
 

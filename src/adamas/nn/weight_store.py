@@ -30,6 +30,15 @@ def upload(device: Device, array: Array) -> Memory:
     return memory
 
 
+def refuse_while_tracing() -> None:
+    """Refuse a call that changes weights at once, in a function under `jit` or `grad`."""
+    if CAPTURE.get() is not None:
+        raise AdamasError(
+            "This would change the model once, while the function is traced, and not at each call. Under "
+            "jit, use trainer.minimize, or assign to each of model.weights."
+        )
+
+
 class WeightOwner(Protocol):
     """What a model must hear of, when a user's own code changes its weights."""
 
@@ -146,11 +155,7 @@ class WeightStore:
 
     def _reserve(self, call: object, *, reentrant: bool) -> None:
         """Reserve the weights for this call, unless it is `reentrant` and its thread has them already."""
-        if CAPTURE.get() is not None:
-            raise AdamasError(
-                "This would change the model once, while the function is traced, and not at each call. Under "
-                "jit, use trainer.minimize, or assign to each of model.weights."
-            )
+        refuse_while_tracing()
         thread = threading.get_ident()
         owner, owners_call = self._locks.reservation.setdefault("owner", (thread, call))
         if owner != thread:

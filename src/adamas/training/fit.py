@@ -14,6 +14,7 @@ from typing import Any
 
 from adamas.devices.base import Array, Memory
 from adamas.errors import DivergenceError
+from adamas.nn.weight_store import refuse_while_tracing
 from adamas.training.callbacks import Callback
 from adamas.training.checkpoints.checkpoint import FitRecord
 from adamas.training.checkpoints.resuming import Checkpoints
@@ -30,6 +31,7 @@ from adamas.training.strategy import Due, Strategy
 
 def fit(model: Any, state: ModelState, arguments: FitArguments, strategy: Strategy) -> History:
     """Train the model's state. `model` itself is for the callbacks, which may set its `stop_training`."""
+    refuse_while_tracing()
     with strategy.sharing_errors(), prepare_fit(state, arguments, strategy) as (config, checkpoints):
         reporter = make_reporter(arguments.verbose, arguments.epochs, config.data.feed.rows)
         if arguments.epochs or checkpoints.saved:

@@ -18,6 +18,7 @@ from adamas.graph.walk import topological
 from adamas.nn import optimizers
 from adamas.nn.losses import LossSpec
 from adamas.nn.optimizers import Optimizer
+from adamas.nn.weight_store import refuse_while_tracing
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.eager_context import outside_user_code
 from adamas.tracing.grad import as_scalar
@@ -198,6 +199,7 @@ class ModelTrainer(Trainer):
             >>> trainer.step(np.eye(3), np.ones(3)) > trainer.step(np.eye(3), np.ones(3))
             True
         """
+        refuse_while_tracing()
         state = self._state
         preprocessing = learn_columns(state.network, state.preprocessing, x, y)
         objective = self._objective
