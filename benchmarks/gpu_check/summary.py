@@ -40,12 +40,12 @@ def as_text(check: CheckState, outcomes: Sequence[StageResult]) -> str:
         f"{name} {'REACHED it' if met else 'MISSED it'}" for name, met in goal_reached(check.races).items()
     ]
     failed = [outcome.stage for outcome in outcomes if not outcome.passed]
-    verdict = f"FAILED ({', '.join(failed)})" if failed else "passed"
+    status = f"FAILED ({', '.join(failed)})" if failed else "passed"
     lines = [describe_cpu(), *devices, *check.notes, "", *map(_stage, outcomes), "", *_ratios(check.races)]
     lines.append(
         f"Goal, mnist_cnn at {GOAL} times eager PyTorch on a GPU: {', '.join(goals) or 'not measured'}."
     )
-    lines.append(f"The check {verdict} in {sum(outcome.seconds for outcome in outcomes):.0f} s.")
+    lines.append(f"The check {status} in {sum(outcome.seconds for outcome in outcomes):.0f} s.")
     return "\n".join(lines)
 
 

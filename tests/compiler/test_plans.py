@@ -244,6 +244,6 @@ def test_a_long_chain_of_elementwise_ops_is_cut_into_bounded_kernels():
     y = x = parameter("x", (5,))
     for _ in range(1100):
         y = y + 1
-    arrays = {"x": np.zeros(5, np.float32), "y": np.zeros(5, np.float32), "slope": np.zeros(5, np.float32)}
-    CpuDevice().build(Computation({"y": y, "slope": gradients(y * y, [x])[0]}, 1)).run(arrays, 1)
-    assert (arrays["y"][0], arrays["slope"][0]) == (1100, 2200)
+    arrays = {"x": np.zeros(5, np.float32), "y": np.zeros(5, np.float32), "gradient": np.zeros(5, np.float32)}
+    CpuDevice().build(Computation({"y": y, "gradient": gradients(y * y, [x])[0]}, 1)).run(arrays, 1)
+    assert (arrays["y"][0], arrays["gradient"][0]) == (1100, 2200)

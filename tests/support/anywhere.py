@@ -36,7 +36,7 @@ class Compiled:
 
 
 def check_case(case, device):
-    """At a full batch, a short one and one row."""
+    """Compare the device with the interpreter on a full batch, a short one and one row."""
     compiled = Compiled(device, case.graph(), case.batch)
     for rows in (case.batch, max(case.batch * 2 // 3, 1), 1):
         arrays = case.arrays(rows)
@@ -47,7 +47,7 @@ def check_case(case, device):
 
 
 def private_opencl(**limits):
-    """The first OpenCL device, apart from other tests' use of it, and claiming other limits."""
+    """Return a private instance of the first OpenCL device, which claims these limits."""
     runtime = opencl.OpenClRuntime(opencl._discover()[1][0], 0)
     runtime.limits = replace(runtime.limits, **limits)
     return GpuDevice(runtime)
@@ -81,7 +81,7 @@ def check_functions(device):
 
 
 def check_tensors(device):
-    """A few small ops that reach every kind of eager kernel, for simulators."""
+    """Check a few small ops that reach every kind of eager kernel, quickly enough for simulators."""
     a = np.arange(7 * 70, dtype=np.float32).reshape(7, 70) % 9 - 4
     for function in (
         lambda x: 2 - x[::-1, 1::3] * x[0, :23],

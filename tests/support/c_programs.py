@@ -24,7 +24,7 @@ def _packed(rows, kind):
 
 
 class Program:
-    """Of `m.c`. Its self-test runs first, and must pass."""
+    """An executable built around the exported `m.c`. Its self-test runs first, and must pass."""
 
     def __init__(self, flags=STRICT, verb="predict", compiler="cc"):
         header = Path("m.h").read_text()
@@ -61,14 +61,14 @@ int main(void) {{
         run(compiler, *flags, "-DM_SELF_TEST", "m.c", "main.c", "-lm", "-o", "program")
 
     def __call__(self, *x):
-        """A record for each row, with the code and each array that was written."""
+        """Return a record for each row, with the code and each array that was written."""
         rows = zip(*map(_packed, x, self._inputs), strict=True)
         given = b"".join(part.tobytes() for row in rows for part in row)
         return np.frombuffer(run("./program", given=given), self._record)
 
 
 def difference(found, expected):
-    """The largest, over all the outputs of calls that all succeeded."""
+    """Assert that all calls succeeded, and return the largest error in any output."""
     assert not found["code"].any()
     expected = expected if isinstance(expected, list) else [expected]
     names = [name for name in found.dtype.names if name.startswith("output")]

@@ -28,12 +28,12 @@ class Case:
         return [parameter(f"p{number}", shape) for number, shape in enumerate(self.shapes)]
 
     def graph(self):
-        """The result, then the gradient of `sum(upstream * result)` for each parameter."""
+        """Return the result, then the gradient of `sum(upstream * result)` for each parameter."""
         (result,) = composites.expand([self.function(*self.parameters)], training=True)
         return [result, *gradients(result, self.parameters, parameter("upstream", result.shape))]
 
     def fixed_graph(self, rows):
-        """The same as `jit` traces it: the number of rows is fixed before the result is differentiated."""
+        """Return `graph` as `jit` traces it, with the number of rows fixed before differentiation."""
         (result,) = composites.expand([self.function(*self.parameters)], training=True)
         result, *parameters = with_row_count([result, *self.parameters], {}, rows)
         return [result, *gradients(result, parameters, parameter("upstream", result.shape))]
@@ -71,7 +71,7 @@ def pool(op, image, channels, size, strides, same=False, batch=3):
 
 
 def pooled_conv(image, channels, filters, size, pool_size, pool_strides, same=False, batch=3, **geometry):
-    """With the zeros that ReLU leaves in the pool's gradient."""
+    """Return a case of convolution, ReLU and max pooling, whose gradient is mostly zeros."""
     inner = conv(image, channels, filters, size, same=same, batch=batch, **geometry)
 
     def function(*arguments):
@@ -82,7 +82,7 @@ def pooled_conv(image, channels, filters, size, pool_size, pool_strides, same=Fa
 
 
 def mostly_zero(depth, units, batch):
-    """Only the left half of the input is, so that one product goes both ways. Its gradient is too."""
+    """Return a product whose input is sparse in its left half only, and whose gradient is sparse too."""
 
     def function(x, w):
         return ops.relu(ops.where((x > 0.5) + (primitives.positions(depth) > depth / 2) > 0, x, 0) @ w - 9)
@@ -106,7 +106,7 @@ def grouped(image, groups, channels, filters, size=(3, 3), strides=(1, 1), dilat
 
 
 def recurrence(how, length, features, units, *, masked=False, started=False, dropped=False, batch=3):
-    """Every result takes part, so that gradients flow back through each."""
+    """Return a recurrent case that uses every result, so that gradients flow back through each."""
     states, width = how.results[1:] if started else (), GATES[how.cell] * units
 
     def function(x, kernel, recurrent_kernel, bias, *initial):

@@ -49,14 +49,16 @@ def interpreter_device():
 
 
 def fenced(array):
-    """A copy of `array` that ends where a forbidden page starts."""
+    """Return a copy of `array` that ends where a forbidden page starts."""
     if sys.platform == "win32":
         return array.copy()
-    room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
+    mapped_bytes = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, mapped_bytes + mmap.PAGESIZE), np.uint8)
     pages.view(np.uint32)[:] = POISON
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[room:].ctypes.data), mmap.PAGESIZE, 0) == 0
-    copy = pages[room - array.nbytes : room].view(array.dtype).reshape(array.shape)
+    assert (
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[mapped_bytes:].ctypes.data), mmap.PAGESIZE, 0) == 0
+    )
+    copy = pages[mapped_bytes - array.nbytes : mapped_bytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
@@ -86,7 +88,7 @@ def assert_guards_intact(program):
 
 
 def watched_device(chip="host"):
-    """A guarded device for whole models: each run of each of its programs is poisoned and then checked."""
+    """Return a guarded device for whole models, which poisons memory before each run and checks it after."""
     device = guarded_device(chip)
     build_plainly = device.build
 
@@ -163,7 +165,7 @@ def assert_close(actual, expected, tolerance=2e-5, floor=0):
 
 
 def check_case(case, device):
-    """At a full batch, a short one and one row."""
+    """Compare the device with the interpreter on a full batch, a short one and one row."""
     outputs = case.graph()
     program = build(device, outputs, case.batch)
     for rows in {case.batch, max(case.batch * 2 // 3, 1), 1}:

@@ -9,7 +9,7 @@ from tests.support.guarded import fenced
 
 @st.composite
 def layouts(draw, rank):
-    """A step for each axis, and the axes' order in memory."""
+    """Draw a step for each axis, and the axes' order in memory."""
     steps = [draw(st.sampled_from([1, 1, 1, 2, -1, -3])) for _ in range(rank)]
     return steps, draw(st.one_of(st.just(range(rank)), st.permutations(range(rank))))
 
@@ -20,7 +20,7 @@ def whole_shape(shape, layout):
 
 
 def view_in(whole, layout):
-    """Of an array or a tensor."""
+    """Return the view of an array or a tensor that has this layout."""
     steps, order = layout
     return whole.transpose(np.argsort(order).tolist())[(*(slice(None, None, step) for step in steps), ...)]
 

@@ -9,7 +9,7 @@ EPOCHS, STEPS = 6, 4
 
 
 class Counting(ad.Callback):
-    """Its hooks give another result if any of them is called twice or not at all."""
+    """A callback that changes the fit's result if any hook is called twice or not at all."""
 
     def on_train_begin(self, logs=None):
         self.state.update(ends=np.zeros(2), lowest=float("-inf"))
@@ -23,7 +23,7 @@ class Counting(ad.Callback):
 
 
 def fit(model=None, **changes):
-    """The model, and its history."""
+    """Fit a model, and return it with its history."""
     model, (x, y) = model or classifier(), points()
     options = {
         "x": x,

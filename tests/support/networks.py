@@ -35,7 +35,7 @@ def images(rows=40):
 
 
 def identity(outputs=1, activation=None, device="cpu"):
-    """A model whose logits are its inputs."""
+    """Return a model whose logits are its inputs."""
     model = ad.Sequential([ad.Input((outputs,)), ad.Dense(outputs, activation)], seed=0, device=device)
     model.set_weights([np.eye(outputs), np.zeros(outputs)])
     return model

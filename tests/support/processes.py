@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def start(script, **environment):
-    """A fresh Python that runs `script` with `ad`, `np` and the tests' `networks` imported."""
+    """Start a fresh Python that runs `script` with `ad`, `np` and the tests' `networks` imported."""
     source = "import adamas as ad, numpy as np\nfrom tests.support import networks\n" + textwrap.dedent(
         script
     )

@@ -60,7 +60,7 @@ class _Fields:
 
 
 def _node(fields, op, values):
-    """One that fits, if a few tries find it. Later values are likelier, so that chains grow."""
+    """Return a valid node, if a few tries find one. Later values are likelier inputs, so chains grow."""
     for _ in range(200):
         node = {"op": op, **fields.of_any_op()}
         more = len(node["given"]) if op in GATES else fields.pick(range(OPS[op].optional_inputs + 1))

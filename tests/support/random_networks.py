@@ -150,7 +150,7 @@ class _Grower:
 
 
 def random_network(seed):
-    """A model on the CPU, and data for it."""
+    """Return a random model on the CPU, and data for it."""
     grower = _Grower(seed)
     while True:
         grower.grow(grower.pick(range(5, 12)))

@@ -32,17 +32,19 @@ def readers():
 
 
 def cut(*arrays, size=23):
-    """A list of batches. An entry that is a dictionary is cut by its values."""
+    """Cut arrays into a list of batches. An entry that is a dictionary is cut by its values."""
 
     def part(array, rows):
-        return {name: own[rows] for name, own in array.items()} if isinstance(array, dict) else array[rows]
+        return (
+            {name: column[rows] for name, column in array.items()} if isinstance(array, dict) else array[rows]
+        )
 
     starts = range(0, len(arrays[1]), size)
     return [tuple(part(array, slice(at, at + size)) for array in arrays) for at in starts]
 
 
 def numbered(rows):
-    """Each row of x holds its number, and the three classes come one after another."""
+    """Return (x, y), where each row of x holds its number, and y has three classes in order."""
     return np.arange(rows, dtype=np.float32)[:, None].repeat(4, 1), np.arange(rows) * 3 // rows
 
 

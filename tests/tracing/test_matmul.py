@@ -150,8 +150,8 @@ def test_no_reference_is_kept_or_lost():
     a, out = np.ones((3, 3), "f"), np.ones((3, 3), "f")
 
     def counts():
-        for room in (None, out, a, out.astype(float)) * 100:
-            ad.matmul(a * 0, a, room)
+        for destination in (None, out, a, out.astype(float)) * 100:
+            ad.matmul(a * 0, a, destination)
         return [sys.getrefcount(thing) for thing in (a, out)]
 
     assert counts() == counts()

@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 POOL_SIZE = 2
 NORM_EPSILON = 1e-3
 NORM_MOMENTUM = 0.7
-"""It is low so that running statistics soon forget their initial values, for which only Adamas corrects."""
+"""A low momentum lets running statistics soon forget their initial values, which only Adamas corrects for."""
 
 
 @dataclass(frozen=True)

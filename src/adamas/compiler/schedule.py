@@ -143,7 +143,10 @@ def _readers_of_old_contents(groups: list[Group]) -> dict[Group, list[Group]]:
 
 
 def _can_update_in_place(group: Group, name: str) -> bool:
-    """An epilogue reads just the element that it then writes, but an anchor or a view may read any."""
+    """Return whether the group can overwrite the array `name` while it reads it.
+
+    An epilogue reads just the element that it then writes, but an anchor or a view may read any.
+    """
     (write,) = (write for write in group.writes if name_of(write) == name)
     by_anchor = [] if group.anchor is None else topological([group.anchor], stop=group.reads.__contains__)
     return all(

@@ -49,7 +49,7 @@ class _Unknown(int):
 ROWS: int = _Rows(-1)
 """The length of a batch's first axis, which is known only when the batch runs."""
 ANY = -2
-"""The length of a table's first axis. Only `gather` reads such a table."""
+"""The length of the first axis of a whole data set, from which only `gather` reads."""
 UNKNOWN: int = _Unknown(2**31)
 """A length that follows from the data. A network is built again for each length before it is compiled."""
 

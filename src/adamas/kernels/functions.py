@@ -68,8 +68,8 @@ def exp(x: Expr) -> Expr:
 
 
 def expm1(x: Expr) -> Expr:
-    whole, small = _exponential(x)
-    return x.builder.select(abs(x) < 0.34, small, whole - 1)
+    exponential, small = _exponential(x)
+    return x.builder.select(abs(x) < 0.34, small, exponential - 1)
 
 
 def log(x: Expr) -> Expr:

@@ -22,7 +22,7 @@ class Term:
     low: int
     high: int
     order: int = field(compare=False)
-    """It is higher for later symbols. Sums go in this order, so that their first part can leave inner loops.
+    """Later symbols have a higher order. Sums follow it, so their first terms can move out of inner loops.
     """
 
 

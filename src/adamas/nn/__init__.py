@@ -9,6 +9,7 @@ Building a network:
   graphs, and keep their findings in a `node_cache`.
 
 Training one:
+- `weights` has the public `Weight`, and `weight_store` holds the weights' memory on a device.
 - `losses`, `metrics`, `optimizers` and `schedules` hold what `fit` can be given.
 - `probabilities` finds out from a graph whether an output holds probabilities or logits.
 """

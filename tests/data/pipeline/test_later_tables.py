@@ -74,13 +74,13 @@ def test_the_markers_of_training_are_missing_in_every_later_table(write, tmp_pat
     assert rows(from_parquet, {"a": -999, "b": "x"}) == [(None, "x")]
 
 
-@pytest.mark.parametrize("form", ["memory", "csv", "parquet", "ndjson"])
-def test_names_and_categories_match_across_case_and_spaces(tmp_path, form):
+@pytest.mark.parametrize("storage", ["memory", "csv", "parquet", "ndjson"])
+def test_names_and_categories_match_across_case_and_spaces(tmp_path, storage):
     later = pl.DataFrame(
         {"SIZE": [3.0, 3.0, 2.0], "Town ": ["york", "York ", "NEW  \uff39ORK"], "Y": ["hi"] * 3}
     )
-    if form != "memory":
-        getattr(later, f"write_{form}")(later := tmp_path / f"new.{form}")
+    if storage != "memory":
+        getattr(later, f"write_{storage}")(later := tmp_path / f"new.{storage}")
     model = ad.Sequential([ad.Input((4,)), ad.Dense(2, "softmax")], seed=0)
     model.pipeline = data.Pipeline([data.OneHot()], target="y").fit(TOWNS)
     clean = pl.DataFrame(TOWNS)[[2, 2, 1]]

@@ -95,7 +95,7 @@ def test_every_activation_and_op_of_keras_3(keras, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["2.22/nested.h5", "2.13/nested.keras"])
-def test_names_frozen_layers_and_goals_are_kept(keras_2, name):
+def test_names_frozen_layers_and_losses_are_kept(keras_2, name):
     contents = foreign.read(keras_2 / name)
     network = contents.network
     assert [port.name for port in (*network.inputs, *network.outputs)] == ["right", "left", "total", "chance"]

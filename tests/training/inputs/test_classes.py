@@ -40,15 +40,15 @@ def test_the_seed_decides_the_split_which_every_fit_of_a_model_keeps():
     assert first == second == held_out_bits(models[0]) != other
 
 
-def test_a_split_trains_as_the_same_rows_would_apart():
+def test_a_split_trains_as_if_its_validation_rows_were_passed_separately():
     rows = held_out_bits(identity())
     is_held = np.array([rows >> n & 1 for n in range(20)], bool)
     x, y, weights = np.random.default_rng(0).uniform(size=(3, 20))
     weights[is_held] *= 100
     options = {"batch_size": 4, "epochs": 2, "loss": "mae", "verbose": False}
-    apart = (x[is_held], y[is_held], weights[is_held])
+    held_out = (x[is_held], y[is_held], weights[is_held])
     assert identity().fit(x, y, sample_weight=weights, validation=0.25, **options) == identity().fit(
-        x[~is_held], y[~is_held], sample_weight=weights[~is_held], validation=apart, **options
+        x[~is_held], y[~is_held], sample_weight=weights[~is_held], validation=held_out, **options
     )
 
 

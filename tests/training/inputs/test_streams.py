@@ -196,11 +196,11 @@ def test_an_error_in_the_iterable_reaches_the_caller(call, good):
 
 def test_a_generator_stays_on_one_thread_and_may_refill_its_arrays():
     def batches():
-        database, room = sqlite3.connect(":memory:"), np.empty((5, 4), np.float32)
+        database, buffer = sqlite3.connect(":memory:"), np.empty((5, 4), np.float32)
         for x, y in cut(X, Y, size=5):
             database.execute("select 1")
-            room[:] = x
-            yield room, y
+            buffer[:] = x
+            yield buffer, y
         database.close()
 
     assert_same_fit(classifier, (X, Y), batches)

@@ -120,7 +120,7 @@ class Draft:
         counts: list[int] = []
         layout = None
         files: list[BinaryIO] = []
-        room = 0  # The rows that the open shard can still take.
+        rows_left = 0  # The rows that the open shard can still take.
 
         def end_shard() -> None:
             for file in files:
@@ -135,17 +135,17 @@ class Draft:
                     self._digest.add(batch)
                 with _writing_to(self.folder):
                     while len(rest):
-                        if not room:
+                        if not rows_left:
                             end_shard()
                             for index in range(len(batch.arrays)):
                                 path = directory / folders.file_name(len(counts), index)
                                 files.append(stack.enter_context(open_for_writing(path)))
-                            room = max(folders.SHARD_BYTES // batch.row_bytes, 1)
+                            rows_left = max(folders.SHARD_BYTES // batch.row_bytes, 1)
                             counts.append(0)
-                        taken = min(room, len(rest))
+                        taken = min(rows_left, len(rest))
                         append_rows(files, rest[:taken])
                         counts[-1] += taken
-                        room -= taken
+                        rows_left -= taken
                         rest = rest[taken:]
             with _writing_to(self.folder):
                 end_shard()

@@ -142,13 +142,13 @@ def _choose(counts: Counts, sizes: Counts, classes: Counts) -> tuple[Booleans, C
     # Each round takes, in every class, the longest run of preferred groups that fits in the room left.
     is_taken = np.zeros(len(sizes), bool)
     while True:
-        room = group_target - rows_by_class(is_taken)
-        fitting = np.flatnonzero(~is_taken & (sizes <= room[classes]))
+        rows_left = group_target - rows_by_class(is_taken)
+        fitting = np.flatnonzero(~is_taken & (sizes <= rows_left[classes]))
         if not len(fitting):
             break
         ends = sizes[fitting].cumsum()
         class_starts = (ends - sizes[fitting])[np.searchsorted(classes[fitting], classes[fitting])]
-        is_taken[fitting[ends - class_starts <= room[classes[fitting]]]] = True
+        is_taken[fitting[ends - class_starts <= rows_left[classes[fitting]]]] = True
     held_singles = np.minimum(target - rows_by_class(is_taken), singles)
 
     # Round up with the smallest group of the classes that fall shortest, while that brings the total nearer.

@@ -23,12 +23,12 @@ def listed(names: Sequence[str], most: int = 40) -> str:
 
 
 def option_name(option: str) -> str:
-    """Return such as `skip_lines= (--skip-lines)`."""
+    """Return text like `skip_lines= (--skip-lines)`."""
     return f"{option}= (--{option.replace('_', '-')})"
 
 
 def option_with(option: str, value: object) -> str:
-    """Return such as `skip_lines=2 (--skip-lines 2)`."""
+    """Return text like `skip_lines=2 (--skip-lines 2)`."""
     flag = option.replace("_", "-")
     if isinstance(value, bool):
         negative = "month-first" if option == "day_first" else f"no-{flag}"
@@ -37,18 +37,18 @@ def option_with(option: str, value: object) -> str:
 
 
 def type_flag(column: str, role: str) -> str:
-    """Return such as `--type zip=category`."""
+    """Return text like `--type zip=category`."""
     return f"--type {shlex.quote(f'{column}={role}')}"
 
 
 def type_option(column: str, role: str) -> str:
-    """Return such as `types={'zip': str} (--type zip=category)`, for a role that `--type` takes."""
+    """Return text like `types={'zip': str} (--type zip=category)`, for a role that `--type` takes."""
     python_type = "float" if role == "number" else "str"
     return f"types={{{column!r}: {python_type}}} ({type_flag(column, role)})"
 
 
 def missing_option(words: Sequence[str]) -> str:
-    """Return such as `missing=['n.d.'] (--missing n.d.)`."""
+    """Return text like `missing=['n.d.'] (--missing n.d.)`."""
     return f"missing={list(words)!r} ({' '.join(f'--missing {shlex.quote(word)}' for word in words)})"
 
 
@@ -59,7 +59,7 @@ def reason_of(error: BaseException) -> str:
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Put "Cannot read NAME:" before an error such as "it has no columns.", which keeps its class."""
+    """Prefix "Cannot read NAME:" to errors such as "it has no columns.", and keep their class."""
     try:
         yield
     except AdamasError as error:
@@ -72,7 +72,7 @@ def reading(name: str) -> Iterator[None]:
 
 @contextmanager
 def decoding(expected: str) -> Iterator[None]:
-    """Report any exception of another library's decoder as damage. `expected` is such as "a ROOT file"."""
+    """Report any exception of another library's decoder as damage. `expected` names the format."""
     try:
         yield
     except (AdamasError, Warning):

@@ -39,7 +39,7 @@ class Routine:
 
     library: str
     name: str
-    """It is the same in every process, for one product, device and version of the library."""
+    """A name that is the same in every process, for one product, device and version of the library."""
     workspace_bytes: int
     bind: Callable[[Sequence[int]], Callable[[], None]] = field(repr=False)
     """Maps the addresses of the operands, the result and the workspace to a function that queues it."""

@@ -1,6 +1,6 @@
 """The steps of opening a fit's data that the ranks of an MPI job would take together.
 
-These classes are the forms for a single process. `adamas.distributed.inputs` has their subclasses for ranks.
+These classes serve a single process. `adamas.distributed.inputs` has their subclasses for ranks.
 """
 
 from collections.abc import Callable

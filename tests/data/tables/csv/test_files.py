@@ -62,9 +62,9 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("form", SAVED)
-def test_a_saved_form_is_the_clean_table(read, chunking, form):
-    assert_frame_equal(read(SAVED[form]), TABLE)
+@pytest.mark.parametrize("variant", SAVED)
+def test_each_saved_variant_is_the_clean_table(read, chunking, variant):
+    assert_frame_equal(read(SAVED[variant]), TABLE)
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def queue(stream, work):
     _library.standin_queue(stream, _queued[-1])
 
 
-def keep_measurements_apart(folder):
+def isolate_measurements(folder):
     """Cache self-tests and timed choices for one test alone. Compiled code is still shared."""
     salt = folder / "salt"
     if not salt.exists():

@@ -36,7 +36,7 @@ folder = serve()
 for stream, name in ((sys.stdout, "output"), (sys.stderr, "errors")):
     os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), stream.fileno())
 signal.alarm(240)
-control.keep_measurements_apart(folder)
+control.isolate_measurements(folder)
 names = {"ad": ad, "np": np, "pytest": pytest, "networks": networks, "scenes": scenes, "gpu": control}
 exec(compile((folder / "script").read_text(), folder / "script", "exec"), names)
 assert not (broken := control.violations()), broken

@@ -1,4 +1,4 @@
-"""Graphs written by hand: other exporters' habits, checked against ONNX Runtime, and bad files."""
+"""Graphs written by hand: other exporters' conventions, checked against ONNX Runtime, and bad files."""
 
 import os
 from contextlib import suppress

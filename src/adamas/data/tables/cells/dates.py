@@ -113,15 +113,17 @@ def _from_formats(dtype: pl.DataType, style: DateFormat, words: pl.Series) -> pl
     if style is ZONED:
         parsed = pl.Datetime("us", "UTC")
 
-    def parse(part: pl.Series, form: str) -> pl.Series:
-        return part.str.strptime(parsed, form, strict=False, cache=False)
+    def parse(part: pl.Series, date_format: str) -> pl.Series:
+        return part.str.strptime(parsed, date_format, strict=False, cache=False)
 
     values = pl.Series([None], dtype=parsed).new_from_index(0, len(words))
     while len(first := words.filter(values.is_null() & words.is_not_null()).head(1)):
-        form = next((form for form in style.formats if not parse(first, form).has_nulls()), None)
-        if form is None:
+        date_format = next(
+            (date_format for date_format in style.formats if not parse(first, date_format).has_nulls()), None
+        )
+        if date_format is None:
             break
-        values = values.fill_null(parse(words, form))
+        values = values.fill_null(parse(words, date_format))
     return values
 
 

@@ -39,16 +39,19 @@ def number_pattern(
     if "," in marks:
         groups.append("[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")  # As in India.
     grouped = "|".join(groups)
-    forms = [grouped, "[0-9]+" if allows_zeros else "0|[1-9][0-9]*"]
+    alternatives = [grouped, "[0-9]+" if allows_zeros else "0|[1-9][0-9]*"]
     if dtype.is_float():
         point, exponent = f"[{decimal}]", "[eE][-+]?[0-9]+"
-        forms += [f"(?:(?:{grouped}|[0-9]+){point}[0-9]*|{point}[0-9]+)(?:{exponent})?", f"[0-9]+{exponent}"]
-        forms.append("(?i:inf|infinity)")
+        alternatives += [
+            f"(?:(?:{grouped}|[0-9]+){point}[0-9]*|{point}[0-9]+)(?:{exponent})?",
+            f"[0-9]+{exponent}",
+        ]
+        alternatives.append("(?i:inf|infinity)")
     elif is_forced and decimal:
-        forms.append(f"(?:{grouped}|[0-9]+)[{decimal}]0*")
+        alternatives.append(f"(?:{grouped}|[0-9]+)[{decimal}]0*")
     # This also matches two signs, two units or a lone bracket, which `to_numbers` then makes null.
     before = f"[(]?{_SIGN}(?:(?:{_SYMBOL}{_SPACE}*|{_CODE}{_SPACE}+)[(]?{_SIGN})?"
-    return f"{before}(?:{'|'.join(forms)})[)]?(?:{_SPACE}*(?:{UNIT})[)]?)?"
+    return f"{before}(?:{'|'.join(alternatives)})[)]?(?:{_SPACE}*(?:{UNIT})[)]?)?"
 
 
 def to_numbers(

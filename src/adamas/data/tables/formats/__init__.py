@@ -2,7 +2,7 @@
 
 To add a format, write a function `(path, options) -> TableSource` in a module of this package, and list it in
 `FORMATS`. It picks its columns with `options.choose_columns`, and wraps another library's calls in
-`messages.decoding`. Types, markers, globs and several files at once are handled for it.
+`messages.decoding`. Types, missing markers, globs and multiple files are handled for it.
 """
 
 import re
@@ -28,7 +28,7 @@ class Format:
     magic: bytes | None
     """A regular expression for a file's first bytes, which wins over the file's suffix.
 
-    It must take in a byte that text does not have, since a CSV header may start with "root" or "PAR1".
+    It must include a byte that text does not have, since a CSV header may start with "root" or "PAR1".
     """
     open: Callable[[Path, ReadOptions], TableSource | Sheet | Path]
     has_cells: bool = False
@@ -59,9 +59,9 @@ FORMATS = (
     Format("root", (".root",), rb"root\0", open_root),
     WORKBOOK,
 )
-SUFFIXES = {known.name: known.suffixes for known in FORMATS if known.suffixes}
+SUFFIXES = {table_format.name: table_format.suffixes for table_format in FORMATS if table_format.suffixes}
 
-_BY_SUFFIX = {suffix: known for known in FORMATS for suffix in known.suffixes}
+_BY_SUFFIX = {suffix: table_format for table_format in FORMATS for suffix in table_format.suffixes}
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _UNREADABLE = {
     _ZIP: "a zip archive. Unpack it first",
@@ -86,16 +86,16 @@ def format_of(path: Path) -> Format:
             raise AdamasError("it is not a regular file. A table is read more than once, so save it first.")
         with path.open("rb") as file:
             start = file.read(512)
-        for known in FORMATS:
-            if known.magic and re.match(known.magic, start):
-                return known
-        named = format_by_suffix(path) or CSV
-        if path.suffix.lower() in _COMPRESSED and not named.may_be_compressed:
+        for table_format in FORMATS:
+            if table_format.magic and re.match(table_format.magic, start):
+                return table_format
+        by_suffix = format_by_suffix(path) or CSV
+        if path.suffix.lower() in _COMPRESSED and not by_suffix.may_be_compressed:
             raise AdamasError("only CSV and JSON files are read compressed. Unpack it first.")
-        if named is WORKBOOK and start.startswith(_ZIP):
+        if by_suffix is WORKBOOK and start.startswith(_ZIP):
             return WORKBOOK
         for magic, description in _UNREADABLE.items():
             if start.startswith(magic):
                 raise AdamasError(f"it is {description}.")
         # Many instruments and web sites export delimited text under the suffix .xls.
-        return CSV if named is WORKBOOK else named
+        return CSV if by_suffix is WORKBOOK else by_suffix

@@ -150,10 +150,10 @@ def conv_transpose(
 
 def _overhang(window: Window, image: Pair, axis: int) -> int:
     """Return how far the last window reaches past the padding when the number of windows is rounded up."""
-    room = window.padded(image)[axis] - window.span(axis)
+    last_fitting_start = window.padded(image)[axis] - window.span(axis)
     stride = window.strides[axis]
-    start = -(-room // stride) * stride
-    return start - room if start < image[axis] + window.before[axis] else 0
+    start = -(-last_fitting_start // stride) * stride
+    return start - last_fitting_start if start < image[axis] + window.before[axis] else 0
 
 
 def _register_pool(name: str, op: str, dtypes: frozenset[str]) -> None:
