@@ -159,7 +159,7 @@ def with_small_windows(change=setattr):
         change(order, name, value)
 
 
-def kept_apart(how):
+def disable_shared_memory(how):
     from adamas.distributed import shared_memory
 
     if how == "machines":
@@ -169,7 +169,7 @@ def kept_apart(how):
 
 
 if __name__ == "__main__":
-    kept_apart(os.environ.get("APART"))
+    disable_shared_memory(os.environ.get("WITHOUT_SHARED_MEMORY"))
     with_small_windows()
     devices = sys.argv[1].split(",")  # For each rank in turn.
     found = {

@@ -17,9 +17,9 @@ pytestmark = pytest.mark.slow
 IN_STRIPS = [fit.__name__ for fit in fits.IN_STRIPS]
 JOBS = {
     "three ranks": (3, "cpu", list(fits.FITS), {}),
-    "three machines": (3, "cpu", IN_STRIPS, {"APART": "machines"}),
+    "three machines": (3, "cpu", IN_STRIPS, {"WITHOUT_SHARED_MEMORY": "machines"}),
     "two threads each": (2, "cpu", ["large_matrices", "callbacks", "shards"], {"ADAMAS_THREADS": "2"}),
-    "no shared memory": (2, "cpu", ["large_matrices"], {"APART": "no room"}),
+    "no shared memory": (2, "cpu", ["large_matrices"], {"WITHOUT_SHARED_MEMORY": "no room"}),
     "beside a GPU": (2, "cpu,opencl", ["batch_norm", "sequences", "large_matrices"], {}),
 }
 
@@ -50,7 +50,9 @@ def test_ranks_end_with_the_weights_and_history_of_one_process(
     done = job(count, "-m", "tests.distributed.fits", devices, *names, cwd=folder, **variables)
     assert done.returncode == 0, done.stderr
     first, *others = (pickle.loads((folder / f"rank {rank}").read_bytes()) for rank in range(count))
-    can_share_memory = devices == "cpu" and "APART" not in variables and sys.platform == "linux"
+    can_share_memory = (
+        devices == "cpu" and "WITHOUT_SHARED_MEMORY" not in variables and sys.platform == "linux"
+    )
     assert first["has common memory"] == can_share_memory
     for name in names:
         weights, history = outcome(name)

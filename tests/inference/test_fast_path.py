@@ -1,4 +1,4 @@
-"""The one crossing into generated code that answers a few rows."""
+"""The fast path, which predicts a few rows in one native call."""
 
 import gc
 import pickle
@@ -48,7 +48,7 @@ def test_this_python_has_the_fast_path():
 
 
 @pytest.mark.parametrize("way", ["built", "loaded", "unpickled", "moved"])
-def test_the_first_call_compiles_nothing_and_is_one_crossing(way, tmp_path, only_fast, monkeypatch):
+def test_the_first_call_compiles_nothing_and_is_one_native_call(way, tmp_path, only_fast, monkeypatch):
     model = tiny()
     model.save(tmp_path / "tiny")
     model = {
@@ -107,17 +107,20 @@ def test_several_inputs_and_outputs(only_fast):
     model = ad.Model([a, b], [a * b[:, None, None], ad.ops.sum(a, (1, 2)) + b], device="cpu")
     x = [ROWS[:5].reshape(5, 2, 3), np.arange(5)]
     expected = [x[0] * x[1][:, None, None], x[0].sum((1, 2)) + x[1]]
-    room = np.zeros(35, np.float32)
-    for overlapping in ([room[:30].reshape(5, 2, 3), room[29:34]], [room[5:].reshape(5, 2, 3), room[5:0:-1]]):
+    buffer = np.zeros(35, np.float32)
+    for overlapping in (
+        [buffer[:30].reshape(5, 2, 3), buffer[29:34]],
+        [buffer[5:].reshape(5, 2, 3), buffer[5:0:-1]],
+    ):
         with pytest.raises(ad.AdamasError, match="share memory"):
             model.predict(x, out=overlapping)
     with pytest.raises(ad.AdamasError, match="must be a NumPy array"):
-        model.predict(x, out=[room[:30].reshape(5, 2, 3), None])
+        model.predict(x, out=[buffer[:30].reshape(5, 2, 3), None])
     with pytest.raises(ad.AdamasError, match="same number of rows"):
         model.predict([x[0], x[1][:4]])
-    assert not room.any()
+    assert not buffer.any()
     only_fast()
-    outs = [room[:30].reshape(5, 2, 3), room[30:]]
+    outs = [buffer[:30].reshape(5, 2, 3), buffer[30:]]
     assert [y is out for y, out in zip(model.predict(x, out=outs), outs, strict=True)] == [True, True]
     for fresh, out, wanted in zip(model.predict(tuple(x)), outs, expected, strict=True):
         assert_close(fresh, wanted)

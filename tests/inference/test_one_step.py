@@ -93,7 +93,7 @@ def test_the_state_is_each_layers_state_and_then_its_carry():
     np.testing.assert_array_equal(state, np.concatenate([hidden, carry, last]))
 
 
-def test_a_control_loop_is_one_crossing_a_step_and_may_update_its_state_in_place(monkeypatch):
+def test_a_control_loop_is_one_native_call_a_step_and_may_update_its_state_in_place(monkeypatch):
     model = stack(ad.LSTM(5, **ALL), ad.Dense(2))
     state, y = model.initial_state(), np.empty(2)
     assert (state.shape, model.initial_state(3).shape) == ((10,), (3, 10))

@@ -29,8 +29,8 @@ def test_a_shared_layer_has_one_weight_and_both_uses_gradients():
     model.set_weights([[[1, 0], [0, 1], [0, 0]]])
     x = {"left": [[3, 1, 2]], "input": [[1, 2, 7]]}
     assert [each.tolist() for each in model.predict(x)] == [[[2, 1]], [[3]]]
-    loss, (slope,) = model.gradients(x, [[[0, 0]], [[0]]], loss="mae", loss_weights=[0, 1])
-    assert (loss, slope.tolist()) == (3, [[2, -2], [-1, 1], [-5, 5]])
+    loss, (gradient,) = model.gradients(x, [[[0, 0]], [[0]]], loss="mae", loss_weights=[0, 1])
+    assert (loss, gradient.tolist()) == (3, [[2, -2], [-1, 1], [-5, 5]])
     assert summary(model) == [
         "left Input (rows, 3) 0",
         "input Input (rows, 3) 0",
@@ -76,8 +76,8 @@ def test_a_users_layer_is_differentiated_shared_and_saved_without_its_code(tmp_p
     model = ad.Sequential([ad.Input((2,)), gated, gated, Gated(2), ad.Lambda(lambda y: y[:, :1])])
     assert [w.shape for w in model.get_weights()] == [(2,), (), (2, 4), (4,)] * 2
     assert model.predict([[2, 1], [0, 1]]).tolist() == [[54], [-10]]
-    _, slopes = model.gradients([[2, 1]], [[0]], loss="mae")
-    assert (slopes[0], slopes[3]) == (28 + 32, 27)
+    _, gradients = model.gradients([[2, 1]], [[0]], loss="mae")
+    assert (gradients[0], gradients[3]) == (28 + 32, 27)
     model.save(tmp_path / "model")
     assert b"test_models" not in (tmp_path / "model").read_bytes()
     for other in (ad.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
@@ -94,9 +94,9 @@ def test_a_weight_that_is_read_through_a_view_is_updated_from_its_old_values():
 
     model = ad.Sequential([ad.Input((40,)), Symmetric()], seed=0)
     x, y = np.random.default_rng(0).standard_normal((2, 9, 40))
-    (before,), (_, (slope,)) = model.get_weights(), model.gradients(x, y, loss="mse")
+    (before,), (_, (gradient,)) = model.get_weights(), model.gradients(x, y, loss="mse")
     model.fit(x, y, loss="mse", optimizer=ad.SGD(100), verbose=False)
-    assert_close(model.get_weights()[0], before - 100 * slope)
+    assert_close(model.get_weights()[0], before - 100 * gradient)
 
 
 def test_a_layer_that_is_not_trainable_is_frozen_until_it_is_thawed(tmp_path):

@@ -98,8 +98,8 @@ def test_several_models_and_trainers_update_in_program_order_as_in_pytorch(torch
 
     @ad.jit
     def update(state, action, reward, following):
-        goal = reward + 0.99 * target([following, actor(following)])
-        critics.minimize(loss := ((critic([state, action]) - goal) ** 2).mean())
+        td_target = reward + 0.99 * target([following, actor(following)])
+        critics.minimize(loss := ((critic([state, action]) - td_target) ** 2).mean())
         actors.minimize(-critic([state, actor(state)]).mean())
         for slow, fast in zip(target.weights, critic.weights, strict=True):
             slow.assign(0.9 * slow + 0.1 * fast)
@@ -114,8 +114,8 @@ def test_several_models_and_trainers_update_in_program_order_as_in_pytorch(torch
 
     state, action, reward, following = map(torch.tensor, batch)
     for _ in range(3):
-        goal = reward + 0.99 * q(t, following, torch.tanh(following @ a[0] + a[1]))
-        descend(loss := ((q(c, state, action) - goal) ** 2).mean(), c, 0.3)
+        td_target = reward + 0.99 * q(t, following, torch.tanh(following @ a[0] + a[1]))
+        descend(loss := ((q(c, state, action) - td_target) ** 2).mean(), c, 0.3)
         descend(-q(c, state, torch.tanh(state @ a[0] + a[1])).mean(), a, 0.2)
         for slow, fast in zip(t, c, strict=True):
             slow.data = 0.9 * slow.data + 0.1 * fast.data
@@ -192,10 +192,10 @@ def test_the_models_own_trainer_shares_its_moments_and_rate_with_fit():
 def test_grad_goes_through_a_model_and_can_be_part_of_a_loss():
     model = identity()
     model.set_weights([[[3]], [0]])
-    slope = ad.grad(lambda x: (model(x) ** 2).sum())
-    assert slope(np.array([[1.0], [2.0]])).tolist() == [[18], [36]]
+    gradient = ad.grad(lambda x: (model(x) ** 2).sum())
+    assert gradient(np.array([[1.0], [2.0]])).tolist() == [[18], [36]]
     trainer = ad.Trainer(model, ad.SGD(0.125))
-    ad.jit(lambda x: trainer.minimize(slope(x).sum()))(np.ones((1, 1)))  # Of 2 k (k x + b), by k and b.
+    ad.jit(lambda x: trainer.minimize(gradient(x).sum()))(np.ones((1, 1)))  # Of 2 k (k x + b), by k and b.
     assert [weight.item() for weight in model.get_weights()] == [3 - 12 / 8, -6 / 8]
 
 

@@ -44,8 +44,8 @@ def test_values_and_gradients_are_pytorchs_at_once_or_compiled(device, name, tor
 
 
 def test_a_product_with_an_operand_that_is_constant(device):
-    slope = ad.grad(lambda x: (x @ W).sum())(ad.tensor(X, device))
-    assert_close(slope.numpy(), np.tile(W.sum(1), (9, 1)))
+    gradient = ad.grad(lambda x: (x @ W).sum())(ad.tensor(X, device))
+    assert_close(gradient.numpy(), np.tile(W.sum(1), (9, 1)))
 
 
 def test_a_chain_of_elementwise_ops_is_one_kernel(monkeypatch):
@@ -100,13 +100,13 @@ def test_a_change_to_an_array_or_a_tensor_from_outside_is_seen(device):
     def function(x):
         return (x @ outside * (ad.ops.exp(tensor * 0) + tensor) + (outside[:9] == x[:, :7])).sum()
 
-    x, compiled, slope = ad.tensor(X, device), ad.jit(function), ad.grad(function)
+    x, compiled, gradient = ad.tensor(X, device), ad.jit(function), ad.grad(function)
     first = compiled(x)
     assert_close(first.numpy(), (X @ W * (1 + W[0])).sum())
-    assert_close(slope(x).numpy()[0], W @ (1 + W[0]))
+    assert_close(gradient(x).numpy()[0], W @ (1 + W[0]))
     outside *= 2
     assert_same(compiled(x), 2 * first.numpy())
-    assert_close(slope(x).numpy()[0], 2 * W @ (1 + W[0]))
+    assert_close(gradient(x).numpy()[0], 2 * W @ (1 + W[0]))
     tensor += 1
     assert_close(compiled(x).numpy(), (2 * X @ W * (2 + W[0])).sum())
 
@@ -120,9 +120,9 @@ def test_gradients_nest_without_confusing_their_variables():
 
 
 def test_an_exponent_that_is_an_argument_has_the_right_gradients_at_zero():
-    slope = ad.grad(lambda x, p: x**p)
-    assert [slope(0.0, p) for p in (1.0, 2.0, 3.0)] == [1, 0, 0]
-    assert [ad.grad(slope)(0.0, p) for p in (1.0, 2.0, 3.0)] == [0, 2, 0]
+    gradient = ad.grad(lambda x, p: x**p)
+    assert [gradient(0.0, p) for p in (1.0, 2.0, 3.0)] == [1, 0, 0]
+    assert [ad.grad(gradient)(0.0, p) for p in (1.0, 2.0, 3.0)] == [0, 2, 0]
 
 
 @pytest.mark.parametrize(
@@ -152,8 +152,8 @@ def test_a_hessian_vector_product(torch):
 
 def test_a_compiled_descent_fits_a_line(device):
     x = ad.tensor(X.reshape(-1), device)
-    slope = ad.grad(lambda p: ((p["a"] * x + p["b"] - (3 * x - 1)) ** 2).mean())
-    step = ad.jit(lambda p, rate: {name: p[name] - rate * g for name, g in slope(p).items()})
+    gradient = ad.grad(lambda p: ((p["a"] * x + p["b"] - (3 * x - 1)) ** 2).mean())
+    step = ad.jit(lambda p, rate: {name: p[name] - rate * g for name, g in gradient(p).items()})
     p = {"a": ad.tensor(0, device), "b": 0.0}
     for _ in range(40):
         p = step(p, 0.3)

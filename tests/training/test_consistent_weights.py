@@ -30,7 +30,7 @@ def device(request):
 def _frequent_switches(monkeypatch):
     """Threads change places often, and every batch is a run of its own."""
     monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
-    monkeypatch.setattr(pacing, "_SURELY_QUICK", 0)
+    monkeypatch.setattr(pacing, "_FIRST_RUN_OPERATIONS", 0)
     usual = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     yield

@@ -114,11 +114,11 @@ def test_gradients_are_the_next_steps_with_its_dropout_and_change_nothing():
     model, (x, y) = classifier(), points(300)
     model.fit(x, y, optimizer=ad.SGD(1), verbose=False)
     before = model.get_weights()
-    loss, slopes = model.gradients(x, y)
+    loss, gradients = model.gradients(x, y)
     assert same_weights(model, before)
     assert model.fit(x, y, 300, shuffle=False, verbose=False)["loss"] == pytest.approx([loss])
-    for old, new, slope in zip(before, model.get_weights(), slopes, strict=True):
-        np.testing.assert_allclose(old - new, slope, atol=1e-6)
+    for old, new, gradient in zip(before, model.get_weights(), gradients, strict=True):
+        np.testing.assert_allclose(old - new, gradient, atol=1e-6)
 
 
 def test_another_optimizer_starts_with_fresh_moments():
@@ -211,7 +211,7 @@ def test_a_weight_that_overflows_in_the_last_step_is_divergence():
 
 def test_divergence_goes_back_only_as_far_as_the_last_snapshot(monkeypatch):
     monkeypatch.setattr(snapshot, "SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(snapshot, "_MAX_SHARE", 1e9)
+    monkeypatch.setattr(snapshot, "_MAX_TIME_FRACTION", 1e9)
     monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
     model = identity()
     with pytest.raises(ad.DivergenceError, match=r"at step 4.* after step 3"):

@@ -12,6 +12,7 @@ import polars as pl
 from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.messages import shown
 from adamas.data.summary import ColumnSummary, Summary
+from adamas.data.tables.casts import elements
 from adamas.data.tables.column_names import folded
 from adamas.data.tables.messages import type_flag
 from adamas.data.text.words import UNSPACED_SCRIPTS, character_class, word_pattern
@@ -228,6 +229,6 @@ def _is_prose(values: pl.Series, *, is_mostly_new: bool) -> bool:
         return False
     # A word is informative if some values share it, and not nearly all, as they do in "user 17".
     words = values.str.to_lowercase().str.extract_all(word_pattern()).list.unique()
-    uses = dtypes.elements(words).alias("word").value_counts()["count"]
+    uses = elements(words).alias("word").value_counts()["count"]
     informative = uses.filter((uses > 2) & (uses < _NEARLY_ALL * values.len()))
     return uses.sum() >= 1.5 * values.len() and informative.sum() >= values.len() / 2

@@ -11,7 +11,7 @@ import polars as pl
 
 from adamas.data import statistics
 from adamas.data.statistics import Moments, count_values
-from adamas.data.tables.casts import TEXTS, items
+from adamas.data.tables.casts import TEXTS, elements
 from adamas.data.tables.source import rows_per_frame
 from adamas.data.tables.table import explained, frames
 from adamas.data.text.words import word_pattern
@@ -33,7 +33,7 @@ class ColumnSummary:
     """What one column holds. All but `dtype`, `missing` and `lengths` describe the items of any lists."""
 
     def __init__(self, dtype: pl.DataType, find_repeats: bool) -> None:
-        self._item_type = items(pl.Series(dtype=dtype)).dtype
+        self._item_type = elements(pl.Series(dtype=dtype)).dtype
         self.dtype = dtype
         self.missing = 0
         """The number of nulls and NaNs."""
@@ -142,7 +142,7 @@ class ColumnSummary:
         self.missing += len(column) - len(present)
         if isinstance(present.dtype, pl.List):
             self._lengths += Moments.without_spread(present.list.len())
-        values = _without_missing(items(present)) if present.dtype.is_nested() else present
+        values = _without_missing(elements(present)) if present.dtype.is_nested() else present
         if isinstance(values.dtype, TEXTS):
             values = values.cast(pl.String)
             self.word_counts.update(dict(count_values(values.str.count_matches(word_pattern())).rows()))

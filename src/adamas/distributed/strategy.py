@@ -73,14 +73,14 @@ class DataParallel(Strategy):
         self._ranks.agree("starting a fit", settings | {name: str(each) for name, each in arguments.items()})
 
     def read_checkpoint(self, path: Path) -> tuple[Contents, checkpoint.Saved | None]:
-        own = checkpoint.read(path) if self.is_first else None
-        data = np.fromfile(path, np.uint8) if own else np.empty(0, np.uint8)
+        local = checkpoint.read(path) if self.is_first else None
+        data = np.fromfile(path, np.uint8) if local else np.empty(0, np.uint8)
         size = self._ranks.gather("reading a checkpoint", len(data))[0]
         with self._ranks.in_lockstep():
-            data = data if own else np.empty(size, np.uint8)
+            data = data if local else np.empty(size, np.uint8)
             self._ranks.broadcast(data)
-        if own:
-            return own
+        if local:
+            return local
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder, "checkpoint.safetensors")
             data.tofile(copy)
@@ -108,8 +108,8 @@ class DataParallel(Strategy):
         state, optimizer_state = self._step.state, self._step.optimizer_state
         rate = optimizer_state.learning_rate
         with_moments = [weight.index for weight in optimizer_state.moments]
-        own = state.seed, state.step, state.progress, rate.count, rate.scale, with_moments
-        first = self._ranks.gather("starting to train", own if self.is_first else None)[0]
+        local = state.seed, state.step, state.progress, rate.count, rate.scale, with_moments
+        first = self._ranks.gather("starting to train", local if self.is_first else None)[0]
         assert first is not None
         with self._ranks.in_lockstep():
             state.random_keys.seed, state.random_keys.count, state.progress = first[:3]
@@ -143,7 +143,7 @@ class DataParallel(Strategy):
         return int(min(counts))
 
     def _agree_on_batches(self, checksums: Sequence[int], purpose: str) -> None:
-        """Each rank takes its own places in every batch, so unlike batches would lose or repeat rows."""
+        """Raise unless all ranks got the same batches. Otherwise their shares would lose or repeat rows."""
         for rank, checksum in enumerate(checksums):
             if checksum != checksums[0]:
                 self._ranks.refuse(
@@ -157,10 +157,10 @@ class DataParallel(Strategy):
     ) -> tuple[Totals, Due]:
         # The sums are of all ranks already, so only rank 0 counts them. The details are each rank's own.
         metric_totals = step.metric_totals
-        own = metric_totals.add(
+        local = metric_totals.add(
             metric_totals.start(), results.sums * self.is_first, results.details, examples, rows
         )
-        shares, dues = zip(*self._ranks.gather("adding up results", (own, due)), strict=True)
+        shares, dues = zip(*self._ranks.gather("adding up results", (local, due)), strict=True)
         due = dues[0] if self._step.are_weights_equal else Due(snapshot=False, checkpoint=False)
         if any(due):
             self._step.complete_state()  # At once, since the other ranks could not hear of an error.
@@ -170,12 +170,12 @@ class DataParallel(Strategy):
         self._agree_on_rows(0, 0)
         self._step.complete_state()
 
-    def score_own_rows(self, validation: Evaluation) -> Scored:
+    def score_local_rows(self, validation: Evaluation) -> Scored:
         return validation.score(self._ranks.rank, self._ranks.count)
 
-    def merge_validation(self, validation: Evaluation, own: Scored) -> list[Scored]:
+    def merge_validation(self, validation: Evaluation, local: Scored) -> list[Scored]:
         shares, checksums = zip(
-            *self._ranks.gather("validating", (own, validation.feed.checksum)), strict=True
+            *self._ranks.gather("validating", (local, validation.feed.checksum)), strict=True
         )
         self._agree_on_batches(checksums, "validation")
         return list(shares)
@@ -184,8 +184,8 @@ class DataParallel(Strategy):
         self, version: int | None, wants_to_stop: bool, logs: dict[str, float]
     ) -> tuple[bool, dict[str, float]]:
         state, rate = self._step.state, self._step.optimizer_state.learning_rate
-        own = rate.scale, state.store.version != version, wants_to_stop, logs
-        scales, changes, stops, all_logs = zip(*self._ranks.gather("running callbacks", own), strict=True)
+        local = rate.scale, state.store.version != version, wants_to_stop, logs
+        scales, changes, stops, all_logs = zip(*self._ranks.gather("running callbacks", local), strict=True)
         rate.scale = scales[0]
         if any(changes):
             with self._ranks.in_lockstep():

@@ -23,7 +23,7 @@ from adamas.training.inputs.spec import InputSpec
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective, Scores
 from adamas.training.optimizer_state import DenseGradient, Gradient, OptimizerState
-from adamas.training.train_step import ROW_SHARE, StepResults, TrainStep
+from adamas.training.train_step import ONE_OVER_ROWS, StepResults, TrainStep
 
 
 class RankStep(TrainStep):
@@ -184,7 +184,7 @@ class LocalStep(RankStep):
 
     def _per_step(self, sizes: Array) -> dict[Value, Array]:
         own_sizes = np.clip(sizes - self.share.first, 1, self.share.size)
-        return super()._per_step(sizes) | {ROW_SHARE: (1 / own_sizes).astype(np.float32)}
+        return super()._per_step(sizes) | {ONE_OVER_ROWS: (1 / own_sizes).astype(np.float32)}
 
     def _run(self, data: Mapping[str, Memory], order: Array, rows: int) -> StepResults:
         share, batch, rows_done = self.share, self.batch, self.state.progress.rows_done

@@ -1,4 +1,9 @@
-"""Reverse-mode differentiation: gradients are more values in the same op set."""
+"""Reverse-mode differentiation: gradients are more values in the same op set.
+
+The rule for an elementwise op is a `case` in `_elementwise_gradient`, and that for any other op is one in
+`_input_gradient`. In both, `y` is the op's result, `g` is the gradient of `y`, and `x` is the input whose
+gradient is wanted.
+"""
 
 import math
 from collections import defaultdict
@@ -8,7 +13,7 @@ from itertools import pairwise
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
-from adamas.graph.scan_gradients import through_scan
+from adamas.graph.scan_gradients import scan_gradients
 from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
 from adamas.graph.walk import topological
 from adamas.graph.windows import max_pool_choice
@@ -24,37 +29,37 @@ def gradients(output: Value, weights: Sequence[Value], upstream: Value | None = 
 def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]) -> list[Value]:
     """Return each weight's gradient, given pairs of an output and the gradient that flows into it."""
     order = topological(output for output, _ in upstreams)
-    varying = set(weights)
+    requires_grad = set(weights)
     for value in order:
-        is_real = value.dtype == "float32" and value.op not in _ZERO_GRADIENT
-        if is_real and varying.intersection(value.inputs):
-            varying.add(value)
+        is_differentiable = value.dtype == "float32" and value.op not in _ZERO_GRADIENT
+        if is_differentiable and requires_grad.intersection(value.inputs):
+            requires_grad.add(value)
 
     totals: dict[Value, Value] = {}
     # The gradients of a value's slices, and of a scan's results, are carried back all together.
-    waiting: defaultdict[Value, dict[Value, Value]] = defaultdict(dict)
+    deferred: defaultdict[Value, dict[Value, Value]] = defaultdict(dict)
 
     def add(value: Value, part: Value) -> None:
         totals[value] = totals[value] + part if value in totals else part
 
     for output, upstream in upstreams:
         add(output, primitives.broadcast(upstream, output.shape))
-    for value in filter(varying.__contains__, reversed(order)):
-        if value.op == "scan" and value in waiting:
-            for source, part in through_scan(value, waiting[value], varying, pull_back):
+    for value in filter(requires_grad.__contains__, reversed(order)):
+        if value.op == "scan" and value in deferred:
+            for source, part in scan_gradients(value, deferred[value], requires_grad, pull_back):
                 add(source, part)
-        elif value in waiting:
-            add(value, _through_slices(value, waiting[value]))
+        elif value in deferred:
+            add(value, _slices_gradient(value, deferred[value]))
         if value in totals and value.op in ("slice", "final", "history"):
-            waiting[value.inputs[0]][value] = totals[value]
+            deferred[value.inputs[0]][value] = totals[value]
         elif value in totals:
-            for place, source in enumerate(value.inputs):
-                if source in varying:
-                    add(source, _through(value, place, totals[value]))
+            for index, source in enumerate(value.inputs):
+                if source in requires_grad:
+                    add(source, _input_gradient(value, index, totals[value]))
     return [totals.get(weight, primitives.broadcast(constant(0), weight.shape)) for weight in weights]
 
 
-def _through_slices(x: Value, upstreams: dict[Value, Value]) -> Value:
+def _slices_gradient(x: Value, upstreams: dict[Value, Value]) -> Value:
     """Return the gradient of `x` from those of its slices. Slices that tile it need no zeros."""
     slices = sorted(upstreams, key=lambda value: views.picked(value).start)
     axis, runs = slices[0].attrs["axis"], list(map(views.picked, slices))
@@ -74,12 +79,12 @@ def _through_slices(x: Value, upstreams: dict[Value, Value]) -> Value:
     return reduce(Value.__add__, map(padded_gradient, slices))
 
 
-def _through(y: Value, place: int, g: Value) -> Value:
-    """Carry the gradient `g` of `y` back to its input number `place`."""
-    x = y.inputs[place]
+def _input_gradient(y: Value, index: int, g: Value) -> Value:
+    """Carry the gradient `g` of `y` back to its input number `index`."""
+    x = y.inputs[index]
     if y.op in ELEMENTWISE:
-        return _sum_to(_through_elementwise(y, place, g), x.shape)
-    match y.op, place:
+        return _sum_to(_elementwise_gradient(y, index, g), x.shape)
+    match y.op, index:
         case "reshape", _:
             return primitives.reshape(g, x.shape)
         case "broadcast", _:
@@ -96,13 +101,15 @@ def _through(y: Value, place: int, g: Value) -> Value:
             a = y.inputs[0]
             return primitives.outer_sum(g, a) if y.attrs["transposed"] else primitives.outer_sum(a, g)
         case "outer_sum", _:
-            return matmul(y.inputs[1 - place], g, transposed=not place)
+            return matmul(y.inputs[1 - index], g, transposed=index == 0)
         case "conv", 0:
             return Value("conv_input_grad", (g, y.inputs[1]), x.shape, "float32", **y.attrs)
         case "conv", 1:
             return Value("conv_kernel_grad", (y.inputs[0], g), x.shape, "float32", **y.attrs)
         case "grouped_conv", 0:
-            return Value("grouped_input_grad", (g, _swapped(y)), x.shape, "float32", **y.attrs)
+            return Value(
+                "grouped_input_grad", (g, _swap_channels_and_filters(y)), x.shape, "float32", **y.attrs
+            )
         case "grouped_conv", 1:
             per_row = Value(
                 "grouped_kernel_grad", (y.inputs[0], g), (g.shape[0], *x.shape), "float32", **y.attrs
@@ -112,7 +119,7 @@ def _through(y: Value, place: int, g: Value) -> Value:
             return views.transpose(g, [y.attrs["axes"].index(axis) for axis in range(len(x.shape))])
         case "concatenate", _:
             axis = y.attrs["axis"]
-            start = sum(part.shape[axis] for part in y.inputs[:place])
+            start = sum(part.shape[axis] for part in y.inputs[:index])
             return views.sliced(g, axis, (start, start + x.shape[axis], 1))
         case "pad", _:
             axis = y.attrs["axis"]
@@ -122,7 +129,7 @@ def _through(y: Value, place: int, g: Value) -> Value:
         case "take", 1:
             return primitives.broadcast(constant(0), x.shape)
         case "take", 0:
-            return _through_take(y, g) if y.attrs["axis"] else views.scatter_add(y.inputs[1], g, x.shape[0])
+            return _take_gradient(y, g) if y.attrs["axis"] else views.scatter_add(y.inputs[1], g, x.shape[0])
         case "max_pool", _:
             return Value("max_pool_grad", (g, max_pool_choice(y)), x.shape, "float32", **y.attrs)
         case "average_pool", _:
@@ -130,7 +137,7 @@ def _through(y: Value, place: int, g: Value) -> Value:
     raise _no_gradient(y)
 
 
-def _swapped(conv: Value) -> Value:
+def _swap_channels_and_filters(conv: Value) -> Value:
     """Return the kernel of a grouped convolution, with each group's channels and filters exchanged."""
     x, kernel = conv.inputs
     height, width, channels, _ = kernel.shape
@@ -138,34 +145,34 @@ def _swapped(conv: Value) -> Value:
     return ops.reshape(views.transpose(by_group, (0, 3, 2, 1)), (height, width, -1, x.shape[3]))
 
 
-def _through_take(y: Value, g: Value) -> Value:
+def _take_gradient(y: Value, g: Value) -> Value:
     """Return the gradient of a take along a row, in which each position sums over all the row's indices."""
     (x, indices), axis = y.inputs, y.attrs["axis"]
     length, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
-    places = ops.clip(indices, 0, length - 1)[:, None, :, None, None]
-    is_taken = ops.equal(places, primitives.positions(length)[:, None])
+    clipped = ops.clip(indices, 0, length - 1)[:, None, :, None, None]
+    is_taken = ops.equal(clipped, primitives.positions(length)[:, None])
     parts = ops.where(is_taken, ops.reshape(g, (g.shape[0], -1, indices.shape[1], 1, after)), 0)
     return primitives.reshape(ops.sum(parts, 2), x.shape)
 
 
-def _through_elementwise(y: Value, place: int, g: Value) -> Value:
+def _elementwise_gradient(y: Value, index: int, g: Value) -> Value:
     # Activations are differentiated from their output, which the next layer keeps anyway.
-    x, other = y.inputs[place], y.inputs[place - 1]
+    x, other = y.inputs[index], y.inputs[index - 1]
     match y.op:
         case "add":
             return g
         case "subtract":
-            return -g if place else g
+            return g if index == 0 else -g
         case "negative":
             return -g
         case "multiply":
             return g * other
         case "divide":
-            return -g * y / x if place else g / other
+            return g / other if index == 0 else -g * y / x
         case "maximum" | "minimum":
             return ops.where(ops.equal(x, other), 0.5 * g, ops.where(ops.equal(x, y), g, 0))
         case "where":
-            return ops.where(y.inputs[0], g, 0) if place == 1 else ops.where(y.inputs[0], 0, g)
+            return ops.where(y.inputs[0], g, 0) if index == 1 else ops.where(y.inputs[0], 0, g)
         case "abs":
             return ops.where(x > 0, g, ops.where(x < 0, -g, 0))
         case "sqrt":

@@ -11,16 +11,15 @@ from adamas.graph.walk import substitute, topological
 PullBack = Callable[[Sequence[tuple[Value, Value]], Sequence[Value]], list[Value]]
 
 
-def through_scan(
-    loop: Value, upstreams: Mapping[Value, Value], varying: Set[Value], pull_back: PullBack
+def scan_gradients(
+    loop: Value, upstreams: Mapping[Value, Value], requires_grad: Set[Value], pull_back: PullBack
 ) -> list[tuple[Value, Value]]:
-    """Return (input, gradient) for a scan's `varying` inputs, given the gradients of its finals and
-    histories.
+    """Return (input, gradient) for a scan's inputs in `requires_grad`, given its results' gradients.
 
     A weight's gradient is a sum over rows and time. It is left until after the loop, as one large product.
     """
     if not loop.has_rows:
-        return _through_fixed_scan(loop, upstreams, varying, pull_back)
+        return _fixed_scan_gradients(loop, upstreams, requires_grad, pull_back)
     body: Body = loop.attrs["body"]
     outer = dict(zip(body.parameters, loop.inputs, strict=True))
     of_finals = {result.attrs["state"]: g for result, g in upstreams.items() if result.op == "final"}
@@ -29,7 +28,7 @@ def through_scan(
     # One step's gradients, in terms of the forward body and of stand-ins for what flows back into it.
     outputs = [*body.following, *of_histories]
     incoming = [parameter(f"upstream {n}", value.shape) for n, value in enumerate(outputs)]
-    wanted = [p for p in (*body.items, *body.constants) if outer[p] in varying]
+    wanted = [p for p in (*body.items, *body.constants) if outer[p] in requires_grad]
     step_gradients = pull_back(list(zip(outputs, incoming, strict=True)), [*body.states, *wanted])
     of_states, of_wanted = step_gradients[: len(body.states)], step_gradients[len(body.states) :]
 
@@ -74,11 +73,11 @@ def through_scan(
         else:
             (input_gradient,) = substitute([g], totals)
         results.append((outer[source], input_gradient))
-    return [(source, g) for source, g in results if source in varying]
+    return [(source, g) for source, g in results if source in requires_grad]
 
 
-def _through_fixed_scan(
-    loop: Value, upstreams: Mapping[Value, Value], varying: Set[Value], pull_back: PullBack
+def _fixed_scan_gradients(
+    loop: Value, upstreams: Mapping[Value, Value], requires_grad: Set[Value], pull_back: PullBack
 ) -> list[tuple[Value, Value]]:
     """Differentiate a scan that has a fixed number of rows, by way of the same scan over `ROWS`."""
     actual: dict[Value, Value] = {}
@@ -98,7 +97,9 @@ def _through_fixed_scan(
     for result, upstream in upstreams.items():
         same = Value(result.op, (symbolic,), (ROWS, *result.shape[1:]), result.dtype, **result.attrs)
         symbolic_upstreams[same] = placeholder(upstream, has_rows=True)
-    pairs = through_scan(symbolic, symbolic_upstreams, {v for v in inputs if actual[v] in varying}, pull_back)
+    pairs = scan_gradients(
+        symbolic, symbolic_upstreams, {v for v in inputs if actual[v] in requires_grad}, pull_back
+    )
     gradients = with_row_count([gradient for _, gradient in pairs], actual, loop.shape[0])
     return [(actual[source], gradient) for (source, _), gradient in zip(pairs, gradients, strict=True)]
 

@@ -19,7 +19,7 @@ from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.pacing import Pace
-from adamas.training.train_step import ROW_SHARE, sum_of_rows, weighted
+from adamas.training.train_step import ONE_OVER_ROWS, sum_of_rows, weighted
 
 
 def evaluate(
@@ -57,11 +57,11 @@ def loss_and_gradients(state: ModelState, examples: Examples) -> tuple[float, li
     def build() -> CompiledStep:
         trace = Trace()
         trace.has_gradients = True
-        trace.declare(RANDOM_KEY, ROW_SHARE, per_step=True)
+        trace.declare(RANDOM_KEY, ONE_OVER_ROWS, per_step=True)
         (losses,), _ = trace_training(trace, state, network, examples.spec, [loss], RANDOM_KEY)
         results = named_results([sum_of_rows(losses)])
         per_step = list(results)
-        parts = gradients(losses, [trace.read(weight) for weight in weights.values()], ROW_SHARE)
+        parts = gradients(losses, [trace.read(weight) for weight in weights.values()], ONE_OVER_ROWS)
         for (name, weight), part in zip(weights.items(), parts, strict=True):
             results[name] = trace.input(name, weight.shape) + part
         return CompiledStep(trace, trace.computation(results, batch, per_step), device, state.programs)
@@ -78,7 +78,7 @@ def loss_and_gradients(state: ModelState, examples: Examples) -> tuple[float, li
         losses.append(np.empty(len(first_rows), np.float32))
         arrays = {
             name_of(ORDER): np.arange(run.start, run.stop, dtype=np.int64),
-            name_of(ROW_SHARE): np.full(len(first_rows), 1 / rows, np.float32),
+            name_of(ONE_OVER_ROWS): np.full(len(first_rows), 1 / rows, np.float32),
             name_of(RANDOM_KEY): np.repeat(random_key, len(first_rows)),
             name_of(FIRST_ROW): first_rows,
         }

@@ -81,7 +81,7 @@ def _is_input_dtype(dtype: object) -> bool:
     return any(dtype in (name, np.dtype(name).type) for name in _INPUT_DTYPES)
 
 
-class _NotesCreation:
+class _RecordsCreation:
     """Tells the call in progress that its `build` has created this layer.
 
     This happens in `__new__`, since a user's subclass need not call `Layer.__init__`, and in a base class,
@@ -97,7 +97,7 @@ class _NotesCreation:
 
 @strict
 @dataclass(frozen=True, eq=False)
-class Layer(_NotesCreation):
+class Layer(_RecordsCreation):
     """The base class of all layers.
 
     A subclass defines `build(self, x, scope)` with `adamas.ops` and other layers. Its gradient and its

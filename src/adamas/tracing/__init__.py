@@ -1,1 +1,6 @@
-"""Tensors on any device, products of arrays in any order, and compiled functions of them."""
+"""Running ops outside a network: compiled from a trace, or at once on tensors.
+
+`step` has the compiled step that `jit`, `grad`, `fit` and `predict` share. `trees` flattens a traced
+function's arguments, and `captures` notices changes in what else it reads. `tensors` has the public `Tensor`,
+and describes the remaining files, which run its ops eagerly.
+"""

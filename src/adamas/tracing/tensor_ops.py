@@ -110,6 +110,10 @@ _NOT_ELEMENTWISE: dict[str, Callable[..., Strided]] = {
     "max": partial(_reduce, reducer="max"),
     "softmax": lambda context, x, axis: view_on(context, spelled_out_softmax(x, axis)),
     "transpose": lambda context, x, axes: views.transpose(view_on(context, x), axes),
-    **{each.__name__.removeprefix("_"): each for each in (_mean, _min, _reshape, _concatenate, _pad)},
+    "mean": _mean,
+    "min": _min,
+    "reshape": _reshape,
+    "concatenate": _concatenate,
+    "pad": _pad,
 }
-"""Each takes a context, and then the arguments of the op of its name."""
+"""Each function takes a context, followed by the op's arguments."""

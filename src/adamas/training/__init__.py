@@ -4,4 +4,7 @@
 compiles its step (`train_step.py`). The step traces the network (`forward.py`), the losses (`objective.py`)
 and the update (`optimizer_state.py`). `trainer.py` offers the same step and update to a user's own loop.
 `model_state.py` holds all that training changes, and `strategy.py` is where several ranks come in.
+
+Between steps, the loop uses `pacing.py` to size its native calls, `snapshot.py` to recover from divergence,
+`evaluation.py` to validate, and `metrics/`, `progress.py`, `callbacks.py` and `checkpoints/`.
 """

@@ -26,7 +26,7 @@ _MAX_ROWS_IN_A_RUN = 1 << 16  # This bounds the memory that their scores take.
 
 
 def batch_size_for(network: Network, asked: int | None, rows: int | None) -> int:
-    """Return the batch size to compile for. It follows the number of rows only if it would far exceed it."""
+    """Return the batch size to compile for: `asked` or a default, lowered if it far exceeds `rows`."""
     if asked is None:
         return max(1, min(DEFAULT_BATCH, _MAX_ELEMENTS // network.largest_row))
     return min(
@@ -41,7 +41,7 @@ class Scored(NamedTuple):
 
 
 class Evaluation:
-    """It is compiled when it is made, and each call uses the weights as they are then."""
+    """A compiled pass over a feed that computes losses and metrics with the model's current weights."""
 
     def __init__(self, state: ModelState, feed: Feed, batch_size: int | None = None) -> None:
         self._state, self.feed = state, feed

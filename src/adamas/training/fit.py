@@ -1,8 +1,14 @@
 """The fit loop.
 
-An epoch takes chunks of rows from the feed, and cuts each into runs of whole batches. A run is one native
-call of about a tenth of a second. Between runs, the loop reports progress, handles signals, and takes any
-snapshot or checkpoint that is due. After the last run come validation and the callbacks.
+    for each epoch:                        _run_epoch
+        for each chunk of the feed:        _train_on_chunk
+            for each run of the chunk:     _run_steps
+        validate, and call the callbacks   _end_epoch
+
+Python has no loop over batches. A *run* is one native call that makes a `TrainStep` for each of many batches,
+and takes about a tenth of a second. Between runs, the loop reports progress, handles signals, and takes any
+snapshot or checkpoint that is due. A *snapshot* is a copy in memory to roll back to if training diverges, and
+a *checkpoint* is a file to resume from. In a single process, the `strategy` does next to nothing.
 """
 
 import time
@@ -44,9 +50,14 @@ class _FitLoop:
     def __init__(
         self, model: Any, config: FitConfig, checkpoints: Checkpoints, strategy: Strategy, reporter: Reporter
     ) -> None:
-        self._model, self._config, self._checkpoints = model, config, checkpoints
-        self._strategy, self._reporter = strategy, reporter
-        self._step, self._feed, self._state = config.step, config.data.feed, config.step.state
+        self._model = model
+        self._config = config
+        self._checkpoints = checkpoints
+        self._strategy = strategy
+        self._reporter = reporter
+        self._step = config.step
+        self._feed = config.data.feed
+        self._state = config.step.state
         self._history = History({name: [] for name in config.result_names})
         self._interruptions = Interruptions()
         self._pace = Pace(self._step.batch, ranks=self._step.share.ranks)
@@ -57,7 +68,7 @@ class _FitLoop:
         self._is_in_resumed_epoch = False
 
     def run(self, epochs: int) -> History:
-        """Train until the history has that many epochs. However it ends, the weights are finite."""
+        """Train until the history has `epochs` entries. However the fit ends, the weights are finite."""
         feed, began = self._feed, time.perf_counter()
         with self._state.store.exclusive(), self._interruptions, self._reporter, closing(feed):
             self._snapshot = Snapshot(self._state)
@@ -79,6 +90,7 @@ class _FitLoop:
         return bool(self._model.stop_training) and not self._is_in_resumed_epoch
 
     def _begin(self) -> None:
+        """Give the model this fit's optimizer and losses, start the callbacks, and resume if asked to."""
         state, config = self._state, self._config
         with self._interruptions.deferred(), state.store.locked():
             if self._strategy.synchronize():
@@ -87,16 +99,17 @@ class _FitLoop:
             state.optimizer_state = self._step.optimizer_state
             state.default_losses = self._step.objective.loss_specs
             state.preprocessing = config.data.preprocessing
+            # Continue an epoch that an earlier fit left unfinished, if it is known to have rows left.
             if not config.can_finish(state.progress) or self._feed.rows in (None, state.progress.rows_done):
                 state.progress = self._next_epoch()
         self._model.stop_training = False
         for callback in config.callbacks:
             callback.model, callback.state = self._model, {}
-        self._call_back(lambda callback: callback.on_train_begin({}))
+        self._run_callbacks(lambda callback: callback.on_train_begin({}))
         if self._checkpoints.saved:
             self._resume()
         elif self._checkpoints.is_new:
-            self._save()  # So that whatever stops the first epoch, a resumed fit starts from these weights.
+            self._save_checkpoint()  # A fit that dies in its first epoch resumes from these weights.
 
     def _resume(self) -> None:
         with self._atomic():
@@ -112,25 +125,25 @@ class _FitLoop:
         state, config = self._state, self._config
         if not self._is_in_resumed_epoch:
             self._can_checkpoint = not config.callbacks
-            self._call_back(lambda callback: callback.on_epoch_begin(epoch, {}))
+            self._run_callbacks(lambda callback: callback.on_epoch_begin(epoch, {}))
         self._step.compile()  # A callback may have changed a number that the loss reads.
         self._reporter.start_epoch(epoch, state.progress.rows_done)
         shuffle = (state.seed, state.progress.epoch) if config.shuffle else None
         with closing(self._feed.epoch(shuffle, state.progress.rows_done, self._step.share)) as chunks:
             for examples in chunks:
-                self._train_on(examples)
+                self._train_on_chunk(examples)
         with self._interruptions.deferred(), state.store.locked():
             self._strategy.finish_epoch()
         self._end_epoch(epoch)
 
-    def _train_on(self, examples: Examples) -> None:
+    def _train_on_chunk(self, examples: Examples) -> None:
         state = self._state
         if examples.arrays is not self._host_data:  # Data in memory goes to the device once for all epochs.
             self._host_data = examples.arrays
             self._device_data = {name: state.device.share(array) for name, array in examples.arrays.items()}
         runs = self._pace.runs(0, len(examples), lambda n: self._strategy.next_rows(n, self._feed.checksum))
         while True:
-            # Ranks that have agreed on a run go on to sum gradients, and cannot hear of a signal there.
+            # Once ranks have agreed on a run, a signal that stopped one would leave the others waiting.
             with self._interruptions.deferred():
                 run = next(runs, None)
                 if run is None:
@@ -139,10 +152,10 @@ class _FitLoop:
             done = state.progress.rows_done
             self._reporter.advance(done, self._step.metric_totals.means(state.progress.totals, done))
             if due.checkpoint and done != self._feed.rows:
-                self._save()
+                self._save_checkpoint()
 
     def _run_steps(self, examples: Examples, run: slice) -> Due:
-        """Train on some whole batches in one native call."""
+        """Train on the batches of `run` in one native call, and return what was due at its end."""
         state, step, snapshot = self._state, self._step, self._snapshot
         rows, count = examples.share_of(run, step.share), run.stop - run.start
         with state.store.locked():
@@ -160,6 +173,7 @@ class _FitLoop:
         return due
 
     def _end_epoch(self, epoch: int) -> None:
+        """Validate, run the callbacks, add the results to the history, and write a checkpoint."""
         state, callbacks, metric_totals = self._state, self._config.callbacks, self._step.metric_totals
         metric_totals.check_cross_entropies(state.progress.totals, "training")
         results = metric_totals.results(state.progress.totals, state.progress.rows_done) | self._validate()
@@ -172,20 +186,20 @@ class _FitLoop:
             callback.on_epoch_end(epoch, logs)
         numbers = {k: float(v) for k, v in logs.items() if isinstance(k, str) and isinstance(v, Real)}
         with self._interruptions.deferred():
-            for name, result in (self._after_callbacks(version, numbers) | results).items():
+            for name, result in (self._sync_after_callbacks(version, numbers) | results).items():
                 self._history.setdefault(name, []).append(result)
             state.progress = self._next_epoch()
             self._is_in_resumed_epoch = False
-            self._save()
+            self._save_checkpoint()
 
     def _validate(self) -> dict[str, Any]:
         validation = self._config.validation
         if validation is None:
             return {}
         with self._snapshot.restoring_on_failure():
-            own = self._strategy.score_own_rows(validation)
+            local = self._strategy.score_local_rows(validation)
         with self._interruptions.deferred():
-            shares = self._strategy.merge_validation(validation, own)
+            shares = self._strategy.merge_validation(validation, local)
         scored = validation.merge(shares)
         validation.metric_totals.check_cross_entropies(scored.totals, "validation")
         return {f"val_{name}": result for name, result in validation.metric_totals.results(*scored).items()}
@@ -193,26 +207,28 @@ class _FitLoop:
     def _end(self) -> None:
         self._check_finite()
         self._can_checkpoint = False
-        last = {name: results[-1] for name, results in self._history.items() if results}
+        last_results = {name: results[-1] for name, results in self._history.items() if results}
         for callback in self._config.callbacks:
-            callback.on_train_end(last)
-        self._after_callbacks(None, {})  # Ranks on unlike chips may have rounded their updates apart.
+            callback.on_train_end(last_results)
+        # This always copies the first rank's weights, since different CPUs may round updates differently.
+        self._sync_after_callbacks(None, {})
 
     def _clean_up_after(self, error: BaseException) -> None:
-        with self._interruptions.deferred():  # A signal to all ranks may reach this one second.
+        with self._interruptions.deferred():  # A signal to all ranks may reach this one during the clean-up.
             self._strategy.on_error(error)
             if not isinstance(error, DivergenceError):
                 self._check_finite()
             if self._can_checkpoint and isinstance(error, KeyboardInterrupt | SystemExit):
-                self._save()
+                self._save_checkpoint()
 
-    def _call_back(self, hook: Callable[[Callback], None]) -> None:
+    def _run_callbacks(self, hook: Callable[[Callback], None]) -> None:
         version = self._state.store.version
         for callback in self._config.callbacks:
             hook(callback)
-        self._after_callbacks(version, {})
+        self._sync_after_callbacks(version, {})
 
-    def _after_callbacks(self, version: int | None, logs: dict[str, float]) -> dict[str, float]:
+    def _sync_after_callbacks(self, version: int | None, logs: dict[str, float]) -> dict[str, float]:
+        """Make all ranks agree on what their callbacks did. See `Strategy.after_callbacks`."""
         with self._interruptions.deferred():
             wants_to_stop = bool(self._model.stop_training)
             must_stop, logs = self._strategy.after_callbacks(version, wants_to_stop, logs)
@@ -221,13 +237,14 @@ class _FitLoop:
         return logs
 
     def _next_epoch(self) -> EpochProgress:
+        """Return the progress at the start of a new epoch. One that saw no rows keeps its number."""
         progress = self._state.progress
         epoch = progress.epoch + 1 if progress.rows_done else progress.epoch
         return EpochProgress(epoch, 0, self._step.metric_totals.start(), self._config.layout)
 
     @contextmanager
     def _atomic(self) -> Iterator[None]:
-        """Let neither a signal nor another thread come in the middle, and undo a device's failure."""
+        """Hold off signals and other threads, and roll back to the snapshot if the device fails."""
         with (
             self._interruptions.deferred(),
             self._state.store.locked(),
@@ -239,7 +256,7 @@ class _FitLoop:
         with self._atomic():
             self._snapshot.check()
 
-    def _save(self) -> None:
+    def _save_checkpoint(self) -> None:
         if self._checkpoints.path:
             callback_states = [callback.state for callback in self._config.callbacks]
             is_stopped = bool(self._model.stop_training)

@@ -1,4 +1,4 @@
-"""What a fit has been asked to do, once it is all checked and compiled."""
+"""The configuration of a fit, after its arguments are checked and its step is compiled."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -37,6 +37,7 @@ class FitConfig:
         return digest([self.data.feed.rows, self.step.batch, self.shuffle, losses])
 
     def can_finish(self, progress: EpochProgress) -> bool:
+        """Return whether this fit can continue the interrupted epoch that `progress` describes."""
         rows = self.data.feed.rows
         return (
             progress.layout == self.layout
@@ -52,7 +53,7 @@ class FitConfig:
         objective = self.step.objective
         callbacks = (repr(c) if isinstance(c, Monitor) else type(c).__name__ for c in self.callbacks)
         loss_graph = None
-        if any(callable(spec.loss) for spec in objective.loss_specs):  # It is known only by its graph.
+        if any(callable(spec.loss) for spec in objective.loss_specs):  # Its graph identifies it.
             loss_graph = network_json.graph_to_json(objective.scores(self.step.spec).losses[0])
         settings = {
             "frozen layers": ", ".join(sorted(objective.network.frozen)) or "none",

@@ -59,7 +59,7 @@ def choose_optimizer(given: str | Optimizer | None, last: Optimizer | None) -> O
 def prepare_fit(
     state: ModelState, arguments: FitArguments, strategy: Strategy
 ) -> Iterator[tuple[FitConfig, Checkpoints]]:
-    """Give a fit that is ready to run. A refusal here leaves the model and all files as they were."""
+    """Yield a fit's configuration and checkpoints. An error here leaves the model and all files unchanged."""
     epochs, resume = whole_number("epochs", arguments.epochs, least=0), arguments.resume
     if not isinstance(resume, bool | np.bool_ | None) or (resume and arguments.checkpoint is None):
         raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
@@ -127,11 +127,9 @@ def prepare_fit(
 
 
 def _higher_is_better(objective: Objective, has_validation: bool) -> dict[str, bool]:
-    """Return the direction of each number that an epoch reports."""
+    """Return whether higher is better, for each number that an epoch reports."""
     directions = dict.fromkeys(objective.loss_names, False)
     directions |= {
         name: m.higher_is_better for name, m in objective.metrics.items() if m.name != "confusion_matrix"
     }
-    return directions | {
-        f"val_{name}": higher_is_better for name, higher_is_better in directions.items() if has_validation
-    }
+    return directions | {f"val_{name}": higher for name, higher in directions.items() if has_validation}

@@ -20,14 +20,14 @@ from adamas.training.inputs.spec import InputSpec, input_name
 from adamas.training.model_state import ModelState
 
 ORDER = parameter("order", (ROWS,), "int64")
-"""In training, the place of each of a step's rows in the data's arrays."""
+"""In training, the index of each of a step's rows in the data's arrays."""
 
 
 def trace_inference(
     trace: Trace, state: ModelState, network: Network, spec: InputSpec, outputs: Sequence[Value]
 ) -> list[Value]:
     """Return `outputs`, which are values of `network`, computed on consecutive rows of the data."""
-    return _connected(trace, state, network, spec, expand(outputs, training=False), random_key=None)
+    return _bind_parameters(trace, state, network, spec, expand(outputs, training=False), random_key=None)
 
 
 def trace_training(
@@ -42,8 +42,8 @@ def trace_training(
     values, statistics = _expanded_for_training(network, outputs)
     trace.declare(ORDER)
     trace.declare(FIRST_ROW, per_step=True)
-    connected = _connected(trace, state, network, spec, [*values, *statistics.values()], random_key)
-    return connected[: len(values)], dict(zip(statistics, connected[len(values) :], strict=True))
+    bound = _bind_parameters(trace, state, network, spec, [*values, *statistics.values()], random_key)
+    return bound[: len(values)], dict(zip(statistics, bound[len(values) :], strict=True))
 
 
 def _expanded_for_training(
@@ -52,7 +52,7 @@ def _expanded_for_training(
     return expand_for_training(outputs, {spec.value for spec in network.frozen_weights})
 
 
-def _connected(
+def _bind_parameters(
     trace: Trace,
     state: ModelState,
     network: Network,
@@ -61,9 +61,9 @@ def _connected(
     random_key: Value | None,
 ) -> list[Value]:
     """Replace the graph's parameters with the model's weights, and with arrays of the user's own types."""
-    known = {value: trace.read(weight) for value, weight in state.weight_of.items()}
+    bindings = {value: trace.read(weight) for value, weight in state.weight_of.items()}
     if random_key is not None:
-        known[RANDOM_KEY] = random_key
+        bindings[RANDOM_KEY] = random_key
     inputs = {
         port.value: (input_name(number), dtype)
         for number, (port, (_, dtype)) in enumerate(zip(network.inputs, spec.inputs, strict=True))
@@ -71,7 +71,7 @@ def _connected(
 
     def rule(value: Value) -> Value:
         if value.op != "parameter" or not value.has_rows:
-            return known.get(value, value)
+            return bindings.get(value, value)
         name, dtype = inputs.get(value, (name_of(value), value.dtype))  # The others are targets and weights.
         if random_key is None:
             return cast(trace.input(name, value.shape, dtype), value.dtype)
@@ -93,11 +93,11 @@ def trace_call(trace: Trace, state: ModelState, x: Any, training: bool) -> list[
 def _call(trace: Trace, state: ModelState, x: list[Value], training: bool) -> list[Value]:
     ports = state.network.inputs
     rows: list[Shape] = []
-    is_bare = True
+    lacks_batch_axis = True
     for port, value in zip(ports, x, strict=True):
         row, is_one_row = row_shape_of(port_title("x", port, ports), value.shape, port.value.shape)
         rows.append(row)
-        is_bare &= is_one_row
+        lacks_batch_axis &= is_one_row
     counts = [value.size // math.prod(row) for value, row in zip(x, rows, strict=True)]
     if len(set(counts)) > 1:
         each = (f"{port.name!r} has {count}" for port, count in zip(ports, counts, strict=True))
@@ -112,20 +112,20 @@ def _call(trace: Trace, state: ModelState, x: list[Value], training: bool) -> li
         values, statistics = expand(wanted, training=False), {}
     values += statistics.values()
 
-    known = {value: trace.read(weight) for value, weight in state.weight_of.items()}
+    bindings = {value: trace.read(weight) for value, weight in state.weight_of.items()}
     for port, value, row in zip(network.inputs, x, rows, strict=True):
-        known[port.value] = primitives.reshape(value, (count, *row))
+        bindings[port.value] = primitives.reshape(value, (count, *row))
     if RANDOM_KEY in topological(values):
-        (known[RANDOM_KEY],) = trace.tick(state.random_keys)
-        known[FIRST_ROW] = constant(0, "uint32")
-    values = with_row_count(values, known, count)
+        (bindings[RANDOM_KEY],) = trace.tick(state.random_keys)
+        bindings[FIRST_ROW] = constant(0, "uint32")
+    values = with_row_count(values, bindings, count)
 
     for embedding, is_invalid in zip(network.embeddings, values[len(outputs) :], strict=False):
         trace.checks.append((ops.sum(is_invalid), _index_error(state, embedding.inputs[0])))
     for statistic, new in zip(statistics, values[len(wanted) :], strict=True):
         trace.assign(state.weight_of[statistic], new)
     outputs = values[: len(outputs)]
-    return [primitives.reshape(value, value.shape[1:]) for value in outputs] if is_bare else outputs
+    return [primitives.reshape(value, value.shape[1:]) for value in outputs] if lacks_batch_axis else outputs
 
 
 def _invalid_indices(embedding: Value) -> Value:

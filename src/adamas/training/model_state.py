@@ -29,7 +29,7 @@ from adamas.training.metrics.totals import Totals
 from adamas.training.optimizer_state import OptimizerState
 from adamas.training.provenance import Provenance
 
-_MAX_STEPS = 8
+_MAX_CACHED_STEPS = 8
 
 
 class RandomKeys(StepCounter):
@@ -58,7 +58,7 @@ class RandomKeys(StepCounter):
 
 @dataclass(frozen=True)
 class EpochProgress:
-    """How far the epoch has come that is under way, or that was interrupted."""
+    """The progress of the current epoch, or of one that was interrupted."""
 
     epoch: int = 0
     rows_done: int = 0
@@ -74,7 +74,7 @@ class TrainingState:
 
     optimizer: Optimizer | None
     moments: Mapping[int, Sequence[Array]]
-    """By the weight's place in the network."""
+    """Each weight's moments, by the weight's index in the network."""
     step: int
     optimizer_step: int
     rate_scale: float
@@ -82,7 +82,7 @@ class TrainingState:
 
 
 class ModelState:
-    """What is behind a `Model`. Its fields change together under `store.locked()`."""
+    """The mutable state of a `Model`. Its fields change together under `store.locked()`."""
 
     def __init__(self, network: Network, seed: int, device: Device, arrays: Iterable[Array]) -> None:
         """`arrays` are the weights' values. They are read only once there is known to be room for them."""
@@ -116,15 +116,15 @@ class ModelState:
         self.random_keys = RandomKeys(seed)
         self.progress = EpochProgress()
         self.optimizer_state: OptimizerState | None = None
-        """That of the last fit or trainer, which the next goes on with if its optimizer is equal."""
+        """The state of the last fit or trainer. The next continues from it if its optimizer is equal."""
         self.default_losses: tuple[LossSpec, ...] = ()
         """The last fit's losses and metrics, which later calls default to."""
         self.preprocessing = Preprocessing()
         self.own_files: set[FileVersion | None] = set()
         """The checkpoints and best models that this model was loaded from or has written."""
         self.programs: ProgramCache = weakref.WeakValueDictionary()
-        """Those that any step still uses, so that a new optimizer with the same formula compiles nothing."""
-        self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_STEPS)
+        """The programs that any step uses, so a new optimizer with the same formula compiles nothing."""
+        self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_CACHED_STEPS)
         """The steps that need no optimizer, such as those of `predict` and `evaluate`."""
 
     @property
@@ -171,7 +171,7 @@ class ModelState:
         return step
 
     def optimizer_state_for(self, optimizer: Optimizer) -> OptimizerState:
-        """Return the state that training with this optimizer goes on from. The model does not adopt it."""
+        """Return the state that training with this optimizer starts from. The model does not adopt it."""
         is_new = optimizer != self.optimizer
         copies = 1 + optimizer.moments  # A snapshot keeps the weights and the moments on the host.
         self.require_memory("Training", self.device, on_device=optimizer.moments * is_new, on_host=copies)
@@ -191,8 +191,8 @@ class ModelState:
         """Return the name of a layer that is given by its name or by its object."""
         if isinstance(layer, str):
             return layer
-        for own, name in self.layers:
-            if own is layer:
+        for candidate, name in self.layers:
+            if candidate is layer:
                 return name
         raise AdamasError(
             f"{repr(layer)[:80]} is not one of the layers that this model was made of. "
@@ -258,7 +258,7 @@ class ModelState:
             return TrainingState(self.optimizer, moments, self.step, rate.count, rate.scale, self.progress)
 
     def load_training_state(self, saved: TrainingState) -> None:
-        """Go on from `training_state`. An optimizer that the model has already must be the saved one."""
+        """Load what `training_state` returned. If the model has an optimizer, it must be the saved one."""
         self.random_keys.count = saved.step
         self.progress = saved.progress
         if saved.optimizer:

@@ -15,7 +15,7 @@ from adamas.nn.weight_store import WeightStore
 from adamas.nn.weights import Weight, weight_in
 from adamas.tracing.step import CompiledStep, RecentItems, StepCounter, Trace
 
-_MAX_STEPS = 8
+_MAX_CACHED_STEPS = 8
 _MAX_FLOAT32 = 3.4e38
 
 
@@ -31,7 +31,7 @@ class LearningRate(StepCounter):
 
     @property
     def scale(self) -> float:
-        """Multiplies the optimizer's own rate, once a callback or the user has set another."""
+        """The factor on the scheduled rate. It is 1 until a callback or the user sets the rate."""
         return self._scale
 
     @scale.setter
@@ -98,7 +98,7 @@ class DenseGradient:
 
 
 def gradient_for(weight: Weight, dense: Value) -> Gradient:
-    """Return only the rows that were looked up if the weight is a sparse table, and else the whole."""
+    """Return only the rows that were looked up if the weight is a sparse table, and else all of it."""
     return (Entries.of(dense) if weight.is_sparse else None) or DenseGradient(dense)
 
 
@@ -110,14 +110,14 @@ class OptimizerState:
         self.learning_rate = LearningRate(optimizer)
         self.store = WeightStore(device, needs_locks=False)
         self.moments: dict[Weight, list[Weight]] = {}
-        self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_STEPS)
+        self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_CACHED_STEPS)
         """The compiled training steps that use these moments, and so are freed with them."""
         self.is_partial = False
-        """Whether this rank's moments of the matrices that ranks share out are stale outside its own part."""
+        """Whether this rank's moments are up to date only for its own strip of each sharded matrix."""
         self.keep_moments_of(weights)
 
     def keep_moments_of(self, weights: Iterable[Weight]) -> None:
-        """Have moments for just these weights. Those that are new start at zero."""
+        """Keep moments for exactly these weights. New ones start at zero."""
         if self.optimizer.moments:
             self.moments = {weight: self.moments.get(weight) or self._zeros_for(weight) for weight in weights}
 
@@ -130,9 +130,9 @@ class OptimizerState:
         return moments
 
     def covering(self, weights: Sequence[Weight]) -> "OptimizerState":
-        """Return this state if it has moments for all these weights, and else a fresh one that has.
+        """Return this state if it has moments for all these weights, and otherwise a fresh one that does.
 
-        All moments start again, since their bias is corrected by one count of steps.
+        A fresh state resets every moment, since bias correction uses one step count for all of them.
         """
         if not self.optimizer.moments or all(weight in self.moments for weight in weights):
             return self
@@ -160,7 +160,7 @@ class OptimizerState:
         return {weight: self.store.read(m.index for m in moments) for weight, moments in self.moments.items()}
 
     def load(self, moments: Mapping[Weight, Sequence[Array]], step: int, rate_scale: float) -> None:
-        """Go on from a state that was kept elsewhere. The steps that are compiled stay valid."""
+        """Load saved moments, a step count and a rate scale. Compiled steps stay valid."""
         self.keep_moments_of(moments)
         for weight, arrays in moments.items():
             self.store.write({m.index: array for m, array in zip(self.moments[weight], arrays, strict=True)})
@@ -168,7 +168,7 @@ class OptimizerState:
         self.learning_rate.scale = rate_scale
 
     def move_to(self, device: Device, arrays: Iterable[Array]) -> None:
-        """Go on with these contents of the store on another device."""
+        """Move the moments to another device. `arrays` are their values."""
         self.store = self.store.replaced(device, arrays)
         self.compiled_steps.clear()
         for moments in self.moments.values():

@@ -12,8 +12,8 @@ from typing import Any
 from adamas.devices.interrupts import exit_on_second_signal
 
 SECONDS_IN_A_RUN = 0.1
-_LONGER_ON_RANKS = 4  # Ranks meet twice between runs, and nothing overlaps that.
-_SURELY_QUICK = 200_000_000  # This many operations take a small part of a run's time on any machine.
+_DISTRIBUTED_RUN_FACTOR = 4  # Ranks wait for each other twice between runs, so their runs are longer.
+_FIRST_RUN_OPERATIONS = 200_000_000  # This many take a small part of a run's time on any machine.
 _MAX_GROWTH = 16
 
 
@@ -26,11 +26,11 @@ class Pace:
     def __init__(
         self, batch: int, max_rows: int = sys.maxsize, work: int = sys.maxsize, ranks: int = 1
     ) -> None:
-        """The first run is one step, unless the operations in a step, `work`, are known to be few."""
+        """`work` is the number of operations in a step. Unless it is small, the first run is one step."""
         self._batch = batch
-        self._seconds = SECONDS_IN_A_RUN * (1 if ranks == 1 else _LONGER_ON_RANKS)
+        self._seconds = SECONDS_IN_A_RUN * (1 if ranks == 1 else _DISTRIBUTED_RUN_FACTOR)
         self._max_steps = max_rows // batch
-        self._steps = max(min(_SURELY_QUICK // max(work, 1), self._max_steps), 1)
+        self._steps = max(min(_FIRST_RUN_OPERATIONS // max(work, 1), self._max_steps), 1)
 
     def runs(self, start: int, stop: int, limit: Callable[[int], int] = int) -> Iterator[slice]:
         """Yield the runs from row `start` to `stop`. `limit` may lower the number of rows in each."""

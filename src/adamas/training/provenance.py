@@ -23,11 +23,11 @@ class _LayerUses:
 
     is_trained: bool = False
     untrained: "weakref.WeakKeyDictionary[Provenance, str]" = field(default_factory=weakref.WeakKeyDictionary)
-    """Those that have only initial weights, with each one's name for the layer."""
+    """The models that have only initial weights, with each one's name for the layer."""
 
 
 _uses_by_layer: dict[int, _LayerUses] = {}
-"""By the id of a layer, since a user's own class need not be hashable."""
+"""The key is a layer's id, since a user's own class need not be hashable."""
 
 
 class Provenance:
@@ -41,7 +41,7 @@ class Provenance:
         self.is_pretrained = False
         """Whether the weights came from elsewhere than `fit`, and may have been trained there."""
         self.base_preprocessing: Preprocessing | None = None
-        """That of the model which `with_head` copied this one's first layers from."""
+        """The preprocessing of the model that `with_head` copied this one's first layers from."""
         self.untrained_layer: str | None = None
         """A layer that another model has trained, while this one has only its initial weights."""
 

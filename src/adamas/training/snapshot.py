@@ -1,4 +1,4 @@
-"""The last state of training that was known to be finite, to go back to if training diverges."""
+"""The last state of training that was known to be finite, to roll back to if training diverges."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from adamas.training.inputs.array_checks import is_finite
 from adamas.training.model_state import ModelState
 
 SECONDS_BETWEEN = 1.0
-_MAX_SHARE = 0.02  # Of training time. Only for the largest networks does this make snapshots rarer.
+_MAX_TIME_FRACTION = 0.02  # Snapshots of the largest networks are rarer, to take at most this much time.
 
 
 class Snapshot:
@@ -36,7 +36,7 @@ class Snapshot:
 
     def take(self) -> None:
         state = self._state
-        # All is read before any is kept, so that a device that fails meanwhile leaves the last one whole.
+        # Read everything first, so that a device that fails meanwhile leaves the previous snapshot intact.
         views = list(self._views())
         if [view.shape for view in views] != [array.shape for array in self._arrays]:
             self._arrays = [np.empty_like(view) for view in views]
@@ -54,13 +54,14 @@ class Snapshot:
         return time.perf_counter() >= self._due
 
     def renew(self) -> None:
+        """Check that the state is finite, take a snapshot of it, and schedule the next."""
         began = time.perf_counter()
         self.check()
         self.take()
-        self._due = began + max(SECONDS_BETWEEN, (time.perf_counter() - began) / _MAX_SHARE)
+        self._due = began + max(SECONDS_BETWEEN, (time.perf_counter() - began) / _MAX_TIME_FRACTION)
 
     def check(self) -> None:
-        """Go back, and raise `DivergenceError`, unless every weight and moment is finite."""
+        """Roll back, and raise `DivergenceError`, unless every weight and moment is finite."""
         if not all(map(is_finite, self._views())):
             self.diverged(
                 f"a weight or one of its moments was no longer finite after step {self._state.step}"
@@ -75,7 +76,7 @@ class Snapshot:
 
     @contextmanager
     def restoring_on_failure(self) -> Iterator[None]:
-        """Go back if the device fails in this block, perhaps in mid-step. If it is lost, move to the CPU."""
+        """Roll back if the device fails in this block, even in mid-step. If it is lost, move to the CPU."""
         try:
             yield
         except DivergenceError:

@@ -1,6 +1,7 @@
 """The points at which a fit's processes must cooperate, and what one process alone does at each.
 
-The fit loop calls only this. `distributed/strategy.py` has the form for the ranks of an MPI job.
+The fit loop knows of other processes only through `Strategy`. `distributed/strategy.py` has the subclass for
+the ranks of an MPI job.
 """
 
 from collections.abc import Callable, Mapping
@@ -28,33 +29,36 @@ Result = TypeVar("Result")
 
 
 class Due(NamedTuple):
-    """What it is time for, after a run of steps."""
+    """Whether a snapshot and a checkpoint are due after a run of steps."""
 
     snapshot: bool
     checkpoint: bool
 
 
 class Strategy:
-    """Training in one process. An object serves one fit."""
+    """The strategy for a single process. Each method's docstring says what it must do for several.
+
+    An object serves one fit.
+    """
 
     is_first = True
     """Whether this is the process that prints, and writes files."""
     coordinator = Coordinator()
-    """The same seam for opening data."""
+    """The points at which processes cooperate while they open the data."""
 
     def sharing_errors(self) -> AbstractContextManager[None]:
         """Wrap the whole fit, so that an error in one process is raised in all."""
         return nullcontext()
 
     def on_first(self, topic: str, work: Callable[[], Result]) -> Result:
-        """Return what `work` gives in the first process. Errors call that work `topic`."""
+        """Run `work` in the first process, and return its result in all. `topic` names it in errors."""
         return work()
 
     def agree_on_call(self, network: Network, arguments: Mapping[str, object]) -> None:
         """Refuse, before any data is read, unless all processes have this network and these arguments."""
 
     def read_checkpoint(self, path: Path) -> tuple[Contents, checkpoint.Saved | None]:
-        """Read a file that only the first process need see."""
+        """Read a checkpoint for all processes. Only the first needs access to the file."""
         return checkpoint.read(path)
 
     def make_step(
@@ -71,7 +75,7 @@ class Strategy:
         """Refuse unless all processes have the same data and settings."""
 
     def synchronize(self) -> bool:
-        """Give every process the first one's weights and training state. Return whether any can change."""
+        """Copy the first process's weights and training state to all. Return whether a copy was made."""
         return False
 
     def next_rows(self, wanted: int, checksum: int) -> int:
@@ -88,20 +92,20 @@ class Strategy:
     def finish_epoch(self) -> None:
         """Bring every process to the same, complete weights and moments."""
 
-    def score_own_rows(self, validation: Evaluation) -> Scored:
+    def score_local_rows(self, validation: Evaluation) -> Scored:
         return validation.score()
 
-    def merge_validation(self, validation: Evaluation, own: Scored) -> list[Scored]:
-        """Return what `score_own_rows` gave in every process."""
-        return [own]
+    def merge_validation(self, validation: Evaluation, local: Scored) -> list[Scored]:
+        """Return what `score_local_rows` gave in every process."""
+        return [local]
 
     def after_callbacks(
         self, version: int | None, wants_to_stop: bool, logs: dict[str, float]
     ) -> tuple[bool, dict[str, float]]:
         """Return whether any process's callbacks stop the fit, and the first one's logs.
 
-        The first process's learning rate then holds in all, as do its weights if any have changed since
-        `version`.
+        All processes take the first one's learning rate. They take its weights too, if any process's weight
+        store is not at `version`, its version before the callbacks ran. None always copies the weights.
         """
         return wants_to_stop, logs
 

@@ -23,8 +23,8 @@ from adamas.training.objective import Objective, Scores
 from adamas.training.optimizer_state import Gradient, OptimizerState, gradient_for
 from adamas.training.snapshot import Snapshot
 
-ROW_SHARE = parameter("row_share", ())
-"""One over the number of rows in the batch."""
+ONE_OVER_ROWS = parameter("row_share", ())
+"""The factor that turns the gradient of a batch's summed loss into that of its mean."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class StepResults:
     """What a run of steps sends back to the host."""
 
     sums: Array
-    """Of shape (losses and metrics, steps): the weighted sum over each step's rows."""
+    """The weighted sum over each step's rows, in an array of shape (losses and metrics, steps)."""
     details: list[Array]
-    """Values with rows, from which the host computes the metrics that are not means."""
+    """Per-row values, from which the host computes the metrics that are not means."""
 
 
 def weighted(scores: Scores, spec: InputSpec) -> Scores:
@@ -82,7 +82,7 @@ class TrainStep:
         self._captures = Captures(spec.loss for spec in self.objective.loss_specs)
 
     def computation(self) -> Computation:
-        """Return what `compile` gives the device, for those who only plan it."""
+        """Return the computation that `compile` would build, without building it."""
         return self._trace(Trace(), self.objective.scores(self.spec))
 
     def _build(self, scores: Scores) -> CompiledStep:
@@ -90,7 +90,10 @@ class TrainStep:
         return CompiledStep(trace, self._trace(trace, scores), self.state.device, self.state.programs)
 
     def _trace(self, trace: Trace, scores: Scores) -> Computation:
-        """Record the step. Its results are the sum of each loss and metric, and then each row's details."""
+        """Trace the forward pass, the backward pass and the optimizer's update.
+
+        The results are the sum of each loss and metric, and then each row's details.
+        """
         state, scores = self.state, weighted(scores, self.spec)
         (random_key,) = trace.tick(state.random_keys)
         outputs = [*scores.losses, *scores.metrics, *scores.details]
@@ -100,34 +103,34 @@ class TrainStep:
         for statistic, new in statistics.items():
             trace.assign(state.weight_of[statistic], new)
 
-        trace.declare(ROW_SHARE, per_step=True)
+        trace.declare(ONE_OVER_ROWS, per_step=True)
         weights = state.trainable_weights
-        dense = gradients(outputs[0], [trace.read(weight) for weight in weights], ROW_SHARE)
+        dense = gradients(outputs[0], [trace.read(weight) for weight in weights], ONE_OVER_ROWS)
         others = [*outputs, *statistics.values()]
         self.optimizer_state.update(
             trace, self._gradients(trace, dict(zip(weights, dense, strict=True)), others)
         )
 
-        means = len(scores.losses) + len(scores.metrics)
-        sums = [sum_of_rows(score) for score in outputs[:means]]
+        mean_count = len(scores.losses) + len(scores.metrics)
+        sums = [sum_of_rows(score) for score in outputs[:mean_count]]
         return trace.computation(
-            named_results([*sums, *outputs[means:]]), self.share.size, named_results(sums)
+            named_results([*sums, *outputs[mean_count:]]), self.share.size, named_results(sums)
         )
 
     def _variant(self) -> Hashable:
-        """Return whatever else the computation depends on."""
+        """Return the part of the compiled step's cache key that a subclass may extend."""
         return self.share
 
     def _gradients(
         self, trace: Trace, dense: Mapping[Weight, Value], others: Sequence[Value]
     ) -> dict[Weight, Gradient]:
-        """Choose what part of each weight to update. `others` is all else that the step computes."""
+        """Return the gradient to update each weight with. `others` is all else that the step computes."""
         return {weight: gradient_for(weight, gradient) for weight, gradient in dense.items()}
 
     def run(self, data: Mapping[str, Memory], order: Array, rows: int, snapshot: Snapshot) -> StepResults:
-        """Train on the next `rows`, of which `order` lists this process's places in `data`.
+        """Train on the next `rows` rows. `order` has the indices in `data` of this process's share of them.
 
-        If a loss is not finite, go back to the snapshot before any other thread can see the weights.
+        If a loss is not finite, restore the snapshot before any other thread can see the weights.
         """
         first_step = self.state.step + 1
         with self.state.store.writing():
@@ -157,8 +160,8 @@ class TrainStep:
         return arrays | named_results([*sums, *results.details]), results
 
     def _per_step(self, sizes: Array) -> dict[Value, Array]:
-        """Return the scalars of steps whose batches have these sizes."""
+        """Return an array for each parameter that changes at every step, given the batches' sizes."""
         return {
-            ROW_SHARE: (1 / sizes).astype(np.float32),
+            ONE_OVER_ROWS: (1 / sizes).astype(np.float32),
             FIRST_ROW: np.full(len(sizes), self.share.first, np.uint32),
         }

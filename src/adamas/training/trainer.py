@@ -31,7 +31,7 @@ from adamas.training.optimizer_state import OptimizerState, gradient_for
 from adamas.training.snapshot import Snapshot
 from adamas.training.train_step import TrainStep
 
-_MAX_STEPS = 16  # There is one for each length of sequences.
+_MAX_CACHED_STEPS = 16  # There is one for each length of sequences.
 
 
 class HasWeights(Protocol):
@@ -146,22 +146,22 @@ class ModelTrainer(Trainer):
         self._state, self._loss_specs = state, loss_specs
         self._weights, self._optimizer, self._optimizer_state = state.weights, optimizer, None
         self._objective = Objective(state.network, [replace(spec, metrics=()) for spec in loss_specs])
-        self._steps: RecentItems[TrainStep] = RecentItems(_MAX_STEPS)
+        self._steps: RecentItems[TrainStep] = RecentItems(_MAX_CACHED_STEPS)
         self._snapshot: Snapshot | None = None
         state.provenance.check_frozen()
         with state.store.exclusive():
-            self._catch_up()
+            self._sync_with_model()
         state.provenance.take_ownership()
         self._version = state.store.version
 
     def _adopt_optimizer(self) -> OptimizerState:
         """Make this trainer's optimizer the model's. Trainers that take turns each keep their moments."""
-        state, own = self._state, self._optimizer_state
+        state, previous = self._state, self._optimizer_state
         with state.store.locked():
-            if own and state.optimizer != self._optimizer:
-                if own.store.device is not state.device:
-                    own.move_to(state.device, own.store.read())
-                state.optimizer_state = own
+            if previous and state.optimizer != self._optimizer:
+                if previous.store.device is not state.device:
+                    previous.move_to(state.device, previous.store.read())
+                state.optimizer_state = previous
             state.optimizer_state = self._optimizer_state = state.optimizer_state_for(self._optimizer)
             return state.optimizer_state
 
@@ -173,7 +173,7 @@ class ModelTrainer(Trainer):
         )
         return optimizer_state
 
-    def _catch_up(self) -> None:
+    def _sync_with_model(self) -> None:
         """Follow whatever else has been done to the model: a move, new weights, another optimizer."""
         state, before = self._state, self._optimizer_state
         if self._snapshot:
@@ -211,7 +211,7 @@ class ModelTrainer(Trainer):
             state.preprocessing = preprocessing
             is_changed = state.store.version != self._version or objective is not self._objective
             if is_changed or state.optimizer_state is not self._optimizer_state:
-                self._catch_up()
+                self._sync_with_model()
             snapshot, optimizer_state = self._snapshot, self._optimizer_state
             assert snapshot is not None
             assert optimizer_state is not None

@@ -87,7 +87,7 @@ def test_a_process_killed_at_random_moments_ends_with_the_same_bits(path, unbrok
         from adamas.training.checkpoints import resuming
         from tests.support import long_run
 
-        pacing.SECONDS_IN_A_RUN, resuming.SECONDS_BETWEEN, resuming._MAX_SHARE = 0, 0, 1e9
+        pacing.SECONDS_IN_A_RUN, resuming.SECONDS_BETWEEN, resuming._MAX_TIME_FRACTION = 0, 0, 1e9
         calls, real = 0, fit._FitLoop.run
 
         def count(frame, event, _):
@@ -233,7 +233,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_the_trained_model(path, unbr
 def test_weights_that_diverge_never_reach_the_checkpoint(path, monkeypatch):
     monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
     monkeypatch.setattr(resuming, "SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(resuming, "_MAX_SHARE", 1e9)
+    monkeypatch.setattr(resuming, "_MAX_TIME_FRACTION", 1e9)
     options = {"loss": "mae", "optimizer": ad.SGD(1e30), "shuffle": False, "verbose": False}
     with pytest.raises(ad.DivergenceError, match="no longer finite after step 2"):
         identity().fit([0, 1e10, 0], [1, 0, 0], 1, checkpoint=path, **options)

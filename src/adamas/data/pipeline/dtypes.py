@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from adamas.data.pipeline.chunk import first_true
 from adamas.data.pipeline.messages import shown
+from adamas.data.tables.casts import elements
 from adamas.data.tables.table import explained
 from adamas.errors import AdamasError, RowError
 
@@ -153,13 +154,6 @@ def map_elements(dtype: pl.DataType, values: pl.Expr, function: Callable[[pl.Exp
     return values.list.eval(inner) if isinstance(dtype, pl.List) else values.arr.eval(inner)
 
 
-def elements(values: pl.Series) -> pl.Series:
-    """Return the elements of all the rows as one flat series."""
-    while values.dtype.is_nested():
-        values = values.explode(empty_as_null=False, keep_nulls=False)
-    return values
-
-
 def any_element(values: pl.Series, condition: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
     """Return, for each row, whether any of its elements meets the condition."""
     shape = shape_of(values.dtype)
@@ -258,7 +252,7 @@ def _parse(texts: pl.Series, to: pl.DataType, date_format: str | None) -> pl.Ser
     # Given no format, Polars would guess one from the first row of each chunk, with the day first.
     formats = [date_format] if date_format else _iso_formats(has_zone=bool(getattr(to, "time_zone", None)))
     text, date = pl.col("text"), pl.col("date")
-    parsed = pl.coalesce(text.str.to_datetime(form, time_unit="us", strict=False) for form in formats)
+    parsed = pl.coalesce(text.str.to_datetime(pattern, time_unit="us", strict=False) for pattern in formats)
     # Polars takes the 20 of "1/2/20" for the year 20.
     year = date.dt.year()
     is_valid = (year >= 1000) | text.str.contains(year.cast(pl.String).str.zfill(4), literal=True)
@@ -270,4 +264,4 @@ def _parse(texts: pl.Series, to: pl.DataType, date_format: str | None) -> pl.Ser
 
 def _iso_formats(has_zone: bool) -> list[str]:
     formats = [f"%Y-%m-%d{gap}%H:%M{seconds}" for gap in "T " for seconds in (":%S%.f", "")]
-    return [f"{form}%#z" for form in formats] if has_zone else ["%Y-%m-%d", *formats]
+    return [f"{pattern}%#z" for pattern in formats] if has_zone else ["%Y-%m-%d", *formats]

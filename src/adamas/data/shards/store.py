@@ -23,7 +23,10 @@ def no_rows_error() -> AdamasError:
 
 
 def places_to_read(done: int, count: int, start: int, share: BatchShare | None) -> slice | Array:
-    """Of the `count` rows that follow an epoch's first `done`, select those past `start` and in `share`."""
+    """Return which of `count` rows to read, given that `done` rows of the epoch come before them.
+
+    They are those from the epoch's row `start` on that belong to `share`.
+    """
     skipped = min(max(start - done, 0), count)
     if share is None or share.ranks == 1:
         return slice(skipped, None)

@@ -69,8 +69,8 @@ def _inner_type(dtype: pl.List | pl.Array) -> pl.DataType:
     return dtype.inner if isinstance(dtype.inner, pl.DataType) else dtype.inner()
 
 
-def items(column: pl.Series) -> pl.Series:
-    """Return the values inside lists and arrays, however deep."""
+def elements(column: pl.Series) -> pl.Series:
+    """Return the values inside a column's lists and arrays, however deep, as one flat series."""
     while isinstance(column.dtype, pl.List | pl.Array):
         column = column.explode(empty_as_null=False, keep_nulls=False)
     return column
@@ -86,7 +86,7 @@ def cast(column: pl.Series, dtype: pl.DataType, may_round: bool = False) -> pl.S
         return pl.Series(column.name, dtype=dtype).extend_constant(None, len(column))
     try:
         result = _converted(column, dtype)
-        before, after = items(column), items(result)
+        before, after = elements(column), elements(result)
         if result.dtype != dtype or len(before) != len(after):
             raise pl.exceptions.InvalidOperationError
         if isinstance(before.dtype, pl.Struct) and isinstance(after.dtype, pl.Struct):

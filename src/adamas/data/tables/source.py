@@ -24,7 +24,7 @@ class TableSource:
     untyped: Collection[str] = ()
     """The text columns that may hold numbers or dates, because the format has no other way to store them."""
     place: Callable[[int], str] = "row {:,}".format
-    """Says where the row with an index is, for messages."""
+    """Turns a row's index into its location for messages, such as "row 12"."""
     text: TextFile | None = None
     """The file as text, if its encoding was detected."""
 

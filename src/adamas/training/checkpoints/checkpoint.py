@@ -135,13 +135,13 @@ def _parse(network: Network, training: Training) -> Saved:
     counts = {name: field(record, name, int) for name in _COUNTS}
     if not all(0 <= count < 2**62 for count in counts.values()):
         raise AdamasError(f"a count is out of range: {repr(counts)[:200]}.")
-    tallies = sum(name.startswith("tallies/") for name in tensors)
+    statistic_count = sum(name.startswith("tallies/") for name in tensors)
     weight_sums = list_of({"weight_sums": [0.0, 0.0]} | record, "weight_sums", float, 2)
     if len(weight_sums) != 2 or not abs(weight_sums[0]) <= weight_sums[1]:
         raise AdamasError("weight_sums must be the sum of some weights, and that of their absolute values.")
     totals = Totals(
         tuple(take("sums", (1,)).tolist()),
-        tuple((take(f"tallies/{n}", (2,)),) for n in range(tallies)),
+        tuple((take(f"tallies/{n}", (2,)),) for n in range(statistic_count)),
         (weight_sums[0], weight_sums[1]),
     )
     scale = number("rate_scale", field(record, "rate_scale", float), 0)

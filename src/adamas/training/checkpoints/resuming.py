@@ -1,4 +1,4 @@
-"""When a fit writes its checkpoint, and whether the one that it finds is its own to resume."""
+"""Deciding when a fit writes its checkpoint, and checking that an existing one matches the fit."""
 
 import os
 import time
@@ -29,7 +29,7 @@ from adamas.training.model_state import ModelState
 from adamas.training.strategy import Strategy
 
 SECONDS_BETWEEN = 30.0
-_MAX_SHARE = 0.05  # Of training time, for the checkpoints inside an epoch.
+_MAX_TIME_FRACTION = 0.05  # Checkpoints inside an epoch take at most this much of the training time.
 
 
 def architecture_of(network: Network) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def architecture_of(network: Network) -> dict[str, Any]:
 
 
 class Defaults(NamedTuple):
-    """What a fit uses where its arguments are silent."""
+    """The values that a fit uses for arguments that were left out."""
 
     losses: tuple[LossSpec, ...]
     optimizer: Optimizer | None
@@ -47,7 +47,7 @@ class Defaults(NamedTuple):
 
 
 class Checkpoints:
-    """A fit's checkpoint file, if it has one. Making this reads the file to resume, and changes nothing."""
+    """A fit's checkpoint file, if it has one. The constructor reads it if the fit resumes."""
 
     def __init__(
         self, given: object, state: ModelState, strategy: Strategy, *, resume: bool | None, overwrite: bool
@@ -93,20 +93,20 @@ class Checkpoints:
     def using_saved_network(self) -> Iterator[None]:
         """Give the model the checkpoint's graph, if an earlier release built the same layers differently.
 
-        The model gets its own back if the fit ends before it has resumed.
+        The model gets its original graph back if the fit ends before it has resumed.
         """
-        own = self._state.network
-        if self._contents is None or architecture_of(self._contents.network) == architecture_of(own):
+        original = self._state.network
+        if self._contents is None or architecture_of(self._contents.network) == architecture_of(original):
             yield
             return
-        if not is_earlier_build(self._contents.network, own):
+        if not is_earlier_build(self._contents.network, original):
             raise self._refusal("it holds another network")
-        self._state.replace_network(replace(self._contents.network, frozen=own.frozen))
+        self._state.replace_network(replace(self._contents.network, frozen=original.frozen))
         try:
             yield
         finally:
             if self.saved is not None:
-                self._state.replace_network(own)
+                self._state.replace_network(original)
 
     def defaults(self) -> Defaults:
         """Return the model's own defaults, completed by those of the fit that is resumed."""
@@ -118,10 +118,8 @@ class Checkpoints:
             preprocessing = prefer_refitted(contents.preprocessing, state.preprocessing)
         if contents.preprocessing.columns and preprocessing.record is None:
             preprocessing = replace(preprocessing, columns=contents.preprocessing.columns)
-        losses, optimizer = (
-            state.default_losses or contents.loss_specs,
-            state.optimizer or self.saved.state.optimizer,
-        )
+        losses = state.default_losses or contents.loss_specs
+        optimizer = state.optimizer or self.saved.state.optimizer
         return Defaults(losses, optimizer, contents.seed, preprocessing)
 
     @property
@@ -143,7 +141,7 @@ class Checkpoints:
                 is_legible = not here.startswith(DIGEST_PREFIX) and not there.startswith(DIGEST_PREFIX)
                 both = f": {there[:400]} there, and {here[:400]} here" if is_legible else ""
                 raise self._refusal(f"it and this fit differ in their {name}{both}")
-        if not _could_have_left(config, self._contents.network, self.saved):
+        if not _is_consistent(config, self._contents.network, self.saved):
             raise self._refusal("it was altered: its training state does not fit its settings")
 
     def restore(self) -> FitRecord:
@@ -168,11 +166,11 @@ class Checkpoints:
             checkpoint.write(self.path, self._state, fit)
             self._state.own_files.discard(earlier)
             self._state.own_files.add(file_version(self.path))
-        self._due = began + max(SECONDS_BETWEEN, (time.perf_counter() - began) / _MAX_SHARE)
+        self._due = began + max(SECONDS_BETWEEN, (time.perf_counter() - began) / _MAX_TIME_FRACTION)
 
 
-def _could_have_left(config: FitConfig, network: Network, saved: Saved) -> bool:
-    """Return whether this fit could have left the state that came from a file."""
+def _is_consistent(config: FitConfig, network: Network, saved: Saved) -> bool:
+    """Return whether a fit with this configuration could have written the saved state."""
     history = saved.fit.history
     epochs = len(history.get("loss", ()))
     return (

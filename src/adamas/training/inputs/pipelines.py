@@ -161,7 +161,7 @@ def as_refitted(refitted: Preprocessing, original: Preprocessing) -> Preprocessi
 
 
 def prefer_refitted(trained: Preprocessing, given: Preprocessing) -> Preprocessing:
-    """Return `trained` if its pipeline is a refitted form of the `given` one, and otherwise `given`."""
+    """Return `trained` if its pipeline is the `given` one, fitted again, and otherwise `given`."""
     if given.record is None or trained.refitted_from is None:
         return given
     is_same = given.record == trained.record or _pipeline_digest(given.record) == trained.refitted_from

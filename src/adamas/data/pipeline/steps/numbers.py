@@ -28,6 +28,7 @@ from adamas.data.pipeline.steps.base import (
 )
 from adamas.data.pipeline.steps.categories import checked_counts, measure_counts
 from adamas.data.statistics import Counts, Moments, Quantiles
+from adamas.data.tables.casts import elements
 from adamas.errors import AdamasError, RowError
 from adamas.untrusted import field
 
@@ -307,7 +308,7 @@ class Log(Step):
         if row is not None:
             raise RowError(
                 row,
-                f"has {dtypes.elements(values[row : row + 1]).min()!s} in the column {shown(name)}, but "
+                f"has {elements(values[row : row + 1]).min()!s} in the column {shown(name)}, but "
                 f"Log takes values above {0 - self.offset:g}. Give it a larger offset, or leave such rows "
                 "out with a Filter.",
             )
@@ -323,14 +324,14 @@ def _float_type(column: Column) -> pl.DataType:
 
 
 def _measure_moments(name: str, values: pl.Series, markers: Sequence[float], divisor: float) -> Moments:
-    moments = measure_moments(dtypes.elements(values), markers, divisor)
+    moments = measure_moments(elements(values), markers, divisor)
     if not math.isfinite(moments.mean + moments.squares):
         raise _too_large(name, values, lambda x: x.abs() > 1e140)
     return moments
 
 
 def _measure_quantiles(name: str, values: pl.Series, markers: Sequence[float], divisor: float) -> Quantiles:
-    quantiles = Quantiles.of(dtypes.elements(values), markers, divisor)
+    quantiles = Quantiles.of(elements(values), markers, divisor)
     if np.isinf(quantiles.lows).any() or np.isinf(quantiles.highs).any():
         raise _too_large(name, values, pl.Expr.is_infinite)
     return quantiles
@@ -340,7 +341,7 @@ def _too_large(name: str, values: pl.Series, is_too_large: Callable[[pl.Expr], p
     """Return the error for the first row whose value has made a statistic overflow."""
     values = dtypes.nan_to_null(values)
     row = first_true(dtypes.any_element(values, is_too_large)) or 0
-    value = max(dtypes.elements(values[row : row + 1]).drop_nulls(), key=abs)
+    value = max(elements(values[row : row + 1]).drop_nulls(), key=abs)
     return RowError(
         row,
         f"has {value} in the column {shown(name)}, which so has no mean or spread. Mend that value, or leave "

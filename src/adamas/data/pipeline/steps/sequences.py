@@ -14,6 +14,7 @@ from adamas.data.pipeline.columns import Column, ColumnGraph, Estimator
 from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.steps.base import Names, Step, check_names, check_text, or_none, public_step
 from adamas.data.statistics import Longest
+from adamas.data.tables.casts import elements
 from adamas.errors import AdamasError, RowError
 
 
@@ -103,7 +104,7 @@ class Pad(Step):
         if self.length is None and too_long:
             problem = f"had more than the {length} values of {first_name} that training had"
             chunk.state.warnings.add(f"{problem}, and lost the rest", too_long)
-        items = np.stack([dtypes.elements(values).cast(pl.Float64).to_numpy() for values in lists], axis=1)
+        items = np.stack([elements(values).cast(pl.Float64).to_numpy() for values in lists], axis=1)
         return dtypes.from_numpy(pad_rows(items, lengths, length))
 
     @staticmethod

@@ -26,6 +26,7 @@ from adamas.data.pipeline.steps.base import (
 from adamas.data.pipeline.steps.categories import checked_counts
 from adamas.data.pipeline.steps.sequences import pad_rows
 from adamas.data.statistics import Counts
+from adamas.data.tables.casts import elements
 from adamas.data.text.words import UNSPACED_SCRIPTS, word_pattern
 from adamas.errors import AdamasError
 
@@ -112,7 +113,7 @@ class Tokenize(Step):
         for n in range(2, self.ngrams + 1):
             joined = pl.concat_str([word.shift(-ahead) for ahead in range(n)], separator=separator)
             ngrams.append(pl.when(row.shift(1 - n) == row).then(joined).alias(f"{n}-gram"))
-        return pl.DataFrame({"word": dtypes.elements(words), "row": rows}).select(ngrams).get_columns(), rows
+        return pl.DataFrame({"word": elements(words), "row": rows}).select(ngrams).get_columns(), rows
 
     def _measure(self, texts: pl.Series) -> Counts:
         first, *rest = (Counts.of(pl.concat(self._split(part)[0]), MAX_COUNTED) for part in _slices(texts))

@@ -31,7 +31,7 @@ def open_arrow(path: Path, options: ReadOptions) -> TableSource:
 
 
 def _open_scan(scan: Callable[[], pl.LazyFrame], options: ReadOptions, format_name: str) -> TableSource:
-    """Scan afresh for each pass, since a scan keeps the file's index, and the file may be replaced."""
+    """Open a file through Polars. Each pass scans afresh, in case the file has been replaced."""
     with decoding(format_name):
         schema = scan().collect_schema()
 
@@ -46,7 +46,7 @@ def _open_scan(scan: Callable[[], pl.LazyFrame], options: ReadOptions, format_na
 
 
 def open_arrow_stream(path: Path, options: ReadOptions) -> TableSource:
-    """Polars reads a stream only as a whole, so give it a few messages at a time as a stream of their own."""
+    """Open an Arrow stream. Polars reads only whole streams, so wrap a few messages at a time as one."""
     with decoding("an Arrow stream"), path.open("rb") as file:
         schema_message = _read_message(file)
         schema = pl.read_ipc_stream(schema_message + _END).schema
@@ -86,7 +86,7 @@ def _message_groups(file: BinaryIO) -> Iterator[list[bytes]]:
 
 
 def _read_message(file: BinaryIO) -> bytes:
-    """Read a message: a marker, a length, a FlatBuffers table of that length, and the body that it sizes."""
+    """Read a message: a marker, a length, a FlatBuffers table of that length, and then the message's body."""
     prefix = _read_exactly(file, 8)
     if prefix == _END:
         return prefix

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 import polars as pl
 
 from adamas.data.decoding import TextFile
-from adamas.data.tables.casts import TEXTS, common_type, items
+from adamas.data.tables.casts import TEXTS, common_type, elements
 from adamas.data.tables.cells.parsers import USUAL_MARKERS
 from adamas.data.tables.columns import from_values, keys_of
 from adamas.data.tables.messages import decoding, shown, type_option
@@ -155,7 +155,7 @@ def _parse_with_polars(text: str) -> pl.DataFrame | None:
         return None  # A key is repeated, or objects are nested.
     if all(column.has_nulls() for column in frame) and re.search(rb"(?m)^[ \t]*null", data):
         return None  # Such a line is no record.
-    for column in map(items, frame):
+    for column in map(elements, frame):
         if column.dtype == pl.String:  # Polars turns other values among strings into strings.
             is_doubtful = column.str.contains(r"^(-?[0-9][0-9.eE+-]*|true|false)$|^[\[{]").any()
         elif column.dtype == pl.Float64:  # It rounds long integers among floats.

@@ -148,8 +148,8 @@ def _groups(tiling: _Tiling, depth: int, columns: int) -> tuple[int, View, View]
     """Return the size of a group, and scratch memory for its points before and after `_multiply_points`."""
     f = tiling.f
     size = tiling.group_size(depth, columns, least=12)
-    room = round_up(size, tile_rows(f.chip, panel_width(f.chip, columns), size))
-    return size, _points(f, room, depth), _points(f, room, columns)
+    padded_size = round_up(size, tile_rows(f.chip, panel_width(f.chip, columns), size))
+    return size, _points(f, padded_size, depth), _points(f, padded_size, columns)
 
 
 def forward(f: CpuFrame) -> None:
