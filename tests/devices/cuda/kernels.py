@@ -19,7 +19,7 @@ from adamas.devices.gpu.records import RecordLayout
 from adamas.graph.value import MAX_RANK, parameter, power
 from adamas.kernels.c import CUDA
 from adamas.kernels.formulas import IDENTITIES, NUMBER, Formula
-from adamas.kernels.gpu.any_size import Mapping, Product
+from adamas.kernels.gpu.any_size import MapKernel, MatmulKernel
 from adamas.kernels.gpu.families import generate, tile_choices
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
@@ -104,8 +104,12 @@ def tiled(kernel, tile):
 
 def of_tensors(tiles):
     formula = Formula(power(parameter("0", ()), parameter("1", ())), ("float32", NUMBER))
-    maps = [Mapping(formula, 1), Mapping(formula, MAX_RANK), Mapping(IDENTITIES["float32"], 3, "sum", 1)]
-    products = [Product(tile, ways) for tile in tiles for ways in product((True, False), repeat=2)]
+    maps = [
+        MapKernel(formula, 1),
+        MapKernel(formula, MAX_RANK),
+        MapKernel(IDENTITIES["float32"], 3, "sum", 1),
+    ]
+    products = [MatmulKernel(tile, ways) for tile in tiles for ways in product((True, False), repeat=2)]
     return [lone_source(kernel.generate(LIMITS), CUDA) for kernel in (*maps, *products)]
 
 
