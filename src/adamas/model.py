@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike
 from adamas.arguments import flag, refuse_unknown, strict, whole_number
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
-from adamas.distributed.strategy import strategy_for
+from adamas.errors import AdamasError
 from adamas.extras import require
 from adamas.formats import foreign
 from adamas.formats.native import model_file
 from adamas.graph.value import Value
 from adamas.inference import classifier_plots, profiling
-from adamas.inference.calling import ModelCall
 from adamas.inference.evaluate import as_classifier, evaluate, loss_and_gradients
 from adamas.inference.one_step import OneStep
 from adamas.inference.predictions import predict_any
@@ -37,6 +36,7 @@ from adamas.training.model_state import ModelState
 from adamas.training.objective import choose_objective
 from adamas.training.reports.history import History
 from adamas.training.reports.text import summary
+from adamas.training.strategy import Strategy
 from adamas.training.trainer import ModelTrainer
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from adamas.data.pipeline.pipeline import Pipeline
+    from adamas.inference.calling import ModelCall
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 """An array. For several inputs or outputs, a list with one for each, or a dictionary by name."""
@@ -91,7 +92,7 @@ class Model:
         self._device_choice = "auto" if device == "auto" else None  # A pickle then chooses again.
         self._predictor = Predictor(state)
         self._predictor.prepare(only_if_small=True)
-        self._call = ModelCall(state, self._predictor)
+        self._call: ModelCall | None = None
         self._one_step: OneStep | None = None
         return self
 
@@ -119,6 +120,10 @@ class Model:
             >>> ad.grad(lambda x: model(x).sum())(np.ones((5, 3))).shape
             (5, 3)
         """
+        if self._call is None:
+            from adamas.inference import calling  # It loads `jit` and tensors, which `fit` has no use for.
+
+            self._call = calling.ModelCall(self._state, self._predictor)
         return self._call.outputs(x, flag("training", training))
 
     @strict
@@ -215,7 +220,7 @@ class Model:
             resume=resume,
             overwrite=overwrite,
         )
-        return fit(self, self._state, arguments, strategy_for(distributed, local_steps))
+        return fit(self, self._state, arguments, _strategy(distributed, local_steps))
 
     @strict
     def trainer(
@@ -672,6 +677,17 @@ class Model:
     def __setstate__(self, pickled: tuple[storage.PickledState, str]) -> None:
         state, device = pickled
         self._set_state(state.on(open_device(device)), device)
+
+
+def _strategy(distributed: bool, local_steps: int) -> Strategy:
+    local_steps = whole_number("local_steps", local_steps)
+    if flag("distributed", distributed or False):
+        from adamas.distributed.strategy import strategy_for_ranks
+
+        return strategy_for_ranks(local_steps)
+    if local_steps > 1:
+        raise AdamasError("local_steps is for ranks, and needs distributed=True.")
+    return Strategy()
 
 
 @final

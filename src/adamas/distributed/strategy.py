@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from adamas.arguments import flag, whole_number
 from adamas.devices.base import Array
 from adamas.distributed.inputs import RankCoordinator
 from adamas.distributed.train_steps import LocalStep, RankStep, SynchronousStep
 from adamas.distributed.world import world
-from adamas.errors import AdamasError
 from adamas.formats.native.model_file import Contents
 from adamas.nn.network import Network
 from adamas.nn.weights import Weight
@@ -32,17 +30,10 @@ from adamas.training.strategy import Due, Result, Strategy
 from adamas.training.train_step import StepResults, TrainStep
 
 
-def strategy_for(distributed: object, local_steps: object) -> Strategy:
-    """Return the strategy that these arguments of `fit` ask for."""
-    if not flag("distributed", distributed or False):
-        if whole_number("local_steps", local_steps) > 1:
-            raise AdamasError("local_steps is for ranks, and needs distributed=True.")
-        return Strategy()
+def strategy_for_ranks(local_steps: int) -> Strategy:
+    """Join the MPI job, and return the strategy for `fit(distributed=True)`."""
     ranks = world()
-    if ranks.count == 1:
-        whole_number("local_steps", local_steps)
-        return Strategy()
-    return DataParallel(ranks, local_steps)
+    return DataParallel(ranks, local_steps) if ranks.count > 1 else Strategy()
 
 
 class DataParallel(Strategy):
@@ -51,8 +42,8 @@ class DataParallel(Strategy):
     coordinator: RankCoordinator
     _step: RankStep
 
-    def __init__(self, ranks: ProcessGroup, local_steps: object) -> None:
-        self._ranks, self._given_local_steps = ranks, local_steps
+    def __init__(self, ranks: ProcessGroup, local_steps: int) -> None:
+        self._ranks, self._local_steps = ranks, local_steps
         self._earlier_error = ranks.shared_error
         self.is_first = ranks.rank == 0
         self.coordinator = RankCoordinator(ranks)
@@ -64,7 +55,6 @@ class DataParallel(Strategy):
         return self._ranks.on_first(topic, work)
 
     def agree_on_call(self, network: Network, arguments: Mapping[str, object]) -> None:
-        self._local_steps = whole_number("local_steps", self._given_local_steps)
         settings = {
             "networks' numbers of parameters": f"{network.parameter_count:,}",
             "networks": digest(architecture_of(network)),

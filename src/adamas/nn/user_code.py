@@ -1,9 +1,14 @@
 """Calling a function of ops that a user wrote, with errors that explain how it is called."""
 
 from collections.abc import Callable
+from contextvars import Context
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from adamas.errors import AdamasError
-from adamas.graph.value import IN_USER_CODE
+from adamas.graph.value import IN_USER_CODE, Value, as_float, describe
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def trace(role: str, function: Callable[..., object], *arguments: object) -> object:
@@ -25,3 +30,23 @@ def trace(role: str, function: Callable[..., object], *arguments: object) -> obj
         ) from error
     finally:
         IN_USER_CODE.reset(token)
+
+
+def outside_user_code(function: Function) -> Function:
+    """Decorate a function that compares graphs with `==`, which a user's traced function may not do."""
+
+    @wraps(function)
+    def wrapper(*args: Any) -> Any:
+        return Context().run(function, *args) if IN_USER_CODE.get() else function(*args)
+
+    return cast(Function, wrapper)
+
+
+def as_scalar(result: object, complaint: str) -> Value:
+    """Return a traced function's result as one number, or raise `complaint` with what it is instead."""
+    if isinstance(result, list | tuple | dict) or result is None:
+        raise AdamasError(f"{complaint} a {type(result).__name__}. Sum it.")
+    value = as_float(result)
+    if value.shape != ():
+        raise AdamasError(f"{complaint} shape {describe(value.shape)}. Sum it, or take its mean.")
+    return value

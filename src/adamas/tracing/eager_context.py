@@ -5,9 +5,7 @@ An `EagerContext` checks each op's operands, and hands the device's `Eager` only
 
 import math
 from collections.abc import Callable, Sequence
-from contextvars import Context
-from functools import cache, lru_cache, wraps
-from typing import Any, TypeVar, cast
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -17,22 +15,12 @@ from adamas.devices.choice import open_device
 from adamas.devices.eager import Operand, Strided, dense_strides, merge_axes
 from adamas.errors import AdamasError
 from adamas.graph.methods import Concrete
-from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, parameter
+from adamas.graph.value import Shape, Value, as_float, parameter
 from adamas.kernels.formulas import NUMBER, Formula
+from adamas.nn.user_code import outside_user_code
 from adamas.tracing import views
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 ElementwiseOp = Callable[..., Value]
-
-
-def outside_user_code(function: Function) -> Function:
-    """Decorate a function that compares graphs with `==`, which a user's traced function may not do."""
-
-    @wraps(function)
-    def wrapper(*args: Any) -> Any:
-        return Context().run(function, *args) if IN_USER_CODE.get() else function(*args)
-
-    return cast(Function, wrapper)
 
 
 class TensorBase(Concrete):

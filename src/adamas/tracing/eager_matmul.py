@@ -11,8 +11,9 @@ from adamas.devices.eager import Strided
 from adamas.devices.interrupts import killable
 from adamas.errors import AdamasError
 from adamas.graph.value import Shape, Value, as_float
+from adamas.nn.user_code import outside_user_code
 from adamas.tracing import views
-from adamas.tracing.eager_context import EagerContext, TensorBase, outside_user_code, view_on
+from adamas.tracing.eager_context import EagerContext, TensorBase, view_on
 
 _MAX_SMALL_PRODUCT = 1 << 15  # In a stack of such products, a launch for each would take most of the time.
 

@@ -10,10 +10,10 @@ from adamas.arguments import are_whole_numbers, strict
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
-from adamas.graph.value import Value, as_float, describe, name_of, parameter
+from adamas.graph.value import Value, as_float, name_of, parameter
 from adamas.graph.walk import substitute
+from adamas.nn.user_code import as_scalar, outside_user_code
 from adamas.nn.weights import ACTIVE_TRACE, Weight
-from adamas.tracing.eager_context import outside_user_code
 from adamas.tracing.jit import Arguments, TracedFunction, as_traced, check_callable
 from adamas.tracing.step import Trace
 from adamas.tracing.trees import map_leaves
@@ -105,16 +105,6 @@ def _value_and_gradients(
     value, *by_variable = _differentiated(result, variables, originals)
     by_name = dict(zip(map(name_of, variables), by_variable, strict=True))
     return value, tuple(map_leaves(lambda leaf: by_name[name_of(leaf)], args[place]) for place in places)
-
-
-def as_scalar(result: object, complaint: str) -> Value:
-    """Return a traced function's result as one number, or raise `complaint` with what it is instead."""
-    if isinstance(result, list | tuple | dict) or result is None:
-        raise AdamasError(f"{complaint} a {type(result).__name__}. Sum it.")
-    value = as_float(result)
-    if value.shape != ():
-        raise AdamasError(f"{complaint} shape {describe(value.shape)}. Sum it, or take its mean.")
-    return value
 
 
 @outside_user_code

@@ -15,13 +15,13 @@ from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.value import CAPTURE, Shape, Value, as_value
 from adamas.nn import user_code
+from adamas.nn.user_code import outside_user_code
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.captures import Captures
 from adamas.tracing.eager_context import (
     EagerContext,
     eager_context_for,
     eager_context_on,
-    outside_user_code,
     view_on,
 )
 from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results

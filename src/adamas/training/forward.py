@@ -12,7 +12,7 @@ from adamas.graph.rows import with_row_count
 from adamas.graph.value import ANY, ROWS, Shape, Value, as_float, cast, constant, name_of, parameter
 from adamas.graph.walk import rewrite, topological
 from adamas.nn.network import Network
-from adamas.tracing.eager_context import outside_user_code
+from adamas.nn.user_code import outside_user_code
 from adamas.tracing.step import Trace
 from adamas.training.inputs.array_checks import row_shape_of
 from adamas.training.inputs.ports import arrays_per_port, port_title

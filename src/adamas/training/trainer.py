@@ -18,10 +18,9 @@ from adamas.graph.walk import topological
 from adamas.nn import optimizers
 from adamas.nn.losses import LossSpec
 from adamas.nn.optimizers import Optimizer
+from adamas.nn.user_code import as_scalar, outside_user_code
 from adamas.nn.weight_store import refuse_while_tracing
 from adamas.nn.weights import ACTIVE_TRACE, Weight
-from adamas.tracing.eager_context import outside_user_code
-from adamas.tracing.grad import as_scalar
 from adamas.tracing.step import RecentItems, Trace
 from adamas.training.inputs.columns import learn_columns
 from adamas.training.inputs.opening import check_batch

@@ -7,7 +7,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import metadata
 from importlib.util import find_spec
 
 from adamas.bench.workloads import Array
@@ -106,6 +105,8 @@ def is_adamas(name: str) -> bool:
 
 def library_versions(name: str) -> dict[str, str]:
     """Return the version of each library that a contender uses. Call it once they have been imported."""
+    from importlib import metadata  # Importing it would add 20 ms to the start-up that is measured.
+
     # A module's name is not always its distribution's: `tensorflow` may come from `tensorflow-cpu`.
     return {
         library: getattr(sys.modules.get(library), "__version__", None) or metadata.version(library)
