@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -24,6 +25,18 @@ def pytest_collection_modifyitems(items):
         on_opencl = any(isinstance(each, str) and each == "opencl" for each in parameters)
         if on_opencl or _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_configure():
+    """Workers and subprocesses inherit this. BLAS's own threads would spin on the other workers' cores."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking every module and test again and again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def missing(reason):

@@ -31,6 +31,7 @@ def run(adamas):
     shutil.copy(RELEASED / "train-checkpoint-v3.safetensors", "run")
 
 
+@pytest.mark.slow
 def test_it_ends_where_the_release_did(adamas, run):
     assert " of 3," in adamas(*RESUME, "--epochs", 3).err
     assert " of 4," in adamas(*RESUME, "--epochs", 4, "--out", "model").err

@@ -186,6 +186,7 @@ _TYPES = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=800)
 @given(st.data())
 def test_any_arrays_are_answered_rightly_or_refused_and_nothing_else_is_touched(data):

@@ -53,6 +53,7 @@ def test_files_of_keras_3(keras, make, tmp_path):
         same(tmp_path / "m.keras", tmp_path / "m.h5")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [f"2.22/{make.__name__}" for make in zoo.MODELS]

@@ -128,6 +128,7 @@ def nested(depth):
     return [nested(depth - 1)] if depth else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -275,6 +275,7 @@ def resumes_or_is_refused(halfway, change):
     return True
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(
     st.integers(0, 10**6),

@@ -93,6 +93,7 @@ def test_each_row_has_its_own_length_and_first_state(load):
     np.testing.assert_allclose(load(source).predict(inputs), reference(source, **inputs), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", ["N", 1, 2])
 def test_random_chains_of_moves_are_right_or_refused(tmp_path, batch):
     random, passed = np.random.default_rng(0), 0

@@ -15,6 +15,7 @@ ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 MODES = ['mode="linear"', *(f'nearest_mode="{each}"' for each in ROUNDINGS)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_resize_agrees_with_onnx_runtime(transform, mode, tmp_path):

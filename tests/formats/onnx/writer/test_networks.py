@@ -33,6 +33,7 @@ def test_the_kept_files_which_use_every_op(exported, name):
     np.testing.assert_allclose(found, expected["predict"], rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_random_networks(exported, stirred, seed):
     model, x, _ = random_network(seed)

@@ -52,6 +52,7 @@ def test_an_activation_that_onnx_lacks_makes_a_scan(exported, stirred, name):
     assert file.ops.count("Scan") == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ops.ACTIVATIONS)
 def test_every_activation_in_each_place(exported, stirred, activation):
     x = ad.Input((3, 3))
