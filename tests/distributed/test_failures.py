@@ -144,7 +144,7 @@ def test_rank_0_keeps_answering_while_it_reads_the_shards_for_their_checksum(tmp
 
 
 @pytest.mark.parametrize(
-    ("sign", "victim", "step", "count"), [("KILL", 1, 10, 3), ("TERM", 1, 13, 1), ("INT", 0, 13, 3)]
+    ("sign", "victim", "step", "count"), [("KILL", 1, 10, 3), ("TERM", 1, 13, 1), ("INT", 0, 13, 1)]
 )
 def test_after_a_signal_the_checkpoint_resumes_on_another_number_of_ranks(
     sign, victim, step, count, tmp_path
