@@ -9,10 +9,10 @@ demo: $(VENV)/has-adamas
 	$(BIN)/adamas train mnist-sample --epochs 5
 
 quick: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "not slow"
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest -n auto --maxprocesses 4
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

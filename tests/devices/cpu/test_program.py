@@ -150,7 +150,7 @@ def test_memory_is_flat_over_many_calls_many_models_and_much_compiling():
     if sys.platform != "linux":
         missing("this reads /proc")
     script = """
-        import gc, mmap
+        import ctypes, gc, mmap
         from adamas.devices.cpu import machine
 
         model, x = networks.classifier(), networks.points(300)[0]
@@ -165,6 +165,7 @@ def test_memory_is_flat_over_many_calls_many_models_and_much_compiling():
             for _ in range(compilations):
                 machine.compile_object("define void @f() { ret void }", machine.host())
             gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # Memory that has been freed is no leak.
             return int(open('/proc/self/statm').read().split()[1]) * mmap.PAGESIZE / 2**20
 
         before = megabytes_after(500, 8, 100)
