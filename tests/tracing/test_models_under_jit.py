@@ -344,3 +344,14 @@ def test_a_second_gradient_through_a_convolution_is_refused():
     model, x = made(convolutions)
     with pytest.raises(ad.AdamasError, match="cannot be differentiated again"):
         ad.grad(lambda x: (ad.grad(lambda x: (model(x) ** 2).sum())(x) ** 2).sum())(x)
+
+
+def test_step_goes_on_with_the_moments_that_minimize_took_from_a_later_fit():
+    model, x, momentum = identity(), np.zeros((1, 1)), ad.SGD(1, momentum=0.5)
+    trainer = model.trainer(loss="mae", optimizer=momentum)
+    trainer.step(x, x - 99)
+    for optimizer in (ad.SGD(1), momentum):  # The second starts with new moments.
+        model.fit(x, x - 99, optimizer=optimizer, verbose=False)
+    ad.jit(lambda: trainer.minimize(model(x).sum()))()
+    trainer.step(x, x - 99)
+    assert model.get_weights()[1] == -(1 + 1 + 1 + 1.5 + 1.75)

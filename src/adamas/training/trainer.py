@@ -174,10 +174,11 @@ class ModelTrainer(Trainer):
 
     def _sync_with_model(self) -> None:
         """Follow whatever else has been done to the model: a move, new weights, another optimizer."""
-        state, before = self._state, self._optimizer_state
+        state = self._state
         if self._snapshot:
             self._snapshot.check()  # The last step may have left weights that a new snapshot must not keep.
-        if self._adopt_optimizer() is not before or state.network is not self._objective.network:
+        self._adopt_optimizer()
+        if state.network is not self._objective.network:
             self._objective = Objective(state.network, self._objective.loss_specs)
             self._steps.clear()
         state.default_losses = self._loss_specs
@@ -215,7 +216,7 @@ class ModelTrainer(Trainer):
             assert snapshot is not None
             assert optimizer_state is not None
             step = self._steps.get(batch.spec)
-            if step is None or step.batch < rows:
+            if step is None or step.batch < rows or step.optimizer_state is not optimizer_state:
                 step = TrainStep(state, batch.objective, optimizer_state, batch.spec, BatchShare(rows))
                 self._steps[batch.spec] = step
             step.compile()
