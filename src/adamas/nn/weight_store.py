@@ -76,7 +76,10 @@ class _Locks:
 
     def __init__(self) -> None:
         self.reservation: dict[str, tuple[int, object]] = {}
-        """The thread and the call that may change the weights. Ctrl-C could leave a lock taken."""
+        """The thread and the call that may change the weights.
+
+        This is not a `Lock`, which would stay taken if Ctrl-C came just after `acquire`.
+        """
         self.write = threading.RLock()
         self.write_queue = threading.RLock()
         self.guard = threading.RLock()

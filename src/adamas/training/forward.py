@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from adamas.errors import AdamasError
 from adamas.formats.lengths import with_shapes
 from adamas.graph import ops, primitives
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
@@ -15,7 +14,7 @@ from adamas.nn.network import Network
 from adamas.nn.user_code import outside_user_code
 from adamas.tracing.step import Trace
 from adamas.training.inputs.array_checks import row_shape_of
-from adamas.training.inputs.ports import arrays_per_port, port_title
+from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
 from adamas.training.inputs.spec import InputSpec, input_name
 from adamas.training.model_state import ModelState
 
@@ -99,9 +98,7 @@ def _call(trace: Trace, state: ModelState, x: list[Value], training: bool) -> li
         rows.append(row)
         lacks_batch_axis &= is_one_row
     counts = [value.size // math.prod(row) for value, row in zip(x, rows, strict=True)]
-    if len(set(counts)) > 1:
-        each = (f"{port.name!r} has {count}" for port, count in zip(ports, counts, strict=True))
-        raise AdamasError(f"Every input needs the same number of rows, but {' and '.join(each)}.")
+    check_row_counts(ports, counts)
     network, count = with_shapes(state.network, tuple(rows)), counts[0]
 
     outputs = [port.value for port in network.outputs]

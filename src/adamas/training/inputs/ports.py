@@ -53,6 +53,12 @@ def arrays_per_port(argument: str, given: object, ports: Sequence[Port], rows: i
     return [given]
 
 
+def check_row_counts(ports: Sequence[Port], counts: Sequence[int]) -> None:
+    if len(set(counts)) > 1:
+        each = (f"{port.name!r} has {count}" for port, count in zip(ports, counts, strict=True))
+        raise AdamasError(f"Every input needs the same number of rows, but {' and '.join(each)}.")
+
+
 def check_inputs(
     network: Network, x: object, *, skip_indices: bool = False
 ) -> tuple[Network, tuple[Array, ...], bool]:
@@ -68,9 +74,7 @@ def check_inputs(
         for port, given in zip(ports, arrays_per_port("x", x, ports), strict=True)
     ]
     arrays = tuple(array for array, _ in checked)
-    if len({len(array) for array in arrays}) > 1:
-        counts = (f"{port.name!r} has {len(array)}" for port, array in zip(ports, arrays, strict=True))
-        raise AdamasError(f"Every input needs the same number of rows, but {' and '.join(counts)}.")
+    check_row_counts(ports, [len(array) for array in arrays])
     sized = with_shapes(network, tuple(array.shape[1:] for array in arrays))
     if sized.embeddings and not skip_indices:
         check_indices(sized, arrays)
