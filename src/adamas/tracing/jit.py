@@ -1,19 +1,16 @@
 """`jit`: calling a user's function once with placeholders, and running what it did as a compiled step."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from adamas.arguments import strict
-from adamas.compiler.plan import Computation
 from adamas.data.numbers import numeric
-from adamas.devices.base import Memory, Program
+from adamas.devices.base import Array, Program
 from adamas.errors import AdamasError
-from adamas.graph.composites import expand
-from adamas.graph.value import CAPTURE, Shape, Value, as_value
+from adamas.graph.value import CAPTURE, Value, as_value
 from adamas.nn import user_code
 from adamas.nn.user_code import outside_user_code
 from adamas.nn.weights import ACTIVE_TRACE, Weight
@@ -105,12 +102,12 @@ def _as_array(leaf: object) -> Any:
     return leaf if isinstance(leaf, Tensor) else numeric("An operand", leaf)
 
 
-def _shape_and_type(array: Any) -> tuple[Shape, str]:
+def _nonempty(array: Any) -> Any:
     if not array.size:
         raise AdamasError(
             f"A compiled function cannot take an empty array, as one of shape {array.shape} is."
         )
-    return array.shape, "bool" if array.dtype.kind == "b" else "float32"
+    return array
 
 
 class Arguments:
@@ -170,88 +167,57 @@ def _check_hashable(static: list[object]) -> None:
             ) from None
 
 
+def record(trace: Trace, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a user's function on values of this trace, and return its results as a tree of values."""
+
+    def capture(operand: object) -> Value:
+        if isinstance(operand, Weight):
+            return trace.read(operand)
+        return trace.constant(_nonempty(np.asarray(_as_array(operand))))
+
+    @wraps(function)
+    def call() -> Any:
+        return map_leaves(lambda leaf: leaf if leaf is None else as_value(leaf), function(*args, **kwargs))
+
+    capture_token, trace_token = CAPTURE.set(capture), ACTIVE_TRACE.set(trace)
+    try:
+        return user_code.trace("function", call)
+    finally:
+        CAPTURE.reset(capture_token)
+        ACTIVE_TRACE.reset(trace_token)
+
+
 class TracedFunction:
     """A user's function, traced and compiled for the shapes and the static values of some arguments."""
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         trace = Trace()
         self._names = [f"argument {number}" for number in range(len(arguments.arrays))]
-        captured: dict[str, Any] = {}
-        self._result_tree = self._record(function, arguments, trace, captured)
-        results = [leaf for leaf in leaves_of(self._result_tree) if leaf is not None]
+        self._dtypes = [np.dtype(bool) if array.dtype.kind == "b" else _FLOAT32 for array in arguments.arrays]
+        triples = zip(self._names, map(_nonempty, arguments.arrays), self._dtypes, strict=True)
+        inputs = iter([trace.input(name, array.shape, dtype.name) for name, array, dtype in triples])
+        args, kwargs = map_leaves(lambda leaf: next(inputs) if _is_array(leaf) else leaf, arguments.tree)
+        self._result_tree = record(trace, function, *args, **kwargs)
+        results = named_results([leaf for leaf in leaves_of(self._result_tree) if leaf is not None])
         if not results and not trace.assigned:
             raise AdamasError(f"The function {getattr(function, '__name__', function)} gave no array.")
-        self._result_types = named_results([(value.shape, value.dtype) for value in results])
-
+        self._result_types = {name: (value.shape, value.dtype) for name, value in results.items()}
         self._returns_tensors = arguments.tensor_context is not None
         self._context = _common_context(arguments.tensor_context, trace)
-        self._is_on_host = self._context.device.name == "cpu"
-        self._captured = {name: self._captured_memory(array) for name, array in captured.items()}
-        self._compile(trace, results)
+        self._is_streamed = self._context.device.name != "cpu" and not self._returns_tensors
+        """Whether arrays travel to a GPU and back as one step's entries, which allocates nothing there."""
+        self.step = self._compile(trace, results)
         self._has_run = False
 
-    def _record(
-        self, function: Callable[..., Any], arguments: Arguments, trace: Trace, captured: dict[str, Any]
-    ) -> Any:
-        """Call the function with placeholders, and return its results as a tree of values."""
-        pairs = zip(self._names, arguments.arrays, strict=True)
-        inputs = iter([trace.input(name, *_shape_and_type(array)) for name, array in pairs])
-        args, kwargs = map_leaves(lambda leaf: next(inputs) if _is_array(leaf) else leaf, arguments.tree)
-
-        def capture(operand: object) -> Value:
-            if isinstance(operand, Weight):
-                return trace.read(operand)
-            array = _as_array(operand)
-            name = f"captured {len(captured)}"
-            # The program keeps a copy, so that it never sees half of a later change.
-            captured[name] = array.copy()
-            return trace.input(name, *_shape_and_type(array))
-
-        @wraps(function)
-        def call() -> Any:
-            return map_leaves(
-                lambda leaf: leaf if leaf is None else as_value(leaf), function(*args, **kwargs)
-            )
-
-        capture_token, trace_token = CAPTURE.set(capture), ACTIVE_TRACE.set(trace)
-        try:
-            return user_code.trace("function", call)
-        finally:
-            CAPTURE.reset(capture_token)
-            ACTIVE_TRACE.reset(trace_token)
-
     @outside_user_code
-    def _compile(self, trace: Trace, results: list[Value]) -> None:
-        device = trace.device or self._context.device
-        self._check_messages = [message for _, message in trace.checks]
-        self._check = None
-        if trace.checks:
-            # It is a program of its own, so that a call which is refused changes no weight.
-            counts = [count for count, _ in trace.checks]
-            computation = _expanded(trace.computation(named_results(counts), assigns=False))
-            self._check = CompiledStep(trace, computation, device, _programs, counts_steps=False)
-        self.step = CompiledStep(
-            trace, _expanded(trace.computation(named_results(results))), device, _programs
-        )
-
-    def _captured_memory(self, array: Any) -> Memory:
-        is_elsewhere = isinstance(array, Tensor) and not self._returns_tensors
-        return self._input_memory(array.numpy() if is_elsewhere else array)
-
-    def _input_memory(self, array: Any) -> Memory:
-        """Return an argument as a program takes it, with no copy if it is in C order on the device."""
-        is_plain = type(array) is np.ndarray and array.dtype is _FLOAT32 and array.flags.c_contiguous
-        if is_plain and self._is_on_host:
-            return array
-        return self._context.for_program(view_on(self._context, array))
+    def _compile(self, trace: Trace, results: dict[str, Value]) -> CompiledStep:
+        per_step = [*self._names, *results] if self._is_streamed else []
+        computation = trace.checked_computation(results, per_step=per_step)
+        return CompiledStep(trace, computation, trace.device or self._context.device, _programs)
 
     def run(self, arguments: Arguments) -> Any:
-        inputs = dict(self._captured)
-        for name, array in zip(self._names, arguments.arrays, strict=False):
-            inputs[name] = self._input_memory(array)
-        if self._check:
-            self._run_checks(self._check, dict(inputs))
-        results = self._run(self.step, inputs, self._result_types)
+        run = self._run_on_tensors if self._returns_tensors else self._run_on_arrays
+        results = run(arguments.arrays)
         if not self._has_run:
             self._has_run = True
             for store in self.step.written_stores:
@@ -262,35 +228,26 @@ class TracedFunction:
         remaining = iter(results)
         return map_leaves(lambda leaf: leaf if leaf is None else next(remaining), self._result_tree)
 
-    def _run_checks(self, check: CompiledStep, inputs: dict[str, Memory]) -> None:
-        counts = self._run(check, inputs, named_results([((), "float32") for _ in self._check_messages]))
-        for count, message in zip(counts, self._check_messages, strict=True):
-            if count.item():
-                raise AdamasError(message)
+    def _run_on_arrays(self, given: Sequence[Array]) -> list[Array]:
+        arrays = {}
+        for name, array, dtype in zip(self._names, given, self._dtypes, strict=True):
+            if array.dtype is not dtype or not array.flags.c_contiguous:
+                with np.errstate(over="ignore"):
+                    array = array.astype(dtype, order="C")
+            arrays[name] = array
+        results = {name: np.empty(*shape_and_type) for name, shape_and_type in self._result_types.items()}
+        arrays |= results
+        self.step.run({name: array[None] for name, array in arrays.items()} if self._is_streamed else arrays)
+        return list(results.values())
 
-    def _run(
-        self, step: CompiledStep, arrays: dict[str, Memory], types: dict[str, tuple[Shape, str]]
-    ) -> list[Any]:
-        """Add room for results of these types to `arrays`, run the step, and return the results."""
-        if self._is_on_host and not self._returns_tensors:
-            results = []
-            for name, (shape, dtype) in types.items():
-                arrays[name] = np.empty(shape, dtype)
-                results.append(arrays[name])
-            step.run(arrays)
-            return results
+    def _run_on_tensors(self, given: Sequence[Array | Tensor]) -> list[Tensor]:
         context = self._context
-        views = {name: context.empty(shape, dtype) for name, (shape, dtype) in types.items()}
-        step.run(arrays | {name: context.for_program(view) for name, view in views.items()})
-        if self._returns_tensors:
-            return [wrap(context, view) for view in views.values()]
-        return [context.eager.to_host(view) for view in views.values()]
-
-
-def _expanded(computation: Computation) -> Computation:
-    """Replace composite ops, such as `ops.softmax`, with the primitive ones that devices have kernels for."""
-    values = expand(computation.writes.values(), training=False)
-    return replace(computation, writes=dict(zip(computation.writes, values, strict=True)))
+        views = {name: view_on(context, array) for name, array in zip(self._names, given, strict=True)}
+        results = {
+            name: context.empty(*shape_and_type) for name, shape_and_type in self._result_types.items()
+        }
+        self.step.run({name: context.for_program(view) for name, view in (views | results).items()})
+        return [wrap(context, view) for view in results.values()]
 
 
 def _common_context(of_tensors: EagerContext | None, trace: Trace) -> EagerContext:

@@ -5,6 +5,8 @@
 1. They build a graph against a `Trace`, which records the weights that are read and assigned.
 2. `Trace.computation` closes that graph, and `CompiledStep` has a device build it.
 3. `CompiledStep.run` locks the weights, supplies the numbers that change at each step, and runs the program.
+
+A user's own step is closed with `Trace.checked_computation` instead, which makes it all-or-nothing.
 """
 
 import itertools
@@ -20,18 +22,29 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TypeVar
+
+import numpy as np
 
 from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Device, KernelTime, Memory, Program
 from adamas.devices.cache import building
-from adamas.errors import AdamasError
+from adamas.errors import AdamasError, DivergenceError
+from adamas.graph import ops
+from adamas.graph.composites import expand
 from adamas.graph.value import Shape, Value, name_of, parameter
 from adamas.graph.walk import topological
 from adamas.nn.weight_store import Pin, WeightStore, upload
 from adamas.nn.weights import Weight
+from adamas.tracing.requirements import Requirement, failure_of, gated, is_finite
 
 _STEPS_AHEAD = 256
+_FAILURE = "failure"
+"""The array in which each step says which of its requirements failed, or 0."""
+_HAS_FAILED = "has failed"
+"""The array by which a step that has failed keeps the rest of its run from changing anything."""
+_NOT_RUN = -1
 _serials = itertools.count()
 
 Item = TypeVar("Item")
@@ -100,11 +113,13 @@ class Trace:
         """For each use of each counter, the array names of its scalars."""
         self.guards: list[Callable[[], bool]] = []
         """Each is true for as long as an assumption of the trace holds."""
-        self.checks: list[tuple[Value, str]] = []
-        """Counts that must be 0 for the step to run, each with the message of its error."""
+        self.requirements: list[Requirement] = []
+        self.constants: dict[str, Array] = {}
+        """The arrays that are the same at every step, by name."""
         self.has_gradients = False
         self.is_training = False
         """Whether it minimizes a loss, in which case a product may take 0 times NaN for 0."""
+        self._assumes_finite = False
         self._serial = next(_serials)
         self._array_names: dict[str, str] = {}
         self._per_step: set[str] = set()
@@ -118,6 +133,15 @@ class Trace:
         if per_step:
             self._per_step.add(name)
         return parameter(placeholder, shape, dtype)
+
+    def constant(self, array: Array) -> Value:
+        """Return a value for a copy of this array, so that no step sees half of a later change to it."""
+        name = f"constant {len(self.constants)}"
+        with np.errstate(over="ignore"):
+            copy = self.constants[name] = np.array(
+                array, bool if array.dtype == bool else np.float32, order="C"
+            )
+        return self.input(name, copy.shape, copy.dtype.name)
 
     def declare(self, *parameters: Value, per_step: bool = False) -> None:
         """Let the graph use these parameters, for arrays that a run passes under the same names."""
@@ -148,6 +172,22 @@ class Trace:
         versions.append(parameter(name, value.shape))
         self.define(versions[-1], value)
         self.assigned[weight] = value
+        if not self._assumes_finite:
+            message = f"The value that was assigned to {weight.name} is not finite."
+            self.require(is_finite(value), message, DivergenceError)
+
+    def require(self, condition: Value, message: str, error: type[AdamasError] = AdamasError) -> None:
+        """Make a checked step change nothing, and raise this error, unless all of `condition` is true."""
+        self.requirements.append(Requirement(condition, message, error))
+
+    @contextmanager
+    def assuming_finite(self) -> Iterator[None]:
+        """Leave the assignments in this block unchecked, since other requirements keep them finite."""
+        self._assumes_finite = True
+        try:
+            yield
+        finally:
+            self._assumes_finite = False
 
     @contextmanager
     def reading_as(self, weight: Weight, variable: Value) -> Iterator[None]:
@@ -182,22 +222,45 @@ class Trace:
             )
 
     def computation(
+        self, results: Mapping[str, Value], batch: int = 1, per_step: Collection[str] = ()
+    ) -> Computation:
+        """Return what the compiler takes: the results by name, and the new value of each assigned weight.
+
+        `per_step` names other results or inputs that have an entry for each step. Requirements are ignored.
+        """
+        writes = {**results, **{self.names[weight]: value for weight, value in self.assigned.items()}}
+        return self._closed(writes, batch, per_step)
+
+    def checked_computation(
         self,
         results: Mapping[str, Value],
         batch: int = 1,
-        per_step_results: Collection[str] = (),
+        per_step: Collection[str] = (),
         *,
-        assigns: bool = True,
+        runs_many: bool = False,
     ) -> Computation:
-        """Return what the compiler takes: the results by name, and the new value of each assigned weight."""
+        """Close a user's step, so that it changes nothing unless all its requirements hold.
+
+        With `runs_many`, the steps that follow a failed one in the same run change nothing either.
+        """
         writes = dict(results)
-        if assigns:
-            writes |= {self.names[weight]: value for weight, value in self.assigned.items()}
+        if self.requirements:
+            failure = writes[_FAILURE] = failure_of(self.requirements)
+            if runs_many and self.assigned:
+                failure = writes[_HAS_FAILED] = ops.maximum(failure, self.input(_HAS_FAILED, ()))
+            for weight, value in self.assigned.items():
+                writes[self.names[weight]] = gated(failure < 1, value, self._versions[weight][0])
+        computation = self._closed(writes, batch, {*per_step, *writes.keys() & {_FAILURE}})
+        # Devices have kernels only for the primitive ops, and not for such as `ops.softmax`.
+        values = expand(computation.writes.values(), training=False)
+        return replace(computation, writes=dict(zip(writes, values, strict=True)))
+
+    def _closed(self, writes: Mapping[str, Value], batch: int, per_step: Collection[str]) -> Computation:
         is_inference = not self.assigned and not self.has_gradients
         return Computation(
             dict(zip(writes, self._resolved(writes.values()), strict=True)),
             batch,
-            per_step=frozenset({*self._per_step, *per_step_results}),
+            per_step=frozenset({*self._per_step, *per_step}),
             steady=frozenset(self.names.values() if is_inference else ()),
             is_training=self.is_training,
         )
@@ -230,8 +293,6 @@ class CompiledStep:
         computation: Computation,
         device: Device,
         programs: ProgramCache,
-        *,
-        counts_steps: bool = True,
     ) -> None:
         self.device, self.batch = device, computation.batch
         self.program = _build(computation, device, programs)
@@ -239,10 +300,13 @@ class CompiledStep:
         """The weights by their array names."""
         self._places = {name: (weight.store, weight.index) for name, weight in self.weights.items()}
         self._memory = {name: weight.memory for name, weight in self.weights.items()}
+        self._memory |= {name: device.share(array) for name, array in trace.constants.items()}
+        if _HAS_FAILED in computation.writes:
+            self._memory[_HAS_FAILED] = device.zeros(())
+        self._requirements = trace.requirements if _FAILURE in computation.writes else []
         self._serial = next(_serials)
         self.assigned = {name: weight for name, weight in self.weights.items() if name in computation.writes}
         self._counters = list(trace.counters.items())
-        self._advanced = [(counter, len(uses)) for counter, uses in self._counters if counts_steps]
         self._guards = trace.guards
 
         stores = sorted({store for store, _ in self._places.values()}, key=lambda store: store.serial)
@@ -267,7 +331,8 @@ class CompiledStep:
     ) -> None:
         """Run as many steps as `rows` fill, reading inputs from `arrays` and writing results there.
 
-        Weights that it only reads come from `pins`, or else from their newest complete version.
+        Weights that it only reads come from `pins`, or else from their newest complete version. If a
+        requirement fails, this raises its error, and the counters say how many steps came before that.
         """
         pinned = {}
         for store in self._read_stores:  # Pinning may wait for a writer, so it comes before any lock.
@@ -282,15 +347,35 @@ class CompiledStep:
                 return self._run_locked(stores[1:], arrays, rows, pinned)
         steps = -(-rows // self.batch)
         arrays = self._all_arrays(arrays, steps)
-        if pinned:
-            self._run_pinned(arrays, rows, pinned)
-        else:
-            self.program.run(arrays, rows)
-        for counter, uses in self._advanced:
-            counter.count += steps * uses
-        return None
+        if self._requirements:
+            return self._run_checked(arrays, rows, steps, pinned)
+        self._run_program(arrays, rows, pinned)
+        return self._advance(steps)
 
-    def _run_pinned(self, arrays: dict[str, Memory], rows: int, pinned: dict[WeightStore, Pin]) -> None:
+    def _run_checked(
+        self, arrays: dict[str, Memory], rows: int, steps: int, pinned: dict[WeightStore, Pin]
+    ) -> None:
+        failures = arrays[_FAILURE]
+        try:
+            self._run_program(arrays, rows, pinned)
+        finally:  # Ctrl-C is raised just as a native call returns, and the steps must still be counted.
+            done = int((failures != 0).argmax()) if failures.any() else steps
+            self._advance(done)
+            if done < steps and _HAS_FAILED in arrays:
+                self.device.write(arrays[_HAS_FAILED], np.zeros((), np.float32))
+        if done < steps:
+            requirement = self._requirements[-int(failures[done])]
+            outcome = " The step has changed nothing." if self.assigned else ""
+            raise requirement.error(requirement.message + outcome)
+
+    def _advance(self, steps: int) -> None:
+        for counter, uses in self._counters:
+            counter.count += steps * len(uses)
+
+    def _run_program(self, arrays: dict[str, Memory], rows: int, pinned: dict[WeightStore, Pin]) -> None:
+        if not pinned:
+            self.program.run(arrays, rows)
+            return
         versions = [pin.version for pin in pinned.values()]
         # Another step may share the program, and pass it other weights of the same versions.
         version = None if None in versions else (self._serial, versions)
@@ -304,6 +389,8 @@ class CompiledStep:
     def _all_arrays(self, given: dict[str, Memory], steps: int) -> dict[str, Memory]:
         """Return the given arrays with the weights, and with the counters' scalars for the next steps."""
         arrays = self._memory | given
+        if self._requirements:
+            arrays[_FAILURE] = np.full(steps, _NOT_RUN, np.float32)
         for counter, uses in self._counters:
             if len(uses) == 1:
                 arrays.update(zip(uses[0], counter.upcoming(steps), strict=False))

@@ -102,7 +102,7 @@ def _call(trace: Trace, state: ModelState, x: list[Value], training: bool) -> li
     network, count = with_shapes(state.network, tuple(rows)), counts[0]
 
     outputs = [port.value for port in network.outputs]
-    wanted = [*outputs, *(_invalid_indices(embedding) for embedding in network.embeddings)]
+    wanted = [*outputs, *(_valid_indices(embedding) for embedding in network.embeddings)]
     if training:
         values, statistics = _expanded_for_training(network, wanted)
     else:
@@ -117,17 +117,17 @@ def _call(trace: Trace, state: ModelState, x: list[Value], training: bool) -> li
         bindings[FIRST_ROW] = constant(0, "uint32")
     values = with_row_count(values, bindings, count)
 
-    for embedding, is_invalid in zip(network.embeddings, values[len(outputs) :], strict=False):
-        trace.checks.append((ops.sum(is_invalid), _index_error(state, embedding.inputs[0])))
+    for embedding, is_valid in zip(network.embeddings, values[len(outputs) :], strict=False):
+        trace.require(is_valid, _index_error(state, embedding.inputs[0]))
     for statistic, new in zip(statistics, values[len(wanted) :], strict=True):
         trace.assign(state.weight_of[statistic], new)
     outputs = values[: len(outputs)]
     return [primitives.reshape(value, value.shape[1:]) for value in outputs] if lacks_batch_axis else outputs
 
 
-def _invalid_indices(embedding: Value) -> Value:
+def _valid_indices(embedding: Value) -> Value:
     table, indices = embedding.inputs
-    return ~((indices >= 0) & (indices < table.shape[0]) & ops.equal(indices, ops.floor(indices)))
+    return (indices >= 0) & (indices < table.shape[0]) & ops.equal(indices, ops.floor(indices))
 
 
 def _index_error(state: ModelState, table: Value) -> str:

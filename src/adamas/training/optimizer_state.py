@@ -14,6 +14,7 @@ from adamas.nn.optimizers import Optimizer, square_sum
 from adamas.nn.weight_store import WeightStore
 from adamas.nn.weights import Weight, weight_in
 from adamas.tracing.step import CompiledStep, RecentItems, StepCounter, Trace
+from adamas.training.divergence import require_sane_rate
 
 _MAX_CACHED_STEPS = 8
 _MAX_FLOAT32 = 3.4e38
@@ -142,6 +143,7 @@ class OptimizerState:
         """Trace one step of the optimizer, which assigns to each of these weights and to its moments."""
         optimizer = self.optimizer
         rate, decay = trace.tick(self.learning_rate)
+        require_sane_rate(trace, rate, decay)
         clipped = optimizer.clipped([(each.totals, each.square_sum) for each in gradients.values()])
         for (weight, gradient), totals in zip(gradients.items(), clipped, strict=True):
             arrays = [weight, *self.moments.get(weight, ())]

@@ -22,6 +22,7 @@ from adamas.nn.user_code import as_scalar, outside_user_code
 from adamas.nn.weight_store import refuse_while_tracing
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.step import RecentItems, Trace
+from adamas.training.divergence import require_finite_gradients
 from adamas.training.inputs.columns import learn_columns
 from adamas.training.inputs.opening import check_batch
 from adamas.training.model_state import ModelState
@@ -105,7 +106,9 @@ class Trainer:
         by_source = dict(zip(sources, gradients(loss, sources), strict=True))
         totals = {weight: reduce(add, map(by_source.__getitem__, values)) for weight, values in used.items()}
         trace.is_training = True
-        self._state_for(trace, weights).update(trace, {w: gradient_for(w, g) for w, g in totals.items()})
+        require_finite_gradients(trace, loss, totals)
+        with trace.assuming_finite():
+            self._state_for(trace, weights).update(trace, {w: gradient_for(w, g) for w, g in totals.items()})
 
     def _state_for(self, trace: Trace, weights: Sequence[Weight]) -> OptimizerState:
         """Return the optimizer's state, with moments for these weights on their present device."""
