@@ -2,8 +2,9 @@
 
 import array
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -16,16 +17,24 @@ from adamas.devices.cpu.exchanges import Exchanger
 from adamas.devices.cpu.machine import LoadedCode, Machine
 from adamas.devices.cpu.objects import load_if_possible, object_code
 from adamas.devices.cpu.tables import LinkedKernel, TaskTables
-from adamas.devices.interrupts import killable
+from adamas.devices.interrupts import MIN_KILLABLE_WORK, killable
 from adamas.kernels.cpu.families import generate
 from adamas.kernels.cpu.runtime import plan_task
-from adamas.kernels.cpu.runtime.array_check import ANY_LENGTH, ROW_COUNT, STEP_COUNT, ArraySpec, check_arrays
 from adamas.kernels.cpu.runtime.plan_task import BASE_OF_ARENA, FIRST_ARRAY_BASE, SCALARS, Header
+from adamas.kernels.cpu.runtime.run_entry import (
+    ANY_LENGTH,
+    ROW_COUNT,
+    STEP_COUNT,
+    ArraySpec,
+    RunOptions,
+    RunTable,
+    run_plan,
+)
 from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
 
 _MIN_WORK_FOR_HELPERS = 8 * WORK_TO_SHARE  # Waking a helper takes longer than a smaller run.
-_RUNS_BEFORE_NATIVE_CHECK = 32  # Loading the native check takes as long as so many checks in Python.
-_NO_VERSION = object()
+_RUNS_BEFORE_NATIVE_ENTRY = 32  # Loading the native entry takes as long as so many checks in Python.
+_MAX_WORK_WITH_GIL = 1_000_000
 _ROWS = Header._fields.index("rows")
 
 
@@ -35,6 +44,8 @@ class CpuProgram(Program):
         self.threads, self.batch = target.threads, plan.computation.batch
         self.idle: list[Workspace] = []
         """The workspaces that no run is using."""
+
+        self._arrays_from = _getter(list(plan.arrays))
 
         kernels = dict.fromkeys(launch.kernel for launch in launches(plan.setup + plan.step))
         compiled = {
@@ -78,41 +89,54 @@ class CpuProgram(Program):
         return Workspace(self)
 
     def run(self, arrays: Mapping[str, Array], rows: int, version: object = None) -> None:
-        self._run(arrays, rows, version, None)
-
-    def profile(self, arrays: Mapping[str, Array], rows: int) -> tuple[list[KernelTime], float]:
-        ticks = np.zeros((self.threads, aligned(2 + len(self.step.launches))), np.int64)
-        elapsed = self._run(arrays, rows, None, ticks)
-        ticks = ticks[ticks[:, 0] != 0]
-        # The ticks from the first call to the last give the length of a tick.
-        totals, span = ticks[:, 2:], np.ptp(ticks[:, :2]) if len(ticks) else 0
-        threads = self.threads if self.work * rows // self.batch >= _MIN_WORK_FOR_HELPERS else 1
-        seconds = totals.sum(axis=0) / threads * elapsed / max(span, totals.sum(axis=1).max(initial=1))
-        timed, steps = zip(self.step.launches, seconds.tolist(), strict=False), rows / self.batch
-        return [KernelTime(each.name, spent, each.flops * steps) for each, spent in timed if each], elapsed
-
-    def _run(self, arrays: Mapping[str, Array], rows: int, version: object, ticks: Array | None) -> float:
-        """Run in a workspace that no other run has, and return the seconds that the steps took."""
-        used = [arrays[name] for name in self.plan.arrays]  # This keeps them alive without the GIL.
+        used = self._arrays_from(arrays)  # This keeps them alive without the GIL.
         try:
             workspace = self.idle.pop()
         except IndexError:
             workspace = self.new_workspace()
-        workspace.set_arrays(used, rows)
-        if self._exchanger and (size := self.plan.arena_bytes[Arena.COMMON]):
-            common = self._exchanger.common_arena(size)
-            workspace.bases[BASE_OF_ARENA[Arena.COMMON]] = address_of(common)
-        step = workspace.step if ticks is None else PlanJob(self, self.step, workspace.bases, ticks)
         work = self.work * rows // self.batch
-        threads = self.threads if work >= _MIN_WORK_FOR_HELPERS else 1
-        with killable(work):
-            if self.plan.setup and (version is None or workspace.version != version):
-                workspace.setup.run(1, threads)
-                workspace.version = version
-            began = time.perf_counter()
-            step.run(rows, threads)
+        if work < MIN_KILLABLE_WORK and not self._exchanger:
+            workspace.run(used, rows, work, version)
+        else:
+            self._map_common_arena(workspace)
+            with killable(work):
+                workspace.run(used, rows, work, version)
         self.idle.append(workspace)
-        return time.perf_counter() - began
+
+    def profile(self, arrays: Mapping[str, Array], rows: int) -> tuple[list[KernelTime], float]:
+        ticks = np.zeros((self.threads, aligned(2 + len(self.step.launches))), np.int64)
+        workspace, used = self.idle.pop() if self.idle else self.new_workspace(), self._arrays_from(arrays)
+        workspace.set_arrays(used, rows)
+        self._map_common_arena(workspace)
+        work = self.work * rows // self.batch
+        threads, job = _threads_for(work, self.threads), PlanJob(self, self.step, workspace.bases, ticks)
+        with killable(work):
+            workspace.version = None
+            if self.plan.setup:
+                workspace.setup.run(1, threads)
+            began = time.perf_counter()
+            job.run(rows, threads)
+            elapsed = time.perf_counter() - began
+        self.idle.append(workspace)
+
+        ticks = ticks[ticks[:, 0] != 0]
+        # The ticks from the first call to the last give the length of a tick.
+        totals, span = ticks[:, 2:], np.ptp(ticks[:, :2]) if len(ticks) else 0
+        seconds = totals.sum(axis=0) / threads * elapsed / max(span, totals.sum(axis=1).max(initial=1))
+        timed, steps = zip(self.step.launches, seconds.tolist(), strict=False), rows / self.batch
+        return [KernelTime(each.name, spent, each.flops * steps) for each, spent in timed if each], elapsed
+
+    def _map_common_arena(self, workspace: "Workspace") -> None:
+        if self._exchanger and (size := self.plan.arena_bytes[Arena.COMMON]):
+            workspace.bases[BASE_OF_ARENA[Arena.COMMON]] = address_of(self._exchanger.common_arena(size))
+
+
+def _getter(names: list[str]) -> Callable[[Mapping[str, Array]], Sequence[Array]]:
+    return itemgetter(*names) if len(names) > 1 else lambda arrays: [arrays[name] for name in names]
+
+
+def _threads_for(work: int, threads: int) -> int:
+    return threads if work >= _MIN_WORK_FOR_HELPERS else 1
 
 
 class Workspace:
@@ -120,8 +144,9 @@ class Workspace:
 
     def __init__(self, program: CpuProgram) -> None:
         self._plan = plan = program.plan
-        self.version: object = _NO_VERSION
-        """The version of the steady arrays with which the setup last ran."""
+        self._threads, self._code = program.threads, (program.scheduler.address, program.task_function)
+        self.version: object = None
+        """The version of the steady arrays with which the setup last ran, if it is known."""
         self.shared = allocate(plan.arena_bytes[Arena.SHARED])
         self.workers = allocate(program.threads * program.worker_bytes)
         self.bases = np.zeros(FIRST_ARRAY_BASE + len(plan.arrays), np.int64)
@@ -129,30 +154,49 @@ class Workspace:
         self.bases[BASE_OF_ARENA[Arena.WORKER]] = address_of(self.workers)
         self.setup = PlanJob(program, program.setup, self.bases)
         self.step = PlanJob(program, program.step, self.bases)
-        self._python_checks = 0
-        self._native_check: Callable[..., bool | None] | None = None
+        self._options = array.array("q", RunOptions())
+        self._python_runs = 0
+        self._native_run: Callable[..., bool | None] | None = None
 
-    def set_arrays(self, arrays: list[Array], rows: int) -> None:
+    def run(self, arrays: Sequence[Array], rows: int, work: int, version: object) -> None:
+        """Run the setup if it is out of date, and then the steps. The arrays come in the plan's order."""
+        threads = _threads_for(work, self._threads)
+        runs_setup = bool(self._plan.setup) and (version is None or version != self.version)
+        self.version = version  # If the run fails, the workspace is not used again.
+        if self._native_run:
+            options = self._options
+            options[0], options[1], options[2], options[3] = (
+                rows,
+                threads,
+                runs_setup,
+                work > _MAX_WORK_WITH_GIL,
+            )
+            if threads > 1:
+                pool.start_helpers(threads)
+            if self._native_run(*arrays):
+                return
+        self.set_arrays(arrays, rows)
+        self._python_runs += 1
+        if self._python_runs >= _RUNS_BEFORE_NATIVE_ENTRY and builtins.AVAILABLE and not self._native_run:
+            self._native_run = load_if_possible(self._make_native_run)
+        if runs_setup:
+            self.setup.run(1, threads)
+        self.step.run(rows, threads)
+
+    def set_arrays(self, arrays: Sequence[Array], rows: int) -> None:
         """Check the plan's arrays, which come in its order, and store their addresses."""
-        self.step.header[_ROWS] = rows
-        if self._native_check and self._native_check(*arrays):
-            return
         for name, each in zip(self._plan.arrays, arrays, strict=True):
             check_array(self._plan, name, each, rows, type_name(each.dtype))
         self.bases[FIRST_ARRAY_BASE:] = [address_of(each) for each in arrays]
-        self._python_checks += 1
-        if self._python_checks >= _RUNS_BEFORE_NATIVE_CHECK and builtins.AVAILABLE and not self._native_check:
-            self._native_check = load_if_possible(self._make_native_check)
 
-    def _make_native_check(self) -> Callable[..., bool | None]:
-        plan, words = self._plan, [self.step.address]
+    def _make_native_run(self) -> Callable[..., bool | None]:
+        plan, options = self._plan, self._options.buffer_info()[0]
+        words = [*RunTable(options, pool.ADDRESS, *self._code, self.setup.address, self.step.address)]
         for name, value in plan.arrays.items():
             shape = expected_shape(plan, name, ROW_COUNT, STEP_COUNT, ANY_LENGTH)
-            words += (
-                *ArraySpec(np.dtype(value.dtype).num, name in plan.computation.writes, len(shape)),
-                *shape,
-            )
-        return builtins.make_builtin(check_arrays, words, None)
+            words += ArraySpec(np.dtype(value.dtype).num, name in plan.computation.writes, len(shape))
+            words += shape
+        return builtins.make_builtin(run_plan, words, None)
 
 
 class PlanJob:

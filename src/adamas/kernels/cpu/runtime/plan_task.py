@@ -94,6 +94,17 @@ def clear_sums(lanes: int) -> Builder:
     return k
 
 
+def run_steps(
+    k: Native, address: Expr, rows: Expr, run_job: Expr, task: Expr, pool: Expr, threads: Expr
+) -> None:
+    """Emit a call of the scheduler's `run_job`, to take `rows` rows through the header at `address`."""
+    header, steps = k.load_record(Header, address), k.variable(k.word(1))
+    k.store(k.places(Header, address).rows, rows)
+    with k.when(rows > header.batch):  # A division takes a noticeable part of the smallest prediction.
+        steps.set((rows + header.batch - 1) / header.batch)
+    k.call(run_job, pool, task, address, steps.get() * header.tasks_per_step, header.first_stage, threads)
+
+
 def run_task() -> Builder:
     """Generate `run_task(header, number, worker)`, which is a task function for the scheduler."""
     k = Native()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from adamas.kernels.cpu.native import Word
 from adamas.kernels.cpu.runtime.cpython import Api, Builtin
-from adamas.kernels.cpu.runtime.plan_task import Header
+from adamas.kernels.cpu.runtime.plan_task import run_steps
 from adamas.kernels.language import Builder, Expr, Place
 
 _INPUT_TYPES = ("float32", "float64", "uint8", "int64", "int32", "bool")
@@ -162,14 +162,8 @@ class _Generator:
                 k.require((limit <= 0) | (is_in_range & k.same(truncated, element)))
 
     def _run_job(self, address: Expr, rows: Expr) -> None:
-        k, header, steps = self.k, self.k.load_record(Header, address), self.k.variable(self.k.word(1))
-        k.store(k.places(Header, address).rows, rows)
-        with k.when(rows > header.batch):  # A division takes a noticeable part of the smallest prediction.
-            steps.set((rows + header.batch - 1) / header.batch)
-        tasks, no_pool, one_thread = steps.get() * header.tasks_per_step, k.word(0), k.word(1)
-        k.call(
-            self.table.run_job, no_pool, self.table.run_task, address, tasks, header.first_stage, one_thread
-        )
+        no_pool, one_thread = self.k.word(0), self.k.word(1)
+        run_steps(self.k, address, rows, self.table.run_job, self.table.run_task, no_pool, one_thread)
 
     def _find_outputs(self) -> None:
         """Put each output's array, which is new if None was given, in its record and in the result."""
