@@ -93,7 +93,9 @@ RULES: Mapping[str, Rule] = {
     "matmul": _product(0, keeps_rows=True),
     "outer_sum": _product(0, 1, keeps_rows=False),
     **dict.fromkeys((*_IMAGE_OPS, *_POOLS, "final", "history"), _always(0, need=Need.REQUIRED)),
-    **dict.fromkeys(("max_pool_grad", "grouped_kernel_grad"), _always(0, 1, need=Need.REQUIRED)),
+    **dict.fromkeys(
+        ("max_pool_grad", "max_pool_take", "grouped_kernel_grad"), _always(0, 1, need=Need.REQUIRED)
+    ),
     "conv_kernel_grad": _always(0, 1, need=Need.REQUIRED, keeps_rows=False),
     "random": _always(need=Need.REQUIRED),
     "scan": _scan,
