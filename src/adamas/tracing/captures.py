@@ -31,6 +31,16 @@ _EAGER_MODEL_CALLS = frozenset({"evaluate", "get_weights", "gradients", "predict
 """What these methods of a model return becomes a constant, which is right only until its weights change."""
 _METADATA = frozenset({"shape", "ndim", "size", "dtype"})
 
+Guard = tuple[Callable[[], object], object]
+"""A function, and the very object that it returns for as long as an assumption of a trace holds."""
+
+
+def all_hold(guards: Iterable[Guard]) -> bool:
+    for read, expected in guards:  # noqa: SIM110 - A generator would take twice as long.
+        if read() is not expected:
+            return False
+    return True
+
 
 class Captures:
     """A record of what some functions can read from outside their arguments.
@@ -41,7 +51,7 @@ class Captures:
 
     def __init__(self, functions: Iterable[object], *, passed_to: object = None) -> None:
         """If `passed_to` is a function, `functions` are its static arguments, and may be any objects."""
-        self._checks: list[Callable[[], bool]] = []
+        self.guards: list[Guard] = []
         self._seen: dict[tuple[int, frozenset[str]], object] = {}
         self._arrays: set[int] = set()
         self._pending = [(function, _attributes_in(passed_to)) for function in functions]
@@ -49,15 +59,12 @@ class Captures:
             self._visit(*self._pending.pop())
 
     def have_changed(self) -> bool:
-        for is_unchanged in self._checks:  # noqa: SIM110 - A generator would take twice as long.
-            if not is_unchanged():
-                return True
-        return False
+        return not all_hold(self.guards)
 
     def _watch(self, read: Callable[[], object], attributes: frozenset[str], *, follow: bool = True) -> None:
         """Check that `read` keeps returning the same object. With `follow`, watch its contents too."""
         value = read()
-        self._checks.append(lambda: read() is value)
+        self.guards.append((read, value))
         if follow:
             self._pending.append((value, attributes))
 
@@ -84,12 +91,13 @@ class Captures:
             elif issubclass(kind, list | set | deque):
                 self._visit_items(lambda: value, attributes)
             elif not attributes.isdisjoint(_EAGER_MODEL_CALLS) and hasattr(kind, "_weights_version"):
-                self._watch(value._weights_version, attributes)
+                version = value._weights_version()
+                self.guards.append((lambda: value._weights_version() == version, True))
             self._visit_attributes(value, attributes)
 
     def _visit_items(self, read: Callable[[], Any], attributes: frozenset[str]) -> None:
         items = list(read())
-        self._checks.append(lambda: len(now := read()) == len(items) and all(map(is_, now, items)))
+        self.guards.append((lambda: len(now := read()) == len(items) and all(map(is_, now, items)), True))
         self._pending += [(item, attributes) for item in items if type(item) not in _SCALARS]
 
     def _visit_array(self, array: Any) -> None:
@@ -99,7 +107,7 @@ class Captures:
             # If NumPy cannot read it, then neither could the tracing.
             with suppress(TypeError, ValueError, RuntimeError):
                 shape, contents = np.shape(array), bytearray(_bytes_of(array))
-                self._checks.append(lambda: np.shape(array) == shape and contents == _bytes_of(array))
+                self.guards.append((lambda: np.shape(array) == shape and contents == _bytes_of(array), True))
 
     def _visit_function(self, function: FunctionType) -> None:
         if wrapped := vars(function).get("__wrapped__"):

@@ -129,6 +129,7 @@ def _api_addresses() -> list[int]:
         Api.NONE: id(None),
         Api.TRUE: id(True),
         Api.NDARRAY: id(np.ndarray),
+        Api.FLOAT: id(float),
         Api.NEW_ARRAY: _word_at(numpy_functions + 8 * _PYARRAY_NEW).value,
     }
     return [addresses.get(entry) or function_address(entry.name) for entry in Api]

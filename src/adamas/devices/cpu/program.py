@@ -109,7 +109,7 @@ class CpuProgram(Program):
         workspace.set_arrays(used, rows)
         self._map_common_arena(workspace)
         work = self.work * rows // self.batch
-        threads, job = _threads_for(work, self.threads), PlanJob(self, self.step, workspace.bases, ticks)
+        threads, job = threads_for(work, self.threads), PlanJob(self, self.step, workspace.bases, ticks)
         with killable(work):
             workspace.version = None
             if self.plan.setup:
@@ -135,7 +135,7 @@ def _getter(names: list[str]) -> Callable[[Mapping[str, Array]], Sequence[Array]
     return itemgetter(*names) if len(names) > 1 else lambda arrays: [arrays[name] for name in names]
 
 
-def _threads_for(work: int, threads: int) -> int:
+def threads_for(work: int, threads: int) -> int:
     return threads if work >= _MIN_WORK_FOR_HELPERS else 1
 
 
@@ -160,7 +160,7 @@ class Workspace:
 
     def run(self, arrays: Sequence[Array], rows: int, work: int, version: object) -> None:
         """Run the setup if it is out of date, and then the steps. The arrays come in the plan's order."""
-        threads = _threads_for(work, self._threads)
+        threads = threads_for(work, self._threads)
         runs_setup = bool(self._plan.setup) and (version is None or version != self.version)
         self.version = version  # If the run fails, the workspace is not used again.
         if self._native_run:

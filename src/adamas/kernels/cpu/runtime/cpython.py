@@ -21,6 +21,8 @@ TYPE = _OBJECT_HEADER - 8
 DATA, RANK, SHAPE, STRIDES, DESCRIPTOR, FLAGS = (_OBJECT_HEADER + at for at in (0, 8, 16, 24, 40, 48))
 # The offsets of the fields of its descriptor, which is its dtype.
 BYTE_ORDER, TYPE_NUMBER = _OBJECT_HEADER + 10, _OBJECT_HEADER + 12
+FLOAT_VALUE = _OBJECT_HEADER
+"""The offset of the number in a Python float."""
 
 _C_CONTIGUOUS = 0x1
 _WRITEABLE = 0x400
@@ -33,13 +35,18 @@ class Api(IntEnum):
     NONE = 0
     TRUE = 1
     NDARRAY = 2
-    NEW_ARRAY = 3
-    Py_IncRef = 4
-    Py_DecRef = 5
-    PyList_New = 6
-    PyList_SetItem = 7
-    PyEval_SaveThread = 8
-    PyEval_RestoreThread = 9
+    FLOAT = 3
+    NEW_ARRAY = 4
+    Py_IncRef = 5
+    Py_DecRef = 6
+    PyList_New = 7
+    PyList_GetItem = 8
+    PyList_SetItem = 9
+    PyObject_CallNoArgs = 10
+    PyIter_Next = 11
+    PyLong_AsLongLong = 12
+    PyEval_SaveThread = 13
+    PyEval_RestoreThread = 14
 
 
 class Builtin(Native):
@@ -60,10 +67,13 @@ class Builtin(Native):
         return self.load(self._arguments[number if isinstance(number, int) else self.index(number)])
 
     def api(self, function: Api, *arguments: Expr) -> Expr:
-        return self.call(self.load(self._api[function]), *arguments)
+        return self.call(self.constant(function), *arguments)
+
+    def constant(self, entry: Api) -> Expr:
+        return self.load(self._api[entry])
 
     def new_reference(self, constant: Api) -> Expr:
-        self.api(Api.Py_IncRef, thing := self.load(self._api[constant]))
+        self.api(Api.Py_IncRef, thing := self.constant(constant))
         return thing
 
     def returns(self, value: Expr) -> None:
@@ -79,7 +89,7 @@ class Builtin(Native):
 
     def is_array(self, thing: Expr) -> Expr:
         """Test for exactly `numpy.ndarray`, since a subclass such as a masked array has rules of its own."""
-        return self.same(self.peek(thing + TYPE), self.load(self._api[Api.NDARRAY]))
+        return self.same(self.peek(thing + TYPE), self.constant(Api.NDARRAY))
 
     def data(self, array: Expr) -> Expr:
         """Return the address of an array's first element."""
@@ -109,19 +119,21 @@ class Builtin(Native):
     def is_contiguous(self, array: Expr) -> Expr:
         return self.differ(self.peek(array + FLAGS, "uint32") & _C_CONTIGUOUS, 0)
 
-    def out_array(self, out: Expr, rank: Expr, shape: Expr) -> Expr:
-        """Return a new reference to `out`, or if that is None, to a new float32 array in C order.
+    def new_array(self, rank: Expr, shape: Expr, type_number: Expr) -> Expr:
+        """Return a new array in C order. Allocating may collect garbage, and so run any Python code."""
+        ndarray, null, zero = self.constant(Api.NDARRAY), self.word(0), self.literal(0, "int32")
+        rank, type_number = self.convert(rank, "int32"), self.convert(type_number, "int32")
+        array = self.api(Api.NEW_ARRAY, ndarray, rank, shape, type_number, null, null, zero, zero, null)
+        self.require(self.differ(array, 0), raises=True)
+        return array
 
-        Allocating may collect garbage, and so run any Python code.
-        """
-        array, is_none = self.variable(out), self.same(out, self.load(self._api[Api.NONE]))
+    def out_array(self, out: Expr, rank: Expr, shape: Expr) -> Expr:
+        """Return a new reference to `out`, or if that is None, to a new float32 array."""
+        array, is_none = self.variable(out), self.same(out, self.constant(Api.NONE))
         with self.when(self.negate(is_none)):
             self.api(Api.Py_IncRef, out)
         with self.when(is_none):
-            ndarray, null, zero = self.load(self._api[Api.NDARRAY]), self.word(0), self.literal(0, "int32")
-            rank, float32 = self.convert(rank, "int32"), self.literal(np.dtype(np.float32).num, "int32")
-            array.set(self.api(Api.NEW_ARRAY, ndarray, rank, shape, float32, null, null, zero, zero, null))
-            self.require(self.differ(array.get(), 0), raises=True)
+            array.set(self.new_array(rank, shape, self.word(np.dtype(np.float32).num)))
         return array.get()
 
     def extent(self, address: Expr, axes: Iterable[tuple[Expr, Expr]], item_bytes: Expr) -> tuple[Expr, Expr]:
