@@ -3,19 +3,42 @@
 import numpy as np
 import pytest
 
+from adamas.compiler.row_inference import RULES
+from adamas.formats.native.node_json import OPS
 from adamas.graph import composites, ops, windows
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, parameter
 from adamas.graph.walk import topological
 from adamas.graph.windows import Window
-from tests.support.cases import CASES, RANDOM_CASES
+from tests.support.cases import CASES, RANDOM_CASES, penalized
+
+SMALL_CASES = [case for case in CASES if case.is_small]
 
 
 @pytest.mark.parametrize(
     "case", [*CASES, *(pytest.param(case, marks=pytest.mark.slow) for case in RANDOM_CASES)], ids=str
 )
 def test_gradients_match_finite_differences(case):
+    check_finite_differences(case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", SMALL_CASES, ids=str)
+def test_second_and_third_derivatives_match_finite_differences(case):
+    check_finite_differences(penalized(case))
+    check_finite_differences(penalized(penalized(case)))
+
+
+def test_every_op_is_in_a_case_that_is_differentiated_three_times():
+    """A new op needs a case in `tests/support/cases.py`, unless no gradient can reach it."""
+    results = [each.function(*each.parameters) for case in SMALL_CASES for each in (case, penalized(case))]
+    results += [value for case in SMALL_CASES for value in penalized(case).graph()]
+    every_op = {*RULES, *(op.graph_name for op in OPS.values())}
+    assert sorted(every_op - {value.op for value in topological(results)} - {"length", "put", "write"}) == []
+
+
+def check_finite_differences(case):
     rows, step = min(case.batch, 2), 1e-7
     result, *expected = case.graph()
     arrays = case.arrays(rows)

@@ -10,7 +10,7 @@ from adamas.compiler.planner import make_plan
 from adamas.kernels.cpu import families
 from tests.support import guarded
 from tests.support.anywhere import check_functions
-from tests.support.cases import CASES, RANDOM_CASES, conv
+from tests.support.cases import CASES, RANDOM_CASES, SECOND_ORDER_CASES, conv
 from tests.support.guarded import CHIPS, build, check_case, guarded_device
 
 QUICK = {"kinks", "softmax", "concatenate", "embedding"}
@@ -18,7 +18,7 @@ QUICK = {"kinks", "softmax", "concatenate", "embedding"}
 
 def cases_on_chips():
     """Each case meets a wide and a narrow vector. With ADAMAS_TEST_SEEDS set, it meets all four."""
-    for number, case in enumerate(CASES):
+    for number, case in enumerate([*CASES, *SECOND_ORDER_CASES]):
         chips = list(CHIPS) if "ADAMAS_TEST_SEEDS" in os.environ else list(CHIPS)[number % 2 :: 2]
         for chip in chips:
             marks = () if case.name in QUICK else pytest.mark.slow
@@ -47,7 +47,8 @@ def test_winograd_takes_each_size_of_filter_with_tiles_that_overhang(side, chip)
 
 
 def test_the_cases_reach_every_kernel_family():
-    steps = (Computation(dict(zip("abcdefgh", case.graph(), strict=False)), case.batch) for case in CASES)
+    cases = [*CASES, *SECOND_ORDER_CASES]
+    steps = (Computation(dict(zip("abcdefgh", case.graph(), strict=False)), case.batch) for case in cases)
     plans = (make_plan(step, guarded_device("avx2").target) for step in steps)
     anchors = {launch.kernel.anchor for plan in plans for launch in launches(plan.step)}
     assert {anchor.op for anchor in anchors - {None}} == families._GENERATORS.keys() - {"gather", "put"}

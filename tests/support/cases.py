@@ -1,6 +1,6 @@
 """One list of op cases, for the interpreter, finite differences and every device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from adamas.graph import batch_norm, composites, ops, primitives, recurrent, vie
 from adamas.graph.gradients import gradients
 from adamas.graph.recurrent import GATES, Recurrence
 from adamas.graph.rows import with_row_count
-from adamas.graph.value import ROWS, matmul, parameter
+from adamas.graph.value import ROWS, constant, matmul, parameter
 from adamas.graph.windows import Window
 
 
@@ -53,6 +53,20 @@ class Case:
         if self.positive:
             arrays = {name: np.abs(array) + np.float32(0.1) for name, array in arrays.items()}
         return arrays | {"random_key": np.array(12345, np.uint32), "first_row": np.array(7, np.uint32)}
+
+
+def penalized(case):
+    """Return a case whose result is a penalty on this one's gradients, so its own are of the next order."""
+
+    def square_sum(x):
+        return primitives.reshape(primitives.reduce("sum", ops.square(x), set(range(x.ndim))), ())
+
+    def function(*parameters):
+        (result,) = composites.expand([case.function(*parameters)], training=True)
+        # Without the ones, a direction in which the first gradient is always 0 would go untested.
+        return ops.sqrt(sum(square_sum(g + 1) for g in gradients(result, parameters, result + 1)))
+
+    return replace(case, name=f"penalized {case.name}", function=function)
 
 
 def conv(image, channels, filters, size=(3, 3), strides=(1, 1), dilation=(1, 1), same=False, batch=3):
@@ -232,6 +246,11 @@ CASES = [
         lambda table, x: views.take(table, ops.floor(x * 900), 0),
         ((2003, 11), (ROWS, 2, 3)),
     ),
+    Case(
+        "embedding in training only",
+        lambda table, x: composites.if_training(composites.embedding(table, x > 0), constant(0)),
+        ((2, 3), (ROWS, 4)),
+    ),
     Case("take along a row", lambda x, at: views.take(x, ops.floor(at * 3), 2), ((ROWS, 2, 5, 3), (ROWS, 6))),
     normalized((19,)),
     normalized((5, 4, 8), batch=40),
@@ -271,6 +290,24 @@ CASES = [
     pool("average_pool", (7, 6), 17, (3, 2), (2, 3), same=True),
     pool("average_pool", (6, 6), 4, (6, 6), (6, 6)),
 ]
+SECOND_ORDER_CASES = [
+    *map(
+        penalized,
+        (
+            pooled_conv((10, 9), 12, 65, (3, 3), (3, 2), (2, 2), same=True),
+            conv((10, 10), 32, 32),
+            grouped((7, 8), 3, 2, 3, (2, 5), (2, 3)),
+            pool("average_pool", (7, 6), 3, (3, 2), (2, 3), same=True),
+            recurrence(Recurrence("gru", backwards=True), 3, 2, 4, masked=True, started=True),
+            Case(
+                "product of lookups",
+                lambda table, w, x: ops.tanh(views.take(table, ops.floor(abs(x) * 9), 0) @ w / 9),
+                ((23, 32), (32, 33), (ROWS, 40)),
+            ),
+        ),
+    )
+]
+"""They take the CPU's special paths: Winograd, pooled gradients and lookups."""
 RANDOM_CASES = [
     *map(random_window_case, range(24)),
     *map(random_dense_case, range(9)),

@@ -68,7 +68,9 @@ def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
     centre = ops.stop_gradient(ops.where(has_spread, average(x), running[0]))
     # A second pass finds what rounding left of the mean, and the mean's gradient flows through that.
     residual = ops.where(has_spread, average(x - centre), 0)
-    spread = ops.relu(average(ops.square(x - centre)) - ops.square(ops.stop_gradient(residual)))
+    # Its square has no first derivative but rounding noise. `change` is 0, and gives it the higher ones.
+    change = residual - (noise := ops.stop_gradient(residual))
+    spread = ops.relu(average(ops.square(x - centre)) - ops.square(noise) - ops.square(change))
     mean, variance = centre + residual, ops.where(has_spread, spread, running[1])
     scale = gamma / ops.sqrt(variance + value.attrs["epsilon"])
 

@@ -1,8 +1,11 @@
 """Reverse-mode differentiation: gradients are more values in the same op set.
 
-The rule for an elementwise op is a `case` in `_elementwise_gradient`, and that for any other op is one in
-`_input_gradient`. In both, `y` is the op's result, `g` is the gradient of `y`, and `x` is the input whose
-gradient is wanted.
+The rule for an elementwise op is a `case` in `_elementwise_gradient`, that for a convolution or a pool is one
+in `_window_gradient`, and that for any other op is one in `_input_gradient`. In all of them, `y` is the op's
+result, `g` is the gradient of `y`, and `x` is the input whose gradient is wanted.
+
+Every op that a rule makes has a rule too, so gradients can be differentiated to any order. A rule must
+therefore be right as a function of `x`, `y` and `g`, and not only in its present value.
 """
 
 import math
@@ -19,6 +22,7 @@ from adamas.graph.walk import topological
 from adamas.graph.windows import max_pool_choice
 
 _ZERO_GRADIENT = frozenset({"stop_gradient", "floor"})
+_PLACE_OF_INDICES = {"take": 1, "scatter_add": 0}
 
 
 def gradients(output: Value, weights: Sequence[Value], upstream: Value | None = None) -> list[Value]:
@@ -31,8 +35,7 @@ def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]
     order = topological(output for output, _ in upstreams)
     requires_grad = set(weights)
     for value in order:
-        is_differentiable = value.dtype == "float32" and value.op not in _ZERO_GRADIENT
-        if is_differentiable and requires_grad.intersection(value.inputs):
+        if requires_grad.intersection(_differentiable_inputs(value).values()):
             requires_grad.add(value)
 
     totals: dict[Value, Value] = {}
@@ -53,10 +56,17 @@ def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]
         if value in totals and value.op in ("slice", "final", "history"):
             deferred[value.inputs[0]][value] = totals[value]
         elif value in totals:
-            for index, source in enumerate(value.inputs):
+            for index, source in _differentiable_inputs(value).items():
                 if source in requires_grad:
                     add(source, _input_gradient(value, index, totals[value]))
     return [totals.get(weight, primitives.broadcast(constant(0), weight.shape)) for weight in weights]
+
+
+def _differentiable_inputs(y: Value) -> dict[int, Value]:
+    """Return the inputs to which a gradient flows back from `y`, by their places."""
+    if y.dtype != "float32" or y.op in _ZERO_GRADIENT:
+        return {}
+    return {index: x for index, x in enumerate(y.inputs) if index != _PLACE_OF_INDICES.get(y.op)}
 
 
 def _slices_gradient(x: Value, upstreams: dict[Value, Value]) -> Value:
@@ -84,6 +94,8 @@ def _input_gradient(y: Value, index: int, g: Value) -> Value:
     x = y.inputs[index]
     if y.op in ELEMENTWISE:
         return _sum_to(_elementwise_gradient(y, index, g), x.shape)
+    if "window" in y.attrs:
+        return _window_gradient(y, index, g)
     match y.op, index:
         case "reshape", _:
             return primitives.reshape(g, x.shape)
@@ -102,19 +114,6 @@ def _input_gradient(y: Value, index: int, g: Value) -> Value:
             return primitives.outer_sum(g, a) if y.attrs["transposed"] else primitives.outer_sum(a, g)
         case "outer_sum", _:
             return matmul(y.inputs[1 - index], g, transposed=index == 0)
-        case "conv", 0:
-            return Value("conv_input_grad", (g, y.inputs[1]), x.shape, "float32", **y.attrs)
-        case "conv", 1:
-            return Value("conv_kernel_grad", (y.inputs[0], g), x.shape, "float32", **y.attrs)
-        case "grouped_conv", 0:
-            return Value(
-                "grouped_input_grad", (g, _swap_channels_and_filters(y)), x.shape, "float32", **y.attrs
-            )
-        case "grouped_conv", 1:
-            per_row = Value(
-                "grouped_kernel_grad", (y.inputs[0], g), (g.shape[0], *x.shape), "float32", **y.attrs
-            )
-            return _sum_to(per_row, x.shape)
         case "transpose", _:
             return views.transpose(g, [y.attrs["axes"].index(axis) for axis in range(len(x.shape))])
         case "concatenate", _:
@@ -126,23 +125,69 @@ def _input_gradient(y: Value, index: int, g: Value) -> Value:
             return views.sliced(
                 g, axis, (y.attrs["before"], y.shape[axis] - y.attrs["after"], y.attrs["step"])
             )
-        case "take", 1:
-            return primitives.broadcast(constant(0), x.shape)
-        case "take", 0:
+        case "take", _:
             return _take_gradient(y, g) if y.attrs["axis"] else views.scatter_add(y.inputs[1], g, x.shape[0])
-        case "max_pool", _:
-            return Value("max_pool_grad", (g, max_pool_choice(y)), x.shape, "float32", **y.attrs)
-        case "average_pool", _:
-            return Value("average_pool_grad", (g,), x.shape, "float32", **y.attrs)
+        case "scatter_add", _:
+            return Value("take", (g, y.inputs[0]), x.shape, "float32", axis=0)
     raise _no_gradient(y)
 
 
-def _swap_channels_and_filters(conv: Value) -> Value:
-    """Return the kernel of a grouped convolution, with each group's channels and filters exchanged."""
-    x, kernel = conv.inputs
+def _window_gradient(y: Value, index: int, g: Value) -> Value:
+    """A convolution and its two gradients differentiate to one another, as a pool and its gradient do."""
+    x, other = y.inputs[index], y.inputs[index - 1]
+
+    def slide(op: str, *inputs: Value, shape: Shape = x.shape) -> Value:
+        return Value(op, inputs, shape, "float32", **y.attrs)
+
+    def by_input(upstream: Value, kernel: Value) -> Value:
+        if y.op.startswith("conv"):
+            return slide("conv_input_grad", upstream, kernel)
+        return slide("grouped_input_grad", upstream, _swap_channels_and_filters(kernel, x.shape[3]))
+
+    def by_grouped_kernel(images: Value, upstream: Value, shape: Shape) -> Value:
+        return _sum_to(slide("grouped_kernel_grad", images, upstream, shape=(images.shape[0], *shape)), shape)
+
+    match y.op, index:
+        case "conv" | "grouped_conv", 0:
+            return by_input(g, other)
+        case "conv", 1:
+            return slide("conv_kernel_grad", other, g)
+        case "conv_input_grad", 0:
+            return slide("conv", g, other)
+        case "conv_input_grad", 1:
+            return slide("conv_kernel_grad", g, other)
+        case "conv_kernel_grad", _:
+            return slide("conv", other, g) if index else by_input(other, g)
+        case "grouped_conv", 1:
+            return by_grouped_kernel(other, g, x.shape)
+        case "grouped_input_grad", 0:
+            return slide("grouped_conv", g, _swap_channels_and_filters(other, x.shape[3]))
+        case "grouped_input_grad", 1:
+            unswapped = _swap_channels_and_filters(x, other.shape[3]).shape
+            return _swap_channels_and_filters(by_grouped_kernel(g, other, unswapped), y.shape[3])
+        case "grouped_kernel_grad", _:
+            # Only the sum over the rows reads `y`, so `g` is one kernel, broadcast to every row.
+            one_row = g if y.shape[0] == 1 else primitives.broadcast(g.inputs[0], (1, *y.shape[1:]))
+            kernel = primitives.reshape(one_row, y.shape[1:])
+            return slide("grouped_conv", other, kernel) if index else by_input(other, kernel)
+        case "max_pool", _:
+            return slide("max_pool_grad", g, max_pool_choice(y))
+        case "max_pool_grad", _:
+            return slide("max_pool_take", g, other)
+        case "max_pool_take", _:
+            return slide("max_pool_grad", g, other)
+        case "average_pool", _:
+            return slide("average_pool_grad", g)
+        case "average_pool_grad", _:
+            return slide("average_pool", g)
+    raise _no_gradient(y)
+
+
+def _swap_channels_and_filters(kernel: Value, all_channels: int) -> Value:
+    """Exchange each group's channels and filters, in a kernel for images with this many channels."""
     height, width, channels, _ = kernel.shape
-    by_group = ops.reshape(kernel, (height * width, channels, x.shape[3] // channels, -1))
-    return ops.reshape(views.transpose(by_group, (0, 3, 2, 1)), (height, width, -1, x.shape[3]))
+    by_group = ops.reshape(kernel, (height * width, channels, all_channels // channels, -1))
+    return ops.reshape(views.transpose(by_group, (0, 3, 2, 1)), (height, width, -1, all_channels))
 
 
 def _take_gradient(y: Value, g: Value) -> Value:
@@ -208,7 +253,4 @@ def _sum_to(g: Value, shape: Shape) -> Value:
 
 
 def _no_gradient(y: Value) -> AdamasError:
-    return AdamasError(
-        f"The op {y.op} has no gradient. A gradient through a convolution, a pool or a lookup cannot be "
-        "differentiated again."
-    )
+    return AdamasError(f"The op {y.op} has no gradient.")

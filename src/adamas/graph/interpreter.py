@@ -175,6 +175,8 @@ def _slide(op: str, window: Window, shape: Shape, inputs: list[Array]) -> Any:
             return np.argmax(_taps(first, window, -np.inf), axis=0)
         case "max_pool_grad":
             return _spread([np.where(last == tap, first, 0) for tap in range(window.taps)], window, shape)
+        case "max_pool_take":
+            return np.take_along_axis(np.stack(_taps(first, window, 0)), last[None], 0)[0]
         case "average_pool":
             return sum(_taps(first, window, 0)) / sum(_taps(np.ones(first.shape), window, 0))
         case "average_pool_grad":

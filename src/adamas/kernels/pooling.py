@@ -63,6 +63,16 @@ def max_pool_choice(f: BaseFrame) -> None:
         f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, choice.get())
 
 
+def max_pool_take(f: BaseFrame) -> None:
+    """Take from each window the tap that a `max_pool_choice` names, as the transpose of `max_pool_grad`."""
+    for image, row, column, at, lanes in f.pixels():
+        choice = f.convert(f.load(f.input(1)[image, row, column, at], lanes), "int32")
+        taken = f.variable(f.literal(0, lanes=lanes))
+        for tap, value in _taps(f, image, row, column, at, lanes):
+            taken.set(f.select(f.apply("equal", choice, f.number(tap, "int32")), value, taken.get()))
+        f.fused.finish(flat(f.anchor.shape, image, row, column, at), lanes, taken.get())
+
+
 def average_pool(f: BaseFrame) -> None:
     for image, row, column, at, lanes in f.pixels():
         total = f.variable(f.literal(0, lanes=lanes))
@@ -101,6 +111,7 @@ GENERATORS = {
     "max_pool": max_pool,
     "max_pool_choice": max_pool_choice,
     "max_pool_grad": pool_grad,
+    "max_pool_take": max_pool_take,
     "average_pool": average_pool,
     "average_pool_grad": pool_grad,
 }
