@@ -20,14 +20,14 @@ SMALL_CASES = [case for case in CASES if case.is_small]
     "case", [*CASES, *(pytest.param(case, marks=pytest.mark.slow) for case in RANDOM_CASES)], ids=str
 )
 def test_gradients_match_finite_differences(case):
-    check_finite_differences(case)
+    check_finite_differences(case, 1e-7)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", SMALL_CASES, ids=str)
 def test_second_and_third_derivatives_match_finite_differences(case):
-    check_finite_differences(penalized(case))
-    check_finite_differences(penalized(penalized(case)))
+    check_finite_differences(penalized(case), 1e-6)
+    check_finite_differences(penalized(penalized(case)), 1e-6)
 
 
 def test_every_op_is_in_a_case_that_is_differentiated_three_times():
@@ -38,8 +38,8 @@ def test_every_op_is_in_a_case_that_is_differentiated_three_times():
     assert sorted(every_op - {value.op for value in topological(results)} - {"length", "put", "write"}) == []
 
 
-def check_finite_differences(case):
-    rows, step = min(case.batch, 2), 1e-7
+def check_finite_differences(case, step):
+    rows = min(case.batch, 2)
     result, *expected = case.graph()
     arrays = case.arrays(rows)
     random = np.random.default_rng(1)

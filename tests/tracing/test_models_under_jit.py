@@ -340,12 +340,6 @@ def test_each_call_makes_the_models_own_trainer_its_optimizer_again():
     assert model.learning_rate == 2
 
 
-def test_a_second_gradient_through_a_convolution_is_refused():
-    model, x = made(convolutions)
-    with pytest.raises(ad.AdamasError, match="cannot be differentiated again"):
-        ad.grad(lambda x: (ad.grad(lambda x: (model(x) ** 2).sum())(x) ** 2).sum())(x)
-
-
 def test_step_goes_on_with_the_moments_that_minimize_took_from_a_later_fit():
     model, x, momentum = identity(), np.zeros((1, 1)), ad.SGD(1, momentum=0.5)
     trainer = model.trainer(loss="mae", optimizer=momentum)

@@ -119,6 +119,25 @@ def test_gradients_nest_without_confusing_their_variables():
     assert ad.grad(lambda a, b: a * 2, (1, 0))(1.0, 2.0) == (0, 2)
 
 
+def test_other_results_come_with_the_gradient_and_can_be_differentiated():
+    def cube(x):
+        return x**3, {"square": x * x, "nothing": None, "one": 1}
+
+    assert ad.grad(cube, has_aux=True)(2.0) == (12, {"square": 4, "nothing": None, "one": 1})
+    (value, others), gradients = ad.grad(cube, (0,), with_value=True, has_aux=True)(2.0)
+    assert (value, others["square"], gradients) == (8, 4, (12,))
+    assert ad.grad(lambda x: ad.grad(cube, has_aux=True)(x)[1]["square"])(5.0) == 10
+
+
+def test_a_value_that_leaves_an_inner_gradient_by_a_closure_keeps_its_own_gradient():
+    def outer(x):
+        kept = []
+        slope = ad.grad(lambda y: kept.append(y * y) or kept[0])(x)
+        return slope * kept[0]
+
+    assert ad.grad(outer)(3.0) == 6 * 3**2
+
+
 def test_an_exponent_that_is_an_argument_has_the_right_gradients_at_zero():
     gradient = ad.grad(lambda x, p: x**p)
     assert [gradient(0.0, p) for p in (1.0, 2.0, 3.0)] == [1, 0, 0]
@@ -181,7 +200,8 @@ def test_a_compiled_function_serves_as_an_activation():
         (lambda: ad.jit(lambda x: x % 2)(X), "no %"),
         (lambda: ad.jit(lambda x: x.__setitem__(0, 1))(X), "cannot be changed in place"),
         (lambda: ad.jit(lambda x: x.argmax())(X), "called with stand-ins"),
-        (lambda: ad.grad(lambda x: x, has_aux=True), "does not support the argument has_aux"),
+        (lambda: ad.grad(lambda x: x, holomorphic=True), "does not support the argument holomorphic"),
+        (lambda: ad.grad(lambda x: x.sum(), has_aux=True)(X), "must return a pair"),
         (lambda: ad.jit(lambda x: x)(X[:0]), "empty array"),
         (lambda: ad.jit(lambda x: ad.matmul(x, W, out=np.zeros((9, 7))))(X), "no out inside"),
         (lambda: ad.grad(lambda x: x)(X), r"one number, but it gave shape \(9, 20\)"),

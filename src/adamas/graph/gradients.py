@@ -204,7 +204,7 @@ def _elementwise_gradient(y: Value, index: int, g: Value) -> Value:
     # Activations are differentiated from their output, which the next layer keeps anyway.
     x, other = y.inputs[index], y.inputs[index - 1]
     match y.op:
-        case "add":
+        case "add" | "cast":
             return g
         case "subtract":
             return g if index == 0 else -g

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from adamas.graph import ops, primitives, views
 from adamas.graph.value import ROWS, Value
-from adamas.graph.walk import topological
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,12 @@ class Entries:
     @staticmethod
     def of(gradient: Value) -> "Entries | None":
         """Return the lookups that make up `gradient`, or None if the table is also read in some other way."""
-        terms = [v for v in topological([gradient], stop=lambda v: v.op != "add") if v.op != "add"]
+        terms, pending = [], [gradient]
+        while pending:  # A term that is added twice must be listed twice.
+            if (value := pending.pop()).op == "add":
+                pending += reversed(value.inputs)
+            else:
+                terms.append(value)
         if any(term.op != "scatter_add" for term in terms):
             return None
         # Under `jit`, one table may serve batches of different sizes.

@@ -10,30 +10,36 @@ from adamas.arguments import are_whole_numbers, strict
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
-from adamas.graph.value import Value, as_float, name_of, parameter
+from adamas.graph.value import Value, as_float, as_value
 from adamas.graph.walk import substitute
 from adamas.nn.user_code import as_scalar, outside_user_code
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.jit import Arguments, TracedFunction, as_traced, check_callable
 from adamas.tracing.step import Trace
-from adamas.tracing.trees import map_leaves
+from adamas.tracing.trees import leaves_of, map_leaves
 
 _serials = itertools.count()
 
 
 @strict
 def grad(
-    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, with_value: bool = False
+    function: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    *,
+    with_value: bool = False,
+    has_aux: bool = False,
 ) -> Callable[..., Any]:
     """Return a function that computes the gradient of `function`.
 
-    It is traced at every call, so put it under `jit` if it is called often.
+    Gradients nest to any order. It is traced at every call, so put it under `jit` if it is called often.
 
     Args:
         function: A function of ops, models and weights that returns one number.
         argnums: The position of the argument to differentiate by, or several, which give a tuple. If it
             holds weights, such as `model.weights`, their use in the model counts too.
         with_value: Whether to return `(value, gradient)`.
+        has_aux: Whether `function` returns a pair, of the number and any other results. As in JAX, the
+            gradient then comes as `(gradient, others)`, or as `((value, others), gradient)`.
 
     Returns:
         A function with the same arguments. A gradient has its argument's nesting and shapes.
@@ -41,6 +47,8 @@ def grad(
     Example:
         >>> ad.grad(lambda x: (x**2).sum())(np.array([1.0, 3.0]))
         array([2., 6.], dtype=float32)
+        >>> ad.grad(lambda x: ((x**2).sum(), x**2), has_aux=True)(np.array([1.0, 3.0]))
+        (array([2., 6.], dtype=float32), array([1., 9.], dtype=float32))
     """
     check_callable("grad", function)
     places = list(argnums) if isinstance(argnums, Sequence) else [argnums]
@@ -49,8 +57,10 @@ def grad(
 
     @wraps(function)
     def differentiate(*args: Any, **kwargs: Any) -> Any:
-        value, by_place = _value_and_gradients(function, places, list(args), kwargs)
-        gradient = by_place if isinstance(argnums, Sequence) else by_place[0]
+        value, others, by_place = _value_and_gradients(function, places, has_aux, list(args), kwargs)
+        gradient = tuple(by_place) if isinstance(argnums, Sequence) else by_place[0]
+        if has_aux:
+            return ((value, others), gradient) if with_value else (gradient, others)
         return (value, gradient) if with_value else gradient
 
     @wraps(function)
@@ -74,40 +84,50 @@ def _int_as_float(leaf: Any) -> object:
 
 
 def _value_and_gradients(
-    function: Callable[..., Any], places: list[int], args: list[Any], kwargs: dict[str, Any]
-) -> tuple[Value, tuple[Any, ...]]:
+    function: Callable[..., Any], places: list[int], has_aux: bool, args: list[Any], kwargs: dict[str, Any]
+) -> tuple[Value, Any, list[Any]]:
+    """Return the function's number, its other results, and the gradient for each place."""
     trace = ACTIVE_TRACE.get()
-    variables: list[Value] = []
-    originals: list[Value] = []
-
     by_weight: dict[Weight, Value] = {}
 
     def as_variable(leaf: object) -> Value:
         if isinstance(leaf, Weight) and leaf in by_weight:
             return by_weight[leaf]
-        # Each is a new parameter, so that nothing else which equals the argument is differentiated too.
-        originals.append(as_float(leaf))
-        variables.append(parameter(f"variable {next(_serials)}", originals[-1].shape))
+        # Each is a numbered copy, so that nothing else which equals the argument is differentiated too.
+        original = as_float(leaf)
+        variable = Value("cast", (original,), original.shape, "float32", variable=next(_serials))
         if isinstance(trace, Trace):
             trace.has_gradients = True
-            trace.define(variables[-1], originals[-1])  # The function may assign it to a weight.
             if isinstance(leaf, Weight):
-                by_weight[leaf] = variables[-1]
-                reading.enter_context(trace.reading_as(leaf, variables[-1]))
-        return variables[-1]
+                by_weight[leaf] = variable
+                reading.enter_context(trace.reading_as(leaf, variable))
+        return variable
 
     with ExitStack() as reading:
-        for place in sorted(places):
-            args[place] = map_leaves(as_variable, args[place])
-        result = as_scalar(
-            function(*args, **kwargs), "grad needs a function that gives one number, but it gave"
-        )
-    value, *by_variable = _differentiated(result, variables, originals)
-    by_name = dict(zip(map(name_of, variables), by_variable, strict=True))
-    return value, tuple(map_leaves(lambda leaf: by_name[name_of(leaf)], args[place]) for place in places)
+        variables = [map_leaves(as_variable, args[place]) for place in places]
+        for place, variable in zip(places, variables, strict=True):
+            args[place] = map_leaves(lambda leaf: leaf, variable)  # The function may change its lists.
+        result, others = _pair(function(*args, **kwargs)) if has_aux else (function(*args, **kwargs), ())
+        result = as_scalar(result, "grad needs a function that gives one number, but it gave")
+        outputs = [result, *(as_value(leaf) for leaf in leaves_of(others) if leaf is not None)]
+    found = iter(_differentiated(outputs, leaves_of(variables)))
+    value, others, by_place = map_leaves(
+        lambda leaf: None if leaf is None else next(found), (result, others, variables)
+    )
+    return value, others, by_place
+
+
+def _pair(results: object) -> tuple[Any, Any]:
+    if not isinstance(results, tuple | list) or len(results) != 2:
+        raise AdamasError("With has_aux=True, the function must return a pair: one number, and the rest.")
+    return results[0], results[1]
 
 
 @outside_user_code
-def _differentiated(result: Value, variables: list[Value], originals: list[Value]) -> list[Value]:
-    (result,) = expand([result], training=False)
-    return substitute([result, *gradients(result, variables)], dict(zip(variables, originals, strict=True)))
+def _differentiated(outputs: list[Value], variables: list[Value]) -> list[Value]:
+    """Return the outputs, and then each variable's gradient of the first."""
+    expanded = expand([*outputs, *variables], training=False)
+    outputs, variables = expanded[: len(outputs)], expanded[len(outputs) :]
+    # Without the copies, what the function has in common with the rest of the step is computed once.
+    originals = {variable: variable.inputs[0] for variable in variables}
+    return substitute([*outputs, *gradients(outputs[0], variables)], originals)
