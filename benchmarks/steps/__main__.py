@@ -1,0 +1,3 @@
+from benchmarks.steps.command import main
+
+main()

@@ -1,0 +1,102 @@
+"""Race steps that are written under `jit` against the same steps in eager PyTorch and in JAX under `jit`.
+
+sac_update  One soft actor-critic update on Pendulum: an actor, two critics and their targets, each with two
+            layers of 64 units, and a learned temperature. A batch has 256 rows.
+pinn        One step on the residual of Burgers' equation at 2,048 points, and on 256 points of its boundary.
+            The network has four tanh layers of 32 units.
+
+Each step is called from Python with NumPy batches, and its loss is read. Each contender has a process of its
+own, and they alternate. A peer is timed in several settings, and its fastest counts. All start from the same
+weights and get the same noise, and the command fails unless their first losses agree.
+"""
+
+import statistics
+import sys
+from collections.abc import Iterator
+from functools import partial
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from adamas.bench.contenders import CPU_PEERS, contender_of
+from adamas.bench.machine import describe_cpu
+from adamas.bench.results import Spread
+from adamas.training.reports.text import table
+from benchmarks.harness import alternate, call_in_fresh_process, new_parser, positive_integer, warn_if_too_few
+from benchmarks.steps.measure import CHECKED_STEPS, measure, trivial_step
+from benchmarks.steps.workloads import WORKLOADS
+
+PEERS = [peer for peer in CPU_PEERS if peer != "keras"]
+TOLERANCE = 2e-3
+
+Runs = dict[str, list[list[dict]]]
+"""What `measure` returned, by contender and by round."""
+
+
+def report(runs: Runs) -> str:
+    rows = [("contender", "fastest settings", "first call, s", "ms a step", f"loss {CHECKED_STEPS}", "lead")]
+    for name, rounds in runs.items():
+        by_settings = list(zip(*rounds, strict=True))
+        if not by_settings:
+            continue
+        best = min(by_settings, key=lambda results: statistics.median(each["step"] for each in results))
+        lead = Spread.of(a["step"] / b["step"] for a, (b,) in zip(best, runs["adamas"], strict=True))
+        rows.append(
+            (
+                name,
+                best[0]["settings"],
+                f"{statistics.median(each['first'] for each in by_settings[0]):.2f}",
+                f"{Spread.of(1e3 * each['step'] for each in best):.3f}",
+                f"{best[0]['losses'][-1]:.5g}",
+                "" if name == "adamas" else f"{lead:.2f}",
+            )
+        )
+    return table(rows, text_columns=2)
+
+
+def disagreements(workload: str, runs: Runs) -> Iterator[str]:
+    for name, rounds in runs.items():
+        for result in rounds[0]:
+            if not np.allclose(result["losses"], runs["adamas"][0][0]["losses"], TOLERANCE, 0):
+                yield f"The losses of {name} ({result['settings']}) on {workload} are not Adamas's."
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = new_parser("steps", __doc__)
+    add = parser.add_argument
+    add("--workloads", nargs="*", choices=list(WORKLOADS), default=list(WORKLOADS))
+    add("--peers", nargs="*", choices=PEERS, default=["torch", "jax"], help="default: torch jax")
+    add("--device", default="cpu", help="such as cuda:0; default: cpu")
+    add("--rows", type=positive_integer, help="another size of batch")
+    add("--width", type=positive_integer, help="another width of the hidden layers")
+    add("--seconds", type=float, default=1, help="for each timing; default: 1")
+    add("--calls", type=positive_integer, default=1_000_000, help="of a trivial step; default: a million")
+    options = parser.parse_args(arguments)
+    if absent := [peer for peer in options.peers if not contender_of(peer).is_installed]:
+        sys.exit(
+            f'{", ".join(absent)}: not installed. Use pip install ".[peers]", or leave it out of --peers.'
+        )
+    sizes = {name: size for name in ("rows", "width") if (size := getattr(options, name))}
+    print(f"{describe_cpu()}; on {options.device}", flush=True)
+    warn_if_too_few(options.rounds)
+
+    def run(workload: str, name: str) -> list[dict]:
+        variables = contender_of(name).environment() | (
+            {} if options.device == "cpu" else {"JAX_PLATFORMS": ""}
+        )
+        settings = workload, sizes, options.device, options.seconds
+        with TemporaryDirectory() as cache:  # With an empty one, the first call compiles everything.
+            variables["ADAMAS_CACHE"] = cache
+            return call_in_fresh_process(name, measure, name, *settings, environment=variables)
+
+    problems: list[str] = []
+    for workload in options.workloads:
+        runs = alternate(["adamas", *options.peers], options.rounds, partial(run, workload))
+        print(f"\n{workload}, median (range) of {options.rounds} rounds\n{report(runs)}", flush=True)
+        problems += disagreements(workload, runs)
+    seconds, memory = call_in_fresh_process("adamas", trivial_step, options.device, options.calls)
+    print(f"\nA trivial step takes {1e6 * seconds:.2f} microseconds, as the mean of {options.calls:,} calls.")
+    if None not in memory:
+        print(f"Over those, memory went from {memory[0]:.2f} to {memory[1]:.2f} MiB.")
+    if problems:
+        sys.exit("\n".join(problems))

@@ -1,0 +1,113 @@
+"""The steps in PyTorch, with fused Adam and `foreach` averaging, on one thread and on all of them."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, mse_loss
+
+from adamas.bench.machine import logical_cores
+from adamas.bench.workloads import Array
+from benchmarks.steps import workloads as w
+
+
+def _weights(arrays: list[Array], device: str) -> list[Tensor]:
+    return [torch.tensor(array.T.copy(), device=device, requires_grad=True) for array in arrays]
+
+
+def _forward(weights: list[Tensor], x: Tensor, activation: Callable[[Tensor], Tensor]) -> Tensor:
+    for kernel, bias in zip(weights[:-2:2], weights[1::2], strict=False):
+        x = activation(linear(x, kernel, bias))
+    return linear(x, *weights[-2:])
+
+
+def _minimizer(weights: list[Tensor]) -> Callable[[Tensor], None]:
+    optimizer = torch.optim.Adam(weights, w.LEARNING_RATE, eps=w.EPSILON, fused=True)
+
+    def minimize(loss: Tensor) -> None:
+        optimizer.zero_grad()
+        loss.backward(inputs=weights)  # This spares it the gradients of other networks' weights.
+        optimizer.step()
+
+    return minimize
+
+
+def _at_each_thread_count(
+    make: Callable[[], Callable[..., Tensor]], device: str
+) -> Iterator[tuple[str, w.Step]]:
+    torch.set_flush_denormal(True)
+    for threads in sorted({1, logical_cores() if device == "cpu" else 1}):
+        torch.set_num_threads(threads)
+        update = make()
+        yield (
+            f"{threads} thread{'s' * (threads > 1)}",
+            lambda *batch, update=update: update(*(torch.from_numpy(x).to(device) for x in batch)).item(),
+        )
+
+
+def sac_update(
+    networks: list[list[Array]], device: str, wrap: Callable = lambda function: function
+) -> Iterator[tuple[str, w.Step]]:
+    def make() -> Callable[..., Tensor]:
+        actor, *critics = (_weights(arrays, device) for arrays in networks)
+        targets = [[weight.detach().clone() for weight in critic] for critic in critics]
+        fast, slow = ([*first, *second] for first, second in (critics, targets))
+        log_alpha = torch.zeros((), device=device, requires_grad=True)
+        train_actor, train_critics, train_alpha = map(_minimizer, (actor, fast, [log_alpha]))
+
+        def act(state, noise):
+            mean, log_std = _forward(actor, state, torch.relu_).chunk(2, dim=1)
+            log_std = log_std.clamp(*w.LOG_STD_RANGE)
+            action = torch.tanh(mean + log_std.exp() * noise)
+            density = -0.5 * noise**2 - log_std - w.LOG_SQRT_TWO_PI
+            return w.MAX_TORQUE * action, density - torch.log(w.MAX_TORQUE * (1 - action**2) + 1e-6)
+
+        def values(models, state, action):
+            both = torch.cat([state, action], dim=1)
+            return [_forward(weights, both, torch.relu_) for weights in models]
+
+        @wrap
+        def critic_loss(state, action, reward, next_state, noise, alpha):
+            with torch.no_grad():
+                next_action, log_p = act(next_state, noise)
+                future = torch.minimum(*values(targets, next_state, next_action)) - alpha * log_p
+                goal = reward + w.DISCOUNT * future
+            first, second = values(critics, state, action)
+            return mse_loss(first, goal) + mse_loss(second, goal)
+
+        @wrap
+        def actor_loss(state, noise, alpha):
+            action, log_p = act(state, noise)
+            return (alpha * log_p - torch.minimum(*values(critics, state, action))).mean(), log_p.detach()
+
+        def update(state, action, reward, next_state, noise, next_noise):
+            alpha = log_alpha.detach().exp()
+            train_critics(first := critic_loss(state, action, reward, next_state, next_noise, alpha))
+            second, log_p = actor_loss(state, noise, alpha)
+            train_actor(second)
+            train_alpha(-log_alpha * (log_p.mean() + w.TARGET_ENTROPY))
+            with torch.no_grad():
+                torch._foreach_lerp_(slow, fast, w.TARGET_RATE)
+                return first + second
+
+        return update
+
+    return _at_each_thread_count(make, device)
+
+
+def pinn(networks: list[list[Array]], device: str) -> Iterator[tuple[str, w.Step]]:
+    def make() -> Callable[..., Tensor]:
+        weights = _weights(networks[0], device)
+        train = _minimizer(weights)
+
+        def update(inside, edge, known):
+            u = _forward(weights, inside.requires_grad_(), torch.tanh_)[:, 0]
+            u_x, u_t = torch.autograd.grad(u.sum(), inside, create_graph=True)[0].unbind(1)
+            u_xx = torch.autograd.grad(u_x.sum(), inside, create_graph=True)[0][:, 0]
+            residual = u_t + u * u_x - w.VISCOSITY * u_xx
+            train(loss := residual.square().mean() + mse_loss(_forward(weights, edge, torch.tanh_), known))
+            return loss
+
+        return update
+
+    return _at_each_thread_count(make, device)
