@@ -206,6 +206,8 @@ CASES = [
         ((ROWS, 4), (4, 21), (3,)),
     ),
     Case("transposed matmul", lambda x, w: matmul(x, w, transposed=True), ((ROWS, 211), (203, 211)), batch=7),
+    Case("sin and cos", lambda x: ops.sin(3 * x) + ops.cos(x), ROW),
+    Case("arctan2", ops.arctan2, ROW * 2),
     Case("erf and floor", lambda x: ops.gelu(x) + ops.erf(2 * x) * ops.floor(3 * x), ROW),
     Case(
         "slices",

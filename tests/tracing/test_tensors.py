@@ -152,15 +152,23 @@ _ARGUMENTS = {
     "pad": lambda x: (x, [(1, 0), (2, 3)]),
     "reshape": lambda x: (x.T, (5, -1)),
     "softmax": lambda x: (x, 0),
+    "arctan2": lambda x: (x, x[2]),
+    "expand_dims": lambda x: (x, 1),
+    "one_hot": lambda x: (ad.ops.argmax(x, 1), x.shape[1]),
+    "split": lambda x: (x, [1, -2], 1),
+    "squeeze": lambda x: (x[:1],),
+    "stack": lambda x: ([x, x * 2], 1),
+    "take_along_axis": lambda x: (x, ad.ops.argmax(x, 0, keepdims=True), 0),
     "where": lambda x: (x > 0, x, 2.0),
     **dict.fromkeys(["log", "log1p", "sqrt"], lambda x: (abs(x),)),
 }
 
 
-@pytest.mark.parametrize("name", ad.ops.__all__)
+@pytest.mark.parametrize("name", [name for name in ad.ops.__all__ if "random" not in name])
 def test_every_op_runs_at_once_as_the_interpreter_defines_it(device, name):
     def call(x):
-        return getattr(ad.ops, name)(*_ARGUMENTS.get(name, lambda x: (x,))(x))
+        result = getattr(ad.ops, name)(*_ARGUMENTS.get(name, lambda x: (x,))(x))
+        return result[1] if name == "split" else result
 
     (expected,) = interpret(expand([call(parameter("x", X.shape))], training=False), {"x": X})
     assert_close(call(ad.tensor(X, device)).numpy().astype(float), expected.astype(float), 2e-6)

@@ -230,6 +230,17 @@ def _elementwise_gradient(y: Value, index: int, g: Value) -> Value:
             return g / x
         case "log1p":
             return g / (1 + x)
+        case "sin":
+            return g * ops.cos(x)
+        case "cos":
+            return -g * ops.sin(x)
+        case "arctan2":
+            # Scaled to the larger coordinate, the squares can neither overflow nor vanish.
+            size = ops.stop_gradient(ops.maximum(abs(x), abs(other)))
+            is_flat = ops.equal(size, 0) | ops.equal(size, math.inf)
+            scale = ops.where(is_flat, 1, size)
+            own, across = ops.where(is_flat, 1, x) / scale, ops.where(is_flat, 0, other) / scale
+            return (-g if index else g) * across / (own * own + across * across) / scale
         case "erf":
             return g * (2 / math.sqrt(math.pi)) * ops.exp(-x * x)
         case "relu":

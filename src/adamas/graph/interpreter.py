@@ -21,6 +21,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
         for name in (
             *("add", "subtract", "multiply", "divide", "maximum", "minimum", "less", "less_equal", "equal"),
             *("where", "negative", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "floor"),
+            *("sin", "cos", "arctan2"),
         )
     },
     "cast": np.asarray,

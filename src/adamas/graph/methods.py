@@ -123,6 +123,7 @@ class Concrete(Methods):
     """The base class of arrays that hold numbers, as tensors do and values do not."""
 
     __slots__ = ()
+    has_rows = False
 
     def _compute(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -145,15 +146,23 @@ def positional(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[s
     return bound.args
 
 
-def for_tensors_too(function: Function) -> Function:
-    """Decorate an op so that it runs at once if it is given a tensor and no value."""
+def composed(function: Function) -> Function:
+    """Decorate an op that is written in other ops, and so takes tensors as they do."""
 
-    def on_values(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    @wraps(function)
+    def op(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         except TypeError:
             positional(function, args, kwargs)
             raise
+
+    return cast(Function, op)
+
+
+def for_tensors_too(function: Function) -> Function:
+    """Decorate an op so that it runs at once if it is given a tensor and no value."""
+    on_values = composed(function)
 
     @wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
@@ -163,7 +172,7 @@ def for_tensors_too(function: Function) -> Function:
                 if isinstance(argument, Concrete):
                     first = argument if first is None else first
                 elif isinstance(argument, Methods):
-                    return on_values(args, kwargs)
-        return on_values(args, kwargs) if first is None else first._compute(function, args, kwargs)
+                    return on_values(*args, **kwargs)
+        return on_values(*args, **kwargs) if first is None else first._compute(function, args, kwargs)
 
     return cast(Function, op)

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from hashlib import blake2b
 from numbers import Real
-from typing import Any, NoReturn, final
+from typing import Any, NoReturn, Protocol, final
 
 from adamas.errors import AdamasError
 from adamas.graph.methods import Methods, UnsupportedError
@@ -46,6 +46,16 @@ class _Unknown(int):
         return "None"
 
 
+class Recorder(Protocol):
+    """What ops need of the function that `jit` or `grad` is tracing. See `tracing/recorder.py`."""
+
+    def __call__(self, operand: object) -> Value: ...
+
+    def draw(self, shape: Shape) -> Value: ...
+
+    def require(self, condition: Value, message: str) -> None: ...
+
+
 ROWS: int = _Rows(-1)
 """The length of a batch's first axis, which is known only when the batch runs."""
 ANY = -2
@@ -55,7 +65,7 @@ UNKNOWN: int = _Unknown(2**31)
 
 IN_USER_CODE = ContextVar("in_user_code", default=False)
 """Whether a user's function is running. Only then does `==` compare elements instead of graphs."""
-CAPTURE: ContextVar[Callable[[object], Value] | None] = ContextVar("capture", default=None)
+CAPTURE: ContextVar[Recorder | None] = ContextVar("capture", default=None)
 """While `jit` or `grad` traces a function, this turns each array that the function uses into a value."""
 
 MAX_RANK = 8
@@ -66,6 +76,7 @@ COMPARISONS = frozenset({"less", "less_equal", "equal"})
 ELEMENTWISE = COMPARISONS | {
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "where", "cast", "stop_gradient"),
     *("negative", "abs", "sqrt", "exp", "expm1", "log", "log1p", "erf", "floor"),
+    *("sin", "cos", "arctan2"),
     *("relu", "elu", "tanh", "sigmoid", "softplus"),
 }
 
@@ -299,6 +310,11 @@ def as_value(operand: object) -> Value:
     raise AdamasError(
         f"An op takes values of the network and Python numbers, but got {type(operand).__name__}.{hint}"
     )
+
+
+def as_operand(operand: object) -> Value:
+    """Like `as_value`, but leave a tensor as it is, for an op that is written in other ops."""
+    return operand if isinstance(operand, Methods) else as_value(operand)  # type: ignore[return-value]
 
 
 def _condition(operand: object) -> Value:

@@ -1,9 +1,10 @@
 """The elementwise ops in the kernel language. They call no library, and each passes NaN on."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from adamas.kernels.language import Expr
+from adamas.kernels import trigonometry
+from adamas.kernels.language import Expr, polynomial
 
 _LN2_HIGH = 0.693359375  # Few enough bits that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -21,13 +22,6 @@ _ERF_OVER_X = (
     8.00684e-5,
 )
 _LOG_ERFC = (-9.3475116e-4, -1.12470613, -0.64205563, -0.09975446, 0.020256762, -2.5588802e-3, 1.4749706e-4)
-
-
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    total = x.builder.literal(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = x.builder.fma(total, x, coefficient)
-    return total
 
 
 def _is_nan(x: Expr) -> Expr:
@@ -54,7 +48,7 @@ def _exponential(x: Expr) -> tuple[Expr, Expr]:
     rounded = k.fma(x, 1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
     r = k.fma(n, -_LN2_LOW, k.fma(n, -_LN2_HIGH, x))
-    small = k.fma(r * r, _polynomial(r, [1 / math.factorial(i) for i in range(2, 8)]), r)
+    small = k.fma(r * r, polynomial(r, [1 / math.factorial(i) for i in range(2, 8)]), r)
     # 2 ** n in two factors, since n itself can lie outside float32's exponents.
     power = k.reinterpret(rounded, "int32") - k.reinterpret(k.literal(_ROUNDER), "int32")
     first, second = (
@@ -79,7 +73,7 @@ def log(x: Expr) -> Expr:
     e = k.convert(bits >> 23, "float32")
     m = k.reinterpret((bits & 0x7FFFFF) + _SQRT_HALF_BITS, "float32")
     s = (m - 1) / (m + 1)
-    result = k.fma(e, _LN2_HIGH, k.fma(e, _LN2_LOW, s * _polynomial(s * s, [2 / i for i in (1, 3, 5, 7, 9)])))
+    result = k.fma(e, _LN2_HIGH, k.fma(e, _LN2_LOW, s * polynomial(s * s, [2 / i for i in (1, 3, 5, 7, 9)])))
     result = k.select(x > 0, result, k.select(x < 0, math.nan, -math.inf))
     return k.select(x < math.inf, result, x)
 
@@ -106,7 +100,7 @@ def sigmoid(x: Expr) -> Expr:
     n, power = _nearest_power(x, -1)
     r = k.fma(n, _LN2_LOW, k.fma(n, _LN2_HIGH, x))
     series = [c * (-1) ** i for i, c in enumerate((1, 1, *_EXPM1_TAIL))]
-    return 1 / k.fma(_polynomial(r, series), power, 1)
+    return 1 / k.fma(polynomial(r, series), power, 1)
 
 
 def tanh(x: Expr) -> Expr:
@@ -116,7 +110,7 @@ def tanh(x: Expr) -> Expr:
     size = k.select(size > 10, 10, size)
     n, power = _nearest_power(size, 2)
     r = k.fma(n, -math.log(2) / 2, size)
-    small = k.fma(r * r, _polynomial(r, [c * 2**i for i, c in enumerate(_EXPM1_TAIL, 1)]), r)
+    small = k.fma(r * r, polynomial(r, [c * 2**i for i, c in enumerate(_EXPM1_TAIL, 1)]), r)
     grown = k.fma(small, power, k.fma(power, 0.5, -0.5))
     return k.reinterpret(k.reinterpret(grown / (grown + 1), "int32") | sign, "float32")
 
@@ -124,8 +118,8 @@ def tanh(x: Expr) -> Expr:
 def erf(x: Expr) -> Expr:
     """Use least-squares fits of `erf(x) / x` in `x * x` below 1, and of `log(1 - erf(x))` from 1 to 4."""
     k = x.builder
-    far = 1 - exp(_polynomial(k.select(abs(x) > 4, 4, abs(x)), _LOG_ERFC))
-    return k.select(abs(x) < 1, x * _polynomial(x * x, _ERF_OVER_X), k.select(x < 0, -far, far))
+    far = 1 - exp(polynomial(k.select(abs(x) > 4, 4, abs(x)), _LOG_ERFC))
+    return k.select(abs(x) < 1, x * polynomial(x * x, _ERF_OVER_X), k.select(x < 0, -far, far))
 
 
 def floor(x: Expr) -> Expr:
@@ -143,6 +137,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{op: _native(op) for op in ("add", "subtract", "multiply", "divide", "negative", "abs", "sqrt")},
     **{op: _native(op) for op in ("less", "less_equal", "equal")},
     **{f.__name__: f for f in (maximum, minimum, relu, exp, expm1, log, log1p, sigmoid, tanh, erf, floor)},
+    **{f.__name__: f for f in (trigonometry.sin, trigonometry.cos, trigonometry.arctan2)},
     "where": lambda condition, a, b: condition.builder.select(condition, a, b),
     "stop_gradient": lambda x: x,
     "elu": lambda x: x.builder.select(x > 0, x, expm1(x)),

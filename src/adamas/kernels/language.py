@@ -288,3 +288,11 @@ class Builder:
         if low.lanes == high.lanes:
             return self.fold(combine(low, high), combine)
         return combine(self.fold(low, combine), self.fold(high, combine))
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Evaluate a polynomial by Horner's rule. Its constant term comes first."""
+    total = x.builder.literal(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = x.builder.fma(total, x, coefficient)
+    return total

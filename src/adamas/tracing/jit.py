@@ -1,12 +1,12 @@
 """`jit`: calling a user's function once with placeholders, and running what it did as a compiled step."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
-from adamas.arguments import strict
+from adamas.arguments import strict, whole_number
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array, Program
 from adamas.errors import AdamasError
@@ -21,6 +21,8 @@ from adamas.tracing.eager_context import (
     eager_context_on,
     view_on,
 )
+from adamas.tracing.random_keys import Purpose, RandomKeys
+from adamas.tracing.recorder import Recorder, keyed
 from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
 from adamas.tracing.tensors import Tensor, wrap
 from adamas.tracing.trees import flatten, leaves_of, map_leaves
@@ -33,7 +35,7 @@ _programs: RecentItems[Program] = RecentItems(_MAX_VERSIONS)
 
 
 @strict
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) -> Callable[..., Any]:
     """Compile a function of ops, models and weights into fused kernels, for each new set of shapes.
 
     The function is called once with placeholders. It may call models, read and assign weights, and call
@@ -43,6 +45,8 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         function: Its arguments and results may be nested in tuples, lists and dictionaries. Arrays, tensors
             and floats may change from call to call. Any other argument is static: each new value of it traces
             the function again, as does a change in a global or closure variable that the function names.
+        seed: Makes its random ops repeat from one run of a script to the next. By default they follow the
+            seed of the first model that it uses, if any. Without a function, `jit(seed=0)` is a decorator.
 
     Returns:
         A function with the same arguments. It returns tensors if any argument is one, and else NumPy arrays.
@@ -59,7 +63,12 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         >>> bool(step(x, y) > step(x, y))
         True
     """
+    if function is None and seed is not None:
+        return partial(jit, seed=seed)
     check_callable("jit", function)
+    assert function is not None
+    if seed is not None:
+        function = keyed(function, RandomKeys(whole_number("seed", seed, 0), Purpose.FUNCTION))
     versions: RecentItems[tuple[TracedFunction, Captures]] = RecentItems(_MAX_VERSIONS)
     captures = Captures([])
 
@@ -179,9 +188,12 @@ def record(trace: Trace, function: Callable[..., Any], *args: Any, **kwargs: Any
     def call() -> Any:
         return map_leaves(lambda leaf: leaf if leaf is None else as_value(leaf), function(*args, **kwargs))
 
-    capture_token, trace_token = CAPTURE.set(capture), ACTIVE_TRACE.set(trace)
+    recorder = Recorder(trace, capture)
+    capture_token, trace_token = CAPTURE.set(recorder), ACTIVE_TRACE.set(trace)
     try:
-        return user_code.trace("function", call)
+        results = user_code.trace("function", call)
+        recorder.finish()
+        return results
     finally:
         CAPTURE.reset(capture_token)
         ACTIVE_TRACE.reset(trace_token)

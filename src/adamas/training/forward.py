@@ -12,6 +12,7 @@ from adamas.graph.value import ANY, ROWS, Shape, Value, as_float, cast, constant
 from adamas.graph.walk import rewrite, topological
 from adamas.nn.network import Network
 from adamas.nn.user_code import outside_user_code
+from adamas.tracing.recorder import active_recorder
 from adamas.tracing.step import Trace
 from adamas.training.inputs.array_checks import row_shape_of
 from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
@@ -85,6 +86,8 @@ def trace_call(trace: Trace, state: ModelState, x: Any, training: bool) -> list[
     ports = state.network.inputs
     is_wrapped = isinstance(x, list | tuple) and len(x) == len(ports) == 1 and isinstance(x[0], Value)
     given = x if is_wrapped else arrays_per_port("x", x, ports)
+    if recorder := active_recorder():
+        recorder.default_keys = recorder.default_keys or state.provenance.function_keys
     return _call(trace, state, [as_float(each) for each in given], training)
 
 

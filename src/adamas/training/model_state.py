@@ -13,7 +13,6 @@ from adamas.devices.base import Array, Device, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError
 from adamas.formats.native.model_file import Contents
-from adamas.graph import counter
 from adamas.graph.batch_norm import SETTLED
 from adamas.graph.value import Value
 from adamas.nn.layer import Layer
@@ -22,7 +21,8 @@ from adamas.nn.network import Network, Role
 from adamas.nn.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore
 from adamas.nn.weights import Weight, set_trainable, weight_in
-from adamas.tracing.step import CompiledStep, ProgramCache, RecentItems, StepCounter
+from adamas.tracing.random_keys import Purpose, RandomKeys
+from adamas.tracing.step import CompiledStep, ProgramCache, RecentItems
 from adamas.training.checkpoints.overwriting import FileVersion
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.metrics.totals import Totals
@@ -30,30 +30,6 @@ from adamas.training.optimizer_state import OptimizerState
 from adamas.training.provenance import Provenance
 
 _MAX_CACHED_STEPS = 8
-
-
-class RandomKeys(StepCounter):
-    """Counts a model's training steps, and gives the key from which each draws its random numbers."""
-
-    dtypes = ("uint32",)
-
-    def __init__(self, seed: int) -> None:
-        super().__init__()
-        self._seed = seed
-
-    @property
-    def seed(self) -> int:
-        return self._seed
-
-    @seed.setter
-    def seed(self, seed: int) -> None:
-        self._seed = seed
-        self.forget_ahead()
-
-    def compute(self, steps: range) -> list[Array]:
-        key = np.random.SeedSequence([self.seed, 0]).generate_state(1)
-        numbers = np.arange(steps.start, steps.stop, dtype=np.int64).astype(np.uint32)
-        return [counter.mix(counter.mix(numbers) + key)]
 
 
 @dataclass(frozen=True)
@@ -113,7 +89,11 @@ class ModelState:
         self.store.owner = self.provenance
         self._apply_frozen()
 
-        self.random_keys = RandomKeys(seed)
+        self.random_keys = RandomKeys(seed, Purpose.TRAINING)
+        """Its count is the number of training steps so far."""
+        # The shapes keep two models with one seed, such as an actor and a critic, from drawing alike.
+        shapes = (length for weight in self.weights for length in weight.shape)
+        self.provenance.function_keys = RandomKeys(seed, Purpose.MODELS_FUNCTIONS, *shapes)
         self.progress = EpochProgress()
         self.optimizer_state: OptimizerState | None = None
         """The state of the last fit or trainer. The next continues from it if its optimizer is equal."""

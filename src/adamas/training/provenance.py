@@ -15,6 +15,7 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.layer import Layer
 from adamas.nn.weights import Weight
+from adamas.tracing.random_keys import RandomKeys
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Provenance:
         """The preprocessing of the model that `with_head` copied this one's first layers from."""
         self.untrained_layer: str | None = None
         """A layer that another model has trained, while this one has only its initial weights."""
+        self.function_keys: RandomKeys | None = None
+        """The keys of the random ops in compiled functions that use the model and have no seed."""
 
     def register(self, layers: Iterable[tuple[Layer, str]]) -> None:
         """Record the layer objects with weights that the model was built from, with their names."""

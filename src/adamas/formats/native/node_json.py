@@ -177,7 +177,8 @@ OPS: Mapping[str, OpFormat] = {
         name: _without_fields(name, 1)
         for name in ("relu", "elu", "tanh", "sigmoid", "softplus", "stop_gradient")
     },
-    **{name: _without_fields(name, 1) for name in ("erf", "floor")},
+    **{name: _without_fields(name, 1) for name in ("erf", "floor", "sin", "cos")},
+    "arctan2": _without_fields("arctan2", 2),
     **{cell: _recurrent(cell) for cell in GATES},
     "where": _without_fields("where", 3),
     "to_float": _without_fields("cast", 1, as_float),

@@ -1,57 +1,10 @@
-"""The ops in which layers, losses and traced functions are written. They follow NumPy, and have gradients.
-
-In a network, a value's first axis is the rows of the batch. No op mixes those, so a row's result never
-depends on the rest of its batch. Given tensors, an op runs at once. There, and under `jit`, no axis is
-special.
-"""
+"""The ops that compute each element from the same element of their operands."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-from adamas.arguments import are_whole_numbers
-from adamas.errors import AdamasError
-from adamas.graph import primitives, views
-from adamas.graph.methods import Axes, for_tensors_too
-from adamas.graph.value import ROWS, UNKNOWN, Operand, Value, as_float, as_value, describe, elementwise
-
-__all__ = [
-    "abs",
-    "clip",
-    "concatenate",
-    "elu",
-    "equal",
-    "erf",
-    "exp",
-    "expm1",
-    "floor",
-    "gelu",
-    "leaky_relu",
-    "log",
-    "log1p",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "pad",
-    "relu",
-    "reshape",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "sqrt",
-    "square",
-    "stop_gradient",
-    "sum",
-    "tanh",
-    "transpose",
-    "where",
-]
-
-concatenate = for_tensors_too(views.concatenate)
-pad = for_tensors_too(views.pad)
-transpose = for_tensors_too(views.transpose)
+from adamas.graph.methods import for_tensors_too
+from adamas.graph.value import Operand, Value, as_value, elementwise
 
 
 @for_tensors_too
@@ -63,6 +16,18 @@ def abs(x: Value) -> Value:
         [1. 0. 2.]
     """
     return elementwise("abs", x)
+
+
+@for_tensors_too
+def sign(x: Value) -> Value:
+    """Return -1, 0 or 1 for each element of `x` that is negative, zero or positive. The gradient is 0.
+
+    Example:
+        >>> print(ops.sign(ad.tensor([-3, 0, 2])).numpy())
+        [-1.  0.  1.]
+    """
+    x = as_value(x)
+    return where(x > 0, 1, where(x < 0, -1, stop_gradient(x)))
 
 
 @for_tensors_too
@@ -129,6 +94,43 @@ def log1p(x: Value) -> Value:
         [0.    0.693]
     """
     return elementwise("log1p", x)
+
+
+@for_tensors_too
+def sin(x: Value) -> Value:
+    """Return the sine of each element of `x`, which is in radians.
+
+    Example:
+        >>> print(ops.sin(ad.tensor([0, 1, 1e30])).numpy().round(3))
+        [ 0.     0.841 -0.791]
+    """
+    return elementwise("sin", x)
+
+
+@for_tensors_too
+def cos(x: Value) -> Value:
+    """Return the cosine of each element of `x`, which is in radians.
+
+    Example:
+        >>> print(ops.cos(ad.tensor([0, 1])).numpy().round(3))
+        [1.   0.54]
+    """
+    return elementwise("cos", x)
+
+
+@for_tensors_too
+def arctan2(x1: Operand, x2: Operand) -> Value:
+    """Return the angle of each point `(x2, x1)`, from `-pi` to `pi`. The gradient at the origin is 0.
+
+    Args:
+        x1: The second coordinate, or y: an array or a number.
+        x2: The first coordinate, or x, whose shape broadcasts with that of `x1`.
+
+    Example:
+        >>> print(ops.arctan2(ad.tensor([1, 0, -1]), -1).numpy().round(3))
+        [ 2.356  3.142 -2.356]
+    """
+    return elementwise("arctan2", x1, x2)
 
 
 @for_tensors_too
@@ -250,35 +252,6 @@ def softplus(x: Value) -> Value:
 
 
 @for_tensors_too
-def softmax(x: Value, axis: int = -1) -> Value:
-    """Return `exp(x) / sum(exp(x))` along one axis, in the shape of `x`.
-
-    Args:
-        x: The logits.
-        axis: The axis along which the results add up to 1. In a network it cannot be the rows.
-
-    Example:
-        >>> print(ops.softmax(ad.tensor([[0, 0], [0, 1]])).numpy().round(3))
-        [[0.5   0.5  ]
-         [0.269 0.731]]
-    """
-    x = as_float(x)
-    last = len(x.shape) - 1
-    if axis != -1 and (axis := views.checked_axis(x, axis, "take a softmax over")) != last:
-        swapped = list(range(last + 1))
-        swapped[axis], swapped[last] = last, axis
-        return transpose(softmax(transpose(x, swapped)), swapped)
-    if x.shape[-1:] == (1,) and not x.has_rows:
-        return exp(x - x)
-    if not x.shape or x.shape[-1] < 2:
-        raise AdamasError(
-            f"A softmax over one output, as in shape {describe(x.shape)}, is always 1. For two classes use "
-            'one "sigmoid" output with loss="binary_cross_entropy", or two "softmax" outputs.'
-        )
-    return Value("softmax", (x,), x.shape, "float32")
-
-
-@for_tensors_too
 def maximum(x1: Operand, x2: Operand) -> Value:
     """Return the larger of each pair of elements, or NaN if either is NaN. A tie shares the gradient equally.
 
@@ -368,108 +341,25 @@ def stop_gradient(x: Value) -> Value:
 
 
 @for_tensors_too
-def reshape(x: Value, shape: Sequence[int]) -> Value:
-    """Return the elements of `x`, in their order, in another shape.
-
-    Args:
-        x: An array of any shape.
-        shape: The new lengths, of which one may be -1 to take what is left. In a network, the shape
-            also starts with -1 for the rows.
+def zeros_like(x: Value) -> Value:
+    """Return zeros in the shape of `x`.
 
     Example:
-        >>> print(ops.reshape(ad.tensor([[1, 2], [3, 5]]), (-1, 4)).numpy())
-        [[1. 2. 3. 5.]]
+        >>> print(ops.zeros_like(ad.tensor([-1, 2])).numpy())
+        [0. 0.]
     """
-    x = as_value(x)
-    if are_whole_numbers([shape]) and not x.has_rows:
-        shape = [shape]  # type: ignore[list-item]
-    rows = (ROWS,) if x.has_rows else ()
-    lengths = list(shape[len(rows) :]) if isinstance(shape, Sequence) else [0]
-    fits = are_whole_numbers(lengths) and all(n > 0 or n == -1 for n in lengths) and lengths.count(-1) <= 1
-    if fits and -1 in lengths:
-        lengths[lengths.index(-1)] = x.size // -math.prod(lengths)
-    fits = fits and math.prod(lengths) == x.size
-    if fits and lengths.count(UNKNOWN) > 1:
-        # Several unknown lengths must be those of `x`, in their order.
-        known, wanted = ([n for n in each if n is not UNKNOWN] for each in (x.shape[1:], lengths))
-        fits = lengths.count(UNKNOWN) == x.shape.count(UNKNOWN) and math.prod(known) == math.prod(wanted)
-    if not fits or (x.has_rows and tuple(shape[:1]) != (ROWS,)):
-        hint = "starts with -1 for the rows and " if x.has_rows else ""
-        raise AdamasError(
-            f"Cannot reshape {describe(x.shape)} to {shape}: a shape {hint}keeps every element."
-        )
-    return primitives.reshape(x, (*rows, *(n if n is UNKNOWN else int(n) for n in lengths)))
+    return where(as_value(x) > 0, 0, 0)
 
 
 @for_tensors_too
-def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Add up the elements of `x` along some axes.
-
-    Args:
-        x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
-        keepdims: Whether each of those axes stays, with a length of 1.
+def ones_like(x: Value) -> Value:
+    """Return ones in the shape of `x`.
 
     Example:
-        >>> print(ops.sum(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy())
-        [3. 8.]
+        >>> print(ops.ones_like(ad.tensor([-1, 2])).numpy())
+        [1. 1.]
     """
-    return _reduce("sum", x, axis, keepdims)
-
-
-@for_tensors_too
-def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Average the elements of `x` along some axes.
-
-    Args:
-        x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
-        keepdims: Whether each of those axes stays, with a length of 1.
-
-    Example:
-        >>> print(ops.mean(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy().round(3))
-        [1.5 4. ]
-    """
-    x, total = as_value(x), sum(x, axis, keepdims)
-    lengths = {a: x.shape[a] for a in sorted(_axes("mean", x, axis))}
-    if x.is_masked:
-        return Value("mean", (total, x), total.shape, "float32", axes=tuple(lengths))
-    for open_axis in (a for a, length in lengths.items() if length is UNKNOWN):
-        total = total / primitives.length(x, open_axis)
-    count = math.prod(length for length in lengths.values() if length is not UNKNOWN)
-    return total if count == 1 else total * (1 / count)
-
-
-@for_tensors_too
-def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Return the largest element of `x` along some axes. Ties share the gradient equally.
-
-    Args:
-        x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
-        keepdims: Whether each of those axes stays, with a length of 1.
-
-    Example:
-        >>> print(ops.max(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy())
-        [2. 5.]
-    """
-    return _reduce("max", x, axis, keepdims)
-
-
-@for_tensors_too
-def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Return the smallest element of `x` along some axes. Ties share the gradient equally.
-
-    Args:
-        x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
-        keepdims: Whether each of those axes stays, with a length of 1.
-
-    Example:
-        >>> print(ops.min(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy())
-        [1. 3.]
-    """
-    return -max(-as_value(x), axis, keepdims)
+    return where(as_value(x) > 0, 1, 1)
 
 
 ACTIVATIONS: Mapping[str, Callable[[Value], Value]] = {
@@ -485,29 +375,3 @@ ACTIVATIONS: Mapping[str, Callable[[Value], Value]] = {
     "softplus": softplus,
 }
 """The elementwise activations, by Keras's names."""
-
-
-def _axes(op: str, x: Value, axis: Axes) -> set[int]:
-    rank = len(x.shape)
-    if axis is None:
-        requested: Sequence[int] = range(rank)
-    else:
-        requested = axis if isinstance(axis, Sequence) else [axis]
-    if not are_whole_numbers(requested) or not all(-rank <= a < rank for a in requested):
-        raise AdamasError(f"A value of shape {describe(x.shape)} has no axis {axis}.")
-    axes = {int(a) % rank for a in requested}
-    if x.has_rows and 0 in axes:
-        raise AdamasError(
-            f"A {op} over axis={axis} of shape {describe(x.shape)} would mix the rows of a batch. "
-            "Reduce each row alone, as with axis=-1: Adamas weights and averages the rows itself."
-        )
-    return axes
-
-
-def _reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
-    x = as_value(x)
-    axes = _axes(op, x, axis)
-    reduced = primitives.reduce(op, x, axes)
-    if keepdims:
-        return reduced
-    return primitives.reshape(reduced, tuple(n for a, n in enumerate(x.shape) if a not in axes))

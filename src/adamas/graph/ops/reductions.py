@@ -1,0 +1,176 @@
+"""The ops that combine the elements along some axes."""
+
+import math
+from collections.abc import Sequence
+
+from adamas.arguments import are_whole_numbers
+from adamas.errors import AdamasError
+from adamas.graph import primitives, views
+from adamas.graph.methods import Axes, composed, for_tensors_too
+from adamas.graph.ops.elementwise import abs, exp, log, stop_gradient, where
+from adamas.graph.ops.shapes import squeeze, transpose
+from adamas.graph.value import UNKNOWN, Value, as_float, as_operand, as_value, describe
+
+
+@for_tensors_too
+def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Add up the elements of `x` along some axes.
+
+    Args:
+        x: An array of any shape.
+        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        keepdims: Whether each of those axes stays, with a length of 1.
+
+    Example:
+        >>> print(ops.sum(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy())
+        [3. 8.]
+    """
+    return _reduce("sum", x, axis, keepdims)
+
+
+@for_tensors_too
+def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Average the elements of `x` along some axes.
+
+    Args:
+        x: An array of any shape.
+        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        keepdims: Whether each of those axes stays, with a length of 1.
+
+    Example:
+        >>> print(ops.mean(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy().round(3))
+        [1.5 4. ]
+    """
+    x, total = as_value(x), sum(x, axis, keepdims)
+    lengths = {a: x.shape[a] for a in sorted(_axes("mean", x, axis))}
+    if x.is_masked:
+        return Value("mean", (total, x), total.shape, "float32", axes=tuple(lengths))
+    for open_axis in (a for a, length in lengths.items() if length is UNKNOWN):
+        total = total / primitives.length(x, open_axis)
+    count = math.prod(length for length in lengths.values() if length is not UNKNOWN)
+    return total if count == 1 else total * (1 / count)
+
+
+@for_tensors_too
+def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Return the largest element of `x` along some axes. Ties share the gradient equally.
+
+    Args:
+        x: An array of any shape.
+        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        keepdims: Whether each of those axes stays, with a length of 1.
+
+    Example:
+        >>> print(ops.max(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy())
+        [2. 5.]
+    """
+    return _reduce("max", x, axis, keepdims)
+
+
+@for_tensors_too
+def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Return the smallest element of `x` along some axes. Ties share the gradient equally.
+
+    Args:
+        x: An array of any shape.
+        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        keepdims: Whether each of those axes stays, with a length of 1.
+
+    Example:
+        >>> print(ops.min(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy())
+        [1. 3.]
+    """
+    return -max(-as_value(x), axis, keepdims)
+
+
+@for_tensors_too
+def softmax(x: Value, axis: int = -1) -> Value:
+    """Return `exp(x) / sum(exp(x))` along one axis, in the shape of `x`.
+
+    Args:
+        x: The logits.
+        axis: The axis along which the results add up to 1. In a network it cannot be the rows.
+
+    Example:
+        >>> print(ops.softmax(ad.tensor([[0, 0], [0, 1]])).numpy().round(3))
+        [[0.5   0.5  ]
+         [0.269 0.731]]
+    """
+    x = as_float(x)
+    last = len(x.shape) - 1
+    if axis != -1 and (axis := views.checked_axis(x, axis, "take a softmax over")) != last:
+        swapped = list(range(last + 1))
+        swapped[axis], swapped[last] = last, axis
+        return transpose(softmax(transpose(x, swapped)), swapped)
+    if x.shape[-1:] == (1,) and not x.has_rows:
+        return exp(x - x)
+    if not x.shape or x.shape[-1] < 2:
+        raise AdamasError(
+            f"A softmax over one output, as in shape {describe(x.shape)}, is always 1. For two classes use "
+            'one "sigmoid" output with loss="binary_cross_entropy", or two "softmax" outputs.'
+        )
+    return Value("softmax", (x,), x.shape, "float32")
+
+
+@composed
+def log_softmax(x: Value, axis: int = -1) -> Value:
+    """Return `log(softmax(x))`, which stays finite where the softmax would round to 0.
+
+    Args:
+        x: The logits.
+        axis: The axis of the classes. In a network it cannot be the rows.
+
+    Example:
+        >>> print(ops.log_softmax(ad.tensor([0, -200])).numpy())
+        [   0. -200.]
+    """
+    x = as_operand(x)
+    axis = views.checked_axis(x, axis, "take a softmax over")
+    shifted = x - stop_gradient(max(x, axis, keepdims=True))
+    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+
+
+@composed
+def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Return `log(sum(exp(x)))` along some axes, without overflow.
+
+    Args:
+        x: An array of any shape.
+        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        keepdims: Whether each of those axes stays, with a length of 1.
+
+    Example:
+        >>> print(ops.logsumexp(ad.tensor([[0, 0], [100, 100]]), axis=1).numpy().round(3))
+        [  0.693 100.693]
+    """
+    x = as_operand(x)
+    largest = stop_gradient(max(x, axis, keepdims=True))
+    shift = where(abs(largest) < math.inf, largest, 0)  # An infinity less itself would be NaN.
+    total = log(sum(exp(x - shift), axis, keepdims=True)) + shift
+    return total if keepdims else squeeze(total, axis)
+
+
+def _axes(op: str, x: Value, axis: Axes) -> set[int]:
+    rank = len(x.shape)
+    if axis is None:
+        requested: Sequence[int] = range(rank)
+    else:
+        requested = axis if isinstance(axis, Sequence) else [axis]
+    if not are_whole_numbers(requested) or not all(-rank <= a < rank for a in requested):
+        raise AdamasError(f"A value of shape {describe(x.shape)} has no axis {axis}.")
+    axes = {int(a) % rank for a in requested}
+    if x.has_rows and 0 in axes:
+        raise AdamasError(
+            f"A {op} over axis={axis} of shape {describe(x.shape)} would mix the rows of a batch. "
+            "Reduce each row alone, as with axis=-1: Adamas weights and averages the rows itself."
+        )
+    return axes
+
+
+def _reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
+    x = as_value(x)
+    axes = _axes(op, x, axis)
+    reduced = primitives.reduce(op, x, axes)
+    if keepdims:
+        return reduced
+    return primitives.reshape(reduced, tuple(n for a, n in enumerate(x.shape) if a not in axes))

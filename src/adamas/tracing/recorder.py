@@ -1,0 +1,73 @@
+"""Calling a user's function on a trace's values, and giving its ops weights, arrays and random numbers."""
+
+import itertools
+import secrets
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from adamas.graph import primitives
+from adamas.graph.counter import FIRST_FUNCTION_STREAM
+from adamas.graph.value import CAPTURE, Shape, Value, constant
+from adamas.tracing.random_keys import Purpose, RandomKeys
+from adamas.tracing.step import StepCounter, Trace
+
+_DEFAULT_KEY = "default random key"
+
+
+class Recorder:
+    """Serves the ops of one traced function. They find it in `CAPTURE`."""
+
+    def __init__(self, trace: Trace, capture: Callable[[object], Value]) -> None:
+        self.trace, self._capture = trace, capture
+        self.key: Value | None = None
+        """The key that random ops draw from, if the function has been given one."""
+        self.default_keys: StepCounter | None = None
+        """The keys of the first model that it calls."""
+        self._needs_default_key = False
+        self._streams = itertools.count(FIRST_FUNCTION_STREAM)
+
+    def __call__(self, operand: object) -> Value:
+        return self._capture(operand)
+
+    def require(self, condition: Value, message: str) -> None:
+        self.trace.require(condition, message)
+
+    def draw(self, shape: Shape) -> Value:
+        """Return numbers in [0, 1) that are new at each step, and independent of every other draw."""
+        key = self.key
+        if key is None:
+            key, self._needs_default_key = self.trace.input(_DEFAULT_KEY, (), "uint32", per_step=True), True
+        numbers = primitives.random(key, constant(0, "uint32"), shape or (1,), next(self._streams))
+        return primitives.reshape(numbers, shape)
+
+    def finish(self) -> None:
+        """Choose the default key, which had to wait until the function's models were known."""
+        if self._needs_default_key:
+            owners = (weight.store.owner for weight in self.trace.names)
+            keys = self.default_keys or next((owner.function_keys for owner in owners if owner), None)
+            keys = keys or RandomKeys(secrets.randbits(64), Purpose.FUNCTION)
+            self.trace.counters.setdefault(keys, []).append([_DEFAULT_KEY])
+
+
+def active_recorder() -> Recorder | None:
+    recorder = CAPTURE.get()
+    return recorder if isinstance(recorder, Recorder) else None
+
+
+def keyed(function: Callable[..., Any], source: Value | StepCounter) -> Callable[..., Any]:
+    """Return `function` with its random ops drawing from this key, or from this counter's next one."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recorder = active_recorder()
+        if recorder is None:  # It is part of a network, whose model has the seed.
+            return function(*args, **kwargs)
+        outer = recorder.key
+        recorder.key = source if isinstance(source, Value) else recorder.trace.tick(source)[0]
+        try:
+            return function(*args, **kwargs)
+        finally:
+            recorder.key = outer
+
+    return call
