@@ -66,7 +66,7 @@ def test_ops_mean_what_numpys_do(ours, numpys):
         (lambda: ops.transpose(X, (1, 0, 2)), "the rows first"),
         (lambda: ops.pad(X, [(1, 0), (0, 0), (0, 0)]), "the rows of a batch"),
         (lambda: ops.where(X, 1, 0), "must be a comparison"),
-        (lambda: X + np.ones(4), "Python numbers, but got ndarray"),
+        (lambda: X + np.array(["a"]), "arrays of them, but got ndarray of <U1"),
         (lambda: np.asarray(X), "Use adamas.ops"),
         (lambda: X if X > 0 else -X, "ops.where"),
         (lambda: parameter("w", (2**16, 2**16)), "17.2 GB"),

@@ -78,6 +78,8 @@ def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
     match value.op:
         case "constant":
             return attrs["number"]
+        case "array":
+            return attrs["elements"].array
         case "positions":
             return np.arange(shape[0])
         case "reshape":

@@ -10,6 +10,9 @@ from hashlib import blake2b
 from numbers import Real
 from typing import Any, NoReturn, Protocol, final
 
+import numpy as np
+from numpy.typing import NDArray
+
 from adamas.errors import AdamasError
 from adamas.graph.methods import Methods, UnsupportedError
 
@@ -136,8 +139,8 @@ class Value(Methods):
     def __eq__(self, other: Any) -> Any:
         if isinstance(other, Value) and not IN_USER_CODE.get():
             return self.digest == other.digest
-        is_array = CAPTURE.get() and (isinstance(other, list | tuple) or hasattr(other, "__array__"))
-        if is_array or isinstance(other, Value | Real):
+        is_array = IN_USER_CODE.get() and (isinstance(other, tuple) or hasattr(other, "__array__"))
+        if is_array or isinstance(other, Value | Real | list | np.ndarray):
             return elementwise("equal", self, as_value(other))
         return False
 
@@ -288,6 +291,38 @@ def constant(number: float, dtype: str = "float32") -> Value:
     return Value("constant", (), (), dtype, number=float(number) if dtype == "float32" else int(number))
 
 
+class Elements:
+    """The numbers of an `array` op: a read-only copy, so that no later change reaches a graph."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        with np.errstate(over="ignore"):
+            self.array = np.array(array, bool if array.dtype == bool else np.float32, order="C")
+        self.array.flags.writeable = False
+        self.digest = blake2b(self.array.data, digest_size=16).hexdigest()
+
+    def __repr__(self) -> str:
+        return self.digest
+
+
+def array_constant(operand: object) -> Value:
+    """Return a value that holds the numbers of an array, or of nested lists."""
+    try:
+        array = np.asarray(operand)
+    except (AdamasError, TypeError, ValueError, RuntimeError) as error:
+        if not isinstance(operand, list | tuple):
+            raise
+        raise AdamasError(
+            "A list as an operand holds numbers, in rows of one length. Join values with ops.stack."
+        ) from error
+    if array.dtype.kind not in "biuf" or np.ma.is_masked(operand):
+        got = f"{type(operand).__name__} of {array.dtype}" if array.ndim else type(operand).__name__
+        raise AdamasError(f"An op takes values, real numbers and arrays of them, but got {got}.")
+    if not array.size:
+        raise AdamasError(f"An op cannot take an empty array, as one of shape {array.shape} is.")
+    elements = Elements(array)
+    return Value("array", (), array.shape, elements.array.dtype.name, elements=elements)
+
+
 def as_value(operand: object) -> Value:
     """Return `operand` as a value, or raise an error that says why an op cannot take it."""
     if isinstance(operand, Value):
@@ -296,20 +331,18 @@ def as_value(operand: object) -> Value:
         return constant(float(operand))
     if capture := CAPTURE.get():
         return capture(operand)
-    if isinstance(operand, bool):
+    if isinstance(operand, bool | np.bool_):
+        if IN_USER_CODE.get():
+            return constant(operand) > 0
         raise AdamasError(
             f"An op got {operand}. Outside a layer, compare two values with ops.equal, not with == or !=."
         )
     if isinstance(operand, Methods) and not IN_USER_CODE.get():
         raise AdamasError(
             "A tensor does not mix with a value, which is what an op of Python numbers alone gives. "
-            "Write math.sqrt(2), not ops.sqrt(2)."
+            "Write math.sqrt(2), not ops.sqrt(2). In a network, use the tensor's numpy()."
         )
-    is_eager = hasattr(operand, "__array__") and not IN_USER_CODE.get()
-    hint = " To run an op at once, give it a tensor: see adamas.tensor." if is_eager else ""
-    raise AdamasError(
-        f"An op takes values of the network and Python numbers, but got {type(operand).__name__}.{hint}"
-    )
+    return array_constant(operand)
 
 
 def as_operand(operand: object) -> Value:

@@ -11,9 +11,8 @@ from adamas.data.numbers import numeric
 from adamas.devices.base import Array, Program
 from adamas.errors import AdamasError
 from adamas.graph.value import CAPTURE, Value, as_value
-from adamas.nn import user_code
 from adamas.nn.user_code import outside_user_code
-from adamas.nn.weights import ACTIVE_TRACE, Weight
+from adamas.nn.weights import Weight
 from adamas.tracing.captures import Captures
 from adamas.tracing.eager_context import (
     EagerContext,
@@ -22,7 +21,7 @@ from adamas.tracing.eager_context import (
     view_on,
 )
 from adamas.tracing.random_keys import Purpose, RandomKeys
-from adamas.tracing.recorder import Recorder, keyed
+from adamas.tracing.recorder import keyed, record
 from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
 from adamas.tracing.tensors import Tensor, wrap
 from adamas.tracing.trees import flatten, leaves_of, map_leaves
@@ -174,29 +173,6 @@ def _check_hashable(static: list[object]) -> None:
                 f"An argument is an array or a hashable setting, but one is a {type(value).__name__}. "
                 "Arrays may be nested in tuples, lists and plain dictionaries."
             ) from None
-
-
-def record(trace: Trace, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call a user's function on values of this trace, and return its results as a tree of values."""
-
-    def capture(operand: object) -> Value:
-        if isinstance(operand, Weight):
-            return trace.read(operand)
-        return trace.constant(_nonempty(np.asarray(_as_array(operand))))
-
-    @wraps(function)
-    def call() -> Any:
-        return map_leaves(lambda leaf: leaf if leaf is None else as_value(leaf), function(*args, **kwargs))
-
-    recorder = Recorder(trace, capture)
-    capture_token, trace_token = CAPTURE.set(recorder), ACTIVE_TRACE.set(trace)
-    try:
-        results = user_code.trace("function", call)
-        recorder.finish()
-        return results
-    finally:
-        CAPTURE.reset(capture_token)
-        ACTIVE_TRACE.reset(trace_token)
 
 
 class TracedFunction:

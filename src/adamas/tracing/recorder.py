@@ -8,9 +8,12 @@ from typing import Any
 
 from adamas.graph import primitives
 from adamas.graph.counter import FIRST_FUNCTION_STREAM
-from adamas.graph.value import CAPTURE, Shape, Value, constant
+from adamas.graph.value import CAPTURE, Shape, Value, array_constant, as_value, constant
+from adamas.nn import user_code
+from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.random_keys import Purpose, RandomKeys
 from adamas.tracing.step import StepCounter, Trace
+from adamas.tracing.trees import map_leaves
 
 _DEFAULT_KEY = "default random key"
 
@@ -18,8 +21,8 @@ _DEFAULT_KEY = "default random key"
 class Recorder:
     """Serves the ops of one traced function. They find it in `CAPTURE`."""
 
-    def __init__(self, trace: Trace, capture: Callable[[object], Value]) -> None:
-        self.trace, self._capture = trace, capture
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
         self.key: Value | None = None
         """The key that random ops draw from, if the function has been given one."""
         self.default_keys: StepCounter | None = None
@@ -28,7 +31,9 @@ class Recorder:
         self._streams = itertools.count(FIRST_FUNCTION_STREAM)
 
     def __call__(self, operand: object) -> Value:
-        return self._capture(operand)
+        if isinstance(operand, Weight):
+            return self.trace.read(operand)
+        return array_constant(operand)
 
     def require(self, condition: Value, message: str) -> None:
         self.trace.require(condition, message)
@@ -48,6 +53,24 @@ class Recorder:
             keys = self.default_keys or next((owner.function_keys for owner in owners if owner), None)
             keys = keys or RandomKeys(secrets.randbits(64), Purpose.FUNCTION)
             self.trace.counters.setdefault(keys, []).append([_DEFAULT_KEY])
+
+
+def record(trace: Trace, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a user's function on values of this trace, and return its results as a tree of values."""
+
+    @wraps(function)
+    def call() -> Any:
+        return map_leaves(lambda leaf: leaf if leaf is None else as_value(leaf), function(*args, **kwargs))
+
+    recorder = Recorder(trace)
+    capture_token, trace_token = CAPTURE.set(recorder), ACTIVE_TRACE.set(trace)
+    try:
+        results = user_code.trace("function", call)
+    finally:
+        CAPTURE.reset(capture_token)
+        ACTIVE_TRACE.reset(trace_token)
+    recorder.finish()
+    return results
 
 
 def active_recorder() -> Recorder | None:

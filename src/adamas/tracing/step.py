@@ -134,15 +134,6 @@ class Trace:
             self._per_step.add(name)
         return parameter(placeholder, shape, dtype)
 
-    def constant(self, array: Array) -> Value:
-        """Return a value for a copy of this array, so that no step sees half of a later change to it."""
-        name = f"constant {len(self.constants)}"
-        with np.errstate(over="ignore"):
-            copy = self.constants[name] = np.array(
-                array, bool if array.dtype == bool else np.float32, order="C"
-            )
-        return self.input(name, copy.shape, copy.dtype.name)
-
     def declare(self, *parameters: Value, per_step: bool = False) -> None:
         """Let the graph use these parameters, for arrays that a run passes under the same names."""
         for name in map(name_of, parameters):
@@ -257,11 +248,12 @@ class Trace:
 
     def _closed(self, writes: Mapping[str, Value], batch: int, per_step: Collection[str]) -> Computation:
         is_inference = not self.assigned and not self.has_gradients
+        resolved = dict(zip(writes, self._resolved(writes.values()), strict=True))
         return Computation(
-            dict(zip(writes, self._resolved(writes.values()), strict=True)),
+            resolved,
             batch,
             per_step=frozenset({*self._per_step, *per_step}),
-            steady=frozenset(self.names.values() if is_inference else ()),
+            steady=frozenset([*self.names.values(), *self.constants] if is_inference and self.names else ()),
             is_training=self.is_training,
         )
 
@@ -273,6 +265,10 @@ class Trace:
         for value in topological([*definitions, *outputs]):
             if value in self._definitions:
                 new[value] = new[self._definitions[value]]
+            elif value.op == "array":  # As an argument of the program, other numbers compile nothing.
+                array_name = f"constant {len(self.constants)}"
+                self.constants[array_name] = value.attrs["elements"].array
+                new[value] = parameter(array_name, value.shape, value.dtype)
             elif value.op != "parameter":
                 new[value] = value.with_inputs(new[source] for source in value.inputs)
             elif name := self._array_names.get(name_of(value)):
