@@ -105,9 +105,11 @@ class DataParallel(Strategy):
             state.random_keys.seed, state.random_keys.count, state.progress = first[:3]
             rate.count, rate.scale, with_moments = first[3:]
             optimizer_state.keep_moments_of([state.weights[index] for index in with_moments])
-            moments = (moment for moments in optimizer_state.moments.values() for moment in moments)
-            self._broadcast([*state.weights, *moments])
+            self._broadcast([*state.weights, *self._moments()])
         return True
+
+    def _moments(self) -> list[Weight]:
+        return [moment for moments in self._step.optimizer_state.moments.values() for moment in moments]
 
     def _broadcast(self, weights: Iterable[Weight]) -> None:
         state = self._step.state
@@ -180,6 +182,9 @@ class DataParallel(Strategy):
         if any(changes):
             with self._ranks.in_lockstep():
                 self._broadcast(state.weights)
+                # Ranks compare the weights with their averages to see which were set, and must agree.
+                if self._step.optimizer_state.optimizer.use_ema:
+                    self._broadcast(self._moments())
         return any(stops), dict(all_logs[0])
 
     def on_error(self, error: BaseException) -> None:

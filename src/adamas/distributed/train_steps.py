@@ -12,18 +12,16 @@ from adamas.compiler.strips import BATCH_ROWS, Strip, over_ranks, strips_of, wit
 from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array, Memory
 from adamas.errors import AdamasError
-from adamas.graph import ops, primitives, views
-from adamas.graph.sparse import Entries
-from adamas.graph.value import Value, constant, parameter
-from adamas.nn.optimizers import square_sum
+from adamas.graph.value import Value, parameter
 from adamas.nn.weights import Weight
 from adamas.process_group import ProcessGroup
 from adamas.tracing.step import Trace
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective, Scores
-from adamas.training.optimizer_state import DenseGradient, Gradient, OptimizerState
+from adamas.training.optimizer_state import OptimizerState
 from adamas.training.train_step import ONE_OVER_ROWS, StepResults, TrainStep
+from adamas.training.update.gradients import DenseGradient, Gradient, as_dense, gradient_for
 
 
 class RankStep(TrainStep):
@@ -63,37 +61,18 @@ class RankStep(TrainStep):
         """Bring every rank to the same, complete weights and moments. All must call it after one step."""
 
 
-@dataclass(frozen=True)
-class _StripGradient:
+@dataclass(frozen=True, kw_only=True)
+class _StripGradient(DenseGradient):
     """The gradient of this rank's strip of a matrix that the ranks share out."""
 
     strip: Strip
 
     @property
-    def totals(self) -> Value:
-        return self.strip.totals
-
-    @property
     def square_sum(self) -> Value:
-        return over_ranks(square_sum(self.strip.totals))
+        return over_ranks(super().square_sum)
 
     def read(self, array: Value) -> Value:
         return self.strip.read(array)
-
-    def written(self, array: Value, part: Value) -> Value:
-        return part
-
-
-@dataclass(frozen=True)
-class _TableGradient(DenseGradient):
-    """A sparse table's gradient. Each rank knows only its own lookups, so they sum the whole table's."""
-
-    lookups: Entries
-
-    def written(self, array: Value, part: Value) -> Value:
-        ones = primitives.broadcast(constant(1), (*self.lookups.indices.shape, 1))
-        is_looked_up = views.scatter_add(self.lookups.indices, ones, self.lookups.length) > 0
-        return ops.where(is_looked_up, part, array)
 
 
 class SynchronousStep(RankStep):
@@ -110,20 +89,19 @@ class SynchronousStep(RankStep):
     def _gradients(
         self, trace: Trace, dense: Mapping[Weight, Value], others: Sequence[Value]
     ) -> dict[Weight, Gradient]:
-        by_value = {trace.read(weight): gradient for weight, gradient in dense.items()}
+        # A constraint may read the whole of its weight.
+        by_value = {trace.read(weight): dense[weight] for weight in dense if not weight.constraint}
+        others = [*others, *(dense[weight] for weight in dense if weight.constraint)]
         strips = strips_of(by_value, others, self.share.cuts, self.ranks.rank) if self._uses_strips else {}
         self._strips = {
             weight: strips[trace.read(weight)] for weight in dense if trace.read(weight) in strips
         }
-        chosen: dict[Weight, Gradient] = {}
-        for weight, gradient in dense.items():
-            if weight in self._strips:
-                chosen[weight] = _StripGradient(self._strips[weight])
-            elif weight.is_sparse and (lookups := Entries.of(gradient)):
-                chosen[weight] = _TableGradient(gradient, lookups)
-            else:
-                chosen[weight] = DenseGradient(gradient)
-        return chosen
+        # Each rank knows only its own lookups in a sparse table, so they sum the whole table's gradient.
+        chosen: dict[Weight, Gradient] = {
+            weight: replace(as_dense(gradient_for(weight, gradient)), totals=gradient)
+            for weight, gradient in dense.items()
+        }
+        return chosen | {w: _StripGradient(strip.totals, strip=strip) for w, strip in self._strips.items()}
 
     def _trace(self, trace: Trace, scores: Scores) -> Computation:
         trace.declare(TAKES_PART, BATCH_ROWS, per_step=True)
@@ -132,6 +110,7 @@ class SynchronousStep(RankStep):
             trace.names[array]: strip.lines
             for weight, strip in self._strips.items()
             for array in (weight, *self.optimizer_state.moments.get(weight, ()))
+            if array in trace.assigned and array.shape == weight.shape
         }
         strips = {parameter(trace.names[weight], weight.shape): s for weight, s in self._strips.items()}
         return with_products(replace(computation, ranks=self.ranks, strips=lines), strips)
@@ -203,14 +182,21 @@ class LocalStep(RankStep):
                     for whole, part in zip(details, results.details, strict=True):
                         whole[own_rows] = part
                 if skipped:
-                    self.state.random_keys.count += 1
-                    self.optimizer_state.learning_rate.count += 1
+                    self._skip_step()
                 self._rows_since_average += stop - start
                 if (rows_done + stop) % self._period_rows == 0:
                     self._average()
                 start = stop
             self.ranks.start_sum(sums)()
         return StepResults(sums, details)
+
+    def _skip_step(self) -> None:
+        counter = self.optimizer_state.learning_rate
+        count = counter.count + 1
+        if count % counter.group_size == 0:
+            self.optimizer_state.finish_group()
+        counter.count = count
+        self.state.random_keys.count += 1
 
     @property
     def are_weights_equal(self) -> bool:

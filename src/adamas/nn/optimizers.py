@@ -8,25 +8,27 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.arguments import number, one_of
+from adamas.arguments import number, one_of, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value
 from adamas.nn.schedules import SCHEDULES, Schedule, Settings, settings_class
 
 _TINY = 1e-37  # A smaller epsilon is 0 in float32, and a gradient of 0 would then give 0 / 0.
+_MAX_FLOAT32 = float(np.finfo(np.float32).max)
+_MAX_COUNT = 1 << 31
 _CLIP_ARGUMENTS = ("clipnorm", "clipvalue", "global_clipnorm")
 _RANGES = {
     **dict.fromkeys(("weight_decay", "initial_accumulator_value"), (0,)),
-    **dict.fromkeys(("momentum", "beta_1", "beta_2", "rho"), (0, 1)),
+    **dict.fromkeys(("momentum", "beta_1", "beta_2", "rho", "ema_momentum"), (0, 1)),
     **dict.fromkeys(("epsilon", *_CLIP_ARGUMENTS), (_TINY,)),
 }
 """The least value of each numeric argument of any optimizer, and any limit that it must stay below."""
@@ -36,7 +38,8 @@ _RANGES = {
 class Optimizer(Settings, ABC):
     """The base of all optimizers. An optimizer holds only its settings, so several models can use one.
 
-    Each step clips the gradients, then applies weight decay, and then updates the weights.
+    Each update clips the gradients, applies weight decay, the optimizer's formula and any constraints, and
+    then moves the average of the weights.
     """
 
     learning_rate: float | Schedule
@@ -44,6 +47,10 @@ class Optimizer(Settings, ABC):
     clipnorm: float | None = field(default=None, kw_only=True)
     clipvalue: float | None = field(default=None, kw_only=True)
     global_clipnorm: float | None = field(default=None, kw_only=True)
+    use_ema: bool = field(default=False, kw_only=True)
+    ema_momentum: float = field(default=0.99, kw_only=True)
+    ema_overwrite_frequency: int | None = field(default=None, kw_only=True)
+    gradient_accumulation_steps: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.learning_rate, SCHEDULES):
@@ -58,6 +65,12 @@ class Optimizer(Settings, ABC):
         if len(clips) > 1:
             raise AdamasError(f"Gradients are clipped in one way, but {' and '.join(clips)} are given.")
         self._check_fields(_RANGES)
+        for name in ("ema_overwrite_frequency", "gradient_accumulation_steps"):
+            if (given := getattr(self, name)) is not None:
+                self._set(name, whole_number(name, given))
+                number(name, given, 1, _MAX_COUNT)
+        if self.gradient_accumulation_steps == 1:
+            self._set("gradient_accumulation_steps", None)
 
     @property
     @abstractmethod
@@ -95,10 +108,6 @@ class Optimizer(Settings, ABC):
         """
         return rates
 
-    def formula(self) -> Self:
-        """Return a key that is equal for optimizers whose steps have the same graph."""
-        return replace(self, learning_rate=0.0, weight_decay=float(bool(self.weight_decay)))
-
 
 def square_sum(gradient: Value) -> Value:
     """Return the sum of the squares of all elements."""
@@ -130,6 +139,10 @@ class SGD(Optimizer):
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
+        use_ema: Whether to keep a moving average of the weights, which `fit` validates and ends with.
+        ema_momentum: The fraction of that average that each update keeps, at least 0 and below 1.
+        ema_overwrite_frequency: If set, training goes on from the average after every so many updates.
+        gradient_accumulation_steps: If set, each update uses the mean gradient of this many batches.
 
     Example:
         >>> model = ad.Sequential([ad.Input((1,)), ad.Dense(1, use_bias=False, kernel_initializer=0)])
@@ -190,6 +203,10 @@ class Adam(_Adam):
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
+        use_ema: Whether to keep a moving average of the weights, which `fit` validates and ends with.
+        ema_momentum: The fraction of that average that each update keeps, at least 0 and below 1.
+        ema_overwrite_frequency: If set, training goes on from the average after every so many updates.
+        gradient_accumulation_steps: If set, each update uses the mean gradient of this many batches.
 
     Example:
         >>> ad.Adam(3e-4, global_clipnorm=1.0).learning_rate
@@ -210,6 +227,10 @@ class AdamW(_Adam):
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
+        use_ema: Whether to keep a moving average of the weights, which `fit` validates and ends with.
+        ema_momentum: The fraction of that average that each update keeps, at least 0 and below 1.
+        ema_overwrite_frequency: If set, training goes on from the average after every so many updates.
+        gradient_accumulation_steps: If set, each update uses the mean gradient of this many batches.
 
     Example:
         >>> ad.AdamW(ad.CosineDecay(1e-3, 10_000)).weight_decay
@@ -237,6 +258,10 @@ class RMSprop(Optimizer):
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
+        use_ema: Whether to keep a moving average of the weights, which `fit` validates and ends with.
+        ema_momentum: The fraction of that average that each update keeps, at least 0 and below 1.
+        ema_overwrite_frequency: If set, training goes on from the average after every so many updates.
+        gradient_accumulation_steps: If set, each update uses the mean gradient of this many batches.
 
     Example:
         >>> ad.RMSprop(1e-3, momentum=0.9).rho
@@ -285,6 +310,10 @@ class Adadelta(Optimizer):
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
+        use_ema: Whether to keep a moving average of the weights, which `fit` validates and ends with.
+        ema_momentum: The fraction of that average that each update keeps, at least 0 and below 1.
+        ema_overwrite_frequency: If set, training goes on from the average after every so many updates.
+        gradient_accumulation_steps: If set, each update uses the mean gradient of this many batches.
 
     Example:
         >>> ad.Adadelta(1.0).rho
@@ -318,6 +347,10 @@ class Adagrad(Optimizer):
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
+        use_ema: Whether to keep a moving average of the weights, which `fit` validates and ends with.
+        ema_momentum: The fraction of that average that each update keeps, at least 0 and below 1.
+        ema_overwrite_frequency: If set, training goes on from the average after every so many updates.
+        gradient_accumulation_steps: If set, each update uses the mean gradient of this many batches.
 
     Example:
         >>> ad.Adagrad(0.05).initial_accumulator_value
@@ -331,7 +364,7 @@ class Adagrad(Optimizer):
     moments = 1
 
     def update(self, weight: Value, gradient: Value, moments: Sequence[Value], rate: Value) -> list[Value]:
-        squares = moments[0] + gradient * gradient
+        squares = ops.minimum(moments[0] + gradient * gradient, _MAX_FLOAT32)
         floor = self.initial_accumulator_value + self.epsilon
         return [weight - rate * gradient / ops.sqrt(squares + floor), squares]
 

@@ -79,7 +79,17 @@ class Weight:
         array([2., 3.], dtype=float32)
     """
 
-    __slots__ = ("_is_standalone", "_shape", "_trainable", "index", "is_sparse", "mass", "name", "store")
+    __slots__ = (
+        "_is_standalone",
+        "_shape",
+        "_trainable",
+        "constraint",
+        "index",
+        "is_sparse",
+        "mass",
+        "name",
+        "store",
+    )
     __array_ufunc__ = None  # Makes `array * weight` call __rmul__.
 
     name: str
@@ -90,6 +100,7 @@ class Weight:
     """Whether it is a table of which a step updates only the rows that it looked up."""
     mass: "Weight | None"
     """For a running statistic, the hidden weight that says how much training it stands for."""
+    constraint: Callable[[Value], Value] | None
 
     def __init__(
         self, array: ArrayLike, trainable: bool = True, *, name: str = "weight", device: str = "auto"
@@ -106,7 +117,7 @@ class Weight:
     ) -> None:
         self.store, self.index, self.name = store, index, name
         self._shape, self._trainable, self.is_sparse = shape, trainable, is_sparse
-        self.mass = None
+        self.mass = self.constraint = None
         self._is_standalone = False
 
     @property

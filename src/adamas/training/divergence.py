@@ -43,6 +43,13 @@ def require_sane_rate(trace: Trace, rate: Value, decay: Value) -> None:
     )
 
 
+def require_finite_constraint(trace: Trace, weight: Weight, constrained: Value) -> None:
+    message = (
+        f"The constraint of {weight.name} gave a value that is not finite. Keep its divisors away from 0."
+    )
+    trace.require(is_finite(constrained), message, DivergenceError)
+
+
 def _magnitude(gradient: Value) -> Value:
     """Return a bound on the absolute value of each element, or one bound for all of them.
 

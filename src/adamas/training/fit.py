@@ -9,6 +9,9 @@ Python has no loop over batches. A *run* is one native call that makes a `TrainS
 and takes about a tenth of a second. Between runs, the loop reports progress, handles signals, and takes any
 snapshot or checkpoint that is due. A *snapshot* is a copy in memory to roll back to if training diverges, and
 a *checkpoint* is a file to resume from. In a single process, the `strategy` does next to nothing.
+
+An epoch's last batch ends any group of accumulated gradients. If the optimizer averages the weights, the
+model holds that average except while an epoch's steps run, so validation, callbacks and files all see it.
 """
 
 import time
@@ -28,6 +31,7 @@ from adamas.training.fit_config import FitConfig
 from adamas.training.fit_setup import FitArguments, prepare_fit
 from adamas.training.inputs.examples import Examples
 from adamas.training.model_state import EpochProgress, ModelState
+from adamas.training.optimizer_state import OptimizerState
 from adamas.training.pacing import Interruptions, Pace
 from adamas.training.progress import Reporter, make_reporter
 from adamas.training.reports.history import History
@@ -127,6 +131,7 @@ class _FitLoop:
             self._can_checkpoint = not config.callbacks
             self._run_callbacks(lambda callback: callback.on_epoch_begin(epoch, {}))
         self._step.compile()  # A callback may have changed a number that the loss reads.
+        self._update_optimizers(lambda each: each.resume_training(self._step.assigned))
         self._reporter.start_epoch(epoch, state.progress.rows_done)
         shuffle = (state.seed, state.progress.epoch) if config.shuffle else None
         with closing(self._feed.epoch(shuffle, state.progress.rows_done, self._step.share)) as chunks:
@@ -134,6 +139,8 @@ class _FitLoop:
                 self._train_on_chunk(examples)
         with self._interruptions.deferred(), state.store.locked():
             self._strategy.finish_epoch()
+            self._update_optimizers(OptimizerState.finish_group)
+            self._update_optimizers(OptimizerState.show_average)
         self._end_epoch(epoch)
 
     def _train_on_chunk(self, examples: Examples) -> None:
@@ -152,7 +159,9 @@ class _FitLoop:
             done = state.progress.rows_done
             self._reporter.advance(done, self._step.metric_totals.means(state.progress.totals, done))
             if due.checkpoint and done != self._feed.rows:
+                self._update_optimizers(OptimizerState.show_average)  # The file is a model to use, too.
                 self._save_checkpoint()
+                self._update_optimizers(OptimizerState.resume_training)
 
     def _run_steps(self, examples: Examples, run: slice) -> Due:
         """Train on the batches of `run` in one native call, and return what was due at its end."""
@@ -205,6 +214,7 @@ class _FitLoop:
         return {f"val_{name}": result for name, result in validation.metric_totals.results(*scored).items()}
 
     def _end(self) -> None:
+        self._update_optimizers(OptimizerState.show_average)
         self._check_finite()
         self._can_checkpoint = False
         last_results = {name: results[-1] for name, results in self._history.items() if results}
@@ -218,6 +228,7 @@ class _FitLoop:
             self._strategy.on_error(error)
             if not isinstance(error, DivergenceError):
                 self._check_finite()
+            self._update_optimizers(OptimizerState.show_average)
             if self._can_checkpoint and isinstance(error, KeyboardInterrupt | SystemExit):
                 self._save_checkpoint()
 
@@ -251,6 +262,13 @@ class _FitLoop:
             self._snapshot.restoring_on_failure(),
         ):
             yield
+
+    def _update_optimizers(self, change: Callable[[OptimizerState], None]) -> None:
+        """Make a change to each optimizer that accumulates gradients or averages the weights."""
+        for each in self._step.optimizer_states:
+            if each.optimizer.use_ema or each.optimizer.gradient_accumulation_steps:
+                with self._atomic():
+                    change(each)
 
     def _check_finite(self) -> None:
         with self._atomic():

@@ -28,6 +28,7 @@ from adamas.training.inputs.array_checks import is_finite
 from adamas.training.metrics.totals import Totals
 from adamas.training.optimizer_state import OptimizerState
 from adamas.training.provenance import Provenance
+from adamas.training.update.moments import copies_of_weights, weights_with_state
 
 _MAX_CACHED_STEPS = 8
 
@@ -153,11 +154,12 @@ class ModelState:
     def optimizer_state_for(self, optimizer: Optimizer) -> OptimizerState:
         """Return the state that training with this optimizer starts from. The model does not adopt it."""
         is_new = optimizer != self.optimizer
-        copies = 1 + optimizer.moments  # A snapshot keeps the weights and the moments on the host.
-        self.require_memory("Training", self.device, on_device=optimizer.moments * is_new, on_host=copies)
+        copies, weights = copies_of_weights(optimizer), weights_with_state(self.weights)
+        # A snapshot keeps the weights and the moments on the host.
+        self.require_memory("Training", self.device, on_device=copies * is_new, on_host=1 + copies)
         if is_new or self.optimizer_state is None:
-            return OptimizerState(optimizer, self.trainable_weights, self.device)
-        return self.optimizer_state.covering(self.trainable_weights)
+            return OptimizerState(optimizer, weights, self.device)
+        return self.optimizer_state.covering(weights)
 
     def set_learning_rate(self, given: object) -> None:
         rate = number("learning_rate", given, 0)

@@ -1,34 +1,44 @@
 """An optimizer's moments and step count for some weights, and tracing its update."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError
-from adamas.graph.sparse import Entries
-from adamas.graph.value import Value
-from adamas.nn.optimizers import Optimizer, square_sum
+from adamas.graph import ops
+from adamas.graph.value import Shape, Value, constant
+from adamas.nn.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore
 from adamas.nn.weights import Weight, weight_in
 from adamas.tracing.step import CompiledStep, RecentItems, StepCounter, Trace
-from adamas.training.divergence import require_sane_rate
+from adamas.training.divergence import require_finite_constraint, require_sane_rate
+from adamas.training.update import averaging
+from adamas.training.update.accumulation import accumulate, if_due
+from adamas.training.update.gradients import DenseGradient, Gradient, as_dense
+from adamas.training.update.moments import Moment, Moments, moment_shapes
 
 _MAX_CACHED_STEPS = 8
 _MAX_FLOAT32 = 3.4e38
 
 
 class LearningRate(StepCounter):
-    """Counts an optimizer's steps, and gives each one's learning rate and weight decay."""
+    """Counts an optimizer's steps, and gives each one's learning rate and weight decay.
 
-    dtypes = ("float32", "float32")
+    A step is one batch. With gradient accumulation, a group of steps makes one update, at one rate. Two more
+    scalars then say whether a step ends its group, and whether the average overwrites the weights.
+    """
 
-    def __init__(self, optimizer: Optimizer) -> None:
+    def __init__(self, state: "OptimizerState") -> None:
         super().__init__()
-        self._optimizer = optimizer
+        self.state = weakref.ref(state)
+        """The state that it belongs to, which a trace finds through its counters."""
+        optimizer = self._optimizer = state.optimizer
         self._scale = 1.0
+        self.group_size = optimizer.gradient_accumulation_steps or 1
+        self.dtypes = ("float32",) * (4 if self.group_size > 1 or optimizer.use_ema else 2)
 
     @property
     def scale(self) -> float:
@@ -41,11 +51,15 @@ class LearningRate(StepCounter):
         self.forget_ahead()
 
     def compute(self, steps: range) -> list[Array]:
-        optimizer, numbers = self._optimizer, np.arange(steps.start, steps.stop, dtype=np.int64)
+        optimizer = self._optimizer
+        updates, places = np.divmod(np.arange(steps.start, steps.stop, dtype=np.int64), self.group_size)
         with np.errstate(over="ignore", invalid="ignore"):
-            rates = optimizer.learning_rates(numbers) * self.scale
-            decays = rates * (optimizer.weight_decay or 0)
-            return [optimizer.corrected(rates, numbers).astype(np.float32), decays.astype(np.float32)]
+            rates = optimizer.learning_rates(updates) * self.scale
+            scalars = [optimizer.corrected(rates, updates), rates * (optimizer.weight_decay or 0)]
+            if len(self.dtypes) > len(scalars):
+                period = optimizer.ema_overwrite_frequency or 1
+                scalars += [places == self.group_size - 1, (updates + 1) % period == 0]
+            return [array.astype(np.float32) for array in scalars]
 
     def get(self) -> float:
         """Return the rate of the next step."""
@@ -62,45 +76,7 @@ class LearningRate(StepCounter):
         self.scale = rate / scheduled
 
     def _scheduled(self) -> float:
-        return float(self._optimizer.learning_rates(np.array([self.count]))[0])
-
-
-class Gradient(Protocol):
-    """A weight's gradient, which may cover only a part of it, such as the rows that were looked up."""
-
-    @property
-    def totals(self) -> Value:
-        """The gradient of the part."""
-
-    @property
-    def square_sum(self) -> Value:
-        """The squared norm of the whole gradient, for clipping."""
-
-    def read(self, array: Value, /) -> Value:
-        """Return that part of the weight, or of one of its moments."""
-
-    def written(self, array: Value, part: Value, /) -> Value:
-        """Return what to assign to the array so that the part is replaced."""
-
-
-@dataclass(frozen=True)
-class DenseGradient:
-    totals: Value
-
-    @property
-    def square_sum(self) -> Value:
-        return square_sum(self.totals)
-
-    def read(self, array: Value) -> Value:
-        return array
-
-    def written(self, array: Value, part: Value) -> Value:
-        return part
-
-
-def gradient_for(weight: Weight, dense: Value) -> Gradient:
-    """Return only the rows that were looked up if the weight is a sparse table, and else all of it."""
-    return (Entries.of(dense) if weight.is_sparse else None) or DenseGradient(dense)
+        return float(self._optimizer.learning_rates(np.array([self.count // self.group_size]))[0])
 
 
 class OptimizerState:
@@ -108,49 +84,155 @@ class OptimizerState:
 
     def __init__(self, optimizer: Optimizer, weights: Iterable[Weight], device: Device) -> None:
         self.optimizer = optimizer
-        self.learning_rate = LearningRate(optimizer)
+        self.learning_rate = LearningRate(self)
         self.store = WeightStore(device, needs_locks=False)
         self.moments: dict[Weight, list[Weight]] = {}
         self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_CACHED_STEPS)
         """The compiled training steps that use these moments, and so are freed with them."""
         self.is_partial = False
         """Whether this rank's moments are up to date only for its own strip of each sharded matrix."""
+        self.shows_average = False
+        """Whether the weights hold their averages, while their trained values are set aside."""
+        self._helper_steps: RecentItems[CompiledStep] = RecentItems(_MAX_CACHED_STEPS)
         self.keep_moments_of(weights)
 
     def keep_moments_of(self, weights: Iterable[Weight]) -> None:
         """Keep moments for exactly these weights. New ones start at zero."""
-        if self.optimizer.moments:
-            self.moments = {weight: self.moments.get(weight) or self._zeros_for(weight) for weight in weights}
+        kept = filter(self.shapes_for, weights)
+        self.moments = {weight: self.moments.get(weight) or self._zeros_for(weight) for weight in kept}
+        self._helper_steps.clear()
+
+    def shapes_for(self, weight: Weight) -> dict[int | Moment, Shape]:
+        """Return the shapes of a weight's moments, in order."""
+        is_statistic = weight.mass is not None
+        return moment_shapes(
+            self.optimizer, weight.shape, is_sparse=weight.is_sparse, is_statistic=is_statistic
+        )
 
     def _zeros_for(self, weight: Weight) -> list[Weight]:
         store, moments = self.store, []
-        for place in range(self.optimizer.moments):
+        for place, shape in enumerate(self.shapes_for(weight).values()):
             name = f"moment {place} of {weight.name}"
-            moments.append(weight_in(store, len(store.memory), name, weight.shape, trainable=False))
-            store.memory.append(store.device.zeros(weight.shape))
+            moments.append(weight_in(store, len(store.memory), name, shape, trainable=False))
+            store.memory.append(store.device.zeros(shape))
         return moments
+
+    def _moments_of(self, weight: Weight) -> Moments:
+        return dict(zip(self.shapes_for(weight), self.moments.get(weight, ()), strict=True))
 
     def covering(self, weights: Sequence[Weight]) -> "OptimizerState":
         """Return this state if it has moments for all these weights, and otherwise a fresh one that does.
 
         A fresh state resets every moment, since bias correction uses one step count for all of them.
         """
-        if not self.optimizer.moments or all(weight in self.moments for weight in weights):
+        if all(weight in self.moments or not self.shapes_for(weight) for weight in weights):
             return self
         return OptimizerState(self.optimizer, dict.fromkeys([*weights, *self.moments]), self.store.device)
 
-    def update(self, trace: Trace, gradients: Mapping[Weight, Gradient]) -> None:
-        """Trace one step of the optimizer, which assigns to each of these weights and to its moments."""
-        optimizer = self.optimizer
-        rate, decay = trace.tick(self.learning_rate)
+    def update(self, trace: Trace, gradients: Mapping[Weight, Gradient], rows: Value | int = 1) -> None:
+        """Trace one step of the optimizer, which assigns to each of these weights and to its moments.
+
+        The gradients are a mean over `rows` rows, which gives them their share in a group of batches.
+        """
+        optimizer, momentum = self.optimizer, self.optimizer.ema_momentum
+        rate, decay, *flags = trace.tick(self.learning_rate)
         require_sane_rate(trace, rate, decay)
+        ends_group = flags[0] > 0 if optimizer.gradient_accumulation_steps else None
+        # Sums, averages and constraints involve all of a sparse table, and not only this batch's entries.
+        gradients = {w: as_dense(g) if flags or w.constraint else g for w, g in gradients.items()}
+        due: dict[Weight, Value] = {}
+        if ends_group is not None:
+            for weight, gradient in gradients.items():
+                gradients[weight], due[weight] = accumulate(
+                    trace, self._moments_of(weight), as_dense(gradient), rows, ends_group
+                )
+
         clipped = optimizer.clipped([(each.totals, each.square_sum) for each in gradients.values()])
         for (weight, gradient), totals in zip(gradients.items(), clipped, strict=True):
-            arrays = [weight, *self.moments.get(weight, ())]
-            value, *moments = (gradient.read(trace.read(array)) for array in arrays)
-            updated = optimizer.update(optimizer.decayed(value, decay), totals, moments, rate)
-            for array, part in zip(arrays, updated, strict=True):
-                trace.assign(array, gradient.written(trace.read(array), part))
+            moments, is_due = self._moments_of(weight), due.get(weight)
+            arrays = [weight, *(moments[place] for place in range(optimizer.moments))]
+            old = [gradient.read(trace.read(array)) for array in arrays]
+            parts = optimizer.update(optimizer.decayed(old[0], decay), totals, old[1:], rate)
+            new = [gradient.written(trace.read(a), part) for a, part in zip(arrays, parts, strict=True)]
+            if weight.constraint:
+                new[0] = weight.constraint(new[0])
+                require_finite_constraint(trace, weight, if_due(is_due, new[0], old[0]))
+            if optimizer.use_ema:
+                average = averaging.update_average(trace, moments, gradient.read, new[0], momentum, is_due)
+                if optimizer.ema_overwrite_frequency:
+                    new[0] = ops.where(flags[1] > 0, average, new[0])
+            for array, after, before in zip(arrays, new, old, strict=True):
+                trace.assign(array, if_due(is_due, after, before))
+
+        for statistic in (weight for weight in self.moments if weight.mass is not None):
+            moments, value = self._moments_of(statistic), trace.read(statistic)
+            averaging.update_average(trace, moments, lambda whole: whole, value, momentum, ends_group)
+
+    def finish_group(self, *, is_checked: bool = False) -> None:
+        """Update the weights from the batches that have accumulated, however few, and start a new group."""
+
+        def step_on_no_rows(trace: Trace) -> None:
+            nothing = DenseGradient(constant(0), looked_up=constant(0) > 0)
+            self.update(trace, {weight: nothing for weight in self.moments if weight.trainable}, rows=0)
+
+        counter, count = self.learning_rate, self.learning_rate.count
+        if missing := -count % counter.group_size:
+            if self.shows_average:
+                self.resume_training()
+            counter.count += missing - 1
+            try:
+                self._run(("finish group", is_checked), step_on_no_rows, is_checked=is_checked)
+            finally:
+                if counter.count != count + missing:
+                    counter.count = count
+
+    def show_average(self) -> None:
+        """Put each weight's average in its place, if the optimizer keeps averages."""
+
+        def show(trace: Trace) -> None:
+            for weight in self.moments:
+                averaging.show_average(trace, weight, self._moments_of(weight))
+
+        if self.optimizer.use_ema:
+            self.shows_average = True
+            self._run("show average", show)
+
+    def resume_training(self, trained: Collection[Weight] | None = None) -> None:
+        """Undo `show_average`. Weights outside `trained` keep their values, and drop their averages."""
+
+        def restore(trace: Trace) -> None:
+            for weight in self.moments:
+                if trained is None or weight in trained:
+                    averaging.restore_trained(trace, weight, self._moments_of(weight))
+                else:
+                    averaging.forget_average(trace, self._moments_of(weight))
+
+        if self.optimizer.use_ema:
+            trained = None if trained is None else frozenset(trained)
+            self._run(("resume training", trained), restore)
+            self.shows_average = False
+
+    @contextmanager
+    def showing_average(self) -> Iterator[None]:
+        """Show the average in this block, and afterwards only if it was shown before."""
+        was_shown = self.shows_average
+        try:
+            self.show_average()
+            yield
+        finally:
+            if not was_shown:
+                self.resume_training()
+
+    def _run(self, key: Hashable, record: Callable[[Trace], None], *, is_checked: bool = False) -> None:
+        """Run a step that needs no data. `record` traces it, unless one with this key is up to date."""
+        step = self._helper_steps.get(key)
+        if step is None or not step.is_current:
+            record(trace := Trace())
+            if not trace.assigned:
+                return
+            computation = trace.checked_computation({}) if is_checked else trace.computation({})
+            step = self._helper_steps[key] = CompiledStep(trace, computation, self.store.device, {})
+        step.run({})
 
     def read(self) -> dict[Weight, list[Array]]:
         """Return host copies of each weight's moments."""
@@ -166,6 +248,7 @@ class OptimizerState:
         self.keep_moments_of(moments)
         for weight, arrays in moments.items():
             self.store.write({m.index: array for m, array in zip(self.moments[weight], arrays, strict=True)})
+        self.shows_average = self.optimizer.use_ema and any(arrays[-1] < 0 for arrays in moments.values())
         self.learning_rate.count = step
         self.learning_rate.scale = rate_scale
 
@@ -173,6 +256,7 @@ class OptimizerState:
         """Move the moments to another device. `arrays` are their values."""
         self.store = self.store.replaced(device, arrays)
         self.compiled_steps.clear()
+        self._helper_steps.clear()
         for moments in self.moments.values():
             for moment in moments:
                 moment.store = self.store

@@ -1,6 +1,6 @@
 """The training step of `fit` and `Trainer.step`: gather a batch, compute its losses, update the weights."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +20,9 @@ from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec
 from adamas.training.metrics.totals import MetricTotals
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective, Scores
-from adamas.training.optimizer_state import Gradient, OptimizerState, gradient_for
+from adamas.training.optimizer_state import OptimizerState
 from adamas.training.snapshot import Snapshot
+from adamas.training.update.gradients import Gradient, gradient_for
 
 ONE_OVER_ROWS = parameter("row_share", ())
 """The factor that turns the gradient of a batch's summed loss into that of its mean."""
@@ -81,6 +82,16 @@ class TrainStep:
         )
         self._captures = Captures(spec.loss for spec in self.objective.loss_specs)
 
+    @property
+    def optimizer_states(self) -> list[OptimizerState]:
+        """The state of each optimizer that the step uses."""
+        return [self.optimizer_state]
+
+    @property
+    def assigned(self) -> Collection[Weight]:
+        """The weights and moments that the step changes."""
+        return self.compiled.assigned.values()
+
     def computation(self) -> Computation:
         """Return the computation that `compile` would build, without building it."""
         return self._trace(Trace(), self.objective.scores(self.spec))
@@ -108,7 +119,7 @@ class TrainStep:
         dense = gradients(outputs[0], [trace.read(weight) for weight in weights], ONE_OVER_ROWS)
         others = [*outputs, *statistics.values()]
         self.optimizer_state.update(
-            trace, self._gradients(trace, dict(zip(weights, dense, strict=True)), others)
+            trace, self._gradients(trace, dict(zip(weights, dense, strict=True)), others), 1 / ONE_OVER_ROWS
         )
 
         mean_count = len(scores.losses) + len(scores.metrics)

@@ -1,6 +1,7 @@
 """Trainers: updating weights from a user's own loop, or from a user's own step under `jit`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -8,7 +9,7 @@ from typing import Any, NoReturn, Protocol, final
 
 import numpy as np
 
-from adamas.arguments import strict
+from adamas.arguments import number, strict, whole_number
 from adamas.data.batch_share import BatchShare
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
@@ -27,9 +28,11 @@ from adamas.training.inputs.columns import learn_columns
 from adamas.training.inputs.opening import check_batch
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
-from adamas.training.optimizer_state import OptimizerState, gradient_for
+from adamas.training.optimizer_state import OptimizerState
 from adamas.training.snapshot import Snapshot
 from adamas.training.train_step import TrainStep
+from adamas.training.update.gradients import gradient_for
+from adamas.training.update.moments import weights_with_state
 
 _MAX_CACHED_STEPS = 16  # There is one for each length of sequences.
 
@@ -72,23 +75,26 @@ class Trainer:
             if store.owner:
                 store.owner.will_be_trained()
 
-    def minimize(self, loss: Value) -> None:
+    def minimize(self, loss: Value, *, rows: int | None = None) -> None:
         """Take one step down the gradient of `loss`. Call it in a function under `jit`.
 
         Only this trainer's weights change, and the rest of the function sees their new values.
 
         Args:
             loss: One number, computed from the weights in the same function.
+            rows: How many rows the loss is the mean of, if the batches of a group differ in size under
+                `gradient_accumulation_steps`. By default each call counts equally.
         """
         trace = ACTIVE_TRACE.get()
         if not isinstance(trace, Trace):
             raise AdamasError(
                 "minimize works only in a function under adamas.jit, which must compute the loss too."
             )
-        self._minimize(trace, as_scalar(loss, "minimize needs a loss that is one number, but got"))
+        loss = as_scalar(loss, "minimize needs a loss that is one number, but got")
+        self._minimize(trace, loss, 1 if rows is None else whole_number("rows", rows))
 
     @outside_user_code
-    def _minimize(self, trace: Trace, loss: Value) -> None:
+    def _minimize(self, trace: Trace, loss: Value, rows: int) -> None:
         # Reading the frozen weights too makes unfreezing one trace the function again.
         versions = {weight: trace.versions(weight) for weight in self._weights}
         weights = [weight for weight in self._weights if weight.trainable]
@@ -107,23 +113,105 @@ class Trainer:
         totals = {weight: reduce(add, map(by_source.__getitem__, values)) for weight, values in used.items()}
         trace.is_training = True
         require_finite_gradients(trace, loss, totals)
+        state = self._state_for(trace)
         with trace.assuming_finite():
-            self._state_for(trace, weights).update(trace, {w: gradient_for(w, g) for w, g in totals.items()})
+            state.update(trace, {w: gradient_for(w, g) for w, g in totals.items()}, rows)
 
-    def _state_for(self, trace: Trace, weights: Sequence[Weight]) -> OptimizerState:
-        """Return the optimizer's state, with moments for these weights on their present device."""
-        device = weights[0].store.device
+        def leave_average() -> bool:
+            if state.shows_average:
+                state.resume_training(trace.assigned)
+            return True
+
+        if self._optimizer.use_ema and leave_average():
+            trace.guards.append(leave_average)
+
+    def _state_for(self, trace: Trace) -> OptimizerState:
+        """Return the optimizer's state, and have the function traced again if that is replaced."""
+        state = self._current_state()
+        trace.guards.append(lambda: self._optimizer_state is state)
+        return state
+
+    def _current_state(self) -> OptimizerState:
+        """Return the optimizer's state, with moments for the trainable weights on their present device."""
+        weights, device = weights_with_state(self._weights), self._weights[0].store.device
         state = self._optimizer_state or OptimizerState(self._optimizer, weights, device)
         if state.store.device.name != device.name:
             state.move_to(device, state.store.read())
         state = self._optimizer_state = state.covering(weights)
-        trace.guards.append(lambda: self._optimizer_state is state)
         return state
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate of the next update. Setting it rescales any schedule, and compiles nothing.
+
+        Example:
+            >>> trainer = ad.Trainer(ad.Weight(0.0), ad.Adam(0.01))
+            >>> trainer.learning_rate /= 10
+            >>> trainer.learning_rate
+            0.001
+        """
+        _refuse_under_jit("learning_rate")
+        return self._current_state().learning_rate.get()
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        _refuse_under_jit("learning_rate")
+        self._set_learning_rate(number("learning_rate", rate, 0))
+
+    def _set_learning_rate(self, rate: float) -> None:
+        self._current_state().learning_rate.set(rate)
+
+    def flush(self) -> None:
+        """Under `gradient_accumulation_steps`, update the weights from an unfinished group of batches.
+
+        Call it when the data ends. The next batch then starts a new group.
+
+        Example:
+            >>> slope = ad.Weight(0.0)
+            >>> trainer = ad.Trainer(slope, ad.SGD(0.25, gradient_accumulation_steps=4))
+            >>> ad.jit(lambda y: trainer.minimize((slope - y) ** 2))(2.0)
+            >>> float(slope), trainer.flush(), float(slope)
+            (0.0, None, 1.0)
+        """
+        _refuse_under_jit("flush()")
+        self._current_state().finish_group(is_checked=True)
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """Return a block in which the weights hold their moving averages, to predict with or to save.
+
+        The optimizer needs `use_ema=True`. After the block, training goes on as if it had not been there.
+
+        Example:
+            >>> slope = ad.Weight(0.0)
+            >>> trainer = ad.Trainer(slope, ad.SGD(1.0, use_ema=True, ema_momentum=0.5))
+            >>> climb = ad.jit(lambda: trainer.minimize(-slope))
+            >>> climb(), climb()
+            (None, None)
+            >>> with trainer.averaged():
+            ...     float(slope)
+            1.5
+            >>> float(slope)
+            2.0
+        """
+        _refuse_under_jit("averaged()")
+        if not self._optimizer.use_ema:
+            raise AdamasError(
+                "This trainer keeps no average of its weights. Give its optimizer use_ema=True."
+            )
+        return self._current_state().showing_average()
 
     def __reduce__(self) -> NoReturn:
         raise AdamasError(
             "A trainer cannot be pickled or copied. A model's pickle holds the optimizer's state of its last "
             "fit or of model.trainer(), so pickle the model, and then call model.trainer() again."
+        )
+
+
+def _refuse_under_jit(member: str) -> None:
+    if ACTIVE_TRACE.get() is not None:
+        raise AdamasError(
+            f"A trainer's {member} would be used once, while the function is traced, and not at each call. "
+            "Use it outside the function."
         )
 
 
@@ -167,7 +255,14 @@ class ModelTrainer(Trainer):
             state.optimizer_state = self._optimizer_state = state.optimizer_state_for(self._optimizer)
             return state.optimizer_state
 
-    def _state_for(self, trace: Trace, weights: Sequence[Weight]) -> OptimizerState:
+    def _current_state(self) -> OptimizerState:
+        return self._adopt_optimizer()
+
+    def _set_learning_rate(self, rate: float) -> None:
+        self._adopt_optimizer()
+        self._state.set_learning_rate(rate)
+
+    def _state_for(self, trace: Trace) -> OptimizerState:
         optimizer_state, state = self._adopt_optimizer(), self._state
         # Each call takes the model's optimizer back, as `step` does, if a fit or another trainer has had it.
         trace.guards.append(
@@ -224,6 +319,9 @@ class ModelTrainer(Trainer):
                 self._steps[batch.spec] = step
             step.compile()
             with state.store.locked(), snapshot.restoring_on_failure():
+                if optimizer_state.shows_average:
+                    optimizer_state.resume_training(step.assigned)
+                    snapshot.take()
                 data = {name: state.device.lend(array) for name, array in batch.arrays.items()}
                 results = step.run(data, np.arange(rows, dtype=np.int64), rows, snapshot)
                 if snapshot.is_due:

@@ -14,6 +14,8 @@ from adamas.nn.schedules import SCHEDULES, Settings, SettingsType
 from adamas.untrusted import field, list_of
 
 _MAX_METRICS = 100
+_OPTIONAL_FIELDS = ("use_ema", "ema_momentum", "ema_overwrite_frequency", "gradient_accumulation_steps")
+"""These are left out at their defaults. Released checkpoints lack them, and are compared as text."""
 
 
 def settings_to_json(settings: Settings) -> dict[str, Any]:
@@ -25,7 +27,9 @@ def settings_to_json(settings: Settings) -> dict[str, Any]:
         return list(value) if isinstance(value, tuple) else value
 
     return {"kind": type(settings).__name__} | {
-        f.name: plain(getattr(settings, f.name)) for f in fields(settings)
+        f.name: plain(getattr(settings, f.name))
+        for f in fields(settings)
+        if f.name not in _OPTIONAL_FIELDS or getattr(settings, f.name) != f.default
     }
 
 
@@ -40,7 +44,7 @@ def _read_settings(record: dict[str, Any], classes: Sequence[type[SettingsType]]
     cls = next((cls for cls in classes if cls.__name__ == name), None)
     if cls is None:
         raise AdamasError(f"there is no optimizer or schedule {name[:60]!r}.")
-    arguments = [argument.name for argument in fields(cls)]
+    arguments = [f.name for f in fields(cls) if f.name in record or f.name not in _OPTIONAL_FIELDS]
     if record.keys() != {"kind", *arguments}:
         raise AdamasError(f"{name} must have exactly the fields {', '.join(arguments)}.")
     return cls(**{argument: record[argument] for argument in arguments})

@@ -14,11 +14,13 @@ from adamas.formats.native import model_file
 from adamas.formats.native.model_file import Contents, Training
 from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.formats.native.settings_json import optimizer_from_json, settings_to_json
-from adamas.nn.network import Network, WeightSpec
+from adamas.graph.value import Shape
+from adamas.nn.network import Network, Role, WeightSpec
 from adamas.nn.optimizers import Optimizer
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import EpochProgress, ModelState, TrainingState
+from adamas.training.update.moments import moment_shapes
 from adamas.untrusted import field, label, list_of
 
 METRIC_UNITS = "units of the metrics"
@@ -183,16 +185,19 @@ def _take_moments(
 ) -> dict[int, Sequence[Array]]:
     """Return the moments, and remove them from `tensors`. A weight that is not trained may have none."""
 
-    def take(name: str, shape: tuple[int, ...]) -> Array:
+    def take(name: str, shape: Shape) -> Array:
         array = tensors.pop(name, None)
         if array is None or array.shape != shape or array.dtype != np.float32 or not is_finite(array):
             raise AdamasError(f"the tensor {name!r} is missing, misshapen or not finite.")
         return array
 
     trained = set(network.trained)
+    statistics = {value for norm in network.batch_norms for value in norm.inputs[3:5]}
     moments: dict[int, Sequence[Array]] = {}
     for index, weight in enumerate(network.weights):
-        names = [_moment_name(weight, place) for place in range(optimizer.moments)]
-        if names and (weight in trained or any(name in tensors for name in names)):
-            moments[index] = [take(name, weight.value.shape) for name in names]
+        kind = {"is_sparse": weight.role is Role.SPARSE, "is_statistic": weight.value in statistics}
+        shapes = moment_shapes(optimizer, weight.value.shape, **kind).values()
+        names = [_moment_name(weight, place) for place in range(len(shapes))]
+        if names and (weight in trained or kind["is_statistic"] or any(name in tensors for name in names)):
+            moments[index] = list(map(take, names, shapes))
     return moments
