@@ -136,7 +136,7 @@ def test_centered_rmsprop_survives_a_steady_gradient():
         (lambda: ad.AdamW(weight_decay=-1), "weight_decay must be"),
         (lambda: ad.RMSprop(rho=1.5), "rho must be"),
         (lambda: ad.RMSprop(centered="no"), "centered must be True or False"),
-        (lambda: ad.Adadelta(use_ema=True), "does not support the argument use_ema"),
+        (lambda: ad.Adadelta(amsgrad=True), "does not support the argument amsgrad"),
         (lambda: ad.Adam(lambda step: 0.1), "set model.learning_rate in a callback"),
         (lambda: ad.CosineDecay(0.1, 0), "decay_steps must be"),
         (lambda: ad.CosineDecay(0.1, 10, warmup_steps=5), "needs warmup_target"),
