@@ -23,6 +23,10 @@ from adamas.graph.walk import dependents, topological
 ALIASES = frozenset({"as_rows", "as_array"})
 VIEWS = frozenset({"slice", "transpose", "at_time", "row_view"})
 LIGHT = ELEMENTWISE | VIEWS | {"constant", "positions", "random", "reshape", "broadcast", "write"}
+COSTLY = ELEMENTWISE & {
+    *("exp", "expm1", "log", "log1p", "erf", "elu", "tanh", "sigmoid", "softplus", "sin", "cos", "arctan2")
+}
+"""The elementwise ops that take a dozen instructions or more."""
 REDUCTIONS = frozenset({"sum", "max"})
 _COMPUTE_THEIR_INPUTS = LIGHT | REDUCTIONS | {"concatenate", "result"}
 """The ops whose kernels can compute an input as they read it. Other ops read their inputs from memory."""

@@ -35,7 +35,7 @@ class Fused:
         return self.buffers[unshaped(value)]
 
     def read(self, value: Value, at: Index, lanes: int) -> Expr:
-        """Compute `lanes` neighbouring elements, which lie in one row, of `value`."""
+        """Compute `lanes` neighbouring elements of `value`."""
         return self.k.widen(self._value(value, at, lanes, {}), lanes)
 
     def read_all(self, values: Sequence[Value], at: Index, lanes: int) -> list[Expr]:
@@ -101,8 +101,12 @@ class Fused:
             case "random":
                 row, element = divmod(at, value.size)
                 place = inputs[1] + k.number(self.first_row + row, "uint32")
+                elements = k.number(element, "uint32", lanes)
+                if element.high + lanes > value.size:  # The vector may span rows.
+                    later = elements / value.size
+                    place, elements = place + later, elements - later * value.size
                 key = counter.row_key(inputs[0], value.attrs["stream"], place)
-                bits = counter.uniform_bits(key, k.number(element, "uint32", lanes))
+                bits = counter.uniform_bits(key, elements)
                 return k.convert(k.reinterpret(bits, "int32"), "float32") * (1 / counter.RESOLUTION)
         return FUNCTIONS[value.op](*inputs)
 

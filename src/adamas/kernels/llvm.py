@@ -120,6 +120,7 @@ class _Renderer:
         self.declarations: set[str] = set()
         self.label = "entry"
         self.computed: ChainMap[str, str] = ChainMap()  # Index arithmetic that this block can reuse.
+        self.selects: set[str] = set()
         self.count = 0
 
     def line(self, text: str) -> None:
@@ -226,6 +227,10 @@ class _Renderer:
                 if value.dtype == "bool":
                     as_bytes = _vector("i8", value.lanes)
                     stored = f"{as_bytes} {self.temporary(f'zext {stored} to {as_bytes}')}"
+                elif value.name in self.selects and value.dtype == "float32" and value.lanes > 1:
+                    # LLVM would keep a place's old lanes with a masked store, which is slow on AMD chips.
+                    fence = self.intrinsic(_type(value), f"arithmetic.fence.v{value.lanes}f32", stored)
+                    stored = f"{_type(value)} {self.temporary(fence)}"
                 self.line(f"store {stored}, {self.address(place)}, align 1")
             case "atomic_add", place, value:
                 self.temporary(f"atomicrmw add {self.address(place)}, {_typed(value)} acq_rel")
@@ -269,6 +274,7 @@ class _Renderer:
             case "negative", value:
                 return f"fneg {_typed(value)}"
             case "select", *_:
+                self.selects.add(result.name)
                 return f"select {', '.join(map(_typed, operands))}"
             case "convert", value:
                 return f"{_conversion(value.dtype, result.dtype)} {_typed(value)} to {kind}"

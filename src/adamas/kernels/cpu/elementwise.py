@@ -1,37 +1,54 @@
-"""The loops of a CPU's elementwise kernels."""
+"""The loops of a CPU's elementwise kernels, and the shapes of vector that suit an epilogue."""
 
+from collections.abc import Iterator
+
+from adamas.compiler.fusion import COSTLY
 from adamas.compiler.target import Placement
-from adamas.graph.value import ELEMENTWISE, Value
+from adamas.graph.value import Value
 from adamas.graph.walk import topological
 from adamas.kernels import maps
 from adamas.kernels.cpu.frame import CpuFrame
-
-_BLIND_TO_ROWS = ELEMENTWISE | {"parameter", "constant", "reshape"}
+from adamas.kernels.index import Index
 
 
 def elementwise(f: CpuFrame) -> None:
     """Emit a kernel that has no anchor."""
     first = f.kernel.stores[0][1]
-    values = topological(value for _, value in f.kernel.stores)
-    has_short_rows = first.size < f.chip.lanes < f.kernel.rows
     if f.kernel.placement is Placement.BATCH:
         maps.elementwise(f)
-    elif has_short_rows and all(_may_span_rows(value, first.size) for value in (*values, *f.kernel.slots)):
-        vectors, rest = divmod(f.rows * first.size, f.chip.lanes)
-        for vector in f.range(vectors):
-            f.fused.finish(vector * f.chip.lanes, f.chip.lanes)
-        for at in f.range(rest):
-            f.fused.finish(vectors * f.chip.lanes + at, 1)
-    elif any(value.op in ("sigmoid", "tanh") for value in values):
-        # A recurrent cell's gates wait for one another, so two vectors go through them together.
+    elif first.size < f.chip.lanes < f.kernel.rows and may_span_rows(f):
+        for at, lanes in across_rows(f, f.rows * first.size):
+            f.fused.finish(at, lanes)
+    else:
         run = f.fused.longest_run()
         for outer in f.range(f.count(first, first.size // run)):
-            for at, lanes in f.vectors(run, 2 * f.chip.lanes):
+            for at, lanes in f.vectors(run, vector_width(f)):
                 f.fused.finish(outer * run + at, lanes)
-    else:
-        maps.elementwise(f)
 
 
-def _may_span_rows(value: Value, row_size: int) -> bool:
-    """Return whether a vector can span rows of `value`. It cannot in a broadcast, a view or a history."""
-    return value.op in _BLIND_TO_ROWS and value.size == (row_size if value.has_rows else 1)
+def vector_width(f: CpuFrame, panel: int = 0) -> int:
+    """Return the lanes to compute at once, which divide `panel`.
+
+    The steps of a costly function wait for one another, so two vectors go through it together.
+    """
+    is_costly = any(value.op in COSTLY for value in _computed(f))
+    return 2 * f.chip.lanes if is_costly and panel % (2 * f.chip.lanes) == 0 else f.chip.lanes
+
+
+def may_span_rows(f: CpuFrame) -> bool:
+    """Return whether a vector may hold several rows. In a time loop, a sequence's rows lie far apart."""
+    fills_slots = all(slot.size == value.size for slot, value in f.kernel.stores)
+    return fills_slots and not any(value.op == "at_time" for value in _computed(f))
+
+
+def across_rows(f: CpuFrame, elements: Index) -> Iterator[tuple[Index, int]]:
+    """Yield whole vectors of so many elements, wherever their rows end, and then each element left over."""
+    vectors, rest = divmod(elements, f.chip.lanes)
+    for vector in f.range(vectors):
+        yield vector * f.chip.lanes, f.chip.lanes
+    for at in f.range(rest):
+        yield vectors * f.chip.lanes + at, 1
+
+
+def _computed(f: CpuFrame) -> list[Value]:
+    return topological(value for _, value in f.kernel.stores)

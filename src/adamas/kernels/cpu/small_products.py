@@ -9,13 +9,13 @@ A zero that is skipped does not turn an infinity in the other operand into NaN.
 
 from collections.abc import Callable, Iterator
 
-from adamas.kernels.cpu import lookups
-from adamas.kernels.cpu.convolution import direct
+from adamas.kernels.cpu import lookups, narrow_products
 from adamas.kernels.cpu.frame import CpuFrame
+from adamas.kernels.cpu.narrow_products import left_operand
 from adamas.kernels.cpu.sparse import is_nonzero
 from adamas.kernels.cpu.tiles import Packed
 from adamas.kernels.index import Index
-from adamas.kernels.language import Expr, View
+from adamas.kernels.language import Expr
 
 _SPARSITY = 8  # A number costs about four times as much here as in a tile, and has to be found first.
 _MIN_DEPTH = 16
@@ -27,11 +27,11 @@ _Generator = Callable[[CpuFrame], None]
 
 def small_matmul(f: CpuFrame) -> None:
     """Emit `a @ b`. The sparse form adds in the same order as a tile, and so gives the same bits."""
-    _choose(f, lookups.matmul, _forward, direct.forward)
+    _choose(f, lookups.matmul, _forward, narrow_products.matmul)
 
 
 def small_outer_sum(f: CpuFrame) -> None:
-    _choose(f, lookups.outer_sum, _outer_sum, direct.kernel_grad)
+    _choose(f, lookups.outer_sum, _outer_sum, narrow_products.outer_sum)
 
 
 def _choose(f: CpuFrame, beside_lookup: _Generator, sparse: _Generator, dense: _Generator) -> None:
@@ -50,16 +50,9 @@ def _choose(f: CpuFrame, beside_lookup: _Generator, sparse: _Generator, dense: _
         dense(f)
 
 
-def _left(f: CpuFrame) -> tuple[View, Index, int]:
-    """Return the left operand, its number of lines and its depth."""
-    left = f.anchor.inputs[0]
-    depth = left.shape[-1]
-    return f.input(0, (0, depth)), f.count(left, left.size // depth), depth
-
-
 def _nonzeros_to_spare(f: CpuFrame) -> Expr:
     """Return how many more numbers the block could hold and be sparse. It may be negative."""
-    left, lines, depth = _left(f)
+    left, lines, depth = left_operand(f)
     spare, line = f.variable(f.number(lines * depth // _SPARSITY)), f.variable(f.number(0))
     more = f.variable(f.literal(1, "bool"))
     with f.repeat_while(more):
@@ -79,7 +72,7 @@ def _nonzeros_to_spare(f: CpuFrame) -> Expr:
 
 def _lines(f: CpuFrame) -> Iterator[tuple[Index, Callable[[], Iterator[tuple[Index, Expr]]]]]:
     """Yield each line, with a loop over the positions and values of its numbers that are not zero."""
-    left, lines, depth = _left(f)
+    left, lines, depth = left_operand(f)
     places = f.scratch(depth, dtype="int32")
     for line in f.range(lines):
         count = f.variable(f.number(0))

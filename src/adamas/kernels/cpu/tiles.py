@@ -170,10 +170,7 @@ def transpose_block(
     rows, columns = Index.of(rows), Index.of(columns)
     for across, down in f.grid(columns // side, rows // side):
         for top in (down * side + first for first in range(0, side, 4)):
-            # Loading each 128 bits where they belong spares the shuffles that cross them, which are slow.
-            quads = [f.load(source(top, across * side + i), 4) for i in range(side)]
-            fours = quads if side == 4 else [f.shuffle(quads[i], quads[i + 4], range(8)) for i in range(4)]
-            for i, vector in enumerate(_transposed(f, fours)):
+            for i, vector in enumerate(four_columns(f, lambda lane: source(top, across * side + lane), side)):
                 f.store(target(top + i, across * side), vector)
     whole_rows, whole_columns = rows // side * side, columns // side * side
     for rest, row in f.grid(columns % side, rows) if (columns % side).high else ():
@@ -182,9 +179,11 @@ def transpose_block(
         f.store(target(whole_rows + rest, column), f.load(source(whole_rows + rest, column)))
 
 
-def _transposed(f: ChipBuilder, four: list[Expr]) -> list[Expr]:
-    """Transpose each square of four lanes by four vectors."""
-    lanes = four[0].lanes
+def four_columns(f: ChipBuilder, start: Callable[[int], Place], lanes: int) -> list[Expr]:
+    """Return four vectors of 4 or 8 lanes. In each lane they hold the four numbers from `start(lane)` on."""
+    # Loading each 128 bits where they belong spares the shuffles that cross them, which are slow.
+    quads = [f.load(start(lane), 4) for lane in range(lanes)]
+    four = quads if lanes == 4 else [f.shuffle(quads[i], quads[i + 4], range(8)) for i in range(4)]
 
     def mixed(a: Expr, b: Expr, picks: tuple[int, ...]) -> Expr:
         """Shuffle each group of four lanes. Picks from 4 on are lanes of `b`."""

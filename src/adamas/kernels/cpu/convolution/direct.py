@@ -10,12 +10,15 @@ A small dense layer is the same product on images of one column, so it runs here
 from adamas.graph.value import Shape
 from adamas.graph.windows import Window
 from adamas.kernels.cpu.convolution.images import clear, finish_images, padded_copy
+from adamas.kernels.cpu.elementwise import vector_width
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, multiply, with_single_row_branch
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Place, View
 
 _BAND_PIXELS = 96
+GRADIENT_BAND = 2 * _BAND_PIXELS
+"""How many pixels' terms a kernel's gradient adds up in registers, before they join the chunk's sum."""
 _WORTH_A_COPY = 24  # The fewest rows of a kernel's gradient for which the upstream gradient is packed.
 _SHALLOW = 64  # Below this depth, finding each pixel's window would cost as much as its arithmetic.
 
@@ -70,7 +73,7 @@ def forward(f: CpuFrame) -> None:
                 result=lambda pixel, column: sums[pixel, column],
             )
         for pixel in f.range(pixels):
-            for at, lanes in f.vectors(filters):
+            for at, lanes in f.vectors(filters, vector_width(f)):
                 f.fused.finish((first * width + pixel) * filters + at, lanes, f.load(sums[pixel, at], lanes))
 
 
@@ -82,7 +85,7 @@ def kernel_grad(f: CpuFrame) -> None:
     images = _padded_input(f, window, f.anchor.inputs[0].shape)
     upstream, sums = f.input(1, (0, width, filters)), f.output((0, filters))
 
-    band = min(ceil_div(2 * _BAND_PIXELS, width), f.rows.high * height)
+    band = min(ceil_div(GRADIENT_BAND, width), f.rows.high * height)
     # A copy has whole vectors, and spares the cache a stride at which a panel falls in few of its sets.
     is_copied = window.taps * channels >= _WORTH_A_COPY and bool(filters % f.chip.lanes or filters % 128 == 0)
     copy = Packed.of(f.scratch(*Packed.shape(f.chip, 1, band * width, filters))) if is_copied else None
