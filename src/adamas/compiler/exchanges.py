@@ -5,7 +5,8 @@ also added up over the ranks, they compute what one process would, and no layer 
 
 An `exchange` op adds up a *bucket* of those sums, and has a `result` op for each. The buckets and their order
 follow from the graph alone, so ranks agree on them whatever their devices, threads and shares of the rows. A
-`swap` (see `strips`) becomes an exchange of its own.
+`swap` (see `strips`) becomes an exchange of its own. In a step with fixed shapes, `partition` has marked the
+sums with `sum_ranks` ops.
 """
 
 from collections import defaultdict
@@ -21,7 +22,7 @@ from adamas.graph.walk import rewrite, topological
 TAKES_PART = parameter("takes_part", ())
 """This is 0 in a step in which the rank has no rows. It then computes any one row, and sends zeros."""
 
-_SUMS = frozenset({"sum", "outer_sum", "conv_kernel_grad", "scatter_add"})
+SUMS = frozenset({"sum", "outer_sum", "conv_kernel_grad", "scatter_add"})
 _BUCKET_BYTES = 1 << 20
 
 
@@ -84,8 +85,8 @@ def _contribution(local_sum: Value) -> Value:
 def _is_exchanged(value: Value) -> bool:
     if value.op in ("swap", "sum_ranks"):
         return True
-    mixes_rows = not value.has_rows and any(source.has_rows for source in value.inputs)
-    if mixes_rows and value.op not in _SUMS:
+    mixes_rows = not value.has_rows and value.op != "gather" and any(x.has_rows for x in value.inputs)
+    if mixes_rows and value.op not in SUMS:
         raise ValueError(f"{value.op} mixes rows, and is no sum")
     return mixes_rows
 
@@ -100,9 +101,10 @@ def _buckets(order: list[Value]) -> Iterator[list[Value]]:
         round_of[value] = max(
             (round_of[v] + 1 if v in exchanged else round_of[v] for v in value.inputs), default=0
         )
-    needed_by_rows = set(topological(value for value in order if value.has_rows))
+    sent = [source for value in exchanged if "place" in value.attrs for source in value.inputs]
+    needed_by_rows = set(topological([*sent, *(value for value in order if value.has_rows)]))
     rounds: defaultdict[int, list[Value]] = defaultdict(list)
-    for value in sorted(filter(exchanged.__contains__, order), key=depth.__getitem__):
+    for value in sorted(filter(exchanged.__contains__, order), key=lambda v: v.attrs.get("place", depth[v])):
         rounds[round_of[value]].append(value)
 
     waiting: list[Value] = []

@@ -39,8 +39,8 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
     if has_ranks:
         writes = with_exchanges(writes)
     order = topological(writes)
-    if not any(value.has_rows for value in order):
-        writes = infer_rows(rewrite(writes, _without_transposes), target)
+    if not any(value.has_rows and value.op != "parameter" for value in order):
+        writes = infer_rows(rewrite(writes, without_transposes), target)
         order = topological(writes)
         if not computation.is_training:
             target = target.keeping_nan()
@@ -85,7 +85,7 @@ def _lower_each(order: list[Value], target: Target, batch: int) -> dict[Value, V
         elif old.op == "put":
             value = _put_into_copy(*value.inputs)
         elif old.op not in LIGHT:
-            value = target.lower(_without_transposes(value), rows)
+            value = target.lower(without_transposes(value), rows)
             if old in lookups and target.placement(unshaped(value)) is not Placement.BATCH:
                 value = lookups[old].attached_to(value, new[lookups[old].indices])
         new[old] = value
@@ -113,7 +113,7 @@ def _put_into_copy(table: Value, indices: Value, entries: Value) -> Value:
     )
 
 
-def _without_transposes(value: Value) -> Value:
+def without_transposes(value: Value) -> Value:
     """Fold transposed operands into a matmul, whose kernel can read one of its matrices in either order."""
     if value.op != "matmul" or "strip" in value.attrs:
         return value

@@ -97,7 +97,7 @@ RULES: Mapping[str, Rule] = {
         ("max_pool_grad", "max_pool_take", "grouped_kernel_grad"), _always(0, 1, need=Need.REQUIRED)
     ),
     "conv_kernel_grad": _always(0, 1, need=Need.REQUIRED, keeps_rows=False),
-    "random": _always(need=Need.REQUIRED),
+    **dict.fromkeys(("random", "gather"), _always(need=Need.REQUIRED)),
     "scan": _scan,
     "take": lambda value: RowUse([0, 1] if value.attrs["axis"] > 0 else [1], Need.REQUIRED),
     "scatter_add": _always(0, 1, need=Need.NONE, keeps_rows=False),
@@ -189,4 +189,6 @@ def _as_rows(value: Value) -> Value:
 
 
 def _as_array(value: Value, original: Value) -> Value:
-    return Value("as_array", (value,), original.shape, value.dtype) if value.has_rows else value
+    # The row numbers that a `gather` reads have had `ROWS` from the start.
+    has_gained_rows = value.has_rows and not original.has_rows
+    return Value("as_array", (value,), original.shape, value.dtype) if has_gained_rows else value
