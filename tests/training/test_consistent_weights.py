@@ -182,7 +182,7 @@ def test_a_reader_that_met_one_write_does_not_wait_for_the_next():
             while not store._locks.has_contention:
                 assert not waiting.done()
         with store.writing():
-            store.memory[0][...] = 0
+            model.weights[0].memory[...] = 0
             assert (waiting.result() == 1).all()
             assert (pool.submit(model.predict, ONES[0]).result() == 1).all()
     assert not model.predict(ONES[0]).any()

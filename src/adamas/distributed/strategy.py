@@ -97,7 +97,7 @@ class DataParallel(Strategy):
     def synchronize(self) -> bool:
         state, optimizer_state = self._step.state, self._step.optimizer_state
         rate = optimizer_state.learning_rate
-        with_moments = [weight.index for weight in optimizer_state.moments]
+        with_moments = [state.index_of[weight] for weight in optimizer_state.moments]
         local = state.seed, state.step, state.progress, rate.count, rate.scale, with_moments
         first = self._ranks.gather("starting to train", local if self.is_first else None)[0]
         assert first is not None

@@ -23,6 +23,7 @@ from adamas.graph.value import ROWS, UNKNOWN, Shape
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
 from adamas.nn.weight_store import Pin, WeightStore
+from adamas.nn.weights import Weight
 from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
 from adamas.training.evaluation import DEFAULT_BATCH, batch_size_for
 from adamas.training.forward import trace_inference
@@ -176,7 +177,7 @@ class _FastPaths:
     def __init__(self, state: ModelState, derive: Callable[[Network], Network] | None) -> None:
         self._state, self.store = state, state.store
         self.network = derive(state.network) if derive else state.network
-        self.host_copy = None if self.store.device.name == "cpu" else _HostCopy(self.store)
+        self.host_copy = None if self.store.device.name == "cpu" else _HostCopy(self.store, state.weights)
         self._by_shapes: RecentItems[FastPath | None] = RecentItems(_MAX_FAST_PATHS)
 
     def get(self, network: Network) -> FastPath | None:
@@ -212,30 +213,30 @@ class _FastPaths:
             with building:
                 program = CpuDevice().build(trace_prediction(trace, state, network, spec, batch))
             arrays = copy.arrays()
-            weights = {name: arrays[weight.index] for weight, name in trace.names.items()}
+            weights = {name: arrays[weight] for weight, name in trace.names.items()}
             return build_fast_predict(
                 program, inputs, outputs, weights, (store.clock, copy.clock), max_rows=1
             )
         step = prediction_step(state, network, spec, batch)
-        if not isinstance(step.program, CpuProgram):  # Another thread has just moved the model.
-            return None
-        weights = {name: store.memory[weight.index] for name, weight in step.weights.items()}
+        weights = {name: weight.memory for name, weight in step.weights.items()}
+        if state.store is not store or not isinstance(step.program, CpuProgram):
+            return None  # Another thread has just moved the model.
         return build_fast_predict(step.program, inputs, outputs, weights, (store.clock, store.readable_clock))
 
 
 class _HostCopy:
     """A copy of weights that are on another device, with which the CPU answers single rows."""
 
-    def __init__(self, store: WeightStore) -> None:
-        self._store = store
-        self._arrays: list[Array] = []
+    def __init__(self, store: WeightStore, weights: list[Weight]) -> None:
+        self._store, self._weights = store, weights
+        self._arrays: dict[Weight, Array] = {}
         self.clock = np.full(1, -1, np.int64)
         """The version that the arrays hold."""
 
-    def arrays(self) -> list[Array]:
+    def arrays(self) -> dict[Weight, Array]:
         with self._store.locked():
             if not self._arrays:
-                self._arrays = [np.zeros(memory.shape, np.float32) for memory in self._store.memory]
+                self._arrays = {weight: np.zeros(weight.shape, np.float32) for weight in self._weights}
             self.refresh()
             return self._arrays
 
@@ -245,10 +246,10 @@ class _HostCopy:
             return
         with store.locked():
             version = store.version
-            if version != self.clock[0]:
+            if version != self.clock[0] and store.allows_fast_path:
                 self.clock[0] = -1  # A fast path that is running on another thread then discards its result.
-                for array, memory in zip(self._arrays, store.memory, strict=True):
-                    array[...] = store.device.read(memory)
+                for weight, array in self._arrays.items():
+                    array[...] = store.device.read(weight.memory)
                 self.clock[0] = version
 
 

@@ -1,4 +1,7 @@
-"""The device memory of weights that change together, with its version and its locks.
+"""The device, the version and the locks of weights that change together.
+
+Each weight owns its array, and its store knows it only weakly. Models that share a weight have all their
+weights in one store, so one lock and one clock serve them all, and a dropped model still frees its own.
 
 Training updates weights in place, while other threads may be predicting. A reader *pins* the current version,
 which copies nothing. A writer that finds pinned readers first moves them to a copy. So a writer waits for at
@@ -6,12 +9,13 @@ most one run of a program, no lock is held while a user's code runs, and one thr
 """
 
 import itertools
+import math
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
@@ -39,33 +43,45 @@ def refuse_while_tracing() -> None:
         )
 
 
-class WeightOwner(Protocol):
-    """What a model must hear of, when a user's own code changes its weights."""
+class Stored:
+    """What a store knows of a `Weight`."""
 
-    def will_be_trained(self) -> None: ...
+    __slots__ = ("__weakref__", "memory", "store")
 
-    def weights_assigned(self, *, by_training: bool) -> None: ...
+    memory: Memory
+    """Its array on the device, for the library's own use under the store's locks."""
+    store: "WeightStore"
+
+
+Copies = Mapping[Any, Memory]
+"""A copy of each of a store's weights."""
+
+
+def owners_of(weights: Collection[Stored]) -> list[Any]:
+    """Return the `ModelState` of each model that has any of these weights."""
+    owners = (owner for store in dict.fromkeys(weight.store for weight in weights) for owner in store.owners)
+    return [owner for owner in owners if not owner.index_of.keys().isdisjoint(weights)]
 
 
 class Pin:
     """One version of a store's weights, which stays readable for as long as this object lives."""
 
-    def __init__(self, memory: list[Memory], version: int | None) -> None:
-        self.memory = memory
-        """The store's own memory, or a copy once a writer has come. Read it inside `reading`."""
+    def __init__(self, copies: Copies, version: int | None) -> None:
+        self.copies = copies
+        """What to read in place of the weights' own memory, once a writer has come. Use it in `reading`."""
         self.version = version
         """None for weights that this thread has not finished writing, as a signal handler may find them."""
         self._is_copy = False
         self._in_use = threading.RLock()
 
     def reading(self) -> AbstractContextManager[object]:
-        """Keep writers from overwriting `memory` during the block."""
+        """Keep writers from overwriting this version during the block."""
         # Taking the lock to read a copy could starve the writer that waits for it in `move_to`.
         return nullcontext() if self._is_copy else self._in_use
 
-    def move_to(self, copy: list[Memory]) -> None:
-        """Read this copy from now on. Return when nothing is reading the original."""
-        self.memory = copy
+    def move_to(self, copies: Copies) -> None:
+        """Read these copies from now on. Return when nothing is reading the originals."""
+        self.copies = copies
         self._is_copy = True
         with self._in_use:
             pass
@@ -89,7 +105,7 @@ class _Locks:
         self.writer: int | None = None
         """The thread that is writing."""
         self.has_contention = False
-        self.previous: tuple[list[Memory], int] | None = None
+        self.previous: tuple[Copies, int] | None = None
         """During a write, a copy of the version before it, if readers are likely to need one."""
 
     def release(self, call: object) -> None:
@@ -98,13 +114,26 @@ class _Locks:
             self.reservation.clear()
 
 
-class WeightStore:
-    """Holds the arrays of a model's weights, or of an optimizer's moments, on one device."""
+class _WeakMembers:
+    """A weak set that keeps its order, and that one thread may go through while another adds to it."""
 
-    def __init__(self, device: Device, arrays: Iterable[Array] = (), *, needs_locks: bool = True) -> None:
+    def __init__(self) -> None:
+        self._references: dict[weakref.ref[Any], None] = {}
+
+    def add(self, member: object) -> None:
+        self._references[weakref.ref(member, self._references.pop)] = None
+
+    def __iter__(self) -> Iterator[Any]:
+        members = (reference() for reference in self._references.copy())
+        return (member for member in members if member is not None)
+
+
+class WeightStore:
+    """Guards the weights of one model or of several that share some, or an optimizer's moments."""
+
+    def __init__(self, device: Device, *, needs_locks: bool = True) -> None:
         """Moments need no locks, since they are only touched under the locks of their weights."""
         self.device = device
-        self.memory = [upload(device, array) for array in arrays]
         self.needs_locks = needs_locks
         self.serial = next(_versions)
         """A step that writes several stores locks them in this order."""
@@ -116,7 +145,9 @@ class WeightStore:
         self.readable_clock = self.clock.copy()
         """The same, or -1 while generated code must leave the call to Python, as it must during a write."""
         self.allows_fast_path = True
-        self._owner: weakref.ref[WeightOwner] | None = None
+        self._weights = _WeakMembers()
+        self.owners = _WeakMembers()
+        """The states of the models whose weights these are."""
         self._locks = _Locks()
         _all_stores.add(self)
 
@@ -125,36 +156,48 @@ class WeightStore:
         self.version = self.clock[0] = next(_versions)
         self.readable_clock[0] = self.version if self.allows_fast_path and self._locks.writer is None else -1
 
-    @property
-    def owner(self) -> WeightOwner | None:
-        return self._owner() if self._owner else None
-
-    @owner.setter
-    def owner(self, owner: WeightOwner) -> None:
-        self._owner = weakref.ref(owner)
-
-    def replaced(self, device: Device, arrays: Iterable[Array]) -> "WeightStore":
-        """Return a store that takes this one's place. Calls that are under way can still read this one."""
-        store = WeightStore(device, arrays, needs_locks=self.needs_locks)
-        store._owner = self._owner
-        store.allows_fast_path = self.allows_fast_path
-        store.renew_version()
-        self.revision += 1
-        self.allows_fast_path = False
-        self.renew_version()
-        return store
-
-    def read(self, indices: Iterable[int] | None = None) -> list[Array]:
-        """Return host copies of these arrays, or of all, from one version."""
+    def add(self, weight: Stored, memory: Memory) -> None:
+        """Take in a weight, with its array on this store's device."""
         with self.locked():
-            chosen = self.memory if indices is None else (self.memory[index] for index in indices)
-            return [self.device.read(memory).copy() for memory in chosen]
+            weight.store, weight.memory = self, memory
+            self._weights.add(weight)
 
-    def write(self, arrays: Mapping[int, Array]) -> None:
-        """Overwrite the arrays at these indices. The caller has checked their shapes."""
+    @property
+    def size(self) -> int:
+        """How many numbers its weights hold."""
+        return sum(math.prod(weight.memory.shape) for weight in self._weights)
+
+    def moved_to(self, device: Device, arrays: Mapping[Any, Array] | None = None) -> "WeightStore":
+        """Move the weights to a new store, and return it. If the device is lost, move those in `arrays`."""
+        successor = WeightStore(device, needs_locks=self.needs_locks)
+        self.hand_over(successor, arrays)
+        return successor
+
+    def hand_over(self, successor: "WeightStore", arrays: Mapping[Any, Array] | None = None) -> None:
+        """Give the weights new memory in another store. Calls that are under way go on with the old."""
+        with self.locked(), successor.locked():
+            read = arrays.__getitem__ if arrays else lambda weight: self.device.read(weight.memory)
+            moving = [weight for weight in self._weights if not arrays or weight in arrays]
+            uploaded = {weight: upload(successor.device, read(weight)) for weight in moving}
+            for weight, memory in uploaded.items():
+                successor.add(weight, memory)
+            self._weights = _WeakMembers()
+            successor.allows_fast_path &= self.allows_fast_path
+            self.allows_fast_path = False
+            self.revision += 1
+            self.renew_version()
+            successor.renew_version()
+
+    def read(self, weights: Iterable[Stored]) -> list[Array]:
+        """Return host copies of these weights, from one version."""
+        with self.locked():
+            return [weight.store.device.read(weight.memory).copy() for weight in weights]
+
+    def write(self, arrays: Mapping[Any, Array]) -> None:
+        """Overwrite these weights. The caller has checked the arrays' shapes."""
         with self.writing():
-            for index, array in arrays.items():
-                self.device.write(self.memory[index], array)
+            for weight, array in arrays.items():
+                self.device.write(weight.memory, array)
 
     def _reserve(self, call: object, *, reentrant: bool) -> None:
         """Reserve the weights for this call, unless it is `reentrant` and its thread has them already."""
@@ -163,7 +206,8 @@ class WeightStore:
         owner, owners_call = self._locks.reservation.setdefault("owner", (thread, call))
         if owner != thread:
             raise AdamasError(
-                "Another call is changing this model's weights. Wait for it, or work on a copy."
+                "Another call is changing this model's weights, or those of a model that it shares weights "
+                "with. Wait for it, or work on a copy."
             )
         if owners_call is not call and not reentrant:
             raise AdamasError(
@@ -201,9 +245,9 @@ class WeightStore:
                 if locks.previous:
                     return Pin(*locks.previous)
                 if locks.writer == threading.get_ident():
-                    return Pin(self.memory, None)
+                    return Pin({}, None)
                 locks.changed.wait()
-            pin = Pin(self.memory, self.version)
+            pin = Pin({}, self.version)
             locks.pins.add(weakref.ref(pin, locks.pins.discard))
             return pin
 
@@ -232,14 +276,14 @@ class WeightStore:
             locks.writer = threading.get_ident()
             needs_copy = locks.pins or locks.has_contention
         if needs_copy:
-            copy = [upload(self.device, self.device.read(memory)) for memory in self.memory]
+            copies = {each: upload(self.device, self.device.read(each.memory)) for each in self._weights}
             for reference in list(locks.pins):
                 if pin := reference():
-                    pin.move_to(copy)
+                    pin.move_to(copies)
             with locks.guard:
                 locks.pins.clear()
                 locks.has_contention = False
-                locks.previous = copy, self.version
+                locks.previous = copies, self.version
                 locks.changed.notify_all()
         self.readable_clock[0] = -1
 

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from adamas.arguments import flag, strict
 from adamas.data.numbers import numeric
-from adamas.devices.base import Array, Memory
+from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.graph import primitives
 from adamas.graph.batch_norm import SETTLED
 from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, constant, describe
-from adamas.nn.weight_store import WeightStore
+from adamas.nn.network import Role
+from adamas.nn.weight_store import Stored, WeightStore, owners_of, upload
 
 _ARRAY_METHODS = frozenset(
     {"T", "max", "mean", "min", "ndim", "reshape", "size", "std", "sum", "transpose", "var"}
@@ -58,7 +59,7 @@ def _is_numeric(operand: object) -> bool:
 
 @final
 @strict
-class Weight:
+class Weight(Stored):
     """A float32 array on a device, which a `Trainer` can update.
 
     `model.weights` lists a model's weights. Make one yourself for a parameter that belongs to no layer.
@@ -79,25 +80,12 @@ class Weight:
         array([2., 3.], dtype=float32)
     """
 
-    __slots__ = (
-        "_is_standalone",
-        "_shape",
-        "_trainable",
-        "constraint",
-        "index",
-        "is_sparse",
-        "mass",
-        "name",
-        "store",
-    )
+    __slots__ = ("_is_standalone", "_role", "_shape", "constraint", "is_frozen", "mass", "name")
     __array_ufunc__ = None  # Makes `array * weight` call __rmul__.
 
     name: str
-    store: WeightStore
-    index: int
-    """Its place in the store."""
-    is_sparse: bool
-    """Whether it is a table of which a step updates only the rows that it looked up."""
+    is_frozen: bool
+    """Whether its layer is frozen, in every model that has it."""
     mass: "Weight | None"
     """For a running statistic, the hidden weight that says how much training it stands for."""
     constraint: Callable[[Value], Value] | None
@@ -108,17 +96,15 @@ class Weight:
         initial = _finite_array(name, array)
         if not initial.size:
             raise AdamasError(f"A weight cannot be empty, as an array of shape {initial.shape} is.")
-        store = WeightStore(open_device(device), [initial])
-        self._attach(store, 0, name, initial.shape, flag("trainable", trainable), is_sparse=False)
+        role = Role.TRAINED if flag("trainable", trainable) else Role.FIXED
+        self._attach(WeightStore(open_device(device)), name, initial.shape, role, initial)
         self._is_standalone = True
 
-    def _attach(
-        self, store: WeightStore, index: int, name: str, shape: Shape, trainable: bool, *, is_sparse: bool
-    ) -> None:
-        self.store, self.index, self.name = store, index, name
-        self._shape, self._trainable, self.is_sparse = shape, trainable, is_sparse
+    def _attach(self, store: WeightStore, name: str, shape: Shape, role: Role, array: Array | None) -> None:
+        self.name, self._shape, self._role = name, shape, role
         self.mass = self.constraint = None
-        self._is_standalone = False
+        self.is_frozen = self._is_standalone = False
+        store.add(self, store.device.zeros(shape) if array is None else upload(store.device, array))
 
     @property
     def shape(self) -> Shape:
@@ -128,17 +114,17 @@ class Weight:
     @property
     def trainable(self) -> bool:
         """Whether trainers update it. A model's `freeze` and `unfreeze` change this."""
-        return self._trainable
+        return self._role in (Role.TRAINED, Role.SPARSE) and not self.is_frozen
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it is a table of which a step updates only the rows that it looked up."""
+        return self._role is Role.SPARSE
 
     @property
     def device(self) -> str:
         """The name of the device that holds it."""
         return self.store.device.name
-
-    @property
-    def memory(self) -> Memory:
-        """Its array on the device, for the library's own use under the store's locks."""
-        return self.store.memory[self.index]
 
     def numpy(self) -> Array:
         """Return a copy of its present value."""
@@ -148,7 +134,7 @@ class Weight:
                 "Under jit or grad, use the weight itself in operators and adamas.ops. In a layer, make one "
                 "with scope.weight."
             )
-        return self.store.read([self.index])[0]
+        return self.store.read([self])[0]
 
     def assign(self, value: "ArrayLike | Value | Weight") -> None:
         """Replace its value. Under `jit` this happens at every call, and later reads see the new value.
@@ -168,12 +154,12 @@ class Weight:
             if self.mass is not None:
                 trace.assign(self.mass, primitives.broadcast(constant(SETTLED), self.shape))
             return
-        arrays = {self.index: new}
+        arrays = {self: new}
         if self.mass is not None and not np.array_equal(new, self.numpy()):
-            arrays[self.mass.index] = np.full(self.shape, SETTLED, np.float32)
+            arrays[self.mass] = np.full(self.shape, SETTLED, np.float32)
         self.store.write(arrays)
-        if self.store.owner:
-            self.store.owner.weights_assigned(by_training=False)
+        for owner in owners_of([self]):
+            owner.provenance.weights_assigned(by_training=False)
 
     def _operand(self) -> Value | Array:
         trace = ACTIVE_TRACE.get()
@@ -225,16 +211,12 @@ class Weight:
 
 
 def weight_in(
-    store: WeightStore, index: int, name: str, shape: Shape, *, trainable: bool, is_sparse: bool = False
+    store: WeightStore, name: str, shape: Shape, role: Role = Role.FIXED, array: Array | None = None
 ) -> Weight:
-    """Return a weight for an array that a store already holds."""
+    """Return a new weight of this store, which holds a copy of `array`, or else zeros."""
     weight = object.__new__(Weight)
-    weight._attach(store, index, name, shape, trainable, is_sparse=is_sparse)
+    weight._attach(store, name, shape, role, array)
     return weight
-
-
-def set_trainable(weight: Weight, trainable: bool) -> None:
-    weight._trainable = trainable
 
 
 def _finite_array(name: str, given: object) -> Array:

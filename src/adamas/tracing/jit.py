@@ -12,6 +12,7 @@ from adamas.devices.base import Array, Program
 from adamas.errors import AdamasError
 from adamas.graph.value import CAPTURE, Value, as_value
 from adamas.nn.user_code import outside_user_code
+from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import Weight
 from adamas.tracing.captures import Captures
 from adamas.tracing.eager_context import (
@@ -208,9 +209,8 @@ class TracedFunction:
         results = run(arguments.arrays)
         if not self._has_run:
             self._has_run = True
-            for store in self.step.written_stores:
-                if store.owner:
-                    store.owner.weights_assigned(by_training=True)
+            for owner in owners_of(self.step.assigned.values()):
+                owner.provenance.weights_assigned(by_training=True)
         if type(self._result_tree) is Value:
             return results[0]
         remaining = iter(results)

@@ -10,6 +10,7 @@ from adamas.graph import primitives
 from adamas.graph.counter import FIRST_FUNCTION_STREAM
 from adamas.graph.value import CAPTURE, Shape, Value, array_constant, as_value, constant
 from adamas.nn import user_code
+from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.random_keys import Purpose, RandomKeys
 from adamas.tracing.step import StepCounter, Trace
@@ -49,8 +50,8 @@ class Recorder:
     def finish(self) -> None:
         """Choose the default key, which had to wait until the function's models were known."""
         if self._needs_default_key:
-            owners = (weight.store.owner for weight in self.trace.names)
-            keys = self.default_keys or next((owner.function_keys for owner in owners if owner), None)
+            owners = owners_of(self.trace.names)
+            keys = self.default_keys or (owners[0].provenance.function_keys if owners else None)
             keys = keys or RandomKeys(secrets.randbits(64), Purpose.FUNCTION)
             self.trace.counters.setdefault(keys, []).append([_DEFAULT_KEY])
 

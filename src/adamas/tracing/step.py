@@ -294,7 +294,6 @@ class CompiledStep:
         self.program = _build(computation, device, programs)
         self.weights = {name: weight for weight, name in trace.names.items()}
         """The weights by their array names."""
-        self._places = {name: (weight.store, weight.index) for name, weight in self.weights.items()}
         self._memory = {name: weight.memory for name, weight in self.weights.items()}
         self._memory |= {name: device.share(array) for name, array in trace.constants.items()}
         if _HAS_FAILED in computation.writes:
@@ -305,7 +304,7 @@ class CompiledStep:
         self._counters = list(trace.counters.items())
         self._guards = trace.guards
 
-        stores = sorted({store for store, _ in self._places.values()}, key=lambda store: store.serial)
+        stores = sorted({weight.store for weight in trace.names}, key=lambda store: store.serial)
         written = {weight.store for weight in self.assigned.values()}
         self._revisions = [(store, store.revision) for store in stores]
         self.written_stores = [store for store in stores if store in written and store.needs_locks]
@@ -376,10 +375,10 @@ class CompiledStep:
         # Another step may share the program, and pass it other weights of the same versions.
         version = None if None in versions else (self._serial, versions)
         with ExitStack() as reading:
-            for store, pin in pinned.items():
+            for pin in pinned.values():
                 reading.enter_context(pin.reading())
-                if pin.memory is not store.memory:
-                    arrays |= {name: pin.memory[i] for name, (s, i) in self._places.items() if s is store}
+                if copies := pin.copies:
+                    arrays |= {name: copies[w] for name, w in self.weights.items() if w in copies}
             self.program.run(arrays, rows, version)
 
     def _all_arrays(self, given: dict[str, Memory], steps: int) -> dict[str, Memory]:

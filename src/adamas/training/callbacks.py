@@ -15,6 +15,7 @@ from adamas.arguments import flag, number, one_of, strict, whole_number
 from adamas.destinations import as_path, is_same_file
 from adamas.errors import AdamasError
 from adamas.formats.native import model_file
+from adamas.nn.weights import Weight
 from adamas.training.checkpoints.overwriting import file_version, model_destination, monitored_result
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.model_state import ModelState
@@ -151,7 +152,7 @@ class EarlyStopping(Monitor):
         return int(getattr(self, "state", self._INITIAL_STATE)["best_epoch"])  # type: ignore[arg-type]
 
     def _is_valid_state(self, saved: Mapping[str, Any]) -> bool:
-        arrays = ((saved.get(f"weight {weight.index}"), weight.shape) for weight in self._model_state.weights)
+        arrays = ((saved.get(key), weight.shape) for key, weight in self._weights_by_key().items())
         return super()._is_valid_state(saved) and (
             not self._has_weights(saved)
             or all(
@@ -159,6 +160,10 @@ class EarlyStopping(Monitor):
                 for array, shape in arrays
             )
         )
+
+    def _weights_by_key(self) -> dict[str, Weight]:
+        """Return all the model's weights, with those that `get_weights` hides, by their keys in `state`."""
+        return {f"weight {index}": weight for index, weight in enumerate(self._model_state.weights)}
 
     def _has_weights(self, state: Mapping[str, Any]) -> bool:
         return bool(self.restore_best_weights) and state["best"] is not None
@@ -171,8 +176,7 @@ class EarlyStopping(Monitor):
         if self._is_better(result, state["best"], self.min_delta):
             state.update(best=float(result), best_epoch=epoch)
             if self.restore_best_weights:
-                arrays = self._model_state.store.read()  # This has the weights that get_weights hides.
-                state.update({f"weight {index}": array for index, array in enumerate(arrays)})
+                state.update(zip(self._weights_by_key(), self._model_state.read_weights(), strict=True))
             if self._is_better(result, self.baseline, self.min_delta):
                 state["wait"] = 0
         elif state["wait"] >= self.patience and epoch > 0:
@@ -181,8 +185,8 @@ class EarlyStopping(Monitor):
 
     def on_train_end(self, logs: Logs) -> None:
         if self._has_weights(self.state):
-            indices = range(len(self._model_state.weights))
-            self._model_state.store.write({index: self.state.pop(f"weight {index}") for index in indices})
+            best = {weight: self.state.pop(key) for key, weight in self._weights_by_key().items()}
+            self._model_state.store.write(best)
             self._print(f"The weights are those of the best epoch, {self.best_epoch + 1}.")
 
 

@@ -17,10 +17,10 @@ from adamas.graph.batch_norm import SETTLED
 from adamas.graph.value import Value
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossSpec
-from adamas.nn.network import Network, Role
+from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore
-from adamas.nn.weights import Weight, set_trainable, weight_in
+from adamas.nn.weights import Weight, weight_in
 from adamas.tracing.random_keys import Purpose, RandomKeys
 from adamas.tracing.step import CompiledStep, ProgramCache, RecentItems
 from adamas.training.checkpoints.overwriting import FileVersion
@@ -65,19 +65,13 @@ class ModelState:
         """`arrays` are the weights' values. They are read only once there is known to be room for them."""
         self.network = network
         self.require_memory("Holding", device, on_device=1, on_host=1)
-        self.store = WeightStore(device, arrays)
+        self.store = WeightStore(device)
         self.weights = [
-            weight_in(
-                self.store,
-                index,
-                spec.name,
-                spec.value.shape,
-                trainable=False,
-                is_sparse=spec.role is Role.SPARSE,
-            )
-            for index, spec in enumerate(network.weights)
+            weight_in(self.store, spec.name, spec.value.shape, spec.role, array)
+            for spec, array in zip(network.weights, arrays, strict=True)
         ]
         """All of the network's weights, with those that `get_weights` leaves out."""
+        self.index_of = {weight: index for index, weight in enumerate(self.weights)}
         self.weight_of = dict(zip((spec.value for spec in network.weights), self.weights, strict=True))
         """The weight behind each parameter of the network's graph."""
         self.visible_weights = [self.weight_of[spec.value] for spec in network.visible]
@@ -87,7 +81,6 @@ class ModelState:
         self.layers: list[tuple[Layer, str]] = []
         """The layer objects that it was built from, with their names. A loaded model has none."""
         self.provenance = Provenance(self.visible_weights)
-        self.store.owner = self.provenance
         self._apply_frozen()
 
         self.random_keys = RandomKeys(seed, Purpose.TRAINING)
@@ -107,6 +100,7 @@ class ModelState:
         """The programs that any step uses, so a new optimizer with the same formula compiles nothing."""
         self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_CACHED_STEPS)
         """The steps that need no optimizer, such as those of `predict` and `evaluate`."""
+        self.store.owners.add(self)
 
     @property
     def device(self) -> Device:
@@ -197,37 +191,47 @@ class ModelState:
 
     def _apply_frozen(self) -> None:
         self.store.revision += 1
-        self.provenance.frozen = self.network.frozen
-        trained = {spec.value for spec in self.network.trained}
+        frozen = {spec.value for spec in self.network.frozen_weights}
         for value, weight in self.weight_of.items():
-            set_trainable(weight, value in trained)
+            weight.is_frozen = value in frozen
 
     def replace_network(self, network: Network) -> None:
         """Compute with another graph on the same weights."""
         self.network = network
         self.move_to(self.device)  # What was compiled on the old store is then out of date.
 
-    def move_to(
-        self, device: Device, weights: list[Array] | None = None, moments: list[Array] | None = None
-    ) -> None:
-        """Move the weights and the moments. Pass their contents if the present device cannot be read."""
-        optimizer_state = self.optimizer_state
-        with self.store.locked(), building:
-            if weights is None:
+    def move_to(self, device: Device, arrays: Mapping[Weight, Array] | None = None) -> None:
+        """Move the weights and the moments, with those of every model in the same store.
+
+        If the present device cannot be read, pass their contents, and no other model's own weights move.
+        """
+        store = self.store
+        with store.locked(), building:
+            if arrays is None:
                 self.require_memory("Holding", device, on_device=1, on_host=1)
-                weights = self.store.read()
-            if optimizer_state:
-                optimizer_state.move_to(device, optimizer_state.store.read() if moments is None else moments)
-            self.store = self.store.replaced(device, weights)
-            self.compiled_steps.clear()
-            for weight in self.weights:
-                weight.store = self.store
+            owners = [self] if arrays else list(store.owners)
+            for owner in owners:
+                if owner.optimizer_state:
+                    owner.optimizer_state.move_to(device, arrays)
+            successor = store.moved_to(device, arrays)
+            for owner in owners:
+                owner.use_store(successor)
+
+    def use_store(self, store: WeightStore) -> None:
+        """Follow the weights to this store."""
+        self.store = store
+        store.owners.add(self)
+        self.compiled_steps.clear()
+
+    def read_weights(self) -> list[Array]:
+        """Return host copies of all the weights, with those that `get_weights` leaves out."""
+        return self.store.read(self.weights)
 
     def contents(self) -> Contents:
         """Return what a model file holds, with a host copy of the weights."""
         with self.store.locked():
             return Contents(
-                self.network, self.store.read(), self.seed, self.default_losses, self.preprocessing
+                self.network, self.read_weights(), self.seed, self.default_losses, self.preprocessing
             )
 
     def training_state(self) -> TrainingState:
@@ -235,7 +239,7 @@ class ModelState:
         with self.store.locked():
             if self.optimizer_state is None:
                 return TrainingState(None, {}, self.step, 0, 1.0, self.progress)
-            moments = {weight.index: arrays for weight, arrays in self.optimizer_state.read().items()}
+            moments = {self.index_of[w]: arrays for w, arrays in self.optimizer_state.read().items()}
             rate = self.optimizer_state.learning_rate
             return TrainingState(self.optimizer, moments, self.step, rate.count, rate.scale, self.progress)
 
@@ -250,7 +254,7 @@ class ModelState:
 
     def get_weights(self) -> list[Array]:
         with self.store.locked():
-            return self.store.read(weight.index for weight in self.visible_weights)
+            return self.store.read(self.visible_weights)
 
     def set_weights(self, given: Sequence[object]) -> None:
         """Replace every visible weight, or none if any array is misshapen or not finite."""
@@ -273,7 +277,7 @@ class ModelState:
         is_initial = self.provenance.is_initial_weights_of_a_sibling(list(arrays.values()))
         for norm in self.network.batch_norms:
             arrays |= self._mass_for_new_statistics(norm, arrays)
-        self.store.write({weight.index: array for weight, array in arrays.items()})
+        self.store.write(arrays)
         self.provenance.is_pretrained |= not is_initial
         self.provenance.take_ownership(is_trained=not is_initial)
 

@@ -110,12 +110,8 @@ class OptimizerState:
         )
 
     def _zeros_for(self, weight: Weight) -> list[Weight]:
-        store, moments = self.store, []
-        for place, shape in enumerate(self.shapes_for(weight).values()):
-            name = f"moment {place} of {weight.name}"
-            moments.append(weight_in(store, len(store.memory), name, shape, trainable=False))
-            store.memory.append(store.device.zeros(shape))
-        return moments
+        shapes = enumerate(self.shapes_for(weight).values())
+        return [weight_in(self.store, f"moment {place} of {weight.name}", shape) for place, shape in shapes]
 
     def _moments_of(self, weight: Weight) -> Moments:
         return dict(zip(self.shapes_for(weight), self.moments.get(weight, ()), strict=True))
@@ -241,22 +237,19 @@ class OptimizerState:
                 "In mid-epoch this rank holds only its own part of the optimizer's state. Pickle or copy "
                 "the model in a callback's on_epoch_end, or use model.save, or give fit a checkpoint."
             )
-        return {weight: self.store.read(m.index for m in moments) for weight, moments in self.moments.items()}
+        return {weight: self.store.read(moments) for weight, moments in self.moments.items()}
 
     def load(self, moments: Mapping[Weight, Sequence[Array]], step: int, rate_scale: float) -> None:
         """Load saved moments, a step count and a rate scale. Compiled steps stay valid."""
         self.keep_moments_of(moments)
         for weight, arrays in moments.items():
-            self.store.write({m.index: array for m, array in zip(self.moments[weight], arrays, strict=True)})
+            self.store.write(dict(zip(self.moments[weight], arrays, strict=True)))
         self.shows_average = self.optimizer.use_ema and any(arrays[-1] < 0 for arrays in moments.values())
         self.learning_rate.count = step
         self.learning_rate.scale = rate_scale
 
-    def move_to(self, device: Device, arrays: Iterable[Array]) -> None:
-        """Move the moments to another device. `arrays` are their values."""
-        self.store = self.store.replaced(device, arrays)
+    def move_to(self, device: Device, arrays: Mapping[Weight, Array] | None = None) -> None:
+        """Move the moments to another device. Pass their values if they cannot be read."""
+        self.store = self.store.moved_to(device, arrays)
         self.compiled_steps.clear()
         self._helper_steps.clear()
-        for moments in self.moments.values():
-            for moment in moments:
-                moment.store = self.store

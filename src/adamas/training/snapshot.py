@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import NoReturn
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError, DivergenceError
-from adamas.nn.weight_store import WeightStore
+from adamas.nn.weights import Weight
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.model_state import ModelState
 
@@ -23,25 +24,24 @@ class Snapshot:
 
     def __init__(self, state: ModelState) -> None:
         self._state = state
-        self._arrays: list[Array] = []
+        self._arrays: dict[Weight, Array] = {}
         self.take()
         self._due = time.perf_counter() + SECONDS_BETWEEN
 
-    def _stores(self) -> list[WeightStore]:
+    def _views(self) -> Iterator[tuple[Weight, Array]]:
         state = self._state
-        return [state.store, state.optimizer_state.store] if state.optimizer_state else [state.store]
-
-    def _views(self) -> Iterator[Array]:
-        return (store.device.read(memory) for store in self._stores() for memory in store.memory)
+        moments = state.optimizer_state.moments.values() if state.optimizer_state else ()
+        for weight in chain(state.weights, *moments):
+            yield weight, weight.store.device.read(weight.memory)
 
     def take(self) -> None:
         state = self._state
         # Read everything first, so that a device that fails meanwhile leaves the previous snapshot intact.
-        views = list(self._views())
-        if [view.shape for view in views] != [array.shape for array in self._arrays]:
-            self._arrays = [np.empty_like(view) for view in views]
-        for array, view in zip(self._arrays, views, strict=True):
-            array[...] = view
+        views = dict(self._views())
+        if views.keys() != self._arrays.keys():
+            self._arrays = {weight: np.empty_like(view) for weight, view in views.items()}
+        for weight, view in views.items():
+            self._arrays[weight][...] = view
         self._step, self._progress = state.step, state.progress
         self._default_losses, self._preprocessing = state.default_losses, state.preprocessing
         self._optimizer_state = state.optimizer_state
@@ -62,7 +62,7 @@ class Snapshot:
 
     def check(self) -> None:
         """Roll back, and raise `DivergenceError`, unless every weight and moment is finite."""
-        if not all(map(is_finite, self._views())):
+        if not all(is_finite(view) for _, view in self._views()):
             self.diverged(
                 f"a weight or one of its moments was no longer finite after step {self._state.step}"
             )
@@ -86,8 +86,7 @@ class Snapshot:
             try:
                 self._restore()
             except AdamasError:
-                count = len(self._state.weights)
-                self._state.move_to(open_device("cpu"), self._arrays[:count], self._arrays[count:])
+                self._state.move_to(open_device("cpu"), self._arrays)
                 moved = " The model has been moved to the cpu."
             error.args = (f"{error} {self._outcome()}{moved}",)
             raise error from None
@@ -101,9 +100,8 @@ class Snapshot:
             rate = state.optimizer_state.learning_rate
             rate.count, rate.scale = self._optimizer_step, self._rate_scale
         with state.store.writing():
-            memories = (memory for store in self._stores() for memory in store.memory)
-            for memory, array in zip(memories, self._arrays, strict=False):
-                state.device.write(memory, array)
+            for weight, array in self._arrays.items():
+                weight.store.device.write(weight.memory, array)
 
     def _outcome(self) -> str:
         when = f"after step {self._step}" if self._step else "before the first step"

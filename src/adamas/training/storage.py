@@ -41,8 +41,8 @@ def initialize(
     )
     state = ModelState(network, seed, device, chain(copied, drawn))
     state.layers = [(layer, built.names[id(layer)]) for layer in built.layers]
-    with_weights = {layer.name for layer in network.layers if layer.weights}
-    state.provenance.register((layer, name) for layer, name in state.layers if name in with_weights)
+    first = {layer.name: state.weight_of[layer.weights[0].value] for layer in network.layers if layer.weights}
+    state.provenance.register((layer, name, first[name]) for layer, name in state.layers if name in first)
     return state
 
 
@@ -51,8 +51,8 @@ def with_head(
 ) -> ModelState:
     """Return the state of a copy of `base` as far as the layer `after`, followed by new layers."""
     grafted = graft(base.network, after, layers, freeze)
-    indices = {spec.value.attrs["name"]: index for index, spec in enumerate(base.network.weights)}
-    copied = base.store.read(indices[name] for name in grafted.kept)
+    by_name = {value.attrs["name"]: weight for value, weight in base.weight_of.items()}
+    copied = base.store.read(by_name[name] for name in grafted.kept)
     state = initialize(grafted.built, seed, base.device, copied)
     state.provenance.is_pretrained = bool(copied) and base.is_trained
     has_pipeline = base.preprocessing.record is not None
@@ -107,7 +107,7 @@ class PickledState:
         with state.store.locked():
             return PickledState(
                 network_json.to_json(state.network),
-                state.store.read(),
+                state.read_weights(),
                 state.seed,
                 tuple(spec.without_code() for spec in state.default_losses),
                 state.preprocessing,
@@ -121,5 +121,6 @@ class PickledState:
         state.default_losses, state.preprocessing = self.default_losses, self.preprocessing
         state.load_training_state(self.training)
         state.provenance.is_pretrained = self.is_pretrained
-        state.provenance.set_untrained_layer(self.untrained_layer)
+        if self.untrained_layer:
+            state.provenance.set_untrained_layer(self.untrained_layer)
         return state

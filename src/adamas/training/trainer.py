@@ -20,7 +20,7 @@ from adamas.nn import optimizers
 from adamas.nn.losses import LossSpec
 from adamas.nn.optimizers import Optimizer
 from adamas.nn.user_code import as_scalar, outside_user_code
-from adamas.nn.weight_store import refuse_while_tracing
+from adamas.nn.weight_store import owners_of, refuse_while_tracing
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.step import RecentItems, Trace
 from adamas.training.divergence import require_finite_gradients
@@ -71,9 +71,8 @@ class Trainer:
         self._optimizer_state: OptimizerState | None = None
         if not self._weights:
             raise AdamasError("A Trainer needs at least one weight, but was given none.")
-        for store in {weight.store for weight in self._weights}:
-            if store.owner:
-                store.owner.will_be_trained()
+        for owner in owners_of(self._weights):
+            owner.provenance.will_be_trained()
 
     def minimize(self, loss: Value, *, rows: int | None = None) -> None:
         """Take one step down the gradient of `loss`. Call it in a function under `jit`.
@@ -136,7 +135,7 @@ class Trainer:
         weights, device = weights_with_state(self._weights), self._weights[0].store.device
         state = self._optimizer_state or OptimizerState(self._optimizer, weights, device)
         if state.store.device.name != device.name:
-            state.move_to(device, state.store.read())
+            state.move_to(device)
         state = self._optimizer_state = state.covering(weights)
         return state
 
@@ -250,7 +249,7 @@ class ModelTrainer(Trainer):
         with state.store.locked():
             if previous and state.optimizer != self._optimizer:
                 if previous.store.device is not state.device:
-                    previous.move_to(state.device, previous.store.read())
+                    previous.move_to(state.device)
                 state.optimizer_state = previous
             state.optimizer_state = self._optimizer_state = state.optimizer_state_for(self._optimizer)
             return state.optimizer_state

@@ -149,7 +149,7 @@ class Checkpoints:
         state, contents, saved = self._state, self._contents, self.saved
         assert contents is not None
         assert saved is not None
-        state.store.write(dict(enumerate(contents.weights)))
+        state.store.write(dict(zip(state.weights, contents.weights, strict=True)))
         state.load_training_state(saved.state)
         state.random_keys.seed = contents.seed
         self._contents = self.saved = None  # They are as large as the weights and the moments.
