@@ -52,7 +52,9 @@ def reviews_folder(shared_data, tmp_path_factory):
 
 
 def test_every_example_is_tried():
-    assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*DATA, "common", "text"}
+    with_own_tests = {path.stem.removeprefix("test_") for path in (ROOT / "tests/examples").glob("test_*.py")}
+    scripts = {path.stem for path in (ROOT / "examples").glob("*.py")}
+    assert scripts - with_own_tests == {*DATA, "common", "control", "text"}
 
 
 @pytest.mark.parametrize(
