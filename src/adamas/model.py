@@ -16,6 +16,7 @@ from adamas.formats.native import model_file
 from adamas.graph.value import Value
 from adamas.inference import classifier_plots, profiling
 from adamas.inference.evaluate import as_classifier, evaluate, loss_and_gradients
+from adamas.inference.jacobian import Jacobian
 from adamas.inference.one_step import OneStep
 from adamas.inference.predictions import predict_any
 from adamas.inference.predictor import Predictor
@@ -94,6 +95,7 @@ class Model:
         self._predictor.prepare(only_if_small=True)
         self._call: ModelCall | None = None
         self._one_step: OneStep | None = None
+        self._jacobian = Jacobian(state)
         return self
 
     def _weights_version(self) -> int:
@@ -391,6 +393,30 @@ class Model:
         return self._one_step
 
     @strict
+    def jacobian(self, x: DataSource, *, columns: str | Sequence[str] | None = None) -> Any:
+        """Return the derivative of each output by each input, for each row, as the model predicts.
+
+        Args:
+            x: Inputs of shape (rows, ...), or one row without that axis. With a pipeline, it may be a table
+                or a raw row, and the derivatives are then in the units of the table's own columns.
+            columns: For raw rows, the columns to differentiate by. The default is `jacobian_columns`.
+
+        Returns:
+            An array of shape (rows, *output shape, *input shape), without the rows if `x` had none. For
+            several inputs it is a list, and for several outputs a list with such an entry for each.
+
+        Example:
+            >>> ad.Sequential([ad.Input((3,)), ad.Dense(2)]).jacobian(np.ones((5, 3))).shape
+            (5, 2, 3)
+        """
+        return self._jacobian(x, columns)
+
+    @property
+    def jacobian_columns(self) -> list[str] | None:
+        """With a pipeline, the raw columns along the last axis of `jacobian`: all that have a derivative."""
+        return None if self._state.preprocessing.record is None else self._jacobian.raw().names()
+
+    @strict
     def gradients(
         self,
         x: Arrays,
@@ -655,6 +681,7 @@ class Model:
         *,
         preprocessing: bool = True,
         length: int | None = None,
+        jacobian: bool = False,
         overwrite: bool = False,
     ) -> None:
         """Write the model as ONNX, or as C with its header.
@@ -663,13 +690,15 @@ class Model:
             filepath: Its suffix, .onnx or .c, chooses the format.
             preprocessing: Whether the pipeline goes with it, so that the file takes raw columns.
             length: The length to export a time axis of None with.
+            jacobian: Whether the C file also gets a function that computes the Jacobian.
             overwrite: Whether to replace a file of another kind, or C that Adamas did not write.
 
         Example:
             >>> ad.Sequential([ad.Input((3,)), ad.Dense(1)]).export("model.c")
         """
         preprocessing, overwrite = flag("preprocessing", preprocessing), flag("overwrite", overwrite)
-        foreign.write(filepath, self._usable_state().contents(), preprocessing, length, overwrite)
+        contents, jacobian = self._usable_state().contents(), flag("jacobian", jacobian)
+        foreign.write(filepath, contents, preprocessing, length, overwrite, with_jacobian=jacobian)
 
     def __getstate__(self) -> tuple[storage.PickledState, str]:
         return storage.PickledState.of(self._state), self._device_choice or self.device

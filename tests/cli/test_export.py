@@ -49,6 +49,14 @@ def test_each_format_predicts_as_the_model_does(adamas, saved, points, session):
 
 
 @pytest.mark.slow
+def test_a_flag_adds_the_jacobian_to_c(adamas, saved, points):
+    wanted = saved(data.Standardize()).jacobian(points).reshape(len(points), -1)
+    assert adamas("export", "model.safetensors", "m.c", "--jacobian").code == 0
+    found = Program(verb="jacobian")(points.drop("y").to_numpy())
+    np.testing.assert_allclose(found["jacobian"], wanted, atol=1e-5)
+
+
+@pytest.mark.slow
 def test_a_length_takes_a_bidirectional_model_to_c(adamas, session):
     layers = [ad.Input((None, 2)), ad.Masking(), ad.Bidirectional(ad.LSTM(3)), ad.Dense(1)]
     model = stirred(ad.Sequential(layers, seed=0, device="cpu"))
@@ -69,6 +77,7 @@ def test_a_length_takes_a_bidirectional_model_to_c(adamas, session):
         (["m.pt"], "must end in .onnx, .c or .safetensors"),
         (["m.safetensors", "--no-preprocessing"], "--no-preprocessing is for .onnx and .c"),
         (["m.safetensors", "--length", 3], "--length is for .onnx and .c"),
+        (["m.safetensors", "--jacobian"], "--jacobian is for .c"),
         (["m.c", "--length", 3], "its pipeline sets the length"),
         (["nowhere/m.c"], "not a folder that you can write in"),
         (["nowhere/m.safetensors"], "nowhere"),

@@ -17,6 +17,7 @@ def export(
     out: Annotated[Path, typer.Argument(help="The .onnx, .c or .safetensors file to write.", metavar="OUT")],
     preprocessing: Annotated[bool, flag("Whether to include the model's pipeline.")] = True,
     length: Annotated[int | None, flag("The length to give a time axis of None.", min=1)] = None,
+    jacobian: Annotated[bool, flag("Add a function for the Jacobian to a .c file.", "--jacobian")] = False,
     overwrite: Annotated[
         bool, flag("Replace OUT even if it is MODEL, or another kind of file.", "--overwrite")
     ] = False,
@@ -35,8 +36,12 @@ def export(
         raise AdamasError(f"Cannot export to {out}: the name must end in .onnx, .c or .safetensors.")
     if is_native and (length or not preprocessing):
         raise AdamasError(f"{'--length' if length else '--no-preprocessing'} is for .onnx and .c files.")
+    if is_native and jacobian:
+        raise AdamasError("--jacobian is for .c files.")
     contents, _ = storage.read(model)
     if is_native:
         model_file.write(model_destination(out, overwrite), contents)
-    written = [out] if is_native else foreign.write(out, contents, preprocessing, length, overwrite)
+        written = [out]
+    else:
+        written = foreign.write(out, contents, preprocessing, length, overwrite, with_jacobian=jacobian)
     tell(f"Wrote {', '.join(map(str, written))}.")

@@ -50,6 +50,8 @@ def write(
     with_pipeline: bool,
     length: int | None = None,
     overwrite: bool = False,
+    *,
+    with_jacobian: bool = False,
 ) -> list[Path]:
     """Export a model, and return the files that were written.
 
@@ -61,6 +63,8 @@ def write(
     with failing_to(f"export to {path}"):
         if (suffix := path.suffix.lower()) not in _WRITERS:
             raise AdamasError("the name must end in .onnx or .c. Adamas's own files are written by save.")
+        if with_jacobian and suffix != ".c":
+            raise AdamasError("only C has a Jacobian. End the name in .c, or leave jacobian out.")
         module, package = _WRITERS[suffix]
         require(package, f"a {suffix} file")
     writer = import_module(f"adamas.formats.{module}")
@@ -75,4 +79,5 @@ def write(
             contents = replace(
                 contents, network=with_length(contents.network, whole_number("length", length))
             )
-        return list(writer.write(path, contents, with_pipeline))
+        options = {"with_jacobian": True} if with_jacobian else {}
+        return list(writer.write(path, contents, with_pipeline, **options))

@@ -4,5 +4,6 @@
 - `result_tables` turns outputs into a table of labels and probabilities.
 - `evaluate` scores labelled rows, and `classifier_plots` draws such scores.
 - `one_step` advances a sequence model by one time step, and `raw_step` prepares raw rows for that.
+- `jacobian` differentiates the outputs by the inputs, and `raw_jacobian` by a table's raw columns.
 - `calling` applies a model inside a traced function, and `profiling` times its kernels.
 """

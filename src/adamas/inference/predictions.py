@@ -53,7 +53,7 @@ def predict_any(
     else:
         parts = list(_predict_iterable(network, preprocessing, predict, x))
     outputs = _concatenate(network, parts)
-    if _is_bare_record(x):
+    if is_bare_record(x):
         outputs = [array[0, ...] for array in outputs]
     return outputs if out is None else _copy_into(out, outputs, network)
 
@@ -67,7 +67,7 @@ def _concatenate(network: Network, parts: list[list[Array]]) -> list[Array]:
     return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
-def _is_bare_record(x: object) -> bool:
+def is_bare_record(x: object) -> bool:
     """Return whether `x` is one raw row, such as `{"speed": 3.5}`, and not a dictionary of columns."""
     return isinstance(x, Mapping) and all(
         isinstance(value, str) or not isinstance(value, Collection) for value in x.values()

@@ -1,7 +1,7 @@
 """`model.step` for raw rows: the model's pipeline turns each row into the inputs of one time step."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +12,15 @@ from adamas.data.pipeline import dtypes
 from adamas.data.pipeline.columns import Column, source_types
 from adamas.data.pipeline.operations import Logarithm, Operation
 from adamas.data.pipeline.pipeline import Pipeline, core_of
+from adamas.data.pipeline.plan import Plan
 from adamas.data.pipeline.time_step import TimeStepPlan
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.network import Port
 
-_NUMBER_TYPES = frozenset([float, int, np.float64, np.float32, np.int64, np.int32])
-_Formula = tuple[str, list[Callable[[float], float]]]
-"""The name of a raw column, and the functions that turn its value into a feature."""
+NUMBER_TYPES = frozenset([float, int, np.float64, np.float32, np.int64, np.int32])
+Formula = tuple[str, list[Operation]]
+"""The name of a raw column, and the operations that turn its value into a feature."""
 
 
 class RawRows:
@@ -45,16 +46,10 @@ class RawRows:
                 "straight to the network."
             ) from None
         self._source_types = source_types(self._plan.prediction_outputs())
-        self._formulas = self._find_formulas()
-
-    def _find_formulas(self) -> list[tuple[list[_Formula], tuple[int, ...]]] | None:
-        """Return each input's formulas and shape, or None unless the pipeline only does arithmetic."""
-        columns = self._plan.feature_columns()
-        if self._plan.filters_for(columns) or not all(map(_formula, columns)):
-            return None
-        return [
-            (list(filter(None, map(_formula, self._plan.features[key].values()))), shape)
-            for key, shape in self._shapes.items()
+        formulas = formulas_of(self._plan, [self._plan.features[key].values() for key in self._shapes])
+        self._formulas = formulas and [
+            ([(name, list(map(_function, operations))) for name, operations in each], shape)
+            for each, shape in zip(formulas, self._shapes.values(), strict=True)
         ]
 
     def __call__(self, rows: Any) -> list[Array]:
@@ -69,14 +64,14 @@ class RawRows:
 
         Return None for a row that needs parsing, or an error or a warning.
         """
-        if self._formulas is None:
+        if not self._formulas:
             return None
         arrays = []
         for formulas, shape in self._formulas:
             features = []
             for name, functions in formulas:
                 value: Any = row.get(name)
-                if type(value) not in _NUMBER_TYPES:
+                if type(value) not in NUMBER_TYPES:
                     return None
                 number = float(value)
                 for function in functions:
@@ -109,7 +104,15 @@ class RawRows:
         return [array[0, ...] for array in arrays] if is_one_row else arrays
 
 
-def _formula(column: Column) -> _Formula | None:
+def formulas_of(plan: Plan, inputs: Sequence[Collection[Column]]) -> list[list[Formula]] | None:
+    """Return the formulas of each input's columns, or None unless the pipeline only does arithmetic."""
+    columns = plan.feature_columns()
+    if plan.filters_for(columns) or not all(map(_formula, columns)):
+        return None
+    return [list(filter(None, map(_formula, each))) for each in inputs]
+
+
+def _formula(column: Column) -> Formula | None:
     """Return the column's formula, or None unless it is a number of the table after operations alone."""
     if column.dtype.is_nested():
         return None
@@ -117,8 +120,8 @@ def _formula(column: Column) -> _Formula | None:
         return (column.name, []) if column.dtype.is_numeric() else None
     if column.operation is None or (formula := _formula(column.inputs[0])) is None:
         return None
-    name, functions = formula
-    return name, [*functions, _function(column.operation)]
+    name, operations = formula
+    return name, [*operations, column.operation]
 
 
 def _function(operation: Operation) -> Callable[[float], float]:

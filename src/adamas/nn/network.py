@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from adamas.errors import AdamasError
-from adamas.graph.value import ROWS, Shape, Value, parameter
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import ROWS, Shape, Value, name_of, parameter
 from adamas.graph.walk import topological
 
 _MOVES = frozenset({"reshape", "slice", "transpose", "concatenate"})
@@ -95,6 +99,21 @@ class Network:
     @cached_property
     def embeddings(self) -> list[Value]:
         return [value for value in topological(self.values) if value.op == "embedding"]
+
+    @cached_property
+    def index_limits(self) -> list[NDArray[np.float32]]:
+        """For each element of each input's row, the length of the shortest table that it indexes, or 0."""
+        # If each element holds its own position, then the computed indices say which elements they came from.
+        ends = np.cumsum([port.value.size for port in self.inputs])
+        positions = {
+            name_of(port.value): np.arange(end - port.value.size, end).reshape(1, *port.value.shape[1:])
+            for port, end in zip(self.inputs, ends, strict=True)
+        }
+        limits = np.full(ends[-1], np.inf, np.float32)
+        for table, indices in (embedding.inputs for embedding in self.embeddings):
+            used = interpret([indices], positions)[0].astype(np.intp)
+            limits[used] = np.minimum(limits[used], table.shape[0])
+        return np.split(np.nan_to_num(limits, posinf=0), ends[:-1])
 
     @cached_property
     def batch_norms(self) -> list[Value]:

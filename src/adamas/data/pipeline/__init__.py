@@ -10,6 +10,6 @@ three stages:
 3. Execution (`execution.py`) computes columns over a table (`reading.py`), one `Chunk` of rows at a time.
    `batches.py` assembles them into arrays, and `fusion.py` does the usual arithmetic on the way.
 
-`steps/__init__.py` says how to add a step. This file imports nothing, so that `operations.py` and
-`versions.py` can be used without Polars.
+`slopes.py` differentiates a plan, and `steps/__init__.py` says how to add a step. This file imports nothing,
+so that `operations.py` and `versions.py` can be used without Polars.
 """

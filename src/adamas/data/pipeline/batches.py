@@ -27,6 +27,8 @@ class PredictionBatch:
     """The indices of those rows that can be predicted."""
     x: Arrays | None
     """The network's inputs for the valid rows, or None if there are none."""
+    also: pl.DataFrame
+    """Any further columns of the plan that were asked for, by their keys, for the valid rows."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,12 @@ class BoundTable:
         if warnings is None:
             state.warnings.emit()
 
-    def prediction_batches(self) -> Iterator[PredictionBatch]:
+    def prediction_batches(self, also: Sequence[Column] = ()) -> Iterator[PredictionBatch]:
         """Yield every row of the table. Rows that cannot be predicted are counted in a warning at the end."""
         state = PassState()
         inputs = self._input_assemblers()
-        executor = self._executor(list(inputs.values()), self.plan.filters_for(self.plan.feature_columns()))
+        filters = self.plan.filters_for(self.plan.feature_columns())
+        executor = self._executor(list(inputs.values()), [*filters, *also])
         for chunk in executor.run(self.table, state, self.keep):
             if count := _count_blank_rows(chunk.raw, [column.name for column in executor.sources]):
                 state.warnings.add("had no value in any column that the network needs", count)
@@ -79,7 +82,10 @@ class BoundTable:
                 state.warnings.add("got no prediction, being left out by a step of the pipeline", count)
             row_numbers, x = _finite_inputs(inputs, chunk)
             valid = row_numbers - chunk.start
-            yield PredictionBatch(chunk.raw, valid, x.get(SINGLE_INPUT, x) if len(valid) else None)
+            further = pl.DataFrame()
+            if also and len(valid):
+                further = chunk.frame[np.searchsorted(chunk.row_numbers, row_numbers)]
+            yield PredictionBatch(chunk.raw, valid, x.get(SINGLE_INPUT, x) if len(valid) else None, further)
         state.warnings.emit()
 
     def frames(self, names: Sequence[str], filters: Sequence[Column]) -> Iterator[pl.DataFrame]:
@@ -95,10 +101,10 @@ class BoundTable:
     def _input_assemblers(self) -> dict[str, "_Assembler"]:
         return {key: _Assembler(columns) for key, columns in self.plan.features.items()}
 
-    def _executor(self, assemblers: Sequence["_Assembler"], filters: Sequence[Column]) -> Executor:
+    def _executor(self, assemblers: Sequence["_Assembler"], others: Sequence[Column]) -> Executor:
         copied = [column for assembler in assemblers for column in assembler.copied.values()]
         fused = [column for assembler in assemblers for column in assembler.writer.sources]
-        return Executor(self.plan.graph.nodes, [*copied, *filters], fused)
+        return Executor(self.plan.graph.nodes, [*copied, *others], fused)
 
 
 def _count_blank_rows(frame: pl.DataFrame, names: Sequence[str]) -> int:

@@ -2,10 +2,12 @@
 
 Because they are data, fitting can apply them to statistics, predictions can be taken back through them, and
 each back end can write them in its own terms: Polars (`columns.py`), native code (`fusion.py`), and the
-exporters (`formats/pipeline/`). `apply` defines each one on a single float, where NaN is a missing value.
+exporters (`formats/pipeline/`). `apply` defines each one on a single float, where NaN is a missing value, and
+`slope` is its derivative, at a float or at each element of an array.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +24,9 @@ class Mark:
     def apply(self, x: float) -> float:
         return math.nan if x in self.markers else x
 
+    def slope(self, x: Any) -> Any:
+        return 1.0
+
 
 @dataclass(frozen=True)
 class Fill:
@@ -32,6 +37,9 @@ class Fill:
     def apply(self, x: float) -> float:
         return float(self.value) if math.isnan(x) else x
 
+    def slope(self, x: Any) -> Any:
+        return 1.0 * (x == x)
+
 
 @dataclass(frozen=True)
 class IsMissing:
@@ -39,6 +47,9 @@ class IsMissing:
 
     def apply(self, x: float) -> float:
         return float(math.isnan(x))
+
+    def slope(self, x: Any) -> Any:
+        return 0.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,9 @@ class Scale:
 
     def apply(self, x: float) -> float:
         return (x - self.centre) * (1 / self.spread)
+
+    def slope(self, x: Any) -> Any:
+        return 1 / self.spread
 
     def undo(self, y: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(y * self.spread + self.centre)
@@ -73,6 +87,11 @@ class SoftClip:
         z = min(max(self.scale.apply(x), self.least), self.most)
         return z / math.sqrt(z * z * self.curvature + 1)
 
+    def slope(self, x: Any) -> Any:
+        z = self.scale.apply(x)
+        is_free = (self.least <= z) & (z <= self.most) & (self.least < self.most)
+        return is_free * (z * z * self.curvature + 1) ** -1.5 / self.scale.spread
+
 
 @dataclass(frozen=True)
 class Logarithm:
@@ -83,9 +102,21 @@ class Logarithm:
     def apply(self, x: float) -> float:
         return math.log(x + self.offset) if x + self.offset > 0 else math.nan
 
+    def slope(self, x: Any) -> Any:
+        return 1 / (x + self.offset)
+
     def undo(self, y: NDArray[Any]) -> NDArray[Any]:
         with np.errstate(over="ignore"):
             return np.asarray(np.exp(y) - self.offset)
 
 
 Operation = Mark | Fill | IsMissing | Scale | SoftClip | Logarithm
+
+
+def undoing_slope(scalings: Sequence[Scale | Logarithm], y: NDArray[Any]) -> Any:
+    """Return the derivative, at the outputs `y`, of undoing these operations in turn."""
+    slope, y = 1.0, y.astype(float)
+    for operation in scalings:
+        slope = slope * (operation.spread if isinstance(operation, Scale) else Logarithm(0).undo(y))
+        y = operation.undo(y)
+    return slope

@@ -1,9 +1,9 @@
 """Exporting a model as a C99 source file and its header.
 
-`functions` defines the C functions that a caller sees, `predict` and `step`. Their networks go through
-`lowering` and then the compiler, with the plain C kernels. `pipeline` and `texts` add the model's
-preprocessing. `header` declares and documents it all, `self_test` checks the result on the user's machine,
-and `saving` writes the two files.
+`functions` defines the C functions that a caller sees, `predict` and `step`, and `jacobian` adds a third.
+Their networks go through `lowering` and then the compiler, with the plain C kernels. `pipeline` and `texts`
+add the model's preprocessing. `header` declares and documents it all, `self_test` checks the result on the
+user's machine, and `saving` writes the two files.
 """
 
 import re
@@ -14,6 +14,7 @@ from adamas._version import __version__
 from adamas.formats.c import pipeline, saving, self_test
 from adamas.formats.c.functions import ExportedFunction, exported_functions, helper_definitions
 from adamas.formats.c.header import header
+from adamas.formats.c.jacobian import JacobianFunction
 from adamas.formats.c.literals import initialised, prefix_of, quoted, table
 from adamas.formats.c.lowering import MAX_CONSTANTS, Tables, check_limit
 from adamas.formats.c.saving import check_destination
@@ -25,11 +26,14 @@ from adamas.kernels.plain.source import C99, SourceFile
 __all__ = ["check_destination", "write"]
 
 
-def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
+def write(path: Path, contents: Contents, with_pipeline: bool, with_jacobian: bool = False) -> list[Path]:
     """Write the source and the header, and return their paths."""
     header_path = saving.header_for(path)
     check_limit(contents.network.parameter_count, MAX_CONSTANTS, "parameters")
-    functions, note = exported_functions(prefix_of(path.stem), contents, with_pipeline)
+    usual, note = exported_functions(prefix_of(path.stem), contents, with_pipeline)
+    jacobian = JacobianFunction.beside(usual[0], note) if with_jacobian else None
+    raw_jacobian = jacobian if jacobian and jacobian.preprocessing else None
+    functions = [*usual, jacobian] if jacobian else usual
     tables = Tables(contents)
     _check_size(functions, tables)
 
@@ -37,6 +41,8 @@ def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
     definitions, work_sizes = zip(*(function.definition(unit, tables) for function in functions), strict=True)
     labels, negative_labels = (list(map(str, names)) for names in contents.output_labels())
     names = _name_lists(labels, functions[0].preprocessing)
+    if raw_jacobian:
+        names["jacobian_column"] = raw_jacobian.column_names
     header_text = header(functions, max(*work_sizes, 1), names, bool(negative_labels), note)
     # The source checks this sum, since the header of another export would give the caller the wrong sizes.
     sum_macro = functions[0].macro("HEADER_SUM")
@@ -47,7 +53,7 @@ def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
 
     prefix = functions[0].prefix
     arrays = tables.arrays()
-    pipelines = {function.verb: function.preprocessing for function in functions if function.preprocessing}
+    pipelines = {function.verb: function.preprocessing for function in usual if function.preprocessing}
     parts = [
         f"{saving.SOURCE_MARK} {__version__}. Its header tells how to call it. */",
         f'#include "{header_path.name}"' if is_includable else header_text,
@@ -58,6 +64,7 @@ def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
         *(table(name, array) for name, array in arrays.items()),
         unit.definitions(),
         *([pipeline.definitions(pipelines)] if pipelines else []),
+        *([raw_jacobian.chain_rule_definition()] if raw_jacobian else []),
         *helper_definitions(definitions),
         *definitions,
         f"#ifdef {functions[0].macro('SELF_TEST')}",

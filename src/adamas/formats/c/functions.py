@@ -3,7 +3,7 @@
 Each checks its inputs, runs a compiled plan, and checks its outputs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +26,8 @@ from adamas.nn.one_step import one_step
 
 TEXT = "char *const"
 """The C type of an argument that holds texts."""
+Run = Callable[[Sequence[str], Mapping[str, str]], list[str]]
+"""Returns the statements that run a plan, given the addresses of its results and of any further inputs."""
 _HELPERS = {
     "all_finite": """static bool all_finite_KIND(const KIND *x, i32 count) {
     int bad = 0;
@@ -73,7 +75,7 @@ class ExportedFunction:
 
     prefix: str
     verb: str
-    """Either "predict", or "step", whose network's last input and last output are the state."""
+    """"predict", "jacobian", or "step", whose network's last input and last output are the state."""
     network: Network
     preprocessing: ExportedPipeline | None = None
 
@@ -149,36 +151,43 @@ class ExportedFunction:
         if self.preprocessing:
             sources = [allocate(port.value.size) for port in network.inputs[: len(self.preprocessing.inputs)]]
             raw_pointers = [arg.name for arg in self.inputs]
-            has_bad_input = f"!prepare_{self.verb}({', '.join([*raw_pointers, *sources])})"
+            prepare = "prepare_step" if self.state else "prepare_predict"
+            has_bad_input = f"!{prepare}({', '.join([*raw_pointers, *sources])})"
             if self.state:
                 sources.append("state")
                 has_bad_input += f" || {_any_not_finite(self.state)}"
         else:
             sources = [arg.name for arg in (*self.inputs, *self.state)]
             has_bad_input = _any_not_finite([*self.inputs, *self.state])
-        targets = [arg.name if arg.c_type == "float" else allocate(arg.size) for arg in self.outputs]
-        # The new state goes to the workspace until the indices are known to have been valid.
-        targets += [allocate(arg.size) for arg in self.state]
         checks_indices = bool(used_embeddings(network))
-        if checks_indices:
-            targets.append("&bad_indices")
-        arrays = {name: name for name in tables.names.values()} | dict(zip(writes, targets, strict=True))
-        arrays |= zip((port.value.attrs["name"] for port in network.inputs), sources, strict=True)
+
+        def run(targets: Sequence[str], others: Mapping[str, str]) -> list[str]:
+            arrays = {name: name for name in tables.names.values()} | dict(others)
+            arrays |= zip(writes, [*targets, *["&bad_indices"] * checks_indices], strict=True)
+            arrays |= zip((port.value.attrs["name"] for port in network.inputs), sources, strict=True)
+            if not checks_indices:
+                return unit.statements(plan, arrays)
+            failure = self._fail_if("bad_indices > 0", "BAD_INDEX", self.outputs)
+            return ["float bad_indices;", *unit.statements(plan, arrays), *failure]
 
         lines = [f"{self.signature} {{", "(void)work;"]
         lines += self._fail_if(has_bad_input, "BAD_INPUT", [*self.outputs, *self.state])
-        if checks_indices:
-            lines += ["float bad_indices;", *unit.statements(plan, arrays)]
-            lines += self._fail_if("bad_indices > 0", "BAD_INDEX", self.outputs)
-        else:
-            lines += unit.statements(plan, arrays)
+        lines += self._body(run, allocate)
+        has_bad_output = _any_not_finite([*self.outputs, *self.state])
+        lines += [f"return {has_bad_output} ? {self.macro('BAD_OUTPUT')} : 0;", "}"]
+        return indented(lines), work_size
+
+    def _body(self, run: Run, allocate: Callable[[int], str]) -> list[str]:
+        """Return the statements that fill the outputs. `allocate` spells the address of new workspace."""
+        targets = [arg.name if arg.c_type == "float" else allocate(arg.size) for arg in self.outputs]
+        # The new state goes to the workspace until the indices are known to have been valid.
+        targets += [allocate(arg.size) for arg in self.state]
+        lines = run(targets, {})
         for arg in self.state:
             lines.append(f"memcpy(state, {targets[len(self.outputs)]}, sizeof(float) * {arg.macro});")
         if self.preprocessing and self.preprocessing.targets:
             lines.append(f"restore_{self.verb}({targets[0]}, output);")
-        has_bad_output = _any_not_finite([*self.outputs, *self.state])
-        lines += [f"return {has_bad_output} ? {self.macro('BAD_OUTPUT')} : 0;", "}"]
-        return indented(lines), work_size
+        return lines
 
     def _fail_if(self, condition: str, code: str, to_nan: list[Argument]) -> list[str]:
         """Return the statements that fill the `to_nan` arguments with NaN and return the error `code`."""

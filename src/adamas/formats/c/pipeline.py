@@ -92,12 +92,12 @@ def _feature_loop(feature: Feature, offset: int, out: str, tables: _TableNumbers
             lines.append(f"for (i32 c{depth} = 1; c{depth} <= {operation.count}; c{depth}++) {{")
             lines.append(f"double v{depth} = v{depth - 1} == c{depth};")
         else:
-            lines += _statements(operation, f"v{depth}", tables)
+            lines += statements(operation, f"v{depth}", tables)
     lines += [f"if (!(fabs(v{depth}) <= (double)FLT_MAX)) return false;", f"*{out}++ = (float)v{depth};"]
     return lines + ["}"] * (depth + 1)
 
 
-def _statements(operation: ExportedOperation, x: str, tables: _TableNumbers) -> list[str]:
+def statements(operation: ExportedOperation, x: str, tables: _TableNumbers) -> list[str]:
     """Return statements that apply the operation to the variable `x` in place, or else return false."""
     match operation:
         case Mark(markers):
@@ -111,7 +111,7 @@ def _statements(operation: ExportedOperation, x: str, tables: _TableNumbers) -> 
         case SoftClip(scale, least, most, curvature):
             return [
                 f"if (fabs({x}) <= DBL_MAX) {{",
-                *_statements(scale, x, tables),
+                *statements(scale, x, tables),
                 f"if ({x} < {number(least)}) {x} = {number(least)};",
                 f"if ({x} > {number(most)}) {x} = {number(most)};",
                 f"{x} /= sqrt({x} * {x} * {number(curvature)} + 1);",
@@ -141,10 +141,12 @@ def _restore_function(verb: str, pipeline: ExportedPipeline) -> str:
     ]
     for target in pipeline.targets:
         lines += [f"for (i32 n = 0; n < {target.width}; n++) {{", "double y = (double)*from++;"]
-        for operation in target.scalings:
-            if isinstance(operation, Scale):
-                lines.append(f"y = y * {number(operation.spread)} + {number(operation.centre)};")
-            else:
-                lines.append(f"y = exp(y) - {number(operation.offset)};")
-        lines += ["*to++ = y;", "}"]
+        lines += [*map(undoing, target.scalings), "*to++ = y;", "}"]
     return indented([*lines, "}"])
+
+
+def undoing(operation: Scale | Logarithm) -> str:
+    """Return the statement that undoes the operation on the variable `y`."""
+    if isinstance(operation, Scale):
+        return f"y = y * {number(operation.spread)} + {number(operation.centre)};"
+    return f"y = exp(y) - {number(operation.offset)};"

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.formats.c.functions import TEXT, ExportedFunction
+from adamas.formats.c.jacobian import JacobianFunction
 from adamas.formats.c.literals import initialised, quoted, table
-from adamas.formats.c.lowering import used_embeddings
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline import reference
 from adamas.graph.interpreter import interpret
@@ -78,7 +78,7 @@ def definition(functions: list[ExportedFunction], contents: Contents, tables: di
 
 def _test_calls(function: ExportedFunction, weights: dict[str, Array]) -> tuple[list[str], list[str]]:
     """Return the definitions of one function's test vectors, and the statements that test it with them."""
-    inputs, expected = zip(*_make_cases(function, weights), strict=True)
+    inputs, expected, least_sizes = zip(*_make_cases(function, weights), strict=True)
     written = [*function.outputs, *function.state]
     stem = f"{function.verb}_test"
     arrays = [np.stack(rows) for part in (inputs, expected) for rows in zip(*part, strict=True)]
@@ -90,7 +90,7 @@ def _test_calls(function: ExportedFunction, weights: dict[str, Array]) -> tuple[
         for arg, array in arrays_by_argument.items()
     ]
 
-    lines = ["{"]
+    lines = ["{", "int wrong = 0;"]
     for arg in written:
         storage = "static " if arg.size > _MAX_STACK_ELEMENTS else ""
         lines.append(f"{storage}{arg.declaration};")
@@ -105,17 +105,19 @@ def _test_calls(function: ExportedFunction, weights: dict[str, Array]) -> tuple[
     for arg in written:
         magnitudes = np.abs(arrays_by_argument[arg])
         dtype, suffix = (np.float32, "f") if arg.c_type == "float" else (np.float64, "")
-        tolerance = _TOLERANCE * magnitudes[magnitudes <= np.finfo(dtype).max].max(initial=1)
+        tolerance = _TOLERANCE * magnitudes[magnitudes <= np.finfo(dtype).max].max(initial=max(least_sizes))
         expected_row = f"{stem}_{arg.name} + n * {arg.macro}"
         comparison = f"{arg.name}, {expected_row}, {arg.macro}, {tolerance:.3e}{suffix}"
-        lines.append(f"failures += differs_{arg.c_type}({comparison});")
-    return vectors, [*lines, "}", "}"]
+        lines.append(f"wrong += differs_{arg.c_type}({comparison});")
+    # A derivative jumps where a ReLU turns on, so one row's may hang on a rounding error.
+    excused = len(written) if isinstance(function, JacobianFunction) else 0
+    return vectors, [*lines, "}", f"if (wrong > {excused}) failures += wrong;", "}"]
 
 
 def _make_cases(
     function: ExportedFunction, weights: dict[str, Array]
-) -> list[tuple[list[Array], list[Array]]]:
-    """Return the arguments and the expected outputs of each test call.
+) -> list[tuple[list[Array], list[Array], float]]:
+    """Return each test call's arguments, its expected outputs, and the least size to measure errors against.
 
     The calls of a step function form one sequence, and each one's last output is the new state.
     """
@@ -126,20 +128,24 @@ def _make_cases(
     for number in range(CASES):
         # The first case is positive, for networks that take logarithms or roots of their inputs.
         x = _random_inputs(network, random, is_signed=number > 0)[: len(network.inputs) - len(state)]
-        arguments = x
+        arguments, row = x, {}
         if preprocessing:
             row = reference.plausible_row(preprocessing, x, random)
             groups = filter(None, (preprocessing.numbers, preprocessing.texts))
             arguments = [np.concatenate([row[source] for source in sources]) for sources in groups]
             x = reference.network_inputs(preprocessing, row)
-        results = interpret(function.results, weights | _by_parameter_name(network, [*x, *state]))
-        y, bad_indices = results[: len(network.outputs)], results[len(network.outputs) :]
+        arrays = weights | _by_parameter_name(network, [*x, *state])
+        if isinstance(function, JacobianFunction):
+            y, bad_indices, least_size = function.expected(arrays, row)
+        else:
+            results, least_size = interpret(function.results, arrays), 1.0
+            y, bad_indices = results[: len(network.outputs)], results[len(network.outputs) :]
+            if preprocessing and preprocessing.targets:
+                y = [reference.unscaled_output(preprocessing, y[0].ravel()), *y[1:]]
         if np.any(bad_indices) or not all(np.isfinite(array).all() for array in (*x, *state)):
             y = [np.full_like(array, np.nan) for array in y]
-        if preprocessing and preprocessing.targets:
-            y = [reference.unscaled_output(preprocessing, y[0].ravel()), *y[1:]]
         state = y[len(y) - len(state) :]
-        cases.append((arguments, y))
+        cases.append((arguments, y, least_size))
     return cases
 
 
@@ -153,14 +159,7 @@ def _by_parameter_name(network: Network, x: list[Array]) -> dict[str, Array]:
 
 def _random_inputs(network: Network, random: np.random.Generator, *, is_signed: bool) -> list[Array]:
     """Draw one flat row for each input, with a valid index wherever an embedding reads one."""
-    ends = np.cumsum([port.value.size for port in network.inputs])
-    # Running each embedding's index expression on the elements' positions shows which elements it reads.
-    positions = _by_parameter_name(network, np.split(np.arange(ends[-1]), ends[:-1]))
-    limits = np.full(ends[-1], np.inf)
-    for entries, indices in (embedding.inputs for embedding in used_embeddings(network)):
-        read = interpret([indices], positions)[0].astype(np.intp)
-        limits[read] = np.minimum(limits[read], entries.shape[0])
-    x = random.uniform(-2 if is_signed else 0.1, 2, ends[-1]).astype(np.float32)
-    is_index = limits < np.inf
-    x[is_index] = random.integers(limits[is_index].astype(int))
-    return np.split(x, ends[:-1])
+    limits = np.concatenate(network.index_limits).astype(int)
+    x = random.uniform(-2 if is_signed else 0.1, 2, len(limits)).astype(np.float32)
+    x[limits > 0] = random.integers(limits[limits > 0])
+    return np.split(x, np.cumsum([port.value.size for port in network.inputs])[:-1])

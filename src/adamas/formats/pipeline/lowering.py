@@ -141,7 +141,8 @@ def _is_raw(plan: Plan, column: Column) -> bool:
 
 def _raw_column(column: Column) -> RawColumn:
     shape = dtypes.shape_of(column.dtype)
-    return RawColumn(column.name, shape, is_text=dtypes.is_text(column.dtype), is_pixels=not column.is_source)
+    is_boolean = dtypes.element_type(column.dtype) == pl.Boolean
+    return RawColumn(column.name, shape, dtypes.is_text(column.dtype), not column.is_source, is_boolean)
 
 
 def _pixel_range(plan: Plan, column: Column) -> tuple[float, float] | None:

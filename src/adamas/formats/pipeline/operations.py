@@ -9,8 +9,11 @@ float32. Every output of a refused row is NaN.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from adamas.data.pipeline.operations import Logarithm, Operation, Scale
+import numpy as np
+
+from adamas.data.pipeline.operations import Fill, Logarithm, Mark, Operation, Scale, SoftClip
 
 REFUSED = -1
 """The code of a category whose row is refused."""
@@ -25,6 +28,7 @@ class RawColumn:
     is_text: bool = False
     is_pixels: bool = False
     """Whether it stands for an image's values, decoded and resized as LoadImages would have."""
+    is_boolean: bool = False
 
     @property
     def size(self) -> int:
@@ -34,6 +38,9 @@ class RawColumn:
 @dataclass(frozen=True)
 class Brightness:
     """Compute `255 * x` from 0 to 1. Beyond those ends, a distance d counts as `log(1 + d)`."""
+
+    def slope(self, x: Any) -> Any:
+        return 255 / np.maximum(np.maximum(x, 1 - x), 1)
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,13 @@ class Feature:
     @property
     def width(self) -> int:
         return self.source.size * math.prod(op.count for op in self.operations if isinstance(op, OneHot))
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it has a derivative by its column: it is a quantity, and no operation jumps."""
+        is_quantity = not (self.source.is_text or self.source.is_boolean)
+        smooth = Mark | Fill | Scale | SoftClip | Logarithm | Brightness
+        return is_quantity and all(isinstance(operation, smooth) for operation in self.operations)
 
 
 @dataclass(frozen=True)

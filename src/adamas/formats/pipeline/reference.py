@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
+from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip, undoing_slope
 from adamas.formats.pipeline import operations as exported
 from adamas.formats.pipeline.operations import (
     REFUSED,
@@ -54,10 +54,13 @@ def _plausible_input(operation: ExportedOperation, y: Array, random: np.random.G
 
 def network_inputs(pipeline: ExportedPipeline, row: Mapping[RawColumn, Array]) -> list[Array]:
     """Return each of the network's inputs for a raw row, flattened. A feature that is refused is NaN."""
-    return [
-        np.concatenate([_evaluate(feature, row[feature.source]) for feature in features])
-        for features in pipeline.inputs.values()
-    ]
+    with np.errstate(over="ignore"):
+        return [
+            np.concatenate([_evaluate(feature, row[feature.source]) for feature in features]).astype(
+                np.float32
+            )
+            for features in pipeline.inputs.values()
+        ]
 
 
 def _evaluate(feature: Feature, x: Array) -> Array:
@@ -83,7 +86,27 @@ def _evaluate(feature: Feature, x: Array) -> Array:
                     is_refused |= REFUSED in x
                 case exported.OneHot(count):
                     x = (x[:, None] == np.arange(1, count + 1)).astype(float).ravel()
-        return np.where(is_refused, np.nan, x).astype(np.float32)
+        return np.where(is_refused, np.nan, x)
+
+
+def slopes(feature: Feature, x: Array) -> Array:
+    """Return the derivative of each element of a smooth feature by its raw value."""
+    slope = np.ones(len(x))
+    with np.errstate(all="ignore"):
+        for operation in feature.operations:
+            outer = operation.slope(x)  # type: ignore[union-attr]
+            slope = np.where(outer == 0, 0, outer * slope)
+            x = _evaluate(Feature(feature.source, (operation,)), x)
+    return slope
+
+
+def output_slopes(pipeline: ExportedPipeline, y: Array) -> Array:
+    """Return the derivative of each element of `unscaled_output`."""
+    slopes = np.ones(len(y))
+    widths = [target.width for target in pipeline.targets]
+    for target, part, slope in zip(pipeline.targets, _split(y, widths), _split(slopes, widths), strict=False):
+        slope[:] = undoing_slope(target.scalings, part)
+    return slopes
 
 
 def unscaled_output(pipeline: ExportedPipeline, y: Array) -> Array:

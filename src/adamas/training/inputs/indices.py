@@ -41,26 +41,12 @@ def check_indices(network: Network, x: Sequence[Array]) -> None:
 
 
 def index_limits(network: Network) -> list[Array | None]:
-    """Return the bounds with which native code checks the indices in a row.
-
-    For each input, the result has the length of the shortest table that each element of a row indexes, or 0
-    for an element that is no index. An input that holds no indices gets None.
-    """
+    """Return the `Network.index_limits` that native code checks, with None for an input without indices."""
     if not network.embeddings:
         return [None] * len(network.inputs)
     for embedding in network.embeddings:
         _require_memory_for_a_row(embedding.inputs[1])
-    # If each element holds its own position, then the computed indices say which elements they came from.
-    ends = np.cumsum([port.value.size for port in network.inputs])
-    positions = {
-        name_of(port.value): np.arange(end - port.value.size, end).reshape(1, *port.value.shape[1:])
-        for port, end in zip(network.inputs, ends, strict=True)
-    }
-    limits = np.full(ends[-1], np.inf, np.float32)
-    for table, indices in (embedding.inputs for embedding in network.embeddings):
-        used = interpret([indices], positions, 1)[0].astype(np.intp)
-        limits[used] = np.minimum(limits[used], table.shape[0])
-    return [part if part.any() else None for part in np.split(np.nan_to_num(limits, posinf=0), ends[:-1])]
+    return [limits if limits.any() else None for limits in network.index_limits]
 
 
 def _require_memory_for_a_row(indices: Value) -> int:

@@ -124,9 +124,9 @@ class BoundExpression:
     def compute(self, chunk: Chunk, *inputs: pl.Series) -> pl.Series:
         frame = pl.DataFrame(dict(zip(self._names, inputs, strict=True)) or {"rows": chunk.row_numbers})
         with explained(f"compute {shown(self._sql)}"):
-            (values,) = _evaluate([self._expression.text], frame)
+            (values,) = evaluate([self._expression.text], frame)
             for check in self._checks:
-                if (row := check.first_overflow(frame, values, _evaluate)) is not None:
+                if (row := check.first_overflow(frame, values, evaluate)) is not None:
                     raise RowError(
                         row,
                         f"overflows: {shown(self._sql)} makes a whole number or a time that is too large for "
@@ -141,7 +141,8 @@ def _query(expressions: Sequence[str], frame: pl.DataFrame) -> pl.LazyFrame:
     return frame.lazy().sql(f"SELECT {named} FROM self")
 
 
-def _evaluate(expressions: Sequence[str], frame: pl.DataFrame) -> list[pl.Series]:
+def evaluate(expressions: Sequence[str], frame: pl.DataFrame) -> list[pl.Series]:
+    """Compute checked expressions, or parts of them, over the columns of a frame."""
     return _query(expressions, frame).collect().get_columns()
 
 
