@@ -159,6 +159,7 @@ _ARGUMENTS = {
     "squeeze": lambda x: (x[:1],),
     "stack": lambda x: ([x, x * 2], 1),
     "take_along_axis": lambda x: (x, ad.ops.argmax(x, 0, keepdims=True), 0),
+    "broadcast_to": lambda x: (x[0], (2, *x.shape)),
     "where": lambda x: (x > 0, x, 2.0),
     **dict.fromkeys(["log", "log1p", "sqrt"], lambda x: (abs(x),)),
 }

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Set
 from numbers import Real
 
 from adamas.errors import AdamasError
-from adamas.graph import batch_norm, counter, ops, primitives, recurrent, views, windows
-from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
+from adamas.graph import batch_norm, counter, draws, ops, primitives, recurrent, views, windows
+from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
 from adamas.graph.walk import rewrite
 
 RANDOM_KEY = parameter("random_key", (), "uint32")
@@ -14,6 +14,7 @@ FIRST_ROW = parameter("first_row", (), "uint32")
 # Few and wide groups are faster as separate convolutions, on the kernels that keep a tile in registers.
 _MAX_SEPARATE_GROUPS = 8
 _MIN_SEPARATE_CHANNELS = 8
+_CUMSUM_BLOCK = 512
 
 
 def dropout(x: Value, rate: float, stream: int) -> Value:
@@ -25,10 +26,10 @@ def dropout(x: Value, rate: float, stream: int) -> Value:
     return Value("dropout", (as_float(x),), x.shape, "float32", rate=float(rate), stream=stream)
 
 
-def kept(draws: Value, rate: float) -> Value:
+def kept(fractions: Value, rate: float) -> Value:
     """Turn uniform numbers into dropout's factors, which are 0 or `1 / (1 - rate)`."""
     # On the generator's grid, the threshold is the same number in float32 and in float64.
-    return ops.where(draws >= round(rate * counter.RESOLUTION) / counter.RESOLUTION, 1 / (1 - rate), 0)
+    return ops.where(fractions >= round(rate * counter.RESOLUTION) / counter.RESOLUTION, 1 / (1 - rate), 0)
 
 
 def uniform(like: Value, row: Shape, stream: int) -> Value:
@@ -84,8 +85,8 @@ def expand_for_training(
     def rule(value: Value) -> Value:
         match value.op:
             case "dropout" if value.attrs["rate"]:
-                draws = primitives.random(RANDOM_KEY, FIRST_ROW, value.shape, value.attrs["stream"])
-                return value.inputs[0] * kept(draws, value.attrs["rate"])
+                fractions = primitives.random(RANDOM_KEY, FIRST_ROW, value.shape, value.attrs["stream"])
+                return value.inputs[0] * kept(fractions, value.attrs["rate"])
             case "uniform":
                 return primitives.random(RANDOM_KEY, FIRST_ROW, value.shape, value.attrs["stream"])
             case "if_training":
@@ -105,6 +106,10 @@ def _in_inference(value: Value) -> Value:
             return value.inputs[0]
         case "uniform":
             return primitives.broadcast(constant(0.5), value.shape)
+        case op if op in draws.OPS:
+            return draws.expanded(value, RANDOM_KEY, FIRST_ROW)
+        case "cumsum":
+            return _cumsum_in_blocks(value.inputs[0], value.attrs["axis"])
         case "if_training":
             return primitives.broadcast(value.inputs[1], value.shape)
         case "embedding":
@@ -119,6 +124,20 @@ def _in_inference(value: Value) -> Value:
             # The same result and gradient, but the backward pass no longer needs the unpooled image.
             return ops.relu(value.with_inputs(value.inputs[0].inputs))
     return value
+
+
+def _cumsum_in_blocks(x: Value, axis: int) -> Value:
+    """Cut a long axis into blocks, which threads can share, and in which rounding errors stay small."""
+    length = x.shape[axis]
+    if length <= 2 * _CUMSUM_BLOCK or length is UNKNOWN or x.ndim == MAX_RANK:
+        return views.cumsum(x, axis)
+    padded = views.padded(x, axis, 0, -length % _CUMSUM_BLOCK)
+    count = padded.shape[axis] // _CUMSUM_BLOCK
+    blocks = primitives.reshape(padded, (*x.shape[:axis], count, _CUMSUM_BLOCK, *x.shape[axis + 1 :]))
+    sums = views.cumsum(blocks, axis + 1)
+    totals = views.sliced(views.sliced(sums, axis + 1, (-1, None, 1)), axis, (0, -1, 1))
+    sums += views.padded(_cumsum_in_blocks(totals, axis), axis, 1, 0)
+    return views.sliced(primitives.reshape(sums, padded.shape), axis, (0, length, 1))
 
 
 def _separated(value: Value) -> Value:

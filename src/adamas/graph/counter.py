@@ -7,9 +7,6 @@ Bits = TypeVar("Bits", bound=Any)
 RESOLUTION = 2**24
 """`uniform_bits` returns integers below this, which float32 holds exactly."""
 
-FIRST_FUNCTION_STREAM = 2**19
-"""The draws of a traced function take their streams from here on, which no layer's reach."""
-
 _GOLDEN = 0x9E3779B9
 
 

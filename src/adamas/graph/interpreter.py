@@ -90,6 +90,8 @@ def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
             return getattr(np, value.op)(
                 inputs[0], tuple(range(attrs["start"], attrs["stop"])), keepdims=True
             )
+        case "cumsum":
+            return np.cumsum(inputs[0], attrs["axis"])
         case "matmul":
             return inputs[0] @ (inputs[1].T if attrs["transposed"] else inputs[1])
         case "outer_sum":

@@ -50,6 +50,9 @@ class Methods:
         @property
         def shape(self) -> tuple[int, ...]: ...
 
+        @property
+        def is_masked(self) -> bool: ...
+
     __floordiv__ = __rfloordiv__ = _unsupported("//", "ops.floor(a / b)")
     __mod__ = __rmod__ = _unsupported("%", "a - b * ops.floor(a / b)")
     __divmod__ = __rdivmod__ = _unsupported("divmod", "ops.floor(a / b)")
@@ -89,6 +92,21 @@ class Methods:
         """Return the smallest element along some axes. See `ops.min`."""
         return cast(Self, _op("min", self, axis, keepdims, **from_numpy))
 
+    # These three take none of NumPy's other arguments. So `numpy.argmax(tensor)` falls back to an array, and
+    # gives integers.
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Self:
+        """Return the index of the largest element along an axis. See `ops.argmax`."""
+        return cast(Self, _op("argmax", self, axis, keepdims))
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Self:
+        """Return the index of the smallest element along an axis. See `ops.argmin`."""
+        return cast(Self, _op("argmin", self, axis, keepdims))
+
+    def cumsum(self, axis: int | None = None) -> Self:
+        """Return the running sums along an axis. See `ops.cumsum`."""
+        return cast(Self, _op("cumsum", self, axis))
+
     def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False, **from_numpy: object) -> Self:
         """Return the variance along some axes, dividing by their size less `ddof`.
 
@@ -98,7 +116,7 @@ class Methods:
             raise AdamasError(f"ddof must be a number, but is {ddof!r}.")
         mean = _op("mean", self, axis, True, **from_numpy)
         variance = _op("mean", _op("square", self - mean), axis, keepdims)
-        if ddof and getattr(self, "is_masked", False):
+        if ddof and self.is_masked:
             steps = _op("sum", _op("where", _op("equal", self, 0.0), 1, 1), axis, keepdims)
             variance = variance * _op("where", steps > ddof, steps / (steps - ddof), math.inf)
         elif ddof:
@@ -123,7 +141,11 @@ class Concrete(Methods):
     """The base class of arrays that hold numbers, as tensors do and values do not."""
 
     __slots__ = ()
-    has_rows = False
+    has_rows = is_masked = False
+
+    def _like(self, array: object) -> Any:
+        """Return an array as a tensor on the same device."""
+        raise NotImplementedError
 
     def _compute(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -146,8 +168,8 @@ def positional(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[s
     return bound.args
 
 
-def composed(function: Function) -> Function:
-    """Decorate an op that is written in other ops, and so takes tensors as they do."""
+def explaining_arguments(function: Function) -> Function:
+    """Decorate an op, so that a missing or unknown argument raises an error that lists the right ones."""
 
     @wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
@@ -160,19 +182,31 @@ def composed(function: Function) -> Function:
     return cast(Function, op)
 
 
-def for_tensors_too(function: Function) -> Function:
-    """Decorate an op so that it runs at once if it is given a tensor and no value."""
-    on_values = composed(function)
+def for_tensors_too(function: Function, *, is_composed: bool = False) -> Function:
+    """Decorate an op so that it runs at once if it is given no value, but a tensor, an array or a weight."""
+    as_written = explaining_arguments(function)
 
     @wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
-        first = None
+        tensor, has_array = None, False
         for passed in (*args, *kwargs.values()):
             for argument in passed if type(passed) in (list, tuple) else (passed,):
                 if isinstance(argument, Concrete):
-                    first = argument if first is None else first
+                    tensor = argument if tensor is None else tensor
                 elif isinstance(argument, Methods):
-                    return on_values(*args, **kwargs)
-        return on_values(*args, **kwargs) if first is None else first._compute(function, args, kwargs)
+                    return as_written(*args, **kwargs)
+            has_array = has_array or not isinstance(passed, Real | None)
+        if tensor is not None:
+            return as_written(*args, **kwargs) if is_composed else tensor._compute(function, args, kwargs)
+        if has_array:
+            from adamas.graph.ops import on_arrays
+
+            return on_arrays.compute(as_written, args, kwargs)
+        return as_written(*args, **kwargs)
 
     return cast(Function, op)
+
+
+def composed(function: Function) -> Function:
+    """Like `for_tensors_too`, for an op that is written in other ops, which tensors can run one by one."""
+    return for_tensors_too(function, is_composed=True)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
-from adamas.graph.methods import Methods, UnsupportedError
+from adamas.graph.methods import Concrete, Methods, UnsupportedError
 
 Shape = tuple[int, ...]
 
@@ -49,12 +49,34 @@ class _Unknown(int):
         return "None"
 
 
+class _OpenShape(tuple[int, ...]):
+    """A shape with an unknown length. It remembers its value, from which a random op takes that length."""
+
+    owner: Value
+
+    @staticmethod
+    def of(lengths: Iterable[int], owner: Value) -> _OpenShape:
+        shape = _OpenShape(lengths)
+        shape.owner = owner
+        return shape
+
+    def __getitem__(self, key: Any) -> Any:
+        part = tuple(self)[key]
+        return self.of(part, self.owner) if isinstance(key, slice) and key.start is key.step is None else part
+
+    def __add__(self, other: Any) -> Any:
+        return self.of((*self, *other), self.owner)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
 class Recorder(Protocol):
     """What ops need of the function that `jit` or `grad` is tracing. See `tracing/recorder.py`."""
 
     def __call__(self, operand: object) -> Value: ...
 
-    def draw(self, shape: Shape) -> Value: ...
+    def draw(self, op: str, shape: Shape) -> Value: ...
 
     def require(self, condition: Value, message: str) -> None: ...
 
@@ -95,7 +117,7 @@ class Value(Methods):
     def __init__(self, op: str, inputs: Iterable[Value], shape: Shape, dtype: str, /, **attrs: Any) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.shape = shape
+        self.shape = _OpenShape.of(shape, self) if UNKNOWN in shape else shape
         self.dtype = dtype
         self.attrs: Mapping[str, Any] = attrs
         self.is_masked: bool = (
@@ -348,6 +370,14 @@ def as_value(operand: object) -> Value:
 def as_operand(operand: object) -> Value:
     """Like `as_value`, but leave a tensor as it is, for an op that is written in other ops."""
     return operand if isinstance(operand, Methods) else as_value(operand)  # type: ignore[return-value]
+
+
+def as_operands(*operands: object) -> list[Value]:
+    """Like `as_operand`. If there are tensors among them and no values, the others become tensors too."""
+    tensor = next((each for each in operands if isinstance(each, Concrete)), None)
+    if tensor is None or any(isinstance(each, Value) for each in operands):
+        return list(map(as_value, operands))
+    return list(map(tensor._like, operands))
 
 
 def _condition(operand: object) -> Value:

@@ -206,6 +206,11 @@ def pad(x: Value, pad_width: Sequence[Sequence[int]]) -> Value:
     return x
 
 
+def cumsum(x: Value, axis: int) -> Value:
+    """Return the running sums along an axis, which must have been checked."""
+    return Value("cumsum", (as_float(x),), x.shape, "float32", axis=axis)
+
+
 def take(x: Value, indices: Value, axis: int) -> Value:
     """Return, for each row, the entries of `x` at that row's `indices`, which are clamped to the axis.
 

@@ -18,7 +18,7 @@ from adamas.data.numbers import check_out, numeric
 from adamas.devices.base import Array, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError, reporting_exhaustion
-from adamas.graph import ops, primitives
+from adamas.graph import draws, ops, primitives
 from adamas.graph.value import ROWS, UNKNOWN, Shape
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
@@ -26,7 +26,7 @@ from adamas.nn.weight_store import Pin, WeightStore
 from adamas.nn.weights import Weight
 from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
 from adamas.training.evaluation import DEFAULT_BATCH, batch_size_for
-from adamas.training.forward import trace_inference
+from adamas.training.forward import InferenceNoise, trace_inference
 from adamas.training.inputs.indices import index_limits
 from adamas.training.inputs.ports import check_inputs, per_port
 from adamas.training.inputs.spec import InputSpec, named_inputs, row_types
@@ -160,8 +160,10 @@ class Predictor:
         step = prediction_step(self._state, network, InputSpec(row_types(x)), batch)
         arrays, store = named_inputs(x) | named_results(y), self._state.store
         pins = pins or {store: store.pin()}
+        noise = InferenceNoise(self._state, step)
         for run in Pace(batch, work=step.program.work).runs(0, len(x[0])):
-            step.run({name: array[run] for name, array in arrays.items()}, run.stop - run.start, pins)
+            part = {name: array[run] for name, array in arrays.items()}
+            step.run(part | noise.arrays(run), run.stop - run.start, pins)
 
     def _use_fast_path(self, paths: "_FastPaths", network: Network) -> FastPath | None:
         """Return the fast path for this network's lengths, and have the next call try it first."""
@@ -201,6 +203,8 @@ class _FastPaths:
         state, store, copy = self._state, self.store, self.host_copy
         if not builtins.AVAILABLE or (copy and not _is_small(network)):
             return None
+        if draws.found_in(port.value for port in network.outputs):  # Each call needs a key of its own.
+            return None
         spec = InputSpec(tuple((shape, "float32") for shape in shapes))
         batch = batch_size_for(network, None, 1)
         limits = named_inputs([*zip(shapes, index_limits(network), strict=True)])
@@ -213,12 +217,12 @@ class _FastPaths:
             with building:
                 program = CpuDevice().build(trace_prediction(trace, state, network, spec, batch))
             arrays = copy.arrays()
-            weights = {name: arrays[weight] for weight, name in trace.names.items()}
+            weights = {name: arrays[weight] for weight, name in trace.names.items()} | trace.constants
             return build_fast_predict(
                 program, inputs, outputs, weights, (store.clock, copy.clock), max_rows=1
             )
         step = prediction_step(state, network, spec, batch)
-        weights = {name: weight.memory for name, weight in step.weights.items()}
+        weights = {name: weight.memory for name, weight in step.weights.items()} | step.constants
         if state.store is not store or not isinstance(step.program, CpuProgram):
             return None  # Another thread has just moved the model.
         return build_fast_predict(step.program, inputs, outputs, weights, (store.clock, store.readable_clock))

@@ -11,6 +11,7 @@ from adamas.inference.predictor import prediction_step
 from adamas.nn.optimizers import Optimizer
 from adamas.tracing.step import named_results
 from adamas.training.evaluation import batch_size_for
+from adamas.training.forward import InferenceNoise
 from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.opening import check_batch_inputs
 from adamas.training.inputs.spec import InputSpec, named_inputs, row_types
@@ -71,6 +72,7 @@ def profile_prediction(state: ModelState, given: object, batch_size: int, steps:
     y = [np.empty((len(order), *port.value.shape[1:]), np.float32) for port in network.outputs]
     arrays = named_inputs([array[order] for array in x]) | named_results(y)
     step = prediction_step(state, network, InputSpec(row_types(x)), batch)
+    arrays |= InferenceNoise(state, step).arrays(slice(0, len(order)))
     return _profile(*step.profile(arrays, len(order)), steps)
 
 

@@ -100,7 +100,7 @@ class Fused:
                 return k.convert(inputs[0], value.dtype)
             case "random":
                 row, element = divmod(at, value.size)
-                place = inputs[1] + k.number(self.first_row + row, "uint32")
+                place = inputs[1] + k.number(self.first_row + row if value.has_rows else 0, "uint32")
                 elements = k.number(element, "uint32", lanes)
                 if element.high + lanes > value.size:  # The vector may span rows.
                     later = elements / value.size

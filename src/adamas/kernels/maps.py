@@ -1,7 +1,8 @@
-"""The kernels that compute each element of their result independently, on any device."""
+"""The kernels that compute each element of their result, or each line of it, independently, on any device."""
 
 import math
 
+from adamas.graph.value import parameter
 from adamas.kernels.frame import BaseFrame
 from adamas.kernels.index import Index, minimum
 from adamas.kernels.language import Place
@@ -89,4 +90,18 @@ def pad(f: BaseFrame) -> None:
         f.fused.finish(at, lanes, result.get())
 
 
-GENERATORS = {generator.__name__: generator for generator in (gather, take, put, concatenate, pad)}
+def cumsum(f: BaseFrame) -> None:
+    """Each worker takes some neighbouring lines along the axis, and runs down them with their totals."""
+    shape, axis = f.anchor.shape, f.anchor.attrs["axis"]
+    length, after = shape[axis], math.prod(shape[axis + 1 :])
+    lines = parameter("lines", (*shape[:axis], *shape[axis + 1 :]))
+    for at, lanes in f.elements(lines, math.gcd(after, f.fused.longest_run())):
+        outer, inner = divmod(at, after)
+        total = f.variable(f.literal(0, lanes=lanes))
+        for step in f.range(length):
+            place = (outer * length + step) * after + inner
+            total.set(total.get() + f.load(f.input(0, (0,))[place], lanes))
+            f.fused.finish(place, lanes, total.get())
+
+
+GENERATORS = {generator.__name__: generator for generator in (gather, take, put, concatenate, pad, cumsum)}

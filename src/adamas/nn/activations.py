@@ -11,7 +11,7 @@ from adamas.nn.user_code import trace
 ActivationLike = str | Callable[[Value], Value] | None
 """The name of an activation, a function of ops, or None for the identity."""
 
-_BY_NAME = {**ops.ACTIVATIONS, "softmax": ops.softmax}
+_BY_NAME = {**ops.ACTIVATIONS, "softmax": ops.softmax, "log_softmax": ops.log_softmax}
 
 
 def resolve_activation(activation: ActivationLike) -> Callable[[Value], Value]:

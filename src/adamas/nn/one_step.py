@@ -11,14 +11,14 @@ from dataclasses import replace
 from typing import NoReturn
 
 from adamas.errors import AdamasError
-from adamas.graph import ops, primitives, views, windows
+from adamas.graph import draws, ops, primitives, views, windows
 from adamas.graph.composites import expand
 from adamas.graph.recurrent import GATES, recurrent
 from adamas.graph.value import ELEMENTWISE, ROWS, UNKNOWN, Shape, Value, constant, describe
 from adamas.graph.walk import dependents, rewrite, topological
 from adamas.nn.network import Network, Port, input_value
 
-_BROADCASTING = ELEMENTWISE | {"broadcast", "dropout", "if_training"}
+_BROADCASTING = ELEMENTWISE | draws.OPS | {"broadcast", "dropout", "if_training"}
 _ALONG_LAST_AXIS = frozenset({"softmax", "matmul", "batch_norm"})
 
 _STARTED = "started"

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from adamas.graph import primitives
-from adamas.graph.counter import FIRST_FUNCTION_STREAM
+from adamas.graph import draws, primitives
 from adamas.graph.value import CAPTURE, Shape, Value, array_constant, as_value, constant
 from adamas.nn import user_code
 from adamas.nn.weight_store import owners_of
@@ -29,7 +28,7 @@ class Recorder:
         self.default_keys: StepCounter | None = None
         """The keys of the first model that it calls."""
         self._needs_default_key = False
-        self._streams = itertools.count(FIRST_FUNCTION_STREAM)
+        self._streams = itertools.count(draws.FIRST_STREAM_OUTSIDE_LAYERS)
 
     def __call__(self, operand: object) -> Value:
         if isinstance(operand, Weight):
@@ -39,12 +38,12 @@ class Recorder:
     def require(self, condition: Value, message: str) -> None:
         self.trace.require(condition, message)
 
-    def draw(self, shape: Shape) -> Value:
-        """Return numbers in [0, 1) that are new at each step, and independent of every other draw."""
+    def draw(self, op: str, shape: Shape) -> Value:
+        """Return a random op's numbers, which are new at each step and independent of every other draw."""
         key = self.key
         if key is None:
             key, self._needs_default_key = self.trace.input(_DEFAULT_KEY, (), "uint32", per_step=True), True
-        numbers = primitives.random(key, constant(0, "uint32"), shape or (1,), next(self._streams))
+        numbers = draws.computed(op, shape or (1,), key, constant(0, "uint32"), next(self._streams))
         return primitives.reshape(numbers, shape)
 
     def finish(self) -> None:

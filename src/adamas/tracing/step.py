@@ -290,12 +290,13 @@ class CompiledStep:
         device: Device,
         programs: ProgramCache,
     ) -> None:
-        self.device, self.batch = device, computation.batch
+        self.device, self.batch, self.per_step = device, computation.batch, computation.per_step
         self.program = _build(computation, device, programs)
         self.weights = {name: weight for weight, name in trace.names.items()}
         """The weights by their array names."""
         self._memory = {name: weight.memory for name, weight in self.weights.items()}
-        self._memory |= {name: device.share(array) for name, array in trace.constants.items()}
+        self.constants = {name: device.share(array) for name, array in trace.constants.items()}
+        self._memory |= self.constants
         if _HAS_FAILED in computation.writes:
             self._memory[_HAS_FAILED] = device.zeros(())
         self._requirements = trace.requirements if _FAILURE in computation.writes else []

@@ -1,7 +1,7 @@
 """The functions of `adamas.ops` on tensors.
 
-An elementwise op is compiled from its own definition. Every other op has an entry in `_NOT_ELEMENTWISE`, and
-is made from views, elementwise ops and reductions.
+An elementwise op is compiled from its own definition, and a `composed` one runs as the ops that it is written
+in. Every other op has an entry in `_NOT_ELEMENTWISE`, and is made from views, elementwise ops and reductions.
 """
 
 import math
@@ -17,6 +17,7 @@ from adamas.devices.eager import Strided
 from adamas.errors import AdamasError
 from adamas.graph.composites import spelled_out_softmax
 from adamas.graph.methods import positional
+from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.value import Value, as_float
 from adamas.tracing import views
 from adamas.tracing.eager_context import EagerContext, operand_on, view_on
@@ -66,6 +67,12 @@ def _reshape(context: EagerContext, x: object, requested: object) -> Strided:
     return result
 
 
+def _broadcast_to(context: EagerContext, x: object, shape: object) -> Strided:
+    out = context.empty(views.check_limits(checked_shape("broadcast_to", shape)), view_on(context, x).dtype)
+    context.write(out, view_on(context, x))
+    return out
+
+
 def _concatenate(context: EagerContext, xs: object, axis: object) -> Strided:
     if not isinstance(xs, list | tuple) or not are_whole_numbers([axis]):
         raise AdamasError("concatenate takes a list of tensors, and the number of an axis.")
@@ -113,6 +120,7 @@ _NOT_ELEMENTWISE: dict[str, Callable[..., Strided]] = {
     "mean": _mean,
     "min": _min,
     "reshape": _reshape,
+    "broadcast_to": _broadcast_to,
     "concatenate": _concatenate,
     "pad": _pad,
 }

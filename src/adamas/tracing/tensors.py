@@ -31,6 +31,7 @@ from adamas.tracing.eager_context import (
     eager_context_for,
     eager_context_on,
     operand_on,
+    view_on,
 )
 
 # Up to this, a whole exponent gets a kernel of its own, which multiplies, and so is exact where it can be.
@@ -262,6 +263,9 @@ class Tensor(TensorBase):
 
     def __imatmul__(self, other: Any) -> Any:
         return matmul(self, other, out=self)
+
+    def _like(self, array: object) -> Tensor:
+        return wrap(self._context, view_on(self._context, array))
 
     def _compute(self, function: Callable[..., Value], args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
         return wrap(self._context, tensor_ops.compute(self._context, function, args, kwargs))

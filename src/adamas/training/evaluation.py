@@ -11,7 +11,7 @@ from adamas.arguments import whole_number
 from adamas.nn.network import Network
 from adamas.tracing.captures import Captures
 from adamas.tracing.step import CompiledStep, Trace, named_results
-from adamas.training.forward import trace_inference
+from adamas.training.forward import InferenceNoise, trace_inference
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.inputs.weighting import zero_weights_error
@@ -76,11 +76,13 @@ class Evaluation:
         totals, weight = metric_totals.start(), np.zeros(())
         with closing(self.feed.in_order(rank, ranks)) as chunks:
             for examples in chunks:
+                noise = InferenceNoise(self._state, self._step)
                 for run in pace.runs(0, len(examples)):
                     rows, count = examples.rows_in(run), run.stop - run.start
                     scores = np.empty((len(totals.sums), count), np.float32)
                     details = metric_totals.allocate_details(count)
                     data = {name: array[rows] for name, array in examples.arrays.items()}
+                    data |= noise.arrays(run, examples.first_row)
                     self._step.run(data | named_results([*scores, *details]), count, pins)
                     if examples.weights is None:
                         weight = weight + count

@@ -4,16 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from adamas.devices.base import Array
 from adamas.formats.lengths import with_shapes
-from adamas.graph import ops, primitives
+from adamas.graph import draws, ops, primitives
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
 from adamas.graph.rows import with_row_count
 from adamas.graph.value import ANY, ROWS, Shape, Value, as_float, cast, constant, name_of, parameter
-from adamas.graph.walk import rewrite, topological
+from adamas.graph.walk import rewrite, substitute, topological
 from adamas.nn.network import Network
 from adamas.nn.user_code import outside_user_code
-from adamas.tracing.recorder import active_recorder
-from adamas.tracing.step import Trace
+from adamas.tracing.recorder import Recorder, active_recorder
+from adamas.tracing.step import CompiledStep, Trace
 from adamas.training.inputs.array_checks import row_shape_of
 from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
 from adamas.training.inputs.spec import InputSpec, input_name
@@ -26,8 +29,28 @@ ORDER = parameter("order", (ROWS,), "int64")
 def trace_inference(
     trace: Trace, state: ModelState, network: Network, spec: InputSpec, outputs: Sequence[Value]
 ) -> list[Value]:
-    """Return `outputs`, which are values of `network`, computed on consecutive rows of the data."""
+    """Return `outputs`, which are values of `network`, computed on consecutive rows of the data.
+
+    A step that has random ops also needs the arrays of `InferenceNoise`.
+    """
+    if draws.found_in(outputs):
+        trace.declare(RANDOM_KEY, FIRST_ROW, per_step=True)
     return _bind_parameters(trace, state, network, spec, expand(outputs, training=False), random_key=None)
+
+
+class InferenceNoise:
+    """The random numbers of one pass over some rows. They do not depend on how the rows are batched."""
+
+    def __init__(self, state: ModelState, step: CompiledStep) -> None:
+        self._batch = step.batch
+        self._key = state.inference_keys.take() if name_of(RANDOM_KEY) in step.per_step else None
+
+    def arrays(self, run: slice, first_row: int = 0) -> dict[str, Array]:
+        """Return what the step needs for a run of the rows, which are numbered from `first_row`."""
+        if self._key is None:
+            return {}
+        first_rows = (first_row + np.arange(run.start, run.stop, self._batch)).astype(np.uint32)
+        return {name_of(RANDOM_KEY): self._key.repeat(len(first_rows)), name_of(FIRST_ROW): first_rows}
 
 
 def trace_training(
@@ -86,14 +109,15 @@ def trace_call(trace: Trace, state: ModelState, x: Any, training: bool) -> list[
     ports = state.network.inputs
     is_wrapped = isinstance(x, list | tuple) and len(x) == len(ports) == 1 and isinstance(x[0], Value)
     given = x if is_wrapped else arrays_per_port("x", x, ports)
-    if recorder := active_recorder():
-        recorder.default_keys = recorder.default_keys or state.provenance.function_keys
-    return _call(trace, state, [as_float(each) for each in given], training)
+    recorder = active_recorder()
+    assert recorder is not None
+    recorder.default_keys = recorder.default_keys or state.provenance.function_keys
+    return _call(recorder, state, [as_float(each) for each in given], training)
 
 
 @outside_user_code
-def _call(trace: Trace, state: ModelState, x: list[Value], training: bool) -> list[Value]:
-    ports = state.network.inputs
+def _call(recorder: Recorder, state: ModelState, x: list[Value], training: bool) -> list[Value]:
+    trace, ports = recorder.trace, state.network.inputs
     rows: list[Shape] = []
     lacks_batch_axis = True
     for port, value in zip(ports, x, strict=True):
@@ -106,6 +130,8 @@ def _call(trace: Trace, state: ModelState, x: list[Value], training: bool) -> li
 
     outputs = [port.value for port in network.outputs]
     wanted = [*outputs, *(_valid_indices(embedding) for embedding in network.embeddings)]
+    # The model's random ops draw as the function's own do, so they count as no training step.
+    wanted = substitute(wanted, {v: recorder.draw(v.op, v.shape) for v in draws.found_in(wanted)})
     if training:
         values, statistics = _expanded_for_training(network, wanted)
     else:

@@ -21,7 +21,7 @@ from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore
 from adamas.nn.weights import Weight, weight_in
-from adamas.tracing.random_keys import Purpose, RandomKeys
+from adamas.tracing.random_keys import InferenceKeys, Purpose, RandomKeys
 from adamas.tracing.step import CompiledStep, ProgramCache, RecentItems
 from adamas.training.checkpoints.overwriting import FileVersion
 from adamas.training.inputs.array_checks import is_finite
@@ -85,6 +85,7 @@ class ModelState:
 
         self.random_keys = RandomKeys(seed, Purpose.TRAINING)
         """Its count is the number of training steps so far."""
+        self.inference_keys = InferenceKeys(self.random_keys)
         # The shapes keep two models with one seed, such as an actor and a critic, from drawing alike.
         shapes = (length for weight in self.weights for length in weight.shape)
         self.provenance.function_keys = RandomKeys(seed, Purpose.MODELS_FUNCTIONS, *shapes)

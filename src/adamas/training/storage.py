@@ -94,6 +94,7 @@ class PickledState:
     """A model's state on the host. A user's own loss function, and the layer objects, stay behind."""
 
     network: dict[str, Any]
+    constants: dict[str, Array]
     weights: list[Array]
     seed: int
     default_losses: tuple[LossSpec, ...]
@@ -107,6 +108,7 @@ class PickledState:
         with state.store.locked():
             return PickledState(
                 network_json.to_json(state.network),
+                network_json.constant_arrays(state.network),
                 state.read_weights(),
                 state.seed,
                 tuple(spec.without_code() for spec in state.default_losses),
@@ -117,7 +119,9 @@ class PickledState:
             )
 
     def on(self, device: Device) -> ModelState:
-        state = ModelState(network_json.from_json(self.network), self.seed, device, self.weights)
+        state = ModelState(
+            network_json.from_json(self.network, self.constants), self.seed, device, self.weights
+        )
         state.default_losses, state.preprocessing = self.default_losses, self.preprocessing
         state.load_training_state(self.training)
         state.provenance.is_pretrained = self.is_pretrained

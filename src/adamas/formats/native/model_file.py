@@ -111,6 +111,7 @@ def write(target: str | os.PathLike[str], contents: Contents) -> None:
     if contents.monitored:
         model["monitored"] = dict(contents.monitored)
     tensors = {weight.name: array for weight, array in contents.arrays.items()}
+    tensors |= network_json.constant_arrays(contents.network)
     if contents.training:
         model["training"] = contents.training.record
         for name, array in contents.training.tensors.items():
@@ -218,7 +219,9 @@ def _read_metadata(file: BinaryIO) -> dict[str, Any]:
 
 def _checked_contents(model: dict[str, Any], tensors: Mapping[str, NDArray[Any]]) -> Contents:
     """Build the contents from a file's JSON and tensors, and check that the two agree."""
-    network = network_json.from_json(field(model, "network", dict))
+    network = network_json.from_json(field(model, "network", dict), tensors)
+    constants = network_json.constant_arrays(network)
+    tensors = {name: array for name, array in tensors.items() if name not in constants}
     training = None
     if "training" in model:
         extra = {name[1:]: array for name, array in tensors.items() if name.startswith(_TRAINING)}

@@ -1,12 +1,15 @@
 """Converting a network to JSON and back. Values are numbered: first the inputs, then weights, then nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import starmap
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
-from adamas.formats.native.node_json import Node, read_node, read_shape, write_node, write_shape
+from adamas.formats.native.node_json import Node, array_name, read_node, read_shape, write_node, write_shape
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Value
 from adamas.graph.walk import topological
 from adamas.nn.network import LayerRecord, Network, Port, Role, WeightSpec, input_value, weight_value
@@ -58,6 +61,12 @@ def _write_layer(layer: LayerRecord, network: Network, numbers: dict[Value, int]
     return record
 
 
+def constant_arrays(network: Network) -> dict[str, NDArray[np.float32]]:
+    """Return the tensors that the network's JSON names, which hold the numbers of its `array` ops."""
+    arrays = (value for value in topological(network.values) if value.op == "array")
+    return {array_name(value): np.asarray(value.attrs["elements"].array, np.float32) for value in arrays}
+
+
 def graph_to_json(output: Value) -> list[Node]:
     """Describe any graph of a network's ops in a form that is stable between releases, for fingerprints."""
     numbers = {value: n for n, value in enumerate(topological([output]))}
@@ -67,8 +76,8 @@ def graph_to_json(output: Value) -> list[Node]:
     ]
 
 
-def from_json(record: object) -> Network:
-    """Build the network that `record` describes, and check every field of it."""
+def from_json(record: object, arrays: Mapping[str, NDArray[Any]]) -> Network:
+    """Build the network that `record` describes, with its `constant_arrays`, and check every field of it."""
 
     def entries(name: str) -> list[dict[str, Any]]:
         return list_of(record, name, dict, MAX_ENTRIES)
@@ -76,8 +85,11 @@ def from_json(record: object) -> Network:
     inputs = tuple(starmap(_read_input, enumerate(entries("inputs"))))
     weights = tuple(starmap(_read_weight, enumerate(entries("weights"))))
     values = [*(port.value for port in inputs), *(weight.value for weight in weights)]
+    unused = dict(arrays)  # Each serves one node, so that a small file cannot ask for many copies.
     for number, node in enumerate(entries("nodes")):
         try:
+            if node.get("op") == "array":
+                node = node | {"numbers": unused.pop(field(node, "name", str), None)}
             values.append(read_node(node, [_pick(values, n) for n in list_of(node, "inputs", int, MAX_RANK)]))
         except AdamasError as error:
             raise AdamasError(f"in node {number}: {error}") from None
@@ -94,7 +106,7 @@ def from_json(record: object) -> Network:
 
 def round_trip(network: Network) -> Network:
     """Return an imported network with its weights numbered in order, or raise if no file could hold it."""
-    return from_json(to_json(network))
+    return from_json(to_json(network), constant_arrays(network))
 
 
 def _read_input(number: int, record: dict[str, Any]) -> Port:

@@ -10,16 +10,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from adamas.errors import AdamasError
-from adamas.graph import composites, ops, primitives, views, windows
+from adamas.graph import composites, draws, ops, primitives, views, windows
 from adamas.graph.batch_norm import batch_norm
+from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
 from adamas.graph.value import (
     MAX_RANK,
     MAX_SIZE,
+    ROWS,
     UNKNOWN,
     Shape,
     Value,
+    array_constant,
     as_float,
     constant,
     elementwise,
@@ -72,6 +77,37 @@ def _read_constant(node: Node) -> Value:
 def _write_constant(value: Value) -> Node:
     number = value.attrs["number"]
     return {"value": number if math.isfinite(number) else str(number)}
+
+
+def _read_array(node: Node) -> Value:
+    """`network_json` has put the tensor that the node names in its field "numbers"."""
+    numbers = node.get("numbers")
+    if not isinstance(numbers, np.ndarray) or numbers.shape != read_shape(node):
+        raise AdamasError("the file has no tensor of this array's name and shape.")
+    return array_constant(numbers > 0 if field(node, "is_bool", bool) else numbers)
+
+
+def _write_array(value: Value) -> Node:
+    return {"name": array_name(value), "shape": write_shape(value.shape), "is_bool": value.dtype == "bool"}
+
+
+def array_name(value: Value) -> str:
+    """Return the name of the tensor with an `array` op's numbers. Unlike a weight's, it has no slash."""
+    return f"array {value.attrs['elements'].digest} {'x'.join(map(str, value.shape))}"
+
+
+def _read_shape_with_rows(node: Node) -> Shape:
+    shape = read_shape(node, least=-1)
+    return tuple(ROWS if length == ROWS and axis == 0 else length for axis, length in enumerate(shape))
+
+
+def _random(op: str) -> OpFormat:
+    def read(node: Node, like: Value | None = None) -> Value:
+        if (stream := field(node, "stream", int)) < 0:
+            raise AdamasError("stream must be at least 0.")
+        return draws.draw(op, checked_shape(op, _read_shape_with_rows(node)), like, stream)
+
+    return OpFormat(op, 0, read, lambda v: {"shape": write_shape(v.shape), **v.attrs}, optional_inputs=1)
 
 
 _WINDOW_FIELDS = {
@@ -192,6 +228,15 @@ OPS: Mapping[str, OpFormat] = {
         "conv", 2, lambda node, x, kernel: windows.conv(x, kernel, _read_window(node)), _write_window
     ),
     "constant": OpFormat("constant", 0, _read_constant, _write_constant),
+    "array": OpFormat("array", 0, _read_array, _write_array),
+    **{op: _random(op) for op in sorted(draws.OPS)},
+    "cumsum": _with_fields("cumsum", 1, ops.cumsum, axis=int),
+    "broadcast": OpFormat(
+        "broadcast",
+        1,
+        lambda node, x: ops.broadcast_to(x, _read_shape_with_rows(node)),
+        lambda value: {"shape": write_shape(value.shape)},
+    ),
     "reshape": OpFormat(
         "reshape",
         1,

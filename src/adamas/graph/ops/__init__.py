@@ -37,18 +37,31 @@ from adamas.graph.ops.elementwise import (
     where,
     zeros_like,
 )
-from adamas.graph.ops.indices import argmax, one_hot, take_along_axis
+from adamas.graph.ops.indices import argmax, argmin, one_hot, take_along_axis
 from adamas.graph.ops.random import random_normal, random_uniform
-from adamas.graph.ops.reductions import log_softmax, logsumexp, max, mean, min, softmax, sum
-from adamas.graph.ops.shapes import concatenate, expand_dims, pad, reshape, split, squeeze, stack, transpose
+from adamas.graph.ops.reductions import cumsum, log_softmax, logsumexp, max, mean, min, softmax, std, sum, var
+from adamas.graph.ops.shapes import (
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    pad,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    transpose,
+)
 
 __all__ = [
     "abs",
     "arctan2",
     "argmax",
+    "argmin",
+    "broadcast_to",
     "clip",
     "concatenate",
     "cos",
+    "cumsum",
     "elu",
     "equal",
     "erf",
@@ -85,11 +98,13 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "std",
     "stop_gradient",
     "sum",
     "take_along_axis",
     "tanh",
     "transpose",
+    "var",
     "where",
     "zeros_like",
 ]

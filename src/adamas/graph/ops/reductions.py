@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import primitives, views
-from adamas.graph.methods import Axes, composed, for_tensors_too
+from adamas.graph.methods import Axes, Concrete, composed, for_tensors_too
 from adamas.graph.ops.elementwise import abs, exp, log, stop_gradient, where
-from adamas.graph.ops.shapes import squeeze, transpose
+from adamas.graph.ops.shapes import reshape, squeeze, transpose
 from adamas.graph.value import UNKNOWN, Value, as_float, as_operand, as_value, describe
 
 
@@ -148,6 +149,69 @@ def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     shift = where(abs(largest) < math.inf, largest, 0)  # An infinity less itself would be NaN.
     total = log(sum(exp(x - shift), axis, keepdims=True)) + shift
     return total if keepdims else squeeze(total, axis)
+
+
+@composed
+def var(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Return the variance of `x` along some axes, which are given as for `sum`.
+
+    Example:
+        >>> print(ops.var(ad.tensor([[1, 2], [3, 7]]), axis=1).numpy())
+        [0.25 4.  ]
+    """
+    return as_operand(x).var(axis, keepdims=keepdims)
+
+
+@composed
+def std(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Return the standard deviation of `x` along some axes, which are given as for `sum`.
+
+    Example:
+        >>> print(ops.std(ad.tensor([[1, 2], [3, 7]]), axis=1).numpy())
+        [0.5 2. ]
+    """
+    return as_operand(x).std(axis, keepdims=keepdims)
+
+
+@composed
+def cumsum(x: Value, axis: int | None = None) -> Value:
+    """Return the running sums of `x` along an axis.
+
+    Args:
+        x: An array of any shape.
+        axis: The axis to add along, or None for the flattened array. In a network it cannot be the rows.
+
+    Example:
+        >>> print(ops.cumsum(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy())
+        [[1. 3.]
+         [3. 8.]]
+    """
+    x = as_operand(x)
+    if axis is None:
+        x, axis = flattened(x, "add along"), 0
+    axis = views.checked_axis(x, axis, "add along")
+    if not isinstance(x, Concrete):
+        return views.cumsum(x, axis)
+    sums = x * 1
+    _accumulate(transpose(sums, [axis, *(other for other in range(x.ndim) if other != axis)]))
+    return sums
+
+
+def _accumulate(x: Any) -> None:
+    """Turn a tensor into its running sums along the first axis, in place, by adding up pairs."""
+    if len(x) > 1:
+        x[1::2] += x[:-1:2]
+        _accumulate(x[1::2])
+        x[2::2] += x[1:-1:2]
+
+
+def flattened(x: Value, verb: str) -> Value:
+    """Return `x` as a vector, for an op that was given no axis. If it has rows, refuse to `verb` it."""
+    if x.has_rows:
+        raise AdamasError(
+            f"To {verb} all of {describe(x.shape)} would mix the rows of a batch. Give an axis, such as -1."
+        )
+    return reshape(x, (x.size,))
 
 
 def _axes(op: str, x: Value, axis: Axes) -> set[int]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,18 @@ from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import primitives, views
 from adamas.graph.methods import Axes, composed, for_tensors_too
-from adamas.graph.value import ROWS, UNKNOWN, Value, as_operand, as_value, describe
+from adamas.graph.value import (
+    ROWS,
+    UNKNOWN,
+    Shape,
+    Value,
+    as_operand,
+    as_operands,
+    as_value,
+    broadcast_shape,
+    describe,
+    parameter,
+)
 
 concatenate = for_tensors_too(views.concatenate)
 pad = for_tensors_too(views.pad)
@@ -49,6 +61,26 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
             f"Cannot reshape {describe(x.shape)} to {shape}: a shape {hint}keeps every element."
         )
     return primitives.reshape(x, (*rows, *(n if n is UNKNOWN else int(n) for n in lengths)))
+
+
+@for_tensors_too
+def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
+    """Repeat `x` to fill a shape, by NumPy's rules. In a network, the shape may start with `y.shape[0]`.
+
+    Example:
+        >>> print(ops.broadcast_to(ad.tensor([1, 2]), (2, 2)).numpy())
+        [[1. 2.]
+         [1. 2.]]
+    """
+    x = as_value(x)
+    lengths = checked_shape("broadcast_to", shape)
+    if broadcast_shape([x, parameter("result", lengths)]) != lengths:
+        raise AdamasError(f"Cannot broadcast {describe(x.shape)} to {describe(lengths)}.")
+    if UNKNOWN in lengths or x.is_masked:
+        raise AdamasError(
+            "To broadcast a sequence of any length, or with a mask, write x * ops.ones_like(y)."
+        )
+    return primitives.broadcast(x, lengths)
 
 
 @composed
@@ -101,7 +133,7 @@ def stack(xs: Sequence[Value], axis: int = 0) -> Value:
     """
     if not isinstance(xs, list | tuple) or not xs:
         raise AdamasError(f"stack takes a list of values, but got {xs!r}.")
-    parts = list(map(as_operand, xs))
+    parts = as_operands(*xs)
     if len(shapes := dict.fromkeys(part.shape for part in parts)) > 1:
         raise AdamasError(f"stack needs equal shapes, but got {' and '.join(map(describe, shapes))}.")
     return concatenate([expand_dims(part, axis) for part in parts], axis)
@@ -131,3 +163,14 @@ def split(x: Value, indices_or_sections: int | Sequence[int], axis: int = 0) -> 
             )
         cuts = [number * length // cuts for number in range(1, cuts)]
     return [x[*[slice(None)] * axis, start:stop] for start, stop in pairwise([None, *cuts, None])]
+
+
+def checked_shape(op: str, given: Any) -> Shape:
+    """Return the shape that a user gave an op. One that comes from a network's value may have its rows."""
+    lengths = given if isinstance(given, Sequence) else [given]
+    has_rows = len(lengths) > 0 and lengths[0] is ROWS
+    if not are_whole_numbers(lengths) or min(lengths[has_rows:], default=1) < 1:
+        raise AdamasError(
+            f"{op} takes a shape of positive whole numbers, or one such as x.shape, but got {given!r}."
+        )
+    return tuple(n if n is ROWS or n is UNKNOWN else int(n) for n in lengths)

@@ -43,6 +43,8 @@ class Examples:
     """The numbers of the rows to use, in order, or None for all. So no split or shuffle copies the data."""
     rows_of_all_ranks: int | None = None
     """If the arrays hold only one rank's share of some batches, how many rows those batches have."""
+    first_row: int = 0
+    """For a `section`, how many rows come before it."""
 
     @property
     def x(self) -> tuple[Array, ...]:
@@ -101,7 +103,7 @@ class Examples:
         if count == 1:
             return self
         run = slice(len(self) * number // count, len(self) * (number + 1) // count)
-        return replace(self, order=self.row_numbers(run))
+        return replace(self, order=self.row_numbers(run), first_row=run.start)
 
 
 def _combine(parts: Sequence[Examples], function: Callable[[list[Array]], Array]) -> Examples:

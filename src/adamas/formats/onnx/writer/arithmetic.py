@@ -22,7 +22,7 @@ _OPERATORS = {
     "minimum": "Min",
     "less_equal": "LessOrEqual",
     **{name: name.title() for name in ("less", "equal", "where", "abs", "sqrt", "exp", "log", "erf")},
-    **{name: name.title() for name in ("floor", "relu", "elu", "tanh", "sigmoid")},
+    **{name: name.title() for name in ("floor", "relu", "elu", "tanh", "sigmoid", "sin", "cos")},
 }
 _MAX_MEAN_IN_DEVIATIONS = 8
 """Runtimes normalize as `x * scale + shift`, which loses digits when the mean is further than this from 0."""
@@ -44,7 +44,20 @@ def _softplus(op: GraphBuilder, x: str) -> str:
     return op("Add", op("Relu", x), op("Softplus", op("Neg", op("Abs", x))))
 
 
-_COMPOSED: Mapping[str, Callable[[GraphBuilder, str], str]] = {
+def _arctan2(op: GraphBuilder, y: str, x: str) -> str:
+    """ONNX has only Atan. Two zeros or two infinities get a fixed ratio, and 1 / x shows the sign of a 0."""
+
+    def is_negative(z: str) -> str:
+        return op("Or", op("Less", z, 0), op("Less", op("Div", 1, z), 0))
+
+    rise, run = op("Abs", y), op("Abs", x)
+    angle = op("Atan", op("Where", op("Equal", rise, run), op("Sign", run), op("Div", rise, run)))
+    angle = op("Where", is_negative(x), op("Sub", math.pi, angle), angle)
+    return op("Mul", angle, op("Where", is_negative(y), -1, 1))
+
+
+_COMPOSED: Mapping[str, Callable[..., str]] = {
+    "arctan2": _arctan2,
     "expm1": _expm1,
     "log1p": _log1p,
     "softplus": _softplus,
@@ -78,6 +91,12 @@ def _reduction(op: GraphConverter, value: Value) -> Converted:
     return op.in_any_layout(value, emit)
 
 
+def _cumsum(op: GraphConverter, value: Value) -> Converted:
+    return op.in_any_layout(
+        value, lambda xs, order: op("CumSum", *xs, np.int64(order.index(value.attrs["axis"])))
+    )
+
+
 def _batch_norm(op: GraphConverter, value: Value) -> Converted:
     """Use ONNX's operator where it is exact and needs no transpose, and plain arithmetic elsewhere."""
     x = value.inputs[0]
@@ -96,6 +115,7 @@ RULES: Mapping[str, Rule] = {
     **dict.fromkeys([*_OPERATORS, *_COMPOSED], _elementwise),
     **dict.fromkeys(["sum", "max"], _reduction),
     **dict.fromkeys(["stop_gradient", "dropout"], lambda _, value: value.inputs[0]),
+    "cumsum": _cumsum,
     "batch_norm": _batch_norm,
     "softmax": lambda op, value: op("Softmax", op.tensor(value.inputs[0]), axis=-1),
     "matmul": lambda op, value: op("MatMul", *map(op.tensor, value.inputs)),

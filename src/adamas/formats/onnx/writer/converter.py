@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from adamas.formats.onnx.writer.builder import Array, GraphBuilder
+from adamas.graph import draws
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import Value
@@ -63,7 +64,8 @@ class GraphConverter(GraphBuilder):
         for value in topological(outputs, self._is_converted):
             if self._is_converted(value):
                 continue
-            if value.has_rows or value.op == "parameter" or not self._folded.issuperset(value.inputs):
+            is_source = value.op == "parameter" or value.op in draws.OPS
+            if value.has_rows or is_source or not self._folded.issuperset(value.inputs):
                 self._record(value, self.rules[value.op](self, value))
             else:
                 self._folded.add(value)

@@ -69,14 +69,13 @@ def _pad(op: GraphConverter, value: Value) -> Converted:
 
 def _broadcast(op: GraphConverter, operand: Operand, value: Value) -> str:
     """Broadcast an operand to the shape of `value`, whose unknown lengths are those of its first input."""
-    like = op.tensor(value.inputs[0])
     lengths: list[Operand] = []
     for axis, length in enumerate(value.shape):
         if length == ROWS:
             lengths.append(op.rows())
         else:
-            lengths.append(op.length(like, axis) if length is UNKNOWN else [length])
-    return op("Expand", operand, op.joined(lengths, 0))
+            lengths.append(op.length(op.tensor(value.inputs[0]), axis) if length is UNKNOWN else [length])
+    return op("Expand", operand, op.joined(lengths or [[]], 0))
 
 
 def _if_training(op: GraphConverter, value: Value) -> Converted:
@@ -136,5 +135,7 @@ RULES: Mapping[str, Rule] = {
     "embedding": _embedding,
     "if_training": _if_training,
     "uniform": lambda op, value: _broadcast(op, 0.5, value),
+    "random_uniform": lambda op, value: op("RandomUniformLike", _broadcast(op, 0, value)),
+    "random_normal": lambda op, value: op("RandomNormalLike", _broadcast(op, 0, value)),
     "broadcast": lambda op, value: _broadcast(op, op.tensor(value.inputs[0]), value),
 }

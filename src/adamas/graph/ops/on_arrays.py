@@ -1,0 +1,43 @@
+"""Running an op at once on NumPy arrays and weights, outside any traced function, with the interpreter."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from adamas.errors import AdamasError
+from adamas.graph.composites import expand
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import CAPTURE, IN_USER_CODE, Shape, Value, array_constant
+
+
+class _AtOnce:
+    """A recorder that takes each operand's present numbers, and checks each requirement at once."""
+
+    def __call__(self, operand: object) -> Value:
+        return array_constant(operand)
+
+    def draw(self, op: str, shape: Shape) -> Value:
+        raise NotImplementedError("Random ops draw their own arrays.")
+
+    def require(self, condition: Value, message: str) -> None:
+        if not _evaluated(condition).all():
+            raise AdamasError(message)
+
+
+def compute(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Return an op's result as arrays, or as values if a user's function is being traced."""
+    if CAPTURE.get() or IN_USER_CODE.get():
+        return op(*args, **kwargs)
+    token = CAPTURE.set(_AtOnce())
+    try:
+        result = op(*args, **kwargs)
+    finally:
+        CAPTURE.reset(token)
+    return list(map(_evaluated, result)) if isinstance(result, list) else _evaluated(result)
+
+
+def _evaluated(value: Value) -> Any:
+    (array,) = interpret(expand([value], training=False), {})
+    with np.errstate(over="ignore"):
+        return array.astype(value.dtype, order="C")[()]
