@@ -117,6 +117,12 @@ def reader(device):
     return ad.Model(tokens, ad.Dense(1, "sigmoid")(x), seed=0, device=device)
 
 
+def constrained(device):
+    table = ad.Embedding(11, 4, sparse_updates=True)
+    layers = [table, ad.Flatten(), ad.Dense(1, "sigmoid")]
+    return ad.Sequential([ad.Input((6,)), *layers], seed=0, device=device)
+
+
 def sentences():
     x = np.random.default_rng(0).integers(0, 11, (45, 6))
     return {"x": x, "y": x[:, 0] > 5}
@@ -128,6 +134,12 @@ MODELS = {
     "reader": (reader, sentences(), 16, ad.RMSprop(0.01)),
     "cnn": (networks.cnn, IMAGES, 16, ad.SGD(0.02, 0.9, nesterov=True)),
     "classifier": (networks.classifier, dict(zip("xy", networks.points(), strict=True)), 16, ad.Adam(0.01)),
+    "accumulated and averaged": (
+        constrained,
+        sentences(),
+        8,
+        ad.SGD(0.5, 0.5, clipnorm=1, gradient_accumulation_steps=4, use_ema=True, ema_momentum=0.5),
+    ),
     "regressor, hundreds of steps": (regressor, weighted_curve(), 2, ad.Adam()),
 }
 

@@ -54,6 +54,15 @@ def sequences(device, **options):
     return model, model.fit(x, x[:, 0] % 2, 7, 2, optimizer=SGD, metrics=["precision"], **options)
 
 
+def table_in_groups(device, **options):
+    """An update moves the entries that any rank looked up in any batch of its group."""
+    layers = [ad.Embedding(40, 4, sparse_updates=True), ad.Flatten(), ad.Dense(1, "sigmoid")]
+    model = ad.Sequential([ad.Input((2,), dtype="int32"), *layers], seed=ad.rank(), device=device)
+    x = np.random.default_rng(2).integers(0, 40, (29, 2))
+    optimizer = ad.SGD(0.5, momentum=0.9, gradient_accumulation_steps=2)
+    return model, model.fit(x, x[:, 0] % 2, 7, 2, optimizer=optimizer, **options)
+
+
 def wide(seed=0, device="cpu", between=()):
     """Two of its matrices are large."""
     first, *others = (ad.Dense(units, "tanh") for units in (701, 400, 699))
@@ -97,6 +106,14 @@ def strips_side_by_side(device, **options):
     return model, model.fit(*points(21), 10, optimizer=ad.SGD(0.01), **options)
 
 
+def strips_in_groups(device, **options):
+    """Each epoch ends with a short group, and with the average in the model."""
+    model = wide(ad.rank(), device)
+    averaging = {"use_ema": True, "ema_momentum": 0.5, "ema_overwrite_frequency": 3}
+    optimizer = ad.SGD(0.05, global_clipnorm=0.5, gradient_accumulation_steps=3, **averaging)
+    return model, model.fit(*points(43), 10, 2, optimizer=optimizer, validation=points(5), **options)
+
+
 def callbacks(device, **options):
     return long_run.fit(classifier(ad.rank(), device), optimizer=SGD, batch_size=13, **options)
 
@@ -137,12 +154,15 @@ def second_fit(device, **options):
     return model, model.fit(x, y, 10, optimizer=SGD, **options)
 
 
-IN_STRIPS = (large_matrices, strips_go_on_alone, strips_among_sums, strips_of_sequences, strips_side_by_side)
+IN_STRIPS = (
+    *(large_matrices, strips_go_on_alone, strips_among_sums),
+    *(strips_of_sequences, strips_side_by_side, strips_in_groups),
+)
 FITS = {
     fit.__name__: fit
     for fit in (
         *(convolutions, batch_norm, equal_sums, sequences, callbacks, *IN_STRIPS),
-        *(shards, split_shards, shards_in_turn, iterable, second_fit),
+        *(shards, split_shards, shards_in_turn, iterable, second_fit, table_in_groups),
     )
 }
 

@@ -10,7 +10,7 @@ import pytest
 import adamas as ad
 from tests.distributed import fits
 from tests.support.jobs import job
-from tests.support.networks import points, same_weights
+from tests.support.networks import identity, points, same_weights
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +80,11 @@ for rows in (45, 37):
     history = model.fit(x, x[:, ::-1], 6, 2, False, loss="mse", optimizer=ad.SGD(0.1, momentum=0.5),
                         shuffle=False, distributed=True, local_steps=3)
     np.savez(f"{rows} {ad.rank()}", *model.get_weights(), loss=history["loss"], steps=model._state.step)
+for rows in (31, 37):
+    model, (x, _) = identity(4), points(rows)
+    optimizer = ad.SGD(0.1, momentum=0.5, gradient_accumulation_steps=3, use_ema=True, ema_momentum=0.5)
+    model.fit(x, x[:, ::-1], 6, 2, False, loss="mse", optimizer=optimizer, distributed=True, local_steps=3)
+    np.savez(f"groups {rows} {ad.rank()}", *model.get_weights())
 """
 
 
@@ -93,6 +98,13 @@ def test_local_steps_are_each_ranks_own_and_then_averaged_by_rows(tmp_path):
             np.testing.assert_allclose(np.vstack([found["arr_0"], found["arr_1"]]), weights, atol=1e-6)
             np.testing.assert_allclose(found["loss"], losses, rtol=1e-5)
             assert found["steps"] == 2 * -(-rows // 6)
+    # SGD is linear in the gradient, so the average of one update on each rank is the whole group's update.
+    for rows in (31, 37):
+        model, (x, _) = identity(4), points(rows)
+        optimizer = ad.SGD(0.1, momentum=0.5, use_ema=True, ema_momentum=0.5)
+        model.fit(x, x[:, ::-1], 18, 2, False, loss="mse", optimizer=optimizer)
+        found = np.load(tmp_path / f"groups {rows} 2.npz")["arr_0"]
+        np.testing.assert_allclose(found, model.get_weights()[0], atol=1e-6)
 
 
 def local_steps_in_numpy(rows):

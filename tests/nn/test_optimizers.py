@@ -30,6 +30,7 @@ def assert_steps_agree(keras, ours, theirs, device="cpu"):
     peer.compile(theirs, "mse")
     for first in range(0, 48, 8):
         peer.train_on_batch(x[first : first + 8], y[first : first + 8])
+    theirs.finalize_variable_values(peer.trainable_variables)  # As Keras's fit ends.
     model.fit(x, y, 8, loss="mse", optimizer=ours, shuffle=False, verbose=False)
     for old, new, wanted in zip(start, model.get_weights(), peer.get_weights(), strict=True):
         # The changes are compared, to within the rounding of six updates of a weight near 1.
@@ -54,6 +55,9 @@ def assert_steps_agree(keras, ours, theirs, device="cpu"):
         ("Adadelta", (1.0,), {}),
         ("Adagrad", (), {}),
         ("Adagrad", (0.1, 0.0, 0.01), {}),
+        ("AdamW", (0.01, 0.5), {"gradient_accumulation_steps": 2, "clipnorm": 1.5}),
+        ("SGD", (0.05,), {"use_ema": True, "ema_momentum": 0.7}),
+        ("SGD", (0.05, 0.5), {"use_ema": True, "ema_momentum": 0.7, "ema_overwrite_frequency": 4}),
     ],
     ids=str,
 )
