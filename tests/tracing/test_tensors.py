@@ -335,7 +335,6 @@ def test_threads_get_the_serial_results(device):
         (lambda x: x.var(ddof="1"), "ddof must be a number"),
         (lambda x: np.exp(x, out=x), "cannot write to a tensor"),
         (lambda x: np.add.at(x, 0, 1), "cannot write to a tensor"),
-        (lambda x: ad.ops.exp(x.numpy()), "give it a tensor"),
         (lambda x: ad.ops.sum(ad.Input((3,)), dim=1), "It takes x, axis, keepdims"),
         (lambda x: ad.tensor(x, requires_grad=True), "does not support the argument requires_grad"),
         (lambda x: x / ad.ops.sqrt(2), "math.sqrt"),

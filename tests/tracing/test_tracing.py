@@ -199,7 +199,7 @@ def test_a_compiled_function_serves_as_an_activation():
         (lambda: ad.jit(lambda x, s: x)(X, Frozen(X)), "one is a Frozen"),
         (lambda: ad.jit(lambda x: x % 2)(X), "no %"),
         (lambda: ad.jit(lambda x: x.__setitem__(0, 1))(X), "cannot be changed in place"),
-        (lambda: ad.jit(lambda x: x.argmax())(X), "called with stand-ins"),
+        (lambda: ad.jit(lambda x: x.argsort())(X), "called with stand-ins"),
         (lambda: ad.grad(lambda x: x, holomorphic=True), "does not support the argument holomorphic"),
         (lambda: ad.grad(lambda x: x.sum(), has_aux=True)(X), "must return a pair"),
         (lambda: ad.jit(lambda x: x)(X[:0]), "empty array"),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from adamas.errors import AdamasError
-from adamas.graph import ops, primitives, views
+from adamas.graph import draws, ops, primitives, views
 from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import padding, probabilities
@@ -231,6 +231,11 @@ def _softmax(old: Value, operands: list[Masked]) -> Masked:
     return Masked(old.with_inputs([x.filled([old.ndim - 1], padding.NO_SCORE).value]), x.masks)
 
 
+def _cumsum(old: Value, operands: list[Masked]) -> Masked:
+    (x,) = operands
+    return Masked(old.with_inputs([x.filled([old.attrs["axis"]]).value]), x.masks)
+
+
 def _matmul(old: Value, operands: list[Masked]) -> Masked:
     x = operands[0].filled([old.ndim - 1])
     return Masked(old.with_inputs([x.value, operands[1].value]), x.masks)
@@ -306,7 +311,8 @@ def _pad(old: Value, operands: list[Masked]) -> Masked:
 _RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "dropout", "if_training"), _elementwise),
     **dict.fromkeys(_UNBOUNDED_AT_ZERO, _away_from_zero),
-    "uniform": _unchanged,
+    **dict.fromkeys(("uniform", *draws.OPS), _unchanged),
+    "cumsum": _cumsum,
     "sum": _reduction,
     "max": _reduction,
     "mean": _mean,
