@@ -50,9 +50,15 @@ def padded(texts: list[list[int]], length: int) -> np.ndarray:
     return rows
 
 
-def passages(path: Path, rows: int | None) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return a window of 40 characters from every third one, the next characters, and the alphabet's size."""
+def characters(path: Path) -> tuple[np.ndarray, int]:
+    """Return the number of each character of a book, in lower case, and the alphabet's size."""
     book = path.read_text(encoding="utf-8", errors="replace")  # Old books are in all sorts of encodings.
     alphabet, numbers = np.unique(list(book.lower()), return_inverse=True)
-    windows = np.lib.stride_tricks.sliding_window_view(numbers.astype(np.int32), 41)[::3][:rows]
-    return windows[:, :-1], windows[:, -1], len(alphabet)
+    return numbers.astype(np.int32), len(alphabet)
+
+
+def passages(path: Path, rows: int | None) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return a window of 40 characters from every third one, the next characters, and the alphabet's size."""
+    numbers, count = characters(path)
+    windows = np.lib.stride_tricks.sliding_window_view(numbers, 41)[::3][:rows]
+    return windows[:, :-1], windows[:, -1], count

@@ -19,14 +19,14 @@ def dense_network(weights, x, activation):
     return x @ weights[-2] + weights[-1]
 
 
-def minimizer(torch, weights, learning_rate, beta_1=0.9, max_norm=None):
+def minimizer(torch, weights, learning_rate, beta_1=0.9, max_norm=None, beta_2=0.999):
     """Return a function that takes a step of PyTorch's Adam down a loss, with epsilon where Keras has it."""
     weights = [weight for weight in weights if weight.requires_grad]
-    adam, losses = torch.optim.Adam(weights, learning_rate, (beta_1, 0.999)), []
+    adam, losses = torch.optim.Adam(weights, learning_rate, (beta_1, beta_2)), []
 
     def minimize(loss):
         losses.append(loss.item())
-        adam.param_groups[0]["eps"] = 1e-7 / (1 - 0.999 ** len(losses)) ** 0.5
+        adam.param_groups[0]["eps"] = 1e-7 / (1 - beta_2 ** len(losses)) ** 0.5
         adam.zero_grad()
         loss.backward(inputs=weights, retain_graph=True)
         if max_norm:
