@@ -55,6 +55,7 @@ from .nn.optimizers import (
     AdamW as AdamW,
     RMSprop as RMSprop,
 )
+from .nn.regularizers import L1 as L1, L1L2 as L1L2, L2 as L2
 from .nn.schedules import (
     CosineDecay as CosineDecay,
     ExponentialDecay as ExponentialDecay,

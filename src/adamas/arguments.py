@@ -47,7 +47,6 @@ _HINTS = {
     "initial_epoch": " Use checkpoint= with resume=True.",
     "input_dim": " Start the list of layers with Input(shape).",
     "input_shape": " Start the list of layers with Input(shape).",
-    "kernel_regularizer": " Give the optimizer weight_decay.",
     "lr": " It is called learning_rate.",
     "seed": " Give the seed to the model.",
     "training": " Layers train in fit, and not in predict or evaluate.",

@@ -44,9 +44,9 @@ def uniform(like: Value, row: Shape, stream: int) -> Value:
 
 def if_training(x: Value, otherwise: Value) -> Value:
     """Return a value that is `x` in training and `otherwise` in inference."""
-    if not x.has_rows or otherwise.shape not in (x.shape, ()):
+    if x.shape and otherwise.shape not in (x.shape, ()):
         raise AdamasError(f"The shapes {describe(x.shape)} and {describe(otherwise.shape)} must be the same.")
-    return Value("if_training", (as_float(x), as_float(otherwise)), x.shape, "float32")
+    return Value("if_training", (as_float(x), as_float(otherwise)), x.shape or otherwise.shape, "float32")
 
 
 def embedding(table: Value, indices: Value) -> Value:
@@ -89,13 +89,16 @@ def expand_for_training(
                 return value.inputs[0] * kept(fractions, value.attrs["rate"])
             case "uniform":
                 return primitives.random(RANDOM_KEY, FIRST_ROW, value.shape, value.attrs["stream"])
-            case "if_training":
-                return value.inputs[0]
             case "batch_norm" if value.inputs[3] not in frozen:
                 return batch_norm.with_batch_statistics(value, updates)
         return _in_inference(value)
 
-    return rewrite(outputs, rule), updates
+    # Branches for inference go first, so that a batch normalization in one of them updates nothing.
+    return rewrite(rewrite(outputs, _training_branch), rule), updates
+
+
+def _training_branch(value: Value) -> Value:
+    return primitives.broadcast(value.inputs[0], value.shape) if value.op == "if_training" else value
 
 
 def _in_inference(value: Value) -> Value:

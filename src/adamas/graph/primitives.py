@@ -39,7 +39,7 @@ def length(x: Value, axis: int) -> Value:
     """Return the length of an axis as a scalar, which is a constant once the length is known."""
     return (
         Value("length", (x,), (), "float32", axis=axis)
-        if x.shape[axis] is UNKNOWN
+        if x.shape[axis] in (UNKNOWN, ROWS)
         else constant(x.shape[axis])
     )
 

@@ -9,6 +9,13 @@ from adamas.graph.value import Value
 from adamas.graph.walk import topological
 
 
+def mixes_rows(value: Value) -> bool:
+    """Return whether this op combines the rows of a batch, as a sum over them does."""
+    if value.op == "length":
+        return value.inputs[0].has_rows and value.attrs["axis"] == 0
+    return not value.has_rows and any(source.has_rows for source in value.inputs)
+
+
 def with_row_count(outputs: Sequence[Value], replacements: Mapping[Value, Value], rows: int) -> list[Value]:
     """Return `outputs` with a first axis of length `rows` wherever they have `ROWS`.
 

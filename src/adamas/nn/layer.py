@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from functools import reduce
@@ -23,14 +23,25 @@ from adamas.errors import AdamasError
 from adamas.graph.value import IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn import masks
 from adamas.nn.activations import resolve_activation
+from adamas.nn.constraints import resolve_constraint
 from adamas.nn.initializers import resolve_initializer
 from adamas.nn.masks import Masked
+from adamas.nn.modes import build_in_both_modes
+from adamas.nn.regularizers import RegularizerLike, resolve_regularizer
 from adamas.nn.scope import LayerCall, Scope, check_name
 from adamas.nn.user_code import trace
 
 LayerType = TypeVar("LayerType", bound="Layer")
 
 _INPUT_DTYPES = ("float32", "uint8", "int32", "int64")
+
+_CHECKS: dict[object, Callable[[Any], object]] = {
+    "ActivationLike": resolve_activation,
+    "InitializerLike": resolve_initializer,
+    "RegularizerLike": resolve_regularizer,
+    "ConstraintLike": resolve_constraint,
+}
+"""The check of a layer's argument, by its annotation."""
 
 _input_numbers = itertools.count()
 _current_call: ContextVar[LayerCall | None] = ContextVar("current_call", default=None)
@@ -108,6 +119,8 @@ class Layer(_RecordsCreation):
         name: The layer's name in summaries, in weights' names and in `freeze`. By default it is made from
             the name of the class, as in "dense" and "dense_1".
         trainable: If false, the layer starts frozen.
+        activity_regularizer: A penalty on the layer's output, in the forms that `Dense` takes for its
+            kernel's. It is divided by the number of rows.
 
     Example:
         >>> class Residual(ad.Layer):
@@ -125,6 +138,7 @@ class Layer(_RecordsCreation):
 
     name: str | None = field(default=None, kw_only=True)
     trainable: bool = field(default=True, kw_only=True)
+    activity_regularizer: RegularizerLike = field(default=None, kw_only=True)
 
     def __init_subclass__(cls) -> None:
         """Refuse a subclass that is written as for Keras, with `call` and `build(input_shape)`."""
@@ -139,10 +153,8 @@ class Layer(_RecordsCreation):
             for argument in fields(self):
                 if argument.type in (bool, "bool"):
                     flag(argument.name, getattr(self, argument.name))
-                elif argument.type == "ActivationLike":
-                    resolve_activation(getattr(self, argument.name))
-                elif argument.type == "InitializerLike":
-                    resolve_initializer(getattr(self, argument.name))
+                elif argument.type in _CHECKS:
+                    _CHECKS[argument.type](getattr(self, argument.name))
             self._check_arguments()
         except AdamasError as error:
             raise AdamasError(f"{type(self).__name__}: {error}") from None
@@ -150,15 +162,15 @@ class Layer(_RecordsCreation):
     def _check_arguments(self) -> None:
         """Raise for bad arguments.
 
-        Switches, activations and initializers have been checked by their types.
+        Switches, and arguments whose types are in `_CHECKS`, have been checked already.
         """
 
     def build(self, x: Any, scope: Scope) -> Any:
-        """Compute the layer's output with ops. Adamas runs this once each time the layer is called.
+        """Compute the layer's output with ops. Adamas runs this each time the layer is called.
 
         Args:
             x: The input, a value whose first axis is the rows, or a list of them if `takes_list` is set.
-            scope: Declares weights with `scope.weight`, and holds the input's mask in `scope.mask`.
+            scope: Gives `scope.weight`, `scope.add_loss`, the input's `scope.mask` and `scope.training`.
 
         Returns:
             A value whose first axis is the rows, or a list of them.
@@ -208,22 +220,35 @@ class Layer(_RecordsCreation):
         call = LayerCall(self, outer=_current_call.get())
         user_code_token = IN_USER_CODE.set(False)
         call_token = _current_call.set(call)
-        try:
+        gives_list = False
+
+        def build() -> list[Masked]:
+            nonlocal gives_list
             values, scope = self._prepare(inputs, mask, call)
             x = values if as_list else values[0]
             is_built_in = str(type(self).build.__module__).startswith("adamas.")
             built = self.build(x, scope) if is_built_in else trace("method", self.build, x, scope)
-            results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
+            gives_list = isinstance(built, list | tuple)
+            results: list[Any] = list(built) if gives_list else [built]  # type: ignore[call-overload]
             if not results or not all(map(is_batch, results)):
                 raise AdamasError(f"It must return a value with a row for each row, but gave {built!r}.")
-            nodes = [_call_node(self._with_masks(as_float(y), scope), inputs, call) for y in results]
+            masked = [self._with_masks(as_float(y), scope) for y in results]
+            for y in masked:
+                scope._penalize(y.node(), self.activity_regularizer)
+            return masked
+
+        try:
+            nodes = [_call_node(y, inputs, call) for y in build_in_both_modes(call, build)]
         except AdamasError as error:
             shapes = " and ".join(describe(value.shape) for value in inputs)
             raise AdamasError(f"{self._title}, given {shapes}: {error}") from error.__cause__
         finally:
             IN_USER_CODE.reset(user_code_token)
             _current_call.reset(call_token)
-        return nodes if isinstance(built, list | tuple) else nodes[0]
+        call.node = nodes[0]
+        if call.outer:
+            call.outer.inner_calls += [*call.inner_calls, call]
+        return nodes if gives_list else nodes[0]
 
     def _prepare(self, inputs: list[Value], mask: Value | None, call: LayerCall) -> tuple[list[Value], Scope]:
         """Return the values and the scope that `build` receives."""
@@ -301,10 +326,14 @@ def _union_of_time_masks(inputs: list[Masked]) -> Value | None:
 
 
 def _call_node(result: Masked, inputs: list[Value], call: LayerCall) -> Value:
-    """Wrap a result in a `call` node, whose inputs are the layer's inputs, the result, and its masks."""
+    """Wrap a result in a `call` node, whose inputs are the layer's inputs, the result, and its masks.
+
+    Before the masks come the added losses and the inner calls that have some, so that assembly reaches them.
+    """
+    with_losses = [inner.node for inner in call.inner_calls if inner.losses and inner.node is not None]
     attrs = {"call": call, "input_count": len(inputs), "mask_axes": tuple(result.masks)}
     # Inside another layer, ops on the result are resolved later, since that layer may still set a mask.
     if result.masks and call.outer is None:
         attrs["resolve"] = masks.resolve
-    node_inputs = (*inputs, result.value, *result.masks.values())
+    node_inputs = (*inputs, result.value, *call.losses, *with_losses, *result.masks.values())
     return Value("call", node_inputs, result.value.shape, "float32", **attrs)

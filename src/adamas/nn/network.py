@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.graph.interpreter import interpret
+from adamas.graph.rows import mixes_rows
 from adamas.graph.value import ROWS, Shape, Value, name_of, parameter
-from adamas.graph.walk import topological
+from adamas.graph.walk import dependents, substitute, topological
 
 _MOVES = frozenset({"reshape", "slice", "transpose", "concatenate"})
 
@@ -36,6 +37,10 @@ class WeightSpec:
     name: str
     value: Value
     role: Role = Role.TRAINED
+    regularizer: Value | None = None
+    """Its penalty, as a graph of `any_weight`. See `applied`."""
+    constraint: Value | None = None
+    """What it becomes after each update, in the same form."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +65,13 @@ class LayerRecord:
     """The name of the layer whose `build` made this call."""
     masks: tuple[tuple[int, Value], ...] = ()
     """For each padded axis of the output, its mask. Imported models and files before version 4 have none."""
+    losses: tuple[Value, ...] = ()
+    """What the call adds to the loss. Each is one number, or has one for each row."""
 
     def replaced(self, new: Mapping[Value, Value]) -> "LayerRecord":
-        """Return a copy whose output and masks are taken from a rewritten graph."""
+        """Return a copy whose output, masks and losses are taken from a rewritten graph."""
         masks = tuple((axis, new[mask]) for axis, mask in self.masks)
-        return replace(self, output=new[self.output], masks=masks)
+        return replace(self, output=new[self.output], masks=masks, losses=tuple(new[v] for v in self.losses))
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class Network:
     """The names of the layers that training leaves alone."""
 
     def __post_init__(self) -> None:
+        self._refuse_mixed_rows()
         sources = {port.value for port in self.inputs}
         for value in reversed(topological(embedding.inputs[1] for embedding in self.embeddings)):
             if value.op not in _MOVES and value not in sources:
@@ -85,12 +93,36 @@ class Network:
                     "perhaps sliced or reshaped, so that they can be checked before anything runs."
                 )
 
+    def _refuse_mixed_rows(self) -> None:
+        """Raise if an output depends on a reduction over the rows, which only an added loss may."""
+        results = [v for port in self.outputs for v in (port.value, port.mask) if v is not None]
+        order = topological(results)
+        if mixed := dependents(order, filter(mixes_rows, order)):
+            name = next(
+                (f"The layer {layer.name!r}" for layer in self.layers if layer.output in mixed), "An op"
+            )
+            raise AdamasError(
+                f"{name} would mix the rows of a batch in the model's outputs, as a sum or mean without an "
+                "axis does. Reduce each row alone, as with axis=-1. Only a loss may mix rows."
+            )
+
     @property
     def values(self) -> list[Value]:
-        """The outputs and masks of all layers, from which every other value is reached."""
+        """The outputs, masks and added losses of all layers, from which every other value is reached."""
         masks = [port.mask for port in self.outputs if port.mask is not None]
         masks += [mask for layer in self.layers for _, mask in layer.masks]
-        return [*(layer.output for layer in self.layers), *(port.value for port in self.outputs), *masks]
+        outputs = [*(layer.output for layer in self.layers), *(port.value for port in self.outputs)]
+        return [*outputs, *masks, *self.added_losses]
+
+    @property
+    def added_losses(self) -> list[Value]:
+        """What the layers' calls add to the loss. A frozen layer's count too."""
+        return [loss for layer in self.layers for loss in layer.losses]
+
+    @property
+    def penalties(self) -> list[Value]:
+        """The penalty of each weight that has a regularizer. As in Keras, a frozen weight has none."""
+        return [applied(w.regularizer, w.value) for w in self.trained if w.regularizer is not None]
 
     @property
     def records_masks(self) -> bool:
@@ -173,3 +205,27 @@ def input_value(number: int, shape: Shape) -> Value:
 
 def weight_value(number: int, shape: Shape) -> Value:
     return parameter(f"weight {number}", shape)
+
+
+# A regularizer or a constraint is kept as a graph, so that files can hold a user's function too.
+
+
+def any_weight(shape: Shape) -> Value:
+    """Return the parameter that stands for the weight in a regularizer's or a constraint's graph."""
+    return parameter("any weight", shape)
+
+
+def applied(function: Value, weight: Value) -> Value:
+    """Return the result of a regularizer's or a constraint's graph for this value of its weight."""
+    return substitute([function], {any_weight(weight.shape): weight})[0]
+
+
+def check_weight_function(role: str, function: Value, shape: Shape) -> Value:
+    """Return a regularizer's or a constraint's graph, or raise if it reads more than its weight."""
+    for value in topological([function]):
+        if "stream" in value.attrs or (value.op == "parameter" and value != any_weight(shape)):
+            raise AdamasError(
+                f"A {role} must depend on its weight alone, and not on other values or on random numbers. "
+                "For a penalty that does, use scope.add_loss."
+            )
+    return function

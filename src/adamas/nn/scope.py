@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
-from adamas.graph.value import UNKNOWN, Value, parameter
+from adamas.graph import primitives
+from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, describe, parameter
+from adamas.nn import masks
+from adamas.nn.constraints import ConstraintLike, constraint_graph
 from adamas.nn.initializers import Initializer, InitializerLike, resolve_initializer
 from adamas.nn.network import Role
+from adamas.nn.regularizers import RegularizerLike, penalty, regularizer_graph, resolve_regularizer
+from adamas.nn.user_code import outside_user_code
 
 STREAMS_PER_CALL = 1 << 10
 """The most random streams that one call of a layer can use."""
@@ -33,6 +39,8 @@ class DeclaredWeight:
     value: Value
     initializer: Initializer
     role: Role
+    regularizer: Value | None = None
+    constraint: Value | None = None
 
 
 class LayerCall:
@@ -48,6 +56,17 @@ class LayerCall:
         """The layers that any `build` has created since the outermost call began, by id."""
         self.sublayer_positions: dict[int, int] = {}
         """The position of each layer that this call's `build` has called, by id, in order of first use."""
+        self.losses: list[Value] = []
+        """What the call adds to the loss."""
+        self.inner_calls: list[LayerCall] = []
+        """The finished calls that this one's `build` has made, however deep."""
+        self.node: Value | None = None
+        """The node of its first result, once it has finished."""
+        self.training = True
+        """The mode that `build` is running for."""
+        self.reads_mode = False
+        self._new_keys: dict[type, list[str]] = defaultdict(list)
+        self._new_counts: Counter[type] = Counter()
         self.key = self._sharing_key()
         """Calls with the same key share their weights."""
 
@@ -68,13 +87,26 @@ class LayerCall:
             positions = self.outer.sublayer_positions
             position = positions.setdefault(layer_id, len(positions))
             if layer_id in self.created_layers and owner_id != layer_id:
-                owner_id, key = layer_id, f"{self.outer.key}.{position}"
+                owner_id, key = layer_id, self.outer._key_of_new_layer(type(self.layer), position)
                 vars(self.layer)["_sharing_key"] = owner_id, key
         return str(key if owner_id == layer_id else layer_id)
 
+    def _key_of_new_layer(self, kind: type, position: int) -> str:
+        """Return the key of a layer that `build` created. The nth of a class has one key in both modes."""
+        keys, index = self._new_keys[kind], self._new_counts[kind]
+        self._new_counts[kind] += 1
+        if index == len(keys):
+            keys.append(f"{self.key}.{position}")
+        return keys[index]
+
+    def switch_to_inference(self) -> None:
+        """Prepare for a second run of `build`, which shares the weights of the first."""
+        self.training, self.losses, self.inner_calls = False, [], []
+        self._new_counts.clear()
+
 
 class Scope:
-    """The second argument of `Layer.build`, which gives it weights and the mask of its input.
+    """The second argument of `Layer.build`, which gives it weights, its input's mask and the mode.
 
     Adamas makes a scope for each call of a layer. Calls of the same layer object get the same weights.
     """
@@ -84,6 +116,7 @@ class Scope:
         self._mask = mask
         self._mask_was_set = False
         self._stream_numbers = itertools.count()
+        self._weight_names: set[str] = set()
 
     @property
     def mask(self) -> Value | None:
@@ -106,6 +139,52 @@ class Scope:
         self._mask = mask
         self._mask_was_set = True
 
+    @property
+    def training(self) -> bool:
+        """Whether the network is training, as in `fit`, and not predicting or evaluating.
+
+        If `build` reads this, it runs once for each mode, with the same weights. So both `if scope.training`
+        and `ops.where(scope.training, a, b)` work.
+
+        Example:
+            >>> class Doubled(ad.Layer):
+            ...     def build(self, x, scope):
+            ...         return 2 * x if scope.training else x
+            >>> model = ad.Sequential([ad.Input((1,)), Doubled()])
+            >>> model([[3]]).tolist(), model([[3]], training=True).tolist()
+            ([[3.0]], [[6.0]])
+        """
+        self._call.reads_mode = True
+        return self._call.training
+
+    def add_loss(self, value: Value) -> None:
+        """Add a term to the loss that the model is trained on and reports.
+
+        Args:
+            value: One number for each row, which is weighted and averaged as the row's own loss is. Or one
+                number for the batch, such as `x.mean()`, which is added as it is.
+
+        Example:
+            >>> class Sparse(ad.Layer):
+            ...     def build(self, x, scope):
+            ...         scope.add_loss(abs(x).sum(axis=-1))
+            ...         return x
+            >>> ad.Sequential([ad.Input((2,)), Sparse()]).evaluate([[1, -2], [3, 4]])
+            {'loss': 5.0}
+        """
+        if not isinstance(value, Value) or value.size != 1:
+            given = f"has shape {describe(value.shape)}" if isinstance(value, Value) else f"is {value!r}"
+            raise AdamasError(
+                f"An added loss must be a value of ops with one number, or one for each row, but {given}. "
+                "Take its sum or its mean, as with axis=-1."
+            )
+        self._call.losses.append(_plain_loss(value))
+
+    def _penalize(self, output: Value, given: RegularizerLike) -> None:
+        """Add an activity regularizer's penalty. As in Keras, it is divided by the number of rows."""
+        if (regularizer := resolve_regularizer(given)) is not None:
+            self.add_loss(penalty(regularizer, output) / primitives.length(output, 0))
+
     def weight(
         self,
         name: str,
@@ -113,6 +192,8 @@ class Scope:
         start: InitializerLike = "glorot_uniform",
         *,
         trainable: bool = True,
+        regularizer: RegularizerLike = None,
+        constraint: ConstraintLike = None,
     ) -> Value:
         """Declare a weight of this layer, and return it as a value for use in ops.
 
@@ -122,6 +203,8 @@ class Scope:
             start: The initializer: a name such as "zeros" or "he_normal", a number, an array of this shape,
                 or a function of the shape and a NumPy `Generator`.
             trainable: If false, no optimizer changes the weight. With an array, that gives a constant.
+            regularizer: A penalty on the weight, in the forms that `Dense` takes.
+            constraint: What limits the weight after each update, likewise.
 
         Example:
             >>> class Gain(ad.Layer):
@@ -131,9 +214,28 @@ class Scope:
             [array([0.5, 0.5], dtype=float32)]
         """
         check_name("" if name is None else name)
-        return self._declare(name, shape, start, Role.TRAINED if trainable else Role.FIXED)
+        role = Role.TRAINED if trainable else Role.FIXED
+        return self._declare(name, shape, start, role, regularizer, constraint)
 
-    def _declare(self, name: str, shape: Sequence[int], initializer: InitializerLike, role: Role) -> Value:
+    def _weight_from(
+        self, layer: object, stem: str, shape: Sequence[int], *, name: str = "", role: Role = Role.TRAINED
+    ) -> Value:
+        """Declare the weight that a layer's `{stem}_initializer`, regularizer and constraint describe."""
+        start, *others = (
+            getattr(layer, f"{stem}_{kind}") for kind in ("initializer", "regularizer", "constraint")
+        )
+        return self._declare(name or stem, shape, start, role, *others)
+
+    @outside_user_code
+    def _declare(
+        self,
+        name: str,
+        shape: Sequence[int],
+        initializer: InitializerLike,
+        role: Role,
+        regularizer: RegularizerLike = None,
+        constraint: ConstraintLike = None,
+    ) -> Value:
         """Declare a weight with any role. Only built-in layers need the roles that `weight` lacks."""
         if not isinstance(shape, Sequence) or not are_whole_numbers(shape) or min(shape, default=1) < 1:
             raise AdamasError(f"The shape of {name} must be positive whole numbers, but is {shape!r}.")
@@ -142,13 +244,23 @@ class Scope:
                 f"Its {name} would have shape {tuple(shape)}, which follows the length of the sequences. "
                 "Give the Input a length, or pool over time first."
             )
-        weights = self._call.weights
-        if name in weights:
-            raise AdamasError(f"It has two weights named {name!r}.")
         value = parameter(f"{self._call.key}/{name}", tuple(map(int, shape)))
-        weights[name] = DeclaredWeight(name, value, resolve_initializer(initializer, value.shape), role)
+        functions = regularizer_graph(regularizer, value.shape), constraint_graph(constraint, value.shape)
+        declared = DeclaredWeight(
+            name, value, resolve_initializer(initializer, value.shape), role, *functions
+        )
+        if name in self._weight_names or self._call.weights.setdefault(name, declared).value != value:
+            raise AdamasError(f"It has two weights named {name!r}.")
+        self._weight_names.add(name)
         return value
 
     def _random_stream(self) -> int:
         """Return a new stream number. Random ops with different stream numbers are independent."""
         return self._call.number * STREAMS_PER_CALL + next(self._stream_numbers)
+
+
+@outside_user_code
+def _plain_loss(value: Value) -> Value:
+    """Return an added loss with shape () or (rows,), computed without the padding of masked sequences."""
+    loss = masks.resolve(as_float(value))
+    return primitives.reshape(loss.filled(list(loss.masks)).value, (ROWS,) if value.has_rows else ())

@@ -10,9 +10,19 @@ from numpy.typing import NDArray
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.formats.native.node_json import Node, array_name, read_node, read_shape, write_node, write_shape
-from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Value
+from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value
 from adamas.graph.walk import topological
-from adamas.nn.network import LayerRecord, Network, Port, Role, WeightSpec, input_value, weight_value
+from adamas.nn.network import (
+    LayerRecord,
+    Network,
+    Port,
+    Role,
+    WeightSpec,
+    any_weight,
+    check_weight_function,
+    input_value,
+    weight_value,
+)
 from adamas.untrusted import field, label, list_of, optional
 
 Item = TypeVar("Item")
@@ -24,25 +34,41 @@ MAX_ENTRIES = 20_000
 def to_json(network: Network) -> dict[str, Any]:
     parameters = [*(port.value for port in network.inputs), *(weight.value for weight in network.weights)]
     numbers = {value: n for n, value in enumerate(parameters)}
-    nodes = []
-    for value in topological(network.values):
-        if value not in numbers:
-            nodes.append(write_node(value, [numbers[source] for source in value.inputs]))
-            numbers[value] = len(numbers)
+    nodes = _write_nodes(network.values, numbers)
     return {
         "inputs": [
             {"name": port.name, "shape": write_shape(port.value.shape[1:]), "dtype": "float32"}
             for port in network.inputs
         ],
-        "weights": [
-            {"name": w.name, "shape": list(w.value.shape), "role": w.role.value} for w in network.weights
-        ],
+        "weights": list(map(_write_weight, network.weights)),
         "nodes": nodes,
         "outputs": [
             {"name": p.name, "value": numbers[p.value], "mask": None if p.mask is None else numbers[p.mask]}
             for p in network.outputs
         ],
         "layers": [_write_layer(layer, network, numbers) for layer in network.layers],
+    }
+
+
+def _write_nodes(results: Sequence[Value], numbers: dict[Value, int]) -> list[Node]:
+    """Return the nodes that compute `results` from the values in `numbers`, and number them there too."""
+    nodes = []
+    for value in topological(results):
+        if value not in numbers:
+            nodes.append(write_node(value, [numbers[source] for source in value.inputs]))
+            numbers[value] = len(numbers)
+    return nodes
+
+
+def _write_weight(weight: WeightSpec) -> dict[str, Any]:
+    """Return a weight's JSON. In its functions' nodes, value 0 is the weight and the last is the result."""
+    shape = weight.value.shape
+    record = {"name": weight.name, "shape": list(shape), "role": weight.role.value}
+    functions = {"regularizer": weight.regularizer, "constraint": weight.constraint}
+    return record | {
+        key: _write_nodes([graph], {any_weight(shape): 0})
+        for key, graph in functions.items()
+        if graph is not None
     }
 
 
@@ -58,12 +84,15 @@ def _write_layer(layer: LayerRecord, network: Network, numbers: dict[Value, int]
         record["within"] = layer.within
     if layer.masks:
         record["masks"] = [{"axis": axis, "value": numbers[mask]} for axis, mask in layer.masks]
+    if layer.losses:
+        record["losses"] = [numbers[loss] for loss in layer.losses]
     return record
 
 
 def constant_arrays(network: Network) -> dict[str, NDArray[np.float32]]:
     """Return the tensors that the network's JSON names, which hold the numbers of its `array` ops."""
-    arrays = (value for value in topological(network.values) if value.op == "array")
+    functions = [f for w in network.weights for f in (w.regularizer, w.constraint) if f is not None]
+    arrays = (value for value in topological([*network.values, *functions]) if value.op == "array")
     return {array_name(value): np.asarray(value.attrs["elements"].array, np.float32) for value in arrays}
 
 
@@ -83,17 +112,9 @@ def from_json(record: object, arrays: Mapping[str, NDArray[Any]]) -> Network:
         return list_of(record, name, dict, MAX_ENTRIES)
 
     inputs = tuple(starmap(_read_input, enumerate(entries("inputs"))))
-    weights = tuple(starmap(_read_weight, enumerate(entries("weights"))))
-    values = [*(port.value for port in inputs), *(weight.value for weight in weights)]
-    unused = dict(arrays)  # Each serves one node, so that a small file cannot ask for many copies.
-    for number, node in enumerate(entries("nodes")):
-        try:
-            if node.get("op") == "array":
-                node = node | {"numbers": unused.pop(field(node, "name", str), None)}
-            values.append(read_node(node, [_pick(values, n) for n in list_of(node, "inputs", int, MAX_RANK)]))
-        except AdamasError as error:
-            raise AdamasError(f"in node {number}: {error}") from None
-
+    reader = _NodeReader(arrays)
+    weights = tuple(_read_weight(number, entry, reader) for number, entry in enumerate(entries("weights")))
+    values = reader.read(entries("nodes"), [*(port.value for port in inputs), *(w.value for w in weights)])
     outputs = tuple(_read_output(entry, values) for entry in entries("outputs"))
     for what, ports in (("input", inputs), ("output", outputs)):
         if not ports or len({port.name for port in ports}) < len(ports):
@@ -109,6 +130,32 @@ def round_trip(network: Network) -> Network:
     return from_json(to_json(network), constant_arrays(network))
 
 
+class _NodeReader:
+    """Reads a file's graphs. Each array is read once, so that a small file cannot ask for many copies."""
+
+    def __init__(self, arrays: Mapping[str, NDArray[np.float32]]) -> None:
+        self._arrays = arrays
+        self._constants: dict[str, Value] = {}
+
+    def read(self, nodes: list[Node], values: list[Value]) -> list[Value]:
+        """Append each node's value to `values`, which starts with the parameters, and return that list."""
+        for number, node in enumerate(nodes):
+            try:
+                values.append(
+                    self._read(node, [_pick(values, n) for n in list_of(node, "inputs", int, MAX_RANK)])
+                )
+            except AdamasError as error:
+                raise AdamasError(f"in node {number}: {error}") from None
+        return values
+
+    def _read(self, node: Node, inputs: list[Value]) -> Value:
+        if node.get("op") != "array":
+            return read_node(node, inputs)
+        if (name := field(node, "name", str)) not in self._constants:
+            self._constants[name] = read_node(node | {"numbers": self._arrays.get(name)}, inputs)
+        return self._constants[name]
+
+
 def _read_input(number: int, record: dict[str, Any]) -> Port:
     if record.get("dtype") != "float32":
         raise AdamasError(f"an input must be float32, but is {repr(record.get('dtype'))[:60]}.")
@@ -117,11 +164,21 @@ def _read_input(number: int, record: dict[str, Any]) -> Port:
     return Port(label(record, "name"), input_value(number, shape))
 
 
-def _read_weight(number: int, record: dict[str, Any]) -> WeightSpec:
+def _read_weight(number: int, record: dict[str, Any], reader: _NodeReader) -> WeightSpec:
     role = one_of("role", field(record, "role", str)[:60], {role.value: role for role in Role})
     if UNKNOWN in (shape := read_shape(record)):
         raise AdamasError("no length of a weight may be null.")
-    return WeightSpec(label(record, "name"), weight_value(number, shape), role)
+
+    def function(key: str, result_shape: Shape) -> Value | None:
+        if key not in record:
+            return None
+        result = reader.read(list_of(record, key, dict, MAX_ENTRIES), [any_weight(shape)])[-1]
+        if (result.shape, result.dtype) != (result_shape, "float32"):
+            raise AdamasError(f"{result} cannot be the {key} of a weight of shape {shape}.")
+        return check_weight_function(key, result, shape)
+
+    functions = function("regularizer", ()), function("constraint", shape)
+    return WeightSpec(label(record, "name"), weight_value(number, shape), role, *functions)
 
 
 def _read_layer(record: dict[str, Any], values: list[Value], weights: Sequence[WeightSpec]) -> LayerRecord:
@@ -130,6 +187,10 @@ def _read_layer(record: dict[str, Any], values: list[Value], weights: Sequence[W
     for mask in list_of(record, "masks", dict, MAX_RANK) if "masks" in record else ():
         axis = field(mask, "axis", int)
         masks[axis] = _read_mask(values, field(mask, "value", int), output, axis)
+    numbers = list_of(record, "losses", int, MAX_ENTRIES) if "losses" in record else ()
+    losses = tuple(_pick(values, number) for number in numbers)
+    if any(loss.shape not in ((), (ROWS,)) or loss.dtype != "float32" for loss in losses):
+        raise AdamasError("an added loss must be float32, with one number or one for each row.")
     return LayerRecord(
         label(record, "name"),
         label(record, "kind"),
@@ -137,6 +198,7 @@ def _read_layer(record: dict[str, Any], values: list[Value], weights: Sequence[W
         tuple(_pick(weights, n) for n in list_of(record, "weights", int, MAX_ENTRIES)),
         optional(record, "within", str),
         tuple(masks.items()),
+        losses,
     )
 
 

@@ -12,11 +12,13 @@ from adamas.graph import ops, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window, image_size
 from adamas.nn.activations import ActivationLike, activate
+from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import check_sequence, conv_window, padded_window, padding_mode, slide_in_time
 from adamas.nn.masks import Masked
 from adamas.nn.padding import fill_padding
+from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 
 
@@ -26,7 +28,7 @@ def _window(layer: _Conv | DepthwiseConv2D, rank: int) -> Window:
 
 def _bias_and_activation(layer: _Conv | DepthwiseConv2D, y: Value, scope: Scope) -> Value:
     if layer.use_bias:
-        y = y + scope.weight("bias", y.shape[-1:], layer.bias_initializer)
+        y = y + scope._weight_from(layer, "bias", y.shape[-1:])
     return activate(y, layer.activation)
 
 
@@ -47,6 +49,10 @@ class _Conv(Layer):
     use_bias: bool = True
     kernel_initializer: InitializerLike = "glorot_uniform"
     bias_initializer: InitializerLike = "zeros"
+    kernel_regularizer: RegularizerLike = None
+    bias_regularizer: RegularizerLike = None
+    kernel_constraint: ConstraintLike = None
+    bias_constraint: ConstraintLike = None
 
     def _check_arguments(self) -> None:
         if whole_number("filters", self.filters) % whole_number("groups", self.groups):
@@ -59,7 +65,7 @@ class _Conv(Layer):
         if images.shape[3] % self.groups:
             raise AdamasError(f"{images.shape[3]} channels cannot be shared equally by {self.groups} groups.")
         shape = (*window.size, images.shape[3] // self.groups, self.filters)
-        kernel = scope.weight("kernel", shape[2 - self._rank :], self.kernel_initializer)
+        kernel = scope._weight_from(self, "kernel", shape[2 - self._rank :])
         return windows.conv(images, ops.reshape(kernel, shape), window)
 
 
@@ -79,6 +85,8 @@ class Conv2D(_Conv):
         use_bias: Whether to add a bias.
         kernel_initializer: The kernel's initializer, as for `Dense`.
         bias_initializer: The bias's initializer.
+        kernel_regularizer, bias_regularizer: Penalties, as for `Dense`.
+        kernel_constraint, bias_constraint: Constraints, as for `Dense`.
 
     Shapes:
         (rows, height, width, channels) -> (rows, new height, new width, filters). With "valid" padding, a
@@ -117,6 +125,8 @@ class Conv1D(_Conv):
         use_bias: Whether to add a bias.
         kernel_initializer: The kernel's initializer, as for `Dense`.
         bias_initializer: The bias's initializer.
+        kernel_regularizer, bias_regularizer: Penalties, as for `Dense`.
+        kernel_constraint, bias_constraint: Constraints, as for `Dense`.
 
     Shapes:
         (rows, time, features) -> (rows, new time, filters). The new time is `ceil(time / strides)`, or with
@@ -160,6 +170,8 @@ class DepthwiseConv2D(Layer):
         use_bias: Whether to add a bias.
         depthwise_initializer: The kernel's initializer, as for `Dense`.
         bias_initializer: The bias's initializer.
+        depthwise_regularizer, bias_regularizer: Penalties, as for `Dense`.
+        depthwise_constraint, bias_constraint: Constraints, as for `Dense`.
 
     Shapes:
         (rows, height, width, channels) -> (rows, new height, new width, channels * depth_multiplier)
@@ -183,6 +195,10 @@ class DepthwiseConv2D(Layer):
     use_bias: bool = True
     depthwise_initializer: InitializerLike = "glorot_uniform"
     bias_initializer: InitializerLike = "zeros"
+    depthwise_regularizer: RegularizerLike = None
+    bias_regularizer: RegularizerLike = None
+    depthwise_constraint: ConstraintLike = None
+    bias_constraint: ConstraintLike = None
 
     def _check_arguments(self) -> None:
         whole_number("depth_multiplier", self.depth_multiplier)
@@ -192,7 +208,9 @@ class DepthwiseConv2D(Layer):
     def build(self, x: Value, scope: Scope) -> Value:
         window = padded_window(_window(self, 2), self.padding.lower(), x)
         shape = (*window.size, x.shape[3], self.depth_multiplier)
-        kernel = ops.reshape(scope.weight("kernel", shape, self.depthwise_initializer), (*window.size, 1, -1))
+        kernel = ops.reshape(
+            scope._weight_from(self, "depthwise", shape, name="kernel"), (*window.size, 1, -1)
+        )
         return _bias_and_activation(self, windows.conv(x, kernel, window), scope)
 
 

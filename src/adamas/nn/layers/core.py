@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
 from adamas.arguments import are_whole_numbers, number, whole_number
@@ -11,8 +12,10 @@ from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value
 from adamas.nn import masks
 from adamas.nn.activations import ActivationLike, activate
+from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer, layer_class
+from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import trace
 
@@ -30,7 +33,11 @@ class Dense(Layer):
             "lecun_" followed by "uniform" or "normal". It may also be a number, an array of the weight's
             shape, or a function of the shape and a NumPy `Generator`.
         bias_initializer: The bias's initializer, in the same forms.
-        name, trainable: See `Layer`. Every layer takes these two.
+        kernel_regularizer, bias_regularizer: A penalty that is added to the loss: an `L1`, `L2` or `L1L2`,
+            "l1", "l2", "l1_l2", or a function of ops from the weight to one number.
+        kernel_constraint, bias_constraint: What limits the weight after each update: a constraint such as
+            `NonNeg()`, its name, or a function of ops from the weight to its new value.
+        name, trainable, activity_regularizer: See `Layer`. Every layer takes these three.
 
     Shapes:
         (rows, ..., inputs) -> (rows, ..., units)
@@ -49,6 +56,11 @@ class Dense(Layer):
     use_bias: bool = True
     kernel_initializer: InitializerLike = "glorot_uniform"
     bias_initializer: InitializerLike = "zeros"
+    _: KW_ONLY
+    kernel_regularizer: RegularizerLike = None
+    bias_regularizer: RegularizerLike = None
+    kernel_constraint: ConstraintLike = None
+    bias_constraint: ConstraintLike = None
 
     def _check_arguments(self) -> None:
         whole_number("units", self.units)
@@ -56,9 +68,9 @@ class Dense(Layer):
     def build(self, x: Value, scope: Scope) -> Value:
         if x.ndim < 2:
             raise AdamasError("Each row must be a vector. For one number a row, use Input((1,)).")
-        y = x @ scope.weight("kernel", (x.shape[-1], self.units), self.kernel_initializer)
+        y = x @ scope._weight_from(self, "kernel", (x.shape[-1], self.units))
         if self.use_bias:
-            y = y + scope.weight("bias", (self.units,), self.bias_initializer)
+            y = y + scope._weight_from(self, "bias", (self.units,))
         return activate(y, self.activation)
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 
 from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.graph import ops, views
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.value import Value, constant
+from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.network import Role
+from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 
 _MIN_EPSILON = 1e-37  # Anything smaller is 0 in float32.
@@ -37,6 +40,8 @@ class BatchNormalization(Layer):
         scale: Whether to multiply by `gamma`.
         beta_initializer: The initializer of `beta`, as for `Dense`.
         gamma_initializer: The initializer of `gamma`.
+        beta_regularizer, gamma_regularizer: Penalties, as for `Dense`.
+        beta_constraint, gamma_constraint: Constraints, as for `Dense`.
 
     Shapes:
         (rows, ..., channels) -> the same
@@ -59,6 +64,11 @@ class BatchNormalization(Layer):
     scale: bool = True
     beta_initializer: InitializerLike = "zeros"
     gamma_initializer: InitializerLike = "ones"
+    _: KW_ONLY
+    beta_regularizer: RegularizerLike = None
+    gamma_regularizer: RegularizerLike = None
+    beta_constraint: ConstraintLike = None
+    gamma_constraint: ConstraintLike = None
 
     def _check_arguments(self) -> None:
         if self.momentum is not None:
@@ -95,6 +105,8 @@ class LayerNormalization(Layer):
         scale: Whether to multiply by `gamma`.
         beta_initializer: The initializer of `beta`, as for `Dense`.
         gamma_initializer: The initializer of `gamma`.
+        beta_regularizer, gamma_regularizer: Penalties, as for `Dense`.
+        beta_constraint, gamma_constraint: Constraints, as for `Dense`.
 
     Shapes:
         (rows, ...) -> the same
@@ -113,6 +125,11 @@ class LayerNormalization(Layer):
     scale: bool = True
     beta_initializer: InitializerLike = "zeros"
     gamma_initializer: InitializerLike = "ones"
+    _: KW_ONLY
+    beta_regularizer: RegularizerLike = None
+    gamma_regularizer: RegularizerLike = None
+    beta_constraint: ConstraintLike = None
+    gamma_constraint: ConstraintLike = None
 
     def _check_arguments(self) -> None:
         number("epsilon", self.epsilon, _MIN_EPSILON)
@@ -136,6 +153,6 @@ def _scale_and_shift(
     layer: BatchNormalization | LayerNormalization, shape: Sequence[int], scope: Scope
 ) -> tuple[Value, Value]:
     """Declare gamma and beta. One that the layer does without is the constant that changes nothing."""
-    gamma = scope.weight("gamma", shape, layer.gamma_initializer) if layer.scale else constant(1)
-    beta = scope.weight("beta", shape, layer.beta_initializer) if layer.center else constant(0)
+    gamma = scope._weight_from(layer, "gamma", shape) if layer.scale else constant(1)
+    beta = scope._weight_from(layer, "beta", shape) if layer.center else constant(0)
     return gamma, beta

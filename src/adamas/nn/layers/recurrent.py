@@ -14,9 +14,11 @@ from adamas.errors import AdamasError
 from adamas.graph import composites, ops, views
 from adamas.graph.recurrent import GATES, Recurrence, recurrent
 from adamas.graph.value import Shape, Value, constant
+from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, resolve_initializer
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import check_sequence
+from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 
 
@@ -71,6 +73,12 @@ class _Recurrent(_TakesInitialState):
     kernel_initializer: InitializerLike = "glorot_uniform"
     recurrent_initializer: InitializerLike = "orthogonal"
     bias_initializer: InitializerLike = "zeros"
+    kernel_regularizer: RegularizerLike = None
+    recurrent_regularizer: RegularizerLike = None
+    bias_regularizer: RegularizerLike = None
+    kernel_constraint: ConstraintLike = None
+    recurrent_constraint: ConstraintLike = None
+    bias_constraint: ConstraintLike = None
     dropout: float = 0.0
     recurrent_dropout: float = 0.0
     return_sequences: bool = False
@@ -124,13 +132,18 @@ class _Recurrent(_TakesInitialState):
         width = GATES[self._cell] * self.units
         required = [
             x * dropout_factors((1, x.shape[2]), self.dropout) if self.dropout else x,
-            scope.weight(f"{prefix}kernel", (x.shape[2], width), self.kernel_initializer),
-            scope.weight(f"{prefix}recurrent_kernel", (self.units, width), self.recurrent_initializer),
+            scope._weight_from(self, "kernel", (x.shape[2], width), name=f"{prefix}kernel"),
+            scope._weight_from(self, "recurrent", (self.units, width), name=f"{prefix}recurrent_kernel"),
         ]
         optional = dict(zip(state_names, initial_states, strict=False))
         if self.use_bias:
-            bias_shape = recurrence.bias_shape(self.units)
-            optional["bias"] = scope.weight(f"{prefix}bias", bias_shape, self._full_bias_initializer())
+            optional["bias"] = scope.weight(
+                f"{prefix}bias",
+                recurrence.bias_shape(self.units),
+                self._full_bias_initializer(),
+                regularizer=self.bias_regularizer,
+                constraint=self.bias_constraint,
+            )
         if scope.mask is not None:
             optional["mask"] = scope.mask
         if self.recurrent_dropout:
@@ -156,6 +169,8 @@ class SimpleRNN(_Recurrent):
         kernel_initializer: The kernel's initializer, as for `Dense`.
         recurrent_initializer: The recurrent kernel's initializer.
         bias_initializer: The bias's initializer.
+        kernel_regularizer, recurrent_regularizer, bias_regularizer: Penalties, as for `Dense`.
+        kernel_constraint, recurrent_constraint, bias_constraint: Constraints, as for `Dense`.
         dropout: The rate of dropout on the input features. The same ones are dropped at every step.
         recurrent_dropout: The rate of dropout on the state where it is fed back, likewise.
         return_sequences: Whether to return the state at every step, and not only the last.
@@ -196,6 +211,8 @@ class LSTM(_Recurrent):
         kernel_initializer: The kernel's initializer, as for `Dense`.
         recurrent_initializer: The recurrent kernel's initializer.
         bias_initializer: The bias's initializer.
+        kernel_regularizer, recurrent_regularizer, bias_regularizer: Penalties, as for `Dense`.
+        kernel_constraint, recurrent_constraint, bias_constraint: Constraints, as for `Dense`.
         dropout: The rate of dropout on the input features. The same ones are dropped at every step.
         recurrent_dropout: The rate of dropout on the state where it is fed back, likewise.
         return_sequences: Whether to return `h` at every step, and not only the last.
@@ -252,6 +269,8 @@ class GRU(_Recurrent):
         kernel_initializer: The kernel's initializer, as for `Dense`.
         recurrent_initializer: The recurrent kernel's initializer.
         bias_initializer: The bias's initializer.
+        kernel_regularizer, recurrent_regularizer, bias_regularizer: Penalties, as for `Dense`.
+        kernel_constraint, recurrent_constraint, bias_constraint: Constraints, as for `Dense`.
         dropout: The rate of dropout on the input features. The same ones are dropped at every step.
         recurrent_dropout: The rate of dropout on the state where it is fed back, likewise.
         return_sequences: Whether to return the state at every step, and not only the last.
@@ -333,6 +352,8 @@ class Bidirectional(_TakesInitialState):
         outputs = [forward[0], backward[0]]
         if self.layer.return_sequences and scope.mask is not None:
             outputs = [ops.where(scope.mask[:, :, None], output, 0) for output in outputs]
+        for y in (*outputs, *forward[1:], *backward[1:]) if self.layer.return_state else outputs:
+            scope._penalize(y, self.layer.activity_regularizer)
         if self.merge_mode is not None:
             outputs = [one_of("merge_mode", self.merge_mode, MERGE_MODES)(*outputs)]
         if self.layer.return_state:

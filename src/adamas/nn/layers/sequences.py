@@ -10,11 +10,13 @@ from adamas.arguments import number, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops
 from adamas.graph.value import Value, describe
+from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, resolve_initializer
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import check_sequence
 from adamas.nn.masks import Masked
 from adamas.nn.network import Role
+from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 
 
@@ -29,6 +31,8 @@ class Embedding(Layer):
         input_dim: The number of vectors. Indices are whole numbers from 0 to `input_dim - 1`.
         output_dim: The length of each vector.
         embeddings_initializer: The table's initializer, as for `Dense`. An array gives pretrained vectors.
+        embeddings_regularizer: A penalty on the whole table, as for `Dense`.
+        embeddings_constraint: A constraint on the table, as for `Dense`.
         mask_zero: Whether index 0 marks padding, which later layers and the loss then leave out.
         sparse_updates: Whether a step updates only the vectors that its batch read, and their optimizer
             state. That is faster for a large table.
@@ -50,6 +54,8 @@ class Embedding(Layer):
     output_dim: int
     embeddings_initializer: InitializerLike = "uniform"
     _: KW_ONLY
+    embeddings_regularizer: RegularizerLike = None
+    embeddings_constraint: ConstraintLike = None
     mask_zero: bool = False
     sparse_updates: bool = False
 
@@ -64,9 +70,7 @@ class Embedding(Layer):
 
     def build(self, x: Value, scope: Scope) -> Value:
         role = Role.SPARSE if self.sparse_updates else Role.TRAINED
-        table = scope._declare(
-            "embeddings", (self.input_dim, self.output_dim), self.embeddings_initializer, role
-        )
+        table = scope._weight_from(self, "embeddings", (self.input_dim, self.output_dim), role=role)
         if self.mask_zero:
             if x.ndim != 2:
                 raise AdamasError(f"mask_zero needs indices of shape (rows, time), not {describe(x.shape)}.")
