@@ -21,7 +21,6 @@ _KERAS_DEFAULTS: Mapping[str, object] = {
     "data_format": "channels_last",
     "distributed": False,
     "dtype": "float32",
-    "ema_momentum": 0.99,
     "initial_epoch": 0,
     "moving_mean_initializer": "zeros",
     "moving_variance_initializer": "ones",
@@ -36,7 +35,6 @@ _KERAS_DEFAULTS: Mapping[str, object] = {
     "threshold": 0,
     "unroll": False,
     "use_cudnn": "auto",
-    "use_ema": False,
     "validation_split": 0,
     "zero_output_for_mask": False,
 }

@@ -79,7 +79,10 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     for key, nodes in nodes_by_layer.items():
         for declared in _shared_weights(nodes, names[key]):
             value = parameters[declared.value] = weight_value(len(initializers), declared.value.shape)
-            weights[key].append(WeightSpec(f"{names[key]}/{declared.name}", value, declared.role))
+            name = f"{names[key]}/{declared.name}"
+            weights[key].append(
+                WeightSpec(name, value, declared.role, declared.regularizer, declared.constraint)
+            )
             initializers.append(declared.initializer)
 
     call_nodes = [value for value in order if value.op == "call"]
@@ -88,6 +91,7 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     needed = [value for output in masked_outputs for value in (output.value, *output.masks.values())]
     needed += call_nodes
     needed += [mask for by_axis in call_masks.values() for mask in by_axis.values()]
+    needed += [loss for node in call_nodes for loss in _call(node).losses]
     plain = _strip_wrappers(needed, parameters, call_nodes)
 
     def layer_record(node: Value) -> LayerRecord:
@@ -99,6 +103,7 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
             tuple(weights[call.key]),
             names.get(call.outer.key) if call.outer else None,
             tuple((axis, plain[mask]) for axis, mask in call_masks[node].items()),
+            tuple(plain[loss] for loss in call.losses),
         )
 
     titles = [key or value.attrs["title"] for key, value in zip(input_keys, input_values, strict=True)]

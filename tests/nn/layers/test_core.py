@@ -1,6 +1,7 @@
 """Dense layers, initializers, and the arguments that all layers take."""
 
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -22,8 +23,8 @@ def test_help_describes_each_argument_in_short_types(name):
     cls = getattr(ad, name)
     signature = inspect.signature(cls)
     assert "adamas." not in str(signature)
-    for argument in signature.parameters.keys() - {"name", "trainable"}:
-        assert f" {argument}: " in cls.__doc__
+    for argument in signature.parameters.keys() - {"name", "trainable", "activity_regularizer"}:
+        assert re.search(rf" {argument}(, \w+)*: ", cls.__doc__)
 
 
 def test_summary_gives_shapes_and_counts_and_leaves_names_as_text(capsys):
@@ -106,8 +107,8 @@ def test_kerass_other_arguments_are_taken_where_they_ask_for_nothing():
     ("mistake", "message"),
     [
         (
-            lambda: ad.Dense(4, kernel_regularizer="l2"),
-            "Dense does not support the argument kernel_regularizer",
+            lambda: ad.Dense(4, lora_rank=4),
+            "Dense does not support the argument lora_rank",
         ),
         (lambda: ad.Dense(4, input_shape=(3,)), r"input_shape. Start the list of layers with Input"),
         (lambda: ad.Conv2D(4, 3, groups=3), "4 filters cannot be shared equally by 3 groups"),
