@@ -13,8 +13,9 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ from adamas.devices.base import Array, Device, Memory
 from adamas.errors import AdamasError
 from adamas.graph.value import CAPTURE
 
-_versions = itertools.count()  # No two stores share a version, so a program can serve several.
+VERSIONS = itertools.count()
+"""No two stores share a version, so a program can serve several."""
 _all_stores: "weakref.WeakSet[WeightStore]" = weakref.WeakSet()
 
 
@@ -135,13 +137,12 @@ class WeightStore:
         """Moments need no locks, since they are only touched under the locks of their weights."""
         self.device = device
         self.needs_locks = needs_locks
-        self.serial = next(_versions)
+        self.serial = next(VERSIONS)
         """A step that writes several stores locks them in this order."""
         self.revision = 0
         """Changes when the steps that were traced on these weights must be traced again."""
-        self.version = next(_versions)
-        self.clock = np.array([self.version], np.int64)
-        """The version, where generated code can read it."""
+        self.clock = np.array([next(VERSIONS)], np.int64)
+        """The version, where generated code can read and advance it."""
         self.readable_clock = self.clock.copy()
         """The same, or -1 while generated code must leave the call to Python, as it must during a write."""
         self.allows_fast_path = True
@@ -151,10 +152,14 @@ class WeightStore:
         self._locks = _Locks()
         _all_stores.add(self)
 
+    @property
+    def version(self) -> int:
+        return self.clock.item()
+
     def renew_version(self) -> None:
         """Make everything that was derived from the weights stale."""
-        self.version = self.clock[0] = next(_versions)
-        self.readable_clock[0] = self.version if self.allows_fast_path and self._locks.writer is None else -1
+        version = self.clock[0] = next(VERSIONS)
+        self.readable_clock[0] = version if self.allows_fast_path and self._locks.writer is None else -1
 
     def add(self, weight: Stored, memory: Memory) -> None:
         """Take in a weight, with its array on this store's device."""
@@ -247,9 +252,24 @@ class WeightStore:
                 if locks.writer == threading.get_ident():
                     return Pin({}, None)
                 locks.changed.wait()
-            pin = Pin({}, self.version)
+            pin = Pin({}, None)
             locks.pins.add(weakref.ref(pin, locks.pins.discard))
+            pin.version = self.version  # Until the pin was added, a native call could still write.
             return pin
+
+    def idle_guards(self) -> list[tuple[Callable[[], object], object]]:
+        """Return C functions, and what each returns in turn if no call is using the weights.
+
+        Native code that has found so may write the weights without a lock, for as long as it keeps the GIL.
+        """
+        locks = self._locks
+        return [
+            (partial(getattr, self, "_locks"), locks),
+            (partial(bool, locks.reservation), False),
+            (partial(bool, locks.pins), False),
+            (partial(locks.write.acquire, False), True),
+            (locks.write.release, None),
+        ]
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from adamas.graph.value import CAPTURE, Value, as_value
 from adamas.nn.user_code import outside_user_code
 from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import Weight
-from adamas.tracing.captures import Captures
+from adamas.tracing.captures import Captures, Guard
 from adamas.tracing.eager_context import (
     EagerContext,
     eager_context_for,
@@ -25,10 +25,12 @@ from adamas.tracing.random_keys import Purpose, RandomKeys
 from adamas.tracing.recorder import keyed, record
 from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
 from adamas.tracing.tensors import Tensor, wrap
-from adamas.tracing.trees import flatten, leaves_of, map_leaves
+from adamas.tracing.trees import flatten, leaves_of, map_leaves, nesting_like
 
 _MAX_VERSIONS = 32
+_RUNS_BEFORE_FAST_CALL = 32  # Making the native entry takes about as long as so many calls through Python.
 _NOT_ARRAYS = (Value, Weight, np.integer, np.bool_, str, type)
+_PLAIN_SETTINGS = frozenset({int, bool, str, type(None)})
 _FLOAT32 = np.dtype(np.float32)
 _programs: RecentItems[Program] = RecentItems(_MAX_VERSIONS)
 """Functions that trace to the same graph share a program, as the calls of one `grad` do."""
@@ -69,12 +71,17 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
     assert function is not None
     if seed is not None:
         function = keyed(function, RandomKeys(whole_number("seed", seed, 0), Purpose.FUNCTION))
-    versions: RecentItems[tuple[TracedFunction, Captures]] = RecentItems(_MAX_VERSIONS)
+    versions: RecentItems[TracedFunction] = RecentItems(_MAX_VERSIONS)
     captures = Captures([])
+    latest: TracedFunction | None = None
+    """The version that the last call ran, if its arguments were just arrays, as this one's probably are."""
 
     @wraps(function)
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        nonlocal captures
+        nonlocal captures, latest
+        version = latest
+        if version and not kwargs and (results := version.fast_call(*args)) is not None:
+            return version.nested(results)
         arguments = Arguments(args, kwargs)
         if arguments.are_traced:
             args, kwargs = map_leaves(as_traced, (args, kwargs))
@@ -82,11 +89,11 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
         if captures.have_changed():
             versions.clear()
         version = versions.get(arguments.key)
-        if version is None or not version[0].step.is_current or version[1].have_changed():
-            traced = TracedFunction(function, arguments)
-            version = versions[arguments.key] = traced, Captures(arguments.static, passed_to=function)
+        if version is None or not version.is_current:
+            version = versions[arguments.key] = TracedFunction(function, arguments)
             captures = Captures([function])
-        return version[0].run(arguments)
+        latest = version if arguments.are_flat else None
+        return version.run(arguments, captures.guards)
 
     return compiled
 
@@ -126,9 +133,11 @@ class Arguments:
     """All that a trace depends on: the nesting, the shapes, the static values and the tensors' device."""
     arrays: Sequence[Any]
     """The NumPy arrays and the tensors, in the order of the leaves."""
-    static: Sequence[object] = ()
-    tensor_context: EagerContext | None = None
+    static: Sequence[object]
+    tensor_context: EagerContext | None
     """The eager context of the tensors among them, if there are any."""
+    are_flat: bool
+    """Whether they are all arrays, which came by position."""
     are_traced = False
     """Whether the call is part of another function's trace, or of a network."""
 
@@ -137,31 +146,28 @@ class Arguments:
         if CAPTURE.get() is not None:
             self.are_traced = True
             return
-        shapes = [arg.shape for arg in args if type(arg) is np.ndarray and arg.dtype is _FLOAT32]
-        if len(shapes) == len(args) and not kwargs:
-            self.arrays, self.key = args, tuple(shapes)
-        else:
-            self._sort_leaves()
-
-    def _sort_leaves(self) -> None:
         leaves: list[Any] = []
-        structure = flatten(self.tree, leaves)
-        arrays, static, signature = [], [], list[object]()
+        by_position: Any = flatten(args, leaves)
+        by_keyword = flatten(kwargs, leaves) if kwargs else None
+        arrays, static, signature, has_tensors = [], [], list[object](), False
         for leaf in leaves:
-            if isinstance(leaf, Value):
+            if type(leaf) is np.ndarray and leaf.dtype is _FLOAT32:
+                arrays.append(leaf)
+                signature.append((leaf.shape, False))
+            elif isinstance(leaf, Value):
                 self.are_traced = True
-            elif _is_array(leaf):
-                arrays.append(_as_array(leaf))
-                signature.append((arrays[-1].shape, arrays[-1].dtype.kind == "b"))
+            elif type(leaf) not in _PLAIN_SETTINGS and _is_array(leaf):
+                has_tensors |= isinstance(leaf, Tensor)
+                arrays.append(array := _as_array(leaf))
+                signature.append((array.shape, array.dtype.kind == "b"))
             else:
                 static.append(leaf)
                 signature.append((type(leaf), leaf))
-        self.arrays, self.static, self.tensor_context = arrays, static, eager_context_for(arrays)
-        self.key = self.tensor_context, structure, *signature
-        are_numbers = not static and not self.tensor_context and all(a.dtype.kind != "b" for a in arrays)
-        if are_numbers and structure == flatten((tuple(arrays), {}), []):
-            self.key = tuple(array.shape for array in arrays)  # The same key as if they were float32.
-        if not self.are_traced:
+        self.arrays, self.static = arrays, static
+        self.tensor_context = eager_context_for(arrays) if has_tensors else None
+        self.key = self.tensor_context, by_position, by_keyword, *signature
+        self.are_flat = not (kwargs or static or has_tensors or any(by_position[1:]))
+        if static and not self.are_traced:
             _check_hashable(static)
 
 
@@ -186,8 +192,8 @@ class TracedFunction:
         triples = zip(self._names, map(_nonempty, arguments.arrays), self._dtypes, strict=True)
         inputs = iter([trace.input(name, array.shape, dtype.name) for name, array, dtype in triples])
         args, kwargs = map_leaves(lambda leaf: next(inputs) if _is_array(leaf) else leaf, arguments.tree)
-        self._result_tree = record(trace, function, *args, **kwargs)
-        results = named_results([leaf for leaf in leaves_of(self._result_tree) if leaf is not None])
+        result_tree = record(trace, function, *args, **kwargs)
+        results = named_results([leaf for leaf in leaves_of(result_tree) if leaf is not None])
         if not results and not trace.assigned:
             raise AdamasError(f"The function {getattr(function, '__name__', function)} gave no array.")
         self._result_types = {name: (value.shape, value.dtype) for name, value in results.items()}
@@ -196,7 +202,16 @@ class TracedFunction:
         self._is_streamed = self._context.device.name != "cpu" and not self._returns_tensors
         """Whether arrays travel to a GPU and back as one step's entries, which allocates nothing there."""
         self.step = self._compile(trace, results)
-        self._has_run = False
+        self.nested = nesting_like(result_tree)
+        """Puts the results in the tuples, lists and dictionaries that the function returned."""
+        self.fast_call: Callable[..., list[Array] | None] = lambda *_: None
+        """Makes a whole call in native code, from the arrays to the results, or else returns None."""
+        self._captures = Captures(arguments.static, passed_to=function)
+        self._slow_runs = 0
+
+    @property
+    def is_current(self) -> bool:
+        return self.step.is_current and not self._captures.have_changed()
 
     @outside_user_code
     def _compile(self, trace: Trace, results: dict[str, Value]) -> CompiledStep:
@@ -204,28 +219,30 @@ class TracedFunction:
         computation = trace.checked_computation(results, per_step=per_step)
         return CompiledStep(trace, computation, trace.device or self._context.device, _programs)
 
-    def run(self, arguments: Arguments) -> Any:
-        run = self._run_on_tensors if self._returns_tensors else self._run_on_arrays
-        results = run(arguments.arrays)
-        if not self._has_run:
-            self._has_run = True
+    def run(self, arguments: Arguments, guards: Sequence[Guard] = ()) -> Any:
+        """Run the step. For as long as `guards` hold, later calls may go straight to `fast_call`."""
+        if self._returns_tensors:
+            results: Sequence[Array | Tensor] = self._run_on_tensors(arguments.arrays)
+        else:
+            arrays = list(map(_in_c_order, arguments.arrays, self._dtypes))
+            if (fast_results := self.fast_call(*arrays)) is not None:
+                return self.nested(fast_results)
+            results = self._run_on_arrays(arrays, guards)
+        if not self._slow_runs:
             for owner in owners_of(self.step.assigned.values()):
                 owner.provenance.weights_assigned(by_training=True)
-        if type(self._result_tree) is Value:
-            return results[0]
-        remaining = iter(results)
-        return map_leaves(lambda leaf: leaf if leaf is None else next(remaining), self._result_tree)
+        self._slow_runs += 1
+        return self.nested(results)
 
-    def _run_on_arrays(self, given: Sequence[Array]) -> list[Array]:
-        arrays = {}
-        for name, array, dtype in zip(self._names, given, self._dtypes, strict=True):
-            if array.dtype is not dtype or not array.flags.c_contiguous:
-                with np.errstate(over="ignore"):
-                    array = array.astype(dtype, order="C")
-            arrays[name] = array
+    def _run_on_arrays(self, given: Sequence[Array], guards: Sequence[Guard]) -> list[Array]:
+        arguments = dict(zip(self._names, given, strict=True))
         results = {name: np.empty(*shape_and_type) for name, shape_and_type in self._result_types.items()}
-        arrays |= results
+        arrays = arguments | results
         self.step.run({name: array[None] for name, array in arrays.items()} if self._is_streamed else arrays)
+        # It is made again, ever more rarely, in case something such as a fork has left it declining for good.
+        if self._slow_runs >= _RUNS_BEFORE_FAST_CALL and self._slow_runs.bit_count() == 1:
+            guards = [(CAPTURE.get, None), *guards, *self._captures.guards]
+            self.fast_call = self.step.fast_call(arguments, results, guards) or self.fast_call
         return list(results.values())
 
     def _run_on_tensors(self, given: Sequence[Array | Tensor]) -> list[Tensor]:
@@ -236,6 +253,13 @@ class TracedFunction:
         }
         self.step.run({name: context.for_program(view) for name, view in (views | results).items()})
         return [wrap(context, view) for view in results.values()]
+
+
+def _in_c_order(array: Array, dtype: np.dtype[Any]) -> Array:
+    if array.dtype is dtype and array.flags.c_contiguous:
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(dtype, order="C")
 
 
 def _common_context(of_tensors: EagerContext | None, trace: Trace) -> EagerContext:

@@ -22,10 +22,8 @@ class Purpose(IntEnum):
 class RandomKeys(StepCounter):
     """Counts steps, and gives the key from which each draws its random numbers."""
 
-    dtypes = ("uint32",)
-
     def __init__(self, seed: int, purpose: Purpose, *details: int) -> None:
-        super().__init__()
+        super().__init__(("uint32",))
         self._seed, self._purpose = seed, (int(purpose), *details)
 
     @property

@@ -9,6 +9,7 @@
 A user's own step is closed with `Trace.checked_computation` instead, which makes it all-or-nothing.
 """
 
+import array
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import (
@@ -23,7 +24,8 @@ from collections.abc import (
 )
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -35,8 +37,9 @@ from adamas.graph import ops
 from adamas.graph.composites import expand
 from adamas.graph.value import Shape, Value, name_of, parameter
 from adamas.graph.walk import topological
-from adamas.nn.weight_store import Pin, WeightStore, upload
+from adamas.nn.weight_store import VERSIONS, Pin, WeightStore, upload
 from adamas.nn.weights import Weight
+from adamas.tracing.captures import Guard, all_hold
 from adamas.tracing.requirements import Requirement, failure_of, gated, is_finite
 
 _STEPS_AHEAD = 256
@@ -71,31 +74,56 @@ class StepCounter(ABC):
     A program receives those in arrays with an entry for each step, so a new value compiles nothing.
     """
 
-    dtypes: tuple[str, ...]
-    """The type of each scalar."""
-
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, dtypes: tuple[str, ...]) -> None:
+        self.dtypes = dtypes
+        """The type of each scalar. Each has 4 bytes."""
+        self._words = array.array("q", bytes(8 * (3 + len(self.dtypes) * _STEPS_AHEAD)))
+        """The count, the steps that have been computed ahead, and their scalars, all for native code."""
         self.forget_ahead()
+
+    @property
+    def count(self) -> int:
+        return self._words[0]
+
+    @count.setter
+    def count(self, count: int) -> None:
+        self._words[0] = count
 
     def forget_ahead(self) -> None:
         """Call this when anything but the count changes the scalars."""
         self._ahead: tuple[int, int, list[Array]] = 0, 0, []
+        self._words[2] = 0
 
     @abstractmethod
     def compute(self, steps: range) -> list[Array]:
         """Return, for each scalar, its value at each of these steps."""
 
-    def upcoming(self, steps: int) -> list[Array]:
-        """Return the scalars of the next steps. They are computed ahead, for callers that take one step."""
+    def upcoming(self, steps: int, *, claim: bool = False) -> list[Array]:
+        """Return the scalars of the next steps. They are computed ahead, for callers that take one step.
+
+        With `claim`, count the steps at once, so that no other thread gets the same ones.
+        """
         start, stop, arrays = self._ahead
-        count = self.count
+        count = self._words[0]
+        if claim:
+            self._words[0] = count + steps  # Python switches threads only at calls and in loops.
+        if steps > _STEPS_AHEAD:
+            return self.compute(range(count, count + steps))
         if count < start or count + steps > stop:
-            start, stop = count, count + max(steps, _STEPS_AHEAD)
+            start, stop = count, count + _STEPS_AHEAD
             arrays = self.compute(range(start, stop))
             self._ahead = start, stop, arrays
+            words = np.concatenate(
+                [[start, stop], *(each.view(np.uint32) for each in arrays)], dtype=np.int64
+            )
+            self._words[1:] = array.array("q", words.tobytes())  # No other thread can see half of this.
         wanted = slice(count - start, count - start + steps)
-        return [array[wanted] for array in arrays]
+        return [each[wanted] for each in arrays]
+
+    def native_views(self, scalar: int) -> tuple[Array, Array]:
+        """Return the memory in which native code finds the count, and one scalar's values."""
+        words = np.frombuffer(self._words, np.int64)
+        return words, words[3 + scalar * _STEPS_AHEAD :]
 
 
 class Trace:
@@ -104,6 +132,11 @@ class Trace:
     The values that it hands out are placeholders with this trace's serial number, so that a value which
     escapes from one trace cannot be mistaken for another's. `computation` replaces them.
     """
+
+    batch_rows: int | None = None
+    """In the step of a `fit`, how many rows the batch has."""
+    allows_training = True
+    """False in a fit's validation, where models run as in inference, and `minimize` does nothing."""
 
     def __init__(self) -> None:
         self.names: dict[Weight, str] = {}
@@ -295,7 +328,7 @@ class CompiledStep:
         self.weights = {name: weight for weight, name in trace.names.items()}
         """The weights by their array names."""
         self._memory = {name: weight.memory for name, weight in self.weights.items()}
-        self.constants = {name: device.share(array) for name, array in trace.constants.items()}
+        self.constants = {name: device.share(each) for name, each in trace.constants.items()}
         self._memory |= self.constants
         if _HAS_FAILED in computation.writes:
             self._memory[_HAS_FAILED] = device.zeros(())
@@ -303,24 +336,20 @@ class CompiledStep:
         self._serial = next(_serials)
         self.assigned = {name: weight for name, weight in self.weights.items() if name in computation.writes}
         self._counters = list(trace.counters.items())
-        self._guards = trace.guards
+        self._claims_steps = not self.assigned
+        """A step that assigns nothing holds no lock, so it counts itself before it runs."""
 
         stores = sorted({weight.store for weight in trace.names}, key=lambda store: store.serial)
         written = {weight.store for weight in self.assigned.values()}
-        self._revisions = [(store, store.revision) for store in stores]
+        self._guards: list[Guard] = [(holds, True) for holds in trace.guards]
+        self._guards += [(partial(getattr, store, "revision"), store.revision) for store in stores]
         self.written_stores = [store for store in stores if store in written and store.needs_locks]
         self._read_stores = [store for store in stores if store not in written and store.needs_locks]
 
     @property
     def is_current(self) -> bool:
         """False once a weight has been moved or frozen, after which the step must be traced again."""
-        for store, revision in self._revisions:
-            if store.revision != revision:
-                return False
-        for holds in self._guards:  # noqa: SIM110 - A generator would take twice as long.
-            if not holds():
-                return False
-        return True
+        return all_hold(self._guards)
 
     def run(
         self, arrays: dict[str, Memory], rows: int = 1, pins: Mapping[WeightStore, Pin] | None = None
@@ -342,7 +371,7 @@ class CompiledStep:
             with stores[0].writing():
                 return self._run_locked(stores[1:], arrays, rows, pinned)
         steps = -(-rows // self.batch)
-        arrays = self._all_arrays(arrays, steps)
+        arrays = self._all_arrays(arrays, steps, claim=self._claims_steps)
         if self._requirements:
             return self._run_checked(arrays, rows, steps, pinned)
         self._run_program(arrays, rows, pinned)
@@ -362,10 +391,12 @@ class CompiledStep:
         if done < steps:
             requirement = self._requirements[-int(failures[done])]
             outcome = " The step has changed nothing." if self.assigned else ""
-            raise requirement.error(requirement.message + outcome)
+            error = requirement.error(requirement.message + outcome)
+            error.requirement = requirement  # type: ignore[attr-defined]
+            raise error
 
     def _advance(self, steps: int) -> None:
-        for counter, uses in self._counters:
+        for counter, uses in [] if self._claims_steps else self._counters:
             counter.count += steps * len(uses)
 
     def _run_program(self, arrays: dict[str, Memory], rows: int, pinned: dict[WeightStore, Pin]) -> None:
@@ -382,20 +413,47 @@ class CompiledStep:
                     arrays |= {name: copies[w] for name, w in self.weights.items() if w in copies}
             self.program.run(arrays, rows, version)
 
-    def _all_arrays(self, given: dict[str, Memory], steps: int) -> dict[str, Memory]:
+    def _all_arrays(self, given: dict[str, Memory], steps: int, *, claim: bool = False) -> dict[str, Memory]:
         """Return the given arrays with the weights, and with the counters' scalars for the next steps."""
         arrays = self._memory | given
         if self._requirements:
             arrays[_FAILURE] = np.full(steps, _NOT_RUN, np.float32)
         for counter, uses in self._counters:
-            if len(uses) == 1:
-                arrays.update(zip(uses[0], counter.upcoming(steps), strict=False))
-                continue
-            upcoming = counter.upcoming(steps * len(uses))
+            upcoming = counter.upcoming(steps * len(uses), claim=claim)
             for number, names in enumerate(uses):
-                for name, array in zip(names, upcoming, strict=True):
-                    arrays[name] = array[number :: len(uses)].copy()
+                for name, values in zip(names, upcoming, strict=True):
+                    arrays[name] = np.ascontiguousarray(values[number :: len(uses)])
         return arrays
+
+    def fast_call(
+        self, arguments: Mapping[str, Array], results: Mapping[str, Array], guards: Sequence[Guard]
+    ) -> Callable[..., Any] | None:
+        """Return a builtin that runs one step on such arguments while `guards` hold, if there can be one."""
+        # These load LLVM, which merely importing a model should not wait for.
+        from adamas.devices.cpu.fast_call import CallSpec, build_fast_call
+
+        spec = CallSpec(
+            arguments={name: (each.shape, each.dtype.name) for name, each in arguments.items()},
+            results={name: (each.shape, each.dtype.name) for name, each in results.items()},
+            failure=_FAILURE if self._requirements else None,
+            guards=[
+                *guards,
+                *self._guards,
+                *(g for store in self.written_stores for g in store.idle_guards()),
+            ],
+            stores=[
+                (store.clock, store.readable_clock, store in self.written_stores)
+                for store in (*self.written_stores, *self._read_stores)
+            ],
+            versions=VERSIONS,
+            scalars={
+                name: (*counter.native_views(scalar), scalar == 0, use)
+                for counter, uses in self._counters
+                for use, names in enumerate(uses)
+                for scalar, name in enumerate(names)
+            },
+        )
+        return build_fast_call(self.program, self._all_arrays({**arguments, **results}, 1), spec)
 
     def profile(self, arrays: dict[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
         """Time each kernel of a run, on copies of the weights that it would change."""

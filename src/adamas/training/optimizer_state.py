@@ -32,13 +32,12 @@ class LearningRate(StepCounter):
     """
 
     def __init__(self, state: "OptimizerState") -> None:
-        super().__init__()
         self.state = weakref.ref(state)
         """The state that it belongs to, which a trace finds through its counters."""
         optimizer = self._optimizer = state.optimizer
         self._scale = 1.0
         self.group_size = optimizer.gradient_accumulation_steps or 1
-        self.dtypes = ("float32",) * (4 if self.group_size > 1 or optimizer.use_ema else 2)
+        super().__init__(("float32",) * (4 if self.group_size > 1 or optimizer.use_ema else 2))
 
     @property
     def scale(self) -> float:
