@@ -66,6 +66,8 @@ FUNCTIONS = [
     ops.sqrt,
     ops.erf,
     ops.floor,
+    ops.sin,
+    ops.cos,
 ]
 
 

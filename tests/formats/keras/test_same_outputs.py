@@ -74,8 +74,9 @@ def test_every_activation_and_op_of_keras_3(keras, tmp_path):
     x, ops, layers = keras.Input((2, 6)), keras.ops, keras.layers
     unary = (
         "negative abs exp square tanh relu relu6 sigmoid softplus silu gelu leaky_relu softmax stop_gradient"
+        " sin cos log_softmax"
     )
-    binary = "maximum minimum equal not_equal greater greater_equal less less_equal"
+    binary = "maximum minimum equal not_equal greater greater_equal less less_equal arctan2"
     outputs = [
         *(layers.Activation(name)(x) for name in activations.BY_VERSION[3]),
         layers.Dense(6, layers.LeakyReLU(0.4))(x),
@@ -85,10 +86,14 @@ def test_every_activation_and_op_of_keras_3(keras, tmp_path):
             ops.logical_or(ops.logical_and(x > 0, x < 1), ops.logical_not(x > -1)), x, ops.ones_like(x)
         ),
         ops.sqrt(abs(x)) + ops.log(abs(x)) + ops.clip(x, -1, 0.5) + ops.zeros_like(x),
-        *(x - getattr(ops, name)(x, axis=1, keepdims=True) for name in ("sum", "mean", "max", "min")),
+        *(
+            x - getattr(ops, name)(x, axis=1, keepdims=True)
+            for name in ("sum", "mean", "max", "min", "logsumexp")
+        ),
         *(x * ops.cast(ops.expand_dims(each(x > -2, axis=-1), -1), "float32") for each in (ops.any, ops.all)),
         ops.reshape(ops.transpose(x, (0, 2, 1)), (-1, 2, 6)),
         ops.squeeze(x[..., None], -1),
+        ops.cumsum(ops.stack([x[:, 1], x[:, 0]], axis=1), axis=-1),
         ops.cast((x > 0) * (x < 1) + (x > -1), "float32"),
     ]
     model = keras.Model(x, ops.concatenate(outputs, axis=1))

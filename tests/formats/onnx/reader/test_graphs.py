@@ -76,6 +76,7 @@ def test_a_channels_last_graph_needs_no_transpose_and_keeps_its_softmax_and_drop
         "a = Relu(x) b = Cast<to=9>(a) y = Cast<to=1>(b)",
         "a = ReduceL2<axes=[0]>(m) b = Div(m, a) y = MatMul(x, b)",
         "a = ArgMax<axis=1, keepdims=0>(x) y = Gather(m, a)",
+        "a = ArgMin<axis=1>(x) b = Sin(x) y = GatherElements<axis=1>(b, a)",
     ],
 )
 def test_what_onnxs_own_cases_leave_out(load, body):

@@ -24,16 +24,16 @@ PAGE = Path(__file__).parents[4] / "docs/reference/onnx-import.md"
 FOR_CONSTANTS = {
     "Constant",
     "ConstantOfShape",
-    "Cos",
     "If",
     "Mod",
     "Range",
     "ReduceProd",
     "Shape",
-    "Sin",
     "Size",
     "Trilu",
 }
+RANDOM = {"RandomNormalLike", "RandomUniformLike"}
+"""ONNX has no cases for these."""
 NAMES = sorted({*OPERATORS, "If"})
 REASONS = {
     "type": "type .* is not supported|a cast from|not a tensor|float32 would round|Sequence|Optional",
@@ -165,7 +165,7 @@ def test_no_case_is_wrong_and_the_page_has_the_counts(tmp_path):
         compiled = name not in passed or bool(os.environ.get("ADAMAS_TEST_COMPILE_ALL"))
         counts[result := outcome(case, tmp_path / "case.onnx", compiled)] += 1
         passed |= {name} if result == "passed" else set()
-    assert set(NAMES) - passed <= {"Cast", "CastLike", "ReduceLogSumExp"}  # Their cases are of other types.
+    assert set(NAMES) - passed <= {"Cast", "CastLike", "ReduceLogSumExp", *RANDOM}  # See the page.
     assert set(counts) <= {"passed", *REASONS}
     page = PAGE.read_text()
     if f"onnx {onnx.__version__} has" in page:  # Each release brings more cases.

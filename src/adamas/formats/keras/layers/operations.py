@@ -12,11 +12,11 @@ from typing import Any
 
 from adamas.errors import AdamasError
 from adamas.formats.keras.calls import Converter, KerasCall, KerasTensor, LayerFunction
-from adamas.formats.keras.connections import flatten, map_leaves
+from adamas.formats.keras.connections import map_leaves
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.formats.keras.layers import activations
 from adamas.formats.keras.layers.reshaping import merge_with_next_axis, repeat_along_new_axis
-from adamas.graph import ops, views
+from adamas.graph import ops
 from adamas.graph.value import Value, as_float, as_value
 
 OpFunction = Callable[..., Value]
@@ -72,16 +72,6 @@ def _full_like(number: int) -> OpFunction:
     return lambda x, dtype=None: _cast(ops.where(x > 0, number, number), dtype or x.dtype)
 
 
-def _expand_dims(x: Value, axis: int) -> Value:
-    return x[(*(slice(None),) * range(x.ndim + 1)[axis], None)]
-
-
-def _squeeze(x: Value, axis: int | list[int] | None = None) -> Value:
-    ones = [a for a, length in enumerate(x.shape) if length == 1]
-    axes = ones if axis is None else [views.checked_axis(x, a, "squeeze") for a in flatten(axis)]
-    return ops.reshape(x, [length for a, length in enumerate(x.shape) if a not in axes])
-
-
 def _broadcast_to(x: Value, shape: list[int | None]) -> Value:
     """Broadcast `x` to a shape of the same rank. Keras 3 does this to masks, and then reduces them again."""
     for axis, (length, old_length) in enumerate(zip(shape, x.shape, strict=True)):
@@ -116,10 +106,16 @@ _TABLE: list[tuple[str, str, OpFunction]] = [
     ("Negative", "negative", lambda x: -x),
     ("Abs Absolute", "abs", ops.abs),
     *((name.title(), name, getattr(ops, name)) for name in ("exp", "log", "sqrt", "square", "tanh")),
+    *((name.title(), name, getattr(ops, name)) for name in ("sin", "cos")),
+    ("Arctan2", "", _binary(ops.arctan2)),
     *((name.title(), name, getattr(ops, name)) for name in ("relu", "sigmoid", "softplus", "silu", "gelu")),
     ("Relu6", "relu6", activations.BY_VERSION[3]["relu6"]),
     ("LeakyRelu", "leaky_relu", ops.leaky_relu),
     ("Softmax", "softmax", lambda x, axis=-1: ops.softmax(x, axis)),
+    ("LogSoftmax", "log_softmax", ops.log_softmax),
+    ("Logsumexp", "reduce_logsumexp", _reduction(ops.logsumexp)),
+    ("Cumsum", "cumsum", ops.cumsum),
+    ("Stack", "stack", ops.stack),
     ("Clip", "clip_by_value", ops.clip),
     ("StopGradient", "stop_gradient", ops.stop_gradient),
     *(
@@ -131,8 +127,8 @@ _TABLE: list[tuple[str, str, OpFunction]] = [
     ("Cast", "cast", _cast),
     ("ZerosLike", "zeros_like", _full_like(0)),
     ("OnesLike", "ones_like", _full_like(1)),
-    ("ExpandDims", "expand_dims", _expand_dims),
-    ("Squeeze", "squeeze", _squeeze),
+    ("ExpandDims", "expand_dims", ops.expand_dims),
+    ("Squeeze", "squeeze", ops.squeeze),
     ("BroadcastTo", "", _broadcast_to),
     ("Reshape", "reshape", ops.reshape),
     ("Transpose", "transpose", lambda x, axes: ops.transpose(x, axes)),

@@ -52,6 +52,8 @@ _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "LessOrEqual": np.less_equal,
     "GreaterOrEqual": np.greater_equal,
     "Sqrt": np.sqrt,
+    "Sin": np.sin,
+    "Cos": np.cos,
     "Max": lambda *arrays: reduce(np.maximum, arrays),
     "Min": lambda *arrays: reduce(np.minimum, arrays),
     "Pow": lambda a, b: np.power(a, b).astype(a.dtype),
@@ -168,16 +170,6 @@ def arange(builder: NetworkBuilder, *bounds: Tensor) -> Constant:
 @operator("Mod", ANY_DTYPE, takes_constants=True)
 def mod(builder: NetworkBuilder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Constant:
     return _fold_elementwise(builder, np.fmod if fmod else np.mod, [a, b])
-
-
-@operator("Sin", takes_constants=True)
-def sin(builder: NetworkBuilder, x: Tensor) -> Constant:
-    return _fold_elementwise(builder, np.sin, [x])
-
-
-@operator("Cos", takes_constants=True)
-def cos(builder: NetworkBuilder, x: Tensor) -> Constant:
-    return _fold_elementwise(builder, np.cos, [x])
 
 
 @operator("Trilu", ANY_DTYPE, takes_constants=True)

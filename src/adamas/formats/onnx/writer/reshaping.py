@@ -78,6 +78,13 @@ def _broadcast(op: GraphConverter, operand: Operand, value: Value) -> str:
     return op("Expand", operand, op.joined(lengths or [[]], 0))
 
 
+def _shaped_like(op: GraphConverter, value: Value) -> str:
+    """Return any float tensor with the shape of a random op."""
+    if value.inputs and (value.inputs[0].shape, value.inputs[0].dtype) == (value.shape, "float32"):
+        return op.tensor(value.inputs[0])
+    return _broadcast(op, 0, value)
+
+
 def _if_training(op: GraphConverter, value: Value) -> Converted:
     otherwise = value.inputs[1]
     return otherwise if otherwise.shape else _broadcast(op, op.tensor(otherwise), value)
@@ -135,7 +142,7 @@ RULES: Mapping[str, Rule] = {
     "embedding": _embedding,
     "if_training": _if_training,
     "uniform": lambda op, value: _broadcast(op, 0.5, value),
-    "random_uniform": lambda op, value: op("RandomUniformLike", _broadcast(op, 0, value)),
-    "random_normal": lambda op, value: op("RandomNormalLike", _broadcast(op, 0, value)),
+    "random_uniform": lambda op, value: op("RandomUniformLike", _shaped_like(op, value)),
+    "random_normal": lambda op, value: op("RandomNormalLike", _shaped_like(op, value)),
     "broadcast": lambda op, value: _broadcast(op, op.tensor(value.inputs[0]), value),
 }

@@ -1,4 +1,4 @@
-"""Elementwise operators: arithmetic, logic, activations, casts and dropout."""
+"""Elementwise operators: arithmetic, logic, activations, casts, dropout and noise."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +13,7 @@ from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.protobuf import dtype_name
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, NUMBERS, operator
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
-from adamas.graph import composites, ops
+from adamas.graph import composites, draws, ops
 from adamas.graph.value import Value, power
 
 
@@ -42,7 +42,8 @@ _WEIGHT_NAMES = {"Add": "bias", "Mul": "scale", "PRelu": "slope"}
 
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(ops, name.lower()) for name in ("Erf", "Exp", "Expm1", "Floor", "Log", "Log1p", "Sqrt")},
-    **{name: getattr(ops, name.lower()) for name in ("Sigmoid", "Softplus", "Tanh")},
+    **{name: getattr(ops, name.lower()) for name in ("Cos", "Sigmoid", "Sin", "Softplus", "Tanh")},
+    "Atan": lambda x: ops.arctan2(x, 1),
     "Ceil": lambda x: -ops.floor(-x),
     "Cosh": lambda x: ops.exp(x) * 0.5 + ops.exp(-x) * 0.5,
     "Div": lambda a, b: a / b,
@@ -187,3 +188,25 @@ def dropout(
     if rate and training is not None and require_constant(training, "training_mode").array.item():
         builder.notes.append("Its Dropout is in training mode. Here it acts in fit, and not in predict.")
     return x.with_value(composites.dropout(x.value, rate, builder.random_stream))
+
+
+def _noise(builder: NetworkBuilder, op: str, like: Tensor, offset: float, factor: float) -> Dynamic:
+    if not isinstance(like, Dynamic):
+        raise AdamasError("its input must follow from the model's inputs, and not be constant.")
+    noise = draws.draw(op, like.value.shape, like.value, builder.random_stream)
+    return like.with_value(offset + factor * noise, "float32")
+
+
+# The model's seed takes the place of a node's. The type 1 is float32.
+@operator("RandomNormalLike", takes_constants=True, ignored=["seed"])
+def random_normal_like(
+    builder: NetworkBuilder, like: Tensor, *, mean: float = 0.0, scale: float = 1.0, dtype: Literal[1] = 1
+) -> Dynamic:
+    return _noise(builder, "random_normal", like, mean, scale)
+
+
+@operator("RandomUniformLike", takes_constants=True, ignored=["seed"])
+def random_uniform_like(
+    builder: NetworkBuilder, like: Tensor, *, low: float = 0.0, high: float = 1.0, dtype: Literal[1] = 1
+) -> Dynamic:
+    return _noise(builder, "random_uniform", like, low, high - low)

@@ -1,17 +1,19 @@
-"""Reductions, global pools, argmax and softmax."""
+"""Reductions, running sums, global pools, softmax, and the operators that make or use indices."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.broadcasting import indices_along
+from adamas.formats.onnx.reader.broadcasting import apply_elementwise, indices_along
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, NUMBERS, operator
 from adamas.formats.onnx.reader.symbolic_lengths import product
-from adamas.formats.onnx.reader.tensors import Dynamic, Tensor
-from adamas.graph import composites, ops, views
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
+from adamas.graph import ops, views
 from adamas.graph.value import Value
 
 Reduction = Callable[[Value, list[int]], Value]
@@ -21,12 +23,6 @@ sum_of = partial(ops.sum, keepdims=True)
 mean_of = partial(ops.mean, keepdims=True)
 _max_of = partial(ops.max, keepdims=True)
 _min_of = partial(ops.min, keepdims=True)
-
-
-def _log_sum_exp(x: Value, value_axes: list[int]) -> Value:
-    largest = ops.stop_gradient(_max_of(x, value_axes))
-    largest = ops.where(abs(largest) < math.inf, largest, 0)
-    return ops.log(sum_of(ops.exp(x - largest), value_axes)) + largest
 
 
 def reduce_axes(x: Dynamic, function: Reduction, axes: Sequence[int], keepdims: int = 1) -> Dynamic:
@@ -52,7 +48,17 @@ _register_reduction("ReduceL1", lambda x, axes: sum_of(abs(x), axes))
 _register_reduction("ReduceL2", lambda x, axes: ops.sqrt(sum_of(x * x, axes)))
 _register_reduction("ReduceSumSquare", lambda x, axes: sum_of(x * x, axes))
 _register_reduction("ReduceLogSum", lambda x, axes: ops.log(sum_of(x, axes)))
-_register_reduction("ReduceLogSumExp", _log_sum_exp)
+_register_reduction("ReduceLogSumExp", partial(ops.logsumexp, keepdims=True))
+
+
+@operator("CumSum", NUMBERS)
+def cumsum(x: Dynamic, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Dynamic:
+    x, (value_axis,) = x.for_op_along(x.axes(axis))
+    value = views.flip(x.value, value_axis) if reverse else x.value
+    if exclusive:
+        value = views.sliced(views.padded(value, value_axis, 1, 0), value_axis, (0, -1, 1))
+    sums = ops.cumsum(value, value_axis)
+    return x.with_value(views.flip(sums, value_axis) if reverse else sums)
 
 
 @operator("GlobalAveragePool")
@@ -85,6 +91,48 @@ _register_arg_extreme("ArgMax", _max_of)
 _register_arg_extreme("ArgMin", _min_of)
 
 
+def _positions(builder: NetworkBuilder, count: int, later_axes: int) -> Constant:
+    builder.charge([count])
+    return Constant(np.arange(count).reshape(count, *[1] * later_axes))
+
+
+def _is_at(index: Value, position: Value, count: int) -> Value:
+    return ops.equal(ops.where(index < 0, index + count, index), position)
+
+
+@operator("OneHot", NUMBERS)
+def one_hot(builder: NetworkBuilder, x: Dynamic, depth: Tensor, values: Tensor, *, axis: int = -1) -> Dynamic:
+    axis, count = x.axis(axis, added=1), int(require_constant(depth, "depth").array.item())
+    off, on = map(float, require_constant(values, "values").array)
+
+    def encode(index: Value, position: Value) -> Value:
+        return ops.where(_is_at(ops.sign(index) * ops.floor(abs(index)), position, count), on, off)
+
+    operands = [x.unsqueezed([axis]), _positions(builder, count, x.ndim - axis)]
+    return apply_elementwise(builder, encode, operands, dtype=values.dtype)
+
+
+@operator("GatherElements", ANY_DTYPE)
+def gather_elements(builder: NetworkBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Dynamic:
+    """An index outside the axis gives NaN."""
+    axis = x.axis(axis)
+    if indices.ndim != x.ndim or any(n != indices.shape[a] for a, n in enumerate(x.shape) if a != axis):
+        raise AdamasError(
+            f"its data {x.shape} and its indices {indices.shape} may differ only along its axis."
+        )
+    count = int(x.shape[axis])
+
+    def pick(entry: Value, index: Value, position: Value) -> Value:
+        picked = ops.where(_is_at(index, position, count), entry, 0)
+        return ops.where((index >= -count) & (index < count), picked, math.nan)
+
+    positions = _positions(builder, count, x.ndim - axis - 1)
+    operands = [x.unsqueezed([axis]), indices.unsqueezed([axis + 1]), positions]
+    return reduce_axes(
+        apply_elementwise(builder, pick, operands, dtype=x.dtype), sum_of, [axis + 1], keepdims=0
+    )
+
+
 def _register_softmax(name: str, function: Callable[[Value], Value]) -> None:
     @operator(name)
     def convert(builder: NetworkBuilder, x: Dynamic, *, axis: int | None = None) -> Dynamic:
@@ -101,6 +149,4 @@ def _register_softmax(name: str, function: Callable[[Value], Value]) -> None:
 
 
 _register_softmax("Softmax", lambda x: ops.exp(x - x) if x.shape[-1] == 1 else ops.softmax(x))
-_register_softmax(
-    "LogSoftmax", lambda x: composites.shifted(x) - ops.log(sum_of(ops.exp(composites.shifted(x)), -1))
-)
+_register_softmax("LogSoftmax", ops.log_softmax)
