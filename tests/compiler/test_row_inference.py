@@ -59,6 +59,12 @@ def test_the_cpu_computes_a_random_graph_as_the_interpreter_does(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(quick=0, slow=1))
+def test_the_cpu_computes_higher_derivatives_of_a_random_graph(seed):
+    writes = random_graph(seed, order=2 + seed % 3 // 2)
+    check(writes, guarded_device(list(CHIPS)[seed % len(CHIPS)]), is_training=bool(seed % 2))
+
+
+@pytest.mark.parametrize("seed", seeds(quick=0, slow=1))
 def test_opencl_computes_a_random_graph_as_the_interpreter_does(seed, opencl):
     check(random_graph(seed), open_device(opencl))
 

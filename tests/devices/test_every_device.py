@@ -18,7 +18,7 @@ from examples.interpreter_device import adamas_interpreter
 from tests.devices.case_groups import groups_of
 from tests.support import networks
 from tests.support.anywhere import Compiled, check_case, check_functions
-from tests.support.cases import CASES, SECOND_ORDER_CASES, conv
+from tests.support.cases import CASES, conv
 from tests.support.devices import chosen_device, device_names
 from tests.support.guarded import assert_close
 
@@ -38,7 +38,7 @@ def device(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", [*groups_of(CASES), *groups_of(SECOND_ORDER_CASES)], ids=str)
+@pytest.mark.parametrize("group", groups_of(CASES), ids=str)
 def test_results_and_gradients_match_the_interpreter(group, device):
     group.check(device)
 

@@ -5,7 +5,7 @@ import pytest
 
 from adamas.compiler.row_inference import RULES
 from adamas.formats.native.node_json import OPS
-from adamas.graph import composites, ops, windows
+from adamas.graph import composites, draws, ops, windows
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, parameter
@@ -35,7 +35,9 @@ def test_every_op_is_in_a_case_that_is_differentiated_three_times():
     results = [each.function(*each.parameters) for case in SMALL_CASES for each in (case, penalized(case))]
     results += [value for case in SMALL_CASES for value in penalized(case).graph()]
     every_op = {*RULES, *(op.graph_name for op in OPS.values())}
-    assert sorted(every_op - {value.op for value in topological(results)} - {"length", "put", "write"}) == []
+    # These have no input to differentiate by, or only read a data set, or only store an update.
+    exempt = {"array", "length", *draws.OPS, "gather", "put", "write"}
+    assert sorted(every_op - exempt - {value.op for value in topological(results)}) == []
 
 
 def check_finite_differences(case, step):

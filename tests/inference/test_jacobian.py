@@ -21,6 +21,10 @@ def small(device="cpu"):
     return ad.Sequential([ad.Input((3,)), *layers], seed=0, device=device)
 
 
+def noisy(x):
+    return x * ad.ops.random_normal(x.shape)
+
+
 def by_hand(model, x):
     first, bias, second, _ = model.get_weights()
     return np.einsum("ih,...h,ho->...oi", first, 1 - np.tanh(x @ first + bias) ** 2, second)
@@ -133,6 +137,10 @@ def test_a_frames_columns_are_bound_as_in_training():
         (lambda model: model.jacobian(iter([X])), "one batch at a time"),
         (lambda model: model.jacobian(X, columns="a"), "with a pipeline"),
         (lambda model: ad.jit(model.jacobian)(X), "use adamas.grad"),
+        (
+            lambda _: ad.Sequential([ad.Input((3,)), ad.Activation(noisy)]).jacobian(X),
+            "no one Jacobian",
+        ),
         (lambda _: ad.Sequential([ad.Input((2,)), ad.Embedding(3, 2)]).jacobian([0, 1]), "no derivative"),
     ],
 )

@@ -18,7 +18,7 @@ QUICK = {"kinks", "softmax", "concatenate", "embedding"}
 
 def cases_on_chips():
     """Each case meets a wide and a narrow vector. With ADAMAS_TEST_SEEDS set, it meets all four."""
-    for number, case in enumerate([*CASES, *SECOND_ORDER_CASES]):
+    for number, case in enumerate(CASES):
         chips = list(CHIPS) if "ADAMAS_TEST_SEEDS" in os.environ else list(CHIPS)[number % 2 :: 2]
         for chip in chips:
             marks = () if case.name in QUICK else pytest.mark.slow
@@ -46,9 +46,16 @@ def test_winograd_takes_each_size_of_filter_with_tiles_that_overhang(side, chip)
     assert {"winograd_conv", "winograd_input_grad", "winograd_kernel_grad"} <= {a.op for a in anchors}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(len(SECOND_ORDER_CASES)))
+def test_the_special_kernels_of_a_first_gradient_are_right_in_a_second(number):
+    program = check_case(SECOND_ORDER_CASES[number], guarded_device(list(CHIPS)[number]))
+    anchors = {launch.kernel.anchor for launch in launches(program.plan.step)} - {None}
+    assert any(a.op.startswith(("pooled", "winograd")) or "entries" in a.attrs for a in anchors)
+
+
 def test_the_cases_reach_every_kernel_family():
-    cases = [*CASES, *SECOND_ORDER_CASES]
-    steps = (Computation(dict(zip("abcdefgh", case.graph(), strict=False)), case.batch) for case in cases)
+    steps = (Computation(dict(zip("abcdefgh", case.graph(), strict=False)), case.batch) for case in CASES)
     plans = (make_plan(step, guarded_device("avx2").target) for step in steps)
     anchors = {launch.kernel.anchor for plan in plans for launch in launches(plan.step)}
     assert {anchor.op for anchor in anchors - {None}} == families._GENERATORS.keys() - {"gather", "put"}

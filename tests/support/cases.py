@@ -189,6 +189,7 @@ CASES = [
     Case("kinks", lambda x: ops.relu(x) + ops.elu(x) * abs(x) - ops.clip(x, -0.5, 0.7), ROW),
     Case("positive", lambda x: ops.log(x) + ops.log1p(x) / ops.sqrt(x) + x**1.5 + x**-3, ROW, positive=True),
     Case("choice", lambda a, b: ops.where(a >= b, a * b, ops.minimum(a, -b)) + (a < 0), ROW * 2),
+    Case("cumsum", lambda x: ops.cumsum(x * x, 1), ROW),
     Case("softmax", ops.softmax, ((ROWS, 3, 11),)),
     Case("dropout", lambda x: composites.dropout(x, 0.3, 4), ((ROWS, 5, 7),), batch=9),
     Case("broadcasts", lambda a, b, c: a * b + c, ((ROWS, 1, 5, 1), (4, 1, 19), (ROWS, 4, 1, 1))),
@@ -291,25 +292,20 @@ CASES = [
     pool("max_pool", (18, 19), 2, (17, 16), (1, 2)),
     pool("average_pool", (7, 6), 17, (3, 2), (2, 3), same=True),
     pool("average_pool", (6, 6), 4, (6, 6), (6, 6)),
+    penalized(pool("max_pool", (5, 6), 9, (3, 2), (2, 1), same=True)),
 ]
 SECOND_ORDER_CASES = [
-    *map(
-        penalized,
-        (
-            pooled_conv((10, 9), 12, 65, (3, 3), (3, 2), (2, 2), same=True),
-            conv((10, 10), 32, 32),
-            grouped((7, 8), 3, 2, 3, (2, 5), (2, 3)),
-            pool("average_pool", (7, 6), 3, (3, 2), (2, 3), same=True),
-            recurrence(Recurrence("gru", backwards=True), 3, 2, 4, masked=True, started=True),
-            Case(
-                "product of lookups",
-                lambda table, w, x: ops.tanh(views.take(table, ops.floor(abs(x) * 9), 0) @ w / 9),
-                ((23, 32), (32, 33), (ROWS, 40)),
-            ),
-        ),
-    )
+    penalized(pooled_conv((10, 9), 12, 65, (3, 3), (3, 2), (2, 2), same=True)),
+    penalized(conv((10, 10), 32, 32)),
+    penalized(
+        Case(
+            "product of lookups",
+            lambda table, w, x: ops.tanh(views.take(table, ops.floor(abs(x) * 9), 0) @ w / 9),
+            ((23, 32), (32, 33), (ROWS, 40)),
+        )
+    ),
 ]
-"""They take the CPU's special paths: Winograd, pooled gradients and lookups."""
+"""They take the CPU's special paths: pooled gradients, Winograd and lookups."""
 RANDOM_CASES = [
     *map(random_window_case, range(24)),
     *map(random_dense_case, range(9)),

@@ -68,8 +68,11 @@ STEPS = [
 ]
 
 
-def random_graph(seed):
-    """Return the writes of a step that updates its weights and an input, and then uses the new weights."""
+def random_graph(seed, order=1):
+    """Return the writes of a step that updates its weights and an input, and then uses the new weights.
+
+    Above the first `order`, the loss is a penalty on the gradients of the order before.
+    """
     random = np.random.default_rng([seed, 4])
     counts = random.choice([1, 2, 7, WIDTH, 37, 210], 2, replace=False).tolist()
     inputs = [parameter(f"input {rows}", (rows, WIDTH)) for rows in counts]
@@ -80,6 +83,8 @@ def random_graph(seed):
     first, second = composites.expand(values[-2:], training=False)
     loss = ops.square(first).mean() + (second @ MATRIX).mean()
     variables = [MATRIX, BIAS, FILTERS, GATES, inputs[0]]
+    for _ in range(order - 1):
+        loss = ops.log1p(sum(ops.square(gradient + 0.1).sum() for gradient in gradients(loss, variables)))
     writes = {
         name_of(v): v - gradient for v, gradient in zip(variables, gradients(loss, variables), strict=True)
     }

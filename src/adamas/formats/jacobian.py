@@ -8,7 +8,7 @@ gradient does not have.
 from dataclasses import replace
 
 from adamas.errors import AdamasError
-from adamas.graph import ops, primitives
+from adamas.graph import draws, ops, primitives
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.value import ROWS
@@ -41,6 +41,11 @@ def jacobian_network(network: Network) -> Network:
     count = output_count(network)
     if count > MAX_TABLE_ROWS:
         raise AdamasError(f"A Jacobian has at most {MAX_TABLE_ROWS:,} outputs, but this has {count:,}.")
+    if found := draws.found_in(port.value for port in network.outputs):
+        raise AdamasError(
+            f"The model draws {found[0].op} in inference, so it has no one Jacobian. Draw only in training, "
+            "take the noise as an input, or differentiate a part of the model from model.submodel."
+        )
     position = input_value(len(network.inputs), ())
     flat = ops.concatenate([primitives.reshape(y.value, (ROWS, y.value.size)) for y in network.outputs], 1)
     element = ops.sum(ops.where(ops.equal(position[:, None], primitives.positions(count)), flat, 0), 1)

@@ -125,6 +125,9 @@ def _input_gradient(y: Value, index: int, g: Value) -> Value:
             return views.sliced(
                 g, axis, (y.attrs["before"], y.shape[axis] - y.attrs["after"], y.attrs["step"])
             )
+        case "cumsum", _:
+            axis = y.attrs["axis"]
+            return views.flip(views.cumsum(views.flip(g, axis), axis), axis)
         case "take", _:
             return _take_gradient(y, g) if y.attrs["axis"] else views.scatter_add(y.inputs[1], g, x.shape[0])
         case "scatter_add", _:

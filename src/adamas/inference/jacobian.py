@@ -37,7 +37,9 @@ class Differentiator:
         self._row_shapes = row_shapes
         self._has_derivative = differentiable_inputs(network)
         self._output_shapes = [port.value.shape[1:] for port in network.outputs]
-        self._predictor = Predictor(state, lambda whole: jacobian_network(with_shapes(whole, row_shapes)))
+        self._predictor = Predictor(
+            state, lambda whole: jacobian_network(with_shapes(whole, row_shapes)), host_rows=self.count
+        )
         self._positions = np.arange(DEFAULT_BATCH, dtype=np.float32) % self.count
 
     def quickly(self, x: Sequence[Array], rows: int) -> list[Array] | None:

@@ -69,12 +69,17 @@ def trace_prediction(
 class Predictor:
     """Predicts with a model's weights, and follows them when they move."""
 
-    def __init__(self, state: ModelState, derive: Callable[[Network], Network] | None = None) -> None:
-        """`derive` makes another network to run of the model's own, as `model.step` needs."""
-        self._state, self._derive = state, derive
+    def __init__(
+        self, state: ModelState, derive: Callable[[Network], Network] | None = None, host_rows: int = 1
+    ) -> None:
+        """`derive` makes another network to run of the model's own, as `model.step` needs.
+
+        The CPU answers up to `host_rows` rows of a small network, even if its weights are on a GPU.
+        """
+        self._state, self._derive, self._host_rows = state, derive, min(host_rows, DEFAULT_BATCH)
         self.quick: Callable[[Any, Any], Any] = _decline
         """The fast path, from `x` and `out` to the output or a list of them. It returns None to decline."""
-        self._paths = _FastPaths(state, derive)
+        self._paths = _FastPaths(state, derive, self._host_rows)
 
     @property
     def network(self) -> Network:
@@ -83,7 +88,7 @@ class Predictor:
     def _current_paths(self) -> "_FastPaths":
         if self._paths.store is not self._state.store:
             self.quick = _decline
-            self._paths = _FastPaths(self._state, self._derive)
+            self._paths = _FastPaths(self._state, self._derive, self._host_rows)
         return self._paths
 
     def prepare(self, *, only_if_small: bool) -> None:
@@ -135,7 +140,7 @@ class Predictor:
         pins: dict[WeightStore, Pin] | None,
     ) -> bool:
         """Answer a few rows through the fast path, so that they need no program for their own type."""
-        if len(x[0]) > (1 if paths.host_copy else DEFAULT_BATCH):
+        if len(x[0]) > (self._host_rows if paths.host_copy else DEFAULT_BATCH):
             return False
         fast_path = self._use_fast_path(paths, network)
         if fast_path is None:
@@ -176,8 +181,10 @@ class Predictor:
 class _FastPaths:
     """The fast paths on one store of weights. A network of sequences has one for each length."""
 
-    def __init__(self, state: ModelState, derive: Callable[[Network], Network] | None) -> None:
-        self._state, self.store = state, state.store
+    def __init__(
+        self, state: ModelState, derive: Callable[[Network], Network] | None, host_rows: int
+    ) -> None:
+        self._state, self.store, self._host_rows = state, state.store, host_rows
         self.network = derive(state.network) if derive else state.network
         self.host_copy = None if self.store.device.name == "cpu" else _HostCopy(self.store, state.weights)
         self._by_shapes: RecentItems[FastPath | None] = RecentItems(_MAX_FAST_PATHS)
@@ -219,7 +226,7 @@ class _FastPaths:
             arrays = copy.arrays()
             weights = {name: arrays[weight] for weight, name in trace.names.items()} | trace.constants
             return build_fast_predict(
-                program, inputs, outputs, weights, (store.clock, copy.clock), max_rows=1
+                program, inputs, outputs, weights, (store.clock, copy.clock), max_rows=self._host_rows
             )
         step = prediction_step(state, network, spec, batch)
         weights = {name: weight.memory for name, weight in step.weights.items()} | step.constants

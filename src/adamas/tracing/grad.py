@@ -89,8 +89,13 @@ def _value_and_gradients(
     """Return the function's number, its other results, and the gradient for each place."""
     trace = ACTIVE_TRACE.get()
     by_weight: dict[Weight, Value] = {}
+    # An outer `grad` hands its function a variable for each weight, which stands for that weight here too.
+    stands_for = (
+        {id(trace.read(weight)): weight for weight in trace.names} if isinstance(trace, Trace) else {}
+    )
 
     def as_variable(leaf: object) -> Value:
+        leaf = stands_for.get(id(leaf), leaf)
         if isinstance(leaf, Weight) and leaf in by_weight:
             return by_weight[leaf]
         # Each is a numbered copy, so that nothing else which equals the argument is differentiated too.
