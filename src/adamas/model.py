@@ -137,6 +137,7 @@ class Model:
         epochs: int = 1,
         verbose: bool | int | str = True,
         *,
+        step: Callable[..., Mapping[str, Any]] | None = None,
         loss: Losses | None = None,
         optimizer: str | Optimizer | None = None,
         metrics: Metrics | None = None,
@@ -168,6 +169,9 @@ class Model:
             batch_size: The rows in each step, of all ranks together.
             epochs: How many more epochs to train, or how many in all when resuming.
             verbose: Whether to show progress on standard error.
+            step: A function of a batch's `(x, y)` to run in place of `loss` and `optimizer`, as under `jit`.
+                It calls its own trainers, and returns a dictionary of numbers for the history. Then `y` may
+                be absent or a dictionary, and the arrays may have any shapes.
             loss: A name such as "mse", or a function of (targets, outputs). A final softmax or sigmoid
                 implies its own.
             optimizer: An optimizer or its name. The first fit defaults to Adam. One that equals the last
@@ -205,6 +209,7 @@ class Model:
             batch_size=batch_size,
             epochs=epochs,
             verbose=verbose,
+            step=step,
             loss=loss,
             optimizer=optimizer,
             metrics=metrics,
@@ -222,6 +227,8 @@ class Model:
             resume=resume,
             overwrite=overwrite,
         )
+        if step is not None and local_steps != 1:
+            raise AdamasError("With step=, ranks share every step exactly, so leave local_steps out.")
         return fit(self, self._state, arguments, _strategy(distributed, local_steps))
 
     @strict
@@ -561,8 +568,8 @@ class Model:
     @property
     def learning_rate(self) -> float | None:
         """The next step's rate, or None before any training. Setting it scales a schedule."""
-        optimizer_state = self._state.optimizer_state
-        return optimizer_state.learning_rate.get() if optimizer_state else None
+        rates = self._state.learning_rates
+        return rates[0].get() if rates else None
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:

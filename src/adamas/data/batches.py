@@ -136,8 +136,12 @@ def iterate(stream: Any) -> Iterator[Any]:
     return iter(items)
 
 
-def unpack(item: object, number: int) -> tuple[Any, Any, Any]:
+def unpack(item: object, number: int, *, needs_y: bool = True) -> tuple[Any, Any, Any]:
     """Return the x, y and weights (or None) of a user's batch. `number` names the batch in an error."""
+    if not needs_y and not isinstance(item, tuple | list):
+        return item, None, None
+    if not needs_y and isinstance(item, tuple | list) and len(item) == 1:
+        return item[0], None, None
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         length = f" of length {len(item)}" if isinstance(item, tuple | list) else ""
         raise AdamasError(

@@ -1,33 +1,36 @@
 """Keeping the ranks of a fit at the same step, with the same weights."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
 from adamas.devices.base import Array
 from adamas.distributed.inputs import RankCoordinator
-from adamas.distributed.train_steps import LocalStep, RankStep, SynchronousStep
+from adamas.distributed.train_steps import LocalStep, OwnRankStep, Replica, SynchronousStep
 from adamas.distributed.world import world
 from adamas.formats.native.model_file import Contents
 from adamas.nn.network import Network
-from adamas.nn.weights import Weight
 from adamas.process_group import ProcessGroup
 from adamas.training.checkpoints import checkpoint
 from adamas.training.checkpoints.resuming import architecture_of
 from adamas.training.evaluation import Evaluation, Scored
 from adamas.training.fit_config import FitConfig
+from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.inputs.digests import digest
 from adamas.training.inputs.examples import Examples
+from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.optimizer_state import OptimizerState
+from adamas.training.own_step.function import StepFunction
 from adamas.training.strategy import Due, Result, Strategy
-from adamas.training.train_step import StepResults, TrainStep
+from adamas.training.train_step import TrainStep
 
 
 def strategy_for_ranks(local_steps: int) -> Strategy:
@@ -40,7 +43,7 @@ class DataParallel(Strategy):
     """Each rank computes its share of every batch. Rank 0's state, clock and callbacks decide for all."""
 
     coordinator: RankCoordinator
-    _step: RankStep
+    _step: Replica
 
     def __init__(self, ranks: ProcessGroup, local_steps: int) -> None:
         self._ranks, self._local_steps = ranks, local_steps
@@ -86,38 +89,54 @@ class DataParallel(Strategy):
     ) -> TrainStep:
         arguments = state, objective, optimizer_state, spec, batch, self._ranks
         is_local = self._local_steps > 1
-        self._step = LocalStep(*arguments, self._local_steps) if is_local else SynchronousStep(*arguments)
+        step = LocalStep(*arguments, self._local_steps) if is_local else SynchronousStep(*arguments)
+        self._step = step
+        return step
+
+    def make_own_step(self, state: ModelState, function: StepFunction, feed: Feed, batch: int) -> FitStep:
+        self._step = OwnRankStep(state, function, feed, batch, self._ranks)
         return self._step
+
+    def agree_on_step(self) -> None:
+        if isinstance(self._step, OwnRankStep):
+            self._ranks.agree("starting an epoch", self._step.settings())
 
     def agree_on_config(self, config: FitConfig) -> None:
         settings = config.settings(self.coordinator.quick_digests(config.data))
         del settings["callbacks"]  # A callback of the user's own may well be for one rank only.
         self._ranks.agree("ready to train", settings)
+        self._step.fix_variables()
 
     def synchronize(self) -> bool:
-        state, optimizer_state = self._step.state, self._step.optimizer_state
-        rate = optimizer_state.learning_rate
-        with_moments = [state.index_of[weight] for weight in optimizer_state.moments]
-        local = state.seed, state.step, state.progress, rate.count, rate.scale, with_moments
+        step, state = self._step, self._step.state
+        rates = [each.learning_rate for each in step.optimizer_states]
+        # Only rank 0 may have trained before, and so have moments for layers that are frozen now.
+        own = [step.optimizer_state] if isinstance(step, TrainStep) else []
+        with_moments = [[state.index_of[weight] for weight in each.moments] for each in own]
+        counts = [(rate.count, rate.scale) for rate in rates]
+        local = state.seed, state.step, state.progress, counts, with_moments
         first = self._ranks.gather("starting to train", local if self.is_first else None)[0]
         assert first is not None
         with self._ranks.in_lockstep():
-            state.random_keys.seed, state.random_keys.count, state.progress = first[:3]
-            rate.count, rate.scale, with_moments = first[3:]
-            optimizer_state.keep_moments_of([state.weights[index] for index in with_moments])
-            self._broadcast([*state.weights, *self._moments()])
+            state.random_keys.seed, state.random_keys.count, state.progress, counts, with_moments = first
+            for rate, pair in zip(rates, counts, strict=True):
+                rate.count, rate.scale = pair
+            for each, indices in zip(own, with_moments, strict=True):
+                each.keep_moments_of([state.weights[index] for index in indices])
+            self._broadcast(with_moments=True)
         return True
 
-    def _moments(self) -> list[Weight]:
-        return [moment for moments in self._step.optimizer_state.moments.values() for moment in moments]
-
-    def _broadcast(self, weights: Iterable[Weight]) -> None:
-        state = self._step.state
-        with state.store.writing():
-            for weight in weights:
-                array = state.device.read(weight.memory)
-                self._ranks.broadcast(array)
-                state.device.write(weight.memory, array)
+    def _broadcast(self, *, with_moments: bool) -> None:
+        """Give all ranks the first one's copy of every weight that the step uses."""
+        step = self._step
+        moments = [m for each in step.optimizer_states for ms in each.moments.values() for m in ms]
+        weights = [w for w in (*step.state.weights, *step.variables.weights) if w.store.needs_locks]
+        with step.state.store.writing():
+            for weight in weights + moments * with_moments:
+                with weight.store.writing():
+                    array = weight.store.device.read(weight.memory)
+                    self._ranks.broadcast(array)
+                    weight.store.device.write(weight.memory, array)
 
     def next_rows(self, wanted: int, checksum: int) -> int:
         return self._step.limit_rows(self._agree_on_rows(wanted, checksum))
@@ -145,7 +164,7 @@ class DataParallel(Strategy):
                 )
 
     def add_results(
-        self, step: TrainStep, results: StepResults, examples: Examples, rows: Array, due: Due
+        self, step: FitStep, results: StepResults, examples: Examples, rows: Array, due: Due
     ) -> tuple[Totals, Due]:
         # The sums are of all ranks already, so only rank 0 counts them. The details are each rank's own.
         metric_totals = step.metric_totals
@@ -173,23 +192,22 @@ class DataParallel(Strategy):
         return list(shares)
 
     def after_callbacks(
-        self, version: int | None, wants_to_stop: bool, logs: dict[str, float]
+        self, version: object, wants_to_stop: bool, logs: dict[str, float]
     ) -> tuple[bool, dict[str, float]]:
-        state, rate = self._step.state, self._step.optimizer_state.learning_rate
-        local = rate.scale, state.store.version != version, wants_to_stop, logs
+        optimizer_states = self._step.optimizer_states
+        own_scales = [each.learning_rate.scale for each in optimizer_states]
+        local = own_scales, self._step.version != version, wants_to_stop, logs
         scales, changes, stops, all_logs = zip(*self._ranks.gather("running callbacks", local), strict=True)
-        rate.scale = scales[0]
+        for each, scale in zip(optimizer_states, scales[0], strict=True):
+            each.learning_rate.scale = scale
         if any(changes):
             with self._ranks.in_lockstep():
-                self._broadcast(state.weights)
                 # Ranks compare the weights with their averages to see which were set, and must agree.
-                if self._step.optimizer_state.optimizer.use_ema:
-                    self._broadcast(self._moments())
+                self._broadcast(with_moments=any(each.optimizer.use_ema for each in optimizer_states))
         return any(stops), dict(all_logs[0])
 
     def on_error(self, error: BaseException) -> None:
-        optimizer_state = self._step.optimizer_state
-        if optimizer_state.is_partial:
+        for optimizer_state in filter(attrgetter("is_partial"), self._step.optimizer_states):
             try:
                 self._ranks.share_error(error, self._earlier_error)
                 self._ranks.gather("stopping", None)

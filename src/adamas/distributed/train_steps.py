@@ -16,37 +16,20 @@ from adamas.graph.value import Value, parameter
 from adamas.nn.weights import Weight
 from adamas.process_group import ProcessGroup
 from adamas.tracing.step import Trace
+from adamas.training.fit_step import FitStep, StepResults
+from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective, Scores
 from adamas.training.optimizer_state import OptimizerState
-from adamas.training.train_step import ONE_OVER_ROWS, StepResults, TrainStep
+from adamas.training.own_step.function import StepFunction
+from adamas.training.own_step.step import OwnStep
+from adamas.training.train_step import ONE_OVER_ROWS, TrainStep
 from adamas.training.update.gradients import DenseGradient, Gradient, as_dense, gradient_for
 
 
-class RankStep(TrainStep):
-    """A step that computes this rank's share of each batch. Counts of rows are of all ranks together."""
-
-    def __init__(
-        self,
-        state: ModelState,
-        objective: Objective,
-        optimizer_state: OptimizerState,
-        spec: InputSpec,
-        batch: int,
-        ranks: ProcessGroup,
-    ) -> None:
-        if batch < ranks.count:
-            raise AdamasError(
-                f"batch_size is {batch}, but {ranks.count} ranks share each batch. Give at least a row for "
-                "each."
-            )
-        self.ranks = ranks
-        self._agree_on_device(state)
-        super().__init__(state, objective, optimizer_state, spec, BatchShare(batch, ranks.rank, ranks.count))
-
-    def _agree_on_device(self, state: ModelState) -> None:
-        """Refuse a device that cannot run this kind of step, and learn what all ranks' devices can do."""
+class Replica(FitStep):
+    """One rank's step. By default it leaves every rank with the same, complete weights and moments."""
 
     @property
     def are_weights_equal(self) -> bool:
@@ -59,6 +42,50 @@ class RankStep(TrainStep):
 
     def complete_state(self) -> None:
         """Bring every rank to the same, complete weights and moments. All must call it after one step."""
+
+
+class OwnRankStep(OwnStep, Replica):
+    """A user's step, of which `compiler/partition.py` gives each rank its part."""
+
+    def __init__(
+        self, state: ModelState, function: StepFunction, feed: Feed, batch: int, ranks: ProcessGroup
+    ) -> None:
+        _check_batch_size(batch, ranks)
+        _check_exchanges(state)
+        super().__init__(state, function, feed, batch, ranks)
+
+
+def _check_batch_size(batch: int, ranks: ProcessGroup) -> None:
+    if batch < ranks.count:
+        raise AdamasError(
+            f"batch_size is {batch}, but {ranks.count} ranks share each batch. Give at least a row for each."
+        )
+
+
+def _check_exchanges(state: ModelState) -> None:
+    if not state.device.exchanges:
+        raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
+
+
+class RankStep(TrainStep, Replica):
+    """A step that computes this rank's share of each batch. Counts of rows are of all ranks together."""
+
+    def __init__(
+        self,
+        state: ModelState,
+        objective: Objective,
+        optimizer_state: OptimizerState,
+        spec: InputSpec,
+        batch: int,
+        ranks: ProcessGroup,
+    ) -> None:
+        _check_batch_size(batch, ranks)
+        self.ranks = ranks
+        self._agree_on_device(state)
+        super().__init__(state, objective, optimizer_state, spec, BatchShare(batch, ranks.rank, ranks.count))
+
+    def _agree_on_device(self, state: ModelState) -> None:
+        """Refuse a device that cannot run this kind of step, and learn what all ranks' devices can do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +106,7 @@ class SynchronousStep(RankStep):
     """Every sum over rows is summed over the ranks, so the step equals one process's on the whole batch."""
 
     def _agree_on_device(self, state: ModelState) -> None:
-        if not state.device.exchanges:
-            raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
+        _check_exchanges(state)
         self._uses_strips = all(self.ranks.gather("compiling", state.device.updates_strips))
 
     def _variant(self) -> Hashable:

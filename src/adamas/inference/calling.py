@@ -14,6 +14,7 @@ from adamas.tracing.trees import leaves_of
 from adamas.training.forward import trace_call
 from adamas.training.inputs.columns import bind_inputs
 from adamas.training.model_state import ModelState
+from adamas.training.own_step.batch_trace import BatchTrace
 
 
 class ModelCall:
@@ -42,4 +43,5 @@ def _traced(state: ModelState, x: Any, training: bool) -> list[Value]:
     trace = ACTIVE_TRACE.get()
     assert isinstance(trace, Trace)
     state.provenance.check_usable()
-    return trace_call(trace, state, x, training)
+    is_validation = isinstance(trace, BatchTrace) and not trace.allows_training
+    return trace_call(trace, state, x, training and not is_validation)

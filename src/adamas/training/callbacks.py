@@ -19,10 +19,13 @@ from adamas.nn.weights import Weight
 from adamas.training.checkpoints.overwriting import file_version, model_destination, monitored_result
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.model_state import ModelState
+from adamas.training.own_step.variables import write_weights
 
 Logs = dict[str, Any]
 
 _HOOKS = ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end")
+_LOWER_IS_BETTER = frozenset({"loss", "error", "mse", "mae", "rmse"})
+_HIGHER_IS_BETTER = frozenset({"accuracy", "acc", "auc", "precision", "recall", "f1", "r2"})
 _KERAS_HOOK = re.compile(r"on_(train_|test_|predict_)?(batch_)?(begin|end)")
 
 
@@ -74,7 +77,7 @@ class Monitor(Callback):
     def __post_init__(self) -> None:
         one_of("mode", self.mode, dict.fromkeys(("auto", "min", "max")))
 
-    def _prepare(self, model_state: ModelState, higher_is_better: Mapping[str, bool]) -> None:
+    def _prepare(self, model_state: ModelState, higher_is_better: Mapping[str, bool | None]) -> None:
         """Check that the fit reports the monitored result, and settle which way is better."""
         if not isinstance(self.monitor, str) or self.monitor not in higher_is_better:
             has_validation = f"val_{next(iter(higher_is_better))}" in higher_is_better
@@ -84,6 +87,11 @@ class Monitor(Callback):
                 f"{', '.join(higher_is_better)}.{' Give fit validation=.' if lacks_validation else ''}"
             )
         mode = self.mode.lower()
+        if mode == "auto" and higher_is_better[self.monitor] is None:
+            raise AdamasError(
+                f"{type(self).__name__} cannot tell whether a higher or a lower {self.monitor!r} is better. "
+                'Give it mode="max" or mode="min".'
+            )
         self._sign = 1 if mode == "max" or (mode == "auto" and higher_is_better[self.monitor]) else -1
         self._model_state = model_state
 
@@ -162,8 +170,10 @@ class EarlyStopping(Monitor):
         )
 
     def _weights_by_key(self) -> dict[str, Weight]:
-        """Return all the model's weights, with those that `get_weights` hides, by their keys in `state`."""
-        return {f"weight {index}": weight for index, weight in enumerate(self._model_state.weights)}
+        """Return all the model's weights, and any others that the step changes, by their keys in `state`."""
+        others = self._model_state.step_variables.weights
+        numbered = enumerate([*self._model_state.weights, *others])
+        return {f"weight {index}": weight for index, weight in numbered if others.get(weight, True)}
 
     def _has_weights(self, state: Mapping[str, Any]) -> bool:
         return bool(self.restore_best_weights) and state["best"] is not None
@@ -176,7 +186,7 @@ class EarlyStopping(Monitor):
         if self._is_better(result, state["best"], self.min_delta):
             state.update(best=float(result), best_epoch=epoch)
             if self.restore_best_weights:
-                state.update(zip(self._weights_by_key(), self._model_state.read_weights(), strict=True))
+                state.update({key: weight.numpy() for key, weight in self._weights_by_key().items()})
             if self._is_better(result, self.baseline, self.min_delta):
                 state["wait"] = 0
         elif state["wait"] >= self.patience and epoch > 0:
@@ -185,8 +195,8 @@ class EarlyStopping(Monitor):
 
     def on_train_end(self, logs: Logs) -> None:
         if self._has_weights(self.state):
-            best = {weight: self.state.pop(key) for key, weight in self._weights_by_key().items()}
-            self._model_state.store.write(best)
+            weights = self._weights_by_key().items()
+            write_weights({weight: self.state.pop(key) for key, weight in weights if key in self.state})
             self._print(f"The weights are those of the best epoch, {self.best_epoch + 1}.")
 
 
@@ -286,7 +296,7 @@ class ModelCheckpoint(Monitor):
         self._criterion: tuple[object, ...] = ()
         self._earlier_best: float | None = None
 
-    def _prepare(self, model_state: ModelState, higher_is_better: Mapping[str, bool]) -> None:
+    def _prepare(self, model_state: ModelState, higher_is_better: Mapping[str, bool | None]) -> None:
         self._model_state = model_state
         if self.save_best_only:
             super()._prepare(model_state, higher_is_better)
@@ -342,10 +352,17 @@ class ModelCheckpoint(Monitor):
             self._model_state.own_files.add(file_version(path))
 
 
+def guess_direction(name: str) -> bool | None:
+    """Return whether higher is better for a result of a user's step, if a word in its name tells."""
+    words = set(re.split(r"[\W_]+", name.lower()))
+    is_lower, is_higher = bool(words & _LOWER_IS_BETTER), bool(words & _HIGHER_IS_BETTER)
+    return None if is_lower == is_higher else is_higher
+
+
 def prepare_callbacks(
     given: object,
     model_state: ModelState,
-    higher_is_better: Mapping[str, bool],
+    higher_is_better: Mapping[str, bool | None],
     checkpoint: Path | None,
     is_first: bool,
 ) -> list[Callback]:

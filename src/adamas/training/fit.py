@@ -5,7 +5,7 @@
             for each run of the chunk:     _run_steps
         validate, and call the callbacks   _end_epoch
 
-Python has no loop over batches. A *run* is one native call that makes a `TrainStep` for each of many batches,
+Python has no loop over batches. A *run* is one native call that makes a `FitStep` for each of many batches,
 and takes about a tenth of a second. Between runs, the loop reports progress, handles signals, and takes any
 snapshot or checkpoint that is due. A *snapshot* is a copy in memory to roll back to if training diverges, and
 a *checkpoint* is a file to resume from. In a single process, the `strategy` does next to nothing.
@@ -74,12 +74,12 @@ class _FitLoop:
     def run(self, epochs: int) -> History:
         """Train until the history has `epochs` entries. However the fit ends, the weights are finite."""
         feed, began = self._feed, time.perf_counter()
-        with self._state.store.exclusive(), self._interruptions, self._reporter, closing(feed):
+        with self._interruptions, self._reporter, closing(feed):
             self._snapshot = Snapshot(self._state)
             try:
                 self._begin()
-                while len(self._history["loss"]) < epochs and not self._is_stopped():
-                    self._run_epoch(len(self._history["loss"]))
+                while self._epochs_done < epochs and not self._is_stopped():
+                    self._run_epoch(self._epochs_done)
                 self._end()
             except BaseException as error:
                 self._clean_up_after(error)
@@ -89,6 +89,10 @@ class _FitLoop:
         if feed.advice and epochs:
             self._reporter.waited(feed.waited, seconds, feed.advice)
         return self._history
+
+    @property
+    def _epochs_done(self) -> int:
+        return len(self._history[self._config.result_names[0]])
 
     def _is_stopped(self) -> bool:
         return bool(self._model.stop_training) and not self._is_in_resumed_epoch
@@ -100,8 +104,7 @@ class _FitLoop:
             if self._strategy.synchronize():
                 self._snapshot.take()
         with self._atomic():
-            state.optimizer_state = self._step.optimizer_state
-            state.default_losses = self._step.objective.loss_specs
+            self._step.begin()
             state.preprocessing = config.data.preprocessing
             # Continue an epoch that an earlier fit left unfinished, if it is known to have rows left.
             if not config.can_finish(state.progress) or self._feed.rows in (None, state.progress.rows_done):
@@ -131,6 +134,8 @@ class _FitLoop:
             self._can_checkpoint = not config.callbacks
             self._run_callbacks(lambda callback: callback.on_epoch_begin(epoch, {}))
         self._step.compile()  # A callback may have changed a number that the loss reads.
+        with self._interruptions.deferred():
+            self._strategy.agree_on_step()
         self._update_optimizers(lambda each: each.resume_training(self._step.assigned))
         self._reporter.start_epoch(epoch, state.progress.rows_done)
         shuffle = (state.seed, state.progress.epoch) if config.shuffle else None
@@ -190,7 +195,7 @@ class _FitLoop:
         if callbacks:
             self._check_finite()  # A callback may keep or save the weights.
         self._can_checkpoint = not callbacks
-        logs, version = dict(results), state.store.version
+        logs, version = dict(results), self._step.version
         for callback in callbacks:
             callback.on_epoch_end(epoch, logs)
         numbers = {k: float(v) for k, v in logs.items() if isinstance(k, str) and isinstance(v, Real)}
@@ -233,12 +238,12 @@ class _FitLoop:
                 self._save_checkpoint()
 
     def _run_callbacks(self, hook: Callable[[Callback], None]) -> None:
-        version = self._state.store.version
+        version = self._step.version
         for callback in self._config.callbacks:
             hook(callback)
         self._sync_after_callbacks(version, {})
 
-    def _sync_after_callbacks(self, version: int | None, logs: dict[str, float]) -> dict[str, float]:
+    def _sync_after_callbacks(self, version: object, logs: dict[str, float]) -> dict[str, float]:
         """Make all ranks agree on what their callbacks did. See `Strategy.after_callbacks`."""
         with self._interruptions.deferred():
             wants_to_stop = bool(self._model.stop_training)
@@ -280,6 +285,5 @@ class _FitLoop:
             is_stopped = bool(self._model.stop_training)
             with self._interruptions.deferred():
                 self._check_finite()
-                self._checkpoints.write(
-                    FitRecord(self._checkpoints.settings, self._history, callback_states, is_stopped)
-                )
+                settings = self._checkpoints.settings | self._step.current_settings()
+                self._checkpoints.write(FitRecord(settings, self._history, callback_states, is_stopped))

@@ -1,24 +1,22 @@
 """The configuration of a fit, after its arguments are checked and its step is compiled."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from adamas.formats.native import network_json
-from adamas.formats.native.settings_json import loss_specs_to_json, settings_to_json
+from adamas.formats.native.settings_json import loss_specs_to_json
 from adamas.training.callbacks import Callback, Monitor
 from adamas.training.checkpoints.checkpoint import METRIC_UNITS
 from adamas.training.evaluation import Evaluation
+from adamas.training.fit_step import FitStep
 from adamas.training.inputs.digests import digest
 from adamas.training.inputs.opening import TrainingData
 from adamas.training.model_state import EpochProgress
-from adamas.training.train_step import TrainStep
 
 
 @dataclass(frozen=True)
 class FitConfig:
-    step: TrainStep
+    step: FitStep
     data: TrainingData
     validation: Evaluation | None
     shuffle: bool
@@ -34,7 +32,9 @@ class FitConfig:
     def layout(self) -> str:
         """A digest of what this fit must have in common with an interrupted epoch to finish it."""
         losses = loss_specs_to_json(self.step.objective.loss_specs)
-        return digest([self.data.feed.rows, self.step.batch, self.shuffle, losses])
+        return digest(
+            [self.data.feed.rows, self.step.batch, self.shuffle, losses or self.step.objective.names]
+        )
 
     def can_finish(self, progress: EpochProgress) -> bool:
         """Return whether this fit can continue the interrupted epoch that `progress` describes."""
@@ -52,17 +52,12 @@ class FitConfig:
         """
         objective = self.step.objective
         callbacks = (repr(c) if isinstance(c, Monitor) else type(c).__name__ for c in self.callbacks)
-        loss_graph = None
-        if any(callable(spec.loss) for spec in objective.loss_specs):  # Its graph identifies it.
-            loss_graph = network_json.graph_to_json(objective.scores(self.step.spec).losses[0])
         settings = {
             "frozen layers": ", ".join(sorted(objective.network.frozen)) or "none",
             **data_digests,
             "batch_size": str(self.step.batch),
             "shuffle": str(self.shuffle),
-            "loss and metrics": json.dumps(loss_specs_to_json(objective.loss_specs)),
-            "loss function": digest(loss_graph),
-            "optimizer": json.dumps(settings_to_json(self.step.optimizer_state.optimizer)),
+            **self.step.settings(),
             "callbacks": ", ".join(callbacks) or "none",
         }
         if objective.units or (self.validation and self.validation.feed.objective.units):

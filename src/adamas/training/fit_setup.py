@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,16 +12,25 @@ from adamas.arguments import flag, whole_number
 from adamas.errors import AdamasError
 from adamas.nn import optimizers
 from adamas.nn.optimizers import Optimizer
-from adamas.training.callbacks import Callback, prepare_callbacks
+from adamas.training.callbacks import Callback, guess_direction, prepare_callbacks
 from adamas.training.checkpoints.resuming import Checkpoints
-from adamas.training.evaluation import Evaluation, batch_size_for
+from adamas.training.evaluation import batch_size_for
 from adamas.training.fit_config import FitConfig
+from adamas.training.inputs.free_form import StepObjective
 from adamas.training.inputs.opening import open_training_data
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective, choose_objective
 from adamas.training.strategy import Strategy
 
+if TYPE_CHECKING:
+    from adamas.training.own_step.function import StepFunction
+
 DEFAULT_BATCH_SIZE = 32
+_REPLACED_BY_STEP = {
+    **dict.fromkeys(("loss", "loss_weights", "label_smoothing"), "Compute the loss in the step."),
+    "optimizer": "Give it to the adamas.Trainer that the step calls.",
+    "metrics": "Compute them in the step, and return them in its dictionary.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +42,7 @@ class FitArguments:
     batch_size: int | None
     epochs: int
     verbose: bool | int | str
+    step: Any = None
     loss: Any
     optimizer: str | Optimizer | None
     metrics: Any
@@ -63,30 +74,34 @@ def prepare_fit(
     epochs, resume = whole_number("epochs", arguments.epochs, least=0), arguments.resume
     if not isinstance(resume, bool | np.bool_ | None) or (resume and arguments.checkpoint is None):
         raise AdamasError("resume is True or False, and the file to resume from goes in checkpoint=.")
-    has_checkpoint = arguments.checkpoint is not None
-    strategy.agree_on_call(
-        state.network, {"epochs": epochs, "resume": bool(resume), "use of checkpoint": has_checkpoint}
-    )
+    function = None if arguments.step is None else _step_function(arguments)
+    uses = {"use of checkpoint": arguments.checkpoint is not None, "use of step": function is not None}
+    strategy.agree_on_call(state.network, {"epochs": epochs, "resume": bool(resume), **uses})
     overwrite = flag("overwrite", arguments.overwrite)
     checkpoints = Checkpoints(arguments.checkpoint, state, strategy, resume=resume, overwrite=overwrite)
+    checkpoints.check_kind(has_own_step=function is not None)
+
+    def callbacks_for(objective: Objective) -> list[Callback]:
+        directions = _higher_is_better(objective, arguments.validation is not None)
+        return prepare_callbacks(arguments.callbacks, state, directions, checkpoints.path, strategy.is_first)
 
     with ExitStack() as cleanup:
         cleanup.enter_context(checkpoints.using_saved_network())
         defaults = checkpoints.defaults()
-        objective = choose_objective(
-            state.network,
-            defaults.losses,
-            arguments.loss,
-            arguments.metrics,
-            arguments.loss_weights,
-            arguments.label_smoothing,
-            use="resuming" if checkpoints.saved else "training",
-        )
-        directions = _higher_is_better(objective, arguments.validation is not None)
-        callbacks = prepare_callbacks(
-            arguments.callbacks, state, directions, checkpoints.path, strategy.is_first
-        )
-        optimizer = choose_optimizer(arguments.optimizer, defaults.optimizer)
+        if function:
+            objective = StepObjective(state.network)
+        else:
+            objective = choose_objective(
+                state.network,
+                defaults.losses,
+                arguments.loss,
+                arguments.metrics,
+                arguments.loss_weights,
+                arguments.label_smoothing,
+                use="resuming" if checkpoints.saved else "training",
+            )
+            callbacks = callbacks_for(objective)
+            optimizer = choose_optimizer(arguments.optimizer, defaults.optimizer)
         shuffle = flag("shuffle", arguments.shuffle)
         if not checkpoints.saved:
             state.provenance.check_frozen()
@@ -111,24 +126,42 @@ def prepare_fit(
             coordinator=strategy.coordinator,
         )
         data = cleanup.enter_context(opening)
-        validation = Evaluation(state, data.validation_feed) if data.validation_feed else None
 
-        feed = data.feed
+        feed, held_out = data.feed, data.validation_feed
         asked = DEFAULT_BATCH_SIZE if arguments.batch_size is None else arguments.batch_size
         batch = batch_size_for(feed.objective.network, asked, feed.rows)
-        step = strategy.make_step(
-            state, feed.objective, state.optimizer_state_for(optimizer), feed.spec, batch
-        )
-        step.compile()
+        if function:
+            step = strategy.make_own_step(state, function, feed, batch)
+            step.compile()
+            callbacks = callbacks_for(step.objective)  # Only its trace tells which results it gives.
+        else:
+            optimizer_state = state.optimizer_state_for(optimizer)
+            step = strategy.make_step(state, feed.objective, optimizer_state, feed.spec, batch)
+            step.compile()
+        is_random_share = shuffle and isinstance(arguments.validation, Real)
+        validation = step.validation(held_out, is_random_share) if held_out else None
+        cleanup.enter_context(step.reserved())
         config = FitConfig(step, data, validation, shuffle, callbacks)
         strategy.agree_on_config(config)
         checkpoints.agree_with(config)
         yield config, checkpoints
 
 
-def _higher_is_better(objective: Objective, has_validation: bool) -> dict[str, bool]:
-    """Return whether higher is better, for each number that an epoch reports."""
-    directions = dict.fromkeys(objective.loss_names, False)
+def _step_function(arguments: FitArguments) -> "StepFunction":
+    from adamas.training.own_step.function import StepFunction  # Other fits need not load it.
+
+    for name, remedy in _REPLACED_BY_STEP.items():
+        if getattr(arguments, name) is not None:
+            raise AdamasError(f"With step=, fit has no use for {name}=. {remedy}")
+    function = StepFunction(arguments.step)
+    if arguments.y is not None and not function.takes_y:
+        raise AdamasError("fit was given y, which the step would ignore. Define it as step(x, y).")
+    return function
+
+
+def _higher_is_better(objective: Objective, has_validation: bool) -> dict[str, bool | None]:
+    """Return whether higher is better for each number that an epoch reports, or None if that is unknown."""
+    directions = {name: False if objective.heads else guess_direction(name) for name in objective.loss_names}
     directions |= {
         name: m.higher_is_better for name, m in objective.metrics.items() if m.name != "confusion_matrix"
     }

@@ -26,7 +26,8 @@ from adamas.tracing.step import CompiledStep, ProgramCache, RecentItems
 from adamas.training.checkpoints.overwriting import FileVersion
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.metrics.totals import Totals
-from adamas.training.optimizer_state import OptimizerState
+from adamas.training.optimizer_state import LearningRate, OptimizerState
+from adamas.training.own_step.variables import StepVariables
 from adamas.training.provenance import Provenance
 from adamas.training.update.moments import copies_of_weights, weights_with_state
 
@@ -92,6 +93,8 @@ class ModelState:
         self.progress = EpochProgress()
         self.optimizer_state: OptimizerState | None = None
         """The state of the last fit or trainer. The next continues from it if its optimizer is equal."""
+        self.step_variables = StepVariables()
+        """During a fit with a user's step, the other weights and the trainers that it uses."""
         self.default_losses: tuple[LossSpec, ...] = ()
         """The last fit's losses and metrics, which later calls default to."""
         self.preprocessing = Preprocessing()
@@ -156,12 +159,23 @@ class ModelState:
             return OptimizerState(optimizer, weights, self.device)
         return self.optimizer_state.covering(weights)
 
+    @property
+    def learning_rates(self) -> list[LearningRate]:
+        """The rate of the model's optimizer, or in a fit with a user's step, those of all its trainers."""
+        states = self.step_variables.optimizer_states or [self.optimizer_state]
+        return [state.learning_rate for state in states if state]
+
     def set_learning_rate(self, given: object) -> None:
+        """Set the first of `learning_rates`, and change the others in proportion."""
         rate = number("learning_rate", given, 0)
         with self.store.exclusive(reentrant=True), self.store.locked():
-            if self.optimizer_state is None:
+            if not self.learning_rates:
                 raise AdamasError(f"This model has no optimizer yet. Give fit one, such as Adam({rate}).")
-            self.optimizer_state.learning_rate.set(rate)
+            first, *others = self.learning_rates
+            before = first.scale
+            first.set(rate)
+            for other in others:
+                other.scale = other.scale * first.scale / before if before else first.scale
             self.store.renew_version()  # A trainer then takes a new snapshot, which has this rate.
 
     def name_of_layer(self, layer: object) -> str:

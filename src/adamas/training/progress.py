@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Mapping
+from itertools import islice
 
 from adamas.errors import AdamasError
 
@@ -140,12 +141,13 @@ class _BarReporter(_LineReporter):
 
     def show(self, results: Mapping[str, float], seconds_since_output: float) -> None:
         if seconds_since_output >= _SECONDS_BETWEEN_FRAMES:
+            shown = {"loss": results["loss"]} if "loss" in results else dict(islice(results.items(), 2))
             self.bar.update(
                 self.task,
                 total=self.rows,
                 completed=self.rows_done,
                 description=self.title(),
-                status=f"{_format_results({'loss': results['loss']})}  {self.speed()}",
+                status=f"{_format_results(shown)}  {self.speed()}",
                 refresh=True,
             )
             self.last_output_time = self.last_advance_time

@@ -11,9 +11,11 @@ import numpy as np
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError, DivergenceError
+from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import Weight
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.model_state import ModelState
+from adamas.training.own_step.variables import write_weights
 
 SECONDS_BETWEEN = 1.0
 _MAX_TIME_FRACTION = 0.02  # Snapshots of the largest networks are rarer, to take at most this much time.
@@ -31,7 +33,7 @@ class Snapshot:
     def _views(self) -> Iterator[tuple[Weight, Array]]:
         state = self._state
         moments = state.optimizer_state.moments.values() if state.optimizer_state else ()
-        for weight in chain(state.weights, *moments):
+        for weight in chain(state.weights, *moments, state.step_variables.weights):
             yield weight, weight.store.device.read(weight.memory)
 
     def take(self) -> None:
@@ -44,7 +46,7 @@ class Snapshot:
             self._arrays[weight][...] = view
         self._step, self._progress = state.step, state.progress
         self._default_losses, self._preprocessing = state.default_losses, state.preprocessing
-        self._optimizer_state = state.optimizer_state
+        self._optimizer_state, self._step_counts = state.optimizer_state, state.step_variables.counts()
         if state.optimizer_state:
             rate = state.optimizer_state.learning_rate
             self._optimizer_step, self._rate_scale = rate.count, rate.scale
@@ -70,7 +72,7 @@ class Snapshot:
     def diverged(self, reason: str) -> NoReturn:
         self._restore()
         raise DivergenceError(
-            f"Training diverged: {reason}. {self._outcome()} "
+            f"Training diverged: {reason}. {self.outcome()} "
             "Lower the learning rate, or scale the inputs and targets."
         )
 
@@ -86,9 +88,9 @@ class Snapshot:
             try:
                 self._restore()
             except AdamasError:
-                self._state.move_to(open_device("cpu"), self._arrays)
+                self._move_to_cpu()
                 moved = " The model has been moved to the cpu."
-            error.args = (f"{error} {self._outcome()}{moved}",)
+            error.args = (f"{error} {self.outcome()}{moved}",)
             raise error from None
 
     def _restore(self) -> None:
@@ -99,10 +101,20 @@ class Snapshot:
         if state.optimizer_state:
             rate = state.optimizer_state.learning_rate
             rate.count, rate.scale = self._optimizer_step, self._rate_scale
+        state.step_variables.set_counts(self._step_counts)
         with state.store.writing():
-            for weight, array in self._arrays.items():
-                weight.store.device.write(weight.memory, array)
+            write_weights(self._arrays)
 
-    def _outcome(self) -> str:
+    def _move_to_cpu(self) -> None:
+        state, cpu = self._state, open_device("cpu")
+        for owner in {owner.store: owner for owner in [*owners_of(self._arrays), state]}.values():
+            owner.move_to(cpu, self._arrays)
+        for optimizer_state in state.step_variables.optimizer_states:
+            optimizer_state.move_to(cpu, self._arrays)
+        for weight in self._arrays:
+            if weight.device != cpu.name:  # It belongs to no model.
+                weight.store.moved_to(cpu, self._arrays)
+
+    def outcome(self) -> str:
         when = f"after step {self._step}" if self._step else "before the first step"
         return f"The weights and the optimizer are back as they were {when}."

@@ -83,7 +83,10 @@ def load(given: str | os.PathLike[str], device: Device) -> ModelState:
     state.default_losses, state.preprocessing = contents.loss_specs, contents.preprocessing
     if saved:
         state.load_training_state(saved.state)
-    state.own_files.add(version)
+    if not (
+        saved and saved.step_values
+    ):  # Such a file holds more than this model, so it must not be replaced.
+        state.own_files.add(version)
     was_fitted = bool(contents.loss_specs or contents.preprocessing.record)
     state.provenance.is_pretrained = was_fitted or not model_file.has_model_header(path)
     return state

@@ -7,7 +7,7 @@ the ranks of an MPI job.
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array
@@ -16,14 +16,19 @@ from adamas.nn.network import Network
 from adamas.training.checkpoints import checkpoint
 from adamas.training.evaluation import Evaluation, Scored
 from adamas.training.fit_config import FitConfig
+from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.inputs.coordination import Coordinator
 from adamas.training.inputs.examples import Examples
+from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.optimizer_state import OptimizerState
-from adamas.training.train_step import StepResults, TrainStep
+from adamas.training.train_step import TrainStep
+
+if TYPE_CHECKING:
+    from adamas.training.own_step.function import StepFunction
 
 Result = TypeVar("Result")
 
@@ -71,6 +76,14 @@ class Strategy:
     ) -> TrainStep:
         return TrainStep(state, objective, optimizer_state, spec, BatchShare(batch))
 
+    def make_own_step(self, state: ModelState, function: "StepFunction", feed: Feed, batch: int) -> FitStep:
+        from adamas.training.own_step.step import OwnStep  # Other fits need not load it.
+
+        return OwnStep(state, function, feed, batch)
+
+    def agree_on_step(self) -> None:
+        """Refuse if callbacks have changed a user's step in only some processes."""
+
     def agree_on_config(self, config: FitConfig) -> None:
         """Refuse unless all processes have the same data and settings."""
 
@@ -83,7 +96,7 @@ class Strategy:
         return wanted
 
     def add_results(
-        self, step: TrainStep, results: StepResults, examples: Examples, rows: Array, due: Due
+        self, step: FitStep, results: StepResults, examples: Examples, rows: Array, due: Due
     ) -> tuple[Totals, Due]:
         """Return the epoch's totals with a run's results, and what is due by the first process's clock."""
         totals = step.state.progress.totals
@@ -100,12 +113,12 @@ class Strategy:
         return [local]
 
     def after_callbacks(
-        self, version: int | None, wants_to_stop: bool, logs: dict[str, float]
+        self, version: object, wants_to_stop: bool, logs: dict[str, float]
     ) -> tuple[bool, dict[str, float]]:
         """Return whether any process's callbacks stop the fit, and the first one's logs.
 
-        All processes take the first one's learning rate. They take its weights too, if any process's weight
-        store is not at `version`, its version before the callbacks ran. None always copies the weights.
+        All processes take the first one's learning rates. They take its weights too, if any process's step
+        is not at `version`, its version before the callbacks ran. None always copies the weights.
         """
         return wants_to_stop, logs
 

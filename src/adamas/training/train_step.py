@@ -1,13 +1,15 @@
 """The training step of `fit` and `Trainer.step`: gather a batch, compute its losses, update the weights."""
 
+import json
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from adamas.compiler.plan import Computation
 from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array, KernelTime, Memory
+from adamas.formats.native import network_json
+from adamas.formats.native.settings_json import loss_specs_to_json, settings_to_json
 from adamas.graph import primitives
 from adamas.graph.composites import FIRST_ROW
 from adamas.graph.gradients import gradients
@@ -15,7 +17,9 @@ from adamas.graph.value import Value, name_of, parameter
 from adamas.nn.weights import Weight
 from adamas.tracing.captures import Captures
 from adamas.tracing.step import CompiledStep, Trace, named_results
+from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.forward import ORDER, trace_training
+from adamas.training.inputs.digests import digest
 from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec
 from adamas.training.metrics.totals import MetricTotals
 from adamas.training.model_state import ModelState
@@ -26,16 +30,6 @@ from adamas.training.update.gradients import Gradient, gradient_for
 
 ONE_OVER_ROWS = parameter("row_share", ())
 """The factor that turns the gradient of a batch's summed loss into that of its mean."""
-
-
-@dataclass(frozen=True)
-class StepResults:
-    """What a run of steps sends back to the host."""
-
-    sums: Array
-    """The weighted sum over each step's rows, in an array of shape (losses and metrics, steps)."""
-    details: list[Array]
-    """Per-row values, from which the host computes the metrics that are not means."""
 
 
 def weighted(scores: Scores, spec: InputSpec) -> Scores:
@@ -52,8 +46,8 @@ def sum_of_rows(score: Value) -> Value:
     return primitives.reshape(primitives.reduce("sum", score, {0}), ())
 
 
-class TrainStep:
-    """The step for one objective, optimizer and batch size. `compile` must come before `run`."""
+class TrainStep(FitStep):
+    """The step that minimizes one objective with one optimizer."""
 
     compiled: CompiledStep
 
@@ -65,14 +59,12 @@ class TrainStep:
         spec: InputSpec,
         share: BatchShare,
     ) -> None:
-        """`share` gives the batch size, and which of each batch's rows this process computes."""
-        self.state, self.objective, self.optimizer_state = state, objective, optimizer_state
-        self.spec, self.share, self.batch = spec, share, share.batch
+        super().__init__(state, objective, spec, share)
+        self.optimizer_state = optimizer_state
         self.metric_totals = MetricTotals(objective)
         self._captures: Captures | None = None
 
     def compile(self) -> None:
-        """Compile the step, unless it is up to date with its weights and with what its losses read."""
         if self._captures and not self._captures.have_changed() and self.compiled.is_current:
             return
         scores = self.objective.scores(self.spec)
@@ -84,13 +76,25 @@ class TrainStep:
 
     @property
     def optimizer_states(self) -> list[OptimizerState]:
-        """The state of each optimizer that the step uses."""
         return [self.optimizer_state]
 
     @property
     def assigned(self) -> Collection[Weight]:
-        """The weights and moments that the step changes."""
         return self.compiled.assigned.values()
+
+    def settings(self) -> dict[str, str]:
+        objective, loss_graph = self.objective, None
+        if any(callable(spec.loss) for spec in objective.loss_specs):  # Its graph identifies it.
+            loss_graph = network_json.graph_to_json(objective.scores(self.spec).losses[0])
+        return {
+            "loss and metrics": json.dumps(loss_specs_to_json(objective.loss_specs)),
+            "loss function": digest(loss_graph),
+            "optimizer": json.dumps(settings_to_json(self.optimizer_state.optimizer)),
+        }
+
+    def begin(self) -> None:
+        self.state.optimizer_state = self.optimizer_state
+        self.state.default_losses = self.objective.loss_specs
 
     def computation(self) -> Computation:
         """Return the computation that `compile` would build, without building it."""
@@ -139,10 +143,7 @@ class TrainStep:
         return {weight: gradient_for(weight, gradient) for weight, gradient in dense.items()}
 
     def run(self, data: Mapping[str, Memory], order: Array, rows: int, snapshot: Snapshot) -> StepResults:
-        """Train on the next `rows` rows. `order` has the indices in `data` of this process's share of them.
-
-        If a loss is not finite, restore the snapshot before any other thread can see the weights.
-        """
+        """If a loss is not finite, restore the snapshot before any other thread can see the weights."""
         first_step = self.state.step + 1
         with self.state.store.writing():
             results = self._run(data, order, rows)

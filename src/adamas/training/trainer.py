@@ -29,6 +29,7 @@ from adamas.training.inputs.opening import check_batch
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.optimizer_state import OptimizerState
+from adamas.training.own_step.batch_trace import BatchTrace
 from adamas.training.snapshot import Snapshot
 from adamas.training.train_step import TrainStep
 from adamas.training.update.gradients import gradient_for
@@ -82,7 +83,7 @@ class Trainer:
         Args:
             loss: One number, computed from the weights in the same function.
             rows: How many rows the loss is the mean of, if the batches of a group differ in size under
-                `gradient_accumulation_steps`. By default each call counts equally.
+                `gradient_accumulation_steps`. By default each call counts equally, but `fit` knows the rows.
         """
         trace = ACTIVE_TRACE.get()
         if not isinstance(trace, Trace):
@@ -90,7 +91,11 @@ class Trainer:
                 "minimize works only in a function under adamas.jit, which must compute the loss too."
             )
         loss = as_scalar(loss, "minimize needs a loss that is one number, but got")
-        self._minimize(trace, loss, 1 if rows is None else whole_number("rows", rows))
+        rows = None if rows is None else whole_number("rows", rows)
+        if not isinstance(trace, BatchTrace):
+            self._minimize(trace, loss, rows or 1)
+        elif trace.allows_training:
+            self._minimize(trace, loss, rows or trace.rows)
 
     @outside_user_code
     def _minimize(self, trace: Trace, loss: Value, rows: int) -> None:
@@ -121,7 +126,8 @@ class Trainer:
                 state.resume_training(trace.assigned)
             return True
 
-        if self._optimizer.use_ema and leave_average():
+        # The fit loop leaves the average itself, once the fit can no longer be refused.
+        if self._optimizer.use_ema and not isinstance(trace, BatchTrace) and leave_average():
             trace.guards.append(leave_average)
 
     def _state_for(self, trace: Trace) -> OptimizerState:
@@ -258,8 +264,11 @@ class ModelTrainer(Trainer):
         return self._adopt_optimizer()
 
     def _set_learning_rate(self, rate: float) -> None:
-        self._adopt_optimizer()
-        self._state.set_learning_rate(rate)
+        optimizer_state = self._adopt_optimizer()
+        if self._state.step_variables.optimizer_states:  # The model's rate would move the step's other ones.
+            optimizer_state.learning_rate.set(rate)
+        else:
+            self._state.set_learning_rate(rate)
 
     def _state_for(self, trace: Trace) -> OptimizerState:
         optimizer_state, state = self._adopt_optimizer(), self._state

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from adamas._version import __version__
 from adamas.arguments import number
 from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
@@ -20,11 +21,16 @@ from adamas.nn.optimizers import Optimizer
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import EpochProgress, ModelState, TrainingState
+from adamas.training.own_step.variables import OptimizerCounts, StepValues
 from adamas.training.update.moments import moment_shapes
-from adamas.untrusted import field, label, list_of
+from adamas.untrusted import field, label, list_of, optional
 
 METRIC_UNITS = "units of the metrics"
 """The setting that is present if errors such as the MAE are in the target's own units."""
+STEP_FUNCTION = "step function, or a number or an array that it captures"
+"""The setting that a fit with `step=` has, and others lack. It is a digest of the traced graph."""
+UNCOMPARABLE = "any"
+"""Stands for that digest if callbacks change the graph, or if another version of Adamas traced it."""
 _COUNTS = ("step", "optimizer_step", "epoch", "rows_done")
 _JSON_TYPES = (type(None), bool, int, float, str)
 
@@ -47,6 +53,8 @@ class Saved:
 
     state: TrainingState
     fit: FitRecord
+    step_values: StepValues | None
+    """What else the step uses, if it is a user's. The model then has no optimizer of its own."""
 
     @property
     def has_scaled_metrics(self) -> bool:
@@ -59,8 +67,12 @@ def _moment_name(weight: WeightSpec, place: int) -> str:
 
 
 def write(path: str | os.PathLike[str], model: ModelState, fit: FitRecord) -> None:
-    state = model.training_state()
-    assert state.optimizer is not None
+    has_own_step = STEP_FUNCTION in fit.settings
+    state = (
+        TrainingState(None, {}, model.step, 0, 1.0, model.progress)
+        if has_own_step
+        else model.training_state()
+    )
     progress = state.progress
     tensors = {
         _moment_name(model.network.weights[index], place): array
@@ -73,7 +85,7 @@ def write(path: str | os.PathLike[str], model: ModelState, fit: FitRecord) -> No
     for name, values in fit.history.items():
         tensors[f"history/{name}"] = np.array(values, np.float64)
     record = {
-        "optimizer": settings_to_json(state.optimizer),
+        "optimizer": settings_to_json(state.optimizer) if state.optimizer else None,
         "step": state.step,
         "optimizer_step": state.optimizer_step,
         "epoch": progress.epoch,
@@ -88,6 +100,10 @@ def write(path: str | os.PathLike[str], model: ModelState, fit: FitRecord) -> No
         ],
         "stopped": fit.is_stopped,
     }
+    if has_own_step:
+        values = model.step_variables.read()
+        tensors |= {f"own_step/{place}": array for place, array in enumerate(values.arrays)}
+        record["own_step"] = {"adamas": __version__, "trainers": [each._asdict() for each in values.counts]}
     model_file.write(path, replace(model.contents(), training=Training(record, tensors)))
 
 
@@ -132,8 +148,10 @@ def _parse(network: Network, training: Training) -> Saved:
             raise AdamasError(f"the tensor {name!r} is missing or misshapen.")
         return array
 
-    optimizer = optimizer_from_json(field(record, "optimizer", dict))
-    moments = _take_moments(network, optimizer, tensors)
+    own_step = optional(record, "own_step", dict)
+    step_values = None if own_step is None else _take_step_values(own_step, tensors)
+    optimizer = None if step_values else optimizer_from_json(field(record, "optimizer", dict))
+    moments = _take_moments(network, optimizer, tensors) if optimizer else {}
     counts = {name: field(record, name, int) for name in _COUNTS}
     if not all(0 <= count < 2**62 for count in counts.values()):
         raise AdamasError(f"a count is out of range: {repr(counts)[:200]}.")
@@ -162,7 +180,25 @@ def _parse(network: Network, training: Training) -> Saved:
     if not isinstance(is_stopped := record.get("stopped"), bool):
         raise AdamasError("stopped must be true or false.")
     settings = {name: label(record["settings"], name) for name in field(record, "settings", dict)}
-    return Saved(state, FitRecord(settings, history, callbacks, is_stopped))
+    if own_step and label(own_step, "adamas") != __version__:
+        settings[STEP_FUNCTION] = UNCOMPARABLE
+    return Saved(state, FitRecord(settings, history, callbacks, is_stopped), step_values)
+
+
+def _take_step_values(record: dict[str, Any], tensors: dict[str, Array]) -> StepValues:
+    """Return a user's step's weights, moments and counts, and remove its arrays from `tensors`."""
+    arrays: list[Array] = []
+    while (array := tensors.pop(name := f"own_step/{len(arrays)}", None)) is not None:
+        if array.dtype != np.float32 or not is_finite(array):
+            raise AdamasError(f"the tensor {name!r} must hold finite float32 numbers.")
+        arrays.append(array)
+    counts = []
+    for trainer in list_of(record, "trainers", dict, MAX_ENTRIES):
+        if not 0 <= (step := field(trainer, "step", int)) < 2**62:
+            raise AdamasError("a trainer's step is out of range.")
+        scale = number("rate_scale", field(trainer, "rate_scale", float), 0)
+        counts.append(OptimizerCounts(step, scale, field(trainer, "shows_average", bool)))
+    return StepValues(arrays, counts)
 
 
 def _take_callback_states(record: dict[str, Any], tensors: dict[str, Array]) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
 from adamas.training.callbacks import are_valid_states
 from adamas.training.checkpoints import checkpoint
-from adamas.training.checkpoints.checkpoint import FitRecord, Saved
+from adamas.training.checkpoints.checkpoint import STEP_FUNCTION, UNCOMPARABLE, FitRecord, Saved
 from adamas.training.checkpoints.overwriting import file_version, model_destination, steps_trained
 from adamas.training.fit_config import FitConfig
 from adamas.training.inputs.digests import DIGEST_PREFIX
@@ -89,6 +89,11 @@ class Checkpoints:
             "and call fit without resume."
         )
 
+    def check_kind(self, *, has_own_step: bool) -> None:
+        if self.saved and (self.saved.step_values is not None) != has_own_step:
+            it, this = ("without", "has") if has_own_step else ("with", "lacks")
+            raise self._refusal(f"it comes from a fit {it} step=, which this one {this}")
+
     @contextmanager
     def using_saved_network(self) -> Iterator[None]:
         """Give the model the checkpoint's graph, if an earlier release built the same layers differently.
@@ -133,13 +138,14 @@ class Checkpoints:
             return
         digests = self._strategy.on_first("reading the data for a checkpoint", config.data.digests)
         self.settings = config.settings(digests)
+        config.step.fix_variables()
         if self.saved is None or self._contents is None:
             return
         for name, here in self.settings.items():
             there = self.saved.fit.settings.get(name, "")
-            if there != here:
+            if there != here and (name, there) != (STEP_FUNCTION, UNCOMPARABLE):
                 is_legible = not here.startswith(DIGEST_PREFIX) and not there.startswith(DIGEST_PREFIX)
-                both = f": {there[:400]} there, and {here[:400]} here" if is_legible else ""
+                both = f": {there[:400] or 'none'} there, and {here[:400]} here" if is_legible else ""
                 raise self._refusal(f"it and this fit differ in their {name}{both}")
         if not _is_consistent(config, self._contents.network, self.saved):
             raise self._refusal("it was altered: its training state does not fit its settings")
@@ -152,6 +158,8 @@ class Checkpoints:
         state.store.write(dict(zip(state.weights, contents.weights, strict=True)))
         state.load_training_state(saved.state)
         state.random_keys.seed = contents.seed
+        if saved.step_values:
+            state.step_variables.load(saved.step_values)
         self._contents = self.saved = None  # They are as large as the weights and the moments.
         return saved.fit
 
@@ -172,10 +180,14 @@ class Checkpoints:
 def _is_consistent(config: FitConfig, network: Network, saved: Saved) -> bool:
     """Return whether a fit with this configuration could have written the saved state."""
     history = saved.fit.history
-    epochs = len(history.get("loss", ()))
+    epochs = len(history.get(config.result_names[0], ()))
+    if saved.step_values:
+        has_same_state = config.step.variables.can_load(saved.step_values)
+    else:
+        has_same_state = [saved.state.optimizer] == [each.optimizer for each in config.step.optimizer_states]
     return (
         network.frozen == config.step.objective.network.frozen
-        and saved.state.optimizer == config.step.optimizer_state.optimizer
+        and has_same_state
         and config.can_finish(saved.state.progress)
         and all(name in history and len(history[name]) == epochs for name in config.result_names)
         and are_valid_states(config.callbacks, saved.fit.callbacks)

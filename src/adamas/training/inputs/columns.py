@@ -111,7 +111,7 @@ def _is_arrow(frame: Any) -> bool:
     return hasattr(type(frame), "column_names")
 
 
-def _column_names(given: Any) -> list[str] | None:
+def column_names(given: Any) -> list[str] | None:
     """Return a frame's column names, or None if `given` is not a frame."""
     if not hasattr(given, "__array__") or not is_table(given):
         return None
@@ -141,7 +141,7 @@ def _names_by_port(given: Any, ports: Sequence[Port], min_columns: int) -> dict[
     row_shapes = {port.name: port.value.shape[1:] or (1,) for port in ports}
 
     def record(port_name: str, entry: Any) -> None:
-        names = _column_names(entry) or []
+        names = column_names(entry) or []
         if len(names) >= min_columns and len(names) in row_shapes.get(port_name, ()):
             names_by_port.setdefault(port_name, names)
 
@@ -157,15 +157,15 @@ def _bind(argument: str, given: Any, ports: Sequence[Port], trained: Mapping[str
         if port_name not in trained:
             return entry
         title = argument if len(ports) == 1 else f"{argument}[{port_name!r}]"
-        return _reorder_columns(title, entry, trained[port_name])
+        return reorder_columns(title, entry, trained[port_name])
 
     return _map_ports(given, ports, bind_entry)
 
 
-def _reorder_columns(title: str, given: Any, trained: list[str]) -> Any:
+def reorder_columns(title: str, given: Any, trained: list[str]) -> Any:
     pandas = sys.modules.get("pandas")
     is_row = pandas and isinstance(given, pandas.Series) and len(trained) > 1
-    names = [str(name) for name in given.index] if is_row else _column_names(given)
+    names = [str(name) for name in given.index] if is_row else column_names(given)
     positions = None if names is None else column_positions(title, trained, names)
     if positions is None:
         return given

@@ -13,11 +13,18 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError, RowError, renumbering_rows
 from adamas.graph.value import describe
 from adamas.nn.losses import TargetKind
-from adamas.nn.network import Network
 from adamas.training.inputs.array_checks import check_finite, first_bad
+from adamas.training.inputs.free_form import Nesting, StepObjective, free_classes
 from adamas.training.inputs.indices import check_indices
 from adamas.training.inputs.ports import arrays_per_port, check_inputs, port_title
-from adamas.training.inputs.spec import InputSpec, named_inputs, named_targets, row_types
+from adamas.training.inputs.spec import (
+    InputSpec,
+    input_name,
+    named_inputs,
+    named_targets,
+    row_types,
+    target_name,
+)
 from adamas.training.objective import Head, Objective
 
 _NEGATIVE_WEIGHTS: dict[str, Callable[[Array], Array]] = {
@@ -48,12 +55,16 @@ class Examples:
 
     @property
     def x(self) -> tuple[Array, ...]:
-        return tuple(self.arrays.values())[: len(self.objective.network.inputs)]
+        return self._numbered(input_name)
 
     @property
     def y(self) -> tuple[Array, ...]:
-        inputs = len(self.objective.network.inputs)
-        return tuple(self.arrays.values())[inputs : inputs + len(self.objective.heads)]
+        return self._numbered(target_name)
+
+    def _numbered(self, name_of: Callable[[int], str]) -> tuple[Array, ...]:
+        return tuple(
+            self.arrays[name] for name in map(name_of, range(len(self.arrays))) if name in self.arrays
+        )
 
     @property
     def spec(self) -> InputSpec:
@@ -134,15 +145,21 @@ def check_examples(
 
     With `skip_input_values`, only the shapes in `x` are checked. `check_input_values` does the rest.
     """
-    network, inputs, _ = check_inputs(objective.unsized, x, skip_indices=skip_input_values)
-    if network is not objective.network:
-        objective = Objective(network, objective.loss_specs, objective.unsized, objective.units)
+    inputs: Sequence[Array]
+    if isinstance(objective, StepObjective):
+        objective = objective.for_data(x, y)
+        inputs = objective.nestings[0].arrays(x)
+        _check_lengths(objective.nestings[0], inputs, len(inputs[0]))
+    else:
+        network, inputs, _ = check_inputs(objective.unsized, x, skip_indices=skip_input_values)
+        if network is not objective.network:
+            objective = Objective(network, objective.loss_specs, objective.unsized, objective.units)
     rows = len(inputs[0])
     if not rows:
         raise AdamasError("x has no rows.")
     targets = check_targets(objective, y, rows)
     if not skip_input_values:
-        _check_finite_inputs(network, inputs)
+        _check_finite_inputs(objective, inputs)
     weights = _check_sample_weights(sample_weight, rows, negative_weights)
     return Examples(objective, named_inputs(inputs) | named_targets(targets), weights)
 
@@ -161,13 +178,36 @@ def check_input_values(examples: Examples, rows: range) -> None:
     """Check that these rows' inputs are finite, and that their embedding indices are in range."""
     inputs = [array[rows.start : rows.stop] for array in examples.x]
     with renumbering_rows(rows.__getitem__):
-        check_indices(examples.objective.network, inputs)
-        _check_finite_inputs(examples.objective.network, inputs)
+        if not isinstance(examples.objective, StepObjective):  # A user's step checks its own indices.
+            check_indices(examples.objective.network, inputs)
+        _check_finite_inputs(examples.objective, inputs)
 
 
-def _check_finite_inputs(network: Network, inputs: Sequence[Array]) -> None:
-    for port, array in zip(network.inputs, inputs, strict=True):
-        check_finite(port_title("x", port, network.inputs), array)
+def _check_finite_inputs(objective: Objective, inputs: Sequence[Array]) -> None:
+    ports = objective.network.inputs
+    titles = [port_title("x", port, ports) for port in ports]
+    if isinstance(objective, StepObjective):
+        titles = objective.nestings[0].titles
+    for title, array in zip(titles, inputs, strict=True):
+        check_finite(title, array)
+
+
+def _check_lengths(nesting: Nesting, arrays: Sequence[Array], rows: int) -> None:
+    for title, array in zip(nesting.titles, arrays, strict=True):
+        if len(array) != rows:
+            raise AdamasError(
+                f"x has {rows} rows, but {title} has shape {array.shape}. Give each row an entry."
+            )
+
+
+def takes_targets(objective: Objective) -> bool:
+    """Return whether the data must have a `y`."""
+    return not isinstance(objective, StepObjective)
+
+
+def has_targets(objective: Objective) -> bool:
+    """Return whether the rows that gave this objective had a `y`."""
+    return not isinstance(objective, StepObjective) or objective.nestings[1].kind is not None
 
 
 def _check_sample_weights(given: object, rows: int, negative_weights: str) -> Array | None:
@@ -185,6 +225,13 @@ def _check_sample_weights(given: object, rows: int, negative_weights: str) -> Ar
 
 def check_targets(objective: Objective, y: object, rows: int) -> tuple[Array, ...]:
     """Return an array for each output: shaped like that output, or int32 labels with a last axis of 1."""
+    if isinstance(objective, StepObjective):
+        nesting = objective.nestings[1]
+        arrays = nesting.arrays(y)
+        _check_lengths(nesting, arrays, rows)
+        for title, array in zip(nesting.titles, arrays, strict=True):
+            check_finite(title, array)
+        return tuple(arrays)
     ports = objective.network.outputs
     return tuple(
         _check_target(port_title("y", head.port, ports), given, rows, head)
@@ -268,6 +315,8 @@ def _check_sums_to_1(name: str, y: Array, *, may_be_padding: bool) -> None:
 
 def row_classes(objective: Objective, y: Sequence[Array]) -> Array | None:
     """Return each row's class, from the first output that has one class for each row, if any has."""
+    if isinstance(objective, StepObjective):
+        return free_classes(y)
     for head, targets in zip(objective.heads, y, strict=True):
         if not head.has_one_class_per_row:
             continue

@@ -17,7 +17,13 @@ from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
 from adamas.training.inputs import columns
 from adamas.training.inputs.digests import Digester
-from adamas.training.inputs.examples import Examples, check_examples, check_stored_batch, row_classes
+from adamas.training.inputs.examples import (
+    Examples,
+    check_examples,
+    check_stored_batch,
+    row_classes,
+    takes_targets,
+)
 from adamas.training.inputs.feed import Feed, Shuffle, stream_digests
 from adamas.training.inputs.source_kinds import refuse_raw_table
 from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
@@ -152,7 +158,7 @@ class IterableFeed(Feed):
         if isinstance(item, Batch):
             return check_stored_batch(self.objective, item, self._negative_weights) if len(item) else None
         network = self.objective.unsized
-        x, y, weights = batches.unpack(item, number)
+        x, y, weights = batches.unpack(item, number, needs_y=takes_targets(self.objective))
         if self._learns_columns and self._first_row is None:
             self.preprocessing = columns.learn_columns(network, self.preprocessing, x, y)
         x, y = columns.bind_batch(network, self.preprocessing, x, y)

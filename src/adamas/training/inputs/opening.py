@@ -16,7 +16,13 @@ from adamas.nn.network import Network
 from adamas.training.inputs import columns, holdout, pipelines, source_kinds
 from adamas.training.inputs.coordination import Coordinator
 from adamas.training.inputs.digests import Digester
-from adamas.training.inputs.examples import Examples, check_examples, check_stored_batch
+from adamas.training.inputs.examples import (
+    Examples,
+    check_examples,
+    check_stored_batch,
+    has_targets,
+    takes_targets,
+)
 from adamas.training.inputs.feed import ArrayFeed, Feed
 from adamas.training.inputs.iterable_feed import IterableFeed
 from adamas.training.inputs.ports import check_inputs
@@ -123,7 +129,10 @@ def open_training_data(
             with _in_validation_data(coordinator):
                 validation_feed = opener.checked_feed(held_out)
         elif validation is not None:
-            arguments = source_kinds.unpack_validation(validation, objective.unsized, opener.preprocessing)
+            has_y = has_targets(rows.objective)
+            arguments = source_kinds.unpack_validation(
+                validation, opener.network, opener.preprocessing, has_y
+            )
             with _in_validation_data(coordinator):
                 validation_rows = opener.open(opener.kind_of(*arguments, "validation"), *arguments)
                 opener.agree_on_length(validation_rows, "validation")
@@ -214,7 +223,10 @@ class _Opener:
         return self.cleanup.enter_context(closing(ShardFeed(rows, means)))
 
     def kind_of(self, x: Any, y: object, sample_weight: object, purpose: str) -> SourceKind:
-        kind = source_kinds.labelled_source_kind(x, y, sample_weight, self.network, self.preprocessing)
+        needs_y = takes_targets(self.objective)
+        kind = source_kinds.labelled_source_kind(
+            x, y, sample_weight, self.network, self.preprocessing, needs_y
+        )
         self.coordinator.agree(f"opening the {purpose} data", f"kind of {purpose} data", kind.name.lower())
         return kind
 

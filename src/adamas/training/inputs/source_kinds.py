@@ -65,11 +65,13 @@ def _is_records(x: Any, network: Network) -> bool:
 
 
 def labelled_source_kind(
-    x: Any, y: object, sample_weight: object, network: Network, preprocessing: Preprocessing
+    x: Any, y: object, sample_weight: object, network: Network, preprocessing: Preprocessing, needs_y: bool
 ) -> SourceKind:
     """Return the kind of data to train or evaluate on. Only arrays have a separate `y` and weights."""
     if y is None:
-        kind = _kind_without_y(x, network, preprocessing)
+        kind = _kind_without_y(x, network, preprocessing, needs_y)
+        if kind is SourceKind.ARRAYS and not needs_y:
+            return kind
         if kind is SourceKind.ARRAYS:
             raise AdamasError(
                 "y is missing. Only shards, a table and an iterable of batches (x, y) bring their own."
@@ -86,26 +88,35 @@ def labelled_source_kind(
     return kind
 
 
-def _kind_without_y(x: Any, network: Network, preprocessing: Preprocessing) -> SourceKind:
-    """Like `source_kind`, but with no `y` a frame must be a table, and a list of pairs must be batches."""
+def _kind_without_y(x: Any, network: Network, preprocessing: Preprocessing, needs_y: bool) -> SourceKind:
+    """Like `source_kind`, but a list of pairs must be batches, and a frame that `needs_y` must be a table."""
     kind = source_kind(x, network, preprocessing)
     if kind is not SourceKind.ARRAYS:
         return kind
     if isinstance(x, list) and x and isinstance(x[0], list | tuple) and len(x[0]) in (2, 3):
         first_inputs = x[0][0]
         is_batch = isinstance(first_inputs, Mapping | list | tuple) or getattr(first_inputs, "ndim", 0) > 0
-        return SourceKind.BATCHES if is_batch else kind
-    return SourceKind.TABLE if is_table(x) else kind
+        is_rows = not needs_y and isinstance(x[0], list) and isinstance(first_inputs, list)
+        return SourceKind.BATCHES if is_batch and not is_rows else kind
+    return SourceKind.TABLE if needs_y and is_table(x) else kind
 
 
-def unpack_validation(given: Any, network: Network, preprocessing: Preprocessing) -> tuple[Any, Any, Any]:
-    """Return the `x`, `y` and sample weights in a `validation` argument that is not a share of the rows."""
+def unpack_validation(
+    given: Any, network: Network, preprocessing: Preprocessing, has_y: bool
+) -> tuple[Any, Any, Any]:
+    """Return the `x`, `y` and sample weights in a `validation` argument that is not a share of the rows.
+
+    `has_y` says whether the training data has targets. If not, the argument may be a bare `x`.
+    """
+    if not has_y:
+        is_tuple = isinstance(given, tuple) and 0 < len(given) <= 3 and (*given, None)[1] is None
+        return (*given, None, None)[:3] if is_tuple else (given, None, None)
     if isinstance(given, tuple | list) and len(given) in (2, 3):
         # Two or three files, records or batches are not (x, y) or (x, y, weights).
         is_arrays = source_kind(given, network, preprocessing) is SourceKind.ARRAYS
         if is_arrays and not _is_list_of_batches(given, network):
             return given[0], given[1], given[2] if len(given) == 3 else None
-    if _kind_without_y(given, network, preprocessing) is SourceKind.ARRAYS:
+    if _kind_without_y(given, network, preprocessing, needs_y=True) is SourceKind.ARRAYS:
         raise AdamasError(
             "validation must be a share of the rows, (x, y), (x, y, weights), a table, shards or an "
             f"iterable of batches, but is a {type(given).__name__}."

@@ -15,6 +15,7 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph.value import name_of
 from adamas.training.inputs.examples import Examples, row_classes
+from adamas.training.inputs.free_form import MAX_CLASSES, StepObjective, free_labels
 from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS
 from adamas.training.objective import Objective
 
@@ -81,13 +82,15 @@ def class_weight_table(objective: Objective, class_weight: object) -> Array | No
         raise AdamasError(
             f"class_weight must be a dictionary such as {{0: 1, 1: 9}}, but is {repr(class_weight)[:60]}."
         )
-    head, *other_heads = objective.heads
-    if other_heads or not head.has_one_class_per_row:
+    if isinstance(objective, StepObjective):
+        table = np.ones(MAX_CLASSES)
+    elif len(objective.heads) == 1 and objective.heads[0].has_one_class_per_row:
+        table = np.ones(max(objective.heads[0].port.value.size, 2))
+    else:
         raise AdamasError(
             "class_weight needs one output, with a cross-entropy loss and one class for each row. "
             "Use sample_weight instead."
         )
-    table = np.ones(max(head.port.value.size, 2))
     for label, weight in class_weight.items():
         if not isinstance(label, Real | np.bool_) or not 0 <= float(label) < len(table) or label % 1:
             raise AdamasError(f"class_weight has the key {label!r}, but labels are 0 to {len(table) - 1}.")
@@ -99,4 +102,6 @@ def with_class_weights(examples: Examples, table: Array | None) -> Examples:
     """Give each row its class's weight from a `class_weight_table`."""
     if table is None:
         return examples
-    return replace(examples, class_weights=table[row_classes(examples.objective, examples.y)])
+    is_free = isinstance(examples.objective, StepObjective)
+    classes = free_labels(examples.y) if is_free else row_classes(examples.objective, examples.y)
+    return replace(examples, class_weights=table[classes])

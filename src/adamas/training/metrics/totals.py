@@ -156,7 +156,7 @@ class MetricTotals:
         """
         objective = self._objective
         head_losses = totals.sums[: len(objective.loss_names)][-len(objective.heads) :]
-        for head, total in zip(objective.heads, head_losses, strict=True):
+        for head, total in zip(objective.heads, head_losses, strict=False):
             if total < 0 and totals.has_negative_weights and head.loss.targets is not TargetKind.NUMBERS:
                 raise AdamasError(
                     f"The {which} {head.loss.name} fell below 0. Rows with negative weights lower it without "

@@ -1,0 +1,127 @@
+"""The data of a user's step, whose `x` and `y` need not match the network's inputs and outputs."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from adamas.data.numbers import numeric
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.nn.network import Network
+from adamas.training.inputs.columns import column_names, reorder_columns
+from adamas.training.objective import Objective
+
+MAX_CLASSES = 1024
+_MAX_ARRAYS_IN_A_LIST = 16  # A longer list of arrays holds the rows of one.
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """How `x` or `y` holds its arrays: as None, as one array, or in a list or a dictionary."""
+
+    argument: str
+    kind: type | None
+    keys: tuple[Any, ...] = ()
+    columns: tuple[tuple[str, ...], ...] = ()
+    """The names of each array's columns, where it is a data frame."""
+
+    @staticmethod
+    def of(argument: str, given: Any) -> "Nesting":
+        if given is None:
+            return Nesting(argument, None)
+        if isinstance(given, Mapping):
+            nesting = Nesting(argument, dict, tuple(given))
+        elif _is_list_of_arrays(given):
+            nesting = Nesting(argument, list, tuple(range(len(given))))
+        else:
+            nesting = Nesting(argument, np.ndarray, (None,))
+        if not nesting.keys:
+            raise AdamasError(f"{argument} holds no array.")
+        return replace(nesting, columns=tuple(tuple(column_names(a) or ()) for a in nesting._entries(given)))
+
+    @property
+    def titles(self) -> list[str]:
+        """What messages call each array."""
+        return [
+            self.argument if self.kind is np.ndarray else f"{self.argument}[{key!r}]" for key in self.keys
+        ]
+
+    def _entries(self, given: Any) -> list[Any]:
+        return [given] if self.kind is np.ndarray else [given[key] for key in self.keys]
+
+    def _describe(self) -> str:
+        if self.kind is dict:
+            return f"a dictionary of {', '.join(sorted(map(repr, self.keys)))}"
+        return {None: "absent", np.ndarray: "one array"}.get(self.kind, f"a list of {len(self.keys)} arrays")
+
+    def arrays(self, given: Any) -> list[Array]:
+        """Return the contiguous arrays of another `x` or `y`, which must be nested in this way too."""
+        if (found := Nesting.of(self.argument, given)._describe()) != self._describe():
+            raise AdamasError(f"{self.argument} is {found}, but in the first rows it was {self._describe()}.")
+        return [
+            free_array(title, reorder_columns(title, entry, list(columns)) if columns else entry)
+            for title, entry, columns in zip(self.titles, self._entries(given), self.columns, strict=True)
+        ]
+
+    def nested(self, items: Sequence[Any]) -> Any:
+        """Return an item for each array, nested as the user's arrays were."""
+        if self.kind is dict:
+            return dict(zip(self.keys, items, strict=True))
+        return list(items) if self.kind is list else next(iter(items), None)
+
+
+def _is_list_of_arrays(given: object) -> bool:
+    is_short = isinstance(given, list | tuple) and len(given) <= _MAX_ARRAYS_IN_A_LIST
+    return is_short and all(getattr(item, "shape", ()) for item in given)  # type: ignore[attr-defined]
+
+
+def free_array(name: str, given: object) -> Array:
+    """Return an array whose rows may have any shape."""
+    array = numeric(name, given)
+    if not array.ndim or 0 in array.shape[1:]:
+        raise AdamasError(f"{name} must be an array with an entry for each row, but has shape {array.shape}.")
+    return np.ascontiguousarray(array)
+
+
+class StepObjective(Objective):
+    """Stands in for the losses when a user gives the step. It has no heads, and every result is a mean."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(replace(network, outputs=()), (), network)
+        self.network = network
+        self.names = self.loss_names = self.mean_names = ()
+        self.nestings: tuple[Nesting, ...] = ()
+        """Those of `x` and `y`, once the first rows have been seen."""
+
+    def for_data(self, x: Any, y: Any) -> "StepObjective":
+        if self.nestings:
+            return self
+        objective = copy(self)
+        objective.nestings = Nesting.of("x", x), Nesting.of("y", y)
+        return objective
+
+    def with_results(self, names: tuple[str, ...]) -> "StepObjective":
+        objective = copy(self)
+        objective.names = objective.loss_names = objective.mean_names = names
+        return objective
+
+
+def free_classes(y: Sequence[Array]) -> Array | None:
+    """Return the first array that has an integer or a boolean for each row, as classes to stratify by."""
+    for array in y:
+        if array.dtype.kind != "f" and array.size == len(array):
+            return np.clip(array.reshape(-1).astype(np.int64), 0, MAX_CLASSES - 1).astype(np.int32)
+    return None
+
+
+def free_labels(y: Sequence[Array]) -> Array:
+    """Return each row's label, for `class_weight`."""
+    if len(y) != 1 or y[0].size != len(y[0]) or not np.isin(y[0], np.arange(MAX_CLASSES)).all():
+        raise AdamasError(
+            f"With step=, class_weight needs y to be one label for each row, from 0 to {MAX_CLASSES - 1}. "
+            "Use sample_weight instead."
+        )
+    return y[0].reshape(-1).astype(np.int32)
