@@ -46,7 +46,6 @@ def test_ops_mean_what_numpys_do(ours, numpys):
     [
         (lambda: X + ops.sum(X, -1), r"\(rows, 3, 4\) and \(rows, 3\) do not broadcast"),
         (lambda: ops.sum(X, (1, 2)) * ops.reshape(ops.sum(X, (1, 2)), (-1, 1)), "do not broadcast"),
-        (lambda: ops.mean(X), "would mix the rows"),
         (lambda: ops.sum(X, 3), "no axis 3"),
         (lambda: ops.sum(X, -4), "no axis -4"),
         (lambda: ops.reshape(X, (-1, 5)), "keeps every element"),

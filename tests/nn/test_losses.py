@@ -138,7 +138,6 @@ def test_a_fractional_power_has_a_gradient_at_zero():
         (lambda y, p: p * (1 / ad.ops.reshape(p, (-1, 1, 1)).shape[0]), "number of rows"),
         (lambda y, p: np.abs(y - p), "not NumPy"),
         (lambda y, p: (y - p).median(), "no attribute 'median'"),
-        (lambda y, p: (y - p).mean(), "would mix the rows"),
         (lambda y, p: p[0], "is the rows"),
         (lambda p: p, "called with 2"),
     ],

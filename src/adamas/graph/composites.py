@@ -115,6 +115,8 @@ def _in_inference(value: Value) -> Value:
             return _cumsum_in_blocks(value.inputs[0], value.attrs["axis"])
         case "if_training":
             return primitives.broadcast(value.inputs[1], value.shape)
+        case "length" if value.attrs["axis"] == 0:
+            return ops.sum(primitives.broadcast(constant(1), (ROWS,)))
         case "embedding":
             return views.take(value.inputs[0], value.inputs[1], 0)
         case "batch_norm":

@@ -116,7 +116,8 @@ class Methods:
             raise AdamasError(f"ddof must be a number, but is {ddof!r}.")
         mean = _op("mean", self, axis, True, **from_numpy)
         variance = _op("mean", _op("square", self - mean), axis, keepdims)
-        if ddof and self.is_masked:
+        if ddof and (self.is_masked or min(self.shape, default=0) < 0 < min(mean.shape, default=0)):
+            # The number of real steps, or of rows, is known only when the network runs.
             steps = _op("sum", _op("where", _op("equal", self, 0.0), 1, 1), axis, keepdims)
             variance = variance * _op("where", steps > ddof, steps / (steps - ddof), math.inf)
         elif ddof:

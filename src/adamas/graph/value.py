@@ -19,14 +19,26 @@ from adamas.graph.methods import Concrete, Methods, UnsupportedError
 Shape = tuple[int, ...]
 
 
+class BroadcastError(AdamasError):
+    """The operands of an elementwise op have shapes that do not go together."""
+
+
+def _staying_rows(method: Callable[[int, int], int]) -> Callable[[int, int], Any]:
+    """Make a count such as `rows - 1` refuse what `ROWS` does, so that nothing is divided by -2."""
+    return lambda rows, other: _Rows(method(rows, other)) if isinstance(other, int) else float(rows)
+
+
 class _Rows(int):
     """The type of `ROWS`, which refuses the arithmetic that would need the real number of rows."""
 
     def _refuse(self, *_: object) -> NoReturn:
         raise AdamasError(
-            "The number of rows is not known until the network runs. Adamas averages over them itself."
+            "The number of rows is not known until the network runs. Use ops.mean to average over them."
         )
 
+    __add__ = __radd__ = _staying_rows(int.__add__)
+    __mul__ = __rmul__ = _staying_rows(int.__mul__)
+    __sub__ = _staying_rows(int.__sub__)
     __float__ = __truediv__ = __rtruediv__ = __pow__ = _refuse
 
 
@@ -151,7 +163,7 @@ class Value(Methods):
     @property
     def size(self) -> int:
         """The number of elements, which is that of one row if the value has rows."""
-        return abs(math.prod(1 if length == ANY else length for length in self.shape))
+        return math.prod(length for length in self.shape if length >= 0)
 
     def with_inputs(self, inputs: Iterable[Value]) -> Value:
         """Return the same op applied to other inputs, which must have the same shapes."""
@@ -438,7 +450,7 @@ def broadcast_shape(values: list[Value]) -> Shape:
         distinct = set(lengths) - {1}
         if len(distinct) > 1 or (axis > 0 and ROWS in distinct):
             shapes = " and ".join(describe(v.shape) for v in values)
-            raise AdamasError(f"The shapes {shapes} do not broadcast together.")
+            raise BroadcastError(f"The shapes {shapes} do not broadcast together.")
         shape.append(distinct.pop() if distinct else 1)
     return tuple(shape)
 

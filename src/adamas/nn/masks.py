@@ -201,7 +201,8 @@ def _count_real_steps(x: Masked, axis: int) -> Value:
 def _reduction(old: Value, operands: list[Masked]) -> Masked:
     (x,) = operands
     axes = _reduced_axes(old)
-    filled = x.filled(axes, 0 if old.op == "sum" else -math.inf)
+    # Over the rows, each step is reduced with only those rows that have it.
+    filled = x.filled(list(x.masks) if 0 in axes else axes, 0 if old.op == "sum" else -math.inf)
     y = primitives.reduce(old.op, filled.value, set(axes))
     if old.op == "max":  # The maximum of no steps is 0.
         for axis in filter(x.masks.__contains__, axes):
@@ -311,7 +312,7 @@ def _pad(old: Value, operands: list[Masked]) -> Masked:
 _RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "dropout", "if_training"), _elementwise),
     **dict.fromkeys(_UNBOUNDED_AT_ZERO, _away_from_zero),
-    **dict.fromkeys(("uniform", *draws.OPS), _unchanged),
+    **dict.fromkeys(("uniform", "length", *draws.OPS), _unchanged),
     "cumsum": _cumsum,
     "sum": _reduction,
     "max": _reduction,

@@ -169,6 +169,10 @@ def _write_slice(value: Value) -> Node:
     }
 
 
+def _length(x: Value, axis: int) -> Value:
+    return primitives.length(x, 0 if x.has_rows and axis == 0 else views.checked_axis(x, axis, "measure"))
+
+
 def _read_positions(node: Node) -> Value:
     if not 0 < (count := field(node, "count", int)) <= MAX_SIZE:
         raise AdamasError(f"count must be from 1 to {MAX_SIZE:,}.")
@@ -252,9 +256,7 @@ OPS: Mapping[str, OpFormat] = {
     ),
     "if_training": _without_fields("if_training", 2, composites.if_training),
     "positions": OpFormat("positions", 0, _read_positions, lambda value: {"count": value.shape[0]}),
-    "length": _with_fields(
-        "length", 1, lambda x, axis: primitives.length(x, views.checked_axis(x, axis, "measure")), axis=int
-    ),
+    "length": _with_fields("length", 1, _length, axis=int),
     "slice": OpFormat("slice", 1, _read_slice, _write_slice),
     "transpose": OpFormat(
         "transpose",

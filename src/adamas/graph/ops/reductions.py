@@ -8,9 +8,9 @@ from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import primitives, views
 from adamas.graph.methods import Axes, Concrete, composed, for_tensors_too
-from adamas.graph.ops.elementwise import abs, exp, log, stop_gradient, where
+from adamas.graph.ops.elementwise import abs, exp, log, maximum, stop_gradient, where
 from adamas.graph.ops.shapes import reshape, squeeze, transpose
-from adamas.graph.value import UNKNOWN, Value, as_float, as_operand, as_value, describe
+from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, as_operand, as_value, describe
 
 
 @for_tensors_too
@@ -19,7 +19,7 @@ def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
     Args:
         x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        axis: An axis or several, or None for all. In a network, only a loss may include the rows.
         keepdims: Whether each of those axes stays, with a length of 1.
 
     Example:
@@ -35,7 +35,7 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
     Args:
         x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        axis: An axis or several, or None for all. In a network, only a loss may include the rows.
         keepdims: Whether each of those axes stays, with a length of 1.
 
     Example:
@@ -43,12 +43,14 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
         [1.5 4. ]
     """
     x, total = as_value(x), sum(x, axis, keepdims)
-    lengths = {a: x.shape[a] for a in sorted(_axes("mean", x, axis))}
+    lengths = {a: x.shape[a] for a in sorted(_axes(x, axis))}
+    if x.is_masked and ROWS in lengths.values():
+        return total / maximum(sum(where(x > 0, 1, 1), axis, keepdims), 1)
     if x.is_masked:
         return Value("mean", (total, x), total.shape, "float32", axes=tuple(lengths))
-    for open_axis in (a for a, length in lengths.items() if length is UNKNOWN):
+    for open_axis in (a for a, length in lengths.items() if length in (UNKNOWN, ROWS)):
         total = total / primitives.length(x, open_axis)
-    count = math.prod(length for length in lengths.values() if length is not UNKNOWN)
+    count = math.prod(length for length in lengths.values() if length not in (UNKNOWN, ROWS))
     return total if count == 1 else total * (1 / count)
 
 
@@ -58,7 +60,7 @@ def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
     Args:
         x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        axis: An axis or several, or None for all. In a network, only a loss may include the rows.
         keepdims: Whether each of those axes stays, with a length of 1.
 
     Example:
@@ -74,7 +76,7 @@ def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
     Args:
         x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        axis: An axis or several, or None for all. In a network, only a loss may include the rows.
         keepdims: Whether each of those axes stays, with a length of 1.
 
     Example:
@@ -137,7 +139,7 @@ def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
 
     Args:
         x: An array of any shape.
-        axis: An axis or several, or None for all. In a network they cannot include the rows.
+        axis: An axis or several, or None for all. In a network, only a loss may include the rows.
         keepdims: Whether each of those axes stays, with a length of 1.
 
     Example:
@@ -214,7 +216,7 @@ def flattened(x: Value, verb: str) -> Value:
     return reshape(x, (x.size,))
 
 
-def _axes(op: str, x: Value, axis: Axes) -> set[int]:
+def _axes(x: Value, axis: Axes) -> set[int]:
     rank = len(x.shape)
     if axis is None:
         requested: Sequence[int] = range(rank)
@@ -222,19 +224,14 @@ def _axes(op: str, x: Value, axis: Axes) -> set[int]:
         requested = axis if isinstance(axis, Sequence) else [axis]
     if not are_whole_numbers(requested) or not all(-rank <= a < rank for a in requested):
         raise AdamasError(f"A value of shape {describe(x.shape)} has no axis {axis}.")
-    axes = {int(a) % rank for a in requested}
-    if x.has_rows and 0 in axes:
-        raise AdamasError(
-            f"A {op} over axis={axis} of shape {describe(x.shape)} would mix the rows of a batch. "
-            "Reduce each row alone, as with axis=-1: Adamas weights and averages the rows itself."
-        )
-    return axes
+    return {int(a) % rank for a in requested}
 
 
 def _reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
     x = as_value(x)
-    axes = _axes(op, x, axis)
-    reduced = primitives.reduce(op, x, axes)
+    axes = _axes(x, axis)
+    rows = axes & {0} if x.has_rows else set()  # Each row is reduced on its own first.
+    reduced = primitives.reduce(op, primitives.reduce(op, x, axes - rows), rows)
     if keepdims:
         return reduced
     return primitives.reshape(reduced, tuple(n for a, n in enumerate(x.shape) if a not in axes))
