@@ -59,9 +59,8 @@ class Agent:
         self.critic_trainer.minimize(critic_loss)
 
         new_torque, log_density = self.sample(state)
-        actor_loss = (
-            temperature * log_density - ops.minimum(*values(self.critics, state, new_torque))
-        ).mean()
+        new_value = ops.minimum(*values(self.critics, state, new_torque))
+        actor_loss = (temperature * log_density - new_value).mean()
         self.actor_trainer.minimize(actor_loss)
         self.temperature_trainer.minimize(-self.log_temperature * (log_density.mean() + TARGET_ENTROPY))
 

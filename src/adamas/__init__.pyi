@@ -5,6 +5,12 @@ from .distributed.world import rank as rank
 from .errors import AdamasError as AdamasError, DataWarning as DataWarning, DivergenceError as DivergenceError
 from .graph import ops as ops
 from .model import Model as Model, Sequential as Sequential, load as load
+from .nn.constraints import (
+    MaxNorm as MaxNorm,
+    MinMaxNorm as MinMaxNorm,
+    NonNeg as NonNeg,
+    UnitNorm as UnitNorm,
+)
 from .nn.layer import Input as Input, Layer as Layer
 from .nn.layers.augmentation import RandomFlip as RandomFlip, RandomTranslation as RandomTranslation
 from .nn.layers.convolution import (

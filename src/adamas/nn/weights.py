@@ -16,6 +16,7 @@ from adamas.errors import AdamasError
 from adamas.graph import primitives
 from adamas.graph.batch_norm import SETTLED
 from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, constant, describe
+from adamas.nn.constraints import Constraint, ConstraintLike, as_function, constraint_graph
 from adamas.nn.network import Role
 from adamas.nn.weight_store import Stored, WeightStore, owners_of, upload
 
@@ -71,6 +72,8 @@ class Weight(Stored):
         trainable: Whether trainers update it. `assign` works either way.
         name: What messages call it.
         device: Where it lives. The weights that one compiled function uses must be on one device.
+        constraint: What limits it after each update by a trainer: one such as `NonNeg()`, its name, or a
+            function of ops.
 
     Example:
         >>> scale = ad.Weight([1.0, 2.0])
@@ -88,16 +91,24 @@ class Weight(Stored):
     """Whether its layer is frozen, in every model that has it."""
     mass: "Weight | None"
     """For a running statistic, the hidden weight that says how much training it stands for."""
-    constraint: Callable[[Value], Value] | None
+    constraint: Constraint | None
+    """What a trainer applies to its new value."""
 
     def __init__(
-        self, array: ArrayLike, trainable: bool = True, *, name: str = "weight", device: str = "auto"
+        self,
+        array: ArrayLike,
+        trainable: bool = True,
+        *,
+        name: str = "weight",
+        device: str = "auto",
+        constraint: ConstraintLike = None,
     ) -> None:
         initial = _finite_array(name, array)
         if not initial.size:
             raise AdamasError(f"A weight cannot be empty, as an array of shape {initial.shape} is.")
         role = Role.TRAINED if flag("trainable", trainable) else Role.FIXED
         self._attach(WeightStore(open_device(device)), name, initial.shape, role, initial)
+        self.constraint = as_function(constraint_graph(constraint, self.shape))
         self._is_standalone = True
 
     def _attach(self, store: WeightStore, name: str, shape: Shape, role: Role, array: Array | None) -> None:
@@ -182,7 +193,7 @@ class Weight(Stored):
                 f"A copy of the weight {self.name!r} would not belong to its model. Pickle or copy the "
                 "model, or use the weight's numpy()."
             )
-        return _unpickled, (self.numpy(), self.trainable, self.name, self.device)
+        return _unpickled, (self.numpy(), self.trainable, self.name, self.device, self.constraint)
 
     __add__, __radd__ = _operator(operator.add), _operator(operator.add, swapped=True)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swapped=True)
@@ -227,5 +238,7 @@ def _finite_array(name: str, given: object) -> Array:
     return array
 
 
-def _unpickled(array: Array, trainable: bool, name: str, device: str) -> Weight:
-    return Weight(array, trainable, name=name, device=device)
+def _unpickled(array: Array, trainable: bool, name: str, device: str, constraint: Constraint | None) -> Weight:
+    weight = Weight(array, trainable, name=name, device=device)
+    weight.constraint = constraint
+    return weight

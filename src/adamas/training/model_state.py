@@ -15,6 +15,7 @@ from adamas.errors import AdamasError
 from adamas.formats.native.model_file import Contents
 from adamas.graph.batch_norm import SETTLED
 from adamas.graph.value import Value
+from adamas.nn.constraints import as_function
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network
@@ -76,6 +77,8 @@ class ModelState:
         self.weight_of = dict(zip((spec.value for spec in network.weights), self.weights, strict=True))
         """The weight behind each parameter of the network's graph."""
         self.visible_weights = [self.weight_of[spec.value] for spec in network.visible]
+        for spec in network.weights:
+            self.weight_of[spec.value].constraint = as_function(spec.constraint)
         for norm in network.batch_norms:
             mean, variance, mass = (self.weight_of[value] for value in norm.inputs[3:6])
             mean.mass = variance.mass = mass
