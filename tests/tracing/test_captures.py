@@ -1,5 +1,6 @@
 """A traced function sees changes to what it reads from outside its arguments."""
 
+import random
 import sys
 from dataclasses import dataclass
 from functools import partial
@@ -140,3 +141,37 @@ def test_a_callback_may_change_a_loss_between_epochs():
         callbacks=[Annealing()],
     )
     assert history["loss"] == history["val_loss"] == [1, 2, 4]
+
+
+class Sampler:
+    def __init__(self):
+        self.generator = np.random.default_rng(0)
+
+    def noise(self):
+        return self.generator.normal(size=2)
+
+
+SAMPLER, LEGACY = Sampler(), np.random.RandomState(0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, _: x + np.random.normal(size=2),
+        lambda x, _: x + LEGACY.rand(2),
+        lambda x, _: x + SAMPLER.noise(),
+        lambda x, _: x * random.random(),
+        lambda x, _: x * random.gauss(0, 1),
+        lambda x, generator: x + generator.normal(size=2),
+    ],
+)
+def test_noise_that_would_be_the_same_at_every_call_is_refused(function):
+    with pytest.raises(ad.AdamasError, match=r"Use ops\.random_normal"):
+        ad.jit(function)(np.ones(2), np.random.default_rng(0))
+
+
+def test_a_generator_that_is_not_drawn_from_or_is_the_functions_own_is_no_mistake():
+    function = ad.jit(
+        lambda x, is_noisy: x + (SAMPLER.noise() if is_noisy else np.random.default_rng(0).random())
+    )
+    assert np.allclose(function(np.ones(2), False), 1 + np.random.default_rng(0).random())

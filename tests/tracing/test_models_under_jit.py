@@ -242,6 +242,11 @@ def test_training_under_jit_stops_a_model_that_only_has_the_same_layer_objects()
         (lambda model, trainer, x: trainer.minimize(model(x)), r"one number, but got shape \(5, 3\)"),
         (lambda model, trainer, x: trainer.minimize(x.sum()), "depends on none of this trainer's"),
         (lambda model, trainer, x: trainer.minimize(ops.stop_gradient(model(x)).sum()), "depends on none"),
+        (lambda model, trainer, x: trainer.minimize((model(x) > 0.5).mean()), "through argmax, a comparison"),
+        (lambda model, trainer, x: trainer.minimize(ops.argmax(model(x), 1).mean()), "depends on none"),
+        (lambda model, trainer, x: float(model(x).sum()), "return whatever Python should see"),
+        (lambda model, trainer, x: trainer.minimize(max(model(x).sum(), 0)), r"ops\.where"),
+        (lambda model, trainer, x: classifier()(x), "Build models outside"),
         (lambda model, trainer, x: model(x[:, :3]), r"x has shape \(5, 3\), but the network takes"),
     ],
 )
@@ -251,6 +256,18 @@ def test_a_mistake_in_a_step_is_named_and_changes_nothing(body, message):
     with pytest.raises(ad.AdamasError, match=message):
         ad.jit(lambda x: body(model, trainer, x))(points(5)[0])
     assert same_weights(model, classifier())
+
+
+def test_a_weight_that_the_loss_does_not_reach_gets_neither_momentum_nor_decay():
+    a, b = ad.Weight([1.0]), ad.Weight([1.0])
+    trainer = ad.Trainer([a, b], ad.AdamW(0.1, weight_decay=0.1))
+    step = ad.jit(lambda weight: trainer.minimize(weight**2))  # A loss of shape (1,) is one number too.
+    step(a)
+    assert b.numpy() == 1
+    after = a.numpy()
+    step(b)
+    assert a.numpy() == after < 1
+    assert b.numpy() < 1
 
 
 def test_mistakes_outside_a_step_are_named():

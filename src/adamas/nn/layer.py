@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike
 
 from adamas.arguments import are_whole_numbers, flag, strict
 from adamas.errors import AdamasError
-from adamas.graph.value import IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, as_float, describe
+from adamas.graph.value import CAPTURE, IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn import masks
 from adamas.nn.activations import resolve_activation
 from adamas.nn.constraints import resolve_constraint
@@ -65,6 +65,8 @@ def Input(shape: Sequence[int | None], *, dtype: DTypeLike | None = None, name: 
         >>> ad.Input((28, 28, 1))
         <parameter float32(rows, 28, 28, 1)>
     """
+    if CAPTURE.get() is not None:
+        raise AdamasError("Build models outside a function under jit or grad, and only call them inside it.")
     check_name(name)
     row_shape = _row_shape(shape)
     if dtype is not None and not _is_input_dtype(dtype):

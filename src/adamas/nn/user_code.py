@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from adamas.errors import AdamasError
+from adamas.graph import primitives
 from adamas.graph.value import IN_USER_CODE, Value, as_float, describe
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,7 +27,8 @@ def trace(role: str, function: Callable[..., object], *arguments: object) -> obj
         given = f"{len(arguments)} arguments, and the network's values" if arguments else "stand-ins, which"
         raise AdamasError(
             f"The {role} {getattr(function, '__name__', function)} failed: {error}. It is called with "
-            f"{given} take operators and adamas.ops, not NumPy."
+            f"{given} take operators and adamas.ops, not NumPy. They hold no numbers yet, so choose with "
+            "ops.where, and return whatever Python should see."
         ) from error
     finally:
         IN_USER_CODE.reset(token)
@@ -47,6 +49,6 @@ def as_scalar(result: object, complaint: str) -> Value:
     if isinstance(result, list | tuple | dict) or result is None:
         raise AdamasError(f"{complaint} a {type(result).__name__}. Sum it.")
     value = as_float(result)
-    if value.shape != ():
+    if value.size != 1 or value.has_rows:
         raise AdamasError(f"{complaint} shape {describe(value.shape)}. Sum it, or take its mean.")
-    return value
+    return primitives.reshape(value, ())

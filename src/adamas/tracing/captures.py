@@ -8,19 +8,22 @@ attributes that the function names, and into the user's other functions. None of
 import dis
 import inspect
 import os
+import pickle
+import random
 import site
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
 from operator import is_
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.nn.weights import Weight
 
@@ -52,6 +55,8 @@ class Captures:
     def __init__(self, functions: Iterable[object], *, passed_to: object = None) -> None:
         """If `passed_to` is a function, `functions` are its static arguments, and may be any objects."""
         self.guards: list[Guard] = []
+        self._generators: list[Callable[[], object]] = []
+        """For each random generator that they can reach, a function that returns its state."""
         self._seen: dict[tuple[int, frozenset[str]], object] = {}
         self._arrays: set[int] = set()
         self._pending = [(function, _attributes_in(passed_to)) for function in functions]
@@ -60,6 +65,10 @@ class Captures:
 
     def have_changed(self) -> bool:
         return not all_hold(self.guards)
+
+    def generator_states(self) -> bytes:
+        """Return something that changes whenever one of the functions' random generators is drawn from."""
+        return pickle.dumps([state() for state in self._generators])
 
     def _watch(self, read: Callable[[], object], attributes: frozenset[str], *, follow: bool = True) -> None:
         """Check that `read` keeps returning the same object. With `follow`, watch its contents too."""
@@ -79,6 +88,8 @@ class Captures:
         elif kind is FunctionType:
             self._visit_function(value)
             self._visit_attributes(value, attributes)
+        elif state := _state_reader(value):
+            self._generators.append(state)
         elif kind is MethodType:
             self._pending += [(value.__func__, attributes), (value.__self__, _attributes_in(value.__func__))]
         elif issubclass(kind, partial):
@@ -149,6 +160,19 @@ class Captures:
                 self._watch(partial(own.get, name, _MISSING), attributes)
 
 
+@contextmanager
+def refusing_host_randomness(function: object, static: Iterable[object] = ()) -> Iterator[None]:
+    """Raise an error if tracing `function` in this block draws numbers that the program would then reuse."""
+    captures = Captures([function, *static], passed_to=function)
+    before = captures.generator_states()
+    yield
+    if captures.generator_states() != before:
+        raise AdamasError(
+            "The function draws from NumPy's or Python's random generator. It runs only once, so every step "
+            "would use the same numbers. Use ops.random_normal or ops.random_uniform, or pass the numbers in."
+        )
+
+
 class _Names(NamedTuple):
     globals: frozenset[str]
     attributes: frozenset[str]
@@ -189,6 +213,20 @@ def _contents(cell: CellType) -> object:
         return cell.cell_contents
     except ValueError:  # The variable has not been assigned.
         return _MISSING
+
+
+def _state_reader(value: Any) -> Callable[[], object] | None:
+    """If this is a random generator, or a method of one, return a function that reads its state."""
+    is_method = type(value) in (MethodType, BuiltinMethodType)
+    generator = value.__self__ if is_method else value
+    kind = type(generator)
+    if kind is random.Random:
+        return generator.getstate  # type: ignore[no-any-return]
+    if not kind.__module__.startswith("numpy.random"):  # Naming the module's classes would import it.
+        return None
+    if kind is np.random.Generator:
+        return lambda: generator.bit_generator.state
+    return generator.get_state if kind is np.random.RandomState else None
 
 
 def _bytes_of(array: Any) -> Any:

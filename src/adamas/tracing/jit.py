@@ -14,7 +14,7 @@ from adamas.graph.value import CAPTURE, Value, as_value
 from adamas.nn.user_code import outside_user_code
 from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import Weight
-from adamas.tracing.captures import Captures, Guard
+from adamas.tracing.captures import Captures, Guard, refusing_host_randomness
 from adamas.tracing.eager_context import (
     EagerContext,
     eager_context_for,
@@ -90,7 +90,9 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
             versions.clear()
         version = versions.get(arguments.key)
         if version is None or not version.is_current:
-            version = versions[arguments.key] = TracedFunction(function, arguments)
+            with refusing_host_randomness(function, arguments.static):
+                version = TracedFunction(function, arguments)
+            versions[arguments.key] = version
             captures = Captures([function])
         latest = version if arguments.are_flat else None
         return version.run(arguments, captures.guards)

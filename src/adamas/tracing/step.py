@@ -133,11 +133,6 @@ class Trace:
     escapes from one trace cannot be mistaken for another's. `computation` replaces them.
     """
 
-    batch_rows: int | None = None
-    """In the step of a `fit`, how many rows the batch has."""
-    allows_training = True
-    """False in a fit's validation, where models run as in inference, and `minimize` does nothing."""
-
     def __init__(self) -> None:
         self.names: dict[Weight, str] = {}
         """The array name of each weight that has been read or assigned."""

@@ -1,6 +1,6 @@
 """Trainers: updating weights from a user's own loop, or from a user's own step under `jit`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import reduce
@@ -12,10 +12,10 @@ import numpy as np
 from adamas.arguments import number, strict, whole_number
 from adamas.data.batch_share import BatchShare
 from adamas.errors import AdamasError
+from adamas.graph import primitives
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
-from adamas.graph.value import Value
-from adamas.graph.walk import topological
+from adamas.graph.value import Value, constant
 from adamas.nn import optimizers
 from adamas.nn.losses import LossSpec
 from adamas.nn.optimizers import Optimizer
@@ -78,7 +78,8 @@ class Trainer:
     def minimize(self, loss: Value, *, rows: int | None = None) -> None:
         """Take one step down the gradient of `loss`. Call it in a function under `jit`.
 
-        Only this trainer's weights change, and the rest of the function sees their new values.
+        Only those of this trainer's weights that the loss reaches change, and the rest of the function
+        sees their new values.
 
         Args:
             loss: One number, computed from the weights in the same function.
@@ -103,18 +104,16 @@ class Trainer:
         versions = {weight: trace.versions(weight) for weight in self._weights}
         weights = [weight for weight in self._weights if weight.trainable]
         (loss,) = expand([loss], training=False)
-        # The loss may have read a weight before an assignment to it, or after, or both.
-        reached = set(topological([loss], stop=lambda value: value.op == "stop_gradient"))
-        used = {weight: [value for value in versions[weight] if value in reached] for weight in weights}
-        if not any(used.values()):
+        totals = _gradients(loss, {weight: versions[weight] for weight in weights})
+        if not totals:
             raise AdamasError(
                 "The loss depends on none of this trainer's trainable weights. Compute it from the trainer's "
-                "own models, in the same function, and check that they are not frozen."
+                "own models, in the same function, and check that they are not frozen. No gradient passes "
+                "through argmax, a comparison or stop_gradient."
             )
-        used = {weight: values or versions[weight][-1:] for weight, values in used.items()}
-        sources = [value for values in used.values() for value in values]
-        by_source = dict(zip(sources, gradients(loss, sources), strict=True))
-        totals = {weight: reduce(add, map(by_source.__getitem__, values)) for weight, values in used.items()}
+        if self._optimizer.gradient_accumulation_steps or self._optimizer.use_ema:
+            # Other calls may have reached the other weights, whose sums and averages must go on.
+            totals = {weight: totals.get(weight, _zeros(weight)) for weight in weights}
         trace.is_training = True
         require_finite_gradients(trace, loss, totals)
         state = self._state_for(trace)
@@ -218,6 +217,21 @@ def _refuse_under_jit(member: str) -> None:
             f"A trainer's {member} would be used once, while the function is traced, and not at each call. "
             "Use it outside the function."
         )
+
+
+def _gradients(loss: Value, versions: Mapping[Weight, Sequence[Value]]) -> dict[Weight, Value]:
+    """Return the gradient of each weight that the loss reaches, before an assignment to it or after."""
+    sources = [value for values in versions.values() for value in values]
+    by_source = dict(zip(sources, gradients(loss, sources), strict=True))
+    totals = {}
+    for weight, values in versions.items():
+        if parts := [by_source[value] for value in values if by_source[value] != _zeros(weight)]:
+            totals[weight] = reduce(add, parts)
+    return totals
+
+
+def _zeros(weight: Weight) -> Value:
+    return primitives.broadcast(constant(0), weight.shape)
 
 
 def _weights_of(given: object) -> list[Weight]:
