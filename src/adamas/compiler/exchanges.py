@@ -12,7 +12,7 @@ sums with `sum_ranks` ops.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from adamas.compiler.fusion import unshaped
+from adamas.compiler.fusion import storage_of
 from adamas.compiler.plan import size_in_bytes
 from adamas.compiler.strips import BATCH_ROWS
 from adamas.graph import ops
@@ -61,9 +61,9 @@ def with_distinct_operands(writes: list[Value]) -> list[Value]:
     in_a_bucket: set[Value] = set()
 
     def distinct(sent: Value) -> Value:
-        if unshaped(sent) in in_a_bucket:
+        if storage_of(sent) in in_a_bucket:
             sent = Value("stop_gradient", (sent,), sent.shape, sent.dtype, copy=len(in_a_bucket))
-        in_a_bucket.add(unshaped(sent))
+        in_a_bucket.add(storage_of(sent))
         return sent
 
     def rule(value: Value) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from adamas.compiler.extract import Storage, memory_of
-from adamas.compiler.fusion import Group, unshaped
+from adamas.compiler.fusion import Group, storage_of, unshaped
 from adamas.compiler.memory import aligned
 from adamas.compiler.plan import Arena, Buffer, Exchange, Release, Stage, Swap, size_in_bytes
 from adamas.compiler.schedule import Stages
@@ -26,7 +26,7 @@ def bucket_layout(exchange: Group, rank: int) -> tuple[dict[Value, int], int]:
         return offsets, size_in_bytes(whole_batch)
     *starts, size = accumulate((aligned(size_in_bytes(value)) for value in sent), initial=0)
     results = {value: starts[value.attrs["array"]] for value in exchange.results}
-    return dict(zip(sent, starts, strict=True)) | results, size
+    return dict(zip(map(storage_of, sent), starts, strict=True)) | results, size
 
 
 def is_swap_of_rows(exchange: Group) -> bool:
