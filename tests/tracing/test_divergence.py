@@ -1,10 +1,14 @@
 """A step that diverges raises, and has changed nothing: what follows is as if it had never been called."""
 
+import signal
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 import adamas as ad
 from adamas import ops
+from tests.conftest import missing
 from tests.support.networks import same_weights
 
 RANDOM = np.random.default_rng(0)
@@ -108,3 +112,26 @@ def test_an_assignment_that_is_not_finite_undoes_the_others(device):
 def test_a_function_that_changes_nothing_may_return_nan():
     weight = ad.Weight(-1.0)
     assert np.isnan(ad.jit(lambda: ops.sqrt(weight))())
+
+
+@pytest.mark.parametrize("wrap", [np.float32, ad.tensor], ids=["natively", "through Python"])
+def test_ctrl_c_leaves_the_weights_and_the_step_count_in_step(wrap):
+    if not hasattr(signal, "setitimer"):
+        missing("timers")
+    schedule = ad.CosineDecay(0.01, 1_000_000)
+    weight, calls, x = ad.Weight(np.ones(2000)), ad.Weight(0.0), wrap(np.ones(2000))
+    trainer = ad.Trainer(weight, ad.Adam(schedule))
+    step = ad.jit(lambda x: (trainer.minimize(((weight * x) ** 2).sum()), calls.assign(calls + 1)))
+    for _ in range(70):
+        step(x)
+    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(200):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 3e-4)
+                for _ in range(1000):
+                    step(x)
+            assert trainer.learning_rate == schedule(np.array([int(float(calls))]))[0]
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)

@@ -27,6 +27,12 @@ class Requirement:
     message: str
     error: type[AdamasError]
 
+    def failure(self, *, changes_weights: bool) -> AdamasError:
+        """Return its error, whose `requirement` tells it from a failure of the device."""
+        error = self.error(self.message + (" The step has changed nothing." if changes_weights else ""))
+        error.requirement = self  # type: ignore[attr-defined]
+        return error
+
 
 def is_finite(value: Value) -> Value:
     return ops.abs(value) <= _MAX_FLOAT32

@@ -367,32 +367,28 @@ class CompiledStep:
                 return self._run_locked(stores[1:], arrays, rows, pinned)
         steps = -(-rows // self.batch)
         arrays = self._all_arrays(arrays, steps, claim=self._claims_steps)
-        if self._requirements:
-            return self._run_checked(arrays, rows, steps, pinned)
-        self._run_program(arrays, rows, pinned)
-        return self._advance(steps)
+        counted = [] if self._claims_steps else self._counters
+        counts = [(counter, counter.count, len(uses)) for counter, uses in counted]
+        failures = arrays[_FAILURE] if self._requirements else None
 
-    def _run_checked(
-        self, arrays: dict[str, Memory], rows: int, steps: int, pinned: dict[WeightStore, Pin]
-    ) -> None:
-        failures = arrays[_FAILURE]
-        try:
-            self._run_program(arrays, rows, pinned)
-        finally:  # Ctrl-C is raised just as a native call returns, and the steps must still be counted.
-            done = int((failures != 0).argmax()) if failures.any() else steps
-            self._advance(done)
+        def count_steps() -> int:
+            done = steps if failures is None else [*map(bool, failures.tolist()), True].index(True)
+            for counter, count, uses in counts:
+                counter.count = count + done * uses
             if done < steps and _HAS_FAILED in arrays:
                 self.device.write(arrays[_HAS_FAILED], np.zeros((), np.float32))
-        if done < steps:
-            requirement = self._requirements[-int(failures[done])]
-            outcome = " The step has changed nothing." if self.assigned else ""
-            error = requirement.error(requirement.message + outcome)
-            error.requirement = requirement  # type: ignore[attr-defined]
-            raise error
+            return done
 
-    def _advance(self, steps: int) -> None:
-        for counter, uses in [] if self._claims_steps else self._counters:
-            counter.count += steps * len(uses)
+        try:
+            self._run_program(arrays, rows, pinned)
+            done = count_steps()
+        except BaseException:  # Ctrl-C may come at any point, and steps that have run must still be counted.
+            if failures is not None:
+                count_steps()
+            raise
+        if failures is not None and done < steps:
+            raise self._requirements[-int(failures[done])].failure(changes_weights=bool(self.assigned))
+        return None
 
     def _run_program(self, arrays: dict[str, Memory], rows: int, pinned: dict[WeightStore, Pin]) -> None:
         if not pinned:
