@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adamas.graph import batch_norm, composites, ops, primitives, recurrent, views, windows
+from adamas.graph import batch_norm, composites, draws, ops, primitives, recurrent, views, windows
 from adamas.graph.gradients import gradients
 from adamas.graph.recurrent import GATES, Recurrence
 from adamas.graph.rows import with_row_count
@@ -207,6 +207,11 @@ CASES = [
         ((ROWS, 4), (4, 21), (3,)),
     ),
     Case("transposed matmul", lambda x, w: matmul(x, w, transposed=True), ((ROWS, 211), (203, 211)), batch=7),
+    Case("cumsum in blocks", lambda x: ops.cumsum(x, 1)[:, ::500] * 0.1, ((ROWS, 1030),)),
+    Case("cumsum down columns", lambda x: ops.tanh(ops.cumsum(x, 1)), ((ROWS, 3, 20),)),
+    Case("random ops", lambda x: x * draws.draw("random_normal", x.shape, stream=3), ROW),
+    Case("a shared draw", lambda x: x * draws.draw("random_uniform", x.shape[1:], stream=4), ROW),
+    Case("indices", lambda x: ops.take_along_axis(ops.log_softmax(x), ops.argmax(x, -1, True) - 1), ROW),
     Case("sin and cos", lambda x: ops.sin(3 * x) + ops.cos(x), ROW),
     Case("arctan2", ops.arctan2, ROW * 2),
     Case("erf and floor", lambda x: ops.gelu(x) + ops.erf(2 * x) * ops.floor(3 * x), ROW),

@@ -1,9 +1,9 @@
 """The graph of ops, in which every network, gradient and update is written.
 
 `value` defines a node, and `walk` visits and rewrites graphs. `ops` has the public ops; `views`, `windows`,
-`products` and `primitives` have the rest. A network also keeps a few `composites` whole (with `batch_norm`
-and `recurrent`), which expand to those ops and to `scans`. `gradients` (with `scan_gradients` and `sparse`)
-differentiates a graph, `rows` fixes its row count, and `interpreter` defines what each op means.
+`products` and `primitives` have the rest. A network also keeps a few `composites` whole (with `batch_norm`,
+`draws` and `recurrent`), which expand to those ops and to `scans`. `gradients` (with `scan_gradients` and
+`sparse`) differentiates a graph, `rows` fixes its row count, and `interpreter` defines what each op means.
 
 CONTRIBUTING.md lists the tables in which a new op needs an entry.
 
