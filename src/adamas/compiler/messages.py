@@ -39,7 +39,7 @@ def with_messages(schedule: Stages, stages: Sequence[Stage], buffer_of: BufferLo
     """Yield `stages`, with each exchange started once its bucket is full and ended when a kernel needs it."""
     under_way: list[Group] = []
     for groups, stage in zip(schedule, stages, strict=True):
-        reads = {value for group in groups for value in group.reads}
+        reads = {storage_of(value) for group in groups for value in group.reads}
         for group in sorted((g for g in groups if g.is_exchange), key=lambda g: g.first.attrs["number"]):
             under_way.append(group)
             yield (_start(group, buffer_of, overlaps=bool(stage)),)
