@@ -2,29 +2,32 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, final
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, final
 
 from numpy.typing import ArrayLike
 
 from adamas.arguments import flag, refuse_unknown, strict, whole_number
+from adamas.composition import by_name, parts
 from adamas.devices.base import Array
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.extras import require
 from adamas.formats import foreign
 from adamas.formats.native import model_file
-from adamas.graph.value import Value
+from adamas.graph.value import Shape, Value
 from adamas.inference import classifier_plots, profiling
 from adamas.inference.evaluate import as_classifier, evaluate, loss_and_gradients
 from adamas.inference.jacobian import Jacobian
 from adamas.inference.one_step import OneStep
 from adamas.inference.predictions import predict_any
 from adamas.inference.predictor import Predictor
-from adamas.nn.assembly import Ports, assemble, stack
+from adamas.nn.assembly import BuiltNetwork, Ports, assemble, stack
 from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer
 from adamas.nn.losses import LossFunction
 from adamas.nn.optimizers import Optimizer
+from adamas.nn.scope import check_name
 from adamas.nn.weights import Weight
 from adamas.training import storage
 from adamas.training.callbacks import Callback
@@ -54,7 +57,9 @@ DataSource = Any
 Losses = str | LossFunction | Sequence[str | LossFunction] | Mapping[str, str | LossFunction]
 LossWeights = Sequence[float] | Mapping[str, float]
 Metrics = Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]]
-Layers = str | Layer | Iterable[str | Layer]
+LayerLike: TypeAlias = "str | Layer | Model"
+"""A layer's name or object. A nested model counts as a layer."""
+Layers: TypeAlias = "LayerLike | Iterable[LayerLike]"
 FilePath = str | os.PathLike[str]
 NegativeWeights = Literal["signed", "absolute", "drop"]
 Unreadable = Literal["error", "skip"]
@@ -69,7 +74,9 @@ class Model:
         inputs: A value from `Input`, or a list or a dictionary of them.
         outputs: A value that layers have computed from the inputs, or a list or a dictionary of them.
         seed: Decides the initial weights, the shuffling and dropout. Without one, each model differs.
-        device: "auto", "cpu", "cuda", "opencl", or a numbered one such as "cuda:1".
+        device: "auto", "cpu", "cuda", "opencl", or a numbered one such as "cuda:1". With "auto", a model that
+            calls others goes where they are.
+        name: What it is called as a layer of another model.
 
     Attributes:
         stop_training: A callback sets this to end the fit with the present epoch.
@@ -84,9 +91,23 @@ class Model:
     stop_training = False
 
     def __init__(
-        self, inputs: Ports, outputs: Ports, *, seed: int | None = None, device: str = "auto"
+        self,
+        inputs: Ports,
+        outputs: Ports,
+        *,
+        seed: int | None = None,
+        device: str = "auto",
+        name: str | None = None,
     ) -> None:
-        self._set_state(storage.initialize(assemble(inputs, outputs), seed, open_device(device)), device)
+        self._initialize(assemble(inputs, outputs), seed, device, name)
+
+    def _initialize(self, built: BuiltNetwork, seed: int | None, device: str, name: str | None) -> None:
+        check_name(name)
+        if name is not None:
+            built = replace(built, network=replace(built.network, name=name))
+        state = storage.initialize(built, seed, None if device == "auto" else open_device(device))
+        was_chosen = any(isinstance(each, Model) and not each._device_choice for each, _ in built.layers)
+        self._set_state(state, state.device.name if was_chosen else device)
 
     def _set_state(self, state: ModelState, device: str) -> Self:
         self._state = state
@@ -101,18 +122,24 @@ class Model:
     def _weights_version(self) -> int:
         return self._state.store.version
 
+    def _row_shapes(self) -> list[Shape]:
+        return [port.value.shape[1:] for port in self._state.network.inputs]
+
     def _usable_state(self) -> ModelState:
         self._state.provenance.check_usable()
         return self._state
 
     @strict
-    def __call__(self, x: Any, training: bool = False) -> Any:
+    def __call__(self, x: Any, training: bool | None = None) -> Any:
         """Return the outputs for `x`. Under `jit` or `grad`, they can be differentiated and trained on.
 
+        On the values of a network, the model is a layer, and the new model shares its weights.
+
         Args:
-            x: Inputs of shape (rows, ...), or a list or a dictionary of them: traced values, arrays or
-                tensors. They go straight to the network, and not through a pipeline.
+            x: Inputs of shape (rows, ...), or a list or a dictionary of them: a network's values, traced
+                values, arrays or tensors. They go straight to the network, and not through a pipeline.
             training: Whether dropout acts, and batch normalization uses and records the batch's statistics.
+                By default a layer follows the mode of the outer network, and any other call is as for False.
 
         Returns:
             The output, or a list if there are several.
@@ -121,12 +148,14 @@ class Model:
             >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
             >>> ad.grad(lambda x: model(x).sum())(np.ones((5, 3))).shape
             (5, 3)
+            >>> ad.Sequential([ad.Input((3,)), ad.Dropout(0.1), model]).weights == model.weights
+            True
         """
         if self._call is None:
             from adamas.inference import calling  # It loads `jit` and tensors, which `fit` has no use for.
 
             self._call = calling.ModelCall(self._state, self._predictor)
-        return self._call.outputs(x, flag("training", training))
+        return self._call.outputs(self, x, None if training is None else flag("training", training))
 
     @strict
     def fit(
@@ -576,16 +605,30 @@ class Model:
         self._state.set_learning_rate(rate)
 
     @property
+    def name(self) -> str | None:
+        """What the model is called as a layer of another. It is saved with the model."""
+        return self._state.network.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        check_name(name)
+        with self._state.store.locked():
+            self._state.network = replace(self._state.network, name=name)
+
+    @property
     def layer_names(self) -> list[str]:
-        """The layers' names, in the order of `summary`."""
+        """The layers' names, in the order of `summary`. A nested model's come after its own."""
         return self._state.network.layer_names
 
     @strict
-    def freeze(self, layers: Layers) -> None:
-        """Make training leave these layers alone. They keep their optimizer state.
+    def freeze(self, layers: "Layers | None" = None, *, up_to: "LayerLike | None" = None) -> None:
+        """Make training leave these layers alone, or all of them. They keep their optimizer state.
+
+        Their weights are then frozen in every model that shares them.
 
         Args:
-            layers: A layer's name or object, or a list of them.
+            layers: The name or the object of a layer or of a nested model, or a list of them.
+            up_to: A layer to freeze together with all the layers that it depends on.
 
         Example:
             >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(4, name="hidden"), ad.Dense(1)])
@@ -593,16 +636,38 @@ class Model:
             >>> [weight.trainable for weight in model.weights]
             [False, False, True, True]
         """
-        self._state.set_frozen(layers, True)
+        by_name.set_frozen(self._state, layers, up_to, True)
 
     @strict
-    def unfreeze(self, layers: Layers) -> None:
+    def unfreeze(self, layers: "Layers | None" = None, *, up_to: "LayerLike | None" = None) -> None:
         """Undo `freeze`. Training a layer that has no optimizer state yet resets the optimizer."""
-        self._state.set_frozen(layers, False)
+        by_name.set_frozen(self._state, layers, up_to, False)
+
+    @strict
+    def submodel(self, outputs: Layers, inputs: "Layers | None" = None) -> "Model":
+        """Return a part of this model, which shares its weights. The pipeline and the labels stay behind.
+
+        Args:
+            outputs: The name or the object of the layer whose result the part gives, or a list of them.
+            inputs: The layers whose results it takes, or the names of this model's inputs. By default it
+                takes those of this model's inputs that it needs.
+
+        Example:
+            >>> model = ad.Sequential([ad.Input((6,)), ad.Dense(2, name="code"), ad.Dense(6, name="copy")])
+            >>> encoder, decoder = model.submodel("code"), model.submodel("copy", inputs="code")
+            >>> encoder.weights + decoder.weights == model.weights
+            True
+        """
+        return self._derived(parts.submodel(self._usable_state(), outputs, inputs))
 
     @strict
     def with_head(
-        self, layers: Sequence[Layer], *, after: str | Layer, freeze: bool = False, seed: int | None = None
+        self,
+        layers: "Sequence[Layer | Model]",
+        *,
+        after: LayerLike,
+        freeze: bool = False,
+        seed: int | None = None,
     ) -> "Model":
         """Return a new model: a copy of this one's first layers, followed by new ones.
 
@@ -617,33 +682,42 @@ class Model:
             >>> base.with_head([ad.Dense(2, "softmax")], after="hidden").predict(np.ones(3)).shape
             (2,)
         """
-        base = self._usable_state()
-        state = storage.with_head(base, base.name_of_layer(after), layers, flag("freeze", freeze), seed)
+        freeze = flag("freeze", freeze)
+        return self._derived(parts.with_head(self._usable_state(), after, layers, freeze, seed))
+
+    def _derived(self, state: ModelState) -> "Model":
         return Model.__new__(Model)._set_state(state, self._device_choice or self.device)
 
     @property
     def weights(self) -> list[Weight]:
-        """The model's own `Weight` objects, in the order of `get_weights`."""
+        """The model's `Weight` objects, in the order of `get_weights`. A shared one is listed once."""
         return list(self._state.visible_weights)
+
+    @property
+    def named_weights(self) -> dict[str, Weight]:
+        """The same weights by their names, such as "dense/kernel"."""
+        return by_name.named_weights(self._state)
 
     def get_weights(self) -> list[Array]:
         """Return copies of the weights, in Keras's order and layouts."""
         return self._state.get_weights()
 
     @strict
-    def set_weights(self, weights: Sequence[ArrayLike]) -> None:
-        """Replace every weight, or none if any array is misshapen or not finite.
+    def set_weights(self, weights: Sequence[ArrayLike] | Mapping[str, ArrayLike]) -> None:
+        """Replace every weight, or those with the given names. If any array is wrong, none is replaced.
 
         Args:
-            weights: An array for each weight, in the order of `get_weights`.
+            weights: An array for each weight, in the order of `get_weights`, or a dictionary of arrays with
+                names from `named_weights`.
 
         Example:
             >>> model = ad.Sequential([ad.Input((1,)), ad.Dense(1)])
-            >>> model.set_weights([[[2.0]], [1.0]])
+            >>> model.set_weights([[[2.0]], [5.0]])
+            >>> model.set_weights({"dense/bias": [1.0]})
             >>> model.predict([3.0])
             array([7.], dtype=float32)
         """
-        self._state.set_weights(weights)
+        by_name.set_weights(self._state, weights)
 
     def count_params(self) -> int:
         """Return how many numbers the weights hold."""
@@ -661,7 +735,10 @@ class Model:
 
     @strict
     def to(self, device: str) -> Self:
-        """Move the model, with its training state, to a device such as "cpu" or "cuda", and return it."""
+        """Move the model, with its training state, to a device such as "cpu" or "cuda", and return it.
+
+        The models that it has shared weights with move too.
+        """
         target = open_device(device)
         with self._state.store.exclusive():
             self._state.move_to(target)
@@ -732,9 +809,10 @@ class Sequential(Model):
     """A model whose layers are applied in turn.
 
     Args:
-        layers: An `Input`, and then the layers.
+        layers: An `Input`, and then layers or models. A model may also come first, in place of the `Input`.
         seed: As for `Model`.
         device: As for `Model`.
+        name: As for `Model`.
 
     Example:
         >>> ad.Sequential([ad.Input((4,)), ad.Dense(8, "relu"), ad.Dense(3, "softmax")]).count_params()
@@ -742,9 +820,14 @@ class Sequential(Model):
     """
 
     def __init__(
-        self, layers: Sequence[Value | Layer], *, seed: int | None = None, device: str = "auto"
+        self,
+        layers: Sequence[Value | Layer | Model],
+        *,
+        seed: int | None = None,
+        device: str = "auto",
+        name: str | None = None,
     ) -> None:
-        self._set_state(storage.initialize(stack(layers), seed, open_device(device)), device)
+        self._initialize(stack(layers), seed, device, name)
 
 
 @strict

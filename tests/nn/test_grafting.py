@@ -75,7 +75,7 @@ def test_an_empty_head_gives_the_layers_own_output():
 @pytest.mark.parametrize(
     ("layers", "after", "message"),
     [
-        ([ad.Dense(1)], "dens", "no layer 'dens'. The last ones are conv2d"),
+        ([ad.Dense(1)], "dens", "no layer 'dens'. The layers are conv2d.*Did you mean 'dense'"),
         (ad.Dense(1), "dense", "A head is a list of layers"),
         ([ad.Dense(1, name="flatten")], "dense", "has a layer 'flatten' already"),
         ([ad.Conv2D(1, 1)], "dense", "Conv2D, given"),

@@ -50,7 +50,7 @@ def test_a_weight_keeps_its_identity_through_training_and_a_move():
         (lambda w: w.assign(["a", "b"]), "holds text"),
         (lambda w: ad.jit(lambda x: w.assign(x))(np.ones(3)), r"but was assigned \(3,\)"),
         (lambda w: ad.jit(lambda x: x * w.numpy())(1.0), "would be fixed at the value"),
-        (lambda w: ad.Lambda(lambda x: x * w.sum())(ad.Input((2,))), "scope.weight"),
+        (lambda w: ad.Lambda(lambda x: x * w.numpy())(ad.Input((2,))), "Use the weight itself"),
         (lambda w: ad.Weight([]), "cannot be empty"),
     ],
 )

@@ -276,8 +276,8 @@ def test_mistakes_outside_a_step_are_named():
         ad.Trainer(model).minimize(1.0)
     with pytest.raises(ad.AdamasError, match="got a ndarray"):
         ad.Trainer(model.get_weights())
-    with pytest.raises(ad.AdamasError, match="cannot be a layer"):
-        model(ad.Input((4,)))
+    with pytest.raises(ad.AdamasError, match="a row for each row"):
+        model(ad.ops.sqrt(2))
     ad.jit(lambda: escaped.append(model.weights[0] * 2) or 0.0)()
     with pytest.raises(ad.AdamasError, match="a value from another call"):
         ad.jit(lambda: model.weights[0] + escaped[0])()

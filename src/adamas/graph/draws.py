@@ -24,6 +24,10 @@ _SECOND_STREAM = 2**31
 _new_streams = itertools.count(-1, -1)
 
 
+def new_stream() -> int:
+    return next(_new_streams)
+
+
 def draw(op: str, shape: Shape, like: Value | None = None, stream: int | None = None) -> Value:
     """Return a random op of a network. Any unknown lengths are those of the same axes of `like`."""
     lengths = () if like is None else like.shape
@@ -34,7 +38,7 @@ def draw(op: str, shape: Shape, like: Value | None = None, stream: int | None = 
         )
     shape = tuple(lengths[axis] if length is UNKNOWN else length for axis, length in enumerate(shape))
     inputs = [like] if like is not None and UNKNOWN in shape else []
-    return Value(op, inputs, shape, "float32", stream=next(_new_streams) if stream is None else stream)
+    return Value(op, inputs, shape, "float32", stream=new_stream() if stream is None else stream)
 
 
 def found_in(outputs: Iterable[Value]) -> list[Value]:

@@ -361,6 +361,11 @@ def as_value(operand: object) -> Value:
     """Return `operand` as a value, or raise an error that says why an op cannot take it."""
     if isinstance(operand, Value):
         return operand
+    if getattr(type(operand), "is_from_weight", False) and not IN_USER_CODE.get() and not CAPTURE.get():
+        raise AdamasError(
+            "This was computed from a weight by NumPy, so it would be fixed at its present value. Compute it "
+            "inside a Lambda or a layer's build, where the weight stays a weight."
+        )
     if isinstance(operand, Real) and not isinstance(operand, bool):
         return constant(float(operand))
     if capture := CAPTURE.get():
@@ -371,6 +376,9 @@ def as_value(operand: object) -> Value:
         raise AdamasError(
             f"An op got {operand}. Outside a layer, compare two values with ops.equal, not with == or !=."
         )
+    if as_parameter := getattr(type(operand), "_as_parameter", None):  # A weight must not become a constant.
+        value: Value = as_parameter(operand)
+        return value
     if isinstance(operand, Methods) and not IN_USER_CODE.get():
         raise AdamasError(
             "A tensor does not mix with a value, which is what an op of Python numbers alone gives. "

@@ -1,11 +1,13 @@
-"""`model(x)`: tracing a model in a function under `jit` or `grad`, or running it on arrays at once."""
+"""`model(x)`: using a model as a layer, tracing it under `jit` or `grad`, or running it on arrays at once."""
 
 from functools import partial
 from typing import Any
 
+from adamas.composition.nesting import call_on_values
 from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.inference.predictor import Predictor
+from adamas.nn.layer import is_batch
 from adamas.nn.weights import ACTIVE_TRACE
 from adamas.tracing.jit import jit
 from adamas.tracing.step import Trace
@@ -22,17 +24,20 @@ class ModelCall:
         self._state, self._predictor = state, predictor
         self._compiled = jit(partial(_traced, state))
 
-    def outputs(self, x: Any, training: bool) -> Any:
+    def outputs(self, model: object, x: Any, training: bool | None) -> Any:
         """Return the model's output, or a list of several, of the same kind as `x`."""
         state, leaves = self._state, leaves_of(x)
+        if any(map(is_batch, leaves)):
+            outputs = call_on_values(model, state, x, training)
+            return outputs if len(outputs) > 1 else outputs[0]
         if ACTIVE_TRACE.get() is None and any(isinstance(leaf, Value) for leaf in leaves):
             raise AdamasError(
-                "A model cannot be a layer of another network. To build on it, use "
-                "model.with_head(layers, after=), or call both models in one function under adamas.jit."
+                "A model takes values that have a row for each row of the batch, or those of a function "
+                "that adamas.jit is tracing."
             )
         x = bind_inputs(state.network, state.preprocessing, x)
         if training or ACTIVE_TRACE.get() is not None or any(isinstance(leaf, Tensor) for leaf in leaves):
-            outputs = self._compiled(x, training)
+            outputs = self._compiled(x, bool(training))
         else:
             state.provenance.check_usable()
             outputs = self._predictor(x, None, None)

@@ -4,12 +4,13 @@ Building a network:
 - `layer` and `scope` define what a layer is and what calling one does. `layers/` has the built-in ones, and
   explains how to add another. They use `activations` and `initializers`.
 - `assembly` turns the calls between some inputs and outputs into a `network.Network`.
-- `grafting` puts new layers on part of a network, and `one_step` makes a network take one time step.
+  `weight_table` lists its weights, and `nested` is the record of a model that was called as a layer.
+- `one_step` makes a network take one time step.
 - `masks` and `padding` keep the padding of sequences out of every result. They and `probabilities` analyse
   graphs, and keep their findings in a `node_cache`.
 
 Training one:
-- `weights` has the public `Weight`, and `weight_store` holds the weights' memory on a device.
+- `weights` has the public `Weight`, `weight_store` its locks, and `weight_results` marks what it computes.
 - `losses`, `metrics`, `optimizers` and `schedules` hold what `fit` can be given.
 - `probabilities` finds out from a graph whether an output holds probabilities or logits.
 """

@@ -6,19 +6,22 @@ that two programs that build the same layers get equal networks.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
 from adamas.errors import AdamasError
-from adamas.graph import primitives
-from adamas.graph.value import Value, as_float, describe
+from adamas.graph import draws, primitives
+from adamas.graph.value import CAPTURE, IN_USER_CODE, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.initializers import Initializer
-from adamas.nn.layer import Layer, is_batch
-from adamas.nn.network import LayerRecord, Network, Port, WeightSpec, input_value, weight_value
-from adamas.nn.scope import STREAMS_PER_CALL, DeclaredWeight, LayerCall, check_name
+from adamas.nn.layer import Layer, input_like, is_batch
+from adamas.nn.nested import name_parts
+from adamas.nn.network import LayerRecord, Network, Port, input_value
+from adamas.nn.scope import STREAMS_PER_CALL, LayerCall, check_name
+from adamas.nn.weight_table import WeightTable
+from adamas.nn.weights import Weight
 
 Ports = Value | Sequence[Value] | Mapping[str, Value]
 """A model's inputs or outputs: one value, a list, or a dictionary by name."""
@@ -32,22 +35,34 @@ class BuiltNetwork:
     """A new network, with what a model needs from the layer objects that it was made of."""
 
     network: Network
-    initializers: list[Initializer]
-    """The initializer of each weight."""
-    names: Mapping[int, str]
-    """The name of each layer, by the `id` of its object."""
-    layers: tuple[Layer, ...]
-    """The layer objects. They must live as long as `names` is used, or their ids could be reused."""
+    sources: list[Initializer | Weight]
+    """For each weight, its initializer, or the `Weight` that it shares."""
+    layers: tuple[tuple[Any, str], ...]
+    """The layer objects and the nested models, with their names."""
+    layer_calls: tuple[list[Value], list[Value]] | None = None
+    """The inputs and the outputs as they were given, with the calls between them."""
 
 
-def stack(layers: Sequence[Value | Layer]) -> BuiltNetwork:
-    """Build the network that applies a list of layers in turn to the `Input` at its start."""
-    if not isinstance(layers, Sequence) or not layers or not _is_input(layers[0]):
+def is_layer(item: object) -> bool:
+    """Return whether this is a layer, or a model, which can be called as one."""
+    return isinstance(item, Layer) or (hasattr(item, "_row_shapes") and not isinstance(item, type))
+
+
+def stack(layers: Sequence[Any]) -> BuiltNetwork:
+    """Build the network that applies a list of layers in turn to the `Input` or the model at its start."""
+    first = layers[0] if isinstance(layers, Sequence) and layers else None
+    if is_layer(first) and not isinstance(first, Layer):
+        inputs = list(map(input_like, layers[0]._row_shapes()))
+        return assemble(inputs, in_turn(layers, inputs, first_number=0))
+    if not _is_input(first):
         raise AdamasError("A Sequential model takes a list of layers that starts with Input(shape).")
-    network_input: Any = layers[0]
-    x = network_input
-    for number, layer in enumerate(layers[1:], 1):
-        if not isinstance(layer, Layer):
+    return assemble(layers[0], in_turn(layers[1:], layers[0]))
+
+
+def in_turn(layers: Sequence[Any], x: Any, first_number: int = 1) -> Value:
+    """Apply each layer to the result of the one before."""
+    for number, layer in enumerate(layers, first_number):
+        if not is_layer(layer):
             raise AdamasError(f"Item {number} of the list is not one of Adamas's layers, but {layer!r}.")
         try:
             x = layer(x)
@@ -55,11 +70,17 @@ def stack(layers: Sequence[Value | Layer]) -> BuiltNetwork:
             raise AdamasError(f"Layer {number} of the list: {error}") from error.__cause__
         if not isinstance(x, Value):
             raise AdamasError(f"Layer {number} of the list gives several values. Use Model for that.")
-    return assemble(network_input, x)
+    result: Value = x
+    return result
 
 
 def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     """Build the network that computes `outputs` from `inputs`."""
+    if IN_USER_CODE.get() and CAPTURE.get() is None:
+        raise AdamasError(
+            "A model that is made inside a layer's build or a loss would have new weights at each call. "
+            "Make it beforehand, such as in the layer's __init__."
+        )
     input_keys, input_values = _keys_and_values("inputs", inputs)
     output_keys, output_values = _keys_and_values("outputs", outputs)
     order = topological(output_values)
@@ -70,20 +91,15 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     for node in _calls_in_keras_order(order, output_values):
         nodes_by_layer[_call(node).key].append(node)
     layers: dict[str, Layer] = {key: _call(nodes[0]).layer for key, nodes in nodes_by_layer.items()}
-    layer_names = unique_names("layers", [(layer.name, _default_name(layer)) for layer in layers.values()])
-    names = dict(zip(layers, layer_names, strict=True))
-
-    parameters = {value: input_value(number, value.shape[1:]) for number, value in enumerate(input_values)}
-    initializers: list[Initializer] = []
-    weights: dict[str, list[WeightSpec]] = {key: [] for key in layers}
-    for key, nodes in nodes_by_layer.items():
-        for declared in _shared_weights(nodes, names[key]):
-            value = parameters[declared.value] = weight_value(len(initializers), declared.value.shape)
-            name = f"{names[key]}/{declared.name}"
-            weights[key].append(
-                WeightSpec(name, value, declared.role, declared.regularizer, declared.constraint)
-            )
-            initializers.append(declared.initializer)
+    nested = {key: call for key, nodes in nodes_by_layer.items() if (call := _call(nodes[0]).nested)}
+    for key in nested:  # A model's calls update its running statistics in the order that they were made.
+        nodes_by_layer[key].sort(key=lambda node: _call(node).number)
+    requests = [(layer.name, _default_name(layer)) for layer in layers.values()]
+    reserved = {name for call in nested.values() for name in call.names}
+    names = dict(zip(layers, unique_names("layers", requests, reserved), strict=True))
+    taken = set(names.values())
+    part_names = {key: name_parts(call, names[key], taken) for key, call in nested.items()}
+    weights = WeightTable(nodes_by_layer, names, part_names, order)
 
     call_nodes = [value for value in order if value.op == "call"]
     masked_outputs = [_masked_output(value) for value in output_values]
@@ -91,21 +107,34 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     needed = [value for output in masked_outputs for value in (output.value, *output.masks.values())]
     needed += call_nodes
     needed += [mask for by_axis in call_masks.values() for mask in by_axis.values()]
-    needed += [loss for node in call_nodes for loss in _call(node).losses]
-    plain = _strip_wrappers(needed, parameters, call_nodes)
+    for call in map(_call, call_nodes):
+        needed += [*call.losses, *(call.nested.values if call.nested else ())]
+    parameters = {value: input_value(number, value.shape[1:]) for number, value in enumerate(input_values)}
+    plain = _strip_wrappers(
+        needed, lambda v: parameters[v] if v in parameters else weights.spec_of(v).value, call_nodes
+    )
 
-    def layer_record(node: Value) -> LayerRecord:
+    def layer_records(node: Value) -> Iterator[LayerRecord]:
         call = _call(node)
-        return LayerRecord(
+        within = names.get(call.outer.key) if call.outer else None
+        if call.nested:
+            for part in call.nested.renamed(part_names[call.key], within, call.losses):
+                specs = tuple(weights.spec_of(spec.value) for spec in part.weights)
+                yield replace(part.replaced(plain), weights=specs)
+            return
+        yield LayerRecord(
             names[call.key],
-            type(call.layer).__name__,
+            call.layer._kind,
             plain[node],
-            tuple(weights[call.key]),
-            names.get(call.outer.key) if call.outer else None,
+            weights.of_layer[call.key],
+            within,
             tuple((axis, plain[mask]) for axis, mask in call_masks[node].items()),
             tuple(plain[loss] for loss in call.losses),
         )
 
+    records = [each for nodes in nodes_by_layer.values() for node in nodes for each in layer_records(node)]
+    if any(call.hides_masks for call in nested.values()):  # Either all layers record their masks, or none.
+        records = [replace(record, masks=()) for record in records]
     titles = [key or value.attrs["title"] for key, value in zip(input_keys, input_values, strict=True)]
     input_names = unique_names("inputs", [(title, "input") for title in titles])
     last_layers = [names[_call(value).key] if value.op == "call" else "output" for value in output_values]
@@ -116,19 +145,23 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
             Port(name, plain[output.value], plain[output.masks[1]] if output.masks else None)
             for name, output in zip(output_names, masked_outputs, strict=True)
         ),
-        tuple(weight for layer_weights in weights.values() for weight in layer_weights),
-        tuple(layer_record(node) for nodes in nodes_by_layer.values() for node in nodes),
+        tuple(weights.specs),
+        tuple(records),
     )
     frozen = network.with_parts(names[key] for key, layer in layers.items() if not layer.trainable)
-    names_by_id = {id(layer): names[key] for key, layer in layers.items()}
-    return BuiltNetwork(replace(network, frozen=frozen), initializers, names_by_id, tuple(layers.values()))
+    objects = [(layer, names[key]) for key, layer in layers.items() if key not in nested]
+    objects += [(each, part_names[key][name]) for key, call in nested.items() for each, name in call.objects]
+    calls = input_values, output_values
+    return BuiltNetwork(replace(network, frozen=frozen), weights.sources, tuple(objects), calls)
 
 
-def unique_names(what: str, requests: Sequence[tuple[str | None, str]]) -> list[str]:
+def unique_names(
+    what: str, requests: Sequence[tuple[str | None, str]], reserved: Set[str] = frozenset()
+) -> list[str]:
     """Return a name for each pair of a chosen name, which may be None, and a default.
 
     Chosen names are kept, and must differ. Defaults get a number where needed: dense, dense_1, dense_2.
-    `what` is the plural of what is being named, for the error message.
+    They also avoid the `reserved` names. `what` is the plural of what is being named, for the error message.
     """
     taken: set[str] = set()
     for chosen in (chosen for chosen, _ in requests if chosen):
@@ -141,7 +174,7 @@ def unique_names(what: str, requests: Sequence[tuple[str | None, str]]) -> list[
         while True:
             name = f"{default}_{counts[default]}" if counts[default] else default
             counts[default] += 1
-            if name not in taken:
+            if name not in taken and name not in reserved:
                 taken.add(name)
                 return name
 
@@ -150,7 +183,7 @@ def unique_names(what: str, requests: Sequence[tuple[str | None, str]]) -> list[
 
 def _default_name(layer: Layer) -> str:
     """Return the class's name in snake case, as Keras does: dense, max_pooling2d, simple_rnn."""
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", type(layer).__name__).lower()
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", layer._kind).lower()
 
 
 def _call(node: Value) -> LayerCall:
@@ -253,23 +286,8 @@ def _calls_in_keras_order(order: list[Value], outputs: list[Value]) -> list[Valu
     return list(nodes.values())
 
 
-def _shared_weights(nodes: list[Value], layer_name: str) -> list[DeclaredWeight]:
-    """Return the weights that the calls of one layer declared, which must agree in shape."""
-    weights: dict[str, DeclaredWeight] = {}
-    for node in nodes:
-        for name, declared in _call(node).weights.items():
-            shape = weights.setdefault(name, declared).value.shape
-            if shape != declared.value.shape:
-                raise AdamasError(
-                    f"The layer {layer_name!r} is shared by inputs of shapes "
-                    f"{describe(nodes[0].inputs[0].shape)} and {describe(node.inputs[0].shape)}, for which "
-                    f"its {name} would have shapes {shape} and {declared.value.shape}. Use two layers."
-                )
-    return list(weights.values())
-
-
 def _strip_wrappers(
-    values: list[Value], parameters: Mapping[Value, Value], call_nodes: list[Value]
+    values: list[Value], final_parameter: Callable[[Value], Value], call_nodes: list[Value]
 ) -> dict[Value, Value]:
     """Map each value to its final form: no wrapper nodes, and parameters and streams numbered in order."""
     call_numbers = dict.fromkeys(_call(node).number for node in call_nodes)
@@ -282,15 +300,15 @@ def _strip_wrappers(
         if value.op == "masked":
             return value.inputs[0]
         if value.op == "parameter":
-            return parameters[value]
+            return final_parameter(value)
         if value.op == "reshape":  # Two reshapes that a wrapper kept apart can merge.
             return primitives.reshape(value.inputs[0], value.shape)
-        if "stream" in value.attrs:
+        if value.attrs.get("stream", -1) >= 0:
             call_number, index = divmod(value.attrs["stream"], STREAMS_PER_CALL)
             return with_stream(value, positions[call_number] + index * STREAM_STRIDE)
         return value
 
-    return dict(zip(values, rewrite(values, strip), strict=True))
+    return dict(zip(values, draws.numbered(rewrite(values, strip), len(positions) + 1), strict=True))
 
 
 def with_stream(value: Value, stream: int) -> Value:

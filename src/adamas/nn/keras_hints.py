@@ -10,12 +10,13 @@ ModelClass = TypeVar("ModelClass", bound=type)
 _HINTS = {
     "add": "Give Sequential the whole list of layers.",
     "compile": "Give loss=, optimizer= and metrics= to fit.",
+    "get_layer": "Use submodel(name) for a layer's output, and named_weights for its weights.",
     "layers": "summary() lists them, freeze takes their names, and get_weights() gives their weights.",
     "load_weights": "Use adamas.load, or set_weights.",
     "optimizer": "Give fit an optimizer, and read or set model.learning_rate.",
     "save_weights": "Use save, or get_weights.",
     "train_on_batch": "Use model.trainer().step(x, y).",
-    "trainable": "Use freeze and unfreeze.",
+    "trainable": "Use freeze() and unfreeze().",
 }
 
 

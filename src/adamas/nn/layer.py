@@ -75,6 +75,16 @@ def Input(shape: Sequence[int | None], *, dtype: DTypeLike | None = None, name: 
     return Value("parameter", (), (ROWS, *row_shape), "float32", name=unique_name, title=name)
 
 
+def input_like(row_shape: Sequence[int]) -> Value:
+    """Return an `Input` for rows of a value's shape."""
+    return Input([None if length is UNKNOWN else length for length in row_shape])
+
+
+def is_building() -> bool:
+    """Return whether a layer's `build` is running."""
+    return _current_call.get() is not None
+
+
 def _row_shape(shape: Any) -> Shape:
     """Check an Input's shape, and return it with `UNKNOWN` for a leading None."""
     if isinstance(shape, Sequence):
@@ -202,8 +212,12 @@ class Layer(_RecordsCreation):
         return is_list == self.takes_list
 
     @property
+    def _kind(self) -> str:
+        return type(self).__name__
+
+    @property
     def _title(self) -> str:
-        return f"{type(self).__name__} {self.name!r}" if self.name else type(self).__name__
+        return f"{self._kind} {self.name!r}" if self.name else self._kind
 
     def _checked_inputs(self, inputs: Any) -> list[Value]:
         """Return the inputs of a call as a list, or raise if they are not what this layer takes."""
@@ -219,7 +233,7 @@ class Layer(_RecordsCreation):
 
     def _apply(self, inputs: list[Value], as_list: bool, mask: Value | None) -> Any:
         """Run `build`, on the list of inputs if `as_list` is set, and wrap its results in `call` nodes."""
-        call = LayerCall(self, outer=_current_call.get())
+        call = LayerCall(self, _current_call.get(), as_list, mask)
         user_code_token = IN_USER_CODE.set(False)
         call_token = _current_call.set(call)
         gives_list = False
@@ -240,7 +254,7 @@ class Layer(_RecordsCreation):
             return masked
 
         try:
-            nodes = [_call_node(y, inputs, call) for y in build_in_both_modes(call, build)]
+            nodes = [_call_node(y, n, inputs, call) for n, y in enumerate(build_in_both_modes(call, build))]
         except AdamasError as error:
             shapes = " and ".join(describe(value.shape) for value in inputs)
             raise AdamasError(f"{self._title}, given {shapes}: {error}") from error.__cause__
@@ -327,13 +341,13 @@ def _union_of_time_masks(inputs: list[Masked]) -> Value | None:
     return reduce(operator.or_, distinct) if len({mask.shape for mask in distinct}) == 1 else None
 
 
-def _call_node(result: Masked, inputs: list[Value], call: LayerCall) -> Value:
+def _call_node(result: Masked, place: int, inputs: list[Value], call: LayerCall) -> Value:
     """Wrap a result in a `call` node, whose inputs are the layer's inputs, the result, and its masks.
 
     Before the masks come the added losses and the inner calls that have some, so that assembly reaches them.
     """
     with_losses = [inner.node for inner in call.inner_calls if inner.losses and inner.node is not None]
-    attrs = {"call": call, "input_count": len(inputs), "mask_axes": tuple(result.masks)}
+    attrs = {"call": call, "place": place, "input_count": len(inputs), "mask_axes": tuple(result.masks)}
     # Inside another layer, ops on the result are resolved later, since that layer may still set a mask.
     if result.masks and call.outer is None:
         attrs["resolve"] = masks.resolve

@@ -82,6 +82,8 @@ class Network:
     layers: tuple[LayerRecord, ...]
     frozen: frozenset[str] = frozenset()
     """The names of the layers that training leaves alone."""
+    name: str | None = None
+    """What it is called as a layer of another network."""
 
     def __post_init__(self) -> None:
         self._refuse_mixed_rows()

@@ -15,6 +15,7 @@ from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, describe, paramet
 from adamas.nn import masks
 from adamas.nn.constraints import ConstraintLike, constraint_graph
 from adamas.nn.initializers import Initializer, InitializerLike, resolve_initializer
+from adamas.nn.nested import NestedCall
 from adamas.nn.network import Role
 from adamas.nn.regularizers import RegularizerLike, penalty, regularizer_graph, resolve_regularizer
 from adamas.nn.user_code import outside_user_code
@@ -46,7 +47,7 @@ class DeclaredWeight:
 class LayerCall:
     """The record of one call of a layer, which `assembly` reads from the call's nodes."""
 
-    def __init__(self, layer: Any, outer: LayerCall | None) -> None:
+    def __init__(self, layer: Any, outer: LayerCall | None, as_list: bool, mask: Value | None) -> None:
         self.layer = layer
         self.outer = outer
         """The call whose `build` made this one, or None at the top level."""
@@ -65,6 +66,10 @@ class LayerCall:
         self.training = True
         """The mode that `build` is running for."""
         self.reads_mode = False
+        self.nested: NestedCall | None = None
+        """If the layer is a model, its own layers and weights."""
+        self.as_list, self.mask = as_list, mask
+        """The arguments of `Layer._apply`, with which the call can be repeated."""
         self._new_keys: dict[type, list[str]] = defaultdict(list)
         self._new_counts: Counter[type] = Counter()
         self.key = self._sharing_key()
@@ -256,7 +261,9 @@ class Scope:
 
     def _random_stream(self) -> int:
         """Return a new stream number. Random ops with different stream numbers are independent."""
-        return self._call.number * STREAMS_PER_CALL + next(self._stream_numbers)
+        if (index := next(self._stream_numbers)) >= STREAMS_PER_CALL:
+            raise AdamasError(f"It has more than {STREAMS_PER_CALL:,} random layers. Call it in parts.")
+        return self._call.number * STREAMS_PER_CALL + index
 
 
 @outside_user_code

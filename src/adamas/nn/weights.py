@@ -1,6 +1,7 @@
 """Weights: arrays with an identity, which compiled steps read and assign to."""
 
 import operator
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol, final
@@ -18,6 +19,8 @@ from adamas.graph.batch_norm import SETTLED
 from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, constant, describe
 from adamas.nn.constraints import Constraint, ConstraintLike, as_function, constraint_graph
 from adamas.nn.network import Role
+from adamas.nn.scope import check_name
+from adamas.nn.weight_results import keeping_mark, marked
 from adamas.nn.weight_store import Stored, WeightStore, owners_of, upload
 
 _ARRAY_METHODS = frozenset(
@@ -38,8 +41,9 @@ ACTIVE_TRACE: ContextVar[WeightRecorder | None] = ContextVar("active_trace", def
 
 def _operator(function: Callable[..., Any], *, swapped: bool = False) -> Callable[..., Any]:
     def method(self: "Weight", *others: object) -> Any:
-        operands = [each._operand() if isinstance(each, Weight) else each for each in (self, *others)]
-        return function(*(reversed(operands) if swapped else operands))
+        meets_value = any(isinstance(each, Value) for each in others)
+        operands = [x._operand(meets_value) if isinstance(x, Weight) else x for x in (self, *others)]
+        return marked(function(*(reversed(operands) if swapped else operands)))
 
     return method
 
@@ -64,8 +68,9 @@ class Weight(Stored):
     """A float32 array on a device, which a `Trainer` can update.
 
     `model.weights` lists a model's weights. Make one yourself for a parameter that belongs to no layer.
-    Under `jit` and `grad`, a weight works in operators and `ops` and always has its present value. Elsewhere,
-    its operators give NumPy arrays.
+    Under `jit` and `grad`, in a layer and in a loss, a weight works in operators and `ops` and always has its
+    present value. Elsewhere, its operators give NumPy arrays. A model whose layers use it shares it, and
+    trains it with its other weights.
 
     Args:
         array: The initial value, of any shape. It is copied.
@@ -103,6 +108,7 @@ class Weight(Stored):
         device: str = "auto",
         constraint: ConstraintLike = None,
     ) -> None:
+        check_name("" if name is None else name)
         initial = _finite_array(name, array)
         if not initial.size:
             raise AdamasError(f"A weight cannot be empty, as an array of shape {initial.shape} is.")
@@ -142,8 +148,7 @@ class Weight(Stored):
         if ACTIVE_TRACE.get() is not None or IN_USER_CODE.get():
             raise AdamasError(
                 f"The weight {self.name!r} would be fixed at the value that it has while this is traced. "
-                "Under jit or grad, use the weight itself in operators and adamas.ops. In a layer, make one "
-                "with scope.weight."
+                "Use the weight itself, in operators and adamas.ops."
             )
         return self.store.read([self])[0]
 
@@ -172,9 +177,16 @@ class Weight(Stored):
         for owner in owners_of([self]):
             owner.provenance.weights_assigned(by_training=False)
 
-    def _operand(self) -> Value | Array:
-        trace = ACTIVE_TRACE.get()
-        return self.numpy() if trace is None else trace.read(self)
+    def _as_parameter(self) -> Value:
+        """Return what stands for it in a network that is being built, or in a loss. See `weight_behind`."""
+        return Value(
+            "parameter", (), self.shape, "float32", name=f"shared {self.name}", weight=self, id=id(self)
+        )
+
+    def _operand(self, meets_value: bool = False) -> Value | Array:
+        if (trace := ACTIVE_TRACE.get()) is not None:
+            return trace.read(self)
+        return self._as_parameter() if meets_value or IN_USER_CODE.get() else marked(self.numpy())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
@@ -182,7 +194,8 @@ class Weight(Stored):
     def __getattr__(self, name: str) -> Any:
         if name not in _ARRAY_METHODS:
             raise AttributeError(f"A weight has no attribute {name!r}.")
-        return getattr(self._operand(), name)
+        member = getattr(self._operand(), name)
+        return keeping_mark(member) if callable(member) else member
 
     def __repr__(self) -> str:
         return f"<Weight {self.name!r} of shape {self.shape} on {self.device}>"
@@ -193,7 +206,7 @@ class Weight(Stored):
                 f"A copy of the weight {self.name!r} would not belong to its model. Pickle or copy the "
                 "model, or use the weight's numpy()."
             )
-        return _unpickled, (self.numpy(), self.trainable, self.name, self.device, self.constraint)
+        return _unpickled, (PickledWeight.of(self), self._role, self.device)
 
     __add__, __radd__ = _operator(operator.add), _operator(operator.add, swapped=True)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swapped=True)
@@ -221,6 +234,11 @@ class Weight(Stored):
         return format(float(self), spec) if spec else repr(self)
 
 
+def weight_behind(value: Value) -> Weight | None:
+    """Return the weight that a parameter stands for, if it is one from outside the network."""
+    return value.attrs.get("weight")
+
+
 def weight_in(
     store: WeightStore, name: str, shape: Shape, role: Role = Role.FIXED, array: Array | None = None
 ) -> Weight:
@@ -238,7 +256,45 @@ def _finite_array(name: str, given: object) -> Array:
     return array
 
 
-def _unpickled(array: Array, trainable: bool, name: str, device: str, constraint: Constraint | None) -> Weight:
-    weight = Weight(array, trainable, name=name, device=device)
-    weight.constraint = constraint
+_being_pickled: "weakref.WeakValueDictionary[object, PickledWeight]" = weakref.WeakValueDictionary()
+
+
+class PickledWeight:
+    """A weight on its way through `pickle` or `deepcopy`.
+
+    Those keep every object alive until they finish, and copy each once. So the models that are copied
+    together find the same one of these for a weight that they share, and share its copy.
+    """
+
+    def __init__(self, weight: Weight) -> None:
+        self.array, self.name = weight.store.read([weight])[0], weight.name
+        self.is_frozen, self.is_standalone = weight.is_frozen, weight._is_standalone
+        self.constraint = weight.constraint if self.is_standalone else None  # A network has the others'.
+        self.restored: Weight | None = None
+        self._is_copy = False
+
+    @classmethod
+    def of(cls, weight: Weight) -> "PickledWeight":
+        with weight.store.locked():
+            key = weight, weight.store.version, weight.name, weight.is_frozen
+            return _being_pickled.get(key) or _being_pickled.setdefault(key, cls(weight))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_is_copy": True}
+
+    def restore(self, weight: Weight) -> None:
+        """Finish the new weight that was made from `array`, and offer it to the rest of the copy."""
+        weight.name, weight.is_frozen, weight._is_standalone = self.name, self.is_frozen, self.is_standalone
+        weight.constraint = self.constraint or weight.constraint
+        if self._is_copy:
+            self.restored = weight
+
+
+def _unpickled(pickled: PickledWeight, role: Role, device: str) -> Weight:
+    if pickled.restored is not None:
+        return pickled.restored
+    weight = weight_in(
+        WeightStore(open_device(device)), pickled.name, pickled.array.shape, role, pickled.array
+    )
+    pickled.restore(weight)
     return weight

@@ -1,31 +1,28 @@
 """Everything that a model refers to: its network and weights, and what its last fit left for the next."""
 
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-
-import numpy as np
+from types import MappingProxyType
+from typing import Any
 
 from adamas.arguments import number
-from adamas.data.numbers import numeric
 from adamas.data.preprocessing import Preprocessing
 from adamas.devices.base import Array, Device, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError
 from adamas.formats.native.model_file import Contents
-from adamas.graph.batch_norm import SETTLED
 from adamas.graph.value import Value
 from adamas.nn.constraints import as_function
-from adamas.nn.layer import Layer
 from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
-from adamas.nn.weight_store import WeightStore
+from adamas.nn.weight_store import WeightStore, owners_of
 from adamas.nn.weights import Weight, weight_in
 from adamas.tracing.random_keys import InferenceKeys, Purpose, RandomKeys
 from adamas.tracing.step import CompiledStep, ProgramCache, RecentItems
 from adamas.training.checkpoints.overwriting import FileVersion
-from adamas.training.inputs.array_checks import is_finite
 from adamas.training.metrics.totals import Totals
 from adamas.training.optimizer_state import LearningRate, OptimizerState
 from adamas.training.own_step.variables import StepVariables
@@ -63,14 +60,28 @@ class TrainingState:
 class ModelState:
     """The mutable state of a `Model`. Its fields change together under `store.locked()`."""
 
-    def __init__(self, network: Network, seed: int, device: Device, arrays: Iterable[Array]) -> None:
-        """`arrays` are the weights' values. They are read only once there is known to be room for them."""
+    def __init__(
+        self,
+        network: Network,
+        seed: int,
+        device: Device,
+        arrays: Iterable[Array],
+        shared: Mapping[int, Weight] = MappingProxyType({}),
+    ) -> None:
+        """`shared` are the weights that exist already, by their places, and `arrays` the others' values.
+
+        Those are read only once there is known to be room for them.
+        """
         self.network = network
-        self.require_memory("Holding", device, on_device=1, on_host=1)
-        self.store = WeightStore(device)
+        count = sum(spec.value.size for place, spec in enumerate(network.weights) if place not in shared)
+        self.require_memory("Holding", device, on_device=1, on_host=1, count=count if shared else None)
+        self.store = joined_store(shared.values()) if shared else WeightStore(device)
+        remaining = iter(arrays)
         self.weights = [
-            weight_in(self.store, spec.name, spec.value.shape, spec.role, array)
-            for spec, array in zip(network.weights, arrays, strict=True)
+            shared[place]
+            if place in shared
+            else weight_in(self.store, spec.name, spec.value.shape, spec.role, next(remaining))
+            for place, spec in enumerate(network.weights)
         ]
         """All of the network's weights, with those that `get_weights` leaves out."""
         self.index_of = {weight: index for index, weight in enumerate(self.weights)}
@@ -82,10 +93,14 @@ class ModelState:
         for norm in network.batch_norms:
             mean, variance, mass = (self.weight_of[value] for value in norm.inputs[3:6])
             mean.mass = variance.mass = mass
-        self.layers: list[tuple[Layer, str]] = []
-        """The layer objects that it was built from, with their names. A loaded model has none."""
+        self.layers: Sequence[tuple[Any, str]] = ()
+        """The layer objects and models that it was built from, with their names. A loaded model has none."""
+        self.layer_calls: tuple[list[Value], list[Value]] | None = None
+        """The inputs and outputs that it was built from, with the calls of those layers between them."""
         self.provenance = Provenance(self.visible_weights)
-        self._apply_frozen()
+        self._was_frozen_by_another = False
+        self._mark_frozen({self.weight_of[spec.value]: True for spec in network.frozen_weights})
+        self._follow_frozen(set(shared.values()))
 
         self.random_keys = RandomKeys(seed, Purpose.TRAINING)
         """Its count is the number of training steps so far."""
@@ -134,9 +149,16 @@ class ModelState:
     def trainable_weights(self) -> list[Weight]:
         return [weight for weight in self.weights if weight.trainable]
 
-    def require_memory(self, purpose: str, device: Device, *, on_device: int, on_host: int) -> None:
-        """Refuse unless this many more copies of the weights fit on the device, and on the host."""
-        count = self.network.parameter_count
+    @property
+    def fitted_preprocessing(self) -> Preprocessing | None:
+        """The preprocessing that its first layers were trained behind, here or in another model."""
+        return self.preprocessing if self.preprocessing.record else self.provenance.base_preprocessing
+
+    def require_memory(
+        self, purpose: str, device: Device, *, on_device: int, on_host: int, count: int | None = None
+    ) -> None:
+        """Refuse unless this many more copies of the weights, or of `count` numbers, fit where they go."""
+        count = self.network.parameter_count if count is None else count
         message = f"{purpose} this network's {count:,} parameters", "Make it smaller."
         require_on_host(4 * count * (on_host + (on_device if device.name == "cpu" else 0)), *message)
         device.require(4 * count * on_device, *message)
@@ -154,6 +176,11 @@ class ModelState:
 
     def optimizer_state_for(self, optimizer: Optimizer) -> OptimizerState:
         """Return the state that training with this optimizer starts from. The model does not adopt it."""
+        if self._was_frozen_by_another and not self.trainable_weights:
+            raise AdamasError(
+                "A model that shares this one's weights has frozen them all, so training would change "
+                "nothing. Unfreeze them, or train only some of that model's weights with adamas.Trainer."
+            )
         is_new = optimizer != self.optimizer
         copies, weights = copies_of_weights(optimizer), weights_with_state(self.weights)
         # A snapshot keeps the weights and the moments on the host.
@@ -181,37 +208,36 @@ class ModelState:
                 other.scale = other.scale * first.scale / before if before else first.scale
             self.store.renew_version()  # A trainer then takes a new snapshot, which has this rate.
 
-    def name_of_layer(self, layer: object) -> str:
-        """Return the name of a layer that is given by its name or by its object."""
-        if isinstance(layer, str):
-            return layer
-        for candidate, name in self.layers:
-            if candidate is layer:
-                return name
-        raise AdamasError(
-            f"{repr(layer)[:80]} is not one of the layers that this model was made of. "
-            "Give a layer's name, as summary() prints it."
-        )
+    def set_frozen(self, layers: frozenset[str]) -> None:
+        """Freeze exactly these layers. Their weights are then frozen in every model that shares them."""
+        before = self.network.frozen_weights
+        if layers != self.network.frozen:
+            self.network = replace(self.network, frozen=layers)
+            after = self.network.frozen_weights
+            self._mark_frozen({self.weight_of[spec.value]: spec in after for spec in before ^ after})
 
-    def set_frozen(self, given: object, is_frozen: bool) -> None:
-        """Freeze or unfreeze one layer or several, with the layers that they call."""
-        several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        names = sorted(self.network.with_parts(map(self.name_of_layer, several)))
-        layers = self.network.layer_names
-        if unknown := [name for name in names if name not in layers]:
-            raise AdamasError(f"There is no layer {unknown[0]!r}. The layers are {', '.join(layers)}.")
-        with self.store.exclusive(), self.store.locked():
-            before = self.network.frozen
-            frozen = before.union(names) if is_frozen else before.difference(names)
-            self.network = replace(self.network, frozen=frozen)
-            if frozen != before:
-                self._apply_frozen()
+    def _mark_frozen(self, changes: Mapping[Weight, bool]) -> None:
+        changes = {
+            weight: is_frozen for weight, is_frozen in changes.items() if weight.is_frozen != is_frozen
+        }
+        for weight, is_frozen in changes.items():
+            weight.is_frozen = is_frozen
+        for owner in owners_of(changes):
+            self.store.revision += 1
+            if owner is not self:
+                owner._follow_frozen(changes)
+            owner._was_frozen_by_another = owner is not self
 
-    def _apply_frozen(self) -> None:
-        self.store.revision += 1
-        frozen = {spec.value for spec in self.network.frozen_weights}
-        for value, weight in self.weight_of.items():
-            weight.is_frozen = value in frozen
+    def _follow_frozen(self, changed: Collection[Weight]) -> None:
+        """Count each layer that has one of these weights as frozen, if all of its weights are."""
+        frozen = set(self.network.frozen)
+        for layer in self.network.layers:
+            weights = [self.weight_of[spec.value] for spec in layer.weights]
+            if any(weight in changed for weight in weights):
+                is_frozen = all(weight.is_frozen for weight in weights)
+                (frozen.add if is_frozen else frozen.discard)(layer.name)
+        if frozen != self.network.frozen:
+            self.network = replace(self.network, frozen=frozenset(frozen))
 
     def replace_network(self, network: Network) -> None:
         """Compute with another graph on the same weights."""
@@ -226,7 +252,7 @@ class ModelState:
         store = self.store
         with store.locked(), building:
             if arrays is None:
-                self.require_memory("Holding", device, on_device=1, on_host=1)
+                self.require_memory("Holding", device, on_device=1, on_host=1, count=store.size)
             owners = [self] if arrays else list(store.owners)
             for owner in owners:
                 if owner.optimizer_state:
@@ -271,38 +297,22 @@ class ModelState:
             self.optimizer_state.load(moments, saved.optimizer_step, saved.rate_scale)
 
     def get_weights(self) -> list[Array]:
-        with self.store.locked():
-            return self.store.read(self.visible_weights)
+        return self.store.read(self.visible_weights)
 
-    def set_weights(self, given: Sequence[object]) -> None:
-        """Replace every visible weight, or none if any array is misshapen or not finite."""
-        weights = self.visible_weights
-        if not isinstance(given, Sequence) or len(given) != len(weights):
-            got = f"{len(given)}" if isinstance(given, Sequence) else f"a {type(given).__name__}"
-            names = ", ".join(f"{weight.name} {weight.shape}" for weight in weights)
-            raise AdamasError(
-                f"Expected a list of {len(weights)} arrays, but got {got}. In order, they are: {names}."
-            )
-        arrays = {weight: numeric(weight.name, array) for weight, array in zip(weights, given, strict=True)}
-        problems = []
-        for weight, array in arrays.items():
-            if array.shape != weight.shape:
-                problems.append(f"{weight.name} must have shape {weight.shape}, but has {array.shape}.")
-            elif not is_finite(array):
-                problems.append(f"{weight.name} holds a value that is not finite in float32.")
-        if problems:
-            raise AdamasError(" ".join(problems))
-        is_initial = self.provenance.is_initial_weights_of_a_sibling(list(arrays.values()))
-        for norm in self.network.batch_norms:
-            arrays |= self._mass_for_new_statistics(norm, arrays)
-        self.store.write(arrays)
-        self.provenance.is_pretrained |= not is_initial
-        self.provenance.take_ownership(is_trained=not is_initial)
 
-    def _mass_for_new_statistics(self, norm: Value, arrays: Mapping[Weight, Array]) -> dict[Weight, Array]:
-        """Return how much training a batch normalization's statistics stand for, if `arrays` change them."""
-        mean, variance, mass = (self.weight_of[value] for value in norm.inputs[3:6])
-        if all(np.array_equal(arrays[each], each.numpy()) for each in (mean, variance) if each in arrays):
-            return {}
-        is_untrained = not np.any(arrays.get(mean, 0)) and np.all(arrays.get(variance, 1) == 1)
-        return {mass: np.full(mass.shape, 0 if is_untrained else SETTLED, np.float32)}
+def joined_store(weights: Iterable[Weight]) -> WeightStore:
+    """Bring these weights, which are on one device, and the models that have them, into one store."""
+    stores = list(dict.fromkeys(weight.store for weight in weights))
+    largest = max(stores, key=lambda store: store.size) if len(stores) > 1 else stores[0]
+    others = [store for store in stores if store is not largest]
+    with ExitStack() as locks:
+        for store in others:
+            locks.enter_context(store.exclusive())
+        for store in sorted(stores, key=lambda store: store.serial) if others else ():
+            locks.enter_context(store.locked())
+        for store in others:
+            with building:
+                store.hand_over(largest)
+                for owner in store.owners:
+                    owner.use_store(largest)
+    return largest

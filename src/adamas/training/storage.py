@@ -1,8 +1,8 @@
-"""Making a model's state: from layers, from another model, from a file or from a pickle."""
+"""Making a model's state: from layers, from a file or from a pickle."""
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -13,13 +13,14 @@ from adamas.arguments import whole_number
 from adamas.data.preprocessing import Preprocessing
 from adamas.destinations import as_path
 from adamas.devices.base import Array, Device
+from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.formats import foreign
 from adamas.formats.native import model_file, network_json
 from adamas.nn.assembly import BuiltNetwork
-from adamas.nn.grafting import graft
-from adamas.nn.layer import Layer
 from adamas.nn.losses import LossSpec
+from adamas.nn.weight_store import owners_of
+from adamas.nn.weights import PickledWeight, Weight
 from adamas.training.checkpoints import checkpoint
 from adamas.training.checkpoints.overwriting import file_version
 from adamas.training.inputs.pipelines import check_labels
@@ -27,41 +28,49 @@ from adamas.training.model_state import ModelState, TrainingState
 
 
 def initialize(
-    built: BuiltNetwork, seed: int | None, device: Device, copied: Sequence[Array] = ()
+    built: BuiltNetwork, seed: int | None, device: Device | None, copied: Sequence[Array] = ()
 ) -> ModelState:
-    """Return the state of a new model. Its first weights are `copied`, and the rest are drawn."""
+    """Return the state of a new model. Its first weights are `copied`, and the rest are shared or drawn.
+
+    Without a device, it goes where the weights that it shares are.
+    """
     seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, least=0)
     if seed >= 2**64:
         raise AdamasError(f"seed must be below 2**64, but is {seed}.")
-    network = built.network
-    new_weights = zip(network.weights[len(copied) :], built.initializers, strict=True)
+    network, sources = built.network, dict(enumerate(built.sources, len(copied)))
+    shared = {place: source for place, source in sources.items() if isinstance(source, Weight)}
+    new = {place: source for place, source in sources.items() if not isinstance(source, Weight)}
     drawn = (
-        initializer(weight.value.shape, np.random.default_rng([seed, 2, number]))
-        for number, (weight, initializer) in enumerate(new_weights)
+        initializer(network.weights[place].value.shape, np.random.default_rng([seed, 2, number]))
+        for number, (place, initializer) in enumerate(new.items())
     )
-    state = ModelState(network, seed, device, chain(copied, drawn))
-    state.layers = [(layer, built.names[id(layer)]) for layer in built.layers]
-    first = {layer.name: state.weight_of[layer.weights[0].value] for layer in network.layers if layer.weights}
-    state.provenance.register((layer, name, first[name]) for layer, name in state.layers if name in first)
+    bases = owners_of(shared.values())
+    state = ModelState(network, seed, _common_device(shared.values(), device), chain(copied, drawn), shared)
+    for place, weight in shared.items():
+        weight.name = network.weights[place].name
+    state.layers, state.layer_calls = built.layers, built.layer_calls
+
+    own = {network.weights[place] for place in new}
+    records = (layer for layer in network.layers if layer.weights and layer.weights[0] in own)
+    first = {layer.name: state.weight_of[layer.weights[0].value] for layer in records}
+    state.provenance.register((layer, name, first[name]) for layer, name in built.layers if name in first)
+    state.provenance.is_pretrained = any(base.is_trained for base in bases)
+    state.provenance.base_preprocessing = next(
+        filter(None, (base.fitted_preprocessing for base in bases)), None
+    )
     return state
 
 
-def with_head(
-    base: ModelState, after: str, layers: Sequence[Layer], freeze: bool, seed: int | None
-) -> ModelState:
-    """Return the state of a copy of `base` as far as the layer `after`, followed by new layers."""
-    grafted = graft(base.network, after, layers, freeze)
-    by_name = {value.attrs["name"]: weight for value, weight in base.weight_of.items()}
-    copied = base.store.read(by_name[name] for name in grafted.kept)
-    state = initialize(grafted.built, seed, base.device, copied)
-    state.provenance.is_pretrained = bool(copied) and base.is_trained
-    has_pipeline = base.preprocessing.record is not None
-    state.provenance.base_preprocessing = (
-        base.preprocessing if has_pipeline else base.provenance.base_preprocessing
-    )
-    if columns := base.preprocessing.columns.get("inputs"):
-        state.preprocessing = Preprocessing(columns={"inputs": columns})
-    return state
+def _common_device(shared: Collection[Weight], chosen: Device | None) -> Device:
+    device = chosen or next((weight.store.device for weight in shared), None) or open_device("auto")
+    for weight in shared:
+        if weight.device != device.name:
+            raise AdamasError(
+                f"The shared weight {weight.name!r} is on {weight.device}, but the new model would be on "
+                f"{device.name}. Move each model that it calls with model.to({device.name!r}), or give "
+                "Weight that device."
+            )
+    return device
 
 
 def read(path: str | os.PathLike[str]) -> tuple[model_file.Contents, checkpoint.Saved | None]:
@@ -98,7 +107,7 @@ class PickledState:
 
     network: dict[str, Any]
     constants: dict[str, Array]
-    weights: list[Array]
+    weights: list[PickledWeight]
     seed: int
     default_losses: tuple[LossSpec, ...]
     preprocessing: Preprocessing
@@ -112,7 +121,7 @@ class PickledState:
             return PickledState(
                 network_json.to_json(state.network),
                 network_json.constant_arrays(state.network),
-                state.read_weights(),
+                list(map(PickledWeight.of, state.weights)),
                 state.seed,
                 tuple(spec.without_code() for spec in state.default_losses),
                 state.preprocessing,
@@ -122,9 +131,13 @@ class PickledState:
             )
 
     def on(self, device: Device) -> ModelState:
-        state = ModelState(
-            network_json.from_json(self.network, self.constants), self.seed, device, self.weights
-        )
+        network = network_json.from_json(self.network, self.constants)
+        shared = {n: each.restored for n, each in enumerate(self.weights) if each.restored is not None}
+        arrays = [each.array for each in self.weights if each.restored is None]
+        device = _common_device(shared.values(), None if shared else device)
+        state = ModelState(network, self.seed, device, arrays, shared)
+        for pickled, weight in zip(self.weights, state.weights, strict=True):
+            pickled.restore(weight)
         state.default_losses, state.preprocessing = self.default_losses, self.preprocessing
         state.load_training_state(self.training)
         state.provenance.is_pretrained = self.is_pretrained

@@ -23,6 +23,7 @@ from adamas.nn.network import (
     input_value,
     weight_value,
 )
+from adamas.nn.scope import check_name
 from adamas.untrusted import field, label, list_of, optional
 
 Item = TypeVar("Item")
@@ -47,7 +48,7 @@ def to_json(network: Network) -> dict[str, Any]:
             for p in network.outputs
         ],
         "layers": [_write_layer(layer, network, numbers) for layer in network.layers],
-    }
+    } | ({"name": network.name} if network.name else {})
 
 
 def _write_nodes(results: Sequence[Value], numbers: dict[Value, int]) -> list[Node]:
@@ -122,7 +123,8 @@ def from_json(record: object, arrays: Mapping[str, NDArray[Any]]) -> Network:
     records = entries("layers")
     layers = tuple(_read_layer(layer, values, weights) for layer in records)
     frozen = frozenset(layer["name"] for layer in records if field(layer, "frozen", bool))
-    return Network(inputs, outputs, weights, layers, frozen)
+    check_name(name := optional(record, "name", str))
+    return Network(inputs, outputs, weights, layers, frozen, name)
 
 
 def round_trip(network: Network) -> Network:

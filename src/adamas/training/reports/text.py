@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from adamas.graph.value import describe
+from adamas.nn.nested import MODEL
 from adamas.nn.network import Network
 
 
@@ -28,8 +29,14 @@ def summary(network: Network) -> str:
         ("layer", "type", "output", "parameters"),
         *((port.name, "Input", describe(port.value.shape), "0") for port in network.inputs),
     ]
+    depths: dict[str | None, int] = {}
+    models = {layer.name for layer in network.layers if layer.kind == MODEL}
     for layer, count in zip(network.layers, parameter_counts(network), strict=True):
-        rows.append((layer.name, layer.kind, describe(layer.output.shape), f"{count:,}"))
+        depth = depths[layer.name] = depths.get(layer.within, 0) + (layer.within in models)
+        rows.append(("  " * depth + layer.name, layer.kind, describe(layer.output.shape), f"{count:,}"))
+    in_layers = {weight for layer in network.layers for weight in layer.weights}
+    for weight in (weight for weight in network.visible if weight not in in_layers):
+        rows.append((weight.name, "Weight", describe(weight.value.shape), f"{weight.value.size:,}"))
     rows.append(("total", "", "", f"{network.parameter_count:,}"))
     trained = sum(weight.value.size for weight in network.trained)
     if trained != network.parameter_count:

@@ -1,0 +1,82 @@
+"""Making a model's state from a part of another's: one that shares its weights, or a copy with a new head."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from adamas.composition.by_name import layer_name, one_or_several
+from adamas.composition.cutting import cut, masks_of, results_of
+from adamas.composition.grafting import graft
+from adamas.data.preprocessing import Preprocessing
+from adamas.errors import AdamasError
+from adamas.graph.value import UNKNOWN, describe
+from adamas.nn.assembly import unique_names
+from adamas.nn.network import Port
+from adamas.training.model_state import ModelState
+from adamas.training.storage import initialize
+
+
+def submodel(whole: ModelState, outputs: object, inputs: object) -> ModelState:
+    """Return the state of the part between the results of these layers, on the same weights."""
+    network = whole.network
+    starts = [] if inputs is None else _ports(whole, "inputs", inputs, [])
+    for port in starts:
+        if UNKNOWN in port.value.shape[2:]:
+            raise AdamasError(
+                f"{port.name!r} has shape {describe(port.value.shape)}, but only an input's first length "
+                "may be None."
+            )
+    ends = _ports(whole, "outputs", outputs, starts)
+    part, kept = cut(network, ends, starts)
+    shared = {place: whole.weight_of[spec.value] for place, spec in enumerate(kept)}
+    state = ModelState(part, whole.seed, whole.device, (), shared)
+    state.layers = [(layer, name) for layer, name in whole.layers if name in set(part.layer_names)]
+    state.provenance.is_pretrained = whole.is_trained
+    if {port.name for port in part.inputs} <= {port.name for port in network.inputs}:
+        _inherit_preprocessing(state, whole)
+    return state
+
+
+def _ports(whole: ModelState, what: str, given: object, starts: Sequence[Port]) -> list[Port]:
+    """Return the values that a submodel's `inputs` or `outputs` name."""
+    network, ports = whole.network, list[Port]()
+    own = {port.name: port for port in (network.inputs if what == "inputs" else network.outputs)}
+    for each in one_or_several(given):
+        if isinstance(each, str) and each in own and (what == "inputs" or not starts):
+            ports.append(own[each])
+            continue
+        name = layer_name(whole, each, own)
+        if name not in network.layer_names:
+            ports.append(own[name])
+            continue
+        for record in results_of(network, name, starts):
+            mask = masks_of(network, record).get(1) if what == "outputs" else None
+            ports.append(Port(name, record.output, mask))
+    if not ports:
+        raise AdamasError(f"{what} must name at least one layer.")
+    if what == "inputs" and len({port.value for port in ports}) < len(ports):
+        raise AdamasError("Two of the inputs are the same value. Leave one out.")
+    names = unique_names(what, [(None, port.name) for port in ports])
+    return [replace(port, name=name) for port, name in zip(ports, names, strict=True)]
+
+
+def with_head(
+    base: ModelState, after: object, layers: Sequence[Any], freeze: bool, seed: int | None
+) -> ModelState:
+    """Return the state of a copy of `base` as far as the layer `after`, followed by new layers."""
+    built, kept = graft(base.network, layer_name(base, after), layers, freeze)
+    copied = base.store.read(base.weight_of[spec.value] for spec in kept)
+    state = initialize(built, seed, base.device, copied)
+    state.provenance.is_pretrained |= bool(copied) and base.is_trained
+    _inherit_preprocessing(state, base)
+    return state
+
+
+def _inherit_preprocessing(state: ModelState, base: ModelState) -> None:
+    """Keep the names of the input columns, and remember any pipeline, so that a fit does not refit it."""
+    state.provenance.base_preprocessing = base.fitted_preprocessing
+    if columns := base.preprocessing.columns.get("inputs"):
+        names = {port.name for port in state.network.inputs}
+        state.preprocessing = Preprocessing(
+            columns={"inputs": {n: c for n, c in columns.items() if n in names}}
+        )

@@ -1,0 +1,121 @@
+"""Layers and weights by name: listing them, setting some, freezing some, and taking a part."""
+
+import numpy as np
+import pytest
+
+import adamas as ad
+from tests.support.networks import points, same_weights
+
+X, _ = points(32)
+FIT = {"loss": "mse", "verbose": False}
+
+
+def test_names_are_unique_and_a_part_answers_to_both_of_its_own(autoencoder):
+    encoder, decoder, whole = autoencoder
+    names = ["dense/kernel", "dense/bias", "decoder.dense/kernel", "decoder.dense/bias"]
+    assert [weight.name for weight in whole.weights] == list(whole.named_weights) == names
+    assert list(decoder.named_weights) == names[:2]
+    for number, name in enumerate(["dense/bias", "decoder.dense/bias"], 1):
+        decoder.set_weights({name: np.full(4, number)})
+        assert (whole.get_weights()[3] == number).all()
+    # A new layer gives way to the names of a base, and no later model makes an earlier one's names clash.
+    headed, reverse = ad.Sequential([encoder, ad.Dense(1)]), ad.Sequential([decoder, encoder])
+    assert headed.layer_names == ["encoder", "encoder.input", "dense", "dense_1"]
+    for model in (whole, headed, reverse):
+        assert len({weight.name for weight in model.weights}) == 4
+        before = model.get_weights()
+        model.set_weights({weight.name: weight + 1 for weight in model.weights})
+        assert same_weights(model, [array + 1 for array in before])
+
+
+def test_a_dictionary_sets_only_its_weights_and_all_or_none_of_them(autoencoder):
+    whole = autoencoder[2]
+    before, ones = whole.get_weights(), {"dense/bias": np.ones(3)}
+    for wrong, message in [
+        ({"dense/kernal": 0}, "no weight 'dense/kernal'.*Did you mean 'dense/kernel'"),
+        ({"decoder.dense": 0}, "Did you mean 'decoder.dense/kernel' or 'decoder.dense/bias'"),
+        ({0: 0}, "no weight 0"),
+        ({"dense/kernel": np.ones((3, 4))}, r"dense/kernel must have shape \(4, 3\), but has \(3, 4\)"),
+        ({"decoder.dense/bias": np.full(4, np.nan)}, "decoder.dense/bias holds a value that is not finite"),
+    ]:
+        with pytest.raises(ad.AdamasError, match=message):
+            whole.set_weights(ones | wrong)
+    assert same_weights(whole, before)
+    whole.set_weights(ones)
+    assert same_weights(whole, [before[0], np.ones(3), *before[2:]])
+
+
+def test_summary_shows_nesting_and_counts_a_shared_weight_once(autoencoder):
+    encoder, printed = autoencoder[0], []
+    a, b = ad.Input((4,), name="a"), ad.Input((4,), name="b")
+    scale = ad.Weight(1.0, name="scale", device="cpu")
+    ad.Model([a, b], (encoder(a) - encoder(b)) * scale).summary(print_fn=printed.append)
+    rows = [(line[:15].rstrip(), line.split()[-1]) for line in printed[0].splitlines()[4:]]
+    first, second = ([("encoder", "0"), ("  encoder.input", "0"), ("  dense", n)] for n in ("15", "0"))
+    assert rows == [*first, *second, ("scale", "1"), ("total", "16")]
+
+
+def test_freezing_belongs_to_the_weights_and_holds_a_bases_statistics(tmp_path):
+    first = ad.Dense(3, name="first")
+    layers = [first, ad.BatchNormalization(name="early"), ad.Dense(3), ad.BatchNormalization(name="late")]
+    base = ad.Sequential([ad.Input((4,)), *layers], seed=0, device="cpu")
+    outer = ad.Sequential([base, ad.Dense(4, name="head")], seed=0)
+
+    def changed():
+        before = outer.get_weights()
+        outer.fit(X, X, **FIT)
+        pairs = zip(outer.named_weights.items(), before, strict=True)
+        return {name.split("/")[0] for (name, weight), old in pairs if (weight.numpy() != old).any()}
+
+    base.freeze(up_to="early")
+    assert changed() == {"dense", "late", "head"}
+    assert len(outer.gradients(X, X)[1]) == 6
+    outer.save(tmp_path / "outer")
+    assert [w.trainable for w in ad.load(tmp_path / "outer").weights] == [w.trainable for w in outer.weights]
+    outer.freeze(base)
+    assert changed() == {"head"}
+    with pytest.raises(ad.AdamasError, match="frozen"):
+        base.fit(X, X[:, :3], **FIT)
+    outer.unfreeze([first, "sequential.late"])
+    assert [weight.name for weight in base.weights if weight.trainable][::2] == ["first/kernel", "late/gamma"]
+    base.freeze()
+    assert sum(weight.trainable for weight in ad.Sequential([base, ad.Dense(1)]).weights) == 2
+    outer.unfreeze()
+    assert changed() == {"first", "early", "dense", "late", "head"}
+    with pytest.raises(ad.AdamasError, match=r"no layer 'erly'.*Did you mean 'early'"):
+        outer.freeze(["first", "erly"])
+    assert base.weights[0].trainable
+
+
+def test_a_submodel_computes_a_part_and_trains_the_wholes_weights():
+    a, b = ad.Input((4,), name="a"), ad.Input((2,), name="b")
+    code = ad.Dense(3, "tanh", name="code")
+    joined = ad.Concatenate(name="joined")([code(a), b])
+    whole = ad.Model([a, b], ad.Dense(4, name="out")(joined), seed=0, device="cpu")
+    encoder, rest = whole.submodel(code), whole.submodel(["out", "joined"], inputs=["code", "b"])
+    assert encoder.weights + rest.weights == whole.weights
+    before = whole.predict([X, X[:, :2]])
+    encoder.fit(X, X[:, :3], **FIT)
+    outputs, _ = rest.predict({"code": encoder.predict(X), "b": X[:, :2]})
+    np.testing.assert_allclose(outputs, whole.predict([X, X[:, :2]]), atol=1e-6)
+    assert (outputs != before).all()
+
+    for arguments, message in [
+        (("cod",), "no layer 'cod'.*Did you mean 'code'"),
+        (("out", "code"), "depend on the input 'b'.*Add it to inputs"),
+        (("code", ["a", "b"]), "No output depends on 'b'"),
+        (("out", ["joined", "joined"]), "same value"),
+        (([],), "at least one layer"),
+        ((ad.Dense(1),), "not one of the layers"),
+    ]:
+        with pytest.raises(ad.AdamasError, match=message):
+            whole.submodel(*arguments)
+
+
+def test_a_new_head_may_be_a_model_and_a_base_may_be_composed(autoencoder):
+    encoder, decoder, whole = autoencoder
+    copied = whole.with_head([decoder], after="dense")
+    assert copied.weights[2:] == decoder.weights
+    assert copied.weights[0] is not encoder.weights[0]
+    assert len({weight.name for weight in copied.weights}) == 4
+    assert (copied.predict(X) == whole.predict(X)).all()
