@@ -189,7 +189,7 @@ def for_tensors_too(function: Function, *, is_composed: bool = False) -> Functio
 
     @wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
-        tensor, has_array = None, False
+        tensor, has_array = None, is_composed  # An elementwise op of numbers alone gives a value.
         for passed in (*args, *kwargs.values()):
             for argument in passed if type(passed) in (list, tuple) else (passed,):
                 if isinstance(argument, Concrete):

@@ -182,6 +182,9 @@ class _IntervalAnalysis:
             return Bounds(*_interval([value.attrs["number"]]), frozenset())
         if value.dtype == "bool":
             return Bounds(0, 1, frozenset())
+        if value.op == "array":
+            array = value.attrs["elements"].array
+            return Bounds(*_interval([float(array.min()), float(array.max())]), frozenset())
         return Bounds(activations=None if value.has_rows else frozenset())
 
     def _computed(self, value: Value) -> Bounds:

@@ -65,10 +65,9 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
         >>> bool(step(x, y) > step(x, y))
         True
     """
-    if function is None and seed is not None:
+    if function is None:
         return partial(jit, seed=seed)
     check_callable("jit", function)
-    assert function is not None
     if seed is not None:
         function = keyed(function, RandomKeys(whole_number("seed", seed, 0), Purpose.FUNCTION))
     versions: RecentItems[TracedFunction] = RecentItems(_MAX_VERSIONS)

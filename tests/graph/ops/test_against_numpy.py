@@ -48,6 +48,7 @@ def along(xp, x, axis):
         *xp.split(x, [1, -1], axis),
         *xp.split(x, x.shape[axis], axis),
         xp.squeeze(xp.expand_dims(xp.std(x, axis, keepdims=True), axis), axis),
+        xp.expand_dims(x, (axis or 2, -2)),
         xp.broadcast_to(xp.var(x, axis, keepdims=True), x.shape) + xp.zeros_like(x),
     ]
 
@@ -213,7 +214,7 @@ def test_numpy_still_gets_integers_from_a_tensor():
 def test_ops_on_a_weight_give_arrays():
     weight = ad.Weight([[0.0, 1.0]])
     assert_agree([ops.exp(weight), ops.stack([weight, weight + 1])], [[[1, np.e]], [[[0, 1]], [[1, 2]]]])
-    assert ops.argmax(weight) == ops.sum(weight) == 1
+    assert ops.argmax(weight) == ops.sum(weight) == ops.one_hot(2, 3)[2] == 1
 
 
 @pytest.mark.parametrize("index", [3, -4, 0.5, np.nan, 1e30])

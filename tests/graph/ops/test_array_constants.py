@@ -64,6 +64,12 @@ def test_one_that_is_larger_than_a_files_header_is_saved(tmp_path):
     np.testing.assert_array_equal(ad.load(tmp_path / "model").predict(row), row[::-1])
 
 
+def test_probabilities_that_are_mixed_with_a_prior_still_count_as_probabilities():
+    model = model_of(ad.Dense(3, "softmax"), ad.Lambda(lambda p: p / 2 + [0.1, 0.1, 0.3]))
+    expected = -np.log(model.predict(X)[:, 0]).mean()
+    assert model.evaluate(X, np.zeros(5), loss="cross_entropy")["loss"] == pytest.approx(expected, 1e-5)
+
+
 def test_a_model_keeps_the_numbers_that_it_was_built_with():
     gains = np.ones(3, np.float32)
     layer = ad.Activation(lambda x: x * gains)

@@ -44,7 +44,8 @@ def random_uniform(shape: int | Sequence[int], minval: Operand = 0.0, maxval: Op
     fractions, low, high = _draw("random_uniform", shape, minval=minval, maxval=maxval)
     if isinstance(low, float) and low == 0:
         return _scaled(fractions, 0.0, high)
-    numbers = _scaled(fractions, low, high - low)
+    width = high - low
+    numbers = _scaled(fractions, low, number("maxval - minval", width) if isinstance(width, float) else width)
     return where(equal(numbers, high), low, numbers)  # The sum may have been rounded up.
 
 

@@ -84,19 +84,21 @@ def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
 
 
 @composed
-def expand_dims(x: Value, axis: int) -> Value:
-    """Give `x` a new axis of length 1, which is `axis` in the result.
+def expand_dims(x: Value, axis: int | Sequence[int]) -> Value:
+    """Give `x` a new axis of length 1, or several. `axis` counts the axes of the result.
 
     Example:
         >>> ops.expand_dims(ad.tensor([1, 2, 3]), -1).shape
         (3, 1)
     """
-    x = as_operand(x)
-    if not are_whole_numbers([axis]) or not -x.ndim - 1 <= axis <= x.ndim:
+    x, given = as_operand(x), axis if isinstance(axis, Sequence) else [axis]
+    rank = x.ndim + len(given)
+    axes = {a % rank for a in given if are_whole_numbers([a]) and -rank <= a < rank}
+    if len(axes) < len(given):
         raise AdamasError(f"A value of shape {describe(x.shape)} has no place for a new axis {axis!r}.")
-    if x.has_rows and axis % (x.ndim + 1) == 0:
+    if x.has_rows and 0 in axes:
         raise AdamasError(f"The first axis of {describe(x.shape)} is the rows, so a new axis comes after it.")
-    return x[*[slice(None)] * (axis % (x.ndim + 1)), None]
+    return x[tuple(None if a in axes else slice(None) for a in range(rank))]
 
 
 @composed

@@ -140,6 +140,7 @@ def keeping_nan(outputs: Iterable[Value]) -> list[Value]:
 
     def guarded(value: Value) -> Value:
         may_give_nan = value.op in _MAY_GIVE_NAN and value.inputs[-1].has_rows
+        may_give_nan |= value.op == "constant" and math.isnan(value.attrs["number"])  # As for a bad index.
         if not may_give_nan and at_risk.isdisjoint(value.inputs):
             return value
         if value.op in ("max", "max_pool"):
