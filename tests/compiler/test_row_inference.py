@@ -124,7 +124,7 @@ def test_rows_are_mixed_without_a_copy():
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x, w: ops.exp(x).sum(0), lambda x, w: x[:1] @ w, lambda x, w: ops.exp(x.reshape(2, -1, 4)) @ w],
+    [lambda x, w: ops.exp(x).sum(1), lambda x, w: x[:1] @ w, lambda x, w: ops.exp(x.reshape(2, -1, 4)) @ w],
     ids=["no product", "one row", "a few long rows"],
 )
 def test_a_function_that_gains_nothing_from_rows_has_no_row_loop(function):

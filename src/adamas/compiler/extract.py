@@ -24,8 +24,8 @@ def memory_of(value: Value) -> Storage:
 def extract(group: Group, rows: range, chunks: Mapping[Value, int]) -> tuple[Kernel, list[Storage]]:
     """Return the group's kernel, and what each of its slots holds.
 
-    `rows` has the row counts that one launch may have. `chunks` gives the number of partial sums of each
-    value that is summed chunk by chunk.
+    `rows` has the row counts that one launch may have. `chunks` gives the number of partial sums that
+    each `sum_chunks` op adds up.
     """
     # One buffer can fill two slots, if the kernel reads it both by rows and whole.
     slots: dict[tuple[Storage, Shape], Value] = {}
@@ -36,7 +36,10 @@ def extract(group: Group, rows: range, chunks: Mapping[Value, int]) -> tuple[Ker
             slots[key] = parameter(str(len(slots)), shape, value.dtype)
         return slots[key]
 
-    local = {v: slot_for(v, (chunks[v], v.size) if v in chunks else v.shape) for v in group.reads}
+    local: dict[Value, Value] = {}
+    if (total := group.first) in chunks:  # Its terms share the buffer of the first.
+        local = dict.fromkeys(total.inputs, slot_for(total.inputs[0], (chunks[total], total.size)))
+    local |= {v: slot_for(v, v.shape) for v in group.reads if v not in local}
     result_slots = [slot_for(result, _stored_shape(result)) for result in group.results]
     anchor = None
     for value in topological(group.results, stop=set(group.reads).__contains__):
@@ -44,7 +47,7 @@ def extract(group: Group, rows: range, chunks: Mapping[Value, int]) -> tuple[Ker
             continue
         inputs = [local[source] for source in value.inputs]
         if value.op == "sum_chunks":
-            anchor = Value("sum", inputs, (1, value.size), "float32", start=0, stop=1)
+            anchor = Value("sum", inputs[:1], (1, value.size), "float32", start=0, stop=1)
             local[value] = primitives.reshape(anchor, value.shape)
         elif value.op == "write":
             local[value] = inputs[0]

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from adamas.compiler.plan import size_in_bytes
 from adamas.compiler.target import Placement, Target
 from adamas.graph.value import ELEMENTWISE, Value
-from adamas.graph.walk import dependents, topological
+from adamas.graph.walk import topological
 
 ALIASES = frozenset({"as_rows", "as_array"})
 VIEWS = frozenset({"slice", "transpose", "at_time", "row_view"})
@@ -34,6 +34,7 @@ _COMPUTE_THEIR_INPUTS = LIGHT | REDUCTIONS | {"concatenate", "result"}
 # These bound a kernel's compile time, and the depth to which its generator recurses.
 _MAX_MEMBERS = 64
 _MAX_FLOATING_OPS = 24
+_SHORT_ROW = 256  # Storing so many elements for each row costs little memory.
 
 
 @dataclass(eq=False)
@@ -97,6 +98,25 @@ def storage_of(value: Value) -> Value:
     return value
 
 
+def has_inferred_rows(order: Iterable[Value]) -> bool:
+    """Return whether a graph had fixed shapes, as a user's step has, before `row_inference` gave it rows.
+
+    Some rules hold only for those. They change the size of a row loop's blocks, and so the order of its sums,
+    and a network must train to the same bits as it did in the release that wrote its checkpoint.
+    """
+    return any("fixed_rows" in value.attrs for value in order)
+
+
+def _phases(order: list[Value], last: int) -> dict[Value, int]:
+    """Number the phases of a step, which work by turns on the weights alone and on rows."""
+    phases: dict[Value, int] = {}
+    for value in order:
+        latest = max((phases[source] for source in value.inputs), default=0)
+        meets_rows = any(v.has_rows for v in (value, *value.inputs))
+        phases[value] = min(latest + (latest % 2 != meets_rows), last)
+    return phases
+
+
 def _has_same_elements(a: Value, b: Value) -> bool:
     return a.size == b.size and a.has_rows == b.has_rows
 
@@ -108,10 +128,11 @@ def _distinct(values: Iterable[Value]) -> list[Value]:
 class _Fusion:
     def __init__(self, writes: list[Value], target: Target, copies: Set[Value]) -> None:
         order = topological(writes)
-        from_rows = dependents(order, (value for value in order if value.has_rows))
+        self.has_inferred_rows = has_inferred_rows(order)
+        phases = _phases(order, last=len(order) if self.has_inferred_rows else 1)
         computed = (value for value in order if value.op != "parameter" and value.op not in ALIASES)
         # What comes from the weights alone goes first, so that it stands between no anchor and its epilogue.
-        self.order = sorted(computed, key=from_rows.__contains__)
+        self.order = sorted(computed, key=phases.__getitem__)
         self.target = target
         self.copies = copies
         self.must_be_stored = set(writes)
@@ -129,6 +150,8 @@ class _Fusion:
         self.sources: dict[Value, list[Value]] = {}  # A value's inputs, looking through floating ones.
         self.viewed: dict[Value, set[Value]] = {}  # The sources that a value reads through a view.
         self.readers: defaultdict[Value, list[Value]] = defaultdict(list)
+        # The groups of light ops, by the groups that they wait for and their size.
+        self.siblings: defaultdict[tuple[frozenset[Group], int], list[Group]] = defaultdict(list)
 
     def join(self, eagerly: bool) -> None:
         """Let each value float, or put it in a group."""
@@ -160,6 +183,8 @@ class _Fusion:
             return False
         if value in self.read_by_every_row and sources and value.op not in VIEWS:
             return False
+        if value.op in COSTLY and value.has_rows and value.size <= _SHORT_ROW and self.has_inferred_rows:
+            return False
         direct = (v for v in sources if v in self.group_of and v not in self.viewed[value])
         return not any(_has_same_elements(value, v) for v in direct)
 
@@ -167,13 +192,20 @@ class _Fusion:
         if value.op == "result":
             return self.group_of[value.inputs[0]]
         stored = map(storage_of, self.sources[value])
-        latest = max((self.group_of[v].number for v in stored if v in self.group_of), default=-1)
+        earlier = frozenset(self.group_of[v] for v in stored if v in self.group_of)
+        latest = max((group.number for group in earlier), default=-1)
         candidates = self.groups[max(latest, 0) :][::-1] if eagerly else self.groups[latest : latest + 1]
-        for group in candidates:
+        totals = [group for group in earlier if group.first.op == "sum_chunks"]
+        if self.has_inferred_rows and len(totals) > 1 and self.groups[latest] in totals:
+            candidates = []  # One weight's update would have to wait for another's.
+        siblings = self.siblings[earlier, value.size] if len(earlier) > 1 and not value.has_rows else []
+        for group in (*candidates, *siblings[-1:]):
             if self._may_join(value, group):
                 return group
         group = Group(value, self.target.placement(value), self._takes_epilogue(value), len(self.groups))
         self.groups.append(group)
+        if group.anchor is None:
+            siblings.append(group)
         return group
 
     def _takes_epilogue(self, value: Value) -> bool:

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from adamas.compiler.exchanges import with_distinct_operands, with_exchanges
-from adamas.compiler.fusion import LIGHT, unshaped
+from adamas.compiler.fusion import LIGHT, has_inferred_rows, unshaped
 from adamas.compiler.lookups import products_beside_lookups
+from adamas.compiler.partial_sums import with_totals
 from adamas.compiler.plan import Computation
 from adamas.compiler.row_inference import fixed_row_counts, infer_rows
 from adamas.compiler.target import Placement, Target
@@ -45,13 +46,7 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
         if not computation.is_training:
             target = target.keeping_nan()
     lowered = _lower_each(order, target, computation.batch)
-
-    def total_partial_sums(value: Value) -> Value:
-        if value.op in LIGHT or value.op == "parameter" or target.placement(value) is not Placement.BLOCK_SUM:
-            return value
-        return Value("sum_chunks", (value,), value.shape, value.dtype)
-
-    writes = rewrite([lowered[write] for write in writes], total_partial_sums)
+    writes = with_totals([lowered[write] for write in writes], target, joins_terms=has_inferred_rows(order))
     return with_distinct_operands(writes) if has_ranks else writes
 
 

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from adamas.compiler.extract import Storage, extract, memory_of, title
 from adamas.compiler.fusion import Group, storage_of
@@ -42,13 +43,18 @@ def make_plan(computation: Computation, target: Target) -> Plan:
     return _Planner(computation, target, setup, step, fixed_row_counts(topological(writes))).plan()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _RowGroups:
     """The groups that will form one `RowLoop`."""
 
     groups: list[Group]
+    rows: int
     block_rows: int
     chunk_rows: int
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.rows // self.chunk_rows)
 
 
 class _Planner:
@@ -65,15 +71,16 @@ class _Planner:
         self.fixed_rows = fixed_rows
         self.stages = setup + step
         self.setup_stages = len(setup)
+        totals = [group.first for stage in self.stages for group in stage if group.first.op == "sum_chunks"]
+        self.total_of = {term: total for total in totals for term in total.inputs}
         self.row_loops = [self._row_loops(stage) for stage in self.stages]
         self.row_loop_of = {
             group: loop for loops in self.row_loops for loop in loops for group in loop.groups
         }
-        self.chunks = {
-            group.first: -(-self._rows(group) // loop.chunk_rows)
-            for group, loop in self.row_loop_of.items()
-            if group.placement is Placement.BLOCK_SUM
+        self.loop_of_term = {
+            g.first: loop for g, loop in self.row_loop_of.items() if g.first in self.total_of
         }
+        self.chunks = {total: sum(loop.chunks for loop in self._loops_of(total)) for total in totals}
         self.time_loops = {
             group: self._schedule_body(group.first.attrs["body"])
             for stage in self.stages
@@ -106,9 +113,26 @@ class _Planner:
             if group.placement is not Placement.BATCH:
                 by_rows[self._rows(group)].append(group)
         return [
-            _RowGroups(groups, *self.target.split_rows(rows, _loop_cost(groups)))
+            _RowGroups(groups, rows, *self.target.split_rows(rows, self._loop_cost(groups)))
             for rows, groups in by_rows.items()
         ]
+
+    def _totals(self, groups: list[Group]) -> dict[Value, Value]:
+        """Return the `sum_chunks` op that totals each of these groups that sums by blocks."""
+        return {g.first: self.total_of[g.first] for g in groups if g.placement is Placement.BLOCK_SUM}
+
+    def _loops_of(self, total: Value) -> list[_RowGroups]:
+        return list(dict.fromkeys(self.loop_of_term[term] for term in total.inputs))
+
+    def _loop_cost(self, groups: list[Group]) -> LoopCost:
+        return LoopCost(
+            work=sum(map(_work, groups)),
+            row_bytes=max(_bytes(group, with_rows=True) for group in groups),
+            fixed_bytes=max(_bytes(group, with_rows=False) for group in groups),
+            sum_bytes=sum(map(size_in_bytes, set(self._totals(groups).values()))),
+            over_time=any(group.first.op == "loop" for group in groups),
+            has_inferred_rows=groups[0].first in self.fixed_rows,
+        )
 
     def _schedule_body(self, body: LoopBody) -> tuple[Stages, Stages]:
         """Return the stages that run before a time loop, and those that run at each time."""
@@ -155,20 +179,35 @@ class _Planner:
             }
             for key, value in (results | self._time_loop_temporaries(group)).items():
                 last_stage, last_position = last_read[value] if key in results else (stage, position)
-                if last_stage == stage and group in self.row_loop_of:
+                if (total := self.total_of.get(value)) is not None:
+                    size = size_in_bytes(total) * self.chunks[total]
+                    shared.setdefault(total.inputs[0], Lifetime(size, stage, last_stage))
+                elif last_stage == stage and group in self.row_loop_of:
                     size = size_in_bytes(value) * self.row_loop_of[group].block_rows
                     private[stage][key] = Lifetime(size, position, last_position)
                 else:
-                    copies = self.chunks.get(value, self._rows(group) if value.has_rows else 1)
+                    copies = self._rows(group) if value.has_rows else 1
                     if stage < self.setup_stages:
                         last_stage = sys.maxsize
                     shared[key] = Lifetime(size_in_bytes(value) * copies, stage, last_stage)
 
         for key, (arena, offset) in self._place_shared(shared).items():
-            chunk_bytes = size_in_bytes(key) if isinstance(key, Value) and key in self.chunks else 0
-            self.buffers[key] = Buffer(arena, offset, shared[key].size, chunk_bytes=chunk_bytes)
+            self.buffers[key] = Buffer(arena, offset, shared[key].size)
+        self._place_terms()
         for lifetimes, groups in zip(private, self.stages, strict=True):
             self._place_private(lifetimes, skewed=any(group in self.time_loops for group in groups))
+
+    def _place_terms(self) -> None:
+        """Divide the buffer of each total's first term among the row loops of all its terms."""
+        for total in self.chunks:
+            whole, size = self.buffers[total.inputs[0]], size_in_bytes(total)
+            loops = self._loops_of(total)
+            starts = dict(
+                zip(loops, accumulate((size * loop.chunks for loop in loops), initial=0), strict=False)
+            )
+            for term in total.inputs:
+                start = starts[self.loop_of_term[term]]
+                self.buffers[term] = Buffer(whole.home, whole.offset + start, whole.size - start, 0, size)
 
     def _place_shared(self, shared: dict[_BufferKey, Lifetime]) -> dict[_BufferKey, tuple[Arena, int]]:
         """Return each value's arena and offset, and make the buffers of the exchanges' buckets."""
@@ -226,7 +265,7 @@ class _Planner:
             launches=tuple(map(self._item, loop.groups)),
             block_rows=loop.block_rows,
             chunk_rows=loop.chunk_rows,
-            sums=tuple(self.buffers[group.first] for group in loop.groups if group.first in self.chunks),
+            sums=tuple(dict.fromkeys(self.buffers[term] for term in self._totals(loop.groups))),
             fixed_rows=self.fixed_rows.get(loop.groups[0].first, 0),
         )
 
@@ -271,16 +310,6 @@ def _outer_storage(loop: Group) -> dict[Storage, _BufferKey]:
     outer: dict[Storage, _BufferKey] = dict(zip(body.arrays, map(memory_of, loop.first.inputs), strict=True))
     outer.update((result.attrs["array"], result) for result in loop.results)
     return outer
-
-
-def _loop_cost(groups: list[Group]) -> LoopCost:
-    return LoopCost(
-        work=sum(map(_work, groups)),
-        row_bytes=max(_bytes(group, with_rows=True) for group in groups),
-        fixed_bytes=max(_bytes(group, with_rows=False) for group in groups),
-        sum_bytes=sum(size_in_bytes(g.first) for g in groups if g.placement is Placement.BLOCK_SUM),
-        over_time=any(group.first.op == "loop" for group in groups),
-    )
 
 
 def _flops(group: Group) -> int:

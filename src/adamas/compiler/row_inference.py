@@ -27,6 +27,8 @@ from adamas.compiler.target import Target
 from adamas.graph.value import ELEMENTWISE, ROWS, Value
 from adamas.graph.walk import topological
 
+_MANY_ROWS = 8192
+
 
 class Need(IntEnum):
     """How much an op's kernel depends on having rows."""
@@ -70,6 +72,12 @@ def _reshape(value: Value) -> RowUse | None:
     return RowUse([0]) if value.shape and value.shape[:1] == value.inputs[0].shape[:1] else None
 
 
+def _sum(value: Value) -> RowUse:
+    # A long sum gains too: threads can then share it, and its terms stay in cache for other sums.
+    is_long = value.attrs["start"] == 0 and value.inputs[0].shape[0] >= _MANY_ROWS
+    return RowUse([0], Need.FASTER if is_long else Need.NONE, keeps_rows=value.attrs["start"] > 0)
+
+
 def _product(*inputs: int, keeps_rows: bool) -> Rule:
     # A strip's product already sees the rows of all ranks, as one matrix.
     return lambda value: None if "strip" in value.attrs else RowUse(inputs, Need.FASTER, keeps_rows)
@@ -85,10 +93,10 @@ _POOLS = ("max_pool", "max_pool_choice", "average_pool", "average_pool_grad")
 
 RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "broadcast", "write"), _broadcasting),
-    **dict.fromkeys(("slice", "pad", "concatenate"), _along_axis),
+    **dict.fromkeys(("slice", "pad", "concatenate", "cumsum"), _along_axis),
     "reshape": _reshape,
     "transpose": lambda value: RowUse([0]) if value.attrs["axes"][0] == 0 else None,
-    "sum": lambda value: RowUse([0], keeps_rows=value.attrs["start"] > 0),
+    "sum": _sum,
     "max": lambda value: RowUse([0]) if value.attrs["start"] > 0 else None,
     "matmul": _product(0, keeps_rows=True),
     "outer_sum": _product(0, 1, keeps_rows=False),

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Set
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from adamas.compiler.fusion import ALIASES, Group, fuse, storage_of
+from adamas.compiler.fusion import ALIASES, Group, fuse, has_inferred_rows, storage_of
+from adamas.compiler.recompute import with_recomputation
 from adamas.compiler.target import Placement, Target
 from adamas.graph.value import Value, name_of
 from adamas.graph.walk import topological
@@ -45,7 +46,7 @@ def schedule(
     if target.defers_writes:
         awaited = {earlier for group in order for earlier in graph.predecessors[group]}
         levels |= dict.fromkeys((g for g in order if g not in awaited), max(levels.values()))
-    step = [group for group in graph.groups if group not in setup]
+    step = sorted((group for group in graph.groups if group not in setup), key=graph.place_in_stage)
     return _stages([group for group in graph.groups if group in setup], levels), _stages(step, levels)
 
 
@@ -68,6 +69,12 @@ class _Dependencies:
     def _producers(self, values: Iterable[Value]) -> list[Group]:
         return [self._producer_of[v] for v in map(storage_of, values) if v in self._producer_of]
 
+    def place_in_stage(self, group: Group) -> int:
+        """Return a key that puts a sum over rows just after its operands, while they are in cache."""
+        if group.placement is not Placement.BLOCK_SUM:
+            return group.number
+        return max((producer.number for producer in self.producers[group]), default=group.number)
+
     def earliest_level(self, group: Group, levels: dict[Group, int]) -> int:
         """Return the first stage in which `group` can run, given the stages of its predecessors."""
         finished = self._readers[group] + self._producers(v for v in group.reads if v.op in ALIASES)
@@ -87,8 +94,10 @@ def _fuse_without_cycles(
     later.
     """
     copies: set[Value] = set()
+    recomputes = has_inferred_rows(topological(writes))
     while True:
-        graph = _Dependencies(fuse(writes, target, copies, eagerly=in_loop))
+        groups = fuse(writes, target, copies, eagerly=in_loop)
+        graph = _Dependencies(with_recomputation(groups) if recomputes else groups)
         try:
             return graph, list(TopologicalSorter(graph.predecessors).static_order())
         except CycleError as cycle:

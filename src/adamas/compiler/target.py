@@ -36,6 +36,7 @@ class LoopCost:
     """The bytes of partial sums that each chunk keeps."""
     over_time: bool = False
     """Whether it contains a time loop, which reads its weights again at every time."""
+    has_inferred_rows: bool = False
 
 
 class Target(ABC):

@@ -29,8 +29,7 @@ def reduce(f: CpuFrame) -> None:
             total.set(combine(total.get(), f.fused.read(source, first + step * stride, lanes)))
         return total.get()
 
-    def along_row(first: Index) -> Expr:
-        lanes = f.chip.lanes
+    def along_row(first: Index, lanes: int = f.chip.lanes) -> Expr:
         vectors, rest = divmod(length, lanes)
         parts = [down_columns(first, Index(vectors), lanes, lanes)] if vectors else []
         parts += [f.fused.read(source, first + vectors * lanes, rest)] if rest else []
@@ -42,15 +41,24 @@ def reduce(f: CpuFrame) -> None:
         if after == 1 and "fixed_rows" in f.anchor.attrs:
             # An array may have far more rows than a batch, so the chunk's total gets one term a block.
             total = f.variable(f.literal(0))
-            for row in f.range(f.rows):
-                total.set(total.get() + along_row(row * length))
+            if length < f.chip.lanes:  # Vectors span the rows.
+                vectors, rest = divmod(f.rows * length, f.chip.lanes)
+                total.set(f.fold(down_columns(Index(0), vectors, f.chip.lanes, f.chip.lanes), combine))
+                total.set(total.get() + down_columns(vectors * f.chip.lanes, rest, 1, 1))
+            else:
+                for row in f.range(f.rows):
+                    total.set(total.get() + along_row(row * length, _SUM_VECTORS * f.chip.lanes))
             f.add_to(sums[0], total.get())
         elif after == 1:
             for row in f.range(f.rows):
                 f.add_to(sums[0], along_row(row * length))
         else:
             for at, lanes in f.vectors(after, _SUM_VECTORS * f.chip.lanes):
-                f.add_to(sums[at], down_columns(at, f.rows * length, after, lanes))
+                # LLVM would keep a long vector of an odd length as single numbers.
+                piece = lanes if lanes.bit_count() == 1 else f.chip.lanes
+                for first in range(0, lanes, piece):
+                    width = min(piece, lanes - first)
+                    f.add_to(sums[at + first], down_columns(at + first, f.rows * length, after, width))
         return
 
     for at, lanes in f.elements(f.anchor, math.gcd(after, f.fused.longest_run()), cost=min(length, 64)):

@@ -27,6 +27,7 @@ WORK_TO_SHARE = 300_000
 _CHUNKS_PER_THREAD = 4
 _WORK_PER_SUM_BYTE = 250  # Keeps zeroing and adding up a chunk's partial sums to a few percent of its work.
 _MIN_SPLIT_DEPTH = 512
+_BLOCK_ROWS, _BLOCK_BYTES = 96, 16 << 10
 _ROWS_OVER_TIME = 16  # Enough to pay for reading a recurrent kernel at every time.
 
 
@@ -81,7 +82,9 @@ class CpuTarget(Target):
         chunk = ceil_div(batch, min(chunks, self.threads * max(batch // (min_rows * self.threads), 1)))
         # A block fills half the cache. Where the weights alone overflow that, it grows to match them.
         max_rows = max(max(self.chip.l2_bytes // 2, cost.fixed_bytes) // max(cost.row_bytes, 1), min_rows)
-        block = ceil_div(chunk, ceil_div(chunk, min(max_rows, 96)))
+        # Very short rows take more of them to outweigh the calls of the kernels.
+        enough = max(_BLOCK_ROWS, _BLOCK_BYTES // max(cost.row_bytes, 1) if cost.has_inferred_rows else 0)
+        block = ceil_div(chunk, ceil_div(chunk, min(max_rows, enough)))
         # Predictions come in any number, and threads can share even a few if each block is a chunk.
         return block, block if self.few_rows and block * cost.work >= 8 * WORK_TO_SHARE else chunk
 
