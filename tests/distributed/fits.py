@@ -36,6 +36,13 @@ def batch_norm(device, **options):
     return model, model.fit(x, y, 8, 2, optimizer=optimizer, **settings, **options)
 
 
+def sampling(device, **options):
+    """The layer draws for each row and once for the whole batch, in validation too."""
+    noise = ad.Lambda(lambda x: x * ad.ops.random_uniform((4,)) + ad.ops.random_normal(x.shape))
+    model = ad.Sequential([ad.Input((4,)), noise, ad.Dense(3, "softmax")], seed=ad.rank(), device=device)
+    return model, model.fit(*points(41), 10, 2, optimizer=SGD, validation=0.25, **options)
+
+
 def equal_sums(device, **options):
     """The two biases' gradients become one value on a CPU, which need not unpool to add up."""
     x = ad.Input((4, 4, 2))
@@ -161,7 +168,7 @@ IN_STRIPS = (
 FITS = {
     fit.__name__: fit
     for fit in (
-        *(convolutions, batch_norm, equal_sums, sequences, callbacks, *IN_STRIPS),
+        *(convolutions, batch_norm, equal_sums, sampling, sequences, callbacks, *IN_STRIPS),
         *(shards, split_shards, shards_in_turn, iterable, second_fit, table_in_groups),
     )
 }

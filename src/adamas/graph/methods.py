@@ -196,7 +196,7 @@ def for_tensors_too(function: Function, *, is_composed: bool = False) -> Functio
                     tensor = argument if tensor is None else tensor
                 elif isinstance(argument, Methods):
                     return as_written(*args, **kwargs)
-            has_array = has_array or not isinstance(passed, Real | None)
+            has_array = has_array or not isinstance(passed, Real | None) or hasattr(passed, "is_from_weight")
         if tensor is not None:
             return as_written(*args, **kwargs) if is_composed else tensor._compute(function, args, kwargs)
         if has_array:

@@ -10,7 +10,7 @@ Building a network:
   graphs, and keep their findings in a `node_cache`.
 
 Training one:
-- `weights` has the public `Weight`, `weight_store` its locks, and `weight_results` marks what it computes.
+- `weights` has the public `Weight`, and `weight_store` its locks.
 - `losses`, `metrics`, `optimizers` and `schedules` hold what `fit` can be given.
 - `probabilities` finds out from a graph whether an output holds probabilities or logits.
 """

@@ -16,16 +16,17 @@ from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.graph import primitives
 from adamas.graph.batch_norm import SETTLED
+from adamas.graph.ops.weight_results import keeping_mark, marked
 from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, constant, describe
 from adamas.nn.constraints import Constraint, ConstraintLike, as_function, constraint_graph
 from adamas.nn.network import Role
 from adamas.nn.scope import check_name
-from adamas.nn.weight_results import keeping_mark, marked
 from adamas.nn.weight_store import Stored, WeightStore, owners_of, upload
 
-_ARRAY_METHODS = frozenset(
-    {"T", "max", "mean", "min", "ndim", "reshape", "size", "std", "sum", "transpose", "var"}
-)
+_ARRAY_METHODS = {
+    *("T", "ndim", "reshape", "size", "transpose"),
+    *("argmax", "argmin", "cumsum", "max", "mean", "min", "std", "sum", "var"),
+}
 
 
 class WeightRecorder(Protocol):

@@ -17,7 +17,7 @@ from adamas.graph.value import ELEMENTWISE
 from tests.support import networks, processes
 from tests.support.model_files import RELEASED, opened, places, rewrite
 
-SAMPLES = ["image-ops-v3", "sequence-ops-v3", "model-v3", "model-v4"]
+SAMPLES = ["image-ops-v3", "sequence-ops-v3", "model-v3", "model-v4", "more-ops-v4"]
 
 
 @pytest.fixture

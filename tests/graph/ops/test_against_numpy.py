@@ -215,6 +215,9 @@ def test_ops_on_a_weight_give_arrays():
     weight = ad.Weight([[0.0, 1.0]])
     assert_agree([ops.exp(weight), ops.stack([weight, weight + 1])], [[[1, np.e]], [[[0, 1]], [[1, 2]]]])
     assert ops.argmax(weight) == ops.sum(weight) == ops.one_hot(2, 3)[2] == 1
+    assert ops.log(weight.sum()) == 0
+    with pytest.raises(ad.AdamasError, match="would be fixed at its present value"):
+        ad.Input((2,)) * ops.exp(weight)
 
 
 @pytest.mark.parametrize("index", [3, -4, 0.5, np.nan, 1e30])

@@ -8,6 +8,7 @@ import numpy as np
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
+from adamas.graph.ops.weight_results import is_from_weight, marked
 from adamas.graph.value import CAPTURE, IN_USER_CODE, Shape, Value, array_constant
 
 
@@ -34,7 +35,10 @@ def compute(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any])
         result = op(*args, **kwargs)
     finally:
         CAPTURE.reset(token)
-    return list(map(_evaluated, result)) if isinstance(result, list) else _evaluated(result)
+    arrays = list(map(_evaluated, result if isinstance(result, list) else [result]))
+    if is_from_weight([*args, *kwargs.values()]):
+        arrays = list(map(marked, arrays))
+    return arrays if isinstance(result, list) else arrays[0]
 
 
 def _evaluated(value: Value) -> Any:

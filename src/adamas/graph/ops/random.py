@@ -9,8 +9,8 @@ import numpy as np
 from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.graph import draws
-from adamas.graph.methods import Methods, explaining_arguments
-from adamas.graph.ops.elementwise import equal, where
+from adamas.graph.methods import explaining_arguments
+from adamas.graph.ops.elementwise import equal, stop_gradient, where
 from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.value import (
     CAPTURE,
@@ -90,13 +90,12 @@ def _draw(op: str, given: Any, **settings: Any) -> tuple[Any, ...]:
         if isinstance(setting, Real):
             operands.append(number(name, setting))
             continue
-        is_tensor = isinstance(setting, Methods) and not is_traced
-        value = parameter(name, setting.shape) if is_tensor else as_value(setting)
-        if broadcast_shape([result, value]) != shape:
+        operand = as_value(setting) if is_traced else stop_gradient(setting)  # The latter is in float32.
+        if broadcast_shape([result, parameter(name, operand.shape)]) != shape:
             raise AdamasError(
-                f"{name} has shape {describe(value.shape)}, so the shape to draw cannot be {describe(shape)}."
+                f"{name} has shape {describe(operand.shape)}, so the shape cannot be {describe(shape)}."
             )
-        operands.append(value if is_traced else setting if is_tensor else np.asarray(setting, np.float32))
+        operands.append(operand)
 
     if recorder and not has_rows:
         return recorder.draw(op, shape), *operands

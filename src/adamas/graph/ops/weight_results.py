@@ -1,4 +1,4 @@
-"""What a weight's operators give outside a traced function: NumPy's results, marked with their origin.
+"""What operators and ops give for a weight outside a traced function: arrays, marked with their origin.
 
 Between the layers of a network, `2 * weight * x` computes `2 * weight` before it meets a value. The mark lets
 the op refuse that result, which would otherwise become a constant that no training changes.
@@ -29,6 +29,13 @@ def marked(result: Any) -> Any:
     if isinstance(result, np.ndarray):
         return result.view(_MarkedArray)
     return _MarkedNumber(result) if isinstance(result, np.float32) else result
+
+
+def is_from_weight(operand: object) -> bool:
+    """Return whether this is a weight or a marked result, or a list that holds one."""
+    if isinstance(operand, list | tuple):
+        return any(map(is_from_weight, operand))
+    return hasattr(type(operand), "_as_parameter") or hasattr(type(operand), "is_from_weight")
 
 
 def keeping_mark(method: Callable[..., Any]) -> Callable[..., Any]:
