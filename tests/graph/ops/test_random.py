@@ -144,6 +144,16 @@ def test_a_layer_draws_for_each_row_of_each_prediction():
     assert model.profile(x).seconds > 0
 
 
+@pytest.mark.slow
+def test_every_device_draws_the_same(device):
+    def run(device):
+        x = np.zeros((130, 4), np.float32)
+        draw = ad.jit(lambda x: x + ops.random_uniform(x.shape) + ops.random_normal(()), seed=0)
+        return noisy_model(device=device).predict(x), draw(ad.tensor(x, device)).numpy()
+
+    np.testing.assert_allclose(run(device), run("cpu"), atol=1e-6)
+
+
 def test_threads_that_predict_together_draw_apart():
     model = noisy_model()
     with ThreadPoolExecutor(4) as threads:
