@@ -63,6 +63,12 @@ def test_stop_gradient_and_unused_weights_give_zero():
     assert [gradient.tolist() for gradient in results] == [[2, 3], [0, 0, 0]]
 
 
+def test_sums_that_differ_only_in_reshapes_have_one_backward_pass():
+    x = parameter("x", (4, 3))
+    y = ops.tanh(x) @ parameter("w", (3, 1))
+    assert gradients(y.sum(), [x]) == gradients(y[:, 0].sum(), [x])
+
+
 def test_ties_share_a_maximums_gradient():
     a = parameter("a", (3,))
     of_max, of_maximum = interpret(

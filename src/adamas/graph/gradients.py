@@ -43,6 +43,7 @@ def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]
     deferred: defaultdict[Value, dict[Value, Value]] = defaultdict(dict)
 
     def add(value: Value, part: Value) -> None:
+        part = _in_one_spelling(part)
         totals[value] = totals[value] + part if value in totals else part
 
     for output, upstream in upstreams:
@@ -60,6 +61,14 @@ def pull_back(upstreams: Sequence[tuple[Value, Value]], weights: Sequence[Value]
                 if source in requires_grad:
                     add(source, _input_gradient(value, index, totals[value]))
     return [totals.get(weight, primitives.broadcast(constant(0), weight.shape)) for weight in weights]
+
+
+def _in_one_spelling(g: Value) -> Value:
+    """Respell a constant gradient, so that backward passes which differ only in reshapes share their work."""
+    source = g
+    while source.op in ("reshape", "broadcast"):
+        source = source.inputs[0]
+    return primitives.broadcast(source, g.shape) if source.op == "constant" else g
 
 
 def _differentiable_inputs(y: Value) -> dict[int, Value]:
