@@ -85,7 +85,7 @@ def _in_loss(state: ModelState, inputs: list[Masked], training: bool) -> list[Va
             "A model with an Embedding cannot be called in a loss, where nothing would check its indices. "
             "Make it a layer of the network, or call it in a step of your own."
         )
-    copy = _copy(state, _sized(state, inputs), inputs, training, draws.new_stream)
+    copy = _copy(state, _sized(state, inputs), inputs, training, lambda: 0)
     return [_masked(port).node() for port in copy.outputs]
 
 
@@ -121,7 +121,7 @@ def _copy(
 ) -> Copy:
     """Return the network's parts on these inputs and on the model's weights, with streams of their own.
 
-    `new_stream` numbers the layers' noise, which acts only in training. In a fixed mode none of that is left.
+    `new_stream` numbers the layers' noise, which acts only in training. In a fixed mode it affects no result.
     """
     shared = zip(network.weights, state.weights, strict=True)
     specs = [replace(spec, name=weight.name, value=weight._as_parameter()) for spec, weight in shared]
@@ -132,7 +132,7 @@ def _copy(
 
     def rule(value: Value) -> Value:
         if "stream" in value.attrs:
-            is_draw = value.op in draws.OPS or training is not None
+            is_draw = value.op in draws.OPS or bool(training)
             value = with_stream(value, stream_for(value.attrs["stream"], is_draw))
         return value if training is None else _in_mode(value, training)
 
@@ -151,7 +151,7 @@ def _in_mode(value: Value, training: bool) -> Value:
             return value.inputs[0] * composites.kept(noise, value.attrs["rate"])
         case "dropout":
             return value.inputs[0]
-        case "uniform":  # Only a branch for training uses it.
+        case "uniform" if training:
             return draws.draw("random_uniform", value.shape, value.inputs[0], value.attrs["stream"])
         case "batch_norm" if training and not value.inputs[3].attrs["weight"].is_frozen:
             raise AdamasError(

@@ -12,7 +12,7 @@ from typing import Any
 
 from adamas.errors import AdamasError
 from adamas.graph import draws, primitives
-from adamas.graph.value import CAPTURE, IN_USER_CODE, Value, as_float, describe
+from adamas.graph.value import IN_USER_CODE, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.initializers import Initializer
@@ -76,7 +76,7 @@ def in_turn(layers: Sequence[Any], x: Any, first_number: int = 1) -> Value:
 
 def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     """Build the network that computes `outputs` from `inputs`."""
-    if IN_USER_CODE.get() and CAPTURE.get() is None:
+    if IN_USER_CODE.get():
         raise AdamasError(
             "A model that is made inside a layer's build or a loss would have new weights at each call. "
             "Make it beforehand, such as in the layer's __init__."

@@ -65,14 +65,18 @@ def Input(shape: Sequence[int | None], *, dtype: DTypeLike | None = None, name: 
         >>> ad.Input((28, 28, 1))
         <parameter float32(rows, 28, 28, 1)>
     """
-    if CAPTURE.get() is not None:
-        raise AdamasError("Build models outside a function under jit or grad, and only call them inside it.")
+    refuse_building_under_jit()
     check_name(name)
     row_shape = _row_shape(shape)
     if dtype is not None and not _is_input_dtype(dtype):
         raise AdamasError(f"An Input's dtype may be {', '.join(_INPUT_DTYPES)}, but is {dtype!r}.")
     unique_name = f"given {next(_input_numbers)}"
     return Value("parameter", (), (ROWS, *row_shape), "float32", name=unique_name, title=name)
+
+
+def refuse_building_under_jit() -> None:
+    if CAPTURE.get() is not None:
+        raise AdamasError("Build models outside a function under jit or grad, and only call them inside it.")
 
 
 def input_like(row_shape: Sequence[int]) -> Value:
