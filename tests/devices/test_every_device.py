@@ -118,8 +118,8 @@ def reader(device):
 
 
 def constrained(device):
-    table = ad.Embedding(11, 4, sparse_updates=True)
-    layers = [table, ad.Flatten(), ad.Dense(1, "sigmoid")]
+    table = ad.Embedding(11, 1, embeddings_constraint=ad.MaxNorm(0.1), sparse_updates=True)
+    layers = [table, ad.GlobalAveragePooling1D(), ad.Activation("sigmoid")]
     return ad.Sequential([ad.Input((6,)), *layers], seed=0, device=device)
 
 
@@ -134,7 +134,7 @@ MODELS = {
     "reader": (reader, sentences(), 16, ad.RMSprop(0.01)),
     "cnn": (networks.cnn, IMAGES, 16, ad.SGD(0.02, 0.9, nesterov=True)),
     "classifier": (networks.classifier, dict(zip("xy", networks.points(), strict=True)), 16, ad.Adam(0.01)),
-    "accumulated and averaged": (
+    "accumulated, constrained and averaged": (
         constrained,
         sentences(),
         8,

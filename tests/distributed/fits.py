@@ -114,8 +114,8 @@ def strips_side_by_side(device, **options):
 
 
 def strips_in_groups(device, **options):
-    """Each epoch ends with a short group, and with the average in the model."""
-    model = wide(ad.rank(), device)
+    """Each epoch ends with a short group and the average. A constraint keeps one large matrix whole."""
+    model = wide(ad.rank(), device, [ad.Dense(701, "tanh", kernel_constraint=ad.MaxNorm(0.9))])
     averaging = {"use_ema": True, "ema_momentum": 0.5, "ema_overwrite_frequency": 3}
     optimizer = ad.SGD(0.05, global_clipnorm=0.5, gradient_accumulation_steps=3, **averaging)
     return model, model.fit(*points(43), 10, 2, optimizer=optimizer, validation=points(5), **options)

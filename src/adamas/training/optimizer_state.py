@@ -1,7 +1,7 @@
 """An optimizer's moments and step count for some weights, and tracing its update."""
 
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.value import Shape, Value, constant
+from adamas.graph.value import Shape, Value
 from adamas.nn.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore
 from adamas.nn.weights import Weight, weight_in
@@ -17,7 +17,7 @@ from adamas.tracing.step import CompiledStep, RecentItems, StepCounter, Trace
 from adamas.training.divergence import require_finite_constraint, require_sane_rate
 from adamas.training.update import averaging
 from adamas.training.update.accumulation import accumulate, if_due
-from adamas.training.update.gradients import DenseGradient, Gradient, as_dense
+from adamas.training.update.gradients import Gradient, as_dense
 from adamas.training.update.moments import Moment, Moments, moment_shapes
 
 _MAX_CACHED_STEPS = 8
@@ -56,8 +56,8 @@ class LearningRate(StepCounter):
             rates = optimizer.learning_rates(updates) * self.scale
             scalars = [optimizer.corrected(rates, updates), rates * (optimizer.weight_decay or 0)]
             if len(self.dtypes) > len(scalars):
-                period = optimizer.ema_overwrite_frequency or 1
-                scalars += [places == self.group_size - 1, (updates + 1) % period == 0]
+                ends_group, period = places == self.group_size - 1, optimizer.ema_overwrite_frequency or 1
+                scalars += [ends_group, ends_group & ((updates + 1) % period == 0)]
             return [array.astype(np.float32) for array in scalars]
 
     def get(self) -> float:
@@ -129,7 +129,7 @@ class OptimizerState:
 
         The gradients are a mean over `rows` rows, which gives them their share in a group of batches.
         """
-        optimizer, momentum = self.optimizer, self.optimizer.ema_momentum
+        optimizer = self.optimizer
         rate, decay, *flags = trace.tick(self.learning_rate)
         require_sane_rate(trace, rate, decay)
         ends_group = flags[0] > 0 if optimizer.gradient_accumulation_steps else None
@@ -137,46 +137,42 @@ class OptimizerState:
         gradients = {w: as_dense(g) if flags or w.constraint else g for w, g in gradients.items()}
         due: dict[Weight, Value] = {}
         if ends_group is not None:
-            for weight, gradient in gradients.items():
-                gradients[weight], due[weight] = accumulate(
-                    trace, self._moments_of(weight), as_dense(gradient), rows, ends_group
-                )
+            for weight in (weight for weight in self.moments if weight.trainable):
+                moments, batch = self._moments_of(weight), gradients.get(weight)
+                gradients[weight], due[weight] = accumulate(trace, moments, batch, rows, ends_group)
 
         clipped = optimizer.clipped([(each.totals, each.square_sum) for each in gradients.values()])
         for (weight, gradient), totals in zip(gradients.items(), clipped, strict=True):
-            moments, is_due = self._moments_of(weight), due.get(weight)
-            arrays = [weight, *(moments[place] for place in range(optimizer.moments))]
+            arrays, is_due = [weight, *self.moments.get(weight, ())[: optimizer.moments]], due.get(weight)
             old = [gradient.read(trace.read(array)) for array in arrays]
             parts = optimizer.update(optimizer.decayed(old[0], decay), totals, old[1:], rate)
             new = [gradient.written(trace.read(a), part) for a, part in zip(arrays, parts, strict=True)]
             if weight.constraint:
                 new[0] = weight.constraint(new[0])
                 require_finite_constraint(trace, weight, if_due(is_due, new[0], old[0]))
-            if optimizer.use_ema:
-                average = averaging.update_average(trace, moments, gradient.read, new[0], momentum, is_due)
-                if optimizer.ema_overwrite_frequency:
-                    new[0] = ops.where(flags[1] > 0, average, new[0])
             for array, after, before in zip(arrays, new, old, strict=True):
                 trace.assign(array, if_due(is_due, after, before))
 
-        for statistic in (weight for weight in self.moments if weight.mass is not None):
-            moments, value = self._moments_of(statistic), trace.read(statistic)
-            averaging.update_average(trace, moments, lambda whole: whole, value, momentum, ends_group)
+        for weight, moments in self._averaged().items():
+            value, gradient = trace.read(weight), gradients.get(weight)
+            average = averaging.update(trace, moments, value, gradient, optimizer.ema_momentum, ends_group)
+            if optimizer.ema_overwrite_frequency and weight.trainable:
+                trace.assign(weight, ops.where(flags[1] > 0, average, value))
+
+    def _averaged(self) -> dict[Weight, Moments]:
+        """Return the moments of each weight that has an average and is not frozen."""
+        weights = self.moments if self.optimizer.use_ema else ()
+        return {weight: self._moments_of(weight) for weight in weights if not weight.is_frozen}
 
     def finish_group(self, *, is_checked: bool = False) -> None:
         """Update the weights from the batches that have accumulated, however few, and start a new group."""
-
-        def step_on_no_rows(trace: Trace) -> None:
-            nothing = DenseGradient(constant(0), looked_up=constant(0) > 0)
-            self.update(trace, {weight: nothing for weight in self.moments if weight.trainable}, rows=0)
-
         counter, count = self.learning_rate, self.learning_rate.count
         if missing := -count % counter.group_size:
             if self.shows_average:
                 self.resume_training()
-            counter.count += missing - 1
+            counter.count += missing - 1  # A step with no rows then ends the group.
             try:
-                self._run(("finish group", is_checked), step_on_no_rows, is_checked=is_checked)
+                self._run("finish group", lambda trace: self.update(trace, {}, 0), is_checked=is_checked)
             finally:
                 if counter.count != count + missing:
                     counter.count = count
@@ -185,26 +181,23 @@ class OptimizerState:
         """Put each weight's average in its place, if the optimizer keeps averages."""
 
         def show(trace: Trace) -> None:
-            for weight in self.moments:
-                averaging.show_average(trace, weight, self._moments_of(weight))
+            for weight, moments in self._averaged().items():
+                averaging.show(trace, weight, moments)
 
         if self.optimizer.use_ema:
             self.shows_average = True
             self._run("show average", show)
 
-    def resume_training(self, trained: Collection[Weight] | None = None) -> None:
-        """Undo `show_average`. Weights outside `trained` keep their values, and drop their averages."""
+    def resume_training(self, trained: object = None) -> None:
+        """Undo `show_average`. A frozen weight keeps its value, and starts a new average if it thaws."""
 
         def restore(trace: Trace) -> None:
             for weight in self.moments:
-                if trained is None or weight in trained:
-                    averaging.restore_trained(trace, weight, self._moments_of(weight))
-                else:
-                    averaging.forget_average(trace, self._moments_of(weight))
+                change = averaging.forget if weight.is_frozen else averaging.restore_trained
+                change(trace, weight, self._moments_of(weight))
 
         if self.optimizer.use_ema:
-            trained = None if trained is None else frozenset(trained)
-            self._run(("resume training", trained), restore)
+            self._run("resume training", restore)
             self.shows_average = False
 
     @contextmanager
@@ -218,15 +211,19 @@ class OptimizerState:
             if not was_shown:
                 self.resume_training()
 
-    def _run(self, key: Hashable, record: Callable[[Trace], None], *, is_checked: bool = False) -> None:
-        """Run a step that needs no data. `record` traces it, unless one with this key is up to date."""
-        step = self._helper_steps.get(key)
+    def _run(self, name: str, record: Callable[[Trace], None], *, is_checked: bool = False) -> None:
+        """Run a step that needs no data. `record` traces it, unless one of this name is up to date."""
+        step = self._helper_steps.get((name, is_checked))
         if step is None or not step.is_current:
-            record(trace := Trace())
+            trace = Trace()
+            for weight in self.moments:
+                trace.read(weight)  # Freezing or thawing it then outdates the step.
+            record(trace)
             if not trace.assigned:
                 return
             computation = trace.checked_computation({}) if is_checked else trace.computation({})
-            step = self._helper_steps[key] = CompiledStep(trace, computation, self.store.device, {})
+            step = CompiledStep(trace, computation, self.store.device, {})
+            self._helper_steps[name, is_checked] = step
         step.run({})
 
     def read(self) -> dict[Weight, list[Array]]:

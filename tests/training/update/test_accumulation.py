@@ -107,6 +107,14 @@ def test_without_rows_each_call_of_minimize_counts_equally_and_a_bad_one_not_at_
     assert float(weight) == pytest.approx(-4)
 
 
+def test_a_weight_that_only_some_losses_reach_is_updated_as_by_their_mean():
+    weights = [ad.Weight(1.0) for _ in range(3)]
+    trainer = ad.Trainer(weights, ad.SGD(0.5, weight_decay=1, gradient_accumulation_steps=2))
+    ad.jit(lambda: trainer.minimize(8 * weights[0]))()
+    ad.jit(lambda: trainer.minimize(4 * weights[1]))()
+    assert list(map(float, weights)) == [0.5 - 2, 0.5 - 1, 1]
+
+
 def test_a_pickle_in_the_middle_of_a_group_goes_on_with_the_same_bits():
     model = dense()
     model.trainer(optimizer=adam(3)).step(X[:4], Y[:4])

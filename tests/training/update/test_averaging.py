@@ -145,6 +145,17 @@ def test_a_trainer_lends_its_average_for_a_block():
         climb()
 
 
+def test_a_weight_that_a_loss_misses_stays_while_its_average_catches_up():
+    first, second = ad.Weight(0.0), ad.Weight(0.0)
+    trainer = ad.Trainer([first, second], ad.SGD(1.0, momentum=0.5, use_ema=True, ema_momentum=0.5))
+    steps = [ad.jit(lambda weight=weight: trainer.minimize(-weight)) for weight in (first, second)]
+    for number in (0, 0, 1):
+        steps[number]()
+    assert float(first) == 2.5
+    with trainer.averaged():
+        assert float(first) == 2.125
+
+
 def test_mistakes_are_refused():
     with pytest.raises(ad.AdamasError, match="use_ema=True"):
         ad.Trainer(ad.Weight(0.0)).averaged()

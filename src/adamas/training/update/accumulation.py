@@ -7,16 +7,21 @@ last batch keep the old values instead. So one native call can run many groups, 
 from dataclasses import replace
 
 from adamas.graph import ops
-from adamas.graph.value import Value
+from adamas.graph.value import Value, constant
+from adamas.tracing.requirements import largest
 from adamas.tracing.step import Trace
-from adamas.training.update.gradients import DenseGradient
+from adamas.training.update.gradients import DenseGradient, Gradient, as_dense
 from adamas.training.update.moments import Moment, Moments
 
 
 def accumulate(
-    trace: Trace, moments: Moments, gradient: DenseGradient, rows: Value | int, ends_group: Value
+    trace: Trace, moments: Moments, batch: Gradient | None, rows: Value | int, ends_group: Value
 ) -> tuple[DenseGradient, Value]:
-    """Add a batch's mean gradient to its group. Return the group's mean, and whether to update with it."""
+    """Add a batch's mean gradient to its group. Return the group's mean, and whether to update with it.
+
+    `batch` is None if the batch's loss does not reach the weight.
+    """
+    gradient = as_dense(batch) if batch else DenseGradient(constant(0), looked_up=constant(0) > 0)
 
     def add(moment: Moment, earlier: Value, term: Value | int) -> Value:
         trace.assign(moments[moment], ops.where(ends_group, 0, earlier + term))
@@ -25,13 +30,11 @@ def accumulate(
     earlier_sum = gradient.read(trace.read(moments[Moment.GRADIENT_SUM]))
     total = add(Moment.GRADIENT_SUM, earlier_sum, gradient.totals * rows)
     all_rows = add(Moment.ROWS, trace.read(moments[Moment.ROWS]), rows)
-    looked_up = None
-    if Moment.LOOKED_UP in moments:
-        in_batch = 1 if gradient.looked_up is None else ops.where(gradient.looked_up, 1, 0)
-        looked_up = add(Moment.LOOKED_UP, trace.read(moments[Moment.LOOKED_UP]), in_batch) > 0
-    has_rows = all_rows > 0
-    mean = total * ops.where(has_rows, 1 / all_rows, 0)
-    return replace(gradient, totals=mean, looked_up=looked_up), ends_group & has_rows
+    in_batch = 1 if gradient.looked_up is None else ops.where(gradient.looked_up, 1, 0)
+    reached = add(Moment.REACHED, trace.read(moments[Moment.REACHED]), in_batch)
+    mean = total * ops.where(all_rows > 0, 1 / all_rows, 0)
+    group = replace(gradient, totals=mean, looked_up=reached > 0 if reached.shape else None)
+    return group, ends_group & (largest(reached) > 0)
 
 
 def if_due(is_due: Value | None, new: Value, old: Value) -> Value:

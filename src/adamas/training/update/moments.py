@@ -15,8 +15,8 @@ class Moment(Enum):
     """The sum of the gradients of the group's batches so far, each times its number of rows."""
     ROWS = auto()
     """How many rows those batches have had."""
-    LOOKED_UP = auto()
-    """For a sparse table, a column that is positive at the entries which those batches looked up."""
+    REACHED = auto()
+    """Positive if any of their losses reached the weight. A sparse table has a number for each entry."""
     AVERAGE = auto()
     SET_ASIDE = auto()
     """The weight's trained value, while the weight itself holds the average."""
@@ -36,8 +36,7 @@ def moment_shapes(
         shapes |= dict.fromkeys(range(optimizer.moments), shape)
         if optimizer.gradient_accumulation_steps:
             shapes |= {Moment.GRADIENT_SUM: shape, Moment.ROWS: ()}
-            if is_sparse:
-                shapes[Moment.LOOKED_UP] = (shape[0], 1)
+            shapes[Moment.REACHED] = (shape[0], 1) if is_sparse else ()
     if optimizer.use_ema:
         shapes |= {Moment.AVERAGE: shape, Moment.SET_ASIDE: shape, Moment.STATUS: ()}
     return shapes
