@@ -134,17 +134,14 @@ def test_a_fractional_power_has_a_gradient_at_zero():
 @pytest.mark.parametrize(
     ("loss", "message"),
     [
-        (lambda y, p: p / p.shape[0], "number of rows"),
-        (lambda y, p: p * (1 / ad.ops.reshape(p, (-1, 1, 1)).shape[0]), "number of rows"),
         (lambda y, p: np.abs(y - p), "not NumPy"),
         (lambda y, p: (y - p).median(), "no attribute 'median'"),
         (lambda y, p: p[0], "is the rows"),
-        (lambda p: p, "called with 2"),
     ],
 )
 def test_mistakes_in_a_users_loss_are_named(loss, message):
     with pytest.raises(ad.AdamasError, match=message):
-        identity().evaluate([1], [1], loss=loss)
+        identity().evaluate([1, 2], [1, 2], loss=loss)
 
 
 def test_a_users_loss_moves_with_the_model_and_is_asked_for_after_saving(tmp_path):

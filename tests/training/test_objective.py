@@ -123,7 +123,7 @@ def test_one_input_and_one_output_may_be_wrapped_too():
         ({"loss": ["mse"]}, "its length is 1"),
         ({"loss_weights": [1, np.nan]}, "A loss weight must be"),
         ({"metrics": ["accuracy", "f1", "recall"]}, "metrics must be .* its length is 3"),
-        ({"class_weight": {0: 2}}, "class_weight needs one output"),
+        ({"class_weight": {0: 2}}, "class_weight needs a dictionary for each output"),
     ],
 )
 def test_a_mistake_names_its_input_or_output(options, message):

@@ -187,6 +187,9 @@ class LocalStep(RankStep):
         self._period_rows = period * batch
         self._rows_since_average = 0
 
+    def _places(self, size: int) -> range:
+        return range(self.share.first, self.share.first + max(self.share.count(size), 1))
+
     def _per_step(self, sizes: Array) -> dict[Value, Array]:
         own_sizes = np.clip(sizes - self.share.first, 1, self.share.size)
         return super()._per_step(sizes) | {ONE_OVER_ROWS: (1 / own_sizes).astype(np.float32)}

@@ -19,7 +19,8 @@ from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.pacing import Pace
-from adamas.training.train_step import ONE_OVER_ROWS, sum_of_rows, weighted
+from adamas.training.train_step import ONE_OVER_ROWS, sum_of_rows
+from adamas.training.user_scores import PLACES
 
 
 def evaluate(
@@ -49,9 +50,10 @@ def loss_and_gradients(state: ModelState, examples: Examples) -> tuple[float, li
     """
     network, device, rows = examples.objective.network, state.device, len(examples)
     batch = batch_size_for(network, None, rows)
-    if network.batch_norms:  # Their statistics are of all the rows, which so cannot come a part at a time.
+    scores = examples.objective.scores(examples.spec, rows)
+    if network.batch_norms or scores.mixes_rows:  # These need all the rows, and not a part at a time.
         batch = max(batch, rows)
-    loss = weighted(examples.objective.scores(examples.spec), examples.spec).losses[0]
+    loss = sum(scores.shared, scores.losses[0])
     weights = {f"gradient {number}": weight for number, weight in enumerate(state.trainable_weights)}
 
     def build() -> CompiledStep:
@@ -81,6 +83,7 @@ def loss_and_gradients(state: ModelState, examples: Examples) -> tuple[float, li
             name_of(ONE_OVER_ROWS): np.full(len(first_rows), 1 / rows, np.float32),
             name_of(RANDOM_KEY): np.repeat(random_key, len(first_rows)),
             name_of(FIRST_ROW): first_rows,
+            name_of(PLACES): np.arange(run.start, run.stop, dtype=np.float32),
         }
         step.run(sums | data | arrays | named_results(losses[-1:]), run.stop - run.start, pins)
     mean_loss = float(np.concatenate(losses).sum(dtype=float) / rows)

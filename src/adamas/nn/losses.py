@@ -9,14 +9,15 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.composites import shifted
 from adamas.graph.value import ROWS, Value, as_float, describe
-from adamas.nn import masks, probabilities
-from adamas.nn.user_code import trace
+from adamas.nn import probabilities
 
-LossFunction = Callable[[Value, Value], Value]
-"""A function from (targets, outputs), in Keras's order, to a loss for each row or each element."""
+LossFunction = Callable[..., Value]
+"""A function from (targets, outputs), in Keras's order, to a loss. A user's may take the outputs alone."""
 
 CUSTOM = "custom"
 """The name under which any loss function of a user's is recorded."""
+NO_LOSS = "none"
+"""The name of the loss of an output that has none."""
 
 
 class TargetKind(Enum):
@@ -46,27 +47,13 @@ class Loss:
     def row_losses(
         self, targets: Value, outputs: Value, mask: Value | None = None, smoothing: float = 0
     ) -> Value:
-        """Return each row's loss, leaving out the steps where `mask` is false.
+        """Return each row's built-in loss, leaving out the steps where `mask` is false.
 
         `smoothing` is the fraction of each target that is spread evenly over the classes.
         """
         if smoothing:
             targets = _smoothed(targets, outputs.shape[-1], self.targets, smoothing)
-        if self.name != CUSTOM:
-            return row_means(self.function(targets, outputs), mask)
-        if mask is not None:
-            targets, outputs = (masks.Masked(value, {1: mask}).node() for value in (targets, outputs))
-        losses = trace("loss", self.function, targets, outputs)
-        if not isinstance(losses, Value) or not losses.has_rows:
-            raise AdamasError(
-                f"A loss must return a value of adamas.ops for each row, but returned {losses!r}."
-            )
-        if not losses.is_masked:
-            return row_means(losses, mask)
-        resolved = masks.resolve_loss(losses)
-        if resolved.masks.keys() - {1}:
-            resolved = masks.resolve_loss(ops.mean(losses, range(1, losses.ndim)))
-        return row_means(resolved.value, resolved.masks.get(1))
+        return row_means(self.function(targets, outputs), mask)
 
     def check(self, outputs: Value) -> None:
         """Raise for outputs that this loss cannot be meant for, such as a sigmoid under `cross_entropy`."""
@@ -87,11 +74,19 @@ class LossSpec:
     """A name or a function. It is `CUSTOM` for a function that was lost by saving or pickling the model."""
     weight: float = 1.0
     label_smoothing: float = 0.0
-    metrics: tuple[str, ...] = ()
+    metrics: tuple[str | LossFunction, ...] = ()
+    is_optional: bool = False
+    """Whether the user did not name this loss, so that the output has none if the data lacks its targets."""
+
+    @property
+    def functions(self) -> list[LossFunction]:
+        """Those of the loss and the metrics that are a user's functions."""
+        return [each for each in (self.loss, *self.metrics) if callable(each)]
 
     def without_code(self) -> "LossSpec":
-        """Return a copy that can be saved, with `CUSTOM` in place of a function."""
-        return replace(self, loss=CUSTOM) if callable(self.loss) else self
+        """Return a copy that can be saved, with `CUSTOM` for a loss function, and no metric functions."""
+        names = tuple(metric for metric in self.metrics if not callable(metric))
+        return replace(self, loss=CUSTOM if callable(self.loss) else self.loss, metrics=names)
 
 
 def row_means(x: Value, mask: Value | None = None) -> Value:
@@ -185,6 +180,7 @@ _BY_NAME = {
         Loss(lambda targets, outputs: ops.square(outputs - targets), TargetKind.NUMBERS, "mse"),
         Loss(lambda targets, outputs: abs(outputs - targets), TargetKind.NUMBERS, "mae"),
         Loss(_huber, TargetKind.NUMBERS, "huber"),
+        Loss(lambda _, outputs: 0 * outputs, TargetKind.NUMBERS, NO_LOSS),
     )
 }
 _KERAS_NAMES = {

@@ -1,4 +1,4 @@
-"""The metrics that `fit` and `evaluate` know by name.
+"""The metrics that `fit` and `evaluate` know by name, and the names of users' own.
 
 A metric that is a mean over rows is written here in ops, and computed on the device. The others are
 accumulated on the host from the outputs, in `training.metrics`.
@@ -6,12 +6,13 @@ accumulated on the host from the outputs, in `training.metrics`.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.value import Value
-from adamas.nn.losses import TargetKind, is_labels, logits
+from adamas.nn.losses import CUSTOM, LossFunction, TargetKind, is_labels, logits
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,16 @@ class Metric:
     name: str
     is_for_classification: bool
     """Whether it scores a classification, and not a regression."""
-    higher_is_better: bool
-    """Whether a higher value is better."""
+    higher_is_better: bool | None
+    """Whether a higher value is better, if that is known."""
     mean_terms: Callable[[Value, Value, TargetKind], Value] | None = None
     """If the metric is a mean, a function from (targets, outputs, kind of targets) to its terms."""
+    function: LossFunction | None = None
+    """A user's function, which is called as a loss is. Its results are averaged too."""
+
+    @property
+    def is_mean(self) -> bool:
+        return bool(self.mean_terms or self.function)
 
 
 def picks_one_class(outputs: Value, kind: TargetKind) -> bool:
@@ -81,9 +88,27 @@ def on_host(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
     }
 
 
-def resolve(names: object) -> dict[str, Metric]:
-    """Return the metrics that a list of names asks for, each under the name that was given, in lower case."""
-    if isinstance(names, str) or not isinstance(names, Sequence):
-        raise AdamasError(f'metrics must be a list of names, such as ["accuracy"], but is {names!r}.')
-    metrics = [one_of("metric", _KERAS_NAMES.get(str(name).lower(), name), _BY_NAME) for name in names]
-    return {name.lower(): metric for name, metric in zip(names, metrics, strict=True)}
+def resolve(given: object) -> dict[str, Metric]:
+    """Return the metrics in a list of names and functions. A name's key is that name in lower case."""
+    if isinstance(given, str) or not isinstance(given, Sequence):
+        raise AdamasError(
+            f'metrics must be a list of names or functions, such as ["accuracy"], but is {given!r}.'
+        )
+    metrics: dict[str, Metric] = {}
+    for each in given:
+        if callable(each):
+            key, metric = _name_of(each), Metric(CUSTOM, False, None, function=each)
+        else:
+            key = str(each).lower()
+            metric = one_of("metric", _KERAS_NAMES.get(key, each), _BY_NAME, ["a function of adamas.ops"])
+        if metrics.setdefault(key, metric) != metric:
+            raise AdamasError(f"Two metrics are named {key!r}. Define them with def, or set their __name__.")
+    return metrics
+
+
+def _name_of(function: object) -> str:
+    """Return the name of a function, or of a callable object's class. A lambda is called "lambda"."""
+    while isinstance(function, partial) and not hasattr(function, "__name__"):
+        function = function.func
+    name = getattr(function, "__name__", None) or getattr(function, "name", None) or type(function).__name__
+    return str(name).strip("<>")

@@ -1,26 +1,37 @@
 """Scoring a model on a feed's rows, for `evaluate` and for a fit's validation."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adamas.arguments import whole_number
+from adamas.data.batches import in_multiples
+from adamas.devices.base import Array
+from adamas.graph import primitives
+from adamas.graph.value import ROWS, name_of
 from adamas.nn.network import Network
 from adamas.tracing.captures import Captures
 from adamas.tracing.step import CompiledStep, Trace, named_results
 from adamas.training.forward import InferenceNoise, trace_inference
+from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.inputs.weighting import zero_weights_error
 from adamas.training.metrics.accumulators import add_in_order
 from adamas.training.metrics.totals import MetricTotals, Totals
 from adamas.training.model_state import ModelState
+from adamas.training.objective import Scores
 from adamas.training.pacing import Pace
+from adamas.training.user_scores import PLACES
 
 DEFAULT_BATCH = 128
+FIT_BATCH = 32
+"""The default batch size of `fit`."""
 _MAX_ELEMENTS = 1 << 25
 _MAX_ROWS_IN_A_RUN = 1 << 16  # This bounds the memory that their scores take.
 
@@ -36,32 +47,58 @@ def batch_size_for(network: Network, asked: int | None, rows: int | None) -> int
 
 class Scored(NamedTuple):
     totals: Totals
-    weight: float
-    """The sum of the rows' absolute weights."""
+    weight: Any
+    """The sum of the rows' absolute weights. If each output has its own, then until `merge` this is an array
+    of the number of rows, and each output's sum."""
 
 
 class Evaluation:
-    """A compiled pass over a feed that computes losses and metrics with the model's current weights."""
+    """A compiled pass over a feed that computes losses and metrics with the model's current weights.
 
-    def __init__(self, state: ModelState, feed: Feed, batch_size: int | None = None) -> None:
+    Losses and metrics that mix rows are averaged over consecutive batches, by default of `training_batch`.
+    """
+
+    def __init__(
+        self, state: ModelState, feed: Feed, batch_size: int | None = None, training_batch: int = FIT_BATCH
+    ) -> None:
         self._state, self.feed = state, feed
         self.metric_totals = MetricTotals(feed.objective)
-        self._batch = batch_size_for(feed.objective.network, batch_size, feed.rows)
+        self._batch_sizes = batch_size, batch_size or training_batch
         self._compile()
 
     def _compile(self) -> None:
-        state, objective = self._state, self.feed.objective
+        objective, rows = self.feed.objective, self.feed.rows
+        usual, mixing = (batch_size_for(objective.network, size, rows) for size in self._batch_sizes)
+        size = min(mixing, rows or mixing)
+        self._scores = objective.scores(self.feed.spec, size, weighted=False)
+        self._batch = mixing if self._scores.mixes_rows else usual
+        self._steps = {size: self._compiled(self._scores)}
+        if self._scores.is_sized and rows:
+            self._step_for(rows % self._batch or size)
+        self._captures = Captures(objective.functions)
+
+    def _compiled(self, scores: Scores) -> CompiledStep:
+        state, network = self._state, self.feed.objective.network
         spec = InputSpec(self.feed.spec.inputs, self.feed.spec.targets)  # The host applies the weights.
-        scores = objective.scores(spec)
 
         def build() -> CompiledStep:
             trace = Trace()
-            outputs = [*scores.losses, *scores.metrics, *scores.details]
-            results = named_results(trace_inference(trace, state, objective.network, spec, outputs))
+            shared = (primitives.broadcast(loss, (ROWS,)) for loss in scores.shared)
+            outputs = [*scores.losses, *scores.metrics, *shared, *scores.details]
+            results = named_results(trace_inference(trace, state, network, spec, outputs))
             return CompiledStep(trace, trace.computation(results, self._batch), state.device, state.programs)
 
-        self._step = state.compiled(("evaluate", scores, spec, self._batch), build)
-        self._captures = Captures(loss_spec.loss for loss_spec in objective.loss_specs)
+        return state.compiled(("evaluate", scores, spec, self._batch), build)
+
+    def _step_for(self, size: int) -> CompiledStep:
+        """Return the program for batches of this size. Most scores need only one for all sizes."""
+        if not self._scores.is_sized:
+            return next(iter(self._steps.values()))
+        if size not in self._steps:
+            self._steps[size] = self._compiled(
+                self.feed.objective.scores(self.feed.spec, size, weighted=False)
+            )
+        return self._steps[size]
 
     def results(self) -> dict[str, Any]:
         """Return the loss and each metric over all rows."""
@@ -74,28 +111,67 @@ class Evaluation:
         store, metric_totals = self._state.store, self.metric_totals
         pins, pace = {store: store.pin()}, Pace(self._batch, _MAX_ROWS_IN_A_RUN)
         totals, weight = metric_totals.start(), np.zeros(())
-        with closing(self.feed.in_order(rank, ranks)) as chunks:
+        with closing(self._chunks(rank, ranks)) as chunks:
             for examples in chunks:
-                noise = InferenceNoise(self._state, self._step)
-                for run in pace.runs(0, len(examples)):
+                noise = InferenceNoise(self._state, next(iter(self._steps.values())))
+                whole_batches = len(examples) - (len(examples) % self._batch if self._scores.is_sized else 0)
+                for run in chain(pace.runs(0, whole_batches), pace.runs(whole_batches, len(examples))):
                     rows, count = examples.rows_in(run), run.stop - run.start
-                    scores = np.empty((len(totals.sums), count), np.float32)
+                    scores = np.empty((len(totals.sums) + len(self._scores.shared), count), np.float32)
                     details = metric_totals.allocate_details(count)
                     data = {name: array[rows] for name, array in examples.arrays.items()}
-                    data |= noise.arrays(run, examples.first_row)
-                    self._step.run(data | named_results([*scores, *details]), count, pins)
-                    if examples.weights is None:
+                    data |= noise.arrays(run, examples.first_row) | named_results([*scores, *details])
+                    if self._scores.is_sized:
+                        data[name_of(PLACES)] = (np.arange(count) % self._batch).astype(np.float32)
+                    self._step_for(min(count, self._batch)).run(data, count, pins)
+                    weights = None if examples.weights is None else examples.weights[rows]
+                    if weights is None:
                         weight = weight + count
+                    elif weights.ndim == 1:
+                        weight = add_in_order(weight, np.abs(weights))
                     else:
-                        row_weights = examples.weights[rows]
-                        scores[:, row_weights == 0] = 0  # Not NaN, even if such a row's loss is infinite.
-                        scores = scores * row_weights
-                        weight = add_in_order(weight, np.abs(row_weights))
-                    totals = metric_totals.add(totals, scores, details, examples, rows)
-        return Scored(totals, float(weight))
+                        weight = weight + np.append(count, weights.sum(axis=0))
+                    totals = metric_totals.add(
+                        totals, self._weighted(scores, weights), details, examples, rows
+                    )
+        return Scored(totals, weight)
+
+    def _chunks(self, rank: int, ranks: int) -> Generator[Examples, None, None]:
+        """Yield this rank's rows. If they mix, they come in the batches that a single process would make."""
+        if not self._scores.mixes_rows:
+            yield from self.feed.in_order(rank, ranks)
+            return
+        with closing(self.feed.in_order()) as chunks:
+            compact = (each if each.order is None else each[each.order] for each in chunks)
+            for examples in in_multiples(compact, self._batch, Examples.concatenate):
+                yield examples.section(rank, ranks, self._batch)
+
+    def _weighted(self, scores: Array, weights: Array | None) -> Array:
+        """Return each row's scores times its weight, with the shared losses added to the first."""
+        objective = self.feed.objective
+        scores, shared = np.split(scores, [len(objective.mean_names)])
+        if weights is not None:
+            if weights.ndim > 1:
+                columns = (weights[:, objective.output_of[name]] for name in objective.mean_names[1:])
+                weights = np.array([np.ones(len(weights)), *columns])
+            scores = np.where(weights == 0, 0, scores) * weights  # Not NaN, even if such a loss is infinite.
+            shared = shared * np.abs(np.atleast_2d(weights)[0])
+        if len(shared):
+            scores[0] += shared[0]
+        return scores
 
     def merge(self, shares: Sequence[Scored]) -> Scored:
         weight = sum(share.weight for share in shares)
-        if not weight:
+        if not np.all(weight):
             raise zero_weights_error()
-        return Scored(self.metric_totals.merged(shares[0].totals, [s.totals for s in shares[1:]]), weight)
+        totals = self.metric_totals.merged(shares[0].totals, [s.totals for s in shares[1:]])
+        if not np.ndim(weight):
+            return Scored(totals, float(weight))
+        # Divide each output's sums by its mean weight, as training does, and add its loss to the total.
+        objective, (rows, *output_weights) = self.feed.objective, weight.tolist()
+        sums = dict(zip(objective.mean_names, totals.sums, strict=True))
+        for name in objective.mean_names[1:]:
+            sums[name] *= rows / output_weights[objective.output_of[name]]
+        for name in objective.loss_names[1:]:
+            sums["loss"] += objective.loss_specs[objective.output_of[name]].weight * sums[name]
+        return Scored(replace(totals, sums=tuple(sums.values())), rows)

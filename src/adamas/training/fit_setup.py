@@ -14,7 +14,7 @@ from adamas.nn import optimizers
 from adamas.nn.optimizers import Optimizer
 from adamas.training.callbacks import Callback, guess_direction, prepare_callbacks
 from adamas.training.checkpoints.resuming import Checkpoints
-from adamas.training.evaluation import batch_size_for
+from adamas.training.evaluation import FIT_BATCH, batch_size_for
 from adamas.training.fit_config import FitConfig
 from adamas.training.inputs.free_form import StepObjective
 from adamas.training.inputs.opening import open_training_data
@@ -25,7 +25,6 @@ from adamas.training.strategy import Strategy
 if TYPE_CHECKING:
     from adamas.training.own_step.function import StepFunction
 
-DEFAULT_BATCH_SIZE = 32
 _REPLACED_BY_STEP = {
     **dict.fromkeys(("loss", "loss_weights", "label_smoothing"), "Compute the loss in the step."),
     "optimizer": "Give it to the adamas.Trainer that the step calls.",
@@ -128,7 +127,7 @@ def prepare_fit(
         data = cleanup.enter_context(opening)
 
         feed, held_out = data.feed, data.validation_feed
-        asked = DEFAULT_BATCH_SIZE if arguments.batch_size is None else arguments.batch_size
+        asked = FIT_BATCH if arguments.batch_size is None else arguments.batch_size
         batch = batch_size_for(feed.objective.network, asked, feed.rows)
         if function:
             step = strategy.make_own_step(state, function, feed, batch)
@@ -138,6 +137,7 @@ def prepare_fit(
             optimizer_state = state.optimizer_state_for(optimizer)
             step = strategy.make_step(state, feed.objective, optimizer_state, feed.spec, batch)
             step.compile()
+            step.prepare_last_batch(feed.rows or 0)
         is_random_share = shuffle and isinstance(arguments.validation, Real)
         validation = step.validation(held_out, is_random_share) if held_out else None
         cleanup.enter_context(step.reserved())
@@ -163,6 +163,8 @@ def _higher_is_better(objective: Objective, has_validation: bool) -> dict[str, b
     """Return whether higher is better for each number that an epoch reports, or None if that is unknown."""
     directions = {name: False if objective.heads else guess_direction(name) for name in objective.loss_names}
     directions |= {
-        name: m.higher_is_better for name, m in objective.metrics.items() if m.name != "confusion_matrix"
+        name: guess_direction(name) if m.function else m.higher_is_better
+        for name, m in objective.metrics.items()
+        if m.name != "confusion_matrix"
     }
     return directions | {f"val_{name}": higher for name, higher in directions.items() if has_validation}

@@ -83,7 +83,7 @@ class FitStep(ABC):
 
     def validation(self, feed: Feed, is_random_share: bool) -> Evaluation:
         """Return what scores the validation rows. `is_random_share` says that the fit has held them out."""
-        return Evaluation(self.state, feed)
+        return Evaluation(self.state, feed, training_batch=self.batch)
 
     @abstractmethod
     def begin(self) -> None:

@@ -21,6 +21,7 @@ from adamas.training.inputs.array_checks import row_shape_of
 from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
 from adamas.training.inputs.spec import InputSpec, input_name
 from adamas.training.model_state import ModelState
+from adamas.training.user_scores import PLACES
 
 ORDER = parameter("order", (ROWS,), "int64")
 """In training, the index of each of a step's rows in the data's arrays."""
@@ -96,7 +97,7 @@ def _bind_parameters(
         if value.op != "parameter" or not value.has_rows:
             return bindings.get(value, value)
         name, dtype = inputs.get(value, (name_of(value), value.dtype))  # The others are targets and weights.
-        if random_key is None:
+        if random_key is None or value == PLACES:
             return cast(trace.input(name, value.shape, dtype), value.dtype)
         table = trace.input(name, (ANY, *value.shape[1:]), dtype)
         return cast(primitives.gather(table, ORDER), value.dtype)

@@ -1,27 +1,31 @@
-"""Choosing each output's loss and metrics, and building their graphs."""
+"""Choosing each output's loss and metrics, and joining them with the network's own losses in one graph."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import islice
 from operator import add
 from typing import Any, Literal
 
 from adamas.arguments import number
-from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.graph import ops
-from adamas.graph.value import ROWS, Value, as_float, parameter
+from adamas.graph import draws, primitives
+from adamas.graph.rows import mixes_rows
+from adamas.graph.value import ROWS, Value, as_float, constant, parameter
+from adamas.graph.walk import topological
 from adamas.nn import losses, metrics, probabilities
-from adamas.nn.losses import DEFAULT_LOSSES, Loss, LossSpec, TargetKind, row_means
-from adamas.nn.metrics import Metric
+from adamas.nn.losses import DEFAULT_LOSSES, NO_LOSS, LossSpec
 from adamas.nn.network import Network, Port
-from adamas.nn.padding import NO_SCORE
-from adamas.training.inputs.ports import per_port
-from adamas.training.inputs.spec import InputSpec, target_name
+from adamas.training.heads import Head, TargetUnits, make_head
+from adamas.training.inputs.ports import per_port, port_title
+from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec, target_name
+from adamas.training.user_scores import PLACES, with_whole_maxima
 
 Use = Literal["training", "scoring", "resuming"]
+
+_NO_LOSSES = primitives.broadcast(constant(0), (ROWS,))
 
 
 @dataclass(frozen=True)
@@ -29,61 +33,17 @@ class Scores:
     """The graph values from which a step's results come."""
 
     losses: tuple[Value, ...]
-    """Each has one number for each row. The first is the loss to minimise."""
+    """Each has one number for each row. The mean of the first, with `shared`, is the loss to minimise."""
     metrics: tuple[Value, ...] = ()
     """The metrics that are means. Each has one number for each row."""
     details: tuple[Value, ...] = ()
     """Outputs and masks that go to the host as they are, for the other metrics."""
-
-
-@dataclass(frozen=True)
-class TargetUnits:
-    """How to convert what the network is trained on back to the units of a table's target."""
-
-    unscale: Callable[[Array], Array]
-    """Converts a batch of outputs or targets."""
-    factor: float | None
-    """What `unscale` multiplies every error by. It is None if that varies, as after a logarithm."""
-
-
-@dataclass(frozen=True)
-class Head:
-    """One output, with its loss and its metrics."""
-
-    port: Port
-    loss_spec: LossSpec
-    loss: Loss
-    metrics: Mapping[str, Metric]
-    """The metrics, by their keys in a history."""
-
-    @property
-    def picks_one_class(self) -> bool:
-        """Whether the last axis holds rival classes, and not separate yes-or-no answers."""
-        return metrics.picks_one_class(self.port.value, self.loss.targets)
-
-    @property
-    def has_one_class_per_row(self) -> bool:
-        """Whether the loss classifies each row as a whole, and not each step or each of several labels."""
-        outputs = self.port.value
-        if self.loss.targets is TargetKind.BINARY:
-            return outputs.size == 1
-        return self.loss.targets is TargetKind.CLASSES and outputs.size == outputs.shape[-1]
-
-    @property
-    def gives_logits(self) -> bool:
-        targets = self.loss.targets
-        return (
-            targets is not TargetKind.NUMBERS and losses.logits(self.port.value, targets) == self.port.value
-        )
-
-    def details(self) -> list[Value]:
-        """Return what the host needs for the metrics that are not means: the outputs, and then any mask."""
-        if all(metric.mean_terms for metric in self.metrics.values()):
-            return []
-        outputs, mask = self.port.value, self.port.mask
-        if self.loss.targets is TargetKind.CLASSES:  # Logits of different rows compare only once normalised.
-            outputs = ops.softmax(losses.logits(outputs, TargetKind.CLASSES))
-        return [outputs] if mask is None else [outputs, as_float(mask)]
+    shared: tuple[Value, ...] = ()
+    """If there are penalties, or added losses of the whole batch, then their sum. No row's weight applies."""
+    mixes_rows: bool = False
+    """Whether they depend on which rows share a batch, other than through batch normalization."""
+    is_sized: bool = False
+    """Whether they hold only for the number of rows that they were built for, and read `PLACES`."""
 
 
 class Objective:
@@ -92,8 +52,10 @@ class Objective:
     Attributes:
         unsized: The model's own network, where `network` is its copy for sequences of one length.
         units: If given, the metrics that compare numbers are in the target's units. The loss is not.
+        with_targets: The numbers of the outputs that have targets, or None until data has been seen.
         names: The keys of all results: `loss_names`, and then the keys of `metrics`.
         mean_names: The keys of the results that are means over rows, in the order of `Scores`.
+        output_of: The number of the output that each result belongs to. The total loss has none.
     """
 
     def __init__(
@@ -102,66 +64,183 @@ class Objective:
         loss_specs: Sequence[LossSpec],
         unsized: Network | None = None,
         units: TargetUnits | None = None,
+        with_targets: tuple[int, ...] | None = None,
     ) -> None:
-        self.network = network
-        self.loss_specs = tuple(loss_specs)
-        self.unsized = unsized or network
-        self.units = units
+        self.network, self.unsized = network, unsized or network
+        self.loss_specs, self.units, self.with_targets = tuple(loss_specs), units, with_targets
+        self._by_targets: dict[tuple[bool, ...], Objective] = {}
         has_several = len(loss_specs) > 1
-        self.heads = [
-            _make_head(port, loss_spec, has_several)
-            for port, loss_spec in zip(network.outputs, loss_specs, strict=True)
-        ]
+        self.heads: list[Head] = []
+        for port, loss_spec in zip(network.outputs, loss_specs, strict=True):
+            with _naming_output(port, has_several):
+                self.heads.append(make_head(port, loss_spec, f"{port.name}_" if has_several else ""))
         if units and units.factor is None:
             self.heads = [replace(head, metrics=metrics.on_host(head.metrics)) for head in self.heads]
         self.metrics = {name: metric for head in self.heads for name, metric in head.metrics.items()}
-        self.loss_names = ("loss", *(f"{head.port.name}_loss" for head in self.heads if has_several))
-        self.mean_names = (*self.loss_names, *(name for name, m in self.metrics.items() if m.mean_terms))
+        numbered = list(enumerate(self.heads))
+        own_losses = {f"{head.port.name}_loss": n for n, head in numbered if has_several and head.has_loss}
+        self.output_of = own_losses | {name: n for n, head in numbered for name in head.metrics}
+        self.loss_names: tuple[str, ...] = ("loss", *own_losses)
+        self.mean_names = (*self.loss_names, *(name for name, m in self.metrics.items() if m.is_mean))
         self.names = (*self.loss_names, *(name for head in self.heads for name in head.metrics))
         keys = Counter([*self.names, *(f"val_{name}" for name in self.names)])
         if repeated := [key for key, count in keys.items() if count > 1]:
             raise AdamasError(
-                f"Two results would both be called {repeated[0]!r}. Give an output another name."
+                f"Two results would both be called {repeated[0]!r}. Give an output or a metric another name."
             )
+
+    @property
+    def functions(self) -> list[Any]:
+        """The losses and metrics that are a user's functions."""
+        return [function for loss_spec in self.loss_specs for function in loss_spec.functions]
+
+    @property
+    def needs_targets(self) -> bool:
+        """Whether data without any `y` must be refused."""
+        required = [head for head in self.heads if not head.loss_spec.is_optional]
+        return bool(self.with_targets) or any(head.needs_targets for head in required)
+
+    def given_targets(self, are_present: tuple[bool, ...]) -> "Objective":
+        """Return the objective for data that has targets for these outputs. The first data settles that."""
+        if are_present not in self._by_targets:
+            self._by_targets[are_present] = self._given_targets(are_present)
+        return self._by_targets[are_present]
+
+    def _given_targets(self, are_present: tuple[bool, ...]) -> "Objective":
+        objective, ports = self, self.network.outputs
+        if self.with_targets is None:
+            loss_specs = list(map(self._settled, self.heads, are_present))
+            read = tuple(n for n, head in enumerate(self.heads) if head.reads_targets and are_present[n])
+            objective = Objective(self.network, loss_specs, self.unsized, self.units, read)
+        for n, (head, is_present) in enumerate(zip(objective.heads, are_present, strict=True)):
+            if not is_present and (head.needs_targets or n in (objective.with_targets or ())):
+                raise AdamasError(
+                    f"{port_title('y', head.port, ports)} is missing, but a loss or a metric reads it."
+                )
+        if not self.network.added_losses and not any(head.has_loss for head in objective.heads):
+            raise AdamasError(
+                'There is no loss. Give an output one, such as loss="mse", and its targets, or call '
+                "scope.add_loss in a layer."
+            )
+        return objective
+
+    def _settled(self, head: Head, has_targets: bool) -> LossSpec:
+        spec = head.loss_spec
+        if spec.is_optional and has_targets and not head.has_loss and not head.metrics:
+            raise _no_loss_error(head.port, len(self.heads) > 1, ' To ignore the targets, use "none".')
+        if spec.is_optional and not has_targets and head.has_built_in_loss:
+            return LossSpec(NO_LOSS, metrics=spec.metrics)
+        return replace(spec, is_optional=False)
 
     def check(self, *, trains: bool) -> None:
         """Raise for a loss that cannot be meant for its output, such as a cross-entropy of a ReLU."""
-        for port, head in zip(self.network.outputs, self.heads, strict=True):
-            with _naming_output(port, len(self.heads) > 1):
-                head.loss.check(port.value)
-                if trains and head.loss_spec.weight:
-                    self._refuse_repeated_activation(port.value, head)
+        for head in self.heads:
+            with _naming_output(head.port, len(self.heads) > 1):
+                head.loss.check(head.output.value)
+                if trains and head.has_loss and head.loss_spec.weight:
+                    self._refuse_repeated_activation(head)
 
-    def _refuse_repeated_activation(self, outputs: Value, head: Head) -> None:
+    def _refuse_repeated_activation(self, head: Head) -> None:
         scored = head.port.value
         if callable(head.loss_spec.loss):
             with suppress(AdamasError):  # Its mistakes are reported once the targets' shape is known.
-                scored = head.loss.row_losses(parameter("targets", scored.shape), scored, head.port.mask)
+                scored = head.row_losses(parameter("targets", scored.shape), rows=2)
         trained = {weight.value for weight in self.network.trained}
-        if op := probabilities.repeated_activation(outputs, scored, trained):
+        if op := probabilities.repeated_activation(head.output.value, scored, trained):
             raise AdamasError(
                 f"This would train through a {op} of a {op}: the outer one gets probabilities in place of "
                 "logits, so its results stay in a narrow range. Remove one of the two activations."
             )
 
-    def scores(self, spec: InputSpec) -> Scores:
-        """Build the losses and metrics from the network's inputs, and from targets of this spec."""
-        head_losses, weighted_losses, means = [], [], []
-        for place, (head, (shape, dtype)) in enumerate(zip(self.heads, spec.targets, strict=True)):
+    def scores(self, spec: InputSpec, rows: int, *, weighted: bool = True) -> Scores:
+        """Build the losses and metrics of a batch of `rows` rows, from inputs and targets of this spec.
+
+        Unless they are `weighted`, the host applies the rows' weights. If each output has its own, the first
+        loss then holds only the added losses.
+        """
+        head_losses, means = self._head_scores(spec, rows)
+        own = self.network.added_losses + self.network.penalties
+        added, shared = ([loss for loss in own if loss.has_rows == has_rows] for has_rows in (True, False))
+
+        def times(score: Value, output: int, weights: Value | None) -> Value:
+            if weights is None or not weighted:
+                return score
+            return score * (weights if weights.ndim == 1 else weights[:, output])
+
+        loss_weights, metric_weights = self._row_weights(spec)
+        is_per_output = loss_weights is not None and loss_weights.ndim > 1
+        terms = [
+            times(
+                loss if (factor := self.loss_specs[n].weight) == 1 else loss * factor,
+                n,
+                loss_weights if is_per_output else None,
+            )
+            for n, loss in head_losses.items()
+            if weighted or not is_per_output
+        ]
+        total = reduce(add, [*terms, *added] or [_NO_LOSSES])
+        groups = [
+            [
+                total if is_per_output else times(total, 0, loss_weights),
+                *(times(loss, n, loss_weights) for n, loss in head_losses.items() if len(self.heads) > 1),
+            ],
+            [times(mean, n, metric_weights) for n, mean in means],
+            [value for head in self.heads for value in head.details()],
+            [reduce(add, shared)] if shared else [],
+        ]
+        return _finished(groups, rows)
+
+    def _head_scores(self, spec: InputSpec, rows: int) -> tuple[dict[int, Value], list[tuple[int, Value]]]:
+        """Return the outputs' losses and their metrics that are means, each with its output's number."""
+        assert self.with_targets is not None
+        targets = {}
+        for place, (n, (shape, dtype)) in enumerate(zip(self.with_targets, spec.targets, strict=True)):
             y = parameter(target_name(place), (ROWS, *shape), dtype)
-            y = y if losses.is_labels(y) else as_float(y)
-            outputs, mask, weight = head.port.value, head.port.mask, head.loss_spec.weight
-            loss = head.loss.row_losses(y, outputs, mask, head.loss_spec.label_smoothing)
-            head_losses.append(loss)
-            weighted_losses.append(loss if weight == 1 else loss * weight)
-            means += [
-                row_means(metric.mean_terms(y, outputs, head.loss.targets), mask)
-                for metric in head.metrics.values()
-                if metric.mean_terms
-            ]
-        total = reduce(add, weighted_losses)
-        details = tuple(value for head in self.heads for value in head.details())
-        return Scores((total, *head_losses) if len(self.heads) > 1 else (total,), tuple(means), details)
+            targets[n] = y if losses.is_labels(y) else as_float(y)
+        head_losses, means = {}, []
+        for n, head in enumerate(self.heads):
+            with _naming_output(head.port, len(self.heads) > 1):
+                y, its_metrics = targets.get(n), [m for m in head.metrics.values() if m.is_mean]
+                terms = [head.row_metric(metric, y, rows, self.units) for metric in its_metrics]
+                if head.has_loss:
+                    head_losses[n] = head.row_losses(y, rows)
+                    _refuse_weights(
+                        "loss", [head_losses[n]], spec.has_sample_weights or spec.has_class_weights
+                    )
+                _refuse_weights("metric", terms, spec.has_sample_weights)
+                means += [(n, term) for term in terms]
+        return head_losses, means
+
+    def _row_weights(self, spec: InputSpec) -> tuple[Value | None, Value | None]:
+        """Return the rows' weights in the losses, and in the metrics, to which class weights do not apply."""
+
+        def shaped(weights: Value, is_per_output: bool) -> Value:
+            return parameter(weights.attrs["name"], (ROWS, len(self.heads))) if is_per_output else weights
+
+        sample_weights = (
+            shaped(SAMPLE_WEIGHTS, spec.has_weights_per_output) if spec.has_sample_weights else None
+        )
+        return shaped(
+            LOSS_WEIGHTS, len(self.heads) > 1
+        ) if spec.has_class_weights else sample_weights, sample_weights
+
+
+def _finished(groups: list[list[Value]], rows: int) -> Scores:
+    """Return the `Scores` that have these values, in a form that a step can compile."""
+    values = draws.numbered([value for group in groups for value in group])
+    mixes = any(map(mixes_rows, topological(values)))
+    values = with_whole_maxima(values, rows) if mixes else values
+    remaining = iter(values)
+    first, second, third, fourth = (tuple(islice(remaining, len(group))) for group in groups)
+    return Scores(first, second, third, fourth, mixes, is_sized=mixes and PLACES in topological(values))
+
+
+def _refuse_weights(role: str, scores: list[Value], has_weights: bool) -> None:
+    if has_weights and any(map(mixes_rows, topological(scores))):
+        raise AdamasError(
+            f"The rows have weights, but the {role} mixes the rows of a batch, so no row has a {role} of its "
+            "own to weigh. Return a number for each row, as with axis=-1, or make the weights a column of y."
+        )
 
 
 @contextmanager
@@ -172,33 +251,6 @@ def _naming_output(port: Port, has_several: bool) -> Iterator[None]:
         if not has_several:
             raise
         raise AdamasError(f"For the output {port.name!r}: {error}") from None
-
-
-def _make_head(port: Port, loss_spec: LossSpec, has_several: bool) -> Head:
-    with _naming_output(port, has_several):
-        if isinstance(loss_spec.loss, str) and loss_spec.loss == losses.CUSTOM:
-            raise AdamasError(
-                "This model was trained with a loss function, which was not saved with it. Pass it as loss=."
-            )
-        loss, named_metrics = losses.resolve(loss_spec.loss), metrics.resolve(loss_spec.metrics)
-        for name, metric in named_metrics.items():
-            if loss.targets is TargetKind.CLASSES and not metric.is_for_classification:
-                raise AdamasError(f'{name} compares numbers, but the targets are classes. Try "accuracy".')
-        if port.mask is not None and port.value.ndim == 2:
-            port, loss = _with_one_number_per_step(port, port.mask, loss_spec, loss)
-    prefix = f"{port.name}_" if has_several else ""
-    return Head(port, loss_spec, loss, {prefix + name: metric for name, metric in named_metrics.items()})
-
-
-def _with_one_number_per_step(port: Port, mask: Value, loss_spec: LossSpec, loss: Loss) -> tuple[Port, Loss]:
-    """Read a masked output of (rows, time) as a choice among the real steps, or as a sequence of width 1."""
-    if loss.targets is TargetKind.CLASSES:
-        if loss_spec.label_smoothing:
-            raise AdamasError("label_smoothing would give the padding a share of the target. Leave it out.")
-        return Port(port.name, ops.where(mask, losses.logits(port.value, loss.targets), NO_SCORE)), loss
-    if callable(function := loss_spec.loss):
-        loss = replace(loss, function=lambda targets, outputs: function(targets[..., 0], outputs[..., 0]))
-    return replace(port, value=port.value[..., None]), loss
 
 
 def choose_objective(
@@ -217,23 +269,12 @@ def choose_objective(
     A fit that resumes goes on with the losses that it was started with, so those are not checked again.
     """
     ports = network.outputs
-    if isinstance(loss, list | tuple | Mapping):
-        given_losses = per_port("loss", loss, ports, may_omit=True)
-    else:
-        given_losses = [loss] * len(ports)
     weights = None if loss_weights is None else per_port("loss_weights", loss_weights, ports, may_omit=True)
     smoothing = None if label_smoothing is None else number("label_smoothing", label_smoothing, 0, 1)
-
     loss_specs = []
-    for place, (port, given_loss) in enumerate(zip(ports, given_losses, strict=True)):
-        default = default_losses[place] if default_losses else None
-        if default and given_loss is None:
-            spec = default
-        else:
-            loss_name = _loss_name(given_loss, port, len(ports) > 1)
-            spec = LossSpec(loss_name, metrics=default.metrics if default else ())
+    for place, spec in enumerate(_choose_losses(network, default_losses, loss)):
         if metrics is not None:
-            spec = replace(spec, metrics=_metric_names(metrics, ports)[place])
+            spec = replace(spec, metrics=_metrics_per_output(metrics, ports)[place])
         if smoothing is not None and spec.loss in DEFAULT_LOSSES.values():
             spec = replace(spec, label_smoothing=smoothing)
         weight = spec.weight if weights is None else weights[place]
@@ -247,30 +288,57 @@ def choose_objective(
     return objective
 
 
-def _loss_name(loss: Any, port: Port, has_several: bool) -> str | losses.LossFunction:
-    """Return a loss's usual name, or its function. For None, a final softmax or sigmoid implies the loss."""
-    if loss is None:
-        loss = DEFAULT_LOSSES.get(probabilities.final_activation(port.value) or "")
-    if loss is None:
-        which = f" for the output {port.name!r}" if has_several else ""
-        raise AdamasError(
-            f'Say which loss to use{which}, such as loss="mse", or loss="cross_entropy" for logits.'
-        )
-    return loss if callable(loss) else losses.resolve(loss).name
+def _choose_losses(network: Network, defaults: Sequence[LossSpec], loss: object) -> Iterator[LossSpec]:
+    """Yield each output's loss: the one given, the last fit's, the one that its activation implies, or none.
 
-
-def _metric_names(given: object, ports: Sequence[Port]) -> list[tuple[str, ...]]:
-    """Return each output's metrics.
-
-    As in Keras, a list for several outputs has an entry for each, but a list of one name serves them all.
+    One that was not given is optional, if there is some other loss to train on.
     """
+    ports, is_per_output = network.outputs, isinstance(loss, list | tuple | Mapping)
+    given_losses = per_port("loss", loss, ports, may_omit=True) if is_per_output else [loss] * len(ports)
+    had_no_loss = all(default.loss == NO_LOSS for default in defaults)
+    for place, (port, given) in enumerate(zip(ports, given_losses, strict=True)):
+        default = defaults[place] if defaults else None
+        if given is not None:
+            chosen = given if callable(given) else losses.resolve(given).name
+            yield LossSpec(chosen, metrics=default.metrics if default else ())
+        elif default and not had_no_loss:
+            yield replace(default, is_optional=is_per_output and default.loss != NO_LOSS)
+        else:
+            implied = DEFAULT_LOSSES.get(probabilities.final_activation(port.value) or "")
+            is_optional = is_per_output or bool(network.added_losses)
+            if not implied and not is_optional:
+                raise _no_loss_error(port, len(ports) > 1)
+            # Where the user wrote None, and nothing is implied, there is no loss even if there are targets.
+            is_declined = (
+                is_per_output and not implied and (not isinstance(loss, Mapping) or port.name in loss)
+            )
+            kept = default.metrics if default else ()
+            yield LossSpec(implied or NO_LOSS, metrics=kept, is_optional=is_optional and not is_declined)
+
+
+def _no_loss_error(port: Port, has_several: bool, hint: str = "") -> AdamasError:
+    which = f" for the output {port.name!r}" if has_several else ""
+    return AdamasError(
+        f'Say which loss to use{which}, such as loss="mse", or loss="cross_entropy" for logits.{hint}'
+    )
+
+
+def _metrics_per_output(given: object, ports: Sequence[Port]) -> list[tuple[Any, ...]]:
+    """Return each output's metrics, as names and functions.
+
+    As in Keras, a list for several outputs has an entry for each, but a list of one metric serves them all.
+    """
+
+    def checked(entries: object) -> tuple[Any, ...]:
+        return tuple(metric.function or name for name, metric in metrics.resolve(entries).items())
+
     if isinstance(given, list | tuple):
         is_flat = not any(isinstance(entry, list | tuple) for entry in given)
         is_for_all = is_flat and (len(ports) == 1 or len(given) < 2)
     else:
         is_for_all = not isinstance(given, Mapping)
     if is_for_all:
-        return [tuple(metrics.resolve(given))] * len(ports)
+        return [checked(given)] * len(ports)
     entries = per_port("metrics", given, ports, may_omit=True)
-    lists = [[entry] if isinstance(entry, str) else entry for entry in entries]
-    return [() if names is None else tuple(metrics.resolve(names)) for names in lists]
+    lists = [[entry] if isinstance(entry, str) or callable(entry) else entry for entry in entries]
+    return [() if each is None else checked(each) for each in lists]

@@ -8,6 +8,7 @@ import numpy as np
 from adamas.compiler.plan import Computation
 from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array, KernelTime, Memory
+from adamas.errors import AdamasError
 from adamas.formats.native import network_json
 from adamas.formats.native.settings_json import loss_specs_to_json, settings_to_json
 from adamas.graph import primitives
@@ -16,30 +17,22 @@ from adamas.graph.gradients import gradients
 from adamas.graph.value import Value, name_of, parameter
 from adamas.nn.weights import Weight
 from adamas.tracing.captures import Captures
-from adamas.tracing.step import CompiledStep, Trace, named_results
+from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
 from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.forward import ORDER, trace_training
 from adamas.training.inputs.digests import digest
-from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec
+from adamas.training.inputs.spec import InputSpec
 from adamas.training.metrics.totals import MetricTotals
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective, Scores
 from adamas.training.optimizer_state import OptimizerState
 from adamas.training.snapshot import Snapshot
 from adamas.training.update.gradients import Gradient, gradient_for
+from adamas.training.user_scores import PLACES
 
 ONE_OVER_ROWS = parameter("row_share", ())
 """The factor that turns the gradient of a batch's summed loss into that of its mean."""
-
-
-def weighted(scores: Scores, spec: InputSpec) -> Scores:
-    """Return the scores times each row's weight. Class weights apply to the losses alone."""
-    losses, metrics = scores.losses, scores.metrics
-    if spec.has_sample_weights or spec.has_class_weights:
-        losses = tuple(loss * (LOSS_WEIGHTS if spec.has_class_weights else SAMPLE_WEIGHTS) for loss in losses)
-    if spec.has_sample_weights:
-        metrics = tuple(metric * SAMPLE_WEIGHTS for metric in metrics)
-    return Scores(losses, metrics, scores.details)
+_MAX_SHORT_BATCHES = 16
 
 
 def sum_of_rows(score: Value) -> Value:
@@ -63,16 +56,47 @@ class TrainStep(FitStep):
         self.optimizer_state = optimizer_state
         self.metric_totals = MetricTotals(objective)
         self._captures: Captures | None = None
+        self._is_sized = False
+        """Whether a loss needs the number of rows, so that a short batch takes a program of its own."""
+        self._short_steps: RecentItems[CompiledStep] = RecentItems(_MAX_SHORT_BATCHES)
 
     def compile(self) -> None:
         if self._captures and not self._captures.have_changed() and self.compiled.is_current:
             return
-        scores = self.objective.scores(self.spec)
+        scores = self._scores(self.batch)
+        self.compiled, self._is_sized = self._compiled(scores), scores.is_sized
+        self._short_steps.clear()
+        self._captures = Captures(self.objective.functions)
+
+    def prepare_last_batch(self, rows: int) -> None:
+        """Compile all that an epoch of `rows` rows needs, so that no error waits for its last batch."""
+        if self._is_sized and rows % self.batch:
+            self._short_step(rows % self.batch)
+
+    def _short_step(self, size: int) -> CompiledStep:
+        if (step := self._short_steps.get(size)) is None:
+            try:
+                step = self._short_steps[size] = self._compiled(self._scores(size))
+            except AdamasError as error:
+                raise AdamasError(
+                    f"{error} This is a last batch, of {size} rows. Take sizes from len(outputs)."
+                ) from None
+        return step
+
+    def _scores(self, size: int) -> Scores:
+        return self.objective.scores(self.spec, len(self._places(size)))
+
+    def _places(self, size: int) -> range:
+        """Return the rows of a batch of this size that its losses are computed on."""
+        return range(size)
+
+    def _compiled(self, scores: Scores) -> CompiledStep:
+        def build() -> CompiledStep:
+            trace = Trace()
+            return CompiledStep(trace, self._trace(trace, scores), self.state.device, self.state.programs)
+
         key = scores, self.spec, self.objective.network.frozen, self._variant()
-        self.compiled = self.state.compiled(
-            key, lambda: self._build(scores), self.optimizer_state.compiled_steps
-        )
-        self._captures = Captures(spec.loss for spec in self.objective.loss_specs)
+        return self.state.compiled(key, build, self.optimizer_state.compiled_steps)
 
     @property
     def optimizer_states(self) -> list[OptimizerState]:
@@ -83,14 +107,25 @@ class TrainStep(FitStep):
         return self.compiled.assigned.values()
 
     def settings(self) -> dict[str, str]:
-        objective, loss_graph = self.objective, None
-        if any(callable(spec.loss) for spec in objective.loss_specs):  # Its graph identifies it.
-            loss_graph = network_json.graph_to_json(objective.scores(self.spec).losses[0])
+        objective = self.objective
+        names = [name for name, metric in objective.metrics.items() if metric.function]
         return {
-            "loss and metrics": json.dumps(loss_specs_to_json(objective.loss_specs)),
-            "loss function": digest(loss_graph),
+            "loss and metrics": json.dumps([*loss_specs_to_json(objective.loss_specs), *names]),
+            "loss function": digest(self._describe_functions() if objective.functions else None),
             "optimizer": json.dumps(settings_to_json(self.optimizer_state.optimizer)),
         }
+
+    def _describe_functions(self) -> object:
+        """Identify the user's losses and metrics by their graphs."""
+        objective = self.objective
+        scores = objective.scores(self.spec, self.batch, weighted=False)
+        if (
+            scores.mixes_rows
+            or self.spec.has_weights_per_output
+            or any(m.function for m in objective.metrics.values())
+        ):
+            return [value.digest.hex() for value in (*scores.losses, *scores.metrics)]
+        return network_json.graph_to_json(scores.losses[0])  # Released checkpoints have this form.
 
     def begin(self) -> None:
         self.state.optimizer_state = self.optimizer_state
@@ -98,20 +133,16 @@ class TrainStep(FitStep):
 
     def computation(self) -> Computation:
         """Return the computation that `compile` would build, without building it."""
-        return self._trace(Trace(), self.objective.scores(self.spec))
-
-    def _build(self, scores: Scores) -> CompiledStep:
-        trace = Trace()
-        return CompiledStep(trace, self._trace(trace, scores), self.state.device, self.state.programs)
+        return self._trace(Trace(), self._scores(self.batch))
 
     def _trace(self, trace: Trace, scores: Scores) -> Computation:
         """Trace the forward pass, the backward pass and the optimizer's update.
 
         The results are the sum of each loss and metric, and then each row's details.
         """
-        state, scores = self.state, weighted(scores, self.spec)
+        state = self.state
         (random_key,) = trace.tick(state.random_keys)
-        outputs = [*scores.losses, *scores.metrics, *scores.details]
+        outputs = [*scores.shared, *scores.losses, *scores.metrics, *scores.details]
         outputs, statistics = trace_training(
             trace, state, self.objective.network, self.spec, outputs, random_key
         )
@@ -120,14 +151,20 @@ class TrainStep(FitStep):
 
         trace.declare(ONE_OVER_ROWS, per_step=True)
         weights = state.trainable_weights
-        dense = gradients(outputs[0], [trace.read(weight) for weight in weights], ONE_OVER_ROWS)
-        others = [*outputs, *statistics.values()]
+        sources, others = [trace.read(weight) for weight in weights], [*outputs, *statistics.values()]
+        shared = outputs.pop(0) if scores.shared else None
+        if shared is None:
+            dense = gradients(outputs[0], sources, ONE_OVER_ROWS)
+        else:
+            dense = gradients(sum_of_rows(outputs[0]) * ONE_OVER_ROWS + shared, sources)
         self.optimizer_state.update(
             trace, self._gradients(trace, dict(zip(weights, dense, strict=True)), others), 1 / ONE_OVER_ROWS
         )
 
         mean_count = len(scores.losses) + len(scores.metrics)
         sums = [sum_of_rows(score) for score in outputs[:mean_count]]
+        if shared is not None:
+            sums[0] += shared / ONE_OVER_ROWS
         return trace.computation(
             named_results([*sums, *outputs[mean_count:]]), self.share.size, named_results(sums)
         )
@@ -154,13 +191,26 @@ class TrainStep(FitStep):
         return results
 
     def _run(self, data: Mapping[str, Memory], order: Array, rows: int) -> StepResults:
+        short = rows % self.batch if self._is_sized else 0
+        if not short:
+            return self._run_program(self.compiled, data, order, rows)
+        cut, last = self.share.count(rows - short), self._short_step(short)
+        parts = [self._run_program(self.compiled, data, order[:cut], rows - short)] if cut else []
+        parts.append(self._run_program(last, data, order[cut:], short))
+        details = zip(*(part.details for part in parts), strict=True)
+        return StepResults(np.hstack([part.sums for part in parts]), list(map(np.concatenate, details)))
+
+    def _run_program(
+        self, step: CompiledStep, data: Mapping[str, Memory], order: Array, rows: int
+    ) -> StepResults:
         arrays, results = self._arrays(order, rows)
-        self.compiled.run({**data, **arrays}, len(order))
+        step.run({**data, **arrays}, len(order))
         return results
 
     def profile(self, data: Mapping[str, Memory], order: Array) -> tuple[list[KernelTime], float]:
         arrays, _ = self._arrays(order, len(order))
-        return self.compiled.profile({**data, **arrays}, len(order))
+        step = self._short_step(len(order)) if self._is_sized and len(order) < self.batch else self.compiled
+        return step.profile({**data, **arrays}, len(order))
 
     def _arrays(self, order: Array, rows: int) -> tuple[dict[str, Array], StepResults]:
         """Return what a run needs beside the data, and the arrays in which it will leave its results."""
@@ -169,6 +219,10 @@ class TrainStep(FitStep):
         results = StepResults(sums, self.metric_totals.allocate_details(len(order)))
         arrays = {name_of(value): array for value, array in self._per_step(sizes).items()}
         arrays[name_of(ORDER)] = np.asarray(order, np.int64)
+        if self._is_sized:  # A rank without rows in a short batch computes any one, which needs a place too.
+            seen = self._places(int(sizes[0]))
+            places = self.share.first - seen.start + np.arange(len(order)) % self.share.size
+            arrays[name_of(PLACES)] = np.minimum(places, len(seen) - 1).astype(np.float32)
         return arrays | named_results([*sums, *results.details]), results
 
     def _per_step(self, sizes: Array) -> dict[Value, Array]:

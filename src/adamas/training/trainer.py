@@ -305,12 +305,12 @@ class ModelTrainer(Trainer):
         self._snapshot = Snapshot(state)
 
     @strict
-    def step(self, x: Any, y: Any, sample_weight: Any = None) -> float:
+    def step(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Update the weights once from these rows, and return their mean loss before the update.
 
         Args:
             x: The inputs, of shape (rows, ...), as for `Model.fit`. The number of rows may vary.
-            y: The targets.
+            y: The targets, unless no loss reads any.
             sample_weight: A weight for each row. It is used as it is, since one batch does not show the
                 scale of the data set's weights.
 

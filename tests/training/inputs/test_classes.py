@@ -111,7 +111,7 @@ def first_history():
         ({"class_weight": {3: 1}}, "the key 3, but labels are 0 to 2"),
         ({"class_weight": {0.5: 1}}, "the key 0.5"),
         ({"shuffle": "False"}, "shuffle must be True or False"),
-        ({"sample_weight": {"dense": [1]}}, "holds dict"),
+        ({"sample_weight": {"dense": [1]}}, "but has 'dense'"),
         ({"class_weight": {"0": 1}}, "the key '0'"),
         ({"class_weight": {0: -1}}, r"class_weight\[0\] must be"),
         ({"class_weight": dict.fromkeys(range(3), 0)}, "nothing to train on"),

@@ -161,7 +161,7 @@ def test_an_evaluations_memory_does_not_grow_with_the_rows(monkeypatch):
             {"loss": "mse", "metrics": ["f1"]},
             "Row 1 has target 2, but f1 needs targets from 0 to 1",
         ),
-        ((3, "softmax"), {"metrics": [len]}, "There is no metric"),
+        ((3, "softmax"), {"metrics": [3]}, "There is no metric"),
     ],
 )
 def test_a_metric_that_cannot_be_meant_is_refused(last, options, message):

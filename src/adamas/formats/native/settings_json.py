@@ -51,7 +51,10 @@ def _read_settings(record: dict[str, Any], classes: Sequence[type[SettingsType]]
 
 
 def loss_specs_to_json(loss_specs: Sequence[LossSpec]) -> list[dict[str, Any]]:
-    return [vars(loss_spec.without_code()) | {"metrics": list(loss_spec.metrics)} for loss_spec in loss_specs]
+    return [
+        {"loss": s.loss, "weight": s.weight, "label_smoothing": s.label_smoothing, "metrics": list(s.metrics)}
+        for s in map(LossSpec.without_code, loss_specs)
+    ]
 
 
 def loss_specs_from_json(model: object, outputs: int) -> tuple[LossSpec, ...]:

@@ -66,6 +66,13 @@ class Nesting:
             for title, entry, columns in zip(self.titles, self._entries(given), self.columns, strict=True)
         ]
 
+    def check_rows(self, arrays: Sequence[Array], rows: int) -> None:
+        for title, array in zip(self.titles, arrays, strict=True):
+            if len(array) != rows:
+                raise AdamasError(
+                    f"x has {rows} rows, but {title} has shape {array.shape}. Give each row an entry."
+                )
+
     def nested(self, items: Sequence[Any]) -> Any:
         """Return an item for each array, nested as the user's arrays were."""
         if self.kind is dict:

@@ -20,9 +20,10 @@ from adamas.data.splits.stratified import hold_out_in_memory, hold_out_streaming
 from adamas.errors import DataWarning, renumbering_rows
 from adamas.training.inputs.coordination import Coordinator
 from adamas.training.inputs.digests import Digester
-from adamas.training.inputs.examples import Examples, check_targets, row_classes
+from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import ArrayFeed
 from adamas.training.inputs.shard_feed import ShardFeed, ShardRows
+from adamas.training.inputs.targets import check_targets, row_classes
 
 if TYPE_CHECKING:
     from adamas.data.pipeline.core import PipelineCore
@@ -72,7 +73,7 @@ def _split_shards(
         for batch in store.in_order():
             assert batch.numbers is not None
             with renumbering_rows(batch.numbers.__getitem__):
-                classes = row_classes(objective, check_targets(objective, batch.y, len(batch)))
+                classes = row_classes(*check_targets(objective, batch.y, len(batch)))
             yield np.zeros(len(batch), np.int32) if classes is None else classes
 
     mask = random_mask = hold_out_streaming(read_classes, share, seed)

@@ -21,11 +21,11 @@ from adamas.training.inputs.examples import (
     Examples,
     check_examples,
     check_stored_batch,
-    row_classes,
     takes_targets,
 )
 from adamas.training.inputs.feed import Feed, Shuffle, stream_digests
 from adamas.training.inputs.source_kinds import refuse_raw_table
+from adamas.training.inputs.targets import row_classes
 from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
 from adamas.training.objective import Objective
 

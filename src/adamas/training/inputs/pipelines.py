@@ -5,23 +5,28 @@ Models that are only given arrays must work without Polars, so the pipeline's mo
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from adamas.arguments import one_of
 from adamas.data.pipeline import versions
+from adamas.data.pipeline.operations import Scale
 from adamas.data.preprocessing import Preprocessing, checked_labels
 from adamas.errors import AdamasError
 from adamas.extras import require
-from adamas.graph.value import UNKNOWN, Shape, describe
+from adamas.graph import ops
+from adamas.graph.value import UNKNOWN, Shape, Value, describe
 from adamas.nn.network import Network
+from adamas.training.heads import TargetUnits
 from adamas.training.inputs.columns import column_positions
 from adamas.training.inputs.digests import digest
 from adamas.training.inputs.source_kinds import SourceKind
-from adamas.training.objective import Objective, TargetUnits
+from adamas.training.objective import Objective
 
 if TYPE_CHECKING:
+    from adamas.data.pipeline.core import PipelineCore
     from adamas.data.pipeline.steps.images import LoadImages
 
 
@@ -85,6 +90,16 @@ def check_preprocessing(network: Network, preprocessing: Preprocessing) -> None:
             )
     if len(network.outputs) > 1:
         raise AdamasError("A pipeline is for a network with one output. For several, pass arrays or batches.")
+    core, outputs = preprocessing.core, network.outputs[0].value
+    if (
+        core
+        and core.scales_target
+        and outputs.size not in (UNKNOWN, sum(y.width for y in core.plan.targets.y))
+    ):
+        raise AdamasError(
+            f"The pipeline scales its target, but the outputs have shape {describe(outputs.shape)}, "
+            "which could not be scaled back. Give each target one output, or leave the target unscaled."
+        )
 
 
 def _matches(wanted: Shape, given: Shape) -> bool:
@@ -129,8 +144,25 @@ def in_target_units(objective: Objective, preprocessing: Preprocessing) -> Objec
     pipeline = preprocessing.core
     if pipeline is None or not pipeline.scales_target:
         return objective
-    units = TargetUnits(pipeline.unscale, pipeline.target_unit)
-    return Objective(objective.network, objective.loss_specs, objective.unsized, units)
+    units = TargetUnits(pipeline.unscale, pipeline.target_unit, partial(_unscaled, pipeline))
+    return Objective(
+        objective.network, objective.loss_specs, objective.unsized, units, objective.with_targets
+    )
+
+
+def _unscaled(pipeline: "PipelineCore", value: Value) -> Value:
+    """Do in ops what `pipeline.unscale` does to an array."""
+    from adamas.data.pipeline.targets import scalings_of
+
+    parts, start, flat = [], 0, ops.reshape(value, (-1, value.size))
+    for column in pipeline.plan.targets.y:
+        part, start = flat[:, start : start + column.width], start + column.width
+        for step in scalings_of(column):
+            part = (
+                part * step.spread + step.centre if isinstance(step, Scale) else ops.exp(part) - step.offset
+            )
+        parts.append(part)
+    return ops.reshape(ops.concatenate(parts, 1), value.shape)
 
 
 def refuse_random_split_of_windows(preprocessing: Preprocessing) -> None:

@@ -21,9 +21,11 @@ class InputSpec:
     inputs: tuple[tuple[Shape, str], ...]
     """For each input, the shape of one row of its array, and the array's type."""
     targets: tuple[tuple[Shape, str], ...] = ()
-    """For each output, the shape of one row of its targets, and their type."""
+    """For each output that has targets, the shape of one row of them, and their type."""
     has_sample_weights: bool = False
     has_class_weights: bool = False
+    has_weights_per_output: bool = False
+    """Whether the sample weights have a column for each output. Class weights for several always have."""
 
 
 def row_types(arrays: Sequence[Array]) -> tuple[tuple[Shape, str], ...]:

@@ -12,9 +12,10 @@ import numpy as np
 from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
 from adamas.nn.losses import TargetKind
+from adamas.training.heads import Head
 from adamas.training.inputs.examples import Examples
 from adamas.training.metrics.accumulators import HOST_METRICS, Accumulator, Cases, Statistics, add_in_order
-from adamas.training.objective import Head, Objective
+from adamas.training.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class MetricTotals:
             name: (head_number, _make_accumulator(head, metric.name))
             for head_number, head in enumerate(objective.heads)
             for name, metric in head.metrics.items()
-            if not metric.mean_terms
+            if not metric.is_mean
         }
         self._accumulators = list(dict.fromkeys(self._accumulator_of.values()))
         """Each with the number of its head. Metrics such as precision and recall share one."""
@@ -85,7 +86,7 @@ class MetricTotals:
         """
         units, weight_sums = self._objective.units, totals.weight_sums
         weights = None if examples.weights is None else examples.weights[rows]
-        if weights is not None:
+        if weights is not None and weights.ndim == 1:  # Weights for each output are never negative.
             terms = np.column_stack([weights, np.abs(weights)])
             weight_sums = tuple(add_in_order(np.array(weight_sums), terms).tolist())
 
@@ -94,10 +95,11 @@ class MetricTotals:
             outputs, *mask = details[self._details_of_head[head_number]]
             if not len(outputs):
                 return None
-            y = examples.y[head_number][rows]
+            y = examples.y[(self._objective.with_targets or ()).index(head_number)][rows]
+            own_weights = weights[:, head_number] if weights is not None and weights.ndim > 1 else weights
             if units and in_target_units:
                 outputs, y = units.unscale(outputs), units.unscale(y)
-            cases = _make_cases(self._objective.heads[head_number], y, weights, outputs, *mask)
+            cases = _make_cases(self._objective.heads[head_number], y, own_weights, outputs, *mask)
             return cases if len(cases.weights) else None
 
         statistics = []
@@ -155,8 +157,9 @@ class MetricTotals:
         `which` is "training" or "validation".
         """
         objective = self._objective
-        head_losses = totals.sums[: len(objective.loss_names)][-len(objective.heads) :]
-        for head, total in zip(objective.heads, head_losses, strict=False):
+        sums = dict(zip(objective.loss_names, totals.sums, strict=False))
+        for head in objective.heads:
+            total = sums.get(f"{head.port.name}_loss", totals.sums[0])
             if total < 0 and totals.has_negative_weights and head.loss.targets is not TargetKind.NUMBERS:
                 raise AdamasError(
                     f"The {which} {head.loss.name} fell below 0. Rows with negative weights lower it without "

@@ -1,0 +1,120 @@
+"""Tracing a user's loss or metric, which may take targets of any shape or none, and may mix a batch's rows.
+
+It is first traced on the network's own values, whose number of rows is open. That serves functions of each
+row, and those that only sum over the rows. Any other function is traced again on *whole* arrays, which have a
+fixed number of rows, and so needs a program for each size of batch. A whole array is a sum over the rows too,
+so ranks share such a step as they do any other.
+"""
+
+import inspect
+from collections.abc import Callable
+
+from adamas.errors import AdamasError
+from adamas.graph import ops, primitives, views
+from adamas.graph.value import ELEMENTWISE, ROWS, BroadcastError, Value, as_float, describe, parameter
+from adamas.graph.walk import rewrite, topological
+from adamas.nn import masks
+from adamas.nn.losses import row_means
+from adamas.nn.network import Port
+from adamas.nn.user_code import trace
+from adamas.tracing.captures import refusing_host_randomness
+
+PLACES = parameter("places", (ROWS,))
+"""Each row's position in its batch."""
+
+
+def takes_targets(function: Callable[..., object]) -> bool:
+    """Return whether this is a function of (targets, outputs), and not of the outputs alone."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return True
+    positional = [each for each in parameters if each.kind <= each.VAR_POSITIONAL]
+    required = [each for each in positional if each.default is each.empty]
+    is_for_outputs = len(required) == 1 and required[0].kind is not required[0].VAR_POSITIONAL
+    return not is_for_outputs
+
+
+def row_scores(role: str, function: Callable[..., object], y: Value | None, port: Port, rows: int) -> Value:
+    """Return the function's result for each row. One for the whole batch, of `rows` rows, is repeated.
+
+    `role` is "loss" or "metric".
+    """
+
+    title = f"The {role} {getattr(function, '__name__', function)}"
+
+    def call(prepare: Callable[[Value], Value]) -> Value:
+        arguments = [None if y is None else prepare(y)] * takes_targets(function) + [prepare(port.value)]
+        with refusing_host_randomness(function):
+            result = trace(role, function, *arguments)
+        if not isinstance(result, Value) or not any(value.has_rows for value in topological([result])):
+            raise AdamasError(
+                f"A {role} must return a value of adamas.ops that depends on the rows, not {result!r}."
+            )
+        return result
+
+    try:
+        return _for_each_row(call(lambda value: _masked(value, port)), port.mask)
+    except AdamasError as error:
+        if y is None and takes_targets(function) and error.__cause__:
+            raise AdamasError(f"y is missing, so the {role}'s targets were None. {error}") from error
+        if isinstance(error, BroadcastError) and y is not None:
+            raise AdamasError(
+                f"{title} gets targets of shape {describe(y.shape)} and outputs of shape "
+                f"{describe(port.value.shape)}. {error} Index one, as in outputs[:, 0] or targets[:, None]."
+            ) from None
+        if isinstance(error, BroadcastError) or port.mask is not None:
+            raise
+        whole_result = call(lambda value: _whole(value, rows))
+        _check_whole(title, whole_result, _whole(port.value, rows), error)
+        return _for_each_row(whole_result, None)
+
+
+def _masked(value: Value, port: Port) -> Value:
+    """Return targets or outputs with the output's mask, if they have its time axis."""
+    if port.mask is None or value.shape[:2] != port.mask.shape:
+        return value
+    if port.value.ndim == 2 and value.shape[2:] in ((), (1,)):  # It has one number for each step.
+        return masks.Masked(primitives.reshape(value, (*port.mask.shape, 1)), {1: port.mask}).node()[..., 0]
+    return masks.Masked(value, {1: port.mask}).node()
+
+
+def _for_each_row(result: Value, mask: Value | None) -> Value:
+    if not result.has_rows:
+        return primitives.broadcast(ops.mean(as_float(masks.resolve_loss(result).value)), (ROWS,))
+    if not result.is_masked:
+        return row_means(result, mask if mask is not None and result.shape[:2] == mask.shape else None)
+    resolved = masks.resolve_loss(result)
+    if resolved.masks.keys() - {1}:
+        resolved = masks.resolve_loss(ops.mean(result, range(1, result.ndim)))
+    return row_means(resolved.value, resolved.masks.get(1))
+
+
+def _whole(value: Value, rows: int) -> Value:
+    return views.scatter_add(PLACES, as_float(value), rows)
+
+
+def _check_whole(title: str, result: Value, outputs: Value, first_error: AdamasError) -> None:
+    """Refuse the two slips that NumPy's rules would let pass: `p[0]` for `p[:, 0]`, and a stray broadcast."""
+    rows, values = outputs.shape[0], topological([result], stop=lambda value: value.has_rows)
+    readers = [value for value in values if outputs in value.inputs]
+    reads_single_rows = all(v.op == "slice" and v.attrs["axis"] == 0 and v.shape[0] == 1 for v in readers)
+    if reads_single_rows and 0 < len(readers) < rows:
+        raise first_error
+    for value in values:
+        if rows > 1 and value.op in ELEMENTWISE and {(rows,), (rows, 1)} <= {v.shape for v in value.inputs}:
+            raise AdamasError(
+                f"{title} combines shapes ({rows},) and ({rows}, 1), which would pair every row with every "
+                "other. Give both one shape, or write b[None, :] if all pairs are meant."
+            )
+
+
+def with_whole_maxima(values: list[Value], rows: int) -> list[Value]:
+    """Take each maximum over the rows from a whole array, since a step reduces its rows only by sums."""
+
+    def rule(value: Value) -> Value:
+        if value.op == "max" and value.inputs[0].has_rows and not value.has_rows:
+            return value.with_inputs([_whole(value.inputs[0], rows)])
+        return value
+
+    return rewrite(values, rule)
