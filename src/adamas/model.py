@@ -30,6 +30,7 @@ from adamas.nn.optimizers import Optimizer
 from adamas.nn.scope import check_name
 from adamas.nn.weights import Weight
 from adamas.training import storage
+from adamas.training.added_losses import model_losses
 from adamas.training.callbacks import Callback
 from adamas.training.checkpoints.overwriting import model_destination
 from adamas.training.fit import fit
@@ -54,9 +55,12 @@ Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 """An array. For several inputs or outputs, a list with one for each, or a dictionary by name."""
 DataSource = Any
 """Arrays, or what brings its own targets: a table, files, shards or an iterable of batches."""
-Losses = str | LossFunction | Sequence[str | LossFunction] | Mapping[str, str | LossFunction]
+NameOrFunction = str | LossFunction
+Losses = NameOrFunction | Sequence[NameOrFunction | None] | Mapping[str, NameOrFunction | None]
 LossWeights = Sequence[float] | Mapping[str, float]
-Metrics = Sequence[str | Sequence[str]] | Mapping[str, str | Sequence[str]]
+OutputMetrics = NameOrFunction | Sequence[NameOrFunction]
+Metrics = Sequence[OutputMetrics] | Mapping[str, OutputMetrics]
+ClassWeights = Mapping[Any, float] | Mapping[str, Mapping[int, float]] | Sequence[Mapping[int, float] | None]
 LayerLike: TypeAlias = "str | Layer | Model"
 """A layer's name or object. A nested model counts as a layer."""
 Layers: TypeAlias = "LayerLike | Iterable[LayerLike]"
@@ -174,8 +178,8 @@ class Model:
         label_smoothing: float | None = None,
         validation: float | DataSource | None = None,
         pipeline: "Pipeline | None" = None,
-        sample_weight: ArrayLike | None = None,
-        class_weight: Mapping[Any, float] | None = None,
+        sample_weight: Arrays | None = None,
+        class_weight: ClassWeights | None = None,
         negative_weights: NegativeWeights = "signed",
         unreadable: Unreadable | None = None,
         shuffle: bool = True,
@@ -194,24 +198,25 @@ class Model:
         Args:
             x: Inputs of shape (rows, ...). Or else a table, files, shards or an iterable of batches, which
                 bring their own targets.
-            y: The targets: labels of shape (rows,), or numbers with the output's shape.
+            y: The targets: labels of shape (rows,), or numbers with the output's shape. For a loss function
+                of your own, they may have any shape, or be absent.
             batch_size: The rows in each step, of all ranks together.
             epochs: How many more epochs to train, or how many in all when resuming.
             verbose: Whether to show progress on standard error.
             step: A function of a batch's `(x, y)` to run in place of `loss` and `optimizer`, as under `jit`.
                 It calls its own trainers, and returns a dictionary of numbers for the history. Then `y` may
                 be absent or a dictionary, and the arrays may have any shapes.
-            loss: A name such as "mse", or a function of (targets, outputs). A final softmax or sigmoid
-                implies its own.
+            loss: A name such as "mse", or a function of (targets, outputs) or of the outputs alone. A final
+                softmax or sigmoid implies its own. Penalties and what layers give `scope.add_loss` are added.
             optimizer: An optimizer or its name. The first fit defaults to Adam. One that equals the last
                 fit's goes on with its moments.
-            metrics: Names such as "accuracy".
+            metrics: Names such as "accuracy", or functions like those for `loss`.
             loss_weights: What each output's loss is multiplied by.
             label_smoothing: The share of each cross-entropy target to spread over all classes.
             validation: A share of the rows to hold out, `(x, y)`, `(x, y, weights)`, or any other source.
             pipeline: A fitted `Pipeline`, which turns a table's rows into inputs and targets.
-            sample_weight: A weight for each row.
-            class_weight: A weight for each label, for the loss alone.
+            sample_weight: A weight for each row, or a list or a dictionary of them for each output.
+            class_weight: A weight for each label, for the loss alone. Several outputs each have their own.
             negative_weights: Whether negative sample weights count as they are, by their size, or not at all.
             unreadable: Whether an image that cannot be read is an error or is skipped.
             shuffle: Whether each epoch takes the rows in a new order.
@@ -295,7 +300,7 @@ class Model:
         metrics: Metrics | None = None,
         loss_weights: LossWeights | None = None,
         label_smoothing: float | None = None,
-        sample_weight: ArrayLike | None = None,
+        sample_weight: Arrays | None = None,
         negative_weights: NegativeWeights = "signed",
         unreadable: Unreadable | None = None,
     ) -> dict[str, Any]:
@@ -456,13 +461,13 @@ class Model:
     def gradients(
         self,
         x: Arrays,
-        y: Arrays,
+        y: Arrays | None = None,
         *,
         loss: Losses | None = None,
         loss_weights: LossWeights | None = None,
         label_smoothing: float | None = None,
-        sample_weight: ArrayLike | None = None,
-        class_weight: Mapping[int, float] | None = None,
+        sample_weight: Arrays | None = None,
+        class_weight: ClassWeights | None = None,
         negative_weights: NegativeWeights = "signed",
     ) -> tuple[float, list[Array]]:
         """Return the loss of the rows as one training batch, and its gradient for each trainable weight.
@@ -697,6 +702,20 @@ class Model:
     def named_weights(self) -> dict[str, Weight]:
         """The same weights by their names, such as "dense/kernel"."""
         return by_name.named_weights(self._state)
+
+    @property
+    def losses(self) -> list[Any]:
+        """In a traced function, the added losses of the model's latest call, and then its weights' penalties.
+
+        Each is one number. `fit` and `evaluate` add them up by themselves, but a step of your own must.
+
+        Example:
+            >>> layer = ad.Dense(1, kernel_initializer=2.0, kernel_regularizer=ad.L2(0.25))
+            >>> model = ad.Sequential([ad.Input((3,)), layer])
+            >>> float(ad.jit(lambda x: model(x).mean() + sum(model.losses))(np.zeros((4, 3))))
+            3.0
+        """
+        return model_losses(self._state)
 
     def get_weights(self) -> list[Array]:
         """Return copies of the weights, in Keras's order and layouts."""

@@ -20,7 +20,7 @@ _HINTS = {
 }
 
 
-class _NoSuchMemberError(AdamasError, AttributeError):
+class NoSuchMemberError(AdamasError, AttributeError):
     """This is also an AttributeError, so that `hasattr` is false as for any other missing member."""
 
 
@@ -31,7 +31,7 @@ class _MissingMember:
     name: str
 
     def __get__(self, *_: object) -> NoReturn:
-        raise _NoSuchMemberError(f"A model has no `{self.name}`. {_HINTS[self.name]}")
+        raise NoSuchMemberError(f"A model has no `{self.name}`. {_HINTS[self.name]}")
 
     __set__ = __get__
 

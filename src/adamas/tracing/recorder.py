@@ -27,6 +27,10 @@ class Recorder:
         """The key that random ops draw from, if the function has been given one."""
         self.default_keys: StepCounter | None = None
         """The keys of the first model that it calls."""
+        self.added_losses: dict[object, list[Value]] = {}
+        """The added losses of each model's latest call, by the model's state."""
+        self.read_losses: set[object] = set()
+        """The states of the models whose `losses` the function has read."""
         self._needs_default_key = False
         self._streams = itertools.count(draws.FIRST_STREAM_OUTSIDE_LAYERS)
 

@@ -131,6 +131,8 @@ def _call(recorder: Recorder, state: ModelState, x: list[Value], training: bool)
 
     outputs = [port.value for port in network.outputs]
     wanted = [*outputs, *(_valid_indices(embedding) for embedding in network.embeddings)]
+    first_loss = len(wanted)
+    wanted += [ops.mean(loss) for loss in network.added_losses]
     # The model's random ops draw as the function's own do, so they count as no training step.
     wanted = substitute(wanted, {v: recorder.draw(v.op, v.shape) for v in draws.found_in(wanted)})
     if training:
@@ -151,7 +153,7 @@ def _call(recorder: Recorder, state: ModelState, x: list[Value], training: bool)
         trace.require(is_valid, _index_error(state, embedding.inputs[0]))
     for statistic, new in zip(statistics, values[len(wanted) :], strict=True):
         trace.assign(state.weight_of[statistic], new)
-    outputs = values[: len(outputs)]
+    outputs, recorder.added_losses[state] = values[: len(outputs)], values[first_loss : len(wanted)]
     return [primitives.reshape(value, value.shape[1:]) for value in outputs] if lacks_batch_axis else outputs
 
 

@@ -22,7 +22,9 @@ from adamas.nn.optimizers import Optimizer
 from adamas.nn.user_code import as_scalar, outside_user_code
 from adamas.nn.weight_store import owners_of, refuse_while_tracing
 from adamas.nn.weights import ACTIVE_TRACE, Weight
+from adamas.tracing.recorder import active_recorder
 from adamas.tracing.step import RecentItems, Trace
+from adamas.training.added_losses import refuse_dropped_losses
 from adamas.training.divergence import require_finite_gradients
 from adamas.training.inputs.columns import learn_columns
 from adamas.training.inputs.opening import check_batch
@@ -93,6 +95,8 @@ class Trainer:
             )
         loss = as_scalar(loss, "minimize needs a loss that is one number, but got")
         rows = None if rows is None else whole_number("rows", rows)
+        if recorder := active_recorder():
+            refuse_dropped_losses(recorder, self._weights, loss)
         if not isinstance(trace, BatchTrace):
             self._minimize(trace, loss, rows or 1)
         elif trace.allows_training:

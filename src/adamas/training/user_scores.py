@@ -40,8 +40,20 @@ def row_scores(role: str, function: Callable[..., object], y: Value | None, port
 
     `role` is "loss" or "metric".
     """
+    try:
+        return _row_scores(role, function, y, port, rows)
+    except AdamasError as error:
+        if y is None and takes_targets(function) and "NoneType" in str(error):
+            raise AdamasError(f"y is missing, but the {role} {_name(function)} uses its targets.") from None
+        raise
 
-    title = f"The {role} {getattr(function, '__name__', function)}"
+
+def _name(function: object) -> object:
+    return getattr(function, "__name__", function)
+
+
+def _row_scores(role: str, function: Callable[..., object], y: Value | None, port: Port, rows: int) -> Value:
+    title = f"The {role} {_name(function)}"
 
     def call(prepare: Callable[[Value], Value]) -> Value:
         arguments = [None if y is None else prepare(y)] * takes_targets(function) + [prepare(port.value)]
@@ -56,8 +68,6 @@ def row_scores(role: str, function: Callable[..., object], y: Value | None, port
     try:
         return _for_each_row(call(lambda value: _masked(value, port)), port.mask)
     except AdamasError as error:
-        if y is None and takes_targets(function) and error.__cause__:
-            raise AdamasError(f"y is missing, so the {role}'s targets were None. {error}") from error
         if isinstance(error, BroadcastError) and y is not None:
             raise AdamasError(
                 f"{title} gets targets of shape {describe(y.shape)} and outputs of shape "
