@@ -56,9 +56,12 @@ def test_integer_arithmetic_that_is_the_same_loads(keras, dtype, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_layer_with_a_constraint_is_frozen_so_that_training_keeps_it(keras, tmp_path):
+def test_a_layer_with_an_unknown_constraint_is_frozen_so_that_training_keeps_it(keras, tmp_path):
+    class NonNeg(keras.constraints.Constraint):
+        """A user's own, though Keras has one of this name."""
+
     def function(keras, x):
-        return keras.layers.Dense(1)(keras.layers.Dense(2, kernel_constraint="non_neg", name="held")(x))
+        return keras.layers.Dense(1)(keras.layers.Dense(2, kernel_constraint=NonNeg(), name="held")(x))
 
     with pytest.warns(ad.DataWarning, match="frozen.*unfreeze.*constraint on its weights, in 'held'"):
         model = ad.load(saved(keras, function, "float32", tmp_path)[1])

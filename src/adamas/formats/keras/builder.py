@@ -41,8 +41,8 @@ class NetworkBuilder:
         self._version = version
         self._report = report
         self._weights: dict[KerasLayer, LayerWeights] = {}
-        self._first_outputs: dict[KerasLayer, list[Value]] = defaultdict(list)
-        """The first output of each call of a layer."""
+        self._results: dict[KerasLayer, list[tuple[Value, list[Value]]]] = defaultdict(list)
+        """The first output, and the added losses, of each call of a layer."""
         self._call_numbers = itertools.count(1)
         self._is_inference = False
         """Whether the current call is inside one with `training=False`."""
@@ -62,8 +62,9 @@ class NetworkBuilder:
         for layer in layers:
             layer_weights = weights.get(layer.original or layer)
             specs = tuple(layer_weights.weights.values()) if layer_weights else ()
-            for output in self._first_outputs[layer]:
-                records.append(LayerRecord(layer.name, layer.class_name, output, specs, parents.get(layer)))
+            for output, losses in self._results[layer]:
+                record = LayerRecord(layer.name, layer.class_name, output, specs, parents.get(layer))
+                records.append(replace(record, losses=tuple(losses)))
         named_outputs = zip(_output_names(model, len(outputs)), outputs, strict=True)
         network = Network(
             tuple(Port(name, tensor.value) for (name, *_), tensor in zip(declared, inputs, strict=True)),
@@ -148,18 +149,20 @@ class NetworkBuilder:
         # Keras 3 writes `training=False` by default, and overrides it in training.
         self._is_inference |= self._version[0] == 2 and kwargs.get("training") is False
         outputs = None
+        owner = layer.original or layer
+        weights = LayerWeights(owner.name, {}, {})
+        weights = self._weights.setdefault(owner, weights) if layer.function else weights
+        call = KerasCall(weights, number, args, kwargs, time_axes, self._version, layer.functions)
         if layer.function is None:
             inputs = _with_mask_argument(flatten(args), kwargs.get("mask"))
             outputs = self._call_children(layer, inputs, time_axes)
         else:
-            owner = layer.original or layer
-            weights = self._weights.setdefault(owner, LayerWeights(owner.name, {}, {}))
-            call = KerasCall(weights, number, args, kwargs, time_axes, self._version)
             with self._report.refusing(layer.class_name, layer.name):
                 outputs = self._call_function(layer, call)
         self._is_inference = was_inference
         if outputs:
-            self._first_outputs[layer].append(as_float(outputs[0].value))
+            call.penalize([y.value for y in outputs])
+            self._results[layer].append((as_float(outputs[0].value), call.losses))
         return outputs
 
     def _call_function(self, layer: KerasLayer, call: KerasCall) -> list[KerasTensor]:

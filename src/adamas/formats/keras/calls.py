@@ -2,8 +2,9 @@
 
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -15,13 +16,15 @@ from adamas.errors import AdamasError
 from adamas.formats.keras.connections import flatten
 from adamas.formats.keras.container import Version
 from adamas.formats.keras.integer_ranges import IntegerRange
-from adamas.formats.keras.layer_config import LayerConfig
-from adamas.graph import views
+from adamas.formats.keras.layer_config import Functions, LayerConfig
+from adamas.graph import primitives, views
 from adamas.graph.value import UNKNOWN, Value, as_float, constant, describe, parameter
 from adamas.nn.assembly import STREAM_STRIDE
+from adamas.nn.constraints import constraint_graph
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer
 from adamas.nn.network import Role, WeightSpec
+from adamas.nn.regularizers import penalty, regularizer_graph
 from adamas.nn.scope import Scope
 
 
@@ -61,6 +64,10 @@ class KerasCall(Scope):
     time_axes: int
     """The number of axes after the rows that enclosing TimeDistributed layers hide from this one."""
     version: Version
+    functions: Functions
+    """The layer's regularizers and constraints. A direction's have the prefix that its weights have."""
+    losses: list[Value] = field(default_factory=list)
+    """The penalties on its outputs."""
 
     def __post_init__(self) -> None:
         self.mask = None
@@ -102,11 +109,24 @@ class KerasCall(Scope):
             name += "_"  # Another call of the same op has other numbers.
         return self._declare(name, array.shape, "zeros", Role.HIDDEN)
 
-    def _declare(self, name: str, shape: Sequence[int], initializer: InitializerLike, role: Role) -> Value:
+    def penalize(self, outputs: Sequence[Value], prefix: str = "") -> None:
+        """Apply any activity regularizer to these outputs. As in Keras, their padding counts too."""
+        if regularizer := self.functions.get(f"{prefix}activity_regularizer"):
+            is_mean = not (3, 0) <= self.version < (3, 14)  # Those versions sum it over the batch.
+            for y in map(as_float, outputs):
+                self.losses.append(penalty(regularizer, y) / (primitives.length(y, 0) if is_mean else 1))
+
+    def _declare(
+        self, name: str, shape: Sequence[int], initializer: InitializerLike, role: Role, *_: Any
+    ) -> Value:
         if UNKNOWN in shape or min(shape, default=1) < 1:
             raise AdamasError(f"its {name} cannot have shape {describe(tuple(shape))}.")
         full_name = f"{self._weights.layer}/{name}"
-        weight = WeightSpec(full_name, parameter(full_name, tuple(map(int, shape))), role)
+        value = parameter(full_name, tuple(map(int, shape)))
+        stem = re.sub("(recurrent|depthwise|pointwise)_kernel$", r"\1", name)  # As the settings call it.
+        regularizer = regularizer_graph(self.functions.get(f"{stem}_regularizer"), value.shape)
+        constraint = constraint_graph(self.functions.get(f"{stem}_constraint"), value.shape)
+        weight = WeightSpec(full_name, value, role, regularizer, constraint)
         if self._weights.weights.setdefault(name, weight) != weight:
             raise AdamasError(f"it is shared by inputs that need different shapes of its {name}.")
         return weight.value

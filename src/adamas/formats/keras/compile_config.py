@@ -34,9 +34,14 @@ def read_loss_specs(config: Any, network: Network, report: CompatibilityReport) 
     ports = network.outputs
     output_losses, weights = (_per_output(config.get(key), ports) for key in ("loss", "loss_weights"))
     plain, weighted = (_metrics_per_output(config.get(key), ports) for key in ("metrics", "weighted_metrics"))
+    is_complete = {key: _matches(config.get(key), ports) for key in ("loss", "loss_weights")}
+    if not is_complete["loss_weights"]:
+        report.add("loss_weights that do not match the outputs", ports[0].name, Problem.IGNORED_IN_TRAINING)
     loss_specs = []
     for index, port in enumerate(ports):
         loss, smoothing = _loss(output_losses[index], port)
+        if output_losses[index] is None and is_complete["loss"]:
+            loss = losses.NO_LOSS
         if loss == losses.CUSTOM:
             what = f"the loss {_display_name(output_losses[index])} (give fit a loss=)"
             report.add(what, port.name, Problem.IGNORED_IN_TRAINING)
@@ -54,6 +59,13 @@ def read_loss_specs(config: Any, network: Network, report: CompatibilityReport) 
 def _is_by_name(spec: Any) -> bool:
     """Return whether an argument is a dictionary by output name, and not one serialized object."""
     return isinstance(spec, dict) and "class_name" not in spec
+
+
+def _matches(spec: Any, ports: Sequence[Port]) -> bool:
+    """Return whether `_per_output` finds a place for every entry of an argument."""
+    if _is_by_name(spec):
+        return bool(spec.keys() <= {port.name for port in ports})
+    return not isinstance(spec, list) or len(spec) == len(ports)
 
 
 def _per_output(spec: Any, ports: Sequence[Port]) -> list[Any]:

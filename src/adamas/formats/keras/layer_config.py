@@ -3,12 +3,16 @@
 Each setting is read by the layer's converter, known to be harmless, or refused.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from adamas.formats.keras.compatibility import CompatibilityReport, Problem, printable
+from adamas.errors import AdamasError
+from adamas.formats.keras.compatibility import MALFORMED_ERRORS, CompatibilityReport, Problem, printable
 from adamas.formats.keras.container import Version
+from adamas.graph.value import Value
+from adamas.nn.constraints import CONSTRAINTS, resolve_constraint
+from adamas.nn.regularizers import L1, L1L2, L2, resolve_regularizer
 
 # These name things, choose among equivalent implementations, or repeat what the inputs and weights say.
 _HARMLESS = frozenset({
@@ -20,6 +24,11 @@ _SWITCHES = ("sparse", "ragged", "optional", "stateful", "time_major", "renorm",
 _REQUIRED_VALUES = {"data_format": "channels_last", "groups": 1, **dict.fromkeys(_SWITCHES, False)}
 """The only supported value of each of these settings, unless a converter reads it."""
 _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
+_REGULARIZERS = {cls.__name__: cls for cls in (L1, L2, L1L2)}
+_CONSTRAINTS = {cls.__name__: cls for cls in CONSTRAINTS.values()}
+
+Functions = dict[str, Callable[[Value], Value]]
+"""A layer's regularizers and constraints, by the names of their settings."""
 
 
 def is_from_keras(record: Mapping[str, Any]) -> bool:
@@ -31,6 +40,18 @@ def is_from_keras(record: Mapping[str, Any]) -> bool:
     return module.partition(".")[0] in ("keras", "tf_keras") and ">" not in str(record.get("registered_name"))
 
 
+def read_function(key: str, setting: Any) -> Callable[[Value], Value] | None:
+    """Return the regularizer or the constraint in the setting `key`, or None if Adamas lacks it."""
+    is_regularizer = key.endswith("_regularizer")
+    try:
+        if isinstance(setting, str):
+            return resolve_regularizer(setting) if is_regularizer else resolve_constraint(setting)
+        cls = (_REGULARIZERS if is_regularizer else _CONSTRAINTS)[setting["class_name"]]
+        return cls(**setting["config"]) if is_from_keras(setting) else None
+    except (AdamasError, *MALFORMED_ERRORS):
+        return None
+
+
 @dataclass
 class LayerConfig:
     """The settings of one layer that have not been read yet."""
@@ -40,10 +61,16 @@ class LayerConfig:
     _unread: dict[str, Any]
     version: Version
     _report: CompatibilityReport
+    functions: Functions = field(default_factory=dict)
+    """The regularizers and constraints that `check_unread` has found."""
 
     def take(self, key: str, default: Any = None) -> Any:
         """Return a setting, and mark it as read."""
         return self._unread.pop(key, default)
+
+    def put(self, key: str, setting: object) -> None:
+        """Add a setting that the file implies."""
+        self._unread[key] = setting
 
     def take_present(self, *keys: str) -> dict[str, Any]:
         """Take those of these settings that the file has. For the others, Adamas's defaults are Keras's."""
@@ -66,13 +93,21 @@ class LayerConfig:
     def ignore_in_training(self, what: str) -> None:
         self._report.add(what, self._layer, Problem.IGNORED_IN_TRAINING)
 
-    def check_unread(self) -> None:
-        """Report every setting that no converter has read, unless it is harmless."""
+    def check_unread(self, *, can_penalize: bool = True) -> None:
+        """Collect `functions`, and report every other unread setting, unless it is harmless.
+
+        Unless the layer `can_penalize` its output, an activity regularizer is reported too.
+        """
         for key, value in self._unread.items():
-            if value is None or key in _HARMLESS or key.endswith(("_initializer", "_constraint")):
+            if value is None or key in _HARMLESS or key.endswith("_initializer"):
                 continue
-            if key.endswith("_regularizer"):
-                self.ignore_in_training(printable(key))
+            if key.endswith(("_regularizer", "_constraint")):
+                if (function := read_function(key, value)) and (
+                    can_penalize or key != "activity_regularizer"
+                ):
+                    self.functions[key] = function
+                elif key.endswith("_regularizer"):  # A layer with an unknown constraint has been frozen.
+                    self.ignore_in_training(printable(key))
             elif key == "dtype":
                 policy = value["config"].get("name") if isinstance(value, dict) else value
                 if policy in _OTHER_FLOATS:

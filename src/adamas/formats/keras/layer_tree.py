@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 from adamas.errors import AdamasError
@@ -10,7 +11,7 @@ from adamas.formats.keras.calls import LayerFunction, MaskHandling
 from adamas.formats.keras.compatibility import CompatibilityReport, Problem, printable
 from adamas.formats.keras.connections import InboundNode, parse_inbound_node, parse_references
 from adamas.formats.keras.container import KerasFile
-from adamas.formats.keras.layer_config import LayerConfig, is_from_keras
+from adamas.formats.keras.layer_config import Functions, LayerConfig, is_from_keras, read_function
 from adamas.formats.keras.layers import operations
 from adamas.formats.native.network_json import MAX_ENTRIES
 
@@ -39,6 +40,7 @@ class KerasLayer:
     function: LayerFunction | None = None
     """Builds its ops. A model and a TimeDistributed have `children` instead."""
     masks: MaskHandling = MaskHandling.IGNORES
+    functions: Functions = field(default_factory=dict)
     calls: list[InboundNode] = field(default_factory=list)
     children: list["KerasLayer"] = field(default_factory=list)
     input_shape: Any = None
@@ -95,6 +97,7 @@ class _TreeParser:
         layer.calls = [parse_inbound_node(node) for node in record.get("inbound_nodes", ())]
         layer.input_shape = settings.get("batch_input_shape")
         config = LayerConfig(class_name, name, dict(settings), self._file.version, self._report)
+        layer.functions = config.functions
         if not is_from_keras(record) or ">" in class_name:
             self._report.add(f"{class_name}, a class of your own, whose code is never run", name)
         elif class_name in _MODEL_CLASSES:
@@ -136,10 +139,10 @@ class _TreeParser:
         # Freezing a model marks its layers too. In Keras 3, a layer that is then unfrozen trains.
         overriding = parents if self._is_keras_2 else parents[:1]
         is_frozen = not is_trainable or not all(parent.is_trainable for parent in overriding)
-        constraints = (
-            value for part in all_settings for k, value in part.items() if k.endswith("_constraint")
-        )
-        if not is_frozen and any(constraints):
+        constraints = [
+            (k, v) for part in all_settings for k, v in part.items() if k.endswith("_constraint") and v
+        ]
+        if not is_frozen and not all(starmap(read_function, constraints)):
             is_frozen = True  # Training would break the constraint.
             self._report.add("a constraint on its weights", name, Problem.FROZEN)
         elif len({direction.get("trainable", True) for direction in directions}) > 1:
@@ -167,7 +170,7 @@ class _TreeParser:
         elif model.class_name != "Sequential":
             model.first_call = 1
         model.is_supported = True
-        config.check_unread()
+        config.check_unread(can_penalize=bool(parents))
 
     def _convert(self, layer: KerasLayer, config: LayerConfig, parents: list[KerasLayer]) -> None:
         """Find the converter of a plain layer or an op, and let it read the configuration."""
@@ -182,7 +185,8 @@ class _TreeParser:
             what = f"the op {class_name}" if is_keras_op else class_name
             self._report.add("Lambda, whose code is never run" if what == "Lambda" else what, layer.name)
             return
-        if not converter.allows_time_distributed and any(p.class_name == "TimeDistributed" for p in parents):
+        is_stepwise = any(parent.class_name == "TimeDistributed" for parent in parents)
+        if is_stepwise and not converter.allows_time_distributed:
             self._report.add(f"{class_name} inside TimeDistributed", layer.name)
             return
         if "Conv" in class_name and self._file.backend == "theano":
@@ -191,7 +195,12 @@ class _TreeParser:
             layer.function = converter.convert(config)
             layer.masks = converter.masks
             layer.is_supported = True
-            config.check_unread()
+            config.check_unread(can_penalize=not is_stepwise)
+        if class_name.startswith(
+            "Depthwise"
+        ):  # Its kernel has the depthwise settings, and ignores any others.
+            others = {key: each for key, each in layer.functions.items() if not key.startswith("kernel_")}
+            layer.functions = {key.replace("depthwise_", "kernel_"): each for key, each in others.items()}
 
 
 def _parse_input_layer(layer: KerasLayer, config: LayerConfig) -> None:

@@ -36,6 +36,11 @@ def _gaussian_noise(config: LayerConfig) -> LayerFunction:
     return lambda call: composites.if_training(call.x + deviation * standard_normal(call.x, call), call.x)
 
 
+def _activity_regularization(config: LayerConfig) -> LayerFunction:
+    config.put("activity_regularizer", {"class_name": "L1L2", "config": config.take_present("l1", "l2")})
+    return lambda call: call.x
+
+
 def _ignored_in_training(config: LayerConfig) -> LayerFunction:
     """Convert a layer that Adamas lacks, and that passes its input on in inference whatever its settings."""
     config.take_rest()
@@ -45,7 +50,8 @@ def _ignored_in_training(config: LayerConfig) -> LayerFunction:
 
 CONVERTERS = {
     **dict.fromkeys(("SpatialDropout1D", "SpatialDropout2D"), Converter(_dropout, MaskHandling.PASSES_ON)),
-    **dict.fromkeys(("ActivityRegularization", "AlphaDropout"), stepwise(_ignored_in_training)),
+    "ActivityRegularization": stepwise(_activity_regularization),
+    "AlphaDropout": stepwise(_ignored_in_training),
     **{f"Random{name}": Converter(_ignored_in_training) for name in _UNSUPPORTED_AUGMENTATIONS},
     "Dropout": stepwise(_dropout),
     "GaussianDropout": stepwise(same_as(GaussianDropout, "rate")),

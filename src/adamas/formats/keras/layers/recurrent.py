@@ -61,12 +61,13 @@ def _bidirectional(config: LayerConfig) -> LayerFunction:
     forward = config.take("layer")
     backward = config.take("backward_layer")
     directions = []
-    for record in (forward, backward or forward):
+    for prefix, record in (("forward_", forward), ("backward_", backward or forward)):
         if (inner := config.of_inner_layer(record)).class_name not in _LAYERS:
             raise AdamasError(f"its layer must be a SimpleRNN, an LSTM or a GRU, but is {inner.class_name}.")
         directions.append(_RecurrentLayer(inner))
         directions[-1].zeroes_padding = directions[-1].layer.return_sequences
         inner.check_unread()
+        config.functions |= {prefix + key: function for key, function in inner.functions.items()}
     first = directions[0].layer
     if first.go_backwards or (backward and not directions[1].layer.go_backwards):
         raise AdamasError("its forward layer must go forwards, and its backward layer backwards.")
@@ -77,6 +78,8 @@ def _bidirectional(config: LayerConfig) -> LayerFunction:
         half = len(initial) // 2
         forward_results = directions[0].run(call, [x, *initial[:half]], "forward_", backwards=False)
         backward_results = directions[1].run(call, [x, *initial[half:]], "backward_", backwards=True)
+        for prefix, results in (("forward_", forward_results), ("backward_", backward_results)):
+            call.penalize(results if first.return_state else results[:1], prefix)
         outputs = [forward_results[0], backward_results[0]]
         if merge:
             outputs = [merge(*outputs)]
