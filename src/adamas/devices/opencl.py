@@ -1,11 +1,14 @@
 """The OpenCL back end: a `Runtime` that drives a device through pyopencl."""
 
+import itertools
+import operator
 import os
 import warnings
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -60,8 +63,10 @@ def _pyopencl() -> Any:
 
 
 class _Allocation:
+    _serials = itertools.count()
+
     def __init__(self, buffer: Any, size: int) -> None:
-        self.buffer, self.size = buffer, size
+        self.buffer, self.size, self.serial = buffer, size, next(self._serials)
         self.staging: dict[int, _Allocation] = {}
         """A buffer for the uploads to each half of this one, by that half's offset."""
 
@@ -120,6 +125,9 @@ class OpenClRuntime(Runtime):
         self._allocations.add(allocation)
         return allocation
 
+    def identity(self, allocation: _Allocation) -> int:
+        return allocation.serial
+
     def pinned(self, size: int) -> Array:
         cl = self._cl
         with self._allocating(size):
@@ -131,6 +139,12 @@ class OpenClRuntime(Runtime):
     def write(self, allocation: _Allocation, offset: int, array: Array) -> None:
         self._cl.enqueue_copy(self._compute, allocation.buffer, array, dst_offset=offset)
 
+    def queue_write(self, allocation: _Allocation, offset: int, pinned: Array) -> None:
+        # pyopencl waits for a copy when its event is dropped, so the event is kept until the next one.
+        self._sent = self._cl.enqueue_copy(
+            self._compute, allocation.buffer, pinned, dst_offset=offset, is_blocking=False
+        )
+
     def read(self, allocation: _Allocation, offset: int, array: Array) -> None:
         self._cl.enqueue_copy(self._compute, array, allocation.buffer, src_offset=offset)
 
@@ -140,7 +154,6 @@ class OpenClRuntime(Runtime):
             half = allocation.size // 2
             allocation.staging = {start: self.allocate(half) for start in (0, half)}
         staged = allocation.staging[offset]
-        # pyopencl waits for a copy when its event is dropped, so the event is kept until the next one.
         self._sent = self._cl.enqueue_copy(self._uploads, staged.buffer, pinned, is_blocking=False)
         self._uploads.flush()
         self._cl.enqueue_copy(
@@ -200,13 +213,17 @@ class OpenClRuntime(Runtime):
         # The calls of a loop over time share one kernel, whose last argument is the time.
         distinct = {id(call.offsets): call for call in calls}
         bound = {key: self._bind(call) for key, call in distinct.items()}
-        launches = [(bound[id(c.offsets)], len(c.pointers) + len(c.offsets), c.time) for c in calls]
+        actions = []
+        for call in calls:
+            kernel, *sizes = bound[id(call.offsets)]
+            if call.time is not None:
+                last = len(call.pointers) + len(call.offsets)
+                actions.append(partial(kernel.set_arg, last, np.uint32(call.time)))
+            actions.append(partial(self._cl.enqueue_nd_range_kernel, self._compute, kernel, *sizes))
 
         def replay() -> None:
-            for (kernel, global_size, local_size), time_argument, time in launches:
-                if time is not None:
-                    kernel.set_arg(time_argument, np.uint32(time))
-                self._cl.enqueue_nd_range_kernel(self._compute, kernel, global_size, local_size)
+            # This loop runs no Python code, so Ctrl-C cannot leave half of a step queued.
+            deque(map(operator.call, actions), maxlen=0)
 
         return replay
 

@@ -36,13 +36,46 @@ def test_each_step_is_one_graph_launch_and_waits_for_nothing(on_standin):
     """)
 
 
+def test_a_call_of_a_compiled_step_is_two_copies_and_one_graph_launch(on_standin):
+    on_standin("""
+        totals = [ad.Weight(np.full(4, start), device="cuda") for start in (0, 10)]
+        steps = [ad.jit(lambda x, total=total: total.assign(total + x) or total.sum()) for total in totals]
+        x = np.ones(4, np.float32)
+        assert [step(x) for step in steps] == [4, 44]
+        gpu.calls()
+        assert [step(x) for step in steps] == [8, 48]  # They share a program, which keeps a graph for each.
+        queued = ["cuMemcpyHtoDAsync", "cuGraphLaunch", "cuMemcpyDtoHAsync", "cuStreamSynchronize"]
+        assert gpu.calls() == 2 * ["cuCtxPushCurrent", *queued, "cuCtxPopCurrent"]
+    """)
+
+
+def test_a_step_that_ctrl_c_interrupts_is_counted(on_standin):
+    on_standin("""
+        weight, schedule = ad.Weight(0.0, device="cuda"), ad.CosineDecay(1.0, 4)
+        trainer = ad.Trainer(weight, ad.SGD(schedule))
+        step, rates = ad.jit(lambda: trainer.minimize(-weight)), schedule(np.arange(3))
+        step()
+        runtime = scenes.runtime()
+
+        def interrupt(*_):
+            del runtime.read
+            raise KeyboardInterrupt
+
+        runtime.read = interrupt
+        with pytest.raises(KeyboardInterrupt):
+            step()
+        assert (float(weight), trainer.learning_rate) == pytest.approx((rates[0] + rates[1], rates[2]))
+    """)
+
+
 def test_a_missing_wait_between_the_streams_would_show(on_standin):
     on_standin("""
+        scenes.run_epochs_whole()
         model, (x, _) = scenes.cnn("cuda"), scenes.images(6)
         expected = scenes.cnn("cpu").predict(x)
-        scenes.assert_close(model.predict(x[:3]), expected[:3])
+        scenes.assert_close(model.predict(x[:3], batch_size=2), expected[:3])
         gpu.configure(ignores_waits=1)
-        assert not np.allclose(model.predict(x[3:]), expected[3:])
+        assert not np.allclose(model.predict(x[3:], batch_size=2), expected[3:])
     """)
 
 

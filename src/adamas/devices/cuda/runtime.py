@@ -140,6 +140,9 @@ class CudaRuntime(Runtime):
         finally:  # Even after Ctrl-C, the copy must not outlive the array.
             driver("cuStreamSynchronize", self._compute)
 
+    def queue_write(self, allocation: Handle, offset: int, pinned: Array) -> None:
+        self._send(allocation, offset, pinned, self._compute)
+
     def read(self, allocation: Handle, offset: int, array: Array) -> None:
         try:
             self._receive(allocation, offset, array)
@@ -181,6 +184,8 @@ class CudaRuntime(Runtime):
 
     def address(self, allocation: Handle) -> int:
         return int(allocation.raw)
+
+    identity = address
 
     def borrow(self, address: int, owner: object) -> Handle:
         driver("cuCtxSynchronize")

@@ -1,15 +1,14 @@
 """Building a plan for a GPU, and running its steps."""
 
 import time
-import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from adamas.compiler.plan import Arena, Buffer, Exchange, Kernel, Plan, launches
-from adamas.devices.base import KernelTime, Memory, Program, check_array
+from adamas.devices.base import KernelTime, Memory, Program, check_array, type_name
 from adamas.devices.gpu.commands import LoadedCommands, commands, in_order
 from adamas.devices.gpu.exchanges import SegmentedStep
 from adamas.devices.gpu.memory import DeviceArray, HostArray, device_type
@@ -17,6 +16,7 @@ from adamas.devices.gpu.records import RecordLayout
 from adamas.devices.gpu.rings import HostArrays, Rings
 from adamas.devices.gpu.runtime import Allocation, Call, OutOfMemoryError, Runtime
 from adamas.devices.interrupts import killable
+from adamas.graph.value import Shape
 from adamas.kernels.gpu.source import OFFSET_UNIT, KernelBody, Passing, source
 from adamas.kernels.gpu.tiles import Tile
 from adamas.kernels.gpu.transfer import UNIT_BYTES, transfer
@@ -24,6 +24,7 @@ from adamas.kernels.index import ceil_div
 
 # The share of the free memory that data may take. The rest is left for other programs and other users.
 _DATA_SHARE = 0.5
+_MAX_RECORDED = 8
 
 
 class GpuProgram(Program):
@@ -37,9 +38,8 @@ class GpuProgram(Program):
         self._temporaries_at = self._outputs_at + layout.output_bytes
         self._in_records = {name: field.offset for name, field in layout.inputs.items()}
         self._in_records |= {name: self._outputs_at + field.offset for name, field in layout.outputs.items()}
-        self._resident_names = [
-            n for n in plan.arrays if n not in self._in_records and n not in layout.tables
-        ]
+        self._moving_names = [*self._in_records, *layout.tables]
+        self._resident_names = [name for name in plan.arrays if name not in self._moving_names]
         self._orders = _orders(plan)
 
         limits, dialect = runtime.limits, runtime.dialect
@@ -51,8 +51,9 @@ class GpuProgram(Program):
         self._built = LoadedCommands(runtime, self.commands, self._transfers)
         self._arena = runtime.allocate(arena_bytes(plan, layout))
         self._rings = Rings(runtime, layout, layout.input_bytes)
-        self._bound: list[weakref.ref[DeviceArray]] = []
-        self._step: Callable[[], None] | None = None
+        self._steps: dict[Hashable, Callable[[], None]] = {}
+        """The recorded steps, by the memory that they are bound to, from the oldest."""
+        self._checked: list[tuple[Shape, str]] | None = None
 
     def _passing(self, buffer: Buffer) -> Passing:
         if buffer.home in self._layout.tables:
@@ -62,18 +63,32 @@ class GpuProgram(Program):
     def run(self, arrays: Mapping[str, Memory], rows: int, version: object = None) -> None:
         with killable(self.plan.work * rows // self._layout.batch), self._runtime.session():
             resident = self._prepare(arrays, rows)
-            if self._step is None or [held() for held in self._bound] != list(resident.values()):
-                self._step = self._recorded(self._calls(resident))
-                self._bound = [weakref.ref(array) for array in resident.values()]
-            self._rings.run(rows, partial(self._host_arrays, arrays, resident), self._step)
+            host_arrays = partial(self._host_arrays, arrays, resident)
+            if 0 < rows <= self._layout.batch:
+                step = self._step(resident, uses_rings=False)
+                self._rings.run_one(rows, host_arrays(slice(0, 1), slice(0, rows)), self._arena, step)
+            else:
+                self._rings.run(rows, host_arrays, self._step(resident, uses_rings=True))
 
-    def _recorded(self, calls: list[Call]) -> Callable[[], None]:
+    def _step(self, resident: Mapping[str, DeviceArray], *, uses_rings: bool) -> Callable[[], None]:
+        """Return the step that is recorded for this memory. Tensors' addresses recur from call to call."""
+        identity = self._runtime.identity
+        key = uses_rings, *[identity(array.allocation) for array in resident.values()]
+        if key not in self._steps:
+            if len(self._steps) == _MAX_RECORDED:
+                del self._steps[next(iter(self._steps))]
+            self._steps[key] = self._recorded(self._calls(resident), uses_rings=uses_rings)
+        return self._steps[key]
+
+    def _recorded(self, calls: list[Call], *, uses_rings: bool) -> Callable[[], None]:
+        ends = slice(None) if uses_rings else slice(1, -1)
         if (ranks := self.plan.computation.ranks).count == 1:
-            return self._runtime.record(calls)
+            return self._runtime.record(calls[ends])
         items: list[Call | Exchange] = [calls[0]]
         for (number, _), call in zip(in_order(self.commands), calls[1:-1], strict=True):
             items += [*self.commands[number].exchanges, call]
-        return SegmentedStep(self._runtime, ranks, [*items, calls[-1]], self._arena, self._temporaries_at)
+        items.append(calls[-1])
+        return SegmentedStep(self._runtime, ranks, items[ends], self._arena, self._temporaries_at)
 
     def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
         """Time the kernels one by one, and then time a second run in which they follow at once."""
@@ -95,13 +110,18 @@ class GpuProgram(Program):
 
     def _prepare(self, arrays: Mapping[str, Memory], rows: int) -> dict[str, DeviceArray]:
         """Check the arrays, and return those on the device. Either all tables are there, or none."""
-        for name in self.plan.arrays:
-            check_array(self.plan, name, arrays[name], rows, device_type(str(arrays[name].dtype)))
+        # A step has a hundred weights and moments, so they are checked only when a shape or type changes.
+        kinds = [(arrays[name].shape, arrays[name].dtype) for name in self._resident_names]
+        for name in self._moving_names if kinds == self._checked else self.plan.arrays:
+            array = arrays[name]
+            check_array(self.plan, name, array, rows, device_type(type_name(np.dtype(array.dtype))))
+        self._checked = kinds
         tables: list[HostArray] = [arrays[name] for name in self._layout.tables]
         is_streamed = not self._move_tables(tables)
         input_bytes = self._layout.streamed_input_bytes if is_streamed else self._layout.input_bytes
         if self._rings.input_bytes != input_bytes:
-            self._rings, self._step = Rings(self._runtime, self._layout, input_bytes), None
+            self._steps.clear()
+            self._rings = Rings(self._runtime, self._layout, input_bytes)
         names = self._resident_names if is_streamed else [*self._resident_names, *self._layout.tables]
         return {
             n: arrays[n].move(self._runtime) if isinstance(arrays[n], HostArray) else arrays[n] for n in names

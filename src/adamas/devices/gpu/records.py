@@ -25,6 +25,10 @@ class Field:
     def stop(self) -> int:
         return self.offset + self.entries * self.entry_bytes
 
+    def of(self, record: Array) -> Array:
+        """Return a view of this field's elements in one record."""
+        return record[self.offset : self.stop].view(self.dtype)
+
     def pairs(self, records: Array, array: Array) -> Iterator[tuple[Array, Array]]:
         """Yield matching views of the records and of `array`: the full steps, then a short last one."""
         column = records[:, self.offset : self.stop].view(self.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from adamas.devices.base import Array
 from adamas.devices.gpu.memory import as_bytes
 from adamas.devices.gpu.records import RecordLayout
-from adamas.devices.gpu.runtime import Runtime
+from adamas.devices.gpu.runtime import Allocation, Runtime
 from adamas.kernels.gpu.transfer import UNIT_BYTES, Control
 from adamas.kernels.index import ceil_div
 
@@ -34,6 +34,33 @@ class Rings:
         self._start = np.zeros(len(Control), np.int32)
         self._start[Control.SLOTS :] = (2 * self._half, *(width // UNIT_BYTES for width in widths))
         self.control = runtime.allocate(self._start.nbytes)
+        self._first_sent, self._first_received = self._to_send[0, 0], self._received[0, 0]
+        self._row_count = self._first_sent[:4].view(np.int32)
+        self._fields = {name: f.of(self._first_sent) for name, f in layout.inputs.items()}
+        self._fields |= {name: f.of(self._first_received) for name, f in layout.outputs.items()}
+        if input_bytes > layout.input_bytes:
+            self._fields |= {name: f.of(self._first_sent) for name, f in layout.tables.items()}
+
+    def run_one(self, rows: int, arrays: HostArrays, arena: Allocation, step: Callable[[], None]) -> None:
+        """Run a single step, whose records go straight to and from the arena, with one wait in all."""
+        runtime, (inputs, outputs) = self._runtime, arrays
+        self._row_count[0] = rows
+        with np.errstate(over="ignore"):
+            for name, array in inputs.items():
+                self._fields[name][: array.size] = array.ravel()
+
+        def collect() -> None:
+            runtime.read(arena, self._layout.streamed_input_bytes, self._first_received)
+            for name, array in outputs.items():
+                array.ravel()[:] = self._fields[name][: array.size]
+
+        runtime.queue_write(arena, 0, self._first_sent)
+        try:
+            step()
+            collect()
+        except KeyboardInterrupt:  # The step is queued, so its caller must learn what became of it.
+            collect()
+            raise
 
     def run(
         self, rows: int, host_arrays: Callable[[slice, slice], HostArrays], step: Callable[[], None]

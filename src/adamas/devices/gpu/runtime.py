@@ -118,6 +118,10 @@ class Runtime(ABC):
         """Return zeroed memory. If there is too little, this call raises, not a later use."""
 
     @abstractmethod
+    def identity(self, allocation: Allocation) -> int:
+        """Return a number for this memory. Recorded calls work on whichever allocation has their number."""
+
+    @abstractmethod
     def pinned(self, size: int) -> Array:
         """Return host bytes that the device can copy while it computes. Any view keeps them alive."""
 
@@ -156,6 +160,10 @@ class Runtime(ABC):
     def launch(self, call: Call) -> None:
         """Queue one call, once."""
         self.record([call])()
+
+    def queue_write(self, allocation: Allocation, offset: int, pinned: Array) -> None:
+        """Copy to the device after all that is queued. The copy may go on until the next wait."""
+        self.write(allocation, offset, pinned)
 
     def address(self, allocation: Allocation) -> int | None:
         """Return where other libraries find this memory, if the driver has such addresses."""
