@@ -34,7 +34,7 @@ def call_on_values(model: object, state: ModelState, x: Any, training: bool | No
             f"({names}), but got {repr(x)[:80]}."
         )
     if IN_USER_CODE.get() and not is_building():
-        return _in_loss(state, [masks.resolve(as_float(value)) for value in inputs], bool(training))
+        return _in_loss(state, inputs, bool(training))
     outputs: list[Value] = ModelLayer(model, state, training, name=state.network.name)(inputs)
     return outputs
 
@@ -78,13 +78,14 @@ class ModelLayer(Layer):
 
 
 @outside_user_code
-def _in_loss(state: ModelState, inputs: list[Masked], training: bool) -> list[Value]:
+def _in_loss(state: ModelState, x: list[Value], training: bool) -> list[Value]:
     """Return a model's outputs for use in a loss, which keeps no record of layers."""
     if state.network.embeddings:
         raise AdamasError(
             "A model with an Embedding cannot be called in a loss, where nothing would check its indices. "
             "Make it a layer of the network, or call it in a step of your own."
         )
+    inputs = [masks.resolve(as_float(value)) for value in x]
     copy = _copy(state, _sized(state, inputs), inputs, training, lambda: 0)
     return [_masked(port).node() for port in copy.outputs]
 

@@ -338,6 +338,10 @@ class Elements:
         return self.digest
 
 
+def is_weight(operand: object) -> bool:
+    return hasattr(type(operand), "_as_parameter")
+
+
 def array_constant(operand: object) -> Value:
     """Return a value that holds the numbers of an array, or of nested lists."""
     try:
@@ -348,6 +352,8 @@ def array_constant(operand: object) -> Value:
         raise AdamasError(
             "A list as an operand holds numbers, in rows of one length. Join values with ops.stack."
         ) from error
+    if isinstance(operand, list | tuple) and not CAPTURE.get() and any(map(is_weight, operand)):
+        raise AdamasError("A list would fix its weights at their present values. Use ops.stack in a Lambda.")
     if array.dtype.kind not in "biuf" or np.ma.is_masked(operand):
         got = f"{type(operand).__name__} of {array.dtype}" if array.ndim else type(operand).__name__
         raise AdamasError(f"An op takes values, real numbers and arrays of them, but got {got}.")
@@ -362,6 +368,8 @@ def as_value(operand: object) -> Value:
     if isinstance(operand, Value):
         return operand
     if getattr(type(operand), "is_from_weight", False) and not IN_USER_CODE.get() and not CAPTURE.get():
+        if formula := getattr(operand, "formula", None):
+            return as_value(formula._as_parameter())
         raise AdamasError(
             "This was computed from a weight by NumPy, so it would be fixed at its present value. Compute it "
             "inside a Lambda or a layer's build, where the weight stays a weight."

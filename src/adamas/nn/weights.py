@@ -4,6 +4,7 @@ import operator
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Protocol, final
 
 import numpy as np
@@ -16,7 +17,7 @@ from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.graph import primitives
 from adamas.graph.batch_norm import SETTLED
-from adamas.graph.ops.weight_results import keeping_mark, marked
+from adamas.graph.ops.weight_results import derived
 from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, constant, describe
 from adamas.nn.constraints import Constraint, ConstraintLike, as_function, constraint_graph
 from adamas.nn.network import Role
@@ -40,11 +41,18 @@ class WeightRecorder(Protocol):
 ACTIVE_TRACE: ContextVar[WeightRecorder | None] = ContextVar("active_trace", default=None)
 
 
+def _applied(function: Callable[..., Any], *operands: object, **options: object) -> Any:
+    """Apply an operator or a method to weights: in a trace, in a network's graph, or else with NumPy."""
+    trace = ACTIVE_TRACE.get()
+    if trace is None and not IN_USER_CODE.get() and not any(isinstance(each, Value) for each in operands):
+        return derived(function, *operands, **options)
+    read = Weight._as_parameter if trace is None else trace.read
+    return function(*(read(each) if isinstance(each, Weight) else each for each in operands), **options)
+
+
 def _operator(function: Callable[..., Any], *, swapped: bool = False) -> Callable[..., Any]:
     def method(self: "Weight", *others: object) -> Any:
-        meets_value = any(isinstance(each, Value) for each in others)
-        operands = [x._operand(meets_value) if isinstance(x, Weight) else x for x in (self, *others)]
-        return marked(function(*(reversed(operands) if swapped else operands)))
+        return _applied(function, *((*others, self) if swapped else (self, *others)))
 
     return method
 
@@ -184,19 +192,15 @@ class Weight(Stored):
             "parameter", (), self.shape, "float32", name=f"shared {self.name}", weight=self, id=id(self)
         )
 
-    def _operand(self, meets_value: bool = False) -> Value | Array:
-        if (trace := ACTIVE_TRACE.get()) is not None:
-            return trace.read(self)
-        return self._as_parameter() if meets_value or IN_USER_CODE.get() else marked(self.numpy())
-
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _ARRAY_METHODS:
             raise AttributeError(f"A weight has no attribute {name!r}.")
-        member = getattr(self._operand(), name)
-        return keeping_mark(member) if callable(member) else member
+        if name in ("T", "ndim", "size"):
+            return _applied(operator.attrgetter(name), self)
+        return partial(_applied, lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), self)
 
     def __repr__(self) -> str:
         return f"<Weight {self.name!r} of shape {self.shape} on {self.device}>"
@@ -226,10 +230,10 @@ class Weight(Stored):
 
     def __eq__(self, other: object) -> Any:
         """Compare elements with a number or an array. Two weights are equal only if they are the same one."""
-        return self._operand() == other if _is_numeric(other) else self is other
+        return _applied(operator.eq, self, other) if _is_numeric(other) else self is other
 
     def __ne__(self, other: object) -> Any:
-        return self._operand() != other if _is_numeric(other) else self is not other
+        return _applied(operator.ne, self, other) if _is_numeric(other) else self is not other
 
     def __format__(self, spec: str) -> str:
         return format(float(self), spec) if spec else repr(self)

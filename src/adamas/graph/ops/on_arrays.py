@@ -8,7 +8,7 @@ import numpy as np
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
-from adamas.graph.ops.weight_results import is_from_weight, marked
+from adamas.graph.ops.weight_results import Formula, is_from_weight, marked
 from adamas.graph.value import CAPTURE, IN_USER_CODE, Shape, Value, array_constant
 
 
@@ -37,7 +37,8 @@ def compute(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any])
         CAPTURE.reset(token)
     arrays = list(map(_evaluated, result if isinstance(result, list) else [result]))
     if is_from_weight([*args, *kwargs.values()]):
-        arrays = list(map(marked, arrays))
+        formula = None if isinstance(result, list) else Formula.of(op, args, kwargs)
+        arrays = [marked(array, formula) for array in arrays]
     return arrays if isinstance(result, list) else arrays[0]
 
 
