@@ -65,3 +65,27 @@ def test_a_bad_batch_changes_nothing_and_divergence_never_undoes_set_weights():
     with pytest.raises(ad.DivergenceError, match="at step 2"):
         trainer.step([1e30], [0])
     assert (bias(model), trainer.step([0], [5])) == (7, 4)
+
+
+def test_a_trainers_rate_can_be_set_between_steps_but_not_in_one():
+    weight = ad.Weight(0.0)
+    trainer = ad.Trainer(weight, ad.SGD(ad.ExponentialDecay(1.0, 1, 0.5)))
+    climb = ad.jit(lambda: trainer.minimize(-weight))
+    for _ in range(2):
+        climb()
+    trainer.learning_rate *= 8
+    climb()
+    assert (float(weight), trainer.learning_rate) == (1 + 0.5 + 2, 1)
+    with pytest.raises(ad.AdamasError, match="outside the function"):
+        ad.jit(lambda: trainer.minimize(trainer.learning_rate * weight))()
+    with pytest.raises(ad.AdamasError, match="learning_rate must be"):
+        trainer.learning_rate = -1
+
+
+def test_a_models_trainer_shares_its_rate_and_reading_it_changes_nothing():
+    model = classifier()
+    trainer = model.trainer(optimizer=ad.SGD(0.5))
+    trainer.learning_rate = 0.25
+    assert model.learning_rate == 0.25
+    model.trainer(optimizer=ad.SGD(0.125))
+    assert (trainer.learning_rate, model.learning_rate) == (0.25, 0.125)

@@ -115,9 +115,6 @@ class Trainer:
                 "own models, in the same function, and check that they are not frozen. No gradient passes "
                 "through argmax, a comparison or stop_gradient."
             )
-        if self._optimizer.gradient_accumulation_steps or self._optimizer.use_ema:
-            # Other calls may have reached the other weights, whose sums and averages must go on.
-            totals = {weight: totals.get(weight, _zeros(weight)) for weight in weights}
         trace.is_training = True
         require_finite_gradients(trace, loss, totals)
         state = self._state_for(trace)
@@ -126,7 +123,7 @@ class Trainer:
 
         def leave_average() -> bool:
             if state.shows_average:
-                state.resume_training(trace.assigned)
+                state.resume_training()
             return True
 
         # The fit loop leaves the average itself, once the fit can no longer be refused.
@@ -279,7 +276,9 @@ class ModelTrainer(Trainer):
             return state.optimizer_state
 
     def _current_state(self) -> OptimizerState:
-        return self._adopt_optimizer()
+        # Merely reading this trainer's state must not replace that of another optimizer in the model.
+        is_the_models = self._state.optimizer == self._optimizer
+        return self._adopt_optimizer() if is_the_models else super()._current_state()
 
     def _set_learning_rate(self, rate: float) -> None:
         optimizer_state = self._adopt_optimizer()
@@ -346,7 +345,7 @@ class ModelTrainer(Trainer):
             step.compile()
             with state.store.locked(), snapshot.restoring_on_failure():
                 if optimizer_state.shows_average:
-                    optimizer_state.resume_training(step.assigned)
+                    optimizer_state.resume_training()
                     snapshot.take()
                 data = {name: state.device.lend(array) for name, array in batch.arrays.items()}
                 results = step.run(data, np.arange(rows, dtype=np.int64), rows, snapshot)
