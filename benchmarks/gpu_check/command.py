@@ -1,9 +1,9 @@
 """Check Adamas on this machine's GPUs: the first of CUDA's and the first of OpenCL's.
 
-The stages are `adamas devices`, the op and model tests that all devices share, those of tensors, those of
-cuDNN and cuBLASLt where those are installed, training the MNIST sample to 95% accuracy, the time of each
-kernel of mnist_cnn, and the race against PyTorch that `python -m benchmarks.race --help` describes. Nothing
-is downloaded, and the kernel cache starts empty.
+The stages are `adamas devices`, the op and model tests that all devices share, those of features such as
+tensors and compiled steps, those of cuDNN and cuBLASLt where those are installed, training the MNIST sample
+to 95% accuracy, the time of each kernel of mnist_cnn, and the race against PyTorch that
+`python -m benchmarks.race --help` describes. Nothing is downloaded, and the kernel cache starts empty.
 
 Every stage runs even if an earlier one has failed, and the exit status is 1 if any did. A speed below
 the goal is reported, but is no failure. Each stage is stopped at its share of `--minutes`; the race
@@ -28,7 +28,7 @@ from benchmarks.harness import new_parser, positive_integer
 from benchmarks.race.gpu import TORCH_DEVICE_HELP
 from benchmarks.race.measure import GPU_TIMED_STEPS
 
-STAGES = ("self-test", "tests", "tensors", "vendor", "train", "profile", "race")
+STAGES = ("self-test", "tests", "features", "vendor", "train", "profile", "race")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -54,8 +54,8 @@ def plan(check: CheckState) -> Iterator[tuple[str, Callable[[], str]]]:
         yield "self-test", partial(stages.self_test, check)
     if "tests" in wanted and check.devices:
         yield "tests", partial(stages.shared_tests, check)
-    if "tensors" in wanted and check.devices:
-        yield "tensors", partial(stages.tensor_tests, check)
+    if "features" in wanted and check.devices:
+        yield "features", partial(stages.feature_tests, check)
     if "vendor" in wanted and any(device.startswith("cuda") for device in check.devices):
         yield "vendor", partial(stages.vendor_tests, check)
     for name, stage in (("train", stages.train), ("profile", stages.profile)):
@@ -101,6 +101,7 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     add("--stages", nargs="+", choices=STAGES, default=STAGES, help="default: all")
     add("--tests", metavar="EXPRESSION", help="run only the tests that pytest's -k picks with this")
+    add("--workers", type=positive_integer, default=4, metavar="N", help="the most for tests (default: 4)")
     add("--epochs", type=positive_integer, default=12, metavar="N", help="of the sample (default: 12)")
     add(
         "--workloads",

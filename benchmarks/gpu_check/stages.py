@@ -11,15 +11,15 @@ from time import monotonic
 from adamas.bench.worker import ChildError
 from adamas.bench.workloads import WORKLOADS
 from benchmarks.gpu_check.find_devices import FoundDevices
-from benchmarks.harness import run_python
+from benchmarks.harness import ROOT, run_python
 from benchmarks.race import gpu, report
 from benchmarks.race.results import Race
 
 MIN_ACCURACY = 0.95
 SHARED_TESTS = "tests/devices/test_every_device.py"
-TENSOR_TESTS = "tests/tracing"
 VENDOR_TESTS = "tests/devices/cuda/test_vendor_on_gpu.py"
 PROFILED_STEPS = 10
+_TAKES_DEVICES = re.compile(r"\bdevice_names\(")
 
 _FIND_VENDOR = """
 from adamas.devices.cuda.vendor.native import load
@@ -75,22 +75,31 @@ def self_test(check: CheckState) -> str:
     return ""
 
 
-def _pytest(file: str) -> list[str]:
-    workers = ["-n", "auto", "--maxprocesses", "4"] if find_spec("xdist") else []
-    return ["pytest", file, "-q", "--tb=short", *workers]
+def _pytest(check: CheckState, *paths: str) -> list[str]:
+    workers = ["-n", "auto", "--maxprocesses", str(check.options.workers)] if find_spec("xdist") else []
+    return ["pytest", *paths, "-q", "--tb=short", *workers]
+
+
+def feature_test_paths() -> list[str]:
+    """Return the other tests that take their devices from `device_names`. A conftest stands for its folder."""
+    files = (file for name in ("conftest.py", "test_*.py") for file in ROOT.glob(f"tests/**/{name}"))
+    takers = [file for file in files if _TAKES_DEVICES.search(file.read_text(encoding="utf-8"))]
+    folders = {file.parent for file in takers if file.name == "conftest.py"}
+    paths = folders | {file for file in takers if folders.isdisjoint(file.parents)}
+    return sorted({path.relative_to(ROOT).as_posix() for path in paths} - {SHARED_TESTS})
 
 
 def shared_tests(check: CheckState) -> str:
     chosen = ["-k", check.options.tests] if check.options.tests else []
-    check.run([*_pytest(SHARED_TESTS), *chosen], 0.4, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices))
+    devices = ",".join(check.devices)
+    check.run([*_pytest(check, SHARED_TESTS), *chosen], 0.4, echo=True, ADAMAS_TEST_DEVICES=devices)
     return f"only -k {check.options.tests!r}" if chosen else ""
 
 
-def tensor_tests(check: CheckState) -> str:
+def feature_tests(check: CheckState) -> str:
     chosen = check.options.tests or " or ".join(sorted({name.partition(":")[0] for name in check.devices}))
-    check.run(
-        [*_pytest(TENSOR_TESTS), "-k", chosen], 0.3, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices)
-    )
+    command = [*_pytest(check, *feature_test_paths()), "-k", chosen]
+    check.run(command, 0.4, echo=True, ADAMAS_TEST_DEVICES=",".join(check.devices))
     return f"only -k {chosen!r}" if check.options.tests else ""
 
 
@@ -98,7 +107,7 @@ def vendor_tests(check: CheckState) -> str:
     if run_python(["-c", _FIND_VENDOR], {}, check.seconds_for(0.05)) != "installed":
         return 'SKIPPED, for want of cuDNN or cuBLASLt: pip install ".[vendor]"'
     device = next(name for name in check.devices if name.startswith("cuda"))
-    check.run(_pytest(VENDOR_TESTS), 0.2, echo=True, ADAMAS_TEST_DEVICES=device)
+    check.run(_pytest(check, VENDOR_TESTS), 0.2, echo=True, ADAMAS_TEST_DEVICES=device)
     return ""
 
 

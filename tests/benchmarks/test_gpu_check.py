@@ -87,7 +87,9 @@ def test_without_the_vendors_libraries_their_tests_are_skipped_with_the_remedy(c
 def test_the_shared_tests_are_where_the_check_looks():
     assert (ROOT / stages.SHARED_TESTS).is_file()
     assert (ROOT / stages.VENDOR_TESTS).is_file()
-    assert any((ROOT / stages.TENSOR_TESTS).glob("test_*.py"))
+    features = set(stages.feature_test_paths())
+    assert {"tests/tracing", "tests/inference/test_jacobian.py"} <= features
+    assert not {stages.SHARED_TESTS, "tests/tracing/test_models_under_jit.py"} & features, "none runs twice"
 
 
 def test_no_gpu_fails_after_listing_the_devices(check, machine):
