@@ -72,11 +72,9 @@ class Differentiator:
         by_output = []
         for shape, start in zip(self._output_shapes, starts, strict=False):
             blocks: list[Array | None] = []
-            for array, row, has_derivative in zip(
-                results, self._row_shapes, self._has_derivative, strict=False
-            ):
-                block = array.reshape(-1, self.count, *row)[:, start : start + math.prod(shape)]
-                blocks.append(block.reshape(leading + shape + row) if has_derivative else None)
+            for place, row in enumerate(self._row_shapes):
+                block = results[place].reshape(-1, self.count, *row)[:, start : start + math.prod(shape)]
+                blocks.append(block.reshape(leading + shape + row) if self._has_derivative[place] else None)
             by_output.append(blocks if len(blocks) > 1 else blocks[0])
         return by_output if len(by_output) > 1 else by_output[0]
 
@@ -111,9 +109,8 @@ class Jacobian:
         if isinstance(x[0] if type(x) in (list, tuple) and x else x, Value):
             raise AdamasError("jacobian takes arrays. In a traced function, use adamas.grad.")
         x = as_raw_row(x, preprocessing)
-        kind = (
-            SourceKind.ARRAYS if is_plain_arrays(x, preprocessing) else source_kind(x, network, preprocessing)
-        )
+        is_plain = is_plain_arrays(x, preprocessing)
+        kind = SourceKind.ARRAYS if is_plain else source_kind(x, network, preprocessing)
         if kind is SourceKind.TABLE and preprocessing.record is not None:
             return self.raw().of_table(x, columns, {state.store: state.store.pin()})
         if kind is not SourceKind.ARRAYS:

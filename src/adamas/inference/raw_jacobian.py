@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from itertools import accumulate
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -45,9 +47,7 @@ class RawJacobian:
             for port, columns in zip(network.inputs, features, strict=True)
         )
         network = self._network = with_shapes(network, self._row_shapes)
-        self._index_limits = dict(
-            zip((port.name for port in network.inputs), network.index_limits, strict=True)
-        )
+        self._index_limits = {port.name: network.index_limits[n] for n, port in enumerate(network.inputs)}
         self._slopes = Slopes(plan, self._index_limits)
         self._differentiator_for = differentiator_for
         self._output_shape = network.outputs[0].value.shape[1:]
@@ -72,17 +72,16 @@ class RawJacobian:
         chosen = slopes.chosen(list(self._slopes.sources) if names is None else names)
         *offsets, width = accumulate((column.width for column in chosen), initial=0)
         starts = dict(zip(chosen, offsets, strict=True))
-        parts = [np.empty((0, differentiator.count, width))]
+        count = differentiator.count
+        parts = [np.empty((0, count, width))]
         for batch in bound.prediction_batches(slopes.needed(chosen)):
-            parts.append(np.full((batch.rows.height, *parts[0].shape[1:]), np.nan))
+            parts.append(np.full((batch.rows.height, count, width), np.nan))
             if batch.x is None:
                 continue
             rows = len(batch.valid)
             _, x, _ = check_inputs(self._network, batch.x)
-            *by_input, y = (
-                a.reshape(rows, differentiator.count, -1) for a in differentiator.results(x, pins)
-            )
-            total = np.zeros((rows, *parts[0].shape[1:]))
+            *by_input, y = (array.reshape(rows, count, -1) for array in differentiator.results(x, pins))
+            total = np.zeros((rows, count, width))
             with np.errstate(all="ignore"):
                 for number, start, raw, slope in slopes.terms(chosen, batch.also):
                     gradient = by_input[number][:, :, start : start + raw.width]
@@ -95,9 +94,9 @@ class RawJacobian:
         """Compute a row of plain numbers, for which Polars would take a millisecond, or else return None."""
         if self._formulas is None:
             return None
-        names = list(self._slopes.sources) if columns is None else _checked(columns)
+        names = list(self._slopes.sources)
         if columns is not None or not names:
-            self._slopes.chosen(names)
+            names = [column.name for column in self._slopes.chosen(_checked(columns))]
         x, chains = [], []
         for formulas in self._formulas:
             features, chain = [], np.zeros((len(formulas), len(names)))
@@ -120,7 +119,7 @@ class RawJacobian:
         differentiator = self._differentiator_for(self._row_shapes)
         if (results := differentiator.quickly(x, 1)) is None:
             return None
-        total = sum(g.reshape(-1, len(chain)) @ chain for g, chain in zip(results, chains, strict=False))
+        total = reduce(add, (g.reshape(-1, len(c)) @ c for g, c in zip(results, chains, strict=False)))
         return self._in_target_units(total, results[-1][:, None]).reshape(*self._output_shape, -1)
 
     def _in_target_units(self, jacobian: Array, y: Array) -> Array:

@@ -47,9 +47,9 @@ class RawRows:
             ) from None
         self._source_types = source_types(self._plan.prediction_outputs())
         formulas = formulas_of(self._plan, [self._plan.features[key].values() for key in self._shapes])
-        self._formulas = formulas and [
+        self._formulas = [
             ([(name, list(map(_function, operations))) for name, operations in each], shape)
-            for each, shape in zip(formulas, self._shapes.values(), strict=True)
+            for each, shape in zip(formulas or (), self._shapes.values(), strict=False)
         ]
 
     def __call__(self, rows: Any) -> list[Array]:

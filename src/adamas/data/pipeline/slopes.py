@@ -1,7 +1,6 @@
 """The derivatives of a fitted pipeline's features by the table's own columns, for Jacobians in raw units."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -30,12 +29,11 @@ class Slopes:
         self.features: list[tuple[int, int, Column]] = []
         """The features that are not indices, each after its input's number and its offset in that input."""
         for number, (name, limits) in enumerate(index_limits.items()):
-            columns = plan.features[plan.input_key(name)].values()
-            for column, start in zip(
-                columns, accumulate((c.width for c in columns), initial=0), strict=False
-            ):
+            start = 0
+            for column in plan.features[plan.input_key(name)].values():
                 if not limits[start : start + column.width].any():
                     self.features.append((number, start, column))
+                start += column.width
 
         self._derivatives: dict[Column, Derivative] = {}
         self._sources: dict[Column, set[str]] = {}

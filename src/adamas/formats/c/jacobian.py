@@ -60,14 +60,11 @@ class JacobianFunction(ExportedFunction):
         assert self.preprocessing
         found = []
         for place, features in enumerate(self.preprocessing.inputs.values()):
-            for feature, start in zip(
-                features, accumulate((f.width for f in features), initial=0), strict=False
-            ):
-                if (
-                    feature.is_smooth
-                    and not self.network.index_limits[place][start : start + feature.width].any()
-                ):
+            start, limits = 0, self.network.index_limits[place]
+            for feature in features:
+                if feature.is_smooth and not limits[start : start + feature.width].any():
                     found.append((place, start, feature))
+                start += feature.width
         if not found:
             raise AdamasError("no column has a derivative, since the network takes none as a quantity.")
         return found
@@ -135,9 +132,9 @@ class JacobianFunction(ExportedFunction):
         targets = self.preprocessing.targets
         for target, start in zip(targets, accumulate((t.width for t in targets), initial=0), strict=False):
             lines.append(f"if (line >= {start} && line < {start + target.width}) {{")
-            for operation in target.scalings:
-                slope = number(operation.spread) if isinstance(operation, Scale) else "exp(y)"
-                lines += [f"unit *= {slope};", pipeline.undoing(operation)]
+            for scaling in target.scalings:
+                slope = number(scaling.spread) if isinstance(scaling, Scale) else "exp(y)"
+                lines += [f"unit *= {slope};", pipeline.undoing(scaling)]
             lines.append("}")
         lines.append(f"for (i32 n = 0; n < {len(self.column_names)}; n++) to[n] = 0;")
         offsets = pipeline.starts(self.preprocessing)
@@ -170,13 +167,9 @@ class JacobianFunction(ExportedFunction):
         with np.errstate(all="ignore"):
             units = reference.output_slopes(self.preprocessing, y)[:, None]
             for place, start, feature in self._features:
-                slopes, at = (
-                    units * reference.slopes(feature, row[feature.source]),
-                    self._starts[feature.source],
-                )
-                jacobian[:, at : at + feature.width] += (
-                    slopes * gradients[place][:, start : start + feature.width]
-                )
+                slopes = units * reference.slopes(feature, row[feature.source])
+                at, width = self._starts[feature.source], feature.width
+                jacobian[:, at : at + width] += slopes * gradients[place][:, start : start + width]
                 largest = np.abs(slopes[np.isfinite(slopes)]).max(initial=largest)
         return [jacobian], bad_indices, _LEAST_SIZE * largest
 
