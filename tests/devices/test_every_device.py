@@ -123,6 +123,16 @@ def constrained(device):
     return ad.Sequential([ad.Input((6,)), *layers], seed=0, device=device)
 
 
+def regularized(device):
+    dense = ad.Dense(4, "sigmoid", kernel_regularizer="l1_l2", activity_regularizer="l2")
+    return ad.Sequential([ad.Input((4,)), dense], seed=0, device=device)
+
+
+def pairs():
+    x = networks.points(45)[0]
+    return {"x": x, "y": x > 0, "loss": lambda y, outputs: ops.logsumexp(outputs @ y.T, 1) - outputs.mean()}
+
+
 def sentences():
     x = np.random.default_rng(0).integers(0, 11, (45, 6))
     return {"x": x, "y": x[:, 0] > 5}
@@ -140,6 +150,7 @@ MODELS = {
         8,
         ad.SGD(0.5, 0.5, clipnorm=1, gradient_accumulation_steps=4, use_ema=True, ema_momentum=0.5),
     ),
+    "regularized, on pairs of rows": (regularized, pairs(), 16, ad.SGD(0.5)),
     "regressor, hundreds of steps": (regressor, weighted_curve(), 2, ad.Adam()),
 }
 

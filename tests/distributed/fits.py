@@ -43,6 +43,23 @@ def sampling(device, **options):
     return model, model.fit(*points(41), 10, 2, optimizer=SGD, validation=0.25, **options)
 
 
+def mixing_losses(device, **options):
+    """One loss sums over the rows, and one pairs them. Only rank 0 has rows in the last batch."""
+
+    class Spread(ad.Layer):
+        def build(self, x, scope):
+            scope.add_loss(x.var(axis=0).sum() + x.max())
+            return x
+
+    def contrastive(y, outputs):
+        return -(ad.ops.log_softmax(outputs @ y.T) * np.eye(len(y))).sum(axis=1)
+
+    dense = ad.Dense(4, "tanh", kernel_regularizer="l2", activity_regularizer="l1")
+    model, x = ad.Sequential([ad.Input((4,)), dense, Spread()], seed=ad.rank(), device=device), points(43)[0]
+    settings = {"loss": contrastive, "optimizer": SGD, "validation": (x, x[::-1])}
+    return model, model.fit(x, x, 10, 2, **settings, **options)
+
+
 def equal_sums(device, **options):
     """The two biases' gradients become one value on a CPU, which need not unpool to add up."""
     x = ad.Input((4, 4, 2))
@@ -92,7 +109,12 @@ def strips_go_on_alone(device, **options):
 
 
 def strips_among_sums(device, **options):
-    model = wide(ad.rank(), device, [ad.BatchNormalization(), ad.ReLU(), ad.Dropout(0.6)])
+    """A penalty reads the whole of one large matrix."""
+    model = wide(
+        ad.rank(),
+        device,
+        [ad.Dense(701, kernel_regularizer=ad.L2(1e-3)), ad.BatchNormalization(), ad.ReLU(), ad.Dropout(0.6)],
+    )
     return model, model.fit(*points(43), 20, optimizer=ad.SGD(0.05, global_clipnorm=0.5), **options)
 
 
@@ -169,7 +191,7 @@ FITS = {
     fit.__name__: fit
     for fit in (
         *(convolutions, batch_norm, equal_sums, sampling, sequences, callbacks, *IN_STRIPS),
-        *(shards, split_shards, shards_in_turn, iterable, second_fit, table_in_groups),
+        *(mixing_losses, shards, split_shards, shards_in_turn, iterable, second_fit, table_in_groups),
     )
 }
 
