@@ -84,6 +84,14 @@ def test_a_weight_and_its_moment_are_gated_by_one_kernel():
     check(writes, guarded_device())
 
 
+def test_a_large_weight_is_gated_by_the_kernel_that_computes_its_gradient():
+    x, w = parameter("x", (32, 600)), parameter("w", (600, 300))
+    loss = ops.square(x @ w).mean()
+    writes = {"loss": loss, "w": ops.where(loss < 1e19, descend(loss, [w])["w"], w)}
+    (update,) = plan_of(writes).step[-1]
+    assert update.kernel.anchor.op == "outer_sum"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(50_003,), (9001, 3), (8200, 45)])
 def test_long_sums_share_one_row_loop(shape):

@@ -112,8 +112,7 @@ def _phases(order: list[Value], last: int) -> dict[Value, int]:
     phases: dict[Value, int] = {}
     for value in order:
         latest = max((phases[source] for source in value.inputs), default=0)
-        meets_rows = any(v.has_rows for v in (value, *value.inputs))
-        phases[value] = min(latest + (latest % 2 != meets_rows), last)
+        phases[value] = min(latest + (latest % 2 != value.has_rows), last)
     return phases
 
 
