@@ -110,6 +110,7 @@ class Model:
         if name is not None:
             built = replace(built, network=replace(built.network, name=name))
         state = storage.initialize(built, seed, None if device == "auto" else open_device(device))
+        parts.inherit_from_first_model(state)
         was_chosen = any(isinstance(each, Model) and not each._device_choice for each, _ in built.layers)
         self._set_state(state, state.device.name if was_chosen else device)
 
@@ -126,8 +127,8 @@ class Model:
     def _weights_version(self) -> int:
         return self._state.store.version
 
-    def _row_shapes(self) -> list[Shape]:
-        return [port.value.shape[1:] for port in self._state.network.inputs]
+    def _row_shapes(self) -> dict[str, Shape]:
+        return {port.name: port.value.shape[1:] for port in self._state.network.inputs}
 
     def _usable_state(self) -> ModelState:
         self._state.provenance.check_usable()
@@ -650,7 +651,7 @@ class Model:
 
     @strict
     def submodel(self, outputs: Layers, inputs: "Layers | None" = None) -> "Model":
-        """Return a part of this model, which shares its weights. The pipeline and the labels stay behind.
+        """Return a part of this model, which shares its weights.
 
         Args:
             outputs: The name or the object of the layer whose result the part gives, or a list of them.

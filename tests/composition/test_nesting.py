@@ -104,11 +104,68 @@ def test_a_mask_passes_into_a_model_and_out_of_it_at_any_length():
     any_length = ad.Sequential([embedder, inner])
     np.testing.assert_allclose(any_length.predict(TOKENS[1:2, :2]), flat.predict(TOKENS[1:2]), atol=1e-6)
 
+    sequences = embedder.predict(TOKENS)
+    loss = embedder.evaluate(TOKENS, sequences, loss=lambda targets, outputs: inner(outputs) * inner(targets))
+    assert loss["loss"] == pytest.approx((flat.predict(TOKENS) ** 2).mean(), 1e-5)
+
     with pytest.raises(ad.AdamasError, match="no layers to pass a mask to"):
         pickle.loads(pickle.dumps(inner))(embedder(tokens))
     for along_time in (ops.mean(x, axis=1), x[:, -1], x[:, ::-1]):
         with pytest.raises(ad.AdamasError, match=r"along time.*Lambda"):
             ad.Model(x, along_time)(embedder(tokens))
+
+
+def test_a_layers_build_may_call_a_model_whose_added_losses_count_at_each_call():
+    class Twice(ad.Layer):
+        def build(self, x, scope):
+            return inner(inner(x))
+
+    inner = model_of((4,), ad.Dense(4, kernel_regularizer=ad.L2(0.5), activity_regularizer=ad.L1(1.0)))
+    outer = model_of((4,), Twice())
+    once = inner.predict(X)
+    twice = inner.predict(once)
+    added = 0.5 * (inner.get_weights()[0] ** 2).sum() + (abs(once).sum() + abs(twice).sum()) / len(X)
+    assert outer.weights == inner.weights
+    assert outer.evaluate(X, twice, loss="mse")["loss"] == pytest.approx(added, rel=1e-5)
+    outer.freeze("twice")
+    assert not any(weight.trainable for weight in inner.weights)
+
+
+def test_a_loss_may_call_a_model_which_is_read_as_it_is_now_and_not_trained():
+    judge = model_of((4,), ad.Dense(2), ad.Dropout(0.5), ad.BatchNormalization(epsilon=1e-9))
+    model, scale = model_of((4,), ad.Dense(4, use_bias=False)), ad.Weight(1.0, device="cpu")
+
+    def perceptual(targets, outputs):
+        return scale * (judge(outputs) - judge(targets)) ** 2
+
+    for factor in (1, 3):
+        scale.assign(factor)
+        judge.set_weights({"dense/kernel": factor * judge.get_weights()[0]})
+        before, (kernel,) = judge.get_weights(), model.get_weights()
+        errors = (X @ kernel - X) @ before[0]
+        assert model.evaluate(X, X, loss=perceptual)["loss"] == pytest.approx(
+            factor * (errors**2).mean(), 1e-4
+        )
+        model.fit(X, X, loss=perceptual, **SGD)
+        gradient = factor * 2 * X.T @ errors @ before[0].T / errors.size
+        np.testing.assert_allclose(model.get_weights()[0], kernel - 0.1 * gradient, atol=1e-4)
+        assert same_weights(judge, before)
+        assert float(scale) == factor
+
+
+def test_a_loss_that_mixes_rows_may_call_a_model_too(tmp_path):
+    judge, model = model_of((4,), ad.Dense(2, "tanh")), model_of((4,), ad.Dense(4))
+
+    def contrastive(targets, outputs):
+        return ops.logsumexp(judge(outputs) @ judge(targets).T, axis=1).mean()
+
+    expected = np.log(np.exp(judge.predict(model.predict(X)) @ judge.predict(X).T).sum(1)).mean()
+    history = model.fit(X, X, loss=contrastive, checkpoint=tmp_path / "run", **SGD)
+    assert history["loss"] == pytest.approx([expected], 1e-5)
+    assert model.evaluate(X, X, 32)["loss"] < expected
+    judge = model_of((4,), ad.Reshape((2, 2)), ad.GRU(2))
+    with pytest.raises(ad.AdamasError, match=r"recurrent layer. Use fit\(step=\)"):
+        model.fit(X, X, loss=contrastive)
 
 
 def test_a_free_weight_becomes_one_of_the_models_wherever_its_ops_are():
@@ -133,10 +190,28 @@ def test_a_decoder_can_be_tied_to_its_encoders_kernel(autoencoder):
     tied.fit(X, X, loss="mse", **SGD)
     assert tied.weights == encoder.weights
     np.testing.assert_allclose(tied.predict(X), encoder.predict(X) @ kernel.numpy().T, atol=1e-6)
-    code, number = encoder(ad.Input((4,))), ad.Weight(2.0, device="cpu")
-    for constant in (kernel.T.sum(axis=1), kernel[0, 0], 1 - 2 * number, np.exp(kernel[0]), kernel.mean()):
+
+
+def test_an_expression_of_weights_between_layers_follows_them_or_is_refused():
+    matrix, number, x = ad.Weight(np.eye(4), device="cpu"), ad.Weight(0.0, device="cpu"), ad.Input((4,))
+
+    def formula(x):
+        return (1 - 2 * number) * x @ matrix.T + ops.exp(-matrix[0])[1] / (matrix.sum(axis=0) + 1) ** 2
+
+    model = ad.Model(x, formula(x))
+    matrix.assign(abs(X[:4]))
+    number.assign(3)
+    expected = -5 * X @ abs(X[:4]).T + np.exp(-abs(X[0, 1])) / (abs(X[:4]).sum(0) + 1) ** 2
+    for outputs in (model.predict(X), formula(X)):
+        np.testing.assert_allclose(outputs, expected, rtol=1e-5, atol=1e-5)
+    in_place, overwritten = matrix[0], matrix[1]
+    in_place += 1
+    overwritten[0] = 1
+    for unknown in (np.exp(matrix[0]), matrix[0] + X[0], in_place, overwritten):
         with pytest.raises(ad.AdamasError, match=r"fixed at its present value.*Lambda"):
-            code * constant
+            x * unknown
+    with pytest.raises(ad.AdamasError, match="A list would fix"):
+        x * ([number] * 4)
 
 
 @pytest.mark.parametrize("suffix", [".keras", ".onnx", ".safetensors"])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 
@@ -102,18 +103,17 @@ def _in_order(state: ModelState, given: object) -> dict[Weight, tuple[str, objec
     return {weight: (name, array) for (name, weight), array in zip(weights.items(), given, strict=True)}
 
 
-def _by_name(state: ModelState, given: Mapping[object, object]) -> dict[Weight, tuple[str, object]]:
+def _by_name(state: ModelState, given: Mapping[Any, object]) -> dict[Weight, tuple[str, object]]:
     own = named_weights(state)
     # A weight may have taken another name in a model that was built on this one.
-    weights: dict[object, Weight] = {weight.name: weight for weight in own.values()}
-    weights |= own
+    weights = {weight.name: weight for weight in own.values()} | own
     chosen: dict[Weight, tuple[str, object]] = {}
     for name, array in given.items():
         if name not in weights:
             raise _unknown("weight", name, list(own))
         if weights[name] in chosen:
             raise AdamasError(f"{chosen[weights[name]][0]!r} and {name!r} are the same weight. Give it once.")
-        chosen[weights[name]] = str(name), array
+        chosen[weights[name]] = name, array
     return chosen
 
 

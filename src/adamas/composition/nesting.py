@@ -10,16 +10,20 @@ from adamas.composition.replay import for_masked_inputs
 from adamas.errors import AdamasError
 from adamas.formats.lengths import with_shapes
 from adamas.graph import batch_norm, composites, draws, ops
+from adamas.graph.composites import expand
+from adamas.graph.recurrent import GATES
+from adamas.graph.rows import with_row_count
 from adamas.graph.value import IN_USER_CODE, UNKNOWN, Value, as_float, describe
+from adamas.graph.walk import topological
 from adamas.nn import masks
 from adamas.nn.assembly import with_stream
-from adamas.nn.layer import Layer, is_batch, is_building
+from adamas.nn.layer import Layer, input_like, is_batch, is_building
 from adamas.nn.masks import Masked
 from adamas.nn.nested import INPUT, ITSELF, MODEL, NestedCall
 from adamas.nn.network import LayerRecord, Network, Port
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import outside_user_code
-from adamas.training.inputs.ports import per_port
+from adamas.training.inputs.ports import check_row_counts, per_port
 from adamas.training.model_state import ModelState
 
 
@@ -27,13 +31,15 @@ def call_on_values(model: object, state: ModelState, x: Any, training: bool | No
     """Return the outputs of a model that is called on the values of a network or of a loss."""
     state.provenance.check_usable()
     inputs = [x] if isinstance(x, Value) else per_port("x", x, state.network.inputs)
-    if len(inputs) != len(state.network.inputs) or not all(map(is_batch, inputs)):
+    is_in_loss = IN_USER_CODE.get() and not is_building()
+    fits = (is_batch(each) or (is_in_loss and isinstance(each, Value) and each.shape) for each in inputs)
+    if len(inputs) != len(state.network.inputs) or not all(fits):
         names = ", ".join(port.name for port in state.network.inputs)
         raise AdamasError(
-            f"As a layer, this model takes a value from an Input or another layer for each of its inputs "
-            f"({names}), but got {repr(x)[:80]}."
+            f"As a layer, this model takes a value from an Input or a layer, with a row for each row, for "
+            f"each of its inputs ({names}), but got {repr(x)[:80]}."
         )
-    if IN_USER_CODE.get() and not is_building():
+    if is_in_loss:
         return _in_loss(state, inputs, bool(training))
     outputs: list[Value] = ModelLayer(model, state, training, name=state.network.name)(inputs)
     return outputs
@@ -85,7 +91,17 @@ def _in_loss(state: ModelState, x: list[Value], training: bool) -> list[Value]:
             "A model with an Embedding cannot be called in a loss, where nothing would check its indices. "
             "Make it a layer of the network, or call it in a step of your own."
         )
-    inputs = [masks.resolve(as_float(value)) for value in x]
+    if not any(value.has_rows for value in x):  # A loss that mixes rows is traced for a fixed number of them.
+        if any(value.op in GATES for value in topological(state.network.values)):
+            raise AdamasError(
+                "A loss that mixes rows cannot call a model with a recurrent layer. Use fit(step=), whose "
+                "function can."
+            )
+        check_row_counts(state.network.inputs, [value.shape[0] for value in x])
+        given = {input_like(value.shape[1:]): as_float(value) for value in x}
+        outputs = [masks.resolve(y).value for y in _in_loss(state, list(given), training)]
+        return with_row_count(expand(outputs, training=False), given, x[0].shape[0])
+    inputs = [masks.resolve_loss(as_float(value)) for value in x]
     copy = _copy(state, _sized(state, inputs), inputs, training, lambda: 0)
     return [_masked(port).node() for port in copy.outputs]
 

@@ -1,6 +1,6 @@
 """Making a model's state from a part of another's: one that shares its weights, or a copy with a new head."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
 from adamas.graph.value import UNKNOWN, describe
 from adamas.nn.assembly import unique_names
+from adamas.nn.layer import refuse_building_under_jit
+from adamas.nn.nested import INPUT
 from adamas.nn.network import Port
 from adamas.training.model_state import ModelState
 from adamas.training.storage import initialize
@@ -18,6 +20,7 @@ from adamas.training.storage import initialize
 
 def submodel(whole: ModelState, outputs: object, inputs: object) -> ModelState:
     """Return the state of the part between the results of these layers, on the same weights."""
+    refuse_building_under_jit()
     network = whole.network
     starts = [] if inputs is None else _ports(whole, "inputs", inputs, [])
     for port in starts:
@@ -32,8 +35,11 @@ def submodel(whole: ModelState, outputs: object, inputs: object) -> ModelState:
     state = ModelState(part, whole.seed, whole.device, (), shared)
     state.layers = [(layer, name) for layer, name in whole.layers if name in set(part.layer_names)]
     state.provenance.is_pretrained = whole.is_trained
-    if {port.name for port in part.inputs} <= {port.name for port in network.inputs}:
-        _inherit_preprocessing(state, whole)
+    if not {port.value for port in starts} - {port.value for port in network.inputs}:
+        _inherit_columns(state, whole)
+        if len(part.inputs) == len(network.inputs):
+            is_whole = [port.value for port in ends] == [port.value for port in network.outputs]
+            _inherit_pipeline(state, whole, keeps_target=is_whole)
     return state
 
 
@@ -41,17 +47,17 @@ def _ports(whole: ModelState, what: str, given: object, starts: Sequence[Port]) 
     """Return the values that a submodel's `inputs` or `outputs` name."""
     network, ports = whole.network, list[Port]()
     own = {port.name: port for port in (network.inputs if what == "inputs" else network.outputs)}
+    output_masks = {port.value: port.mask for port in network.outputs}
     for each in one_or_several(given):
-        if isinstance(each, str) and each in own and (what == "inputs" or not starts):
-            ports.append(own[each])
-            continue
         name = layer_name(whole, each, own)
-        if name not in network.layer_names:
+        if name not in network.layer_names or (what == "inputs" and each in list(own)):
             ports.append(own[name])
             continue
         for record in results_of(network, name, starts):
-            mask = masks_of(network, record).get(1) if what == "outputs" else None
-            ports.append(Port(name, record.output, mask))
+            value, mask = record.output, None
+            if what == "outputs":
+                mask = output_masks[value] if value in output_masks else masks_of(network, record).get(1)
+            ports.append(Port(name, value, mask))
     if not ports:
         raise AdamasError(f"{what} must name at least one layer.")
     if what == "inputs" and len({port.value for port in ports}) < len(ports):
@@ -64,19 +70,44 @@ def with_head(
     base: ModelState, after: object, layers: Sequence[Any], freeze: bool, seed: int | None
 ) -> ModelState:
     """Return the state of a copy of `base` as far as the layer `after`, followed by new layers."""
+    refuse_building_under_jit()
     built, kept = graft(base.network, layer_name(base, after), layers, freeze)
     copied = base.store.read(base.weight_of[spec.value] for spec in kept)
     state = initialize(built, seed, base.device, copied)
     state.provenance.is_pretrained |= bool(copied) and base.is_trained
-    _inherit_preprocessing(state, base)
+    _inherit_columns(state, base)
     return state
 
 
-def _inherit_preprocessing(state: ModelState, base: ModelState) -> None:
-    """Keep the names of the input columns, and remember any pipeline, so that a fit does not refit it."""
+def _inherit_columns(state: ModelState, base: ModelState, names: Mapping[str, str] | None = None) -> None:
+    """Keep the names of the input columns, and remember any pipeline, so that a fit does not refit it.
+
+    `names` maps the base's inputs to the new model's, if they are named differently.
+    """
     state.provenance.base_preprocessing = base.fitted_preprocessing
-    if columns := base.preprocessing.columns.get("inputs"):
-        names = {port.name for port in state.network.inputs}
-        state.preprocessing = Preprocessing(
-            columns={"inputs": {n: c for n, c in columns.items() if n in names}}
-        )
+    names = names or {port.name: port.name for port in state.network.inputs}
+    known = base.preprocessing.columns.get("inputs", {})
+    if columns := {names[name]: each for name, each in known.items() if name in names}:
+        state.preprocessing = Preprocessing(columns={"inputs": columns})
+
+
+def inherit_from_first_model(state: ModelState) -> None:
+    """Let a new model take raw rows as a nested one does, if it passes that one its inputs unchanged."""
+    network = state.network
+    inputs = [port.value for port in network.inputs]
+    for layer, name in state.layers:
+        if not isinstance(inner := getattr(layer, "_state", None), ModelState):
+            continue
+        given = [each.output for each in network.layers if each.kind == INPUT and each.within == name]
+        names = [port.name for port in inner.network.inputs]
+        if given == inputs and (len(inputs) == 1 or names == [port.name for port in network.inputs]):
+            _inherit_columns(
+                state, inner, dict(zip(names, (port.name for port in network.inputs), strict=True))
+            )
+            _inherit_pipeline(state, inner, keeps_target=False)
+            return
+
+
+def _inherit_pipeline(state: ModelState, base: ModelState, *, keeps_target: bool) -> None:
+    if keeps_target:
+        state.preprocessing = base.preprocessing

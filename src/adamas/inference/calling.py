@@ -4,10 +4,8 @@ from functools import partial
 from typing import Any
 
 from adamas.composition.nesting import call_on_values
-from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.inference.predictor import Predictor
-from adamas.nn.layer import is_batch
 from adamas.nn.weights import ACTIVE_TRACE
 from adamas.tracing.jit import jit
 from adamas.tracing.step import Trace
@@ -27,16 +25,12 @@ class ModelCall:
     def outputs(self, model: object, x: Any, training: bool | None) -> Any:
         """Return the model's output, or a list of several, of the same kind as `x`."""
         state, leaves = self._state, leaves_of(x)
-        if any(map(is_batch, leaves)):
+        is_traced = ACTIVE_TRACE.get() is not None
+        if any(isinstance(leaf, Value) and (leaf.has_rows or not is_traced) for leaf in leaves):
             outputs = call_on_values(model, state, x, training)
             return outputs if len(outputs) > 1 else outputs[0]
-        if ACTIVE_TRACE.get() is None and any(isinstance(leaf, Value) for leaf in leaves):
-            raise AdamasError(
-                "A model takes values that have a row for each row of the batch, or those of a function "
-                "that adamas.jit is tracing."
-            )
         x = bind_inputs(state.network, state.preprocessing, x)
-        if training or ACTIVE_TRACE.get() is not None or any(isinstance(leaf, Tensor) for leaf in leaves):
+        if training or is_traced or any(isinstance(leaf, Tensor) for leaf in leaves):
             outputs = self._compiled(x, bool(training))
         else:
             state.provenance.check_usable()

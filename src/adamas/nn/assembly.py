@@ -52,7 +52,7 @@ def stack(layers: Sequence[Any]) -> BuiltNetwork:
     """Build the network that applies a list of layers in turn to the `Input` or the model at its start."""
     first = layers[0] if isinstance(layers, Sequence) and layers else None
     if is_layer(first) and not isinstance(first, Layer):
-        inputs = list(map(input_like, layers[0]._row_shapes()))
+        inputs = {name: input_like(shape) for name, shape in layers[0]._row_shapes().items()}
         return assemble(inputs, in_turn(layers, inputs, first_number=0))
     if not _is_input(first):
         raise AdamasError("A Sequential model takes a list of layers that starts with Input(shape).")
@@ -91,7 +91,7 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     for node in _calls_in_keras_order(order, output_values):
         nodes_by_layer[_call(node).key].append(node)
     layers: dict[str, Layer] = {key: _call(nodes[0]).layer for key, nodes in nodes_by_layer.items()}
-    nested = {key: call for key, nodes in nodes_by_layer.items() if (call := _call(nodes[0]).nested)}
+    nested = {key: inner for key, nodes in nodes_by_layer.items() if (inner := _call(nodes[0]).nested)}
     for key in nested:  # A model's calls update its running statistics in the order that they were made.
         nodes_by_layer[key].sort(key=lambda node: _call(node).number)
     requests = [(layer.name, _default_name(layer)) for layer in layers.values()]

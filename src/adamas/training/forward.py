@@ -13,8 +13,10 @@ from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_tr
 from adamas.graph.rows import with_row_count
 from adamas.graph.value import ANY, ROWS, Shape, Value, as_float, cast, constant, name_of, parameter
 from adamas.graph.walk import rewrite, substitute, topological
+from adamas.nn.nested import MODEL
 from adamas.nn.network import Network
 from adamas.nn.user_code import outside_user_code
+from adamas.nn.weights import weight_behind
 from adamas.tracing.recorder import Recorder, active_recorder
 from adamas.tracing.step import CompiledStep, Trace
 from adamas.training.inputs.array_checks import row_shape_of
@@ -73,7 +75,11 @@ def trace_training(
 def _expanded_for_training(
     network: Network, outputs: Sequence[Value]
 ) -> tuple[list[Value], dict[Value, Value]]:
-    return expand_for_training(outputs, {spec.value for spec in network.frozen_weights})
+    # A model that is called several times updates its running statistics in the order of its calls.
+    calls = [layer.output for layer in network.layers if layer.kind == MODEL]
+    calls = list(filter(set(topological(outputs)).__contains__, calls)) if calls else []
+    values, statistics = expand_for_training([*calls, *outputs], {w.value for w in network.frozen_weights})
+    return values[len(calls) :], statistics
 
 
 def _bind_parameters(
@@ -95,7 +101,8 @@ def _bind_parameters(
 
     def rule(value: Value) -> Value:
         if value.op != "parameter" or not value.has_rows:
-            return bindings.get(value, value)
+            weight = weight_behind(value)  # A loss may use any weight, or call another model.
+            return bindings.get(value, value) if weight is None else trace.read(weight)
         name, dtype = inputs.get(value, (name_of(value), value.dtype))  # The others are targets and weights.
         if random_key is None or value == PLACES:
             return cast(trace.input(name, value.shape, dtype), value.dtype)

@@ -74,7 +74,7 @@ class _Marked:
     __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
 
 
-class _MarkedArray(_Marked, np.ndarray[Any, Any]):  # type: ignore[misc]
+class _MarkedArray(_Marked, np.ndarray[Any, Any]):
     __getitem__ = _operator(operator.getitem)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -91,7 +91,7 @@ class _MarkedArray(_Marked, np.ndarray[Any, Any]):  # type: ignore[misc]
         return repr(np.asarray(self))
 
 
-class _MarkedNumber(np.float32, _Marked):  # type: ignore[misc]
+class _MarkedNumber(np.float32, _Marked):
     """NumPy's class must come first, so the operators are copied in."""
 
 
