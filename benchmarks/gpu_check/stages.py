@@ -81,7 +81,7 @@ def _pytest(check: CheckState, *paths: str) -> list[str]:
 
 
 def feature_test_paths() -> list[str]:
-    """Return the other tests that take their devices from `device_names`. A conftest stands for its folder."""
+    """Return the other tests whose devices come from `device_names`. A conftest stands for its folder."""
     files = (file for name in ("conftest.py", "test_*.py") for file in ROOT.glob(f"tests/**/{name}"))
     takers = [file for file in files if _TAKES_DEVICES.search(file.read_text(encoding="utf-8"))]
     folders = {file.parent for file in takers if file.name == "conftest.py"}

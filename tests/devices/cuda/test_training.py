@@ -36,6 +36,14 @@ def test_each_step_is_one_graph_launch_and_waits_for_nothing(on_standin):
     """)
 
 
+@pytest.mark.parametrize("scene", ["actor_and_critic_on_tensors", "own_step_in_fit"])
+def test_a_users_own_step_gives_the_cpus_results(on_standin, scene):
+    on_standin(f"""
+        from tests.support import step_scenes
+        step_scenes.check_scene(step_scenes.{scene}, "cuda")
+    """)
+
+
 def test_a_call_of_a_compiled_step_is_two_copies_and_one_graph_launch(on_standin):
     on_standin("""
         totals = [ad.Weight(np.full(4, start), device="cuda") for start in (0, 10)]
