@@ -69,8 +69,8 @@ class Batch:
         return Batch(x, y, weights, numbers)
 
     def as_tuple(self) -> tuple[Any, ...]:
-        """Return `(x, y, weights)`, without the parts that are absent."""
-        return tuple(part for part in (self.x, self.y, self.weights) if part is not None)
+        """Return `(x, y, weights)`, without the last parts if they are absent."""
+        return (self.x, self.y, self.weights)[: 3 if self.weights is not None else 1 + (self.y is not None)]
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:

@@ -42,8 +42,8 @@ class BoundTable:
 
     @property
     def arrays_per_batch(self) -> int:
-        """The number of arrays in a training batch: the inputs, y, and any weights."""
-        return len(self.plan.features) + (2 if self.plan.targets.weight else 1)
+        """The number of arrays in a training batch: the inputs, and any y and weights."""
+        return len(self.plan.features) + bool(self.plan.targets.y) + bool(self.plan.targets.weight)
 
     def training_batches(self, warnings: RowWarnings | None = None) -> Iterator[Batch]:
         """Yield the rows that the pipeline keeps. A value that is not finite is an error.
@@ -53,9 +53,11 @@ class BoundTable:
         targets = self.plan.targets
         state = PassState(warnings or RowWarnings())
         inputs = self._input_assemblers()
-        y = _Assembler(dict(zip(self.plan.spec.target.columns, targets.y, strict=True)))
-        assemblers = [*inputs.values(), y]
-        weights = None
+        assemblers = list(inputs.values())
+        y = weights = None
+        if targets.y:
+            y = _Assembler(dict(zip(self.plan.spec.target.columns, targets.y, strict=True)))
+            assemblers.append(y)
         if targets.weight:
             weights = _Assembler({targets.weight.name: targets.weight}, np.float64)
             assemblers.append(weights)
@@ -63,7 +65,7 @@ class BoundTable:
         for chunk in self._executor(assemblers, self.plan.graph.filters).run(self.table, state):
             if len(chunk):
                 x = {key: assembler.assemble_finite(chunk) for key, assembler in inputs.items()}
-                y_rows = y.assemble_finite(chunk)[:, 0] if is_scalar else y.assemble_finite(chunk)
+                y_rows = y.assemble_finite(chunk)[:, 0 if is_scalar else slice(None)] if y else None
                 w = weights.assemble_finite(chunk)[:, 0] if weights else None
                 yield Batch(x.get(SINGLE_INPUT, x), y_rows, w, chunk.row_numbers)
         if warnings is None:

@@ -240,8 +240,8 @@ class Pipeline:
             table: The rows to transform, with their targets.
 
         Returns:
-            `(x, y)`, or `(x, y, weights)` if there are weights. x has the shape `(rows, *shape)`, or is a
-            dictionary for several inputs. Classes in y are numbered from 0.
+            `(x, y)`, or `(x, y, weights)` if there are weights, or `(x,)` if there is no target. x has the
+            shape `(rows, *shape)`, or is a dictionary for several inputs. Classes in y are numbered from 0.
 
         Example:
             >>> table = {"a": [1, 2], "b": [3, 4], "price": [0.5, 1.5]}

@@ -150,8 +150,6 @@ class Plan:
 
     def training_outputs(self) -> list[Column]:
         """Return the columns to compute for training: the features, targets, weight and all the filters."""
-        if not self.targets.y:
-            raise AdamasError("The pipeline has no target. Name that column with Pipeline(..., target=).")
         weight = [self.targets.weight] if self.targets.weight else []
         return [*self.feature_columns(), *self.targets.y, *weight, *self.graph.filters]
 

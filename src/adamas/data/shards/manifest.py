@@ -90,6 +90,6 @@ def _parse_layout(record: dict[str, Any]) -> Batch:
     # An index may be any JSON value here, so each is compared as text.
     indices = Batch(*(map_arrays(record.get(part), lambda index: np.array(str(index))) for part in _PARTS))
     is_in_order = list(map(str, indices.arrays)) == list(map(str, range(len(arrays))))
-    if not is_in_order or not leaves(indices.x) or not leaves(indices.y):
+    if not is_in_order or not leaves(indices.x) or (indices.y is not None and not leaves(indices.y)):
         raise AdamasError("x, y and weights must number the arrays in turn.")
     return indices.with_arrays(arrays)

@@ -35,8 +35,8 @@ def prepare(
     """Transform data once, and write it as memory-mapped shards to train from.
 
     Args:
-        source: A table or its files. With no pipeline, it is an iterable of batches `(x, y)` or
-            `(x, y, weights)`, or a function that returns one.
+        source: A table or its files. With no pipeline, it is an iterable of batches `(x,)`, `(x, y)`
+            or `(x, y, weights)`, or a function that returns one.
         folder: The folder to make. It appears only once it is complete.
         pipeline: The fitted pipeline that transforms the table. It is stored with the shards.
         overwrite: Whether to replace shards that are in `folder`. Other files are never replaced.
@@ -72,7 +72,8 @@ def _checked_batches(stream: Any) -> Iterator[Batch]:
     """Yield copies of a user's batches that have rows, in the types that are stored."""
     first = None
     for number, item in enumerate(batches.iterate(stream)):
-        parts = batches.unpack(item, number)
+        # A bare array is more likely a mistake than data without targets.
+        parts = batches.unpack(item, number, needs_y=not isinstance(item, tuple))
         try:
             batch = _copy_batch(*parts)
         except AdamasError as error:
@@ -86,12 +87,12 @@ def _checked_batches(stream: Any) -> Iterator[Batch]:
 def _copy_batch(x: Any, y: Any, weights: Any) -> Batch:
     if weights is not None:
         weights = _copy_array("weights", weights, np.float64)
-    batch = Batch(_copy_arrays("x", x), _copy_arrays("y", y), weights)
+    batch = Batch(_copy_arrays("x", x), None if y is None else _copy_arrays("y", y), weights)
     lengths = {len(array) for array in batch.arrays}
     if len(lengths) > 1:
         raise AdamasError(f"its arrays must have the same number of rows, but have {sorted(lengths)}.")
-    if not leaves(batch.x) or not leaves(batch.y) or len(batch.arrays) > MAX_ARRAYS:
-        raise AdamasError(f"it must have an x and a y, and at most {MAX_ARRAYS} arrays.")
+    if not leaves(batch.x) or (y is not None and not leaves(batch.y)) or len(batch.arrays) > MAX_ARRAYS:
+        raise AdamasError(f"it must have an x and a y, or None for y, and at most {MAX_ARRAYS} arrays.")
     return batch
 
 

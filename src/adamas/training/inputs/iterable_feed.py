@@ -79,7 +79,7 @@ class IterableFeed(Feed):
         with closing(self._timed(reader)) as parts:
             for examples in parts:
                 if share.ranks > 1:
-                    self.checksum = _checksum(examples)
+                    self.checksum = checksum_of(examples)
                 yield examples
 
     def in_order(self, rank: int = 0, ranks: int = 1) -> Generator[Examples, None, None]:
@@ -87,7 +87,7 @@ class IterableFeed(Feed):
             self.checksum = 0
             for chunk in self._next_pass():
                 if ranks > 1:
-                    self.checksum = _checksum(chunk, self.checksum)
+                    self.checksum = checksum_of(chunk, self.checksum)
                 yield chunk.section(rank, ranks)
 
         with Prefetch(sections()) as reader:
@@ -182,7 +182,7 @@ def _all_arrays(examples: Examples) -> list[Array]:
     return [*examples.arrays.values(), *batches.leaves(examples.weights)]
 
 
-def _checksum(examples: Examples, checksum: int = 0) -> int:
+def checksum_of(examples: Examples, checksum: int = 0) -> int:
     for array in _all_arrays(examples):
         checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return checksum

@@ -88,11 +88,12 @@ def open_training_data(
         scaled_metrics: Whether errors such as the MAE stay in the units that the network is trained in.
         coordinator: What shares the work among the ranks of an MPI job.
     """
-    coordinator, previous = coordinator or Coordinator(), preprocessing
+    coordinator = coordinator or Coordinator()
+    own = previous = preprocessing
     if pipeline is not None:
         if base_preprocessing and base_preprocessing.record and not preprocessing.record:
             previous = base_preprocessing
-        given = pipelines.with_pipeline(objective.unsized, preprocessing, pipeline)
+        given = pipelines.replace_pipeline(preprocessing, pipeline)
         preprocessing = pipelines.prefer_refitted(previous, given)
     may_refit = pipelines.may_refit(previous, preprocessing, is_trained, resumes=resumed_digest is not None)
     topic = "not validating" if validation is None else "about to validate"
@@ -105,6 +106,7 @@ def open_training_data(
     with opener.cleanup:
         kind = opener.kind_of(x, y, sample_weight, "training")
         opener.learn_preprocessing(kind, x, y)
+        kept = opener.kept_instead(own)
         class_weight = pipelines.with_numbered_classes(class_weight, opener.preprocessing, kind)
         if share is not None:
             pipelines.refuse_random_split_of_windows(opener.preprocessing)
@@ -112,7 +114,7 @@ def open_training_data(
         if kind is SourceKind.BATCHES:
             rows = opener.open_iterable(x, class_weight, learns_columns=True)
             opener.preprocessing = rows.preprocessing
-        elif kind is SourceKind.TABLE and share is not None and may_refit:
+        elif kind is SourceKind.TABLE and share is not None and may_refit and kept is None:
             rows = opener.open_refitted(x, share, seed)
         else:
             rows = opener.open(kind, x, y, sample_weight)
@@ -137,7 +139,9 @@ def open_training_data(
                 validation_rows = opener.open(opener.kind_of(*arguments, "validation"), *arguments)
                 opener.agree_on_length(validation_rows, "validation")
                 validation_feed = opener.checked_feed(validation_rows)
-        yield TrainingData(opener.checked_feed(rows, class_weight), validation_feed, opener.preprocessing)
+        yield TrainingData(
+            opener.checked_feed(rows, class_weight), validation_feed, kept or opener.preprocessing
+        )
 
 
 @contextmanager
@@ -243,8 +247,20 @@ class _Opener:
         elif kind is SourceKind.SHARDS:
             stored = open_store(x, self.preprocessing).preprocessing
             if stored.record:
-                pipelines.check_preprocessing(self.network, stored)
+                self._check(stored)
                 self.preprocessing = pipelines.prefer_refitted(self.preprocessing, stored)
+
+    def kept_instead(self, own: Preprocessing) -> Preprocessing | None:
+        """Return what the model is to keep, if that is not `preprocessing`. `own` is what it has now."""
+        if takes_targets(self.objective):
+            self._check(self.preprocessing)
+            return None
+        kept = pipelines.suited_to(self.network, self.preprocessing, own)
+        return None if kept is self.preprocessing else kept
+
+    def _check(self, preprocessing: Preprocessing) -> None:
+        if takes_targets(self.objective):
+            pipelines.check_preprocessing(self.network, preprocessing)
 
     def open(self, kind: SourceKind, x: Any, y: object, sample_weight: object) -> _Rows:
         match kind:
@@ -294,10 +310,14 @@ class _Opener:
 
     def _table_preprocessing(self, table: object, *, is_training: bool = False) -> Preprocessing:
         preprocessing = self.preprocessing
-        if not preprocessing.record:
-            implied = partial(pipelines.for_images, self.network, table, preprocessing.labels, is_training)
+        needs_y = takes_targets(self.objective)
+        if not preprocessing.record or (is_training and pipelines.has_dropped_image_labels(preprocessing)):
+            labels = preprocessing.labels
+            implied = partial(pipelines.for_images, self.network, table, labels, is_training, needs_y)
             preprocessing = self.coordinator.once("looking for images, for want of a pipeline", implied)
-        pipelines.check_preprocessing(self.network, preprocessing)
+        self._check(preprocessing)
+        if needs_y and not preprocessing.has_target:
+            raise AdamasError("The pipeline has no target. Name that column with Pipeline(..., target=).")
         return pipelines.with_unreadable(preprocessing, self.unreadable)
 
     def table_pipeline(self, table: object) -> "PipelineCore":
@@ -306,6 +326,10 @@ class _Opener:
         return pipeline
 
     def _shard_rows(self, store: ShardStore) -> ShardRows:
+        if store.first_row.y is None and takes_targets(self.objective):
+            raise AdamasError(
+                "The shards have no targets. Prepare them with a y, or with a pipeline's target."
+            )
         return ShardRows.of(self.table_objective(), store, self.negative_weights)
 
     def table_objective(self) -> Objective:

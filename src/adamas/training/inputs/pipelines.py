@@ -18,7 +18,7 @@ from adamas.errors import AdamasError
 from adamas.extras import require
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Shape, Value, describe
-from adamas.nn.network import Network
+from adamas.nn.network import Network, Port
 from adamas.training.heads import TargetUnits
 from adamas.training.inputs.columns import column_positions
 from adamas.training.inputs.digests import digest
@@ -31,15 +31,17 @@ if TYPE_CHECKING:
 
 
 def with_pipeline(network: Network, preprocessing: Preprocessing, pipeline: object) -> Preprocessing:
-    """Replace the pipeline, or remove it with None. The labels stay unless the new pipeline has a target."""
-    if pipeline is None:
-        new = Preprocessing(None, preprocessing.labels, preprocessing.columns)
-    else:
-        new = Preprocessing.of(pipeline)
-        if not new.has_target:
-            new = Preprocessing(new.record, preprocessing.labels)
+    new = replace_pipeline(preprocessing, pipeline)
     check_preprocessing(network, new)
     return new
+
+
+def replace_pipeline(preprocessing: Preprocessing, pipeline: object) -> Preprocessing:
+    """Replace the pipeline, or remove it with None. The labels stay unless the new pipeline has a target."""
+    if pipeline is None:
+        return Preprocessing(None, preprocessing.labels, preprocessing.columns)
+    new = Preprocessing.of(pipeline)
+    return new if new.has_target else Preprocessing(new.record, preprocessing.labels)
 
 
 def with_labels(network: Network, preprocessing: Preprocessing, labels: Any) -> Preprocessing:
@@ -72,6 +74,50 @@ def with_unreadable(preprocessing: Preprocessing, choice: object) -> Preprocessi
 def check_preprocessing(network: Network, preprocessing: Preprocessing) -> None:
     """Raise unless the labels suit the network's outputs, and the pipeline's rows suit its inputs."""
     check_labels(network, preprocessing.labels)
+    _check_inputs(network, preprocessing)
+    if preprocessing.record and len(network.outputs) > 1:
+        raise AdamasError("A pipeline is for a network with one output. For several, pass arrays or batches.")
+    core, outputs = preprocessing.core, network.outputs[0].value
+    if core and core.scales_target and outputs.size not in (UNKNOWN, core.target_width):
+        raise AdamasError(
+            f"The pipeline scales its target, but the outputs have shape {describe(outputs.shape)}, "
+            "which could not be scaled back. Give each target one output, or leave the target unscaled."
+        )
+
+
+def suited_to(network: Network, used: Preprocessing, own: Preprocessing) -> Preprocessing:
+    """Return what a model keeps of the preprocessing that is `used` in a fit which needs no targets.
+
+    A generator does not take the pipeline's rows, and keeps its `own`. An encoder takes them but does not
+    predict the target, and keeps the pipeline without that.
+    """
+    try:
+        _check_inputs(network, used)
+    except AdamasError:
+        return own
+    try:
+        check_preprocessing(network, used)
+    except AdamasError:
+        if not used.core or not used.has_target or len(network.outputs) > 1:
+            raise
+    else:
+        return used
+    try:
+        return Preprocessing(used.core.without_target().to_json())
+    except AdamasError:
+        raise AdamasError(
+            "The network's outputs do not match the pipeline's target, and the pipeline's steps use that "
+            "column, so the model cannot keep the pipeline. Train on pipeline.arrays(table) instead."
+        ) from None
+
+
+def has_dropped_image_labels(preprocessing: Preprocessing) -> bool:
+    """Return whether this is what `suited_to` leaves of the pipeline that `for_images` makes."""
+    steps = (preprocessing.record or {}).get("steps", ())
+    return not preprocessing.has_target and [step.get("step") for step in steps] == ["Drop", "LoadImages"]
+
+
+def _check_inputs(network: Network, preprocessing: Preprocessing) -> None:
     pipeline = preprocessing.pipeline
     if pipeline is None:
         return
@@ -88,18 +134,6 @@ def check_preprocessing(network: Network, preprocessing: Preprocessing) -> None:
                 f"The pipeline gives rows of shape {shape}, but the network's input {name!r} takes "
                 f"{describe(wanted[name])}. Start the network with Input(pipeline.shape)."
             )
-    if len(network.outputs) > 1:
-        raise AdamasError("A pipeline is for a network with one output. For several, pass arrays or batches.")
-    core, outputs = preprocessing.core, network.outputs[0].value
-    if (
-        core
-        and core.scales_target
-        and outputs.size not in (UNKNOWN, sum(y.width for y in core.plan.targets.y))
-    ):
-        raise AdamasError(
-            f"The pipeline scales its target, but the outputs have shape {describe(outputs.shape)}, "
-            "which could not be scaled back. Give each target one output, or leave the target unscaled."
-        )
 
 
 def _matches(wanted: Shape, given: Shape) -> bool:
@@ -204,20 +238,36 @@ def _pipeline_digest(record: dict[str, Any]) -> str:
     return digest(versions.encoding_of(record))
 
 
-def for_images(network: Network, x: Any, labels: Sequence[Any] | None, is_training: bool) -> Preprocessing:
+def for_images(
+    network: Network, x: Any, labels: Sequence[Any] | None, is_training: bool, needs_labels: bool
+) -> Preprocessing:
     """Make a pipeline for labelled images: the network's input gives their size, and folders their labels."""
     require("polars", "A table or a folder of images")
     from adamas.data.pipeline import reading
     from adamas.data.pipeline.pipeline import Pipeline
 
-    step, table = _image_loader(network, is_training=is_training), reading.open_table(x)
-    if step is None or not {"path", "label"} <= set(reading.schema_of(table)):
+    step, table = _image_loader(network.inputs, is_training=is_training), reading.open_table(x)
+    if step is None and not needs_labels:  # A generator gives images of the size to train on.
+        step = _image_loader(network.outputs, is_training=is_training)
+    columns = set(reading.schema_of(table))
+    if step and "path" in columns and not needs_labels and not _has_classes(table, columns):
+        return Preprocessing.of(Pipeline([step], inputs="image").fit(table))
+    if step is None or not {"path", "label"} <= columns:
         raise AdamasError(
             "A table needs a fitted pipeline, which names its target: fit(table, pipeline=pipeline). Only "
             "a folder with a subfolder of images for each class needs none, if the network takes (height, "
             "width, 1 or 3)."
         )
     return Preprocessing.of(Pipeline([step], target="label", inputs="image", labels=labels).fit(table))
+
+
+def _has_classes(table: Any, columns: set[str]) -> bool:
+    from adamas.data.tables.table import frames
+
+    return (
+        "label" in columns
+        and len({x for part in frames(table, columns=["label"]) for x in part["label"]}) > 1
+    )
 
 
 def for_unlabelled_table(
@@ -227,7 +277,7 @@ def for_unlabelled_table(
     from adamas.data.pipeline import reading
     from adamas.data.pipeline.pipeline import Pipeline
 
-    step, names = _image_loader(network), list(reading.schema_of(table))
+    step, names = _image_loader(network.inputs), list(reading.schema_of(table))
     if step and "path" in names:
         return Preprocessing.of(Pipeline([step], inputs="image").fit(table))
     trained = preprocessing.columns.get("inputs", {}).get(network.inputs[0].name)
@@ -245,11 +295,11 @@ def for_unlabelled_table(
     return implied
 
 
-def _image_loader(network: Network, *, is_training: bool = False) -> "LoadImages | None":
-    """Return the step that loads this network's images, if it takes any. Only training learns their range."""
+def _image_loader(ports: Sequence[Port], *, is_training: bool = False) -> "LoadImages | None":
+    """Return the step that loads these ports' images, if they have any. Only training learns their range."""
     from adamas.data.pipeline.steps.images import LoadImages
 
-    match [port.value.shape[1:] for port in network.inputs]:
+    match [port.value.shape[1:] for port in ports]:
         case [(height, width, 1 | 3 as channels)] if UNKNOWN not in (height, width):
             return LoadImages((height, width), channels, value_range="learn" if is_training else "nominal")
     return None

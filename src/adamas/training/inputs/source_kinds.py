@@ -93,9 +93,14 @@ def _kind_without_y(x: Any, network: Network, preprocessing: Preprocessing, need
     kind = source_kind(x, network, preprocessing)
     if kind is not SourceKind.ARRAYS:
         return kind
-    if isinstance(x, list) and x and isinstance(x[0], list | tuple) and len(x[0]) in (2, 3):
+    if (
+        isinstance(x, list)
+        and x
+        and isinstance(x[0], list | tuple)
+        and (2 if needs_y else 1) <= len(x[0]) <= 3
+    ):
         first_inputs = x[0][0]
-        is_batch = isinstance(first_inputs, Mapping | list | tuple) or getattr(first_inputs, "ndim", 0) > 0
+        is_batch = isinstance(first_inputs, Mapping | list | tuple) or getattr(first_inputs, "shape", ())
         is_rows = not needs_y and isinstance(x[0], list) and isinstance(first_inputs, list)
         return SourceKind.BATCHES if is_batch and not is_rows else kind
     return SourceKind.TABLE if needs_y and is_table(x) else kind
