@@ -1,7 +1,8 @@
-"""Time a training step that is written under `jit` against `fit`, on the same network, loss and rows.
+"""Time a user's training step against `fit`'s own, on the same network, loss and rows.
 
-The two take turns in one process. `fit` runs many steps in each native call. The written step is called once
-for each batch from a Python loop, with slices of the same NumPy arrays. Neither shuffles.
+Three loops take turns in one process. `fit` and `fit(step=)` run many steps in each native call. Under `jit`,
+the step is called once for each batch from a Python loop, with slices of the same NumPy arrays. None
+shuffles.
 """
 
 import time
@@ -24,30 +25,39 @@ def cross_entropy(one_hot, probabilities):
     return -(one_hot * ad.ops.log(probabilities + 1e-7)).sum(-1)
 
 
-def epochs(name: str, steps: int) -> tuple[Callable[[], object], Callable[[], object]]:
-    """Return functions that train equal models for that many steps, by `fit` and by a step under `jit`."""
+def make_step(model: ad.Model) -> Callable[..., dict]:
+    trainer = ad.Trainer(model, ad.Adam())
+
+    def step(inputs, targets):
+        loss = cross_entropy(targets, model(inputs, training=True)).mean()
+        trainer.minimize(loss)
+        return {"loss": loss}
+
+    return step
+
+
+def epochs(name: str, steps: int) -> dict[str, Callable[[], float]]:
+    """Return, for each loop, a function that trains an equal model for that many steps."""
     workload = WORKLOADS[name]
     batch = workload.batch_size
     (inputs, labels), _, _ = substitute_for(workload.dataset)
     rows = np.arange(steps * batch) % len(inputs)
     x = inputs[rows].astype(np.float32)
     y = np.eye(int(labels.max()) + 1, dtype=np.float32)[labels[rows].astype(int)]
-    fitted, stepped = network(workload), network(workload)
-    trainer = ad.Trainer(stepped, ad.Adam())
-
-    @ad.jit
-    def step(inputs, targets):
-        loss = cross_entropy(targets, stepped(inputs, training=True)).mean()
-        trainer.minimize(loss)
-        return loss
-
-    def by_fit() -> float:
-        return fitted.fit(x, y, batch, loss=cross_entropy, shuffle=False, verbose=False)["loss"][0]
+    plain, fitted, looped = (network(workload) for _ in range(3))
+    options = {"batch_size": batch, "shuffle": False, "verbose": False}
+    step, compiled = make_step(fitted), ad.jit(make_step(looped))
 
     def by_jit() -> float:
-        return float(np.mean([step(x[i : i + batch], y[i : i + batch]) for i in range(0, len(x), batch)]))
+        return float(
+            np.mean([compiled(x[i : i + batch], y[i : i + batch])["loss"] for i in range(0, len(x), batch)])
+        )
 
-    return by_fit, by_jit
+    return {
+        "fit": lambda: plain.fit(x, y, loss=cross_entropy, **options)["loss"][0],
+        "fit(step=)": lambda: fitted.fit(x, y, step=step, **options)["loss"][0],
+        "jit": by_jit,
+    }
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -60,12 +70,15 @@ def main() -> None:
     rounds = new_parser("own_step", __doc__).parse_args().rounds
     print(f"{describe_cpu()}\nMilliseconds a step, median (range) of {rounds} rounds:")
     for name, steps in STEPS.items():
-        by_fit, by_jit = epochs(name, steps)
-        _, *times = [(seconds(by_fit), seconds(by_jit)) for _ in range(1 + rounds)]  # The first compiles.
-        fit, jit = (Spread.of(1e3 * each / steps for each in column) for column in zip(*times, strict=True))
-        print(
-            f"{name:<10} fit {fit:.3f}   jit {jit:.3f}   jit / fit {Spread.of(b / a for a, b in times):.2f}"
-        )
+        loops = epochs(name, steps)
+        _, *times = [list(map(seconds, loops.values())) for _ in range(1 + rounds)]  # The first compiles.
+        for number, loop in enumerate(loops):
+            line = f"{name:<10} {loop:<11} {Spread.of(1e3 * each[number] / steps for each in times):.3f}"
+            print(
+                f"{line}   over fit's {Spread.of(each[number] / each[0] for each in times):.2f}"
+                if number
+                else line
+            )
 
 
 if __name__ == "__main__":

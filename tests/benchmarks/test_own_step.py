@@ -3,6 +3,6 @@ import pytest
 from benchmarks import own_step
 
 
-def test_the_two_loops_do_the_same_training():
-    by_fit, by_jit = own_step.epochs("higgs_mlp", 3)
-    assert [by_jit(), by_jit()] == pytest.approx([by_fit(), by_fit()], rel=1e-4)
+def test_the_loops_do_the_same_training():
+    first, *others = ([loop(), loop()] for loop in own_step.epochs("higgs_mlp", 3).values())
+    assert others == [pytest.approx(first, rel=1e-4)] * 2
