@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -120,3 +121,13 @@ def _no_windows():
 def no_later_snapshot(monkeypatch):
     """However slow the machine, divergence goes back to where `fit` began."""
     monkeypatch.setattr("adamas.training.snapshot.SECONDS_BETWEEN", float("inf"))
+
+
+@pytest.fixture
+def default_signal_handlers():
+    """A test runner in the background may have been started with Ctrl-C ignored."""
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    yield
+    for number, handler in previous.items():
+        signal.signal(number, handler)

@@ -2,34 +2,11 @@ import signal
 
 import pytest
 
-from adamas.devices.cpu.program import CpuProgram
 from adamas.training import pacing
 from tests.support.networks import classifier, points, same_weights
+from tests.support.signals import signal_during_run
 
-
-def signal_during_run(monkeypatch, number, run):
-    """As if the signal came while native code was running the given call."""
-    real_run, calls = CpuProgram.run, []
-
-    def interrupted(*arguments, **keywords):
-        real_run(*arguments, **keywords)
-        calls.append(None)
-        if len(calls) == run:
-            signal.raise_signal(number)
-
-    monkeypatch.setattr(pacing, "SECONDS_IN_A_RUN", 0)
-    monkeypatch.setattr(CpuProgram, "run", interrupted)
-    return calls
-
-
-@pytest.fixture(autouse=True)
-def _default_handlers():
-    """A test runner in the background may have been started with Ctrl-C ignored."""
-    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
-    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-    yield
-    for number, handler in previous.items():
-        signal.signal(number, handler)
+pytestmark = pytest.mark.usefixtures("default_signal_handlers")
 
 
 @pytest.mark.parametrize(

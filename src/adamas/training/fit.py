@@ -136,7 +136,9 @@ class _FitLoop:
         self._step.compile()  # A callback may have changed a number that the loss reads.
         with self._interruptions.deferred():
             self._strategy.agree_on_step()
-        self._update_optimizers(lambda each: each.resume_training(self._step.assigned))
+        self._update_optimizers(OptimizerState.resume_training)
+        if not state.progress.rows_done:  # An interrupted fit or a trainer may have left a group open.
+            self._update_optimizers(OptimizerState.finish_group)
         self._reporter.start_epoch(epoch, state.progress.rows_done)
         shuffle = (state.seed, state.progress.epoch) if config.shuffle else None
         with closing(self._feed.epoch(shuffle, state.progress.rows_done, self._step.share)) as chunks:

@@ -1,13 +1,12 @@
 """What the fit loop needs of its step, whether that is `fit`'s own or a user's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array, Memory
-from adamas.nn.weights import Weight
 from adamas.training.evaluation import Evaluation
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
@@ -48,11 +47,6 @@ class FitStep(ABC):
     @property
     @abstractmethod
     def optimizer_states(self) -> list[OptimizerState]: ...
-
-    @property
-    @abstractmethod
-    def assigned(self) -> Collection[Weight]:
-        """The weights and moments that it changes."""
 
     @abstractmethod
     def settings(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The training step of `fit` and `Trainer.step`: gather a batch, compute its losses, update the weights."""
 
 import json
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -101,10 +101,6 @@ class TrainStep(FitStep):
     @property
     def optimizer_states(self) -> list[OptimizerState]:
         return [self.optimizer_state]
-
-    @property
-    def assigned(self) -> Collection[Weight]:
-        return self.compiled.assigned.values()
 
     def settings(self) -> dict[str, str]:
         objective = self.objective

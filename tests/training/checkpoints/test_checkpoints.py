@@ -16,7 +16,9 @@ from tests.support import long_run, processes
 from tests.support.long_run import EPOCHS, STEPS
 from tests.support.model_files import opened, places, rewrite
 from tests.support.networks import classifier, cnn, identity, points, same_weights
-from tests.training.test_interruption import _default_handlers, signal_during_run  # noqa: F401
+from tests.support.signals import signal_during_run
+
+pytestmark = pytest.mark.usefixtures("default_signal_handlers")
 
 
 @pytest.fixture(scope="module")

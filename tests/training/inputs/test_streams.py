@@ -13,8 +13,10 @@ from adamas import data
 from adamas.training import progress
 from tests.support import processes
 from tests.support.networks import classifier, identity, points, same_weights
+from tests.support.signals import signal_during_run
 from tests.support.streams import cut, no_thread_outlives_a_call, numbered, small_parts, two_inputs  # noqa: F401
-from tests.training.test_interruption import _default_handlers, signal_during_run  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("default_signal_handlers")
 
 X, Y = points(205)
 WEIGHTS = np.random.default_rng(1).integers(-1, 5, len(X)) / 2

@@ -1,6 +1,6 @@
 """A user's function as the step of a fit."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -71,10 +71,6 @@ class OwnStep(FitStep):
     @property
     def optimizer_states(self) -> list[OptimizerState]:
         return self.variables.optimizer_states
-
-    @property
-    def assigned(self) -> Collection[Weight]:
-        return self._assigned
 
     def settings(self) -> dict[str, str]:
         return {

@@ -9,7 +9,7 @@ from adamas.devices.base import Array, Memory
 from adamas.errors import AdamasError
 from adamas.graph import counter, primitives
 from adamas.graph.value import constant, name_of
-from adamas.tracing.captures import Captures
+from adamas.tracing.captures import Captures, refusing_host_randomness
 from adamas.tracing.recorder import keyed, record
 from adamas.tracing.step import CompiledStep, named_results
 from adamas.training.forward import ORDER
@@ -43,7 +43,8 @@ class TracedStep(CompiledStep):
         """Unless it `trains`, its assignments are left out. `own_part` gives a rank's part of the step."""
         self.rows, trace = rows, BatchTrace(state, rows, allows_training=trains)
         call = function.bound(*trace.batch(spec, nestings), ones=primitives.broadcast(constant(1), (rows,)))
-        results = record(trace, keyed(call, trace.key(0)))
+        with refusing_host_randomness(function.function):
+            results = record(trace, keyed(call, trace.key(0)))
         if trains and not trace.assigned:
             raise AdamasError("The step changes no weight. Call a trainer's minimize(loss) in it.")
         if trace.device and trace.device.name != state.device.name:

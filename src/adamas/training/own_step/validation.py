@@ -9,6 +9,7 @@ from adamas.tracing.random_keys import Purpose, RandomKeys
 from adamas.training.evaluation import Evaluation, Scored
 from adamas.training.fit_step import FitStep
 from adamas.training.inputs.feed import Feed
+from adamas.training.inputs.iterable_feed import checksum_of
 from adamas.training.metrics.accumulators import add_in_order
 from adamas.training.metrics.totals import Totals
 from adamas.training.own_step.function import StepFunction
@@ -37,7 +38,10 @@ class StepValidation(Evaluation):
         sums, scored_rows, earlier_batches = np.zeros(len(self._runner.names)), 0, 0
         shuffle = (state.seed, 0) if self._shuffle else None
         with closing(self.feed.epoch(shuffle, 0, BatchShare(batch))) as chunks:
+            self.feed.checksum = 0
             for examples in chunks:
+                if ranks > 1 and self.feed.rows is None:  # Ranks could not compare an iterable in advance.
+                    self.feed.checksum = checksum_of(examples, self.feed.checksum)
                 batches = -(-len(examples) // batch)
                 start, stop = (min(batches * n // ranks * batch, len(examples)) for n in (rank, rank + 1))
                 for run in pace.runs(start, stop):
