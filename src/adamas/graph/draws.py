@@ -41,14 +41,19 @@ def draw(op: str, shape: Shape, like: Value | None = None, stream: int | None = 
     return Value(op, inputs, shape, "float32", stream=new_stream() if stream is None else stream)
 
 
-def found_in(outputs: Iterable[Value]) -> list[Value]:
-    """Return the random ops that these values depend on."""
-    return [value for value in topological(outputs) if value.op in OPS]
+def found_in(outputs: Iterable[Value], *, training: bool = False) -> list[Value]:
+    """Return the random ops that these values need in inference. With `training`, return all of them."""
+    outputs = list(outputs)
+    order, needed = topological(outputs), set(outputs)
+    for value in filter(needed.__contains__, reversed(order)):
+        needed.update(value.inputs[1:] if value.op == "if_training" and not training else value.inputs)
+    return [value for value in order if value.op in OPS and value in needed]
 
 
 def numbered(outputs: Sequence[Value], first: int = FIRST_STREAM_OUTSIDE_LAYERS) -> list[Value]:
     """Give the new random ops the streams from `first` on, in the order in which they were made."""
-    new = sorted({v.attrs["stream"] for v in found_in(outputs) if v.attrs["stream"] < 0}, reverse=True)
+    found = found_in(outputs, training=True)
+    new = sorted({value.attrs["stream"] for value in found if value.attrs["stream"] < 0}, reverse=True)
     streams = dict(zip(new, itertools.count(first)))
 
     def rule(value: Value) -> Value:

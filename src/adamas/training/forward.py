@@ -141,7 +141,8 @@ def _call(recorder: Recorder, state: ModelState, x: list[Value], training: bool)
     first_loss = len(wanted)
     wanted += [ops.mean(loss) for loss in network.added_losses]
     # The model's random ops draw as the function's own do, so they count as no training step.
-    wanted = substitute(wanted, {v: recorder.draw(v.op, v.shape) for v in draws.found_in(wanted)})
+    found = draws.found_in(wanted, training=training)
+    wanted = substitute(wanted, {value: recorder.draw(value.op, value.shape) for value in found})
     if training:
         values, statistics = _expanded_for_training(network, wanted)
     else:

@@ -22,6 +22,20 @@ def test_training_reaches_the_cpus_weights(on_standin, streamed):
     """)
 
 
+def test_random_ops_and_array_constants_give_the_cpus_numbers(on_standin):
+    on_standin("""
+        def noisy(x):
+            return ad.ops.cumsum(ad.ops.sin(x * [1, 2, 1e9]), 1) + ad.ops.random_normal(x.shape)
+
+        gpu_model, cpu_model = (
+            ad.Sequential([ad.Input((3,)), ad.Lambda(noisy)], seed=0, device=name) for name in ("cuda", "cpu")
+        )
+        for rows in (130, 130, 1):
+            x = np.ones((rows, 3), np.float32)
+            scenes.assert_close(gpu_model.predict(x), cpu_model.predict(x))
+    """)
+
+
 def test_each_step_is_one_graph_launch_and_waits_for_nothing(on_standin):
     on_standin("""
         scenes.run_epochs_whole()

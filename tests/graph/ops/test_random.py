@@ -206,6 +206,18 @@ def test_a_recurrent_model_draws_at_each_step():
     assert not np.array_equal(*(model.step(np.zeros(2), None)[0] for _ in range(2)))
 
 
+@pytest.mark.slow
+def test_a_layer_that_draws_only_in_training_exports_to_c(tmp_path):
+    class Jitter(ad.Layer):
+        def build(self, x, scope):
+            return x + ops.random_normal(x.shape) if scope.training else x
+
+    model, x = ad.Sequential([ad.Input((4,)), Jitter()], seed=0), np.zeros((500, 4))
+    model.export(tmp_path / "model.c")
+    assert not model.predict(x).any()
+    assert_distributed(model(x, training=True), normal_cdf)
+
+
 def noisy_loss(targets, outputs):
     return (outputs - targets + ops.random_normal(outputs.shape)) ** 2
 

@@ -108,7 +108,7 @@ def one_hot(builder: NetworkBuilder, x: Dynamic, depth: Tensor, values: Tensor, 
     def encode(index: Value, position: Value) -> Value:
         return ops.where(_is_at(ops.sign(index) * ops.floor(abs(index)), position, count), on, off)
 
-    operands = [x.unsqueezed([axis]), _positions(builder, count, x.ndim - axis)]
+    operands: list[Tensor] = [x.unsqueezed([axis]), _positions(builder, count, x.ndim - axis)]
     return apply_elementwise(builder, encode, operands, dtype=values.dtype)
 
 
