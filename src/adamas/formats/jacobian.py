@@ -8,8 +8,8 @@ gradient does not have.
 from dataclasses import replace
 
 from adamas.errors import AdamasError
-from adamas.graph import draws, ops, primitives
-from adamas.graph.composites import expand
+from adamas.graph import ops, primitives
+from adamas.graph.composites import drawn_in_inference, expand
 from adamas.graph.gradients import gradients
 from adamas.graph.value import ROWS
 from adamas.graph.views import MAX_TABLE_ROWS
@@ -41,7 +41,7 @@ def jacobian_network(network: Network) -> Network:
     count = output_count(network)
     if count > MAX_TABLE_ROWS:
         raise AdamasError(f"A Jacobian has at most {MAX_TABLE_ROWS:,} outputs, but this has {count:,}.")
-    if found := draws.found_in(port.value for port in network.outputs):
+    if found := drawn_in_inference(port.value for port in network.outputs):
         raise AdamasError(
             f"The model draws {found[0].op} in inference, so it has no one Jacobian. Draw only in training, "
             "take the noise as an input, or differentiate a part of the model from model.submodel."

@@ -97,6 +97,11 @@ def expand_for_training(
     return rewrite(rewrite(outputs, _training_branch), rule), updates
 
 
+def drawn_in_inference(outputs: Iterable[Value]) -> list[Value]:
+    """Return the random ops that these values depend on, other than those that only training uses."""
+    return draws.found_in(rewrite(outputs, lambda v: v.inputs[1] if v.op == "if_training" else v))
+
+
 def _training_branch(value: Value) -> Value:
     return primitives.broadcast(value.inputs[0], value.shape) if value.op == "if_training" else value
 

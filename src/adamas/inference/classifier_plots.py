@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from adamas.data.preprocessing import Preprocessing
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.nn.losses import CUSTOM, LossSpec
+from adamas.nn.losses import CUSTOM, NO_LOSS, LossSpec
 from adamas.nn.network import Network
 from adamas.nn.probabilities import final_activation
 from adamas.training.inputs.feed import Feed
@@ -101,7 +101,10 @@ def _accumulate(classifier: Classifier, rows: LabelledRows, output: object, metr
 
 def _loss_of(classifier: Classifier, place: int) -> Any:
     """Return a built-in loss for an output. Its value is not shown: it only says how to read the targets."""
-    if classifier.loss_specs and (loss := classifier.loss_specs[place].without_code().loss) != CUSTOM:
+    if classifier.loss_specs and (loss := classifier.loss_specs[place].without_code().loss) not in (
+        CUSTOM,
+        NO_LOSS,
+    ):
         return loss
     outputs = classifier.network.outputs[place].value
     if final_activation(outputs) == "sigmoid":

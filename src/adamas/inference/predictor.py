@@ -18,7 +18,8 @@ from adamas.data.numbers import check_out, numeric
 from adamas.devices.base import Array, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError, reporting_exhaustion
-from adamas.graph import draws, ops, primitives
+from adamas.graph import ops, primitives
+from adamas.graph.composites import drawn_in_inference
 from adamas.graph.value import ROWS, UNKNOWN, Shape
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
@@ -210,7 +211,7 @@ class _FastPaths:
         state, store, copy = self._state, self.store, self.host_copy
         if not builtins.AVAILABLE or (copy and not _is_small(network)):
             return None
-        if draws.found_in(port.value for port in network.outputs):  # Each call needs a key of its own.
+        if drawn_in_inference(port.value for port in network.outputs):  # Each call needs a key of its own.
             return None
         spec = InputSpec(tuple((shape, "float32") for shape in shapes))
         batch = batch_size_for(network, None, 1)

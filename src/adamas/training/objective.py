@@ -302,7 +302,9 @@ def _choose_losses(network: Network, defaults: Sequence[LossSpec], loss: object)
             chosen = given if callable(given) else losses.resolve(given).name
             yield LossSpec(chosen, metrics=default.metrics if default else ())
         elif default and not had_no_loss:
-            yield replace(default, is_optional=is_per_output and default.loss != NO_LOSS)
+            yield replace(
+                default, is_optional=default.is_optional or (is_per_output and default.loss != NO_LOSS)
+            )
         else:
             implied = DEFAULT_LOSSES.get(probabilities.final_activation(port.value) or "")
             is_optional = is_per_output or bool(network.added_losses)

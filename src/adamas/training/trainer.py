@@ -332,16 +332,20 @@ class ModelTrainer(Trainer):
         rows = len(batch)
         with state.store.exclusive():
             state.preprocessing = preprocessing
+            if any(spec.is_optional for spec in self._loss_specs):  # The first targets settle the losses.
+                settled = zip(batch.objective.loss_specs, self._loss_specs, strict=True)
+                self._loss_specs = tuple(replace(spec, metrics=own.metrics) for spec, own in settled)
+                self._objective = Objective(state.network, batch.objective.loss_specs)
             is_changed = state.store.version != self._version or objective is not self._objective
             if is_changed or state.optimizer_state is not self._optimizer_state:
                 self._sync_with_model()
             snapshot, optimizer_state = self._snapshot, self._optimizer_state
             assert snapshot is not None
             assert optimizer_state is not None
-            step = self._steps.get(batch.spec)
+            step = self._steps.get(key := (batch.spec, batch.objective.with_targets))
             if step is None or step.batch < rows or step.optimizer_state is not optimizer_state:
                 step = TrainStep(state, batch.objective, optimizer_state, batch.spec, BatchShare(rows))
-                self._steps[batch.spec] = step
+                self._steps[key] = step
             step.compile()
             with state.store.locked(), snapshot.restoring_on_failure():
                 if optimizer_state.shows_average:

@@ -99,6 +99,8 @@ def test_a_final_sigmoid_implies_a_loss_only_if_there_are_targets():
     model = ad.Sequential([ad.Input((1,)), Adding(lambda x: x + 3), ad.Activation("sigmoid")])
     assert model.evaluate([[0]]) == {"loss": 3}
     assert model.evaluate([[0]], [1]) == pytest.approx({"loss": 3 + np.log(2)})
+    assert model.trainer().step([[0]]) == 3
+    assert pickle.loads(pickle.dumps(model)).evaluate([[0]]) == {"loss": 3}
     with pytest.raises(ad.AdamasError, match="Say which loss"):
         penalized().fit(np.ones((1, 3)), np.ones((1, 2)))
 
@@ -134,6 +136,19 @@ def test_a_layer_is_right_in_both_modes(rows, tmp_path):
         [10 + 2 * x[:, 0].mean() + (2 * x @ kernel)[:, 1].mean()], rel=1e-5
     )
     np.testing.assert_allclose(model.get_weights()[4], (2 * x @ kernel).mean(0), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_what_only_training_uses_does_not_hinder_an_export(tmp_path):
+    def build(x, scope):
+        scope.add_loss(x.mean())
+        return x + ops.random_normal(x.shape) if scope.training else 2 * x
+
+    model = ad.Sequential([ad.Input((1,)), Built(build)])
+    model.export(tmp_path / "model.c", jacobian=True)
+    model.export(tmp_path / "model.onnx")
+    assert b"Random" not in (tmp_path / "model.onnx").read_bytes()
+    assert ad.load(tmp_path / "model.onnx").predict([3]) == model.predict([3]) == 6
 
 
 @pytest.mark.parametrize(

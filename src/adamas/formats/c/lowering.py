@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from adamas.compiler.fusion import unshaped
 from adamas.errors import AdamasError
 from adamas.formats.native.model_file import Contents
-from adamas.graph import draws, ops, primitives
-from adamas.graph.composites import expand
+from adamas.graph import ops, primitives
+from adamas.graph.composites import drawn_in_inference, expand
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, Value, cast, parameter
 from adamas.graph.walk import substitute, topological
@@ -47,7 +47,7 @@ def _count_bad_indices(network: Network) -> list[Value]:
 def lower(network: Network) -> list[Value]:
     """Return the outputs in primitive ops, and then the count of invalid indices if there is one."""
     outputs = [cast(port.value, "float32") for port in network.outputs]
-    if found := draws.found_in(outputs):
+    if found := drawn_in_inference(outputs):
         raise AdamasError(
             f"the model uses ops.{found[0].op}, but its C would have no generator. Export it as ONNX, or "
             "export a model that takes the noise as an Input, or that leaves it out."

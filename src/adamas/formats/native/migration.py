@@ -1,7 +1,8 @@
 """Recognizing that a checkpoint of version 3 holds the network that a program has built.
 
-Version 3 had another default momentum and other rules for masks. The same program therefore gives a different
-graph, and a fit that resumes such a file must go on with the stored one.
+Version 3 had another default momentum and other rules for masks, and imported Keras files without their
+regularizers and constraints. The same program therefore gives a different graph, and a fit that resumes such
+a file must go on with the stored one.
 """
 
 import json
@@ -28,6 +29,23 @@ def is_earlier_build(stored: Network, built: Network) -> bool:
     if built.records_masks and not stored.records_masks:
         return _without_masks(old) == _without_masks(new)
     return old == new
+
+
+def as_first_imported(network: Network, frozen: frozenset[str]) -> Network:
+    """Return an imported network without regularizers or constraints, as version 3 imported it.
+
+    That froze each layer with a constraint, so those stay frozen if they are among `frozen`.
+    """
+    plain = {weight: replace(weight, regularizer=None, constraint=None) for weight in network.weights}
+    layers = (
+        replace(each, weights=tuple(plain[w] for w in each.weights), losses=()) for each in network.layers
+    )
+    constrained = {
+        each.name for each in network.layers if any(w.constraint is not None for w in each.weights)
+    }
+    # A nested model counts as frozen if all of its layers are.
+    kept = {name for name in frozen if constrained & network.with_parts([name])}
+    return replace(network, weights=tuple(plain.values()), layers=tuple(layers), frozen=network.frozen | kept)
 
 
 def _without_masks(network: dict[str, Any]) -> object:
