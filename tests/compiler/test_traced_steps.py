@@ -93,6 +93,21 @@ def test_a_large_weight_is_gated_by_the_kernel_that_computes_its_gradient():
 
 
 @pytest.mark.slow
+def test_the_steps_of_an_unrolled_loop_share_their_kernels():
+    def rollout(steps):
+        inputs, state = parameter("inputs", (20, 2 * steps, 12)), parameter("state", (20, 12))
+        for time in range(steps):
+            state = ops.tanh(state @ W * 0.3 + inputs[:, 2 * time]) * inputs[:, 2 * time + 1]
+        return {"last": state, "odd": inputs[3::2, 1:] + 1, "reversed": inputs[:, 4:1:-1] + 1}
+
+    def kernels(steps):
+        return len({launch.kernel for launch in launches(plan_of(rollout(steps)).step)})
+
+    assert kernels(4) == kernels(12)
+    check(rollout(4), guarded_device())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(50_003,), (9001, 3), (8200, 45)])
 def test_long_sums_share_one_row_loop(shape):
     x, rate = parameter("x", shape), parameter("rate", shape[1:])

@@ -1,13 +1,18 @@
 """Cutting a group out of its graph, as a kernel that stands alone."""
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
-from adamas.compiler.fusion import Group, storage_of
+import numpy as np
+
+from adamas.compiler.fusion import Group, storage_of, unshaped
 from adamas.compiler.plan import Kernel
 from adamas.compiler.target import Placement
-from adamas.graph import primitives
+from adamas.graph import primitives, views
 from adamas.graph.value import Shape, Value, describe, name_of, parameter
-from adamas.graph.walk import topological
+from adamas.graph.walk import substitute, topological
 
 Storage = Value | str
 """What a buffer holds: a temporary value, or the array of this name."""
@@ -75,3 +80,31 @@ def title(group: Group) -> str:
     ops = list(dict.fromkeys(value.op for value in group.members if value.op not in _NOT_IN_TITLES))
     names = "+".join(ops[:3]) + ("+..." if len(ops) > 3 else "")
     return f"{names or 'copy'} {describe(group.results[-1].shape)}"
+
+
+def with_slices_at_start(kernel: Kernel) -> tuple[Kernel, dict[Value, int]]:
+    """Return the kernel with its slices moved to their slots' starts, and the bytes to skip in those slots.
+
+    The steps of an unrolled loop, each of which reads its own `x[:, t]`, then share their code.
+    """
+    stored = [value for _, value in kernel.stores]
+    readers: defaultdict[Value, list[Value]] = defaultdict(list)
+    for value in topological(stored):
+        for source in value.inputs if value.op != "reshape" else ():
+            readers[unshaped(source)].append(value)
+    moved, skipped = {}, {}
+    for slot in set(kernel.slots).difference(*((slot, unshaped(value)) for slot, value in kernel.stores)):
+        slices = readers[slot]
+        if not all(value.op == "slice" and views.picked(value).step > 0 for value in slices):
+            continue
+        if len({(value.inputs[0], value.attrs["axis"]) for value in slices}) == 1:
+            source, axis = slices[0].inputs[0], slices[0].attrs["axis"]
+            first = min(views.picked(value).start for value in slices)
+            skipped[slot] = first * math.prod(source.shape[axis + 1 :]) * np.dtype(slot.dtype).itemsize
+            for value in slices:
+                run = views.picked(value)
+                part = run.start - first, run.stop - first, run.step
+                moved[value] = Value("slice", (source,), value.shape, value.dtype, axis=axis, part=part)
+    *stored, anchor = substitute([*stored, stored[0] if kernel.anchor is None else kernel.anchor], moved)
+    stores = tuple(zip((slot for slot, _ in kernel.stores), stored, strict=True))
+    return replace(kernel, anchor=None if kernel.anchor is None else anchor, stores=stores), skipped

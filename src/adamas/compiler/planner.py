@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from adamas.compiler.extract import Storage, extract, memory_of, title
+from adamas.compiler.extract import Storage, extract, memory_of, title, with_slices_at_start
 from adamas.compiler.fusion import Group, storage_of
 from adamas.compiler.lowering import LoopBody, lowered_writes
 from adamas.compiler.memory import Lifetime, place
@@ -297,8 +297,13 @@ class _Planner:
         self, group: Group, rows: range, buffer_of: Callable[[Storage], Buffer], repeats: int
     ) -> Launch:
         kernel, contents = extract(group, rows, self.chunks)
+        skipped: dict[Value, int] = {}
+        if group.viewed and self.target.takes_any_offset:
+            kernel, skipped = with_slices_at_start(kernel)
         buffers = []
         for slot, buffer in zip(kernel.slots, map(buffer_of, contents), strict=True):
+            if skip := skipped.get(slot):
+                buffer = replace(buffer, offset=buffer.offset + skip, size=max(buffer.size - skip, 0))
             holds_all_rows = slot.has_rows and buffer.home is not Arena.WORKER
             buffers.append(replace(buffer, row_bytes=size_in_bytes(slot)) if holds_all_rows else buffer)
         return Launch(kernel, tuple(buffers), title(group), _flops(group) * repeats)

@@ -46,6 +46,8 @@ class Target(ABC):
     """The bytes to leave unused round each buffer, for tests. If there are any, no memory is reused."""
     defers_writes: ClassVar[bool] = False
     """Whether updates wait for the last stage, where the device can launch them all at once."""
+    takes_any_offset: ClassVar[bool] = False
+    """Whether a kernel's buffer may start at any element of an array."""
 
     @abstractmethod
     def lower(self, value: Value, batch: int) -> Value:

@@ -41,6 +41,8 @@ class CpuTarget(Target):
     keeps_nan: bool = False
     """Whether zero times NaN or infinity must give NaN, which limits the zeros that products may skip."""
 
+    takes_any_offset = True
+
     def keeping_nan(self) -> Self:
         return replace(self, keeps_nan=True)
 
