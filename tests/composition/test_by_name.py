@@ -112,6 +112,22 @@ def test_a_submodel_computes_a_part_and_trains_the_wholes_weights():
             whole.submodel(*arguments)
 
 
+def test_a_submodel_keeps_the_masks_and_the_added_losses_of_its_own_layers():
+    class Penalized(ad.Layer):
+        def build(self, x, scope):
+            scope.add_loss(scope.weight("cost", (), 5.0))
+            return x
+
+    layers = [ad.Masking(), ad.Dense(1, name="steps"), Penalized(), ad.GlobalMaxPooling1D()]
+    whole = ad.Sequential([ad.Input((None, 1)), *layers], seed=0, device="cpu")
+    x = np.array([[[1.0], [0.0]]])
+    for name, loss in (("steps", 0), ("penalized", 5)):
+        part = whole.submodel(name)
+        targets = part.predict(x) + np.array([[[0], [100]]])
+        assert part.evaluate(x, targets, loss="mse")["loss"] == loss
+        assert len(part.weights) == 2 + bool(loss)
+
+
 def test_a_new_head_may_be_a_model_and_a_base_may_be_composed(autoencoder):
     encoder, decoder, whole = autoencoder
     copied = whole.with_head([decoder], after="dense")
@@ -119,3 +135,24 @@ def test_a_new_head_may_be_a_model_and_a_base_may_be_composed(autoencoder):
     assert copied.weights[0] is not encoder.weights[0]
     assert len({weight.name for weight in copied.weights}) == 4
     assert (copied.predict(X) == whole.predict(X)).all()
+
+
+@pytest.mark.slow
+def test_a_model_that_starts_with_anothers_inputs_takes_its_raw_rows_but_not_its_target(tmp_path):
+    table = {"a": 100 * X[:, 0], "b": X[:, 1] + 7, "y": 50 * X[:, 2]}
+    pipeline = ad.data.Pipeline([ad.data.Standardize(["a", "b", "y"])], target="y").fit(table)
+    whole = ad.Sequential([ad.Input((2,)), ad.Dense(1, name="code"), ad.Dense(1)], seed=0, device="cpu")
+    whole.fit(table, pipeline=pipeline, **FIT)
+    rows, (kernel, bias, *_) = {"b": table["b"], "a": table["a"]}, whole.get_weights()
+    expected = (X[:, :2] - X[:, :2].mean(0)) / X[:, :2].std(0) @ kernel + bias
+    outer = ad.Sequential([whole.submodel("code"), ad.Rescaling(1)])
+    outer.save(tmp_path / "outer")
+    for model in (whole.submodel("code"), outer, ad.load(tmp_path / "outer")):
+        np.testing.assert_allclose(model.predict(rows), expected, atol=1e-5)
+    assert (whole.submodel("dense").predict(rows) == whole.predict(rows)).all()
+    assert whole.submodel("dense", inputs="code").pipeline is None
+    assert ad.Sequential([ad.Input((2,)), ad.Rescaling(2), whole]).pipeline is None
+    with pytest.raises(ad.AdamasError, match="no target"):
+        outer.fit(table, **FIT)
+    outer.fit(table, pipeline=pipeline, validation=0.25, **FIT)
+    assert (outer.pipeline.transform(table).collect() == pipeline.transform(table).collect()).to_numpy().all()

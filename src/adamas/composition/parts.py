@@ -1,5 +1,6 @@
 """Making a model's state from a part of another's: one that shares its weights, or a copy with a new head."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from adamas.nn.nested import INPUT
 from adamas.nn.network import Port
 from adamas.training.model_state import ModelState
 from adamas.training.storage import initialize
+from adamas.untrusted import list_of
 
 
 def submodel(whole: ModelState, outputs: object, inputs: object) -> ModelState:
@@ -33,7 +35,8 @@ def submodel(whole: ModelState, outputs: object, inputs: object) -> ModelState:
     part, kept = cut(network, ends, starts)
     shared = {place: whole.weight_of[spec.value] for place, spec in enumerate(kept)}
     state = ModelState(part, whole.seed, whole.device, (), shared)
-    state.layers = [(layer, name) for layer, name in whole.layers if name in set(part.layer_names)]
+    names = set(part.layer_names)
+    state.layers = [(layer, name) for layer, name in whole.layers if name in names]
     state.provenance.is_pretrained = whole.is_trained
     if not {port.value for port in starts} - {port.value for port in network.inputs}:
         _inherit_columns(state, whole)
@@ -93,21 +96,28 @@ def _inherit_columns(state: ModelState, base: ModelState, names: Mapping[str, st
 
 def inherit_from_first_model(state: ModelState) -> None:
     """Let a new model take raw rows as a nested one does, if it passes that one its inputs unchanged."""
-    network = state.network
-    inputs = [port.value for port in network.inputs]
+    values, names = zip(*((port.value, port.name) for port in state.network.inputs), strict=True)
     for layer, name in state.layers:
         if not isinstance(inner := getattr(layer, "_state", None), ModelState):
             continue
-        given = [each.output for each in network.layers if each.kind == INPUT and each.within == name]
-        names = [port.name for port in inner.network.inputs]
-        if given == inputs and (len(inputs) == 1 or names == [port.name for port in network.inputs]):
-            _inherit_columns(
-                state, inner, dict(zip(names, (port.name for port in network.inputs), strict=True))
-            )
+        given = tuple(
+            each.output for each in state.network.layers if (each.kind, each.within) == (INPUT, name)
+        )
+        inner_names = tuple(port.name for port in inner.network.inputs)
+        if given == values and (len(values) == 1 or inner_names == names):
+            _inherit_columns(state, inner, dict(zip(inner_names, names, strict=True)))
             _inherit_pipeline(state, inner, keeps_target=False)
             return
 
 
 def _inherit_pipeline(state: ModelState, base: ModelState, *, keeps_target: bool) -> None:
+    record = base.preprocessing.record
     if keeps_target:
         state.preprocessing = base.preprocessing
+    elif record and len(state.network.outputs) == 1 and not _only_loads_images(record):
+        state.preprocessing = base.preprocessing.without_target()
+
+
+def _only_loads_images(record: dict[str, Any]) -> bool:
+    """A model without a pipeline loads images in the same way, and can be fitted on a folder too."""
+    return [step.get("step") for step in list_of(record, "steps", dict, sys.maxsize)] == ["LoadImages"]

@@ -1,5 +1,6 @@
 """`Preprocessing`: what the numbers that a model takes and gives, or that shards hold, stand for."""
 
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.extras import require
-from adamas.untrusted import optional
+from adamas.untrusted import list_of, optional
 
 if TYPE_CHECKING:
     from adamas.data.pipeline.core import PipelineCore
@@ -44,7 +45,15 @@ class Preprocessing:
 
     @property
     def has_target(self) -> bool:
-        return bool(self.record and self.record.get("target"))
+        return bool(self.record and self.record.get("target") and self.record.get("task") != "none")
+
+    def without_target(self) -> "Preprocessing":
+        """Return the same pipeline for other outputs: it gives the same inputs, and unscales nothing."""
+        if not self.record or not self.has_target:
+            return Preprocessing(self.record)
+        changes = {"task": "none", "labels": None, "balance": False}
+        learned = [*list_of(self.record, "learned", dict, sys.maxsize)[:-1], {}]
+        return Preprocessing(self.record | changes | {"learned": learned})
 
     @cached_property
     def pipeline(self) -> "Pipeline | None":

@@ -152,7 +152,8 @@ class ModelState:
     @property
     def fitted_preprocessing(self) -> Preprocessing | None:
         """The preprocessing that its first layers were trained behind, here or in another model."""
-        return self.preprocessing if self.preprocessing.record else self.provenance.base_preprocessing
+        own, base = self.preprocessing, self.provenance.base_preprocessing
+        return own if own.has_target or (own.record and not base) else base
 
     def require_memory(
         self, purpose: str, device: Device, *, on_device: int, on_host: int, count: int | None = None

@@ -52,7 +52,8 @@ class Pipeline:
         inputs: The columns of x, by default all the others. For a network with several inputs, a dictionary
             from each input's name to its columns.
         task: "classification", "regression" or "auto". With "auto", text, booleans and whole numbers with at
-            most 20 values are classes, unless a step scales them.
+            most 20 values are classes, unless a step scales them. With "none", the target is only kept out
+            of the inputs.
         labels: The classes, in the order of the network's outputs. By default they are the training rows',
             sorted.
         balance: Whether to weight the rows so that every class has the same total weight in training.
@@ -355,11 +356,11 @@ def _stored_plan(record: dict[str, Any], spec: PipelineSpec) -> Plan | None:
 
 
 def _checked_target(target: object, weight: object, task: str, labels: object, balance: bool) -> TargetSpec:
-    task = base.choice("task", "auto", "classification", "regression")("task", task)
+    task = base.choice("task", "auto", "classification", "regression", "none")("task", task)
     balance = flag("balance", balance)
     has_classes = labels is not None or balance
-    if has_classes and task == "regression":
-        raise AdamasError('labels and balance are for classes, not for task="regression".')
+    if has_classes and task in ("regression", "none"):
+        raise AdamasError(f'labels and balance are for classes, not for task="{task}".')
     if target is None and (weight is not None or has_classes):
         raise AdamasError("weight, labels and balance need a target.")
     spec = TargetSpec(

@@ -64,7 +64,7 @@ class TargetSpec:
 
     def plan(self, graph: ColumnGraph) -> Targets:
         """Add any columns that encode classes and balance them, and return the targets."""
-        if not self.columns:
+        if not self.columns or self.task == "none":
             return Targets()
         y = [graph.find(name) for name in self.columns]
         weight = None

@@ -83,7 +83,7 @@ def open_training_data(
     Args:
         preprocessing: The model's own, from before this fit.
         is_trained: Whether the model's weights have been trained, here or elsewhere.
-        base_preprocessing: That of the model which this one's first layers were copied from.
+        base_preprocessing: That of the model which this one's first layers come from.
         resumed_digest: If the fit resumes from a checkpoint, the digest of its validation data.
         scaled_metrics: Whether errors such as the MAE stay in the units that the network is trained in.
         coordinator: What shares the work among the ranks of an MPI job.
@@ -91,7 +91,7 @@ def open_training_data(
     coordinator = coordinator or Coordinator()
     own = previous = preprocessing
     if pipeline is not None:
-        if base_preprocessing and base_preprocessing.record and not preprocessing.record:
+        if base_preprocessing and base_preprocessing.record and not preprocessing.has_target:
             previous = base_preprocessing
         given = pipelines.replace_pipeline(preprocessing, pipeline)
         preprocessing = pipelines.prefer_refitted(previous, given)
