@@ -144,6 +144,7 @@ MODELS = {
     "reader": (reader, sentences(), 16, ad.RMSprop(0.01)),
     "cnn": (networks.cnn, IMAGES, 16, ad.SGD(0.02, 0.9, nesterov=True)),
     "classifier": (networks.classifier, dict(zip("xy", networks.points(), strict=True)), 16, ad.Adam(0.01)),
+    "composed": (networks.siamese, dict(zip("xy", networks.points(), strict=True)), 16, ad.SGD(0.1)),
     "accumulated, constrained and averaged": (
         constrained,
         sentences(),

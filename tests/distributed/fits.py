@@ -10,7 +10,7 @@ import numpy as np
 import adamas as ad
 from adamas.distributed.world import world
 from tests.support import long_run
-from tests.support.networks import classifier, cnn, images, points
+from tests.support.networks import classifier, cnn, images, points, siamese
 
 # SGD, since Adam turns the rounding of a gradient that should be 0 into a whole step.
 SGD = ad.SGD(0.05, momentum=0.9)
@@ -58,6 +58,12 @@ def mixing_losses(device, **options):
     model, x = ad.Sequential([ad.Input((4,)), dense, Spread()], seed=ad.rank(), device=device), points(43)[0]
     settings = {"loss": contrastive, "optimizer": SGD, "validation": (x, x[::-1])}
     return model, model.fit(x, x, 10, 2, **settings, **options)
+
+
+def composed(device, **options):
+    """A model is called twice, and a free weight scales the result."""
+    model = siamese(seed=ad.rank(), device=device)
+    return model, model.fit(*points(40), 10, 2, optimizer=SGD, **options)
 
 
 def equal_sums(device, **options):
@@ -190,7 +196,7 @@ IN_STRIPS = (
 FITS = {
     fit.__name__: fit
     for fit in (
-        *(convolutions, batch_norm, equal_sums, sampling, sequences, callbacks, *IN_STRIPS),
+        *(convolutions, batch_norm, equal_sums, sampling, composed, sequences, callbacks, *IN_STRIPS),
         *(mixing_losses, shards, split_shards, shards_in_turn, iterable, second_fit, table_in_groups),
     )
 }

@@ -10,6 +10,13 @@ def classifier(seed=0, device="cpu"):
     return ad.Sequential([ad.Input((4,)), *layers], seed=seed, device=device)
 
 
+def siamese(seed=0, device="cpu"):
+    layers = [ad.Dense(3, use_bias=False), ad.BatchNormalization(), ad.Dropout(0.2)]
+    tower, x = ad.Sequential([ad.Input((4,)), *layers], seed=seed, device=device), ad.Input((4,))
+    logits = (tower(x) + tower(x * x)) * ad.Weight(0.5, device=device)
+    return ad.Model(x, ad.ops.softmax(logits), seed=seed)
+
+
 def points(rows=50, seed=0):
     x = np.random.default_rng(seed).standard_normal((rows, 4)).astype(np.float32)
     return x, x[:, :3].argmax(axis=1)
