@@ -4,7 +4,6 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import polars as pl
 import pytest
 
 import adamas as ad
@@ -124,6 +123,8 @@ def test_memory_beyond_the_result_does_not_grow_with_the_rows():
 
 
 def test_a_frames_columns_are_bound_as_in_training():
+    import polars as pl  # `make gpu-check` imports this module on machines that may lack it.
+
     model, frame = small(), pl.DataFrame(X[:4], ["a", "b", "c"])
     model.fit(frame, X[:4, :2], loss="mse", verbose=False)
     assert_close(model.jacobian(frame["c", "a", "b"]), by_hand(model, X[:4]))
