@@ -192,6 +192,23 @@ def test_arctan2_at_zeros_infinities_and_nan(device, tmp_path):
     np.testing.assert_allclose(exported, np.arctan2(*points.T), atol=1e-6)
 
 
+@pytest.mark.slow
+def test_losses_written_with_the_index_ops_equal_cross_entropy():
+    def by_taking(labels, logits):
+        return -ops.take_along_axis(ops.log_softmax(logits), labels.reshape(-1, 1))
+
+    def by_encoding(labels, logits):
+        return ops.logsumexp(logits, -1) - (ops.one_hot(labels.reshape(-1), 6) * logits).sum(-1)
+
+    model, x, labels = network(lambda x: 100 * x, (6,)), X[:, 0], np.array([0, 5, 2, 2])
+    losses = [
+        model.evaluate(x, labels, loss=loss)["loss"] for loss in ("cross_entropy", by_taking, by_encoding)
+    ]
+    assert losses == pytest.approx([losses[0]] * 3, 1e-6)
+    over_rows = model.evaluate(x, x, loss=lambda _, logits: ops.logsumexp(logits / 100, 0).sum())
+    assert over_rows["loss"] == pytest.approx(logsumexp(x, 0).sum(), 1e-5)
+
+
 def test_the_gradient_of_arctan2_is_finite_at_any_distance():
     x = np.array([0, 1e-25, 1e25, np.inf])
     by_y, by_x = ad.grad(lambda y, x: ops.arctan2(y, x).sum(), (0, 1))(x, x)
@@ -216,8 +233,7 @@ def test_ops_on_a_weight_give_arrays():
     assert_agree([ops.exp(weight), ops.stack([weight, weight + 1])], [[[1, np.e]], [[[0, 1]], [[1, 2]]]])
     assert ops.argmax(weight) == ops.sum(weight) == ops.one_hot(2, 3)[2] == 1
     assert ops.log(weight.sum()) == 0
-    with pytest.raises(ad.AdamasError, match="would be fixed at its present value"):
-        ad.Input((2,)) * ops.exp(weight)
+    assert network(lambda x: x * ops.exp(weight), (2,)).weights == [weight]
 
 
 @pytest.mark.parametrize("index", [3, -4, 0.5, np.nan, 1e30])

@@ -84,6 +84,7 @@ def test_a_seeded_function_repeats_inside_one_without_a_seed():
     assert len(set(run())) == 18
 
 
+@pytest.mark.slow
 def test_functions_draw_from_their_models_seed_without_training_it():
     def run(seed):
         model, other = (ad.Sequential([ad.Input((2,)), ad.Dense(n)], seed=seed) for n in (3, 4))
@@ -161,6 +162,7 @@ def test_threads_that_predict_together_draw_apart():
     assert len(np.unique(rows, axis=0)) == 400
 
 
+@pytest.mark.slow
 def test_each_call_of_a_layer_or_a_model_draws_its_own():
     x, layer, inner = ad.Input((4,)), Noise(), noisy_model()
     model = ad.Model(x, [layer(x), layer(x), x + ops.random_normal(x.shape), inner(x), inner(x)], seed=0)

@@ -1,8 +1,8 @@
 """The ops in which layers, losses and traced functions are written. They follow NumPy, and have gradients.
 
-In a network, a value's first axis is the rows of the batch. No op mixes those, so a row's result never
-depends on the rest of its batch. Given tensors, an op runs at once. There, and under `jit`, no axis is
-special.
+In a network, a value's first axis is the rows of the batch. A layer may not mix those, so a row's result
+never depends on the rest of its batch. Given tensors, arrays or weights, an op runs at once. There, and under
+`jit`, no axis is special.
 """
 
 from adamas.graph.ops.elementwise import (
