@@ -84,6 +84,13 @@ def test_a_weight_and_its_moment_are_gated_by_one_kernel():
     check(writes, guarded_device())
 
 
+@pytest.mark.parametrize("activation", [ops.tanh, ops.relu])
+def test_wide_layers_on_many_rows_share_a_row_loop_unless_they_can_skip_zeros(activation):
+    x, w = parameter("x", (1024, 256)), parameter("w", (256, 256))
+    plan = plan_of({"out": activation(activation(x @ w) @ w)}, is_training=True)
+    assert any(row_loops(plan)) == (activation is ops.tanh)
+
+
 def test_a_large_weight_is_gated_by_the_kernel_that_computes_its_gradient():
     x, w = parameter("x", (32, 600)), parameter("w", (600, 300))
     loss = ops.square(x @ w).mean()

@@ -43,8 +43,8 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
     if not any(value.has_rows and value.op != "parameter" for value in order):
         writes = infer_rows(rewrite(writes, without_transposes), target)
         order = topological(writes)
-        if not computation.is_training:
-            target = target.keeping_nan()
+        has_relu = any(value.op == "relu" for value in order)
+        target = target.for_fixed_shapes(keeps_nan=not computation.is_training, expects_zeros=has_relu)
     lowered = _lower_each(order, target, computation.batch)
     writes = with_totals([lowered[write] for write in writes], target, joins_terms=has_inferred_rows(order))
     return with_distinct_operands(writes) if has_ranks else writes

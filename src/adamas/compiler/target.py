@@ -77,6 +77,6 @@ class Target(ABC):
         """Return whether products with fixed shapes should run by rows, given the longest row among them."""
         return True
 
-    def keeping_nan(self) -> Self:
-        """Return a target whose products give NaN for zero times NaN or infinity."""
+    def for_fixed_shapes(self, *, keeps_nan: bool, expects_zeros: bool) -> Self:
+        """Return the target for a traced function. With `keeps_nan`, zero times NaN or infinity is NaN."""
         return self

@@ -27,6 +27,7 @@ WORK_TO_SHARE = 300_000
 _CHUNKS_PER_THREAD = 4
 _WORK_PER_SUM_BYTE = 250  # Keeps zeroing and adding up a chunk's partial sums to a few percent of its work.
 _MIN_SPLIT_DEPTH = 512
+_LARGE_BATCH = 512  # With so many rows, keeping them in cache matters more than keeping the matrix there.
 _BLOCK_ROWS, _BLOCK_BYTES = 96, 16 << 10
 _ROWS_OVER_TIME = 16  # Enough to pay for reading a recurrent kernel at every time.
 
@@ -40,11 +41,13 @@ class CpuTarget(Target):
     """Whether to prepare for batches of a few rows, or of one, as inference often has."""
     keeps_nan: bool = False
     """Whether zero times NaN or infinity must give NaN, which limits the zeros that products may skip."""
+    expects_zeros: bool = True
+    """Whether activations may be half zeros, which only a product over the whole batch gains from."""
 
     takes_any_offset = True
 
-    def keeping_nan(self) -> Self:
-        return replace(self, keeps_nan=True)
+    def for_fixed_shapes(self, *, keeps_nan: bool, expects_zeros: bool) -> Self:
+        return replace(self, keeps_nan=keeps_nan, expects_zeros=expects_zeros)
 
     def prefers_rows(self, rows: int, row_size: int) -> bool:
         # A row is never shared among threads, so a few long rows would leave threads idle.
@@ -52,7 +55,8 @@ class CpuTarget(Target):
 
     def lower(self, value: Value, batch: int) -> Value:
         if value.op in ("matmul", "outer_sum"):
-            return self._small_product(value) if self._is_small(value) else self._large_product(value, batch)
+            is_small = self._is_small(value, batch)
+            return self._small_product(value) if is_small else self._large_product(value, batch)
         if value.op in ("conv", "conv_input_grad", "conv_kernel_grad"):
             return self._convolution(value)
         if value.op == "sum" and value.inputs[0].op == "max_pool_grad" and value.shape[:3] == (1, 1, 1):
@@ -90,13 +94,13 @@ class CpuTarget(Target):
         # Predictions come in any number, and threads can share even a few if each block is a chunk.
         return block, block if self.few_rows and block * cost.work >= 8 * WORK_TO_SHARE else chunk
 
-    def _is_small(self, value: Value) -> bool:
+    def _is_small(self, value: Value, batch: int) -> bool:
         """Return whether the matrix stays in cache, or each row has positions enough to repay reading it."""
         a = value.inputs[0]
         matrix = value.inputs[1] if value.op == "matmul" else value
-        return a.has_rows and (
-            size_in_bytes(matrix) <= self.chip.l2_bytes // 4 or a.size // a.shape[-1] >= 32
-        )
+        share = 2 if batch >= _LARGE_BATCH and not self.expects_zeros else 4
+        fits = size_in_bytes(matrix) <= self.chip.l2_bytes // share
+        return a.has_rows and (fits or a.size // a.shape[-1] >= 32)
 
     def _small_product(self, value: Value) -> Value:
         def column(x: Value) -> Shape:
