@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adamas.arguments import whole_number
+from adamas.data.batch_share import BatchShare
 from adamas.data.batches import in_multiples
 from adamas.devices.base import Array
 from adamas.graph import primitives
@@ -56,12 +57,19 @@ class Evaluation:
     """A compiled pass over a feed that computes losses and metrics with the model's current weights.
 
     Losses and metrics that mix rows are averaged over consecutive batches, by default of `training_batch`.
+    Held-out rows then need `shuffle`: they keep the data's order, which may give a batch just one class.
     """
 
     def __init__(
-        self, state: ModelState, feed: Feed, batch_size: int | None = None, training_batch: int = FIT_BATCH
+        self,
+        state: ModelState,
+        feed: Feed,
+        batch_size: int | None = None,
+        *,
+        training_batch: int = FIT_BATCH,
+        shuffle: bool = False,
     ) -> None:
-        self._state, self.feed = state, feed
+        self._state, self.feed, self._shuffle = state, feed, shuffle
         self.metric_totals = MetricTotals(feed.objective)
         self._batch_sizes = batch_size, batch_size or training_batch
         self._compile()
@@ -141,7 +149,10 @@ class Evaluation:
         if not self._scores.mixes_rows:
             yield from self.feed.in_order(rank, ranks)
             return
-        with closing(self.feed.in_order()) as chunks:
+        feed, share = self.feed, BatchShare(self._batch)
+        with closing(
+            feed.epoch((self._state.seed, 0), 0, share) if self._shuffle else feed.in_order()
+        ) as chunks:
             compact = (each if each.order is None else each[each.order] for each in chunks)
             for examples in in_multiples(compact, self._batch, Examples.concatenate):
                 yield examples.section(rank, ranks, self._batch)

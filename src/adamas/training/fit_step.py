@@ -77,7 +77,7 @@ class FitStep(ABC):
 
     def validation(self, feed: Feed, is_random_share: bool) -> Evaluation:
         """Return what scores the validation rows. `is_random_share` says that the fit has held them out."""
-        return Evaluation(self.state, feed, training_batch=self.batch)
+        return Evaluation(self.state, feed, training_batch=self.batch, shuffle=is_random_share)
 
     @abstractmethod
     def begin(self) -> None:

@@ -243,6 +243,8 @@ class ModelState:
     def replace_network(self, network: Network) -> None:
         """Compute with another graph on the same weights."""
         self.network = network
+        for spec in network.weights:
+            self.weight_of[spec.value].constraint = as_function(spec.constraint)
         self.move_to(self.device)  # What was compiled on the old store is then out of date.
 
     def move_to(self, device: Device, arrays: Mapping[Weight, Array] | None = None) -> None:

@@ -82,3 +82,16 @@ def test_an_activity_penalty_is_summed_over_the_batch_where_keras_did_that(keras
             )
     losses = [ad.load(tmp_path / name).evaluate([[1], [3]])["loss"] for name in ("m.keras", "old.keras")]
     assert losses == [2, 4]
+
+
+def test_a_run_from_before_files_kept_their_regularizers_resumes_without_them(keras, tmp_path):
+    def fit(name, epochs, **options):
+        model = ad.load(tmp_path / f"{name}.keras")
+        return model.fit(Y[0], Y[1], epochs=epochs, loss="mse", verbose=False, **options)["loss"]
+
+    kept = {"kernel_regularizer": "l2", "activity_regularizer": "l1", "kernel_constraint": "unit_norm"}
+    for name, options in {"plain": {}, "kept": kept}.items():
+        dense = keras.layers.Dense(1, kernel_initializer="ones", name="dense", **options)
+        keras.Sequential([keras.Input((2,), name="x"), dense]).save(tmp_path / f"{name}.keras")
+    fit("plain", 1, checkpoint=tmp_path / "run")
+    assert fit("kept", 3, checkpoint=tmp_path / "run", resume=True) == fit("plain", 3) != fit("kept", 3)

@@ -56,6 +56,13 @@ def test_a_mean_over_everything_leaves_out_the_padding():
     assert results == pytest.approx({"loss": 4, "lambda": np.var([1, 2, 3, 10], ddof=1)})
 
 
+@pytest.mark.slow
+def test_held_out_batches_are_mixed_even_if_the_rows_are_sorted(linear):
+    x = np.arange(600.0).reshape(200, 3)
+    history = linear.fit(x, x[:, 0] > 300, 20, verbose=False, loss=lambda y, _: y.var(), validation=0.5)
+    assert history["val_loss"][0] > 0.2  # Batches of one class would give 0.
+
+
 def test_weights_have_no_meaning_for_a_loss_of_the_whole_batch(linear, rows):
     for call in (linear.fit, linear.evaluate, linear.gradients):
         with pytest.raises(ad.AdamasError, match="rows have weights, but the loss mixes"):

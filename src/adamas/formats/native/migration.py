@@ -31,21 +31,13 @@ def is_earlier_build(stored: Network, built: Network) -> bool:
     return old == new
 
 
-def as_first_imported(network: Network, frozen: frozenset[str]) -> Network:
-    """Return an imported network without regularizers or constraints, as version 3 imported it.
-
-    That froze each layer with a constraint, so those stay frozen if they are among `frozen`.
-    """
+def as_first_imported(network: Network) -> Network:
+    """Return an imported network without regularizers or constraints, as version 3 imported it."""
     plain = {weight: replace(weight, regularizer=None, constraint=None) for weight in network.weights}
     layers = (
         replace(each, weights=tuple(plain[w] for w in each.weights), losses=()) for each in network.layers
     )
-    constrained = {
-        each.name for each in network.layers if any(w.constraint is not None for w in each.weights)
-    }
-    # A nested model counts as frozen if all of its layers are.
-    kept = {name for name in frozen if constrained & network.with_parts([name])}
-    return replace(network, weights=tuple(plain.values()), layers=tuple(layers), frozen=network.frozen | kept)
+    return replace(network, weights=tuple(plain.values()), layers=tuple(layers))
 
 
 def _without_masks(network: dict[str, Any]) -> object:
