@@ -236,6 +236,7 @@ def test_ops_on_a_weight_give_arrays():
     assert network(lambda x: x * ops.exp(weight), (2,)).weights == [weight]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", [3, -4, 0.5, np.nan, 1e30])
 def test_a_bad_index_is_an_error_that_changes_nothing(index):
     weight, indices = ad.Weight([1.0, 2.0, 3.0]), np.array([0, index])

@@ -36,6 +36,7 @@ def normal_cdf(x):
     return 0.5 + 0.5 * ops.erf(x / np.sqrt(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(100_000,), (1, 100_000), (500, 20, 10)])
 def test_draws_have_their_distributions_and_are_independent(shape):
     draw = ad.jit(lambda: (ops.random_normal(shape, 3, 2), ops.random_uniform(shape, -1, 4)), seed=0)
@@ -46,6 +47,7 @@ def test_draws_have_their_distributions_and_are_independent(shape):
     assert_uncorrelated(normal, uniform, later_normal, later_uniform, *(np.roll(normal, n) for n in (1, 200)))
 
 
+@pytest.mark.slow
 def test_scalars_are_independent_from_call_to_call_and_in_a_loop():
     draw = ad.jit(lambda: ops.stack([ops.random_normal(()) for _ in range(3)]), seed=1)
     numbers = np.array([draw() for _ in range(3001)])
@@ -65,6 +67,7 @@ def test_the_extreme_draws_are_finite_and_within_their_bounds():
     assert 1 == low < high < np.float32(1.001)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_and_no_seed_does_not():
     def run(**seed):
         draw = ad.jit(lambda x: x + ops.random_uniform(x.shape), **seed)
@@ -100,6 +103,7 @@ def test_functions_draw_from_their_models_seed_without_training_it():
     assert len(set(run(0))) == 32
 
 
+@pytest.mark.slow
 def test_a_draw_is_the_same_in_every_pass_of_a_gradient():
     def function(x):
         noise = ops.random_normal(x.shape)
@@ -129,6 +133,7 @@ def test_outside_a_trace_they_give_arrays():
     assert ops.random_normal((2,), ad.tensor([1, 2]), 0).numpy().tolist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_layer_draws_for_each_row_of_each_prediction():
     model, x = noisy_model(), np.zeros((1024, 4), np.float32)
     first, second = model.predict(x), model.predict(x)
@@ -172,6 +177,7 @@ def test_each_call_of_a_layer_or_a_model_draws_its_own():
     assert model._state.step == 0
 
 
+@pytest.mark.slow
 def test_noise_without_rows_is_shared_by_a_batch_but_is_never_steady():
     class NoisyDense(ad.Layer):
         def build(self, x, scope):
