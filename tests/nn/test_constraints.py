@@ -46,6 +46,7 @@ def test_each_step_is_keras_s(keras, name, arguments):
     assert vars(getattr(ad, name)()) == getattr(keras.constraints, name)().get_config()
 
 
+@pytest.mark.slow
 def test_a_users_function_is_kept_by_files_and_pickles_and_skips_a_frozen_layer(tmp_path):
     model = network(simplex)
     model.save(tmp_path / "model.safetensors")

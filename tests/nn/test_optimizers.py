@@ -153,3 +153,14 @@ def test_centered_rmsprop_survives_a_steady_gradient():
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(ad.AdamasError, match=message):
         make()
+
+
+def test_adagrads_sum_of_squares_stays_finite_under_the_largest_gradients():
+    weight = ad.Weight(0.0)
+    trainer = ad.Trainer(weight, ad.Adagrad(1.0))
+    step = ad.jit(lambda: trainer.minimize(9e18 * weight))
+    for _ in range(5):  # The fifth square would overflow, and an infinite sum would stop the weight for good.
+        step()
+    before = float(weight)
+    step()
+    assert float(weight) - before == pytest.approx(-9e18 / np.sqrt(np.finfo(np.float32).max), rel=1e-5)

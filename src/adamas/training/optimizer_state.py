@@ -188,7 +188,7 @@ class OptimizerState:
             self.shows_average = True
             self._run("show average", show)
 
-    def resume_training(self, trained: object = None) -> None:
+    def resume_training(self) -> None:
         """Undo `show_average`. A frozen weight keeps its value, and starts a new average if it thaws."""
 
         def restore(trace: Trace) -> None:

@@ -54,6 +54,7 @@ def test_a_fit_equals_one_with_batches_as_large_as_its_groups(build, x, rows, op
     assert_close(grouped, whole)
 
 
+@pytest.mark.slow
 def test_a_stream_of_unknown_length_loses_no_rows():
     def batches():
         yield from zip(np.array_split(X[:41], 5), np.array_split(Y[:41], 5), strict=True)
@@ -61,6 +62,30 @@ def test_a_stream_of_unknown_length_loses_no_rows():
     grouped, whole = dense(), dense()
     grouped.fit(batches, None, 4, 2, False, optimizer=adam(3), shuffle=False)
     whole.fit(X[:41], Y[:41], 12, 2, False, optimizer=adam(), shuffle=False)
+    assert_close(grouped, whole)
+
+
+@pytest.mark.slow
+def test_a_fit_with_ones_own_step_weights_and_finishes_its_groups_too():
+    grouped, whole = dense(), dense()
+    averaging, targets = {"use_ema": True, "ema_momentum": 0.6}, np.eye(3)[Y[:41]]
+    trainer = ad.Trainer(grouped, adam(3, **averaging))
+
+    def step(x, one_hot):
+        trainer.minimize(loss := -(one_hot * ad.ops.log(grouped(x))).sum(axis=1).mean())
+        return {"loss": loss}
+
+    for _ in range(2):
+        grouped.fit(X[:41], targets, 4, verbose=False, step=step)
+    whole.fit(X[:41], Y[:41], 12, 2, False, optimizer=adam(**averaging))
+    assert_close(grouped, whole)
+
+
+def test_a_fit_first_applies_a_group_that_was_left_unfinished():
+    grouped, whole = dense(), dense()
+    for model, batch, optimizer in ((grouped, 4, adam(3)), (whole, 12, adam())):
+        model.trainer(optimizer=optimizer).step(X[:4], Y[:4])
+        model.fit(X, Y, batch, verbose=False)
     assert_close(grouped, whole)
 
 
@@ -79,7 +104,8 @@ def with_minimize(model):
     return trainer, lambda x, y: step(x, np.eye(3)[y])
 
 
-@pytest.mark.parametrize("make", [with_step, pytest.param(with_minimize, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [with_step, with_minimize])
 def test_a_trainer_weights_batches_by_their_rows_and_flushes_a_short_group(make):
     model, whole = dense(), dense()
     (trainer, step), reference = make(model), whole.trainer(optimizer=adam())

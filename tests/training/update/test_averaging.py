@@ -71,6 +71,7 @@ def test_a_second_fit_a_pickle_and_a_trainer_all_go_on_from_the_trained_weights(
     assert same_weights(model, unbroken)
 
 
+@pytest.mark.slow
 def test_minimize_goes_on_from_the_trained_weights_after_each_fit():
     averaged, plain = network(), network()
     for model, optimizer in ((averaged, AVERAGING), (plain, ad.SGD(0.3))):
