@@ -15,7 +15,9 @@ def test_the_first_updates_are_pytorchs(torch, example):
     starts, step = [weight.numpy() for weight in trained], revealing_noise(gan.step)
     generator = [twin for twin in copies(torch, gan.generator) if twin.requires_grad]
     discriminator = copies(torch, gan.discriminator)
-    train_generator, train_discriminator = (minimizer(torch, w, 1e-3, 0.5) for w in (generator, discriminator))
+    train_generator, train_discriminator = (
+        minimizer(torch, w, 1e-3, 0.5) for w in (generator, discriminator)
+    )
 
     def generate(noise):
         x = (noise @ generator[0] + generator[1]).reshape(-1, 7, 7, 32).permute(0, 3, 1, 2)

@@ -154,8 +154,8 @@ class OptimizerState:
                 trace.assign(array, if_due(is_due, after, before))
 
         for weight, moments in self._averaged().items():
-            value, gradient = trace.read(weight), gradients.get(weight)
-            average = averaging.update(trace, moments, value, gradient, optimizer.ema_momentum, ends_group)
+            value, part = trace.read(weight), gradients.get(weight)
+            average = averaging.update(trace, moments, value, part, optimizer.ema_momentum, ends_group)
             if optimizer.ema_overwrite_frequency and weight.trainable:
                 trace.assign(weight, ops.where(flags[1] > 0, average, value))
 
