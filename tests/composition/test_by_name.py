@@ -55,6 +55,7 @@ def test_summary_shows_nesting_and_counts_a_shared_weight_once(autoencoder):
     assert rows == [*first, *second, ("scale", "1"), ("total", "16")]
 
 
+@pytest.mark.slow
 def test_freezing_belongs_to_the_weights_and_holds_a_bases_statistics(tmp_path):
     first = ad.Dense(3, name="first")
     layers = [first, ad.BatchNormalization(name="early"), ad.Dense(3), ad.BatchNormalization(name="late")]

@@ -88,6 +88,7 @@ def test_training_false_keeps_the_statistics_and_still_trains_gamma_and_beta():
         base(x, training=True)
 
 
+@pytest.mark.slow
 def test_a_mask_passes_into_a_model_and_out_of_it_at_any_length():
     def reader():
         return [ad.GRU(3, return_sequences=True, dropout=0.5), ad.GlobalAveragePooling1D()]
@@ -131,6 +132,7 @@ def test_a_layers_build_may_call_a_model_whose_added_losses_count_at_each_call()
     assert not any(weight.trainable for weight in inner.weights)
 
 
+@pytest.mark.slow
 def test_a_loss_may_call_a_model_which_is_read_as_it_is_now_and_not_trained():
     judge = model_of((4,), ad.Dense(2), ad.Dropout(0.5), ad.BatchNormalization(epsilon=1e-9))
     model, scale = model_of((4,), ad.Dense(4, use_bias=False)), ad.Weight(1.0, device="cpu")
@@ -153,6 +155,7 @@ def test_a_loss_may_call_a_model_which_is_read_as_it_is_now_and_not_trained():
         assert float(scale) == factor
 
 
+@pytest.mark.slow
 def test_a_loss_that_mixes_rows_may_call_a_model_too(tmp_path):
     judge, model = model_of((4,), ad.Dense(2, "tanh")), model_of((4,), ad.Dense(4))
 

@@ -152,6 +152,7 @@ def twice_over(seed=0):
     return tower, ad.Model(x, ad.Dense(4, name="head")(tower(x) * tower(x[:, ::-1])), seed=seed, name="pair")
 
 
+@pytest.mark.slow
 def test_a_file_holds_each_weight_once_and_its_parts_share_again(tmp_path):
     tower, pair = twice_over()
     pair.save(tmp_path / "pair")
