@@ -380,7 +380,7 @@ def as_value(operand: object) -> Value:
         return capture(operand)
     if isinstance(operand, bool | np.bool_):
         if IN_USER_CODE.get():
-            return constant(operand) > 0
+            return constant(float(operand)) > 0
         raise AdamasError(
             f"An op got {operand}. Outside a layer, compare two values with ops.equal, not with == or !=."
         )

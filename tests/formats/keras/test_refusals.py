@@ -79,7 +79,7 @@ def test_all_that_is_unsupported_is_named_in_one_error(keras, tmp_path):
         "Dropout with training=True, in 'always'",
         "RepeatVector inside TimeDistributed",
         "the op Tan",
-        "would mix the rows",
+        "Sum: its result does not have a row for each row",
     ):
         assert words in message
 

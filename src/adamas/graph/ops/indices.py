@@ -18,7 +18,7 @@ from adamas.graph.methods import Concrete, composed
 from adamas.graph.ops import reductions
 from adamas.graph.ops.elementwise import equal, floor, ones_like, where
 from adamas.graph.ops.shapes import expand_dims, reshape
-from adamas.graph.value import CAPTURE, UNKNOWN, Value, as_float, as_operand, as_operands, describe
+from adamas.graph.value import CAPTURE, UNKNOWN, Operand, Value, as_float, as_operand, as_operands, describe
 from adamas.graph.views import MAX_TABLE_ROWS
 
 _MAX_COMPARISONS = 32
@@ -166,7 +166,7 @@ def _positions(x: Value, axis: int, count: int) -> Value:
     return reshape(numbers, (count, *[1] * (x.ndim - axis - 1)))
 
 
-def _is_whole_within(indices: Value, start: Any, stop: Any) -> Value:
+def _is_whole_within(indices: Value, start: Operand, stop: Operand) -> Value:
     return (indices >= start) & (indices < stop) & equal(indices, floor(indices))
 
 

@@ -74,7 +74,7 @@ def random_normal(shape: int | Sequence[int], mean: Operand = 0.0, stddev: Opera
     return _scaled(*_draw("random_normal", shape, mean=mean, stddev=stddev))
 
 
-def _scaled(x: Any, offset: Any, factor: Any) -> Any:
+def _scaled(x: Value, offset: Operand, factor: Operand) -> Value:
     """Return `offset + factor * x`, without the ops that would change nothing."""
     x = x if isinstance(factor, float) and factor == 1 else x * factor
     return x if isinstance(offset, float) and offset == 0 else x + offset
