@@ -249,7 +249,7 @@ class Layer(_RecordsCreation):
             is_built_in = str(type(self).build.__module__).startswith("adamas.")
             built = self.build(x, scope) if is_built_in else trace("method", self.build, x, scope)
             gives_list = isinstance(built, list | tuple)
-            results: list[Any] = list(built) if gives_list else [built]  # type: ignore[call-overload]
+            results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
             if not results or not all(map(is_batch, results)):
                 raise AdamasError(f"It must return a value with a row for each row, but gave {built!r}.")
             masked = [self._with_masks(as_float(y), scope) for y in results]

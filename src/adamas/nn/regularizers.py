@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import TypeAlias
 
 from adamas.arguments import number, one_of, strict
+from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Shape, Value
 from adamas.nn.network import any_weight, check_weight_function
@@ -86,8 +87,8 @@ _BY_NAME: dict[str, Regularizer] = {"l1": L1(), "l2": L2(), "l1_l2": L1L2(0.01, 
 
 def resolve_regularizer(given: RegularizerLike) -> Regularizer | None:
     """Return the function that a name, a function or None stands for."""
-    if isinstance(given, type) and issubclass(given, _Norms):
-        return given()
+    if isinstance(given, type):
+        raise AdamasError(f"A regularizer is an object, such as L2(1e-4), but is the class {given.__name__}.")
     if given is None or callable(given):
         return given
     return one_of("regularizer", given, _BY_NAME, ["one such as L2(1e-4)", "a function of adamas.ops"])

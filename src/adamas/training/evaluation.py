@@ -26,8 +26,8 @@ from adamas.training.inputs.weighting import zero_weights_error
 from adamas.training.metrics.accumulators import add_in_order
 from adamas.training.metrics.totals import MetricTotals, Totals
 from adamas.training.model_state import ModelState
-from adamas.training.objective import Scores
 from adamas.training.pacing import Pace
+from adamas.training.scores import Scores
 from adamas.training.user_scores import PLACES
 
 DEFAULT_BATCH = 128
@@ -172,11 +172,11 @@ class Evaluation:
         return scores
 
     def merge(self, shares: Sequence[Scored]) -> Scored:
-        weight = sum(share.weight for share in shares)
-        if not np.all(weight):
+        weight = np.asarray(sum(share.weight for share in shares))
+        if not weight.all():
             raise zero_weights_error()
         totals = self.metric_totals.merged(shares[0].totals, [s.totals for s in shares[1:]])
-        if not np.ndim(weight):
+        if not weight.ndim:
             return Scored(totals, float(weight))
         # Divide each output's sums by its mean weight, as training does, and add its loss to the total.
         objective, (rows, *output_weights) = self.feed.objective, weight.tolist()

@@ -1,6 +1,6 @@
 """Checking a fit's arguments, opening its data and compiling its step, before anything changes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from numbers import Real
@@ -50,7 +50,7 @@ class FitArguments:
     validation: Any
     pipeline: Any
     sample_weight: Any
-    class_weight: Mapping[Any, float] | None
+    class_weight: Any
     negative_weights: str
     unreadable: str | None
     shuffle: bool

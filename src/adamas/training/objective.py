@@ -1,49 +1,23 @@
-"""Choosing each output's loss and metrics, and joining them with the network's own losses in one graph."""
+"""Choosing each output's loss and metrics, from a call's arguments and from the targets that its data has."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import islice
-from operator import add
+from dataclasses import replace
 from typing import Any, Literal
 
 from adamas.arguments import number
 from adamas.errors import AdamasError
-from adamas.graph import draws, primitives
-from adamas.graph.rows import mixes_rows
-from adamas.graph.value import ROWS, Value, as_float, constant, parameter
-from adamas.graph.walk import topological
+from adamas.graph.value import ROWS, as_float, parameter
 from adamas.nn import losses, metrics, probabilities
 from adamas.nn.losses import DEFAULT_LOSSES, NO_LOSS, LossSpec
 from adamas.nn.network import Network, Port
 from adamas.training.heads import Head, TargetUnits, make_head
 from adamas.training.inputs.ports import per_port, port_title
-from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec, target_name
-from adamas.training.user_scores import PLACES, with_whole_maxima
+from adamas.training.inputs.spec import InputSpec, target_name
+from adamas.training.scores import HeadScores, Scores, joined
 
 Use = Literal["training", "scoring", "resuming"]
-
-_NO_LOSSES = primitives.broadcast(constant(0), (ROWS,))
-
-
-@dataclass(frozen=True)
-class Scores:
-    """The graph values from which a step's results come."""
-
-    losses: tuple[Value, ...]
-    """Each has one number for each row. The mean of the first, with `shared`, is the loss to minimise."""
-    metrics: tuple[Value, ...] = ()
-    """The metrics that are means. Each has one number for each row."""
-    details: tuple[Value, ...] = ()
-    """Outputs and masks that go to the host as they are, for the other metrics."""
-    shared: tuple[Value, ...] = ()
-    """If there are penalties, or added losses of the whole batch, then their sum. No row's weight applies."""
-    mixes_rows: bool = False
-    """Whether they depend on which rows share a batch, other than through batch normalization."""
-    is_sized: bool = False
-    """Whether they hold only for the number of rows that they were built for, and read `PLACES`."""
 
 
 class Objective:
@@ -153,94 +127,16 @@ class Objective:
             )
 
     def scores(self, spec: InputSpec, rows: int, *, weighted: bool = True) -> Scores:
-        """Build the losses and metrics of a batch of `rows` rows, from inputs and targets of this spec.
-
-        Unless they are `weighted`, the host applies the rows' weights. If each output has its own, the first
-        loss then holds only the added losses.
-        """
-        head_losses, means = self._head_scores(spec, rows)
-        own = self.network.added_losses + self.network.penalties
-        added, shared = ([loss for loss in own if loss.has_rows == has_rows] for has_rows in (True, False))
-
-        def times(score: Value, output: int, weights: Value | None) -> Value:
-            if weights is None or not weighted:
-                return score
-            return score * (weights if weights.ndim == 1 else weights[:, output])
-
-        loss_weights, metric_weights = self._row_weights(spec)
-        is_per_output = loss_weights is not None and loss_weights.ndim > 1
-        terms = [
-            times(
-                loss if (factor := self.loss_specs[n].weight) == 1 else loss * factor,
-                n,
-                loss_weights if is_per_output else None,
-            )
-            for n, loss in head_losses.items()
-            if weighted or not is_per_output
-        ]
-        total = reduce(add, [*terms, *added] or [_NO_LOSSES])
-        groups = [
-            [
-                total if is_per_output else times(total, 0, loss_weights),
-                *(times(loss, n, loss_weights) for n, loss in head_losses.items() if len(self.heads) > 1),
-            ],
-            [times(mean, n, metric_weights) for n, mean in means],
-            [value for head in self.heads for value in head.details()],
-            [reduce(add, shared)] if shared else [],
-        ]
-        return _finished(groups, rows)
-
-    def _head_scores(self, spec: InputSpec, rows: int) -> tuple[dict[int, Value], list[tuple[int, Value]]]:
-        """Return the outputs' losses and their metrics that are means, each with its output's number."""
+        """Build the losses and metrics of a batch of `rows` rows, from inputs and targets of this spec."""
         assert self.with_targets is not None
-        targets = {}
+        targets, outputs = {}, []
         for place, (n, (shape, dtype)) in enumerate(zip(self.with_targets, spec.targets, strict=True)):
             y = parameter(target_name(place), (ROWS, *shape), dtype)
             targets[n] = y if losses.is_labels(y) else as_float(y)
-        head_losses, means = {}, []
         for n, head in enumerate(self.heads):
             with _naming_output(head.port, len(self.heads) > 1):
-                y, its_metrics = targets.get(n), [m for m in head.metrics.values() if m.is_mean]
-                terms = [head.row_metric(metric, y, rows, self.units) for metric in its_metrics]
-                if head.has_loss:
-                    head_losses[n] = head.row_losses(y, rows)
-                    _refuse_weights(
-                        "loss", [head_losses[n]], spec.has_sample_weights or spec.has_class_weights
-                    )
-                _refuse_weights("metric", terms, spec.has_sample_weights)
-                means += [(n, term) for term in terms]
-        return head_losses, means
-
-    def _row_weights(self, spec: InputSpec) -> tuple[Value | None, Value | None]:
-        """Return the rows' weights in the losses, and in the metrics, to which class weights do not apply."""
-
-        def shaped(weights: Value, is_per_output: bool) -> Value:
-            return parameter(weights.attrs["name"], (ROWS, len(self.heads))) if is_per_output else weights
-
-        sample_weights = (
-            shaped(SAMPLE_WEIGHTS, spec.has_weights_per_output) if spec.has_sample_weights else None
-        )
-        return shaped(
-            LOSS_WEIGHTS, len(self.heads) > 1
-        ) if spec.has_class_weights else sample_weights, sample_weights
-
-
-def _finished(groups: list[list[Value]], rows: int) -> Scores:
-    """Return the `Scores` that have these values, in a form that a step can compile."""
-    values = draws.numbered([value for group in groups for value in group])
-    mixes = any(map(mixes_rows, topological(values)))
-    values = with_whole_maxima(values, rows) if mixes else values
-    remaining = iter(values)
-    first, second, third, fourth = (tuple(islice(remaining, len(group))) for group in groups)
-    return Scores(first, second, third, fourth, mixes, is_sized=mixes and PLACES in topological(values))
-
-
-def _refuse_weights(role: str, scores: list[Value], has_weights: bool) -> None:
-    if has_weights and any(map(mixes_rows, topological(scores))):
-        raise AdamasError(
-            f"The rows have weights, but the {role} mixes the rows of a batch, so no row has a {role} of its "
-            "own to weigh. Return a number for each row, as with axis=-1, or make the weights a column of y."
-        )
+                outputs.append(HeadScores.of(head, targets.get(n), spec, rows, self.units))
+        return joined(self.network, outputs, spec, rows, weighted)
 
 
 @contextmanager
@@ -288,7 +184,7 @@ def choose_objective(
     return objective
 
 
-def _choose_losses(network: Network, defaults: Sequence[LossSpec], loss: object) -> Iterator[LossSpec]:
+def _choose_losses(network: Network, defaults: Sequence[LossSpec], loss: Any) -> Iterator[LossSpec]:
     """Yield each output's loss: the one given, the last fit's, the one that its activation implies, or none.
 
     One that was not given is optional, if there is some other loss to train on.

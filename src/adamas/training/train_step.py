@@ -24,8 +24,9 @@ from adamas.training.inputs.digests import digest
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.metrics.totals import MetricTotals
 from adamas.training.model_state import ModelState
-from adamas.training.objective import Objective, Scores
+from adamas.training.objective import Objective
 from adamas.training.optimizer_state import OptimizerState
+from adamas.training.scores import Scores
 from adamas.training.snapshot import Snapshot
 from adamas.training.update.gradients import Gradient, gradient_for
 from adamas.training.user_scores import PLACES

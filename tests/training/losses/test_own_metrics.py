@@ -55,7 +55,7 @@ def test_a_metric_is_in_the_units_of_a_tables_target():
     results = model.evaluate(table, loss="mse", metrics=[mae, "mean_absolute_error"])
     assert results["mae"] == pytest.approx(results["mean_absolute_error"], rel=1e-5)
     with pytest.raises(ad.AdamasError, match="could not be scaled back"):
-        ad.Sequential([ad.Input((1,)), ad.Dense(2)]).fit(table, pipeline=pipeline, loss=lambda y, p: y - p)
+        ad.Sequential([ad.Input((1,)), ad.Dense(2)]).pipeline = pipeline
 
 
 @pytest.mark.slow

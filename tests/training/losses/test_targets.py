@@ -69,7 +69,7 @@ def test_every_source_trains_alike_without_targets(rows, tmp_path):
     sources = {
         "iterable": {"x": lambda: iter([x[:3], (x[3:],)])},
         "labelled iterable": {"x": lambda: iter([(x, np.arange(10))])},
-        "shards": {"x": ad.data.prepare(lambda: iter([x]), tmp_path / "shards")},
+        "shards": {"x": ad.data.prepare(lambda: iter([(x,)]), tmp_path / "shards")},
         "table": {"x": table, "pipeline": ad.data.Pipeline().fit(table)},
     }
 
@@ -83,6 +83,15 @@ def test_every_source_trains_alike_without_targets(rows, tmp_path):
     assert model.evaluate(x, loss=lambda _, outputs: outputs**2)["loss"] == wanted
     assert model.gradients(x)[0] == pytest.approx(wanted) == model.trainer().step(x)
     assert {name: trained(**data)[1] for name, data in sources.items()} == dict.fromkeys(sources, wanted)
+
+
+@pytest.mark.slow
+def test_labels_that_an_autoencoder_cannot_predict_imply_no_loss(rows):
+    table = {"a": rows[0][:, 0], "kind": list("xyzxyzxyzx")}
+    model = ad.Sequential([ad.Input((1,)), ad.Dense(1, "sigmoid", activity_regularizer=ad.L1(1))])
+    wanted = pytest.approx([model.predict(rows[0][:, :1]).mean()], rel=1e-5)
+    pipeline = ad.data.Pipeline(target="kind").fit(table)
+    assert model.fit(table, pipeline=pipeline, verbose=False)["loss"] == wanted
 
 
 def two_outputs():

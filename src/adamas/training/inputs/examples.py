@@ -67,8 +67,9 @@ class Examples:
 
     @property
     def spec(self) -> InputSpec:
-        has_weights = self.weights is not None, self.class_weights is not None, np.ndim(self.weights) > 1
-        return InputSpec(row_types(self.x), row_types(self.y), *has_weights)
+        has_weights = self.weights is not None, self.class_weights is not None
+        is_per_output = self.weights is not None and self.weights.ndim > 1
+        return InputSpec(row_types(self.x), row_types(self.y), *has_weights, is_per_output)
 
     @property
     def _array_rows(self) -> int:
@@ -223,11 +224,7 @@ def _check_sample_weights(
         return treat_negatives(weights.reshape(rows).astype(np.float64))
 
     ports = [head.output for head in objective.heads]
-    # A list of numbers, or of rows with one number each, holds the weights of the rows.
-    is_list = isinstance(given, list | tuple) and any(
-        each is None or np.shape(each)[:1] == (rows,) for each in given[: len(ports)]
-    )
-    if not (is_list or isinstance(given, Mapping)) or not ports:
+    if not ports or not _is_per_output(given, rows):
         return checked("sample_weight", given)
     columns = [
         np.ones(rows) if entry is None else checked(port_title("sample_weight", port, ports), entry)
@@ -239,3 +236,10 @@ def _check_sample_weights(
             "one array of weights for all outputs."
         )
     return np.column_stack(columns) if len(columns) > 1 else columns[0]
+
+
+def _is_per_output(given: object, rows: int) -> bool:
+    """Return whether sample weights are a dictionary or a list of arrays, and not a list of the rows' own."""
+    if not isinstance(given, list | tuple) or len(given) == rows == 1:
+        return isinstance(given, Mapping)
+    return bool(given) and (given[0] is None or np.shape(given[0])[:1] == (rows,))

@@ -306,7 +306,8 @@ class _Opener:
 
     def _check_table_batch(self, batch: Batch) -> None:
         """Check rows as they are transformed, while they still have their numbers in the table."""
-        check_stored_batch(self.objective, batch, self.negative_weights)
+        objective = pipelines.matched_to_target(self.objective, self.preprocessing)
+        check_stored_batch(objective, batch, self.negative_weights)
 
     def _table_preprocessing(self, table: object, *, is_training: bool = False) -> Preprocessing:
         preprocessing = self.preprocessing
@@ -334,9 +335,8 @@ class _Opener:
 
     def table_objective(self) -> Objective:
         """Return the objective for a table or its shards, whose errors are in the units of its target."""
-        if self.scaled_metrics:
-            return self.objective
-        return pipelines.in_target_units(self.objective, self.preprocessing)
+        objective = pipelines.matched_to_target(self.objective, self.preprocessing)
+        return objective if self.scaled_metrics else pipelines.in_target_units(objective, self.preprocessing)
 
 
 @contextmanager

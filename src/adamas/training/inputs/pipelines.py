@@ -77,6 +77,10 @@ def check_preprocessing(network: Network, preprocessing: Preprocessing) -> None:
     _check_inputs(network, preprocessing)
     if preprocessing.record and len(network.outputs) > 1:
         raise AdamasError("A pipeline is for a network with one output. For several, pass arrays or batches.")
+    _check_scaled_target(network, preprocessing)
+
+
+def _check_scaled_target(network: Network, preprocessing: Preprocessing) -> None:
     core, outputs = preprocessing.core, network.outputs[0].value
     if core and core.scales_target and outputs.size not in (UNKNOWN, core.target_width):
         raise AdamasError(
@@ -169,6 +173,19 @@ def with_numbered_classes(class_weight: object, preprocessing: Preprocessing, ki
     if unknown := [key for key in class_weight if key not in labels]:
         raise AdamasError(f"class_weight has the key {unknown[0]!r}, but the labels are {repr(labels)[:80]}.")
     return {labels.index(key): weight for key, weight in class_weight.items()}
+
+
+def matched_to_target(objective: Objective, preprocessing: Preprocessing) -> Objective:
+    """Return the objective for a pipeline's target. Labels that the output cannot predict imply no loss."""
+    match objective.heads:
+        case [head] if head.loss_spec.is_optional:
+            try:
+                check_labels(objective.network, preprocessing.labels)
+            except AdamasError:
+                return objective.given_targets((False,))
+        case [head] if head.reads_targets:
+            _check_scaled_target(objective.network, preprocessing)
+    return objective
 
 
 def in_target_units(objective: Objective, preprocessing: Preprocessing) -> Objective:
