@@ -12,7 +12,7 @@ from adamas.data.preprocessing import Preprocessing
 from adamas.destinations import as_path
 from adamas.errors import AdamasError
 from adamas.formats.native import network_json
-from adamas.formats.native.migration import is_earlier_build
+from adamas.formats.native.migration import as_first_imported, is_earlier_build
 from adamas.formats.native.model_file import Contents
 from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network
@@ -104,7 +104,8 @@ class Checkpoints:
         if self._contents is None or architecture_of(self._contents.network) == architecture_of(original):
             yield
             return
-        if not is_earlier_build(self._contents.network, original):
+        built = as_first_imported(original) if self._state.provenance.is_imported else original
+        if not is_earlier_build(self._contents.network, built):
             raise self._refusal("it holds another network")
         self._state.replace_network(replace(self._contents.network, frozen=original.frozen))
         try:
