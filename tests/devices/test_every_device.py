@@ -16,7 +16,7 @@ from adamas.graph.value import ROWS, as_float, parameter
 from adamas.graph.windows import Window
 from examples.interpreter_device import adamas_interpreter
 from tests.devices.case_groups import groups_of
-from tests.support import networks
+from tests.support import networks, own_steps
 from tests.support.anywhere import Compiled, check_case, check_functions
 from tests.support.cases import CASES, conv
 from tests.support.devices import chosen_device, device_names
@@ -170,6 +170,16 @@ def test_with_one_seed_every_device_trains_to_the_cpus_weights(name, model):
     for actual, wanted in zip(ours.get_weights(), cpus.get_weights(), strict=True):
         assert_close(actual, wanted, 1e-4)
     assert_close(ours.predict(data["x"]), cpus.predict(data["x"]), 1e-4)
+
+
+@pytest.mark.slow
+def test_every_device_fits_a_users_step_as_the_cpu_does(name):
+    (weights, history), (cpus, expected) = (
+        own_steps.outcome(own_steps.pairs, d, batch_size=12, validation=None) for d in (name, "cpu")
+    )
+    assert history == {key: pytest.approx(values, rel=1e-4) for key, values in expected.items()}
+    for actual, wanted in zip(weights, cpus, strict=True):
+        assert_close(actual, wanted, 1e-4, floor=1e-2)
 
 
 def test_a_model_moves_between_devices_with_its_training_state(name, tmp_path):

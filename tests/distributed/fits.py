@@ -9,7 +9,7 @@ import numpy as np
 
 import adamas as ad
 from adamas.distributed.world import world
-from tests.support import long_run
+from tests.support import long_run, own_steps
 from tests.support.networks import classifier, cnn, images, points, siamese
 
 # SGD, since Adam turns the rounding of a gradient that should be 0 into a whole step.
@@ -203,6 +203,8 @@ FITS = {
 
 
 def outcome(name, device, **options):
+    if name in own_steps.FITS:
+        return own_steps.outcome(own_steps.FITS[name], device, **options)
     model, history = FITS[name](device, verbose=False, **options)
     return model.get_weights(), dict(history)
 

@@ -88,6 +88,53 @@ def test_ranks_that_differ_are_all_refused_and_unchanged_and_can_go_on(tmp_path)
             assert wanted in said
 
 
+OWN_STEP = """
+from tests.support.own_steps import network, squared_error_step
+class Setting(ad.Callback):
+    def __init__(self, action): self.on_epoch_end = lambda epoch, logs: action()
+def fit(y=x[:, :1], scale=1.0, callback=lambda: None, **options):
+    global model, factor, number
+    model, factor, number = network((4, 8, 1), 0), ad.Weight(1.0), scale
+    step = squared_error_step(model)
+    own = lambda x, y: step(x * factor * number, y)
+    usual = {"epochs": 3, "shuffle": False, "verbose": False, "distributed": True}
+    try:
+        said = model.fit(x, y, 10, step=own, callbacks=[Setting(callback)], **usual | options)["loss"]
+    except ad.AdamasError as error:
+        said = str(error)
+    return said, [weight.tolist() for weight in model.get_weights()]
+def halve_on_rank_0():
+    if rank == 0: factor.assign(factor / 2)
+fit(epochs=1, checkpoint="run", callback=halve_on_rank_0)
+json.dump({
+    "diverged": fit(np.where(np.arange(50) == 29, 1e30, 0)[:, None]),
+    "other step": fit(scale=1.0 + rank),
+    "changed step": fit(callback=lambda: rank and globals().update(number=2.0)),
+    "other validation": fit(validation=[(x[rank::2], x[rank::2, :1])]),
+    "unbroken": fit(callback=halve_on_rank_0),
+    "resumed": fit(checkpoint="run", resume=True, callback=halve_on_rank_0),
+    "alone": fit(distributed=False, callback=halve_on_rank_0) if rank == 0 else None,
+}, open(str(rank), "w"))
+"""
+
+
+def test_a_users_step_fails_resumes_and_follows_rank_0s_callbacks_on_all_ranks_alike(tmp_path):
+    done = run(tmp_path, OWN_STEP)
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((tmp_path / rank).read_text()) for rank in "01")
+    for name, message in {
+        "diverged": "At step 3: Training diverged",
+        "other step": "differ in their step function",
+        "changed step": "differ in their step function",
+        "other validation": "gave different validation batches",
+    }.items():
+        assert message in first[name][0]
+        assert message in second[name][0]
+    assert first["diverged"] == second["diverged"]
+    assert first["unbroken"] == second["unbroken"] == first["resumed"] == second["resumed"]
+    assert first["unbroken"][0] == pytest.approx(first["alone"][0], rel=1e-5)
+
+
 HOOK = """
 class Failing(ad.Callback):
     def on_epoch_end(self, epoch, logs):

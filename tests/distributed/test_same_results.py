@@ -1,5 +1,6 @@
 """Ranks compute what one process does."""
 
+import os
 import pickle
 import sys
 from functools import cache
@@ -9,6 +10,7 @@ import pytest
 
 import adamas as ad
 from tests.distributed import fits
+from tests.support import own_steps
 from tests.support.jobs import job
 from tests.support.networks import identity, points, same_weights
 
@@ -16,9 +18,14 @@ pytestmark = pytest.mark.slow
 
 IN_STRIPS = [fit.__name__ for fit in fits.IN_STRIPS]
 JOBS = {
-    "three ranks": (3, "cpu", list(fits.FITS), {}),
+    "three ranks": (3, "cpu", [*fits.FITS, *own_steps.FITS], {}),
     "three machines": (3, "cpu", IN_STRIPS, {"WITHOUT_SHARED_MEMORY": "machines"}),
-    "two threads each": (2, "cpu", ["large_matrices", "callbacks", "shards"], {"ADAMAS_THREADS": "2"}),
+    "two threads each": (
+        2,
+        "cpu",
+        ["large_matrices", "callbacks", "shards", "stored_rows"],
+        {"ADAMAS_THREADS": "2"},
+    ),
     "no shared memory": (2, "cpu", ["large_matrices"], {"WITHOUT_SHARED_MEMORY": "no room"}),
     "beside a GPU": (2, "cpu,opencl", ["batch_norm", "sequences", "large_matrices"], {}),
 }
@@ -64,6 +71,11 @@ def test_ranks_end_with_the_weights_and_history_of_one_process(
         for other in others:
             assert same_weights(other[name][0], first[name][0])
             np.testing.assert_equal(other[name][1], first[name][1])
+
+
+def test_ranks_compute_their_parts_of_random_graphs_as_the_interpreter_does_the_whole():
+    done = job(2, "-m", "tests.distributed.partitions", os.environ.get("ADAMAS_TEST_SEEDS", "3:5"))
+    assert done.returncode == 0, done.stderr
 
 
 def test_with_no_launcher_a_distributed_fit_is_an_ordinary_one():

@@ -73,8 +73,8 @@ def pairs(device, **options):
 
     x, labels = points(60)
     y = {"label": labels, "is_kept": x[:, 3] > 0}
-    usual = {"epochs": 2, "sample_weight": np.linspace(-0.5, 2, 60), "validation": 0.2}
-    return model.weights, model.fit(x, y, 13, step=step, **usual | options)
+    usual = {"batch_size": 13, "epochs": 2, "sample_weight": np.linspace(-0.5, 2, 60), "validation": 0.2}
+    return model.weights, model.fit(x, y, step=step, **usual | options)
 
 
 def words(device, **options):
@@ -94,7 +94,7 @@ def words(device, **options):
     return model.weights + head.weights, model.fit(x, x % 2, 7, 2, step=step, **options)
 
 
-def stored_rows(device, source="shards", **options):
+def stored_rows(device, **options):
     """Each rank reads only its own rows of shards, and some have none in the last batch."""
     model = classifier(ad.rank(), device)
     trainer = ad.Trainer(model, ad.SGD(0.05, gradient_accumulation_steps=3, use_ema=True, ema_momentum=0.5))
@@ -104,11 +104,11 @@ def stored_rows(device, source="shards", **options):
         trainer.minimize(loss := -(sample_weight * ops.log(chosen)).mean())
         return {"loss": loss}
 
-    usual = {"validation": source, "callbacks": [ad.ReduceLROnPlateau(patience=0, min_delta=9)]}
-    return model.weights, model.fit(source, None, 100, 3, step=step, **usual | options)
+    usual = {"validation": "shards", "callbacks": [ad.ReduceLROnPlateau(patience=0, min_delta=9)]}
+    return model.weights, model.fit("shards", None, 100, 3, step=step, **usual | options)
 
 
-IN_MEMORY = {fit.__name__: fit for fit in (gan, pairs, words)}
+FITS = {fit.__name__: fit for fit in (gan, pairs, words, stored_rows)}
 
 
 def outcome(fit, device="cpu", **options):

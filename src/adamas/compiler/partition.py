@@ -88,6 +88,8 @@ class _Partition:
             return _Origin.WEIGHTS
         sources = [value.inputs[position] for position in use.inputs]
         origin = max((self._origins[source] for source in sources), default=_Origin.WEIGHTS)
+        if value.op == "broadcast" and value.shape[0] in self._layouts:  # The gradient of a mean starts so.
+            origin = max(origin, _Origin.CHEAP)
         if origin is _Origin.WEIGHTS or (origin is _Origin.CHEAP and use.need is Need.NONE):
             return origin
         rows, layouts = value.shape[0], {x.shape[0]: self._layout(x.shape[0]) for x in sources}

@@ -22,6 +22,22 @@ def test_training_reaches_the_cpus_weights(on_standin, streamed):
     """)
 
 
+def test_a_users_step_on_streamed_rows_stops_at_the_step_that_diverges(on_standin):
+    on_standin("""
+        gpu.configure(reported_free=100)
+        total = ad.Weight(0.0, device="cuda")
+
+        def step(x, y):
+            total.assign(total + (x[:, 0] / y).sum())
+            return {"total": total}
+
+        x, model = np.arange(600.0)[:, None], networks.identity(device="cuda")
+        with pytest.raises(ad.DivergenceError, match="At step 281:"):
+            model.fit(x, x[:, 0] != 561, 2, step=step, shuffle=False, verbose=False)
+        assert float(total) == x[:560].sum()
+    """)
+
+
 def test_random_ops_and_array_constants_give_the_cpus_numbers(on_standin):
     on_standin("""
         def noisy(x):

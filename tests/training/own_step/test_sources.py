@@ -48,6 +48,10 @@ def test_arrays_keep_their_shapes_and_their_nesting():
     }
 
 
+def test_a_short_list_of_arrays_may_be_the_rows_of_one():
+    assert totals(encoder(), list(X[:10]), list(X[:10])) == {"x (4,)": X[:10].mean(), "y (4,)": X[:10].mean()}
+
+
 @pytest.mark.parametrize(
     "source",
     [X, X.tolist(), pl.DataFrame(X), lambda: iter([X[:3], X[3:]]), lambda: [(X[:3],), (X[3:],)]],

@@ -188,6 +188,7 @@ REFUSALS = {
     r"25 rows, but y\['mass'\] has shape \(24,\)": {"y": {"label": LABELS, "mass": LABELS[1:]}},
     r"Row 1 of y\['mass'\] holds nan": {"y": {"mass": np.where(np.arange(25) == 1, np.nan, 0)}},
     r"y\['mass'\] must be an array with an entry for each row": {"y": {"mass": 125.0}},
+    "The step's y is None": {"y": None},
     "y holds no array": {"y": {}},
     "validation data: y is a dictionary of 'a', but in the first rows it was one array": {
         "validation": (X, {"a": Y})

@@ -29,12 +29,13 @@ class Nesting:
     """The names of each array's columns, where it is a data frame."""
 
     @staticmethod
-    def of(argument: str, given: Any) -> "Nesting":
+    def of(argument: str, given: Any, is_rows: bool) -> "Nesting":
+        """`is_rows` says that a list of arrays holds the rows of one."""
         if given is None:
             return Nesting(argument, None)
         if isinstance(given, Mapping):
             nesting = Nesting(argument, dict, tuple(given))
-        elif _is_list_of_arrays(given):
+        elif _is_list_of_arrays(given) and not is_rows:
             nesting = Nesting(argument, list, tuple(range(len(given))))
         else:
             nesting = Nesting(argument, np.ndarray, (None,))
@@ -59,7 +60,8 @@ class Nesting:
 
     def arrays(self, given: Any) -> list[Array]:
         """Return the contiguous arrays of another `x` or `y`, which must be nested in this way too."""
-        if (found := Nesting.of(self.argument, given)._describe()) != self._describe():
+        found = Nesting.of(self.argument, given, is_rows=self.kind is np.ndarray)._describe()
+        if found != self._describe():
             raise AdamasError(f"{self.argument} is {found}, but in the first rows it was {self._describe()}.")
         return [
             free_array(title, reorder_columns(title, entry, list(columns)) if columns else entry)
@@ -80,9 +82,9 @@ class Nesting:
         return list(items) if self.kind is list else next(iter(items), None)
 
 
-def _is_list_of_arrays(given: object) -> bool:
+def _is_list_of_arrays(given: Any) -> bool:
     is_short = isinstance(given, list | tuple) and len(given) <= _MAX_ARRAYS_IN_A_LIST
-    return is_short and all(getattr(item, "shape", ()) for item in given)  # type: ignore[attr-defined]
+    return is_short and all(getattr(item, "shape", ()) for item in given)
 
 
 def free_array(name: str, given: object) -> Array:
@@ -106,8 +108,16 @@ class StepObjective(Objective):
     def for_data(self, x: Any, y: Any) -> "StepObjective":
         if self.nestings:
             return self
+        row_shapes = [port.value.shape[1:] for port in self.network.inputs]
+        of_x = Nesting.of(
+            "x", x, is_rows=_is_list_of_arrays(x) and all([row.shape] == row_shapes for row in x)
+        )
+        rows = len(of_x.arrays(x)[0])
         objective = copy(self)
-        objective.nestings = Nesting.of("x", x), Nesting.of("y", y)
+        objective.nestings = (
+            of_x,
+            Nesting.of("y", y, is_rows=_is_list_of_arrays(y) and len(y) == rows != len(y[0])),
+        )
         return objective
 
     def with_results(self, names: tuple[str, ...]) -> "StepObjective":

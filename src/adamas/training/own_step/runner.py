@@ -82,7 +82,9 @@ class BatchRunner:
         try:
             return TracedStep(self._state, self._function, *self._form, size, self._trains, own_part)
         except AdamasError as error:
-            if size < self._share.batch and (self._steps or not self._trains):
+            if self._form[1][1].kind is None and "NoneType" in str(error):
+                error.args = (f"{error} The step's y is None, since the data has no targets.",)
+            elif size < self._share.batch and (self._steps or not self._trains):
                 error.args = (f"{error} This is a last batch, of {size} rows. Take sizes from len(x).",)
             raise
 
