@@ -200,6 +200,7 @@ def test_a_device_that_fails_between_steps_leaves_the_last_snapshot(device, monk
     assert model.fit(*networks.points(), **options)["loss"] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.usefixtures("no_later_snapshot")
 def test_a_device_that_is_lost_in_a_users_step_gives_back_all_of_its_weights(device, monkeypatch):
     fitted, other, free = *(networks.identity(device="opencl") for _ in "ab"), ad.Weight(0.0, device="opencl")
     trainer = ad.Trainer([other, free], ad.SGD(1.0, momentum=0.5))
@@ -213,13 +214,14 @@ def test_a_device_that_is_lost_in_a_users_step_gives_back_all_of_its_weights(dev
             patch.setattr(device.runtime, method, fail)
         raise ad.AdamasError("It broke.")
 
-    fitted.fit([0.0], step=step, verbose=False)
+    fitted.fit([0.0] * 3, batch_size=1, step=step, verbose=False)
     with monkeypatch.context() as patch:
         patch.setattr(device.runtime, "download", fail)
-        with pytest.raises(ad.AdamasError, match=r"It broke\. .* after step 1\. .* moved to the cpu"):
-            fitted.fit([0.0], step=step, verbose=False)
-    assert fitted.fit([0.0], step=step, verbose=False) == {"loss": [-2]}
-    assert (other.device, free.device, float(free)) == ("cpu", "cpu", -2.5)
+        with pytest.raises(ad.AdamasError, match=r"It broke\. .* after step 3\. .* moved to the cpu"):
+            fitted.fit([0.0] * 3, batch_size=1, step=step, verbose=False)
+    fitted.fit([0.0] * 3, batch_size=1, step=step, verbose=False)
+    assert (other.device, free.device) == ("cpu", "cpu")
+    assert float(free) == other.get_weights()[1].item() == -sum(2 - 0.5**number for number in range(6))
 
 
 def test_what_lives_on_the_host_is_not_charged_to_the_device(device, monkeypatch):

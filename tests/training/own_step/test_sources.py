@@ -100,10 +100,6 @@ def test_a_model_keeps_as_much_of_a_pipeline_as_suits_it(tmp_path):
     expected = embedding.predict(pipeline.arrays(TABLE)[0])
     assert np.array_equal(ad.load(tmp_path / "model").predict(TABLE.drop("kind")), expected)
 
-    filtered = data.Pipeline([data.Filter("kind != 'p'")], target="kind").fit(TABLE)
-    with pytest.raises(ad.AdamasError, match="the pipeline's steps use that column"):
-        totals(encoder(outputs=5), TABLE, pipeline=filtered)
-
 
 @pytest.mark.slow
 def test_a_pipeline_needs_no_target():

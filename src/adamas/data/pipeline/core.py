@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,7 @@ from adamas.data.pipeline.columns import Column, ancestors, source_types
 from adamas.data.pipeline.plan import Learned, PipelineSpec, Plan, Schema
 from adamas.data.pipeline.reading import Options, ReadFiles, read_files
 from adamas.data.pipeline.steps.base import step_to_json
-from adamas.data.pipeline.steps.structure import Drop
-from adamas.data.pipeline.targets import TargetSpec, scalings_of
+from adamas.data.pipeline.targets import scalings_of
 from adamas.data.tables.conventions import Conventions
 from adamas.data.tables.row_order import is_ordered
 from adamas.data.tables.table import Table, from_frames
@@ -128,13 +127,6 @@ class PipelineCore:
         """Return the pipeline fitted afresh on a table."""
         table = reading.open_table(source)
         return self.with_plan(fitting.fit(self.plan_for(table), table), table.conventions)
-
-    def without_target(self) -> "PipelineCore":
-        """Return the fitted pipeline with its target and its weight dropped. No step may use them."""
-        spec, plan = self.spec, self.plan
-        steps = (Drop(list(spec.roles_by_step()[0])), *spec.steps)
-        spec = replace(spec, steps=steps, target=TargetSpec([], None, "auto", None, False))
-        return PipelineCore(spec, Plan(spec, plan.schema, [{}, *plan.learned[:-1], {}]), self.conventions)
 
     @property
     def has_statistics(self) -> bool:

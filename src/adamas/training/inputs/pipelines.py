@@ -102,23 +102,15 @@ def suited_to(network: Network, used: Preprocessing, own: Preprocessing) -> Prep
     try:
         check_preprocessing(network, used)
     except AdamasError:
-        if not used.core or not used.has_target or len(network.outputs) > 1:
-            raise
-    else:
-        return used
-    try:
-        return Preprocessing(used.core.without_target().to_json())
-    except AdamasError:
-        raise AdamasError(
-            "The network's outputs do not match the pipeline's target, and the pipeline's steps use that "
-            "column, so the model cannot keep the pipeline. Train on pipeline.arrays(table) instead."
-        ) from None
+        used = used.without_target()
+        check_preprocessing(network, used)
+    return used
 
 
 def has_dropped_image_labels(preprocessing: Preprocessing) -> bool:
     """Return whether this is what `suited_to` leaves of the pipeline that `for_images` makes."""
-    steps = (preprocessing.record or {}).get("steps", ())
-    return not preprocessing.has_target and [step.get("step") for step in steps] == ["Drop", "LoadImages"]
+    record = preprocessing.record or {}
+    return record.get("task") == "none" and [step.get("step") for step in record["steps"]] == ["LoadImages"]
 
 
 def _check_inputs(network: Network, preprocessing: Preprocessing) -> None:
