@@ -182,6 +182,10 @@ def test_a_free_weight_becomes_one_of_the_models_wherever_its_ops_are():
     assert float(slope) == pytest.approx(0.5 - 0.1 * 9 * (X**2).mean(), 1e-5)
     np.testing.assert_allclose(shift.numpy(), -0.1 * 0.75 * X.mean(0), atol=1e-6)
     assert (float(gain), float(fixed)) == (2, 3)
+    model.freeze()
+    assert not any(weight.trainable for weight in model.weights)
+    model.unfreeze("weight_2")
+    assert [weight for weight in model.weights if weight.trainable] == [shift]
     slope.assign(1)
     np.testing.assert_allclose(model.predict(X[0]), 3 * X[0] + shift, atol=1e-6)
 

@@ -40,6 +40,17 @@ def test_every_way_of_running_sees_a_change_through_any_model_at_once(autoencode
                 np.testing.assert_allclose(outputs, in_numpy(whole, rows), rtol=1e-5, atol=1e-5)
 
 
+def test_what_was_compiled_before_two_models_were_joined_follows_them():
+    first, second = identity(), identity()
+    trainers = [model.trainer(loss="mse", optimizer=ad.SGD(0.125)) for model in (first, second)]
+    compiled, one = ad.jit(lambda x: second(first(x))), np.ones((1, 1))
+    assert compiled(one) == 1
+    assert [trainer.step(one, 3 * one) for trainer in trainers] == [4, 4]
+    whole = ad.Sequential([first, second])
+    assert [trainer.step(one, 3 * one) for trainer in trainers] == [1, 1]
+    assert compiled(one) == whole.predict(one) == 1.75 * 2.5 + 0.75
+
+
 def test_a_reader_of_the_whole_sees_one_version_of_both_parts():
     first, second, is_done = identity(), identity(), threading.Event()
     whole = ad.Sequential([first, second])

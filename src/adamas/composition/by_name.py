@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -42,6 +41,8 @@ def layer_name(state: ModelState, given: object, others: Collection[str] = ()) -
 
 
 def _unknown(kind: str, given: object, names: Sequence[str]) -> AdamasError:
+    from difflib import get_close_matches  # Only a mistake need wait for it to load.
+
     text = str(given)
     inside = [name for name in names if text and text in name]
     near = list(dict.fromkeys([*inside[:3], *get_close_matches(text, names)]))[:3]

@@ -86,58 +86,18 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
     order = topological(output_values)
     _check_inputs(input_values, order)
 
-    # From here on, a layer is known by its sharing key.
-    nodes_by_layer: dict[str, list[Value]] = defaultdict(list)
-    for node in _calls_in_keras_order(order, output_values):
-        nodes_by_layer[_call(node).key].append(node)
-    layers: dict[str, Layer] = {key: _call(nodes[0]).layer for key, nodes in nodes_by_layer.items()}
-    nested = {key: inner for key, nodes in nodes_by_layer.items() if (inner := _call(nodes[0]).nested)}
-    for key in nested:  # A model's calls update its running statistics in the order that they were made.
-        nodes_by_layer[key].sort(key=lambda node: _call(node).number)
-    requests = [(layer.name, _default_name(layer)) for layer in layers.values()]
-    reserved = {name for call in nested.values() for name in call.names}
-    names = dict(zip(layers, unique_names("layers", requests, reserved), strict=True))
-    taken = set(names.values())
-    part_names = {key: name_parts(call, names[key], taken) for key, call in nested.items()}
-    weights = WeightTable(nodes_by_layer, names, part_names, order)
-
-    call_nodes = [value for value in order if value.op == "call"]
+    layers = _Layers(order, output_values)
     masked_outputs = [_masked_output(value) for value in output_values]
-    call_masks = {node: masks.resolve(node).masks for node in call_nodes}
     needed = [value for output in masked_outputs for value in (output.value, *output.masks.values())]
-    needed += call_nodes
-    needed += [mask for by_axis in call_masks.values() for mask in by_axis.values()]
-    for call in map(_call, call_nodes):
-        needed += [*call.losses, *(call.nested.values if call.nested else ())]
     parameters = {value: input_value(number, value.shape[1:]) for number, value in enumerate(input_values)}
-    plain = _strip_wrappers(
-        needed, lambda v: parameters[v] if v in parameters else weights.spec_of(v).value, call_nodes
-    )
 
-    def layer_records(node: Value) -> Iterator[LayerRecord]:
-        call = _call(node)
-        within = names.get(call.outer.key) if call.outer else None
-        if call.nested:
-            for part in call.nested.renamed(part_names[call.key], within, call.losses):
-                specs = tuple(weights.spec_of(spec.value) for spec in part.weights)
-                yield replace(part.replaced(plain), weights=specs)
-            return
-        yield LayerRecord(
-            names[call.key],
-            call.layer._kind,
-            plain[node],
-            weights.of_layer[call.key],
-            within,
-            tuple((axis, plain[mask]) for axis, mask in call_masks[node].items()),
-            tuple(plain[loss] for loss in call.losses),
-        )
+    def final_parameter(value: Value) -> Value:
+        return parameters[value] if value in parameters else layers.weights.spec_of(value).value
 
-    records = [each for nodes in nodes_by_layer.values() for node in nodes for each in layer_records(node)]
-    if any(call.hides_masks for call in nested.values()):  # Either all layers record their masks, or none.
-        records = [replace(record, masks=()) for record in records]
+    plain = _strip_wrappers([*needed, *layers.values()], final_parameter, layers.call_nodes)
     titles = [key or value.attrs["title"] for key, value in zip(input_keys, input_values, strict=True)]
     input_names = unique_names("inputs", [(title, "input") for title in titles])
-    last_layers = [names[_call(value).key] if value.op == "call" else "output" for value in output_values]
+    last_layers = [layers.names[_call(y).key] if y.op == "call" else "output" for y in output_values]
     output_names = unique_names("outputs", list(zip(output_keys, last_layers, strict=True)))
     network = Network(
         tuple(Port(name, parameters[value]) for name, value in zip(input_names, input_values, strict=True)),
@@ -145,14 +105,80 @@ def assemble(inputs: Ports, outputs: Ports) -> BuiltNetwork:
             Port(name, plain[output.value], plain[output.masks[1]] if output.masks else None)
             for name, output in zip(output_names, masked_outputs, strict=True)
         ),
-        tuple(weights.specs),
-        tuple(records),
+        tuple(layers.weights.specs),
+        layers.records(plain),
     )
-    frozen = network.with_parts(names[key] for key, layer in layers.items() if not layer.trainable)
-    objects = [(layer, names[key]) for key, layer in layers.items() if key not in nested]
-    objects += [(each, part_names[key][name]) for key, call in nested.items() for each, name in call.objects]
-    calls = input_values, output_values
-    return BuiltNetwork(replace(network, frozen=frozen), weights.sources, tuple(objects), calls)
+    if frozen := network.with_parts(layers.untrainable()):
+        network = replace(network, frozen=frozen)
+    return BuiltNetwork(network, layers.weights.sources, layers.objects(), (input_values, output_values))
+
+
+class _Layers:
+    """The layers that a graph calls, with their names and weights. Each is known by its sharing key."""
+
+    def __init__(self, order: list[Value], outputs: list[Value]) -> None:
+        self.call_nodes = [value for value in order if value.op == "call"]
+        self._nodes: dict[str, list[Value]] = defaultdict(list)
+        for node in _calls_in_keras_order(order, outputs):
+            self._nodes[_call(node).key].append(node)
+        first_calls = {key: _call(nodes[0]) for key, nodes in self._nodes.items()}
+        self._layers: dict[str, Layer] = {key: call.layer for key, call in first_calls.items()}
+        self._nested = {key: call.nested for key, call in first_calls.items() if call.nested}
+        for key in self._nested:  # A model's calls update its running statistics in the order they were made.
+            self._nodes[key].sort(key=lambda node: _call(node).number)
+
+        requests = [(layer.name, _default_name(layer)) for layer in self._layers.values()]
+        reserved = {name for call in self._nested.values() for name in call.names}
+        self.names = dict(zip(self._layers, unique_names("layers", requests, reserved), strict=True))
+        self._taken = set(self.names.values())
+        self._parts = {
+            key: name_parts(call, self.names[key], self._taken) for key, call in self._nested.items()
+        }
+        self.weights = WeightTable(self._nodes, self.names, self._parts, order)
+        self._masks = {node: masks.resolve(node).masks for node in self.call_nodes}
+        self._uses = {spec: masks.resolve(as_float(y)) for spec, y in self.weights.between_layers.items()}
+
+    def values(self) -> Iterator[Value]:
+        """Yield every value that the records refer to."""
+        for node, by_axis in self._masks.items():
+            call = _call(node)
+            yield from (node, *by_axis.values(), *call.losses, *(call.nested.values if call.nested else ()))
+        for use in self._uses.values():
+            yield from (use.value, *use.masks.values())
+
+    def records(self, plain: Mapping[Value, Value]) -> tuple[LayerRecord, ...]:
+        """Return the records of all calls, given the final form of each of `values`."""
+        records = [
+            each for nodes in self._nodes.values() for node in nodes for each in self._records_of(node)
+        ]
+        requests = [(None, spec.name.replace("/", ".")) for spec in self._uses]
+        names = unique_names("layers", requests, self._taken)
+        for name, (spec, use) in zip(names, self._uses.items(), strict=True):  # A record lets it be frozen.
+            records.append(LayerRecord(name, "Weight", use.value, (spec,), masks=tuple(use.masks.items())))
+        if any(call.hides_masks for call in self._nested.values()):  # All layers record their masks, or none.
+            records = [replace(record, masks=()) for record in records]
+        return tuple(record.replaced(plain) for record in records)
+
+    def _records_of(self, node: Value) -> Iterator[LayerRecord]:
+        call = _call(node)
+        within = self.names.get(call.outer.key) if call.outer else None
+        if call.nested:
+            for part in call.nested.renamed(self._parts[call.key], within, call.losses):
+                yield replace(part, weights=tuple(self.weights.spec_of(spec.value) for spec in part.weights))
+        else:
+            name, weights = self.names[call.key], self.weights.of_layer[call.key]
+            own_masks = tuple(self._masks[node].items())
+            yield LayerRecord(name, call.layer._kind, node, weights, within, own_masks, tuple(call.losses))
+
+    def untrainable(self) -> list[str]:
+        return [self.names[key] for key, layer in self._layers.items() if not layer.trainable]
+
+    def objects(self) -> tuple[tuple[Any, str], ...]:
+        """Return the layer objects, and then the nested models and theirs, with their names."""
+        own = [(layer, self.names[key]) for key, layer in self._layers.items() if key not in self._nested]
+        for key, call in self._nested.items():
+            own += [(each, self._parts[key][name]) for each, name in call.objects]
+        return tuple(own)
 
 
 def unique_names(

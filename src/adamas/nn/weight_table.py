@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from adamas.errors import AdamasError
 from adamas.graph.value import Value, describe
-from adamas.graph.walk import topological
+from adamas.graph.walk import dependents, topological
 from adamas.nn.initializers import Initializer
 from adamas.nn.nested import name_weight
 from adamas.nn.network import WeightSpec, any_weight, weight_value
@@ -48,8 +48,14 @@ class WeightTable:
             elif self._used:
                 specs += [self._share(weight) for node in nodes for weight in _weights_in_build(node)]
             self.of_layer[key] = tuple(dict.fromkeys(specs))
-        for weight in self._used:  # An op between two layers may use one, which then belongs to no layer.
-            self._share(weight)
+        self.between_layers: dict[WeightSpec, Value] = {}
+        """The weights that only ops between layers use, each with the first batch that it affects."""
+        for value in order:
+            if (weight := weight_behind(value)) is not None and weight not in self._by_source:
+                affected = dependents(order, [value])
+                self.between_layers[self._share(weight)] = next(
+                    v for v in order if v.has_rows and v in affected
+                )
 
     def spec_of(self, parameter: Value) -> WeightSpec:
         """Return the weight that a parameter in the layers' graph stands for."""

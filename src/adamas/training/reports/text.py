@@ -34,9 +34,6 @@ def summary(network: Network) -> str:
     for layer, count in zip(network.layers, parameter_counts(network), strict=True):
         depth = depths[layer.name] = depths.get(layer.within, 0) + (layer.within in models)
         rows.append(("  " * depth + layer.name, layer.kind, describe(layer.output.shape), f"{count:,}"))
-    in_layers = {weight for layer in network.layers for weight in layer.weights}
-    for weight in (weight for weight in network.visible if weight not in in_layers):
-        rows.append((weight.name, "Weight", describe(weight.value.shape), f"{weight.value.size:,}"))
     rows.append(("total", "", "", f"{network.parameter_count:,}"))
     trained = sum(weight.value.size for weight in network.trained)
     if trained != network.parameter_count:
