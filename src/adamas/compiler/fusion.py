@@ -5,6 +5,8 @@ element from its inputs. A light op joins the latest group that it reads, as an 
 group's result of its own size, it *floats*: each kernel that needs it computes it again, which is how
 dropout masks and one-hot labels never reach memory. Last, a light op moves to the only group that reads
 it when that stores no more bytes, which keeps the backward pass's arithmetic out of the forward pass.
+Light ops without rows that wait for the same groups are *siblings*, and share a kernel, as the gated writes
+of a weight and its moments do.
 
 A *view*, such as a slice, is light too, but reads other elements than the one that it gives. So it never
 shares a kernel with the op that computes its input, unless that op floats. An *alias* (see `row_inference`)
@@ -23,9 +25,9 @@ from adamas.graph.walk import topological
 ALIASES = frozenset({"as_rows", "as_array"})
 VIEWS = frozenset({"slice", "transpose", "at_time", "row_view"})
 LIGHT = ELEMENTWISE | VIEWS | {"constant", "positions", "random", "reshape", "broadcast", "write"}
-COSTLY = ELEMENTWISE & {
-    *("exp", "expm1", "log", "log1p", "erf", "elu", "tanh", "sigmoid", "softplus", "sin", "cos", "arctan2")
-}
+COSTLY = frozenset(
+    {"exp", "expm1", "log", "log1p", "erf", "elu", "tanh", "sigmoid", "softplus", "sin", "cos", "arctan2"}
+)
 """The elementwise ops that take a dozen instructions or more."""
 REDUCTIONS = frozenset({"sum", "max"})
 _COMPUTE_THEIR_INPUTS = LIGHT | REDUCTIONS | {"concatenate", "result"}
@@ -108,7 +110,7 @@ def has_inferred_rows(order: Iterable[Value]) -> bool:
 
 
 def _phases(order: list[Value], last: int) -> dict[Value, int]:
-    """Number the phases of a step, which work by turns on the weights alone and on rows."""
+    """Number the phases of a step, which work by turns on the weights alone and on rows, up to `last`."""
     phases: dict[Value, int] = {}
     for value in order:
         latest = max((phases[source] for source in value.inputs), default=0)
@@ -149,7 +151,6 @@ class _Fusion:
         self.sources: dict[Value, list[Value]] = {}  # A value's inputs, looking through floating ones.
         self.viewed: dict[Value, set[Value]] = {}  # The sources that a value reads through a view.
         self.readers: defaultdict[Value, list[Value]] = defaultdict(list)
-        # The groups of light ops, by the groups that they wait for and their size.
         self.siblings: defaultdict[tuple[frozenset[Group], int], list[Group]] = defaultdict(list)
 
     def join(self, eagerly: bool) -> None:

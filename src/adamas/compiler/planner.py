@@ -4,7 +4,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 from adamas.compiler.extract import Storage, extract, memory_of, title, with_slices_at_start
 from adamas.compiler.fusion import Group, storage_of
@@ -48,13 +47,8 @@ class _RowGroups:
     """The groups that will form one `RowLoop`."""
 
     groups: list[Group]
-    rows: int
     block_rows: int
     chunk_rows: int
-
-    @property
-    def chunks(self) -> int:
-        return -(-self.rows // self.chunk_rows)
 
 
 class _Planner:
@@ -77,10 +71,7 @@ class _Planner:
         self.row_loop_of = {
             group: loop for loops in self.row_loops for loop in loops for group in loop.groups
         }
-        self.loop_of_term = {
-            g.first: loop for g, loop in self.row_loop_of.items() if g.first in self.total_of
-        }
-        self.chunks = {total: sum(loop.chunks for loop in self._loops_of(total)) for total in totals}
+        self.chunks, self.first_chunk = self._count_partial_sums(totals)
         self.time_loops = {
             group: self._schedule_body(group.first.attrs["body"])
             for stage in self.stages
@@ -113,7 +104,7 @@ class _Planner:
             if group.placement is not Placement.BATCH:
                 by_rows[self._rows(group)].append(group)
         return [
-            _RowGroups(groups, rows, *self.target.split_rows(rows, self._loop_cost(groups)))
+            _RowGroups(groups, *self.target.split_rows(rows, self._loop_cost(groups)))
             for rows, groups in by_rows.items()
         ]
 
@@ -121,8 +112,17 @@ class _Planner:
         """Return the `sum_chunks` op that totals each of these groups that sums by blocks."""
         return {g.first: self.total_of[g.first] for g in groups if g.placement is Placement.BLOCK_SUM}
 
-    def _loops_of(self, total: Value) -> list[_RowGroups]:
-        return list(dict.fromkeys(self.loop_of_term[term] for term in total.inputs))
+    def _count_partial_sums(self, totals: list[Value]) -> tuple[dict[Value, int], dict[Value, int]]:
+        """Return how many partial sums each total has, and where each term's own start among them."""
+        loop_of = {group.first: loop for group, loop in self.row_loop_of.items()}
+        chunks, first_chunk = dict.fromkeys(totals, 0), dict[Value, int]()
+        for total in totals:
+            starts = {}
+            for loop in dict.fromkeys(loop_of[term] for term in total.inputs):
+                starts[loop] = chunks[total]
+                chunks[total] += -(-self._rows(loop.groups[0]) // loop.chunk_rows)
+            first_chunk |= {term: starts[loop_of[term]] for term in total.inputs}
+        return chunks, first_chunk
 
     def _loop_cost(self, groups: list[Group]) -> LoopCost:
         return LoopCost(
@@ -193,21 +193,14 @@ class _Planner:
 
         for key, (arena, offset) in self._place_shared(shared).items():
             self.buffers[key] = Buffer(arena, offset, shared[key].size)
-        self._place_terms()
+        for term, total in self.total_of.items():  # The first term's buffer has room for them all.
+            whole, size = self.buffers[total.inputs[0]], size_in_bytes(total)
+            start = self.first_chunk[term] * size
+            self.buffers[term] = Buffer(
+                whole.home, whole.offset + start, whole.size - start, chunk_bytes=size
+            )
         for lifetimes, groups in zip(private, self.stages, strict=True):
             self._place_private(lifetimes, skewed=any(group in self.time_loops for group in groups))
-
-    def _place_terms(self) -> None:
-        """Divide the buffer of each total's first term among the row loops of all its terms."""
-        for total in self.chunks:
-            whole, size = self.buffers[total.inputs[0]], size_in_bytes(total)
-            loops = self._loops_of(total)
-            starts = dict(
-                zip(loops, accumulate((size * loop.chunks for loop in loops), initial=0), strict=False)
-            )
-            for term in total.inputs:
-                start = starts[self.loop_of_term[term]]
-                self.buffers[term] = Buffer(whole.home, whole.offset + start, whole.size - start, 0, size)
 
     def _place_shared(self, shared: dict[_BufferKey, Lifetime]) -> dict[_BufferKey, tuple[Arena, int]]:
         """Return each value's arena and offset, and make the buffers of the exchanges' buckets."""

@@ -58,17 +58,18 @@ def _few_columns(f: CpuFrame) -> None:
     side, results = min(f.chip.lanes, 8), f.scratch(lines.high * columns)
     together = 4 if columns == 1 else 2  # Independent sums, to hide the latency of an addition.
 
-    def steps(first: Index, count: int, line: Index, lanes: int) -> list[Expr]:
+    def transposed(line: Index, lanes: int, first: Index, count: int) -> list[Expr]:
+        """Return a vector of these lines' numbers at each of `count` depths."""
         if count == 4 and lanes == side:
             return four_columns(f, lambda lane: left[line + lane, first], side)
-        columns = ([f.load(left[line + lane, first + n]) for lane in range(lanes)] for n in range(count))
-        return [f.vector(column) if lanes > 1 else column[0] for column in columns]
+        by_depth = ([f.load(left[line + lane, first + n]) for lane in range(lanes)] for n in range(count))
+        return [f.vector(numbers) if lanes > 1 else numbers[0] for numbers in by_depth]
 
     def multiply_lines(starts: list[Index], lanes: int) -> None:
         sums = [[f.variable(f.literal(0, lanes=lanes)) for _ in range(columns)] for _ in starts]
         for first, count in f.vectors(depth, 4):
             for line, totals in zip(starts, sums, strict=True):
-                for n, factors in enumerate(steps(first, count, line, lanes)):
+                for n, factors in enumerate(transposed(line, lanes, first, count)):
                     for column, total in enumerate(totals):
                         total.set(f.fma(factors, f.load(matrix.at(0, first + n, Index(column))), total.get()))
         for line, totals in zip(starts, sums, strict=True):

@@ -56,9 +56,9 @@ def reduce(f: CpuFrame) -> None:
             for at, lanes in f.vectors(after, _SUM_VECTORS * f.chip.lanes):
                 # LLVM would keep a long vector of an odd length as single numbers.
                 piece = lanes if lanes.bit_count() == 1 else f.chip.lanes
-                for first in range(0, lanes, piece):
-                    width = min(piece, lanes - first)
-                    f.add_to(sums[at + first], down_columns(at + first, f.rows * length, after, width))
+                for offset in range(0, lanes, piece):
+                    width = min(piece, lanes - offset)
+                    f.add_to(sums[at + offset], down_columns(at + offset, f.rows * length, after, width))
         return
 
     for at, lanes in f.elements(f.anchor, math.gcd(after, f.fused.longest_run()), cost=min(length, 64)):
