@@ -225,7 +225,8 @@ def applied(function: Value, weight: Value) -> Value:
 def check_weight_function(role: str, function: Value, shape: Shape) -> Value:
     """Return a regularizer's or a constraint's graph, or raise if it reads more than its weight."""
     for value in topological([function]):
-        if "stream" in value.attrs or (value.op == "parameter" and value != any_weight(shape)):
+        is_other = value.op in ("parameter", "embedding") and value != any_weight(shape)
+        if is_other or value.has_rows or "stream" in value.attrs:
             raise AdamasError(
                 f"A {role} must depend on its weight alone, and not on other values or on random numbers. "
                 "For a penalty that does, use scope.add_loss."

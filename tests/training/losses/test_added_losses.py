@@ -7,6 +7,7 @@ import pytest
 
 import adamas as ad
 from adamas import ops
+from tests.support.model_files import rewrite
 
 
 class Adding(ad.Layer):
@@ -149,6 +150,25 @@ def test_what_only_training_uses_does_not_hinder_an_export(tmp_path):
     model.export(tmp_path / "model.onnx")
     assert b"Random" not in (tmp_path / "model.onnx").read_bytes()
     assert ad.load(tmp_path / "model.onnx").predict([3]) == model.predict([3]) == 6
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "message"),
+    [
+        ("weights", {"regularizer": []}, "cannot be the regularizer"),
+        (
+            "weights",
+            {"regularizer": [{"op": "random_normal", "inputs": [], "shape": [], "stream": 0}]},
+            "alone",
+        ),
+        ("layers", {"losses": [0]}, "one number or one for each row"),
+    ],
+)
+def test_an_altered_file_is_refused(part, change, message, tmp_path):
+    penalized().save(tmp_path / "model")
+    rewrite(tmp_path / "model", lambda _, network, __: network[part][0].update(change))
+    with pytest.raises(ad.AdamasError, match=message):
+        ad.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize(
