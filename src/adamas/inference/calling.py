@@ -27,8 +27,8 @@ class ModelCall:
         state, leaves = self._state, leaves_of(x)
         is_traced = ACTIVE_TRACE.get() is not None
         if any(isinstance(leaf, Value) and (leaf.has_rows or not is_traced) for leaf in leaves):
-            outputs = call_on_values(model, state, x, training)
-            return outputs if len(outputs) > 1 else outputs[0]
+            values = call_on_values(model, state, x, training)
+            return values if len(values) > 1 else values[0]
         x = bind_inputs(state.network, state.preprocessing, x)
         if training or is_traced or any(isinstance(leaf, Tensor) for leaf in leaves):
             outputs = self._compiled(x, bool(training))
