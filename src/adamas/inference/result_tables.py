@@ -97,7 +97,9 @@ class _PredictionColumns:
         is_classifier = (is_categorical or is_binary) and len(self._row_shape) < 2
         if is_classifier and self._labels is None and not preprocessing.has_target:
             self._labels = list(range(max(self._width, 2)))
-        targets = preprocessing.core.spec.target.columns if preprocessing.core and preprocessing.has_target else ()
+        targets = (
+            preprocessing.core.spec.target.columns if preprocessing.core and preprocessing.has_target else ()
+        )
         suffixes = targets if len(targets) == self._width else range(self._width)
         self._value_names = [f"prediction_{name}" for name in suffixes] if self._width > 1 else ["prediction"]
 
