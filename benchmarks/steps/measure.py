@@ -1,13 +1,14 @@
 """One contender's times, in seconds. This runs in a process of its own."""
 
 import time
+from collections.abc import Iterator
 from importlib import import_module
 from itertools import cycle, islice
 
 import numpy as np
 
 from adamas.bench.machine import memory_mib
-from benchmarks.steps.workloads import WORKLOADS
+from benchmarks.steps.workloads import WORKLOADS, Step
 
 CHECKED_STEPS = 32
 
@@ -22,13 +23,18 @@ def measure(contender: str, name: str, sizes: dict[str, int], device: str, secon
         losses = [step(*next(batches))]
         first = time.perf_counter() - started
         losses += [step(*batch) for batch in islice(batches, CHECKED_STEPS - 1)]
-        steps, started = 0, time.perf_counter()
-        while not steps or time.perf_counter() < started + seconds:
-            step(*next(batches))
-            steps += 1
-        each = (time.perf_counter() - started) / steps
+        _mean_time(step, batches, seconds / 5)
+        each = _mean_time(step, batches, seconds)
         results.append({"settings": settings, "first": first, "losses": losses, "step": each})
     return results
+
+
+def _mean_time(step: Step, batches: Iterator[tuple], seconds: float) -> float:
+    steps, started = 0, time.perf_counter()
+    while not steps or time.perf_counter() < started + seconds:
+        step(*next(batches))
+        steps += 1
+    return (time.perf_counter() - started) / steps
 
 
 def trivial_step(device: str, calls: int) -> tuple[float, list[float | None]]:
