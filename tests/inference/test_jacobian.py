@@ -137,7 +137,7 @@ def test_a_frames_columns_are_bound_as_in_training():
         (lambda model: model.jacobian(X.T), r"has shape \(3, 300\), but the network takes \(rows, 3\)"),
         (lambda model: model.jacobian(iter([X])), "one batch at a time"),
         (lambda model: model.jacobian(X, columns="a"), "with a pipeline"),
-        (lambda model: ad.jit(model.jacobian)(X), "use adamas.grad"),
+        (lambda model: ad.jit(lambda y: y * model.jacobian(X))(1.0), "use adamas.grad"),
         (
             lambda _: ad.Sequential([ad.Input((3,)), ad.Activation(noisy)]).jacobian(X),
             "no one Jacobian",

@@ -11,9 +11,10 @@ from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.formats.jacobian import differentiable_inputs, jacobian_network, output_count
 from adamas.formats.lengths import with_shapes
-from adamas.graph.value import Shape, Value
+from adamas.graph.value import Shape
 from adamas.inference.predictor import Predictor
 from adamas.nn.weight_store import Pin, WeightStore
+from adamas.nn.weights import ACTIVE_TRACE
 from adamas.tracing.step import RecentItems
 from adamas.training.evaluation import DEFAULT_BATCH
 from adamas.training.inputs.columns import as_raw_row, bind_inputs
@@ -90,6 +91,8 @@ class Jacobian:
         self._raw: RawJacobian | None = None
 
     def __call__(self, x: Any, columns: object) -> Any:
+        if ACTIVE_TRACE.get() is not None:
+            raise AdamasError("jacobian cannot be traced. In a function under jit or grad, use adamas.grad.")
         arrays = _plain_arrays(x, len(self._state.network.inputs)) if columns is None else ()
         shapes = tuple([array.shape for array in arrays])
         if checked := self._checked_shapes.get(shapes):
@@ -106,8 +109,6 @@ class Jacobian:
         may_be_raw_row = type(x) is dict and self._raw and preprocessing.record is not None
         if may_be_raw_row and (result := self.raw().of_plain_row(x, columns)) is not None:
             return result
-        if isinstance(x[0] if type(x) in (list, tuple) and x else x, Value):
-            raise AdamasError("jacobian takes arrays. In a traced function, use adamas.grad.")
         x = as_raw_row(x, preprocessing)
         is_plain = is_plain_arrays(x, preprocessing)
         kind = SourceKind.ARRAYS if is_plain else source_kind(x, network, preprocessing)
