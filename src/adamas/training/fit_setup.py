@@ -87,6 +87,7 @@ def prepare_fit(
     with ExitStack() as cleanup:
         cleanup.enter_context(checkpoints.using_saved_network())
         defaults = checkpoints.defaults()
+        objective: Objective
         if function:
             objective = StepObjective(state.network)
         else:

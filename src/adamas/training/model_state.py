@@ -193,8 +193,8 @@ class ModelState:
     @property
     def learning_rates(self) -> list[LearningRate]:
         """The rate of the model's optimizer, or in a fit with a user's step, those of all its trainers."""
-        states = self.step_variables.optimizer_states or [self.optimizer_state]
-        return [state.learning_rate for state in states if state]
+        own = [self.optimizer_state] if self.optimizer_state else []
+        return [each.learning_rate for each in self.step_variables.optimizer_states or own]
 
     def set_learning_rate(self, given: object) -> None:
         """Set the first of `learning_rates`, and change the others in proportion."""

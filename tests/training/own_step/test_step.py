@@ -57,20 +57,21 @@ def test_results_are_means_by_rows_and_a_short_batch_has_its_own_shape(capsys):
     assert "epoch 1/1  mean 9.667  rows 1.667" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_one_native_call_runs_many_steps_and_a_second_fit_traces_nothing(monkeypatch):
-    model, traces = network((4, 8, 1), 0), mock.Mock()
-    inner, x = squared_error_step(model), points(170)[0]
+    model, traces = network((4, 8, 1), 0), []
+    inner, x = squared_error_step(model), points(175)[0]
 
     def step(x, y):
-        traces(len(x))
+        traces.append(len(x))
         return inner(x, y)
 
     monkeypatch.setattr("adamas.training.pacing.SECONDS_IN_A_RUN", 1e9)
     with mock.patch.object(CpuProgram, "run", autospec=True, side_effect=CpuProgram.run) as run:
         for _ in range(2):
             model.fit(x, x[:, :1], 10, step=step, verbose=False)
-    assert [call.args[2] for call in run.call_args_list] == [10, 160, 10, 160]
-    traces.assert_called_once_with(10)
+    assert [call.args[2] for call in run.call_args_list] == [10, 160, 5] * 2
+    assert traces == [10, 5]
 
 
 def test_the_step_gets_the_arguments_that_it_needs():
@@ -126,6 +127,7 @@ def test_validation_runs_the_models_as_in_inference_and_changes_nothing():
     assert history["val_loss"][-1] == pytest.approx(np.mean((alone.predict(X[:20]) - Y[:20]) ** 2), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_step_that_diverges_keeps_those_before_it_and_the_fit_can_go_on():
     def run(limit):
         model, limit, count = identity(), ad.Weight(limit), ad.Weight(0.0)

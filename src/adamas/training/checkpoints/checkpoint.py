@@ -101,9 +101,9 @@ def write(path: str | os.PathLike[str], model: ModelState, fit: FitRecord) -> No
         "stopped": fit.is_stopped,
     }
     if has_own_step:
-        values = model.step_variables.read()
-        tensors |= {f"own_step/{place}": array for place, array in enumerate(values.arrays)}
-        record["own_step"] = {"adamas": __version__, "trainers": [each._asdict() for each in values.counts]}
+        others = model.step_variables.read()
+        tensors |= {f"own_step/{place}": array for place, array in enumerate(others.arrays)}
+        record["own_step"] = {"adamas": __version__, "trainers": [each._asdict() for each in others.counts]}
     model_file.write(path, replace(model.contents(), training=Training(record, tensors)))
 
 

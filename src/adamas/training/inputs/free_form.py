@@ -56,7 +56,9 @@ class Nesting:
     def _describe(self) -> str:
         if self.kind is dict:
             return f"a dictionary of {', '.join(sorted(map(repr, self.keys)))}"
-        return {None: "absent", np.ndarray: "one array"}.get(self.kind, f"a list of {len(self.keys)} arrays")
+        if self.kind is list:
+            return f"a list of {len(self.keys)} arrays"
+        return "one array" if self.kind else "absent"
 
     def arrays(self, given: Any) -> list[Array]:
         """Return the contiguous arrays of another `x` or `y`, which must be nested in this way too."""

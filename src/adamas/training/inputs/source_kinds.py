@@ -100,7 +100,9 @@ def _kind_without_y(x: Any, network: Network, preprocessing: Preprocessing, need
         and (2 if needs_y else 1) <= len(x[0]) <= 3
     ):
         first_inputs = x[0][0]
-        is_batch = isinstance(first_inputs, Mapping | list | tuple) or getattr(first_inputs, "shape", ())
+        is_batch = isinstance(first_inputs, Mapping | list | tuple) or bool(
+            getattr(first_inputs, "shape", ())
+        )
         is_rows = not needs_y and isinstance(x[0], list) and isinstance(first_inputs, list)
         return SourceKind.BATCHES if is_batch and not is_rows else kind
     return SourceKind.TABLE if needs_y and is_table(x) else kind
@@ -115,7 +117,8 @@ def unpack_validation(
     """
     if not has_y:
         is_tuple = isinstance(given, tuple) and 0 < len(given) <= 3 and (*given, None)[1] is None
-        return (*given, None, None)[:3] if is_tuple else (given, None, None)
+        x, _, weights, *_ = (*given, None, None) if is_tuple else (given, None, None)
+        return x, None, weights
     if isinstance(given, tuple | list) and len(given) in (2, 3):
         # Two or three files, records or batches are not (x, y) or (x, y, weights).
         is_arrays = source_kind(given, network, preprocessing) is SourceKind.ARRAYS

@@ -17,6 +17,9 @@ from adamas.training.model_state import ModelState
 from adamas.training.own_step.function import StepFunction
 from adamas.training.own_step.traced import TracedStep
 
+_ANY_ROW = np.zeros(1, np.int64)
+"""What a rank gathers, and ignores, if it has no rows in a short batch."""
+
 
 class BatchRunner:
     """The step for each size of batch that a feed gives. The model keeps them for its next fit."""
@@ -34,7 +37,7 @@ class BatchRunner:
     ) -> None:
         assert isinstance(feed.objective, StepObjective)
         self._state, self._function, self._ranks = state, function, ranks
-        self._form = feed.spec, feed.objective.nestings
+        self._spec, self._nestings = feed.spec, feed.objective.nestings
         self._share = BatchShare(batch, ranks.rank, ranks.count)
         self._trains, self._on_trace = trains, on_trace
         self._sizes = [size for size, _ in self._batches(feed.rows or batch)]
@@ -62,10 +65,15 @@ class BatchRunner:
             return self._steps[size]
         function, cache = self._function.function, self._state.compiled_steps
         identity = function if isinstance(function, Hashable) else id(function)
-        key = identity, self._form, size, self._trains, self._share, self._ranks
+        key = identity, self._spec, self._nestings, size, self._trains, self._share, self._ranks
         step = cache.get(key)
         if not isinstance(step, TracedStep) or not step.is_current:
+            # A function may change what it captures as it is traced, as one that counts its calls does.
+            others = (each for each in list(cache.values()) if isinstance(each, TracedStep))
+            siblings = [each for each in others if each.function == function and each.is_current]
             step = cache[key] = self._trace(size)
+            for sibling in siblings:
+                sibling.captures = step.captures
         self.names = self.names or step.names
         if step.names != self.names:
             raise AdamasError(
@@ -80,9 +88,11 @@ class BatchRunner:
         cuts = tuple(min(cut, size) for cut in self._share.cuts)
         own_part = partial(partitioned, cuts=cuts, ranks=self._ranks) if self._ranks.count > 1 else None
         try:
-            return TracedStep(self._state, self._function, *self._form, size, self._trains, own_part)
+            return TracedStep(
+                self._state, self._function, self._spec, self._nestings, size, self._trains, own_part
+            )
         except AdamasError as error:
-            if self._form[1][1].kind is None and "NoneType" in str(error):
+            if self._nestings[1].kind is None and "NoneType" in str(error):
                 error.args = (f"{error} The step's y is None, since the data has no targets.",)
             elif size < self._share.batch and (self._steps or not self._trains):
                 error.args = (f"{error} This is a last batch, of {size} rows. Take sizes from len(x).",)
@@ -113,6 +123,3 @@ class BatchRunner:
                     break
         sizes = np.repeat([step.rows for step, _ in batches], [count for _, count in batches])
         return results * sizes, failure
-
-
-_ANY_ROW = np.zeros(1, np.int64)

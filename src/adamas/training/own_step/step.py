@@ -56,6 +56,7 @@ class OwnStep(FitStep):
         self._has_fixed_variables = True
 
     def _learn_from(self, step: TracedStep) -> None:
+        """Take the names of the results, and the weights and trainers, from a new trace."""
         if not self.objective.names:
             self.objective = self.objective.with_results(step.names)
             self.metric_totals = MetricTotals(self.objective)
@@ -67,6 +68,8 @@ class OwnStep(FitStep):
                 "checkpoint or on ranks, it must keep to the same ones. Call fit once for each phase."
             )
         self._assigned |= assigned
+        if has_grown and self.state.step_variables is self.variables:  # The fit is under way.
+            self.begin()
 
     @property
     def optimizer_states(self) -> list[OptimizerState]:
@@ -98,6 +101,7 @@ class OwnStep(FitStep):
         sums, failure = self._runner.run(data, order, rows, keys)
         if failure is None:
             return StepResults(sums, [])
+        # The snapshot moves to the failed step, so that nothing rolls back the good ones before it.
         progress, done = state.progress, state.step - first_step
         totals = Totals(tuple(add_in_order(np.array(progress.totals.sums), sums[:, :done].T).tolist()))
         state.progress = replace(progress, rows_done=progress.rows_done + done * self.batch, totals=totals)

@@ -55,7 +55,7 @@ class TracedStep(CompiledStep):
         self.names, self._key_count = tuple(results), max(trace.key_count, 1)
         states = (rate.state() for rate in dict.fromkeys(trace.rates_of_model + trace.rates))
         self.optimizer_states = [each for each in states if each]
-        self._captures = Captures([function.function])
+        self.function, self.captures = function.function, Captures([function.function])
 
         named = named_results(list(results.values()))
         computation = trace.checked_computation(named, rows, named, runs_many=True)
@@ -67,7 +67,7 @@ class TracedStep(CompiledStep):
 
     @property
     def is_current(self) -> bool:
-        return not self._captures.have_changed() and super().is_current
+        return not self.captures.have_changed() and super().is_current
 
     def run_batches(self, data: Mapping[str, Memory], order: Array, keys: Array, results: Array) -> None:
         """Run a step for each of the random `keys`, on the rows of `data` that `order` gives in turn.
