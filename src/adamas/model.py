@@ -30,13 +30,13 @@ from adamas.nn.optimizers import Optimizer
 from adamas.nn.scope import check_name
 from adamas.nn.weights import Weight
 from adamas.training import storage
-from adamas.training.added_losses import model_losses
 from adamas.training.callbacks import Callback
 from adamas.training.checkpoints.overwriting import model_destination
 from adamas.training.fit import fit
 from adamas.training.fit_setup import FitArguments, choose_optimizer
 from adamas.training.inputs.opening import check_batch
 from adamas.training.inputs.pipelines import with_labels, with_pipeline
+from adamas.training.losses.added_losses import model_losses
 from adamas.training.model_state import ModelState
 from adamas.training.objective import choose_objective
 from adamas.training.reports.history import History

@@ -19,12 +19,12 @@ from adamas.tracing.step import Trace
 from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
+from adamas.training.losses.scores import Scores
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.optimizer_state import OptimizerState
 from adamas.training.own_step.function import StepFunction
 from adamas.training.own_step.step import OwnStep
-from adamas.training.scores import Scores
 from adamas.training.train_step import ONE_OVER_ROWS, TrainStep
 from adamas.training.update.gradients import DenseGradient, Gradient, as_dense, gradient_for
 

@@ -15,12 +15,12 @@ from adamas.training.forward import ORDER, trace_training
 from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.opening import open_evaluation_data
+from adamas.training.losses.user_scores import PLACES
 from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.pacing import Pace
 from adamas.training.train_step import ONE_OVER_ROWS, sum_of_rows
-from adamas.training.user_scores import PLACES
 
 
 def evaluate(

@@ -2,7 +2,8 @@
 
 Building a network:
 - `layer` and `scope` define what a layer is and what calling one does. `layers/` has the built-in ones, and
-  explains how to add another. They use `activations` and `initializers`.
+  explains how to add another. They use `activations`, `initializers`, `regularizers` and `constraints`.
+  `modes` builds a layer that reads `scope.training` twice.
 - `assembly` turns the calls between some inputs and outputs into a `network.Network`.
   `weight_table` lists its weights, and `nested` is the record of a model that was called as a layer.
 - `one_step` makes a network take one time step.

@@ -23,12 +23,12 @@ from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.inputs.weighting import zero_weights_error
+from adamas.training.losses.scores import Scores
+from adamas.training.losses.user_scores import PLACES
 from adamas.training.metrics.accumulators import add_in_order
 from adamas.training.metrics.totals import MetricTotals, Totals
 from adamas.training.model_state import ModelState
 from adamas.training.pacing import Pace
-from adamas.training.scores import Scores
-from adamas.training.user_scores import PLACES
 
 DEFAULT_BATCH = 128
 FIT_BATCH = 32

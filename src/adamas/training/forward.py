@@ -22,8 +22,8 @@ from adamas.tracing.step import CompiledStep, Trace
 from adamas.training.inputs.array_checks import row_shape_of
 from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
 from adamas.training.inputs.spec import InputSpec, input_name
+from adamas.training.losses.user_scores import PLACES
 from adamas.training.model_state import ModelState
-from adamas.training.user_scores import PLACES
 
 ORDER = parameter("order", (ROWS,), "int64")
 """In training, the index of each of a step's rows in the data's arrays."""

@@ -12,10 +12,10 @@ from adamas.graph.value import ROWS, as_float, parameter
 from adamas.nn import losses, metrics, probabilities
 from adamas.nn.losses import DEFAULT_LOSSES, NO_LOSS, LossSpec
 from adamas.nn.network import Network, Port
-from adamas.training.heads import Head, TargetUnits, make_head
 from adamas.training.inputs.ports import per_port, port_title
 from adamas.training.inputs.spec import InputSpec, target_name
-from adamas.training.scores import HeadScores, Scores, joined
+from adamas.training.losses.heads import Head, TargetUnits, make_head
+from adamas.training.losses.scores import HeadScores, Scores, joined
 
 Use = Literal["training", "scoring", "resuming"]
 

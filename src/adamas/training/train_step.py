@@ -22,14 +22,14 @@ from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.forward import ORDER, trace_training
 from adamas.training.inputs.digests import digest
 from adamas.training.inputs.spec import InputSpec
+from adamas.training.losses.scores import Scores
+from adamas.training.losses.user_scores import PLACES
 from adamas.training.metrics.totals import MetricTotals
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.optimizer_state import OptimizerState
-from adamas.training.scores import Scores
 from adamas.training.snapshot import Snapshot
 from adamas.training.update.gradients import Gradient, gradient_for
-from adamas.training.user_scores import PLACES
 
 ONE_OVER_ROWS = parameter("row_share", ())
 """The factor that turns the gradient of a batch's summed loss into that of its mean."""

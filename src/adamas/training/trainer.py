@@ -24,10 +24,10 @@ from adamas.nn.weight_store import owners_of, refuse_while_tracing
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.recorder import active_recorder
 from adamas.tracing.step import RecentItems, Trace
-from adamas.training.added_losses import refuse_dropped_losses
 from adamas.training.divergence import require_finite_gradients
 from adamas.training.inputs.columns import learn_columns
 from adamas.training.inputs.opening import check_batch
+from adamas.training.losses.added_losses import refuse_dropped_losses
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective
 from adamas.training.optimizer_state import OptimizerState

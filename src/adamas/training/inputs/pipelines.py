@@ -19,10 +19,10 @@ from adamas.extras import require
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Shape, Value, describe
 from adamas.nn.network import Network, Port
-from adamas.training.heads import TargetUnits
 from adamas.training.inputs.columns import column_positions
 from adamas.training.inputs.digests import digest
 from adamas.training.inputs.source_kinds import SourceKind
+from adamas.training.losses.heads import TargetUnits
 from adamas.training.objective import Objective
 
 if TYPE_CHECKING:

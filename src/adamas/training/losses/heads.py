@@ -13,7 +13,7 @@ from adamas.nn.losses import Loss, LossSpec, TargetKind, row_means
 from adamas.nn.metrics import Metric
 from adamas.nn.network import Port
 from adamas.nn.padding import NO_SCORE
-from adamas.training.user_scores import row_scores, takes_targets
+from adamas.training.losses.user_scores import row_scores, takes_targets
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from adamas.graph.rows import mixes_rows
 from adamas.graph.value import ROWS, Value, constant, name_of, parameter
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
-from adamas.training.heads import Head, TargetUnits
 from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec
-from adamas.training.user_scores import PLACES, with_whole_maxima
+from adamas.training.losses.heads import Head, TargetUnits
+from adamas.training.losses.user_scores import PLACES, with_whole_maxima
 
 
 @dataclass(frozen=True)
