@@ -10,7 +10,6 @@ import pytest
 
 import adamas as ad
 from tests.distributed import fits
-from tests.support import own_steps
 from tests.support.jobs import job
 from tests.support.networks import identity, points, same_weights
 
@@ -18,12 +17,12 @@ pytestmark = pytest.mark.slow
 
 IN_STRIPS = [fit.__name__ for fit in fits.IN_STRIPS]
 JOBS = {
-    "three ranks": (3, "cpu", [*fits.FITS, *own_steps.FITS], {}),
+    "three ranks": (3, "cpu", [*fits.FITS, "gan", "stored_rows"], {}),
     "three machines": (3, "cpu", IN_STRIPS, {"WITHOUT_SHARED_MEMORY": "machines"}),
     "two threads each": (
         2,
         "cpu",
-        ["large_matrices", "callbacks", "shards", "stored_rows"],
+        ["large_matrices", "callbacks", "shards", "pairs", "words"],
         {"ADAMAS_THREADS": "2"},
     ),
     "no shared memory": (2, "cpu", ["large_matrices"], {"WITHOUT_SHARED_MEMORY": "no room"}),

@@ -47,7 +47,7 @@ def gan(device, **options):
             old.assign(0.9 * old + 0.1 * new)
         return {"critic_loss": critic_loss, "generator_loss": generator_loss}
 
-    usual = {"x": points(33)[0], "batch_size": 10, "epochs": 2, "validation": points(25, 1)[0]}
+    usual = {"x": points(33)[0], "batch_size": 10, "epochs": 2, "validation": points(20, 1)[0]}
     callbacks = [
         ad.ReduceLROnPlateau("val_critic_loss", 0.5, 2, min_delta=9),
         ad.EarlyStopping("critic_loss", patience=99),
