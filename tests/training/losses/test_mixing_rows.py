@@ -12,7 +12,7 @@ def dice(y, p):
 
 
 def covariance(y, p):
-    return ((y - y.mean(0)) * (p - p.mean(0))).sum() / (p.shape[0] - 1)
+    return ((y - y.mean(0)) * (p - p.mean(0))).sum() / max(p.shape[0] - 1, 1)
 
 
 def contrastive(y, p):
@@ -46,6 +46,11 @@ def test_every_call_takes_the_batches_that_it_says(linear, rows):
     assert linear.gradients(x, y, loss=worst)[0] == pytest.approx(errors.max())
     trainer = linear.trainer(loss=worst, optimizer=ad.SGD(0))
     assert [trainer.step(x[:n], y[:n]) for n in (10, 3)] == pytest.approx([errors.max(), errors[:3].max()])
+
+
+def test_a_size_counts_the_rows_as_in_numpy():
+    model = ad.Sequential([ad.Input((2,)), ad.Rescaling(1)])
+    assert model.evaluate([[1, 2], [3, 6]], loss=lambda p: p.sum() / p.size) == {"loss": 3}
 
 
 @pytest.mark.slow

@@ -8,16 +8,18 @@ so ranks share such a step as they do any other.
 
 import inspect
 from collections.abc import Callable
+from types import CodeType, FunctionType
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
+from adamas.graph.rows import mixes_rows
 from adamas.graph.value import ELEMENTWISE, ROWS, BroadcastError, Value, as_float, describe, parameter
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.losses import row_means
 from adamas.nn.network import Port
 from adamas.nn.user_code import trace
-from adamas.tracing.captures import refusing_host_randomness
+from adamas.tracing.captures import Captures, refusing_host_randomness
 
 PLACES = parameter("places", (ROWS,))
 """Each row's position in its batch."""
@@ -65,8 +67,11 @@ def _row_scores(role: str, function: Callable[..., object], y: Value | None, por
             )
         return result
 
+    first_error = None
     try:
-        return _for_each_row(call(lambda value: _masked(value, port)), port.mask)
+        scores = _for_each_row(call(lambda value: _masked(value, port)), port.mask)
+        if port.mask is not None or not _may_count_rows(function, scores):
+            return scores
     except AdamasError as error:
         if isinstance(error, BroadcastError) and y is not None:
             raise AdamasError(
@@ -75,9 +80,33 @@ def _row_scores(role: str, function: Callable[..., object], y: Value | None, por
             ) from None
         if isinstance(error, BroadcastError) or port.mask is not None:
             raise
-        whole_result = call(lambda value: _whole(value, rows))
-        _check_whole(title, whole_result, _whole(port.value, rows), error)
-        return _for_each_row(whole_result, None)
+        first_error = error
+    result = call(lambda value: _whole(value, rows))
+    if first_error:
+        _check_whole(title, result, _whole(port.value, rows), first_error)
+    return _for_each_row(result, None)
+
+
+def _may_count_rows(function: Callable[..., object], scores: Value) -> bool:
+    """Return whether it reduces the rows and reads sizes, which on a network's values leave the rows out."""
+    mixes = any(map(mixes_rows, topological([scores])))
+    return mixes and _SizeSearch([function]).is_found
+
+
+class _SizeSearch(Captures):
+    """Looks for `.shape` and `.size` in a user's function, and in the others that it can call."""
+
+    is_found = False
+
+    def _visit_function(self, function: FunctionType) -> None:
+        if not (function.__module__ or "").startswith("adamas."):
+            self.is_found |= _names_a_size(function.__code__)
+        super()._visit_function(function)
+
+
+def _names_a_size(code: CodeType) -> bool:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return not {"shape", "size"}.isdisjoint(code.co_names) or any(map(_names_a_size, inner))
 
 
 def _masked(value: Value, port: Port) -> Value:
