@@ -30,7 +30,7 @@ def test_a_restart_in_a_new_process_and_an_interruption_give_the_bits_of_an_unbr
     # From here on, every model starts from other weights and another seed.
     monkeypatch.setattr(own_steps, "network", lambda sizes, seed, *rest: network(sizes, None, *rest))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        signal_during_run(patch, signal.SIGINT, 16)
+        signal_during_run(patch, signal.SIGINT, 14)  # An epoch has four steps, and two for validation.
         outcome(gan, **options)
     assert ad.load(tmp_path / "run")._state.progress.rows_done == 20
     resumed_weights, resumed_history = outcome(gan, **options)
