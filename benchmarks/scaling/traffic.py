@@ -19,7 +19,7 @@ def traffic(workload: Workload, batch: int, count: int) -> Traffic:
     trainer, ranks = AdamasTrainer(workload, 0), type(SINGLE_PROCESS)()
     ranks.count = count  # The step is only planned, so the other ranks need not exist.
     state = trainer.model._state
-    objective = choose_objective(state.network, (), trainer.loss, None)
+    objective = choose_objective(state.network, (), trainer.loss, None).given_targets((True,))
     spec = check_batch(objective, state.preprocessing, np.zeros((1, *workload.input_shape)), [0]).spec
     step = SynchronousStep(state, objective, state.optimizer_state_for(trainer.optimizer), spec, batch, ranks)
     stages = make_plan(step.computation(), CpuTarget(host().chip, 1)).step

@@ -29,7 +29,7 @@ def computation(rows, normalized, *, strips=False, rank=0, batch=None):
     two.rank, two.count = rank, 2  # The step is only planned, so the other rank need not exist.
     spec = InputSpec((((12, 12, 1), "float32"),), (((1,), "int32"),))
     objective, optimizer = (
-        choose_objective(state.network, (), None, None),
+        choose_objective(state.network, (), None, None).given_targets((True,)),
         state.optimizer_state_for(ad.Adam()),
     )
     return SynchronousStep(state, objective, optimizer, spec, batch or 2 * rows, two).computation()

@@ -20,7 +20,7 @@ def prediction_computation(model, spec, batch):
 def training_computation(model, spec, batch, optimizer, loss=None, metrics=None):
     """Trace `fit`'s step without compiling it."""
     state = model._state
-    objective = choose_objective(state.network, (), loss, metrics)
+    objective = choose_objective(state.network, (), loss, metrics).given_targets((True,) * len(spec.targets))
     return TrainStep(
         state, objective, state.optimizer_state_for(optimizer), spec, BatchShare(batch)
     ).computation()
