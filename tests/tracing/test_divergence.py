@@ -1,6 +1,7 @@
 """A step that diverges raises, and has changed nothing: what follows is as if it had never been called."""
 
 import signal
+import threading
 from contextlib import suppress
 
 import numpy as np
@@ -135,3 +136,7 @@ def test_ctrl_c_leaves_the_weights_and_the_step_count_in_step(wrap):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
+    other = threading.Thread(target=ad.jit(lambda x: x + 1), args=(1.0,), daemon=True)
+    other.start()
+    other.join(60)
+    assert not other.is_alive()  # No lock has been left taken.

@@ -1,4 +1,4 @@
-"""After its first calls, a small step runs wholly in native code. Nothing that a user sees may change."""
+"""After its first call, a small step runs wholly in native code. Nothing that a user sees may change."""
 
 import gc
 import os
@@ -15,7 +15,7 @@ from adamas import ops
 from tests.conftest import missing
 from tests.support.networks import same_weights
 
-WARM = 40
+WARM = 3
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(8, 3)).astype(np.float32), RANDOM.normal(size=(8, 1)).astype(np.float32)
 

@@ -28,7 +28,6 @@ from adamas.tracing.tensors import Tensor, wrap
 from adamas.tracing.trees import flatten, leaves_of, map_leaves, nesting_like
 
 _MAX_VERSIONS = 32
-_RUNS_BEFORE_FAST_CALL = 32  # Making the native entry takes about as long as so many calls through Python.
 _NOT_ARRAYS = (Value, Weight, np.integer, np.bool_, str, type)
 _PLAIN_SETTINGS = frozenset({int, bool, str, type(None)})
 _FLOAT32 = np.dtype(np.float32)
@@ -220,8 +219,8 @@ class TracedFunction:
         computation = trace.checked_computation(results, per_step=per_step)
         return CompiledStep(trace, computation, trace.device or self._context.device, _programs)
 
-    def run(self, arguments: Arguments, guards: Sequence[Guard] = ()) -> Any:
-        """Run the step. For as long as `guards` hold, later calls may go straight to `fast_call`."""
+    def run(self, arguments: Arguments, guards: Sequence[Guard] | None = None) -> Any:
+        """Run the step. If `guards` are given, later calls may go straight to `fast_call` while they hold."""
         if self._returns_tensors:
             results: Sequence[Array | Tensor] = self._run_on_tensors(arguments.arrays)
         else:
@@ -235,13 +234,13 @@ class TracedFunction:
         self._slow_runs += 1
         return self.nested(results)
 
-    def _run_on_arrays(self, given: Sequence[Array], guards: Sequence[Guard]) -> list[Array]:
+    def _run_on_arrays(self, given: Sequence[Array], guards: Sequence[Guard] | None) -> list[Array]:
         arguments = dict(zip(self._names, given, strict=True))
         results = {name: np.empty(*shape_and_type) for name, shape_and_type in self._result_types.items()}
         arrays = arguments | results
         self.step.run({name: array[None] for name, array in arrays.items()} if self._is_streamed else arrays)
         # It is made again, ever more rarely, in case something such as a fork has left it declining for good.
-        if self._slow_runs >= _RUNS_BEFORE_FAST_CALL and self._slow_runs.bit_count() == 1:
+        if guards is not None and not self._is_streamed and self._slow_runs.bit_count() <= 1:
             guards = [(CAPTURE.get, None), *guards, *self._captures.guards]
             self.fast_call = self.step.fast_call(arguments, results, guards) or self.fast_call
         return list(results.values())

@@ -64,14 +64,16 @@ def load_if_possible(load: Callable[[], Loaded]) -> Loaded | None:
 
     A run may hold the lock on some weights, so it must not wait for a compilation that might want that lock.
     """
-    if not cache.building.acquire(blocking=False):
-        return None
+    is_acquired: list[bool] = []
     try:
-        return load()
+        # This records the outcome within one C call, so that Ctrl-C cannot leave the lock taken for good.
+        is_acquired.extend(map(cache.building.acquire, [False]))
+        return load() if is_acquired[0] else None
     except ExhaustedError:
         return None
     finally:
-        cache.building.release()
+        if is_acquired == [True]:
+            cache.building.release()
 
 
 @functools.cache
