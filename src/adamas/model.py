@@ -41,6 +41,7 @@ from adamas.training.model_state import ModelState
 from adamas.training.objective import choose_objective
 from adamas.training.reports.history import History
 from adamas.training.reports.text import summary
+from adamas.training.shared_inputs import mark_models_behind_pipelines
 from adamas.training.strategy import Strategy
 from adamas.training.trainer import ModelTrainer
 
@@ -589,6 +590,8 @@ class Model:
     @pipeline.setter
     def pipeline(self, pipeline: "Pipeline | None") -> None:
         self._state.preprocessing = with_pipeline(self._state.network, self._state.preprocessing, pipeline)
+        if pipeline is not None:
+            mark_models_behind_pipelines(self._state)
 
     @property
     def labels(self) -> list[Any] | None:

@@ -1,6 +1,9 @@
 """Layers and weights by name: listing them, setting some, freezing some, and taking a part."""
 
+import copy
+
 import numpy as np
+import polars as pl
 import pytest
 
 import adamas as ad
@@ -157,3 +160,30 @@ def test_a_model_that_starts_with_anothers_inputs_takes_its_raw_rows_but_not_its
         outer.fit(table, **FIT)
     outer.fit(table, pipeline=pipeline, validation=0.25, **FIT)
     assert (outer.pipeline.transform(table).collect() == pipeline.transform(table).collect()).to_numpy().all()
+
+
+@pytest.mark.slow
+def test_a_model_whose_first_weights_are_behind_anothers_pipeline_refuses_a_raw_table(tmp_path):
+    table = pl.DataFrame({"a": 100 * X[:, 0], "b": X[:, 1] + 7, "y": X[:, 2]})
+    rows, x = table.drop("y"), ad.Input((2,))
+    pipeline = ad.data.Pipeline([ad.data.Standardize()], target="y").fit(table)
+    encoder, head, other = (ad.Sequential([x, ad.Dense(units)], seed=0) for units in (2, 1, 1))
+    whole = ad.Sequential([encoder, head])
+    early_part = whole.submodel(encoder)
+    whole.fit(table, pipeline=pipeline, **FIT)
+    other.pipeline = ad.data.Pipeline([ad.data.MinMax()], target="y").fit(table)
+    noisy = ad.Sequential([x, ad.Dropout(0.1), whole])
+    noisy.save(tmp_path / "noisy")
+    rows.write_csv(tmp_path / "rows.csv")
+    models = [encoder, early_part, noisy, ad.load(tmp_path / "noisy"), copy.deepcopy(noisy)]
+    for model in (*models, ad.Model(x, whole(x) + other(x)), whole.submodel([encoder, head])):
+        for raw in (rows, tmp_path / "rows.csv"):
+            with pytest.raises(ad.AdamasError, match="shares its first weights"):
+                model.predict(raw)
+    with pytest.raises(ad.AdamasError, match="use predict"):
+        whole(rows)
+
+    codes = encoder.predict(pipeline.arrays(table)[0])
+    np.testing.assert_allclose(head.predict(pl.DataFrame(codes)), whole.predict(rows), atol=1e-6)
+    noisy.pipeline = pipeline
+    assert (noisy.predict(rows) == whole.predict(rows)).all()

@@ -1,6 +1,5 @@
 """Making a model's state from a part of another's: one that shares its weights, or a copy with a new head."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from adamas.composition.by_name import layer_name, one_or_several
 from adamas.composition.cutting import cut, masks_of, results_of
 from adamas.composition.grafting import graft
+from adamas.data.pipeline.versions import same_encoding
 from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
 from adamas.graph.value import UNKNOWN, describe
@@ -16,8 +16,8 @@ from adamas.nn.layer import refuse_building_under_jit
 from adamas.nn.nested import INPUT
 from adamas.nn.network import Port
 from adamas.training.model_state import ModelState
+from adamas.training.shared_inputs import mark_models_behind_pipelines
 from adamas.training.storage import initialize
-from adamas.untrusted import list_of
 
 
 def submodel(whole: ModelState, outputs: object, inputs: object) -> ModelState:
@@ -43,6 +43,7 @@ def submodel(whole: ModelState, outputs: object, inputs: object) -> ModelState:
         if len(part.inputs) == len(network.inputs):
             is_whole = [port.value for port in ends] == [port.value for port in network.outputs]
             _inherit_pipeline(state, whole, keeps_target=is_whole)
+    mark_models_behind_pipelines(state)
     return state
 
 
@@ -95,29 +96,31 @@ def _inherit_columns(state: ModelState, base: ModelState, names: Mapping[str, st
 
 
 def inherit_from_first_model(state: ModelState) -> None:
-    """Let a new model take raw rows as a nested one does, if it passes that one its inputs unchanged."""
+    """Let a new model take raw rows as a nested one does, if it passes that one its inputs unchanged.
+
+    If its nested models have different pipelines, then none of those would suit them all.
+    """
     values, names = zip(*((port.value, port.name) for port in state.network.inputs), strict=True)
-    for layer, name in state.layers:
-        if not isinstance(inner := getattr(layer, "_state", None), ModelState):
-            continue
+    states = ((name, getattr(layer, "_state", None)) for layer, name in state.layers)
+    nested = {name: inner for name, inner in states if isinstance(inner, ModelState)}
+    records = [inner.preprocessing.record for inner in nested.values() if inner.preprocessing.record]
+    for name, inner in nested.items():
         given = tuple(
             each.output for each in state.network.layers if (each.kind, each.within) == (INPUT, name)
         )
         inner_names = tuple(port.name for port in inner.network.inputs)
         if given == values and (len(values) == 1 or inner_names == names):
             _inherit_columns(state, inner, dict(zip(inner_names, names, strict=True)))
-            _inherit_pipeline(state, inner, keeps_target=False)
-            return
+            if all(same_encoding(records[0], record) for record in records[1:]):
+                _inherit_pipeline(state, inner, keeps_target=False)
+            break
+    mark_models_behind_pipelines(state)
 
 
 def _inherit_pipeline(state: ModelState, base: ModelState, *, keeps_target: bool) -> None:
-    record = base.preprocessing.record
     if keeps_target:
         state.preprocessing = base.preprocessing
-    elif record and len(state.network.outputs) == 1 and not _only_loads_images(record):
+    elif (
+        base.preprocessing.record and base.preprocessing.transforms_tables and len(state.network.outputs) == 1
+    ):
         state.preprocessing = base.preprocessing.without_target()
-
-
-def _only_loads_images(record: dict[str, Any]) -> bool:
-    """A model without a pipeline loads images in the same way, and can be fitted on a folder too."""
-    return [step.get("step") for step in list_of(record, "steps", dict, sys.maxsize)] == ["LoadImages"]

@@ -30,6 +30,8 @@ class Preprocessing:
     """For a fit on data frames with no pipeline, each frame's column names, under "inputs" and "outputs"."""
     refitted_from: str | None = None
     """If a fit learned the pipeline's statistics again, a digest of the pipeline that it was given."""
+    needs_pipeline: bool = False
+    """Whether a model without a pipeline shares its first weights with a model that has one."""
 
     @staticmethod
     def of(pipeline: object) -> "Preprocessing":
@@ -46,6 +48,12 @@ class Preprocessing:
     @property
     def has_target(self) -> bool:
         return bool(self.record and self.record.get("target") and self.record.get("task") != "none")
+
+    @property
+    def transforms_tables(self) -> bool:
+        """Whether raw rows need a pipeline. One that only loads images is what any model would do."""
+        steps = list_of(self.record, "steps", dict, sys.maxsize) if self.record else None
+        return self.needs_pipeline if steps is None else [s.get("step") for s in steps] != ["LoadImages"]
 
     def without_target(self) -> "Preprocessing":
         """Return the same pipeline for other outputs: it gives the same inputs, and unscales nothing."""
@@ -83,7 +91,7 @@ class Preprocessing:
         return self.core.unscale(outputs) if self.core else outputs
 
     def to_json(self) -> dict[str, Any]:
-        if_set = {"columns": self.columns, "refitted_from": self.refitted_from}
+        if_set = {name: getattr(self, name) for name in ("columns", "refitted_from", "needs_pipeline")}
         return {"pipeline": self.record, "labels": self.labels} | {k: v for k, v in if_set.items() if v}
 
     @staticmethod
@@ -94,10 +102,17 @@ class Preprocessing:
             None if labels is None else checked_labels(labels),
             _checked_columns(optional(record, "columns", dict) or {}),
             optional(record, "refitted_from", str),
+            bool(optional(record, "needs_pipeline", bool)),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Preprocessing, (self.record, self.labels, self.columns, self.refitted_from)
+        return Preprocessing, (
+            self.record,
+            self.labels,
+            self.columns,
+            self.refitted_from,
+            self.needs_pipeline,
+        )
 
 
 def _checked_columns(columns: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from functools import partial
 from typing import Any
 
 from adamas.composition.nesting import call_on_values
+from adamas.data.tables import is_table
+from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.inference.predictor import Predictor
 from adamas.nn.weights import ACTIVE_TRACE
@@ -29,6 +31,10 @@ class ModelCall:
         if any(isinstance(leaf, Value) and (leaf.has_rows or not is_traced) for leaf in leaves):
             values = call_on_values(model, state, x, training)
             return values if len(values) > 1 else values[0]
+        if state.preprocessing.transforms_tables and any(map(is_table, leaves)):
+            raise AdamasError(
+                "model(x) skips any pipeline, so it takes transformed arrays. For a raw table, use predict."
+            )
         x = bind_inputs(state.network, state.preprocessing, x)
         if training or is_traced or any(isinstance(leaf, Tensor) for leaf in leaves):
             outputs = self._compiled(x, bool(training))

@@ -35,6 +35,7 @@ from adamas.training.optimizer_state import OptimizerState
 from adamas.training.pacing import Interruptions, Pace
 from adamas.training.progress import Reporter, make_reporter
 from adamas.training.reports.history import History
+from adamas.training.shared_inputs import mark_models_behind_pipelines
 from adamas.training.snapshot import Snapshot
 from adamas.training.strategy import Due, Strategy
 
@@ -106,6 +107,8 @@ class _FitLoop:
         with self._atomic():
             self._step.begin()
             state.preprocessing = config.data.preprocessing
+            if state.preprocessing.record:
+                mark_models_behind_pipelines(state)
             # Continue an epoch that an earlier fit left unfinished, if it is known to have rows left.
             if not config.can_finish(state.progress) or self._feed.rows in (None, state.progress.rows_done):
                 state.progress = self._next_epoch()

@@ -7,7 +7,7 @@ order that the fit had.
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -39,6 +39,8 @@ def bind_inputs(network: Network, preprocessing: Preprocessing, x: Any) -> Any:
     # A model with a pipeline of format 1 takes a list of numbers for transformed inputs.
     if preprocessing.record is not None and preprocessing.record.get("version") != 1:
         refuse_unnamed_values(x)
+    if preprocessing.needs_pipeline:
+        _map_ports(x, network.inputs, lambda _, entry: is_table(entry) and refuse_table_without_pipeline())
     return _bind("x", x, network.inputs, preprocessing.columns.get("inputs", {}))
 
 
@@ -46,6 +48,15 @@ def bind_batch(network: Network, preprocessing: Preprocessing, x: Any, y: Any) -
     """Bind the frames in both the inputs and the targets."""
     targets = _bind("y", y, network.outputs, preprocessing.columns.get("outputs", {}))
     return bind_inputs(network, preprocessing, x), targets
+
+
+def refuse_table_without_pipeline() -> NoReturn:
+    raise AdamasError(
+        "This model has no pipeline, but shares its first weights with a model that has one, so a raw table "
+        "would give wrong answers. Pass the inputs that other.pipeline.arrays(table) makes, or take a part "
+        "with other.submodel(name), which keeps the pipeline. If the columns are transformed already, pass "
+        "them as a NumPy array."
+    )
 
 
 def refuse_unnamed_values(x: Any) -> None:

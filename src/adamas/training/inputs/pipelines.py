@@ -19,7 +19,7 @@ from adamas.extras import require
 from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Shape, Value, describe
 from adamas.nn.network import Network, Port
-from adamas.training.inputs.columns import column_positions
+from adamas.training.inputs.columns import column_positions, refuse_table_without_pipeline
 from adamas.training.inputs.digests import digest
 from adamas.training.inputs.source_kinds import SourceKind
 from adamas.training.losses.heads import TargetUnits
@@ -289,6 +289,8 @@ def for_unlabelled_table(
     step, names = _image_loader(network.inputs), list(reading.schema_of(table))
     if step and "path" in names:
         return Preprocessing.of(Pipeline([step], inputs="image").fit(table))
+    if preprocessing.needs_pipeline:
+        refuse_table_without_pipeline()
     trained = preprocessing.columns.get("inputs", {}).get(network.inputs[0].name)
     if trained and (trained == names or column_positions("The table", trained, names) is not None):
         inputs = trained
