@@ -214,11 +214,43 @@ def test_an_expression_of_weights_between_layers_follows_them_or_is_refused():
     in_place, overwritten = matrix[0], matrix[1]
     in_place += 1
     overwritten[0] = 1
-    for unknown in (np.exp(matrix[0]), matrix[0] + X[0], in_place, overwritten):
+    for unknown in (
+        np.tan(matrix[0]),
+        np.diag(matrix),
+        np.linalg.norm(2 * matrix),
+        matrix[0] + X[0],
+        in_place,
+        overwritten,
+    ):
         with pytest.raises(ad.AdamasError, match=r"fixed at its present value.*Lambda"):
             x * unknown
-    with pytest.raises(ad.AdamasError, match="A list would fix"):
-        x * ([number] * 4)
+    for item in (number, matrix[0, 0]):
+        with pytest.raises(ad.AdamasError, match="A list would fix"):
+            x * ([item] * 4)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda w: next(iter(w)),
+        lambda w: sum(w),
+        lambda w: (w * w).mean(),
+        lambda w: w[0] * np.sqrt(2) + np.float64(2) * w[1],
+        lambda w: np.exp(w) / np.sin(w[0]) ** 0.5,
+        lambda w: (w[:, None] @ w[None]).T.clip(max=0.5)[:1].squeeze(0),
+    ],
+)
+def test_numpys_spellings_follow_a_weight_between_layers(formula):
+    weight, x, later = ad.Weight(np.ones(4), device="cpu"), ad.Input((4,)), np.float32([0.5, 0.2, 1, 2])
+    model = ad.Model(x, x * formula(weight))
+    weight.assign(later)
+    np.testing.assert_allclose(model.predict(X), X * formula(later), rtol=1e-5)
+    np.testing.assert_allclose(formula(weight), formula(later), rtol=1e-6)
+    np.testing.assert_allclose(ad.jit(lambda: np.float32(2) * np.exp(weight))(), 2 * np.exp(later), rtol=1e-6)
+    with pytest.raises(TypeError):
+        np.add(later, 1, out=weight)
+    with pytest.raises(ad.AdamasError, match="freeze"):
+        weight.trainable = False
 
 
 @pytest.mark.parametrize("suffix", [".keras", ".onnx", ".safetensors"])

@@ -92,7 +92,7 @@ class Methods:
         """Return the smallest element along some axes. See `ops.min`."""
         return cast(Self, _op("min", self, axis, keepdims, **from_numpy))
 
-    # These three take none of NumPy's other arguments. So `numpy.argmax(tensor)` falls back to an array, and
+    # These five take none of NumPy's other arguments. So `numpy.argmax(tensor)` falls back to an array, and
     # gives integers.
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Self:
@@ -106,6 +106,15 @@ class Methods:
     def cumsum(self, axis: int | None = None) -> Self:
         """Return the running sums along an axis. See `ops.cumsum`."""
         return cast(Self, _op("cumsum", self, axis))
+
+    def clip(self, min: object = None, max: object = None) -> Self:
+        """Limit each element to a range. See `ops.clip`."""
+        low, high = -math.inf if min is None else min, math.inf if max is None else max
+        return cast(Self, _op("clip", self, low, high))
+
+    def squeeze(self, axis: Axes = None) -> Self:
+        """Remove axes of length 1. See `ops.squeeze`."""
+        return cast(Self, _op("squeeze", self, axis))
 
     def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False, **from_numpy: object) -> Self:
         """Return the variance along some axes, dividing by their size less `ddof`.
@@ -196,7 +205,7 @@ def for_tensors_too(function: Function, *, is_composed: bool = False) -> Functio
                     tensor = argument if tensor is None else tensor
                 elif isinstance(argument, Methods):
                     return as_written(*args, **kwargs)
-            has_array = has_array or not isinstance(passed, Real | None) or hasattr(passed, "is_from_weight")
+            has_array = has_array or not isinstance(passed, Real | None)
         if tensor is not None:
             return as_written(*args, **kwargs) if is_composed else tensor._compute(function, args, kwargs)
         if has_array:

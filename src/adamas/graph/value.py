@@ -342,6 +342,13 @@ def is_weight(operand: object) -> bool:
     return hasattr(type(operand), "_as_parameter")
 
 
+def is_from_weight(operand: object) -> bool:
+    """Return whether this is a weight, an array that was computed from one, or a list that holds either."""
+    if isinstance(operand, list | tuple):
+        return any(map(is_from_weight, operand))
+    return is_weight(operand) or hasattr(type(operand), "is_from_weight")
+
+
 def array_constant(operand: object) -> Value:
     """Return a value that holds the numbers of an array, or of nested lists."""
     try:
@@ -352,7 +359,7 @@ def array_constant(operand: object) -> Value:
         raise AdamasError(
             "A list as an operand holds numbers, in rows of one length. Join values with ops.stack."
         ) from error
-    if isinstance(operand, list | tuple) and not CAPTURE.get() and any(map(is_weight, operand)):
+    if isinstance(operand, list | tuple) and not CAPTURE.get() and is_from_weight(operand):
         raise AdamasError("A list would fix its weights at their present values. Use ops.stack in a Lambda.")
     if array.dtype.kind not in "biuf" or np.ma.is_masked(operand):
         got = f"{type(operand).__name__} of {array.dtype}" if array.ndim else type(operand).__name__
@@ -367,7 +374,7 @@ def as_value(operand: object) -> Value:
     """Return `operand` as a value, or raise an error that says why an op cannot take it."""
     if isinstance(operand, Value):
         return operand
-    if getattr(type(operand), "is_from_weight", False) and not IN_USER_CODE.get() and not CAPTURE.get():
+    if hasattr(type(operand), "is_from_weight") and not IN_USER_CODE.get() and not CAPTURE.get():
         if formula := getattr(operand, "formula", None):
             return as_value(formula._as_parameter())
         raise AdamasError(

@@ -1,10 +1,10 @@
 """Weights: arrays with an identity, which compiled steps read and assign to."""
 
+import math
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, Protocol, final
 
 import numpy as np
@@ -17,17 +17,19 @@ from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.graph import primitives
 from adamas.graph.batch_norm import SETTLED
-from adamas.graph.ops.weight_results import derived
+from adamas.graph.ops.weight_results import (
+    ARRAY_MEMBERS,
+    apply_function,
+    apply_ufunc,
+    array_member,
+    derived,
+    op_for,
+)
 from adamas.graph.value import IN_USER_CODE, Shape, Value, as_float, constant, describe
 from adamas.nn.constraints import Constraint, ConstraintLike, as_function, constraint_graph
 from adamas.nn.network import Role
 from adamas.nn.scope import check_name
 from adamas.nn.weight_store import Stored, WeightStore, owners_of, upload
-
-_ARRAY_METHODS = {
-    *("T", "ndim", "reshape", "size", "transpose"),
-    *("argmax", "argmin", "cumsum", "max", "mean", "min", "std", "sum", "var"),
-}
 
 
 class WeightRecorder(Protocol):
@@ -41,11 +43,15 @@ class WeightRecorder(Protocol):
 ACTIVE_TRACE: ContextVar[WeightRecorder | None] = ContextVar("active_trace", default=None)
 
 
+def _is_traced(operands: Sequence[object]) -> bool:
+    return ACTIVE_TRACE.get() is not None or IN_USER_CODE.get() or any(isinstance(x, Value) for x in operands)
+
+
 def _applied(function: Callable[..., Any], *operands: object, **options: object) -> Any:
     """Apply an operator or a method to weights: in a trace, in a network's graph, or else with NumPy."""
-    trace = ACTIVE_TRACE.get()
-    if trace is None and not IN_USER_CODE.get() and not any(isinstance(each, Value) for each in operands):
+    if not _is_traced(operands):
         return derived(function, *operands, **options)
+    trace = ACTIVE_TRACE.get()
     read = Weight._as_parameter if trace is None else trace.read
     return function(*(read(each) if isinstance(each, Weight) else each for each in operands), **options)
 
@@ -98,7 +104,7 @@ class Weight(Stored):
     """
 
     __slots__ = ("_is_standalone", "_role", "_shape", "constraint", "is_frozen", "mass", "name")
-    __array_ufunc__ = None  # Makes `array * weight` call __rmul__.
+    __array_function__ = apply_function
 
     name: str
     is_frozen: bool
@@ -141,6 +147,13 @@ class Weight(Stored):
     def trainable(self) -> bool:
         """Whether trainers update it. A model's `freeze` and `unfreeze` change this."""
         return self._role in (Role.TRAINED, Role.SPARSE) and not self.is_frozen
+
+    @trainable.setter
+    def trainable(self, _: bool) -> None:
+        raise AdamasError(
+            "A weight's `trainable` cannot be set. Use its model's freeze() and unfreeze(), or give a "
+            "Trainer only the weights to train."
+        )
 
     @property
     def is_sparse(self) -> bool:
@@ -196,11 +209,17 @@ class Weight(Stored):
         return np.asarray(self.numpy(), dtype)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _ARRAY_METHODS:
-            raise AttributeError(f"A weight has no attribute {name!r}.")
-        if name in ("T", "ndim", "size"):
-            return _applied(operator.attrgetter(name), self)
-        return partial(_applied, lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), self)
+        if name in ARRAY_MEMBERS:
+            return array_member(_applied, self, name)
+        if name in ("ndim", "size"):
+            return len(self.shape) if name == "ndim" else math.prod(self.shape)
+        raise AttributeError(f"A weight has no attribute {name!r}.")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if not _is_traced(inputs):
+            return apply_ufunc(self, ufunc, method, *inputs, **options)
+        op = op_for(ufunc, method, options)
+        return _applied(op, *inputs) if op else NotImplemented
 
     def __repr__(self) -> str:
         return f"<Weight {self.name!r} of shape {self.shape} on {self.device}>"
@@ -221,12 +240,16 @@ class Weight(Stored):
     __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, swapped=True)
     __lt__, __le__, __gt__, __ge__ = map(_operator, (operator.lt, operator.le, operator.gt, operator.ge))
     __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
-    __getitem__, __iter__, __len__ = _operator(operator.getitem), _operator(iter), _operator(len)
+    __getitem__, __len__ = _operator(operator.getitem), _operator(len)
     __float__, __bool__ = _operator(float), _operator(bool)
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
     __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
     __hash__ = object.__hash__
+
+    def __iter__(self) -> Iterator[Any]:
+        """Give each item by indexing, so that `a, b = weight` stays tied to the weight between layers."""
+        return map(self.__getitem__, range(len(self)))
 
     def __eq__(self, other: object) -> Any:
         """Compare elements with a number or an array. Two weights are equal only if they are the same one."""

@@ -8,8 +8,8 @@ import numpy as np
 from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
-from adamas.graph.ops.weight_results import Formula, is_from_weight, marked
-from adamas.graph.value import CAPTURE, IN_USER_CODE, Shape, Value, array_constant
+from adamas.graph.ops.weight_results import Formula, marked
+from adamas.graph.value import CAPTURE, IN_USER_CODE, Shape, Value, array_constant, is_from_weight
 
 
 class _AtOnce:

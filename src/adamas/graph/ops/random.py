@@ -12,7 +12,6 @@ from adamas.graph import draws
 from adamas.graph.methods import explaining_arguments
 from adamas.graph.ops.elementwise import equal, stop_gradient, where
 from adamas.graph.ops.shapes import checked_shape
-from adamas.graph.ops.weight_results import is_from_weight
 from adamas.graph.value import (
     CAPTURE,
     IN_USER_CODE,
@@ -88,7 +87,7 @@ def _draw(op: str, given: Any, **settings: Any) -> tuple[Any, ...]:
     is_traced = has_rows or IN_USER_CODE.get() or any(isinstance(each, Value) for each in settings.values())
     result, operands = parameter("result", shape), list[Any]()
     for name, setting in settings.items():
-        if isinstance(setting, Real) and not is_from_weight(setting):
+        if isinstance(setting, Real):
             operands.append(number(name, setting))
             continue
         operand = as_value(setting) if is_traced else stop_gradient(setting)  # The latter is in float32.

@@ -8,14 +8,27 @@ in the graph. A result whose formula is not known is refused there.
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from adamas.graph.value import Value, is_weight
+from adamas.graph.ops import elementwise
+from adamas.graph.value import is_weight
 
 _MAX_OPS = 64  # A sum that grows in a loop must not keep its whole history.
+_OPERATORS: Mapping[np.ufunc, Callable[..., Any]] = {
+    np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul, np.divide: operator.truediv,
+    np.power: operator.pow, np.matmul: operator.matmul, np.negative: operator.neg, np.absolute: operator.abs,
+    np.less: operator.lt, np.less_equal: operator.le, np.greater: operator.gt, np.greater_equal: operator.ge,
+    np.not_equal: operator.ne, np.reciprocal: partial(operator.truediv, 1),
+}  # fmt: skip
+ARRAY_MEMBERS = frozenset({
+    "T", "reshape", "squeeze", "transpose",
+    "argmax", "argmin", "clip", "cumsum", "max", "mean", "min", "std", "sum", "var",
+})  # fmt: skip
+"""What arrays and values both have, and so weights too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,74 +56,85 @@ class Formula:
 def _are_settings(operand: object) -> bool:
     if isinstance(operand, list | tuple):
         return all(map(_are_settings, operand))
-    return operand is ... or (isinstance(operand, Real | slice | None) and not isinstance(operand, _Marked))
+    return operand is ... or isinstance(operand, Real | slice | None)
+
+
+def _plain(operand: Any) -> Any:
+    if type(operand) is tuple:
+        return tuple(map(_plain, operand))
+    return np.asarray(operand) if is_weight(operand) or isinstance(operand, _Marked) else operand
 
 
 def derived(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Apply a function to the present numbers of weights and of their results, and mark what it gives."""
-    plain = (np.asarray(x)[()] if is_weight(x) or isinstance(x, _Marked) else x for x in args)
-    return marked(function(*plain, **kwargs), Formula.of(function, args, kwargs))
+    return marked(function(*_plain(args), **kwargs), Formula.of(function, args, kwargs))
 
 
-def _operator(function: Callable[..., Any], *, swapped: bool = False) -> Callable[..., Any]:
-    def method(self: object, *others: object) -> Any:
-        if any(isinstance(other, Value) for other in others):
-            return NotImplemented
-        return derived(function, *((*others, self) if swapped else (self, *others)))
-
-    return method
+def op_for(ufunc: np.ufunc, method: str, options: Mapping[str, Any]) -> Callable[..., Any] | None:
+    """Return the operator or the op that does to values what this call of a NumPy ufunc does to arrays."""
+    if method != "__call__" or options:
+        return None
+    return _OPERATORS.get(ufunc) or getattr(elementwise, ufunc.__name__, None)
 
 
-class _Marked:
-    __slots__ = ()
+def apply_ufunc(_: object, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """Serve as the `__array_ufunc__` of weights and of their results."""
+    written = inputs[:1] if method == "at" else options.get("out", ())
+    if any(map(is_weight, written)):
+        return NotImplemented
+    result = getattr(ufunc, method)(*_plain(inputs), **{name: _plain(x) for name, x in options.items()})
+    for array in written:
+        if isinstance(array, _Marked):
+            array.formula = None
+    if written and method != "at":
+        return written if ufunc.nout > 1 else written[0]
+    op = op_for(ufunc, method, options)
+    return marked(result, op and Formula.of(op, inputs, {}))
+
+
+def apply_function(_: object, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+    """Serve as their `__array_function__`, so that what `np.diag` and the like give is marked too."""
+    result = np.empty(0).__array_function__(function, [np.ndarray], args, kwargs)
+    return result if isinstance(result, _Marked) else marked(result)
+
+
+class _Marked(np.ndarray[Any, Any]):
+    """An array that was computed from weights. One number has no axes, since a NumPy scalar loses a mark."""
+
     is_from_weight = True
     formula: Formula | None = None
 
-    __add__, __radd__ = _operator(operator.add), _operator(operator.add, swapped=True)
-    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swapped=True)
-    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, swapped=True)
-    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, swapped=True)
-    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, swapped=True)
-    __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
+    __array_ufunc__ = apply_ufunc
+    __array_function__ = apply_function
 
-
-class _MarkedArray(_Marked, np.ndarray[Any, Any]):
-    __getitem__ = _operator(operator.getitem)
+    def __getitem__(self, key: Any) -> Any:
+        return derived(operator.getitem, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.formula = None
         super().__setitem__(key, value)
 
-    def __array_wrap__(self, array: Any, *_: Any) -> Any:
-        if array is self:  # An operator has changed it in place.
-            self.formula = None
-            return self
-        return marked(array[()] if array.ndim == 0 else array)
+    def __getattribute__(self, name: str) -> Any:
+        return array_member(derived, self, name) if name in ARRAY_MEMBERS else super().__getattribute__(name)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(float(self), digits)
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
 
-class _MarkedNumber(np.float32, _Marked):
-    """NumPy's class must come first, so the operators are copied in."""
-
-
-for _name, _method in vars(_Marked).items():
-    if callable(_method):
-        setattr(_MarkedNumber, _name, _method)
+def array_member(apply: Callable[..., Any], owner: object, name: str) -> Any:
+    """Return one of `ARRAY_MEMBERS`, which is computed by `apply(function, owner, *arguments)`."""
+    if name == "T":
+        return apply(operator.attrgetter(name), owner)
+    return partial(apply, lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), owner)
 
 
 def marked(result: Any, formula: Formula | None = None) -> Any:
     """Mark an array or a number that was computed from a weight's present value."""
-    if not isinstance(result, np.ndarray | np.float32):
+    if not isinstance(result, np.ndarray | np.floating):
         return result
-    result = result.view(_MarkedArray) if isinstance(result, np.ndarray) else _MarkedNumber(result)
-    result.formula = formula
-    return result
-
-
-def is_from_weight(operand: object) -> bool:
-    """Return whether this is a weight or a marked result, or a list that holds one."""
-    if isinstance(operand, list | tuple):
-        return any(map(is_from_weight, operand))
-    return is_weight(operand) or isinstance(operand, _Marked)
+    array = np.asarray(result).view(_Marked)
+    array.formula = formula
+    return array
