@@ -1,6 +1,7 @@
 """Compiled gradients of gradients, against PyTorch."""
 
 import numpy as np
+import pytest
 
 import adamas as ad
 from adamas import ops
@@ -103,3 +104,22 @@ def test_three_derivatives_of_each_activation_are_pytorchs(torch):
     for ours, twin in zip(found, twins.values(), strict=True):
         wanted = torch.stack(derivatives(twin, torch.func.grad, torch.tensor(x)))
         np.testing.assert_allclose(ours, wanted.numpy(), rtol=1e-5, atol=2e-6)
+
+
+def test_a_gradient_in_a_layer_keeps_the_networks_dropout_and_noise():
+    identity = ad.Lambda(ad.grad(lambda x: (x * x / 2).sum()))
+    dropped = ad.Sequential([ad.Input((500,)), ad.Dropout(0.5), identity], seed=0)
+    assert set(dropped(np.ones(500), training=True)) == {0, 2}
+
+    noise = ad.Lambda(ad.grad(lambda x: (x * x / 2 * ops.random_normal(x.shape)).sum()))
+    assert 0.9 < ad.Sequential([ad.Input((500,)), noise], seed=0).predict(np.ones(500)).std() < 1.1
+
+
+def test_a_gradient_that_cannot_be_taken_names_the_fix():
+    energy = ad.Sequential([ad.Input((2,)), ad.Dense(1)])
+    with pytest.raises(ad.AdamasError, match="in a step of your own"):
+        ad.grad(lambda x: energy(x).sum())(ad.Input((2,)))
+    with pytest.raises(ad.AdamasError, match="in a step of your own"):
+        ad.grad(lambda x: x.mean(1).sum())(ad.Embedding(3, 2, mask_zero=True)(ad.Input((4,))))
+    with pytest.raises(ad.AdamasError, match=r"write grad\(lambda"):
+        ad.jit(lambda x: ad.grad(energy(x).sum(), x))(np.ones(2))

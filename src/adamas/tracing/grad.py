@@ -8,10 +8,11 @@ from typing import Any
 
 from adamas.arguments import are_whole_numbers, strict
 from adamas.errors import AdamasError
+from adamas.graph import draws
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
-from adamas.graph.value import Value, as_float, as_value
-from adamas.graph.walk import substitute
+from adamas.graph.value import Value, as_float, as_value, parameter
+from adamas.graph.walk import dependents, substitute, topological
 from adamas.nn.user_code import as_scalar, outside_user_code
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.jit import Arguments, TracedFunction, as_traced, check_callable
@@ -50,6 +51,10 @@ def grad(
         >>> ad.grad(lambda x: ((x**2).sum(), x**2), has_aux=True)(np.array([1.0, 3.0]))
         (array([2., 6.], dtype=float32), array([1., 9.], dtype=float32))
     """
+    if isinstance(function, Value):
+        raise AdamasError(
+            "grad takes a function, and not its result: write grad(lambda x: model(x).sum())(x)."
+        )
     check_callable("grad", function)
     places = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not places or not are_whole_numbers(places) or min(places) < 0 or len(set(places)) < len(places):
@@ -131,8 +136,22 @@ def _pair(results: object) -> tuple[Any, Any]:
 @outside_user_code
 def _differentiated(outputs: list[Value], variables: list[Value]) -> list[Value]:
     """Return the outputs, and then each variable's gradient of the first."""
-    expanded = expand([*outputs, *variables], training=False)
+    stand_ins = _stand_ins_in_network(outputs, variables)
+    expanded = expand(substitute([*outputs, *variables], stand_ins), training=False)
     outputs, variables = expanded[: len(outputs)], expanded[len(outputs) :]
     # Without the copies, what the function has in common with the rest of the step is computed once.
     originals = {variable: variable.inputs[0] for variable in variables}
-    return substitute([*outputs, *gradients(outputs[0], variables)], originals)
+    found = substitute([*outputs, *gradients(outputs[0], variables)], originals)
+    return substitute(found, {new: old for old, new in stand_ins.items()}) if stand_ins else found
+
+
+def _stand_ins_in_network(outputs: list[Value], variables: list[Value]) -> dict[Value, Value]:
+    """Return a parameter for each layer's result and draw, which `expand` must not put in inference mode."""
+    order = topological([*outputs, *variables])
+    if any(value.op == "call" or value.is_masked for value in dependents(order, variables)):
+        raise AdamasError(
+            "In a network, grad goes through ops, but not through layers, models or masks. Take this "
+            "gradient in a step of your own, under jit or in fit(step=)."
+        )
+    kept = (value for value in order if value.op == "call" or value.op in draws.OPS)
+    return {value: parameter(f"kept {next(_serials)}", value.shape) for value in kept}
