@@ -11,6 +11,7 @@ from adamas.devices.cpu.device import CpuDevice
 from tests.support.devices import chosen_device, device_names, record_programs
 from tests.support.guarded import assert_close, seeds
 from tests.support.random_networks import random_network
+from tests.support.twins import copies, dense_network
 
 X = np.random.default_rng(0).normal(size=(300, 3))
 
@@ -122,6 +123,35 @@ def test_memory_beyond_the_result_does_not_grow_with_the_rows():
     assert peak < 1.4 * result.nbytes + 30e6
 
 
+def test_a_traced_jacobian_is_the_same_and_can_be_trained_on(torch):
+    model = small()
+    trainer, starts, twins = ad.Trainer(model, ad.SGD(1.0)), model.get_weights(), copies(torch, model)
+    expected = by_hand(model, X)
+
+    @ad.jit
+    def step(x):
+        found = model.jacobian(x), model.jacobian(x[0])
+        trainer.minimize((found[0] ** 2).mean())
+        return found
+
+    of_rows, of_one = step(X)
+    assert_close(of_rows, expected)
+    assert_close(of_one, expected[0])
+    twin = torch.func.vmap(torch.func.jacrev(lambda x: dense_network(twins, x, torch.tanh)))(torch.tensor(X))
+    gradients = torch.autograd.grad((twin**2).mean(), twins[:3])
+    for start, weight, gradient in zip(starts, model.weights, gradients, strict=False):
+        assert_close(start - weight.numpy(), gradient.numpy(), 1e-4)
+
+
+@pytest.mark.slow
+def test_a_traced_jacobian_has_a_block_for_each_output_and_input():
+    model, (x, tokens), _ = random_network(0)
+    found = ad.jit(model.jacobian)([x, tokens])
+    for (block, by_tokens), (wanted, _) in zip(found, model.jacobian([x, tokens]), strict=True):
+        assert by_tokens is None
+        assert_close(block, wanted, 1e-4)
+
+
 def test_a_frames_columns_are_bound_as_in_training():
     import polars as pl  # `make gpu-check` imports this module on machines that may lack it.
 
@@ -137,7 +167,8 @@ def test_a_frames_columns_are_bound_as_in_training():
         (lambda model: model.jacobian(X.T), r"has shape \(3, 300\), but the network takes \(rows, 3\)"),
         (lambda model: model.jacobian(iter([X])), "one batch at a time"),
         (lambda model: model.jacobian(X, columns="a"), "with a pipeline"),
-        (lambda model: ad.jit(lambda y: y * model.jacobian(X))(1.0), "use adamas.grad"),
+        (lambda model: ad.jit(lambda x: model.jacobian(x, columns="a"))(X), "skips the pipeline"),
+        (lambda _: ad.jit(ad.Sequential([ad.Input((3,)), ad.Lambda(noisy)]).jacobian)(X), "no one Jacobian"),
         (
             lambda _: ad.Sequential([ad.Input((3,)), ad.Activation(noisy)]).jacobian(X),
             "no one Jacobian",

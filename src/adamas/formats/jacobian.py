@@ -32,20 +32,24 @@ def differentiable_inputs(network: Network) -> list[bool]:
     return found
 
 
+def check_has_jacobian(network: Network) -> None:
+    if found := drawn_in_inference(port.value for port in network.outputs):
+        raise AdamasError(
+            f"The model draws {found[0].op} in inference, so it has no one Jacobian. Draw only in training, "
+            "take the noise as an input, or differentiate a part of the model from model.submodel."
+        )
+
+
 def jacobian_network(network: Network) -> Network:
     """Return the network of one row of the Jacobian. The inputs of `network` must have known lengths.
 
     Its last input is a position in the flattened outputs. Its outputs are the gradient of that element by
     each input, and last the element itself.
     """
+    check_has_jacobian(network)
     count = output_count(network)
     if count > MAX_TABLE_ROWS:
         raise AdamasError(f"A Jacobian has at most {MAX_TABLE_ROWS:,} outputs, but this has {count:,}.")
-    if found := drawn_in_inference(port.value for port in network.outputs):
-        raise AdamasError(
-            f"The model draws {found[0].op} in inference, so it has no one Jacobian. Draw only in training, "
-            "take the noise as an input, or differentiate a part of the model from model.submodel."
-        )
     position = input_value(len(network.inputs), ())
     flat = ops.concatenate([primitives.reshape(y.value, (ROWS, y.value.size)) for y in network.outputs], 1)
     element = ops.sum(ops.where(ops.equal(position[:, None], primitives.positions(count)), flat, 0), 1)

@@ -67,7 +67,7 @@ class Differentiator:
 
     def nested(self, results: list[Array], leading: Shape) -> Any:
         """Return a block for each output and input, in lists where there are several."""
-        if len(results) == 2 and len(self._output_shapes) == 1:
+        if len(self._row_shapes) == len(self._output_shapes) == 1:
             return results[0].reshape(leading + self._output_shapes[0] + self._row_shapes[0])
         starts = accumulate(map(math.prod, self._output_shapes), initial=0)
         by_output = []
@@ -92,7 +92,9 @@ class Jacobian:
 
     def __call__(self, x: Any, columns: object) -> Any:
         if ACTIVE_TRACE.get() is not None:
-            raise AdamasError("jacobian cannot be traced. In a function under jit or grad, use adamas.grad.")
+            from adamas.inference.traced_jacobian import traced_jacobian  # It loads `jit` and tensors.
+
+            return traced_jacobian(self._state, x, columns, self.differentiator)
         arrays = _plain_arrays(x, len(self._state.network.inputs)) if columns is None else ()
         shapes = tuple([array.shape for array in arrays])
         if checked := self._checked_shapes.get(shapes):
