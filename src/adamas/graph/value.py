@@ -41,6 +41,9 @@ class _Rows(int):
     __sub__ = _staying_rows(int.__sub__)
     __float__ = __truediv__ = __rtruediv__ = __pow__ = _refuse
 
+    def __neg__(self) -> int:
+        return _Rows(int.__neg__(self))
+
 
 class _Unknown(int):
     """The type of `UNKNOWN`. Any whole-number arithmetic on it gives `UNKNOWN` again."""
@@ -139,8 +142,8 @@ class Value(Methods):
 
         Until then no op may use an axis's length, which includes the padding.
         """
-        if len(shape) > MAX_RANK or (self.size > MAX_SIZE and self.size is not UNKNOWN):
-            gigabytes = 4 * min(int(self.size), 10**300) / 1e9
+        if len(shape) > MAX_RANK or ((size := self.row_size) > MAX_SIZE and size is not UNKNOWN):
+            gigabytes = 4 * min(int(self.row_size), 10**300) / 1e9
             raise AdamasError(
                 f"An array of shape {describe(shape)} ({gigabytes:,.1f} GB) is past the limits of "
                 f"{MAX_RANK} axes and {MAX_SIZE:,} elements in a weight or a row."
@@ -162,6 +165,16 @@ class Value(Methods):
 
     @property
     def size(self) -> int:
+        """Like `row_size`, but refused where a user would take it for NumPy's, which counts the rows."""
+        if self.has_rows and IN_USER_CODE.get():
+            raise AdamasError(
+                "size counts the rows, which are not known until the network runs. Average with ops.mean, or "
+                "write math.prod(x.shape[1:]) for the size of one row."
+            )
+        return self.row_size
+
+    @property
+    def row_size(self) -> int:
         """The number of elements, which is that of one row if the value has rows."""
         return math.prod(length for length in self.shape if length >= 0)
 

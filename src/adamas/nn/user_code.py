@@ -49,6 +49,6 @@ def as_scalar(result: object, complaint: str) -> Value:
     if isinstance(result, list | tuple | dict) or result is None:
         raise AdamasError(f"{complaint} a {type(result).__name__}. Sum it.")
     value = as_float(result)
-    if value.size != 1 or value.has_rows:
+    if value.has_rows or value.size != 1:
         raise AdamasError(f"{complaint} shape {describe(value.shape)}. Sum it, or take its mean.")
     return primitives.reshape(value, ())

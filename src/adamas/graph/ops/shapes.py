@@ -49,8 +49,8 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     lengths = list(shape[len(rows) :]) if isinstance(shape, Sequence) else [0]
     fits = are_whole_numbers(lengths) and all(n > 0 or n == -1 for n in lengths) and lengths.count(-1) <= 1
     if fits and -1 in lengths:
-        lengths[lengths.index(-1)] = x.size // -math.prod(lengths)
-    fits = fits and math.prod(lengths) == x.size
+        lengths[lengths.index(-1)] = x.row_size // -math.prod(lengths)
+    fits = fits and math.prod(lengths) == x.row_size
     if fits and lengths.count(UNKNOWN) > 1:
         # Several unknown lengths must be those of `x`, in their order.
         known, wanted = ([n for n in each if n is not UNKNOWN] for each in (x.shape[1:], lengths))
