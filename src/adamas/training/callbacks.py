@@ -274,6 +274,7 @@ class ModelCheckpoint(Monitor):
         save_best_only: Whether to save only when that result improves.
         mode: "min" or "max" says which way is better. "auto" knows that for every loss and metric.
         overwrite: Whether to replace a file that is not an Adamas model.
+        saves: The model to save, if it is not the one that is fitted. `fit(step=)` may train several.
 
     Example:
         >>> model = ad.Sequential([ad.Input((3,)), ad.Dense(1)])
@@ -288,16 +289,19 @@ class ModelCheckpoint(Monitor):
     save_best_only: bool = False
     mode: str = field(default="auto", kw_only=True)
     overwrite: bool = field(default=False, kw_only=True, repr=False)
+    saves: Any = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.save_best_only = flag("save_best_only", self.save_best_only)
         self.overwrite = flag("overwrite", self.overwrite)
+        if self.saves is not None and not isinstance(getattr(self.saves, "_state", None), ModelState):
+            raise AdamasError(f"saves must be a model, but is {repr(self.saves)[:60]}.")
         self._criterion: tuple[object, ...] = ()
         self._earlier_best: float | None = None
 
     def _prepare(self, model_state: ModelState, higher_is_better: Mapping[str, bool | None]) -> None:
-        self._model_state = model_state
+        self._model_state = model_state = model_state if self.saves is None else self.saves._state
         if self.save_best_only:
             super()._prepare(model_state, higher_is_better)
         path = self._path(0, dict.fromkeys(higher_is_better, 0.0))

@@ -122,6 +122,7 @@ class _FitLoop:
             self._save_checkpoint()  # A fit that dies in its first epoch resumes from these weights.
 
     def _resume(self) -> None:
+        self._checkpoints.catch_up(self._config, self._begin_epoch)
         with self._atomic():
             record = self._checkpoints.restore()
             self._snapshot.take()
@@ -131,11 +132,14 @@ class _FitLoop:
         for callback, saved in zip(self._config.callbacks, record.callbacks, strict=True):
             callback.state = saved
 
+    def _begin_epoch(self, epoch: int) -> None:
+        self._run_callbacks(lambda callback: callback.on_epoch_begin(epoch, {}))
+
     def _run_epoch(self, epoch: int) -> None:
         state, config = self._state, self._config
         if not self._is_in_resumed_epoch:
             self._can_checkpoint = not config.callbacks
-            self._run_callbacks(lambda callback: callback.on_epoch_begin(epoch, {}))
+            self._begin_epoch(epoch)
         self._step.compile()  # A callback may have changed a number that the loss reads.
         with self._interruptions.deferred():
             self._strategy.agree_on_step()
@@ -290,5 +294,5 @@ class _FitLoop:
             is_stopped = bool(self._model.stop_training)
             with self._interruptions.deferred():
                 self._check_finite()
-                settings = self._checkpoints.settings | self._step.current_settings()
+                settings = self._checkpoints.latest_settings(self._config)
                 self._checkpoints.write(FitRecord(settings, self._history, callback_states, is_stopped))

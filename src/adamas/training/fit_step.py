@@ -52,10 +52,6 @@ class FitStep(ABC):
     def settings(self) -> dict[str, str]:
         """Return what decides its results, beside the data and the state. See `FitConfig.settings`."""
 
-    def current_settings(self) -> dict[str, str]:
-        """Return the settings that a checkpoint must hold now, where those have changed during the fit."""
-        return {}
-
     def fix_variables(self) -> None:  # noqa: B027
         """Refuse from now on to use any other weights or trainers, as checkpoints and ranks need."""
 

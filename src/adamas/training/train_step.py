@@ -15,7 +15,8 @@ from adamas.graph import primitives
 from adamas.graph.composites import FIRST_ROW
 from adamas.graph.gradients import gradients
 from adamas.graph.value import Value, name_of, parameter
-from adamas.nn.weights import Weight
+from adamas.graph.walk import topological
+from adamas.nn.weights import Weight, weight_behind
 from adamas.tracing.captures import Captures
 from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
 from adamas.training.fit_step import FitStep, StepResults
@@ -108,21 +109,24 @@ class TrainStep(FitStep):
         names = [name for name, metric in objective.metrics.items() if metric.function]
         return {
             "loss and metrics": json.dumps([*loss_specs_to_json(objective.loss_specs), *names]),
-            "loss function": digest(self._describe_functions() if objective.functions else None),
+            "loss function": self._digest_of_functions() if objective.functions else digest(None),
             "optimizer": json.dumps(settings_to_json(self.optimizer_state.optimizer)),
         }
 
-    def _describe_functions(self) -> object:
-        """Identify the user's losses and metrics by their graphs."""
+    def _digest_of_functions(self) -> str:
+        """Identify the user's losses and metrics by their graphs, and by the other weights that they read."""
         objective = self.objective
         scores = objective.scores(self.spec, self.batch, weighted=False)
+        values = [*scores.losses, *scores.metrics]
+        weights = (weight_behind(value) for value in topological(values) if value.op == "parameter")
+        others = [w.numpy() for w in weights if w is not None and w not in self.state.index_of]
         if (
             scores.mixes_rows
             or self.spec.has_weights_per_output
             or any(m.function for m in objective.metrics.values())
         ):
-            return [value.digest.hex() for value in (*scores.losses, *scores.metrics)]
-        return network_json.graph_to_json(scores.losses[0])  # Released checkpoints have this form.
+            return digest([value.digest.hex() for value in values], others)
+        return digest(network_json.graph_to_json(values[0]), others)  # Released checkpoints have this form.
 
     def begin(self) -> None:
         self.state.optimizer_state = self.optimizer_state

@@ -107,7 +107,7 @@ def test_the_model_that_a_checkpoint_loads_as_can_resume_it_but_not_replace_it(p
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("default_signal_handlers")
-def test_a_number_that_a_callback_changes_must_be_right_to_resume_in_mid_epoch(tmp_path, monkeypatch):
+def test_a_number_that_a_callback_changes_is_set_again_to_resume_in_mid_epoch(tmp_path, monkeypatch):
     def fit(run, epochs):
         doubling = ad.Callback()
         doubling.on_epoch_begin = lambda epoch, logs: setattr(run, "scale", 2.0 if epoch else 1.0)
@@ -118,9 +118,47 @@ def test_a_number_that_a_callback_changes_must_be_right_to_resume_in_mid_epoch(t
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         signal_during_run(patch, signal.SIGINT, 1)
         fit(Run(path), 4)
-    with pytest.raises(ad.AdamasError, match="a number or an array that it captures"):
-        fit(Run(path), 4)
-    assert fit(Run(path, scale=2.0), 4) == expected
+    assert fit(Run(path), 4) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reader", ["step", "loss", "loss with a weight"])
+def test_a_number_that_a_callback_changes_is_right_after_resuming_or_else_refused(tmp_path, reader):
+    def fit(hook, name, epochs, first=1.0):
+        run, halving = Run(tmp_path / name, scale=first), ad.Callback()
+        weight = ad.Weight(first, trainable=False)
+
+        def halve(epoch, logs):
+            run.scale /= 2
+            weight.assign(run.scale)
+
+        setattr(halving, hook, halve)
+        losses = {"loss": lambda p: run.scale * p**2, "loss with a weight": lambda p: weight * p**2}
+        options = {"step": None, "loss": losses[reader]} if reader in losses else {}
+        return run.fit(epochs, callbacks=[halving], **options)
+
+    fit("on_epoch_begin", "early", 2)
+    assert fit("on_epoch_begin", "early", 3) == fit("on_epoch_begin", "unbroken early", 3)
+    fit("on_epoch_end", "late", 2)
+    before = (tmp_path / "late").read_bytes()
+    with pytest.raises(ad.AdamasError, match="a callback had changed a number"):
+        fit("on_epoch_end", "late", 3)
+    assert (tmp_path / "late").read_bytes() == before
+    assert fit("on_epoch_end", "late", 3, first=0.25) == fit("on_epoch_end", "unbroken late", 3)
+
+
+@pytest.mark.slow
+def test_each_model_of_a_step_can_be_saved_at_the_best_epoch(tmp_path):
+    run, paths = Run(None), [tmp_path / "model", tmp_path / "head"]
+    best = {"monitor": "loss", "mode": "max"}  # That is the first epoch.
+    savers = [
+        ad.ModelCheckpoint(path, save_best_only=True, saves=saves, **best)
+        for path, saves in zip(paths, [None, run.head], strict=True)
+    ]
+    run.fit(3, resume=None, callbacks=[*savers, ad.EarlyStopping(patience=3, **best)])
+    assert same_weights([array for path in paths for array in ad.load(path).get_weights()], run.weights)
+    with pytest.raises(ad.AdamasError, match="saves must be a model"):
+        ad.ModelCheckpoint(paths[0], saves="head")
 
 
 def own_step(metadata):

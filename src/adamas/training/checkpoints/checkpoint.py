@@ -30,7 +30,7 @@ METRIC_UNITS = "units of the metrics"
 STEP_FUNCTION = "step function, or a number or an array that it captures"
 """The setting that a fit with `step=` has, and others lack. It is a digest of the traced graph."""
 UNCOMPARABLE = "any"
-"""Stands for that digest if callbacks change the graph, or if another version of Adamas traced it."""
+"""Stands for that digest if another version of Adamas traced it."""
 _COUNTS = ("step", "optimizer_step", "epoch", "rows_done")
 _JSON_TYPES = (type(None), bool, int, float, str)
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +30,8 @@ from adamas.training.strategy import Strategy
 
 SECONDS_BETWEEN = 30.0
 _MAX_TIME_FRACTION = 0.05  # Checkpoints inside an epoch take at most this much of the training time.
+_CHANGED = ", as callbacks left it"
+"""Ends the name under which a checkpoint has a setting's latest value, beside its first."""
 
 
 def architecture_of(network: Network) -> dict[str, Any]:
@@ -144,12 +146,48 @@ class Checkpoints:
             return
         for name, here in self.settings.items():
             there = self.saved.fit.settings.get(name, "")
-            if there != here and (name, there) != (STEP_FUNCTION, UNCOMPARABLE):
+            if here == self.saved.fit.settings.get(name + _CHANGED):
+                self.settings[name] = there
+            elif there != here and (name, there) != (STEP_FUNCTION, UNCOMPARABLE):
                 is_legible = not here.startswith(DIGEST_PREFIX) and not there.startswith(DIGEST_PREFIX)
                 both = f": {there[:400] or 'none'} there, and {here[:400]} here" if is_legible else ""
                 raise self._refusal(f"it and this fit differ in their {name}{both}")
         if not _is_consistent(config, self._contents.network, self.saved):
             raise self._refusal("it was altered: its training state does not fit its settings")
+
+    def latest_settings(self, config: FitConfig) -> dict[str, str]:
+        """Return the settings to save. Callbacks may have changed a number that the user's code reads."""
+        if not config.callbacks:
+            return self.settings
+        config.step.compile()
+        latest = config.step.settings().items()
+        return self.settings | {name + _CHANGED: now for name, now in latest if now != self.settings[name]}
+
+    def catch_up(self, config: FitConfig, begin_epoch: Callable[[int], None]) -> None:
+        """Bring the numbers that callbacks change to their saved values, or else refuse to resume.
+
+        A file cannot hold Python's variables, but repeating `on_epoch_begin` repeats a schedule.
+        """
+        assert self.saved is not None
+        saved = self.saved
+
+        def differs() -> bool:
+            both = self.latest_settings(config), saved.fit.settings
+            here, there = ({k: v for k, v in each.items() if k.endswith(_CHANGED)} for each in both)
+            return here != there
+
+        if not differs():
+            return
+        for epoch in range(
+            len(saved.fit.history[config.result_names[0]]) + bool(saved.state.progress.rows_done)
+        ):
+            begin_epoch(epoch)
+        if differs():
+            remedy = ", or keep it in an adamas.Weight" if saved.step_values else ""
+            raise self._refusal(
+                "a callback had changed a number that the loss or the step reads, which a checkpoint cannot "
+                f"hold. Give it that value before calling fit. In future, set it in on_epoch_begin{remedy}"
+            )
 
     def restore(self) -> FitRecord:
         """Load the checkpoint into the model, and return what belongs to the fit."""

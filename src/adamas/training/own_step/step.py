@@ -11,7 +11,7 @@ from adamas.errors import AdamasError, DivergenceError
 from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import Weight
 from adamas.process_group import SINGLE_PROCESS, ProcessGroup
-from adamas.training.checkpoints.checkpoint import STEP_FUNCTION, UNCOMPARABLE
+from adamas.training.checkpoints.checkpoint import STEP_FUNCTION
 from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.free_form import StepObjective
@@ -45,12 +45,9 @@ class OwnStep(FitStep):
         self._runner = BatchRunner(state, function, feed, batch, ranks, on_trace=self._learn_from)
         self._assigned: set[Weight] = set()
         self._has_fixed_variables = False
-        self._digests: set[str] = set()
-        """The digest that the step has had in each epoch."""
 
     def compile(self) -> None:
         self._runner.compile()
-        self._digests.add(self._runner.digest)
 
     def fix_variables(self) -> None:
         self._has_fixed_variables = True
@@ -81,12 +78,6 @@ class OwnStep(FitStep):
             "step's results": ", ".join(self.objective.names),
             STEP_FUNCTION: self._runner.digest,
         }
-
-    def current_settings(self) -> dict[str, str]:
-        # Between epochs, callbacks can set a number again that they have changed. In mid-epoch they cannot.
-        if len(self._digests) == 1:
-            return {}
-        return {STEP_FUNCTION: self._runner.digest if self.state.progress.rows_done else UNCOMPARABLE}
 
     def validation(self, feed: Feed, is_random_share: bool) -> StepValidation:
         return StepValidation(self, self._function, feed, shuffle=is_random_share)
