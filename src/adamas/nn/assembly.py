@@ -168,7 +168,8 @@ class _Layers:
         else:
             name, weights = self.names[call.key], self.weights.of_layer[call.key]
             own_masks = tuple(self._masks[node].items())
-            yield LayerRecord(name, call.layer._kind, node, weights, within, own_masks, tuple(call.losses))
+            record = LayerRecord(name, call.layer._kind, node, weights, within, own_masks, tuple(call.losses))
+            yield replace(record, calls_add_loss=call.calls_add_loss)
 
     def untrainable(self) -> list[str]:
         return [self.names[key] for key, layer in self._layers.items() if not layer.trainable]

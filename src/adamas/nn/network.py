@@ -67,6 +67,8 @@ class LayerRecord:
     """For each padded axis of the output, its mask. Imported models and files before version 4 have none."""
     losses: tuple[Value, ...] = ()
     """What the call adds to the loss. Each is one number, or has one for each row."""
+    calls_add_loss: bool = False
+    """Whether its `losses` are more than activity penalties."""
 
     def replaced(self, new: Mapping[Value, Value]) -> "LayerRecord":
         """Return a copy whose output, masks and losses are taken from a rewritten graph."""

@@ -59,6 +59,7 @@ class LayerCall:
         """The position of each layer that this call's `build` has called, by id, in order of first use."""
         self.losses: list[Value] = []
         """What the call adds to the loss."""
+        self.calls_add_loss = False
         self.inner_calls: list[LayerCall] = []
         """The finished calls that this one's `build` has made, however deep."""
         self.node: Value | None = None
@@ -177,18 +178,19 @@ class Scope:
             >>> ad.Sequential([ad.Input((2,)), Sparse()]).evaluate([[1, -2], [3, 4]])
             {'loss': 5.0}
         """
-        if not isinstance(value, Value) or value.size != 1:
+        if not isinstance(value, Value) or value.row_size != 1:
             given = f"has shape {describe(value.shape)}" if isinstance(value, Value) else f"is {value!r}"
             raise AdamasError(
                 f"An added loss must be a value of ops with one number, or one for each row, but {given}. "
                 "Take its sum or its mean, as with axis=-1."
             )
         self._call.losses.append(_plain_loss(value))
+        self._call.calls_add_loss = True
 
     def _penalize(self, output: Value, given: RegularizerLike) -> None:
         """Add an activity regularizer's penalty. As in Keras, it is divided by the number of rows."""
         if (regularizer := resolve_regularizer(given)) is not None:
-            self.add_loss(penalty(regularizer, output) / primitives.length(output, 0))
+            self._call.losses.append(_plain_loss(penalty(regularizer, output) / primitives.length(output, 0)))
 
     def weight(
         self,

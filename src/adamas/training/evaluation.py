@@ -87,7 +87,8 @@ class Evaluation:
 
     def _compiled(self, scores: Scores) -> CompiledStep:
         state, network = self._state, self.feed.objective.network
-        spec = InputSpec(self.feed.spec.inputs, self.feed.spec.targets)  # The host applies the weights.
+        given = self.feed.spec
+        spec = InputSpec(given.inputs, given.targets, fields=given.fields)  # The host applies the weights.
 
         def build() -> CompiledStep:
             trace = Trace()

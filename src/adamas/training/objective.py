@@ -9,13 +9,15 @@ from typing import Any, Literal
 from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.graph.value import ROWS, as_float, parameter
+from adamas.graph.walk import topological
 from adamas.nn import losses, metrics, probabilities
 from adamas.nn.losses import DEFAULT_LOSSES, NO_LOSS, LossSpec
 from adamas.nn.network import Network, Port
 from adamas.training.inputs.ports import per_port, port_title
-from adamas.training.inputs.spec import InputSpec, target_name
+from adamas.training.inputs.spec import InputSpec, target_name, unpacked
 from adamas.training.losses.heads import Head, TargetUnits, make_head
 from adamas.training.losses.scores import HeadScores, Scores, joined
+from adamas.training.losses.user_scores import Targets
 
 Use = Literal["training", "scoring", "resuming"]
 
@@ -102,8 +104,9 @@ class Objective:
         spec = head.loss_spec
         if spec.is_optional and has_targets and not head.has_loss and not head.metrics:
             raise _no_loss_error(head.port, len(self.heads) > 1, ' To ignore the targets, use "none".')
-        if spec.is_optional and not has_targets and head.has_built_in_loss:
-            return LossSpec(NO_LOSS, metrics=spec.metrics)
+        if spec.is_optional and not has_targets and not callable(spec.loss):
+            # Among several outputs it stays optional, so that a later fit does not ignore its targets.
+            return LossSpec(NO_LOSS, metrics=spec.metrics, is_optional=len(self.heads) > 1)
         return replace(spec, is_optional=False)
 
     def check(self, *, trains: bool) -> None:
@@ -129,10 +132,12 @@ class Objective:
     def scores(self, spec: InputSpec, rows: int, *, weighted: bool = True) -> Scores:
         """Build the losses and metrics of a batch of `rows` rows, from inputs and targets of this spec."""
         assert self.with_targets is not None
-        targets, outputs = {}, []
+        targets: dict[int, Targets] = {}
+        outputs, fields = [], dict(spec.fields)
         for place, (n, (shape, dtype)) in enumerate(zip(self.with_targets, spec.targets, strict=True)):
             y = parameter(target_name(place), (ROWS, *shape), dtype)
-            targets[n] = y if losses.is_labels(y) else as_float(y)
+            y = y if losses.is_labels(y) else as_float(y)
+            targets[n] = unpacked(y, fields[place]) if place in fields else y
         for n, head in enumerate(self.heads):
             with _naming_output(head.port, len(self.heads) > 1):
                 outputs.append(HeadScores.of(head, targets.get(n), spec, rows, self.units))
@@ -191,7 +196,7 @@ def _choose_losses(network: Network, defaults: Sequence[LossSpec], loss: Any) ->
     """
     ports, is_per_output = network.outputs, isinstance(loss, list | tuple | Mapping)
     given_losses = per_port("loss", loss, ports, may_omit=True) if is_per_output else [loss] * len(ports)
-    had_no_loss = all(default.loss == NO_LOSS for default in defaults)
+    had_no_loss = bool(defaults) and all(default.loss == NO_LOSS for default in defaults)
     for place, (port, given) in enumerate(zip(ports, given_losses, strict=True)):
         default = defaults[place] if defaults else None
         if given is not None:
@@ -203,15 +208,23 @@ def _choose_losses(network: Network, defaults: Sequence[LossSpec], loss: Any) ->
             )
         else:
             implied = DEFAULT_LOSSES.get(probabilities.final_activation(port.value) or "")
-            is_optional = is_per_output or bool(network.added_losses)
+            is_optional = is_per_output or had_no_loss or _has_own_objective(network, bool(implied))
             if not implied and not is_optional:
-                raise _no_loss_error(port, len(ports) > 1)
+                hint = ' To train on its added losses alone, use "none".' if network.added_losses else ""
+                raise _no_loss_error(port, len(ports) > 1, hint)
             # Where the user wrote None, and nothing is implied, there is no loss even if there are targets.
             is_declined = (
                 is_per_output and not implied and (not isinstance(loss, Mapping) or port.name in loss)
             )
             kept = default.metrics if default else ()
             yield LossSpec(implied or NO_LOSS, metrics=kept, is_optional=is_optional and not is_declined)
+
+
+def _has_own_objective(network: Network, is_classifier: bool) -> bool:
+    """Return whether data without `y` can be meant. In a classifier, `add_loss` must train every weight."""
+    own = [loss for layer in network.layers if layer.calls_add_loss for loss in layer.losses]
+    unreached = {weight.value for weight in network.trained}.difference(topological(own))
+    return bool(own) and not (is_classifier and unreached)
 
 
 def _no_loss_error(port: Port, has_several: bool, hint: str = "") -> AdamasError:

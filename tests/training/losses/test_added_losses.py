@@ -192,3 +192,31 @@ def test_an_altered_file_is_refused(part, change, message, tmp_path):
 def test_mistakes_are_named(layer, message):
     with pytest.raises(ad.AdamasError, match=message):
         ad.Sequential([ad.Input((3,)), layer()])
+
+
+@pytest.mark.parametrize("count", [lambda x: x.size, lambda x: -x.shape[0], lambda x: x.shape[0]])
+def test_a_layer_cannot_count_its_rows(count):
+    with pytest.raises(ad.AdamasError, match=r"not known until the network runs.*ops\.mean"):
+        ad.Sequential([ad.Input((3,)), Adding(lambda x: x.sum() / count(x))])
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [ad.Dense(2, "softmax", activity_regularizer="l1")],
+        lambda: [ad.Dense(2), Adding(lambda x: x.mean()), ad.Dense(2, "softmax")],
+    ],
+)
+def test_a_forgotten_y_is_refused_unless_added_losses_reach_every_weight(layers, rows, tmp_path):
+    ad.Sequential([ad.Sequential([ad.Input((3,)), *layers()])]).save(tmp_path / "model")
+    with pytest.raises(ad.AdamasError, match="y is missing"):
+        ad.load(tmp_path / "model").fit(rows[0])
+
+
+@pytest.mark.slow
+def test_penalties_alone_train_when_that_is_asked_for(rows):
+    model = ad.Sequential([ad.Input((3,)), ad.Dense(2, activity_regularizer=ad.L2(1))])
+    with pytest.raises(ad.AdamasError, match='alone, use "none"'):
+        model.fit(rows[0])
+    model.fit(rows[0], loss="none", verbose=False)
+    assert model.evaluate(rows[0])["loss"] == pytest.approx((model.predict(rows[0]) ** 2).sum() / 10)

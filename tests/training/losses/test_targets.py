@@ -88,8 +88,15 @@ def test_every_source_trains_alike_without_targets(rows, tmp_path):
 @pytest.mark.slow
 def test_labels_that_an_autoencoder_cannot_predict_imply_no_loss(rows):
     table = {"a": rows[0][:, 0], "kind": list("xyzxyzxyzx")}
-    model = ad.Sequential([ad.Input((1,)), ad.Dense(1, "sigmoid", activity_regularizer=ad.L1(1))])
-    wanted = pytest.approx([model.predict(rows[0][:, :1]).mean()], rel=1e-5)
+
+    class Adding(ad.Layer):
+        def build(self, x, scope):
+            scope.add_loss(x)
+            return x
+
+    inputs = ad.Input((1,))
+    model = ad.Model(inputs, ops.sigmoid(Adding()(ad.Dense(1)(inputs))))
+    wanted = pytest.approx([rows[0][:, 0].mean() * model.get_weights()[0].item()], rel=1e-5)
     pipeline = ad.data.Pipeline(target="kind").fit(table)
     assert model.fit(table, pipeline=pipeline, verbose=False)["loss"] == wanted
 
@@ -149,3 +156,37 @@ def test_each_output_has_its_own_weights(rows):
     arguments |= {"optimizer": ad.SGD(0), "class_weight": {"side": {1: 5}}, "verbose": False}
     history = model.fit(x, [size, side], 4, **arguments)
     assert [results[0] for results in history.values()] == wanted(np.where(side, 5, 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y, p: y["trust"] * ((y["value"] - p) ** 2).sum(-1),
+        lambda y, p: (y["trust"][:, None] * (y["value"] - p) ** 2).sum() / y["trust"].size,
+    ],
+)
+def test_a_loss_takes_a_dictionary_of_targets(linear, rows, loss):
+    x, y = rows[0], {"value": rows[1], "trust": np.arange(10)}
+    expected = np.mean(loss(y, linear.predict(x)))
+    halves = [(x[:5], {key: y[key][:5] for key in y}), (x[5:], {key: y[key][5:] for key in reversed(y)})]
+    assert linear.evaluate(iter(halves), loss=loss)["loss"] == pytest.approx(expected)
+    with pytest.raises(ad.AdamasError, match="In batch 1, y has other keys"):
+        linear.evaluate(iter([(x, y), (x, {"a": y["trust"], "b": y["value"]})]), loss=loss)
+    history = linear.fit(x, y, loss=loss, validation=(x, y), verbose=False)
+    assert history["loss"] == pytest.approx([expected])
+    assert history["val_loss"] == pytest.approx([np.mean(loss(y, linear.predict(x)))])
+    assert linear.trainer().step(x, y) == pytest.approx(history["val_loss"][0])
+    with pytest.raises(ad.AdamasError, match=r"reads y\['trust'\], but y has \['value'\]"):
+        linear.evaluate(x, {"value": rows[1]})
+    with pytest.raises(ad.AdamasError, match=r"x has 10 rows, but y\['trust'\]"):
+        linear.evaluate(x, y | {"trust": np.ones(9)})
+
+
+@pytest.mark.slow
+def test_targets_that_an_earlier_fit_lacked_are_not_ignored(rows):
+    x, inputs = rows[0], ad.Input((3,))
+    model = ad.Model(inputs, [ad.Dense(2, name=name)(inputs) for name in "ab"])
+    model.fit(x, {"a": rows[1]}, loss={"a": "mse"}, verbose=False)
+    with pytest.raises(ad.AdamasError, match="Say which loss to use for the output 'b'"):
+        model.fit(x, {"a": rows[1], "b": rows[1]})

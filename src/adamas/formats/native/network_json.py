@@ -87,6 +87,7 @@ def _write_layer(layer: LayerRecord, network: Network, numbers: dict[Value, int]
         record["masks"] = [{"axis": axis, "value": numbers[mask]} for axis, mask in layer.masks]
     if layer.losses:
         record["losses"] = [numbers[loss] for loss in layer.losses]
+        record["calls_add_loss"] = layer.calls_add_loss
     return record
 
 
@@ -201,6 +202,7 @@ def _read_layer(record: dict[str, Any], values: list[Value], weights: Sequence[W
         optional(record, "within", str),
         tuple(masks.items()),
         losses,
+        record.get("calls_add_loss") is True,
     )
 
 

@@ -16,6 +16,7 @@ from adamas.training.inputs.free_form import StepObjective
 from adamas.training.inputs.indices import check_indices
 from adamas.training.inputs.ports import check_inputs, per_port, port_title
 from adamas.training.inputs.spec import (
+    Fields,
     InputSpec,
     input_name,
     named_inputs,
@@ -51,6 +52,8 @@ class Examples:
     """If the arrays hold only one rank's share of some batches, how many rows those batches have."""
     first_row: int = 0
     """For a `section`, how many rows come before it."""
+    fields: tuple[tuple[int, Fields], ...] = ()
+    """See `InputSpec.fields`."""
 
     @property
     def x(self) -> tuple[Array, ...]:
@@ -69,7 +72,7 @@ class Examples:
     def spec(self) -> InputSpec:
         has_weights = self.weights is not None, self.class_weights is not None
         is_per_output = self.weights is not None and self.weights.ndim > 1
-        return InputSpec(row_types(self.x), row_types(self.y), *has_weights, is_per_output)
+        return InputSpec(row_types(self.x), row_types(self.y), *has_weights, is_per_output, self.fields)
 
     @property
     def _array_rows(self) -> int:
@@ -129,6 +132,7 @@ def _combine(parts: Sequence[Examples], function: Callable[[list[Array]], Array]
         {name: function([part.arrays[name] for part in parts]) for name in parts[0].arrays},
         if_present([part.weights for part in parts]),
         if_present([part.class_weights for part in parts]),
+        fields=parts[0].fields,
     )
 
 
@@ -159,11 +163,11 @@ def check_examples(
     rows = len(inputs[0])
     if not rows:
         raise AdamasError("x has no rows.")
-    objective, targets = check_targets(objective, y, rows)
+    objective, targets, fields = check_targets(objective, y, rows)
     if not skip_input_values:
         _check_finite_inputs(objective, inputs)
     weights = _check_sample_weights(objective, sample_weight, rows, negative_weights)
-    return Examples(objective, named_inputs(inputs) | named_targets(targets), weights)
+    return Examples(objective, named_inputs(inputs) | named_targets(targets), weights, fields=fields)
 
 
 def check_stored_batch(
@@ -192,11 +196,6 @@ def _check_finite_inputs(objective: Objective, inputs: Sequence[Array]) -> None:
         titles = objective.nestings[0].titles
     for title, array in zip(titles, inputs, strict=True):
         check_finite(title, array)
-
-
-def takes_targets(objective: Objective) -> bool:
-    """Return whether the data must have a `y`."""
-    return objective.needs_targets
 
 
 def has_targets(objective: Objective) -> bool:

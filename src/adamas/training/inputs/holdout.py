@@ -73,7 +73,7 @@ def _split_shards(
         for batch in store.in_order():
             assert batch.numbers is not None
             with renumbering_rows(batch.numbers.__getitem__):
-                classes = row_classes(*check_targets(objective, batch.y, len(batch)))
+                classes = row_classes(*check_targets(objective, batch.y, len(batch))[:2])
             yield np.zeros(len(batch), np.int32) if classes is None else classes
 
     mask = random_mask = hold_out_streaming(read_classes, share, seed)

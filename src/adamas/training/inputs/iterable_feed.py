@@ -21,7 +21,6 @@ from adamas.training.inputs.examples import (
     Examples,
     check_examples,
     check_stored_batch,
-    takes_targets,
 )
 from adamas.training.inputs.feed import Feed, Shuffle, stream_digests
 from adamas.training.inputs.source_kinds import refuse_raw_table
@@ -146,6 +145,9 @@ class IterableFeed(Feed):
             batch = Batch(examples.x, examples.y, examples.weights)
             if self._first_row is None:
                 self._first_row, self.objective = batch[:1], examples.objective
+                self._fields = examples.fields
+            if examples.fields != self._fields:
+                raise AdamasError(f"In batch {number}, y has other keys or shapes than in the first.")
             batches.check_same_layout(self._first_row, batch, number)
             is_empty = False
             yield examples
@@ -158,7 +160,7 @@ class IterableFeed(Feed):
         if isinstance(item, Batch):
             return check_stored_batch(self.objective, item, self._negative_weights) if len(item) else None
         network = self.objective.unsized
-        x, y, weights = batches.unpack(item, number, needs_y=takes_targets(self.objective))
+        x, y, weights = batches.unpack(item, number, needs_y=self.objective.needs_targets)
         if self._learns_columns and self._first_row is None:
             self.preprocessing = columns.learn_columns(network, self.preprocessing, x, y)
         x, y = columns.bind_batch(network, self.preprocessing, x, y)

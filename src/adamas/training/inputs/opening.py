@@ -21,7 +21,6 @@ from adamas.training.inputs.examples import (
     check_examples,
     check_stored_batch,
     has_targets,
-    takes_targets,
 )
 from adamas.training.inputs.feed import ArrayFeed, Feed
 from adamas.training.inputs.iterable_feed import IterableFeed
@@ -227,7 +226,7 @@ class _Opener:
         return self.cleanup.enter_context(closing(ShardFeed(rows, means)))
 
     def kind_of(self, x: Any, y: object, sample_weight: object, purpose: str) -> SourceKind:
-        needs_y = takes_targets(self.objective)
+        needs_y = self.objective.needs_targets
         kind = source_kinds.labelled_source_kind(
             x, y, sample_weight, self.network, self.preprocessing, needs_y
         )
@@ -252,14 +251,14 @@ class _Opener:
 
     def kept_instead(self, own: Preprocessing) -> Preprocessing | None:
         """Return what the model is to keep, if that is not `preprocessing`. `own` is what it has now."""
-        if takes_targets(self.objective):
+        if self.objective.needs_targets:
             self._check(self.preprocessing)
             return None
         kept = pipelines.suited_to(self.network, self.preprocessing, own)
         return None if kept is self.preprocessing else kept
 
     def _check(self, preprocessing: Preprocessing) -> None:
-        if takes_targets(self.objective):
+        if self.objective.needs_targets:
             pipelines.check_preprocessing(self.network, preprocessing)
 
     def open(self, kind: SourceKind, x: Any, y: object, sample_weight: object) -> _Rows:
@@ -311,7 +310,7 @@ class _Opener:
 
     def _table_preprocessing(self, table: object, *, is_training: bool = False) -> Preprocessing:
         preprocessing = self.preprocessing
-        needs_y = takes_targets(self.objective)
+        needs_y = self.objective.needs_targets
         if not preprocessing.record or (is_training and pipelines.has_dropped_image_labels(preprocessing)):
             labels = preprocessing.labels
             implied = partial(pipelines.for_images, self.network, table, labels, is_training, needs_y)
@@ -327,7 +326,7 @@ class _Opener:
         return pipeline
 
     def _shard_rows(self, store: ShardStore) -> ShardRows:
-        if store.first_row.y is None and takes_targets(self.objective):
+        if store.first_row.y is None and self.objective.needs_targets:
             raise AdamasError(
                 "The shards have no targets. Prepare them with a y, or with a pipeline's target."
             )

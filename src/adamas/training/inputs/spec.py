@@ -1,13 +1,16 @@
 """The shapes, types and names under which a compiled step receives its data."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from adamas.devices.base import Array, type_name
-from adamas.graph.value import ROWS, Shape, parameter
+from adamas.graph.value import ROWS, Shape, Value, parameter
 
 Item = TypeVar("Item")
+Fields = tuple[tuple[str, Shape], ...]
+"""The keys of a dictionary of targets, with the shape of a row of each. One array holds them side by side."""
 
 SAMPLE_WEIGHTS = parameter("sample weights", (ROWS,))
 LOSS_WEIGHTS = parameter("loss weights", (ROWS,))
@@ -26,6 +29,15 @@ class InputSpec:
     has_class_weights: bool = False
     has_weights_per_output: bool = False
     """Whether the sample weights have a column for each output. Class weights for several always have."""
+    fields: tuple[tuple[int, Fields], ...] = ()
+    """The place in `targets` of each array that holds a dictionary, with its fields."""
+
+
+def unpacked(y: Value, fields: Fields) -> dict[str, Value]:
+    entries, start = {}, 0
+    for key, shape in fields:
+        entries[key] = y[:, start : (start := start + math.prod(shape))].reshape(-1, *shape)
+    return entries
 
 
 def row_types(arrays: Sequence[Array]) -> tuple[tuple[Shape, str], ...]:

@@ -11,30 +11,48 @@ from adamas.errors import AdamasError, RowError
 from adamas.graph.value import describe
 from adamas.nn.losses import TargetKind
 from adamas.training.inputs.array_checks import check_finite, first_bad
-from adamas.training.inputs.free_form import StepObjective, free_array, free_classes
+from adamas.training.inputs.free_form import Nesting, StepObjective, free_array, free_classes
 from adamas.training.inputs.ports import arrays_per_port, per_port, port_title
+from adamas.training.inputs.spec import Fields
 from adamas.training.losses.heads import Head
 from adamas.training.objective import Objective
 
 
-def check_targets(objective: Objective, y: object, rows: int) -> tuple[Objective, tuple[Array, ...]]:
-    """Return the objective for data with these targets, and an array for each output that reads some.
+def check_targets(
+    objective: Objective, y: object, rows: int
+) -> tuple[Objective, tuple[Array, ...], tuple[tuple[int, Fields], ...]]:
+    """Return the objective for these targets, an array for each output that reads some, and their fields.
 
-    For a built-in loss, that is shaped like the output, or holds int32 labels with a last axis of 1.
+    For a built-in loss, the array is shaped like the output, or holds int32 labels with a last axis of 1.
     """
     if isinstance(objective, StepObjective):
-        nesting = objective.nestings[1]
-        arrays = nesting.arrays(y)
-        nesting.check_rows(arrays, rows)
-        for title, array in zip(nesting.titles, arrays, strict=True):
-            check_finite(title, array)
-        return objective, tuple(arrays)
+        return objective, tuple(_checked_arrays(objective.nestings[1], y, rows)), ()
     ports, given = objective.network.outputs, _targets_per_output(objective, y, rows)
     objective = objective.given_targets(tuple(each is not None for each in given))
-    return objective, tuple(
-        _check_target(port_title("y", ports[n], ports), given[n], rows, objective.heads[n])
-        for n in objective.with_targets or ()
-    )
+    arrays, fields = [], []
+    for place, n in enumerate(objective.with_targets or ()):
+        name, head = port_title("y", ports[n], ports), objective.heads[n]
+        if isinstance(given[n], Mapping) and not head.needs_targets:
+            entries = _check_dictionary(name, given[n], rows)
+            arrays.append(np.hstack([e.reshape(rows, -1) for e in entries.values()], dtype=np.float32))
+            fields.append((place, tuple((key, entry.shape[1:]) for key, entry in entries.items())))
+        else:
+            arrays.append(_check_target(name, given[n], rows, head))
+    return objective, tuple(arrays), tuple(fields)
+
+
+def _check_dictionary(name: str, given: Mapping[Any, Any], rows: int) -> dict[Any, Array]:
+    """Return the arrays in a dictionary of targets for a user's functions, in a fixed order."""
+    nesting = Nesting.of(name, {key: given[key] for key in sorted(given, key=repr)}, is_rows=False)
+    return dict(zip(nesting.keys, _checked_arrays(nesting, given, rows), strict=True))
+
+
+def _checked_arrays(nesting: Nesting, y: object, rows: int) -> list[Array]:
+    arrays = nesting.arrays(y)
+    nesting.check_rows(arrays, rows)
+    for title, array in zip(nesting.titles, arrays, strict=True):
+        check_finite(title, array)
+    return arrays
 
 
 def _targets_per_output(objective: Objective, y: object, rows: int) -> list[Any]:
@@ -42,6 +60,9 @@ def _targets_per_output(objective: Objective, y: object, rows: int) -> list[Any]
     ports = objective.network.outputs
     if y is None:
         return [None] * len(ports)
+    is_for_functions = len(ports) == 1 and objective.functions and not objective.heads[0].needs_targets
+    if is_for_functions and isinstance(y, Mapping) and list(y) != [ports[0].name]:
+        return [y]
     if len(ports) == 1 or all(h.needs_targets and not h.loss_spec.is_optional for h in objective.heads):
         return arrays_per_port("y", y, ports, rows)
     readers = [n for n, head in enumerate(objective.heads) if head.reads_targets]

@@ -13,7 +13,7 @@ from adamas.nn.losses import Loss, LossSpec, TargetKind, row_means
 from adamas.nn.metrics import Metric
 from adamas.nn.network import Port
 from adamas.nn.padding import NO_SCORE
-from adamas.training.losses.user_scores import row_scores, takes_targets
+from adamas.training.losses.user_scores import Targets, row_scores, takes_targets
 
 
 @dataclass(frozen=True)
@@ -81,24 +81,24 @@ class Head:
             targets is not TargetKind.NUMBERS and losses.logits(self.port.value, targets) == self.port.value
         )
 
-    def row_losses(self, y: Value | None, rows: int) -> Value:
+    def row_losses(self, y: Targets, rows: int) -> Value:
         """Return each row's loss in a batch of `rows` rows. `y` is int32 only if it holds checked labels."""
         if callable(function := self.loss_spec.loss):
-            return row_scores("loss", function, None if y is None else as_float(y), self.output, rows)
-        assert y is not None
+            return row_scores("loss", function, as_float(y) if isinstance(y, Value) else y, self.output, rows)
+        assert isinstance(y, Value)
         return self.loss.row_losses(y, self.port.value, self.port.mask, self.loss_spec.label_smoothing)
 
-    def row_metric(self, metric: Metric, y: Value | None, rows: int, units: TargetUnits | None) -> Value:
+    def row_metric(self, metric: Metric, y: Targets, rows: int, units: TargetUnits | None) -> Value:
         """Return each row's term of a metric that is a mean."""
-        has_labels = y is not None and losses.is_labels(y)
+        has_labels = isinstance(y, Value) and losses.is_labels(y)
         if metric.function:
             output = self.output
-            if y is not None:
+            if isinstance(y, Value):
                 y = as_float(y[..., 0] if has_labels and self.has_built_in_loss else y)
-            if units and y is not None:
+            if units and isinstance(y, Value):
                 y, output = units.unscale_value(y), replace(output, value=units.unscale_value(output.value))
             return row_scores("metric", metric.function, y, output, rows)
-        assert y is not None
+        assert isinstance(y, Value)
         assert metric.mean_terms
         outputs = self.port.value
         y = primitives.reshape(y, (*outputs.shape[:-1], 1)) if has_labels else y

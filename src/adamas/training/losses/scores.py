@@ -14,7 +14,7 @@ from adamas.graph.walk import topological
 from adamas.nn.network import Network
 from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec
 from adamas.training.losses.heads import Head, TargetUnits
-from adamas.training.losses.user_scores import PLACES, with_whole_maxima
+from adamas.training.losses.user_scores import PLACES, Targets, with_whole_maxima
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,7 @@ class HeadScores:
     metrics: list[Value]
 
     @staticmethod
-    def of(
-        head: Head, y: Value | None, spec: InputSpec, rows: int, units: TargetUnits | None
-    ) -> "HeadScores":
+    def of(head: Head, y: Targets, spec: InputSpec, rows: int, units: TargetUnits | None) -> "HeadScores":
         loss = head.row_losses(y, rows) if head.has_loss else None
         metrics = [head.row_metric(each, y, rows, units) for each in head.metrics.values() if each.is_mean]
         if loss is not None and (spec.has_sample_weights or spec.has_class_weights):

@@ -23,6 +23,7 @@ from adamas.tracing.captures import Captures, refusing_host_randomness
 
 PLACES = parameter("places", (ROWS,))
 """Each row's position in its batch."""
+Targets = Value | dict[str, Value] | None
 
 
 def takes_targets(function: Callable[..., object]) -> bool:
@@ -37,13 +38,17 @@ def takes_targets(function: Callable[..., object]) -> bool:
     return not is_for_outputs
 
 
-def row_scores(role: str, function: Callable[..., object], y: Value | None, port: Port, rows: int) -> Value:
+def row_scores(role: str, function: Callable[..., object], y: Targets, port: Port, rows: int) -> Value:
     """Return the function's result for each row. One for the whole batch, of `rows` rows, is repeated.
 
     `role` is "loss" or "metric".
     """
     try:
         return _row_scores(role, function, y, port, rows)
+    except KeyError as error:
+        if not isinstance(y, dict):
+            raise
+        raise AdamasError(f"The {role} {_name(function)} reads y[{error}], but y has {list(y)}.") from error
     except AdamasError as error:
         if y is None and takes_targets(function) and "NoneType" in str(error):
             raise AdamasError(f"y is missing, but the {role} {_name(function)} uses its targets.") from None
@@ -54,11 +59,12 @@ def _name(function: object) -> object:
     return getattr(function, "__name__", function)
 
 
-def _row_scores(role: str, function: Callable[..., object], y: Value | None, port: Port, rows: int) -> Value:
+def _row_scores(role: str, function: Callable[..., object], y: Targets, port: Port, rows: int) -> Value:
     title = f"The {role} {_name(function)}"
 
     def call(prepare: Callable[[Value], Value]) -> Value:
-        arguments = [None if y is None else prepare(y)] * takes_targets(function) + [prepare(port.value)]
+        targets = {key: prepare(y[key]) for key in y} if isinstance(y, dict) else y is not None and prepare(y)
+        arguments = [None if y is None else targets] * takes_targets(function) + [prepare(port.value)]
         with refusing_host_randomness(function):
             result = trace(role, function, *arguments)
         if not isinstance(result, Value) or not any(value.has_rows for value in topological([result])):
@@ -73,7 +79,7 @@ def _row_scores(role: str, function: Callable[..., object], y: Value | None, por
         if port.mask is not None or not _may_count_rows(function, scores):
             return scores
     except AdamasError as error:
-        if isinstance(error, BroadcastError) and y is not None:
+        if isinstance(error, BroadcastError) and isinstance(y, Value):
             raise AdamasError(
                 f"{title} gets targets of shape {describe(y.shape)} and outputs of shape "
                 f"{describe(port.value.shape)}. {error} Index one, as in outputs[:, 0] or targets[:, None]."
@@ -88,13 +94,13 @@ def _row_scores(role: str, function: Callable[..., object], y: Value | None, por
 
 
 def _may_count_rows(function: Callable[..., object], scores: Value) -> bool:
-    """Return whether it reduces the rows and reads sizes, which on a network's values leave the rows out."""
+    """Return whether it reduces the rows and reads shapes, in which a network's values have -1 rows."""
     mixes = any(map(mixes_rows, topological([scores])))
     return mixes and _SizeSearch([function]).is_found
 
 
 class _SizeSearch(Captures):
-    """Looks for `.shape` and `.size` in a user's function, and in the others that it can call."""
+    """Looks for `.shape` in a user's function, and in the others that it can call."""
 
     is_found = False
 
@@ -106,7 +112,7 @@ class _SizeSearch(Captures):
 
 def _names_a_size(code: CodeType) -> bool:
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return not {"shape", "size"}.isdisjoint(code.co_names) or any(map(_names_a_size, inner))
+    return "shape" in code.co_names or any(map(_names_a_size, inner))
 
 
 def _masked(value: Value, port: Port) -> Value:
