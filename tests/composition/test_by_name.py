@@ -82,7 +82,10 @@ def test_freezing_belongs_to_the_weights_and_holds_a_bases_statistics(tmp_path):
         base.fit(X, X[:, :3], **FIT)
     outer.unfreeze([first, "sequential.late"])
     assert [weight.name for weight in base.weights if weight.trainable][::2] == ["first/kernel", "late/gamma"]
-    base.freeze()
+    trainer = base.trainer(loss="mse")
+    base.freeze()  # As Keras's old recipe for a GAN does to its discriminator.
+    with pytest.raises(ad.AdamasError, match="all frozen"):
+        trainer.step(X, X[:, :3])
     assert sum(weight.trainable for weight in ad.Sequential([base, ad.Dense(1)]).weights) == 2
     outer.unfreeze()
     assert changed() == {"first", "early", "dense", "late", "head"}

@@ -287,3 +287,19 @@ def test_mistakes_name_their_fix(autoencoder):
     ]:
         with pytest.raises(ad.AdamasError, match=message):
             mistake()
+
+
+def test_a_models_outputs_for_an_array_follow_its_weights_in_a_layer_and_in_a_loss(autoencoder):
+    encoder, origin = autoencoder[0], X[:1]
+    expected = ad.grad(lambda _: ((encoder(X) - encoder(origin)) ** 2).mean())(encoder.weights)
+    centred = ad.Sequential([ad.Input((4,)), ad.Lambda(lambda x: encoder(x) - encoder(origin))])
+    zeros = np.zeros_like(encoder.predict(X))
+    in_layer = centred.gradients(X, zeros, loss="mse")
+    in_loss = encoder.gradients(X, zeros, loss=lambda t, y: (y - encoder(origin) - t) ** 2)
+    for _, gradients in (in_layer, in_loss):
+        for gradient, wanted in zip(gradients, expected, strict=True):
+            np.testing.assert_allclose(gradient, wanted, atol=1e-6)
+
+    pooling = ad.Sequential([ad.Input((4, 1)), ad.MaxPooling1D()])
+    with pytest.raises(ad.AdamasError, match=r"model\(0 \* x \+ array\)"):
+        ad.Sequential([pooling, ad.Lambda(lambda x: x - pooling(origin[..., None]))])

@@ -175,3 +175,12 @@ def test_a_generator_that_is_not_drawn_from_or_is_the_functions_own_is_no_mistak
         lambda x, is_noisy: x + (SAMPLER.noise() if is_noisy else np.random.default_rng(0).random())
     )
     assert np.allclose(function(np.ones(2), False), 1 + np.random.default_rng(0).random())
+
+
+def test_a_models_bound_predict_follows_its_weights():
+    model = ad.Sequential([ad.Input((3,)), ad.Dense(1)], device="cpu")
+    predict = model.predict
+    function = ad.jit(lambda: predict(X))
+    for scale in (1, 2):
+        model.set_weights([np.full((3, 1), scale), [0]])
+        assert function() == 3 * scale

@@ -23,6 +23,7 @@ from adamas.nn.nested import INPUT, ITSELF, MODEL, NestedCall
 from adamas.nn.network import LayerRecord, Network, Port
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import outside_user_code
+from adamas.nn.weights import weight_behind
 from adamas.training.inputs.ports import check_row_counts, per_port
 from adamas.training.model_state import ModelState
 
@@ -31,16 +32,17 @@ def call_on_values(model: object, state: ModelState, x: Any, training: bool | No
     """Return the outputs of a model that is called on the values of a network or of a loss."""
     state.provenance.check_usable()
     inputs = [x] if isinstance(x, Value) else per_port("x", x, state.network.inputs)
-    is_in_loss = IN_USER_CODE.get() and not is_building()
-    fits = (is_batch(each) or (is_in_loss and isinstance(each, Value) and each.shape) for each in inputs)
+    has_rows = any(isinstance(each, Value) and each.has_rows for each in inputs)
+    is_inlined = IN_USER_CODE.get() and not (is_building() and has_rows)
+    fits = (is_batch(each) or (is_inlined and isinstance(each, Value) and each.shape) for each in inputs)
     if len(inputs) != len(state.network.inputs) or not all(fits):
         names = ", ".join(port.name for port in state.network.inputs)
         raise AdamasError(
             f"As a layer, this model takes a value from an Input or a layer, with a row for each row, for "
             f"each of its inputs ({names}), but got {repr(x)[:80]}."
         )
-    if is_in_loss:
-        return _in_loss(state, inputs, bool(training))
+    if is_inlined:
+        return _inlined(state, inputs, bool(training))
     outputs: list[Value] = ModelLayer(model, state, training, name=state.network.name)(inputs)
     return outputs
 
@@ -84,26 +86,39 @@ class ModelLayer(Layer):
 
 
 @outside_user_code
-def _in_loss(state: ModelState, x: list[Value], training: bool) -> list[Value]:
-    """Return a model's outputs for use in a loss, which keeps no record of layers."""
+def _inlined(state: ModelState, x: list[Value], training: bool) -> list[Value]:
+    """Return a model's outputs for a loss, or for constants in a layer. No record of its layers is kept."""
     if state.network.embeddings:
         raise AdamasError(
-            "A model with an Embedding cannot be called in a loss, where nothing would check its indices. "
-            "Make it a layer of the network, or call it in a step of your own."
+            "A model with an Embedding cannot be called in a loss or on constants, where nothing would check "
+            "its indices. Make it a layer of the network, or call it in a step of your own."
         )
-    if not any(value.has_rows for value in x):  # A loss that mixes rows is traced for a fixed number of them.
-        if any(value.op in GATES for value in topological(state.network.values)):
-            raise AdamasError(
-                "A loss that mixes rows cannot call a model with a recurrent layer. Use fit(step=), whose "
-                "function can."
-            )
+    if not any(value.has_rows for value in x):  # These are constants, or the batch of a loss that mixes rows.
+        _check_fixed_rows(state.network, x)
         check_row_counts(state.network.inputs, [value.shape[0] for value in x])
         given = {input_like(value.shape[1:]): as_float(value) for value in x}
-        outputs = [masks.resolve(y).value for y in _in_loss(state, list(given), training)]
+        outputs = [masks.resolve(y).value for y in _inlined(state, list(given), training)]
         return with_row_count(expand(outputs, training=False), given, x[0].shape[0])
     inputs = [masks.resolve_loss(as_float(value)) for value in x]
     copy = _copy(state, _sized(state, inputs), inputs, training, lambda: 0)
     return [_masked(port).node() for port in copy.outputs]
+
+
+def _check_fixed_rows(network: Network, x: Sequence[Value]) -> None:
+    """Refuse the layers whose kernels cannot run on these inputs, since they need a batch's rows."""
+    order = topological(network.values)
+    is_recurrent = any(value.op in GATES for value in order)
+    if all(value.op != "parameter" or weight_behind(value) is not None for value in topological(x)):
+        if is_recurrent or any("window" in value.attrs for value in order):
+            raise AdamasError(
+                "In a layer or a loss, a model with convolutions, pools or recurrent layers needs a row for "
+                "each row of the batch. Write model(0 * x + array), or use predict for constant outputs."
+            )
+    elif is_recurrent:
+        raise AdamasError(
+            "A loss that mixes rows cannot call a model with a recurrent layer. Use fit(step=), whose "
+            "function can."
+        )
 
 
 def _masked(output: Port) -> Masked:

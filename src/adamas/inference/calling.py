@@ -6,13 +6,13 @@ from typing import Any
 from adamas.composition.nesting import call_on_values
 from adamas.data.tables import is_table
 from adamas.errors import AdamasError
-from adamas.graph.value import Value
+from adamas.graph.value import IN_USER_CODE, Value, as_value
 from adamas.inference.predictor import Predictor
 from adamas.nn.weights import ACTIVE_TRACE
 from adamas.tracing.jit import jit
 from adamas.tracing.step import Trace
 from adamas.tracing.tensors import Tensor
-from adamas.tracing.trees import leaves_of
+from adamas.tracing.trees import leaves_of, map_leaves
 from adamas.training.forward import trace_call
 from adamas.training.inputs.columns import bind_inputs
 from adamas.training.model_state import ModelState
@@ -28,7 +28,10 @@ class ModelCall:
         """Return the model's output, or a list of several, of the same kind as `x`."""
         state, leaves = self._state, leaves_of(x)
         is_traced = ACTIVE_TRACE.get() is not None
-        if any(isinstance(leaf, Value) and (leaf.has_rows or not is_traced) for leaf in leaves):
+        is_in_graph = IN_USER_CODE.get() and not is_traced
+        if is_in_graph or any(isinstance(v, Value) and (v.has_rows or not is_traced) for v in leaves):
+            # In a layer or a loss, even the outputs for an array must follow the weights.
+            x = map_leaves(as_value, x) if is_in_graph else x
             values = call_on_values(model, state, x, training)
             return values if len(values) > 1 else values[0]
         if state.preprocessing.transforms_tables and any(map(is_table, leaves)):

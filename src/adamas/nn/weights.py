@@ -174,6 +174,10 @@ class Weight(Stored):
             )
         return self.store.read([self])[0]
 
+    def item(self) -> float:
+        """Return its present value, which must be one number, as a float."""
+        return float(self.numpy().item())
+
     def assign(self, value: "ArrayLike | Value | Weight") -> None:
         """Replace its value. Under `jit` this happens at every call, and later reads see the new value.
 

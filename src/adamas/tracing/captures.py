@@ -91,7 +91,8 @@ class Captures:
         elif state := _state_reader(value):
             self._generators.append(state)
         elif kind is MethodType:
-            self._pending += [(value.__func__, attributes), (value.__self__, _attributes_in(value.__func__))]
+            used = _attributes_in(value.__func__) | {getattr(value, "__name__", "")}
+            self._pending += [(value.__func__, attributes), (value.__self__, used)]
         elif issubclass(kind, partial):
             self._pending.append(((value.func, value.args, value.keywords), _attributes_in(value.func)))
         elif issubclass(kind, tuple):

@@ -135,6 +135,7 @@ def prepare_fit(
             step.compile()
             callbacks = callbacks_for(step.objective)  # Only its trace tells which results it gives.
         else:
+            state.check_trainable()
             optimizer_state = state.optimizer_state_for(optimizer)
             step = strategy.make_step(state, feed.objective, optimizer_state, feed.spec, batch)
             step.compile()

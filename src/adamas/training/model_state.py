@@ -175,13 +175,17 @@ class ModelState:
                 step = cache[key] = build()
         return step
 
+    def check_trainable(self) -> None:
+        """Refuse to train a model whose weights may all have been frozen for another model's sake."""
+        if not self.trainable_weights and (self._was_frozen_by_another or len(owners_of(self.weights)) > 1):
+            raise AdamasError(
+                "This model's weights are all frozen, as they are in every model that shares them, so "
+                "training would change nothing. Unfreeze them first, or leave them unfrozen, and train only "
+                "some of the other model's weights with adamas.Trainer."
+            )
+
     def optimizer_state_for(self, optimizer: Optimizer) -> OptimizerState:
         """Return the state that training with this optimizer starts from. The model does not adopt it."""
-        if self._was_frozen_by_another and not self.trainable_weights:
-            raise AdamasError(
-                "A model that shares this one's weights has frozen them all, so training would change "
-                "nothing. Unfreeze them, or train only some of that model's weights with adamas.Trainer."
-            )
         is_new = optimizer != self.optimizer
         copies, weights = copies_of_weights(optimizer), weights_with_state(self.weights)
         # A snapshot keeps the weights and the moments on the host.

@@ -338,6 +338,7 @@ class ModelTrainer(Trainer):
                 self._objective = Objective(state.network, batch.objective.loss_specs)
             is_changed = state.store.version != self._version or objective is not self._objective
             if is_changed or state.optimizer_state is not self._optimizer_state:
+                state.check_trainable()
                 self._sync_with_model()
             snapshot, optimizer_state = self._snapshot, self._optimizer_state
             assert snapshot is not None
