@@ -8,5 +8,6 @@
 4. `planner` gives each value a buffer (`memory`), cuts each group out as a kernel (`extract`), and puts the
    exchanges among the stages (`messages`).
 
-`plan` has the types that go in and come out. `strips` shares a large dense layer among ranks.
+`plan` has the types that go in and come out. `strips` shares a large dense layer among ranks, and
+`partition` the rows of a user's step.
 """
