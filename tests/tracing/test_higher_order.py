@@ -115,6 +115,32 @@ def test_a_gradient_in_a_layer_keeps_the_networks_dropout_and_noise():
     assert 0.9 < ad.Sequential([ad.Input((500,)), noise], seed=0).predict(np.ones(500)).std() < 1.1
 
 
+def test_a_gradient_in_a_loss_keeps_the_network_in_training_mode():
+    layers = [ad.Dense(3), ad.BatchNormalization(), ad.Dropout(0.5)]
+    model, x = ad.Sequential([ad.Input((3,)), *layers], seed=0), np.arange(24).reshape(8, 3) ** 2
+    identity = ad.grad(lambda y: (y * y / 2).sum())
+    loss, _ = model.gradients(x, loss=lambda y: identity(y) ** 2)
+    assert loss == pytest.approx(model.gradients(x, 0 * x, loss="mse")[0])
+
+
+def test_a_gradient_of_zero_by_mistake_is_refused():
+    model, x = ad.Sequential([ad.Input((2,)), ad.Dense(1)]), np.ones((3, 2))
+
+    def as_in_pytorch(x):
+        u = model(x)
+        return ad.grad(lambda x: u.sum())(x)
+
+    for function, argument in [
+        (ad.jit(as_in_pytorch), x),
+        (ad.grad(lambda weights: model(x).sum()), model.get_weights()),
+        (ad.grad(lambda weights: model.predict(x).sum()), model.weights),
+    ]:
+        with pytest.raises(ad.AdamasError, match="does not depend on the argument"):
+            function(argument)
+    assert not ad.grad(lambda x: ad.grad(lambda x: model(x).sum())(x).sum())(x).any()
+    assert ad.grad(lambda x: 3.0)(1.0) == 0
+
+
 def test_a_gradient_that_cannot_be_taken_names_the_fix():
     energy = ad.Sequential([ad.Input((2,)), ad.Dense(1)])
     with pytest.raises(ad.AdamasError, match="in a step of your own"):

@@ -117,9 +117,13 @@ def _value_and_gradients(
         variables = [map_leaves(as_variable, args[place]) for place in places]
         for place, variable in zip(places, variables, strict=True):
             args[place] = map_leaves(lambda leaf: leaf, variable)  # The function may change its lists.
+        serial = next(_serials)
         result, others = _pair(function(*args, **kwargs)) if has_aux else (function(*args, **kwargs), ())
         result = as_scalar(result, "grad needs a function that gives one number, but it gave")
         outputs = [result, *(as_value(leaf) for leaf in leaves_of(others) if leaf is not None)]
+    # A gradient inside the function may rightly be constant, as that of a linear model is.
+    if isinstance(trace, Trace) and trace.names and next(_serials) == serial + 1:
+        _check_reaches(result, leaves_of(variables))
     found = iter(_differentiated(outputs, leaves_of(variables)))
     value, others, by_place = map_leaves(
         lambda leaf: None if leaf is None else next(found), (result, others, variables)
@@ -131,6 +135,17 @@ def _pair(results: object) -> tuple[Any, Any]:
     if not isinstance(results, tuple | list) or len(results) != 2:
         raise AdamasError("With has_aux=True, the function must return a pair: one number, and the rest.")
     return results[0], results[1]
+
+
+@outside_user_code
+def _check_reaches(result: Value, variables: list[Value]) -> None:
+    """Refuse the ways of using a model that would give a gradient of 0 by mistake."""
+    if set(variables).isdisjoint(topological([result])):
+        raise AdamasError(
+            "The function's result does not depend on the argument that grad differentiates by. Call the "
+            "model inside it, as in grad(lambda x: model(x).sum())(x). Use model(x) and model.weights, "
+            "since predict and get_weights give constants."
+        )
 
 
 @outside_user_code
@@ -146,12 +161,13 @@ def _differentiated(outputs: list[Value], variables: list[Value]) -> list[Value]
 
 
 def _stand_ins_in_network(outputs: list[Value], variables: list[Value]) -> dict[Value, Value]:
-    """Return a parameter for each layer's result and draw, which `expand` must not put in inference mode."""
+    """Return parameters for a network's earlier values and draws, which must not go into inference mode."""
     order = topological([*outputs, *variables])
-    if any(value.op == "call" or value.is_masked for value in dependents(order, variables)):
+    inside = dependents(order, variables)
+    if any(value.op == "call" or value.is_masked for value in inside):
         raise AdamasError(
             "In a network, grad goes through ops, but not through layers, models or masks. Take this "
             "gradient in a step of your own, under jit or in fit(step=)."
         )
-    kept = (value for value in order if value.op == "call" or value.op in draws.OPS)
-    return {value: parameter(f"kept {next(_serials)}", value.shape) for value in kept}
+    kept = (value for value in order if value.op in draws.OPS or (value.has_rows and value not in inside))
+    return {value: parameter(f"kept {next(_serials)}", value.shape, value.dtype) for value in kept}
