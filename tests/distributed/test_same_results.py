@@ -86,9 +86,9 @@ def test_with_no_launcher_a_distributed_fit_is_an_ordinary_one():
 LOCAL_STEPS = """
 import numpy as np, adamas as ad
 from tests.support.networks import identity, points
-for rows in (45, 37):
+for rows, loss in [(45, "mse"), (37, lambda y, p: ((y - p) ** 2).sum() / y.size)]:
     model, (x, _) = identity(4), points(rows)
-    history = model.fit(x, x[:, ::-1], 6, 2, False, loss="mse", optimizer=ad.SGD(0.1, momentum=0.5),
+    history = model.fit(x, x[:, ::-1], 6, 2, False, loss=loss, optimizer=ad.SGD(0.1, momentum=0.5),
                         shuffle=False, distributed=True, local_steps=3)
     np.savez(f"{rows} {ad.rank()}", *model.get_weights(), loss=history["loss"], steps=model._state.step)
 for rows in (31, 37):

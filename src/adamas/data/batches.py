@@ -15,13 +15,11 @@ Arrays = Array | Sequence[Array] | Mapping[str, Array]
 """One array, or a list or a dictionary of arrays, as `fit` takes for x and y."""
 
 
-def leaves(arrays: Arrays | None) -> list[Array]:
-    """Return the arrays as a flat list."""
-    if arrays is None:
-        return []
-    if isinstance(arrays, np.ndarray):
-        return [arrays]
-    return list(arrays.values() if isinstance(arrays, Mapping) else arrays)
+def leaves(arrays: Any) -> list[Any]:
+    """Return one array, or those of a list or a dictionary, as a flat list. None has none."""
+    if isinstance(arrays, Mapping | list | tuple):
+        return list(arrays.values() if isinstance(arrays, Mapping) else arrays)
+    return [] if arrays is None else [arrays]
 
 
 def map_arrays(arrays: Any, function: Callable[[Any], Any]) -> Any:

@@ -137,7 +137,11 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     if not fits or sorted(order) != list(range(rank)) or list(order[: len(rows)]) != rows:
         raise AdamasError(
             f"Cannot transpose {describe(x.shape)} to axes {axes}: name each once"
-            + (", and the rows first." if rows else ".")
+            + (
+                ", and the rows first. Only a loss function or a step of your own can pair rows."
+                if rows
+                else "."
+            )
         )
     shape = tuple(x.shape[axis] for axis in order)
     moved = [axis for axis in order if x.shape[axis] != 1]

@@ -332,7 +332,7 @@ class ModelTrainer(Trainer):
         rows = len(batch)
         with state.store.exclusive():
             state.preprocessing = preprocessing
-            if any(spec.is_optional for spec in self._loss_specs):  # The first targets settle the losses.
+            if batch.objective.loss_specs != objective.loss_specs:  # The first targets settle the losses.
                 settled = zip(batch.objective.loss_specs, self._loss_specs, strict=True)
                 self._loss_specs = tuple(replace(spec, metrics=own.metrics) for spec, own in settled)
                 self._objective = Objective(state.network, batch.objective.loss_specs)

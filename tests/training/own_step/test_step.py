@@ -218,3 +218,13 @@ def test_a_step_that_assumes_the_batch_size_is_refused_before_the_first_update()
 def test_the_fitted_model_must_be_on_the_steps_device(opencl):
     with pytest.raises(ad.AdamasError, match="weights are on cpu, but the model that is fitted is on opencl"):
         fit(identity(device=opencl), squared_error_step(network((4, 8, 1), 0)))
+
+
+def test_a_column_of_outputs_is_not_paired_with_a_vector_of_targets():
+    model = network((4, 8, 1), 0)
+    with pytest.raises(ad.AdamasError, match=r"outputs of shape \(10, 1\).*pair every row"):
+        model.fit(X, LABELS, 10, step=squared_error_step(model))
+    pairs = squared_error_step(model)
+    expected = ((model.predict(X) - LABELS) ** 2).mean()
+    history = model.fit(X, LABELS, 25, step=lambda x, y: pairs(x, y[None, :]), verbose=False)
+    assert history["loss"] == pytest.approx([expected], rel=1e-5)

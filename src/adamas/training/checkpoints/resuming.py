@@ -186,7 +186,8 @@ class Checkpoints:
             remedy = ", or keep it in an adamas.Weight" if saved.step_values else ""
             raise self._refusal(
                 "a callback had changed a number that the loss or the step reads, which a checkpoint cannot "
-                f"hold. Give it that value before calling fit. In future, set it in on_epoch_begin{remedy}"
+                "hold. Give it its latest value before calling fit. In other runs, set it in on_epoch_begin "
+                f"from the epoch's number{remedy}"
             )
 
     def restore(self) -> FitRecord:

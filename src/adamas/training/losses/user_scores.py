@@ -10,6 +10,7 @@ import inspect
 from collections.abc import Callable
 from types import CodeType, FunctionType
 
+from adamas.data.batches import leaves, map_arrays
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
 from adamas.graph.rows import mixes_rows
@@ -63,8 +64,7 @@ def _row_scores(role: str, function: Callable[..., object], y: Targets, port: Po
     title = f"The {role} {_name(function)}"
 
     def call(prepare: Callable[[Value], Value]) -> Value:
-        targets = {key: prepare(y[key]) for key in y} if isinstance(y, dict) else y is not None and prepare(y)
-        arguments = [None if y is None else targets] * takes_targets(function) + [prepare(port.value)]
+        arguments = [map_arrays(y, prepare)] * takes_targets(function) + [prepare(port.value)]
         with refusing_host_randomness(function):
             result = trace(role, function, *arguments)
         if not isinstance(result, Value) or not any(value.has_rows for value in topological([result])):
@@ -79,9 +79,10 @@ def _row_scores(role: str, function: Callable[..., object], y: Targets, port: Po
         if port.mask is not None or not _may_count_rows(function, scores):
             return scores
     except AdamasError as error:
-        if isinstance(error, BroadcastError) and isinstance(y, Value):
+        if isinstance(error, BroadcastError) and y is not None:
+            shapes = ", ".join(describe(each.shape) for each in leaves(y))
             raise AdamasError(
-                f"{title} gets targets of shape {describe(y.shape)} and outputs of shape "
+                f"{title} gets targets of shape {shapes} and outputs of shape "
                 f"{describe(port.value.shape)}. {error} Index one, as in outputs[:, 0] or targets[:, None]."
             ) from None
         if isinstance(error, BroadcastError) or port.mask is not None:

@@ -8,7 +8,8 @@ from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Memory
 from adamas.errors import AdamasError
 from adamas.graph import counter, primitives
-from adamas.graph.value import constant, name_of
+from adamas.graph.value import ELEMENTWISE, as_float, constant, name_of
+from adamas.graph.walk import dependents, topological
 from adamas.tracing.captures import Captures, refusing_host_randomness
 from adamas.tracing.recorder import keyed, record
 from adamas.tracing.step import CompiledStep, named_results
@@ -59,6 +60,7 @@ class TracedStep(CompiledStep):
 
         named = named_results(list(results.values()))
         computation = trace.checked_computation(named, rows, named, runs_many=True)
+        _refuse_paired_rows(computation, trace)
         graphs = [value.digest.hex() for value in computation.writes.values()]
         self.digest = digest(graphs, trace.constants.values())
         super().__init__(
@@ -77,3 +79,18 @@ class TracedStep(CompiledStep):
         arrays = {**data, name_of(ORDER): np.asarray(order, np.int64), "key 0": keys}
         arrays |= {f"key {n}": counter.mix(keys + np.uint32(n)) for n in range(1, self._key_count)}
         self.run(arrays | named_results(list(results)), len(order))
+
+
+def _refuse_paired_rows(computation: Computation, trace: BatchTrace) -> None:
+    """Refuse `model(x) - y` for shapes (rows, 1) and (rows,), which NumPy's rules make a square."""
+    rows, order, names = trace.rows, topological(computation.writes.values()), set(trace.names.values())
+    vectors = {as_float(v) for v in order if v.op == "gather" and v.shape == (rows,) and rows > 1}
+    outputs = dependents(order, (v for v in order if v.op == "parameter" and name_of(v) in names))
+    for value in order:
+        has_column = any(each.shape == (rows, 1) and each in outputs for each in value.inputs)
+        if value.op in ELEMENTWISE and has_column and not vectors.isdisjoint(value.inputs):
+            raise AdamasError(
+                f"The step combines outputs of shape ({rows}, 1) with data of shape ({rows},), which would "
+                "pair every row with every other. Write outputs[:, 0] or y[:, None], or else y[None, :] if "
+                "all pairs are meant."
+            )
