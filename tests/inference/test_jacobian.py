@@ -152,6 +152,12 @@ def test_a_traced_jacobian_has_a_block_for_each_output_and_input():
         assert_close(block, wanted, 1e-4)
 
 
+def test_a_traced_jacobian_leaves_the_added_losses_of_the_latest_call():
+    model = ad.Sequential([ad.Input((1,)), ad.Rescaling(1, activity_regularizer=ad.L1(1))])
+    losses = ad.jit(lambda x: (model(x), model.jacobian(10 * x), model.losses))(np.ones((2, 1)))[2]
+    assert losses == [1]
+
+
 def test_a_frames_columns_are_bound_as_in_training():
     import polars as pl  # `make gpu-check` imports this module on machines that may lack it.
 

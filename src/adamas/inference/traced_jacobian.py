@@ -11,9 +11,8 @@ from adamas.graph import ops, primitives
 from adamas.graph.value import Shape, Value, as_float
 from adamas.inference.jacobian import Differentiator
 from adamas.nn.user_code import outside_user_code
-from adamas.nn.weights import ACTIVE_TRACE
 from adamas.tracing.grad import grad
-from adamas.tracing.step import Trace
+from adamas.tracing.recorder import active_recorder
 from adamas.tracing.trees import leaves_of
 from adamas.training.forward import trace_call
 from adamas.training.inputs.array_checks import row_shape_of
@@ -29,8 +28,8 @@ def traced_jacobian(
     differentiator_for: Callable[[tuple[Shape, ...]], Differentiator],
 ) -> Any:
     """Run each row once for each output element, so that one backward pass gives the whole Jacobian."""
-    trace = ACTIVE_TRACE.get()
-    assert isinstance(trace, Trace)
+    recorder = active_recorder()
+    assert recorder is not None
     if columns is not None or (state.preprocessing.transforms_tables and any(map(is_table, leaves_of(x)))):
         raise AdamasError(
             "A traced function skips the pipeline, so jacobian takes the network's own inputs there, and no "
@@ -57,7 +56,9 @@ def traced_jacobian(
     ]
 
     def sum_of_own_elements(copies: list[Value]) -> Value:
-        outputs = trace_call(trace, state, copies, training=False)
+        earlier_losses = dict(recorder.added_losses)
+        outputs = trace_call(recorder.trace, state, copies, training=False)
+        recorder.added_losses |= earlier_losses  # `model.losses` stays that of the user's own call.
         flat = ops.concatenate([ops.reshape(y, (rows, count, -1)) for y in outputs], 2)
         positions = primitives.positions(count)
         return ops.sum(ops.where(ops.equal(positions[:, None], positions), flat, 0))
