@@ -303,3 +303,5 @@ def test_a_models_outputs_for_an_array_follow_its_weights_in_a_layer_and_in_a_lo
     pooling = ad.Sequential([ad.Input((4, 1)), ad.MaxPooling1D()])
     with pytest.raises(ad.AdamasError, match=r"model\(0 \* x \+ array\)"):
         ad.Sequential([pooling, ad.Lambda(lambda x: x - pooling(origin[..., None]))])
+    with pytest.raises(ad.AdamasError, match=r"Use fit\(step=\)"):
+        encoder.gradients(X, X, loss=lambda t, y: (y @ pooling(t[..., None])[..., 0].T).mean())

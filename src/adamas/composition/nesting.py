@@ -23,7 +23,6 @@ from adamas.nn.nested import INPUT, ITSELF, MODEL, NestedCall
 from adamas.nn.network import LayerRecord, Network, Port
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import outside_user_code
-from adamas.nn.weights import weight_behind
 from adamas.training.inputs.ports import check_row_counts, per_port
 from adamas.training.model_state import ModelState
 
@@ -94,7 +93,13 @@ def _inlined(state: ModelState, x: list[Value], training: bool) -> list[Value]:
             "its indices. Make it a layer of the network, or call it in a step of your own."
         )
     if not any(value.has_rows for value in x):  # These are constants, or the batch of a loss that mixes rows.
-        _check_fixed_rows(state.network, x)
+        # The kernels of these ops take their number of rows from the batch.
+        if any(value.op in GATES or "window" in value.attrs for value in topological(state.network.values)):
+            raise AdamasError(
+                "A loss that mixes rows cannot call a model with a convolution, a pool or a recurrent layer. "
+                "Use fit(step=), whose function can. To call one on an array in a layer or a loss, write "
+                "model(0 * x + array), or use predict for constant outputs."
+            )
         check_row_counts(state.network.inputs, [value.shape[0] for value in x])
         given = {input_like(value.shape[1:]): as_float(value) for value in x}
         outputs = [masks.resolve(y).value for y in _inlined(state, list(given), training)]
@@ -102,23 +107,6 @@ def _inlined(state: ModelState, x: list[Value], training: bool) -> list[Value]:
     inputs = [masks.resolve_loss(as_float(value)) for value in x]
     copy = _copy(state, _sized(state, inputs), inputs, training, lambda: 0)
     return [_masked(port).node() for port in copy.outputs]
-
-
-def _check_fixed_rows(network: Network, x: Sequence[Value]) -> None:
-    """Refuse the layers whose kernels cannot run on these inputs, since they need a batch's rows."""
-    order = topological(network.values)
-    is_recurrent = any(value.op in GATES for value in order)
-    if all(value.op != "parameter" or weight_behind(value) is not None for value in topological(x)):
-        if is_recurrent or any("window" in value.attrs for value in order):
-            raise AdamasError(
-                "In a layer or a loss, a model with convolutions, pools or recurrent layers needs a row for "
-                "each row of the batch. Write model(0 * x + array), or use predict for constant outputs."
-            )
-    elif is_recurrent:
-        raise AdamasError(
-            "A loss that mixes rows cannot call a model with a recurrent layer. Use fit(step=), whose "
-            "function can."
-        )
 
 
 def _masked(output: Port) -> Masked:
