@@ -181,6 +181,8 @@ def test_a_loss_takes_a_dictionary_of_targets(linear, rows, loss):
         linear.evaluate(x, {"value": rows[1]})
     with pytest.raises(ad.AdamasError, match=r"x has 10 rows, but y\['trust'\]"):
         linear.evaluate(x, y | {"trust": np.ones(9)})
+    with pytest.raises(ad.AdamasError, match="built-in losses and metrics cannot read"):
+        linear.evaluate(x, y, metrics=["mae"])
 
 
 @pytest.mark.slow

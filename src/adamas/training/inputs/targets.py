@@ -32,7 +32,12 @@ def check_targets(
     arrays, fields = [], []
     for place, n in enumerate(objective.with_targets or ()):
         name, head = port_title("y", ports[n], ports), objective.heads[n]
-        if isinstance(given[n], Mapping) and not head.needs_targets:
+        if isinstance(given[n], Mapping):
+            if head.needs_targets:
+                raise AdamasError(
+                    f"{name} is a dictionary, which built-in losses and metrics cannot read. Give one array, "
+                    "or write them as functions of (targets, outputs)."
+                )
             entries = _check_dictionary(name, given[n], rows)
             arrays.append(np.hstack([e.reshape(rows, -1) for e in entries.values()], dtype=np.float32))
             fields.append((place, tuple((key, entry.shape[1:]) for key, entry in entries.items())))
@@ -60,8 +65,7 @@ def _targets_per_output(objective: Objective, y: object, rows: int) -> list[Any]
     ports = objective.network.outputs
     if y is None:
         return [None] * len(ports)
-    is_for_functions = len(ports) == 1 and objective.functions and not objective.heads[0].needs_targets
-    if is_for_functions and isinstance(y, Mapping) and list(y) != [ports[0].name]:
+    if len(ports) == 1 and objective.functions and isinstance(y, Mapping) and list(y) != [ports[0].name]:
         return [y]
     if len(ports) == 1 or all(h.needs_targets and not h.loss_spec.is_optional for h in objective.heads):
         return arrays_per_port("y", y, ports, rows)
