@@ -92,9 +92,9 @@ def apply_ufunc(_: object, ufunc: np.ufunc, method: str, *inputs: Any, **options
     return marked(result, op and Formula.of(op, inputs, {}))
 
 
-def apply_function(_: object, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+def apply_function(_: object, /, func: Any, types: object, args: Any, kwargs: Any) -> Any:
     """Serve as their `__array_function__`, so that what `np.diag` and the like give is marked too."""
-    result = np.empty(0).__array_function__(function, [np.ndarray], args, kwargs)
+    result = np.empty(0).__array_function__(func, [np.ndarray], args, kwargs)
     return result if isinstance(result, _Marked) else marked(result)
 
 
