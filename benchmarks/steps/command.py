@@ -61,6 +61,14 @@ def disagreements(workload: str, runs: Runs) -> Iterator[str]:
                 yield f"The losses of {name} ({result['settings']}) on {workload} are not Adamas's."
 
 
+def _environments(name: str, device: str) -> dict[str, dict[str, str]]:
+    """Return the variables of each process that a contender gets. JAX chooses its threads as it starts."""
+    variables = contender_of(name).environment()
+    if device != "cpu":
+        return {"": variables | {"JAX_PLATFORMS": ""}}
+    return {"": variables} | ({", 1 thread": variables | {"PJRT_NPROC": "1"}} if name == "jax" else {})
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = new_parser("steps", __doc__)
     add = parser.add_argument
@@ -81,13 +89,13 @@ def main(arguments: list[str] | None = None) -> None:
     warn_if_too_few(options.rounds)
 
     def run(workload: str, name: str) -> list[dict]:
-        variables = contender_of(name).environment() | (
-            {} if options.device == "cpu" else {"JAX_PLATFORMS": ""}
-        )
-        settings = workload, sizes, options.device, options.seconds
-        with TemporaryDirectory() as cache:  # With an empty one, the first call compiles everything.
-            variables["ADAMAS_CACHE"] = cache
-            return call_in_fresh_process(name, measure, name, *settings, environment=variables)
+        results = []
+        for label, variables in _environments(name, options.device).items():
+            with TemporaryDirectory() as cache:  # With an empty one, the first call compiles everything.
+                call = measure, name, workload, sizes, options.device, options.seconds
+                found = call_in_fresh_process(name, *call, environment=variables | {"ADAMAS_CACHE": cache})
+            results += [each | {"settings": each["settings"] + label} for each in found]
+        return results
 
     problems: list[str] = []
     for workload in options.workloads:
