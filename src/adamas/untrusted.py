@@ -66,7 +66,7 @@ def list_of(record: object, name: str, kind: type[Value], most: int) -> list[Val
     return [field({f"each of {name}": item}, f"each of {name}", kind) for item in items]
 
 
-def optional(record: dict[str, Any], name: str, kind: type[Value]) -> Value | None:
+def optional(record: Any, name: str, kind: type[Value]) -> Value | None:
     """Return the `field`, or None if it is absent or null."""
     return None if record.get(name) is None else field(record, name, kind)
 

@@ -80,8 +80,8 @@ def test_an_activity_penalty_is_summed_over_the_batch_where_keras_did_that(keras
             old.writestr(
                 name, json.dumps({"keras_version": "3.13.2"}) if name == "metadata.json" else new.read(name)
             )
-    losses = [ad.load(tmp_path / name).evaluate([[1], [3]])["loss"] for name in ("m.keras", "old.keras")]
-    assert losses == [2, 4]
+    models = [ad.load(tmp_path / name) for name in ("m.keras", "old.keras")]
+    assert [model.evaluate([[1], [3]], loss="none")["loss"] for model in models] == [2, 4]
 
 
 def test_a_run_from_before_files_kept_their_regularizers_resumes_without_them(keras, tmp_path):
