@@ -166,9 +166,6 @@ def test_a_loss_that_mixes_rows_may_call_a_model_too(tmp_path):
     history = model.fit(X, X, loss=contrastive, checkpoint=tmp_path / "run", **SGD)
     assert history["loss"] == pytest.approx([expected], 1e-5)
     assert model.evaluate(X, X, 32)["loss"] < expected
-    judge = model_of((4,), ad.Reshape((2, 2)), ad.GRU(2))
-    with pytest.raises(ad.AdamasError, match=r"recurrent layer. Use fit\(step=\)"):
-        model.fit(X, X, loss=contrastive)
 
 
 def test_a_free_weight_becomes_one_of_the_models_wherever_its_ops_are():
@@ -303,5 +300,16 @@ def test_a_models_outputs_for_an_array_follow_its_weights_in_a_layer_and_in_a_lo
     pooling = ad.Sequential([ad.Input((4, 1)), ad.MaxPooling1D()])
     with pytest.raises(ad.AdamasError, match=r"model\(0 \* x \+ array\)"):
         ad.Sequential([pooling, ad.Lambda(lambda x: x - pooling(origin[..., None]))])
-    with pytest.raises(ad.AdamasError, match=r"Use fit\(step=\)"):
-        encoder.gradients(X, X, loss=lambda t, y: (y @ pooling(t[..., None])[..., 0].T).mean())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layers", [lambda: [ad.Conv1D(2, 2), ad.MaxPooling1D()], lambda: [ad.GRU(2)]])
+def test_a_loss_that_mixes_rows_has_jits_gradients_through_convolutions_and_scans(layers):
+    model, x = ad.Sequential([ad.Input((4, 1)), *layers(), ad.Flatten()], seed=0), X[..., None]
+
+    def contrastive(targets, outputs):
+        return (outputs @ model(targets).T) ** 2 - model(targets[:3]).mean()
+
+    expected = ad.grad(lambda _: contrastive(x, model(x)).mean())(model.weights)
+    for gradient, wanted in zip(model.gradients(x, x, loss=contrastive)[1], expected, strict=True):
+        np.testing.assert_allclose(gradient, wanted, rtol=1e-4, atol=1e-5)

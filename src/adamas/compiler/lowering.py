@@ -8,7 +8,7 @@ from adamas.compiler.fusion import LIGHT, has_inferred_rows, unshaped
 from adamas.compiler.lookups import products_beside_lookups
 from adamas.compiler.partial_sums import with_totals
 from adamas.compiler.plan import Computation
-from adamas.compiler.row_inference import fixed_row_counts, infer_rows
+from adamas.compiler.row_inference import fixed_row_counts, infer_rows, lacks_rows
 from adamas.compiler.target import Placement, Target
 from adamas.graph import ops, views
 from adamas.graph.primitives import outer_sum, reshape
@@ -45,6 +45,9 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
         order = topological(writes)
         has_relu = any(value.op == "relu" for value in order)
         target = target.for_fixed_shapes(keeps_nan=not computation.is_training, expects_zeros=has_relu)
+    elif any(map(lacks_rows, order)):  # A loss has called a model on whole arrays.
+        writes = infer_rows(writes, target, beside_batch=True)
+        order = topological(writes)
     lowered = _lower_each(order, target, computation.batch)
     writes = with_totals([lowered[write] for write in writes], target, joins_terms=has_inferred_rows(order))
     return with_distinct_operands(writes) if has_ranks else writes

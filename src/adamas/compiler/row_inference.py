@@ -113,10 +113,20 @@ RULES: Mapping[str, Rule] = {
 }
 
 
-def infer_rows(writes: list[Value], target: Target) -> list[Value]:
-    """Return writes with the same results, in which the regions that should run by rows have `ROWS`."""
+def lacks_rows(value: Value) -> bool:
+    """Return whether this is a convolution, a pool or a scan with a fixed shape, which no kernel takes."""
+    return value.op in (*_IMAGE_OPS, *_POOLS, "scan") and not value.has_rows
+
+
+def infer_rows(writes: list[Value], target: Target, *, beside_batch: bool = False) -> list[Value]:
+    """Return writes with the same results, in which the regions that should run by rows have `ROWS`.
+
+    With `beside_batch`, the graph has a batch's `ROWS` already. The ops that touch those stay unchanged.
+    """
     order = topological(writes)
     uses = {value: use for value in order if value.op in RULES and (use := RULES[value.op](value))}
+    if beside_batch:
+        uses = {v: use for v, use in uses.items() if not any(each.has_rows for each in (v, *v.inputs))}
     by_rows = {
         value for region in _regions(uses) if _should_have_rows(region, uses, target) for value in region
     }
@@ -140,7 +150,7 @@ def fixed_row_counts(order: Iterable[Value]) -> dict[Value, int]:
             counts[value] = value.attrs["fixed_rows"]
         elif counts:
             for source in value.inputs:
-                if source.has_rows:
+                if source.has_rows and source in counts:
                     counts[value] = counts[source]
     return counts
 

@@ -41,7 +41,7 @@ def call_on_values(model: object, state: ModelState, x: Any, training: bool | No
             f"each of its inputs ({names}), but got {repr(x)[:80]}."
         )
     if is_inlined:
-        return _inlined(state, inputs, bool(training))
+        return _inlined(state, inputs, bool(training), is_building())
     outputs: list[Value] = ModelLayer(model, state, training, name=state.network.name)(inputs)
     return outputs
 
@@ -85,7 +85,7 @@ class ModelLayer(Layer):
 
 
 @outside_user_code
-def _inlined(state: ModelState, x: list[Value], training: bool) -> list[Value]:
+def _inlined(state: ModelState, x: list[Value], training: bool, is_in_layer: bool) -> list[Value]:
     """Return a model's outputs for a loss, or for constants in a layer. No record of its layers is kept."""
     if state.network.embeddings:
         raise AdamasError(
@@ -93,16 +93,15 @@ def _inlined(state: ModelState, x: list[Value], training: bool) -> list[Value]:
             "its indices. Make it a layer of the network, or call it in a step of your own."
         )
     if not any(value.has_rows for value in x):  # These are constants, or the batch of a loss that mixes rows.
-        # The kernels of these ops take their number of rows from the batch.
-        if any(value.op in GATES or "window" in value.attrs for value in topological(state.network.values)):
-            raise AdamasError(
-                "A loss that mixes rows cannot call a model with a convolution, a pool or a recurrent layer. "
-                "Use fit(step=), whose function can. To call one on an array in a layer or a loss, write "
-                "model(0 * x + array), or use predict for constant outputs."
+        order = topological(state.network.values)
+        if is_in_layer and any(value.op in GATES or "window" in value.attrs for value in order):
+            raise AdamasError(  # No file or export has a form for those without rows.
+                "In a layer, a model with a convolution, a pool or a recurrent layer needs a row for each "
+                "row. Write model(0 * x + array), or use predict for constant outputs."
             )
         check_row_counts(state.network.inputs, [value.shape[0] for value in x])
         given = {input_like(value.shape[1:]): as_float(value) for value in x}
-        outputs = [masks.resolve(y).value for y in _inlined(state, list(given), training)]
+        outputs = [masks.resolve(y).value for y in _inlined(state, list(given), training, is_in_layer)]
         return with_row_count(expand(outputs, training=False), given, x[0].shape[0])
     inputs = [masks.resolve_loss(as_float(value)) for value in x]
     copy = _copy(state, _sized(state, inputs), inputs, training, lambda: 0)
