@@ -201,3 +201,18 @@ def test_exports_hold_each_weight_once(tmp_path):
     (outputs,) = onnxruntime.InferenceSession(tmp_path / "pair.onnx").run(None, {"x": X})
     np.testing.assert_allclose(outputs, pair.predict(X), atol=1e-5)
     assert (tmp_path / "pair.c").read_text().count("0x1.ap-2") == 12
+
+
+@pytest.mark.slow
+def test_a_fit_resumes_though_its_loss_mixes_rows_and_uses_a_new_weight_object(tmp_path):
+    scales = [ad.Weight(2.0, device="cpu") for _ in range(3)]
+
+    def train(scale, epochs, name):
+        def loss(targets, outputs):
+            return scale * (outputs - targets).std(axis=0)
+
+        model = ad.Sequential([ad.Input((4,)), ad.Dense(4)], seed=0, device="cpu")
+        return model.fit(X, X, epochs=epochs, loss=loss, checkpoint=tmp_path / name, resume=True)
+
+    train(scales[0], 1, "run")
+    assert train(scales[1], 2, "run") == train(scales[2], 2, "unbroken")

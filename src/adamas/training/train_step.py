@@ -15,7 +15,7 @@ from adamas.graph import primitives
 from adamas.graph.composites import FIRST_ROW
 from adamas.graph.gradients import gradients
 from adamas.graph.value import Value, name_of, parameter
-from adamas.graph.walk import topological
+from adamas.graph.walk import substitute, topological
 from adamas.nn.weights import Weight, weight_behind
 from adamas.tracing.captures import Captures
 from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
@@ -118,14 +118,16 @@ class TrainStep(FitStep):
         objective = self.objective
         scores = objective.scores(self.spec, self.batch, weighted=False)
         values = [*scores.losses, *scores.metrics]
-        weights = (weight_behind(value) for value in topological(values) if value.op == "parameter")
-        others = [w.numpy() for w in weights if w is not None and w not in self.state.index_of]
+        weights = {v: w for v in topological(values) if (w := weight_behind(v)) is not None}
+        others = [w.numpy() for w in weights.values() if w not in self.state.index_of]
         if (
             scores.mixes_rows
             or self.spec.has_weights_per_output
             or any(m.function for m in objective.metrics.values())
         ):
-            return digest([value.digest.hex() for value in values], others)
+            # A weight's own parameter holds its address, which differs from one process to the next.
+            numbered = {value: parameter(f"shared {n}", value.shape) for n, value in enumerate(weights)}
+            return digest([value.digest.hex() for value in substitute(values, numbered)], others)
         return digest(network_json.graph_to_json(values[0]), others)  # Released checkpoints have this form.
 
     def begin(self) -> None:
