@@ -43,7 +43,7 @@ from adamas.training.reports.history import History
 from adamas.training.reports.text import summary
 from adamas.training.shared_inputs import mark_models_behind_pipelines
 from adamas.training.strategy import Strategy
-from adamas.training.trainer import ModelTrainer
+from adamas.training.trainer import ModelTrainer, trainer_losses
 
 if TYPE_CHECKING:
     import polars as pl
@@ -279,16 +279,15 @@ class Model:
         """Return a `Trainer` whose `step(x, y)` makes one update, for a loop of your own.
 
         The arguments and their defaults are `fit`'s. The trainer shares the optimizer's state with `fit`.
+        Its `minimize` needs no `loss` here.
 
         Example:
             >>> trainer = ad.Sequential([ad.Input((3,)), ad.Dense(1)]).trainer(loss="mse", optimizer="sgd")
             >>> loss = trainer.step(np.eye(3), np.ones(3))
         """
         state = self._state
-        objective = choose_objective(
-            state.network, state.default_losses, loss, None, loss_weights, label_smoothing
-        )
-        return ModelTrainer(state, objective.loss_specs, choose_optimizer(optimizer, state.optimizer))
+        losses = trainer_losses(state, loss, loss_weights, label_smoothing)
+        return ModelTrainer(state, losses, choose_optimizer(optimizer, state.optimizer))
 
     @strict
     def evaluate(

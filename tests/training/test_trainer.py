@@ -89,3 +89,12 @@ def test_a_models_trainer_shares_its_rate_and_reading_it_changes_nothing():
     assert model.learning_rate == 0.25
     model.trainer(optimizer=ad.SGD(0.125))
     assert (trainer.learning_rate, model.learning_rate) == (0.25, 0.125)
+
+
+def test_a_models_trainer_needs_a_loss_for_step_but_not_for_minimize():
+    model = ad.Sequential([ad.Input((1,)), ad.Dense(1, use_bias=False, kernel_initializer=0)])
+    trainer = model.trainer(optimizer=ad.SGD(0.25))
+    ad.jit(lambda x: trainer.minimize(((model(x) - 1) ** 2).mean()))(np.ones((2, 1)))
+    assert model.get_weights()[0].item() == 0.5
+    with pytest.raises(ad.AdamasError, match="Say which loss"):
+        trainer.step([[1.0]], [[1.0]])

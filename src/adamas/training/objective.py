@@ -154,6 +154,10 @@ def _naming_output(port: Port, has_several: bool) -> Iterator[None]:
         raise AdamasError(f"For the output {port.name!r}: {error}") from None
 
 
+class MissingLossError(AdamasError):
+    """An output needs a loss, and none was given or implied."""
+
+
 def choose_objective(
     network: Network,
     default_losses: Sequence[LossSpec],
@@ -229,7 +233,7 @@ def _has_own_objective(network: Network, is_classifier: bool) -> bool:
 
 def _no_loss_error(port: Port, has_several: bool, hint: str = "") -> AdamasError:
     which = f" for the output {port.name!r}" if has_several else ""
-    return AdamasError(
+    return MissingLossError(
         f'Say which loss to use{which}, such as loss="mse", or loss="cross_entropy" for logits.{hint}'
     )
 

@@ -29,7 +29,7 @@ from adamas.training.inputs.columns import learn_columns
 from adamas.training.inputs.opening import check_batch
 from adamas.training.losses.added_losses import refuse_dropped_losses
 from adamas.training.model_state import ModelState
-from adamas.training.objective import Objective
+from adamas.training.objective import MissingLossError, Objective, choose_objective
 from adamas.training.optimizer_state import OptimizerState
 from adamas.training.own_step.batch_trace import BatchTrace
 from adamas.training.snapshot import Snapshot
@@ -248,6 +248,19 @@ def _weights_of(given: object) -> list[Weight]:
     )
 
 
+def trainer_losses(
+    state: ModelState, loss: object, loss_weights: object, label_smoothing: object
+) -> tuple[LossSpec, ...]:
+    """Return the losses for `ModelTrainer.step`, or none if the user has said nothing and none is implied."""
+    try:
+        network, defaults = state.network, state.default_losses
+        return choose_objective(network, defaults, loss, None, loss_weights, label_smoothing).loss_specs
+    except MissingLossError:
+        if (loss, loss_weights, label_smoothing) != (None, None, None):
+            raise
+        return ()
+
+
 @final
 class ModelTrainer(Trainer):
     """What `Model.trainer` returns: a `Trainer` that knows the model's losses, and shares `fit`'s moments."""
@@ -255,7 +268,8 @@ class ModelTrainer(Trainer):
     def __init__(self, state: ModelState, loss_specs: tuple[LossSpec, ...], optimizer: Optimizer) -> None:
         self._state, self._loss_specs = state, loss_specs
         self._weights, self._optimizer, self._optimizer_state = state.weights, optimizer, None
-        self._objective = Objective(state.network, [replace(spec, metrics=()) for spec in loss_specs])
+        if loss_specs:
+            self._objective = Objective(state.network, [replace(spec, metrics=()) for spec in loss_specs])
         self._steps: RecentItems[TrainStep] = RecentItems(_MAX_CACHED_STEPS)
         self._snapshot: Snapshot | None = None
         state.provenance.check_frozen()
@@ -301,6 +315,8 @@ class ModelTrainer(Trainer):
         if self._snapshot:
             self._snapshot.check()  # The last step may have left weights that a new snapshot must not keep.
         self._adopt_optimizer()
+        if not self._loss_specs:
+            return
         if state.network is not self._objective.network:
             self._objective = Objective(state.network, self._objective.loss_specs)
             self._steps.clear()
@@ -323,6 +339,8 @@ class ModelTrainer(Trainer):
             True
         """
         refuse_while_tracing()
+        if not self._loss_specs:
+            raise AdamasError('Say which loss to use for step, as in model.trainer(loss="mse").')
         state = self._state
         preprocessing = learn_columns(state.network, state.preprocessing, x, y)
         objective = self._objective
