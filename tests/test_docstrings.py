@@ -8,8 +8,8 @@ import pytest
 
 import adamas as ad
 from adamas.nn.scope import Scope
+from adamas.training.model_trainer import ModelTrainer
 from adamas.training.reports.history import History
-from adamas.training.trainer import ModelTrainer
 
 MODULES = [ad, ad.ops, ad.data, ad.datasets]
 PUBLIC = {

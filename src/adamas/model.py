@@ -18,7 +18,6 @@ from adamas.formats.native import model_file
 from adamas.graph.value import Shape, Value
 from adamas.inference import classifier_plots, profiling
 from adamas.inference.evaluate import as_classifier, evaluate, loss_and_gradients
-from adamas.inference.jacobian import Jacobian
 from adamas.inference.one_step import OneStep
 from adamas.inference.predictions import predict_any
 from adamas.inference.predictor import Predictor
@@ -38,12 +37,12 @@ from adamas.training.inputs.opening import check_batch
 from adamas.training.inputs.pipelines import with_labels, with_pipeline
 from adamas.training.losses.added_losses import model_losses
 from adamas.training.model_state import ModelState
+from adamas.training.model_trainer import ModelTrainer, trainer_losses
 from adamas.training.objective import choose_objective
 from adamas.training.reports.history import History
 from adamas.training.reports.text import summary
 from adamas.training.shared_inputs import mark_models_behind_pipelines
 from adamas.training.strategy import Strategy
-from adamas.training.trainer import ModelTrainer, trainer_losses
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,6 +50,7 @@ if TYPE_CHECKING:
 
     from adamas.data.pipeline.pipeline import Pipeline
     from adamas.inference.calling import ModelCall
+    from adamas.inference.jacobian import Jacobian
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 """An array. For several inputs or outputs, a list with one for each, or a dictionary by name."""
@@ -122,7 +122,7 @@ class Model:
         self._predictor.prepare(only_if_small=True)
         self._call: ModelCall | None = None
         self._one_step: OneStep | None = None
-        self._jacobian = Jacobian(state)
+        self._jacobian: Jacobian | None = None
         return self
 
     def _weights_version(self) -> int:
@@ -451,12 +451,19 @@ class Model:
             >>> ad.Sequential([ad.Input((3,)), ad.Dense(2)]).jacobian(np.ones((5, 3))).shape
             (5, 2, 3)
         """
-        return self._jacobian(x, columns)
+        return self._prepared_jacobian()(x, columns)
+
+    def _prepared_jacobian(self) -> "Jacobian":
+        if self._jacobian is None:
+            from adamas.inference import jacobian  # Most programs need not wait for it to load.
+
+            self._jacobian = jacobian.Jacobian(self._state)
+        return self._jacobian
 
     @property
     def jacobian_columns(self) -> list[str] | None:
         """With a pipeline, the raw columns along the last axis of `jacobian`: all that have a derivative."""
-        return None if self._state.preprocessing.record is None else self._jacobian.raw().names()
+        return None if self._state.preprocessing.record is None else self._prepared_jacobian().raw().names()
 
     @strict
     def gradients(

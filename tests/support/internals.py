@@ -2,7 +2,7 @@
 
 from adamas.data.batch_share import BatchShare
 from adamas.inference.predictor import trace_prediction
-from adamas.tracing.step import Trace
+from adamas.tracing.trace import Trace
 from adamas.training.objective import choose_objective
 from adamas.training.train_step import TrainStep
 

@@ -15,7 +15,7 @@ from adamas.errors import AdamasError
 from adamas.graph.value import Value, parameter
 from adamas.nn.weights import Weight
 from adamas.process_group import ProcessGroup
-from adamas.tracing.step import Trace
+from adamas.tracing.trace import Trace
 from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec

@@ -10,8 +10,8 @@ from adamas.graph.value import IN_USER_CODE, Value, as_value
 from adamas.inference.predictor import Predictor
 from adamas.nn.weights import ACTIVE_TRACE
 from adamas.tracing.jit import jit
-from adamas.tracing.step import Trace
 from adamas.tracing.tensors import Tensor
+from adamas.tracing.trace import Trace
 from adamas.tracing.trees import leaves_of, map_leaves
 from adamas.training.forward import trace_call
 from adamas.training.inputs.columns import bind_inputs

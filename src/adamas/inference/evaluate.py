@@ -9,7 +9,8 @@ from adamas.graph.composites import FIRST_ROW, RANDOM_KEY
 from adamas.graph.gradients import gradients
 from adamas.graph.value import name_of
 from adamas.inference.classifier_plots import Classifier
-from adamas.tracing.step import CompiledStep, Trace, named_results
+from adamas.tracing.step import CompiledStep, named_results
+from adamas.tracing.trace import Trace
 from adamas.training.evaluation import Evaluation, batch_size_for
 from adamas.training.forward import ORDER, trace_training
 from adamas.training.inputs.examples import Examples

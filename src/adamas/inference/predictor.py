@@ -25,7 +25,8 @@ from adamas.graph.walk import topological
 from adamas.nn.network import Network
 from adamas.nn.weight_store import Pin, WeightStore
 from adamas.nn.weights import Weight
-from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
+from adamas.tracing.step import CompiledStep, RecentItems, named_results
+from adamas.tracing.trace import Trace
 from adamas.training.evaluation import DEFAULT_BATCH, batch_size_for
 from adamas.training.forward import InferenceNoise, trace_inference
 from adamas.training.inputs.indices import index_limits

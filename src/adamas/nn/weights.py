@@ -33,7 +33,7 @@ from adamas.nn.weight_store import Stored, WeightStore, owners_of, upload
 
 
 class WeightRecorder(Protocol):
-    """What a weight needs of the trace that is being recorded. See `tracing/step.py`."""
+    """What a weight needs of the trace that is being recorded. See `tracing/trace.py`."""
 
     def read(self, weight: "Weight") -> Value: ...
 

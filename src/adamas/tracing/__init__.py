@@ -1,7 +1,7 @@
 """Running ops outside a network: compiled from a trace, or at once on tensors.
 
-`step` has the compiled step that `jit`, `grad`, `fit` and `predict` share. `trees` flattens a traced
-function's arguments, and `captures` notices changes in what else it reads. `recorder` supplies its arrays
-and draws, `random_keys` seeds those, and `requirements` makes its assignments all or nothing. `tensors` has
-the public `Tensor`, and describes the remaining files, which run its ops eagerly.
+`trace`, `counters` and `step` make the compiled step that `jit`, `grad`, `fit` and `predict` share. `trees`
+flattens a traced function's arguments, and `captures` notices changes in what else it reads. `recorder`
+supplies its arrays and draws, `random_keys` seeds those, and `requirements` makes its assignments all or
+nothing. `tensors` has the public `Tensor`, and describes the remaining files, which run its ops eagerly.
 """

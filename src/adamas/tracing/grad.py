@@ -16,7 +16,7 @@ from adamas.graph.walk import dependents, substitute, topological
 from adamas.nn.user_code import as_scalar, outside_user_code
 from adamas.nn.weights import ACTIVE_TRACE, Weight
 from adamas.tracing.jit import Arguments, TracedFunction, as_traced, check_callable
-from adamas.tracing.step import Trace
+from adamas.tracing.trace import Trace
 from adamas.tracing.trees import leaves_of, map_leaves
 
 _serials = itertools.count()

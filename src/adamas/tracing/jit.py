@@ -23,8 +23,9 @@ from adamas.tracing.eager_context import (
 )
 from adamas.tracing.random_keys import Purpose, RandomKeys
 from adamas.tracing.recorder import keyed, record
-from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
+from adamas.tracing.step import CompiledStep, RecentItems, named_results
 from adamas.tracing.tensors import Tensor, wrap
+from adamas.tracing.trace import Trace
 from adamas.tracing.trees import flatten, leaves_of, map_leaves, nesting_like
 
 _MAX_VERSIONS = 32

@@ -7,7 +7,7 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.graph import counter
-from adamas.tracing.step import StepCounter
+from adamas.tracing.counters import StepCounter
 
 
 class Purpose(IntEnum):

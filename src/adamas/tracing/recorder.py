@@ -11,8 +11,9 @@ from adamas.graph.value import CAPTURE, Shape, Value, array_constant, as_value, 
 from adamas.nn import user_code
 from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import ACTIVE_TRACE, Weight
+from adamas.tracing.counters import StepCounter
 from adamas.tracing.random_keys import Purpose, RandomKeys
-from adamas.tracing.step import StepCounter, Trace
+from adamas.tracing.trace import Trace
 from adamas.tracing.trees import map_leaves
 
 _DEFAULT_KEY = "default random key"

@@ -11,7 +11,7 @@ from adamas.graph import ops
 from adamas.graph.value import Value
 from adamas.nn.weights import Weight
 from adamas.tracing.requirements import is_finite, largest
-from adamas.tracing.step import Trace
+from adamas.tracing.trace import Trace
 
 _MAX_GRADIENT = 1e19
 _MAX_RATE = 1e11

@@ -17,7 +17,8 @@ from adamas.graph import primitives
 from adamas.graph.value import ROWS, name_of
 from adamas.nn.network import Network
 from adamas.tracing.captures import Captures
-from adamas.tracing.step import CompiledStep, Trace, named_results
+from adamas.tracing.step import CompiledStep, named_results
+from adamas.tracing.trace import Trace
 from adamas.training.forward import InferenceNoise, trace_inference
 from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import Feed

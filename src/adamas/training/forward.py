@@ -18,7 +18,8 @@ from adamas.nn.network import Network
 from adamas.nn.user_code import outside_user_code
 from adamas.nn.weights import weight_behind
 from adamas.tracing.recorder import Recorder, active_recorder
-from adamas.tracing.step import CompiledStep, Trace
+from adamas.tracing.step import CompiledStep
+from adamas.tracing.trace import Trace
 from adamas.training.inputs.array_checks import row_shape_of
 from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
 from adamas.training.inputs.spec import InputSpec, input_name

@@ -13,7 +13,9 @@ from adamas.graph.value import Shape, Value
 from adamas.nn.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore
 from adamas.nn.weights import Weight, weight_in
-from adamas.tracing.step import CompiledStep, RecentItems, StepCounter, Trace
+from adamas.tracing.counters import StepCounter
+from adamas.tracing.step import CompiledStep, RecentItems
+from adamas.tracing.trace import Trace
 from adamas.training.divergence import require_finite_constraint, require_sane_rate
 from adamas.training.update import averaging
 from adamas.training.update.accumulation import accumulate, if_due

@@ -18,7 +18,8 @@ from adamas.graph.value import Value, name_of, parameter
 from adamas.graph.walk import substitute, topological
 from adamas.nn.weights import Weight, weight_behind
 from adamas.tracing.captures import Captures
-from adamas.tracing.step import CompiledStep, RecentItems, Trace, named_results
+from adamas.tracing.step import CompiledStep, RecentItems, named_results
+from adamas.tracing.trace import Trace
 from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.forward import ORDER, trace_training
 from adamas.training.inputs.digests import digest

@@ -5,8 +5,9 @@ from typing import Any
 
 from adamas.graph.value import ANY, Shape, Value, as_float, name_of
 from adamas.nn.weights import Weight
+from adamas.tracing.counters import StepCounter
 from adamas.tracing.random_keys import RandomKeys
-from adamas.tracing.step import StepCounter, Trace
+from adamas.tracing.trace import Trace
 from adamas.training.forward import ORDER
 from adamas.training.inputs.free_form import Nesting
 from adamas.training.inputs.spec import LOSS_WEIGHTS, SAMPLE_WEIGHTS, InputSpec, input_name, target_name

@@ -9,7 +9,7 @@ from dataclasses import replace
 from adamas.graph import ops
 from adamas.graph.value import Value, constant
 from adamas.tracing.requirements import largest
-from adamas.tracing.step import Trace
+from adamas.tracing.trace import Trace
 from adamas.training.update.gradients import DenseGradient, Gradient, as_dense
 from adamas.training.update.moments import Moment, Moments
 

@@ -8,7 +8,7 @@ from adamas.graph import ops
 from adamas.graph.value import Value, constant
 from adamas.nn.weights import Weight
 from adamas.tracing.requirements import largest
-from adamas.tracing.step import Trace
+from adamas.tracing.trace import Trace
 from adamas.training.update.accumulation import if_due
 from adamas.training.update.gradients import Gradient
 from adamas.training.update.moments import Moment, Moments
