@@ -22,7 +22,7 @@ from adamas.graph.walk import rewrite, topological
 TAKES_PART = parameter("takes_part", ())
 """This is 0 in a step in which the rank has no rows. It then computes any one row, and sends zeros."""
 
-SUMS = frozenset({"sum", "outer_sum", "conv_kernel_grad", "scatter_add"})
+SUMS = frozenset({"sum", "outer_sum", "conv_kernel_grad", "scatter_add", "scatter"})
 _BUCKET_BYTES = 1 << 20
 
 

@@ -32,6 +32,7 @@ COSTLY = frozenset(
 REDUCTIONS = frozenset({"sum", "max"})
 _COMPUTE_THEIR_INPUTS = LIGHT | REDUCTIONS | {"concatenate", "result"}
 """The ops whose kernels can compute an input as they read it. Other ops read their inputs from memory."""
+_WITHOUT_EPILOGUE = frozenset({"loop", "exchange", "scatter", "sort_runs", "merge_runs"})
 
 # These bound a kernel's compile time, and the depth to which its generator recurses.
 _MAX_MEMBERS = 64
@@ -211,7 +212,7 @@ class _Fusion:
     def _takes_epilogue(self, value: Value) -> bool:
         if value.op in LIGHT:
             return value not in self.copies
-        if value.op in ("loop", "exchange") or value.attrs.get("touched_only"):
+        if value.op in _WITHOUT_EPILOGUE or value.attrs.get("touched_only"):
             return False
         return self.target.takes_epilogue(value)
 

@@ -42,7 +42,7 @@ def products_beside_lookups(order: list[Value]) -> dict[Value, Lookup]:
     for value in order:
         if value.op in ("matmul", "outer_sum"):
             left = unshaped(value.inputs[0])
-            if left.op == "take" and not left.inputs[0].has_rows:
+            if left.op == "take" and left.attrs["axis"] == 0:
                 table, indices = left.inputs
                 lookups[value] = Lookup(indices, table.shape[0], merged=False)
         elif value.op == "scatter_add":

@@ -28,6 +28,8 @@ class Entries:
                 terms.append(value)
         if any(term.op != "scatter_add" for term in terms):
             return None
+        if len({term.inputs[0].has_rows for term in terms}) > 1:  # Some lookups are shared by all rows.
+            return None
         # Under `jit`, one table may serve batches of different sizes.
         rows = ROWS if terms[0].inputs[0].has_rows else math.gcd(*(term.inputs[0].shape[0] for term in terms))
         indices = [ops.reshape(term.inputs[0], (rows, -1)) for term in terms]

@@ -7,7 +7,7 @@ from typing import Any
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph.primitives import reshape
-from adamas.graph.value import MAX_RANK, MAX_SIZE, ROWS, UNKNOWN, Shape, Value, as_float, as_value, describe
+from adamas.graph.value import MAX_RANK, MAX_SIZE, UNKNOWN, Shape, Value, as_float, as_value, describe
 
 SliceBounds = tuple[int | None, int | None, int]
 """The start, stop and step of a Python slice."""
@@ -219,20 +219,41 @@ def cumsum(x: Value, axis: int) -> Value:
 
 
 def take(x: Value, indices: Value, axis: int) -> Value:
-    """Return, for each row, the entries of `x` at that row's `indices`, which are clamped to the axis.
+    """Return the entries of `x` at `indices`, which are clamped to the axis. NaN counts as 0.
 
-    Either `x` is a table and `axis` is 0, or `x` has rows too and `indices` is (rows, count).
+    Along axis 0, `x` is a table, and `indices` has any shape. Along any other, `indices` has the rank of `x`
+    and broadcasts with it, as for NumPy's `take_along_axis`, or else it is (rows, count).
     """
-    x, indices = as_float(x), as_float(indices)
     axis = checked_axis(x, axis, "take along")
-    if not indices.has_rows or (len(indices.shape) != 2 if x.has_rows else axis != 0):
+    lengths = aligned(indices.shape, x.ndim, axis) if axis else indices.shape
+    if not lengths or (axis and len(lengths) != x.ndim):
         raise AdamasError(
             f"Cannot take along axis {axis} of {describe(x.shape)} at indices of {describe(indices.shape)}."
         )
-    if x.shape[axis] > MAX_TABLE_ROWS and x.shape[axis] is not UNKNOWN:
-        raise AdamasError(f"A table of {x.shape[axis]:,} entries is past the limit of {MAX_TABLE_ROWS:,}.")
-    shape = (ROWS, *x.shape[1:axis], *indices.shape[1:], *x.shape[axis + 1 :])
-    return Value("take", (x, indices), shape, "float32", axis=axis)
+    shape = broadcast_around(axis, lengths[axis], x.shape, lengths) if axis else (*lengths, *x.shape[1:])
+    return Value("take", (x, as_indices(indices, x.shape[axis])), shape, x.dtype, axis=axis)
+
+
+def aligned(shape: Shape, rank: int, axis: int) -> Shape:
+    """Return the shape in which the indices of a `take` broadcast with an array of this rank."""
+    return shape if len(shape) != 2 else (shape[0], *(shape[1] if a == axis else 1 for a in range(1, rank)))
+
+
+def broadcast_around(axis: int, length: int, *shapes: Shape) -> Shape:
+    """Broadcast shapes of one rank together, except along `axis`, which gets this length."""
+    others = [set(lengths) - {1} or {1} for lengths in zip(*shapes, strict=True)]
+    if any(len(lengths) > 1 for a, lengths in enumerate(others) if a != axis):
+        raise AdamasError(f"The shapes {' and '.join(map(describe, shapes))} do not broadcast together.")
+    return tuple(length if a == axis else lengths.pop() for a, lengths in enumerate(others))
+
+
+def as_indices(indices: Value, length: int) -> Value:
+    """Return `indices` in a type that kernels clamp, and that can name every entry of an axis this long."""
+    if indices.dtype == "float32" and length > MAX_TABLE_ROWS and length is not UNKNOWN:
+        raise AdamasError(
+            f"An axis of {length:,} entries is past the limit of {MAX_TABLE_ROWS:,} for indices in float32."
+        )
+    return indices if indices.dtype in ("float32", "int32", "int64") else as_float(indices)
 
 
 def scatter_add(indices: Value, rows: Value, length: int, *, touched_only: bool = False) -> Value:

@@ -42,8 +42,11 @@ class BaseFrame(Builder, ABC):
         return self.rows * per_row if value.has_rows else Index(per_row)
 
     @abstractmethod
-    def elements(self, value: Value, run: int) -> Iterator[tuple[Index, int]]:
-        """Yield the start and lanes of this worker's vectors of `value`. None crosses a multiple of `run`."""
+    def elements(self, value: Value, run: int, cost: int = 1) -> Iterator[tuple[Index, int]]:
+        """Yield the start and lanes of this worker's vectors of `value`. None crosses a multiple of `run`.
+
+        `cost` is the work for each element.
+        """
 
     @abstractmethod
     def pixels(self) -> Iterator[Pixel]:

@@ -4,8 +4,8 @@ import math
 
 from adamas.graph.value import parameter
 from adamas.kernels.frame import BaseFrame
-from adamas.kernels.index import Index, minimum
-from adamas.kernels.language import Place
+from adamas.kernels.index import minimum
+from adamas.kernels.indexing import put, take
 
 _SHORT_ROW = 256  # Along a longer one, a CPU fetches ahead by itself.
 _ROWS_AHEAD = 16
@@ -25,34 +25,6 @@ def gather(f: BaseFrame) -> None:
             later = f.index(f.load(indices[minimum(row + _ROWS_AHEAD, f.rows - 1)]))
             f.do("prefetch", table[later, element])
         f.fused.finish(at, lanes, f.load(table[f.index(f.load(indices[row])), element], lanes))
-
-
-def clamped(f: BaseFrame, place: Place, length: int) -> Index:
-    """Load an index, and clamp it to a table of this length. NaN counts as 0."""
-    index = f.load(place)
-    within = f.select(index > 0, f.select(index < length, index, length - 1), 0)
-    return f.index(f.convert(within, "int32"), 0, length - 1)
-
-
-def take(f: BaseFrame) -> None:
-    (source, indices), axis = f.anchor.inputs, f.anchor.attrs["axis"]
-    before, after = math.prod(source.shape[1:axis]), math.prod(source.shape[axis + 1 :])
-    length = source.shape[axis]
-    for at, lanes in f.elements(f.anchor, math.gcd(after, f.fused.longest_run())):
-        row, outer, number, inner = at.digits((f.rows.high, before, indices.size, after))
-        index = clamped(f, f.input(1, (0, indices.size))[row, number], length)
-        place = f.input(0, (0, before, length, after))[row if source.has_rows else 0, outer, index, inner]
-        f.fused.finish(at, lanes, f.load(place, lanes))
-
-
-def put(f: BaseFrame) -> None:
-    """Store only the entries that the indices name. Threads that meet at one entry store the same bits."""
-    rows, length = f.anchor.inputs[1], f.anchor.shape[0]
-    width = f.anchor.size // length
-    for at, lanes in f.elements(rows, width):
-        number, inner = divmod(at, width)
-        index = clamped(f, f.input(0, (0,))[number], length)
-        f.fused.finish(index * width + inner, lanes, f.load(f.input(1, (0,))[at], lanes))
 
 
 def concatenate(f: BaseFrame) -> None:

@@ -127,8 +127,8 @@ def take_steps(x: Value, mask: Value, indices: Value, axis: int) -> tuple[Value,
     An index outside the sequence is padding.
     """
     is_inside = (indices >= 0) & (indices <= last_real(mask))
-    y = views.take(x, indices, axis)
-    return y > 0 if x.dtype == "bool" else y, (views.take(mask, indices, 1) > 0) & is_inside
+    y = views.take(as_float(x), indices, axis)
+    return y > 0 if x.dtype == "bool" else y, (views.take(as_float(mask), indices, 1) > 0) & is_inside
 
 
 def align_to_stride(x: Value, mask: Value, stride: int, first: Value, axis: int = 1) -> tuple[Value, Value]:

@@ -73,7 +73,6 @@ class CpuFrame(BaseFrame, ChipBuilder):
                 yield whole - start, Index(whole), total - whole
 
     def elements(self, value: Value, run: int, cost: int = 1) -> Iterator[tuple[Index, int]]:
-        """Yield vectors that never cross a multiple of `run`. `cost` is the work for each element."""
         runs = self.count(value, value.size // run)
         if self.kernel.placement is not Placement.BATCH:
             for outer in self.range(runs):

@@ -10,8 +10,8 @@ from adamas.kernels.cpu.chip import LINE
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, copy_block, multiply
 from adamas.kernels.index import Index, round_up
+from adamas.kernels.indexing import clamped
 from adamas.kernels.language import View
-from adamas.kernels.maps import clamped
 
 _BAND = 96
 _BUCKETS_PER_LINE = 4

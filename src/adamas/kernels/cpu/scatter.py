@@ -3,7 +3,7 @@
 from adamas.kernels.cpu.chip import part
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.index import Index, ceil_div
-from adamas.kernels.maps import clamped
+from adamas.kernels.indexing import clamped
 
 _MAX_TASKS = 128
 _TASKS_FOR_TOUCHED = 4

@@ -55,7 +55,7 @@ class GpuFrame(Grid, BaseFrame):
         self.kernel = kernel
         self.fused = Fused(self, kernel, Index(0), self.time)
 
-    def elements(self, value: Value, run: int) -> Iterator[tuple[Index, int]]:
+    def elements(self, value: Value, run: int, cost: int = 1) -> Iterator[tuple[Index, int]]:
         lanes = lanes_for(run)
         for number in self.each(self.count(value, value.size // lanes)):
             yield number * lanes, lanes

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from adamas.kernels.gpu.frame import GpuFrame, lanes_for
 from adamas.kernels.index import Index
-from adamas.kernels.maps import clamped
+from adamas.kernels.indexing import clamped
 
 _THREADS_PER_UNIT = 512
 
