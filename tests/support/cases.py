@@ -273,6 +273,12 @@ CASES = [
     grouped((7, 8), 4, 1, 3, (2, 5), (2, 3)),
     grouped((6, 7), 3, 4, 12, dilation=(2, 1), same=False),
     grouped((4, 4), 2, 8, 9),
+    Case(
+        "stacks",
+        lambda q, k, w: ops.tanh(ops.einsum("bthd,bshd->bhts", q, k) / 4) @ w + 1,
+        ((ROWS, 5, 2, 12), (ROWS, 7, 2, 12), (2, 7, 3)),
+    ),
+    Case("large stacks", lambda a, b: a @ b / 16, ((ROWS, 1, 150, 261), (ROWS, 2, 261, 9)), batch=2),
     dense((ROWS,), 1, 1, 1),
     dense((ROWS,), 30, 64, 50),
     dense((ROWS, 33), 5, 19, 2),

@@ -1,5 +1,6 @@
 """Rewriting a computation's graph in the ops for which a target has kernels."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -82,6 +83,8 @@ def _lower_each(order: list[Value], target: Target, batch: int) -> dict[Value, V
             value = Value("put", value.inputs[1:], old.shape, old.dtype)
         elif old.op == "put":
             value = _put_into_copy(*value.inputs)
+        elif old.op == "batched_matmul":
+            value = target.lower(_reading_through_transposes(value), rows)
         elif old.op not in LIGHT:
             value = target.lower(without_transposes(value), rows)
             if old in lookups and target.placement(unshaped(value)) is not Placement.BATCH:
@@ -122,6 +125,22 @@ def without_transposes(value: Value) -> Value:
     if a.op == "transpose" and len(a.shape) == 2 and not transposed:
         return outer_sum(a.inputs[0], b)
     return matmul(a, b, transposed=transposed)
+
+
+def _reading_through_transposes(product: Value) -> Value:
+    """Fold a `batched_matmul`'s transposes into its `axes`, if a matrix keeps a contiguous axis."""
+    inputs, orders = [], []
+    for operand in product.inputs:
+        x, axes = operand, tuple(range(operand.ndim))
+        found = x, axes
+        while x.op == "transpose":
+            x, axes = x.inputs[0], tuple(x.attrs["axes"][axis] for axis in axes)
+            if math.prod(x.shape[max(axes[-2:]) + 1 :]) == 1:
+                found = x, axes
+        inputs.append(found[0])
+        orders.append(found[1])
+    flops = 2 * product.size * product.inputs[0].shape[-1]
+    return Value(product.op, inputs, product.shape, "float32", axes=tuple(orders), flops=flops)
 
 
 def _loop(scan: Value, histories: list[Value], target: Target, batch: int) -> Value:

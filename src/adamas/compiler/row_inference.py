@@ -83,6 +83,10 @@ def _product(*inputs: int, keeps_rows: bool) -> Rule:
     return lambda value: None if "strip" in value.attrs else RowUse(inputs, Need.FASTER, keeps_rows)
 
 
+def _stacked_product(value: Value) -> RowUse:
+    return RowUse([n for n, x in enumerate(value.inputs) if x.shape[0] == value.shape[0]], Need.FASTER)
+
+
 def _scan(value: Value) -> RowUse:
     parameters = value.attrs["body"].parameters
     return RowUse([n for n, inner in enumerate(parameters) if inner.has_rows], Need.REQUIRED)
@@ -99,6 +103,7 @@ RULES: Mapping[str, Rule] = {
     "sum": _sum,
     "max": lambda value: RowUse([0]) if value.attrs["start"] > 0 else None,
     "matmul": _product(0, keeps_rows=True),
+    "batched_matmul": _stacked_product,
     "outer_sum": _product(0, 1, keeps_rows=False),
     **dict.fromkeys((*_IMAGE_OPS, *_POOLS, "final", "history"), _always(0, need=Need.REQUIRED)),
     **dict.fromkeys(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 from numbers import Real
 
 from adamas.errors import AdamasError
-from adamas.graph import batch_norm, counter, draws, ops, primitives, recurrent, views, windows
+from adamas.graph import batch_norm, counter, draws, ops, primitives, products, recurrent, views, windows
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
 from adamas.graph.walk import rewrite
 
@@ -128,6 +128,8 @@ def _in_inference(value: Value) -> Value:
             return batch_norm.with_running_statistics(value)
         case op if op in recurrent.GATES:
             return recurrent.as_scan(value)
+        case "batched_matmul":
+            return products.expanded(value)
         case "grouped_conv":
             return _separated(value)
         case "max_pool" if value.inputs[0].op == "relu":

@@ -15,7 +15,7 @@ from functools import reduce
 from itertools import pairwise
 
 from adamas.errors import AdamasError
-from adamas.graph import ops, primitives, views
+from adamas.graph import ops, primitives, products, views
 from adamas.graph.scan_gradients import scan_gradients
 from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
 from adamas.graph.walk import topological
@@ -121,6 +121,9 @@ def _input_gradient(y: Value, index: int, g: Value) -> Value:
         case "matmul", 1:
             a = y.inputs[0]
             return primitives.outer_sum(g, a) if y.attrs["transposed"] else primitives.outer_sum(a, g)
+        case "batched_matmul", _:
+            other = products.matrix_transpose(y.inputs[1 - index])
+            return _sum_to(products.batched_matmul(*((other, g) if index else (g, other))), x.shape)
         case "outer_sum", _:
             return matmul(y.inputs[1 - index], g, transposed=index == 0)
         case "transpose", _:

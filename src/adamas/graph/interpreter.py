@@ -94,6 +94,8 @@ def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
             return np.cumsum(inputs[0], attrs["axis"])
         case "matmul":
             return inputs[0] @ (inputs[1].T if attrs["transposed"] else inputs[1])
+        case "batched_matmul":
+            return inputs[0] @ inputs[1]
         case "outer_sum":
             return inputs[0].reshape(-1, shape[0]).T @ inputs[1].reshape(-1, shape[1])
         case "gather":

@@ -66,7 +66,9 @@ def _time_aligned_inputs(value: Value) -> list[Value]:
     op, rank = value.op, len(value.shape)
     if op in GATES:
         return _scanned_inputs(value) if rank == 3 else []
-    if op in _BROADCASTING or (op in _ALONG_LAST_AXIS and rank > 2):
+    if op == "batched_matmul":  # Unless time is an axis of the stacks, it can only be the left one's lines.
+        sources = [source for source in value.inputs[: 1 + (rank > 3)] if len(source.shape) == rank]
+    elif op in _BROADCASTING or (op in _ALONG_LAST_AXIS and rank > 2):
         sources = [source for source in value.inputs if len(source.shape) == rank]
     elif op == "causal":
         sources = [value.inputs[0]]
@@ -140,6 +142,9 @@ class _StepBuilder:
             allowed = _scanned_inputs(value) or _time_aligned_inputs(value)
             if not allowed and _is_last_slice(value):
                 allowed = [value.inputs[0]]
+            sums_over_time = value.op == "batched_matmul" and value.ndim == 3
+            if sums_over_time and value.inputs[1] in self.sequences:
+                allowed = []
             if any(source in self.sequences and source not in allowed for source in value.inputs):
                 self._refuse(value, "mixes the times of a sequence, and is not causal")
             if value not in self.sequences:
@@ -165,7 +170,7 @@ class _StepBuilder:
 
     def _is_time_invariant(self, value: Value) -> bool:
         """Return whether an op on sequences keeps their length, and does the same at every step."""
-        if value.op not in _BROADCASTING:
+        if value.op not in _BROADCASTING and not (value.op == "batched_matmul" and value.ndim > 3):
             return bool(_time_aligned_inputs(value)) or (value.op == "reshape" and value.shape[1] == 1)
         axis = 1 - value.ndim  # Time, counted from the end as broadcasting does.
         others = (v for v in value.inputs if v not in self.sequences)

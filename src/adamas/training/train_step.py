@@ -14,6 +14,7 @@ from adamas.formats.native.settings_json import loss_specs_to_json, settings_to_
 from adamas.graph import primitives
 from adamas.graph.composites import FIRST_ROW
 from adamas.graph.gradients import gradients
+from adamas.graph.products import as_sums_of_products
 from adamas.graph.value import Value, name_of, parameter
 from adamas.graph.walk import substitute, topological
 from adamas.nn.weights import Weight, weight_behind
@@ -129,7 +130,8 @@ class TrainStep(FitStep):
             # A weight's own parameter holds its address, which differs from one process to the next.
             numbered = {value: parameter(f"shared {n}", value.shape) for n, value in enumerate(weights)}
             return digest([value.digest.hex() for value in substitute(values, numbered)], others)
-        return digest(network_json.graph_to_json(values[0]), others)  # Released checkpoints have this form.
+        (loss,) = as_sums_of_products(values[:1])
+        return digest(network_json.graph_to_json(loss), others)  # Released checkpoints have this form.
 
     def begin(self) -> None:
         self.state.optimizer_state = self.optimizer_state

@@ -1,8 +1,8 @@
 """Recognizing that a checkpoint of version 3 holds the network that a program has built.
 
 Version 3 had another default momentum and other rules for masks, and imported Keras files without their
-regularizers and constraints. The same program therefore gives a different graph, and a fit that resumes such
-a file must go on with the stored one.
+regularizers and constraints. It wrote a product of stacks as a sum. The same program therefore gives a
+different graph, and a fit that resumes such a file must go on with the stored one.
 """
 
 import json
@@ -10,6 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from adamas.formats.native import network_json
+from adamas.graph.products import as_sums_of_products
+from adamas.graph.walk import topological
 from adamas.nn.layers.normalization import KERAS_MOMENTUM
 from adamas.nn.network import Network
 
@@ -22,6 +24,7 @@ _LAYER_OPS = frozenset(
 
 def is_earlier_build(stored: Network, built: Network) -> bool:
     """Return whether `stored` is the network that the layers of `built` gave in version 3."""
+    built = _without_batched_matmuls(built)
     old, new = (network_json.to_json(replace(network, frozen=frozenset())) for network in (stored, built))
     for node in new["nodes"]:
         if node.pop("warm_up", False):
@@ -38,6 +41,18 @@ def as_first_imported(network: Network) -> Network:
         replace(each, weights=tuple(plain[w] for w in each.weights), losses=()) for each in network.layers
     )
     return replace(network, weights=tuple(plain.values()), layers=tuple(layers))
+
+
+def _without_batched_matmuls(network: Network) -> Network:
+    order = topological(network.values)
+    new = dict(zip(order, as_sums_of_products(order), strict=True))
+    outputs = (
+        replace(port, value=new[port.value], mask=None if port.mask is None else new[port.mask])
+        for port in network.outputs
+    )
+    return replace(
+        network, outputs=tuple(outputs), layers=tuple(each.replaced(new) for each in network.layers)
+    )
 
 
 def _without_masks(network: dict[str, Any]) -> object:

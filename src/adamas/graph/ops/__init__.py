@@ -38,6 +38,7 @@ from adamas.graph.ops.elementwise import (
     zeros_like,
 )
 from adamas.graph.ops.indices import argmax, argmin, one_hot, take_along_axis
+from adamas.graph.ops.products import dot, einsum, matmul, outer, tensordot
 from adamas.graph.ops.random import random_normal, random_uniform
 from adamas.graph.ops.reductions import cumsum, log_softmax, logsumexp, max, mean, min, softmax, std, sum, var
 from adamas.graph.ops.shapes import (
@@ -62,6 +63,8 @@ __all__ = [
     "concatenate",
     "cos",
     "cumsum",
+    "dot",
+    "einsum",
     "elu",
     "equal",
     "erf",
@@ -75,6 +78,7 @@ __all__ = [
     "log1p",
     "log_softmax",
     "logsumexp",
+    "matmul",
     "max",
     "maximum",
     "mean",
@@ -82,6 +86,7 @@ __all__ = [
     "minimum",
     "one_hot",
     "ones_like",
+    "outer",
     "pad",
     "random_normal",
     "random_uniform",
@@ -103,6 +108,7 @@ __all__ = [
     "sum",
     "take_along_axis",
     "tanh",
+    "tensordot",
     "transpose",
     "var",
     "where",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
 from adamas.kernels import grouped, maps, pooling
-from adamas.kernels.cpu import matmul, reduce, scatter, small_products, tiles
+from adamas.kernels.cpu import matmul, reduce, scatter, small_products, stacked, tiles
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution import direct, pooled, winograd
 from adamas.kernels.cpu.elementwise import elementwise
@@ -17,6 +17,7 @@ _GENERATORS: dict[str, Callable[[CpuFrame], None]] = {
     "pack": tiles.pack,
     "matmul": matmul.matmul,
     "outer_sum": matmul.outer_sum,
+    "batched_matmul": stacked.batched_matmul,
     "small_matmul": small_products.small_matmul,
     "small_outer_sum": small_products.small_outer_sum,
     "direct_conv": direct.forward,

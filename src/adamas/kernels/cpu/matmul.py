@@ -5,7 +5,7 @@ which absorbs their order and strides, and multiplies the copies; then it runs t
 slice of the left operand that turns out to be mostly zeros goes the way of `sparse` instead.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from adamas.kernels.cpu import sparse
@@ -45,23 +45,32 @@ def _even_part(total: int, most: int, unit: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Matrix:
+class Matrix:
     """A view of a matrix, from a corner and perhaps transposed."""
 
     view: View
     is_transposed: bool = False
     corner: tuple[Count, Count] = (0, 0)
+    stack: tuple[Index, ...] = ()
+    """The view's indices before the last two."""
+
+    @staticmethod
+    def in_stack(view: View, stack: Sequence[Index]) -> "Matrix":
+        """Return one matrix of a view, either of whose last two axes is contiguous."""
+        *outer, down, across = view.strides
+        strides = (*outer, max(down, across), 1)
+        return Matrix(View(view.buffer, strides), is_transposed=across != 1, stack=tuple(stack))
 
     def __call__(self, row: Count, column: Count) -> Place:
         place = row + self.corner[0], column + self.corner[1]
-        return self.view[place[::-1] if self.is_transposed else place]
+        return self.view[*self.stack, *(place[::-1] if self.is_transposed else place)]
 
-    def part(self, row: Count, column: Count) -> "_Matrix":
+    def part(self, row: Count, column: Count) -> "Matrix":
         return replace(self, corner=(row + self.corner[0], column + self.corner[1]))
 
     @property
-    def flipped(self) -> "_Matrix":
-        return _Matrix(self.view, not self.is_transposed, (self.corner[1], self.corner[0]))
+    def flipped(self) -> "Matrix":
+        return Matrix(self.view, not self.is_transposed, (self.corner[1], self.corner[0]), self.stack)
 
     def copy(self, f: CpuFrame, rows: Count, columns: Count, target: Callable[[Index, Index], Place]) -> None:
         (transpose_block if self.is_transposed else copy_block)(f, rows, columns, self, target)
@@ -85,28 +94,38 @@ def matmul(f: CpuFrame) -> None:
     If `b` is a `strip` of a matrix's lines, only those columns of `a` are read, or of the result written.
     """
     (a, b), is_transposed = f.anchor.inputs, f.anchor.attrs["transposed"]
-    left, right = _Matrix(f.input(0, (0, a.shape[-1]))), _Matrix(f.input(1), is_transposed)
+    left, right = Matrix(f.input(0, (0, a.shape[-1]))), Matrix(f.input(1), is_transposed)
     rows, lines = f.count(a, a.size // a.shape[-1]), f.anchor.attrs.get("strip", range(b.shape[0]))
     if is_transposed:
-        _BlockProduct(f, rows, Index(b.shape[1]), left, right, lines).run()
+        BlockProduct(f, rows, Index(b.shape[1]), left, right, lines).run()
     else:
-        _BlockProduct(f, rows, Index(len(lines)), left.part(0, lines.start), right, range(b.shape[1])).run()
+        BlockProduct(f, rows, Index(len(lines)), left.part(0, lines.start), right, range(b.shape[1])).run()
 
 
 def outer_sum(f: CpuFrame) -> None:
     """Emit `a.T @ b`, or a `strip` of its lines. The depth is the rows."""
     a = f.anchor.inputs[0]
     (rows, columns), first = f.anchor.shape, f.anchor.attrs.get("strip", range(0)).start
-    left = _Matrix(f.input(0, (0, a.shape[-1])), is_transposed=True).part(first, 0)
-    right = _Matrix(f.input(1, (0, columns)))
-    _BlockProduct(f, Index(rows), f.count(a, a.size // a.shape[-1]), left, right, range(columns)).run()
+    left = Matrix(f.input(0, (0, a.shape[-1])), is_transposed=True).part(first, 0)
+    right = Matrix(f.input(1, (0, columns)))
+    BlockProduct(f, Index(rows), f.count(a, a.size // a.shape[-1]), left, right, range(columns)).run()
 
 
-class _BlockProduct:
-    """One task's block of a product. Its `rows`, `columns`, `depth` and operands are the block's."""
+class BlockProduct:
+    """One block of a product. Its `rows`, `columns`, `depth` and operands are the block's.
+
+    `block` gives its numbers along the depth, the rows and the columns. By default, each is a task.
+    """
 
     def __init__(
-        self, f: CpuFrame, rows: Index, depth: Index, left: _Matrix, right: _Matrix, columns: range
+        self,
+        f: CpuFrame,
+        rows: Index,
+        depth: Index,
+        left: Matrix,
+        right: Matrix,
+        columns: range,
+        block: Sequence[Index] = (),
     ) -> None:
         self.f, self.all_rows, self.all_columns, self.first_column = f, rows, len(columns), columns.start
         self.height, self.width = height, width = f.anchor.attrs["block"]
@@ -117,7 +136,7 @@ class _BlockProduct:
         self.slice_depth = _even_part(min(share, depth.high), most, WORD if self.may_skip else 8)
 
         grid = self.splits, ceil_div(rows.high, height), ceil_div(self.all_columns, width)
-        self.split, down, self.across = f.tasks(*grid)
+        self.split, down, self.across = block or f.tasks(*grid)
         self.top, self.start, first = down * height, self.across * width, self.split * share
         self.rows, self.columns = part(rows, self.top, height), part(self.all_columns, self.start, width)
         self.depth = part(depth, first, share).known(1, share)
@@ -131,7 +150,8 @@ class _BlockProduct:
         self.sums = f.scratch(self.padded_height, self.padded_width, skew=LINE)
         self.accumulate = self.depth.high > self.slice_depth
 
-    def run(self) -> None:
+    def run(self, origin: Count = 0) -> None:
+        """Compute the block, of a product whose result starts at the anchor's element `origin`."""
         f = self.f
         with f.inside((self.top, self.all_rows)):
             if self.accumulate:
@@ -147,6 +167,7 @@ class _BlockProduct:
             for row in f.range(self.rows):
                 for offset, column, lanes in f.vectors_from(self.start, self.width, self.all_columns):
                     at = (self.top + row) * line + self.split * self.all_columns + self.first_column + column
+                    at += origin
                     f.prefetch_epilogue(at + _ROWS_AHEAD * line)
                     f.fused.finish(at, lanes, f.load(self.sums[row, offset], lanes))
 
@@ -155,13 +176,13 @@ class _BlockProduct:
             for at, lanes in self.f.vectors(self.padded_width):
                 self.f.store(self.sums[row, at], self.f.literal(0, lanes=lanes))
 
-    def _in_tiles(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+    def _in_tiles(self, left: Matrix, right: Matrix, count: Index) -> None:
         f = self.f
         if left.is_transposed:
-            lines = _Matrix(f.scratch(self.slice_depth, self.padded_height, skew=LINE), is_transposed=True)
+            lines = Matrix(f.scratch(self.slice_depth, self.padded_height, skew=LINE), is_transposed=True)
             left.flipped.copy(f, count, self.rows, lines.flipped)
         else:
-            lines = _Matrix(f.scratch(self.padded_height, self.slice_depth, skew=LINE))
+            lines = Matrix(f.scratch(self.padded_height, self.slice_depth, skew=LINE))
             left.copy(f, self.rows, count, lines)
         panels = Packed.of(f.scratch(*Packed.shape(f.chip, 1, self.slice_depth, self.width)))
         right.copy(f, count, self.columns, lambda step, column: panels.at(0, step, column))
@@ -172,11 +193,11 @@ class _BlockProduct:
             [count],
             left=lines,
             right=lambda column, step: panels.at(0, step, column),
-            result=_Matrix(self.sums),
+            result=Matrix(self.sums),
             accumulate=self.accumulate,
         )
 
-    def _single_row(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+    def _single_row(self, left: Matrix, right: Matrix, count: Index) -> None:
         """Multiply a single row without copying, since it reads each number only once."""
         whole, rest = divmod(self.all_columns, self.width)
         cases = [(self.width, (self.across, whole))]
@@ -191,11 +212,11 @@ class _BlockProduct:
                     [count],
                     left=left,
                     right=right.flipped,
-                    result=_Matrix(self.sums),
+                    result=Matrix(self.sums),
                     accumulate=self.accumulate,
                 )
 
-    def _in_tiles_or_sparsely(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+    def _in_tiles_or_sparsely(self, left: Matrix, right: Matrix, count: Index) -> None:
         f = self.f
         block = (count, self.rows, left.flipped) if left.is_transposed else (self.rows, count, left)
         is_sparse = sparse.is_mostly_zero(f, *block)
@@ -215,11 +236,11 @@ class _BlockProduct:
         with f.when(is_sparse ^ True):
             self._in_tiles(left, right, count)
 
-    def _sparsely(self, left: _Matrix, right: _Matrix, count: Index) -> None:
+    def _sparsely(self, left: Matrix, right: Matrix, count: Index) -> None:
         f, span, vectors = self.f, self.span, range(0, self.span, self.f.chip.lanes)
         lines, piece = (
-            _Matrix(f.scratch(self.height, self.slice_depth, skew=LINE)),
-            _Matrix(f.scratch(WORD, span)),
+            Matrix(f.scratch(self.height, self.slice_depth, skew=LINE)),
+            Matrix(f.scratch(WORD, span)),
         )
         words = f.scratch(self.height, dtype="uint64")
         if not self.accumulate:

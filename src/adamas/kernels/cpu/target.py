@@ -57,6 +57,11 @@ class CpuTarget(Target):
         if value.op in ("matmul", "outer_sum"):
             is_small = self._is_small(value, batch)
             return self._small_product(value) if is_small else self._large_product(value, batch)
+        if value.op == "batched_matmul":
+            threads = 1 if value.has_rows else ceil_div(self.threads, math.prod(value.shape[:-2]))
+            block = block_shape(self.chip, value.shape[-2], value.shape[-1], threads)
+            attrs = {**value.attrs, "block": block, "splits": 1, "skips_zeros": False}
+            return Value(value.op, value.inputs, value.shape, "float32", **attrs)
         if value.op in ("conv", "conv_input_grad", "conv_kernel_grad"):
             return self._convolution(value)
         if value.op == "sum" and value.inputs[0].op == "max_pool_grad" and value.shape[:3] == (1, 1, 1):

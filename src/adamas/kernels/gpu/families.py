@@ -10,7 +10,7 @@ from adamas.kernels.gpu.frame import GpuFrame
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
 from adamas.kernels.gpu.scatter import scatter_add
-from adamas.kernels.gpu.tiles import Tile, multiply, ranked_tiles
+from adamas.kernels.gpu.tiles import Tile, matrix_count, multiply, ranked_tiles
 
 _GENERATORS: dict[str, Callable[[GpuFrame], None]] = {
     "scatter_add": scatter_add,
@@ -24,8 +24,10 @@ def tile_choices(kernel: Kernel, limits: Limits) -> list[Tile]:
     """Return the tiles that the kernel could have, likeliest first. There are none unless it is a product."""
     if kernel.anchor is None or kernel.anchor.op not in PRODUCTS:
         return []
-    left, right, _ = PRODUCTS[kernel.anchor.op](GpuFrame(kernel, limits))
-    return ranked_tiles(limits, left.extent.high, right.extent.high, kernel.anchor.attrs["splits"])
+    f = GpuFrame(kernel, limits)
+    left, right, _ = PRODUCTS[kernel.anchor.op](f)
+    products = matrix_count(f).high * kernel.anchor.attrs["splits"]
+    return ranked_tiles(limits, left.extent.high, right.extent.high, products)
 
 
 def generate(kernel: Kernel, limits: Limits, tile: Tile | None) -> GpuFrame:

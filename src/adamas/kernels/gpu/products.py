@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from adamas.graph.value import Shape
 from adamas.graph.windows import Window
+from adamas.kernels import stacks
 from adamas.kernels.gpu.frame import GpuFrame
 from adamas.kernels.gpu.tiles import Bounds, Operand
 from adamas.kernels.index import Index
@@ -51,6 +52,23 @@ def outer_sum(f: GpuFrame) -> Product:
     return _matrix(f, 0, along_depth=False), _matrix(f, 1, along_depth=False), _height(f, 0)
 
 
+def batched_matmul(f: GpuFrame) -> Product:
+    rows, depth, columns = stacks.lengths(f.anchor)
+
+    def operand(number: int, extent: int) -> Operand:
+        view = stacks.operand(f, number)
+        by_outer, by_step = view.strides[:-3:-1] if number else view.strides[-2:]
+        return Operand(
+            lambda outer, step: (Place(view.buffer, outer * by_outer + step * by_step), []),
+            Index(extent),
+            along_depth=by_step == 1,
+            run=depth if by_step == 1 else extent,
+            offset=lambda matrix: view[*stacks.coordinates(f, matrix), 0, 0].at,
+        )
+
+    return operand(0, rows), operand(1, columns), Index(depth)
+
+
 def conv(f: GpuFrame) -> Product:
     outputs, channels = f.anchor.attrs["result"], f.anchor.inputs[0].shape[3]
     pixels = f.rows * (outputs[1] * outputs[2])
@@ -87,5 +105,6 @@ def conv_input_grad(f: GpuFrame) -> Product:
 
 
 PRODUCTS: dict[str, Callable[[GpuFrame], Product]] = {
-    describe.__name__: describe for describe in (matmul, outer_sum, conv, conv_kernel_grad, conv_input_grad)
+    describe.__name__: describe
+    for describe in (matmul, outer_sum, batched_matmul, conv, conv_kernel_grad, conv_input_grad)
 }

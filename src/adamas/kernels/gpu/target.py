@@ -7,6 +7,7 @@ from adamas.compiler.fusion import REDUCTIONS
 from adamas.compiler.target import Target
 from adamas.graph.primitives import reshape
 from adamas.graph.value import ROWS, Value
+from adamas.kernels import stacks
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
 from adamas.kernels.gpu.tiles import depth_share
@@ -48,6 +49,8 @@ class GpuTarget(Target):
         if value.op in ("outer_sum", "conv_kernel_grad"):
             depth = second.size // columns
             max_depth = depth * (batch if second.has_rows else 1)
+        elif value.op == "batched_matmul":
+            depth = max_depth = stacks.lengths(value)[1]
         else:
             depth = max_depth = second.size // columns
         rows = lines * (batch if value.has_rows else 1)

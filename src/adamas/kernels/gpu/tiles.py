@@ -9,8 +9,9 @@ tile gives the same bits, and timing may choose among them.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from adamas.kernels import stacks
 from adamas.kernels.gpu.frame import VECTOR, GpuFrame, Grid, lanes_for
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
@@ -75,6 +76,18 @@ class Operand:
     """Whether neighbours in memory are neighbours in the depth."""
     run: int
     """How many such neighbours there are at a time."""
+    offset: Callable[[Index], Index] | None = None
+    """In a stack, this gives the start of the matrix that the result's matrix of a given number reads."""
+
+    def in_stack(self, matrix: Index) -> "Operand":
+        """Return the operand of one product of a stack."""
+
+        def at(outer: Index, step: Index) -> tuple[Place, Bounds]:
+            place, bounds = self.at(outer, step)
+            return Place(place.buffer, place.at + start), bounds
+
+        start = self.offset(matrix) if self.offset else 0
+        return replace(self, at=at, offset=None)
 
 
 class _OperandLoader:
@@ -127,11 +140,21 @@ def _vector_starts(place: Index, size: int, per_thread: int) -> list[Index]:
     return [place * VECTOR + start for start in range(0, size, size * VECTOR // per_thread)]
 
 
+def matrix_count(f: GpuFrame) -> Index:
+    """Return how many products of two matrices the anchor has."""
+    return stacks.count(f) if f.anchor.op == "batched_matmul" else Index(1)
+
+
 def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Index) -> None:
-    """Emit the anchor as (rows, splits, columns), where each split sums its own share of the depth."""
+    """Emit the anchor as (matrices, rows, splits, columns). Each split sums its own share of the depth."""
     splits, rows, columns = f.anchor.attrs["splits"], left.extent, right.extent.constant
-    share = depth_share(depth.high, splits)
-    split, down, across = f.groups(splits, ceil_div(rows.high, tile.rows), ceil_div(columns, tile.columns))
+    share, matrices = depth_share(depth.high, splits), matrix_count(f)
+    tiles = ceil_div(rows.high, tile.rows), ceil_div(columns, tile.columns)
+    matrix, split, down, across = f.groups(matrices.high, splits, *tiles)
+    first_row, left, right = matrix * rows.high, left.in_stack(matrix), right.in_stack(matrix)
+    if not matrices.is_constant:  # The matrices past the end of a short batch have no rows.
+        rows = minimum(rows, minimum(matrix - matrices, 0) * -rows.high)
+        left = replace(left, extent=rows)
     top, start, first_step = down * tile.rows, across * tile.columns, split * share
     # A group past the end of a short batch has no slices. All of a group's threads count the same.
     length = minimum(minimum(depth - first_step, share), (rows - top) * share)
@@ -139,7 +162,7 @@ def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Inde
     lanes = lanes_for(columns)
     for row, column, result in products(f, tile, (left, top), (right, start), steps, lanes):
         within = (column // lanes).known(0, columns // lanes - 1) * lanes
-        f.fused.finish((row * splits + split) * columns + within, lanes, result)
+        f.fused.finish(((first_row + row) * splits + split) * columns + within, lanes, result)
 
 
 def products(

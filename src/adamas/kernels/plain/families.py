@@ -10,10 +10,10 @@ from functools import partial, reduce
 
 from adamas.compiler.plan import Kernel
 from adamas.graph.windows import Window
-from adamas.kernels import grouped, maps, pooling
+from adamas.kernels import grouped, maps, pooling, stacks
 from adamas.kernels.functions import REDUCERS
 from adamas.kernels.index import Index
-from adamas.kernels.language import Expr, View
+from adamas.kernels.language import Expr, Place, View
 from adamas.kernels.plain.frame import PlainFrame
 
 _TILE = 64
@@ -66,6 +66,17 @@ class _Totals:
                 part = f.load(parts[column]) if is_long else terms(step, number, column)
                 f.store(totals[column], self.combine(f.load(totals[column]), part))
 
+    def add_products(
+        self, width: int, count: int, factors: Callable[[Index, Index], tuple[Place, Place]]
+    ) -> None:
+        """Add `count` products to each total. `factors(step, column)` says where one's two numbers lie."""
+
+        def products(step: Index, number: int, column: Index) -> Expr:
+            (a, b), *rest = ([*map(self.f.load, factors(step + n, column))] for n in range(number))
+            return reduce(lambda total, pair: self.f.fma(pair[0], pair[1], total), rest, a * b)
+
+        self.add(width, count, products)
+
     @staticmethod
     def _depth(count: int) -> int:
         return 2 if count > 2 * _CHAIN**2 else 1
@@ -96,18 +107,24 @@ def _product(f: PlainFrame) -> None:
             for i, j in f.grid(*window.size):
                 down, across = grouped.under(window, 0, row, i), grouped.under(window, 1, column, j)
 
-                def products(step: Index, number: int, offset: Index) -> Expr:
-                    (a, b), *rest = (
-                        (
-                            f.load(image[down, across, step + n]),
-                            f.load(kernel[i, j, step + n, start + offset]),
-                        )
-                        for n in range(number)
-                    )
-                    return reduce(lambda total, pair: f.fma(pair[0], pair[1], total), rest, a * b)
+                def factors(step: Index, offset: Index) -> tuple[Place, Place]:
+                    return image[down, across, step], kernel[i, j, step, start + offset]
 
                 with f.inside((down, height), (across, width)):
-                    totals.add(tile, depth, products)
+                    totals.add_products(tile, depth, factors)
+
+
+def _batched_matmul(f: PlainFrame) -> None:
+    rows, depth, columns = stacks.lengths(f.anchor)
+    left, right, totals = stacks.operand(f, 0), stacks.operand(f, 1), _Totals(f, columns)
+    for matrix, row in f.grid(stacks.count(f), rows):
+        stack = stacks.coordinates(f, matrix)
+        for start, tile in totals.tiles((matrix * rows + row) * columns):
+            totals.add_products(
+                tile,
+                depth,
+                lambda step, offset: (left[*stack, row, step], right[*stack, step, start + offset]),
+            )
 
 
 def _reduction(f: PlainFrame) -> None:
@@ -127,6 +144,7 @@ def _reduction(f: PlainFrame) -> None:
 
 _GENERATORS: dict[str, Callable[[PlainFrame], None]] = {
     **dict.fromkeys(("matmul", "conv"), _product),
+    "batched_matmul": _batched_matmul,
     **dict.fromkeys(REDUCERS, _reduction),
     **grouped.GENERATORS,
     **maps.GENERATORS,

@@ -118,7 +118,9 @@ RULES: Mapping[str, Rule] = {
     "cumsum": _cumsum,
     "batch_norm": _batch_norm,
     "softmax": lambda op, value: op("Softmax", op.tensor(value.inputs[0]), axis=-1),
-    "matmul": lambda op, value: op("MatMul", *map(op.tensor, value.inputs)),
+    **dict.fromkeys(
+        ["matmul", "batched_matmul"], lambda op, value: op("MatMul", *map(op.tensor, value.inputs))
+    ),
 }
 
 
