@@ -252,7 +252,8 @@ class _Opener:
     def kept_instead(self, own: Preprocessing) -> Preprocessing | None:
         """Return what the model is to keep, if that is not `preprocessing`. `own` is what it has now."""
         if self.objective.needs_targets:
-            self._check(self.preprocessing)
+            if self.preprocessing.record != own.record:  # Arrays need no Polars to check the model's own.
+                self._check(self.preprocessing)
             return None
         kept = pipelines.suited_to(self.network, self.preprocessing, own)
         return None if kept is self.preprocessing else kept

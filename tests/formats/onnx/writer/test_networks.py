@@ -23,7 +23,8 @@ def stack(row, *layers):
 def test_every_op_of_the_model_file_has_a_rule(exported):
     from adamas.formats.onnx.writer import RULES
 
-    assert {op.graph_name for op in node_json.OPS.values()} - RULES.keys() == {"constant", "positions"}
+    folded = {"array", "constant", "positions"}
+    assert {op.graph_name for op in node_json.OPS.values()} - RULES.keys() == folded
 
 
 @pytest.mark.parametrize("name", ["image-ops-v3", "sequence-ops-v3"])
