@@ -52,7 +52,11 @@ from .nn.layers.recurrent import (
     Bidirectional as Bidirectional,
     SimpleRNN as SimpleRNN,
 )
-from .nn.layers.sequences import Embedding as Embedding, Masking as Masking
+from .nn.layers.sequences import (
+    Embedding as Embedding,
+    Masking as Masking,
+    PositionEmbedding as PositionEmbedding,
+)
 from .nn.optimizers import (
     SGD as SGD,
     Adadelta as Adadelta,

@@ -37,6 +37,8 @@ def test_every_op_is_in_a_case_that_is_differentiated_three_times():
     every_op = {*RULES, *(op.graph_name for op in OPS.values())}
     # These have no input to differentiate by, or only read a data set, or only store an update.
     exempt = {"array", "length", *draws.OPS, "gather", "put", "write"}
+    # These give way to other ops once the lengths are known.
+    exempt |= {"positions_along", "positions_up_to", "crop_to", "reshape_to", "broadcast_to"}
     assert sorted(every_op - exempt - {value.op for value in topological(results)}) == []
 
 

@@ -10,7 +10,6 @@ from adamas.composition.grafting import graft
 from adamas.data.pipeline.versions import same_encoding
 from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
-from adamas.graph.value import UNKNOWN, describe
 from adamas.nn.assembly import unique_names
 from adamas.nn.layer import refuse_building_under_jit
 from adamas.nn.nested import INPUT
@@ -25,12 +24,6 @@ def submodel(whole: ModelState, outputs: object, inputs: object) -> ModelState:
     refuse_building_under_jit()
     network = whole.network
     starts = [] if inputs is None else _ports(whole, "inputs", inputs, [])
-    for port in starts:
-        if UNKNOWN in port.value.shape[2:]:
-            raise AdamasError(
-                f"{port.name!r} has shape {describe(port.value.shape)}, but only an input's first length "
-                "may be None."
-            )
     ends = _ports(whole, "outputs", outputs, starts)
     part, kept = cut(network, ends, starts)
     shared = {place: whole.weight_of[spec.value] for place, spec in enumerate(kept)}

@@ -64,7 +64,7 @@ def _rebuild_network(network: Network, row_shapes: tuple[Shape, ...]) -> Network
 
 
 def _rebuild_node(old: Value, inputs: list[Value]) -> Value:
-    if not any(UNKNOWN in source.shape for source in old.inputs):
+    if not any(UNKNOWN in value.shape for value in (old, *old.inputs)):
         return old.with_inputs(inputs)
     if old.op == "reshape":
         if old.shape.count(UNKNOWN) == 1:

@@ -13,7 +13,8 @@ def mixes_rows(value: Value) -> bool:
     """Return whether this op combines the rows of a batch, as a sum over them does."""
     if value.op == "length":
         return value.inputs[0].has_rows and value.attrs["axis"] == 0
-    return not value.has_rows and any(source.has_rows for source in value.inputs)
+    reads_rows = value.op != "positions_along" and any(source.has_rows for source in value.inputs)
+    return reads_rows and not value.has_rows
 
 
 def with_row_count(outputs: Sequence[Value], replacements: Mapping[Value, Value], rows: int) -> list[Value]:

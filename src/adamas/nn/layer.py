@@ -52,8 +52,8 @@ def Input(shape: Sequence[int | None], *, dtype: DTypeLike | None = None, name: 
     """Declare an input of a network.
 
     Args:
-        shape: The shape of one row, without the batch axis. The first length may be None, for sequences of
-            any length.
+        shape: The shape of one row, without the batch axis. A length may be None, for sequences of any
+            length or images of any size.
         dtype: "float32", "uint8", "int32" or "int64". It is only checked: data of any real type is converted
             to float32 as it is read.
         name: The key of this input in a dictionary of arrays.
@@ -90,15 +90,14 @@ def is_building() -> bool:
 
 
 def _row_shape(shape: Any) -> Shape:
-    """Check an Input's shape, and return it with `UNKNOWN` for a leading None."""
+    """Check an Input's shape, and return it with `UNKNOWN` for each None."""
     if isinstance(shape, Sequence):
-        has_any_length = len(shape) > 0 and shape[0] is None
-        known = shape[1:] if has_any_length else shape
+        known = [length for length in shape if length is not None]
         if are_whole_numbers(known) and min(known, default=1) >= 1:
-            return (UNKNOWN, *map(int, known)) if has_any_length else tuple(map(int, known))
+            return tuple(UNKNOWN if length is None else int(length) for length in shape)
     raise AdamasError(
         f"An Input's shape is one row's, in positive whole numbers, such as (28, 28, 1) or (6,), "
-        f"but is {shape!r}. Only the first, the length of a sequence, may be None."
+        f"but is {shape!r}. Write None for a length that varies."
     )
 
 

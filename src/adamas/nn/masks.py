@@ -312,7 +312,7 @@ def _pad(old: Value, operands: list[Masked]) -> Masked:
 _RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "dropout", "if_training"), _elementwise),
     **dict.fromkeys(_UNBOUNDED_AT_ZERO, _away_from_zero),
-    **dict.fromkeys(("uniform", "length", *draws.OPS), _unchanged),
+    **dict.fromkeys(("uniform", "length", "positions_along", *draws.OPS), _unchanged),
     "cumsum": _cumsum,
     "sum": _reduction,
     "max": _reduction,

@@ -94,7 +94,6 @@ def test_all_that_is_unsupported_is_named_in_one_error(keras, tmp_path):
         (2, {"use_bias": False}, "needs 1 weights, but the file has 2"),
         (3, {"axis": [1, 3]}, "axis=[1, 3]"),
         (3, {"renorm": True}, "renorm=True"),
-        (0, {"batch_input_shape": [None, None, None, 3]}, "may be None"),
     ],
 )
 def test_no_setting_is_ignored(h5, place, settings, words):

@@ -125,7 +125,7 @@ def test_kerass_other_arguments_are_taken_where_they_ask_for_nothing():
         (lambda: ad.Dropout(1), "below 1"),
         (lambda: ad.Rescaling(float("nan")), "scale must be a finite number"),
         (lambda: ad.Input(5), r"such as \(28, 28, 1\)"),
-        (lambda: ad.Input((3, None)), "positive whole numbers"),
+        (lambda: ad.Input((3, 0)), "positive whole numbers"),
         (lambda: ad.SGD(-1), "learning_rate must be"),
         (lambda: ad.Adam(beta_2=1), "beta_2 must be"),
         (lambda: ad.Sequential([ad.Dense(1)]), "starts with Input"),

@@ -162,9 +162,7 @@ class _NodeReader:
 def _read_input(number: int, record: dict[str, Any]) -> Port:
     if record.get("dtype") != "float32":
         raise AdamasError(f"an input must be float32, but is {repr(record.get('dtype'))[:60]}.")
-    if UNKNOWN in (shape := read_shape(record))[1:]:
-        raise AdamasError("only the first length of an input may be null.")
-    return Port(label(record, "name"), input_value(number, shape))
+    return Port(label(record, "name"), input_value(number, read_shape(record)))
 
 
 def _read_weight(number: int, record: dict[str, Any], reader: _NodeReader) -> WeightSpec:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from adamas.errors import AdamasError
-from adamas.graph import composites, draws, ops, primitives, views, windows
+from adamas.graph import composites, draws, open_lengths, ops, primitives, views, windows
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
@@ -179,6 +179,16 @@ def _read_positions(node: Node) -> Value:
     return primitives.positions(count)
 
 
+def _with_rulers(function: Callable[..., Value]) -> OpFormat:
+    return OpFormat(
+        function.__name__,
+        1,
+        lambda node, x, *rulers: function(x, open_lengths.lengths_from(_read_shape_with_rows(node), rulers)),
+        lambda value: {"shape": write_shape(value.shape)},
+        MAX_RANK,
+    )
+
+
 def _read_batch_norm(node: Node, *inputs: Value) -> Value:
     momentum, epsilon = (field(node, name, float) for name in ("momentum", "epsilon"))
     warm_up = bool(optional(node, "warm_up", bool))
@@ -257,6 +267,11 @@ OPS: Mapping[str, OpFormat] = {
     "if_training": _without_fields("if_training", 2, composites.if_training),
     "positions": OpFormat("positions", 0, _read_positions, lambda value: {"count": value.shape[0]}),
     "length": _with_fields("length", 1, _length, axis=int),
+    "positions_along": _with_fields("positions_along", 1, open_lengths.positions_along, axis=int),
+    "positions_up_to": _without_fields("positions_up_to", 1, open_lengths.positions_up_to),
+    "crop_to": _with_fields("crop_to", 2, open_lengths.crop_to, axis=int),
+    "reshape_to": _with_rulers(open_lengths.reshape_to),
+    "broadcast_to": _with_rulers(open_lengths.broadcast_to),
     "slice": OpFormat("slice", 1, _read_slice, _write_slice),
     "transpose": OpFormat(
         "transpose",

@@ -8,8 +8,8 @@ import numpy as np
 
 from adamas.arguments import number, whole_number
 from adamas.errors import AdamasError
-from adamas.graph import composites, ops
-from adamas.graph.value import Value, describe
+from adamas.graph import composites, open_lengths, ops, views
+from adamas.graph.value import ROWS, Value, describe
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, resolve_initializer
 from adamas.nn.layer import Layer, layer_class
@@ -76,6 +76,48 @@ class Embedding(Layer):
                 raise AdamasError(f"mask_zero needs indices of shape (rows, time), not {describe(x.shape)}.")
             scope.mask = x > 0 if scope.mask is None else scope.mask & (x > 0)
         return composites.embedding(table, x)
+
+
+@layer_class
+class PositionEmbedding(Layer):
+    """Gives a learned vector for each position of a sequence, to be added to it, as in KerasHub.
+
+    In a masked sequence, positions count from each row's first real step.
+
+    Args:
+        sequence_length: The number of vectors. A longer sequence is an error.
+        initializer: The table's initializer, as for `Dense`.
+
+    Shapes:
+        (rows, time, features) -> the same
+
+    Weights:
+        embeddings: (sequence_length, features).
+
+    Example:
+        >>> x = ad.Input((None, 1))
+        >>> positions = ad.PositionEmbedding(3, np.array([[10], [20], [30]]))
+        >>> ad.Model(x, x + positions(x)).predict([[1], [2]]).tolist()
+        [[11.0], [22.0]]
+    """
+
+    _applies_mask = True
+
+    sequence_length: int
+    initializer: InitializerLike = "glorot_uniform"
+
+    def _check_arguments(self) -> None:
+        whole_number("sequence_length", self.sequence_length)
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        check_sequence(x)
+        table = scope.weight("embeddings", (self.sequence_length, x.shape[2]), self.initializer)
+        ruler = open_lengths.positions_along(x, 1)
+        vectors = open_lengths.crop_to(table, ruler, 0)
+        if scope.mask is None:
+            return open_lengths.broadcast_to(vectors, (ROWS, ruler, x.shape[2]))
+        has_started = ops.cumsum(scope.mask, 1) > 0
+        return views.take(vectors, ops.cumsum(has_started, 1) - 1, 0)
 
 
 @layer_class

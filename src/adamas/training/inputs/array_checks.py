@@ -34,8 +34,8 @@ def row_shape_of(name: str, given: Shape, wanted: Shape) -> tuple[Shape, bool]:
         The shape of a row, with any unknown length filled in, and whether `given` is one bare row.
     """
     row_shape = wanted[1:]
-    if row_shape[:1] == (UNKNOWN,):
-        row_shape = (_sequence_length(name, given, row_shape[1:]), *row_shape[1:])
+    if UNKNOWN in row_shape:
+        row_shape = _with_lengths_of(name, given, row_shape)
     for accepted in _accepted_shapes(row_shape):
         if given and given[1:] == accepted:
             return row_shape, False
@@ -52,16 +52,17 @@ def _accepted_shapes(shape: Shape) -> list[Shape]:
     return [shape, shape[:-1]] if shape[-1:] == (1,) else [shape]
 
 
-def _sequence_length(name: str, shape: Shape, step_shape: Shape) -> int:
-    """Return the length of the sequences in an array of `shape`, or 1 if its steps lack `step_shape`."""
-    for accepted in _accepted_shapes(step_shape):
-        leading_axes = len(shape) - len(accepted)
-        if leading_axes in (1, 2) and shape[leading_axes:] == accepted:
-            length = shape[leading_axes - 1]
-            if not length:
-                raise AdamasError(f"{name} has shape {shape}, but a sequence needs at least one step.")
-            return length
-    return 1
+def _with_lengths_of(name: str, given: Shape, row_shape: Shape) -> Shape:
+    """Fill in a row's unknown lengths from an array's shape, or with 1 if the array does not fit."""
+    for accepted in _accepted_shapes(row_shape):
+        for row in (given[1:], given):
+            if len(row) == len(accepted) and all(
+                a in (b, UNKNOWN) for a, b in zip(accepted, row, strict=True)
+            ):
+                if 0 in row:
+                    raise AdamasError(f"{name} has shape {given}, but a sequence needs at least one step.")
+                return (*row, *row_shape[len(row) :])
+    return tuple(1 if length is UNKNOWN else length for length in row_shape)
 
 
 def first_bad(array: Array, is_bad: Callable[[Array], Array]) -> BadValue | None:

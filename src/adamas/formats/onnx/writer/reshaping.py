@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 
 import numpy as np
+from onnx import TensorProto
 
 from adamas.formats.onnx.writer.builder import FLOAT, INT64, GraphBuilder, Operand
 from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule, nchw_axes
+from adamas.graph.open_lengths import lengths_from
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value
 
 _INT64_MAX = 2**63 - 1
@@ -90,7 +92,8 @@ def _if_training(op: GraphConverter, value: Value) -> Converted:
     return otherwise if otherwise.shape else _broadcast(op, op.tensor(otherwise), value)
 
 
-def _length(op: GraphConverter, value: Value) -> Converted:
+def _measured(op: GraphConverter, value: Value) -> str:
+    """Return the length of the axis that an op names, as an int64 scalar."""
     (x,) = value.inputs
     axis = value.attrs["axis"]
     if op.is_channels_first(x):
@@ -98,7 +101,29 @@ def _length(op: GraphConverter, value: Value) -> Converted:
         axis = nchw_axes(x.ndim).index(axis)
     else:
         name = op.tensor(x)
-    return op("Cast", op("Gather", op("Shape", name), np.int64(axis)), to=FLOAT)
+    return op("Gather", op("Shape", name), np.int64(axis))
+
+
+def _positions(op: GraphBuilder, count: str) -> str:
+    return op("Cast", op("Range", np.int64(0), count, np.int64(1)), to=TensorProto.INT32)
+
+
+def _crop_to(op: GraphConverter, value: Value) -> Converted:
+    """Unlike a Slice, a Gather fails at run time if the axis is too short."""
+    x, ruler = map(op.tensor, value.inputs)
+    return op("Gather", x, _positions(op, op("Size", ruler)), axis=value.attrs["axis"])
+
+
+def _to_rulers(op_type: str) -> Rule:
+    def rule(op: GraphConverter, value: Value) -> Converted:
+        x, *rulers = value.inputs
+        lengths: list[Operand] = [
+            op("Shape", op.tensor(n)) if isinstance(n, Value) else op.rows() if n == ROWS else [n]
+            for n in lengths_from(value.shape, rulers)
+        ]
+        return op(op_type, op.tensor(x), op.joined(lengths or [[]], 0))
+
+    return rule
 
 
 def gather_rows(op: GraphBuilder, x: str, indices: str) -> str:
@@ -137,7 +162,12 @@ RULES: Mapping[str, Rule] = {
     "slice": _slice,
     "concatenate": _concatenate,
     "pad": _pad,
-    "length": _length,
+    "length": lambda op, value: op("Cast", _measured(op, value), to=FLOAT),
+    "positions_along": lambda op, value: _positions(op, _measured(op, value)),
+    "positions_up_to": lambda op, value: _positions(op, op("Cast", op.tensor(value.inputs[0]), to=INT64)),
+    "crop_to": _crop_to,
+    "reshape_to": _to_rulers("Reshape"),
+    "broadcast_to": _to_rulers("Expand"),
     "take": _take,
     "embedding": _embedding,
     "if_training": _if_training,
