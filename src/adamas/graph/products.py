@@ -18,8 +18,6 @@ def product(first: object, second: object) -> Value:
     """Return `first @ second`."""
     a, b = as_float(first), as_float(second)
     if a.ndim >= 2 and b.ndim >= 2:
-        if b.ndim > 2 and a.shape[-1] == b.shape[-2]:
-            return _sum_of_products(a, b)
         return matmul(a, b) if b.ndim == 2 else batched_matmul(a, b)
     if not a.ndim or not b.ndim or a.shape[-1] < 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise _mismatch(a, b)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from adamas.errors import AdamasError
-from adamas.graph import draws, ops, primitives, views
+from adamas.graph import draws, ops, primitives, products, views
 from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import padding, probabilities
@@ -242,6 +242,30 @@ def _matmul(old: Value, operands: list[Masked]) -> Masked:
     return Masked(old.with_inputs([x.value, operands[1].value]), x.masks)
 
 
+def _batched_matmul(old: Value, operands: list[Masked]) -> Masked:
+    """Merge masks as a multiplication would, with each operand's depth last, and sum over its real steps."""
+    a, b = operands
+    lines, depth = old.ndim - 2, old.ndim - 1
+    outer, inner = {}, []
+    for axis, x in ((lines, a), (depth, _matrix_transpose(b))):
+        x = x.filled([n for n in x.masks if n < lines and x.value.shape[n] != old.shape[n]])
+        outer |= {axis: x.masks[lines]} if lines in x.masks else {}
+        inner.append(Masked(x.value, {n: mask for n, mask in x.masks.items() if n != lines}))
+    values, masks = _merge_masks(inner, range(old.ndim), 1)
+    if (steps := masks.pop(depth, None)) is not None:
+        values = [padding.fill_padding(x, steps, depth) if x.has_rows else x for x in values]
+    right = (
+        b.value if values[1] == products.matrix_transpose(b.value) else products.matrix_transpose(values[1])
+    )
+    return Masked(old.with_inputs([values[0], right]), masks | outer)
+
+
+def _matrix_transpose(x: Masked) -> Masked:
+    swapped = {x.value.ndim - 2: x.value.ndim - 1, x.value.ndim - 1: x.value.ndim - 2}
+    masks = {swapped.get(axis, axis): mask for axis, mask in x.masks.items()}
+    return Masked(products.matrix_transpose(x.value), masks)
+
+
 def _transpose(old: Value, operands: list[Masked]) -> Masked:
     masks = {old.attrs["axes"].index(axis): mask for axis, mask in operands[0].masks.items()}
     return Masked(old.with_inputs([operands[0].value]), masks)
@@ -319,6 +343,7 @@ _RULES: Mapping[str, Rule] = {
     "mean": _mean,
     "softmax": _softmax,
     "matmul": _matmul,
+    "batched_matmul": _batched_matmul,
     "transpose": _transpose,
     "reshape": _reshape,
     "slice": _slice,

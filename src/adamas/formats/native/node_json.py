@@ -16,6 +16,7 @@ from adamas.errors import AdamasError
 from adamas.graph import composites, draws, open_lengths, ops, primitives, views, windows
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.ops.shapes import checked_shape
+from adamas.graph.products import batched_matmul
 from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
 from adamas.graph.value import (
     MAX_RANK,
@@ -234,6 +235,7 @@ OPS: Mapping[str, OpFormat] = {
     "to_float": _without_fields("cast", 1, as_float),
     "softmax": _without_fields("softmax", 1, ops.softmax),
     "matmul": _without_fields("matmul", 2, matmul),
+    "batched_matmul": _without_fields("batched_matmul", 2, batched_matmul),
     "sum": _reduction(ops.sum),
     "max": _reduction(ops.max),
     "max_pool2d": _pool("max_pool"),
