@@ -12,6 +12,14 @@ from .nn.constraints import (
     UnitNorm as UnitNorm,
 )
 from .nn.layer import Input as Input, Layer as Layer
+from .nn.layers.activations import (
+    ELU as ELU,
+    Activation as Activation,
+    LeakyReLU as LeakyReLU,
+    PReLU as PReLU,
+    ReLU as ReLU,
+    Softmax as Softmax,
+)
 from .nn.layers.augmentation import RandomFlip as RandomFlip, RandomTranslation as RandomTranslation
 from .nn.layers.convolution import (
     Conv1D as Conv1D,
@@ -21,20 +29,36 @@ from .nn.layers.convolution import (
     ZeroPadding2D as ZeroPadding2D,
 )
 from .nn.layers.core import (
-    Activation as Activation,
+    ActivityRegularization as ActivityRegularization,
     Dense as Dense,
-    Flatten as Flatten,
+    Identity as Identity,
     Lambda as Lambda,
-    LeakyReLU as LeakyReLU,
-    ReLU as ReLU,
-    Rescaling as Rescaling,
-    Reshape as Reshape,
 )
-from .nn.layers.merging import Add as Add, Concatenate as Concatenate, Multiply as Multiply
-from .nn.layers.noise import Dropout as Dropout, GaussianDropout as GaussianDropout
+from .nn.layers.merging import (
+    Add as Add,
+    Average as Average,
+    Concatenate as Concatenate,
+    Dot as Dot,
+    Maximum as Maximum,
+    Minimum as Minimum,
+    Multiply as Multiply,
+    Subtract as Subtract,
+)
+from .nn.layers.noise import (
+    AlphaDropout as AlphaDropout,
+    Dropout as Dropout,
+    GaussianDropout as GaussianDropout,
+    GaussianNoise as GaussianNoise,
+    SpatialDropout1D as SpatialDropout1D,
+    SpatialDropout2D as SpatialDropout2D,
+    SpatialDropout3D as SpatialDropout3D,
+)
 from .nn.layers.normalization import (
     BatchNormalization as BatchNormalization,
+    GroupNormalization as GroupNormalization,
     LayerNormalization as LayerNormalization,
+    RMSNormalization as RMSNormalization,
+    UnitNormalization as UnitNormalization,
 )
 from .nn.layers.pooling import (
     AveragePooling1D as AveragePooling1D,
@@ -52,11 +76,19 @@ from .nn.layers.recurrent import (
     Bidirectional as Bidirectional,
     SimpleRNN as SimpleRNN,
 )
+from .nn.layers.reshaping import (
+    Flatten as Flatten,
+    Permute as Permute,
+    RepeatVector as RepeatVector,
+    Reshape as Reshape,
+)
+from .nn.layers.scaling import Normalization as Normalization, Rescaling as Rescaling
 from .nn.layers.sequences import (
     Embedding as Embedding,
     Masking as Masking,
     PositionEmbedding as PositionEmbedding,
 )
+from .nn.layers.time_distributed import TimeDistributed as TimeDistributed
 from .nn.optimizers import (
     SGD as SGD,
     Adadelta as Adadelta,

@@ -186,7 +186,7 @@ def layer(build):
         (lambda: ad.Conv2D(1, 1, padding="causal"), "no padding 'causal'"),
         (lambda: ad.ZeroPadding2D((1, -1)), "at least 0"),
         (lambda: ad.RandomTranslation(2, 0), "height_factor must be a number from -1 to 1"),
-        (lambda: ad.BatchNormalization(axis=1)(STEPS), "axis must be -1"),
+        (lambda: ad.BatchNormalization(axis=0)(STEPS), "it is the rows of a batch"),
         (lambda: ad.Embedding(3, 2, np.ones((2, 3))), r"shape \(2, 3\), but its weight has shape \(3, 2\)"),
         (lambda: ad.Model(A, ad.Embedding(3, 2)(A * 2)), "op multiply, but they must come from an Input"),
         (lambda: ad.Embedding(2**24 + 1, 1)(A), "past the limit"),

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
-from adamas.graph import primitives
-from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, describe, parameter
+from adamas.graph import primitives, views
+from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, as_value, describe, parameter
 from adamas.nn import masks
 from adamas.nn.constraints import ConstraintLike, constraint_graph
 from adamas.nn.initializers import Initializer, InitializerLike, resolve_initializer
@@ -69,6 +72,10 @@ class LayerCall:
         self.reads_mode = False
         self.nested: NestedCall | None = None
         """If the layer is a model, its own layers and weights."""
+        self.time_axes: int = outer.inner_time_axes if outer else 0
+        """The number of axes after the rows that enclosing TimeDistributed layers hide from this one."""
+        self.inner_time_axes = 0
+        """What `time_axes` is for the layers that this call's `build` calls."""
         self.as_list, self.mask = as_list, mask
         """The arguments of `Layer._apply`, with which the call can be repeated."""
         self._new_keys: dict[type, list[str]] = defaultdict(list)
@@ -119,6 +126,7 @@ class Scope:
 
     def __init__(self, call: LayerCall, mask: Value | None) -> None:
         self._call = call
+        self._time_axes = call.time_axes
         self._mask = mask
         self._mask_was_set = False
         self._stream_numbers = itertools.count()
@@ -260,6 +268,16 @@ class Scope:
             raise AdamasError(f"It has two weights named {name!r}.")
         self._weight_names.add(name)
         return value
+
+    def _axes(self, x: Value, axis: int | Sequence[int], verb: str) -> list[int]:
+        """Return a layer's `axis` argument as a list of axes of `x`, counted from the front."""
+        given = axis if isinstance(axis, Sequence) else [axis]
+        step = parameter("step", (ROWS, *x.shape[1 + self._time_axes :]))
+        return [views.checked_axis(step, each, verb) + self._time_axes for each in given]
+
+    def _constant(self, numbers: ArrayLike) -> Value:
+        """Return a number or an array from a layer's arguments as a value."""
+        return as_value(numbers if np.ndim(numbers) else float(np.asarray(numbers)))
 
     def _random_stream(self) -> int:
         """Return a new stream number. Random ops with different stream numbers are independent."""

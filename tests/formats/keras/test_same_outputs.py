@@ -5,7 +5,7 @@ import pytest
 
 import adamas as ad
 from adamas.formats import foreign
-from adamas.formats.keras.layers import activations
+from adamas.nn.activations import BY_NAME
 from adamas.nn.losses import LossSpec
 from tests.formats.keras import zoo
 from tests.support.model_files import interpreted_model, network_of
@@ -78,7 +78,7 @@ def test_every_activation_and_op_of_keras_3(keras, tmp_path):
     )
     binary = "maximum minimum equal not_equal greater greater_equal less less_equal arctan2"
     outputs = [
-        *(layers.Activation(name)(x) for name in activations.BY_VERSION[3]),
+        *(layers.Activation(name)(x) for name in BY_NAME),
         layers.Dense(6, layers.LeakyReLU(0.4))(x),
         *(getattr(ops, name)(x) for name in unary.split()),
         *(ops.cast(getattr(ops, name)(x, x[:, :1]), "float32") for name in binary.split()),
@@ -144,7 +144,7 @@ def test_an_imported_model_fine_tunes_saves_and_reloads(keras_2, tmp_path):
 
 
 @pytest.mark.slow
-def test_gradients_pass_through_layers_that_only_files_have(keras, torch, tmp_path):
+def test_gradients_pass_through_an_imported_model(keras, torch, tmp_path):
     layers = keras.layers
     model = keras.Sequential(
         [

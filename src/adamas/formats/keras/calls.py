@@ -17,7 +17,7 @@ from adamas.formats.keras.connections import flatten
 from adamas.formats.keras.container import Version
 from adamas.formats.keras.integer_ranges import IntegerRange
 from adamas.formats.keras.layer_config import Functions, LayerConfig
-from adamas.graph import primitives, views
+from adamas.graph import primitives
 from adamas.graph.value import UNKNOWN, Value, as_float, constant, describe, parameter
 from adamas.nn.assembly import STREAM_STRIDE
 from adamas.nn.constraints import constraint_graph
@@ -61,7 +61,7 @@ class KerasCall(Scope):
     _number: int
     args: list[Any]
     kwargs: dict[str, Any]
-    time_axes: int
+    _time_axes: int
     """The number of axes after the rows that enclosing TimeDistributed layers hide from this one."""
     version: Version
     functions: Functions
@@ -91,12 +91,7 @@ class KerasCall(Scope):
             raise AdamasError(f"it takes one input, but has {len(inputs)}.")
         return inputs[0]
 
-    def axes(self, axis: int | Sequence[int]) -> list[int]:
-        """Return a layer's `axis` setting as a list of the input's axes, counted from the front."""
-        axes = axis if isinstance(axis, Sequence) else [axis]
-        return [views.checked_axis(self.x, a + self.time_axes if a > 0 else a, "work along") for a in axes]
-
-    def constant(self, numbers: Any) -> Value:
+    def _constant(self, numbers: Any) -> Value:
         """Return numbers from the configuration as a value. An array becomes a hidden weight."""
         with np.errstate(over="ignore"):
             array = np.asarray(numbers, np.float32)
@@ -176,7 +171,7 @@ def by_keywords(function: Callable[..., Any]) -> Callable[[LayerConfig], Callabl
 
 def as_function(layer: Layer) -> LayerFunction:
     """Return the function that builds one of Adamas's own layers."""
-    return lambda call: layer.build(call.x, call)
+    return lambda call: layer.build(call.inputs if layer.takes_list else call.x, call)
 
 
 def same_as(layer_class: Callable[..., Layer], *keys: str) -> Callable[[LayerConfig], LayerFunction]:

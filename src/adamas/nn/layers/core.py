@@ -1,21 +1,19 @@
-"""Dense layers, activations and changes of shape, which work on inputs of any rank."""
+"""Dense layers, and the layers that apply a function or nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any
 
-from adamas.arguments import are_whole_numbers, number, whole_number
+from adamas.arguments import number, whole_number
 from adamas.errors import AdamasError
-from adamas.graph import ops
-from adamas.graph.value import UNKNOWN, Value
-from adamas.nn import masks
+from adamas.graph.value import Value
 from adamas.nn.activations import ActivationLike, activate
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.regularizers import RegularizerLike
+from adamas.nn.regularizers import L1L2, RegularizerLike
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import trace
 
@@ -26,8 +24,8 @@ class Dense(Layer):
 
     Args:
         units: The number of outputs.
-        activation: "relu", "leaky_relu", "elu", "gelu", "silu" (or "swish"), "softplus", "tanh", "sigmoid",
-            "softmax", a function of ops, or None for no activation.
+        activation: A name that Keras has, such as "relu", "leaky_relu", "elu", "selu", "gelu", "silu",
+            "mish", "softplus", "tanh", "sigmoid" or "softmax", a function of ops, or None for no activation.
         use_bias: Whether to add a bias.
         kernel_initializer: "zeros", "ones", "orthogonal", "uniform", "random_normal", or "glorot_", "he_" or
             "lecun_" followed by "uniform" or "normal". It may also be a number, an array of the weight's
@@ -75,69 +73,6 @@ class Dense(Layer):
 
 
 @layer_class
-class Activation(Layer):
-    """Applies an activation function. It keeps the shape of its input, and has no weights.
-
-    Args:
-        activation: A name, as listed for `Dense`, or a function of ops. "softmax" acts on the last axis.
-
-    Example:
-        >>> ad.Sequential([ad.Input((2,)), ad.Activation("softmax")]).predict([[3, 3]]).tolist()
-        [[0.5, 0.5]]
-    """
-
-    activation: ActivationLike
-
-    def build(self, x: Value, scope: Scope) -> Value:
-        return activate(x, self.activation)
-
-
-@layer_class
-class ReLU(Layer):
-    """The rectified linear unit, `maximum(x, 0)`. It keeps the shape of its input, and has no weights.
-
-    Args:
-        max_value: An upper limit for the output, such as 6 for ReLU6, or None.
-
-    Example:
-        >>> ad.Sequential([ad.Input((3,)), ad.ReLU(6)]).predict([[-1, 2, 9]]).tolist()
-        [[0.0, 2.0, 6.0]]
-    """
-
-    max_value: float | None = None
-
-    def _check_arguments(self) -> None:
-        if self.max_value is not None:
-            number("max_value", self.max_value, 0)
-
-    def build(self, x: Value, scope: Scope) -> Value:
-        return ops.relu(x if self.max_value is None else ops.minimum(x, self.max_value))
-
-
-@layer_class
-class LeakyReLU(Layer):
-    """Gives `x` where it is positive, and `negative_slope * x` elsewhere.
-
-    It keeps the shape of its input, and has no weights.
-
-    Args:
-        negative_slope: The factor for negative inputs. As in Keras, the activation "leaky_relu" has 0.2.
-
-    Example:
-        >>> ad.Sequential([ad.Input((2,)), ad.LeakyReLU(0.25)]).predict([[-4, 4]]).tolist()
-        [[-1.0, 4.0]]
-    """
-
-    negative_slope: float = 0.3
-
-    def _check_arguments(self) -> None:
-        number("negative_slope", self.negative_slope, 0)
-
-    def build(self, x: Value, scope: Scope) -> Value:
-        return ops.leaky_relu(x, self.negative_slope)
-
-
-@layer_class
 class Lambda(Layer):
     """Applies any function of ops. A model file stores the ops, so loading needs no code.
 
@@ -167,74 +102,38 @@ class Lambda(Layer):
 
 
 @layer_class
-class Flatten(Layer):
-    """Turns each row into one vector, with the last axis changing fastest. Masked steps become zeros.
-
-    Shapes:
-        (rows, a, b, ...) -> (rows, a * b * ...)
+class Identity(Layer):
+    """Passes its input on unchanged. Give it a name to name an output, or a place to cut the network.
 
     Example:
-        >>> ad.Flatten()(ad.Input((7, 7, 2))).shape[1:]
-        (98,)
+        >>> ad.Sequential([ad.Input((2,)), ad.Identity()]).predict([[1, 2]]).tolist()
+        [[1.0, 2.0]]
     """
 
     def build(self, x: Value, scope: Scope) -> Value:
-        masked = masks.resolve(x)
-        zeroed = masked.filled(list(masked.masks)).value
-        # The result is still a padded sequence if each step is one number, or if the length is unknown.
-        is_sequence = x.size is UNKNOWN or any(x.shape[axis] == x.size for axis in masked.masks)
-        x = masks.Masked(zeroed, masked.masks).node() if is_sequence else zeroed
-        return ops.reshape(x, (-1, x.size))
+        return x
 
 
 @layer_class
-class Reshape(Layer):
-    """Gives each row another shape with the same number of elements.
+class ActivityRegularization(Layer):
+    """Passes its input on, and adds `l1 * sum(abs(x)) + l2 * sum(x ** 2)` to the loss of each row.
 
     Args:
-        target_shape: The new shape of one row. One length may be -1, which stands for what is left.
-
-    Shapes:
-        (rows, ...) -> (rows, *target_shape)
+        l1, l2: The factors of the two penalties.
 
     Example:
-        >>> ad.Reshape((7, -1, 2))(ad.Input((98,))).shape[1:]
-        (7, 7, 2)
+        >>> model = ad.Sequential([ad.Input((2,)), ad.ActivityRegularization(l1=0.5)])
+        >>> model.evaluate([[1, -3]], loss="none")
+        {'loss': 2.0}
     """
 
-    target_shape: Sequence[int]
+    l1: float = 0.0
+    l2: float = 0.0
 
     def _check_arguments(self) -> None:
-        if not isinstance(self.target_shape, Sequence) or not are_whole_numbers(self.target_shape):
-            raise AdamasError(
-                f"target_shape must be whole numbers, such as (7, 7, 2), but is {self.target_shape!r}."
-            )
+        number("l1", self.l1, 0)
+        number("l2", self.l2, 0)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        return ops.reshape(x, (-1, *self.target_shape))
-
-
-@layer_class
-class Rescaling(Layer):
-    """Computes `x * scale + offset`. It keeps the shape of its input, and has no weights.
-
-    As a first layer it lets uint8 images be used without a float copy.
-
-    Args:
-        scale: The factor, such as `1 / 255`.
-        offset: The number that is added afterwards.
-
-    Example:
-        >>> ad.Sequential([ad.Input((2,)), ad.Rescaling(0.5, -1)]).predict([[0, 4]]).tolist()
-        [[-1.0, 1.0]]
-    """
-
-    scale: float
-    offset: float = 0.0
-
-    def _check_arguments(self) -> None:
-        number("scale", self.scale)
-        number("offset", self.offset)
-
-    def build(self, x: Value, scope: Scope) -> Value:
-        return x * self.scale + self.offset if self.offset else x * self.scale
+        scope._penalize(x, L1L2(self.l1, self.l2))
+        return x

@@ -1,53 +1,40 @@
 """Converters for dense, embedding, scaling and normalization layers."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from adamas.errors import AdamasError
-from adamas.formats.keras import calls
-from adamas.formats.keras.calls import KerasCall, LayerFunction, by_keywords, same_as, stepwise
+from adamas.formats.keras.calls import (
+    Converter,
+    KerasCall,
+    LayerFunction,
+    MaskHandling,
+    as_function,
+    same_as,
+    stepwise,
+)
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.formats.keras.layers.activations import take_activation
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.layers.core import Dense
-from adamas.nn.layers.normalization import KERAS_MOMENTUM, BatchNormalization, LayerNormalization
+from adamas.nn.layers import normalization, scaling
+from adamas.nn.layers.core import Dense, Identity
 from adamas.nn.layers.sequences import Embedding, Masking
 
-_EPSILON = 1e-7  # Keras's own.
+
+class _Normalization(scaling.Normalization):
+    """Keras divides by at least 1e-7, even where a feature was constant, and rounds the mean to float32."""
+
+    def _deviation(self, variance: Value) -> Value:
+        return ops.maximum(ops.sqrt(variance), 1e-7)
+
+    def _remainder(self, *_: object) -> None:
+        return None
 
 
-def unit_length(x: Value, axes: Sequence[int], min_square: float) -> Value:
-    """Divide `x` by its norm over these axes, with the squared norm kept at `min_square` or more."""
-    return x / ops.sqrt(ops.maximum(ops.sum(x * x, axes, keepdims=True), min_square))
+class _UnitNormalizationOfKeras2(normalization.UnitNormalization):
+    _min_square = 1e-12
 
 
 def _dense(config: LayerConfig) -> LayerFunction:
-    return calls.as_function(
-        Dense(activation=take_activation(config), **config.take_present("units", "use_bias"))
-    )
-
-
-def _rescaling(call: KerasCall, scale: Any = None, offset: Any = 0) -> Value:
-    scaled = call.x * call.constant(scale)
-    return scaled + call.constant(offset) if offset else scaled
-
-
-def _normalization(
-    call: KerasCall, axis: Any = -1, mean: Any = None, variance: Any = None, invert: bool = False
-) -> Value:
-    x = call.x
-    axes = sorted(call.axes([] if axis is None else axis))
-    if mean is None:
-        shape = [x.shape[a] for a in axes]
-        statistics = [call.weight(name, shape, trainable=False) for name in ("mean", "variance")]
-        call.weight("count", (), trainable=False)
-    else:
-        statistics = [call.constant(mean), call.constant(variance)]
-    shape = [x.shape[a] if a in axes else 1 for a in range(min(axes, default=1), x.ndim)]
-    centre, square = (ops.reshape(value, shape if value.size > 1 else []) for value in statistics)
-    deviation = ops.maximum(ops.sqrt(square), _EPSILON)
-    return x * deviation + centre if invert else (x - centre) / deviation
+    return as_function(Dense(activation=take_activation(config), **config.take_present("units", "use_bias")))
 
 
 def _batch_normalization(config: LayerConfig) -> LayerFunction:
@@ -55,47 +42,64 @@ def _batch_normalization(config: LayerConfig) -> LayerFunction:
     if isinstance(axis, list) and len(axis) != 1:
         config.refuse("axis", axis)
         axis = -1
-    layer = BatchNormalization(
-        momentum=config.take("momentum", KERAS_MOMENTUM), **config.take_present("epsilon", "center", "scale")
-    )
-
-    def build(call: KerasCall) -> Value:
-        x = call.x
-        (channels,) = call.axes(axis)
-        last = x.ndim - 1
-        if channels == 1 and call.mask is not None:
-            raise AdamasError("its axis is the time of a masked sequence.")
-        swapped = [{channels: last, last: channels}.get(a, a) for a in range(last + 1)]
-        return ops.transpose(layer.build(ops.transpose(x, swapped), call), swapped)
-
-    return build
+    axis = axis[0] if isinstance(axis, list) else axis
+    momentum = config.take("momentum", normalization.KERAS_MOMENTUM)
+    settings = config.take_present("epsilon", "center", "scale")
+    return as_function(normalization.BatchNormalization(axis, momentum, **settings))
 
 
 def _layer_normalization(config: LayerConfig) -> LayerFunction:
-    axis = config.take("axis", -1)
-    settings = config.take_present("epsilon", "center", "scale")
+    layer = normalization.LayerNormalization(**config.take_present("axis", "epsilon", "center", "scale"))
 
     def build(call: KerasCall) -> Value:
-        axes = call.axes(axis)
+        axes = call._axes(call.x, layer.axis, "normalize")
         if axes != sorted(axes):  # Versions of Keras differ on the layout of the weights then.
-            raise AdamasError(f"its axes {axis} are not in order.")
-        return LayerNormalization(axes, **settings).build(call.x, call)
+            raise AdamasError(f"its axes {layer.axis} are not in order.")
+        return layer.build(call.x, call)
 
     return build
 
 
-def _unit_normalization(call: KerasCall, axis: Any = -1) -> Value:
-    return unit_length(call.x, call.axes(axis), 1e-12 if call.version[0] == 2 else 1e-24)
+def _rms_normalization(config: LayerConfig) -> LayerFunction:
+    layer = normalization.RMSNormalization(**config.take_present("axis", "epsilon"))
+
+    def build(call: KerasCall) -> Value:
+        axes = call._axes(call.x, layer.axis, "normalize")
+        if axes != list(range(call.x.ndim - len(axes), call.x.ndim)):
+            raise AdamasError(f"its axes {layer.axis} are not the last ones, along which Keras scales.")
+        return layer.build(call.x, call)
+
+    return build
+
+
+def _group_normalization(config: LayerConfig) -> LayerFunction:
+    settings = config.take_present("groups", "axis", "epsilon", "center", "scale")
+    layer = normalization.GroupNormalization(**settings)
+
+    def build(call: KerasCall) -> Value:
+        if call.mask is not None and call.version[0] == 2:
+            raise AdamasError("its input has a mask, which Keras 2 lines up with other axes than time.")
+        call.mask = None  # In Keras 3, padding counts in the statistics.
+        return layer.build(call.x, call)
+
+    return build
+
+
+def _unit_normalization(config: LayerConfig) -> LayerFunction:
+    layer_class = _UnitNormalizationOfKeras2 if config.version[0] == 2 else normalization.UnitNormalization
+    return same_as(layer_class, "axis")(config)
 
 
 CONVERTERS = {
-    "BatchNormalization": stepwise(_batch_normalization, calls.MaskHandling.USES),
+    "BatchNormalization": stepwise(_batch_normalization, MaskHandling.USES),
     "Dense": stepwise(_dense),
-    "Embedding": calls.Converter(same_as(Embedding, "input_dim", "output_dim", "mask_zero")),
-    "Identity": stepwise(lambda config: lambda call: call.x),
+    "Embedding": Converter(same_as(Embedding, "input_dim", "output_dim", "mask_zero")),
+    "GroupNormalization": stepwise(_group_normalization, MaskHandling.USES),
+    "Identity": stepwise(same_as(Identity)),
     "LayerNormalization": stepwise(_layer_normalization),
-    "Masking": calls.Converter(same_as(Masking, "mask_value")),
-    "Normalization": stepwise(by_keywords(_normalization)),
-    "Rescaling": stepwise(by_keywords(_rescaling)),
-    "UnitNormalization": stepwise(by_keywords(_unit_normalization)),
+    "Masking": Converter(same_as(Masking, "mask_value")),
+    "Normalization": stepwise(same_as(_Normalization, "axis", "mean", "variance", "invert")),
+    "Rescaling": stepwise(same_as(scaling.Rescaling, "scale", "offset")),
+    "RMSNormalization": stepwise(_rms_normalization, MaskHandling.IGNORES),
+    "UnitNormalization": stepwise(_unit_normalization),
 }

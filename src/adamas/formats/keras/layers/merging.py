@@ -1,29 +1,34 @@
 """Converters for the layers that merge several inputs, and their masks."""
 
 import operator
-from collections.abc import Callable, Mapping
 from functools import partial, reduce
-from typing import Any
 
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import Converter, KerasCall, by_keywords
-from adamas.formats.keras.layers.core import unit_length
-from adamas.graph import ops, views
+from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, by_keywords, same_as
+from adamas.formats.keras.layer_config import LayerConfig
+from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.layers.merging import match_ranks
+from adamas.nn.layers import merging
 from adamas.nn.padding import all_real
 
 _UNION_FROM_VERSION = (3, 4)
 """From this version on, a merged step is real if it is in any input. Before, it had to be in all."""
 
-_PAIRWISE: Mapping[str, Callable[[Value, Value], Value]] = {
-    "Add": operator.add,
-    "Average": operator.add,
-    "Maximum": ops.maximum,
-    "Minimum": ops.minimum,
-    "Multiply": operator.mul,
-    "Subtract": operator.sub,
+_ELEMENTWISE = {
+    layer_class.__name__: layer_class()
+    for layer_class in (
+        merging.Add,
+        merging.Average,
+        merging.Maximum,
+        merging.Minimum,
+        merging.Multiply,
+        merging.Subtract,
+    )
 }
+
+
+class _DotOfKeras2(merging.Dot):
+    _min_square = 1e-12
 
 
 def _merged_mask(call: KerasCall) -> Value | None:
@@ -35,13 +40,12 @@ def _merged_mask(call: KerasCall) -> Value | None:
 
 
 def _elementwise(class_name: str, call: KerasCall) -> Value:
-    values, masks = match_ranks(call.inputs), [tensor.mask for tensor in call.tensors]
+    masks = [tensor.mask for tensor in call.tensors]
     call.mask = _merged_mask(call)
     uses_masks = class_name in ("Maximum", "Minimum", "Multiply") and call.version >= _UNION_FROM_VERSION
     if uses_masks and any(mask is not None for mask in masks):
-        return _merge_real_steps(class_name, values, masks, call.mask)
-    merged = reduce(_PAIRWISE[class_name], values)
-    return merged * (1 / len(values)) if class_name == "Average" else merged
+        return _merge_real_steps(class_name, merging.match_ranks(call.inputs), masks, call.mask)
+    return _ELEMENTWISE[class_name].build(call.inputs, call)
 
 
 def _merge_real_steps(
@@ -60,7 +64,7 @@ def _merge_real_steps(
     y, mask_so_far = values[0], masks[0]
     for value, mask in zip(values[1:], masks[1:], strict=True):
         x = where_real(mask, value, y)
-        y = _PAIRWISE[class_name](where_real(mask_so_far, y, x), x)
+        y = type(_ELEMENTWISE[class_name])._combine(where_real(mask_so_far, y, x), x)
         mask_so_far = None if mask is None or mask_so_far is None else mask_so_far | mask
     return y
 
@@ -77,24 +81,12 @@ def _concatenate(call: KerasCall, axis: int = -1) -> Value:
     return y
 
 
-def _dot(call: KerasCall, axes: Any = None, normalize: bool = False) -> Value:
-    def summed_axis_last(x: Value, axis: int) -> Value:
-        axis = views.checked_axis(x, axis, "multiply along")
-        x = ops.transpose(x, [*(a for a in range(x.ndim) if a != axis), axis])
-        return unit_length(x, [-1], 1e-12 if call.version[0] == 2 else 1e-14) if normalize else x
-
-    axes = axes if isinstance(axes, list) else [axes, axes]
-    a, b = (summed_axis_last(x, axis) for x, axis in zip(call.inputs, axes, strict=True))
-    if a.shape[-1] != b.shape[-1] or max(a.ndim, b.ndim) > 3:
-        raise AdamasError("its inputs must have at most three axes, and one length along those that it sums.")
-    if a.ndim == b.ndim == 3:
-        a, b = a[:, :, None], b[:, None]
-    a, b = match_ranks([a, b])
-    return ops.sum(a * b, -1, keepdims=a.ndim == 2)
+def _dot(config: LayerConfig) -> LayerFunction:
+    return same_as(_DotOfKeras2 if config.version[0] == 2 else merging.Dot, "axes", "normalize")(config)
 
 
 CONVERTERS = {
-    **dict.fromkeys(_PAIRWISE, Converter(lambda config: partial(_elementwise, config.class_name))),
+    **dict.fromkeys(_ELEMENTWISE, Converter(lambda config: partial(_elementwise, config.class_name))),
     "Concatenate": Converter(by_keywords(_concatenate)),
-    "Dot": Converter(by_keywords(_dot)),
+    "Dot": Converter(_dot),
 }

@@ -14,10 +14,10 @@ from adamas.errors import AdamasError
 from adamas.formats.keras.calls import Converter, KerasCall, KerasTensor, LayerFunction
 from adamas.formats.keras.connections import map_leaves
 from adamas.formats.keras.layer_config import LayerConfig
-from adamas.formats.keras.layers import activations
 from adamas.formats.keras.layers.reshaping import merge_with_next_axis, repeat_along_new_axis
 from adamas.graph import ops
 from adamas.graph.value import Value, as_float, as_value
+from adamas.nn.activations import BY_NAME
 
 OpFunction = Callable[..., Value]
 
@@ -109,7 +109,7 @@ _TABLE: list[tuple[str, str, OpFunction]] = [
     *((name.title(), name, getattr(ops, name)) for name in ("sin", "cos")),
     ("Arctan2", "", _binary(ops.arctan2)),
     *((name.title(), name, getattr(ops, name)) for name in ("relu", "sigmoid", "softplus", "silu", "gelu")),
-    ("Relu6", "relu6", activations.BY_VERSION[3]["relu6"]),
+    ("Relu6", "relu6", BY_NAME["relu6"]),
     ("LeakyRelu", "leaky_relu", ops.leaky_relu),
     ("Softmax", "softmax", lambda x, axis=-1: ops.softmax(x, axis)),
     ("LogSoftmax", "log_softmax", ops.log_softmax),
@@ -155,7 +155,7 @@ def _call_op(function: OpFunction, settings: Mapping[str, Any], call: KerasCall)
     arguments = map_leaves(lambda leaf: leaf.value if isinstance(leaf, KerasTensor) else leaf, arguments)
     for key in sorted(arguments.keys() & _OPERANDS):
         if not isinstance(arguments[key], Value):
-            arguments[key] = call.constant(arguments[key])
+            arguments[key] = call._constant(arguments[key])
     return as_value(function(**arguments))
 
 

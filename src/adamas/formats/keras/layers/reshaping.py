@@ -10,6 +10,7 @@ from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import ops, primitives, views
 from adamas.graph.value import MAX_SIZE, Value, as_float
 from adamas.nn.layers.convolution import ZeroPadding1D, ZeroPadding2D
+from adamas.nn.layers.reshaping import Flatten, Permute, RepeatVector, Reshape
 
 
 def with_new_axis(x: Value, axis: int, count: int) -> tuple[Value, Value]:
@@ -83,20 +84,14 @@ def _cropping(call: KerasCall, cropping: Any = None) -> Value:
     return x
 
 
-def _reshape(call: KerasCall, target_shape: Any = None) -> Value:
-    # A -1 is resolved on one step, since a TimeDistributed's time axis may have any length.
-    step = ops.reshape(call.x[(slice(None), *(0,) * call.time_axes)], (-1, *target_shape))
-    return ops.reshape(call.x, (*call.x.shape[: 1 + call.time_axes], *step.shape[1:]))
-
-
 CONVERTERS = {
     "Cropping1D": Converter(by_keywords(lambda call, cropping=None: _cropping(call, [cropping]))),
     "Cropping2D": Converter(by_keywords(_cropping)),
-    "Flatten": calls.stepwise(by_keywords(lambda call: _reshape(call, [-1])), calls.MaskHandling.IGNORES),
-    "Reshape": calls.stepwise(by_keywords(_reshape), calls.MaskHandling.IGNORES),
+    "Flatten": calls.stepwise(same_as(Flatten), calls.MaskHandling.IGNORES),
+    "Reshape": calls.stepwise(same_as(Reshape, "target_shape"), calls.MaskHandling.IGNORES),
     **dict.fromkeys(("UpSampling1D", "UpSampling2D"), Converter(_upsampling)),
-    "Permute": Converter(by_keywords(lambda call, dims=None: ops.transpose(call.x, (0, *dims)))),
-    "RepeatVector": Converter(by_keywords(lambda call, n=None: repeat_along_new_axis(call.x, 1, n))),
+    "Permute": calls.stepwise(same_as(Permute, "dims"), calls.MaskHandling.IGNORES),
+    "RepeatVector": Converter(same_as(RepeatVector, "n")),
     "ZeroPadding1D": Converter(same_as(ZeroPadding1D, "padding")),
     "ZeroPadding2D": Converter(same_as(ZeroPadding2D, "padding")),
 }

@@ -1,0 +1,227 @@
+"""Layers that scale and shift their input by numbers that training does not change."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from adamas.arguments import are_whole_numbers, number
+from adamas.data.numbers import numeric
+from adamas.errors import AdamasError
+from adamas.graph import ops
+from adamas.graph.value import Value, as_value, describe
+from adamas.nn.layer import Layer, layer_class
+from adamas.nn.scope import Scope
+
+Numbers = NDArray[np.float64]
+
+_FLOAT32 = np.finfo(np.float32)
+_ELEMENTS_PER_BLOCK = 1 << 20
+
+
+@layer_class
+class Rescaling(Layer):
+    """Computes `x * scale + offset`. It keeps the shape of its input, and has no weights.
+
+    As a first layer it lets uint8 images be used without a float copy.
+
+    Args:
+        scale: The factor, such as `1 / 255`, or an array of them, such as one for each channel.
+        offset: What is added afterwards, in the same forms.
+
+    Example:
+        >>> ad.Sequential([ad.Input((2,)), ad.Rescaling(0.5, -1)]).predict([[0, 4]]).tolist()
+        [[-1.0, 1.0]]
+    """
+
+    scale: ArrayLike
+    offset: ArrayLike = 0.0
+
+    def _check_arguments(self) -> None:
+        _finite("scale", self.scale)
+        _finite("offset", self.offset)
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        scaled = x * scope._constant(self.scale)
+        return scaled + scope._constant(self.offset) if np.ndim(self.offset) or self.offset else scaled
+
+
+@layer_class
+class Normalization(Layer):
+    """Standardizes each feature by fixed statistics: `(x - mean) / sqrt(variance)`.
+
+    Give it the statistics, or call `adapt` before the layer is used. A feature whose variance is 0 is only
+    shifted.
+
+    Args:
+        axis: The axis, or the axes, whose entries each have statistics of their own. With None, all the
+            elements share one mean and one variance.
+        mean, variance: Numbers, or arrays with the lengths of those axes. Give both or neither.
+        invert: Whether to compute the inverse, `x * sqrt(variance) + mean`, as for a model's output.
+
+    Shapes:
+        (rows, ...) -> the same
+
+    Weights:
+        None if `mean` is given. Otherwise these, which no optimizer changes:
+        mean, variance: The lengths of the axes in `axis`. Without `adapt` they are zeros and ones.
+        count: (), which Keras has and does not use.
+
+    Example:
+        >>> layer = ad.Normalization()
+        >>> layer.adapt([[1, 5], [3, 5]])
+        >>> ad.Sequential([ad.Input((2,)), layer]).predict([[4, 6]]).tolist()
+        [[2.0, 1.0]]
+    """
+
+    axis: int | Sequence[int] | None = -1
+    mean: ArrayLike | None = None
+    variance: ArrayLike | None = None
+    invert: bool = False
+
+    def _check_arguments(self) -> None:
+        if not are_whole_numbers(self._given_axes):
+            raise AdamasError(f"axis must be a whole number, several, or None, but is {self.axis!r}.")
+        if (self.mean is None) != (self.variance is None):
+            raise AdamasError("Give both mean and variance, or neither.")
+        if self.mean is not None:
+            _finite("mean", self.mean)
+            if (_finite("variance", self.variance) < 0).any():
+                raise AdamasError("A variance cannot be negative.")
+
+    @property
+    def _given_axes(self) -> Sequence[int]:
+        return () if self.axis is None else self.axis if isinstance(self.axis, Sequence) else [self.axis]
+
+    def adapt(self, data: ArrayLike | Iterable[Any]) -> None:
+        """Compute the mean and the variance of the data, in float64. Call this before building the model.
+
+        Args:
+            data: An array of rows, or an iterable that is no list, of batches or of tuples that start with
+                one. Every element counts, so leave out padding, as `x[mask]` does.
+        """
+        if self.mean is not None:
+            raise AdamasError("This Normalization was given its mean and variance, so it cannot adapt.")
+        if "_was_called" in vars(self):
+            raise AdamasError(
+                "This Normalization is already part of a network, which would keep its old statistics. Call "
+                "adapt before building the model, or change them with set_weights."
+            )
+        vars(self)["_adapted"] = _moments(_blocks(data), self._given_axes)
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        axes = sorted(set(scope._axes(x, self._given_axes, "keep statistics along")))
+        lengths = tuple(x.shape[axis] for axis in axes)
+        if self.mean is None or self.variance is None:
+            start = vars(self).get("_adapted", (0.0, 1.0))
+            if np.shape(start[0]) != lengths and "_adapted" in vars(self):
+                raise AdamasError(
+                    f"It adapted to features of shape {np.shape(start[0])}, not {describe(lengths)}."
+                )
+            mean = scope.weight("mean", lengths, start[0], trainable=False)
+            variance = scope.weight("variance", lengths, start[1], trainable=False)
+            scope.weight("count", (), "zeros", trainable=False)
+        else:
+            start = self.mean, self.variance
+            mean, variance = map(scope._constant, start)
+        vars(self)["_was_called"] = True
+
+        def spread_over_axes(statistic: Value) -> Value:
+            if statistic.size == 1:
+                return ops.reshape(statistic, [])
+            given = (1,) * (len(axes) - statistic.ndim) + statistic.shape
+            fits = len(given) == len(axes) and all(n in (1, m) for n, m in zip(given, lengths, strict=True))
+            if not fits and _squeezed(statistic.shape) not in (_squeezed(lengths), [math.prod(lengths)]):
+                raise AdamasError(
+                    f"Its mean and variance must be numbers or have shape {describe(lengths)}, the lengths "
+                    f"along axis {self.axis}, but one has shape {statistic.shape}."
+                )
+            along = dict(zip(axes, given if fits else lengths, strict=True))
+            return ops.reshape(statistic, [along.get(axis, 1) for axis in range(axes[0], x.ndim)])
+
+        centre, deviation = spread_over_axes(mean), self._deviation(spread_over_axes(variance))
+        if self.invert:
+            return x * deviation + centre
+        centred = x - centre
+        if (remainder := self._remainder(mean, *start)) is not None:
+            centred = centred - spread_over_axes(remainder)
+        return centred / deviation
+
+    def _deviation(self, variance: Value) -> Value:
+        return ops.where(variance > 0, ops.sqrt(variance), 1)
+
+    def _remainder(self, mean: Value, exact_mean: ArrayLike, variance: ArrayLike) -> Value | None:
+        """Return what float32 rounds off the mean, if that matters. Another mean in the weight has none."""
+        rounded = np.asarray(exact_mean, np.float32)
+        remainder = np.asarray(exact_mean, np.float64) - rounded
+        if (remainder**2 <= 1e-12 * np.asarray(variance)).all():
+            return None
+        return ops.where(ops.equal(mean, as_value(rounded)), as_value(remainder), 0)
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
+def _finite(name: str, given: object) -> Numbers:
+    """Check for a number, or an array of numbers, that is finite in float32."""
+    if not isinstance(given, Sequence | np.ndarray) or isinstance(given, str):
+        return np.array(number(name, given))
+    array = numeric(name, given).astype(np.float64)
+    if not array.size or not (abs(array) <= _FLOAT32.max).all():
+        raise AdamasError(f"{name} must hold numbers that are finite in float32, but is {given!r:.60}.")
+    return array
+
+
+def _blocks(data: Any) -> Iterator[NDArray[Any]]:
+    """Yield the rows of an array, or of an iterable of batches, in blocks that take little memory."""
+    is_array = hasattr(data, "__array__") or isinstance(data, Sequence) or not isinstance(data, Iterable)
+    for batch in [data] if is_array else data:
+        array = numeric("data", batch[0] if isinstance(batch, tuple) and not is_array else batch)
+        array = array.reshape(-1, 1) if array.ndim < 2 else array
+        rows = max(_ELEMENTS_PER_BLOCK // max(math.prod(array.shape[1:]), 1), 1)
+        yield from (array[start : start + rows] for start in range(0, len(array) if array.size else 0, rows))
+
+
+def _moments(blocks: Iterable[NDArray[Any]], kept_axes: Sequence[int]) -> tuple[Numbers, Numbers]:
+    """Return the mean and the variance over all but the kept axes, by merging those of each block."""
+    count, origin = 0, None
+    mean = squares = rounding = np.zeros(())
+    for given in blocks:
+        block = _finite("data", given)
+        if not all(0 < abs(axis) < block.ndim for axis in kept_axes):
+            raise AdamasError(
+                f"Rows of shape {block.shape[1:]} cannot keep statistics along axis {kept_axes}."
+            )
+        kept = sorted({axis % block.ndim for axis in kept_axes})
+        block = np.moveaxis(block, kept, range(-len(kept), 0)).reshape(-1, *(block.shape[a] for a in kept))
+        # Measured from the first row, a constant feature has a variance of exactly 0.
+        origin = block[0].copy() if origin is None else origin
+        if block.shape[1:] != origin.shape:
+            raise AdamasError(f"The batches have features of shapes {origin.shape} and {block.shape[1:]}.")
+        rounding = np.maximum(rounding, abs(block - block.astype(np.float32)).max(axis=0))
+        block -= origin
+        count, shift = count + len(block), block.mean(axis=0) - mean
+        squares = squares + len(block) * (block.var(axis=0) + shift**2 * (1 - len(block) / count))
+        mean = mean + shift * (len(block) / count)
+    if origin is None:
+        raise AdamasError("adapt needs at least one row of data.")
+    variance = squares / count
+    _check_float32_holds(origin + mean, variance, rounding)
+    return origin + mean, variance
+
+
+def _check_float32_holds(mean: Numbers, variance: Numbers, rounding: Numbers) -> None:
+    """Refuse a feature whose differences a network cannot see, since it reads its inputs as float32."""
+    is_lost = (rounding**2 > 1e-4 * variance) | (variance < _FLOAT32.tiny) | (variance > _FLOAT32.max)
+    if (is_lost := is_lost & (variance > 0)).any():
+        index = int(is_lost.argmax())
+        raise AdamasError(
+            f"Feature {index} has a mean of {mean.flat[index]:.6g} and a standard deviation of "
+            f"{math.sqrt(variance.flat[index]):.3g}, which float32 cannot hold, and a network reads its "
+            "inputs as float32. Shift and scale it in NumPy first, or use a pipeline's Standardize."
+        )
