@@ -104,6 +104,18 @@ def mostly_zero(depth, units, batch):
     return Case(f"mostly zero {depth}>{units} {batch=}", function, ((ROWS, depth), (depth, units)), batch)
 
 
+def scaled_by_integers(x):
+    """Use every op of integers, in each type, for a factor through which no gradient flows."""
+    n = ops.cast(x * 4, "int32")
+    large = (n.astype("int64") << 40 | 12345) * -(2**21 + 1)
+    small = (large % 251 ^ large // (n * 2**20)).astype("uint8") & 63
+    joined = ops.pad(ops.concatenate([n ** (small >> 4), abs(n)], 1), [(0, 0), (1, 0), (0, 0)])
+    totals = (
+        joined.cumsum(1).max(1, keepdims=True) + large.sum(2, keepdims=True) % 7 + small.min(2)[..., None]
+    )
+    return x * ops.where(n.astype("bool"), totals % 13, ops.maximum(-n, 2)) / 9
+
+
 def dense(leading, depth, units, batch):
     shapes = ((*leading, depth), (depth, units), (units,))
     return Case(f"dense {leading} {depth}>{units} {batch=}", lambda x, w, b: x @ w + b, shapes, batch)
@@ -273,6 +285,8 @@ CASES = [
     grouped((7, 8), 4, 1, 3, (2, 5), (2, 3)),
     grouped((6, 7), 3, 4, 12, dilation=(2, 1), same=False),
     grouped((4, 4), 2, 8, 9),
+    Case("remainders", lambda x, y: x * 3 % y + x // y, ((ROWS, 19), (19,))),
+    Case("integers", scaled_by_integers, ((ROWS, 3, 19),)),
     Case(
         "stacks",
         lambda q, k, w: ops.tanh(ops.einsum("bthd,bshd->bhts", q, k) / 4) @ w + 1,

@@ -197,7 +197,7 @@ def test_a_compiled_function_serves_as_an_activation():
         (lambda: ad.jit(lambda x: "text")(X), "real numbers"),
         (lambda: ad.jit(lambda x, s: x)(X, set()), "one is a set"),
         (lambda: ad.jit(lambda x, s: x)(X, Frozen(X)), "one is a Frozen"),
-        (lambda: ad.jit(lambda x: x % 2)(X), "no %"),
+        (lambda: ad.jit(lambda x: x ^ 2)(X), "take integers or conditions"),
         (lambda: ad.jit(lambda x: x.__setitem__(0, 1))(X), "cannot be changed in place"),
         (lambda: ad.jit(lambda x: x.argsort())(X), "called with stand-ins"),
         (lambda: ad.grad(lambda x: x, holomorphic=True), "does not support the argument holomorphic"),

@@ -72,7 +72,9 @@ def _reshape(value: Value) -> RowUse | None:
     return RowUse([0]) if value.shape and value.shape[:1] == value.inputs[0].shape[:1] else None
 
 
-def _sum(value: Value) -> RowUse:
+def _sum(value: Value) -> RowUse | None:
+    if value.attrs["start"] == 0 and value.dtype != "float32":  # Partial sums over rows are all float32.
+        return None
     # A long sum gains too: threads can then share it, and its terms stay in cache for other sums.
     is_long = value.attrs["start"] == 0 and value.inputs[0].shape[0] >= _MANY_ROWS
     return RowUse([0], Need.FASTER if is_long else Need.NONE, keeps_rows=value.attrs["start"] > 0)

@@ -21,7 +21,7 @@ from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
 from adamas.graph.walk import topological
 from adamas.graph.windows import max_pool_choice
 
-_ZERO_GRADIENT = frozenset({"stop_gradient", "floor"})
+_ZERO_GRADIENT = frozenset({"stop_gradient", "floor", "floor_divide"})
 _PLACE_OF_INDICES = {"take": 1, "scatter_add": 0}
 
 
@@ -229,6 +229,8 @@ def _elementwise_gradient(y: Value, index: int, g: Value) -> Value:
             return g * other
         case "divide":
             return g / other if index == 0 else -g * y / x
+        case "mod":
+            return g if index == 0 else -g * (other // x)
         case "maximum" | "minimum":
             return ops.where(ops.equal(x, other), 0.5 * g, ops.where(ops.equal(x, y), g, 0))
         case "where":

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.graph import counter
+from adamas.graph.dtypes import converted
 from adamas.graph.scans import Body
 from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.walk import topological
@@ -22,9 +23,11 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
             *("add", "subtract", "multiply", "divide", "maximum", "minimum", "less", "less_equal", "equal"),
             *("where", "negative", "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "floor"),
             *("sin", "cos", "arctan2"),
+            *("floor_divide", "mod", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
         )
     },
-    "cast": np.asarray,
+    # A negative power is a fraction, which is truncated to 0, unless the base is 1 or -1.
+    "integer_power": lambda x, n: np.where(n < 0, x ** (n & 1) * (abs(x) == 1), x ** np.maximum(n, 0)),
     "stop_gradient": np.asarray,
     "erf": np.vectorize(math.erf, otypes=[float]),
     "relu": lambda x: np.maximum(x, 0),
@@ -69,6 +72,8 @@ def _scan(value: Value, inputs: list[Array], rows: int) -> tuple[list[Array], li
 
 def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
     attrs = value.attrs
+    if value.op == "floor" and value.dtype != "float32":
+        return inputs[0]
     if value.op in _ELEMENTWISE:
         return _ELEMENTWISE[value.op](*inputs)
     if value.op.startswith("grouped_"):
@@ -78,6 +83,8 @@ def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
     match value.op:
         case "constant":
             return attrs["number"]
+        case "cast":
+            return inputs[0] if value.dtype == "float32" else converted(inputs[0], value.dtype)
         case "array":
             return attrs["elements"].array
         case "positions":
@@ -123,7 +130,7 @@ def _move(op: str, attrs: Mapping[str, Any], shape: Shape, inputs: list[Array]) 
         case "concatenate", _:
             return np.concatenate(inputs, attrs["axis"])
         case "pad", [x]:
-            result = np.zeros(shape)
+            result = np.zeros(shape, x.dtype)
             result[*leading, attrs["before"] : shape[attrs["axis"]] - attrs["after"] : attrs["step"]] = x
             return result
         case "take", [x, indices] if not leading:

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
 from adamas.errors import AdamasError
+from adamas.graph.dtypes import limits
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Axes = int | Sequence[int] | None
@@ -53,10 +54,9 @@ class Methods:
         @property
         def is_masked(self) -> bool: ...
 
-    __floordiv__ = __rfloordiv__ = _unsupported("//", "ops.floor(a / b)")
-    __mod__ = __rmod__ = _unsupported("%", "a - b * ops.floor(a / b)")
-    __divmod__ = __rdivmod__ = _unsupported("divmod", "ops.floor(a / b)")
-    __xor__ = __rxor__ = _unsupported("^", "a != b")
+        @property
+        def dtype(self) -> Any: ...
+
     __round__ = _unsupported("round", "ops.floor(x + 0.5)")
 
     @property
@@ -67,6 +67,16 @@ class Methods:
     def T(self) -> Self:  # noqa: N802
         """The array with its axes reversed."""
         return self.transpose(*range(self.ndim)[::-1])
+
+    def __divmod__(self, other: object) -> tuple[Self, Self]:
+        return _op("floor_divide", self, other), _op("mod", self, other)
+
+    def __rdivmod__(self, other: object) -> tuple[Self, Self]:
+        return _op("floor_divide", other, self), _op("mod", other, self)
+
+    def astype(self, dtype: object) -> Self:
+        """Convert the elements to another type. See `ops.cast`."""
+        return cast(Self, _op("cast", self, dtype))
 
     def transpose(self, *axes: int | Sequence[int] | None, **from_numpy: object) -> Self:
         """Reorder the axes. See `ops.transpose`."""
@@ -109,7 +119,8 @@ class Methods:
 
     def clip(self, min: object = None, max: object = None) -> Self:
         """Limit each element to a range. See `ops.clip`."""
-        low, high = -math.inf if min is None else min, math.inf if max is None else max
+        lowest, highest = limits(str(self.dtype))
+        low, high = lowest if min is None else min, highest if max is None else max
         return cast(Self, _op("clip", self, low, high))
 
     def squeeze(self, axis: Axes = None) -> Self:
@@ -153,7 +164,7 @@ class Concrete(Methods):
     __slots__ = ()
     has_rows = is_masked = False
 
-    def _like(self, array: object) -> Any:
+    def _like(self, array: object, dtype: str | None = None) -> Any:
         """Return an array as a tensor on the same device."""
         raise NotImplementedError
 

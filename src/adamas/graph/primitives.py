@@ -1,6 +1,7 @@
 """The ops that the library builds on but that users do not call. Their arguments are not checked."""
 
-from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, constant
+from adamas.graph.dtypes import INTEGERS
+from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_number, cast, constant
 
 
 def reshape(x: Value, shape: Shape) -> Value:
@@ -12,12 +13,17 @@ def broadcast(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else Value("broadcast", (x,), shape, x.dtype)
 
 
+def as_summand(x: Value) -> Value:
+    """Return `x` in the type of its sums. Integers add up in int64, as in NumPy."""
+    return cast(x, "int64" if x.dtype in INTEGERS else "float32")
+
+
 def reduce(op: str, x: Value, axes: set[int]) -> Value:
     """Return the `sum` or `max` over `axes`, each of which keeps a length of 1.
 
     One node reduces one run of neighbouring axes, so a kernel sees its input as (before, reduced, after).
     """
-    x = as_float(x)
+    x = as_summand(x) if op == "sum" else as_number(x)
     pending = sorted(axes)
     while pending:
         stop = pending[-1] + 1
@@ -26,7 +32,7 @@ def reduce(op: str, x: Value, axes: set[int]) -> Value:
             start = pending.pop()
         shape = (*x.shape[:start], *(1,) * (stop - start), *x.shape[stop:])
         if shape != x.shape or x.is_masked:
-            x = Value(op, (x,), shape, "float32", start=start, stop=stop)
+            x = Value(op, (x,), shape, x.dtype, start=start, stop=stop)
     return x
 
 

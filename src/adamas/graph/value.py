@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from functools import partial
 from hashlib import blake2b
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NoReturn, Protocol, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
+from adamas.graph.dtypes import INTEGERS, check_fits, converted, holds, integer_type_of, promoted
 from adamas.graph.methods import Concrete, Methods, UnsupportedError
 
 Shape = tuple[int, ...]
@@ -113,11 +113,18 @@ MAX_SIZE = 2**31 - 1
 """The most elements in one weight, or in one row of any other value."""
 
 COMPARISONS = frozenset({"less", "less_equal", "equal"})
-ELEMENTWISE = COMPARISONS | {
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "where", "cast", "stop_gradient"),
-    *("negative", "abs", "sqrt", "exp", "expm1", "log", "log1p", "erf", "floor"),
+ONLY_FOR_INTEGERS = frozenset(
+    {"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "integer_power"}
+)
+EXACT = (COMPARISONS | ONLY_FOR_INTEGERS) | {
+    *("add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum", "where"),
+    *("negative", "abs", "floor", "relu", "stop_gradient"),
+}
+"""The elementwise ops that compute integers as integers. The others convert them to float32."""
+ELEMENTWISE = EXACT | {
+    *("cast", "divide", "sqrt", "exp", "expm1", "log", "log1p", "erf"),
     *("sin", "cos", "arctan2"),
-    *("relu", "elu", "tanh", "sigmoid", "softplus"),
+    *("elu", "tanh", "sigmoid", "softplus"),
 }
 
 
@@ -127,6 +134,7 @@ class Value(Methods):
 
     __slots__ = ("attrs", "digest", "dtype", "inputs", "is_masked", "op", "resolve", "resolved", "shape")
     shape: Shape
+    dtype: str
     __array_ufunc__ = None  # Makes `numpy.float32(2) * value` call __rmul__.
 
     def __init__(self, op: str, inputs: Iterable[Value], shape: Shape, dtype: str, /, **attrs: Any) -> None:
@@ -188,7 +196,7 @@ class Value(Methods):
             return self.digest == other.digest
         is_array = IN_USER_CODE.get() and (isinstance(other, tuple) or hasattr(other, "__array__"))
         if is_array or isinstance(other, Value | Real | list | np.ndarray):
-            return elementwise("equal", self, as_value(other))
+            return elementwise("equal", self, other)
         return False
 
     def __ne__(self, other: Any) -> Any:
@@ -249,44 +257,52 @@ class Value(Methods):
     def __ge__(self, other: Operand) -> Value:
         return elementwise("less_equal", other, self)
 
+    def __floordiv__(self, other: Operand) -> Value:
+        return elementwise("floor_divide", self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Value:
+        return elementwise("floor_divide", other, self)
+
+    def __mod__(self, other: Operand) -> Value:
+        return elementwise("mod", self, other)
+
+    def __rmod__(self, other: Operand) -> Value:
+        return elementwise("mod", other, self)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return elementwise("left_shift", self, other)
+
+    def __rlshift__(self, other: Operand) -> Value:
+        return elementwise("left_shift", other, self)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return elementwise("right_shift", self, other)
+
+    def __rrshift__(self, other: Operand) -> Value:
+        return elementwise("right_shift", other, self)
+
     def __invert__(self) -> Value:
-        return elementwise("where", self, 0, 1) > 0
+        return _operator("invert", self)
 
-    def __and__(self, other: Value) -> Value:
-        return elementwise("where", self, _condition(other), 0) > 0
+    def __and__(self, other: Operand) -> Value:
+        return _operator("bitwise", "bitwise_and", self, other)
 
-    def __or__(self, other: Value) -> Value:
-        return elementwise("where", self, 1, _condition(other)) > 0
+    def __or__(self, other: Operand) -> Value:
+        return _operator("bitwise", "bitwise_or", self, other)
 
-    __rand__, __ror__ = __and__, __or__
+    def __xor__(self, other: Operand) -> Value:
+        return _operator("bitwise", "bitwise_xor", self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __pos__(self) -> Value:
         return self
 
-    def __rpow__(self, base: Operand) -> Value:
-        return power(base, self)
+    def __pow__(self, other: Operand) -> Value:
+        return _operator("power", self, other)
 
-    def __pow__(self, other: Any) -> Value:
-        if not isinstance(other, Real):
-            return power(self, other)
-        exponent = other if isinstance(other, int) else float(other)
-        if not abs(exponent) < 2**63:
-            raise AdamasError(f"An exponent must be finite, but is {exponent!r}.")
-        if float(exponent) == 0.5:
-            return elementwise("sqrt", self)
-        if exponent == 0:
-            return elementwise("where", self > 0, 1, 1)
-        if exponent > 0 and not float(exponent).is_integer():
-            # The logarithm never sees 0, where its gradient would turn the right one, 0, into NaN.
-            is_zero = elementwise("equal", self, 0)
-            logarithm = elementwise("log", elementwise("where", is_zero, 1, self))
-            return elementwise("where", is_zero, 0, elementwise("exp", logarithm * exponent))
-        if exponent < 0:
-            return 1 / self**-exponent
-        if exponent == 1:
-            return self
-        half = self ** (exponent // 2)
-        return half * half * self if exponent % 2 else half * half
+    def __rpow__(self, other: Operand) -> Value:
+        return _operator("power", other, self)
 
     def __matmul__(self, other: Value) -> Value:
         from adamas.graph.products import product
@@ -334,16 +350,17 @@ def name_of(value: Value) -> str:
     return str(value.attrs["name"])
 
 
-def constant(number: float, dtype: str = "float32") -> Value:
-    return Value("constant", (), (), dtype, number=float(number) if dtype == "float32" else int(number))
+def constant(number: Any, dtype: str = "float32") -> Value:
+    if dtype == "float32" or isinstance(number, _Rows | _Unknown):  # Those two refuse to be numbers.
+        return Value("constant", (), (), dtype, number=float(number))
+    return Value("constant", (), (), dtype, number=check_fits(int(number), dtype))
 
 
 class Elements:
     """The numbers of an `array` op: a read-only copy, so that no later change reaches a graph."""
 
-    def __init__(self, array: NDArray[Any]) -> None:
-        with np.errstate(over="ignore"):
-            self.array = np.array(array, bool if array.dtype == bool else np.float32, order="C")
+    def __init__(self, array: NDArray[Any], dtype: str) -> None:
+        self.array = np.asarray(converted(array, dtype), order="C")
         self.array.flags.writeable = False
         self.digest = blake2b(self.array.data, digest_size=16).hexdigest()
 
@@ -362,8 +379,11 @@ def is_from_weight(operand: object) -> bool:
     return is_weight(operand) or hasattr(type(operand), "is_from_weight")
 
 
-def array_constant(operand: object) -> Value:
-    """Return a value that holds the numbers of an array, or of nested lists."""
+def array_constant(operand: object, dtype: str | None = None) -> Value:
+    """Return a value that holds the numbers of an array, or of nested lists.
+
+    By default they become float32, but booleans stay booleans, and a tensor keeps its type.
+    """
     try:
         array = np.asarray(operand)
     except (AdamasError, TypeError, ValueError, RuntimeError) as error:
@@ -379,8 +399,8 @@ def array_constant(operand: object) -> Value:
         raise AdamasError(f"An op takes values, real numbers and arrays of them, but got {got}.")
     if not array.size:
         raise AdamasError(f"An op cannot take an empty array, as one of shape {array.shape} is.")
-    elements = Elements(array)
-    return Value("array", (), array.shape, elements.array.dtype.name, elements=elements)
+    dtype = dtype or (array.dtype.name if array.dtype == bool or isinstance(operand, Concrete) else "float32")
+    return Value("array", (), array.shape, dtype, elements=Elements(array, dtype))
 
 
 def as_value(operand: object) -> Value:
@@ -428,7 +448,7 @@ def as_operands(*operands: object) -> list[Value]:
     return list(map(tensor._like, operands))
 
 
-def _condition(operand: object) -> Value:
+def as_condition(operand: object) -> Value:
     if (value := as_value(operand)).dtype != "bool":
         raise AdamasError("A condition must be a comparison, such as `x > 0`.")
     return value
@@ -442,38 +462,59 @@ def as_float(operand: object) -> Value:
     return cast(as_value(operand), "float32")
 
 
-def elementwise(op: str, *operands: Operand) -> Value:
-    """Apply `op` with NumPy's broadcasting, in float32 unless it compares two int32 values."""
-    if op == "where":
-        inputs = [_condition(operands[0]), *map(as_float, operands[1:])]
-    elif op in COMPARISONS and all(as_value(v).dtype == "int32" for v in operands):
-        inputs = [as_value(v) for v in operands]
-    else:
-        inputs = [as_float(v) for v in operands]
-    return Value(op, inputs, broadcast_shape(inputs), "bool" if op in COMPARISONS else "float32")
+def as_number(operand: object) -> Value:
+    """Return an operand in the type of its own arithmetic, which is float32 unless it is an integer."""
+    value = as_value(operand)
+    return value if value.dtype in INTEGERS else as_float(value)
 
 
-def power(base: Operand, exponent: Operand) -> Value:
-    """Return `base ** exponent` for an exponent that is not known until the graph runs.
+def in_common_type(*operands: object, widens: bool = False) -> list[Value]:
+    """Return the operands as values of one type: float32, unless some are integers and none is a float.
 
-    The usual case is `exp(b * log(abs(a)))`. Zeros and infinities never reach the logarithm, whose gradient
-    would be NaN there, and take their limits instead.
+    Beside integers, a Python int takes their type, and an array of integers keeps its own. An int that does
+    not fit is an error, unless the type `widens` to hold it.
     """
-    a, b = as_float(base), as_float(exponent)
-    where, equal, floor = (partial(elementwise, op) for op in ("where", "equal", "floor"))
-    is_usual = (abs(a) > 0) & (abs(a) < math.inf) & (abs(b) < math.inf)
-    magnitude = elementwise("exp", where(is_usual, b, 0) * elementwise("log", where(is_usual, abs(a), 1)))
-    trend = where(equal(abs(a), 1) | equal(b, 0), 0, (abs(a) - 1) * b)
-    limit = where(trend > 0, math.inf, where(trend < 0, 0, where(equal(trend, 0), 1, math.nan)))
-    zero = where(equal(a, 0), a, 0)  # Through it, the first two derivatives at 0 are right.
-    at_zero = where(equal(b, 1), zero, where(equal(b, 2), zero * zero, limit))
-    magnitude = where(is_usual, magnitude, where(equal(a, 0), at_zero, limit))
-    is_whole, is_odd = equal(floor(b), b), equal(b - 2 * floor(b / 2), 1)
-    return where(
-        a < 0,
-        where(is_whole | equal(a, -math.inf), where(is_odd, -magnitude, magnitude), math.nan),
-        magnitude,
-    )
+    has_integers = any(isinstance(x, Methods) and x.dtype in INTEGERS for x in operands)
+    if not has_integers:
+        return list(map(as_float, operands))
+    typed = [x if isinstance(x, Integral | np.bool_) else as_exact(x) for x in operands]
+    dtype = promoted(x.dtype for x in typed if isinstance(x, Value))
+    if dtype == "float32":
+        return list(map(as_float, operands))
+    for number in (x for x in typed if widens and isinstance(x, Integral)):
+        dtype = promoted([dtype, next((name for name in INTEGERS if holds(name, int(number))), "float32")])
+    return [cast(x, dtype) if isinstance(x, Value) else constant(x, dtype) for x in typed]
+
+
+def as_exact(operand: object) -> Value:
+    """Like `as_value`, but whole numbers that are not yet in the graph stay integers."""
+    value = as_value(operand)
+    if isinstance(operand, Integral) and value.op == "constant" and holds("int64", int(operand)):
+        return constant(operand, "int64")
+    if not isinstance(operand, np.ndarray | list | tuple) or is_from_weight(operand):
+        return value
+    dtype = integer_type_of(np.asarray(operand).dtype)
+    return value if dtype is None else array_constant(operand, dtype)
+
+
+def elementwise(op: str, *operands: Operand) -> Value:
+    """Apply `op` with NumPy's broadcasting, in float32 unless it is exact and its operands are integers."""
+    if op == "where":
+        inputs = [as_condition(operands[0]), *in_common_type(*operands[1:])]
+    elif op in EXACT:
+        inputs = in_common_type(*operands, widens=op in COMPARISONS)
+    else:
+        inputs = list(map(as_float, operands))
+    if op in ONLY_FOR_INTEGERS and inputs[0].dtype not in INTEGERS:
+        raise AdamasError(f'{op} takes integers. Convert its operands, as with x.astype("int32").')
+    return Value(op, inputs, broadcast_shape(inputs), "bool" if op in COMPARISONS else inputs[-1].dtype)
+
+
+def _operator(name: str, *operands: object) -> Value:
+    from adamas.graph.ops import operators
+
+    result: Value = getattr(operators, name)(*operands)
+    return result
 
 
 def broadcast_shape(values: list[Value]) -> Shape:

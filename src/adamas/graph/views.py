@@ -6,8 +6,19 @@ from typing import Any
 
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
-from adamas.graph.primitives import reshape
-from adamas.graph.value import MAX_RANK, MAX_SIZE, UNKNOWN, Shape, Value, as_float, as_value, describe
+from adamas.graph.primitives import as_summand, reshape
+from adamas.graph.value import (
+    MAX_RANK,
+    MAX_SIZE,
+    UNKNOWN,
+    Shape,
+    Value,
+    as_float,
+    as_number,
+    as_value,
+    describe,
+    in_common_type,
+)
 
 SliceBounds = tuple[int | None, int | None, int]
 """The start, stop and step of a Python slice."""
@@ -163,7 +174,7 @@ def concatenate(xs: Sequence[Value], axis: int = 0) -> Value:
     """
     if not isinstance(xs, list | tuple) or not xs:
         raise AdamasError(f"concatenate takes a list of values, but got {xs!r}.")
-    parts = list(map(as_float, xs))
+    parts = in_common_type(*xs)
     axis = checked_axis(parts[0], axis, "concatenate along")
     for part in parts:
         if len(part.shape) != len(parts[0].shape) or _resized(part, axis) != _resized(parts[0], axis):
@@ -177,7 +188,7 @@ def concatenate(xs: Sequence[Value], axis: int = 0) -> Value:
             [concatenate(parts[i : i + MAX_RANK], axis) for i in range(0, len(parts), MAX_RANK)], axis
         )
     shape = _resized(parts[0], axis, sum(part.shape[axis] for part in parts))
-    return parts[0] if len(parts) == 1 else Value("concatenate", parts, shape, "float32", axis=axis)
+    return parts[0] if len(parts) == 1 else Value("concatenate", parts, shape, parts[0].dtype, axis=axis)
 
 
 def padded(x: Value, axis: int, before: int, after: int, step: int = 1) -> Value:
@@ -188,7 +199,8 @@ def padded(x: Value, axis: int, before: int, after: int, step: int = 1) -> Value
         return x
     axis, before, after = checked_axis(x, axis, "pad"), int(before), int(after)
     shape = _resized(x, axis, before + (x.shape[axis] - 1) * step + 1 + after)
-    return Value("pad", (as_float(x),), shape, "float32", axis=axis, before=before, after=after, step=step)
+    x = as_number(x)
+    return Value("pad", (x,), shape, x.dtype, axis=axis, before=before, after=after, step=step)
 
 
 def pad(x: Value, pad_width: Sequence[Sequence[int]]) -> Value:
@@ -215,7 +227,8 @@ def pad(x: Value, pad_width: Sequence[Sequence[int]]) -> Value:
 
 def cumsum(x: Value, axis: int) -> Value:
     """Return the running sums along an axis, which must have been checked."""
-    return Value("cumsum", (as_float(x),), x.shape, "float32", axis=axis)
+    x = as_summand(x)
+    return Value("cumsum", (x,), x.shape, x.dtype, axis=axis)
 
 
 def take(x: Value, indices: Value, axis: int) -> Value:

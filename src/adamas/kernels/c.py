@@ -118,6 +118,8 @@ def _lanes(value: Expr | Variable) -> list[str]:
 
 
 def _literal(number: float, dtype: str) -> str:
+    if dtype == "int64" and number == -(2**63):  # C reads a minus sign and a number that is too large.
+        return f"(-(i64){2**63 - 1} - 1)"
     if dtype != "float32":
         return f"(({_type(dtype)}){int(number)})"
     with np.errstate(over="ignore"):
@@ -256,8 +258,9 @@ class _Renderer:
         return [self.scalar(statement.op, source, result.dtype, *operands) for operands in lanes]
 
     def scalar(self, op: str, source: str, dtype: str, *operands: str) -> str:
-        if op in _WRAPPING and dtype == "int32":  # Signed overflow is undefined in C.
-            return f"(i32)((u32){operands[0]} {_OPERATORS[op]} (u32){operands[1]})"
+        if op in _WRAPPING and dtype in ("int32", "int64"):  # Signed overflow is undefined in C.
+            bits = dtype.removeprefix("int")
+            return f"(i{bits})((u{bits}){operands[0]} {_OPERATORS[op]} (u{bits}){operands[1]})"
         if op in _OPERATORS:
             return f" {_OPERATORS[op]} ".join(operands)
         if name := self.dialect.fma if op == "fma" else _FUNCTIONS.get(op):

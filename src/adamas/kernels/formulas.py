@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from adamas.graph.dtypes import DTYPES
 from adamas.graph.value import Value, parameter
 from adamas.graph.walk import topological
-from adamas.kernels.functions import FUNCTIONS
+from adamas.kernels import functions
 from adamas.kernels.language import Builder, Expr
 
 NUMBER = "number"
@@ -31,11 +32,9 @@ class Formula:
                     known[value] = operands[int(value.attrs["name"])]
                 case "constant":
                     known[value] = k.literal(value.attrs["number"], value.dtype)
-                case "cast":
-                    known[value] = k.convert(inputs[0], value.dtype)
                 case op:
-                    known[value] = FUNCTIONS[op](*inputs)
+                    known[value] = functions.apply(op, value.dtype, *inputs)
         return known[self.result]
 
 
-IDENTITIES = {dtype: Formula(parameter("0", (), dtype), (dtype,)) for dtype in ("float32", "bool")}
+IDENTITIES = {dtype: Formula(parameter("0", (), dtype), (dtype,)) for dtype in DTYPES}

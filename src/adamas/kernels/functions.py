@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 
-from adamas.kernels import trigonometry
+from adamas.graph.dtypes import INTEGERS, limits
+from adamas.kernels import integers, trigonometry
 from adamas.kernels.language import Expr, polynomial
 
 _LN2_HIGH = 0.693359375  # Few enough bits that its product with an exponent is exact.
@@ -28,12 +29,16 @@ def _is_nan(x: Expr) -> Expr:
     return x.builder.apply("not_equal", x, x)
 
 
+def _unless_nan(x: Expr, otherwise: Expr) -> Expr:
+    return otherwise if x.dtype in INTEGERS else x.builder.select(_is_nan(x), x, otherwise)
+
+
 def maximum(a: Expr, b: Expr) -> Expr:
-    return a.builder.select(_is_nan(a), a, a.builder.select(a > b, a, b))
+    return _unless_nan(a, a.builder.select(a > b, a, b))
 
 
 def minimum(a: Expr, b: Expr) -> Expr:
-    return a.builder.select(_is_nan(a), a, a.builder.select(a < b, a, b))
+    return _unless_nan(a, a.builder.select(a < b, a, b))
 
 
 def relu(x: Expr) -> Expr:
@@ -129,6 +134,23 @@ def floor(x: Expr) -> Expr:
     return k.select(has_fraction, k.select(cut > x, cut - 1, cut), x)
 
 
+def mod(a: Expr, b: Expr) -> Expr:
+    """Return the remainder that has the sign of `b`."""
+    k, size = a.builder, integers.remainder_of_floats(abs(a), abs(b))
+    rest = k.select(a < 0, -size, size)
+    rest = k.select(size > 0, k.select((a < 0) ^ (b < 0), rest + b, rest), k.select(b < 0, -0.0, 0.0))
+    return k.select((abs(a) < math.inf) & (abs(b) > 0), rest, math.nan)
+
+
+def floor_divide(a: Expr, b: Expr) -> Expr:
+    """Round `(a - mod(a, b)) / b`, which unlike `a / b` is always close to the right whole number."""
+    k, size = a.builder, integers.remainder_of_floats(abs(a), abs(b))
+    quotient = (a - k.select(a < 0, -size, size)) / b - k.select((size > 0) & ((a < 0) ^ (b < 0)), 1, 0)
+    below = floor(quotient)
+    nearest = k.select(quotient - below > 0.5, below + 1, below)
+    return k.select(abs(b) > 0, k.select(abs(a) < math.inf, nearest, math.nan), a / b)
+
+
 def _native(op: str) -> Callable[..., Expr]:
     return lambda *operands: operands[0].builder.apply(op, *operands)
 
@@ -138,6 +160,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{op: _native(op) for op in ("less", "less_equal", "equal")},
     **{f.__name__: f for f in (maximum, minimum, relu, exp, expm1, log, log1p, sigmoid, tanh, erf, floor)},
     **{f.__name__: f for f in (trigonometry.sin, trigonometry.cos, trigonometry.arctan2)},
+    **{f.__name__: f for f in (mod, floor_divide)},
     "where": lambda condition, a, b: condition.builder.select(condition, a, b),
     "stop_gradient": lambda x: x,
     "elu": lambda x: x.builder.select(x > 0, x, expm1(x)),
@@ -145,3 +168,18 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
 }
 REDUCERS = {"sum": (FUNCTIONS["add"], 0.0), "max": (FUNCTIONS["maximum"], -math.inf)}
 """How each reduction combines two numbers, and what it starts from."""
+
+
+def reducer(op: str, dtype: str) -> tuple[Callable[..., Expr], float]:
+    """Return the entry of `REDUCERS` for numbers of this type."""
+    combine, identity = REDUCERS[op]
+    low, high = limits(dtype)
+    return combine, min(max(identity, low), high)
+
+
+def apply(op: str, dtype: str, *operands: Expr) -> Expr:
+    """Emit an elementwise op whose result has this type."""
+    if op == "cast":
+        return integers.cast(operands[0], dtype)
+    is_special = dtype in INTEGERS and op in integers.FUNCTIONS
+    return (integers.FUNCTIONS if is_special else FUNCTIONS)[op](*operands)

@@ -12,7 +12,7 @@ from adamas.compiler.plan import Kernel
 from adamas.graph import counter, views
 from adamas.graph.value import ELEMENTWISE, Value
 from adamas.graph.walk import topological
-from adamas.kernels.functions import FUNCTIONS
+from adamas.kernels import functions
 from adamas.kernels.index import Index
 from adamas.kernels.language import Buffer, Builder, Expr, Place
 
@@ -96,8 +96,6 @@ class Fused:
         match value.op:
             case "broadcast":
                 return inputs[0]
-            case "cast":
-                return k.convert(inputs[0], value.dtype)
             case "random":
                 row, element = divmod(at, value.size)
                 place = inputs[1] + k.number(self.first_row + row if value.has_rows else 0, "uint32")
@@ -108,7 +106,7 @@ class Fused:
                 key = counter.row_key(inputs[0], value.attrs["stream"], place)
                 bits = counter.uniform_bits(key, elements)
                 return k.convert(k.reinterpret(bits, "int32"), "float32") * (1 / counter.RESOLUTION)
-        return FUNCTIONS[value.op](*inputs)
+        return functions.apply(value.op, value.dtype, *inputs)
 
     def _view(self, value: Value, at: Index, lanes: int, known: _Computed) -> Expr:
         source, run = value.inputs[0], _view_run(value)

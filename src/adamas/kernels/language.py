@@ -141,9 +141,9 @@ class Builder:
         self.buffers.append(buffer := Buffer(self._name(), dtype, aliased))
         return buffer
 
-    def local(self, size: int) -> Buffer:
-        """Add float32 memory that a GPU's group of threads shares. `do("barrier")` orders its use."""
-        self.locals.append((Buffer(self._name(), "float32"), size))
+    def local(self, size: int, dtype: str = "float32") -> Buffer:
+        """Add memory that a GPU's group of threads shares. `do("barrier")` orders its use."""
+        self.locals.append((Buffer(self._name(), dtype), size))
         return self.locals[-1][0]
 
     # Statements

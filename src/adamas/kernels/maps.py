@@ -39,7 +39,7 @@ def concatenate(f: BaseFrame) -> None:
         return
     for at, lanes in f.elements(f.anchor, run):
         outer, inner = divmod(at, sum(widths))
-        result = f.variable(f.literal(0, lanes=lanes))
+        result = f.variable(f.literal(0, f.anchor.dtype, lanes))
         for number, (part, width) in enumerate(zip(parts, widths, strict=True)):
             runs_into_part = inner // run - sum(widths[:number]) // run
             with f.inside((runs_into_part, width // run)):
@@ -56,7 +56,7 @@ def pad(f: BaseFrame) -> None:
     for at, lanes in f.elements(f.anchor, math.gcd(together * after, f.fused.longest_run())):
         outer, place, inner = at.digits((0, shape[axis], after))
         place = place - attrs["before"]
-        result = f.variable(f.literal(0, lanes=lanes))
+        result = f.variable(f.literal(0, f.anchor.dtype, lanes))
         with f.inside((place, (length - 1) * step + 1), (place % step, 1)):
             result.set(f.load(f.input(0, (0, length, after))[outer, place // step, inner], lanes))
         f.fused.finish(at, lanes, result.get())
@@ -69,7 +69,7 @@ def cumsum(f: BaseFrame) -> None:
     lines = parameter("lines", (*shape[:axis], *shape[axis + 1 :]))
     for at, lanes in f.elements(lines, math.gcd(after, f.fused.longest_run())):
         outer, inner = divmod(at, after)
-        total = f.variable(f.literal(0, lanes=lanes))
+        total = f.variable(f.literal(0, f.anchor.dtype, lanes))
         for step in f.range(length):
             place = (outer * length + step) * after + inner
             total.set(total.get() + f.load(f.input(0, (0,))[place], lanes))

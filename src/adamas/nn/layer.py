@@ -20,7 +20,8 @@ from numpy.typing import DTypeLike
 
 from adamas.arguments import are_whole_numbers, flag, strict
 from adamas.errors import AdamasError
-from adamas.graph.value import CAPTURE, IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, as_float, describe
+from adamas.graph.casts import as_result
+from adamas.graph.value import CAPTURE, IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, describe
 from adamas.nn import masks
 from adamas.nn.activations import resolve_activation
 from adamas.nn.constraints import resolve_constraint
@@ -251,7 +252,7 @@ class Layer(_RecordsCreation):
             results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
             if not results or not all(map(is_batch, results)):
                 raise AdamasError(f"It must return a value with a row for each row, but gave {built!r}.")
-            masked = [self._with_masks(as_float(y), scope) for y in results]
+            masked = [self._with_masks(as_result(y), scope) for y in results]
             for y in masked:
                 scope._penalize(y.node(), self.activity_regularizer)
             return masked
@@ -271,7 +272,7 @@ class Layer(_RecordsCreation):
 
     def _prepare(self, inputs: list[Value], mask: Value | None, call: LayerCall) -> tuple[list[Value], Scope]:
         """Return the values and the scope that `build` receives."""
-        masked = [masks.resolve(as_float(value)) for value in inputs]
+        masked = [masks.resolve(as_result(value)) for value in inputs]
         if mask is not None:
             masked = _replace_time_masks(masked, mask)
         if self._applies_mask:
@@ -355,4 +356,4 @@ def _call_node(result: Masked, place: int, inputs: list[Value], call: LayerCall)
     if result.masks and call.outer is None:
         attrs["resolve"] = masks.resolve
     node_inputs = (*inputs, result.value, *call.losses, *with_losses, *result.masks.values())
-    return Value("call", node_inputs, result.value.shape, "float32", **attrs)
+    return Value("call", node_inputs, result.value.shape, result.value.dtype, **attrs)

@@ -13,7 +13,7 @@ from functools import reduce
 
 from adamas.errors import AdamasError
 from adamas.graph import draws, ops, primitives, products, views
-from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, describe
+from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import padding, probabilities
 from adamas.nn.padding import MaskOrder
@@ -284,7 +284,9 @@ def _reshape(old: Value, operands: list[Masked]) -> Masked:
         x = x.filled([axis])
         if before[axis] != 1:
             new_axis, count = _flattened_axis(old, axis)
-            repeated = ops.where(mask[..., None], ops.where(primitives.positions(count) > 0, 1, 1), 0)
+            repeated = ops.where(
+                mask[..., None], ops.where(as_float(primitives.positions(count)) > 0, 1, 1), 0
+            )
             masks[new_axis] = primitives.reshape(repeated, (ROWS, old.shape[new_axis])) > 0
     return Masked(primitives.reshape(x.value, old.shape), masks)
 

@@ -11,7 +11,7 @@ from functools import partial
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
-from adamas.graph.value import Value
+from adamas.graph.value import Value, as_float
 from adamas.nn.losses import CUSTOM, LossFunction, TargetKind, is_labels, logits
 
 
@@ -42,7 +42,7 @@ def picks_one_class(outputs: Value, kind: TargetKind) -> bool:
 def _argmax(x: Value) -> Value:
     """Return the index of the first maximum along the last axis, or one past the end if there is a NaN."""
     is_largest = ops.equal(x, ops.max(x, axis=-1, keepdims=True))
-    indices = ops.where(is_largest, primitives.positions(x.shape[-1]), x.shape[-1])
+    indices = ops.where(is_largest, as_float(primitives.positions(x.shape[-1])), x.shape[-1])
     return ops.min(indices, axis=-1, keepdims=True)
 
 

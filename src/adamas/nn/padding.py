@@ -9,8 +9,9 @@ from typing import NoReturn
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
+from adamas.graph.dtypes import INTEGERS, limits
 from adamas.graph.recurrent import Recurrence, recurrent
-from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, constant
+from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, as_number, constant
 from adamas.graph.walk import topological
 from adamas.nn.node_cache import NodeCache
 
@@ -78,6 +79,8 @@ def broadcastable(mask: Value, axis: int, rank: int) -> Value:
 
 def fill_padding(x: Value, mask: Value, axis: int = 1, number: float = 0) -> Value:
     """Return `x` with `number` in place of its padding along `axis`."""
+    if x.dtype in INTEGERS:
+        number = int(max(number, limits(x.dtype)[0]))
     y = ops.where(broadcastable(mask, axis, x.ndim), x, number)
     return y > 0 if x.dtype == "bool" else y
 
@@ -127,7 +130,7 @@ def take_steps(x: Value, mask: Value, indices: Value, axis: int) -> tuple[Value,
     An index outside the sequence is padding.
     """
     is_inside = (indices >= 0) & (indices <= last_real(mask))
-    y = views.take(as_float(x), indices, axis)
+    y = views.take(as_number(x), indices, axis)
     return y > 0 if x.dtype == "bool" else y, (views.take(as_float(mask), indices, 1) > 0) & is_inside
 
 
@@ -164,7 +167,8 @@ def slice_steps(x: Value, mask: Value, axis: int, part: views.SliceBounds) -> tu
     start = start or 0
     if (start, stop, step) == (0, None, 1):
         return x, mask
-    if (start, stop) == (-1, None) and axis == 1 and x.ndim <= 3 and UNKNOWN not in x.shape[2:]:
+    can_recur = UNKNOWN not in x.shape[2:] and x.dtype not in INTEGERS
+    if (start, stop) == (-1, None) and axis == 1 and x.ndim <= 3 and can_recur:
         return _last_step(x, mask), None
     if (start, stop) not in ((0, 1), (-1, None)):
         check_not_concatenated(mask, "a slice")

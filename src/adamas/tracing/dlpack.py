@@ -11,6 +11,7 @@ import numpy as np
 
 from adamas.devices.eager import Strided
 from adamas.errors import AdamasError
+from adamas.graph.dtypes import DTYPES
 from adamas.tracing import views
 from adamas.tracing.eager_context import EagerContext, eager_context_on
 
@@ -60,8 +61,8 @@ def from_cuda(array: Any) -> tuple[EagerContext, Strided] | None:
         return None
     context = eager_context_on(f"cuda:{number}")
     device_array = _import(_LabelledAsHost(array))
-    if not views.can_be_shared(device_array):
-        raise AdamasError(f"An array on a GPU must be float32 or boolean, but this is {device_array.dtype}.")
+    if not any(views.can_be_shared(device_array, dtype) for dtype in DTYPES):
+        raise AdamasError(f"An array on a GPU must be {', '.join(DTYPES)}, but this is {device_array.dtype}.")
     view = views.view_of_array(device_array)
     return context, view._replace(memory=context.eager.from_device_array(view.memory))
 

@@ -6,6 +6,9 @@ An `EagerContext` checks each op's operands, and hands the device's `Eager` only
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from itertools import compress
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +17,9 @@ from adamas.devices.base import Array, Device, Memory, require_on_host
 from adamas.devices.choice import open_device
 from adamas.devices.eager import Operand, Strided, dense_strides, merge_axes
 from adamas.errors import AdamasError
+from adamas.graph.dtypes import INTEGERS, converted, holds, integer_type_of, promoted
 from adamas.graph.methods import Concrete
-from adamas.graph.value import Shape, Value, as_float, parameter
+from adamas.graph.value import Shape, Value, cast, parameter
 from adamas.kernels.formulas import NUMBER, Formula
 from adamas.nn.user_code import outside_user_code
 from adamas.tracing import views
@@ -42,16 +46,16 @@ class EagerContext:
         """Allocate a view in C order, or in the order of the strides `like`."""
         return Strided(self.eager.empty(math.prod(shape), dtype), dtype, 0, shape, dense_strides(shape, like))
 
-    def from_numpy(self, array: Array) -> Strided:
+    def from_numpy(self, array: Array, dtype: str | None = None) -> Strided:
         """Return a view of the array itself if this is the CPU and it can be shared, or else of a copy."""
         views.check_limits(array.shape)
-        if not views.can_be_shared(array) or (self.device.name != "cpu" and not array.flags.forc):
+        dtype = dtype or views.default_dtype(array)
+        if not views.can_be_shared(array, dtype) or (self.device.name != "cpu" and not array.flags.forc):
             if 0 in array.strides and array.size:  # Elements that are broadcast are converted only once.
                 distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-                return views.broadcast_to(self.from_numpy(distinct.copy("K")), array.shape)
-            require_on_host(4 * array.size, "This tensor", "Make it smaller.")
-            with np.errstate(over="ignore"):
-                array = array.astype(bool if array.dtype == bool else np.float32)
+                return views.broadcast_to(self.from_numpy(distinct.copy("K"), dtype), array.shape)
+            require_on_host(np.dtype(dtype).itemsize * array.size, "This tensor", "Make it smaller.")
+            array = converted(array, dtype)
         view = views.view_of_array(array)
         return view._replace(memory=self.eager.from_host(view.memory))
 
@@ -114,11 +118,9 @@ class EagerContext:
     def write(self, out: Strided, source: Operand) -> None:
         """Do `out[...] = source`."""
         if isinstance(source, Strided):
-            self.apply(_identity if out.dtype == "bool" else as_float, [source], out)
-        elif out.dtype == "bool":
-            self.apply(_is_positive, [float(source != 0)], out)
+            self.apply(cast, [source], out, (source.dtype if out.dtype == "bool" else out.dtype,))
         else:
-            self.apply(_identity, [source], out)
+            self.apply(cast, [float(source != 0) if out.dtype == "bool" else source], out, (out.dtype,))
 
     def copy(self, view: Strided, *, like: Shape = ()) -> Strided:
         """Return a copy in C order, or in the order of the strides `like`."""
@@ -129,10 +131,11 @@ class EagerContext:
         kept = [axis for axis in range(len(view.shape)) if axis not in axes]
         shape = tuple(view.shape[axis] for axis in kept)
         strides = tuple(view.strides[axis] for axis in kept)
+        dtype = _formula(op, (view.dtype,)).result.dtype
         if not all(view.shape[axis] for axis in axes):
             if reducer != "sum":
                 raise AdamasError(f"An empty axis of {view.shape} has no largest or smallest element.")
-            return self.apply(_identity, [0.0], self.empty(shape))
+            return self.apply(cast, [0.0], self.empty(shape, dtype), (dtype,))
         reduced = merge_axes(tuple(view.shape[a] for a in axes), [tuple(view.strides[a] for a in axes)])
         # They go last, and are reduced from the end. The longest goes first, which leaves the least to do.
         reduced.sort(key=lambda axis: axis.length)
@@ -142,7 +145,7 @@ class EagerContext:
         if not reduced:
             return self.apply(op, [view])
         for _ in reduced:
-            out = self.empty(view.shape[:-1], like=view.strides[:-1])
+            out = self.empty(view.shape[:-1], dtype, like=view.strides[:-1])
             self.reduce_last_axis(reducer, op, [view], out)
             view, op = out, _identity
         return view
@@ -176,10 +179,13 @@ def eager_context_for(operands: Sequence[object]) -> EagerContext | None:
     return next((x._context for x in operands if isinstance(x, TensorBase)), None)
 
 
-def view_on(context: EagerContext, operand: object) -> Strided:
-    """Return an operand as a view on a device. An array is moved there, but not another device's tensor."""
+def view_on(context: EagerContext, operand: object, dtype: str | None = None) -> Strided:
+    """Return an operand as a view on a device. An array is moved there, but not another device's tensor.
+
+    `dtype` is the type that an array becomes. A tensor keeps its own.
+    """
     if not isinstance(operand, TensorBase):
-        return context.from_numpy(numeric("An operand", operand))
+        return context.from_numpy(numeric("An operand", operand), dtype)
     if operand._context is not context:
         here, there = context.device.name, operand._context.device.name
         raise AdamasError(f"One tensor is on {here} and another on {there}. Move one with to().")
@@ -191,6 +197,40 @@ def operand_on(context: EagerContext, operand: object) -> Operand:
     if type(operand) is float or (type(operand) is int and abs(operand) < 2**1000):
         return float(operand)
     return view_on(context, operand)
+
+
+def operands_on(context: EagerContext, op: ElementwiseOp, operands: Sequence[Any]) -> list[Operand]:
+    """Return an elementwise op's operands. Beside a tensor of integers, whole numbers stay integers."""
+    for x in operands:
+        if isinstance(x, TensorBase) and x._view.dtype in INTEGERS:
+            return _beside_integers(context, op, operands)
+    return [operand_on(context, x) for x in operands]
+
+
+@outside_user_code
+def _beside_integers(context: EagerContext, op: ElementwiseOp, operands: Sequence[Any]) -> list[Operand]:
+    is_weak = [isinstance(x, Integral) and not isinstance(x, bool) for x in operands]
+    typed: list[Any] = [
+        x if weak or type(x) is float else exact_view_on(context, x)
+        for x, weak in zip(operands, is_weak, strict=True)
+    ]
+    dtype = promoted(x.dtype for x in typed if isinstance(x, Strided) and x.dtype in INTEGERS)
+    if not all(holds(dtype, int(x)) for x in compress(typed, is_weak)):
+        # The op itself says whether that is an error, as it is for a sum but not for a comparison.
+        op(*(parameter("", (), x.dtype) if isinstance(x, Strided) else x for x in typed))
+        dtype = "int64" if all(holds("int64", int(x)) for x in compress(typed, is_weak)) else "float32"
+    return [
+        context.from_numpy(np.array(x, dtype), dtype) if weak else x
+        for x, weak in zip(typed, is_weak, strict=True)
+    ]
+
+
+def exact_view_on(context: EagerContext, operand: object) -> Strided:
+    """Do the same as `view_on`, but keep an array's integers."""
+    if isinstance(operand, TensorBase):
+        return view_on(context, operand)
+    array = numeric("An operand", operand)
+    return context.from_numpy(array, integer_type_of(array.dtype))
 
 
 @lru_cache(maxsize=1024)
@@ -213,7 +253,3 @@ def _is_same_view(a: Strided, b: Strided) -> bool:
 
 def _identity(x: Value) -> Value:
     return x
-
-
-def _is_positive(x: Value) -> Value:
-    return x > 0

@@ -73,7 +73,7 @@ def _multiply_stacks(context: EagerContext, a: Strided, b: Strided, out: Strided
     """Multiply stacks of matrices, whose shapes are known to fit."""
     *stack, rows, columns = out.shape
     depth = a.shape[-1]
-    a, b = (context.apply(as_float, [x]) if x.dtype == "bool" else x for x in (a, b))
+    a, b = (context.apply(as_float, [x]) if x.dtype != "float32" else x for x in (a, b))
     if context.overlap(out, a) or context.overlap(out, b):
         temporary = context.empty(out.shape, like=out.strides)
         _multiply_stacks(context, a, b, temporary)

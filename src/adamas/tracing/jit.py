@@ -27,6 +27,7 @@ from adamas.tracing.step import CompiledStep, RecentItems, named_results
 from adamas.tracing.tensors import Tensor, wrap
 from adamas.tracing.trace import Trace
 from adamas.tracing.trees import flatten, leaves_of, map_leaves, nesting_like
+from adamas.tracing.views import default_dtype
 
 _MAX_VERSIONS = 32
 _NOT_ARRAYS = (Value, Weight, np.integer, np.bool_, str, type)
@@ -119,6 +120,10 @@ def _as_array(leaf: object) -> Any:
     return leaf if isinstance(leaf, Tensor) else numeric("An operand", leaf)
 
 
+def _traced_type(array: Any) -> str:
+    return array._view.dtype if isinstance(array, Tensor) else default_dtype(array)
+
+
 def _nonempty(array: Any) -> Any:
     if not array.size:
         raise AdamasError(
@@ -154,13 +159,13 @@ class Arguments:
         for leaf in leaves:
             if type(leaf) is np.ndarray and leaf.dtype is _FLOAT32:
                 arrays.append(leaf)
-                signature.append((leaf.shape, False))
+                signature.append((leaf.shape, "float32"))
             elif isinstance(leaf, Value):
                 self.are_traced = True
             elif type(leaf) not in _PLAIN_SETTINGS and _is_array(leaf):
                 has_tensors |= isinstance(leaf, Tensor)
                 arrays.append(array := _as_array(leaf))
-                signature.append((array.shape, array.dtype.kind == "b"))
+                signature.append((array.shape, _traced_type(array)))
             else:
                 static.append(leaf)
                 signature.append((type(leaf), leaf))
@@ -189,7 +194,7 @@ class TracedFunction:
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         trace = Trace()
         self._names = [f"argument {number}" for number in range(len(arguments.arrays))]
-        self._dtypes = [np.dtype(bool) if array.dtype.kind == "b" else _FLOAT32 for array in arguments.arrays]
+        self._dtypes = [np.dtype(_traced_type(array)) for array in arguments.arrays]
         triples = zip(self._names, map(_nonempty, arguments.arrays), self._dtypes, strict=True)
         inputs = iter([trace.input(name, array.shape, dtype.name) for name, array, dtype in triples])
         args, kwargs = map_leaves(lambda leaf: next(inputs) if _is_array(leaf) else leaf, arguments.tree)

@@ -1,4 +1,4 @@
-"""The public `Tensor`, `tensor` and `matmul`: float32 or boolean arrays on a device, whose ops run at once.
+"""The public `Tensor`, `tensor` and `matmul`: arrays on a device, whose ops run at once.
 
 A tensor is a strided view (`views`) together with its device's `EagerContext`, which runs elementwise ops and
 reductions. `tensor_ops` and `eager_matmul` make the other ops from those. `ufuncs` and `dlpack` connect
@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self, final
 
 import numpy as np
@@ -18,11 +19,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from adamas.arguments import strict
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array, require_on_host
-from adamas.devices.eager import Strided
+from adamas.devices.eager import Operand, Strided
 from adamas.errors import AdamasError
 from adamas.graph import ops
+from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype
+from adamas.graph.ops.operators import constant_power, traced_power
 from adamas.graph.products import product
-from adamas.graph.value import Shape, Value, as_float, power
+from adamas.graph.value import Shape, Value, as_float, cast
 from adamas.tracing import dlpack, eager_matmul, tensor_ops, ufuncs, views
 from adamas.tracing.eager_context import (
     EagerContext,
@@ -31,6 +34,7 @@ from adamas.tracing.eager_context import (
     eager_context_for,
     eager_context_on,
     operand_on,
+    operands_on,
     view_on,
 )
 
@@ -49,8 +53,11 @@ def _binary(op: ElementwiseOp, *, reflected: bool = False) -> Callable[[Tensor, 
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, Value) or other is None:
             return NotImplemented
-        context, operand = self._context, operand_on(self._context, other)
-        return wrap(context, context.apply(op, (operand, self._view) if reflected else (self._view, operand)))
+        context = self._context
+        return wrap(
+            context,
+            context.apply(op, operands_on(context, op, (other, self) if reflected else (self, other))),
+        )
 
     return method
 
@@ -59,13 +66,24 @@ def _in_place(op: ElementwiseOp) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, Value):
             return NotImplemented
-        self._context.apply(op, (self._view, operand_on(self._context, other)), self._view)
+        context, view = self._context, self._view
+        operands = operands_on(context, op, (self, other))
+        if view.dtype in INTEGERS:
+            context.apply(_narrowed, operands, view, (op,))
+        else:
+            context.apply(op, operands, view)
         return self
 
     return method
 
 
-def _constant_power(x: Value, exponent: float) -> Value:
+def _narrowed(x: Value, other: Value, op: ElementwiseOp) -> Value:
+    """Return an op's result in the type of `x` if both are integers, as NumPy's operators do in place."""
+    result = op(x, other)
+    return cast(result, x.dtype) if result.dtype in INTEGERS else result
+
+
+def _float_power(x: Value, exponent: float) -> Value:
     return as_float(x) ** exponent
 
 
@@ -75,7 +93,7 @@ def _not_equal(a: Value, b: Value) -> Value:
 
 @final
 class Tensor(TensorBase):
-    """A float32 or boolean array on a device, with NumPy's arithmetic, broadcasting, reductions and slicing.
+    """An array on a device, with NumPy's arithmetic, broadcasting, reductions and slicing.
 
     Make one with `adamas.tensor`. Its ops run at once. Slices, transposes and, where they can be, reshapes
     are views of the same memory.
@@ -106,7 +124,7 @@ class Tensor(TensorBase):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of the elements, which is float32 or bool."""
+        """The type of the elements, which is float32, bool, int32, int64 or uint8."""
         return np.dtype(self._view.dtype)
 
     @property
@@ -157,7 +175,7 @@ class Tensor(TensorBase):
         return wrap(self._context, self._context.copy(self._view, like=self._view.strides))
 
     def item(self) -> Any:
-        """Return the tensor's only element, as a Python float or bool.
+        """Return the tensor's only element, as a Python float, int or bool.
 
         Example:
             >>> ad.tensor([1, 2]).sum().item()
@@ -178,15 +196,21 @@ class Tensor(TensorBase):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self._view.dtype not in INTEGERS:
+            raise TypeError(f"A {self.dtype} tensor of shape {self.shape} is not one integer.")
+        return int(self)
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         numbers = np.array2string(self.numpy(), separator=", ", prefix="tensor(")
-        return f"tensor({numbers}, device={self.device!r})"
+        dtype = f", dtype={self._view.dtype!r}" if self._view.dtype in INTEGERS else ""
+        return f"tensor({numbers}, device={self.device!r}{dtype})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return tensor, (self.numpy(), self.device)
+        return partial(tensor, dtype=self._view.dtype), (self.numpy(), self.device)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         is_view = self.device == "cpu" and (dtype is None or np.dtype(dtype) == self.dtype)
@@ -220,7 +244,12 @@ class Tensor(TensorBase):
         return wrap(self._context, view if is_view else self._context.copy(view))
 
     def __setitem__(self, key: object, value: ArrayLike) -> None:
-        target, source = views.index(self._view, key), operand_on(self._context, value)
+        target = views.index(self._view, key)
+        if target.dtype in INTEGERS:
+            check_literals(value, target.dtype)
+            source: Operand = view_on(self._context, value, target.dtype)
+        else:
+            source = operand_on(self._context, value)
         while isinstance(source, Strided) and len(source.shape) > len(target.shape) and source.shape[0] == 1:
             source = views.index(source, 0)
         self._context.write(target, source)
@@ -234,25 +263,37 @@ class Tensor(TensorBase):
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
     __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
+    __floordiv__, __rfloordiv__ = _binary(operator.floordiv), _binary(operator.floordiv, reflected=True)
+    __mod__, __rmod__ = _binary(operator.mod), _binary(operator.mod, reflected=True)
+    __lshift__, __rlshift__ = _binary(operator.lshift), _binary(operator.lshift, reflected=True)
+    __rshift__, __rrshift__ = _binary(operator.rshift), _binary(operator.rshift, reflected=True)
+    __ifloordiv__, __imod__, __ixor__ = map(_in_place, (operator.floordiv, operator.mod, operator.xor))
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
     __lt__, __le__, __gt__, __ge__ = map(_binary, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = _binary(ops.equal), _binary(_not_equal)  # type: ignore[assignment]
     __and__ = __rand__ = _binary(operator.and_)
     __or__ = __ror__ = _binary(operator.or_)
-    _power, __rpow__ = _binary(power), _binary(power, reflected=True)
+    __xor__ = __rxor__ = _binary(operator.xor)
+    _power, __rpow__ = _binary(traced_power), _binary(traced_power, reflected=True)
 
     def __pow__(self, exponent: Any) -> Tensor:
         is_number = isinstance(exponent, int | float | np.number)
-        if (
+        is_exact = self._view.dtype in INTEGERS and isinstance(exponent, int | np.integer)
+        if is_exact or (
             is_number
             and abs(exponent) <= _MAX_CONSTANT_EXPONENT
             and (exponent % 1 == 0 or abs(exponent) == 0.5)
         ):
             context = self._context
-            return wrap(context, context.apply(_constant_power, [self._view], None, (float(exponent),)))
+            op, number = (constant_power, int(exponent)) if is_exact else (_float_power, float(exponent))
+            return wrap(context, context.apply(op, [self._view], None, (number,)))
         return self._power(exponent)
 
     def __ipow__(self, exponent: Any) -> Self:
-        self[...] = self**exponent
+        result = self**exponent
+        if self._view.dtype in INTEGERS and result._view.dtype not in INTEGERS:
+            self._context.check_out(self._view, self.shape, result._view.dtype)
+        self[...] = result
         return self
 
     def __matmul__(self, other: Any) -> Any:
@@ -264,8 +305,8 @@ class Tensor(TensorBase):
     def __imatmul__(self, other: Any) -> Any:
         return matmul(self, other, out=self)
 
-    def _like(self, array: object) -> Tensor:
-        return wrap(self._context, view_on(self._context, array))
+    def _like(self, array: object, dtype: str | None = None) -> Tensor:
+        return wrap(self._context, view_on(self._context, array, dtype))
 
     def _compute(self, function: Callable[..., Value], args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
         return wrap(self._context, tensor_ops.compute(self._context, function, args, kwargs))
@@ -279,13 +320,16 @@ def wrap(context: EagerContext, view: Strided) -> Tensor:
 
 
 @strict
-def tensor(array: ArrayLike, device: str | None = None, *, copy: bool = True) -> Tensor:
+def tensor(
+    array: ArrayLike, device: str | None = None, *, dtype: DTypeLike | None = None, copy: bool = True
+) -> Tensor:
     """Make a tensor from an array, keeping its order in memory.
 
     Args:
-        array: Anything that NumPy can convert, or that offers DLPack, with at most 8 axes. Booleans stay
-            booleans, and all other numbers become float32.
+        array: Anything that NumPy can convert, or that offers DLPack, with at most 8 axes.
         device: Where to put the tensor, such as "cpu" or "cuda". By default it is where `array` is.
+        dtype: "float32", "int32", "int64", "uint8" or "bool", converted to as by `ops.cast`.
+            By default a tensor keeps its type, booleans stay booleans, and all other numbers become float32.
         copy: If false, the tensor shares the array's memory, and an array that cannot be shared is an error.
 
     Returns:
@@ -298,27 +342,32 @@ def tensor(array: ArrayLike, device: str | None = None, *, copy: bool = True) ->
         >>> array
         array([1., 1., 1.], dtype=float32)
     """
+    name = None if dtype is None else checked_dtype(dtype)
     on_device = (array._context, array._view) if isinstance(array, Tensor) else dlpack.from_cuda(array)
     if on_device:
         source, view = on_device
+        name = name or (view.dtype if isinstance(array, Tensor) or view.dtype == "bool" else "float32")
         context = source if device is None else eager_context_on(device)
-        if context is source:
-            return wrap(context, context.copy(view, like=view.strides) if copy else view)
+        if context is source and (copy or name == view.dtype):
+            return wrap(context, context.apply(cast, [view], None, (name,)) if copy else view)
         host, is_shared = source.eager.to_host(view), False
     else:
         context = eager_context_on("cpu" if device is None else device)
         host = numeric("array", dlpack.from_host(array))
-        is_shared = context.device.name == "cpu" and views.can_be_shared(host)
+        name = name or views.default_dtype(host)
+        is_shared = context.device.name == "cpu" and views.can_be_shared(host, name)
+        if name in INTEGERS:
+            check_literals(array, name)
     if not copy and (not is_shared or isinstance(array, list | tuple | np.generic)):
         raise AdamasError(
             f"This {type(array).__name__} of {host.dtype} cannot be shared with {context.device.name}. "
-            "copy=False takes an aligned float32 or boolean array that is on that device."
+            "copy=False takes an aligned array on that device: float32 or boolean, or of the given dtype."
         )
     if copy and (is_shared or 0 in host.strides):  # Broadcast elements each get a place of their own.
         size = host.itemsize * math.prod(views.check_limits(host.shape))
         require_on_host(size, "This tensor", "Make it smaller.")
         host = host.copy("K")
-    return wrap(context, context.from_numpy(host))
+    return wrap(context, context.from_numpy(host, name))
 
 
 def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any:

@@ -14,7 +14,10 @@ import numpy as np
 from adamas.arguments import are_whole_numbers
 from adamas.devices.eager import Strided, dense_strides
 from adamas.errors import AdamasError
+from adamas.graph.dtypes import DTYPES
 from adamas.graph.value import MAX_RANK, MAX_SIZE, Shape
+
+_NAMES = {np.dtype(name): name for name in DTYPES}  # NumPy takes microseconds to name a type.
 
 
 class OutOfRangeError(AdamasError, IndexError):
@@ -153,9 +156,14 @@ def broadcast_to(view: Strided, shape: Shape) -> Strided:
     return Strided(view.memory, view.dtype, view.offset, shape, (*new_axes, *strides))
 
 
-def can_be_shared(array: np.ndarray[Any, Any]) -> bool:
-    """Return whether a CPU tensor can use a NumPy array's memory as it is."""
-    return (array.dtype == np.float32 or array.dtype == bool) and array.flags.aligned
+def default_dtype(array: np.ndarray[Any, Any]) -> str:
+    """Return the type of the tensor that an array becomes if no other is asked for."""
+    return "bool" if array.dtype == bool else "float32"
+
+
+def can_be_shared(array: np.ndarray[Any, Any], dtype: str) -> bool:
+    """Return whether a CPU tensor of this type can use a NumPy array's memory as it is."""
+    return array.dtype == dtype and array.flags.aligned
 
 
 def view_of_array(array: np.ndarray[Any, Any]) -> Strided:
@@ -163,7 +171,7 @@ def view_of_array(array: np.ndarray[Any, Any]) -> Strided:
 
     Its memory is a vector that runs from the array's lowest address to its highest.
     """
-    dtype = "bool" if array.itemsize == 1 else "float32"
+    dtype = _NAMES[array.dtype]
     if array.flags.c_contiguous:
         return Strided(array.reshape(-1), dtype, 0, array.shape, dense_strides(array.shape))
     view = Strided(None, dtype, 0, array.shape, tuple(stride // array.itemsize for stride in array.strides))

@@ -16,6 +16,7 @@ from adamas.devices.cpu.machine import Machine
 from adamas.devices.cpu.objects import NativeFunction
 from adamas.devices.eager import Axis, Eager, Operand, Strided, bits_of, dense_strides, merge_axes, on_host
 from adamas.errors import AdamasError
+from adamas.graph.dtypes import DTYPES
 from adamas.graph.value import Shape
 from adamas.kernels.cpu.eager import any_map, matmul_entry
 from adamas.kernels.cpu.eager.any_map import INNER, MAX_AXES, REDUCED, Access, MapField, MapVariant
@@ -24,7 +25,7 @@ from adamas.kernels.cpu.eager.matmul_entry import MatmulTable
 from adamas.kernels.formulas import IDENTITIES, NUMBER, Formula
 from adamas.kernels.index import ceil_div
 
-_ITEM_BYTES = {"float32": 4, "bool": 1, NUMBER: 0}
+_ITEM_BYTES = {dtype: np.dtype(dtype).itemsize for dtype in DTYPES} | {NUMBER: 0}
 _ELEMENTS_PER_TASK = 16384
 _ELEMENTS_PER_THREAD = 1 << 17
 _TRANSPOSING_BLOCK = 32  # The width of a block, where the arrays' orders in memory differ.
@@ -84,11 +85,11 @@ class CpuEager(Eager):
         # along it, and otherwise outermost.
         partial_shape = (*out.shape, blocks)
         order = (*(abs(stride) + 1 for stride in strides[0][:-1]), 0 if vector_axis == REDUCED else 2**62)
-        memory = self.empty(math.prod(partial_shape), "float32")
-        partials = Strided(memory, "float32", 0, partial_shape, dense_strides(partial_shape, order))
+        memory = self.empty(math.prod(partial_shape), out.dtype)
+        partials = Strided(memory, out.dtype, 0, partial_shape, dense_strides(partial_shape, order))
         job = _reduction_job(op, formula, shape, (partials.strides, *strides), vector_axis, chain)
         self._run(job, partials, operands)
-        self.reduce(op, IDENTITIES["float32"], out, [partials])
+        self.reduce(op, IDENTITIES[out.dtype], out, [partials])
 
     def _run(self, job: _MapJob, out: Strided, operands: Sequence[Operand]) -> None:
         arguments = job.arguments[:]

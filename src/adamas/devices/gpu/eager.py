@@ -105,7 +105,7 @@ class GpuEager(Eager):
         sums = out._replace(shape=(*out.shape, 1), strides=(*out.strides, 0))
         if parts > 1:
             strides = dense_strides(shape := (*out.shape, parts), first.strides)
-            sums = Strided(self.empty(out.size * parts, "float32"), "float32", 0, shape, strides)
+            sums = Strided(self.empty(out.size * parts, out.dtype), out.dtype, 0, shape, strides)
         arrays = [sums, *operands]
         axes = merge_axes(out.shape, [x.strides[:-1] for x in arrays], leader=1)
         # Neighbouring threads read neighbouring memory, whichever axis is reduced.
@@ -113,7 +113,7 @@ class GpuEager(Eager):
         axes.insert(at, along := Axis(parts, tuple(x.strides[-1] for x in arrays)))
         self._map(MapKernel(formula, len(axes), op, at), axes, arrays, [first.shape[-1], *along.strides])
         if parts > 1:
-            self.reduce(op, IDENTITIES["float32"], out, [sums])
+            self.reduce(op, IDENTITIES[out.dtype], out, [sums])
 
     def _map(self, kernel: MapKernel, axes: list[Axis], arrays: Sequence[Operand], rest: list[int]) -> None:
         count = math.prod(axis.length for axis in axes)

@@ -212,7 +212,8 @@ def _read_metadata(file: BinaryIO) -> dict[str, Any]:
     if size > expected:
         raise AdamasError(f"it was altered or damaged: it has {size:,} bytes, but describes {expected:,}.")
     for name, tensor in header.items():
-        if tensor.get("dtype") not in (("F32", "F64") if name.startswith(_TRAINING) else ("F32",)):
+        others = ("F64",) if name.startswith(_TRAINING) else ("U8", "I32", "I64") if "/" not in name else ()
+        if tensor.get("dtype") not in ("F32", *others):
             raise AdamasError("it was altered: its tensors are not all float32.")
     return metadata
 
@@ -233,6 +234,8 @@ def _checked_contents(model: dict[str, Any], tensors: Mapping[str, NDArray[Any]]
         differing = sorted(set(described) ^ set(stored))[:4] or "a name that is used twice"
         raise AdamasError(f"it was altered: its tensors and its network's weights differ in {differing}.")
     for name, array in tensors.items():
+        if array.dtype != np.float32:
+            raise AdamasError(f"it was altered: its weight {name} is not float32.")
         if not np.isfinite([array.min(), array.max()]).all():
             raise AdamasError(f"its weight {name} holds a value that is not finite.")
     seed = field(model, "seed", int)

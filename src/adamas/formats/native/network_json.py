@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.formats.native.node_json import Node, array_name, read_node, read_shape, write_node, write_shape
+from adamas.graph.casts import as_result
+from adamas.graph.dtypes import promoted
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value
 from adamas.graph.walk import topological
 from adamas.nn.network import (
@@ -91,11 +93,11 @@ def _write_layer(layer: LayerRecord, network: Network, numbers: dict[Value, int]
     return record
 
 
-def constant_arrays(network: Network) -> dict[str, NDArray[np.float32]]:
+def constant_arrays(network: Network) -> dict[str, NDArray[Any]]:
     """Return the tensors that the network's JSON names, which hold the numbers of its `array` ops."""
     functions = [f for w in network.weights for f in (w.regularizer, w.constraint) if f is not None]
     arrays = (value for value in topological([*network.values, *functions]) if value.op == "array")
-    return {array_name(value): np.asarray(value.attrs["elements"].array, np.float32) for value in arrays}
+    return {array_name(v): np.asarray(v.attrs["elements"].array, promoted([v.dtype])) for v in arrays}
 
 
 def graph_to_json(output: Value) -> list[Node]:
@@ -136,7 +138,7 @@ def round_trip(network: Network) -> Network:
 class _NodeReader:
     """Reads a file's graphs. Each array is read once, so that a small file cannot ask for many copies."""
 
-    def __init__(self, arrays: Mapping[str, NDArray[np.float32]]) -> None:
+    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         self._arrays = arrays
         self._constants: dict[str, Value] = {}
 
@@ -206,8 +208,8 @@ def _read_layer(record: dict[str, Any], values: list[Value], weights: Sequence[W
 
 def _read_output(record: dict[str, Any], values: list[Value]) -> Port:
     value = _pick(values, field(record, "value", int))
-    if not value.has_rows or value.dtype != "float32":
-        raise AdamasError(f"an output must be float32 with a row for each input row, but is {value}.")
+    if not value.has_rows or as_result(value) != value:
+        raise AdamasError(f"an output must be numbers, with a row for each input row, but is {value}.")
     mask_number = optional(record, "mask", int)
     mask = None if mask_number is None else _read_mask(values, mask_number, value, 1)
     return Port(label(record, "name"), value, mask)

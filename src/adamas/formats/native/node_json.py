@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import composites, draws, open_lengths, ops, primitives, views, windows
 from adamas.graph.batch_norm import batch_norm
+from adamas.graph.dtypes import INTEGERS
 from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.products import batched_matmul
 from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
 from adamas.graph.value import (
     MAX_RANK,
     MAX_SIZE,
+    ONLY_FOR_INTEGERS,
     ROWS,
     UNKNOWN,
     Shape,
@@ -70,13 +73,25 @@ def _without_fields(graph_name: str, inputs: int, function: Callable[..., Value]
     return OpFormat(graph_name, inputs, lambda _, *sources: build(*sources))
 
 
+def _read_dtype(node: Node, allowed: tuple[str, ...]) -> str:
+    return one_of("dtype", field(node, "dtype", str)[:60], {name: name for name in allowed})
+
+
+def _read_cast(node: Node, x: Value) -> Value:
+    return ops.cast(x, _read_dtype(node, ("bool", *INTEGERS)))
+
+
 def _read_constant(node: Node) -> Value:
+    if "dtype" in node:
+        return constant(field(node, "value", int), _read_dtype(node, INTEGERS))
     is_special = node.get("value") in ("inf", "-inf", "nan")
     return constant(float(node["value"]) if is_special else field(node, "value", float))
 
 
 def _write_constant(value: Value) -> Node:
     number = value.attrs["number"]
+    if value.dtype in INTEGERS:
+        return {"value": number, "dtype": value.dtype}
     return {"value": number if math.isfinite(number) else str(number)}
 
 
@@ -85,7 +100,9 @@ def _read_array(node: Node) -> Value:
     numbers = node.get("numbers")
     if not isinstance(numbers, np.ndarray) or numbers.shape != read_shape(node):
         raise AdamasError("the file has no tensor of this array's name and shape.")
-    return array_constant(numbers > 0 if field(node, "is_bool", bool) else numbers)
+    if field(node, "is_bool", bool):
+        return array_constant(numbers > 0)
+    return array_constant(numbers, numbers.dtype.name)
 
 
 def _write_array(value: Value) -> Node:
@@ -94,7 +111,8 @@ def _write_array(value: Value) -> Node:
 
 def array_name(value: Value) -> str:
     """Return the name of the tensor with an `array` op's numbers. Unlike a weight's, it has no slash."""
-    return f"array {value.attrs['elements'].digest} {'x'.join(map(str, value.shape))}"
+    name = f"array {value.attrs['elements'].digest} {'x'.join(map(str, value.shape))}"
+    return f"{name} {value.dtype}" if value.dtype in INTEGERS else name
 
 
 def _read_shape_with_rows(node: Node) -> Shape:
@@ -232,7 +250,9 @@ OPS: Mapping[str, OpFormat] = {
     "arctan2": _without_fields("arctan2", 2),
     **{cell: _recurrent(cell) for cell in GATES},
     "where": _without_fields("where", 3),
+    **{name: _without_fields(name, 2) for name in ("floor_divide", "mod", *sorted(ONLY_FOR_INTEGERS))},
     "to_float": _without_fields("cast", 1, as_float),
+    "cast": OpFormat("cast", 1, _read_cast, lambda value: {"dtype": value.dtype}),
     "softmax": _without_fields("softmax", 1, ops.softmax),
     "matmul": _without_fields("matmul", 2, matmul),
     "batched_matmul": _without_fields("batched_matmul", 2, batched_matmul),
@@ -297,7 +317,7 @@ _FILE_NAMES = {op.graph_name: name for name, op in OPS.items()} | {"grouped_conv
 
 def write_node(value: Value, inputs: list[int]) -> Node:
     """Return the JSON of `value`, whose inputs have these numbers."""
-    name = _FILE_NAMES[value.op]
+    name = "to_float" if (value.op, value.dtype) == ("cast", "float32") else _FILE_NAMES[value.op]
     return {"op": name, "inputs": inputs, **OPS[name].write(value)}
 
 

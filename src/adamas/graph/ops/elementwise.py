@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Mapping
 
+from adamas.graph.dtypes import INTEGERS, promoted
 from adamas.graph.methods import for_tensors_too
-from adamas.graph.value import Operand, Value, as_value, elementwise
+from adamas.graph.ops.integers import as_real
+from adamas.graph.value import Operand, Value, as_value, constant, elementwise
 
 
 @for_tensors_too
@@ -27,6 +29,8 @@ def sign(x: Value) -> Value:
         [-1.  0.  1.]
     """
     x = as_value(x)
+    if x.dtype in INTEGERS:
+        return clip(x, 0 if x.dtype == "uint8" else -1, 1)
     return where(x > 0, 1, where(x < 0, -1, stop_gradient(x)))
 
 
@@ -185,7 +189,7 @@ def leaky_relu(x: Value, negative_slope: float = 0.2) -> Value:
         >>> print(ops.leaky_relu(ad.tensor([-1, 0, 2])).numpy().round(3))
         [-0.2  0.   2. ]
     """
-    x = as_value(x)
+    x = as_real(as_value(x))
     return where(x > 0, x, negative_slope * x)
 
 
@@ -201,7 +205,7 @@ def gelu(x: Value, approximate: bool = False) -> Value:
         >>> print(ops.gelu(ad.tensor([-1, 0, 2])).numpy().round(3))
         [-0.159  0.     1.954]
     """
-    x = as_value(x)
+    x = as_real(as_value(x))
     if approximate:
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
@@ -342,24 +346,28 @@ def stop_gradient(x: Value) -> Value:
 
 @for_tensors_too
 def zeros_like(x: Value) -> Value:
-    """Return zeros in the shape of `x`.
+    """Return zeros in the shape of `x`. They are integers if it is, and else float32.
 
     Example:
         >>> print(ops.zeros_like(ad.tensor([-1, 2])).numpy())
         [0. 0.]
     """
-    return where(as_value(x) > 0, 0, 0)
+    return _filled_like(as_value(x), 0)
 
 
 @for_tensors_too
 def ones_like(x: Value) -> Value:
-    """Return ones in the shape of `x`.
+    """Return ones in the shape of `x`. They are integers if it is, and else float32.
 
     Example:
         >>> print(ops.ones_like(ad.tensor([-1, 2])).numpy())
         [1. 1.]
     """
-    return where(as_value(x) > 0, 1, 1)
+    return _filled_like(as_value(x), 1)
+
+
+def _filled_like(x: Value, number: int) -> Value:
+    return where(x > 0, constant(number, promoted([x.dtype])), number)
 
 
 ACTIVATIONS: Mapping[str, Callable[[Value], Value]] = {

@@ -7,15 +7,17 @@ from typing import Any
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import primitives, views
+from adamas.graph.dtypes import INTEGERS
 from adamas.graph.methods import Axes, Concrete, composed, for_tensors_too
 from adamas.graph.ops.elementwise import abs, exp, log, maximum, stop_gradient, where
+from adamas.graph.ops.integers import as_real, in_reverse_order
 from adamas.graph.ops.shapes import reshape, squeeze, transpose
 from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, as_operand, as_value, describe
 
 
 @for_tensors_too
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Add up the elements of `x` along some axes.
+    """Add up the elements of `x` along some axes. Integers add up in int64.
 
     Args:
         x: An array of any shape.
@@ -42,7 +44,8 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
         >>> print(ops.mean(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy().round(3))
         [1.5 4. ]
     """
-    x, total = as_value(x), sum(x, axis, keepdims)
+    x = as_real(as_value(x))
+    total = sum(x, axis, keepdims)
     lengths = {a: x.shape[a] for a in sorted(_axes(x, axis))}
     if x.is_masked and ROWS in lengths.values():
         return total / maximum(sum(where(x > 0, 1, 1), axis, keepdims), 1)
@@ -83,7 +86,7 @@ def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
         >>> print(ops.min(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy())
         [1. 3.]
     """
-    return -max(-as_value(x), axis, keepdims)
+    return in_reverse_order(max(in_reverse_order(as_value(x)), axis, keepdims))
 
 
 @for_tensors_too
@@ -127,7 +130,7 @@ def log_softmax(x: Value, axis: int = -1) -> Value:
         >>> print(ops.log_softmax(ad.tensor([0, -200])).numpy())
         [   0. -200.]
     """
-    x = as_operand(x)
+    x = as_real(as_operand(x))
     axis = views.checked_axis(x, axis, "take a softmax over")
     shifted = x - stop_gradient(max(x, axis, keepdims=True))
     return shifted - log(sum(exp(shifted), axis, keepdims=True))
@@ -146,7 +149,7 @@ def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
         >>> print(ops.logsumexp(ad.tensor([[0, 0], [100, 100]]), axis=1).numpy().round(3))
         [  0.693 100.693]
     """
-    x = as_operand(x)
+    x = as_real(as_operand(x))
     largest = stop_gradient(max(x, axis, keepdims=True))
     shift = where(abs(largest) < math.inf, largest, 0)  # An infinity less itself would be NaN.
     total = log(sum(exp(x - shift), axis, keepdims=True)) + shift
@@ -194,7 +197,7 @@ def cumsum(x: Value, axis: int | None = None) -> Value:
     axis = views.checked_axis(x, axis, "add along")
     if not isinstance(x, Concrete):
         return views.cumsum(x, axis)
-    sums = x * 1
+    sums = x.astype("int64" if x.dtype in INTEGERS else "float32")
     _accumulate(transpose(sums, [axis, *(other for other in range(x.ndim) if other != axis)]))
     return sums
 

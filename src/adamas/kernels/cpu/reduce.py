@@ -4,7 +4,7 @@ import math
 
 from adamas.compiler.target import Placement
 from adamas.kernels.cpu.frame import CpuFrame
-from adamas.kernels.functions import REDUCERS
+from adamas.kernels.functions import reducer
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr
 
@@ -17,10 +17,10 @@ def reduce(f: CpuFrame) -> None:
     source = f.anchor.inputs[0]
     start, stop = f.anchor.attrs["start"], f.anchor.attrs["stop"]
     length, after = abs(math.prod(source.shape[start:stop])), math.prod(source.shape[stop:])
-    combine, identity = REDUCERS[f.anchor.op]
+    combine, identity = reducer(f.anchor.op, source.dtype)
 
     def down_columns(first: Index, count: Index, stride: int, lanes: int) -> Expr:
-        total = f.variable(f.literal(identity, lanes=lanes))
+        total = f.variable(f.literal(identity, source.dtype, lanes))
         if count.high > 2 * _CHAIN:
             for start, terms in f.blocks(count, _piece_length(count.high)):
                 total.set(combine(total.get(), down_columns(first + start * stride, terms, stride, lanes)))

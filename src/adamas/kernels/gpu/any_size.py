@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from adamas.graph.value import MAX_SIZE
 from adamas.kernels.formulas import NUMBER, Formula
-from adamas.kernels.functions import REDUCERS
+from adamas.kernels.functions import reducer
 from adamas.kernels.gpu.frame import Grid
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.tiles import Operand, Tile, products
@@ -72,9 +72,9 @@ class MapKernel:
             return k
         depth, *strides = (k.argument() for _ in range(1 + len(dtypes)))
         part, parts = coordinates[self.parts_axis], lengths[self.parts_axis]
-        combine, identity = REDUCERS[self.reducer]
+        combine, identity = reducer(self.reducer, dtypes[0])
         with k.when(thread < count):
-            total = k.variable(k.literal(identity))
+            total = k.variable(k.literal(identity, dtypes[0]))
             for step in k.range(k.index((depth - part + parts - 1) / parts, 0, MAX_SIZE)):
                 skipped = k.number(step, "uint32") * parts
                 at = [offset + skipped * stride for offset, stride in zip(offsets, strides, strict=True)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
 from adamas.kernels import grouped, maps, pooling
-from adamas.kernels.functions import REDUCERS
+from adamas.kernels.functions import REDUCERS, reducer
 from adamas.kernels.gpu.frame import GpuFrame
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
@@ -53,12 +53,12 @@ def _reduce(f: GpuFrame) -> None:
     start, stop, parts = attrs["start"], attrs["stop"], attrs.get("parts", 1)
     length, after = abs(math.prod(source.shape[start:stop])), math.prod(source.shape[stop:])
     count = f.count(source, length) if start == 0 else length
-    combine, identity = REDUCERS[f.anchor.op]
+    combine, identity = reducer(f.anchor.op, source.dtype)
     for at, lanes in f.elements(f.anchor, math.gcd(after, f.fused.longest_run())):
         before, part, inner = at.digits(
             (f.count(f.anchor, f.anchor.size // (parts * after)).high, parts, after)
         )
-        total = f.variable(f.literal(identity, lanes=lanes))
+        total = f.variable(f.literal(identity, source.dtype, lanes))
         for step in f.range((count - part + parts - 1) // parts):
             element = (before * length + step * parts + part) * after + inner
             total.set(combine(total.get(), f.fused.read(source, element, lanes)))

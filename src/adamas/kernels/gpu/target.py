@@ -80,4 +80,4 @@ class GpuTarget(Target):
             min_parts = max(_WARP // after, ceil_div(length, _LONGEST_SUM))
             parts = min(max(wanted, min_parts), length // 8) if length > _LONGEST_CHAIN else 1
             result = (*x.shape[:start], parts, *(1,) * (stop - start - 1), *x.shape[stop:])
-            x = Value(op, (x,), result, "float32", start=start, stop=stop, parts=parts)
+            x = Value(op, (x,), result, x.dtype, start=start, stop=stop, parts=parts)

@@ -11,7 +11,7 @@ from functools import partial, reduce
 from adamas.compiler.plan import Kernel
 from adamas.graph.windows import Window
 from adamas.kernels import grouped, maps, pooling, stacks
-from adamas.kernels.functions import REDUCERS
+from adamas.kernels.functions import REDUCERS, reducer
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr, Place, View
 from adamas.kernels.plain.frame import PlainFrame
@@ -42,7 +42,7 @@ class _Totals:
 
     def __init__(self, f: PlainFrame, columns: int, op: str = "sum") -> None:
         self.f, self.columns = f, columns
-        self.combine, self.identity = REDUCERS[op]
+        self.combine, self.identity = reducer(op, f.anchor.dtype)
         self._levels: list[View] = []
 
     def tiles(self, first: Index) -> Iterator[tuple[Index, int]]:
@@ -83,9 +83,9 @@ class _Totals:
 
     def _cleared(self, level: int, width: int) -> View:
         if level == len(self._levels):
-            self._levels.append(View(self.f.local(min(self.columns, _TILE)), (1,)))
+            self._levels.append(View(self.f.local(min(self.columns, _TILE), self.f.anchor.dtype), (1,)))
         for column in self.f.range(width):
-            self.f.store(self._levels[level][column], self.f.literal(self.identity))
+            self.f.store(self._levels[level][column], self.f.literal(self.identity, self.f.anchor.dtype))
         return self._levels[level]
 
 

@@ -43,12 +43,13 @@ typedef unsigned char u8;
 typedef int32_t i32;
 typedef uint32_t u32;
 typedef int_least64_t i64;
+typedef uint_least64_t u64;
 """,
     kernel="static void",
     in_global="",
     restrict="RESTRICT",
     in_local="",
-    local_array="float {name}[{size}];",
+    local_array="{type} {name}[{size}];",
     group="",
     thread="",
     barrier="",
@@ -142,7 +143,9 @@ class SourceFile:
         """Define the kernel if it is new, and return its call as a format of the time and the addresses."""
         if kernel.fingerprint not in self._calls:
             f, name = generate(kernel), f"kernel_{len(self._texts)}"
-            body = [C99.local_array.format(name=buffer.name, size=size) for buffer, size in f.locals]
+            body = [
+                C99.local_array.format(type=c.stored_type(b.dtype), name=b.name, size=n) for b, n in f.locals
+            ]
             body += _without_unused(c.statements(f, C99))
             used, written = words(" ".join(body)), {f.fused.buffers[slot] for slot, _ in kernel.stores}
             types = {f.scalars[0]: "i32"} | {

@@ -13,7 +13,7 @@ from adamas.graph.value import MAX_RANK
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.native import BIG, Native
 from adamas.kernels.formulas import NUMBER, Formula
-from adamas.kernels.functions import REDUCERS
+from adamas.kernels.functions import reducer
 from adamas.kernels.index import Index, minimum
 from adamas.kernels.language import Builder, Expr
 
@@ -151,8 +151,8 @@ class _Generator:
     def _reduce_across_vectors(self, addresses: list[Expr], lanes: int) -> Expr:
         """Reduce where each lane belongs to a different result."""
         k = self.k
-        combine, identity = REDUCERS[str(self.variant.reducer)]
-        total = k.variable(k.literal(identity, lanes=lanes))
+        combine, identity = reducer(str(self.variant.reducer), self.dtypes[0])
+        total = k.variable(k.literal(identity, self.dtypes[0], lanes))
         for step in k.range(self.lengths[REDUCED]):
             total.set(combine(total.get(), self._evaluate(self._moved(addresses, REDUCED, step), lanes)))
         return total.get()
@@ -160,8 +160,10 @@ class _Generator:
     def _reduce_along_vectors(self, addresses: list[Expr]) -> Expr:
         """Reduce where all lanes belong to the same result."""
         k = self.k
-        combine, identity = REDUCERS[str(self.variant.reducer)]
-        totals = {lanes: k.variable(k.literal(identity, lanes=lanes)) for lanes in self.vector_widths}
+        combine, identity = reducer(str(self.variant.reducer), self.dtypes[0])
+        totals = {
+            lanes: k.variable(k.literal(identity, self.dtypes[0], lanes)) for lanes in self.vector_widths
+        }
         for step, lanes in self._vectors(REDUCED):
             value = self._evaluate(self._moved(addresses, REDUCED, step), lanes)
             totals[lanes].set(combine(totals[lanes].get(), value))

@@ -14,7 +14,8 @@ from adamas.formats.onnx.reader.protobuf import dtype_name
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, NUMBERS, operator
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
 from adamas.graph import composites, draws, ops
-from adamas.graph.value import Value, power
+from adamas.graph.ops.operators import power
+from adamas.graph.value import Value
 
 
 def _round(x: Value) -> Value:
