@@ -341,7 +341,7 @@ def test_threads_get_the_serial_results(device):
         (lambda x: ~x, "must be a comparison"),
         (lambda x: (x > 0) & x, "must be a comparison"),
         (lambda x: x << 2, "left_shift takes integers"),
-        (lambda x: (x > 0) ^ (x > 1), "take integers or conditions"),
+        (lambda x: x ^ (x > 1), "take integers or conditions"),
         (lambda x: x.reshape(-1, order="F"), "does not support the argument order"),
         (lambda x: x.var(ddof="1"), "ddof must be a number"),
         (lambda x: np.exp(x, out=x), "cannot write to a tensor"),
