@@ -13,7 +13,7 @@ from adamas.graph.value import UNKNOWN, Shape, Value, describe
 from adamas.graph.walk import topological
 from adamas.nn.network import Network, Port, input_value
 
-_MAX_CACHED = 16
+_MAX_CACHED_OPS = 100_000
 
 
 def with_shapes(network: Network, row_shapes: tuple[Shape, ...]) -> Network:
@@ -24,7 +24,7 @@ def with_shapes(network: Network, row_shapes: tuple[Shape, ...]) -> Network:
     if not any(UNKNOWN in port.value.shape for port in network.inputs):
         return network
     if (sized := network.sized.get(row_shapes)) is None:
-        if len(network.sized) >= _MAX_CACHED:
+        if len(network.sized) * len(topological(network.values)) > _MAX_CACHED_OPS:
             network.sized.clear()
         sized = network.sized[row_shapes] = _rebuild_network(network, row_shapes)
     return sized
@@ -49,7 +49,7 @@ def _rebuild_network(network: Network, row_shapes: tuple[Shape, ...]) -> Network
     try:
         for old in topological(network.values):
             if old not in new:
-                new[old] = _rebuild_node(old, [new[source] for source in old.inputs])
+                new[old] = rebuild_node(old, [new[source] for source in old.inputs])
     except AdamasError as error:
         shapes = " and ".join(describe(new[port.value].shape) for port in network.inputs)
         raise AdamasError(f"The network cannot take inputs of shape {shapes}. {error}") from None
@@ -63,7 +63,8 @@ def _rebuild_network(network: Network, row_shapes: tuple[Shape, ...]) -> Network
     return replace(network, inputs=ports(network.inputs), outputs=ports(network.outputs), layers=layers)
 
 
-def _rebuild_node(old: Value, inputs: list[Value]) -> Value:
+def rebuild_node(old: Value, inputs: list[Value]) -> Value:
+    """Return the op `old` on inputs that have known lengths in place of its own inputs' unknown ones."""
     if not any(UNKNOWN in value.shape for value in (old, *old.inputs)):
         return old.with_inputs(inputs)
     if old.op == "reshape":

@@ -31,7 +31,8 @@ def evaluate(
     with open_evaluation_data(
         x, y, objective=objective, preprocessing=state.preprocessing, **options
     ) as feed:
-        return Evaluation(state, feed, batch_size).results()
+        is_first = state.first_lengths.includes("evaluate", state.network, [s for s, _ in feed.spec.inputs])
+        return Evaluation(state, feed, batch_size, pads=not is_first).results()
 
 
 def as_classifier(state: ModelState) -> Classifier:

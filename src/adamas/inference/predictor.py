@@ -18,10 +18,12 @@ from adamas.data.numbers import check_out, numeric
 from adamas.devices.base import Array, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError, reporting_exhaustion
+from adamas.formats.buckets import sequence_inputs
 from adamas.graph import ops, primitives
 from adamas.graph.composites import drawn_in_inference
 from adamas.graph.value import ROWS, UNKNOWN, Shape
 from adamas.graph.walk import topological
+from adamas.inference.padded import predict_groups, predict_ragged
 from adamas.nn.network import Network
 from adamas.nn.weight_store import Pin, WeightStore
 from adamas.nn.weights import Weight
@@ -30,7 +32,8 @@ from adamas.tracing.trace import Trace
 from adamas.training.evaluation import DEFAULT_BATCH, batch_size_for
 from adamas.training.forward import InferenceNoise, trace_inference
 from adamas.training.inputs.indices import index_limits
-from adamas.training.inputs.ports import check_inputs, per_port
+from adamas.training.inputs.ports import check_inputs, input_arrays, per_port
+from adamas.training.inputs.ragged import ragged_groups
 from adamas.training.inputs.spec import InputSpec, named_inputs, row_types
 from adamas.training.model_state import ModelState
 from adamas.training.pacing import Pace
@@ -39,7 +42,7 @@ from adamas.training.pacing import Pace
 _MAX_SMALL_PARAMETERS = 1_000_000
 _MAX_SMALL_ACTIVATIONS = 65_536
 _MAX_SMALL_OPS = 300
-_MAX_FAST_PATHS = 8
+_MAX_FAST_PATHS = 16
 
 FastPath = Callable[..., Any]
 
@@ -110,6 +113,8 @@ class Predictor:
     ) -> list[Array]:
         """Return an array for each output."""
         paths = self._current_paths()
+        if paths.takes_sequences and (y := self._in_buckets(paths, given, batch_size, out, pins)):
+            return y
         is_list = type(given) in (list, tuple) and given and not isinstance(given[0], np.ndarray)
         if is_list and len(paths.network.inputs) == 1 and batch_size is None and pins is None:
             given = numeric("x", given)
@@ -131,6 +136,45 @@ class Predictor:
         for each, array in zip(outs, y, strict=True):
             if not np.may_share_memory(each, array):
                 each[...] = array.reshape(each.shape)
+        return outs
+
+    def _in_buckets(
+        self,
+        paths: "_FastPaths",
+        given: Any,
+        batch_size: int | None,
+        out: Any,
+        pins: dict[WeightStore, Pin] | None,
+    ) -> list[Any] | None:
+        """Predict for a list of sequences, or a length that is not among the first. Else return None."""
+
+        def run(sized: Network, x: tuple[Array, ...]) -> list[Array]:
+            rows = len(x[0])
+            y = [_writable_array(None, (rows, *port.value.shape[1:]), x) for port in sized.outputs]
+            if not self._run_fast_path(paths, sized, x, y, pins):
+                self._run_step(sized, x, y, batch_size_for(sized, batch_size, rows), pins)
+            return y
+
+        network = paths.network
+        if groups := ragged_groups(network, given):
+            pins = pins or {paths.store: paths.store.pin()}
+            outputs = predict_ragged(network, groups, run)
+            if out is not None and any(type(each) is list for each in outputs):
+                raise AdamasError("The outputs differ in length, so no array can hold them. Leave out `out`.")
+        else:
+            x, is_bare = input_arrays(network, given)
+            if not len(x[0]) or self._state.first_lengths.includes(
+                "predict", network, [a.shape[1:] for a in x]
+            ):
+                return None
+            ((_, outputs),) = predict_groups(network, [(np.arange(len(x[0])), x)], run)
+            outputs = [y[0, ...] for y in outputs] if is_bare else outputs
+        if out is None:
+            return outputs
+        outs = [out] if len(outputs) == 1 else per_port("out", out, network.outputs)
+        _check_outs(outs, [y.shape for y in outputs])
+        for each, y in zip(outs, outputs, strict=True):
+            each[...] = y
         return outs
 
     def _run_fast_path(
@@ -175,7 +219,7 @@ class Predictor:
     def _use_fast_path(self, paths: "_FastPaths", network: Network) -> FastPath | None:
         """Return the fast path for this network's lengths, and have the next call try it first."""
         fast_path = paths.get(network)
-        if fast_path:
+        if fast_path and len(network.inputs) == len(paths.network.inputs):  # A bucket has one more input.
             self.quick = _taking_lists(fast_path, len(network.inputs), len(network.outputs))
         return fast_path
 
@@ -188,6 +232,7 @@ class _FastPaths:
     ) -> None:
         self._state, self.store, self._host_rows = state, state.store, host_rows
         self.network = derive(state.network) if derive else state.network
+        self.takes_sequences = bool(sequence_inputs(self.network))
         self.host_copy = None if self.store.device.name == "cpu" else _HostCopy(self.store, state.weights)
         self._by_shapes: RecentItems[FastPath | None] = RecentItems(_MAX_FAST_PATHS)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -158,6 +159,11 @@ class Network:
     @cached_property
     def sized(self) -> dict[tuple[Shape, ...], "Network"]:
         """If an input's length is unknown, a cache of this network rebuilt for the latest lengths."""
+        return {}
+
+    @cached_property
+    def buckets(self) -> dict[tuple[int, bool], Any]:
+        """If an input's length is unknown, a cache of this network rebuilt for padded sequences."""
         return {}
 
     @cached_property

@@ -1,7 +1,7 @@
 """Scoring a model on a feed's rows, for `evaluate` and for a fit's validation."""
 
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -17,11 +17,12 @@ from adamas.graph import primitives
 from adamas.graph.value import ROWS, name_of
 from adamas.nn.network import Network
 from adamas.tracing.captures import Captures
-from adamas.tracing.step import CompiledStep, named_results
+from adamas.tracing.step import CompiledStep, RecentItems, named_results
 from adamas.tracing.trace import Trace
 from adamas.training.forward import InferenceNoise, trace_inference
 from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import Feed
+from adamas.training.inputs.sized import fits, in_sized_batches, in_sized_groups
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.inputs.weighting import zero_weights_error
 from adamas.training.losses.scores import Scores
@@ -29,12 +30,14 @@ from adamas.training.losses.user_scores import PLACES
 from adamas.training.metrics.accumulators import add_in_order
 from adamas.training.metrics.totals import MetricTotals, Totals
 from adamas.training.model_state import ModelState
+from adamas.training.objective import Objective
 from adamas.training.pacing import Pace
 
 DEFAULT_BATCH = 128
 FIT_BATCH = 32
 """The default batch size of `fit`."""
 _MAX_ELEMENTS = 1 << 25
+_MAX_SCORERS = 16
 _MAX_ROWS_IN_A_RUN = 1 << 16  # This bounds the memory that their scores take.
 
 
@@ -54,11 +57,55 @@ class Scored(NamedTuple):
     of the number of rows, and each output's sum."""
 
 
+class _Scorer:
+    """The programs that score rows of one spec. Each is compiled when it is first needed."""
+
+    def __init__(
+        self, state: ModelState, objective: Objective, spec: InputSpec, rows: int | None, *sizes: int | None
+    ) -> None:
+        """`sizes` are the batch sizes asked for: the usual one, and that for scores that mix rows."""
+        self._state, self._objective, self._spec, self._rows = state, objective, spec, rows
+        usual, mixing = (batch_size_for(objective.network, size, rows) for size in sizes)
+        self._size = min(mixing, rows or mixing)
+        self.scores = objective.scores(spec, self._size, weighted=False)
+        self.batch = mixing if self.scores.mixes_rows else usual
+        self.metric_totals = MetricTotals(objective)
+        self._steps: dict[int, CompiledStep] = {}
+
+    def compile(self) -> None:
+        self.step_for(self._size)
+        if self._rows:
+            self.step_for(self._rows % self.batch or self._size)
+
+    def step_for(self, size: int | None = None) -> CompiledStep:
+        """Return the program for batches of this size. Most scores need only one for all sizes."""
+        size = size if size and self.scores.is_sized else self._size
+        if size not in self._steps:
+            is_first = size == self._size
+            scores = self.scores if is_first else self._objective.scores(self._spec, size, weighted=False)
+            self._steps[size] = self._compiled(scores)
+        return self._steps[size]
+
+    def _compiled(self, scores: Scores) -> CompiledStep:
+        state, network, given = self._state, self._objective.network, self._spec
+        spec = InputSpec(given.inputs, given.targets, fields=given.fields)  # The host applies the weights.
+
+        def build() -> CompiledStep:
+            trace = Trace()
+            shared = (primitives.broadcast(loss, (ROWS,)) for loss in scores.shared)
+            outputs = [*scores.losses, *scores.metrics, *shared, *scores.details]
+            results = named_results(trace_inference(trace, state, network, spec, outputs))
+            return CompiledStep(trace, trace.computation(results, self.batch), state.device, state.programs)
+
+        return state.compiled(("evaluate", scores, spec, self.batch), build)
+
+
 class Evaluation:
     """A compiled pass over a feed that computes losses and metrics with the model's current weights.
 
     Losses and metrics that mix rows are averaged over consecutive batches, by default of `training_batch`.
     Held-out rows then need `shuffle`: they keep the data's order, which may give a batch just one class.
+    Sequences go into buckets if their length is not the feed's first, and with `pads` even if it is.
     """
 
     def __init__(
@@ -69,46 +116,25 @@ class Evaluation:
         *,
         training_batch: int = FIT_BATCH,
         shuffle: bool = False,
+        pads: bool = False,
     ) -> None:
-        self._state, self.feed, self._shuffle = state, feed, shuffle
-        self.metric_totals = MetricTotals(feed.objective)
+        self._state, self.feed, self._shuffle, self._pads = state, feed, shuffle, pads
         self._batch_sizes = batch_size, batch_size or training_batch
         self._compile()
+        self.metric_totals = self._first.metric_totals
 
     def _compile(self) -> None:
-        objective, rows = self.feed.objective, self.feed.rows
-        usual, mixing = (batch_size_for(objective.network, size, rows) for size in self._batch_sizes)
-        size = min(mixing, rows or mixing)
-        self._scores = objective.scores(self.feed.spec, size, weighted=False)
-        self._batch = mixing if self._scores.mixes_rows else usual
-        self._steps = {size: self._compiled(self._scores)}
-        if self._scores.is_sized and rows:
-            self._step_for(rows % self._batch or size)
-        self._captures = Captures(objective.functions)
+        self._scorers: RecentItems[_Scorer] = RecentItems(_MAX_SCORERS)
+        self._first = self._scorer(self.feed.objective, self.feed.spec)
+        if not self._pads:
+            self._first.compile()
+        self._captures = Captures(self.feed.objective.functions)
 
-    def _compiled(self, scores: Scores) -> CompiledStep:
-        state, network = self._state, self.feed.objective.network
-        given = self.feed.spec
-        spec = InputSpec(given.inputs, given.targets, fields=given.fields)  # The host applies the weights.
-
-        def build() -> CompiledStep:
-            trace = Trace()
-            shared = (primitives.broadcast(loss, (ROWS,)) for loss in scores.shared)
-            outputs = [*scores.losses, *scores.metrics, *shared, *scores.details]
-            results = named_results(trace_inference(trace, state, network, spec, outputs))
-            return CompiledStep(trace, trace.computation(results, self._batch), state.device, state.programs)
-
-        return state.compiled(("evaluate", scores, spec, self._batch), build)
-
-    def _step_for(self, size: int) -> CompiledStep:
-        """Return the program for batches of this size. Most scores need only one for all sizes."""
-        if not self._scores.is_sized:
-            return next(iter(self._steps.values()))
-        if size not in self._steps:
-            self._steps[size] = self._compiled(
-                self.feed.objective.scores(self.feed.spec, size, weighted=False)
-            )
-        return self._steps[size]
+    def _scorer(self, objective: Objective, spec: InputSpec) -> _Scorer:
+        if (scorer := self._scorers.get(spec)) is None:
+            scorer = _Scorer(self._state, objective, spec, self.feed.rows, *self._batch_sizes)
+            self._scorers[spec] = scorer
+        return scorer
 
     def results(self) -> dict[str, Any]:
         """Return the loss and each metric over all rows."""
@@ -118,22 +144,24 @@ class Evaluation:
         """Score all the rows, or one rank's share, with one version of the weights. Sums are in float64."""
         if self._captures.have_changed():
             self._compile()
-        store, metric_totals = self._state.store, self.metric_totals
-        pins, pace = {store: store.pin()}, Pace(self._batch, _MAX_ROWS_IN_A_RUN)
-        totals, weight = metric_totals.start(), np.zeros(())
+        store = self._state.store
+        pins, paces = {store: store.pin()}, dict[_Scorer, Pace]()
+        totals, weight = self.metric_totals.start(), np.zeros(())
         with closing(self._chunks(rank, ranks)) as chunks:
-            for examples in chunks:
-                noise = InferenceNoise(self._state, next(iter(self._steps.values())))
-                whole_batches = len(examples) - (len(examples) % self._batch if self._scores.is_sized else 0)
+            for scorer, examples in chain.from_iterable(map(self._with_scorers, chunks)):
+                batch, metric_totals, is_sized = scorer.batch, scorer.metric_totals, scorer.scores.is_sized
+                pace = paces.setdefault(scorer, Pace(batch, _MAX_ROWS_IN_A_RUN))
+                noise = InferenceNoise(self._state, scorer.step_for())
+                whole_batches = len(examples) - (len(examples) % batch if is_sized else 0)
                 for run in chain(pace.runs(0, whole_batches), pace.runs(whole_batches, len(examples))):
                     rows, count = examples.rows_in(run), run.stop - run.start
-                    scores = np.empty((len(totals.sums) + len(self._scores.shared), count), np.float32)
+                    scores = np.empty((len(totals.sums) + len(scorer.scores.shared), count), np.float32)
                     details = metric_totals.allocate_details(count)
                     data = {name: array[rows] for name, array in examples.arrays.items()}
                     data |= noise.arrays(run, examples.first_row) | named_results([*scores, *details])
-                    if self._scores.is_sized:
-                        data[name_of(PLACES)] = (np.arange(count) % self._batch).astype(np.float32)
-                    self._step_for(min(count, self._batch)).run(data, count, pins)
+                    if is_sized:
+                        data[name_of(PLACES)] = (np.arange(count) % batch).astype(np.float32)
+                    scorer.step_for(min(count, batch)).run(data, count, pins)
                     weights = None if examples.weights is None else examples.weights[rows]
                     if weights is None:
                         weight = weight + count
@@ -146,18 +174,27 @@ class Evaluation:
                     )
         return Scored(totals, weight)
 
+    def _with_scorers(self, examples: Examples) -> Iterable[tuple[_Scorer, Examples]]:
+        first = self._first
+        if not self._pads and fits(examples, self.feed.spec):
+            return [(first, examples)]
+        parts = (
+            in_sized_batches(examples, first.batch) if first.scores.mixes_rows else in_sized_groups(examples)
+        )
+        return ((self._scorer(part.objective, part.spec), part) for part in parts)
+
     def _chunks(self, rank: int, ranks: int) -> Generator[Examples, None, None]:
         """Yield this rank's rows. If they mix, they come in the batches that a single process would make."""
-        if not self._scores.mixes_rows:
+        if not self._first.scores.mixes_rows:
             yield from self.feed.in_order(rank, ranks)
             return
-        feed, share = self.feed, BatchShare(self._batch)
+        feed, batch = self.feed, self._first.batch
         with closing(
-            feed.epoch((self._state.seed, 0), 0, share) if self._shuffle else feed.in_order()
+            feed.epoch((self._state.seed, 0), 0, BatchShare(batch)) if self._shuffle else feed.in_order()
         ) as chunks:
             compact = (each if each.order is None else each[each.order] for each in chunks)
-            for examples in in_multiples(compact, self._batch, Examples.concatenate):
-                yield examples.section(rank, ranks, self._batch)
+            for examples in in_multiples(compact, batch, Examples.concatenate):
+                yield examples.section(rank, ranks, batch)
 
     def _weighted(self, scores: Array, weights: Array | None) -> Array:
         """Return each row's scores times its weight, with the shared losses added to the first."""

@@ -29,7 +29,9 @@ from adamas.training.checkpoints.checkpoint import FitRecord
 from adamas.training.checkpoints.resuming import Checkpoints
 from adamas.training.fit_config import FitConfig
 from adamas.training.fit_setup import FitArguments, prepare_fit
+from adamas.training.fit_step import FitStep
 from adamas.training.inputs.examples import Examples
+from adamas.training.inputs.sized import fits, in_sized_batches
 from adamas.training.model_state import EpochProgress, ModelState
 from adamas.training.optimizer_state import OptimizerState
 from adamas.training.pacing import Interruptions, Pace
@@ -150,14 +152,18 @@ class _FitLoop:
         shuffle = (state.seed, state.progress.epoch) if config.shuffle else None
         with closing(self._feed.epoch(shuffle, state.progress.rows_done, self._step.share)) as chunks:
             for examples in chunks:
-                self._train_on_chunk(examples)
+                if fits(examples, self._feed.spec):
+                    self._train_on_chunk(self._step, examples)
+                    continue
+                for part in in_sized_batches(examples, self._step.batch):
+                    self._train_on_chunk(self._step.for_examples(part), part)
         with self._interruptions.deferred(), state.store.locked():
             self._strategy.finish_epoch()
             self._update_optimizers(OptimizerState.finish_group)
             self._update_optimizers(OptimizerState.show_average)
         self._end_epoch(epoch)
 
-    def _train_on_chunk(self, examples: Examples) -> None:
+    def _train_on_chunk(self, step: FitStep, examples: Examples) -> None:
         state = self._state
         if examples.arrays is not self._host_data:  # Data in memory goes to the device once for all epochs.
             self._host_data = examples.arrays
@@ -169,7 +175,7 @@ class _FitLoop:
                 run = next(runs, None)
                 if run is None:
                     return
-                due = self._run_steps(examples, run)
+                due = self._run_steps(step, examples, run)
             done = state.progress.rows_done
             self._reporter.advance(done, self._step.metric_totals.means(state.progress.totals, done))
             if due.checkpoint and done != self._feed.rows:
@@ -177,9 +183,9 @@ class _FitLoop:
                 self._save_checkpoint()
                 self._update_optimizers(OptimizerState.resume_training)
 
-    def _run_steps(self, examples: Examples, run: slice) -> Due:
+    def _run_steps(self, step: FitStep, examples: Examples, run: slice) -> Due:
         """Train on the batches of `run` in one native call, and return what was due at its end."""
-        state, step, snapshot = self._state, self._step, self._snapshot
+        state, snapshot = self._state, self._snapshot
         rows, count = examples.share_of(run, step.share), run.stop - run.start
         with state.store.locked():
             with snapshot.restoring_on_failure():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array, Memory
 from adamas.training.evaluation import Evaluation
+from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.metrics.totals import MetricTotals
@@ -70,6 +71,10 @@ class FitStep(ABC):
             stack.callback(setattr, state, "step_variables", state.step_variables)
             state.step_variables = self.variables
             yield
+
+    def for_examples(self, examples: Examples) -> "FitStep":
+        """Return the compiled step that does the same for sequences of these lengths."""
+        raise NotImplementedError
 
     def validation(self, feed: Feed, is_random_share: bool) -> Evaluation:
         """Return what scores the validation rows. `is_random_share` says that the fit has held them out."""

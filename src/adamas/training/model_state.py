@@ -12,6 +12,7 @@ from adamas.data.preprocessing import Preprocessing
 from adamas.devices.base import Array, Device, require_on_host
 from adamas.devices.cache import building
 from adamas.errors import AdamasError
+from adamas.formats.buckets import FirstLengths
 from adamas.formats.native.model_file import Contents
 from adamas.graph.value import Value
 from adamas.nn.constraints import as_function
@@ -29,7 +30,7 @@ from adamas.training.own_step.variables import StepVariables
 from adamas.training.provenance import Provenance
 from adamas.training.update.moments import copies_of_weights, weights_with_state
 
-_MAX_CACHED_STEPS = 8
+_MAX_CACHED_STEPS = 20  # Enough for the buckets of both `predict` and `evaluate`.
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ class ModelState:
         """The programs that any step uses, so a new optimizer with the same formula compiles nothing."""
         self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_CACHED_STEPS)
         """The steps that need no optimizer, such as those of `predict` and `evaluate`."""
+        self.first_lengths = FirstLengths()
         self.store.owners.add(self)
 
     @property

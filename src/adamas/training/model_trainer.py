@@ -15,6 +15,7 @@ from adamas.tracing.step import RecentItems
 from adamas.tracing.trace import Trace
 from adamas.training.inputs.columns import learn_columns
 from adamas.training.inputs.opening import check_batch
+from adamas.training.inputs.sized import sized
 from adamas.training.model_state import ModelState
 from adamas.training.objective import MissingLossError, Objective, choose_objective
 from adamas.training.optimizer_state import OptimizerState
@@ -22,7 +23,7 @@ from adamas.training.snapshot import Snapshot
 from adamas.training.train_step import TrainStep
 from adamas.training.trainer import Trainer
 
-_MAX_CACHED_STEPS = 16  # There is one for each length of sequences.
+_MAX_CACHED_STEPS = 16  # There is one for each bucket or exact length of sequences.
 
 
 def trainer_losses(
@@ -124,6 +125,11 @@ class ModelTrainer(Trainer):
         if state.network is not objective.network:  # Freezing makes a new one.
             objective = Objective(state.network, objective.loss_specs)
         batch = check_batch(objective, preprocessing, x, y, sample_weight, scale_weights=False)
+        is_exact = len(batch.x) == len(state.network.inputs)
+        if is_exact and not state.first_lengths.includes(
+            "step", state.network, [x.shape[1:] for x in batch.x]
+        ):
+            batch = sized(batch)
         rows = len(batch)
         with state.store.exclusive():
             state.preprocessing = preprocessing

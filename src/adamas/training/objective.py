@@ -76,6 +76,12 @@ class Objective:
         required = [head for head in self.heads if not head.loss_spec.is_optional]
         return bool(self.with_targets) or any(head.needs_targets for head in required)
 
+    def for_network(self, network: Network) -> "Objective":
+        """Return the same losses and metrics for a copy of the network with other lengths."""
+        if network is self.network:
+            return self
+        return Objective(network, self.loss_specs, self.unsized, self.units, self.with_targets)
+
     def given_targets(self, are_present: tuple[bool, ...]) -> "Objective":
         """Return the objective for data that has targets for these outputs. The first data settles that."""
         if are_present not in self._by_targets:

@@ -22,7 +22,7 @@ from adamas.training.update.accumulation import accumulate, if_due
 from adamas.training.update.gradients import Gradient, as_dense
 from adamas.training.update.moments import Moment, Moments, moment_shapes
 
-_MAX_CACHED_STEPS = 8
+_MAX_CACHED_STEPS = 16
 _MAX_FLOAT32 = 3.4e38
 
 

@@ -24,6 +24,7 @@ from adamas.tracing.trace import Trace
 from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.forward import ORDER, trace_training
 from adamas.training.inputs.digests import digest
+from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.losses.scores import Scores
 from adamas.training.losses.user_scores import PLACES
@@ -37,6 +38,7 @@ from adamas.training.update.gradients import Gradient, gradient_for
 ONE_OVER_ROWS = parameter("row_share", ())
 """The factor that turns the gradient of a batch's summed loss into that of its mean."""
 _MAX_SHORT_BATCHES = 16
+_MAX_OTHER_LENGTHS = 16
 
 
 def sum_of_rows(score: Value) -> Value:
@@ -63,6 +65,18 @@ class TrainStep(FitStep):
         self._is_sized = False
         """Whether a loss needs the number of rows, so that a short batch takes a program of its own."""
         self._short_steps: RecentItems[CompiledStep] = RecentItems(_MAX_SHORT_BATCHES)
+        self._other_lengths: RecentItems[TrainStep] = RecentItems(_MAX_OTHER_LENGTHS)
+
+    def for_examples(self, examples: Examples) -> "TrainStep":
+        if self.share.ranks > 1:
+            raise AdamasError(
+                "Several ranks train on sequences of one length. Pad them, and mask the padding."
+            )
+        if (step := self._other_lengths.get(spec := examples.spec)) is None:
+            step = TrainStep(self.state, examples.objective, self.optimizer_state, spec, self.share)
+            self._other_lengths[spec] = step
+        step.compile()
+        return step
 
     def compile(self) -> None:
         if self._captures and not self._captures.have_changed() and self.compiled.is_current:

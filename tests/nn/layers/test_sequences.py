@@ -109,7 +109,7 @@ def test_an_open_length_is_the_same_as_each_fixed_one_even_from_a_file(tmp_path)
         ),
         (lambda: any_length(None).predict(np.ones((3, 0, 1))), "at least one step"),
         (lambda: any_length(None).predict(np.ones((3, 5, 2))), r"takes \(rows, None, 1\)"),
-        (lambda: any_length(None).predict([[1, 2, 3], [1]]), "Pad sequences to one length"),
+        (lambda: any_length(None).predict([[1, 2, 3], []]), "at least one step"),
         (lambda: ad.Sequential([ad.Input((None, 2)), ad.Flatten(), ad.Dense(1)]), "pool over time"),
         (
             lambda: ad.Sequential([ad.Input((None, 2)), ad.Lambda(lambda x: x / x.shape[1])]),

@@ -1,7 +1,7 @@
 """Checking a batch's inputs, targets and sample weights, and holding them as a compiled step reads them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from adamas.data.batches import Batch
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError, renumbering_rows
+from adamas.formats.buckets import padded_to
 from adamas.training.inputs.array_checks import check_finite
 from adamas.training.inputs.free_form import StepObjective
 from adamas.training.inputs.indices import check_indices
 from adamas.training.inputs.ports import check_inputs, per_port, port_title
+from adamas.training.inputs.ragged import Group, picked_rows, ragged_groups
 from adamas.training.inputs.spec import (
     Fields,
     InputSpec,
@@ -24,7 +26,7 @@ from adamas.training.inputs.spec import (
     row_types,
     target_name,
 )
-from adamas.training.inputs.targets import check_targets
+from adamas.training.inputs.targets import check_targets, targets_per_output
 from adamas.training.objective import Objective
 
 _NEGATIVE_WEIGHTS: dict[str, Callable[[Array], Array]] = {
@@ -54,6 +56,19 @@ class Examples:
     """For a `section`, how many rows come before it."""
     fields: tuple[tuple[int, Fields], ...] = ()
     """See `InputSpec.fields`."""
+    lengths: Mapping[str, Array] = field(default_factory=dict)
+    """If the rows differ in length, then for each array that is padded along axis 1, each row's real length.
+
+    No step can read such examples until `sized.py` has given them a network.
+    """
+
+    def lengths_of(self, name: str) -> Array:
+        """Return the real length of axis 1 in each row of an array."""
+        return (
+            self.lengths[name]
+            if name in self.lengths
+            else np.full(self._array_rows, self.arrays[name].shape[1])
+        )
 
     @property
     def x(self) -> tuple[Array, ...]:
@@ -92,7 +107,22 @@ class Examples:
 
     @staticmethod
     def concatenate(parts: Sequence["Examples"]) -> "Examples":
-        return parts[0] if len(parts) == 1 else _combine(parts, np.concatenate)
+        """Join the rows. Arrays that differ in the length of axis 1 are padded to the longest."""
+        if len(parts) == 1:
+            return parts[0]
+        sizes = {name: {part.arrays[name].shape[1:2] for part in parts} for name in parts[0].arrays}
+        varied = [name for name in sizes if len(sizes[name]) > 1 or any(name in p.lengths for p in parts)]
+        if varied:
+            parts = [
+                replace(
+                    part,
+                    arrays=part.arrays
+                    | {name: padded_to(part.arrays[name], *max(sizes[name])) for name in varied},
+                    lengths={name: part.lengths_of(name) for name in varied},
+                )
+                for part in parts
+            ]
+        return _combine(parts, np.concatenate)
 
     def rows_in(self, run: slice) -> slice | Array:
         """Return the index into the arrays for this run of the rows in use."""
@@ -133,6 +163,7 @@ def _combine(parts: Sequence[Examples], function: Callable[[list[Array]], Array]
         if_present([part.weights for part in parts]),
         if_present([part.class_weights for part in parts]),
         fields=parts[0].fields,
+        lengths={name: function([part.lengths[name] for part in parts]) for name in parts[0].lengths},
     )
 
 
@@ -154,12 +185,13 @@ def check_examples(
         objective = objective.for_data(x, y)
         inputs = objective.nestings[0].arrays(x)
         objective.nestings[0].check_rows(inputs, len(inputs[0]))
+    elif groups := ragged_groups(objective.unsized, x):
+        examples = _check_groups(objective, groups, y)
+        weights = _check_sample_weights(examples.objective, sample_weight, len(examples), negative_weights)
+        return replace(examples, weights=weights)
     else:
         network, inputs, _ = check_inputs(objective.unsized, x, skip_indices=skip_input_values)
-        if network is not objective.network:
-            objective = Objective(
-                network, objective.loss_specs, objective.unsized, objective.units, objective.with_targets
-            )
+        objective = objective.for_network(network)
     rows = len(inputs[0])
     if not rows:
         raise AdamasError("x has no rows.")
@@ -168,6 +200,24 @@ def check_examples(
         _check_finite_inputs(objective, inputs)
     weights = _check_sample_weights(objective, sample_weight, rows, negative_weights)
     return Examples(objective, named_inputs(inputs) | named_targets(targets), weights, fields=fields)
+
+
+def _check_groups(objective: Objective, groups: list[Group], y: object) -> Examples:
+    """Check the rows of each length apart, and then join them in their order."""
+    numbers = np.concatenate([rows for rows, _ in groups])
+    ports, targets = objective.unsized.outputs, targets_per_output(objective, y, len(numbers))
+    parts = []
+    for rows, x in groups:
+        picked = [picked_rows("y", entry, rows, len(numbers)) for entry in targets]
+        with renumbering_rows(rows.__getitem__):
+            parts.append(check_examples(objective, list(x), picked if len(ports) > 1 else picked[0]))
+        objective = parts[0].objective
+    if (
+        len({(*(array.shape[2:] for array in part.y), *map(np.ndim, part.y), part.fields) for part in parts})
+        > 1
+    ):
+        raise AdamasError("The rows of y may differ in their first length alone.")
+    return Examples.concatenate(parts)[np.argsort(numbers)]
 
 
 def check_stored_batch(
@@ -182,6 +232,8 @@ def check_stored_batch(
 
 def check_input_values(examples: Examples, rows: range) -> None:
     """Check that these rows' inputs are finite, and that their embedding indices are in range."""
+    if examples.lengths:  # They were checked before they were padded.
+        return
     inputs = [array[rows.start : rows.stop] for array in examples.x]
     with renumbering_rows(rows.__getitem__):
         if not isinstance(examples.objective, StepObjective):  # A user's step checks its own indices.

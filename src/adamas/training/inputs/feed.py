@@ -13,6 +13,7 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.training.inputs.digests import Digester, digest
 from adamas.training.inputs.examples import Examples
+from adamas.training.inputs.sized import sized
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
 from adamas.training.objective import Objective
@@ -67,6 +68,11 @@ class Feed(ABC):
             self.waited = waited_before + prefetch.waited
 
 
+def first_sized(examples: Examples) -> Examples:
+    """Return examples with a feed's objective and spec. If rows differ in length, the first decides."""
+    return sized(examples[examples.row_numbers(slice(1))]) if examples.lengths else examples
+
+
 def stream_digests(identity: object, negative_weights: str, class_weights: Array | None) -> dict[str, str]:
     """Return `Feed.digests` for data that is not in memory, and that the JSON value `identity` stands for."""
     return {
@@ -89,7 +95,8 @@ class ArrayFeed(Feed):
         self._examples = examples
         self._means = WeightMeans([examples])
         self._means.check_not_zero()
-        self.objective, self.spec, self.rows = examples.objective, examples.spec, len(examples)
+        first = first_sized(examples)
+        self.objective, self.spec, self.rows = first.objective, first.spec, len(examples)
 
     @cached_property
     def training_examples(self) -> Examples:
@@ -110,7 +117,7 @@ class ArrayFeed(Feed):
     def digests(self, digester: Digester) -> dict[str, str]:
         examples = self._examples
         return {
-            "training data": digester.of_arrays(examples.y, inputs=examples.x),
+            "training data": digester.of_arrays([*examples.y, *examples.lengths.values()], inputs=examples.x),
             "sample weights": digester.of_arrays([examples.weights]),
             "class weights": digester.of_arrays([examples.class_weights]),
         }

@@ -15,6 +15,8 @@ from adamas.data.batches import Array, Batch
 from adamas.data.prefetch import Prefetch, stop_if_abandoned
 from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
+from adamas.formats.buckets import sequence_inputs
+from adamas.graph.value import UNKNOWN
 from adamas.training.inputs import columns
 from adamas.training.inputs.digests import Digester
 from adamas.training.inputs.examples import (
@@ -22,7 +24,8 @@ from adamas.training.inputs.examples import (
     check_examples,
     check_stored_batch,
 )
-from adamas.training.inputs.feed import Feed, Shuffle, stream_digests
+from adamas.training.inputs.feed import Feed, Shuffle, first_sized, stream_digests
+from adamas.training.inputs.free_form import StepObjective
 from adamas.training.inputs.source_kinds import refuse_raw_table
 from adamas.training.inputs.targets import row_classes
 from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
@@ -51,7 +54,7 @@ class IterableFeed(Feed):
         class_weight: object = None,
         learns_columns: bool = False,
     ) -> None:
-        """Wait for the first batch, which decides the shapes and types of all the others.
+        """Wait for the first batch, which decides the types and the fixed lengths of all the others.
 
         `stream` is an iterable, or a function that returns one, of a user's tuples or of a pipeline's
         `Batch` objects. With `learns_columns`, `preprocessing` gains the names of the first batch's columns.
@@ -64,11 +67,13 @@ class IterableFeed(Feed):
         try:
             chunks = iter(self._first_pass)
             first_chunk = next(chunks)
+            first = first_sized(first_chunk)
             self._class_weights = class_weight_table(self.objective, class_weight)
         except BaseException:
             self.close()
             raise
-        self.spec = replace(first_chunk.spec, has_class_weights=class_weight is not None)
+        self.objective = first.objective
+        self.spec = replace(first.spec, has_class_weights=class_weight is not None)
         self._unfinished_pass: Iterator[Examples] | None = chain([first_chunk], chunks)
 
     def epoch(self, shuffle: Shuffle, start: int, share: BatchShare) -> Generator[Examples, None, None]:
@@ -142,7 +147,7 @@ class IterableFeed(Feed):
             examples = self._check(item, number)
             if examples is None:
                 continue
-            batch = Batch(examples.x, examples.y, examples.weights)
+            batch = _with_first_steps(examples)
             if self._first_row is None:
                 self._first_row, self.objective = batch[:1], examples.objective
                 self._fields = examples.fields
@@ -173,6 +178,18 @@ class IterableFeed(Feed):
             raise AdamasError(f"In batch {number}: {error}") from None
 
 
+def _with_first_steps(examples: Examples) -> Batch:
+    """Return a batch with the layout that all must share, in which sequences of any length have one step."""
+    objective, x, y = examples.objective, list(examples.x), list(examples.y)
+    if not isinstance(objective, StepObjective):
+        for number in sequence_inputs(objective.unsized):
+            x[number] = x[number][:, :1]
+        for place, number in enumerate(objective.with_targets or ()):
+            if y[place].ndim > 1 and objective.unsized.outputs[number].value.shape[1:2] == (UNKNOWN,):
+                y[place] = y[place][:, :1]
+    return Batch(tuple(x), tuple(y), examples.weights)
+
+
 def _has_no_rows(x: Any) -> bool:
     if isinstance(x, Mapping):
         x = list(x.values())
@@ -191,14 +208,22 @@ def checksum_of(examples: Examples, checksum: int = 0) -> int:
 
 
 def _join_to_size(parts: Iterable[Examples], min_bytes: int) -> Iterator[Examples]:
-    """Join consecutive parts until they have at least `min_bytes`. The last result may have fewer."""
-    pending, pending_bytes = [], 0
+    """Join consecutive parts until they have at least `min_bytes`. The last result may have fewer.
+
+    Joining pads the rows to the longest, and that padding counts.
+    """
+    pending: list[Examples] = []
+    rows = widest = 0
     for part in parts:
-        pending.append(part)
-        pending_bytes += sum(array.nbytes for array in _all_arrays(part))
-        if pending_bytes >= min_bytes:
+        row_bytes = sum(array.nbytes for array in _all_arrays(part)) // len(part)
+        if row_bytes > widest and rows * row_bytes >= min_bytes:
             yield Examples.concatenate(pending)
-            pending, pending_bytes = [], 0
+            pending, rows = [], 0
+        pending.append(part)
+        rows, widest = rows + len(part), max(widest, row_bytes)
+        if rows * widest >= min_bytes:
+            yield Examples.concatenate(pending)
+            pending, rows, widest = [], 0, 0
     if pending:
         yield Examples.concatenate(pending)
 

@@ -26,6 +26,7 @@ from adamas.training.inputs.feed import ArrayFeed, Feed
 from adamas.training.inputs.iterable_feed import IterableFeed
 from adamas.training.inputs.ports import check_inputs
 from adamas.training.inputs.shard_feed import ShardFeed, ShardRows
+from adamas.training.inputs.sized import sized
 from adamas.training.inputs.source_kinds import SourceKind, open_store, refuse_raw_table
 from adamas.training.inputs.weighting import class_weight_table, with_unscaled_weights
 from adamas.training.objective import Objective
@@ -181,10 +182,13 @@ def check_batch(
     refuse_raw_table(x, preprocessing)
     x, y = columns.bind_batch(objective.unsized, preprocessing, x, y)
     examples = check_examples(objective, x, y, sample_weight, negative_weights)
-    if scale_weights:
-        return ArrayFeed(examples, class_weight).training_examples
-    assert class_weight is None
-    return with_unscaled_weights(examples)
+    assert scale_weights or class_weight is None
+    examples = (
+        ArrayFeed(examples, class_weight).training_examples
+        if scale_weights
+        else with_unscaled_weights(examples)
+    )
+    return sized(examples) if examples.lengths else examples
 
 
 def check_batch_inputs(

@@ -68,6 +68,15 @@ def check_inputs(
         The network sized for the length of these sequences, a contiguous array for each input, and whether
         every input was one bare row.
     """
+    arrays, is_bare = input_arrays(network, x)
+    sized = with_shapes(network, tuple(array.shape[1:] for array in arrays))
+    if sized.embeddings and not skip_indices:
+        check_indices(sized, arrays)
+    return sized, arrays, is_bare
+
+
+def input_arrays(network: Network, x: object) -> tuple[tuple[Array, ...], bool]:
+    """Check the shapes in `x`. Return an array for each input, and whether every input was one bare row."""
     ports = network.inputs
     checked = [
         as_rows(port_title("x", port, ports), given, port.value.shape)
@@ -75,7 +84,4 @@ def check_inputs(
     ]
     arrays = tuple(array for array, _ in checked)
     check_row_counts(ports, [len(array) for array in arrays])
-    sized = with_shapes(network, tuple(array.shape[1:] for array in arrays))
-    if sized.embeddings and not skip_indices:
-        check_indices(sized, arrays)
-    return sized, arrays, all(is_bare for _, is_bare in checked)
+    return arrays, all(is_bare for _, is_bare in checked)

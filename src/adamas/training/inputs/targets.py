@@ -27,7 +27,7 @@ def check_targets(
     """
     if isinstance(objective, StepObjective):
         return objective, tuple(_checked_arrays(objective.nestings[1], y, rows)), ()
-    ports, given = objective.network.outputs, _targets_per_output(objective, y, rows)
+    ports, given = objective.network.outputs, targets_per_output(objective, y, rows)
     objective = objective.given_targets(tuple(each is not None for each in given))
     arrays, fields = [], []
     for place, n in enumerate(objective.with_targets or ()):
@@ -60,7 +60,7 @@ def _checked_arrays(nesting: Nesting, y: object, rows: int) -> list[Array]:
     return arrays
 
 
-def _targets_per_output(objective: Objective, y: object, rows: int) -> list[Any]:
+def targets_per_output(objective: Objective, y: object, rows: int) -> list[Any]:
     """Return each output's entry of `y`, or None. `y` may leave out the outputs that need no targets."""
     ports = objective.network.outputs
     if y is None:

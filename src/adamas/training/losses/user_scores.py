@@ -14,7 +14,7 @@ from adamas.data.batches import leaves, map_arrays
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
 from adamas.graph.rows import mixes_rows
-from adamas.graph.value import ELEMENTWISE, ROWS, BroadcastError, Value, as_float, describe, parameter
+from adamas.graph.value import ELEMENTWISE, ROWS, BroadcastError, Shape, Value, as_float, describe, parameter
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.losses import row_means
@@ -92,6 +92,35 @@ def _row_scores(role: str, function: Callable[..., object], y: Targets, port: Po
     if first_error:
         _check_whole(title, result, _whole(port.value, rows), first_error)
     return _for_each_row(result, None)
+
+
+def ignores_length(
+    function: Callable[..., object], outputs: Shape, targets: Shape | None, is_over_time: bool, length: int
+) -> bool:
+    """Return whether a function makes the same ops for masked sequences of this length as for padded ones.
+
+    `outputs` is the padded shape. `targets` is that of one row, and is padded too if `is_over_time`.
+    """
+
+    def ops_for(steps: int) -> list[object]:
+        port = Port(
+            "", parameter("outputs", (ROWS, steps, *outputs[2:])), parameter("mask", (ROWS, steps), "bool")
+        )
+        y = (
+            None
+            if targets is None
+            else parameter("y", (ROWS, *((steps, *targets[1:]) if is_over_time else targets)))
+        )
+        row_scores("loss", function, y, port, 1)  # It raises for an op that takes no mask.
+        arguments = [_masked(y, port) if y is not None and is_over_time else y] * takes_targets(function)
+        result = trace("loss", function, *arguments, _masked(port.value, port))
+        numbers = {value: number for number, value in enumerate(topological([as_float(result)]))}
+        return [(v.op, [numbers[s] for s in v.inputs], repr({**v.attrs, "stream": 0})) for v in numbers]
+
+    try:
+        return ops_for(length) == ops_for(outputs[1])
+    except AdamasError:
+        return False
 
 
 def _may_count_rows(function: Callable[..., object], scores: Value) -> bool:

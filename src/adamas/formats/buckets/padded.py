@@ -1,0 +1,117 @@
+"""A value whose open axes are padded to a fixed size, and what the rules for ops do with such values.
+
+Along each open axis, a row's real entries come first. The padding after them may hold anything, even NaN, and
+so may its gradient. So an op that mixes steps first fills the padding. In training, an op that mixes steps or
+reads a weight also *guards* its result, which makes the gradient of that padding 0.
+"""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from adamas.errors import AdamasError
+from adamas.graph import ops, primitives, views
+from adamas.graph.value import ROWS, Value, as_float, cast
+
+Lengths = Mapping[int, Value]
+"""The real length of each open axis, as float32 of shape (rows,)."""
+
+
+class CannotPadError(AdamasError):
+    """No rule proves that padding leaves an op's result as it is."""
+
+
+@dataclass(frozen=True)
+class Padded:
+    value: Value
+    lengths: Lengths = field(default_factory=dict)
+    is_lifted: bool = False
+    """Whether it has gained a first axis of rows, because it is computed from a row's length. The keys of
+    `lengths` do not count that axis."""
+
+    def is_real(self, axis: int) -> Value:
+        """Return the (rows, size) booleans that are false at the padding of an open axis."""
+        return steps(self.value.shape[axis]) < self.lengths[axis][:, None]
+
+    def filled(self, number: float = 0, axes: Iterable[int] | None = None) -> Value:
+        """Return the value with `number` in the padding of these axes, or of all."""
+        lengths = {axis: n for axis, n in self.lengths.items() if axes is None or axis in axes}
+        if not lengths:
+            return self.value
+        if self.is_lifted or not self.value.has_rows:
+            raise CannotPadError("A value without rows has no one length.")
+        return chosen(all_real(self.value.shape, lengths), self.value, number)
+
+
+def steps(count: int) -> Value:
+    return as_float(primitives.positions(count))
+
+
+def all_real(shape: Sequence[int], lengths: Lengths) -> Value:
+    """Return booleans that broadcast to `shape`, and are true where no axis is in its padding."""
+    masks = (
+        along(steps(shape[axis]) < length[:, None], axis, len(shape)) for axis, length in lengths.items()
+    )
+    return reduce(operator.and_, masks)
+
+
+def along(x: Value, axis: int, rank: int) -> Value:
+    """Reshape (rows, size) so that it broadcasts along an axis of a value of this rank."""
+    return primitives.reshape(x, (ROWS, *(x.shape[1] if a == axis else 1 for a in range(1, rank))))
+
+
+def chosen(condition: Value, x: Value, number: float) -> Value:
+    """Return `where(condition, x, number)` in the type of `x`."""
+    if x.dtype == "bool":
+        return x | ~condition if number > 0 else x & condition
+    return cast(ops.where(condition, x, number), x.dtype)
+
+
+def at_steps(x: Value, indices: Value, axis: int) -> Value:
+    """Return each row's entries at its own (rows, count) indices along an axis."""
+    if not x.has_rows:
+        raise CannotPadError("A value without rows has no one length.")
+    return views.take(x, indices, axis)
+
+
+class Rewriting:
+    """What the rules share while they rewrite one network."""
+
+    def __init__(self, trains: bool, from_weights: set[Value]) -> None:
+        self.trains = trains
+        self.conditions: dict[Value, None] = {}
+        """Booleans of the lengths alone, which the host checks. Where one is false, padding is not used."""
+        self.from_weights = from_weights
+        """The original values that a gradient may flow through, because they depend on a weight."""
+
+    def guarded(self, x: Padded) -> Padded:
+        """Return `x` with zeros in its padding if it may be trained, so that no gradient flows from there."""
+        return replace(x, value=x.filled()) if self.trains and x.value.dtype == "float32" else x
+
+    def require(self, condition: Value) -> None:
+        self.conditions[condition] = None
+
+    def same(self, first: Value, *others: Value) -> Value:
+        """Return the length that all of these must have."""
+        for other in others:
+            if other != first:
+                self.require(ops.equal(first, other))
+        return first
+
+    def merged(self, all_lengths: Iterable[Lengths]) -> dict[int, Value]:
+        """Return the lengths of a result that has each axis of these operands."""
+        merged: dict[int, Value] = {}
+        for lengths in all_lengths:
+            for axis, length in lengths.items():
+                merged[axis] = self.same(merged.get(axis, length), length)
+        return merged
+
+
+def whole_quotient(length: Value, divisor: int) -> Value:
+    """Return `length // divisor`. The half keeps a device's inexact division on the right side."""
+    return length if divisor == 1 else ops.floor((length + 0.5) / divisor)
+
+
+def plus(length: Value, number: int) -> Value:
+    return length + number if number else length

@@ -1,0 +1,72 @@
+"""Lists of sequences that differ in length, which are split into groups of rows with equal lengths."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+
+from adamas.devices.base import Array
+from adamas.errors import AdamasError
+from adamas.formats.buckets import sequence_inputs
+from adamas.nn.network import Network
+from adamas.training.inputs.array_checks import as_rows
+from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
+
+Group = tuple[Array, tuple[Array, ...]]
+"""The numbers of some rows, and an array with those rows for each input."""
+
+
+def ragged_groups(network: Network, x: object) -> list[Group] | None:
+    """Return the rows of `x` by their lengths, or None unless it has a list of sequences that differ."""
+    if type(x) is np.ndarray or not (sequences := sequence_inputs(network)):
+        return None
+    ports, entries = network.inputs, arrays_per_port("x", x, network.inputs)
+    if not any(_is_ragged(entries[number]) for number in sequences):
+        return None
+    columns: list[Any] = []
+    for number, (port, entry) in enumerate(zip(ports, entries, strict=True)):
+        title = port_title("x", port, ports)
+        if number not in sequences or not _is_ragged(entry):
+            columns.append(as_rows(title, entry, port.value.shape)[0])
+            continue
+        checked = [as_rows(f"Row {row} of {title}", each, port.value.shape) for row, each in enumerate(entry)]
+        if not all(
+            is_bare and len(array[0]) == len(each)
+            for (array, is_bare), each in zip(checked, entry, strict=True)
+        ):
+            raise AdamasError(
+                f"The rows of {title} differ in length, so each must be one sequence with at least one step, "
+                f"of shape {port.value.shape[1:]}."
+            )
+        columns.append([array[0] for array, _ in checked])
+    check_row_counts(ports, [len(column) for column in columns])
+    groups = defaultdict(list)
+    for row, each in enumerate(zip(*columns, strict=True)):
+        groups[tuple(array.shape for array in each)].append(row)
+    return [
+        (np.array(rows), tuple(np.array([column[row] for row in rows]) for column in columns))
+        for rows in groups.values()
+    ]
+
+
+def _is_ragged(entry: object) -> bool:
+    if not isinstance(entry, list | tuple):
+        return False
+    are_sequences = all(isinstance(row, Sized) and getattr(row, "ndim", 1) for row in entry)
+    return are_sequences and len(set(map(len, entry))) > 1
+
+
+def picked_rows(name: str, given: Any, rows: Array, count: int) -> Any:
+    """Return these rows of the targets of one output, which must have `count` rows."""
+    if given is None:
+        return None
+    if isinstance(given, Mapping):
+        return {key: picked_rows(name, entry, rows, count) for key, entry in given.items()}
+    given = given if isinstance(given, list | tuple) else np.atleast_1d(given)
+    if len(given) != count:
+        raise AdamasError(f"x has {count} rows, but {name} has {len(given)}. Give one target for each row.")
+    picked = [given[row] for row in rows]
+    if len(set(map(np.shape, picked))) > 1:
+        raise AdamasError(f"Rows of x that have one length must have targets of one shape in {name}.")
+    return np.array(picked)

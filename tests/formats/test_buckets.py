@@ -1,0 +1,141 @@
+"""A bucket against the exact lengths, in the interpreter, with NaN in the padding and in its gradient."""
+
+import os
+
+import numpy as np
+import pytest
+
+import adamas as ad
+from adamas import ops
+from adamas.formats.buckets import bucket_for
+from adamas.formats.lengths import with_shapes
+from adamas.graph import open_lengths
+from adamas.graph.composites import expand, expand_for_training
+from adamas.graph.gradients import gradients
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import name_of, parameter
+
+SEEDS = range(*map(int, os.environ.get("ADAMAS_TEST_SEEDS", "0:40").split(":")))
+
+
+def scores(x):
+    return ad.Dense(3)(x) @ ad.Dense(3)(x).transpose(0, 2, 1)
+
+
+def causal(x):
+    steps = open_lengths.positions_along(x, 1)
+    return ops.softmax(ops.where(steps[None, :] <= steps[:, None], scores(x), -1e9)) @ x
+
+
+STEPS = [
+    lambda x: ad.Dense(3, "tanh")(x),
+    lambda x: ad.Dense(2)(ops.log(x * x + 0.1)) / ops.sqrt(1 + x[..., :1] ** 2),
+    lambda x: ad.LSTM(2, return_sequences=True)(x),
+    lambda x: ad.GRU(2, return_sequences=True, go_backwards=True)(x),
+    lambda x: ad.Bidirectional(ad.SimpleRNN(2, return_sequences=True))(x),
+    lambda x: x * ad.GRU(1, go_backwards=True)(x)[:, None],
+    lambda x: ad.Conv1D(2, 2)(x),
+    lambda x: ad.Conv1D(2, 3, padding="causal", dilation_rate=2)(x),
+    lambda x: ad.Conv1D(3, 4, padding="same")(x),
+    lambda x: ad.Conv1D(2, 4, strides=3, padding="same")(x),
+    lambda x: ad.Conv1D(2, 2, strides=2)(x),
+    lambda x: ad.MaxPooling1D(2)(x),
+    lambda x: ad.MaxPooling1D(3, 2, "same")(x),
+    lambda x: ad.AveragePooling1D(3, 1, "same")(x),
+    lambda x: ad.AveragePooling1D(3, 2, "same")(x),
+    lambda x: ad.AveragePooling1D(2, 1)(x),
+    lambda x: ad.BatchNormalization()(x),
+    lambda x: ad.LayerNormalization()(x),
+    lambda x: ad.Dropout(0.3)(x),
+    lambda x: x + ad.PositionEmbedding(28)(x),
+    lambda x: (x - x.mean(1, keepdims=True)) / ops.sqrt(x.var(1, keepdims=True) + 0.1),
+    lambda x: x - x.max(1, keepdims=True) + x.min((1, 2), keepdims=True),
+    lambda x: ops.softmax(x, 1),
+    lambda x: x.cumsum(1),
+    lambda x: x + x[:, ::-1],
+    lambda x: x[:, 1:] - x[:, :-1],
+    lambda x: x[:, -2::-2],
+    lambda x: x[:, 1::2],
+    lambda x: x * x[:, -1:] + x[:, :2].sum(1, keepdims=True),
+    lambda x: ops.pad(x, [(0, 0), (1, 2), (0, 1)]),
+    lambda x: ops.concatenate([x, x[:, :1], x[:, 1:] * 2], 1),
+    lambda x: ops.concatenate([x.mean(1, keepdims=True), x], 1),
+    lambda x: ops.concatenate([x, x * x], 2),
+    lambda x: x.reshape(-1, -1, 1),
+    lambda x: ops.softmax(scores(x)) @ x,
+    causal,
+]
+
+
+def ran(network, arrays, upstream, *, trains):
+    """Return the output, and in training the weights' gradients and the new running statistics."""
+    y = network.outputs[0].value
+    results = expand([y], training=False)
+    if trains:
+        (y,), statistics = expand_for_training([y])
+        weights = [weight.value for weight in network.trained]
+        results = [y, *gradients(y * parameter("upstream", y.shape), weights), *statistics.values()]
+    constants = {"upstream": upstream, "random_key": 7, "first_row": 0}
+    return interpret(results, arrays | constants, len(upstream))
+
+
+def with_nan(array, shape):
+    return np.pad(
+        array, [(0, b - a) for a, b in zip(array.shape, shape, strict=True)], constant_values=np.nan
+    )
+
+
+def check(model, random, length):
+    """Compare at one length, and return whether the network takes it."""
+    network, x = model._state.network, random.normal(size=(2, length, 2))
+    x[0, random.random(length) < 0.3] = 0
+    weights = {name_of(w.value): random.uniform(0.2, 1, w.value.shape) for w in network.weights}
+    weights |= {name_of(w.value): random.normal(size=w.value.shape) / 2 for w in network.trained}
+    for trains in (False, True):
+        bucket = bucket_for(network, length, trains=trains)
+        try:
+            exact = with_shapes(network, (x.shape[1:],))
+        except ad.AdamasError:
+            assert bucket is None or bucket.output_lengths([length]) is None
+            return False
+        if bucket is None or bucket.output_lengths([length]) is None:
+            return False
+        shape, padded_shape = ((2, *each.outputs[0].value.shape[1:]) for each in (exact, bucket.network))
+        assert bucket.output_lengths([length]) == [{1: shape[1]}]
+        upstream = random.normal(size=shape)
+        expected = ran(exact, weights | {"input 0": x}, upstream, trains=trains)
+        inputs = {"input 0": with_nan(x, (2, bucket.size, 2)), "input 1": np.full((2, 1), length)}
+        y, *others = ran(bucket.network, weights | inputs, with_nan(upstream, padded_shape), trains=trains)
+        for actual, wanted in zip([y[:, : shape[1]], *others], expected, strict=True):
+            assert np.isfinite(wanted).all()
+            np.testing.assert_allclose(actual, wanted, rtol=1e-7, atol=1e-9 * max(1, abs(wanted).max()))
+    return True
+
+
+@pytest.mark.parametrize("number", range(len(STEPS)))
+def test_each_kind_of_op_has_a_bucket_that_equals_the_exact_length(number):
+    x, random = ad.Input((None, 2)), np.random.default_rng(number)
+    model = ad.Model(x, ad.Dense(2)(STEPS[number](ad.Dense(2)(x))))
+    assert [check(model, random, length) for length in (5, 16, 18)] == [True] * 3
+    check(model, random, 1)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_networks_with_and_without_masks(seed):
+    random, x = np.random.default_rng(seed), ad.Input((None, 2))
+    h, count = ad.Dense(2)(ad.Masking()(x) if seed % 2 else x), 0
+    while count < 3:
+        try:
+            h, count = STEPS[random.integers(len(STEPS))](h), count + 1
+        except ad.AdamasError:  # Not every op takes a mask.
+            assert seed % 2
+    model = ad.Model(x, h)
+    assert bucket_for(model._state.network, 16, trains=True)
+    for length in random.integers(1, 17, 2).tolist():
+        check(model, random, length)
+
+
+def test_a_reshape_that_puts_time_behind_another_axis_has_no_bucket():
+    x = ad.Input((None, 2))
+    network = ad.Model(x, x.transpose(0, 2, 1).reshape(-1, -1).cumsum(1))._state.network
+    assert bucket_for(network, 5, trains=False) is None
