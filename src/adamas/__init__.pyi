@@ -20,13 +20,27 @@ from .nn.layers.activations import (
     ReLU as ReLU,
     Softmax as Softmax,
 )
-from .nn.layers.augmentation import RandomFlip as RandomFlip, RandomTranslation as RandomTranslation
+from .nn.layers.augmentation import (
+    RandomBrightness as RandomBrightness,
+    RandomContrast as RandomContrast,
+    RandomCrop as RandomCrop,
+    RandomFlip as RandomFlip,
+    RandomRotation as RandomRotation,
+    RandomTranslation as RandomTranslation,
+    RandomZoom as RandomZoom,
+)
+from .nn.layers.borders import (
+    Cropping1D as Cropping1D,
+    Cropping2D as Cropping2D,
+    Cropping3D as Cropping3D,
+    ZeroPadding1D as ZeroPadding1D,
+    ZeroPadding2D as ZeroPadding2D,
+    ZeroPadding3D as ZeroPadding3D,
+)
 from .nn.layers.convolution import (
     Conv1D as Conv1D,
     Conv2D as Conv2D,
-    DepthwiseConv2D as DepthwiseConv2D,
-    ZeroPadding1D as ZeroPadding1D,
-    ZeroPadding2D as ZeroPadding2D,
+    Conv3D as Conv3D,
 )
 from .nn.layers.core import (
     ActivityRegularization as ActivityRegularization,
@@ -63,12 +77,16 @@ from .nn.layers.normalization import (
 from .nn.layers.pooling import (
     AveragePooling1D as AveragePooling1D,
     AveragePooling2D as AveragePooling2D,
+    AveragePooling3D as AveragePooling3D,
     GlobalAveragePooling1D as GlobalAveragePooling1D,
     GlobalAveragePooling2D as GlobalAveragePooling2D,
+    GlobalAveragePooling3D as GlobalAveragePooling3D,
     GlobalMaxPooling1D as GlobalMaxPooling1D,
     GlobalMaxPooling2D as GlobalMaxPooling2D,
+    GlobalMaxPooling3D as GlobalMaxPooling3D,
     MaxPooling1D as MaxPooling1D,
     MaxPooling2D as MaxPooling2D,
+    MaxPooling3D as MaxPooling3D,
 )
 from .nn.layers.recurrent import (
     GRU as GRU,
@@ -82,13 +100,31 @@ from .nn.layers.reshaping import (
     RepeatVector as RepeatVector,
     Reshape as Reshape,
 )
+from .nn.layers.resizing import (
+    CenterCrop as CenterCrop,
+    Resizing as Resizing,
+    UpSampling1D as UpSampling1D,
+    UpSampling2D as UpSampling2D,
+    UpSampling3D as UpSampling3D,
+)
 from .nn.layers.scaling import Normalization as Normalization, Rescaling as Rescaling
+from .nn.layers.separable import (
+    DepthwiseConv1D as DepthwiseConv1D,
+    DepthwiseConv2D as DepthwiseConv2D,
+    SeparableConv1D as SeparableConv1D,
+    SeparableConv2D as SeparableConv2D,
+)
 from .nn.layers.sequences import (
     Embedding as Embedding,
     Masking as Masking,
     PositionEmbedding as PositionEmbedding,
 )
 from .nn.layers.time_distributed import TimeDistributed as TimeDistributed
+from .nn.layers.transposed import (
+    Conv1DTranspose as Conv1DTranspose,
+    Conv2DTranspose as Conv2DTranspose,
+    Conv3DTranspose as Conv3DTranspose,
+)
 from .nn.optimizers import (
     SGD as SGD,
     Adadelta as Adadelta,

@@ -1,15 +1,19 @@
 """Products that skip zeros, or use a repeated lookup once, give what the plain ones do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from adamas.compiler.plan import launches
+from adamas.devices.cpu.device import CpuDevice
+from adamas.devices.cpu.machine import host
 from adamas.graph import ops, views
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, parameter
-from tests.support.cases import Case, dense
-from tests.support.guarded import CHIPS, assert_close, build, check_case, guarded_device, run
+from tests.support.cases import Case, conv, dense
+from tests.support.guarded import CHIPS, GUARD_BYTES, assert_close, build, check_case, guarded_device, run
 
 pytestmark = pytest.mark.slow
 
@@ -93,3 +97,16 @@ def test_a_gradient_that_is_also_read_by_place_is_not_merged():
     program, arrays = build(guarded_device(), outputs, 11), case.arrays(11)
     for actual, expected in zip(run(program, arrays, 11), interpret(outputs, arrays, 11), strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_the_gradient_of_an_image_that_overflows_the_cache_has_the_same_bits(size):
+    case = conv((22, 13), 35, 41, (size, size), same=size == 3, batch=2)
+    outputs, arrays, results = case.graph()[1:2], case.arrays(2), []
+    for cache in (16 << 10, 1 << 20):
+        machine = replace(host(), chip=replace(host().chip, l2_bytes=cache))
+        program = build(CpuDevice(machine, 1, GUARD_BYTES), outputs, 2)
+        assert any("winograd_input_grad" in launch.title for launch in launches(program.plan.step))
+        results += run(program, arrays, 2)
+    np.testing.assert_array_equal(*results)
+    assert_close(results[0], interpret(outputs, arrays, 2)[0])

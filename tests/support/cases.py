@@ -8,7 +8,10 @@ from adamas.graph import batch_norm, composites, draws, ops, primitives, recurre
 from adamas.graph.gradients import gradients
 from adamas.graph.recurrent import GATES, Recurrence
 from adamas.graph.rows import with_row_count
+from adamas.graph.spatial.resize import resize
+from adamas.graph.spatial.sampling import Sampling
 from adamas.graph.value import ROWS, constant, matmul, parameter
+from adamas.graph.walk import substitute, topological
 from adamas.graph.windows import Window
 
 
@@ -29,6 +32,9 @@ class Case:
 
     def graph(self):
         """Return the result, then the gradient of `sum(upstream * result)` for each parameter."""
+        return substitute(graph := self._graph_with_arrays(), _tables(graph))
+
+    def _graph_with_arrays(self):
         (result,) = composites.expand([self.function(*self.parameters)], training=True)
         return [result, *gradients(result, self.parameters, parameter("upstream", result.shape))]
 
@@ -45,14 +51,22 @@ class Case:
     def arrays(self, rows, seed=0):
         random = np.random.default_rng(seed)
         shapes = {f"p{number}": shape for number, shape in enumerate(self.shapes)}
-        shapes["upstream"] = self.graph()[0].shape
+        graph = self._graph_with_arrays()
+        shapes["upstream"] = graph[0].shape
         arrays = {
             name: np.asarray(random.standard_normal([rows if n == ROWS else n for n in shape]), np.float32)
             for name, shape in shapes.items()
         }
         if self.positive:
             arrays = {name: np.abs(array) + np.float32(0.1) for name, array in arrays.items()}
+        arrays |= {p.attrs["name"]: table.attrs["elements"].array for table, p in _tables(graph).items()}
         return arrays | {"random_key": np.array(12345, np.uint32), "first_row": np.array(7, np.uint32)}
+
+
+def _tables(graph):
+    """Return a parameter for each array constant, since that is how a device gets one."""
+    arrays = (value for value in topological(graph) if value.op == "array")
+    return {array: parameter(f"table {array.digest.hex()}", array.shape, array.dtype) for array in arrays}
 
 
 def penalized(case):
@@ -311,6 +325,24 @@ CASES = [
     pooled_conv((11, 14), 5, 33, (5, 3), (3, 3), (2, 2), same=True, strides=(1, 2)),
     pooled_conv((13, 3), 13, 65, (4, 3), (4, 1), (3, 1), dilation=(2, 1)),
     pooled_conv((8, 10), 12, 65, (3, 3), (2, 2), (2, 2)),  # The last piece of a patch runs past the image.
+    Case(
+        "resize",
+        lambda x: resize(x, (1, 2), Sampling("cubic", antialias=True), sizes=(3, 7)) * 2,
+        ((ROWS, 8, 4, 12),),
+    ),
+    Case("nearest", lambda x: resize(x, (1, 2), Sampling("nearest"), scales=(2, 0.6)), ((ROWS, 2, 5),)),
+    Case(
+        "transposed convolution",
+        lambda x, w: windows.conv_transpose(x, w, Window((3, 2), (2, 3), before=(1, 0)), (1, 2)),
+        ((ROWS, 3, 2, 5), (3, 2, 4, 5)),
+    ),
+    Case(
+        "pooled volumes",
+        lambda x, w: windows.pool(
+            "max_pool", windows.conv(x, w, Window((2, 3, 2), before=(1, 1, 0))), Window((2, 2, 2), (2, 2, 1))
+        ),
+        ((ROWS, 2, 3, 3, 2), (2, 3, 2, 2, 3)),
+    ),
     mostly_zero(701, 203, batch=37),
     pool("max_pool", (7, 9), 11, (2, 2), (2, 2)),
     pool("max_pool", (7, 6), 1, (3, 4), (2, 1), same=True),

@@ -101,6 +101,7 @@ RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "broadcast", "write"), _broadcasting),
     **dict.fromkeys(("slice", "pad", "concatenate", "cumsum"), _along_axis),
     "reshape": _reshape,
+    "resample": _always(0, need=Need.NONE),
     "transpose": lambda value: RowUse([0]) if value.attrs["axes"][0] == 0 else None,
     "sum": _sum,
     "max": lambda value: RowUse([0]) if value.attrs["start"] > 0 else None,

@@ -5,6 +5,7 @@ from numbers import Real
 
 from adamas.errors import AdamasError
 from adamas.graph import batch_norm, counter, draws, ops, primitives, products, recurrent, views, windows
+from adamas.graph.spatial import resize, transposed, volumes
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
 from adamas.graph.walk import rewrite
 
@@ -130,11 +131,19 @@ def _in_inference(value: Value) -> Value:
             return recurrent.as_scan(value)
         case "batched_matmul":
             return products.expanded(value)
+        case "resize":
+            return resize.expanded(value)
+        case "conv_transpose":
+            return transposed.expanded(value, _in_inference)
+        case "conv" | "grouped_conv" if value.ndim == 5:
+            return volumes.conv(value, _in_inference)
         case "grouped_conv":
             return _separated(value)
         case "max_pool" if value.inputs[0].op == "relu":
             # The same result and gradient, but the backward pass no longer needs the unpooled image.
-            return ops.relu(value.with_inputs(value.inputs[0].inputs))
+            return ops.relu(_in_inference(value.with_inputs(value.inputs[0].inputs)))
+        case "max_pool" | "average_pool" if value.ndim == 5:
+            return volumes.pool(value)
     return value
 
 

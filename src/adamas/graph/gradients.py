@@ -17,6 +17,7 @@ from itertools import pairwise
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, products, views
 from adamas.graph.scan_gradients import scan_gradients
+from adamas.graph.spatial.bands import resample
 from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
 from adamas.graph.walk import topological
 from adamas.graph.windows import max_pool_choice
@@ -137,6 +138,8 @@ def _input_gradient(y: Value, index: int, g: Value) -> Value:
             return views.sliced(
                 g, axis, (y.attrs["before"], y.shape[axis] - y.attrs["after"], y.attrs["step"])
             )
+        case "resample", _:
+            return resample(g, y.attrs["axis"], y.attrs["band"].transposed())
         case "cumsum", _:
             axis = y.attrs["axis"]
             return views.flip(views.cumsum(views.flip(g, axis), axis), axis)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from adamas.graph import counter
 from adamas.graph.dtypes import converted
 from adamas.graph.scans import Body
+from adamas.graph.spatial import bands
 from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.walk import topological
 from adamas.graph.windows import Window
@@ -97,6 +98,8 @@ def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
             return getattr(np, value.op)(
                 inputs[0], tuple(range(attrs["start"], attrs["stop"])), keepdims=True
             )
+        case "resample":
+            return bands.computed(inputs[0], attrs["axis"], attrs["band"])
         case "cumsum":
             return np.cumsum(inputs[0], attrs["axis"])
         case "matmul":

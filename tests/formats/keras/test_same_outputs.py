@@ -177,7 +177,7 @@ def test_other_precisions_are_computed_in_float32(keras, policy, tmp_path):
 @pytest.mark.slow
 def test_what_only_training_would_notice_is_named_in_one_warning(keras, tmp_path):
     dense = keras.layers.Dense(2, kernel_regularizer=keras.regularizers.OrthogonalRegularizer(), name="held")
-    model = keras.Sequential([keras.Input((4, 4, 1)), keras.layers.RandomRotation(0.1), dense])
+    model = keras.Sequential([keras.Input((4, 4, 1)), dense])
     # Without from_logits, Keras takes these outputs for probabilities, and we would take them for logits.
     model.compile("sgd", "categorical_crossentropy", metrics=["accuracy", keras.metrics.Precision(0.9)])
     with pytest.warns(ad.DataWarning) as caught:
@@ -186,7 +186,6 @@ def test_what_only_training_would_notice_is_named_in_one_warning(keras, tmp_path
     assert warning.filename == __file__
     for words in (
         "kernel_regularizer, in 'held'",
-        "RandomRotation",
         "the loss",
         "Precision",
     ):

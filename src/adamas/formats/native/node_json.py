@@ -6,7 +6,7 @@ that a program could not. A new op of the graph needs an entry in `OPS`.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,8 @@ from adamas.graph.dtypes import INTEGERS
 from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.products import batched_matmul
 from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
+from adamas.graph.spatial.resize import resize
+from adamas.graph.spatial.sampling import Sampling
 from adamas.graph.value import (
     MAX_RANK,
     MAX_SIZE,
@@ -140,7 +142,7 @@ _WINDOW_FIELDS = {
 
 def _read_window(node: Node) -> Window:
     pairs: dict[str, Any] = {
-        attribute: tuple(list_of(node, name, int, 2)) for attribute, name in _WINDOW_FIELDS.items()
+        attribute: tuple(list_of(node, name, int, 3)) for attribute, name in _WINDOW_FIELDS.items()
     }
     return Window(**pairs, is_same=bool(optional(node, "pad_same", bool)))
 
@@ -155,6 +157,41 @@ def _pool(graph_name: str) -> OpFormat:
     return OpFormat(
         graph_name, 1, lambda node, x: windows.pool(graph_name, x, _read_window(node)), _write_window
     )
+
+
+def _read_conv_transpose(node: Node, x: Value, kernel: Value) -> Value:
+    extra = tuple(list_of(node, "output_padding", int, 3))
+    return windows.conv_transpose(x, kernel, _read_window(node), extra, field(node, "groups", int))
+
+
+def _write_conv_transpose(value: Value) -> Node:
+    return _write_window(value) | {
+        "output_padding": list(value.attrs["extra"]),
+        "groups": value.attrs["groups"],
+    }
+
+
+def _read_resize(node: Node, x: Value, *rulers: Value) -> Value:
+    sampling = Sampling(**{f.name: field(node, f.name, type(f.default)) for f in fields(Sampling)})  # type: ignore[arg-type]
+    return resize(
+        x,
+        list_of(node, "axes", int, MAX_RANK),
+        sampling,
+        sizes=open_lengths.lengths_from(read_shape(node), rulers),
+        scales=list_of(node, "scales", float, MAX_RANK),
+        fit=field(node, "fit", str),
+        fill=field(node, "fill", float),
+    )
+
+
+def _write_resize(value: Value) -> Node:
+    attrs = value.attrs
+    lengths = {
+        "axes": list(attrs["resized"]),
+        "shape": write_shape(attrs["sizes"]),
+        "scales": list(attrs["scales"]),
+    }
+    return lengths | asdict(attrs["sampling"]) | {"fit": attrs["fit"], "fill": attrs["fill"]}
 
 
 def _reduction(function: Callable[..., Value]) -> OpFormat:
@@ -258,11 +295,15 @@ OPS: Mapping[str, OpFormat] = {
     "batched_matmul": _without_fields("batched_matmul", 2, batched_matmul),
     "sum": _reduction(ops.sum),
     "max": _reduction(ops.max),
-    "max_pool2d": _pool("max_pool"),
-    "average_pool2d": _pool("average_pool"),
-    "conv2d": OpFormat(
-        "conv", 2, lambda node, x, kernel: windows.conv(x, kernel, _read_window(node)), _write_window
+    **{f"{op}{rank}d": _pool(op) for op in ("max_pool", "average_pool") for rank in (2, 3)},
+    **dict.fromkeys(
+        ("conv2d", "conv3d"),
+        OpFormat(
+            "conv", 2, lambda node, x, kernel: windows.conv(x, kernel, _read_window(node)), _write_window
+        ),
     ),
+    "conv_transpose": OpFormat("conv_transpose", 2, _read_conv_transpose, _write_conv_transpose),
+    "resize": OpFormat("resize", 1, _read_resize, _write_resize, MAX_RANK),
     "constant": OpFormat("constant", 0, _read_constant, _write_constant),
     "array": OpFormat("array", 0, _read_array, _write_array),
     **{op: _random(op) for op in sorted(draws.OPS)},
@@ -312,12 +353,14 @@ OPS: Mapping[str, OpFormat] = {
         "batch_norm", 6, _read_batch_norm, lambda value: dict(value.attrs), optional_inputs=1
     ),
 }
-_FILE_NAMES = {op.graph_name: name for name, op in OPS.items()} | {"grouped_conv": "conv2d"}
+_FILE_NAMES = {op.graph_name: name for name, op in OPS.items()} | {"grouped_conv": "conv3d"}
 
 
 def write_node(value: Value, inputs: list[int]) -> Node:
     """Return the JSON of `value`, whose inputs have these numbers."""
     name = "to_float" if (value.op, value.dtype) == ("cast", "float32") else _FILE_NAMES[value.op]
+    if name.endswith("3d") and value.attrs["window"].rank == 2:
+        name = name.replace("3d", "2d")
     return {"op": name, "inputs": inputs, **OPS[name].write(value)}
 
 

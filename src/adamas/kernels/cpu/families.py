@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
-from adamas.kernels import grouped, maps, pooling
+from adamas.kernels import grouped, maps, pooling, resample
 from adamas.kernels.cpu import matmul, reduce, scatter, small_products, stacked, tiles
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution import direct, pooled, winograd
@@ -32,6 +32,7 @@ _GENERATORS: dict[str, Callable[[CpuFrame], None]] = {
     **grouped.GENERATORS,
     **maps.GENERATORS,
     **pooling.GENERATORS,
+    **resample.GENERATORS,
 }
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
-from adamas.kernels import grouped, maps, pooling
+from adamas.kernels import grouped, maps, pooling, resample
 from adamas.kernels.functions import REDUCERS, reducer
 from adamas.kernels.gpu.frame import GpuFrame
 from adamas.kernels.gpu.limits import Limits
@@ -17,6 +17,7 @@ _GENERATORS: dict[str, Callable[[GpuFrame], None]] = {
     **grouped.GENERATORS,
     **maps.GENERATORS,
     **pooling.GENERATORS,
+    **resample.GENERATORS,
 }
 
 

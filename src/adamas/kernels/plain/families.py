@@ -10,7 +10,7 @@ from functools import partial, reduce
 
 from adamas.compiler.plan import Kernel
 from adamas.graph.windows import Window
-from adamas.kernels import grouped, maps, pooling, stacks
+from adamas.kernels import grouped, maps, pooling, resample, stacks
 from adamas.kernels.functions import REDUCERS, reducer
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr, Place, View
@@ -149,6 +149,7 @@ _GENERATORS: dict[str, Callable[[PlainFrame], None]] = {
     **grouped.GENERATORS,
     **maps.GENERATORS,
     **pooling.GENERATORS,
+    **resample.GENERATORS,
 }
 
 

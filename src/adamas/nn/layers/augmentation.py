@@ -1,16 +1,20 @@
-"""Layers that flip or shift each image at random in training. They run inside the training step's kernels."""
+"""Layers that move, crop or recolour each image at random, inside the training step's kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import field
 
 from adamas.arguments import number, one_of
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives, views
-from adamas.graph.value import UNKNOWN, Value
+from adamas.graph.spatial.sampling import Sampling
+from adamas.graph.value import UNKNOWN, Shape, Value, as_float
 from adamas.graph.windows import image_size
 from adamas.nn.layer import Layer, layer_class
+from adamas.nn.layers.resizing import ToSize
+from adamas.nn.layers.sampler import Sampler
 from adamas.nn.scope import Scope
 
 _FLIPPED_AXES = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (2, 1)}
@@ -47,22 +51,15 @@ class RandomFlip(Layer):
         return composites.if_training(y, x)
 
 
-def _wrapped(indices: Value, length: int) -> Value:
-    return indices - length * ops.floor((indices + 0.5) * (1 / length))
+def _known_size(x: Value) -> Shape:
+    if UNKNOWN in (size := image_size(x)):
+        raise AdamasError("The images must have a known size. Give the Input one, or put a Resizing first.")
+    return size
 
 
-def _reflected(indices: Value, length: int) -> Value:
-    within_two = _wrapped(indices, 2 * length)
-    return ops.minimum(within_two, 2 * length - 1 - within_two)
-
-
-# For each fill mode, the pixel that an index outside the image reads. `take` itself clamps to the edge.
-_INDEX_RULES: dict[str, Callable[[Value, int], Value]] = {
-    "reflect": _reflected,
-    "wrap": _wrapped,
-    "nearest": lambda indices, _: indices,
-    "constant": lambda indices, _: indices,
-}
+def _drawn(x: Value, scope: Scope, least: float, most: float) -> Value:
+    """Return a uniform number for each image, with shape (rows, 1)."""
+    return least + (most - least) * composites.uniform(x, (1,), scope._random_stream())
 
 
 @layer_class
@@ -95,47 +92,204 @@ class RandomTranslation(Layer):
 
     def _check_arguments(self) -> None:
         self._shift_ranges()
-        one_of("fill_mode", self.fill_mode, _INDEX_RULES)
-        self._is_bilinear()
-        number("fill_value", self.fill_value)
-
-    def _is_bilinear(self) -> bool:
-        return one_of("interpolation", self.interpolation, {"bilinear": True, "nearest": False})
+        _sampler(self)
 
     def _shift_ranges(self) -> dict[int, list[float]]:
         """Return the least and the most shift for each of the two axes of an image."""
         return {1: _range("height_factor", self.height_factor), 2: _range("width_factor", self.width_factor)}
 
     def build(self, x: Value, scope: Scope) -> Value:
-        if UNKNOWN in image_size(x):
-            raise AdamasError("The images must have a known size.")
+        _known_size(x)
         y = x
         for axis, (least, most) in self._shift_ranges().items():
-            fraction = least + (most - least) * composites.uniform(x, (1,), scope._random_stream())
+            fraction = _drawn(x, scope, least, most)
             if least or most:
-                y = self._shifted(y, axis, fraction * x.shape[axis])
+                y = _sampler(self).shifted(y, axis, fraction * x.shape[axis])
         return composites.if_training(y, x)
 
-    def _shifted(self, x: Value, axis: int, pixels: Value) -> Value:
-        """Shift each image along `axis` by its own number of `pixels`, which has shape (rows, 1)."""
-        length = x.shape[axis]
-        is_bilinear = self._is_bilinear()
-        first = ops.floor(-pixels if is_bilinear else 0.5 - pixels)
-        # Blending each pixel with its neighbour needs one pixel more.
-        indices = first + primitives.positions(length + 1 if is_bilinear else length)
-        y = views.take(x, one_of("fill_mode", self.fill_mode, _INDEX_RULES)(indices, length), axis)
-        if self.fill_mode.lower() == "constant":
-            is_inside = (indices >= 0) & (indices < length)
-            is_inside = is_inside[:, :, None, None] if axis == 1 else is_inside[:, None, :, None]
-            y = ops.where(is_inside, y, self.fill_value)
-        if not is_bilinear:
-            return y
-        near, far = views.sliced(y, axis, (0, -1, 1)), views.sliced(y, axis, (1, None, 1))
-        return near + (-pixels - first)[:, :, None, None] * (far - near)
+
+@layer_class
+class RandomRotation(Layer):
+    """In training, turns each image about its centre by a random angle.
+
+    It does nothing in `predict` and `evaluate`, and has no weights.
+
+    Args:
+        factor: The largest angle either way, as a fraction of a whole turn, or a range (least, most) in which
+            positive is counter-clockwise.
+        fill_mode, interpolation, fill_value: How pixels are read, as for `RandomTranslation`.
+
+    Shapes:
+        (rows, height, width, channels) -> the same
+
+    Example:
+        >>> ad.RandomRotation(0.05)(ad.Input((32, 32, 3))).shape[1:]
+        (32, 32, 3)
+    """
+
+    factor: float | Sequence[float]
+    fill_mode: str = "reflect"
+    interpolation: str = "bilinear"
+    fill_value: float = field(default=0.0, kw_only=True)
+
+    def _check_arguments(self) -> None:
+        _range("factor", self.factor)
+        _sampler(self)
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        height, width = _known_size(x)
+        angle = 2 * math.pi * _drawn(x, scope, *_range("factor", self.factor))[:, :, None]
+        cos, sin = ops.cos(angle), ops.sin(angle)
+        down, across = _from_centre(height)[:, None], _from_centre(width)
+        rows = sin * across + cos * down + (height - 1) / 2
+        columns = cos * across - sin * down + (width - 1) / 2
+        return composites.if_training(_sampler(self).at_points(x, rows, columns), x)
+
+
+@layer_class
+class RandomZoom(Layer):
+    """In training, zooms each image in or out about its centre by a random amount.
+
+    It does nothing in `predict` and `evaluate`, and has no weights.
+
+    Args:
+        height_factor: The largest change either way of the height that is in view, as a fraction, or a range
+            (least, most) in which positive zooms out.
+        width_factor: The same for the width. By default the width gets the height's zoom.
+        fill_mode, interpolation, fill_value: How pixels are read, as for `RandomTranslation`.
+
+    Shapes:
+        (rows, height, width, channels) -> the same
+
+    Example:
+        >>> ad.RandomZoom((-0.2, 0))(ad.Input((32, 32, 3))).shape[1:]
+        (32, 32, 3)
+    """
+
+    height_factor: float | Sequence[float]
+    width_factor: float | Sequence[float] | None = None
+    fill_mode: str = "reflect"
+    interpolation: str = "bilinear"
+    fill_value: float = field(default=0.0, kw_only=True)
+
+    def _check_arguments(self) -> None:
+        self._ranges()
+        _sampler(self)
+
+    def _ranges(self) -> list[list[float]]:
+        across = [] if self.width_factor is None else [_range("width_factor", self.width_factor)]
+        return [_range("height_factor", self.height_factor), *across]
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        zooms = [1 + _drawn(x, scope, *ends) for ends in self._ranges()]
+        y = x
+        for axis, length, zoom in zip((1, 2), _known_size(x), (zooms[0], zooms[-1]), strict=True):
+            y = _sampler(self).along(y, axis, zoom * _from_centre(length) + (length - 1) / 2)
+        return composites.if_training(y, x)
+
+
+@layer_class
+class RandomCrop(ToSize):
+    """In training, cuts a patch out of each image at a random place.
+
+    In `predict` and `evaluate`, and for images that are too small, it takes the largest centred patch with
+    the same proportions, and resizes that bilinearly. It has no weights.
+
+    Args:
+        height, width: The size of the patch.
+
+    Shapes:
+        (rows, old height, old width, channels) -> (rows, height, width, channels)
+
+    Example:
+        >>> ad.RandomCrop(28, 28)(ad.Input((32, 32, 3))).shape[1:]
+        (28, 28, 3)
+    """
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        height, width = _known_size(x)
+        y, resized = x, self._resized(x, Sampling(), "crop")
+        if height < self.height or width < self.width:
+            return resized
+        for axis, length in ((1, self.height), (2, self.width)):
+            start = ops.floor(_drawn(x, scope, 0, x.shape[axis] - length + 1))
+            y = Sampler("nearest").pixels(y, axis, start + primitives.positions(length))
+        return composites.if_training(y, resized)
+
+
+@layer_class
+class _RandomTone(Layer):
+    """The arguments and the body of the layers that change the pixels' values."""
+
+    factor: float | Sequence[float]
+    value_range: Sequence[float] = (0, 255)
+
+    def _check_arguments(self) -> None:
+        _range("factor", self.factor)
+        ends = self.value_range
+        if (
+            not isinstance(ends, Sequence)
+            or len(ends) != 2
+            or number("value_range", ends[0]) >= number("value_range", ends[1])
+        ):
+            raise AdamasError(f"value_range must be (least, most), but is {ends!r}.")
+
+    def _changed(self, x: Value, scope: Scope) -> Value:
+        raise NotImplementedError
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        image_size(x)
+        return composites.if_training(ops.clip(self._changed(x, scope), *self.value_range), x)
+
+
+@layer_class
+class RandomBrightness(_RandomTone):
+    """In training, adds a random amount to all the values of each image.
+
+    Args:
+        factor: The largest amount either way, as a fraction of `value_range`, or a range (least, most).
+        value_range: The least and the most that a value can be. Results are clipped to it.
+
+    Example:
+        >>> ad.RandomBrightness(0.2)(ad.Input((32, 32, 3))).shape[1:]
+        (32, 32, 3)
+    """
+
+    def _changed(self, x: Value, scope: Scope) -> Value:
+        fraction = _drawn(x, scope, *_range("factor", self.factor))[:, None, None]
+        return x + fraction * (self.value_range[1] - self.value_range[0])
+
+
+@layer_class
+class RandomContrast(_RandomTone):
+    """In training, scales each image's differences from its channels' means by a random factor.
+
+    Args:
+        factor: The scale lies from `1 - factor` to `1 + factor`. Two numbers are (down, up).
+        value_range: The least and the most that a value can be. Results are clipped to it.
+
+    Example:
+        >>> ad.RandomContrast(0.2)(ad.Input((32, 32, 3))).shape[1:]
+        (32, 32, 3)
+    """
+
+    def _changed(self, x: Value, scope: Scope) -> Value:
+        down, up = map(abs, _range("factor", self.factor))
+        mean = ops.mean(x, (1, 2), keepdims=True)
+        return mean + (x - mean) * _drawn(x, scope, 1 - down, 1 + up)[:, None, None]
+
+
+def _sampler(layer: RandomTranslation | RandomRotation | RandomZoom) -> Sampler:
+    return Sampler(layer.fill_mode, layer.interpolation, layer.fill_value)
+
+
+def _from_centre(length: int) -> Value:
+    """Return each pixel's offset from the middle of an axis."""
+    return as_float(primitives.positions(length)) - (length - 1) / 2
 
 
 def _range(name: str, factor: float | Sequence[float]) -> list[float]:
-    """Check a shift factor, and return it as [least, most]."""
+    """Check a factor, and return it as [least, most]."""
     if isinstance(factor, Sequence):
         ends = sorted(number(name, end) for end in factor)
     else:

@@ -1,4 +1,4 @@
-"""Pooling layers, which take the maximum or the mean of each window, or of a whole image or sequence."""
+"""Pooling layers, which take the maximum or the mean of each window, or of a whole input."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from adamas.graph import ops, windows
 from adamas.graph.value import Value
 from adamas.graph.windows import Window
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import check_rank, padded_window, padding_mode, slide_in_time, window_pair
+from adamas.nn.layers.windows import check_rank, padded_window, padding_mode, slide_in_time, window_lengths
 from adamas.nn.scope import Scope
 
 
@@ -28,9 +28,9 @@ class _Pooling(Layer):
     padding: str = "valid"
 
     def _window(self) -> Window:
-        size = window_pair("pool_size", self.pool_size, self._rank)
+        size = window_lengths("pool_size", self.pool_size, self._rank)
         return Window(
-            size, size if self.strides is None else window_pair("strides", self.strides, self._rank)
+            size, size if self.strides is None else window_lengths("strides", self.strides, self._rank)
         )
 
     def _check_arguments(self) -> None:
@@ -52,7 +52,7 @@ class _Pooling(Layer):
                 return ops.where(scope.mask[:, None, :, None], pool(ops.where(is_real, images, -math.inf)), 0)
             return pool(ops.where(is_real, images, 0)) / ops.maximum(pool(is_real), 1 / window.size[1])
 
-        if self._rank == 2:
+        if self._rank > 1:
             return pool(x)
         if scope.mask is not None and padding == "same":
             raise AdamasError('A masked sequence can be pooled only with padding="valid".')
@@ -99,6 +99,46 @@ class AveragePooling2D(_Pooling):
     """
 
     _op, _rank = "average_pool", 2
+
+
+@layer_class
+class MaxPooling3D(_Pooling):
+    """Takes each channel's maximum in each window of a volume. The first maximum gets the gradient.
+
+    Args:
+        pool_size: The window's size, as one number or (depth, height, width).
+        strides: The distance between windows, in the same form. The default is `pool_size`.
+        padding: "valid" for none, or "same" for an output of `ceil(size / stride)`.
+
+    Shapes:
+        (rows, depth, height, width, channels) -> (rows, new depth, new height, new width, channels)
+
+    Example:
+        >>> ad.MaxPooling3D()(ad.Input((32, 32, 32, 8))).shape[1:]
+        (16, 16, 16, 8)
+    """
+
+    _op, _rank = "max_pool", 3
+
+
+@layer_class
+class AveragePooling3D(_Pooling):
+    """Takes each channel's mean in each window of a volume. Padding is not counted in the mean.
+
+    Args:
+        pool_size: The window's size, as one number or (depth, height, width).
+        strides: The distance between windows, in the same form. The default is `pool_size`.
+        padding: "valid" for none, or "same" for an output of `ceil(size / stride)`.
+
+    Shapes:
+        (rows, depth, height, width, channels) -> (rows, new depth, new height, new width, channels)
+
+    Example:
+        >>> ad.AveragePooling3D((1, 2, 2))(ad.Input((10, 32, 32, 8))).shape[1:]
+        (10, 16, 16, 8)
+    """
+
+    _op, _rank = "average_pool", 3
 
 
 @layer_class
@@ -154,7 +194,7 @@ class _GlobalPooling(Layer):
 
     def build(self, x: Value, scope: Scope) -> Value:
         check_rank(x, self._rank)
-        if scope.mask is None or self._rank == 2:
+        if scope.mask is None or self._rank > 1:
             reduction = ops.mean if self._is_mean else ops.max
             return reduction(x, range(1, 1 + self._rank), self.keepdims)
         is_real = scope.mask[:, :, None]
@@ -240,3 +280,39 @@ class GlobalMaxPooling2D(_GlobalPooling):
     """
 
     _is_mean, _rank = False, 2
+
+
+@layer_class
+class GlobalAveragePooling3D(_GlobalPooling):
+    """Takes each channel's mean over a whole volume.
+
+    Args:
+        keepdims: Whether to keep the depth, the height and the width, with length 1.
+
+    Shapes:
+        (rows, depth, height, width, channels) -> (rows, channels)
+
+    Example:
+        >>> ad.GlobalAveragePooling3D()(ad.Input((4, 4, 4, 64))).shape[1:]
+        (64,)
+    """
+
+    _is_mean, _rank = True, 3
+
+
+@layer_class
+class GlobalMaxPooling3D(_GlobalPooling):
+    """Takes each channel's maximum over a whole volume. Voxels that share the maximum share its gradient.
+
+    Args:
+        keepdims: Whether to keep the depth, the height and the width, with length 1.
+
+    Shapes:
+        (rows, depth, height, width, channels) -> (rows, channels)
+
+    Example:
+        >>> ad.GlobalMaxPooling3D()(ad.Input((4, 4, 4, 64))).shape[1:]
+        (64,)
+    """
+
+    _is_mean, _rank = False, 3

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from adamas.arguments import one_of, pair, whole_number
+from adamas.arguments import are_whole_numbers, one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.value import UNKNOWN, Value, describe
-from adamas.graph.windows import Pair, Window, image_size
+from adamas.graph.spatial.resize import resize
+from adamas.graph.spatial.sampling import Sampling
+from adamas.graph.value import UNKNOWN, Shape, Value, as_float, describe
+from adamas.graph.windows import Window, image_size
 from adamas.nn.padding import align_to_stride, check_not_concatenated, first_real
 from adamas.nn.scope import Scope
 
@@ -15,19 +17,25 @@ WindowOp = Callable[[Value, Value | None], Value]
 """An op on sequences laid out as images of height 1. It also gets any mask, shaped to broadcast."""
 
 
-def window_pair(name: str, lengths: int | Sequence[int], rank: int) -> Pair:
-    """Check a size, stride or dilation of a 1-D or 2-D layer, and return it for a 2-D window."""
-    if rank == 2:
-        return pair(name, lengths)
-    return 1, whole_number(
-        name, lengths[0] if isinstance(lengths, Sequence) and len(lengths) == 1 else lengths
-    )
+def per_axis(name: str, lengths: int | Sequence[int], rank: int, least: int = 1) -> Shape:
+    """Check for a whole number for each of `rank` axes, or for one that stands for all."""
+    each = list(lengths) if isinstance(lengths, Sequence) else [lengths] * rank
+    if len(each) != rank or not are_whole_numbers(each) or min(each) < least:
+        several = ("", ", or two of them", ", or three of them")[rank - 1]
+        raise AdamasError(f"{name} must be a whole number of at least {least}{several}, but is {lengths!r}.")
+    return tuple(map(int, each))
+
+
+def window_lengths(name: str, lengths: int | Sequence[int], rank: int) -> Shape:
+    """Check a layer's size, stride or dilation, and return it for a window, which has at least two axes."""
+    checked = per_axis(name, lengths, rank)
+    return (1, *checked) if rank == 1 else checked
 
 
 def conv_window(rank: int, *arguments: int | Sequence[int]) -> Window:
     """Check a convolution's `kernel_size`, `strides` and `dilation_rate`, and return its unpadded window."""
     names = ("kernel_size", "strides", "dilation_rate")
-    size, strides, dilation = (window_pair(n, a, rank) for n, a in zip(names, arguments, strict=True))
+    size, strides, dilation = (window_lengths(n, a, rank) for n, a in zip(names, arguments, strict=True))
     return Window(size, strides, dilation)
 
 
@@ -39,7 +47,7 @@ def padding_mode(padding: str, *, allow_causal: bool = False) -> str:
 
 def padded_window(window: Window, padding: str, images: Value) -> Window:
     """Return `window` with the amounts of padding that this mode gives on these images."""
-    size = image_size(images)
+    size = image_size(images, window.rank)
     if padding == "causal":
         return replace(window, before=(0, window.span(1) - 1))
     return window.padded_same(size) if padding == "same" else window
@@ -55,11 +63,16 @@ def check_sequence(x: Value) -> None:
 
 
 def check_rank(x: Value, rank: int) -> None:
-    """Raise unless `x` holds sequences, for a 1-D layer, or images, for a 2-D one."""
+    """Raise unless `x` holds sequences, images or volumes, for a layer of rank 1, 2 or 3."""
     if rank == 1:
         check_sequence(x)
     else:
-        image_size(x)
+        image_size(x, rank)
+
+
+def repeated(x: Value, counts: Shape) -> Value:
+    """Repeat each entry along the axes after the rows, as many times as `counts` says for that axis."""
+    return resize(as_float(x), range(1, 1 + len(counts)), Sampling("nearest"), scales=counts)
 
 
 def slide_in_time(x: Value, window: Window, padding: str, scope: Scope, op: WindowOp) -> Value:

@@ -10,10 +10,19 @@ Declare weights in Keras's order. A setting that the converter does not take is 
 `tests/formats/keras/zoo.py`.
 """
 
-from adamas.formats.keras.layers import activations, convolution, core, merging, noise, recurrent, reshaping
+from adamas.formats.keras.layers import (
+    activations,
+    convolution,
+    core,
+    images,
+    merging,
+    noise,
+    recurrent,
+    reshaping,
+)
 from adamas.formats.keras.layers.operations import TENSORFLOW_CONVERTERS
 
-_FAMILIES = (activations, convolution, core, merging, noise, recurrent, reshaping)
+_FAMILIES = (activations, convolution, core, images, merging, noise, recurrent, reshaping)
 CONVERTERS = TENSORFLOW_CONVERTERS | {
     name: c for family in _FAMILIES for name, c in family.CONVERTERS.items()
 }

@@ -14,8 +14,9 @@ from adamas.errors import AdamasError
 from adamas.formats.keras.calls import Converter, KerasCall, KerasTensor, LayerFunction
 from adamas.formats.keras.connections import map_leaves
 from adamas.formats.keras.layer_config import LayerConfig
-from adamas.formats.keras.layers.reshaping import merge_with_next_axis, repeat_along_new_axis
 from adamas.graph import ops
+from adamas.graph.spatial.resize import resize
+from adamas.graph.spatial.sampling import Sampling
 from adamas.graph.value import Value, as_float, as_value
 from adamas.nn.activations import BY_NAME
 
@@ -76,7 +77,7 @@ def _broadcast_to(x: Value, shape: list[int | None]) -> Value:
     """Broadcast `x` to a shape of the same rank. Keras 3 does this to masks, and then reduces them again."""
     for axis, (length, old_length) in enumerate(zip(shape, x.shape, strict=True)):
         if axis and length is not None and length != old_length:
-            x = _cast(merge_with_next_axis(repeat_along_new_axis(x, axis + 1, length), axis), x.dtype)
+            x = _cast(resize(x, [axis], Sampling("nearest"), sizes=[length]), x.dtype)
     return x
 
 

@@ -36,9 +36,12 @@ class TensorInfo:
     shape: Shape
 
     def value_info(self, time: str | None = None) -> onnx.ValueInfoProto:
-        """Return ONNX's declaration, with `time` as the name of an unknown length."""
-        symbols = {ROWS: "rows", UNKNOWN: time}
-        lengths = [symbols.get(n, n) for n in self.shape]
+        """Return ONNX's declaration, with `time` as the name of an unknown length. Several are numbered."""
+        is_numbered = time and self.shape.count(UNKNOWN) > 1
+        lengths = [
+            {ROWS: "rows", UNKNOWN: f"{time}_{axis}" if is_numbered else time}.get(n, n)
+            for axis, n in enumerate(self.shape)
+        ]
         return helper.make_tensor_value_info(self.name, self.kind, lengths)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from operator import ge
 from typing import Any
 
 from adamas.formats.onnx.writer.builder import GraphBuilder
@@ -18,24 +19,29 @@ def _window_attributes(value: Value) -> tuple[dict[str, Any], bool]:
     window: Window = value.attrs["window"]
     attributes: dict[str, Any] = {"kernel_shape": window.size, "strides": window.strides}
     if window.is_same:
-        image = value.inputs[0].shape[1:3]
+        image = value.inputs[0].shape[1:-1]
         if any(n is UNKNOWN and stride > 1 for n, stride in zip(image, window.strides, strict=True)):
             # ONNX Runtime's own "same" takes no dilation, and goes wrong where windows leave gaps.
-            is_plain = window.dilation == (1, 1) and all(window.size[i] >= window.strides[i] for i in (0, 1))
+            is_plain = max(window.dilation) == 1 and all(map(ge, window.size, window.strides))
             return (attributes | {"auto_pad": "SAME_UPPER"}, False) if is_plain else (attributes, True)
-        height, width = (1 if n is UNKNOWN else n for n in image)  # Without strides, any length will do.
-        window = window.padded_same((height, width))
+        # Without strides, any length will do.
+        window = window.padded_same(tuple(1 if n is UNKNOWN else n for n in image))
     return attributes | {"pads": window.before + window.after}, False
 
 
 def _padded_same(op: GraphBuilder, x: str, window: Window, filler: float) -> str:
     """Pad channels-first images as "same" does, by amounts that are computed at run time."""
-    image = op("Gather", op("Shape", x), [2, 3])
+    image = op("Gather", op("Shape", x), list(range(2, 2 + window.rank)))
     rest = op("Mod", op("Sub", image, [1]), window.strides)
-    shortfall = op("Sub", [window.span(0) - 1, window.span(1) - 1], rest)
+    shortfall = op("Sub", [window.span(i) - 1 for i in range(window.rank)], rest)
     total = op("Where", op("Greater", shortfall, [0]), shortfall, [0])
     before = op("Div", total, [2])
     return op("Pad", x, op.joined([[0, 0], before, [0, 0], op("Sub", total, before)], 0), filler)
+
+
+def _kernel(op: GraphConverter, kernel: Value) -> str:
+    """Return a kernel with its last two axes first, and exchanged."""
+    return op.transposed(op.tensor(kernel), [kernel.ndim - 1, kernel.ndim - 2, *range(kernel.ndim - 2)])
 
 
 def _conv(op: GraphConverter, value: Value) -> Converted:
@@ -43,9 +49,18 @@ def _conv(op: GraphConverter, value: Value) -> Converted:
     x, kernel = value.inputs
     attributes, needs_padding = _window_attributes(value)
     images = _padded_same(op, op.channels_first(x), window, 0) if needs_padding else op.channels_first(x)
-    filters = op.transposed(op.tensor(kernel), [3, 2, 0, 1])
-    groups = x.shape[3] // kernel.shape[2]
+    filters, groups = _kernel(op, kernel), x.shape[-1] // kernel.shape[-2]
     return ChannelsFirst(op("Conv", images, filters, dilations=window.dilation, group=groups, **attributes))
+
+
+def _conv_transpose(op: GraphConverter, value: Value) -> Converted:
+    x, kernel = value.inputs
+    attributes = _window_attributes(value)[0] | {
+        "dilations": value.attrs["window"].dilation,
+        "output_padding": value.attrs["extra"],
+        "group": value.attrs["groups"],
+    }
+    return ChannelsFirst(op("ConvTranspose", op.channels_first(x), _kernel(op, kernel), **attributes))
 
 
 def _pooled_input(op: GraphConverter, value: Value) -> str:
@@ -87,6 +102,7 @@ def _average_pool(op: GraphConverter, value: Value) -> Converted:
 RULES: Mapping[str, Rule] = {
     "conv": _conv,
     "grouped_conv": _conv,
+    "conv_transpose": _conv_transpose,
     "max_pool": _max_pool,
     "average_pool": _average_pool,
 }

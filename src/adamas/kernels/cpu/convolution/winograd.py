@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from adamas.graph.value import Shape
-from adamas.graph.windows import Pair, Window
+from adamas.graph.windows import Window
 from adamas.kernels.cpu.chip import LINE, part
 from adamas.kernels.cpu.convolution import winograd_transforms as transforms
-from adamas.kernels.cpu.convolution.images import clear, finish_images
+from adamas.kernels.cpu.convolution.images import clear, finish_images, finish_lines
 from adamas.kernels.cpu.convolution.winograd_correction import TileCorrector
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.tiles import Packed, multiply, panel_width, tile_rows
@@ -103,7 +103,7 @@ def _between(f: CpuFrame) -> View:
 
 
 def _transform_tiles(
-    tiling: _Tiling, first: Index, count: Index, operand: int, before: Pair, points: View, *, is_output: bool
+    tiling: _Tiling, first: Index, count: Index, operand: int, before: Shape, points: View, *, is_output: bool
 ) -> None:
     """Transform an operand's images, which are taken as zero beyond their edges, to points."""
     f = tiling.f
@@ -185,24 +185,55 @@ def input_grad(f: CpuFrame) -> None:
     upstream = f.anchor.inputs[0].shape
     filters, channels = upstream[3], f.anchor.shape[3]
     tiling, between = _Tiling.of(f, upstream), _between(f)
+    height, width = (tiling.side * (count - 1) + SIDE for count in (tiling.down, tiling.across))
+    columns = round_up(channels, f.chip.lanes)
     size, outputs, inputs = _groups(tiling, filters, channels)
-    covered = (tiling.side * (count - 1) + SIDE for count in (tiling.down, tiling.across))
-    sums = f.scratch(f.rows.high, *covered, round_up(channels, f.chip.lanes))
+
+    def add_tiles(sums: View, start: Index, total: Index) -> None:
+        """Add `total` tiles from `start` on to `sums`, where the first of them lies at the corner."""
+        for first, count in f.blocks(total, size):
+            _transform_tiles(tiling, start + first, count, 0, (0, 0), outputs, is_output=True)
+            _multiply_points(f, count, filters, channels, outputs, inputs)
+            for tile, image, top, left in tiling.tiles(first, count):
+                for at, lanes in f.vectors(columns):
+                    _transform(
+                        f,
+                        transforms.to_inputs,
+                        SIDE,
+                        between,
+                        lambda i, j: f.load(inputs[j + i * SIDE, tile, at], lanes),
+                        lambda i, j, value: f.add_to(sums[image, top + i, left + j, at], value),
+                    )
+
+    if 4 * height * width * columns > f.chip.l2_bytes:
+        _in_bands(tiling, min(max(size // tiling.across, 1), tiling.down), width, add_tiles)
+        return
+    sums = f.scratch(f.rows.high, height, width, columns)
     clear(f, sums, f.rows)
-    for first, count in f.blocks(tiling.count, size):
-        _transform_tiles(tiling, first, count, 0, (0, 0), outputs, is_output=True)
-        _multiply_points(f, count, filters, channels, outputs, inputs)
-        for tile, image, top, left in tiling.tiles(first, count):
-            for at, lanes in f.vectors(round_up(channels, f.chip.lanes)):
-                _transform(
-                    f,
-                    transforms.to_inputs,
-                    SIDE,
-                    between,
-                    lambda i, j: f.load(inputs[j + i * SIDE, tile, at], lanes),
-                    lambda i, j, value: f.add_to(sums[image, top + i, left + j, at], value),
-                )
+    add_tiles(sums, Index(0), tiling.count)
     finish_images(f, sums, 0, f.rows, f.anchor.attrs["window"].before)
+
+
+def _in_bands(
+    tiling: _Tiling, band: int, width: int, add_tiles: Callable[[View, Index, Index], None]
+) -> None:
+    """Finish the gradient of an image that overflows the cache by `band` rows of tiles at a time.
+
+    The lines that the next band also adds to are carried over, so every sum keeps its order.
+    """
+    f, side = tiling.f, tiling.side
+    before, overlap = f.anchor.attrs["window"].before, SIDE - side
+    sums = f.scratch(1, band * side + overlap, width, round_up(f.anchor.shape[3], f.chip.lanes))
+    for image in f.range(f.rows):
+        clear(f, sums, 1)
+        for top, count in f.blocks(tiling.down, band):
+            add_tiles(sums, (image * tiling.down + top) * tiling.across, count * tiling.across)
+            finish_lines(f, sums, image, top * side - before[0], count * side, before[1])
+            for at, lanes in f.vectors(overlap * sums.strides[1]):
+                f.store(sums[0, 0, 0, at], f.load(sums[0, count * side, 0, at], lanes))
+            for at, lanes in f.vectors(band * side * sums.strides[1]):
+                f.store(sums[0, overlap, 0, at], f.literal(0, lanes=lanes))
+        finish_lines(f, sums, image, Index(tiling.down * side - before[0]), overlap, before[1])
 
 
 def kernel_grad(f: CpuFrame) -> None:

@@ -1,7 +1,9 @@
-"""Convolutions and pools in one and two dimensions. A sequence is treated as an image one pixel high."""
+"""Convolutions and pools in up to three dimensions. A sequence is treated as an image one pixel high."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Literal
 
 from adamas.errors import AdamasError
@@ -9,34 +11,39 @@ from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, operator
 from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, require_constant
 from adamas.graph import ops, views, windows
-from adamas.graph.value import Value
-from adamas.graph.windows import Pair, Window
+from adamas.graph.value import UNKNOWN, Shape, Value, as_float
+from adamas.graph.windows import Window
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Integers = Sequence[int]
 
+_MAX_DILATED_TAPS = 64
+
 
 def _spatial_rank(x: Tensor) -> int:
-    if x.ndim not in (3, 4):
-        raise AdamasError(f"only 1D and 2D windows are supported, but its input has the shape {x.shape}.")
+    if x.ndim not in (3, 4, 5):
+        raise AdamasError(f"only 1D to 3D windows are supported, but its input has the shape {x.shape}.")
     return x.ndim - 2
 
 
-def _pair(x: Tensor, attribute: Integers, fill: int) -> Pair:
-    """Return a 1-D or 2-D attribute as (height, width), with `fill` for an entry that it lacks."""
-    if len(attribute) not in (0, _spatial_rank(x)):
+def _per_axis(x: Tensor, attribute: Integers, fill: int) -> Shape:
+    """Return an attribute for each axis of a window, with `fill` for an entry that it lacks."""
+    if len(attribute) not in (0, rank := _spatial_rank(x)):
         raise AdamasError(f"the attribute {list(attribute[:8])} does not fit an input of shape {x.shape}.")
-    height, width = [fill, fill, *attribute][-2:]
-    return height, width
+    return (fill, fill, fill, *attribute)[-max(rank, 2) :]
 
 
 def _window(x: Tensor, size: Integers, strides: Integers, dilations: Integers, pads: Integers) -> Window:
-    ends = _pair(x, pads[: _spatial_rank(x)], 0), _pair(x, pads[_spatial_rank(x) :], 0)
-    return Window(_pair(x, size, 1), _pair(x, strides, 1), _pair(x, dilations, 1), *ends)
+    ends = _per_axis(x, pads[: _spatial_rank(x)], 0), _per_axis(x, pads[_spatial_rank(x) :], 0)
+    return Window(_per_axis(x, size, 1), _per_axis(x, strides, 1), _per_axis(x, dilations, 1), *ends)
 
 
-def _image_size(x: Tensor) -> Pair:
-    return _pair(x, [int(length) for length in x.shape[2:]], 1)
+def _image_size(x: Tensor) -> Shape:
+    return _per_axis(x, [length if isinstance(length, int) else UNKNOWN for length in x.shape[2:]], 1)
+
+
+def _open_size_error(what: str) -> AdamasError:
+    return AdamasError(f"{what} needs the input's size, which is open. Export it with fixed shapes.")
 
 
 def _auto_padded(x: Tensor, window: Window, auto_pad: AutoPad) -> Window:
@@ -44,14 +51,19 @@ def _auto_padded(x: Tensor, window: Window, auto_pad: AutoPad) -> Window:
         raise AdamasError(f"it has both pads and auto_pad={auto_pad}.")
     if auto_pad in ("NOTSET", "VALID"):
         return window
-    same = window.padded_same((1, 1) if window.strides == (1, 1) else _image_size(x))
+    # Without strides, any length gives the same padding.
+    same = window.padded_same(tuple(n if window.strides[i] > 1 else 1 for i, n in enumerate(_image_size(x))))
+    if auto_pad == "SAME_LOWER" and same.is_same:
+        raise _open_size_error("SAME_LOWER with strides")
     return same if auto_pad == "SAME_UPPER" else replace(same, before=same.after, after=same.before)
 
 
 def _pad_explicitly(images: Value, window: Window) -> tuple[Value, Window]:
     """Apply a window's padding to the images, and return them with the window that has none."""
+    if window.is_same:
+        raise _open_size_error("this padding")
     widths = [(0, 0), *zip(window.before, window.after, strict=True), (0, 0)]
-    return ops.pad(images, widths), replace(window, before=(0, 0), after=(0, 0))
+    return ops.pad(images, widths), replace(window, before=(), after=())
 
 
 def _apply_channels_last(
@@ -60,7 +72,7 @@ def _apply_channels_last(
     """Apply a function of channels-last images to `x`, and add any bias."""
     order = [0, *range(2, 2 + _spatial_rank(x)), 1]
     value = x.rows_first(order)
-    y = function(value) if _spatial_rank(x) == 2 else function(value[:, None])[:, 0]
+    y = function(value) if _spatial_rank(x) > 1 else function(value[:, None])[:, 0]
     if bias is not None:
         if bias.shape != y.shape[-1:]:
             raise AdamasError(f"its bias has the shape {bias.shape}, but it has {y.shape[-1]} filters.")
@@ -70,7 +82,7 @@ def _apply_channels_last(
 
 def _convolved(images: Value, kernel: Value, window: Window) -> Value:
     # The graph's convolution takes only padding that is narrower than its window.
-    if any(max(window.before[i], window.after[i]) >= window.span(i) for i in (0, 1)):
+    if not window.is_padded_narrowly:
         images, window = _pad_explicitly(images, window)
     return windows.conv(images, kernel, window)
 
@@ -96,8 +108,8 @@ def conv(
         raise AdamasError(
             f"a kernel of shape {source.shape} in {group} groups does not fit the input {x.shape}."
         )
-    array = source.array.reshape(filters, depth, *window.size).transpose(2, 3, 1, 0)
-    kernel = builder.weight("kernel", source, array)
+    array = source.array.reshape(filters, depth, *window.size)
+    kernel = builder.weight("kernel", source, array.transpose(*range(2, array.ndim), 1, 0))
     return _apply_channels_last(builder, x, lambda images: _convolved(images, kernel, window), bias)
 
 
@@ -117,43 +129,61 @@ def conv_transpose(
     pads: Integers = (),
     strides: Integers = (),
 ) -> Dynamic:
-    """Convert to a plain convolution with the mirrored kernel, after putting zeros between the pixels."""
     source = require_constant(weights, "kernel")
     channels, filters, *size = source.array.shape
     window = _window(x, size, strides, dilations, pads)
-    image = _image_size(x)
     if channels != x.shape[1] or list(kernel_shape or size) != size:
         raise AdamasError(f"a kernel of shape {source.shape} does not fit the input {x.shape}.")
-    array = source.array.reshape(group, channels // group, filters, *window.size)[..., ::-1, ::-1]
-    array = array.transpose(3, 4, 1, 0, 2).reshape(*window.size, channels // group, group * filters)
-    kernel = builder.weight("kernel", source, array)
+    array = source.array.reshape(channels, filters, *window.size)
+    kernel = builder.weight("kernel", source, array.transpose(*range(2, array.ndim), 1, 0))
 
-    def transposed_conv(images: Value) -> Value:
-        for i, (length, stride) in enumerate(zip(image, window.strides, strict=True)):
-            reach = window.span(i) - 1
-            extra = _pair(x, output_padding, 0)[i]
-            crop_before, crop_after = window.before[i], window.after[i]
-            if output_shape or auto_pad.startswith("SAME"):
-                wanted = _pair(x, output_shape, 1)[i] if output_shape else length * stride
-                total = stride * (length - 1) + extra + reach + 1 - wanted
-                crop_before = max(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
-                crop_after = total - crop_before
-            gaps = views.padded(images[(*[slice(None)] * (i + 2), None)], i + 2, 0, stride - 1)
-            images = ops.reshape(gaps, (*images.shape[: i + 1], length * stride, *images.shape[i + 2 :]))
-            before, after = reach - crop_before, reach - crop_after + extra - (stride - 1)
-            images = views.padded(images, i + 1, max(before, 0), max(after, 0))
-            images = views.sliced(images, i + 1, (max(-before, 0), min(after, 0) or None, 1))
-        return windows.conv(images, kernel, Window(window.size, dilation=window.dilation))
-
-    return _apply_channels_last(builder, x, transposed_conv, bias)
+    # How much to crop from each end of each axis. A negative amount at the far end is added.
+    before, after = list(window.before), list(window.after)
+    for i, (length, extra) in enumerate(zip(_image_size(x), _per_axis(x, output_padding, 0), strict=True)):
+        if output_shape or auto_pad.startswith("SAME"):
+            total = window.span(i) + extra - window.strides[i]
+            if output_shape and length is UNKNOWN:
+                raise _open_size_error("output_shape")
+            if output_shape:
+                total += length * window.strides[i] - _per_axis(x, output_shape, 1)[i]
+            before[i] = max(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
+            after[i] = total - before[i]
+        after[i] -= extra
+    return _apply_channels_last(
+        builder, x, lambda images: _transposed(images, kernel, window, group, before, after), bias
+    )
 
 
-def _overhang(window: Window, image: Pair, axis: int) -> int:
-    """Return how far the last window reaches past the padding when the number of windows is rounded up."""
-    last_fitting_start = window.padded(image)[axis] - window.span(axis)
-    stride = window.strides[axis]
-    start = -(-last_fitting_start // stride) * stride
-    return start - last_fitting_start if start < image[axis] + window.before[axis] else 0
+def _transposed(
+    images: Value, kernel: Value, window: Window, groups: int, before: Integers, after: Integers
+) -> Value:
+    """Apply a transposed convolution, and then crop or pad by whatever is more than the op itself takes."""
+    near = tuple(min(n, window.span(i) - 1) for i, n in enumerate(before))
+    far = [max(1 - window.strides[i], min(n, window.span(i) - 1)) for i, n in enumerate(after)]
+    window = replace(window, before=near, after=tuple(max(n, 0) for n in far))
+    y = windows.conv_transpose(images, kernel, window, tuple(max(-n, 0) for n in far), groups)
+    for i in range(window.rank):
+        y = views.padded(y, i + 1, 0, max(far[i] - after[i], 0))
+        y = views.sliced(y, i + 1, (before[i] - near[i], min(far[i] - after[i], 0) or None, 1))
+    return y
+
+
+def _dilated_pool(op: str, images: Value, window: Window) -> Value:
+    """Pool with a dilated window, which the graph's pools lack, by combining slices along each axis."""
+    if max(window.size) > _MAX_DILATED_TAPS:
+        raise AdamasError(f"a dilated pool may have at most {_MAX_DILATED_TAPS} taps along an axis.")
+
+    def combined(y: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        for i in range(window.rank):
+            starts = range(0, window.span(i), window.dilation[i])
+            parts = ((start, start + 1 - window.span(i) or None, window.strides[i]) for start in starts)
+            y = reduce(combine, [views.sliced(y, i + 1, part) for part in parts])
+        return y
+
+    padded, is_inside = (_pad_explicitly(y, window)[0] for y in (images, ops.ones_like(images)))
+    if op == "max_pool":
+        return combined(ops.where(is_inside > 0, padded, -math.inf), ops.maximum)
+    return combined(padded, Value.__add__) / combined(is_inside, Value.__add__)
 
 
 def _register_pool(name: str, op: str, dtypes: frozenset[str]) -> None:
@@ -167,18 +197,28 @@ def _register_pool(name: str, op: str, dtypes: frozenset[str]) -> None:
         auto_pad: AutoPad = "NOTSET",
         ceil_mode: int = 0,
         count_include_pad: int = 0,
-        dilations: Literal[1] = 1,
+        dilations: Integers = (),
         pads: Integers = (),
         strides: Integers = (),
     ) -> Dynamic:
-        window = _auto_padded(x, _window(x, kernel_shape, strides, (), pads), auto_pad)
+        window = _auto_padded(x, _window(x, kernel_shape, strides, dilations, pads), auto_pad)
+        # Rounding up is more padding at the end, though no window may start in it.
         rounds_up = ceil_mode and auto_pad == "NOTSET"
-        down, across = (_overhang(window, _image_size(x), axis) if rounds_up else 0 for axis in (0, 1))
+        overhangs = [
+            max(min(window.strides[i] - 1, window.span(i) - 1 - n), 0) if rounds_up else 0
+            for i, n in enumerate(window.after)
+        ]
+
+        if count_include_pad and any(overhangs) and max(window.dilation) > 1:
+            raise AdamasError(
+                "the attribute dilations is not supported with ceil_mode and count_include_pad."
+            )
 
         def pool(images: Value) -> Value:
+            images = as_float(images)
             images, inner = _pad_explicitly(images, window) if count_include_pad else (images, window)
-            after = inner.after[0] + down, inner.after[1] + across
-            return windows.pool(op, images, replace(inner, after=after))
+            inner = replace(inner, after=tuple(map(sum, zip(inner.after, overhangs, strict=True))))
+            return (_dilated_pool if max(inner.dilation) > 1 else windows.pool)(op, images, inner)
 
         return _apply_channels_last(builder, x, pool)
 

@@ -1,0 +1,56 @@
+"""Converters for the layers that pad, crop, resize or move images, sequences and volumes."""
+
+from adamas.errors import AdamasError
+from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, as_function, same_as
+from adamas.formats.keras.layer_config import LayerConfig
+from adamas.graph.value import Value
+from adamas.nn.layers import augmentation, borders, resizing
+
+_SIZE = ("height", "width")
+_FACTORS = ("height_factor", "width_factor")
+_SAMPLER = ("fill_mode", "interpolation", "fill_value")
+_FITTING = ("crop_to_aspect_ratio", "pad_to_aspect_ratio", "antialias")
+
+
+def _upsampling_2d(config: LayerConfig) -> LayerFunction:
+    settings = config.take_present("size", "interpolation")
+    # Before Keras 2.4, where a pixel's centre lay depended on the version of TensorFlow.
+    if settings.get("interpolation", "nearest") != "nearest" and config.version < (2, 4):
+        config.refuse("interpolation", settings["interpolation"])
+    return as_function(resizing.UpSampling2D(**settings))
+
+
+def _random_crop(config: LayerConfig) -> LayerFunction:
+    layer = augmentation.RandomCrop(**config.take_present(*_SIZE))
+
+    def build(call: KerasCall) -> Value:
+        # Some versions of Keras 3 resize in inference, some crop, and some pass the whole image on.
+        if call.version >= (3, 0) and call.x.shape[1:3] != (layer.height, layer.width):
+            raise AdamasError(
+                "what it does in inference differs between versions of Keras 3. Save the model without it, "
+                "and put ad.RandomCrop before the loaded one."
+            )
+        return layer.build(call.x, call)
+
+    return build
+
+
+CONVERTERS = {
+    **{
+        f"{kind}{rank}D": Converter(same_as(getattr(borders, f"{kind}{rank}D"), setting))
+        for kind, setting in (("ZeroPadding", "padding"), ("Cropping", "cropping"))
+        for rank in (1, 2, 3)
+    },
+    "UpSampling1D": Converter(same_as(resizing.UpSampling1D, "size")),
+    "UpSampling2D": Converter(_upsampling_2d),
+    "UpSampling3D": Converter(same_as(resizing.UpSampling3D, "size")),
+    "Resizing": Converter(same_as(resizing.Resizing, *_SIZE, *_SAMPLER, *_FITTING)),
+    "CenterCrop": Converter(same_as(resizing.CenterCrop, *_SIZE)),
+    "RandomBrightness": Converter(same_as(augmentation.RandomBrightness, "factor", "value_range")),
+    "RandomContrast": Converter(same_as(augmentation.RandomContrast, "factor", "value_range")),
+    "RandomCrop": Converter(_random_crop),
+    "RandomFlip": Converter(same_as(augmentation.RandomFlip, "mode")),
+    "RandomRotation": Converter(same_as(augmentation.RandomRotation, "factor", *_SAMPLER)),
+    "RandomTranslation": Converter(same_as(augmentation.RandomTranslation, *_FACTORS, *_SAMPLER)),
+    "RandomZoom": Converter(same_as(augmentation.RandomZoom, *_FACTORS, *_SAMPLER)),
+}

@@ -1,0 +1,89 @@
+"""Reading each image of a batch at coordinates of its own, for the layers that move images at random."""
+
+from collections.abc import Callable
+
+from adamas.arguments import number, one_of
+from adamas.graph import ops, primitives, views
+from adamas.graph.value import ROWS, Value
+
+
+def _wrapped(indices: Value, length: int) -> Value:
+    return indices - length * ops.floor((indices + 0.5) * (1 / length))
+
+
+def _reflected(indices: Value, length: int) -> Value:
+    within_two = _wrapped(indices, 2 * length)
+    return ops.minimum(within_two, 2 * length - 1 - within_two)
+
+
+# For each fill mode, the pixel that an index outside the image reads. `take` itself clamps to the edge.
+_INDEX_RULES: dict[str, Callable[[Value, int], Value]] = {
+    "reflect": _reflected,
+    "wrap": _wrapped,
+    "nearest": lambda indices, _: indices,
+    "constant": lambda indices, _: indices,
+}
+
+
+def _for_axis(numbers: Value, axis: int) -> Value:
+    """Reshape (rows, count) to broadcast against images, along their height or their width."""
+    return numbers[:, :, None, None] if axis == 1 else numbers[:, None, :, None]
+
+
+class Sampler:
+    """Reads images between and beyond their pixels. The arguments are those of `RandomTranslation`."""
+
+    def __init__(self, fill_mode: str, interpolation: str = "bilinear", fill_value: float = 0) -> None:
+        self._index_rule = one_of("fill_mode", fill_mode, _INDEX_RULES)
+        self._is_constant = fill_mode.lower() == "constant"
+        self._is_bilinear = one_of("interpolation", interpolation, {"bilinear": True, "nearest": False})
+        self._fill_value = number("fill_value", fill_value)
+
+    def pixels(self, x: Value, axis: int, indices: Value) -> Value:
+        """Return the lines of each image at its own whole `indices`, which have shape (rows, count)."""
+        y = views.take(x, self._index_rule(indices, x.shape[axis]), axis)
+        is_inside = (indices >= 0) & (indices < x.shape[axis])
+        return ops.where(_for_axis(is_inside, axis), y, self._fill_value) if self._is_constant else y
+
+    def shifted(self, x: Value, axis: int, distance: Value) -> Value:
+        """Shift each image along `axis` by its own `distance`, which has shape (rows, 1)."""
+        first = ops.floor(-distance if self._is_bilinear else 0.5 - distance)
+        # Blending each pixel with its neighbour needs one pixel more, but no second lookup.
+        y = self.pixels(x, axis, first + primitives.positions(x.shape[axis] + self._is_bilinear))
+        if not self._is_bilinear:
+            return y
+        near, far = views.sliced(y, axis, (0, -1, 1)), views.sliced(y, axis, (1, None, 1))
+        return near + (-distance - first)[:, :, None, None] * (far - near)
+
+    def along(self, x: Value, axis: int, coordinates: Value) -> Value:
+        """Return the lines of each image at its own `coordinates`, which have shape (rows, count)."""
+        return self._blended(coordinates, lambda at: self.pixels(x, axis, at), lambda n: _for_axis(n, axis))
+
+    def at_points(self, x: Value, rows: Value, columns: Value) -> Value:
+        """Return each image at its own points, whose two coordinates have shape (rows, height, width)."""
+        _, height, width, channels = x.shape
+        flat = primitives.reshape(x, (ROWS, height * width, channels))
+
+        def index(at: Value, length: int) -> Value:
+            return ops.clip(self._index_rule(at, length), 0, length - 1)
+
+        def pixel(row: Value, column: Value) -> Value:
+            indices = primitives.reshape(index(row, height) * width + index(column, width), flat.shape[:2])
+            y = primitives.reshape(views.take(flat, indices, 1), x.shape)
+            is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+            return ops.where(is_inside[..., None], y, self._fill_value) if self._is_constant else y
+
+        def line(row: Value) -> Value:
+            return self._blended(columns, lambda column: pixel(row, column), lambda n: n[..., None])
+
+        return self._blended(rows, line, lambda n: n[..., None])
+
+    def _blended(
+        self, coordinates: Value, read: Callable[[Value], Value], shaped: Callable[[Value], Value]
+    ) -> Value:
+        """Interpolate what `read` gives at whole coordinates. `shaped` makes those broadcast against it."""
+        if not self._is_bilinear:
+            return read(ops.floor(coordinates + 0.5))
+        first = ops.floor(coordinates)
+        near, far = read(first), read(first + 1)
+        return near + shaped(coordinates - first) * (far - near)

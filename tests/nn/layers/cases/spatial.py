@@ -1,0 +1,66 @@
+"""Transposed, separable and 3-D convolutions, 3-D pools, borders and resizing, each on its own."""
+
+from tests.support.against_keras import each_alone
+
+LINE, IMAGE, VOLUME = (9, 4), (5, 6, 4), (5, 6, 7, 4)
+SAME = {"padding": "same"}
+CASES = {
+    **each_alone(
+        LINE,
+        ("Conv1DTranspose", 3, 5, 2, {"activation": "tanh"}),
+        ("Conv1DTranspose", 3, 3, 3),
+        ("Conv1DTranspose", 3, 3, {"dilation_rate": 2, **SAME}),
+        ("SeparableConv1D", 3, 4, 2, {"depth_multiplier": 2, **SAME}),
+        ("DepthwiseConv1D", 3, {"depth_multiplier": 3, "dilation_rate": 2}),
+        ("Cropping1D",),
+        ("UpSampling1D", 3),
+    ),
+    **each_alone(
+        IMAGE,
+        ("Conv2DTranspose", 3, 2, 2),
+        ("Conv2DTranspose", 3, (3, 4), 2, SAME),
+        ("Conv2DTranspose", 3, (1, 2), 3, {"use_bias": False}),
+        ("Conv2DTranspose", 3, 3, (2, 3), {"output_padding": (1, 2)}),
+        ("Conv2DTranspose", 3, (3, 5), 2, {"output_padding": (0, 1), **SAME}),
+        ("SeparableConv2D", 3, (2, 3), {"dilation_rate": 2, "activation": "relu"}),
+        ("Cropping2D", ((0, 1), (2, 1))),
+        ("UpSampling2D", (2, 3)),
+        ("UpSampling2D", (3, 2), {"interpolation": "bilinear"}),
+        ("UpSampling2D", {"interpolation": "lanczos3"}),
+        ("CenterCrop", 2, 5),
+        ("CenterCrop", 7, 4),
+        ("Resizing", 8, 4),
+        ("Resizing", 3, 11, "nearest"),
+        ("Resizing", 2, 4, "bicubic", {"antialias": True}),
+        ("Resizing", 3, 8, "lanczos5", {"antialias": True}),
+        ("Resizing", 8, 4, {"crop_to_aspect_ratio": True}),
+        ("Resizing", 9, 4, {"pad_to_aspect_ratio": True, "fill_value": 0.5}),
+        ("Resizing", 3, 7, {"pad_to_aspect_ratio": True, "antialias": True}),
+    ),
+    **each_alone(
+        VOLUME,
+        ("Conv3DTranspose", 3, (2, 1, 3), (2, 1, 3)),
+        ("Conv3DTranspose", 2, 3, (2, 1, 3), SAME),
+        ("Conv3DTranspose", 2, 2, {"dilation_rate": (2, 3, 1)}),
+        ("Conv3D", 5, 3, {"activation": "relu", **SAME}),
+        ("Conv3D", 6, (2, 3, 4), (2, 3, 1), {"groups": 2, **SAME}),
+        ("Conv3D", 3, (2, 2, 3), {"dilation_rate": (3, 2, 2)}),
+        ("Conv3D", 3, 1, 2),
+        ("MaxPooling3D",),
+        ("MaxPooling3D", (3, 2, 3), (2, 1, 2), SAME),
+        ("AveragePooling3D", (1, 2, 3), 2),
+        ("GlobalMaxPooling3D", {"keepdims": True}),
+        ("GlobalAveragePooling3D",),
+        ("ZeroPadding3D", ((0, 1), (2, 0), (1, 1))),
+        ("Cropping3D", (1, 0, 2)),
+        ("UpSampling3D", (2, 1, 3)),
+    ),
+    **each_alone(
+        IMAGE,
+        ("RandomRotation", (0.1, 0.1)),
+        ("RandomZoom", (0.2, 0.2)),
+        ("RandomCrop", 5, 6),
+        ("RandomBrightness", (0.1, 0.1), (-2, 3)),
+        ("RandomContrast", (0, 0), (-2, 3)),
+    ),
+}
