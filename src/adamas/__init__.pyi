@@ -20,6 +20,10 @@ from .nn.layers.activations import (
     ReLU as ReLU,
     Softmax as Softmax,
 )
+from .nn.layers.attention import (
+    GroupQueryAttention as GroupQueryAttention,
+    MultiHeadAttention as MultiHeadAttention,
+)
 from .nn.layers.augmentation import (
     RandomBrightness as RandomBrightness,
     RandomContrast as RandomContrast,

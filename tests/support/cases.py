@@ -13,6 +13,7 @@ from adamas.graph.spatial.sampling import Sampling
 from adamas.graph.value import ROWS, constant, matmul, parameter
 from adamas.graph.walk import substitute, topological
 from adamas.graph.windows import Window
+from tests.support.attention_cases import Scene, weights_and_noise
 
 
 @dataclass(frozen=True)
@@ -209,6 +210,11 @@ def random_dense_case(seed):
     return dense((ROWS,) if seed % 3 else (ROWS, int(random.integers(1, 9))), depth, units, batch)
 
 
+def attention(*arguments, **features):
+    scene = Scene(*arguments, **features)
+    return Case(scene.name, scene, scene.shapes, scene.batch)
+
+
 ROW = ((ROWS, 21),)
 CASES = [
     Case("smooth", lambda x: ops.tanh(x) + ops.sigmoid(x) * ops.exp(x) - ops.expm1(x) * ops.softplus(x), ROW),
@@ -307,6 +313,9 @@ CASES = [
         ((ROWS, 5, 2, 12), (ROWS, 7, 2, 12), (2, 7, 3)),
     ),
     Case("large stacks", lambda a, b: a @ b / 16, ((ROWS, 1, 150, 261), (ROWS, 2, 261, 9)), batch=2),
+    attention(5, 7, (4, 2), (3, 2), bias="hqk", masks=("bk", "bq"), is_causal=True, rate=0.3),
+    attention(33, 150, (2, 2), (16, 9)),
+    Case("attention weights", weights_and_noise, ((ROWS, 3, 2, 2), (ROWS, 4, 1, 2))),
     dense((ROWS,), 1, 1, 1),
     dense((ROWS,), 30, 64, 50),
     dense((ROWS, 33), 5, 19, 2),

@@ -24,7 +24,11 @@ from adamas.graph.walk import topological
 
 ALIASES = frozenset({"as_rows", "as_array"})
 VIEWS = frozenset({"slice", "transpose", "at_time", "row_view"})
-LIGHT = ELEMENTWISE | VIEWS | {"constant", "positions", "random", "reshape", "broadcast", "write"}
+LIGHT = (
+    ELEMENTWISE
+    | VIEWS
+    | {"constant", "positions", "random", "seeded_random", "reshape", "broadcast", "write"}
+)
 COSTLY = frozenset(
     {"exp", "expm1", "log", "log1p", "erf", "elu", "tanh", "sigmoid", "softplus", "sin", "cos", "arctan2"}
 )

@@ -12,6 +12,8 @@ from adamas.compiler.plan import Computation
 from adamas.compiler.row_inference import fixed_row_counts, infer_rows, lacks_rows
 from adamas.compiler.target import Placement, Target
 from adamas.graph import ops, views
+from adamas.graph.attention.gradients import in_plain_ops
+from adamas.graph.gradients import pull_back
 from adamas.graph.primitives import outer_sum, reshape
 from adamas.graph.scans import Body, invariants
 from adamas.graph.value import Value, matmul, name_of, parameter
@@ -37,6 +39,8 @@ class LoopBody:
 def lowered_writes(computation: Computation, target: Target) -> list[Value]:
     """Return a `write` op for each array that the computation writes, over a graph of the target's ops."""
     writes = [_write(name, value) for name, value in computation.writes.items()]
+    if not target.fuses_attention:
+        writes = in_plain_ops(writes, pull_back)
     has_ranks = computation.ranks.count > 1
     if has_ranks:
         writes = with_exchanges(writes)

@@ -24,6 +24,7 @@ from enum import IntEnum
 
 from adamas.compiler.fusion import VIEWS, unshaped
 from adamas.compiler.target import Target
+from adamas.graph.attention.nodes import FUSED
 from adamas.graph.value import ELEMENTWISE, ROWS, Value
 from adamas.graph.walk import topological
 
@@ -89,6 +90,10 @@ def _stacked_product(value: Value) -> RowUse:
     return RowUse([n for n, x in enumerate(value.inputs) if x.shape[0] == value.shape[0]], Need.FASTER)
 
 
+def _attention(value: Value) -> RowUse:
+    return RowUse([n for n, x in enumerate(value.inputs) if x.shape[0] == value.shape[0]], Need.FASTER)
+
+
 def _scan(value: Value) -> RowUse:
     parameters = value.attrs["body"].parameters
     return RowUse([n for n, inner in enumerate(parameters) if inner.has_rows], Need.REQUIRED)
@@ -98,7 +103,7 @@ _IMAGE_OPS = ("conv", "conv_input_grad", "grouped_conv", "grouped_input_grad")
 _POOLS = ("max_pool", "max_pool_choice", "average_pool", "average_pool_grad")
 
 RULES: Mapping[str, Rule] = {
-    **dict.fromkeys((*ELEMENTWISE, "broadcast", "write"), _broadcasting),
+    **dict.fromkeys((*ELEMENTWISE, "broadcast", "seeded_random", "write"), _broadcasting),
     **dict.fromkeys(("slice", "pad", "concatenate", "cumsum"), _along_axis),
     "reshape": _reshape,
     "resample": _always(0, need=Need.NONE),
@@ -114,6 +119,7 @@ RULES: Mapping[str, Rule] = {
     ),
     "conv_kernel_grad": _always(0, 1, need=Need.REQUIRED, keeps_rows=False),
     **dict.fromkeys(("random", "gather"), _always(need=Need.REQUIRED)),
+    **dict.fromkeys(FUSED, _attention),
     "scan": _scan,
     "take": lambda value: RowUse([0, 1] if value.attrs["axis"] > 0 else [1], Need.REQUIRED),
     "scatter_add": _always(0, 1, need=Need.NONE, keeps_rows=False),

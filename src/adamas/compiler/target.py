@@ -48,6 +48,8 @@ class Target(ABC):
     """Whether updates wait for the last stage, where the device can launch them all at once."""
     takes_any_offset: ClassVar[bool] = False
     """Whether a kernel's buffer may start at any element of an array."""
+    fuses_attention: ClassVar[bool] = False
+    """Whether it has kernels for attention's ops. If not, it gets them in plain ops."""
 
     @abstractmethod
     def lower(self, value: Value, batch: int) -> Value:

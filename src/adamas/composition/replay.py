@@ -78,7 +78,8 @@ def _replayed(outputs: Sequence[Value], new: dict[Value, Value]) -> list[Value]:
             continue
         if call not in results:
             inputs = [new[source] for source in value.inputs[: value.attrs["input_count"]]]
-            y = call.layer._apply(inputs, call.as_list, None if call.mask is None else new[call.mask])
+            mask = None if call.mask is None else new[call.mask]
+            y = call.layer._apply(inputs, call.as_list, mask, call.options)
             results[call] = y if isinstance(y, list) else [y]
         new[value] = results[call][value.attrs["place"]]
     return [new[value] for value in outputs]

@@ -5,6 +5,8 @@ from numbers import Real
 
 from adamas.errors import AdamasError
 from adamas.graph import batch_norm, counter, draws, ops, primitives, products, recurrent, views, windows
+from adamas.graph.attention import spelled_out
+from adamas.graph.attention.nodes import Attention
 from adamas.graph.spatial import resize, transposed, volumes
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
 from adamas.graph.walk import rewrite
@@ -111,6 +113,8 @@ def _in_inference(value: Value) -> Value:
     match value.op:
         case "softmax":
             return spelled_out_softmax(value.inputs[0])
+        case "attention_weights":
+            return spelled_out.weights(Attention.of(value, value.inputs))
         case "dropout":
             return value.inputs[0]
         case "uniform":

@@ -25,3 +25,8 @@ def row_key(key: Bits, stream: int, row: Bits) -> Bits:
 def uniform_bits(key: Bits, element: Bits) -> Bits:
     """Return the random integer, below `RESOLUTION`, of one element of the row that has this key."""
     return mix(element * _GOLDEN + key) >> 8  # type: ignore[no-any-return]
+
+
+def seeded_bits(seed: Bits, element: Bits) -> Bits:
+    """Like `uniform_bits`, for a sequence whose seed is itself the random integer of another draw."""
+    return uniform_bits(mix(seed), element)

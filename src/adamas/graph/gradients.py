@@ -16,6 +16,8 @@ from itertools import pairwise
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, products, views
+from adamas.graph.attention import gradients as attention
+from adamas.graph.attention.nodes import FUSED
 from adamas.graph.scan_gradients import scan_gradients
 from adamas.graph.spatial.bands import resample
 from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
@@ -76,6 +78,8 @@ def _differentiable_inputs(y: Value) -> dict[int, Value]:
     """Return the inputs to which a gradient flows back from `y`, by their places."""
     if y.dtype != "float32" or y.op in _ZERO_GRADIENT:
         return {}
+    if y.op in FUSED:
+        return {index: y.inputs[index] for index in attention.differentiable_places(y)}
     return {index: x for index, x in enumerate(y.inputs) if index != _PLACE_OF_INDICES.get(y.op)}
 
 
@@ -104,6 +108,8 @@ def _input_gradient(y: Value, index: int, g: Value) -> Value:
     x = y.inputs[index]
     if y.op in ELEMENTWISE:
         return _sum_to(_elementwise_gradient(y, index, g), x.shape)
+    if y.op in FUSED:
+        return _sum_to(attention.input_gradient(y, index, g, pull_back), x.shape)
     if "window" in y.attrs:
         return _window_gradient(y, index, g)
     match y.op, index:

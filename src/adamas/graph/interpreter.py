@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.graph import counter
+from adamas.graph.attention import nodes as attention_nodes, reference as attention_reference
 from adamas.graph.dtypes import converted
 from adamas.graph.scans import Body
 from adamas.graph.spatial import bands
@@ -116,6 +117,10 @@ def _compute(value: Value, shape: Shape, inputs: list[Any]) -> Any:
             elements = np.arange(math.prod(shape[1:]), dtype=np.uint32)
             bits = counter.uniform_bits(counter.row_key(key, attrs["stream"], rows), elements)
             return bits.reshape(shape) / counter.RESOLUTION
+        case "seeded_random":
+            return attention_reference.seeded_bits(*inputs) / counter.RESOLUTION
+        case op if op in attention_nodes.FUSED:
+            return attention_reference.compute(value, inputs)
         case "final":
             return inputs[0][0][attrs["state"]]
         case "history":

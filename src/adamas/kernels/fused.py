@@ -67,7 +67,7 @@ class Fused:
         """Return how many neighbours stay together through the epilogue's and `prologues`' views."""
         stored = [value for _, value in self.kernel.stores]
         values = topological([*stored, *prologues], stop=lambda value: value == self.kernel.anchor)
-        broadcasting = (v for v in values if v.op in ELEMENTWISE or v.op == "broadcast")
+        broadcasting = (v for v in values if v.op in ELEMENTWISE or v.op in ("broadcast", "seeded_random"))
         runs = (_runs(v, source) for v in broadcasting for source in v.inputs)
         # A view with no run at all has its lanes read one by one, which leaves the rest its vectors.
         viewed = (run for v in values if v.op in VIEWS and (run := _view_run(v)) > 1)
@@ -104,8 +104,9 @@ class Fused:
                     later = elements / value.size
                     place, elements = place + later, elements - later * value.size
                 key = counter.row_key(inputs[0], value.attrs["stream"], place)
-                bits = counter.uniform_bits(key, elements)
-                return k.convert(k.reinterpret(bits, "int32"), "float32") * (1 / counter.RESOLUTION)
+                return _fraction(counter.uniform_bits(key, elements))
+            case "seeded_random":
+                return _fraction(counter.seeded_bits(seed_bits(inputs[0]), k.convert(inputs[1], "uint32")))
         return functions.apply(value.op, value.dtype, *inputs)
 
     def _view(self, value: Value, at: Index, lanes: int, known: _Computed) -> Expr:
@@ -141,6 +142,17 @@ class Fused:
             if kept:
                 place, stride = place + coordinate * stride, stride * length
         return self._value(source, place, lanes if runs and runs[0][1] else 1, known)
+
+
+def _fraction(bits: Expr) -> Expr:
+    """Return the uniform number of a random integer."""
+    return bits.builder.convert(bits.builder.reinterpret(bits, "int32"), "float32") * (1 / counter.RESOLUTION)
+
+
+def seed_bits(fraction: Expr) -> Expr:
+    """Return the random integer of a uniform number, for `counter.seeded_bits`."""
+    k = fraction.builder
+    return k.reinterpret(k.convert(fraction * counter.RESOLUTION, "int32"), "uint32")
 
 
 def _view_run(value: Value) -> int:

@@ -9,10 +9,10 @@ from __future__ import annotations
 import inspect
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -235,9 +235,14 @@ class Layer(_RecordsCreation):
             )
         return values
 
-    def _apply(self, inputs: list[Value], as_list: bool, mask: Value | None) -> Any:
-        """Run `build`, on the list of inputs if `as_list` is set, and wrap its results in `call` nodes."""
-        call = LayerCall(self, _current_call.get(), as_list, mask)
+    def _apply(
+        self, inputs: list[Value], as_list: bool, mask: Value | None, options: Mapping[str, Any] | None = None
+    ) -> Any:
+        """Run `build`, on the list of inputs if `as_list` is set, and wrap its results in `call` nodes.
+
+        `options` are further keyword arguments of `build`, which may differ from call to call.
+        """
+        call = LayerCall(self, _current_call.get(), as_list, mask, options)
         user_code_token = IN_USER_CODE.set(False)
         call_token = _current_call.set(call)
         gives_list = False
@@ -247,7 +252,8 @@ class Layer(_RecordsCreation):
             values, scope = self._prepare(inputs, mask, call)
             x = values if as_list else values[0]
             is_built_in = str(type(self).build.__module__).startswith("adamas.")
-            built = self.build(x, scope) if is_built_in else trace("method", self.build, x, scope)
+            method = partial(self.build, **call.options) if call.options else self.build
+            built = method(x, scope) if is_built_in else trace("method", method, x, scope)
             gives_list = isinstance(built, list | tuple)
             results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
             if not results or not all(map(is_batch, results)):

@@ -8,11 +8,12 @@ their masks, and returns the new value with its masks. An op that has no rule is
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from adamas.errors import AdamasError
 from adamas.graph import draws, ops, primitives, products, views
+from adamas.graph.attention import nodes as attention
 from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import padding, probabilities
@@ -335,11 +336,29 @@ def _pad(old: Value, operands: list[Masked]) -> Masked:
     return Masked(old.with_inputs([x.filled([axis]).value]), masks)
 
 
+def _attention(old: Value, operands: list[Masked]) -> Masked:
+    """Hide the padded queries and keys of every operand. The weights are zeros there, and get no mask."""
+    given = attention.Attention.of(old, operands)
+    terms = [*given.masks, *([] if given.bias is None else [given.bias])]
+    # For each operand, the axis of the scores that each of its own axes is.
+    places = [(given.query, {1: 2}), (given.key, {1: 3}), (given.value, {1: 3})]
+    places += [(term, {2: 2, 3: 3}) for term in terms]
+    if any(x.masks.keys() - axes.keys() for x, axes in places):
+        raise AdamasError(f"Attention can leave out padding only along its queries and keys. {OWN_MASK_HINT}")
+    hidden = [padding.broadcastable(x.masks[a], axes[a], 4) for x, axes in places for a in x.masks]
+    a = attention.Attention.of(old, [x.value for x in operands])
+    a = replace(a, masks=(*a.masks, *dict.fromkeys(hidden)))
+    if old.op == "attention_weights":
+        return Masked(attention.weights(a))
+    return Masked(attention.attention(a), given.query.masks)
+
+
 _RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "dropout", "if_training"), _elementwise),
     **dict.fromkeys(_UNBOUNDED_AT_ZERO, _away_from_zero),
     **dict.fromkeys(("uniform", "length", "positions_along", *draws.OPS), _unchanged),
     "cumsum": _cumsum,
+    **dict.fromkeys(("attention", "attention_weights"), _attention),
     "sum": _reduction,
     "max": _reduction,
     "mean": _mean,

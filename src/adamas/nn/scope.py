@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +50,14 @@ class DeclaredWeight:
 class LayerCall:
     """The record of one call of a layer, which `assembly` reads from the call's nodes."""
 
-    def __init__(self, layer: Any, outer: LayerCall | None, as_list: bool, mask: Value | None) -> None:
+    def __init__(
+        self,
+        layer: Any,
+        outer: LayerCall | None,
+        as_list: bool,
+        mask: Value | None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
         self.layer = layer
         self.outer = outer
         """The call whose `build` made this one, or None at the top level."""
@@ -76,7 +83,7 @@ class LayerCall:
         """The number of axes after the rows that enclosing TimeDistributed layers hide from this one."""
         self.inner_time_axes = 0
         """What `time_axes` is for the layers that this call's `build` calls."""
-        self.as_list, self.mask = as_list, mask
+        self.as_list, self.mask, self.options = as_list, mask, options or {}
         """The arguments of `Layer._apply`, with which the call can be repeated."""
         self._new_keys: dict[type, list[str]] = defaultdict(list)
         self._new_counts: Counter[type] = Counter()

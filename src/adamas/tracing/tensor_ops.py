@@ -24,6 +24,7 @@ from adamas.graph.primitives import as_summand
 from adamas.graph.value import Value, as_float, as_number, cast
 from adamas.tracing import views
 from adamas.tracing.eager_context import EagerContext, exact_view_on, operands_on, view_on
+from adamas.tracing.tensor_attention import attention
 
 
 def compute(
@@ -124,6 +125,7 @@ _NOT_ELEMENTWISE: dict[str, Callable[..., Strided]] = {
     "max": partial(_reduce, reducer="max", op=as_number),
     "softmax": lambda context, x, axis: view_on(context, spelled_out_softmax(as_real(x), axis)),
     "transpose": lambda context, x, axes: views.transpose(view_on(context, x), axes),
+    "dot_product_attention": attention,
     "mean": _mean,
     "min": _min,
     "reshape": _reshape,

@@ -15,6 +15,7 @@ import numpy as np
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import composites, draws, open_lengths, ops, primitives, views, windows
+from adamas.graph.attention import nodes as attention
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.dtypes import INTEGERS
 from adamas.graph.ops.shapes import checked_shape
@@ -270,6 +271,23 @@ def _recurrent(cell: str) -> OpFormat:
     return OpFormat(cell, 3, read, write, len(OPTIONAL))
 
 
+def _attention(op: str, build: Callable[[attention.Attention[Value]], Value]) -> OpFormat:
+    """After the query, the key and the value come any bias, the masks, and the seeds of any dropout."""
+
+    def read(node: Node, query: Value, key: Value, value: Value, *others: Value) -> Value:
+        masks, rate = list(others), field(node, "dropout", float)
+        bias = masks.pop(0) if field(node, "has_bias", bool) and masks else None
+        seeds = masks.pop() if rate and masks else None
+        settings = field(node, "scale", float), field(node, "is_causal", bool), rate
+        return build(attention.Attention(query, key, value, bias, tuple(masks), seeds, *settings))
+
+    def write(value: Value) -> Node:
+        settings = {name: value.attrs[name] for name in ("scale", "is_causal", "has_bias")}
+        return settings | {"dropout": value.attrs["rate"]}
+
+    return OpFormat(op, 3, read, write, attention.MAX_MASKS + 2)
+
+
 OPS: Mapping[str, OpFormat] = {
     **{
         name: _without_fields(name, 2)
@@ -348,6 +366,8 @@ OPS: Mapping[str, OpFormat] = {
     ),
     "pad": _with_fields("pad", 1, views.padded, axis=int, before=int, after=int),
     "take": _with_fields("take", 2, views.take, axis=int),
+    "attention": _attention("attention", attention.attention),
+    "attention_weights": _attention("attention_weights", attention.weights),
     "embedding": _without_fields("embedding", 2, composites.embedding),
     "batch_norm": OpFormat(
         "batch_norm", 6, _read_batch_norm, lambda value: dict(value.attrs), optional_inputs=1

@@ -5,6 +5,7 @@ never depends on the rest of its batch. Given tensors, arrays or weights, an op 
 `jit`, no axis is special.
 """
 
+from adamas.graph.ops.attention import dot_product_attention
 from adamas.graph.ops.elementwise import (
     ACTIVATIONS as ACTIVATIONS,
     abs,
@@ -84,6 +85,7 @@ __all__ = [
     "cos",
     "cumsum",
     "dot",
+    "dot_product_attention",
     "einsum",
     "elu",
     "equal",

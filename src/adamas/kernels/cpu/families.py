@@ -5,6 +5,8 @@ from collections.abc import Callable
 from adamas.compiler.plan import Kernel
 from adamas.kernels import grouped, maps, pooling, resample
 from adamas.kernels.cpu import matmul, reduce, scatter, small_products, stacked, tiles
+from adamas.kernels.cpu.attention.backward import backward as attention_backward
+from adamas.kernels.cpu.attention.forward import forward as attention_forward
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution import direct, pooled, winograd
 from adamas.kernels.cpu.elementwise import elementwise
@@ -29,6 +31,8 @@ _GENERATORS: dict[str, Callable[[CpuFrame], None]] = {
     "winograd_input_grad": winograd.input_grad,
     "winograd_kernel_grad": winograd.kernel_grad,
     "winograd_transform": winograd.transform_kernel,
+    "attention_forward": attention_forward,
+    "attention_backward": attention_backward,
     **grouped.GENERATORS,
     **maps.GENERATORS,
     **pooling.GENERATORS,

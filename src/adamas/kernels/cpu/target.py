@@ -7,9 +7,11 @@ from typing import Self
 from adamas.compiler.plan import size_in_bytes
 from adamas.compiler.target import LoopCost, Placement, Target
 from adamas.graph import primitives
+from adamas.graph.attention.nodes import FUSED
 from adamas.graph.primitives import reshape
 from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.windows import Window
+from adamas.kernels.cpu.attention import lowering as attention
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution import pooled, winograd
 from adamas.kernels.cpu.frame import TASK_ELEMENTS
@@ -45,6 +47,7 @@ class CpuTarget(Target):
     """Whether activations may be half zeros, which only a product over the whole batch gains from."""
 
     takes_any_offset = True
+    fuses_attention = True
 
     def for_fixed_shapes(self, *, keeps_nan: bool, expects_zeros: bool) -> Self:
         return replace(self, keeps_nan=keeps_nan, expects_zeros=expects_zeros)
@@ -54,6 +57,8 @@ class CpuTarget(Target):
         return rows >= _CHUNKS_PER_THREAD * self.threads or (rows > 1 and row_size <= TASK_ELEMENTS)
 
     def lower(self, value: Value, batch: int) -> Value:
+        if value.op in FUSED:
+            return attention.lowered(value, batch, self.chip, self.threads, few_rows=self.few_rows)
         if value.op in ("matmul", "outer_sum"):
             is_small = self._is_small(value, batch)
             return self._small_product(value) if is_small else self._large_product(value, batch)
@@ -73,6 +78,8 @@ class CpuTarget(Target):
         return self._small_product(value) if value.op == "matmul" else self.lower(value, batch)
 
     def placement(self, value: Value) -> Placement:
+        if value.attrs.get("is_shared"):
+            return Placement.BATCH
         if value.op in _SUMS_OF_BLOCKS or (
             value.op == "sum" and value.inputs[0].has_rows and not value.has_rows
         ):
@@ -80,6 +87,8 @@ class CpuTarget(Target):
         return Placement.BLOCK if value.has_rows and value.op != "matmul" else Placement.BATCH
 
     def takes_epilogue(self, value: Value) -> bool:
+        if value.op in ("attention_forward", "attention_backward"):
+            return False
         return value.op != "pack" and self.placement(value) is not Placement.BLOCK_SUM
 
     def split_rows(self, batch: int, cost: LoopCost) -> tuple[int, int]:

@@ -19,7 +19,7 @@ from adamas.files import replacing
 from adamas.formats.native.model_file import Contents
 from adamas.formats.onnx import NAN_GUARD
 from adamas.formats.onnx.reader.protobuf import read_model
-from adamas.formats.onnx.writer import arithmetic, convolution, recurrent, reshaping, resize
+from adamas.formats.onnx.writer import arithmetic, attention, convolution, recurrent, reshaping, resize
 from adamas.formats.onnx.writer.arithmetic import keeping_nan, nan_unless_finite
 from adamas.formats.onnx.writer.builder import FLOAT, INT64, ML, GraphBuilder, TensorInfo
 from adamas.formats.onnx.writer.converter import GraphConverter
@@ -31,7 +31,14 @@ from adamas.nn.network import Network
 
 IR_VERSION = 7
 OPSETS = {"": 13, ML: 2}
-RULES = {**arithmetic.RULES, **reshaping.RULES, **convolution.RULES, **resize.RULES, **recurrent.RULES}
+RULES = {
+    **arithmetic.RULES,
+    **attention.RULES,
+    **reshaping.RULES,
+    **convolution.RULES,
+    **resize.RULES,
+    **recurrent.RULES,
+}
 
 
 def check_destination(path: Path, overwrite: bool) -> None:

@@ -1,0 +1,163 @@
+"""The attention layers against Keras, with masks, in files and in exports. Most run in the interpreter."""
+
+import numpy as np
+import pytest
+
+import adamas as ad
+from tests.support.devices import install_devices
+from tests.support.guarded import assert_close, interpreter_device
+
+X = np.random.default_rng(0).standard_normal((4, 6, 5), np.float32)
+TOKENS = np.array([[3, 1, 4, 1, 5, 2], [2, 7, 1, 0, 0, 0], [0, 0, 6, 0, 2, 8], [5, 0, 0, 0, 0, 0]])
+BAND = abs(np.arange(6)[:, None] - np.arange(6)) < 3
+
+
+@pytest.fixture
+def exact(monkeypatch):
+    """The name of a device that compiles nothing."""
+    install_devices(monkeypatch, "interpreter", [interpreter_device()])
+    return "interpreter"
+
+
+def heads(lib, *arguments, **options):
+    return lib.MultiHeadAttention(2, 3, *arguments, **options)
+
+
+def padded(lib, x):
+    embedded = lib.Embedding(9, 4, mask_zero=True)(x)
+    return lib.GlobalAveragePooling1D()(heads(lib)(embedded, embedded, use_causal_mask=True))
+
+
+def shared(lib, x):
+    layer = heads(lib)
+    return layer(layer(x, x, use_causal_mask=True), x)
+
+
+def scores_of(shape, **options):
+    return shape, lambda lib, x: heads(lib, **options)(x, x, return_attention_scores=True)[1]
+
+
+NETWORKS = {
+    "self": ((6, 5), lambda lib, x: heads(lib)(x, x)),
+    "cross": ((6, 5), lambda lib, x: heads(lib, 4, output_shape=(2, 7))(x[:, :2], x[..., :3], x[..., 1:])),
+    "no bias": ((6, 5), lambda lib, x: heads(lib, use_bias=False, output_shape=3)(x, x)),
+    "mask": ((6, 6), lambda lib, x: heads(lib)(x, x, attention_mask=x > -0.7, use_causal_mask=False)),
+    "window and gate": ((6, 5), lambda lib, x: heads(lib, sliding_window=2, use_gate=True)(x, x)),
+    "padding": ((6,), padded),
+    "shared": ((6, 5), shared),
+    "image": ((3, 4, 5), lambda lib, x: heads(lib)(x, x[:, :2])),
+    "one axis": ((3, 4, 5), lambda lib, x: heads(lib, attention_axes=2)(x, x[:, :, 1:])),
+    "two of three axes": ((2, 3, 2, 5), lambda lib, x: heads(lib, attention_axes=(1, 3))(x, x)),
+    "scores": scores_of((6, 5)),
+    "scores of one axis": scores_of((3, 4, 5), attention_axes=1),
+    "groups": ((6, 5), lambda lib, x: lib.GroupQueryAttention(3, 6, 2)(x, x, use_causal_mask=True)),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_outputs_and_gradients_agree_with_keras(name, keras, torch, exact):
+    shape, network = NETWORKS[name]
+    random = np.random.default_rng(1)
+    x = TOKENS if name == "padding" else random.standard_normal((4, *shape), np.float32)
+    theirs = keras.Model(given := keras.Input(shape), network(keras.layers, given))
+    ours = ad.Model(given := ad.Input(shape), network(ad, given), device=exact)
+    weights = [random.normal(0, 0.5, w.shape).astype("f4") for w in theirs.get_weights()]
+    theirs.set_weights(weights)
+    ours.set_weights(weights)
+
+    outputs = theirs(x)
+    assert_close(ours.predict(x), outputs.detach().numpy())
+    y = random.standard_normal(outputs.shape, np.float32)
+    loss = ((outputs - torch.tensor(y)) ** 2).mean()
+    expected = torch.autograd.grad(loss, [w.value for w in theirs.weights], materialize_grads=True)
+    gradients = ours.gradients(x, y, loss="mse")[1]
+    assert_close(*(np.concatenate([np.ravel(g) for g in each]) for each in (gradients, expected)))
+
+
+def test_kernels_start_with_the_fans_of_their_matrices():
+    x = ad.Input((2, 60))
+    kernels = ad.Model(x, ad.MultiHeadAttention(4, 10)(x, x), seed=0).get_weights()[::2]
+    assert [abs(kernel).max() for kernel in kernels] == pytest.approx([(6 / 100) ** 0.5] * 4, rel=0.01)
+
+
+def encoder(length, device, **options):
+    """A masked sequence with a bias from its own pairs of steps, and a learned query that pools it."""
+    x = ad.Input((length,))
+    h = ad.Embedding(9, 4, mask_zero=True)(x)
+    pairs = (h[:, :, None] * h[:, None]).sum(-1)
+    h = heads(ad, **options)(h, h, attention_bias=pairs, use_causal_mask=True)
+    query = ad.GlobalAveragePooling1D()(h)[:, None]
+    return ad.Model(x, ad.GroupQueryAttention(2, 2, 1)(query, h)[:, 0], seed=0, device=device)
+
+
+def test_padding_on_either_side_changes_nothing_at_any_length(exact):
+    model = encoder(None, exact, sliding_window=3)
+    expected = model.predict(TOKENS)
+    assert_close(model.predict(np.pad(TOKENS, [(0, 0), (2, 5)])), expected)
+    assert_close(model.predict(TOKENS[1:2, :3]), expected[1:2])
+
+
+def test_a_query_that_sees_no_key_gives_the_bias_of_the_output(exact):
+    x = ad.Input((6, 5))
+    layer = heads(ad, bias_initializer=0.25)
+    model = ad.Model(x, layer(x, x, value_mask=x[:, :, 0] > 99), device=exact)
+    assert (model.predict(X) == 0.25).all()
+
+
+def test_a_mask_may_be_an_array_or_have_an_axis_of_heads(exact):
+    x, layer = ad.Input((6, 5)), heads(ad, sliding_window=5)
+    every_row = (x[:, None, :, :1] < 99) & BAND
+    outputs = [layer(x, x, attention_mask=mask) for mask in (BAND, BAND[None].astype(int), every_row, None)]
+    first, *same, other = ad.Model(x, outputs, device=exact).predict(X)
+    assert all(np.array_equal(first, each) for each in same)
+    assert not np.allclose(first, other)
+
+
+@pytest.mark.slow
+def test_dropout_acts_only_in_training_and_keeps_the_mean(exact):
+    x = ad.Input((6, 5))
+    model = ad.Model(x, heads(ad, dropout=0.3)(x, x), seed=0, device="cpu")
+    plain = ad.Model(x, heads(ad)(x, x), seed=0, device=exact).predict(X[:1])
+    assert_close(model.predict(X[:1]), plain)
+    noisy = model(X[:1].repeat(3000, 0), training=True)
+    assert noisy.std(0).min() > 0.02
+    assert_close(noisy.mean(0), plain[0], 0.05)
+
+
+def test_a_nested_model_takes_the_mask_of_its_input(exact):
+    inner = ad.Model(h := ad.Input((6, 4)), heads(ad)(h, h, use_causal_mask=True), seed=0, device=exact)
+    embedding = ad.Sequential([ad.Input((6,)), ad.Embedding(9, 4, mask_zero=True)], seed=0, device=exact)
+    model = ad.Model(x := ad.Input((6,)), inner(embedding(x)), device=exact)
+    alone = inner.predict(embedding.predict([[6, 2, 8, 1, 1, 1]]))
+    assert_close(model.predict(TOKENS[2:3])[:, [2, 4, 5]], alone[:, :3])
+
+
+def test_a_saved_model_keeps_its_attention_and_dropout(tmp_path, exact):
+    model = encoder(None, exact, dropout=0.2)
+    model.save(tmp_path / "model")
+    loaded = ad.load(tmp_path / "model", device=exact)
+    y = np.ones((4, 4))
+    assert loaded.fit(TOKENS, y, loss="mse", verbose=False) == model.fit(TOKENS, y, loss="mse", verbose=False)
+    np.testing.assert_array_equal(loaded.predict(TOKENS), model.predict(TOKENS))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: ad.MultiHeadAttention(0, 2), "num_heads must be a whole number"),
+        (lambda x: heads(ad, dropout=1), "dropout must be"),
+        (lambda x: heads(ad, output_shape=(2, 0)), "output_shape must be"),
+        (lambda x: ad.GroupQueryAttention(2, 3, 2), "multiple of num_key_value_heads"),
+        (lambda x: heads(ad)(x), "missing 1 required positional argument: 'value'"),
+        (lambda x: heads(ad)(x[:, 0], x[:, 0]), "must be sequences"),
+        (lambda x: heads(ad)(x, x, x[:, :2]), "must have the same length"),
+        (lambda x: heads(ad, attention_axes=2)(x, x), "attention_axes must be distinct axes from 1 to 1"),
+        (lambda x: heads(ad)(x, x, attention_mask=x > 0), r"needs \(rows, queries, keys\)"),
+        (lambda x: heads(ad)(x, x, attention_mask=x[:, :, 0] > 0), "value_mask"),
+        (lambda x: heads(ad)(x, x, key_mask=x > 0), r"needs \(rows, length\)"),
+        (lambda x: heads(ad)(x[..., None], x[..., None], use_causal_mask=True), "a single axis"),
+    ],
+)
+def test_mistakes_are_explained(call, message):
+    with pytest.raises(ad.AdamasError, match=message):
+        call(ad.Input((6, 5)))
