@@ -106,7 +106,7 @@ def test_the_gradient_of_an_image_that_overflows_the_cache_has_the_same_bits(siz
     for cache in (16 << 10, 1 << 20):
         machine = replace(host(), chip=replace(host().chip, l2_bytes=cache))
         program = build(CpuDevice(machine, 1, GUARD_BYTES), outputs, 2)
-        assert any("winograd_input_grad" in launch.title for launch in launches(program.plan.step))
+        assert any("winograd_input_grad" in launch.name for launch in launches(program.plan.step))
         results += run(program, arrays, 2)
     np.testing.assert_array_equal(*results)
     assert_close(results[0], interpret(outputs, arrays, 2)[0])

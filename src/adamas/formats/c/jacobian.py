@@ -21,10 +21,8 @@ from adamas.formats.c.lowering import lower
 from adamas.formats.jacobian import differentiable_inputs, jacobian_network, output_count
 from adamas.formats.pipeline import reference
 from adamas.formats.pipeline.operations import Brightness, ExportedOperation, Feature, RawColumn
-from adamas.graph import views
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import Value, name_of
-from adamas.graph.walk import rewrite
 from adamas.kernels.plain.source import indented
 from adamas.nn.network import Network
 
@@ -52,7 +50,7 @@ class JacobianFunction(ExportedFunction):
 
     @cached_property
     def results(self) -> list[Value]:
-        return rewrite(lower(self._derived), _for_plain_kernels)
+        return lower(self._derived)
 
     @cached_property
     def _features(self) -> list[tuple[int, int, Feature]]:
@@ -172,16 +170,6 @@ class JacobianFunction(ExportedFunction):
                 jacobian[:, at : at + width] += slopes * gradients[place][:, start : start + width]
                 largest = np.abs(slopes[np.isfinite(slopes)]).max(initial=largest)
         return [jacobian], bad_indices, _LEAST_SIZE * largest
-
-
-def _for_plain_kernels(value: Value) -> Value:
-    """Respell the ops of a gradient for which plain C has no kernel, or no type in its workspace."""
-    if value.op == "conv_input_grad":  # It is that of a convolution with one group.
-        inputs = value.inputs[0], views.transpose(value.inputs[1], (0, 1, 3, 2))
-        return Value("grouped_input_grad", inputs, value.shape, value.dtype, **value.attrs)
-    if value.op == "max_pool_choice":
-        return Value(value.op, value.inputs, value.shape, "float32", **value.attrs)
-    return value
 
 
 def _slope_statements(operation: ExportedOperation) -> list[str]:

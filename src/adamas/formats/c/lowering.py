@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from adamas.compiler.fusion import unshaped
 from adamas.errors import AdamasError
 from adamas.formats.native.model_file import Contents
-from adamas.graph import ops, primitives
+from adamas.graph import ops, primitives, views
 from adamas.graph.composites import drawn_in_inference, expand
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import ROWS, Value, cast, parameter
-from adamas.graph.walk import substitute, topological
+from adamas.graph.walk import rewrite, substitute, topological
 from adamas.nn.network import Network
 
 MAX_CONSTANTS = 2**24
@@ -44,6 +44,16 @@ def _count_bad_indices(network: Network) -> list[Value]:
     return [reduce(add, counts)] if counts else []
 
 
+def _for_plain_kernels(value: Value) -> Value:
+    """Respell the ops for which plain C has no kernel, or no type in its workspace."""
+    if value.op == "conv_input_grad":  # It is that of a convolution with one group.
+        inputs = value.inputs[0], views.transpose(value.inputs[1], (0, 1, 3, 2))
+        return Value("grouped_input_grad", inputs, value.shape, value.dtype, **value.attrs)
+    if value.op == "max_pool_choice":
+        return Value(value.op, value.inputs, value.shape, "float32", **value.attrs)
+    return value
+
+
 def lower(network: Network) -> list[Value]:
     """Return the outputs in primitive ops, and then the count of invalid indices if there is one."""
     outputs = [cast(port.value, "float32") for port in network.outputs]
@@ -53,6 +63,7 @@ def lower(network: Network) -> list[Value]:
             "export a model that takes the noise as an Input, or that leaves it out."
         )
     results = expand([*outputs, *_count_bad_indices(network)], training=False)
+    results = rewrite(results, _for_plain_kernels)
     values = topological(results)
     check_limit(len(values), _MAX_OPS, "ops")
     check_limit(sum(value.size for value in values), _MAX_ELEMENTS, "numbers in its ops' results")

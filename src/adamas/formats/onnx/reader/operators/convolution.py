@@ -210,9 +210,7 @@ def _register_pool(name: str, op: str, dtypes: frozenset[str]) -> None:
         ]
 
         if count_include_pad and any(overhangs) and max(window.dilation) > 1:
-            raise AdamasError(
-                "the attribute dilations is not supported with ceil_mode and count_include_pad."
-            )
+            raise AdamasError("ceil_mode=1 is not supported with both dilations and count_include_pad.")
 
         def pool(images: Value) -> Value:
             images = as_float(images)
