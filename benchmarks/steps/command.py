@@ -1,9 +1,13 @@
-"""Race steps that are written under `jit` against the same steps in eager PyTorch and in JAX under `jit`.
+"""Race single training steps against the same steps in PyTorch, eager or compiled, and in JAX under `jit`.
 
-sac_update  One soft actor-critic update on Pendulum: an actor, two critics and their targets, each with two
-            layers of 64 units, and a learned temperature. A batch has 256 rows.
-pinn        One step on the residual of Burgers' equation at 2,048 points, and on 256 points of its boundary.
-            The network has four tanh layers of 32 units.
+sac_update       One soft actor-critic update on Pendulum: an actor, two critics and their targets, each with
+                 two layers of 64 units, and a learned temperature. A batch has 256 rows.
+pinn             One step on the residual of Burgers' equation at 2,048 points, and on 256 points of its
+                 boundary. The network has four tanh layers of 32 units.
+char_gpt         nanoGPT's recipe for a CPU: 4 causal blocks of width 128 with 4 heads, on 12 passages of 64
+                 characters, with AdamW. JAX does not run it.
+set_transformer  Two blocks of width 64 with 4 heads, and a mean, on 32 sets of 64 patches of a digit. JAX
+                 does not run it.
 
 Each step is called from Python with NumPy batches, and its loss is read. Each contender has a process of its
 own, and they alternate. A peer is timed in several settings, and its fastest counts. All start from the same
@@ -23,8 +27,7 @@ from adamas.bench.machine import describe_cpu
 from adamas.bench.results import Spread
 from adamas.training.reports.text import table
 from benchmarks.harness import alternate, call_in_fresh_process, new_parser, positive_integer, warn_if_too_few
-from benchmarks.steps.measure import CHECKED_STEPS, measure, trivial_step
-from benchmarks.steps.workloads import WORKLOADS
+from benchmarks.steps.measure import CHECKED_STEPS, WORKLOADS, measure, trivial_step
 
 PEERS = [peer for peer in CPU_PEERS if peer != "keras"]
 TOLERANCE = 2e-3
@@ -72,11 +75,15 @@ def _environments(name: str, device: str) -> dict[str, dict[str, str]]:
 def main(arguments: list[str] | None = None) -> None:
     parser = new_parser("steps", __doc__)
     add = parser.add_argument
-    add("--workloads", nargs="*", choices=list(WORKLOADS), default=list(WORKLOADS))
+    add("--workloads", nargs="*", choices=list(WORKLOADS), default=["sac_update", "pinn"])
     add("--peers", nargs="*", choices=PEERS, default=["torch", "jax"], help="default: torch jax")
     add("--device", default="cpu", help="such as cuda:0; default: cpu")
     add("--rows", type=positive_integer, help="another size of batch")
     add("--width", type=positive_integer, help="another width of the hidden layers")
+    add("--length", type=positive_integer, help="another length of a transformer's sequences")
+    add("--blocks", type=positive_integer, help="another number of a transformer's blocks")
+    add("--heads", type=positive_integer, help="another number of heads")
+    add("--text", help="the file that char_gpt learns; default: this repository's guides")
     add("--seconds", type=float, default=1, help="for each timing; default: 1")
     add("--calls", type=positive_integer, default=1_000_000, help="of a trivial step; default: a million")
     options = parser.parse_args(arguments)
@@ -84,7 +91,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(
             f'{", ".join(absent)}: not installed. Use pip install ".[peers]", or leave it out of --peers.'
         )
-    sizes = {name: size for name in ("rows", "width") if (size := getattr(options, name))}
+    names = "rows", "width", "length", "blocks", "heads", "text"
+    sizes = {name: size for name in names if (size := getattr(options, name))}
     print(f"{describe_cpu()}; on {options.device}", flush=True)
     warn_if_too_few(options.rounds)
 

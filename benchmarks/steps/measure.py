@@ -3,20 +3,24 @@
 import time
 from collections.abc import Iterator
 from importlib import import_module
+from inspect import signature
 from itertools import cycle, islice
 
 import numpy as np
 
 from adamas.bench.machine import memory_mib
-from benchmarks.steps.workloads import WORKLOADS, Step
+from benchmarks.steps.transformers import char_gpt, set_transformer
+from benchmarks.steps.workloads import Step, pinn, sac_update
 
+WORKLOADS = {make.__name__: make for make in (sac_update, pinn, char_gpt, set_transformer)}
 CHECKED_STEPS = 32
 
 
-def measure(contender: str, name: str, sizes: dict[str, int], device: str, seconds: float) -> list[dict]:
+def measure(contender: str, name: str, sizes: dict[str, object], device: str, seconds: float) -> list[dict]:
     """Return the first call's time, the first losses and the mean time of a step, for each way to run it."""
     module = import_module(f"benchmarks.steps.with_{contender.replace('-', '_')}")
-    workload, results = WORKLOADS[name](**sizes), []
+    known = signature(WORKLOADS[name]).parameters
+    workload, results = WORKLOADS[name](**{key: sizes[key] for key in sizes if key in known}), []
     for settings, step in getattr(module, name)(workload.networks, device) if hasattr(module, name) else ():
         batches = cycle(workload.batches)
         started = time.perf_counter()

@@ -1,11 +1,11 @@
-"""The steps in Adamas, each as one function under `jit`."""
+"""The steps in Adamas: functions under `jit`, and a trainer's `step` for the transformers."""
 
 from collections.abc import Iterator
 
 import adamas as ad
 from adamas import ops
 from adamas.bench.workloads import Array
-from benchmarks.steps import workloads as w
+from benchmarks.steps import transformers as t, workloads as w
 
 
 def _model(weights: list[Array], activation: str, device: str) -> ad.Model:
@@ -74,3 +74,43 @@ def pinn(networks: list[list[Array]], device: str) -> Iterator[tuple[str, w.Step
         return loss
 
     yield "", lambda *batch: float(update(*batch))
+
+
+def _blocks(x, blocks: list[list[Array]], *, is_causal: bool):
+    for weights in blocks:
+        width, heads, depth = weights[2].shape
+        normed = ad.LayerNormalization(epsilon=t.NORM_EPSILON)(x)
+        x = x + ad.MultiHeadAttention(heads, depth)(normed, normed, use_causal_mask=is_causal)
+        normed = ad.LayerNormalization(epsilon=t.NORM_EPSILON)(x)
+        x = x + ad.Dense(width)(ad.Dense(t.MLP_RATIO * width, "gelu")(normed))
+    return x
+
+
+def _classifier_step(model: ad.Model, networks: list[list[Array]], optimizer: ad.Adam | ad.AdamW) -> w.Step:
+    model.set_weights([array for arrays in networks for array in arrays])
+    return model.trainer(loss="cross_entropy", optimizer=optimizer).step
+
+
+def char_gpt(networks: list[list[Array]], device: str) -> Iterator[tuple[str, w.Step]]:
+    (characters, width), (length, _) = (table.shape for table in networks[0])
+    codes = ad.Input((length,))
+    x = ad.Embedding(characters, width)(codes)
+    x = _blocks(x + ad.PositionEmbedding(length)(x), networks[1:-1], is_causal=True)
+    logits = ad.Dense(characters)(ad.LayerNormalization(epsilon=t.NORM_EPSILON)(x))
+    rate = ad.CosineDecay(
+        0,
+        t.DECAY_STEPS,
+        t.LAST_RATE / w.LEARNING_RATE,
+        warmup_target=w.LEARNING_RATE,
+        warmup_steps=t.WARM_UP_STEPS,
+    )
+    optimizer = ad.AdamW(rate, weight_decay=t.WEIGHT_DECAY, beta_2=t.BETA_2, epsilon=w.EPSILON)
+    yield "", _classifier_step(ad.Model(codes, logits, device=device), networks, optimizer)
+
+
+def set_transformer(networks: list[list[Array]], device: str) -> Iterator[tuple[str, w.Step]]:
+    width, classes = networks[-1][0].shape
+    sets = ad.Input((None, width))
+    logits = ad.Dense(classes)(ad.GlobalAveragePooling1D()(_blocks(sets, networks[1:-1], is_causal=False)))
+    optimizer = ad.Adam(w.LEARNING_RATE, epsilon=w.EPSILON)
+    yield "", _classifier_step(ad.Model(sets, logits, device=device), networks, optimizer)

@@ -1,14 +1,24 @@
 """The steps in PyTorch, with fused Adam and `foreach` averaging, on one thread and on all of them."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain, count
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, mse_loss
+from torch.nn.functional import (
+    cross_entropy,
+    embedding,
+    gelu,
+    layer_norm,
+    linear,
+    mse_loss,
+    scaled_dot_product_attention,
+)
 
 from adamas.bench.machine import logical_cores
 from adamas.bench.workloads import Array
-from benchmarks.steps import workloads as w
+from benchmarks.steps import transformers as t, workloads as w
 
 
 def _weights(arrays: list[Array], device: str) -> list[Tensor]:
@@ -106,6 +116,80 @@ def pinn(networks: list[list[Array]], device: str) -> Iterator[tuple[str, w.Step
             u_xx = torch.autograd.grad(u_x.sum(), inside, create_graph=True)[0][:, 0]
             residual = u_t + u * u_x - w.VISCOSITY * u_xx
             train(loss := residual.square().mean() + mse_loss(_forward(weights, edge, torch.tanh_), known))
+            return loss
+
+        return update
+
+    return _at_each_thread_count(make, device)
+
+
+def _block_weights(arrays: list[Array], device: str) -> list[Tensor]:
+    """Return a block's weights, with one projection for the queries, the keys and the values."""
+    width = len(arrays[0])
+    kernel = np.hstack([each.reshape(width, -1) for each in arrays[2:8:2]])
+    bias = np.concatenate(arrays[3:8:2], axis=None)
+    return _weights([*arrays[:2], kernel, bias, arrays[8].reshape(-1, width), *arrays[9:]], device)
+
+
+def _normed(x: Tensor, weights: list[Tensor]) -> Tensor:
+    return layer_norm(x, x.shape[-1:], *weights, t.NORM_EPSILON)
+
+
+def _blocks(x: Tensor, blocks: list[list[Tensor]], heads: int, *, is_causal: bool) -> Tensor:
+    for weights in blocks:
+        projected = linear(_normed(x, weights[:2]), *weights[2:4]).unflatten(2, (3, heads, -1))
+        by_head = (each.transpose(1, 2) for each in projected.unbind(2))
+        attended = scaled_dot_product_attention(*by_head, is_causal=is_causal)
+        x = x + linear(attended.transpose(1, 2).flatten(2), *weights[4:6])
+        x = x + _forward(weights[8:], _normed(x, weights[6:8]), gelu)
+    return x
+
+
+def char_gpt(
+    networks: list[list[Array]], device: str, wrap: Callable = lambda function: function
+) -> Iterator[tuple[str, w.Step]]:
+    def make() -> Callable[..., Tensor]:
+        table, positions = (torch.tensor(array, device=device, requires_grad=True) for array in networks[0])
+        blocks, head = (
+            [_block_weights(each, device) for each in networks[1:-1]],
+            _weights(networks[-1], device),
+        )
+        weights, heads, steps = [table, positions, *chain(*blocks), *head], networks[1][2].shape[1], count()
+        optimizer = torch.optim.AdamW(weights, 0, (0.9, t.BETA_2), w.EPSILON, t.WEIGHT_DECAY, fused=True)
+
+        @wrap
+        def loss_of(codes, following):
+            x = _blocks(embedding(codes, table) + positions, blocks, heads, is_causal=True)
+            return cross_entropy(linear(_normed(x, head[:2]), *head[2:]).flatten(0, 1), following.flatten())
+
+        def update(codes, following):
+            optimizer.param_groups[0]["lr"] = t.gpt_learning_rate(next(steps))
+            optimizer.zero_grad()
+            (loss := loss_of(codes, following)).backward()
+            optimizer.step()
+            return loss
+
+        return update
+
+    return _at_each_thread_count(make, device)
+
+
+def set_transformer(
+    networks: list[list[Array]], device: str, wrap: Callable = lambda function: function
+) -> Iterator[tuple[str, w.Step]]:
+    def make() -> Callable[..., Tensor]:
+        blocks, head = (
+            [_block_weights(each, device) for each in networks[1:-1]],
+            _weights(networks[-1], device),
+        )
+        train, heads = _minimizer([*chain(*blocks), *head]), networks[1][2].shape[1]
+
+        @wrap
+        def loss_of(sets, labels):
+            return cross_entropy(linear(_blocks(sets, blocks, heads, is_causal=False).mean(1), *head), labels)
+
+        def update(sets, labels):
+            train(loss := loss_of(sets, labels))
             return loss
 
         return update

@@ -7,3 +7,5 @@ import torch
 from benchmarks.steps import with_torch
 
 sac_update = partial(with_torch.sac_update, wrap=torch.compile)
+char_gpt = partial(with_torch.char_gpt, wrap=torch.compile)
+set_transformer = partial(with_torch.set_transformer, wrap=torch.compile)

@@ -23,7 +23,7 @@ Step = Callable[..., float]
 @dataclass(frozen=True)
 class Workload:
     networks: list[list[Array]]
-    """The kernels and biases of each dense network, in order."""
+    """The weights of each network, or of each part of one, in order."""
     batches: list[tuple[Array, ...]]
 
 
@@ -63,9 +63,6 @@ def pinn(rows: int = 2048, width: int = 32) -> Workload:
         return _float32(inside, edge, -np.sin(np.pi * edge[:, :1]))
 
     return Workload([_network(random, 2, *[width] * 4, 1)], [batch() for _ in range(BATCHES)])
-
-
-WORKLOADS: dict[str, Callable[..., Workload]] = {"sac_update": sac_update, "pinn": pinn}
 
 
 def _network(random: np.random.Generator, *widths: int) -> list[Array]:

@@ -15,11 +15,11 @@ def test_the_command_reports_each_workload_a_trivial_step_and_memory(capsys):
 
 
 @pytest.mark.usefixtures("torch")
-@pytest.mark.parametrize("workload", ["sac_update", "pinn"])
+@pytest.mark.parametrize("workload", list(measure.WORKLOADS))
 def test_pytorch_reaches_the_same_losses_and_a_wrong_one_would_show(workload, monkeypatch):
     monkeypatch.setattr("benchmarks.steps.with_torch.logical_cores", lambda: 1)
     monkeypatch.setattr("torch.set_flush_denormal", bool)
-    sizes = {"rows": 16, "width": 8}
+    sizes = {"rows": 16, "width": 8, "length": 6, "blocks": 1, "heads": 2}
     runs = {name: [measure.measure(name, workload, sizes, "cpu", 0)] for name in ("adamas", "torch")}
     assert not list(command.disagreements(workload, runs))
     assert "1 thread" in command.report(runs)
