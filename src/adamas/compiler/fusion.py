@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 
 from adamas.compiler.plan import size_in_bytes
 from adamas.compiler.target import Placement, Target
+from adamas.graph import gelu
 from adamas.graph.value import ELEMENTWISE, Value
 from adamas.graph.walk import topological
 
@@ -31,6 +32,7 @@ LIGHT = (
 )
 COSTLY = frozenset(
     {"exp", "expm1", "log", "log1p", "erf", "elu", "tanh", "sigmoid", "softplus", "sin", "cos", "arctan2"}
+    | gelu.OPS
 )
 """The elementwise ops that take a dozen instructions or more."""
 REDUCTIONS = frozenset({"sum", "max"})

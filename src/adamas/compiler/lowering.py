@@ -16,7 +16,7 @@ from adamas.graph.attention.gradients import in_plain_ops
 from adamas.graph.gradients import pull_back
 from adamas.graph.primitives import outer_sum, reshape
 from adamas.graph.scans import Body, invariants
-from adamas.graph.value import Value, matmul, name_of, parameter
+from adamas.graph.value import Value, name_of, parameter
 from adamas.graph.walk import rewrite, substitute, topological
 
 
@@ -129,7 +129,7 @@ def without_transposes(value: Value) -> Value:
         b, transposed = b.inputs[0], not transposed
     if a.op == "transpose" and len(a.shape) == 2 and not transposed:
         return outer_sum(a.inputs[0], b)
-    return matmul(a, b, transposed=transposed)
+    return Value(value.op, (a, b), value.shape, value.dtype, **{**value.attrs, "transposed": transposed})
 
 
 def _reading_through_transposes(product: Value) -> Value:

@@ -15,7 +15,7 @@ from functools import reduce
 from itertools import pairwise
 
 from adamas.errors import AdamasError
-from adamas.graph import ops, primitives, products, views
+from adamas.graph import gelu, ops, primitives, products, views
 from adamas.graph.attention import gradients as attention
 from adamas.graph.attention.nodes import FUSED
 from adamas.graph.scan_gradients import scan_gradients
@@ -269,6 +269,10 @@ def _elementwise_gradient(y: Value, index: int, g: Value) -> Value:
             return (-g if index else g) * across / (own * own + across * across) / scale
         case "erf":
             return g * (2 / math.sqrt(math.pi)) * ops.exp(-x * x)
+        case "normal_cdf":
+            return g * gelu.normal_density(x)
+        case "gelu":
+            return g * gelu.slope(x)
         case "relu":
             return ops.where(y > 0, g, 0)
         case "elu":

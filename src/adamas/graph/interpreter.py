@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.graph import counter
+from adamas.graph import counter, gelu
 from adamas.graph.attention import nodes as attention_nodes, reference as attention_reference
 from adamas.graph.dtypes import converted
 from adamas.graph.scans import Body
@@ -32,6 +32,8 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "integer_power": lambda x, n: np.where(n < 0, x ** (n & 1) * (abs(x) == 1), x ** np.maximum(n, 0)),
     "stop_gradient": np.asarray,
     "erf": np.vectorize(math.erf, otypes=[float]),
+    "normal_cdf": gelu.normal_cdf,
+    "gelu": lambda x: x * gelu.normal_cdf(x),
     "relu": lambda x: np.maximum(x, 0),
     "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

@@ -23,6 +23,8 @@ _ERF_OVER_X = (
     8.00684e-5,
 )
 _LOG_ERFC = (-9.3475116e-4, -1.12470613, -0.64205563, -0.09975446, 0.020256762, -2.5588802e-3, 1.4749706e-4)
+_TAIL_SCALE = 0.2316419
+_TAIL_SERIES = (0.319381530, -0.356563782, 1.781477937, -1.821255978, 1.330274429)
 
 
 def _is_nan(x: Expr) -> Expr:
@@ -127,6 +129,14 @@ def erf(x: Expr) -> Expr:
     return k.select(abs(x) < 1, x * polynomial(x * x, _ERF_OVER_X), k.select(x < 0, -far, far))
 
 
+def normal_cdf(x: Expr) -> Expr:
+    """Use formula 26.2.17 of Abramowitz and Stegun. It shares its exponential with the density."""
+    k = x.builder
+    t = 1 / k.fma(abs(x), _TAIL_SCALE, 1)
+    tail = exp(-0.5 * x * x) * (t * polynomial(t, [c / math.sqrt(2 * math.pi) for c in _TAIL_SERIES]))
+    return k.select(x < 0, tail, 1 - tail)
+
+
 def floor(x: Expr) -> Expr:
     k = x.builder
     has_fraction = abs(x) < 2**23
@@ -162,6 +172,8 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{f.__name__: f for f in (trigonometry.sin, trigonometry.cos, trigonometry.arctan2)},
     **{f.__name__: f for f in (mod, floor_divide)},
     "where": lambda condition, a, b: condition.builder.select(condition, a, b),
+    "normal_cdf": normal_cdf,
+    "gelu": lambda x: x * normal_cdf(x),
     "stop_gradient": lambda x: x,
     "elu": lambda x: x.builder.select(x > 0, x, expm1(x)),
     "softplus": lambda x: relu(x) + log1p(exp(-abs(x))),

@@ -9,7 +9,7 @@ A zero that is skipped does not turn an infinity in the other operand into NaN.
 
 from collections.abc import Callable, Iterator
 
-from adamas.kernels.cpu import lookups, narrow_products
+from adamas.kernels.cpu import dense, lookups, narrow_products
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.narrow_products import left_operand
 from adamas.kernels.cpu.sparse import is_nonzero
@@ -27,27 +27,30 @@ _Generator = Callable[[CpuFrame], None]
 
 def small_matmul(f: CpuFrame) -> None:
     """Emit `a @ b`. The sparse form adds in the same order as a tile, and so gives the same bits."""
-    _choose(f, lookups.matmul, _forward, narrow_products.matmul)
+    _choose(
+        f, lookups.matmul, _forward, dense.matmul if dense.suits(f.chip, f.anchor) else narrow_products.matmul
+    )
 
 
 def small_outer_sum(f: CpuFrame) -> None:
-    _choose(f, lookups.outer_sum, _outer_sum, narrow_products.outer_sum)
+    tiled = dense.outer_sum if dense.suits(f.chip, f.anchor) else narrow_products.outer_sum
+    _choose(f, lookups.outer_sum, _outer_sum, tiled)
 
 
-def _choose(f: CpuFrame, beside_lookup: _Generator, sparse: _Generator, dense: _Generator) -> None:
+def _choose(f: CpuFrame, beside_lookup: _Generator, sparse: _Generator, tiled: _Generator) -> None:
     if "entries" in f.anchor.attrs:
         beside_lookup(f)
         return
     depth, columns = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1]
     must_be_dense = f.anchor.attrs["lone_row"] or f.anchor.attrs.get("keeps_nan")
     if must_be_dense or depth < _MIN_DEPTH or columns < _MIN_COLUMN_VECTORS * f.chip.lanes:
-        dense(f)
+        tiled(f)
         return
     spare = _nonzeros_to_spare(f)
     with f.when(spare >= 0):
         sparse(f)
     with f.when(spare < 0):
-        dense(f)
+        tiled(f)
 
 
 def _nonzeros_to_spare(f: CpuFrame) -> Expr:

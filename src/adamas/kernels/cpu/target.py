@@ -11,6 +11,7 @@ from adamas.graph.attention.nodes import FUSED
 from adamas.graph.primitives import reshape
 from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.windows import Window
+from adamas.kernels.cpu import dense
 from adamas.kernels.cpu.attention import lowering as attention
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution import pooled, winograd
@@ -59,6 +60,8 @@ class CpuTarget(Target):
     def lower(self, value: Value, batch: int) -> Value:
         if value.op in FUSED:
             return attention.lowered(value, batch, self.chip, self.threads, few_rows=self.few_rows)
+        if value.op == "matmul" and self._shares_one_row(value):
+            return self._small_product(value, threads=self.threads)
         if value.op in ("matmul", "outer_sum"):
             is_small = self._is_small(value, batch)
             return self._small_product(value) if is_small else self._large_product(value, batch)
@@ -84,7 +87,8 @@ class CpuTarget(Target):
             value.op == "sum" and value.inputs[0].has_rows and not value.has_rows
         ):
             return Placement.BLOCK_SUM
-        return Placement.BLOCK if value.has_rows and value.op != "matmul" else Placement.BATCH
+        has_tasks = value.op == "matmul" or "threads" in value.attrs
+        return Placement.BLOCK if value.has_rows and not has_tasks else Placement.BATCH
 
     def takes_epilogue(self, value: Value) -> bool:
         if value.op in ("attention_forward", "attention_backward"):
@@ -116,7 +120,16 @@ class CpuTarget(Target):
         fits = size_in_bytes(matrix) <= self.chip.l2_bytes // share
         return a.has_rows and (fits or a.size // a.shape[-1] >= 32)
 
-    def _small_product(self, value: Value) -> Value:
+    def _shares_one_row(self, product: Value) -> bool:
+        """Return whether this is inference on sequences, by a matrix that a row loop could not keep in cache.
+
+        Its product then gets a stage, in which threads divide the columns of even a single row.
+        """
+        a, matrix = product.inputs
+        is_large = size_in_bytes(matrix) > self.chip.l2_bytes // 2 and dense.fills_tiles(self.chip, product)
+        return self.few_rows and a.has_rows and a.size > a.shape[-1] and is_large
+
+    def _small_product(self, value: Value, **sharing: int) -> Value:
         def column(x: Value) -> Shape:
             return ROWS, x.size // x.shape[-1], 1, x.shape[-1]
 
@@ -131,7 +144,9 @@ class CpuTarget(Target):
         attrs = {"window": _POINT, "flops": 2 * a.size * value.shape[-1], "lone_row": self.few_rows}
         if self.keeps_nan:
             attrs["keeps_nan"] = True
-        return reshape(Value(f"small_{value.op}", inputs, shape, "float32", **attrs), value.shape)
+        if value.attrs.get("padded"):
+            attrs["padded"] = True
+        return reshape(Value(f"small_{value.op}", inputs, shape, "float32", **attrs, **sharing), value.shape)
 
     def _large_product(self, value: Value, batch: int) -> Value:
         a, columns = value.inputs[0], value.shape[-1]

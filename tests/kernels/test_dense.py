@@ -1,0 +1,45 @@
+"""The CPU's dense layers over sequences."""
+
+import numpy as np
+import pytest
+
+import adamas as ad
+from adamas.compiler.plan import Computation, launches
+from adamas.graph.value import ROWS, Value, parameter
+from tests.support import cases
+from tests.support.guarded import assert_close, check_case, guarded_device, run
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("chip", "case"),
+    [
+        ("avx2", cases.dense((ROWS, 9), 33, 35, 5)),
+        ("avx512", cases.dense((ROWS, 67), 277, 131, 4)),
+        ("sse", cases.dense((ROWS, 205), 35, 270, 2)),
+    ],
+    ids=str,
+)
+def test_results_and_gradients_match_the_interpreter(chip, case):
+    check_case(case, guarded_device(chip))
+
+
+def test_a_step_has_the_same_bits_in_a_sequence_as_alone():
+    over_time, alone = (ad.Sequential([ad.Input(s), ad.Dense(70)], seed=0) for s in ((21, 300), (300,)))
+    x = np.random.default_rng(0).normal(size=(3, 21, 300))
+    np.testing.assert_array_equal(over_time.predict(x).reshape(-1, 70), alone.predict(x.reshape(-1, 300)))
+
+
+@pytest.mark.parametrize(("length", "padded"), [(3, False), (50, True)])
+def test_threads_share_the_columns_of_one_sequence_in_inference(length, padded):
+    x, w = parameter("x", (ROWS, length, 290)), parameter("w", (290, 231))
+    y = Value("matmul", (x, w), (ROWS, length, 231), "float32", transposed=False, padded=padded) + 1
+    program = guarded_device("avx2").build(Computation({"y": y}, 9, steady=frozenset({"w"})))
+    assert [program.linked[launch.kernel].tasks > 2 for launch in launches(program.plan.step)] == [True]
+    random = np.random.default_rng(0)
+    for rows in (1, 9):
+        arrays = {"x": random.normal(size=(rows, length, 290)), "w": random.normal(size=(290, 231))}
+        arrays["x"][:, length // 2 :] = arrays["x"][2:7] = arrays["x"][:, 0, :-1] = 0
+        arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
+        assert_close(*run(program, arrays, rows), arrays["x"] @ arrays["w"] + 1)
