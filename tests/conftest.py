@@ -124,6 +124,12 @@ def no_later_snapshot(monkeypatch):
 
 
 @pytest.fixture
+def nothing_compiled_ahead(monkeypatch):
+    """A small model compiles `predict` when it is made, which tests in the interpreter need not wait for."""
+    monkeypatch.setattr("adamas.inference.predictor.Predictor.prepare", lambda *_, **__: None)
+
+
+@pytest.fixture
 def default_signal_handlers():
     """A test runner in the background may have been started with Ctrl-C ignored."""
     handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}

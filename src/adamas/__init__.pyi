@@ -49,6 +49,7 @@ from .nn.layers.convolution import (
 from .nn.layers.core import (
     ActivityRegularization as ActivityRegularization,
     Dense as Dense,
+    EinsumDense as EinsumDense,
     Identity as Identity,
     Lambda as Lambda,
 )
@@ -88,6 +89,7 @@ from .nn.layers.pooling import (
     GlobalMaxPooling1D as GlobalMaxPooling1D,
     GlobalMaxPooling2D as GlobalMaxPooling2D,
     GlobalMaxPooling3D as GlobalMaxPooling3D,
+    GlobalSumPooling1D as GlobalSumPooling1D,
     MaxPooling1D as MaxPooling1D,
     MaxPooling2D as MaxPooling2D,
     MaxPooling3D as MaxPooling3D,
@@ -123,6 +125,7 @@ from .nn.layers.sequences import (
     Masking as Masking,
     PositionEmbedding as PositionEmbedding,
 )
+from .nn.layers.simple_attention import AdditiveAttention as AdditiveAttention, Attention as Attention
 from .nn.layers.time_distributed import TimeDistributed as TimeDistributed
 from .nn.layers.transposed import (
     Conv1DTranspose as Conv1DTranspose,

@@ -87,6 +87,14 @@ def resolve_initializer(initializer: InitializerLike, shape: Shape | None = None
     return lambda *_: values
 
 
+def as_for_matrix(initializer: InitializerLike, columns: int) -> InitializerLike:
+    """Make a named initializer draw a weight as the matrix that it acts as, which has this many columns."""
+    if not isinstance(initializer, str):
+        return initializer
+    draw = resolve_initializer(initializer)
+    return lambda shape, random: np.reshape(draw((math.prod(shape) // columns, columns), random), shape)
+
+
 def _call_user_initializer(function: Initializer, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
     try:
         values = function(shape, random)

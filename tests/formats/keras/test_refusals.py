@@ -57,12 +57,12 @@ def test_all_that_is_unsupported_is_named_in_one_error(keras, tmp_path):
 
     outputs = [
         layers.Lambda(lambda x: x)(x),
-        layers.MultiHeadAttention(1, 2)(x, x),
+        layers.SpectralNormalization(layers.Dense(2))(x),
         Dense(2)(x),
         layers.LSTM(2, stateful=True, recurrent_activation="hard_sigmoid")(x),
         layers.Conv1D(2, 2, data_format="channels_first", activation=gentle)(x),
         layers.Dropout(0.5, name="always")(x, training=True),
-        layers.TimeDistributed(layers.RepeatVector(2))(x),
+        layers.TimeDistributed(layers.RepeatVector(2))(layers.UpSampling1D(99)(x)),
         keras.ops.tan(x),
         keras.ops.sum(x, axis=0),
     ]
@@ -70,14 +70,14 @@ def test_all_that_is_unsupported_is_named_in_one_error(keras, tmp_path):
     message = refusal(tmp_path / "m.keras")
     for words in (
         "Lambda, whose code is never run",
-        "MultiHeadAttention",
+        "SpectralNormalization",
         "Dense, a class of your own",
         "LSTM with stateful=True",
         "recurrent_activation='hard_sigmoid'",
         "data_format='channels_first'",
         "gentle of your own",
         "Dropout with training=True, in 'always'",
-        "RepeatVector inside TimeDistributed",
+        "TimeDistributed: This layer is called once for each step",
         "the op Tan",
         "Sum: its result does not have a row for each row",
     ):

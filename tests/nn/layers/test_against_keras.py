@@ -7,6 +7,8 @@ import adamas as ad
 from tests.support.against_keras import IMAGE, all_cases, check_against_keras
 from tests.support.model_files import network_of
 
+pytestmark = pytest.mark.usefixtures("nothing_compiled_ahead")
+
 CASES = all_cases()
 
 

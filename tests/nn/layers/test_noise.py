@@ -7,6 +7,8 @@ import adamas as ad
 from tests.support.against_keras import interpreted_gradients
 from tests.support.model_files import interpreted_model
 
+pytestmark = pytest.mark.usefixtures("nothing_compiled_ahead")
+
 SHAPE = (40, 12, 10, 16)
 
 

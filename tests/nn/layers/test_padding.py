@@ -7,6 +7,8 @@ import adamas as ad
 from tests.support.against_keras import interpreted_gradients
 from tests.support.guarded import assert_close
 
+pytestmark = pytest.mark.usefixtures("nothing_compiled_ahead")
+
 LAYERS = {
     "group normalization": lambda h: ad.GroupNormalization(2)(h),
     "rms normalization": lambda h: ad.RMSNormalization()(h),
@@ -18,6 +20,10 @@ LAYERS = {
     "softmax over everything": lambda h: h * ad.Softmax((1, 2))(h),
     "permuted and back": lambda h: ad.Permute((2, 1))(ad.Softmax()(ad.Permute((2, 1))(h))),
     "dot products": lambda h: ad.Dot((2, 1))([ad.Softmax()(ad.Dot(2, normalize=True)([h, h])), h]),
+    "sum pool": lambda h: h * ad.GlobalSumPooling1D(keepdims=True)(h),
+    "einsum dense": lambda h: ad.EinsumDense("abc,cde->abde", (None, 2, 2), bias_axes="e")(h).sum(-1),
+    "attention": lambda h: ad.Attention(True)([h, h * h], use_causal_mask=True),
+    "additive attention": lambda h: ad.AdditiveAttention()([h, h[:, 1:]]),
     "merges": lambda h: ad.Average()([ad.Maximum()([h, -h]), ad.Subtract()([h, h * h])]),
     "all steps at once": lambda h: ad.TimeDistributed(ad.Flatten())(
         ad.TimeDistributed(ad.Reshape((2, 2)))(h)

@@ -6,6 +6,8 @@ import pytest
 import adamas as ad
 from tests.support.model_files import interpreted_model
 
+pytestmark = pytest.mark.usefixtures("nothing_compiled_ahead")
+
 
 def adapted(data, shape, **options):
     layer = ad.Normalization(**options)

@@ -6,6 +6,8 @@ import pytest
 import adamas as ad
 from tests.support.model_files import interpreted_model
 
+pytestmark = pytest.mark.usefixtures("nothing_compiled_ahead")
+
 
 def model_of_steps():
     return ad.Sequential([ad.Input((2, 4)), ad.Conv1D(3, 2), ad.Flatten()], seed=1, device="cpu")

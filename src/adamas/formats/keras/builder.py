@@ -11,13 +11,14 @@ from typing import Any
 
 from adamas.errors import AdamasError
 from adamas.formats.keras import integer_ranges
+from adamas.formats.keras.call_order import in_keras_order
 from adamas.formats.keras.calls import KerasCall, KerasTensor, LayerWeights, MaskHandling
 from adamas.formats.keras.compatibility import CompatibilityReport, printable
 from adamas.formats.keras.connections import TensorReference, flatten, map_leaves
 from adamas.formats.keras.container import Version
 from adamas.formats.keras.integer_ranges import IntegerRange
 from adamas.formats.keras.layer_tree import KerasLayer
-from adamas.formats.keras.layers import merging, operations, recurrent
+from adamas.formats.keras.layers import attention, merging, operations, recurrent
 from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
@@ -25,6 +26,7 @@ from adamas.graph.value import Value, as_float, describe
 from adamas.graph.walk import topological
 from adamas.nn.assembly import unique_names
 from adamas.nn.layer import Input
+from adamas.nn.layers.time_distributed import unrolled_steps
 from adamas.nn.masks import covers
 from adamas.nn.network import LayerRecord, Network, Port, input_value
 
@@ -46,6 +48,8 @@ class NetworkBuilder:
         self._call_numbers = itertools.count(1)
         self._is_inference = False
         """Whether the current call is inside one with `training=False`."""
+        self._erased: set[object] = set()
+        """The identities of the tensors whose masks an attention layer has taken off."""
 
     def build(self, model: KerasLayer) -> tuple[Network, dict[KerasLayer, LayerWeights]]:
         """Return the network, and the weights of each layer in the network's order."""
@@ -55,6 +59,7 @@ class NetworkBuilder:
         outputs = self._call_children(model, inputs, 0) if len(inputs) == len(tensors) else None
         self._report.raise_if_refused()
         assert outputs is not None
+        outputs = list(map(self._without_erased_mask, outputs))
         layers = list(model.walk())[1:]
         weights = {layer: self._weights[layer] for layer in layers if layer in self._weights}
         parents = {child: layer.name for layer in layers for child in layer.children}
@@ -87,7 +92,7 @@ class NetworkBuilder:
         """Call a layer that contains others: a TimeDistributed, a Sequential or a functional model."""
         if model.class_name == "TimeDistributed":
             (x,) = inputs
-            outputs = self._call(model.children[0], [replace(x, mask=None)], {}, time_axes + 1)
+            outputs = self._call_on_steps(model, replace(x, mask=None), time_axes)
             mask = None if _drops_mask(model.class_name, self._version) else x.mask
             return outputs and [_masked_tensor(y.value, mask, y.integers) for y in outputs]
         if model.class_name != "Sequential":
@@ -99,6 +104,21 @@ class NetworkBuilder:
             elif outputs:
                 outputs = self._call(layer, [outputs], {}, time_axes)
         return outputs
+
+    def _call_on_steps(self, wrapper: KerasLayer, x: KerasTensor, time_axes: int) -> Outputs:
+        """Call a TimeDistributed's layer on all the steps at once if it can be, and else on each."""
+        (layer,) = wrapper.children
+        if all(inner.takes_all_steps for inner in layer.walk()):
+            return self._call(layer, [x], {}, time_axes + 1)
+        steps = range(0)
+        with self._report.refusing(wrapper.class_name, wrapper.name):
+            steps = unrolled_steps(x.value)
+        results = [self._call(layer, [replace(x, value=x.value[:, step])], {}, 0) for step in steps]
+        if not results or not all(results):
+            return None
+        return [
+            replace(ys[0], value=ops.stack([y.value for y in ys], 1)) for ys in zip(*results, strict=True)
+        ]
 
     def _call_functional(self, model: KerasLayer, inputs: list[KerasTensor], time_axes: int) -> Outputs:
         layers = {layer.key: layer for layer in model.children}
@@ -124,7 +144,14 @@ class NetworkBuilder:
             return argument
 
         dependencies = {key: list(map(call_key, call.references)) for key, call in calls.items()}
-        for key in graphlib.TopologicalSorter(dependencies).static_order():
+        order = list(graphlib.TopologicalSorter(dependencies).static_order())
+        ends = [
+            TensorReference(end.layer, end.call - (layers[end.layer].first_call or 0), end.output)
+            for end in flatten(model.outputs)
+        ]
+        if any(attention.erases_masks(layer.class_name, self._version) for layer in model.walk()):
+            order = [*in_keras_order(dependencies, list(map(call_key, ends))), *order]
+        for key in order:
             if key in outputs:
                 continue
             call = calls[key]
@@ -132,10 +159,6 @@ class NetworkBuilder:
             if all(outputs[dependency] for dependency in dependencies[key]):
                 args, kwargs = map_leaves(look_up, call.args), map_leaves(look_up, call.kwargs)
                 outputs[key] = self._call(layers[key[0]], args, kwargs, time_axes)
-        ends = [
-            TensorReference(end.layer, end.call - (layers[end.layer].first_call or 0), end.output)
-            for end in flatten(model.outputs)
-        ]
         return list(map(look_up, ends)) if all(outputs[call_key(end)] for end in ends) else None
 
     def _call(self, layer: KerasLayer, args: list[Any], kwargs: dict[str, Any], time_axes: int) -> Outputs:
@@ -145,6 +168,7 @@ class NetworkBuilder:
             raise AdamasError(f"it calls its layers more often than the limit of {MAX_ENTRIES:,} times.")
         if not layer.is_supported:
             return None
+        args, kwargs = map_leaves(self._without_erased_mask, [args, kwargs])
         was_inference = self._is_inference
         # Keras 3 writes `training=False` by default, and overrides it in training.
         self._is_inference |= self._version[0] == 2 and kwargs.get("training") is False
@@ -165,6 +189,10 @@ class NetworkBuilder:
             self._results[layer].append((as_float(outputs[0].value), call.losses))
         return outputs
 
+    def _without_erased_mask(self, argument: Any) -> Any:
+        is_erased = isinstance(argument, KerasTensor) and argument.identity in self._erased
+        return replace(argument, mask=None) if is_erased else argument
+
     def _call_function(self, layer: KerasLayer, call: KerasCall) -> list[KerasTensor]:
         """Build a plain layer's ops, and work out the mask and the integer range of its outputs."""
         assert layer.function is not None
@@ -184,7 +212,14 @@ class NetworkBuilder:
         integers = self._integer_range(layer, call, values[0])
         if self._is_inference:
             values = _as_in_inference(values, call)
-        return [_masked_tensor(value, mask, integers) for value in values]
+        if attention.erases_masks(layer.class_name, self._version):
+            self._erased.update(tensor.identity for tensor in call.tensors)
+        outputs = [_masked_tensor(value, mask, integers) for value in values]
+        if layer.class_name in attention.CONVERTERS:  # The scores have no mask.
+            outputs[1:] = [replace(scores, mask=None) for scores in outputs[1:]]
+        if _passes_input_on(layer):
+            outputs[0] = replace(outputs[0], identity=call.tensors[0].identity)
+        return outputs
 
     def _integer_range(self, layer: KerasLayer, call: KerasCall, result: Value) -> IntegerRange | None:
         settings = layer.record["config"]
@@ -193,7 +228,7 @@ class NetworkBuilder:
             op = operations.keras_name(settings["function"])
         elif op == "Activation" and settings["activation"] in ("linear", "relu"):
             op = "Identity"
-        arguments = list(call.args)
+        arguments = list(call.args) or call.tensors
         if layer.is_op:
             arguments += [argument for key, argument in call.kwargs.items() if key != "name"]
         operands: list[IntegerRange | None] = []
@@ -230,6 +265,16 @@ def _as_in_inference(values: list[Value], call: KerasCall) -> list[Value]:
             value = plain if plain.shape else ops.where(value.inputs[0] > 0, plain, plain)
         new[old] = value
     return [new[value] for value in values]
+
+
+def _passes_input_on(layer: KerasLayer) -> bool:
+    """Return whether Keras returns the very tensor that this layer was given, at least in inference."""
+    if layer.class_name == "Activation":
+        return layer.record["config"]["activation"] in ("linear", None)
+    return (
+        layer.class_name in ("Identity", "GaussianNoise", "ActivityRegularization")
+        or "Dropout" in layer.class_name
+    )
 
 
 def _is_wholly_frozen(layer: KerasLayer) -> bool:

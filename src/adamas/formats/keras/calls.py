@@ -27,6 +27,9 @@ from adamas.nn.network import Role, WeightSpec
 from adamas.nn.regularizers import penalty, regularizer_graph
 from adamas.nn.scope import Scope
 
+PROJECTIONS = ("query", "key", "gate", "value", "output")
+"""What the names of an attention layer's weights start with."""
+
 
 @dataclass(frozen=True)
 class KerasTensor:
@@ -36,6 +39,8 @@ class KerasTensor:
     mask: Value | None = None
     integers: IntegerRange | None = None
     """Its type and range, if Keras holds it as integers."""
+    identity: object = field(default_factory=object)
+    """It is the same for tensors that are one object in Keras, as a dropout's input and output are."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class KerasCall(Scope):
     @property
     def tensors(self) -> list[KerasTensor]:
         """The layer's inputs, followed by any initial states."""
-        return flatten([self.args, self.kwargs.get("initial_state")])
+        return flatten([self.args, *map(self.kwargs.get, ("query", "value", "key", "initial_state"))])
 
     @property
     def inputs(self) -> list[Value]:
@@ -119,6 +124,7 @@ class KerasCall(Scope):
         full_name = f"{self._weights.layer}/{name}"
         value = parameter(full_name, tuple(map(int, shape)))
         stem = re.sub("(recurrent|depthwise|pointwise)_kernel$", r"\1", name)  # As the settings call it.
+        stem = re.sub(f"^({'|'.join(PROJECTIONS)})_", "", stem)
         regularizer = regularizer_graph(self.functions.get(f"{stem}_regularizer"), value.shape)
         constraint = constraint_graph(self.functions.get(f"{stem}_constraint"), value.shape)
         weight = WeightSpec(full_name, value, role, regularizer, constraint)
@@ -152,15 +158,17 @@ class Converter:
     convert: Callable[[LayerConfig], LayerFunction]
     """Reads a layer's configuration once, and returns the function that each call runs."""
     masks: MaskHandling = MaskHandling.IGNORES
-    allows_time_distributed: bool = False
-    """Whether the layer may be wrapped in a TimeDistributed."""
+    takes_all_steps: bool = False
+    """Whether a TimeDistributed may give it all the steps at once. Otherwise it is called for each."""
+    keywords: tuple[str, ...] = ()
+    """The keywords that a call may have, besides `mask`, `initial_state` and `training=False`."""
 
 
 def stepwise(
     convert: Callable[[LayerConfig], LayerFunction], masks: MaskHandling = MaskHandling.PASSES_ON
 ) -> Converter:
     """Return the converter of a layer that treats each time step alone, as a TimeDistributed needs."""
-    return Converter(convert, masks, allows_time_distributed=True)
+    return Converter(convert, masks, takes_all_steps=True)
 
 
 def by_keywords(function: Callable[..., Any]) -> Callable[[LayerConfig], Callable[[Any], Any]]:

@@ -40,6 +40,8 @@ class KerasLayer:
     function: LayerFunction | None = None
     """Builds its ops. A model and a TimeDistributed have `children` instead."""
     masks: MaskHandling = MaskHandling.IGNORES
+    keywords: tuple[str, ...] = ()
+    takes_all_steps: bool = True
     functions: Functions = field(default_factory=dict)
     calls: list[InboundNode] = field(default_factory=list)
     children: list["KerasLayer"] = field(default_factory=list)
@@ -186,14 +188,12 @@ class _TreeParser:
             self._report.add("Lambda, whose code is never run" if what == "Lambda" else what, layer.name)
             return
         is_stepwise = any(parent.class_name == "TimeDistributed" for parent in parents)
-        if is_stepwise and not converter.allows_time_distributed:
-            self._report.add(f"{class_name} inside TimeDistributed", layer.name)
-            return
         if "Conv" in class_name and self._file.backend == "theano":
             self._report.add(f"{class_name} from Theano, which mirrors kernels", layer.name)
         with self._report.refusing(class_name, layer.name):
             layer.function = converter.convert(config)
-            layer.masks = converter.masks
+            layer.masks, layer.keywords = converter.masks, converter.keywords
+            layer.takes_all_steps = converter.takes_all_steps
             layer.is_supported = True
             config.check_unread(can_penalize=not is_stepwise)
         if class_name.startswith(
@@ -215,6 +215,7 @@ def _parse_input_layer(layer: KerasLayer, config: LayerConfig) -> None:
 def _check_call_keywords(layer: KerasLayer, config: LayerConfig) -> None:
     for call in layer.calls:
         for key, value in call.kwargs.items():
-            is_supported = key in ("mask", "initial_state") or (key == "training" and value is False)
+            is_supported = key in ("mask", "initial_state", *layer.keywords)
+            is_supported |= key == "training" and value is False
             if value is not None and not is_supported:
                 config.refuse(key, value)

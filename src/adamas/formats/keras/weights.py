@@ -6,7 +6,7 @@ names for each top-level layer, in which only the order can be trusted.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from adamas.devices.base import require_on_host
 from adamas.errors import AdamasError
-from adamas.formats.keras.calls import LayerWeights
+from adamas.formats.keras.calls import PROJECTIONS, LayerWeights
 from adamas.formats.keras.compatibility import printable
 from adamas.formats.keras.container import KerasFile
 from adamas.formats.keras.hdf5 import Hdf5File
@@ -137,17 +137,25 @@ def _pair(layer: KerasLayer, weights: list[WeightSpec], paths: list[str], hdf5: 
     return zip(weights, paths, strict=True)
 
 
+def _subgroup_prefixes(layer: KerasLayer, groups: Container[str]) -> dict[str, str]:
+    """Return each subgroup of a layer in a zip, with the prefix of the names of the weights that it holds."""
+    if layer.class_name == "Bidirectional":
+        return {"forward_layer/cell": "forward", "backward_layer/cell": "backward"}
+    if "query" not in layer.keywords:
+        return {"cell" if layer.class_name in ("GRU", "LSTM", "SimpleRNN") else "": ""}
+    # A projection is stored under the name of its attribute, which is private in some classes and versions.
+    return {
+        f"{'' if _join(layer.weights_path, f'{name}_dense/vars') in groups else '_'}{name}_dense": name
+        for name in PROJECTIONS
+    }
+
+
 def _paths_in_zip(weights: WeightsByLayer, hdf5: Hdf5File) -> WeightPaths:
     counts = Counter(path.rpartition("/")[0] for path in hdf5.arrays)
     for layer in weights:
         if layer.is_op:
             continue
-        # Each subgroup holds the weights whose names have this prefix.
-        if layer.class_name == "Bidirectional":
-            prefixes = {"forward_layer/cell": "forward", "backward_layer/cell": "backward"}
-        else:
-            prefixes = {"cell" if layer.class_name in ("GRU", "LSTM", "SimpleRNN") else "": ""}
-        for subgroup, prefix in prefixes.items():
+        for subgroup, prefix in _subgroup_prefixes(layer, counts).items():
             group = _join(layer.weights_path, subgroup, "vars")
             specs = [w for name, w in _stored_weights(layer, weights).items() if name.startswith(prefix)]
             yield from _pair(layer, specs, [f"{group}/{n}" for n in range(counts[group])], hdf5)

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from adamas.arguments import are_whole_numbers, flag, number, strict, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives
@@ -16,7 +14,7 @@ from adamas.graph.attention import nodes
 from adamas.graph.ops.attention import as_mask
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn.constraints import ConstraintLike
-from adamas.nn.initializers import InitializerLike, resolve_initializer
+from adamas.nn.initializers import InitializerLike, as_for_matrix
 from adamas.nn.layer import Layer, is_batch, layer_class
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
@@ -134,25 +132,27 @@ class _Attention(Layer):
         bias = None if bias is None else layout.as_term("attention_bias", as_float(bias), s.heads)
         a = nodes.Attention(q, k, v, bias, tuple(masks), scale=s.depth**-0.5, is_causal=use_causal_mask)
 
-        y = nodes.attention(a)
-        if s.dropout:
-            stream = scope._random_stream()
-            dropping = nodes.with_dropout(a, s.dropout, lambda q: composites.uniform(q, q.shape[1:3], stream))
-            y = composites.if_training(nodes.attention(dropping), y)
+        y, weights = self._attend(a, scope)
         y = layout.from_heads(y)
         y = y if gate is None else y * ops.sigmoid(gate)
         features = s.output_shape or query.shape[-1:]
         y = self._dense(scope, "output", y, (s.heads, s.value_depth), features)
         y = primitives.reshape(y, (*y.shape[:-1], *features))
-        return [y, layout.as_scores(nodes.weights(a), s.heads)] if return_attention_scores else y
+        return [y, layout.as_scores(weights, s.heads)] if return_attention_scores else y
+
+    def _attend(self, a: nodes.Attention[Value], scope: Scope) -> tuple[Value, Value]:
+        """Return the heads' results, and their weights before dropout."""
+        y = nodes.attention(a)
+        if rate := self._settings().dropout:
+            stream = scope._random_stream()
+            dropping = nodes.with_dropout(a, rate, lambda q: composites.uniform(q, q.shape[1:3], stream))
+            y = composites.if_training(nodes.attention(dropping), y)
+        return y, nodes.weights(a)
 
     def _dense(self, scope: Scope, name: str, x: Value, inputs: Shape, outputs: Shape) -> Value:
         """Apply a kernel of shape (*inputs, *outputs), as a matrix, and add its bias."""
         matrix = math.prod(inputs), math.prod(outputs)
-        start = self.kernel_initializer
-        if isinstance(start, str):  # The fans are those of the matrix.
-            draw = resolve_initializer(start)
-            start = lambda shape, random: np.reshape(draw(matrix, random), shape)  # noqa: E731
+        start = as_for_matrix(self.kernel_initializer, matrix[1])
         regularizer, constraint = self.kernel_regularizer, self.kernel_constraint
         kernel = scope.weight(
             f"{name}_kernel", (*inputs, *outputs), start, regularizer=regularizer, constraint=constraint

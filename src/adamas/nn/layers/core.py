@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
 from adamas.arguments import number, whole_number
 from adamas.errors import AdamasError
-from adamas.graph.value import Value
+from adamas.graph import ops
+from adamas.graph.value import UNKNOWN, Value
 from adamas.nn.activations import ActivationLike, activate
 from adamas.nn.constraints import ConstraintLike
-from adamas.nn.initializers import InitializerLike
+from adamas.nn.initializers import InitializerLike, as_for_matrix
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.regularizers import L1L2, RegularizerLike
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import trace
+
+_EQUATION = re.compile(
+    r"(?P<before>\.{3}|)(?P<input>[a-zA-Z]+)(?P<after>\.{3}|),(?P<kernel>[a-zA-Z]+)"
+    r"->(?P=before)(?P<output>[a-zA-Z]+)(?P=after)"
+)
 
 
 @layer_class
@@ -69,6 +77,99 @@ class Dense(Layer):
         y = x @ scope._weight_from(self, "kernel", (x.shape[-1], self.units))
         if self.use_bias:
             y = y + scope._weight_from(self, "bias", (self.units,))
+        return activate(y, self.activation)
+
+
+@layer_class
+class EinsumDense(Layer):
+    """A dense layer over any axes: `activation(einsum(equation, x, kernel) + bias)`.
+
+    Args:
+        equation: The axes of the input, the kernel and the output, as in "abc,cde->abde". The input and the
+            output may both start, or both end, with "...".
+        output_shape: The output's lengths, without the rows and any "...". None keeps the input's length.
+        activation: As for `Dense`.
+        bias_axes: The output's axes along which there is a bias, as in "de", or None for no bias.
+        kernel_initializer, bias_initializer: Initializers, as for `Dense`.
+        kernel_regularizer, bias_regularizer: Penalties, as for `Dense`.
+        kernel_constraint, bias_constraint: Constraints, as for `Dense`.
+
+    Weights:
+        kernel: The lengths of its axes in the equation.
+        bias: The output's lengths from the first of `bias_axes` on, with 1 for the axes not among them.
+
+    Example:
+        >>> ad.EinsumDense("abc,cde->abde", (None, 2, 8), bias_axes="de")(ad.Input((10, 16))).shape[1:]
+        (10, 2, 8)
+    """
+
+    equation: str
+    output_shape: int | Sequence[int | None]
+    activation: ActivationLike = None
+    bias_axes: str | None = None
+    kernel_initializer: InitializerLike = "glorot_uniform"
+    bias_initializer: InitializerLike = "zeros"
+    _: KW_ONLY
+    kernel_regularizer: RegularizerLike = None
+    bias_regularizer: RegularizerLike = None
+    kernel_constraint: ConstraintLike = None
+    bias_constraint: ConstraintLike = None
+
+    def _check_arguments(self) -> None:
+        _, _, output = self._letters()
+        if self.bias_axes is not None and not (
+            isinstance(self.bias_axes, str) and set() < set(self.bias_axes) <= set(output)
+        ):
+            raise AdamasError(
+                f"bias_axes must be letters of the output, {output}, but is {self.bias_axes!r}."
+            )
+        self._output_lengths()
+
+    def _letters(self) -> list[str]:
+        """Return the letters of the input, the kernel and the output, without any "..."."""
+        match = isinstance(self.equation, str) and _EQUATION.fullmatch(self.equation.replace(" ", ""))
+        if not match or (match["before"] and match["after"]):
+            raise AdamasError(
+                f'equation must be like "ab,bc->ac" or "...b,bc->...c", but is {self.equation!r}.'
+            )
+        return list(match.group("input", "kernel", "output"))
+
+    def _output_lengths(self) -> dict[str, int]:
+        """Return the lengths that `output_shape` gives, by their letters."""
+        given = self.output_shape if isinstance(self.output_shape, Sequence) else [self.output_shape]
+        letters = self._letters()[2][0 if self.equation.lstrip().startswith(".") else 1 :]
+        if len(given) != len(letters):
+            raise AdamasError(f"output_shape needs a length for each of the axes {letters}, but is {given}.")
+        return {
+            a: whole_number("output_shape", n) for a, n in zip(letters, given, strict=True) if n is not None
+        }
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        inputs, kernel_axes, output = self._letters()
+        elided = x.ndim - len(inputs)
+        if elided < 0 or (elided and "." not in self.equation):
+            raise AdamasError(f"Its equation {self.equation!r} is for an input of {len(inputs)} axes.")
+        is_elided_first = self.equation.lstrip().startswith(".")
+        lengths = dict(zip(inputs, x.shape[elided:] if is_elided_first else x.shape, strict=False))
+        for axis, length in self._output_lengths().items():
+            if lengths.setdefault(axis, length) not in (length, UNKNOWN):
+                raise AdamasError(
+                    f"output_shape gives axis {axis} a length of {length}, but the input differs."
+                )
+        if lacking := [axis for axis in kernel_axes + output if axis not in lengths]:
+            raise AdamasError(f"Neither the input nor output_shape gives the length of axis {lacking[0]}.")
+
+        shape = [lengths[axis] for axis in kernel_axes]
+        fan_out = math.prod(lengths[axis] for axis in kernel_axes if axis in output)
+        start = as_for_matrix(self.kernel_initializer, fan_out)
+        kernel = scope.weight(
+            "kernel", shape, start, regularizer=self.kernel_regularizer, constraint=self.kernel_constraint
+        )
+        y = ops.einsum(self.equation, x, kernel)
+        if self.bias_axes is not None:
+            first = min(map(output.index, self.bias_axes))
+            shape = [lengths[axis] if axis in self.bias_axes else 1 for axis in output[first:]]
+            y = y + scope._weight_from(self, "bias", shape if is_elided_first else shape + [1] * elided)
         return activate(y, self.activation)
 
 

@@ -226,6 +226,29 @@ class GlobalAveragePooling1D(_GlobalPooling):
 
 
 @layer_class
+class GlobalSumPooling1D(Layer):
+    """Adds up each feature over the real steps of a sequence, as deep sets do. Keras has no such layer.
+
+    Args:
+        keepdims: Whether to keep the time axis, with length 1.
+
+    Shapes:
+        (rows, time, features) -> (rows, features)
+
+    Example:
+        >>> model = ad.Sequential([ad.Input((3, 1)), ad.Masking(-1), ad.GlobalSumPooling1D()])
+        >>> model.predict([[[2], [4], [-1]]]).tolist()
+        [[6.0]]
+    """
+
+    keepdims: bool = field(default=False, kw_only=True)
+
+    def build(self, x: Value, scope: Scope) -> Value:
+        check_rank(x, 1)
+        return ops.sum(x, 1, self.keepdims)
+
+
+@layer_class
 class GlobalMaxPooling1D(_GlobalPooling):
     """Takes each feature's maximum over the real steps of a sequence, or 0 if it has none.
 

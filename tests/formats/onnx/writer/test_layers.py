@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.against_keras import all_cases
 
+pytestmark = pytest.mark.usefixtures("nothing_compiled_ahead")
+
 CASES = {name: case for name, case in all_cases().items() if not case.compiled}
 
 

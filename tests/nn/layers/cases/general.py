@@ -24,6 +24,12 @@ def extreme_of_two_masks(name):
     return Case(TOKENS, network)
 
 
+def summed(lib, x):
+    """Keras has no such layer, so it takes the product of the steps with their mask."""
+    steps = lib.Dense(3)(lib.Embedding(9, 4, mask_zero=True)(x))
+    return ad.GlobalSumPooling1D()(steps) if lib is ad else lib.Dot(1)([steps, (x > 0) * 1.0])
+
+
 def positions(lib, x):
     """Keras has no such layer, so it looks up every step's position in an Embedding."""
     if lib is ad:
@@ -33,6 +39,23 @@ def positions(lib, x):
 
 
 CASES = {
+    **each_alone(
+        IMAGE,
+        ("EinsumDense", "abcd,de->abce", (7, None, 3), "tanh", "be"),
+        ("EinsumDense", "abcd,dce->aeb", (2, 7)),
+        ("EinsumDense", "...d,dex->...ex", (2, 3), None, "ex"),
+        ("EinsumDense", "ab...,bc->ac...", 5, None, "c"),
+        ("EinsumDense", "abcd,cd->abcd", (7, 6, 4), None, "d"),
+    ),
+    **each_alone([SERIES, (4, 3)], ("Attention",), ("Attention", True, "concat"), ("AdditiveAttention",)),
+    "causal attention with a key": Case(
+        [SERIES, (6, 2), SERIES], lambda lib, *x: lib.Attention(True)(list(x), use_causal_mask=True)
+    ),
+    "scores of additive attention": Case(
+        [SERIES, (4, 3)],
+        lambda lib, *x: lib.AdditiveAttention(False)(list(x), return_attention_scores=True)[1],
+    ),
+    "masked sum": Case(TOKENS, summed),
     "positions": Case(SERIES, positions),
     **each_alone(VECTOR, *(("Activation", name) for name in BY_NAME)),
     **each_alone(

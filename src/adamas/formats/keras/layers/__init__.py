@@ -12,6 +12,8 @@ Declare weights in Keras's order. A setting that the converter does not take is 
 
 from adamas.formats.keras.layers import (
     activations,
+    applications,
+    attention,
     convolution,
     core,
     images,
@@ -22,7 +24,18 @@ from adamas.formats.keras.layers import (
 )
 from adamas.formats.keras.layers.operations import TENSORFLOW_CONVERTERS
 
-_FAMILIES = (activations, convolution, core, images, merging, noise, recurrent, reshaping)
+_FAMILIES = (
+    activations,
+    applications,
+    attention,
+    convolution,
+    core,
+    images,
+    merging,
+    noise,
+    recurrent,
+    reshaping,
+)
 CONVERTERS = TENSORFLOW_CONVERTERS | {
     name: c for family in _FAMILIES for name, c in family.CONVERTERS.items()
 }

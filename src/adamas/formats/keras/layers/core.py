@@ -15,7 +15,7 @@ from adamas.formats.keras.layers.activations import take_activation
 from adamas.graph import ops
 from adamas.graph.value import Value
 from adamas.nn.layers import normalization, scaling
-from adamas.nn.layers.core import Dense, Identity
+from adamas.nn.layers.core import Dense, EinsumDense, Identity
 from adamas.nn.layers.sequences import Embedding, Masking
 
 
@@ -35,6 +35,11 @@ class _UnitNormalizationOfKeras2(normalization.UnitNormalization):
 
 def _dense(config: LayerConfig) -> LayerFunction:
     return as_function(Dense(activation=take_activation(config), **config.take_present("units", "use_bias")))
+
+
+def _einsum_dense(config: LayerConfig) -> LayerFunction:
+    settings = config.take_present("equation", "output_shape", "bias_axes")
+    return as_function(EinsumDense(activation=take_activation(config), **settings))
 
 
 def _batch_normalization(config: LayerConfig) -> LayerFunction:
@@ -93,6 +98,7 @@ def _unit_normalization(config: LayerConfig) -> LayerFunction:
 CONVERTERS = {
     "BatchNormalization": stepwise(_batch_normalization, MaskHandling.USES),
     "Dense": stepwise(_dense),
+    "EinsumDense": Converter(_einsum_dense),
     "Embedding": Converter(same_as(Embedding, "input_dim", "output_dim", "mask_zero")),
     "GroupNormalization": stepwise(_group_normalization, MaskHandling.USES),
     "Identity": stepwise(same_as(Identity)),
