@@ -341,11 +341,11 @@ class Model:
                 iterable of batches, or a raw row as a dictionary.
             batch_size: The rows in each step. It changes no result.
             verbose: Accepted as in Keras. It never prints.
-            out: A float32 or float64 array to write the result in, or one for each output.
+            out: An array of floats, or of the output's type, to write the result in, or one for each output.
             **options: Only `unreadable="skip"`, with which an image that cannot be read gives NaN.
 
         Returns:
-            A float32 array of shape (rows, ...), without the rows if `x` had none, or a list if there are
+            An array of shape (rows, ...), without the rows if `x` had none, or a list if there are
             several outputs. A row that holds a NaN or an infinity gives NaN.
 
         Example:

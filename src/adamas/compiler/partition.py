@@ -25,7 +25,8 @@ from adamas.compiler.lowering import without_transposes
 from adamas.compiler.plan import Computation, Cuts
 from adamas.compiler.row_inference import RULES, Need, RowUse
 from adamas.graph import ops, views
-from adamas.graph.value import Value, as_float, cast, constant
+from adamas.graph.casts import through_floats
+from adamas.graph.value import Value, cast, constant
 from adamas.graph.walk import rewrite, topological
 from adamas.process_group import ProcessGroup
 
@@ -195,15 +196,19 @@ class _Partition:
 
     def _all_gather(self, local: Value, layout: Layout, place: int) -> Value:
         """Return all ranks' rows, as the sum of each one's rows among zeros."""
+        whole = through_floats(local, lambda floats: self._gathered_floats(floats, layout, place))
+        is_data = local.op == "gather" and local.dtype.startswith("float")
+        return whole if is_data else _as_type_of(local, whole)
+
+    def _gathered_floats(self, local: Value, layout: Layout, place: int) -> Value:
         terms, done = [], 0
         for run in self._runs(layout):
-            part = views.sliced(as_float(local), 0, (done, done + len(run), 1))
+            part = views.sliced(local, 0, (done, done + len(run), 1))
             terms.append(views.padded(part, 0, run.start, len(layout) - run.stop))
             done += len(run)
         if not terms:  # Reading the row that it ignores keeps a rank's arrays the same as the others'.
             terms.append(views.padded(ops.where(constant(0) > 0, local, 0), 0, 0, len(layout) - 1))
-        whole = _over_ranks(reduce(add, terms), place)
-        return whole if local.op == "gather" and local.dtype != "bool" else _as_type_of(local, whole)
+        return _over_ranks(reduce(add, terms), place)
 
 
 def _moves_rows(value: Value) -> bool:

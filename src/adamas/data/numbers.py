@@ -35,13 +35,13 @@ def _is_text_or_none(item: object) -> bool:
     return item is None or isinstance(item, str | bytes)
 
 
-def check_out(out: object, shape: tuple[int, ...]) -> None:
-    """Raise unless the argument `out` can take float32 results of this shape."""
+def check_out(out: object, shape: tuple[int, ...], dtype: str = "float32") -> None:
+    """Raise unless the argument `out` can take results of this shape and type. Floats can take any."""
     if not isinstance(out, np.ndarray):
         raise AdamasError(f"out must be a NumPy array, but is a {type(out).__name__}.")
-    if out.shape != shape or out.dtype.kind != "f" or out.dtype.itemsize < 4:
-        raise AdamasError(
-            f"out must be float32 or float64 of shape {shape}, but is {out.dtype} of shape {out.shape}."
-        )
+    is_float = out.dtype.kind == "f" and out.dtype.itemsize >= 4
+    if out.shape != shape or not (is_float or np.can_cast(dtype, out.dtype)):
+        wanted = "float32 or float64" if dtype == "float32" else dtype
+        raise AdamasError(f"out must be {wanted} of shape {shape}, but is {out.dtype} of shape {out.shape}.")
     if not out.flags.writeable:
         raise AdamasError("out is read-only.")

@@ -1,13 +1,109 @@
-"""The types at the borders of a network or of a traced function."""
+"""Integers at the borders of a network or of a traced function, and in the places that only floats can go.
 
-from adamas.graph.value import Value, as_number, as_value
+Data arrives as float32 values whatever its type, so `ops.cast(tokens, "int64")` is at first a cast from
+integers to float32 and back. `without_detours` removes the pair, and the result is exact.
+"""
 
-_VIEWS = frozenset({"reshape", "slice", "transpose", "broadcast", "masked"})
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from adamas.graph import primitives
+from adamas.graph.dtypes import INTEGERS, promoted
+from adamas.graph.value import Value, as_float, as_number, as_value, cast, constant, elementwise
+from adamas.graph.walk import topological
+
+_VIEWS = frozenset({"reshape", "slice", "transpose", "broadcast", "crop_to", "reshape_to", "broadcast_to"})
+_MOVING_THE_FIRST = _VIEWS | {"take", "pad", "stop_gradient"}
+
+NO_ANSWER = {"float32": math.nan, "int32": -1, "int64": -1, "uint8": 255, "bool": 0}
+"""What a model gives in each type for a row that holds a NaN or an infinity."""
 
 
 def as_result(operand: object) -> Value:
     """Return what a layer or a model gives: a comparison becomes 0.0 or 1.0, unless it was cast to bool."""
     source = value = as_value(operand)
-    while value.dtype == "bool" and (source.op in _VIEWS or source.op == "call"):
+    while value.dtype == "bool" and (source.op in _VIEWS or source.op in ("call", "masked")):
         source = source.inputs[source.attrs.get("input_count", 0)]
     return value if value.dtype == "bool" and source.op == "cast" else as_number(value)
+
+
+def poisoned(y: Value, poison: Value) -> Value:
+    """Return `y` where `poison` is 0. Where that is NaN, the result is `NO_ANSWER`."""
+    if y.dtype == "float32":
+        return y + poison
+    is_clean = elementwise("equal", poison, 0)
+    return y & is_clean if y.dtype == "bool" else elementwise("where", is_clean, y, NO_ANSWER[y.dtype])
+
+
+def _moved(value: Value) -> tuple[Value, ...]:
+    """Return the inputs whose elements an op only moves. They come before its other inputs."""
+    if value.op == "concatenate":
+        return value.inputs
+    return value.inputs[:1] if value.op in _MOVING_THE_FIRST else ()
+
+
+def is_implicit_cast(value: Value) -> bool:
+    """Return whether this op converts to float32 for arithmetic's sake, and not because `ops.cast` asked."""
+    return value.op == "cast" and value.dtype == "float32" and "rounds" not in value.attrs
+
+
+def _makes_integers(value: Value) -> bool:
+    return value.op == "cast" and value.dtype in INTEGERS and value.inputs[0].dtype == "float32"
+
+
+def without_detours(outputs: Iterable[Value]) -> list[Value]:
+    """Let each cast to integers read the integers that its input was made of, if it was, unrounded."""
+    outputs = list(outputs)
+    order = topological(outputs)
+    if not any(map(_makes_integers, order)):
+        return outputs
+    new: dict[Value, Value] = {}
+    exact: dict[Value, Value] = {}  # The same elements in int64, of float32 values that have them.
+    for old in order:
+        value = new[old] = old.with_inputs(new[source] for source in old.inputs)
+        moved = _moved(old)
+        if _makes_integers(old) and old.inputs[0] in exact:
+            new[old] = cast(exact[old.inputs[0]], old.dtype)
+        elif is_implicit_cast(old) and np.dtype(old.inputs[0].dtype).kind in "iu":
+            exact[old] = cast(value.inputs[0], "int64")
+        elif moved and all(source in exact for source in moved):
+            inputs = [*map(exact.__getitem__, moved), *value.inputs[len(moved) :]]
+            exact[old] = Value(old.op, inputs, old.shape, "int64", **old.attrs)
+    return [new[value] for value in outputs]
+
+
+def types_read(outputs: Iterable[Value]) -> defaultdict[Value, set[str]]:
+    """Return the types in which each value is read: those that it is cast to, and else its own."""
+    outputs = list(outputs)
+    types = defaultdict[Value, set[str]](set, {value: {value.dtype} for value in outputs})
+    for value in reversed(topological(outputs)):
+        for place, source in enumerate(value.inputs):
+            if place < len(_moved(value)):
+                types[source] |= types[value]
+            elif value.op not in ("length", "positions_along"):  # These read only a shape.
+                types[source].add(value.dtype if _makes_integers(value) else source.dtype)
+    return types
+
+
+def declared_types(inputs: Iterable[Value], outputs: Iterable[Value]) -> list[str]:
+    """Return the type for each input of an exported network. It is an integer if it is read only as one."""
+    types = types_read(outputs)
+    return [promoted(types[value]) for value in inputs]
+
+
+def through_floats(x: Value, add_up: Callable[[Value], Value], piece_bits: int = 16) -> Value:
+    """Apply an op that takes only float32, and moves or adds up entries along the first axis.
+
+    Integers go through it in pieces, which lie along a new last axis. The result is exact as long as at most
+    `2 ** (24 - piece_bits)` entries are added up.
+    """
+    if np.dtype(x.dtype).kind not in "iu":
+        return add_up(as_float(x))
+    shifts = primitives.positions(8 * np.dtype(x.dtype).itemsize // piece_bits or 1) * piece_bits
+    pieces = (cast(x, "int64")[..., None] >> shifts) & constant(2**piece_bits - 1, "int64")
+    totals = cast(add_up(as_float(pieces)), "int64") << shifts
+    joined = primitives.reduce("sum", totals, {totals.ndim - 1})
+    return cast(primitives.reshape(joined, totals.shape[:-1]), x.dtype)

@@ -1,5 +1,6 @@
 """The ops that a network keeps whole, for losses and files to recognise, and how they expand."""
 
+import math
 from collections.abc import Iterable, Set
 from numbers import Real
 
@@ -7,6 +8,9 @@ from adamas.errors import AdamasError
 from adamas.graph import batch_norm, counter, draws, ops, primitives, products, recurrent, views, windows
 from adamas.graph.attention import spelled_out
 from adamas.graph.attention.nodes import Attention
+from adamas.graph.casts import through_floats
+from adamas.graph.dtypes import INTEGERS
+from adamas.graph.rows import mixes_rows
 from adamas.graph.spatial import resize, transposed, volumes
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
 from adamas.graph.walk import rewrite
@@ -53,11 +57,18 @@ def if_training(x: Value, otherwise: Value) -> Value:
 
 
 def embedding(table: Value, indices: Value) -> Value:
-    """Return the table's rows at `indices`, which the host checks before anything runs."""
+    """Return the table's rows at `indices`.
+
+    The host checks those of an input before anything runs. An integer that was computed gives NaN instead.
+    """
     if table.has_rows:
         raise AdamasError("An embedding's table must be a weight.")
     shape = views.take(table, indices, 0).shape
-    return Value("embedding", (as_float(table), as_float(indices)), shape, "float32")
+    rows = Value("embedding", (as_float(table), as_float(indices)), shape, "float32")
+    if indices.dtype not in INTEGERS:
+        return rows
+    is_valid = (indices >= 0) & (indices < table.shape[0])
+    return ops.where(is_valid[(..., *[None] * (table.ndim - 1))], rows, math.nan)
 
 
 def shifted(logits: Value, axis: int = -1) -> Value:
@@ -127,6 +138,9 @@ def _in_inference(value: Value) -> Value:
             return primitives.broadcast(value.inputs[1], value.shape)
         case "length" if value.attrs["axis"] == 0:
             return ops.sum(primitives.broadcast(constant(1), (ROWS,)))
+        case "sum" if value.dtype in INTEGERS and mixes_rows(value):  # Devices sum rows only in float32.
+            axes = set(range(value.attrs["stop"]))
+            return through_floats(value.inputs[0], lambda x: primitives.reduce("sum", x, axes), piece_bits=4)
         case "embedding":
             return views.take(value.inputs[0], value.inputs[1], 0)
         case "batch_norm":

@@ -48,6 +48,12 @@ def holds(dtype: str, number: float) -> bool:
     return low <= number <= high
 
 
+def nearest(number: float, dtype: str) -> float:
+    """Return a filler such as minus infinity as a number that does not make integers float32."""
+    low, high = limits(dtype)
+    return int(min(max(number, low), high)) if dtype in INTEGERS else number
+
+
 def check_fits(number: int, dtype: str) -> int:
     """Return `number`, unless this integer type cannot hold it."""
     if not holds(dtype, number):

@@ -399,6 +399,9 @@ def array_constant(operand: object, dtype: str | None = None) -> Value:
         raise AdamasError(f"An op takes values, real numbers and arrays of them, but got {got}.")
     if not array.size:
         raise AdamasError(f"An op cannot take an empty array, as one of shape {array.shape} is.")
+    is_inexact = array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) > 2**24
+    if is_inexact and dtype is None and not isinstance(operand, Concrete) and array.dtype != np.uint64:
+        return cast(array_constant(array, "int64"), "float32")  # A cast to integers still finds them.
     dtype = dtype or (array.dtype.name if array.dtype == bool or isinstance(operand, Concrete) else "float32")
     return Value("array", (), array.shape, dtype, elements=Elements(array, dtype))
 

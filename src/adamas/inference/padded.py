@@ -54,8 +54,8 @@ def predict_ragged(network: Network, groups: list[Group], run: Run) -> list[Any]
     """Return an array for each output with fixed lengths, and a list of the rows for each other one."""
     count = sum(len(rows) for rows, _ in groups)
     results: list[Any] = [
-        [None] * count if UNKNOWN in shape else np.empty((count, *shape), np.float32)
-        for shape in (port.value.shape[1:] for port in network.outputs)
+        [None] * count if UNKNOWN in value.shape else np.empty((count, *value.shape[1:]), value.dtype)
+        for value in (port.value for port in network.outputs)
     ]
     for rows, outputs in predict_groups(network, groups, run):
         for result, y in zip(results, outputs, strict=True):

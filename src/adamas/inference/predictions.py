@@ -13,6 +13,7 @@ from adamas.data.shards.store import ShardStore
 from adamas.devices.base import Array
 from adamas.errors import AdamasError, renumbering_rows, reporting_exhaustion
 from adamas.extras import require
+from adamas.graph.casts import NO_ANSWER
 from adamas.graph.value import UNKNOWN
 from adamas.inference.predictor import Predictor
 from adamas.nn.network import Network
@@ -60,8 +61,8 @@ def predict_any(
 
 def _concatenate(network: Network, parts: list[list[Array]]) -> list[Array]:
     if not parts:
-        shapes = [(0, *port.value.shape[1:]) for port in network.outputs]
-        return [np.empty([0 if n is UNKNOWN else n for n in shape], np.float32) for shape in shapes]
+        values = [port.value for port in network.outputs]
+        return [np.empty([0, *(0 if n is UNKNOWN else n for n in y.shape[1:])], y.dtype) for y in values]
     if len({tuple(array.shape[1:] for array in part) for part in parts}) > 1:
         raise AdamasError("The batches give outputs of different shapes. Pad sequences to one length.")
     return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
@@ -76,8 +77,8 @@ def is_bare_record(x: object) -> bool:
 
 def _copy_into(out: Any, outputs: list[Array], network: Network) -> list[Array]:
     destinations = [out] if len(outputs) == 1 else per_port("out", out, network.outputs)
-    for destination, array in zip(destinations, outputs, strict=True):
-        check_out(destination, array.shape)
+    for destination, array, port in zip(destinations, outputs, network.outputs, strict=True):
+        check_out(destination, array.shape, port.value.dtype)
     for destination, array in zip(destinations, outputs, strict=True):
         destination[...] = array
     return destinations
@@ -145,7 +146,7 @@ class TablePredictions:
         pipeline = pipelines.with_unreadable(preprocessing, unreadable).core
         assert pipeline is not None
         self._pipeline, self._predict = pipeline, predict
-        self._row_shape = network.outputs[0].value.shape[1:]
+        self._row_shape, self._dtype = network.outputs[0].value.shape[1:], network.outputs[0].value.dtype
         if UNKNOWN in self._row_shape:
             raise AdamasError(
                 "This network's outputs have no fixed length. Predict from pipeline.arrays(table)."
@@ -157,7 +158,7 @@ class TablePredictions:
         """Yield each part's raw rows and their outputs. A row that the pipeline cannot use gives NaN."""
         with Prefetch(self._bound.prediction_batches()) as parts:
             for part in parts:
-                outputs = np.full((part.rows.height, *self._row_shape), np.nan, np.float32)
+                outputs = np.full((part.rows.height, *self._row_shape), NO_ANSWER[self._dtype], self._dtype)
                 if part.x is not None:
                     outputs[part.valid] = self._predict(part.x)[0]
                 yield part.rows, self._pipeline.unscale(outputs)

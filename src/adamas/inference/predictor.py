@@ -5,7 +5,7 @@ that it cannot vouch for, and the slow path here then answers it or explains the
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from operator import add
@@ -20,11 +20,13 @@ from adamas.devices.cache import building
 from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.formats.buckets import sequence_inputs
 from adamas.graph import ops, primitives
+from adamas.graph.casts import poisoned, types_read
 from adamas.graph.composites import drawn_in_inference
+from adamas.graph.dtypes import integer_type_of
 from adamas.graph.value import ROWS, UNKNOWN, Shape
 from adamas.graph.walk import topological
 from adamas.inference.padded import predict_groups, predict_ragged
-from adamas.nn.network import Network
+from adamas.nn.network import Network, Port
 from adamas.nn.weight_store import Pin, WeightStore
 from adamas.nn.weights import Weight
 from adamas.tracing.step import CompiledStep, RecentItems, named_results
@@ -67,7 +69,7 @@ def trace_prediction(
     if floats := [port.value for port, (_, dtype) in inputs if dtype.startswith("float")]:
         # This is NaN for a row with any NaN or infinity, which a tanh or a stride could otherwise hide.
         poison = reduce(add, (ops.sum(primitives.reshape(x * 0, (ROWS, x.size)), axis=1) for x in floats))
-        outputs = [y + primitives.reshape(poison, (ROWS, *(1,) * (y.ndim - 1))) for y in outputs]
+        outputs = [poisoned(y, primitives.reshape(poison, (ROWS, *(1,) * (y.ndim - 1)))) for y in outputs]
     return trace.computation(named_results(trace_inference(trace, state, network, spec, outputs)), batch)
 
 
@@ -127,8 +129,8 @@ class Predictor:
         final_shapes = [shape[1:] for shape in shapes] if is_bare else shapes
         outs = [out] * len(ports) if out is None or len(ports) == 1 else per_port("out", out, ports)
         if out is not None:
-            _check_outs(outs, final_shapes)
-        y = [_writable_array(each, shape, x) for each, shape in zip(outs, shapes, strict=True)]
+            _check_outs(outs, final_shapes, ports)
+        y = [_writable_array(each, rows, port, x) for each, port in zip(outs, ports, strict=True)]
         if rows and not self._run_fast_path(paths, network, x, y, pins):
             self._run_step(network, x, y, batch, pins)
         if out is None:
@@ -150,7 +152,7 @@ class Predictor:
 
         def run(sized: Network, x: tuple[Array, ...]) -> list[Array]:
             rows = len(x[0])
-            y = [_writable_array(None, (rows, *port.value.shape[1:]), x) for port in sized.outputs]
+            y = [_writable_array(None, rows, port, x) for port in sized.outputs]
             if not self._run_fast_path(paths, sized, x, y, pins):
                 self._run_step(sized, x, y, batch_size_for(sized, batch_size, rows), pins)
             return y
@@ -172,7 +174,7 @@ class Predictor:
         if out is None:
             return outputs
         outs = [out] if len(outputs) == 1 else per_port("out", out, network.outputs)
-        _check_outs(outs, [y.shape for y in outputs])
+        _check_outs(outs, [y.shape for y in outputs], network.outputs)
         for each, y in zip(outs, outputs, strict=True):
             each[...] = y
         return outs
@@ -192,7 +194,7 @@ class Predictor:
         if fast_path is None:
             return False
         with np.errstate(over="ignore"):
-            x = tuple(np.asarray(array, np.float32) for array in x)
+            x = tuple(np.asarray(array, integer_type_of(array.dtype) or np.float32, "C") for array in x)
         if paths.host_copy:
             paths.host_copy.refresh()
         if fast_path(*x, *y) is None:
@@ -261,10 +263,15 @@ class _FastPaths:
             return None
         spec = InputSpec(tuple((shape, "float32") for shape in shapes))
         batch = batch_size_for(network, None, 1)
-        limits = named_inputs([*zip(shapes, index_limits(network), strict=True)])
-        inputs = [RowSpec(name, shape, limit) for name, (shape, limit) in limits.items()]
+        types = types_read(port.value for port in network.outputs)
+        limits = named_inputs([*zip(network.inputs, index_limits(network), strict=True)])
+        inputs = [
+            RowSpec(name, port.value.shape[1:], limit, read_as=types[port.value])
+            for name, (port, limit) in limits.items()
+        ]
         outputs = [
-            RowSpec(name, port.value.shape[1:]) for name, port in named_results(network.outputs).items()
+            RowSpec(name, port.value.shape[1:], dtype=port.value.dtype)
+            for name, port in named_results(network.outputs).items()
         ]
         if copy:
             trace = Trace()
@@ -343,21 +350,22 @@ def _taking_lists(fast_path: FastPath, inputs: int, outputs: int) -> Callable[[A
     return quick
 
 
-def _check_outs(outs: list[Any], shapes: list[Shape]) -> None:
-    for number, (out, shape) in enumerate(zip(outs, shapes, strict=True)):
-        check_out(out, shape)
+def _check_outs(outs: list[Any], shapes: list[Shape], ports: Sequence[Port]) -> None:
+    for number, (out, shape, port) in enumerate(zip(outs, shapes, ports, strict=True)):
+        check_out(out, shape, port.value.dtype)
         if any(np.shares_memory(out, other) for other in outs[:number]):
             raise AdamasError("Two arrays in out share memory. Give each output its own.")
 
 
-def _writable_array(out: Array | None, shape: Shape, x: tuple[Array, ...]) -> Array:
+def _writable_array(out: Array | None, rows: int, port: Port, x: tuple[Array, ...]) -> Array:
     """Return `out` itself if a program can write there, and else a new array."""
+    shape, dtype = (rows, *port.value.shape[1:]), np.dtype(port.value.dtype)
     if (
         out is not None
-        and out.dtype == np.float32
+        and out.dtype == dtype
         and out.flags.c_contiguous
         and not any(np.may_share_memory(out, array) for array in x)
     ):
         return np.asarray(out).reshape(shape)
-    require_on_host(4 * math.prod(shape), "The predictions", "Predict fewer rows at once.")
-    return np.empty(shape, np.float32)
+    require_on_host(dtype.itemsize * math.prod(shape), "The predictions", "Predict fewer rows at once.")
+    return np.empty(shape, dtype)

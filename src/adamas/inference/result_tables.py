@@ -80,6 +80,7 @@ class _PredictionColumns:
     ) -> None:
         outputs = network.outputs[0].value
         self._preprocessing, self._row_shape = preprocessing, outputs.shape[1:]
+        self._dtype = outputs.dtype
         self._width = math.prod(self._row_shape)
         if len(network.outputs) > 1 or min(self._row_shape, default=1) < 1 or self._width > _MAX_OUTPUTS:
             raise AdamasError(
@@ -104,7 +105,7 @@ class _PredictionColumns:
         self._value_names = [f"prediction_{name}" for name in suffixes] if self._width > 1 else ["prediction"]
 
     def schema(self) -> pl.Schema:
-        no_outputs = np.empty((0, *self._row_shape), np.float32)
+        no_outputs = np.empty((0, *self._row_shape), self._dtype)
         return self.to_frame(self._preprocessing.unscale(no_outputs)).schema
 
     def to_frame(self, outputs: Array) -> pl.DataFrame:

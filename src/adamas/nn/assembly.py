@@ -12,6 +12,7 @@ from typing import Any
 
 from adamas.errors import AdamasError
 from adamas.graph import draws, primitives
+from adamas.graph.casts import as_result
 from adamas.graph.value import IN_USER_CODE, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
@@ -261,7 +262,7 @@ def _check_inputs(inputs: list[Value], order: list[Value]) -> None:
 
 def _masked_output(value: Value) -> masks.Masked:
     """Return an output with its mask, which a loss can apply only along axis 1."""
-    output = masks.resolve(as_float(value))
+    output = masks.resolve(as_result(value))
     if axes := output.masks.keys() - {1}:
         raise AdamasError(
             f"The output of shape {describe(value.shape)} is padded along axis {min(axes)}, but a loss can "

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
+from adamas.graph.dtypes import INTEGERS
 from adamas.graph.interpreter import interpret
 from adamas.graph.rows import mixes_rows
 from adamas.graph.value import ROWS, Shape, Value, name_of, parameter
@@ -90,13 +91,22 @@ class Network:
 
     def __post_init__(self) -> None:
         self._refuse_mixed_rows()
-        sources = {port.value for port in self.inputs}
-        for value in reversed(topological(embedding.inputs[1] for embedding in self.embeddings)):
-            if value.op not in _MOVES and value not in sources:
+        for embedding in self.embeddings:
+            if (value := self._computed_part(embedding.inputs[1])) is not None:
                 raise AdamasError(
                     f"An Embedding's indices come from the op {value.op}, but they must come from an Input, "
-                    "perhaps sliced or reshaped, so that they can be checked before anything runs."
+                    "perhaps sliced or reshaped, so that they can be checked before anything runs. Indices "
+                    'that the network computes must be integers, as from ops.cast(x, "int32").'
                 )
+
+    def _computed_part(self, indices: Value) -> Value | None:
+        """Return the last op behind these indices that does more than move the elements of inputs."""
+        sources = {port.value for port in self.inputs}
+        for value in reversed(topological([indices])):
+            keeps_indices = value.op == "cast" and value.dtype in ("float32", "int32", "int64")
+            if value.op not in _MOVES and not keeps_indices and value not in sources:
+                return value
+        return None
 
     def _refuse_mixed_rows(self) -> None:
         """Raise if an output depends on a reduction over the rows, which only an added loss may."""
@@ -135,7 +145,14 @@ class Network:
 
     @cached_property
     def embeddings(self) -> list[Value]:
-        return [value for value in topological(self.values) if value.op == "embedding"]
+        """The lookups whose indices the host checks. Integers that the network computes check themselves."""
+
+        def checks_itself(indices: Value) -> bool:
+            are_integers = indices.op == "cast" and indices.inputs[0].dtype in INTEGERS
+            return are_integers and self._computed_part(indices) is not None
+
+        values = topological(self.values)
+        return [value for value in values if value.op == "embedding" and not checks_itself(value.inputs[1])]
 
     @cached_property
     def index_limits(self) -> list[NDArray[np.float32]]:

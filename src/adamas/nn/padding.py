@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
-from adamas.graph.dtypes import INTEGERS, limits
+from adamas.graph.dtypes import INTEGERS, nearest
 from adamas.graph.recurrent import Recurrence, recurrent
 from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, as_number, constant
 from adamas.graph.walk import topological
@@ -39,7 +39,7 @@ def order_of(mask: Value) -> MaskOrder:
     orders: dict[Value, MaskOrder] = {}
 
     def is_known(value: Value) -> bool:
-        starts_afresh = "mask_axes" in value.attrs or value.op in ("take", "sum", "max")
+        starts_afresh = "mask_axes" in value.attrs or value.op in ("take", "sum", "max", "simple_rnn")
         order = MaskOrder.ORIGINAL if starts_afresh else _known_orders.get(value)
         if order is not None:
             orders[value] = order
@@ -79,9 +79,7 @@ def broadcastable(mask: Value, axis: int, rank: int) -> Value:
 
 def fill_padding(x: Value, mask: Value, axis: int = 1, number: float = 0) -> Value:
     """Return `x` with `number` in place of its padding along `axis`."""
-    if x.dtype in INTEGERS:
-        number = int(max(number, limits(x.dtype)[0]))
-    y = ops.where(broadcastable(mask, axis, x.ndim), x, number)
+    y = ops.where(broadcastable(mask, axis, x.ndim), x, nearest(number, x.dtype))
     return y > 0 if x.dtype == "bool" else y
 
 

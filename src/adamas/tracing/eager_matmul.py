@@ -43,7 +43,7 @@ def matmul(context: EagerContext, a: object, b: object, out: Array | TensorBase 
 
 def _can_accumulate_in(out: Array) -> bool:
     # The results of `numpy.broadcast_arrays` claim to be writeable, but their buffers are read-only.
-    return views.can_be_shared(out) and 0 not in out.strides and not out.data.readonly
+    return views.can_be_shared(out, "float32") and 0 not in out.strides and not out.data.readonly
 
 
 @lru_cache(maxsize=1024)

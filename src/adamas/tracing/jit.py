@@ -1,6 +1,7 @@
 """`jit`: calling a user's function once with placeholders, and running what it did as a compiled step."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
@@ -8,9 +9,12 @@ import numpy as np
 
 from adamas.arguments import strict, whole_number
 from adamas.data.numbers import numeric
-from adamas.devices.base import Array, Program
+from adamas.devices.base import Array, Program, type_name
 from adamas.errors import AdamasError
-from adamas.graph.value import CAPTURE, Value, as_value
+from adamas.graph.casts import types_read, without_detours
+from adamas.graph.dtypes import INTEGERS, integer_type_of
+from adamas.graph.value import CAPTURE, Value, as_float, as_value, parameter
+from adamas.graph.walk import substitute
 from adamas.nn.user_code import outside_user_code
 from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import Weight
@@ -88,11 +92,13 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
             return function(*args, **kwargs)
         if captures.have_changed():
             versions.clear()
-        version = versions.get(arguments.key)
+        version = versions.get(key := arguments.key)
+        if version is not None and version.casts_arguments and not version.suits(arguments):
+            version = versions.get(key := (key, *map(_integer_type, arguments.arrays)))
         if version is None or not version.is_current:
             with refusing_host_randomness(function, arguments.static):
                 version = TracedFunction(function, arguments)
-            versions[arguments.key] = version
+            versions[key] = version
             captures = Captures([function])
         latest = version if arguments.are_flat else None
         return version.run(arguments, captures.guards)
@@ -122,6 +128,11 @@ def _as_array(leaf: object) -> Any:
 
 def _traced_type(array: Any) -> str:
     return array._view.dtype if isinstance(array, Tensor) else default_dtype(array)
+
+
+def _integer_type(array: Any) -> str | None:
+    """Return the type that holds a NumPy array's integers exactly, or None if it has none."""
+    return None if isinstance(array, Tensor) else integer_type_of(array.dtype)
 
 
 def _nonempty(array: Any) -> Any:
@@ -207,7 +218,9 @@ class TracedFunction:
         self._context = _common_context(arguments.tensor_context, trace)
         self._is_streamed = self._context.device.name != "cpu" and not self._returns_tensors
         """Whether arrays travel to a GPU and back as one step's entries, which allocates nothing there."""
-        self.step = self._compile(trace, results)
+        self.casts_arguments: dict[int, str | None] = {}
+        """The `_integer_type` of each argument that the function casts to integers, by its number."""
+        self.step = self._compile(trace, results, arguments.arrays)
         self.nested = nesting_like(result_tree)
         """Puts the results in the tuples, lists and dictionaries that the function returned."""
         self.fast_call: Callable[..., list[Array] | None] = lambda *_: None
@@ -219,11 +232,29 @@ class TracedFunction:
     def is_current(self) -> bool:
         return self.step.is_current and not self._captures.have_changed()
 
+    def suits(self, arguments: Arguments) -> bool:
+        """Return whether arguments with the same key also have integers where this version reads them."""
+        return all(_integer_type(arguments.arrays[n]) == dtype for n, dtype in self.casts_arguments.items())
+
     @outside_user_code
-    def _compile(self, trace: Trace, results: dict[str, Value]) -> CompiledStep:
+    def _compile(self, trace: Trace, results: dict[str, Value], arrays: Sequence[Any]) -> CompiledStep:
         per_step = [*self._names, *results] if self._is_streamed else []
         computation = trace.checked_computation(results, per_step=per_step)
+        computation = replace(computation, writes=self._reading_integers(computation.writes, arrays))
         return CompiledStep(trace, computation, trace.device or self._context.device, _programs)
+
+    def _reading_integers(self, writes: Mapping[str, Value], arrays: Sequence[Any]) -> Mapping[str, Value]:
+        """Pass an array of integers as it is if the function casts it to integers, and else as float32."""
+        types, exact = types_read(writes.values()), {}
+        for number, (name, array) in enumerate(zip(self._names, arrays, strict=True)):
+            if types[argument := parameter(name, array.shape)].intersection(INTEGERS):
+                dtype = self.casts_arguments[number] = _integer_type(array)
+                if dtype is not None:
+                    self._dtypes[number] = np.dtype(dtype)
+                    exact[argument] = as_float(parameter(name, array.shape, dtype))
+        if not exact:
+            return writes
+        return dict(zip(writes, without_detours(substitute(writes.values(), exact)), strict=True))
 
     def run(self, arguments: Arguments, guards: Sequence[Guard] | None = None) -> Any:
         """Run the step. If `guards` are given, later calls may go straight to `fast_call` while they hold."""
@@ -248,12 +279,14 @@ class TracedFunction:
         # It is made again, ever more rarely, in case something such as a fork has left it declining for good.
         if guards is not None and not self._is_streamed and self._slow_runs.bit_count() <= 1:
             guards = [(CAPTURE.get, None), *guards, *self._captures.guards]
-            self.fast_call = self.step.fast_call(arguments, results, guards) or self.fast_call
+            unconverted = {self._names[number] for number in self.casts_arguments}
+            self.fast_call = self.step.fast_call(arguments, results, guards, unconverted) or self.fast_call
         return list(results.values())
 
     def _run_on_tensors(self, given: Sequence[Array | Tensor]) -> list[Tensor]:
         context = self._context
-        views = {name: view_on(context, array) for name, array in zip(self._names, given, strict=True)}
+        triples = zip(self._names, given, self._dtypes, strict=True)
+        views = {name: view_on(context, array, type_name(dtype)) for name, array, dtype in triples}
         results = {
             name: context.empty(*shape_and_type) for name, shape_and_type in self._result_types.items()
         }

@@ -12,6 +12,7 @@ A user's own step is closed with `Trace.checked_computation` instead, which make
 import itertools
 from collections.abc import (
     Callable,
+    Collection,
     Hashable,
     Mapping,
     MutableMapping,
@@ -160,14 +161,22 @@ class CompiledStep:
         return arrays
 
     def fast_call(
-        self, arguments: Mapping[str, Array], results: Mapping[str, Array], guards: Sequence[Guard]
+        self,
+        arguments: Mapping[str, Array],
+        results: Mapping[str, Array],
+        guards: Sequence[Guard],
+        unconverted: Collection[str],
     ) -> Callable[..., Any] | None:
-        """Return a builtin that runs one step on such arguments while `guards` hold, if there can be one."""
+        """Return a builtin that runs one step on such arguments while `guards` hold, if there can be one.
+
+        It converts other numbers to float32, except for the arguments that are named in `unconverted`.
+        """
         # These load LLVM, which merely importing a model should not wait for.
         from adamas.devices.cpu.fast_call import CallSpec, build_fast_call
 
         spec = CallSpec(
             arguments={name: (each.shape, each.dtype.name) for name, each in arguments.items()},
+            unconverted=unconverted,
             results={name: (each.shape, each.dtype.name) for name, each in results.items()},
             failure=FAILURE if self._requirements else None,
             guards=[

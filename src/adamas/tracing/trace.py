@@ -15,6 +15,7 @@ from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError, DivergenceError
 from adamas.graph import ops
+from adamas.graph.casts import without_detours
 from adamas.graph.composites import expand
 from adamas.graph.value import Shape, Value, name_of, parameter
 from adamas.graph.walk import topological
@@ -179,7 +180,7 @@ class Trace:
 
     def _closed(self, writes: Mapping[str, Value], batch: int, per_step: Collection[str]) -> Computation:
         is_inference = not self.assigned and not self.has_gradients
-        resolved = dict(zip(writes, self._resolved(writes.values()), strict=True))
+        resolved = dict(zip(writes, without_detours(self._resolved(writes.values())), strict=True))
         return Computation(
             resolved,
             batch,

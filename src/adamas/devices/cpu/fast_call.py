@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,8 @@ class CallSpec:
 
     arguments: dict[str, tuple[Shape, str]]
     """The shape and type of each argument, in order."""
+    unconverted: Collection[str]
+    """The float32 arguments for which no other type will do."""
     results: dict[str, tuple[Shape, str]]
     failure: str | None
     guards: Sequence[tuple[Callable[[], object], object]]
@@ -70,7 +72,7 @@ def _build(program: CpuProgram, arrays: Mapping[str, Array], spec: CallSpec) -> 
 
     def described(name: str, shape: Shape, dtype: str) -> CallArray:
         size, lengths = math.prod(shape), address(np.array(shape, np.int64))
-        is_converted = name in spec.arguments and dtype == "float32"
+        is_converted = name in spec.arguments and dtype == "float32" and name not in spec.unconverted
         buffer = address(np.empty(size, np.float32)) if is_converted else 0
         return CallArray(np.dtype(dtype).num, len(shape), lengths, size, base(name), buffer)
 

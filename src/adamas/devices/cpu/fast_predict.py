@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from adamas.devices.base import Array
 from adamas.devices.cpu.builtins import address_of, allocate, make_builtin
 from adamas.devices.cpu.program import CpuProgram
+from adamas.graph.dtypes import INTEGERS
 from adamas.graph.value import Shape
 from adamas.kernels.cpu.runtime.predict_entry import ArrayRecord, PredictTable, predict
 
@@ -31,6 +32,17 @@ class RowSpec:
     """The shape of one row."""
     index_limits: Array | None = None
     """If any element is an index, a float32 for each element: the length of its table, or 0 if it is none."""
+    dtype: str = "float32"
+    """The type of an output."""
+    read_as: Collection[str] = ()
+    """The types in which the program reads an input."""
+
+    @property
+    def exact_range(self) -> tuple[int, int]:
+        """The integers for which it makes no difference that an input is converted to float32 first."""
+        if "uint8" in self.read_as:
+            return 0, 255
+        return (-(2**24), 2**24) if set(INTEGERS).intersection(self.read_as) else (-(2**63), 2**63 - 1)
 
 
 def build_fast_predict(
@@ -56,10 +68,14 @@ def build_fast_predict(
     arrays, records = dict(weights), list[int]()
     shapes = [np.array([0, *spec.shape], np.int64) for spec in specs]
     for spec, shape in zip(specs, shapes, strict=True):
-        size = math.prod(spec.shape)
-        buffer = arrays[spec.name] = allocate(4 * rows * size).view(np.float32).reshape(rows, *spec.shape)
+        size, dtype = math.prod(spec.shape), np.dtype(spec.dtype)
+        buffer = arrays[spec.name] = (
+            allocate(dtype.itemsize * rows * size).view(dtype).reshape(rows, *spec.shape)
+        )
         limits = 0 if spec.index_limits is None else address_of(spec.index_limits)
-        records += ArrayRecord(len(spec.shape), size, address_of(shape), address_of(buffer), limits)
+        records += ArrayRecord(
+            len(spec.shape), size, address_of(shape), address_of(buffer), dtype.num, limits, *spec.exact_range
+        )
     workspace = program.new_workspace()
     workspace.set_arrays([arrays[name] for name in program.plan.arrays], rows)
     version, readable_version = map(address_of, versions)

@@ -12,7 +12,8 @@ from functools import reduce
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
-from adamas.graph.value import ROWS, Value, as_float, cast
+from adamas.graph.dtypes import nearest
+from adamas.graph.value import ROWS, Value, as_float
 
 Lengths = Mapping[int, Value]
 """The real length of each open axis, as float32 of shape (rows,)."""
@@ -65,7 +66,7 @@ def chosen(condition: Value, x: Value, number: float) -> Value:
     """Return `where(condition, x, number)` in the type of `x`."""
     if x.dtype == "bool":
         return x | ~condition if number > 0 else x & condition
-    return cast(ops.where(condition, x, number), x.dtype)
+    return ops.where(condition, x, nearest(number, x.dtype))
 
 
 def at_steps(x: Value, indices: Value, axis: int) -> Value:

@@ -17,7 +17,8 @@ from adamas.errors import AdamasError
 from adamas.graph import composites, draws, open_lengths, ops, primitives, views, windows
 from adamas.graph.attention import nodes as attention
 from adamas.graph.batch_norm import batch_norm
-from adamas.graph.dtypes import INTEGERS
+from adamas.graph.casts import is_implicit_cast
+from adamas.graph.dtypes import DTYPES, INTEGERS
 from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.products import batched_matmul
 from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
@@ -81,7 +82,7 @@ def _read_dtype(node: Node, allowed: tuple[str, ...]) -> str:
 
 
 def _read_cast(node: Node, x: Value) -> Value:
-    return ops.cast(x, _read_dtype(node, ("bool", *INTEGERS)))
+    return ops.cast(x, _read_dtype(node, DTYPES))
 
 
 def _read_constant(node: Node) -> Value:
@@ -378,7 +379,7 @@ _FILE_NAMES = {op.graph_name: name for name, op in OPS.items()} | {"grouped_conv
 
 def write_node(value: Value, inputs: list[int]) -> Node:
     """Return the JSON of `value`, whose inputs have these numbers."""
-    name = "to_float" if (value.op, value.dtype) == ("cast", "float32") else _FILE_NAMES[value.op]
+    name = "to_float" if is_implicit_cast(value) else _FILE_NAMES[value.op]
     if name.endswith("3d") and value.attrs["window"].rank == 2:
         name = name.replace("3d", "2d")
     return {"op": name, "inputs": inputs, **OPS[name].write(value)}

@@ -28,6 +28,8 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
     source = as_value(x) if name == "float32" else as_exact(x)
     if name == source.dtype == "bool":  # The op tells a model to return booleans, and not 0.0 and 1.0.
         return Value("cast", (source,), source.shape, name)
+    if name == "float32" and source.dtype in INTEGERS:  # A later cast to integers must not skip this one.
+        return Value("cast", (source,), source.shape, name, rounds=True)
     return value.cast(source, name)
 
 

@@ -124,9 +124,9 @@ def make_head(output: Port, loss_spec: LossSpec, prefix: str) -> Head:
     for name, metric in named_metrics.items():
         if loss.targets is TargetKind.CLASSES and not metric.is_for_classification and not metric.function:
             raise AdamasError(f'{name} compares numbers, but the targets are classes. Try "accuracy".')
-    port = output
+    port = replace(output, value=as_float(output.value))
     if output.mask is not None and output.value.ndim == 2:
-        port = _with_one_number_per_step(output, output.mask, loss_spec, loss)
+        port = _with_one_number_per_step(port, output.mask, loss_spec, loss)
     return Head(output, port, loss_spec, loss, {prefix + name: each for name, each in named_metrics.items()})
 
 

@@ -13,8 +13,19 @@ from types import CodeType, FunctionType
 from adamas.data.batches import leaves, map_arrays
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
+from adamas.graph.casts import through_floats
 from adamas.graph.rows import mixes_rows
-from adamas.graph.value import ELEMENTWISE, ROWS, BroadcastError, Shape, Value, as_float, describe, parameter
+from adamas.graph.value import (
+    ELEMENTWISE,
+    ROWS,
+    BroadcastError,
+    Shape,
+    Value,
+    as_float,
+    cast,
+    describe,
+    parameter,
+)
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.losses import row_means
@@ -166,7 +177,8 @@ def _for_each_row(result: Value, mask: Value | None) -> Value:
 
 
 def _whole(value: Value, rows: int) -> Value:
-    return views.scatter_add(PLACES, as_float(value), rows)
+    whole = through_floats(value, lambda x: views.scatter_add(PLACES, x, rows))
+    return cast(whole, value.dtype)
 
 
 def _check_whole(title: str, result: Value, outputs: Value, first_error: AdamasError) -> None:

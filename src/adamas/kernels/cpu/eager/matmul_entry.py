@@ -7,6 +7,8 @@ scratch memory as a fourth argument.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.eager.any_matmul import Blocking, Matrix, ProductArguments
 from adamas.kernels.cpu.native import Word
@@ -50,7 +52,8 @@ def matmul(chip: Chip) -> Builder:
     is_suitable = ((a.rows > 1) & (b.columns > 1)) | (work < _MIN_VECTOR_WORK)
     k.require(has_scratch | (needs_no_python & is_suitable))
 
-    k.result.set(k.out_array(k.object_argument(2), k.word(2), _on_stack(k, a.rows, b.columns)))
+    shape, float32 = _on_stack(k, a.rows, b.columns), k.word(np.dtype(np.float32).num)
+    k.result.set(k.out_array(k.object_argument(2), k.word(2), shape, float32))
     # Allocating may have run any Python code, so the operands are read again.
     a, b, out = (_checked_matrix(k, x) for x in (k.object_argument(0), k.object_argument(1), k.result.get()))
     k.require(k.same(a.columns, b.rows) & k.same(out.rows, a.rows) & k.same(out.columns, b.columns))

@@ -127,13 +127,13 @@ class Builtin(Native):
         self.require(self.differ(array, 0), raises=True)
         return array
 
-    def out_array(self, out: Expr, rank: Expr, shape: Expr) -> Expr:
-        """Return a new reference to `out`, or if that is None, to a new float32 array."""
+    def out_array(self, out: Expr, rank: Expr, shape: Expr, type_number: Expr) -> Expr:
+        """Return a new reference to `out`, or if that is None, to a new array."""
         array, is_none = self.variable(out), self.same(out, self.constant(Api.NONE))
         with self.when(self.negate(is_none)):
             self.api(Api.Py_IncRef, out)
         with self.when(is_none):
-            array.set(self.new_array(rank, shape, self.word(np.dtype(np.float32).num)))
+            array.set(self.new_array(rank, shape, type_number))
         return array.get()
 
     def extent(self, address: Expr, axes: Iterable[tuple[Expr, Expr]], item_bytes: Expr) -> tuple[Expr, Expr]:

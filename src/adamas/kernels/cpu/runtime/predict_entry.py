@@ -10,15 +10,16 @@ For anything unusual it returns None without having written to the user's arrays
 
 from collections.abc import Iterator
 from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
+from adamas.graph.dtypes import DTYPES
 from adamas.kernels.cpu.native import Word
 from adamas.kernels.cpu.runtime.cpython import Api, Builtin
 from adamas.kernels.cpu.runtime.plan_task import run_steps
 from adamas.kernels.language import Builder, Expr, Place
 
-_INPUT_TYPES = ("float32", "float64", "uint8", "int64", "int32", "bool")
-_OUTPUT_TYPES = ("float32", "float64")
+_TYPES = ("float32", "float64", "uint8", "int64", "int32", "bool")
 
 
 class PredictTable(NamedTuple):
@@ -48,9 +49,14 @@ class ArrayRecord(NamedTuple):
     shape: Word
     """The address of a spare word for the number of rows, which the shape of a row follows."""
     buffer: Word
-    """The address of the float32 copy that the kernels use."""
+    """The address of the copy that the kernels use."""
+    buffer_type: Word
+    """NumPy's number for the copy's type, which for an input is float32."""
     index_limits: Word
     """0, or the address of a float32 for each element of a row: the length of the table it indexes, or 0."""
+    lowest_integer: Word
+    highest_integer: Word
+    """An input's integers outside these two are declined, since the network needs them unconverted."""
     # The rest describe the array of the present call. Strides are in bytes.
     array: Word = 0
     type_number: Word = 0
@@ -89,11 +95,13 @@ class _Generator:
         # From here on no Python code can run, so no array changes between its check and its use.
         for number, record in self._records(table.inputs, table.arrays):
             self._describe(record, k.load(record.array), is_first=k.literal(False, "bool"))
-            k.require(k.is_writeable(k.load(record.array)) & self._has_type(record, _OUTPUT_TYPES))
+            given, wanted = k.load(record.type_number), k.load(record.buffer_type)
+            is_widened = k.is_type(wanted, "float32") & k.is_type(given, "float64")
+            k.require(k.is_writeable(k.load(record.array)) & (k.same(given, wanted) | is_widened))
             for _, earlier in self._records(table.inputs, number):
                 k.require(k.are_disjoint(self._extent(record), self._extent(earlier)))
         for _, record in self._records(table.inputs, table.arrays):
-            for in_array, in_buffer, _ in self._elements(record, _OUTPUT_TYPES):
+            for in_array, in_buffer, _ in self._elements(record, is_output=True):
                 k.store(in_array, k.load(in_buffer))
         k.returns(k.result.get())
 
@@ -130,30 +138,30 @@ class _Generator:
         k.store(record.array, array)
         k.store(record.type_number, k.type_number(array))
 
-    def _has_type(self, record: ArrayRecord, dtypes: tuple[str, ...]) -> Expr:
-        return reduce(
-            lambda a, b: a | b, [self.k.is_type(self.k.load(record.type_number), t) for t in dtypes]
-        )
-
-    def _elements(self, places: ArrayRecord, dtypes: tuple[str, ...]) -> Iterator[tuple[Place, Place, Expr]]:
+    def _elements(self, places: ArrayRecord, *, is_output: bool) -> Iterator[tuple[Place, Place, Expr]]:
         """Emit loops that yield each element's places in the array and the buffer, and its index in a row."""
         k, record = self.k, ArrayRecord._make(map(self.k.load, places))
         data = k.data(record.array)
-        for dtype in dtypes:
+        for dtype in _TYPES:
+            stored = dtype if is_output and dtype in DTYPES else "float32"
             with k.when(k.is_type(record.type_number, dtype)):
                 for row in k.each(self.rows.get()):
                     for index in k.each(record.row_size):
                         in_array = k.memory(
                             data + row * record.row_stride + index * record.element_stride, dtype
                         )
-                        in_buffer = k.memory(record.buffer + (row * record.row_size + index) * 4, "float32")
-                        yield in_array[0], in_buffer[0], index
+                        position = k.index(row * record.row_size + index)
+                        yield in_array[0], k.memory(record.buffer, stored)[position], index
 
     def _copy_in(self, record: ArrayRecord) -> None:
         k, limits = self.k, self.k.load(record.index_limits)
-        k.require(self._has_type(record, _INPUT_TYPES))
-        for in_array, in_buffer, index in self._elements(record, _INPUT_TYPES):
+        k.require(reduce(or_, (k.is_type(k.load(record.type_number), dtype) for dtype in _TYPES)))
+        lowest, highest = k.load(record.lowest_integer), k.load(record.highest_integer)
+        for in_array, in_buffer, index in self._elements(record, is_output=False):
             element = k.load(in_array)
+            if element.dtype in ("int32", "int64"):
+                wide = k.convert(element, "int64")
+                k.require((wide >= lowest) & (wide <= highest))
             k.store(in_buffer, number := k.convert(element, "float32"))
             with k.when(k.differ(limits, 0)):
                 limit = k.peek(limits + index * 4, "float32")
@@ -175,7 +183,8 @@ class _Generator:
         for number, record in self._records(inputs, arrays):
             shape, rank = k.load(record.shape), k.load(record.row_rank) + batch_axes
             k.store(k.memory(shape)[0], self.rows.get())
-            out = k.out_array(k.object_argument(number), rank, shape + 8 * (1 - batch_axes))
+            lengths = shape + 8 * (1 - batch_axes)
+            out = k.out_array(k.object_argument(number), rank, lengths, k.load(record.buffer_type))
             k.store(record.array, out)
             with k.when(are_several):
                 k.api(Api.PyList_SetItem, k.result.get(), number - inputs, out)
@@ -184,6 +193,5 @@ class _Generator:
     def _extent(self, places: ArrayRecord) -> tuple[Expr, Expr]:
         k, record = self.k, ArrayRecord._make(map(self.k.load, places))
         axes = (self.rows.get(), record.row_stride), (record.row_size, record.element_stride)
-        return k.extent(
-            k.data(record.array), axes, k.select(k.is_type(record.type_number, "float64"), k.word(8), 4)
-        )
+        is_wide = k.is_type(record.type_number, "float64") | k.is_type(record.type_number, "int64")
+        return k.extent(k.data(record.array), axes, k.select(is_wide, k.word(8), 4))

@@ -1,0 +1,131 @@
+"""Integers and booleans as a model's inputs and outputs, and in its losses."""
+
+import numpy as np
+import pytest
+
+import adamas as ad
+from adamas import ops
+
+IDS = np.array([[2**53 + 1, -(2**24) - 1, 7], [2**31, 300, -5]])
+
+
+def lambda_model(function, shape=(3,), **options):
+    return ad.Sequential([ad.Input(shape, **options), ad.Lambda(function)])
+
+
+def assert_same(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_an_integer_input_computes_in_float32_until_it_is_cast():
+    pixels = np.array([[0, 100, 255]], np.uint8)
+    assert_same(lambda_model(lambda x: x - 128, dtype="uint8").predict(pixels), np.float32(pixels) - 128)
+    assert_same(lambda_model(lambda x: x > 9, dtype="uint8").predict(pixels), np.float32(pixels > 9))
+
+
+def test_a_cast_reads_integer_data_exactly_through_views_layers_and_files(tmp_path):
+    inner = lambda_model(lambda x: ops.cast(x[:, ::-1], "int64") * 3 + 1)
+    model = ad.Sequential([ad.Input((3, 1), dtype="int64"), ad.Flatten(), inner])
+    model.save(tmp_path / "model")
+    loaded, expected = ad.load(tmp_path / "model"), IDS[:, ::-1] * 3 + 1
+    for _ in range(2):  # The second round tries the fast path first.
+        assert_same(loaded.predict(IDS[..., None]), expected)
+        assert_same(loaded.predict(IDS[0, :, None].tolist()), expected[0])
+        assert_same(loaded.predict(np.array([[1.9], [2], [-3.9]])), np.array([-8, 7, 4]))
+    assert_same(loaded(ad.tensor(IDS[..., None], dtype="int64")).numpy(), expected)
+    assert_same(ad.jit(lambda x: loaded(x))(IDS[..., None]), expected)
+
+
+def test_integers_wrap_and_floats_saturate_on_either_path():
+    model = lambda_model(lambda x: x.astype("uint8"))
+    for _ in range(2):
+        assert_same(model.predict(np.array([1.0, 300, -1])), np.uint8([1, 255, 0]))
+        assert_same(model.predict(np.array([1, 300, -1])), np.uint8([1, 44, 255]))
+
+
+def test_each_output_has_its_type_and_a_row_with_nan_has_no_answer():
+    x = ad.Input((3,))
+    types = ["int32", "int64", "uint8", "bool"]
+    model = ad.Model(x, [*(x.astype(dtype) for dtype in types), x > 1])
+    rows = np.array([[0, 2.5, 3], [1, np.nan, 1]])
+    expected = [
+        *(np.array([[0, 2, 3], [blank] * 3], t) for t, blank in zip(types, (-1, -1, 255, 0), strict=True)),
+        np.float32([[0, 1, 1], [np.nan] * 3]),
+    ]
+    for count in (1, 1, 1000):
+        for actual, wanted in zip(model.predict(np.tile(rows, (count, 1))), expected, strict=True):
+            assert_same(actual, np.tile(wanted, (count, 1)))
+    assert [y.dtype for y in model.predict(rows[:0])] == [y.dtype for y in expected]
+
+
+def test_out_takes_the_outputs_type_or_floats():
+    model, x = lambda_model(lambda x: x.astype("int32") * 2), np.array([1.5, 2, 3])
+    for dtype in (np.int32, np.int32, np.int64, np.float32):
+        out = np.zeros(3, dtype)
+        assert model.predict(x, out=out) is out
+        assert out.tolist() == [2, 4, 6]
+    with pytest.raises(ad.AdamasError, match="out must be int32"):
+        model.predict(x, out=np.zeros(3, np.uint8))
+
+
+def test_an_embedding_takes_computed_integers_and_gives_nan_for_a_bad_one():
+    hashed = ad.Lambda(lambda x: x.astype("int64") % 5)
+    model = ad.Sequential([ad.Input((3,)), hashed, ad.Embedding(4, 2)], seed=0)
+    table = np.vstack([*model.get_weights(), np.full((1, 2), np.nan, np.float32)])
+    assert 4 in IDS % 5 or 4 in (IDS + 1) % 5
+    for ids in (IDS, IDS + 1):
+        assert_same(model.predict(ids), table[ids % 5])
+
+
+def test_the_indices_of_a_cast_input_are_still_checked_on_the_host():
+    model = ad.Sequential([ad.Input((2,)), ad.Lambda(lambda x: x.astype("int64")), ad.Embedding(4, 2)])
+    with pytest.raises(ad.AdamasError, match="has index 4"):
+        model.predict(np.array([[0, 4]]))
+
+
+def test_losses_and_metrics_meet_integers():
+    model = lambda_model(lambda x: x.astype("int64"))
+
+    def exact_matches(targets, outputs):
+        assert outputs.dtype == "int64"
+        return ops.equal(outputs, targets.astype("int64"))
+
+    def total(outputs):
+        return outputs.sum() % 1000
+
+    def largest(outputs):
+        return outputs.max() % 1000
+
+    targets = IDS + np.array([[1, 0, 0], [1, 0, 0]])
+    scores = model.evaluate(IDS, targets, loss=total, metrics=[exact_matches, largest])
+    expected = {"loss": IDS.sum() % 1000, "exact_matches": 2 / 3, "largest": IDS.max() % 1000}
+    assert scores == pytest.approx(expected)
+    pixels = lambda_model(lambda x: x.astype("uint8"))
+    scores = pixels.evaluate(np.ones((2, 3)), np.full((2, 3), 3), loss="mse", metrics=["mae"])
+    assert scores == {"loss": 4, "mae": 2}
+
+
+def test_padding_takes_no_part_in_the_reductions_of_integers():
+    def summary(x):
+        n = x.astype("int32") - 10
+        return ops.concatenate([n.sum(1), n.max(1), n.min(1), n[:, -1], n.cumsum(1)[:, -1]], 1)
+
+    model = ad.Sequential([ad.Input((4, 1)), ad.Masking(), ad.Lambda(summary)])
+    assert_same(model.predict(np.array([[3], [7], [5], [0]])), np.array([-15, -3, -7, -5, -15]))
+
+
+def test_built_in_layers_take_integers_as_the_numbers_that_they_are():
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 2))
+    for layer in (
+        ad.Rescaling(2, -300),
+        ad.LayerNormalization(),
+        ad.BatchNormalization(),
+        ad.GlobalAveragePooling2D(),
+        ad.AveragePooling2D(),
+        ad.Activation("gelu"),
+        ad.Dense(2),
+    ):
+        typed = ad.Sequential([ad.Input((4, 4, 2)), ad.Lambda(lambda x: x.astype("uint8")), layer], seed=0)
+        plain = ad.Sequential([ad.Input((4, 4, 2)), layer])
+        plain.set_weights(typed.get_weights())
+        np.testing.assert_allclose(typed.predict(pixels), plain.predict(pixels), rtol=1e-5, atol=1e-5)
