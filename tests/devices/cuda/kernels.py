@@ -16,7 +16,8 @@ from adamas.devices.cuda import compiler
 from adamas.devices.gpu.commands import commands, module_text
 from adamas.devices.gpu.device import gpu_plan
 from adamas.devices.gpu.records import RecordLayout
-from adamas.graph.value import MAX_RANK, parameter, power
+from adamas.graph.ops.operators import power
+from adamas.graph.value import MAX_RANK, parameter
 from adamas.kernels.c import CUDA
 from adamas.kernels.formulas import IDENTITIES, NUMBER, Formula
 from adamas.kernels.gpu.any_size import MapKernel, MatmulKernel

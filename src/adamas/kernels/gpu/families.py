@@ -6,6 +6,7 @@ from collections.abc import Callable
 from adamas.compiler.plan import Kernel
 from adamas.kernels import grouped, maps, pooling, resample
 from adamas.kernels.functions import REDUCERS, reducer
+from adamas.kernels.gpu import attention
 from adamas.kernels.gpu.frame import GpuFrame
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
@@ -14,6 +15,7 @@ from adamas.kernels.gpu.tiles import Tile, matrix_count, multiply, ranked_tiles
 
 _GENERATORS: dict[str, Callable[[GpuFrame], None]] = {
     "scatter_add": scatter_add,
+    **attention.GENERATORS,
     **grouped.GENERATORS,
     **maps.GENERATORS,
     **pooling.GENERATORS,

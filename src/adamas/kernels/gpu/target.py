@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from adamas.compiler.fusion import REDUCTIONS
 from adamas.compiler.target import Target
+from adamas.graph.attention.nodes import FUSED
 from adamas.graph.primitives import reshape
 from adamas.graph.value import ROWS, Value
 from adamas.kernels import stacks
+from adamas.kernels.gpu import attention
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
 from adamas.kernels.gpu.tiles import depth_share
@@ -27,10 +29,13 @@ class GpuTarget(Target):
     limits: Limits
 
     defers_writes = True
+    fuses_attention = True
 
     def lower(self, value: Value, batch: int) -> Value:
         if value.op in PRODUCTS:
             return self._product(value, batch)
+        if value.op in FUSED:
+            return attention.lowered(value, lambda x: self._reduction("sum", x, 3, 4, batch))
         if value.op in REDUCTIONS:
             return self._reduction(
                 value.op, value.inputs[0], value.attrs["start"], value.attrs["stop"], batch
@@ -39,7 +44,8 @@ class GpuTarget(Target):
 
     def takes_epilogue(self, value: Value) -> bool:
         # Weights' gradients are stored, so that all the updates can be one launch.
-        return value.op != "library" and (value.has_rows or value.op not in (*PRODUCTS, "scatter_add"))
+        is_stored = not value.has_rows and value.op in (*PRODUCTS, "scatter_add")
+        return not is_stored and value.op not in ("library", *attention.GENERATORS)
 
     def _product(self, value: Value, batch: int) -> Value:
         """Split a product by depth if it has too few tiles to fill the device, and add up its parts."""
