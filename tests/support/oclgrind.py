@@ -42,6 +42,7 @@ SMALL_CASES = [
     cases.recurrence(cases.Recurrence("gru", backwards=True), 3, 2, 4, masked=True),
     cases.grouped((4, 3), 3, 2, 4, (2, 3), (2, 1)),
     cases.penalized(cases.pool("max_pool", (5, 4), 3, (2, 3), (2, 1), same=True)),
+    *(case for case in cases.CASES if case.name in ("stacks", "resize")),
     cases.attention(7, 18, (2, 1), (5, 4), bias="hk", masks=("bk",), is_causal=True, rate=0.3),
 ]
 

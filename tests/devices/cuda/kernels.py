@@ -92,8 +92,9 @@ def training_plan(name):
 
 
 def products():
-    """For each kind of product, the one with the most arithmetic in the MNIST network's training step."""
-    by_flops = sorted(launches(training_plan("mnist_cnn").step), key=lambda launch: launch.flops)
+    """For each kind of product, the one with the most arithmetic in training on MNIST, or else in a case."""
+    stacks = case_plan(next(case for case in CASES if case.name == "large stacks"))
+    by_flops = sorted(launches(training_plan("mnist_cnn").step + stacks.step), key=lambda each: each.flops)
     found = {each.kernel.anchor.op: each.kernel for each in by_flops if tile_choices(each.kernel, LIMITS)}
     assert set(found) == set(PRODUCTS)
     return list(found.values())
