@@ -13,8 +13,8 @@ RAMPS = np.stack(np.indices((9, 11)), -1)[None].repeat(200, 0).astype(np.float32
 """Each pixel holds its own coordinates."""
 
 
-def in_training(layer, x):
-    model = one_layer(layer, x.shape[1:])
+def in_training(layer, x, shape=None):
+    model = one_layer(layer, shape or x.shape[1:])
     return pulled_back(model, x, np.zeros((len(x), *layer(ad.Input(x.shape[1:])).shape[1:])), training=True)[
         0
     ]
@@ -34,6 +34,20 @@ def test_a_fixed_move_and_its_gradient_are_keras_s(keras, torch, name, factors, 
     for found, wanted in zip(pulled_back(ours, IMAGES, upstream, training=True), expected, strict=True):
         assert_close(found, wanted.numpy())
     np.testing.assert_array_equal(interpreted_model(ours, IMAGES), [IMAGES])
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        ad.RandomTranslation(0.3, 0.4, "constant"),
+        ad.RandomRotation(0.5),
+        ad.RandomZoom(0.4, 0.2, "wrap"),
+        ad.RandomCrop(4, 5),
+        ad.RandomCrop(8, 5),
+    ],
+)
+def test_an_open_size_changes_nothing(layer):
+    assert_close(in_training(layer, IMAGES, (None, None, 3)), in_training(layer, IMAGES))
 
 
 def test_each_image_gets_its_own_angle_from_the_whole_range():

@@ -26,11 +26,21 @@ def assert_all_close(found, expected):
 @pytest.mark.parametrize("name", CASES)
 def test_a_keras_file_of_any_size_loads_and_agrees(keras, tmp_path, name):
     shape = CASES[name].shapes
-    x = keras.Input(shape if "Random" in name else (*[None] * (len(shape) - 1), shape[-1]))
+    x = keras.Input(shape if "RandomCrop" in name else (*[None] * (len(shape) - 1), shape[-1]))
     theirs, given = keras.Model(x, CASES[name].network(keras.layers, x)), numbers(2, *shape)
     theirs.save(tmp_path / "m.keras")
     expected = theirs(given, training=False)
     assert_all_close(interpreted_model(ad.load(tmp_path / "m.keras", device="cpu"), given), [expected])
+
+
+def test_keras_rounds_resized_whole_numbers_and_its_random_crop_is_refused(keras, tmp_path):
+    x = np.random.default_rng(0).choice(np.uint8([0, 255]), (2, *IMAGE))
+    theirs = keras.Sequential([keras.Input(IMAGE, dtype="uint8"), keras.layers.Resizing(7, 11, "lanczos3")])
+    theirs.save(path := tmp_path / "m.keras")
+    np.testing.assert_array_equal(interpreted_model(ad.load(path, device="cpu"), x)[0], theirs(x))
+    keras.Sequential([keras.Input(IMAGE), keras.layers.RandomCrop(2, 2)]).save(path)
+    with pytest.raises(ad.AdamasError, match="differs between versions"):
+        ad.load(path)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -115,7 +125,6 @@ def test_the_padding_of_a_masked_sequence_changes_nothing(layer):
         (lambda: ad.UpSampling2D(interpolation="area"), "lanczos5"),
         (lambda: ad.Resizing(2, 2, "bilinear", True, True), "Choose either"),
         (lambda: ad.Resizing(2, 10**7)(ad.Input(IMAGE)), "past the limit"),
-        (lambda: ad.RandomRotation(0.1)(ad.Input((None, None, 3))), "put a Resizing first"),
         (
             lambda: interpreted_model(image_unet(), numbers(1, 10, 8, 2)),
             r"cannot take inputs of shape \(rows, 10, 8, 2\)",

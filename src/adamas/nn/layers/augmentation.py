@@ -9,12 +9,13 @@ from dataclasses import field
 from adamas.arguments import number, one_of
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives, views
+from adamas.graph.open_lengths import positions_along
 from adamas.graph.spatial.sampling import Sampling
-from adamas.graph.value import UNKNOWN, Shape, Value, as_float
+from adamas.graph.value import UNKNOWN, Operand, Value, as_float, as_value
 from adamas.graph.windows import image_size
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.resizing import ToSize
-from adamas.nn.layers.sampler import Sampler
+from adamas.nn.layers.sampler import Sampler, length_of
 from adamas.nn.scope import Scope
 
 _FLIPPED_AXES = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (2, 1)}
@@ -49,12 +50,6 @@ class RandomFlip(Layer):
             is_flipped = composites.uniform(x, (1, 1, 1), scope._random_stream()) < 0.5
             y = ops.where(is_flipped, views.flip(y, axis), y)
         return composites.if_training(y, x)
-
-
-def _known_size(x: Value) -> Shape:
-    if UNKNOWN in (size := image_size(x)):
-        raise AdamasError("The images must have a known size. Give the Input one, or put a Resizing first.")
-    return size
 
 
 def _drawn(x: Value, scope: Scope, least: float, most: float) -> Value:
@@ -99,12 +94,12 @@ class RandomTranslation(Layer):
         return {1: _range("height_factor", self.height_factor), 2: _range("width_factor", self.width_factor)}
 
     def build(self, x: Value, scope: Scope) -> Value:
-        _known_size(x)
+        image_size(x)
         y = x
         for axis, (least, most) in self._shift_ranges().items():
             fraction = _drawn(x, scope, least, most)
             if least or most:
-                y = _sampler(self).shifted(y, axis, fraction * x.shape[axis])
+                y = _sampler(self).shifted(y, axis, fraction * length_of(x, axis))
         return composites.if_training(y, x)
 
 
@@ -137,12 +132,12 @@ class RandomRotation(Layer):
         _sampler(self)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        height, width = _known_size(x)
+        image_size(x)
         angle = 2 * math.pi * _drawn(x, scope, *_range("factor", self.factor))[:, :, None]
         cos, sin = ops.cos(angle), ops.sin(angle)
-        down, across = _from_centre(height)[:, None], _from_centre(width)
-        rows = sin * across + cos * down + (height - 1) / 2
-        columns = cos * across - sin * down + (width - 1) / 2
+        down, across = _from_centre(x, 1)[:, None], _from_centre(x, 2)
+        rows = sin * across + cos * down + _centre(x, 1)
+        columns = cos * across - sin * down + _centre(x, 2)
         return composites.if_training(_sampler(self).at_points(x, rows, columns), x)
 
 
@@ -181,10 +176,11 @@ class RandomZoom(Layer):
         return [_range("height_factor", self.height_factor), *across]
 
     def build(self, x: Value, scope: Scope) -> Value:
+        image_size(x)
         zooms = [1 + _drawn(x, scope, *ends) for ends in self._ranges()]
         y = x
-        for axis, length, zoom in zip((1, 2), _known_size(x), (zooms[0], zooms[-1]), strict=True):
-            y = _sampler(self).along(y, axis, zoom * _from_centre(length) + (length - 1) / 2)
+        for axis, zoom in ((1, zooms[0]), (2, zooms[-1])):
+            y = _sampler(self).along(y, axis, zoom * _from_centre(x, axis) + _centre(x, axis))
         return composites.if_training(y, x)
 
 
@@ -207,13 +203,15 @@ class RandomCrop(ToSize):
     """
 
     def build(self, x: Value, scope: Scope) -> Value:
-        height, width = _known_size(x)
         y, resized = x, self._resized(x, Sampling(), "crop")
-        if height < self.height or width < self.width:
-            return resized
-        for axis, length in ((1, self.height), (2, self.width)):
-            start = ops.floor(_drawn(x, scope, 0, x.shape[axis] - length + 1))
+        spares = length_of(x, 1) - self.height, length_of(x, 2) - self.width
+        for axis, length, spare in zip((1, 2), (self.height, self.width), spares, strict=True):
+            start = ops.floor(_drawn(x, scope, 0, 1) * (spare + 1))
             y = Sampler("nearest").pixels(y, axis, start + primitives.positions(length))
+        if UNKNOWN in x.shape[1:3]:
+            y = ops.where(ops.minimum(*map(as_value, spares)) >= 0, y, resized)
+        elif x.shape[1] < self.height or x.shape[2] < self.width:
+            return resized
         return composites.if_training(y, resized)
 
 
@@ -283,9 +281,13 @@ def _sampler(layer: RandomTranslation | RandomRotation | RandomZoom) -> Sampler:
     return Sampler(layer.fill_mode, layer.interpolation, layer.fill_value)
 
 
-def _from_centre(length: int) -> Value:
+def _centre(x: Value, axis: int) -> Operand:
+    return (length_of(x, axis) - 1) / 2
+
+
+def _from_centre(x: Value, axis: int) -> Value:
     """Return each pixel's offset from the middle of an axis."""
-    return as_float(primitives.positions(length)) - (length - 1) / 2
+    return as_float(positions_along(x, axis)) - _centre(x, axis)
 
 
 def _range(name: str, factor: float | Sequence[float]) -> list[float]:

@@ -4,20 +4,26 @@ from collections.abc import Callable
 
 from adamas.arguments import number, one_of
 from adamas.graph import ops, primitives, views
-from adamas.graph.value import ROWS, Value
+from adamas.graph.open_lengths import positions_along, reshape_to
+from adamas.graph.value import ROWS, UNKNOWN, Operand, Value, as_float
 
 
-def _wrapped(indices: Value, length: int) -> Value:
+def length_of(x: Value, axis: int) -> Operand:
+    """Return the length of an axis as a number, or as a scalar of the graph if it is open."""
+    return primitives.length(x, axis) if x.shape[axis] is UNKNOWN else x.shape[axis]
+
+
+def _wrapped(indices: Value, length: Operand) -> Value:
     return indices - length * ops.floor((indices + 0.5) * (1 / length))
 
 
-def _reflected(indices: Value, length: int) -> Value:
+def _reflected(indices: Value, length: Operand) -> Value:
     within_two = _wrapped(indices, 2 * length)
     return ops.minimum(within_two, 2 * length - 1 - within_two)
 
 
 # For each fill mode, the pixel that an index outside the image reads. `take` itself clamps to the edge.
-_INDEX_RULES: dict[str, Callable[[Value, int], Value]] = {
+_INDEX_RULES: dict[str, Callable[[Value, Operand], Value]] = {
     "reflect": _reflected,
     "wrap": _wrapped,
     "nearest": lambda indices, _: indices,
@@ -41,12 +47,14 @@ class Sampler:
 
     def pixels(self, x: Value, axis: int, indices: Value) -> Value:
         """Return the lines of each image at its own whole `indices`, which have shape (rows, count)."""
-        y = views.take(x, self._index_rule(indices, x.shape[axis]), axis)
-        is_inside = (indices >= 0) & (indices < x.shape[axis])
+        y = views.take(x, self._index_rule(indices, length_of(x, axis)), axis)
+        is_inside = (indices >= 0) & (indices < length_of(x, axis))
         return ops.where(_for_axis(is_inside, axis), y, self._fill_value) if self._is_constant else y
 
     def shifted(self, x: Value, axis: int, distance: Value) -> Value:
         """Shift each image along `axis` by its own `distance`, which has shape (rows, 1)."""
+        if x.shape[axis] is UNKNOWN:
+            return self.along(x, axis, as_float(positions_along(x, axis)) - distance)
         first = ops.floor(-distance if self._is_bilinear else 0.5 - distance)
         # Blending each pixel with its neighbour needs one pixel more, but no second lookup.
         y = self.pixels(x, axis, first + primitives.positions(x.shape[axis] + self._is_bilinear))
@@ -61,15 +69,16 @@ class Sampler:
 
     def at_points(self, x: Value, rows: Value, columns: Value) -> Value:
         """Return each image at its own points, whose two coordinates have shape (rows, height, width)."""
-        _, height, width, channels = x.shape
-        flat = primitives.reshape(x, (ROWS, height * width, channels))
+        height, width = length_of(x, 1), length_of(x, 2)
+        flat = primitives.reshape(x, (ROWS, x.shape[1] * x.shape[2], x.shape[3]))
+        lengths: list[int | Value] = [ROWS, positions_along(x, 1), positions_along(x, 2), x.shape[3]]
 
-        def index(at: Value, length: int) -> Value:
+        def index(at: Value, length: Operand) -> Value:
             return ops.clip(self._index_rule(at, length), 0, length - 1)
 
         def pixel(row: Value, column: Value) -> Value:
             indices = primitives.reshape(index(row, height) * width + index(column, width), flat.shape[:2])
-            y = primitives.reshape(views.take(flat, indices, 1), x.shape)
+            y = reshape_to(views.take(flat, indices, 1), lengths)
             is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
             return ops.where(is_inside[..., None], y, self._fill_value) if self._is_constant else y
 

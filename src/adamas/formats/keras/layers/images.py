@@ -1,8 +1,11 @@
 """Converters for the layers that pad, crop, resize or move images, sequences and volumes."""
 
+import numpy as np
+
 from adamas.errors import AdamasError
 from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, as_function, same_as
 from adamas.formats.keras.layer_config import LayerConfig
+from adamas.graph import ops
 from adamas.graph.value import Value
 from adamas.nn.layers import augmentation, borders, resizing
 
@@ -18,6 +21,21 @@ def _upsampling_2d(config: LayerConfig) -> LayerFunction:
     if settings.get("interpolation", "nearest") != "nearest" and config.version < (2, 4):
         config.refuse("interpolation", settings["interpolation"])
     return as_function(resizing.UpSampling2D(**settings))
+
+
+def _resizing(config: LayerConfig) -> LayerFunction:
+    layer = resizing.Resizing(**config.take_present(*_SIZE, *_SAMPLER, *_FITTING))
+
+    def build(call: KerasCall) -> Value:
+        y, integers = layer.build(call.x, call), call.tensors[0].integers
+        if integers is None or integers.dtype in (None, "bool") or call.version < (3, 6):
+            return y
+        limits = np.iinfo(
+            str(integers.dtype)
+        )  # From that version on, Keras converts back to the input's type.
+        return ops.clip(ops.floor(y + 0.5), float(limits.min), float(limits.max))
+
+    return build
 
 
 def _random_crop(config: LayerConfig) -> LayerFunction:
@@ -44,7 +62,7 @@ CONVERTERS = {
     "UpSampling1D": Converter(same_as(resizing.UpSampling1D, "size")),
     "UpSampling2D": Converter(_upsampling_2d),
     "UpSampling3D": Converter(same_as(resizing.UpSampling3D, "size")),
-    "Resizing": Converter(same_as(resizing.Resizing, *_SIZE, *_SAMPLER, *_FITTING)),
+    "Resizing": Converter(_resizing),
     "CenterCrop": Converter(same_as(resizing.CenterCrop, *_SIZE)),
     "RandomBrightness": Converter(same_as(augmentation.RandomBrightness, "factor", "value_range")),
     "RandomContrast": Converter(same_as(augmentation.RandomContrast, "factor", "value_range")),
