@@ -34,8 +34,8 @@ def test_a_keras_file_of_any_size_loads_and_agrees(keras, tmp_path, name):
 
 
 def test_keras_rounds_resized_whole_numbers_and_its_random_crop_is_refused(keras, tmp_path):
-    x = np.random.default_rng(0).choice(np.uint8([0, 255]), (2, *IMAGE))
-    theirs = keras.Sequential([keras.Input(IMAGE, dtype="uint8"), keras.layers.Resizing(7, 11, "lanczos3")])
+    x = np.random.default_rng(0).integers(0, 256, (2, *IMAGE), np.uint8)
+    theirs = keras.Sequential([keras.Input(IMAGE, dtype="uint8"), keras.layers.Resizing(8, 13, "lanczos3")])
     theirs.save(path := tmp_path / "m.keras")
     np.testing.assert_array_equal(interpreted_model(ad.load(path, device="cpu"), x)[0], theirs(x))
     keras.Sequential([keras.Input(IMAGE), keras.layers.RandomCrop(2, 2)]).save(path)
