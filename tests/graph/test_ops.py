@@ -55,7 +55,7 @@ def test_ops_mean_what_numpys_do(ours, numpys):
         (lambda: X[:, 2:1], "is empty"),
         (lambda: X[:, ::0], "not 0"),
         (lambda: X[:, 0, 0, 0], "does not fit"),
-        (lambda: X[:, [0, 1]], "indexed with whole numbers"),
+        (lambda: X[:, [0.5]], "not a whole number"),
         (lambda: X[np.ones(2) :], "takes whole numbers"),
         (lambda: X**np.nan, "must be finite"),
         (lambda: ops.concatenate([X, X]), "the rows of a batch"),

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adamas.graph import batch_norm, composites, draws, ops, primitives, recurrent, views, windows
+from adamas.graph import batch_norm, composites, draws, indexing, ops, primitives, recurrent, views, windows
 from adamas.graph.gradients import gradients
 from adamas.graph.recurrent import GATES, Recurrence
 from adamas.graph.rows import with_row_count
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
-from adamas.graph.value import ROWS, constant, matmul, parameter
+from adamas.graph.value import ROWS, Value, constant, matmul, parameter
 from adamas.graph.walk import substitute, topological
 from adamas.graph.windows import Window
 from tests.support.attention_cases import Scene, weights_and_noise
@@ -215,6 +215,11 @@ def attention(*arguments, **features):
     return Case(scene.name, scene, scene.shapes, scene.batch)
 
 
+def wild(x):
+    """Return indices of which many are fractions, NaN, or far outside any axis."""
+    return ops.where(x > 1.5, 1e30, 5 * ops.log(x + 1))
+
+
 ROW = ((ROWS, 21),)
 CASES = [
     Case("smooth", lambda x: ops.tanh(x) + ops.sigmoid(x) * ops.exp(x) - ops.expm1(x) * ops.softplus(x), ROW),
@@ -292,6 +297,24 @@ CASES = [
         ((2, 3), (ROWS, 4)),
     ),
     Case("take along a row", lambda x, at: views.take(x, ops.floor(at * 3), 2), ((ROWS, 2, 5, 3), (ROWS, 6))),
+    Case(
+        "take with broadcasting",
+        lambda x, w, at: views.take(x, wild(at), 2) * views.take(w, at[..., :1] * 5, 1),
+        ((ROWS, 1, 5, 20), (1, 6, 4, 20), (ROWS, 3, 4, 1)),
+    ),
+    Case(
+        "take each element", lambda x, at: ops.tanh(views.take(x, at * 3, 1)), ((ROWS, 4, 20), (ROWS, 3, 20))
+    ),
+    Case(
+        "scatter",
+        lambda x, at, y: (
+            indexing.scatter(x, wild(at), y, 1, "sum")
+            * indexing.scatter(x[:, :, :1], wild(y).astype("int64"), y, 1, "max")
+        ),
+        ((ROWS, 4, 20), (ROWS, 7, 1), (ROWS, 7, 20)),
+    ),
+    Case("cumprod", lambda x: Value("cumprod", (x,), x.shape, x.dtype, axis=1), ((ROWS, 5, 3),)),
+    Case("sort", lambda x: ops.sort(x)[..., ::9] * ops.top_k(x, 12)[0], ((ROWS, 2, 100),)),
     normalized((19,)),
     normalized((5, 4, 8), batch=40),
     normalized((9, 3), masked=True),

@@ -177,7 +177,17 @@ _ARGUMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in ad.ops.__all__ if "random" not in name])
+_COMPARED_WITH_NUMPY = ("arithmetic", "creation", "gathering", "matrices", "rearranging", "scattering")
+_COMPARED_WITH_NUMPY += ("sorting", "statistics", "transcendental")
+"""The ops of these modules are made of the others, and `tests/graph/ops/` runs them on tensors."""
+
+
+def is_tested_here(name):
+    module = getattr(ad.ops, name).__module__.rpartition(".")[2]
+    return name in _ARGUMENTS or module not in ("random", *_COMPARED_WITH_NUMPY)
+
+
+@pytest.mark.parametrize("name", list(filter(is_tested_here, ad.ops.__all__)))
 def test_every_op_runs_at_once_as_the_interpreter_defines_it(device, name):
     def call(x):
         result = getattr(ad.ops, name)(*_ARGUMENTS.get(name, lambda x: (x,))(x))
@@ -330,7 +340,7 @@ def test_threads_get_the_serial_results(device):
         (lambda x: (x > 0).__iadd__(1), "does not fit a bool tensor"),
         (lambda x: x[5], "has no place 5"),
         (lambda x: x[0, 0, 0], "does not fit"),
-        (lambda x: x[x > 0], "ops.where"),
+        (lambda x: x[x[0] > 0, 0, 0], "too many indices"),
         (lambda x: x[::0], "a step that is not 0"),
         (lambda x: x.sum(2), "has no axis 2"),
         (lambda x: x.sum((0, -2)), "named twice"),

@@ -10,6 +10,7 @@ from adamas.compiler.lookups import products_beside_lookups
 from adamas.compiler.partial_sums import with_totals
 from adamas.compiler.plan import Computation
 from adamas.compiler.row_inference import fixed_row_counts, infer_rows, lacks_rows
+from adamas.compiler.sorting import in_passes
 from adamas.compiler.target import Placement, Target
 from adamas.graph import ops, views
 from adamas.graph.attention.gradients import in_plain_ops
@@ -90,6 +91,8 @@ def _lower_each(order: list[Value], target: Target, batch: int) -> dict[Value, V
             value = _put_into_copy(*value.inputs)
         elif old.op == "batched_matmul":
             value = target.lower(_reading_through_transposes(value), rows)
+        elif old.op == "argsort":
+            value = in_passes(value)
         elif old.op not in LIGHT:
             value = target.lower(without_transposes(value), rows)
             if old in lookups and target.placement(unshaped(value)) is not Placement.BATCH:

@@ -25,6 +25,7 @@ from enum import IntEnum
 from adamas.compiler.fusion import VIEWS, unshaped
 from adamas.compiler.target import Target
 from adamas.graph.attention.nodes import FUSED
+from adamas.graph.indexing import visited_shape
 from adamas.graph.value import ELEMENTWISE, ROWS, Value
 from adamas.graph.walk import topological
 
@@ -67,6 +68,16 @@ def _broadcasting(value: Value) -> RowUse | None:
 
 def _along_axis(value: Value) -> RowUse | None:
     return RowUse(range(len(value.inputs))) if value.attrs["axis"] > 0 else None
+
+
+def _take(value: Value) -> RowUse:
+    if not value.attrs["axis"]:
+        return RowUse([1], Need.REQUIRED)
+    return RowUse([n for n, x in enumerate(value.inputs) if x.shape[0] == value.shape[0]])
+
+
+def _scatter(value: Value) -> RowUse | None:
+    return _broadcasting(value) if visited_shape(value)[0] == value.shape[0] else None
 
 
 def _reshape(value: Value) -> RowUse | None:
@@ -121,7 +132,9 @@ RULES: Mapping[str, Rule] = {
     **dict.fromkeys(("random", "gather"), _always(need=Need.REQUIRED)),
     **dict.fromkeys(FUSED, _attention),
     "scan": _scan,
-    "take": lambda value: RowUse([0, 1] if value.attrs["axis"] > 0 else [1], Need.REQUIRED),
+    "take": _take,
+    "scatter": _scatter,
+    "argsort": lambda value: RowUse([0]) if value.ndim > 1 else None,
     "scatter_add": _always(0, 1, need=Need.NONE, keeps_rows=False),
     "put": _always(1, 2, need=Need.NONE, keeps_rows=False),
 }

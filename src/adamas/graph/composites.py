@@ -134,6 +134,8 @@ def _in_inference(value: Value) -> Value:
             return draws.expanded(value, RANDOM_KEY, FIRST_ROW)
         case "cumsum":
             return _cumsum_in_blocks(value.inputs[0], value.attrs["axis"])
+        case "cumprod":
+            return ops.cumprod(value.inputs[0], value.attrs["axis"])
         case "if_training":
             return primitives.broadcast(value.inputs[1], value.shape)
         case "length" if value.attrs["axis"] == 0:

@@ -15,7 +15,7 @@ from functools import reduce
 from itertools import pairwise
 
 from adamas.errors import AdamasError
-from adamas.graph import gelu, ops, primitives, products, views
+from adamas.graph import gelu, indexing, ops, primitives, products, views
 from adamas.graph.attention import gradients as attention
 from adamas.graph.attention.nodes import FUSED
 from adamas.graph.scan_gradients import scan_gradients
@@ -25,7 +25,7 @@ from adamas.graph.walk import topological
 from adamas.graph.windows import max_pool_choice
 
 _ZERO_GRADIENT = frozenset({"stop_gradient", "floor", "floor_divide"})
-_PLACE_OF_INDICES = {"take": 1, "scatter_add": 0}
+_PLACE_OF_INDICES = {"take": 1, "scatter": 1, "scatter_add": 0}
 
 
 def gradients(output: Value, weights: Sequence[Value], upstream: Value | None = None) -> list[Value]:
@@ -150,7 +150,9 @@ def _input_gradient(y: Value, index: int, g: Value) -> Value:
             axis = y.attrs["axis"]
             return views.flip(views.cumsum(views.flip(g, axis), axis), axis)
         case "take", _:
-            return _take_gradient(y, g) if y.attrs["axis"] else views.scatter_add(y.inputs[1], g, x.shape[0])
+            return _take_gradient(y, g)
+        case "scatter", _:
+            return _sum_to(_scatter_gradient(y, index, g), x.shape)
         case "scatter_add", _:
             return Value("take", (g, y.inputs[0]), x.shape, "float32", axis=0)
     raise _no_gradient(y)
@@ -215,13 +217,25 @@ def _swap_channels_and_filters(kernel: Value, all_channels: int) -> Value:
 
 
 def _take_gradient(y: Value, g: Value) -> Value:
-    """Return the gradient of a take along a row, in which each position sums over all the row's indices."""
     (x, indices), axis = y.inputs, y.attrs["axis"]
-    length, after = x.shape[axis], math.prod(x.shape[axis + 1 :])
-    clipped = ops.clip(indices, 0, length - 1)[:, None, :, None, None]
-    is_taken = ops.equal(clipped, primitives.positions(length)[:, None])
-    parts = ops.where(is_taken, ops.reshape(g, (g.shape[0], -1, indices.shape[1], 1, after)), 0)
-    return primitives.reshape(ops.sum(parts, 2), x.shape)
+    if not axis:
+        return views.scatter_add(indices, g, x.shape[0])
+    indices = primitives.reshape(indices, views.aligned(indices.shape, x.ndim, axis))
+    return indexing.scatter(constant(0), indices, g, axis, "sum", x.shape)
+
+
+def _scatter_gradient(y: Value, index: int, g: Value) -> Value:
+    """Return the gradient of the start or the updates, before it is summed over their broadcast axes."""
+    (x, indices, updates), axis = y.inputs, y.attrs["axis"]
+
+    def for_each_update(entries: Value) -> Value:
+        return primitives.broadcast(views.take(entries, indices, axis), indexing.visited_shape(y))
+
+    if y.attrs["reduction"] == "sum":
+        return for_each_update(g) if index else g
+    is_kept, is_largest = ops.equal(x, y), ops.equal(updates, for_each_update(y))
+    share = g / indexing.scatter(is_kept, indices, is_largest, axis, "sum", y.shape)
+    return ops.where(is_largest, for_each_update(share), 0) if index else ops.where(is_kept, share, 0)
 
 
 def _elementwise_gradient(y: Value, index: int, g: Value) -> Value:

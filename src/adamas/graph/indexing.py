@@ -30,13 +30,15 @@ def scatter(
         axis = views.checked_axis(x, axis, "scatter along")
         if not axis or {indices.ndim, updates.ndim} != {x.ndim} or reduction not in REDUCTIONS:
             raise AdamasError(f"Cannot scatter {describe(updates.shape)} into {describe(x.shape)}.")
-        spread = views.broadcast_around(axis, 1, indices.shape, updates.shape, x.shape)
-        shape = (*spread[:axis], x.shape[axis], *spread[axis + 1 :])
-        views.broadcast_around(-1, 1, indices.shape, updates.shape)
+        shape = scattered_shape(x.shape, indices.shape, updates.shape, axis)
     if x.dtype != updates.dtype or x.dtype == "bool":
         x, updates = cast(x, "float32"), cast(updates, "float32")
     inputs = x, views.as_indices(indices, shape[axis]), updates
     return Value("scatter", inputs, shape, x.dtype, axis=axis, reduction=reduction)
+
+
+def scattered_shape(x: Shape, indices: Shape, updates: Shape, axis: int) -> Shape:
+    return views.broadcast_around(axis, x[axis], x, views.broadcast_around(-1, 1, indices, updates))
 
 
 def visited_shape(value: Value) -> Shape:
@@ -88,4 +90,4 @@ def sorting_order(x: Array, descending: bool, count: int | None) -> Array:
         order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
     else:
         order = np.argsort(x, kind="stable")
-    return order[..., :count].astype(np.int32)
+    return np.asarray(order[..., :count], np.int32)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adamas.graph import counter, gelu
+from adamas.graph import counter, gelu, indexing
 from adamas.graph.attention import nodes as attention_nodes, reference as attention_reference
 from adamas.graph.dtypes import converted
 from adamas.graph.scans import Body
@@ -143,26 +143,21 @@ def _move(op: str, attrs: Mapping[str, Any], shape: Shape, inputs: list[Array]) 
             result = np.zeros(shape, x.dtype)
             result[*leading, attrs["before"] : shape[attrs["axis"]] - attrs["after"] : attrs["step"]] = x
             return result
-        case "take", [x, indices] if not leading:
-            return x[_clamped(indices, len(x))]
         case "take", [x, indices]:
-            return [
-                row.take(_clamped(row_indices, x.shape[len(leading)]), len(leading) - 1)
-                for row, row_indices in zip(x, indices, strict=True)
-            ]
+            return indexing.taken(x, indices, attrs["axis"])
+        case "scatter", _:
+            return indexing.scattered(inputs, shape, attrs["axis"], attrs["reduction"])
+        case "argsort", [x]:
+            return indexing.sorting_order(x, **attrs)
         case "scatter_add", [indices, rows]:
             result = np.zeros(shape)
-            np.add.at(result, _clamped(indices, shape[0]), rows)
+            np.add.at(result, indexing.clamped(indices, shape[0]), rows)
             return result
         case "put", [table, indices, rows]:
             result = table.copy()
-            result[_clamped(indices, shape[0])] = rows
+            result[indexing.clamped(indices, shape[0])] = rows
             return result
     raise NotImplementedError(f"{op} has no meaning here: expand composites first")
-
-
-def _clamped(indices: Array, length: int) -> Array:
-    return np.asarray(np.nan_to_num(indices).clip(0, length - 1), int)
 
 
 def _grouped(op: str, window: Window, shape: Shape, first: Array, second: Array) -> Array:

@@ -313,7 +313,7 @@ class Value(Methods):
         return as_value(other) @ self
 
     def __getitem__(self, key: object) -> Value:
-        from adamas.graph.views import subscript
+        from adamas.graph.ops.gathering import subscript
 
         return subscript(self, key)
 

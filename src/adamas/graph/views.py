@@ -90,11 +90,6 @@ def flip(x: Value, axis: int) -> Value:
 def subscript(x: Value, key: object) -> Value:
     """Return `x[key]` by NumPy's basic indexing."""
     keys: list[Any] = list(key) if isinstance(key, tuple) else [key]
-    if not all(k is None or k is ... or isinstance(k, slice) or are_whole_numbers([k]) for k in keys):
-        raise AdamasError(
-            "A value is indexed with whole numbers, slices, `...` and None. For an array of indices use "
-            "ops.take_along_axis, and for a condition use ops.where."
-        )
     ends = (end for k in keys if isinstance(k, slice) for end in (k.start, k.stop, k.step))
     if not are_whole_numbers(end for end in ends if end is not None):
         raise AdamasError(f"A slice takes whole numbers, but the index is {key}.")

@@ -5,7 +5,6 @@ import math
 from adamas.graph.value import parameter
 from adamas.kernels.frame import BaseFrame
 from adamas.kernels.index import minimum
-from adamas.kernels.indexing import put, take
 
 _SHORT_ROW = 256  # Along a longer one, a CPU fetches ahead by itself.
 _ROWS_AHEAD = 16
@@ -76,4 +75,4 @@ def cumsum(f: BaseFrame) -> None:
             f.fused.finish(place, lanes, total.get())
 
 
-GENERATORS = {generator.__name__: generator for generator in (gather, take, put, concatenate, pad, cumsum)}
+GENERATORS = {generator.__name__: generator for generator in (gather, concatenate, pad, cumsum)}

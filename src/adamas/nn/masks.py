@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from adamas.errors import AdamasError
-from adamas.graph import draws, ops, primitives, products, views
+from adamas.graph import draws, indexing, ops, primitives, products, views
 from adamas.graph.attention import nodes as attention
 from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
@@ -238,6 +238,11 @@ def _cumsum(old: Value, operands: list[Masked]) -> Masked:
     return Masked(old.with_inputs([x.filled([old.attrs["axis"]]).value]), x.masks)
 
 
+def _cumprod(old: Value, operands: list[Masked]) -> Masked:
+    (x,), axis = operands, old.attrs["axis"]
+    return Masked(ops.cumprod(x.filled([axis], 1).value, axis), x.masks)
+
+
 def _matmul(old: Value, operands: list[Masked]) -> Masked:
     x = operands[0].filled([old.ndim - 1])
     return Masked(old.with_inputs([x.value, operands[1].value]), x.masks)
@@ -353,12 +358,56 @@ def _attention(old: Value, operands: list[Masked]) -> Masked:
     return Masked(attention.attention(a), given.query.masks)
 
 
+def _around(old: Value, operands: list[Masked]) -> tuple[list[Value], dict[int, Value]]:
+    """Merge the operands' masks along every axis but the one that an op indexes."""
+    others = [axis for axis in range(old.ndim) if axis != old.attrs["axis"]]
+    operands = [x.filled([a for a in others if x.value.shape[a] != old.shape[a]]) for x in operands]
+    return _merge_masks(operands, others, 0)
+
+
+def _take(old: Value, operands: list[Masked]) -> Masked:
+    """Indices count the real steps. Along their axis, the result has their mask."""
+    (x, indices), axis = operands, old.attrs["axis"]
+    if not axis:
+        return Masked(old.with_inputs([x.value, indices.value]), indices.masks)
+    if indices.value.ndim != old.ndim:
+        return _refuse(old, operands)
+    (source, places), masks = _around(old, operands)
+    if axis in x.masks:
+        places = padding.positions_of_steps(x.masks[axis], places, axis)
+    if axis in indices.masks:
+        masks[axis] = indices.masks[axis]
+    return Masked(views.take(source, places, axis), masks)
+
+
+def _scatter(old: Value, operands: list[Masked]) -> Masked:
+    """Indices count the real steps. An update is left out if either it or its index is padding."""
+    axis, reduction = old.attrs["axis"], old.attrs["reduction"]
+    operands = [operands[0], *_line_up(operands[1:], axis)]
+    (x, indices, updates), masks = _around(old, operands)
+    for mask in dict.fromkeys(each.masks[axis] for each in operands[1:] if axis in each.masks):
+        updates = padding.fill_padding(updates, mask, axis, 0 if reduction == "sum" else -math.inf)
+    if axis in operands[0].masks:
+        masks[axis] = operands[0].masks[axis]
+        indices = padding.positions_of_steps(masks[axis], indices, axis)
+    return Masked(indexing.scatter(x, indices, updates, axis, reduction), masks)
+
+
+def _argsort(old: Value, operands: list[Masked]) -> Masked:
+    (x,), axis = operands, old.ndim - 1
+    if axis not in x.masks:
+        return Masked(old.with_inputs([x.value]), x.masks)
+    order, mask = padding.sort_steps(x.value, x.masks[axis], **old.attrs)
+    return Masked(order, {**x.masks, axis: mask})
+
+
 _RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "dropout", "if_training"), _elementwise),
     **dict.fromkeys(_UNBOUNDED_AT_ZERO, _away_from_zero),
     **dict.fromkeys(("uniform", "length", "positions_along", *draws.OPS), _unchanged),
     "cumsum": _cumsum,
     **dict.fromkeys(("attention", "attention_weights"), _attention),
+    "cumprod": _cumprod,
     "sum": _reduction,
     "max": _reduction,
     "mean": _mean,
@@ -370,4 +419,7 @@ _RULES: Mapping[str, Rule] = {
     "slice": _slice,
     "concatenate": _concatenate,
     "pad": _pad,
+    "take": _take,
+    "scatter": _scatter,
+    "argsort": _argsort,
 }

@@ -4,12 +4,13 @@ A mask has shape (rows, time), and is false at padding. A sequence runs from its
 whichever side the padding is on. Masked steps between those two are gaps, which keep their positions.
 """
 
+import math
 from enum import Enum, auto
 from typing import NoReturn
 
 from adamas.errors import AdamasError
-from adamas.graph import ops, primitives, views
-from adamas.graph.dtypes import INTEGERS, nearest
+from adamas.graph import indexing, ops, primitives, views
+from adamas.graph.dtypes import INTEGERS, limits, nearest
 from adamas.graph.recurrent import Recurrence, recurrent
 from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, as_number, constant
 from adamas.graph.walk import topological
@@ -130,6 +131,30 @@ def take_steps(x: Value, mask: Value, indices: Value, axis: int) -> tuple[Value,
     is_inside = (indices >= 0) & (indices <= last_real(mask))
     y = views.take(as_number(x), indices, axis)
     return y > 0 if x.dtype == "bool" else y, (views.take(as_float(mask), indices, 1) > 0) & is_inside
+
+
+def real_steps_first(mask: Value) -> Value:
+    """Return the positions of each row's real steps, in their order, followed by those of its padding."""
+    return indexing.argsort(~mask)
+
+
+def positions_of_steps(mask: Value, numbers: Value, axis: int) -> Value:
+    """Turn indices along `axis` that count only the real steps into ones that count the padding too."""
+    return views.take(broadcastable(real_steps_first(mask), axis, numbers.ndim), numbers, axis)
+
+
+def sort_steps(x: Value, mask: Value, descending: bool, count: int | None) -> tuple[Value, Value]:
+    """Return `indexing.argsort` of the real steps along the last axis, and the result's mask."""
+    axis, order = x.ndim - 1, real_steps_first(mask)
+    is_real = views.take(mask, order, 1)
+    packed = views.take(x, broadcastable(order, axis, x.ndim), axis)
+    # The sort is stable, so the padding stays behind any real step that ties with it.
+    lowest, highest = limits(x.dtype) if x.dtype in INTEGERS else (-math.inf, math.nan)
+    keys = fill_padding(as_number(packed), is_real, axis, lowest if descending else highest)
+    result = indexing.argsort(keys, descending, count)
+    if count is not None:
+        return result, views.sliced(is_real, 1, (0, count, 1))
+    return views.take(result, broadcastable(views.cumsum(mask, 1) - 1, axis, x.ndim), axis), mask
 
 
 def align_to_stride(x: Value, mask: Value, stride: int, first: Value, axis: int = 1) -> tuple[Value, Value]:

@@ -23,9 +23,10 @@ from adamas.devices.eager import Operand, Strided
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype
+from adamas.graph.ops.index_checks import OutOfRangeError
 from adamas.graph.ops.operators import constant_power, traced_power
 from adamas.graph.products import product
-from adamas.graph.value import Shape, Value, as_float, cast
+from adamas.graph.value import Shape, Value, as_float, as_value, cast
 from adamas.tracing import dlpack, eager_matmul, tensor_ops, ufuncs, views
 from adamas.tracing.eager_context import (
     EagerContext,
@@ -238,12 +239,29 @@ class Tensor(TensorBase):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: object) -> Tensor:
+        if any(isinstance(entry, Value) for entry in (key if isinstance(key, tuple) else (key,))):
+            return as_value(self)[key]  # type: ignore[return-value]
+        if arrays := views.key_with_arrays(self.shape, key):
+            try:
+                return self._like(self.numpy()[arrays], self._view.dtype)
+            except (IndexError, TypeError, ValueError) as error:
+                raise OutOfRangeError(
+                    f"An index is not a whole number within {self.shape}: {error}."
+                ) from None
         view = views.index(self._view, key)
         # As in NumPy, one element is a copy, so that `x[0], x[1] = x[1], x[0]` swaps them.
         is_view = view.shape or key is ... or (isinstance(key, tuple) and ... in key)
         return wrap(self._context, view if is_view else self._context.copy(view))
 
     def __setitem__(self, key: object, value: ArrayLike) -> None:
+        if arrays := views.key_with_arrays(self.shape, key):
+            self._context.check_out(self._view, self.shape, self._view.dtype)
+            entries, whole = self[key], self.numpy()
+            entries[...] = value
+            whole[arrays] = entries.numpy()
+            if self.device != "cpu":
+                self[...] = self._like(whole, self._view.dtype)
+            return
         target = views.index(self._view, key)
         if target.dtype in INTEGERS:
             check_literals(value, target.dtype)

@@ -15,13 +15,11 @@ from adamas.arguments import are_whole_numbers
 from adamas.devices.eager import Strided, dense_strides
 from adamas.errors import AdamasError
 from adamas.graph.dtypes import DTYPES
+from adamas.graph.ops.gathering import is_array_key
+from adamas.graph.ops.index_checks import OutOfRangeError, as_indices, is_whole_within
 from adamas.graph.value import MAX_RANK, MAX_SIZE, Shape
 
 _NAMES = {np.dtype(name): name for name in DTYPES}  # NumPy takes microseconds to name a type.
-
-
-class OutOfRangeError(AdamasError, IndexError):
-    """An index is out of range. It is an IndexError, since code that walks a sequence stops at one."""
 
 
 def check_limits(shape: Shape) -> Shape:
@@ -65,17 +63,27 @@ def index(view: Strided, key: Any) -> Strided:
 def _expand_key(shape: Shape, key: Any) -> list[Any]:
     """Return a key's entries, with a full slice for each axis that it or its ellipsis leaves out."""
     entries = list(key) if isinstance(key, tuple) else [key]
-    if not all(e is None or e is ... or isinstance(e, slice) or are_whole_numbers([e]) for e in entries):
-        raise AdamasError(
-            "A tensor is indexed with whole numbers, slices, None and `...`. "
-            "Choose elements with ops.where, or index its numpy()."
-        )
     unindexed = len(shape) - sum(e is not None and e is not ... for e in entries)
     if unindexed < 0 or entries.count(...) > 1:
         raise OutOfRangeError(f"The index {key} does not fit the shape {shape}.")
     at = entries.index(...) if ... in entries else len(entries)
     entries[at : at + 1] = [slice(None)] * unindexed
     return entries
+
+
+def key_with_arrays(shape: Shape, key: Any) -> tuple[Any, ...] | None:
+    """Return a key that holds arrays in the form that NumPy takes, or None if it holds none."""
+    entries = key if isinstance(key, tuple) else (key,)
+    if not any(map(is_array_key, entries)):
+        return None
+
+    def converted(entry: object) -> Any:
+        array = np.asarray(as_indices(entry))
+        if array.dtype.kind in "fu" and not is_whole_within(array, -MAX_SIZE, MAX_SIZE).all():
+            raise OutOfRangeError(f"An index is not a whole number within the shape {shape}.")
+        return array if array.dtype == bool else array.astype(np.intp)
+
+    return tuple(converted(entry) if is_array_key(entry) else entry for entry in entries)
 
 
 def normalize_axes(shape: Shape, axis: object) -> list[int]:

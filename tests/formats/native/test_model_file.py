@@ -20,6 +20,7 @@ from tests.support.model_files import RELEASED, opened, places, rewrite
 
 SAMPLES = ["image-ops-v3", "sequence-ops-v3", "model-v3", "model-v4", "more-ops-v4"]
 SAMPLES += ["products-v4", "open-lengths-v4", "attention-v4", "types-v4", "spatial-ops-v4"]
+SAMPLES += ["indexing-v4"]
 
 
 @pytest.fixture

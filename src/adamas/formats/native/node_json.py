@@ -14,7 +14,7 @@ import numpy as np
 
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
-from adamas.graph import composites, draws, open_lengths, ops, primitives, views, windows
+from adamas.graph import composites, draws, indexing, open_lengths, ops, primitives, views, windows
 from adamas.graph.attention import nodes as attention
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.casts import is_implicit_cast
@@ -247,6 +247,10 @@ def _with_rulers(function: Callable[..., Value]) -> OpFormat:
     )
 
 
+def _read_argsort(node: Node, x: Value) -> Value:
+    return indexing.argsort(x, field(node, "descending", bool), optional(node, "count", int))
+
+
 def _read_batch_norm(node: Node, *inputs: Value) -> Value:
     momentum, epsilon = (field(node, name, float) for name in ("momentum", "epsilon"))
     warm_up = bool(optional(node, "warm_up", bool))
@@ -327,6 +331,7 @@ OPS: Mapping[str, OpFormat] = {
     "array": OpFormat("array", 0, _read_array, _write_array),
     **{op: _random(op) for op in sorted(draws.OPS)},
     "cumsum": _with_fields("cumsum", 1, ops.cumsum, axis=int),
+    "cumprod": _with_fields("cumprod", 1, ops.cumprod, axis=int),
     "broadcast": OpFormat(
         "broadcast",
         1,
@@ -369,6 +374,8 @@ OPS: Mapping[str, OpFormat] = {
     "take": _with_fields("take", 2, views.take, axis=int),
     "attention": _attention("attention", attention.attention),
     "attention_weights": _attention("attention_weights", attention.weights),
+    "scatter": _with_fields("scatter", 3, indexing.scatter, axis=int, reduction=str),
+    "argsort": OpFormat("argsort", 1, _read_argsort, lambda value: dict(value.attrs)),
     "embedding": _without_fields("embedding", 2, composites.embedding),
     "batch_norm": OpFormat(
         "batch_norm", 6, _read_batch_norm, lambda value: dict(value.attrs), optional_inputs=1

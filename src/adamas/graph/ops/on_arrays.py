@@ -9,7 +9,7 @@ from adamas.errors import AdamasError
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
 from adamas.graph.ops.weight_results import Formula, marked
-from adamas.graph.value import CAPTURE, IN_USER_CODE, Shape, Value, array_constant, is_from_weight
+from adamas.graph.value import CAPTURE, IN_USER_CODE, UNKNOWN, Shape, Value, array_constant, is_from_weight
 
 
 class _AtOnce:
@@ -35,11 +35,15 @@ def compute(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any])
         result = op(*args, **kwargs)
     finally:
         CAPTURE.reset(token)
-    arrays = list(map(_evaluated, result if isinstance(result, list) else [result]))
+    is_several = isinstance(result, list | tuple)
+    values = result if is_several else [result]
+    if any(value.has_rows or UNKNOWN in value.shape for value in values):  # Its shape is a network's.
+        return op(*args, **kwargs)
+    arrays = list(map(_evaluated, values))
     if is_from_weight([*args, *kwargs.values()]):
-        formula = None if isinstance(result, list) else Formula.of(op, args, kwargs)
+        formula = None if is_several else Formula.of(op, args, kwargs)
         arrays = [marked(array, formula) for array in arrays]
-    return arrays if isinstance(result, list) else arrays[0]
+    return type(result)(arrays) if is_several else arrays[0]
 
 
 def _evaluated(value: Value) -> Any:

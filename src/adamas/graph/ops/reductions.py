@@ -46,7 +46,7 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """
     x = as_real(as_value(x))
     total = sum(x, axis, keepdims)
-    lengths = {a: x.shape[a] for a in sorted(_axes(x, axis))}
+    lengths = {a: x.shape[a] for a in sorted(checked_axes(x, axis))}
     if x.is_masked and ROWS in lengths.values():
         return total / maximum(sum(where(x > 0, 1, 1), axis, keepdims), 1)
     if x.is_masked:
@@ -219,7 +219,8 @@ def flattened(x: Value, verb: str) -> Value:
     return reshape(x, (x.size,))
 
 
-def _axes(x: Value, axis: Axes) -> set[int]:
+def checked_axes(x: Value, axis: Axes) -> set[int]:
+    """Return the axes that a reduction was given, counted from the front."""
     rank = len(x.shape)
     if axis is None:
         requested: Sequence[int] = range(rank)
@@ -232,7 +233,7 @@ def _axes(x: Value, axis: Axes) -> set[int]:
 
 def _reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
     x = as_value(x)
-    axes = _axes(x, axis)
+    axes = checked_axes(x, axis)
     rows = axes & {0} if x.has_rows else set()  # Each row is reduced on its own first.
     reduced = primitives.reduce(op, primitives.reduce(op, x, axes - rows), rows)
     if keepdims:

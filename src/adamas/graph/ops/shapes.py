@@ -25,7 +25,6 @@ from adamas.graph.value import (
 )
 
 concatenate = for_tensors_too(views.concatenate)
-pad = for_tensors_too(views.pad)
 transpose = for_tensors_too(views.transpose)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
-from adamas.kernels import grouped, maps, pooling, resample
+from adamas.kernels import grouped, indexing, maps, pooling, resample, sorting
 from adamas.kernels.cpu import matmul, reduce, scatter, small_products, stacked, tiles
 from adamas.kernels.cpu.attention.backward import backward as attention_backward
 from adamas.kernels.cpu.attention.forward import forward as attention_forward
@@ -34,9 +34,11 @@ _GENERATORS: dict[str, Callable[[CpuFrame], None]] = {
     "attention_forward": attention_forward,
     "attention_backward": attention_backward,
     **grouped.GENERATORS,
+    **indexing.GENERATORS,
     **maps.GENERATORS,
     **pooling.GENERATORS,
     **resample.GENERATORS,
+    **sorting.GENERATORS,
 }
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from adamas.compiler.plan import Kernel
-from adamas.kernels import grouped, maps, pooling, resample
+from adamas.kernels import grouped, indexing, maps, pooling, resample, sorting
 from adamas.kernels.functions import REDUCERS, reducer
 from adamas.kernels.gpu import attention
 from adamas.kernels.gpu.frame import GpuFrame
@@ -17,9 +17,11 @@ _GENERATORS: dict[str, Callable[[GpuFrame], None]] = {
     "scatter_add": scatter_add,
     **attention.GENERATORS,
     **grouped.GENERATORS,
+    **indexing.GENERATORS,
     **maps.GENERATORS,
     **pooling.GENERATORS,
     **resample.GENERATORS,
+    **sorting.GENERATORS,
 }
 
 

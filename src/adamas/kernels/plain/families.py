@@ -10,7 +10,7 @@ from functools import partial, reduce
 
 from adamas.compiler.plan import Kernel
 from adamas.graph.windows import Window
-from adamas.kernels import grouped, maps, pooling, resample, stacks
+from adamas.kernels import grouped, indexing, maps, pooling, resample, sorting, stacks
 from adamas.kernels.functions import REDUCERS, reducer
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr, Place, View
@@ -147,9 +147,11 @@ _GENERATORS: dict[str, Callable[[PlainFrame], None]] = {
     "batched_matmul": _batched_matmul,
     **dict.fromkeys(REDUCERS, _reduction),
     **grouped.GENERATORS,
+    **indexing.GENERATORS,
     **maps.GENERATORS,
     **pooling.GENERATORS,
     **resample.GENERATORS,
+    **sorting.GENERATORS,
 }
 
 

@@ -27,7 +27,7 @@ class PlainFrame(BaseFrame):
         self.kernel, self.rows = kernel, Index(1)
         self.fused = Fused(self, kernel, Index(0), self.scalar(0, _LAST_TIME))
 
-    def elements(self, value: Value, run: int) -> Iterator[tuple[Index, int]]:
+    def elements(self, value: Value, run: int, cost: int = 1) -> Iterator[tuple[Index, int]]:
         """Loop over each axis separately, so that views and broadcasts need no division."""
         lengths = [run] if run == value.size else value.shape[value.has_rows :]
         for places in self.grid(*lengths):

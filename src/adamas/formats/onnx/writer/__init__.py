@@ -19,7 +19,15 @@ from adamas.files import replacing
 from adamas.formats.native.model_file import Contents
 from adamas.formats.onnx import NAN_GUARD
 from adamas.formats.onnx.reader.protobuf import read_model
-from adamas.formats.onnx.writer import arithmetic, attention, convolution, recurrent, reshaping, resize
+from adamas.formats.onnx.writer import (
+    arithmetic,
+    attention,
+    convolution,
+    indexing,
+    recurrent,
+    reshaping,
+    resize,
+)
 from adamas.formats.onnx.writer.arithmetic import keeping_nan, nan_unless_finite
 from adamas.formats.onnx.writer.builder import FLOAT, INT64, ML, GraphBuilder, TensorInfo
 from adamas.formats.onnx.writer.converter import GraphConverter
@@ -34,6 +42,7 @@ OPSETS = {"": 13, ML: 2}
 RULES = {
     **arithmetic.RULES,
     **attention.RULES,
+    **indexing.RULES,
     **reshaping.RULES,
     **convolution.RULES,
     **resize.RULES,
@@ -79,6 +88,7 @@ def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
         producer_name="adamas",
         producer_version=__version__,
     )
+    model = indexing.in_sufficient_opset(model)
     helper.set_model_props(model, metadata)
     with replacing(path) as file:
         file.write(model.SerializeToString())

@@ -131,18 +131,6 @@ def gather_rows(op: GraphBuilder, x: str, indices: str) -> str:
     return op("GatherND", x, op("Unsqueeze", indices, [2]), batch_dims=1)
 
 
-def _take(op: GraphConverter, value: Value) -> Converted:
-    axis = value.attrs["axis"]
-    x, float_indices = map(op.tensor, value.inputs)
-    last = op("Sub", op("Cast", op.length(x, axis), to=FLOAT), 1)
-    clamped = op("Min", op("Where", op("Greater", float_indices, 0), float_indices, 0), last)
-    indices = op("Cast", clamped, to=INT64)
-    if not axis:
-        return op("Gather", x, indices)
-    swapped = [{1: axis, axis: 1}.get(a, a) for a in range(value.ndim)]
-    return op.transposed(gather_rows(op, op.transposed(x, swapped), indices), swapped)
-
-
 def _embedding(op: GraphConverter, value: Value) -> Converted:
     """Look up rows of a table, so that a bad index fails at run time.
 
@@ -168,7 +156,6 @@ RULES: Mapping[str, Rule] = {
     "crop_to": _crop_to,
     "reshape_to": _to_rulers("Reshape"),
     "broadcast_to": _to_rulers("Expand"),
-    "take": _take,
     "embedding": _embedding,
     "if_training": _if_training,
     "uniform": lambda op, value: _broadcast(op, 0.5, value),

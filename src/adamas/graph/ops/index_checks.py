@@ -1,0 +1,156 @@
+"""Checking the indices that an op is given, and counting along an axis that may be masked or of any length.
+
+A bad index is an error on tensors and arrays, under `jit`, and wherever it is a constant. A network cannot
+raise one while it runs, so there it gives NaN. Along a masked axis, indices count only the real steps.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adamas.errors import AdamasError
+from adamas.graph import open_lengths, primitives
+from adamas.graph.methods import Concrete, Methods
+from adamas.graph.ops import reductions
+from adamas.graph.ops.elementwise import equal, floor, ones_like, sqrt, where
+from adamas.graph.ops.shapes import reshape
+from adamas.graph.value import (
+    CAPTURE,
+    UNKNOWN,
+    Shape,
+    Value,
+    array_constant,
+    as_value,
+    describe,
+    is_from_weight,
+)
+
+
+class OutOfRangeError(AdamasError, IndexError):
+    """An index is out of range. It is an IndexError, since code that walks a sequence stops at one."""
+
+
+class Checked(NamedTuple):
+    """Indices that count from the start of their axis."""
+
+    indices: Value
+    is_valid: Value | None
+    """Which of them lie within the axis, if that is not known until a network runs."""
+
+
+def constant_like(x: Methods, array: NDArray[Any]) -> Value:
+    """Return an array as a tensor if `x` is one, and otherwise as a value."""
+    dtype = array.dtype.name
+    result: Value = x._like(array, dtype) if isinstance(x, Concrete) else array_constant(array, dtype)
+    return result
+
+
+def is_ragged(x: Value, axis: int) -> bool:
+    """Return whether the number of real entries along an axis may be known only when the network runs."""
+    return x.shape[axis] is UNKNOWN or x.is_masked
+
+
+def _steps(x: Value, axis: int) -> Value:
+    """Return ones along an axis of a masked value, with that axis's mask and no other."""
+    others = [a for a in range(1, x.ndim) if a != axis]
+    return ones_like(reductions.max(where(x > 0, 1, 1), others, keepdims=True))
+
+
+def real_length(x: Value, axis: int) -> Any:
+    """Return the number of real entries along an axis: an int, or a value that broadcasts with `x`."""
+    if x.is_masked:
+        return reductions.sum(_steps(x, axis), axis, keepdims=True)
+    return primitives.length(x, axis) if x.shape[axis] is UNKNOWN else x.shape[axis]
+
+
+def positions_in(x: Value, axis: int) -> Value:
+    """Return 0, 1, 2 and so on along an axis of `x`, in a shape of the same rank that broadcasts with it."""
+    if x.is_masked:
+        return reductions.cumsum(_steps(x, axis), axis) - 1
+    if isinstance(x, Value):
+        numbers = open_lengths.positions_along(x, axis)
+    else:
+        numbers = constant_like(x, np.arange(x.shape[axis], dtype=np.int32))
+    return reshape(numbers, [length if a == axis else 1 for a, length in enumerate(x.shape)])
+
+
+def as_indices(indices: object) -> Any:
+    """Return indices as a value if they are traced, and otherwise as a NumPy array of their own type."""
+    if isinstance(indices, Value) or (is_from_weight(indices) and not isinstance(indices, list | tuple)):
+        return as_value(indices)
+    try:
+        array = np.asarray(indices)
+    except (AdamasError, ValueError) as error:
+        raise AdamasError(
+            "A list of indices holds numbers, in rows of one length. Join values with ops.stack."
+        ) from error
+    if array.dtype.kind not in "biuf" or np.ma.is_masked(indices):
+        raise AdamasError(f"Indices must be whole numbers, but are of type {array.dtype}.")
+    return array
+
+
+def is_whole_within(indices: Any, start: Any, stop: Any) -> Any:
+    is_whole = (
+        indices == np.floor(indices) if isinstance(indices, np.ndarray) else equal(indices, floor(indices))
+    )
+    return (indices >= start) & (indices < stop) & is_whole
+
+
+def required(is_valid: Any, message: str) -> Value | None:
+    """See to it that a bad index raises this message. If it cannot be raised, return `is_valid`."""
+    recorder = CAPTURE.get()
+    if not isinstance(is_valid, Value):
+        if not is_valid.all():
+            raise OutOfRangeError(message)
+    elif recorder and not is_valid.has_rows:
+        recorder.require(is_valid, message)
+    else:
+        return is_valid
+    return None
+
+
+def checked(op: str, x: Value, axis: int, indices: Any, length: Any = None) -> Checked:
+    """Check indices along an axis of `x`. A `length` that is given must broadcast with them."""
+    length, most = real_length(x, axis) if length is None else length, x.shape[axis]
+    bounds = "within the axis" if most is UNKNOWN else f"from {-most} to {most - 1}"
+    message = (
+        f"{op} got an index that is not a whole number {bounds}, for axis {axis} of {describe(x.shape)}."
+    )
+    if isinstance(indices, np.ndarray):
+        indices = np.asarray(indices, float)
+        required(is_whole_within(indices, -int(most), int(most)), message)
+        if isinstance(length, int):
+            return Checked(constant_like(x, np.asarray(indices % max(most, 1), np.int32)), None)
+        indices = constant_like(x, indices.astype(np.int32))
+    elif indices.dtype in ("bool", "uint8"):
+        indices = indices.astype("int32")
+    is_valid = required(is_whole_within(indices, -length, length), message)
+    return Checked(where(indices < 0, indices + length, indices), is_valid)
+
+
+def flat_indices(parts: Sequence[Checked], lengths: Shape) -> Checked:
+    """Combine indices along neighbouring axes into indices along the one axis that they reshape to."""
+    flat = parts[0].indices.astype("int32")
+    for part, length in zip(parts[1:], lengths[1:], strict=True):
+        flat = flat * length + part.indices.astype("int32")
+    conditions = [part.is_valid for part in parts if part.is_valid is not None]
+    return Checked(flat, reduce(and_, conditions) if conditions else None)
+
+
+def nan_unless(is_valid: Value | None, result: Value) -> Value:
+    """Return `result`, with NaN wherever it comes from a bad index."""
+    if is_valid is None:
+        return result
+    if is_valid.is_masked:  # A square root ignores padding, where a NaN would spoil the weights' gradients.
+        return result * sqrt(where(is_valid, 1, -1))
+    return where(is_valid, result, math.nan)
+
+
+def with_axes(x: Any, axis: int, count: int) -> Any:
+    """Return `x` with this many new axes of length 1 at `axis`."""
+    return x.reshape((*x.shape[:axis], *(1,) * count, *x.shape[axis:])) if count else x
