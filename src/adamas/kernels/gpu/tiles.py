@@ -158,7 +158,7 @@ def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Inde
     top, start, first_step = down * tile.rows, across * tile.columns, split * share
     # A group past the end of a short batch has no slices. All of a group's threads count the same.
     length = minimum(minimum(depth - first_step, share), (rows - top) * share)
-    steps = first_step, minimum(depth, first_step + share), minimum(length * -1, 0) * -1
+    steps = first_step, first_step + length, minimum(length * -1, 0) * -1
     lanes = lanes_for(columns)
     for row, column, result in products(f, tile, (left, top), (right, start), steps, lanes):
         within = (column // lanes).known(0, columns // lanes - 1) * lanes
