@@ -44,6 +44,7 @@ class Optimizer(Settings, ABC):
 
     learning_rate: float | Schedule
     weight_decay: float | None = field(default=None, kw_only=True)
+    exclude_from_weight_decay: Sequence[str] = field(default=(), kw_only=True)
     clipnorm: float | None = field(default=None, kw_only=True)
     clipvalue: float | None = field(default=None, kw_only=True)
     global_clipnorm: float | None = field(default=None, kw_only=True)
@@ -65,6 +66,15 @@ class Optimizer(Settings, ABC):
         if len(clips) > 1:
             raise AdamasError(f"Gradients are clipped in one way, but {' and '.join(clips)} are given.")
         self._check_fields(_RANGES)
+        excluded = self.exclude_from_weight_decay
+        if not isinstance(excluded, list | tuple) or not all(
+            isinstance(part, str) and part for part in excluded
+        ):
+            raise AdamasError(
+                "exclude_from_weight_decay must be a list of parts of weights' names, such as "
+                f'["bias", "gamma"], but is {repr(excluded)[:60]}.'
+            )
+        self._set("exclude_from_weight_decay", tuple(excluded))
         for name in ("ema_overwrite_frequency", "gradient_accumulation_steps"):
             if (given := getattr(self, name)) is not None:
                 self._set(name, whole_number(name, given))
@@ -92,9 +102,10 @@ class Optimizer(Settings, ABC):
             return [gradient * factor for gradient, _ in gradients]
         return [gradient for gradient, _ in gradients]
 
-    def decayed(self, weight: Value, decay: Value) -> Value:
+    def decayed(self, name: str, weight: Value, decay: Value) -> Value:
         """Return the weight after weight decay. `decay` is the step's learning rate times `weight_decay`."""
-        return weight - weight * decay if self.weight_decay else weight
+        is_excluded = any(part in name for part in self.exclude_from_weight_decay)
+        return weight - weight * decay if self.weight_decay and not is_excluded else weight
 
     def learning_rates(self, steps: NDArray[Any]) -> NDArray[Any]:
         """Return the learning rate at each of these steps, which count from 0."""
@@ -136,6 +147,7 @@ class SGD(Optimizer):
         momentum: The fraction of the velocity that each step keeps, at least 0 and below 1.
         nesterov: Whether to add `momentum * velocity - learning_rate * g` to the weight instead.
         weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        exclude_from_weight_decay: Weights whose names contain any of these strings do not decay.
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
@@ -200,6 +212,7 @@ class Adam(_Adam):
         beta_2: The decay of the running mean of its square.
         epsilon: A small number that keeps the divisor from 0.
         weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        exclude_from_weight_decay: Weights whose names contain any of these strings do not decay.
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
@@ -224,6 +237,7 @@ class AdamW(_Adam):
         beta_1: The decay of the gradient's running mean.
         beta_2: The decay of the running mean of its square.
         epsilon: A small number that keeps the divisor from 0.
+        exclude_from_weight_decay: Weights whose names contain any of these strings do not decay.
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
@@ -255,6 +269,7 @@ class RMSprop(Optimizer):
         epsilon: A small number that keeps the divisor from 0.
         centered: Whether to use the gradient's running variance in place of `v`.
         weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        exclude_from_weight_decay: Weights whose names contain any of these strings do not decay.
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
@@ -307,6 +322,7 @@ class Adadelta(Optimizer):
         rho: The decay of the running means.
         epsilon: A small number that keeps the divisor from 0, and sets the size of the first changes.
         weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        exclude_from_weight_decay: Weights whose names contain any of these strings do not decay.
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.
@@ -344,6 +360,7 @@ class Adagrad(Optimizer):
         initial_accumulator_value: The value at which `total` starts.
         epsilon: A small number that keeps the divisor from 0.
         weight_decay: If set, each step first multiplies every weight by `1 - learning_rate * weight_decay`.
+        exclude_from_weight_decay: Weights whose names contain any of these strings do not decay.
         clipnorm: A limit for the norm of each weight's gradient. Give at most one of the three limits.
         clipvalue: A limit for the magnitude of each element of the gradients.
         global_clipnorm: A limit for the norm of all the gradients together.

@@ -147,7 +147,7 @@ class OptimizerState:
         for (weight, gradient), totals in zip(gradients.items(), clipped, strict=True):
             arrays, is_due = [weight, *self.moments.get(weight, ())[: optimizer.moments]], due.get(weight)
             old = [gradient.read(trace.read(array)) for array in arrays]
-            parts = optimizer.update(optimizer.decayed(old[0], decay), totals, old[1:], rate)
+            parts = optimizer.update(optimizer.decayed(weight.name, old[0], decay), totals, old[1:], rate)
             new = [gradient.written(trace.read(a), part) for a, part in zip(arrays, parts, strict=True)]
             if weight.constraint:
                 new[0] = weight.constraint(new[0])

@@ -14,7 +14,13 @@ from adamas.nn.schedules import SCHEDULES, Settings, SettingsType
 from adamas.untrusted import field, list_of
 
 _MAX_METRICS = 100
-_OPTIONAL_FIELDS = ("use_ema", "ema_momentum", "ema_overwrite_frequency", "gradient_accumulation_steps")
+_OPTIONAL_FIELDS = (
+    "use_ema",
+    "ema_momentum",
+    "ema_overwrite_frequency",
+    "gradient_accumulation_steps",
+    "exclude_from_weight_decay",
+)
 """These are left out at their defaults. Released checkpoints lack them, and are compared as text."""
 
 
