@@ -64,6 +64,14 @@ STEPS = [
     lambda x: x.reshape(-1, -1, 1),
     lambda x: ops.softmax(scores(x)) @ x,
     causal,
+    lambda x: ad.Conv1DTranspose(2, 3, 2, "same")(x),
+    lambda x: ad.SeparableConv1D(2, 2)(ad.UpSampling1D(2)(x)),
+    lambda x: ad.AveragePooling2D(2, padding="same")(x[..., None])[:, :, 0],
+    lambda x: ad.MultiHeadAttention(2, 2, dropout=0.3)(x, x[:, 1:]),
+    lambda x: ad.GroupQueryAttention(2, 2, 1, sliding_window=3)(x, x, use_causal_mask=True),
+    lambda x: (
+        ad.MultiHeadAttention(1, 2)(x, x, attention_bias=scores(x), return_attention_scores=True)[1][:, 0] @ x
+    ),
 ]
 
 
@@ -115,7 +123,7 @@ def check(model, random, length):
 @pytest.mark.parametrize("number", range(len(STEPS)))
 def test_each_kind_of_op_has_a_bucket_that_equals_the_exact_length(number):
     x, random = ad.Input((None, 2)), np.random.default_rng(number)
-    model = ad.Model(x, ad.Dense(2)(STEPS[number](ad.Dense(2)(x))))
+    model = ad.Model(x, STEPS[number](ad.Dense(2)(x)))
     assert [check(model, random, length) for length in (5, 16, 18)] == [True] * 3
     check(model, random, 1)
 
@@ -130,7 +138,7 @@ def test_random_networks_with_and_without_masks(seed):
         except ad.AdamasError:  # Not every op takes a mask.
             assert seed % 2
     model = ad.Model(x, h)
-    assert bucket_for(model._state.network, 16, trains=True)
+    assert bucket_for(model._state.network, 128, trains=True)
     for length in random.integers(1, 17, 2).tolist():
         check(model, random, length)
 

@@ -6,6 +6,7 @@ may assume. A network that has an op with no rule in `RULES` is compiled for eac
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from adamas.formats.buckets.padded import (
     CannotPadError,
@@ -20,9 +21,10 @@ from adamas.formats.buckets.padded import (
     steps,
     whole_quotient,
 )
-from adamas.formats.buckets.windows import slide
+from adamas.formats.buckets.windows import slide, spread
 from adamas.formats.lengths import rebuild_node
 from adamas.graph import draws, ops, primitives, views
+from adamas.graph.attention import nodes
 from adamas.graph.recurrent import GATES, recurrent
 from adamas.graph.value import ELEMENTWISE, ROWS, UNKNOWN, Shape, Value, broadcast_shape, constant
 
@@ -39,6 +41,7 @@ _LINEAR = frozenset(
         "transpose",
         "reshape",
         "reshape_to",
+        "broadcast",
         "broadcast_to",
     }
 )
@@ -107,6 +110,18 @@ def _stepwise(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padde
     return Padded(_rebuilt(old, operands), rewriting.merged(x.lengths for x in operands))
 
 
+def _resize(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
+    """An open axis may only have its steps repeated, since any other resize depends on where it ends."""
+    x, sampling = operands[0], old.attrs["sampling"]
+    repeats = (sampling.method, sampling.rounding) == ("nearest", "exact") and not old.attrs["sizes"]
+    scales, lengths = dict(zip(old.attrs["resized"], old.attrs["scales"], strict=False)), dict(x.lengths)
+    for axis in lengths.keys() & old.attrs["resized"]:
+        if not repeats or scales[axis] % 1:
+            raise CannotPadError("A resize along an open axis depends on its length.")
+        lengths[axis] *= scales[axis]
+    return rewriting.guarded(Padded(rebuild_node(old, [each.filled() for each in operands]), lengths))
+
+
 def _draw(_: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     lengths = {axis: operands[0].lengths[axis] for axis, size in enumerate(old.shape) if size is UNKNOWN}
     return Padded(_rebuilt(old, operands), lengths)
@@ -129,12 +144,13 @@ def _crop_to(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded
     size, available = ruler.value.shape[0], x.value.shape[axis]
     rewriting.require(ruler.lengths[0] <= x.lengths.get(axis, constant(available)))
     value = views.padded(views.sliced(x.value, axis, (0, size, 1)), axis, 0, max(size - available, 0))
-    return Padded(value, {**x.lengths, axis: ruler.lengths[0]})
+    y = Padded(value, {**x.lengths, axis: ruler.lengths[0]})
+    return rewriting.guarded(y) if old.has_rows else y
 
 
 def _of_rulers(old: Value, rulers: list[Padded]) -> Lengths:
     axes = (axis for axis, size in enumerate(old.shape) if size is UNKNOWN)
-    return {axis: ruler.lengths[0] for axis, ruler in zip(axes, rulers, strict=True)}
+    return {axis: ruler.lengths[0] for axis, ruler in zip(axes, rulers, strict=False)}
 
 
 def _broadcast_to(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
@@ -163,9 +179,7 @@ def _reshape(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded
         )
     axes = (axis for axis, size in enumerate(old.shape) if size is UNKNOWN)
     followed = dict(zip(axes, lengths, strict=True))
-    return Padded(
-        _rebuilt(old, operands), rewriting.merged([followed, _of_rulers(old, rulers) if rulers else {}])
-    )
+    return Padded(_rebuilt(old, operands), rewriting.merged([followed, _of_rulers(old, rulers)]))
 
 
 def _runs(shape: Shape) -> list[int]:
@@ -205,10 +219,10 @@ def _slice(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     else:
         rewriting.require(ops.equal(count, old.shape[axis]))
     value = _rebuilt(old, operands)
-    if step > 0 and (start or 0) >= 0:
-        return Padded(value, lengths)
-    indices = (first + 0 * length)[:, None] + step * steps(value.shape[axis])
-    return rewriting.guarded(Padded(at_steps(x.value, indices, axis), lengths))
+    if step < 0 or (start or 0) < 0:
+        value = at_steps(x.value, first[:, None] + step * steps(value.shape[axis]), axis)
+    y = Padded(value, lengths)
+    return rewriting.guarded(y) if old in rewriting.from_weights else y  # Its padding may be real in `x`.
 
 
 def _pad(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
@@ -341,14 +355,34 @@ def _batch_norm(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Pad
     return rewriting.guarded(Padded(y, x.lengths))
 
 
+def _attention(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
+    """Hide the padding of the queries and the keys by masks, which the kernels skip."""
+    a = nodes.Attention.of(old, operands)
+    queries, keys = ({axis: x.lengths[1]} if x.lengths else {} for axis, x in ((2, a.query), (3, a.key)))
+    rewriting.merged([a.key.lengths, a.value.lengths])
+    terms = [x.lengths for x in (a.bias, *a.masks) if x is not None]
+    if not old.has_rows or rewriting.merged([queries, keys, *terms]).keys() != {*queries, *keys}:
+        raise CannotPadError("A term of attention has a length of its own.")
+    given = nodes.Attention.of(old, [x.value for x in operands])
+    masks = [all_real(nodes.scores_shape(given), lengths) for lengths in (queries, keys) if lengths]
+    given = replace(given, masks=(*given.masks, *masks))
+    if old.op == "attention_weights":
+        return rewriting.guarded(Padded(nodes.weights(given), queries | keys))
+    return rewriting.guarded(Padded(nodes.attention(given), a.query.lengths))
+
+
 RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "dropout", "if_training"), _elementwise),
     **dict.fromkeys(("uniform", *draws.OPS), _draw),
     **dict.fromkeys(("conv", "grouped_conv", "max_pool", "average_pool"), slide),
     **dict.fromkeys(GATES, _recurrent),
+    **dict.fromkeys(("attention", "attention_weights"), _attention),
+    "conv_transpose": spread,
+    "resize": _resize,
     "length": _length,
     "positions_along": _positions_along,
     "crop_to": _crop_to,
+    "broadcast": _broadcast_to,
     "broadcast_to": _broadcast_to,
     "reshape": _reshape,
     "reshape_to": _reshape,

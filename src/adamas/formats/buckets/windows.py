@@ -1,4 +1,4 @@
-"""The rule that pads convolutions and pools."""
+"""The rules that pad convolutions and pools."""
 
 import math
 from dataclasses import replace
@@ -15,7 +15,8 @@ from adamas.formats.buckets.padded import (
     steps,
     whole_quotient,
 )
-from adamas.graph import ops, windows
+from adamas.formats.lengths import rebuild_node
+from adamas.graph import ops, primitives, windows
 from adamas.graph.value import Value, as_float
 from adamas.graph.windows import Window
 
@@ -23,16 +24,9 @@ from adamas.graph.windows import Window
 def slide(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     """Fill the padding with what the window's own padding holds. An average counts only the real steps."""
     x, *kernels = operands
-    if (
-        x.value.ndim != 4
-        or len(x.lengths) != 1
-        or x.lengths.keys() - {1, 2}
-        or any(k.lengths for k in kernels)
-    ):
-        raise CannotPadError("Only a window along one open axis is padded.")
-    ((axis, length),) = x.lengths.items()
+    axis, length = _open_axis(x, kernels)
     given: Window = old.attrs["window"]
-    window = given.padded_same(windows.image_size(x.value)) if given.is_same else given
+    window = given.padded_same(x.value.shape[1:-1]) if given.is_same else given
     stride, span = window.strides[axis - 1], window.span(axis - 1)
     own_padding = window.before[axis - 1] + window.after[axis - 1]
     value, is_real = x.value, all_real(x.value.shape, x.lengths)
@@ -42,7 +36,7 @@ def slide(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
         before = whole_quotient(ops.relu((count - 1) * stride + span - length), 2)
         indices = steps((value.shape[axis] - 1) // stride * stride + span) - before[:, None]
         value = at_steps(value, indices, axis)
-        is_real = along((indices >= 0) & (indices < length[:, None]), axis, 4)
+        is_real = along((indices >= 0) & (indices < length[:, None]), axis, value.ndim)
         window = _without_padding(window, axis - 1)
     else:
         count = length
@@ -54,22 +48,28 @@ def slide(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     else:
         y = windows.pool(old.op, chosen(is_real, value, -math.inf if old.op == "max_pool" else 0), window)
     if old.op == "average_pool" and (given.is_same or own_padding):
-        share = windows.pool(old.op, as_float(is_real), _along_one_axis(window, axis - 1))
+        share = windows.pool(old.op, primitives.broadcast(as_float(is_real), (*value.shape[:-1], 1)), window)
         y = y / ops.where(share > 0, share, 1)
     return rewriting.guarded(Padded(y, {axis: count}))
 
 
+def spread(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
+    """Pad a transposed convolution, in which a step of zeros adds nothing."""
+    (x, kernel), window = operands, old.attrs["window"]
+    axis, length = _open_axis(x, [kernel])
+    y = rebuild_node(old, [x.filled(), kernel.value])
+    stride = window.strides[axis - 1]
+    count = plus(length * stride, y.shape[axis] - x.value.shape[axis] * stride)
+    return rewriting.guarded(Padded(y, {axis: count}))
+
+
+def _open_axis(x: Padded, kernels: list[Padded]) -> tuple[int, Value]:
+    """Return the one axis of `x` that is open, and its real length."""
+    if len(x.lengths) != 1 or x.value.ndim - 1 in x.lengths or any(kernel.lengths for kernel in kernels):
+        raise CannotPadError("Only a window along one open axis is padded.")
+    return next(iter(x.lengths.items()))
+
+
 def _without_padding(window: Window, side: int) -> Window:
-    before, after = ((pair[0] * side, pair[1] * (1 - side)) for pair in (window.before, window.after))
+    before, after = ((*sizes[:side], 0, *sizes[side + 1 :]) for sizes in (window.before, window.after))
     return replace(window, before=before, after=after)
-
-
-def _along_one_axis(window: Window, side: int) -> Window:
-    """Return the window with a size of 1, and no stride or padding, along its other axis."""
-
-    def only(pair: windows.Pair, other: int) -> windows.Pair:
-        return (other, pair[1]) if side else (pair[0], other)
-
-    return Window(
-        only(window.size, 1), only(window.strides, 1), (1, 1), only(window.before, 0), only(window.after, 0)
-    )
