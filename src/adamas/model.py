@@ -424,10 +424,13 @@ class Model:
         return (self._one_step or self._compiled_one_step())(x, state, out)
 
     @strict
-    def initial_state(self, rows: int | None = None) -> Array:
-        """Return the zeros that `step` begins with, for one row or for `rows`. This compiles the step."""
+    def initial_state(self, rows: int | None = None, *, length: int = 1) -> Array:
+        """Return the zeros that `step` begins with, for one row or for `rows`. This compiles the step.
+
+        Attention's state grows with the sequence. It starts with room for at least `length` steps.
+        """
         return self._compiled_one_step().initial_state(
-            None if rows is None else whole_number("rows", rows, least=0)
+            None if rows is None else whole_number("rows", rows, least=0), whole_number("length", length)
         )
 
     def _compiled_one_step(self) -> OneStep:

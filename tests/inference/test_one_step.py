@@ -121,7 +121,7 @@ def test_a_loaded_model_steps_on_a_gpu(opencl, tmp_path):
 @pytest.mark.parametrize(
     ("layers", "message"),
     [
-        ([ad.Dense(2)], "with a recurrent layer or a causal Conv1D"),
+        ([ad.Dense(2)], "with a recurrent layer, a causal Conv1D or causal attention"),
         ([ad.Bidirectional(ad.GRU(2), name="both")], "both reads the sequence backwards"),
         ([ad.GRU(2, **ALL), ad.GlobalAveragePooling1D(name="mean")], "mean mixes the times"),
         ([ad.GRU(2, **ALL), ad.Flatten(name="flat")], "flat mixes the times"),
@@ -151,13 +151,13 @@ def test_only_the_time_axis_may_have_no_length():
         ad.Model([x, context], y, device="cpu").initial_state()
 
 
-def test_a_decoder_and_a_weight_for_each_time_are_refused():
+def test_a_decoder_and_a_step_past_the_weights_for_each_time_are_refused():
     class Placed(ad.Layer):
         def build(self, x, scope):
             return x + scope.weight("places", x.shape[1:], "ones")
 
-    with pytest.raises(ad.AdamasError, match="treats each time differently"):
-        stack(Placed(), ad.GRU(2)).initial_state()
+    with pytest.raises(ad.AdamasError, match=f"only {TIMES} positions"):
+        stack(Placed(), ad.GRU(2)).initial_state(length=TIMES + 1)
     x = ad.Input((TIMES, 4))
     with pytest.raises(ad.AdamasError, match="decoder starts from the end"):
         ad.Model(x, ad.GRU(2, name="decoder")(x, initial_state=ad.GRU(2)(x))).initial_state()

@@ -218,7 +218,7 @@ def exported_functions(
     except AdamasError as error:
         reason = str(error).removesuffix(" Use predict.").removesuffix(" Give predict the whole sequence.")
         why_no_step = reason[0].upper() + reason[1:]
-    is_recurrent = any(value.op in GATES for value in topological(network.values))
+    is_recurrent = any(v.op in GATES or v.attrs.get("is_causal") for v in topological(network.values))
     note = f"There is no step function. {why_no_step}" if why_no_step and is_recurrent else ""
 
     if has_pipeline:
