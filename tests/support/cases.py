@@ -4,7 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adamas.graph import batch_norm, composites, draws, indexing, ops, primitives, recurrent, views, windows
+from adamas.graph import (
+    batch_norm,
+    composites,
+    draws,
+    gelu,
+    indexing,
+    ops,
+    primitives,
+    recurrent,
+    views,
+    windows,
+)
 from adamas.graph.gradients import gradients
 from adamas.graph.recurrent import GATES, Recurrence
 from adamas.graph.rows import with_row_count
@@ -251,6 +262,7 @@ CASES = [
     Case("indices", lambda x: ops.take_along_axis(ops.log_softmax(x), ops.argmax(x, -1, True) - 1), ROW),
     Case("sin and cos", lambda x: ops.sin(3 * x) + ops.cos(x), ROW),
     Case("arctan2", ops.arctan2, ROW * 2),
+    Case("fused gelu", lambda x: gelu.fused(ops.gelu(2 * x)), ROW),
     Case("erf and floor", lambda x: ops.gelu(x) + ops.erf(2 * x) * ops.floor(3 * x), ROW),
     Case(
         "slices",

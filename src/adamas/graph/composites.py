@@ -5,7 +5,18 @@ from collections.abc import Iterable, Set
 from numbers import Real
 
 from adamas.errors import AdamasError
-from adamas.graph import batch_norm, counter, draws, ops, primitives, products, recurrent, views, windows
+from adamas.graph import (
+    batch_norm,
+    counter,
+    draws,
+    gelu,
+    ops,
+    primitives,
+    products,
+    recurrent,
+    views,
+    windows,
+)
 from adamas.graph.attention import spelled_out
 from adamas.graph.attention.nodes import Attention
 from adamas.graph.casts import through_floats
@@ -84,7 +95,9 @@ def spelled_out_softmax(logits: Value, axis: int = -1) -> Value:
 
 def expand(outputs: Iterable[Value], *, training: bool) -> list[Value]:
     """Return the same results in primitive ops only, ready to differentiate, interpret or compile."""
-    return expand_for_training(outputs)[0] if training else rewrite(outputs, _in_inference)
+    if training:
+        return expand_for_training(outputs)[0]
+    return rewrite(gelu.fused_in_transformers(outputs), _in_inference)
 
 
 def expand_for_training(
@@ -108,7 +121,7 @@ def expand_for_training(
         return _in_inference(value)
 
     # Branches for inference go first, so that a batch normalization in one of them updates nothing.
-    return rewrite(rewrite(outputs, _training_branch), rule), updates
+    return rewrite(rewrite(gelu.fused_in_transformers(outputs), _training_branch), rule), updates
 
 
 def drawn_in_inference(outputs: Iterable[Value]) -> list[Value]:

@@ -6,7 +6,7 @@ the same bits as in the release that wrote its checkpoint. So only graphs with a
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,15 @@ from adamas.graph import ops
 from adamas.graph.value import Value
 from adamas.graph.walk import rewrite, topological
 
-OPS = frozenset({"gelu", "normal_cdf"})
+_normal_cdf = np.vectorize(lambda x: 0.5 * math.erfc(-x * math.sqrt(0.5)), otypes=[float])
 
-_erfc = np.vectorize(math.erfc, otypes=[float])
+DEFINITIONS: dict[str, Callable[[Any], Any]] = {
+    "gelu": lambda x: x * _normal_cdf(x),
+    "normal_cdf": _normal_cdf,
+    "normal_density": lambda x: np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
+}
+"""The op and the two in its derivative, in float64."""
+OPS = frozenset(DEFINITIONS)
 
 
 def fused_in_transformers(outputs: Iterable[Value]) -> list[Value]:
@@ -35,14 +41,7 @@ def fused(value: Value) -> Value:
     return value
 
 
-def slope(x: Value) -> Value:
-    return Value("normal_cdf", (x,), x.shape, "float32") + x * normal_density(x)
-
-
-def normal_density(x: Value) -> Value:
-    return ops.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
-
-
-def normal_cdf(x: Any) -> Any:
-    """Return the standard normal distribution function of an array, in float64."""
-    return 0.5 * _erfc(-x * math.sqrt(0.5))
+def slope(op: str, x: Value) -> Value:
+    """Return the derivative of one of `OPS`."""
+    cdf, density = (Value(name, (x,), x.shape, "float32") for name in ("normal_cdf", "normal_density"))
+    return {"gelu": cdf + x * density, "normal_cdf": density, "normal_density": -x * density}[op]

@@ -283,10 +283,8 @@ def _elementwise_gradient(y: Value, index: int, g: Value) -> Value:
             return (-g if index else g) * across / (own * own + across * across) / scale
         case "erf":
             return g * (2 / math.sqrt(math.pi)) * ops.exp(-x * x)
-        case "normal_cdf":
-            return g * gelu.normal_density(x)
-        case "gelu":
-            return g * gelu.slope(x)
+        case op if op in gelu.OPS:
+            return g * gelu.slope(op, x)
         case "relu":
             return ops.where(y > 0, g, 0)
         case "elu":

@@ -124,6 +124,7 @@ EXACT = (COMPARISONS | ONLY_FOR_INTEGERS) | {
 ELEMENTWISE = EXACT | {
     *("cast", "divide", "sqrt", "exp", "expm1", "log", "log1p", "erf"),
     *("sin", "cos", "arctan2"),
+    *("gelu", "normal_cdf", "normal_density"),
     *("elu", "tanh", "sigmoid", "softplus"),
 }
 

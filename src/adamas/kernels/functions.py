@@ -129,11 +129,20 @@ def erf(x: Expr) -> Expr:
     return k.select(abs(x) < 1, x * polynomial(x * x, _ERF_OVER_X), k.select(x < 0, -far, far))
 
 
+def normal_density(x: Expr) -> Expr:
+    """Where the result would be denormal, the power of two is 0."""
+    k = x.builder
+    square = k.select(x * x > 176, 176, x * x)
+    n, power = _nearest_power(square, -0.5)
+    series = [c * (-0.5) ** i / math.sqrt(2 * math.pi) for i, c in enumerate((1, 1, *_EXPM1_TAIL))]
+    return polynomial(k.fma(n, 2 * math.log(2), square), series) * power
+
+
 def normal_cdf(x: Expr) -> Expr:
-    """Use formula 26.2.17 of Abramowitz and Stegun. It shares its exponential with the density."""
+    """Use formula 26.2.17 of Abramowitz and Stegun. Its error is below 7.5e-8, before rounding."""
     k = x.builder
     t = 1 / k.fma(abs(x), _TAIL_SCALE, 1)
-    tail = exp(-0.5 * x * x) * (t * polynomial(t, [c / math.sqrt(2 * math.pi) for c in _TAIL_SERIES]))
+    tail = normal_density(x) * (t * polynomial(t, _TAIL_SERIES))
     return k.select(x < 0, tail, 1 - tail)
 
 
@@ -172,6 +181,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{f.__name__: f for f in (trigonometry.sin, trigonometry.cos, trigonometry.arctan2)},
     **{f.__name__: f for f in (mod, floor_divide)},
     "where": lambda condition, a, b: condition.builder.select(condition, a, b),
+    "normal_density": normal_density,
     "normal_cdf": normal_cdf,
     "gelu": lambda x: x * normal_cdf(x),
     "stop_gradient": lambda x: x,
