@@ -22,6 +22,7 @@ DATA = {
     "cifar_cnn": "cifar_folder",
     "cifar_resnet": "cifar_folder",
     "higgs_mlp": "physics",
+    "particle_transformer": "physics",
     "root_events": "physics/uproot-HZZ.root",
     "penguins": "tables/penguins_raw.csv",
     "bike": "tables/bike_hour.csv",

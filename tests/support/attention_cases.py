@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import adamas as ad
 from adamas.graph import composites, ops, primitives
 from adamas.graph.attention import nodes
 from adamas.graph.value import ROWS
@@ -92,3 +93,21 @@ def weights_and_noise(query, key):
     weights = nodes.weights(nodes.Attention(query, key, key, is_causal=True))
     seeds = composites.uniform(query, (*weights.shape[1:3], 1), 5)
     return weights * nodes.seeded_random(seeds, primitives.positions(key.shape[1]))
+
+
+def transformer(length):
+    """A model with padding, a bias, a window, groups, dropout and returned weights, for the exporters."""
+    x = ad.Input((length, 3))
+    h = ad.Masking()(x)
+    layer = ad.GroupQueryAttention(2, 4, 2, dropout=0.1, sliding_window=3)
+    bias = (h[:, :, None] * h[:, None]).sum(-1)
+    h, weights = layer(h, h, attention_bias=bias, use_causal_mask=True, return_attention_scores=True)
+    pooled = ad.MultiHeadAttention(1, 3, 2, output_shape=2)(h.mean(1)[:, None], h)[:, 0]
+    return ad.Model(x, pooled + (weights * weights).sum((2, 3))[:, :2], seed=0, device="cpu")
+
+
+def padded_sequences(length):
+    """The first row is whole, the next two have padding at either end, and the last is all padding."""
+    x = np.random.default_rng(0).standard_normal((4, length, 3), np.float32)
+    x[1, length // 2 + 1 :] = x[2, : length // 2] = x[3] = 0
+    return x

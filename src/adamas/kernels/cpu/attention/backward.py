@@ -19,7 +19,7 @@ from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, multiply, panel_width, tile_
 from adamas.kernels.index import Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
 
-_QUERY_BLOCK, _KEY_BLOCK = 96, 96
+_QUERY_BLOCK, _KEY_BLOCK = 192, 96
 
 
 def backward(f: CpuFrame) -> None:
