@@ -151,3 +151,14 @@ def test_a_second_softmax_can_be_scored_and_frozen_below_a_head():
     assert model.evaluate(X, [0] * 4)["loss"] == pytest.approx(-np.log(model.predict(X)[:, 0]).mean())
     tuned = model.with_head([ad.Dense(1)], after="again", freeze=True)
     assert len(tuned.gradients(X, X[:, 0], loss="mse")[1]) == 2
+
+
+@pytest.mark.parametrize(("head", "kind"), [(sigmoid, "sigmoid"), (softmax, "softmax")])
+def test_resized_probabilities_are_probabilities_unless_the_filter_overshoots(head, kind):
+    for layer in (ad.UpSampling2D(), ad.Resizing(5, 3, antialias=True), ad.CenterCrop(3, 3)):
+        assert probabilities.final_activation(graph(lambda x: layer(head(x)), (None, None, 2))) == kind
+    x = ad.Input((2, 2, 2))
+    model = ad.Model(x, ad.UpSampling2D(interpolation="bicubic")(head(x)))
+    loss = "binary_crossentropy" if kind == "sigmoid" else "sparse_categorical_crossentropy"
+    with pytest.raises(ad.AdamasError, match="may leave the range 0 to 1"):
+        model.evaluate(np.zeros((1, 2, 2, 2)), np.zeros((1, 4, 4), int), loss=loss)

@@ -4,16 +4,19 @@ Each node is written as it would be in a model file and read back on its new inp
 shape rules again.
 """
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from adamas.errors import AdamasError
 from adamas.formats.native.node_json import read_node, write_node
 from adamas.graph import ops
-from adamas.graph.value import UNKNOWN, Shape, Value, describe
+from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, describe
 from adamas.graph.walk import topological
 from adamas.nn.network import Network, Port, input_value
 
 _MAX_CACHED_OPS = 100_000
+_UNITS = (2, 4, 8, 16, 32, 64, 128)
 
 
 def with_shapes(network: Network, row_shapes: tuple[Shape, ...]) -> Network:
@@ -41,18 +44,41 @@ def with_length(network: Network, length: int) -> Network:
     return with_shapes(network, tuple(tuple(length if n is UNKNOWN else n for n in s[1:]) for s in shapes))
 
 
-def _rebuild_network(network: Network, row_shapes: tuple[Shape, ...]) -> Network:
+def _rebuilt_values(network: Network, row_shapes: tuple[Shape, ...]) -> dict[Value, Value]:
     new = {
         port.value: input_value(n, row)
         for n, (port, row) in enumerate(zip(network.inputs, row_shapes, strict=True))
     }
+    for old in topological(network.values):
+        if old not in new:
+            new[old] = rebuild_node(old, [new[source] for source in old.inputs])
+    return new
+
+
+def _described(row_shapes: Iterable[Shape]) -> str:
+    return " and ".join(describe((ROWS, *row)) for row in row_shapes)
+
+
+def _size_hint(network: Network, row_shapes: tuple[Shape, ...]) -> str:
+    """Name a larger size of image that the network takes. A U-Net's must survive being halved."""
+    wanted = [port.value.shape[1:] for port in network.inputs]
+    for unit in _UNITS if any(shape.count(UNKNOWN) > 1 for shape in wanted) else ():
+        larger = tuple(
+            tuple(n + -n % unit if was is UNKNOWN else n for n, was in zip(*pair, strict=True))
+            for pair in zip(row_shapes, wanted, strict=True)
+        )
+        with suppress(AdamasError):
+            _rebuilt_values(network, larger)
+            return f" Pad or resize them to a size that fits, such as {_described(larger)}."
+    return ""
+
+
+def _rebuild_network(network: Network, row_shapes: tuple[Shape, ...]) -> Network:
     try:
-        for old in topological(network.values):
-            if old not in new:
-                new[old] = rebuild_node(old, [new[source] for source in old.inputs])
+        new = _rebuilt_values(network, row_shapes)
     except AdamasError as error:
-        shapes = " and ".join(describe(new[port.value].shape) for port in network.inputs)
-        raise AdamasError(f"The network cannot take inputs of shape {shapes}. {error}") from None
+        shapes, hint = _described(row_shapes), _size_hint(network, row_shapes)
+        raise AdamasError(f"The network cannot take inputs of shape {shapes}. {error}{hint}") from None
 
     def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:
         return tuple(

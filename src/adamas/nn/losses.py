@@ -125,7 +125,7 @@ def _check_activation(outputs: Value, wanted: str) -> None:
     """Raise unless the outputs are logits, or probabilities from the `wanted` activation."""
     bounds = probabilities.bounds(outputs)
     last = outputs
-    while last.op in ("reshape", "dropout", "max_pool", "average_pool"):
+    while last.op in ("reshape", "dropout", "max_pool", "average_pool", "resize"):
         last = last.inputs[0]
     if last.op in DEFAULT_LOSSES and last.op != wanted:
         raise AdamasError(

@@ -18,7 +18,7 @@ _ROUNDING = 1e-6  # Three times the float32 nearest to a third is more than 1.
 _MAX_TERMS = 64
 
 _REARRANGING = frozenset({"reshape", "transpose", "slice", "take", "stop_gradient", "cast"})
-_SELECTING = frozenset({"concatenate", "if_training", "max", "max_pool", "average_pool"})
+_SELECTING = frozenset({"concatenate", "if_training", "max", "max_pool", "average_pool", "resize"})
 _ARITHMETIC = _REARRANGING | _SELECTING | {
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "where"),
     *("negative", "abs", "relu", "sqrt", "sum", "pad", "dropout"),
@@ -109,7 +109,7 @@ def _operands(value: Value) -> tuple[Value, ...]:
         while first.op == "where" and first.inputs[2] == constant(-math.inf):  # Padding is never the maximum.
             first = first.inputs[1]
         return (first,)
-    if value.op == "take" or is_last_step(value):
+    if value.op in ("take", "resize") or is_last_step(value):
         return (first,)
     return value.inputs[1:] if value.op == "where" else value.inputs
 
@@ -229,6 +229,10 @@ class _IntervalAnalysis:
                 return [0, *(end / (1 - value.attrs["rate"]) for end in ends)]
             case "pad":
                 return [0, *ends]
+            case "resize" if value.attrs["sampling"].method not in ("nearest", "linear"):
+                return [math.nan]  # The other filters overshoot.
+            case "resize" if value.attrs["fit"] == "pad":
+                return [value.attrs["fill"], *ends]
             case "sum":
                 axes = range(value.attrs["start"], value.attrs["stop"])
                 count = math.prod(value.inputs[0].shape[axis] for axis in axes)

@@ -127,7 +127,7 @@ def test_the_padding_of_a_masked_sequence_changes_nothing(layer):
         (lambda: ad.Resizing(2, 10**7)(ad.Input(IMAGE)), "past the limit"),
         (
             lambda: interpreted_model(image_unet(), numbers(1, 10, 8, 2)),
-            r"cannot take inputs of shape \(rows, 10, 8, 2\)",
+            r"cannot take inputs of shape \(rows, 10, 8, 2\).* such as \(rows, 12, 8, 2\)",
         ),
     ],
 )

@@ -56,6 +56,8 @@ def resize(
         if new < 1:
             raise AdamasError(f"A scale of {scales[i]} leaves nothing of axis {axis} of {describe(x.shape)}.")
         if UNKNOWN not in (old, new):
+            if scales and abs(old * scales[i] - new) > 2:
+                raise AdamasError(f"A scale of {scales[i]} does not take a length of {old} to {new}.")
             sampling.check_size(old, new, scales[i] if scales else new / old)
     if is_known and tuple(shape) == x.shape:
         return x  # As in ONNX Runtime, whatever the scales.
