@@ -156,7 +156,7 @@ def test_a_second_softmax_can_be_scored_and_frozen_below_a_head():
 @pytest.mark.parametrize(("head", "kind"), [(sigmoid, "sigmoid"), (softmax, "softmax")])
 def test_resized_probabilities_are_probabilities_unless_the_filter_overshoots(head, kind):
     for layer in (ad.UpSampling2D(), ad.Resizing(5, 3, antialias=True), ad.CenterCrop(3, 3)):
-        assert probabilities.final_activation(graph(lambda x: layer(head(x)), (None, None, 2))) == kind
+        assert probabilities.final_activation(graph(lambda x, f=layer: f(head(x)), (None, None, 2))) == kind
     x = ad.Input((2, 2, 2))
     model = ad.Model(x, ad.UpSampling2D(interpolation="bicubic")(head(x)))
     loss = "binary_crossentropy" if kind == "sigmoid" else "sparse_categorical_crossentropy"

@@ -7,6 +7,7 @@ from adamas.graph import ops, views, windows
 from adamas.graph.gradients import gradients
 from adamas.graph.primitives import reshape
 from adamas.graph.value import Value, matmul, parameter
+from adamas.graph.walk import rewrite, substitute
 from adamas.graph.windows import Window
 
 
@@ -16,8 +17,17 @@ def expanded(value: Value, expand: Callable[[Value], Value]) -> Value:
     is_plain = value.attrs["groups"] == 1 and not any(value.attrs["extra"])
     if is_plain and window == Window(window.size, window.size):
         return reshape(_in_blocks(x, kernel), value.shape)
-    result = parameter("transposed", value.shape)
-    return gradients(expand(windows.conv(result, kernel, window)), [result], x)[0]
+    result, upstream = parameter("result", value.shape), parameter("upstream", x.shape)
+    weights = parameter("weights", kernel.shape)
+    gradient = gradients(expand(windows.conv(result, weights, window)), [result], upstream)
+    return substitute(rewrite(gradient, _marked), {upstream: x, weights: kernel})[0]
+
+
+def _marked(value: Value) -> Value:
+    """Tell a GPU that it may compute this gradient by phases."""
+    if value.op != "conv_input_grad":
+        return value
+    return Value(value.op, value.inputs, value.shape, value.dtype, **value.attrs, is_transposed=True)
 
 
 def _in_blocks(x: Value, kernel: Value) -> Value:

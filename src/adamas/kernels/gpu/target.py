@@ -9,7 +9,7 @@ from adamas.graph.attention.nodes import FUSED
 from adamas.graph.primitives import reshape
 from adamas.graph.value import ROWS, Value
 from adamas.kernels import stacks
-from adamas.kernels.gpu import attention
+from adamas.kernels.gpu import attention, transposed
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.gpu.products import PRODUCTS
 from adamas.kernels.gpu.tiles import depth_share
@@ -32,6 +32,8 @@ class GpuTarget(Target):
     fuses_attention = True
 
     def lower(self, value: Value, batch: int) -> Value:
+        if transposed.has_phases(value):
+            return transposed.by_phases(value, lambda conv: self._product(conv, batch))
         if value.op in PRODUCTS:
             return self._product(value, batch)
         if value.op in FUSED:
