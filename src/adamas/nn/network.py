@@ -17,7 +17,7 @@ from adamas.graph.rows import mixes_rows
 from adamas.graph.value import ROWS, Shape, Value, name_of, parameter
 from adamas.graph.walk import dependents, substitute, topological
 
-_MOVES = frozenset({"reshape", "slice", "transpose", "concatenate"})
+MOVES = frozenset({"reshape", "slice", "transpose", "concatenate"})
 
 
 class Role(StrEnum):
@@ -104,7 +104,7 @@ class Network:
         sources = {port.value for port in self.inputs}
         for value in reversed(topological([indices])):
             keeps_indices = value.op == "cast" and value.dtype in ("float32", "int32", "int64")
-            if value.op not in _MOVES and not keeps_indices and value not in sources:
+            if value.op not in MOVES and not keeps_indices and value not in sources:
                 return value
         return None
 

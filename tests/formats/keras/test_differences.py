@@ -1,4 +1,4 @@
-"""What Keras would compute otherwise is refused or kept from training: integer arithmetic and constraints."""
+"""Integer arithmetic is exact, and what Keras would compute otherwise is refused or kept from training."""
 
 import json
 
@@ -16,23 +16,27 @@ def saved(keras, function, dtype, folder):
     return model, folder / "m.keras"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("dtype", "function"),
+    ("dtype", "row", "function"),
     [
-        ("uint8", lambda keras, x: x - 128),
-        ("uint8", lambda keras, x: keras.layers.Flatten()(x)[:, :2] * 2),
-        ("uint8", lambda keras, x: keras.layers.Average()([x, x])),
-        ("int8", lambda keras, x: -x),
-        ("int32", lambda keras, x: x * x),
-        ("int32", lambda keras, x: x - 1_700_000_000),
-        ("int64", lambda keras, x: x[:, 1:] - x[:, :-1]),
-        ("int64", lambda keras, x: keras.ops.equal(x, 2**40)),
+        ("uint8", [0, 200, 255], lambda keras, x: keras.layers.Flatten()(x - 128)[:, :2] * 2),
+        ("int8", [-128, 100, 3], lambda keras, x: keras.layers.Add()([-x, x**2]) // 3),
+        ("int32", [50_000, -7, 2**24 + 1], lambda keras, x: keras.ops.maximum(x * x, x) % 1001),
+        ("int32", [1_700_000_001, 5, 0], lambda keras, x: (x - 1_700_000_000) * 0.5),
+        ("int64", [2**40, 2**40 + 1, 2**40 + 3], lambda keras, x: x[:, 1:] - x[:, :-1]),
+        ("int64", [2**40, 2**40 + 1, 0], lambda keras, x: keras.ops.equal(x, x[:, :1])),
+        ("float32", [-1.7, 2.9, 0], lambda keras, x: keras.ops.cast(x, "int16") * 20_000),
+        ("int32", [7, 8, 9], lambda keras, x: keras.layers.Embedding(3, 2)(keras.layers.Flatten()(x % 3))),
     ],
 )
-def test_integer_arithmetic_that_would_differ_is_refused(keras, dtype, function, tmp_path):
-    with pytest.raises(ad.AdamasError, match=f"{dtype}.*Cast its inputs to float32"):
-        ad.load(saved(keras, function, dtype, tmp_path)[1])
+def test_integer_arithmetic_is_exact(keras, dtype, row, function, tmp_path, nothing_compiled_ahead):
+    (model, path), x = saved(keras, function, dtype, tmp_path), np.array([row], dtype)
+    np.testing.assert_array_equal(ad.load(path).predict(x), model.predict(x, verbose=0))
+
+
+def test_an_average_that_keras_would_wrap_round_is_refused(keras, tmp_path):
+    with pytest.raises(ad.AdamasError, match=r"uint8.*Cast its inputs to float32"):
+        ad.load(saved(keras, lambda keras, x: keras.layers.Average()([x, x]), "uint8", tmp_path)[1])
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ def test_all_that_is_unsupported_is_named_in_one_error(keras, tmp_path):
         layers.Conv1D(2, 2, data_format="channels_first", activation=gentle)(x),
         layers.Dropout(0.5, name="always")(x, training=True),
         layers.TimeDistributed(layers.RepeatVector(2))(layers.UpSampling1D(99)(x)),
-        keras.ops.tan(x),
+        keras.ops.erfinv(x),
         keras.ops.sum(x, axis=0),
     ]
     keras.Model(x, outputs).save(tmp_path / "m.keras")
@@ -78,7 +78,7 @@ def test_all_that_is_unsupported_is_named_in_one_error(keras, tmp_path):
         "gentle of your own",
         "Dropout with training=True, in 'always'",
         "TimeDistributed: This layer is called once for each step",
-        "the op Tan",
+        "the op Erfinv",
         "Sum: its result does not have a row for each row",
     ):
         assert words in message

@@ -9,20 +9,22 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from adamas.errors import AdamasError
-from adamas.formats.keras import integer_ranges
+from adamas.formats.keras import integers
 from adamas.formats.keras.call_order import in_keras_order
 from adamas.formats.keras.calls import KerasCall, KerasTensor, LayerWeights, MaskHandling
 from adamas.formats.keras.compatibility import CompatibilityReport, printable
 from adamas.formats.keras.connections import TensorReference, flatten, map_leaves
 from adamas.formats.keras.container import Version
-from adamas.formats.keras.integer_ranges import IntegerRange
 from adamas.formats.keras.layer_tree import KerasLayer
 from adamas.formats.keras.layers import attention, merging, operations, recurrent
 from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
-from adamas.graph.value import Value, as_float, describe
+from adamas.graph.dtypes import INTEGERS
+from adamas.graph.value import Value, as_float, as_number, describe
 from adamas.graph.walk import topological
 from adamas.nn.assembly import unique_names
 from adamas.nn.layer import Input
@@ -32,8 +34,6 @@ from adamas.nn.network import LayerRecord, Network, Port, input_value
 
 Outputs = list[KerasTensor] | None
 """A call's outputs, or None after a refused layer. Other branches are still built, to report theirs too."""
-
-_BOOLEANS = integer_ranges.of_input("bool")
 
 
 class NetworkBuilder:
@@ -73,7 +73,7 @@ class NetworkBuilder:
         named_outputs = zip(_output_names(model, len(outputs)), outputs, strict=True)
         network = Network(
             tuple(Port(name, tensor.value) for (name, *_), tensor in zip(declared, inputs, strict=True)),
-            tuple(Port(name, as_float(tensor.value), tensor.mask) for name, tensor in named_outputs),
+            tuple(Port(name, as_number(tensor.value), tensor.mask) for name, tensor in named_outputs),
             tuple(spec for layer_weights in weights.values() for spec in layer_weights.weights.values()),
             tuple(records),
             frozenset(layer.name for layer in layers if _is_wholly_frozen(layer)),
@@ -85,7 +85,7 @@ class NetworkBuilder:
             if shape is None:
                 raise AdamasError("the model was saved before it was built, so its input has no shape.")
             row_shape = Input(shape[1:]).shape[1:]
-            return KerasTensor(input_value(number, row_shape), None, integer_ranges.of_input(dtype))
+            return KerasTensor(input_value(number, row_shape), None, integers.type_named(dtype))
         return None
 
     def _call_children(self, model: KerasLayer, inputs: list[KerasTensor], time_axes: int) -> Outputs:
@@ -194,13 +194,21 @@ class NetworkBuilder:
         return replace(argument, mask=None) if is_erased else argument
 
     def _call_function(self, layer: KerasLayer, call: KerasCall) -> list[KerasTensor]:
-        """Build a plain layer's ops, and work out the mask and the integer range of its outputs."""
+        """Build a plain layer's ops, and work out the mask and the type of its outputs."""
         assert layer.function is not None
         mask = None
         if layer.masks is not MaskHandling.IGNORES:
             mask = _with_mask_argument(call.tensors, call.kwargs.get("mask"))[0].mask
             call.mask = mask if layer.masks is MaskHandling.USES else None
+        dtype, call.is_exact = _typing(layer, call)
         values = flatten(layer.function(call))
+        types = [dtype] * len(values)
+        for index, value in enumerate(values):
+            if value.dtype in INTEGERS:  # Indices and casts have a type of their own.
+                types[index] = (
+                    _declared_type(layer) or (dtype if value.dtype == "int64" else None) or value.dtype
+                )
+                values[index] = integers.wrapped(value, types[index])
         if not all(value.has_rows for value in values):
             raise AdamasError("its result does not have a row for each row.")
         if _drops_mask(layer.class_name, self._version):
@@ -209,39 +217,42 @@ class NetworkBuilder:
             mask = call.mask
         elif (3, 0) <= self._version < (3, 11):  # It passes on the input's mask, and not the argument.
             mask = call.tensors[0].mask
-        integers = self._integer_range(layer, call, values[0])
         if self._is_inference:
             values = _as_in_inference(values, call)
         if attention.erases_masks(layer.class_name, self._version):
             self._erased.update(tensor.identity for tensor in call.tensors)
-        outputs = [_masked_tensor(value, mask, integers) for value in values]
+        outputs = [_masked_tensor(value, mask, each) for value, each in zip(values, types, strict=True)]
         if layer.class_name in attention.CONVERTERS:  # The scores have no mask.
             outputs[1:] = [replace(scores, mask=None) for scores in outputs[1:]]
         if _passes_input_on(layer):
             outputs[0] = replace(outputs[0], identity=call.tensors[0].identity)
         return outputs
 
-    def _integer_range(self, layer: KerasLayer, call: KerasCall, result: Value) -> IntegerRange | None:
-        settings = layer.record["config"]
-        op = layer.class_name
-        if op in operations.TENSORFLOW_CONVERTERS:
-            op = operations.keras_name(settings["function"])
-        elif op == "Activation" and settings["activation"] in ("linear", "relu"):
-            op = "Identity"
-        arguments = list(call.args) or call.tensors
-        if layer.is_op:
-            arguments += [argument for key, argument in call.kwargs.items() if key != "name"]
-        operands: list[IntegerRange | None] = []
-        for argument in arguments[1:] if op == "Where" else arguments:
-            if tensors := _tensors_in(argument):
-                operands += [_BOOLEANS if x.value.dtype == "bool" else x.integers for x in tensors]
-            elif op in operations.ONLY_OPERANDS and argument is not None:
-                operands.append(integer_ranges.of_numbers(argument))
-        if all(operand is _BOOLEANS for operand in operands) and result.dtype == "bool":
-            return None
-        first = _tensors_in(arguments)[0].value
-        terms = max(first.shape) if op == "Dot" else max(first.size // result.size, 1)
-        return integer_ranges.of_result(op, operands, terms, is_keras_2=self._version[0] == 2)
+
+def _declared_type(layer: KerasLayer) -> str | None:
+    return integers.type_named(layer.record["config"].get("dtype")) if layer.is_op else None
+
+
+def _typing(layer: KerasLayer, call: KerasCall) -> integers.Typing:
+    settings, op = layer.record["config"], layer.class_name
+    if op in operations.TENSORFLOW_CONVERTERS:
+        op = operations.keras_name(settings["function"])
+    elif op == "Activation" and settings["activation"] in ("linear", "relu"):
+        op = "Identity"
+    arguments = list(call.args) or call.tensors
+    if layer.is_op:
+        arguments = [*call.args, *(argument for key, argument in call.kwargs.items() if key != "name")]
+    if op in ("Take", "TakeAlongAxis"):  # The indices are no operand.
+        arguments = arguments[:1]
+    operands: list[integers.Operand] = []
+    for argument in arguments[1:] if op == "Where" else arguments:
+        if tensors := _tensors_in(argument):
+            operands += ["bool" if x.value.dtype == "bool" else x.integers for x in tensors]
+        elif op in integers.WITH_ONLY_OPERANDS and argument is not None:
+            operands.append(np.asarray(argument))
+    if layer.is_op and str(settings.get("dtype", "")).startswith(("float", "bfloat")):
+        return integers.Typing()
+    return integers.typing_of(op, operands, is_keras_2=call.version[0] == 2)
 
 
 def _tensors_in(nest: Any) -> list[KerasTensor]:
@@ -328,9 +339,9 @@ def _drops_mask(class_name: str, version: Version) -> bool:
     return version >= (3, 16) and class_name in (*recurrent.CONVERTERS, "TimeDistributed")
 
 
-def _masked_tensor(value: Value, mask: Value | None, integers: IntegerRange | None) -> KerasTensor:
+def _masked_tensor(value: Value, mask: Value | None, dtype: str | None) -> KerasTensor:
     """Return a tensor with this mask, or with none if the value is not a sequence of the mask's length."""
-    return KerasTensor(value, mask if mask is not None and covers(mask, value.shape) else None, integers)
+    return KerasTensor(value, mask if mask is not None and covers(mask, value.shape) else None, dtype)
 
 
 def _with_mask_argument(tensors: list[KerasTensor], argument: Any) -> list[KerasTensor]:

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from adamas.errors import AdamasError
 from adamas.formats.keras.connections import flatten
 from adamas.formats.keras.container import Version
-from adamas.formats.keras.integer_ranges import IntegerRange
 from adamas.formats.keras.layer_config import Functions, LayerConfig
 from adamas.graph import primitives
-from adamas.graph.value import UNKNOWN, Value, as_float, constant, describe, parameter
+from adamas.graph.value import UNKNOWN, Value, as_float, cast, constant, describe, parameter
 from adamas.nn.assembly import STREAM_STRIDE
 from adamas.nn.constraints import constraint_graph
 from adamas.nn.initializers import InitializerLike
@@ -37,8 +36,8 @@ class KerasTensor:
 
     value: Value
     mask: Value | None = None
-    integers: IntegerRange | None = None
-    """Its type and range, if Keras holds it as integers."""
+    integers: str | None = None
+    """Its type, if Keras holds it as integers or booleans."""
     identity: object = field(default_factory=object)
     """It is the same for tensors that are one object in Keras, as a dropout's input and output are."""
 
@@ -73,6 +72,8 @@ class KerasCall(Scope):
     """The layer's regularizers and constraints. A direction's have the prefix that its weights have."""
     losses: list[Value] = field(default_factory=list)
     """The penalties on its outputs."""
+    is_exact: bool = False
+    """Whether its operands are integers, and it computes in int64."""
 
     def __post_init__(self) -> None:
         self.mask = None
@@ -86,8 +87,8 @@ class KerasCall(Scope):
 
     @property
     def inputs(self) -> list[Value]:
-        """The values of `tensors`, as floats."""
-        return [as_float(tensor.value) for tensor in self.tensors]
+        """The values of `tensors`, in float32 unless the call is exact."""
+        return [cast(tensor.value, "int64" if self.is_exact else "float32") for tensor in self.tensors]
 
     @property
     def x(self) -> Value:

@@ -14,19 +14,21 @@ from adamas.formats.keras.layer_config import LayerConfig
 from adamas.formats.keras.layers.activations import take_activation
 from adamas.graph import ops
 from adamas.graph.value import Value
+from adamas.graph.walk import topological
 from adamas.nn.layers import normalization, scaling
 from adamas.nn.layers.core import Dense, EinsumDense, Identity
 from adamas.nn.layers.sequences import Embedding, Masking
+from adamas.nn.network import MOVES
 
 
 class _Normalization(scaling.Normalization):
-    """Keras divides by at least 1e-7, even where a feature was constant, and rounds the mean to float32."""
+    """Keras divides by at least 1e-7, even where a feature was constant, and centres in float32."""
 
     def _deviation(self, variance: Value) -> Value:
         return ops.maximum(ops.sqrt(variance), 1e-7)
 
-    def _remainder(self, *_: object) -> None:
-        return None
+    def _is_far_from_zero(self, known: object) -> bool:
+        return False
 
 
 class _UnitNormalizationOfKeras2(normalization.UnitNormalization):
@@ -40,6 +42,16 @@ def _dense(config: LayerConfig) -> LayerFunction:
 def _einsum_dense(config: LayerConfig) -> LayerFunction:
     settings = config.take_present("equation", "output_shape", "bias_axes")
     return as_function(EinsumDense(activation=take_activation(config), **settings))
+
+
+def _embedding(config: LayerConfig) -> LayerFunction:
+    layer = Embedding(**config.take_present("input_dim", "output_dim", "mask_zero"))
+
+    def build(call: KerasCall) -> Value:
+        is_from_input = all(value.op in (*MOVES, "parameter") for value in topological([call.x]))
+        return layer.build(call.x if is_from_input else ops.cast(call.tensors[0].value, "int32"), call)
+
+    return build
 
 
 def _batch_normalization(config: LayerConfig) -> LayerFunction:
@@ -99,7 +111,7 @@ CONVERTERS = {
     "BatchNormalization": stepwise(_batch_normalization, MaskHandling.USES),
     "Dense": stepwise(_dense),
     "EinsumDense": Converter(_einsum_dense),
-    "Embedding": Converter(same_as(Embedding, "input_dim", "output_dim", "mask_zero")),
+    "Embedding": Converter(_embedding),
     "GroupNormalization": stepwise(_group_normalization, MaskHandling.USES),
     "Identity": stepwise(same_as(Identity)),
     "LayerNormalization": stepwise(_layer_normalization),

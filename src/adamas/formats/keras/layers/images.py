@@ -28,11 +28,9 @@ def _resizing(config: LayerConfig) -> LayerFunction:
 
     def build(call: KerasCall) -> Value:
         y, integers = layer.build(call.x, call), call.tensors[0].integers
-        if integers is None or integers.dtype in (None, "bool") or call.version < (3, 6):
+        if integers in (None, "bool") or call.version < (3, 6):
             return y
-        limits = np.iinfo(
-            str(integers.dtype)
-        )  # From that version on, Keras converts back to the input's type.
+        limits = np.iinfo(str(integers))  # From that version on, Keras converts back to the input's type.
         return ops.clip(ops.floor(y + 0.5), float(limits.min), float(limits.max))
 
     return build
