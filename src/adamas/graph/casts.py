@@ -1,7 +1,8 @@
 """Integers at the borders of a network or of a traced function, and in the places that only floats can go.
 
 Data arrives as float32 values whatever its type, so `ops.cast(tokens, "int64")` is at first a cast from
-integers to float32 and back. `without_detours` removes the pair, and the result is exact.
+integers to float32 and back. `without_detours` removes the pair, and the result is exact. In the same way,
+`less_origin` subtracts whole numbers from integer or float64 data before it is rounded.
 """
 
 import math
@@ -9,14 +10,27 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from adamas.graph import primitives
 from adamas.graph.dtypes import INTEGERS, promoted
-from adamas.graph.value import Value, as_float, as_number, as_value, cast, constant, elementwise
+from adamas.graph.value import (
+    Value,
+    array_constant,
+    as_float,
+    as_number,
+    as_value,
+    cast,
+    constant,
+    elementwise,
+)
 from adamas.graph.walk import topological
 
 _VIEWS = frozenset({"reshape", "slice", "transpose", "broadcast", "crop_to", "reshape_to", "broadcast_to"})
 _MOVING_THE_FIRST = _VIEWS | {"take", "pad", "stop_gradient"}
+
+CONSTANT_PREFIX = "constant "
+"""What the name starts with of a parameter that stands for an `array` op in a trace."""
 
 NO_ANSWER = {"float32": math.nan, "int32": -1, "int64": -1, "uint8": 255, "bool": 0}
 """What a model gives in each type for a row that holds a NaN or an infinity."""
@@ -54,24 +68,47 @@ def _makes_integers(value: Value) -> bool:
     return value.op == "cast" and value.dtype in INTEGERS and value.inputs[0].dtype == "float32"
 
 
+def less_origin(x: Value, origin: NDArray[np.int64]) -> Value:
+    """Return `x - origin` in float32, from the unrounded data behind `x`. float32 must hold `origin`."""
+    return elementwise("subtract", x, as_float(array_constant(origin, "int64")))
+
+
+def _subtracts_origin(value: Value) -> bool:
+    if value.op != "subtract" or not is_implicit_cast(value.inputs[1]):
+        return False
+    (origin,) = value.inputs[1].inputs
+    is_constant = origin.op == "array" or origin.attrs.get("name", "").startswith(CONSTANT_PREFIX)
+    return is_constant and origin.dtype == "int64"
+
+
+def needs_unrounded_data(outputs: Iterable[Value]) -> bool:
+    return any(map(_subtracts_origin, topological(outputs)))
+
+
 def without_detours(outputs: Iterable[Value]) -> list[Value]:
     """Let each cast to integers read the integers that its input was made of, if it was, unrounded."""
     outputs = list(outputs)
     order = topological(outputs)
-    if not any(map(_makes_integers, order)):
+    if not any(_makes_integers(value) or _subtracts_origin(value) for value in order):
         return outputs
     new: dict[Value, Value] = {}
-    exact: dict[Value, Value] = {}  # The same elements in int64, of float32 values that have them.
+    exact: dict[Value, Value] = {}  # The same elements in int64 or float64, of float32 values that have them.
     for old in order:
         value = new[old] = old.with_inputs(new[source] for source in old.inputs)
-        moved = _moved(old)
-        if _makes_integers(old) and old.inputs[0] in exact:
-            new[old] = cast(exact[old.inputs[0]], old.dtype)
+        moved, first = _moved(old), exact.get(old.inputs[0]) if old.inputs else None
+        if _makes_integers(old) and first is not None and first.dtype == "int64":
+            new[old] = cast(first, old.dtype)
+        elif _subtracts_origin(old) and first is not None:
+            operands = first, cast(exact[old.inputs[1]], first.dtype)
+            new[old] = cast(Value("subtract", operands, old.shape, first.dtype), "float32")
         elif is_implicit_cast(old) and np.dtype(old.inputs[0].dtype).kind in "iu":
             exact[old] = cast(value.inputs[0], "int64")
+        elif is_implicit_cast(old) and old.inputs[0].dtype == "float64":
+            exact[old] = value.inputs[0]
         elif moved and all(source in exact for source in moved):
             inputs = [*map(exact.__getitem__, moved), *value.inputs[len(moved) :]]
-            exact[old] = Value(old.op, inputs, old.shape, "int64", **old.attrs)
+            if len(types := {source.dtype for source in inputs[: len(moved)]}) == 1:
+                exact[old] = Value(old.op, inputs, old.shape, types.pop(), **old.attrs)
     return [new[value] for value in outputs]
 
 

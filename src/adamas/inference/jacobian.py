@@ -11,6 +11,7 @@ from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.formats.jacobian import differentiable_inputs, jacobian_network, output_count
 from adamas.formats.lengths import with_shapes
+from adamas.graph.casts import needs_unrounded_data
 from adamas.graph.value import Shape
 from adamas.inference.predictor import Predictor
 from adamas.nn.weight_store import Pin, WeightStore
@@ -41,6 +42,8 @@ class Differentiator:
         self._predictor = Predictor(
             state, lambda whole: jacobian_network(with_shapes(whole, row_shapes)), host_rows=self.count
         )
+        outputs = [port.value for port in network.outputs]
+        self._dtype = None if needs_unrounded_data(outputs) else np.float32  # One type means one program.
         self._positions = np.arange(DEFAULT_BATCH, dtype=np.float32) % self.count
 
     def quickly(self, x: Sequence[Array], rows: int) -> list[Array] | None:
@@ -60,8 +63,8 @@ class Differentiator:
         step = max(_ELEMENTS_IN_A_PART // size // DEFAULT_BATCH, 1) * DEFAULT_BATCH
         for start in range(0, lines, step):
             rows, positions = np.divmod(np.arange(start, min(start + step, lines)), self.count)
-            with np.errstate(over="ignore"):  # One type means one program.
-                inputs = [np.asarray(each, np.float32) for each in (*(a[rows] for a in x), positions)]
+            with np.errstate(over="ignore"):
+                inputs = [*(np.asarray(a[rows], self._dtype) for a in x), positions.astype(np.float32)]
             self._predictor(inputs, None, [array[start : start + step] for array in results], pins)
         return results
 

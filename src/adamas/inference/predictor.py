@@ -20,7 +20,7 @@ from adamas.devices.cache import building
 from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.formats.buckets import sequence_inputs
 from adamas.graph import ops, primitives
-from adamas.graph.casts import poisoned, types_read
+from adamas.graph.casts import needs_unrounded_data, poisoned, types_read
 from adamas.graph.composites import drawn_in_inference
 from adamas.graph.dtypes import integer_type_of
 from adamas.graph.value import ROWS, UNKNOWN, Shape
@@ -260,6 +260,8 @@ class _FastPaths:
         if not builtins.AVAILABLE or (copy and not _is_small(network)):
             return None
         if drawn_in_inference(port.value for port in network.outputs):  # Each call needs a key of its own.
+            return None
+        if needs_unrounded_data(port.value for port in network.outputs):  # It copies inputs to float32.
             return None
         spec = InputSpec(tuple((shape, "float32") for shape in shapes))
         batch = batch_size_for(network, None, 1)

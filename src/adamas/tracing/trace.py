@@ -15,7 +15,7 @@ from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError, DivergenceError
 from adamas.graph import ops
-from adamas.graph.casts import without_detours
+from adamas.graph.casts import CONSTANT_PREFIX, without_detours
 from adamas.graph.composites import expand
 from adamas.graph.value import Shape, Value, name_of, parameter
 from adamas.graph.walk import topological
@@ -198,7 +198,7 @@ class Trace:
             if value in self._definitions:
                 new[value] = new[self._definitions[value]]
             elif value.op == "array":  # As an argument of the program, other numbers compile nothing.
-                array_name = f"constant {len(self.constants)}"
+                array_name = f"{CONSTANT_PREFIX}{len(self.constants)}"
                 self.constants[array_name] = value.attrs["elements"].array
                 new[value] = parameter(array_name, value.shape, value.dtype)
             elif value.op != "parameter":

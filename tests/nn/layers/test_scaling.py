@@ -42,6 +42,29 @@ def test_a_mean_that_float32_rounds_is_subtracted_whole():
     assert model.predict([[5]]).tolist() == [[1]]
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_time_stamps_that_differ_by_one_are_told_apart(dtype, tmp_path):
+    steps = np.arange(40)
+    x = np.stack([1.7e9 + steps, np.full(40, 1.7e9 + 1), steps % 3 * 1.25], axis=1).astype(dtype)
+    wanted = (x - x.mean(0)) / np.where(x.std(0) > 0, x.std(0), 1)
+    adapted(x, (3,)).save(tmp_path / "m.safetensors")
+    model = ad.load(tmp_path / "m.safetensors", device="cpu")
+    np.testing.assert_allclose(model.predict(x), wanted, atol=1e-6)
+    np.testing.assert_allclose(model.predict(x[7]), wanted[7], atol=1e-6)
+    np.testing.assert_allclose(model(x), wanted, atol=1e-6)
+    given = ad.Normalization(mean=x.mean(0), variance=x.var(0))
+    model = ad.Sequential([ad.Input((3,)), given, ad.Dense(3, kernel_initializer=np.eye(3))], device="cpu")
+    assert model.fit(x, wanted, 40, loss="mse", verbose=False)["loss"][0] < 1e-12
+
+
+def test_a_gpu_centres_integers_and_refuses_to_round_float64(opencl):
+    (layer := ad.Normalization()).adapt(x := 1_700_000_000 + np.array([[0], [1]]))
+    model = ad.Sequential([ad.Input((1,)), layer], device=opencl)
+    assert model.predict(x).tolist() == [[-1], [1]]
+    with pytest.raises(ad.AdamasError, match="a GPU reads float64 as float32"):
+        model.predict(x.astype(np.float64))
+
+
 def test_inverting_undoes_it():
     x = np.random.default_rng(0).normal(3, 2, (9, 2))
     there, back = (adapted(x, (2,), invert=invert) for invert in (False, True))
@@ -65,6 +88,7 @@ def used_and_then_adapted():
         (lambda: adapted([[1, 2]], (3,)), r"adapted to features of shape \(2,\)"),
         (lambda: adapted([[1, 2]], (2,), axis=0), "cannot keep statistics"),
         (lambda: adapted([[1e30], [-1e30]], (1,)), "float32 cannot hold"),
+        (lambda: ad.Normalization(mean=1.7e9, variance=1)(ad.Input((1,)) + 1), "Make this the first layer"),
         (used_and_then_adapted, "before building"),
         (lambda: ad.Rescaling([1, np.inf]), "finite"),
         (lambda: ad.Rescaling("2"), "finite number"),

@@ -12,6 +12,7 @@ from adamas.devices.gpu.program import GpuProgram, arena_bytes
 from adamas.devices.gpu.records import RecordLayout
 from adamas.devices.gpu.runtime import Runtime
 from adamas.devices.gpu.tuning import best_tile
+from adamas.errors import AdamasError
 from adamas.graph.value import Value
 from adamas.graph.walk import rewrite
 from adamas.kernels.gpu.families import tile_choices
@@ -26,6 +27,12 @@ def gpu_plan(computation: Computation, limits: Limits) -> Plan:
     def narrow(value: Value) -> Value:
         if value.dtype == device_type(value.dtype):
             return value
+        if value.op == "subtract":
+            raise AdamasError(
+                "This network centres its input before rounding it, as a Normalization of features far "
+                "from 0 does, but a GPU reads float64 as float32. Pass integers, subtract the mean in "
+                'NumPy, or use device="cpu".'
+            )
         return Value(value.op, value.inputs, value.shape, device_type(value.dtype), **value.attrs)
 
     writes = dict(zip(computation.writes, rewrite(computation.writes.values(), narrow), strict=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,7 +13,9 @@ from adamas.arguments import are_whole_numbers, number
 from adamas.data.numbers import numeric
 from adamas.errors import AdamasError
 from adamas.graph import ops
+from adamas.graph.casts import less_origin
 from adamas.graph.value import Value, as_value, describe
+from adamas.graph.walk import topological
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.scope import Scope
 
@@ -21,6 +23,14 @@ Numbers = NDArray[np.float64]
 
 _FLOAT32 = np.finfo(np.float32)
 _ELEMENTS_PER_BLOCK = 1 << 20
+_KEEPING_THE_DATA = frozenset({"parameter", "call", "reshape", "slice", "transpose"})
+
+
+class _Statistics(NamedTuple):
+    mean: Numbers
+    variance: Numbers
+    rounding: Numbers
+    """The most that float32 changes a value of each feature."""
 
 
 @layer_class
@@ -55,7 +65,8 @@ class Normalization(Layer):
     """Standardizes each feature by fixed statistics: `(x - mean) / sqrt(variance)`.
 
     Give it the statistics, or call `adapt` before the layer is used. A feature whose variance is 0 is only
-    shifted.
+    shifted. One that is far from 0 for its spread, such as a time stamp, is centred before it is rounded to
+    float32. For that, this must be the first layer, and on a GPU the data must be integers.
 
     Args:
         axis: The axis, or the axes, whose entries each have statistics of their own. With None, all the
@@ -117,17 +128,18 @@ class Normalization(Layer):
         axes = sorted(set(scope._axes(x, self._given_axes, "keep statistics along")))
         lengths = tuple(x.shape[axis] for axis in axes)
         if self.mean is None or self.variance is None:
-            start = vars(self).get("_adapted", (0.0, 1.0))
-            if np.shape(start[0]) != lengths and "_adapted" in vars(self):
+            known = vars(self).get("_adapted", _Statistics(np.zeros(()), np.ones(()), np.zeros(())))
+            if "_adapted" in vars(self) and known.mean.shape != lengths:
                 raise AdamasError(
-                    f"It adapted to features of shape {np.shape(start[0])}, not {describe(lengths)}."
+                    f"It adapted to features of shape {known.mean.shape}, not {describe(lengths)}."
                 )
-            mean = scope.weight("mean", lengths, start[0], trainable=False)
-            variance = scope.weight("variance", lengths, start[1], trainable=False)
+            mean = scope.weight("mean", lengths, known.mean, trainable=False)
+            variance = scope.weight("variance", lengths, known.variance, trainable=False)
             scope.weight("count", (), "zeros", trainable=False)
         else:
-            start = self.mean, self.variance
-            mean, variance = map(scope._constant, start)
+            centres = np.asarray(self.mean, np.float64)
+            known = _Statistics(centres, np.asarray(self.variance), abs(centres) * _FLOAT32.epsneg)
+            mean, variance = scope._constant(self.mean), scope._constant(self.variance)
         vars(self)["_was_called"] = True
 
         def spread_over_axes(statistic: Value) -> Value:
@@ -146,21 +158,27 @@ class Normalization(Layer):
         centre, deviation = spread_over_axes(mean), self._deviation(spread_over_axes(variance))
         if self.invert:
             return x * deviation + centre
-        centred = x - centre
-        if (remainder := self._remainder(mean, *start)) is not None:
-            centred = centred - spread_over_axes(remainder)
-        return centred / deviation
+        if not self._is_far_from_zero(known):
+            return (x - centre) / deviation
+        if any(value.op not in _KEEPING_THE_DATA for value in topological([x])):
+            raise AdamasError(
+                "A feature is so far from 0 that float32 would round its differences away. Make this the "
+                "first layer, which reads the data unrounded, or subtract the mean in NumPy."
+            )
+        origin = np.where(abs(known.mean) < 2**62, known.mean, 0).round().astype(np.float32)
+        # The weight holds the mean rounded. It counts as the exact one, unless someone has set another.
+        is_unchanged = ops.equal(mean, as_value(known.mean))
+        rest = ops.where(is_unchanged, as_value(known.mean - origin), mean - as_value(origin))
+        origins = np.broadcast_to(origin.reshape(centre.shape), centre.shape or (1,)).astype(np.int64)
+        return (less_origin(x, origins) - spread_over_axes(rest)) / deviation
 
     def _deviation(self, variance: Value) -> Value:
         return ops.where(variance > 0, ops.sqrt(variance), 1)
 
-    def _remainder(self, mean: Value, exact_mean: ArrayLike, variance: ArrayLike) -> Value | None:
-        """Return what float32 rounds off the mean, if that matters. Another mean in the weight has none."""
-        rounded = np.asarray(exact_mean, np.float32)
-        remainder = np.asarray(exact_mean, np.float64) - rounded
-        if (remainder**2 <= 1e-12 * np.asarray(variance)).all():
-            return None
-        return ops.where(ops.equal(mean, as_value(rounded)), as_value(remainder), 0)
+    def _is_far_from_zero(self, known: _Statistics) -> bool:
+        """Return whether rounding the data or the mean to float32 would change a result by 1e-4 or more."""
+        rounding = np.maximum(known.rounding, abs(known.mean - known.mean.astype(np.float32)))
+        return bool((rounding**2 > 1e-8 * np.where(known.variance > 0, known.variance, 1)).any())
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:
@@ -187,7 +205,7 @@ def _blocks(data: Any) -> Iterator[NDArray[Any]]:
         yield from (array[start : start + rows] for start in range(0, len(array) if array.size else 0, rows))
 
 
-def _moments(blocks: Iterable[NDArray[Any]], kept_axes: Sequence[int]) -> tuple[Numbers, Numbers]:
+def _moments(blocks: Iterable[NDArray[Any]], kept_axes: Sequence[int]) -> _Statistics:
     """Return the mean and the variance over all but the kept axes, by merging those of each block."""
     count, origin = 0, None
     mean = squares = rounding = np.zeros(())
@@ -210,18 +228,10 @@ def _moments(blocks: Iterable[NDArray[Any]], kept_axes: Sequence[int]) -> tuple[
         mean = mean + shift * (len(block) / count)
     if origin is None:
         raise AdamasError("adapt needs at least one row of data.")
-    variance = squares / count
-    _check_float32_holds(origin + mean, variance, rounding)
-    return origin + mean, variance
-
-
-def _check_float32_holds(mean: Numbers, variance: Numbers, rounding: Numbers) -> None:
-    """Refuse a feature whose differences a network cannot see, since it reads its inputs as float32."""
-    is_lost = (rounding**2 > 1e-4 * variance) | (variance < _FLOAT32.tiny) | (variance > _FLOAT32.max)
-    if (is_lost := is_lost & (variance > 0)).any():
-        index = int(is_lost.argmax())
+    variance = np.asarray(squares / count)
+    if (is_lost := (variance > _FLOAT32.max) | ((variance > 0) & (variance < _FLOAT32.tiny))).any():
         raise AdamasError(
-            f"Feature {index} has a mean of {mean.flat[index]:.6g} and a standard deviation of "
-            f"{math.sqrt(variance.flat[index]):.3g}, which float32 cannot hold, and a network reads its "
-            "inputs as float32. Shift and scale it in NumPy first, or use a pipeline's Standardize."
+            f"Feature {is_lost.argmax()} has a variance of {variance[is_lost][0]:.3g}, which float32 cannot "
+            "hold. Rescale it in NumPy first."
         )
+    return _Statistics(np.asarray(origin + mean), variance, rounding)
