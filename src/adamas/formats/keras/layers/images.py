@@ -31,7 +31,7 @@ def _resizing(config: LayerConfig) -> LayerFunction:
         if integers in (None, "bool") or call.version < (3, 6):
             return y
         limits = np.iinfo(str(integers))  # From that version on, Keras converts back to the input's type.
-        return ops.clip(ops.floor(y + 0.5), float(limits.min), float(limits.max))
+        return ops.clip(ops.round(y), float(limits.min), float(limits.max))
 
     return build
 
