@@ -39,7 +39,7 @@ class Band:
     @property
     def inputs(self) -> NDArray[Any]:
         """The entry that each weight multiplies."""
-        return self.starts[:, None] + np.arange(self.weights.shape[1])
+        return np.asarray(self.starts[:, None] + np.arange(self.weights.shape[1]))
 
     def transposed(self) -> Band:
         outputs = np.indices(self.weights.shape)[0]
@@ -56,4 +56,4 @@ def resample(x: Value, axis: int, band: Band) -> Value:
 def computed(x: NDArray[Any], axis: int, band: Band) -> NDArray[Any]:
     """Return what `resample` gives for an array."""
     terms = np.moveaxis(x, axis, -1)[..., band.inputs] * band.weights
-    return np.moveaxis(np.where(band.weights != 0, terms, 0).sum(-1), -1, axis)
+    return np.asarray(np.moveaxis(np.where(band.weights != 0, terms, 0).sum(-1), -1, axis))
