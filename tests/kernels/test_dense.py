@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
     [
         ("avx2", cases.dense((ROWS, 9), 33, 35, 5)),
         ("avx512", cases.dense((ROWS, 67), 277, 131, 4)),
-        ("sse", cases.dense((ROWS, 205), 35, 270, 2)),
+        ("sse", cases.dense((ROWS, 205), 128, 270, 2)),
     ],
     ids=str,
 )

@@ -146,11 +146,17 @@ def outer_sum(f: CpuFrame) -> None:
     lines, panel = f.count(a, a.size // depth), panel_width(f.chip, columns)
     band, group = min(GRADIENT_BAND, lines.high), round_up(min(_GRADIENT_GROUP, columns), panel)
     panels = Packed.of(f.scratch(1, group // panel, band, panel))
+    # At such a stride, the lines of a tile would fall in few of the cache's sets.
+    copy = f.scratch(band, depth, skew=LINE) if depth % 128 == 0 else None
 
     for top, count in f.blocks(lines, band):
+        if copy:
+            for line in f.range(count):
+                for at, lanes in f.vectors(depth, 4 * f.chip.lanes):
+                    f.store(copy[line, at], f.load(left[top + line, at], lanes))
         for start, _ in f.blocks(columns, group):
             for line in f.range(count):
-                for offset, at, lanes in f.vectors_from(start, group, columns):
+                for offset, at, lanes in f.vectors_from(start, group, columns, panel):
                     f.store(panels.at(0, line, offset), f.load(right[top + line, at], lanes))
             for _, row, height in _tiles(f, Index(depth), panel):
                 for offset, column, width in f.vectors_from(start, group, columns, panel):
@@ -158,7 +164,7 @@ def outer_sum(f: CpuFrame) -> None:
                     tile.prefetch()
                     tile.accumulate(
                         count,
-                        lambda n, step: left[top + step, row + n],
+                        lambda n, step: copy[step, row + n] if copy else left[top + step, row + n],
                         lambda step, at: panels.at(0, step, offset + at),
                     )
                     tile.add()
