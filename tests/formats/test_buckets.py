@@ -9,7 +9,6 @@ import adamas as ad
 from adamas import ops
 from adamas.formats.buckets import bucket_for
 from adamas.formats.lengths import with_shapes
-from adamas.graph import open_lengths
 from adamas.graph.composites import expand, expand_for_training
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
@@ -23,8 +22,8 @@ def scores(x):
 
 
 def causal(x):
-    steps = open_lengths.positions_along(x, 1)
-    return ops.softmax(ops.where(steps[None, :] <= steps[:, None], scores(x), -1e9)) @ x
+    steps = ops.arange_like(x, 1)
+    return ops.softmax(ops.where(steps[..., None, :] <= steps[..., None], scores(x), -1e9)) @ x
 
 
 STEPS = [
@@ -64,6 +63,17 @@ STEPS = [
     lambda x: x.reshape(-1, -1, 1),
     lambda x: ops.softmax(scores(x)) @ x,
     causal,
+    lambda x: ops.sort(x, 1) + ops.sort(x, 2),
+    lambda x: x * ops.top_k(x.transpose(0, 2, 1), 2)[0][:, None, :, 1],
+    lambda x: ops.cumprod(ops.tanh(x), 1) + ops.prod(ops.tanh(x), 1, keepdims=True),
+    lambda x: ops.take_along_axis(x, x.argmax(1, keepdims=True), 1) * x,
+    lambda x: ops.put_along_axis(x, x.argmin(2, keepdims=True), x[..., :1] ** 2, 2, "add"),
+    lambda x: ops.roll(x, 1, 1) + ops.sin(ops.arange_like(x, 1)[..., None] / 3),
+    lambda x: ops.pad(ops.repeat(x, 2, 1), [(0, 0), (1, 1), (0, 0)], mode="reflect"),
+    lambda x: ops.tril(scores(x)) @ ops.tile(x, (1, 1, 2)),
+    lambda x: x - ops.median(x, 1, keepdims=True),
+    lambda x: ad.GroupNormalization(1)(ad.RMSNormalization()(x)),
+    lambda x: ad.Attention()([x, x], use_causal_mask=True) + ad.AdditiveAttention()([x, x]),
     lambda x: ad.Conv1DTranspose(2, 3, 2, "same")(x),
     lambda x: ad.SeparableConv1D(2, 2)(ad.UpSampling1D(2)(x)),
     lambda x: ad.AveragePooling2D(2, padding="same")(x[..., None])[:, :, 0],

@@ -7,7 +7,6 @@ import adamas as ad
 from adamas import ops
 from adamas.devices.cpu.device import CpuDevice
 from adamas.formats.lengths import with_shapes
-from adamas.graph import open_lengths
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
 from adamas.nn.one_step import StepBuilder
@@ -22,7 +21,7 @@ def causal(x, layer=None, **options):
 
 
 def rotary(x):
-    steps = open_lengths.positions_along(x, 1)
+    steps = ops.arange_like(x, 1)
     angles = steps[:, None] * np.array([1, 0.1])
     cos, sin = (ops.concatenate([f(angles)] * 2, 1)[None] for f in (ops.cos, ops.sin))
     heads = (x * cos + ops.concatenate([-x[..., 2:], x[..., :2]], -1) * sin)[:, :, None]
@@ -41,6 +40,7 @@ NETWORKS = {
     "a mask of keys": lambda x: causal(x, value_mask=x[..., 0] > 0),
     "a sliding window": lambda x: causal(x, ad.MultiHeadAttention(2, 3, sliding_window=3)),
     "rotary positions and a bias": lambda x: ad.Lambda(rotary)(x),
+    "masked positions": lambda x: causal((h := ad.Masking()(x)) * ops.cos(ops.arange_like(h, 1)[..., None])),
     "recurrent": lambda x: ad.GRU(3)(causal(ad.Conv1D(4, 2, padding="causal")(x).cumsum(1))),
     "positions alone": lambda x: ad.GRU(3, return_sequences=True)(with_positions(x)),
 }
@@ -136,7 +136,7 @@ def test_a_decoder_attends_to_an_input_that_is_passed_at_each_step():
         (lambda x: ad.MultiHeadAttention(1, 2, name="all")(h := causal(x), h), "all is attention that sees"),
         (lambda x: causal(x - x.mean(1, keepdims=True)), "is not causal"),
         (
-            lambda x: causal(x + open_lengths.positions_along(x, 1)[::-1, None]),
+            lambda x: causal(x + ops.arange_like(x, 1)[::-1, None]),
             "treats each time differently",
         ),
         (lambda x: causal(x, attention_bias=x @ x.transpose(0, 2, 1)), "do not follow its queries"),

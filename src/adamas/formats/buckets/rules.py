@@ -23,7 +23,7 @@ from adamas.formats.buckets.padded import (
 )
 from adamas.formats.buckets.windows import slide, spread
 from adamas.formats.lengths import rebuild_node
-from adamas.graph import draws, ops, primitives, views
+from adamas.graph import draws, dtypes, ops, primitives, views
 from adamas.graph.attention import nodes
 from adamas.graph.recurrent import GATES, recurrent
 from adamas.graph.value import ELEMENTWISE, ROWS, UNKNOWN, Shape, Value, broadcast_shape, constant
@@ -45,7 +45,7 @@ _LINEAR = frozenset(
         "broadcast_to",
     }
 )
-_TAKE_LIFTED = ELEMENTWISE | {"reshape"}
+_TAKE_LIFTED = ELEMENTWISE | {"reshape", "take"}
 
 
 def padded_op(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
@@ -256,10 +256,13 @@ def _concatenate(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Pa
 
 def _take(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     (x, indices), axis = operands, old.attrs["axis"]
-    chosen_steps, is_list = indices.value, indices.value.ndim == 2 and axis > 0
+    chosen_steps, is_list = indices.value, old.inputs[1].ndim == 2 and axis > 0
+    needs_rows = indices.is_lifted or (axis in x.lengths and not chosen_steps.has_rows)
+    if x.is_lifted or (needs_rows and not (axis and x.value.has_rows)):
+        raise CannotPadError("A value without rows has no one length.")
+    if indices.is_lifted:
+        chosen_steps = _with_rank(chosen_steps, old.inputs[1].ndim)
     if axis in x.lengths:
-        if not chosen_steps.has_rows:
-            raise CannotPadError("A value without rows has no one length.")
         last = along((x.lengths[axis] - 1)[:, None], 1, chosen_steps.ndim)
         chosen_steps = ops.minimum(chosen_steps, last)
     shift = 0 if axis else indices.value.ndim - 1
@@ -289,14 +292,25 @@ def _embedding(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padd
     return rewriting.guarded(Padded(views.take(table.value, read, 0), indices.lengths))
 
 
+def _extremes(dtype: str) -> tuple[float, float]:
+    """Return the first and the last number of a type, in the order of a sort."""
+    return (
+        dtypes.limits(dtype)
+        if dtype in dtypes.INTEGERS
+        else (0, 1)
+        if dtype == "bool"
+        else (-math.inf, math.nan)
+    )
+
+
 def _reduction(_: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     (x,), axes = operands, range(old.attrs["start"], old.attrs["stop"])
     lengths = {axis: length for axis, length in x.lengths.items() if axis not in axes}
     if lengths and x.value.has_rows and 0 in axes:
         raise CannotPadError("Rows of different lengths are reduced step by step.")
-    if old.op == "max" and x.value.dtype not in ("float32", "bool") and len(lengths) < len(x.lengths):
-        raise CannotPadError("An integer has no minus infinity.")
-    return Padded(rebuild_node(old, [x.filled(0 if old.op == "sum" else -math.inf, axes)]), lengths)
+    return Padded(
+        rebuild_node(old, [x.filled(0 if old.op == "sum" else _extremes(x.value.dtype)[0], axes)]), lengths
+    )
 
 
 def _softmax(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
@@ -309,6 +323,33 @@ def _softmax(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded
 def _cumsum(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     y = _stepwise(rewriting, old, operands)
     return rewriting.guarded(y) if old.has_rows and old.attrs["axis"] in y.lengths else y
+
+
+def _cumprod(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
+    (x,) = operands
+    return rewriting.guarded(Padded(rebuild_node(old, [x.filled(1)]), x.lengths))
+
+
+def _argsort(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
+    """The sort is stable, so the padding ends up behind every real step."""
+    (x,), last = operands, old.ndim - 1
+    if last not in x.lengths:
+        return _stepwise(rewriting, old, operands)
+    least, largest = _extremes(x.value.dtype)
+    lengths = dict(x.lengths)
+    if old.shape[last] is not UNKNOWN:
+        rewriting.require(lengths.pop(last) >= old.shape[last])
+    return Padded(
+        rebuild_node(old, [x.filled(least if old.attrs["descending"] else largest, [last])]), lengths
+    )
+
+
+def _scatter(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
+    """Pad a scatter within each step."""
+    lengths = rewriting.merged(x.lengths for x in operands)
+    if old.attrs["axis"] in lengths:
+        raise CannotPadError("The padding would be scattered among the real steps.")
+    return rewriting.guarded(Padded(rebuild_node(old, [x.filled() for x in operands]), lengths))
 
 
 def _matmul(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
@@ -396,6 +437,9 @@ RULES: Mapping[str, Rule] = {
     "max": _reduction,
     "softmax": _softmax,
     "cumsum": _cumsum,
+    "cumprod": _cumprod,
+    "argsort": _argsort,
+    "scatter": _scatter,
     "matmul": _matmul,
     "batched_matmul": _batched_matmul,
     "batch_norm": _batch_norm,
