@@ -41,6 +41,13 @@ def test_random_mixtures_of_features_match_the_interpreter(seed):
 
 
 @pytest.mark.slow
+def test_a_few_queries_of_a_great_depth_have_a_kernel_of_their_own():
+    scene = Scene(2, 37, (6, 2), (141, 9), bias="hk", masks=("bk",))
+    forward, _ = check(scene, guarded_device("avx2"))
+    assert "head_block" in forward.kernel.anchor.attrs
+
+
+@pytest.mark.slow
 def test_threads_share_one_long_head_by_its_queries_and_by_its_keys():
     scene = Scene(430, 430, (1, 1), (16, 9), bias="k", masks=("bk",), is_causal=True, batch=1)
     device = guarded_device("avx2")

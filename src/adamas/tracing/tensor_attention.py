@@ -24,7 +24,7 @@ def attention(context: EagerContext, *arguments: Any) -> Strided:
     """Run `ops.dot_product_attention` on its arguments, of which some are tensors."""
     from adamas.tracing.tensors import wrap  # Tensors import their ops.
 
-    *given, scale, is_causal, dropout = arguments
+    *given, scale, is_causal, _, dropout = arguments
     query, key, value = (wrap(context, view_on(context, x)) for x in given[:3])
     bias, mask = (None if x is None else wrap(context, view_on(context, x)) for x in given[3:])
     nodes.check_shapes(query.shape, key.shape, value.shape)

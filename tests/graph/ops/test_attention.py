@@ -98,6 +98,12 @@ def test_dropout_drops_its_share_of_weights_anew_at_each_call_and_repeats_with_t
         assert ((first == 0) & (other == 0)).mean() == pytest.approx(0.25**2, abs=0.01)
 
 
+def test_long_arrays_are_taken_in_blocks_of_queries(monkeypatch):
+    expected = attend(Q, K, V, BIAS)
+    monkeypatch.setattr("adamas.graph.attention.reference._SCORES_AT_ONCE", 2 * K[..., 0].size * 2)
+    np.testing.assert_allclose(attend(Q, K, V, BIAS), expected, rtol=1e-6)
+
+
 def test_one_query_may_serve_a_whole_batch_and_the_scale_may_be_an_array():
     expected = ops.dot_product_attention(Q[:1].repeat(2, 0), K, V, scale=2)
     assert_close(ops.dot_product_attention(Q[:1], K, V, scale=np.array([2])), expected)
@@ -113,6 +119,7 @@ def test_one_query_may_serve_a_whole_batch_and_the_scale_may_be_an_array():
         ({"query": Q[:, :, :3]}, "multiple of the key's"),
         ({"query": Q.repeat(2, 0)}, "same batch"),
         ({"mask": MASK[:, 0, 0]}, r"write mask\[:, None, None, :\]"),
+        ({"mask": np.where(MASK, 0, -np.inf)}, "negative numbers as the bias"),
         ({"bias": BIAS[:3]}, "must broadcast"),
         ({"scale": np.nan}, "scale must be a finite number"),
         ({"scale": np.ones(3)}, "scale must be one number"),

@@ -97,6 +97,17 @@ def test_padding_on_either_side_changes_nothing_at_any_length(exact):
     assert_close(model.predict(TOKENS[1:2, :3]), expected[1:2])
 
 
+@pytest.mark.parametrize("shape", [(None, None, 5), (None, 2, 5)])
+def test_images_may_have_any_size(shape, exact):
+    def model(shape):
+        x = ad.Input(shape)
+        return ad.Model(x, heads(ad)(x, x, return_attention_scores=True), seed=0, device=exact)
+
+    images = X.reshape(4, 3, 2, 5)
+    for actual, expected in zip(*(model(s).predict(images) for s in (shape, (3, 2, 5))), strict=True):
+        assert_close(actual, expected)
+
+
 def test_a_query_that_sees_no_key_gives_the_bias_of_the_output(exact):
     x = ad.Input((6, 5))
     layer = heads(ad, bias_initializer=0.25)
@@ -154,6 +165,7 @@ def test_a_saved_model_keeps_its_attention_and_dropout(tmp_path, exact):
         (lambda x: heads(ad, attention_axes=2)(x, x), "attention_axes must be distinct axes from 1 to 1"),
         (lambda x: heads(ad)(x, x, attention_mask=x > 0), r"needs \(rows, queries, keys\)"),
         (lambda x: heads(ad)(x, x, attention_mask=x[:, :, 0] > 0), "value_mask"),
+        (lambda x: heads(ad)(x, x, attention_mask=-1e9 * ~BAND), "negative numbers as the bias"),
         (lambda x: heads(ad)(x, x, key_mask=x > 0), r"needs \(rows, length\)"),
         (lambda x: heads(ad)(x[..., None], x[..., None], use_causal_mask=True), "a single axis"),
     ],

@@ -1,5 +1,6 @@
 """The ops of attention in float64 NumPy, for the interpreter. `nodes` says what they mean."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,33 @@ from adamas.graph.value import Value
 
 Array = NDArray[Any]
 
+_SCORES_AT_ONCE = 2**22
+
 
 def compute(node: Value, inputs: list[Array]) -> Array:
     """Return the result of one of the fused ops."""
     a = Attention.of(node, inputs)
+    if node.op != "attention":
+        return _computed(node, a, inputs[-1])
+    # Ops on arrays run here too, so the result takes the queries in blocks.
+    batch, queries, heads, _ = a.query.shape
+    step = max(_SCORES_AT_ONCE // max(batch * heads * a.key.shape[1], 1), 1)
+    blocks = (_some_queries(a, slice(start, start + step)) for start in range(0, queries, step))
+    return np.concatenate([_computed(node, block) for block in blocks], 1)
+
+
+def _some_queries(a: Attention[Array], part: slice) -> Attention[Array]:
+    def cut(term: Array) -> Array:
+        return term[:, :, part] if term.shape[2] > 1 else term
+
+    masks = tuple(map(cut, a.masks))
+    if a.is_causal:
+        masks += (np.arange(a.key.shape[1]) <= np.arange(a.query.shape[1])[part, None],)
+    bias, seeds = None if a.bias is None else cut(a.bias), None if a.seeds is None else a.seeds[:, part]
+    return replace(a, query=a.query[:, part], bias=bias, masks=masks, seeds=seeds, is_causal=False)
+
+
+def _computed(node: Value, a: Attention[Array], upstream: Any = None) -> Array:
     group = a.query.shape[2] // a.key.shape[2]
     q, k, v = (x.swapaxes(1, 2) for x in (a.query, a.key.repeat(group, 2), a.value.repeat(group, 2)))
     # What is not finite spoils its own scores, so that it never meets a weight of 0 in a product.
@@ -33,7 +57,7 @@ def compute(node: Value, inputs: list[Array]) -> Array:
     if node.op == "attention":
         return result.swapaxes(1, 2)
 
-    upstream = np.where(sees_any, inputs[-1].swapaxes(1, 2), 0)
+    upstream = np.where(sees_any, upstream.swapaxes(1, 2), 0)
     by_weight = upstream @ v.swapaxes(2, 3) * kept
     by_score = np.where(is_seen, weights * (by_weight - (upstream * result).sum(3, keepdims=True)), 0)
     match node.attrs["of"]:

@@ -11,7 +11,7 @@ from adamas.graph.attention import nodes
 from adamas.graph.methods import for_tensors_too
 from adamas.graph.ops.elementwise import equal
 from adamas.graph.ops.random import random_uniform
-from adamas.graph.value import Value, as_float, as_value, describe
+from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe
 
 
 @for_tensors_too
@@ -23,6 +23,7 @@ def dot_product_attention(
     mask: Value | None = None,
     scale: float | None = None,
     is_causal: bool = False,
+    flash_attention: bool | None = None,
     dropout: float = 0.0,
 ) -> Value:
     """Return `softmax(scale * query @ key.T + bias) @ value` for each head, without storing the scores.
@@ -40,6 +41,7 @@ def dot_product_attention(
         mask: Booleans that broadcast likewise, and are true where a query may see a key.
         scale: The factor of the products, by default `1 / sqrt(depth)`.
         is_causal: Whether query `i` sees only the keys up to `i`.
+        flash_attention: Keras's switch. It has no effect, since the kernels are always fused.
         dropout: The probability of dropping each weight. It always applies, so a layer passes
             `0.1 if scope.training else 0`.
 
@@ -85,4 +87,11 @@ def as_mask(mask: object) -> Value:
     value = as_value(mask)
     if value.op == "cast" and value.inputs[0].dtype == "bool":
         return value.inputs[0]
+    if value.dtype == "float32" and not value.has_rows:
+        # In PyTorch a mask of floats is added to the scores. Here its zeros would hide the wrong keys.
+        message = "A mask is true, or 1, where a query may see a key. Pass negative numbers as the bias."
+        if recorder := CAPTURE.get():
+            recorder.require(~(value < 0), message)
+        elif value.op == "array" and (value.attrs["elements"].array < 0).any():
+            raise AdamasError(message)
     return value if value.dtype == "bool" else ~equal(value, 0)

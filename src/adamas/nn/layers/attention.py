@@ -11,6 +11,7 @@ from adamas.arguments import are_whole_numbers, flag, number, strict, whole_numb
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives
 from adamas.graph.attention import nodes
+from adamas.graph.open_lengths import positions_along, reshape_to
 from adamas.graph.ops.attention import as_mask
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn.constraints import ConstraintLike
@@ -28,6 +29,7 @@ class _Attention(Layer):
 
     _: KW_ONLY
     sliding_window: int | None = None
+    flash_attention: bool | None = None
     use_gate: bool = False
     kernel_initializer: InitializerLike = "glorot_uniform"
     bias_initializer: InitializerLike = "zeros"
@@ -85,12 +87,11 @@ class _Attention(Layer):
         sequences = self._checked_inputs([query, value] if key is None else [query, value, key])
         terms = {"query_mask": query_mask, "value_mask": value_mask, "key_mask": key_mask}
         terms |= {"attention_mask": attention_mask, "attention_bias": attention_bias}
-        per_row = {name: term for name, term in terms.items() if term is not None and is_batch(term)}
+        given = {name: term for name, term in terms.items() if term is not None}
+        per_row = {name: term for name, term in given.items() if is_batch(term)}
         options = {
             "names": tuple(per_row),
-            "shared": {
-                name: term for name, term in terms.items() if term is not None and name not in per_row
-            },
+            "shared": {name: term for name, term in given.items() if name not in per_row},
             "return_attention_scores": flag("return_attention_scores", return_attention_scores),
             "use_causal_mask": flag("use_causal_mask", use_causal_mask),
         }
@@ -114,7 +115,7 @@ class _Attention(Layer):
         query, value, key = x[0], x[1], x[count - 1]
         terms = {**dict(zip(names, x[count:], strict=True)), **(shared or {})}
         s = self._settings()
-        layout = _Layout(query.shape, value.shape, key.shape, s.axes)
+        layout = _Layout(query, value, key, s.axes)
 
         def project(name: str, inputs: Value, heads: int, depth: int) -> Value:
             return self._dense(scope, name, inputs, inputs.shape[-1:], (heads, depth))
@@ -159,9 +160,8 @@ class _Attention(Layer):
         )
         y = x @ primitives.reshape(kernel, matrix)
         if self._settings().use_bias:
-            y = y + primitives.reshape(
-                scope._weight_from(self, "bias", outputs, name=f"{name}_bias"), matrix[1:]
-            )
+            bias = scope._weight_from(self, "bias", outputs, name=f"{name}_bias")
+            y = y + primitives.reshape(bias, matrix[1:])
         return y
 
 
@@ -181,9 +181,9 @@ class _Settings(NamedTuple):
 class _Layout:
     """Arranges inputs of any rank: the attended axes become one, and the others join the heads."""
 
-    def __init__(self, query: Shape, value: Shape, key: Shape, axes: Shape | None) -> None:
-        rank = len(query)
-        if rank < 3 or len(value) != rank or key[:-1] != value[:-1]:
+    def __init__(self, query: Value, value: Value, key: Value, axes: Shape | None) -> None:
+        rank = query.ndim
+        if rank < 3 or value.ndim != rank or key.shape[:-1] != value.shape[:-1]:
             raise AdamasError(
                 "Its inputs must be sequences, of shape (rows, length, features), and the key and the value "
                 "must have the same length."
@@ -194,9 +194,11 @@ class _Layout:
         if len(self.attended) + len(self.others) != len(inner):
             raise AdamasError(f"attention_axes must be distinct axes from 1 to {rank - 2}, but is {axes}.")
         self.order = [0, *self.attended, *self.others, rank - 1]
-        self.queries, self.keys = ([shape[axis] for axis in self.attended] for shape in (query, key))
-        self.separate = [query[axis] for axis in self.others]
-        if self.separate != [key[axis] for axis in self.others] or UNKNOWN in self.separate:
+        self.query, self.key = query, key
+        self.queries, self.keys = ([x.shape[axis] for axis in self.attended] for x in (query, key))
+        self.joins_open_lengths = len(self.attended) > 1 and UNKNOWN in (*self.queries, *self.keys)
+        self.separate = [query.shape[axis] for axis in self.others]
+        if self.separate != [key.shape[axis] for axis in self.others] or UNKNOWN in self.separate:
             raise AdamasError(
                 "The axes that are not in attention_axes need the same known lengths in all inputs."
             )
@@ -210,14 +212,24 @@ class _Layout:
     def from_heads(self, y: Value) -> Value:
         """Undo `as_heads` for the result."""
         width = y.shape[2] * y.shape[3] // math.prod(self.separate)
-        y = primitives.reshape(y, (ROWS, *self.queries, *self.separate, width))
+        y = self._reshaped(y, [ROWS, *self._lengths(self.query), *self.separate, width])
         return ops.transpose(y, [self.order.index(axis) for axis in range(y.ndim)])
 
     def as_scores(self, weights: Value, heads: int) -> Value:
-        return primitives.reshape(weights, (ROWS, *self.separate, heads, *self.queries, *self.keys))
+        pairs = [*self._lengths(self.query), *self._lengths(self.key)]
+        return self._reshaped(weights, [ROWS, *self.separate, heads, *pairs])
+
+    def _lengths(self, x: Value) -> list[Any]:
+        """Return the attended lengths. If a reshape could not work them out later, they are rulers."""
+        return [positions_along(x, a) if self.joins_open_lengths else x.shape[a] for a in self.attended]
+
+    def _reshaped(self, x: Value, lengths: list[Any]) -> Value:
+        return reshape_to(x, lengths) if self.joins_open_lengths else primitives.reshape(x, tuple(lengths))
 
     def as_term(self, name: str, x: Value, heads: int) -> Value:
         """Give a mask or a bias the axes (rows, heads, queries, keys), of which it may lack some."""
+        if self.joins_open_lengths:
+            raise AdamasError(f"With several attention axes, {name} needs their lengths to be known.")
         groups = [[ROWS], [*self.separate, heads], self.queries, self.keys]
         full, pairs = [n for group in groups for n in group], 2 * len(self.attended)
         shape, is_padding = list(x.shape), not name.startswith("attention")
@@ -273,6 +285,7 @@ class MultiHeadAttention(_Attention):
         output_shape: The output's last length, or lengths. By default it is the query's.
         attention_axes: The axes to attend along, by default all but the rows and the features.
         sliding_window: If given, a query sees only keys that are fewer than this many steps away.
+        flash_attention: Keras's switch. It has no effect, since the kernels are always fused.
         use_gate: Whether to multiply the heads' results by a sigmoid of another projection of the query.
         kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer, kernel_constraint,
             bias_constraint: As for `Dense`, for every projection.

@@ -16,7 +16,7 @@ from adamas.kernels.cpu.attention.operands import Head, Span, at_least_zero, exp
 from adamas.kernels.cpu.chip import LINE, part
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, multiply, panel_width, tile_rows, transpose_block
-from adamas.kernels.index import Index, ceil_div, minimum, round_up
+from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
 
 _QUERY_BLOCK, _KEY_BLOCK = 192, 96
@@ -92,7 +92,7 @@ class _Backward(Blocks):
         def if_seeing(x: Expr, otherwise: float = 0) -> Expr:
             return f.select(sees, x, otherwise) if self.given.hides_keys or self.queries % self.panel else x
 
-        def of_query(array: View) -> Callable[[int], Place]:
+        def of_query(array: View) -> Callable[[Count], Place]:
             return lambda at: array[head.row, query, head.number, at]
 
         for at, lanes in self.along(self.depth):

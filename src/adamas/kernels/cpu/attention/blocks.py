@@ -112,16 +112,14 @@ class Blocks(Operands):
             if a.hides_keys:
                 f.store(self._offsets[line], bias)
             for (source, packed, factor), check in zip(parts, checks, strict=True):
-                total = None
+                total = f.variable(f.literal(-0.0, lanes=self.lanes))
                 for at, lanes in self.along(source.shape[3]):
                     x = f.load(self.view(source)[head.row, keys.start + line, head.key_head, at], lanes)
                     x = x if factor == 1 else x * factor
                     x = f.select(is_seen, x, 0) if self.key_terms else x
                     f.store(packed[line, at], x)
-                    x = x if lanes == self.lanes else f.fold(x, Expr.__add__)
-                    total = x if total is None else total + x
-                if a.hides_keys and total is not None:
-                    check.set(check.get() + total)
+                    total.set(total.get() + (x if lanes == self.lanes else f.fold(x, Expr.__add__)))
+                check.set(check.get() + total.get())
         if a.hides_keys:
             # A sum is finite only if all of its terms are.
             is_finite = abs(f.fold(checks[0].get() + checks[1].get(), Expr.__add__)) < math.inf

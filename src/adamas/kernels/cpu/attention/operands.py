@@ -8,12 +8,12 @@ from functools import reduce
 from adamas.compiler.target import Placement
 from adamas.graph.attention.nodes import Attention, scores_shape
 from adamas.graph.value import Value
-from adamas.kernels.cpu.chip import part
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.index import Count, Index, ceil_div, minimum
 from adamas.kernels.language import Expr, Place, View, polynomial
 
 _TASK_PAIRS = 8192  # So many pairs of a query and a key are worth a task.
+_UNROLLED_VECTORS = 16
 _ROUNDER = 1.5 * 2**23 + 127  # Adding it leaves the nearest integer in the low bits, as a float32's exponent.
 _POWER_OF_TWO = (1.0, 0.693147004, 0.240222424, 0.0555073358, 9.67151299e-3, 1.32647273e-3)
 """A minimax fit of `2 ** r` for `r` from -0.5 to 0.5, with a relative error of 1e-7."""
@@ -25,9 +25,8 @@ def exp_of_difference(x: Expr) -> Expr:
     x = k.select(x < -88, -88, x)
     rounded = k.fma(x, 1 / math.log(2), _ROUNDER)
     fraction = k.fma(x, 1 / math.log(2), _ROUNDER - rounded)
-    return polynomial(fraction, _POWER_OF_TWO) * k.reinterpret(
-        k.reinterpret(rounded, "int32") << 23, "float32"
-    )
+    power = k.reinterpret(k.reinterpret(rounded, "int32") << 23, "float32")
+    return polynomial(fraction, _POWER_OF_TWO) * power
 
 
 def or_zero(largest: Expr) -> Expr:
@@ -77,9 +76,8 @@ class Operands:
     def view(self, value: Value) -> View:
         """Return an operand as an array, in which any index reads an axis of length 1."""
         dense = View.dense(self.f.fused.buffer(value), value.shape)
-        return View(
-            dense.buffer, tuple(by * (n != 1) for by, n in zip(dense.strides, value.shape, strict=True))
-        )
+        strides = (by * (length != 1) for by, length in zip(dense.strides, value.shape, strict=True))
+        return View(dense.buffer, tuple(strides))
 
     def units(self, *counts: int) -> Iterator[tuple[Index, ...]]:
         """Yield this worker's rows, each with the coordinates of its independent pieces of work."""
@@ -89,10 +87,12 @@ class Operands:
             yield from f.grid(rows, *counts)
             return
         total = rows * math.prod(counts)
-        per_task = ceil_div(_TASK_PAIRS * math.prod(counts), self.heads * self.queries * self.keys)
-        (task,) = f.tasks(ceil_div(total.high, per_task))
-        for unit in f.range(part(total, task * per_task, per_task)):
-            yield tuple((task * per_task + unit).known(0, total.high - 1).digits((rows.high, *counts)))
+        # Tasks take the pieces by turns, so a batch of any size has work for them all, or finds few empty.
+        pairs = rows.high * self.heads * self.queries * self.keys
+        tasks = min(total.high, ceil_div(pairs, _TASK_PAIRS), f.anchor.attrs["most_tasks"])
+        (task,) = f.tasks(tasks)
+        for turn in f.range((total - task + tasks - 1) // tasks):
+            yield tuple((turn * tasks + task).known(0, total.high - 1).digits((rows.high, *counts)))
 
     def term(self, terms: list[Value], head: Head, query: Count, key: Count, lanes: int = 1) -> Expr:
         """Return the bias among `terms` for neighbouring keys, or minus infinity where a mask is false."""
@@ -119,14 +119,17 @@ class Operands:
         end = f.index(stop.get(), 0, most)
         return minimum(f.index(first.get(), 0, most), end), end
 
-    def along(self, depth: int) -> list[tuple[int, int]]:
-        """Return the start and lanes of each vector of a depth."""
-        return [(at, min(self.lanes, depth - at)) for at in range(0, depth, self.lanes)]
+    def along(self, depth: int) -> Iterator[tuple[Count, int]]:
+        """Yield the start and lanes of each vector of a depth. The loop is unrolled unless it is long."""
+        if depth > _UNROLLED_VECTORS * self.lanes:
+            return self.f.vectors(depth)
+        return ((at, min(self.lanes, depth - at)) for at in range(0, depth, self.lanes))
 
-    def dot(self, depth: int, first: Callable[[int], Place], second: Callable[[int], Place]) -> Expr:
+    def dot(self, depth: int, first: Callable[[Count], Place], second: Callable[[Count], Place]) -> Expr:
         """Return the dot product of two vectors, each given by the place of an element."""
-        f, sums = self.f, dict[int, Expr]()
+        f = self.f
+        widths = sorted({min(self.lanes, depth), depth % self.lanes} - {0})
+        sums = {lanes: f.variable(f.literal(0, lanes=lanes)) for lanes in widths}
         for at, lanes in self.along(depth):
-            a, b = f.load(first(at), lanes), f.load(second(at), lanes)
-            sums[lanes] = f.fma(a, b, sums[lanes]) if lanes in sums else a * b
-        return reduce(Expr.__add__, (f.fold(x, Expr.__add__) for x in sums.values()))
+            sums[lanes].set(f.fma(f.load(first(at), lanes), f.load(second(at), lanes), sums[lanes].get()))
+        return reduce(Expr.__add__, (f.fold(total.get(), Expr.__add__) for total in sums.values()))
