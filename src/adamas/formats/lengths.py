@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from adamas.errors import AdamasError
 from adamas.formats.native.node_json import read_node, write_node
-from adamas.graph import ops
+from adamas.graph import ops, primitives
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, describe
 from adamas.graph.walk import topological
 from adamas.nn.network import Network, Port, input_value
@@ -99,6 +99,10 @@ def rebuild_node(old: Value, inputs: list[Value]) -> Value:
         # Several unknown lengths keep their order.
         lengths = (n for n, was in zip(inputs[0].shape, old.inputs[0].shape, strict=True) if was is UNKNOWN)
         return ops.reshape(inputs[0], [next(lengths) if n is UNKNOWN else n for n in old.shape])
+    if old.op == "broadcast":
+        given = (1,) * (old.ndim - inputs[0].ndim) + inputs[0].shape
+        shape = tuple(now if was is UNKNOWN else was for was, now in zip(old.shape, given, strict=True))
+        return primitives.broadcast(inputs[0], shape)
     if old.op == "softmax":  # `ops.softmax` refuses an axis of length 1, but a sequence may have one step.
         return Value(old.op, inputs, inputs[0].shape, old.dtype)
     value = read_node(write_node(old, []), inputs)
