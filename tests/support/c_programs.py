@@ -23,6 +23,11 @@ def _packed(rows, kind):
     return np.asarray(rows, kind)
 
 
+def _code(c_type):
+    """Return NumPy's name for a type such as float or int32_t."""
+    return c_type.removesuffix("_t") if c_type.endswith("_t") else c_type[0]
+
+
 class Program:
     """An executable built around the exported `m.c`. Its self-test runs first, and must pass."""
 
@@ -32,8 +37,12 @@ class Program:
         signature = re.search(rf"int m_{verb}\((.*)\);", header)[1]
         signature = signature.replace("char *const", "text")
         arguments = re.findall(r"(const )?(\w+) (\w+)\[(\w+)\]", signature)
-        self._inputs = ["S64" if kind == "text" else kind[0] for is_read, kind, _, _ in arguments if is_read]
-        written = [(name, kind[0], int(sizes[size])) for read, kind, name, size in arguments[:-1] if not read]
+        self._inputs = [
+            "S64" if kind == "text" else _code(kind) for is_read, kind, _, _ in arguments if is_read
+        ]
+        written = [
+            (name, _code(kind), int(sizes[size])) for read, kind, name, size in arguments[:-1] if not read
+        ]
         self._record = np.dtype([("code", "i"), *((name, kind, (size,)) for name, kind, size in written)])
         reads = " && ".join(f"fread({n}, sizeof {n}, 1, stdin)" for read, _, n, _ in arguments if read)
         passed = ", ".join("pointers" if kind == "text" else name for _, kind, name, _ in arguments)

@@ -35,6 +35,8 @@ class Dialect:
     """What precedes a long loop. Left to itself, NVRTC unrolls one until its loads take every register."""
     has_pragmas: bool = True
     fma: str = "fma"
+    copied_types: tuple[str, ...] = ()
+    """The types whose buffers are untyped, and reached by functions such as `load_i32` and `store_i32`."""
 
 
 OPENCL = Dialect(
@@ -182,6 +184,11 @@ class _Renderer:
         space = self.dialect.in_local if place.buffer in self.local else self.dialect.in_global
         return kind, f"*({space}{kind}*)({place.buffer.name} + {self.index(place.at)})"
 
+    def as_copied(self, place: Place) -> str | None:
+        """Return the arguments that name an element of one of the dialect's `copied_types`."""
+        is_copied = place.buffer.dtype in self.dialect.copied_types and place.buffer not in self.local
+        return f"{place.buffer.name}, {self.index(place.at)}" if is_copied else None
+
     def block(self, body: list[Statement]) -> None:
         self.terms = self.terms.new_child()
         for statement in body:
@@ -214,6 +221,8 @@ class _Renderer:
                     self.lines.append(f"{{ {vector[0]} lanes;")
                     self.assign([f"lanes.{lane}" for lane in "xyzw"], value)
                     self.lines.append(f"{vector[1]} = lanes; }}")
+                elif arguments := self.as_copied(place):
+                    self.lines.append(f"store_{stored_type(value.dtype)}({arguments}, {_lanes(value)[0]});")
                 else:
                     self.assign(self.elements(place, value.lanes), value)
             case ("barrier",):
@@ -235,6 +244,8 @@ class _Renderer:
                 if vector := self.as_vector(place, result.lanes):
                     loaded = self.declare(*vector)
                     return [f"{loaded}.{lane}" for lane in "xyzw"]
+                if arguments := self.as_copied(place):
+                    return [f"load_{stored_type(result.dtype)}({arguments})"]
                 return self.elements(place, result.lanes)
             case "get", variable:
                 return _lanes(variable)

@@ -203,5 +203,5 @@ def apply(op: str, dtype: str, *operands: Expr) -> Expr:
     """Emit an elementwise op whose result has this type."""
     if op == "cast":
         return integers.cast(operands[0], dtype)
-    is_special = dtype in INTEGERS and op in integers.FUNCTIONS
+    is_special = operands[-1].dtype in INTEGERS and op in integers.FUNCTIONS
     return (integers.FUNCTIONS if is_special else FUNCTIONS)[op](*operands)

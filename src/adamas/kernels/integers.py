@@ -3,6 +3,7 @@
 Each gives what NumPy does. An unsafe operand is replaced before the instruction sees it.
 """
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -33,6 +34,18 @@ def cast(x: Expr, dtype: str) -> Expr:
     is_low, is_high = x <= low, x >= high + 1
     inside = k.convert(k.select((x > low) & (x < high + 1), x, 0), dtype)
     return k.select(is_high, high, k.select(is_low, low, inside))
+
+
+def _comparison(op: str, holds: Callable[[float, float], bool]) -> Callable[[Expr, Expr], Expr]:
+    """Settle at once a comparison whose result is certain, since C compilers warn of those."""
+
+    def compare(a: Expr, b: Expr) -> Expr:
+        first, second = (limits(x.dtype) if x.literal is None else [x.literal] for x in (a, b))
+        results = {holds(0, 0)} if a is b else {holds(x, y) for x in first for y in second}
+        is_certain = len(results) == 1 and (op != "equal" or a is b)
+        return a.builder.literal(results.pop(), "bool") if is_certain else a.builder.apply(op, a, b)
+
+    return compare
 
 
 def _divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
@@ -110,6 +123,11 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "floor": lambda x: x,
     "floor_divide": lambda a, b: _divmod(a, b)[0],
     "mod": lambda a, b: _divmod(a, b)[1],
+    "less": _comparison("less", operator.lt),
+    "less_equal": _comparison("less_equal", operator.le),
+    "equal": _comparison("equal", operator.eq),
+    "maximum": lambda a, b: a.builder.select(FUNCTIONS["less"](a, b), b, a),
+    "minimum": lambda a, b: a.builder.select(FUNCTIONS["less"](a, b), a, b),
     "bitwise_and": Expr.__and__,
     "bitwise_or": Expr.__or__,
     "bitwise_xor": Expr.__xor__,

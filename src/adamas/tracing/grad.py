@@ -10,6 +10,7 @@ from adamas.arguments import are_whole_numbers, strict
 from adamas.errors import AdamasError
 from adamas.graph import draws
 from adamas.graph.composites import expand
+from adamas.graph.dtypes import INTEGERS
 from adamas.graph.gradients import gradients
 from adamas.graph.value import Value, as_float, as_value, parameter
 from adamas.graph.walk import dependents, substitute, topological
@@ -103,6 +104,10 @@ def _value_and_gradients(
         leaf = stands_for.get(id(leaf), leaf)
         if isinstance(leaf, Weight) and leaf in by_weight:
             return by_weight[leaf]
+        if isinstance(leaf, Value) and leaf.dtype in INTEGERS:
+            raise AdamasError(
+                f'An argument of {leaf.dtype} has no gradient. Convert it with astype("float32").'
+            )
         # Each is a numbered copy, so that nothing else which equals the argument is differentiated too.
         original = as_float(leaf)
         variable = Value("cast", (original,), original.shape, "float32", variable=next(_serials))

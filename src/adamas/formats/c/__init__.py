@@ -15,7 +15,7 @@ from adamas.formats.c import pipeline, saving, self_test
 from adamas.formats.c.functions import ExportedFunction, exported_functions, helper_definitions
 from adamas.formats.c.header import header
 from adamas.formats.c.jacobian import JacobianFunction
-from adamas.formats.c.literals import initialised, prefix_of, quoted, table
+from adamas.formats.c.literals import C_TYPES, initialised, prefix_of, quoted, table
 from adamas.formats.c.lowering import MAX_CONSTANTS, Tables, check_limit
 from adamas.formats.c.saving import check_destination
 from adamas.formats.c.self_test import CASES
@@ -61,7 +61,7 @@ def write(path: Path, contents: Contents, with_pipeline: bool, with_jacobian: bo
         C99.prelude,
         *(initialised(f"const char *const {prefix}_{n}s", [*map(quoted, names[n])], 1) for n in names),
         *(f"const char *const {prefix}_negative_label = {quoted(label)};\n" for label in negative_labels),
-        *(table(name, array) for name, array in arrays.items()),
+        *(table(name, array, C_TYPES[array.dtype.name]) for name, array in arrays.items()),
         unit.definitions(),
         *([pipeline.definitions(pipelines)] if pipelines else []),
         *([raw_jacobian.chain_rule_definition()] if raw_jacobian else []),

@@ -4,18 +4,20 @@ Each checks its inputs, runs a compiled plan, and checks its outputs.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from adamas.compiler.plan import Arena, Computation
 from adamas.compiler.planner import make_plan
 from adamas.errors import AdamasError
 from adamas.formats.c import pipeline
+from adamas.formats.c.literals import C_TYPES, FLOATS
 from adamas.formats.c.lowering import Tables, lower, used_embeddings
 from adamas.formats.lengths import with_shapes
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline import exported_pipeline
 from adamas.formats.pipeline.operations import ExportedPipeline
+from adamas.graph.casts import declared_types
 from adamas.graph.recurrent import GATES
 from adamas.graph.value import UNKNOWN, Value, describe
 from adamas.graph.walk import topological
@@ -48,7 +50,7 @@ def helper_definitions(code: Iterable[str]) -> list[str]:
     return [
         template.replace("KIND", c_type)
         for name, template in _HELPERS.items()
-        for c_type in ("float", "double")
+        for c_type in FLOATS
         if f"{name}_{c_type}" in called
     ]
 
@@ -63,10 +65,18 @@ class Argument:
     macro: str
     """The name of the macro that gives its size."""
     description: str = ""
+    is_bool: bool = False
 
     @property
     def declaration(self) -> str:
         return f"{self.c_type} {self.name}[{self.macro}]"
+
+    @property
+    def blanking(self) -> str:
+        """The statement that fills it with `NO_ANSWER`, which for an integer has every bit set."""
+        if self.c_type in FLOATS:
+            return f"spoil_{self.c_type}({self.name}, {self.macro});"
+        return f"memset({self.name}, {0 if self.is_bool else 255}, sizeof({self.c_type}) * {self.macro});"
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,21 @@ class ExportedFunction:
 
     @cached_property
     def results(self) -> list[Value]:
-        return lower(self.network)
+        has_targets = bool(self.preprocessing and self.preprocessing.targets)
+        output_types = ["float32" if has_targets else port.value.dtype for port in self.network.outputs]
+        return lower(self.network, self.input_types, output_types)
+
+    @cached_property
+    def input_types(self) -> list[str]:
+        """The type of each input of the network. An embedding's indices are floats, which hold them all."""
+        network = self.network
+        dtypes = declared_types(
+            (port.value for port in network.inputs), (port.value for port in network.outputs)
+        )
+        return [
+            "float32" if self.preprocessing or limits.all() else dtype
+            for dtype, limits in zip(dtypes, network.index_limits, strict=True)
+        ]
 
     @cached_property
     def inputs(self) -> list[Argument]:
@@ -95,12 +119,13 @@ class ExportedFunction:
             size = len(self.preprocessing.texts)
             texts = self._argument("texts", TEXT, size, "the columns of text in UTF-8, or NULL if missing")
             return [arg for arg in (numbers, texts) if arg.size]
-        return self._arguments("input", "float", self.network.inputs)
+        return self._arguments("input", [C_TYPES[dtype] for dtype in self.input_types], self.network.inputs)
 
     @cached_property
     def outputs(self) -> list[Argument]:
-        c_type = "double" if self.preprocessing and self.preprocessing.targets else "float"
-        return self._arguments("output", c_type, self.network.outputs)
+        has_targets = bool(self.preprocessing and self.preprocessing.targets)
+        c_types = ["double" if has_targets else C_TYPES[port.value.dtype] for port in self.network.outputs]
+        return self._arguments("output", c_types, self.network.outputs)
 
     @cached_property
     def state(self) -> list[Argument]:
@@ -124,7 +149,7 @@ class ExportedFunction:
         macro = f"STEP_{name.upper()}_SIZE" if self.state else f"{name.upper()}_SIZE"
         return Argument(name, c_type, size, self.macro(macro), description)
 
-    def _arguments(self, stem: str, c_type: str, ports: tuple[Port, ...]) -> list[Argument]:
+    def _arguments(self, stem: str, c_types: list[str], ports: tuple[Port, ...]) -> list[Argument]:
         """Return an argument for each of the network's inputs or outputs, except the state."""
         if self.state:
             ports = ports[:-1]
@@ -132,7 +157,8 @@ class ExportedFunction:
         for number, port in enumerate(ports):
             name = stem if len(ports) == 1 else f"{stem}_{number}"
             description = f"{port.name}, of shape {describe(port.value.shape[1:])}"
-            arguments.append(self._argument(name, c_type, port.value.size, description))
+            argument = self._argument(name, c_types[number], port.value.size, description)
+            arguments.append(replace(argument, is_bool=port.value.dtype == "bool"))
         return arguments
 
     def definition(self, unit: SourceFile, tables: Tables) -> tuple[str, int]:
@@ -179,7 +205,7 @@ class ExportedFunction:
 
     def _body(self, run: Run, allocate: Callable[[int], str]) -> list[str]:
         """Return the statements that fill the outputs. `allocate` spells the address of new workspace."""
-        targets = [arg.name if arg.c_type == "float" else allocate(arg.size) for arg in self.outputs]
+        targets = [allocate(arg.size) if arg.c_type == "double" else arg.name for arg in self.outputs]
         # The new state goes to the workspace until the indices are known to have been valid.
         targets += [allocate(arg.size) for arg in self.state]
         lines = run(targets, {})
@@ -189,14 +215,19 @@ class ExportedFunction:
             lines.append(f"restore_{self.verb}({targets[0]}, output);")
         return lines
 
-    def _fail_if(self, condition: str, code: str, to_nan: list[Argument]) -> list[str]:
-        """Return the statements that fill the `to_nan` arguments with NaN and return the error `code`."""
-        fills = [f"spoil_{arg.c_type}({arg.name}, {arg.macro});" for arg in to_nan]
-        return [f"if ({condition}) {{", *fills, f"return {self.macro(code)};", "}"]
+    def _fail_if(self, condition: str, code: str, to_blank: list[Argument]) -> list[str]:
+        """Return the statements that fill these arguments with `NO_ANSWER`, and return the error `code`."""
+        return [
+            f"if ({condition}) {{",
+            *(arg.blanking for arg in to_blank),
+            f"return {self.macro(code)};",
+            "}",
+        ]
 
 
 def _any_not_finite(arguments: list[Argument]) -> str:
-    return " || ".join(f"!all_finite_{arg.c_type}({arg.name}, {arg.macro})" for arg in arguments)
+    floats = (arg for arg in arguments if arg.c_type in FLOATS)
+    return " || ".join(f"!all_finite_{arg.c_type}({arg.name}, {arg.macro})" for arg in floats) or "0"
 
 
 def exported_functions(

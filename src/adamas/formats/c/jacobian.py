@@ -50,7 +50,8 @@ class JacobianFunction(ExportedFunction):
 
     @cached_property
     def results(self) -> list[Value]:
-        return lower(self._derived)
+        derived = self._derived
+        return lower(derived, [*self.input_types, "float32"], ["float32"] * len(derived.outputs))
 
     @cached_property
     def _features(self) -> list[tuple[int, int, Feature]]:

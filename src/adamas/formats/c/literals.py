@@ -18,6 +18,10 @@ _MAX_STRING_BYTES = 4095  # What C99 promises.
 _MAX_COMMENT_LENGTH = 200
 _PER_LINE = 6
 _SAFE = frozenset(string.ascii_letters + string.digits + " _-+.,:;()[]=<>'#%&")
+DTYPES = {"float": "float32", "double": "float64", "uint8_t": "uint8", "int32_t": "int32", "int64_t": "int64"}
+"""NumPy's name for each C type of numbers."""
+C_TYPES = {dtype: c_type for c_type, dtype in DTYPES.items()} | {"bool": "uint8_t"}
+FLOATS = ("float", "double")
 _SPECIAL = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
 
 
@@ -52,7 +56,9 @@ def quoted(text: str) -> str:
 
 
 def number(value: float, c_type: str = "double") -> str:
-    """Return a floating-point literal in hexadecimal, which every compiler must read exactly."""
+    """Return a literal. One for a float is hexadecimal, which every compiler must read exactly."""
+    if c_type not in FLOATS:
+        return "INT64_MIN" if value == -(2**63) else str(value)
     if not math.isfinite(value):
         return _SPECIAL[str(value)]
     digits, _, exponent = float(value).hex().partition("p")
@@ -69,5 +75,5 @@ def initialised(declaration: str, items: Sequence[str], per_line: int = _PER_LIN
 def table(name: str, values: NDArray[Any] | Iterable[float], c_type: str = "float") -> str:
     """Return the definition of a static constant array of these numbers."""
     with np.errstate(over="ignore"):
-        flat = np.asarray(values, np.float32 if c_type == "float" else np.float64).ravel()
+        flat = np.asarray(values, DTYPES[c_type]).ravel()
     return initialised(f"static const {c_type} {name}", [number(value, c_type) for value in flat.tolist()])

@@ -12,9 +12,11 @@ from adamas.compiler.fusion import unshaped
 from adamas.errors import AdamasError
 from adamas.formats.native.model_file import Contents
 from adamas.graph import ops, primitives, views
+from adamas.graph.casts import without_detours
 from adamas.graph.composites import drawn_in_inference, expand
+from adamas.graph.dtypes import promoted
 from adamas.graph.interpreter import interpret
-from adamas.graph.value import ROWS, Value, cast, parameter
+from adamas.graph.value import ROWS, Value, as_float, cast, name_of, parameter
 from adamas.graph.walk import rewrite, substitute, topological
 from adamas.nn.network import Network
 
@@ -54,16 +56,18 @@ def _for_plain_kernels(value: Value) -> Value:
     return value
 
 
-def lower(network: Network) -> list[Value]:
+def lower(network: Network, input_types: Sequence[str], output_types: Sequence[str]) -> list[Value]:
     """Return the outputs in primitive ops, and then the count of invalid indices if there is one."""
-    outputs = [cast(port.value, "float32") for port in network.outputs]
+    outputs = [cast(port.value, dtype) for port, dtype in zip(network.outputs, output_types, strict=True)]
     if found := drawn_in_inference(outputs):
         raise AdamasError(
             f"the model uses ops.{found[0].op}, but its C would have no generator. Export it as ONNX, or "
             "export a model that takes the noise as an Input, or that leaves it out."
         )
     results = expand([*outputs, *_count_bad_indices(network)], training=False)
-    results = rewrite(results, _for_plain_kernels)
+    inputs = zip((port.value for port in network.inputs), input_types, strict=True)
+    results = substitute(results, {x: as_float(parameter(name_of(x), x.shape, dtype)) for x, dtype in inputs})
+    results = rewrite(without_detours(results), _for_plain_kernels)
     values = topological(results)
     check_limit(len(values), _MAX_OPS, "ops")
     check_limit(sum(value.size for value in values), _MAX_ELEMENTS, "numbers in its ops' results")
@@ -85,15 +89,16 @@ class Tables:
         rowless = dict.fromkeys(unshaped(value) for value in operands if not value.has_rows)
         tables = {}
         for value in (value for value in rowless if value.op != "constant"):
-            table = parameter(self.names.setdefault(value, f"table_{len(self.names)}"), value.shape)
-            tables[value] = table > 0 if value.dtype == "bool" else cast(table, value.dtype)
+            name = self.names.setdefault(value, f"table_{len(self.names)}")
+            table = parameter(name, value.shape, promoted([value.dtype]))
+            tables[value] = table > 0 if value.dtype == "bool" else table
         return substitute(results, tables)
 
     @property
     def size(self) -> int:
         return sum(value.size for value in self.names)
 
-    def arrays(self) -> dict[str, NDArray[np.float32]]:
+    def arrays(self) -> dict[str, NDArray[Any]]:
         """Compute the tables. Each op's result is rounded to float32, as it is when the model runs."""
         computed: dict[Value, NDArray[Any]] = dict(self._weights)
         with np.errstate(over="ignore"):
@@ -101,4 +106,4 @@ class Tables:
                 inputs = [parameter(str(n), v.shape, v.dtype) for n, v in enumerate(value.inputs)]
                 arguments = {str(n): computed[source] for n, source in enumerate(value.inputs)}
                 computed[value] = interpret([value.with_inputs(inputs)], arguments)[0].astype(value.dtype)
-        return {name: np.asarray(computed[value], np.float32) for value, name in self.names.items()}
+        return {name: np.asarray(computed[v], promoted([v.dtype])) for v, name in self.names.items()}

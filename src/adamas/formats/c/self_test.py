@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from adamas.formats.c.functions import TEXT, ExportedFunction
 from adamas.formats.c.jacobian import JacobianFunction
-from adamas.formats.c.literals import initialised, quoted, table
+from adamas.formats.c.literals import C_TYPES, FLOATS, initialised, quoted, table
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline import reference
+from adamas.graph.casts import NO_ANSWER
+from adamas.graph.dtypes import converted
 from adamas.graph.interpreter import interpret
 from adamas.kernels.plain.source import indented
 from adamas.nn.network import Network
@@ -26,11 +28,20 @@ _MULTIPLIER = 16777619  # Odd, so that a change to any one number changes the su
 _MAX_STACK_ELEMENTS = 256
 _CHECKSUM_FUNCTION = f"""\
 /* Through volatile, it reads the memory itself, and not what the compiler knows of it. */
-static u32 summed(u32 sum, const volatile float *table, i32 count) {{
+static u32 summed_KIND(u32 sum, const volatile float *table, i32 count) {{
     for (i32 n = 0; n < count; n++) {{
         const float entry = table[n];
         u32 bits = 0;
         if (entry == entry) memcpy(&bits, &entry, sizeof bits);
+        sum = (u32)((sum * {_MULTIPLIER}UL + bits) & 0xFFFFFFFFUL);
+    }}
+    return sum;
+}}
+"""
+_INTEGER_CHECKSUM_FUNCTION = f"""\
+static u32 summed_KIND(u32 sum, const volatile KIND *table, i32 count) {{
+    for (i32 n = 0; n < 2 * count; n++) {{
+        const u32 bits = (u32)((u64)table[n / 2] >> (n % 2 * 32));
         sum = (u32)((sum * {_MULTIPLIER}UL + bits) & 0xFFFFFFFFUL);
     }}
     return sum;
@@ -47,10 +58,15 @@ static int differs_KIND(const KIND *y, const KIND *expected, i32 count, KIND tol
 """
 
 
+def _words(entries: Array) -> Array:
+    if entries.dtype == np.float32:
+        return np.where(np.isnan(entries), np.uint32(0), entries.view(np.uint32))
+    return entries.astype("<i8").view("<u4")
+
+
 def _checksum(tables: dict[str, Array]) -> int:
-    """Return the sum that `_CHECKSUM_FUNCTION` gives for these tables in turn."""
-    entries = np.concatenate([array.ravel() for array in tables.values()])
-    bits = np.where(np.isnan(entries), np.uint32(0), entries.view(np.uint32))[::-1]
+    """Return the sum that the checksum functions give for these tables in turn."""
+    bits = np.concatenate([_words(array.ravel()) for array in tables.values()])[::-1]
     powers = np.cumprod(np.full(len(bits) - 1, _MULTIPLIER, np.uint32), dtype=np.uint32)
     return (int(bits[0]) + int((bits[1:] * powers).sum(dtype=np.uint32))) % 2**32
 
@@ -63,11 +79,16 @@ def definition(functions: list[ExportedFunction], contents: Contents, tables: di
     """Return the self-test with its helpers and test vectors. `tables` are the source's constant arrays."""
     weights = {weight.value.attrs["name"]: array for weight, array in contents.arrays.items()}
     c_types = sorted({arg.c_type for function in functions for arg in (*function.outputs, *function.state)})
-    parts = [_CHECKSUM_FUNCTION] if tables else []
-    parts += [_COMPARISON_FUNCTION.replace("KIND", c_type) for c_type in c_types]
+    kinds = {name: C_TYPES[array.dtype.name] for name, array in tables.items()}
+    parts = [
+        (_CHECKSUM_FUNCTION if kind == "float" else _INTEGER_CHECKSUM_FUNCTION).replace("KIND", kind)
+        for kind in sorted(set(kinds.values()))
+    ]
+    parts += [_COMPARISON_FUNCTION.replace("KIND", c_type) for c_type in c_types if c_type in FLOATS]
     lines = [f"{signature(functions[0])} {{", "int failures = 0;"]
     if tables:
-        lines += ["u32 sum = 0;", *(f"sum = summed(sum, {name}, {t.size});" for name, t in tables.items())]
+        lines.append("u32 sum = 0;")
+        lines += [f"sum = summed_{kinds[name]}(sum, {name}, {t.size});" for name, t in tables.items()]
         lines.append(f"failures += sum != {_checksum(tables):#x}UL;")
     for function in functions:
         vectors, calls = _test_calls(function, weights)
@@ -103,10 +124,13 @@ def _test_calls(function: ExportedFunction, weights: dict[str, Array]) -> tuple[
         f"(void){function.name}({', '.join(arguments)}, work);",
     ]
     for arg in written:
+        expected_row = f"{stem}_{arg.name} + n * {arg.macro}"
+        if arg.c_type not in FLOATS:
+            lines.append(f"wrong += memcmp({arg.name}, {expected_row}, sizeof {arg.name}) != 0;")
+            continue
         magnitudes = np.abs(arrays_by_argument[arg])
         dtype, suffix = (np.float32, "f") if arg.c_type == "float" else (np.float64, "")
         tolerance = _TOLERANCE * magnitudes[magnitudes <= np.finfo(dtype).max].max(initial=max(least_sizes))
-        expected_row = f"{stem}_{arg.name} + n * {arg.macro}"
         comparison = f"{arg.name}, {expected_row}, {arg.macro}, {tolerance:.3e}{suffix}"
         lines.append(f"wrong += differs_{arg.c_type}({comparison});")
     # A derivative jumps where a ReLU turns on, so one row's may hang on a rounding error.
@@ -128,6 +152,7 @@ def _make_cases(
     for number in range(CASES):
         # The first case is positive, for networks that take logarithms or roots of their inputs.
         x = _random_inputs(network, random, is_signed=number > 0)[: len(network.inputs) - len(state)]
+        x = [converted(array, dtype) for array, dtype in zip(x, function.input_types, strict=False)]
         arguments, row = x, {}
         if preprocessing:
             row = reference.plausible_row(preprocessing, x, random)
@@ -143,7 +168,7 @@ def _make_cases(
             if preprocessing and preprocessing.targets:
                 y = [reference.unscaled_output(preprocessing, y[0].ravel()), *y[1:]]
         if np.any(bad_indices) or not all(np.isfinite(array).all() for array in (*x, *state)):
-            y = [np.full_like(array, np.nan) for array in y]
+            y = [np.full_like(array, NO_ANSWER.get(array.dtype.name, np.nan)) for array in y]
         state = y[len(y) - len(state) :]
         cases.append((arguments, y, least_size))
     return cases

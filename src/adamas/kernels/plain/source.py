@@ -57,10 +57,23 @@ typedef uint_least64_t u64;
     long_loop="",
     has_pragmas=False,
     fma="multiply_add",
+    copied_types=("int32", "int64"),  # The workspace is floats, whose memory C lets only characters share.
 )
 _REINTERPRETING = {"as_float": ("i32", "float"), "as_int": ("float", "i32"), "as_uint": ("float", "u32")}
+_COPYING = {
+    "load": """static KIND load_KIND(const void *from, size_t at) {
+    KIND x;
+    memcpy(&x, (const char *)from + at * sizeof x, sizeof x);
+    return x;
+}
+""",
+    "store": """static void store_KIND(void *to, size_t at, KIND x) {
+    memcpy((char *)to + at * sizeof x, &x, sizeof x);
+}
+""",
+}
 _EIGHT_BITS = """#if CHAR_BIT != 8
-#error "This model keeps conditions in bytes of 8 bits."
+#error "This model keeps conditions and integers in bytes of 8 bits."
 #endif
 """
 _DECLARATION = re.compile(r"const \w+ (\w+) = ")
@@ -91,6 +104,10 @@ def _without_unused(lines: list[str]) -> list[str]:
     return kept[::-1]
 
 
+def _pointed_type(dtype: str) -> str:
+    return "void" if dtype in C99.copied_types else c.stored_type(dtype)
+
+
 class SourceFile:
     """The kernels of a source file, which its plans share."""
 
@@ -107,6 +124,12 @@ class SourceFile:
             f"static {to} {name}({of} from) {{ {to} to; memcpy(&to, &from, sizeof to); return to; }}\n"
             for name, (of, to) in _REINTERPRETING.items()
             if name in used
+        ]
+        helpers += [
+            template.replace("KIND", kind)
+            for verb, template in _COPYING.items()
+            for kind in map(c.stored_type, C99.copied_types)
+            if f"{verb}_{kind}" in used
         ]
         return "".join([_EIGHT_BITS if self._has_bytes else "", *helpers, "\n", text])
 
@@ -135,7 +158,6 @@ class SourceFile:
         address = f"work + {buffer.offset // FLOAT_BYTES}"
         if dtype == "float32":
             return address
-        assert dtype == "bool"  # C lets only characters share the memory of floats.
         self._has_bytes = True
         return f"(u8 *)({address})"
 
@@ -149,7 +171,7 @@ class SourceFile:
             body += _without_unused(c.statements(f, C99))
             used, written = words(" ".join(body)), {f.fused.buffers[slot] for slot, _ in kernel.stores}
             types = {f.scalars[0]: "i32"} | {
-                b.name: f"{'const ' * (b not in written)}{c.stored_type(b.dtype)} *{C99.restrict}"
+                b.name: f"{'const ' * (b not in written)}{_pointed_type(b.dtype)} *{C99.restrict}"
                 for b in f.buffers
             }
             declared = {

@@ -6,7 +6,7 @@ import pytest
 from tests.conftest import missing
 from tests.support.model_files import interpreted_model
 
-_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
+_TYPES = {"tensor(float)": np.float32, **{f"tensor({name})": name for name in ("int64", "int32", "uint8")}}
 
 
 class Exported:

@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import onnx
-from onnx import helper
+from onnx import helper, version_converter
 
 from adamas._version import __version__
 from adamas.destinations import check_replaceable
@@ -28,17 +28,20 @@ from adamas.formats.onnx.writer import (
     reshaping,
     resize,
 )
-from adamas.formats.onnx.writer.arithmetic import keeping_nan, nan_unless_finite
-from adamas.formats.onnx.writer.builder import FLOAT, INT64, ML, GraphBuilder, TensorInfo
+from adamas.formats.onnx.writer.arithmetic import blanked, keeping_nan, nan_unless_finite
+from adamas.formats.onnx.writer.builder import DOUBLE, FLOAT, ML, GraphBuilder, TensorInfo, element_type
 from adamas.formats.onnx.writer.converter import GraphConverter
 from adamas.formats.onnx.writer.pipeline import PipelineNodes
 from adamas.formats.pipeline import exported_pipeline
-from adamas.graph.value import ROWS
-from adamas.graph.walk import topological
+from adamas.graph.casts import declared_types, without_detours
+from adamas.graph.value import ROWS, Value, as_float, name_of, parameter
+from adamas.graph.walk import substitute, topological
 from adamas.nn.network import Network
 
 IR_VERSION = 7
 OPSETS = {"": 13, ML: 2}
+LATER_OPSET = 18
+_LATER_OPERATORS = frozenset({"ScatterElements", "BitwiseAnd", "BitwiseOr", "BitwiseXor"})
 RULES = {
     **arithmetic.RULES,
     **attention.RULES,
@@ -88,38 +91,56 @@ def write(path: Path, contents: Contents, with_pipeline: bool) -> list[Path]:
         producer_name="adamas",
         producer_version=__version__,
     )
-    model = indexing.in_sufficient_opset(model)
+    model = _in_sufficient_opset(model)
     helper.set_model_props(model, metadata)
     with replacing(path) as file:
         file.write(model.SerializeToString())
     return [path]
 
 
-def _input_ports(op: GraphBuilder, network: Network) -> list[TensorInfo]:
-    """Declare the network's inputs. One that holds only an embedding's indices is int64."""
+def _in_sufficient_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Raise the opset of a model that has one of `_LATER_OPERATORS`, which no other op needs."""
+    later = {node.output[0]: node.op_type for node in model.graph.node if node.op_type in _LATER_OPERATORS}
+    if not later:
+        return model
+    for node in model.graph.node:
+        if node.op_type.startswith("Bitwise"):  # The converter knows only the operators of the first opset.
+            node.op_type = "Add"
+    model = version_converter.convert_version(model, LATER_OPSET)
+    for node in model.graph.node:
+        node.op_type = later.get(node.output[0], node.op_type)
+    model.ir_version = helper.find_min_ir_version_for(model.opset_import)
+    return model
+
+
+def _typed_inputs(network: Network) -> list[Value]:
+    """Return the file's inputs. One is an integer if the network reads it only as that, or as indices."""
+    values = [port.value for port in network.inputs]
     indices = set(topological((node.inputs[1] for node in network.embeddings), lambda v: v.op == "slice"))
+    dtypes = declared_types(values, (port.value for port in network.outputs))
     return [
-        TensorInfo(op.name(port.name), INT64 if port.value in indices else FLOAT, port.value.shape)
-        for port in network.inputs
+        parameter(name_of(x), x.shape, "int64" if x in indices and dtype == "float32" else dtype)
+        for x, dtype in zip(values, dtypes, strict=True)
     ]
 
 
 def _make_graph(op: GraphBuilder, contents: Contents, pipeline: PipelineNodes | None) -> onnx.GraphProto:
     network = contents.network
+    values = [port.value for port in network.inputs] if pipeline else _typed_inputs(network)
+    pairs = list(zip(network.inputs, values, strict=True))
     # Inputs and outputs take their names first, so that no inner tensor can take one.
-    inputs = pipeline.ports if pipeline else _input_ports(op, network)
+    if pipeline:
+        inputs = pipeline.ports
+    else:
+        inputs = [TensorInfo(op.name(port.name), element_type(x.dtype), x.shape) for port, x in pairs]
     output_names = [op.name(port.name) for port in network.outputs]
     weights = {weight.value: op.constant(array, weight.name) for weight, array in contents.arrays.items()}
-    values = [port.value for port in network.inputs]
-    integer_inputs = {}
-    if pipeline:
-        tensors = pipeline.inputs()
-    else:
-        tensors = [port.name if port.kind == FLOAT else op("Cast", port.name, to=FLOAT) for port in inputs]
-        integer_inputs = {v: port.name for v, port in zip(values, inputs, strict=True) if port.kind == INT64}
+    tensors = pipeline.inputs() if pipeline else [port.name for port in inputs]
     converter = GraphConverter(op, RULES, weights, dict(zip(values, tensors, strict=True)))
-    converter.integer_inputs = integer_inputs
-    results = keeping_nan(port.value for port in network.outputs)
+    results = substitute(
+        (port.value for port in network.outputs), {port.value: as_float(x) for port, x in pairs}
+    )
+    results = keeping_nan(without_detours(results))
     converter.convert(results)
 
     unchecked = [] if pipeline and pipeline.checks_rows else [p.name for p in inputs if p.kind == FLOAT]
@@ -127,15 +148,18 @@ def _make_graph(op: GraphBuilder, contents: Contents, pipeline: PipelineNodes | 
     outputs = []
     for name, result in zip(output_names, results, strict=True):
         y = converter.tensor(result)
-        element_type: int = FLOAT
+        kind = element_type(result.dtype)
         if pipeline:
-            y, element_type = pipeline.output(y, result.shape)
-        if nan_guard:
-            guard = op("Reshape", nan_guard, [ROWS, *[1] * (result.ndim - 1)])
-            if element_type != FLOAT:
-                guard = op("Cast", guard, to=element_type)
-            op.emit("Add", [y, guard], [name], doc_string=NAN_GUARD)
+            y, kind = pipeline.output(y, result.shape, result.dtype)
+        guard = nan_guard and op("Reshape", nan_guard, [ROWS, *[1] * (result.ndim - 1)])
+        if guard and kind in (FLOAT, DOUBLE):
+            op.emit(
+                "Add",
+                [y, guard if kind == FLOAT else op("Cast", guard, to=kind)],
+                [name],
+                doc_string=NAN_GUARD,
+            )
         else:
-            op.emit("Identity", [y], [name])
-        outputs.append(TensorInfo(name, element_type, result.shape))
+            op.emit("Identity", [blanked(op, op("IsNaN", guard), y, result.dtype) if guard else y], [name])
+        outputs.append(TensorInfo(name, kind, result.shape))
     return op.graph(inputs, outputs)

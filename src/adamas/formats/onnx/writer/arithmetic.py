@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from adamas.formats.onnx.writer import integers
 from adamas.formats.onnx.writer.builder import FLOAT, GraphBuilder
 from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
-from adamas.graph.value import Value, broadcast_shape, constant
+from adamas.graph.casts import NO_ANSWER
+from adamas.graph.dtypes import INTEGERS
+from adamas.graph.value import ONLY_FOR_INTEGERS, Value, broadcast_shape, constant
 from adamas.graph.walk import rewrite
 
 _OPERATORS = {
@@ -56,12 +59,24 @@ def _arctan2(op: GraphBuilder, y: str, x: str) -> str:
     return op("Mul", angle, op("Where", is_negative(y), -1, 1))
 
 
+def _divmod(op: GraphBuilder, a: str, b: str) -> tuple[str, str]:
+    """ONNX's remainder of floats has the sign of `a`. As in NumPy, the quotient is worked out from it."""
+    rest = op("Mod", a, b, fmod=1)
+    is_past = op("Less", op("Mul", rest, op("Sign", b)), 0)
+    quotient = op("Round", op("Sub", op("Div", op("Sub", a, rest), b), op("Cast", is_past, to=FLOAT)))
+    return (
+        op("Where", op("Equal", b, 0), op("Div", a, b), quotient),
+        op("Where", is_past, op("Add", rest, b), rest),
+    )
+
+
 _COMPOSED: Mapping[str, Callable[..., str]] = {
     "arctan2": _arctan2,
     "expm1": _expm1,
     "log1p": _log1p,
     "softplus": _softplus,
-    "cast": lambda op, x: op("Cast", x, to=FLOAT),
+    "mod": lambda op, a, b: _divmod(op, a, b)[1],
+    "floor_divide": lambda op, a, b: _divmod(op, a, b)[0],
 }
 
 
@@ -76,6 +91,10 @@ def _elementwise(op: GraphConverter, value: Value) -> Converted:
         value = value.with_inputs(sources)
     if value.op == "multiply" and value.inputs[1] == constant(1):
         return value.inputs[0]
+    if value.op == "cast":
+        return op.in_any_layout(value, lambda xs, _: integers.cast(op, xs[0], sources[0].dtype, value.dtype))
+    if value.dtype in INTEGERS:
+        return op.in_any_layout(value, lambda xs, _: integers.elementwise(op, value.op, value.dtype, xs))
     if value.op in _COMPOSED:
         return op.in_any_layout(value, lambda xs, _: _COMPOSED[value.op](op, *xs))
     return op.in_any_layout(value, lambda xs, _: op(_OPERATORS[value.op], *xs))
@@ -85,7 +104,7 @@ def _reduction(op: GraphConverter, value: Value) -> Converted:
     def emit(xs: list[str], order: list[int]) -> str:
         axes = sorted(map(order.index, range(value.attrs["start"], value.attrs["stop"])))
         if value.op == "sum":
-            return op("ReduceSum", *xs, axes)
+            return integers.total(op, xs[0], axes) if value.dtype in INTEGERS else op("ReduceSum", *xs, axes)
         return op("ReduceMax", *xs, axes=axes)
 
     return op.in_any_layout(value, emit)
@@ -112,7 +131,7 @@ def _batch_norm(op: GraphConverter, value: Value) -> Converted:
 
 
 RULES: Mapping[str, Rule] = {
-    **dict.fromkeys([*_OPERATORS, *_COMPOSED], _elementwise),
+    **dict.fromkeys([*_OPERATORS, *_COMPOSED, *ONLY_FOR_INTEGERS, "cast"], _elementwise),
     **dict.fromkeys(["sum", "max"], _reduction),
     **dict.fromkeys(["stop_gradient", "dropout"], lambda _, value: value.inputs[0]),
     "cumsum": _cumsum,
@@ -124,13 +143,20 @@ RULES: Mapping[str, Rule] = {
 }
 
 
-_MAY_GIVE_NAN = frozenset({"log", "log1p", "sqrt", "divide"})
+_MAY_GIVE_NAN = frozenset({"log", "log1p", "sqrt", "divide", "mod", "floor_divide"})
 """The ops that have no result for some finite operands."""
 
 
 def nan_unless_finite(op: GraphBuilder, inputs: Iterable[str]) -> str:
     """Return a tensor of shape (rows, 1): NaN for each row with a NaN or an infinity, and else 0."""
     return op("Sum", *(op("ReduceSum", op("Flatten", op("Mul", x, 0)), [1]) for x in inputs))
+
+
+def blanked(op: GraphBuilder, is_blank: str, y: str, dtype: str) -> str:
+    """Return `y` with `NO_ANSWER` wherever a condition holds."""
+    if dtype == "bool":
+        return op("And", op("Not", is_blank), y)
+    return op("Where", is_blank, np.array(NO_ANSWER[dtype], dtype), y)
 
 
 def keeping_nan(outputs: Iterable[Value]) -> list[Value]:
@@ -145,7 +171,7 @@ def keeping_nan(outputs: Iterable[Value]) -> list[Value]:
         may_give_nan |= value.op == "constant" and math.isnan(value.attrs["number"])  # As for a bad index.
         if not may_give_nan and at_risk.isdisjoint(value.inputs):
             return value
-        if value.op in ("max", "max_pool"):
+        if value.op in ("max", "max_pool") and value.dtype == "float32":
             (x,) = value.inputs
             has_nan = value.with_inputs([ops.where(ops.equal(x, x), 0, 1)]) > 0
             value = ops.where(has_nan, math.nan, value)

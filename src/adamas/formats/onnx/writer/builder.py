@@ -27,6 +27,10 @@ MAX_BYTES = 2_000_000_000
 _MAX_SHARED_BYTES = 256
 
 
+def element_type(dtype: str) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     """The name, the element type and the shape of a graph's input or output."""

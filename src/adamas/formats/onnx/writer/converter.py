@@ -47,9 +47,6 @@ class GraphConverter(GraphBuilder):
     ) -> None:
         super().__init__(graph)
         self.rules = rules
-        self.integer_inputs: dict[Value, str] = {}
-        """The int64 tensor of each input that has one, before its cast to float."""
-
         self.loop_results: dict[object, list[str]] = {}
         """The outputs of each loop over time, which several values share."""
         self._weight_arrays = {value.attrs["name"]: self.constants[name] for value, name in weights.items()}

@@ -3,15 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
-from onnx import version_converter
 
 from adamas.formats.onnx.writer.builder import DOUBLE, FLOAT, INT32, INT64, GraphBuilder, Operand
 from adamas.formats.onnx.writer.converter import Converted, GraphConverter, Rule
 from adamas.graph import views
 from adamas.graph.value import Value
-
-_SCATTER_OPSET = 18
 
 
 def _clamped(op: GraphConverter, indices: Value, x: str, axis: int) -> str:
@@ -86,15 +82,6 @@ def _cumprod(op: GraphConverter, value: Value) -> Converted:
         if value.dtype == "float32"
         else op("Cast", op("Round", product), to=INT64)
     )
-
-
-def in_sufficient_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Raise the opset of a model that scatters, which needs a later one than any other op does."""
-    if all(node.op_type != "ScatterElements" for node in model.graph.node):
-        return model
-    model = version_converter.convert_version(model, _SCATTER_OPSET)
-    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
-    return model
 
 
 RULES: Mapping[str, Rule] = {"take": _take, "scatter": _scatter, "argsort": _argsort, "cumprod": _cumprod}

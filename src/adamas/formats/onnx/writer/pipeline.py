@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from adamas.data.pipeline.operations import Fill, IsMissing, Logarithm, Mark, Scale, SoftClip
+from adamas.formats.onnx.writer.arithmetic import blanked
 from adamas.formats.onnx.writer.builder import (
     DOUBLE,
     FLOAT,
@@ -18,6 +19,7 @@ from adamas.formats.onnx.writer.builder import (
     Array,
     GraphBuilder,
     TensorInfo,
+    element_type,
 )
 from adamas.formats.pipeline import operations as exported
 from adamas.formats.pipeline.operations import REFUSED, ExportedPipeline, Feature, RawColumn
@@ -75,13 +77,15 @@ class PipelineNodes:
             for x, shape in zip(flat_inputs, pipeline.shapes.values(), strict=True)
         ]
 
-    def output(self, y: str, shape: Shape) -> tuple[str, int]:
+    def output(self, y: str, shape: Shape, dtype: str) -> tuple[str, int]:
         """Add the file's output, given the network's, and return it with its element type."""
         op = self._op
+        if self._pipeline.targets and dtype != "float32":
+            y, dtype = op("Cast", y, to=FLOAT), "float32"
         if self._refusals:
-            y = op("Where", op("Reshape", self._refusals[0], [ROWS, *[1] * (len(shape) - 1)]), math.nan, y)
+            y = blanked(op, op("Reshape", self._refusals[0], [ROWS, *[1] * (len(shape) - 1)]), y, dtype)
         if not self._pipeline.targets:
-            return y, FLOAT
+            return y, element_type(dtype)
         flat = op("Cast", op("Flatten", y), to=DOUBLE)
         start = 0
         parts = []

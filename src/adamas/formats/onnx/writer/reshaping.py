@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from adamas.formats.onnx.writer.builder import FLOAT, INT64, GraphBuilder, Operand
 from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule, nchw_axes
+from adamas.graph.dtypes import INTEGERS
 from adamas.graph.open_lengths import lengths_from
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value
 
@@ -137,9 +138,10 @@ def _embedding(op: GraphConverter, value: Value) -> Converted:
     Gather fails past the table's end but accepts negative indices, so every bad index is moved past the end.
     """
     table, source = value.inputs
-    indices = op.integer_inputs.get(source) or op("Cast", op.tensor(source), to=INT64)
+    source = source.inputs[0] if source.op == "cast" and source.inputs[0].dtype in INTEGERS else source
+    indices = op.tensor(source) if source.dtype == "int64" else op("Cast", op.tensor(source), to=INT64)
     is_valid = op("Greater", indices, np.int64(-1))
-    if source not in op.integer_inputs:
+    if source.dtype == "float32":
         is_valid = op("And", is_valid, op("Equal", op("Floor", op.tensor(source)), op.tensor(source)))
     return op("Gather", op.tensor(table), op("Where", is_valid, indices, np.int64(table.shape[0])))
 
