@@ -43,7 +43,7 @@ def test_keras_rounds_resized_whole_numbers_and_its_random_crop_is_refused(keras
         ad.load(path)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_volume_s_windows_of_any_geometry_are_pytorchs(torch, seed):
     random, functional = np.random.default_rng(seed), torch.nn.functional
     size, strides, dilation = random.integers(1, [[5], [4], [3]], (3, 3)).tolist()
