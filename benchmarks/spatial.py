@@ -20,7 +20,7 @@ from adamas.devices.cpu.system import thread_count
 from benchmarks.harness import alternate, call_in_fresh_process, new_parser, warn_if_too_few
 
 CLASSES = 11
-SECONDS = 1.0
+SECONDS = 0.3
 MIN_STEPS = 3
 
 
@@ -136,26 +136,27 @@ def with_torch(workload: Workload, is_channels_last: bool) -> Callable[[], objec
     return step
 
 
-CONTENDERS: dict[str, Callable[[Workload], Callable[[], object]]] = {
-    "adamas": with_adamas,
-    "torch": partial(with_torch, is_channels_last=False),
-    "torch channels-last": partial(with_torch, is_channels_last=True),
+CONTENDERS: dict[str, list[Callable[[Workload], Callable[[], object]]]] = {
+    "adamas": [with_adamas],
+    "torch": [partial(with_torch, is_channels_last=is_last) for is_last in (False, True)],
 }
 
 
-def measure(contender: str, names: list[str], seconds: float) -> list[float]:
-    """Return the milliseconds of a step of each of these workloads."""
-    medians = []
-    for name in names:
-        step = CONTENDERS[contender](WORKLOADS[name])
+def milliseconds(step: Callable[[], object], seconds: float) -> float:
+    step()
+    times: list[float] = []
+    while len(times) < MIN_STEPS or sum(times) < seconds:
+        started = time.perf_counter()
         step()
-        times: list[float] = []
-        while len(times) < MIN_STEPS or sum(times) < seconds:
-            started = time.perf_counter()
-            step()
-            times.append(time.perf_counter() - started)
-        medians.append(1000 * median(times))
-    return medians
+        times.append(time.perf_counter() - started)
+    return 1000 * median(times)
+
+
+def measure(contender: str, names: list[str], seconds: float) -> list[float]:
+    """Return the milliseconds of a step of each of these workloads, in the contender's fastest way."""
+    return [
+        min(milliseconds(make(WORKLOADS[name]), seconds) for make in CONTENDERS[contender]) for name in names
+    ]
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -170,8 +171,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     print(f"Milliseconds a step, median (range) of {options.rounds} rounds:")
     for index, name in enumerate(options.only):
-        ours, *formats = (np.array(runs[contender])[:, index] for contender in CONTENDERS)
-        theirs = min(formats, key=np.median)
+        ours, theirs = (np.array(runs[contender])[:, index] for contender in CONTENDERS)
         times = f"adamas {Spread.of(ours):.1f}, torch {Spread.of(theirs):.1f}"
         print(f"{name:<19}{times}: {Spread.of(theirs / ours):.2f} times as fast")
     warn_if_too_few(options.rounds)
