@@ -201,6 +201,7 @@ TABLE: list[Row] = [
     ("LogicalXor", "", lambda x, y: ops.logical_xor(as_bool(x), as_bool(y))),
     ("DivideNoNan", "", lambda x, y: ops.where(as_bool(y), x / ops.where(as_bool(y), y, 1), 0)),
     ("Copy", "", lambda x: x),
+    ("ConvertToTensor", "", lambda x, dtype=None: _cast(x, dtype) if dtype else x),
     ("FullLike", "", _full_like),
     ("Einsum", "", lambda *operands, subscripts: ops.einsum(subscripts, *operands)),
     ("Tensordot", "", lambda x, y, axes=2: ops.tensordot(x, y, axes)),
