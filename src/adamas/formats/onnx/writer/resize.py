@@ -16,6 +16,7 @@ from adamas.graph.value import UNKNOWN, Value
 def _resize(op: GraphConverter, value: Value) -> Converted:
     (x, *rulers), axes, sampling = value.inputs, value.attrs["resized"], value.attrs["sampling"]
     is_image = x.ndim > 2 and x.ndim - 1 not in axes
+    is_exact = (sampling.method, sampling.rounding) == ("nearest", "exact")
     order = nchw_axes(x.ndim) if is_image else list(range(x.ndim))
     y = op.channels_first(x) if is_image else op.tensor(x)
     if attributes := _attributes(value, [order.index(axis) for axis in axes]):
@@ -25,11 +26,7 @@ def _resize(op: GraphConverter, value: Value) -> Converted:
     elif not rulers and UNKNOWN not in (x.shape[axis] for axis in axes):
         for axis, band in bands(value):
             y = _blended(op, y, order.index(axis), x.ndim, band)
-    elif (sampling.method, sampling.rounding, value.attrs["fit"]) == (
-        "nearest",
-        "exact",
-        "stretch",
-    ) and value.attrs["sizes"]:
+    elif is_exact and value.attrs["fit"] == "stretch" and value.attrs["sizes"]:
         for axis, size in zip(map(order.index, axes), _sizes(op, value), strict=True):
             twice = op("Mul", size, [2])
             odd = op("Range", np.int64(1), op("Squeeze", twice), np.int64(2))
