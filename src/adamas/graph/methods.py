@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from adamas.errors import AdamasError
 from adamas.graph.dtypes import limits
@@ -16,13 +16,6 @@ Axes = int | Sequence[int] | None
 
 class UnsupportedError(AdamasError, TypeError):
     """An unsupported operation. It is a TypeError, after which NumPy's functions fall back to an array."""
-
-
-def _unsupported(operator: str, instead: str) -> Callable[..., NoReturn]:
-    def refuse(*_: object) -> NoReturn:
-        raise UnsupportedError(f"Tensors and values have no {operator}. Use {instead}.")
-
-    return refuse
 
 
 def _op(name: str, *arguments: object, **from_numpy: object) -> Any:
@@ -57,8 +50,6 @@ class Methods:
         @property
         def dtype(self) -> Any: ...
 
-    __round__ = _unsupported("round", "ops.floor(x + 0.5)")
-
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -73,6 +64,9 @@ class Methods:
 
     def __rdivmod__(self, other: object) -> tuple[Self, Self]:
         return _op("floor_divide", other, self), _op("mod", other, self)
+
+    def __round__(self, decimals: int = 0) -> Self:
+        return cast(Self, _op("round", self, decimals))
 
     def astype(self, dtype: object) -> Self:
         """Convert the elements to another type. See `ops.cast`."""

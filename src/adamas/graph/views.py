@@ -199,22 +199,8 @@ def padded(x: Value, axis: int, before: int, after: int, step: int = 1) -> Value
 
 
 def pad(x: Value, pad_width: Sequence[Sequence[int]]) -> Value:
-    """Surround `x` with zeros.
-
-    Args:
-        x: An array of any shape.
-        pad_width: How many zeros go (before, after) along each axis. A network's rows take (0, 0).
-
-    Example:
-        >>> print(ops.pad(ad.tensor([-1, 0, 2]), [(1, 2)]).numpy())
-        [ 0. -1.  0.  2.  0.  0.]
-    """
+    """Put zeros (before, after) each axis of `x`, which `ops.pad` has given a pair for each."""
     x = as_value(x)
-    pairs = isinstance(pad_width, Sequence) and all(
-        isinstance(p, Sequence) and len(p) == 2 for p in pad_width
-    )
-    if not pairs or len(pad_width) != len(x.shape):
-        raise AdamasError(f"Padding {describe(x.shape)} takes a pair for each axis, but got {pad_width!r}.")
     for axis, (before, after) in enumerate(pad_width):
         x = padded(x, axis, before, after)
     return x

@@ -62,7 +62,8 @@ def flat(xp, x):
 def assert_agree(actual, expected):
     for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         ours = np.asarray(ours)
-        assert (ours.dtype, ours.shape) == (np.float32, np.shape(theirs)), number
+        dtype = np.float32 if np.asarray(theirs).dtype.kind == "f" else np.int32
+        assert (ours.dtype, ours.shape) == (dtype, np.shape(theirs)), number
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=2e-6, err_msg=str(number))
 
 
@@ -248,14 +249,14 @@ def test_a_bad_index_is_an_error_that_changes_nothing(index):
     assert weight.numpy().tolist() == [1, 2, 3]
 
 
-def test_in_a_network_a_bad_index_or_nan_gives_nan():
+def test_in_a_network_a_bad_index_gives_nan_and_nan_gives_a_bad_index():
     def results(x):
         return [ops.take_along_axis(x, x[:, :1]), ops.one_hot(x[:, 0], 2), ops.argmax(ops.log(x + 1), 1)]
 
     taken, encoded, best = network(results, (2,)).predict([[-1, 7], [2, -7], [0.5, 0]])
     np.testing.assert_array_equal(taken[:, 0], [7, np.nan, np.nan])
     np.testing.assert_array_equal(encoded, [[0, 0], [np.nan] * 2, [np.nan] * 2])
-    np.testing.assert_array_equal(best, [1, np.nan, 0])
+    np.testing.assert_array_equal(best, [1, 2**31 - 1, 0])
 
 
 @pytest.mark.parametrize(

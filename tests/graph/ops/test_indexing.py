@@ -5,10 +5,17 @@ import pytest
 
 import adamas as ad
 from adamas import ops
+from tests.support.guarded import watched_device
+from tests.support.internals import moved
 from tests.support.like_numpy import (
     X,
     check_all,
     check_derivatives,
+    check_ragged,
+    exported,
+    from_c,
+    interpreted,
+    network,
 )
 
 UFUNCS = {"add": np.add, "max": np.maximum, "min": np.minimum}
@@ -132,6 +139,19 @@ def test_on_tensors_and_under_jit():
     check_all(ad.jit(lambda x: [f(ops, x) for f in ACROSS_ROWS.values()])(x), ACROSS_ROWS, NumPy())
 
 
+@pytest.mark.slow
+def test_in_a_model_file_and_exports(tmp_path):
+    network(lambda x: [f(ops, x) for f in IN_NETWORKS.values()]).save(tmp_path / "model")
+    model = ad.load(tmp_path / "model")
+    check_all(exported(model, X, tmp_path), IN_NETWORKS, NumPy())
+    check_all(from_c(model, X, tmp_path), IN_NETWORKS, NumPy(), flat=True)
+
+
+@pytest.mark.slow
+def test_at_any_length_and_with_masks(tmp_path):
+    check_ragged(ALONG_TIME, NumPy(), tmp_path)
+
+
 def awkward(*shape):
     numbers = [np.nan, np.inf, -np.inf, 0.0, -0.0, 3e38, *range(-20, 20)]
     return np.random.default_rng(0).choice(np.array(numbers, np.float32), shape)
@@ -141,11 +161,29 @@ def awkward(*shape):
 def test_sorting_is_stable_and_puts_nan_last(device):
     x = awkward(3, 150)
     order, (_, top), wide = ad.jit(
-        lambda x: (ops.argsort(x), ops.top_k(x, 40), ops.argsort(x[:, :9].astype("int64")))
+        lambda x: (ops.argsort(x), ops.top_k(x, 40), ops.argsort(x[:, :20].astype("int64")))
     )(ad.tensor(x, device))
     np.testing.assert_array_equal(order, NumPy().argsort(x))
     np.testing.assert_array_equal(top, NumPy().top_k(x, 40)[1])
-    np.testing.assert_array_equal(wide, NumPy().argsort(ops.cast(x[:, :9], "int64")))
+    np.testing.assert_array_equal(wide, NumPy().argsort(ops.cast(x[:, :20], "int64")))
+
+
+@pytest.mark.slow
+def test_exports_and_searches_treat_nan_as_numpy_does(tmp_path):
+    x, functions = (
+        awkward(2, 70),
+        {
+            "order": lambda xp, x: xp.argsort(x),
+            "top": lambda xp, x: xp.top_k(x, 20)[1],
+            "left": lambda xp, x: xp.searchsorted(xp.sort(x), x),
+            "right": lambda xp, x: xp.searchsorted(xp.sort(x), x, "right"),
+            "largest": lambda xp, x: xp.segment_max(x, signs(x) + 1, 3),
+        },
+    )
+    model = network(lambda x: [f(ops, x) for f in functions.values()], (70,))
+    with np.errstate(invalid="ignore"):
+        check_all(interpreted(model, x), functions, NumPy(), x)
+        check_all(exported(model, x, tmp_path), functions, NumPy(), x)
 
 
 BAD = [3, -4, 0.5, np.nan, np.inf, -1e30]
@@ -169,6 +207,16 @@ def test_a_bad_index_is_an_error_that_changes_nothing(use):
 
 
 @pytest.mark.slow
+def test_in_a_network_a_bad_index_gives_nan_and_touches_nothing_else(tmp_path):
+    model = network(lambda x: ops.stack([use(x, x[:, :2]).sum(1) for use in USES], 1), (3,))
+    x = np.array([[0, index, 5] for index in [1, *BAD]], np.float32)
+    expected = np.where(np.arange(7)[:, None] == 0, [1, 7, 1], np.nan)
+    np.testing.assert_array_equal(exported(model, x, tmp_path)[0], expected)
+    np.testing.assert_array_equal(from_c(model, x, tmp_path)[0], expected)
+    np.testing.assert_array_equal(moved(model, watched_device()).predict(x), expected)
+
+
+@pytest.mark.slow
 def test_an_index_in_the_padding_does_not_spoil_training():
     x = ad.Input((3, 2))
     steps = ad.Masking(9)(x)
@@ -177,6 +225,28 @@ def test_an_index_in_the_padding_does_not_spoil_training():
     rows = np.array([[[1, 2], [0, 3], [9, 9]]] * 2)
     model.fit(rows, np.zeros(2), loss="mse", verbose=False)
     assert all(np.isfinite(array).all() for array in model.get_weights())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("masked", [False, True])
+def test_ops_along_the_features_can_take_one_step_at_a_time(masked):
+    def features(x):
+        x = ops.put_along_axis(ops.sort(ad.Masking(9)(x) if masked else x)[..., [0, 2]], [[[0]]], 1.0)
+        return ad.SimpleRNN(2)(ops.cumprod(x, -1))
+
+    model = network(features, (None, 4))
+    np.testing.assert_allclose(model.step(X[0, 0])[0], model.predict(X[0, :1]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("op", [lambda x: ops.sort(x, 1), lambda x: ops.take_along_axis(x, X[:1] > 0, 2)])
+def test_ops_that_depend_on_the_time_cannot(op):
+    with pytest.raises(ad.AdamasError, match="cannot take one step at a time"):
+        network(lambda x: ad.SimpleRNN(2)(op(x))).step(X[0, 0])
+
+
+def test_in_a_network_integers_keep_their_type_and_a_bad_index_gives_the_largest():
+    model = network(lambda x: ops.take_along_axis(x.astype("int64") + 2**60, x), (2,))
+    assert interpreted(model, np.array([[1, 2]]))[0].tolist() == [[2**60 + 2, 2**63 - 1]]
 
 
 def test_integers_stay_exact():

@@ -9,6 +9,9 @@ from tests.support.like_numpy import (
     X,
     check_all,
     check_derivatives,
+    check_ragged,
+    exported,
+    from_c,
     interpreted,
     network,
 )
@@ -98,6 +101,21 @@ def test_on_tensors():
     check_all([function(ops, ad.tensor(X)) for function in EVERY.values()], EVERY, NumPy())
 
 
+@pytest.mark.slow
+def test_in_a_model_file_and_exports(tmp_path):
+    functions = IN_NETWORKS | {name: lambda xp, x, name=name: getattr(xp, name)(x * x / 9) for name in SMOOTH}
+    del functions["arccosh"]
+    network(lambda x: [f(ops, x) for f in functions.values()]).save(tmp_path / "model")
+    model = ad.load(tmp_path / "model")
+    check_all(exported(model, X, tmp_path), functions, NumPy())
+    check_all(from_c(model, X, tmp_path), functions, NumPy(), flat=True)
+
+
+@pytest.mark.slow
+def test_at_any_length_and_with_masks(tmp_path):
+    check_ragged(ALONG_TIME, NumPy(), tmp_path)
+
+
 def test_with_two_open_lengths():
     functions = {name: ALONG_TIME[name] for name in ("roll", "tile", "reflect", "prod of two axes")}
     functions["repeat"] = lambda xp, x: xp.repeat(x, 2, 1) + xp.ones(x.shape[:1] + (1, 1))  # noqa: RUF005
@@ -151,6 +169,16 @@ def test_sizes_have_no_gradient_at_the_origin_and_medians_keep_nan():
     gradient = ad.grad(lambda x: ops.norm(x) + ops.norm(x, 3) + ops.hypot(x[0], x[1]))(np.zeros(2))
     assert gradient.tolist() == [0, 0]
     np.testing.assert_array_equal(ops.median([[1, np.nan, 2], [np.inf, np.inf, 0]], 1), [np.nan, np.inf])
+
+
+def test_empty_tensors_and_huge_counts():
+    empty = ad.tensor(np.zeros((0, 2)))
+    assert ops.prod(empty, 0).numpy().tolist() == [1, 1]
+    assert ops.roll(empty, 1, 0).shape == ops.sort(empty, 0).shape == (0, 2)
+    assert ops.tile(ad.Input((None, 2)), (10**9, 1)).shape[2] == 2
+    model = network(lambda x: ops.roll(x, 10**12 + 1, 1), (None, 4))
+    np.testing.assert_array_equal(interpreted(model, X)[0], np.roll(X, 1, 1))
+    assert round(ad.tensor(2.5)).item() == 2
 
 
 def test_types_are_numpys_in_their_narrow_forms():

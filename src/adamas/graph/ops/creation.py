@@ -123,7 +123,7 @@ def arange(start: float, stop: float | None = None, step: float = 1, dtype: DTyp
 def arange_like(x: Value, axis: int) -> Value:
     """Return the int32 positions 0, 1, 2 and so on along an axis of `x`, whose length may be None.
 
-    The result is a vector. For a masked `x` it is (rows, length), and counts each row's real steps.
+    The result is a vector. Along a masked axis it is (rows, length), and counts each row's real steps.
 
     Example:
         >>> print(ops.arange_like(ad.tensor([[5, 8, 13]]), 1).numpy())
@@ -131,9 +131,8 @@ def arange_like(x: Value, axis: int) -> Value:
     """
     x = as_operand(x)
     axis = views.checked_axis(x, axis, "count along")
-    return reshape(
-        positions_in(x, axis).astype("int32"), (ROWS, x.shape[axis]) if x.is_masked else (x.shape[axis],)
-    )
+    positions = positions_in(x, axis).astype("int32")
+    return reshape(positions, (ROWS, x.shape[axis]) if positions.has_rows else (x.shape[axis],))
 
 
 @composed

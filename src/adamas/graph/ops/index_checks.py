@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.graph import open_lengths, primitives
+from adamas.graph.dtypes import limits
 from adamas.graph.methods import Concrete, Methods
 from adamas.graph.ops import reductions
 from adamas.graph.ops.elementwise import equal, floor, ones_like, sqrt, where
 from adamas.graph.ops.shapes import reshape
 from adamas.graph.value import (
     CAPTURE,
+    ELEMENTWISE,
     UNKNOWN,
     Shape,
     Value,
@@ -29,6 +31,12 @@ from adamas.graph.value import (
     describe,
     is_from_weight,
 )
+
+_KEEPING_AXES = ELEMENTWISE | {
+    *("matmul", "softmax", "dropout", "sum", "max", "cumsum", "cumprod"),
+    *("slice", "pad", "concatenate", "take", "scatter", "argsort"),
+}
+"""The ops whose result has a mask along an axis only if one of their operands has."""
 
 
 class OutOfRangeError(AdamasError, IndexError):
@@ -52,7 +60,33 @@ def constant_like(x: Methods, array: NDArray[Any]) -> Value:
 
 def is_ragged(x: Value, axis: int) -> bool:
     """Return whether the number of real entries along an axis may be known only when the network runs."""
-    return x.shape[axis] is UNKNOWN or x.is_masked
+    return x.shape[axis] is UNKNOWN or may_be_padded(x, axis)
+
+
+def may_be_padded(x: Value, axis: int) -> bool:
+    """Follow an axis back towards the masks, and return False only if it certainly has none."""
+    pending, seen = [(x, axis % x.ndim)], set()
+    while pending:
+        value, axis = pending.pop()
+        if not value.is_masked or (id(value), axis) in seen:
+            continue
+        seen.add((id(value), axis))
+        if "mask_axes" in value.attrs:
+            if axis in value.attrs["mask_axes"]:
+                return True
+        elif value.op in _KEEPING_AXES and all(v.ndim == value.ndim for v in value.inputs if v.is_masked):
+            pending += [(source, axis) for source in value.inputs]
+        elif value.op == "transpose":
+            pending.append((value.inputs[0], value.attrs["axes"][axis]))
+        elif (
+            value.op == "reshape"
+            and axis == value.ndim - 1
+            and value.shape[-1] == value.inputs[0].shape[-1] > 1
+        ):
+            pending.append((value.inputs[0], value.inputs[0].ndim - 1))
+        else:
+            return True
+    return False
 
 
 def _steps(x: Value, axis: int) -> Value:
@@ -63,14 +97,14 @@ def _steps(x: Value, axis: int) -> Value:
 
 def real_length(x: Value, axis: int) -> Any:
     """Return the number of real entries along an axis: an int, or a value that broadcasts with `x`."""
-    if x.is_masked:
+    if may_be_padded(x, axis):
         return reductions.sum(_steps(x, axis), axis, keepdims=True)
     return primitives.length(x, axis) if x.shape[axis] is UNKNOWN else x.shape[axis]
 
 
 def positions_in(x: Value, axis: int) -> Value:
     """Return 0, 1, 2 and so on along an axis of `x`, in a shape of the same rank that broadcasts with it."""
-    if x.is_masked:
+    if may_be_padded(x, axis):
         return reductions.cumsum(_steps(x, axis), axis) - 1
     if isinstance(x, Value):
         numbers = open_lengths.positions_along(x, axis)
@@ -129,6 +163,8 @@ def checked(op: str, x: Value, axis: int, indices: Any, length: Any = None) -> C
         indices = constant_like(x, indices.astype(np.int32))
     elif indices.dtype in ("bool", "uint8"):
         indices = indices.astype("int32")
+    if isinstance(length, Value) and indices.dtype != "float32":
+        length = length.astype(indices.dtype)
     is_valid = required(is_whole_within(indices, -length, length), message)
     return Checked(where(indices < 0, indices + length, indices), is_valid)
 
@@ -143,9 +179,14 @@ def flat_indices(parts: Sequence[Checked], lengths: Shape) -> Checked:
 
 
 def nan_unless(is_valid: Value | None, result: Value) -> Value:
-    """Return `result`, with NaN wherever it comes from a bad index."""
+    """Return `result`, with NaN wherever it comes from a bad index.
+
+    The integers that float32 would round get their largest number instead, which is a bad index in its turn.
+    """
     if is_valid is None:
         return result
+    if result.dtype in ("int32", "int64"):
+        return where(is_valid, result, limits(result.dtype)[1])
     if is_valid.is_masked:  # A square root ignores padding, where a NaN would spoil the weights' gradients.
         return result * sqrt(where(is_valid, 1, -1))
     return where(is_valid, result, math.nan)

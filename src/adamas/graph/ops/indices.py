@@ -13,15 +13,15 @@ from adamas.graph.ops.elementwise import equal, where
 from adamas.graph.ops.index_checks import is_whole_within, nan_unless, positions_in, required
 from adamas.graph.ops.integers import in_reverse_order
 from adamas.graph.ops.shapes import expand_dims, reshape
-from adamas.graph.value import Value, as_operand
+from adamas.graph.value import MAX_SIZE, UNKNOWN, Value, as_operand
 from adamas.graph.views import MAX_TABLE_ROWS
 
 
 @composed
 def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
-    """Return the index of the largest element along an axis, or of the first one if several tie.
+    """Return the int32 index of the largest element along an axis, or of the first one if several tie.
 
-    NaN counts as the largest, as in NumPy. In a network it gives NaN, so that it never passes for a class.
+    NaN counts as the largest, as in NumPy. In a network it gives 2**31 - 1, which is no class or place.
 
     Args:
         x: An array of any shape.
@@ -30,7 +30,7 @@ def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
 
     Example:
         >>> print(ops.argmax(ad.tensor([[1, 2], [5, 5]]), axis=1).numpy())
-        [1. 0.]
+        [1 0]
     """
     x = as_operand(x)
     if axis is None:
@@ -39,8 +39,11 @@ def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
     is_largest = equal(x, reductions.max(x, axis, keepdims=True))
     if not x.has_rows:
         is_largest = is_largest | ~equal(x, x)
-    first = reductions.min(where(is_largest, positions_in(x, axis), math.inf), axis, keepdims)
-    return where(first < math.inf, first, math.nan) if x.has_rows else first
+    # Floats reduce faster, and the cast turns their infinity into the largest int32.
+    positions = positions_in(x, axis)
+    is_long = x.shape[axis] > MAX_TABLE_ROWS and x.shape[axis] is not UNKNOWN
+    candidates = where(is_largest, positions, MAX_SIZE if is_long else math.inf)
+    return reductions.min(candidates, axis, keepdims).astype("int32")
 
 
 @composed
@@ -49,7 +52,7 @@ def argmin(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
 
     Example:
         >>> print(ops.argmin(ad.tensor([[2, 1], [5, 5]]), axis=1).numpy())
-        [1. 0.]
+        [1 0]
     """
     return argmax(in_reverse_order(as_operand(x)), axis, keepdims)
 

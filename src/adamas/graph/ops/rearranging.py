@@ -14,7 +14,7 @@ from adamas.graph.ops.elementwise import clip, equal, maximum, minimum, ones_lik
 from adamas.graph.ops.gathering import take, take_unchecked
 from adamas.graph.ops.index_checks import is_ragged, positions_in, real_length, with_axes
 from adamas.graph.ops.shapes import broadcast_to, concatenate, reshape, transpose
-from adamas.graph.value import MAX_SIZE, UNKNOWN, Operand, Value, as_operand, describe
+from adamas.graph.value import MAX_RANK, MAX_SIZE, UNKNOWN, Operand, Value, as_operand, describe
 
 _pad_with_zeros = for_tensors_too(views.pad)
 
@@ -135,8 +135,9 @@ def roll(x: Value, shift: int | Sequence[int], axis: Axes = None) -> Value:
 
 def _rolled(x: Value, axis: int, shift: int) -> Value:
     if is_ragged(x, axis):
-        return take_unchecked(x, (positions_in(x, axis) - shift) % maximum(real_length(x, axis), 1), axis)
-    cut = -shift % x.shape[axis]
+        length = maximum(real_length(x, axis), 1).astype("int64")
+        return take_unchecked(x, (positions_in(x, axis).astype("int64") - shift) % length, axis)
+    cut = -shift % max(x.shape[axis], 1)
     parts = [along(x, axis, slice(cut, None)), along(x, axis, slice(cut))] if cut else [x]
     return concatenate(parts, axis).astype(x.dtype)
 
@@ -197,6 +198,9 @@ def repeat(x: Value, repeats: int | Sequence[int], axis: int | None = None) -> V
 
 
 def _joined(x: Value, axis: int, count: int) -> Value:
+    if count > MAX_RANK:  # By doubling, the graph grows only with the logarithm of the count.
+        half = _joined(x, axis, count // 2)
+        return concatenate([half, half, *[x] * (count % 2)], axis).astype(x.dtype)
     return concatenate([x] * count, axis).astype(x.dtype)
 
 
@@ -266,6 +270,8 @@ def pad(x: Value, pad_width: Any, mode: str = "constant", constant_values: Opera
         raise AdamasError(f"mode must be one of constant, {', '.join(SOURCE_OF_PLACE)}, but is {mode!r}.")
     for axis, pair in enumerate(widths):
         if any(pair):
+            if not x.shape[axis]:
+                raise AdamasError(f"Axis {axis} of {x.shape} is empty, so only a constant can pad it.")
             wider = _pad_with_zeros(x, [pair if a == axis else (0, 0) for a in range(x.ndim)])
             places = positions_in(wider, axis) - int(pair[0])
             x = take_unchecked(x, SOURCE_OF_PLACE[mode](places, real_length(x, axis)), axis)

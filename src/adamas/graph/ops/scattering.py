@@ -19,6 +19,7 @@ from adamas.graph.ops.index_checks import (
     checked,
     constant_like,
     flat_indices,
+    is_ragged,
     is_whole_within,
     nan_unless,
     positions_in,
@@ -90,8 +91,8 @@ def scatter_update(
         raise AdamasError(
             f"The updates must have shape {describe(places + rest)}, not {describe(values.shape)}."
         )
-    if len(lengths) > 1 and (UNKNOWN in lengths or x.is_masked):
-        raise AdamasError("A masked value, or one of any length, takes indices along only one of its axes.")
+    if len(lengths) > 1 and any(is_ragged(x, each) for each in range(axis, stop)):
+        raise AdamasError("An axis that is masked, or of any length, must be the only one that is indexed.")
 
     def in_line(each: Any, tail: Shape) -> Any:
         return each.reshape((*places[:axis], math.prod(places[axis:]), *tail))

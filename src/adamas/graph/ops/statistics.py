@@ -71,6 +71,8 @@ def prod(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     x = _as_factors(x)
     axes = _within_rows(x, axis, "multiply along")
     for each in axes:
+        if not x.shape[each]:
+            x = reductions.sum(x, each, keepdims=True) + 1
         if is_ragged(x, each):
             length = _length_as_index(x, each)
             x = where(length > 0, take_unchecked(cumprod(x, each), length - 1, each), 1)

@@ -25,7 +25,7 @@ from adamas.nn.one_step.attention import with_cache, with_query_masks_outside
 from adamas.nn.one_step.positions import NotStepwiseError, Steps, TimeReader
 
 _BROADCASTING = ELEMENTWISE | draws.OPS | {"broadcast", "broadcast_to", "dropout", "if_training"}
-_ALONG_LAST_AXIS = frozenset({"softmax", "matmul", "batch_norm"})
+_ALONG_LAST_AXIS = frozenset({"softmax", "matmul", "batch_norm", "argsort"})
 
 _STARTED = "started"
 """The key of a flag in the state, which is 0 until the first step has used a layer's `initial_state`."""
@@ -255,7 +255,9 @@ class StepBuilder:
         others = [v for v in operands if v not in self.sequences and v not in tables]
         if any(map(_is_open_table, others)) or (value.op == "attention" and _varies_by_query(value)):
             return False
-        if value.op not in _BROADCASTING and not (value.op == "batched_matmul" and value.ndim > 3):
+        is_stack = value.op == "batched_matmul" and value.ndim > 3
+        has_indices = value.op in ("take", "scatter") and value.attrs["axis"] > 1
+        if value.op not in _BROADCASTING and not is_stack and not has_indices:
             return bool(_time_aligned_inputs(value)) or (value.op == "reshape" and value.shape[1] == 1)
         axis = 1 - value.ndim  # Time, counted from the end as broadcasting does.
         return all(len(v.shape) < -axis or v.shape[axis] == 1 for v in others)
