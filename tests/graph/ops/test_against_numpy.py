@@ -231,7 +231,7 @@ def test_numpy_still_gets_integers_from_a_tensor():
 
 def test_ops_on_a_weight_give_arrays():
     weight = ad.Weight([[0.0, 1.0]])
-    assert_agree([ops.exp(weight), ops.stack([weight, weight + 1])], [[[1, np.e]], [[[0, 1]], [[1, 2]]]])
+    assert_agree([ops.exp(weight), ops.stack([weight, weight + 1])], [[[1, np.e]], [[[0.0, 1]], [[1, 2]]]])
     assert ops.argmax(weight) == ops.sum(weight) == ops.one_hot(2, 3)[2] == 1
     assert ops.log(weight.sum()) == 0
     assert network(lambda x: x * ops.exp(weight), (2,)).weights == [weight]
