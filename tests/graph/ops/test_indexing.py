@@ -5,10 +5,14 @@ import pytest
 
 import adamas as ad
 from adamas import ops
+from adamas.graph.gradients import gradients
+from adamas.graph.interpreter import interpret
+from adamas.graph.value import parameter
 from tests.support.guarded import watched_device
 from tests.support.internals import moved
 from tests.support.like_numpy import (
     X,
+    assert_same,
     check_all,
     check_derivatives,
     check_ragged,
@@ -152,6 +156,22 @@ def test_at_any_length_and_with_masks(tmp_path):
     check_ragged(ALONG_TIME, NumPy(), tmp_path)
 
 
+def test_gradients_at_ties_and_zeros_match_pytorchs(torch):
+    x, at = np.array([[2.0, 0, 2, 5], [0, 0, 0, 0]]), np.array([[0, 0, 2, 0], [3, 1, 1, 3]])
+    index, scales = torch.tensor(at), np.arange(1.0, 9).reshape(2, 4)
+    for ours, theirs in [
+        (lambda x: ops.take_along_axis(x, at), lambda x: x.gather(1, index)),
+        (lambda x: ops.put_along_axis(x, at, x, 1, "add"), lambda x: x.scatter_add(1, index, x)),
+        (lambda x: ops.put_along_axis(x, at, x, 1, "max"), lambda x: x.scatter_reduce(1, index, x, "amax")),
+        (ops.sort, lambda x: x.sort(stable=True)[0]),
+        (lambda x: ops.cumprod(x, 1) + ops.prod(x, 1, True), lambda x: x.cumprod(1) + x.prod(1, True)),
+        (lambda x: ops.norm(x, 2, 1, True), lambda x: x.norm(2, 1, True)),
+    ]:
+        given, tensor = parameter("x", x.shape), torch.tensor(x, requires_grad=True)
+        (theirs(tensor) * torch.tensor(scales)).sum().backward()
+        assert_same(interpret(gradients(ours(given) * scales, [given]), {"x": x})[0], tensor.grad)
+
+
 def awkward(*shape):
     numbers = [np.nan, np.inf, -np.inf, 0.0, -0.0, 3e38, *range(-20, 20)]
     return np.random.default_rng(0).choice(np.array(numbers, np.float32), shape)
@@ -170,20 +190,19 @@ def test_sorting_is_stable_and_puts_nan_last(device):
 
 @pytest.mark.slow
 def test_exports_and_searches_treat_nan_as_numpy_does(tmp_path):
-    x, functions = (
-        awkward(2, 70),
-        {
-            "order": lambda xp, x: xp.argsort(x),
-            "top": lambda xp, x: xp.top_k(x, 20)[1],
-            "left": lambda xp, x: xp.searchsorted(xp.sort(x), x),
-            "right": lambda xp, x: xp.searchsorted(xp.sort(x), x, "right"),
-            "largest": lambda xp, x: xp.segment_max(x, signs(x) + 1, 3),
-        },
-    )
-    model = network(lambda x: [f(ops, x) for f in functions.values()], (70,))
+    functions = {
+        "order": lambda xp, x: xp.argsort(x),
+        "top": lambda xp, x: xp.top_k(x, 20)[1],
+        "left": lambda xp, x: xp.searchsorted(xp.sort(x), x),
+        "right": lambda xp, x: xp.searchsorted(xp.sort(x), x, "right"),
+        "largest": lambda xp, x: xp.segment_max(x, signs(x) + 1, 3),
+    }
+    # A NaN among a model's inputs spoils its whole row, so the network looks these numbers up.
+    table, places = awkward(140), np.arange(140, dtype=np.float32).reshape(2, 70)
+    model = network(lambda at: [f(ops, ops.take(table, at)) for f in functions.values()], (70,))
     with np.errstate(invalid="ignore"):
-        check_all(interpreted(model, x), functions, NumPy(), x)
-        check_all(exported(model, x, tmp_path), functions, NumPy(), x)
+        for found in (interpreted(model, places), exported(model, places, tmp_path)):
+            check_all(found, functions, NumPy(), table.reshape(2, 70))
 
 
 BAD = [3, -4, 0.5, np.nan, np.inf, -1e30]
