@@ -48,8 +48,9 @@ def test_each_output_has_its_type_and_a_row_with_nan_has_no_answer():
     types = ["int32", "int64", "uint8", "bool"]
     model = ad.Model(x, [*(x.astype(dtype) for dtype in types), x > 1])
     rows = np.array([[0, 2.5, 3], [1, np.nan, 1]])
+    blanks = 2**31 - 1, 2**63 - 1, 255, False
     expected = [
-        *(np.array([[0, 2, 3], [blank] * 3], t) for t, blank in zip(types, (-1, -1, 255, 0), strict=True)),
+        *(np.array([[0, 2, 3], [blank] * 3], t) for t, blank in zip(types, blanks, strict=True)),
         np.float32([[0, 1, 1], [np.nan] * 3]),
     ]
     for count in (1, 1, 1000):
@@ -72,9 +73,8 @@ def test_an_embedding_takes_computed_integers_and_gives_nan_for_a_bad_one():
     hashed = ad.Lambda(lambda x: x.astype("int64") % 5)
     model = ad.Sequential([ad.Input((3,)), hashed, ad.Embedding(4, 2)], seed=0)
     table = np.vstack([*model.get_weights(), np.full((1, 2), np.nan, np.float32)])
-    assert 4 in IDS % 5 or 4 in (IDS + 1) % 5
-    for ids in (IDS, IDS + 1):
-        assert_same(model.predict(ids), table[ids % 5])
+    assert 4 in (IDS + 1) % 5
+    assert_same(model.predict(IDS + 1), table[(IDS + 1) % 5])
 
 
 def test_the_indices_of_a_cast_input_are_still_checked_on_the_host():

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.graph import primitives
-from adamas.graph.dtypes import INTEGERS, promoted
+from adamas.graph.dtypes import INTEGERS, limits, promoted
 from adamas.graph.value import (
     Value,
     array_constant,
@@ -32,8 +32,8 @@ _MOVING_THE_FIRST = _VIEWS | {"take", "pad", "stop_gradient"}
 CONSTANT_PREFIX = "constant "
 """What the name starts with of a parameter that stands for an `array` op in a trace."""
 
-NO_ANSWER = {"float32": math.nan, "int32": -1, "int64": -1, "uint8": 255, "bool": 0}
-"""What a model gives in each type for a row that holds a NaN or an infinity."""
+NO_ANSWER = {"float32": math.nan, "bool": 0} | {dtype: limits(dtype)[1] for dtype in INTEGERS}
+"""What a model gives in each type for a row that holds a NaN or an infinity. Unlike -1, it is no index."""
 
 
 def as_result(operand: object) -> Value:

@@ -3,6 +3,7 @@
 Each checks its inputs, runs a compiled plan, and checks its outputs.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,13 +12,13 @@ from adamas.compiler.plan import Arena, Computation
 from adamas.compiler.planner import make_plan
 from adamas.errors import AdamasError
 from adamas.formats.c import pipeline
-from adamas.formats.c.literals import C_TYPES, FLOATS
+from adamas.formats.c.literals import C_TYPES, DTYPES, FLOATS, number as literal
 from adamas.formats.c.lowering import Tables, lower, used_embeddings
 from adamas.formats.lengths import with_shapes
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline import exported_pipeline
 from adamas.formats.pipeline.operations import ExportedPipeline
-from adamas.graph.casts import declared_types
+from adamas.graph.casts import NO_ANSWER, declared_types
 from adamas.graph.recurrent import GATES
 from adamas.graph.value import UNKNOWN, Value, describe
 from adamas.graph.walk import topological
@@ -37,8 +38,8 @@ _HELPERS = {
     return !bad;
 }
 """,
-    "spoil": """static void spoil_KIND(KIND *y, i32 count) {
-    for (i32 n = 0; n < count; n++) y[n] = (KIND)NAN;
+    "spoil": """static void spoil_KIND(KIND *y, i32 count, KIND blank) {
+    for (i32 n = 0; n < count; n++) y[n] = blank;
 }
 """,
 }
@@ -50,7 +51,7 @@ def helper_definitions(code: Iterable[str]) -> list[str]:
     return [
         template.replace("KIND", c_type)
         for name, template in _HELPERS.items()
-        for c_type in FLOATS
+        for c_type in DTYPES
         if f"{name}_{c_type}" in called
     ]
 
@@ -65,18 +66,12 @@ class Argument:
     macro: str
     """The name of the macro that gives its size."""
     description: str = ""
-    is_bool: bool = False
+    blank: float = math.nan
+    """What fills it when a call fails."""
 
     @property
     def declaration(self) -> str:
         return f"{self.c_type} {self.name}[{self.macro}]"
-
-    @property
-    def blanking(self) -> str:
-        """The statement that fills it with `NO_ANSWER`, which for an integer has every bit set."""
-        if self.c_type in FLOATS:
-            return f"spoil_{self.c_type}({self.name}, {self.macro});"
-        return f"memset({self.name}, {0 if self.is_bool else 255}, sizeof({self.c_type}) * {self.macro});"
 
 
 @dataclass(frozen=True)
@@ -158,7 +153,7 @@ class ExportedFunction:
             name = stem if len(ports) == 1 else f"{stem}_{number}"
             description = f"{port.name}, of shape {describe(port.value.shape[1:])}"
             argument = self._argument(name, c_types[number], port.value.size, description)
-            arguments.append(replace(argument, is_bool=port.value.dtype == "bool"))
+            arguments.append(replace(argument, blank=NO_ANSWER[port.value.dtype]))
         return arguments
 
     def definition(self, unit: SourceFile, tables: Tables) -> tuple[str, int]:
@@ -216,10 +211,14 @@ class ExportedFunction:
         return lines
 
     def _fail_if(self, condition: str, code: str, to_blank: list[Argument]) -> list[str]:
-        """Return the statements that fill these arguments with `NO_ANSWER`, and return the error `code`."""
+        """Return the statements that fill these arguments with their blanks, and return the error `code`."""
+        fills = [
+            f"spoil_{arg.c_type}({arg.name}, {arg.macro}, ({arg.c_type}){literal(arg.blank, arg.c_type)});"
+            for arg in to_blank
+        ]
         return [
             f"if ({condition}) {{",
-            *(arg.blanking for arg in to_blank),
+            *fills,
             f"return {self.macro(code)};",
             "}",
         ]

@@ -34,7 +34,9 @@ def header(
     macro = first.macro
     guard = f"ADAMAS_{macro('H')}"
     c_types = {arg.c_type for function in functions for arg in (*function.inputs, *function.outputs)}
-    includes = "\n#include <stdint.h>\n" if c_types - {*FLOATS, TEXT} else ""
+    has_integers = bool(c_types - {*FLOATS, TEXT})
+    includes = "\n#include <stdint.h>\n" * has_integers
+    blanks = " In place of NaN, an integer is the largest of its type, and a bool is 0." * has_integers
     parts = [
         f"""{HEADER_MARK}. Exporting the model again replaces it. */
 #ifndef {guard}
@@ -49,7 +51,7 @@ extern "C" {{
  * run at the same time need their own. */
 #define {macro("WORK_SIZE")} {work_size}
 
-/* A function returns 0, or one of these. */
+/* A function returns 0, or one of these.{blanks} */
 #define {macro("BAD_INPUT")} 1 /* NaN, infinite, or refused by the preprocessing. The outputs are NaN. */
 #define {macro("BAD_INDEX")} 2 /* An index names no entry of its embedding. The outputs are NaN. */
 #define {macro("BAD_OUTPUT")} 3 /* The inputs were good, but a result is NaN or infinite. */
