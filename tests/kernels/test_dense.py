@@ -5,9 +5,12 @@ import pytest
 
 import adamas as ad
 from adamas.compiler.plan import Computation, launches
+from adamas.compiler.planner import make_plan
+from adamas.graph.gradients import gradients
 from adamas.graph.value import ROWS, Value, parameter
+from adamas.kernels.cpu.target import CpuTarget
 from tests.support import cases
-from tests.support.guarded import assert_close, check_case, guarded_device, run
+from tests.support.guarded import CHIPS, assert_close, check_case, guarded_device, run
 
 pytestmark = pytest.mark.slow
 
@@ -43,3 +46,12 @@ def test_threads_share_the_columns_of_one_sequence_in_inference(length, padded):
         arrays["x"][:, length // 2 :] = arrays["x"][2:7] = arrays["x"][:, 0, :-1] = 0
         arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
         assert_close(*run(program, arrays, rows), arrays["x"] @ arrays["w"] + 1)
+
+
+@pytest.mark.parametrize(("length", "batch", "loops"), [(16, 8, True), (64, 8, True), (64, 1, False)])
+def test_a_transformer_trains_by_rows_unless_threads_would_idle(length, batch, loops):
+    x, w = parameter("x", (ROWS, length, 4, 64)), parameter("w", (256, 256))
+    y = ad.ops.dot_product_attention(x, x, x).reshape(-1, length, 256) @ w
+    plan = make_plan(Computation({"g": gradients(y * y, [w])[0]}, batch), CpuTarget(CHIPS["avx2"], 2))
+    found = {launch.kernel.anchor.op for launch in launches(plan.step) if launch.kernel.anchor is not None}
+    assert found >= ({"small_matmul", "small_outer_sum"} if loops else {"matmul", "outer_sum"})

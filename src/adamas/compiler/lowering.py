@@ -46,6 +46,8 @@ def lowered_writes(computation: Computation, target: Target) -> list[Value]:
     if has_ranks:
         writes = with_exchanges(writes)
     order = topological(writes)
+    if any(value.op == "attention" for value in order):
+        target = target.for_transformer()
     # A step with fixed shapes has no rows, except in the row numbers by which it gathers its batch.
     if not any(source.has_rows for value in order if value.op != "gather" for source in value.inputs):
         writes = infer_rows(rewrite(writes, without_transposes), target)

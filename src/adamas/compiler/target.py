@@ -79,6 +79,10 @@ class Target(ABC):
         """Return whether products with fixed shapes should run by rows, given the longest row among them."""
         return True
 
+    def for_transformer(self) -> Self:
+        """Return the target for a graph with attention. No released run fixes the order of its sums."""
+        return self
+
     def for_fixed_shapes(self, *, keeps_nan: bool, expects_zeros: bool) -> Self:
         """Return the target for a traced function. With `keeps_nan`, zero times NaN or infinity is NaN."""
         return self

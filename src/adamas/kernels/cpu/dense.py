@@ -18,7 +18,8 @@ from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, panel_width, tile_ro
 from adamas.kernels.index import Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
 
-_MIN_LINES, _MIN_DEPTH, _MIN_VECTORS = 8, 32, 4
+MIN_LINES = 8
+_MIN_DEPTH, _MIN_VECTORS = 32, 4
 _BAND = 132  # Whole tiles, and a sequence of 128 steps.
 _GROUP, _GRADIENT_GROUP = 128, 256
 _UNROLL = 4
@@ -33,7 +34,7 @@ def fills_tiles(chip: Chip, product: Value) -> bool:
 def suits(chip: Chip, product: Value) -> bool:
     """Return whether a lowered product is over sequences that are long enough, or has a stage of its own."""
     left = product.inputs[0]
-    is_long = left.size // left.shape[-1] >= _MIN_LINES
+    is_long = left.size // left.shape[-1] >= MIN_LINES
     return "threads" in product.attrs or (is_long and fills_tiles(chip, product))
 
 

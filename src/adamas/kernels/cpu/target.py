@@ -30,6 +30,8 @@ WORK_TO_SHARE = 300_000
 _CHUNKS_PER_THREAD = 4
 _WORK_PER_SUM_BYTE = 250  # Keeps zeroing and adding up a chunk's partial sums to a few percent of its work.
 _MIN_SPLIT_DEPTH = 512
+_LINES_FOR_A_MATRIX = 32  # Enough to repay reading a matrix that is not in cache.
+_FLOPS_FOR_A_STAGE = 4_000_000
 _LARGE_BATCH = 512  # With so many rows, keeping them in cache matters more than keeping the matrix there.
 _BLOCK_ROWS, _BLOCK_BYTES = 96, 16 << 10
 _ROWS_OVER_TIME = 16  # Enough to pay for reading a recurrent kernel at every time.
@@ -46,9 +48,13 @@ class CpuTarget(Target):
     """Whether zero times NaN or infinity must give NaN, which limits the zeros that products may skip."""
     expects_zeros: bool = True
     """Whether activations may be half zeros, which only a product over the whole batch gains from."""
+    is_transformer: bool = False
 
     takes_any_offset = True
     fuses_attention = True
+
+    def for_transformer(self) -> Self:
+        return replace(self, is_transformer=True)
 
     def for_fixed_shapes(self, *, keeps_nan: bool, expects_zeros: bool) -> Self:
         return replace(self, keeps_nan=keeps_nan, expects_zeros=expects_zeros)
@@ -118,16 +124,27 @@ class CpuTarget(Target):
         matrix = value.inputs[1] if value.op == "matmul" else value
         share = 2 if batch >= _LARGE_BATCH and not self.expects_zeros else 4
         fits = size_in_bytes(matrix) <= self.chip.l2_bytes // share
-        return a.has_rows and (fits or a.size // a.shape[-1] >= 32)
+        lines = a.size // a.shape[-1]
+        if a.has_rows and self.is_transformer and not self.few_rows:
+            rows_each = ceil_div(batch, self.threads)
+            if 3 * rows_each * self.threads > 4 * batch and 2 * lines * matrix.size >= _FLOPS_FOR_A_STAGE:
+                return False  # Taking whole rows, threads would be idle for over a quarter of the time.
+            lines *= rows_each if lines >= dense.MIN_LINES else 1  # A block has several short rows.
+            return fits or lines >= _LINES_FOR_A_MATRIX
+        return a.has_rows and (fits or lines >= _LINES_FOR_A_MATRIX)
 
     def _shares_one_row(self, product: Value) -> bool:
-        """Return whether this is inference on sequences, by a matrix that a row loop could not keep in cache.
+        """Return whether this is inference on long sequences, or by a matrix too large to stay in cache.
 
         Its product then gets a stage, in which threads divide the columns of even a single row.
         """
         a, matrix = product.inputs
-        is_large = size_in_bytes(matrix) > self.chip.l2_bytes // 2 and dense.fills_tiles(self.chip, product)
-        return self.few_rows and a.has_rows and a.size > a.shape[-1] and is_large
+        lines = a.size // a.shape[-1]
+        if not self.few_rows or not a.has_rows or lines < (2 if self.is_transformer else _LINES_FOR_A_MATRIX):
+            return False
+        is_long = 2 * lines * matrix.size >= 8 * _FLOPS_FOR_A_STAGE
+        is_large = size_in_bytes(matrix) > self.chip.l2_bytes // 2
+        return (is_large or is_long) and dense.fills_tiles(self.chip, product)
 
     def _small_product(self, value: Value, **sharing: int) -> Value:
         def column(x: Value) -> Shape:
