@@ -8,8 +8,11 @@ import safetensors.numpy
 
 from adamas.formats.lengths import with_shapes
 from adamas.formats.native import model_file
+from adamas.graph.casts import without_detours
 from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret
+from adamas.graph.value import as_float, name_of, parameter
+from adamas.graph.walk import substitute
 
 RELEASED = Path(__file__).parents[1] / "formats" / "released"
 """Files that earlier versions wrote. Beside a model is a JSON file with inputs and what it gave for them."""
@@ -25,7 +28,12 @@ def interpreted(contents, *inputs):
     names = [source.value.attrs["name"] for source in (*network.inputs, *network.weights)]
     arrays = dict(zip(names, [*map(np.asarray, inputs), *contents.weights], strict=True))
     values = expand([port.value for port in network.outputs], training=False)
-    return interpret(values, arrays, len(inputs[0]))
+    exact = {  # Even float64 would round an int64.
+        port.value: as_float(parameter(name_of(port.value), port.value.shape, "int64"))
+        for port in network.inputs
+        if arrays[name_of(port.value)].dtype.kind in "iu"
+    }
+    return interpret(without_detours(substitute(values, exact)), arrays, len(inputs[0]))
 
 
 def interpreted_model(model, *inputs):

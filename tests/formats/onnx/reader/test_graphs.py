@@ -5,29 +5,15 @@ from contextlib import suppress
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto
 
 import adamas as ad
 from adamas.formats import foreign
-from adamas.graph.walk import topological
 from tests.support.model_files import interpreted, network_of
+from tests.support.onnx_graphs import graph, normal, ops_in, reference
 
 pytestmark = pytest.mark.filterwarnings("error::adamas.DataWarning")
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
-
-
-def graph(inputs, body, opset=17, outputs="float y", **arrays):
-    header = f'<ir_version: 8, opset_import: ["": {opset}]>'
-    model = onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs}) {{ {body} }}")
-    for info in model.graph.output:
-        info.type.tensor_type.ClearField("shape")
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(a), name) for name, a in arrays.items())
-    return model
 
 
 @pytest.fixture
@@ -39,12 +25,8 @@ def load(tmp_path):
     return function
 
 
-def reference(model, **inputs):
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)[0]
-
-
 def ops_of(model):
-    return [value.op for value in topological(port.value for port in network_of(model).outputs)]
+    return ops_in(network_of(model))
 
 
 def test_a_channels_last_graph_needs_no_transpose_and_keeps_its_softmax_and_dropout(load):
@@ -147,16 +129,16 @@ def test_labels_come_back(load):
 
 
 def test_one_error_names_every_fault(load):
-    body = """a = Tan(x) b = Softmax<axis=0>(a) c = MaxPool<kernel_shape=[2], dilations=[2]>(b)
-        d = Cast<to=10>(c) e = com.example.Fancy(d) y = Add(e, half)"""
-    source = graph("float[N,2,6] x, double[N,2] z", body, half=np.float16(1))
+    body = """a = Celu(x) b = Softmax<axis=0>(a) c = LpNormalization<p=3>(b) n = NonZero(c)
+        d = Cast<to=16>(n) e = com.example.Fancy(d) y = Add(e, half)"""
+    source = graph("float[N,2,6] x, string[N,2] z", body, half=np.complex64(1))
     source.opset_import.add(domain="com.example", version=1)
     with pytest.raises(ad.AdamasError) as refusal:
         load(source)
-    for words in ("Tan 'a'", "Softmax 'b': it would mix", "dilations=[2]", "Cast 'd'", "com.example.Fancy"):
+    for words in ("NonZero 'n'", "Softmax 'b': it would mix", "p=3", "Cast 'd'", "com.example.Fancy"):
         assert words in str(refusal.value)
-    assert "input 'z': the type float64" in str(refusal.value)
-    assert "initializer 'half': the type float16" in str(refusal.value)
+    assert "input 'z': the type string" in str(refusal.value)
+    assert "initializer 'half': the type complex64" in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +149,7 @@ def test_one_error_names_every_fault(load):
         ("float[3,3] x", "y = Add(x, w)", "mix the rows"),
         ("float[N,3] x", "y = Concat<axis=0>(x, x)", "mix the rows"),
         ("float[N,3] x", "a = Size(x) b = Cast<to=1>(a) y = Div(x, b)", r"needs the length 3\*batch"),
-        ("float[N,3,H,W] x", "y = Relu(x)", "others fixed"),
+        ("float[N,T] x", "y = Add(x, w)", "do not broadcast"),
         ("float[N,3] x, float[2,3] z", "y = Add(x, z)", "must be the batch"),
         ("float[N,100000,100000] x", "y = Relu(x)", "past the limits"),
         ("float[N,3] x", "a = ConstantOfShape(huge) y = Add(x, a)", "past the limit"),
@@ -176,7 +158,7 @@ def test_one_error_names_every_fault(load):
         ("float[N,3] x", "y = Relu(x) y = Tanh(x)", "made twice"),
         ("float[N,3] x", "y = Relu<gradient=1.0>(x)", "no attribute gradient"),
         ("float[N,3] x", "y = Relu(w)", "does not depend on the inputs"),
-        ("uint8[N,3] x", "y = Add(x, x)", "uint8 is not supported"),
+        ("uint64[N,3] x", "y = Add(x, x)", "uint64 is not supported"),
     ],
 )
 def test_refusals(load, inputs, body, words):

@@ -8,21 +8,31 @@ import numpy as np
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.formats.onnx.reader.builder import NetworkBuilder
-from adamas.formats.onnx.reader.symbolic_lengths import Length, SymbolicLength, quotient
+from adamas.formats.onnx.reader.element_types import as_type, scalar
+from adamas.formats.onnx.reader.symbolic_lengths import Length, as_scalar, has_batch, is_open, quotient
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, mixes_rows_error
-from adamas.graph import ops, primitives
-from adamas.graph.value import ROWS, Value
+from adamas.graph import primitives, views
+from adamas.graph.value import Value
 from adamas.graph.walk import topological
 
 REARRANGING_OPS = ("reshape", "slice", "transpose", "concatenate")
 
 
+def may_be_equal(first: Length, second: Length) -> bool:
+    """Return whether two lengths are equal, or are both open, so that only real inputs can tell."""
+    return first == second or (is_open(first) and is_open(second) and has_batch(first) == has_batch(second))
+
+
 def broadcast_shape(shapes: Sequence[Sequence[Length]]) -> tuple[Length, ...]:
-    rank = max(map(len, shapes))
-    lengths = [{shape[axis] for shape in shapes if len(shape) >= -axis} - {1} for axis in range(-rank, 0)]
-    if any(len(distinct) > 1 for distinct in lengths):
-        raise AdamasError(f"the shapes {' and '.join(str(tuple(s)) for s in shapes[:8])} do not broadcast.")
-    return tuple(distinct.pop() if distinct else 1 for distinct in lengths)
+    """Return the shape to which these broadcast. Of several open lengths along an axis, it has the last."""
+    result = []
+    for axis in range(-max(map(len, shapes)), 0):
+        lengths = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1] or [1]
+        if not all(may_be_equal(length, lengths[-1]) for length in lengths):
+            described = " and ".join(str(tuple(shape)) for shape in shapes[:8])
+            raise AdamasError(f"the shapes {described} do not broadcast.")
+        result.append(lengths[-1])
+    return tuple(result)
 
 
 def align_layouts(tensors: Sequence[Tensor], needed: Sequence[int] = ()) -> tuple[Dynamic, list[Tensor]]:
@@ -32,29 +42,52 @@ def align_layouts(tensors: Sequence[Tensor], needed: Sequence[int] = ()) -> tupl
     """
     rank = max(x.ndim for x in tensors)
     tensors = [x.unsqueezed(range(rank - x.ndim)) for x in tensors]
-    dynamic = [x for x in tensors if isinstance(x, Dynamic)]
-    largest = max(dynamic, key=lambda x: (int(x.value.size), x.memory_order != sorted(x.memory_order)))
+
+    def priority(x: Dynamic) -> tuple[object, ...]:
+        is_permuted = x.memory_order != sorted(x.memory_order)
+        return x.rows_axis is not None, views.extent(x.value.shape[1:]), is_permuted
+
+    largest = max((x for x in tensors if isinstance(x, Dynamic)), key=priority)
     used = {axis for x in tensors for axis, n in enumerate(x.shape) if n != 1 or largest.axis_map[axis]}
     used.update(needed)
 
-    def rearranged(x: Dynamic) -> Dynamic:
-        axis_map = tuple(value_axes if axis in used else () for axis, value_axes in enumerate(x.axis_map))
-        return replace(x, axis_map=axis_map).rearranged(largest.memory_order, used)
+    def rearranged(x: Dynamic, kept: set[int]) -> Dynamic:
+        axis_map = tuple(value_axes if axis in kept else () for axis, value_axes in enumerate(x.axis_map))
+        return replace(x, axis_map=axis_map).rearranged(largest.memory_order, kept)
 
-    template = rearranged(largest)
-    tensors = [rearranged(x) if isinstance(x, Dynamic) else x for x in tensors]
-    if any(isinstance(x, Dynamic) and x.axis_map != template.axis_map for x in tensors):
+    template, rows_axis = rearranged(largest, used), largest.rows_axis
+
+    def aligned(x: Dynamic) -> Dynamic:
+        if rows_axis is None or x.shape[rows_axis] != 1:
+            if (x := rearranged(x, used)).axis_map != template.axis_map:
+                raise mixes_rows_error()
+            return x
+        if x.rows_axis is not None:
+            raise mixes_rows_error()
+        x = rearranged(
+            x, used - {rows_axis}
+        )  # It is the same for all rows, and for what they are merged with.
+        row: list[Length] = [1] * template.value.ndim
+        for axis in used - {rows_axis}:
+            row[template.axis_map[axis][0]] = x.shape[axis]
+        axis_map = tuple(() if axis == rows_axis else axes for axis, axes in enumerate(template.axis_map))
+        return replace(x, value=x.shapes.reshaped(x.value, row[1:]), axis_map=axis_map)
+
+    return template, [aligned(x) if isinstance(x, Dynamic) else x for x in tensors]
+
+
+def _first_row(array: Array, rows_axis: int) -> Array:
+    """Undo the repeating of a constant for each row, which a fixed batch size allows."""
+    first_row = array.take([0], rows_axis)
+    if not np.array_equal(np.broadcast_to(first_row, array.shape), array, equal_nan=True):
         raise mixes_rows_error()
-    return template, tensors
+    return first_row
 
 
 def _in_layout_of(template: Dynamic, array: Array) -> Array:
     """Rearrange a constant of the same rank so that it broadcasts against `template.value`."""
-    if template.rows_axis is not None:  # With a fixed batch size, a constant may be repeated for each row.
-        first_row = array.take([0], template.rows_axis)
-        if not np.array_equal(np.broadcast_to(first_row, array.shape), array, equal_nan=True):
-            raise mixes_rows_error()
-        array = first_row
+    if template.rows_axis is not None:
+        array = _first_row(array, template.rows_axis)
     shape = [1] * template.value.ndim
     for value_axes, length in zip(template.axis_map, array.shape, strict=True):
         shape[max(value_axes, default=0)] *= length
@@ -75,6 +108,7 @@ def apply_elementwise(
     If `weight_name` is given, an initializer that is not a scalar becomes a trained weight of that name.
     """
     broadcast_shape([x.shape for x in tensors])
+    tensors = [as_dynamic(builder, x) if isinstance(x, Constant) and x.is_symbolic else x for x in tensors]
     template = next(x for x in tensors if isinstance(x, Dynamic))
     aligned = list(tensors)
     if not all(x is template or (isinstance(x, Constant) and not x.shape) for x in tensors):
@@ -91,58 +125,80 @@ def apply_elementwise(
     return template.with_value(function(*map(value_of, aligned, tensors)), dtype)
 
 
-def broadcast_dynamic(x: Dynamic, shape: Sequence[Length]) -> Dynamic:
-    """Broadcast `x` against `shape`. A network has no such op, so this uses a `where` of equal branches."""
+def as_dynamic(builder: NetworkBuilder, x: Tensor, weight_name: str = "constant") -> Dynamic:
+    """Put a constant into the graph, as a tensor that is the same for every row."""
+    if isinstance(x, Dynamic):
+        return x
+    shape = x.array.shape
+    if x.is_symbolic:
+        numbers = [as_scalar(length, x.dtype) for length in x.array.flat]
+        value = as_type(views.concatenate([primitives.reshape(n, (1,)) for n in numbers]), x.dtype)
+    elif x.array.size and not x.array.any():
+        value = primitives.broadcast(scalar(0, x.dtype), shape)
+    else:
+        value = builder.operand(weight_name, x, x.array, may_learn=bool(shape))
+    axis_map = tuple((1 + axis,) for axis in range(x.ndim))
+    return Dynamic(primitives.reshape(value, (1, *shape)), axis_map, builder.batch, builder.shapes, x.dtype)
+
+
+def broadcast_dynamic(x: Dynamic, shape: Sequence[Length], rows_axis: int | None = None) -> Dynamic:
+    """Broadcast `x` against `shape`. A fixed batch size looks like any length, so `rows_axis` may name it."""
     shape = broadcast_shape([x.shape, shape])
     x = x.unsqueezed(range(len(shape) - x.ndim))
     for axis, length in enumerate(shape):
-        if x.shape[axis] != length:
+        gains_rows = has_batch(length) or axis == rows_axis
+        if x.shape[axis] == length:
+            continue
+        count = quotient(length, x.batch) if gains_rows else length
+        if count is None or has_batch(count) or (gains_rows and x.rows_axis is not None):
+            raise mixes_rows_error()
+        if count != 1:
             x, (value_axis,) = x.for_op_along([axis])
-            x = x.with_value(ops.where(indices_along(x.value, value_axis, int(length)) < 0, x.value, x.value))
+            row = list(x.shapes.of(x.value))
+            row[value_axis] = count
+            x = x.with_value(x.shapes.broadcast_to(x.value, row[1:]))
+        if gains_rows:
+            value_axes = (0, *(x.axis_map[axis] if count != 1 else ()))
+            x = replace(x.with_rows(), axis_map=(*x.axis_map[:axis], value_axes, *x.axis_map[axis + 1 :]))
     return x
 
 
-def indices_along(value: Value, value_axis: int, count: int) -> Value:
-    """Return the numbers below `count`, shaped to broadcast along this axis of `value`."""
-    return ops.reshape(primitives.positions(count), (count, *(1,) * (value.ndim - value_axis - 1)))
-
-
-def constant_to_dynamic(
-    builder: NetworkBuilder, x: Constant, shape: Sequence[Length], rows_axis: int | None
+def with_rows_along(
+    builder: NetworkBuilder, x: Tensor, rows_axis: int | None, weight_name: str = "constant"
 ) -> Dynamic:
-    """Broadcast a constant to a shape that has the batch along `rows_axis`."""
-    model_input = builder.inputs[0]
-    first_element = model_input.value[(slice(None), *[0] * (model_input.value.ndim - 1))]
-    axis_map = tuple((0,) if axis == rows_axis else () for axis in range(len(shape)))
-    zeros = Dynamic(
-        primitives.reshape(ops.where(first_element < 0, 0, 0), (ROWS,)), axis_map, model_input.batch, x.dtype
-    )
-    if rows_axis is not None and quotient(shape[rows_axis], model_input.batch) != 1:
-        raise mixes_rows_error()
-    y = apply_elementwise(builder, Value.__add__, [zeros, x], "constant") if x.array.any() else zeros
-    return broadcast_dynamic(y, shape)
+    """Return a tensor whose axis of the batch's length is the rows, even if it is a constant."""
+    shape = x.shape
+    if isinstance(x, Constant) and rows_axis is not None:
+        x = replace(x, array=_first_row(x.array, rows_axis))
+    return broadcast_dynamic(as_dynamic(builder, x, weight_name), shape, rows_axis)
 
 
 def broadcast_to(builder: NetworkBuilder, x: Tensor, shape: Sequence[Length]) -> Tensor:
-    """Broadcast any tensor against `shape`. A constant becomes dynamic if the shape depends on the batch."""
+    """Broadcast any tensor against `shape`. A constant becomes dynamic if the shape is symbolic."""
     shape = broadcast_shape([x.shape, shape])
-    if isinstance(x, Dynamic):
-        return broadcast_dynamic(x, shape)
-    if batch_axes := [
-        axis for axis, length in enumerate(shape) if isinstance(length, SymbolicLength) and length.batch_power
-    ]:
-        return constant_to_dynamic(builder, x, shape, batch_axes[0])
+    if isinstance(x, Dynamic) or not all(isinstance(length, int) for length in shape):
+        x = as_dynamic(builder, x)
+        is_batch_first = x.rows_axis is None and x.batch != 1 and shape[:1] == (x.batch,)
+        return broadcast_dynamic(x, shape, 0 if is_batch_first else None)
     lengths = [int(length) for length in shape]
     builder.charge(lengths)
     return replace(x, array=np.broadcast_to(x.array, lengths))
 
 
+def positions(builder: NetworkBuilder, count: Length, later_axes: int = 0) -> Dynamic:
+    """Return the numbers below `count`, with this many axes of length 1 after theirs."""
+    if has_batch(count):
+        raise mixes_rows_error()
+    ruler = builder.shapes.positions(count)
+    value = builder.shapes.declared(primitives.reshape(ruler, (1, *ruler.shape)), [count])
+    return Dynamic(value, ((1,), *[()] * later_axes), builder.batch, builder.shapes, "int32")
+
+
 def is_zero(value: Value) -> bool:
     """Return whether a value is zeros that were only broadcast and rearranged, as initial states are."""
-    transparent = (*REARRANGING_OPS, "where")
+    transparent = (*REARRANGING_OPS, "broadcast", "cast")
     zeros: set[Value] = set()
     for node in topological([value], stop=lambda v: v.op not in transparent):
-        sources = node.inputs[1:] if node.op == "where" else node.inputs
-        if node.attrs.get("number") == 0 or (node.op in transparent and zeros.issuperset(sources)):
+        if node.attrs.get("number") == 0 or (node.op in transparent and zeros.issuperset(node.inputs)):
             zeros.add(node)
     return value in zeros

@@ -8,25 +8,31 @@ asks for it, in Adamas's layout.
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
 from adamas.formats.native import network_json
-from adamas.formats.onnx.reader.tensors import Constant, Dynamic
+from adamas.formats.onnx.reader.element_types import HELD_AS, scalar
+from adamas.formats.onnx.reader.open_shapes import OpenShapes
+from adamas.formats.onnx.reader.symbolic_lengths import Length
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor
 from adamas.graph import ops
-from adamas.graph.value import Value, constant
+from adamas.graph.casts import as_result
+from adamas.graph.value import Value, array_constant, constant
 from adamas.graph.walk import topological
 from adamas.nn.network import LayerRecord, Network, Port, Role, WeightSpec, weight_value
 from adamas.nn.scope import STREAMS_PER_CALL
 
 MAX_FOLDED = 2**27
 """The most elements that all computed constants may have, beyond four for each that the file stores."""
-_MAX_EXACT = 2**24
-"""float32 holds every whole number up to this."""
+
+Origin = tuple[str, Sequence[Any], Mapping[str, Any]]
+"""A node's operator, inputs and attributes."""
 
 
 class NetworkBuilder:
@@ -35,12 +41,14 @@ class NetworkBuilder:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.inputs: list[Dynamic] = []
+        self.batch: Length = 1
+        """The file's batch size."""
+        self.shapes = OpenShapes()
+        self.origins: dict[Tensor, Origin] = {}
         self.arrays: dict[Value, Array] = {}
         """The initial value of each weight."""
         self.notes: list[str] = []
         """Warnings for the user."""
-        self.before_truncation: dict[Value, Value] = {}
-        """The float input of each cast to integers, by the cast's result."""
         self.budget = MAX_FOLDED
         """The elements that constants may still take, which bounds the time and memory of an import."""
         self._layers: list[LayerRecord] = []
@@ -68,6 +76,10 @@ class NetworkBuilder:
                 "elements."
             )
         self.budget -= size
+
+    def origin(self, x: Tensor) -> Origin:
+        """Return the node that made a dynamic tensor, by which a later node can recognize a pattern."""
+        return self.origins.get(x, ("", [], {}))
 
     def weight(
         self, name: str, source: Constant, array: Array | None = None, role: Role | None = None
@@ -112,10 +124,6 @@ class NetworkBuilder:
     def _checked_float32(self, name: str, array: Array) -> Array:
         if not array.size:
             raise AdamasError(f"its {name} is empty.")
-        if array.dtype.kind != "f" and np.abs(array.astype(float)).max() > _MAX_EXACT:
-            raise AdamasError(
-                f"its {name} has a whole number past {_MAX_EXACT:,}, which float32 would round."
-            )
         self.charge([array.size // 16])  # Even finding that a weight is tied takes time.
         require_on_host(8 * array.size, f"Its {name}", "Free some memory.")
         array = np.array(array, np.float32, order="C")
@@ -126,8 +134,8 @@ class NetworkBuilder:
     def _reuse(self, weight: Value, array: Array) -> Value | None:
         """Return a view of an earlier weight that equals `array`, or None if there is none."""
         stored = self.arrays[weight]
-        if np.array_equal(stored, array):
-            view = weight
+        if np.array_equal(stored.squeeze(), array.squeeze()):
+            view = ops.reshape(weight, array.shape)
         elif np.array_equal(stored, array.T):
             view = ops.transpose(weight)
         elif array.ndim == 4 and np.array_equal(stored, array[::-1, ::-1].swapaxes(2, 3)):
@@ -141,20 +149,33 @@ class NetworkBuilder:
     def operand(self, name: str, source: Constant, array: Array, may_learn: bool) -> Value:
         """Return a constant operand of an elementwise op as a weight, or as a plain number if it is one.
 
-        Weights must be finite, so the infinities of an attention mask are put in by `where`.
+        Weights are finite floats, so the infinities of an attention mask are put in by `where`.
         """
-        is_finite = array.dtype.kind != "f" or bool(np.isfinite(array).all())
+        if array.dtype.kind != "f":
+            return self._whole_numbers(name, array)
+        is_finite = bool(np.isfinite(array.astype(np.float32)).all())
         if may_learn and source.is_learned and is_finite:
             return self.weight(name, source, array)
-        if array.size == 1 and (array.dtype.kind == "f" or abs(array.item()) <= _MAX_EXACT):
+        if array.size == 1:
             return constant(array.item())
         if is_finite:
             return self.weight(name, source, array, Role.FIXED)
+        array = array.astype(np.float32)
         value = self.weight(name, source, np.where(np.isfinite(array), array, 0), Role.FIXED)
         for special in (-math.inf, math.inf, math.nan):
             if (is_special := np.isclose(array, special, equal_nan=True)).any():
                 value = ops.where(self.weight("mask", source, is_special, Role.HIDDEN) > 0, special, value)
         return value
+
+    def _whole_numbers(self, name: str, array: Array) -> Value:
+        """Return integers or booleans as a constant of the graph."""
+        dtype = HELD_AS[array.dtype.name]
+        if not array.size:
+            raise AdamasError(f"its {name} is empty.")
+        if array.max() > np.iinfo(np.int64).max:
+            raise AdamasError(f"the type uint64 is not supported for its {name}, which reaches 2**63.")
+        self.charge(array.shape)
+        return scalar(array.item(), dtype) if array.size == 1 else array_constant(array, dtype)
 
     def end_layer(self, node_name: str, op_type: str, output: Dynamic) -> None:
         """Record the node that was just converted as a layer, unless it computed nothing new.
@@ -162,11 +183,9 @@ class NetworkBuilder:
         The layer's output is in memory order, such as channels-last, so that `with_head` can follow it.
         """
         ascending = replace(output, axis_map=tuple(tuple(sorted(axes)) for axes in output.axis_map))
-        try:
-            value = ascending.rearranged(ascending.memory_order).value
-        except AdamasError:  # A symbolic length was merged with another length.
-            value = output.value
-        if not self._pending_weights and self._layers and value == self._layers[-1].output:
+        value = as_result(ascending.rearranged(ascending.memory_order).with_rows().value)
+        is_new = output.value.has_rows and not (self._layers and value == self._layers[-1].output)
+        if not self._pending_weights and not is_new:
             return
         if op_type == "Add" and self._is_bias(output.value):
             op_type = self._reopen_last_layer()
@@ -216,10 +235,12 @@ class NetworkBuilder:
         live = set(topological(port.value for port in outputs))
 
         def is_live(layer: LayerRecord) -> bool:
-            source = layer.output.inputs[0] if layer.output.op == "reshape" else layer.output
-            return source in live or any(weight.value in live for weight in layer.weights)
+            source = layer.output.inputs[0] if layer.output.op in ("reshape", "reshape_to") else layer.output
+            return source in live
 
-        layers = list(filter(is_live, self._layers))
+        # A layer whose output was taken in another layout is known by a weight that no other accounts for.
+        unclaimed = live - {w.value for layer in filter(is_live, self._layers) for w in layer.weights}
+        layers = [x for x in self._layers if is_live(x) or any(w.value in unclaimed for w in x.weights)]
         used = live.union(topological(layer.output for layer in layers))
         layers = [
             replace(layer, weights=tuple(w for w in layer.weights if w.value in used)) for layer in layers

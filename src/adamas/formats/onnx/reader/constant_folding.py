@@ -1,4 +1,4 @@
-"""Computing the nodes whose inputs are all constant, and the operators that are supported only then."""
+"""Computing the nodes whose inputs are all constant, which includes all arithmetic on shapes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,44 +7,38 @@ from typing import Any
 
 import numpy as np
 
-from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.broadcasting import broadcast_shape, broadcast_to
+from adamas.formats.onnx.reader.broadcasting import as_dynamic, broadcast_shape
 from adamas.formats.onnx.reader.builder import NetworkBuilder
-from adamas.formats.onnx.reader.registry import ANY_DTYPE, OPERATORS, operator
-from adamas.formats.onnx.reader.symbolic_lengths import Length, SymbolicLength, are_equal, product, quotient
-from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, as_lengths, require_constant
-from adamas.graph import composites
+from adamas.formats.onnx.reader.element_types import HELD_AS
+from adamas.formats.onnx.reader.protobuf import dtype_name
+from adamas.formats.onnx.reader.registry import OPERATORS
+from adamas.formats.onnx.reader.symbolic_lengths import (
+    Length,
+    SymbolicLength,
+    are_equal,
+    computed,
+    is_positive,
+    product,
+    quotient,
+)
+from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor
+from adamas.graph import composites, primitives
 from adamas.graph.interpreter import interpret
+from adamas.graph.value import ROWS, parameter
 from adamas.graph.walk import topological
-from adamas.nn.network import input_value
 
 _MAX_SYMBOLIC_ELEMENTS = 4096
 
-
-def _divide_lengths(a: Length, b: Length) -> Length:
-    exact = quotient(a, b)
-    return math.trunc(int(a) / int(b)) if exact is None else exact
-
-
-def _divide(a: Array, b: Array) -> Any:
-    if object in (a.dtype, b.dtype):
-        return np.frompyfunc(_divide_lengths, 2, 1)(a, b)
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
-def _equal(a: Array, b: Array) -> Any:
-    return np.asarray(np.frompyfunc(are_equal, 2, 1)(a, b), bool) if object in (a.dtype, b.dtype) else a == b
-
-
-# NumPy keeps integers and symbolic lengths exact, which Adamas's float32 ops would not.
+# These are quicker in NumPy than in the interpreter, and take empty arrays and every type.
 _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
-    "Div": _divide,
+    "Div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
+    "Mod": lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b),
     "Neg": np.negative,
-    "Equal": _equal,
+    "Equal": np.equal,
     "Less": np.less,
     "Greater": np.greater,
     "Where": np.where,
@@ -60,38 +54,45 @@ _NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _as_constant(result: Any, is_learned: bool = False) -> Constant:
-    """Wrap a NumPy result as a constant, with dtype int64 if it holds lengths of which none is symbolic."""
-    array = np.asarray(result)
-    if array.dtype == object:
-        if array.size > _MAX_SYMBOLIC_ELEMENTS:
-            raise AdamasError(
-                f"it holds {array.size:,} lengths, past the limit of {_MAX_SYMBOLIC_ELEMENTS:,}."
-            )
-        if not any(isinstance(length, SymbolicLength) for length in array.flat):
-            array = array.astype(np.int64)
-    return Constant(array, "", is_learned and array.dtype.kind == "f")
+def _is_less(a: Length, b: Length) -> bool | None:
+    if isinstance(a, int) and a <= 0 and is_positive(b):
+        return True
+    return False if a == b or (isinstance(b, int) and b <= 1 and is_positive(a)) else None
 
 
-def _fold_elementwise(
-    builder: NetworkBuilder, function: Callable[..., Any], xs: Sequence[Tensor]
-) -> Constant:
-    """Apply a broadcasting NumPy function to constants, within the builder's budget."""
-    constants = [require_constant(x, "input") for x in xs]
-    shape = [int(length) for length in broadcast_shape([constant.shape for constant in constants])]
-    if (
-        any(constant.array.dtype == object for constant in constants)
-        and math.prod(shape) > _MAX_SYMBOLIC_ELEMENTS
-    ):
-        raise AdamasError(f"it computes with more lengths than the limit of {_MAX_SYMBOLIC_ELEMENTS:,}.")
-    builder.charge([max(len(constants) - 1, 1), *shape])
-    is_learned = any(constant.is_learned and constant.array.size > 1 for constant in constants)
-    return _as_constant(function(*(constant.array for constant in constants)), is_learned)
+def _chosen(is_first: object, first: Length, second: Length) -> Length | None:
+    return (first if is_first else second) if isinstance(is_first, bool) else None
+
+
+_ON_LENGTHS: dict[str, Callable[..., Any]] = {
+    "Add": lambda a, b: a + b,
+    "Sub": lambda a, b: a - b,
+    "Mul": lambda a, b: a * b,
+    "Div": quotient,
+    "Neg": lambda a: -a,
+    "Abs": lambda a: a if is_positive(a) else None,
+    "Equal": are_equal,
+    "Less": _is_less,
+    "Greater": lambda a, b: _is_less(b, a),
+    "Where": _chosen,
+    "Max": lambda a, *rest: _chosen(_is_less(a, *rest), *rest, a) if len(rest) == 1 else None,
+    "Cast": lambda a, to, **_: a if dtype_name(to) in ("int32", "int64") else None,
+}
+"""Operators on symbolic lengths. One that returns None is computed in the graph instead."""
+
+
+def of_lengths(lengths: Any, dtype: str = "int64") -> Constant:
+    """Return a constant of numbers, of which some may be symbolic."""
+    array = np.asarray(lengths, object)
+    if array.size > _MAX_SYMBOLIC_ELEMENTS:
+        raise AdamasError(f"it holds {array.size:,} lengths, past the limit of {_MAX_SYMBOLIC_ELEMENTS:,}.")
+    is_symbolic = any(isinstance(length, SymbolicLength) for length in array.flat)
+    return Constant(array if is_symbolic else array.astype(dtype), symbolic_dtype=dtype)
 
 
 def simplify_lengths(x: Tensor) -> Tensor:
-    """Give a constant of lengths the dtype int64 if none of them is symbolic."""
-    return _as_constant(x.array) if isinstance(x, Constant) and x.array.dtype == object else x
+    """Give a constant of lengths a plain array if none of them is symbolic."""
+    return of_lengths(x.array, x.dtype) if isinstance(x, Constant) and x.is_symbolic else x
 
 
 def fold_node(
@@ -99,97 +100,77 @@ def fold_node(
 ) -> Any:
     """Compute a node from constant inputs, and return its output or a list of them."""
     definition = OPERATORS[op_type]
+    is_symbolic = any(x is not None and x.is_symbolic for x in inputs)
     if op_type in ("Reshape", "Flatten") and not inputs[0].array.flags.c_contiguous:
         builder.charge(inputs[0].array.shape)
+    if is_symbolic and definition.is_elementwise:
+        return _fold_lengths(builder, op_type, inputs, attributes)
+    if is_symbolic and op_type == "ReduceProd" and inputs[0].ndim == 1:
+        return of_lengths(np.full([1] * attributes.get("keepdims", 1), product(inputs[0].array), object))
     if definition.takes_constants:
         return definition.apply(builder, inputs, attributes)
-    if op_type in _NUMPY_FUNCTIONS:
-        return _fold_elementwise(builder, _NUMPY_FUNCTIONS[op_type], inputs)
-    first = inputs[0]
-    if first.dtype not in definition.dtypes | {"float64"}:
-        raise AdamasError(f"constants of type {first.dtype} are not supported.")
-    # Convert the node as if its first input were a network's input, and interpret that on one row.
-    x = Dynamic(input_value(0, first.shape), tuple((1 + axis,) for axis in range(first.ndim)), 1, first.dtype)
+    if is_symbolic:
+        return definition.apply(builder, [as_dynamic(builder, inputs[0]), *inputs[1:]], attributes)
+    if op_type not in _NUMPY_FUNCTIONS:
+        return _interpreted(builder, op_type, inputs, attributes)
+    builder.charge([max(len(inputs) - 1, 1), *map(int, broadcast_shape([x.shape for x in inputs]))])
+    array = np.asarray(_NUMPY_FUNCTIONS[op_type](*(x.array for x in inputs), **attributes))
+    return Constant(
+        array, "", array.dtype.kind == "f" and any(x.is_learned and x.array.size > 1 for x in inputs)
+    )
+
+
+def _fold_lengths(
+    builder: NetworkBuilder, op_type: str, inputs: Sequence[Constant | None], attributes: dict[str, Any]
+) -> Constant:
+    """Apply an elementwise operator to constants that hold symbolic lengths, one element at a time."""
+    given = [x for x in inputs if x is not None]
+    shape = [int(length) for length in broadcast_shape([x.shape for x in given])]
+    if math.prod(shape) > _MAX_SYMBOLIC_ELEMENTS:
+        raise AdamasError(f"it computes with more lengths than the limit of {_MAX_SYMBOLIC_ELEMENTS:,}.")
+    builder.charge([*shape, len(given), 1024])
+    results, dtype = np.empty(shape, object), given[-1].dtype
+    for place in np.ndindex(*shape):
+        numbers = [x and np.broadcast_to(x.array, shape).item(place) for x in inputs]
+        scalars: list[Any] = [x and of_lengths(n, x.dtype) for x, n in zip(inputs, numbers, strict=True)]
+        is_whole = given[-1].dtype in ("int32", "int64") and op_type in _ON_LENGTHS
+        if not any(x and x.is_symbolic for x in scalars):
+            y = fold_node(builder, op_type, scalars, attributes)
+            results[place], dtype = y.array.item(), y.dtype
+        elif is_whole and (known := _ON_LENGTHS[op_type](*numbers, **attributes)) is not None:
+            results[place] = known
+            if isinstance(known, bool) or op_type == "Cast":
+                dtype = dtype_name(attributes["to"]) if op_type == "Cast" else "bool"
+        else:
+            operands = [as_dynamic(builder, x) if x and x.is_symbolic else x for x in scalars]
+            y = OPERATORS[op_type].apply(builder, operands, attributes)
+            results[place], dtype = computed(primitives.reshape(y.value, ())), y.dtype
+    return of_lengths(results, dtype)
+
+
+def _interpreted(
+    builder: NetworkBuilder, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any]
+) -> list[Constant]:
+    """Convert a node as if its first input were a network's input, and interpret that on one row."""
+    definition, first = OPERATORS[op_type], inputs[0]
+    if first.dtype not in definition.dtypes:
+        raise AdamasError(f"the type {first.dtype} is not supported here.")
+    if not first.array.size:
+        raise AdamasError("its input is empty.")
     scratch = NetworkBuilder(builder.opset)
-    scratch.inputs = [x]
     scratch.budget = builder.budget
-    y = definition.apply(scratch, [x, *inputs[1:]], attributes)
-    if not isinstance(y, Dynamic):
-        raise AdamasError("all its inputs are constant, which is not supported.")
-    axes = range(y.ndim)
-    (value,) = composites.expand([y.rearranged(axes, axes).value], training=False)
-    for node in topological([value]):  # The budget also stands for the time that interpreting takes.
+    source = parameter("constant", (ROWS, *first.shape), HELD_AS[first.dtype])
+    x = Dynamic(source, tuple((1 + axis,) for axis in range(first.ndim)), 1, scratch.shapes, first.dtype)
+    results = definition.apply(scratch, [x, *inputs[1:]], attributes)
+    ys = [as_dynamic(scratch, y) for y in (results if isinstance(results, list) else [results])]
+    values = composites.expand([y.rearranged(range(y.ndim), range(y.ndim)).value for y in ys], training=False)
+    for node in topological(values):  # The budget also stands for the time that interpreting takes.
         products = node.inputs[1].size // node.shape[-1] // 16 if node.op.endswith(("matmul", "conv")) else 0
         taps = node.attrs["window"].taps if "window" in node.attrs else 1
         builder.charge([node.size, max(products, taps)])
     arrays = {weight.attrs["name"]: array for weight, array in scratch.arrays.items()}
-    (result,) = interpret([value], arrays | {x.value.attrs["name"]: first.array[None]})
-    return _as_constant(result[0].astype(y.dtype), first.is_learned)
-
-
-@operator("Constant", takes_constants=True)
-def constant(
-    *,
-    value: Array | None = None,
-    value_float: float | None = None,
-    value_floats: Sequence[float] | None = None,
-    value_int: int | None = None,
-    value_ints: Sequence[int] | None = None,
-) -> Constant:
-    floats = [np.array(number, np.float32) for number in (value_float, value_floats) if number is not None]
-    integers = [np.array(number, np.int64) for number in (value_int, value_ints) if number is not None]
-    arrays: list[Array] = [*floats, *integers, *([] if value is None else [value])]
-    (array,) = arrays
-    return Constant(array)
-
-
-@operator("Shape", ANY_DTYPE, takes_constants=True)
-def shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Constant:
-    return _as_constant(np.array(x.shape[start:end], object))
-
-
-@operator("Size", ANY_DTYPE, takes_constants=True)
-def size(x: Tensor) -> Constant:
-    return _as_constant(np.array(product(x.shape), object))
-
-
-@operator("ConstantOfShape", ANY_DTYPE, takes_constants=True)
-def constant_of_shape(builder: NetworkBuilder, shape: Tensor, *, value: Array | None = None) -> Tensor:
-    fill = np.zeros((), np.float32) if value is None else value.reshape(())
-    return broadcast_to(builder, Constant(fill), as_lengths(shape, "shape"))
-
-
-@operator("Range", ANY_DTYPE, takes_constants=True, ignored=["stash_type"])
-def arange(builder: NetworkBuilder, *bounds: Tensor) -> Constant:
-    start, limit, delta = (require_constant(bound, "bounds").array.item() for bound in bounds)
-    count = max(math.ceil((limit - start) / delta), 0)
-    builder.charge([count])
-    return Constant((start + delta * np.arange(count)).astype(bounds[0].dtype))
-
-
-@operator("Mod", ANY_DTYPE, takes_constants=True)
-def mod(builder: NetworkBuilder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Constant:
-    return _fold_elementwise(builder, np.fmod if fmod else np.mod, [a, b])
-
-
-@operator("Trilu", ANY_DTYPE, takes_constants=True)
-def trilu(builder: NetworkBuilder, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Constant:
-    array = require_constant(x, "input").array
-    diagonal = 0 if k is None else require_constant(k, "k").array.item()
-    builder.charge((*array.shape, array.size if array.ndim == 1 else 1))
-    return Constant((np.triu if upper else np.tril)(array, diagonal))
-
-
-@operator("ReduceProd", ANY_DTYPE, takes_constants=True)
-def reduce_prod(
-    builder: NetworkBuilder,
-    x: Tensor,
-    axes: Tensor | Sequence[int] = (),
-    *,
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> Constant:
-    array = require_constant(x, "input").array
-    builder.charge(array.shape)
-    chosen = tuple(x.axes(axes) or range(0 if noop_with_empty_axes else array.ndim))
-    return _as_constant(array.prod(chosen, array.dtype, keepdims=bool(keepdims)))
+    found = interpret(values, arrays | {source.attrs["name"]: first.array[None]}, 1)
+    return [
+        Constant(np.asarray(array[0]).astype(y.dtype), "", first.is_learned and HELD_AS[y.dtype] == "float32")
+        for y, array in zip(ys, found, strict=True)
+    ]

@@ -14,16 +14,16 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.formats.onnx.reader import (
     operators,  # noqa: F401 - Importing it fills `OPERATORS`.
+    ports,
     protobuf,
 )
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.constant_folding import fold_node, simplify_lengths
 from adamas.formats.onnx.reader.protobuf import operator_name, printable
-from adamas.formats.onnx.reader.registry import ANY_DTYPE, OPERATORS
-from adamas.formats.onnx.reader.symbolic_lengths import BATCH, Length
+from adamas.formats.onnx.reader.registry import OPERATORS
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
-from adamas.graph.value import MAX_RANK, MAX_SIZE, UNKNOWN
-from adamas.nn.network import Network, Port, input_value
+from adamas.graph.value import MAX_RANK
+from adamas.nn.network import Network, Port
 
 _MAX_PROBLEMS_SHOWN = 100
 
@@ -48,18 +48,21 @@ class GraphConverter:
         stored = {tensor.name for tensor in graph.initializer}
         inputs: list[Port] = []
         outputs: list[Port] = []
-        for info in (info for info in graph.input if info.name not in stored):
+        infos = [info for info in graph.input if info.name not in stored]
+        for info, axis in zip(infos, ports.batch_axes(infos, ports.time_major_names(graph)), strict=True):
             with self._recording_errors("input", info.name):
-                tensor = _convert_input(info, len(inputs), builder.inputs[0].batch if inputs else None)
+                port, tensor = ports.convert_input(builder, info, axis)
                 self.tensors[info.name] = tensor
                 builder.inputs.append(tensor)
-                inputs.append(Port(printable(info.name), tensor.value))
+                inputs.append(port)
         self._convert_graph(graph, {info.name for info in graph.input})
         for name in (info.name for info in graph.output if info.name in self.tensors):
             with self._recording_errors("output", name):
-                outputs.append(_convert_output(builder, printable(name), self.tensors[name]))
+                outputs.append(ports.convert_output(builder, printable(name), self.tensors[name]))
         if self._problems:
             raise AdamasError(self._error_message())
+        if any(x.dtype == "float64" for x in self.tensors.values() if isinstance(x, Dynamic)):
+            builder.notes.append("Its float64 tensors are computed in float32.")
         return builder.finish(inputs, outputs)
 
     @contextmanager
@@ -138,6 +141,8 @@ class GraphConverter:
                 if result.ndim > MAX_RANK:
                     raise AdamasError(f"its result is past the limit of {MAX_RANK} axes.")
                 self.tensors[name] = simplify_lengths(result)
+                if isinstance(result, Dynamic) and result not in inputs:
+                    builder.origins.setdefault(result, (op_type, inputs, attributes))
         if isinstance(first := results[wanted[0][0]], Dynamic):
             builder.end_layer(printable(node.name), op_type, first)
 
@@ -147,7 +152,7 @@ class GraphConverter:
         if not any(isinstance(x, Dynamic) for x in inputs):
             results = fold_node(self.builder, op_type, inputs, attributes)
         elif inputs[0] is not None and inputs[0].dtype not in operator.dtypes:
-            raise AdamasError(f"the type {inputs[0].dtype} is not supported here. Cast it to float32 first.")
+            raise AdamasError(f"the type {inputs[0].dtype} is not supported here. Cast it to another first.")
         else:
             results = operator.apply(self.builder, inputs, attributes)
         return results if isinstance(results, list) else [results]
@@ -171,49 +176,5 @@ class GraphConverter:
         """Stand in for a failed node's output, if its shape is known, so that later nodes are checked too."""
         if info := self._inferred_shapes.get(name):
             with suppress(AdamasError):
-                self.tensors[name] = _convert_input(info, 0, self.builder.inputs[0].batch)
-
-
-def _convert_input(info: onnx.ValueInfoProto, number: int, batch: Length | None) -> Dynamic:
-    """Return input `number` as a tensor. `batch` is the batch size of the inputs before it, if any."""
-    if not info.type.HasField("tensor_type"):
-        raise AdamasError("it is not a tensor. Sequences, maps and optional values are not supported.")
-    if (dtype := protobuf.dtype_name(info.type.tensor_type.elem_type)) not in ANY_DTYPE:
-        raise AdamasError(f"the type {dtype} is not supported. Export the model in float32.")
-    dims = info.type.tensor_type.shape.dim
-    lengths = [d.dim_value if d.HasField("dim_value") and d.dim_value != -1 else None for d in dims]
-    if not lengths:
-        raise AdamasError("it declares no axes, but its first must be the batch.")
-    if any(n is not None and not 0 < n <= MAX_SIZE for n in lengths):
-        raise AdamasError(
-            f"its shape {printable(lengths)} is empty, or past the limit of {MAX_SIZE:,} elements."
-        )
-    if None in lengths[2:]:
-        raise AdamasError(
-            f"its shape is {printable(lengths)}, but only the batch and the axis after it may be open. "
-            "Export it with the others fixed."
-        )
-    rows = lengths[0] or BATCH
-    if batch not in (None, rows):
-        raise AdamasError(f"its first axis has length {rows}, but must be the batch, of length {batch}.")
-    value = input_value(number, tuple(n or UNKNOWN for n in lengths[1:]))
-    rows_axes = () if rows == 1 else (0,)
-    return Dynamic(value, (rows_axes, *((axis,) for axis in range(1, len(lengths)))), rows, dtype)
-
-
-def _convert_output(builder: NetworkBuilder, name: str, y: Tensor) -> Port:
-    """Return an output with the rows first, and note it if that changes the file's shape."""
-    if not isinstance(y, Dynamic):
-        raise AdamasError("it does not depend on the inputs.")
-    axes = list(range(y.ndim))
-    if y.batch == 1 and y.shape[:1] != (1,):
-        builder.notes.append(
-            f"The output {name} has the shape {y.shape}, and gains an axis of rows before it."
-        )
-        return Port(name, y.rearranged(axes, axes).value)
-    rows_axis = y.rows_axis or 0
-    if rows_axis:
-        builder.notes.append(
-            f"The output {name} has the batch as its axis {rows_axis}, which is moved to the front."
-        )
-    return Port(name, y.rows_first([rows_axis, *axes[:rows_axis], *axes[rows_axis + 1 :]]))
+                if None not in ports.declared_lengths(info)[1:]:
+                    self.tensors[name] = ports.convert_input(self.builder, info)[1]

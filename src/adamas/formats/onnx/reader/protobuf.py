@@ -17,8 +17,11 @@ from adamas.graph.value import MAX_RANK, MAX_SIZE
 
 MAX_FILE_BYTES = 2**31 - 1
 OPSETS = range(7, 30)
+ML_DOMAIN = "ai.onnx.ml"
+"""The domain of the operators for classical machine learning, of which scikit-learn's exporter uses some."""
 _DTYPE_NAMES = {
     TensorProto.FLOAT: "float32",
+    TensorProto.FLOAT16: "float16",
     TensorProto.DOUBLE: "float64",
     **{
         getattr(TensorProto, name.upper()): name
@@ -115,8 +118,9 @@ def _read_external_data(tensor: TensorProto, folder: Path, size: int) -> bytes:
 
 
 def operator_name(node: NodeProto) -> str:
-    """Return a node's operator, with its domain if that is not ONNX's own."""
-    return printable(node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}")
+    """Return a node's operator, with its domain if that is not one of ONNX's own."""
+    is_standard = node.domain in ("", "ai.onnx", ML_DOMAIN)
+    return printable(node.op_type if is_standard else f"{node.domain}.{node.op_type}")
 
 
 def _names_read(node: NodeProto) -> Iterator[str]:
@@ -164,7 +168,8 @@ def needed_nodes(graph: onnx.GraphProto, outer_names: Iterable[str]) -> tuple[li
 def check_node(node: NodeProto, opset: int) -> None:
     """Check a node against ONNX's schema. ONNX's own checker would open the files that a tensor names."""
     try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
+        is_ml = node.domain == ML_DOMAIN  # None of those that are supported has had a second version.
+        schema = onnx.defs.get_schema(node.op_type, 1 if is_ml else opset, ML_DOMAIN if is_ml else "")
     except onnx.defs.SchemaError:
         raise AdamasError(f"opset {opset} has no such operator.") from None
     given = {attribute.name: attribute.type for attribute in node.attribute}

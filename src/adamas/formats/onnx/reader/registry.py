@@ -7,15 +7,11 @@ from functools import partial
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from adamas.formats.onnx.reader.builder import NetworkBuilder
+from adamas.formats.onnx.reader.element_types import FLOATS
 from adamas.formats.onnx.reader.protobuf import printable
 from adamas.formats.onnx.reader.tensors import Dynamic, require_dynamic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-FLOATS = frozenset({"float32"})
-NUMBERS = FLOATS | {"int32", "int64"}
-"""The types that arithmetic supports. Shorter integers would wrap around."""
-ANY_DTYPE = NUMBERS | {"bool", "int8", "int16", "uint8", "uint16", "uint32", "uint64"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +25,8 @@ class Operator:
     """Whether `convert` also handles a node whose inputs are all constant."""
     ignored: Sequence[str]
     """Attributes that have no effect on anything that is supported."""
+    is_elementwise: bool
+    """Whether it may be applied to each element of a shape in turn."""
 
     def apply(self, builder: NetworkBuilder, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         """Call `convert` for a node. An optional input that the node leaves out is None in `inputs`."""
@@ -60,12 +58,17 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str, dtypes: frozenset[str] = FLOATS, *, takes_constants: bool = False, ignored: Sequence[str] = ()
+    name: str,
+    dtypes: frozenset[str] = FLOATS,
+    *,
+    takes_constants: bool = False,
+    ignored: Sequence[str] = (),
+    is_elementwise: bool = False,
 ) -> Callable[[Function], Function]:
     """Return a decorator that registers a function as the converter of the operator `name`."""
 
     def register(function: Function) -> Function:
-        OPERATORS[name] = Operator(function, dtypes, takes_constants, ignored)
+        OPERATORS[name] = Operator(function, dtypes, takes_constants, ignored, is_elementwise)
         return function
 
     return register

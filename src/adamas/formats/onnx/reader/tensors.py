@@ -3,7 +3,8 @@
 ONNX is channels-first and often time-major, while Adamas's kernels want the rows first and the channels last.
 So a dynamic tensor is a graph value in whichever layout was cheapest, with a map from ONNX's axes to that
 value's. Transposes and most reshapes change only the map. Here `axis` always counts ONNX's axes, and
-`value_axis` those of the value, of which 0 is the rows.
+`value_axis` those of the value, of which 0 is the rows. A tensor that follows only from the inputs' lengths,
+as positions do, is the same for every row, and its value's axis 0 has length 1.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.symbolic_lengths import TIME, Length, fixed_factor, product, quotient
-from adamas.graph import primitives, views
-from adamas.graph.value import ROWS, UNKNOWN, Value, as_float
+from adamas.formats.onnx.reader.element_types import as_type
+from adamas.formats.onnx.reader.open_shapes import OpenShapes
+from adamas.formats.onnx.reader.symbolic_lengths import Length, has_batch, is_open, product, quotient
+from adamas.graph import views
+from adamas.graph.value import Value
 
 ValueAxes = tuple[int, ...]
 """The axes of a value that together make up one of ONNX's axes, with the slowest first."""
@@ -72,6 +75,8 @@ class Constant(_Axes):
     name: str = ""
     is_learned: bool = False
     """Whether it comes from a float initializer, and so should be trained if it is used as a weight."""
+    symbolic_dtype: str = "int64"
+    """The element type in the file, if that of `array` is `object`."""
 
     @property
     def shape(self) -> tuple[Length, ...]:
@@ -79,7 +84,11 @@ class Constant(_Axes):
 
     @property
     def dtype(self) -> str:
-        return "int64" if self.array.dtype == object else str(self.array.dtype)
+        return self.symbolic_dtype if self.is_symbolic else str(self.array.dtype)
+
+    @property
+    def is_symbolic(self) -> bool:
+        return bool(self.array.dtype == object)
 
     def reshaped(self, shape: Sequence[Length]) -> Constant:
         return replace(self, array=self.array.reshape([int(n) for n in shape]))
@@ -106,15 +115,15 @@ class Dynamic(_Axes):
     """The value's axes for each of ONNX's. An axis on either side that has no counterpart has length 1."""
     batch: Length
     """The file's batch size. If it is 1, no axis maps to the rows, and the graph runs for each row alone."""
+    shapes: OpenShapes
     dtype: str = "float32"
-    """The element type in the file. `value` is always float32."""
+    """The element type in the file. `element_types` says what that of `value` is."""
 
     def value_length(self, value_axis: int) -> Length:
         """Return the length of an axis of the value, in the file's terms."""
-        if value_axis == 0:
+        if value_axis == 0 and self.value.has_rows:
             return self.batch
-        length = self.value.shape[value_axis]
-        return TIME if length is UNKNOWN else length
+        return self.shapes.of(self.value)[value_axis]
 
     def _length(self, value_axes: ValueAxes) -> Length:
         return product(map(self.value_length, value_axes))
@@ -125,7 +134,7 @@ class Dynamic(_Axes):
 
     @property
     def rows_axis(self) -> int | None:
-        """The axis that holds the batch, or None if the file's batch size is 1."""
+        """The axis that holds the batch, or None if there is none or the file's batch size is 1."""
         return next((axis for axis, value_axes in enumerate(self.axis_map) if 0 in value_axes), None)
 
     @property
@@ -138,7 +147,21 @@ class Dynamic(_Axes):
 
     def with_value(self, value: Value, dtype: str | None = None) -> Dynamic:
         """Return a tensor with the same layout and another value."""
-        return replace(self, value=as_float(value), dtype=dtype or self.dtype)
+        return replace(self, value=as_type(value, dtype or self.dtype), dtype=dtype or self.dtype)
+
+    def certainly_of_shape(self, shape: Sequence[Length]) -> Dynamic:
+        """Return this tensor, after noting the lengths of open axes that an op is known to have kept."""
+        row = list(self.shapes.of(self.value))
+        for value_axes, length in zip(self.axis_map, shape, strict=True):
+            if len(value_axes) == 1 and is_open(row[value_axes[0]]) and is_open(length):
+                row[value_axes[0]] = length
+        self.shapes.declared(self.value, row[1:])
+        return self
+
+    def with_rows(self) -> Dynamic:
+        """Return the same tensor with a value that has rows, even if they are all the same."""
+        row = self.shapes.of(self.value)[1:]
+        return replace(self, value=self.shapes.broadcast_to(self.value, row, with_rows=True))
 
     def transposed(self, order: Sequence[int]) -> Dynamic:
         return replace(self, axis_map=tuple(self.axis_map[axis] for axis in order))
@@ -161,7 +184,7 @@ class Dynamic(_Axes):
         their own, so an axis that merges them with others keeps several value axes.
         """
         permutation = [0]
-        shape = [ROWS]
+        row: list[Length] = []
         axis_map = list(self.axis_map)
         for axis in order:
             value_axes = self.axis_map[axis]
@@ -177,12 +200,11 @@ class Dynamic(_Axes):
                 if part == (0,):
                     axis_map[axis] += (0,)
                     continue
-                axis_map[axis] += (len(shape),)
-                length = self._length(part)
-                shape.append(UNKNOWN if length == TIME else int(length))
+                row.append(self._length(part))
+                axis_map[axis] += (len(row),)
                 permutation += part
         permutation += [value_axis for value_axis in range(self.value.ndim) if value_axis not in permutation]
-        value = primitives.reshape(views.transpose(self.value, permutation), tuple(shape))
+        value = self.shapes.reshaped(views.transpose(self.value, permutation), row)
         return replace(self, value=value, axis_map=tuple(axis_map))
 
     def for_op_along(self, axes: Sequence[int], *, last: bool = False) -> tuple[Dynamic, list[int]]:
@@ -205,36 +227,45 @@ class Dynamic(_Axes):
         axis_map = list(self.axis_map)
         if self.batch == 1:
             axis_map[first] = ()
-        return replace(self, axis_map=tuple(axis_map)).rearranged(order, order[1:]).value
+        return replace(self, axis_map=tuple(axis_map)).rearranged(order, order[1:]).with_rows().value
 
     def from_rows_first(self, value: Value, order: Sequence[int]) -> Dynamic:
         """Wrap a plain value whose axes are ONNX's in this order. This is the inverse of `rows_first`."""
         axis_map: list[ValueAxes] = [(order.index(axis),) for axis in range(len(order))]
         if self.batch == 1:
             axis_map[order[0]] = ()
-        return Dynamic(value, tuple(axis_map), self.batch, self.dtype)
+        return replace(self, value=value, axis_map=tuple(axis_map))
 
     def sliced(self, axis: int, part: views.SliceBounds) -> Dynamic:
         x, (value_axis,) = self.for_op_along([axis])
         return x.with_value(views.sliced(x.value, value_axis, part))
 
     def reshaped(self, shape: Sequence[Length]) -> Dynamic:
-        if product(shape) != product(self.shape):
-            raise AdamasError(f"it cannot reshape {self.shape} to {tuple(shape)}.")
-        if reshaped := self._reshaped_by_splitting(shape):
-            return reshaped
-        # The lengths do not divide one another. Put the elements in ONNX's order, merge every run of axes
-        # between the rows and time, and split those.
-        runs: list[ValueAxes] = [()]
-        for value_axis in itertools.chain(*self.axis_map):
-            if value_axis == 0 or self.value_length(value_axis) == TIME:
-                runs += [(value_axis,), ()]
-            else:
-                runs[-1] += (value_axis,)
-        merged = replace(self, axis_map=tuple(runs)).rearranged(range(len(runs)))
-        if reshaped := merged._reshaped_by_splitting(shape):
+        x = self if product(shape) == product(self.shape) else self._conformed(shape)
+        if reshaped := x._reshaped_by_splitting(shape) or x._merged()._reshaped_by_splitting(shape):
             return reshaped
         raise mixes_rows_error()
+
+    def _merged(self) -> Dynamic:
+        """Return the elements in ONNX's order, with one axis for all before the rows and one for the rest."""
+        value_axes = tuple(itertools.chain(*self.axis_map))
+        rows = value_axes.index(0) if 0 in value_axes else 0
+        runs = (value_axes[:rows], (0,), value_axes[rows + 1 :]) if 0 in value_axes else (value_axes,)
+        return replace(self, axis_map=runs).rearranged(range(len(runs)))
+
+    def _conformed(self, shape: Sequence[Length]) -> Dynamic:
+        """Assume the one length that gives this tensor the size of `shape`. Real inputs are held to that."""
+        size = product(shape)
+        for x in (self, self._merged()) if is_open(size) or is_open(product(self.shape)) else ():
+            row = [x.value_length(value_axis) for value_axis in range(1, x.value.ndim)]
+            for place in reversed(range(len(row))):
+                others = quotient(product(x.shape), row[place])
+                needed = None if others is None else quotient(size, others)
+                may_change = is_open(row[place]) or (x is not self and row[place] != 1)
+                if may_change and needed is not None and not has_batch(needed):
+                    row[place] = needed
+                    return replace(x, value=self.shapes.reshaped(x.value, row))
+        raise AdamasError(f"it cannot reshape {self.shape} to {tuple(shape)}.")
 
     def _reshaped_by_splitting(self, shape: Sequence[Length]) -> Dynamic | None:
         """Reshape by only splitting the value's axes into pieces, or return None if that is not enough."""
@@ -250,21 +281,20 @@ class Dynamic(_Axes):
                 value_axis, length = unused.pop(0)
                 rest = quotient(missing, length)
                 if rest is None:  # Only the slow part of this value axis belongs to the new axis.
-                    piece = fixed_factor(missing)
-                    if value_axis == 0 or missing != piece or length == TIME or int(length) % piece:
+                    if value_axis == 0 or (remainder := quotient(length, missing)) is None:
                         return None
-                    unused.insert(0, (value_axis, int(length) // piece))
-                    length, rest = piece, 1
+                    unused.insert(0, (value_axis, remainder))
+                    length, rest = missing, 1
                 new_axes[-1].append((value_axis, len(pieces[value_axis])))
                 pieces[value_axis].append(length)
                 missing = rest
-        value_shape: list[int] = []
-        starts = []
-        for old_length, lengths in zip(self.value.shape, pieces, strict=True):
-            starts.append(len(value_shape))
-            value_shape += map(int, lengths) if len(lengths) > 1 else [old_length]
+        row: list[Length] = []
+        starts = [0]
+        for lengths in pieces[1:]:
+            starts.append(1 + len(row))
+            row += lengths or [1]
         axis_map = tuple(tuple(starts[a] + index for a, index in new_axis) for new_axis in new_axes)
-        return replace(self, value=primitives.reshape(self.value, tuple(value_shape)), axis_map=axis_map)
+        return replace(self, value=self.shapes.reshaped(self.value, row), axis_map=axis_map)
 
 
 Tensor = Constant | Dynamic

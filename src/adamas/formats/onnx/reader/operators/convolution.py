@@ -8,7 +8,8 @@ from typing import Literal
 
 from adamas.errors import AdamasError
 from adamas.formats.onnx.reader.builder import NetworkBuilder
-from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, operator
+from adamas.formats.onnx.reader.element_types import ANY_DTYPE, FLOATS
+from adamas.formats.onnx.reader.registry import operator
 from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, require_constant
 from adamas.graph import ops, views, windows
 from adamas.graph.value import UNKNOWN, Shape, Value, as_float

@@ -1,115 +1,174 @@
 """Elementwise operators: arithmetic, logic, activations, casts, dropout and noise."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce, wraps
+from itertools import permutations
 from typing import Literal
 
 import numpy as np
 
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.broadcasting import apply_elementwise
+from adamas.formats.onnx.reader.broadcasting import apply_elementwise, as_dynamic
 from adamas.formats.onnx.reader.builder import NetworkBuilder
+from adamas.formats.onnx.reader.element_types import ANY_DTYPE, FLOATS, INTEGERS, NUMBERS, wrapped
 from adamas.formats.onnx.reader.protobuf import dtype_name
-from adamas.formats.onnx.reader.registry import ANY_DTYPE, FLOATS, NUMBERS, operator
+from adamas.formats.onnx.reader.registry import operator
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
 from adamas.graph import composites, draws, ops
-from adamas.graph.ops.operators import power
-from adamas.graph.value import Value
-
-
-def _round(x: Value) -> Value:
-    """Round to the nearest whole number, and halves to the even one."""
-    low = ops.floor(x)
-    is_odd = low - 2 * ops.floor(low * 0.5) > 0
-    return low + ((x - low > 0.5) | (ops.equal(x - low, 0.5) & is_odd))
+from adamas.graph.value import Value, constant
 
 
 def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return ops.clip(x * alpha + beta, 0, 1)
 
 
+def _truncated_quotient(a: Value, b: Value) -> Value:
+    """Divide whole numbers, and round toward zero."""
+    floor = ops.floor_divide(a, b)
+    return ops.where((floor < 0) & ~ops.equal(floor * b, a), floor + 1, floor)
+
+
+def _is_near(value: Value, number: float) -> bool:
+    return value.op == "constant" and math.isclose(value.attrs["number"], number, rel_tol=2**-23)
+
+
+def _beside(value: Value, op: str, number: float) -> Value | None:
+    """Return `x` if `value` is this op of `x` and a number, in either order unless it divides."""
+    pairs = (value.inputs, value.inputs[::-1])[: 1 if op == "divide" else 2] if value.op == op else ()
+    return next((x for x, other in pairs if _is_near(other, number)), None)
+
+
+def _product(a: Value, b: Value) -> Value:
+    """Multiply. If that completes `0.5 * x * (1 + erf(x / sqrt(2)))`, return the GELU that kernels know."""
+    for pair, third in ((a, b), (b, a)):
+        for half, x, total in permutations((*pair.inputs, third)) if pair.op == "multiply" else ():
+            erf = _beside(total, "add", 1)
+            if _is_near(half, 0.5) and erf is not None and erf.op == "erf":
+                (scaled,) = erf.inputs
+                if x in (_beside(scaled, "divide", 2**0.5), _beside(scaled, "multiply", 0.5**0.5)):
+                    return ops.gelu(x)
+    return a * b
+
+
 def _register(name: str, function: Callable[..., Value], dtypes: frozenset[str], result: str | None) -> None:
     """Register a function of values as an operator. Its result has the type `result`, or its last input's."""
 
-    @operator(name, dtypes)
+    @operator(name, dtypes, is_elementwise=True)
     def convert(builder: NetworkBuilder, *xs: Tensor) -> Dynamic:
-        return apply_elementwise(builder, function, xs, _WEIGHT_NAMES.get(name), result or xs[-1].dtype)
+        dtype = result or xs[-1].dtype
+        y = apply_elementwise(builder, function, xs, _WEIGHT_NAMES.get(name), dtype)
+        return y.with_value(wrapped(y.value, dtype)) if name in _OVERFLOWING else y
 
 
 _WEIGHT_NAMES = {"Add": "bias", "Mul": "scale", "PRelu": "slope"}
 """The operators whose constant operand is trained, with the name of that weight."""
+_OVERFLOWING = {"Abs", "Add", "BitwiseNot", "Mul", "Neg", "PRelu", "Sub"}
 
-
+_SAME_NAMES = "Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Round Sigmoid Sin Sinh Softplus Sqrt Tan Tanh"
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{name: getattr(ops, name.lower()) for name in ("Erf", "Exp", "Expm1", "Floor", "Log", "Log1p", "Sqrt")},
-    **{name: getattr(ops, name.lower()) for name in ("Cos", "Sigmoid", "Sin", "Softplus", "Tanh")},
-    "Atan": lambda x: ops.arctan2(x, 1),
-    "Ceil": lambda x: -ops.floor(-x),
-    "Cosh": lambda x: ops.exp(x) * 0.5 + ops.exp(-x) * 0.5,
-    "Div": lambda a, b: a / b,
+    **{name: getattr(ops, name.lower()) for name in _SAME_NAMES.split()},
+    **{f"A{name}": getattr(ops, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "Mean": lambda x, *others: sum(others, x) / (1 + len(others)),
     "Mish": lambda x: x * ops.tanh(ops.softplus(x)),
-    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
     "Reciprocal": lambda x: 1 / x,
-    "Round": _round,
-    "Sinh": lambda x: ops.expm1(x) * 0.5 - ops.expm1(-x) * 0.5,
     "Softsign": lambda x: x / (1 + abs(x)),
     "Sum": lambda x, *others: sum(others, x),
 }
 _NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Abs": ops.abs,
     "Add": lambda a, b: a + b,
-    "Mul": lambda a, b: a * b,
+    "Mul": _product,
     "Neg": lambda x: -x,
+    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
     "Relu": ops.relu,
-    "Sign": lambda x: ops.where(x > 0, 1, ops.where(x < 0, -1, x * 0)),
     "Sub": lambda a, b: a - b,
 }
-_SELECTIONS: dict[str, Callable[..., Value]] = {
+_BITWISE_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+}
+_NEVER_OVERFLOWING: dict[str, Callable[..., Value]] = {
+    "Div": lambda a, b: a / b if a.dtype == "float32" else _truncated_quotient(a, b),
     "Max": lambda x, *others: reduce(ops.maximum, others, x),
     "Min": lambda x, *others: reduce(ops.minimum, others, x),
-    "Where": lambda condition, a, b: ops.where(condition > 0, a, b),
+    "Sign": ops.sign,
+    "Where": ops.where,
 }
 _PREDICATES: dict[str, Callable[..., Value]] = {
-    "And": ops.minimum,
+    "And": ops.logical_and,
     "Equal": ops.equal,
     "Greater": lambda a, b: a > b,
     "GreaterOrEqual": lambda a, b: a >= b,
-    "IsNaN": lambda x: ~ops.equal(x, x),
+    "IsNaN": ops.isnan,
     "Less": lambda a, b: a < b,
     "LessOrEqual": lambda a, b: a <= b,
-    "Not": lambda x: 1 - x,
-    "Or": ops.maximum,
-    "Xor": lambda a, b: abs(a - b),
+    "Not": ops.logical_not,
+    "Or": ops.logical_or,
+    "Xor": ops.logical_xor,
 }
 for _table, _dtypes, _result in (
     (_FLOAT_FUNCTIONS, FLOATS, None),
     (_NUMERIC_FUNCTIONS, NUMBERS, None),
-    (_SELECTIONS, ANY_DTYPE, None),
+    (_BITWISE_FUNCTIONS, INTEGERS | {"uint64"}, None),
+    ({"BitwiseNot": ops.bitwise_not}, INTEGERS, None),
+    (_NEVER_OVERFLOWING, ANY_DTYPE, None),
     (_PREDICATES, ANY_DTYPE, "bool"),
 ):
     for _name, _function in _table.items():
         _register(_name, _function, _dtypes, _result)
 
 
-@operator("Pow")
+@operator("IsInf")
+def is_inf(x: Dynamic, *, detect_negative: int = 1, detect_positive: int = 1) -> Dynamic:
+    low, high = (-math.inf if detect_negative else math.nan), (math.inf if detect_positive else math.nan)
+    return x.with_value(ops.equal(x.value, low) | ops.equal(x.value, high), "bool")
+
+
+@operator("Mod", ANY_DTYPE, is_elementwise=True)
+def mod(builder: NetworkBuilder, x: Tensor, divisor: Tensor, *, fmod: int = 0) -> Dynamic:
+    def with_sign_of_dividend(a: Value, b: Value) -> Value:
+        if a.dtype != "float32":
+            return a - _truncated_quotient(a, b) * b
+        return ops.where(a < 0, -ops.mod(-a, abs(b)), ops.mod(a, abs(b)))
+
+    return apply_elementwise(builder, with_sign_of_dividend if fmod else ops.mod, [x, divisor])
+
+
+@operator("BitShift", INTEGERS)
+def bit_shift(
+    builder: NetworkBuilder, x: Tensor, count: Tensor, *, direction: Literal["LEFT", "RIGHT"]
+) -> Dynamic:
+    shift = ops.left_shift if direction == "LEFT" else ops.right_shift
+    return apply_elementwise(builder, lambda a, b: wrapped(shift(a, b), x.dtype), [x, count])
+
+
+@operator("Pow", NUMBERS, is_elementwise=True)
 def raise_to_power(builder: NetworkBuilder, x: Tensor, exponent: Tensor) -> Dynamic:
     def function(a: Value, b: Value) -> Value:
-        return a ** b.attrs["number"] if b.op == "constant" else power(a, b)
+        number = b.attrs["number"] if b.op == "constant" else None
+        if a.dtype == "float32":
+            return a ** (b if number is None else number)
+        if number is not None and float(number).is_integer():
+            b = constant(number, "int64")
+        if b.dtype == "float32":
+            raise AdamasError(f"the type {x.dtype} is not supported with an exponent that is a float.")
+        return wrapped(a**b, x.dtype)
 
     return apply_elementwise(builder, function, [x, exponent], dtype=x.dtype)
 
 
-@operator("Clip", ANY_DTYPE)
+@operator("Clip", ANY_DTYPE, is_elementwise=True)
 def clip(
     builder: NetworkBuilder, x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
 ) -> Tensor:
     for function, bound in ((ops.maximum, min), (ops.minimum, max)):
         if bound is not None:
             limit = Constant(np.array(bound)) if isinstance(bound, float) else bound
-            x = apply_elementwise(builder, function, [x, limit])
+            x = apply_elementwise(builder, function, [as_dynamic(builder, x), limit])
     return x
 
 
@@ -152,26 +211,18 @@ for _name, _function in _ACTIVATIONS.items():
 def _cast(builder: NetworkBuilder, x: Tensor, dtype: str) -> Tensor:
     if dtype == x.dtype:
         return x
-    if isinstance(x, Constant):
-        if x.array.dtype == object and dtype in ("int32", "int64"):
-            return x
+    if isinstance(x, Constant) and not x.is_symbolic:
         builder.charge(x.array.shape)
-        return replace(x, array=x.array.astype(dtype), is_learned=x.is_learned and dtype.startswith("float"))
-    if dtype == "bool":
-        return x.with_value(~ops.equal(x.value, 0), dtype)
-    if dtype not in NUMBERS and (x.dtype != "bool" or dtype not in ANY_DTYPE):
-        raise AdamasError(
-            f"a cast from {x.dtype} to {dtype} is not supported, only to float32, int32, int64 or bool."
-        )
-    if x.dtype != "float32":
-        return replace(x, dtype=dtype)
-    truncated = ops.where(x.value < 0, -ops.floor(-x.value), ops.floor(x.value))
-    builder.before_truncation[truncated] = x.value
-    return x.with_value(truncated, dtype)
+        return replace(x, array=x.array.astype(dtype), is_learned=x.is_learned and dtype in FLOATS)
+    x = as_dynamic(builder, x)
+    if dtype == "uint64" and x.dtype != "bool" and not x.dtype.startswith("uint"):
+        raise AdamasError(f"a cast from {x.dtype} to uint64 is not supported.")
+    is_widened = dtype not in INTEGERS or np.can_cast(x.dtype, dtype)
+    return x.with_value(x.value if is_widened else wrapped(x.value, dtype), dtype)
 
 
 # `saturate` and `round_mode` concern only 8-bit floats, which are refused.
-@operator("Cast", ANY_DTYPE, takes_constants=True, ignored=["saturate", "round_mode"])
+@operator("Cast", ANY_DTYPE, takes_constants=True, ignored=["saturate", "round_mode"], is_elementwise=True)
 def cast(builder: NetworkBuilder, x: Tensor, *, to: int) -> Tensor:
     return _cast(builder, x, dtype_name(to))
 

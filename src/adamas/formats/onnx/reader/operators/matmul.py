@@ -1,17 +1,26 @@
 """Matrix products."""
 
+import string
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.broadcasting import apply_elementwise
+from adamas.formats.onnx.reader.broadcasting import (
+    apply_elementwise,
+    broadcast_shape,
+    may_be_equal,
+    with_rows_along,
+)
 from adamas.formats.onnx.reader.builder import NetworkBuilder
-from adamas.formats.onnx.reader.operators.reductions import reduce_axes
+from adamas.formats.onnx.reader.operators.attention import recognized_attention
 from adamas.formats.onnx.reader.registry import operator
+from adamas.formats.onnx.reader.symbolic_lengths import Length
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, mixes_rows_error, require_dynamic
 from adamas.graph import ops
-from adamas.graph.value import Value
+from adamas.graph.ops.products import parse_subscripts
 
 
 def _transposed_matrix(x: Tensor) -> Tensor:
@@ -36,7 +45,7 @@ def _dense(builder: NetworkBuilder, x: Dynamic, matrix: Constant) -> Dynamic:
 
 @operator("MatMul")
 def matmul(builder: NetworkBuilder, a: Tensor, b: Tensor) -> Tensor:
-    if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
+    if not a.shape or not b.shape or not may_be_equal(a.shape[-1], b.shape[-2:][0]):
         raise AdamasError(f"it cannot multiply the shapes {a.shape} and {b.shape}.")
     if b.ndim == 1:
         y = matmul(builder, a, b.unsqueezed([1]))
@@ -48,10 +57,61 @@ def matmul(builder: NetworkBuilder, a: Tensor, b: Tensor) -> Tensor:
         return _dense(builder, require_dynamic(a), b)
     if isinstance(a, Constant) and a.ndim == 2:
         return _transposed_matrix(matmul(builder, _transposed_matrix(b), _transposed_matrix(a)))
-    # The graph has no product of two stacks of matrices, so this multiplies elementwise and sums.
-    pair = [a.unsqueezed([a.ndim]), b.unsqueezed([b.ndim - 2])]
-    terms = apply_elementwise(builder, Value.__mul__, pair, "kernel")
-    return reduce_axes(terms, lambda x, axes: ops.sum(x, axes, True), [terms.ndim - 2], keepdims=0)
+    if (attended := recognized_attention(builder, a, b)) is not None:
+        return attended
+    stack = string.ascii_lowercase[: max(a.ndim, b.ndim) - 2]
+    return _contracted(builder, [a, b], [f"{stack}xy"[-a.ndim :], f"{stack}yz"[-b.ndim :]], f"{stack}xz")
+
+
+@operator("Einsum")
+def einsum(builder: NetworkBuilder, *operands: Tensor, equation: str) -> Dynamic:
+    terms, output = parse_subscripts(equation, [x.ndim for x in operands])
+    return _contracted(builder, operands, terms, output)
+
+
+def _contracted(
+    builder: NetworkBuilder, operands: Sequence[Tensor], terms: Sequence[str], output: str
+) -> Dynamic:
+    """Apply `ops.einsum` to tensors in the layouts that they have. `terms` label the axes of each."""
+    lengths: dict[str, set[Length]] = defaultdict(set)
+    rows = set()
+    for x, term in zip(operands, terms, strict=True):
+        for axis, (label, length) in enumerate(zip(term, x.shape, strict=True)):
+            lengths[label] |= {length} - {1}
+            rows |= {label} if isinstance(x, Dynamic) and x.rows_axis == axis else set()
+    for own in lengths.values():
+        broadcast_shape([[1], *([length] for length in own)])
+    if (
+        len(rows) > 1
+        or not rows <= set(output)
+        or any(term.count(label) > 1 for term in terms for label in rows)
+    ):
+        raise mixes_rows_error()
+    rows_label = "".join(rows)
+    # Each value axis gets a letter. ONNX's axis that holds the rows may have several.
+    letters = {label: string.ascii_lowercase[n] for n, label in enumerate(lengths) if lengths[label]}
+    values, subscripts, splits = [], [], set()
+    for x, term in zip(operands, terms, strict=True):
+        has_rows = rows_label and rows_label in term and x.shape[term.index(rows_label)] != 1
+        x = with_rows_along(builder, x, term.index(rows_label) if has_rows else None, "kernel")
+        axis_map = tuple(axes if n != 1 else () for axes, n in zip(x.axis_map, x.shape, strict=True))
+        x = replace(x, axis_map=axis_map).rearranged(x.memory_order)
+        named = {0: "R"}
+        for label, value_axes in zip(term, x.axis_map, strict=True):
+            if 0 in value_axes:
+                place = value_axes.index(0)
+                letters[label] = "QRS"[1 - place :][: len(value_axes)]
+                splits.add(letters[label])
+            named |= zip(value_axes, letters.get(label, ""), strict=False)
+        values.append(x.value)
+        subscripts.append("".join(named[value_axis] for value_axis in range(x.value.ndim)))
+    if len(splits) > 1:
+        raise mixes_rows_error()
+    kept = "R" + "".join(letters.get(label, "") for label in output).replace("R", "")
+    y = ops.einsum(f"{','.join(subscripts)}->{kept}", *values)
+    axis_map = tuple(tuple(map(kept.index, letters.get(label, ""))) for label in output)
+    result = Dynamic(y, axis_map, builder.batch, builder.shapes, operands[0].dtype)
+    return result.certainly_of_shape([lengths[c].pop() if len(lengths[c]) == 1 else 1 for c in output])
 
 
 @operator("Gemm")

@@ -7,12 +7,12 @@ import numpy as np
 
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.broadcasting import constant_to_dynamic, is_zero
+from adamas.formats.onnx.reader.broadcasting import is_zero, with_rows_along
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.protobuf import printable
 from adamas.formats.onnx.reader.registry import operator
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
-from adamas.graph import ops, primitives
+from adamas.graph import ops
 from adamas.graph.recurrent import Recurrence, recurrent
 from adamas.graph.value import Value
 
@@ -56,15 +56,13 @@ def _initial_states(builder: NetworkBuilder, x: Dynamic, states: Tensor | None, 
     if states is None or (not states.array.any() if isinstance(states, Constant) else is_zero(states.value)):
         return None
     order = [0, 1, 2] if layout else [1, 0, 2]
-    if isinstance(states, Constant):
-        states = constant_to_dynamic(builder, states, states.shape, None if x.batch == 1 else order[0])
-    return states.rows_first(order)
+    return with_rows_along(builder, states, None if x.batch == 1 else order[0]).rows_first(order)
 
 
 def _mask(x: Dynamic, lengths: Tensor | None, time_axis: int) -> Value | None:
     """Return the mask that the input `sequence_lens` stands for, or None if every step is real."""
     if isinstance(lengths, Dynamic):
-        return primitives.positions(int(x.shape[time_axis])) < lengths.rows_first([0])[:, None]
+        return x.shapes.positions(x.shape[time_axis]) < lengths.rows_first([0])[:, None]
     if lengths is not None and (lengths.array != int(x.shape[time_axis])).any():
         raise AdamasError("its sequence_lens are constant, and shorter than the sequences.")
     return None

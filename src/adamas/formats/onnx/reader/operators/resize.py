@@ -1,74 +1,63 @@
-"""Resize, one axis at a time.
+"""Resize, and its forerunner Upsample."""
 
-Lengths and coordinates are computed in float32, as ONNX Runtime does. A scale of 1/3 or 0.6 is stored
-rounded, so float64 arithmetic would put a coordinate just beside the pixel that the scale was meant to give.
-"""
-
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
-from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader.broadcasting import broadcast_dynamic
 from adamas.formats.onnx.reader.builder import NetworkBuilder
-from adamas.formats.onnx.reader.operators.reshaping import take_indices
 from adamas.formats.onnx.reader.registry import operator
-from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, as_lengths, require_constant
+from adamas.formats.onnx.reader.symbolic_lengths import Length
+from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, as_lengths, require_constant
+from adamas.graph.spatial.resize import resize as resize_value
+from adamas.graph.spatial.sampling import Sampling
 
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
 ]
-_HALF, _ONE = np.float32(0.5), np.float32(1)
-_HALFWAY_TOLERANCE = 1e-6
-"""A coordinate this close to halfway between two pixels counts as halfway."""
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda coordinates: np.ceil(coordinates - 0.5 - _HALFWAY_TOLERANCE),
-    "round_prefer_ceil": lambda coordinates: np.floor(coordinates + 0.5 + _HALFWAY_TOLERANCE),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 
 
-def _source_coordinates(mode: Coordinates, old: int, new: int, scale: np.float32) -> Array:
-    """Return the coordinate of each new pixel along the old axis."""
-    coordinates = np.arange(new, dtype=np.float32)
-    before, after = np.float32(old), np.float32(new)
-    if mode == "asymmetric":
-        return coordinates / scale
-    if new == 1 and mode in ("align_corners", "pytorch_half_pixel"):
-        return coordinates
-    if mode == "align_corners":
-        return coordinates * (before - _ONE) / (after - _ONE)
-    if mode == "half_pixel_symmetric":  # ONNX Runtime computes this one partly in float64.
-        shift = before * _HALF * (_ONE - after / (before * scale))
-        return np.asarray(float(shift) + (coordinates.astype(float) + 0.5) / float(scale) - 0.5, np.float32)
-    return (coordinates + _HALF) / scale - _HALF
+def _resized(
+    x: Dynamic, axes: Sequence[int], sampling: Sampling, sizes: Sequence[Length], scales: Sequence[float]
+) -> Dynamic:
+    """Resize those of `axes` that change. Either `sizes` or `scales` may be empty."""
+    if {len(sizes), len(scales)} - {0} != {len(axes)}:
+        raise AdamasError(f"it needs a size or a scale for each of {len(axes)} axes.")
+    changing = [i for i, axis in enumerate(axes) if (scales[i] != 1 if scales else sizes[i] != x.shape[axis])]
+    if not changing:
+        return x
+    x, value_axes = x.with_rows().for_op_along([axes[i] for i in changing])
+    lengths = [
+        n if isinstance(n, int) else x.shapes.positions(n) for n in (sizes[i] for i in changing if sizes)
+    ]
+    y = resize_value(
+        x.value, value_axes, sampling, sizes=lengths, scales=[scales[i] for i in changing if scales]
+    )
+    return x.with_value(y)
 
 
-def _nearest(x: Dynamic, axis: int, indices: Array) -> Dynamic:
-    """Take these pixels. Upsampling by a whole factor is a broadcast, which is cheaper than slices."""
-    old = int(x.shape[axis])
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    times = len(indices) // old
-    if not np.array_equal(indices, np.arange(old).repeat(times)):
-        return take_indices(x, axis, indices.tolist())
-    copies = broadcast_dynamic(x.unsqueezed([axis + 1]), [*before, old, times, *after])
-    return copies.reshaped([*before, len(indices), *after])
+def _numbers(scales: Tensor | None) -> list[float]:
+    return list(require_constant(scales, "scales").array.ravel().tolist())
 
 
-def _linear(builder: NetworkBuilder, x: Dynamic, axis: int, coordinates: Array) -> Dynamic:
-    """Interpolate at these coordinates, as a product with a fixed matrix."""
-    old = int(x.shape[axis])
-    builder.charge([old, len(coordinates)])
-    interpolation_matrix = np.maximum(1 - np.abs(np.arange(old)[:, None] - coordinates.clip(0, old - 1)), 0)
-    x, _ = x.for_op_along([axis], last=True)
-    return x.with_value(x.value @ builder.weight("shares", Constant(interpolation_matrix)))
+@operator("Upsample")
+def upsample(
+    x: Dynamic,
+    given: Tensor | None = None,
+    *,
+    mode: Literal["nearest", "linear"] = "nearest",
+    scales: Sequence[float] = (),
+) -> Dynamic:
+    scales = scales or _numbers(given)
+    if min(scales, default=1) < 1:
+        raise AdamasError("it shrinks an axis, which is supported from opset 11. Export it with a later one.")
+    return _resized(x, range(x.ndim), Sampling(mode, "asymmetric", "floor"), (), scales)
 
 
-# `region` and the ignored attributes affect only modes that are refused.
-@operator("Resize", ignored=["cubic_coeff_a", "exclude_outside", "extrapolation_value"])
+# `region` and the ignored attribute affect only a mode that is refused.
+@operator("Resize", ignored=["extrapolation_value"])
 def resize(
     builder: NetworkBuilder,
     x: Dynamic,
@@ -76,34 +65,26 @@ def resize(
     scales: Tensor | None = None,
     sizes: Tensor | None = None,
     *,
-    antialias: Literal[0] = 0,
+    antialias: int = 0,
     axes: Sequence[int] | None = None,
     coordinate_transformation_mode: Coordinates = "half_pixel",
-    keep_aspect_ratio_policy: Literal["stretch"] = "stretch",
-    mode: Literal["nearest", "linear"] = "nearest",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
     nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
 ) -> Dynamic:
-    if builder.opset < 11:
-        raise AdamasError("it is supported from opset 11. Export the model with a later one.")
+    if builder.opset < 11:  # Its second input is then the scales.
+        return upsample(x, region, mode="nearest" if mode == "nearest" else "linear")
+    sampling = Sampling(mode, coordinate_transformation_mode, nearest_mode, bool(antialias), cubic_coeff_a)
+    sampling = replace(sampling, excludes_outside=bool(exclude_outside))
     chosen = range(x.ndim) if axes is None else x.axes(axes)
-    targets: list[Any] = (
-        require_constant(scales, "scales").array.tolist() if sizes is None else as_lengths(sizes, "sizes")
-    )
-    changes = []
-    for axis, target in zip(chosen, targets, strict=True):
-        if target == (1 if sizes is None else x.shape[axis]):
-            continue
-        old = int(x.for_op_along([axis])[0].shape[axis])
-        scale = np.float32(target) if sizes is None else np.float32(int(target)) / np.float32(old)
-        new = int(scale * np.float32(old)) if sizes is None else int(target)
-        changes.append((axis, old, new, scale))
-    if all(old == new for _, old, new, _ in changes):  # ONNX Runtime then copies, whatever the scales.
-        return x
-    for axis, old, new, scale in changes:
-        builder.charge([max(old, new), 8])
-        coordinates = _source_coordinates(coordinate_transformation_mode, old, new, scale).astype(float)
-        if mode == "linear":
-            x = _linear(builder, x, axis, coordinates)
-        else:
-            x = _nearest(x, axis, _ROUNDINGS[nearest_mode](coordinates).clip(0, old - 1).astype(int))
-    return x
+    if sizes is None:
+        return _resized(x, chosen, sampling, (), _numbers(scales))
+    lengths = as_lengths(sizes, "sizes")
+    if keep_aspect_ratio_policy == "stretch":
+        return _resized(x, chosen, sampling, lengths, ())
+    old = np.array([int(x.shape[axis]) for axis in chosen], np.float32)
+    ratios = np.array([int(n) for n in lengths], np.float32) / old
+    scale = ratios.min() if keep_aspect_ratio_policy == "not_larger" else ratios.max()
+    return _resized(x, chosen, sampling, [int(n + 0.5) for n in scale * old], [float(scale)] * len(chosen))
