@@ -15,15 +15,19 @@ WORDS = 20_000
 _RARE = 1  # 0 is padding.
 
 
+def raw_reviews(folder: Path, name: str, rows: int | None) -> tuple[list[str], np.ndarray]:
+    """Return the "train" or the "test" reviews in a random order, with their labels."""
+    with gzip.open(folder / f"imdb_{name}.csv.gz", "rt", encoding="utf-8", newline="") as file:
+        records = list(csv.DictReader(file))
+    records = [records[i] for i in np.random.default_rng(0).permutation(len(records))[:rows]]
+    texts = [record["text"].replace("<br />", " ") for record in records]
+    return texts, np.array([int(record["label"]) for record in records])
+
+
 def reviews(folder: Path, rows: int | None) -> list[tuple[list[list[int]], np.ndarray]]:
     """Return the training and the test reviews with their labels. Words are numbered by frequency."""
-    splits = []
-    for name in ("train", "test"):
-        with gzip.open(folder / f"imdb_{name}.csv.gz", "rt", encoding="utf-8", newline="") as file:
-            records = list(csv.DictReader(file))
-        records = [records[i] for i in np.random.default_rng(0).permutation(len(records))[:rows]]
-        texts = [re.findall(r"[\w']+", record["text"].lower().replace("<br />", " ")) for record in records]
-        splits.append((texts, np.array([int(record["label"]) for record in records])))
+    raw = (raw_reviews(folder, name, rows) for name in ("train", "test"))
+    splits = [([re.findall(r"[\w']+", text.lower()) for text in texts], y) for texts, y in raw]
     common = Counter(word for text in splits[0][0] for word in text).most_common(WORDS - 2)
     numbers = {word: number for number, (word, _) in enumerate(common, 2)}
     return [([[numbers.get(word, _RARE) for word in text] for text in texts], y) for texts, y in splits]
