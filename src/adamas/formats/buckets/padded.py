@@ -5,12 +5,14 @@ so may its gradient. So an op that mixes steps first fills the padding. In train
 reads a weight also *guards* its result, which makes the gradient of that padding 0.
 """
 
+import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from adamas.errors import AdamasError
+from adamas.formats.lengths import rebuild_node
 from adamas.graph import ops, primitives, views
 from adamas.graph.dtypes import nearest
 from adamas.graph.value import ROWS, Value, as_float
@@ -116,3 +118,28 @@ def whole_quotient(length: Value, divisor: int) -> Value:
 
 def plus(length: Value, number: int) -> Value:
     return length + number if number else length
+
+
+Rule = Callable[[Rewriting, Value, list[Padded]], Padded]
+
+
+def rebuilt(old: Value, operands: list[Padded]) -> Value:
+    return rebuild_node(old, [x.value for x in operands])
+
+
+def from_the_end(x: Padded, rank: int) -> Lengths:
+    """Return the lengths of an operand by the axes of the result that it broadcasts to."""
+    return {axis + rank - (x.value.ndim - x.is_lifted): length for axis, length in x.lengths.items()}
+
+
+def with_rank(lifted: Value, rank: int) -> Value:
+    """Give a lifted value this rank, by adding or removing axes of length 1 after its rows."""
+    rest = (1,) * rank + lifted.shape[1:]
+    if math.prod(rest[: len(rest) - rank + 1]) != 1:
+        raise CannotPadError("A length cannot stand for the rows.")
+    return primitives.reshape(lifted, (ROWS, *rest[len(rest) - rank + 1 :]))
+
+
+def stepwise(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
+    """Pad an op that treats each step alone, and leaves the open axes where they are."""
+    return Padded(rebuilt(old, operands), rewriting.merged(x.lengths for x in operands))
