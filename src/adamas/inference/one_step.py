@@ -115,6 +115,7 @@ class OneStep:
     def _step_arrays(self, x: Any, state: Any, out: Any) -> tuple[Any, Array]:
         inputs = arrays_per_port("x", x, self._inputs)
         outs = None if out is None else self._listed_outs(out)
+        results: list[Array] | None
         if self._layout.has_position:
             results = self._step_by_position(inputs, self._checked_state(inputs, state), outs)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adamas.devices.base import Array
-from adamas.errors import renumbering_rows
+from adamas.errors import AdamasError, renumbering_rows
 from adamas.formats.buckets import Bucket, bucket_for, padded_to, sequence_inputs
 from adamas.formats.lengths import with_shapes
 from adamas.graph.value import UNKNOWN
@@ -48,6 +48,11 @@ def _checked_run(network: Network, rows: Array, x: tuple[Array, ...], run: Run) 
 
 def _cropped(y: Array, lengths: dict[int, int]) -> Array:
     return np.ascontiguousarray(y[tuple(slice(lengths.get(axis)) for axis in range(y.ndim))])
+
+
+def refuse_out_for_lists(outputs: list[Any]) -> None:
+    if any(type(output) is list for output in outputs):
+        raise AdamasError("The outputs differ in length, so no array can hold them. Leave out `out`.")
 
 
 def predict_ragged(network: Network, groups: list[Group], run: Run) -> list[Any]:

@@ -1,6 +1,7 @@
 """Predicting from any kind of data. Shards, iterables and raw rows are read a part at a time."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from adamas.errors import AdamasError, renumbering_rows, reporting_exhaustion
 from adamas.extras import require
 from adamas.graph.casts import NO_ANSWER
 from adamas.graph.value import UNKNOWN
+from adamas.inference.padded import refuse_out_for_lists
 from adamas.inference.predictor import Predictor
 from adamas.nn.network import Network
 from adamas.training.inputs import pipelines, source_kinds
 from adamas.training.inputs.columns import as_raw_row, bind_inputs
 from adamas.training.inputs.opening import check_batch_inputs
-from adamas.training.inputs.ports import per_port
+from adamas.training.inputs.ports import arrays_per_port, per_port
+from adamas.training.inputs.ragged import ragged_groups
 from adamas.training.inputs.source_kinds import SourceKind, is_plain_arrays, open_store, source_kind
 
 if TYPE_CHECKING:
@@ -63,9 +66,14 @@ def _concatenate(network: Network, parts: list[list[Array]]) -> list[Array]:
     if not parts:
         values = [port.value for port in network.outputs]
         return [np.empty([0, *(0 if n is UNKNOWN else n for n in y.shape[1:])], y.dtype) for y in values]
-    if len({tuple(array.shape[1:] for array in part) for part in parts}) > 1:
-        raise AdamasError("The batches give outputs of different shapes. Pad sequences to one length.")
-    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+    return [_joined(output) for output in zip(*parts, strict=True)]
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """Return the rows of one output as an array, or as a list if they differ in length."""
+    if any(type(part) is list for part in parts) or len({part.shape[1:] for part in parts}) > 1:
+        return [row for part in parts for row in part]
+    return np.concatenate(parts)
 
 
 def is_bare_record(x: object) -> bool:
@@ -78,6 +86,7 @@ def is_bare_record(x: object) -> bool:
 def _copy_into(out: Any, outputs: list[Array], network: Network) -> list[Array]:
     destinations = [out] if len(outputs) == 1 else per_port("out", out, network.outputs)
     for destination, array, port in zip(destinations, outputs, network.outputs, strict=True):
+        refuse_out_for_lists([array])
         check_out(destination, array.shape, port.value.dtype)
     for destination, array in zip(destinations, outputs, strict=True):
         destination[...] = array
@@ -101,17 +110,22 @@ def _predict_iterable(
 ) -> Iterator[list[Array]]:
     has_one_input = len(network.inputs) == 1
 
-    def read_inputs() -> Iterator[tuple[Array, ...]]:
+    def read_inputs() -> Iterator[Sequence[Any]]:
         for number, item in enumerate(batches.iterate(stream)):
             if number == 0:  # The first batch decides, since a short last one can look like a bare row.
                 is_tuple = isinstance(item, tuple) and has_one_input
                 has_tuples = is_tuple or source_kinds.is_batch_tuple(item, network)
             x = item[0] if has_tuples and isinstance(item, list | tuple) and item else item
             try:
-                _, arrays = check_batch_inputs(network, preprocessing, x)
+                is_ragged = ragged_groups(network, x) is not None
+                arrays = (
+                    arrays_per_port("x", x, network.inputs)
+                    if is_ragged
+                    else check_batch_inputs(network, preprocessing, x)[1]
+                )
             except AdamasError as error:
                 raise AdamasError(f"In batch {number}: {error}") from None
-            yield tuple(array.copy() for array in arrays)  # The iterable may fill the same arrays again.
+            yield copy.deepcopy(arrays)  # The iterable may fill the same arrays again.
 
     with Prefetch(read_inputs()) as inputs:
         for arrays in inputs:

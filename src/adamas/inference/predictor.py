@@ -24,8 +24,9 @@ from adamas.graph.casts import needs_unrounded_data, poisoned, types_read
 from adamas.graph.composites import drawn_in_inference
 from adamas.graph.dtypes import integer_type_of
 from adamas.graph.value import ROWS, UNKNOWN, Shape
+from adamas.graph.views import MAX_TABLE_ROWS
 from adamas.graph.walk import topological
-from adamas.inference.padded import predict_groups, predict_ragged
+from adamas.inference.padded import predict_groups, predict_ragged, refuse_out_for_lists
 from adamas.nn.network import Network, Port
 from adamas.nn.weight_store import Pin, WeightStore
 from adamas.nn.weights import Weight
@@ -132,7 +133,7 @@ class Predictor:
             _check_outs(outs, final_shapes, ports)
         y = [_writable_array(each, rows, port, x) for each, port in zip(outs, ports, strict=True)]
         if rows and not self._run_fast_path(paths, network, x, y, pins):
-            self._run_step(network, x, y, batch, pins)
+            self._run_step(network, paths.shared_form(x) if rows <= DEFAULT_BATCH else x, y, batch, pins)
         if out is None:
             return [array.reshape(shape) for array, shape in zip(y, final_shapes, strict=True)]
         for each, array in zip(outs, y, strict=True):
@@ -153,16 +154,14 @@ class Predictor:
         def run(sized: Network, x: tuple[Array, ...]) -> list[Array]:
             rows = len(x[0])
             y = [_writable_array(None, rows, port, x) for port in sized.outputs]
-            if not self._run_fast_path(paths, sized, x, y, pins):
-                self._run_step(sized, x, y, batch_size_for(sized, batch_size, rows), pins)
+            if batch_size is not None or not self._run_fast_path(paths, sized, x, y, pins):
+                self._run_step(sized, paths.shared_form(x), y, batch_size_for(sized, batch_size, rows), pins)
             return y
 
         network = paths.network
         if groups := ragged_groups(network, given):
             pins = pins or {paths.store: paths.store.pin()}
             outputs = predict_ragged(network, groups, run)
-            if out is not None and any(type(each) is list for each in outputs):
-                raise AdamasError("The outputs differ in length, so no array can hold them. Leave out `out`.")
         else:
             x, is_bare = input_arrays(network, given)
             if not len(x[0]) or self._state.first_lengths.includes(
@@ -173,6 +172,7 @@ class Predictor:
             outputs = [y[0, ...] for y in outputs] if is_bare else outputs
         if out is None:
             return outputs
+        refuse_out_for_lists(outputs)
         outs = [out] if len(outputs) == 1 else per_port("out", out, network.outputs)
         _check_outs(outs, [y.shape for y in outputs], network.outputs)
         for each, y in zip(outs, outputs, strict=True):
@@ -235,8 +235,17 @@ class _FastPaths:
         self._state, self.store, self._host_rows = state, state.store, host_rows
         self.network = derive(state.network) if derive else state.network
         self.takes_sequences = bool(sequence_inputs(self.network))
+        self._may_round = self.takes_sequences and not needs_unrounded_data(self.network.values)
         self.host_copy = None if self.store.device.name == "cpu" else _HostCopy(self.store, state.weights)
         self._by_shapes: RecentItems[FastPath | None] = RecentItems(_MAX_FAST_PATHS)
+
+    def shared_form(self, x: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Convert sequences to float32 if that changes no result, so that a length needs just one program."""
+        integers = (each for each in x if each.dtype.kind in "iu")
+        if not self._may_round or any(max(-int(n.min()), int(n.max())) > MAX_TABLE_ROWS for n in integers):
+            return x
+        with np.errstate(over="ignore"):
+            return tuple(np.asarray(each, np.float32) for each in x)
 
     def get(self, network: Network) -> FastPath | None:
         shapes = tuple(port.value.shape[1:] for port in network.inputs)

@@ -1,5 +1,6 @@
 """Making a model's state: from layers, from a file or from a pickle."""
 
+import copy
 import os
 import secrets
 from collections.abc import Collection, Sequence
@@ -16,6 +17,7 @@ from adamas.devices.base import Array, Device
 from adamas.devices.choice import open_device
 from adamas.errors import AdamasError
 from adamas.formats import foreign
+from adamas.formats.buckets import FirstLengths
 from adamas.formats.native import model_file, network_json
 from adamas.nn.assembly import BuiltNetwork
 from adamas.nn.losses import LossSpec
@@ -115,6 +117,8 @@ class PickledState:
     training: TrainingState
     is_pretrained: bool
     untrained_layer: str | None
+    first_lengths: FirstLengths
+    """With these, a copy pads the same lengths as the original, and so goes on to the same bits."""
 
     @staticmethod
     def of(state: ModelState) -> "PickledState":
@@ -129,6 +133,7 @@ class PickledState:
                 state.training_state(),
                 state.provenance.is_pretrained,
                 state.provenance.untrained_layer,
+                copy.deepcopy(state.first_lengths),
             )
 
     def on(self, device: Device) -> ModelState:
@@ -141,6 +146,7 @@ class PickledState:
             pickled.restore(weight)
         state.default_losses, state.preprocessing = self.default_losses, self.preprocessing
         state.load_training_state(self.training)
+        state.first_lengths = self.first_lengths
         state.provenance.is_pretrained = self.is_pretrained
         if self.untrained_layer:
             state.provenance.set_untrained_layer(self.untrained_layer)

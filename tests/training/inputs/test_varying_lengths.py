@@ -59,7 +59,8 @@ def test_two_hundred_lengths_compile_at_most_ten_times(use, monkeypatch):
     programs = record_programs(monkeypatch, CpuDevice)
     losses = [np.mean((x @ kernel + bias - y) ** 2) for x, y in data]
     if use == "predict":
-        for x, _ in data:
+        for x, _ in data:  # Long rows are too many for the fast path, and still need no other program.
+            x = x.repeat(50, 0).astype(float)
             np.testing.assert_allclose(model.predict(x), x @ kernel + bias, atol=1e-5)
     elif use == "fit":
         history = model.fit(data, batch_size=2, optimizer=optimizer, verbose=False)
@@ -67,7 +68,7 @@ def test_two_hundred_lengths_compile_at_most_ten_times(use, monkeypatch):
     else:
         results = [trainer.step(x, y) if use == "step" else model.evaluate(x, y)["loss"] for x, y in data]
         assert results == pytest.approx(losses, rel=1e-5)
-    assert 1 < len(programs) <= 10
+    assert 1 < len(programs) <= 8
 
 
 def test_training_in_buckets_equals_training_at_each_exact_length():
@@ -88,6 +89,27 @@ def test_training_in_buckets_equals_training_at_each_exact_length():
     for name in ("loss", "accuracy"):
         assert together[name] == pytest.approx((apart[0][name] + apart[1][name]) / 2, rel=1e-5)
     np.testing.assert_allclose(together["confusion_matrix"], sum(each["confusion_matrix"] for each in apart))
+
+
+def test_an_iterable_of_several_lengths_predicts_a_list():
+    model, data = line(), batches([3, 5, 2], rows=2)
+    kernel, bias = model.get_weights()
+    stream, rows = [data[0][0], as_lists(data[1:])[0]], as_lists(data)[0]
+    for y, x in zip(model.predict(iter(stream)), rows, strict=True):
+        np.testing.assert_allclose(y, x @ kernel + bias, atol=1e-6)
+    for x in (iter(stream), rows):
+        with pytest.raises(ad.AdamasError, match="no array can hold them"):
+            model.predict(x, out=np.empty((6, 5, 1)))
+
+
+def test_a_pickle_pads_the_same_lengths(monkeypatch):
+    model, data = line(), batches([3, 5, 2, 7], labels=False)
+    for batch in data[:2]:
+        model.evaluate(*batch, loss="mse")
+    copy, programs = pickle.loads(pickle.dumps(model)), record_programs(monkeypatch, CpuDevice)
+    for batch in data[2:]:
+        copy.evaluate(*batch, loss="mse")
+    assert len(programs) == 1
 
 
 def test_a_fit_on_shuffled_lengths_resumes_to_the_same_bits(tmp_path):

@@ -101,8 +101,8 @@ def _padded(examples: Examples) -> Examples | None:
         for n, head in enumerate(padded.heads):
             steps = np.array([(known[tuple(row)] or [])[n].get(1, 0) for row in lengths.tolist()])
             targets = objective.with_targets or ()
-            name = target_name(targets.index(n)) if n in targets else None
-            arrays |= _padded_targets(examples, bucket, n, head, name, steps)
+            target = target_name(targets.index(n)) if n in targets else None
+            arrays |= _padded_targets(examples, bucket, n, head, target, steps)
     except AdamasError:
         return None
     return replace(examples, objective=padded, arrays=arrays, lengths={})
