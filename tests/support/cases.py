@@ -54,7 +54,8 @@ class Case:
         """Return `graph` as `jit` traces it, with the number of rows fixed before differentiation."""
         (result,) = composites.expand([self.function(*self.parameters)], training=True)
         result, *parameters = with_row_count([result, *self.parameters], {}, rows)
-        return [result, *gradients(result, parameters, parameter("upstream", result.shape))]
+        graph = [result, *gradients(result, parameters, parameter("upstream", result.shape))]
+        return substitute(graph, _tables(graph))
 
     @property
     def is_small(self):

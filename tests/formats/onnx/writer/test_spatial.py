@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import adamas as ad
+from tests.support.model_files import interpreted_model
 from tests.support.spatial_networks import image_unet, one_layer, volume_unet
 
 
@@ -15,9 +16,11 @@ def numbers(*shape):
 @pytest.mark.parametrize(("make", "shape"), [(image_unet, (8, 12, 2)), (volume_unet, (4, 2, 6, 2))])
 def test_u_nets_use_onnx_s_own_operators(exported, make, shape, is_open):
     file = exported(make() if is_open else make(shape))
-    file.agrees(numbers(*shape))
+    file.agrees(x := numbers(*shape))
     assert {"Conv", "ConvTranspose", "MaxPool", "Resize"} <= set(file.ops)
     assert file.ops.count("Transpose") == 2
+    imported = ad.load(file.path, device="cpu")
+    np.testing.assert_allclose(interpreted_model(imported, x), file(x), atol=1e-5)
 
 
 @pytest.mark.parametrize(
