@@ -64,12 +64,13 @@ def _computed(node: Value, a: Attention[Array], upstream: Any = None) -> Array:
         case "bias":
             return by_score.sum(2, keepdims=True) if node.shape[2] == 1 else by_score
         case "query":
-            return np.swapaxes(a.scale * by_score @ k, 1, 2)
+            by_head, group = a.scale * by_score @ k, 1
         case "key":
             by_head = a.scale * by_score.swapaxes(2, 3) @ q
         case _:
             by_head = (weights * kept).swapaxes(2, 3) @ upstream
-    return np.swapaxes(by_head.reshape(len(q), -1, group, *by_head.shape[2:]).sum(2), 1, 2)
+    by_group: Array = by_head.reshape(len(q), -1, group, *by_head.shape[2:]).sum(2)
+    return by_group.swapaxes(1, 2)
 
 
 def _is_seen(a: Attention[Array], shape: tuple[int, ...]) -> Array:

@@ -65,16 +65,18 @@ def multiply(
     result: Callable[[Index, Index], Place],
     accumulate: bool | Expr = False,
     is_right_padded: bool = False,
+    height: int = 0,
 ) -> None:
     """Emit `result(row, column) = sum(left(row, *step) * right(column, *step))` over the loops of `depth`.
 
     A count that is known only at run time is rounded up to whole tiles. All three operands must then have
     room for `MAX_TILE_ROWS` more rows, or for a whole panel, and what is computed there is junk. If
-    `is_right_padded`, a last short vector of columns is loaded whole, which is much quicker.
+    `is_right_padded`, a last short vector of columns is loaded whole, which is much quicker. `height`
+    overrules the usual choice of a tile's rows.
     """
     rows, columns = Index.of(rows), Index.of(columns)
     panel = panel_width(f.chip, columns.high)
-    height = tile_rows(f.chip, panel, rows.high)
+    height = height or tile_rows(f.chip, panel, rows.high)
     if rows == Index(1) and columns.is_constant:  # Alone, a row takes several panels at once.
         panel *= _LONE_VECTORS * f.chip.lanes // panel
     unroll = math.prod(Index.of(count).high for count in depth) <= _UNROLLED_DEPTH

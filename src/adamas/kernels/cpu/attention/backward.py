@@ -11,11 +11,11 @@ to: a whole head of keys, or only some keys or queries if the kernel stores no g
 import math
 from collections.abc import Callable
 
-from adamas.kernels.cpu.attention.blocks import Blocks
+from adamas.kernels.cpu.attention.blocks import Blocks, tile_height
 from adamas.kernels.cpu.attention.operands import Head, Span, at_least_zero, exp_of_difference
 from adamas.kernels.cpu.chip import LINE, part
 from adamas.kernels.cpu.frame import CpuFrame
-from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, multiply, panel_width, tile_rows, transpose_block
+from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, multiply, transpose_block
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
 
@@ -126,16 +126,14 @@ class _Backward(Blocks):
     def add_panel(self, head: Head, keys: Span, first_query: Index, panel: Index) -> None:
         """Compute a panel's weights and the gradients of its scores, and add to those of its queries."""
         f, count = self.f, self.seen_keys(keys, first_query)
-        self.products(
-            count, self.packed_keys, self.query_panels, panel, lambda j, i: self.weights[j, panel + i]
-        )
-        self.products(
-            count, self.packed_values, self.upstream_panels, panel, lambda j, i: self.by_score[j, panel + i]
-        )
+
+        def in_panel(block: View) -> Callable[[Count, Count], Place]:
+            return lambda line, query: block[line, panel + query]
+
+        self.products(count, self.packed_keys, self.query_panels, panel, in_panel(self.weights))
+        self.products(count, self.packed_values, self.upstream_panels, panel, in_panel(self.by_score))
         dropped = self.dropout(panel)
-        for line, scores in self.scores(
-            head, keys, first_query, lambda line, at: self.weights[line, panel + at]
-        ):
+        for line, scores in self.scores(head, keys, first_query, in_panel(self.weights)):
             for at, score in zip(self.vectors, scores, strict=True):
                 largest, factor, center = (
                     f.load(x[panel + at], self.lanes) for x in (self.largest, self.factors, self.centers)
@@ -143,17 +141,12 @@ class _Backward(Blocks):
                 weight = exp_of_difference(score - largest) * factor
                 if self.given.bias is not None:  # It may be NaN for a query that sees nothing.
                     weight = f.select(f.apply("equal", factor, 0), 0, weight)
-                kept = dropped(keys.start + line, at, weight)
                 by_weight = f.load(self.by_score[line, panel + at], self.lanes)
-                by_score = (
-                    f.fma(kept, by_weight, -(weight * center))
-                    if self.given.rate
-                    else weight * (by_weight - center)
-                )
-                f.store(self.weights[line, panel + at], kept)
+                by_score = weight * (dropped(keys.start + line, at, by_weight) - center)
+                f.store(self.weights[line, panel + at], dropped(keys.start + line, at, weight))
                 f.store(self.by_score[line, panel + at], by_score)
         # A tile of keys on the diagonal reads a few lines that this panel does not see.
-        for line in f.range(MAX_TILE_ROWS) if self.given.is_causal else ():
+        for line in f.range(MAX_TILE_ROWS - 1) if self.given.is_causal else ():
             for scratch, at in ((x, at) for x in (self.weights, self.by_score) for at in self.vectors):
                 f.store(scratch[count + line, panel + at], f.literal(0, lanes=self.lanes))
 
@@ -167,6 +160,7 @@ class _Backward(Blocks):
                 right=lambda query, line: self.by_score[line, panel + query],
                 result=lambda element, query: self.by_query[panel // self.panel, element, query],
                 accumulate=not self.has_one_block,
+                height=self.height,
             )
         if "bias" in self.results:
             self.add_to_bias(head, Span(keys.start, count), first_query, panel)
@@ -196,7 +190,7 @@ class _Backward(Blocks):
             return
         f = self.f
         depth, scale = (self.depth, self.given.scale) if name == "key" else (self.value_depth, 1.0)
-        height = tile_rows(f.chip, panel_width(f.chip, depth), keys.count.high)
+        height = tile_height(f.chip, depth)
         for top, count in f.blocks(keys.count, height):
             first = at_least_zero(keys.start + top - queries.start) if self.given.is_causal else Index(0)
             multiply(
@@ -208,6 +202,7 @@ class _Backward(Blocks):
                 right=lambda element, query: lines[first + query, element],
                 result=lambda *at: self.tile[at],
                 is_right_padded=True,
+                height=height,
             )
             for line in f.range(count):
                 for at, lanes in self.along(depth):

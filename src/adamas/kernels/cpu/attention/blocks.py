@@ -13,7 +13,7 @@ from adamas.graph import counter
 from adamas.kernels.cpu.attention.operands import Head, Operands, Span, at_least_zero
 from adamas.kernels.cpu.chip import Chip, part
 from adamas.kernels.cpu.frame import CpuFrame
-from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, multiply, transpose_block
+from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, multiply, panel_width, transpose_block
 from adamas.kernels.fused import seed_bits
 from adamas.kernels.index import Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
@@ -25,6 +25,12 @@ def panel_of(chip: Chip, queries: int) -> int:
     return chip.lanes * min(costs, key=lambda n: round_up(queries, n * chip.lanes) * costs[n])
 
 
+def tile_height(chip: Chip, columns: int) -> int:
+    """Return the rows of a tile: a power of two, which divides the usual depths and a causal panel's keys."""
+    vectors = panel_width(chip, columns) // chip.lanes
+    return MAX_TILE_ROWS if (MAX_TILE_ROWS + 1) * vectors < chip.registers else MAX_TILE_ROWS // 2
+
+
 class Blocks(Operands):
     """The scratch memory that holds a block of the operands."""
 
@@ -32,6 +38,7 @@ class Blocks(Operands):
         super().__init__(f)
         a, terms = self.given, self.terms
         self.panel = panel_of(f.chip, self.queries)
+        self.height = tile_height(f.chip, self.panel)
         self.vectors = range(0, self.panel, self.lanes)
         """Where each vector of a panel starts."""
         self.query_block = _even_blocks(self.queries, most_queries, self.panel)
@@ -171,6 +178,7 @@ class Blocks(Operands):
             left=lambda line, at: packed[line, at],
             right=lambda query, at: by_depth[panel // self.panel, at, query],
             result=result,
+            height=self.height,
         )
 
     def scores(

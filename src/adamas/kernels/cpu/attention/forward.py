@@ -109,6 +109,7 @@ class _Forward(Blocks):
             right=lambda query, line: self.powers[line, query],
             result=lambda element, query: self.sums[number, element, query],
             accumulate=not self.has_one_block,
+            height=self.height,
         )
 
     def finish(self, head: Head, queries: Span, panel: Index) -> None:
@@ -121,10 +122,10 @@ class _Forward(Blocks):
         for at in self.vectors:
             f.store(self.factors[at], reciprocal(f.load(self.totals[panel + at], self.lanes)))
         if (statistics := self.results.get("statistics")) is not None:
-            for at, lanes in self.runs(queries.count):
-                both = or_zero(f.load(self.largest[panel + at], lanes)), f.load(self.factors[at], lanes)
-                for kind, numbers in enumerate(both):
-                    f.store(statistics[head.row, head.number, kind, queries.start + at], numbers)
+            for query, lanes in self.runs(queries.count):
+                largest = or_zero(f.load(self.largest[panel + query], lanes))
+                for kind, numbers in enumerate((largest, f.load(self.factors[query], lanes))):
+                    f.store(statistics[head.row, head.number, kind, queries.start + query], numbers)
         if (result := self.results.get("result")) is None:
             return
         transpose_block(
@@ -136,7 +137,7 @@ class _Forward(Blocks):
         )
         for query in f.range(queries.count):
             factor = f.load(self.factors[query]) * (1 / (1 - self.given.rate))
-            for at, lanes in self.along(self.value_depth):
-                x = f.load(self.by_query[query, at], lanes) * factor
+            for element, lanes in self.along(self.value_depth):
+                x = f.load(self.by_query[query, element], lanes) * factor
                 x = f.select(f.apply("equal", factor, 0), 0, x) if self.query_masks else x
-                f.store(result[head.row, queries.start + query, head.number, at], x)
+                f.store(result[head.row, queries.start + query, head.number, element], x)
