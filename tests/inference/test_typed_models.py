@@ -114,18 +114,23 @@ def test_padding_takes_no_part_in_the_reductions_of_integers():
     assert_same(model.predict(np.array([[3], [7], [5], [0]])), np.array([-15, -3, -7, -5, -15]))
 
 
-def test_built_in_layers_take_integers_as_the_numbers_that_they_are():
-    pixels = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 2))
-    for layer in (
-        ad.Rescaling(2, -300),
-        ad.LayerNormalization(),
-        ad.BatchNormalization(),
-        ad.GlobalAveragePooling2D(),
-        ad.AveragePooling2D(),
-        ad.Activation("gelu"),
-        ad.Dense(2),
-    ):
-        typed = ad.Sequential([ad.Input((4, 4, 2)), ad.Lambda(lambda x: x.astype("uint8")), layer], seed=0)
-        plain = ad.Sequential([ad.Input((4, 4, 2)), layer])
-        plain.set_weights(typed.get_weights())
-        np.testing.assert_allclose(typed.predict(pixels), plain.predict(pixels), rtol=1e-5, atol=1e-5)
+def test_layers_that_compute_get_floats_and_layers_that_move_keep_types():
+    pixels = ad.Input((4, 4, 2)).astype("uint8")
+    for layer in (ad.UnitNormalization(), ad.ReLU(threshold=300), ad.Activation("softsign"), ad.Rescaling(2)):
+        assert layer(pixels).dtype == "float32"
+    assert ad.Average()([pixels, pixels]).dtype == "float32"
+    for layer in (ad.Flatten(), ad.Permute((2, 1, 3)), ad.Cropping2D(1), ad.ZeroPadding2D(), ad.Identity()):
+        assert layer(pixels).dtype == "uint8"
+    assert ad.Add()([pixels, pixels]).dtype == ad.Concatenate()([pixels, pixels]).dtype == "uint8"
+    model = ad.Sequential([ad.Input((2,)), ad.Lambda(lambda x: x.astype("uint8")), ad.UnitNormalization()])
+    np.testing.assert_allclose(model.predict(np.array([150, 200])), [0.6, 0.8], rtol=1e-6)
+
+
+def test_a_model_can_be_cut_at_integers():
+    layers = ad.Lambda(lambda x: x.astype("int64") + 1, name="a"), ad.Lambda(lambda n: n // 2, name="b")
+    model = ad.Sequential([ad.Input((3,)), *layers])
+    assert_same(model.submodel("a").predict(IDS), IDS + 1)
+    assert_same(model.submodel("b", "a").predict(IDS), IDS // 2)
+    remainders = model.with_head([ad.Lambda(lambda x: x.astype("int64") % 7)], after="a")
+    assert_same(remainders.predict(IDS), (IDS + 1) % 7)
+    model.profile(IDS)

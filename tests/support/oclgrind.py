@@ -39,7 +39,7 @@ SMALL_CASES = [
         for case in cases.CASES
         if case.name in ("slices", "transposes", "concatenate", "pad", "embedding", "cumsum")
     ),
-    *(case for case in cases.CASES if case.name in ("take with broadcasting", "scatter", "sort")),
+    *(case for case in cases.CASES if case.name in ("take with broadcasting", "scatter", "sort", "integers")),
     cases.recurrence(cases.Recurrence("gru", backwards=True), 3, 2, 4, masked=True),
     cases.grouped((4, 3), 3, 2, 4, (2, 3), (2, 1)),
     cases.penalized(cases.pool("max_pool", (5, 4), 3, (2, 3), (2, 1), same=True)),

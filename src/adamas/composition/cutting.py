@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from adamas.errors import AdamasError
-from adamas.graph.value import Value
+from adamas.graph.value import Value, cast
 from adamas.graph.walk import topological
 from adamas.nn.nested import MODEL
 from adamas.nn.network import LayerRecord, Network, Port, WeightSpec, input_value, weight_value
@@ -28,7 +28,8 @@ def rewritten(
 ) -> Copy:
     """Copy a network with these values for its inputs, these weights, and `rule` applied to each op."""
     specs = dict(zip(network.weights, weights, strict=True))
-    new = {**inputs, **{old.value: spec.value for old, spec in specs.items()}}
+    new = {old: cast(value, old.dtype) for old, value in inputs.items()}
+    new |= {old.value: spec.value for old, spec in specs.items()}
     for value in topological(_values_of(network.outputs, network.layers), stop=new.__contains__):
         if value not in new:
             new[value] = rule(value.with_inputs(new[source] for source in value.inputs))

@@ -129,6 +129,14 @@ ELEMENTWISE = EXACT | {
 }
 
 
+_Operator = Callable[["Value", "Operand"], "Value"]
+
+
+def _either_way(op: str) -> tuple[_Operator, _Operator]:
+    """Return the methods of a binary operator, for a value on its left and for one on its right."""
+    return lambda x, other: elementwise(op, x, other), lambda x, other: elementwise(op, other, x)
+
+
 @final
 class Value(Methods):
     """An immutable node of a graph. Two values are equal when they compute the same thing in the same way."""
@@ -216,71 +224,22 @@ class Value(Methods):
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise AdamasError("A value holds no numbers until the network runs. Use adamas.ops, not NumPy.")
 
-    def __add__(self, other: Operand) -> Value:
-        return elementwise("add", self, other)
-
-    def __radd__(self, other: Operand) -> Value:
-        return elementwise("add", other, self)
-
-    def __sub__(self, other: Operand) -> Value:
-        return elementwise("subtract", self, other)
-
-    def __rsub__(self, other: Operand) -> Value:
-        return elementwise("subtract", other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return elementwise("multiply", self, other)
-
-    def __rmul__(self, other: Operand) -> Value:
-        return elementwise("multiply", other, self)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return elementwise("divide", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return elementwise("divide", other, self)
+    __add__, __radd__ = _either_way("add")
+    __sub__, __rsub__ = _either_way("subtract")
+    __mul__, __rmul__ = _either_way("multiply")
+    __truediv__, __rtruediv__ = _either_way("divide")
+    __floordiv__, __rfloordiv__ = _either_way("floor_divide")
+    __mod__, __rmod__ = _either_way("mod")
+    __lshift__, __rlshift__ = _either_way("left_shift")
+    __rshift__, __rrshift__ = _either_way("right_shift")
+    __lt__, __gt__ = _either_way("less")
+    __le__, __ge__ = _either_way("less_equal")
 
     def __neg__(self) -> Value:
         return elementwise("negative", self)
 
     def __abs__(self) -> Value:
         return elementwise("abs", self)
-
-    def __lt__(self, other: Operand) -> Value:
-        return elementwise("less", self, other)
-
-    def __le__(self, other: Operand) -> Value:
-        return elementwise("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return elementwise("less", other, self)
-
-    def __ge__(self, other: Operand) -> Value:
-        return elementwise("less_equal", other, self)
-
-    def __floordiv__(self, other: Operand) -> Value:
-        return elementwise("floor_divide", self, other)
-
-    def __rfloordiv__(self, other: Operand) -> Value:
-        return elementwise("floor_divide", other, self)
-
-    def __mod__(self, other: Operand) -> Value:
-        return elementwise("mod", self, other)
-
-    def __rmod__(self, other: Operand) -> Value:
-        return elementwise("mod", other, self)
-
-    def __lshift__(self, other: Operand) -> Value:
-        return elementwise("left_shift", self, other)
-
-    def __rlshift__(self, other: Operand) -> Value:
-        return elementwise("left_shift", other, self)
-
-    def __rshift__(self, other: Operand) -> Value:
-        return elementwise("right_shift", self, other)
-
-    def __rrshift__(self, other: Operand) -> Value:
-        return elementwise("right_shift", other, self)
 
     def __invert__(self) -> Value:
         return _operator("invert", self)
@@ -501,10 +460,17 @@ def as_exact(operand: object) -> Value:
     return value if dtype is None else array_constant(operand, dtype)
 
 
+def with_arrays_exact(operands: Iterable[object]) -> list[Any]:
+    """Return the operands of an op that takes no floats, in which an array's integers stay integers."""
+    return [x if isinstance(x, Real | np.bool_) else as_exact(x) for x in operands]
+
+
 def elementwise(op: str, *operands: Operand) -> Value:
     """Apply `op` with NumPy's broadcasting, in float32 unless it is exact and its operands are integers."""
     if op == "where":
         inputs = [as_condition(operands[0]), *in_common_type(*operands[1:])]
+    elif op in ONLY_FOR_INTEGERS:
+        inputs = in_common_type(*with_arrays_exact(operands))
     elif op in EXACT:
         inputs = in_common_type(*operands, widens=op in COMPARISONS)
     else:

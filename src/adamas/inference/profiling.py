@@ -69,7 +69,7 @@ def profile_prediction(state: ModelState, given: object, batch_size: int, steps:
     if not len(x[0]):
         raise AdamasError("x has no rows.")
     order, steps = _rows_to_run(len(x[0]), batch, steps)
-    y = [np.empty((len(order), *port.value.shape[1:]), np.float32) for port in network.outputs]
+    y = [np.empty((len(order), *port.value.shape[1:]), port.value.dtype) for port in network.outputs]
     arrays = named_inputs([array[order] for array in x]) | named_results(y)
     step = prediction_step(state, network, InputSpec(row_types(x)), batch)
     arrays |= InferenceNoise(state, step).arrays(slice(0, len(order)))

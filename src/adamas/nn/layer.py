@@ -21,7 +21,7 @@ from numpy.typing import DTypeLike
 from adamas.arguments import are_whole_numbers, flag, strict
 from adamas.errors import AdamasError
 from adamas.graph.casts import as_result
-from adamas.graph.value import CAPTURE, IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, describe
+from adamas.graph.value import CAPTURE, IN_USER_CODE, ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn import masks
 from adamas.nn.activations import resolve_activation
 from adamas.nn.constraints import resolve_constraint
@@ -151,6 +151,8 @@ class Layer(_RecordsCreation):
     """Whether the layer is called on a list of values rather than on one."""
     _applies_mask: ClassVar[bool] = False
     """Whether `build` applies `scope.mask` itself. Its ops then see no masks, and its result has that one."""
+    _keeps_types: ClassVar[bool] = False
+    """Whether a built-in layer takes integers and booleans as they are. The others get float32."""
 
     name: str | None = field(default=None, kw_only=True)
     trainable: bool = field(default=True, kw_only=True)
@@ -251,9 +253,8 @@ class Layer(_RecordsCreation):
             nonlocal gives_list
             values, scope = self._prepare(inputs, mask, call)
             x = values if as_list else values[0]
-            is_built_in = str(type(self).build.__module__).startswith("adamas.")
             method = partial(self.build, **call.options) if call.options else self.build
-            built = method(x, scope) if is_built_in else trace("method", method, x, scope)
+            built = method(x, scope) if self._is_built_in else trace("method", method, x, scope)
             gives_list = isinstance(built, list | tuple)
             results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
             if not results or not all(map(is_batch, results)):
@@ -276,9 +277,14 @@ class Layer(_RecordsCreation):
             call.outer.inner_calls += [*call.inner_calls, call]
         return nodes if gives_list else nodes[0]
 
+    @property
+    def _is_built_in(self) -> bool:
+        return str(type(self).build.__module__).startswith("adamas.")
+
     def _prepare(self, inputs: list[Value], mask: Value | None, call: LayerCall) -> tuple[list[Value], Scope]:
         """Return the values and the scope that `build` receives."""
-        masked = [masks.resolve(as_result(value)) for value in inputs]
+        convert = as_float if self._is_built_in and not self._keeps_types else as_result
+        masked = [masks.resolve(convert(value)) for value in inputs]
         if mask is not None:
             masked = _replace_time_masks(masked, mask)
         if self._applies_mask:

@@ -205,7 +205,9 @@ class Scope:
     def _penalize(self, output: Value, given: RegularizerLike) -> None:
         """Add an activity regularizer's penalty. As in Keras, it is divided by the number of rows."""
         if (regularizer := resolve_regularizer(given)) is not None:
-            self._call.losses.append(_plain_loss(penalty(regularizer, output) / primitives.length(output, 0)))
+            self._call.losses.append(
+                _plain_loss(penalty(regularizer, as_float(output)) / primitives.length(output, 0))
+            )
 
     def weight(
         self,

@@ -141,6 +141,14 @@ def test_integer_arrays_are_float32_under_jit_unless_they_are_cast():
     assert_same(ad.jit(lambda x: ops.reshape(LARGE, (3, 1)).astype(int) + x.astype(int))(0.0), LARGE[:, None])
 
 
+def test_ops_take_arrays_and_weights():
+    assert_same(ops.cast(LARGE, "int64"), LARGE)
+    assert_same(ops.bitwise_and(LARGE, 3), LARGE & 3)
+    assert_same(ops.left_shift(1, np.int32([3, 30])), np.int32([8, 2**30]))
+    weight = ad.Weight([2.5, -1])
+    assert_same(ad.jit(lambda: weight % 2 + weight // 2)(), np.float32([1.5, 0]))
+
+
 def test_a_cast_to_float32_rounds():
     there_and_back = ad.jit(lambda n: n.astype("float32").astype("int64"))
     assert_same(there_and_back(ad.tensor(LARGE, dtype=int)), LARGE.astype("float32").astype("int64"))

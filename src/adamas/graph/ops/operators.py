@@ -7,7 +7,16 @@ from typing import Any
 
 from adamas.errors import AdamasError
 from adamas.graph.dtypes import INTEGERS
-from adamas.graph.value import Operand, Value, as_condition, as_float, as_value, elementwise, in_common_type
+from adamas.graph.value import (
+    Operand,
+    Value,
+    as_condition,
+    as_float,
+    as_value,
+    elementwise,
+    in_common_type,
+    with_arrays_exact,
+)
 
 where, equal, floor = (partial(elementwise, op) for op in ("where", "equal", "floor"))
 
@@ -21,12 +30,14 @@ def invert(x: Value) -> Value:
 
 def bitwise(op: str, first: Any, second: Any) -> Value:
     """Return the "bitwise_and", "bitwise_or" or "bitwise_xor" of integers, or of two conditions."""
+    first, second = with_arrays_exact([first, second])
     if in_common_type(first, second)[0].dtype in INTEGERS:
         return elementwise(op, first, second)
     a, b = map(as_value, (first, second))
     if "float32" in (a.dtype, b.dtype):
         raise AdamasError(
-            "&, | and ^ take integers or conditions. A condition must be a comparison, such as `x > 0`."
+            "&, | and ^ take integers or conditions. A condition must be a comparison, such as `x > 0`. "
+            'Data is float32 until it is cast, as by x.astype("int32").'
         )
     if op == "bitwise_xor":
         return ~equal(as_condition(a), as_condition(b))

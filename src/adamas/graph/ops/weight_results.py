@@ -23,6 +23,7 @@ _OPERATORS: Mapping[np.ufunc, Callable[..., Any]] = {
     np.power: operator.pow, np.matmul: operator.matmul, np.negative: operator.neg, np.absolute: operator.abs,
     np.less: operator.lt, np.less_equal: operator.le, np.greater: operator.gt, np.greater_equal: operator.ge,
     np.not_equal: operator.ne, np.reciprocal: partial(operator.truediv, 1),
+    np.floor_divide: operator.floordiv, np.remainder: operator.mod,
 }  # fmt: skip
 ARRAY_MEMBERS = frozenset({
     "T", "reshape", "squeeze", "transpose",

@@ -38,6 +38,8 @@ def _widths(name: str, border: Any, rank: int) -> list[list[int]]:
 class _ZeroPadding(Layer):
     """The body that the padding layers share."""
 
+    _keeps_types = True
+
     _rank: ClassVar[int]
 
     padding: int | Sequence[int | Sequence[int]] = 1
@@ -110,6 +112,8 @@ class ZeroPadding3D(_ZeroPadding):
 @layer_class
 class _Cropping(Layer):
     """The body that the cropping layers share."""
+
+    _keeps_types = True
 
     _rank: ClassVar[int]
 

@@ -189,6 +189,8 @@ class Lambda(Layer):
         [[5.0]]
     """
 
+    _keeps_types = True
+
     function: Callable[[Any], Value]
 
     def _check_arguments(self) -> None:
@@ -210,6 +212,8 @@ class Identity(Layer):
         >>> ad.Sequential([ad.Input((2,)), ad.Identity()]).predict([[1, 2]]).tolist()
         [[1.0, 2.0]]
     """
+
+    _keeps_types = True
 
     def build(self, x: Value, scope: Scope) -> Value:
         return x

@@ -56,6 +56,7 @@ class Add(_Elementwise):
         (4,)
     """
 
+    _keeps_types = True
     _combine = staticmethod(operator.add)
 
 
@@ -73,6 +74,7 @@ class Multiply(_Elementwise):
         (10, 4)
     """
 
+    _keeps_types = True
     _combine = staticmethod(operator.mul)
 
 
@@ -89,6 +91,7 @@ class Subtract(_Elementwise):
         [[-2.0, 6.0]]
     """
 
+    _keeps_types = True
     _combine = staticmethod(operator.sub)
 
     def build(self, x: list[Value], scope: Scope) -> Value:
@@ -127,6 +130,7 @@ class Maximum(_Elementwise):
         [[3.0, 8.0]]
     """
 
+    _keeps_types = True
     _combine = staticmethod(partial(_among_real_steps, ops.maximum))
 
 
@@ -143,6 +147,7 @@ class Minimum(_Elementwise):
         [[1.0, 2.0]]
     """
 
+    _keeps_types = True
     _combine = staticmethod(partial(_among_real_steps, ops.minimum))
 
 
@@ -161,6 +166,7 @@ class Concatenate(Layer):
         (8,)
     """
 
+    _keeps_types = True
     takes_list = True
 
     axis: int = -1

@@ -25,6 +25,8 @@ class Flatten(Layer):
         (98,)
     """
 
+    _keeps_types = True
+
     def build(self, x: Value, scope: Scope) -> Value:
         if scope._time_axes:
             return _reshape_steps(x, [-1], scope)
@@ -51,6 +53,8 @@ class Reshape(Layer):
         (7, 7, 2)
     """
 
+    _keeps_types = True
+
     target_shape: Sequence[int]
 
     def _check_arguments(self) -> None:
@@ -74,6 +78,8 @@ class Permute(Layer):
         >>> ad.Permute((2, 1))(ad.Input((10, 4))).shape[1:]
         (4, 10)
     """
+
+    _keeps_types = True
 
     dims: Sequence[int]
 
@@ -102,6 +108,8 @@ class RepeatVector(Layer):
         >>> ad.Sequential([ad.Input((2,)), ad.RepeatVector(2)]).predict([[1, 2]]).tolist()
         [[[1.0, 2.0], [1.0, 2.0]]]
     """
+
+    _keeps_types = True
 
     n: int
 

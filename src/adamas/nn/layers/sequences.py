@@ -48,6 +48,7 @@ class Embedding(Layer):
         (20, 16)
     """
 
+    _keeps_types = True
     _applies_mask = True
 
     input_dim: int
@@ -138,6 +139,7 @@ class Masking(Layer):
         [[[5.0], [0.0]]]
     """
 
+    _keeps_types = True
     _applies_mask = True
 
     mask_value: float = 0.0

@@ -47,6 +47,8 @@ class TimeDistributed(Layer):
         (5, 14, 14, 8)
     """
 
+    _keeps_types = True
+
     layer: Any
 
     def _check_arguments(self) -> None:
