@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("chip", "case"),
     [
-        ("avx2", cases.dense((ROWS, 9), 33, 35, 5)),
+        ("avx2", cases.dense((ROWS, 9), 35, 501, 5)),
         ("avx512", cases.dense((ROWS, 67), 277, 131, 4)),
         ("sse", cases.dense((ROWS, 205), 128, 270, 2)),
     ],

@@ -19,7 +19,7 @@ from adamas.kernels.index import Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
 
 MIN_LINES = 8
-_MIN_DEPTH, _MIN_VECTORS = 32, 4
+_MIN_DEPTH, _MIN_VECTORS, _MIN_MATRIX = 32, 4, 128 * 128
 _BAND = 132  # Whole tiles, and a sequence of 128 steps.
 _GROUP, _GRADIENT_GROUP = 128, 256
 _UNROLL = 4
@@ -32,10 +32,11 @@ def fills_tiles(chip: Chip, product: Value) -> bool:
 
 
 def suits(chip: Chip, product: Value) -> bool:
-    """Return whether a lowered product is over sequences that are long enough, or has a stage of its own."""
-    left = product.inputs[0]
+    """Return whether a lowered product gains enough from these kernels, which take longer to compile."""
+    left, attrs = product.inputs[0], product.attrs
     is_long = left.size // left.shape[-1] >= MIN_LINES
-    return "threads" in product.attrs or (is_long and fills_tiles(chip, product))
+    gains = left.shape[-1] * product.shape[-1] >= _MIN_MATRIX or attrs.get("padded", False)
+    return "threads" in attrs or (is_long and gains and fills_tiles(chip, product))
 
 
 def matmul(f: CpuFrame) -> None:
