@@ -58,6 +58,7 @@ def moves_and_indices(ops, x):
         ops.pad(x, ((0, 0), (0, 0), (2, 1)), "reflect"),
         ops.depth_to_space(ops.stack([x, -x], 1), 2),
         ops.sort(x, 1),
+        ops.image.extract_patches(ops.stack([x, -x, x * x], -1), 2),
         order,
         *ops.top_k(x, 2),
         ops.take(x, [2, -1, 0], axis=2),
@@ -72,3 +73,13 @@ def moves_and_indices(ops, x):
 def test_the_results_are_kerass(keras, function, tmp_path):
     x = keras.Input((3, 4))
     round_trip(keras.Model(x, function(keras.ops, x)), [zoo.numbers(3, 4)], tmp_path / "m.keras")
+
+
+def test_activations_as_ops_and_pools_over_the_features(keras, tmp_path):
+    x, layers = keras.Input((3, 4)), keras.layers
+    outputs = [
+        keras.activations.relu(x, 0.1, 1.0, 0.5),
+        layers.GlobalAveragePooling1D("channels_first")(x),
+        layers.GlobalMaxPooling2D("channels_first", keepdims=True)(keras.ops.stack([x, -x], 1)),
+    ]
+    round_trip(keras.Model(x, outputs), [zoo.numbers(3, 4)], tmp_path / "m.keras")

@@ -80,7 +80,8 @@ def _assign_groups(
     layers = [layer for layer in model.children if not layer.is_op]
     remaining = Counter(layer.class_name for layer in layers)
     for layer in layers:
-        groups = groups_by_class[layer.class_name.lower()]
+        # Some versions give GroupedQueryAttention its public name in the description, but not here.
+        groups = groups_by_class[layer.class_name.lower().replace("groupquery", "groupedquery")]
         namesakes = seen[layer.class_name, layer.key]
         if len(groups) < remaining[layer.class_name] and namesakes:
             if len(namesakes) > 1 and layer.function:

@@ -9,7 +9,7 @@ To add a layer, copy `Dense` in `core.py`:
 3. Write `build(self, x, scope)` in `adamas.graph.ops`, and declare weights with `scope.weight`, in Keras's
    order. The layer needs no gradient, kernel, file format or exporter: all of those work on its ops.
 4. Give it a docstring with its formula, arguments, shapes, weights and an example, which the tests run.
-5. Export it in `adamas/__init__.pyi`, and compare it with Keras or PyTorch in `tests/nn/layers/`.
+5. Export it in `adamas/__init__.pyi`, and give it a case in `tests/nn/layers/cases/`.
 
 Ops leave the padding of masked sequences out by themselves. A layer with an op that cannot, such as a
 convolution, sets `_applies_mask = True` and uses `scope.mask`, as `Conv1D` does. A random layer takes a

@@ -176,9 +176,9 @@ class Normalization(Layer):
         return ops.where(variance > 0, ops.sqrt(variance), 1)
 
     def _is_far_from_zero(self, known: _Statistics) -> bool:
-        """Return whether rounding the data or the mean to float32 would change a result by 1e-4 or more."""
+        """Return whether rounding the data or the mean to float32 would change a result by 1e-3 or more."""
         rounding = np.maximum(known.rounding, abs(known.mean - known.mean.astype(np.float32)))
-        return bool((rounding**2 > 1e-8 * np.where(known.variance > 0, known.variance, 1)).any())
+        return bool((rounding**2 > 1e-6 * np.where(known.variance > 0, known.variance, 1)).any())
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from types import ModuleType
 
-from adamas.formats.keras.calls import Converter, LayerFunction, MaskHandling, as_function, same_as
+from adamas.errors import AdamasError
+from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, MaskHandling, as_function, same_as
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.formats.keras.layers.activations import take_activation
+from adamas.graph import ops
+from adamas.graph.value import Value
 from adamas.nn.layer import Layer
 from adamas.nn.layers import convolution, pooling, separable, transposed
 
@@ -24,8 +27,19 @@ def _convolutions(module: ModuleType, pattern: str, ranks: str, *settings: str) 
     return {pattern.format(rank): Converter(convert) for rank in ranks}
 
 
-def _pool(name: str, *settings: str, masks: MaskHandling = MaskHandling.IGNORES) -> Converter:
-    return Converter(same_as(getattr(pooling, name), *settings), masks)
+def _global_pool(config: LayerConfig) -> LayerFunction:
+    layer = getattr(pooling, config.class_name)(**config.take_present("keepdims"))
+    if config.take("data_format") != "channels_first":
+        return as_function(layer)
+
+    def build(call: KerasCall) -> Value:
+        """Models of sequences use this format to pool over the features."""
+        if call.mask is not None:
+            raise AdamasError("its input has a mask, and its format is channels_first.")
+        y: Value = layer.build(ops.moveaxis(call.x, 1, -1), call)
+        return ops.moveaxis(y, -1, 1)
+
+    return build
 
 
 CONVERTERS = {
@@ -33,7 +47,9 @@ CONVERTERS = {
     **_convolutions(transposed, "Conv{}DTranspose", "123", "filters", "output_padding"),
     **_convolutions(separable, "DepthwiseConv{}D", "12", "depth_multiplier"),
     **_convolutions(separable, "SeparableConv{}D", "12", "filters", "depth_multiplier"),
-    **{name: _pool(name, "pool_size", "strides", "padding") for name in _POOLS},
-    **{f"Global{name}": _pool(f"Global{name}", "keepdims") for name in _POOLS},
-    "GlobalAveragePooling1D": _pool("GlobalAveragePooling1D", "keepdims", masks=MaskHandling.USES),
+    **{
+        name: Converter(same_as(getattr(pooling, name), "pool_size", "strides", "padding")) for name in _POOLS
+    },
+    **{f"Global{name}": Converter(_global_pool) for name in _POOLS},
+    "GlobalAveragePooling1D": Converter(_global_pool, MaskHandling.USES),
 }

@@ -7,13 +7,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from adamas.arguments import pair
 from adamas.errors import AdamasError
 from adamas.formats.keras.integers import type_named
 from adamas.graph import ops
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
-from adamas.graph.value import Value, as_float
-from adamas.nn.activations import BY_NAME, elu
+from adamas.graph.value import Shape, Value, as_float
+from adamas.nn.activations import BY_NAME, elu, relu
 from adamas.nn.layers.normalization import unit_length
 
 OpFunction = Callable[..., Any]
@@ -102,10 +103,37 @@ def _attention(
     return ops.dot_product_attention(query, key, value, bias, None, scale, bool(is_causal))
 
 
+def _image_shape(images: Value, data_format: str | None) -> Shape:
+    if data_format not in (None, "channels_last") or images.ndim != 4:
+        raise AdamasError("its images must have the shape (rows, height, width, channels).")
+    return images.shape
+
+
+def _patches(
+    images: Value,
+    size: Any,
+    strides: Any = None,
+    dilation_rate: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Value:
+    rows, height, width, channels = _image_shape(images, data_format)
+    high, wide = pair("size", size)
+    if (pair("strides", strides or size), pair("dilation_rate", dilation_rate), padding) != (
+        (high, wide),
+        (1, 1),
+        "valid",
+    ):
+        raise AdamasError('its patches must lie side by side, with padding="valid".')
+    down, across = height // high, width // wide
+    whole = ops.reshape(
+        images[:, : down * high, : across * wide], (rows, down, high, across, wide * channels)
+    )
+    return ops.reshape(ops.transpose(whole, (0, 1, 3, 2, 4)), (rows, down, across, high * wide * channels))
+
+
 def _depth_to_space(x: Value, block_size: int, data_format: str = "channels_last") -> Value:
-    if data_format != "channels_last":
-        raise AdamasError("its images must be channels-last.")
-    rows, height, width, channels = x.shape
+    rows, height, width, channels = _image_shape(x, data_format)
     blocks = ops.reshape(x, (rows, height, width, block_size, block_size, channels // block_size**2))
     pixels = ops.transpose(blocks, (0, 1, 3, 2, 4, 5))
     return ops.reshape(pixels, (rows, height * block_size, width * block_size, blocks.shape[-1]))
@@ -195,6 +223,8 @@ TABLE: list[Row] = [
         )
     ),
     ("Elu", "", elu),
+    ("ReLU", "", relu),
+    ("ExtractPatches", "", _patches),
     ("Log1p", "", ops.log1p),
     ("Amax", "", _reduction(ops.max)),
     ("Amin", "", _reduction(ops.min)),
