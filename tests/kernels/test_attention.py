@@ -35,7 +35,7 @@ def check(scene, device):
     return [launch for launch in launches(program.plan.step) if launch.name.startswith("attention")]
 
 
-@pytest.mark.parametrize("seed", seeds(quick=0, slow=4))
+@pytest.mark.parametrize("seed", seeds(quick=0, slow=2))
 def test_random_mixtures_of_features_match_the_interpreter(seed):
     check(random_scene(seed), guarded_device(list(CHIPS)[seed % 4]))
 

@@ -74,9 +74,9 @@ def test_outputs_and_gradients_agree_with_keras(name, keras, torch, exact):
     assert_close(*(np.concatenate([np.ravel(g) for g in each]) for each in (gradients, expected)))
 
 
-def test_kernels_start_with_the_fans_of_their_matrices():
+def test_kernels_start_with_the_fans_of_their_matrices(exact):
     x = ad.Input((2, 60))
-    kernels = ad.Model(x, ad.MultiHeadAttention(4, 10)(x, x), seed=0).get_weights()[::2]
+    kernels = ad.Model(x, ad.MultiHeadAttention(4, 10)(x, x), seed=0, device=exact).get_weights()[::2]
     assert [abs(kernel).max() for kernel in kernels] == pytest.approx([(6 / 100) ** 0.5] * 4, rel=0.01)
 
 
