@@ -234,12 +234,13 @@ def _combined(x: Any, indices: Value, values: Value, axis: int, reduction: str) 
     if isinstance(x, Concrete):
         shape = indexing.scattered_shape(x.shape, indices.shape, values.shape, axis)
         arrays = [np.asarray(each) for each in (x, indices, values)]
-        return constant_like(x, indexing.scattered(arrays, shape, axis, reduction))  # type: ignore[arg-type]
+        return constant_like(x, indexing.scattered(arrays, shape, axis, reduction))
     if axis:
         return indexing.scatter(x, indices, values, axis, reduction)
     # A table's kernel is shared among more threads, but no file format stores it.
     fills_table = CAPTURE.get() and reduction == "sum" and values.dtype == "float32"
     if fills_table and indices.size == indices.shape[0] == values.shape[0]:
         return x + views.scatter_add(reshape(indices, (-1,)), values, x.shape[0])
-    result = indexing.scatter(*(with_axes(each, 0, 1) for each in (x, indices, values)), 1, reduction)
+    x, indices, values = (with_axes(each, 0, 1) for each in (x, indices, values))
+    result = indexing.scatter(x, indices, values, 1, reduction)
     return reshape(result, result.shape[1:])
