@@ -108,7 +108,7 @@ def remainder_of_floats(a: Expr, b: Expr) -> Expr:
         left.set(left.get() - shift)
 
     divide()
-    with k.when(k.fold(left.get(), Expr.__or__) > 0):
+    with k.when(k.fold(left.get(), operator.or_) > 0):
         for _ in k.range(255 // _LONGEST_SHIFT):
             divide()
     scale = k.reinterpret(k.reinterpret(b, "int32") & (255 << _FRACTION_BITS), "float32")
@@ -128,9 +128,9 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "equal": _comparison("equal", operator.eq),
     "maximum": lambda a, b: a.builder.select(FUNCTIONS["less"](a, b), b, a),
     "minimum": lambda a, b: a.builder.select(FUNCTIONS["less"](a, b), a, b),
-    "bitwise_and": Expr.__and__,
-    "bitwise_or": Expr.__or__,
-    "bitwise_xor": Expr.__xor__,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
     **{function.__name__: function for function in (left_shift, right_shift, integer_power)},
 }
 """The ops whose code for integers is not that for floats."""
