@@ -69,6 +69,22 @@ def test_a_learned_bias_stays_one_trained_weight(tmp_path):
     assert [weight.value.size for weight in read(source, tmp_path).network.trained] == [18]
 
 
+@pytest.mark.parametrize(
+    ("body", "is_gelu"),
+    [
+        ("a = Div(x, root) e = Erf(a) b = Add(e, unit) c = Mul(x, b) y = Mul(c, half)", True),
+        ("a = Div(x, root) e = Erf(a) b = Add(unit, e) c = Mul(half, b) y = Mul(x, c)", True),
+        ("a = Div(root, x) e = Erf(a) b = Add(e, unit) c = Mul(x, b) y = Mul(c, half)", False),
+        ("a = Div(x, root) e = Erf(a) b = Add(e, unit) c = Mul(a, b) y = Mul(c, half)", False),
+    ],
+)
+def test_a_gelu_that_is_spelled_out_becomes_the_ops(tmp_path, body, is_gelu):
+    source = graph("float[N,3] x", body, root=np.float32(2**0.5), unit=np.float32(1), half=np.float32(0.5))
+    contents = read(source, tmp_path)
+    assert_agrees(source, contents, x=normal(4, 3))
+    assert (contents.network.outputs[0].value == ad.ops.gelu(contents.network.inputs[0].value)) == is_gelu
+
+
 @pytest.mark.slow
 def test_an_encoder_is_trained_saved_and_exported(tmp_path):
     onnx.save(source := small_encoder(20), tmp_path / "m.onnx")

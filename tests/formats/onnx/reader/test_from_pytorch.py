@@ -240,3 +240,39 @@ def test_axes_of_equal_length_are_told_apart(torch, tmp_path, name):
     parts = {"conv": torch.nn.Conv2d(3, 3, 3, padding=1), "line": torch.nn.Linear(3, 3)}
     net, x = module(torch, lambda m, x: LAYOUTS[name](m, x, m.conv(x)), **parts), torch.randn(5, 3, 3, 3)
     agrees(imported(torch, net, x[:3], tmp_path / "m.onnx", open_axes=()), net, x)
+
+
+def gpt(torch, nn):
+    def forward(m, x):
+        rows, length = x.shape
+        x = m.tokens(x) + m.places(torch.arange(length))
+        q, k, v = (part.view(rows, length, 2, 4).transpose(1, 2) for part in m.qkv(x).split(8, 2))
+        y = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        y = nn.functional.gelu(y.transpose(1, 2).reshape(rows, length, 8))
+        y[:, :, 1:3] = x[:, :, :2]
+        return y
+
+    parts = {"tokens": nn.Embedding(20, 8), "places": nn.Embedding(9, 8), "qkv": nn.Linear(8, 24)}
+    return module(torch, forward, **parts), [7]
+
+
+def unet(torch, nn):
+    def forward(m, x):
+        skip = m.down(x)
+        small = nn.functional.max_pool2d(skip, 2)
+        up = m.up(small)
+        down, across = skip.shape[2] - up.shape[2], skip.shape[3] - up.shape[3]
+        padded = nn.functional.pad(up, [across // 2, across - across // 2, 0, down])
+        return torch.cat([skip, padded, nn.functional.interpolate(small, skip.shape[2:], mode="bilinear")], 1)
+
+    down = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1, padding_mode="reflect"), nn.GroupNorm(2, 4))
+    return module(torch, forward, down=down, up=nn.ConvTranspose2d(4, 3, 2, 2)), (2, 7, 8)
+
+
+@pytest.mark.parametrize(("network", "open_axes"), [(gpt, (0, 1)), (unet, (0, 2, 3))])
+def test_a_model_that_computes_with_its_sizes_takes_others(torch, tmp_path, network, open_axes):
+    net, x = made(torch, network)
+    model = imported(torch, net, x[:2], tmp_path / "m.onnx", open_axes=open_axes, opset_version=17)
+    agrees(model, net, x)
+    agrees(model, net, x[..., :5])
+    assert ("attention" in ops_of(model)) == (network is gpt)

@@ -52,6 +52,9 @@ BODIES = {
     },
     "split": "r = Sub(t, one) s = Concat<axis=0>(r, one) a, b = Split<axis=1>(x, s) y = Mul(a, b)",
     "a product over an open axis": "a = Transpose<perm=[0,1,3,2]>(x) y = MatMul(a, x)",
+    "sorted": "y, i = TopK<axis=1>(x, t)",
+    "the smaller half": "h = Div(u, two) y, i = TopK<axis=2, largest=0>(x, h)",
+    "the larger of two shapes": "a = Concat<axis=0>(n, one, u, two) s = Max(a, shape) y = Reshape(x, s)",
     "the last maximum": "a = Floor(x) y = ArgMax<axis=1, select_last_index=1>(a)",
 }
 

@@ -8,6 +8,7 @@
 - Those functions work on the `tensors` of this package, which keep ONNX's order of axes without moving any
   data. Their shapes may hold `symbolic_lengths`, which `open_shapes` follows through the graph.
   `element_types` says how their types are held, and `broadcasting` brings several into one layout.
+- `row_numbers` lets a graph index each row by its own number.
 - `builder` collects the weights and the layers that they create.
 """
 

@@ -60,6 +60,12 @@ def _is_less(a: Length, b: Length) -> bool | None:
     return False if a == b or (isinstance(b, int) and b <= 1 and is_positive(a)) else None
 
 
+def _largest(*lengths: Length) -> Length | None:
+    """Return the largest if it is the only one that may exceed 1."""
+    large = {n for n in lengths if not isinstance(n, int) or n > 1}
+    return large.pop() if len(large) == 1 and all(map(is_positive, large)) else None
+
+
 def _chosen(is_first: object, first: Length, second: Length) -> Length | None:
     return (first if is_first else second) if isinstance(is_first, bool) else None
 
@@ -75,7 +81,7 @@ _ON_LENGTHS: dict[str, Callable[..., Any]] = {
     "Less": _is_less,
     "Greater": lambda a, b: _is_less(b, a),
     "Where": _chosen,
-    "Max": lambda a, *rest: _chosen(_is_less(a, *rest), *rest, a) if len(rest) == 1 else None,
+    "Max": _largest,
     "Cast": lambda a, to, **_: a if dtype_name(to) in ("int32", "int64") else None,
 }
 """Operators on symbolic lengths. One that returns None is computed in the graph instead."""

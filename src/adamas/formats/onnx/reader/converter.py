@@ -16,6 +16,7 @@ from adamas.formats.onnx.reader import (
     operators,  # noqa: F401 - Importing it fills `OPERATORS`.
     ports,
     protobuf,
+    row_numbers,
 )
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.constant_folding import fold_node, simplify_lengths
@@ -59,6 +60,8 @@ class GraphConverter:
         for name in (info.name for info in graph.output if info.name in self.tensors):
             with self._recording_errors("output", name):
                 outputs.append(ports.convert_output(builder, printable(name), self.tensors[name]))
+        with self._recording_errors("Range", "over the batch"):
+            row_numbers.refuse_if_used(port.value for port in outputs)
         if self._problems:
             raise AdamasError(self._error_message())
         if any(x.dtype == "float64" for x in self.tensors.values() if isinstance(x, Dynamic)):

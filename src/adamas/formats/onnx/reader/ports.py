@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx
 
 from adamas.errors import AdamasError
-from adamas.formats.onnx.reader import protobuf, row_numbers
+from adamas.formats.onnx.reader import protobuf
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.element_types import HELD_AS, as_type
 from adamas.formats.onnx.reader.protobuf import printable
@@ -100,7 +100,6 @@ def convert_input(
 def convert_output(builder: NetworkBuilder, name: str, y: Tensor) -> Port:
     if not isinstance(y, Dynamic):
         raise AdamasError("it does not depend on the inputs.")
-    row_numbers.refuse_if_used(y.value)
     return Port(name, ops.cast(_rows_first(builder, name, y), HELD_AS[y.dtype]))
 
 

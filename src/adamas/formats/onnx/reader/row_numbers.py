@@ -4,6 +4,8 @@ A network cannot know a row's number. So it is a stand-in, which an indexing ope
 makes each row index itself. Any other use is refused.
 """
 
+from collections.abc import Iterable
+
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.symbolic_lengths import Length
 from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, mixes_rows_error
@@ -49,6 +51,6 @@ def within_row(builder: NetworkBuilder, indices: Tensor, length: Length) -> Tens
     return None
 
 
-def refuse_if_used(output: Value) -> None:
-    if _ROW_NUMBER in topological([output]):
+def refuse_if_used(outputs: Iterable[Value]) -> None:
+    if _ROW_NUMBER in topological(outputs):
         raise mixes_rows_error()

@@ -239,7 +239,9 @@ def rotary_embedding(
     heads = require_dynamic(_with_heads(x, num_heads))
     depth = int(heads.shape[3])
     end = rotary_embedding_dim or depth
-    tables = [t if position_ids is None else gather(builder, t, position_ids) for t in (cosines, sines)]
+    tables = [replace(t, is_learned=False) if isinstance(t, Constant) else t for t in (cosines, sines)]
+    if position_ids is not None:
+        tables = [gather(builder, table, position_ids) for table in tables]
     halves = [(0, end, 2), (1, end, 2)] if interleaved else [(0, end // 2, 1), (end // 2, end, 1)]
     operands = [*(heads.sliced(3, half) for half in halves), *(table.unsqueezed([1]) for table in tables)]
     real = apply_elementwise(builder, lambda a, b, cos, sin: a * cos - b * sin, operands)

@@ -23,11 +23,13 @@ from adamas.formats.onnx.reader.tensors import (
     Dynamic,
     Tensor,
     as_integers,
+    as_lengths,
     mixes_rows_error,
     require_constant,
     require_dynamic,
 )
-from adamas.graph import composites, open_lengths, ops, primitives, views
+from adamas.graph import composites, indexing, open_lengths, ops, primitives, views
+from adamas.graph.ops.gathering import take_unchecked
 from adamas.graph.value import UNKNOWN, Value, as_float, constant
 from adamas.graph.walk import topological
 
@@ -279,16 +281,15 @@ def scatter_nd(
 # The results are always sorted.
 @operator("TopK", NUMBERS | {"uint64"}, ignored=["sorted"])
 def top_k(x: Dynamic, k: Tensor | int, *, axis: int = -1, largest: int = 1) -> list[Dynamic]:
-    (count,) = [k] if isinstance(k, int) else as_integers(k, "k")
+    (count,) = [k] if isinstance(k, int) else as_lengths(k, "k")
     x, _ = x.for_op_along([x.axis(axis)], last=True)
-    if largest:
-        values, indices = ops.top_k(x.value, count)
+    if isinstance(count, int):
+        indices = indexing.argsort(x.value, bool(largest), count)
     else:
-        indices = ops.argsort(x.value, -1)[..., :count]
-        values = ops.take_along_axis(x.value, indices, -1)
-    if indices.shape[-1] != count:
-        raise AdamasError(f"its k is {count}, but its axis has only {indices.shape[-1]} elements.")
-    return [x.with_value(values), x.with_value(indices, "int64")]
+        indices = open_lengths.crop_to(
+            indexing.argsort(x.value, bool(largest)), x.shapes.positions(count), -1
+        )
+    return [x.with_value(take_unchecked(x.value, indices, x.value.ndim - 1)), x.with_value(indices, "int64")]
 
 
 @operator("OneHot", NUMBERS)
