@@ -17,7 +17,7 @@ from adamas.formats.onnx.reader import protobuf
 def simplify_classifier(model: onnx.ModelProto, folder: Path) -> list[Any] | None:
     """Rewrite a classifier in place and return its labels. Return None for any other model."""
     graph = model.graph
-    producers = {name: node for node in graph.node for name in node.output}
+    producers: dict[str, NodeProto] = {name: node for node in graph.node for name in node.output}
     stored = {tensor.name: tensor for tensor in graph.initializer}
 
     def source(name: str, *passed: str) -> NodeProto:

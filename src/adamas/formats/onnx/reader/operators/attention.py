@@ -58,9 +58,9 @@ def _attend(
 ) -> Dynamic:
     """Apply the op to a query, a key and a value of shape (batch, heads, length, depth)."""
     query, key, value = (_with_rows(builder, x) for x in operands)
-    values = [x.rows_first(_KERAS_ORDER) for x in (query, key, value)]
+    q, k, v = (x.rows_first(_KERAS_ORDER) for x in (query, key, value))
     y = ops.dot_product_attention(
-        *values, _for_scores(builder, bias), _for_scores(builder, mask), scale, is_causal
+        q, k, v, _for_scores(builder, bias), _for_scores(builder, mask), scale, is_causal
     )
     return query.from_rows_first(y, _KERAS_ORDER)
 

@@ -212,7 +212,9 @@ def scatter_elements(
             y = y.with_value(views.padded(y.value, value_axis, 0, int(length) - int(count)))
     for other, (length, count) in enumerate(zip(x.shape, covered.shape, strict=True)):
         if length != count:
-            is_covered = Constant(np.arange(length).reshape(-1, *[1] * (x.ndim - other - 1)) < count)
+            is_covered = Constant(
+                np.arange(int(length)).reshape(-1, *[1] * (x.ndim - other - 1)) < int(count)
+            )
             y = apply_elementwise(builder, ops.where, [is_covered, y, x], dtype=x.dtype)
     return y
 
@@ -301,7 +303,7 @@ def one_hot(builder: NetworkBuilder, x: Dynamic, depth: Tensor, values: Tensor, 
         index = ops.cast(index, "int64")
         return ops.where(ops.equal(index, position) | ops.equal(index + count, position), one, zero)
 
-    operands = [x.unsqueezed([axis]), positions(builder, count, x.ndim - axis), on, off]
+    operands: list[Tensor] = [x.unsqueezed([axis]), positions(builder, count, x.ndim - axis), on, off]
     return apply_elementwise(builder, encode, operands, dtype=values.dtype)
 
 
