@@ -252,7 +252,7 @@ def _batched_matmul(old: Value, operands: list[Masked]) -> Masked:
     """Merge masks as a multiplication would, with each operand's depth last, and sum over its real steps."""
     a, b = operands
     lines, depth = old.ndim - 2, old.ndim - 1
-    outer, inner = {}, []
+    outer, inner = dict[int, Value](), []
     for axis, x in ((lines, a), (depth, _matrix_transpose(b))):
         x = x.filled([n for n in x.masks if n < lines and x.value.shape[n] != old.shape[n]])
         outer |= {axis: x.masks[lines]} if lines in x.masks else {}

@@ -93,6 +93,8 @@ def test_the_other_products_are_numpys(name, shapes, arguments):
         (lambda x: ops.einsum("aij,bij->ab", x, x), "can pair rows"),
         (lambda x: ops.outer(x, x), "would mix the rows"),
         (lambda x: ops.tensordot(x, np.ones((5, 2)), 1), "equal lengths"),
+        (lambda x: ops.tensordot(x, x, 10**12), "has no axis"),
+        (lambda x: ops.tensordot(x, x, ([[1], 2], [1])), "has no axis"),
         (lambda x: x @ x, "matmul needs shapes"),
         (lambda x: x @ np.ones((2, 6, 7)), "do not broadcast"),
     ],

@@ -85,7 +85,7 @@ def tensordot(x1: Value, x2: Value, axes: int | Sequence[Any] = 2) -> Value:
     own, other = [0, 0], [0]
     if isinstance(pair, Sequence) and len(pair) == 2:
         own, other = (
-            [views.checked_axis(x, n, "sum over") for n in (given if np.ndim(given) else [given])]
+            [views.checked_axis(x, n, "sum over") for n in (given if np.iterable(given) else [given])]
             for x, given in zip((a, b), pair, strict=True)
         )
     are_distinct = len(set(own)) == len(own) == len(set(other))

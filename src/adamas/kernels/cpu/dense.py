@@ -117,7 +117,7 @@ class _Lines:
             with f.when(is_real.get() ^ True):
                 for at, lanes in f.vectors(left.strides[0], 4 * f.chip.lanes):
                     nonzero = f.convert(is_nonzero(f, f.load(left[top + line, at], lanes)), "int32")
-                    is_real.set(is_real.get() | (f.fold(nonzero, Expr.__or__) > 0))
+                    is_real.set(is_real.get() | (f.fold(nonzero, Expr.__add__) > 0))
             f.store(self._lines[f.index(found.get(), 0, count.high - 1)], f.number(line))
             f.store(self._slots[line], f.select(is_real.get(), found.get(), -1))
             found.set(found.get() + f.convert(is_real.get(), "int64"))
@@ -243,5 +243,5 @@ class _Tile:
                     f.do("prefetch", Place(ahead.buffer, ahead.at + number * self._width + at))
             for step in range(_UNROLL):
                 multiply(number * _UNROLL + step)
-        for step in f.range(rest):
-            multiply(rounds * _UNROLL + step)
+        for last in f.range(rest):
+            multiply(rounds * _UNROLL + last)
