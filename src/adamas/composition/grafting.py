@@ -9,8 +9,8 @@ from adamas.composition.replay import AttachMasks
 from adamas.errors import AdamasError
 from adamas.graph.value import Value, as_float
 from adamas.graph.walk import topological
-from adamas.nn.assembly import BuiltNetwork, assemble, in_turn, is_layer, with_stream
-from adamas.nn.layer import input_like
+from adamas.nn.assembly import BuiltNetwork, assemble, in_turn, with_stream
+from adamas.nn.layer import input_like, is_layer
 from adamas.nn.nested import name_weight
 from adamas.nn.network import LayerRecord, Network, Port, WeightSpec
 

@@ -17,7 +17,7 @@ from adamas.graph.value import IN_USER_CODE, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.initializers import Initializer
-from adamas.nn.layer import Layer, input_like, is_batch
+from adamas.nn.layer import Layer, input_like, is_batch, is_layer
 from adamas.nn.nested import name_parts
 from adamas.nn.network import LayerRecord, Network, Port, input_value
 from adamas.nn.scope import STREAMS_PER_CALL, LayerCall, check_name
@@ -42,11 +42,6 @@ class BuiltNetwork:
     """The layer objects and the nested models, with their names."""
     layer_calls: tuple[list[Value], list[Value]] | None = None
     """The inputs and the outputs as they were given, with the calls between them."""
-
-
-def is_layer(item: object) -> bool:
-    """Return whether this is a layer, or a model, which can be called as one."""
-    return isinstance(item, Layer) or (hasattr(item, "_row_shapes") and not isinstance(item, type))
 
 
 def stack(layers: Sequence[Any]) -> BuiltNetwork:

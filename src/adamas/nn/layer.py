@@ -327,6 +327,11 @@ def layer_class(cls: type[LayerType]) -> type[LayerType]:
     return strict(dataclass(frozen=True, eq=False)(cls))
 
 
+def is_layer(item: object) -> bool:
+    """Return whether this is a layer, or a model, which can be called as one."""
+    return isinstance(item, Layer) or (hasattr(item, "_row_shapes") and not isinstance(item, type))
+
+
 def is_batch(value: object) -> bool:
     """Return whether `value` is a graph value whose first axis is the rows."""
     return isinstance(value, Value) and value.has_rows

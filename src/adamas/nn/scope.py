@@ -81,7 +81,7 @@ class LayerCall:
         """If the layer is a model, its own layers and weights."""
         self.time_axes: int = outer.inner_time_axes if outer else 0
         """The number of axes after the rows that enclosing TimeDistributed layers hide from this one."""
-        self.inner_time_axes = 0
+        self.inner_time_axes: int = 0
         """What `time_axes` is for the layers that this call's `build` calls."""
         self.as_list, self.mask, self.options = as_list, mask, options or {}
         """The arguments of `Layer._apply`, with which the call can be repeated."""

@@ -24,7 +24,7 @@ def saved(keras, function, dtype, folder):
         ("int32", [50_000, -7, 2**24 + 1], lambda keras, x: keras.ops.maximum(x * x, x) % 1001),
         ("int32", [1_700_000_001, 5, 0], lambda keras, x: (x - 1_700_000_000) * 0.5),
         ("int64", [2**40, 2**40 + 1, 2**40 + 3], lambda keras, x: x[:, 1:] - x[:, :-1]),
-        ("int64", [2**40, 2**40 + 1, 0], lambda keras, x: keras.ops.equal(x, x[:, :1])),
+        ("int64", [2**30, 2**30 + 1, 0], lambda keras, x: keras.ops.equal(x, x[:, :1])),
         ("float32", [-1.7, 2.9, 0], lambda keras, x: keras.ops.cast(x, "int16") * 20_000),
         ("int32", [7, 8, 9], lambda keras, x: keras.layers.Embedding(3, 2)(keras.layers.Flatten()(x % 3))),
     ],

@@ -9,21 +9,18 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from adamas.errors import AdamasError
-from adamas.formats.keras import integers
+from adamas.formats.keras import integers, result_types
 from adamas.formats.keras.call_order import in_keras_order
 from adamas.formats.keras.calls import KerasCall, KerasTensor, LayerWeights, MaskHandling
 from adamas.formats.keras.compatibility import CompatibilityReport, printable
 from adamas.formats.keras.connections import TensorReference, flatten, map_leaves
 from adamas.formats.keras.container import Version
 from adamas.formats.keras.layer_tree import KerasLayer
-from adamas.formats.keras.layers import attention, merging, operations, recurrent
+from adamas.formats.keras.layers import attention, merging, recurrent
 from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
-from adamas.graph.dtypes import INTEGERS
 from adamas.graph.value import Value, as_float, as_number, describe
 from adamas.graph.walk import topological
 from adamas.nn.assembly import unique_names
@@ -200,15 +197,9 @@ class NetworkBuilder:
         if layer.masks is not MaskHandling.IGNORES:
             mask = _with_mask_argument(call.tensors, call.kwargs.get("mask"))[0].mask
             call.mask = mask if layer.masks is MaskHandling.USES else None
-        dtype, call.is_exact = _typing(layer, call)
-        values = flatten(layer.function(call))
-        types = [dtype] * len(values)
-        for index, value in enumerate(values):
-            if value.dtype in INTEGERS:  # Indices and casts have a type of their own.
-                types[index] = (
-                    _declared_type(layer) or (dtype if value.dtype == "int64" else None) or value.dtype
-                )
-                values[index] = integers.wrapped(value, types[index])
+        dtype, call.is_exact = result_types.typing_of_call(layer, call)
+        typed = [result_types.narrowed(y, dtype, layer, call) for y in flatten(layer.function(call))]
+        values, types = [value for value, _ in typed], [each for _, each in typed]
         if not all(value.has_rows for value in values):
             raise AdamasError("its result does not have a row for each row.")
         if _drops_mask(layer.class_name, self._version):
@@ -227,36 +218,6 @@ class NetworkBuilder:
         if _passes_input_on(layer):
             outputs[0] = replace(outputs[0], identity=call.tensors[0].identity)
         return outputs
-
-
-def _declared_type(layer: KerasLayer) -> str | None:
-    return integers.type_named(layer.record["config"].get("dtype")) if layer.is_op else None
-
-
-def _typing(layer: KerasLayer, call: KerasCall) -> integers.Typing:
-    settings, op = layer.record["config"], layer.class_name
-    if op in operations.TENSORFLOW_CONVERTERS:
-        op = operations.keras_name(settings["function"])
-    elif op == "Activation" and settings["activation"] in ("linear", "relu"):
-        op = "Identity"
-    arguments = list(call.args) or call.tensors
-    if layer.is_op:
-        arguments = [*call.args, *(argument for key, argument in call.kwargs.items() if key != "name")]
-    if op in ("Take", "TakeAlongAxis"):  # The indices are no operand.
-        arguments = arguments[:1]
-    operands: list[integers.Operand] = []
-    for argument in arguments[1:] if op == "Where" else arguments:
-        if tensors := _tensors_in(argument):
-            operands += ["bool" if x.value.dtype == "bool" else x.integers for x in tensors]
-        elif op in integers.WITH_ONLY_OPERANDS and argument is not None:
-            operands.append(np.asarray(argument))
-    if layer.is_op and str(settings.get("dtype", "")).startswith(("float", "bfloat")):
-        return integers.Typing()
-    return integers.typing_of(op, operands, is_keras_2=call.version[0] == 2)
-
-
-def _tensors_in(nest: Any) -> list[KerasTensor]:
-    return [leaf for leaf in flatten(nest) if isinstance(leaf, KerasTensor)]
 
 
 def _as_in_inference(values: list[Value], call: KerasCall) -> list[Value]:

@@ -93,7 +93,7 @@ def wrapped(x: Value, dtype: str) -> Value:
         if dtype == "uint64":
             raise _refusal("Adamas has no type that holds uint64 numbers")
         x = ops.mod(x - int(info.min), 2**info.bits) + int(info.min)
-    return ops.cast(x, integer_type_of(np.dtype(dtype)))
+    return ops.cast(x, str(integer_type_of(np.dtype(dtype))))
 
 
 def _refusal(reason: str) -> AdamasError:

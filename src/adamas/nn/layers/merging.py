@@ -27,7 +27,7 @@ class _Elementwise(Layer):
     """The body of the layers that merge their inputs element by element."""
 
     takes_list = True
-    _combine: ClassVar[Callable[[Value, Value], Value]]
+    _combine: ClassVar[Callable[..., Value]]
 
     def build(self, x: list[Value], scope: Scope) -> Value:
         return reduce(type(self)._combine, match_ranks(x))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from adamas.arguments import are_whole_numbers, number
-from adamas.data.numbers import numeric
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.casts import less_origin
@@ -185,11 +185,18 @@ def _squeezed(shape: Sequence[int]) -> list[int]:
     return [length for length in shape if length != 1]
 
 
+def _real_array(name: str, given: object) -> NDArray[Any]:
+    with suppress(TypeError, ValueError):
+        if (array := np.asarray(given)).dtype.kind in "biuf" and not np.ma.is_masked(given):
+            return array
+    raise AdamasError(f"{name} must be an array of real numbers, but is {given!r:.60}.")
+
+
 def _finite(name: str, given: object) -> Numbers:
     """Check for a number, or an array of numbers, that is finite in float32."""
     if not isinstance(given, Sequence | np.ndarray) or isinstance(given, str):
         return np.array(number(name, given))
-    array = numeric(name, given).astype(np.float64)
+    array = _real_array(name, given).astype(np.float64)
     if not array.size or not (abs(array) <= _FLOAT32.max).all():
         raise AdamasError(f"{name} must hold numbers that are finite in float32, but is {given!r:.60}.")
     return array
@@ -199,7 +206,7 @@ def _blocks(data: Any) -> Iterator[NDArray[Any]]:
     """Yield the rows of an array, or of an iterable of batches, in blocks that take little memory."""
     is_array = hasattr(data, "__array__") or isinstance(data, Sequence) or not isinstance(data, Iterable)
     for batch in [data] if is_array else data:
-        array = numeric("data", batch[0] if isinstance(batch, tuple) and not is_array else batch)
+        array = _real_array("data", batch[0] if isinstance(batch, tuple) and not is_array else batch)
         array = array.reshape(-1, 1) if array.ndim < 2 else array
         rows = max(_ELEMENTS_PER_BLOCK // max(math.prod(array.shape[1:]), 1), 1)
         yield from (array[start : start + rows] for start in range(0, len(array) if array.size else 0, rows))

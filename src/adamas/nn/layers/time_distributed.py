@@ -9,8 +9,7 @@ from adamas.graph import ops
 from adamas.graph.value import UNKNOWN, Value
 from adamas.graph.walk import topological
 from adamas.nn import masks
-from adamas.nn.assembly import is_layer
-from adamas.nn.layer import Layer, layer_class
+from adamas.nn.layer import Layer, is_layer, layer_class
 from adamas.nn.layers import activations, core, noise, normalization, reshaping, scaling
 from adamas.nn.scope import Scope
 

@@ -49,7 +49,7 @@ class _GroupQueryAttention(_AveragingBlindQueries, attention.GroupQueryAttention
     pass
 
 
-def _options(call: KerasCall) -> dict[str, bool]:
+def _options(call: KerasCall) -> dict[str, Any]:
     return {name: bool(call.kwargs.get(name)) for name in _OPTIONS}
 
 
