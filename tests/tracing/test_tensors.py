@@ -144,6 +144,7 @@ def test_powers_are_numpys_at_the_edges_too(device):
 _ARGUMENTS = {
     "clip": lambda x: (x, -0.5, x[0]),
     "concatenate": lambda x: ([x, x[:2]],),
+    "dot_product_attention": lambda x: (x[None, :2, None, :8], x[None, :, None, 8:16], x[None, :, None, :3]),
     "equal": lambda x: (x, x[1]),
     "gelu": lambda x: (x, True),
     "leaky_relu": lambda x: (x, 0.3),
