@@ -38,6 +38,9 @@ NETWORKS = {
     "grouped heads": lambda x: causal(x, ad.GroupQueryAttention(3, 4, 2, dropout=0.5)),
     "masked": lambda x: causal(causal(with_positions(ad.Masking()(x)))),
     "a mask of keys": lambda x: causal(x, value_mask=x[..., 0] > 0),
+    "hidden values that are NaN": lambda x: ad.MultiHeadAttention(2, 3)(
+        x, ops.sqrt(x[..., :1]), x, value_mask=x[..., 0] > 0, use_causal_mask=True
+    ),
     "a sliding window": lambda x: causal(x, ad.MultiHeadAttention(2, 3, sliding_window=3)),
     "rotary positions and a bias": lambda x: ad.Lambda(rotary)(x),
     "masked positions": lambda x: causal((h := ad.Masking()(x)) * ops.cos(ops.arange_like(h, 1)[..., None])),
@@ -80,6 +83,7 @@ def test_steps_equal_the_whole_sequence_in_the_interpreter(name, length, monkeyp
         outputs.append(y)
     expected = predicted(model, x)
     np.testing.assert_allclose(np.stack(outputs, 1) if expected.ndim == 3 else y, expected, atol=1e-9)
+    assert np.isfinite(expected).all()
 
 
 @pytest.mark.slow
@@ -145,6 +149,13 @@ def test_a_decoder_attends_to_an_input_that_is_passed_at_each_step():
 def test_what_reads_later_steps_is_refused(network, words):
     with pytest.raises(ad.AdamasError, match=words):
         model_of(network).initial_state()
+
+
+def test_an_encoder_is_asked_for_its_length():
+    source, x = ad.Input((None, 4)), ad.Input((None, 4))
+    model = ad.Model([source, x], ad.MultiHeadAttention(1, 2)(causal(x), with_positions(source)))
+    with pytest.raises(ad.AdamasError, match="not the steps' time axis. Give it a number"):
+        model.initial_state()
 
 
 def test_c_has_no_step_for_attention(tmp_path):

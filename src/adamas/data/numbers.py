@@ -12,6 +12,8 @@ def numeric(name: str, value: object) -> Array:
         raise AdamasError(f"{name} has masked values. Fill them in, or leave their rows out.")
     try:
         array = np.asarray(value)
+        while array.dtype == object and array.size and _is_sequence(array.flat[0]):
+            array = np.asarray(array.tolist())
         if array.dtype == object and array.ndim and not any(map(_is_text_or_none, array.flat)):
             array = array.astype(np.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
@@ -28,6 +30,10 @@ def numeric(name: str, value: object) -> Array:
         with np.errstate(over="ignore"):
             return array.astype(np.float64 if array.dtype.itemsize > 2 else np.float32)
     return array
+
+
+def _is_sequence(item: object) -> bool:
+    return isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.ndim > 0)
 
 
 def _is_text_or_none(item: object) -> bool:

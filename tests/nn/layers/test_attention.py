@@ -97,6 +97,25 @@ def test_padding_on_either_side_changes_nothing_at_any_length(exact):
     assert_close(model.predict(TOKENS[1:2, :3]), expected[1:2])
 
 
+@pytest.mark.parametrize("length", [None, 6])
+def test_a_window_counts_a_masked_step_between_real_ones(length, exact):
+    x, layer = ad.Input((length, 5)), heads(ad, sliding_window=2)
+    h, gapped = ad.Masking()(x), X.copy()
+    gapped[:, 1] = 0
+    y, own = ad.Model(x, [layer(h, h), layer(h[:, :1], h[:, :1])], device=exact).predict(gapped)
+    assert_close(y[:, :1], own)  # The first step sees only itself.
+
+
+@pytest.mark.parametrize("length", [None, 6])
+def test_padding_after_a_class_token_moves_no_position(length, exact):
+    x = ad.Input((length,))
+    h = ad.Embedding(9, 4, mask_zero=True)(x)
+    h = ad.ops.concatenate([ad.GlobalAveragePooling1D()(h)[:, None], h], 1)
+    h += ad.PositionEmbedding(7)(h)
+    model = ad.Model(x, heads(ad, sliding_window=3)(h, h)[:, 0], seed=0, device=exact)
+    assert_close(*model.predict([[2, 7, 1, 0, 0, 0], [0, 0, 0, 2, 7, 1]]))
+
+
 @pytest.mark.parametrize("shape", [(None, None, 5), (None, 2, 5)])
 def test_images_may_have_any_size(shape, exact):
     def model(shape):
@@ -166,6 +185,9 @@ def test_a_saved_model_keeps_its_attention_and_dropout(tmp_path, exact):
         (lambda x: heads(ad)(x, x, attention_mask=x > 0), r"needs \(rows, queries, keys\)"),
         (lambda x: heads(ad)(x, x, attention_mask=x[:, :, 0] > 0), "value_mask"),
         (lambda x: heads(ad)(x, x, attention_mask=-1e9 * ~BAND), "negative numbers as the bias"),
+        (lambda x: heads(ad)(x, x, attention_mask=BAND[:5]), r"needs \(queries, keys\)"),
+        (lambda x: heads(ad)(X, x), "For learned queries"),
+        (lambda x: ad.Embedding(6, 5)(ad.ops.arange_like(x, 1)), "use PositionEmbedding"),
         (lambda x: heads(ad)(x, x, key_mask=x > 0), r"needs \(rows, length\)"),
         (lambda x: heads(ad)(x[..., None], x[..., None], use_causal_mask=True), "a single axis"),
     ],

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import polars as pl
 import pytest
 
 import adamas as ad
@@ -102,6 +103,19 @@ def test_an_iterable_of_several_lengths_predicts_a_list():
             model.predict(x, out=np.empty((6, 5, 1)))
 
 
+@pytest.mark.parametrize("lengths", [(3, 5), (3, 3)])
+def test_sequences_may_be_an_array_of_objects_or_a_series(lengths):
+    x = [np.random.default_rng(n).normal(size=(n, 2)).tolist() for n in lengths]
+    model, series = line(), pl.Series(x)
+    objects, y = np.fromiter(x, object), pl.Series([[1.0] * n for n in lengths])
+    kernel, bias = model.get_weights()
+    expected = [row @ kernel + bias for row in x]
+    for given in (objects, series):
+        np.testing.assert_allclose(np.vstack(model.predict(given)), np.vstack(expected), atol=1e-6)
+        loss = model.evaluate(given, y, loss="mse")["loss"]
+        assert loss == pytest.approx(np.mean([np.mean((row - 1) ** 2) for row in expected]))
+
+
 def test_a_pickle_pads_the_same_lengths(monkeypatch):
     model, data = line(), batches([3, 5, 2, 7], labels=False)
     for batch in data[:2]:
@@ -170,6 +184,7 @@ def test_a_network_without_buckets_takes_lists_one_length_at_a_time():
         ([[1, 2], [1]], None, "Row 0 of x has shape"),
         ([np.ones((2, 2)), np.ones((3, 2))], [[1, 1]], "x has 2 rows, but y has 1"),
         ([np.ones((2, 2)), np.ones((3, 2))], [[1, 1], [1, 1]], "never broadcast"),
+        ([np.ones((2, 2)), np.ones((3, 2))], [[[1], [1, 1]], [1, 1, 1]], "targets of one shape"),
         ([np.ones((2, 2)), np.full((3, 2), np.nan)], [[1, 1], [1, 1, 1]], "Row 1 of x holds nan"),
     ],
 )

@@ -17,6 +17,8 @@ from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, as_for_matrix
 from adamas.nn.layer import Layer, is_batch, layer_class
+from adamas.nn.masks import resolve
+from adamas.nn.padding import MaskOrder, order_of
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 
@@ -84,7 +86,12 @@ class _Attention(Layer):
             >>> y.shape[1:], scores.shape[1:]
             ((10, 16), (2, 10, 10))
         """
-        sequences = self._checked_inputs([query, value] if key is None else [query, value, key])
+        sequences = [query, value] if key is None else [query, value, key]
+        if not all(map(is_batch, sequences)):
+            raise AdamasError(
+                f"{self._title} needs a query, a value and a key that come from an Input or another layer. "
+                "For learned queries, which have no rows, use ops.dot_product_attention in your own layer."
+            )
         terms = {"query_mask": query_mask, "value_mask": value_mask, "key_mask": key_mask}
         terms |= {"attention_mask": attention_mask, "attention_bias": attention_bias}
         given = {name: term for name, term in terms.items() if term is not None}
@@ -241,6 +248,8 @@ class _Layout:
         fits = len(shape) == len(full) and all(n in (1, m) for n, m in zip(shape, full, strict=True))
         if not fits or (is_padding and x.ndim != 2):
             wanted = "(rows, queries, keys). A mask of (rows, keys) is a value_mask"
+            if not x.has_rows:
+                wanted = "(queries, keys), as it has no rows. For a length of None, use ops.arange_like"
             raise AdamasError(
                 f"For scores of shape {describe(tuple(full))}, {name} has shape {describe(x.shape)} but "
                 f"needs {'(rows, length)' if is_padding else wanted}."
@@ -254,10 +263,14 @@ class _Layout:
 
 
 def _positions(x: Value) -> Value:
-    """Return the position of each step of (rows, length, heads, depth), with shape (rows or 1, 1, length)."""
-    if x.shape[1] is UNKNOWN:
-        return ops.cumsum(ops.ones_like(x[:, :, 0, 0]), 1)[:, None] - 1
-    return as_float(primitives.positions(x.shape[1]))[None, None]
+    """Return the position of each step of (rows, length, heads, depth), with shape (rows or 1, 1, length).
+
+    Padding counts, as in Keras, unless a concatenation has put it between real steps.
+    """
+    mask = resolve(x).masks.get(1)
+    if mask is not None and order_of(mask) is MaskOrder.CONCATENATED:
+        return ops.arange_like(x, 1)[:, None]
+    return positions_along(x, 1)[None, None]
 
 
 def _whole_numbers(name: str, given: int | Sequence[int] | None) -> Shape | None:

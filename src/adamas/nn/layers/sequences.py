@@ -16,6 +16,7 @@ from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import check_sequence
 from adamas.nn.masks import Masked
 from adamas.nn.network import Role
+from adamas.nn.padding import MaskOrder, order_of
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 
@@ -64,6 +65,11 @@ class Embedding(Layer):
         shape = whole_number("input_dim", self.input_dim), whole_number("output_dim", self.output_dim)
         resolve_initializer(self.embeddings_initializer, shape)
 
+    def _checked_inputs(self, inputs: object) -> list[Value]:
+        if isinstance(inputs, Value) and not inputs.has_rows:
+            raise AdamasError(f"{self._title} needs indices with rows. For positions, use PositionEmbedding.")
+        return Layer._checked_inputs(self, inputs)
+
     def _split_mask(self, inputs: list[Masked]) -> tuple[list[Value], Value | None]:
         (x,) = inputs
         # For this layer, an input of shape (rows, time) is a sequence too.
@@ -83,7 +89,8 @@ class Embedding(Layer):
 class PositionEmbedding(Layer):
     """Gives a learned vector for each position of a sequence, to be added to it, as in KerasHub.
 
-    In a masked sequence, positions count from each row's first real step.
+    In a masked sequence, positions count from each row's first real step. In one that was concatenated
+    along time, as with a class token, they count only the real steps.
 
     Args:
         sequence_length: The number of vectors. A longer sequence is an error.
@@ -117,8 +124,9 @@ class PositionEmbedding(Layer):
         vectors = open_lengths.crop_to(table, ruler, 0)
         if scope.mask is None:
             return open_lengths.broadcast_to(vectors, (ROWS, ruler, x.shape[2]))
-        has_started = ops.cumsum(scope.mask, 1) > 0
-        return views.take(vectors, ops.cumsum(has_started, 1) - 1, 0)
+        is_concatenated = order_of(scope.mask) is MaskOrder.CONCATENATED
+        is_counted = scope.mask if is_concatenated else ops.cumsum(scope.mask, 1) > 0
+        return views.take(vectors, ops.cumsum(is_counted, 1) - 1, 0)
 
 
 @layer_class

@@ -201,6 +201,8 @@ class StepBuilder:
 
     def _check(self) -> None:
         """Raise unless each output of a step can be computed from that step's inputs and the state."""
+        if any(port.value in self.sequences for port in self.original.inputs):
+            self._check_inputs()  # An encoder's open length is the cause of what its ops would be refused for.
         summaries = []
         for value in self.order:
             if value.op in GATES and value.attrs["how"].backwards:
@@ -226,17 +228,20 @@ class StepBuilder:
                     summaries.append(value)
             elif value.op != "parameter" and not self._is_time_invariant(value):
                 self._refuse(value, _DIFFERS_BY_TIME)
+        self._check_inputs()
+        after_summaries = dependents(self.order, summaries)
+        for value in self.order:
+            is_over_time = value in self.sequences or _scanned_inputs(value)
+            if is_over_time and not after_summaries.isdisjoint(value.inputs):
+                self._refuse(value, "starts from the end of a sequence")
+
+    def _check_inputs(self) -> None:
         for port in self.original.inputs:
             if UNKNOWN in self._step_shape(port.value):
                 raise AdamasError(
                     f"This model cannot take one step at a time: in the input {describe(port.value.shape)}, "
                     "a length is None that is not the steps' time axis. Give it a number."
                 )
-        after_summaries = dependents(self.order, summaries)
-        for value in self.order:
-            is_over_time = value in self.sequences or _scanned_inputs(value)
-            if is_over_time and not after_summaries.isdisjoint(value.inputs):
-                self._refuse(value, "starts from the end of a sequence")
 
     def _step_shape(self, value: Value) -> Shape:
         """Return the shape of one row of `value` in a single step."""

@@ -42,9 +42,13 @@ def with_cache(node: Value, reader: TimeReader) -> Value:
 
     largest = ops.maximum(*(ops.max(scores, 2, True) for scores in all_scores))
     powers = [ops.exp(scores - ops.where(largest > -math.inf, largest, 0)) for scores in all_scores]
-    present, earlier = (
-        ops.sum(grouped(p) * value, 2, True) for p, value in zip(powers, all_values, strict=True)
-    )
+    terms = [grouped(p) * value for p, value in zip(powers, all_values, strict=True)]
+    if a.masks or a.bias is not None:  # A hidden value may be NaN. Otherwise, only unused zeros are hidden.
+        terms = [
+            ops.where(ops.equal(grouped(scores), -math.inf), 0, each)
+            for scores, each in zip(all_scores, terms, strict=True)
+        ]
+    present, earlier = (ops.sum(each, 2, True) for each in terms)
     total = grouped(powers[0] + ops.sum(powers[1], 2, True))
     return primitives.reshape((present + earlier) / ops.where(total > 0, total, 1), node.shape)
 

@@ -19,9 +19,9 @@ Group = tuple[Array, tuple[Array, ...]]
 
 def ragged_groups(network: Network, x: object) -> list[Group] | None:
     """Return the rows of `x` by their lengths, or None unless it has a list of sequences that differ."""
-    if type(x) is np.ndarray or not (sequences := sequence_inputs(network)):
+    if (type(x) is np.ndarray and x.dtype != object) or not (sequences := sequence_inputs(network)):
         return None
-    ports, entries = network.inputs, arrays_per_port("x", x, network.inputs)
+    ports, entries = network.inputs, list(map(_as_list, arrays_per_port("x", x, network.inputs)))
     if not any(_is_ragged(entries[number]) for number in sequences):
         return None
     columns: list[Any] = []
@@ -50,6 +50,13 @@ def ragged_groups(network: Network, x: object) -> list[Group] | None:
     ]
 
 
+def _as_list(entry: Any) -> Any:
+    """Return the rows of an array of objects, or of a Series of lists. Leave anything else as it is."""
+    is_column = len(getattr(entry, "shape", ())) == 1
+    holds_lists = is_column and str(getattr(entry, "dtype", "")).lower().startswith(("object", "list"))
+    return list(np.asarray(entry)) if holds_lists else entry
+
+
 def _is_ragged(entry: object) -> bool:
     if not isinstance(entry, list | tuple):
         return False
@@ -67,6 +74,9 @@ def picked_rows(name: str, given: Any, rows: Array, count: int) -> Any:
     if len(given) != count:
         raise AdamasError(f"x has {count} rows, but {name} has {len(given)}. Give one target for each row.")
     picked = [given[row] for row in rows]
-    if len(set(map(np.shape, picked))) > 1:
-        raise AdamasError(f"Rows of x that have one length must have targets of one shape in {name}.")
-    return np.array(picked)
+    try:
+        return np.array(picked)
+    except ValueError:
+        raise AdamasError(
+            f"Rows of x that have one length must have targets of one shape in {name}."
+        ) from None
